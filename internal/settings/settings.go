@@ -1,0 +1,60 @@
+// Package settings reads millrace.yaml, which describes one installation.
+package settings
+
+import "time"
+
+// Names that exist without being configured.
+const (
+	DefaultStorage = "default"
+	DefaultLake    = "main"
+)
+
+// Settings is millrace.yaml with defaults filled in, ${VAR} expanded and paths made absolute.
+type Settings struct {
+	// File is the file that was read, or empty when there is none.
+	File string
+	// StateDir is the workspace's .millrace folder.
+	StateDir string
+
+	Workspace    string
+	ReadsTrigger bool
+	Storages     map[string]Storage
+	Lakes        map[string]Lake
+	DataTables   map[string]Database
+	Warehouses   map[string]Database
+	Variables    map[string]string
+	// History is a postgres:// URL, or the path of a SQLite file.
+	History   string
+	Retention Retention
+}
+
+// Storage is a folder when Path is set, and otherwise an S3 bucket.
+type Storage struct {
+	Path string
+
+	Bucket    string
+	Prefix    string // no slash at either end
+	Region    string
+	Endpoint  string // a URL; empty means Amazon's
+	AccessKey string // empty means the usual AWS credential chain
+	SecretKey string
+}
+
+// Lake is a DuckLake: a catalog, and a folder of a storage for its files.
+type Lake struct {
+	// Catalog is a postgres:// URL, or the path of a SQLite file.
+	Catalog string
+	Storage string
+	Path    string // inside the storage; no slash at either end
+}
+
+// Database is a Postgres database.
+type Database struct {
+	URL string
+}
+
+// Retention says how long the past is kept.
+type Retention struct {
+	Runs      time.Duration
+	Snapshots time.Duration
+}
