@@ -1,0 +1,78 @@
+package sqltext
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Declaration is a comment that declares an argument: `-- $name (type) = default` in DuckDB,
+// and `-- $1 name (type) = default` in PostgreSQL.
+type Declaration struct {
+	Name string
+	// Position is the n of $n, and 0 for a named parameter.
+	Position int
+	// Type is as written. It is empty when left out, and when it is not a well-formed type,
+	// as happens when the TypeScript client copies the text after a cast.
+	Type string
+	// Default is as written, quotes included, or empty.
+	Default string
+	Line    int
+}
+
+// IsObject reports whether the argument is an S3Object.
+func (d Declaration) IsObject() bool { return strings.EqualFold(d.Type, "s3object") }
+
+var (
+	namedDeclaration      = regexp.MustCompile(`^--\s*\$()([\pL_][\pL\pN_]*)\s*(\(.*)$`)
+	positionalDeclaration = regexp.MustCompile(`^--\s*\$([1-9]\d{0,4})\s+([\pL_][\pL\pN_]*)\s*([(=].*)?$`)
+	typeAndDefault        = regexp.MustCompile(`^(?:\((.*?)\))?\s*(?:=\s*(.*))?$`)
+	wellFormedType        = regexp.MustCompile(`^[\pL_][\pL\pN_ .]*(?:\([^()]*\)[\pL ]*)?(?:\[\d*\])*$`)
+)
+
+// Declarations returns the arguments that src declares, in order of appearance.
+// A declaration stands alone on its line, and the first for each name counts.
+func Declarations(src string) []Declaration {
+	// An unclosed token is reported when the script is split; what precedes it is still declared.
+	tokens, _ := Tokenize(src)
+	var declarations []Declaration
+	seen := map[string]bool{}
+	for i, token := range tokens {
+		if token.Kind != Comment || i > 0 && !strings.Contains(src[tokens[i-1].End():token.Offset], "\n") {
+			continue
+		}
+		if declaration, ok := parseDeclaration(strings.TrimSpace(token.Text)); ok && !seen[declaration.Name] {
+			seen[declaration.Name] = true
+			declaration.Line = token.Line
+			declarations = append(declarations, declaration)
+		}
+	}
+	return declarations
+}
+
+func parseDeclaration(comment string) (Declaration, bool) {
+	head := namedDeclaration.FindStringSubmatch(comment)
+	if head == nil {
+		head = positionalDeclaration.FindStringSubmatch(comment)
+	}
+	if head == nil {
+		return Declaration{}, false
+	}
+	declaration := Declaration{Name: head[2]}
+	declaration.Position, _ = strconv.Atoi(head[1]) // stays 0 for a named parameter
+	rest := head[3]
+	tail := typeAndDefault.FindStringSubmatch(rest)
+	if tail == nil {
+		// Words after the type describe the argument.
+		end := strings.LastIndex(rest, ")")
+		if end < 0 {
+			return Declaration{}, false
+		}
+		tail = []string{rest, rest[1:end], ""}
+	}
+	if written := strings.TrimSpace(tail[1]); wellFormedType.MatchString(written) {
+		declaration.Type = written
+	}
+	declaration.Default = tail[2]
+	return declaration, true
+}

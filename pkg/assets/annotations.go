@@ -1,0 +1,169 @@
+package assets
+
+import "time"
+
+// Annotations is what the comment lines at the top of a script declare. Only sound lines are in it.
+// Every Line counts from 1, and a field named ...Line is 0 when the script has no such line.
+type Annotations struct {
+	Pipeline bool `json:"pipeline,omitempty"`
+	// On holds the `on <uri>` lines, and Events the `on <kind>` lines.
+	On      []Input `json:"on,omitempty"`
+	Events  []Event `json:"events,omitempty"`
+	Mute    []Input `json:"mute,omitempty"`
+	MuteAll bool    `json:"mute_all,omitempty"`
+	// TriggerAll is set by `trigger all`.
+	TriggerAll  bool `json:"trigger_all,omitempty"`
+	TriggerLine int  `json:"trigger_line,omitempty"`
+
+	Debounce    Duration     `json:"debounce,omitzero"`
+	Freshness   Duration     `json:"freshness,omitzero"`
+	Timeout     Duration     `json:"timeout,omitzero"`
+	Tag         string       `json:"tag,omitempty"`
+	Retry       *Retry       `json:"retry,omitempty"`
+	Partitioned *Partitioned `json:"partitioned,omitempty"`
+
+	Materialize *Materialize `json:"materialize,omitempty"`
+	DataTests   []DataTest   `json:"data_tests,omitempty"`
+	Columns     []Lineage    `json:"columns,omitempty"`
+	Measures    []Metric     `json:"measures,omitempty"`
+	Dimensions  []Metric     `json:"dimensions,omitempty"`
+
+	MacrosLine int     `json:"macros_line,omitempty"`
+	Uses       []Use   `json:"uses,omitempty"`
+	Volumes    []Mount `json:"volumes,omitempty"`
+}
+
+// Input is an asset named by an `on` or `mute` line.
+type Input struct {
+	Asset    Asset    `json:"asset"`
+	Debounce Duration `json:"debounce,omitzero"`
+	Line     int      `json:"line"`
+}
+
+// Event is an `on <kind>` line: something other than an asset starts the script.
+type Event struct {
+	// Kind is schedule, webhook, data_upload, email, kafka, mqtt, amqp, nats, postgres, sqs or gcp.
+	Kind string `json:"kind"`
+	Line int    `json:"line"`
+}
+
+// The kinds of event that have no trigger file.
+const (
+	OnSchedule = "schedule"
+	OnWebhook  = "webhook"
+	OnUpload   = "data_upload"
+)
+
+// Retry says how often a failed run is tried again, and how long it waits first.
+type Retry struct {
+	// Count is the number of attempts after the first.
+	Count int `json:"count"`
+	// Delay is the first wait. Each later one is Backoff times as long, up to Max.
+	Delay   time.Duration `json:"delay"`
+	Backoff float64       `json:"backoff"`
+	Max     time.Duration `json:"max"`
+
+	// DelayText, BackoffText and MaxText are as written, and empty where a default applies.
+	DelayText   string `json:"delay_text,omitempty"`
+	BackoffText string `json:"backoff_text,omitempty"`
+	MaxText     string `json:"max_text,omitempty"`
+}
+
+// NewRetry returns a policy whose wait starts at delay and doubles up to ten minutes,
+// or stays at delay if that is longer.
+func NewRetry(count int, delay time.Duration) *Retry {
+	return &Retry{Count: count, Delay: delay, Backoff: 2, Max: max(10*time.Minute, delay)}
+}
+
+// Partitioned is a `partitioned` line.
+type Partitioned struct {
+	// Kind is hourly, daily, weekly, monthly or dynamic.
+	Kind     string `json:"kind"`
+	Timezone string `json:"tz,omitempty"`
+	Format   string `json:"format,omitempty"`
+	Start    string `json:"start,omitempty"`
+	Lookback int    `json:"lookback,omitempty"`
+	// Key finds a dynamic partition in the run's arguments.
+	Key  string `json:"key,omitempty"`
+	Line int    `json:"line"`
+}
+
+// Strategy is how a managed query's rows reach their table.
+type Strategy string
+
+// The strategies, by Windmill's names.
+const (
+	Replace Strategy = "replace"
+	Append  Strategy = "append"
+	Merge   Strategy = "merge"
+	History Strategy = "scd2"
+)
+
+// Materialize is a `materialize` line.
+type Materialize struct {
+	Target Asset `json:"target"`
+	// Manual is set when the script writes the target itself.
+	Manual   bool     `json:"manual,omitempty"`
+	Strategy Strategy `json:"strategy"`
+	// Keys is set for Merge and History only.
+	Keys    []string `json:"keys,omitempty"`
+	OrderBy string   `json:"order_by,omitempty"`
+	// Track and CloseDeletes refine History.
+	Track        []string `json:"track,omitempty"`
+	CloseDeletes bool     `json:"close_deletes,omitempty"`
+	// OnSchemaChange is warn, fail, sync, add or ignore, or empty when not given.
+	OnSchemaChange string `json:"on_schema_change,omitempty"`
+	Line           int    `json:"line"`
+}
+
+// DataTest is a `data_test` line.
+type DataTest struct {
+	// Type is unique, not_null, accepted_values, relationships, min_rows or custom.
+	Type string `json:"type"`
+	// Columns has several entries only for unique.
+	Columns []string `json:"columns,omitempty"`
+	Values  []string `json:"values,omitempty"`
+	To      Column   `json:"to,omitzero"`
+	MinRows int      `json:"min_rows,omitempty"`
+	// Script is the path of a custom test.
+	Script string `json:"script,omitempty"`
+	// Warn is set when a violation should not fail the run.
+	Warn bool `json:"warn,omitempty"`
+	Line int  `json:"line"`
+}
+
+// Column is a column of an asset.
+type Column struct {
+	Asset Asset  `json:"asset"`
+	Name  string `json:"name"`
+}
+
+// Lineage is a `column` line: the columns that an output column comes from.
+type Lineage struct {
+	Name string   `json:"name"`
+	From []Column `json:"from"`
+	Line int      `json:"line"`
+}
+
+// Metric is a `measure` or `dimension` line.
+type Metric struct {
+	Name       string `json:"name"`
+	Expression string `json:"expression"`
+	// Where is a measure's filter.
+	Where string `json:"where,omitempty"`
+	Line  int    `json:"line"`
+}
+
+// Use is a `use` line, which names a macro library.
+type Use struct {
+	Script string `json:"script"`
+	Line   int    `json:"line"`
+}
+
+// Mount is a `volume:` line.
+type Mount struct {
+	Name     string `json:"name"`
+	Path     string `json:"path"`
+	ReadOnly bool   `json:"read_only,omitempty"`
+	Line     int    `json:"line"`
+}

@@ -1,0 +1,36 @@
+package assets
+
+import "strings"
+
+// Nearest returns the candidate that name is most likely a misspelling of, if any is close enough.
+// Of equally close candidates the alphabetically first wins, so their order does not matter.
+func Nearest(name string, candidates []string) (string, bool) {
+	limit := min(1+len(name)/5, 3)
+	best, found := "", false
+	for _, candidate := range candidates {
+		d := distance(strings.ToLower(name), strings.ToLower(candidate), limit)
+		if d < limit || d == limit && (!found || candidate < best) {
+			best, limit, found = candidate, d, true
+		}
+	}
+	return best, found
+}
+
+// distance counts the insertions, deletions, changes and swaps of neighbours that turn a into b.
+// It gives up, with some larger number, once that exceeds limit.
+func distance(a, b string, limit int) int {
+	for a != "" && b != "" && a[0] == b[0] {
+		a, b = a[1:], b[1:]
+	}
+	if gap := max(len(a)-len(b), len(b)-len(a)); a == "" || b == "" || gap > limit {
+		return gap
+	}
+	if limit == 0 {
+		return 1
+	}
+	rest := min(distance(a[1:], b[1:], limit-1), distance(a[1:], b, limit-1), distance(a, b[1:], limit-1))
+	if len(a) > 1 && len(b) > 1 && a[0] == b[1] && a[1] == b[0] {
+		rest = min(rest, distance(a[2:], b[2:], limit-1))
+	}
+	return 1 + rest
+}
