@@ -1,0 +1,118 @@
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+var (
+	postgresServer = sync.OnceValues(startPostgres)
+	databases      atomic.Int64
+)
+
+// Postgres gives the URL of a new, empty database. Its user is a superuser, and
+// any password is accepted.
+func Postgres(t testing.TB) string {
+	t.Helper()
+	url, err := NewDatabase(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return url
+}
+
+// NewDatabase is Postgres for a program that is not a test.
+func NewDatabase(ctx context.Context) (string, error) {
+	s, err := postgresServer()
+	if err != nil {
+		return "", err
+	}
+	name := fmt.Sprintf("test_%d", databases.Add(1))
+	if err := administer(ctx, s.address, "CREATE DATABASE "+name); err != nil {
+		return "", fmt.Errorf("create a test database: %w", err)
+	}
+	return databaseURL(s.address, name), nil
+}
+
+func databaseURL(address, name string) string {
+	return "postgres://postgres@" + address + "/" + name + "?sslmode=disable"
+}
+
+func administer(ctx context.Context, address, statement string) error {
+	conn, err := pgx.Connect(ctx, databaseURL(address, "postgres"))
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	_, err = conn.Exec(ctx, statement)
+	return err
+}
+
+func startPostgres() (*server, error) {
+	initdb, err := findProgram("initdb", "/usr/lib/postgresql/*/bin")
+	if err != nil {
+		return nil, err
+	}
+	owner, err := postgresOwner()
+	if err != nil {
+		return nil, err
+	}
+	return start(recipe{
+		name:       "postgres",
+		user:       owner,
+		stopSignal: "QUIT",
+		command: func(dir, port string) ([]string, error) {
+			data := filepath.Join(dir, "data")
+			cmd := exec.Command(initdb, "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync", data)
+			cmd.Dir = dir
+			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: owner}
+			if output, err := cmd.CombinedOutput(); err != nil {
+				return nil, fmt.Errorf("initdb: %w\n%s", err, output)
+			}
+			return []string{
+				filepath.Join(filepath.Dir(initdb), "postgres"), "-D", data, "-h", "127.0.0.1", "-p", port,
+				"-c", "unix_socket_directories=", "-c", "fsync=off", "-c", "wal_level=logical",
+				"-c", "max_connections=300", "-c", "timezone=UTC",
+			}, nil
+		},
+		ready: func(address string) error {
+			ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+			defer cancel()
+			return administer(ctx, address, "SELECT 1")
+		},
+	})
+}
+
+// postgresOwner picks another user when we are root, as whom Postgres will not run.
+func postgresOwner() (*syscall.Credential, error) {
+	if os.Geteuid() != 0 {
+		return nil, nil
+	}
+	account, err := user.Lookup("postgres")
+	if err != nil {
+		if account, err = user.Lookup("nobody"); err != nil {
+			return nil, fmt.Errorf("find a user other than root to run Postgres: %w", err)
+		}
+	}
+	uid, err := strconv.ParseUint(account.Uid, 10, 32)
+	if err != nil {
+		return nil, err
+	}
+	gid, err := strconv.ParseUint(account.Gid, 10, 32)
+	if err != nil {
+		return nil, err
+	}
+	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}, nil
+}

@@ -1,0 +1,94 @@
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/millrace/millrace/internal/settings"
+)
+
+const (
+	s3AccessKey = "millrace-test"
+	s3SecretKey = "millrace-test-secret"
+	s3Region    = "us-east-1"
+)
+
+var (
+	minioServer = sync.OnceValues(startMinIO)
+	buckets     atomic.Int64
+)
+
+// S3 gives a new, empty bucket on a MinIO server.
+func S3(t testing.TB) settings.Storage {
+	t.Helper()
+	storage, err := NewBucket(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return storage
+}
+
+// NewBucket is S3 for a program that is not a test.
+func NewBucket(ctx context.Context) (settings.Storage, error) {
+	s, err := minioServer()
+	if err != nil {
+		return settings.Storage{}, err
+	}
+	storage := storageAt(s.address)
+	storage.Bucket = fmt.Sprintf("test-%d", buckets.Add(1))
+	if _, err := S3Client(storage).CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &storage.Bucket}); err != nil {
+		return settings.Storage{}, fmt.Errorf("create a test bucket: %w", err)
+	}
+	return storage, nil
+}
+
+// S3Client gives a client for a storage that S3 or NewBucket made.
+func S3Client(storage settings.Storage) *s3.Client {
+	return s3.New(s3.Options{
+		Region:       storage.Region,
+		BaseEndpoint: aws.String(storage.Endpoint),
+		UsePathStyle: true,
+		Credentials:  credentials.NewStaticCredentialsProvider(storage.AccessKey, storage.SecretKey, ""),
+	})
+}
+
+func storageAt(address string) settings.Storage {
+	return settings.Storage{Region: s3Region, Endpoint: "http://" + address, AccessKey: s3AccessKey, SecretKey: s3SecretKey}
+}
+
+func startMinIO() (*server, error) {
+	minio, err := findProgram("minio")
+	if err != nil {
+		return nil, err
+	}
+	return start(recipe{
+		name:       "minio",
+		stopSignal: "KILL",
+		env: []string{
+			"MINIO_ROOT_USER=" + s3AccessKey, "MINIO_ROOT_PASSWORD=" + s3SecretKey,
+			"MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_CALLHOME_ENABLE=off",
+		},
+		command: func(dir, port string) ([]string, error) {
+			return []string{
+				minio, "server", "--quiet", "--address", "127.0.0.1:" + port,
+				"--certs-dir", filepath.Join(dir, "certs"), filepath.Join(dir, "data"),
+			}, nil
+		},
+		ready: func(address string) error {
+			ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+			defer cancel()
+			once := func(o *s3.Options) { o.RetryMaxAttempts = 1 }
+			_, err := S3Client(storageAt(address)).ListBuckets(ctx, &s3.ListBucketsInput{}, once)
+			return err
+		},
+	})
+}

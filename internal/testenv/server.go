@@ -1,0 +1,192 @@
+package testenv
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"syscall"
+	"time"
+)
+
+const (
+	startTimeout = time.Minute
+	startTries   = 3
+)
+
+// supervisor runs a server until its own standard input closes, which happens
+// however the test process ends. It then signals the server and removes its folder.
+const supervisor = `
+dir=$1 signal=$2; shift 2
+exec 3<&0
+"$@" 3<&- &
+server=$!
+(read -r _ <&3; kill -s "$signal" "$server") &
+watcher=$!
+wait "$server"
+kill "$watcher" 2>/dev/null
+cd / && rm -rf "$dir"
+`
+
+// server is a supervised process.
+type server struct {
+	address  string
+	lifeline io.Closer
+	exited   chan struct{}
+}
+
+// recipe says how to start one kind of server.
+type recipe struct {
+	name string
+	// user is nil for the current one.
+	user       *syscall.Credential
+	env        []string
+	stopSignal string
+	// command prepares dir and gives the command line.
+	command func(dir, port string) ([]string, error)
+	ready   func(address string) error
+}
+
+// start tries more than once, because another process may take the chosen port first.
+func start(r recipe) (s *server, err error) {
+	for range startTries {
+		if s, err = startOnce(r); err == nil {
+			mu.Lock()
+			defer mu.Unlock()
+			running = append(running, s)
+			return s, nil
+		}
+	}
+	return nil, fmt.Errorf("start %s: %w", r.name, err)
+}
+
+func startOnce(r recipe) (*server, error) {
+	port, err := freePort()
+	if err != nil {
+		return nil, err
+	}
+	log, err := os.CreateTemp("", "millrace-"+r.name+"-*.log")
+	if err != nil {
+		return nil, err
+	}
+	defer os.Remove(log.Name())
+	defer log.Close()
+
+	dir, err := os.MkdirTemp("", "millrace-"+r.name+"-")
+	if err != nil {
+		return nil, err
+	}
+	s, err := supervise(r, dir, port, log)
+	if err != nil {
+		return nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	if err := s.await(r.ready); err != nil {
+		output, _ := os.ReadFile(log.Name())
+		return nil, errors.Join(fmt.Errorf("%w\n%s", err, output), s.stop())
+	}
+	return s, nil
+}
+
+func supervise(r recipe, dir, port string, log *os.File) (*server, error) {
+	if r.user != nil {
+		if err := os.Chown(dir, int(r.user.Uid), int(r.user.Gid)); err != nil {
+			return nil, err
+		}
+	}
+	line, err := r.command(dir, port)
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.Command("/bin/sh", append([]string{"-c", supervisor, "sh", dir, r.stopSignal}, line...)...)
+	cmd.Dir = dir
+	cmd.Env = append([]string{"PATH=/usr/bin:/bin", "HOME=" + dir, "LC_ALL=C"}, r.env...)
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Credential: r.user}
+	lifeline, err := cmd.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	s := &server{address: net.JoinHostPort("127.0.0.1", port), lifeline: lifeline, exited: make(chan struct{})}
+	go func() {
+		defer close(s.exited)
+		_ = cmd.Wait() // An early exit is reported by await, with the server's log.
+	}()
+	return s, nil
+}
+
+func (s *server) await(ready func(address string) error) error {
+	deadline := time.After(startTimeout)
+	for {
+		err := ready(s.address)
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-s.exited:
+			return errors.New("the server exited")
+		case <-deadline:
+			return fmt.Errorf("not ready after %s: %w", startTimeout, err)
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
+
+func (s *server) stop() error {
+	_ = s.lifeline.Close() // It is closed already if the server has exited.
+	select {
+	case <-s.exited:
+		return nil
+	case <-time.After(startTimeout):
+		return fmt.Errorf("the server at %s did not stop", s.address)
+	}
+}
+
+func freePort() (string, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	defer listener.Close()
+	_, port, err := net.SplitHostPort(listener.Addr().String())
+	return port, err
+}
+
+// findProgram looks on PATH, in the folders that the patterns match, and in the
+// repository's .tools folder.
+func findProgram(name string, patterns ...string) (string, error) {
+	if path, err := exec.LookPath(name); err == nil {
+		return filepath.EvalSymlinks(path)
+	}
+	for _, root := range repositoryRoots() {
+		patterns = append(patterns, filepath.Join(root, ".tools", "*", "bin"))
+	}
+	for _, pattern := range patterns {
+		if found, _ := filepath.Glob(filepath.Join(pattern, name)); len(found) > 0 {
+			return found[len(found)-1], nil
+		}
+	}
+	return "", fmt.Errorf("%s is not installed: `make test` installs it, or put it on PATH", name)
+}
+
+// repositoryRoots gives the module folders above this source file and above the
+// working folder. A test may have left the second, and -trimpath hides the first.
+func repositoryRoots() (roots []string) {
+	_, source, _, _ := runtime.Caller(0)
+	working, _ := os.Getwd()
+	for _, dir := range []string{filepath.Dir(source), working} {
+		for ; filepath.IsAbs(dir) && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+			if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+				roots = append(roots, dir)
+				break
+			}
+		}
+	}
+	return roots
+}

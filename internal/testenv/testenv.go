@@ -1,0 +1,61 @@
+// Package testenv starts the real servers that tests need, on loopback.
+//
+// A test binary has at most one server of each kind. It starts on first use,
+// stops when Main returns, and dies with the process however that ends. A
+// server that is not installed fails the test.
+package testenv
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"testing"
+)
+
+var (
+	mu      sync.Mutex
+	running []*server
+)
+
+// Main runs a package's tests, stops the servers that they started and exits.
+// Call it from TestMain.
+func Main(m *testing.M) {
+	Isolate()
+	code := m.Run()
+	if err := Stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "testenv:", err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+// Isolate sets the variables that keep this process, and those that it starts,
+// from calling anything but a package registry. Main does it for tests.
+func Isolate() {
+	for name, value := range map[string]string{
+		"AWS_EC2_METADATA_DISABLED": "true",
+		"MILLRACE_EXTENSION_SOURCE": "pypi",
+	} {
+		if err := os.Setenv(name, value); err != nil {
+			panic(err)
+		}
+	}
+}
+
+// Stop ends every server and removes its files. Main does it for tests.
+func Stop() error {
+	mu.Lock()
+	defer mu.Unlock()
+	var errs []error
+	for _, s := range running {
+		errs = append(errs, s.stop())
+	}
+	running = nil
+	return errors.Join(errs...)
+}
+
+// Long reports whether MILLRACE_TEST_LONG=1 asks for the larger sizes of a test.
+func Long() bool {
+	return os.Getenv("MILLRACE_TEST_LONG") == "1"
+}
