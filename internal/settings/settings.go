@@ -1,12 +1,16 @@
 // Package settings reads millrace.yaml, which describes one installation.
 package settings
 
-import "time"
+import (
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+)
 
 // Names that exist without being configured.
 const (
-	DefaultStorage = "default"
-	DefaultLake    = "main"
+	DefaultStorage = assets.DefaultStorage
+	DefaultLake    = assets.DefaultStore
 )
 
 // Settings is millrace.yaml with defaults filled in, ${VAR} expanded and paths made absolute.

@@ -47,7 +47,7 @@ type Event struct {
 	Line int    `json:"line"`
 }
 
-// The kinds of event that have no trigger file.
+// The kinds of event that need no message broker.
 const (
 	OnSchedule = "schedule"
 	OnWebhook  = "webhook"

@@ -1,0 +1,102 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// Error lists what is wrong with a settings file.
+type Error struct {
+	Problems []assets.Problem
+}
+
+func (e *Error) Error() string {
+	lines := make([]string, len(e.Problems))
+	for i, problem := range e.Problems {
+		lines[i] = problem.String()
+	}
+	return strings.Join(lines, "\n")
+}
+
+// Load reads configFile or, if that is empty, the millrace.yaml in root, which need not exist.
+// Faults in the file come back together as an *Error.
+func Load(root, configFile string) (*Settings, error) {
+	root, err := filepath.Abs(root)
+	if err != nil {
+		return nil, fmt.Errorf("find the workspace: %w", err)
+	}
+	s := defaults(root)
+	shown := configFile
+	if configFile == "" {
+		if shown = findFile(root); shown == "" {
+			s.History = historyBeside(s.Lakes[DefaultLake].Catalog)
+			return s, nil
+		}
+		configFile = filepath.Join(root, shown)
+	}
+	if s.File, err = filepath.Abs(configFile); err != nil {
+		return nil, fmt.Errorf("find the settings: %w", err)
+	}
+	content, err := os.ReadFile(s.File)
+	if err != nil {
+		return nil, fmt.Errorf("read the settings: %w", err)
+	}
+	r := &reader{settings: s, file: shown, lakeLines: map[string]int{}}
+	r.read(content)
+	if len(r.problems) > 0 {
+		slices.SortFunc(r.problems, assets.CompareProblems)
+		return nil, &Error{r.problems}
+	}
+	if s.History == "" {
+		s.History = historyBeside(s.Lakes[DefaultLake].Catalog)
+	}
+	return s, nil
+}
+
+func findFile(root string) string {
+	for _, name := range []string{"millrace.yaml", "millrace.yml"} {
+		if _, err := os.Lstat(filepath.Join(root, name)); !errors.Is(err, fs.ErrNotExist) {
+			return name
+		}
+	}
+	return ""
+}
+
+func defaults(root string) *Settings {
+	const day = 24 * time.Hour
+	s := &Settings{
+		StateDir:   filepath.Join(root, ".millrace"),
+		Workspace:  "default",
+		DataTables: map[string]Database{},
+		Warehouses: map[string]Database{},
+		Variables:  map[string]string{},
+		Retention:  Retention{Runs: 30 * day, Snapshots: 7 * day},
+	}
+	s.Storages = map[string]Storage{DefaultStorage: {Path: filepath.Join(s.StateDir, "storage")}}
+	s.Lakes = map[string]Lake{DefaultLake: s.defaultLake(DefaultLake)}
+	return s
+}
+
+func (s *Settings) defaultLake(name string) Lake {
+	return Lake{Catalog: filepath.Join(s.StateDir, "lake", name+".sqlite"), Storage: DefaultStorage, Path: "lake/" + name}
+}
+
+func historyBeside(catalog string) string {
+	if IsPostgres(catalog) {
+		return catalog
+	}
+	return filepath.Join(filepath.Dir(catalog), "history.sqlite")
+}
+
+// IsPostgres reports whether a catalog or history location is a Postgres URL, as opposed to a SQLite file.
+func IsPostgres(url string) bool {
+	return strings.HasPrefix(url, "postgres://") || strings.HasPrefix(url, "postgresql://")
+}

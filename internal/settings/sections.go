@@ -1,0 +1,215 @@
+package settings
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/yamltext"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// reservedFolder is where Millrace keeps its own objects in the default storage.
+const reservedFolder = "_millrace"
+
+// safeName fits in a NATS subject, a stream name, a route and a URI.
+var safeName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,49}$`)
+
+func (r *reader) read(content []byte) {
+	root, fault := yamltext.Parse(content)
+	if fault != nil {
+		r.fail(fault.Line, fault.Message, fault.Fix)
+		return
+	}
+	s := r.settings
+	sound := r.mapping(value{node: root, line: 1}, fields{
+		"workspace": func(v value) {
+			s.Workspace = r.text(v)
+			r.checkName(v, "workspace", s.Workspace)
+		},
+		"reads_trigger": func(v value) { s.ReadsTrigger = r.boolean(v) },
+		"storages":      func(v value) { r.entries(v, r.storage) },
+		"lakes":         func(v value) { r.entries(v, r.lake) },
+		"datatables":    func(v value) { r.databases(v, s.DataTables) },
+		"warehouses":    func(v value) { r.databases(v, s.Warehouses) },
+		"variables": func(v value) {
+			r.entries(v, func(path string, v value) { s.Variables[path] = r.text(v) })
+		},
+		"history": func(v value) { r.mapping(v, fields{"url": r.into(&s.History, r.databaseOrFile)}) },
+		"retention": func(v value) {
+			r.mapping(v, fields{
+				"runs":      func(v value) { s.Retention.Runs = r.duration(v) },
+				"snapshots": func(v value) { s.Retention.Snapshots = r.duration(v) },
+			})
+		},
+		"alerts": func(v value) { r.list(v, r.alert) },
+		"email":  r.email,
+	})
+	if sound {
+		r.checkLakes()
+	}
+}
+
+func (r *reader) checkName(v value, what, name string) {
+	if !safeName.MatchString(name) {
+		r.fail(v.line, fmt.Sprintf("%q cannot be the name of a %s", name, what),
+			"use up to 50 letters, digits, - and _, starting with a letter or a digit")
+	}
+}
+
+func (r *reader) unsupported(v value, feature, instead string) {
+	r.fail(v.line, fmt.Sprintf("%s: %s is not supported yet", v.name, feature), instead)
+}
+
+func (r *reader) storage(name string, v value) {
+	r.checkName(v, "storage", name)
+	var storage Storage
+	otherCloud := func(feature string, keys ...string) func(value) {
+		return func(v value) {
+			known := fields{}
+			for _, key := range keys {
+				known[key] = func(v value) { r.nonEmpty(v) }
+			}
+			if r.mapping(v, known) {
+				r.unsupported(v, feature, "use a folder (path:) or an S3 bucket (bucket:)")
+			}
+		}
+	}
+	sound := r.mapping(v, fields{
+		"path":       r.into(&storage.Path, r.localPath),
+		"bucket":     r.into(&storage.Bucket, r.nonEmpty),
+		"prefix":     r.into(&storage.Prefix, r.folder),
+		"region":     r.into(&storage.Region, r.text),
+		"endpoint":   r.into(&storage.Endpoint, r.httpURL),
+		"access_key": r.into(&storage.AccessKey, r.text),
+		"secret_key": r.into(&storage.SecretKey, r.text),
+		"azure":      otherCloud("Azure storage", "account", "container", "key"),
+		"gcs":        otherCloud("Google Cloud Storage", "bucket", "credentials"),
+	})
+	switch {
+	case !sound:
+	case storage.Path == "" && storage.Bucket == "":
+		r.fail(v.line, v.name+" says nowhere to keep objects", "add path: for a folder, or bucket: for S3")
+	case storage.Path != "" && storage != Storage{Path: storage.Path}:
+		r.fail(v.line, v.name+" has both a path and the settings of a bucket", "keep path: alone for a folder; inside a bucket, use prefix:")
+	case strings.Contains(storage.Bucket, "/"):
+		r.fail(v.line, fmt.Sprintf("%q is not the name of a bucket", storage.Bucket), "write the bare name, and put a folder in prefix:")
+	case (storage.AccessKey == "") != (storage.SecretKey == ""):
+		r.fail(v.line, v.name+" has only one of access_key and secret_key", "give both, or neither to use the usual AWS credentials")
+	}
+	r.settings.Storages[name] = storage
+}
+
+// folder returns a folder inside a storage, with no slash at either end.
+func (r *reader) folder(v value) string {
+	text := r.text(v)
+	if strings.Contains(text, "://") || slices.Contains(strings.Split(text, "/"), "..") {
+		r.fail(v.line, v.name+" must be a folder inside its storage", "write it like raw/orders")
+	}
+	return path.Clean("/" + text)[1:]
+}
+
+func (r *reader) httpURL(v value) string {
+	text := r.text(v)
+	if u, err := url.Parse(text); text != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+		r.fail(v.line, v.name+" is not an HTTP URL", "start it with https:// or http://")
+	}
+	return strings.TrimSuffix(text, "/")
+}
+
+func (r *reader) lake(name string, v value) {
+	r.checkName(v, "lake", name)
+	lake := r.settings.defaultLake(name)
+	r.mapping(v, fields{
+		"catalog": r.into(&lake.Catalog, r.databaseOrFile),
+		"storage": r.into(&lake.Storage, r.nonEmpty),
+		"path":    r.into(&lake.Path, r.folder),
+	})
+	r.settings.Lakes[name], r.lakeLines[name] = lake, v.line
+}
+
+func (r *reader) databases(v value, into map[string]Database) {
+	r.entries(v, func(name string, v value) {
+		r.checkName(v, "database", name)
+		r.mapping(v, fields{"url": func(v value) {
+			text := r.text(v)
+			if !IsPostgres(text) {
+				r.fail(v.line, v.name+" is not a Postgres URL", "write it like postgres://user@host/database")
+			}
+			into[name] = Database{URL: text}
+		}}, "url")
+	})
+}
+
+func (r *reader) alert(v value) {
+	events := []string{"failed", "blocked", "stale", "recovered"}
+	event := func(v value) {
+		if text := r.text(v); !slices.Contains(events, text) {
+			r.fail(v.line, fmt.Sprintf("unknown alert event %q", text), "choose from "+strings.Join(events, ", "))
+		}
+	}
+	if r.mapping(v, fields{"on": func(v value) { r.list(v, event) }, "webhook": func(v value) { r.httpURL(v) }}, "webhook") {
+		r.unsupported(v, "sending alerts", "remove the alerts section")
+	}
+}
+
+func (r *reader) email(v value) {
+	listen := func(v value) {
+		if _, _, err := net.SplitHostPort(r.text(v)); err != nil {
+			r.fail(v.line, v.name+" is not an address", "write it as host:port")
+		}
+	}
+	if r.mapping(v, fields{"listen": listen}, "listen") {
+		r.unsupported(v, "receiving mail", "remove the email section")
+	}
+}
+
+// checkLakes keeps each lake's folder and catalog to itself. Cleaning up a lake deletes the files
+// in its folder that it does not know, so sharing one would lose data.
+func (r *reader) checkLakes() {
+	s := r.settings
+	reserved := s.Storages[DefaultStorage].locate(reservedFolder)
+	names := slices.Sorted(maps.Keys(s.Lakes))
+	for i, name := range names {
+		lake, line := s.Lakes[name], r.lakeLines[name]
+		storage, ok := s.Storages[lake.Storage]
+		if !ok {
+			fix := "add it under storages:"
+			if nearest, ok := assets.Nearest(lake.Storage, slices.Collect(maps.Keys(s.Storages))); ok {
+				fix = fmt.Sprintf("did you mean %q? Otherwise %s", nearest, fix)
+			}
+			r.fail(line, fmt.Sprintf("the lake %s uses the storage %q, which is not configured", name, lake.Storage), fix)
+			continue
+		}
+		folder := storage.locate(lake.Path)
+		if overlap(folder, reserved) {
+			r.fail(line, fmt.Sprintf("the path of the lake %s overlaps %s/, where Millrace keeps its own files", name, reservedFolder),
+				"give the lake a folder of its own, such as path: lake/"+name)
+		}
+		for _, otherName := range names[:i] {
+			other, later := s.Lakes[otherName], max(line, r.lakeLines[otherName])
+			if overlap(folder, s.Storages[other.Storage].locate(other.Path)) {
+				r.fail(later, fmt.Sprintf("the paths of the lakes %s and %s overlap", otherName, name), "give each lake a folder that is not inside the other's")
+			}
+			if lake.Catalog == other.Catalog {
+				r.fail(later, fmt.Sprintf("the lakes %s and %s have the same catalog", otherName, name), "give each lake a database or a file of its own")
+			}
+		}
+	}
+}
+
+// locate names a folder so that two storages over the same place agree on it.
+func (s Storage) locate(folder string) string {
+	if s.Path != "" {
+		return path.Join(filepath.ToSlash(s.Path), folder) + "/"
+	}
+	return "s3:" + path.Join(s.Endpoint, s.Bucket, s.Prefix, folder) + "/"
+}
+
+func overlap(a, b string) bool { return strings.HasPrefix(a, b) || strings.HasPrefix(b, a) }

@@ -1,0 +1,111 @@
+// Package yamltext parses YAML and JSON files into nodes that know their line, and words
+// the parser's complaints for the file's author.
+package yamltext
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"regexp"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// Parse returns the top node of a file, which is null for an empty one. The problem has no File.
+func Parse(content []byte) (*yaml.Node, *assets.Problem) {
+	content = bytes.TrimPrefix(content, []byte("\uFEFF"))
+	if json.Valid(content) {
+		content = jsonEscapes.ReplaceAllFunc(content, yamlEscape)
+	}
+	var document yaml.Node
+	err := yaml.Unmarshal(content, &document)
+	if err != nil && tabIndent.Match(content) {
+		// YAML forbids tabs as indentation, but what their author meant is plain.
+		document = yaml.Node{}
+		err = yaml.Unmarshal(tabIndent.ReplaceAllFunc(content, tabsToSpaces), &document)
+	}
+	if err == nil && len(document.Content) == 0 {
+		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: 1}, nil
+	}
+	if err == nil {
+		// Only decoding finds repeated keys and aliases that never end.
+		err = document.Decode(new(any))
+	}
+	if err != nil {
+		return nil, describe(err)
+	}
+	return document.Content[0], nil
+}
+
+var (
+	tabIndent   = regexp.MustCompile(`(?m)^ *\t[ \t]*`)
+	jsonEscapes = regexp.MustCompile(`\\u[dD][89abAB]..\\u....|\\.`)
+	errorLine   = regexp.MustCompile(`^yaml: (?:unmarshal errors:\s*)?(?:line (\d+): )?(.*)`)
+)
+
+func tabsToSpaces(indent []byte) []byte {
+	return bytes.ReplaceAll(indent, []byte("\t"), []byte("    "))
+}
+
+// yamlEscape spells out the two escapes that JSON has and the YAML parser lacks: \/ and surrogate pairs.
+func yamlEscape(escape []byte) []byte {
+	var text string
+	if len(escape) == 2 && escape[1] != '/' || json.Unmarshal(fmt.Appendf(nil, `"%s"`, escape), &text) != nil {
+		return escape
+	}
+	return []byte(text)
+}
+
+func describe(err error) *assets.Problem {
+	line, cause := 1, err.Error()
+	if parts := errorLine.FindStringSubmatch(cause); parts != nil {
+		cause = parts[2]
+		if number, err := strconv.Atoi(parts[1]); err == nil {
+			line = number
+		}
+	}
+	return &assets.Problem{
+		Line: line, Severity: assets.Error, Message: "not valid YAML: " + cause,
+		Fix: "check the indentation and the brackets, and put quotes around a value that holds any of : * { [ #",
+	}
+}
+
+// Resolve follows an alias to the node that it stands for.
+func Resolve(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+// IsNull reports whether a value is absent, empty or null.
+func IsNull(node *yaml.Node) bool { return node == nil || node.ShortTag() == "!!null" }
+
+// Entries yields the keys and values of a mapping, with aliases followed and << merged in.
+// It yields nothing for any other node.
+func Entries(mapping *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
+	return func(yield func(key, value *yaml.Node) bool) {
+		seen := map[string]bool{}
+		for queue := []*yaml.Node{mapping}; len(queue) > 0; queue = queue[1:] {
+			node := Resolve(queue[0])
+			for i := 0; node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
+				key, value := node.Content[i], Resolve(node.Content[i+1])
+				switch {
+				case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
+					queue = append(queue, value.Content...)
+				case key.Tag == "!!merge":
+					queue = append(queue, value)
+				case !seen[key.Value]:
+					seen[key.Value] = true
+					if !yield(key, value) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
