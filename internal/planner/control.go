@@ -1,0 +1,154 @@
+package planner
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+func (p *Planner) cancelled(e *jobs.Cancelled) error {
+	if e.Run != "" {
+		r := p.Runs[e.Run]
+		if r == nil {
+			return fmt.Errorf("run %s has already ended", e.Run)
+		}
+		p.cancel(r)
+		return nil
+	}
+	for _, id := range sortedKeys(p.Runs) {
+		switch r := p.Runs[id]; {
+		case e.All || slices.Equal(r.Requests, []string{e.Request}):
+			r.Interrupted = r.Interrupted || !r.Cancelling
+			p.cancel(r)
+		default:
+			// Another command may still wait for this run.
+			p.leave(&r.Requests, e.Request)
+		}
+	}
+	for script, n := range p.Nodes {
+		p.disown(n, func(w *work) bool { return w.Owner != "" && (e.All || w.Owner == e.Request) })
+		for _, w := range n.waiting() {
+			if e.All {
+				p.assign(&w.Requests, nil)
+			} else {
+				p.leave(&w.Requests, e.Request)
+			}
+		}
+		p.touch(script)
+	}
+	return nil
+}
+
+// cancel ends a run at once, or, if a worker has it, when the worker has said what it wrote.
+func (p *Planner) cancel(r *run) {
+	r.Cancelling = true
+	switch {
+	case r.Ended != "":
+	case r.Status == jobs.StatusRunning:
+		r.Note = "being cancelled"
+		p.record(&r.Run)
+		p.effects.Stops = append(p.effects.Stops, r.attempt())
+	default:
+		p.end(r, endedCancelled)
+	}
+}
+
+func (p *Planner) retried(e *jobs.Retried) error {
+	if p.knows(e.Request) {
+		return nil
+	}
+	old := e.Run
+	v := p.graph.vertices[old.Script]
+	if v == nil {
+		return notDeployed(old.Script)
+	}
+	if p.Runs[old.ID] != nil || p.Nodes[old.Script].revives(old.ID) {
+		return fmt.Errorf("run %s has not ended", old.ID)
+	}
+	n := p.node(old.Script)
+	isHeld := n.Held != nil && n.Held.ID == old.ID
+	if n.Held != nil && !isHeld {
+		return fmt.Errorf("%s is held by run %s\n  fix: retry or skip that run first", old.Script, n.Held.ID)
+	}
+	p.open(e.Request)
+	n.Held, n.Parked = nil, false
+	old.Requests = nil
+	retry := &work{Since: p.Position, Root: p.Position, Must: "retried by hand", Inputs: old.Inputs, Revives: &old}
+	switch {
+	case isHeld:
+		n.Inbox[0].Revives, n.Inbox[0].Args = &old, old.Args
+	case old.Version != nil && !v.Replaces:
+		n.Inbox = append(n.Inbox, retry)
+	default:
+		// Under replace an old version would undo a newer one, so the current object is read.
+		retry.Version, retry.Owner = nil, e.Request
+		n.Marks = append(n.Marks, retry)
+		p.join(&retry.Requests, e.Request)
+	}
+	for _, item := range n.Inbox {
+		p.join(&item.Requests, e.Request)
+	}
+	p.touch(old.Script)
+	return nil
+}
+
+func (n *node) revives(id string) bool {
+	return n != nil && slices.ContainsFunc(n.waiting(), func(w *work) bool { return w.Revives != nil && w.Revives.ID == id })
+}
+
+func (p *Planner) dismissed(e *jobs.Dismissed) error {
+	for script, n := range p.Nodes {
+		if n.Held == nil || n.Held.ID != e.Run {
+			continue
+		}
+		held := n.Held
+		held.Status, held.Note = jobs.StatusSkipped, "skipped by hand; a retry loads it after all"
+		p.record(held)
+		n.Held, n.Parked = nil, false
+		p.dropItem(n)
+		p.touch(script)
+		return nil
+	}
+	return fmt.Errorf("run %s holds no inbox item, so there is nothing to skip", e.Run)
+}
+
+func (p *Planner) stateSet(e *jobs.StateSet) error {
+	n := p.Nodes[e.Script]
+	if n == nil && p.graph.vertices[e.Script] == nil {
+		return notDeployed(e.Script)
+	}
+	if n != nil && n.Active != "" && p.Runs[n.Active].Status == jobs.StatusRunning {
+		return fmt.Errorf("%s is running, and would overwrite the value\n  fix: wait for run %s, or cancel it", e.Script, n.Active)
+	}
+	p.node(e.Script).Cursor = cursor(e.Value)
+	return nil
+}
+
+// cursor treats null as no state, as the clients do.
+func cursor(value json.RawMessage) json.RawMessage {
+	if len(value) == 0 || string(value) == "null" {
+		return nil
+	}
+	return value
+}
+
+func (p *Planner) wrote(e *jobs.Wrote) {
+	byHand := &run{Run: jobs.Run{ID: e.Run}, Root: p.Position}
+	for _, output := range e.Outputs {
+		p.produce(byHand, output)
+	}
+	for _, version := range e.Versions {
+		p.land(byHand, version)
+	}
+}
+
+func (p *Planner) resumed() {
+	for script, n := range p.Nodes {
+		if n.Parked {
+			n.Parked = false
+			p.touch(script)
+		}
+	}
+}

@@ -1,0 +1,96 @@
+package planner
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/internal/cron"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+func (p *Planner) deployed(e *jobs.Deployed) error {
+	for _, s := range e.Plan.Schedules {
+		if _, err := cron.Parse(s.Cron, s.Timezone); err != nil {
+			return fmt.Errorf("schedule %s: %w", s.Path, err)
+		}
+	}
+	if orphans := p.Orphans(e.Plan); len(orphans) > 0 && !e.Force {
+		return fmt.Errorf("the deploy would orphan live state:\n  %s\n  fix: restore the script, settle its inbox or clear its state; or deploy with --force",
+			strings.Join(orphans, "\n  "))
+	}
+	before := p.graph
+	p.Plan = e.Plan
+	hashes := map[string]string{}
+	for _, n := range e.Plan.Nodes {
+		hashes[n.Path] = n.Hash
+	}
+	for _, v := range before.ranked {
+		switch hash, kept := hashes[v.Path]; {
+		case !kept:
+			p.retire(v.Path)
+		case hash != v.Hash:
+			delete(p.Learned, v.Path)
+			p.node(v.Path).Held = nil
+		}
+	}
+	p.rebuildGraph()
+	p.startSchedules(before)
+	maps.DeleteFunc(p.Snapshots, func(a assets.Asset, _ int64) bool { return len(p.graph.subscribers(a)) == 0 })
+	maps.DeleteFunc(p.Objects, func(a assets.Asset, _ *object) bool { return len(p.graph.subscribers(a)) == 0 })
+	return nil
+}
+
+// retire keeps a removed script's cursor and inbox, in case it comes back.
+func (p *Planner) retire(script string) {
+	delete(p.Learned, script)
+	n := p.Nodes[script]
+	if n == nil {
+		return
+	}
+	for _, w := range n.waiting() {
+		p.assign(&w.Requests, nil)
+	}
+	n.Owed = n.Owed || slices.ContainsFunc(n.Marks, func(w *work) bool { return w.Trigger != nil })
+	n.Marks, n.Held = nil, nil
+	if n.Cursor == nil && len(n.Inbox) == 0 && n.Active == "" {
+		delete(p.Nodes, script)
+	}
+}
+
+// startSchedules makes a new or retimed schedule count from now, so that it has missed nothing.
+func (p *Planner) startSchedules(before *graph) {
+	maps.DeleteFunc(p.Ticks, func(path string, _ time.Time) bool { return p.graph.schedules[path] == nil })
+	for path, s := range p.graph.schedules {
+		if old := before.schedules[path]; old == nil || old.Cron != s.Cron || old.Timezone != s.Timezone {
+			p.Ticks[path] = p.now
+		}
+	}
+}
+
+// Orphans describes each cursor and inbox that the plan would leave without a script.
+func (p *Planner) Orphans(plan jobs.Plan) []string {
+	next := map[string]jobs.Node{}
+	for _, n := range plan.Nodes {
+		next[n.Path] = n
+	}
+	var orphans []string
+	for _, script := range sortedKeys(p.Nodes) {
+		n, current := p.Nodes[script], p.graph.vertices[script]
+		if current == nil {
+			continue
+		}
+		successor, kept := next[script]
+		if !kept && n.Cursor != nil {
+			orphans = append(orphans, script+" is gone, and has a cursor")
+		}
+		stranded := func(w *work) bool { return current.subscribes(w.Version.Asset) && !subscribes(successor, w.Version.Asset) }
+		if i := slices.IndexFunc(n.Inbox, stranded); i >= 0 {
+			orphans = append(orphans, fmt.Sprintf("%s no longer loads %s, which waits in its inbox", script, n.Inbox[i].Version.Asset))
+		}
+	}
+	return orphans
+}

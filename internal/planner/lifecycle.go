@@ -1,0 +1,182 @@
+package planner
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+func (p *Planner) queued(e *jobs.Queued) error {
+	v, n := p.graph.vertices[e.Script], p.Nodes[e.Script]
+	if v == nil || n == nil || n.Active != "" {
+		return fmt.Errorf("%s cannot be queued", e.Script)
+	}
+	item, mark := n.next()
+	lead := cmp.Or(item, mark)
+	if lead == nil {
+		return fmt.Errorf("%s has no work", e.Script)
+	}
+	r := &run{Root: lead.Root, Hash: v.Hash, Retry: v.Retry}
+	if old := lead.Revives; old != nil {
+		r.Attempts, r.Produced, r.QueuedAt, lead.Revives = old.Attempts, old.Produced, old.QueuedAt, nil
+	} else {
+		p.RunCount++
+		r.QueuedAt = p.now
+	}
+	r.ID, r.Script, r.Deployment, r.Tag, r.Reason, r.Inputs = e.Run, e.Script, p.Plan.Deployment, v.Tag, e.Reason, lead.Inputs
+	p.join(&r.Requests, lead.Requests...)
+	if mark != nil {
+		r.Root = min(r.Root, mark.Root)
+		n.Owed = n.Owed || mark.Trigger != nil
+		p.join(&r.Requests, mark.Requests...)
+		p.dropMark(n)
+	}
+	for _, id := range r.Requests {
+		if r.Args == nil {
+			r.Args = p.Requests[id].Args[e.Script]
+		}
+	}
+	if s := p.graph.schedules[r.Schedule]; s != nil {
+		r.Tag, r.Retry = cmp.Or(s.Tag, r.Tag), cmp.Or(s.Retry, r.Retry)
+	}
+	n.Active, p.Runs[r.ID] = r.ID, r
+	p.beginAttempt(r)
+	p.touch(e.Script)
+	return nil
+}
+
+func (p *Planner) dropMark(n *node) {
+	p.assign(&n.Marks[0].Requests, nil)
+	n.Marks = n.Marks[1:]
+}
+
+func (p *Planner) beginAttempt(r *run) {
+	r.Attempts++
+	r.Status, r.Note = jobs.StatusQueued, ""
+	r.Ended, r.Claim, r.Message, r.Checkpoints, r.RetryAt = "", "", 0, 0, time.Time{}
+	delete(p.undecided, r.ID)
+	p.record(&r.Run)
+	p.effects.Jobs = append(p.effects.Jobs, r.job())
+}
+
+func (p *Planner) skipped(e *jobs.Skipped) error {
+	n := p.Nodes[e.Script]
+	if n == nil || len(n.Marks) == 0 {
+		return fmt.Errorf("%s has no work", e.Script)
+	}
+	mark := n.Marks[0]
+	p.RunCount++
+	p.record(&jobs.Run{
+		ID: e.Run, Script: e.Script, Deployment: p.Plan.Deployment, Status: jobs.StatusSkipped, Reason: e.Reason,
+		Inputs: mark.Inputs, QueuedAt: p.now, FinishedAt: p.now, Requests: mark.Requests,
+	})
+	if e.Blame != "" {
+		p.blame(mark.Requests, e.Script, e.Blame)
+	}
+	n.Owed = n.Owed || mark.Trigger != nil
+	p.dropMark(n)
+	p.touch(e.Script)
+	return nil
+}
+
+func (p *Planner) deferred(e *jobs.Deferred) error {
+	r := p.Runs[e.Run]
+	if r == nil {
+		return ErrStale
+	}
+	r.Status, r.Ended, r.RetryAt, p.wakeKnown = jobs.StatusRetrying, "", e.Until, false
+	r.Note = fmt.Sprintf("attempt %d failed; the next is at %s", r.Attempts, e.Until.UTC().Format(time.RFC3339))
+	delete(p.undecided, r.ID)
+	p.record(&r.Run)
+	return nil
+}
+
+func (p *Planner) requeued(e *jobs.Requeued) error {
+	r := p.Runs[e.Run]
+	if r == nil {
+		return ErrStale
+	}
+	p.beginAttempt(r)
+	return nil
+}
+
+func (p *Planner) settled(e *jobs.Settled) error {
+	r := p.Runs[e.Run]
+	if r == nil {
+		return ErrStale
+	}
+	n := p.node(r.Script)
+	r.Status, r.FinishedAt = e.Status, p.now
+	switch {
+	case e.Status == jobs.StatusSucceeded:
+		n.RanHash, n.Owed = r.Hash, false
+		if r.Version != nil {
+			p.dropItem(n)
+		}
+	case e.Status == jobs.StatusCancelled:
+		r.Note, r.Failure = "", nil
+		p.settleUndelivered(r, n)
+	default:
+		if r.Ended == endedLost {
+			r.Note, r.Failure = "", &jobs.Failure{
+				Message: fmt.Sprintf("%d attempts in a row were lost with their workers", r.Losses),
+				Fix:     "see whether the script exhausts the worker's memory, then retry the run",
+			}
+		}
+		p.settleUndelivered(r, n)
+	}
+	p.record(&r.Run)
+	p.assign(&r.Requests, nil)
+	delete(p.Runs, r.ID)
+	delete(p.undecided, r.ID)
+	n.Active = ""
+	p.touch(r.Script)
+	return nil
+}
+
+// settleUndelivered keeps what a failed or cancelled run was given.
+func (p *Planner) settleUndelivered(r *run, n *node) {
+	p.blame(r.Requests, r.Script, r.Script)
+	v := p.graph.vertices[r.Script]
+	if v == nil {
+		return
+	}
+	if r.Unreported {
+		// Nobody will read the lost attempt's snapshots, and a needless run is better than a stale table.
+		for _, output := range v.Writes {
+			if output.Kind == assets.Lake {
+				p.announce(r, jobs.Output{Asset: output})
+			}
+		}
+	}
+	switch {
+	case r.Interrupted:
+		p.setAside(r, n)
+	case r.Version == nil:
+	case r.Hash != v.Hash && r.Status == jobs.StatusFailed:
+		// A changed script was deployed meanwhile, and gets the item next.
+	case p.superseded(r.Script):
+		p.dropItem(n)
+	default:
+		r.Note = fmt.Sprintf("holds the inbox of %s until it is retried or skipped", r.Script)
+		held := r.Run
+		held.Requests = nil
+		n.Held = &held
+		for _, item := range n.Inbox {
+			p.assign(&item.Requests, nil)
+		}
+	}
+}
+
+// setAside keeps an interrupted run's inputs due without starting the run again at once.
+func (p *Planner) setAside(r *run, n *node) {
+	awaited := slices.ContainsFunc(n.waiting(), func(w *work) bool { return len(w.Requests) > 0 || w.Must != "" })
+	if n.Owed && r.Trigger != nil && len(n.Marks) == 0 {
+		n.Marks = []*work{{Since: p.Position, Root: r.Root, Inputs: jobs.Inputs{Trigger: r.Trigger}}}
+	}
+	n.Parked = !awaited && len(n.Inbox)+len(n.Marks) > 0
+}

@@ -1,0 +1,187 @@
+// Package planner says which runs are due. It is pure: Apply folds an event
+// into the state, and Decide proposes the next events for a given time. Neither
+// reads a clock, does I/O or starts a goroutine.
+package planner
+
+import (
+	"errors"
+	"fmt"
+	"math/big"
+	"time"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Refusals of a worker's report.
+var (
+	// ErrStale refuses the report of an attempt that is no longer current.
+	ErrStale = errors.New("the attempt is no longer current")
+	// ErrTaken refuses a claim on a job message that another worker is running.
+	ErrTaken = errors.New("another worker holds the attempt")
+)
+
+// Planner is the stored state and the indexes derived from it.
+type Planner struct {
+	state
+	graph *graph
+
+	// busy has the bit of each node, by rank, that has work.
+	busy big.Int
+	// candidates are the nodes to look at in the next Decide.
+	candidates set
+	// waiters holds, for a node, the descendants last seen waiting for it.
+	waiters map[string]set
+	// undecided are the runs whose latest attempt has ended.
+	undecided set
+	// references counts the pieces of work that each open request waits for.
+	references map[string]int
+	// wake is the earliest retry or tick; it is valid while wakeKnown.
+	wake      time.Time
+	wakeKnown bool
+	wakeMode  Mode
+
+	now     time.Time
+	effects Effects
+}
+
+// Effects are what the world must be told once the applied events are durable.
+type Effects struct {
+	// Runs are the records that changed, oldest change first.
+	Runs []jobs.Run
+	// Jobs are the attempts to publish.
+	Jobs []jobs.Job
+	// Stops are the running attempts to cancel.
+	Stops []jobs.Attempt
+	// Opened and Closed are the requests that began, and those with nothing left to wait for.
+	Opened, Closed []string
+}
+
+// New returns the planner of an empty log. Run ids include logID.
+func New(logID [16]byte) *Planner {
+	p := &Planner{state: state{Format: stateFormat, LogID: logID}}
+	p.reindex()
+	return p
+}
+
+// Apply folds one event that happened at the given time. An error is a
+// refusal: the state is unchanged, and the event must not be logged.
+func (p *Planner) Apply(at time.Time, event jobs.Event) error {
+	p.now = at
+	p.Position++
+	if err := p.fold(event); err != nil {
+		p.Position--
+		return err
+	}
+	p.closeIdleRequests()
+	return nil
+}
+
+func (p *Planner) fold(e jobs.Event) error {
+	switch {
+	case e.Deployed != nil:
+		return p.deployed(e.Deployed)
+	case e.Requested != nil:
+		return p.requested(e.Requested)
+	case e.Cancelled != nil:
+		return p.cancelled(e.Cancelled)
+	case e.Retried != nil:
+		return p.retried(e.Retried)
+	case e.Dismissed != nil:
+		return p.dismissed(e.Dismissed)
+	case e.StateSet != nil:
+		return p.stateSet(e.StateSet)
+	case e.Wrote != nil:
+		p.wrote(e.Wrote)
+		return nil
+	case e.Resumed != nil:
+		p.resumed()
+		return nil
+	case e.Started != nil:
+		return p.started(e.Started)
+	case e.Checkpointed != nil:
+		return p.checkpointed(e.Checkpointed)
+	case e.Finished != nil:
+		return p.finished(e.Finished)
+	case e.Lost != nil:
+		return p.lost(e.Lost)
+	case e.Ticked != nil:
+		return p.ticked(e.Ticked)
+	case e.Queued != nil:
+		return p.queued(e.Queued)
+	case e.Skipped != nil:
+		return p.skipped(e.Skipped)
+	case e.Deferred != nil:
+		return p.deferred(e.Deferred)
+	case e.Requeued != nil:
+		return p.requeued(e.Requeued)
+	case e.Settled != nil:
+		return p.settled(e.Settled)
+	}
+	return errors.New("the event is of a kind that this version does not know")
+}
+
+// TakeEffects returns the effects of the events applied since the last call.
+func (p *Planner) TakeEffects() Effects {
+	effects := p.effects
+	p.effects = Effects{}
+	return effects
+}
+
+// reindex derives everything that is not stored.
+func (p *Planner) reindex() {
+	p.fillMaps()
+	p.undecided, p.references = set{}, map[string]int{}
+	for id, r := range p.Runs {
+		p.retain(r.Requests)
+		if r.Ended != "" {
+			p.undecided.add(id)
+		}
+	}
+	for _, n := range p.Nodes {
+		for _, w := range n.waiting() {
+			p.retain(w.Requests)
+		}
+	}
+	p.rebuildGraph()
+}
+
+// rebuildGraph follows a change of the edges, after which any wait may have ended.
+func (p *Planner) rebuildGraph() {
+	p.graph = newGraph(p.Plan, p.Learned)
+	p.busy = big.Int{}
+	p.candidates, p.waiters, p.wakeKnown = set{}, map[string]set{}, false
+	for script := range p.Nodes {
+		p.touch(script)
+	}
+}
+
+// touch follows any change to a node's work.
+func (p *Planner) touch(script string) {
+	v := p.graph.vertices[script]
+	if v == nil {
+		return
+	}
+	bit := uint(0)
+	if _, busy := p.earliestRoot(script); busy {
+		bit = 1
+		p.candidates.add(script)
+	}
+	p.busy.SetBit(&p.busy, v.rank, bit)
+	for waiter := range p.waiters[script] {
+		p.candidates.add(waiter)
+	}
+	delete(p.waiters, script)
+}
+
+func (p *Planner) record(r *jobs.Run) {
+	r.Position = p.Position
+	p.effects.Runs = append(p.effects.Runs, *r)
+}
+
+// runID is a UUID, as scripts expect of WM_JOB_ID. The count comes first so
+// that eight characters name a run.
+func (p *Planner) runID(count uint64) string {
+	id := p.LogID
+	return fmt.Sprintf("%08x-%02x%02x-4%01x%02x-8%01x%02x-%x", uint32(count),
+		id[4]^byte(count>>40), id[5]^byte(count>>32), id[6]&0xf, id[7], id[8]&0xf, id[9], id[10:])
+}

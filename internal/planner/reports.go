@@ -1,0 +1,116 @@
+package planner
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// running returns the run of which this is the running attempt.
+func (p *Planner) running(a jobs.Attempt) (*run, error) {
+	r := p.Runs[a.Run]
+	if r == nil || r.Attempts != a.Number || r.Status != jobs.StatusRunning || r.Ended != "" {
+		return nil, ErrStale
+	}
+	return r, nil
+}
+
+func (p *Planner) started(e *jobs.Started) error {
+	r := p.Runs[e.Run]
+	switch {
+	case r == nil || r.Attempts != e.Number || r.Ended != "":
+		return ErrStale
+	case r.Status == jobs.StatusQueued:
+	case r.Status == jobs.StatusRunning && r.Claim == e.Claim:
+		return nil
+	case r.Status == jobs.StatusRunning && r.Message == e.Message:
+		return ErrTaken
+	default:
+		return ErrStale
+	}
+	r.Status, r.Worker, r.Claim, r.Message, r.Note = jobs.StatusRunning, e.Worker, e.Claim, e.Message, ""
+	if r.StartedAt.IsZero() {
+		r.StartedAt = p.now
+	}
+	p.record(&r.Run)
+	return nil
+}
+
+func (p *Planner) checkpointed(e *jobs.Checkpointed) error {
+	r, err := p.running(e.Attempt)
+	if err != nil || e.Count <= r.Checkpoints {
+		return err
+	}
+	if cycle := p.closesCycle(r, nil, e.Versions); cycle != "" {
+		return errors.New(cycle)
+	}
+	r.Checkpoints, r.Losses = e.Count, 0
+	p.node(r.Script).Cursor = cursor(e.State)
+	produced := len(r.Produced)
+	for _, version := range e.Versions {
+		p.land(r, version)
+	}
+	if len(r.Produced) != produced {
+		p.record(&r.Run)
+	}
+	return nil
+}
+
+func (p *Planner) finished(e *jobs.Finished) error {
+	r, err := p.running(e.Attempt)
+	if err != nil {
+		return err
+	}
+	r.Failure, r.Result, r.Rows, r.Note = e.Failure, e.Result, e.Rows, e.Note
+	r.Losses, r.Unreported = 0, false
+	if cycle := p.closesCycle(r, e.Outputs, e.Versions); cycle != "" && r.Failure == nil {
+		r.Failure = &jobs.Failure{Message: cycle, Fix: "remove the write, or an `on` line of the cycle", Permanent: true}
+	}
+	for _, output := range e.Outputs {
+		p.produce(r, output)
+	}
+	for _, seen := range e.Seen {
+		if seen.Snapshot > p.Snapshots[seen.Asset] {
+			p.announce(r, seen)
+		}
+	}
+	for _, version := range e.Versions {
+		if r.Failure == nil {
+			p.land(r, version)
+		} else if o := p.Objects[version.Asset]; o != nil {
+			o.Abandoned = version.Stamp
+		}
+	}
+	if r.Failure == nil {
+		p.end(r, endedWell)
+		return nil
+	}
+	r.Failures++
+	p.end(r, endedBadly)
+	return nil
+}
+
+func (p *Planner) lost(e *jobs.Lost) error {
+	r, err := p.running(e.Attempt)
+	if err != nil {
+		return err
+	}
+	if !e.Blameless {
+		if e.Message != r.Message {
+			// A spare copy of the job came back, which says nothing about the worker.
+			return ErrStale
+		}
+		r.Losses++
+	}
+	r.Unreported = true
+	r.Status, r.Note = jobs.StatusRetrying, fmt.Sprintf("attempt %d was lost with its worker", r.Attempts)
+	p.record(&r.Run)
+	p.end(r, endedLost)
+	return nil
+}
+
+func (p *Planner) end(r *run, how ending) {
+	r.Ended = how
+	p.undecided.add(r.ID)
+}

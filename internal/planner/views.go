@@ -1,0 +1,125 @@
+package planner
+
+import (
+	"encoding/json"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Deployment is the id of the current deployment, or empty before the first.
+func (p *Planner) Deployment() string { return p.Plan.Deployment }
+
+// Tags lists the tags that the current plan and the unfinished runs use.
+func (p *Planner) Tags() []string {
+	tags := set{jobs.DefaultTag: {}}
+	for _, n := range p.Plan.Nodes {
+		tags.add(n.Tag)
+	}
+	for _, s := range p.Plan.Schedules {
+		if s.Tag != "" {
+			tags.add(s.Tag)
+		}
+	}
+	for _, r := range p.Runs {
+		tags.add(r.Tag)
+	}
+	return sortedKeys(tags)
+}
+
+// Cursor is a script's state, or nil. known is false for a script that was never deployed.
+func (p *Planner) Cursor(script string) (value json.RawMessage, known bool) {
+	if n := p.Nodes[script]; n != nil {
+		return n.Cursor, true
+	}
+	return nil, p.graph.vertices[script] != nil
+}
+
+// Assignment describes a running attempt to its worker.
+func (p *Planner) Assignment(a jobs.Attempt) (jobs.Assignment, error) {
+	r, err := p.running(a)
+	if err != nil {
+		return jobs.Assignment{}, err
+	}
+	assignment := jobs.Assignment{
+		Attempt: a, Script: r.Script, Deployment: r.Deployment, QueuedAt: r.QueuedAt, Inputs: r.Inputs, State: p.Nodes[r.Script].Cursor,
+	}
+	if v := p.graph.vertices[r.Script]; v != nil {
+		for _, trigger := range v.Triggers {
+			if o := p.Objects[trigger]; o != nil && o.Abandoned != "" {
+				fill(&assignment.Rollbacks)
+				assignment.Rollbacks[o.Abandoned] = o.Latest
+			}
+		}
+	}
+	return assignment, nil
+}
+
+// Wanted reports whether a worker should go on with an attempt.
+func (p *Planner) Wanted(a jobs.Attempt) bool {
+	r, err := p.running(a)
+	return err == nil && !r.Cancelling
+}
+
+// IsOpen reports whether a request still waits for work.
+func (p *Planner) IsOpen(request string) bool { return p.Requests[request] != nil }
+
+// Jobs lists the current attempt of each run with the given status.
+func (p *Planner) Jobs(status jobs.Status) []jobs.Job {
+	var found []jobs.Job
+	for _, id := range sortedKeys(p.Runs) {
+		if r := p.Runs[id]; r.Status == status && r.Ended == "" {
+			found = append(found, r.job())
+		}
+	}
+	return found
+}
+
+// Backlog counts the work that has not ended. Held and parked work is not counted.
+type Backlog struct {
+	Runs int `json:"runs"`
+	// Due counts the nodes with a changed input or a waiting item, and no run yet.
+	Due int `json:"due"`
+}
+
+// Backlog returns the present counts.
+func (p *Planner) Backlog() Backlog {
+	backlog := Backlog{Runs: len(p.Runs)}
+	for script, n := range p.Nodes {
+		if _, busy := p.earliestRoot(script); busy && n.Active == "" && p.graph.vertices[script] != nil {
+			backlog.Due++
+		}
+	}
+	return backlog
+}
+
+// References lists what live state points at, which must outlast any retention.
+type References struct {
+	Deployments, Runs []string
+	Inputs            []jobs.Inputs
+}
+
+// References returns the present ones.
+func (p *Planner) References() References {
+	refs := References{Deployments: []string{p.Plan.Deployment}}
+	keep := func(r *jobs.Run) {
+		refs.Deployments = append(refs.Deployments, r.Deployment)
+		refs.Runs = append(refs.Runs, r.ID)
+		refs.Inputs = append(refs.Inputs, r.Inputs)
+	}
+	for _, r := range p.Runs {
+		keep(&r.Run)
+	}
+	for _, n := range p.Nodes {
+		if n.Held != nil {
+			keep(n.Held)
+		}
+		for _, w := range n.waiting() {
+			refs.Inputs = append(refs.Inputs, w.Inputs)
+		}
+	}
+	for _, o := range p.Objects {
+		latest := o.Latest
+		refs.Inputs = append(refs.Inputs, jobs.Inputs{Version: &latest})
+	}
+	return refs
+}

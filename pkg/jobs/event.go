@@ -1,0 +1,187 @@
+package jobs
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// Record is one entry of the event log. Its events took effect together.
+type Record struct {
+	Format int       `json:"format"`
+	Time   time.Time `json:"time"`
+	Events []Event   `json:"events,omitempty"`
+}
+
+// Event is one thing that happened. Exactly one field is set.
+type Event struct {
+	// What users asked for.
+	Deployed  *Deployed  `json:"deployed,omitempty"`
+	Requested *Requested `json:"requested,omitempty"`
+	Cancelled *Cancelled `json:"cancelled,omitempty"`
+	Retried   *Retried   `json:"retried,omitempty"`
+	Dismissed *Dismissed `json:"dismissed,omitempty"`
+	StateSet  *StateSet  `json:"state_set,omitempty"`
+	Wrote     *Wrote     `json:"wrote,omitempty"`
+	Resumed   *Resumed   `json:"resumed,omitempty"`
+
+	// What workers reported.
+	Started      *Started      `json:"started,omitempty"`
+	Checkpointed *Checkpointed `json:"checkpointed,omitempty"`
+	Finished     *Finished     `json:"finished,omitempty"`
+	Lost         *Lost         `json:"lost,omitempty"`
+
+	// What the planner decided.
+	Ticked   *Ticked   `json:"ticked,omitempty"`
+	Queued   *Queued   `json:"queued,omitempty"`
+	Skipped  *Skipped  `json:"skipped,omitempty"`
+	Deferred *Deferred `json:"deferred,omitempty"`
+	Requeued *Requeued `json:"requeued,omitempty"`
+	Settled  *Settled  `json:"settled,omitempty"`
+}
+
+// Deployed swaps in a deployment.
+type Deployed struct {
+	Plan Plan `json:"plan"`
+	// Force accepts a plan that leaves a cursor or an inbox without its script.
+	Force bool `json:"force,omitempty"`
+}
+
+// Requested asks for some nodes to be brought up to date. A repeated ID is ignored.
+type Requested struct {
+	ID    string          `json:"id"`
+	Nodes []RequestedNode `json:"nodes"`
+	// Absent are the tables and objects that did not exist when the request was made.
+	Absent []assets.Asset `json:"absent,omitempty"`
+	Force  bool           `json:"force,omitempty"`
+	// Bounded keeps the cascade inside Nodes. What it leaves undone waits for a later one.
+	Bounded bool `json:"bounded,omitempty"`
+	// Adopt takes over all unfinished work, whose own requesters are gone.
+	Adopt bool `json:"adopt,omitempty"`
+}
+
+// RequestedNode is one node of a request.
+type RequestedNode struct {
+	Script string `json:"script"`
+	// Root nodes run whether or not anything changed.
+	Root bool `json:"root,omitempty"`
+	Args Args `json:"args,omitempty"`
+}
+
+// Cancelled stops one run, the runs of one request, or all runs.
+type Cancelled struct {
+	Run     string `json:"run,omitempty"`
+	Request string `json:"request,omitempty"`
+	All     bool   `json:"all,omitempty"`
+}
+
+// Retried gives a run that has ended a new attempt, on the current deployment.
+type Retried struct {
+	Request string `json:"request"`
+	Run     Run    `json:"run"`
+}
+
+// Dismissed gives up on the inbox item that a failed run holds.
+type Dismissed struct {
+	Run string `json:"run"`
+}
+
+// StateSet replaces a script's cursor by hand. No value clears it.
+type StateSet struct {
+	Script string          `json:"script"`
+	Value  json.RawMessage `json:"value,omitempty"`
+}
+
+// Wrote reports changes that were made by hand, outside any script.
+type Wrote struct {
+	Run      string    `json:"run"`
+	Outputs  []Output  `json:"outputs,omitempty"`
+	Versions []Version `json:"versions,omitempty"`
+}
+
+// Resumed releases the work that an interrupted or bounded request set aside.
+type Resumed struct{}
+
+// Started claims an attempt for a worker.
+type Started struct {
+	Attempt
+	Worker string `json:"worker"`
+	// Claim is unique to this delivery, so that a repeated report is recognised.
+	Claim string `json:"claim"`
+	// Message is the job's sequence in the queue, which may hold two copies of a job.
+	Message uint64 `json:"message"`
+}
+
+// Checkpointed stores a cursor together with the versions landed since the last one.
+type Checkpointed struct {
+	Attempt
+	// Count numbers the attempt's checkpoints from 1.
+	Count    int             `json:"count"`
+	State    json.RawMessage `json:"state,omitempty"`
+	Versions []Version       `json:"versions,omitempty"`
+}
+
+// Finished is the outcome of an attempt. It succeeded if Failure is nil.
+type Finished struct {
+	Attempt
+	Failure *Failure        `json:"failure,omitempty"`
+	Result  json.RawMessage `json:"result,omitempty"`
+	Rows    Rows            `json:"rows,omitzero"`
+	Note    string          `json:"note,omitempty"`
+	// Outputs were written by this run, and count even if it failed.
+	Outputs []Output `json:"outputs,omitempty"`
+	// Seen are tables that the run left as they were. They count as changed
+	// only if the planner has not heard of their snapshot.
+	Seen []Output `json:"seen,omitempty"`
+	// Versions landed after the last checkpoint. They count only on success.
+	Versions []Version `json:"versions,omitempty"`
+}
+
+// Lost says that the worker of a running attempt is gone.
+type Lost struct {
+	Attempt
+	// Message is the sequence of the redelivered job.
+	Message uint64 `json:"message,omitempty"`
+	// Blameless is set when the job cannot be the cause, as after a restart of the whole process.
+	Blameless bool `json:"blameless,omitempty"`
+}
+
+// Ticked makes a schedule's script due for the intended time At.
+type Ticked struct {
+	Schedule string    `json:"schedule"`
+	At       time.Time `json:"at"`
+}
+
+// Queued starts a run for the next piece of a script's work.
+type Queued struct {
+	Run    string `json:"run"`
+	Script string `json:"script"`
+	Reason string `json:"reason"`
+}
+
+// Skipped drops the next piece of a script's work without running it.
+type Skipped struct {
+	Run    string `json:"run"`
+	Script string `json:"script"`
+	Reason string `json:"reason"`
+	// Blame is the failed script that caused the skip, if one did.
+	Blame string `json:"blame,omitempty"`
+}
+
+// Deferred sets the time of a failed run's next attempt.
+type Deferred struct {
+	Run   string    `json:"run"`
+	Until time.Time `json:"until"`
+}
+
+// Requeued starts a run's next attempt.
+type Requeued struct {
+	Run string `json:"run"`
+}
+
+// Settled ends a run.
+type Settled struct {
+	Run    string `json:"run"`
+	Status Status `json:"status"`
+}

@@ -1,0 +1,87 @@
+// Package jobs defines what dispatchers and workers say to each other: jobs,
+// the events of the log, and the record of a run.
+package jobs
+
+import (
+	"encoding/json"
+	"strconv"
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// Format is the version of stored jobs and log records.
+const Format = 1
+
+// DefaultTag is the tag of a script that names none.
+const DefaultTag = "default"
+
+// Args are a run's arguments by name, as JSON.
+type Args map[string]json.RawMessage
+
+// Attempt names one try at a run. Number counts from 1.
+type Attempt struct {
+	Run    string `json:"run"`
+	Number int    `json:"attempt"`
+}
+
+// String is unique for each attempt, so it serves as a message id.
+func (a Attempt) String() string { return a.Run + "." + strconv.Itoa(a.Number) }
+
+// Job offers an attempt to the workers of a tag. It holds nothing of the
+// user's, so it is always small: the worker that claims it gets an Assignment.
+type Job struct {
+	Format int `json:"format"`
+	Attempt
+	Tag string `json:"tag"`
+}
+
+// Assignment is all that a worker needs to run an attempt.
+type Assignment struct {
+	Attempt
+	Script     string    `json:"script"`
+	Deployment string    `json:"deployment"`
+	QueuedAt   time.Time `json:"queued_at"`
+	Inputs
+	// State is the script's cursor as of the claim.
+	State json.RawMessage `json:"state,omitempty"`
+	// Rollbacks maps the stamp of an object that a failed run left in storage
+	// to the version that counts in its place.
+	Rollbacks map[string]Version `json:"rollbacks,omitempty"`
+}
+
+// Inputs are fixed when a run is first queued, and shared by all its attempts.
+type Inputs struct {
+	Args Args `json:"args,omitempty"`
+	// Version is the inbox item that the run loads.
+	Version *Version `json:"version,omitempty"`
+	// Trigger is the latest change that made the run due.
+	Trigger *Trigger `json:"trigger,omitempty"`
+	// Force makes an append load an input that it has loaded before.
+	Force        bool      `json:"force,omitempty"`
+	Schedule     string    `json:"schedule,omitempty"`
+	ScheduledFor time.Time `json:"scheduled_for,omitzero"`
+}
+
+// Trigger is a change to an asset, and who made it.
+type Trigger struct {
+	Asset    assets.Asset `json:"asset"`
+	Producer string       `json:"producer,omitempty"`
+	Run      string       `json:"run,omitempty"`
+}
+
+// Version is one landing of an object.
+type Version struct {
+	Asset assets.Asset `json:"asset"`
+	// Stamp tells this landing from every other one, even of the same bytes.
+	Stamp string `json:"stamp"`
+	// Copy is the key, in the default storage, of a copy that is never overwritten.
+	Copy string `json:"copy"`
+}
+
+// Output is an asset, other than an object, that a run wrote.
+type Output struct {
+	Asset assets.Asset `json:"asset"`
+	// Snapshot is set for a lake table.
+	Snapshot int64 `json:"snapshot,omitempty"`
+}

@@ -1,0 +1,42 @@
+package jobs
+
+import (
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// Plan is the part of a deployment that decides when scripts run.
+type Plan struct {
+	Deployment string     `json:"deployment"`
+	Nodes      []Node     `json:"nodes"`
+	Schedules  []Schedule `json:"schedules,omitempty"`
+}
+
+// Node is a script as the planner sees it.
+type Node struct {
+	Path  string        `json:"path"`
+	Hash  string        `json:"hash"`
+	Tag   string        `json:"tag"`
+	Retry *assets.Retry `json:"retry,omitempty"`
+	// Triggers make the node due. Reads only order it after their producers.
+	Triggers []assets.Asset `json:"triggers,omitempty"`
+	Reads    []assets.Asset `json:"reads,omitempty"`
+	Writes   []assets.Asset `json:"writes,omitempty"`
+	// Replaces is set when each run rebuilds the whole table, so that a later
+	// version of an object makes up for an earlier one that failed.
+	Replaces bool `json:"replaces,omitempty"`
+}
+
+// Schedule starts a script at the times of a cron line.
+type Schedule struct {
+	Path        string    `json:"path"`
+	Script      string    `json:"script"`
+	Cron        string    `json:"cron"`
+	Timezone    string    `json:"timezone"`
+	PausedUntil time.Time `json:"paused_until,omitzero"`
+	Args        Args      `json:"args,omitempty"`
+	// Tag and Retry, when set, replace the script's.
+	Tag   string        `json:"tag,omitempty"`
+	Retry *assets.Retry `json:"retry,omitempty"`
+}

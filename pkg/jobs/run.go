@@ -1,0 +1,63 @@
+package jobs
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// Status is where a run stands.
+type Status string
+
+// The statuses of a run. The last four are final, short of a retry by hand.
+const (
+	StatusQueued    Status = "queued"
+	StatusRunning   Status = "running"
+	StatusRetrying  Status = "retrying"
+	StatusSucceeded Status = "succeeded"
+	StatusFailed    Status = "failed"
+	StatusCancelled Status = "cancelled"
+	StatusSkipped   Status = "skipped"
+)
+
+// Statuses lists every status.
+func Statuses() []Status {
+	return []Status{StatusQueued, StatusRunning, StatusRetrying, StatusSucceeded, StatusFailed, StatusCancelled, StatusSkipped}
+}
+
+// Final reports whether the run has ended.
+func (s Status) Final() bool {
+	return s != StatusQueued && s != StatusRunning && s != StatusRetrying
+}
+
+// Run is the record of one run of a script, over all its attempts.
+type Run struct {
+	ID         string `json:"id"`
+	Script     string `json:"script"`
+	Deployment string `json:"deployment"`
+	Tag        string `json:"tag,omitempty"`
+	Status     Status `json:"status"`
+	// Reason says why the run was started or skipped.
+	Reason string `json:"reason"`
+	// Note says what the run waits for, or what is notable about its outcome.
+	Note     string `json:"note,omitempty"`
+	Attempts int    `json:"attempts"`
+	Worker   string `json:"worker,omitempty"`
+	Inputs
+
+	QueuedAt time.Time `json:"queued_at"`
+	// StartedAt is the start of the first attempt.
+	StartedAt  time.Time `json:"started_at,omitzero"`
+	FinishedAt time.Time `json:"finished_at,omitzero"`
+
+	Result   json.RawMessage `json:"result,omitempty"`
+	Failure  *Failure        `json:"failure,omitempty"`
+	Produced []assets.Asset  `json:"produced,omitempty"`
+	Rows     Rows            `json:"rows"`
+
+	// Requests are the commands that wait for this run.
+	Requests []string `json:"requests,omitempty"`
+	// Position is the log position of the record's last change.
+	Position uint64 `json:"position"`
+}
