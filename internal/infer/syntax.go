@@ -1,0 +1,113 @@
+package infer
+
+import (
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+
+	_ "github.com/duckdb/duckdb-go/v2" // the "duckdb" driver
+
+	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+const (
+	// parserOnly opens a database that can reach no file and load no extension.
+	parserOnly = "?threads=1&enable_external_access=false&autoinstall_known_extensions=false&autoload_known_extensions=false"
+	// lead goes before each statement. json_serialize_sql parses all of its text and then gives up
+	// at the first statement that is no SELECT, so this saves building a tree that nobody reads.
+	lead = "CHECKPOINT;"
+)
+
+// CheckSyntax asks DuckDB's parser about each script, and returns the faults of each, without File or Script.
+// The scripts are passed as values and never prepared or run.
+func CheckSyntax(sources []string) ([][]assets.Problem, error) {
+	var (
+		owners     []int
+		statements []sqltext.Statement
+		texts      []string
+	)
+	for i, source := range sources {
+		split, err := sqltext.Split(source)
+		if err != nil {
+			continue // reported by DuckDB, the function
+		}
+		for _, statement := range split {
+			owners, statements, texts = append(owners, i), append(statements, statement), append(texts, lead+parsable(statement))
+		}
+	}
+	problems := make([][]assets.Problem, len(sources))
+	if len(texts) == 0 {
+		return problems, nil
+	}
+	verdicts, err := parse(texts)
+	if err != nil {
+		return nil, fmt.Errorf("ask DuckDB's parser: %w", err)
+	}
+	for i, verdict := range verdicts {
+		if verdict.Type == "parser" {
+			problems[owners[i]] = append(problems[owners[i]], verdict.problem(statements[i].Line, texts[i]))
+		}
+	}
+	return problems, nil
+}
+
+// parsable rewrites the two things that Millrace adds to DuckDB's syntax.
+func parsable(statement sqltext.Statement) string {
+	var edits []sqltext.Edit
+	tokens := statement.Tokens
+	for i, token := range tokens {
+		if isPartition(tokens, i) {
+			edits = append(edits, sqltext.Edit{Start: token.Offset, End: tokens[i+2].End(), Text: sqltext.QuoteString(assets.PartitionToken)})
+		} else if token.IsName() && strings.EqualFold(token.Value(), "ducklake") && !tokens.At(i-1).Is(".") {
+			// With a schema, ducklake.<lake>.<schema>.<table> has a part more than DuckDB allows.
+			if parts, _ := tokens.Name(i); len(parts) > 2 {
+				edits = append(edits, sqltext.Edit{Start: token.Offset, End: tokens[i+1].End(), Text: " "})
+			}
+		}
+	}
+	return strings.ToValidUTF8(statement.Apply(edits), "?")
+}
+
+// verdict is the answer of json_serialize_sql.
+type verdict struct {
+	Type    string `json:"error_type"`
+	Message string `json:"error_message"`
+	// Position counts characters, not bytes.
+	Position string `json:"position"`
+}
+
+func parse(texts []string) ([]verdict, error) {
+	list, err := json.Marshal(texts)
+	if err != nil {
+		return nil, err
+	}
+	db, err := sql.Open("duckdb", parserOnly)
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	var answer []byte
+	const query = `SELECT to_json(list_transform(from_json($1::VARCHAR, '["VARCHAR"]'), lambda text: json_serialize_sql(text)))::VARCHAR`
+	if err := db.QueryRow(query, string(list)).Scan(&answer); err != nil {
+		return nil, err
+	}
+	var verdicts []verdict
+	return verdicts, json.Unmarshal(answer, &verdicts)
+}
+
+func (v verdict) problem(firstLine int, text string) assets.Problem {
+	line := firstLine
+	if position, err := strconv.Atoi(v.Position); err == nil && position > 0 {
+		characters := []rune(text)
+		line += strings.Count(string(characters[:min(position, len(characters))]), "\n")
+	}
+	cause, _, _ := strings.Cut(v.Message, "\n")
+	fix := "correct the SQL here or just before; look for a misspelt keyword, or a missing comma, bracket or semicolon"
+	if strings.Contains(cause, "end of input") {
+		fix = "finish the statement; look for a bracket that is never closed"
+	}
+	return assets.Problem{Line: line, Severity: assets.Error, Message: "SQL error: " + cause, Fix: fix}
+}

@@ -1,0 +1,205 @@
+package workspace
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// Items is what a workspace's files define. Lists are in the order of their files' names.
+type Items struct {
+	Scripts   map[string]*Script
+	Schedules []Schedule
+	Triggers  []Trigger
+	Variables map[string]Variable
+	Resources map[string]Resource
+	Problems  []assets.Problem
+}
+
+// Script is a script file, and what its metadata says.
+type Script struct {
+	Path, File string
+	// Language is Windmill's name for it.
+	Language string
+	// MetadataFile, Tag, Summary and Lock may be empty.
+	MetadataFile string
+	Tag, Summary string
+	// Lock is the text of the script's dependency lock.
+	Lock string
+}
+
+// Trigger is a .<kind>_trigger.yaml file.
+type Trigger struct {
+	Path, Kind, Script string
+}
+
+// Variable is the content of a .variable.yaml file.
+type Variable struct {
+	Value  string `json:"value"`
+	Secret bool   `json:"secret,omitempty"`
+}
+
+// Resource is the content of a .resource.yaml file. Value may hold $var: and $res: references.
+type Resource struct {
+	Type  string          `json:"type"`
+	Value json.RawMessage `json:"value"`
+}
+
+type parser struct {
+	Items
+	files map[string][]byte
+}
+
+// Parse makes sense of the files that Read returned. A faulty item is reported and left out.
+func Parse(files map[string][]byte) Items {
+	p := &parser{files: files, Items: Items{
+		Scripts: map[string]*Script{}, Variables: map[string]Variable{}, Resources: map[string]Resource{},
+	}}
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(files)), func(file string) bool {
+		return !inItemFolder(file) || ownedFile.MatchString(file)
+	})
+	typeScript := p.typeScriptRuntime()
+	for _, file := range names {
+		p.addScript(file, typeScript)
+	}
+	definedIn := map[[2]string]string{}
+	for _, file := range names {
+		parts := itemFile.FindStringSubmatch(strings.Replace(file, "__mod/script.", ".script.", 1))
+		if parts == nil {
+			p.checkSuffix(file)
+			continue
+		}
+		path, kind := parts[1], parts[2]
+		if first, repeated := definedIn[[2]string{path, kind}]; repeated {
+			p.Problems = append(p.Problems, duplicate(file, first, path))
+			continue
+		}
+		definedIn[[2]string{path, kind}] = file
+		p.addItem(file, path, kind)
+	}
+	return p.Items
+}
+
+// Text returns a file's content without a byte-order mark.
+func Text(content []byte) string { return strings.TrimPrefix(string(content), "\uFEFF") }
+
+func duplicate(file, first, path string) assets.Problem {
+	return assets.Problem{
+		File: file, Line: 1, Severity: assets.Error, Script: path,
+		Message: fmt.Sprintf("%s is already defined by %s", path, first), Fix: "rename or remove one of the two files",
+	}
+}
+
+func (p *parser) typeScriptRuntime() string {
+	for _, file := range []string{"wmill.yaml", "wmill.yml"} {
+		if _, exists := p.files[file]; !exists {
+			continue
+		}
+		if d, ok := p.open(file, ""); ok {
+			return cmp.Or(d.text("defaultTs"), "bun")
+		}
+	}
+	return "bun"
+}
+
+func (p *parser) addScript(file, typeScript string) {
+	path, language := scriptAt(file)
+	if language == defaultTypeScript {
+		language = typeScript
+	}
+	switch first := p.Scripts[path]; {
+	case language == "":
+	case first != nil:
+		p.Problems = append(p.Problems, duplicate(file, first.File, path))
+	default:
+		p.Scripts[path] = &Script{Path: path, File: file, Language: language, Lock: Text(p.files[path+".script.lock"])}
+	}
+}
+
+var yamlKind = regexp.MustCompile(`^(.+)\.([a-z]+)\.(ya?ml)$`)
+
+// checkSuffix catches a file such as x.shedule.yaml, which would otherwise do nothing.
+func (p *parser) checkSuffix(file string) {
+	parts := yamlKind.FindStringSubmatch(file)
+	if parts == nil {
+		return
+	}
+	if kind, ok := assets.Nearest(parts[2], []string{"script", "schedule", "variable", "resource"}); ok {
+		p.Problems = append(p.Problems, assets.Problem{
+			File: file, Line: 1, Severity: assets.Warning, Message: "this file is ignored, because its name says nothing that Millrace knows",
+			Fix: fmt.Sprintf("rename it to %s.%s.%s", parts[1], kind, parts[3]),
+		})
+	}
+}
+
+func (p *parser) addItem(file, path, kind string) {
+	// Until a schedule or trigger is parsed, its name is the best guess at the script that its faults concern.
+	owner := ""
+	if p.Scripts[path] != nil && kind != "variable" && kind != "resource" {
+		owner = path
+	}
+	d, ok := p.open(file, owner)
+	if !ok {
+		return
+	}
+	switch kind {
+	case "script":
+		p.addMetadata(d, path)
+	case "schedule":
+		p.addSchedule(d, path)
+	case "variable":
+		d.require("value", "value: <text>")
+		if variable := (Variable{Value: d.text("value"), Secret: d.boolean("is_secret", false)}); d.sound() {
+			p.Variables[path] = variable
+		}
+	case "resource":
+		d.require("value", "value: {<field>: <value>}")
+		if resource := (Resource{Type: d.text("resource_type"), Value: d.json("value")}); d.sound() {
+			p.Resources[path] = resource
+		}
+	default:
+		p.addTrigger(d, path, strings.TrimSuffix(kind, "_trigger"))
+	}
+}
+
+// laterMetadata are the keys of a .script.yaml that change how a script runs and have no effect yet.
+var laterMetadata = []string{
+	"timeout", "priority", "cache_ttl", "concurrent_limit", "concurrency_key", "debounce_delay_s", "debounce_key", "envs",
+}
+
+func (p *parser) addMetadata(d *document, path string) {
+	script := p.Scripts[path]
+	if script == nil {
+		return
+	}
+	script.MetadataFile, script.Summary, script.Tag = d.file, d.text("summary"), d.tag()
+	d.warnUnsupported(laterMetadata)
+	node := d.fields["lock"].value
+	if node == nil {
+		return
+	}
+	if file, inline := inlinedFile(node); inline {
+		content, exists := p.files[file]
+		if !exists {
+			d.warn("lock", fmt.Sprintf("the lock file %s is missing, so dependencies come from the script's imports", file), "restore the file, or write lock: ''")
+		}
+		script.Lock = Text(content)
+	} else {
+		script.Lock = strings.Join(d.lines("lock"), "\n")
+	}
+}
+
+func (p *parser) addTrigger(d *document, path, kind string) {
+	script, ok := d.target()
+	if !ok {
+		return
+	}
+	p.Triggers = append(p.Triggers, Trigger{Path: path, Kind: kind, Script: script})
+	d.warn("", kind+" triggers are not supported yet, so this one starts nothing", "start the script with `millrace pipeline run --from`, or on a schedule")
+}

@@ -1,0 +1,131 @@
+package workspace
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/internal/cron"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// Schedule starts a script at the times of a cron line.
+type Schedule struct {
+	Path   string `json:"path"`
+	Script string `json:"script"`
+	// Cron and Timezone are accepted by cron.Parse.
+	Cron        string                     `json:"cron"`
+	Timezone    string                     `json:"timezone"`
+	Enabled     bool                       `json:"enabled"`
+	PausedUntil time.Time                  `json:"paused_until,omitzero"`
+	Args        map[string]json.RawMessage `json:"args,omitempty"`
+	// Tag and Retry, when set, replace the script's for scheduled runs.
+	Tag   string        `json:"tag,omitempty"`
+	Retry *assets.Retry `json:"retry,omitempty"`
+}
+
+var (
+	scheduleKeys = []string{"enabled", "timezone", "args", "paused_until", "retry", "cron_version"}
+	// laterScheduleKeys change what a schedule does, and have no effect yet.
+	laterScheduleKeys = []string{"on_failure", "on_recovery", "on_success", "dynamic_skip", "no_flow_overlap"}
+)
+
+func (p *parser) addSchedule(d *document, path string) {
+	script, ok := d.target()
+	if !ok {
+		return
+	}
+	schedule := Schedule{
+		Path: path, Script: script, Timezone: cmp.Or(d.text("timezone"), "UTC"),
+		Enabled: d.boolean("enabled", true), Tag: d.tag(), Retry: readRetry(d.section("retry")),
+	}
+	if _, err := cron.Parse("@daily", schedule.Timezone); err != nil {
+		d.fail("timezone", err.Error(), "use an IANA name, such as UTC or Europe/Paris")
+	}
+	if d.require("schedule", `schedule: "0 0 6 * * *"`) {
+		schedule.Cron = readCron(d)
+	}
+	if text := d.text("paused_until"); text != "" {
+		until, err := time.Parse(time.RFC3339, text)
+		if err != nil {
+			d.fail("paused_until", fmt.Sprintf("%q is not a time", text), "write it like 2027-01-31T06:00:00Z")
+		}
+		schedule.PausedUntil = until.UTC()
+	}
+	if args := d.section("args"); len(args.fields) > 0 {
+		schedule.Args = map[string]json.RawMessage{}
+		for name := range args.fields {
+			schedule.Args[name] = args.json(name)
+		}
+	}
+	d.warnUnsupported(laterScheduleKeys)
+	for key := range d.fields {
+		if meant, near := assets.Nearest(key, scheduleKeys); near && meant != key {
+			d.warn(key, fmt.Sprintf("the key %q is ignored", key), fmt.Sprintf("did you mean %q?", meant))
+		}
+	}
+	if d.sound() {
+		p.Schedules = append(p.Schedules, schedule)
+	}
+}
+
+// weekdayNumber matches a day, but not the step in */2.
+var weekdayNumber = regexp.MustCompile(`(?:^|[,-])\d+`)
+
+// readCron returns the cron line with Sunday as day 0, whichever version it was written for.
+func readCron(d *document) string {
+	const weekday, year = 5, 6
+	fields := strings.Fields(d.text("schedule"))
+	if len(fields) == year+1 && fields[year] == "*" {
+		fields = fields[:year]
+	}
+	numbered := len(fields) == weekday+1 && weekdayNumber.MatchString(fields[weekday])
+	switch version := d.text("cron_version"); {
+	case version != "" && version != "v1" && version != "v2":
+		d.fail("cron_version", fmt.Sprintf("unknown cron_version %q", version), "write v2 (Sunday is 0) or v1 (Sunday is 1)")
+	case numbered && version == "":
+		d.warn("schedule", "the weekday is a number and there is no cron_version, so Sunday is 0 here, while Windmill may count it as 1",
+			"write the days as names, such as MON-FRI, or add cron_version: v2")
+	case numbered && version == "v1":
+		fields[weekday] = weekdayNumber.ReplaceAllStringFunc(fields[weekday], func(match string) string {
+			digits := strings.TrimLeft(match, ",-")
+			day, _ := strconv.Atoi(digits) // an overflow is out of range too
+			if day < 1 || day > 7 {
+				d.fail("schedule", "under cron_version v1 the weekdays run from 1 (Sunday) to 7", "write the days as names, such as MON-FRI")
+				return match
+			}
+			return strings.TrimSuffix(match, digits) + strconv.Itoa(day-1)
+		})
+	}
+	expr := strings.Join(fields, " ")
+	if _, err := cron.Parse(expr, "UTC"); err != nil {
+		d.fail("schedule", err.Error(), `write second, minute, hour, day, month and weekday: "0 30 6 * * *" is 06:30 every day`)
+	}
+	return expr
+}
+
+// readRetry folds Windmill's two kinds of retry into one policy. When both are set, the attempts
+// add up and the constant wait applies to all.
+func readRetry(d *document) *assets.Retry {
+	d.warnUnsupported([]string{"retry_if"})
+	constant, exponential := d.section("constant"), d.section("exponential")
+	steady, growing := constant.count("attempts"), exponential.count("attempts")
+	switch {
+	case steady > 0:
+		retry := assets.NewRetry(steady+growing, time.Duration(constant.count("seconds"))*time.Second)
+		retry.Backoff = 1
+		return retry
+	case growing > 0:
+		// Windmill waits multiplier × seconds^attempt.
+		base := max(exponential.count("seconds"), 1)
+		retry := assets.NewRetry(growing, time.Duration(max(exponential.count("multiplier"), 1))*time.Duration(base)*time.Second)
+		retry.Backoff = float64(base)
+		return retry
+	default:
+		return nil
+	}
+}
