@@ -1,0 +1,157 @@
+package dispatcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/jobs/queue"
+)
+
+var errTermOver = errors.New("the dispatcher has stopped leading")
+
+func (t *term) answerCalls(ctx context.Context, calls <-chan *nats.Msg) {
+	var answering sync.WaitGroup
+	defer answering.Wait()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case msg := <-calls:
+			answering.Go(func() { t.answerMessage(ctx, msg) })
+		}
+	}
+}
+
+func (t *term) answerMessage(ctx context.Context, msg *nats.Msg) {
+	var call leader.Call
+	var reply leader.Reply
+	err := queue.Unpack(ctx, t.Shelves.Bodies, msg.Header, msg.Data, &call)
+	if err == nil {
+		reply, err = t.answer(ctx, call)
+	}
+	if err != nil {
+		reply = leader.Reply{Unavailable: err.Error()}
+	}
+	answer, err := queue.Pack(ctx, t.Shelves.Bodies, msg.Reply, reply)
+	if err == nil {
+		err = msg.RespondMsg(answer)
+	}
+	if err != nil && ctx.Err() == nil {
+		t.Logger.Warn("a call went unanswered, and will be repeated", zap.Error(err))
+	}
+}
+
+func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply, err error) {
+	switch {
+	case call.Event != nil:
+		return t.submit(ctx, *call.Event)
+	case call.Heartbeat != nil:
+		return t.heartbeat(ctx, *call.Heartbeat)
+	case call.Watch != nil:
+		return t.watch(ctx, *call.Watch)
+	}
+	err = t.read(func() {
+		switch {
+		case call.CursorOf != "":
+			var known bool
+			if reply.Cursor, known = t.planner.Cursor(call.CursorOf); !known {
+				reply.Refusal = call.CursorOf + " has not been deployed"
+			}
+		case call.OrphansOf != nil:
+			reply.Orphans = t.planner.Orphans(*call.OrphansOf)
+		default:
+			reply.Overview = t.overview()
+			reply.Overview.Backlog = t.planner.Backlog()
+		}
+	})
+	return reply, err
+}
+
+// read looks at the planner's durable state.
+func (t *term) read(look func()) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.tainted {
+		return errTermOver
+	}
+	look()
+	return nil
+}
+
+func (t *term) overview() *leader.Overview {
+	return &leader.Overview{Deployment: t.planner.Deployment(), Position: t.planner.Position}
+}
+
+func (t *term) submit(ctx context.Context, event jobs.Event) (leader.Reply, error) {
+	s := submission{event: event, reply: make(chan leader.Reply, 1)}
+	select {
+	case t.submissions <- s:
+	case <-ctx.Done():
+		return leader.Reply{}, errTermOver
+	}
+	select {
+	case reply := <-s.reply:
+		return reply, nil
+	case <-ctx.Done():
+		return leader.Reply{}, errTermOver
+	}
+}
+
+func (t *term) heartbeat(ctx context.Context, beat leader.Heartbeat) (reply leader.Reply, err error) {
+	if differences := t.Installation.Differences(beat.Installation, "the dispatcher"); len(differences) > 0 {
+		reply.Refusal = fmt.Sprintf("%s\n  fix: give the worker and the dispatcher the same millrace.yaml; across hosts, a lake needs a Postgres catalog",
+			strings.Join(differences, "; "))
+		return reply, nil
+	}
+	for _, tag := range beat.Tags {
+		if err := t.publisher.ensureTag(ctx, tag); err != nil {
+			return reply, err
+		}
+	}
+	t.workers.saw(beat)
+	err = t.read(func() {
+		for _, attempt := range beat.Running {
+			if !t.planner.Wanted(attempt) {
+				reply.Unwanted = append(reply.Unwanted, attempt)
+			}
+		}
+	})
+	return reply, err
+}
+
+func (t *term) watch(ctx context.Context, w leader.Watch) (leader.Reply, error) {
+	patience := time.NewTimer(w.Wait)
+	defer patience.Stop()
+	for waiting := w.Wait > 0; ; {
+		var overview *leader.Overview
+		var closed <-chan struct{}
+		if err := t.read(func() {
+			overview, closed = t.overview(), t.requestClosed
+			overview.Open = t.planner.IsOpen(w.Request)
+		}); err != nil {
+			return leader.Reply{}, err
+		}
+		if !overview.Open || !waiting {
+			if !t.Sole {
+				overview.Unserved = t.workers.unserved(t.publisher.knownTags())
+			}
+			return leader.Reply{Overview: overview}, t.recorder.flush(ctx)
+		}
+		select {
+		case <-closed:
+		case <-patience.C:
+			waiting = false
+		case <-ctx.Done():
+			return leader.Reply{}, errTermOver
+		}
+	}
+}

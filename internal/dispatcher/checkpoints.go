@@ -1,0 +1,108 @@
+package dispatcher
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/storage"
+)
+
+// checkpointAfter bounds what a restart replays, and what a lost log costs.
+const checkpointAfter = 5 * time.Second
+
+// checkpoints are one log's saved planner states, named by the last sequence that each covers.
+type checkpoints struct {
+	shelf storage.Shelf
+	log   uuid.UUID
+}
+
+func (c checkpoints) name(sequence uint64) string { return fmt.Sprintf("%s.%020d.json", c.log, sequence) }
+
+// list returns the sequences, oldest first.
+func (c checkpoints) list(ctx context.Context) ([]uint64, error) {
+	prefix := c.log.String() + "."
+	found, err := c.shelf.List(ctx, prefix)
+	if err != nil {
+		return nil, fmt.Errorf("list checkpoints: %w", err)
+	}
+	var sequences []uint64
+	for _, info := range found {
+		if sequence, err := strconv.ParseUint(strings.TrimSuffix(strings.TrimPrefix(info.Key, prefix), ".json"), 10, 64); err == nil {
+			sequences = append(sequences, sequence)
+		}
+	}
+	return sequences, nil
+}
+
+func (c checkpoints) read(ctx context.Context, sequence uint64) ([]byte, error) {
+	return c.shelf.Get(ctx, c.name(sequence))
+}
+
+func (c checkpoints) write(ctx context.Context, sequence uint64, data []byte) error {
+	return c.shelf.Write(ctx, c.name(sequence), data)
+}
+
+func (c checkpoints) remove(ctx context.Context, sequences []uint64, chosen func(uint64) bool) error {
+	for _, sequence := range sequences {
+		if !chosen(sequence) {
+			continue
+		}
+		if err := c.shelf.Delete(ctx, c.name(sequence)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// newestOfOtherLogs returns nil if there is none.
+func (c checkpoints) newestOfOtherLogs(ctx context.Context) ([]byte, error) {
+	found, err := c.shelf.List(ctx, "")
+	found = slices.DeleteFunc(found, func(info storage.Info) bool { return !strings.HasSuffix(info.Key, ".json") })
+	if err != nil || len(found) == 0 {
+		return nil, err
+	}
+	// The sort is stable, so the sequence in the name settles a tie.
+	slices.SortStableFunc(found, func(a, b storage.Info) int { return a.Modified.Compare(b.Modified) })
+	return c.shelf.Get(ctx, found[len(found)-1].Key)
+}
+
+// checkpoint saves the planner's state, and trims the log behind the last two checkpoints.
+func (t *term) checkpoint(ctx context.Context) (err error) {
+	t.mu.Lock()
+	if !t.unsaved || t.tainted {
+		t.mu.Unlock()
+		return nil
+	}
+	sequence := t.last
+	data, err := t.planner.Checkpoint()
+	t.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	// History comes first: nothing behind a checkpoint is replayed into it again.
+	if err := t.recorder.flush(ctx); err != nil {
+		return err
+	}
+	if err := t.checkpoints.write(ctx, sequence, data); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	t.unsaved = t.last > sequence
+	t.mu.Unlock()
+
+	saved, err := t.checkpoints.list(ctx)
+	if err != nil || len(saved) < 2 {
+		return err
+	}
+	oldestKept := saved[len(saved)-2]
+	if err := t.checkpoints.remove(ctx, saved, func(s uint64) bool { return s < oldestKept }); err != nil {
+		return err
+	}
+	return t.log.Trim(ctx, oldestKept+1)
+}

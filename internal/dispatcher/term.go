@@ -1,0 +1,221 @@
+package dispatcher
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/jobs/queue"
+)
+
+const (
+	// batchLimit bounds the events that share one append, and so one sync.
+	batchLimit    = 256
+	appendTimeout = 30 * time.Second
+	// farewellTimeout bounds the last checkpoint of a term.
+	farewellTimeout = 5 * time.Second
+)
+
+// term is one spell of leadership.
+type term struct {
+	*Dispatcher
+	log         *queue.Log
+	checkpoints checkpoints
+	publisher   *publisher
+	recorder    *recorder
+	workers     *roster
+	submissions chan submission
+	appended    chan struct{}
+
+	// mu is held from the first Apply of a batch until its append has returned, so
+	// that a reader never sees what is not durable.
+	mu      sync.Mutex
+	planner *planner.Planner
+	last    uint64
+	// unsaved is set while the log is ahead of the last checkpoint.
+	unsaved bool
+	// tainted is set when the planner may be ahead of the log. The term is then over.
+	tainted bool
+	// requestClosed is closed and replaced whenever a request ends.
+	requestClosed chan struct{}
+}
+
+type submission struct {
+	event jobs.Event
+	reply chan leader.Reply
+}
+
+func newTerm(d *Dispatcher, log *queue.Log, jobQueue *queue.Queue) *term {
+	return &term{
+		Dispatcher: d, log: log,
+		checkpoints: checkpoints{shelf: d.Shelves.Checkpoints, log: log.ID()},
+		publisher:   newPublisher(jobQueue, d.Logger, d.OnTag),
+		recorder:    newRecorder(d.History, d.Logger),
+		workers:     &roster{since: time.Now(), workers: map[string]presence{}},
+		submissions: make(chan submission, batchLimit), appended: make(chan struct{}, 1), requestClosed: make(chan struct{}),
+	}
+}
+
+func (t *term) serve(ctx context.Context, onLeading func()) error {
+	ctx, stop := context.WithCancel(ctx)
+	var helpers sync.WaitGroup
+	defer func() {
+		stop()
+		helpers.Wait()
+		farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
+		defer cancel()
+		if err := t.checkpoint(farewell); err != nil {
+			t.Logger.Warn("no last checkpoint; the next start replays the log", zap.Error(err))
+		}
+	}()
+
+	calls := make(chan *nats.Msg, 4096)
+	subscription, err := t.JetStream.Conn().ChanSubscribe(leader.CallSubject(t.Queue.Workspace), calls)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = subscription.Unsubscribe() }()
+	for _, helper := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.keepTidy} {
+		helpers.Go(func() { helper(ctx) })
+	}
+	helpers.Go(func() { t.answerCalls(ctx, calls) })
+	t.Logger.Info("leading", zap.Uint64("sequence", t.last))
+	t.Metrics.setLeading(true)
+	defer t.Metrics.setLeading(false)
+	onLeading()
+	return t.loop(ctx)
+}
+
+func (t *term) loop(ctx context.Context) error {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		var batch []submission
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case first := <-t.submissions:
+			for batch = append(batch, first); len(batch) < batchLimit && len(t.submissions) > 0; {
+				batch = append(batch, <-t.submissions)
+			}
+		case <-timer.C:
+		case <-t.modeChanged:
+		}
+		wake, err := t.commit(ctx, batch)
+		if err != nil {
+			return err
+		}
+		if timer.Stop(); !wake.IsZero() {
+			// Timers stand still while a laptop sleeps, so the clock is read again now and then.
+			timer.Reset(min(time.Until(wake), time.Minute))
+		}
+	}
+}
+
+// commit folds a batch, logs it with the decisions that follow, and only then answers.
+func (t *term) commit(ctx context.Context, batch []submission) (wake time.Time, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	record := jobs.Record{Time: time.Now().UTC()}
+	replies := make([]leader.Reply, len(batch))
+	for i, s := range batch {
+		if err := t.planner.Apply(record.Time, s.event); err != nil {
+			replies[i].Refusal = err.Error()
+			continue
+		}
+		record.Events = append(record.Events, s.event)
+		if started := s.event.Started; started != nil {
+			assignment, err := t.planner.Assignment(started.Attempt)
+			if err != nil {
+				t.tainted = true
+				return wake, err
+			}
+			replies[i].Assignment = &assignment
+		}
+	}
+	mode := t.mode()
+	decisions, err := t.planner.Decide(record.Time, mode)
+	if err != nil {
+		t.tainted = true
+		return wake, err
+	}
+	if record.Events = append(record.Events, decisions...); len(record.Events) > 0 {
+		if err := t.append(ctx, record); err != nil {
+			return wake, err
+		}
+	}
+	for i, s := range batch {
+		s.reply <- replies[i]
+	}
+	return t.planner.Wake(mode), nil
+}
+
+// append makes applied events durable, and then acts on them. A crash in between
+// loses nothing: the next leader derives the same effects from the log.
+func (t *term) append(ctx context.Context, record jobs.Record) error {
+	// A shutdown lets the append finish, so that the term can end with a checkpoint.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), appendTimeout)
+	defer cancel()
+	if err := t.log.Append(ctx, record, t.last); err != nil {
+		t.tainted = true
+		return err
+	}
+	t.last++
+	t.unsaved = true
+	signal(t.appended)
+
+	effects := t.planner.TakeEffects()
+	t.publisher.add(effects.Jobs)
+	for _, event := range record.Events {
+		if event.Deployed != nil {
+			t.publisher.addTags(t.planner.Tags())
+		}
+	}
+	t.recorder.add(effects)
+	t.observe(effects.Runs)
+	for _, attempt := range effects.Stops {
+		data, err := json.Marshal(attempt)
+		if err = errors.Join(err, t.JetStream.Conn().Publish(leader.StopSubject(t.Queue.Workspace), data)); err != nil {
+			t.Logger.Warn("the worker will hear of the cancel with its next heartbeat", zap.Error(err))
+		}
+	}
+	if len(effects.Closed) > 0 {
+		close(t.requestClosed)
+		t.requestClosed = make(chan struct{})
+	}
+	return nil
+}
+
+func (t *term) observe(runs []jobs.Run) {
+	for _, r := range runs {
+		if r.Status.Final() {
+			t.Metrics.countRun(r.Status)
+			t.Logger.Info("run ended", zap.String("run", r.ID), zap.String("script", r.Script), zap.String("status", string(r.Status)))
+		}
+	}
+}
+
+func (t *term) keepCheckpoints(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-t.appended:
+		}
+		if !pause(ctx, checkpointAfter) {
+			return
+		}
+		if err := t.checkpoint(ctx); err != nil && ctx.Err() == nil {
+			t.Logger.Warn("checkpoint failed; the log is kept until one succeeds", zap.Error(err))
+			signal(t.appended)
+		}
+	}
+}

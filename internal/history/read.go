@@ -1,0 +1,99 @@
+package history
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// ErrNoRun says that an id names no single run.
+var ErrNoRun = errors.New("no such run")
+
+// Filter chooses runs. An empty field matches all.
+type Filter struct {
+	// Script is a script's path, or a folder's.
+	Script string
+	Status jobs.Status
+	Limit  int
+}
+
+// List returns runs, newest first.
+func (h *History) List(ctx context.Context, f Filter) ([]jobs.Run, error) {
+	var clause string
+	var args []any
+	next := func(value any) string {
+		args = append(args, value)
+		return fmt.Sprintf("$%d", len(args)+1)
+	}
+	if f.Script != "" {
+		folder := f.Script + "/"
+		clause += fmt.Sprintf(" AND (script = %s OR substr(script, 1, %d) = %s)", next(f.Script), len([]rune(folder)), next(folder))
+	}
+	if f.Status != "" {
+		clause += " AND status = " + next(string(f.Status))
+	}
+	clause += " ORDER BY queued_at DESC, id DESC"
+	if f.Limit > 0 {
+		clause += " LIMIT " + next(f.Limit)
+	}
+	return h.selectRuns(ctx, clause, args...)
+}
+
+// Find returns the one run whose id starts with prefix.
+func (h *History) Find(ctx context.Context, prefix string) (jobs.Run, error) {
+	runs, err := h.selectRuns(ctx, `AND id >= $2 AND id < $3 AND substr(id, 1, length($2)) = $2 LIMIT 2`, prefix, prefix+"z")
+	switch {
+	case err != nil:
+		return jobs.Run{}, err
+	case len(runs) == 0:
+		return jobs.Run{}, fmt.Errorf("%w: %s\n  fix: `millrace runs list` shows the ids", ErrNoRun, prefix)
+	case len(runs) > 1:
+		return jobs.Run{}, fmt.Errorf("%w: %s begins several ids\n  fix: give more of the id", ErrNoRun, prefix)
+	}
+	return runs[0], nil
+}
+
+// OfRequest returns a request's runs that changed after a log position, oldest first.
+func (h *History) OfRequest(ctx context.Context, request string, after uint64) ([]jobs.Run, error) {
+	return h.selectRuns(ctx, `AND position > $3 AND id IN (SELECT run FROM millrace_request_runs WHERE workspace = $1 AND request = $2)
+		ORDER BY queued_at, id`, request, int64(after))
+}
+
+// HasRequest reports whether a request was made within the retention time.
+func (h *History) HasRequest(ctx context.Context, id string) (found bool, err error) {
+	const query = `SELECT EXISTS (SELECT 1 FROM millrace_requests WHERE workspace = $1 AND id = $2)`
+	if err := h.db.QueryRowContext(ctx, query, h.workspace, id).Scan(&found); err != nil {
+		return false, fmt.Errorf("read run history: %w", err)
+	}
+	return found, nil
+}
+
+// Each visits every run, without holding them all in memory.
+func (h *History) Each(ctx context.Context, visit func(jobs.Run)) error { return h.scanRuns(ctx, visit, "") }
+
+func (h *History) selectRuns(ctx context.Context, clause string, args ...any) ([]jobs.Run, error) {
+	runs := []jobs.Run{}
+	err := h.scanRuns(ctx, func(r jobs.Run) { runs = append(runs, r) }, clause, args...)
+	return runs, err
+}
+
+// scanRuns numbers the clause's arguments from $2.
+func (h *History) scanRuns(ctx context.Context, visit func(jobs.Run), clause string, args ...any) error {
+	rows, err := h.db.QueryContext(ctx, `SELECT record FROM millrace_runs WHERE workspace = $1 `+clause, append([]any{h.workspace}, args...)...)
+	if err != nil {
+		return fmt.Errorf("read run history: %w", err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var record []byte
+		var run jobs.Run
+		if err := errors.Join(rows.Scan(&record), json.Unmarshal(record, &run)); err != nil {
+			return fmt.Errorf("read run history: %w", err)
+		}
+		visit(run)
+	}
+	return rows.Err()
+}

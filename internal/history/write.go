@@ -1,0 +1,103 @@
+package history
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Write stores run records and notes requests. It is safe to repeat, and an
+// older record never replaces a newer one, so the log can be replayed into it.
+func (h *History) Write(ctx context.Context, runs []jobs.Run, requests []string) error {
+	err := h.transact(ctx, func(tx *sql.Tx) error {
+		for _, id := range requests {
+			const insert = `INSERT INTO millrace_requests VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`
+			if _, err := tx.ExecContext(ctx, insert, h.workspace, id, time.Now().UnixNano()); err != nil {
+				return err
+			}
+		}
+		return h.writeRuns(ctx, tx, runs)
+	})
+	if err != nil {
+		return fmt.Errorf("write run history: %w", err)
+	}
+	return nil
+}
+
+func (h *History) writeRuns(ctx context.Context, tx *sql.Tx, runs []jobs.Run) error {
+	upsert, err := tx.PrepareContext(ctx, `INSERT INTO millrace_runs VALUES ($1, $2, $3, $4, $5, $6, $7)
+		ON CONFLICT (workspace, id) DO UPDATE SET status = excluded.status, position = excluded.position, record = excluded.record
+		WHERE excluded.position >= millrace_runs.position`)
+	if err != nil {
+		return err
+	}
+	defer upsert.Close()
+	link, err := tx.PrepareContext(ctx, `INSERT INTO millrace_request_runs VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`)
+	if err != nil {
+		return err
+	}
+	defer link.Close()
+
+	// Only a run's latest record is worth writing, but any of them may name a request.
+	written, linked := map[string]bool{}, map[[2]string]bool{}
+	for i := len(runs) - 1; i >= 0; i-- {
+		r := runs[i]
+		for _, request := range r.Requests {
+			if pair := [2]string{request, r.ID}; !linked[pair] {
+				linked[pair] = true
+				if _, err := link.ExecContext(ctx, h.workspace, request, r.ID); err != nil {
+					return err
+				}
+			}
+		}
+		if written[r.ID] {
+			continue
+		}
+		written[r.ID] = true
+		record, err := json.Marshal(r)
+		if err != nil {
+			return err
+		}
+		text := strings.ToValidUTF8(string(record), "\uFFFD")
+		if _, err := upsert.ExecContext(ctx, h.workspace, r.ID, r.Script, string(r.Status), r.QueuedAt.UnixNano(), int64(r.Position), text); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// unresolved matches a failed run whose script has not succeeded since.
+const unresolved = `status = 'failed' AND NOT EXISTS (
+	SELECT 1 FROM millrace_runs later WHERE later.workspace = millrace_runs.workspace
+	AND later.script = millrace_runs.script AND later.queued_at > millrace_runs.queued_at AND later.status = 'succeeded')`
+
+// Expire removes what was queued before the cut-off, except unresolved failures and the runs in keep.
+func (h *History) Expire(ctx context.Context, cutoff time.Time, keep []string) error {
+	err := h.transact(ctx, func(tx *sql.Tx) error {
+		args := []any{h.workspace, cutoff.UnixNano()}
+		kept := "''"
+		for _, id := range keep {
+			args = append(args, id)
+			kept += fmt.Sprintf(", $%d", len(args))
+		}
+		if _, err := tx.ExecContext(ctx, `DELETE FROM millrace_runs WHERE workspace = $1 AND queued_at < $2
+			AND id NOT IN (`+kept+`) AND NOT (`+unresolved+`)`, args...); err != nil {
+			return err
+		}
+		const old = `FROM millrace_requests WHERE workspace = $1 AND made_at < $2`
+		if _, err := tx.ExecContext(ctx, `DELETE FROM millrace_request_runs WHERE workspace = $1 AND request IN (SELECT id `+old+`)`, args[:2]...); err != nil {
+			return err
+		}
+		_, err := tx.ExecContext(ctx, `DELETE `+old, args[:2]...)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("expire run history: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,118 @@
+package leader
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/jobs/queue"
+)
+
+const (
+	// replyTimeout bounds the wait for a leader that died with a call in hand.
+	replyTimeout = 5 * time.Second
+	firstPause   = 5 * time.Millisecond
+	longestPause = 500 * time.Millisecond
+)
+
+// ErrUnreachable says that the context ended before any leader answered.
+var ErrUnreachable = errors.New("no dispatcher is leading the workspace")
+
+// Client calls the leader.
+type Client struct {
+	conn      *nats.Conn
+	workspace string
+	bodies    queue.Bodies
+}
+
+// NewClient returns a client of the workspace's leader.
+func NewClient(conn *nats.Conn, workspace string, bodies queue.Bodies) *Client {
+	return &Client{conn: conn, workspace: workspace, bodies: bodies}
+}
+
+// Call repeats the call until a leader answers or the context ends. The planner
+// recognises repeated events, so a lost reply doubles nothing.
+func (c *Client) Call(ctx context.Context, call Call) (Reply, error) {
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		reply, err := c.callOnce(ctx, call)
+		if err == nil || IsRefusal(err) {
+			return reply, err
+		}
+		select {
+		case <-ctx.Done():
+			return Reply{}, fmt.Errorf("%w: %w", ErrUnreachable, err)
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (c *Client) callOnce(ctx context.Context, call Call) (reply Reply, err error) {
+	request, err := queue.Pack(ctx, c.bodies, CallSubject(c.workspace), call)
+	if invalid := (*json.MarshalerError)(nil); errors.As(err, &invalid) {
+		return reply, &RefusalError{Reason: err.Error()}
+	}
+	if err != nil {
+		return reply, err
+	}
+	timeout := replyTimeout
+	if call.Watch != nil {
+		timeout += call.Watch.Wait
+	}
+	bounded, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	msg, err := c.conn.RequestMsgWithContext(bounded, request)
+	if err != nil {
+		return reply, err
+	}
+	if err := queue.Unpack(ctx, c.bodies, msg.Header, msg.Data, &reply); err != nil {
+		return reply, err
+	}
+	switch {
+	case reply.Unavailable != "":
+		return reply, errors.New(reply.Unavailable)
+	case reply.Refusal != "":
+		return reply, &RefusalError{Reason: reply.Refusal}
+	}
+	return reply, nil
+}
+
+// Submit returns once the event is durable in the log, or refused.
+func (c *Client) Submit(ctx context.Context, event jobs.Event) error {
+	_, err := c.Call(ctx, Call{Event: &event})
+	return err
+}
+
+// Watch waits as described by w. When it returns, history holds all up to the overview's position.
+func (c *Client) Watch(ctx context.Context, w Watch) (Overview, error) {
+	return c.overview(ctx, Call{Watch: &w})
+}
+
+// Overview returns the leader's state in brief.
+func (c *Client) Overview(ctx context.Context) (Overview, error) { return c.overview(ctx, Call{}) }
+
+func (c *Client) overview(ctx context.Context, call Call) (Overview, error) {
+	reply, err := c.Call(ctx, call)
+	if err != nil {
+		return Overview{}, err
+	}
+	return *reply.Overview, nil
+}
+
+// OnStop calls stop for each attempt that the leader cancels, until the returned function is called.
+func (c *Client) OnStop(stop func(jobs.Attempt)) (unsubscribe func() error, err error) {
+	subscription, err := c.conn.Subscribe(StopSubject(c.workspace), func(msg *nats.Msg) {
+		var attempt jobs.Attempt
+		if json.Unmarshal(msg.Data, &attempt) == nil {
+			stop(attempt)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return subscription.Unsubscribe, nil
+}

@@ -1,0 +1,60 @@
+package leader
+
+import (
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/settings"
+)
+
+// Installation says where each lake and storage is, without any credential.
+// Two programs may work together only if theirs are equal.
+type Installation map[string]string
+
+// Describe returns the installation that the settings describe on this host.
+func Describe(s *settings.Settings) Installation {
+	described := Installation{}
+	for name, storage := range s.Storages {
+		where := "the folder " + storage.Path
+		if storage.Path == "" {
+			where = strings.TrimSuffix(fmt.Sprintf("s3://%s/%s at %s", storage.Bucket, storage.Prefix, storage.Endpoint), " at ")
+		}
+		described["storage "+name] = where
+	}
+	host, _ := os.Hostname()
+	for name, lake := range s.Lakes {
+		// A file's locks do not reach another host.
+		catalog := fmt.Sprintf("the file %s on %s", lake.Catalog, host)
+		if settings.IsPostgres(lake.Catalog) {
+			catalog = "a Postgres database"
+			if parsed, err := url.Parse(lake.Catalog); err == nil {
+				catalog = "postgres://" + parsed.Host + parsed.Path
+			}
+		}
+		described["lake "+name] = fmt.Sprintf("%s, with files in %s/%s", catalog, lake.Storage, lake.Path)
+	}
+	return described
+}
+
+// Differences says how another installation departs from this one, which belongs to owner.
+func (i Installation) Differences(other Installation, owner string) []string {
+	all := maps.Clone(i)
+	maps.Copy(all, other)
+	describe := func(where string) string {
+		if where == "" {
+			return "not configured"
+		}
+		return where
+	}
+	var differences []string
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		if i[name] != other[name] {
+			differences = append(differences, fmt.Sprintf("%s is %s here, but %s for %s", name, describe(other[name]), describe(i[name]), owner))
+		}
+	}
+	return differences
+}

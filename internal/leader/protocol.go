@@ -1,0 +1,86 @@
+// Package leader is how workers and API servers reach the dispatcher that leads
+// a workspace. Only the leader writes the log, so that one append can hold a
+// report and the decisions that follow from it.
+package leader
+
+import (
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/jobs/queue"
+)
+
+// CallSubject is where the leader takes calls.
+func CallSubject(workspace string) string { return queue.Subject(workspace, "leader") }
+
+// StopSubject is where the leader announces attempts to cancel.
+func StopSubject(workspace string) string { return queue.Subject(workspace, "stop") }
+
+// Call is a request to the leader. One field is set; with none it asks for the Overview.
+type Call struct {
+	Event     *jobs.Event `json:"event,omitempty"`
+	Heartbeat *Heartbeat  `json:"heartbeat,omitempty"`
+	Watch     *Watch      `json:"watch,omitempty"`
+	CursorOf  string      `json:"cursor_of,omitempty"`
+	OrphansOf *jobs.Plan  `json:"orphans_of,omitempty"`
+}
+
+// Heartbeat says that a worker is alive, and what it is doing.
+type Heartbeat struct {
+	Worker       string         `json:"worker"`
+	Tags         []string       `json:"tags"`
+	Installation Installation   `json:"installation"`
+	Running      []jobs.Attempt `json:"running,omitempty"`
+	// Every is the time until the next heartbeat. Zero says that the worker is leaving.
+	Every time.Duration `json:"every"`
+}
+
+// Watch waits until a request has ended or Wait has passed, and history is up to date.
+type Watch struct {
+	Request string        `json:"request,omitempty"`
+	Wait    time.Duration `json:"wait,omitempty"`
+}
+
+// Reply answers a Call.
+type Reply struct {
+	// Refusal is set if the call was understood and turned down.
+	Refusal string `json:"refusal,omitempty"`
+	// Unavailable is set if the call should be made again.
+	Unavailable string `json:"unavailable,omitempty"`
+
+	// Assignment answers a Started event.
+	Assignment *jobs.Assignment `json:"assignment,omitempty"`
+	// Unwanted answers a Heartbeat with the attempts that should stop.
+	Unwanted []jobs.Attempt  `json:"unwanted,omitempty"`
+	Cursor   json.RawMessage `json:"cursor,omitempty"`
+	Orphans  []string        `json:"orphans,omitempty"`
+	Overview *Overview       `json:"overview,omitempty"`
+}
+
+// Overview is the leader's state in brief.
+type Overview struct {
+	Deployment string          `json:"deployment"`
+	Position   uint64          `json:"position"`
+	Backlog    planner.Backlog `json:"backlog"`
+	// Open answers a Watch.
+	Open bool `json:"open,omitempty"`
+	// Unserved are the tags in use that no live worker serves.
+	Unserved []string `json:"unserved,omitempty"`
+}
+
+// RefusalError is the leader's "no".
+type RefusalError struct{ Reason string }
+
+func (e *RefusalError) Error() string { return e.Reason }
+
+// Is matches the planner's own refusals, which cross the wire as text.
+func (e *RefusalError) Is(target error) bool { return e.Reason == target.Error() }
+
+// IsRefusal reports whether the leader turned a call down.
+func IsRefusal(err error) bool {
+	var refusal *RefusalError
+	return errors.As(err, &refusal)
+}

@@ -1,0 +1,166 @@
+package storage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/settings"
+)
+
+// stampKey is metadata, because an ETag is the same for two writes of the same bytes.
+const stampKey = "millrace-stamp"
+
+// bucket is a storage on S3 or on a server that speaks its protocol.
+type bucket struct {
+	client   *s3.Client
+	uploader *transfermanager.Client
+	name     string
+	prefix   string
+}
+
+func openBucket(ctx context.Context, c settings.Storage) (*bucket, error) {
+	cfg := aws.Config{Credentials: credentials.NewStaticCredentialsProvider(c.AccessKey, c.SecretKey, "")}
+	if c.AccessKey == "" {
+		var err error
+		if cfg, err = config.LoadDefaultConfig(ctx); err != nil {
+			return nil, err
+		}
+	}
+	cfg.Region = cmp.Or(c.Region, cfg.Region, "us-east-1")
+	client := s3.NewFromConfig(cfg, func(o *s3.Options) {
+		o.DisableLogOutputChecksumValidationSkipped = true
+		if c.Endpoint != "" {
+			// Other servers seldom have a name for each bucket, or Amazon's newer checksums.
+			o.BaseEndpoint, o.UsePathStyle = aws.String(c.Endpoint), true
+			o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+			o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+		}
+	})
+	b := &bucket{client: client, name: c.Bucket}
+	b.uploader = transfermanager.New(client, func(o *transfermanager.Options) {
+		o.RequestChecksumCalculation = client.Options().RequestChecksumCalculation
+	})
+	if c.Prefix != "" {
+		b.prefix = c.Prefix + "/"
+	}
+	return b, nil
+}
+
+func (b *bucket) fail(verb, key string, err error) error {
+	var response *awshttp.ResponseError
+	var coded interface{ ErrorCode() string }
+	noBucket := errors.As(err, &coded) && coded.ErrorCode() == "NoSuchBucket"
+	if errors.As(err, &response) && response.HTTPStatusCode() == http.StatusNotFound && !noBucket {
+		return fmt.Errorf("%w: %s", ErrNotFound, key)
+	}
+	return fmt.Errorf("%s %s in bucket %s: %w", verb, key, b.name, err)
+}
+
+func (b *bucket) Put(ctx context.Context, key string, body io.Reader) (Info, error) {
+	if err := CheckKey(key); err != nil {
+		return Info{}, err
+	}
+	info := Info{Key: key, Modified: time.Now(), Stamp: uuid.NewString()}
+	counted := &countingReader{Reader: body}
+	_, err := b.uploader.UploadObject(ctx, &transfermanager.UploadObjectInput{
+		Bucket: &b.name, Key: aws.String(b.prefix + key), Body: counted, Metadata: map[string]string{stampKey: info.Stamp},
+	})
+	if err != nil {
+		return Info{}, b.fail("write", key, err)
+	}
+	info.Size = counted.count
+	return info, nil
+}
+
+type countingReader struct {
+	io.Reader
+	count int64
+}
+
+func (r *countingReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.count += int64(n)
+	return n, err
+}
+
+func (b *bucket) Open(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+	if err := CheckKey(key); err != nil {
+		return nil, err
+	}
+	input := &s3.GetObjectInput{Bucket: &b.name, Key: aws.String(b.prefix + key)}
+	switch {
+	case length == 0:
+		_, err := b.Stat(ctx, key)
+		return http.NoBody, err
+	case length > 0:
+		input.Range = aws.String(fmt.Sprintf("bytes=%d-%d", offset, offset+length-1))
+	case offset > 0:
+		input.Range = aws.String(fmt.Sprintf("bytes=%d-", offset))
+	}
+	output, err := b.client.GetObject(ctx, input)
+	if err != nil {
+		return nil, b.fail("read", key, err)
+	}
+	return output.Body, nil
+}
+
+func (b *bucket) Stat(ctx context.Context, key string) (Info, error) {
+	if err := CheckKey(key); err != nil {
+		return Info{}, err
+	}
+	head, err := b.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &b.name, Key: aws.String(b.prefix + key)})
+	if err != nil {
+		return Info{}, b.fail("find", key, err)
+	}
+	info := objectInfo(key, head.ETag, head.ContentLength, head.LastModified)
+	info.Stamp = cmp.Or(head.Metadata[stampKey], info.Stamp)
+	return info, nil
+}
+
+func objectInfo(key string, etag *string, size *int64, modified *time.Time) Info {
+	info := Info{Key: key, Size: aws.ToInt64(size), Modified: aws.ToTime(modified)}
+	info.Stamp = fmt.Sprintf("%s-%x", strings.Trim(aws.ToString(etag), `"`), info.Size)
+	return info
+}
+
+func (b *bucket) Delete(ctx context.Context, key string) error {
+	if err := CheckKey(key); err != nil {
+		return err
+	}
+	if _, err := b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.name, Key: aws.String(b.prefix + key)}); err != nil {
+		return b.fail("delete", key, err)
+	}
+	return nil
+}
+
+func (b *bucket) List(ctx context.Context, prefix string) ([]Info, error) {
+	var found []Info
+	pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: aws.String(b.prefix + prefix)})
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, b.fail("list", prefix, err)
+		}
+		for _, o := range page.Contents {
+			// Consoles mark folders with keys that end in a slash.
+			if key := strings.TrimPrefix(aws.ToString(o.Key), b.prefix); CheckKey(key) == nil {
+				found = append(found, objectInfo(key, o.ETag, o.Size, o.LastModified))
+			}
+		}
+	}
+	return found, nil
+}

@@ -1,0 +1,121 @@
+// Package storage keeps objects in folders and S3 buckets.
+package storage
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/millrace/millrace/internal/settings"
+)
+
+// ErrNotFound says that a key holds no object.
+var ErrNotFound = errors.New("no such object")
+
+// ErrBadKey says that text cannot be used as a key.
+var ErrBadKey = errors.New("invalid object key")
+
+// Info describes an object.
+type Info struct {
+	Key      string
+	Size     int64
+	Modified time.Time
+	// Stamp changes whenever the object is written. Put, Stat and Open agree on
+	// it; List may give another, which is comparable only with other listings.
+	Stamp string
+}
+
+// Store is one storage. Keys must pass CheckKey.
+type Store interface {
+	// Put replaces the object whole, and returns once it is durable.
+	Put(ctx context.Context, key string, body io.Reader) (Info, error)
+	// Open reads length bytes from offset; a negative length reads to the end.
+	Open(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error)
+	Stat(ctx context.Context, key string) (Info, error)
+	// Delete succeeds if the object is already gone.
+	Delete(ctx context.Context, key string) error
+	// List returns the objects whose keys start with prefix, sorted by key.
+	List(ctx context.Context, prefix string) ([]Info, error)
+}
+
+// Key limits are S3's for the whole, and a file system's for a part.
+const (
+	maxKeyBytes  = 1024
+	maxPartBytes = 255
+)
+
+// CheckKey refuses a key that would not mean the same in a folder and in a bucket.
+func CheckKey(key string) error {
+	problem := ""
+	for part := range strings.SplitSeq(key, "/") {
+		switch {
+		case part == "" || part == "." || part == "..":
+			problem = `no part between slashes may be empty, "." or ".."`
+		case len(part) > maxPartBytes:
+			problem = fmt.Sprintf("no part between slashes may pass %d bytes", maxPartBytes)
+		}
+	}
+	switch {
+	case len(key) > maxKeyBytes:
+		problem = fmt.Sprintf("it may not pass %d bytes", maxKeyBytes)
+	case !utf8.ValidString(key) || strings.ContainsRune(key, 0):
+		problem = "it must be UTF-8 text without NUL"
+	}
+	if problem != "" {
+		return fmt.Errorf("%w %.200q: %s", ErrBadKey, key, problem)
+	}
+	return nil
+}
+
+// ReadAll returns a whole object.
+func ReadAll(ctx context.Context, store Store, key string) ([]byte, error) {
+	body, err := store.Open(ctx, key, 0, -1)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	return io.ReadAll(body)
+}
+
+// WriteAll stores a whole object.
+func WriteAll(ctx context.Context, store Store, key string, data []byte) error {
+	_, err := store.Put(ctx, key, bytes.NewReader(data))
+	return err
+}
+
+// Set is the storages of an installation, opened on first use.
+type Set struct {
+	settings *settings.Settings
+	mu       sync.Mutex
+	open     map[string]Store
+}
+
+// NewSet opens nothing yet.
+func NewSet(s *settings.Settings) *Set { return &Set{settings: s, open: map[string]Store{}} }
+
+// Store returns the storage with the given name.
+func (s *Set) Store(ctx context.Context, name string) (Store, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if store := s.open[name]; store != nil {
+		return store, nil
+	}
+	config, err := s.settings.Storage(name)
+	if err != nil {
+		return nil, err
+	}
+	var store Store = folder{root: config.Path}
+	if config.Path == "" {
+		if store, err = openBucket(ctx, config); err != nil {
+			return nil, fmt.Errorf("open storage %s: %w", name, err)
+		}
+	}
+	s.open[name] = store
+	return store, nil
+}
