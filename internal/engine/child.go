@@ -1,0 +1,101 @@
+package engine
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+)
+
+// RunIfChild must be the first call of every main and TestMain that uses a Pool.
+// If this process was started as an engine, it serves its pool and never returns.
+func RunIfChild() {
+	if len(os.Args) != 2 || os.Args[1] != childArgument {
+		return
+	}
+	// A service manager signals every process of a service. The pool may want to finish its runs first.
+	signal.Ignore(syscall.SIGINT, syscall.SIGTERM)
+	link := &poolLink{
+		reports: newSender[report](os.NewFile(reportsFD, "reports")),
+		setups:  make(chan setup, 1),
+		tasks:   make(chan assignment, 1),
+		answers: make(chan answer, 1),
+	}
+	go func() {
+		link.listen(os.NewFile(ordersFD, "orders"))
+		// The pool is gone, so nobody wants what is running. DuckDB cannot always be interrupted.
+		os.Exit(0)
+	}()
+	link.serve()
+}
+
+// poolLink is an engine's end of its pipes.
+type poolLink struct {
+	reports *sender[report]
+	setups  chan setup
+	tasks   chan assignment
+	answers chan answer
+}
+
+// assignment is a task with the context that the pool can cancel.
+type assignment struct {
+	task
+	ctx context.Context
+}
+
+func (l *poolLink) listen(pipe io.Reader) {
+	decoder := gob.NewDecoder(pipe)
+	cancelTask := func() {}
+	for {
+		var o order
+		if decoder.Decode(&o) != nil {
+			cancelTask()
+			return
+		}
+		switch {
+		case o.Setup != nil:
+			l.setups <- *o.Setup
+		case o.Task != nil:
+			cancelTask()
+			ctx, cancel := context.WithCancel(context.Background())
+			cancelTask = cancel
+			l.tasks <- assignment{*o.Task, ctx}
+		case o.Answer != nil:
+			l.answers <- *o.Answer
+		case o.Cancel:
+			cancelTask()
+		}
+	}
+}
+
+func (l *poolLink) serve() {
+	duck, err := openInstance(<-l.setups, l)
+	for a := range l.tasks {
+		if err != nil {
+			l.report(report{Done: &outcome{Failure: asFailure(err), Spent: true}})
+			continue
+		}
+		l.report(report{Done: duck.perform(a.ctx, a.task)})
+	}
+}
+
+// ask waits for the answer, which the pool gives even to a cancelled task.
+func (l *poolLink) ask(q question) (answer, error) {
+	l.report(report{Question: &q})
+	a := <-l.answers
+	if a.Failure != nil {
+		return a, a.Failure
+	}
+	return a, nil
+}
+
+func (l *poolLink) report(r report) {
+	if err := l.reports.send(r); errors.Is(err, syscall.EPIPE) {
+		os.Exit(0)
+	} else if err != nil {
+		panic(err)
+	}
+}

@@ -1,0 +1,113 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// interruptGrace is how long a cancelled engine has to stop before it is killed.
+const interruptGrace = 2 * time.Second
+
+// converse gives an engine a task and answers its questions until it is done or dead.
+func (p *Pool) converse(ctx context.Context, engine *process, t task) (Result, error) {
+	// The killer runs beside the conversation, which a frozen engine can block by not reading.
+	finished := make(chan struct{})
+	defer close(finished)
+	defer context.AfterFunc(ctx, func() {
+		select {
+		case <-finished:
+		case <-time.After(interruptGrace):
+			engine.kill()
+		}
+	})()
+
+	engine.send(order{Task: &t})
+	var commits []Commit
+	cancelled := ctx.Done()
+	for {
+		select {
+		case <-cancelled:
+			cancelled = nil
+			engine.send(order{Cancel: true})
+		case r, alive := <-engine.reports:
+			commits = append(commits, r.Commits...)
+			switch {
+			case !alive:
+				engine.spent = true
+				return Result{Commits: commits}, unlessCancelled(ctx, engine.crash())
+			case r.Question != nil:
+				engine.send(order{Answer: p.answer(ctx, t, *r.Question)})
+			case r.Done != nil:
+				// A cancelled engine may be killed at any moment from here on.
+				engine.spent = r.Done.Spent || ctx.Err() != nil
+				r.Done.Result.Commits = commits
+				if r.Done.Failure != nil {
+					return r.Done.Result, unlessCancelled(ctx, r.Done.Failure)
+				}
+				return r.Done.Result, nil
+			}
+		}
+	}
+}
+
+func unlessCancelled(ctx context.Context, failure *jobs.Failure) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return failure
+}
+
+func (p *Pool) answer(ctx context.Context, t task, q question) *answer {
+	var a answer
+	var err error
+	switch {
+	case len(q.Extensions) > 0:
+		a.Paths, err = p.extensions.Ensure(ctx, q.Extensions...)
+	case q.Lake != "":
+		err = p.requireLake(ctx, q.Lake)
+	case q.Credentials != "":
+		a.Credentials, err = p.credentials(ctx, q.Credentials)
+	case q.Database != "":
+		// A URL that only libpq understands is left to libpq.
+		if config, err := pgconn.ParseConfig(q.Database); err == nil {
+			a.Password = config.Password
+		}
+	case t.Run != nil && t.Run.Resource != nil:
+		a.Resource, err = t.Run.Resource(ctx, q.Resource)
+	default:
+		err = errors.New("resources cannot be used here")
+	}
+	if err != nil {
+		a.Failure = asFailure(err)
+	}
+	return &a
+}
+
+// credentials follows the usual AWS chain, most of which is in the environment
+// and the home folder.
+func (p *Pool) credentials(ctx context.Context, name string) (aws.Credentials, error) {
+	storage, err := p.config.Settings.Storage(name)
+	if err != nil {
+		return aws.Credentials{}, err
+	}
+	config, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithRegion(regionOf(storage)))
+	if err != nil {
+		return aws.Credentials{}, fmt.Errorf("storage %s: %w", name, err)
+	}
+	found, err := config.Credentials.Retrieve(ctx)
+	if err != nil {
+		return aws.Credentials{}, &jobs.Failure{
+			Message: fmt.Sprintf("storage %s has no credentials: %v", name, err),
+			Fix:     "set access_key and secret_key in millrace.yaml, or give this process AWS credentials",
+		}
+	}
+	return found, nil
+}

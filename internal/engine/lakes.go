@@ -1,0 +1,159 @@
+package engine
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	_ "github.com/jackc/pgx/v5/stdlib" // The driver "pgx".
+	_ "modernc.org/sqlite"             // The driver "sqlite", for the pool's process only.
+
+	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+// EnsureLake creates a lake unless it exists. Nothing else does, and any number
+// of processes may call it at once.
+func (p *Pool) EnsureLake(ctx context.Context, name string) error {
+	if _, ready := p.readyLakes.Load(name); ready {
+		return nil
+	}
+	config, err := p.config.Settings.Lake(name)
+	if err != nil {
+		return err
+	}
+	if !settings.IsPostgres(config.Catalog) {
+		if err := os.MkdirAll(filepath.Dir(config.Catalog), 0o755); err != nil {
+			return fmt.Errorf("lake %s: %w", name, err)
+		}
+	}
+	err = withCatalog(name, config, func(catalog *lake.Catalog) error {
+		if ready, err := catalog.Ready(ctx); ready {
+			return err
+		}
+		return catalog.SetUp(ctx, func(ctx context.Context) error {
+			_, err := p.perform(ctx, task{CreateLake: name})
+			return err
+		})
+	})
+	if err == nil {
+		p.readyLakes.Store(name, true)
+	}
+	return err
+}
+
+// Tables lists the tables and views of a lake, without an engine. A lake that
+// has not been created has none.
+func (p *Pool) Tables(ctx context.Context, name string) ([]assets.Asset, error) {
+	var found []assets.Asset
+	err := p.readLake(ctx, name, func(catalog *lake.Catalog) error {
+		tables, err := catalog.Tables(ctx)
+		for _, table := range tables {
+			found = append(found, tableAsset(name, table))
+		}
+		return err
+	})
+	return found, err
+}
+
+// CommitsOf lists what all the attempts of a run wrote to any lake, from the
+// catalogs themselves. The run must have begun at since, or later.
+func (p *Pool) CommitsOf(ctx context.Context, runID string, since time.Time) ([]Commit, error) {
+	var commits []Commit
+	var errs []error
+	for _, name := range slices.Sorted(maps.Keys(p.config.Settings.Lakes)) {
+		errs = append(errs, p.readLake(ctx, name, func(catalog *lake.Catalog) error {
+			changes, err := catalog.ChangesOf(ctx, runID, since)
+			commits = append(commits, commitsIn(name, changes)...)
+			return err
+		}))
+	}
+	return commits, errors.Join(errs...)
+}
+
+// requireLake fails unless EnsureLake has made the lake ready, here or in another process.
+func (p *Pool) requireLake(ctx context.Context, name string) error {
+	if _, ready := p.readyLakes.Load(name); ready {
+		return nil
+	}
+	ready := false
+	err := p.readLake(ctx, name, func(catalog *lake.Catalog) (err error) {
+		ready, err = catalog.Ready(ctx)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if !ready {
+		return &jobs.Failure{
+			Message: fmt.Sprintf("the lake %s has not been created in its catalog", name),
+			Fix:     "check lakes." + name + ".catalog in millrace.yaml; a new lake is created when a pipeline first runs or is deployed",
+		}
+	}
+	p.readyLakes.Store(name, true)
+	return nil
+}
+
+// readLake calls read if the lake exists, and leaves no file behind if it does not.
+func (p *Pool) readLake(ctx context.Context, name string, read func(*lake.Catalog) error) error {
+	config, err := p.config.Settings.Lake(name)
+	if err != nil {
+		return err
+	}
+	if !settings.IsPostgres(config.Catalog) {
+		if _, err := os.Stat(config.Catalog); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+	}
+	return withCatalog(name, config, func(catalog *lake.Catalog) error {
+		if exists, err := catalog.Exists(ctx); err != nil || !exists {
+			return err
+		}
+		return read(catalog)
+	})
+}
+
+// withCatalog opens a catalog for the length of one call. These calls are rare,
+// and an idle pool then holds no connection.
+func withCatalog(name string, config settings.Lake, use func(*lake.Catalog) error) error {
+	driver, source := "pgx", config.Catalog
+	if !settings.IsPostgres(config.Catalog) {
+		file := url.URL{Scheme: "file", Path: config.Catalog, RawQuery: fmt.Sprintf("_pragma=busy_timeout(%d)", busyTimeout.Milliseconds())}
+		driver, source = "sqlite", file.String()
+	}
+	db, err := sql.Open(driver, source)
+	if err != nil {
+		return fmt.Errorf("lake %s: %w", name, err)
+	}
+	defer db.Close()
+	catalog := lake.SQLiteCatalog(db, config.Catalog)
+	if driver == "pgx" {
+		catalog = lake.PostgresCatalog(db)
+	}
+	if err := use(catalog); err != nil {
+		return fmt.Errorf("lake %s: %w", name, err)
+	}
+	return nil
+}
+
+func tableAsset(lakeName string, table lake.Table) assets.Asset {
+	return assets.NewTable(assets.Lake, lakeName, table.Schema, table.Name)
+}
+
+func commitsIn(lakeName string, changes []lake.Change) []Commit {
+	var commits []Commit
+	for _, change := range changes {
+		commits = append(commits, Commit{Table: tableAsset(lakeName, change.Table), Snapshot: change.Snapshot})
+	}
+	return commits
+}

@@ -1,0 +1,38 @@
+package engine
+
+import (
+	"runtime"
+	"syscall"
+)
+
+const (
+	// memoryShare leaves room for scripts, the worker, and what DuckDB allocates outside its limit.
+	memoryShare = 0.7
+	spillShare  = 0.9
+	minMemory   = 256 << 20
+	// threadMemory is what DuckDB needs for each thread to spill instead of failing.
+	threadMemory = 128 << 20
+)
+
+// limits is one engine's share of the machine. Left alone, each DuckDB assumes that it has all of it.
+type limits struct {
+	// Memory and Spill are in bytes. A Spill of 0 is unknown.
+	Memory, Spill int64
+	Threads       int
+}
+
+// limitsFor divides memory and disk, which fail a run when they are used up.
+// Cores are only slower when shared, so a run that is alone may use them all.
+func limitsFor(config Config, dir string) limits {
+	slots := int64(config.Slots)
+	l := limits{Memory: config.MemoryLimit}
+	if l.Memory == 0 {
+		l.Memory = max(int64(float64(machineMemory())*memoryShare)/slots, minMemory)
+	}
+	l.Threads = max(min(runtime.GOMAXPROCS(0), int(l.Memory/threadMemory)), 1)
+	var disk syscall.Statfs_t
+	if syscall.Statfs(dir, &disk) == nil {
+		l.Spill = int64(float64(disk.Bavail)*float64(disk.Bsize)*spillShare) / slots
+	}
+	return l
+}

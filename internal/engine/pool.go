@@ -1,0 +1,224 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// ErrClosed is returned by a pool that has been closed.
+var ErrClosed = errors.New("the engine pool is closed")
+
+// Config describes a pool.
+type Config struct {
+	Settings *settings.Settings
+	// WorkDir holds the engines' private folders. Pools may share it, and each
+	// removes what dead ones left there.
+	WorkDir string
+	// Slots is how many scripts may run at once. They share the machine's memory and cores.
+	Slots int
+	// MemoryLimit is each engine's limit in bytes. Zero means its share of the machine.
+	MemoryLimit int64
+	// Logger may be nil.
+	Logger *zap.Logger
+	// Progress is told of extension installs. It may be nil.
+	Progress io.Writer
+}
+
+// Pool keeps engines warm between runs. Its methods may be called concurrently.
+type Pool struct {
+	config     Config
+	extensions *extensions.Store
+	// readyLakes holds the names of the lakes that are known to exist.
+	readyLakes sync.Map
+	// lifetime ends with Close, which then waits for tasks.
+	lifetime context.Context
+	end      context.CancelFunc
+	tasks    sync.WaitGroup
+
+	mu   sync.Mutex
+	home *workDir
+	// idle ends with the engine that was used last, whose caches are warmest.
+	idle []*process
+	// warming is closed when the engine that Warm started is idle. It is nil
+	// when there is none, or a task is waiting for it already.
+	warming chan struct{}
+}
+
+// NewPool starts nothing. Engines start when they are needed.
+func NewPool(config Config) *Pool {
+	if config.Logger == nil {
+		config.Logger = zap.NewNop()
+	}
+	config.Slots = max(config.Slots, 1)
+	p := &Pool{config: config, extensions: extensions.FromEnvironment(config.Progress)}
+	p.lifetime, p.end = context.WithCancel(context.Background())
+	return p
+}
+
+// Run runs a script in an idle engine, or else in a new one. Cancelling ctx
+// interrupts the engine, and kills it if that does not stop it.
+//
+// A fault of the script is a *jobs.Failure, and so is the death of its engine.
+func (p *Pool) Run(ctx context.Context, request Request) (Result, error) {
+	result, err := p.perform(ctx, task{Run: &request})
+	if failure := new(jobs.Failure); errors.As(err, &failure) && failure.File == "" {
+		failure.File = request.File
+	}
+	return result, err
+}
+
+// Warm starts an engine in the background unless one is idle, and attaches the
+// lake main to it if that exists.
+func (p *Pool) Warm() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.lifetime.Err() != nil || len(p.idle) > 0 || p.warming != nil {
+		return
+	}
+	warming := make(chan struct{})
+	p.warming = warming
+	p.tasks.Go(func() {
+		engine, err := p.start()
+		if err == nil {
+			_, err = p.converse(p.lifetime, engine, task{WarmLake: settings.DefaultLake})
+			p.release(engine)
+		}
+		if err != nil {
+			// The first run that needs the same thing will report it.
+			p.config.Logger.Debug("an engine was not warmed", zap.Error(err))
+		}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.warming == warming {
+			p.warming = nil
+		}
+		close(warming)
+	})
+}
+
+// Close cancels what is running, stops every engine and removes their folders.
+func (p *Pool) Close() error {
+	p.mu.Lock()
+	p.end()
+	p.mu.Unlock()
+	p.tasks.Wait()
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, engine := range p.idle {
+		engine.stop()
+	}
+	p.idle = nil
+	home := p.home
+	if p.home = nil; home == nil {
+		return nil
+	}
+	return home.remove()
+}
+
+func (p *Pool) perform(ctx context.Context, t task) (Result, error) {
+	p.mu.Lock()
+	if p.lifetime.Err() != nil {
+		p.mu.Unlock()
+		return Result{}, ErrClosed
+	}
+	p.tasks.Add(1)
+	p.mu.Unlock()
+	defer p.tasks.Done()
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(p.lifetime, cancel)()
+
+	engine, err := p.acquire(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	result, err := p.converse(ctx, engine, t)
+	if !p.release(engine) {
+		p.Warm()
+	}
+	return result, err
+}
+
+// acquire prefers an engine that is warming to a new one, because it has a head start.
+func (p *Pool) acquire(ctx context.Context) (*process, error) {
+	for ctx.Err() == nil {
+		engine, warming := p.takeIdle()
+		switch {
+		case engine != nil && engine.alive():
+			return engine, nil
+		case engine != nil:
+			engine.stop()
+		case warming == nil:
+			return p.start()
+		default:
+			select {
+			case <-warming:
+			case <-ctx.Done():
+			}
+		}
+	}
+	return nil, ctx.Err()
+}
+
+func (p *Pool) takeIdle() (engine *process, warming <-chan struct{}) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := len(p.idle) - 1; last >= 0 {
+		engine, p.idle = p.idle[last], p.idle[:last]
+		return engine, nil
+	}
+	warming, p.warming = p.warming, nil
+	return nil, warming
+}
+
+// release keeps an engine for the next task, or stops it, and reports which.
+func (p *Pool) release(engine *process) (kept bool) {
+	p.mu.Lock()
+	// A script's inline calls need engines too, so there can be more than slots.
+	if kept = !engine.spent && len(p.idle) <= p.config.Slots; kept {
+		p.idle = append(p.idle, engine)
+	}
+	p.mu.Unlock()
+	if !kept {
+		engine.stop()
+	}
+	return kept
+}
+
+func (p *Pool) start() (*process, error) {
+	dir, err := p.newEngineDir()
+	if err != nil {
+		return nil, err
+	}
+	engine, err := startProcess(setup{
+		Settings:     p.config.Settings,
+		Dir:          dir,
+		ExtensionDir: p.extensions.Cache,
+		Limits:       limitsFor(p.config, dir),
+	})
+	if err == nil {
+		p.config.Logger.Debug("started an engine", zap.Int("pid", engine.cmd.Process.Pid))
+	}
+	return engine, err
+}
+
+func (p *Pool) newEngineDir() (dir string, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.home == nil {
+		if p.home, err = openWorkDir(p.config.WorkDir); err != nil {
+			return "", err
+		}
+	}
+	return p.home.newEngineDir()
+}

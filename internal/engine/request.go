@@ -1,0 +1,109 @@
+// Package engine runs DuckDB scripts in warm child processes.
+//
+// An engine is the running binary started again with a hidden argument. The
+// process that holds a Pool never runs a user's SQL, so a crash or a runaway
+// query costs one attempt and nothing else.
+package engine
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Request is one DuckDB script to run.
+type Request struct {
+	// RunID and Attempt are recorded in every lake commit that the script makes.
+	RunID   string
+	Attempt int
+	// File names the script in errors. It is empty for inline calls and queries.
+	File string
+	SQL  string
+	// Args are bound by name to each statement that mentions them.
+	Args map[string]json.RawMessage
+	// Managed has the engine write the script's query to a table. With nil the
+	// script's statements run as they are.
+	Managed *Managed
+	// Collect is a result_collection mode. Empty means the one that the script
+	// names, or else last_statement_all_rows.
+	Collect string
+	Dialect Dialect
+	// ReadOnly refuses any change to lakes, data tables and objects.
+	ReadOnly bool
+	// UseLake is the lake in which bare table names resolve, if any.
+	UseLake string
+	// Dir is where relative file names start. Empty means a folder that ends with the run.
+	Dir     string
+	Objects Objects
+	// Resource gives the value of the resource that an ATTACH '$res:…' names.
+	Resource func(ctx context.Context, path string) (json.RawMessage, error)
+}
+
+// Dialect is a way of writing DuckDB's values as JSON.
+type Dialect int
+
+const (
+	// WindmillJSON is what the Windmill clients expect: decimals and 128-bit
+	// integers are strings, and timestamps have no zone.
+	WindmillJSON Dialect = iota
+	// ExactJSON writes every number as a JSON number with all its digits, and
+	// instants in UTC.
+	ExactJSON
+)
+
+// Managed describes a write that the engine makes on a script's behalf.
+type Managed struct {
+	Target   assets.Asset
+	Strategy assets.Strategy
+	Keys     []string
+	// Input identifies what is being loaded. A table takes each input once.
+	// Empty means the run itself.
+	Input string
+	// InputSnapshots makes the last change of each lake table in Reads part of
+	// the input's identity.
+	InputSnapshots bool
+	Reads          []assets.Asset
+}
+
+// Objects says how a script reaches s3:// assets.
+type Objects struct {
+	// Endpoint is the host:port of a path-style S3 endpoint without TLS, whose
+	// buckets are the storages' names, and _default_ for the default storage.
+	Endpoint string
+	// AccessKey is the run's token.
+	AccessKey string
+	// Pinned maps an object to the one that holds the version to read.
+	Pinned map[assets.Asset]assets.Asset
+}
+
+// Result is what a request did.
+type Result struct {
+	// Value holds the collected rows, or a managed write's one-row summary.
+	Value json.RawMessage
+	// Columns names the columns of the last statement.
+	Columns []string
+	// Commits lists the tables that changed, and is valid beside an error too.
+	// It includes a managed write that an earlier attempt of the run committed.
+	Commits []Commit
+	// Write is set by a managed write that succeeded.
+	Write *WriteOutcome
+}
+
+// Commit is a change to one table in one snapshot.
+type Commit struct {
+	Table    assets.Asset
+	Snapshot int64
+}
+
+// WriteOutcome is what a managed write did to its table.
+type WriteOutcome struct {
+	Rows jobs.Rows
+	// Changed says that this run, in this attempt or another, left a snapshot.
+	Changed bool
+	// AlreadyLoaded says that another run had loaded the same input.
+	AlreadyLoaded bool
+	// LastChange is the snapshot of the table's newest managed change, whoever made it.
+	LastChange int64
+}

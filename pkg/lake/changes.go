@@ -1,0 +1,119 @@
+package lake
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// clockSlack allows for the clocks of the machines that made a snapshot and that ask about it.
+const clockSlack = time.Hour
+
+// Change says that a snapshot changed a table or a view.
+type Change struct {
+	Table    Table
+	Snapshot int64
+}
+
+// changeEntry matches one entry of a snapshot's changes_made. What is created
+// is named as "schema"."name", and anything else by its id.
+var changeEntry = regexp.MustCompile(`(\w+):(?:(\d+)|"((?:[^"]|"")*)"(?:\."((?:[^"]|"")*)")?)`)
+
+// changesByID are the entries that alter what a reader sees. Compaction does
+// not, and a table that is dropped has not been produced.
+var changesByID = []string{"inserted_into_table", "deleted_from_table", "inlined_insert", "inlined_delete", "altered_table", "altered_view"}
+
+// ChangesOf lists what the commits of a run changed, over all its attempts.
+// No snapshot much older than since is looked at.
+func (c *Catalog) ChangesOf(ctx context.Context, run string, since time.Time) ([]Change, error) {
+	// SQLite keeps the time as text, in the zone of whoever committed.
+	cutoff := literal(since.Add(-clockSlack).UTC().Format("2006-01-02 15:04:05") + "+00:00")
+	older := "snapshot_time < " + cutoff
+	if c.postgres == nil {
+		older = "julianday(snapshot_time || ':00') < julianday(" + cutoff + ")"
+	}
+	after := fmt.Sprintf("coalesce((SELECT snapshot_id FROM %s WHERE %s ORDER BY snapshot_id DESC LIMIT 1), 0)", c.qualify("ducklake_snapshot"), older)
+	changes, _, err := c.changesStamped(ctx, after, runPrefix(run))
+	return changes, err
+}
+
+// changesStamped reads the snapshots after the given one whose stamp begins with
+// prefix, and reports whether there are any.
+func (c *Catalog) changesStamped(ctx context.Context, after, prefix string) (changes []Change, found bool, err error) {
+	rows, err := c.query(ctx, fmt.Sprintf(
+		"SELECT snapshot_id, changes_made FROM %s WHERE snapshot_id > %s AND substr(commit_extra_info, 1, %d) = %s ORDER BY snapshot_id",
+		c.qualify("ducklake_snapshot_changes"), after, utf8.RuneCountInString(prefix), literal(prefix)))
+	if err != nil {
+		return nil, false, fmt.Errorf("read snapshots: %w", err)
+	}
+	for _, r := range rows {
+		tables, err := c.tablesChanged(ctx, r.number(0), r[1])
+		if err != nil {
+			return nil, false, fmt.Errorf("read snapshot %s: %w", r[0], err)
+		}
+		for _, table := range tables {
+			changes = append(changes, Change{Table: table, Snapshot: r.number(0)})
+		}
+	}
+	return changes, len(rows) > 0, nil
+}
+
+func (c *Catalog) tablesChanged(ctx context.Context, snapshot int64, changesMade string) ([]Table, error) {
+	var tables []Table
+	var ids []string
+	unquote := strings.NewReplacer(`""`, `"`).Replace
+	for _, entry := range changeEntry.FindAllStringSubmatch(changesMade, -1) {
+		switch kind := entry[1]; {
+		case kind == "created_table" || kind == "created_view":
+			tables = append(tables, Table{Schema: unquote(entry[3]), Name: unquote(entry[4])})
+		case slices.Contains(changesByID, kind):
+			ids = append(ids, entry[2])
+		}
+	}
+	if len(ids) == 0 {
+		return tables, nil
+	}
+	rows, err := c.query(ctx, fmt.Sprintf(`
+		SELECT s.schema_name, o.name
+		FROM (SELECT table_id AS id, table_name AS name, schema_id, begin_snapshot, end_snapshot FROM %[1]s
+		      UNION ALL
+		      SELECT view_id, view_name, schema_id, begin_snapshot, end_snapshot FROM %[2]s) o
+		JOIN %[3]s s ON s.schema_id = o.schema_id
+		WHERE o.id IN (%[4]s) AND o.begin_snapshot <= %[5]d AND (o.end_snapshot IS NULL OR o.end_snapshot > %[5]d)
+		ORDER BY o.id`,
+		c.qualify("ducklake_table"), c.qualify("ducklake_view"), c.qualify("ducklake_schema"), strings.Join(ids, ", "), snapshot))
+	for _, r := range rows {
+		if table := (Table{Schema: r[0], Name: r[1]}); !slices.Contains(tables, table) {
+			tables = append(tables, table)
+		}
+	}
+	return tables, err
+}
+
+// Version gives the last snapshot, up to the given one, that changed a table.
+// For a view, whose rows may change with any table, it gives that snapshot itself.
+func (c *Catalog) Version(ctx context.Context, table Table, upTo int64) (int64, error) {
+	// Expiry removes a snapshot's list of changes, but not its mark on files and columns.
+	var marks []string
+	for _, source := range []string{"ducklake_data_file", "ducklake_delete_file", "ducklake_column"} {
+		marks = append(marks, fmt.Sprintf(
+			`SELECT max(CASE WHEN end_snapshot <= %[2]d THEN end_snapshot ELSE begin_snapshot END) AS snapshot
+			FROM %[1]s WHERE table_id IN (SELECT table_id FROM live) AND begin_snapshot <= %[2]d`, c.qualify(source), upTo))
+	}
+	// A later delete from the same file leaves its mark only here.
+	marks = append(marks, fmt.Sprintf(
+		"SELECT max(partial_max) FROM %s WHERE table_id IN (SELECT table_id FROM live) AND begin_snapshot <= %d", c.qualify("ducklake_delete_file"), upTo))
+	rows, err := c.query(ctx, fmt.Sprintf("WITH live AS (%s) SELECT max(snapshot) FROM (%s) AS marks",
+		c.tableIDQuery(literal(table.Schema), literal(table.Name)), strings.Join(marks, " UNION ALL ")))
+	if err != nil {
+		return 0, fmt.Errorf("find the last change of %s: %w", table, err)
+	}
+	if rows[0][0] == "" {
+		return upTo, nil
+	}
+	return min(rows[0].number(0), upTo), nil
+}

@@ -1,0 +1,94 @@
+package lake
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+// Keys of Postgres advisory locks. The high half spells "mill".
+const (
+	setupLockKey  int64 = 0x6d696c6c_00000001
+	commitLockKey int64 = 0x6d696c6c_00000002
+)
+
+// stallLimit is how long a paused process may hold up the other writers of a Postgres catalog.
+const stallLimit = 10 * time.Second
+
+// lockWriters takes the lock that spans a write transaction.
+//
+// SQLite fails a transaction if any other has committed since it began, so there
+// writers take turns. On Postgres they overlap, and only one that keeps losing
+// the race for the next snapshot makes the others wait.
+func (c *Catalog) lockWriters(ctx context.Context, so contest) (unlock func(), err error) {
+	switch {
+	case c.postgres == nil:
+		return lockFile(ctx, c.file+".lock")
+	case so.losses < lossesBeforePriority:
+		return func() {}, nil
+	}
+	return c.lockForFairness(ctx, "pg_advisory_xact_lock", stallLimit+2*so.longest), nil
+}
+
+// lockCommit takes the lock that spans a commit, by which it yields to a starving writer.
+func (c *Catalog) lockCommit(ctx context.Context, so contest) (unlock func()) {
+	if c.postgres == nil || so.losses >= lossesBeforePriority {
+		return func() {}
+	}
+	return c.lockForFairness(ctx, "pg_advisory_xact_lock_shared", stallLimit)
+}
+
+// lockForFairness goes on without the lock if it cannot be had. Sequence numbers
+// keep writes right, and this lock only keeps them from starving.
+func (c *Catalog) lockForFairness(ctx context.Context, function string, idleLimit time.Duration) (unlock func()) {
+	unlock, err := c.lockAdvisory(ctx, function, commitLockKey, idleLimit)
+	if err != nil {
+		return func() {}
+	}
+	return unlock
+}
+
+// lockAdvisory holds a lock in a transaction on a connection of its own, which
+// the server ends if the holder stays idle for too long.
+func (c *Catalog) lockAdvisory(ctx context.Context, function string, key int64, idleLimit time.Duration) (unlock func(), err error) {
+	tx, err := c.postgres.BeginTx(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	// A rollback fails only when the connection is gone, and the lock with it.
+	unlock = func() { _ = tx.Rollback() }
+	_, err = tx.ExecContext(ctx, fmt.Sprintf(
+		"SELECT set_config('idle_in_transaction_session_timeout', '%d', true), %s(%d)", idleLimit.Milliseconds(), function, key))
+	if err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
+
+// lockFile waits in the kernel, which is quicker and fairer than polling.
+func lockFile(ctx context.Context, path string) (unlock func(), err error) {
+	lock := flock.New(path)
+	// Closing the file gives the lock up whatever Close reports.
+	unlock = func() { _ = lock.Close() }
+	taken := make(chan error)
+	go func() {
+		err := lock.Lock()
+		select {
+		case taken <- err:
+		case <-ctx.Done():
+			unlock()
+		}
+	}()
+	select {
+	case err := <-taken:
+		if err != nil {
+			return nil, fmt.Errorf("lock the lake: %w", err)
+		}
+		return unlock, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}

@@ -1,0 +1,138 @@
+package lake
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"unicode"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+const (
+	commitAuthor   = "millrace"
+	receiptColumns = "table_id, snapshot_id, target, part, input, versions, run, sequence, attempt, inserted, updated, deleted"
+	maxInputLength = 256
+)
+
+// Origin says which attempt of which run makes a commit.
+type Origin struct {
+	Run     string `json:"run"`
+	Attempt int    `json:"attempt"`
+}
+
+// stamp is the extra info of a commit. Format and the run stay first, so that a
+// run's commits can be found by a prefix.
+type stamp struct {
+	Format int `json:"format"`
+	Origin
+	// Token tells the commits of a script's own statements apart.
+	Token string `json:"token,omitempty"`
+	*receipt
+}
+
+// receipt records that a table has taken an input.
+type receipt struct {
+	Target   string `json:"target"`
+	Sequence int64  `json:"sequence"`
+	Schema   string `json:"schema"`
+	Table    string `json:"table"`
+	// Part is the partition, and empty for a table that has none.
+	Part     string `json:"part"`
+	Input    string `json:"input"`
+	Versions string `json:"versions"`
+	jobs.Rows
+}
+
+func (s stamp) String() string {
+	s.Format = format
+	text, _ := json.Marshal(s) // It holds only strings and integers.
+	return string(text)
+}
+
+// runPrefix is how every stamp of a run begins.
+func runPrefix(run string) string {
+	quoted, _ := json.Marshal(run) // A string always has a JSON form.
+	return fmt.Sprintf(`{"format":%d,"run":%s,`, format, quoted)
+}
+
+// storable keeps an identity readable if it can, and short enough to index.
+func storable(identity string) string {
+	awkward := func(r rune) bool { return r == unicode.ReplacementChar || r == '\\' || !unicode.IsPrint(r) }
+	if len(identity) <= maxInputLength && !strings.ContainsFunc(identity, awkward) {
+		return identity
+	}
+	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(identity)))
+}
+
+// ledger is what the catalog knows of a table at one moment.
+type ledger struct {
+	// tableID is empty when there is no such table.
+	tableID    string
+	sequence   int64
+	lastChange int64
+	size       int64
+	// earlier is the receipt that makes this write needless, if there is one.
+	earlier *earlierWrite
+}
+
+type earlierWrite struct {
+	run      string
+	snapshot int64
+	rows     jobs.Rows
+}
+
+// readLedger uses one statement, so that the sequence number and the search for
+// a receipt see the same commits.
+//
+// A receipt counts if it names the input and the present table, or if this run
+// made it: from the same input whatever has happened since, or in a later attempt.
+func (c *Catalog) readLedger(ctx context.Context, origin Origin, r receipt) (ledger, error) {
+	rows, err := c.query(ctx, fmt.Sprintf(`
+		WITH live AS (%[1]s),
+		earlier AS (
+			SELECT sequence, run, snapshot_id, inserted, updated, deleted FROM %[2]s
+			WHERE target = %[3]s AND input = %[4]s AND versions = %[5]s AND part = %[6]s AND table_id IN (SELECT table_id FROM live)
+			UNION ALL
+			SELECT sequence, run, snapshot_id, inserted, updated, deleted FROM %[2]s
+			WHERE run = %[7]s AND target = %[3]s AND part = %[6]s AND (input = %[4]s OR attempt > %[8]d) AND EXISTS (SELECT 1 FROM live)
+			ORDER BY sequence DESC LIMIT 1)
+		SELECT (SELECT table_id FROM live) AS table_id,
+			(SELECT max(sequence) FROM %[2]s WHERE target = %[3]s) AS last_sequence,
+			(SELECT snapshot_id FROM %[2]s WHERE target = %[3]s AND snapshot_id IS NOT NULL ORDER BY sequence DESC LIMIT 1) AS last_change,
+			(SELECT sum(record_count) FROM %[9]s WHERE table_id IN (SELECT table_id FROM live) AND end_snapshot IS NULL) AS stored,
+			(SELECT sum(delete_count) FROM %[10]s WHERE table_id IN (SELECT table_id FROM live) AND end_snapshot IS NULL) AS removed,
+			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted
+		FROM (SELECT 1) AS one LEFT JOIN earlier e ON true`,
+		c.tableIDQuery(literal(r.Schema), literal(r.Table)), c.qualify("millrace_receipts"),
+		literal(r.Target), literal(r.Input), literal(r.Versions), literal(r.Part), literal(origin.Run), origin.Attempt,
+		c.qualify("ducklake_data_file"), c.qualify("ducklake_delete_file")))
+	if err != nil {
+		return ledger{}, fmt.Errorf("read the receipts of %s: %w", r.Target, err)
+	}
+	got := rows[0]
+	l := ledger{tableID: got[0], sequence: got.number(1), lastChange: got.number(2), size: got.number(3) - got.number(4)}
+	if got[5] != "" {
+		l.earlier = &earlierWrite{
+			run:      got[6],
+			snapshot: got.number(7),
+			rows:     jobs.Rows{Inserted: got.number(8), Updated: got.number(9), Deleted: got.number(10)},
+		}
+	}
+	return l, nil
+}
+
+// insertReceipt records a write that changed nothing, and so has no commit to
+// carry its receipt. Without one, a stale attempt could later undo newer rows.
+func (c *Catalog) insertReceipt(ctx context.Context, tableID string, origin Origin, r receipt) error {
+	table := c.qualify("millrace_receipts")
+	if c.attachedAs != "" {
+		table = identifier(c.attachedAs, "main", table)
+	}
+	_, err := c.db.ExecContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s, NULL, %s, %s, %s, %s, %s, %d, %d, 0, 0, 0)",
+		table, receiptColumns, tableID, literal(r.Target), literal(r.Part), literal(r.Input), literal(r.Versions),
+		literal(origin.Run), r.Sequence, origin.Attempt))
+	return err
+}

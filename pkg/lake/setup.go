@@ -1,0 +1,163 @@
+package lake
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+)
+
+// format is the version of what Millrace keeps in a catalog: its tables, its
+// triggers and the JSON in a commit's extra info.
+const format = 1
+
+// setupLimit is how long a paused process may hold up the creation of a lake on Postgres.
+const setupLimit = 10 * time.Minute
+
+// Ready reports whether the lake exists and has its receipts. It fails for a
+// lake that a later version of Millrace has changed.
+func (c *Catalog) Ready(ctx context.Context) (bool, error) {
+	if found, err := c.has(ctx, "millrace_format"); err != nil || !found {
+		return false, err
+	}
+	rows, err := c.query(ctx, "SELECT max(version) FROM "+c.qualify("millrace_format"))
+	if err != nil {
+		return false, fmt.Errorf("read the catalog: %w", err)
+	}
+	if version := rows[0].number(0); version != format {
+		return false, fmt.Errorf("its catalog has Millrace's format %d, and this program knows format %d; upgrade Millrace", version, format)
+	}
+	return true, nil
+}
+
+// Exists reports whether the database holds a DuckLake, whoever made it.
+func (c *Catalog) Exists(ctx context.Context) (bool, error) {
+	return c.has(ctx, "ducklake_metadata")
+}
+
+func (c *Catalog) has(ctx context.Context, table string) (bool, error) {
+	query := "SELECT 1 FROM sqlite_master WHERE name = "
+	if c.postgres != nil {
+		query = "SELECT 1 FROM pg_tables WHERE schemaname = 'public' AND tablename = "
+	}
+	rows, err := c.query(ctx, query+literal(table))
+	if err != nil {
+		return false, fmt.Errorf("read the catalog: %w", err)
+	}
+	return len(rows) > 0, nil
+}
+
+// SetUp makes the lake ready, once, however many processes call it. It calls
+// create under a lock to have DuckDB make the DuckLake, or check one that exists.
+// A set-up that is cut short is finished by the next.
+func (c *Catalog) SetUp(ctx context.Context, create func(context.Context) error) error {
+	unlock, err := c.lockSetup(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if ready, err := c.Ready(ctx); err != nil || ready {
+		return err
+	}
+	triggers := c.postgresTriggers
+	if c.postgres == nil {
+		triggers = c.sqliteTriggers
+		// Readers and the writer then never wait for each other.
+		if _, err := c.query(ctx, "PRAGMA journal_mode = WAL"); err != nil {
+			return fmt.Errorf("prepare the catalog: %w", err)
+		}
+	}
+	if err := create(ctx); err != nil {
+		return err
+	}
+	if _, err := c.db.ExecContext(ctx, "BEGIN;"+c.tables()+triggers()+"COMMIT;"); err != nil {
+		return fmt.Errorf("add receipts to the catalog: %w", err)
+	}
+	return nil
+}
+
+func (c *Catalog) lockSetup(ctx context.Context) (unlock func(), err error) {
+	if c.postgres == nil {
+		return c.lockWriters(ctx, contest{})
+	}
+	return c.lockAdvisory(ctx, "pg_advisory_xact_lock", setupLockKey, setupLimit)
+}
+
+// tables also turns inlining off as an option of the lake, so that other clients obey it.
+func (c *Catalog) tables() string {
+	return fmt.Sprintf(`
+		CREATE TABLE %[1]s (
+			target      TEXT   NOT NULL,
+			sequence    BIGINT NOT NULL,
+			table_id    BIGINT NOT NULL,
+			snapshot_id BIGINT,
+			part        TEXT   NOT NULL,
+			input       TEXT   NOT NULL,
+			versions    TEXT   NOT NULL,
+			run         TEXT   NOT NULL,
+			attempt     BIGINT NOT NULL,
+			inserted    BIGINT NOT NULL,
+			updated     BIGINT NOT NULL,
+			deleted     BIGINT NOT NULL,
+			PRIMARY KEY (target, sequence)
+		);
+		CREATE INDEX millrace_receipts_input ON %[1]s (target, input, versions);
+		CREATE INDEX millrace_receipts_run ON %[1]s (run, target);
+		CREATE TABLE %[2]s (version BIGINT NOT NULL);
+		INSERT INTO %[2]s VALUES (%[3]d);
+		DELETE FROM %[4]s WHERE key = 'data_inlining_row_limit' AND scope IS NULL;
+		INSERT INTO %[4]s (key, value) VALUES ('data_inlining_row_limit', '0');`,
+		c.qualify("millrace_receipts"), c.qualify("millrace_format"), format, c.qualify("ducklake_metadata"))
+}
+
+// copyReceipt is the statement by which a trigger turns a commit's stamp into a
+// receipt. The field function gives the SQL that reads one field of the stamp.
+func (c *Catalog) copyReceipt(field func(name string) string) string {
+	values := []string{"(" + c.tableIDQuery(field("schema"), field("table")) + ")", "NEW.snapshot_id"}
+	for _, name := range []string{"target", "part", "input", "versions", "run"} {
+		values = append(values, field(name))
+	}
+	for _, name := range []string{"sequence", "attempt", "inserted", "updated", "deleted"} {
+		values = append(values, "CAST("+field(name)+" AS BIGINT)")
+	}
+	return fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)", c.qualify("millrace_receipts"), receiptColumns, strings.Join(values, ", "))
+}
+
+// isManagedCommit is true of the new row of ducklake_snapshot_changes when it carries a receipt.
+const isManagedCommit = `NEW.author = '` + commitAuthor + `' AND NEW.commit_extra_info LIKE '{"format":%"sequence":%'`
+
+func (c *Catalog) sqliteTriggers() string {
+	insert := c.copyReceipt(func(name string) string { return "json_extract(NEW.commit_extra_info, '$." + name + "')" })
+	return `CREATE TRIGGER millrace_receipt AFTER INSERT ON ducklake_snapshot_changes WHEN ` + isManagedCommit + `
+		BEGIN ` + insert + `; END;`
+}
+
+// postgresTriggers also mends two faults that show when writers overlap: a
+// process that pauses inside its commit would block every other, and two deletes
+// from one file would both commit and double its rows.
+func (c *Catalog) postgresTriggers() string {
+	insert := c.copyReceipt(func(name string) string { return "(stamp ->> '" + name + "')" })
+	return fmt.Sprintf(`
+		CREATE FUNCTION public.millrace_receipt() RETURNS trigger LANGUAGE plpgsql AS $$
+		DECLARE stamp jsonb := NEW.commit_extra_info;
+		BEGIN
+			%s ON CONFLICT DO NOTHING;
+			IF NOT FOUND THEN
+				RAISE EXCEPTION 'another writer of the table was first';
+			END IF;
+			RETURN NULL;
+		END $$;
+		CREATE TRIGGER millrace_receipt AFTER INSERT ON public.ducklake_snapshot_changes
+			FOR EACH ROW WHEN (%s) EXECUTE FUNCTION public.millrace_receipt();
+
+		CREATE FUNCTION public.millrace_limit_stall() RETURNS trigger LANGUAGE plpgsql AS $$
+		BEGIN
+			PERFORM set_config('idle_in_transaction_session_timeout', '%d', true);
+			RETURN NEW;
+		END $$;
+		CREATE TRIGGER millrace_limit_stall BEFORE INSERT ON public.ducklake_snapshot
+			FOR EACH ROW EXECUTE FUNCTION public.millrace_limit_stall();
+
+		CREATE UNIQUE INDEX millrace_one_delete_file ON public.ducklake_delete_file (data_file_id) WHERE end_snapshot IS NULL;`,
+		insert, isManagedCommit, stallLimit.Milliseconds())
+}
