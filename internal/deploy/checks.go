@@ -23,7 +23,7 @@ func (c *compiler) checkSQL() {
 	var units []*unit
 	var sources []string
 	for _, u := range c.units {
-		if u.Language == DuckDB && c.checkEncoding(u) {
+		if u.Language == DuckDB && u.readable {
 			units, sources = append(units, u), append(sources, u.source)
 		}
 	}
@@ -57,9 +57,6 @@ func (c *compiler) checkEncoding(u *unit) bool {
 
 // checkScript applies the rules that need no other script's graph.
 func (c *compiler) checkScript(u *unit) {
-	if u.Language != DuckDB {
-		c.checkEncoding(u)
-	}
 	a := u.Annotations
 	if m := a.Materialize; m != nil && m.Target.Kind == assets.Lake && u.Language != DuckDB {
 		c.fail(u, m.Line, fmt.Sprintf("only a DuckDB script can materialize a lake table, and this one is %s", u.Language),

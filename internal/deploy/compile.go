@@ -34,7 +34,9 @@ type unit struct {
 	*Script
 	item   *workspace.Script
 	source string
-	facts  infer.Facts
+	// readable is false for a file in the wrong encoding, whose body is not looked at.
+	readable bool
+	facts    infer.Facts
 	// triggerLines holds the line that makes each trigger one.
 	triggerLines map[assets.Asset]int
 }

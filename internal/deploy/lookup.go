@@ -42,7 +42,7 @@ func (d *Deployment) ProblemsIn(folder string) []assets.Problem {
 // which stands for the whole workspace, stays empty.
 func FolderPath(folder string) string {
 	folder = path.Clean("/" + folder)[1:]
-	if top, _, _ := strings.Cut(folder, "/"); folder == "" || top == "f" || top == "u" || top == "g" {
+	if top, _, nested := strings.Cut(folder, "/"); folder == "" || nested && (top == "f" || top == "u" || top == "g") {
 		return folder
 	}
 	return "f/" + folder

@@ -18,7 +18,9 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 	c.Scripts[u.Path] = u.Script
 	var problems []assets.Problem
 	u.Annotations, problems = assets.ParseAnnotations(u.source)
-	u.facts = c.factsOf(u.File, u.Language)
+	if u.readable = c.checkEncoding(u); u.readable {
+		u.facts = c.factsOf(u.File, u.Language)
+	}
 	c.adopt(u, problems...)
 	c.adopt(u, u.facts.Problems...)
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// standardModules are those of every Python from 3.11 on, removed ones included: a package
-// that has taken such a name is not what the author meant.
+// standardModules are those of recent Pythons, removed ones included: a package that has taken
+// such a name is not what the author meant.
 var standardModules = strings.Fields(`
 	abc aifc annotationlib antigravity argparse array ast asynchat asyncio asyncore atexit audioop base64 bdb binascii
 	bisect builtins bz2 cProfile calendar cgi cgitb chunk cmath cmd code codecs codeop collections colorsys compileall

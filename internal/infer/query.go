@@ -13,7 +13,9 @@ import (
 // It works on tokens, because DuckDB gives a syntax tree for SELECT alone and none for PostgreSQL.
 
 var (
-	queryStarts    = []string{"SELECT", "FROM", "WITH", "VALUES", "TABLE", "PIVOT", "UNPIVOT", "PIVOT_WIDER", "PIVOT_LONGER", "DESCRIBE", "SUMMARIZE"}
+	// These verbs take a table with no FROM.
+	tableVerbs     = []string{"TABLE", "PIVOT", "UNPIVOT", "PIVOT_WIDER", "PIVOT_LONGER", "DESCRIBE", "SUMMARIZE"}
+	queryStarts    = append([]string{"SELECT", "FROM", "WITH", "VALUES"}, tableVerbs...)
 	fromClauseEnds = []string{
 		"WHERE", "GROUP", "HAVING", "WINDOW", "QUALIFY", "ORDER", "LIMIT", "OFFSET", "FETCH", "FOR",
 		"UNION", "EXCEPT", "INTERSECT", "SELECT", "SET", "RETURNING",
@@ -59,7 +61,7 @@ func (s *session) walkFrom(tokens sqltext.Tokens, i int, inFrom bool, ctes []str
 			inFrom = true
 			i = s.source(tokens, i+1, ctes)
 		case token.Is("TABLE") && !tokens.At(i+1).Is(fromClauseEnds...),
-			token.Is(queryStarts[4:]...) && (i == start || before.Is("AS")):
+			token.Is(tableVerbs...) && (i == start || before.Is("AS")):
 			i = s.source(tokens, i+1, ctes)
 		default:
 			inFrom = inFrom && !token.Is(fromClauseEnds...)

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
@@ -42,15 +43,31 @@ func readSQL(source string, current *store) Facts {
 	session := newSession(&facts, 0)
 	session.current = current
 	session.run(statements)
+	facts.readPlaceholders(statements)
+	return facts
+}
+
+// readPlaceholders notes where {partition} is used, and warns of each $name that nothing will bind.
+func (f *Facts) readPlaceholders(statements []sqltext.Statement) {
+	known := map[string]bool{"partition": true}
+	for _, param := range f.Params {
+		known[strings.ToLower(param.Name)] = true
+	}
 	for _, statement := range statements {
 		for i, token := range statement.Tokens {
 			inString := token.Kind == sqltext.String && strings.Contains(token.Text, assets.PartitionToken)
 			if inString || isPartition(statement.Tokens, i) {
-				facts.PartitionLine = cmp.Or(facts.PartitionLine, token.Line)
+				f.PartitionLine = cmp.Or(f.PartitionLine, token.Line)
+			}
+			if token.Kind != sqltext.Param || unicode.IsDigit(rune(token.Text[1])) || statement.Tokens[0].Is("PREPARE") {
+				continue
+			}
+			if name := strings.ToLower(token.Value()); !known[name] {
+				known[name] = true
+				f.report(assets.Warning, token.Line, token.Text+" is not declared, so it gets no value", "add a line with its type, such as `-- "+token.Text+" (text)`")
 			}
 		}
 	}
-	return facts
 }
 
 // isPartition reports whether a bare {partition} starts at token i.

@@ -32,7 +32,7 @@ func CheckSyntax(sources []string) ([][]assets.Problem, error) {
 	for i, source := range sources {
 		split, err := sqltext.Split(source)
 		if err != nil {
-			continue // reported by DuckDB, the function
+			continue // an unclosed token is among the script's own Facts.Problems
 		}
 		for _, statement := range split {
 			owners, statements, texts = append(owners, i), append(statements, statement), append(texts, lead+parsable(statement))

@@ -70,14 +70,6 @@ func findKeyword(word string) (keyword, bool) {
 	return keywords[i], true
 }
 
-func keywordWords() []string {
-	words := make([]string, len(keywords))
-	for i, k := range keywords {
-		words[i] = k.word
-	}
-	return words
-}
-
 func (k keyword) accepts(rest string) bool { return k.parse(newParser(), rest) == nil }
 
 func (p *parser) pipeline(rest string) error {

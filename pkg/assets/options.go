@@ -13,7 +13,7 @@ import (
 // options maps the name of a flag, or of an option with its "=", to what takes the value.
 type options map[string]func(value string) error
 
-var optionSyntax = regexp.MustCompile(`^([\w-]+)(?:(=)("[^"]*"|'[^']*'|[^\s"']\S*|))?(?:\s+|$)`)
+var optionSyntax = regexp.MustCompile(`^(\w[\w-]*)(?:(=)("[^"]*"|'[^']*'|[^\s"']\S*|))?(?:\s+|$)`)
 
 // parseOptions reads flags and k=v, k="v w" and k='v w'.
 func parseOptions(text string, allowed options) error {

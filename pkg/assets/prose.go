@@ -11,7 +11,7 @@ import (
 // This file tells a mistake from a sentence.
 
 // syntax matches what a sentence seldom starts with: a URI, an option, an arrow or a call.
-var syntax = regexp.MustCompile(`\b(?:s3|ducklake|datatable|res|volume|dbt):|=|<-|->|\w\(|^[-+]?\d`)
+var syntax = regexp.MustCompile(`\b(?:s3|ducklake|datatable|res|volume|dbt):|=|<-|->|\w\(`)
 
 // reportMalformed reports a line that starts with a keyword and does not parse, unless it is a sentence.
 func (p *parser) reportMalformed(k keyword, rest string, cause error) {
@@ -38,12 +38,13 @@ func (p *parser) reportMalformed(k keyword, rest string, cause error) {
 func (k keyword) isAttempt(words []string) bool {
 	return k.word == "data_test" ||
 		slices.Contains(k.leads, words[0]) ||
+		!k.everyday && strings.ContainsAny(words[0][:1], "+-0123456789") ||
 		slices.Contains([]string{"--", "#", "//"}, words[1]) ||
 		syntax.MatchString(strings.Join(words[:2], " "))
 }
 
 // otherForms are the mistakes that lie too many letters from their keyword to be found by spelling.
-var otherForms = map[string]string{"retries": "retry", "test": "data_test", "tests": "data_test", "volume": "volume:"}
+var otherForms = map[string]string{"retries": "retry", "test": "data_test", "tests": "data_test"}
 
 // checkNearMiss reports a line that would be an annotation if its first word were spelled right.
 func (p *parser) checkNearMiss(comment string) {
@@ -52,12 +53,9 @@ func (p *parser) checkNearMiss(comment string) {
 		written, rest = comment[:end+1], strings.TrimSpace(comment[end+1:])
 	}
 	bare := strings.ToLower(strings.Trim(written, ":=@-/#"))
-	meant, near := otherForms[bare]
-	if !near {
-		meant, _ = Nearest(bare, keywordWords())
-	}
-	k, near := findKeyword(meant)
-	if !near || k.word == "pipeline" && p.Pipeline {
+	k, near := nearKeyword(bare)
+	// Any two words would pass for a volume and its mount path, so it takes a slash to tell.
+	if !near || k.word == "pipeline" && p.Pipeline || strings.HasPrefix(k.word, "volume:") && !strings.Contains(rest, "/") {
 		return
 	}
 	parses := k.accepts(rest)
@@ -75,6 +73,16 @@ func (p *parser) checkNearMiss(comment string) {
 		fix += "; if the line is only a comment, reword it"
 	}
 	p.report(severity, p.line, fmt.Sprintf("%q is not an annotation; did you mean %q?", written, k.word), fix)
+}
+
+// nearKeyword allows one slip in a short keyword, and two in a longer one.
+func nearKeyword(word string) (keyword, bool) {
+	for _, k := range keywords {
+		if slips := min(1+len(k.word)/6, 2); k.word == otherForms[word] || distance(word, k.word, slips) <= slips {
+			return k, true
+		}
+	}
+	return keyword{}, false
 }
 
 // mayBeProse reports whether a near miss of the keyword could have been meant for people.

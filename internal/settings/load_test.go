@@ -1,0 +1,152 @@
+package settings_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+func write(t *testing.T, name, content string) (folder string) {
+	t.Helper()
+	folder = t.TempDir()
+	if err := os.WriteFile(filepath.Join(folder, name), []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return folder
+}
+
+func TestDefaults(t *testing.T) {
+	for _, name := range []string{"unrelated.txt", "millrace.yaml"} {
+		root := write(t, name, "# nothing\n")
+		s, err := settings.Load(root, "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		state := filepath.Join(root, ".millrace")
+		want := settings.Lake{Catalog: state + "/lake/main.sqlite", Storage: "default", Path: "lake/main"}
+		if s.Lakes["main"] != want || s.Storages["default"].Path != state+"/storage" || s.History != state+"/lake/history.sqlite" || s.Workspace != "default" {
+			t.Errorf("with %s: got %+v", name, s)
+		}
+	}
+}
+
+func TestEverySetting(t *testing.T) {
+	t.Setenv("TEST_SECRET", "a: #b")
+	folder := write(t, "prod.yml", "\uFEFF"+strings.ReplaceAll(`workspace: shop
+reads_trigger: true
+storages:
+  default: {path: ./data}
+  cold: &cold {bucket: old, prefix: /raw/, region: r, endpoint: "http://127.0.0.1:1/", access_key: k, secret_key: "${TEST_SECRET}"}
+  colder: {<<: *cold, bucket: older}
+lakes:
+  main: {catalog: "postgres://me@db/lake", storage: cold}
+  side: {catalog: side.sqlite, path: /side/}
+datatables:
+	main: {url: "postgresql://me@db/app"}
+warehouses:
+  dwh: {url: "postgres://me@db/dwh"}
+variables:
+  f/shop/pin: 0042
+  f/shop/template: $${HOME}
+retention: {runs: 2d}
+`, "\n", "\r\n"))
+	got, err := settings.Load("/work space", filepath.Join(folder, "prod.yml"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	cold := settings.Storage{Bucket: "old", Prefix: "raw", Region: "r", Endpoint: "http://127.0.0.1:1", AccessKey: "k", SecretKey: "a: #b"}
+	colder := cold
+	colder.Bucket = "older"
+	want := &settings.Settings{
+		File: folder + "/prod.yml", StateDir: "/work space/.millrace", Workspace: "shop", ReadsTrigger: true,
+		Storages: map[string]settings.Storage{"default": {Path: folder + "/data"}, "cold": cold, "colder": colder},
+		Lakes: map[string]settings.Lake{
+			"main": {Catalog: "postgres://me@db/lake", Storage: "cold", Path: "lake/main"},
+			"side": {Catalog: folder + "/side.sqlite", Storage: "default", Path: "side"},
+		},
+		DataTables: map[string]settings.Database{"main": {URL: "postgresql://me@db/app"}},
+		Warehouses: map[string]settings.Database{"dwh": {URL: "postgres://me@db/dwh"}},
+		Variables:  map[string]string{"f/shop/pin": "0042", "f/shop/template": "${HOME}"},
+		History:    "postgres://me@db/lake",
+		Retention:  settings.Retention{Runs: 48 * time.Hour, Snapshots: 7 * 24 * time.Hour},
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestFaultsNameLineCauseAndFix(t *testing.T) {
+	for content, want := range map[string]string{
+		"\nstorage: {}":                                            "unknown setting \"storage\"\n  fix: did you mean \"storages\"?",
+		"lakes:\n  main: {catalogue: x}":                           `did you mean "catalog"?`,
+		"variables:\n  a: ${MILLRACE_TEST_UNSET}":                  "${MILLRACE_TEST_UNSET}, which is not set",
+		"\nworkspace: a.b":                                         "cannot be the name of a workspace",
+		"\nreads_trigger: maybe":                                   "write true or false",
+		"workspace: a\nworkspace: b":                               "already defined",
+		"\nlakes: [main]":                                          "must be a mapping",
+		"retention:\n  runs: 1w":                                   "not a duration",
+		"storages:\n  a: {}":                                       "says nowhere",
+		"storages:\n  a: {path: x, bucket: y}":                     "both a path",
+		"storages:\n  a: {path: 's3://x'}":                         "cannot be a s3:// URL",
+		"storages:\n  a: {bucket: b, endpoint: 'host:9000'}":       "not an HTTP URL",
+		"storages:\n  a: {bucket: b, secret_key: hunter2}":         "only one of",
+		"datatables:\n  a: {url: 'mysql://me:hunter2@db'}":         "not a Postgres URL",
+		"datatables:\n  a: {}":                                     "add url",
+		"lakes:\n  a: {storage: dafault}":                          `did you mean "default"?`,
+		"lakes:\n  a: {path: lake}":                                "lakes a and main overlap",
+		"lakes:\n  a: {path: _millrace/a}":                         "overlaps _millrace/",
+		"lakes:\n  a: {path: ../up}":                               "inside its storage",
+		"lakes:\n  a: {catalog: .millrace/lake/main.sqlite}":       "same catalog",
+		"storages:\n  a: {azure: {account: x}}":                    "not supported yet",
+		"alerts:\n  - {on: [faild], webhook: 'http://127.0.0.1'}":  "unknown alert event",
+		"alerts:\n  - {on: [failed], webhook: 'http://127.0.0.1'}": "not supported yet",
+		"\nemail: {listen: '127.0.0.1:25'}":                        "not supported yet",
+	} {
+		_, err := settings.Load(write(t, "millrace.yaml", content), "")
+		faults, ok := errors.AsType[*settings.Error](err)
+		if !ok || len(faults.Problems) != 1 {
+			t.Errorf("%q: got %v, want one problem", content, err)
+			continue
+		}
+		text := err.Error()
+		if !strings.HasPrefix(text, "millrace.yaml:2: ") || !strings.Contains(text, want) || !strings.Contains(text, "fix: ") || strings.Contains(text, "hunter2") {
+			t.Errorf("%q: got %s, want %q on line 2", content, text, want)
+		}
+	}
+}
+
+func TestMissingConfigFile(t *testing.T) {
+	if _, err := settings.Load(t.TempDir(), filepath.Join(t.TempDir(), "prod.yaml")); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestNotConfiguredSaysWhatToAddAndWhoCan(t *testing.T) {
+	s, err := settings.Load(t.TempDir(), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for asset, want := range map[assets.Asset]string{
+		assets.NewObject("landing", "a.csv"):           "write s3:///landing/a.csv",
+		assets.NewTable(assets.Lake, "mian", "", "t"):  `did you mean "main"?`,
+		assets.NewTable(assets.DataTable, "", "", "t"): "datatables: {main: {url:",
+	} {
+		err := s.Check(asset)
+		for _, part := range []string{want, "not configured", "millrace.yaml", "administrator"} {
+			if err == nil || !strings.Contains(err.Error(), part) {
+				t.Errorf("%s: %v lacks %q", asset, err, part)
+			}
+		}
+	}
+	if storage, err := s.Storage("_default_"); err != nil || storage != s.Storages["default"] {
+		t.Errorf("got %+v, %v", storage, err)
+	}
+}
