@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"sync"
 
@@ -47,9 +46,6 @@ func (s *Store) Save(ctx context.Context, d *deploy.Deployment) error {
 	return nil
 }
 
-// literalPassword finds a password or secret key whose value is not a $var: or $res: reference.
-var literalPassword = regexp.MustCompile(`(?i)"[^"]*(password|secret_?(access_?)?key|private_key)"\s*:\s*"[^"$]`)
-
 func holdsSecret(d *deploy.Deployment) bool {
 	for _, variable := range d.Variables {
 		if variable.Secret {
@@ -57,7 +53,7 @@ func holdsSecret(d *deploy.Deployment) bool {
 		}
 	}
 	for _, resource := range d.Resources {
-		if literalPassword.Match(resource.Value) {
+		if secrets.HoldsPassword(resource.Value) {
 			return true
 		}
 	}

@@ -133,21 +133,21 @@ func (t *term) watch(ctx context.Context, w leader.Watch) (leader.Reply, error) 
 	defer patience.Stop()
 	for waiting := w.Wait > 0; ; {
 		var overview *leader.Overview
-		var closed <-chan struct{}
+		var advanced <-chan struct{}
 		if err := t.read(func() {
-			overview, closed = t.overview(), t.requestClosed
+			overview, advanced = t.overview(), t.advanced
 			overview.Open = t.planner.IsOpen(w.Request)
 		}); err != nil {
 			return leader.Reply{}, err
 		}
-		if !overview.Open || !waiting {
+		if quiet := w.Request == "" && overview.Position <= w.After; !waiting || !overview.Open && !quiet {
 			if !t.Sole {
 				overview.Unserved = t.workers.unserved(t.publisher.knownTags())
 			}
 			return leader.Reply{Overview: overview}, t.recorder.flush(ctx)
 		}
 		select {
-		case <-closed:
+		case <-advanced:
 		case <-patience.C:
 			waiting = false
 		case <-ctx.Done():

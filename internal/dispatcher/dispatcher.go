@@ -61,7 +61,7 @@ func New(config Config) *Dispatcher {
 	return &Dispatcher{Config: config, modeChanged: make(chan struct{}, 1), leading: make(chan struct{})}
 }
 
-// SetMode changes what the planner may decide. No decision made after it returns uses the old mode.
+// SetMode changes what the planner may decide. Events submitted after it returns meet the new mode.
 func (d *Dispatcher) SetMode(mode planner.Mode) {
 	d.mu.Lock()
 	d.Mode = mode

@@ -44,8 +44,8 @@ type term struct {
 	unsaved bool
 	// tainted is set when the planner may be ahead of the log. The term is then over.
 	tainted bool
-	// requestClosed is closed and replaced whenever a request ends.
-	requestClosed chan struct{}
+	// advanced is closed and replaced at every append.
+	advanced chan struct{}
 }
 
 type submission struct {
@@ -60,7 +60,7 @@ func newTerm(d *Dispatcher, log *queue.Log, jobQueue *queue.Queue) *term {
 		publisher:   newPublisher(jobQueue, d.Logger, d.OnTag),
 		recorder:    newRecorder(d.History, d.Logger),
 		workers:     &roster{since: time.Now(), workers: map[string]presence{}},
-		submissions: make(chan submission, batchLimit), appended: make(chan struct{}, 1), requestClosed: make(chan struct{}),
+		submissions: make(chan submission, batchLimit), appended: make(chan struct{}, 1), advanced: make(chan struct{}),
 	}
 }
 
@@ -187,10 +187,8 @@ func (t *term) append(ctx context.Context, record jobs.Record) error {
 			t.Logger.Warn("the worker will hear of the cancel with its next heartbeat", zap.Error(err))
 		}
 	}
-	if len(effects.Closed) > 0 {
-		close(t.requestClosed)
-		t.requestClosed = make(chan struct{})
-	}
+	close(t.advanced)
+	t.advanced = make(chan struct{})
 	return nil
 }
 

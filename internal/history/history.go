@@ -30,6 +30,7 @@ var schema = []string{
 		queued_at BIGINT NOT NULL, position BIGINT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (workspace, id))`,
 	`CREATE INDEX IF NOT EXISTS millrace_runs_by_time ON millrace_runs (workspace, queued_at, id)`,
 	`CREATE INDEX IF NOT EXISTS millrace_runs_by_script ON millrace_runs (workspace, script, queued_at)`,
+	`CREATE INDEX IF NOT EXISTS millrace_runs_by_change ON millrace_runs (workspace, position)`,
 	`CREATE TABLE IF NOT EXISTS millrace_requests (
 		workspace TEXT NOT NULL, id TEXT NOT NULL, made_at BIGINT NOT NULL, PRIMARY KEY (workspace, id))`,
 	`CREATE TABLE IF NOT EXISTS millrace_request_runs (

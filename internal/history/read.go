@@ -56,8 +56,11 @@ func (h *History) Find(ctx context.Context, prefix string) (jobs.Run, error) {
 	return runs[0], nil
 }
 
-// OfRequest returns a request's runs that changed after a log position, oldest first.
-func (h *History) OfRequest(ctx context.Context, request string, after uint64) ([]jobs.Run, error) {
+// Changed returns the runs that changed after a log position, oldest first: those of one request, or with none named, all.
+func (h *History) Changed(ctx context.Context, request string, after uint64) ([]jobs.Run, error) {
+	if request == "" {
+		return h.selectRuns(ctx, `AND position > $2 ORDER BY position`, int64(after))
+	}
 	return h.selectRuns(ctx, `AND position > $3 AND id IN (SELECT run FROM millrace_request_runs WHERE workspace = $1 AND request = $2)
 		ORDER BY queued_at, id`, request, int64(after))
 }

@@ -38,9 +38,11 @@ type Heartbeat struct {
 	Every time.Duration `json:"every"`
 }
 
-// Watch waits until a request has ended or Wait has passed, and history is up to date.
+// Watch waits, for at most Wait, until a request has ended or, with no request,
+// until the log has passed the position After. Then it brings history up to date.
 type Watch struct {
 	Request string        `json:"request,omitempty"`
+	After   uint64        `json:"after,omitempty"`
 	Wait    time.Duration `json:"wait,omitempty"`
 }
 

@@ -13,8 +13,11 @@ const producedKept = 1000
 
 // produce follows a write by a run to anything but an object.
 func (p *Planner) produce(r *run, output jobs.Output) {
-	p.credit(r, output.Asset)
-	p.announce(r, output)
+	// A later attempt reports the earlier ones' commits again.
+	repeated := output.Snapshot != 0 && output.Snapshot == p.Snapshots[output.Asset] && slices.Contains(r.Produced, output.Asset)
+	if p.credit(r, output.Asset); !repeated {
+		p.announce(r, output)
+	}
 }
 
 // announce makes the subscribers of a changed asset due.

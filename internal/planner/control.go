@@ -73,6 +73,9 @@ func (p *Planner) retried(e *jobs.Retried) error {
 		return fmt.Errorf("%s is held by run %s\n  fix: retry or skip that run first", old.Script, n.Held.ID)
 	}
 	p.open(e.Request)
+	if e.Adopt {
+		p.adopt(e.Request)
+	}
 	n.Held, n.Parked = nil, false
 	old.Requests = nil
 	retry := &work{Since: p.Position, Root: p.Position, Must: "retried by hand", Inputs: old.Inputs, Revives: &old}

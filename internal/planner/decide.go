@@ -199,6 +199,8 @@ func (p *Planner) why(v *vertex, n *node, w *work) string {
 		return fmt.Sprintf("%s changed", w.Trigger.Asset)
 	case w.Force:
 		return "forced"
+	case w.Given:
+		return "it was given arguments"
 	case n.RanHash == "":
 		return "it has not succeeded before"
 	case n.RanHash != v.Hash:

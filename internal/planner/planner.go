@@ -52,8 +52,8 @@ type Effects struct {
 	Jobs []jobs.Job
 	// Stops are the running attempts to cancel.
 	Stops []jobs.Attempt
-	// Opened and Closed are the requests that began, and those with nothing left to wait for.
-	Opened, Closed []string
+	// Opened are the requests that began.
+	Opened []string
 }
 
 // New returns the planner of an empty log. Run ids include logID.

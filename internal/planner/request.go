@@ -68,7 +68,7 @@ func (p *Planner) ask(e *jobs.Requested, wanted jobs.RequestedNode) {
 	}
 	mark := n.Marks[i]
 	mark.Since, mark.Owner, mark.Args, mark.Force = p.Position, e.ID, wanted.Args, e.Force
-	if wanted.Root {
+	if mark.Given = wanted.Given; wanted.Root {
 		mark.Must = "requested"
 	}
 	p.join(&mark.Requests, e.ID)
@@ -92,7 +92,7 @@ func (p *Planner) adopt(id string) {
 			continue
 		}
 		// A root's arguments may be an acknowledged upload, so such a mark is kept.
-		p.disown(n, func(w *work) bool { return w.Owner != "" && (w.Must == "" || len(w.Args) == 0) })
+		p.disown(n, func(w *work) bool { return w.Owner != "" && w.Revives == nil && (w.Must == "" || !w.Given) })
 		for _, w := range n.waiting() {
 			if w.Version == nil || n.Held == nil {
 				p.assign(&w.Requests, only)
@@ -112,7 +112,7 @@ func (p *Planner) disown(n *node, chosen func(*work) bool) {
 			p.assign(&w.Requests, nil)
 			return true
 		}
-		w.Owner, w.Must, w.Revives, w.Inputs = "", "", nil, jobs.Inputs{Trigger: w.Trigger}
+		*w = work{Since: w.Since, Root: w.Root, Requests: w.Requests, Inputs: jobs.Inputs{Trigger: w.Trigger}}
 		return false
 	})
 }
@@ -163,7 +163,6 @@ func (p *Planner) closeIdleRequests() {
 		delete(p.references, id)
 		delete(p.Requests, id)
 	}
-	p.effects.Closed = append(p.effects.Closed, idle...)
 	p.Closed = append(p.Closed, idle...)
 	p.Closed = p.Closed[max(0, len(p.Closed)-closedRequestsKept):]
 }

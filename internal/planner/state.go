@@ -68,6 +68,8 @@ type work struct {
 	Owner string `json:"owner,omitempty"`
 	// Must is why the node runs whether or not an input changed.
 	Must string `json:"must,omitempty"`
+	// Given is set when the owner passed arguments of its own.
+	Given bool `json:"given,omitempty"`
 	jobs.Inputs
 	// Revives is the ended run that this work continues.
 	Revives *jobs.Run `json:"revives,omitempty"`

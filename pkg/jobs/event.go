@@ -66,6 +66,8 @@ type RequestedNode struct {
 	Script string `json:"script"`
 	// Root nodes run whether or not anything changed.
 	Root bool `json:"root,omitempty"`
+	// Given nodes were given arguments for this request, which count as a changed input.
+	Given bool `json:"given,omitempty"`
 	Args Args `json:"args,omitempty"`
 }
 
@@ -80,6 +82,8 @@ type Cancelled struct {
 type Retried struct {
 	Request string `json:"request"`
 	Run     Run    `json:"run"`
+	// Adopt is as in Requested.
+	Adopt bool `json:"adopt,omitempty"`
 }
 
 // Dismissed gives up on the inbox item that a failed run holds.

@@ -1,0 +1,197 @@
+// Package executor runs one claimed attempt: it sets up what the script may
+// reach, starts it in its language, and works out what it wrote.
+package executor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/deploy"
+	"github.com/millrace/millrace/internal/deploystore"
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/landing"
+	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/runner"
+	"github.com/millrace/millrace/internal/scriptapi"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/values"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// resultLimit keeps the log and history small.
+const resultLimit = 4 << 20
+
+// Executor is what all of a worker's attempts share.
+type Executor struct {
+	Site        landing.Site
+	Deployments *deploystore.Store
+	Values      values.Store
+	Engines     *engine.Pool
+	Runners     *runner.Runners
+	API         *scriptapi.Server
+	Leader      *leader.Client
+	Logger      *zap.Logger
+	// PrepareLakes, if set, is called before any SQL runs.
+	PrepareLakes func(context.Context) error
+
+	subscriptions subscriptions
+}
+
+// attempt is one script, running.
+type attempt struct {
+	*Executor
+	jobs.Assignment
+	deployment *deploy.Deployment
+	script     *deploy.Script
+	session    *scriptapi.Session
+	log        *runLog
+	stop       context.CancelCauseFunc
+
+	// checkpointing keeps checkpoints in order, and guards their count.
+	checkpointing sync.Mutex
+	checkpoints   int
+
+	mu      sync.Mutex
+	state   json.RawMessage
+	outcome jobs.Finished
+	// unsure is set when an engine may have committed more than it reported.
+	unsure bool
+	// checkpointFault fails the attempt even if the script ignored it.
+	checkpointFault error
+}
+
+// Execute runs an attempt to its end.
+func (e *Executor) Execute(ctx context.Context, assignment jobs.Assignment) jobs.Finished {
+	a := &attempt{Executor: e, Assignment: assignment, state: assignment.State, unsure: assignment.Number > 1}
+	a.outcome.Attempt = assignment.Attempt
+	if err := a.load(ctx); err != nil {
+		a.outcome.Failure = a.failure(err)
+		return a.outcome
+	}
+	ctx, a.stop = context.WithCancelCause(ctx)
+	defer a.stop(nil)
+	a.log = startLog(e.Site.Shelves.Logs, storage.LogName(a.Run, a.Number), e.Logger, a.stop)
+	a.session = e.API.Open(ctx, scriptapi.Scope{
+		Objects: e.Site.Open(e.subscriptions.of(a.deployment)), Values: values.View{Store: e.Values, Deployment: a.deployment},
+		Run: a, StatePath: a.Script + "/user",
+	})
+
+	result, err := a.runScript(ctx)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	a.session.Close()
+	if a.checkpointFault != nil {
+		err = a.checkpointFault
+	}
+	if err == nil && len(result) > resultLimit {
+		a.outcome.Note, result = fmt.Sprintf("the result was over %d MiB, and was not kept", resultLimit>>20), nil
+	}
+	a.gatherOutputs(context.WithoutCancel(ctx), err == nil)
+	if err != nil {
+		failure := a.failure(err)
+		failure.LogTail, a.outcome.Failure = a.log.lastLines(), failure
+		// The run's record keeps only the last attempt's failure.
+		a.Log(strings.TrimSpace("failed: " + failure.Error() + "\n" + failure.Stack))
+	} else {
+		a.outcome.Result = result
+	}
+	a.log.save()
+	return a.outcome
+}
+
+// load finds the script, and refuses one that cannot run.
+func (a *attempt) load(ctx context.Context) (err error) {
+	if a.deployment, err = a.Deployments.Load(ctx, a.Deployment); err != nil {
+		return err
+	}
+	if a.script = a.deployment.Scripts[a.Script]; a.script == nil {
+		return &jobs.Failure{Message: a.Script + " is not in its deployment", Permanent: true}
+	}
+	if problems := slices.Concat(a.script.Errors, a.script.Unsupported); len(problems) > 0 {
+		first := problems[0]
+		return &jobs.Failure{File: first.File, Line: first.Line, Message: first.Message, Fix: first.Fix, Permanent: true}
+	}
+	return nil
+}
+
+func (a *attempt) failure(err error) *jobs.Failure {
+	failure := &jobs.Failure{Message: err.Error()}
+	if known := (*jobs.Failure)(nil); errors.As(err, &known) {
+		*failure = *known
+	}
+	if failure.File == "" && a.script != nil {
+		failure.File, failure.Line = a.script.File, 0
+	}
+	return failure
+}
+
+func (a *attempt) runScript(ctx context.Context) (json.RawMessage, error) {
+	if err := a.pinInputs(ctx); err != nil {
+		return nil, err
+	}
+	args, err := a.arguments(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if a.script.Language == deploy.DuckDB {
+		return a.runSQL(ctx, args)
+	}
+	return a.Runners.Run(ctx, runner.Request{Deployment: a.deployment, Script: a.script, Args: args, Env: a.environment(), Log: a.log})
+}
+
+// catalogTimeout bounds the look at the catalogs after an attempt.
+const catalogTimeout = 30 * time.Second
+
+// gatherOutputs completes the outcome with what was written but not yet noted.
+func (a *attempt) gatherOutputs(ctx context.Context, succeeded bool) {
+	a.outcome.Versions = a.session.Objects.Pending()
+	assumed := func(kind assets.Kind) {
+		for _, asset := range a.script.Writes {
+			if asset.Kind == kind {
+				a.noteOutput(jobs.Output{Asset: asset})
+			}
+		}
+	}
+	if a.unsure {
+		ctx, cancel := context.WithTimeout(ctx, catalogTimeout)
+		defer cancel()
+		commits, err := a.Engines.CommitsOf(ctx, a.Run, a.QueuedAt)
+		a.noteCommits(commits)
+		if err != nil {
+			a.Logger.Warn("the run's commits cannot be read, so its inferred tables count as written", zap.String("run", a.Run), zap.Error(err))
+			assumed(assets.Lake)
+		}
+	}
+	if succeeded {
+		// Nothing observes writes to Postgres.
+		assumed(assets.DataTable)
+		assumed(assets.Relation)
+	}
+}
+
+func (a *attempt) noteCommits(commits []engine.Commit) {
+	for _, commit := range commits {
+		a.noteOutput(jobs.Output{Asset: commit.Table, Snapshot: commit.Snapshot})
+	}
+}
+
+func (a *attempt) noteOutput(output jobs.Output) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	outputs := a.outcome.Outputs
+	if i := slices.IndexFunc(outputs, func(o jobs.Output) bool { return o.Asset == output.Asset }); i >= 0 {
+		outputs[i].Snapshot = max(outputs[i].Snapshot, output.Snapshot)
+	} else {
+		a.outcome.Outputs = append(outputs, output)
+	}
+}

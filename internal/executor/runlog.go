@@ -1,0 +1,111 @@
+package executor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+const (
+	// keptAtEachEnd is how much of a long log's start and end is stored.
+	keptAtEachEnd = 1 << 20
+	// floodLimit stops a script that prints without end.
+	floodLimit    = 256 << 20
+	tailLines     = 20
+	tailLineBytes = 500
+	saveEvery     = time.Second
+	saveTimeout   = 30 * time.Second
+)
+
+// runLog takes what an attempt prints, in bounded memory, and stores it while the attempt runs.
+type runLog struct {
+	shelf   storage.Shelf
+	name    string
+	logger  *zap.Logger
+	onFlood func(error)
+
+	// saving keeps an older copy from being stored over a newer one.
+	saving     sync.Mutex
+	mu         sync.Mutex
+	head, tail []byte
+	written    int64
+	// timer is set while there is something to save.
+	timer *time.Timer
+}
+
+func startLog(shelf storage.Shelf, name string, logger *zap.Logger, onFlood func(error)) *runLog {
+	return &runLog{shelf: shelf, name: name, logger: logger, onFlood: onFlood}
+}
+
+func (l *runLog) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	room := min(len(p), keptAtEachEnd-len(l.head))
+	l.head, l.tail = append(l.head, p[:room]...), append(l.tail, p[room:]...)
+	if len(l.tail) > 2*keptAtEachEnd {
+		l.tail = l.tail[:copy(l.tail, l.tail[len(l.tail)-keptAtEachEnd:])]
+	}
+	if l.written += int64(len(p)); l.written > floodLimit {
+		l.onFlood(&jobs.Failure{
+			Message: fmt.Sprintf("the script printed more than %d MiB of log", floodLimit>>20), Fix: "print less, or write the text to an object",
+		})
+	}
+	if l.timer == nil {
+		l.timer = time.AfterFunc(saveEvery, l.save)
+	}
+	return len(p), nil
+}
+
+func (l *runLog) text() []byte {
+	tail := l.tail[max(0, len(l.tail)-keptAtEachEnd):]
+	var gap []byte
+	if dropped := l.written - int64(len(l.head)+len(tail)); dropped > 0 {
+		gap = fmt.Appendf(nil, "\nmillrace: %d bytes of log were left out here\n", dropped)
+	}
+	return slices.Concat(l.head, gap, tail)
+}
+
+func (l *runLog) save() {
+	l.saving.Lock()
+	defer l.saving.Unlock()
+	l.mu.Lock()
+	if l.timer == nil {
+		l.mu.Unlock()
+		return
+	}
+	l.timer.Stop()
+	l.timer = nil
+	text := l.text()
+	l.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), saveTimeout)
+	defer cancel()
+	if err := l.shelf.Write(ctx, l.name, text); err != nil {
+		l.logger.Warn("a run's log was not stored", zap.String("log", l.name), zap.Error(err))
+	}
+}
+
+func (l *runLog) lastLines() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	text := strings.TrimRight(string(l.text()), "\n")
+	if text == "" {
+		return nil
+	}
+	lines := strings.Split(text, "\n")
+	lines = lines[max(0, len(lines)-tailLines):]
+	for i, line := range lines {
+		if len(line) > tailLineBytes {
+			line = line[:tailLineBytes] + "…"
+		}
+		lines[i] = strings.ToValidUTF8(line, "\uFFFD")
+	}
+	return lines
+}

@@ -1,0 +1,102 @@
+// Package pgsql runs PostgreSQL text with Windmill's conventions for arguments and results.
+package pgsql
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
+
+	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+const (
+	connectTimeout = 15 * time.Second
+	cancelTimeout  = 2 * time.Second
+)
+
+// Request is SQL to run on one database.
+type Request struct {
+	URL string
+	// File names the script in errors, and is empty for an inline call.
+	File string
+	SQL  string
+	Args jobs.Args
+}
+
+var roleLine = regexp.MustCompile(`(?m)^-- role (.+?)\s*$`)
+
+// Run runs the statements in order on a connection of their own, so that nothing carries over to another call.
+func Run(ctx context.Context, request Request) (json.RawMessage, error) {
+	statements, err := sqltext.Split(request.SQL)
+	if err != nil {
+		return nil, request.failure(err, sqltext.Statement{})
+	}
+	collector, err := newCollector(request.SQL)
+	if err != nil {
+		return nil, request.failure(err, sqltext.Statement{})
+	}
+	conn, err := connect(ctx, request, statements)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = conn.Close(context.WithoutCancel(ctx)) }()
+	declared := declarations(request.SQL)
+	for _, statement := range statements {
+		bound, err := bind(ctx, conn, statement, declared, request.Args)
+		if err == nil {
+			err = collector.read(conn.ExecPrepared(ctx, "", bound, nil, nil))
+		}
+		if err != nil {
+			return nil, request.failure(err, statement)
+		}
+	}
+	if conn.TxStatus() != 'I' {
+		return nil, &jobs.Failure{File: request.File, Message: "a transaction was left open, and has been rolled back", Fix: "end it with COMMIT in the same call"}
+	}
+	return collector.result()
+}
+
+func connect(ctx context.Context, request Request, statements []sqltext.Statement) (*pgconn.PgConn, error) {
+	config, err := pgconn.ParseConfig(request.URL)
+	if err != nil {
+		return nil, err
+	}
+	config.ConnectTimeout = connectTimeout
+	config.RuntimeParams["timezone"], config.RuntimeParams["datestyle"] = "UTC", "ISO"
+	if len(statements) > 0 {
+		if role := roleLine.FindStringSubmatch(request.SQL[:statements[0].Offset]); role != nil {
+			config.RuntimeParams["role"] = role[1]
+		}
+	}
+	// Closing the socket alone would leave the server working on the statement.
+	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
+		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: cancelTimeout}
+	}
+	return pgconn.ConnectConfig(ctx, config)
+}
+
+func (r Request) failure(err error, statement sqltext.Statement) *jobs.Failure {
+	failure := &jobs.Failure{File: r.File, Line: statement.Line, Message: err.Error()}
+	var server *pgconn.PgError
+	var text *sqltext.Error
+	switch {
+	case errors.As(err, &text):
+		failure.Line, failure.Message, failure.Fix = text.Line, text.Message, text.Fix
+	case errors.As(err, &server):
+		failure.Message, failure.Fix = server.Message, server.Hint
+		if server.Detail != "" {
+			failure.Message = fmt.Sprintf("%s: %s", server.Message, server.Detail)
+		}
+		before := []rune(statement.Text)
+		failure.Line += strings.Count(string(before[:min(len(before), max(int(server.Position)-1, 0))]), "\n")
+	}
+	return failure
+}

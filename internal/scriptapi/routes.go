@@ -1,0 +1,116 @@
+package scriptapi
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/millrace/millrace/internal/landing"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/values"
+)
+
+// Limits on JSON bodies. Rows travel as a query's arguments, so that one is generous.
+const (
+	valueLimit = 8 << 20
+	queryLimit = 512 << 20
+)
+
+var errBadRequest = errors.New("bad request")
+
+func (s *Server) clientRoutes() http.Handler {
+	mux := http.NewServeMux()
+	for pattern, handle := range map[string]handler{
+		"GET /resources/get_value_interpolated/{path...}": (*Session).getResolvedResource,
+		"GET /resources/get_value/{path...}":              (*Session).getRawResource,
+		"GET /resources/get/{path...}":                    (*Session).describeResource,
+		"GET /resources/exists/{path...}":                 (*Session).resourceExists,
+		"GET /resources/list":                             (*Session).listResources,
+		"POST /resources/create":                          (*Session).setResource,
+		"POST /resources/update_value/{path...}":          (*Session).setResource,
+
+		"GET /variables/get_value/{path...}": (*Session).getVariable,
+		"GET /variables/get/{path...}":       (*Session).describeVariable,
+		"GET /variables/exists/{path...}":    (*Session).variableExists,
+		"POST /variables/create":             (*Session).setVariable,
+		"POST /variables/update/{path...}":   (*Session).setVariable,
+
+		"POST /job_helpers/upload_s3_file":   (*Session).uploadObject,
+		"GET /job_helpers/download_s3_file":  (*Session).downloadObject,
+		"DELETE /job_helpers/delete_s3_file": (*Session).deleteObject,
+
+		"POST /jobs/run_inline/preview":      (*Session).query,
+		"POST /jobs/run_wait_result/preview": (*Session).query,
+	} {
+		method, path, _ := strings.Cut(pattern, " ")
+		mux.Handle(method+" /api/w/{workspace}"+path, s.clientCall(handle))
+	}
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		http.Error(w, fmt.Sprintf("the client call %s %s is not supported yet", r.Method, r.URL.Path), http.StatusNotImplemented)
+	})
+	return mux
+}
+
+func (s *Server) clientCall(handle handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+		err := s.within(token, w, r, func(session *Session, w http.ResponseWriter, r *http.Request) error {
+			if session.Run == nil {
+				return errNoSession
+			}
+			return handle(session, w, r)
+		})
+		if err != nil {
+			http.Error(w, err.Error(), statusOf(err))
+		}
+	}
+}
+
+func statusOf(err error) int {
+	switch {
+	case errors.Is(err, errNoSession):
+		return http.StatusUnauthorized
+	case errors.Is(err, landing.ErrForbidden):
+		return http.StatusForbidden
+	case errors.Is(err, storage.ErrNotFound), errors.Is(err, values.ErrNotFound):
+		return http.StatusNotFound
+	case errors.Is(err, errBadRequest), errors.Is(err, storage.ErrBadKey):
+		return http.StatusBadRequest
+	}
+	return http.StatusInternalServerError
+}
+
+func readJSON(w http.ResponseWriter, r *http.Request, limit int64, value any) error {
+	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, limit)).Decode(value)
+	if tooLarge := (*http.MaxBytesError)(nil); errors.As(err, &tooLarge) {
+		return fmt.Errorf("%w: the value is over %d MiB; put bulk data in an object", errBadRequest, limit>>20)
+	} else if err != nil {
+		return fmt.Errorf("%w: the body is not the expected JSON: %w", errBadRequest, err)
+	}
+	return nil
+}
+
+// writeJSON sets the content type, by which the TypeScript client decides whether to parse.
+func writeJSON(w http.ResponseWriter, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write(data)
+	return nil
+}
+
+func (s *Session) query(w http.ResponseWriter, r *http.Request) error {
+	var q Query
+	if err := readJSON(w, r, queryLimit, &q); err != nil {
+		return err
+	}
+	result, err := s.Run.Query(r.Context(), q)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, result)
+}

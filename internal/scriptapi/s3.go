@@ -1,0 +1,178 @@
+package scriptapi
+
+import (
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// serveS3 speaks as much of S3's path-style protocol as DuckDB uses. A bucket is
+// a storage's name. The access key is the run's token, so no signature is checked.
+func (s *Server) serveS3(w http.ResponseWriter, r *http.Request, authorization string) {
+	_, credential, _ := strings.Cut(authorization, "Credential=")
+	token, _, _ := strings.Cut(credential, "/")
+	err := s.within(token, w, r, (*Session).routeS3)
+	if err == nil {
+		return
+	}
+	status, code := statusOf(err), "InvalidRequest"
+	switch status {
+	case http.StatusNotFound:
+		code = "NoSuchKey"
+	case http.StatusUnauthorized, http.StatusForbidden:
+		status, code = http.StatusForbidden, "AccessDenied"
+	}
+	writeXML(w, status, struct {
+		XMLName       xml.Name `xml:"Error"`
+		Code, Message string
+	}{Code: code, Message: err.Error()})
+}
+
+func writeXML(w http.ResponseWriter, status int, value any) {
+	w.Header().Set("Content-Type", "application/xml")
+	w.WriteHeader(status)
+	_ = xml.NewEncoder(w).Encode(value)
+}
+
+func (s *Session) routeS3(w http.ResponseWriter, r *http.Request) error {
+	bucket, key, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	object := assets.NewObject(bucket, key)
+	query := r.URL.Query()
+	switch {
+	case key == "" && r.Method == http.MethodGet:
+		return s.listS3(w, r, object)
+	case query.Has("uploads"), query.Has("uploadId"):
+		return s.multipartS3(w, r, object)
+	case r.Method == http.MethodGet, r.Method == http.MethodHead:
+		return s.getS3(w, r, object)
+	case r.Method == http.MethodPut:
+		info, err := s.Objects.Write(r.Context(), object, r.Body)
+		w.Header().Set("ETag", etag(info))
+		return err
+	case r.Method == http.MethodDelete:
+		return s.Objects.Delete(r.Context(), object)
+	case r.Method == http.MethodPost && query.Has("delete"):
+		return s.deleteManyS3(w, r, bucket)
+	}
+	return fmt.Errorf("%w: Millrace's S3 endpoint has no %s for this path", errBadRequest, r.Method)
+}
+
+func etag(info storage.Info) string { return strconv.Quote(info.Stamp) }
+
+func (s *Session) getS3(w http.ResponseWriter, r *http.Request, object assets.Asset) error {
+	info, err := s.Objects.Stat(r.Context(), object)
+	if err != nil {
+		return err
+	}
+	status := http.StatusOK
+	offset, length, ranged := parseRange(r.Header.Get("Range"), info.Size)
+	if ranged {
+		if length <= 0 {
+			w.WriteHeader(http.StatusRequestedRangeNotSatisfiable)
+			return nil
+		}
+		status = http.StatusPartialContent
+		w.Header().Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", offset, offset+length-1, info.Size))
+	}
+	if r.Method == http.MethodHead {
+		describe(w, info, status, length)
+		return nil
+	}
+	body, err := s.Objects.Read(r.Context(), object, offset, length)
+	if err != nil {
+		return err
+	}
+	describe(w, info, status, length)
+	send(w, body)
+	return nil
+}
+
+func describe(w http.ResponseWriter, info storage.Info, status int, length int64) {
+	w.Header().Set("Accept-Ranges", "bytes")
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Length", strconv.FormatInt(length, 10))
+	w.Header().Set("ETag", etag(info))
+	w.Header().Set("Last-Modified", info.Modified.UTC().Format(http.TimeFormat))
+	w.WriteHeader(status)
+}
+
+// parseRange reads one byte range. Without one it gives the whole object.
+func parseRange(header string, size int64) (offset, length int64, ranged bool) {
+	from, to, _ := strings.Cut(strings.TrimPrefix(header, "bytes="), "-")
+	first, firstErr := strconv.ParseInt(from, 10, 64)
+	last, lastErr := strconv.ParseInt(to, 10, 64)
+	switch {
+	case firstErr == nil && lastErr == nil:
+		return first, min(last, size-1) - first + 1, true
+	case firstErr == nil && to == "":
+		return first, size - first, true
+	case from == "" && lastErr == nil:
+		return size - min(last, size), min(last, size), true
+	}
+	return 0, size, false
+}
+
+type listedObject struct {
+	Key, LastModified string
+	Size              int64
+}
+
+type listedPrefix struct{ Prefix string }
+
+// listS3 answers ListObjectsV2 in one page.
+func (s *Session) listS3(w http.ResponseWriter, r *http.Request, bucket assets.Asset) error {
+	query := r.URL.Query()
+	prefix, delimiter := query.Get("prefix"), query.Get("delimiter")
+	name, _ := bucket.Object()
+	found, err := s.Objects.List(r.Context(), name, prefix)
+	if err != nil {
+		return err
+	}
+	encode := func(key string) string { return key }
+	if query.Get("encoding-type") == "url" {
+		encode = func(key string) string { return strings.ReplaceAll(url.QueryEscape(key), "%2F", "/") }
+	}
+	result := struct {
+		XMLName        xml.Name `xml:"ListBucketResult"`
+		EncodingType   string   `xml:",omitempty"`
+		IsTruncated    bool
+		Contents       []listedObject
+		CommonPrefixes []listedPrefix
+	}{EncodingType: query.Get("encoding-type")}
+	for _, info := range found {
+		if folder, _, nested := strings.Cut(info.Key[len(prefix):], delimiter); nested && delimiter != "" {
+			common := listedPrefix{encode(prefix + folder + delimiter)}
+			if n := len(result.CommonPrefixes); n == 0 || result.CommonPrefixes[n-1] != common {
+				result.CommonPrefixes = append(result.CommonPrefixes, common)
+			}
+			continue
+		}
+		// No ETag: DuckDB would hold a listing's against the object's own, and they may differ.
+		result.Contents = append(result.Contents, listedObject{
+			Key: encode(info.Key), LastModified: info.Modified.UTC().Format("2006-01-02T15:04:05.000Z"), Size: info.Size,
+		})
+	}
+	writeXML(w, http.StatusOK, result)
+	return nil
+}
+
+func (s *Session) deleteManyS3(w http.ResponseWriter, r *http.Request, bucket string) error {
+	var request struct{ Object []struct{ Key string } }
+	err := xml.NewDecoder(r.Body).Decode(&request)
+	for _, object := range request.Object {
+		err = errors.Join(err, s.Objects.Delete(r.Context(), assets.NewObject(bucket, object.Key)))
+	}
+	if err == nil {
+		writeXML(w, http.StatusOK, struct {
+			XMLName xml.Name `xml:"DeleteResult"`
+		}{})
+	}
+	return err
+}

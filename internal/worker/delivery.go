@@ -1,0 +1,113 @@
+package worker
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/jobs/queue"
+)
+
+// abortedReportTimeout is how long an aborted worker goes on trying to report.
+const abortedReportTimeout = 2 * time.Second
+
+// handle sees a job through. The job is acknowledged last, so a crash on any
+// line leaves it to be delivered again, and the attempt to be logged as lost.
+func (w *Worker) handle(delivery *queue.Delivery) {
+	defer w.keepProgress(delivery)()
+	attempt := delivery.Job.Attempt
+	if delivery.Redelivered {
+		// If the attempt was never claimed this is refused, and the claim below goes ahead.
+		err := w.Leader.Submit(w.attemptsCtx, jobs.Event{Lost: &jobs.Lost{Attempt: attempt, Message: delivery.Message}})
+		if !leader.IsRefusal(err) {
+			w.settle(delivery, err)
+			return
+		}
+	}
+	ctx, cancel := context.WithCancelCause(w.attemptsCtx)
+	defer cancel(nil)
+	claim := &jobs.Started{Attempt: attempt, Worker: w.Name, Claim: rand.Text(), Message: delivery.Message}
+	reply, err := w.Leader.Call(ctx, leader.Call{Event: &jobs.Event{Started: claim}})
+	if err != nil {
+		w.settle(delivery, err)
+		return
+	}
+	w.track(attempt, cancel)
+	defer w.track(attempt, nil)
+
+	logger := w.Logger.With(zap.String("run", attempt.Run), zap.Int("attempt", attempt.Number), zap.String("script", reply.Assignment.Script))
+	logger.Info("attempt started")
+	outcome := w.Executor.Execute(ctx, *reply.Assignment)
+	event := jobs.Event{Finished: &outcome}
+	if outcome.Failure != nil && errors.Is(context.Cause(ctx), errAborted) {
+		event = jobs.Event{Lost: &jobs.Lost{Attempt: attempt, Blameless: true}}
+	}
+	logger.Info("attempt ended", zap.Bool("succeeded", outcome.Failure == nil))
+	w.settle(delivery, w.report(event))
+}
+
+// report waits out an outage of the leader, unless the worker is aborted.
+func (w *Worker) report(event jobs.Event) error {
+	err := w.Leader.Submit(w.attemptsCtx, event)
+	if errors.Is(err, leader.ErrUnreachable) {
+		ctx, cancel := context.WithTimeout(context.Background(), abortedReportTimeout)
+		defer cancel()
+		err = w.Leader.Submit(ctx, event)
+	}
+	return err
+}
+
+// settle removes the job if the leader has logged the report, or has moved on.
+// A job that another worker is running stays, since only its redelivery would show that worker's loss.
+func (w *Worker) settle(delivery *queue.Delivery, report error) {
+	switch {
+	case report == nil || errors.Is(report, planner.ErrStale):
+		w.warn(delivery.Done(), "the job will come again, and be dropped as stale")
+	case !errors.Is(report, planner.ErrTaken):
+		w.warn(report, "the job is left to be delivered again")
+	}
+}
+
+func (w *Worker) keepProgress(delivery *queue.Delivery) (stop func()) {
+	done, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		ticker := time.NewTicker(delivery.ProgressEvery)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-done:
+				return
+			case <-ticker.C:
+				if err := delivery.Progress(); err != nil {
+					w.Logger.Debug("progress was not reported", zap.Error(err))
+				}
+			}
+		}
+	}()
+	return func() { close(done); <-stopped }
+}
+
+// track notes a claimed attempt, or with nil forgets it.
+func (w *Worker) track(attempt jobs.Attempt, cancel context.CancelCauseFunc) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.running[attempt] = cancel; cancel == nil {
+		delete(w.running, attempt)
+	}
+}
+
+func (w *Worker) claimed() (attempts []jobs.Attempt) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for attempt := range w.running {
+		attempts = append(attempts, attempt)
+	}
+	return attempts
+}
