@@ -8,6 +8,7 @@ package lake
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -21,25 +22,24 @@ type Table struct {
 // String gives schema.name.
 func (t Table) String() string { return t.Schema + "." + t.Name }
 
-// querier is a database or one connection to it.
+// querier is a database, a connection or a transaction.
 type querier interface {
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 }
 
 // Catalog is the database in which a lake keeps its snapshots and Millrace its receipts.
 type Catalog struct {
-	db querier
-	// postgres is set for a Postgres catalog, and file for a SQLite one.
-	postgres *sql.DB
-	file     string
+	db       *sql.DB
+	postgres bool
+	// file is a SQLite catalog's path.
+	file string
 	// attachedAs is DuckDB's name for a SQLite catalog that is reached through DuckDB.
 	attachedAs string
 }
 
 // PostgresCatalog is the catalog in the public schema of db.
 func PostgresCatalog(db *sql.DB) *Catalog {
-	return &Catalog{db: db, postgres: db}
+	return &Catalog{db: db, postgres: true}
 }
 
 // SQLiteCatalog is the catalog in file, which db has open.
@@ -77,18 +77,33 @@ func (c *Catalog) Tables(ctx context.Context) ([]Table, error) {
 // query runs SQL in the dialect that SQLite and Postgres share. It takes no
 // parameters, because DuckDB cannot pass them on to SQLite.
 func (c *Catalog) query(ctx context.Context, query string) (rows []row, err error) {
-	if c.attachedAs != "" {
-		query = fmt.Sprintf("FROM sqlite_query(%s, %s)", literal(c.attachedAs), literal(query))
-	}
 	err = WhileBusy(ctx, func() error {
-		rows, err = queryRows(ctx, c.db, query)
+		if c.attachedAs != "" {
+			rows, err = c.queryAttached(ctx, query)
+		} else {
+			rows, err = queryRows(ctx, c.db, query)
+		}
 		return err
 	})
 	return rows, err
 }
 
+// queryAttached needs its transaction. sqlite_query keeps the SQLite handle with
+// which it was prepared, and without one that handle is closed before it runs.
+func (c *Catalog) queryAttached(ctx context.Context, query string) ([]row, error) {
+	tx, err := c.db.BeginTx(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := queryRows(ctx, tx, fmt.Sprintf("FROM sqlite_query(%s, %s)", literal(c.attachedAs), literal(query)))
+	if err != nil {
+		return nil, errors.Join(err, tx.Rollback())
+	}
+	return rows, tx.Commit()
+}
+
 func (c *Catalog) qualify(table string) string {
-	if c.postgres != nil {
+	if c.postgres {
 		return "public." + table
 	}
 	return table

@@ -33,7 +33,7 @@ func (c *Catalog) ChangesOf(ctx context.Context, run string, since time.Time) ([
 	// SQLite keeps the time as text, in the zone of whoever committed.
 	cutoff := literal(since.Add(-clockSlack).UTC().Format("2006-01-02 15:04:05") + "+00:00")
 	older := "snapshot_time < " + cutoff
-	if c.postgres == nil {
+	if !c.postgres {
 		older = "julianday(snapshot_time || ':00') < julianday(" + cutoff + ")"
 	}
 	after := fmt.Sprintf("coalesce((SELECT snapshot_id FROM %s WHERE %s ORDER BY snapshot_id DESC LIMIT 1), 0)", c.qualify("ducklake_snapshot"), older)

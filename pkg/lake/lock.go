@@ -24,7 +24,7 @@ const stallLimit = 10 * time.Second
 // the race for the next snapshot makes the others wait.
 func (c *Catalog) lockWriters(ctx context.Context, so contest) (unlock func(), err error) {
 	switch {
-	case c.postgres == nil:
+	case !c.postgres:
 		return lockFile(ctx, c.file+".lock")
 	case so.losses < lossesBeforePriority:
 		return func() {}, nil
@@ -34,7 +34,7 @@ func (c *Catalog) lockWriters(ctx context.Context, so contest) (unlock func(), e
 
 // lockCommit takes the lock that spans a commit, by which it yields to a starving writer.
 func (c *Catalog) lockCommit(ctx context.Context, so contest) (unlock func()) {
-	if c.postgres == nil || so.losses >= lossesBeforePriority {
+	if !c.postgres || so.losses >= lossesBeforePriority {
 		return func() {}
 	}
 	return c.lockForFairness(ctx, "pg_advisory_xact_lock_shared", stallLimit)
@@ -53,7 +53,7 @@ func (c *Catalog) lockForFairness(ctx context.Context, function string, idleLimi
 // lockAdvisory holds a lock in a transaction on a connection of its own, which
 // the server ends if the holder stays idle for too long.
 func (c *Catalog) lockAdvisory(ctx context.Context, function string, key int64, idleLimit time.Duration) (unlock func(), err error) {
-	tx, err := c.postgres.BeginTx(ctx, nil)
+	tx, err := c.db.BeginTx(ctx, nil)
 	if err != nil {
 		return nil, err
 	}

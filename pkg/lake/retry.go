@@ -2,6 +2,7 @@ package lake
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"strings"
 	"time"
@@ -34,8 +35,9 @@ func WhileBusy(ctx context.Context, read func() error) error {
 	}
 }
 
+// isBusy is never true of an error that came with or after a commit.
 func isBusy(err error) bool {
-	return strings.Contains(err.Error(), "database is locked")
+	return !isCommitError(err) && !errors.As(err, new(committedError)) && strings.Contains(err.Error(), "database is locked")
 }
 
 // pause waits longer with each try, and for a random share of that time.

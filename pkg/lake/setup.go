@@ -37,7 +37,7 @@ func (c *Catalog) Exists(ctx context.Context) (bool, error) {
 
 func (c *Catalog) has(ctx context.Context, table string) (bool, error) {
 	query := "SELECT 1 FROM sqlite_master WHERE name = "
-	if c.postgres != nil {
+	if c.postgres {
 		query = "SELECT 1 FROM pg_tables WHERE schemaname = 'public' AND tablename = "
 	}
 	rows, err := c.query(ctx, query+literal(table))
@@ -60,7 +60,7 @@ func (c *Catalog) SetUp(ctx context.Context, create func(context.Context) error)
 		return err
 	}
 	triggers := c.postgresTriggers
-	if c.postgres == nil {
+	if !c.postgres {
 		triggers = c.sqliteTriggers
 		// Readers and the writer then never wait for each other.
 		if _, err := c.query(ctx, "PRAGMA journal_mode = WAL"); err != nil {
@@ -77,7 +77,7 @@ func (c *Catalog) SetUp(ctx context.Context, create func(context.Context) error)
 }
 
 func (c *Catalog) lockSetup(ctx context.Context) (unlock func(), err error) {
-	if c.postgres == nil {
+	if !c.postgres {
 		return c.lockWriters(ctx, contest{})
 	}
 	return c.lockAdvisory(ctx, "pg_advisory_xact_lock", setupLockKey, setupLimit)

@@ -1,0 +1,249 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+// attachment is one name under which a script can reach a lake.
+type attachment struct {
+	*lake.Lake
+	open *openLake
+	// schema is where USE of the alias leads, if the ATTACH named one.
+	schema   string
+	readOnly bool
+}
+
+// warm reports whether this is the attachment that outlives the run.
+func (a *attachment) warm() bool { return a.Lake == &a.open.Lake }
+
+// reachLake gives the lake's warm attachment, under whatever name it has now.
+func (s *session) reachLake(name string) (*openLake, error) {
+	if _, ok := s.Settings.Lakes[name]; !ok {
+		for configured := range s.Settings.Lakes {
+			if strings.EqualFold(configured, name) {
+				name = configured
+			}
+		}
+	}
+	if l := s.lakes[name]; l != nil && s.attached[strings.ToLower(l.Alias)] != nil {
+		return l, nil
+	}
+	l, err := s.lake(name)
+	if err != nil {
+		return nil, err
+	}
+	s.attached[strings.ToLower(l.Alias)] = &attachment{Lake: &l.Lake, open: l}
+	s.spellings = append(s.spellings, l.dataPath, l.where.dataPath(), l.ownAlias(), "ducklake."+name)
+	return l, nil
+}
+
+// lakeEdits points ducklake.<lake>.… at the attached lake.
+func (s *session) lakeEdits(statement sqltext.Statement) ([]sqltext.Edit, error) {
+	var edits []sqltext.Edit
+	tokens := statement.Tokens
+	for i, token := range tokens {
+		if s.ownsLakeName || !token.IsName() || !strings.EqualFold(token.Value(), string(assets.Lake)) || tokens.At(i-1).Is(".") {
+			continue
+		}
+		parts, _ := tokens.Name(i)
+		// With fewer parts it is a column of a table that happens to be called ducklake.
+		if len(parts) < 2 || len(parts) == 2 && !tokens.At(i-1).Is("USE") && !tokens.At(i+3).Is(".") {
+			continue
+		}
+		l, err := s.reachLake(parts[1])
+		if err != nil {
+			return nil, atLine(token.Line, err)
+		}
+		edits = append(edits, sqltext.Edit{Start: token.Offset, End: tokens[i+2].End(), Text: sqltext.QuoteName(l.Alias)})
+	}
+	return edits, nil
+}
+
+func (s *session) attach(ctx context.Context, attach sqltext.Attach) error {
+	if attach.Alias == "" {
+		return &jobs.Failure{Message: "this ATTACH gives the database no name", Fix: fmt.Sprintf("write ATTACH %s AS <name>", attach.Target.Text)}
+	}
+	if attach.IfNotExists || attach.OrReplace {
+		var exists bool
+		err := s.conn.QueryRowContext(ctx, "SELECT count(*) > 0 FROM duckdb_databases() WHERE lower(database_name) = lower(?)", attach.Alias).Scan(&exists)
+		if err != nil || exists && attach.IfNotExists {
+			return err
+		}
+		if exists {
+			if err := s.detach(ctx, attach.Alias); err != nil {
+				return err
+			}
+		}
+	}
+	if attach.Kind == assets.Lake {
+		return s.attachLake(ctx, attach)
+	}
+	return s.attachPostgres(ctx, attach)
+}
+
+// attachLake renames the warm attachment if it can, which takes no time, and
+// otherwise attaches the lake again.
+func (s *session) attachLake(ctx context.Context, attach sqltext.Attach) error {
+	l, err := s.reachLake(attach.Name)
+	if err != nil {
+		return err
+	}
+	alias := strings.ToLower(attach.Alias)
+	free := l.Alias == l.ownAlias() && s.current != strings.ToLower(l.Alias) && s.current != ""
+	// DuckLake names the metadata database after the first alias, and a rename does not follow.
+	usesMetadata := strings.Contains(strings.ToLower(s.SQL), "__ducklake_metadata_")
+	if free && len(attach.Options) == 0 && !usesMetadata && !slices.Contains(reservedNames, alias) {
+		if err := s.rename(l, attach.Alias); err != nil {
+			return err
+		}
+		s.attached[alias].schema = attach.Schema
+		return nil
+	}
+
+	a := &attachment{Lake: &lake.Lake{Alias: attach.Alias, Catalog: l.Catalog, CutOff: l.CutOff}, open: l, schema: attach.Schema}
+	var options []string
+	for _, option := range attach.Options {
+		switch option.Name {
+		case "DATA_PATH", "METADATA_SCHEMA", "METADATA_PATH":
+			return &jobs.Failure{Message: option.Name + " cannot be set for a configured lake", Fix: "remove it; millrace.yaml says where the lake is"}
+		case "TYPE", "OVERRIDE_DATA_PATH", "CREATE_IF_NOT_EXISTS", "AUTOMATIC_MIGRATION":
+			continue
+		case "READ_ONLY", "SNAPSHOT_VERSION", "SNAPSHOT_TIME":
+			a.readOnly = a.readOnly || !strings.EqualFold(option.Value, "false")
+		}
+		options = append(options, option.Text)
+	}
+	s.traces.databases = true
+	if _, err := s.conn.ExecContext(ctx, l.attachSQL(attach.Alias, options...)); err != nil {
+		return err
+	}
+	s.attached[alias] = a
+	return nil
+}
+
+func (s *session) rename(l *openLake, alias string) error {
+	if err := s.exec(fmt.Sprintf("ALTER DATABASE %s SET ALIAS TO %s", sqltext.QuoteName(l.Alias), sqltext.QuoteName(alias))); err != nil {
+		return err
+	}
+	delete(s.attached, strings.ToLower(l.Alias))
+	l.Alias = alias
+	s.attached[strings.ToLower(alias)] = &attachment{Lake: &l.Lake, open: l}
+	return nil
+}
+
+// detach keeps a warm attachment, under its own name again.
+func (s *session) detach(ctx context.Context, alias string) error {
+	a := s.attached[strings.ToLower(alias)]
+	if a != nil && a.warm() && s.current != strings.ToLower(alias) {
+		return s.rename(a.open, a.open.ownAlias())
+	}
+	s.traces.databases = true
+	if _, err := s.conn.ExecContext(ctx, "DETACH DATABASE IF EXISTS "+sqltext.QuoteName(alias)); err != nil {
+		return err
+	}
+	delete(s.attached, strings.ToLower(alias))
+	return nil
+}
+
+func (s *session) use(ctx context.Context, statement sqltext.Statement) error {
+	text, _, err := s.translate(statement)
+	if err != nil {
+		return err
+	}
+	parts, _ := statement.Tokens.Name(1)
+	var named *attachment
+	if len(parts) > 0 {
+		named = s.attached[strings.ToLower(parts[0])]
+	}
+	if named != nil && named.schema != "" && len(parts) == 1 {
+		text = "USE " + sqltext.QuoteName(named.Alias, named.schema)
+	}
+	if _, err := s.conn.ExecContext(ctx, text); err != nil {
+		return err
+	}
+	if named != nil {
+		s.current = strings.ToLower(named.Alias)
+		return nil
+	}
+	return s.conn.QueryRowContext(ctx, "SELECT lower(current_database())").Scan(&s.current)
+}
+
+// attachPostgres attaches a data table or a resource for this run only, because
+// DuckDB caches a database's schema for as long as it is attached.
+func (s *session) attachPostgres(ctx context.Context, attach sqltext.Attach) error {
+	database, err := s.postgresURL(attach)
+	if err != nil {
+		return err
+	}
+	if err := s.load(extensions.Postgres); err != nil {
+		return err
+	}
+	options := []string{"TYPE postgres"}
+	for _, option := range attach.Options {
+		if option.Name != "TYPE" && (!s.ReadOnly || !strings.HasPrefix(option.Name, "READ_")) {
+			options = append(options, option.Text)
+		}
+	}
+	if s.ReadOnly {
+		options = append(options, "READ_ONLY")
+	}
+	if attach.Schema != "" {
+		options = append(options, "SCHEMA "+sqltext.QuoteString(attach.Schema))
+	}
+	s.traces.databases = true
+	s.spellings = append(s.spellings, database, attach.Target.Value())
+	_, err = s.conn.ExecContext(ctx, fmt.Sprintf("ATTACH %s AS %s (%s)", sqltext.QuoteString(database), sqltext.QuoteName(attach.Alias), strings.Join(options, ", ")))
+	return err
+}
+
+func (s *session) postgresURL(attach sqltext.Attach) (string, error) {
+	if attach.Kind == assets.DataTable {
+		database, err := s.Settings.DataTable(attach.Name)
+		if err != nil {
+			return "", err
+		}
+		return s.withPassword(database.URL)
+	}
+	if kind, _ := attach.Option("TYPE"); !slices.Contains([]string{"postgres", "postgresql"}, strings.ToLower(kind)) {
+		return "", &jobs.Failure{
+			Message: "only a PostgreSQL resource can be attached, and the ATTACH must say that it is one",
+			Fix:     fmt.Sprintf("write ATTACH %s AS %s (TYPE postgres)", attach.Target.Text, attach.Alias),
+		}
+	}
+	found, err := s.pool.ask(question{Resource: attach.Name})
+	if err != nil {
+		return "", err
+	}
+	var resource struct {
+		Host, User, Password, DBName, SSLMode string
+		Port                                  json.Number
+	}
+	if json.Unmarshal(found.Resource, &resource) != nil || resource.Host == "" {
+		return "", &jobs.Failure{
+			Message: fmt.Sprintf("the resource %s does not describe a PostgreSQL database", attach.Name),
+			Fix:     "give it host, port, user, password and dbname",
+		}
+	}
+	s.remember(resource.Password)
+	database := url.URL{
+		Scheme:   "postgres",
+		User:     url.UserPassword(resource.User, resource.Password),
+		Host:     net.JoinHostPort(resource.Host, cmp.Or(resource.Port.String(), "5432")),
+		Path:     "/" + resource.DBName,
+		RawQuery: url.Values{"sslmode": {cmp.Or(resource.SSLMode, "prefer")}}.Encode(),
+	}
+	return database.String(), nil
+}

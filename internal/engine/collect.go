@@ -1,0 +1,224 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/duckdb/duckdb-go/v2"
+
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake/sqltype"
+)
+
+// A result is held in memory several times over on its way to the caller.
+const (
+	maxResultRows  = 1_000_000
+	maxResultBytes = 128 << 20
+)
+
+var (
+	collectionLine = regexp.MustCompile(`(?m)^--\s*result_collection\s*=\s*(\S+)`)
+	collectionMode = regexp.MustCompile(`^(last_statement|all_statements)_(all_rows|first_row)(_scalar)?$`)
+)
+
+// collection gathers a script's result in one of Windmill's result_collection modes.
+type collection struct {
+	allStatements, firstRow, scalar bool
+	dialect                         Dialect
+	// collectors has an entry for each statement, which is nil if its rows are not wanted.
+	collectors []*collector
+}
+
+func newCollection(request Request, statements int) (*collection, error) {
+	mode := request.Collect
+	if line := collectionLine.FindStringSubmatch(request.SQL); mode == "" && line != nil {
+		mode = line[1]
+	}
+	if mode == "" || mode == "legacy" {
+		mode = "last_statement_all_rows"
+	}
+	parts := collectionMode.FindStringSubmatch(mode)
+	if parts == nil {
+		return nil, &jobs.Failure{
+			Message: fmt.Sprintf("%q is not a result_collection mode", mode),
+			Fix:     "write last_statement or all_statements, then _all_rows or _first_row, then _scalar if only the first column is wanted",
+		}
+	}
+	c := &collection{
+		allStatements: parts[1] == "all_statements", firstRow: parts[2] == "first_row", scalar: parts[3] != "",
+		dialect: request.Dialect, collectors: make([]*collector, statements),
+	}
+	for i := range c.collectors {
+		if c.allStatements || i == statements-1 {
+			c.collectors[i] = &collector{collection: c}
+		}
+	}
+	return c, nil
+}
+
+func (c *collection) of(statement int) *collector { return c.collectors[statement] }
+
+func (c *collection) result() Result {
+	last := &collector{collection: c}
+	if len(c.collectors) > 0 {
+		last = c.collectors[len(c.collectors)-1]
+	}
+	if !c.allStatements {
+		return Result{Value: last.value(), Columns: last.columns}
+	}
+	values := make([][]byte, len(c.collectors))
+	for i, rows := range c.collectors {
+		values[i] = rows.value()
+	}
+	return Result{Value: asArray(bytes.Join(values, []byte(","))), Columns: last.columns}
+}
+
+func (c *collection) size() (total int) {
+	for _, rows := range c.collectors {
+		if rows != nil {
+			total += len(rows.encoded)
+		}
+	}
+	return total
+}
+
+// collector holds the rows of one statement.
+type collector struct {
+	*collection
+	columns []string
+	// encoded is the rows as JSON, with commas between them.
+	encoded []byte
+}
+
+func (c *collector) value() []byte {
+	switch {
+	case !c.firstRow:
+		return asArray(c.encoded)
+	case len(c.encoded) == 0:
+		return []byte("null")
+	}
+	return c.encoded
+}
+
+func asArray(elements []byte) []byte { return slices.Concat([]byte("["), elements, []byte("]")) }
+
+// query is a statement as DuckDB runs it.
+type query struct {
+	text   string
+	values []any
+	// isSelect says that it can stand as a subquery, and be run twice.
+	isSelect bool
+}
+
+// collect runs a statement. A query is given a limit, because the driver holds a
+// whole result in memory before it hands over the first row.
+func (c *collector) collect(ctx context.Context, conn *sql.Conn, q query) error {
+	c.columns, c.encoded = nil, nil
+	rows, types, err := c.open(ctx, conn, q, "*")
+	if err != nil {
+		return err
+	}
+	if q.isSelect && slices.ContainsFunc(types, needsText) {
+		if err := rows.Close(); err != nil {
+			return err
+		}
+		names := c.columns
+		if rows, _, err = c.open(ctx, conn, q, asText(types)); err != nil {
+			return err
+		}
+		c.columns = names
+	}
+	defer rows.Close()
+	return c.read(rows, types)
+}
+
+func (c *collector) open(ctx context.Context, conn *sql.Conn, q query, columns string) (*sql.Rows, []sqltype.Type, error) {
+	text := q.text
+	if q.isSelect {
+		limit := maxResultRows + 1
+		if c.firstRow {
+			limit = 1
+		}
+		text = fmt.Sprintf("SELECT %s FROM (%s) LIMIT %d", columns, q.text, limit)
+	}
+	rows, err := conn.QueryContext(ctx, text, q.values...)
+	if q.isSelect && isDuckDBError(err, duckdb.ErrorTypeParser) {
+		// The author's own text gives the better message. It is a query, and does not parse.
+		_, own := conn.ExecContext(ctx, q.text, q.values...)
+		err = cmp.Or(own, err)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	described, err := rows.ColumnTypes()
+	if err != nil {
+		return nil, nil, errors.Join(err, rows.Close())
+	}
+	types := make([]sqltype.Type, len(described))
+	c.columns = make([]string, len(described))
+	for i, column := range described {
+		c.columns[i], types[i] = column.Name(), sqltype.Parse(column.DatabaseTypeName())
+	}
+	return rows, types, nil
+}
+
+// needsText is true of the types that the driver cannot read, or reads with
+// losses, as it does the large numbers and the order of keys in JSON.
+func needsText(t sqltype.Type) bool {
+	return t.Contains(func(t sqltype.Type) bool {
+		unnamed := t.Name == sqltype.Struct && len(t.Fields) > 0 && t.Fields[0].Name == ""
+		return unnamed || slices.Contains([]string{"JSON", "VARIANT", "TIME_NS", ""}, t.Name)
+	})
+}
+
+// asText gives a select list in which DuckDB writes such columns as JSON, and marks them so in types.
+func asText(types []sqltype.Type) string {
+	columns := make([]string, len(types))
+	for i, t := range types {
+		columns[i] = fmt.Sprintf("#%d", i+1)
+		if needsText(t) {
+			columns[i] = "CAST(CAST(" + columns[i] + " AS JSON) AS VARCHAR)"
+			types[i] = sqltype.Type{Name: jsonText}
+		}
+	}
+	return strings.Join(columns, ", ")
+}
+
+func (c *collector) read(rows *sql.Rows, types []sqltype.Type) error {
+	values := make([]any, len(types))
+	targets := make([]any, len(types))
+	fields := make([]sqltype.Field, len(types))
+	for i := range values {
+		targets[i], fields[i] = &values[i], sqltype.Field{Name: c.columns[i], Type: types[i]}
+	}
+	room := maxResultBytes - c.size()
+	e := encoder{dialect: c.dialect}
+	for count := 0; (count == 0 || !c.firstRow) && rows.Next(); count++ {
+		if err := rows.Scan(targets...); err != nil {
+			return err
+		}
+		if count > 0 {
+			e.raw(",")
+		}
+		if c.scalar {
+			e.value(values[0], types[0])
+		} else {
+			e.object(fields, func(i int) any { return values[i] })
+		}
+		if count == maxResultRows || len(e.out) > room {
+			return &jobs.Failure{
+				Message: fmt.Sprintf("the result is too large: the limit is %d rows and %d MiB", maxResultRows, maxResultBytes>>20),
+				Fix:     "add a LIMIT or aggregate the rows, or write them to a table or with COPY to a file",
+			}
+		}
+	}
+	c.encoded = e.out
+	return rows.Err()
+}

@@ -1,0 +1,129 @@
+package engine
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/duckdb/duckdb-go/v2"
+
+	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+const (
+	mask = "***"
+	// shortestMasked keeps a password such as "app" from blotting out ordinary words.
+	// It is still masked within a connection string.
+	shortestMasked = 6
+)
+
+var (
+	// excerpt is how DuckDB ends an error that it can place: a line of the statement, and a caret.
+	excerpt = regexp.MustCompile(`(?s)\s*\nLINE (\d+): .*\^\s*$`)
+	// installAdvice is how DuckDB names an extension that a statement needs.
+	installAdvice    = regexp.MustCompile(`(?s)[Ee]xtension.*\bINSTALL (\w+)`)
+	passwordInSource = regexp.MustCompile(`(://[^\s:/@]*:)[^\s@]+(@)|([?&\s]password=)[^\s&"']+`)
+)
+
+// asFailure gives the place and the fix of any error that has them.
+func asFailure(err error) *jobs.Failure {
+	var failure *jobs.Failure
+	var syntax *sqltext.Error
+	var unknown *settings.NotConfiguredError
+	switch {
+	case errors.As(err, &failure):
+		return failure
+	case errors.As(err, &syntax):
+		return &jobs.Failure{Line: syntax.Line, Message: syntax.Message, Fix: syntax.Fix}
+	case errors.As(err, &unknown):
+		return &jobs.Failure{Message: unknown.Message, Fix: unknown.Fix}
+	}
+	return &jobs.Failure{Message: err.Error()}
+}
+
+func atLine(line int, err error) error {
+	failure := asFailure(err)
+	failure.Line = line
+	return failure
+}
+
+// placedError is a failure that has been put in the author's terms. It keeps its
+// cause, by which callers decide whether to try again.
+type placedError struct {
+	failure *jobs.Failure
+	cause   error
+}
+
+func (e placedError) Error() string   { return e.failure.Error() }
+func (e placedError) Unwrap() []error { return []error{e.failure, e.cause} }
+
+// failureIn puts an error of a statement in the author's terms: their line, and
+// their names for what the engine renamed.
+func (s *session) failureIn(statement sqltext.Statement, err error) error {
+	if errors.As(err, new(placedError)) {
+		return err
+	}
+	failure := asFailure(err)
+	if failure.Line == 0 {
+		failure.Line = statement.Line
+	}
+	if place := excerpt.FindStringSubmatch(failure.Message); place != nil {
+		failure.Message = strings.TrimSuffix(failure.Message, place[0])
+		if line, _ := strconv.Atoi(place[1]); line <= strings.Count(statement.Text, "\n")+1 {
+			failure.Line = statement.Line + line - 1
+		}
+	}
+	if s.ReadOnly && strings.Contains(failure.Message, "read-only mode") {
+		refusal := readOnlyFailure()
+		failure.Message, failure.Fix = refusal.Message, refusal.Fix
+	}
+	if isDuckDBError(err, duckdb.ErrorTypeOutOfMemory) {
+		// DuckDB's own advice is about settings that are not the author's to change.
+		failure.Message, _, _ = strings.Cut(failure.Message, "\n")
+		failure.Fix = "make the query hold less at once, or run it on a worker with fewer slots or more memory"
+	}
+	failure.Message = strings.TrimSpace(s.respell(failure.Message))
+	return placedError{failure, err}
+}
+
+// respell replaces the longest match first.
+func (s *session) respell(message string) string {
+	pairs := slices.Collect(slices.Chunk(s.spellings, 2))
+	slices.SortStableFunc(pairs, func(a, b []string) int { return len(b[0]) - len(a[0]) })
+	return strings.NewReplacer(slices.Concat(pairs...)...).Replace(message)
+}
+
+func isDuckDBError(err error, kinds ...duckdb.ErrorType) bool {
+	var duck *duckdb.Error
+	return errors.As(err, &duck) && slices.Contains(kinds, duck.Type)
+}
+
+// wantedExtension gives the extension for lack of which a statement failed, if any.
+func wantedExtension(err error) string {
+	if !isDuckDBError(err, duckdb.ErrorTypeCatalog, duckdb.ErrorTypeMissingExtension, duckdb.ErrorTypeBinder, duckdb.ErrorTypeIO) {
+		return ""
+	}
+	if advice := installAdvice.FindStringSubmatch(err.Error()); advice != nil {
+		return extensions.Canonical(advice[1])
+	}
+	return ""
+}
+
+func (duck *instance) remember(password string) {
+	if len(password) >= shortestMasked && !slices.Contains(duck.passwords, password) {
+		duck.passwords = append(duck.passwords, password)
+	}
+}
+
+func maskPasswords(message string, passwords []string) string {
+	message = passwordInSource.ReplaceAllString(message, "${1}${3}"+mask+"${2}")
+	for _, password := range passwords {
+		message = strings.ReplaceAll(message, password, mask)
+	}
+	return message
+}

@@ -1,0 +1,223 @@
+package engine_test
+
+import (
+	"crypto/rand"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/internal/testenv"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+func TestMain(m *testing.M) {
+	engine.RunIfChild()
+	runIfOwner()
+	testenv.Main(m)
+}
+
+// fixture is a pool, with the lake main created.
+type fixture struct {
+	testing.TB
+	*engine.Pool
+	config engine.Config
+	logs   *observer.ObservedLogs
+}
+
+// option changes an installation before its pool is made.
+type option func(t testing.TB, config *engine.Config)
+
+func postgresCatalog(t testing.TB, config *engine.Config) {
+	changeLake(config, func(l *settings.Lake) { l.Catalog = testenv.Postgres(t) })
+}
+
+func s3Storage(t testing.TB, config *engine.Config) {
+	storage := testenv.S3(t)
+	storage.Prefix = "tenant"
+	config.Settings.Storages["bucket"] = storage
+	changeLake(config, func(l *settings.Lake) { l.Storage = "bucket" })
+}
+
+func changeLake(config *engine.Config, change func(*settings.Lake)) {
+	l := config.Settings.Lakes["main"]
+	change(&l)
+	config.Settings.Lakes["main"] = l
+}
+
+// newConfig puts awkward characters in every path.
+func newConfig(t testing.TB, options ...option) engine.Config {
+	dir := filepath.Join(t.TempDir(), "it's a place")
+	config := engine.Config{
+		Settings: &settings.Settings{
+			Storages:   map[string]settings.Storage{"default": {Path: filepath.Join(dir, "objects")}},
+			Lakes:      map[string]settings.Lake{"main": {Catalog: filepath.Join(dir, "main.sqlite"), Storage: "default", Path: "lake/main"}},
+			DataTables: map[string]settings.Database{},
+		},
+		WorkDir: filepath.Join(dir, "work"),
+		Slots:   8,
+	}
+	for _, apply := range options {
+		apply(t, &config)
+	}
+	return config
+}
+
+func newPool(t testing.TB, config engine.Config) *fixture {
+	core, logs := observer.New(zap.DebugLevel)
+	config.Logger = zap.New(core)
+	f := &fixture{TB: t, Pool: engine.NewPool(config), config: config, logs: logs}
+	t.Cleanup(func() { f.check(f.Close()) })
+	return f
+}
+
+func setUp(t testing.TB, options ...option) *fixture {
+	t.Helper()
+	f := newPool(t, newConfig(t, options...))
+	f.check(f.EnsureLake(t.Context(), "main"))
+	return f
+}
+
+func onBothCatalogs(t *testing.T, test func(t *testing.T, catalog option)) {
+	t.Parallel()
+	for name, catalog := range map[string]option{"sqlite": func(testing.TB, *engine.Config) {}, "postgres": postgresCatalog} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, catalog)
+		})
+	}
+}
+
+// in gives the same pool to a subtest.
+func (f *fixture) in(t testing.TB) *fixture {
+	sub := *f
+	sub.TB = t
+	return &sub
+}
+
+func (f *fixture) check(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+func script(text string) engine.Request {
+	return engine.Request{RunID: rand.Text(), Attempt: 1, File: "f/shop/step.sql", SQL: text, Dialect: engine.ExactJSON}
+}
+
+func managed(name string, strategy assets.Strategy, text string, keys ...string) engine.Request {
+	request := script(text)
+	request.Managed = &engine.Managed{Target: table(name), Strategy: strategy, Keys: keys}
+	return request
+}
+
+func table(name string) assets.Asset {
+	asset, err := assets.Parse("ducklake://main/" + name)
+	if err != nil {
+		panic(err)
+	}
+	return asset
+}
+
+func (f *fixture) run(request engine.Request) engine.Result {
+	f.Helper()
+	result, err := f.Run(f.Context(), request)
+	f.check(err)
+	return result
+}
+
+// fails expects a failure whose text has all the given parts.
+func (f *fixture) fails(request engine.Request, parts ...string) *jobs.Failure {
+	f.Helper()
+	result, err := f.Run(f.Context(), request)
+	failure := new(jobs.Failure)
+	if !errors.As(err, &failure) {
+		f.Fatalf("%s\ngave %s and error %v, want a failure", request.SQL, result.Value, err)
+	}
+	for _, part := range parts {
+		if !strings.Contains(failure.Error(), part) {
+			f.Errorf("the failure lacks %q:\n%v", part, failure)
+		}
+	}
+	return failure
+}
+
+func (f *fixture) gives(request engine.Request, want string) {
+	f.Helper()
+	if got := string(f.run(request).Value); got != want {
+		f.Errorf("%s\n got %s\nwant %s", request.SQL, got, want)
+	}
+}
+
+// scalar expects the JSON of the first value that a script gives.
+func (f *fixture) scalar(text, want string) {
+	f.Helper()
+	request := script(text)
+	request.Collect = "last_statement_first_row_scalar"
+	f.gives(request, want)
+}
+
+// engines gives the process ids of the engines that the pool has started.
+func (f *fixture) engines() (pids []int) {
+	for _, entry := range f.logs.FilterMessage("started an engine").All() {
+		pids = append(pids, int(entry.ContextMap()["pid"].(int64)))
+	}
+	return pids
+}
+
+func (f *fixture) putObject(key, content string) {
+	f.Helper()
+	path := filepath.Join(f.config.Settings.Storages["default"].Path, key)
+	f.check(os.MkdirAll(filepath.Dir(path), 0o755))
+	f.check(os.WriteFile(path, []byte(content), 0o644))
+}
+
+func withArgs(request engine.Request, args string) engine.Request {
+	if err := json.Unmarshal([]byte(args), &request.Args); err != nil {
+		panic(err)
+	}
+	return request
+}
+
+// stockDuckDB has nothing of Millrace's but the extension files, which it could not download here.
+func stockDuckDB(t testing.TB) *sql.DB {
+	t.Helper()
+	paths, err := extensions.FromEnvironment(nil).Ensure(t.Context(), extensions.DuckLake, extensions.SQLite, extensions.Postgres, extensions.HTTPFS)
+	if err != nil {
+		t.Fatal(err)
+	}
+	db, err := sql.Open("duckdb", "?autoinstall_known_extensions=false")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { db.Close() })
+	db.SetMaxOpenConns(1)
+	for _, path := range paths {
+		if _, err := db.Exec("LOAD " + sqltext.QuoteString(path)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return db
+}
+
+func eventually(t testing.TB, what string, condition func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !condition(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}

@@ -1,0 +1,235 @@
+package engine
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+// session is one run's use of an engine. Temporary tables, variables and session
+// settings end with its connection, and reset undoes the rest.
+type session struct {
+	*instance
+	Request
+	conn      *sql.Conn
+	arguments map[string]argument
+	// attached holds the lakes that the script can reach, by their aliases in lower case.
+	attached map[string]*attachment
+	// current is the database in which bare names resolve, or empty if that is not known.
+	current string
+	// ownsLakeName is set when the script itself attaches something as "ducklake".
+	ownsLakeName bool
+	// spellings pairs each text that the engine put in the SQL with what the author wrote.
+	spellings []string
+	traces    traces
+}
+
+func (duck *instance) run(ctx context.Context, request Request) (result Result, err error) {
+	s := &session{instance: duck, Request: request, attached: map[string]*attachment{}, current: "memory"}
+	leave, err := duck.enter(request.Dir)
+	if err != nil {
+		return Result{}, duck.orSpent(err)
+	}
+	if s.conn, err = duck.sessions.Conn(ctx); err != nil {
+		return Result{}, duck.orSpent(err)
+	}
+	if request.Managed != nil {
+		result, err = s.runManaged(ctx)
+	} else {
+		result, err = s.runScript(ctx)
+	}
+	// What the run did stands even if the engine cannot be used again.
+	_ = duck.orSpent(errors.Join(s.conn.Close(), leave(), s.reset()))
+	return result, err
+}
+
+// prepare finds what the statements will need before any of them runs, so that
+// a script with an unknown lake, storage or argument changes nothing.
+func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (err error) {
+	if s.arguments, err = declaredArguments(s.SQL, s.Args); err != nil {
+		return err
+	}
+	s.ownsLakeName = slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
+		attach, ok := sqltext.ParseAttach(statement)
+		return ok && strings.EqualFold(attach.Alias, string(assets.Lake))
+	})
+	for _, statement := range statements {
+		if err := s.prepareStatement(statement); err != nil {
+			return s.failureIn(statement, err)
+		}
+	}
+	if s.UseLake != "" {
+		l, err := s.reachLake(s.UseLake)
+		if err != nil {
+			return err
+		}
+		if _, err := s.conn.ExecContext(ctx, "USE "+sqltext.QuoteName(l.Alias)); err != nil {
+			return err
+		}
+		s.current = strings.ToLower(l.Alias)
+	}
+	if err := s.openObjects(); err != nil {
+		return err
+	}
+	return s.watchSettings(statements)
+}
+
+func (s *session) prepareStatement(statement sqltext.Statement) error {
+	if s.ReadOnly {
+		if err := refuseChange(statement); err != nil {
+			return err
+		}
+	}
+	attach, _ := sqltext.ParseAttach(statement)
+	switch attach.Kind {
+	case assets.Lake:
+		_, err := s.reachLake(attach.Name)
+		return err
+	case assets.DataTable:
+		_, err := s.Settings.DataTable(attach.Name)
+		return err
+	}
+	_, _, err := s.translate(statement)
+	return err
+}
+
+// translate gives the SQL that DuckDB runs for a statement, and the values to bind to it.
+func (s *session) translate(statement sqltext.Statement) (text string, values []any, err error) {
+	lakeEdits, err := s.lakeEdits(statement)
+	if err != nil {
+		return "", nil, err
+	}
+	objectEdits, err := s.objectEdits(statement)
+	if err != nil {
+		return "", nil, err
+	}
+	argumentEdits, values, err := s.bind(statement, objectEdits)
+	if err != nil {
+		return "", nil, err
+	}
+	return statement.Apply(slices.Concat(lakeEdits, objectEdits, argumentEdits)), values, nil
+}
+
+// execute runs one statement. With a collector, it keeps the statement's rows.
+func (s *session) execute(ctx context.Context, statement sqltext.Statement, rows *collector) (err error) {
+	defer func() {
+		if err != nil {
+			err = s.failureIn(statement, err)
+		}
+	}()
+	if handled, err := s.intercept(ctx, statement); handled {
+		return err
+	}
+	s.noteTraces(statement)
+	text, values, err := s.translate(statement)
+	if err != nil {
+		return err
+	}
+	if rows != nil {
+		err = rows.collect(ctx, s.conn, query{text: text, values: values, isSelect: isPlainQuery(statement)})
+	} else {
+		_, err = s.conn.ExecContext(ctx, text, values...)
+	}
+	if err == nil && mentions(statement, "search_path", "schema") && slices.Contains([]string{"SET", "RESET", "PRAGMA"}, statement.Verb()) {
+		s.current = ""
+	}
+	return err
+}
+
+// intercept runs the statements that are the engine's business, and reports whether this was one.
+func (s *session) intercept(ctx context.Context, statement sqltext.Statement) (bool, error) {
+	tokens := statement.Tokens
+	switch statement.Verb() {
+	case "ATTACH":
+		if attach, ok := sqltext.ParseAttach(statement); ok && attach.Kind != "" {
+			return true, s.attach(ctx, attach)
+		}
+	case "DETACH":
+		if alias := tokens.At(len(tokens) - 1).Value(); s.attached[strings.ToLower(alias)] != nil {
+			return true, s.detach(ctx, alias)
+		}
+	case "USE":
+		return true, s.use(ctx, statement)
+	case "INSTALL", "LOAD":
+		// An extension from a file or another repository is left to DuckDB.
+		if name := strings.ToLower(tokens.At(1).Value()); len(tokens) == 2 && !strings.ContainsAny(name, "./") {
+			return true, s.loadForScript(extensions.Canonical(name), statement.Verb() == "LOAD")
+		}
+	}
+	return false, nil
+}
+
+// loadForScript installs an extension that the script needs, and loads it if asked to.
+func (s *session) loadForScript(name string, load bool) error {
+	if s.has(name) {
+		return nil
+	}
+	if !load {
+		_, err := s.pool.ask(question{Extensions: []string{name}})
+		return err
+	}
+	// Millrace's own extensions may be loaded in any engine. Others would change what a later script sees.
+	if !slices.Contains([]string{extensions.DuckLake, extensions.SQLite, extensions.Postgres, extensions.HTTPFS, extensions.Excel}, name) {
+		s.spent = true
+	}
+	if err := s.load(name); err != nil {
+		return err
+	}
+	return s.openObjects()
+}
+
+// persistently runs work that leaves nothing behind when it fails. It runs it
+// again if SQLite was busy, or after loading an extension that DuckDB asks for.
+func (s *session) persistently(ctx context.Context, work func() error) error {
+	for {
+		err := lake.WhileBusy(ctx, work)
+		name := wantedExtension(err)
+		if name == "" || s.has(name) {
+			return err
+		}
+		if loadErr := s.loadForScript(name, true); loadErr != nil {
+			failure := asFailure(err)
+			failure.Message += "\n" + loadErr.Error()
+			return failure
+		}
+	}
+}
+
+// within runs body in a transaction that writes no lake, and ends it with the given statement.
+func (s *session) within(ctx context.Context, begin, end string, body func(context.Context) error) error {
+	if _, err := s.conn.ExecContext(ctx, begin); err != nil {
+		return err
+	}
+	err := body(ctx)
+	if err != nil {
+		end = "ROLLBACK"
+	}
+	if _, endErr := s.conn.ExecContext(context.WithoutCancel(ctx), end); err == nil {
+		return endErr
+	}
+	return err
+}
+
+func (s *session) origin() lake.Origin {
+	return lake.Origin{Run: s.RunID, Attempt: s.Attempt}
+}
+
+func (s *session) announce(commits []Commit) {
+	if len(commits) > 0 {
+		s.pool.report(report{Commits: commits})
+	}
+}
+
+// mentions reports whether a statement has one of the given words, in quotes or not.
+func mentions(statement sqltext.Statement, words ...string) bool {
+	return slices.ContainsFunc(statement.Tokens, func(token sqltext.Token) bool {
+		return token.IsName() && slices.Contains(words, strings.ToLower(token.Value()))
+	})
+}

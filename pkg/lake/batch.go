@@ -1,0 +1,126 @@
+package lake
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// exampleLength bounds a value that an error quotes.
+const exampleLength = 60
+
+// Column is a column's name and its DuckDB type.
+type Column struct {
+	Name string `json:"name"`
+	Type string `json:"type"`
+}
+
+// batch is staged rows, seen with the types in which they will be stored.
+type batch struct {
+	table   string
+	size    int64
+	columns []batchColumn
+	// keys is set for a merge.
+	keys []key
+}
+
+type batchColumn struct {
+	Column
+	// value is the SQL that gives the column from the staged table.
+	value string
+}
+
+// inspectBatch does all the checking that needs only the staged rows, so that
+// it holds up no other writer.
+func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
+	b := batch{table: identifier("temp", "main", w.Staged)}
+	staged, err := describe(ctx, conn, b.table)
+	if err != nil {
+		return batch{}, err
+	}
+	count, err := queryRow(ctx, conn, "SELECT count(*) FROM "+b.table)
+	if err != nil {
+		return batch{}, err
+	}
+	b.size = count.number(0)
+	for _, column := range staged {
+		stored, err := normalise(ctx, conn, b.table, column)
+		if err != nil {
+			return batch{}, err
+		}
+		b.columns = append(b.columns, stored)
+	}
+	if w.Strategy == assets.Merge {
+		err = b.inspectKeys(ctx, conn, w.Keys)
+	}
+	return b, err
+}
+
+func (b batch) query() string {
+	values := make([]string, len(b.columns))
+	for i, column := range b.columns {
+		values[i] = column.value + " AS " + identifier(column.Name)
+	}
+	return fmt.Sprintf("SELECT %s FROM %s", strings.Join(values, ", "), b.table)
+}
+
+func (b batch) shape() []Column {
+	columns := make([]Column, len(b.columns))
+	for i, column := range b.columns {
+		columns[i] = column.Column
+	}
+	return columns
+}
+
+func (b batch) column(name string) (batchColumn, bool) {
+	i := slices.IndexFunc(b.columns, func(c batchColumn) bool { return sameName(c.Name, name) })
+	if i < 0 {
+		return batchColumn{}, false
+	}
+	return b.columns[i], true
+}
+
+func describe(ctx context.Context, conn *sql.Conn, table string) ([]Column, error) {
+	rows, err := queryRows(ctx, conn, "DESCRIBE "+table)
+	if err != nil {
+		return nil, err
+	}
+	columns := make([]Column, len(rows))
+	for i, r := range rows {
+		columns[i] = Column{Name: r[0], Type: r[1]}
+	}
+	return columns, nil
+}
+
+// example finds a value of a table for which the condition holds.
+func example(ctx context.Context, conn *sql.Conn, table, value, condition string) (text string, found bool, err error) {
+	rows, err := queryRows(ctx, conn, fmt.Sprintf("SELECT left(CAST(%s AS VARCHAR), %d) FROM %s WHERE %s LIMIT 1", value, exampleLength, table, condition))
+	if err != nil || len(rows) == 0 {
+		return "", false, err
+	}
+	return rows[0][0], true, nil
+}
+
+// sameName compares as DuckDB does, which ignores the case of ASCII letters only.
+func sameName(a, b string) bool {
+	lower := func(r rune) rune {
+		if 'A' <= r && r <= 'Z' {
+			return r + 'a' - 'A'
+		}
+		return r
+	}
+	return strings.Map(lower, a) == strings.Map(lower, b)
+}
+
+func quotedNames(columns []Column) string {
+	names := make([]string, len(columns))
+	for i, column := range columns {
+		names[i] = strconv.Quote(column.Name)
+	}
+	return strings.Join(names, ", ")
+}

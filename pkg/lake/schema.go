@@ -1,0 +1,153 @@
+package lake
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// untyped is the type that DuckDB gives a JSON field in which it has seen only null.
+const untyped = "JSON"
+
+// drift is one way in which a batch does not fit a frozen table.
+type drift struct {
+	problem string
+	// alter is the clause of an ALTER TABLE that would make the table fit.
+	alter string
+}
+
+// fit gives the batch the table's columns, in order and by name, if that loses
+// nothing. It reports whether it had to settle the type of one of the table's.
+func (t *target) fit(ctx context.Context, b batch) (fitted batch, reshaped bool, err error) {
+	drifts := t.differentNames(b)
+	if len(drifts) == 0 {
+		if reshaped, err = t.settleTypes(ctx, b); err != nil {
+			return batch{}, false, err
+		}
+	}
+	fitted = b
+	fitted.columns = nil
+	for _, column := range t.columns {
+		staged, ok := b.column(column.Name)
+		if !ok {
+			continue
+		}
+		value, loss, err := t.convert(ctx, b.table, staged, column.Type)
+		if err != nil {
+			return batch{}, false, err
+		}
+		if loss != "" {
+			drifts = append(drifts, drift{
+				problem: fmt.Sprintf("column %q is %s in the table but %s in the batch, and the value %s does not fit", column.Name, column.Type, staged.Type, loss),
+				alter:   fmt.Sprintf("ALTER COLUMN %s TYPE %s", identifier(column.Name), staged.Type),
+			})
+		}
+		fitted.columns = append(fitted.columns, batchColumn{column, value})
+	}
+	if len(drifts) > 0 {
+		return batch{}, false, t.frozen(drifts)
+	}
+	return fitted, reshaped, nil
+}
+
+func (t *target) differentNames(b batch) []drift {
+	var drifts []drift
+	for _, staged := range b.columns {
+		if !slices.ContainsFunc(t.columns, func(c Column) bool { return sameName(c.Name, staged.Name) }) {
+			drifts = append(drifts, drift{
+				problem: fmt.Sprintf("column %q (%s) is new", staged.Name, staged.Type),
+				alter:   fmt.Sprintf("ADD COLUMN %s %s", identifier(staged.Name), staged.Type),
+			})
+		}
+	}
+	for _, column := range t.columns {
+		if _, ok := b.column(column.Name); !ok {
+			drifts = append(drifts, drift{
+				problem: fmt.Sprintf("column %q (%s) is missing", column.Name, column.Type),
+				alter:   "DROP COLUMN " + identifier(column.Name),
+			})
+		}
+	}
+	return drifts
+}
+
+// settleTypes gives a column that has held only JSON nulls the type of its first
+// values. DuckLake can change a type only by widening it, so the column is made anew.
+func (t *target) settleTypes(ctx context.Context, b batch) (reshaped bool, err error) {
+	for _, column := range slices.Clone(t.columns) {
+		staged, _ := b.column(column.Name)
+		if column.Type != untyped || staged.Type == untyped || len(t.columns) == 1 {
+			continue
+		}
+		name := identifier(column.Name)
+		first, err := queryRow(ctx, t.conn, fmt.Sprintf("SELECT EXISTS (FROM %s WHERE %s IS NOT NULL) AND NOT EXISTS (FROM %s WHERE %s IS NOT NULL)",
+			b.table, name, t.sql(), name))
+		if err != nil {
+			return false, err
+		}
+		if first[0] != "true" {
+			continue
+		}
+		for _, clause := range []string{"DROP COLUMN " + name, "ADD COLUMN " + name + " " + staged.Type} {
+			if _, err := t.conn.ExecContext(ctx, "ALTER TABLE "+t.sql()+" "+clause); err != nil {
+				return false, err
+			}
+		}
+		t.columns = append(slices.DeleteFunc(t.columns, func(c Column) bool { return c == column }), Column{column.Name, staged.Type})
+		reshaped = true
+	}
+	return reshaped, nil
+}
+
+// convert gives the SQL for a staged column in another type, or a value that
+// would not survive the trip there and back. It judges by the values, because the
+// types guessed from one batch of JSON or CSV say little about the next.
+func (t *target) convert(ctx context.Context, table string, staged batchColumn, to string) (value, loss string, err error) {
+	if staged.Type == to {
+		return staged.value, "", nil
+	}
+	sample, hasValues, err := example(ctx, t.conn, table, staged.value, staged.value+" IS NOT NULL")
+	switch {
+	case err != nil:
+		return "", "", err
+	case !hasValues:
+		return "CAST(NULL AS " + to + ")", "", nil
+	case to == "JSON" && staged.Type == "VARCHAR":
+		// Text is a JSON string, unless it spells an object or an array.
+		return fmt.Sprintf(`CASE WHEN regexp_matches(%[1]s, '^\s*[\[{]') AND json_valid(%[1]s) THEN CAST(%[1]s AS JSON) ELSE to_json(%[1]s) END`, staged.value), "", nil
+	case to == "JSON":
+		return "to_json(" + staged.value + ")", "", nil
+	case to != "VARCHAR" && (to == "BOOLEAN" || staged.Type == "BOOLEAN"):
+		// 0 and 1 would survive, but a flag and a number mean different things.
+		return "", sample, nil
+	}
+	back := fmt.Sprintf("TRY_CAST(TRY_CAST(%s AS %s) AS %s)", staged.value, to, staged.Type)
+	loss, lossy, err := example(ctx, t.conn, table, staged.value, back+" IS DISTINCT FROM "+staged.value)
+	switch {
+	case err != nil && strings.HasPrefix(err.Error(), "Binder Error"):
+		return "", sample, nil // There is no such cast.
+	case lossy && loss == "":
+		return "", "''", nil
+	}
+	return fmt.Sprintf("CAST(%s AS %s)", staged.value, to), loss, err
+}
+
+func (t *target) frozen(drifts []drift) *jobs.Failure {
+	problems := make([]string, len(drifts))
+	for i, d := range drifts {
+		problems[i] = d.problem
+	}
+	name := t.Name
+	if t.Schema != "main" {
+		name = t.String()
+	}
+	return &jobs.Failure{
+		Message: fmt.Sprintf("the schema of %s is frozen, and this batch does not match it: %s", name, strings.Join(problems, "; ")),
+		Fix: fmt.Sprintf("either select exactly the table's columns (%s), with casts where needed; "+
+			"or change the table (ALTER TABLE %s %s, with `millrace query --write`); "+
+			"or rebuild it (drop the table, or run once as a replace)", quotedNames(t.columns), name, drifts[0].alter),
+	}
+}

@@ -1,0 +1,133 @@
+package lake
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strings"
+
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake/sqltype"
+)
+
+// substitutes maps the types that a lake lacks, or would round, to those that hold their values.
+var substitutes = map[string]string{
+	"HUGEINT":  wholeNumber,
+	"UHUGEINT": wholeNumber,
+	"BIGNUM":   wholeNumber,
+	"ENUM":     "VARCHAR",
+}
+
+const wholeNumber = "DECIMAL(38,0)"
+
+// limit describes the values of a type that Parquet cannot hold.
+type limit struct {
+	// exceeded is a condition in which %[1]s stands for the value.
+	exceeded, rule, fix string
+}
+
+var tooManyDigits = limit{
+	exceeded: "length(ltrim(CAST(%[1]s AS VARCHAR), '-')) > 38",
+	rule:     "a lake holds whole numbers of at most 38 digits",
+	fix:      "cast it to VARCHAR, or to DOUBLE if it may be rounded",
+}
+
+var limits = map[string]limit{
+	"HUGEINT":  tooManyDigits,
+	"UHUGEINT": tooManyDigits,
+	"BIGNUM":   tooManyDigits,
+	"INTERVAL": {
+		// Parquet has unsigned months, days and milliseconds of 32 bits each.
+		exceeded: "contains(CAST(%[1]s AS VARCHAR), '-') OR datepart('microseconds', %[1]s) %% 1000 <> 0 OR datepart('hour', %[1]s) >= 1193",
+		rule:     "a lake holds no interval that is negative, finer than a millisecond, or has 1,193 hours or more",
+		fix:      "store a number instead, such as epoch_us(<column>)",
+	},
+	"TIME WITH TIME ZONE": {
+		exceeded: "datepart('timezone', %[1]s) <> 0",
+		rule:     "a lake does not keep the offset of a time",
+		fix:      "cast it to VARCHAR, or store a TIMESTAMPTZ",
+	},
+}
+
+// normalise gives a staged column the type in which it will be stored, and
+// refuses one that would not read back the same.
+func normalise(ctx context.Context, conn *sql.Conn, table string, column Column) (batchColumn, error) {
+	staged, value := sqltype.Parse(column.Type), identifier(column.Name)
+	if staged.Contains(func(t sqltype.Type) bool { return t.Name == sqltype.Union || t.Name == "BIT" }) {
+		return batchColumn{}, &jobs.Failure{
+			Message: fmt.Sprintf("column %q has the type %s, which a lake cannot store", column.Name, column.Type),
+			Fix:     "cast it to VARCHAR or JSON in the SELECT",
+		}
+	}
+	for _, check := range limitChecks(staged, value, 0) {
+		text, found, err := example(ctx, conn, table, value, check.exceeded)
+		if err != nil {
+			return batchColumn{}, err
+		}
+		if found {
+			return batchColumn{}, &jobs.Failure{Message: fmt.Sprintf("column %q has the value %s, but %s", column.Name, text, check.rule), Fix: check.fix}
+		}
+	}
+	if !staged.Contains(needsSubstitute) {
+		return batchColumn{column, value}, nil
+	}
+	if staged.Name == "BIGNUM" {
+		value = "CAST(" + value + " AS VARCHAR)" // It has no direct cast to DECIMAL.
+	}
+	value = fmt.Sprintf("CAST(%s AS %s)", value, storedType(staged))
+	// DuckDB spells the type, so that it can be compared with a table's.
+	stored, err := describe(ctx, conn, fmt.Sprintf("SELECT %s FROM %s", value, table))
+	if err != nil {
+		return batchColumn{}, err
+	}
+	return batchColumn{Column{Name: column.Name, Type: stored[0].Type}, value}, nil
+}
+
+func needsSubstitute(t sqltype.Type) bool {
+	fixedSize := t.Name == sqltype.List && !strings.HasSuffix(t.Text, "[]")
+	return fixedSize || substitutes[t.Name] != ""
+}
+
+func storedType(t sqltype.Type) string {
+	if substitute, ok := substitutes[t.Name]; ok {
+		return substitute
+	}
+	fields := make([]string, len(t.Fields))
+	for i, field := range t.Fields {
+		fields[i] = storedType(field.Type)
+		if t.Name == sqltype.Struct {
+			fields[i] = identifier(field.Name) + " " + fields[i]
+		}
+	}
+	switch t.Name {
+	case sqltype.List:
+		return fields[0] + "[]"
+	case sqltype.Struct, sqltype.Map:
+		return t.Name + "(" + strings.Join(fields, ", ") + ")"
+	}
+	return t.Text
+}
+
+// limitChecks gives the limits that apply within a type, each with its condition written out for value.
+func limitChecks(t sqltype.Type, value string, depth int) []limit {
+	if check, ok := limits[t.Name]; ok {
+		check.exceeded = fmt.Sprintf(check.exceeded, value)
+		return []limit{check}
+	}
+	var checks []limit
+	for i, field := range t.Fields {
+		if t.Name == sqltype.Struct {
+			checks = append(checks, limitChecks(field.Type, fmt.Sprintf("struct_extract(%s, %s)", value, literal(field.Name)), depth)...)
+			continue
+		}
+		list, element := value, fmt.Sprintf("_millrace_element%d", depth)
+		if t.Name == sqltype.Map {
+			list = []string{"map_keys", "map_values"}[i] + "(" + value + ")"
+		}
+		for _, check := range limitChecks(field.Type, element, depth+1) {
+			check.exceeded = fmt.Sprintf("len(list_filter(%s, lambda %s: %s)) > 0", list, element, check.exceeded)
+			checks = append(checks, check)
+		}
+	}
+	return checks
+}

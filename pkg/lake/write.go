@@ -1,0 +1,195 @@
+package lake
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Write is a managed write of staged rows.
+type Write struct {
+	Origin Origin
+	Table  Table
+	// Strategy is Replace, Append or Merge, and Keys are the columns that a merge matches.
+	Strategy assets.Strategy
+	Keys     []string
+	// Staged is the name of the temporary table that holds the rows.
+	Staged string
+	// Input and Versions together identify where the rows came from, and a table
+	// takes each pair once. Input is fixed for a run, and empty means the run itself.
+	// Versions may differ from one attempt to the next.
+	Input, Versions string
+}
+
+// Outcome is what became of a write.
+type Outcome struct {
+	// Snapshot is the commit that this run made, in any attempt, or 0 if it changed nothing.
+	Snapshot int64
+	Rows     jobs.Rows
+	// AlreadyLoaded says that another run had written the same input.
+	AlreadyLoaded bool
+	// LastChange is the snapshot of the table's newest managed change.
+	LastChange int64
+	// Size and Columns describe the table after the write.
+	Size    int64
+	Columns []Column
+}
+
+// Write makes the staged rows take effect once. conn must have no open transaction.
+// A fault in the rows is a *jobs.Failure, and changes nothing.
+func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, error) {
+	apply, ok := strategies[cmp.Or(w.Strategy, assets.Replace)]
+	if !ok {
+		return Outcome{}, &jobs.Failure{Message: fmt.Sprintf("the %s strategy is not supported yet", w.Strategy)}
+	}
+	rows, err := inspectBatch(ctx, conn, w)
+	if err != nil {
+		return Outcome{}, err
+	}
+	writing := writer{lake: l, conn: conn, write: w, batch: rows, apply: apply}
+	for {
+		start := time.Now()
+		outcome, err := writing.try(ctx)
+		if !isCommitError(err) && !errors.Is(err, errOvertaken) {
+			return outcome, err
+		}
+		// The error's wording proves nothing. The receipts say what happened.
+		if !writing.contest.lost(ctx, start) {
+			if outcome, done, _ := l.Written(ctx, conn, w); done {
+				return outcome, nil
+			}
+			return Outcome{}, fmt.Errorf("commit to %s: %w", w.Table, cmp.Or(ctx.Err(), err))
+		}
+	}
+}
+
+// Written gives the outcome of a write that needs no doing, and reports whether
+// this is one. It does not use the staged rows, so it may be asked before staging.
+func (l *Lake) Written(ctx context.Context, conn *sql.Conn, w Write) (Outcome, bool, error) {
+	state, err := l.Catalog.readLedger(ctx, w.Origin, w.receipt())
+	if err != nil || state.earlier == nil {
+		return Outcome{}, false, err
+	}
+	outcome, err := l.recall(ctx, conn, w, state)
+	return outcome, err == nil, err
+}
+
+// recall gives the outcome that an earlier receipt stands for.
+func (l *Lake) recall(ctx context.Context, conn *sql.Conn, w Write, state ledger) (outcome Outcome, err error) {
+	outcome = Outcome{AlreadyLoaded: state.earlier.run != w.Origin.Run, LastChange: state.lastChange, Size: state.size}
+	if !outcome.AlreadyLoaded {
+		outcome.Snapshot, outcome.Rows = state.earlier.snapshot, state.earlier.rows
+	}
+	err = WhileBusy(ctx, func() (err error) {
+		outcome.Columns, err = describe(ctx, conn, identifier(l.Alias, w.Table.Schema, w.Table.Name))
+		return err
+	})
+	return outcome, err
+}
+
+func (w Write) receipt() receipt {
+	return receipt{
+		Target: identifier(w.Table.Schema, w.Table.Name), Schema: w.Table.Schema, Table: w.Table.Name,
+		Input: storable(cmp.Or(w.Input, "run:"+w.Origin.Run)), Versions: storable(w.Versions),
+	}
+}
+
+// errOvertaken marks a try that failed before its commit for a reason that the next need not meet.
+var errOvertaken = errors.New("the write was overtaken")
+
+// writer carries one write through its tries.
+type writer struct {
+	lake    *Lake
+	conn    *sql.Conn
+	write   Write
+	batch   batch
+	apply   strategy
+	contest contest
+}
+
+func (w *writer) try(ctx context.Context) (Outcome, error) {
+	catalog := w.lake.Catalog
+	unlock, err := catalog.lockWriters(ctx, w.contest)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer unlock()
+
+	// The receipts are read before BEGIN, so the transaction sees every commit that
+	// they count. Any commit that they miss has taken the sequence number, and defeats ours.
+	next := w.write.receipt()
+	var state ledger
+	var outcome Outcome
+	err = w.contest.patiently(ctx, func() (err error) {
+		if state, err = catalog.readLedger(ctx, w.write.Origin, next); err == nil && state.earlier != nil {
+			outcome, err = w.lake.recall(ctx, w.conn, w.write, state)
+		}
+		return err
+	})
+	if err != nil || state.earlier != nil {
+		return outcome, err
+	}
+	next.Sequence = state.sequence + 1
+	if outcome, err = w.transact(ctx, state, next); err != nil && w.overtaken(ctx, state, err) {
+		return Outcome{}, fmt.Errorf("%w: %w", errOvertaken, err)
+	}
+	return outcome, err
+}
+
+// overtaken reports whether an error before the commit may come from the catalog
+// or from another writer, rather than from the rows.
+func (w *writer) overtaken(ctx context.Context, before ledger, err error) bool {
+	if isCommitError(err) || ctx.Err() != nil {
+		return false
+	}
+	now, readErr := w.lake.Catalog.readLedger(ctx, w.write.Origin, w.write.receipt())
+	moved := readErr != nil || now.sequence != before.sequence || now.tableID != before.tableID
+	// After a lost connection, DuckDB may hand out other dead ones from its pool.
+	return moved || isBusy(err) || w.contest.losses > 0 && !errors.As(err, new(*jobs.Failure))
+}
+
+func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outcome, error) {
+	if _, err := w.conn.ExecContext(ctx, "BEGIN"); err != nil {
+		return Outcome{}, err
+	}
+	t := target{conn: w.conn, alias: w.lake.Alias, Table: w.write.Table, size: state.size}
+	done, err := t.write(ctx, state.tableID != "", w.batch, w.apply)
+	if err != nil {
+		rollback(ctx, w.conn)
+		return Outcome{}, err
+	}
+	outcome := Outcome{Rows: done.rows, LastChange: state.lastChange, Size: t.size, Columns: t.columns}
+	if done == (effect{}) {
+		rollback(ctx, w.conn)
+		if err := w.lake.Catalog.insertReceipt(ctx, state.tableID, w.write.Origin, next); err != nil {
+			return Outcome{}, commitError{err}
+		}
+		return outcome, nil
+	}
+
+	next.Rows = done.rows
+	end := ending{
+		lakes:   []*Lake{w.lake},
+		stamp:   stamp{Origin: w.write.Origin, receipt: &next},
+		message: fmt.Sprintf("%s %s in run %s", cmp.Or(w.write.Strategy, assets.Replace), w.write.Table, w.write.Origin.Run),
+		deletes: done.rows.Updated+done.rows.Deleted > 0,
+		contest: w.contest,
+	}
+	if err := end.commit(ctx, w.conn); err != nil {
+		rollback(ctx, w.conn)
+		return Outcome{}, err
+	}
+	// The lake's newest snapshot may be another writer's by now. This one belongs to our attachment.
+	own, err := queryRow(context.WithoutCancel(ctx), w.conn, "FROM ducklake_last_committed_snapshot("+literal(w.lake.Alias)+")")
+	if err != nil {
+		return Outcome{}, commitError{err}
+	}
+	outcome.Snapshot, outcome.LastChange = own.number(0), own.number(0)
+	return outcome, nil
+}
