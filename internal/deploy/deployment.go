@@ -55,6 +55,8 @@ type Script struct {
 	Tag string `json:"tag"`
 	// Params are the arguments, in the order that main takes them.
 	Params []Param `json:"params,omitempty"`
+	// AnyParams is set when main also takes arguments of any other name.
+	AnyParams bool `json:"any_params,omitempty"`
 	// Packages are the third-party requirements of the script and of those it imports:
 	// PyPI specifiers, or npm names with an optional @version. Sorted.
 	Packages []string `json:"packages,omitempty"`

@@ -26,7 +26,7 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 
 	u.Node = u.Annotations.Pipeline || u.Annotations.MacrosLine > 0
 	u.Tag = cmp.Or(u.Annotations.Tag, item.Tag, DefaultTag)
-	u.Params = u.facts.Params
+	u.Params, u.AnyParams = u.facts.Params, u.facts.AnyParams
 	u.gatherAssets()
 	if u.Node {
 		u.chooseTriggers(c.settings.ReadsTrigger)

@@ -20,6 +20,8 @@ type Facts struct {
 	// PartitionLine is the first line of SQL that holds {partition}, or 0.
 	PartitionLine int
 	Params        []Param
+	// AnyParams is set when a Python main takes **kwargs.
+	AnyParams bool
 	// HasMain is set when a Python or TypeScript script has a main to call.
 	HasMain bool
 	Imports []Import

@@ -78,11 +78,13 @@ func parameterName(parameter *node) *node {
 }
 
 func (s *pythonScript) setMain(definition *node) {
-	s.HasMain, s.Params = true, nil
+	s.HasMain, s.Params, s.AnyParams = true, nil, false
 	for _, parameter := range definition.get("parameters").list() {
 		if name := parameterName(parameter); name.is("identifier") {
 			written := parameter.get("type").String()
 			s.Params = append(s.Params, Param{name.text, written, namesObject(written)})
+		} else if name.is("dictionary_splat_pattern") {
+			s.AnyParams = true
 		}
 	}
 }
