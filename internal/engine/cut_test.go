@@ -1,0 +1,114 @@
+package engine_test
+
+import (
+	"bytes"
+	"io"
+	"net"
+	"net/url"
+	"sync/atomic"
+	"testing"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// cutter is a proxy for Postgres that can drop a connection as it commits a snapshot.
+type cutter struct {
+	// replies and commits count how many more of each to lose.
+	replies, commits atomic.Int32
+}
+
+func (c *cutter) option(t testing.TB, config *engine.Config) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { listener.Close() })
+	catalog, err := url.Parse(config.Settings.Lakes["main"].Catalog)
+	if err != nil {
+		t.Fatal(err)
+	}
+	go func(server string) {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go c.relay(client, server)
+		}
+	}(catalog.Host)
+	catalog.Host = listener.Addr().String()
+	changeLake(config, func(l *settings.Lake) { l.Catalog = catalog.String() })
+}
+
+func (c *cutter) relay(client net.Conn, address string) {
+	defer client.Close()
+	server, err := net.Dial("tcp", address)
+	if err != nil {
+		return
+	}
+	defer server.Close()
+	var deaf atomic.Bool
+	go func() {
+		defer client.Close()
+		for buffer := make([]byte, 1<<16); ; {
+			n, err := server.Read(buffer)
+			if err != nil || deaf.Load() {
+				return
+			}
+			_, _ = client.Write(buffer[:n]) // The other direction notices a client that has gone.
+		}
+	}()
+	snapshot := false
+	for buffer := make([]byte, 1<<16); ; {
+		n, err := client.Read(buffer)
+		if err != nil {
+			return
+		}
+		message := buffer[:n]
+		snapshot = snapshot || bytes.Contains(message, []byte("INSERT INTO")) && bytes.Contains(message, []byte("ducklake_snapshot_changes"))
+		if snapshot && bytes.Contains(message, []byte("COMMIT\x00")) {
+			snapshot = false
+			if take(&c.commits) {
+				return
+			}
+			deaf.Store(take(&c.replies))
+		}
+		if _, err := io.Copy(server, bytes.NewReader(message)); err != nil {
+			return
+		}
+	}
+}
+
+func take(count *atomic.Int32) bool {
+	return count.Load() > 0 && count.Add(-1) >= 0
+}
+
+func TestAConnectionCutAtCommitLeavesTheRowsOnceAndReadable(t *testing.T) {
+	t.Parallel()
+	for name, storage := range map[string]option{"folder": func(testing.TB, *engine.Config) {}, "s3": s3Storage} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			proxy := &cutter{}
+			f := setUp(t, postgresCatalog, storage, proxy.option)
+			for tableName, lose := range map[string]*atomic.Int32{"lost_reply": &proxy.replies, "lost_commit": &proxy.commits} {
+				// DuckLake retries a commit whose error quotes a word such as "conflict".
+				for _, request := range []engine.Request{
+					managed(tableName, assets.Append, "SELECT range AS id, 'conflict' AS note FROM range(100)"),
+					managed(tableName, assets.Append, "SELECT range AS id, 'conflict' AS note FROM range(100, 200)"),
+					managed(tableName, assets.Merge, "SELECT range AS id, 'merged' AS note FROM range(150, 300)", "id"),
+					script(clientPreamble + "INSERT INTO " + tableName + " SELECT range, 'conflict' FROM range(300, 400)"),
+					script(clientPreamble + "BEGIN; UPDATE " + tableName + " SET id = id + 1000 WHERE id < 10; COMMIT"),
+				} {
+					lose.Store(1)
+					if result := f.run(request); len(result.Commits) != 1 || lose.Load() != 0 {
+						t.Errorf("%s: %s gave the commits %v, with %d cuts to go", tableName, request.SQL, result.Commits, lose.Load())
+					}
+				}
+				reader := newPool(t, f.config)
+				reader.scalar("SELECT [count(*), count(DISTINCT id), max(id), count(*) FILTER (note = 'merged')] FROM ducklake.main."+tableName, "[400,400,1009,150]")
+			}
+		})
+	}
+}
