@@ -35,6 +35,15 @@ type batchColumn struct {
 	value string
 }
 
+// withValue gives the column other SQL. DuckDB spells its type, so that it can be compared with a table's.
+func (c batchColumn) withValue(ctx context.Context, conn *sql.Conn, table, value string) (batchColumn, error) {
+	described, err := describe(ctx, conn, fmt.Sprintf("SELECT %s FROM %s", value, table))
+	if err != nil {
+		return batchColumn{}, err
+	}
+	return batchColumn{Column{Name: c.Name, Type: described[0].Type}, value}, nil
+}
+
 // inspectBatch does all the checking that needs only the staged rows, so that
 // it holds up no other writer.
 func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {

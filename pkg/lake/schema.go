@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake/sqltype"
 )
 
 // untyped is the type that DuckDB gives a JSON field in which it has seen only null.
@@ -42,7 +43,7 @@ func (t *target) fit(ctx context.Context, b batch) (fitted batch, reshaped bool,
 		if loss != "" {
 			drifts = append(drifts, drift{
 				problem: fmt.Sprintf("column %q is %s in the table but %s in the batch, and the value %s does not fit", column.Name, column.Type, staged.Type, loss),
-				alter:   fmt.Sprintf("ALTER COLUMN %s TYPE %s", identifier(column.Name), staged.Type),
+				alter:   fmt.Sprintf("ALTER COLUMN %s TYPE %s if that only widens it", identifier(column.Name), staged.Type),
 			})
 		}
 		fitted.columns = append(fitted.columns, batchColumn{column, value})
@@ -115,14 +116,16 @@ func (t *target) convert(ctx context.Context, table string, staged batchColumn, 
 		return "", "", err
 	case !hasValues:
 		return "CAST(NULL AS " + to + ")", "", nil
-	case to == "JSON" && staged.Type == "VARCHAR":
-		// Text is a JSON string, unless it spells an object or an array.
-		return fmt.Sprintf(`CASE WHEN regexp_matches(%[1]s, '^\s*[\[{]') AND json_valid(%[1]s) THEN CAST(%[1]s AS JSON) ELSE to_json(%[1]s) END`, staged.value), "", nil
-	case to == "JSON":
-		return "to_json(" + staged.value + ")", "", nil
+	case to == untyped:
+		return asJSONWhereUntyped(staged.value, sqltype.Parse(staged.Type), sqltype.Parse(to), 0), "", nil
 	case to != "VARCHAR" && (to == "BOOLEAN" || staged.Type == "BOOLEAN"):
 		// 0 and 1 would survive, but a flag and a number mean different things.
 		return "", sample, nil
+	}
+	if value := asJSONWhereUntyped(staged.value, sqltype.Parse(staged.Type), sqltype.Parse(to), 0); value != staged.value {
+		if staged, err = staged.withValue(ctx, t.conn, table, value); err != nil {
+			return "", "", err
+		}
 	}
 	back := fmt.Sprintf("TRY_CAST(TRY_CAST(%s AS %s) AS %s)", staged.value, to, staged.Type)
 	loss, lossy, err := example(ctx, t.conn, table, staged.value, back+" IS DISTINCT FROM "+staged.value)
@@ -133,6 +136,34 @@ func (t *target) convert(ctx context.Context, table string, staged batchColumn, 
 		return "", "''", nil
 	}
 	return fmt.Sprintf("CAST(%s AS %s)", staged.value, to), loss, err
+}
+
+// asJSONWhereUntyped turns into JSON the parts of a value that the table keeps as
+// JSON, as it does a field that was null or a list that was empty in its first batch.
+func asJSONWhereUntyped(value string, from, to sqltype.Type, depth int) string {
+	switch {
+	case from.Text == to.Text || !to.Contains(func(t sqltype.Type) bool { return t.Name == untyped }):
+		return value
+	case to.Name == untyped && from.Name == "VARCHAR":
+		// Text is a JSON string, unless it spells an object or an array.
+		return fmt.Sprintf(`CASE WHEN regexp_matches(%[1]s, '^\s*[\[{]') AND json_valid(%[1]s) THEN CAST(%[1]s AS JSON) ELSE to_json(%[1]s) END`, value)
+	case to.Name == untyped:
+		return "to_json(" + value + ")"
+	case from.Name == sqltype.List && to.Name == sqltype.List:
+		element := elementName(depth)
+		return fmt.Sprintf("list_transform(%s, lambda %s: %s)", value, element, asJSONWhereUntyped(element, from.Fields[0].Type, to.Fields[0].Type, depth+1))
+	case from.Name == sqltype.Struct && to.Name == sqltype.Struct:
+		fields := make([]string, len(from.Fields))
+		for i, field := range from.Fields {
+			part := member(value, field.Name)
+			if j := slices.IndexFunc(to.Fields, func(f sqltype.Field) bool { return sameName(f.Name, field.Name) }); j >= 0 {
+				part = asJSONWhereUntyped(part, field.Type, to.Fields[j].Type, depth)
+			}
+			fields[i] = identifier(field.Name) + " := " + part
+		}
+		return fmt.Sprintf("CASE WHEN %s IS NOT NULL THEN struct_pack(%s) END", value, strings.Join(fields, ", "))
+	}
+	return value
 }
 
 func (t *target) frozen(drifts []drift) *jobs.Failure {

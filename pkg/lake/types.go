@@ -74,13 +74,7 @@ func normalise(ctx context.Context, conn *sql.Conn, table string, column Column)
 	if staged.Name == "BIGNUM" {
 		value = "CAST(" + value + " AS VARCHAR)" // It has no direct cast to DECIMAL.
 	}
-	value = fmt.Sprintf("CAST(%s AS %s)", value, storedType(staged))
-	// DuckDB spells the type, so that it can be compared with a table's.
-	stored, err := describe(ctx, conn, fmt.Sprintf("SELECT %s FROM %s", value, table))
-	if err != nil {
-		return batchColumn{}, err
-	}
-	return batchColumn{Column{Name: column.Name, Type: stored[0].Type}, value}, nil
+	return batchColumn{Column: column}.withValue(ctx, conn, table, fmt.Sprintf("CAST(%s AS %s)", value, storedType(staged)))
 }
 
 func needsSubstitute(t sqltype.Type) bool {
@@ -117,10 +111,10 @@ func limitChecks(t sqltype.Type, value string, depth int) []limit {
 	var checks []limit
 	for i, field := range t.Fields {
 		if t.Name == sqltype.Struct {
-			checks = append(checks, limitChecks(field.Type, fmt.Sprintf("struct_extract(%s, %s)", value, literal(field.Name)), depth)...)
+			checks = append(checks, limitChecks(field.Type, member(value, field.Name), depth)...)
 			continue
 		}
-		list, element := value, fmt.Sprintf("_millrace_element%d", depth)
+		list, element := value, elementName(depth)
 		if t.Name == sqltype.Map {
 			list = []string{"map_keys", "map_values"}[i] + "(" + value + ")"
 		}
@@ -131,3 +125,10 @@ func limitChecks(t sqltype.Type, value string, depth int) []limit {
 	}
 	return checks
 }
+
+func member(value, name string) string {
+	return fmt.Sprintf("struct_extract(%s, %s)", value, literal(name))
+}
+
+// elementName names the parameter of a lambda that is nested in depth others.
+func elementName(depth int) string { return fmt.Sprintf("_millrace_element%d", depth) }

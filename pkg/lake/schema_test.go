@@ -1,0 +1,121 @@
+package lake_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+func TestColumnsMatchByNameAndTheSchemaIsFrozen(t *testing.T) {
+	onBothCatalogs(t, func(t *testing.T, s site) {
+		w := s.writer()
+		w.write(newLoad(assets.Append, "t", "SELECT 1 AS a, 2 AS b"))
+		w.write(newLoad(assets.Append, "t", "SELECT 4 AS B, 3 AS a"))
+		for _, strategy := range []assets.Strategy{assets.Append, assets.Merge} {
+			w.refuses(newLoad(strategy, "t", "SELECT 1.5::DOUBLE AS a, 2 AS b", "a"), `column "a" is INTEGER in the table but DOUBLE in the batch, and the value 1.5`)
+			w.refuses(newLoad(strategy, "t", "SELECT 1 AS a", "a"), `column "b" (INTEGER) is missing`)
+			w.refuses(newLoad(strategy, "t", "SELECT 1 AS a, 2 AS b, 'x' AS c", "a"),
+				"the schema of t is frozen", `column "c" (VARCHAR) is new`, `select exactly the table's columns ("a", "b")`, `ALTER TABLE t ADD COLUMN "c" VARCHAR`, "rebuild")
+		}
+		w.exec(`ALTER TABLE lake.t ADD COLUMN "c" VARCHAR`)
+		w.write(newLoad(assets.Append, "t", "SELECT 'x' AS c, 5 AS a, 6 AS b"))
+		w.holds("FROM lake.t", "1,2,NULL 3,4,NULL 5,6,x")
+	})
+}
+
+func TestOnlyLosslessCastsAreMade(t *testing.T) {
+	t.Parallel()
+	w := newSite(t, false).writer()
+	const refused = ""
+	for i, c := range []struct{ column, value, want string }{
+		{"BIGINT", "7::TINYINT", "7"},
+		{"INTEGER", "7::BIGINT", "7"},
+		{"INTEGER", "5000000000", refused},
+		{"DOUBLE", "7", "7.0"},
+		{"DOUBLE", "9007199254740993", refused},
+		{"FLOAT", "0.1::DOUBLE", refused},
+		{"DECIMAL(9,2)", "0.1::DOUBLE", "0.10"},
+		{"DECIMAL(9,2)", "0.125", refused},
+		{"BIGINT", "sum(7)", "7"},
+		{"BIGINT", "'007'", refused},
+		{"BIGINT", "''", refused},
+		{"BIGINT", "true", refused},
+		{"VARCHAR", "DATE '2026-01-02'", "2026-01-02"},
+		{"TIMESTAMP", "DATE '2026-01-02'", "2026-01-02 00:00:00"},
+		{"DATE", "TIMESTAMP '2026-01-02 03:00:00'", refused},
+		{"DATE", "7", refused},
+		{"TIMESTAMPTZ", "'infinity'::TIMESTAMP", "infinity"},
+		{"STRUCT(a INT)", "NULL::JSON", "NULL"},
+		{"STRUCT(a INT, b INT)", "{'b': 1}", "{'a': NULL, 'b': 1}"},
+		{"STRUCT(a INT)", "{'a': 1, 'b': 2}", refused},
+		{"STRUCT(a INT)", "{'b': 2}", refused},
+		{"INT[]", "[1.5]", refused},
+		{"INT[]", "1", refused},
+		{"VARCHAR[]", "[]::JSON[]", "[]"},
+		{"STRUCT(a INT, b JSON)[]", "[{'b': 'x', 'a': 1::BIGINT}, NULL]", `[{'a': 1, 'b': '"x"'}, NULL]`},
+		{"STRUCT(a INT, b JSON)", "{'b': 'x', 'a': 1.5}", refused},
+	} {
+		name := fmt.Sprint("t", i)
+		w.exec(fmt.Sprintf("CREATE TABLE lake.%s (v %s)", name, c.column))
+		l := newLoad(assets.Append, name, "SELECT "+c.value+" AS v")
+		if c.want == refused {
+			w.refuses(l, `column "v"`, "does not fit")
+			continue
+		}
+		w.write(l)
+		w.holds("FROM lake."+name, c.want)
+	}
+}
+
+func TestBatchesOfJSONLoadThoughTheirTypesAreGuessedDifferently(t *testing.T) {
+	onBothCatalogs(t, func(t *testing.T, s site) {
+		w := s.writer()
+		for _, strategy := range []assets.Strategy{assets.Append, assets.Merge} {
+			for _, lines := range []string{
+				`{"id": 1, "note": null, "price": 1.5, "mixed": 1, "tags": []}` + "\n" + `{"id": 2, "note": null, "price": 2.5, "mixed": "a", "tags": []}`,
+				`{"id": 3, "note": "first", "price": 3, "mixed": "7", "tags": ["x"]}`,
+				`{"id": 4, "note": null, "price": null, "mixed": 8, "tags": []}`,
+				`{"id": 5, "note": "2026-01-02", "price": 5, "mixed": {"k": 1}, "tags": null}`,
+			} {
+				file := filepath.Join(t.TempDir(), "batch.jsonl")
+				check(t, os.WriteFile(file, []byte(lines), 0o600))
+				w.write(newLoad(strategy, string(strategy), "FROM read_json_auto("+sqltext.QuoteString(file)+")", "id"))
+			}
+			w.holds("SELECT id, note, price, mixed, tags FROM lake."+sqltext.QuoteName(string(strategy)),
+				`1,NULL,1.5,1,[] 2,NULL,2.5,"a",[] 3,first,3.0,"7",["x"] 4,NULL,NULL,8,[] 5,2026-01-02,5.0,{"k":1},NULL`)
+		}
+	})
+}
+
+func TestValuesAreStoredExactlyOrRefused(t *testing.T) {
+	onBothCatalogs(t, func(t *testing.T, s site) {
+		w := s.writer()
+		for value, want := range map[string]string{
+			"(SELECT sum(n) FROM (VALUES (9007199254740992), (1)) v(n))": "9007199254740993,DECIMAL(38,0)",
+			"{'n': [9007199254740993::UHUGEINT]}":                        "{'n': [9007199254740993]},STRUCT(n DECIMAL(38,0)[])",
+			"MAP {'a'::ENUM('a', 'it''s, )'): [1, 2]::INT[2]}":           "{a=[1, 2]},MAP(VARCHAR, INTEGER[])",
+			"9007199254740993::BIGNUM":                                   "9007199254740993,DECIMAL(38,0)",
+			"INTERVAL '1 month 1192 hours 2 milliseconds'":               "1 month 1192:00:00.002,INTERVAL",
+			"18446744073709551615::UBIGINT":                              "18446744073709551615,UBIGINT",
+		} {
+			w.write(newLoad(assets.Replace, "t", "SELECT "+value+" AS v"))
+			w.holds("SELECT v, typeof(v) FROM lake.t", want)
+		}
+		for value, reason := range map[string]string{
+			"170141183460469231731687303715884105727":  "at most 38 digits",
+			"INTERVAL 1500 MICROSECONDS":               "finer than a millisecond",
+			"INTERVAL '-1 day'":                        "negative",
+			"INTERVAL 1200 HOURS":                      "1,193 hours",
+			"[{'k': MAP {1: INTERVAL 1 MICROSECOND}}]": "finer than a millisecond",
+			"TIMETZ '12:00:00+02'":                     "offset",
+			"[union_value(n := 1)]":                    "cannot store",
+			"'101'::BIT":                               "cannot store",
+		} {
+			w.refuses(newLoad(assets.Replace, "t", "SELECT "+value+" AS v"), `column "v"`, reason)
+		}
+	})
+}
