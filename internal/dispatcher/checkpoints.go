@@ -22,7 +22,9 @@ type checkpoints struct {
 	log   uuid.UUID
 }
 
-func (c checkpoints) name(sequence uint64) string { return fmt.Sprintf("%s.%020d.json", c.log, sequence) }
+func (c checkpoints) name(sequence uint64) string {
+	return fmt.Sprintf("%s.%020d.json", c.log, sequence)
+}
 
 // list returns the sequences, oldest first.
 func (c checkpoints) list(ctx context.Context) ([]uint64, error) {

@@ -67,6 +67,8 @@ func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) (err
 	case a.Force || write.Strategy != assets.Append:
 	case loadsObjects:
 		write.Input, err = a.latestLanding(ctx)
+	case len(a.objectArguments()) > 0:
+		write.Input, err = a.sourcesIdentity(ctx)
 	case !a.script.Unversioned:
 		write.InputSnapshots = true
 		write.Input, err = a.sourcesIdentity(ctx)

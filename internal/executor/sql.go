@@ -28,7 +28,6 @@ func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, 
 		}
 		if !write.Changed {
 			a.outcome.Seen = []jobs.Output{{Asset: request.Managed.Target, Snapshot: write.LastChange}}
-			a.Log(a.outcome.Note)
 		}
 	}
 	return result.Value, err

@@ -75,7 +75,9 @@ func (h *History) HasRequest(ctx context.Context, id string) (found bool, err er
 }
 
 // Each visits every run, without holding them all in memory.
-func (h *History) Each(ctx context.Context, visit func(jobs.Run)) error { return h.scanRuns(ctx, visit, "") }
+func (h *History) Each(ctx context.Context, visit func(jobs.Run)) error {
+	return h.scanRuns(ctx, visit, "")
+}
 
 func (h *History) selectRuns(ctx context.Context, clause string, args ...any) ([]jobs.Run, error) {
 	runs := []jobs.Run{}

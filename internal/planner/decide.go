@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/big"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
@@ -19,9 +20,12 @@ const maxLosses = 5
 type Mode struct {
 	// Start allows runs and attempts to begin.
 	Start bool
-	// Schedules allows cron ticks.
+	// Schedules allows cron ticks, for the scripts whose paths start with Prefix.
 	Schedules bool
+	Prefix    string
 }
+
+func (m Mode) ticks(s *schedule) bool { return m.Schedules && strings.HasPrefix(s.Script, m.Prefix) }
 
 // Decide applies every decision that is due at the given time, and returns them for the log.
 func (p *Planner) Decide(now time.Time, mode Mode) ([]jobs.Event, error) {

@@ -87,7 +87,9 @@ func (p *Planner) Orphans(plan jobs.Plan) []string {
 		if !kept && n.Cursor != nil {
 			orphans = append(orphans, script+" is gone, and has a cursor")
 		}
-		stranded := func(w *work) bool { return current.subscribes(w.Version.Asset) && !subscribes(successor, w.Version.Asset) }
+		stranded := func(w *work) bool {
+			return current.subscribes(w.Version.Asset) && !subscribes(successor, w.Version.Asset)
+		}
 		if i := slices.IndexFunc(n.Inbox, stranded); i >= 0 {
 			orphans = append(orphans, fmt.Sprintf("%s no longer loads %s, which waits in its inbox", script, n.Inbox[i].Version.Asset))
 		}

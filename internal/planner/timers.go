@@ -24,8 +24,8 @@ func (p *Planner) Wake(mode Mode) time.Time {
 			consider(r.RetryAt)
 		}
 	}
-	if mode.Schedules {
-		for _, s := range p.graph.schedules {
+	for _, s := range p.graph.schedules {
+		if mode.ticks(s) {
 			consider(s.times.Next(p.servedUntil(s)))
 		}
 	}
@@ -48,7 +48,7 @@ func (p *Planner) timersDue(now time.Time, mode Mode) (due []jobs.Event) {
 	}
 	for _, path := range sortedKeys(p.graph.schedules) {
 		s := p.graph.schedules[path]
-		if at := s.latest(p.servedUntil(s), now); mode.Schedules && !at.IsZero() {
+		if at := s.latest(p.servedUntil(s), now); mode.ticks(s) && !at.IsZero() {
 			due = append(due, jobs.Event{Ticked: &jobs.Ticked{Schedule: path, At: at.UTC()}})
 		}
 	}

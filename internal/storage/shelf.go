@@ -64,7 +64,9 @@ func (s Shelf) List(ctx context.Context, prefix string) ([]Info, error) {
 }
 
 // Delete removes the object with the given name.
-func (s Shelf) Delete(ctx context.Context, name string) error { return s.Store.Delete(ctx, s.Prefix+name) }
+func (s Shelf) Delete(ctx context.Context, name string) error {
+	return s.Store.Delete(ctx, s.Prefix+name)
+}
 
 // LogName is the name of an attempt's log on the Logs shelf.
 func LogName(run string, attempt int) string { return fmt.Sprintf("%s.%d.log", run, attempt) }

@@ -68,7 +68,7 @@ type RequestedNode struct {
 	Root bool `json:"root,omitempty"`
 	// Given nodes were given arguments for this request, which count as a changed input.
 	Given bool `json:"given,omitempty"`
-	Args Args `json:"args,omitempty"`
+	Args  Args `json:"args,omitempty"`
 }
 
 // Cancelled stops one run, the runs of one request, or all runs.

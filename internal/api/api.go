@@ -1,0 +1,141 @@
+// Package api holds the bodies of the HTTP API, for the server and its client.
+package api
+
+import (
+	"encoding/json"
+
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Error is the body of every refusal.
+type Error struct {
+	Message  string           `json:"error"`
+	Problems []assets.Problem `json:"problems,omitempty"`
+	// Status is the HTTP status.
+	Status int `json:"-"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Identity says which workspace a server runs.
+type Identity struct {
+	Workspace string `json:"workspace"`
+}
+
+// DeployRequest sends a workspace's files.
+type DeployRequest struct {
+	Files map[string][]byte `json:"files"`
+	// Partial deploys the sound nodes and marks the broken ones. Only a local host accepts it.
+	Partial bool `json:"partial,omitempty"`
+	Force   bool `json:"force,omitempty"`
+	// CheckOnly changes nothing.
+	CheckOnly bool `json:"check_only,omitempty"`
+}
+
+// Deployed describes a deployment.
+type Deployed struct {
+	ID string `json:"deployment"`
+	// Changed is false if the deployment was the current one already.
+	Changed  bool             `json:"changed"`
+	Nodes    int              `json:"nodes"`
+	Problems []assets.Problem `json:"problems"`
+}
+
+// RunRequest is `pipeline run`.
+type RunRequest struct {
+	// ID makes the request safe to repeat.
+	ID string `json:"id,omitempty"`
+	// Files, if set, are deployed as with DeployRequest.Partial, unless the run is refused.
+	Files   map[string][]byte `json:"files,omitzero"`
+	Folder  string            `json:"folder"`
+	From    string            `json:"from,omitempty"`
+	To      []string          `json:"to,omitempty"`
+	Args    []Argument        `json:"args,omitempty"`
+	Uploads []Argument        `json:"uploads,omitempty"`
+	Force   bool              `json:"force,omitempty"`
+	DryRun  bool              `json:"dry_run,omitempty"`
+}
+
+// Argument gives a value to one parameter. An upload may leave out Name if the script takes one object.
+type Argument struct {
+	Script string          `json:"script"`
+	Name   string          `json:"name,omitempty"`
+	Value  json.RawMessage `json:"value"`
+}
+
+// Accepted answers a request that starts work.
+type Accepted struct {
+	Request string `json:"request,omitempty"`
+	// Order lists the chosen nodes, each after those that trigger it. Start lists those that always run.
+	Order   []string `json:"order"`
+	Start   []string `json:"start"`
+	LeftOut []string `json:"left_out"`
+	// Resumed counts the unfinished runs and due nodes that the request took over.
+	Resumed  int              `json:"resumed,omitempty"`
+	Problems []assets.Problem `json:"problems,omitempty"`
+}
+
+// RetryRequest is `runs retry`.
+type RetryRequest struct {
+	ID string `json:"id,omitempty"`
+}
+
+// Changes are the runs that changed after a log position.
+type Changes struct {
+	Runs []jobs.Run `json:"runs"`
+	// Position is what to ask after next.
+	Position uint64 `json:"position"`
+	// Open is set while the request that was asked about has work left.
+	Open bool `json:"open"`
+}
+
+// Runs is a list of runs.
+type Runs struct {
+	Runs []jobs.Run `json:"runs"`
+}
+
+// Logs are what a run printed.
+type Logs struct {
+	ID       string       `json:"id"`
+	Attempts []AttemptLog `json:"attempts"`
+}
+
+// AttemptLog is what one attempt printed.
+type AttemptLog struct {
+	Attempt int    `json:"attempt"`
+	Text    string `json:"text"`
+}
+
+// Object is Windmill's S3Object.
+type Object struct {
+	Key     string `json:"s3"`
+	Storage string `json:"storage,omitempty"`
+}
+
+// QueryRequest is `query`.
+type QueryRequest struct {
+	SQL   string `json:"sql"`
+	Write bool   `json:"write,omitempty"`
+	// Dir is where relative file names start. Only a local host heeds it.
+	Dir string `json:"dir,omitempty"`
+}
+
+// QueryResult holds the rows of the last statement, as objects.
+type QueryResult struct {
+	Columns []string        `json:"columns"`
+	Rows    json.RawMessage `json:"rows"`
+}
+
+// Attach is the SQL with which a stock DuckDB reads a lake.
+type Attach struct {
+	Lake string `json:"lake"`
+	SQL  string `json:"sql"`
+}
+
+// Graph is a folder's graph, drawn and in Windmill's shape.
+type Graph struct {
+	Tree     string           `json:"tree"`
+	Graph    json.RawMessage  `json:"graph"`
+	Problems []assets.Problem `json:"problems"`
+}

@@ -1,0 +1,103 @@
+// Package cli is the millrace command. Results go to standard output, and progress to standard error.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/program"
+)
+
+// app is one run of the command.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	screen         *screen
+	// ctx ends at the first Ctrl-C, and insist at the second.
+	ctx, insist context.Context
+
+	dir, config   string
+	server, token string
+	logLevel      string
+	json, local   bool
+}
+
+// Main runs a command line, and returns the exit status.
+func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, screen: &screen{out: stderr}}
+	var release func()
+	a.ctx, a.insist, release = program.Signals()
+	defer release()
+
+	root := group("millrace", "Run a folder of annotated scripts as a data pipeline",
+		a.initCommand(),
+		group("script", "Make scripts", a.scriptNewCommand()),
+		group("pipeline", "Draw, check and run pipelines",
+			a.listCommand(), a.showCommand(), a.checkCommand(), a.runCommand(), a.devCommand()),
+		a.deployCommand(), a.queryCommand(), a.runsCommand(), a.stateCommand(), a.ducklakeCommand(), a.doctorCommand())
+	flags := root.PersistentFlags()
+	flags.StringVarP(&a.dir, "directory", "C", ".", "the workspace, or a folder inside it")
+	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
+	flags.StringVar(&a.config, "config", "", "the installation's settings (default millrace.yaml in the workspace)")
+	flags.StringVar(&a.server, "server", "", "the URL of a fleet's dispatcher")
+	flags.StringVar(&a.token, "token", "", "the fleet's API token")
+	flags.BoolVar(&a.local, "local", false, "work on this machine even if MILLRACE_SERVER is set")
+	flags.StringVar(&a.logLevel, "log-level", "warn", "debug, info, warn or error")
+	root.PersistentPreRunE = func(c *cobra.Command, _ []string) error {
+		return program.ReadEnvironment(c.Flags(), "config", "server", "token", "log-level", "slots", "port")
+	}
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	return program.Execute(root, stderr)
+}
+
+// group is a command that only holds others. Left to itself, Cobra answers a misspelt one with help and success.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	g := &cobra.Command{Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2}
+	g.RunE = func(c *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return program.Usagef("%s", strings.TrimSpace(c.UsageString()))
+		}
+		hint := fmt.Sprintf("`%s --help` lists the commands", c.CommandPath())
+		if near := c.SuggestionsFor(args[0]); len(near) > 0 {
+			hint = fmt.Sprintf("did you mean `%s %s`?", c.CommandPath(), near[0])
+		}
+		return program.Usagef("%s has no command %q\n  fix: %s", c.CommandPath(), args[0], hint)
+	}
+	g.AddCommand(commands...)
+	return g
+}
+
+// command makes a command whose refusals from the API are printed with their problems.
+func (a *app) command(use, short, example string, args cobra.PositionalArgs, run func(args []string) error) *cobra.Command {
+	return &cobra.Command{Use: use, Short: short, Example: "  " + example, Args: args, RunE: func(_ *cobra.Command, args []string) error {
+		err := run(args)
+		var refusal *api.Error
+		switch {
+		case errors.As(err, &refusal):
+			if a.printProblems(refusal.Problems); refusal.Status == http.StatusBadRequest {
+				return program.UsageError{Err: err}
+			}
+		case errors.Is(err, context.Canceled):
+			return errors.New("interrupted")
+		}
+		return err
+	}}
+}
+
+// optional is the first argument, if there is one.
+func optional(args []string) string {
+	if len(args) == 0 {
+		return ""
+	}
+	return args[0]
+}

@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/internal/deploy"
+	"github.com/millrace/millrace/internal/program"
+	"github.com/millrace/millrace/internal/workspace"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+const (
+	defaultDevPort = 3201
+	// idlePoll is long, so that an idle command costs nothing.
+	idlePoll = 25 * time.Second
+)
+
+func (a *app) devCommand() *cobra.Command {
+	var port, slots int
+	c := a.command("dev [folder]", "Run schedules, redeploy on save, and serve the API on loopback", "millrace pipeline dev shop --port 3201",
+		cobra.MaximumNArgs(1), func(args []string) error {
+			if a.isRemote() {
+				return program.Usagef("`pipeline dev` runs on this machine, but a server is set\n  fix: add --local")
+			}
+			if folder := optional(args); folder != "" {
+				d, err := a.compile()
+				if err == nil {
+					_, err = check(d, folder)
+				}
+				if err != nil {
+					return err
+				}
+			}
+			listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port))
+			if err != nil {
+				return fmt.Errorf("%w\n  fix: choose another --port", err)
+			}
+			defer listener.Close()
+			return a.use(hosting{slots: slots}, func(t target) error { return a.develop(t, optional(args), listener) })
+		})
+	c.Flags().IntVar(&port, "port", defaultDevPort, "the API's port; 0 takes a free one")
+	c.Flags().IntVar(&slots, "slots", 0, "how many scripts run at once (default: the cores, and at least 4)")
+	c.Flags().Bool("no-open", false, "accepted for Windmill's sake; no browser is opened")
+	return c
+}
+
+func (a *app) develop(t target, folder string, listener net.Listener) error {
+	root, err := a.root()
+	if err != nil {
+		return err
+	}
+	// Watching starts before the first read, so that no save falls between them.
+	watcher, err := workspace.Watch(root)
+	if err != nil {
+		return err
+	}
+	defer watcher.Close()
+	deployed, err := a.redeploy(t, folder, "")
+	if err != nil {
+		return err
+	}
+	position, err := t.Position(a.ctx)
+	if err != nil {
+		return err
+	}
+	resumed, err := t.session.GoLive(a.ctx, strings.TrimPrefix(deploy.FolderPath(folder)+"/", "/"))
+	if err != nil {
+		return err
+	}
+	if resumed > 0 {
+		a.say("Resuming unfinished work first: %s.", count(resumed, "node"))
+	}
+	handler, err := t.session.Handler()
+	if err != nil {
+		return err
+	}
+	web := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
+	go func() { _ = web.Serve(listener) }()
+	defer web.Close()
+	url := "http://" + listener.Addr().String()
+	if err := a.report(map[string]string{"url": url}, "Schedules are live, and the API is at %s. Ctrl-C stops.", url); err != nil {
+		return err
+	}
+
+	tasks, ctx := errgroup.WithContext(a.ctx)
+	tasks.Go(func() error { return a.narrate(ctx, t, position) })
+	tasks.Go(func() error {
+		for {
+			settingsChanged, err := watcher.Next(ctx)
+			if err != nil {
+				return err
+			}
+			if settingsChanged {
+				a.say("millrace.yaml has changed. Start this command again to use it.")
+			}
+			if deployed, err = a.redeploy(t, folder, deployed); err != nil && ctx.Err() == nil {
+				a.say("Not redeployed: %v", err)
+			}
+		}
+	})
+	if err := tasks.Wait(); a.ctx.Err() == nil {
+		return err
+	}
+	a.say("Stopping. Landed data and due nodes are kept for the next run.")
+	if err := t.session.Rest(a.insist); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
+
+// redeploy returns the deployment's id, and speaks only if that is not the last one shown.
+func (a *app) redeploy(t target, folder, shown string) (string, error) {
+	deployed, err := a.deployWorkingTree(t)
+	if err != nil || deployed.ID == shown {
+		return shown, err
+	}
+	a.printProblems((&deploy.Deployment{Problems: deployed.Problems}).ProblemsIn(folder))
+	a.say("Deployed %.12s, with %s.", deployed.ID, count(deployed.Nodes, "node"))
+	return deployed.ID, nil
+}
+
+// narrate prints each run as it ends.
+func (a *app) narrate(ctx context.Context, t target, position uint64) error {
+	for {
+		changes, err := t.Changes(ctx, "", position, idlePoll)
+		if err != nil {
+			return err
+		}
+		position = changes.Position
+		for _, r := range changes.Runs {
+			// A later change is in the next answer too.
+			if r.Position > position || !r.Status.Final() && r.Status != jobs.StatusRetrying {
+				continue
+			}
+			a.say("%s %s %s", time.Now().Format(time.TimeOnly), shortID(r.ID), oneLine(eventLine(r)))
+			if r.Status == jobs.StatusFailed && r.Failure != nil {
+				a.say("%s", failureText(r))
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(liveRefresh):
+		}
+	}
+}

@@ -1,0 +1,126 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/deploy"
+	"github.com/millrace/millrace/internal/program"
+	"github.com/millrace/millrace/internal/server"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+func (a *app) listCommand() *cobra.Command {
+	return a.command("list", "List the pipelines", "millrace pipeline list", cobra.NoArgs, func([]string) error {
+		folders, err := look(a, a.compile,
+			func(d *deploy.Deployment) ([]deploy.Folder, error) {
+				return append([]deploy.Folder{}, d.Folders()...), nil
+			},
+			func(t target) ([]deploy.Folder, error) { return t.Pipelines(a.ctx) })
+		if err != nil {
+			return err
+		}
+		if a.json || len(folders) == 0 {
+			return a.report(folders, "There is no pipeline here. `millrace init` makes a starter.")
+		}
+		var rows [][]string
+		for _, folder := range folders {
+			rows = append(rows, []string{folder.Name, fmt.Sprint(folder.Nodes)})
+		}
+		return printTable(a.stdout, []string{"FOLDER", "NODES"}, rows)
+	})
+}
+
+func (a *app) showCommand() *cobra.Command {
+	return a.command("show <folder>", "Draw a pipeline; --json has Windmill's shape", "millrace pipeline show shop", cobra.ExactArgs(1), func(args []string) error {
+		graph, err := look(a, a.compile,
+			func(d *deploy.Deployment) (api.Graph, error) { return server.Draw(d, args[0]) },
+			func(t target) (api.Graph, error) { return t.Graph(a.ctx, args[0]) })
+		if err != nil {
+			return err
+		}
+		a.printProblems(graph.Problems)
+		if a.json {
+			return a.printJSON(graph.Graph)
+		}
+		_, err = fmt.Fprint(a.stdout, printable(graph.Tree))
+		return err
+	})
+}
+
+type checkView struct {
+	OK       bool             `json:"ok"`
+	Nodes    int              `json:"nodes"`
+	Problems []assets.Problem `json:"problems"`
+}
+
+func (a *app) checkCommand() *cobra.Command {
+	return a.command("check [folder]", "Find the mistakes in the working tree, and run nothing", "millrace pipeline check", cobra.MaximumNArgs(1), func(args []string) error {
+		view, err := look(a, a.compile,
+			func(d *deploy.Deployment) (checkView, error) { return check(d, optional(args)) },
+			func(t target) (checkView, error) { return a.checkOnFleet(t, optional(args)) })
+		if err != nil {
+			return err
+		}
+		view.Problems = append([]assets.Problem{}, view.Problems...)
+		errors := len(slices.DeleteFunc(slices.Clone(view.Problems), func(p assets.Problem) bool { return !p.IsError() }))
+		view.OK = errors == 0
+		a.printProblems(view.Problems)
+		err = a.report(view, "%s: %s, %s", count(view.Nodes, "node"), count(errors, "error"), count(len(view.Problems)-errors, "warning"))
+		if err == nil && !view.OK {
+			return program.ErrReported
+		}
+		return err
+	})
+}
+
+func check(d *deploy.Deployment, folder string) (checkView, error) {
+	view := checkView{Nodes: len(d.NodesIn(folder)), Problems: d.ProblemsIn(folder)}
+	if err := d.CheckFolder(folder); err != nil && folder != "" && len(view.Problems) == 0 {
+		return view, program.UsageError{Err: err}
+	}
+	return view, nil
+}
+
+// checkOnFleet checks the working tree against the fleet's lakes and storages.
+func (a *app) checkOnFleet(t target, folder string) (checkView, error) {
+	files, err := a.files()
+	if err != nil {
+		return checkView{}, err
+	}
+	checked, err := t.Deploy(a.ctx, api.DeployRequest{Files: files, CheckOnly: true})
+	return checkView{Nodes: checked.Nodes, Problems: (&deploy.Deployment{Problems: checked.Problems}).ProblemsIn(folder)}, err
+}
+
+func (a *app) deployCommand() *cobra.Command {
+	var force bool
+	c := a.command("deploy", "Send the workspace to a fleet, whole or not at all", "millrace deploy --server https://millrace.example.com", cobra.NoArgs, func([]string) error {
+		files, err := a.files()
+		if err != nil {
+			return err
+		}
+		if len(files) == 0 && !force {
+			return program.Usagef("there is no workspace here, and deploying it would remove every script\n  fix: use -C <workspace>, or --force if that is meant")
+		}
+		return a.use(hosting{}, func(t target) error {
+			deployed, err := t.Deploy(a.ctx, api.DeployRequest{Files: files, Force: force})
+			if err != nil {
+				return err
+			}
+			a.printProblems(deployed.Problems)
+			verb := "Deployed"
+			if !deployed.Changed {
+				verb = "Already deployed:"
+			}
+			if t.session != nil {
+				a.say("No --server was given, so this is the workspace's own deployment on this machine.")
+			}
+			return a.report(deployed, "%s %.12s, with %s.", verb, deployed.ID, count(deployed.Nodes, "node"))
+		})
+	})
+	c.Flags().BoolVar(&force, "force", false, "deploy even if a cursor or an inbox loses its script")
+	return c
+}

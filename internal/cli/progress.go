@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// progress keeps the latest record of each run, and shows changes as they come.
+type progress struct {
+	screen *screen
+	// live redraws a line for each node. Otherwise each change is printed once.
+	live bool
+	// nodes are the scripts to draw, in order.
+	nodes  []string
+	latest map[string]int
+	runs   []jobs.Run
+	byID   map[string]int
+	frame  int
+}
+
+func newProgress(s *screen, live bool, nodes []string) *progress {
+	p := &progress{screen: s, live: live, nodes: slices.Clone(nodes), latest: map[string]int{}, byID: map[string]int{}}
+	for _, node := range nodes {
+		p.latest[node] = -1
+	}
+	return p
+}
+
+func (p *progress) update(changed []jobs.Run) {
+	for _, r := range changed {
+		i, seen := p.byID[r.ID]
+		if !seen {
+			i, p.runs = len(p.runs), append(p.runs, jobs.Run{})
+			p.byID[r.ID] = i
+		}
+		if _, drawn := p.latest[r.Script]; !drawn {
+			p.nodes = append(p.nodes, r.Script)
+			p.latest[r.Script] = i
+		}
+		before := p.runs[i]
+		p.runs[i], p.latest[r.Script] = r, max(i, p.latest[r.Script])
+		if isNews := before.Status != r.Status || before.Note != r.Note; isNews && !p.live && isWorthALine(r) {
+			fmt.Fprintln(p.screen, oneLine(eventLine(r)))
+		}
+	}
+	if p.live {
+		p.frame++
+		p.screen.show(p.lines())
+	}
+}
+
+func isWorthALine(r jobs.Run) bool { return r.Status != jobs.StatusQueued || r.Note != "" }
+
+func eventLine(r jobs.Run) string {
+	line := fmt.Sprintf("%s %s", r.Script, statusText(r))
+	if r.Status.Final() && elapsed(r) != "" {
+		line += " in " + elapsed(r)
+	}
+	return line + ": " + gist(r)
+}
+
+var marks = map[jobs.Status]string{
+	jobs.StatusQueued: "·", jobs.StatusRetrying: "↻", jobs.StatusSucceeded: "✓",
+	jobs.StatusFailed: "✗", jobs.StatusCancelled: "✗", jobs.StatusSkipped: "-",
+}
+
+var spinner = []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
+
+// lines draws the nodes. If they do not fit, it shows those around the first that has not ended.
+func (p *progress) lines() []string {
+	width, ended, firstOpen := 0, 0, len(p.nodes)
+	for i, node := range p.nodes {
+		width = max(width, len([]rune(node)))
+		if latest := p.latest[node]; latest >= 0 && p.runs[latest].Status.Final() {
+			ended++
+		} else {
+			firstOpen = min(firstOpen, i)
+		}
+	}
+	_, height := p.screen.size()
+	room := min(len(p.nodes), height-2)
+	first := max(0, min(firstOpen-room/4, len(p.nodes)-room))
+	var lines []string
+	for _, node := range p.nodes[first : first+room] {
+		line := fmt.Sprintf("  %-*s  waiting", width, node)
+		if latest := p.latest[node]; latest >= 0 {
+			r := p.runs[latest]
+			mark := marks[r.Status]
+			if r.Status == jobs.StatusRunning {
+				mark = string(spinner[p.frame%len(spinner)])
+			}
+			line = fmt.Sprintf("%s %-*s  %-9s %7s  %s", mark, width, node, statusText(r), elapsed(r), gist(r))
+		}
+		lines = append(lines, strings.TrimRight(line, " "))
+	}
+	return append(lines, fmt.Sprintf("%d of %s done", ended, count(len(p.nodes), "node")))
+}
+
+func (p *progress) finish() {
+	if p.live {
+		p.screen.show(nil)
+	}
+}

@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"encoding/csv"
+	"encoding/json"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/program"
+)
+
+func (a *app) queryCommand() *cobra.Command {
+	var request api.QueryRequest
+	var asCSV bool
+	c := a.command("query <sql>", "Run SQL on the lake; - reads it from standard input",
+		`millrace query "FROM ducklake.main.orders LIMIT 5"`+"\n  "+`millrace query --write "ALTER TABLE orders ADD COLUMN note TEXT"`,
+		cobra.ExactArgs(1), func(args []string) (err error) {
+			if asCSV && a.json {
+				return program.Usagef("choose one of --csv and --json")
+			}
+			if request.SQL = args[0]; request.SQL == "-" {
+				text, err := io.ReadAll(a.stdin)
+				if err != nil {
+					return err
+				}
+				request.SQL = string(text)
+			}
+			return a.use(hosting{warmEngine: true}, func(t target) error {
+				if t.session != nil {
+					request.Dir, _ = os.Getwd()
+				}
+				result, err := t.Query(a.ctx, request)
+				if err != nil {
+					return err
+				}
+				return a.printRows(result, asCSV)
+			})
+		})
+	c.Flags().BoolVar(&asCSV, "csv", false, "print CSV")
+	c.Flags().BoolVar(&request.Write, "write", false, "allow changes; they make downstream nodes due")
+	return c
+}
+
+func (a *app) printRows(result api.QueryResult, asCSV bool) error {
+	if a.json {
+		return a.printJSON(result.Rows)
+	}
+	var objects []map[string]json.RawMessage
+	if err := json.Unmarshal(result.Rows, &objects); err != nil {
+		return err
+	}
+	null := "NULL"
+	if asCSV {
+		null = ""
+	}
+	rows := make([][]string, len(objects))
+	for i, object := range objects {
+		for _, column := range result.Columns {
+			rows[i] = append(rows[i], cellText(object[column], null))
+		}
+	}
+	switch {
+	case asCSV:
+		return csv.NewWriter(a.stdout).WriteAll(append([][]string{result.Columns}, rows...))
+	case len(result.Columns) == 0:
+		return nil
+	}
+	return printTable(a.stdout, result.Columns, rows)
+}
+
+func cellText(value json.RawMessage, null string) (text string) {
+	if string(value) == "null" {
+		return null
+	}
+	if json.Unmarshal(value, &text) == nil {
+		return text
+	}
+	return string(value)
+}

@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// listedByDefault keeps the table short. JSON is for programs, which get every run.
+const listedByDefault = 50
+
+func (a *app) runsCommand() *cobra.Command {
+	onRun := func(verb, short string, do func(t target, id string) error) *cobra.Command {
+		return a.command(verb+" <id>", short, "millrace runs "+verb+" 0000002a", cobra.ExactArgs(1), func(args []string) error {
+			return a.use(hosting{}, func(t target) error { return do(t, args[0]) })
+		})
+	}
+	return group("runs", "See and control runs; the start of an id is enough", a.runsListCommand(),
+		onRun("show", "Describe a run", a.showRun),
+		onRun("logs", "Print what a run's attempts printed", a.printLogs),
+		onRun("cancel", "Stop a run", a.cancelRun),
+		onRun("skip", "Give up on the inbox item that a failed run holds", a.skipRun),
+		a.command("retry <id>", "Give a run another attempt on the current deployment, and wait", "millrace runs retry 0000002a",
+			cobra.ExactArgs(1), func(args []string) error {
+				return a.startAndFollow(hosting{}, func(t target) (api.Accepted, error) { return a.retryRun(t, args[0]) })
+			}))
+}
+
+func (a *app) runsListCommand() *cobra.Command {
+	var script, status string
+	var limit int
+	c := a.command("list [folder or script]", "List runs, newest first", "millrace runs list shop --status failed", cobra.MaximumNArgs(1), func(args []string) error {
+		if len(args) > 0 {
+			script = args[0]
+		}
+		if limit == 0 && !a.json {
+			limit = listedByDefault
+		}
+		return a.use(hosting{}, func(t target) error {
+			runs, err := t.Runs(a.ctx, script, status, limit)
+			if err != nil {
+				return err
+			}
+			if a.json || len(runs) == 0 {
+				return a.report(viewsOf(runs), "There are no such runs.")
+			}
+			var rows [][]string
+			for _, r := range runs {
+				rows = append(rows, []string{shortID(r.ID), r.QueuedAt.Local().Format(time.DateTime), r.Script, statusText(r), elapsed(r), gist(r)})
+			}
+			return printTable(a.stdout, []string{"ID", "QUEUED", "SCRIPT", "STATUS", "TIME", "DETAIL"}, rows)
+		})
+	})
+	c.Flags().StringVar(&script, "script", "", "only this script's runs")
+	c.Flags().StringVar(&status, "status", "", "only runs with this status")
+	c.Flags().IntVar(&limit, "limit", 0, fmt.Sprintf("at most this many (default %d, or all with --json)", listedByDefault))
+	return c
+}
+
+func (a *app) showRun(t target, id string) error {
+	r, err := t.FindRun(a.ctx, id)
+	if err != nil {
+		return err
+	}
+	var text strings.Builder
+	field := func(name, value string) {
+		if value != "" {
+			fmt.Fprintf(&text, "%-11s %s\n", name+":", oneLine(value))
+		}
+	}
+	field("run", r.ID)
+	field("script", r.Script)
+	field("status", statusText(r))
+	field("reason", reasonOf(r))
+	field("deployment", r.Deployment[:min(12, len(r.Deployment))])
+	field("tag", r.Tag)
+	field("worker", r.Worker)
+	field("queued", r.QueuedAt.Local().Format(time.DateTime))
+	field("time", elapsed(r))
+	if args, err := json.Marshal(r.Args); err == nil && len(r.Args) > 0 {
+		field("args", string(args))
+	}
+	field("rows", rowsText(r.Rows))
+	for _, asset := range r.Produced {
+		field("produced", asset.String())
+	}
+	field("result", string(r.Result))
+	if r.Failure != nil {
+		text.WriteString("\n" + failureText(r))
+	}
+	return a.report(viewOf(r), "%s", strings.TrimRight(text.String(), "\n"))
+}
+
+func (a *app) printLogs(t target, id string) error {
+	logs, err := t.Logs(a.ctx, id)
+	if err != nil {
+		return err
+	}
+	if a.json {
+		return a.printJSON(logs)
+	}
+	for _, attempt := range logs.Attempts {
+		if len(logs.Attempts) > 1 {
+			fmt.Fprintf(a.stdout, "--- attempt %d\n", attempt.Attempt)
+		}
+		if attempt.Text != "" {
+			fmt.Fprintln(a.stdout, strings.TrimSuffix(attempt.Text, "\n"))
+		}
+	}
+	return nil
+}
+
+// cancelRun waits a while for the script to stop, so that the next command sees the run ended.
+func (a *app) cancelRun(t target, id string) error {
+	r, err := t.Cancel(a.ctx, id)
+	position := r.Position
+	for deadline := time.Now().Add(cancelPatience); err == nil && !r.Status.Final() && time.Now().Before(deadline); {
+		var changes api.Changes
+		if changes, err = t.Changes(a.ctx, "", position, time.Second); err == nil {
+			position = changes.Position
+			r, err = t.FindRun(a.ctx, r.ID)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return a.reportRun(r)
+}
+
+func (a *app) reportRun(r jobs.Run) error {
+	return a.report(viewOf(r), "%s %s", shortID(r.ID), oneLine(eventLine(r)))
+}
+
+func (a *app) skipRun(t target, id string) error {
+	r, err := t.Skip(a.ctx, id)
+	if err != nil {
+		return err
+	}
+	return a.reportRun(r)
+}
+
+func (a *app) retryRun(t target, id string) (api.Accepted, error) {
+	if _, err := a.deployWorkingTree(t); err != nil {
+		return api.Accepted{}, err
+	}
+	return t.Retry(a.ctx, id, api.RetryRequest{ID: uuid.NewString()})
+}

@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/program"
+)
+
+var noState = json.RawMessage("null")
+
+func (a *app) stateCommand() *cobra.Command {
+	return group("state", "Read and change a script's cursor",
+		a.command("get <script>", "Print the cursor as JSON, or null", "millrace state get f/shop/orders", cobra.ExactArgs(1),
+			func(args []string) error { return a.getState(args[0]) }),
+		a.command("set <script> [value]", "Set the cursor to JSON, or else text; with no value, read standard input",
+			"millrace state set f/shop/orders 1200", cobra.RangeArgs(1, 2), a.setStateFrom),
+		a.command("clear <script>", "Forget the cursor, so that the script starts from the beginning", "millrace state clear f/shop/orders",
+			cobra.ExactArgs(1), func(args []string) error { return a.setState(args[0], noState) }))
+}
+
+func (a *app) getState(script string) error {
+	return a.use(hosting{}, func(t target) error {
+		value, err := t.State(a.ctx, script)
+		if refusal := (*api.Error)(nil); t.session != nil && errors.As(err, &refusal) && refusal.Status == http.StatusNotFound {
+			value, err = noState, a.findInWorkingTree(script)
+		}
+		if err == nil {
+			_, err = fmt.Fprintf(a.stdout, "%s\n", value)
+		}
+		return err
+	})
+}
+
+// findInWorkingTree tells a script that has never run from one that does not exist.
+func (a *app) findInWorkingTree(script string) error {
+	d, err := a.compile()
+	if err == nil {
+		_, err = d.FindScript("", script)
+	}
+	return err
+}
+
+func (a *app) setStateFrom(args []string) error {
+	if len(args) == 2 {
+		return a.setState(args[0], jsonOrText(args[1]))
+	}
+	input, err := io.ReadAll(a.stdin)
+	if err != nil {
+		return err
+	}
+	value := strings.TrimRight(string(input), "\r\n")
+	if value == "" {
+		return program.Usagef("no value was given\n  fix: pass one, or pipe it in; `millrace state clear` forgets the cursor")
+	}
+	return a.setState(args[0], jsonOrText(value))
+}
+
+func (a *app) setState(script string, value json.RawMessage) error {
+	return a.use(hosting{}, func(t target) error {
+		if _, err := a.deployWorkingTree(t); err != nil {
+			return err
+		}
+		if err := t.SetState(a.ctx, script, value); err != nil {
+			return err
+		}
+		return a.report(value, "The state of %s is now %s.", script, oneLine(string(value)))
+	})
+}

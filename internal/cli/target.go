@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"os"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/client"
+	"github.com/millrace/millrace/internal/deploy"
+	"github.com/millrace/millrace/internal/local"
+	"github.com/millrace/millrace/internal/program"
+	"github.com/millrace/millrace/internal/service"
+	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/workspace"
+)
+
+// fleetRetries spans about three seconds.
+const fleetRetries = 5
+
+func (a *app) isRemote() bool { return a.server != "" && !a.local }
+
+func (a *app) root() (string, error) {
+	if info, err := os.Stat(a.dir); err != nil || !info.IsDir() {
+		return "", program.Usagef("%s is not a folder", a.dir)
+	}
+	return workspace.FindRoot(a.dir)
+}
+
+func (a *app) settings() (*settings.Settings, error) {
+	root, err := a.root()
+	if err != nil {
+		return nil, err
+	}
+	return settings.Load(root, a.config)
+}
+
+func (a *app) files() (map[string][]byte, error) {
+	root, err := a.root()
+	if err != nil {
+		return nil, err
+	}
+	files, err := workspace.Read(root)
+	if files == nil {
+		files = map[string][]byte{}
+	}
+	return files, err
+}
+
+// compile reads the working tree, and starts nothing.
+func (a *app) compile() (*deploy.Deployment, error) {
+	s, err := a.settings()
+	if err != nil {
+		return nil, err
+	}
+	files, err := a.files()
+	if err != nil {
+		return nil, err
+	}
+	return deploy.Compile(files, s), nil
+}
+
+// target is the fleet, or the workspace on this machine.
+type target struct {
+	*client.Client
+	// session is nil for a fleet.
+	session *local.Session
+}
+
+// hosting is how a command wants a local host set up, if it becomes the host.
+type hosting struct {
+	slots      int
+	warmEngine bool
+}
+
+// use runs a command's body against its target.
+func (a *app) use(h hosting, body func(target) error) error {
+	if a.isRemote() {
+		c := client.New(client.Options{URL: a.server, Token: a.token, Retries: fleetRetries})
+		defer c.Close()
+		return body(target{Client: c})
+	}
+	if h.slots < 0 {
+		return program.Usagef("--slots must be at least 1")
+	}
+	s, err := a.settings()
+	if err != nil {
+		return err
+	}
+	notices := a.screen
+	logger, err := program.NewLogger(notices, a.logLevel, false)
+	if err != nil {
+		return err
+	}
+	session, err := local.Open(a.ctx, local.Options{
+		Settings: s, Slots: cmp.Or(h.slots, service.DefaultSlots()), Logger: logger, Progress: notices, WarmEngine: h.warmEngine,
+	})
+	if err != nil {
+		return err
+	}
+	err = body(target{Client: session.Client, session: session})
+	if gone := (*client.UnreachableError)(nil); errors.As(err, &gone) && a.ctx.Err() == nil {
+		err = errors.New("the command that was hosting this workspace has gone\n  fix: run this command again, which resumes unfinished work")
+	}
+	if closing := session.Close(a.insist); closing != nil {
+		return errors.Join(err, closing)
+	}
+	return err
+}
+
+// deployWorkingTree brings a local host up to date with the files. A fleet keeps its deployment.
+func (a *app) deployWorkingTree(t target) (api.Deployed, error) {
+	if t.session == nil {
+		return api.Deployed{}, nil
+	}
+	files, err := a.files()
+	if err != nil {
+		return api.Deployed{}, err
+	}
+	return t.Deploy(a.ctx, api.DeployRequest{Files: files, Partial: true})
+}
+
+// look answers from what load reads on this machine, which needs no host, or from a fleet.
+func look[L, T any](a *app, load func() (L, error), here func(L) (T, error), there func(target) (T, error)) (answer T, err error) {
+	if a.isRemote() {
+		err = a.use(hosting{}, func(t target) error { answer, err = there(t); return err })
+		return answer, err
+	}
+	loaded, err := load()
+	if err != nil {
+		return answer, err
+	}
+	return here(loaded)
+}

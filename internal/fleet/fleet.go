@@ -1,0 +1,121 @@
+// Package fleet runs a dispatcher or a worker as a process of its own, against an external NATS server.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/spf13/pflag"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapio"
+
+	"github.com/millrace/millrace/internal/program"
+	"github.com/millrace/millrace/internal/service"
+	"github.com/millrace/millrace/internal/settings"
+)
+
+const (
+	reconnectWait = 500 * time.Millisecond
+	httpGrace     = 2 * time.Second
+)
+
+// Options are the flags of both programs.
+type Options struct {
+	NATS     string
+	Config   string
+	WorkDir  string
+	LogLevel string
+}
+
+// Register adds the flags.
+func (o *Options) Register(flags *pflag.FlagSet) {
+	flags.StringVar(&o.NATS, "nats", nats.DefaultURL, "the NATS server, or several with commas; JetStream must be on")
+	flags.StringVar(&o.Config, "config", "", "the installation's settings (default ./millrace.yaml)")
+	flags.StringVar(&o.WorkDir, "work-dir", filepath.Join(os.TempDir(), fmt.Sprintf("millrace-%d", os.Getuid())), "where runs keep their scratch files")
+	flags.StringVar(&o.LogLevel, "log-level", "info", "debug, info, warn or error")
+}
+
+// process is a fleet program's shared parts.
+type process struct {
+	*service.Parts
+	conn    *nats.Conn
+	metrics *prometheus.Registry
+}
+
+func start(ctx context.Context, o Options, name string, slots int) (*process, error) {
+	logger, err := program.NewLogger(os.Stderr, o.LogLevel, !program.IsTerminal(os.Stderr))
+	if err != nil {
+		return nil, err
+	}
+	root, err := filepath.Abs(filepath.Dir(o.Config))
+	if err != nil {
+		return nil, err
+	}
+	config, err := settings.Load(root, o.Config)
+	if err != nil {
+		return nil, err
+	}
+	workDir, err := filepath.Abs(o.WorkDir)
+	if err == nil {
+		err = os.MkdirAll(workDir, 0o700)
+	}
+	if err != nil {
+		return nil, err
+	}
+	conn, err := nats.Connect(o.NATS, nats.Name("millrace "+name),
+		nats.MaxReconnects(-1), nats.RetryOnFailedConnect(true), nats.ReconnectWait(reconnectWait),
+		// A call that waited in a buffer could arrive long after its sender gave up.
+		nats.ReconnectBufSize(-1),
+		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { logger.Warn("cannot reach NATS", zap.Error(err)) }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { logger.Warn("NATS", zap.Error(err)) }))
+	if err != nil {
+		return nil, fmt.Errorf("connect to NATS: %w", err)
+	}
+	parts, err := service.Open(ctx, service.Options{
+		Settings: config, WorkDir: workDir, Slots: slots, Logger: logger, Progress: &zapio.Writer{Log: logger},
+	})
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	p := &process{Parts: parts, conn: conn, metrics: prometheus.NewRegistry()}
+	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if err := parts.Connect(conn); err != nil {
+		return nil, errors.Join(err, p.close())
+	}
+	return p, nil
+}
+
+func (p *process) close() error {
+	// The flush sends the last acknowledgements; without them, a job comes again and is dropped as stale.
+	_ = p.conn.FlushTimeout(time.Second)
+	p.conn.Close()
+	return p.Close()
+}
+
+// serve answers HTTP until the returned function is called.
+func (p *process) serve(listener net.Listener, handler http.Handler) (stop func()) {
+	p.Logger.Info("listening", zap.Stringer("address", listener.Addr()))
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, ErrorLog: zap.NewStdLog(p.Logger)}
+	go func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			p.Logger.Error("no longer listening", zap.Error(err))
+		}
+	}()
+	return func() {
+		ctx, cancel := context.WithTimeout(context.Background(), httpGrace)
+		defer cancel()
+		if server.Shutdown(ctx) != nil {
+			_ = server.Close()
+		}
+	}
+}

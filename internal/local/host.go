@@ -1,0 +1,178 @@
+package local
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/deploy"
+	"github.com/millrace/millrace/internal/dispatcher"
+	"github.com/millrace/millrace/internal/history"
+	"github.com/millrace/millrace/internal/server"
+	"github.com/millrace/millrace/internal/service"
+	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/worker"
+)
+
+// host is a NATS server, a dispatcher, a worker and the API, in the process of the first command.
+type host struct {
+	*service.Parts
+	dispatcher *dispatcher.Dispatcher
+	worker     *worker.Worker
+	address    address
+	// undo stops what has been started, last first.
+	undo []func() error
+
+	startWorker func()
+	commands
+
+	preparing     sync.Mutex
+	lakesPrepared bool
+}
+
+func startHost(ctx context.Context, o Options) (_ *host, err error) {
+	h := &host{commands: newCommands()}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, h.stop())
+		}
+	}()
+	state := o.Settings.StateDir
+	h.Parts, err = service.Open(ctx, service.Options{
+		Settings: o.Settings, WorkDir: filepath.Join(state, "work"), KeyFile: filepath.Join(state, "secret.key"),
+		Slots: o.Slots, Logger: o.Logger, Progress: o.Progress,
+	})
+	if err != nil {
+		return nil, err
+	}
+	h.undo = append(h.undo, h.Close)
+	if o.WarmEngine {
+		h.Engines.Warm()
+	}
+	past, err := history.Open(ctx, o.Settings.History, o.Settings.Workspace)
+	if err != nil {
+		return nil, err
+	}
+	h.undo = append(h.undo, past.Close)
+	queue, err := startNATS(queueDir(o.Settings), o.Logger)
+	if err != nil {
+		return nil, err
+	}
+	h.undo = append(h.undo, func() error { queue.close(); return nil })
+	if err := h.Connect(queue.conn); err != nil {
+		return nil, err
+	}
+	h.worker = h.NewWorker("local", nil, h.PrepareLakes)
+	metrics := prometheus.NewRegistry()
+	if err := h.lead(ctx, past, metrics); err != nil {
+		return nil, err
+	}
+	h.prepareWorker()
+	return h, h.listen(past, metrics)
+}
+
+// queueDir gives each default storage a log of its own, since the log names objects in it.
+// One workspace can then be run with several settings files.
+func queueDir(s *settings.Settings) string {
+	storage := s.Storages[settings.DefaultStorage]
+	if relative, err := filepath.Rel(s.StateDir, storage.Path); err == nil && filepath.IsLocal(filepath.Join(filepath.Base(s.StateDir), relative)) {
+		// A storage inside the workspace moves with it.
+		storage.Path = relative
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{storage.Path, storage.Bucket, storage.Prefix}))
+	return filepath.Join(s.StateDir, "queue", fmt.Sprintf("%x", sum[:6]))
+}
+
+func (h *host) lead(ctx context.Context, past *history.History, metrics *prometheus.Registry) error {
+	config := h.DispatcherConfig(past)
+	config.Sole, config.Queue.InMemory, config.AcceptEmptyLog = true, true, true
+	config.OnTag, config.Metrics = h.worker.AddTag, dispatcher.NewMetrics(metrics)
+	// The one worker cannot die apart from the dispatcher, and a laptop's sleep must not look like a loss.
+	config.Queue.LostAfter = 30 * 24 * time.Hour
+	h.dispatcher = dispatcher.New(config)
+
+	leading, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var fault error
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		fault = h.dispatcher.Run(leading)
+	}()
+	h.undo = append(h.undo, func() error { stop(); <-ended; return nil })
+	select {
+	case <-h.dispatcher.Leading():
+		return nil
+	case <-ended:
+		return fault
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// prepareWorker leaves the worker stopped until a command asks for work, so that one that only reads resumes nothing.
+func (h *host) prepareWorker() {
+	ctx, stop := context.WithCancel(context.Background())
+	var working sync.WaitGroup
+	h.startWorker = sync.OnceFunc(func() {
+		working.Go(func() {
+			if err := h.worker.Run(ctx); err != nil {
+				h.Logger.Error("the worker has stopped", zap.Error(err))
+			}
+		})
+	})
+	h.undo = append(h.undo, func() error { stop(); h.worker.Abort(); working.Wait(); return nil })
+}
+
+func (h *host) listen(past *history.History, metrics *prometheus.Registry) error {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	h.address = address{Format: addressFormat, URL: "http://" + listener.Addr().String(), Token: rand.Text()}
+	mux := http.NewServeMux()
+	h.NewServer(past, h).Register(mux)
+	h.registerCommands(mux)
+	server.RegisterProbes(mux, metrics, func(context.Context) error { return nil })
+	web := &http.Server{Handler: server.RequireToken(h.address.Token, mux), ReadHeaderTimeout: 10 * time.Second}
+	go func() { _ = web.Serve(listener) }()
+	h.undo = append(h.undo, web.Close)
+	return nil
+}
+
+func (h *host) stop() (err error) {
+	for _, undo := range slices.Backward(h.undo) {
+		err = errors.Join(err, undo())
+	}
+	return err
+}
+
+// Prepare starts the interpreters that the scripts need while the request is being logged.
+func (h *host) Prepare(selection server.Selection) {
+	if slices.ContainsFunc(selection.Scripts, func(s *deploy.Script) bool { return s.Language == deploy.DuckDB }) {
+		h.Engines.Warm()
+	}
+	h.Runners.Warm(selection.Deployment, selection.Scripts)
+}
+
+// PrepareLakes creates the lakes when SQL first runs, so a workspace without any never needs DuckDB's extensions.
+func (h *host) PrepareLakes(ctx context.Context) error {
+	h.preparing.Lock()
+	defer h.preparing.Unlock()
+	if h.lakesPrepared {
+		return nil
+	}
+	err := h.EnsureLakes(ctx)
+	h.lakesPrepared = err == nil
+	return err
+}

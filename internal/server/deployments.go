@@ -1,0 +1,135 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"strings"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/deploy"
+	"github.com/millrace/millrace/internal/deploystore"
+	"github.com/millrace/millrace/internal/graphview"
+	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+var (
+	errNothingDeployed = refuse(http.StatusConflict, errors.New("nothing has been deployed\n  fix: run `millrace deploy` in the workspace"))
+	errPartialOnFleet  = badRequest(errors.New("a fleet takes a workspace whole or not at all\n  fix: use `millrace deploy`"))
+)
+
+func (s *Server) deploy(r *http.Request) (any, error) {
+	request, err := readJSON[api.DeployRequest](r)
+	if err != nil {
+		return nil, err
+	}
+	if request.Partial && s.Host == nil {
+		return nil, errPartialOnFleet
+	}
+	d, err := s.compile(request.Files)
+	if err != nil {
+		return nil, err
+	}
+	deployed := api.Deployed{ID: d.ID, Nodes: len(d.NodesIn("")), Problems: append([]assets.Problem{}, d.Problems...)}
+	if request.CheckOnly {
+		return deployed, nil
+	}
+	if len(d.Errors()) > 0 && !request.Partial {
+		return nil, refuse(http.StatusUnprocessableEntity, errors.New("the workspace has errors, so nothing was deployed"), d.Problems...)
+	}
+	var warnings []assets.Problem
+	deployed.Changed, warnings, err = s.install(r.Context(), d, request.Force || request.Partial)
+	deployed.Problems = append(deployed.Problems, warnings...)
+	return deployed, err
+}
+
+func (s *Server) compile(files map[string][]byte) (*deploy.Deployment, error) {
+	// Workers write these files to disk.
+	for name := range files {
+		if !fs.ValidPath(name) || strings.ContainsRune(name, 0) {
+			return nil, badRequest(fmt.Errorf("%q is not a path inside a workspace", name))
+		}
+	}
+	return deploy.Compile(files, s.Site.Settings), nil
+}
+
+// install makes a deployment the current one. With force, it warns of the state that it orphans.
+func (s *Server) install(ctx context.Context, d *deploy.Deployment, force bool) (changed bool, warnings []assets.Problem, err error) {
+	reply, err := s.call(ctx, leader.Call{})
+	if err != nil || reply.Overview.Deployment == d.ID {
+		return false, nil, err
+	}
+	plan := deploystore.Plan(d)
+	if force && reply.Overview.Deployment != "" {
+		if reply, err = s.call(ctx, leader.Call{OrphansOf: &plan}); err != nil {
+			return false, nil, err
+		}
+		for _, orphan := range reply.Orphans {
+			warnings = append(warnings, assets.Problem{Severity: assets.Warning, Message: orphan, Fix: "it is kept, and is used again if the script comes back"})
+		}
+	}
+	// The files are stored first, so that the log never names a deployment that no worker can read.
+	if err := s.Deployments.Save(ctx, d); err != nil {
+		return false, nil, err
+	}
+	return true, warnings, s.submit(ctx, jobs.Event{Deployed: &jobs.Deployed{Plan: plan, Force: force}})
+}
+
+func (s *Server) submit(ctx context.Context, event jobs.Event) error {
+	_, err := s.call(ctx, leader.Call{Event: &event})
+	return err
+}
+
+func (s *Server) current(ctx context.Context) (*deploy.Deployment, error) {
+	reply, err := s.call(ctx, leader.Call{})
+	if err != nil {
+		return nil, err
+	}
+	if reply.Overview.Deployment == "" {
+		return nil, errNothingDeployed
+	}
+	return s.Deployments.Load(ctx, reply.Overview.Deployment)
+}
+
+// currentOrEmpty suits what makes sense before the first deploy.
+func (s *Server) currentOrEmpty(ctx context.Context) (*deploy.Deployment, error) {
+	d, err := s.current(ctx)
+	if errors.Is(err, errNothingDeployed) {
+		return &deploy.Deployment{}, nil
+	}
+	return d, err
+}
+
+func (s *Server) listPipelines(r *http.Request) (any, error) {
+	d, err := s.currentOrEmpty(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	return append([]deploy.Folder{}, d.Folders()...), nil
+}
+
+func (s *Server) showPipeline(r *http.Request) (any, error) {
+	d, err := s.current(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	return Draw(d, r.URL.Query().Get("folder"))
+}
+
+// Draw describes one folder of a deployment.
+func Draw(d *deploy.Deployment, folder string) (api.Graph, error) {
+	if err := d.CheckFolder(folder); err != nil {
+		return api.Graph{}, refuse(http.StatusBadRequest, err, d.ProblemsIn(folder)...)
+	}
+	var tree strings.Builder
+	if err := graphview.Tree(&tree, d, folder); err != nil {
+		return api.Graph{}, err
+	}
+	graph, err := json.Marshal(graphview.JSON(d, folder))
+	return api.Graph{Tree: tree.String(), Graph: graph, Problems: d.ProblemsIn(folder)}, err
+}

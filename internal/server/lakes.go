@@ -1,0 +1,93 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/scriptapi"
+	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/values"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+func (s *Server) listLakes(*http.Request) (any, error) {
+	return slices.Sorted(maps.Keys(s.Site.Settings.Lakes)), nil
+}
+
+func (s *Server) attachLake(r *http.Request) (any, error) {
+	sql, err := engine.AttachSQL(s.Site.Settings, r.PathValue("name"))
+	if err != nil {
+		return nil, refuse(http.StatusNotFound, err)
+	}
+	return api.Attach{Lake: r.PathValue("name"), SQL: sql}, nil
+}
+
+func (s *Server) query(r *http.Request) (any, error) {
+	ctx := r.Context()
+	query, err := readJSON[api.QueryRequest](r)
+	if err != nil {
+		return nil, err
+	}
+	request := engine.Request{
+		RunID: uuid.NewString(), Attempt: 1, File: "query", SQL: query.SQL, Collect: "last_statement_all_rows",
+		Dialect: engine.ExactJSON, ReadOnly: !query.Write,
+	}
+	if _, configured := s.Site.Settings.Lakes[settings.DefaultLake]; configured {
+		request.UseLake = settings.DefaultLake
+	}
+	if s.Host != nil {
+		request.Dir = query.Dir
+		if err := s.Host.PrepareLakes(ctx); err != nil {
+			return nil, err
+		}
+	}
+	d, err := s.currentOrEmpty(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var subscribed func(assets.Asset) bool
+	if query.Write {
+		subscribed = d.Subscriptions()
+	}
+	session := s.ScriptAPI.Open(ctx, scriptapi.Scope{Objects: s.Site.Open(subscribed)})
+	request.Objects = engine.Objects{Endpoint: s.ScriptAPI.Address(), AccessKey: session.Token}
+	request.Resource = values.View{Store: s.Values, Deployment: d}.Resource
+
+	began := time.Now()
+	result, err := s.Engines.Run(ctx, request)
+	session.Close()
+	if query.Write {
+		// What was committed must cascade, even if the sender has gone.
+		ctx := context.WithoutCancel(ctx)
+		if err != nil {
+			if commits, unread := s.Engines.CommitsOf(ctx, request.RunID, began); unread == nil {
+				result.Commits = commits
+			}
+		}
+		err = errors.Join(err, s.announce(ctx, request.RunID, result.Commits, session.Objects.Pending()))
+	}
+	if failure := (*jobs.Failure)(nil); errors.As(err, &failure) {
+		return nil, refuse(http.StatusUnprocessableEntity, err)
+	}
+	return api.QueryResult{Columns: result.Columns, Rows: result.Value}, err
+}
+
+func (s *Server) announce(ctx context.Context, id string, commits []engine.Commit, versions []jobs.Version) error {
+	wrote := &jobs.Wrote{Run: id, Versions: versions}
+	for _, commit := range commits {
+		wrote.Outputs = append(wrote.Outputs, jobs.Output{Asset: commit.Table, Snapshot: commit.Snapshot})
+	}
+	if len(commits)+len(versions) == 0 {
+		return nil
+	}
+	return s.submit(ctx, jobs.Event{Wrote: wrote})
+}

@@ -1,0 +1,196 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/deploy"
+	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Selection is the scripts that a request may run.
+type Selection struct {
+	Deployment *deploy.Deployment
+	Scripts    []*deploy.Script
+}
+
+func (s *Server) runPipeline(r *http.Request) (any, error) {
+	ctx := r.Context()
+	request, err := readJSON[api.RunRequest](r)
+	if err != nil {
+		return nil, err
+	}
+	d, err := s.deploymentFor(ctx, request.Files)
+	if err != nil {
+		return nil, err
+	}
+	event, accepted, scripts, err := plan(d, request)
+	if err != nil || request.DryRun {
+		return accepted, err
+	}
+	if s.Host != nil {
+		s.Host.Prepare(Selection{Deployment: d, Scripts: scripts})
+	}
+	if event.Absent, err = s.absent(ctx, scripts); err != nil {
+		return nil, err
+	}
+	if request.Files != nil {
+		_, warnings, err := s.install(ctx, d, true)
+		if err != nil {
+			return nil, err
+		}
+		accepted.Problems = append(accepted.Problems, warnings...)
+	}
+	err = s.start(r, request.ID, &accepted, func(adopt bool) jobs.Event {
+		event.ID, event.Adopt = accepted.Request, adopt
+		return jobs.Event{Requested: &event}
+	})
+	return accepted, err
+}
+
+func (s *Server) deploymentFor(ctx context.Context, files map[string][]byte) (*deploy.Deployment, error) {
+	switch {
+	case files == nil:
+		return s.current(ctx)
+	case s.Host == nil:
+		return nil, errPartialOnFleet
+	}
+	return s.compile(files)
+}
+
+var requestID = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,128}$`)
+
+// start submits the event that opens a request, unless that request was made before.
+func (s *Server) start(r *http.Request, id string, accepted *api.Accepted, event func(adopt bool) jobs.Event) error {
+	ctx := r.Context()
+	if accepted.Request = cmp.Or(id, uuid.NewString()); !requestID.MatchString(accepted.Request) {
+		return badRequest(errors.New("a request's id is up to 128 letters, digits and ._:-"))
+	}
+	if made, err := s.History.HasRequest(ctx, accepted.Request); err != nil || made {
+		return err
+	}
+	if s.Host == nil {
+		return s.submit(ctx, event(false))
+	}
+	return s.Host.Admit(r, func(adopt bool) error {
+		if adopt {
+			reply, err := s.call(ctx, leader.Call{})
+			if err != nil {
+				return err
+			}
+			accepted.Resumed = reply.Overview.Backlog.Runs + reply.Overview.Backlog.Due
+		}
+		return s.submit(ctx, event(adopt))
+	})
+}
+
+// plan chooses the nodes, and refuses if any of them cannot run.
+func plan(d *deploy.Deployment, request api.RunRequest) (event jobs.Requested, accepted api.Accepted, scripts []*deploy.Script, err error) {
+	if err := d.CheckFolder(request.Folder); err != nil {
+		status := http.StatusBadRequest
+		if slices.ContainsFunc(d.ProblemsIn(request.Folder), assets.Problem.IsError) {
+			status = http.StatusUnprocessableEntity
+		}
+		return event, accepted, nil, refuse(status, err, d.ProblemsIn(request.Folder)...)
+	}
+	given, err := givenArguments(d, request)
+	if err != nil {
+		return event, accepted, nil, badRequest(err)
+	}
+	bound := map[string]bool{}
+	for path := range given {
+		bound[path] = d.Scripts[path].NeedsEvent
+	}
+	selection, err := d.Select(request.Folder, request.From, request.To, bound)
+	if err != nil {
+		return event, accepted, nil, badRequest(err)
+	}
+	event = jobs.Requested{Force: request.Force, Bounded: len(request.To) > 0}
+	accepted = api.Accepted{Order: []string{}, Start: []string{}, LeftOut: []string{}}
+	var obstacles []assets.Problem
+	for _, script := range selection.Nodes {
+		path := script.Path
+		event.Nodes = append(event.Nodes, jobs.RequestedNode{
+			Script: path, Root: selection.Roots[path], Given: given[path] != nil, Args: withDefaults(d, path, given[path]),
+		})
+		delete(given, path)
+		if accepted.Order = append(accepted.Order, path); selection.Roots[path] {
+			accepted.Start = append(accepted.Start, path)
+		}
+		obstacles = slices.Concat(obstacles, script.Errors, script.Unsupported)
+	}
+	for _, script := range selection.LeftOut {
+		accepted.LeftOut = append(accepted.LeftOut, script.Path)
+	}
+	for path := range given {
+		return event, accepted, nil, badRequest(fmt.Errorf("%s is given an argument, but is not among the nodes that would run", path))
+	}
+	if len(obstacles) > 0 {
+		for i := range obstacles {
+			obstacles[i].Severity = assets.Error
+		}
+		return event, accepted, nil, refuse(http.StatusUnprocessableEntity, errors.New("nothing was run, because of the errors above"), slices.Compact(obstacles)...)
+	}
+	accepted.Problems = d.ProblemsIn(request.Folder)
+	return event, accepted, selection.Nodes, nil
+}
+
+// absent lists the scripts' lake tables and trigger objects that do not exist.
+func (s *Server) absent(ctx context.Context, scripts []*deploy.Script) (missing []assets.Asset, err error) {
+	exists, listed := map[assets.Asset]bool{}, map[string]bool{}
+	for _, script := range scripts {
+		for i, asset := range slices.Concat(script.Triggers, script.Writes) {
+			if _, known := exists[asset]; known || asset.IsPattern() {
+				continue
+			}
+			switch {
+			case asset.Kind == assets.Lake:
+				err = s.noteTables(ctx, asset, listed, exists)
+			case asset.Kind == assets.Object && i < len(script.Triggers):
+				exists[asset], err = s.objectExists(ctx, asset)
+			default:
+				continue
+			}
+			if err != nil {
+				return nil, err
+			}
+			if !exists[asset] {
+				exists[asset], missing = false, append(missing, asset)
+			}
+		}
+	}
+	return missing, nil
+}
+
+// noteTables lists the lake of a table, once.
+func (s *Server) noteTables(ctx context.Context, table assets.Asset, listed map[string]bool, exists map[assets.Asset]bool) error {
+	lake, _, _ := table.Table()
+	if listed[lake] {
+		return nil
+	}
+	listed[lake] = true
+	tables, err := s.Engines.Tables(ctx, lake)
+	for _, found := range tables {
+		exists[found] = true
+	}
+	return err
+}
+
+func (s *Server) objectExists(ctx context.Context, object assets.Asset) (bool, error) {
+	_, err := s.Site.Open(nil).Stat(ctx, object)
+	if errors.Is(err, storage.ErrNotFound) || errors.Is(err, storage.ErrBadKey) {
+		return false, nil
+	}
+	return err == nil, err
+}

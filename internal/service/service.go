@@ -1,0 +1,163 @@
+// Package service assembles dispatchers, workers and API servers from their
+// parts. The local host and the two fleet programs all go through it.
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/deploystore"
+	"github.com/millrace/millrace/internal/dispatcher"
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/executor"
+	"github.com/millrace/millrace/internal/history"
+	"github.com/millrace/millrace/internal/landing"
+	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/runner"
+	"github.com/millrace/millrace/internal/scriptapi"
+	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/internal/server"
+	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/values"
+	"github.com/millrace/millrace/internal/worker"
+	"github.com/millrace/millrace/pkg/jobs/queue"
+)
+
+// Options are what every program has.
+type Options struct {
+	Settings *settings.Settings
+	// WorkDir holds what lasts only as long as a run or a process.
+	WorkDir string
+	// KeyFile is the fallback for MILLRACE_SECRET_KEYS. A fleet has none.
+	KeyFile string
+	Slots   int
+	Logger  *zap.Logger
+	// Progress is told of installs.
+	Progress io.Writer
+}
+
+// Parts are what a process shares between its services.
+type Parts struct {
+	Options
+	Site        landing.Site
+	Deployments *deploystore.Store
+	Values      values.Store
+	Engines     *engine.Pool
+	Runners     *runner.Runners
+	ScriptAPI   *scriptapi.Server
+
+	// Set by Connect.
+	JetStream jetstream.JetStream
+	Leader    *leader.Client
+}
+
+// Open starts no child process, and reaches no server.
+func Open(ctx context.Context, o Options) (*Parts, error) {
+	keys, err := secrets.Load(o.KeyFile)
+	if err != nil {
+		return nil, err
+	}
+	stores := storage.NewSet(o.Settings)
+	shelves, err := stores.Shelves(ctx)
+	if err != nil {
+		return nil, err
+	}
+	api, err := scriptapi.Start()
+	if err != nil {
+		return nil, err
+	}
+	return &Parts{
+		Options: o, ScriptAPI: api,
+		Site:        landing.Site{Settings: o.Settings, Stores: stores, Shelves: shelves},
+		Deployments: deploystore.New(shelves.Deployments, keys),
+		Values:      values.Store{Shelf: shelves.Values, Keys: keys, Configured: o.Settings.Variables},
+		Engines: engine.NewPool(engine.Config{
+			Settings: o.Settings, WorkDir: filepath.Join(o.WorkDir, "engines"), Slots: o.Slots, Logger: o.Logger, Progress: o.Progress,
+		}),
+		Runners: runner.New(runner.Config{WorkDir: filepath.Join(o.WorkDir, "runs"), Slots: o.Slots, Logger: o.Logger, Progress: o.Progress}),
+	}, nil
+}
+
+// Connect attaches the parts to NATS. The caller keeps the connection, and closes it.
+func (p *Parts) Connect(conn *nats.Conn) (err error) {
+	p.Leader = leader.NewClient(conn, p.Settings.Workspace, p.Site.Shelves.Bodies)
+	p.JetStream, err = jetstream.New(conn)
+	return err
+}
+
+// Close stops every child process.
+func (p *Parts) Close() error {
+	runners := make(chan error, 1)
+	go func() { runners <- p.Runners.Close() }()
+	return errors.Join(p.Engines.Close(), <-runners, p.ScriptAPI.Close())
+}
+
+// EnsureLakes creates the configured lakes that do not exist.
+func (p *Parts) EnsureLakes(ctx context.Context) error {
+	for _, name := range slices.Sorted(maps.Keys(p.Settings.Lakes)) {
+		if err := p.Engines.EnsureLake(ctx, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Parts) lakeUsed(ctx context.Context) (bool, error) {
+	for name := range p.Settings.Lakes {
+		if tables, err := p.Engines.Tables(ctx, name); err != nil || len(tables) > 0 {
+			return len(tables) > 0, err
+		}
+	}
+	return false, nil
+}
+
+// DispatcherConfig is the part of a dispatcher's configuration that every program shares.
+func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
+	return dispatcher.Config{
+		JetStream: p.JetStream, Queue: queue.Config{Workspace: p.Settings.Workspace}, Installation: leader.Describe(p.Settings),
+		Shelves: p.Site.Shelves, History: past, Retention: p.Settings.Retention.Runs, LakeUsed: p.lakeUsed,
+		Logger: p.Logger.Named("dispatcher"),
+	}
+}
+
+// NewServer returns the API. host is nil in a fleet.
+func (p *Parts) NewServer(past *history.History, host server.Host) *server.Server {
+	return &server.Server{
+		Site: p.Site, Deployments: p.Deployments, Values: p.Values, History: past, Leader: p.Leader,
+		Engines: p.Engines, ScriptAPI: p.ScriptAPI, Logger: p.Logger.Named("api"), Host: host,
+	}
+}
+
+// NewWorker returns a worker. prepareLakes may be nil, where the dispatcher creates them.
+func (p *Parts) NewWorker(name string, tags []string, prepareLakes func(context.Context) error) *worker.Worker {
+	logger := p.Logger.Named("worker")
+	return worker.New(worker.Config{
+		Name: name, Workspace: p.Settings.Workspace, Tags: tags, Slots: p.Slots,
+		JetStream: p.JetStream, Leader: p.Leader, Installation: leader.Describe(p.Settings), Logger: logger,
+		Executor: &executor.Executor{
+			Site: p.Site, Deployments: p.Deployments, Values: p.Values, Engines: p.Engines, Runners: p.Runners,
+			API: p.ScriptAPI, Leader: p.Leader, Logger: logger, PrepareLakes: prepareLakes,
+		},
+	})
+}
+
+// WorkerName names this process among the workers.
+func WorkerName() string {
+	host, _ := os.Hostname()
+	return fmt.Sprintf("%s-%d", host, os.Getpid())
+}
+
+// DefaultSlots is one for each core, and at least four, since extractors mostly wait.
+func DefaultSlots() int { return max(4, runtime.GOMAXPROCS(0)) }
