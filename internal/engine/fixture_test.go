@@ -100,13 +100,6 @@ func onBothCatalogs(t *testing.T, test func(t *testing.T, catalog option)) {
 	}
 }
 
-// in gives the same pool to a subtest.
-func (f *fixture) in(t testing.TB) *fixture {
-	sub := *f
-	sub.TB = t
-	return &sub
-}
-
 func (f *fixture) check(err error) {
 	f.Helper()
 	if err != nil {
@@ -139,8 +132,8 @@ func (f *fixture) run(request engine.Request) engine.Result {
 	return result
 }
 
-// fails expects a failure whose text has all the given parts.
-func (f *fixture) fails(request engine.Request, parts ...string) *jobs.Failure {
+// fails expects a failure whose text has all the given parts, and returns that text.
+func (f *fixture) fails(request engine.Request, parts ...string) (text string) {
 	f.Helper()
 	result, err := f.Run(f.Context(), request)
 	failure := new(jobs.Failure)
@@ -152,7 +145,7 @@ func (f *fixture) fails(request engine.Request, parts ...string) *jobs.Failure {
 			f.Errorf("the failure lacks %q:\n%v", part, failure)
 		}
 	}
-	return failure
+	return failure.Error()
 }
 
 func (f *fixture) gives(request engine.Request, want string) {

@@ -118,7 +118,7 @@ func TestFailuresGiveTheAuthorsLineAndChangeNothing(t *testing.T) {
 		"ATTACH 'ducklake' AS dl; CHECKPOINT":                             {"CHECKPOINT cannot be used"},
 		"-- result_collection=everything\n" + wipe:                        {"not a result_collection mode"},
 	} {
-		if failure := f.fails(script(text), parts...); strings.Contains(failure.Message, "_ducklake_") || strings.Contains(failure.Message, "LINE ") {
+		if failure := f.fails(script(text), parts...); strings.Contains(failure, "_ducklake_") || strings.Contains(failure, "LINE ") {
 			t.Errorf("the engine's own SQL shows in: %v", failure)
 		}
 	}
@@ -298,7 +298,7 @@ func TestDataTablesAndResourcesAreRealPostgres(t *testing.T) {
 	f.fails(withResource("ATTACH 'res://f/ops/other' AS db (TYPE postgres)", ""), "there is no resource f/ops/other")
 	f.fails(withResource("ATTACH '$res:f/ops/db' AS db", ""), "(TYPE postgres)")
 	for _, request := range []engine.Request{script("ATTACH 'datatable://gone' AS pg"), withResource(attach, "gone")} {
-		if failure := f.fails(request, `"gone" does not exist`); strings.Contains(failure.Error(), "s3cret") {
+		if failure := f.fails(request, `"gone" does not exist`); strings.Contains(failure, "s3cret") {
 			t.Errorf("the password shows in: %v", failure)
 		}
 	}

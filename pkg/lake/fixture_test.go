@@ -32,12 +32,12 @@ type site struct {
 	postgres     bool
 }
 
-func onBothCatalogs(t *testing.T, test func(t *testing.T, s site)) {
+func onBothCatalogs(t *testing.T, test func(s site)) {
 	t.Parallel()
 	for _, name := range []string{"sqlite", "postgres"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, newSite(t, name == "postgres"))
+			test(newSite(t, name == "postgres"))
 		})
 	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func TestColumnsMatchByNameAndTheSchemaIsFrozen(t *testing.T) {
-	onBothCatalogs(t, func(t *testing.T, s site) {
+	onBothCatalogs(t, func(s site) {
 		w := s.writer()
 		w.write(newLoad(assets.Append, "t", "SELECT 1 AS a, 2 AS b"))
 		w.write(newLoad(assets.Append, "t", "SELECT 4 AS B, 3 AS a"))
@@ -72,7 +72,7 @@ func TestOnlyLosslessCastsAreMade(t *testing.T) {
 }
 
 func TestBatchesOfJSONLoadThoughTheirTypesAreGuessedDifferently(t *testing.T) {
-	onBothCatalogs(t, func(t *testing.T, s site) {
+	onBothCatalogs(t, func(s site) {
 		w := s.writer()
 		for _, strategy := range []assets.Strategy{assets.Append, assets.Merge} {
 			for _, lines := range []string{
@@ -81,8 +81,8 @@ func TestBatchesOfJSONLoadThoughTheirTypesAreGuessedDifferently(t *testing.T) {
 				`{"id": 4, "note": null, "price": null, "mixed": 8, "tags": []}`,
 				`{"id": 5, "note": "2026-01-02", "price": 5, "mixed": {"k": 1}, "tags": null}`,
 			} {
-				file := filepath.Join(t.TempDir(), "batch.jsonl")
-				check(t, os.WriteFile(file, []byte(lines), 0o600))
+				file := filepath.Join(s.t.TempDir(), "batch.jsonl")
+				check(s.t, os.WriteFile(file, []byte(lines), 0o600))
 				w.write(newLoad(strategy, string(strategy), "FROM read_json_auto("+sqltext.QuoteString(file)+")", "id"))
 			}
 			w.holds("SELECT id, note, price, mixed, tags FROM lake."+sqltext.QuoteName(string(strategy)),
@@ -92,7 +92,7 @@ func TestBatchesOfJSONLoadThoughTheirTypesAreGuessedDifferently(t *testing.T) {
 }
 
 func TestValuesAreStoredExactlyOrRefused(t *testing.T) {
-	onBothCatalogs(t, func(t *testing.T, s site) {
+	onBothCatalogs(t, func(s site) {
 		w := s.writer()
 		for value, want := range map[string]string{
 			"(SELECT sum(n) FROM (VALUES (9007199254740992), (1)) v(n))": "9007199254740993,DECIMAL(38,0)",

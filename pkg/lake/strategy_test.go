@@ -9,7 +9,7 @@ import (
 )
 
 func TestStrategiesCountExactlyAtEverySize(t *testing.T) {
-	onBothCatalogs(t, func(t *testing.T, s site) {
+	onBothCatalogs(t, func(s site) {
 		w := s.writer()
 		// DuckLake would keep up to 10 rows in its catalog, if it were let.
 		for _, n := range []int64{1, 10, 11, 5000} {
@@ -33,7 +33,7 @@ func TestStrategiesCountExactlyAtEverySize(t *testing.T) {
 }
 
 func TestSmallWritesAreNeverInlined(t *testing.T) {
-	onBothCatalogs(t, func(t *testing.T, s site) {
+	onBothCatalogs(t, func(s site) {
 		w := s.writer()
 		w.write(newLoad(assets.Append, "nested", `SELECT {'at': TIMESTAMPTZ '2026-01-02 03:04:05.678901+00'} AS event`))
 		w.holds("SELECT event.at FROM lake.nested", "2026-01-02 03:04:05.678901+00")
@@ -49,7 +49,7 @@ func TestSmallWritesAreNeverInlined(t *testing.T) {
 }
 
 func TestReplaceKeepsItsTableUntilTheShapeChanges(t *testing.T) {
-	onBothCatalogs(t, func(t *testing.T, s site) {
+	onBothCatalogs(t, func(s site) {
 		w := s.writer()
 		const identity = "SELECT table_id, (SELECT max(schema_version) FROM lake.snapshots()) FROM ducklake_table_info('lake')"
 		for i := range sized(8, 50) {
@@ -72,7 +72,7 @@ func TestReplaceTellsRepeatedRowsApart(t *testing.T) {
 }
 
 func TestMergeKeysAreCompositeAndNullSafe(t *testing.T) {
-	onBothCatalogs(t, func(t *testing.T, s site) {
+	onBothCatalogs(t, func(s site) {
 		w := s.writer()
 		merge := func(values string) load {
 			l := newLoad(assets.Merge, `it's "odd"`, `FROM (VALUES `+values+`) v("Shop id", rowid, changed)`, "shop ID", "rowid")

@@ -33,7 +33,7 @@ func race(s site, first, second *writer, a, b load) (lake.Outcome, lake.Outcome)
 }
 
 func TestAPausedWriterCannotDoubleARow(t *testing.T) {
-	onBothCatalogs(t, func(t *testing.T, s site) {
+	onBothCatalogs(t, func(s site) {
 		first, second := s.writer(), s.writer()
 		upsert := func(id int, by string) load {
 			return newLoad(assets.Merge, "t", fmt.Sprintf("SELECT %d AS id, '%s' AS by", id, by), "id")
@@ -41,7 +41,7 @@ func TestAPausedWriterCannotDoubleARow(t *testing.T) {
 		for _, id := range []int{1, 42} { // Both create the table, then both add a key to it.
 			a, b := race(s, first, second, upsert(id, "first"), upsert(id, "second"))
 			if a.Rows.Inserted+b.Rows.Inserted != 1 || a.Rows.Updated+b.Rows.Updated != 1 {
-				t.Errorf("key %d: the writers report %+v and %+v", id, a.Rows, b.Rows)
+				s.t.Errorf("key %d: the writers report %+v and %+v", id, a.Rows, b.Rows)
 			}
 		}
 		first.holds("SELECT id FROM lake.t", "1 42")
@@ -50,14 +50,14 @@ func TestAPausedWriterCannotDoubleARow(t *testing.T) {
 		retry := stale
 		retry.Origin.Attempt = 2
 		if a, b := race(s, first, second, stale, retry); a.Snapshot != b.Snapshot || a.Rows != b.Rows || a.Snapshot == 0 {
-			t.Errorf("two attempts of a run report %+v and %+v", a, b)
+			s.t.Errorf("two attempts of a run report %+v and %+v", a, b)
 		}
 		first.holds("SELECT id FROM lake.t", "1 42 7")
 	})
 }
 
 func TestReceiptsOutliveSnapshotsButNotTheirTable(t *testing.T) {
-	onBothCatalogs(t, func(t *testing.T, s site) {
+	onBothCatalogs(t, func(s site) {
 		w := s.writer()
 		batch := func() load {
 			return newLoad(assets.Append, "t", "FROM range(3)").of(`it's \ ` + strings.Repeat("long", 2000))
@@ -70,10 +70,10 @@ func TestReceiptsOutliveSnapshotsButNotTheirTable(t *testing.T) {
 
 		original.Origin.Attempt++
 		if again := w.write(original); again.Snapshot != first.Snapshot || again.Rows != first.Rows || again.AlreadyLoaded {
-			t.Errorf("a second attempt gave %+v, want %+v", again, first)
+			s.t.Errorf("a second attempt gave %+v, want %+v", again, first)
 		}
 		if other := w.write(batch()); !other.AlreadyLoaded || other.Snapshot != 0 || other.Rows != (jobs.Rows{}) || other.Size != 3 {
-			t.Errorf("another run gave %+v", other)
+			s.t.Errorf("another run gave %+v", other)
 		}
 		w.exec("DROP TABLE lake.t")
 		w.changes(batch(), 3, 0, 0)
@@ -81,7 +81,7 @@ func TestReceiptsOutliveSnapshotsButNotTheirTable(t *testing.T) {
 }
 
 func TestAStaleAttemptCannotUndoNewerRows(t *testing.T) {
-	onBothCatalogs(t, func(t *testing.T, s site) {
+	onBothCatalogs(t, func(s site) {
 		w := s.writer()
 		for _, strategy := range []assets.Strategy{assets.Replace, assets.Merge} {
 			set := func(value string) load {
@@ -186,7 +186,7 @@ func TestAScriptsTransactionIsRunAgainWhenItLosesTheRace(t *testing.T) {
 }
 
 func TestACommitThatCannotSucceedFailsWithoutShowingRows(t *testing.T) {
-	onBothCatalogs(t, func(t *testing.T, s site) {
+	onBothCatalogs(t, func(s site) {
 		db, _ := s.direct()
 		refuse := "CREATE TRIGGER refuse BEFORE INSERT ON ducklake_data_file BEGIN SELECT RAISE(ABORT, 'no room'); END"
 		if s.postgres {
@@ -194,22 +194,22 @@ func TestACommitThatCannotSucceedFailsWithoutShowingRows(t *testing.T) {
 				CREATE TRIGGER refuse BEFORE INSERT ON ducklake_data_file FOR EACH ROW EXECUTE FUNCTION refuse()`
 		}
 		_, err := db.Exec(refuse)
-		check(t, err)
-		check(t, db.Close())
+		check(s.t, err)
+		check(s.t, db.Close())
 		_, err = s.writer().try(newLoad(assets.Append, "t", "SELECT 'a private value'"))
 		if err == nil || !strings.Contains(err.Error(), "no room") || strings.Contains(err.Error(), "private") {
-			t.Errorf("error = %v", err)
+			s.t.Errorf("error = %v", err)
 		}
 	})
 }
 
 func TestALakeInALaterFormatIsRefused(t *testing.T) {
-	onBothCatalogs(t, func(t *testing.T, s site) {
+	onBothCatalogs(t, func(s site) {
 		db, catalog := s.direct()
 		_, err := db.Exec("UPDATE millrace_format SET version = 2")
-		check(t, err)
-		if ready, err := catalog.Ready(t.Context()); ready || err == nil || !strings.Contains(err.Error(), "upgrade Millrace") {
-			t.Errorf("ready = %t, %v", ready, err)
+		check(s.t, err)
+		if ready, err := catalog.Ready(s.t.Context()); ready || err == nil || !strings.Contains(err.Error(), "upgrade Millrace") {
+			s.t.Errorf("ready = %t, %v", ready, err)
 		}
 	})
 }
