@@ -1,14 +1,22 @@
 // Package runner runs Python and TypeScript scripts in child processes.
+//
+// Each run has a process, a process group and a folder that no other run has used.
+// The process is started ahead of need, and waits for its job on a pipe. It answers
+// with one line of JSON on another, while a third carries its log.
 package runner
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
+	"sync"
 
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/deploy"
+	"github.com/millrace/millrace/internal/toolchain"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -34,19 +42,111 @@ type Request struct {
 	Log io.Writer
 }
 
+var errClosed = errors.New("the worker is stopping")
+
 // Runners keeps interpreters warm between runs. Its methods may be called concurrently.
-type Runners struct{ config Config }
+type Runners struct {
+	config    Config
+	toolchain *toolchain.Toolchain
+	reaper    reaper
+	// lifetime ends when Close is called.
+	lifetime context.Context
+	end      context.CancelFunc
+	// busy counts runs and background work. It grows from zero only under mu, before Close.
+	busy sync.WaitGroup
+
+	mu   sync.Mutex
+	work *workDir
+	// stocks is in order of use, the latest last.
+	stocks []*stock
+}
 
 // New starts nothing.
-func New(config Config) *Runners { return &Runners{config: config} }
+func New(config Config) *Runners {
+	config.Logger = cmp.Or(config.Logger, zap.NewNop())
+	r := &Runners{config: config, toolchain: toolchain.FromEnvironment(config.Progress)}
+	r.lifetime, r.end = context.WithCancel(context.Background())
+	return r
+}
 
 // Warm prepares in the background for scripts that are likely to run soon.
-func (r *Runners) Warm(d *deploy.Deployment, scripts []*deploy.Script) {}
+func (r *Runners) Warm(_ *deploy.Deployment, scripts []*deploy.Script) {
+	warmed := map[string]bool{}
+	for _, script := range scripts {
+		key := environmentKey(script)
+		if warmed[key] || len(warmed) == r.stockLimit() || len(script.Errors) > 0 {
+			continue
+		}
+		// A script that cannot be warmed says why when it is run.
+		if s, err := r.hold(script); err == nil {
+			warmed[key] = true
+			r.refill(s)
+			r.release(s)
+		}
+	}
+}
 
 // Run returns the script's result. A fault of the script is a *jobs.Failure.
+// When ctx ends, the script gets SIGTERM and then SIGKILL, and the error is the context's cause.
 func (r *Runners) Run(ctx context.Context, request Request) (json.RawMessage, error) {
-	return nil, &jobs.Failure{Message: "no runner"}
+	s, err := r.hold(request.Script)
+	if err != nil {
+		return nil, err
+	}
+	defer r.release(s)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(r.lifetime, func() { cancel(errClosed) })()
+
+	result, err := r.run(ctx, s, request)
+	// A spare may have died, or lost its parent, while it waited.
+	for retries := maxSpares + 1; errors.Is(err, errNotStarted) && retries > 0; retries-- {
+		result, err = r.run(ctx, s, request)
+	}
+	if err != nil && ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return result, explain(err, request)
+}
+
+func (r *Runners) run(ctx context.Context, s *stock, request Request) (json.RawMessage, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	p, err := s.take(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer r.background(s, p.discard)
+	job, err := stage(p.folder, request)
+	if err != nil {
+		return nil, err
+	}
+	// Until it has its job the process runs no user code, and exits by itself if the worker dies.
+	if err := r.reaper.watch(p.pid); err != nil {
+		return nil, err
+	}
+	defer r.reaper.forget(p.pid)
+	r.refill(s)
+	return p.run(ctx, job, cmp.Or(request.Log, io.Discard))
 }
 
 // Close stops every child process.
-func (r *Runners) Close() error { return nil }
+func (r *Runners) Close() error {
+	r.mu.Lock()
+	r.end()
+	r.mu.Unlock()
+	r.busy.Wait()
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range r.stocks {
+		s.close()
+	}
+	r.reaper.close()
+	work := r.work
+	if r.stocks, r.work = nil, nil; work == nil {
+		return nil
+	}
+	return work.remove()
+}

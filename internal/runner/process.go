@@ -1,0 +1,211 @@
+package runner
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+const (
+	// gracePeriod is how long a cancelled script has between SIGTERM and SIGKILL.
+	gracePeriod = 2 * time.Second
+	// reportLimit bounds the memory that a result takes in the worker.
+	reportLimit = 256 << 20
+)
+
+// errNotStarted says that no user code has run, so another process may take the job.
+var errNotStarted = errors.New("the interpreter stopped before it took the script")
+
+// exit is how a process ended.
+type exit struct {
+	status syscall.WaitStatus
+	// known is false when the process's parent died first. The process itself may still be running.
+	known bool
+}
+
+// childEnds are the process's own ends of its pipes.
+type childEnds struct{ job, report, log *os.File }
+
+// process is an interpreter that serves one run.
+type process struct {
+	pid    int
+	folder runFolder
+	job    *os.File
+	report *output
+	log    *output
+	// exited is closed once exit is set.
+	exited chan struct{}
+	exit   exit
+}
+
+func startProcess(ctx context.Context, l launcher, work *workDir) (_ *process, err error) {
+	p := &process{report: &output{}, log: &output{}, exited: make(chan struct{})}
+	if p.folder, err = work.newRunFolder(); err != nil {
+		return nil, fmt.Errorf("make the run's folder: %w", err)
+	}
+	var ends childEnds
+	defer func() {
+		closeAll(ends.job, ends.report, ends.log)
+		if err != nil {
+			p.release()
+		}
+	}()
+	var jobErr, reportErr, logErr error
+	ends.job, p.job, jobErr = os.Pipe()
+	p.report.pipe, ends.report, reportErr = os.Pipe()
+	p.log.pipe, ends.log, logErr = os.Pipe()
+	if err := errors.Join(jobErr, reportErr, logErr); err != nil {
+		return nil, err
+	}
+	var wait func() exit
+	if p.pid, wait, err = l.launch(ctx, p.folder, ends); err != nil {
+		return nil, err
+	}
+	go func() {
+		defer close(p.exited)
+		p.exit = wait()
+	}()
+	return p, nil
+}
+
+// run sends the job and returns its outcome. By then the whole group has been sent SIGKILL.
+func (p *process) run(ctx context.Context, job []byte, log io.Writer) (json.RawMessage, error) {
+	logged, reported := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(logged)
+		if _, err := io.Copy(log, p.log); err != nil {
+			// A log that fails must not block the script.
+			_, _ = io.Copy(io.Discard, p.log)
+		}
+	}()
+	defer func() {
+		p.log.finish()
+		<-logged
+	}()
+	if err := p.send(ctx, job); err != nil {
+		return nil, err
+	}
+
+	var line []byte
+	complete := make(chan struct{})
+	go func() {
+		defer close(reported)
+		var err error
+		line, err = bufio.NewReader(io.LimitReader(p.report, reportLimit)).ReadBytes('\n')
+		if err == nil || len(line) == reportLimit {
+			close(complete)
+		}
+	}()
+	ended := p.await(ctx.Done(), complete, reported)
+	if !ended {
+		p.signal(syscall.SIGTERM)
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), gracePeriod)
+		p.await(grace.Done(), complete, reported)
+		cancel()
+	}
+	p.signal(syscall.SIGKILL)
+	p.report.finish()
+	<-reported
+	if !ended {
+		return nil, ctx.Err()
+	}
+	select {
+	case <-complete:
+		return parseReport(line)
+	default:
+		return nil, crashFailure(p.exit)
+	}
+}
+
+func (p *process) send(ctx context.Context, job []byte) error {
+	if p.hasExited() {
+		return errNotStarted
+	}
+	defer context.AfterFunc(ctx, func() { _ = p.job.SetWriteDeadline(time.Now()) })()
+	if _, err := p.job.Write(job); err != nil {
+		return errNotStarted
+	}
+	return p.job.Close()
+}
+
+// await reports whether the script ended before stop was closed. A complete report counts
+// as the end, which spares each run the time that its interpreter takes to exit.
+func (p *process) await(stop, complete, reportClosed <-chan struct{}) bool {
+	select {
+	case <-stop:
+		return false
+	case <-complete:
+		return true
+	case <-p.exited:
+		if p.exit.known {
+			return true
+		}
+	}
+	// With the parent gone, only the pipe tells when the process is.
+	select {
+	case <-stop:
+		return false
+	case <-reportClosed:
+		return true
+	}
+}
+
+func parseReport(line []byte) (json.RawMessage, error) {
+	if len(line) == reportLimit {
+		return nil, &jobs.Failure{Message: fmt.Sprintf("the result is over %d MiB", reportLimit>>20), Fix: "write the data to an object, and return its name"}
+	}
+	var report struct {
+		Result  json.RawMessage `json:"result"`
+		Failure *jobs.Failure   `json:"failure"`
+	}
+	if err := json.Unmarshal(line, &report); err != nil {
+		return nil, &jobs.Failure{Message: "the script's result cannot be read: " + err.Error()}
+	}
+	if report.Failure != nil {
+		return nil, report.Failure
+	}
+	return report.Result, nil
+}
+
+func (p *process) hasExited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// signal reaches the whole group. It fails only when there is nobody left in it.
+func (p *process) signal(signal syscall.Signal) { _ = syscall.Kill(-p.pid, signal) }
+
+// discard ends the process, used or not, and removes what it leaves.
+func (p *process) discard() {
+	// The id of a spare that died long ago may belong to another process by now.
+	if !p.hasExited() {
+		p.signal(syscall.SIGKILL)
+	}
+	<-p.exited
+	p.release()
+}
+
+func (p *process) release() {
+	closeAll(p.job, p.report.pipe, p.log.pipe)
+	// What cannot be removed now goes with the work folder.
+	_ = removeTree(string(p.folder))
+}
+
+// closeAll accepts files that are nil or already closed.
+func closeAll(files ...*os.File) {
+	for _, file := range files {
+		_ = file.Close()
+	}
+}

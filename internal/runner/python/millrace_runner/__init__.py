@@ -1,0 +1,1 @@
+"""Runs Python scripts for a Millrace worker, each in a fork of one warm process."""

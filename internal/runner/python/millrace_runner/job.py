@@ -1,0 +1,81 @@
+"""Runs one job in a fork, reports its outcome, and exits."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import gc
+import io
+import json
+import os
+import sys
+import threading
+from typing import NoReturn, TypedDict
+
+from . import calling, client, failure
+from .forking import Pipes
+from .workspace import Workspace
+
+_BUFFERED_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+
+
+class Job(TypedDict):
+    """What the worker sends."""
+
+    root: str
+    file: str
+    files: list[str]
+    home: str
+    args: dict[str, object] | None
+    env: dict[str, str]
+
+
+def run(pipes: Pipes) -> NoReturn:
+    """Wait for the job. A fork that is no longer needed gets an empty one."""
+    with open(pipes.job, "rb") as pipe:
+        text = pipe.read()
+    if not text:
+        os._exit(0)
+    job: Job = json.loads(text)
+    pid = os.getpid()
+    try:
+        report = _execute(job)
+    except BaseException as error:
+        if os.getpid() != pid:
+            raise
+        report = json.dumps({"failure": failure.describe(error, job["root"])})
+    # A process that the script forked may come this way too.
+    if os.getpid() == pid:
+        _finalize()
+        with open(pipes.report, "wb") as pipe:
+            pipe.write(report.encode() + b"\n")
+    os._exit(0)
+
+
+def _execute(job: Job) -> str:
+    os.chdir(job["home"])
+    os.environ.update(job["env"])
+    sys.argv = [job["file"]]
+    workspace = Workspace(job["root"], job["files"])
+    client.connect(workspace.sources.values())
+
+    main = getattr(workspace.load(job["file"]), "main", None)
+    if not callable(main):
+        missing = failure.Failure(
+            message="the script has no function named main", fix="add `def main():`", permanent=True
+        )
+        return json.dumps({"failure": missing})
+    result = calling.encode(calling.call(main, job["args"] or {}))
+    # As at any exit, this stops thread pools and waits for threads that are not daemons.
+    threading._shutdown()  # type: ignore[attr-defined]
+    return '{"result":' + result + "}"
+
+
+def _finalize() -> None:
+    """Do what matters of an ordinary exit, whose teardown takes longer than most runs."""
+    atexit._run_exitfuncs()
+    # The parent's objects are frozen, so this sees only those of the run.
+    unclosed = [item for item in gc.get_objects() if type(item) in _BUFFERED_FILES]
+    for file in (*unclosed, sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            file.flush()

@@ -1,0 +1,103 @@
+// Runs one script for a Millrace worker. The process is started ahead of need,
+// waits for its job on one pipe, and reports the outcome on another.
+
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+
+import { call, encode, type Param } from "./calling.ts";
+import { describe, type Failure, ScriptFault } from "./failure.ts";
+import { resolveImports } from "./imports.ts";
+
+const jobPipe = 3;
+const reportPipe = 4;
+
+interface Job {
+  root: string;
+  file: string;
+  files: string[];
+  params: Param[] | null;
+  args: Record<string, unknown> | null;
+  env: Record<string, string>;
+}
+
+interface Client {
+  setClient(): void;
+}
+
+const exit = process.exit.bind(process);
+
+/** Imports windmill-client before the job is known, if the environment holds it. */
+async function preloadClient(): Promise<Client | undefined> {
+  try {
+    const client = (await import(Bun.resolveSync("windmill-client", process.cwd()))) as Partial<Client>;
+    return client.setClient ? (client as Client) : undefined;
+  } catch {
+    // If it is installed but broken, the script's own import says so.
+    return undefined;
+  }
+}
+
+async function execute(job: Job): Promise<string> {
+  const { main } = (await import(join(job.root, job.file))) as { main?: unknown };
+  if (typeof main !== "function") {
+    throw new ScriptFault("the script exports no function named main", "add `export async function main() {}`");
+  }
+  return encode(await call(main as (...args: unknown[]) => unknown, job.params ?? [], job.args ?? {}));
+}
+
+/** Settles on the first of the ways in which a script can end. */
+function outcome(job: Job): Promise<string> {
+  return new Promise((settle) => {
+    const failed = (failure: Failure): string => JSON.stringify({ failure });
+    const fail = (error: unknown): void => {
+      settle(failed(describe(error, job.root)));
+    };
+    process.on("uncaughtException", fail);
+    process.on("unhandledRejection", fail);
+    process.on("beforeExit", () => {
+      settle(failed({ message: "main waits for a promise that nothing is left to settle" }));
+    });
+    process.exit = (code) => {
+      report(
+        failed({
+          ...describe(new Error("process.exit was called"), job.root),
+          message: `the script called process.exit(${String(code ?? "")}) before main returned`,
+          fix: "return from main to succeed, or throw an error to fail",
+        }),
+      );
+      return exit(code);
+    };
+    execute(job).then((result) => {
+      settle(`{"result":${result}}`);
+    }, fail);
+  });
+}
+
+function report(line: string): void {
+  writeFileSync(reportPipe, line + "\n");
+}
+
+/** Waits for writes that a full pipe has held back. */
+function flushed(stream: NodeJS.WriteStream): Promise<unknown> {
+  return new Promise((resolve) => stream.write("", resolve));
+}
+
+async function serve(): Promise<void> {
+  const client = await preloadClient();
+  const streams = [process.stdout, process.stderr];
+  const text = readFileSync(jobPipe, "utf8");
+  // A process that is no longer needed gets an empty job.
+  if (text !== "") {
+    const job = JSON.parse(text) as Job;
+    Object.assign(process.env, job.env);
+    // The client read its address and token when it was imported; this has it read them again.
+    client?.setClient();
+    resolveImports(job.root, job.files);
+    const line = await outcome(job);
+    await Promise.all(streams.map(flushed));
+    report(line);
+  }
+  exit(0);
+}
+
+void serve();
