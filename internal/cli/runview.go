@@ -137,7 +137,7 @@ func failureText(r jobs.Run) string {
 	if len(r.Failure.LogTail) > 0 {
 		text += "\n  last log lines:\n" + indent("| "+strings.Join(r.Failure.LogTail, "\n| "))
 	}
-	if r.Status == jobs.StatusFailed && r.Note != "" {
+	if r.Holds {
 		id := shortID(r.ID)
 		text += fmt.Sprintf("\n  This run %s: `millrace runs retry %s`, `millrace runs skip %s`.", r.Note, id, id)
 	}

@@ -44,7 +44,7 @@ func (p *Planner) land(r *run, version jobs.Version) {
 		}
 		n.Inbox = append(n.Inbox, item)
 		if n.Held != nil && p.superseded(script) {
-			n.Held = nil
+			p.release(n, "a later version took its place")
 			p.dropItem(n)
 		}
 		if n.Held != nil {

@@ -79,6 +79,8 @@ func (p *Planner) retried(e *jobs.Retried) error {
 	n.Held, n.Parked = nil, false
 	old.Requests = nil
 	retry := &work{Since: p.Position, Root: p.Position, Must: "retried by hand", Inputs: old.Inputs, Revives: &old}
+	// The old trigger is not a new change.
+	retry.Trigger = nil
 	switch {
 	case isHeld:
 		n.Inbox[0].Revives, n.Inbox[0].Args = &old, old.Args
@@ -106,10 +108,8 @@ func (p *Planner) dismissed(e *jobs.Dismissed) error {
 		if n.Held == nil || n.Held.ID != e.Run {
 			continue
 		}
-		held := n.Held
-		held.Status, held.Note = jobs.StatusSkipped, "skipped by hand; a retry loads it after all"
-		p.record(held)
-		n.Held, n.Parked = nil, false
+		n.Held.Status, n.Parked = jobs.StatusSkipped, false
+		p.release(n, "skipped by hand; a retry loads it after all")
 		p.dropItem(n)
 		p.touch(script)
 		return nil

@@ -34,7 +34,7 @@ func (p *Planner) deployed(e *jobs.Deployed) error {
 			p.retire(v.Path)
 		case hash != v.Hash:
 			delete(p.Learned, v.Path)
-			p.node(v.Path).Held = nil
+			p.release(p.node(v.Path), handedOn)
 		}
 	}
 	p.rebuildGraph()
@@ -55,7 +55,8 @@ func (p *Planner) retire(script string) {
 		p.assign(&w.Requests, nil)
 	}
 	n.Owed = n.Owed || slices.ContainsFunc(n.Marks, func(w *work) bool { return w.Trigger != nil })
-	n.Marks, n.Held = nil, nil
+	n.Marks = nil
+	p.release(n, "its input is kept, though the script was removed")
 	if n.Cursor == nil && len(n.Inbox) == 0 && n.Active == "" {
 		delete(p.Nodes, script)
 	}

@@ -21,25 +21,36 @@ func (p *Planner) queued(e *jobs.Queued) error {
 		return fmt.Errorf("%s has no work", e.Script)
 	}
 	r := &run{Root: lead.Root, Hash: v.Hash, Retry: v.Retry}
+	var trigger *jobs.Trigger
 	if old := lead.Revives; old != nil {
-		r.Attempts, r.Produced, r.QueuedAt, lead.Revives = old.Attempts, old.Produced, old.QueuedAt, nil
+		r.Attempts, r.Produced, r.QueuedAt, trigger, lead.Revives = old.Attempts, old.Produced, old.QueuedAt, old.Trigger, nil
 	} else {
 		p.RunCount++
 		r.QueuedAt = p.now
 	}
 	r.ID, r.Script, r.Deployment, r.Tag, r.Reason, r.Inputs = e.Run, e.Script, p.Plan.Deployment, v.Tag, e.Reason, lead.Inputs
+	r.Trigger = cmp.Or(r.Trigger, trigger)
 	p.join(&r.Requests, lead.Requests...)
 	if mark != nil {
-		r.Root = min(r.Root, mark.Root)
-		n.Owed = n.Owed || mark.Trigger != nil
-		p.join(&r.Requests, mark.Requests...)
+		p.serve(r, n, mark)
 		p.dropMark(n)
 	}
 	for _, id := range r.Requests {
-		if r.Args == nil {
+		if r.Args == nil && r.Version != nil {
 			r.Args = p.Requests[id].Args[e.Script]
 		}
 	}
+	// The run sees every change so far, so no other mark need run for one.
+	n.Marks = slices.DeleteFunc(n.Marks, func(w *work) bool {
+		if w.Trigger == nil {
+			return false
+		}
+		p.serve(r, n, w)
+		if w.Trigger = nil; w.onlyChange() {
+			p.assign(&w.Requests, nil)
+		}
+		return w.onlyChange()
+	})
 	if s := p.graph.schedules[r.Schedule]; s != nil {
 		r.Tag, r.Retry = cmp.Or(s.Tag, r.Tag), cmp.Or(s.Retry, r.Retry)
 	}
@@ -47,6 +58,22 @@ func (p *Planner) queued(e *jobs.Queued) error {
 	p.beginAttempt(r)
 	p.touch(e.Script)
 	return nil
+}
+
+// serve makes a run answer for a mark.
+func (p *Planner) serve(r *run, n *node, mark *work) {
+	r.Root, r.Trigger = min(r.Root, mark.Root), cmp.Or(r.Trigger, mark.Trigger)
+	n.Owed = n.Owed || mark.Trigger != nil
+	p.join(&r.Requests, mark.Requests...)
+}
+
+// release lets the inbox go on, and says on the failed run's record why it no longer holds it.
+func (p *Planner) release(n *node, note string) {
+	if n.Held != nil {
+		n.Held.Holds, n.Held.Note = false, note
+		p.record(n.Held)
+		n.Held = nil
+	}
 }
 
 func (p *Planner) dropMark(n *node) {
@@ -162,7 +189,7 @@ func (p *Planner) settleUndelivered(r *run, n *node) {
 	case p.superseded(r.Script):
 		p.dropItem(n)
 	default:
-		r.Note = fmt.Sprintf("holds the inbox of %s until it is retried or skipped", r.Script)
+		r.Holds, r.Note = true, fmt.Sprintf("holds the inbox of %s until it is retried or skipped", r.Script)
 		held := r.Run
 		held.Requests = nil
 		n.Held = &held

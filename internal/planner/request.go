@@ -8,6 +8,8 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
+const handedOn = "its input was handed to a later run"
+
 // closedRequestsKept need only cover the time until history knows a request.
 const closedRequestsKept = 256
 
@@ -55,7 +57,8 @@ func (p *Planner) open(id string) *request {
 // runs the pipeline again expects to see the item load, or fail once more.
 func (p *Planner) ask(e *jobs.Requested, wanted jobs.RequestedNode) {
 	n := p.node(wanted.Script)
-	n.Held, n.Parked = nil, false
+	p.release(n, handedOn)
+	n.Parked = false
 	for _, item := range n.Inbox {
 		p.join(&item.Requests, e.ID)
 	}

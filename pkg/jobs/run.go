@@ -41,7 +41,9 @@ type Run struct {
 	// Reason says why the run was started or skipped.
 	Reason string `json:"reason"`
 	// Note says what the run waits for, or what is notable about its outcome.
-	Note     string `json:"note,omitempty"`
+	Note string `json:"note,omitempty"`
+	// Holds is set while the run's inbox item keeps those behind it waiting.
+	Holds    bool   `json:"holds,omitempty"`
 	Attempts int    `json:"attempts"`
 	Worker   string `json:"worker,omitempty"`
 	Inputs

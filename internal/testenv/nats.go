@@ -1,0 +1,73 @@
+package testenv
+
+import (
+	"os/exec"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	natsserver "github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// JetStream starts a NATS server in this process for one test, and connects to it.
+func JetStream(t testing.TB) jetstream.JetStream {
+	t.Helper()
+	server, err := natsserver.NewServer(&natsserver.Options{
+		Host: "127.0.0.1", Port: natsserver.RANDOM_PORT, NoSigs: true, NoLog: true, JetStream: true, StoreDir: t.TempDir(),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	server.Start()
+	t.Cleanup(func() { server.Shutdown(); server.WaitForShutdown() })
+	if !server.ReadyForConnections(30 * time.Second) {
+		t.Fatal("NATS did not start")
+	}
+	return ConnectJetStream(t, server.ClientURL())
+}
+
+// ConnectJetStream opens a connection that ends with the test.
+func ConnectJetStream(t testing.TB, url string) jetstream.JetStream {
+	t.Helper()
+	conn, err := nats.Connect(url)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(conn.Close)
+	js, err := jetstream.New(conn)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return js
+}
+
+// NATS starts the module's pinned nats-server as a process of its own, and gives its URL.
+func NATS(t testing.TB) string {
+	t.Helper()
+	program, err := natsProgram()
+	if err != nil {
+		t.Fatalf("build nats-server: %v", err)
+	}
+	s, err := start(recipe{
+		name: "nats", stopSignal: "KILL",
+		command: func(dir, port string) ([]string, error) {
+			return []string{strings.TrimSpace(string(program)), "--jetstream", "--store_dir", dir, "--addr", "127.0.0.1", "--port", port}, nil
+		},
+		ready: func(address string) error {
+			conn, err := nats.Connect(address)
+			if err == nil {
+				conn.Close()
+			}
+			return err
+		},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return "nats://" + s.address
+}
+
+var natsProgram = sync.OnceValues(exec.Command("go", "tool", "-n", "nats-server").Output)
