@@ -46,7 +46,6 @@ func (s *session) reachLake(name string) (*openLake, error) {
 		return nil, err
 	}
 	s.attached[strings.ToLower(l.Alias)] = &attachment{Lake: &l.Lake, open: l}
-	s.spellings = append(s.spellings, l.dataPath, l.where.dataPath(), l.ownAlias(), "ducklake."+name)
 	return l, nil
 }
 

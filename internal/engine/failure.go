@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -26,7 +27,10 @@ var (
 	// excerpt is how DuckDB ends an error that it can place: a line of the statement, and a caret.
 	excerpt = regexp.MustCompile(`(?s)\s*\nLINE (\d+): .*\^\s*$`)
 	// installAdvice is how DuckDB names an extension that a statement needs.
-	installAdvice    = regexp.MustCompile(`(?s)[Ee]xtension.*\bINSTALL (\w+)`)
+	installAdvice = regexp.MustCompile(`(?s)[Ee]xtension.*\bINSTALL (\w+)`)
+	// systemSuggestion is DuckDB offering one of its own views for a table that it cannot find.
+	systemSuggestion = regexp.MustCompile(`\nDid you mean "(pg_|pragma_|duckdb_|sqlite_|information_schema\.|__ducklake_)[^\n]*`)
+	missingTable     = regexp.MustCompile(`^Catalog Error: Table with name "?(?:[^\s"]+\.)?([^\s"]+)"? does not exist`)
 	passwordInSource = regexp.MustCompile(`(://[^\s:/@]*:)[^\s@]+(@)|([?&\s]password=)[^\s&"']+`)
 )
 
@@ -78,6 +82,10 @@ func (s *session) failureIn(statement sqltext.Statement, err error) error {
 			failure.Line = statement.Line + line - 1
 		}
 	}
+	failure.Message = systemSuggestion.ReplaceAllString(failure.Message, "")
+	if missing := missingTable.FindStringSubmatch(failure.Message); missing != nil && !s.namesLake(statement) {
+		failure.Fix = "if it is a table of the lake main, write ducklake.main." + missing[1]
+	}
 	if s.ReadOnly && strings.Contains(failure.Message, "read-only mode") {
 		refusal := readOnlyFailure()
 		failure.Message, failure.Fix = refusal.Message, refusal.Fix
@@ -91,9 +99,18 @@ func (s *session) failureIn(statement sqltext.Statement, err error) error {
 	return placedError{failure, err}
 }
 
-// respell replaces the longest match first.
+// namesLake reports whether a statement, or the session's USE, leads to a lake.
+func (s *session) namesLake(statement sqltext.Statement) bool {
+	edits, _ := s.lakeEdits(statement) // Its errors came before the statement ran.
+	return len(edits) > 0 || s.attached[s.current] != nil || mentions(statement, slices.Collect(maps.Keys(s.attached))...)
+}
+
+// respell gives back the names that the engine replaced, the longest match first.
 func (s *session) respell(message string) string {
 	pairs := slices.Collect(slices.Chunk(s.spellings, 2))
+	for _, l := range s.lakes {
+		pairs = append(pairs, []string{l.dataPath, l.where.dataPath()}, []string{l.ownAlias(), "ducklake." + l.name})
+	}
 	slices.SortStableFunc(pairs, func(a, b []string) int { return len(b[0]) - len(a[0]) })
 	return strings.NewReplacer(slices.Concat(pairs...)...).Replace(message)
 }

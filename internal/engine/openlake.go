@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"database/sql"
 	"fmt"
 	"net"
@@ -60,7 +61,7 @@ func (duck *instance) lake(name string) (*openLake, error) {
 		l.CutOff = func() (func() error, error) { return duck.cutOffBucket(l) }
 	}
 	if err == nil {
-		err = duck.exec(l.attachSQL(l.Alias))
+		err = lake.WhileBusy(context.Background(), func() error { return duck.exec(l.attachSQL(l.Alias)) })
 	}
 	if err == nil {
 		l.Catalog, err = duck.catalog(l)

@@ -106,6 +106,7 @@ func TestFailuresGiveTheAuthorsLineAndChangeNothing(t *testing.T) {
 		"-- pipeline\n\nSELECT id,\n  missing\nFROM ducklake.main.orders": {"step.sql:4: Binder Error", `"missing"`},
 		"SELECT 1;\nFROM\n  ducklake.main.order":                          {"step.sql:3:"},
 		"FROM ducklake.main.orderz":                                       {"step.sql:1:", "orderz does not exist", "orders"},
+		"FROM orders":                                                     {"orders does not exist", "write ducklake.main.orders"},
 		"SELECT 1,\n2 FROM":                                               {"Parser Error: syntax error at end of input"},
 		wipe + "SELECT 'open":                                             {"step.sql:2:"},
 		wipe + "SELECT 1\nFROM ducklake.mian.orders":                      {"step.sql:3:", `lake not configured: "mian"`, "fix:"},

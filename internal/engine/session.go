@@ -70,7 +70,11 @@ func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (
 		if err != nil {
 			return err
 		}
-		if _, err := s.conn.ExecContext(ctx, "USE "+sqltext.QuoteName(l.Alias)); err != nil {
+		err = lake.WhileBusy(ctx, func() error {
+			_, err := s.conn.ExecContext(ctx, "USE "+sqltext.QuoteName(l.Alias))
+			return err
+		})
+		if err != nil {
 			return err
 		}
 		s.current = strings.ToLower(l.Alias)

@@ -64,10 +64,16 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 		}
 		b.columns = append(b.columns, stored)
 	}
-	if w.Strategy == assets.Merge {
+	if w.Strategy == assets.Merge && !b.isEmptyFile() {
 		err = b.inspectKeys(ctx, conn, w.Keys)
 	}
 	return b, err
+}
+
+// isEmptyFile recognises what DuckDB makes of a JSON file with nothing in it:
+// no rows, and one made-up column that must not become a table's shape.
+func (b batch) isEmptyFile() bool {
+	return b.size == 0 && len(b.columns) == 1 && b.columns[0].Column == Column{Name: "json", Type: untyped}
 }
 
 func (b batch) query() string {

@@ -31,7 +31,7 @@ func TestOnlyLosslessCastsAreMade(t *testing.T) {
 	t.Parallel()
 	w := newSite(t, false).writer()
 	const refused = ""
-	for i, c := range []struct{ column, value, want string }{
+	cases := []struct{ column, value, want string }{
 		{"BIGINT", "7::TINYINT", "7"},
 		{"INTEGER", "7::BIGINT", "7"},
 		{"INTEGER", "5000000000", refused},
@@ -58,9 +58,14 @@ func TestOnlyLosslessCastsAreMade(t *testing.T) {
 		{"VARCHAR[]", "[]::JSON[]", "[]"},
 		{"STRUCT(a INT, b JSON)[]", "[{'b': 'x', 'a': 1::BIGINT}, NULL]", `[{'a': 1, 'b': '"x"'}, NULL]`},
 		{"STRUCT(a INT, b JSON)", "{'b': 'x', 'a': 1.5}", refused},
-	} {
+	}
+	w.exec("BEGIN")
+	for i, c := range cases {
+		w.exec(fmt.Sprintf("CREATE TABLE lake.t%d (v %s)", i, c.column))
+	}
+	w.exec("COMMIT")
+	for i, c := range cases {
 		name := fmt.Sprint("t", i)
-		w.exec(fmt.Sprintf("CREATE TABLE lake.%s (v %s)", name, c.column))
 		l := newLoad(assets.Append, name, "SELECT "+c.value+" AS v")
 		if c.want == refused {
 			w.refuses(l, `column "v"`, "does not fit")
@@ -91,6 +96,20 @@ func TestBatchesOfJSONLoadThoughTheirTypesAreGuessedDifferently(t *testing.T) {
 	})
 }
 
+func TestAnEmptyJSONFileNeverShapesOrEmptiesATable(t *testing.T) {
+	t.Parallel()
+	w := newSite(t, false).writer()
+	file := filepath.Join(t.TempDir(), "empty.jsonl")
+	check(t, os.WriteFile(file, nil, 0o600))
+	empty := "FROM read_json_auto(" + sqltext.QuoteString(file) + ")"
+	if outcome := w.write(newLoad(assets.Append, "t", empty)); outcome.Snapshot != 0 {
+		t.Errorf("outcome = %+v", outcome)
+	}
+	w.changes(newLoad(assets.Append, "t", "SELECT 1 AS id"), 1, 0, 0)
+	w.changes(newLoad(assets.Merge, "t", empty, "id"), 0, 0, 0)
+	w.refuses(newLoad(assets.Replace, "t", empty), "empty JSON file")
+}
+
 func TestValuesAreStoredExactlyOrRefused(t *testing.T) {
 	onBothCatalogs(t, func(s site) {
 		w := s.writer()
@@ -100,6 +119,7 @@ func TestValuesAreStoredExactlyOrRefused(t *testing.T) {
 			"MAP {'a'::ENUM('a', 'it''s, )'): [1, 2]::INT[2]}":           "{a=[1, 2]},MAP(VARCHAR, INTEGER[])",
 			"9007199254740993::BIGNUM":                                   "9007199254740993,DECIMAL(38,0)",
 			"INTERVAL '1 month 1192 hours 2 milliseconds'":               "1 month 1192:00:00.002,INTERVAL",
+			"'01:02:03.000004'::TIME_NS":                                 "01:02:03.000004,TIME",
 			"18446744073709551615::UBIGINT":                              "18446744073709551615,UBIGINT",
 		} {
 			w.write(newLoad(assets.Replace, "t", "SELECT "+value+" AS v"))
@@ -113,6 +133,7 @@ func TestValuesAreStoredExactlyOrRefused(t *testing.T) {
 			"[{'k': MAP {1: INTERVAL 1 MICROSECOND}}]": "finer than a millisecond",
 			"TIMETZ '12:00:00+02'":                     "offset",
 			"[union_value(n := 1)]":                    "cannot store",
+			"'01:02:03.000000004'::TIME_NS":            "finer than a microsecond",
 			"'101'::BIT":                               "cannot store",
 		} {
 			w.refuses(newLoad(assets.Replace, "t", "SELECT "+value+" AS v"), `column "v"`, reason)

@@ -16,6 +16,7 @@ var substitutes = map[string]string{
 	"UHUGEINT": wholeNumber,
 	"BIGNUM":   wholeNumber,
 	"ENUM":     "VARCHAR",
+	"TIME_NS":  "TIME",
 }
 
 const wholeNumber = "DECIMAL(38,0)"
@@ -41,6 +42,11 @@ var limits = map[string]limit{
 		exceeded: "contains(CAST(%[1]s AS VARCHAR), '-') OR datepart('microseconds', %[1]s) %% 1000 <> 0 OR datepart('hour', %[1]s) >= 1193",
 		rule:     "a lake holds no interval that is negative, finer than a millisecond, or has 1,193 hours or more",
 		fix:      "store a number instead, such as epoch_us(<column>)",
+	},
+	"TIME_NS": {
+		exceeded: `regexp_matches(CAST(%[1]s AS VARCHAR), '\.\d{7}')`,
+		rule:     "a lake holds no time of day that is finer than a microsecond",
+		fix:      "cast it to VARCHAR, or to TIME if it may be rounded",
 	},
 	"TIME WITH TIME ZONE": {
 		exceeded: "datepart('timezone', %[1]s) <> 0",

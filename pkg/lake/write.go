@@ -52,6 +52,9 @@ func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, err
 	if err != nil {
 		return Outcome{}, err
 	}
+	if rows.isEmptyFile() {
+		return l.writeEmptyFile(ctx, conn, w)
+	}
 	writing := writer{lake: l, conn: conn, write: w, batch: rows, apply: apply}
 	for {
 		start := time.Now()
@@ -67,6 +70,22 @@ func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, err
 			return Outcome{}, fmt.Errorf("commit to %s: %w", w.Table, cmp.Or(ctx.Err(), err))
 		}
 	}
+}
+
+// writeEmptyFile changes nothing. It needs no receipt, since no later attempt would either.
+func (l *Lake) writeEmptyFile(ctx context.Context, conn *sql.Conn, w Write) (Outcome, error) {
+	if w.Strategy != assets.Append && w.Strategy != assets.Merge {
+		return Outcome{}, &jobs.Failure{
+			Message: fmt.Sprintf("the query read an empty JSON file, which has no columns with which to replace %s", w.Table),
+			Fix:     "land no file when there are no rows, or name the columns, as in read_json(…, columns = {id: 'BIGINT'})",
+		}
+	}
+	state, err := l.Catalog.readLedger(ctx, w.Origin, w.receipt())
+	if err != nil || state.tableID == "" {
+		return Outcome{}, err
+	}
+	state.earlier = &earlierWrite{run: w.Origin.Run}
+	return l.recall(ctx, conn, w, state)
 }
 
 // Written gives the outcome of a write that needs no doing, and reports whether
