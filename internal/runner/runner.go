@@ -127,7 +127,11 @@ func (r *Runners) run(ctx context.Context, s *stock, request Request) (json.RawM
 		return nil, err
 	}
 	defer r.reaper.forget(p.pid)
-	r.refill(s)
+	// Starting a process slows the run beside it, so that waits until the end unless no spare is left.
+	if s.spareCount() == 0 {
+		r.refill(s)
+	}
+	defer r.refill(s)
 	return p.run(ctx, job, cmp.Or(request.Log, io.Discard))
 }
 

@@ -118,13 +118,7 @@ func (r *Runners) refill(s *stock) {
 }
 
 func (s *stock) fill(ctx context.Context) error {
-	for ctx.Err() == nil {
-		s.mu.Lock()
-		isFull := len(s.spares) >= maxSpares
-		s.mu.Unlock()
-		if isFull {
-			break
-		}
+	for ctx.Err() == nil && s.spareCount() < maxSpares {
 		p, err := startProcess(ctx, s.launcher, s.work)
 		if err != nil {
 			return err
@@ -134,6 +128,12 @@ func (s *stock) fill(ctx context.Context) error {
 		s.mu.Unlock()
 	}
 	return nil
+}
+
+func (s *stock) spareCount() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.spares)
 }
 
 // take gives the spare that has had longest to get ready, or else a new process.

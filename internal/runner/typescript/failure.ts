@@ -1,5 +1,7 @@
 // Describes what a script threw in terms of the author's own files.
 
+import { existsSync, readFileSync } from "node:fs";
+
 /** The fields of the worker's jobs.Failure that a script's process can know. */
 export interface Failure {
   message: string;
@@ -29,10 +31,10 @@ export function describe(thrown: unknown, root: string): Failure {
   const first: unknown = thrown instanceof AggregateError ? thrown.errors[0] : thrown;
   if (first instanceof BuildMessage || first instanceof ResolveMessage) {
     const isSyntax = first instanceof BuildMessage;
-    const position = first.position?.file.startsWith(prefix) ? first.position : undefined;
+    const position = isSyntax ? first.position : placeOfImport(first);
     return {
       message: `${isSyntax ? "SyntaxError" : "ImportError"}: ${relative(first.message)}`,
-      ...(position && { file: relative(position.file), line: position.line }),
+      ...(position?.file.startsWith(prefix) && { file: relative(position.file), line: position.line }),
       permanent: isSyntax,
     };
   }
@@ -50,6 +52,16 @@ export function describe(thrown: unknown, root: string): Failure {
     ...(file && { file: relative(file), line: Number(line) }),
     stack: relative(stack(thrown, maxCauses)),
   };
+}
+
+/** Finds the line of an import that failed, which Bun gives only when it bundles. */
+function placeOfImport({ referrer, specifier }: ResolveMessage): { file: string; line: number } | undefined {
+  if (!existsSync(referrer)) {
+    return undefined;
+  }
+  const lines = readFileSync(referrer, "utf8").split("\n");
+  const index = lines.findIndex((line) => line.includes(`"${specifier}"`) || line.includes(`'${specifier}'`));
+  return { file: referrer, line: index + 1 };
 }
 
 function headline(error: Error): string {

@@ -20,7 +20,7 @@ export function resolveImports(root: string, files: string[]): void {
     namespace: "file",
   });
 
-  void Bun.plugin({
+  Bun.plugin({
     name: "millrace",
     setup(build) {
       build.onResolve({ filter: /./, namespace: "npm" }, ({ path }) => installed(path));

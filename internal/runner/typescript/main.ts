@@ -7,6 +7,7 @@ import { join } from "node:path";
 import { call, encode, type Param } from "./calling.ts";
 import { describe, type Failure, ScriptFault } from "./failure.ts";
 import { resolveImports } from "./imports.ts";
+import { unbufferStreams } from "./streams.ts";
 
 const jobPipe = 3;
 const reportPipe = 4;
@@ -77,14 +78,9 @@ function report(line: string): void {
   writeFileSync(reportPipe, line + "\n");
 }
 
-/** Waits for writes that a full pipe has held back. */
-function flushed(stream: NodeJS.WriteStream): Promise<unknown> {
-  return new Promise((resolve) => stream.write("", resolve));
-}
-
 async function serve(): Promise<void> {
+  unbufferStreams();
   const client = await preloadClient();
-  const streams = [process.stdout, process.stderr];
   const text = readFileSync(jobPipe, "utf8");
   // A process that is no longer needed gets an empty job.
   if (text !== "") {
@@ -93,9 +89,7 @@ async function serve(): Promise<void> {
     // The client read its address and token when it was imported; this has it read them again.
     client?.setClient();
     resolveImports(job.root, job.files);
-    const line = await outcome(job);
-    await Promise.all(streams.map(flushed));
-    report(line);
+    report(await outcome(job));
   }
   exit(0);
 }

@@ -8,5 +8,4 @@ client.preload()
 # Collections in a fork would otherwise write to, and so copy, every page of the parent.
 gc.freeze()
 pipes = forking.serve()
-client.rehearse()
 job.run(pipes)

@@ -6,13 +6,15 @@ import importlib
 import os
 import socket
 import sys
-import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 # A script that names one of these may change it before its first call.
 _SETTINGS = (b"BASE_INTERNAL_URL", b"WM_TOKEN", b"WM_WORKSPACE", b"WM_MOCKED_API_FILE")
 _REHEARSAL_SECONDS = 2
+_REHEARSAL_REPLY = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
+# Python specializes a function after this many calls. Done in the parent, no fork repeats it.
+_WARM_UP_CALLS = 8
 
 
 def preload() -> None:
@@ -20,35 +22,32 @@ def preload() -> None:
     # A fault here shows again, with its place, when the script imports the package.
     with contextlib.suppress(Exception):
         importlib.import_module("wmill")
-        rehearse()
+        for _ in range(_WARM_UP_CALLS):
+            rehearse()
 
 
 def rehearse() -> None:
-    """Make one request to a throwaway listener, and leave no thread or socket behind."""
+    """Make one request to a throwaway listener, and leave no socket open."""
     httpx = sys.modules.get("httpx")
     if httpx is None:
         return
-    with contextlib.suppress(Exception), socket.create_server(("127.0.0.1", 0)) as listener:
+    with contextlib.suppress(Exception), contextlib.ExitStack() as sockets:
+        listener = sockets.enter_context(socket.create_server(("127.0.0.1", 0)))
         listener.settimeout(_REHEARSAL_SECONDS)
-        server = threading.Thread(target=_answer, args=(listener,))
-        server.start()
-        try:
-            httpx.post(
-                f"http://127.0.0.1:{listener.getsockname()[1]}/",
-                params={"key": "a/b"},
-                json={},
-                verify=_loopback_context(),
-                timeout=_REHEARSAL_SECONDS,
-            ).json()
-        finally:
-            server.join()
 
+        # The body is read once the client has connected, so answering here needs no thread.
+        def answer() -> Iterator[bytes]:
+            sockets.enter_context(listener.accept()[0]).sendall(_REHEARSAL_REPLY)
+            yield b"{}"
 
-def _answer(listener: socket.socket) -> None:
-    with contextlib.suppress(OSError), listener.accept()[0] as connection:
-        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}")
-        while connection.recv(4096):
-            pass
+        httpx.post(
+            f"http://127.0.0.1:{listener.getsockname()[1]}/",
+            params={"key": "a/b"},
+            headers={"Content-Length": "2"},
+            content=answer(),
+            verify=_loopback_context(),
+            timeout=_REHEARSAL_SECONDS,
+        ).json()
 
 
 def connect(sources: Iterable[bytes]) -> None:

@@ -8,6 +8,7 @@ import gc
 import io
 import json
 import os
+import select
 import sys
 import threading
 from typing import NoReturn, TypedDict
@@ -32,6 +33,8 @@ class Job(TypedDict):
 
 def run(pipes: Pipes) -> NoReturn:
     """Wait for the job. A fork that is no longer needed gets an empty one."""
+    if not select.select([pipes.job], [], [], 0)[0]:
+        _rehearse()
     with open(pipes.job, "rb") as pipe:
         text = pipe.read()
     if not text:
@@ -50,6 +53,12 @@ def run(pipes: Pipes) -> NoReturn:
         with open(pipes.report, "wb") as pipe:
             pipe.write(report.encode() + b"\n")
     os._exit(0)
+
+
+def _rehearse() -> None:
+    """Copy, while idle, the parent's pages that a run writes to."""
+    client.rehearse()
+    calling.encode(calling.call(eval("lambda a=1: [a]"), json.loads('{"a": 1}')))
 
 
 def _execute(job: Job) -> str:
