@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/program"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/toolchain"
 )
 
 const probeTimeout = 5 * time.Second
@@ -62,6 +63,13 @@ func (a *app) doctorCommand() *cobra.Command {
 }
 
 func examineTools() (findings []finding) {
+	for _, state := range toolchain.Status() {
+		f := judge(state.Name, state.Path, state.Err)
+		if state.Err == nil && state.Path == "" {
+			f.Status, f.Detail = verdictMissing, state.Note
+		}
+		findings = append(findings, f)
+	}
 	return findings
 }
 

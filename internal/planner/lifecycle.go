@@ -40,7 +40,20 @@ func (p *Planner) queued(e *jobs.Queued) error {
 			r.Args = p.Requests[id].Args[e.Script]
 		}
 	}
-	// The run sees every change so far, so no other mark need run for one.
+	if r.Attempts == 0 {
+		p.absorbChanges(r, n)
+	}
+	if s := p.graph.schedules[r.Schedule]; s != nil {
+		r.Tag, r.Retry = cmp.Or(s.Tag, r.Tag), cmp.Or(s.Retry, r.Retry)
+	}
+	n.Active, p.Runs[r.ID] = r.ID, r
+	p.beginAttempt(r)
+	p.touch(e.Script)
+	return nil
+}
+
+// absorbChanges lets a run that has read nothing yet answer for every change so far.
+func (p *Planner) absorbChanges(r *run, n *node) {
 	n.Marks = slices.DeleteFunc(n.Marks, func(w *work) bool {
 		if w.Trigger == nil {
 			return false
@@ -51,13 +64,6 @@ func (p *Planner) queued(e *jobs.Queued) error {
 		}
 		return w.onlyChange()
 	})
-	if s := p.graph.schedules[r.Schedule]; s != nil {
-		r.Tag, r.Retry = cmp.Or(s.Tag, r.Tag), cmp.Or(s.Retry, r.Retry)
-	}
-	n.Active, p.Runs[r.ID] = r.ID, r
-	p.beginAttempt(r)
-	p.touch(e.Script)
-	return nil
 }
 
 // serve makes a run answer for a mark.

@@ -32,6 +32,11 @@ func (p *Planner) started(e *jobs.Started) error {
 	r.Status, r.Worker, r.Claim, r.Message, r.Note = jobs.StatusRunning, e.Worker, e.Claim, e.Message, ""
 	if r.StartedAt.IsZero() {
 		r.StartedAt = p.now
+		// Only the first attempt may: a later one finds the write of an earlier one, and reads nothing.
+		if r.Attempts == 1 {
+			p.absorbChanges(r, p.Nodes[r.Script])
+			p.touch(r.Script)
+		}
 	}
 	p.record(&r.Run)
 	return nil

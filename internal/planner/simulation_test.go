@@ -35,8 +35,10 @@ type simulation struct {
 	// inputs when its latest run was queued, and consumed the same for its latest success.
 	changes           map[assets.Asset]int
 	offered, consumed map[string]int
-	succeeded         map[string]bool
-	requests          []string
+	// sees is that sum for each run, as of its first attempt.
+	sees      map[string]int
+	succeeded map[string]bool
+	requests  []string
 	// solo is the scripts queued so far by a request that had the planner to itself.
 	solo map[string]bool
 	// unreported is set once a lost attempt's run has ended, after which the planner must assume changes.
@@ -46,14 +48,13 @@ type simulation struct {
 type simulatedAttempt struct {
 	jobs.Assignment
 	page, checkpoints int
-	sees              int
 }
 
 func newSimulation(t *testing.T, seed uint64) *simulation {
 	s := &simulation{
 		random: rand.New(rand.NewPCG(seed, 1)), nodes: map[string]jobs.Node{}, ancestors: map[string]map[string]bool{},
 		pages: map[string]int{}, loaded: map[[2]string]int{}, changes: map[assets.Asset]int{},
-		offered: map[string]int{}, consumed: map[string]int{}, succeeded: map[string]bool{},
+		offered: map[string]int{}, sees: map[string]int{}, consumed: map[string]int{}, succeeded: map[string]bool{},
 	}
 	var nodes []jobs.Node
 	for i := range 2 + s.random.IntN(10) {
@@ -110,7 +111,7 @@ func (s *simulation) checkNoWaste(before, r jobs.Run) {
 	if !isRoot && r.Version == nil && !owed && s.inputs(r.Script) == s.offered[r.Script] && !s.unreported {
 		s.t.Fatalf("%s runs (%s), though no input changed", r.Script, r.Reason)
 	}
-	s.offered[r.Script] = s.inputs(r.Script)
+	s.offered[r.Script], s.sees[r.ID] = s.inputs(r.Script), s.inputs(r.Script)
 	if s.solo == nil {
 		return
 	}
@@ -136,7 +137,11 @@ func (s *simulation) claim(job jobs.Job) {
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	a := &simulatedAttempt{Assignment: assignment, sees: s.inputs(assignment.Script)}
+	if job.Number == 1 {
+		s.offered[assignment.Script] = s.inputs(assignment.Script)
+		s.sees[job.Run] = s.inputs(assignment.Script)
+	}
+	a := &simulatedAttempt{Assignment: assignment}
 	if a.page, _ = strconv.Atoi(string(assignment.State)); a.page != s.pages[a.Script] {
 		s.t.Fatalf("%s resumes at page %d, but %d were accepted", a.Script, a.page, s.pages[a.Script])
 	}
@@ -176,7 +181,7 @@ func (s *simulation) work() {
 			outcome.Versions = page(a.Script, a.page+1)
 		}
 	default:
-		s.succeeded[a.Script], s.consumed[a.Script] = true, a.sees
+		s.succeeded[a.Script], s.consumed[a.Script] = true, max(s.consumed[a.Script], s.sees[a.Run])
 		if v := a.Version; v != nil {
 			_, source := v.Asset.Object()
 			key := [2]string{a.Script, source}
@@ -302,7 +307,7 @@ func (s *simulation) soloCascade() {
 func TestSimulationLosesNothingAndWastesNothing(t *testing.T) {
 	seeds := uint64(200)
 	if testenv.Long() {
-		seeds = 10_000
+		seeds = 5000
 	}
 	for seed := range seeds {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {

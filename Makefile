@@ -1,0 +1,38 @@
+# DuckDB's extensions come from their PyPI wheels, which a package mirror can serve too.
+export MILLRACE_EXTENSION_SOURCE ?= pypi
+export AWS_EC2_METADATA_DISABLED := true
+export DO_NOT_TRACK := 1
+
+.PHONY: help build demo test test-long bench lint prerequisites servers
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+build: prerequisites ## Build millrace, dispatcher and worker into bin/
+	go build -o bin/ ./cmd/...
+
+demo: prerequisites ## Run the example pipeline against its bundled API
+	go build -o bin/ ./cmd/millrace
+	examples/shop/demo.sh
+
+# Results are not cached, because Go cannot see that the black-box tests depend on the programs.
+test: build servers ## Run the tests, slow cases scaled down
+	go test -count=1 -timeout 20m ./...
+
+test-long: build servers ## Run the tests at full size, and the services under the race detector
+	MILLRACE_TEST_LONG=1 go test -count=1 -timeout 60m ./...
+	go test -count=1 -race ./internal/dispatcher ./internal/scriptapi ./internal/runner ./pkg/jobs/...
+
+bench: build ## Time Millrace beside bare DuckDB and bare Python
+	go run ./bench
+
+lint: prerequisites ## Run the linters for Go, Python and TypeScript
+	scripts/install-tools.sh golangci-lint
+	PATH="$(CURDIR)/.tools/lint/bin:$$PATH" golangci-lint run --timeout 15m ./...
+	scripts/lint-languages.sh
+
+prerequisites:
+	@scripts/install-tools.sh prerequisites
+
+servers:
+	@scripts/install-tools.sh postgres minio

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	_ "github.com/duckdb/duckdb-go/v2"
+
+	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/sqltext"
+)
+
+// bareArgument starts this program again as a bare DuckDB process.
+const bareArgument = "bare-duckdb"
+
+func stepQuery(i int, seed, lake string) string {
+	if i == 0 {
+		return fmt.Sprintf("SELECT n AS id, n + %s AS value, 'row ' || n AS label FROM range(1000) t(n)", seed)
+	}
+	return fmt.Sprintf("SELECT id, value + 1 AS value, label FROM %s.s%d", lake, i-1)
+}
+
+// tableChain rebuilds 40 tables of 1,000 rows, each from the one before, on a SQLite catalog and a folder.
+func tableChain(ctx context.Context, w workspace) (comparison, error) {
+	for i := range steps {
+		header := fmt.Sprintf("-- pipeline\n-- materialize ducklake://main/s%d\n-- $seed (bigint)\n", i)
+		if err := w.write(fmt.Sprintf("s%d.sql", i), header+stepQuery(i, "$seed", "ducklake.main")); err != nil {
+			return comparison{}, err
+		}
+	}
+	paths, err := extensions.FromEnvironment(os.Stderr).Ensure(ctx, extensions.DuckLake, extensions.SQLite)
+	if err != nil {
+		return comparison{}, err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return comparison{}, err
+	}
+	attach := fmt.Sprintf("LOAD %s; LOAD %s; ATTACH %s AS lake (DATA_PATH %s, META_JOURNAL_MODE 'WAL');\n",
+		sqltext.QuoteString(paths[0]), sqltext.QuoteString(paths[1]),
+		sqltext.QuoteString("ducklake:sqlite:"+filepath.Join(w.dir, "bare.sqlite")), sqltext.QuoteString(filepath.Join(w.dir, "bare")))
+	bare := func(script, query string) (string, time.Duration, error) {
+		cmd := exec.Command(self, bareArgument, query)
+		cmd.Stdin = strings.NewReader(attach + script)
+		return timed(cmd)
+	}
+	total := fmt.Sprintf("SELECT sum(value)::TEXT AS total FROM %%s.s%d", steps-1)
+
+	return comparison{name: "40 tables of 1,000 rows, rebuilt", baseline: "bare DuckDB", limit: 2, round: func(n int) (time.Duration, time.Duration, error) {
+		ours, err := w.runChain(n)
+		if err != nil {
+			return 0, 0, err
+		}
+		var script strings.Builder
+		for i := range steps {
+			fmt.Fprintf(&script, "CREATE OR REPLACE TABLE lake.s%d AS %s;\n", i, stepQuery(i, fmt.Sprint(n), "lake"))
+		}
+		_, theirs, err := bare(script.String(), "SELECT ''")
+		if err != nil {
+			return 0, 0, err
+		}
+		want, _, bareErr := bare("", fmt.Sprintf(total, "lake"))
+		got, _, err := w.millrace("query", "--csv", fmt.Sprintf(total, "ducklake.main"))
+		if err = errors.Join(err, bareErr); err == nil && got != "total\n"+want {
+			err = fmt.Errorf("the last table sums to %q, but bare DuckDB's to %q", got, want)
+		}
+		return ours, theirs, err
+	}}, nil
+}
+
+// runBare runs a script with the plain driver, and prints the value of a query.
+func runBare(query string, script io.Reader) error {
+	text, err := io.ReadAll(script)
+	if err != nil {
+		return err
+	}
+	db, err := sql.Open("duckdb", "")
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	if _, err := db.Exec(string(text)); err != nil {
+		return err
+	}
+	var value string
+	err = db.QueryRow(query).Scan(&value)
+	fmt.Println(value)
+	return err
+}

@@ -1,0 +1,49 @@
+// Package test drives the built programs from outside, as a user would.
+package test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/millrace/millrace/internal/testenv"
+)
+
+// binDir holds millrace, dispatcher and worker.
+var binDir string
+
+func TestMain(m *testing.M) {
+	if err := build(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	testenv.Main(m)
+}
+
+// build leaves the programs in bin/, where Go skips the slow link if nothing has changed.
+func build() (err error) {
+	if binDir, err = filepath.Abs("../bin"); err != nil {
+		return err
+	}
+	if output, err := exec.Command("go", "build", "-o", binDir+"/", "../cmd/...").CombinedOutput(); err != nil {
+		return fmt.Errorf("build the programs: %w\n%s", err, output)
+	}
+	for _, name := range []string{"MILLRACE_SERVER", "MILLRACE_TOKEN", "MILLRACE_CONFIG", "MILLRACE_SECRET_KEYS"} {
+		if err := os.Unsetenv(name); err != nil {
+			return err
+		}
+	}
+	if err := os.Setenv("DO_NOT_TRACK", "1"); err != nil {
+		return err
+	}
+	return os.Setenv("RUNTIME__DLTHUB_TELEMETRY", "false")
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
