@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Makes sure that each named tool is there, installing it under .tools/ if it can.
-# Usage: install-tools.sh [prerequisites] [postgres] [minio] [golangci-lint]
+# Usage: install-tools.sh [prerequisites] [ps] [postgres] [minio] [golangci-lint]
 set -euo pipefail
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
 
@@ -52,6 +52,9 @@ for tool in "$@"; do
 		has "${CXX:-c++}" || has g++ || lacks "The C++ library, which DuckDB links with," "install g++ or clang++"
 		has python3 || lacks Python "install Python 3.10 or later, with pip"
 		has npm || lacks npm "install Node.js"
+		;;
+	ps)
+		has ps || from_apt procps || lacks ps "install procps"
 		;;
 	postgres)
 		has initdb || from_conda postgres postgresql || from_apt postgresql ||

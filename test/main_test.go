@@ -35,10 +35,7 @@ func build() (err error) {
 			return err
 		}
 	}
-	if err := os.Setenv("DO_NOT_TRACK", "1"); err != nil {
-		return err
-	}
-	return os.Setenv("RUNTIME__DLTHUB_TELEMETRY", "false")
+	return nil
 }
 
 func must[T any](value T, err error) T {

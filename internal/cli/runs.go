@@ -18,7 +18,7 @@ const listedByDefault = 50
 
 func (a *app) runsCommand() *cobra.Command {
 	onRun := func(verb, short string, do func(t target, id string) error) *cobra.Command {
-		return a.command(verb+" <id>", short, "millrace runs "+verb+" 0000002a", cobra.ExactArgs(1), func(args []string) error {
+		return a.command(verb+" <id>", short, "millrace runs "+verb+" 3fa91c07", cobra.ExactArgs(1), func(args []string) error {
 			return a.use(hosting{}, func(t target) error { return do(t, args[0]) })
 		})
 	}
@@ -27,7 +27,7 @@ func (a *app) runsCommand() *cobra.Command {
 		onRun("logs", "Print what a run's attempts printed", a.printLogs),
 		onRun("cancel", "Stop a run", a.cancelRun),
 		onRun("skip", "Give up on the inbox item that a failed run holds", a.skipRun),
-		a.command("retry <id>", "Give a run another attempt on the current deployment, and wait", "millrace runs retry 0000002a",
+		a.command("retry <id>", "Give a run another attempt on the current deployment, and wait", "millrace runs retry 3fa91c07",
 			cobra.ExactArgs(1), func(args []string) error {
 				return a.startAndFollow(hosting{}, func(t target) (api.Accepted, error) { return a.retryRun(t, args[0]) })
 			}))

@@ -128,7 +128,7 @@ func (t *term) rebase(ctx context.Context, checkpoint []byte, id [16]byte) (err 
 	if t.planner, err = planner.Restore(checkpoint); err != nil {
 		return fatalError{err}
 	}
-	t.planner.Rebase(id)
+	t.planner.Rebase(id, time.Now())
 	if checkpoint, err = t.planner.Checkpoint(); err != nil {
 		return err
 	}

@@ -7,12 +7,12 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/duckdb/duckdb-go/v2"
 
+	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake/sqltype"
 )
@@ -23,40 +23,22 @@ const (
 	maxResultBytes = 128 << 20
 )
 
-var (
-	collectionLine = regexp.MustCompile(`(?m)^--\s*result_collection\s*=\s*(\S+)`)
-	collectionMode = regexp.MustCompile(`^(last_statement|all_statements)_(all_rows|first_row)(_scalar)?$`)
-)
-
 // collection gathers a script's result in one of Windmill's result_collection modes.
 type collection struct {
-	allStatements, firstRow, scalar bool
-	dialect                         Dialect
+	sqltext.Collection
+	dialect Dialect
 	// collectors has an entry for each statement, which is nil if its rows are not wanted.
 	collectors []*collector
 }
 
 func newCollection(request Request, statements int) (*collection, error) {
-	mode := request.Collect
-	if line := collectionLine.FindStringSubmatch(request.SQL); mode == "" && line != nil {
-		mode = line[1]
+	mode, err := sqltext.ParseCollection(request.Collect, request.SQL)
+	if err != nil {
+		return nil, err
 	}
-	if mode == "" || mode == "legacy" {
-		mode = "last_statement_all_rows"
-	}
-	parts := collectionMode.FindStringSubmatch(mode)
-	if parts == nil {
-		return nil, &jobs.Failure{
-			Message: fmt.Sprintf("%q is not a result_collection mode", mode),
-			Fix:     "write last_statement or all_statements, then _all_rows or _first_row, then _scalar if only the first column is wanted",
-		}
-	}
-	c := &collection{
-		allStatements: parts[1] == "all_statements", firstRow: parts[2] == "first_row", scalar: parts[3] != "",
-		dialect: request.Dialect, collectors: make([]*collector, statements),
-	}
+	c := &collection{Collection: mode, dialect: request.Dialect, collectors: make([]*collector, statements)}
 	for i := range c.collectors {
-		if c.allStatements || i == statements-1 {
+		if c.AllStatements || i == statements-1 {
 			c.collectors[i] = &collector{collection: c}
 		}
 	}
@@ -70,7 +52,7 @@ func (c *collection) result() Result {
 	if len(c.collectors) > 0 {
 		last = c.collectors[len(c.collectors)-1]
 	}
-	if !c.allStatements {
+	if !c.AllStatements {
 		return Result{Value: last.value(), Columns: last.columns}
 	}
 	values := make([][]byte, len(c.collectors))
@@ -99,7 +81,7 @@ type collector struct {
 
 func (c *collector) value() []byte {
 	switch {
-	case !c.firstRow:
+	case !c.FirstRow:
 		return asArray(c.encoded)
 	case len(c.encoded) == 0:
 		return []byte("null")
@@ -143,7 +125,7 @@ func (c *collector) open(ctx context.Context, conn *sql.Conn, q query, columns s
 	text := q.text
 	if q.isSelect {
 		limit := maxResultRows + 1
-		if c.firstRow {
+		if c.FirstRow {
 			limit = 1
 		}
 		text = fmt.Sprintf("SELECT %s FROM (%s) LIMIT %d", columns, q.text, limit)
@@ -200,14 +182,14 @@ func (c *collector) read(rows *sql.Rows, types []sqltype.Type) error {
 	}
 	room := maxResultBytes - c.size()
 	e := encoder{dialect: c.dialect}
-	for count := 0; (count == 0 || !c.firstRow) && rows.Next(); count++ {
+	for count := 0; (count == 0 || !c.FirstRow) && rows.Next(); count++ {
 		if err := rows.Scan(targets...); err != nil {
 			return err
 		}
 		if count > 0 {
 			e.raw(",")
 		}
-		if c.scalar {
+		if c.Scalar {
 			e.value(values[0], types[0])
 		} else {
 			e.object(fields, func(i int) any { return values[i] })

@@ -71,6 +71,8 @@ func (p *Pool) answer(ctx context.Context, t task, q question) *answer {
 	switch {
 	case len(q.Extensions) > 0:
 		a.Paths, err = p.extensions.Ensure(ctx, q.Extensions...)
+	case q.Lake != "" && p.config.CreateLakes && t.Run != nil:
+		err = p.EnsureLake(ctx, q.Lake)
 	case q.Lake != "":
 		err = p.requireLake(ctx, q.Lake)
 	case q.Credentials != "":

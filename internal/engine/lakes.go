@@ -97,7 +97,7 @@ func (p *Pool) requireLake(ctx context.Context, name string) error {
 	if !ready {
 		return &jobs.Failure{
 			Message: fmt.Sprintf("the lake %s has not been created in its catalog", name),
-			Fix:     "check lakes." + name + ".catalog in millrace.yaml; a new lake is created when a pipeline first runs or is deployed",
+			Fix:     "check lakes." + name + ".catalog in millrace.yaml; a new lake is created when the dispatcher starts",
 		}
 	}
 	p.readyLakes.Store(name, true)

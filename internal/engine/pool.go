@@ -26,6 +26,8 @@ type Config struct {
 	Slots int
 	// MemoryLimit is each engine's limit in bytes. Zero means its share of the machine.
 	MemoryLimit int64
+	// CreateLakes has a lake created when a script first uses it. A fleet leaves that to its dispatcher.
+	CreateLakes bool
 	// Logger may be nil.
 	Logger *zap.Logger
 	// Progress is told of extension installs. It may be nil.
@@ -68,6 +70,13 @@ func NewPool(config Config) *Pool {
 //
 // A fault of the script is a *jobs.Failure, and so is the death of its engine.
 func (p *Pool) Run(ctx context.Context, request Request) (Result, error) {
+	if p.config.CreateLakes && request.Managed != nil {
+		// Left to the engine's own question, this would need a second engine.
+		name, _, _ := request.Managed.Target.Table()
+		if err := p.EnsureLake(ctx, name); err != nil {
+			return Result{}, err
+		}
+	}
 	result, err := p.perform(ctx, task{Run: &request})
 	if failure := new(jobs.Failure); errors.As(err, &failure) && failure.File == "" {
 		failure.File = request.File

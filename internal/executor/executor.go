@@ -40,8 +40,6 @@ type Executor struct {
 	API         *scriptapi.Server
 	Leader      *leader.Client
 	Logger      *zap.Logger
-	// PrepareLakes, if set, is called before any SQL runs.
-	PrepareLakes func(context.Context) error
 
 	subscriptions subscriptions
 }

@@ -62,6 +62,12 @@ func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) (err
 	triggers := a.script.Triggers
 	loadsObjects := len(triggers) > 0 && !slices.ContainsFunc(triggers, func(t assets.Asset) bool { return !isPlainObject(t) })
 	switch {
+	case a.Version != nil && write.Strategy == assets.Append && !slices.Contains(triggers, a.Version.Asset) && slices.ContainsFunc(triggers, assets.Asset.IsPattern):
+		// The query would read every object of the glob again, and so double the earlier ones.
+		return &jobs.Failure{
+			Message: fmt.Sprintf("an append that follows a glob is not supported yet, and %s has landed", a.Version.Asset),
+			Fix:     "use key=, or land every batch under one key", Permanent: true,
+		}
 	case a.Version != nil:
 		write.Input = versionIdentity(*a.Version)
 	case a.Force || write.Strategy != assets.Append:

@@ -35,11 +35,6 @@ func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, 
 
 // runEngine runs a script or an inline call under the run's name, and notes its commits.
 func (a *attempt) runEngine(ctx context.Context, request engine.Request) (engine.Result, error) {
-	if a.PrepareLakes != nil {
-		if err := a.PrepareLakes(ctx); err != nil {
-			return engine.Result{}, err
-		}
-	}
 	request.RunID, request.Attempt = a.Run, a.Number
 	request.Objects = engine.Objects{Endpoint: a.API.Address(), AccessKey: a.session.Token, Pinned: a.session.Objects.Pins()}
 	request.Resource = a.session.Values.Resource

@@ -38,7 +38,7 @@ func RunWorker(drain, abort context.Context, o WorkerOptions) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, p.close()) }()
-	w := p.NewWorker(o.Name, o.Tags, nil)
+	w := p.NewWorker(o.Name, o.Tags)
 	defer context.AfterFunc(abort, w.Abort)()
 	defer context.AfterFunc(drain, func() { p.Logger.Info("draining: running jobs will finish; signal again to stop them") })()
 	if o.Listen != "" {

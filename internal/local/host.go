@@ -36,9 +36,6 @@ type host struct {
 
 	startWorker func()
 	commands
-
-	preparing     sync.Mutex
-	lakesPrepared bool
 }
 
 func startHost(ctx context.Context, o Options) (_ *host, err error) {
@@ -51,7 +48,7 @@ func startHost(ctx context.Context, o Options) (_ *host, err error) {
 	state := o.Settings.StateDir
 	h.Parts, err = service.Open(ctx, service.Options{
 		Settings: o.Settings, WorkDir: filepath.Join(state, "work"), KeyFile: filepath.Join(state, "secret.key"),
-		Slots: o.Slots, Logger: o.Logger, Progress: o.Progress,
+		CreateLakes: true, Slots: o.Slots, Logger: o.Logger, Progress: o.Progress,
 	})
 	if err != nil {
 		return nil, err
@@ -73,7 +70,7 @@ func startHost(ctx context.Context, o Options) (_ *host, err error) {
 	if err := h.Connect(queue.conn); err != nil {
 		return nil, err
 	}
-	h.worker = h.NewWorker("local", nil, h.PrepareLakes)
+	h.worker = h.NewWorker("local", nil)
 	metrics := prometheus.NewRegistry()
 	if err := h.lead(ctx, past, metrics); err != nil {
 		return nil, err
@@ -163,16 +160,4 @@ func (h *host) Prepare(selection server.Selection) {
 		h.Engines.Warm()
 	}
 	h.Runners.Warm(selection.Deployment, selection.Scripts)
-}
-
-// PrepareLakes creates the lakes when SQL first runs, so a workspace without any never needs DuckDB's extensions.
-func (h *host) PrepareLakes(ctx context.Context) error {
-	h.preparing.Lock()
-	defer h.preparing.Unlock()
-	if h.lakesPrepared {
-		return nil
-	}
-	err := h.EnsureLakes(ctx)
-	h.lakesPrepared = err == nil
-	return err
 }

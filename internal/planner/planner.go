@@ -4,6 +4,7 @@
 package planner
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/big"
@@ -66,10 +67,13 @@ func New(logID [16]byte) *Planner {
 // Apply folds one event that happened at the given time. An error is a
 // refusal: the state is unchanged, and the event must not be logged.
 func (p *Planner) Apply(at time.Time, event jobs.Event) error {
-	p.now = at
+	before := p.Position
+	if p.now = at; before == 0 {
+		p.Position = firstPosition(at)
+	}
 	p.Position++
 	if err := p.fold(event); err != nil {
-		p.Position--
+		p.Position = before
 		return err
 	}
 	p.closeIdleRequests()
@@ -178,10 +182,11 @@ func (p *Planner) record(r *jobs.Run) {
 	p.effects.Runs = append(p.effects.Runs, *r)
 }
 
-// runID is a UUID, as scripts expect of WM_JOB_ID. The count comes first so
-// that eight characters name a run.
+// runID is a UUID, as scripts expect of WM_JOB_ID. The count comes first, from
+// a random start, so that eight characters name a run even among those of an earlier log.
 func (p *Planner) runID(count uint64) string {
 	id := p.LogID
+	count += uint64(binary.BigEndian.Uint32(id[:]) >> 1)
 	return fmt.Sprintf("%08x-%02x%02x-4%01x%02x-8%01x%02x-%x", uint32(count),
 		id[4]^byte(count>>40), id[5]^byte(count>>32), id[6]&0xf, id[7], id[8]&0xf, id[9], id[10:])
 }

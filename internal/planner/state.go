@@ -19,7 +19,7 @@ const stateFormat = 1
 type state struct {
 	Format int      `json:"format"`
 	LogID  [16]byte `json:"log_id"`
-	// Position counts the events applied.
+	// Position rises by one with each event.
 	Position uint64    `json:"position"`
 	RunCount uint64    `json:"run_count"`
 	Plan     jobs.Plan `json:"plan"`
@@ -201,12 +201,13 @@ func Restore(checkpoint []byte) (*Planner, error) {
 	return p, nil
 }
 
-// Rebase carries the state of a lost log over to a new one. The position jumps,
-// so that history written from the lost log's tail does not look newer.
-func (p *Planner) Rebase(logID [16]byte) {
-	p.LogID = logID
-	p.Position += 1 << 32
+// Rebase carries the state of a lost log over to a new one.
+func (p *Planner) Rebase(logID [16]byte, now time.Time) {
+	p.LogID, p.Position = logID, max(p.Position, firstPosition(now))
 }
+
+// firstPosition starts a log's count at the clock, ahead of all that an earlier log has left in history.
+func firstPosition(now time.Time) uint64 { return uint64(max(0, now.UnixMicro())) }
 
 type set map[string]struct{}
 

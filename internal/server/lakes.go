@@ -46,9 +46,6 @@ func (s *Server) query(r *http.Request) (any, error) {
 	}
 	if s.Host != nil {
 		request.Dir = query.Dir
-		if err := s.Host.PrepareLakes(ctx); err != nil {
-			return nil, err
-		}
 	}
 	d, err := s.currentOrEmpty(ctx)
 	if err != nil {

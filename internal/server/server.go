@@ -40,8 +40,6 @@ type Host interface {
 	Admit(r *http.Request, submit func(adopt bool) error) error
 	// Prepare readies the worker for scripts that are about to be requested.
 	Prepare(selection Selection)
-	// PrepareLakes creates the lakes that do not exist yet.
-	PrepareLakes(ctx context.Context) error
 }
 
 // Server is the API of one workspace.

@@ -42,8 +42,10 @@ type Options struct {
 	WorkDir string
 	// KeyFile is the fallback for MILLRACE_SECRET_KEYS. A fleet has none.
 	KeyFile string
-	Slots   int
-	Logger  *zap.Logger
+	// CreateLakes has each lake created on its first use.
+	CreateLakes bool
+	Slots       int
+	Logger      *zap.Logger
 	// Progress is told of installs.
 	Progress io.Writer
 }
@@ -84,7 +86,8 @@ func Open(ctx context.Context, o Options) (*Parts, error) {
 		Deployments: deploystore.New(shelves.Deployments, keys),
 		Values:      values.Store{Shelf: shelves.Values, Keys: keys, Configured: o.Settings.Variables},
 		Engines: engine.NewPool(engine.Config{
-			Settings: o.Settings, WorkDir: filepath.Join(o.WorkDir, "engines"), Slots: o.Slots, Logger: o.Logger, Progress: o.Progress,
+			Settings: o.Settings, WorkDir: filepath.Join(o.WorkDir, "engines"), CreateLakes: o.CreateLakes,
+			Slots: o.Slots, Logger: o.Logger, Progress: o.Progress,
 		}),
 		Runners: runner.New(runner.Config{WorkDir: filepath.Join(o.WorkDir, "runs"), Slots: o.Slots, Logger: o.Logger, Progress: o.Progress}),
 	}, nil
@@ -140,15 +143,15 @@ func (p *Parts) NewServer(past *history.History, host server.Host) *server.Serve
 	}
 }
 
-// NewWorker returns a worker. prepareLakes may be nil, where the dispatcher creates them.
-func (p *Parts) NewWorker(name string, tags []string, prepareLakes func(context.Context) error) *worker.Worker {
+// NewWorker returns a worker that has not started.
+func (p *Parts) NewWorker(name string, tags []string) *worker.Worker {
 	logger := p.Logger.Named("worker")
 	return worker.New(worker.Config{
 		Name: name, Workspace: p.Settings.Workspace, Tags: tags, Slots: p.Slots,
 		JetStream: p.JetStream, Leader: p.Leader, Installation: leader.Describe(p.Settings), Logger: logger,
 		Executor: &executor.Executor{
 			Site: p.Site, Deployments: p.Deployments, Values: p.Values, Engines: p.Engines, Runners: p.Runners,
-			API: p.ScriptAPI, Leader: p.Leader, Logger: logger, PrepareLakes: prepareLakes,
+			API: p.ScriptAPI, Leader: p.Leader, Logger: logger,
 		},
 	})
 }

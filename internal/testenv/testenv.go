@@ -36,6 +36,8 @@ func Isolate() {
 	for name, value := range map[string]string{
 		"AWS_EC2_METADATA_DISABLED": "true",
 		"MILLRACE_EXTENSION_SOURCE": "pypi",
+		"DO_NOT_TRACK":              "1",
+		"RUNTIME__DLTHUB_TELEMETRY": "false",
 	} {
 		if err := os.Setenv(name, value); err != nil {
 			panic(err)
