@@ -190,6 +190,6 @@ func (a *attempt) noteOutput(output jobs.Output) {
 	if i := slices.IndexFunc(outputs, func(o jobs.Output) bool { return o.Asset == output.Asset }); i >= 0 {
 		outputs[i].Snapshot = max(outputs[i].Snapshot, output.Snapshot)
 	} else {
-		a.outcome.Outputs = append(outputs, output)
+		a.outcome.Outputs = append(a.outcome.Outputs, output)
 	}
 }

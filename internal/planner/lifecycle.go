@@ -144,13 +144,13 @@ func (p *Planner) settled(e *jobs.Settled) error {
 	}
 	n := p.node(r.Script)
 	r.Status, r.FinishedAt = e.Status, p.now
-	switch {
-	case e.Status == jobs.StatusSucceeded:
+	switch e.Status {
+	case jobs.StatusSucceeded:
 		n.RanHash, n.Owed = r.Hash, false
 		if r.Version != nil {
 			p.dropItem(n)
 		}
-	case e.Status == jobs.StatusCancelled:
+	case jobs.StatusCancelled:
 		r.Note, r.Failure = "", nil
 		p.settleUndelivered(r, n)
 	default:

@@ -176,7 +176,7 @@ func (s *simulation) work() {
 	case !s.calm && s.chance(5):
 		s.do(jobs.Event{Lost: &jobs.Lost{Attempt: a.Attempt, Message: 1, Blameless: s.chance(2)}})
 		return
-	case !s.Wanted(a.Attempt), !s.calm && s.chance(5):
+	case !s.Wanted(a.Attempt), !s.calm && s.chance(4):
 		if outcome.Failure = (&jobs.Failure{Message: "boom"}); isExtractor {
 			outcome.Versions = page(a.Script, a.page+1)
 		}
@@ -203,7 +203,7 @@ func (s *simulation) step() bool {
 	switch {
 	case s.chance(25):
 		s.save()
-	case s.chance(25):
+	case s.chance(20):
 		s.restart()
 	case len(s.zombies) > 0 && s.chance(10):
 		zombie := s.zombies[s.random.IntN(len(s.zombies))]
