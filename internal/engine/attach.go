@@ -112,7 +112,7 @@ func (s *session) attachLake(ctx context.Context, attach sqltext.Attach) error {
 		return nil
 	}
 
-	a := &attachment{Lake: &lake.Lake{Alias: attach.Alias, Catalog: l.Catalog, CutOff: l.CutOff}, open: l, schema: attach.Schema}
+	a := &attachment{Lake: &lake.Lake{Alias: attach.Alias, Catalog: l.Catalog, Folder: l.Folder, CutOff: l.CutOff}, open: l, schema: attach.Schema}
 	var options []string
 	for _, option := range attach.Options {
 		switch option.Name {

@@ -56,6 +56,7 @@ func (duck *instance) lake(name string) (*openLake, error) {
 		return nil, err
 	}
 	if l.where.inFolder() {
+		l.Folder = l.where.dataPath()
 		err = duck.link(l)
 	} else {
 		l.CutOff = func() (func() error, error) { return duck.cutOffBucket(l) }

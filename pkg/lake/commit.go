@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // appendRetries is how often DuckLake itself retries a commit that only adds,
@@ -18,6 +19,8 @@ type Lake struct {
 	// Alias is the name of the attached database.
 	Alias   string
 	Catalog *Catalog
+	// Folder holds the lake's files if they are on disk. New ones are synced before each commit.
+	Folder string
 	// CutOff makes the lake's files unreachable for this DuckDB until restore is called.
 	//
 	// When the catalog's reply to a commit is lost, DuckLake takes the commit for
@@ -51,6 +54,9 @@ type ending struct {
 	lakes   []*Lake
 	stamp   stamp
 	message string
+	// began is when the transaction did, and table is the only one written, if that is known.
+	began time.Time
+	table Table
 	// deletes turns DuckLake's own retry off. When that retry renumbers a snapshot,
 	// a delete keeps its old number, and time travel shows it at the wrong moment.
 	deletes bool
@@ -62,6 +68,11 @@ func (e ending) commit(ctx context.Context, conn *sql.Conn) (err error) {
 	for _, statement := range e.preparation() {
 		if _, err := conn.ExecContext(ctx, statement); err != nil {
 			return err
+		}
+	}
+	for _, l := range e.lakes {
+		if err := l.syncFiles(e.began, e.table); err != nil {
+			return fmt.Errorf("sync the lake's files: %w", err)
 		}
 	}
 	for _, catalog := range catalogsOf(e.lakes) {

@@ -13,6 +13,9 @@ import (
 // untyped is the type that DuckDB gives a JSON field in which it has seen only null.
 const untyped = "JSON"
 
+// shapeless is the type that DuckDB gives a JSON field in which it has seen only {}.
+const shapeless = "MAP(VARCHAR, JSON)"
+
 // drift is one way in which a batch does not fit a frozen table.
 type drift struct {
 	problem string
@@ -139,11 +142,20 @@ func (t *target) convert(ctx context.Context, table string, staged batchColumn, 
 }
 
 // asJSONWhereUntyped turns into JSON the parts of a value that the table keeps as
-// JSON, as it does a field that was null or a list that was empty in its first batch.
+// JSON, as it does a field that was null, or a list or an object that was empty, in its first batch.
+// It also lets a batch's empty objects into a struct.
 func asJSONWhereUntyped(value string, from, to sqltype.Type, depth int) string {
 	switch {
-	case from.Text == to.Text || !to.Contains(func(t sqltype.Type) bool { return t.Name == untyped }):
+	case from.Text == to.Text:
 		return value
+	case from.Text == shapeless && to.Name == sqltype.Struct:
+		return fmt.Sprintf("CASE WHEN cardinality(%[1]s) = 0 THEN CAST(struct_pack(%[2]s := NULL) AS %[3]s) WHEN %[1]s IS NOT NULL THEN error(%[4]s) END",
+			value, identifier(to.Fields[0].Name), to.Text, literal("the batch has a "+shapeless+" where the table has a "+to.Text+"; cast it in the SELECT"))
+	case !to.Contains(func(t sqltype.Type) bool { return t.Name == untyped }) && !from.Contains(func(t sqltype.Type) bool { return t.Text == shapeless }):
+		return value
+	case from.Name == sqltype.Struct && to.Text == shapeless:
+		// A struct has the keys of every row in its batch. The patch drops those that this row lacks.
+		return fmt.Sprintf("CASE WHEN %[1]s IS NOT NULL THEN CAST(json_merge_patch('{}', to_json(%[1]s)) AS %[2]s) END", value, shapeless)
 	case to.Name == untyped && from.Name == "VARCHAR":
 		// Text is a JSON string, unless it spells an object or an array.
 		return fmt.Sprintf(`CASE WHEN regexp_matches(%[1]s, '^\s*[\[{]') AND json_valid(%[1]s) THEN CAST(%[1]s AS JSON) ELSE to_json(%[1]s) END`, value)

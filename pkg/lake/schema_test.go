@@ -56,6 +56,10 @@ func TestOnlyLosslessCastsAreMade(t *testing.T) {
 		{"INT[]", "[1.5]", refused},
 		{"INT[]", "1", refused},
 		{"VARCHAR[]", "[]::JSON[]", "[]"},
+		{"MAP(VARCHAR, JSON)", "{'k': 1, 'absent': NULL, 's': '7'}", `{k=1, s='"7"'}`},
+		{"STRUCT(m MAP(VARCHAR, JSON))[]", "[{'m': {'k': 1}}, {'m': NULL}]", "[{'m': {k=1}}, {'m': NULL}]"},
+		{"STRUCT(a INT, b INT)", "MAP {}::MAP(VARCHAR, JSON)", "{'a': NULL, 'b': NULL}"},
+		{"STRUCT(m STRUCT(a INT))", "{'m': MAP {}::MAP(VARCHAR, JSON)}", "{'m': {'a': NULL}}"},
 		{"STRUCT(a INT, b JSON)[]", "[{'b': 'x', 'a': 1::BIGINT}, NULL]", `[{'a': 1, 'b': '"x"'}, NULL]`},
 		{"STRUCT(a INT, b JSON)", "{'b': 'x', 'a': 1.5}", refused},
 	}

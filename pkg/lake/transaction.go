@@ -86,8 +86,9 @@ func (r *transactionRun) try(ctx context.Context) (map[*Catalog][]Change, error)
 		rollback(ctx, r.conn)
 		return changes, nil
 	}
+	began := time.Now()
 	if err = r.Body(ctx); err == nil {
-		err = ending{lakes: r.Lakes, stamp: r.stamp, message: "run " + r.Origin.Run, deletes: r.Deletes, contest: r.contest}.commit(ctx, r.conn)
+		err = ending{lakes: r.Lakes, stamp: r.stamp, message: "run " + r.Origin.Run, began: began, deletes: r.Deletes, contest: r.contest}.commit(ctx, r.conn)
 	}
 	if err != nil {
 		rollback(ctx, r.conn)

@@ -174,6 +174,7 @@ func (w *writer) overtaken(ctx context.Context, before ledger, err error) bool {
 }
 
 func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outcome, error) {
+	began := time.Now()
 	if _, err := w.conn.ExecContext(ctx, "BEGIN"); err != nil {
 		return Outcome{}, err
 	}
@@ -197,6 +198,8 @@ func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outc
 		lakes:   []*Lake{w.lake},
 		stamp:   stamp{Origin: w.write.Origin, receipt: &next},
 		message: fmt.Sprintf("%s %s in run %s", cmp.Or(w.write.Strategy, assets.Replace), w.write.Table, w.write.Origin.Run),
+		began:   began,
+		table:   w.write.Table,
 		deletes: done.rows.Updated+done.rows.Deleted > 0,
 		contest: w.contest,
 	}
