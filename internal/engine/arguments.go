@@ -160,7 +160,8 @@ func (s *session) bind(statement sqltext.Statement, replaced []sqltext.Edit) (ed
 			position, bound = len(bound), append(bound, name)
 			values = append(values, sql.Named(parameterName(name, position), a.value))
 		}
-		text := "$" + parameterName(name, position)
+		// Without the space, DuckDB would take a no-break space that follows for part of the name.
+		text := "$" + parameterName(name, position) + " "
 		for _, to := range a.casts {
 			text = fmt.Sprintf("CAST(%s AS %s)", text, to)
 		}

@@ -107,6 +107,11 @@ func (c *collector) collect(ctx context.Context, conn *sql.Conn, q query) error 
 	if err != nil {
 		return err
 	}
+	if q.isSelect && slices.ContainsFunc(types, mayHideJSON) {
+		if err := revealJSON(ctx, conn, q, types); err != nil {
+			return errors.Join(err, rows.Close())
+		}
+	}
 	if q.isSelect && slices.ContainsFunc(types, needsText) {
 		if err := rows.Close(); err != nil {
 			return err
@@ -158,6 +163,30 @@ func needsText(t sqltype.Type) bool {
 		unnamed := t.Name == sqltype.Struct && len(t.Fields) > 0 && t.Fields[0].Name == ""
 		return unnamed || slices.Contains([]string{"JSON", "VARIANT", "TIME_NS", ""}, t.Name)
 	})
+}
+
+// mayHideJSON is true of nested types with text in them, which is what the driver calls nested JSON.
+func mayHideJSON(t sqltype.Type) bool {
+	return len(t.Fields) > 0 && t.Contains(func(t sqltype.Type) bool { return t.Name == "VARCHAR" })
+}
+
+// revealJSON puts DuckDB's own types in place of the driver's, for the columns that hold JSON.
+func revealJSON(ctx context.Context, conn *sql.Conn, q query, types []sqltype.Type) error {
+	rows, err := conn.QueryContext(ctx, fmt.Sprintf("SELECT column_type FROM (DESCRIBE FROM (%s))", q.text), q.values...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for i := 0; i < len(types) && rows.Next(); i++ {
+		var text string
+		if err := rows.Scan(&text); err != nil {
+			return err
+		}
+		if t := sqltype.Parse(text); t.Contains(func(t sqltype.Type) bool { return t.Name == "JSON" }) {
+			types[i] = t
+		}
+	}
+	return rows.Err()
 }
 
 // asText gives a select list in which DuckDB writes such columns as JSON, and marks them so in types.

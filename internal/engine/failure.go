@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -13,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/extensions"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -31,6 +34,8 @@ var (
 	// systemSuggestion is DuckDB offering one of its own views for a table that it cannot find.
 	systemSuggestion = regexp.MustCompile(`\nDid you mean "(pg_|pragma_|duckdb_|sqlite_|information_schema\.|__ducklake_)[^\n]*`)
 	missingTable     = regexp.MustCompile(`^Catalog Error: Table with name "?(?:[^\s"]+\.)?([^\s"]+)"? does not exist`)
+	missingSchema    = regexp.MustCompile(`^Catalog Error: .* because schema "(\w+)" does not exist`)
+	missingFile      = regexp.MustCompile(`^IO Error: No files found that match the pattern "[^/:"][^:"]*"`)
 	passwordInSource = regexp.MustCompile(`(://[^\s:/@]*:)[^\s@]+(@)|([?&\s]password=)[^\s&"']+`)
 )
 
@@ -83,9 +88,7 @@ func (s *session) failureIn(statement sqltext.Statement, err error) error {
 		}
 	}
 	failure.Message = systemSuggestion.ReplaceAllString(failure.Message, "")
-	if missing := missingTable.FindStringSubmatch(failure.Message); missing != nil && !s.namesLake(statement) {
-		failure.Fix = "if it is a table of the lake main, write ducklake.main." + missing[1]
-	}
+	failure.Fix = cmp.Or(s.adviceOn(statement, failure.Message), failure.Fix)
 	if s.ReadOnly && strings.Contains(failure.Message, "read-only mode") {
 		refusal := readOnlyFailure()
 		failure.Message, failure.Fix = refusal.Message, refusal.Fix
@@ -97,6 +100,31 @@ func (s *session) failureIn(statement sqltext.Statement, err error) error {
 	}
 	failure.Message = strings.TrimSpace(s.respell(failure.Message))
 	return placedError{failure, err}
+}
+
+// adviceOn gives the fix for a name that DuckDB could not find, where there is a likely one.
+func (s *session) adviceOn(statement sqltext.Statement, message string) string {
+	if missingFile.MatchString(message) {
+		return "a relative path does not start at the workspace; read the file from a storage, as s3:///<key>"
+	}
+	table := missingTable.FindStringSubmatch(message)
+	if table == nil {
+		return ""
+	}
+	if schema := missingSchema.FindStringSubmatch(message); schema != nil && !strings.EqualFold(schema[1], string(assets.Lake)) {
+		if edits, _ := s.lakeEdits(statement); len(edits) == 0 { // Its errors came before the statement ran.
+			return fmt.Sprintf("if %s stands for a lake or a data table, attach it first, as in ATTACH 'ducklake://main' AS %[1]s;", schema[1])
+		}
+	}
+	if !s.namesLake(statement) {
+		return "if it is a table of the lake main, write ducklake.main." + table[1]
+	}
+	if s.Managed != nil {
+		if _, _, target := s.Managed.Target.Table(); strings.EqualFold(target, table[1]) {
+			return "a script's own table does not exist before its first run; create it with `millrace query --write`, or run once without reading it"
+		}
+	}
+	return ""
 }
 
 // namesLake reports whether a statement, or the session's USE, leads to a lake.

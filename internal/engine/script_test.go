@@ -304,3 +304,25 @@ func TestDataTablesAndResourcesAreRealPostgres(t *testing.T) {
 		}
 	}
 }
+
+func TestNoBreakSpacesSeparateArguments(t *testing.T) {
+	t.Parallel()
+	setUp(t).gives(script(strings.ReplaceAll("-- $n (int) = 2\nSELECT $n AS id", " ", "\u00a0")), `[{"id":2}]`)
+}
+
+func TestNestedJSONKeepsEveryDigit(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	f.scalar(`SELECT ['{"b":12345678901234567891,"a":1}'::JSON]`, `[{"b":12345678901234567891,"a":1}]`)
+	f.scalar("-- $s (text) = x\nSELECT {'n': '1'::JSON, 's': $s}", `{"n":1,"s":"x"}`)
+	f.scalar("-- $s (text) = x\nSELECT [$s]", `["x"]`)
+	f.scalar("PIVOT (SELECT 'k' AS k, 'v' AS v) ON k USING list(v)", `["v"]`)
+}
+
+func TestAMissingNameComesWithItsLikelyFix(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	f.fails(script("ALTER TABLE lake.t ADD COLUMN c INT"), "ATTACH 'ducklake://main' AS lake;")
+	f.fails(script("FROM read_csv('data/t.csv')"), "s3:///<key>")
+	f.fails(managed("t", assets.Append, "SELECT max(id) + 1 AS id FROM ducklake.main.t"), "before its first run")
+}

@@ -41,13 +41,19 @@ func Declarations(src string) []Declaration {
 		if token.Kind != Comment || i > 0 && !strings.Contains(src[tokens[i-1].End():token.Offset], "\n") {
 			continue
 		}
-		if declaration, ok := parseDeclaration(strings.TrimSpace(token.Text)); ok && !seen[declaration.Name] {
+		if declaration, ok := parseDeclaration(strings.TrimSpace(withPlainSpaces(token.Text))); ok && !seen[declaration.Name] {
 			seen[declaration.Name] = true
 			declaration.Line = token.Line
 			declarations = append(declarations, declaration)
 		}
 	}
 	return declarations
+}
+
+// withPlainSpaces mends the no-break spaces of text pasted from a web page, up to any quoted default.
+func withPlainSpaces(comment string) string {
+	end := span(comment, func(r rune) bool { return r != '\'' && r != '"' })
+	return strings.ReplaceAll(comment[:end], "\u00a0", " ") + comment[end:]
 }
 
 func parseDeclaration(comment string) (Declaration, bool) {
