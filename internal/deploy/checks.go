@@ -34,13 +34,40 @@ func (c *compiler) checkSQL() {
 	}
 	for i, u := range units {
 		c.adopt(u, faults[i]...)
-		if m := u.Annotations.Materialize; m == nil || m.Manual || len(faults[i]) > 0 {
+		m := u.Annotations.Materialize
+		if m == nil && u.Node {
+			c.checkLastingTable(u)
+		}
+		if m == nil || m.Manual || len(faults[i]) > 0 {
 			continue
 		}
 		_, err := sqltext.SplitManaged(u.source)
 		if fault, ok := errors.AsType[*sqltext.Error](err); ok {
 			c.fail(u, fault.Line, fault.Message, fault.Fix)
 		}
+	}
+}
+
+// checkLastingTable warns of a node that ends by making a table in memory, where nothing can read it.
+func (c *compiler) checkLastingTable(u *unit) {
+	statements, err := sqltext.Split(u.source)
+	if err != nil || len(statements) == 0 || slices.ContainsFunc(statements, func(s sqltext.Statement) bool { return s.Tokens.At(0).Is("USE", "SET") }) {
+		return
+	}
+	last := statements[len(statements)-1]
+	i := 1
+	for last.Tokens.At(i).Is("OR", "REPLACE") {
+		i++
+	}
+	if last.Verb() != "CREATE" || !last.Tokens.At(i).Is("TABLE", "VIEW") {
+		return
+	}
+	for i++; last.Tokens.At(i).Is("IF", "NOT", "EXISTS"); {
+		i++
+	}
+	if name, _ := last.Tokens.Name(i); len(name) == 1 {
+		c.warn(u, last.Line, name[0]+" is made in memory, and is gone when the script ends",
+			fmt.Sprintf("name it ducklake.main.%s, or keep only the query and add `-- materialize ducklake://main/%[1]s`", name[0]))
 	}
 }
 

@@ -254,3 +254,27 @@ func BenchmarkCompileChain(b *testing.B) {
 		})
 	}
 }
+
+func TestAnAppendThatWouldLoadOldObjectsAgainIsRefused(t *testing.T) {
+	for header, refused := range map[string]bool{"append": true, "key=id": false, "": false, "append\n-- on webhook": false} {
+		d := compile(t, files{"f/p/x.sql": "-- pipeline\n-- materialize ducklake://main/x " + header + "\nFROM read_csv('s3:///in/*.csv')"})
+		if got := d.Scripts["f/p/x"].Unsupported; len(got) > 0 != refused || refused && got[0].Line != 3 {
+			t.Errorf("%q: got %v", header, got)
+		}
+	}
+}
+
+func TestATableMadeInMemoryWarns(t *testing.T) {
+	for body, warns := range map[string]bool{
+		"CREATE OR REPLACE TABLE t AS SELECT 1":                    true,
+		"CREATE TABLE IF NOT EXISTS t (id INT)":                    true,
+		"CREATE TABLE ducklake.main.t AS SELECT 1":                 false,
+		"ATTACH 'ducklake' AS dl; USE dl; CREATE TABLE t (id INT)": false,
+		"CREATE TABLE t AS SELECT 1; COPY t TO 's3:///t.csv'":      false,
+	} {
+		d := compile(t, files{"f/p/x.sql": "-- pipeline\n" + body})
+		if strings.Contains(fmt.Sprint(d.Problems), "t is made in memory") != warns {
+			t.Errorf("%s: got %v", body, d.Problems)
+		}
+	}
+}

@@ -90,6 +90,7 @@ func TestFaultsNameLineCauseAndFix(t *testing.T) {
 		"variables:\n  a: ${MILLRACE_TEST_UNSET}":                  "${MILLRACE_TEST_UNSET}, which is not set",
 		"\nworkspace: a.b":                                         "cannot be the name of a workspace",
 		"\nreads_trigger: maybe":                                   "write true or false",
+		"storages:\n  a: {path: ~/data}":                           "write ${HOME}",
 		"workspace: a\nworkspace: b":                               "already defined",
 		"\nlakes: [main]":                                          "must be a mapping",
 		"retention:\n  runs: 1w":                                   "not a duration",

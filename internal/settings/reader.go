@@ -152,6 +152,9 @@ func (r *reader) localPath(v value) string {
 		r.fail(v.line, fmt.Sprintf("%s cannot be a %s:// URL", v.name, scheme),
 			"write a path on this machine; a bucket takes `bucket:`, and a database takes a postgres:// URL")
 	}
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		r.fail(v.line, v.name+" starts with ~, which only a shell expands", "write ${HOME} in its place")
+	}
 	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
 	}

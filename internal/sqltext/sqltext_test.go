@@ -172,6 +172,8 @@ func TestSplitManaged(t *testing.T) {
 		"-- only a comment":                          "line 1: a script with materialize has no query",
 		"SET x = 1;\nCREATE TABLE a AS SELECT 1":     "line 2: CREATE is not allowed",
 		"WITH a AS (SELECT 1) INSERT INTO b FROM a;": "line 1: INSERT is not allowed",
+		"CREATE MACRO m(x) AS x;\nSELECT m(1)":       "line 1: CREATE is not allowed in a script with materialize, unless what it makes is temporary",
+		"SUMMARIZE t":                                "line 1: SUMMARIZE cannot be the query",
 		"SELECT 1;\nSELECT 2":                        "line 2: a script with materialize ends with its one query",
 	} {
 		if _, err := sqltext.SplitManaged(source); err == nil || !strings.HasPrefix(err.Error(), want) {

@@ -137,6 +137,16 @@ func SplitManaged(src string) (Managed, error) {
 		line = statement.Line
 		switch {
 		case statement.IsSetup():
+		case statement.Verb() == "CREATE" && i < len(statements)-1:
+			return Managed{}, &Error{
+				line, "CREATE is not allowed in a script with materialize, unless what it makes is temporary",
+				"write CREATE TEMP for a helper table, view or macro",
+			}
+		case statement.Tokens.At(0).Is("SUMMARIZE", "DESCRIBE", "SHOW"):
+			return Managed{}, &Error{
+				line, statement.Verb() + " cannot be the query of a script with materialize",
+				fmt.Sprintf("write SELECT * FROM (%s …)", statement.Verb()),
+			}
 		case !statement.IsQuery():
 			return Managed{}, &Error{
 				line,

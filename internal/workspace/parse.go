@@ -73,6 +73,7 @@ func Parse(files map[string][]byte) Items {
 		parts := itemFile.FindStringSubmatch(strings.Replace(file, "__mod/script.", ".script.", 1))
 		if parts == nil {
 			p.checkSuffix(file)
+			p.checkStrayNode(file)
 			continue
 		}
 		path, kind := parts[1], parts[2]
@@ -86,8 +87,14 @@ func Parse(files map[string][]byte) Items {
 	return p.Items
 }
 
-// Text returns a file's content without a byte-order mark.
-func Text(content []byte) string { return strings.TrimPrefix(string(content), "\uFEFF") }
+// Text returns a file's content without a byte-order mark. If carriage returns alone end its lines, they become newlines.
+func Text(content []byte) string {
+	text := strings.TrimPrefix(string(content), "\uFEFF")
+	if !strings.Contains(strings.TrimSuffix(text, "\n"), "\n") {
+		text = strings.NewReplacer("\r\n", "\r\n", "\r", "\n").Replace(text)
+	}
+	return text
+}
 
 func duplicate(file, first, path string) assets.Problem {
 	return assets.Problem{
@@ -138,6 +145,21 @@ func (p *parser) checkSuffix(file string) {
 	}
 }
 
+var strayScript = regexp.MustCompile(`(?i)\.(?:sql|py|[cm]?[jt]sx?|txt)$`)
+
+// checkStrayNode catches a node in a file such as x.js or x.SQL, which is no script.
+func (p *parser) checkStrayNode(file string) {
+	if _, isScript := CutScriptSuffix(file); isScript || !strayScript.MatchString(file) {
+		return
+	}
+	if annotations, _ := assets.ParseAnnotations(Text(p.files[file])); annotations.Pipeline {
+		p.Problems = append(p.Problems, assets.Problem{
+			File: file, Line: 1, Severity: assets.Warning, Message: "this file is ignored, because its suffix is not that of a script",
+			Fix: "end its name in .sql, .py or .ts, in lower case",
+		})
+	}
+}
+
 func (p *parser) addItem(file, path, kind string) {
 	// Until a schedule or trigger is parsed, its name is the best guess at the script that its faults concern.
 	owner := ""
@@ -157,6 +179,10 @@ func (p *parser) addItem(file, path, kind string) {
 		d.require("value", "value: <text>")
 		if variable := (Variable{Value: d.text("value"), Secret: d.boolean("is_secret", false)}); d.sound() {
 			p.Variables[path] = variable
+			if variable.Secret {
+				d.warn("is_secret", "masking secrets is not supported yet, so a script that prints or returns this value shows it",
+					"keep it out of logs and results; if Windmill encrypted it, give the plain value under variables: in millrace.yaml")
+			}
 		}
 	case "resource":
 		d.require("value", "value: {<field>: <value>}")

@@ -36,15 +36,16 @@ func Parse(content []byte) (*yaml.Node, *assets.Problem) {
 		err = document.Decode(new(any))
 	}
 	if err != nil {
-		return nil, describe(err)
+		return nil, describe(err, content)
 	}
 	return document.Content[0], nil
 }
 
 var (
-	tabIndent   = regexp.MustCompile(`(?m)^ *\t[ \t]*`)
-	jsonEscapes = regexp.MustCompile(`\\u[dD][89abAB]..\\u....|\\.`)
-	errorLine   = regexp.MustCompile(`^yaml: (?:unmarshal errors:\s*)?(?:line (\d+): )?(.*)`)
+	tabIndent    = regexp.MustCompile(`(?m)^ *\t[ \t]*`)
+	jsonEscapes  = regexp.MustCompile(`\\u[dD][89abAB]..\\u....|\\.`)
+	noBreakSpace = regexp.MustCompile(`(?m)^[ \w/.-]*:?\x{a0}`)
+	errorLine    = regexp.MustCompile(`^yaml: (?:unmarshal errors:\s*)?(?:line (\d+): )?(.*)`)
 )
 
 func tabsToSpaces(indent []byte) []byte {
@@ -60,7 +61,14 @@ func yamlEscape(escape []byte) []byte {
 	return []byte(text)
 }
 
-func describe(err error) *assets.Problem {
+func describe(err error, content []byte) *assets.Problem {
+	// The parser's own complaint would point at a line that looks right.
+	if place := noBreakSpace.FindIndex(content); place != nil {
+		return &assets.Problem{
+			Line: 1 + bytes.Count(content[:place[0]], []byte("\n")), Severity: assets.Error,
+			Message: "not valid YAML: this line has a no-break space, as text pasted from a web page may", Fix: "type its spaces again",
+		}
+	}
 	line, cause := 1, err.Error()
 	if parts := errorLine.FindStringSubmatch(cause); parts != nil {
 		cause = parts[2]
