@@ -143,3 +143,28 @@ func TestCancelStopsAScriptThatWillNotStop(t *testing.T) {
 	w.ok("runs", "cancel", stubborn)
 	p.expectExit(1).runs().expect("stubborn:cancelled endless:cancelled sound:succeeded")
 }
+
+func TestAKilledQueryStillCascadesWhatItCommitted(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{"f/p/copy.sql": table("copy", "", "FROM ducklake.main.source")})
+	w.ok("query", "--write", "CREATE TABLE source AS SELECT 1 AS n")
+	w.run()
+	query := w.start("query", "--write", "INSERT INTO source VALUES (2); "+endlessQuery)
+	testenv.Eventually(t, "the query hosts the workspace", func() bool { _, err := os.Stat(w.path(".millrace/address.json")); return err == nil })
+	testenv.Eventually(t, "the insert has committed", func() bool { return w.rows("SELECT count(*) FROM source") == "2" })
+	query.kill()
+	w.start("pipeline", "dev", "--port", "0").awaitOutput("f/p/copy succeeded")
+	w.expectRows("SELECT count(*) FROM copy", "2")
+}
+
+func TestAResultOrStateNestedTooDeepFailsItsRun(t *testing.T) {
+	t.Parallel()
+	const nest = "// pipeline\nimport * as wmill from 'windmill-client'\nconst deep = JSON.parse('['.repeat(3000) + ']'.repeat(3000))\n"
+	w := newWorkspace(t, files{
+		"f/p/result.ts": nest + "export function main() { return deep }",
+		"f/p/state.ts":  nest + "export async function main() { await wmill.setState(deep).catch(() => {}) }",
+	})
+	for _, r := range w.runFails().expect("result:failed state:failed").Runs {
+		contains(t, r.Error, "nested more than")
+	}
+}

@@ -236,3 +236,26 @@ func TestARequestRepeatedLongAfterStartsNoSecondRun(t *testing.T) {
 	post("once", "p")
 	f.history().expect("t:succeeded")
 }
+
+func TestAPausedLeaderThatWakesMisleadsNobody(t *testing.T) {
+	g := newGate(t)
+	f := newFleet(t, gated(g))
+	successor := f.address
+	f.address = freeAddress()
+	sleeper := f.dispatcher()
+	f.address = successor
+	standby := f.launchDispatcher()
+	standby.awaitOutput("standing by")
+	f.worker("w", "default")
+	f.ok("deploy")
+	sleeper.signal(syscall.SIGSTOP)
+	standby.awaitOutput(`"leading"`)
+	p := f.startRun()
+	g.await(t, 1)
+	sleeper.signal(syscall.SIGCONT)
+	sleeper.awaitOutput("standing by")
+	g.open()
+	if r := p.expectExit(0).runs().expect("extract:succeeded events:succeeded total:succeeded").only("extract"); r.Attempts != 1 {
+		t.Errorf("the extractor is %+v", r)
+	}
+}

@@ -15,7 +15,7 @@ func Plan(d *deploy.Deployment) jobs.Plan {
 	plan := jobs.Plan{Deployment: d.ID}
 	for _, path := range slices.Sorted(maps.Keys(d.Scripts)) {
 		s := d.Scripts[path]
-		node := jobs.Node{Path: path, Hash: s.Hash, Tag: s.Tag, Retry: s.Annotations.Retry}
+		node := jobs.Node{Path: path, Hash: s.Hash, Tag: s.Tag, Retry: s.Annotations.Retry, Broken: len(s.Errors) > 0}
 		if s.Node {
 			node.Triggers, node.Reads, node.Writes = s.Triggers, s.Reads, s.Writes
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"sync"
 	"time"
@@ -42,7 +43,7 @@ func (t *term) answerMessage(ctx context.Context, msg *nats.Msg) {
 		reply = leader.Reply{Unavailable: err.Error()}
 	}
 	answer, err := queue.Pack(ctx, t.Shelves.Bodies, msg.Reply, reply)
-	if err == nil {
+	if err == nil && t.lease.isCurrent() {
 		err = msg.RespondMsg(answer)
 	}
 	if err != nil && ctx.Err() == nil {
@@ -71,6 +72,7 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 		default:
 			reply.Overview = t.overview()
 			reply.Overview.Backlog = t.planner.Backlog()
+			reply.Overview.Writing = maps.Clone(t.planner.Writing)
 		}
 	})
 	return reply, err

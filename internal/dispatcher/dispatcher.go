@@ -102,19 +102,20 @@ func (d *Dispatcher) Run(ctx context.Context) error {
 }
 
 // lead is one term: from taking the lease to losing it, or to the first append whose outcome is unknown.
-func (d *Dispatcher) lead(ctx context.Context, hasLed bool, onLeading func()) error {
+func (d *Dispatcher) lead(ctx context.Context, hasLed bool, onLeading func()) (err error) {
+	var l *lease
 	if !d.Sole {
-		held, release, err := acquireLease(ctx, d.JetStream, d.Queue.Workspace, d.Logger)
-		if err != nil {
+		if l, err = acquireLease(ctx, d.JetStream, d.Queue.Workspace, d.Logger); err != nil {
 			return err
 		}
-		defer release()
-		ctx = held
+		defer l.release()
+		ctx = l.held
 	}
 	t, err := d.recover(ctx, d.Sole && !hasLed)
 	if err != nil {
 		return err
 	}
+	t.lease = l
 	return t.serve(ctx, onLeading)
 }
 

@@ -15,7 +15,7 @@ import (
 )
 
 // ErrEmptyLog refuses to start without the memory of what the lake already holds.
-var ErrEmptyLog = errors.New("the event log is empty, but the lake already has tables, so cursors and inboxes may have been lost\n" +
+var ErrEmptyLog = errors.New("the event log is empty, but the lake or the storage has been used, so cursors and inboxes may have been lost\n" +
 	"  fix: point --nats at the server that holds the log, or start once with --accept-empty-log to carry on from the last checkpoint")
 
 // recover rebuilds the planner from the last checkpoint and the log after it.
@@ -87,25 +87,31 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 	return nil
 }
 
-// startEmpty begins a new log, from an earlier log's last checkpoint if the lake shows that there was one.
+// startEmpty begins a new log. It carries on from an earlier log's last checkpoint,
+// unless the lake that the checkpoint's pipelines wrote has been emptied too.
 func (t *term) startEmpty(ctx context.Context) error {
 	t.planner = planner.New(t.log.ID())
 	used, err := t.LakeUsed(ctx)
-	if err != nil || !used {
+	if err != nil {
 		return err
-	}
-	if !t.AcceptEmptyLog {
-		return fatalError{ErrEmptyLog}
 	}
 	data, err := t.checkpoints.newestOfOtherLogs(ctx)
 	if err != nil {
 		return err
 	}
-	if data == nil {
+	if earlier, err := planner.Restore(data); err == nil && earlier.HasStateBeyondLakes() {
+		used = true
+	}
+	switch {
+	case !used:
+		return nil
+	case !t.AcceptEmptyLog:
+		return fatalError{ErrEmptyLog}
+	case data == nil:
 		t.Logger.Warn("the event log is empty beside a used lake, and there is no checkpoint: scripts start without their cursors")
 		return nil
 	}
-	t.Logger.Warn("the event log is empty beside a used lake: carrying on from the last checkpoint")
+	t.Logger.Warn("the event log is empty beside a used lake or storage: carrying on from the last checkpoint")
 	return t.rebase(ctx, data, t.log.ID())
 }
 

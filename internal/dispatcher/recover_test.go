@@ -74,8 +74,9 @@ func TestAnEmptyLogBesideAUsedLakeNeedsConsent(t *testing.T) {
 	c := newCluster(t)
 	c.terms(7)
 	c.replaceNATS()
-	c.config.LakeUsed = func(context.Context) (bool, error) { return true, nil }
-	for range 2 {
+	// The cursor alone shows that the workspace was in use, since no node writes a lake.
+	for _, hasTables := range []bool{false, true} {
+		c.config.LakeUsed = func(context.Context) (bool, error) { return hasTables, nil }
 		if err := New(c.config).Run(t.Context()); !errors.Is(err, ErrEmptyLog) {
 			t.Fatalf("got %v", err)
 		}

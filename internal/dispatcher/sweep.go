@@ -63,8 +63,11 @@ func (t *term) sweep(ctx context.Context, now time.Time) error {
 		return err
 	}
 	s := t.Shelves
-	cutoff := now.Add(-max(t.Retention, objectGrace))
-	for _, shelf := range []storage.Shelf{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Partial, s.Checkpoints} {
+	for _, shelf := range []storage.Shelf{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Spares, s.Partial, s.Checkpoints} {
+		cutoff := now.Add(-max(t.Retention, objectGrace))
+		if shelf.Prefix == s.Spares.Prefix || shelf.Prefix == s.Partial.Prefix {
+			cutoff = now.Add(-objectGrace)
+		}
 		found, err := shelf.List(ctx, "")
 		if err != nil {
 			return err

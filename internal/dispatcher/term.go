@@ -27,6 +27,7 @@ const (
 // term is one spell of leadership.
 type term struct {
 	*Dispatcher
+	lease       *lease
 	log         *queue.Log
 	checkpoints checkpoints
 	publisher   *publisher
@@ -59,7 +60,7 @@ func newTerm(d *Dispatcher, log *queue.Log, jobQueue *queue.Queue) *term {
 		checkpoints: checkpoints{shelf: d.Shelves.Checkpoints, log: log.ID()},
 		publisher:   newPublisher(jobQueue, d.Logger, d.OnTag),
 		recorder:    newRecorder(d.History, d.Logger),
-		workers:     &roster{since: time.Now(), workers: map[string]presence{}},
+		workers:     newRoster(),
 		submissions: make(chan submission, batchLimit), appended: make(chan struct{}, 1), advanced: make(chan struct{}),
 	}
 }
@@ -83,7 +84,7 @@ func (t *term) serve(ctx context.Context, onLeading func()) error {
 		return err
 	}
 	defer func() { _ = subscription.Unsubscribe() }()
-	for _, helper := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.keepTidy} {
+	for _, helper := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.keepTidy, t.watchForSilence} {
 		helpers.Go(func() { helper(ctx) })
 	}
 	helpers.Go(func() { t.answerCalls(ctx, calls) })

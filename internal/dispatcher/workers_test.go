@@ -189,3 +189,17 @@ func TestAWorkerWithOtherLakesTakesNoJobsAndSaysWhy(t *testing.T) {
 		t.Errorf("the run is %+v", r)
 	}
 }
+
+func TestARunWhoseLastWorkerDiedCanBeCancelled(t *testing.T) {
+	c := newCluster(t)
+	c.config.Queue.LostAfter = time.Second
+	c.dispatcher()
+	c.deploy(nodes(1))
+	request := c.request(nodes(1)...)
+	dead := c.grab()
+	c.submit(claimOf(dead))
+	c.submit(jobs.Event{Cancelled: &jobs.Cancelled{Run: dead.Job.Run}})
+	if r := c.await(request)[0]; r.Status != jobs.StatusCancelled {
+		t.Errorf("the run is %+v", r)
+	}
+}

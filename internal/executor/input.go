@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/storage"
@@ -17,19 +18,17 @@ import (
 
 func isPlainObject(a assets.Asset) bool { return a.Kind == assets.Object && !a.IsPattern() }
 
-// pinInputs makes the script read its inbox item, and never what a failed run left in an input's place.
+// pinInputs makes the script read its inbox item, and of its other inputs the versions that count.
 func (a *attempt) pinInputs(ctx context.Context) error {
-	if len(a.Rollbacks) > 0 {
-		for _, trigger := range a.script.Triggers {
-			if !isPlainObject(trigger) {
-				continue
-			}
-			version, _, err := a.currentVersion(ctx, trigger)
-			if err != nil {
-				return err
-			}
-			a.session.Objects.Pin(version)
+	for object := range a.Landings {
+		if a.Version != nil && a.Version.Asset == object {
+			continue
 		}
+		current, err := a.currentVersion(ctx, object)
+		if err != nil {
+			return err
+		}
+		a.session.Objects.Pin(current.Version)
 	}
 	if a.Version != nil {
 		a.session.Objects.Pin(*a.Version)
@@ -37,30 +36,51 @@ func (a *attempt) pinInputs(ctx context.Context) error {
 	return nil
 }
 
-// currentVersion is the version of an object that counts. It has no stamp if there is none.
-func (a *attempt) currentVersion(ctx context.Context, object assets.Asset) (jobs.Version, storage.Info, error) {
+// current is the version of an object that counts. It has no stamp if there is no object.
+type current struct {
+	jobs.Version
+	modified time.Time
+	// landed is set if a run wrote it.
+	landed bool
+}
+
+// currentVersion passes over what a run has left in storage without a checkpoint or a success to name it.
+func (a *attempt) currentVersion(ctx context.Context, object assets.Asset) (current, error) {
 	name, key := object.Object()
 	store, err := a.Site.Stores.Store(ctx, name)
 	if err != nil {
-		return jobs.Version{}, storage.Info{}, err
+		return current{}, err
 	}
 	info, err := store.Stat(ctx, key)
+	found := current{Version: jobs.Version{Asset: object, Stamp: info.Stamp}, modified: info.Modified}
 	if errors.Is(err, storage.ErrNotFound) || errors.Is(err, storage.ErrBadKey) {
-		err = nil
+		return found, nil
 	}
-	if earlier, abandoned := a.Rollbacks[info.Stamp]; abandoned {
-		return earlier, info, err
+	landing, followed := a.Landings[object]
+	if err != nil || !followed {
+		return found, err
 	}
-	return jobs.Version{Asset: object, Stamp: info.Stamp}, info, err
+	if found.landed, err = a.Site.Landed(ctx, info); err != nil {
+		return found, err
+	}
+	switch {
+	case landing.Latest != nil && (found.landed || landing.Latest.Stamp == info.Stamp):
+		found.Version, found.landed = *landing.Latest, true
+	case found.landed && info.Modified.After(landing.Since):
+		return found, &jobs.Failure{
+			Message: fmt.Sprintf("%s has not landed: the run that wrote it has neither set its state nor succeeded", object),
+			Fix:     "run its producer, which lands it again",
+		}
+	}
+	return found, nil
 }
 
 func versionIdentity(v jobs.Version) string { return v.Asset.String() + " " + v.Stamp }
 
 // identifyInput names what a managed write loads, so that the table takes it once.
 // It leaves the name empty where the input is the run itself.
-func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) (err error) {
+func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) error {
 	triggers := a.script.Triggers
-	loadsObjects := len(triggers) > 0 && !slices.ContainsFunc(triggers, func(t assets.Asset) bool { return !isPlainObject(t) })
 	switch {
 	case a.Version != nil && write.Strategy == assets.Append && !slices.Contains(triggers, a.Version.Asset) && slices.ContainsFunc(triggers, assets.Asset.IsPattern):
 		// The query would read every object of the glob again, and so double the earlier ones.
@@ -71,8 +91,29 @@ func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) (err
 	case a.Version != nil:
 		write.Input = versionIdentity(*a.Version)
 	case a.Force || write.Strategy != assets.Append:
-	case loadsObjects:
-		write.Input, err = a.latestLanding(ctx)
+	default:
+		return a.identifyAppend(ctx, write)
+	}
+	return nil
+}
+
+// identifyAppend names the input of an append that has no inbox item.
+func (a *attempt) identifyAppend(ctx context.Context, write *engine.Managed) (err error) {
+	// A loader run by hand gets the name that the inbox gave, or would give, its latest object.
+	// Beside other triggers, a file that no run has landed is only something to look up in.
+	var latest current
+	for object := range a.Landings {
+		found, err := a.currentVersion(ctx, object)
+		if err != nil {
+			return err
+		}
+		if found.modified.After(latest.modified) && (found.landed || len(a.Landings) == len(a.script.Triggers)) {
+			latest = found
+		}
+	}
+	switch {
+	case latest.Stamp != "":
+		write.Input = versionIdentity(latest.Version)
 	case len(a.objectArguments()) > 0:
 		write.Input, err = a.sourcesIdentity(ctx)
 	case !a.script.Unversioned:
@@ -80,21 +121,6 @@ func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) (err
 		write.Input, err = a.sourcesIdentity(ctx)
 	}
 	return err
-}
-
-// latestLanding gives a loader that is run by hand the identity that the inbox gave, or would give, its input.
-func (a *attempt) latestLanding(ctx context.Context) (identity string, err error) {
-	var latest storage.Info
-	for _, trigger := range a.script.Triggers {
-		version, info, err := a.currentVersion(ctx, trigger)
-		if err != nil {
-			return "", err
-		}
-		if version.Stamp != "" && !info.Modified.Before(latest.Modified) {
-			identity, latest = versionIdentity(version), info
-		}
-	}
-	return identity, nil
 }
 
 // sourcesIdentity covers the arguments and every object that the script reads.
@@ -108,11 +134,11 @@ func (a *attempt) sourcesIdentity(ctx context.Context) (string, error) {
 	for _, source := range slices.Concat(a.script.Reads, a.objectArguments()) {
 		switch {
 		case isPlainObject(source):
-			version, _, err := a.currentVersion(ctx, source)
+			found, err := a.currentVersion(ctx, source)
 			if err != nil {
 				return "", err
 			}
-			fmt.Fprintln(sum, versionIdentity(version))
+			fmt.Fprintln(sum, versionIdentity(found.Version))
 		case source.Kind == assets.Object:
 			name, pattern := source.Object()
 			found, err := a.session.Objects.List(ctx, name, pattern[:strings.IndexAny(pattern+"*", "*?[{")])

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/millrace/millrace/internal/dispatcher"
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/planner"
@@ -53,7 +55,8 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 	config.AcceptEmptyLog, config.Queue.LostAfter = o.AcceptEmptyLog, o.LostAfter
 
 	routes, mux := http.NewServeMux(), http.NewServeMux()
-	p.NewServer(past, nil).Register(routes)
+	api := p.NewServer(past, nil)
+	api.Register(routes)
 	if o.Token == "" {
 		mux.Handle("/", server.RequireLoopback(routes))
 	} else {
@@ -68,5 +71,15 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 		return err
 	}
 	defer p.serve(listener, mux)()
-	return dispatcher.New(config).Run(ctx)
+	d := dispatcher.New(config)
+	go func() {
+		select {
+		case <-d.Leading():
+			if err := api.SettleWrites(ctx); err != nil {
+				p.Logger.Warn("an interrupted query may have changed tables without cascading", zap.Error(err))
+			}
+		case <-ctx.Done():
+		}
+	}()
+	return d.Run(ctx)
 }

@@ -4,15 +4,16 @@ package landing
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/storage"
@@ -132,21 +133,21 @@ func (l *Ledger) Write(ctx context.Context, object assets.Asset, body io.Reader)
 	if err != nil {
 		return storage.Info{}, err
 	}
-	version := jobs.Version{Asset: object}
+	// A loader may be deployed before the version is named, so every landing gets its copy.
+	shelf, at := l.site.Shelves.Spares, time.Now()
 	if l.subscribed(object) {
-		shelf := l.site.Shelves.Versions
-		version.Copy = shelf.Prefix + copyName(key)
-		if _, err := shelf.Store.Put(ctx, version.Copy, body); err != nil {
-			return storage.Info{}, err
-		}
-		copied, err := shelf.Store.Open(ctx, version.Copy, 0, -1)
-		if err != nil {
-			return storage.Info{}, err
-		}
-		defer copied.Close()
-		body = copied
+		shelf = l.site.Shelves.Versions
 	}
-	info, err := store.Put(ctx, key, body)
+	version := jobs.Version{Asset: object, Copy: shelf.Prefix + copyName(key, at)}
+	if _, err := shelf.Store.Put(ctx, version.Copy, body, at); err != nil {
+		return storage.Info{}, err
+	}
+	copied, err := shelf.Store.Open(ctx, version.Copy, 0, -1)
+	if err != nil {
+		return storage.Info{}, err
+	}
+	defer copied.Close()
+	info, err := store.Put(ctx, key, copied, at)
 	if err != nil {
 		return storage.Info{}, err
 	}
@@ -158,15 +159,24 @@ func (l *Ledger) Write(ctx context.Context, object assets.Asset, body io.Reader)
 	return info, nil
 }
 
+// Landed reports whether an object that has a subscriber was written by a run, and not by another program.
+func (s Site) Landed(ctx context.Context, object storage.Info) (bool, error) {
+	_, err := s.Shelves.Versions.Store.Stat(ctx, s.Shelves.Versions.Prefix+copyName(object.Key, object.Modified))
+	if errors.Is(err, storage.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // copyName keeps a key's folders and the end of its name, from which DuckDB
 // takes Hive partitions, the format and the compression.
-func copyName(key string) string {
+func copyName(key string, at time.Time) string {
 	const longestDir, longestName = 600, 200
 	dir, name := path.Split(key)
 	if len(dir) > longestDir {
 		dir = ""
 	}
-	return dir + strings.ToLower(rand.Text()) + "-" + strings.ToValidUTF8(name[max(0, len(name)-longestName):], "")
+	return dir + strconv.FormatInt(at.UnixNano(), 16) + "-" + strings.ToValidUTF8(name[max(0, len(name)-longestName):], "")
 }
 
 // Delete removes an object. Its versions stay in their inboxes.

@@ -52,10 +52,11 @@ func (c *Client) Call(ctx context.Context, call Call) (Reply, error) {
 }
 
 func (c *Client) callOnce(ctx context.Context, call Call) (reply Reply, err error) {
-	request, err := queue.Pack(ctx, c.bodies, CallSubject(c.workspace), call)
-	if invalid := (*json.MarshalerError)(nil); errors.As(err, &invalid) {
-		return reply, &RefusalError{Reason: err.Error()}
+	encoded, err := encode(call)
+	if err != nil {
+		return reply, err
 	}
+	request, err := queue.Pack(ctx, c.bodies, CallSubject(c.workspace), encoded)
 	if err != nil {
 		return reply, err
 	}

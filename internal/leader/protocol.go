@@ -28,14 +28,16 @@ type Call struct {
 	OrphansOf *jobs.Plan  `json:"orphans_of,omitempty"`
 }
 
+// HeartbeatEvery is how often a worker sends a Heartbeat.
+const HeartbeatEvery = 2 * time.Second
+
 // Heartbeat says that a worker is alive, and what it is doing.
 type Heartbeat struct {
 	Worker       string         `json:"worker"`
 	Tags         []string       `json:"tags"`
 	Installation Installation   `json:"installation"`
 	Running      []jobs.Attempt `json:"running,omitempty"`
-	// Every is the time until the next heartbeat. Zero says that the worker is leaving.
-	Every time.Duration `json:"every"`
+	Leaving      bool           `json:"leaving,omitempty"`
 }
 
 // Watch waits, for at most Wait, until a request has ended or, with no request,
@@ -67,6 +69,8 @@ type Overview struct {
 	Deployment string          `json:"deployment"`
 	Position   uint64          `json:"position"`
 	Backlog    planner.Backlog `json:"backlog"`
+	// Writing holds the start of each change by hand that has not been reported.
+	Writing map[string]time.Time `json:"writing,omitempty"`
 	// Open answers a Watch.
 	Open bool `json:"open,omitempty"`
 	// Unserved are the tags in use that no live worker serves.

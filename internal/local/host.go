@@ -76,7 +76,11 @@ func startHost(ctx context.Context, o Options) (_ *host, err error) {
 		return nil, err
 	}
 	h.prepareWorker()
-	return h, h.listen(past, metrics)
+	api := h.NewServer(past, h)
+	if err := api.SettleWrites(ctx); err != nil {
+		h.Logger.Warn("an interrupted query may have changed tables without cascading", zap.Error(err))
+	}
+	return h, h.listen(api, metrics)
 }
 
 // queueDir gives each default storage a log of its own, since the log names objects in it.
@@ -131,14 +135,14 @@ func (h *host) prepareWorker() {
 	h.undo = append(h.undo, func() error { stop(); h.worker.Abort(); working.Wait(); return nil })
 }
 
-func (h *host) listen(past *history.History, metrics *prometheus.Registry) error {
+func (h *host) listen(api *server.Server, metrics *prometheus.Registry) error {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
 	}
 	h.address = address{Format: addressFormat, URL: "http://" + listener.Addr().String(), Token: rand.Text()}
 	mux := http.NewServeMux()
-	h.NewServer(past, h).Register(mux)
+	api.Register(mux)
 	h.registerCommands(mux)
 	server.RegisterProbes(mux, metrics, func(context.Context) error { return nil })
 	web := &http.Server{Handler: server.RequireToken(h.address.Token, mux), ReadHeaderTimeout: 10 * time.Second}

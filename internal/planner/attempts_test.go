@@ -142,3 +142,15 @@ func TestACheckpointOfANewerFormatIsRefused(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestARetryOfAnOutdatedRecordIsRefused(t *testing.T) {
+	h := newHarness(t, step("a"))
+	h.runAll()
+	h.fail("a")
+	read := h.latest("a")
+	h.do(jobs.Event{Retried: &jobs.Retried{Request: "first", Run: read}})
+	h.fail("a")
+	if err := h.try(jobs.Event{Retried: &jobs.Retried{Request: "second", Run: read}}); err == nil {
+		t.Error("the second attempt was issued twice")
+	}
+}

@@ -23,7 +23,7 @@ func (p *Planner) produce(r *run, output jobs.Output) {
 // announce makes the subscribers of a changed asset due.
 func (p *Planner) announce(r *run, output jobs.Output) {
 	for _, script := range p.followers(r, output.Asset) {
-		if output.Snapshot != 0 {
+		if output.Snapshot != 0 && p.graph.exact[output.Asset] != nil {
 			p.Snapshots[output.Asset] = output.Snapshot
 		}
 		p.markChanged(script, p.change(r, script, output.Asset))
@@ -33,8 +33,10 @@ func (p *Planner) announce(r *run, output jobs.Output) {
 // land puts a version in the inbox of each subscriber.
 func (p *Planner) land(r *run, version jobs.Version) {
 	p.credit(r, version.Asset)
+	if landing, followed := p.Landings[version.Asset]; followed {
+		p.Landings[version.Asset] = jobs.Landing{Since: landing.Since, Latest: &version}
+	}
 	for _, script := range p.followers(r, version.Asset) {
-		p.Objects[version.Asset] = &object{Latest: version}
 		item := p.change(r, script, version.Asset)
 		item.Version = &version
 		n := p.node(script)

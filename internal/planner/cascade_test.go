@@ -1,6 +1,7 @@
 package planner_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -44,7 +45,7 @@ func TestChangesDuringARunFoldIntoExactlyOneMore(t *testing.T) {
 		busy := h.start("b")
 		h.mode.Start = !paused
 		for range 3 {
-			h.do(jobs.Event{Wrote: &jobs.Wrote{Run: "by-hand", Outputs: h.output("a")}})
+			h.do(jobs.Event{Wrote: &jobs.Wrote{ID: fmt.Sprint(h.next()), Run: "by-hand", Outputs: h.output("a")}})
 		}
 		h.finish(jobs.Finished{Attempt: busy})
 		h.deploy(h.plan)
@@ -98,7 +99,7 @@ func TestAFailedAncestorReleasesItsDescendants(t *testing.T) {
 
 func TestASteadyStreamDoesNotStarveADescendant(t *testing.T) {
 	h := newHarness(t, step("a"), step("b", table("a")), step("c", table("b")))
-	change := func() { h.do(jobs.Event{Wrote: &jobs.Wrote{Outputs: h.output("a")}}) }
+	change := func() { h.do(jobs.Event{Wrote: &jobs.Wrote{ID: fmt.Sprint(h.next()), Outputs: h.output("a")}}) }
 	change()
 	for range 2 {
 		busy := h.start("b")

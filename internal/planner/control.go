@@ -68,6 +68,9 @@ func (p *Planner) retried(e *jobs.Retried) error {
 		return fmt.Errorf("run %s has not ended", old.ID)
 	}
 	n := p.node(old.Script)
+	if n.Last == old.ID && n.Settled > old.Position {
+		return fmt.Errorf("run %s has just been retried", old.ID)
+	}
 	isHeld := n.Held != nil && n.Held.ID == old.ID
 	if n.Held != nil && !isHeld {
 		return fmt.Errorf("%s is held by run %s\n  fix: retry or skip that run first", old.Script, n.Held.ID)
@@ -111,6 +114,7 @@ func (p *Planner) dismissed(e *jobs.Dismissed) error {
 		n.Held.Status, n.Parked = jobs.StatusSkipped, false
 		p.release(n, "skipped by hand; a retry loads it after all")
 		p.dropItem(n)
+		n.recall(p.Position, p.Position)
 		p.touch(script)
 		return nil
 	}
@@ -138,6 +142,11 @@ func cursor(value json.RawMessage) json.RawMessage {
 }
 
 func (p *Planner) wrote(e *jobs.Wrote) {
+	if p.knows(e.ID) {
+		return
+	}
+	p.open(e.ID)
+	delete(p.Writing, e.Run)
 	byHand := &run{Run: jobs.Run{ID: e.Run}, Root: p.Position}
 	for _, output := range e.Outputs {
 		p.produce(byHand, output)

@@ -209,7 +209,7 @@ func (p *Planner) why(v *vertex, n *node, w *work) string {
 		return "it has not succeeded before"
 	case n.RanHash != v.Hash:
 		return "its script changed"
-	case n.Owed:
+	case n.Owed != nil:
 		return "an input changed after its last success"
 	}
 	for _, output := range v.Writes {

@@ -23,7 +23,7 @@ func (p *Planner) deployed(e *jobs.Deployed) error {
 			strings.Join(orphans, "\n  "))
 	}
 	before := p.graph
-	p.Plan = e.Plan
+	p.Plan = p.mended(e.Plan)
 	hashes := map[string]string{}
 	for _, n := range e.Plan.Nodes {
 		hashes[n.Path] = n.Hash
@@ -39,9 +39,34 @@ func (p *Planner) deployed(e *jobs.Deployed) error {
 	}
 	p.rebuildGraph()
 	p.startSchedules(before)
-	maps.DeleteFunc(p.Snapshots, func(a assets.Asset, _ int64) bool { return len(p.graph.subscribers(a)) == 0 })
-	maps.DeleteFunc(p.Objects, func(a assets.Asset, _ *object) bool { return len(p.graph.subscribers(a)) == 0 })
+	p.followAssets()
 	return nil
+}
+
+// mended gives each broken node its last sound edges too, so that what lands meanwhile still reaches its inbox.
+func (p *Planner) mended(plan jobs.Plan) jobs.Plan {
+	plan.Nodes = slices.Clone(plan.Nodes)
+	union := func(a, b []assets.Asset) []assets.Asset {
+		return slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(a, b)), assets.Compare))
+	}
+	for i, n := range plan.Nodes {
+		if old := p.graph.vertices[n.Path]; old != nil && n.Broken {
+			n.Triggers, n.Reads, n.Writes, n.Replaces = union(n.Triggers, old.Triggers), union(n.Reads, old.Reads), union(n.Writes, old.Writes), old.Replaces
+			plan.Nodes[i] = n
+		}
+	}
+	return plan
+}
+
+// followAssets starts and stops keeping track of assets as triggers come and go.
+func (p *Planner) followAssets() {
+	maps.DeleteFunc(p.Snapshots, func(a assets.Asset, _ int64) bool { return p.graph.exact[a] == nil })
+	maps.DeleteFunc(p.Landings, func(a assets.Asset, _ jobs.Landing) bool { return p.graph.exact[a] == nil })
+	for asset := range p.graph.exact {
+		if _, known := p.Landings[asset]; !known && asset.Kind == assets.Object && !asset.IsPattern() {
+			p.Landings[asset] = jobs.Landing{Since: p.now}
+		}
+	}
 }
 
 // retire keeps a removed script's cursor and inbox, in case it comes back.
@@ -53,8 +78,8 @@ func (p *Planner) retire(script string) {
 	}
 	for _, w := range n.waiting() {
 		p.assign(&w.Requests, nil)
+		n.owe(w)
 	}
-	n.Owed = n.Owed || slices.ContainsFunc(n.Marks, func(w *work) bool { return w.Trigger != nil })
 	n.Marks = nil
 	p.release(n, "its input is kept, though the script was removed")
 	if n.Cursor == nil && len(n.Inbox) == 0 && n.Active == "" {
@@ -75,7 +100,7 @@ func (p *Planner) startSchedules(before *graph) {
 // Orphans describes each cursor and inbox that the plan would leave without a script.
 func (p *Planner) Orphans(plan jobs.Plan) []string {
 	next := map[string]jobs.Node{}
-	for _, n := range plan.Nodes {
+	for _, n := range p.mended(plan).Nodes {
 		next[n.Path] = n
 	}
 	var orphans []string

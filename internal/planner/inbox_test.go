@@ -3,6 +3,7 @@ package planner_test
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -136,9 +137,57 @@ func TestOnlyACheckpointOrASuccessLandsAVersion(t *testing.T) {
 	h.finish(jobs.Finished{Attempt: second})
 
 	load := h.start("load")
-	if assignment, _ := h.Assignment(load); *assignment.Version != kept || assignment.Rollbacks[dropped.Stamp] != kept {
+	if assignment, _ := h.Assignment(load); *assignment.Version != kept || *assignment.Landings[kept.Asset].Latest != kept {
 		t.Errorf("the loader got %+v", assignment)
 	}
 	h.finish(jobs.Finished{Attempt: load})
 	h.expect("load", "succeeded")
+}
+
+func TestABrokenLoaderKeepsItsInbox(t *testing.T) {
+	h := newHarness(t, extractor("e"), step("load", object("e")))
+	sound := h.plan
+	h.deploy(jobs.Plan{Nodes: []jobs.Node{extractor("e"), {Path: "load", Hash: "typo", Broken: true}}})
+	h.runOnly("e")
+	landed := h.land("e", 2)
+	h.fail("load")
+	h.restart()
+	h.deploy(sound)
+	h.expectLoads(landed)
+}
+
+func TestSkippingAHeldItemReleasesATableChangeBehindIt(t *testing.T) {
+	h := newHarness(t, extractor("e"), step("dim"), step("load", object("e"), table("dim")))
+	h.runOnly("e")
+	h.land("e", 1)
+	h.fail("load")
+	h.runOnly("dim")
+	h.write("dim")
+	h.do(jobs.Event{Dismissed: &jobs.Dismissed{Run: h.runsOf("load")[0].ID}})
+	h.expect("load", "skipped skipped queued")
+}
+
+func TestARepeatedWriteByHandLandsOnce(t *testing.T) {
+	h := newHarness(t, step("load", object("e")))
+	landed := []jobs.Version{h.version("e")}
+	wrote := jobs.Event{Wrote: &jobs.Wrote{ID: "once", Versions: landed}}
+	h.do(wrote, wrote)
+	h.expectLoads(landed)
+}
+
+func TestStateDoesNotGrowWithTheKeysOfAGlob(t *testing.T) {
+	h := newHarness(t, extractor("e"), step("load", object("in/*")))
+	var sizes []int
+	for range 2 {
+		for range 300 {
+			h.runOnly("e")
+			h.finish(jobs.Finished{Attempt: h.start("e"), Versions: []jobs.Version{h.version(fmt.Sprint("in/", h.next()))}})
+			h.idle("load")
+		}
+		h.save()
+		sizes = append(sizes, len(h.checkpoint))
+	}
+	if sizes[1] > sizes[0]*11/10 {
+		t.Errorf("the checkpoint grew from %d to %d bytes", sizes[0], sizes[1])
+	}
 }

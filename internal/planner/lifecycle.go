@@ -69,7 +69,7 @@ func (p *Planner) absorbChanges(r *run, n *node) {
 // serve makes a run answer for a mark.
 func (p *Planner) serve(r *run, n *node, mark *work) {
 	r.Root, r.Trigger = min(r.Root, mark.Root), cmp.Or(r.Trigger, mark.Trigger)
-	n.Owed = n.Owed || mark.Trigger != nil
+	n.owe(mark)
 	p.join(&r.Requests, mark.Requests...)
 }
 
@@ -110,7 +110,7 @@ func (p *Planner) skipped(e *jobs.Skipped) error {
 	if e.Blame != "" {
 		p.blame(mark.Requests, e.Script, e.Blame)
 	}
-	n.Owed = n.Owed || mark.Trigger != nil
+	n.owe(mark)
 	p.dropMark(n)
 	p.touch(e.Script)
 	return nil
@@ -146,7 +146,7 @@ func (p *Planner) settled(e *jobs.Settled) error {
 	r.Status, r.FinishedAt = e.Status, p.now
 	switch e.Status {
 	case jobs.StatusSucceeded:
-		n.RanHash, n.Owed = r.Hash, false
+		n.RanHash, n.Owed = r.Hash, nil
 		if r.Version != nil {
 			p.dropItem(n)
 		}
@@ -166,7 +166,7 @@ func (p *Planner) settled(e *jobs.Settled) error {
 	p.assign(&r.Requests, nil)
 	delete(p.Runs, r.ID)
 	delete(p.undecided, r.ID)
-	n.Active = ""
+	n.Active, n.Last, n.Settled = "", r.ID, p.Position
 	p.touch(r.Script)
 	return nil
 }
@@ -208,8 +208,6 @@ func (p *Planner) settleUndelivered(r *run, n *node) {
 // setAside keeps an interrupted run's inputs due without starting the run again at once.
 func (p *Planner) setAside(r *run, n *node) {
 	awaited := slices.ContainsFunc(n.waiting(), func(w *work) bool { return len(w.Requests) > 0 || w.Must != "" })
-	if n.Owed && r.Trigger != nil && len(n.Marks) == 0 {
-		n.Marks = []*work{{Since: p.Position, Root: r.Root, Inputs: jobs.Inputs{Trigger: r.Trigger}}}
-	}
+	n.recall(p.Position, r.Root)
 	n.Parked = !awaited && len(n.Inbox)+len(n.Marks) > 0
 }

@@ -94,6 +94,9 @@ func (p *Planner) fold(e jobs.Event) error {
 		return p.dismissed(e.Dismissed)
 	case e.StateSet != nil:
 		return p.stateSet(e.StateSet)
+	case e.Writing != nil:
+		p.Writing[e.Writing.Run] = p.now
+		return nil
 	case e.Wrote != nil:
 		p.wrote(e.Wrote)
 		return nil

@@ -80,14 +80,10 @@ func (p *Planner) finished(e *jobs.Finished) error {
 			p.announce(r, seen)
 		}
 	}
-	for _, version := range e.Versions {
-		if r.Failure == nil {
-			p.land(r, version)
-		} else if o := p.Objects[version.Asset]; o != nil {
-			o.Abandoned = version.Stamp
-		}
-	}
 	if r.Failure == nil {
+		for _, version := range e.Versions {
+			p.land(r, version)
+		}
 		p.end(r, endedWell)
 		return nil
 	}
@@ -102,7 +98,7 @@ func (p *Planner) lost(e *jobs.Lost) error {
 		return err
 	}
 	if !e.Blameless {
-		if e.Message != r.Message {
+		if e.Message != 0 && e.Message != r.Message {
 			// A spare copy of the job came back, which says nothing about the worker.
 			return ErrStale
 		}

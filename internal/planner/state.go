@@ -33,9 +33,11 @@ type state struct {
 	Closed []string `json:"closed,omitempty"`
 	// Ticks holds the time up to which each schedule has been served.
 	Ticks map[string]time.Time `json:"ticks,omitempty"`
-	// Snapshots and Objects cover only assets with a subscriber, which bounds them.
-	Snapshots map[assets.Asset]int64   `json:"snapshots,omitempty"`
-	Objects   map[assets.Asset]*object `json:"objects,omitempty"`
+	// Snapshots and Landings cover only the assets that a trigger names, which bounds them.
+	Snapshots map[assets.Asset]int64        `json:"snapshots,omitempty"`
+	Landings  map[assets.Asset]jobs.Landing `json:"landings,omitempty"`
+	// Writing holds the start of each change by hand that has not been reported.
+	Writing map[string]time.Time `json:"writing,omitempty"`
 }
 
 // node is what is remembered about one script.
@@ -43,8 +45,11 @@ type node struct {
 	Cursor json.RawMessage `json:"cursor,omitempty"`
 	// RanHash is the script's hash at its last success.
 	RanHash string `json:"ran_hash,omitempty"`
-	// Owed is set while a changed input has not been followed by a success.
-	Owed bool `json:"owed,omitempty"`
+	// Owed is a change, other than a landing, that no success has followed.
+	Owed *jobs.Trigger `json:"owed,omitempty"`
+	// Settled is the position at which the latest run, Last, ended.
+	Last    string `json:"last,omitempty"`
+	Settled uint64 `json:"settled,omitempty"`
 	// Active is the unfinished run. A script has one at a time.
 	Active string `json:"active,omitempty"`
 	// Inbox holds landed versions, which never fold. The head stays until it is loaded.
@@ -120,13 +125,6 @@ type request struct {
 	Blame map[string]string `json:"blame,omitempty"`
 }
 
-// object is what has landed at one key.
-type object struct {
-	Latest jobs.Version `json:"latest"`
-	// Abandoned is the stamp of a later landing that no checkpoint or success named.
-	Abandoned string `json:"abandoned,omitempty"`
-}
-
 func (s *state) fillMaps() {
 	fill(&s.Learned)
 	fill(&s.Nodes)
@@ -134,7 +132,8 @@ func (s *state) fillMaps() {
 	fill(&s.Requests)
 	fill(&s.Ticks)
 	fill(&s.Snapshots)
-	fill(&s.Objects)
+	fill(&s.Landings)
+	fill(&s.Writing)
 }
 
 func fill[K comparable, V any](m *map[K]V) {
@@ -148,6 +147,20 @@ func (s *state) node(script string) *node {
 		s.Nodes[script] = &node{}
 	}
 	return s.Nodes[script]
+}
+
+// owe notes that a mark's change is being served or dropped.
+func (n *node) owe(mark *work) {
+	if mark.Trigger != nil && mark.Trigger.Asset.Kind != assets.Object {
+		n.Owed = mark.Trigger
+	}
+}
+
+// recall makes an owed change due again, if nothing else will serve it.
+func (n *node) recall(since, root uint64) {
+	if n.Owed != nil && len(n.Inbox)+len(n.Marks) == 0 {
+		n.Marks = []*work{{Since: since, Root: root, Inputs: jobs.Inputs{Trigger: n.Owed}}}
+	}
 }
 
 func (n *node) waiting() []*work { return slices.Concat(n.Inbox, n.Marks) }

@@ -2,7 +2,9 @@ package planner
 
 import (
 	"encoding/json"
+	"slices"
 
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -34,6 +36,22 @@ func (p *Planner) Cursor(script string) (value json.RawMessage, known bool) {
 	return nil, p.graph.vertices[script] != nil
 }
 
+// HasStateBeyondLakes reports whether there are cursors or inboxes although no node writes
+// a lake, so that an empty lake does not show that the workspace was reset.
+func (p *Planner) HasStateBeyondLakes() bool {
+	for _, n := range p.Plan.Nodes {
+		if slices.ContainsFunc(n.Writes, func(a assets.Asset) bool { return a.Kind == assets.Lake }) {
+			return false
+		}
+	}
+	for _, n := range p.Nodes {
+		if n.Cursor != nil || len(n.Inbox) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // Assignment describes a running attempt to its worker.
 func (p *Planner) Assignment(a jobs.Attempt) (jobs.Assignment, error) {
 	r, err := p.running(a)
@@ -45,9 +63,9 @@ func (p *Planner) Assignment(a jobs.Attempt) (jobs.Assignment, error) {
 	}
 	if v := p.graph.vertices[r.Script]; v != nil {
 		for _, trigger := range v.Triggers {
-			if o := p.Objects[trigger]; o != nil && o.Abandoned != "" {
-				fill(&assignment.Rollbacks)
-				assignment.Rollbacks[o.Abandoned] = o.Latest
+			if landing, followed := p.Landings[trigger]; followed {
+				fill(&assignment.Landings)
+				assignment.Landings[trigger] = landing
 			}
 		}
 	}
@@ -117,9 +135,8 @@ func (p *Planner) References() References {
 			refs.Inputs = append(refs.Inputs, w.Inputs)
 		}
 	}
-	for _, o := range p.Objects {
-		latest := o.Latest
-		refs.Inputs = append(refs.Inputs, jobs.Inputs{Version: &latest})
+	for _, landing := range p.Landings {
+		refs.Inputs = append(refs.Inputs, jobs.Inputs{Version: landing.Latest})
 	}
 	return refs
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -54,6 +55,9 @@ func (s *Server) query(r *http.Request) (any, error) {
 	var subscribed func(assets.Asset) bool
 	if query.Write {
 		subscribed = d.Subscriptions()
+		if err := s.submit(ctx, jobs.Event{Writing: &jobs.Writing{Run: request.RunID}}); err != nil {
+			return nil, err
+		}
 	}
 	session := s.ScriptAPI.Open(ctx, scriptapi.Scope{Objects: s.Site.Open(subscribed)})
 	request.Objects = engine.Objects{Endpoint: s.ScriptAPI.Address(), AccessKey: session.Token}
@@ -65,12 +69,16 @@ func (s *Server) query(r *http.Request) (any, error) {
 	if query.Write {
 		// What was committed must cascade, even if the sender has gone.
 		ctx := context.WithoutCancel(ctx)
+		var unread error
 		if err != nil {
-			if commits, unread := s.Engines.CommitsOf(ctx, request.RunID, began); unread == nil {
-				result.Commits = commits
-			}
+			result.Commits, unread = s.Engines.CommitsOf(ctx, request.RunID, began)
 		}
-		err = errors.Join(err, s.announce(ctx, request.RunID, result.Commits, session.Objects.Pending()))
+		if unread == nil {
+			unread = s.announce(ctx, request.RunID, result.Commits, session.Objects.Pending())
+		}
+		if unread != nil {
+			err = errors.Join(err, fmt.Errorf("what the query wrote cascades when the dispatcher next starts: %w", unread))
+		}
 	}
 	if failure := (*jobs.Failure)(nil); errors.As(err, &failure) {
 		return nil, refuse(http.StatusUnprocessableEntity, err)
@@ -78,13 +86,28 @@ func (s *Server) query(r *http.Request) (any, error) {
 	return api.QueryResult{Columns: result.Columns, Rows: result.Value}, err
 }
 
+// SettleWrites cascades the commits of each `query --write` that was killed before it could report them.
+func (s *Server) SettleWrites(ctx context.Context) error {
+	overview, err := s.Leader.Overview(ctx)
+	if err != nil {
+		return err
+	}
+	for id, began := range overview.Writing {
+		commits, err := s.Engines.CommitsOf(ctx, id, began)
+		if err == nil {
+			err = s.announce(ctx, id, commits, nil)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (s *Server) announce(ctx context.Context, id string, commits []engine.Commit, versions []jobs.Version) error {
-	wrote := &jobs.Wrote{Run: id, Versions: versions}
+	wrote := &jobs.Wrote{ID: uuid.NewString(), Run: id, Versions: versions}
 	for _, commit := range commits {
 		wrote.Outputs = append(wrote.Outputs, jobs.Output{Asset: commit.Table, Snapshot: commit.Snapshot})
-	}
-	if len(commits)+len(versions) == 0 {
-		return nil
 	}
 	return s.submit(ctx, jobs.Event{Wrote: wrote})
 }

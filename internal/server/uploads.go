@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"regexp"
+	"time"
 
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/storage"
@@ -40,7 +41,7 @@ func (s *Server) upload(r *http.Request) (any, error) {
 	}
 	// Writing it again would give it a new stamp, and so make it a new input.
 	if _, err = shelf.Store.Stat(r.Context(), key); errors.Is(err, storage.ErrNotFound) {
-		_, err = shelf.Store.Put(r.Context(), key, io.NewSectionReader(spool, 0, size))
+		_, err = shelf.Store.Put(r.Context(), key, io.NewSectionReader(spool, 0, size), time.Now())
 	}
 	return api.Object{Key: key}, err
 }

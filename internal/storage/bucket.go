@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -70,11 +71,11 @@ func (b *bucket) fail(verb, key string, err error) error {
 	return fmt.Errorf("%s %s in bucket %s: %w", verb, key, b.name, err)
 }
 
-func (b *bucket) Put(ctx context.Context, key string, body io.Reader) (Info, error) {
+func (b *bucket) Put(ctx context.Context, key string, body io.Reader, at time.Time) (Info, error) {
 	if err := CheckKey(key); err != nil {
 		return Info{}, err
 	}
-	info := Info{Key: key, Modified: time.Now(), Stamp: uuid.NewString()}
+	info := Info{Key: key, Modified: at, Stamp: fmt.Sprintf("%x-%s", at.UnixNano(), uuid.NewString())}
 	counted := &countingReader{Reader: body}
 	_, err := b.uploader.UploadObject(ctx, &transfermanager.UploadObjectInput{
 		Bucket: &b.name, Key: aws.String(b.prefix + key), Body: counted, Metadata: map[string]string{stampKey: info.Stamp},
@@ -127,7 +128,11 @@ func (b *bucket) Stat(ctx context.Context, key string) (Info, error) {
 		return Info{}, b.fail("find", key, err)
 	}
 	info := objectInfo(key, head.ETag, head.ContentLength, head.LastModified)
-	info.Stamp = cmp.Or(head.Metadata[stampKey], info.Stamp)
+	stamp := head.Metadata[stampKey]
+	at, _, _ := strings.Cut(stamp, "-")
+	if nanoseconds, err := strconv.ParseInt(at, 16, 64); err == nil {
+		info.Stamp, info.Modified = stamp, time.Unix(0, nanoseconds)
+	}
 	return info, nil
 }
 

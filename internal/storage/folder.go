@@ -24,7 +24,7 @@ func (f folder) path(key string) (string, error) {
 	return filepath.Join(f.root, filepath.FromSlash(key)), CheckKey(key)
 }
 
-func (f folder) Put(_ context.Context, key string, body io.Reader) (Info, error) {
+func (f folder) Put(_ context.Context, key string, body io.Reader, at time.Time) (Info, error) {
 	target, err := f.path(key)
 	if err != nil {
 		return Info{}, err
@@ -36,7 +36,7 @@ func (f folder) Put(_ context.Context, key string, body io.Reader) (Info, error)
 			return Info{}, fmt.Errorf("write %s: %w", key, err)
 		}
 	}
-	stat, err := writeDurably(partial, body)
+	stat, err := writeDurably(partial, body, at)
 	if err == nil {
 		err = os.Rename(partial, target)
 	}
@@ -47,7 +47,7 @@ func (f folder) Put(_ context.Context, key string, body io.Reader) (Info, error)
 	return fileInfo(key, stat), syncDir(filepath.Dir(target))
 }
 
-func writeDurably(name string, body io.Reader) (fs.FileInfo, error) {
+func writeDurably(name string, body io.Reader, at time.Time) (fs.FileInfo, error) {
 	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if err != nil {
 		return nil, err
@@ -57,7 +57,7 @@ func writeDurably(name string, body io.Reader) (fs.FileInfo, error) {
 		return nil, err
 	}
 	// The kernel's own time stamps are too coarse to tell two quick writes apart.
-	if err := os.Chtimes(name, time.Time{}, time.Now()); err != nil {
+	if err := os.Chtimes(name, time.Time{}, at); err != nil {
 		return nil, err
 	}
 	if err := file.Sync(); err != nil {

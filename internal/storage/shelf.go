@@ -25,6 +25,8 @@ type Shelf struct {
 // Shelves are all of a workspace's own objects.
 type Shelves struct {
 	Bodies, Checkpoints, Deployments, Logs, Uploads, Values, Versions, Partial Shelf
+	// Spares are versions that no script was waiting for when they landed.
+	Spares Shelf
 }
 
 // Shelves opens the default storage.
@@ -33,7 +35,7 @@ func (s *Set) Shelves(ctx context.Context) (Shelves, error) {
 	shelf := func(kind string) Shelf { return Shelf{store, OwnPrefix + kind + "/" + s.settings.Workspace + "/"} }
 	return Shelves{
 		Bodies: shelf("bodies"), Checkpoints: shelf("checkpoints"), Deployments: shelf("deployments"), Logs: shelf("logs"),
-		Uploads: shelf("uploads"), Values: shelf("values"), Versions: shelf("versions"), Partial: Shelf{store, partialPrefix},
+		Uploads: shelf("uploads"), Values: shelf("values"), Versions: shelf("versions"), Spares: shelf("spares"), Partial: Shelf{store, partialPrefix},
 	}, err
 }
 

@@ -23,8 +23,9 @@ var ErrBadKey = errors.New("invalid object key")
 
 // Info describes an object.
 type Info struct {
-	Key      string
-	Size     int64
+	Key  string
+	Size int64
+	// Modified is the time given to Put, to the nanosecond where the storage can keep that.
 	Modified time.Time
 	// Stamp changes whenever the object is written. Put, Stat and Open agree on
 	// it; List may give another, which is comparable only with other listings.
@@ -33,8 +34,8 @@ type Info struct {
 
 // Store is one storage. Keys must pass CheckKey.
 type Store interface {
-	// Put replaces the object whole, and returns once it is durable.
-	Put(ctx context.Context, key string, body io.Reader) (Info, error)
+	// Put replaces the object whole, and returns once it is durable. at should be the present.
+	Put(ctx context.Context, key string, body io.Reader, at time.Time) (Info, error)
 	// Open reads length bytes from offset; a negative length reads to the end.
 	Open(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error)
 	Stat(ctx context.Context, key string) (Info, error)
@@ -85,7 +86,7 @@ func ReadAll(ctx context.Context, store Store, key string) ([]byte, error) {
 
 // WriteAll stores a whole object.
 func WriteAll(ctx context.Context, store Store, key string, data []byte) error {
-	_, err := store.Put(ctx, key, bytes.NewReader(data))
+	_, err := store.Put(ctx, key, bytes.NewReader(data), time.Now())
 	return err
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/storage"
@@ -21,6 +22,10 @@ func must[T any](value T, err error) T {
 		panic(err)
 	}
 	return value
+}
+
+func put(t *testing.T, store storage.Store, key string, body io.Reader) (storage.Info, error) {
+	return store.Put(t.Context(), key, body, time.Now())
 }
 
 // eachStore holds a folder and a bucket to one contract.
@@ -37,7 +42,7 @@ func TestAwkwardKeysRoundTripAndAreListedInOrder(t *testing.T) {
 	keys := []string{"in/a b+c%20.csv", "in/it's ?#&=*.csv", "in/sub/é世.csv", "in.csv", "other/x"}
 	eachStore(t, func(t *testing.T, store storage.Store) {
 		for _, key := range keys {
-			must(store.Put(t.Context(), key, strings.NewReader(key)))
+			must(put(t, store, key, strings.NewReader(key)))
 			if got := string(must(storage.ReadAll(t.Context(), store, key))); got != key {
 				t.Errorf("%s holds %s", key, got)
 			}
@@ -58,7 +63,7 @@ func TestEveryWriteHasItsOwnStamp(t *testing.T) {
 	eachStore(t, func(t *testing.T, store storage.Store) {
 		seen := map[string]bool{}
 		for range 20 {
-			stamp := must(store.Put(t.Context(), "k", strings.NewReader("the same"))).Stamp
+			stamp := must(put(t, store, "k", strings.NewReader("the same"))).Stamp
 			if got := must(store.Stat(t.Context(), "k")); seen[stamp] || got.Stamp != stamp || got.Size != 8 {
 				t.Fatalf("after a write stamped %s, the object is %+v", stamp, got)
 			}
@@ -70,8 +75,8 @@ func TestEveryWriteHasItsOwnStamp(t *testing.T) {
 func TestLargeObjectsAndRanges(t *testing.T) {
 	large := bytes.Repeat([]byte("0123456789"), 2<<20)
 	eachStore(t, func(t *testing.T, store storage.Store) {
-		written := must(store.Put(t.Context(), "large", iotest.HalfReader(bytes.NewReader(large))))
-		if got := must(store.Stat(t.Context(), "large")); got.Stamp != written.Stamp || got.Size != written.Size || got.Size != int64(len(large)) {
+		written := must(put(t, store, "large", iotest.HalfReader(bytes.NewReader(large))))
+		if got := must(store.Stat(t.Context(), "large")); got.Stamp != written.Stamp || !got.Modified.Equal(written.Modified) || got.Size != written.Size || got.Size != int64(len(large)) {
 			t.Errorf("wrote %+v, found %+v", written, got)
 		}
 		for want, span := range map[string][2]int64{"345": {13, 3}, "89": {written.Size - 2, -1}, "": {5, 0}} {
@@ -85,9 +90,9 @@ func TestLargeObjectsAndRanges(t *testing.T) {
 
 func TestABrokenWriteLeavesTheOldObject(t *testing.T) {
 	eachStore(t, func(t *testing.T, store storage.Store) {
-		must(store.Put(t.Context(), "dir/k", strings.NewReader("old")))
+		must(put(t, store, "dir/k", strings.NewReader("old")))
 		for _, fault := range []error{errors.New("cut off"), io.ErrUnexpectedEOF} {
-			if _, err := store.Put(t.Context(), "dir/k", io.MultiReader(strings.NewReader("half"), iotest.ErrReader(fault))); err == nil {
+			if _, err := put(t, store, "dir/k", io.MultiReader(strings.NewReader("half"), iotest.ErrReader(fault))); err == nil {
 				t.Errorf("a write that ended in %q succeeded", fault)
 			}
 		}
@@ -99,7 +104,7 @@ func TestABrokenWriteLeavesTheOldObject(t *testing.T) {
 
 func TestAbsentObjectsAndBadKeys(t *testing.T) {
 	eachStore(t, func(t *testing.T, store storage.Store) {
-		must(store.Put(t.Context(), "dir/k", strings.NewReader("")))
+		must(put(t, store, "dir/k", strings.NewReader("")))
 		for range 2 {
 			if err := store.Delete(t.Context(), "dir/k"); err != nil {
 				t.Error(err)
@@ -112,7 +117,7 @@ func TestAbsentObjectsAndBadKeys(t *testing.T) {
 			}
 		}
 		for _, key := range []string{"", "../up", "a/../../up", "/root", "a//b", "a/", "nul\x00", "\xff", strings.Repeat("x", 256)} {
-			if _, err := store.Put(t.Context(), key, strings.NewReader("x")); !errors.Is(err, storage.ErrBadKey) {
+			if _, err := put(t, store, key, strings.NewReader("x")); !errors.Is(err, storage.ErrBadKey) {
 				t.Errorf("the key %q gave %v", key, err)
 			}
 		}

@@ -49,7 +49,12 @@ func (w *Worker) handle(delivery *queue.Delivery) {
 		event = jobs.Event{Lost: &jobs.Lost{Attempt: attempt, Blameless: true}}
 	}
 	logger.Info("attempt ended", zap.Bool("succeeded", outcome.Failure == nil))
-	w.settle(delivery, w.report(event))
+	err = w.report(event)
+	if leader.IsRefusal(err) && !errors.Is(err, planner.ErrStale) {
+		outcome.Result, outcome.Failure = nil, &jobs.Failure{Message: "the result cannot be stored: " + err.Error(), Permanent: true}
+		err = w.report(event)
+	}
+	w.settle(delivery, err)
 }
 
 // report waits out an outage of the leader, unless the worker is aborted.

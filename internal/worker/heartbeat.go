@@ -32,10 +32,10 @@ func (w *Worker) awaitAdmission(ctx context.Context) bool {
 
 // keepHeartbeat has the leader check the worker's settings, and hears of cancels whose announcement was missed.
 func (w *Worker) keepHeartbeat(ctx context.Context) {
-	beat := leader.Heartbeat{Worker: w.Name, Installation: w.Installation, Every: heartbeatEvery}
+	beat := leader.Heartbeat{Worker: w.Name, Installation: w.Installation}
 	for {
 		beat.Tags, beat.Running = w.servedTags(), w.claimed()
-		bounded, cancel := context.WithTimeout(ctx, 3*heartbeatEvery)
+		bounded, cancel := context.WithTimeout(ctx, 3*leader.HeartbeatEvery)
 		reply, err := w.Leader.Call(bounded, leader.Call{Heartbeat: &beat})
 		cancel()
 		switch {
@@ -48,13 +48,13 @@ func (w *Worker) keepHeartbeat(ctx context.Context) {
 		for _, attempt := range reply.Unwanted {
 			w.stop(attempt)
 		}
-		if !pause(ctx, heartbeatEvery) {
+		if !pause(ctx, leader.HeartbeatEvery) {
 			break
 		}
 	}
 	farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
 	defer cancel()
-	beat.Every, beat.Running = 0, nil
+	beat.Leaving, beat.Running = true, nil
 	if _, err := w.Leader.Call(farewell, leader.Call{Heartbeat: &beat}); err != nil {
 		w.Logger.Debug("the leader will notice that the worker has left", zap.Error(err))
 	}

@@ -20,9 +20,8 @@ import (
 
 const (
 	// pullWait bounds how long a pull can be lost in a restart of the server.
-	pullWait       = 10 * time.Second
-	heartbeatEvery = 2 * time.Second
-	retryPause     = 250 * time.Millisecond
+	pullWait   = 10 * time.Second
+	retryPause = 250 * time.Millisecond
 )
 
 // Why an attempt is stopped.

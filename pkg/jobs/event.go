@@ -23,6 +23,7 @@ type Event struct {
 	Retried   *Retried   `json:"retried,omitempty"`
 	Dismissed *Dismissed `json:"dismissed,omitempty"`
 	StateSet  *StateSet  `json:"state_set,omitempty"`
+	Writing   *Writing   `json:"writing,omitempty"`
 	Wrote     *Wrote     `json:"wrote,omitempty"`
 	Resumed   *Resumed   `json:"resumed,omitempty"`
 
@@ -97,8 +98,14 @@ type StateSet struct {
 	Value  json.RawMessage `json:"value,omitempty"`
 }
 
-// Wrote reports changes that were made by hand, outside any script.
+// Writing precedes changes made by hand, outside any script, so that a crash cannot hide them.
+type Writing struct {
+	Run string `json:"run"`
+}
+
+// Wrote reports changes that were made by hand. A repeated ID is ignored.
 type Wrote struct {
+	ID       string    `json:"id"`
 	Run      string    `json:"run"`
 	Outputs  []Output  `json:"outputs,omitempty"`
 	Versions []Version `json:"versions,omitempty"`
@@ -138,14 +145,14 @@ type Finished struct {
 	// Seen are tables that the run left as they were. They count as changed
 	// only if the planner has not heard of their snapshot.
 	Seen []Output `json:"seen,omitempty"`
-	// Versions landed after the last checkpoint. They count only on success.
+	// Versions landed after the last checkpoint, and count only on success.
 	Versions []Version `json:"versions,omitempty"`
 }
 
 // Lost says that the worker of a running attempt is gone.
 type Lost struct {
 	Attempt
-	// Message is the sequence of the redelivered job.
+	// Message is the sequence of the redelivered job, or 0 if the loss was noticed otherwise.
 	Message uint64 `json:"message,omitempty"`
 	// Blameless is set when the job cannot be the cause, as after a restart of the whole process.
 	Blameless bool `json:"blameless,omitempty"`

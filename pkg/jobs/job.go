@@ -45,9 +45,15 @@ type Assignment struct {
 	Inputs
 	// State is the script's cursor as of the claim.
 	State json.RawMessage `json:"state,omitempty"`
-	// Rollbacks maps the stamp of an object that a failed run left in storage
-	// to the version that counts in its place.
-	Rollbacks map[string]Version `json:"rollbacks,omitempty"`
+	// Landings has an entry for each object that triggers the script.
+	Landings map[assets.Asset]Landing `json:"landings,omitempty"`
+}
+
+// Landing is what the planner knows of one key. Whatever else a run has
+// written there since Since was named by no checkpoint or success, and does not count.
+type Landing struct {
+	Since  time.Time `json:"since"`
+	Latest *Version  `json:"latest,omitempty"`
 }
 
 // Inputs are fixed when a run is first queued, and shared by all its attempts.

@@ -23,6 +23,8 @@ type Node struct {
 	Triggers []assets.Asset `json:"triggers,omitempty"`
 	Reads    []assets.Asset `json:"reads,omitempty"`
 	Writes   []assets.Asset `json:"writes,omitempty"`
+	// Broken is set when the script has errors, so what it reads and writes may be misread.
+	Broken bool `json:"broken,omitempty"`
 	// Replaces is set when each run rebuilds the whole table, so that a later
 	// version of an object makes up for an earlier one that failed.
 	Replaces bool `json:"replaces,omitempty"`
