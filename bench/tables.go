@@ -44,7 +44,7 @@ func tableChain(ctx context.Context, w workspace) (comparison, error) {
 	if err != nil {
 		return comparison{}, err
 	}
-	attach := fmt.Sprintf("LOAD %s; LOAD %s; ATTACH %s AS lake (DATA_PATH %s, META_JOURNAL_MODE 'WAL');\n",
+	attach := fmt.Sprintf("LOAD %s; LOAD %s; ATTACH %s AS lake (DATA_PATH %s, META_JOURNAL_MODE 'WAL', DATA_INLINING_ROW_LIMIT 0);\n",
 		sqltext.QuoteString(paths[0]), sqltext.QuoteString(paths[1]),
 		sqltext.QuoteString("ducklake:sqlite:"+filepath.Join(w.dir, "bare.sqlite")), sqltext.QuoteString(filepath.Join(w.dir, "bare")))
 	bare := func(script, query string) (string, time.Duration, error) {
@@ -61,7 +61,12 @@ func tableChain(ctx context.Context, w workspace) (comparison, error) {
 		}
 		var script strings.Builder
 		for i := range steps {
-			fmt.Fprintf(&script, "CREATE OR REPLACE TABLE lake.s%d AS %s;\n", i, stepQuery(i, fmt.Sprint(n), "lake"))
+			// Once a table exists, this is DuckLake's quickest way to rebuild it.
+			statement := "BEGIN; DELETE FROM lake.s%[1]d; INSERT INTO lake.s%[1]d %s; COMMIT;\n"
+			if n == 0 {
+				statement = "CREATE TABLE lake.s%d AS %s;\n"
+			}
+			fmt.Fprintf(&script, statement, i, stepQuery(i, fmt.Sprint(n), "lake"))
 		}
 		_, theirs, err := bare(script.String(), "SELECT ''")
 		if err != nil {

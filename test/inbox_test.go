@@ -153,3 +153,25 @@ func TestALoaderThatIsDeployedOrBrokenMidStreamMissesNoLaterBatch(t *testing.T) 
 	w.run()
 	w.expectRows("SELECT count(*), count(DISTINCT id), min(id) FROM events", "20,20,5")
 }
+
+func TestObjectsThatLandTogetherAreLoadedTogether(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{
+		"f/p/extract.py": `
+# pipeline
+import wmill
+
+def main(apart: bool = False):
+    for n in [5] if apart else [1, 2]:
+        wmill.write_s3_file("s3:///left.csv", b"a\n%d" % n)
+        if apart:
+            wmill.set_state(n)
+        wmill.write_s3_file("s3:///right.csv", b"b\n%d" % (n * 10))
+`,
+		"f/p/pairs.sql": table("pairs", "append", "FROM 's3:///left.csv', 's3:///right.csv'"),
+	})
+	w.run().expect("extract:succeeded pairs:succeeded pairs:succeeded")
+	w.run("--arg", "extract:apart=true")
+	w.run("--from", "pairs")
+	w.expectRows("FROM pairs ORDER BY a", "1,10 2,20 5,50")
+}

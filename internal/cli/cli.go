@@ -40,7 +40,9 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		a.initCommand(),
 		group("script", "Make scripts", a.scriptNewCommand()),
 		group("pipeline", "Draw, check and run pipelines",
-			a.listCommand(), a.showCommand(), a.checkCommand(), a.runCommand(), a.devCommand()),
+			a.listCommand(), a.showCommand(), a.checkCommand(), a.runCommand(), a.devCommand(),
+			later("status"), later("backfill"), later("replay"), later("docs")),
+		a.variableCommand(), later("triggers"), later("workers"), later("metrics"),
 		a.deployCommand(), a.queryCommand(), a.runsCommand(), a.stateCommand(), a.ducklakeCommand(), a.doctorCommand())
 	flags := root.PersistentFlags()
 	flags.StringVarP(&a.dir, "directory", "C", ".", "the workspace, or a folder inside it")
@@ -75,6 +77,13 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	}
 	g.AddCommand(commands...)
 	return g
+}
+
+// later stands for a command that this version lacks, so that it is not taken for a typo.
+func later(name string) *cobra.Command {
+	return &cobra.Command{Use: name, Hidden: true, DisableFlagParsing: true, RunE: func(c *cobra.Command, _ []string) error {
+		return program.Usagef("`%s` is not supported yet", c.CommandPath())
+	}}
 }
 
 // command makes a command whose refusals from the API are printed with their problems.

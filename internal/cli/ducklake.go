@@ -14,7 +14,7 @@ import (
 )
 
 func (a *app) ducklakeCommand() *cobra.Command {
-	return group("ducklake", "See the lakes",
+	return group("ducklake", "See the lakes", later("snapshots"), later("restore"), later("maintain"), later("verify"),
 		a.command("list", "List the lakes", "millrace ducklake list", cobra.NoArgs, func([]string) error {
 			names, err := look(a, a.settings,
 				func(s *settings.Settings) ([]string, error) { return slices.Sorted(maps.Keys(s.Lakes)), nil },

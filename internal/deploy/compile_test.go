@@ -255,15 +255,6 @@ func BenchmarkCompileChain(b *testing.B) {
 	}
 }
 
-func TestAnAppendThatWouldLoadOldObjectsAgainIsRefused(t *testing.T) {
-	for header, refused := range map[string]bool{"append": true, "key=id": false, "": false, "append\n-- on webhook": false} {
-		d := compile(t, files{"f/p/x.sql": "-- pipeline\n-- materialize ducklake://main/x " + header + "\nFROM read_csv('s3:///in/*.csv')"})
-		if got := d.Scripts["f/p/x"].Unsupported; len(got) > 0 != refused || refused && got[0].Line != 3 {
-			t.Errorf("%q: got %v", header, got)
-		}
-	}
-}
-
 func TestATableMadeInMemoryWarns(t *testing.T) {
 	for body, warns := range map[string]bool{
 		"CREATE OR REPLACE TABLE t AS SELECT 1":                    true,

@@ -42,12 +42,6 @@ func (c *compiler) findUnsupported(u *unit) {
 	if m := a.Materialize; m != nil {
 		refuse(m.Manual, m.Line, "materialize manual", "remove the line; what the script writes is inferred")
 		refuse(m.Target.IsPattern(), m.Line, "a target with {partition}", "name one table")
-		// Each new object would start a run that appends the earlier ones again.
-		for _, trigger := range u.Triggers {
-			declared := slices.ContainsFunc(a.On, func(input assets.Input) bool { return input.Asset == trigger })
-			refuse(m.Strategy == assets.Append && trigger.IsPattern() && !declared, u.triggerLines[trigger], "an append that follows a glob",
-				"it would load every matching object each time; use replace or key=, or land each batch under one name")
-		}
 		refuse(m.Strategy == assets.History, m.Line, "history", "use key= alone, which keeps the latest row for each key")
 		refuse(m.OrderBy != "", m.Line, "order_by=", "keep one row for each key in the query, with QUALIFY")
 		refuse(!slices.Contains([]string{"", "warn", "fail"}, m.OnSchemaChange), m.Line, "on_schema_change="+m.OnSchemaChange, "remove the option, which keeps the schema frozen")

@@ -103,6 +103,9 @@ func (k keptObjects) addInputs(inputs jobs.Inputs) {
 	if inputs.Version != nil {
 		k.keys[inputs.Version.Copy] = true
 	}
+	for _, version := range inputs.With {
+		k.keys[version.Copy] = true
+	}
 	for _, arg := range inputs.Args {
 		var upload struct{ S3 string }
 		if json.Unmarshal(arg, &upload) == nil {

@@ -36,7 +36,7 @@ func (s *session) runManaged(ctx context.Context) (Result, error) {
 	}
 	write := lake.Write{
 		Origin: s.origin(), Table: lake.Table{Schema: schema, Name: table},
-		Strategy: s.Managed.Strategy, Keys: s.Managed.Keys, Staged: stagingTable, Input: s.Managed.Input,
+		Strategy: s.Managed.Strategy, Keys: s.Managed.Keys, Staged: stagingTable, Input: s.Managed.Input, Versions: s.Managed.Versions,
 	}
 	// An earlier attempt may have committed, and its source need not be there any more.
 	if s.Attempt > 1 && !s.Managed.InputSnapshots {
@@ -44,9 +44,11 @@ func (s *session) runManaged(ctx context.Context) (Result, error) {
 			return s.conclude(outcome, err)
 		}
 	}
-	if write.Versions, err = s.stage(ctx, body); err != nil {
+	snapshots, err := s.stage(ctx, body)
+	if err != nil {
 		return Result{}, err
 	}
+	write.Versions += snapshots
 	outcome, err := target.Write(ctx, s.conn, write)
 	if err != nil {
 		err = s.failureIn(body.Query, err)

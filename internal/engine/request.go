@@ -61,6 +61,8 @@ type Managed struct {
 	// Input identifies what is being loaded. A table takes each input once.
 	// Empty means the run itself.
 	Input string
+	// Versions is the rest of that identity, which may differ between the attempts of a run.
+	Versions string
 	// InputSnapshots makes the last change of each lake table in Reads part of
 	// the input's identity.
 	InputSnapshots bool

@@ -52,7 +52,9 @@ type attempt struct {
 	script     *deploy.Script
 	session    *scriptapi.Session
 	log        *runLog
-	stop       context.CancelCauseFunc
+	// inputs are the versions that the script is pinned to.
+	inputs map[assets.Asset]current
+	stop   context.CancelCauseFunc
 
 	// checkpointing keeps checkpoints in order, and guards their count.
 	checkpointing sync.Mutex

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/storage"
@@ -18,20 +17,23 @@ import (
 
 func isPlainObject(a assets.Asset) bool { return a.Kind == assets.Object && !a.IsPattern() }
 
-// pinInputs makes the script read its inbox item, and of its other inputs the versions that count.
+// pinInputs makes the script read its inbox item, and of its other triggers the versions that count.
 func (a *attempt) pinInputs(ctx context.Context) error {
-	for object := range a.Landings {
-		if a.Version != nil && a.Version.Asset == object {
-			continue
+	a.inputs = map[assets.Asset]current{}
+	if a.Version != nil {
+		for _, version := range append([]jobs.Version{*a.Version}, a.With...) {
+			a.inputs[version.Asset] = current{Version: version, landed: true}
 		}
-		current, err := a.currentVersion(ctx, object)
+	}
+	for object := range a.Landings {
+		found, err := a.currentVersion(ctx, object)
 		if err != nil {
 			return err
 		}
-		a.session.Objects.Pin(current.Version)
+		a.inputs[object] = found
 	}
-	if a.Version != nil {
-		a.session.Objects.Pin(*a.Version)
+	for _, input := range a.inputs {
+		a.session.Objects.Pin(input.Version)
 	}
 	return nil
 }
@@ -39,20 +41,22 @@ func (a *attempt) pinInputs(ctx context.Context) error {
 // current is the version of an object that counts. It has no stamp if there is no object.
 type current struct {
 	jobs.Version
-	modified time.Time
 	// landed is set if a run wrote it.
 	landed bool
 }
 
 // currentVersion passes over what a run has left in storage without a checkpoint or a success to name it.
 func (a *attempt) currentVersion(ctx context.Context, object assets.Asset) (current, error) {
+	if pinned, ok := a.inputs[object]; ok {
+		return pinned, nil
+	}
 	name, key := object.Object()
 	store, err := a.Site.Stores.Store(ctx, name)
 	if err != nil {
 		return current{}, err
 	}
 	info, err := store.Stat(ctx, key)
-	found := current{Version: jobs.Version{Asset: object, Stamp: info.Stamp}, modified: info.Modified}
+	found := current{Version: jobs.Version{Asset: object, Stamp: info.Stamp}}
 	if errors.Is(err, storage.ErrNotFound) || errors.Is(err, storage.ErrBadKey) {
 		return found, nil
 	}
@@ -79,7 +83,7 @@ func versionIdentity(v jobs.Version) string { return v.Asset.String() + " " + v.
 
 // identifyInput names what a managed write loads, so that the table takes it once.
 // It leaves the name empty where the input is the run itself.
-func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) error {
+func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) (err error) {
 	triggers := a.script.Triggers
 	switch {
 	case a.Version != nil && write.Strategy == assets.Append && !slices.Contains(triggers, a.Version.Asset) && slices.ContainsFunc(triggers, assets.Asset.IsPattern):
@@ -88,39 +92,36 @@ func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) erro
 			Message: fmt.Sprintf("an append that follows a glob is not supported yet, and %s has landed", a.Version.Asset),
 			Fix:     "use key=, or land every batch under one key", Permanent: true,
 		}
-	case a.Version != nil:
-		write.Input = versionIdentity(*a.Version)
-	case a.Force || write.Strategy != assets.Append:
-	default:
-		return a.identifyAppend(ctx, write)
+	case a.Version == nil && (a.Force || write.Strategy != assets.Append):
+		return nil
 	}
-	return nil
-}
-
-// identifyAppend names the input of an append that has no inbox item.
-func (a *attempt) identifyAppend(ctx context.Context, write *engine.Managed) (err error) {
-	// A loader run by hand gets the name that the inbox gave, or would give, its latest object.
-	// Beside other triggers, a file that no run has landed is only something to look up in.
-	var latest current
-	for object := range a.Landings {
-		found, err := a.currentVersion(ctx, object)
-		if err != nil {
-			return err
-		}
-		if found.modified.After(latest.modified) && (found.landed || len(a.Landings) == len(a.script.Triggers)) {
-			latest = found
-		}
-	}
-	switch {
-	case latest.Stamp != "":
-		write.Input = versionIdentity(latest.Version)
-	case len(a.objectArguments()) > 0:
-		write.Input, err = a.sourcesIdentity(ctx)
-	case !a.script.Unversioned:
-		write.InputSnapshots = true
-		write.Input, err = a.sourcesIdentity(ctx)
+	// What was read goes in Versions, so that a retry finds its own earlier write whatever has changed since.
+	switch landings := a.landingsIdentity(); {
+	case landings != "":
+		write.Input, write.Versions = "objects", landings
+	case len(a.objectArguments()) > 0 || !a.script.Unversioned:
+		write.Input, write.InputSnapshots = "sources", len(a.objectArguments()) == 0
+		write.Versions, err = a.sourcesIdentity(ctx)
 	}
 	return err
+}
+
+// landingsIdentity is the same for an inbox item and for a later run by hand on the same objects.
+// Beside other triggers, a file that no run has landed is only something to look up in.
+func (a *attempt) landingsIdentity() string {
+	var landed, placed []string
+	for _, input := range a.inputs {
+		if input.landed {
+			landed = append(landed, versionIdentity(input.Version))
+		} else if input.Stamp != "" && len(a.Landings) == len(a.script.Triggers) {
+			placed = append(placed, versionIdentity(input.Version))
+		}
+	}
+	if len(landed) == 0 {
+		landed = placed
+	}
+	slices.Sort(landed)
+	return strings.Join(landed, ", ")
 }
 
 // sourcesIdentity covers the arguments and every object that the script reads.
@@ -152,7 +153,7 @@ func (a *attempt) sourcesIdentity(ctx context.Context) (string, error) {
 			}
 		}
 	}
-	return fmt.Sprintf("sources %x", sum.Sum(nil)), nil
+	return fmt.Sprintf("%x ", sum.Sum(nil)), nil
 }
 
 func (a *attempt) objectArguments() (objects []assets.Asset) {

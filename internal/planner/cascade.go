@@ -37,6 +37,9 @@ func (p *Planner) land(r *run, version jobs.Version) {
 		p.Landings[version.Asset] = jobs.Landing{Since: landing.Since, Latest: &version}
 	}
 	for _, script := range p.followers(r, version.Asset) {
+		if p.accompany(script, version) {
+			continue
+		}
 		item := p.change(r, script, version.Asset)
 		item.Version = &version
 		n := p.node(script)
@@ -57,6 +60,26 @@ func (p *Planner) land(r *run, version jobs.Version) {
 		p.retain(item.Requests)
 		p.touch(script)
 	}
+}
+
+// accompany adds a version to an item that the same event made for another of the
+// script's objects, so that files which landed together are loaded together.
+func (p *Planner) accompany(script string, version jobs.Version) bool {
+	inbox := p.node(script).Inbox
+	named := func(v jobs.Version) bool { return slices.Contains(p.graph.vertices[script].Triggers, v.Asset) }
+	same := func(v jobs.Version) bool { return v.Asset == version.Asset }
+	var first *work
+	for i := len(inbox) - 1; i >= 0 && inbox[i].Since == p.Position && named(version); i-- {
+		if item := inbox[i]; same(*item.Version) || slices.ContainsFunc(item.With, same) {
+			break
+		} else if named(*item.Version) {
+			first = item
+		}
+	}
+	if first != nil {
+		first.With = append(first.With, version)
+	}
+	return first != nil
 }
 
 // superseded reports whether a later item makes up for the head of the inbox.

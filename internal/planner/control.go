@@ -91,7 +91,7 @@ func (p *Planner) retried(e *jobs.Retried) error {
 		n.Inbox = append(n.Inbox, retry)
 	default:
 		// Under replace an old version would undo a newer one, so the current object is read.
-		retry.Version, retry.Owner = nil, e.Request
+		retry.Version, retry.With, retry.Owner = nil, nil, e.Request
 		n.Marks = append(n.Marks, retry)
 		p.join(&retry.Requests, e.Request)
 	}

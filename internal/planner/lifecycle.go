@@ -151,7 +151,7 @@ func (p *Planner) settled(e *jobs.Settled) error {
 			p.dropItem(n)
 		}
 	case jobs.StatusCancelled:
-		r.Note, r.Failure = "", nil
+		r.Note, r.Failure = "stopped by hand", nil
 		p.settleUndelivered(r, n)
 	default:
 		if r.Ended == endedLost {

@@ -35,6 +35,10 @@ func (s *Session) rawResource(r *http.Request, path string) (resourceBody, error
 
 func (s *Session) getResolvedResource(w http.ResponseWriter, r *http.Request) error {
 	if r.PathValue("path") == s.StatePath {
+		// Python gives None for null and for a 404, but logs the 404 as an error.
+		if strings.HasPrefix(r.UserAgent(), "python") {
+			return writeJSON(w, s.Run.State())
+		}
 		return s.getRawResource(w, r)
 	}
 	value, err := s.Values.Resource(r.Context(), r.PathValue("path"))

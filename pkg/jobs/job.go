@@ -61,6 +61,8 @@ type Inputs struct {
 	Args Args `json:"args,omitempty"`
 	// Version is the inbox item that the run loads.
 	Version *Version `json:"version,omitempty"`
+	// With are versions of the script's other objects, which the same event named.
+	With []Version `json:"with,omitempty"`
 	// Trigger is the latest change that made the run due.
 	Trigger *Trigger `json:"trigger,omitempty"`
 	// Force makes an append load an input that it has loaded before.
