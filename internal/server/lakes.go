@@ -20,6 +20,14 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
+func (s *Server) lakeRoutes() map[string]endpoint {
+	return map[string]endpoint{
+		"POST /query":              s.query,
+		"GET /lakes":               s.listLakes,
+		"GET /lakes/{name}/attach": s.attachLake,
+	}
+}
+
 func (s *Server) listLakes(*http.Request) (any, error) {
 	return slices.Sorted(maps.Keys(s.Site.Settings.Lakes)), nil
 }

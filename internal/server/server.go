@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"strings"
 	"time"
@@ -64,7 +65,7 @@ func (s *Server) Register(mux *http.ServeMux) {
 	mux.Handle("GET /api/workspace", s.serve(func(*http.Request) (any, error) {
 		return api.Identity{Workspace: s.Site.Settings.Workspace}, nil
 	}))
-	for pattern, handle := range map[string]endpoint{
+	routes := map[string]endpoint{
 		"POST /deployments":          s.deploy,
 		"GET /pipelines":             s.listPipelines,
 		"GET /pipelines/graph":       s.showPipeline,
@@ -78,12 +79,10 @@ func (s *Server) Register(mux *http.ServeMux) {
 		"POST /runs/{id}/cancel":     s.cancelRun,
 		"POST /runs/{id}/retry":      s.retryRun,
 		"POST /runs/{id}/skip":       s.skipRun,
-		"GET /state/{script...}":     s.getState,
-		"PUT /state/{script...}":     s.setState,
-		"POST /query":                s.query,
-		"GET /lakes":                 s.listLakes,
-		"GET /lakes/{name}/attach":   s.attachLake,
-	} {
+	}
+	maps.Copy(routes, s.lakeRoutes())
+	maps.Copy(routes, s.valueRoutes())
+	for pattern, handle := range routes {
 		method, path, _ := strings.Cut(pattern, " ")
 		mux.Handle(method+" /api/w/{workspace}"+path, s.serve(handle))
 	}

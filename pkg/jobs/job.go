@@ -65,6 +65,11 @@ type Inputs struct {
 	With []Version `json:"with,omitempty"`
 	// Trigger is the latest change that made the run due.
 	Trigger *Trigger `json:"trigger,omitempty"`
+	// Partition is the key of the slice that the run makes. A script that is not
+	// partitioned may have one too, which it only passes on.
+	Partition string `json:"partition,omitempty"`
+	// FullRefresh rebuilds the table from this run's rows, whatever its strategy.
+	FullRefresh bool `json:"full_refresh,omitempty"`
 	// Force makes an append load an input that it has loaded before.
 	Force        bool      `json:"force,omitempty"`
 	Schedule     string    `json:"schedule,omitempty"`
