@@ -3,6 +3,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -79,6 +80,9 @@ func (e *Executor) Execute(ctx context.Context, assignment jobs.Assignment) jobs
 	}
 	ctx, a.stop = context.WithCancelCause(ctx)
 	defer a.stop(nil)
+	if limit := a.script.Annotations.Timeout; limit.Value > 0 {
+		defer time.AfterFunc(limit.Value, func() { a.stop(a.timedOut(limit)) }).Stop()
+	}
 	a.log = startLog(e.Site.Shelves.Logs, storage.LogName(a.Run, a.Number), e.Logger, a.stop)
 	a.session = e.API.Open(ctx, scriptapi.Scope{
 		Objects: e.Site.Open(e.subscriptions.of(a.deployment)), Values: values.View{Store: e.Values, Deployment: a.deployment},
@@ -122,6 +126,14 @@ func (a *attempt) load(ctx context.Context) (err error) {
 		return &jobs.Failure{File: first.File, Line: first.Line, Message: first.Message, Fix: first.Fix, Permanent: true}
 	}
 	return nil
+}
+
+func (a *attempt) timedOut(limit assets.Duration) *jobs.Failure {
+	fix := "make the script faster, or raise the limit on this line"
+	if limit.Line == 0 {
+		fix = "make the script faster, or raise timeout in " + a.Script + ".script.yaml"
+	}
+	return &jobs.Failure{File: a.script.File, Line: limit.Line, Message: "timed out after " + cmp.Or(limit.Text, limit.Value.String()), Fix: fix}
 }
 
 func (a *attempt) failure(err error) *jobs.Failure {
