@@ -180,7 +180,7 @@ func (x *index) add(path string, assets []Asset) {
 func (x *index) find(asset Asset) []string {
 	found := slices.Clone(x.exact[asset])
 	for pattern, paths := range x.patterns {
-		if pattern.Matches(asset) || asset.Matches(pattern) {
+		if pattern.Overlaps(asset) {
 			found = append(found, paths...)
 		}
 	}

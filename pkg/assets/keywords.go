@@ -263,6 +263,9 @@ func (p *parser) partitioned(rest string) error {
 	}
 	err := parseOptions(rest, allowed)
 	if err == nil {
+		err = partitioned.Check()
+	}
+	if err == nil {
 		p.Partitioned = partitioned
 	}
 	return err

@@ -29,5 +29,15 @@ func (a Asset) Matches(concrete Asset) bool {
 	return matched && err == nil
 }
 
+// Overlaps reports whether some asset may be matched by both. Two patterns are
+// taken to overlap if one matches the other, or covers the whole folder that it is in.
+func (a Asset) Overlaps(b Asset) bool {
+	covers := func(a, b Asset) bool {
+		folder, whole := strings.CutSuffix(a.Path, "**")
+		return a.Matches(b) || whole && a.Kind == b.Kind && strings.HasPrefix(b.Path, folder)
+	}
+	return covers(a, b) || covers(b, a)
+}
+
 // toGlob also escapes what doublestar treats as special and DuckDB does not.
 var toGlob = strings.NewReplacer(PartitionToken, "?*", "{", `\{`, "}", `\}`, `\`, `\\`)
