@@ -25,6 +25,8 @@ type batch struct {
 	table   string
 	size    int64
 	columns []batchColumn
+	// checksum is set for a replace. It does not depend on the order of the rows.
+	checksum string
 	// keys is set for a merge.
 	keys []key
 }
@@ -52,11 +54,6 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 	if err != nil {
 		return batch{}, err
 	}
-	count, err := queryRow(ctx, conn, "SELECT count(*) FROM "+b.table)
-	if err != nil {
-		return batch{}, err
-	}
-	b.size = count.number(0)
 	for _, column := range staged {
 		stored, err := normalise(ctx, conn, b.table, column)
 		if err != nil {
@@ -64,10 +61,26 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 		}
 		b.columns = append(b.columns, stored)
 	}
+	if b.size, b.checksum, err = measure(ctx, conn, "("+b.query()+")", w.Strategy == assets.Replace); err != nil {
+		return batch{}, err
+	}
 	if w.Strategy == assets.Merge && !b.isEmptyFile() {
 		err = b.inspectKeys(ctx, conn, w.Keys)
 	}
 	return b, err
+}
+
+// measure counts rows, and sums their hashes if asked to.
+func measure(ctx context.Context, conn *sql.Conn, rows string, summed bool) (size int64, checksum string, err error) {
+	sum := "NULL"
+	if summed {
+		sum = "CAST(sum(hash(*COLUMNS(*))) AS VARCHAR)"
+	}
+	r, err := queryRow(ctx, conn, fmt.Sprintf("SELECT count(*), %s FROM %s", sum, rows))
+	if err != nil {
+		return 0, "", err
+	}
+	return r.number(0), r[1], nil
 }
 
 // isEmptyFile recognises what DuckDB makes of a JSON file with nothing in it:

@@ -44,6 +44,8 @@ type receipt struct {
 	Input    string `json:"input"`
 	Versions string `json:"versions"`
 	jobs.Rows
+	// Checksum is that of the rows with which a replace filled the whole table.
+	Checksum string `json:"checksum,omitempty"`
 }
 
 func (s stamp) String() string {
@@ -74,6 +76,8 @@ type ledger struct {
 	sequence   int64
 	lastChange int64
 	size       int64
+	// checksum is that of the table's rows, if the commit that wrote them all recorded it.
+	checksum string
 	// earlier is the receipt that makes this write needless, if there is one.
 	earlier *earlierWrite
 }
@@ -98,22 +102,30 @@ func (c *Catalog) readLedger(ctx context.Context, origin Origin, r receipt) (led
 			UNION ALL
 			SELECT sequence, run, snapshot_id, inserted, updated, deleted FROM %[2]s
 			WHERE run = %[7]s AND target = %[3]s AND part = %[6]s AND (input = %[4]s OR attempt > %[8]d) AND EXISTS (SELECT 1 FROM live)
-			ORDER BY sequence DESC LIMIT 1)
+			ORDER BY sequence DESC LIMIT 1),
+		latest AS (SELECT snapshot_id FROM %[2]s WHERE target = %[3]s AND snapshot_id IS NOT NULL ORDER BY sequence DESC LIMIT 1)
 		SELECT (SELECT table_id FROM live) AS table_id,
 			(SELECT max(sequence) FROM %[2]s WHERE target = %[3]s) AS last_sequence,
-			(SELECT snapshot_id FROM %[2]s WHERE target = %[3]s AND snapshot_id IS NOT NULL ORDER BY sequence DESC LIMIT 1) AS last_change,
+			(SELECT snapshot_id FROM latest) AS last_change,
 			(SELECT sum(record_count) FROM %[9]s WHERE table_id IN (SELECT table_id FROM live) AND end_snapshot IS NULL) AS stored,
 			(SELECT sum(delete_count) FROM %[10]s WHERE table_id IN (SELECT table_id FROM live) AND end_snapshot IS NULL) AS removed,
-			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted
+			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted,
+			(SELECT commit_extra_info FROM %[11]s c WHERE snapshot_id = (SELECT snapshot_id FROM latest) AND NOT EXISTS (
+				SELECT 1 FROM %[9]s WHERE table_id IN (SELECT table_id FROM live) AND begin_snapshot > c.snapshot_id)) AS last_stamp
 		FROM (SELECT 1) AS one LEFT JOIN earlier e ON true`,
 		c.tableIDQuery(literal(r.Schema), literal(r.Table)), c.qualify("millrace_receipts"),
 		literal(r.Target), literal(r.Input), literal(r.Versions), literal(r.Part), literal(origin.Run), origin.Attempt,
-		c.qualify("ducklake_data_file"), c.qualify("ducklake_delete_file")))
+		c.qualify("ducklake_data_file"), c.qualify("ducklake_delete_file"), c.qualify("ducklake_snapshot_changes")))
 	if err != nil {
 		return ledger{}, fmt.Errorf("read the receipts of %s: %w", r.Target, err)
 	}
 	got := rows[0]
 	l := ledger{tableID: got[0], sequence: got.number(1), lastChange: got.number(2), size: got.number(3) - got.number(4)}
+	// With no file added since that commit, any other change has left fewer rows.
+	var last receipt
+	if json.Unmarshal([]byte(got[11]), &last) == nil && last.Inserted == l.size {
+		l.checksum = last.Checksum
+	}
 	if got[5] != "" {
 		l.earlier = &earlierWrite{
 			run:      got[6],

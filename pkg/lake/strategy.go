@@ -32,6 +32,8 @@ type target struct {
 	alias   string
 	columns []Column
 	size    int64
+	// checksum is that of the rows before the write, if it is known without reading them.
+	checksum string
 }
 
 func (t *target) sql() string { return identifier(t.alias, t.Schema, t.Name) }
@@ -101,10 +103,14 @@ func (t *target) holdsExactly(ctx context.Context, b batch) (bool, error) {
 	if b.size != t.size {
 		return false, nil
 	}
-	summary := "SELECT (count(*), sum(hash(*COLUMNS(*)))) FROM "
-	alike, err := queryRow(ctx, t.conn, fmt.Sprintf("SELECT (%[1]s%[2]s) IS NOT DISTINCT FROM (%[1]s(%[3]s))", summary, t.sql(), b.query()))
-	if err != nil || alike[0] != "true" {
-		return false, err
+	if t.checksum == "" {
+		var err error
+		if _, t.checksum, err = measure(ctx, t.conn, t.sql(), true); err != nil {
+			return false, err
+		}
+	}
+	if t.checksum != b.checksum {
+		return false, nil
 	}
 	extra, err := queryRows(ctx, t.conn, fmt.Sprintf("SELECT 1 FROM (%s EXCEPT ALL FROM %s) LIMIT 1", b.query(), t.sql()))
 	return len(extra) == 0, err

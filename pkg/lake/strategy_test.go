@@ -100,3 +100,15 @@ func TestAnEmptyFirstBatchMakesTheTable(t *testing.T) {
 	}
 	w.refuses(newLoad(assets.History, "t", "SELECT 1 AS id", "id"), "not supported yet")
 }
+
+func TestAReplaceComparesWithWhatOthersHaveMadeOfTheTable(t *testing.T) {
+	onBothCatalogs(t, func(s site) {
+		w := s.writer()
+		w.changes(newLoad(assets.Replace, "t", "FROM (VALUES (1), (2), (3)) v(n)"), 3, 0, 0)
+		w.exec("UPDATE lake.t SET n = 4 WHERE n = 3")
+		w.changes(newLoad(assets.Replace, "t", "FROM (VALUES (1), (2), (4)) v(n)"), 0, 0, 0)
+		w.changes(newLoad(assets.Replace, "t", "FROM (VALUES (1), (2), (3)) v(n)"), 3, 0, 3)
+		w.exec("DELETE FROM lake.t WHERE n = 3")
+		w.changes(newLoad(assets.Replace, "t", "FROM (VALUES (1), (2)) v(n)"), 0, 0, 0)
+	})
+}

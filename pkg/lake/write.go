@@ -44,7 +44,8 @@ type Outcome struct {
 // Write makes the staged rows take effect once. conn must have no open transaction.
 // A fault in the rows is a *jobs.Failure, and changes nothing.
 func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, error) {
-	apply, ok := strategies[cmp.Or(w.Strategy, assets.Replace)]
+	w.Strategy = cmp.Or(w.Strategy, assets.Replace)
+	apply, ok := strategies[w.Strategy]
 	if !ok {
 		return Outcome{}, &jobs.Failure{Message: fmt.Sprintf("the %s strategy is not supported yet", w.Strategy)}
 	}
@@ -178,7 +179,7 @@ func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outc
 	if _, err := w.conn.ExecContext(ctx, "BEGIN"); err != nil {
 		return Outcome{}, err
 	}
-	t := target{conn: w.conn, alias: w.lake.Alias, Table: w.write.Table, size: state.size}
+	t := target{conn: w.conn, alias: w.lake.Alias, Table: w.write.Table, size: state.size, checksum: state.checksum}
 	done, err := t.write(ctx, state.tableID != "", w.batch, w.apply)
 	if err != nil {
 		rollback(ctx, w.conn)
@@ -193,11 +194,11 @@ func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outc
 		return outcome, nil
 	}
 
-	next.Rows = done.rows
+	next.Rows, next.Checksum = done.rows, w.batch.checksum
 	end := ending{
 		lakes:   []*Lake{w.lake},
 		stamp:   stamp{Origin: w.write.Origin, receipt: &next},
-		message: fmt.Sprintf("%s %s in run %s", cmp.Or(w.write.Strategy, assets.Replace), w.write.Table, w.write.Origin.Run),
+		message: fmt.Sprintf("%s %s in run %s", w.write.Strategy, w.write.Table, w.write.Origin.Run),
 		began:   began,
 		table:   w.write.Table,
 		deletes: done.rows.Updated+done.rows.Deleted > 0,
