@@ -68,12 +68,37 @@ type Inputs struct {
 	// Partition is the key of the slice that the run makes. A script that is not
 	// partitioned may have one too, which it only passes on.
 	Partition string `json:"partition,omitempty"`
+	// Slices are the partitions that the run passes on: its own, or those that made it due.
+	Slices []Slice `json:"slices,omitempty"`
+	// Intended is when the run's first cause was meant to happen.
+	Intended time.Time `json:"intended,omitzero"`
 	// FullRefresh rebuilds the table from this run's rows, whatever its strategy.
 	FullRefresh bool `json:"full_refresh,omitempty"`
 	// Force makes an append load an input that it has loaded before.
 	Force        bool      `json:"force,omitempty"`
 	Schedule     string    `json:"schedule,omitempty"`
 	ScheduledFor time.Time `json:"scheduled_for,omitzero"`
+}
+
+// Slice is a partition, as it passes from one script to the next.
+type Slice struct {
+	Key string `json:"key"`
+	// From and To are zero unless the key names a period.
+	From time.Time `json:"from,omitzero"`
+	To   time.Time `json:"to,omitzero"`
+	// Explicit is set if someone named the partition, so that no lookback applies.
+	Explicit bool `json:"explicit,omitempty"`
+}
+
+// Overlaps reports whether two slices may share rows. The zero Slice is the whole.
+func (s Slice) Overlaps(other Slice) bool {
+	switch {
+	case s.Key == "" || other.Key == "" || s.From.IsZero() != other.From.IsZero():
+		return true
+	case s.From.IsZero():
+		return s.Key == other.Key
+	}
+	return s.From.Before(other.To) && other.From.Before(s.To)
 }
 
 // Trigger is a change to an asset, and who made it.

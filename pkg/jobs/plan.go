@@ -23,6 +23,17 @@ type Node struct {
 	Triggers []assets.Asset `json:"triggers,omitempty"`
 	Reads    []assets.Asset `json:"reads,omitempty"`
 	Writes   []assets.Asset `json:"writes,omitempty"`
+	// AppendsGlob is set when only an inbox item tells the script which object of a glob to add.
+	AppendsGlob bool                `json:"appends_glob,omitempty"`
+	Partitioned *assets.Partitioned `json:"partitioned,omitempty"`
+	// JoinsAll holds the node back until every trigger exists.
+	JoinsAll bool `json:"joins_all,omitempty"`
+	// Debounce is how long each trigger must be quiet.
+	Debounce map[assets.Asset]time.Duration `json:"debounce,omitempty"`
+	// Freshness is the age of its last success at which the node runs again.
+	Freshness time.Duration `json:"freshness,omitempty"`
+	// Concurrency is how many partitions may run at once; 0 means any number.
+	Concurrency int `json:"concurrency,omitempty"`
 	// Broken is set when the script has errors, so what it reads and writes may be misread.
 	Broken bool `json:"broken,omitempty"`
 	// Replaces is set when each run rebuilds the whole table, so that a later

@@ -36,8 +36,10 @@ type Run struct {
 	ID         string `json:"id"`
 	Script     string `json:"script"`
 	Deployment string `json:"deployment"`
-	Tag        string `json:"tag,omitempty"`
-	Status     Status `json:"status"`
+	// Hash is that of the script as it was run.
+	Hash   string `json:"hash,omitempty"`
+	Tag    string `json:"tag,omitempty"`
+	Status Status `json:"status"`
 	// Reason says why the run was started or skipped.
 	Reason string `json:"reason"`
 	// Note says what the run waits for, or what is notable about its outcome.
