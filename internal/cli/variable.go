@@ -1,5 +1,64 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
 
-func (a *app) variableCommand() *cobra.Command { return later("variable") }
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/program"
+)
+
+const variableLimit = 1 << 20
+
+func (a *app) variableCommand() *cobra.Command {
+	var secret bool
+	set := a.command("set <path>", "Set a variable to the text on standard input", "millrace variable set f/shop/api_token --secret < token.txt",
+		cobra.ExactArgs(1), func(args []string) error { return a.setVariable(args[0], secret) })
+	set.Flags().BoolVar(&secret, "secret", false, "seal the value, and mask it in logs, errors and results")
+	return group("variable", "Change the variables that scripts read", set)
+}
+
+func (a *app) setVariable(path string, secret bool) error {
+	value, err := a.readVariable()
+	if err != nil {
+		return err
+	}
+	return a.use(hosting{}, func(t target) error {
+		if _, err := a.deployWorkingTree(t); err != nil {
+			return err
+		}
+		set, err := t.SetVariable(a.ctx, path, api.Variable{Value: value, Secret: secret})
+		if err != nil {
+			return err
+		}
+		if set.Secret {
+			return a.report(set, "The secret %s is set.", oneLine(path))
+		}
+		return a.report(set, "The variable %s is set.", oneLine(path))
+	})
+}
+
+// readVariable takes no value from a terminal, which would show it.
+func (a *app) readVariable() (string, error) {
+	noValue := program.Usagef("no value was given\n  fix: pipe it in, or redirect a file with <")
+	if file, ok := a.stdin.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		return "", noValue
+	}
+	input, err := io.ReadAll(io.LimitReader(a.stdin, variableLimit+1))
+	switch {
+	case err != nil:
+		return "", err
+	case len(input) == 0:
+		return "", noValue
+	case len(input) > variableLimit:
+		return "", program.Usagef("the value is over %d MiB\n  fix: keep it in an object", variableLimit>>20)
+	case !utf8.Valid(input):
+		return "", program.Usagef("the value is not UTF-8 text\n  fix: encode it, for instance with base64")
+	}
+	return strings.TrimSuffix(strings.TrimSuffix(string(input), "\n"), "\r"), nil
+}

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/pgsql"
 	"github.com/millrace/millrace/internal/scriptapi"
+	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -66,6 +67,7 @@ func (a *attempt) Query(ctx context.Context, q scriptapi.Query) (json.RawMessage
 		if err != nil {
 			return nil, err
 		}
+		a.mask.Add(secrets.InURL(table.URL)...)
 		return pgsql.Run(ctx, pgsql.Request{URL: table.URL, SQL: q.Content, Args: q.Args})
 	}
 	return nil, fmt.Errorf("inline scripts must be duckdb or postgresql, not %q", q.Language)
@@ -77,4 +79,4 @@ func (a *attempt) ResourceSet(path string) {
 }
 
 // Log adds a line of Millrace's own to the run's log.
-func (a *attempt) Log(line string) { fmt.Fprintln(a.log, "millrace: "+line) }
+func (a *attempt) Log(line string) { a.log.note("millrace: " + line) }

@@ -22,6 +22,7 @@ import (
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/runner"
 	"github.com/millrace/millrace/internal/scriptapi"
+	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/values"
 	"github.com/millrace/millrace/pkg/assets"
@@ -53,6 +54,8 @@ type attempt struct {
 	script     *deploy.Script
 	session    *scriptapi.Session
 	log        *runLog
+	// mask learns each secret that the attempt reads.
+	mask secrets.Mask
 	// inputs are the versions that the script is pinned to.
 	inputs map[assets.Asset]current
 	stop   context.CancelCauseFunc
@@ -83,9 +86,9 @@ func (e *Executor) Execute(ctx context.Context, assignment jobs.Assignment) jobs
 	if limit := a.script.Annotations.Timeout; limit.Value > 0 {
 		defer time.AfterFunc(limit.Value, func() { a.stop(a.timedOut(limit)) }).Stop()
 	}
-	a.log = startLog(e.Site.Shelves.Logs, storage.LogName(a.Run, a.Number), e.Logger, a.stop)
+	a.log = startLog(e.Site.Shelves.Logs, storage.LogName(a.Run, a.Number), &a.mask, e.Logger, a.stop)
 	a.session = e.API.Open(ctx, scriptapi.Scope{
-		Objects: e.Site.Open(e.subscriptions.of(a.deployment)), Values: values.View{Store: e.Values, Deployment: a.deployment},
+		Objects: e.Site.Open(e.subscriptions.of(a.deployment)), Values: values.View{Store: e.Values, Deployment: a.deployment, Mask: &a.mask},
 		Run: a, StatePath: a.Script + "/user",
 	})
 
@@ -94,6 +97,7 @@ func (e *Executor) Execute(ctx context.Context, assignment jobs.Assignment) jobs
 		err = context.Cause(ctx)
 	}
 	a.session.Close()
+	a.log.endPrinting()
 	if a.checkpointFault != nil {
 		err = a.checkpointFault
 	}
@@ -107,7 +111,7 @@ func (e *Executor) Execute(ctx context.Context, assignment jobs.Assignment) jobs
 		// The run's record keeps only the last attempt's failure.
 		a.Log(strings.TrimSpace("failed: " + failure.Error() + "\n" + failure.Stack))
 	} else {
-		a.outcome.Result = result
+		a.outcome.Result = a.mask.JSON(result)
 	}
 	a.log.save()
 	return a.outcome
@@ -144,6 +148,7 @@ func (a *attempt) failure(err error) *jobs.Failure {
 	if failure.File == "" && a.script != nil {
 		failure.File, failure.Line = a.script.File, 0
 	}
+	failure.Message, failure.Fix, failure.Stack = a.mask.Text(failure.Message), a.mask.Text(failure.Fix), a.mask.Text(failure.Stack)
 	return failure
 }
 
@@ -158,7 +163,7 @@ func (a *attempt) runScript(ctx context.Context) (json.RawMessage, error) {
 	if a.script.Language == deploy.DuckDB {
 		return a.runSQL(ctx, args)
 	}
-	return a.Runners.Run(ctx, runner.Request{Deployment: a.deployment, Script: a.script, Args: args, Env: a.environment(), Log: a.log})
+	return a.Runners.Run(ctx, runner.Request{Deployment: a.deployment, Script: a.script, Args: args, Env: a.environment(), Log: a.log, Mask: &a.mask})
 }
 
 // catalogTimeout bounds the look at the catalogs after an attempt.

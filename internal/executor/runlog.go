@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -33,21 +34,45 @@ type runLog struct {
 	onFlood func(error)
 
 	// saving keeps an older copy from being stored over a newer one.
-	saving     sync.Mutex
-	mu         sync.Mutex
+	saving sync.Mutex
+	mu     sync.Mutex
+	// printed masks before anything is cut, since half of a secret would not be recognised.
+	printed    secrets.Stream
 	head, tail []byte
 	written    int64
 	// timer is set while there is something to save.
 	timer *time.Timer
 }
 
-func startLog(shelf storage.Shelf, name string, logger *zap.Logger, onFlood func(error)) *runLog {
-	return &runLog{shelf: shelf, name: name, logger: logger, onFlood: onFlood}
+func startLog(shelf storage.Shelf, name string, mask *secrets.Mask, logger *zap.Logger, onFlood func(error)) *runLog {
+	return &runLog{shelf: shelf, name: name, printed: secrets.Stream{Mask: mask}, logger: logger, onFlood: onFlood}
 }
 
 func (l *runLog) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.keep(l.printed.Next(p))
+	return len(p), nil
+}
+
+// note adds a line that must not come between the halves of a secret that the script is printing.
+func (l *runLog) note(line string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.keep([]byte(l.printed.Mask.Text(line) + "\n"))
+}
+
+// endPrinting is called once the script has ended.
+func (l *runLog) endPrinting() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.keep(l.printed.End())
+}
+
+func (l *runLog) keep(p []byte) {
+	if len(p) == 0 {
+		return
+	}
 	room := min(len(p), keptAtEachEnd-len(l.head))
 	l.head, l.tail = append(l.head, p[:room]...), append(l.tail, p[room:]...)
 	if len(l.tail) > 2*keptAtEachEnd {
@@ -61,7 +86,6 @@ func (l *runLog) Write(p []byte) (int, error) {
 	if l.timer == nil {
 		l.timer = time.AfterFunc(saveEvery, l.save)
 	}
-	return len(p), nil
 }
 
 func (l *runLog) text() []byte {

@@ -36,7 +36,8 @@ func explain(err error, request Request) error {
 	if failure.File == "" {
 		failure.File = request.Script.File
 	}
-	failure.Message, failure.Stack = abridge(failure.Message, messageLimit), abridge(failure.Stack, stackLimit)
+	failure.Message = abridge(request.Mask.Text(failure.Message), messageLimit)
+	failure.Stack = abridge(request.Mask.Text(failure.Stack), stackLimit)
 	return failure
 }
 

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/deploy"
+	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/toolchain"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -40,6 +41,8 @@ type Request struct {
 	Env map[string]string
 	// Log takes standard output and standard error. Nothing is written to it after Run returns.
 	Log io.Writer
+	// Mask is applied to a failure before that is cut short. It may be nil.
+	Mask *secrets.Mask
 }
 
 var errClosed = errors.New("the worker is stopping")

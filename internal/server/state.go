@@ -10,8 +10,9 @@ import (
 
 func (s *Server) valueRoutes() map[string]endpoint {
 	return map[string]endpoint{
-		"GET /state/{script...}": s.getState,
-		"PUT /state/{script...}": s.setState,
+		"GET /state/{script...}":   s.getState,
+		"PUT /state/{script...}":   s.setState,
+		"PUT /variables/{path...}": s.setVariable,
 	}
 }
 

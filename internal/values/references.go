@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/millrace/millrace/internal/secrets"
 )
 
 // Resource returns a resource's value. References are resolved only if the
@@ -33,6 +35,8 @@ func (v View) resource(ctx context.Context, path string, within []string) (json.
 		// Not wrapped: the clients take "not found" to mean that this resource is absent.
 		return nil, fmt.Errorf("resource %s: %s", path, err.Error())
 	}
+	// A password is one even if it comes from a variable that is not marked as secret.
+	v.Mask.Add(secrets.InResource(resolved)...)
 	return resolved, nil
 }
 

@@ -23,6 +23,9 @@ const format = 1
 // ErrNotFound says that a path names no value.
 var ErrNotFound = errors.New("does not exist")
 
+// ErrFixed says that a variable cannot be set.
+var ErrFixed = errors.New("is fixed by millrace.yaml")
+
 // Store holds what does not depend on the deployment.
 type Store struct {
 	Shelf storage.Shelf
@@ -35,6 +38,8 @@ type Store struct {
 type View struct {
 	Store
 	Deployment *deploy.Deployment
+	// Mask is told of each secret that is read or set. It may be nil.
+	Mask *secrets.Mask
 }
 
 // stored is a value set at run time.
@@ -88,6 +93,14 @@ func (s Store) write(ctx context.Context, kind string, value stored) error {
 
 // Variable returns a variable.
 func (v View) Variable(ctx context.Context, path string) (deploy.Variable, error) {
+	variable, err := v.variable(ctx, path)
+	if variable.Secret {
+		v.Mask.Add(variable.Value)
+	}
+	return variable, err
+}
+
+func (v View) variable(ctx context.Context, path string) (deploy.Variable, error) {
 	authored, inWorkspace := v.Deployment.Variables[path]
 	if value, ok := v.Configured[path]; ok {
 		return deploy.Variable{Value: value, Secret: authored.Secret}, nil
@@ -97,10 +110,12 @@ func (v View) Variable(ctx context.Context, path string) (deploy.Variable, error
 	case err != nil:
 		return deploy.Variable{}, err
 	case set != nil && (!inWorkspace || set.Over == hash([]byte(authored.Value))):
-		variable := deploy.Variable{Secret: set.Secret}
-		return variable, json.Unmarshal(set.Value, &variable.Value)
+		variable := deploy.Variable{Secret: set.Secret || authored.Secret}
+		err := json.Unmarshal(set.Value, &variable.Value)
+		return variable, err
 	case !inWorkspace:
-		return deploy.Variable{}, fmt.Errorf("variable %s %w; add %s.variable.yaml, or an entry under `variables:` in millrace.yaml", path, ErrNotFound, path)
+		return deploy.Variable{}, fmt.Errorf(
+			"variable %s %w; add %[1]s.variable.yaml, or an entry under `variables:` in millrace.yaml, or run `millrace variable set %[1]s`", path, ErrNotFound)
 	}
 	return authored, nil
 }
@@ -108,18 +123,21 @@ func (v View) Variable(ctx context.Context, path string) (deploy.Variable, error
 // SetVariable stores a variable. One that was secret stays so.
 func (v View) SetVariable(ctx context.Context, path string, variable deploy.Variable) error {
 	if _, ok := v.Configured[path]; ok {
-		return fmt.Errorf("variable %s is fixed by millrace.yaml, so a script cannot set it", path)
+		return fmt.Errorf("variable %s %w\n  fix: change it there, or remove it from `variables:`", path, ErrFixed)
 	}
 	old, err := v.Variable(ctx, path)
 	if err != nil && !errors.Is(err, ErrNotFound) {
 		return err
+	}
+	if variable.Secret = variable.Secret || old.Secret; variable.Secret {
+		v.Mask.Add(variable.Value)
 	}
 	text, err := json.Marshal(variable.Value)
 	if err != nil {
 		return err
 	}
 	over := hash([]byte(v.Deployment.Variables[path].Value))
-	return v.write(ctx, "variables", stored{Path: path, Secret: variable.Secret || old.Secret, Value: text, Over: over})
+	return v.write(ctx, "variables", stored{Path: path, Secret: variable.Secret, Value: text, Over: over})
 }
 
 // RawResource returns a resource as it is stored, and whether the workspace's authors wrote it.
@@ -130,10 +148,12 @@ func (v View) RawResource(ctx context.Context, path string) (resource deploy.Res
 	case err != nil:
 		return resource, false, err
 	case set != nil && (!inWorkspace || set.Over == hash(authored.Value)):
+		v.Mask.Add(secrets.InResource(set.Value)...)
 		return deploy.Resource{Type: set.Type, Value: set.Value}, false, nil
 	case !inWorkspace:
 		return resource, false, fmt.Errorf("resource %s %w; add %s.resource.yaml", path, ErrNotFound, path)
 	}
+	v.Mask.Add(secrets.InResource(authored.Value)...)
 	return authored, true, nil
 }
 
@@ -146,6 +166,7 @@ func (v View) SetResource(ctx context.Context, path string, resource deploy.Reso
 		}
 		resource.Type = old.Type
 	}
+	v.Mask.Add(secrets.InResource(resource.Value)...)
 	return v.write(ctx, "resources", stored{
 		Path: path, Type: resource.Type, Value: resource.Value,
 		Secret: secrets.HoldsPassword(resource.Value), Over: hash(v.Deployment.Resources[path].Value),

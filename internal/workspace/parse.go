@@ -179,10 +179,6 @@ func (p *parser) addItem(file, path, kind string) {
 		d.require("value", "value: <text>")
 		if variable := (Variable{Value: d.text("value"), Secret: d.boolean("is_secret", false)}); d.sound() {
 			p.Variables[path] = variable
-			if variable.Secret {
-				d.warn("is_secret", "masking secrets is not supported yet, so a script that prints or returns this value shows it",
-					"keep it out of logs and results; if Windmill encrypted it, give the plain value under variables: in millrace.yaml")
-			}
 		}
 	case "resource":
 		d.require("value", "value: {<field>: <value>}")

@@ -135,7 +135,6 @@ func TestFaults(t *testing.T) {
 		{"s.schedule.yaml", daily + "script_path: f/a/laod", "did you mean f/a/load?"},
 		{"s.schedule.yaml", "script_path: f/a/flow\nis_flow: true", ":2: warning: Millrace runs scripts and not flows"},
 		{"s.schedule.yaml", target + "schedule:\u00a00 6 * * *\nenabled: true", ":2: not valid YAML: this line has a no-break space"},
-		{"v.variable.yaml", "value: x\nis_secret: true", ":2: warning: masking secrets is not supported yet"},
 		{"x.js", "// pipeline", "its suffix is not that of a script"},
 		{"x.SQL", "-- pipeline\rSELECT 1\r", "its suffix is not that of a script"},
 		{"s.shedule.yaml", "", "rename it to f/a/s.schedule.yaml"},

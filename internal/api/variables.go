@@ -1,0 +1,14 @@
+package api
+
+// Variable is the body with which a variable is set.
+type Variable struct {
+	Value  string `json:"value"`
+	Secret bool   `json:"secret"`
+}
+
+// VariableSet answers it, and never holds the value.
+type VariableSet struct {
+	Path string `json:"path"`
+	// Secret is also set for a variable that already was one.
+	Secret bool `json:"secret"`
+}

@@ -1,0 +1,150 @@
+package secrets
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"slices"
+	"sync"
+)
+
+const (
+	// marker stands where a secret was.
+	marker = "***"
+	// shortestSecret leaves out values such as 1 or no, whose masking would garble everything and hide nothing.
+	shortestSecret = 4
+	// shortestPart is the least of a secret that is worth hiding without the rest.
+	shortestPart = 8
+)
+
+// Mask hides the secrets that it has been told of. Its methods may be called concurrently, and a nil Mask hides nothing.
+type Mask struct {
+	mu        sync.Mutex
+	spellings [][]byte
+}
+
+// Add makes the mask hide secrets from now on.
+func (m *Mask) Add(secrets ...string) {
+	if m == nil {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, secret := range secrets {
+		for _, spelling := range spellingsOf(secret) {
+			if !slices.ContainsFunc(m.spellings, func(known []byte) bool { return string(known) == spelling }) {
+				m.spellings = append(m.spellings, []byte(spelling))
+			}
+		}
+	}
+}
+
+func (m *Mask) known() [][]byte {
+	if m == nil {
+		return nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.spellings
+}
+
+// Text returns the text without its secrets.
+func (m *Mask) Text(text string) string {
+	spellings := m.known()
+	if len(spellings) == 0 {
+		return text
+	}
+	masked, _ := hide([]byte(text), len(text), 0, spellings)
+	return string(masked)
+}
+
+// JSON masks the keys, strings and numbers of a valid JSON value, which stays valid.
+func (m *Mask) JSON(value json.RawMessage) json.RawMessage {
+	if len(m.known()) == 0 {
+		return value
+	}
+	var masked []byte
+	copied := 0
+	decoder := json.NewDecoder(bytes.NewReader(value))
+	decoder.UseNumber()
+	for {
+		from := int(decoder.InputOffset())
+		token, err := decoder.Token()
+		if err != nil {
+			return append(masked, value[copied:]...)
+		}
+		text, _ := token.(string)
+		if number, ok := token.(json.Number); ok {
+			text = number.String()
+		}
+		if hidden := m.Text(text); hidden != text {
+			start := from + bytes.IndexAny(value[from:], `"-0123456789`)
+			quoted, _ := json.Marshal(hidden)
+			masked, copied = append(append(masked, value[copied:start]...), quoted...), int(decoder.InputOffset())
+		}
+	}
+}
+
+// Stream masks text that arrives in pieces. It is for one goroutine at a time.
+type Stream struct {
+	Mask *Mask
+	// held may be the start of a secret.
+	held []byte
+	// covered counts the bytes of held that the last marker already stands for.
+	covered int
+}
+
+// Next returns as much as is now known to be safe.
+func (s *Stream) Next(piece []byte) []byte {
+	spellings := s.Mask.known()
+	if len(spellings) == 0 {
+		return piece
+	}
+	text := slices.Concat(s.held, piece)
+	end := len(text)
+	for _, spelling := range spellings {
+		for i := max(0, len(text)-len(spelling)+1); i < end; i++ {
+			if bytes.HasPrefix(spelling, text[i:]) {
+				end = i
+			}
+		}
+	}
+	masked, covered := hide(text, end, s.covered, spellings)
+	s.held, s.covered = text[end:], covered
+	return masked
+}
+
+// End returns what was held back. A writer that was killed may have got out most of a secret.
+func (s *Stream) End() []byte {
+	spellings := s.Mask.known()
+	if len(s.held) >= shortestPart {
+		spellings = [][]byte{s.held}
+	}
+	masked, _ := hide(s.held, len(s.held), s.covered, spellings)
+	s.held, s.covered = nil, 0
+	return masked
+}
+
+// hide returns text[:end] with one marker for each stretch of overlapping secrets. The first covered
+// bytes have had their marker, and so have as many bytes after end as it returns.
+func hide(text []byte, end, covered int, spellings [][]byte) (masked []byte, coveredAfter int) {
+	type span struct{ start, end int }
+	var spans []span
+	for _, spelling := range spellings {
+		for from := 0; ; from++ {
+			i := bytes.Index(text[from:], spelling)
+			if from += i; i < 0 || from >= end {
+				break
+			}
+			spans = append(spans, span{from, from + len(spelling)})
+		}
+	}
+	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	for _, secret := range spans {
+		if secret.start >= covered {
+			masked = append(append(masked, text[covered:secret.start]...), marker...)
+		}
+		covered = max(covered, secret.end)
+	}
+	return append(masked, text[min(covered, end):end]...), max(covered-end, 0)
+}
