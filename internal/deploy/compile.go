@@ -66,8 +66,10 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 	for _, u := range c.units {
 		c.resolveImports(u)
 		c.checkScript(u)
+		c.checkRuntime(u)
 		c.findUnsupported(u)
 	}
+	c.linkVolumes()
 	c.checkGraph()
 	c.fileProblems()
 	return c.Deployment

@@ -155,7 +155,7 @@ func TestUnsupportedLinesWarnAndAreListed(t *testing.T) {
 	sources := map[string]int{}
 	for _, line := range []string{
 		"partitioned daily", "on s3:///in/*.csv", "on ducklake://main/a debounce=5s", "debounce 5s", "trigger all", "freshness 1h",
-		"timeout 1m", "data_test unique id", "use f/p/lib", "on volume://models/a",
+		"timeout 1m", "data_test unique id", "use f/p/lib",
 	} {
 		sources[table("x", "", line)] = 3
 	}
@@ -171,7 +171,7 @@ func TestUnsupportedLinesWarnAndAreListed(t *testing.T) {
 		}
 	}
 	d := compile(t, files{"f/p/x.sql": table("x key=a,b on_schema_change=fail", "", "trigger any", "measure n = count(*)"), "f/p/tool.sh": "echo"})
-	if len(d.Problems) > 0 || len(d.Scripts["f/p/x"].Unsupported) > 0 || len(d.Scripts["f/p/tool"].Unsupported) != 1 {
+	if len(d.Problems) > 0 || len(d.Scripts["f/p/x"].Unsupported) > 0 {
 		t.Errorf("got %v", d.Problems)
 	}
 }

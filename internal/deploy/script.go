@@ -18,7 +18,9 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 	c.Scripts[u.Path] = u.Script
 	var problems []assets.Problem
 	u.Annotations, problems = assets.ParseAnnotations(u.source)
-	if u.readable = c.checkEncoding(u); u.readable {
+	if u.readable = c.checkEncoding(u); u.readable && u.Language == PostgreSQL {
+		u.facts = c.postgreSQLFacts(u)
+	} else if u.readable {
 		u.facts = c.factsOf(u.File, u.Language)
 	}
 	c.adopt(u, problems...)
@@ -27,7 +29,7 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 	u.Node = u.Annotations.Pipeline || u.Annotations.MacrosLine > 0
 	u.Tag = cmp.Or(u.Annotations.Tag, item.Tag, DefaultTag)
 	u.Params, u.AnyParams = u.facts.Params, u.facts.AnyParams
-	u.gatherAssets()
+	c.gatherAssets(u)
 	if u.Node {
 		u.chooseTriggers(c.settings.ReadsTrigger)
 	}
@@ -42,8 +44,8 @@ func (c *compiler) factsOf(file string, language Language) infer.Facts {
 	switch source := workspace.Text(c.Files[file]); language {
 	case DuckDB:
 		facts = infer.DuckDB(source)
-	case PostgreSQL:
-		facts = infer.PostgreSQL(source)
+	case Bash:
+		facts = infer.Bash(source)
 	case Python:
 		facts = infer.Python(source)
 	case TypeScript, "deno", "nativets":
@@ -54,7 +56,7 @@ func (c *compiler) factsOf(file string, language Language) infer.Facts {
 }
 
 // gatherAssets joins what the body does with what the annotations declare.
-func (u *unit) gatherAssets() {
+func (c *compiler) gatherAssets(u *unit) {
 	lists := map[infer.Access]*[]assets.Asset{infer.Read: &u.Reads, infer.Write: &u.Writes, infer.Mention: &u.Mentions}
 	for _, use := range u.facts.Uses {
 		*lists[use.Access] = append(*lists[use.Access], use.Asset)
@@ -67,7 +69,7 @@ func (u *unit) gatherAssets() {
 		}
 	}
 	for _, mount := range u.Annotations.Volumes {
-		volume := assets.Asset{Kind: assets.Volume, Path: mount.Name}
+		volume := c.volumeOf(mount)
 		if u.Reads = append(u.Reads, volume); !mount.ReadOnly {
 			u.Writes = append(u.Writes, volume)
 		}
@@ -97,7 +99,8 @@ func assetSet(list []assets.Asset) []assets.Asset {
 func (u *unit) chooseTriggers(readsTrigger bool) {
 	a := u.Annotations
 	add := func(asset assets.Asset, line int) {
-		if _, added := u.triggerLines[asset]; !added && !slices.Contains(u.Writes, asset) {
+		// A script that mounts a volume still follows what others change in it.
+		if _, added := u.triggerLines[asset]; !added && (asset.Kind == assets.Volume || !slices.Contains(u.Writes, asset)) {
 			u.Triggers, u.triggerLines[asset] = append(u.Triggers, asset), line
 		}
 	}

@@ -21,7 +21,7 @@ func (c *compiler) findUnsupported(u *unit) {
 			})
 		}
 	}
-	for _, find := range []func(*unit, refusal){unsupportedWiring, unsupportedWrites, unsupportedRuntimes} {
+	for _, find := range []func(*unit, refusal){unsupportedWiring, unsupportedWrites} {
 		find(u, refuse)
 	}
 	const macros = "define the macros with CREATE TEMP MACRO in the scripts that call them"

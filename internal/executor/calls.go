@@ -11,7 +11,6 @@ import (
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/pgsql"
 	"github.com/millrace/millrace/internal/scriptapi"
-	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -59,16 +58,14 @@ func (a *attempt) Query(ctx context.Context, q scriptapi.Query) (json.RawMessage
 	case deploy.PostgreSQL:
 		var database string
 		_ = json.Unmarshal(q.Args["database"], &database)
-		name, ok := strings.CutPrefix(database, "datatable://")
-		if !ok {
+		if !strings.HasPrefix(database, "datatable://") {
 			return nil, errors.New("inline PostgreSQL runs only on a data table, such as datatable://main")
 		}
-		table, err := a.Site.Settings.DataTable(name)
-		if err != nil {
+		request := pgsql.Request{SQL: q.Content, Args: q.Args}
+		if err := a.useDatabase(ctx, database, &request); err != nil {
 			return nil, err
 		}
-		a.mask.Add(secrets.InURL(table.URL)...)
-		return pgsql.Run(ctx, pgsql.Request{URL: table.URL, SQL: q.Content, Args: q.Args})
+		return pgsql.Run(ctx, request)
 	}
 	return nil, fmt.Errorf("inline scripts must be duckdb or postgresql, not %q", q.Language)
 }

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/deploy"
@@ -41,6 +42,7 @@ type Executor struct {
 	Runners     *runner.Runners
 	API         *scriptapi.Server
 	Leader      *leader.Client
+	JetStream   jetstream.JetStream
 	Logger      *zap.Logger
 
 	subscriptions subscriptions
@@ -67,6 +69,8 @@ type attempt struct {
 	mu      sync.Mutex
 	state   json.RawMessage
 	outcome jobs.Finished
+	// assumed are the writes of SQL that was sent to Postgres, which count if the attempt succeeds.
+	assumed []assets.Asset
 	// unsure is set when an engine may have committed more than it reported.
 	unsure bool
 	// checkpointFault fails the attempt even if the script ignored it.
@@ -160,10 +164,20 @@ func (a *attempt) runScript(ctx context.Context) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	if a.script.Language == deploy.DuckDB {
+	switch a.script.Language {
+	case deploy.DuckDB:
 		return a.runSQL(ctx, args)
+	case deploy.PostgreSQL:
+		return a.runPostgreSQL(ctx, args)
 	}
-	return a.Runners.Run(ctx, runner.Request{Deployment: a.deployment, Script: a.script, Args: args, Env: a.environment(), Log: a.log, Mask: &a.mask})
+	mounts, err := a.mount(ctx, args)
+	defer mounts.release(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return a.Runners.Run(ctx, runner.Request{
+		Deployment: a.deployment, Script: a.script, Args: args, Env: a.environment(), Log: a.log, Mask: &a.mask, Mounts: mounts,
+	})
 }
 
 // catalogTimeout bounds the look at the catalogs after an attempt.
@@ -172,10 +186,10 @@ const catalogTimeout = 30 * time.Second
 // gatherOutputs completes the outcome with what was written but not yet noted.
 func (a *attempt) gatherOutputs(ctx context.Context, succeeded bool) {
 	a.outcome.Versions = a.session.Objects.Pending()
-	assumed := func(kind assets.Kind) {
-		for _, asset := range a.script.Writes {
-			if asset.Kind == kind {
-				a.noteOutput(jobs.Output{Asset: asset})
+	count := func(writes []assets.Asset, counts func(assets.Asset) bool) {
+		for _, asset := range writes {
+			if counts(asset) {
+				a.noteOutput(jobs.Output{Asset: a.inPartition(asset)})
 			}
 		}
 	}
@@ -186,13 +200,35 @@ func (a *attempt) gatherOutputs(ctx context.Context, succeeded bool) {
 		a.noteCommits(commits)
 		if err != nil {
 			a.Logger.Warn("the run's commits cannot be read, so its inferred tables count as written", zap.String("run", a.Run), zap.Error(err))
-			assumed(assets.Lake)
+			count(a.script.Writes, func(asset assets.Asset) bool { return asset.Kind == assets.Lake })
 		}
 	}
 	if succeeded {
-		// Nothing observes writes to Postgres.
-		assumed(assets.DataTable)
-		assumed(assets.Relation)
+		count(a.assumed, isInPostgres)
+		count(a.script.Writes, func(asset assets.Asset) bool {
+			// A PostgreSQL script may have run on another database than the one that was foreseen.
+			return asset.Kind == assets.Relation || isInPostgres(asset) && a.script.Language != deploy.PostgreSQL
+		})
+	}
+}
+
+// isInPostgres reports whether the asset is a table whose changes nothing observes.
+func isInPostgres(asset assets.Asset) bool {
+	return asset.Kind == assets.DataTable || asset.Kind == assets.Resource && strings.Contains(asset.Path, "?table=")
+}
+
+func (a *attempt) inPartition(asset assets.Asset) assets.Asset {
+	if filled, err := assets.Parse(strings.ReplaceAll(asset.String(), assets.PartitionToken, a.Partition)); err == nil && asset.IsPattern() {
+		return filled
+	}
+	return asset
+}
+
+func (a *attempt) assume(write assets.Asset) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !slices.Contains(a.assumed, write) {
+		a.assumed = append(a.assumed, write)
 	}
 }
 

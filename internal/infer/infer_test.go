@@ -95,7 +95,7 @@ func TestPostgreSQL(t *testing.T) {
 		{"-- database datatable://crm\n" + body, "r:datatable://crm/c w:datatable://crm/a w:datatable://crm/s.b"},
 		{body, "?"},
 	})
-	if diff := cmp.Diff([]infer.Param{{Name: "day"}, {Name: "cap", Type: "int"}}, infer.PostgreSQL(body).Params); diff != "" {
+	if diff := cmp.Diff([]infer.Param{{Name: "day"}, {Name: "cap", Type: "int"}, {Name: "database"}}, infer.PostgreSQL(body).Params); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -142,7 +142,7 @@ func TestTypeScript(t *testing.T) {
 }
 
 func TestParams(t *testing.T) {
-	want := []infer.Param{{Name: "file", Type: "wmill.S3Object", Object: true}, {Name: "day"}, {Name: "cap", Type: "int"}}
+	want := []infer.Param{{Name: "file", Type: "wmill.S3Object", Object: true}, {Name: "day"}, {Name: "cap", Type: "int"}, {Name: "database"}}
 	for source, read := range map[string]func(string) infer.Facts{
 		"def other(x): pass\n@wrap\nasync def main(file: wmill.S3Object, day='x', *, cap: int = 3, **rest): pass": infer.Python,
 		"export async function main(\n file: wmill.S3Object, // the upload\n day = f(1, 2), cap?: int) {}":        infer.TypeScript,

@@ -3,7 +3,6 @@ package infer
 import (
 	"cmp"
 	"errors"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -14,20 +13,6 @@ import (
 
 // DuckDB reads a DuckDB script. CheckSyntax finds the faults that this does not.
 func DuckDB(source string) Facts { return readSQL(source, nil) }
-
-var databaseLine = regexp.MustCompile(`(?m)^--[ \t]*database[ \t]+(\S*/\S+)[ \t\r]*$`)
-
-// PostgreSQL reads a PostgreSQL script. Its tables are assets only if a `-- database` line says where they are.
-func PostgreSQL(source string) Facts {
-	var database store
-	if line := databaseLine.FindStringSubmatch(source); line != nil {
-		database = store{kind: assets.Resource, name: strings.TrimPrefix(strings.TrimPrefix(line[1], "$res:"), "res://")}
-		if name, ok := strings.CutPrefix(line[1], "datatable://"); ok {
-			database = clientStore(assets.DataTable, name)
-		}
-	}
-	return readSQL(source, &database)
-}
 
 func readSQL(source string, current *store) Facts {
 	var facts Facts
@@ -241,6 +226,12 @@ func (s *session) copy(tokens sqltext.Tokens) {
 		location = file.Value()
 	} else if file.Is("(") {
 		location = constant(inside(tokens, direction+1))
+	}
+	// With any of these options, the location is a folder.
+	if fileAccess == Write && slices.ContainsFunc(tokens[min(direction+2, len(tokens)):], func(t sqltext.Token) bool {
+		return t.Is("PARTITION_BY", "PER_THREAD_OUTPUT", "FILE_SIZE_BYTES", "ROW_GROUPS_PER_FILE")
+	}) {
+		location = strings.TrimSuffix(location, "/") + "/**"
 	}
 	s.facts.addLocation(location, fileAccess, s.line(tokens.At(direction+1)))
 }

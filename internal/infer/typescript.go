@@ -1,6 +1,7 @@
 package infer
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -176,6 +177,13 @@ func (s *typeScript) call(n *node) {
 	case "ducklake", "datatable":
 		opened, _ := s.store(n)
 		s.addStore(opened, n.line)
+	case "upsertPartition", "appendPartition":
+		options := s.fields(s.resolve(arguments.at(0)))
+		schema, table, qualified := strings.Cut(cmp.Or(options["table"], computed), ".")
+		if !qualified {
+			schema, table = "", schema
+		}
+		s.addTable(clientStore(assets.Lake, options["ducklake"]), schema, table, Write, n.line)
 	case "query":
 		if opened, ok := s.store(s.resolve(callee(n).get("object"))); ok && arguments.at(0) != nil {
 			s.addQuery(opened, s.text(arguments.at(0)), s.resolve(arguments.at(0)).line)
@@ -209,18 +217,24 @@ func (s *typeScript) object(call *node, access Access, resource *node) {
 	case s.text(resource) != "":
 		s.addUnknown(access)
 	case object.is("object"):
-		fields := map[string]string{"s3": computed}
-		for _, entry := range object.children {
-			if entry.is("pair") {
-				fields[strings.Trim(entry.get("key").String(), `"'`)] = s.text(entry.get("value"))
-			} else {
-				fields[entry.text] = s.text(entry)
-			}
-		}
-		s.addObject(objectURI(fields["storage"], fields["s3"]), access, call.line)
+		fields := s.fields(object)
+		s.addObject(objectURI(fields["storage"], cmp.Or(fields["s3"], computed)), access, call.line)
 	default:
 		s.addObject(s.text(object), access, call.line)
 	}
+}
+
+// fields returns the text of each field of an object literal.
+func (s *typeScript) fields(object *node) map[string]string {
+	fields := map[string]string{}
+	for _, entry := range object.list() {
+		if entry.is("pair") {
+			fields[strings.Trim(entry.get("key").String(), `"'`)] = s.text(entry.get("value"))
+		} else {
+			fields[entry.text] = s.text(entry)
+		}
+	}
+	return fields
 }
 
 // text returns the value of a string expression, with computed for each part that is not known.

@@ -24,7 +24,7 @@ var declaredTypes = map[string]uint32{
 	"json": pgtype.JSONOID, "jsonb": pgtype.JSONBOID, "uuid": pgtype.UUIDOID,
 	"date": pgtype.DateOID, "timestamp": pgtype.TimestampOID, "timestamptz": pgtype.TimestamptzOID,
 	"text[]": pgtype.TextArrayOID, "bigint[]": pgtype.Int8ArrayOID, "boolean[]": pgtype.BoolArrayOID,
-	"double precision[]": pgtype.Float8ArrayOID,
+	"double precision[]": pgtype.Float8ArrayOID, "s3object": pgtype.JSONBOID,
 }
 
 func declarations(sql string) map[int]sqltext.Declaration {

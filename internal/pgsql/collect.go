@@ -18,6 +18,8 @@ type collector struct {
 	types   *pgtype.Map
 	size    int
 	results []any
+	// columns are those of the last statement.
+	columns []Column
 }
 
 func newCollector(sql string) (*collector, error) {
@@ -27,6 +29,10 @@ func newCollector(sql string) (*collector, error) {
 
 func (c *collector) read(reader *pgconn.ResultReader) error {
 	rows := []json.RawMessage{}
+	c.columns = nil
+	for _, field := range reader.FieldDescriptions() {
+		c.columns = append(c.columns, columnOf(field))
+	}
 	for reader.NextRow() {
 		if c.FirstRow && len(rows) > 0 {
 			continue

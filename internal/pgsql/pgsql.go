@@ -6,40 +6,47 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
+	"io"
 	"strings"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 
 	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
-)
-
-const (
-	connectTimeout = 15 * time.Second
-	cancelTimeout  = 2 * time.Second
 )
 
 // Request is SQL to run on one database.
 type Request struct {
-	URL string
+	// URL is the database, unless Resource is set.
+	URL      string
+	Resource *Resource
+	// Schema, if set, is where unqualified tables are.
+	Schema string
 	// File names the script in errors, and is empty for an inline call.
 	File string
 	SQL  string
 	Args jobs.Args
+	// Partition, if set, replaces {partition}.
+	Partition string
+	// Log takes the server's notices. It may be nil.
+	Log io.Writer
 }
-
-var roleLine = regexp.MustCompile(`(?m)^-- role (.+?)\s*$`)
 
 // Run runs the statements in order on a connection of their own, so that nothing carries over to another call.
 func Run(ctx context.Context, request Request) (json.RawMessage, error) {
-	statements, err := sqltext.Split(request.SQL)
+	collector, err := newCollector(request.SQL)
 	if err != nil {
 		return nil, request.failure(err, sqltext.Statement{})
 	}
-	collector, err := newCollector(request.SQL)
+	return run(ctx, request, collector)
+}
+
+func run(ctx context.Context, request Request, collector *collector) (json.RawMessage, error) {
+	if request.Partition != "" {
+		request.SQL = withPartition(request.SQL, request.Partition)
+	}
+	statements, err := sqltext.Split(request.SQL)
 	if err != nil {
 		return nil, request.failure(err, sqltext.Statement{})
 	}
@@ -64,23 +71,24 @@ func Run(ctx context.Context, request Request) (json.RawMessage, error) {
 	return collector.result()
 }
 
-func connect(ctx context.Context, request Request, statements []sqltext.Statement) (*pgconn.PgConn, error) {
-	config, err := pgconn.ParseConfig(request.URL)
-	if err != nil {
-		return nil, err
-	}
-	config.ConnectTimeout = connectTimeout
-	config.RuntimeParams["timezone"], config.RuntimeParams["datestyle"] = "UTC", "ISO"
-	if len(statements) > 0 {
-		if role := roleLine.FindStringSubmatch(request.SQL[:statements[0].Offset]); role != nil {
-			config.RuntimeParams["role"] = role[1]
+// withPartition puts the key in place of each {partition}, as text.
+func withPartition(sql, key string) string {
+	// A fault in the text is reported when it is split.
+	tokens, _ := sqltext.Tokenize(sql)
+	var edits []sqltext.Edit
+	for i, token := range tokens {
+		switch {
+		case token.Kind == sqltext.String && token.Text[0] == '$' && strings.Contains(token.Text, assets.PartitionToken):
+			// A dollar-quoted string is the body of a block or a function, and so SQL itself.
+			edits = append(edits, sqltext.Edit{Start: token.Offset, End: token.End(), Text: sqltext.QuoteString(withPartition(token.Value(), key))})
+		case token.Kind == sqltext.String && strings.Contains(token.Text, assets.PartitionToken):
+			text := strings.ReplaceAll(token.Value(), assets.PartitionToken, key)
+			edits = append(edits, sqltext.Edit{Start: token.Offset, End: token.End(), Text: sqltext.QuoteString(text)})
+		case token.Is("{") && strings.HasPrefix(sql[token.Offset:], assets.PartitionToken):
+			edits = append(edits, sqltext.Edit{Start: token.Offset, End: tokens[i+2].End(), Text: sqltext.QuoteString(key)})
 		}
 	}
-	// Closing the socket alone would leave the server working on the statement.
-	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
-		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: cancelTimeout}
-	}
-	return pgconn.ConnectConfig(ctx, config)
+	return sqltext.Apply(sql, edits)
 }
 
 func (r Request) failure(err error, statement sqltext.Statement) *jobs.Failure {

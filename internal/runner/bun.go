@@ -2,11 +2,9 @@ package runner
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"syscall"
 
 	"github.com/millrace/millrace/internal/toolchain"
 )
@@ -29,18 +27,7 @@ func (l *bunLauncher) launch(ctx context.Context, folder runFolder, ends childEn
 	cmd := exec.Command(environment.Interpreter, "--no-install", filepath.Join(l.work.program("typescript"), "main.ts"))
 	// Bun would keep transpiled packages under HOME, which no later run sees.
 	cmd.Env = append(baseVariables(folder.home()), "BUN_RUNTIME_TRANSPILER_CACHE_PATH="+filepath.Join(environment.Dir, "transpiled"))
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = folder.home(), ends.log, ends.log, []*os.File{ends.job, ends.report}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := cmd.Start(); err != nil {
-		return 0, nil, fmt.Errorf("start Bun: %w", err)
-	}
-	return cmd.Process.Pid, func() exit {
-		if _ = cmd.Wait(); cmd.ProcessState == nil {
-			return exit{}
-		}
-		status, known := cmd.ProcessState.Sys().(syscall.WaitStatus)
-		return exit{status: status, known: known}
-	}, nil
+	return startCommand(cmd, folder, ends)
 }
 
 func (l *bunLauncher) close() {}

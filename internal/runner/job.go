@@ -2,7 +2,6 @@ package runner
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -27,8 +26,8 @@ type job struct {
 	Env    map[string]string `json:"env"`
 }
 
-// stage copies the script and those that it imports into the run's folder, and returns the encoded job.
-func stage(folder runFolder, request Request) ([]byte, error) {
+// stage copies the script and those that it imports into the run's folder.
+func stage(folder runFolder, request Request) (job, error) {
 	script := request.Script
 	j := job{
 		Root: folder.code(), File: script.File, Files: append(slices.Clip(script.Imports), script.File), Home: folder.home(),
@@ -37,7 +36,7 @@ func stage(folder runFolder, request Request) ([]byte, error) {
 	maps.Copy(j.Env, request.Env)
 	for _, file := range j.Files {
 		if !filepath.IsLocal(file) {
-			return nil, fmt.Errorf("the deployment names a file outside the workspace: %s", file)
+			return j, fmt.Errorf("the deployment names a file outside the workspace: %s", file)
 		}
 		path := filepath.Join(j.Root, file)
 		err := os.MkdirAll(filepath.Dir(path), 0o700)
@@ -45,10 +44,10 @@ func stage(folder runFolder, request Request) ([]byte, error) {
 			err = os.WriteFile(path, request.Deployment.Files[file], 0o600)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("copy the script: %w", err)
+			return j, fmt.Errorf("copy the script: %w", err)
 		}
 	}
-	return json.Marshal(j)
+	return j, nil
 }
 
 // baseVariables is the environment in which an interpreter starts.

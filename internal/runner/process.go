@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -76,8 +78,40 @@ func startProcess(ctx context.Context, l launcher, work *workDir) (_ *process, e
 	return p, nil
 }
 
-// run sends the job and returns its outcome. By then the whole group has been sent SIGKILL.
-func (p *process) run(ctx context.Context, job []byte, log io.Writer) (json.RawMessage, error) {
+// startCommand starts an interpreter in a session of its own. The function waits for it to end.
+func startCommand(cmd *exec.Cmd, folder runFolder, ends childEnds) (int, func() exit, error) {
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = folder.home(), ends.log, ends.log, []*os.File{ends.job, ends.report}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		return 0, nil, fmt.Errorf("start %s: %w", filepath.Base(cmd.Path), err)
+	}
+	return cmd.Process.Pid, func() exit {
+		if _ = cmd.Wait(); cmd.ProcessState == nil {
+			return exit{}
+		}
+		status, known := cmd.ProcessState.Sys().(syscall.WaitStatus)
+		return exit{status: status, known: known}
+	}, nil
+}
+
+// call runs a script whose interpreter reports its outcome.
+func (p *process) call(ctx context.Context, j job, log io.Writer) (json.RawMessage, error) {
+	encoded, err := json.Marshal(j)
+	if err != nil {
+		return nil, err
+	}
+	switch report, err := p.run(ctx, encoded, log); {
+	case err != nil:
+		return nil, err
+	case report == nil:
+		return nil, crashFailure(p.exit)
+	default:
+		return parseReport(report)
+	}
+}
+
+// run sends the job and returns the report, if there is one. By then the whole group has been sent SIGKILL.
+func (p *process) run(ctx context.Context, job []byte, log io.Writer) ([]byte, error) {
 	logged, reported := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(logged)
@@ -119,9 +153,9 @@ func (p *process) run(ctx context.Context, job []byte, log io.Writer) (json.RawM
 	}
 	select {
 	case <-complete:
-		return parseReport(line)
+		return line, nil
 	default:
-		return nil, crashFailure(p.exit)
+		return nil, nil
 	}
 }
 
@@ -158,9 +192,13 @@ func (p *process) await(stop, complete, reportClosed <-chan struct{}) bool {
 	}
 }
 
+func errLargeResult() error {
+	return &jobs.Failure{Message: fmt.Sprintf("the result is over %d MiB", reportLimit>>20), Fix: "write the data to an object, and return its name"}
+}
+
 func parseReport(line []byte) (json.RawMessage, error) {
 	if len(line) == reportLimit {
-		return nil, &jobs.Failure{Message: fmt.Sprintf("the result is over %d MiB", reportLimit>>20), Fix: "write the data to an object, and return its name"}
+		return nil, errLargeResult()
 	}
 	var report struct {
 		Result  json.RawMessage `json:"result"`

@@ -1,8 +1,9 @@
-// Package runner runs Python and TypeScript scripts in child processes.
+// Package runner runs Python, TypeScript and Bash scripts in child processes.
 //
 // Each run has a process, a process group and a folder that no other run has used.
 // The process is started ahead of need, and waits for its job on a pipe. It answers
-// with one line of JSON on another, while a third carries its log.
+// with one line of JSON on another, while a third carries its log. Bash starts on demand,
+// and answers with its exit status.
 package runner
 
 import (
@@ -43,6 +44,16 @@ type Request struct {
 	Log io.Writer
 	// Mask is applied to a failure before that is cut short. It may be nil.
 	Mask *secrets.Mask
+	// Mounts may be nil.
+	Mounts Mounts
+}
+
+// Mounts are the files of a script's working folder that outlast the run.
+type Mounts interface {
+	// Fill is called before the script starts.
+	Fill(ctx context.Context, home string) error
+	// Keep is called once it has succeeded.
+	Keep(ctx context.Context, home string) error
 }
 
 var errClosed = errors.New("the worker is stopping")
@@ -77,7 +88,7 @@ func (r *Runners) Warm(_ *deploy.Deployment, scripts []*deploy.Script) {
 	warmed := map[string]bool{}
 	for _, script := range scripts {
 		key := environmentKey(script)
-		if warmed[key] || len(warmed) == r.stockLimit() || len(script.Errors) > 0 {
+		if warmed[key] || len(warmed) == r.stockLimit() || len(script.Errors) > 0 || script.Language == deploy.Bash {
 			continue
 		}
 		// A script that cannot be warmed says why when it is run.
@@ -116,26 +127,54 @@ func (r *Runners) run(ctx context.Context, s *stock, request Request) (json.RawM
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	if request.Script.Language == deploy.Bash {
+		return r.runOnDemand(ctx, s, request)
+	}
 	p, err := s.take(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer r.background(s, p.discard)
-	job, err := stage(p.folder, request)
+	j, err := stage(p.folder, request)
 	if err != nil {
 		return nil, err
 	}
-	// Until it has its job the process runs no user code, and exits by itself if the worker dies.
-	if err := r.reaper.watch(p.pid); err != nil {
-		return nil, err
-	}
-	defer r.reaper.forget(p.pid)
 	// Starting a process slows the run beside it, so that waits until the end unless no spare is left.
 	if s.spareCount() == 0 {
 		r.refill(s)
 	}
 	defer r.refill(s)
-	return p.run(ctx, job, cmp.Or(request.Log, io.Discard))
+	return r.supervise(ctx, p, request, func(log io.Writer) (json.RawMessage, error) { return p.call(ctx, j, log) })
+}
+
+// runOnDemand stages the script before its process starts.
+func (r *Runners) runOnDemand(ctx context.Context, s *stock, request Request) (json.RawMessage, error) {
+	launcher := &bashLauncher{work: s.work, request: request}
+	p, err := startProcess(ctx, launcher, s.work)
+	if err != nil {
+		return nil, err
+	}
+	defer r.background(s, p.discard)
+	return r.supervise(ctx, p, request, func(log io.Writer) (json.RawMessage, error) { return runBash(ctx, p, launcher.job, log) })
+}
+
+// supervise surrounds a run with what every language needs.
+func (r *Runners) supervise(ctx context.Context, p *process, request Request, run func(log io.Writer) (json.RawMessage, error)) (json.RawMessage, error) {
+	if request.Mounts != nil {
+		if err := request.Mounts.Fill(ctx, p.folder.home()); err != nil {
+			return nil, err
+		}
+	}
+	// Until it has its job the process runs no user code, and exits by itself if the worker dies.
+	if err := r.reaper.watch(p.pid); err != nil {
+		return nil, err
+	}
+	result, err := run(cmp.Or(request.Log, io.Discard))
+	r.reaper.forget(p.pid)
+	if err == nil && request.Mounts != nil {
+		err = request.Mounts.Keep(ctx, p.folder.home())
+	}
+	return result, err
 }
 
 // Close stops every child process.

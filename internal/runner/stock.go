@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -48,8 +49,9 @@ func (r *Runners) stockLimit() int { return max(minStocks, r.config.Slots) }
 
 // hold gives the stock for a script, and keeps it and the Runners open until it is released.
 func (r *Runners) hold(script *deploy.Script) (*stock, error) {
-	if script.Language != deploy.Python && script.Language != deploy.TypeScript {
-		return nil, &jobs.Failure{File: script.File, Message: fmt.Sprintf("%s scripts are not supported yet", script.Language), Permanent: true}
+	if !slices.Contains([]deploy.Language{deploy.Python, deploy.TypeScript, deploy.Bash}, script.Language) {
+		message, fix := script.Language.Refusal()
+		return nil, &jobs.Failure{File: script.File, Message: cmp.Or(message, "an SQL script has no interpreter"), Fix: fix, Permanent: true}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -70,8 +72,10 @@ func (r *Runners) hold(script *deploy.Script) (*stock, error) {
 		r.stocks = slices.Delete(r.stocks, i, i+1)
 	} else if script.Language == deploy.Python {
 		s.launcher = newPythonLauncher(r.toolchain, r.work, script)
-	} else {
+	} else if script.Language == deploy.TypeScript {
 		s.launcher = &bunLauncher{toolchain: r.toolchain, work: r.work, packages: script.Packages}
+	} else {
+		s.launcher = &bashLauncher{}
 	}
 	r.stocks = append(r.stocks, s)
 	s.holders++

@@ -17,7 +17,7 @@ import (
 
 // programs are the parts of the runners that live in the scripts' processes.
 //
-//go:embed python/millrace_runner/*.py typescript/*.ts
+//go:embed python/millrace_runner/*.py typescript/*.ts bash/*.sh
 var programs embed.FS
 
 const (

@@ -151,7 +151,7 @@ func (p *Parts) NewWorker(name string, tags []string) *worker.Worker {
 		JetStream: p.JetStream, Leader: p.Leader, Installation: leader.Describe(p.Settings), Logger: logger,
 		Executor: &executor.Executor{
 			Site: p.Site, Deployments: p.Deployments, Values: p.Values, Engines: p.Engines, Runners: p.Runners,
-			API: p.ScriptAPI, Leader: p.Leader, Logger: logger,
+			API: p.ScriptAPI, Leader: p.Leader, JetStream: p.JetStream, Logger: logger,
 		},
 	})
 }

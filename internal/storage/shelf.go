@@ -26,7 +26,8 @@ type Shelf struct {
 type Shelves struct {
 	Bodies, Checkpoints, Deployments, Logs, Uploads, Values, Versions, Partial Shelf
 	// Spares are versions that no script was waiting for when they landed.
-	Spares Shelf
+	Spares  Shelf
+	Volumes Shelf
 }
 
 // Shelves opens the default storage.
@@ -36,6 +37,7 @@ func (s *Set) Shelves(ctx context.Context) (Shelves, error) {
 	return Shelves{
 		Bodies: shelf("bodies"), Checkpoints: shelf("checkpoints"), Deployments: shelf("deployments"), Logs: shelf("logs"),
 		Uploads: shelf("uploads"), Values: shelf("values"), Versions: shelf("versions"), Spares: shelf("spares"), Partial: Shelf{store, partialPrefix},
+		Volumes: shelf("volumes"),
 	}, err
 }
 

@@ -19,7 +19,7 @@ const abortedReportTimeout = 2 * time.Second
 
 // handle sees a job through. The job is acknowledged last, so a crash on any
 // line leaves it to be delivered again, and the attempt to be logged as lost.
-func (w *Worker) handle(delivery *queue.Delivery) {
+func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
 	defer w.keepProgress(delivery)()
 	attempt := delivery.Job.Attempt
 	if delivery.Redelivered {
@@ -43,7 +43,7 @@ func (w *Worker) handle(delivery *queue.Delivery) {
 
 	logger := w.Logger.With(zap.String("run", attempt.Run), zap.Int("attempt", attempt.Number), zap.String("script", reply.Assignment.Script))
 	logger.Info("attempt started")
-	outcome := w.Executor.Execute(ctx, *reply.Assignment)
+	outcome := w.Executor.Execute(context.WithValue(ctx, slotKey{}, slot), *reply.Assignment)
 	event := jobs.Event{Finished: &outcome}
 	if outcome.Failure != nil && errors.Is(context.Cause(ctx), errAborted) {
 		event = jobs.Event{Lost: &jobs.Lost{Attempt: attempt, Blameless: true}}

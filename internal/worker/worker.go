@@ -157,8 +157,9 @@ func (w *Worker) pull(ctx context.Context, tag string, work *sync.WaitGroup) {
 			continue
 		}
 		work.Go(func() {
-			defer func() { <-w.slots }()
-			w.handle(delivery)
+			slot := &Slot{slots: w.slots, pulling: ctx.Done()}
+			defer slot.Free()
+			w.handle(delivery, slot)
 		})
 	}
 }

@@ -15,8 +15,16 @@ from typing import Any
 _UNIONS = (typing.Union, getattr(types, "UnionType", typing.Union))
 
 
+# Millrace passes these on some runs only.
+_OCCASIONAL = ("trigger", "partition")
+
+
 class ArgumentError(ValueError):
-    """An argument cannot be converted to the type that main declares."""
+    """An argument is missing, or cannot be converted to the type that main declares."""
+
+    def __init__(self, message: str, fix: str = "") -> None:
+        super().__init__(message)
+        self.fix = fix
 
 
 def call(main: Callable[..., object], given: Mapping[str, object]) -> object:
@@ -26,6 +34,12 @@ def call(main: Callable[..., object], given: Mapping[str, object]) -> object:
     positional: list[object] = []
     keywords: dict[str, object] = {}
     for name, parameter in inspect.signature(main).parameters.items():
+        if name not in given and _is_required(parameter, scope):
+            raise ArgumentError(
+                f"the required argument {name} was not given",
+                f"pass it with --arg <script>:{name}=<value> or in a schedule's args, "
+                "or give it a default",
+            )
         if parameter.kind is parameter.VAR_KEYWORD:
             keywords.update(left)
         elif parameter.kind is parameter.POSITIONAL_ONLY:
@@ -47,6 +61,19 @@ async def _finish(pending: Awaitable[object] | AsyncIterator[object]) -> object:
     return await pending
 
 
+def _is_required(parameter: inspect.Parameter, scope: dict[str, Any]) -> bool:
+    """Tell whether the author's type rules out the None that Windmill passes for a missing one."""
+    if (
+        parameter.default is not parameter.empty
+        or parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        or parameter.name in _OCCASIONAL
+    ):
+        return False
+    hint = _evaluated(parameter.annotation, scope)
+    options = typing.get_args(hint) if typing.get_origin(hint) in _UNIONS else (hint,)
+    return not any(option in (parameter.empty, None, type(None), Any, object) for option in options)
+
+
 def _argument(parameter: inspect.Parameter, value: object, scope: dict[str, Any]) -> object:
     if value is None:
         return None if parameter.default is parameter.empty else parameter.default
@@ -66,14 +93,18 @@ def _argument(parameter: inspect.Parameter, value: object, scope: dict[str, Any]
     return value
 
 
+def _evaluated(annotation: object, scope: dict[str, Any]) -> object:
+    """Return a hint without its quotes."""
+    try:
+        return eval(annotation, scope) if isinstance(annotation, str) else annotation
+    except Exception:
+        # It may name a type that is imported only for type checkers.
+        return None
+
+
 def _sole_type(annotation: object, scope: dict[str, Any]) -> object:
     """Return the type in a hint, which may be quoted or optional."""
-    if isinstance(annotation, str):
-        try:
-            annotation = eval(annotation, scope)
-        except Exception:
-            # It may name a type that is imported only for type checkers.
-            return None
+    annotation = _evaluated(annotation, scope)
     if typing.get_origin(annotation) in _UNIONS:
         options = [option for option in typing.get_args(annotation) if option is not type(None)]
         return options[0] if len(options) == 1 else None

@@ -1,0 +1,48 @@
+package deploy
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/volume"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// volumeOf returns what a mount stands for. A name that comes from an argument becomes a pattern.
+func (c *compiler) volumeOf(mount assets.Mount) assets.Asset {
+	return assets.Asset{Kind: assets.Volume, Path: volume.Expand(mount.Name, c.settings.Workspace, func(string) string { return "*" })}
+}
+
+func (c *compiler) checkMounts(u *unit) {
+	for i, mount := range u.Annotations.Volumes {
+		folder := path.Clean(mount.Path)
+		if path.IsAbs(folder) || folder == "." {
+			c.fail(u, mount.Line, fmt.Sprintf("a volume is mounted inside the run's folder, and %s is not inside it", mount.Path),
+				"write a relative path, such as data")
+		}
+		for _, earlier := range u.Annotations.Volumes[:i] {
+			if other := path.Clean(earlier.Path); strings.HasPrefix(folder+"/", other+"/") || strings.HasPrefix(other+"/", folder+"/") {
+				c.fail(u, mount.Line, fmt.Sprintf("the mount path %s overlaps %s on line %d", mount.Path, earlier.Path, earlier.Line), "give each volume a folder of its own")
+			}
+		}
+	}
+}
+
+// linkVolumes makes each script that may write a volume a producer of the paths in it that others follow.
+func (c *compiler) linkVolumes() {
+	for _, follower := range c.units {
+		for _, trigger := range follower.Triggers {
+			whole := storeOf(trigger)
+			if trigger.Kind != assets.Volume || whole == trigger {
+				continue
+			}
+			for _, u := range c.units {
+				if u != follower && slices.ContainsFunc(u.Writes, whole.Overlaps) {
+					u.Writes = assetSet(append(u.Writes, trigger))
+				}
+			}
+		}
+	}
+}
