@@ -55,6 +55,8 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 	switch {
 	case call.Event != nil:
 		return t.submit(ctx, *call.Event)
+	case call.Find != nil:
+		return t.find(ctx, *call.Find)
 	case call.Heartbeat != nil:
 		return t.heartbeat(ctx, *call.Heartbeat)
 	case call.Watch != nil:

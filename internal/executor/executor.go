@@ -26,6 +26,7 @@ import (
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/values"
+	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -93,7 +94,7 @@ func (e *Executor) Execute(ctx context.Context, assignment jobs.Assignment) jobs
 	a.log = startLog(e.Site.Shelves.Logs, storage.LogName(a.Run, a.Number), &a.mask, e.Logger, a.stop)
 	a.session = e.API.Open(ctx, scriptapi.Scope{
 		Objects: e.Site.Open(e.subscriptions.of(a.deployment)), Values: values.View{Store: e.Values, Deployment: a.deployment, Mask: &a.mask},
-		Run: a, StatePath: a.Script + "/user",
+		Run: a, Jobs: relatives{a, worker.SlotOf(ctx)}, StatePath: a.Script + "/user",
 	})
 
 	result, err := a.runScript(ctx)

@@ -47,6 +47,21 @@ func (s Site) Open(subscribed func(assets.Asset) bool) *Ledger {
 	return &Ledger{site: s, subscribed: subscribed, pins: map[assets.Asset]assets.Asset{}}
 }
 
+// StorageOf returns the storage that an S3 client means by a bucket. That is the storage
+// of the name, or else the one that is the whole of a real bucket of the name.
+func (l *Ledger) StorageOf(bucket string) string {
+	storages := l.site.Settings.Storages
+	if _, named := storages[bucket]; named || bucket == "" {
+		return bucket
+	}
+	for _, name := range slices.Sorted(maps.Keys(storages)) {
+		if storages[name].Bucket == bucket && storages[name].Prefix == "" {
+			return name
+		}
+	}
+	return bucket
+}
+
 // Pin makes reads of the version's object see that version.
 func (l *Ledger) Pin(v jobs.Version) {
 	l.mu.Lock()

@@ -26,6 +26,7 @@ type Call struct {
 	Watch     *Watch      `json:"watch,omitempty"`
 	CursorOf  string      `json:"cursor_of,omitempty"`
 	OrphansOf *jobs.Plan  `json:"orphans_of,omitempty"`
+	Find      *Find       `json:"find,omitempty"`
 }
 
 // HeartbeatEvery is how often a worker sends a Heartbeat.
@@ -62,6 +63,7 @@ type Reply struct {
 	Cursor   json.RawMessage `json:"cursor,omitempty"`
 	Orphans  []string        `json:"orphans,omitempty"`
 	Overview *Overview       `json:"overview,omitempty"`
+	Runs     []jobs.Run      `json:"runs,omitempty"`
 }
 
 // Overview is the leader's state in brief.

@@ -5,49 +5,67 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// objectOf reads the object that a client names, whose key may be empty.
-func objectOf(r *http.Request) (storageName, key string, err error) {
+// location is the object that a client names. Its key may be empty.
+type location struct {
+	storage, key string
+	// bucket is set if the client names an s3 resource, in place of a storage.
+	bucket storage.Store
+}
+
+func (l location) object() assets.Asset { return assets.NewObject(l.storage, l.key) }
+
+func (s *Session) locate(r *http.Request) (l location, err error) {
 	query := r.URL.Query()
-	if query.Get("s3_resource_path") != "" {
-		return "", "", fmt.Errorf("%w: s3_resource_path is not supported yet; add the bucket under `storages:` in millrace.yaml, and use s3://<storage>/<key>",
-			errBadRequest)
-	}
+	l.key = strings.TrimLeft(query.Get("file_key"), "/")
 	// TypeScript spells out the null storage of an object that Python made.
-	if storageName = query.Get("storage"); storageName == "null" {
-		storageName = ""
+	if l.storage = query.Get("storage"); l.storage == "null" {
+		l.storage = ""
 	}
-	return storageName, strings.TrimLeft(query.Get("file_key"), "/"), nil
+	if path := query.Get("s3_resource_path"); path != "" {
+		l.bucket, err = s.openS3Resource(r.Context(), path)
+	}
+	return l, err
 }
 
 func (s *Session) uploadObject(w http.ResponseWriter, r *http.Request) error {
-	storageName, key, err := objectOf(r)
-	if err == nil {
-		if key == "" {
-			key = "windmill_uploads/upload_" + uuid.NewString()
-		}
-		_, err = s.Objects.Write(r.Context(), assets.NewObject(storageName, key), r.Body)
+	l, err := s.locate(r)
+	if l.key == "" {
+		l.key = "windmill_uploads/upload_" + uuid.NewString()
+	}
+	switch {
+	case err != nil:
+	case l.bucket != nil:
+		_, err = l.bucket.Put(r.Context(), l.key, r.Body, time.Now())
+	default:
+		_, err = s.Objects.Write(r.Context(), l.object(), r.Body)
 	}
 	if err != nil {
 		// Python does not look at the status, and reports only that the reply is not JSON.
-		s.Run.Log(fmt.Sprintf("writing %s failed: %v", assets.NewObject(storageName, key), err))
+		s.Run.Log(fmt.Sprintf("writing %s failed: %v", l.object(), err))
 		_, _ = io.Copy(io.Discard, r.Body)
 		return err
 	}
-	return writeJSON(w, map[string]string{"file_key": key})
+	return writeJSON(w, map[string]string{"file_key": l.key})
 }
 
 func (s *Session) downloadObject(w http.ResponseWriter, r *http.Request) error {
-	storageName, key, err := objectOf(r)
-	if err != nil {
-		return err
+	var body io.ReadCloser
+	l, err := s.locate(r)
+	switch {
+	case err != nil:
+	case l.bucket != nil:
+		body, err = l.bucket.Open(r.Context(), l.key, 0, -1)
+	default:
+		body, err = s.Objects.Read(r.Context(), l.object(), 0, -1)
 	}
-	body, err := s.Objects.Read(r.Context(), assets.NewObject(storageName, key), 0, -1)
 	if err != nil {
 		return err
 	}
@@ -65,9 +83,12 @@ func send(w http.ResponseWriter, body io.ReadCloser) {
 }
 
 func (s *Session) deleteObject(_ http.ResponseWriter, r *http.Request) error {
-	storageName, key, err := objectOf(r)
-	if err != nil {
+	switch l, err := s.locate(r); {
+	case err != nil:
 		return err
+	case l.bucket != nil:
+		return l.bucket.Delete(r.Context(), l.key)
+	default:
+		return s.Objects.Delete(r.Context(), l.object())
 	}
-	return s.Objects.Delete(r.Context(), assets.NewObject(storageName, key))
 }

@@ -40,15 +40,34 @@ func (s *Server) clientRoutes() http.Handler {
 		"POST /job_helpers/upload_s3_file":   (*Session).uploadObject,
 		"GET /job_helpers/download_s3_file":  (*Session).downloadObject,
 		"DELETE /job_helpers/delete_s3_file": (*Session).deleteObject,
+		"POST /apps/sign_s3_objects":         (*Session).signObjects,
 
-		"POST /jobs/run_inline/preview":      (*Session).query,
-		"POST /jobs/run_wait_result/preview": (*Session).query,
+		"POST /job_helpers/v2/s3_resource_info":           withConnection(asResource),
+		"POST /job_helpers/v2/polars_connection_settings": withConnection(forPolars),
+		"POST /job_helpers/v2/duckdb_connection_settings": withConnection(forDuckDB),
+
+		"POST /jobs/run/p/{path...}":                  (*Session).startChild,
+		"POST /jobs/run/h/{hash}":                     (*Session).startChild,
+		"GET /jobs/list":                              (*Session).listRunning,
+		"GET /jobs/worker_is_draining/{id}":           (*Session).isDraining,
+		"GET /jobs_u/get/{id}":                        (*Session).getJob,
+		"GET /jobs_u/get_root_job_id/{id}":            (*Session).getRootJob,
+		"GET /jobs_u/completed/get_result/{id}":       (*Session).getResult,
+		"GET /jobs_u/completed/get_result_maybe/{id}": (*Session).getResultMaybe,
+		"POST /jobs_u/queue/cancel/{id}":              (*Session).cancelJob,
+		"GET /job_metrics/get_progress/{id}":          (*Session).getProgress,
+		"POST /job_metrics/set_progress/{id}":         (*Session).setProgress,
+
+		"POST /jobs/run_inline/preview":       (*Session).query,
+		"POST /jobs/run_wait_result/preview":  (*Session).query,
+		"POST /assets/record_materialization": (*Session).recordMaterialization,
 	} {
 		method, path, _ := strings.Cut(pattern, " ")
 		mux.Handle(method+" /api/w/{workspace}"+path, s.clientCall(handle))
 	}
+	mux.HandleFunc("GET /api/w/{workspace}/s3_proxy/{storage}/{key...}", s.followLink)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		http.Error(w, fmt.Sprintf("the client call %s %s is not supported yet", r.Method, r.URL.Path), http.StatusNotImplemented)
+		http.Error(w, fmt.Sprintf("Millrace does not serve %s %s; docs/scripts.md lists the client calls that it does", r.Method, r.URL.Path), http.StatusNotImplemented)
 	})
 	return mux
 }

@@ -4,8 +4,11 @@ import (
 	"encoding/xml"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,7 +16,7 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// serveS3 speaks as much of S3's path-style protocol as DuckDB uses. A bucket is
+// serveS3 speaks as much of S3's path-style protocol as DuckDB, boto3 and Polars use. A bucket is
 // a storage's name. The access key is the run's token, so no signature is checked.
 func (s *Server) serveS3(w http.ResponseWriter, r *http.Request, authorization string) {
 	_, credential, _ := strings.Cut(authorization, "Credential=")
@@ -41,17 +44,59 @@ func writeXML(w http.ResponseWriter, status int, value any) {
 	_ = xml.NewEncoder(w).Encode(value)
 }
 
+const copySource = "X-Amz-Copy-Source"
+
+// otherOperations look like a read or a write of the object, and must not be taken for one.
+var otherOperations = []string{"acl", "tagging", "attributes", "retention", "legal-hold", "versions", "versioning", "policy"}
+
+// objectAt reads /<bucket>/<key>.
+func (s *Session) objectAt(path string) assets.Asset {
+	bucket, key, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	return assets.NewObject(s.Objects.StorageOf(bucket), key)
+}
+
+func (s *Session) copyS3(w http.ResponseWriter, r *http.Request, object assets.Asset) error {
+	source, err := url.PathUnescape(r.Header.Get(copySource))
+	if err != nil {
+		return fmt.Errorf("%w: %w", errBadRequest, err)
+	}
+	body, err := s.Objects.Read(r.Context(), s.objectAt(source), 0, -1)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	info, err := s.Objects.Write(r.Context(), object, body)
+	if err == nil {
+		writeXML(w, http.StatusOK, struct {
+			XMLName xml.Name `xml:"CopyObjectResult"`
+			ETag    string
+		}{ETag: etag(info)})
+	}
+	return err
+}
+
 func (s *Session) routeS3(w http.ResponseWriter, r *http.Request) error {
-	bucket, key, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
-	object := assets.NewObject(bucket, key)
+	object := s.objectAt(r.URL.Path)
+	bucket, key := object.Object()
 	query := r.URL.Query()
+	// Some clients cut a body into signed chunks, which must not end up in the object.
+	if strings.HasPrefix(r.Header.Get("X-Amz-Content-Sha256"), "STREAMING-") {
+		r.Body = io.NopCloser(httputil.NewChunkedReader(r.Body))
+	}
 	switch {
+	case slices.ContainsFunc(otherOperations, query.Has), query.Has("uploadId") && r.Header.Get(copySource) != "":
+		return fmt.Errorf("%w: Millrace's S3 endpoint only reads, writes, copies, lists and deletes objects", errBadRequest)
+	case key == "" && r.Method == http.MethodHead:
+		_, err := s.Objects.List(r.Context(), bucket, storage.OwnPrefix+"none/")
+		return err
 	case key == "" && r.Method == http.MethodGet:
 		return s.listS3(w, r, object)
 	case query.Has("uploads"), query.Has("uploadId"):
 		return s.multipartS3(w, r, object)
 	case r.Method == http.MethodGet, r.Method == http.MethodHead:
 		return s.getS3(w, r, object)
+	case r.Method == http.MethodPut && r.Header.Get(copySource) != "":
+		return s.copyS3(w, r, object)
 	case r.Method == http.MethodPut:
 		info, err := s.Objects.Write(r.Context(), object, r.Body)
 		w.Header().Set("ETag", etag(info))
@@ -143,10 +188,14 @@ func (s *Session) listS3(w http.ResponseWriter, r *http.Request, bucket assets.A
 		XMLName        xml.Name `xml:"ListBucketResult"`
 		EncodingType   string   `xml:",omitempty"`
 		IsTruncated    bool
+		KeyCount       int
 		Contents       []listedObject
 		CommonPrefixes []listedPrefix
 	}{EncodingType: query.Get("encoding-type")}
 	for _, info := range found {
+		if info.Key <= query.Get("start-after") {
+			continue
+		}
 		if folder, _, nested := strings.Cut(info.Key[len(prefix):], delimiter); nested && delimiter != "" {
 			common := listedPrefix{encode(prefix + folder + delimiter)}
 			if n := len(result.CommonPrefixes); n == 0 || result.CommonPrefixes[n-1] != common {
@@ -159,6 +208,7 @@ func (s *Session) listS3(w http.ResponseWriter, r *http.Request, bucket assets.A
 			Key: encode(info.Key), LastModified: info.Modified.UTC().Format("2006-01-02T15:04:05.000Z"), Size: info.Size,
 		})
 	}
+	result.KeyCount = len(result.Contents) + len(result.CommonPrefixes)
 	writeXML(w, http.StatusOK, result)
 	return nil
 }

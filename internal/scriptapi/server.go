@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"strings"
@@ -45,6 +46,7 @@ type Scope struct {
 	Objects   *landing.Ledger
 	Values    values.View
 	Run       Run
+	Jobs      Jobs
 	StatePath string
 }
 
@@ -58,6 +60,8 @@ type Session struct {
 	end     context.CancelFunc
 	serving sync.WaitGroup
 	uploads multipartUploads
+	// buckets holds a *storage.Set for each s3 resource in use.
+	buckets sync.Map
 }
 
 // Server listens on a loopback port.
@@ -68,6 +72,8 @@ type Server struct {
 
 	mu       sync.Mutex
 	sessions map[string]*Session
+	// links is keyed by signature.
+	links map[string]link
 }
 
 // Start listens on a free port.
@@ -76,7 +82,7 @@ func Start() (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen for scripts' calls: %w", err)
 	}
-	s := &Server{listener: listener, served: make(chan struct{}), sessions: map[string]*Session{}}
+	s := &Server{listener: listener, served: make(chan struct{}), sessions: map[string]*Session{}, links: map[string]link{}}
 	clientRoutes := s.clientRoutes()
 	s.http = &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// S3 requests pass by the mux, which would tidy their keys as if they were paths.
@@ -119,6 +125,9 @@ func (s *Session) Close() {
 	s.server.mu.Unlock()
 	s.end()
 	s.serving.Wait()
+	s.server.mu.Lock()
+	maps.DeleteFunc(s.server.links, func(_ string, l link) bool { return l.token == s.Token })
+	s.server.mu.Unlock()
 	s.uploads.discardAll()
 }
 

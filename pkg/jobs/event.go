@@ -60,6 +60,8 @@ type Requested struct {
 	Bounded bool `json:"bounded,omitempty"`
 	// Adopt takes over all unfinished work, whose own requesters are gone.
 	Adopt bool `json:"adopt,omitempty"`
+	// Parent is the run whose script made the request.
+	Parent string `json:"parent,omitempty"`
 }
 
 // RequestedNode is one node of a request.
