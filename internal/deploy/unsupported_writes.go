@@ -8,14 +8,12 @@ import (
 
 func unsupportedWrites(u *unit, refuse refusal) {
 	a := u.Annotations
-	if p := a.Partitioned; p != nil {
-		refuse(true, p.Line, "partitioned", remove)
-	} else {
-		refuse(true, u.facts.PartitionLine, assets.PartitionToken, "declare an argument, as in `-- $day (text)`, and pass it with --arg")
+	if a.Partitioned == nil {
+		refuse(true, u.facts.PartitionLine, assets.PartitionToken+" in a script that is not partitioned", "add a line such as `-- partitioned daily`")
 	}
 	if m := a.Materialize; m != nil {
 		refuse(m.Manual && m.Target.Kind == assets.Lake, m.Line, "materialize manual", "remove the line; what the script writes is inferred")
-		refuse(m.Target.IsPattern(), m.Line, "a target with {partition}", "name one table")
+		refuse(m.Target.IsPattern() && a.Partitioned == nil, m.Line, "a target with {partition}", "name one table")
 		refuse(m.Strategy == assets.History, m.Line, "history", "use key= alone, which keeps the latest row for each key")
 		refuse(m.OrderBy != "", m.Line, "order_by=", "keep one row for each key in the query, with QUALIFY")
 		refuse(!slices.Contains([]string{"", "warn", "fail"}, m.OnSchemaChange), m.Line, "on_schema_change="+m.OnSchemaChange, "remove the option, which keeps the schema frozen")

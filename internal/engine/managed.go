@@ -35,7 +35,7 @@ func (s *session) runManaged(ctx context.Context) (Result, error) {
 		return Result{}, err
 	}
 	write := lake.Write{
-		Origin: s.origin(), Table: lake.Table{Schema: schema, Name: table},
+		Origin: s.origin(), Table: lake.Table{Schema: schema, Name: table}, Partition: s.Partition.key(),
 		Strategy: s.Managed.Strategy, Keys: s.Managed.Keys, Staged: stagingTable, Input: s.Managed.Input, Versions: s.Managed.Versions,
 	}
 	// An earlier attempt may have committed, and its source need not be there any more.
@@ -139,6 +139,7 @@ func (s *session) versionsOf(ctx context.Context, tables []assets.Asset) (string
 // summary is the one row of a managed run's result, as Windmill has it.
 type summary struct {
 	Materialized string        `json:"materialized"`
+	Partition    string        `json:"partition,omitempty"`
 	Rows         int64         `json:"rows"`
 	Snapshot     int64         `json:"snapshot_id"`
 	Schema       []lake.Column `json:"output_schema"`
@@ -153,13 +154,13 @@ func (s *session) conclude(outcome lake.Outcome, err error) (Result, error) {
 	}
 	value, err := json.Marshal([]summary{{
 		Materialized: s.Managed.Target.String(),
+		Partition:    s.Partition.key(),
 		Rows:         outcome.Size,
 		Snapshot:     cmp.Or(outcome.Snapshot, outcome.LastChange),
 		Schema:       outcome.Columns,
 	}})
 	return Result{
-		Value:   value,
-		Columns: []string{"materialized", "rows", "snapshot_id", "output_schema"},
-		Write:   &WriteOutcome{Rows: outcome.Rows, Changed: outcome.Snapshot != 0, AlreadyLoaded: outcome.AlreadyLoaded, LastChange: outcome.LastChange},
+		Value: value,
+		Write: &WriteOutcome{Rows: outcome.Rows, Changed: outcome.Snapshot != 0, AlreadyLoaded: outcome.AlreadyLoaded, LastChange: outcome.LastChange},
 	}, err
 }

@@ -23,6 +23,8 @@ type Request struct {
 	SQL  string
 	// Args are bound by name to each statement that mentions them.
 	Args map[string]json.RawMessage
+	// Partition is set for a partitioned script. A managed write then touches only that partition.
+	Partition *Partition
 	// Managed has the engine write the script's query to a table. With nil the
 	// script's statements run as they are.
 	Managed *Managed

@@ -32,6 +32,7 @@ type session struct {
 }
 
 func (duck *instance) run(ctx context.Context, request Request) (result Result, err error) {
+	request.SQL = request.Partition.substitute(request.SQL)
 	s := &session{instance: duck, Request: request, attached: map[string]*attachment{}, current: "memory"}
 	leave, err := duck.enter(request.Dir)
 	if err != nil {
@@ -54,6 +55,12 @@ func (duck *instance) run(ctx context.Context, request Request) (result Result, 
 // a script with an unknown lake, storage or argument changes nothing.
 func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (err error) {
 	if s.arguments, err = declaredArguments(s.SQL, s.Args); err != nil {
+		return err
+	}
+	if s.Partition != nil {
+		s.arguments["partition"] = argument{value: s.Partition.Key, casts: s.arguments["partition"].casts}
+	}
+	if err := s.definePartitionMacro(ctx, statements); err != nil {
 		return err
 	}
 	s.ownsLakeName = slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {

@@ -132,7 +132,7 @@ func (a *attempt) sourcesIdentity(ctx context.Context) (string, error) {
 			return "", err
 		}
 	}
-	for _, source := range slices.Concat(a.script.Reads, a.objectArguments()) {
+	for _, source := range slices.Concat(a.reads(), a.objectArguments()) {
 		switch {
 		case isPlainObject(source):
 			found, err := a.currentVersion(ctx, source)

@@ -5,13 +5,17 @@ import (
 	"encoding/json"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, error) {
-	request := engine.Request{File: a.script.File, SQL: a.deployment.Source(a.script), Args: args}
+	request := engine.Request{File: a.script.File, SQL: a.deployment.Source(a.script), Args: args, Partition: a.ownPartition()}
+	if p := a.script.Annotations.Partitioned; p != nil && a.Partition == "" {
+		return nil, &jobs.Failure{Line: p.Line, File: a.script.File, Message: "this run has no partition", Fix: "name one with --partition", Permanent: true}
+	}
 	if m := a.script.Annotations.Materialize; m != nil && !m.Manual {
-		request.Managed = &engine.Managed{Target: m.Target, Strategy: m.Strategy, Keys: m.Keys, Reads: a.script.Reads}
+		request.Managed = &engine.Managed{Target: request.Partition.Resolve(m.Target), Strategy: m.Strategy, Keys: m.Keys, Reads: a.reads()}
 		if err := a.identifyInput(ctx, request.Managed); err != nil {
 			return nil, err
 		}
@@ -31,6 +35,23 @@ func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, 
 		}
 	}
 	return result.Value, err
+}
+
+// ownPartition is nil for a script that only passes its partition on.
+func (a *attempt) ownPartition() *engine.Partition {
+	if p := a.script.Annotations.Partitioned; p != nil {
+		return &engine.Partition{Key: a.Partition, Scheme: *p}
+	}
+	return nil
+}
+
+// reads are the assets that the script reads in this run's partition.
+func (a *attempt) reads() []assets.Asset {
+	reads := make([]assets.Asset, len(a.script.Reads))
+	for i, read := range a.script.Reads {
+		reads[i] = a.ownPartition().Resolve(read)
+	}
+	return reads
 }
 
 // runEngine runs a script or an inline call under the run's name, and notes its commits.

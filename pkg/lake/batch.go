@@ -25,7 +25,7 @@ type batch struct {
 	table   string
 	size    int64
 	columns []batchColumn
-	// checksum is set for a replace. It does not depend on the order of the rows.
+	// checksum is set for the replace of a whole table. It does not depend on the order of the rows.
 	checksum string
 	// keys is set for a merge.
 	keys []key
@@ -61,10 +61,14 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 		}
 		b.columns = append(b.columns, stored)
 	}
-	if b.size, b.checksum, err = measure(ctx, conn, "("+b.query()+")", w.Strategy == assets.Replace); err != nil {
-		return batch{}, err
+	// A partition's rows are read anyway, so only a whole table gains from a checksum.
+	if b.size, b.checksum, err = measure(ctx, conn, "("+b.query()+")", w.Strategy == assets.Replace && w.Partition == ""); err != nil || b.isEmptyFile() {
+		return b, err
 	}
-	if w.Strategy == assets.Merge && !b.isEmptyFile() {
+	if w.Partition != "" {
+		b.stampPartition(w.Partition)
+	}
+	if w.Strategy == assets.Merge {
 		err = b.inspectKeys(ctx, conn, w.Keys)
 	}
 	return b, err
@@ -143,6 +147,14 @@ func sameName(a, b string) bool {
 		return r
 	}
 	return strings.Map(lower, a) == strings.Map(lower, b)
+}
+
+func columnList(columns []Column) string {
+	names := make([]string, len(columns))
+	for i, column := range columns {
+		names[i] = identifier(column.Name)
+	}
+	return strings.Join(names, ", ")
 }
 
 func quotedNames(columns []Column) string {

@@ -123,6 +123,11 @@ func (l load) of(input string) load {
 	return l
 }
 
+func (l load) in(partition string) load {
+	l.Partition = partition
+	return l
+}
+
 func (w *writer) try(l load) (lake.Outcome, error) {
 	if _, err := w.conn.ExecContext(w.t.Context(), "CREATE OR REPLACE TEMP TABLE staged AS "+l.query); err != nil {
 		return lake.Outcome{}, err
@@ -148,7 +153,11 @@ func (w *writer) changes(l load, inserted, updated, deleted int64) {
 	if outcome.Rows != want || (outcome.Snapshot != 0) != changed || (w.snapshots() != before) != changed {
 		w.t.Errorf("%s: got %+v, want %+v", l.query, outcome, want)
 	}
-	w.holds("SELECT count(*) FROM lake."+sqltext.QuoteName(l.Table.Schema, l.Table.Name), fmt.Sprint(outcome.Size))
+	count := "SELECT count(*) FROM lake." + sqltext.QuoteName(l.Table.Schema, l.Table.Name)
+	if l.Partition != "" {
+		count += " WHERE _wm_partition = " + sqltext.QuoteString(l.Partition)
+	}
+	w.holds(count, fmt.Sprint(outcome.Size))
 }
 
 // refuses expects a failure with all the given parts, and no snapshot.

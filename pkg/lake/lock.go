@@ -3,6 +3,7 @@ package lake
 import (
 	"context"
 	"fmt"
+	"hash/crc32"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -12,6 +13,8 @@ import (
 const (
 	setupLockKey  int64 = 0x6d696c6c_00000001
 	commitLockKey int64 = 0x6d696c6c_00000002
+	// tableLockKeys is the first of those that stand for tables.
+	tableLockKeys int64 = 0x6d696c6c_80000000
 )
 
 // stallLimit is how long a paused process may hold up the other writers of a Postgres catalog.
@@ -29,7 +32,7 @@ func (c *Catalog) lockWriters(ctx context.Context, so contest) (unlock func(), e
 	case so.losses < lossesBeforePriority:
 		return func() {}, nil
 	}
-	return c.lockForFairness(ctx, "pg_advisory_xact_lock", stallLimit+2*so.longest), nil
+	return c.lockForFairness(ctx, "pg_advisory_xact_lock", commitLockKey, stallLimit+2*so.longest), nil
 }
 
 // lockCommit takes the lock that spans a commit, by which it yields to a starving writer.
@@ -37,13 +40,22 @@ func (c *Catalog) lockCommit(ctx context.Context, so contest) (unlock func()) {
 	if !c.postgres || so.losses >= lossesBeforePriority {
 		return func() {}
 	}
-	return c.lockForFairness(ctx, "pg_advisory_xact_lock_shared", stallLimit)
+	return c.lockForFairness(ctx, "pg_advisory_xact_lock_shared", commitLockKey, stallLimit)
+}
+
+// lockTable has the writers of a table's partitions take turns. Only one of any
+// that overlap could commit, and the others would write their files in vain.
+func (c *Catalog) lockTable(ctx context.Context, table Table) (unlock func()) {
+	if !c.postgres {
+		return func() {}
+	}
+	return c.lockForFairness(ctx, "pg_advisory_xact_lock", tableLockKeys|int64(crc32.ChecksumIEEE([]byte(table.String()))), stallLimit)
 }
 
 // lockForFairness goes on without the lock if it cannot be had. Sequence numbers
 // keep writes right, and this lock only keeps them from starving.
-func (c *Catalog) lockForFairness(ctx context.Context, function string, idleLimit time.Duration) (unlock func()) {
-	unlock, err := c.lockAdvisory(ctx, function, commitLockKey, idleLimit)
+func (c *Catalog) lockForFairness(ctx context.Context, function string, key int64, idleLimit time.Duration) (unlock func()) {
+	unlock, err := c.lockAdvisory(ctx, function, key, idleLimit)
 	if err != nil {
 		return func() {}
 	}

@@ -28,8 +28,8 @@ func mergeRows(ctx context.Context, t *target, b batch) (done effect, err error)
 	}
 	done.rows = jobs.Rows{Inserted: b.size - found.keys, Updated: found.changed, Deleted: found.surplus}
 	if found.changed > 0 {
-		if _, err := t.change(ctx, fmt.Sprintf("DELETE FROM %s AS t USING (FROM %s WHERE changed) AS m WHERE %s",
-			t.sql(), matchesTable, b.sameKey(inTable("t"), inMatches))); err != nil {
+		if _, err := t.change(ctx, fmt.Sprintf("DELETE FROM %s AS t USING (FROM %s WHERE changed) AS m WHERE %s AND %s",
+			t.sql(), matchesTable, b.sameKey(inTable("t"), inMatches), t.inScope())); err != nil {
 			return effect{}, err
 		}
 	}
@@ -38,7 +38,7 @@ func mergeRows(ctx context.Context, t *target, b batch) (done effect, err error)
 		fresh = fmt.Sprintf("FROM (%s) AS b ANTI JOIN (FROM %s WHERE NOT changed) AS m ON %s", fresh, matchesTable, b.sameKey(inTable("b"), inMatches))
 	}
 	if done.rows.Inserted+done.rows.Updated > 0 {
-		if _, err := t.change(ctx, fmt.Sprintf("INSERT INTO %s %s", t.sql(), fresh)); err != nil {
+		if _, err := t.insert(ctx, fresh); err != nil {
 			return effect{}, err
 		}
 	}
@@ -69,7 +69,7 @@ func (t *target) match(ctx context.Context, b batch) (matches, error) {
 		CREATE TEMP TABLE %s AS
 		SELECT %s, count(*) AS copies, count(*) > 1 OR bool_or(%s) AS changed
 		FROM %s AS t JOIN (%s) AS b ON %s GROUP BY ALL`,
-		matchesTable, strings.Join(keys, ", "), strings.Join(differs, " OR "), t.sql(), b.query(), b.sameKey(inTable("t"), inTable("b")))); err != nil {
+		matchesTable, strings.Join(keys, ", "), strings.Join(differs, " OR "), t.scope(), b.query(), b.sameKey(inTable("t"), inTable("b")))); err != nil {
 		return matches{}, err
 	}
 	counts, err := queryRow(ctx, t.conn, "SELECT count(*), count(*) FILTER (changed), sum(copies - 1)::BIGINT FROM "+matchesTable)
@@ -129,7 +129,7 @@ func (b *batch) inspectKeys(ctx context.Context, conn *sql.Conn, names []string)
 		shown = append(shown, fmt.Sprintf("%s || '=' || coalesce(left(%s::VARCHAR, %d), 'NULL')", literal(column.Name), quoted, exampleLength))
 	}
 	keys := strings.Join(columns, ", ")
-	hasNull, err := queryRow(ctx, conn, fmt.Sprintf("SELECT %s FROM %s", strings.Join(nulls, ", "), b.table))
+	hasNull, err := queryRow(ctx, conn, fmt.Sprintf("SELECT %s FROM (%s)", strings.Join(nulls, ", "), b.query()))
 	if err != nil {
 		return err
 	}
@@ -137,8 +137,8 @@ func (b *batch) inspectKeys(ctx context.Context, conn *sql.Conn, names []string)
 		b.keys[i].hasNull = hasNull[i] == "true"
 	}
 	repeats, err := queryRows(ctx, conn, fmt.Sprintf(
-		"SELECT concat_ws(', ', %s), count(*), count(*) OVER () FROM %s GROUP BY %s HAVING count(*) > 1 ORDER BY 2 DESC, 1 LIMIT %d",
-		strings.Join(shown, ", "), b.table, keys, duplicateExamples))
+		"SELECT concat_ws(', ', %s), count(*), count(*) OVER () FROM (%s) GROUP BY %s HAVING count(*) > 1 ORDER BY 2 DESC, 1 LIMIT %d",
+		strings.Join(shown, ", "), b.query(), keys, duplicateExamples))
 	if err != nil || len(repeats) == 0 {
 		return err
 	}

@@ -94,6 +94,10 @@ type earlierWrite struct {
 // A receipt counts if it names the input and the present table, or if this run
 // made it: from the same input whatever has happened since, or in a later attempt.
 func (c *Catalog) readLedger(ctx context.Context, origin Origin, r receipt) (ledger, error) {
+	samePart := ""
+	if r.Part != "" {
+		samePart = "AND part <> '' AND part = " + literal(r.Part) // The first condition is that of an index.
+	}
 	rows, err := c.query(ctx, fmt.Sprintf(`
 		WITH live AS (%[1]s),
 		earlier AS (
@@ -103,25 +107,28 @@ func (c *Catalog) readLedger(ctx context.Context, origin Origin, r receipt) (led
 			SELECT sequence, run, snapshot_id, inserted, updated, deleted FROM %[2]s
 			WHERE run = %[7]s AND target = %[3]s AND part = %[6]s AND (input = %[4]s OR attempt > %[8]d) AND EXISTS (SELECT 1 FROM live)
 			ORDER BY sequence DESC LIMIT 1),
-		latest AS (SELECT snapshot_id FROM %[2]s WHERE target = %[3]s AND snapshot_id IS NOT NULL ORDER BY sequence DESC LIMIT 1)
+		latest AS (SELECT snapshot_id, table_id FROM %[2]s WHERE target = %[3]s %[12]s AND snapshot_id IS NOT NULL ORDER BY sequence DESC LIMIT 1)
 		SELECT (SELECT table_id FROM live) AS table_id,
 			(SELECT max(sequence) FROM %[2]s WHERE target = %[3]s) AS last_sequence,
 			(SELECT snapshot_id FROM latest) AS last_change,
 			(SELECT sum(record_count) FROM %[9]s WHERE table_id IN (SELECT table_id FROM live) AND end_snapshot IS NULL) AS stored,
-			(SELECT sum(delete_count) FROM %[10]s WHERE table_id IN (SELECT table_id FROM live) AND end_snapshot IS NULL) AS removed,
+			(SELECT sum(d.delete_count) FROM %[10]s d JOIN %[9]s f ON f.data_file_id = d.data_file_id
+				WHERE d.table_id IN (SELECT table_id FROM live) AND d.end_snapshot IS NULL AND f.end_snapshot IS NULL) AS removed,
 			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted,
-			(SELECT commit_extra_info FROM %[11]s c WHERE snapshot_id = (SELECT snapshot_id FROM latest) AND NOT EXISTS (
-				SELECT 1 FROM %[9]s WHERE table_id IN (SELECT table_id FROM live) AND begin_snapshot > c.snapshot_id)) AS last_stamp
+			(SELECT commit_extra_info FROM %[11]s c JOIN latest l ON l.snapshot_id = c.snapshot_id
+				WHERE l.table_id IN (SELECT table_id FROM live)
+				AND NOT EXISTS (SELECT 1 FROM %[9]s WHERE table_id = l.table_id AND coalesce(partial_max, begin_snapshot) > l.snapshot_id)
+				AND NOT EXISTS (SELECT 1 FROM %[13]s WHERE table_id = l.table_id AND coalesce(end_snapshot, begin_snapshot) > l.snapshot_id)) AS last_stamp
 		FROM (SELECT 1) AS one LEFT JOIN earlier e ON true`,
 		c.tableIDQuery(literal(r.Schema), literal(r.Table)), c.qualify("millrace_receipts"),
 		literal(r.Target), literal(r.Input), literal(r.Versions), literal(r.Part), literal(origin.Run), origin.Attempt,
-		c.qualify("ducklake_data_file"), c.qualify("ducklake_delete_file"), c.qualify("ducklake_snapshot_changes")))
+		c.qualify("ducklake_data_file"), c.qualify("ducklake_delete_file"), c.qualify("ducklake_snapshot_changes"), samePart, c.qualify("ducklake_column")))
 	if err != nil {
 		return ledger{}, fmt.Errorf("read the receipts of %s: %w", r.Target, err)
 	}
 	got := rows[0]
 	l := ledger{tableID: got[0], sequence: got.number(1), lastChange: got.number(2), size: got.number(3) - got.number(4)}
-	// With no file added since that commit, any other change has left fewer rows.
+	// With no file added and no column altered since that commit, any other change has left fewer rows.
 	var last receipt
 	if json.Unmarshal([]byte(got[11]), &last) == nil && last.Inserted == l.size {
 		l.checksum = last.Checksum

@@ -183,14 +183,11 @@ func (t *target) frozen(drifts []drift) *jobs.Failure {
 	for i, d := range drifts {
 		problems[i] = d.problem
 	}
-	name := t.Name
-	if t.Schema != "main" {
-		name = t.String()
-	}
+	name := t.shortName()
 	return &jobs.Failure{
 		Message: fmt.Sprintf("the schema of %s is frozen, and this batch does not match it: %s", name, strings.Join(problems, "; ")),
 		Fix: fmt.Sprintf("either select exactly the table's columns (%s), with casts where needed; "+
 			"or change the table (ALTER TABLE %s %s, with `millrace query --write`); "+
-			"or rebuild it (drop the table, or run once as a replace)", quotedNames(t.columns), name, drifts[0].alter),
+			"or rebuild it (drop the table, or run once as a replace)", quotedNames(t.ownColumns()), name, drifts[0].alter),
 	}
 }

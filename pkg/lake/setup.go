@@ -83,7 +83,8 @@ func (c *Catalog) lockSetup(ctx context.Context) (unlock func(), err error) {
 	return c.lockAdvisory(ctx, "pg_advisory_xact_lock", setupLockKey, setupLimit)
 }
 
-// tables also turns inlining off as an option of the lake, so that other clients obey it.
+// tables also sets two options of the lake, which other clients obey. Inlining is off.
+// So are folders named after partitions, since a key may be too long for a folder's name.
 func (c *Catalog) tables() string {
 	return fmt.Sprintf(`
 		CREATE TABLE %[1]s (
@@ -101,12 +102,13 @@ func (c *Catalog) tables() string {
 			deleted     BIGINT NOT NULL,
 			PRIMARY KEY (target, sequence)
 		);
-		CREATE INDEX millrace_receipts_input ON %[1]s (target, input, versions);
+		CREATE INDEX millrace_receipts_input ON %[1]s (target, input, versions, part);
+		CREATE INDEX millrace_receipts_part ON %[1]s (target, part, sequence) WHERE part <> '';
 		CREATE INDEX millrace_receipts_run ON %[1]s (run, target);
 		CREATE TABLE %[2]s (version BIGINT NOT NULL);
 		INSERT INTO %[2]s VALUES (%[3]d);
-		DELETE FROM %[4]s WHERE key = 'data_inlining_row_limit' AND scope IS NULL;
-		INSERT INTO %[4]s (key, value) VALUES ('data_inlining_row_limit', '0');`,
+		DELETE FROM %[4]s WHERE key IN ('data_inlining_row_limit', 'hive_file_pattern') AND scope IS NULL;
+		INSERT INTO %[4]s (key, value) VALUES ('data_inlining_row_limit', '0'), ('hive_file_pattern', 'false');`,
 		c.qualify("millrace_receipts"), c.qualify("millrace_format"), format, c.qualify("ducklake_metadata"))
 }
 

@@ -2,6 +2,7 @@ package lake_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/millrace/millrace/pkg/assets"
@@ -110,5 +111,29 @@ func TestAReplaceComparesWithWhatOthersHaveMadeOfTheTable(t *testing.T) {
 		w.changes(newLoad(assets.Replace, "t", "FROM (VALUES (1), (2), (3)) v(n)"), 3, 0, 3)
 		w.exec("DELETE FROM lake.t WHERE n = 3")
 		w.changes(newLoad(assets.Replace, "t", "FROM (VALUES (1), (2)) v(n)"), 0, 0, 0)
+
+		// Each edit is undone by the same rows again, and is no change when the query follows it.
+		const rows = "FROM (VALUES (1, 'a'), (2, 'b')) v(n, s)"
+		for i, edit := range []string{
+			"UPDATE lake.%[1]s SET s = 'c' WHERE n = 2",
+			"ALTER TABLE lake.%[1]s DROP COLUMN s",
+			"ALTER TABLE lake.%[1]s DROP COLUMN s; ALTER TABLE lake.%[1]s ADD COLUMN s VARCHAR",
+			"DROP TABLE lake.%[1]s; ALTER TABLE lake.older_%[1]s RENAME TO %[1]s",
+			"INSERT INTO lake.%[1]s VALUES (3, 'c'); CALL ducklake_merge_adjacent_files('lake', '%[1]s'); DELETE FROM lake.%[1]s WHERE n = 1",
+		} {
+			for j, next := range []string{rows, "FROM lake.%s"} {
+				name := fmt.Sprintf("edited%d%d", i, j)
+				w.exec("CREATE TABLE lake.older_" + name + " AS FROM (VALUES (8, 'y'), (9, 'z')) v(n, s)")
+				w.write(newLoad(assets.Replace, name, rows))
+				w.exec(fmt.Sprintf(edit, name))
+				changed := int64(2 - 2*j)
+				w.changes(newLoad(assets.Replace, name, strings.Replace(next, "%s", name, 1)), changed, 0, changed)
+			}
+		}
+
+		// Rows that a client keeps in the catalog are in none of its counts of files.
+		w.write(newLoad(assets.Replace, "inlined", rows))
+		w.exec("CALL lake.set_option('data_inlining_row_limit', 10, table_name => 'inlined'); INSERT INTO lake.inlined VALUES (3, 'c')")
+		w.changes(newLoad(assets.Replace, "inlined", rows), 2, 0, 3)
 	})
 }

@@ -19,6 +19,8 @@ type Write struct {
 	// Strategy is Replace, Append or Merge, and Keys are the columns that a merge matches.
 	Strategy assets.Strategy
 	Keys     []string
+	// Partition is the key of the only partition that the write touches, or empty for a table that has none.
+	Partition string
 	// Staged is the name of the temporary table that holds the rows.
 	Staged string
 	// Input and Versions together identify where the rows came from, and a table
@@ -34,9 +36,9 @@ type Outcome struct {
 	Rows     jobs.Rows
 	// AlreadyLoaded says that another run had written the same input.
 	AlreadyLoaded bool
-	// LastChange is the snapshot of the table's newest managed change.
+	// LastChange is the snapshot of the newest managed change to the table, or to its partition.
 	LastChange int64
-	// Size and Columns describe the table after the write.
+	// Size and Columns describe the table, or its partition, after the write.
 	Size    int64
 	Columns []Column
 }
@@ -55,6 +57,9 @@ func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, err
 	}
 	if rows.isEmptyFile() {
 		return l.writeEmptyFile(ctx, conn, w)
+	}
+	if w.Partition != "" {
+		defer l.Catalog.lockTable(ctx, w.Table)()
 	}
 	writing := writer{lake: l, conn: conn, write: w, batch: rows, apply: apply}
 	for {
@@ -102,21 +107,28 @@ func (l *Lake) Written(ctx context.Context, conn *sql.Conn, w Write) (Outcome, b
 
 // recall gives the outcome that an earlier receipt stands for.
 func (l *Lake) recall(ctx context.Context, conn *sql.Conn, w Write, state ledger) (outcome Outcome, err error) {
-	outcome = Outcome{AlreadyLoaded: state.earlier.run != w.Origin.Run, LastChange: state.lastChange, Size: state.size}
+	outcome = Outcome{AlreadyLoaded: state.earlier.run != w.Origin.Run, LastChange: state.lastChange}
 	if !outcome.AlreadyLoaded {
 		outcome.Snapshot, outcome.Rows = state.earlier.snapshot, state.earlier.rows
 	}
-	err = WhileBusy(ctx, func() (err error) {
-		outcome.Columns, err = describe(ctx, conn, identifier(l.Alias, w.Table.Schema, w.Table.Name))
-		return err
-	})
+	t := l.target(conn, w, state)
+	err = WhileBusy(ctx, func() error { return t.survey(ctx) })
+	outcome.Size, outcome.Columns = t.size, t.ownColumns()
 	return outcome, err
+}
+
+func (l *Lake) target(conn *sql.Conn, w Write, state ledger) *target {
+	t := &target{conn: conn, alias: l.Alias, Table: w.Table, partition: w.Partition}
+	if w.Partition == "" {
+		t.size, t.checksum = state.size, state.checksum
+	}
+	return t
 }
 
 func (w Write) receipt() receipt {
 	return receipt{
 		Target: identifier(w.Table.Schema, w.Table.Name), Schema: w.Table.Schema, Table: w.Table.Name,
-		Input: storable(cmp.Or(w.Input, "run:"+w.Origin.Run)), Versions: storable(w.Versions),
+		Part: storable(w.Partition), Input: storable(cmp.Or(w.Input, "run:"+w.Origin.Run)), Versions: storable(w.Versions),
 	}
 }
 
@@ -179,13 +191,13 @@ func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outc
 	if _, err := w.conn.ExecContext(ctx, "BEGIN"); err != nil {
 		return Outcome{}, err
 	}
-	t := target{conn: w.conn, alias: w.lake.Alias, Table: w.write.Table, size: state.size, checksum: state.checksum}
+	t := w.lake.target(w.conn, w.write, state)
 	done, err := t.write(ctx, state.tableID != "", w.batch, w.apply)
 	if err != nil {
 		rollback(ctx, w.conn)
 		return Outcome{}, err
 	}
-	outcome := Outcome{Rows: done.rows, LastChange: state.lastChange, Size: t.size, Columns: t.columns}
+	outcome := Outcome{Rows: done.rows, LastChange: state.lastChange, Size: t.size, Columns: t.ownColumns()}
 	if done == (effect{}) {
 		rollback(ctx, w.conn)
 		if err := w.lake.Catalog.insertReceipt(ctx, state.tableID, w.write.Origin, next); err != nil {

@@ -1,0 +1,132 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// partitionMacro gives the key of the period that holds a time.
+const partitionMacro = "wm_partition"
+
+// Partition is the slice that a partitioned script makes.
+type Partition struct {
+	Key    string
+	Scheme assets.Partitioned
+}
+
+// key is empty for a script that is not partitioned.
+func (p *Partition) key() string {
+	if p == nil {
+		return ""
+	}
+	return p.Key
+}
+
+// Resolve puts the key in the place of each {partition} in an asset's name.
+func (p *Partition) Resolve(asset assets.Asset) assets.Asset {
+	switch {
+	case p == nil || !strings.Contains(asset.Path, assets.PartitionToken):
+		return asset
+	case asset.Kind != assets.Lake && asset.Kind != assets.DataTable:
+		return asset.WithPartition(p.Key)
+	}
+	// The name is taken apart first, since a key may hold a dot or a slash.
+	store, schema, table := asset.Table()
+	fill := strings.NewReplacer(assets.PartitionToken, p.Key).Replace
+	return assets.NewTable(asset.Kind, store, fill(schema), fill(table))
+}
+
+func (p *Partition) substitute(source string) string {
+	if p == nil {
+		return source
+	}
+	return sqltext.WithPartition(source, p.Key)
+}
+
+// definePartitionMacro makes wm_partition if one of the statements calls it.
+func (s *session) definePartitionMacro(ctx context.Context, statements []sqltext.Statement) error {
+	if s.Partition == nil || s.Partition.Scheme.IsDynamic() || !slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
+		_, calls := statement.Tokens.Call(partitionMacro)
+		return calls
+	}) {
+		return nil
+	}
+	if _, err := s.conn.ExecContext(ctx, fmt.Sprintf("CREATE TEMP MACRO %s(ts) AS %s", partitionMacro, keyOfTime(s.Partition.Scheme))); err != nil {
+		return &jobs.Failure{Line: s.Partition.Scheme.Line, Message: partitionMacro + " cannot be made: " + err.Error(), Fix: "correct tz= or format="}
+	}
+	return nil
+}
+
+// keyOfTime is the SQL that gives for ts what Partitioned.KeyAt does. A TIMESTAMP is
+// in UTC. A DATE, or text that spells one, is a day of the partition's own zone.
+func keyOfTime(p assets.Partitioned) string {
+	const isDay = "typeof(ts) = 'DATE' OR typeof(ts) = 'VARCHAR' AND length(CAST(ts AS VARCHAR)) <= 10"
+	const utc = "CASE WHEN typeof(ts) IN ('TIMESTAMP WITH TIME ZONE', 'VARCHAR') THEN make_timestamp(epoch_us(CAST(ts AS TIMESTAMPTZ))) ELSE CAST(ts AS TIMESTAMP) END"
+	zone := sqltext.QuoteString(cmp.Or(p.Timezone, "UTC"))
+	clockAt := func(utc string) string { return fmt.Sprintf("timezone(%s, make_timestamptz(epoch_us(%s)))", zone, utc) }
+	if zone == "'UTC'" {
+		clockAt = func(utc string) string { return utc }
+	}
+	clock := fmt.Sprintf("CASE WHEN %s THEN CAST(ts AS TIMESTAMP) ELSE %s END", isDay, clockAt(utc))
+	unit := map[string]string{"hourly": "hour", "daily": "day", "weekly": "week", "monthly": "month"}[p.Kind]
+	start := fmt.Sprintf("CAST(date_trunc('%s', %s) AS TIMESTAMP)", unit, clock)
+	startInUTC := fmt.Sprintf("make_timestamp(epoch_us(timezone(%s, %s)))", zone, start)
+	if p.Kind != "hourly" {
+		return formatTime(p.Layout(), start, startInUTC)
+	}
+	// An hour of the clock may come twice, so its start is found from the instant.
+	startInUTC = fmt.Sprintf("CASE WHEN %s THEN %s ELSE %s - (%s - %s) END", isDay, startInUTC, utc, clock, start)
+	key := formatTime(p.Layout(), start, startInUTC)
+	if zone == "'UTC'" {
+		return key
+	}
+	return fmt.Sprintf("%s || CASE WHEN hour(%s) = hour(%s) THEN %s ELSE '' END",
+		key, clockAt(startInUTC+" - INTERVAL 1 MICROSECOND"), start, zoneOffset(start, startInUTC))
+}
+
+var (
+	// layoutPiece matches one directive, or the text between two.
+	layoutPiece = regexp.MustCompile(`%-?.|[^%]+`)
+	// longhand spells out the directives that DuckDB lacks.
+	longhand = map[string]string{"%F": "%Y-%m-%d", "%D": "%m/%d/%y", "%R": "%H:%M", "%T": "%H:%M:%S", "%h": "%b"}
+)
+
+// formatTime is strftime for a reading of the clock and the same moment in UTC.
+func formatTime(layout, clock, utc string) string {
+	var parts []string
+	plain := ""
+	flush := func() {
+		if plain != "" {
+			parts, plain = append(parts, fmt.Sprintf("strftime(%s, %s)", clock, sqltext.QuoteString(plain))), ""
+		}
+	}
+	computed := map[string]string{
+		"%z": zoneOffset(clock, utc),
+		"%s": fmt.Sprintf("CAST(epoch_ms(%s) // 1000 AS VARCHAR)", utc),
+		"%e": fmt.Sprintf("printf('%%2d', day(%s))", clock),
+		"%k": fmt.Sprintf("printf('%%2d', hour(%s))", clock),
+	}
+	for _, piece := range layoutPiece.FindAllString(layout, -1) {
+		if sql, ok := computed[piece]; ok {
+			flush()
+			parts = append(parts, sql)
+		} else {
+			plain += cmp.Or(longhand[piece], piece)
+		}
+	}
+	flush()
+	return strings.Join(parts, " || ")
+}
+
+func zoneOffset(clock, utc string) string {
+	minutes := fmt.Sprintf("date_diff('minute', %s, %s)", utc, clock)
+	return fmt.Sprintf("printf('%%+05d', %[1]s // 60 * 100 + %[1]s %% 60)", minutes)
+}
