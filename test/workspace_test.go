@@ -86,13 +86,13 @@ func (w *workspace) expectState(script, want string) {
 
 // run is an entry of the commands' JSON.
 type run struct {
-	ID, Script, Status, Reason, Worker, Error string
-	Attempts                                  int
-	StartedAt                                 time.Time `json:"started_at"`
-	FinishedAt                                time.Time `json:"finished_at"`
-	Result                                    json.RawMessage
-	Produced                                  []string
-	Rows                                      struct{ Inserted, Updated, Deleted int }
+	ID, Script, Status, Reason, Worker, Error, Partition string
+	Attempts                                             int
+	StartedAt                                            time.Time `json:"started_at"`
+	FinishedAt                                           time.Time `json:"finished_at"`
+	Result                                               json.RawMessage
+	Produced                                             []string
+	Rows                                                 struct{ Inserted, Updated, Deleted int }
 }
 
 type runs struct {

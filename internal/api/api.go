@@ -55,6 +55,9 @@ type RunRequest struct {
 	Uploads []Argument        `json:"uploads,omitempty"`
 	Force   bool              `json:"force,omitempty"`
 	DryRun  bool              `json:"dry_run,omitempty"`
+	// Partition is the key to run. Without it, each script runs the period that holds the present.
+	Partition   string `json:"partition,omitempty"`
+	FullRefresh bool   `json:"full_refresh,omitempty"`
 }
 
 // Argument gives a value to one parameter. An upload may leave out Name if the script takes one object.
@@ -74,6 +77,9 @@ type Accepted struct {
 	// Resumed counts the unfinished runs and due nodes that the request took over.
 	Resumed  int              `json:"resumed,omitempty"`
 	Problems []assets.Problem `json:"problems,omitempty"`
+	// Steps is how many runs of its script a backfill or a replay expects, and Notice says what it covers.
+	Steps  int    `json:"steps,omitempty"`
+	Notice string `json:"notice,omitempty"`
 }
 
 // RetryRequest is `runs retry`.

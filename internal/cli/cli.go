@@ -41,7 +41,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		group("script", "Make scripts", a.scriptNewCommand()),
 		group("pipeline", "Draw, check and run pipelines",
 			a.listCommand(), a.showCommand(), a.checkCommand(), a.runCommand(), a.devCommand(),
-			later("status"), later("backfill"), later("replay"), later("docs")),
+			a.statusCommand(), a.backfillCommand(), a.replayCommand(), later("docs")),
 		a.variableCommand(), later("triggers"), later("workers"), later("metrics"),
 		a.deployCommand(), a.queryCommand(), a.runsCommand(), a.stateCommand(), a.ducklakeCommand(), a.doctorCommand())
 	flags := root.PersistentFlags()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -30,8 +31,11 @@ func (a *app) follow(t target, accepted api.Accepted) error {
 	if accepted.Resumed > 0 {
 		a.say("Resuming unfinished work first: %s.", count(accepted.Resumed, "node"))
 	}
+	if accepted.Notice != "" {
+		a.say("%s", oneLine(accepted.Notice))
+	}
 	began := time.Now()
-	p := newProgress(a.screen, program.IsTerminal(a.stderr), accepted.Order)
+	p := newProgress(a.screen, program.IsTerminal(a.stderr), accepted.Order, accepted.Steps)
 	err := a.poll(a.ctx, t, accepted.Request, p)
 	interrupted := a.ctx.Err() != nil
 	if interrupted {
@@ -92,15 +96,17 @@ func isOutage(err error) bool {
 // summarise prints the failures and the table of runs, and reports whether all went well.
 func (a *app) summarise(runs []jobs.Run, took time.Duration) (succeeded bool, err error) {
 	tally := map[jobs.Status]int{}
-	var rows [][]string
+	told := map[string]bool{}
+	succeeded = true
 	for _, r := range runs {
 		tally[r.Status]++
-		rows = append(rows, []string{r.Script, statusText(r), rowsText(r.Rows), elapsed(r), gist(r)})
-		if r.Status == jobs.StatusFailed && r.Failure != nil {
+		// What a child's failure means is for its parent to say.
+		succeeded = succeeded && (r.Status == jobs.StatusSucceeded || r.Status == jobs.StatusSkipped || r.Parent != "")
+		if r.Status == jobs.StatusFailed && r.Failure != nil && !told[failureText(r)] {
+			told[failureText(r)] = true
 			a.say("\n%s", failureText(r))
 		}
 	}
-	succeeded = tally[jobs.StatusSucceeded]+tally[jobs.StatusSkipped] == len(runs)
 	if a.json {
 		return succeeded, a.printJSON(viewsOf(runs))
 	}
@@ -116,8 +122,39 @@ func (a *app) summarise(runs []jobs.Run, took time.Duration) (succeeded bool, er
 	if !program.IsTerminal(a.stderr) || tally[jobs.StatusFailed] > 0 {
 		a.say("")
 	}
-	if err := printTable(a.stdout, []string{"NODE", "STATUS", "ROWS", "TIME", "DETAIL"}, rows); err != nil {
+	if err := printTable(a.stdout, []string{"NODE", "STATUS", "ROWS", "TIME", "DETAIL"}, summaryRows(runs)); err != nil {
 		return succeeded, err
 	}
 	return succeeded, a.report(nil, "\n%s in %s", strings.Join(totals, ", "), brief(took))
+}
+
+// mostPartitionRows is how many successful partitions of a script are listed one by one.
+const mostPartitionRows = 10
+
+// summaryRows has a row for each run, but only one for a long series of successful partitions.
+func summaryRows(runs []jobs.Run) (rows [][]string) {
+	inSeries := func(r jobs.Run) bool { return r.Partition != "" && r.Status == jobs.StatusSucceeded }
+	series := map[string][]jobs.Run{}
+	for _, r := range runs {
+		if inSeries(r) {
+			series[r.Script] = append(series[r.Script], r)
+		}
+	}
+	for _, r := range runs {
+		switch all := series[r.Script]; {
+		case !inSeries(r) || len(all) <= mostPartitionRows:
+			rows = append(rows, []string{nameOf(r), statusText(r), rowsText(r.Rows), elapsed(r), gist(r)})
+		case r.ID == all[0].ID:
+			var keys []string
+			r.Rows = jobs.Rows{}
+			for _, one := range all {
+				keys = append(keys, one.Partition)
+				r.Rows = jobs.Rows{Inserted: r.Rows.Inserted + one.Rows.Inserted, Updated: r.Rows.Updated + one.Rows.Updated, Deleted: r.Rows.Deleted + one.Rows.Deleted}
+			}
+			r.FinishedAt = all[len(all)-1].FinishedAt
+			name := fmt.Sprintf("%s [%s to %s]", r.Script, slices.Min(keys), slices.Max(keys))
+			rows = append(rows, []string{name, string(r.Status), rowsText(r.Rows), elapsed(r), count(len(all), "run")})
+		}
+	}
+	return rows
 }

@@ -19,10 +19,12 @@ type progress struct {
 	runs   []jobs.Run
 	byID   map[string]int
 	frame  int
+	// steps is how many runs of the first node make up a backfill or a replay, and stepsDone how many have ended.
+	steps, stepsDone int
 }
 
-func newProgress(s *screen, live bool, nodes []string) *progress {
-	p := &progress{screen: s, live: live, nodes: slices.Clone(nodes), latest: map[string]int{}, byID: map[string]int{}}
+func newProgress(s *screen, live bool, nodes []string, steps int) *progress {
+	p := &progress{screen: s, live: live, nodes: slices.Clone(nodes), latest: map[string]int{}, byID: map[string]int{}, steps: steps}
 	for _, node := range nodes {
 		p.latest[node] = -1
 	}
@@ -30,6 +32,7 @@ func newProgress(s *screen, live bool, nodes []string) *progress {
 }
 
 func (p *progress) update(changed []jobs.Run) {
+	stepsBefore := p.stepsDone
 	for _, r := range changed {
 		i, seen := p.byID[r.ID]
 		if !seen {
@@ -42,9 +45,15 @@ func (p *progress) update(changed []jobs.Run) {
 		}
 		before := p.runs[i]
 		p.runs[i], p.latest[r.Script] = r, max(i, p.latest[r.Script])
-		if isNews := before.Status != r.Status || before.Note != r.Note; isNews && !p.live && isWorthALine(r) {
+		if p.steps > 0 && r.Script == p.nodes[0] && r.Status.Final() && (!seen || !before.Status.Final()) {
+			p.stepsDone++
+		}
+		if isNews := before.Status != r.Status || before.Note != r.Note; isNews && !p.live && p.isWorthALine(r) {
 			fmt.Fprintln(p.screen, oneLine(eventLine(r)))
 		}
+	}
+	if !p.live && p.stepsDone > stepsBefore {
+		fmt.Fprintln(p.screen, p.bar())
 	}
 	if p.live {
 		p.frame++
@@ -52,10 +61,23 @@ func (p *progress) update(changed []jobs.Run) {
 	}
 }
 
-func isWorthALine(r jobs.Run) bool { return r.Status != jobs.StatusQueued || r.Note != "" }
+// isWorthALine leaves the ordinary runs of a backfill to its bar.
+func (p *progress) isWorthALine(r jobs.Run) bool {
+	if p.steps > 0 && (r.Status == jobs.StatusRunning || r.Status == jobs.StatusSucceeded) {
+		return false
+	}
+	return r.Status != jobs.StatusQueued || r.Note != ""
+}
+
+func (p *progress) bar() string {
+	const width = 30
+	done := min(p.stepsDone, p.steps)
+	filled := width * done / p.steps
+	return fmt.Sprintf("[%s%s] %d of %d", strings.Repeat("#", filled), strings.Repeat("-", width-filled), done, p.steps)
+}
 
 func eventLine(r jobs.Run) string {
-	line := fmt.Sprintf("%s %s", r.Script, statusText(r))
+	line := fmt.Sprintf("%s %s", nameOf(r), statusText(r))
 	if r.Status.Final() && elapsed(r) != "" {
 		line += " in " + elapsed(r)
 	}
@@ -92,9 +114,12 @@ func (p *progress) lines() []string {
 			if r.Status == jobs.StatusRunning {
 				mark = string(spinner[p.frame%len(spinner)])
 			}
-			line = fmt.Sprintf("%s %-*s  %-9s %7s  %s", mark, width, node, statusText(r), elapsed(r), gist(r))
+			line = fmt.Sprintf("%s %-*s  %-9s %7s  %s", mark, width, node, statusText(r), elapsed(r), strings.TrimSpace(r.Partition+" "+gist(r)))
 		}
 		lines = append(lines, strings.TrimRight(line, " "))
+	}
+	if p.steps > 0 {
+		return append(lines, p.bar())
 	}
 	return append(lines, fmt.Sprintf("%d of %s done", ended, count(len(p.nodes), "node")))
 }

@@ -21,8 +21,6 @@ import (
 type runFlags struct {
 	api.RunRequest
 	args, uploads []string
-	partition     string
-	fullRefresh   bool
 	slots         int
 }
 
@@ -41,8 +39,8 @@ func (a *app) runCommand() *cobra.Command {
 	flags.StringArrayVar(&f.uploads, "upload", nil, "`script[:name]=file` for a data_upload node; repeats")
 	flags.BoolVar(&f.Force, "force", false, "run nodes whose inputs have not changed, and let an append load an input again")
 	flags.BoolVar(&f.DryRun, "dry-run", false, "print the plan, and change nothing")
-	flags.StringVar(&f.partition, "partition", "", "not supported yet")
-	flags.BoolVar(&f.fullRefresh, "full-refresh", false, "not supported yet")
+	flags.StringVar(&f.Partition, "partition", "", "run the partition with this `key` (default: the present period)")
+	flags.BoolVar(&f.FullRefresh, "full-refresh", false, "clear the nodes' cursors, and rebuild their tables")
 	flags.IntVar(&f.slots, "slots", 0, "how many scripts run at once locally (default: the cores, and at least 4)")
 	c.PreRunE = func(*cobra.Command, []string) error { return f.parse() }
 	return c
@@ -75,12 +73,6 @@ func (a *app) startAndFollow(h hosting, start func(target) (api.Accepted, error)
 }
 
 func (f *runFlags) parse() error {
-	switch {
-	case f.partition != "":
-		return errors.New("--partition is not supported yet")
-	case f.fullRefresh:
-		return errors.New("--full-refresh is not supported yet")
-	}
 	for _, text := range f.args {
 		target, value, hasValue := strings.Cut(text, "=")
 		script, name, _ := strings.Cut(target, ":")
@@ -114,10 +106,8 @@ func jsonOrText(value string) json.RawMessage {
 func (a *app) requestRun(t target, f runFlags) (accepted api.Accepted, err error) {
 	request := f.RunRequest
 	request.ID = uuid.NewString()
-	if t.session != nil {
-		if request.Files, err = a.files(); err != nil {
-			return accepted, err
-		}
+	if request.Files, err = a.workingTree(t); err != nil {
+		return accepted, err
 	}
 	if len(f.uploads) > 0 && !request.DryRun {
 		// A run that would be refused should not cost an upload.
@@ -132,13 +122,18 @@ func (a *app) requestRun(t target, f runFlags) (accepted api.Accepted, err error
 			}
 		}
 	}
-	if accepted, err = t.Run(a.ctx, request); a.ctx.Err() != nil && err != nil {
-		// The request may have arrived.
-		ctx, cancel := context.WithTimeout(a.insist, cancelPatience)
-		defer cancel()
-		err = errors.Join(err, a.cancelRequest(ctx, t, request.ID))
+	accepted, err = t.Run(a.ctx, request)
+	return accepted, a.withdraw(t, request.ID, err)
+}
+
+// withdraw cancels a request that Ctrl-C cut short, since it may have arrived.
+func (a *app) withdraw(t target, id string, err error) error {
+	if a.ctx.Err() == nil || err == nil {
+		return err
 	}
-	return accepted, err
+	ctx, cancel := context.WithTimeout(a.insist, cancelPatience)
+	defer cancel()
+	return errors.Join(err, a.cancelRequest(ctx, t, id))
 }
 
 // upload returns the S3Object of a file, which it sends, or of an s3:// URI.

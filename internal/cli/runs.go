@@ -53,7 +53,7 @@ func (a *app) runsListCommand() *cobra.Command {
 			}
 			var rows [][]string
 			for _, r := range runs {
-				rows = append(rows, []string{shortID(r.ID), r.QueuedAt.Local().Format(time.DateTime), r.Script, statusText(r), elapsed(r), gist(r)})
+				rows = append(rows, []string{shortID(r.ID), r.QueuedAt.Local().Format(time.DateTime), nameOf(r), statusText(r), elapsed(r), gist(r)})
 			}
 			return printTable(a.stdout, []string{"ID", "QUEUED", "SCRIPT", "STATUS", "TIME", "DETAIL"}, rows)
 		})
@@ -77,6 +77,8 @@ func (a *app) showRun(t target, id string) error {
 	}
 	field("run", r.ID)
 	field("script", r.Script)
+	field("partition", r.Partition)
+	field("parent", r.Parent)
 	field("status", statusText(r))
 	field("reason", reasonOf(r))
 	field("deployment", r.Deployment[:min(12, len(r.Deployment))])

@@ -28,6 +28,7 @@ type runView struct {
 	Rows       jobs.Rows       `json:"rows"`
 
 	Tag     string        `json:"tag,omitempty"`
+	Parent  string        `json:"parent,omitempty"`
 	Args    jobs.Args     `json:"args,omitempty"`
 	Failure *jobs.Failure `json:"failure,omitempty"`
 }
@@ -40,9 +41,9 @@ type runsView struct {
 
 func viewOf(r jobs.Run) runView {
 	view := runView{
-		ID: r.ID, Script: r.Script, Status: r.Status, Reason: reasonOf(r), Attempts: r.Attempts, Worker: orNull(r.Worker),
+		ID: r.ID, Script: r.Script, Partition: orNull(r.Partition), Status: r.Status, Reason: reasonOf(r), Attempts: r.Attempts, Worker: orNull(r.Worker),
 		StartedAt: instant(r.StartedAt), FinishedAt: instant(r.FinishedAt), Result: r.Result,
-		Produced: append([]assets.Asset{}, r.Produced...), Rows: r.Rows, Tag: r.Tag, Args: r.Args, Failure: r.Failure,
+		Produced: append([]assets.Asset{}, r.Produced...), Rows: r.Rows, Tag: r.Tag, Parent: r.Parent, Args: r.Args, Failure: r.Failure,
 	}
 	if r.Failure != nil {
 		view.Error = orNull(r.Failure.Error())
@@ -74,6 +75,14 @@ func instant(t time.Time) *string {
 }
 
 func reasonOf(r jobs.Run) string { return strings.TrimSuffix(r.Reason+"; "+r.Note, "; ") }
+
+// nameOf is the script, and the partition if the run has one.
+func nameOf(r jobs.Run) string {
+	if r.Partition == "" {
+		return r.Script
+	}
+	return r.Script + " [" + r.Partition + "]"
+}
 
 func shortID(id string) string { return id[:min(8, len(id))] }
 

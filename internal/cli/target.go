@@ -108,6 +108,14 @@ func (a *app) use(h hosting, body func(target) error) error {
 	return err
 }
 
+// workingTree is the files that go with a local request. A fleet keeps its deployment, and gets none.
+func (a *app) workingTree(t target) (map[string][]byte, error) {
+	if t.session == nil {
+		return nil, nil
+	}
+	return a.files()
+}
+
 // deployWorkingTree brings a local host up to date with the files. A fleet keeps its deployment.
 func (a *app) deployWorkingTree(t target) (api.Deployed, error) {
 	if t.session == nil {

@@ -36,6 +36,21 @@ func (c *Client) Run(ctx context.Context, request api.RunRequest) (api.Accepted,
 	return call[api.Accepted](ctx, c, http.MethodPost, "/pipelines/run", request)
 }
 
+// Backfill starts a range of partitions.
+func (c *Client) Backfill(ctx context.Context, request api.BackfillRequest) (api.Accepted, error) {
+	return call[api.Accepted](ctx, c, http.MethodPost, "/pipelines/backfill", request)
+}
+
+// Replay has a script load kept versions again.
+func (c *Client) Replay(ctx context.Context, request api.ReplayRequest) (api.Accepted, error) {
+	return call[api.Accepted](ctx, c, http.MethodPost, "/pipelines/replay", request)
+}
+
+// Status says where a folder's assets stand.
+func (c *Client) Status(ctx context.Context, request api.StatusRequest) (api.Status, error) {
+	return call[api.Status](ctx, c, http.MethodPost, "/pipelines/status", request)
+}
+
 // Upload stores a file for a data_upload node.
 func (c *Client) Upload(ctx context.Context, name string, file io.ReadSeeker) (api.Object, error) {
 	return call[api.Object](ctx, c, http.MethodPost, "/uploads?name="+url.QueryEscape(name), file)

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/millrace/millrace/internal/cron"
 	"github.com/millrace/millrace/internal/infer"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/sqltext"
@@ -95,11 +94,7 @@ func (c *compiler) checkScript(u *unit) {
 	if len(a.Volumes) > 0 && strings.HasSuffix(u.File, ".sql") {
 		c.fail(u, a.Volumes[0].Line, "an SQL script cannot mount a volume", "use Python, TypeScript or Bash for this step")
 	}
-	if p := a.Partitioned; p != nil {
-		if _, err := cron.Parse("@daily", p.Timezone); err != nil {
-			c.fail(u, p.Line, err.Error(), "use an IANA name, such as tz=Europe/Paris")
-		}
-	}
+	c.checkWiring(u)
 	c.checkStores(u)
 	c.checkReferences(u)
 	if !u.Node {

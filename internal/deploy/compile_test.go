@@ -154,8 +154,7 @@ func TestCycleIsPrintedOnEachMember(t *testing.T) {
 func TestUnsupportedLinesWarnAndAreListed(t *testing.T) {
 	sources := map[string]int{}
 	for _, line := range []string{
-		"on s3:///in/*.csv", "on ducklake://main/a debounce=5s", "debounce 5s", "trigger all", "freshness 1h",
-		"timeout 1m", "data_test unique id", "use f/p/lib",
+		"data_test unique id", "use f/p/lib",
 	} {
 		sources[table("x", "", line)] = 3
 	}

@@ -5,6 +5,7 @@ import (
 	"github.com/millrace/millrace/internal/infer"
 	"github.com/millrace/millrace/internal/workspace"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Format is the version of a stored Deployment.
@@ -74,6 +75,8 @@ type Script struct {
 	// Unversioned is set when the result may differ though no lake table or object in Reads has:
 	// the script reads a data table, a resource, a URL, a local file, a computed path, or nothing.
 	Unversioned bool `json:"unversioned,omitempty"`
+	// Limit is from the script's metadata.
+	Limit jobs.Limit `json:"limit,omitzero"`
 	// NeedsEvent is set when only a native event, a webhook or an upload can start the script.
 	NeedsEvent bool `json:"needs_event,omitempty"`
 

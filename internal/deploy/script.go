@@ -28,6 +28,9 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 
 	u.Node = u.Annotations.Pipeline || u.Annotations.MacrosLine > 0
 	u.Tag = cmp.Or(u.Annotations.Tag, item.Tag, DefaultTag)
+	u.Annotations.Timeout.Value = cmp.Or(u.Annotations.Timeout.Value, item.Timeout)
+	u.Annotations.Debounce.Value = cmp.Or(u.Annotations.Debounce.Value, item.Debounce)
+	u.Limit = item.Limit
 	u.Params, u.AnyParams = u.facts.Params, u.facts.AnyParams
 	c.gatherAssets(u)
 	if u.Node {

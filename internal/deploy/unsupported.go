@@ -21,7 +21,7 @@ func (c *compiler) findUnsupported(u *unit) {
 			})
 		}
 	}
-	for _, find := range []func(*unit, refusal){unsupportedWiring, unsupportedWrites} {
+	for _, find := range []func(*unit, refusal){unsupportedWrites} {
 		find(u, refuse)
 	}
 	const macros = "define the macros with CREATE TEMP MACRO in the scripts that call them"

@@ -1,8 +1,11 @@
 package deploystore
 
 import (
+	"cmp"
 	"maps"
+	"regexp"
 	"slices"
+	"time"
 
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/pkg/assets"
@@ -14,23 +17,58 @@ import (
 func Plan(d *deploy.Deployment) jobs.Plan {
 	plan := jobs.Plan{Deployment: d.ID}
 	for _, path := range slices.Sorted(maps.Keys(d.Scripts)) {
-		s := d.Scripts[path]
-		node := jobs.Node{Path: path, Hash: s.Hash, Tag: s.Tag, Retry: s.Annotations.Retry, Broken: len(s.Errors) > 0}
-		if s.Node {
-			node.Triggers, node.Reads, node.Writes = s.Triggers, s.Reads, s.Writes
-		}
-		if m := s.Annotations.Materialize; m != nil {
-			node.Replaces = m.Strategy == assets.Replace && !m.Manual
-		}
-		plan.Nodes = append(plan.Nodes, node)
+		plan.Nodes = append(plan.Nodes, node(d, d.Scripts[path]))
 	}
 	for _, s := range d.Schedules {
 		if s.Enabled && d.Scripts[s.Script] != nil {
 			plan.Schedules = append(plan.Schedules, jobs.Schedule{
 				Path: s.Path, Script: s.Script, Cron: s.Cron, Timezone: s.Timezone, PausedUntil: s.PausedUntil,
 				Args: s.Args, Tag: s.Tag, Retry: s.Retry,
+				NoOverlap: s.NoOverlap, OnFailure: s.OnFailure, OnRecovery: s.OnRecovery, OnSuccess: s.OnSuccess,
 			})
 		}
 	}
 	return plan
+}
+
+func node(d *deploy.Deployment, s *deploy.Script) jobs.Node {
+	a := s.Annotations
+	n := jobs.Node{
+		Path: s.Path, Hash: s.Hash, Tag: s.Tag, Retry: a.Retry, Broken: len(s.Errors) > 0,
+		Partitioned: a.Partitioned, Limit: s.Limit, Stateful: keepsState(d, s), NeedsEvent: s.NeedsEvent,
+	}
+	if s.Node {
+		n.Triggers, n.Reads, n.Writes = s.Triggers, slices.Clip(s.Reads), s.Writes
+		n.JoinsAll, n.Freshness, n.Debounce = a.TriggerAll, a.Freshness.Value, debounces(s)
+	}
+	for _, test := range a.DataTests {
+		if test.To.Name != "" {
+			n.Reads = append(n.Reads, test.To.Asset)
+		}
+	}
+	if m := a.Materialize; m != nil && !m.Manual {
+		isGlob := func(t assets.Asset) bool { return t.Kind == assets.Object && t.WithPartition("key").IsPattern() }
+		n.Managed, n.Replaces = true, m.Strategy == assets.Replace
+		n.AppendsGlob = m.Strategy == assets.Append && slices.ContainsFunc(s.Triggers, isGlob)
+	}
+	return n
+}
+
+func debounces(s *deploy.Script) map[assets.Asset]time.Duration {
+	windows := map[assets.Asset]time.Duration{}
+	for _, trigger := range s.Triggers {
+		windows[trigger] = s.Annotations.Debounce.Value
+	}
+	for _, input := range s.Annotations.On {
+		windows[input.Asset] = cmp.Or(input.Debounce.Value, windows[input.Asset])
+	}
+	maps.DeleteFunc(windows, func(_ assets.Asset, window time.Duration) bool { return window == 0 })
+	return windows
+}
+
+var stateCall = regexp.MustCompile(`\b(set_state|setState)\b`)
+
+// keepsState errs on the side of yes, which only keeps runs apart. The planner also knows who has a cursor.
+func keepsState(d *deploy.Deployment, s *deploy.Script) bool {
+	return slices.ContainsFunc(append([]string{s.File}, s.Imports...), func(file string) bool { return stateCall.Match(d.Files[file]) })
 }

@@ -71,6 +71,8 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 			}
 		case call.OrphansOf != nil:
 			reply.Orphans = t.planner.Orphans(*call.OrphansOf)
+		case len(call.StandingsOf) > 0:
+			reply.Standings = t.planner.Standings(call.StandingsOf, time.Now())
 		default:
 			reply.Overview = t.overview()
 			reply.Overview.Backlog = t.planner.Backlog()

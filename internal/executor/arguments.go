@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -26,10 +29,17 @@ func (a *attempt) arguments(ctx context.Context) (jobs.Args, error) {
 		}
 		args[name] = resolved
 	}
+	partition, err := a.partitionArgument()
+	if err != nil {
+		return nil, err
+	}
+	if partition != nil && (a.script.Annotations.Partitioned != nil || args["partition"] == nil) {
+		args["partition"] = partition
+	}
 	if t := a.Trigger; t != nil && args["trigger"] == nil {
 		trigger, err := json.Marshal(map[string]any{
 			"kind": "asset", "asset_kind": t.Asset.Kind, "asset_path": t.Asset.Path,
-			"producer_path": t.Producer, "producer_job_id": t.Run, "chain": strings.Fields(t.Producer), "partition": nil,
+			"producer_path": t.Producer, "producer_job_id": t.Run, "chain": strings.Fields(t.Producer), "partition": partition,
 		})
 		if err != nil {
 			return nil, err
@@ -39,13 +49,35 @@ func (a *attempt) arguments(ctx context.Context) (jobs.Args, error) {
 	return args, nil
 }
 
+// partitionArgument is nil if the run has no partition, which a partitioned script cannot do without.
+func (a *attempt) partitionArgument() (json.RawMessage, error) {
+	if p := a.script.Annotations.Partitioned; p != nil {
+		err := assets.ErrNoKey
+		if a.Partition != "" {
+			err = p.CheckKey(a.Partition)
+		}
+		if err != nil {
+			return nil, &jobs.Failure{
+				File: a.script.File, Line: p.Line, Message: err.Error(), Permanent: true,
+				Fix: "run it with --partition, or have a partitioned script trigger it",
+			}
+		}
+	}
+	if a.Partition == "" {
+		return nil, nil
+	}
+	return json.Marshal(a.Partition)
+}
+
 // isAuthored reports whether a schedule of the script holds this very argument. Any
 // other may have come from outside, and must not be able to name a secret.
 func (a *attempt) isAuthored(name string, value json.RawMessage) bool {
-	for _, schedule := range a.deployment.Schedules {
+	holds := func(script string, args jobs.Args) bool {
 		var authored, given any
-		if schedule.Script == a.Script && json.Unmarshal(schedule.Args[name], &authored) == nil &&
-			json.Unmarshal(value, &given) == nil && reflect.DeepEqual(authored, given) {
+		return script == a.Script && json.Unmarshal(args[name], &authored) == nil && json.Unmarshal(value, &given) == nil && reflect.DeepEqual(authored, given)
+	}
+	for _, schedule := range a.deployment.Schedules {
+		if holds(schedule.Script, schedule.Args) || slices.ContainsFunc(schedule.Handlers(), func(h *jobs.Handler) bool { return holds(h.Script, h.Args) }) {
 			return true
 		}
 	}
@@ -65,6 +97,7 @@ func (a *attempt) environment() map[string]string {
 		"WM_JOB_ID": a.Run, "WM_ROOT_JOB_ID": a.Run, "WM_JOB_PATH": a.Script, "WM_STATE_PATH": a.session.StatePath,
 		"WM_SCHEDULED_FOR": scheduledFor.UTC().Format(time.RFC3339), "WM_SCHEDULE_PATH": a.Schedule,
 		"WM_USERNAME": "millrace", "WM_PERMISSIONED_AS": "u/millrace", "WM_WORKER_GROUP": a.script.Tag,
+		"WM_PIPELINE": strconv.FormatBool(a.script.Node),
 	}
 	for _, unused := range []string{
 		"WM_EMAIL", "WM_END_USER_EMAIL", "WM_FLOW_JOB_ID", "WM_ROOT_FLOW_JOB_ID", "WM_FLOW_PATH", "WM_FLOW_STEP_ID",

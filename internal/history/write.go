@@ -21,6 +21,9 @@ func (h *History) Write(ctx context.Context, runs []jobs.Run, requests []string)
 				return err
 			}
 		}
+		if err := h.writePartitions(ctx, tx, runs); err != nil {
+			return err
+		}
 		return h.writeRuns(ctx, tx, runs)
 	})
 	if err != nil {

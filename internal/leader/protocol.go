@@ -21,12 +21,13 @@ func StopSubject(workspace string) string { return queue.Subject(workspace, "sto
 
 // Call is a request to the leader. One field is set; with none it asks for the Overview.
 type Call struct {
-	Event     *jobs.Event `json:"event,omitempty"`
-	Heartbeat *Heartbeat  `json:"heartbeat,omitempty"`
-	Watch     *Watch      `json:"watch,omitempty"`
-	CursorOf  string      `json:"cursor_of,omitempty"`
-	OrphansOf *jobs.Plan  `json:"orphans_of,omitempty"`
-	Find      *Find       `json:"find,omitempty"`
+	Event       *jobs.Event `json:"event,omitempty"`
+	Heartbeat   *Heartbeat  `json:"heartbeat,omitempty"`
+	Watch       *Watch      `json:"watch,omitempty"`
+	CursorOf    string      `json:"cursor_of,omitempty"`
+	OrphansOf   *jobs.Plan  `json:"orphans_of,omitempty"`
+	StandingsOf []string    `json:"standings_of,omitempty"`
+	Find        *Find       `json:"find,omitempty"`
 }
 
 // HeartbeatEvery is how often a worker sends a Heartbeat.
@@ -59,11 +60,12 @@ type Reply struct {
 	// Assignment answers a Started event.
 	Assignment *jobs.Assignment `json:"assignment,omitempty"`
 	// Unwanted answers a Heartbeat with the attempts that should stop.
-	Unwanted []jobs.Attempt  `json:"unwanted,omitempty"`
-	Cursor   json.RawMessage `json:"cursor,omitempty"`
-	Orphans  []string        `json:"orphans,omitempty"`
-	Overview *Overview       `json:"overview,omitempty"`
-	Runs     []jobs.Run      `json:"runs,omitempty"`
+	Unwanted  []jobs.Attempt              `json:"unwanted,omitempty"`
+	Cursor    json.RawMessage             `json:"cursor,omitempty"`
+	Orphans   []string                    `json:"orphans,omitempty"`
+	Standings map[string]planner.Standing `json:"standings,omitempty"`
+	Overview  *Overview                   `json:"overview,omitempty"`
+	Runs      []jobs.Run                  `json:"runs,omitempty"`
 }
 
 // Overview is the leader's state in brief.

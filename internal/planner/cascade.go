@@ -3,6 +3,7 @@ package planner
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -26,72 +27,11 @@ func (p *Planner) announce(r *run, output jobs.Output) {
 		if output.Snapshot != 0 && p.graph.exact[output.Asset] != nil {
 			p.Snapshots[output.Asset] = output.Snapshot
 		}
-		p.markChanged(script, p.change(r, script, output.Asset))
-	}
-}
-
-// land puts a version in the inbox of each subscriber.
-func (p *Planner) land(r *run, version jobs.Version) {
-	p.credit(r, version.Asset)
-	if landing, followed := p.Landings[version.Asset]; followed {
-		p.Landings[version.Asset] = jobs.Landing{Since: landing.Since, Latest: &version}
-	}
-	for _, script := range p.followers(r, version.Asset) {
-		if p.accompany(script, version) {
-			continue
-		}
-		item := p.change(r, script, version.Asset)
-		item.Version = &version
-		n := p.node(script)
-		// Roots never fall along the inbox, so its head speaks for all of it.
-		for i := len(n.Inbox) - 1; i >= 0 && n.Inbox[i].Root > item.Root; i-- {
-			n.Inbox[i].Root = item.Root
-		}
-		n.Inbox = append(n.Inbox, item)
-		if n.Held != nil && p.superseded(script) {
-			p.release(n, "a later version took its place")
-			p.dropItem(n)
-		}
-		if n.Held != nil {
-			// The mark will be skipped, which shows whoever waits why nothing loads.
-			p.markChanged(script, &work{Since: item.Since, Root: item.Root, Requests: item.Requests, Inputs: jobs.Inputs{Trigger: item.Trigger}})
-			item.Requests = nil
-		}
-		p.retain(item.Requests)
-		p.touch(script)
-	}
-}
-
-// accompany adds a version to an item that the same event made for another of the
-// script's objects, so that files which landed together are loaded together.
-func (p *Planner) accompany(script string, version jobs.Version) bool {
-	inbox := p.node(script).Inbox
-	named := func(v jobs.Version) bool { return slices.Contains(p.graph.vertices[script].Triggers, v.Asset) }
-	same := func(v jobs.Version) bool { return v.Asset == version.Asset }
-	var first *work
-	for i := len(inbox) - 1; i >= 0 && inbox[i].Since == p.Position && named(version); i-- {
-		if item := inbox[i]; same(*item.Version) || slices.ContainsFunc(item.With, same) {
-			break
-		} else if named(*item.Version) {
-			first = item
+		v := p.graph.vertices[script]
+		for _, change := range p.changes(r, v, output.Asset) {
+			p.markChanged(script, change)
 		}
 	}
-	if first != nil {
-		first.With = append(first.With, version)
-	}
-	return first != nil
-}
-
-// superseded reports whether a later item makes up for the head of the inbox.
-func (p *Planner) superseded(script string) bool {
-	v, inbox := p.graph.vertices[script], p.Nodes[script].Inbox
-	return v != nil && v.Replaces &&
-		slices.ContainsFunc(inbox[1:], func(w *work) bool { return w.Version.Asset == inbox[0].Version.Asset })
-}
-
-func (p *Planner) dropItem(n *node) {
-	p.assign(&n.Inbox[0].Requests, nil)
-	n.Inbox = n.Inbox[1:]
 }
 
 func (p *Planner) credit(r *run, asset assets.Asset) {
@@ -101,6 +41,7 @@ func (p *Planner) credit(r *run, asset assets.Asset) {
 	for _, req := range p.Requests {
 		delete(req.Absent, asset)
 	}
+	p.noteChange(r, asset)
 }
 
 // followers are the scripts that the run's write makes due. An edge that
@@ -143,32 +84,82 @@ func (p *Planner) closesCycle(r *run, outputs []jobs.Output, versions []jobs.Ver
 	return ""
 }
 
-// change is the work that a run's write means for a script. It parks an idle
+// changes is the work that a run's write means for a script: a piece for each partition.
+func (p *Planner) changes(r *run, v *vertex, asset assets.Asset) []*work {
+	change := work{Since: p.Position, Root: r.Root, Pace: r.Pace}
+	change.Trigger = &jobs.Trigger{Asset: asset, Producer: r.Script, Run: r.ID}
+	change.Requests = p.reach(r, v.Path)
+	// A command runs the nodes that it names at once, and does not sit out the debounce of others.
+	if window := v.debounce(asset); window > 0 && !p.names(change.Requests, v.Path) && !r.Pace.isBackfill() {
+		change.Requests, change.NotBefore, change.Deadline = nil, p.now.Add(window), p.now.Add(longestDebounce*window)
+	}
+	pieces := v.spread(change, v.causes(asset, r.Slices), p.now)
+	if v.JoinsAll {
+		p.noteArrival(v, asset)
+		p.rejoin(v, change.Requests)
+	}
+	return pieces
+}
+
+// reach gives the requests that wait for what a run makes due. It parks an idle
 // script that the run's requests do not reach, and wakes one that they do.
-func (p *Planner) change(r *run, script string, asset assets.Asset) *work {
-	w := &work{Since: p.Position, Root: r.Root}
-	w.Trigger = &jobs.Trigger{Asset: asset, Producer: r.Script, Run: r.ID}
+func (p *Planner) reach(r *run, script string) []string {
 	n := p.node(script)
 	if p.reaches(r.Requests, script) && !r.Interrupted {
-		n.Parked, w.Requests = false, r.Requests
-	} else if len(n.Inbox) == 0 && len(n.Marks) == 0 {
+		n.Parked = false
+		return r.Requests
+	}
+	if len(n.Inbox) == 0 && len(n.Marks) == 0 {
 		n.Parked = true
 	}
-	return w
+	return nil
+}
+
+// longestDebounce, in windows, keeps a steady stream of changes from starving a node.
+const longestDebounce = 10
+
+func (v *vertex) debounce(asset assets.Asset) (window time.Duration) {
+	for trigger, wait := range v.Debounce {
+		if trigger.Matches(asset) {
+			window = max(window, wait)
+		}
+	}
+	return window
 }
 
 // markChanged folds a change into a mark that has not started, or adds one.
 func (p *Planner) markChanged(script string, change *work) {
 	n := p.node(script)
-	i := slices.IndexFunc(n.Marks, func(w *work) bool { return slices.Contains(change.Requests, w.Owner) })
-	if i < 0 {
-		i = slices.IndexFunc(n.Marks, func(w *work) bool { return w.Revives == nil })
+	mark := n.markOf(change)
+	if mark == nil {
+		mark = n.findMark(change.Lane, func(w *work) bool { return w.Revives == nil })
 	}
-	if i < 0 {
-		i, n.Marks = len(n.Marks), append(n.Marks, &work{Since: change.Since, Root: change.Root})
+	if mark == nil {
+		mark = p.addMark(n, work{Since: change.Since, Root: change.Root, Lane: change.Lane, Pace: change.Pace})
 	}
-	mark := n.Marks[i]
 	mark.Root, mark.Trigger = min(mark.Root, change.Root), change.Trigger
+	if !change.Pace.isBackfill() {
+		mark.hasten(change.Since)
+		n.hastenInbox()
+	}
+	if mark.onlyChange() {
+		mark.postpone(change)
+	}
+	addSlices(&mark.Inputs, change.Slices)
 	p.join(&mark.Requests, change.Requests...)
 	p.touch(script)
+}
+
+// markOf finds the mark that one of a change's requests left for it. A dynamic
+// node that was asked for without a key takes that of the first change.
+func (n *node) markOf(change *work) *work {
+	owned := func(w *work) bool { return slices.Contains(change.Requests, w.Owner) }
+	if mark := n.findMark(change.Lane, owned); mark != nil {
+		return mark
+	}
+	mark := n.findMark("", owned)
+	if mark != nil {
+		mark.Lane, mark.Slices = change.Lane, nil
+	}
+	return mark
 }

@@ -44,6 +44,7 @@ func (p *Planner) cancelled(e *jobs.Cancelled) error {
 // cancel ends a run at once, or, if a worker has it, when the worker has said what it wrote.
 func (p *Planner) cancel(r *run) {
 	r.Cancelling = true
+	p.cancelChildren(r)
 	switch {
 	case r.Ended != "":
 	case r.Status == jobs.StatusRunning:
@@ -81,19 +82,18 @@ func (p *Planner) retried(e *jobs.Retried) error {
 	}
 	n.Held, n.Parked = nil, false
 	old.Requests = nil
-	retry := &work{Since: p.Position, Root: p.Position, Must: "retried by hand", Inputs: old.Inputs, Revives: &old}
+	retry := work{Since: p.Position, Root: p.Position, Lane: v.lane(old.Partition), Must: "retried by hand", Inputs: old.Inputs, Revives: &old}
 	// The old trigger is not a new change.
-	retry.Trigger = nil
+	retry.Trigger, retry.Parent = nil, ""
 	switch {
 	case isHeld:
 		n.Inbox[0].Revives, n.Inbox[0].Args = &old, old.Args
 	case old.Version != nil && !v.Replaces:
-		n.Inbox = append(n.Inbox, retry)
+		n.Inbox = append(n.Inbox, p.number(retry))
 	default:
 		// Under replace an old version would undo a newer one, so the current object is read.
 		retry.Version, retry.With, retry.Owner = nil, nil, e.Request
-		n.Marks = append(n.Marks, retry)
-		p.join(&retry.Requests, e.Request)
+		p.join(&p.addMark(n, retry).Requests, e.Request)
 	}
 	for _, item := range n.Inbox {
 		p.join(&item.Requests, e.Request)
@@ -113,8 +113,10 @@ func (p *Planner) dismissed(e *jobs.Dismissed) error {
 		}
 		n.Held.Status, n.Parked = jobs.StatusSkipped, false
 		p.release(n, "skipped by hand; a retry loads it after all")
+		lane := n.Inbox[0].Lane
 		p.dropItem(n)
-		n.recall(p.Position, p.Position)
+		delete(n.Failed, lane)
+		p.recall(n, work{Since: p.Position, Root: p.Position, Lane: lane})
 		p.touch(script)
 		return nil
 	}
@@ -126,10 +128,13 @@ func (p *Planner) stateSet(e *jobs.StateSet) error {
 	if n == nil && p.graph.vertices[e.Script] == nil {
 		return notDeployed(e.Script)
 	}
-	if n != nil && n.Active != "" && p.Runs[n.Active].Status == jobs.StatusRunning {
-		return fmt.Errorf("%s is running, and would overwrite the value\n  fix: wait for run %s, or cancel it", e.Script, n.Active)
+	for _, r := range p.runsOf(n) {
+		if r.Status == jobs.StatusRunning {
+			return fmt.Errorf("%s is running, and would overwrite the value\n  fix: wait for run %s, or cancel it", e.Script, r.ID)
+		}
 	}
 	p.node(e.Script).Cursor = cursor(e.Value)
+	p.touch(e.Script)
 	return nil
 }
 

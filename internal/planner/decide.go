@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"hash/fnv"
 	"math"
-	"math/big"
 	"slices"
 	"strings"
 	"time"
@@ -20,12 +19,12 @@ const maxLosses = 5
 type Mode struct {
 	// Start allows runs and attempts to begin.
 	Start bool
-	// Schedules allows cron ticks, for the scripts whose paths start with Prefix.
+	// Schedules allows cron ticks and runs for freshness, for the scripts whose paths start with Prefix.
 	Schedules bool
 	Prefix    string
 }
 
-func (m Mode) ticks(s *schedule) bool { return m.Schedules && strings.HasPrefix(s.Script, m.Prefix) }
+func (m Mode) ticks(script string) bool { return m.Schedules && strings.HasPrefix(script, m.Prefix) }
 
 // Decide applies every decision that is due at the given time, and returns them for the log.
 func (p *Planner) Decide(now time.Time, mode Mode) ([]jobs.Event, error) {
@@ -42,14 +41,12 @@ func (p *Planner) Decide(now time.Time, mode Mode) ([]jobs.Event, error) {
 			decide(e)
 		}
 	}
-	if wake := p.Wake(mode); !wake.IsZero() && !wake.After(now) {
-		for _, e := range p.timersDue(now, mode) {
-			decide(e)
-		}
+	for _, e := range p.timersDue(now, mode) {
+		decide(e)
 	}
 	for mode.Start && len(p.candidates) > 0 && refusal == nil {
 		for _, v := range p.takeCandidates() {
-			if e, ok := p.next(v); ok {
+			if e, ok := p.next(v, now); ok {
 				decide(e)
 			}
 		}
@@ -99,123 +96,29 @@ func backoff(retry assets.Retry, failures int, attempt jobs.Attempt) time.Durati
 	return time.Duration(min(wait, float64(max(retry.Max, retry.Delay))))
 }
 
-// next decides about a node's next piece of work, if its turn has come.
-func (p *Planner) next(v *vertex) (jobs.Event, bool) {
+// next decides about the first piece of a node's work whose turn has come.
+func (p *Planner) next(v *vertex, now time.Time) (jobs.Event, bool) {
+	delete(p.alarms, v.Path)
 	n := p.Nodes[v.Path]
-	if n == nil || n.Active != "" || n.Parked {
+	if n == nil {
 		return jobs.Event{}, false
 	}
-	item, mark := n.next()
-	if item == nil && mark == nil {
-		return jobs.Event{}, false
-	}
-	if blocker := p.blocker(v, dueSince(item, mark)); blocker != nil {
-		if p.waiters[blocker.Path] == nil {
-			p.waiters[blocker.Path] = set{}
+	line := p.lineOf(v, now)
+	for w := range n.inOrder() {
+		if wait, waits := line.obstacle(w); waits {
+			p.await(v.Path, wait)
+			continue
 		}
-		p.waiters[blocker.Path].add(v.Path)
-		return jobs.Event{}, false
-	}
-	id := p.runID(p.RunCount + 1)
-	w := item
-	if w == nil {
-		w = mark
-		if reason, culprit := p.whyNot(v, n, mark); reason != "" {
-			return jobs.Event{Skipped: &jobs.Skipped{Run: id, Script: v.Path, Reason: reason, Blame: culprit}}, true
+		id := p.runID(p.RunCount + 1)
+		if skip := p.whyNot(v, n, w); skip.Reason != "" {
+			skip.Run, skip.Script, skip.Work = id, v.Path, w.ID
+			return jobs.Event{Skipped: &skip}, true
 		}
-	}
-	reason := p.why(v, n, w)
-	if w.Revives != nil {
-		id, reason = w.Revives.ID, "retried by hand"
-	}
-	return jobs.Event{Queued: &jobs.Queued{Run: id, Script: v.Path, Reason: reason}}, true
-}
-
-// next is the work that one run would serve: an inbox item, a mark, or both,
-// since a run that loads an item also sees every changed table.
-func (n *node) next() (item, mark *work) {
-	item = n.nextItem()
-	if len(n.Marks) > 0 {
-		mark = n.Marks[0]
-	}
-	if item != nil && mark != nil && (mark.Revives != nil || mark.Schedule != "") {
-		mark = nil
-	}
-	return item, mark
-}
-
-func dueSince(item, mark *work) (since uint64) {
-	for _, w := range []*work{item, mark} {
-		if w != nil {
-			since = max(since, w.Since)
+		reason := p.why(v, n, w)
+		if w.Revives != nil {
+			id, reason = w.Revives.ID, "retried by hand"
 		}
+		return jobs.Event{Queued: &jobs.Queued{Run: id, Script: v.Path, Work: w.ID, Reason: reason}}, true
 	}
-	return since
-}
-
-// blocker is the nearest ancestor with work whose root cause is at or before since.
-func (p *Planner) blocker(v *vertex, since uint64) *vertex {
-	busy := new(big.Int).And(&v.ancestors, &p.busy)
-	for busy.Sign() != 0 {
-		rank := busy.BitLen() - 1
-		ancestor := p.graph.ranked[rank]
-		if root, _ := p.earliestRoot(ancestor.Path); root <= since {
-			return ancestor
-		}
-		busy.SetBit(busy, rank, 0)
-	}
-	return nil
-}
-
-// whyNot is the reason to skip a mark, if there is one, and the failed script behind it.
-func (p *Planner) whyNot(v *vertex, n *node, mark *work) (reason, culprit string) {
-	if n.Held != nil {
-		return fmt.Sprintf("held behind run %s, which failed: retry or skip it", n.Held.ID), v.Path
-	}
-	if mark.Must != "" || mark.Trigger != nil {
-		return "", ""
-	}
-	req := p.Requests[mark.Owner]
-	for _, parent := range v.parents {
-		if culprit := req.Blame[parent.Path]; culprit != "" {
-			return fmt.Sprintf("upstream %s failed", culprit), culprit
-		}
-	}
-	for _, input := range v.Triggers {
-		if req.Absent[input] {
-			return fmt.Sprintf("%s does not exist yet", input), ""
-		}
-	}
-	if p.why(v, n, mark) == "" {
-		return "no input changed", ""
-	}
-	return "", ""
-}
-
-// why is the reason to run, or empty if there is none.
-func (p *Planner) why(v *vertex, n *node, w *work) string {
-	switch {
-	case w.Version != nil:
-		return fmt.Sprintf("%s landed", w.Version.Asset)
-	case w.Must != "":
-		return w.Must
-	case w.Trigger != nil:
-		return fmt.Sprintf("%s changed", w.Trigger.Asset)
-	case w.Force:
-		return "forced"
-	case w.Given:
-		return "it was given arguments"
-	case n.RanHash == "":
-		return "it has not succeeded before"
-	case n.RanHash != v.Hash:
-		return "its script changed"
-	case n.Owed != nil:
-		return "an input changed after its last success"
-	}
-	for _, output := range v.Writes {
-		if output.Kind == assets.Lake && p.Requests[w.Owner].Absent[output] {
-			return fmt.Sprintf("%s is missing", output)
-		}
-	}
-	return ""
+	return jobs.Event{}, false
 }

@@ -40,6 +40,17 @@ func (p *Planner) deployed(e *jobs.Deployed) error {
 	p.rebuildGraph()
 	p.startSchedules(before)
 	p.followAssets()
+	for _, asset := range e.Present {
+		p.Present[asset] = p.now
+	}
+	for _, v := range p.graph.ranked {
+		if old := before.vertices[v.Path]; p.Nodes[v.Path] != nil {
+			if old == nil || !old.isPartitionedAs(v) {
+				p.repartition(v)
+			}
+			p.rejoin(v, nil)
+		}
+	}
 	return nil
 }
 
@@ -52,6 +63,7 @@ func (p *Planner) mended(plan jobs.Plan) jobs.Plan {
 	for i, n := range plan.Nodes {
 		if old := p.graph.vertices[n.Path]; old != nil && n.Broken {
 			n.Triggers, n.Reads, n.Writes, n.Replaces = union(n.Triggers, old.Triggers), union(n.Reads, old.Reads), union(n.Writes, old.Writes), old.Replaces
+			n.Partitioned, n.JoinsAll = old.Partitioned, old.JoinsAll
 			plan.Nodes[i] = n
 		}
 	}
@@ -62,6 +74,7 @@ func (p *Planner) mended(plan jobs.Plan) jobs.Plan {
 func (p *Planner) followAssets() {
 	maps.DeleteFunc(p.Snapshots, func(a assets.Asset, _ int64) bool { return p.graph.exact[a] == nil })
 	maps.DeleteFunc(p.Landings, func(a assets.Asset, _ jobs.Landing) bool { return p.graph.exact[a] == nil })
+	maps.DeleteFunc(p.Changes, func(a assets.Asset, _ Change) bool { return p.graph.exact[a] == nil && p.graph.writers[a] == nil })
 	for asset := range p.graph.exact {
 		if _, known := p.Landings[asset]; !known && asset.Kind == assets.Object && !asset.IsPattern() {
 			p.Landings[asset] = jobs.Landing{Since: p.now}
@@ -82,7 +95,7 @@ func (p *Planner) retire(script string) {
 	}
 	n.Marks = nil
 	p.release(n, "its input is kept, though the script was removed")
-	if n.Cursor == nil && len(n.Inbox) == 0 && n.Active == "" {
+	if n.Cursor == nil && len(n.Inbox)+len(n.Joining)+len(n.Active) == 0 {
 		delete(p.Nodes, script)
 	}
 }
@@ -90,6 +103,7 @@ func (p *Planner) retire(script string) {
 // startSchedules makes a new or retimed schedule count from now, so that it has missed nothing.
 func (p *Planner) startSchedules(before *graph) {
 	maps.DeleteFunc(p.Ticks, func(path string, _ time.Time) bool { return p.graph.schedules[path] == nil })
+	maps.DeleteFunc(p.Streaks, func(path string, _ streak) bool { return p.graph.schedules[path] == nil })
 	for path, s := range p.graph.schedules {
 		if old := before.schedules[path]; old == nil || old.Cron != s.Cron || old.Timezone != s.Timezone {
 			p.Ticks[path] = p.now
@@ -114,10 +128,11 @@ func (p *Planner) Orphans(plan jobs.Plan) []string {
 			orphans = append(orphans, script+" is gone, and has a cursor")
 		}
 		stranded := func(w *work) bool {
-			return current.subscribes(w.Version.Asset) && !subscribes(successor, w.Version.Asset)
+			return w.Version != nil && current.subscribes(w.Version.Asset) && !subscribes(successor, w.Version.Asset)
 		}
-		if i := slices.IndexFunc(n.Inbox, stranded); i >= 0 {
-			orphans = append(orphans, fmt.Sprintf("%s no longer loads %s, which waits in its inbox", script, n.Inbox[i].Version.Asset))
+		items := slices.Concat(n.Inbox, n.Joining)
+		if i := slices.IndexFunc(items, stranded); i >= 0 {
+			orphans = append(orphans, fmt.Sprintf("%s no longer loads %s, which waits in its inbox", script, items[i].Version.Asset))
 		}
 	}
 	return orphans

@@ -18,6 +18,10 @@ type graph struct {
 	exact     map[assets.Asset][]*vertex
 	patterned []*vertex
 	schedules map[string]*schedule
+	// writers holds the vertices that are known to write each asset or pattern.
+	writers map[assets.Asset][]*vertex
+	// perishable are the vertices that run again when their freshness has passed.
+	perishable []*vertex
 }
 
 type vertex struct {
@@ -25,6 +29,8 @@ type vertex struct {
 	rank int
 	// fires are the vertices that this one's writes make due.
 	fires []*vertex
+	// feeders are the vertices whose writes make this one due.
+	feeders []*vertex
 	// parents and children also hold the edges that only order.
 	parents, children []*vertex
 	// ancestors has a bit for each ancestor's rank.
@@ -48,6 +54,9 @@ func newGraph(plan jobs.Plan, learned map[string][]string) *graph {
 		if slices.ContainsFunc(n.Triggers, assets.Asset.IsPattern) {
 			g.patterned = append(g.patterned, v)
 		}
+		if n.Freshness > 0 && !n.Broken && !n.NeedsEvent && (n.Partitioned == nil || v.hasPeriods()) {
+			g.perishable = append(g.perishable, v)
+		}
 	}
 	for _, s := range plan.Schedules {
 		if times, err := cron.Parse(s.Cron, s.Timezone); err == nil {
@@ -65,12 +74,27 @@ type edge struct{ from, to *vertex }
 
 // edges lists the edges that fire, inferred ones first, and those that only order.
 func (g *graph) edges(all []*vertex, learned map[string][]string) (firing, ordering []edge) {
-	producers := map[assets.Asset][]*vertex{}
+	g.writers = map[assets.Asset][]*vertex{}
+	var scattering []*vertex
 	for _, v := range all {
 		for _, asset := range v.Writes {
-			producers[asset] = append(producers[asset], v)
-			for _, subscriber := range g.subscribers(asset) {
-				firing = append(firing, edge{v, subscriber})
+			g.writers[asset] = append(g.writers[asset], v)
+		}
+		if slices.ContainsFunc(v.Writes, assets.Asset.IsPattern) {
+			scattering = append(scattering, v)
+		}
+	}
+	producers := func(asset assets.Asset) []*vertex {
+		searched := scattering
+		if asset.IsPattern() {
+			searched = all
+		}
+		return append(slices.DeleteFunc(slices.Clone(searched), func(v *vertex) bool { return !v.writes(asset) }), g.writers[asset]...)
+	}
+	for _, v := range all {
+		for _, asset := range v.Triggers {
+			for _, producer := range producers(asset) {
+				firing = append(firing, edge{producer, v})
 			}
 		}
 	}
@@ -81,7 +105,7 @@ func (g *graph) edges(all []*vertex, learned map[string][]string) (firing, order
 			}
 		}
 		for _, asset := range v.Reads {
-			for _, producer := range producers[asset] {
+			for _, producer := range producers(asset) {
 				ordering = append(ordering, edge{producer, v})
 			}
 		}
@@ -93,7 +117,7 @@ func (g *graph) edges(all []*vertex, learned map[string][]string) (firing, order
 // cycle. With breakCycles it leaves out each edge that would close one.
 func (g *graph) link(all []*vertex, firing, ordering []edge, breakCycles bool) bool {
 	for _, v := range all {
-		v.fires, v.parents, v.children = nil, nil, nil
+		v.fires, v.feeders, v.parents, v.children = nil, nil, nil, nil
 	}
 	linked := map[edge]bool{}
 	children := func(v *vertex) []*vertex { return v.children }
@@ -105,7 +129,7 @@ func (g *graph) link(all []*vertex, firing, ordering []edge, breakCycles bool) b
 		e.from.children = append(e.from.children, e.to)
 		e.to.parents = append(e.to.parents, e.from)
 		if i < len(firing) {
-			e.from.fires = append(e.from.fires, e.to)
+			e.from.fires, e.to.feeders = append(e.from.fires, e.to), append(e.to.feeders, e.from)
 		}
 	}
 	return g.rank(all)
@@ -143,6 +167,20 @@ func (g *graph) subscribers(asset assets.Asset) []*vertex {
 		}
 	}
 	return found
+}
+
+func (v *vertex) writes(asset assets.Asset) bool {
+	return slices.ContainsFunc(v.Writes, asset.Overlaps)
+}
+
+// argsOf are the arguments of a script's first schedule, which are its defaults.
+func (g *graph) argsOf(script string) jobs.Args {
+	for _, path := range sortedKeys(g.schedules) {
+		if g.schedules[path].Script == script {
+			return g.schedules[path].Args
+		}
+	}
+	return nil
 }
 
 func (v *vertex) subscribes(asset assets.Asset) bool { return subscribes(v.Node, asset) }

@@ -12,15 +12,15 @@ import (
 
 func (p *Planner) queued(e *jobs.Queued) error {
 	v, n := p.graph.vertices[e.Script], p.Nodes[e.Script]
-	if v == nil || n == nil || n.Active != "" {
+	lead := n.find(e.Work)
+	if v == nil || lead == nil || n.Active[lead.Lane] != "" {
 		return fmt.Errorf("%s cannot be queued", e.Script)
 	}
-	item, mark := n.next()
-	lead := cmp.Or(item, mark)
-	if lead == nil {
-		return fmt.Errorf("%s has no work", e.Script)
+	mark := lead
+	r := &run{Root: lead.Root, Lane: lead.Lane, Pace: lead.Pace, Retry: v.Retry}
+	if lead.Version != nil {
+		r.Item, mark = lead.ID, n.companion(lead)
 	}
-	r := &run{Root: lead.Root, Hash: v.Hash, Retry: v.Retry}
 	var trigger *jobs.Trigger
 	if old := lead.Revives; old != nil {
 		r.Attempts, r.Produced, r.QueuedAt, trigger, lead.Revives = old.Attempts, old.Produced, old.QueuedAt, old.Trigger, nil
@@ -28,15 +28,20 @@ func (p *Planner) queued(e *jobs.Queued) error {
 		p.RunCount++
 		r.QueuedAt = p.now
 	}
-	r.ID, r.Script, r.Deployment, r.Tag, r.Reason, r.Inputs = e.Run, e.Script, p.Plan.Deployment, v.Tag, e.Reason, lead.Inputs
+	r.ID, r.Script, r.Deployment, r.Hash, r.Tag, r.Reason, r.Inputs = e.Run, e.Script, p.Plan.Deployment, v.Hash, v.Tag, e.Reason, lead.Inputs
 	r.Trigger = cmp.Or(r.Trigger, trigger)
+	// What an earlier attempt has landed was counted, so a retry by hand goes on from its cursor.
+	r.Afresh = r.FullRefresh && len(r.Produced) == 0
 	p.join(&r.Requests, lead.Requests...)
 	if mark != nil {
 		p.serve(r, n, mark)
-		p.dropMark(n)
+		p.dropMark(n, mark)
+	}
+	if owed := n.Owed[r.Lane]; owed != nil {
+		addSlices(&r.Inputs, owed.Slices)
 	}
 	for _, id := range r.Requests {
-		if r.Args == nil && r.Version != nil {
+		if r.Args == nil && (r.Version != nil || v.Partitioned != nil) {
 			r.Args = p.Requests[id].Args[e.Script]
 		}
 	}
@@ -46,7 +51,9 @@ func (p *Planner) queued(e *jobs.Queued) error {
 	if s := p.graph.schedules[r.Schedule]; s != nil {
 		r.Tag, r.Retry = cmp.Or(s.Tag, r.Tag), cmp.Or(s.Retry, r.Retry)
 	}
-	n.Active, p.Runs[r.ID] = r.ID, r
+	r.LimitKey = v.limitKey(r.Args)
+	fill(&n.Active)
+	n.Active[r.Lane], p.Runs[r.ID] = r.ID, r
 	p.beginAttempt(r)
 	p.touch(e.Script)
 	return nil
@@ -55,7 +62,7 @@ func (p *Planner) queued(e *jobs.Queued) error {
 // absorbChanges lets a run that has read nothing yet answer for every change so far.
 func (p *Planner) absorbChanges(r *run, n *node) {
 	n.Marks = slices.DeleteFunc(n.Marks, func(w *work) bool {
-		if w.Trigger == nil {
+		if w.Trigger == nil || w.Lane != r.Lane {
 			return false
 		}
 		p.serve(r, n, w)
@@ -69,6 +76,10 @@ func (p *Planner) absorbChanges(r *run, n *node) {
 // serve makes a run answer for a mark.
 func (p *Planner) serve(r *run, n *node, mark *work) {
 	r.Root, r.Trigger = min(r.Root, mark.Root), cmp.Or(r.Trigger, mark.Trigger)
+	if !mark.Pace.isBackfill() {
+		r.Pace = pace{}
+	}
+	addSlices(&r.Inputs, mark.Slices)
 	n.owe(mark)
 	p.join(&r.Requests, mark.Requests...)
 }
@@ -82,11 +93,6 @@ func (p *Planner) release(n *node, note string) {
 	}
 }
 
-func (p *Planner) dropMark(n *node) {
-	p.assign(&n.Marks[0].Requests, nil)
-	n.Marks = n.Marks[1:]
-}
-
 func (p *Planner) beginAttempt(r *run) {
 	r.Attempts++
 	r.Status, r.Note = jobs.StatusQueued, ""
@@ -98,20 +104,27 @@ func (p *Planner) beginAttempt(r *run) {
 
 func (p *Planner) skipped(e *jobs.Skipped) error {
 	n := p.Nodes[e.Script]
-	if n == nil || len(n.Marks) == 0 {
-		return fmt.Errorf("%s has no work", e.Script)
+	w := n.find(e.Work)
+	if w == nil {
+		return fmt.Errorf("%s has no such work", e.Script)
 	}
-	mark := n.Marks[0]
 	p.RunCount++
 	p.record(&jobs.Run{
 		ID: e.Run, Script: e.Script, Deployment: p.Plan.Deployment, Status: jobs.StatusSkipped, Reason: e.Reason,
-		Inputs: mark.Inputs, QueuedAt: p.now, FinishedAt: p.now, Requests: mark.Requests,
+		Inputs: w.Inputs, QueuedAt: p.now, FinishedAt: p.now, Requests: w.Requests,
 	})
 	if e.Blame != "" {
-		p.blame(mark.Requests, e.Script, e.Blame)
+		p.blame(w.Requests, e.Script, e.Blame)
 	}
-	n.owe(mark)
-	p.dropMark(n)
+	if w.Version != nil {
+		p.dropItem(n)
+	} else {
+		n.owe(w)
+		p.dropMark(n, w)
+	}
+	if e.Incomplete {
+		n.keepForJoin(w)
+	}
 	p.touch(e.Script)
 	return nil
 }
@@ -121,7 +134,7 @@ func (p *Planner) deferred(e *jobs.Deferred) error {
 	if r == nil {
 		return ErrStale
 	}
-	r.Status, r.Ended, r.RetryAt, p.wakeKnown = jobs.StatusRetrying, "", e.Until, false
+	r.Status, r.Ended, r.RetryAt = jobs.StatusRetrying, "", e.Until
 	r.Note = fmt.Sprintf("attempt %d failed; the next is at %s", r.Attempts, e.Until.UTC().Format(time.RFC3339))
 	delete(p.undecided, r.ID)
 	p.record(&r.Run)
@@ -146,8 +159,13 @@ func (p *Planner) settled(e *jobs.Settled) error {
 	r.Status, r.FinishedAt = e.Status, p.now
 	switch e.Status {
 	case jobs.StatusSucceeded:
-		n.RanHash, n.Owed = r.Hash, nil
+		n.RanHash, n.Succeeded, n.Expiries = r.Hash, p.now, 0
+		delete(n.Owed, r.Lane)
+		if r.Afresh {
+			n.Cursor = nil
+		}
 		if r.Version != nil {
+			n.HasLoaded = true
 			p.dropItem(n)
 		}
 	case jobs.StatusCancelled:
@@ -163,10 +181,16 @@ func (p *Planner) settled(e *jobs.Settled) error {
 		p.settleUndelivered(r, n)
 	}
 	p.record(&r.Run)
-	p.assign(&r.Requests, nil)
 	delete(p.Runs, r.ID)
 	delete(p.undecided, r.ID)
-	n.Active, n.Last, n.Settled = "", r.ID, p.Position
+	delete(n.Active, r.Lane)
+	n.Last, n.Settled = r.ID, p.Position
+	if v := p.graph.vertices[r.Script]; v != nil {
+		p.noteOutcome(v, n, r)
+		p.leaveLine(v, r)
+	}
+	p.callHandlers(r)
+	p.assign(&r.Requests, nil)
 	p.touch(r.Script)
 	return nil
 }
@@ -174,6 +198,7 @@ func (p *Planner) settled(e *jobs.Settled) error {
 // settleUndelivered keeps what a failed or cancelled run was given.
 func (p *Planner) settleUndelivered(r *run, n *node) {
 	p.blame(r.Requests, r.Script, r.Script)
+	p.cancelChildren(r)
 	v := p.graph.vertices[r.Script]
 	if v == nil {
 		return
@@ -192,7 +217,7 @@ func (p *Planner) settleUndelivered(r *run, n *node) {
 	case r.Version == nil:
 	case r.Hash != v.Hash && r.Status == jobs.StatusFailed:
 		// A changed script was deployed meanwhile, and gets the item next.
-	case p.superseded(r.Script):
+	case v.supersedesHead(n):
 		p.dropItem(n)
 	default:
 		r.Holds, r.Note = true, fmt.Sprintf("holds the inbox of %s until it is retried or skipped", r.Script)
@@ -207,7 +232,9 @@ func (p *Planner) settleUndelivered(r *run, n *node) {
 
 // setAside keeps an interrupted run's inputs due without starting the run again at once.
 func (p *Planner) setAside(r *run, n *node) {
-	awaited := slices.ContainsFunc(n.waiting(), func(w *work) bool { return len(w.Requests) > 0 || w.Must != "" })
-	n.recall(p.Position, r.Root)
+	awaited := slices.ContainsFunc(n.waiting(), func(w *work) bool {
+		return len(w.Requests) > 0 || w.Must != "" || r.Pace.isBackfill() && !w.Pace.isBackfill()
+	})
+	p.recall(n, work{Since: p.Position, Root: r.Root, Lane: r.Lane, Pace: r.Pace})
 	n.Parked = !awaited && len(n.Inbox)+len(n.Marks) > 0
 }

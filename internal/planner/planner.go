@@ -30,16 +30,18 @@ type Planner struct {
 	busy big.Int
 	// candidates are the nodes to look at in the next Decide.
 	candidates set
-	// waiters holds, for a node, the descendants last seen waiting for it.
+	// waiters holds the nodes last seen waiting for an ancestor, a backfill or a concurrency key.
 	waiters map[string]set
+	// alarms holds the time at which a node's debounce or concurrency window ends.
+	alarms map[string]time.Time
 	// undecided are the runs whose latest attempt has ended.
 	undecided set
 	// references counts the pieces of work that each open request waits for.
 	references map[string]int
-	// wake is the earliest retry or tick; it is valid while wakeKnown.
-	wake      time.Time
-	wakeKnown bool
-	wakeMode  Mode
+	// tick is the earliest tick of a schedule; it is valid while tickKnown.
+	tick      time.Time
+	tickKnown bool
+	tickMode  Mode
 
 	now     time.Time
 	effects Effects
@@ -113,6 +115,8 @@ func (p *Planner) fold(e jobs.Event) error {
 		return p.lost(e.Lost)
 	case e.Ticked != nil:
 		return p.ticked(e.Ticked)
+	case e.Expired != nil:
+		return p.expired(e.Expired)
 	case e.Queued != nil:
 		return p.queued(e.Queued)
 	case e.Skipped != nil:
@@ -156,7 +160,7 @@ func (p *Planner) reindex() {
 func (p *Planner) rebuildGraph() {
 	p.graph = newGraph(p.Plan, p.Learned)
 	p.busy = big.Int{}
-	p.candidates, p.waiters, p.wakeKnown = set{}, map[string]set{}, false
+	p.candidates, p.waiters, p.alarms, p.tickKnown = set{}, map[string]set{}, map[string]time.Time{}, false
 	for script := range p.Nodes {
 		p.touch(script)
 	}
@@ -169,15 +173,20 @@ func (p *Planner) touch(script string) {
 		return
 	}
 	bit := uint(0)
-	if _, busy := p.earliestRoot(script); busy {
+	if p.Nodes[script].isBusy() {
 		bit = 1
 		p.candidates.add(script)
 	}
 	p.busy.SetBit(&p.busy, v.rank, bit)
-	for waiter := range p.waiters[script] {
+	p.rouse(script)
+}
+
+// rouse has the next Decide look at the nodes that waited for something.
+func (p *Planner) rouse(awaited string) {
+	for waiter := range p.waiters[awaited] {
 		p.candidates.add(waiter)
 	}
-	delete(p.waiters, script)
+	delete(p.waiters, awaited)
 }
 
 func (p *Planner) record(r *jobs.Run) {

@@ -50,7 +50,7 @@ func (p *Planner) checkpointed(e *jobs.Checkpointed) error {
 	if cycle := p.closesCycle(r, nil, e.Versions); cycle != "" {
 		return errors.New(cycle)
 	}
-	r.Checkpoints, r.Losses = e.Count, 0
+	r.Checkpoints, r.Losses, r.Afresh = e.Count, 0, false
 	p.node(r.Script).Cursor = cursor(e.State)
 	produced := len(r.Produced)
 	for _, version := range e.Versions {

@@ -1,8 +1,10 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -21,6 +23,9 @@ func (p *Planner) requested(e *jobs.Requested) error {
 		if p.graph.vertices[n.Script] == nil {
 			return notDeployed(n.Script)
 		}
+		if err := cmp.Or(p.checkChild(e, n), p.checkReplay(n)); err != nil {
+			return err
+		}
 	}
 	req := p.open(e.ID)
 	req.Bounded = e.Bounded
@@ -32,7 +37,16 @@ func (p *Planner) requested(e *jobs.Requested) error {
 	}
 	for _, wanted := range e.Nodes {
 		req.Args[wanted.Script] = wanted.Args
-		p.ask(e, wanted)
+		switch v := p.graph.vertices[wanted.Script]; {
+		case e.Parent != "":
+			p.spawn(e, v, wanted)
+		case e.Parallel > 0:
+			p.backfill(e, v, wanted)
+		case wanted.Replay != nil:
+			p.replay(e, v, wanted.Replay)
+		default:
+			p.ask(e, v, wanted)
+		}
 	}
 	return nil
 }
@@ -55,39 +69,66 @@ func (p *Planner) open(id string) *request {
 
 // ask marks one requested node. It also gives a held item another try: whoever
 // runs the pipeline again expects to see the item load, or fail once more.
-func (p *Planner) ask(e *jobs.Requested, wanted jobs.RequestedNode) {
-	n := p.node(wanted.Script)
-	p.release(n, handedOn)
-	n.Parked = false
-	for _, item := range n.Inbox {
-		p.join(&item.Requests, e.ID)
+func (p *Planner) ask(e *jobs.Requested, v *vertex, wanted jobs.RequestedNode) {
+	n := p.node(v.Path)
+	p.takeInbox(e, n)
+	if v.JoinsAll {
+		p.noteAbsent(v, p.Requests[e.ID].Absent)
+		p.rejoin(v, []string{e.ID})
 	}
-	if n.Active != "" && p.Runs[n.Active].Version != nil {
-		p.joinRun(p.Runs[n.Active], e.ID)
+	causes := slices.Clone(wanted.Slices)
+	if len(causes) == 0 {
+		causes = byTheClock(p.now)
 	}
-	i := slices.IndexFunc(n.Marks, (*work).onlyChange)
-	if i < 0 {
-		i, n.Marks = len(n.Marks), append(n.Marks, &work{Root: p.Position})
+	if v.hasPeriods() && (!wanted.Root || e.FullRefresh) {
+		causes = v.partitions(causes, p.now, 0)
 	}
-	mark := n.Marks[i]
-	mark.Since, mark.Owner, mark.Args, mark.Force = p.Position, e.ID, wanted.Args, e.Force
-	if mark.Given = wanted.Given; wanted.Root {
-		mark.Must = "requested"
+	for i, piece := range v.spread(work{}, causes, p.now) {
+		mark := n.findMark(piece.Lane, (*work).onlyChange)
+		if mark == nil {
+			mark = p.addMark(n, work{Root: p.Position, Lane: piece.Lane})
+		}
+		mark.Since, mark.Owner, mark.Pace, mark.NotBefore = p.Position, e.ID, pace{}, time.Time{}
+		mark.Args, mark.Force, mark.FullRefresh, mark.Stale = wanted.Args, e.Force, e.FullRefresh && i == 0, wanted.Stale[piece.Partition]
+		if mark.Given = wanted.Given; wanted.Root {
+			mark.Must = "requested"
+		}
+		// A node that only follows passes on the partitions of what it follows.
+		if wanted.Root || v.Partitioned != nil || len(wanted.Slices) > 0 {
+			addSlices(&mark.Inputs, piece.Slices)
+		}
+		p.join(&mark.Requests, e.ID)
 	}
-	p.join(&mark.Requests, e.ID)
-	p.touch(wanted.Script)
+	for _, mark := range n.Marks {
+		if mark.onlyChange() && !mark.Pace.isBackfill() {
+			mark.NotBefore = time.Time{}
+			p.join(&mark.Requests, e.ID)
+		}
+	}
+	p.touch(v.Path)
 }
 
-// onlyChange reports whether the mark stands for changed inputs and nothing else.
-func (w *work) onlyChange() bool { return w.Owner == "" && w.Must == "" }
+// takeInbox makes a request wait for all of a node's items, the held one included.
+func (p *Planner) takeInbox(e *jobs.Requested, n *node) {
+	p.release(n, handedOn)
+	n.Parked = false
+	n.hastenInbox()
+	for _, item := range n.Inbox {
+		item.NotBefore = time.Time{}
+		item.Force = item.Force || item.FullRefresh && e.FullRefresh && e.Force
+		p.join(&item.Requests, e.ID)
+	}
+	if r := p.loading(n); r != nil {
+		p.joinRun(r, e.ID)
+	}
+}
 
 // adopt moves all unfinished work to one request.
 func (p *Planner) adopt(id string) {
 	only := []string{id}
 	for _, script := range sortedKeys(p.Nodes) {
 		n := p.Nodes[script]
-		if n.Active != "" {
-			r := p.Runs[n.Active]
+		for _, r := range p.runsOf(n) {
 			p.assign(&r.Requests, only)
 			p.record(&r.Run)
 		}
@@ -115,7 +156,7 @@ func (p *Planner) disown(n *node, chosen func(*work) bool) {
 			p.assign(&w.Requests, nil)
 			return true
 		}
-		*w = work{Since: w.Since, Root: w.Root, Requests: w.Requests, Inputs: jobs.Inputs{Trigger: w.Trigger}}
+		*w = w.bareChange()
 		return false
 	})
 }
@@ -179,10 +220,15 @@ func (p *Planner) blame(requests []string, script, culprit string) {
 	}
 }
 
+// names reports whether one of the requests asked for the script by name.
+func (p *Planner) names(requests []string, script string) bool {
+	return slices.ContainsFunc(requests, func(id string) bool {
+		_, requested := p.Requests[id].Args[script]
+		return requested
+	})
+}
+
 // reaches reports whether a change made for these requests may start the script.
 func (p *Planner) reaches(requests []string, script string) bool {
-	return len(requests) == 0 || slices.ContainsFunc(requests, func(id string) bool {
-		_, requested := p.Requests[id].Args[script]
-		return requested || !p.Requests[id].Bounded
-	})
+	return len(requests) == 0 || p.names(requests, script) || slices.ContainsFunc(requests, func(id string) bool { return !p.Requests[id].Bounded })
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -20,9 +19,11 @@ type state struct {
 	Format int      `json:"format"`
 	LogID  [16]byte `json:"log_id"`
 	// Position rises by one with each event.
-	Position uint64    `json:"position"`
-	RunCount uint64    `json:"run_count"`
-	Plan     jobs.Plan `json:"plan"`
+	Position uint64 `json:"position"`
+	RunCount uint64 `json:"run_count"`
+	// WorkCount numbers the pieces of work, so that a decision can name one.
+	WorkCount uint64    `json:"work_count"`
+	Plan      jobs.Plan `json:"plan"`
 	// Learned holds, for a producer, the subscribers that it reached by writes that inference missed.
 	Learned map[string][]string `json:"learned,omitempty"`
 
@@ -36,48 +37,16 @@ type state struct {
 	// Snapshots and Landings cover only the assets that a trigger names, which bounds them.
 	Snapshots map[assets.Asset]int64        `json:"snapshots,omitempty"`
 	Landings  map[assets.Asset]jobs.Landing `json:"landings,omitempty"`
+	// Changes holds the latest change to each asset that a script declares or follows.
+	Changes map[assets.Asset]Change `json:"changes,omitempty"`
+	// Present holds when each input of a `trigger all` node was last known to exist.
+	Present map[assets.Asset]time.Time `json:"present,omitempty"`
+	// Cooling holds, for each concurrency key, the times until which ended runs still count.
+	Cooling map[string][]time.Time `json:"cooling,omitempty"`
+	// Streaks is kept for the schedules that have handlers.
+	Streaks map[string]streak `json:"streaks,omitempty"`
 	// Writing holds the start of each change by hand that has not been reported.
 	Writing map[string]time.Time `json:"writing,omitempty"`
-}
-
-// node is what is remembered about one script.
-type node struct {
-	Cursor json.RawMessage `json:"cursor,omitempty"`
-	// RanHash is the script's hash at its last success.
-	RanHash string `json:"ran_hash,omitempty"`
-	// Owed is a change, other than a landing, that no success has followed.
-	Owed *jobs.Trigger `json:"owed,omitempty"`
-	// Settled is the position at which the latest run, Last, ended.
-	Last    string `json:"last,omitempty"`
-	Settled uint64 `json:"settled,omitempty"`
-	// Active is the unfinished run. A script has one at a time.
-	Active string `json:"active,omitempty"`
-	// Inbox holds landed versions, which never fold. The head stays until it is loaded.
-	Inbox []*work `json:"inbox,omitempty"`
-	// Marks are the other reasons to run.
-	Marks []*work `json:"marks,omitempty"`
-	// Held is the run that failed on the head of the inbox.
-	Held *jobs.Run `json:"held,omitempty"`
-	// Parked sets the inbox and the marks aside until a request or a change reaches the node.
-	Parked bool `json:"parked,omitempty"`
-}
-
-// work is a reason for a node to run.
-type work struct {
-	// Since is the position at which the work fell due, and Root that of its first cause.
-	Since uint64 `json:"since"`
-	Root  uint64 `json:"root"`
-	// Requests wait for the work. The slice is shared, so it is replaced and never changed.
-	Requests []string `json:"requests,omitempty"`
-	// Owner is the request that asked for this node by name.
-	Owner string `json:"owner,omitempty"`
-	// Must is why the node runs whether or not an input changed.
-	Must string `json:"must,omitempty"`
-	// Given is set when the owner passed arguments of its own.
-	Given bool `json:"given,omitempty"`
-	jobs.Inputs
-	// Revives is the ended run that this work continues.
-	Revives *jobs.Run `json:"revives,omitempty"`
 }
 
 // ending is how an attempt ended.
@@ -93,9 +62,16 @@ const (
 // run is an unfinished run.
 type run struct {
 	jobs.Run
-	Root  uint64        `json:"root"`
-	Hash  string        `json:"hash"`
-	Retry *assets.Retry `json:"retry,omitempty"`
+	Root uint64 `json:"root"`
+	Lane string `json:"lane,omitempty"`
+	Pace pace   `json:"pace,omitzero"`
+	// LimitKey is set while the run counts against a concurrency limit.
+	LimitKey string `json:"limit_key,omitempty"`
+	// Item is the inbox item that the run loads.
+	Item uint64 `json:"item,omitempty"`
+	// Afresh hides the cursor from a full refresh, until it has stored one of its own.
+	Afresh bool          `json:"afresh,omitempty"`
+	Retry  *assets.Retry `json:"retry,omitempty"`
 	// Failures spend the retry budget. Losses count lost attempts in a row.
 	Failures int `json:"failures,omitempty"`
 	Losses   int `json:"losses,omitempty"`
@@ -133,6 +109,10 @@ func (s *state) fillMaps() {
 	fill(&s.Ticks)
 	fill(&s.Snapshots)
 	fill(&s.Landings)
+	fill(&s.Changes)
+	fill(&s.Present)
+	fill(&s.Cooling)
+	fill(&s.Streaks)
 	fill(&s.Writing)
 }
 
@@ -147,51 +127,6 @@ func (s *state) node(script string) *node {
 		s.Nodes[script] = &node{}
 	}
 	return s.Nodes[script]
-}
-
-// owe notes that a mark's change is being served or dropped.
-func (n *node) owe(mark *work) {
-	if mark.Trigger != nil && mark.Trigger.Asset.Kind != assets.Object {
-		n.Owed = mark.Trigger
-	}
-}
-
-// recall makes an owed change due again, if nothing else will serve it.
-func (n *node) recall(since, root uint64) {
-	if n.Owed != nil && len(n.Inbox)+len(n.Marks) == 0 {
-		n.Marks = []*work{{Since: since, Root: root, Inputs: jobs.Inputs{Trigger: n.Owed}}}
-	}
-}
-
-func (n *node) waiting() []*work { return slices.Concat(n.Inbox, n.Marks) }
-
-// nextItem is the head of the inbox, unless a failure holds it.
-func (n *node) nextItem() *work {
-	if n.Held != nil || len(n.Inbox) == 0 {
-		return nil
-	}
-	return n.Inbox[0]
-}
-
-// earliestRoot is the oldest cause among the work that a node's descendants must wait for.
-func (s *state) earliestRoot(script string) (root uint64, busy bool) {
-	n := s.Nodes[script]
-	if n == nil {
-		return 0, false
-	}
-	root = math.MaxUint64
-	if n.Active != "" {
-		root = s.Runs[n.Active].Root
-	}
-	if !n.Parked {
-		if item := n.nextItem(); item != nil {
-			root = min(root, item.Root)
-		}
-		for _, mark := range n.Marks {
-			root = min(root, mark.Root)
-		}
-	}
-	return root, root != math.MaxUint64
 }
 
 func (r *run) attempt() jobs.Attempt { return jobs.Attempt{Run: r.ID, Number: r.Attempts} }

@@ -10,26 +10,41 @@ import (
 
 // Wake is the next time at which Decide has work without a new event, or zero if there is none.
 func (p *Planner) Wake(mode Mode) time.Time {
-	if p.wakeKnown && p.wakeMode == mode {
-		return p.wake
-	}
-	p.wake, p.wakeKnown, p.wakeMode = time.Time{}, true, mode
-	consider := func(t time.Time) {
-		if !t.IsZero() && (p.wake.IsZero() || t.Before(p.wake)) {
-			p.wake = t
-		}
-	}
+	wake := p.nextTick(mode)
 	if mode.Start {
 		for _, r := range p.Runs {
-			consider(r.RetryAt)
+			wake = sooner(wake, r.RetryAt)
+		}
+		for _, alarm := range p.alarms {
+			wake = sooner(wake, alarm)
 		}
 	}
-	for _, s := range p.graph.schedules {
-		if mode.ticks(s) {
-			consider(s.times.Next(p.servedUntil(s)))
+	for _, v := range p.graph.perishable {
+		wake = sooner(wake, p.expiry(v, mode))
+	}
+	return wake
+}
+
+// sooner treats the zero time as never.
+func sooner(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func hasCome(t, now time.Time) bool { return !t.IsZero() && !t.After(now) }
+
+func (p *Planner) nextTick(mode Mode) time.Time {
+	if !p.tickKnown || p.tickMode != mode {
+		p.tick, p.tickKnown, p.tickMode = time.Time{}, true, mode
+		for _, s := range p.graph.schedules {
+			if mode.ticks(s.Script) {
+				p.tick = sooner(p.tick, s.times.Next(p.servedUntil(s)))
+			}
 		}
 	}
-	return p.wake
+	return p.tick
 }
 
 func (p *Planner) servedUntil(s *schedule) time.Time {
@@ -40,19 +55,46 @@ func (p *Planner) servedUntil(s *schedule) time.Time {
 }
 
 func (p *Planner) timersDue(now time.Time, mode Mode) (due []jobs.Event) {
-	p.wakeKnown = false
+	if !hasCome(p.Wake(mode), now) {
+		return nil
+	}
+	for script, alarm := range p.alarms {
+		if hasCome(alarm, now) {
+			p.candidates.add(script)
+		}
+	}
 	for _, id := range sortedKeys(p.Runs) {
-		if at := p.Runs[id].RetryAt; mode.Start && !at.IsZero() && !at.After(now) {
+		if mode.Start && hasCome(p.Runs[id].RetryAt, now) {
 			due = append(due, jobs.Event{Requeued: &jobs.Requeued{Run: id}})
 		}
 	}
 	for _, path := range sortedKeys(p.graph.schedules) {
-		s := p.graph.schedules[path]
-		if at := s.latest(p.servedUntil(s), now); mode.ticks(s) && !at.IsZero() {
-			due = append(due, jobs.Event{Ticked: &jobs.Ticked{Schedule: path, At: at.UTC()}})
+		if s := p.graph.schedules[path]; mode.ticks(s.Script) {
+			for _, at := range p.ticksDue(s, now) {
+				due = append(due, jobs.Event{Ticked: &jobs.Ticked{Schedule: path, At: at.UTC()}})
+			}
+		}
+	}
+	for _, v := range p.graph.perishable {
+		if hasCome(p.expiry(v, mode), now) {
+			due = append(due, jobs.Event{Expired: &jobs.Expired{Script: v.Path}})
 		}
 	}
 	return due
+}
+
+// ticksDue is the last tick that has passed, or for a partitioned script the last of each period.
+func (p *Planner) ticksDue(s *schedule, now time.Time) (ticks []time.Time) {
+	v := p.graph.vertices[s.Script]
+	for served := p.servedUntil(s); hasCome(s.times.Next(served), now) && len(ticks) < MaxPartitions; {
+		end := now
+		if v != nil && v.hasPeriods() {
+			end = sooner(now, v.Partitioned.PeriodAt(s.times.Next(served)).To.Add(-time.Nanosecond))
+		}
+		served = s.latest(served, end)
+		ticks = append(ticks, served)
+	}
+	return ticks
 }
 
 // latest is the last tick in (after, now], so that downtime costs one run. It
@@ -79,19 +121,34 @@ func (p *Planner) ticked(e *jobs.Ticked) error {
 	if s == nil {
 		return fmt.Errorf("schedule %s is not deployed", e.Schedule)
 	}
-	p.Ticks[e.Schedule], p.wakeKnown = e.At, false
-	if p.graph.vertices[s.Script] == nil {
+	p.Ticks[e.Schedule], p.tickKnown = e.At, false
+	v := p.graph.vertices[s.Script]
+	overlaps := func(r *run) bool { return r.Schedule == e.Schedule }
+	if v == nil || s.NoOverlap && slices.ContainsFunc(p.runsOf(p.Nodes[s.Script]), overlaps) {
 		return nil
 	}
-	n := p.node(s.Script)
-	n.Parked = false
-	// Ticks that pass while the script is busy fold into one run.
-	i := slices.IndexFunc(n.Marks, func(w *work) bool { return w.Revives == nil && (w.Schedule == e.Schedule || w.onlyChange()) })
-	if i < 0 {
-		i, n.Marks = len(n.Marks), append(n.Marks, &work{Since: p.Position, Root: p.Position})
+	// Ticks that pass while the script is busy fold into one run for each partition.
+	for _, mark := range p.demand(v, "schedule "+e.Schedule, s.Args, e.At) {
+		mark.Schedule, mark.ScheduledFor = e.Schedule, e.At
 	}
-	mark := n.Marks[i]
-	mark.Must, mark.Args, mark.Schedule, mark.ScheduledFor = "schedule "+e.Schedule, s.Args, e.Schedule, e.At
-	p.touch(s.Script)
 	return nil
+}
+
+// demand makes a node run for the given time, whether or not an input changed.
+func (p *Planner) demand(v *vertex, reason string, args jobs.Args, at time.Time) (marks []*work) {
+	n := p.node(v.Path)
+	n.Parked = false
+	n.hastenInbox()
+	for _, piece := range v.spread(work{}, v.causesIn(args, at), p.now) {
+		mark := n.findMark(piece.Lane, func(w *work) bool { return w.Revives == nil && (w.Must == reason || w.onlyChange()) })
+		if mark == nil {
+			mark = p.addMark(n, work{Since: p.Position, Root: p.Position, Lane: piece.Lane})
+		}
+		mark.hasten(p.Position)
+		mark.Must, mark.Args, mark.NotBefore = reason, args, time.Time{}
+		addSlices(&mark.Inputs, piece.Slices)
+		marks = append(marks, mark)
+	}
+	p.touch(v.Path)
+	return marks
 }

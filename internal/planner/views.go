@@ -61,6 +61,9 @@ func (p *Planner) Assignment(a jobs.Attempt) (jobs.Assignment, error) {
 	assignment := jobs.Assignment{
 		Attempt: a, Script: r.Script, Deployment: r.Deployment, QueuedAt: r.QueuedAt, Inputs: r.Inputs, State: p.Nodes[r.Script].Cursor,
 	}
+	if r.Afresh {
+		assignment.State = nil
+	}
 	if v := p.graph.vertices[r.Script]; v != nil {
 		for _, trigger := range v.Triggers {
 			if landing, followed := p.Landings[trigger]; followed {
@@ -103,7 +106,7 @@ type Backlog struct {
 func (p *Planner) Backlog() Backlog {
 	backlog := Backlog{Runs: len(p.Runs)}
 	for script, n := range p.Nodes {
-		if _, busy := p.earliestRoot(script); busy && n.Active == "" && p.graph.vertices[script] != nil {
+		if n.isBusy() && len(n.Active) == 0 && p.graph.vertices[script] != nil {
 			backlog.Due++
 		}
 	}
@@ -131,7 +134,7 @@ func (p *Planner) References() References {
 		if n.Held != nil {
 			keep(n.Held)
 		}
-		for _, w := range n.waiting() {
+		for _, w := range slices.Concat(n.waiting(), n.Joining) {
 			refs.Inputs = append(refs.Inputs, w.Inputs)
 		}
 	}

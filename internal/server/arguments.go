@@ -49,7 +49,7 @@ func parameterName(script *deploy.Script, name string, isUpload bool) (string, e
 		return "", fmt.Errorf("%s has no S3Object parameter to take the upload\n  fix: declare one, such as `-- $file (s3object)` or `file: wmill.S3Object`", script.Path)
 	case isUpload && name == "":
 		return "", fmt.Errorf("%s takes several objects\n  fix: name one, as in --upload %s:%s=<file>", script.Path, script.Path, objects[0])
-	case slices.Contains(all, name) || script.AnyParams:
+	case slices.Contains(all, name) || script.AnyParams || namesPartition(script, name):
 		return name, nil
 	case len(all) == 0:
 		return "", fmt.Errorf("%s takes no arguments, so it has no %q", script.Path, name)

@@ -77,7 +77,11 @@ func (s *Server) install(ctx context.Context, d *deploy.Deployment, force bool) 
 	if err := s.Deployments.Save(ctx, d); err != nil {
 		return false, nil, err
 	}
-	return true, warnings, s.submit(ctx, jobs.Event{Deployed: &jobs.Deployed{Plan: plan, Force: force}})
+	present, err := s.joinInputs(ctx, plan)
+	if err != nil {
+		return false, nil, err
+	}
+	return true, warnings, s.submit(ctx, jobs.Event{Deployed: &jobs.Deployed{Plan: plan, Force: force, Present: present}})
 }
 
 func (s *Server) submit(ctx context.Context, event jobs.Event) error {

@@ -8,13 +8,13 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/leader"
-	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -39,24 +39,45 @@ func (s *Server) runPipeline(r *http.Request) (any, error) {
 	if err != nil || request.DryRun {
 		return accepted, err
 	}
+	s.prepare(d, scripts)
+	if event.Absent, err = s.absent(ctx, scripts, event.Nodes); err != nil {
+		return nil, err
+	}
+	if err := checkRefresh(d, event, scripts); err != nil {
+		return nil, err
+	}
+	for i, script := range scripts {
+		if event.Nodes[i].Stale, err = s.outOfDate(ctx, script, event.Nodes[i].Slices, event.Absent); err != nil {
+			return nil, err
+		}
+	}
+	if request.Files != nil {
+		if err := s.installFor(ctx, d, &accepted); err != nil {
+			return nil, err
+		}
+	}
+	err = s.request(r, request.ID, &accepted, event)
+	return accepted, err
+}
+
+func (s *Server) prepare(d *deploy.Deployment, scripts []*deploy.Script) {
 	if s.Host != nil {
 		s.Host.Prepare(Selection{Deployment: d, Scripts: scripts})
 	}
-	if event.Absent, err = s.absent(ctx, scripts); err != nil {
-		return nil, err
-	}
-	if request.Files != nil {
-		_, warnings, err := s.install(ctx, d, true)
-		if err != nil {
-			return nil, err
-		}
-		accepted.Problems = append(accepted.Problems, warnings...)
-	}
-	err = s.start(r, request.ID, &accepted, func(adopt bool) jobs.Event {
+}
+
+// installFor deploys the working tree that came with a request.
+func (s *Server) installFor(ctx context.Context, d *deploy.Deployment, accepted *api.Accepted) error {
+	_, warnings, err := s.install(ctx, d, true)
+	accepted.Problems = append(accepted.Problems, warnings...)
+	return err
+}
+
+func (s *Server) request(r *http.Request, id string, accepted *api.Accepted, event jobs.Requested) error {
+	return s.start(r, id, accepted, func(adopt bool) jobs.Event {
 		event.ID, event.Adopt = accepted.Request, adopt
 		return jobs.Event{Requested: &event}
 	})
-	return accepted, err
 }
 
 func (s *Server) deploymentFor(ctx context.Context, files map[string][]byte) (*deploy.Deployment, error) {
@@ -116,9 +137,8 @@ func plan(d *deploy.Deployment, request api.RunRequest) (event jobs.Requested, a
 	if err != nil {
 		return event, accepted, nil, badRequest(err)
 	}
-	event = jobs.Requested{Force: request.Force, Bounded: len(request.To) > 0}
+	event = jobs.Requested{Force: request.Force, FullRefresh: request.FullRefresh, Bounded: len(request.To) > 0}
 	accepted = api.Accepted{Order: []string{}, Start: []string{}, LeftOut: []string{}}
-	var obstacles []assets.Problem
 	for _, script := range selection.Nodes {
 		path := script.Path
 		event.Nodes = append(event.Nodes, jobs.RequestedNode{
@@ -128,7 +148,6 @@ func plan(d *deploy.Deployment, request api.RunRequest) (event jobs.Requested, a
 		if accepted.Order = append(accepted.Order, path); selection.Roots[path] {
 			accepted.Start = append(accepted.Start, path)
 		}
-		obstacles = slices.Concat(obstacles, script.Errors, script.Unsupported)
 	}
 	for _, script := range selection.LeftOut {
 		accepted.LeftOut = append(accepted.LeftOut, script.Path)
@@ -136,61 +155,26 @@ func plan(d *deploy.Deployment, request api.RunRequest) (event jobs.Requested, a
 	for path := range given {
 		return event, accepted, nil, badRequest(fmt.Errorf("%s is given an argument, but is not among the nodes that would run", path))
 	}
-	if len(obstacles) > 0 {
-		for i := range obstacles {
-			obstacles[i].Severity = assets.Error
-		}
-		return event, accepted, nil, refuse(http.StatusUnprocessableEntity, errors.New("nothing was run, because of the errors above"), slices.Compact(obstacles)...)
+	if err := checkRunnable(selection.Nodes); err != nil {
+		return event, accepted, nil, err
+	}
+	if err := choosePartitions(selection.Nodes, event.Nodes, request.Partition, time.Now()); err != nil {
+		return event, accepted, nil, badRequest(err)
 	}
 	accepted.Problems = d.ProblemsIn(request.Folder)
 	return event, accepted, selection.Nodes, nil
 }
 
-// absent lists the scripts' lake tables and trigger objects that do not exist.
-func (s *Server) absent(ctx context.Context, scripts []*deploy.Script) (missing []assets.Asset, err error) {
-	exists, listed := map[assets.Asset]bool{}, map[string]bool{}
+func checkRunnable(scripts []*deploy.Script) error {
+	var obstacles []assets.Problem
 	for _, script := range scripts {
-		for i, asset := range slices.Concat(script.Triggers, script.Writes) {
-			if _, known := exists[asset]; known || asset.IsPattern() {
-				continue
-			}
-			switch {
-			case asset.Kind == assets.Lake:
-				err = s.noteTables(ctx, asset, listed, exists)
-			case asset.Kind == assets.Object && i < len(script.Triggers):
-				exists[asset], err = s.objectExists(ctx, asset)
-			default:
-				continue
-			}
-			if err != nil {
-				return nil, err
-			}
-			if !exists[asset] {
-				exists[asset], missing = false, append(missing, asset)
-			}
-		}
+		obstacles = slices.Concat(obstacles, script.Errors, script.Unsupported)
 	}
-	return missing, nil
-}
-
-// noteTables lists the lake of a table, once.
-func (s *Server) noteTables(ctx context.Context, table assets.Asset, listed map[string]bool, exists map[assets.Asset]bool) error {
-	lake, _, _ := table.Table()
-	if listed[lake] {
+	if len(obstacles) == 0 {
 		return nil
 	}
-	listed[lake] = true
-	tables, err := s.Engines.Tables(ctx, lake)
-	for _, found := range tables {
-		exists[found] = true
+	for i := range obstacles {
+		obstacles[i].Severity = assets.Error
 	}
-	return err
-}
-
-func (s *Server) objectExists(ctx context.Context, object assets.Asset) (bool, error) {
-	_, err := s.Site.Open(nil).Stat(ctx, object)
-	if errors.Is(err, storage.ErrNotFound) || errors.Is(err, storage.ErrBadKey) {
-		return false, nil
-	}
-	return err == nil, err
+	return refuse(http.StatusUnprocessableEntity, errors.New("nothing was run, because of the errors above"), slices.Compact(obstacles)...)
 }

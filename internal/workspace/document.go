@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -87,12 +88,12 @@ func (d *document) require(key, example string) bool {
 	return false
 }
 
-// warnUnsupported warns of each key that is set to something other than nothing, zero or false.
-func (d *document) warnUnsupported(keys []string) {
-	for _, key := range keys {
+// warnIgnored warns of each key that is set to something other than nothing, zero or false, with its fix.
+func (d *document) warnIgnored(fixes map[string]string) {
+	for _, key := range slices.Sorted(maps.Keys(fixes)) {
 		node := d.fields[key].value
 		if !yamltext.IsNull(node) && (len(node.Content) > 0 || !slices.Contains([]string{"", "0", "false"}, node.Value)) {
-			d.warn(key, key+" is not supported yet, and has no effect", "remove it to silence this warning")
+			d.warn(key, "Millrace ignores "+key, fixes[key])
 		}
 	}
 }
@@ -140,6 +141,28 @@ func (d *document) count(key string) int {
 	return int(count)
 }
 
+func (d *document) seconds(key string) time.Duration {
+	text := d.text(key)
+	seconds, err := strconv.ParseUint(strings.TrimSuffix(text, ".0"), 10, 31)
+	if text != "" && err != nil {
+		d.fail(key, fmt.Sprintf("%s is %q", key, text), "write a whole number of seconds")
+		return 0
+	}
+	return time.Duration(seconds) * time.Second
+}
+
+// arguments is nil if the section is empty.
+func (d *document) arguments(key string) (args map[string]json.RawMessage) {
+	section := d.section(key)
+	for name := range section.fields {
+		if args == nil {
+			args = map[string]json.RawMessage{}
+		}
+		args[name] = section.json(name)
+	}
+	return args
+}
+
 func (d *document) tag() string {
 	tag := d.text("tag")
 	if err := assets.CheckTag(tag); tag != "" && err != nil {
@@ -163,13 +186,17 @@ func (d *document) target() (string, bool) {
 		d.script = path
 		return path, true
 	}
+	d.failNoScript("script_path", path)
+	return "", false
+}
+
+func (d *document) failNoScript(key, path string) {
 	fix := "write the path of a script without its suffix, as in f/etl/orders"
 	stem, _ := CutScriptSuffix(path)
 	if nearest, ok := assets.Nearest(stem, slices.Collect(maps.Keys(d.parser.Scripts))); ok {
 		fix = fmt.Sprintf("did you mean %s?", nearest)
 	}
-	d.fail("script_path", fmt.Sprintf("there is no script %q", path), fix)
-	return "", false
+	d.fail(key, fmt.Sprintf("there is no script %q", path), fix)
 }
 
 // inlinedFile returns the file that a value stands for. Windmill writes !inline both as a tag and inside a string.

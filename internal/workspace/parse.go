@@ -8,8 +8,10 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Items is what a workspace's files define. Lists are in the order of their files' names.
@@ -32,6 +34,9 @@ type Script struct {
 	Tag, Summary string
 	// Lock is the text of the script's dependency lock.
 	Lock string
+	// Timeout and Debounce are zero unless the metadata sets them.
+	Timeout, Debounce time.Duration
+	Limit             jobs.Limit
 }
 
 // Trigger is a .<kind>_trigger.yaml file.
@@ -190,9 +195,12 @@ func (p *parser) addItem(file, path, kind string) {
 	}
 }
 
-// laterMetadata are the keys of a .script.yaml that change how a script runs and have no effect yet.
-var laterMetadata = []string{
-	"timeout", "priority", "cache_ttl", "concurrent_limit", "concurrency_key", "debounce_delay_s", "debounce_key", "envs",
+// ignoredMetadata are the keys of a .script.yaml that change how Windmill runs a script, and what stands in for each.
+var ignoredMetadata = map[string]string{
+	"priority":     "give urgent scripts a tag and workers of their own",
+	"cache_ttl":    "remove it: a node runs only when an input has changed",
+	"debounce_key": "remove it: each script and partition has its own debounce",
+	"envs":         "keep the values in variables, and read them with get_variable",
 }
 
 func (p *parser) addMetadata(d *document, path string) {
@@ -201,7 +209,11 @@ func (p *parser) addMetadata(d *document, path string) {
 		return
 	}
 	script.MetadataFile, script.Summary, script.Tag = d.file, d.text("summary"), d.tag()
-	d.warnUnsupported(laterMetadata)
+	script.Timeout, script.Debounce = d.seconds("timeout"), d.seconds("debounce_delay_s")
+	if count := d.count("concurrent_limit"); count > 0 {
+		script.Limit = jobs.Limit{Key: cmp.Or(d.text("concurrency_key"), path), Count: count, Window: d.seconds("concurrency_time_window_s")}
+	}
+	d.warnIgnored(ignoredMetadata)
 	node := d.fields["lock"].value
 	if node == nil {
 		return

@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/cron"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Schedule starts a script at the times of a cron line.
@@ -26,13 +28,21 @@ type Schedule struct {
 	// Tag and Retry, when set, replace the script's for scheduled runs.
 	Tag   string        `json:"tag,omitempty"`
 	Retry *assets.Retry `json:"retry,omitempty"`
+	// NoOverlap drops a tick that comes while the last one's run goes on.
+	NoOverlap  bool          `json:"no_overlap,omitempty"`
+	OnFailure  *jobs.Handler `json:"on_failure,omitempty"`
+	OnRecovery *jobs.Handler `json:"on_recovery,omitempty"`
+	OnSuccess  *jobs.Handler `json:"on_success,omitempty"`
 }
 
-var (
-	scheduleKeys = []string{"enabled", "timezone", "args", "paused_until", "retry", "cron_version"}
-	// laterScheduleKeys change what a schedule does, and have no effect yet.
-	laterScheduleKeys = []string{"on_failure", "on_recovery", "on_success", "dynamic_skip", "no_flow_overlap"}
-)
+// Handlers lists those that the schedule has.
+func (s Schedule) Handlers() []*jobs.Handler {
+	return slices.DeleteFunc([]*jobs.Handler{s.OnFailure, s.OnRecovery, s.OnSuccess}, func(h *jobs.Handler) bool { return h == nil })
+}
+
+var scheduleKeys = []string{
+	"enabled", "timezone", "args", "paused_until", "retry", "cron_version", "on_failure", "on_recovery", "on_success", "no_flow_overlap",
+}
 
 func (p *parser) addSchedule(d *document, path string) {
 	script, ok := d.target()
@@ -42,6 +52,8 @@ func (p *parser) addSchedule(d *document, path string) {
 	schedule := Schedule{
 		Path: path, Script: script, Timezone: cmp.Or(d.text("timezone"), "UTC"),
 		Enabled: d.boolean("enabled", true), Tag: d.tag(), Retry: readRetry(d.section("retry")),
+		Args: d.arguments("args"), NoOverlap: d.boolean("no_flow_overlap", false),
+		OnFailure: readHandler(d, "on_failure"), OnRecovery: readHandler(d, "on_recovery"), OnSuccess: readHandler(d, "on_success"),
 	}
 	if _, err := cron.Parse("@daily", schedule.Timezone); err != nil {
 		d.fail("timezone", err.Error(), "use an IANA name, such as UTC or Europe/Paris")
@@ -56,13 +68,7 @@ func (p *parser) addSchedule(d *document, path string) {
 		}
 		schedule.PausedUntil = until.UTC()
 	}
-	if args := d.section("args"); len(args.fields) > 0 {
-		schedule.Args = map[string]json.RawMessage{}
-		for name := range args.fields {
-			schedule.Args[name] = args.json(name)
-		}
-	}
-	d.warnUnsupported(laterScheduleKeys)
+	d.warnIgnored(map[string]string{"dynamic_skip": "return early from the script; a run that writes nothing starts nothing"})
 	for key := range d.fields {
 		if meant, near := assets.Nearest(key, scheduleKeys); near && meant != key {
 			d.warn(key, fmt.Sprintf("the key %q is ignored", key), fmt.Sprintf("did you mean %q?", meant))
@@ -71,6 +77,21 @@ func (p *parser) addSchedule(d *document, path string) {
 	if d.sound() {
 		p.Schedules = append(p.Schedules, schedule)
 	}
+}
+
+func readHandler(d *document, key string) *jobs.Handler {
+	written := d.text(key)
+	path := strings.TrimPrefix(written, "script/")
+	switch {
+	case written == "":
+	case strings.HasPrefix(written, "flow/") || strings.HasPrefix(path, "hub/"):
+		d.warn(key, fmt.Sprintf("%s is not a script of this workspace, so %s calls nothing", written, key), "write script/f/<folder>/<name>")
+	case d.parser.Scripts[path] == nil:
+		d.failNoScript(key, path)
+	default:
+		return &jobs.Handler{Script: path, Args: d.arguments(key + "_extra_args"), Times: max(1, d.count(key+"_times")), Exact: d.boolean(key+"_exact", false)}
+	}
+	return nil
 }
 
 // weekdayNumber matches a day, but not the step in */2.
@@ -111,7 +132,7 @@ func readCron(d *document) string {
 // readRetry folds Windmill's two kinds of retry into one policy. When both are set, the attempts
 // add up and the constant wait applies to all.
 func readRetry(d *document) *assets.Retry {
-	d.warnUnsupported([]string{"retry_if"})
+	d.warnIgnored(map[string]string{"retry_if": "remove it: every failure is retried, unless no retry can mend it"})
 	constant, exponential := d.section("constant"), d.section("exponential")
 	steady, growing := constant.count("attempts"), exponential.count("attempts")
 	switch {

@@ -35,6 +35,7 @@ type Event struct {
 
 	// What the planner decided.
 	Ticked   *Ticked   `json:"ticked,omitempty"`
+	Expired  *Expired  `json:"expired,omitempty"`
 	Queued   *Queued   `json:"queued,omitempty"`
 	Skipped  *Skipped  `json:"skipped,omitempty"`
 	Deferred *Deferred `json:"deferred,omitempty"`
@@ -47,6 +48,8 @@ type Deployed struct {
 	Plan Plan `json:"plan"`
 	// Force accepts a plan that leaves a cursor or an inbox without its script.
 	Force bool `json:"force,omitempty"`
+	// Present are the inputs of `trigger all` nodes that exist already.
+	Present []assets.Asset `json:"present,omitempty"`
 }
 
 // Requested asks for some nodes to be brought up to date. A repeated ID is ignored.
@@ -54,13 +57,16 @@ type Requested struct {
 	ID    string          `json:"id"`
 	Nodes []RequestedNode `json:"nodes"`
 	// Absent are the tables and objects that did not exist when the request was made.
-	Absent []assets.Asset `json:"absent,omitempty"`
-	Force  bool           `json:"force,omitempty"`
+	Absent      []assets.Asset `json:"absent,omitempty"`
+	Force       bool           `json:"force,omitempty"`
+	FullRefresh bool           `json:"full_refresh,omitempty"`
 	// Bounded keeps the cascade inside Nodes. What it leaves undone waits for a later one.
 	Bounded bool `json:"bounded,omitempty"`
 	// Adopt takes over all unfinished work, whose own requesters are gone.
 	Adopt bool `json:"adopt,omitempty"`
-	// Parent is the run whose script made the request.
+	// Parallel makes the request a backfill, which has at most that many runs out and gives way to live work.
+	Parallel int `json:"parallel,omitempty"`
+	// Parent is the run that asks. Its children fold with nothing, and wait for no ancestor.
 	Parent string `json:"parent,omitempty"`
 }
 
@@ -72,6 +78,18 @@ type RequestedNode struct {
 	// Given nodes were given arguments for this request, which count as a changed input.
 	Given bool `json:"given,omitempty"`
 	Args  Args `json:"args,omitempty"`
+	// Slices are the partitions that are asked for. With none, the clock decides.
+	Slices []Slice `json:"slices,omitempty"`
+	// Stale says, by key, why history has a partition as out of date.
+	Stale  map[string]string `json:"stale,omitempty"`
+	Replay *Replay           `json:"replay,omitempty"`
+}
+
+// Replay puts earlier inputs back in a script's inbox.
+type Replay struct {
+	Inputs []Inputs `json:"inputs"`
+	// AsOf is the log position up to which Inputs are complete.
+	AsOf uint64 `json:"as_of"`
 }
 
 // Cancelled stops one run, the runs of one request, or all runs.
@@ -166,20 +184,30 @@ type Ticked struct {
 	At       time.Time `json:"at"`
 }
 
-// Queued starts a run for the next piece of a script's work.
+// Expired makes a script due because its last success is older than its freshness.
+type Expired struct {
+	Script string `json:"script"`
+}
+
+// Queued starts a run.
 type Queued struct {
 	Run    string `json:"run"`
 	Script string `json:"script"`
+	// Work numbers the piece of the script's work that the run does.
+	Work   uint64 `json:"work"`
 	Reason string `json:"reason"`
 }
 
-// Skipped drops the next piece of a script's work without running it.
+// Skipped passes over a piece of a script's work.
 type Skipped struct {
 	Run    string `json:"run"`
 	Script string `json:"script"`
+	Work   uint64 `json:"work"`
 	Reason string `json:"reason"`
 	// Blame is the failed script that caused the skip, if one did.
 	Blame string `json:"blame,omitempty"`
+	// Incomplete keeps the work until the other inputs of a `trigger all` node are ready.
+	Incomplete bool `json:"incomplete,omitempty"`
 }
 
 // Deferred sets the time of a failed run's next attempt.

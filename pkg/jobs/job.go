@@ -68,10 +68,10 @@ type Inputs struct {
 	// Partition is the key of the slice that the run makes. A script that is not
 	// partitioned may have one too, which it only passes on.
 	Partition string `json:"partition,omitempty"`
-	// Slices are the partitions that the run passes on: its own, or those that made it due.
+	// Slices are what the run passes on: its own partition, or else those that made it due.
 	Slices []Slice `json:"slices,omitempty"`
-	// Intended is when the run's first cause was meant to happen.
-	Intended time.Time `json:"intended,omitzero"`
+	// Parent is the run whose script started this one.
+	Parent string `json:"parent,omitempty"`
 	// FullRefresh rebuilds the table from this run's rows, whatever its strategy.
 	FullRefresh bool `json:"full_refresh,omitempty"`
 	// Force makes an append load an input that it has loaded before.
@@ -80,17 +80,18 @@ type Inputs struct {
 	ScheduledFor time.Time `json:"scheduled_for,omitzero"`
 }
 
-// Slice is a partition, as it passes from one script to the next.
+// Slice is a partition, as it passes from one script to the next. One without a
+// key stands for whichever period holds From, the time that its cause was meant for.
 type Slice struct {
-	Key string `json:"key"`
-	// From and To are zero unless the key names a period.
+	Key string `json:"key,omitempty"`
+	// From and To are zero if the key names no period.
 	From time.Time `json:"from,omitzero"`
 	To   time.Time `json:"to,omitzero"`
 	// Explicit is set if someone named the partition, so that no lookback applies.
 	Explicit bool `json:"explicit,omitempty"`
 }
 
-// Overlaps reports whether two slices may share rows. The zero Slice is the whole.
+// Overlaps reports whether two slices may share rows. One without a key is the whole.
 func (s Slice) Overlaps(other Slice) bool {
 	switch {
 	case s.Key == "" || other.Key == "" || s.From.IsZero() != other.From.IsZero():

@@ -32,13 +32,25 @@ type Node struct {
 	Debounce map[assets.Asset]time.Duration `json:"debounce,omitempty"`
 	// Freshness is the age of its last success at which the node runs again.
 	Freshness time.Duration `json:"freshness,omitempty"`
-	// Concurrency is how many partitions may run at once; 0 means any number.
-	Concurrency int `json:"concurrency,omitempty"`
+	Limit     Limit         `json:"limit,omitzero"`
+	// Stateful scripts never overlap themselves, and Managed ones never on one partition.
+	Stateful bool `json:"stateful,omitempty"`
+	Managed  bool `json:"managed,omitempty"`
+	// NeedsEvent is set when the script cannot run without an event's arguments.
+	NeedsEvent bool `json:"needs_event,omitempty"`
 	// Broken is set when the script has errors, so what it reads and writes may be misread.
 	Broken bool `json:"broken,omitempty"`
 	// Replaces is set when each run rebuilds the whole table, so that a later
 	// version of an object makes up for an earlier one that failed.
 	Replaces bool `json:"replaces,omitempty"`
+}
+
+// Limit allows Count runs at once among all scripts with the same Key. A run counts until Window after its end.
+type Limit struct {
+	// Key may hold $args[name].
+	Key    string        `json:"key"`
+	Count  int           `json:"count"`
+	Window time.Duration `json:"window,omitempty"`
 }
 
 // Schedule starts a script at the times of a cron line.
@@ -52,4 +64,18 @@ type Schedule struct {
 	// Tag and Retry, when set, replace the script's.
 	Tag   string        `json:"tag,omitempty"`
 	Retry *assets.Retry `json:"retry,omitempty"`
+	// NoOverlap drops a tick that comes while the schedule's last run goes on.
+	NoOverlap  bool     `json:"no_overlap,omitempty"`
+	OnFailure  *Handler `json:"on_failure,omitempty"`
+	OnRecovery *Handler `json:"on_recovery,omitempty"`
+	OnSuccess  *Handler `json:"on_success,omitempty"`
+}
+
+// Handler is a script that is told how a schedule's runs end.
+type Handler struct {
+	Script string `json:"script"`
+	Args   Args   `json:"args,omitempty"`
+	// Times is how many runs in a row must have ended that way. With Exact, more do not count.
+	Times int  `json:"times"`
+	Exact bool `json:"exact,omitempty"`
 }

@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/program"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	return a.command("status <folder>", "Say why anything is stale or waiting; exit 1 if something is stale or blocked",
+		"millrace pipeline status shop", cobra.ExactArgs(1), func(args []string) error {
+			return a.use(hosting{}, func(t target) error {
+				files, err := a.workingTree(t)
+				if err != nil {
+					return err
+				}
+				status, err := t.Status(a.ctx, api.StatusRequest{Folder: args[0], Files: files})
+				if err == nil {
+					err = a.printStatus(status)
+				}
+				if err == nil && !status.OK {
+					return program.ErrReported
+				}
+				return err
+			})
+		})
+}
+
+func (a *app) printStatus(status api.Status) error {
+	if a.json {
+		return a.printJSON(status)
+	}
+	var rows [][]string
+	for _, entry := range status.Assets {
+		asset, changed := "-", "never"
+		if entry.Asset != nil {
+			asset = entry.Asset.String()
+		}
+		if entry.LastChange != nil {
+			changed = entry.LastChange.Local().Format(time.DateTime)
+		}
+		details := slices.Clone(entry.Reasons)
+		for _, awaited := range entry.WaitingOn {
+			details = append(details, "waits for "+awaited)
+		}
+		if p := entry.Partitions; p != nil {
+			details = append(details, count(p.Made, "partition")+someKeys("missing", p.Missing)+someKeys("stale", p.Stale))
+		}
+		rows = append(rows, []string{asset, entry.Script, entry.State, changed, strings.Join(details, "; ")})
+	}
+	return printTable(a.stdout, []string{"ASSET", "NODE", "STATE", "CHANGED", "DETAIL"}, rows)
+}
+
+func someKeys(what string, keys []string) string {
+	const shown = 3
+	switch {
+	case len(keys) == 0:
+		return ""
+	case len(keys) > shown:
+		keys = []string{keys[0], keys[1], fmt.Sprintf("%d more", len(keys)-shown), keys[len(keys)-1]}
+	}
+	return fmt.Sprintf(", %s: %s", what, strings.Join(keys, ", "))
+}

@@ -1,0 +1,68 @@
+package history
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Partition is the latest outcome of a script for one key. It outlives the retention of runs.
+type Partition struct {
+	// Status is succeeded or failed.
+	Status jobs.Status
+	Run    string
+	// Hash is that of the script as it ran.
+	Hash string
+}
+
+func (h *History) writePartitions(ctx context.Context, tx *sql.Tx, runs []jobs.Run) error {
+	for _, r := range runs {
+		if r.Partition == "" || r.Status != jobs.StatusSucceeded && r.Status != jobs.StatusFailed {
+			continue
+		}
+		if r.FullRefresh && r.Status == jobs.StatusSucceeded {
+			const forget = `DELETE FROM millrace_partitions WHERE workspace = $1 AND script = $2 AND position < $3`
+			if _, err := tx.ExecContext(ctx, forget, h.workspace, r.Script, int64(r.Position)); err != nil {
+				return err
+			}
+		}
+		if _, err := tx.ExecContext(ctx, `INSERT INTO millrace_partitions VALUES ($1, $2, $3, $4, $5, $6, $7)
+			ON CONFLICT (workspace, script, name) DO UPDATE SET status = excluded.status, run = excluded.run, hash = excluded.hash, position = excluded.position
+			WHERE excluded.position >= millrace_partitions.position`,
+			h.workspace, r.Script, r.Partition, string(r.Status), r.ID, r.Hash, int64(r.Position)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Partitions returns a script's partitions by key.
+func (h *History) Partitions(ctx context.Context, script string) (map[string]Partition, error) {
+	rows, err := h.db.QueryContext(ctx, `SELECT name, status, run, hash FROM millrace_partitions WHERE workspace = $1 AND script = $2`, h.workspace, script)
+	if err != nil {
+		return nil, fmt.Errorf("read partitions: %w", err)
+	}
+	defer rows.Close()
+	found := map[string]Partition{}
+	for rows.Next() {
+		var key string
+		var p Partition
+		if err := rows.Scan(&key, &p.Status, &p.Run, &p.Hash); err != nil {
+			return nil, fmt.Errorf("read partitions: %w", err)
+		}
+		found[key] = p
+	}
+	return found, rows.Err()
+}
+
+// Loads returns the runs of a script that were given a landed version, oldest first.
+func (h *History) Loads(ctx context.Context, script string) (loads []jobs.Run, err error) {
+	err = h.scanRuns(ctx, func(r jobs.Run) {
+		if r.Version != nil {
+			loads = append(loads, r)
+		}
+	}, `AND script = $2 ORDER BY queued_at, id`, script)
+	return loads, err
+}

@@ -1,0 +1,161 @@
+package planner
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// land puts a version in the inbox of each subscriber.
+func (p *Planner) land(r *run, version jobs.Version) {
+	p.credit(r, version.Asset)
+	if landing, followed := p.Landings[version.Asset]; followed {
+		p.Landings[version.Asset] = jobs.Landing{Since: landing.Since, Latest: &version}
+	}
+	for _, script := range p.followers(r, version.Asset) {
+		v := p.graph.vertices[script]
+		for _, item := range p.changes(r, v, version.Asset) {
+			if item.Version = &version; !p.accompany(v, item) {
+				p.deliver(r, v, p.number(*item))
+			}
+		}
+		p.touch(script)
+	}
+}
+
+func (p *Planner) deliver(r *run, v *vertex, item *work) {
+	n := p.node(v.Path)
+	// The head speaks for the whole inbox, so it is as old and as urgent as anything behind it.
+	for i := len(n.Inbox) - 1; i >= 0 && n.Inbox[i].Root > item.Root; i-- {
+		n.Inbox[i].Root = item.Root
+	}
+	if !item.Pace.isBackfill() {
+		n.hastenInbox()
+	}
+	if head := n.nextItem(); head != nil && !head.NotBefore.IsZero() {
+		head.postpone(item)
+	}
+	// A table is rebuilt from the first batch that its refreshed extractor lands, and takes the others as usual.
+	if i := slices.IndexFunc(n.Marks, func(w *work) bool { return w.FullRefresh && slices.Contains(item.Requests, w.Owner) }); i >= 0 && r.FullRefresh {
+		item.FullRefresh, item.Force, n.Marks[i].FullRefresh = true, n.Marks[i].Force, false
+	}
+	n.Inbox = append(n.Inbox, item)
+	if n.Held != nil && v.supersedesHead(n) {
+		p.release(n, "a later version took its place")
+		p.dropItem(n)
+	}
+	if n.Held != nil {
+		// The mark will be skipped, which shows whoever waits why nothing loads.
+		mark := item.bareChange()
+		p.markChanged(v.Path, &mark)
+		item.Requests = nil
+	}
+	p.retain(item.Requests)
+}
+
+// hastenInbox keeps a backfill's items from holding up the live work behind them.
+func (n *node) hastenInbox() {
+	for i := len(n.Inbox) - 1; i >= 0 && n.Inbox[i].Pace.isBackfill(); i-- {
+		n.Inbox[i].Pace = pace{}
+	}
+}
+
+// accompany adds an item's version to an item for another of the script's objects, so that
+// they are loaded together: one that the same event made, or under `trigger all` any that waits.
+func (p *Planner) accompany(v *vertex, item *work) bool {
+	n, version := p.node(v.Path), *item.Version
+	named := func(version jobs.Version) bool { return v.JoinsAll || slices.Contains(v.Triggers, version.Asset) }
+	same := func(other jobs.Version) bool {
+		return v.triggerOf(other.Asset) == v.triggerOf(version.Asset)
+	}
+	var first *work
+	for i := len(n.Inbox) - 1; i >= p.firstFree(n) && named(version); i-- {
+		earlier := n.Inbox[i]
+		if earlier.Since != p.Position && !v.JoinsAll {
+			break
+		}
+		if earlier.Lane != item.Lane {
+			continue
+		}
+		if same(*earlier.Version) || slices.ContainsFunc(earlier.With, same) {
+			break
+		}
+		if named(*earlier.Version) {
+			first = earlier
+		}
+	}
+	if first != nil {
+		first.With = append(first.With, version)
+		p.join(&first.Requests, item.Requests...)
+	}
+	return first != nil
+}
+
+// loading is the run that has the head of the inbox, or nil.
+func (s *state) loading(n *node) *run {
+	if len(n.Inbox) == 0 {
+		return nil
+	}
+	for _, id := range n.Active {
+		if r := s.Runs[id]; r != nil && r.Item == n.Inbox[0].ID {
+			return r
+		}
+	}
+	return nil
+}
+
+// firstFree is the place of the first item that no run has or holds.
+func (s *state) firstFree(n *node) int {
+	if n.Held != nil || s.loading(n) != nil {
+		return 1
+	}
+	return 0
+}
+
+// supersedesHead reports whether a later item makes up for the head of the inbox.
+func (v *vertex) supersedesHead(n *node) bool {
+	head := n.Inbox[0]
+	return v.Replaces && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool { return w.Version.Asset == head.Version.Asset && w.Lane == head.Lane })
+}
+
+func (p *Planner) dropItem(n *node) {
+	p.assign(&n.Inbox[0].Requests, nil)
+	n.Inbox = n.Inbox[1:]
+}
+
+// ErrMoved refuses a replay that was worked out before the script's latest run.
+var ErrMoved = errors.New("the script ran while the replay was being prepared\n  fix: try again")
+
+func (p *Planner) checkReplay(wanted jobs.RequestedNode) error {
+	if n := p.Nodes[wanted.Script]; wanted.Replay != nil && n != nil && n.Settled > wanted.Replay.AsOf {
+		return ErrMoved
+	}
+	return nil
+}
+
+// replay puts earlier inputs ahead of those that wait, so that the newest is still loaded last.
+func (p *Planner) replay(e *jobs.Requested, v *vertex, replay *jobs.Replay) {
+	n := p.node(v.Path)
+	p.release(n, handedOn)
+	at := p.firstFree(n)
+	type identity struct{ stamp, partition string }
+	waiting := map[identity]bool{}
+	for _, w := range slices.Concat(n.Inbox[at:], n.Joining) {
+		if w.Version != nil {
+			waiting[identity{w.Version.Stamp, w.Partition}] = true
+		}
+	}
+	var items []*work
+	for _, inputs := range replay.Inputs {
+		if inputs.Version != nil && !waiting[identity{inputs.Version.Stamp, inputs.Partition}] {
+			items = append(items, p.number(work{Since: p.Position, Root: p.Position, Lane: v.lane(inputs.Partition), Must: "replayed", Inputs: inputs}))
+		}
+	}
+	n.Inbox = slices.Insert(n.Inbox, at, items...)
+	if e.FullRefresh && at < len(n.Inbox) {
+		n.Inbox[at].FullRefresh = true
+	}
+	p.takeInbox(e, n)
+	p.touch(v.Path)
+}

@@ -1,0 +1,192 @@
+package planner
+
+import (
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// MaxPartitions bounds the partitions that one cause can make due: over a year of hours.
+const MaxPartitions = 10_000
+
+// zoneStep divides every period of every time zone, so times within one step are in the same partitions.
+const zoneStep = 15 * time.Minute
+
+// byTheClock is the cause of work that names no partition.
+func byTheClock(intended time.Time) []jobs.Slice {
+	return []jobs.Slice{{From: intended.UTC().Truncate(zoneStep)}}
+}
+
+func (v *vertex) hasPeriods() bool { return v.Partitioned != nil && !v.Partitioned.IsDynamic() }
+
+func (v *vertex) lane(partition string) string {
+	if v.Partitioned == nil {
+		return ""
+	}
+	return partition
+}
+
+// slice is the part of the node's output that some work makes.
+func (v *vertex) slice(inputs *jobs.Inputs) jobs.Slice {
+	if v.Partitioned == nil || len(inputs.Slices) == 0 {
+		return jobs.Slice{}
+	}
+	return inputs.Slices[0]
+}
+
+// named is the partition with the given key, if the node has one.
+func (v *vertex) named(key string) (jobs.Slice, bool) {
+	if !v.hasPeriods() {
+		return jobs.Slice{Key: key, Explicit: true}, true
+	}
+	period, err := v.Partitioned.Period(key)
+	return jobs.Slice{Key: key, From: period.From, To: period.To, Explicit: true}, err == nil
+}
+
+// triggerOf is the first of the node's triggers that stands for the asset.
+func (v *vertex) triggerOf(asset assets.Asset) assets.Asset {
+	if i := slices.IndexFunc(v.Triggers, func(t assets.Asset) bool { return t.Matches(asset) }); i >= 0 && !slices.Contains(v.Triggers, asset) {
+		return v.Triggers[i]
+	}
+	return asset
+}
+
+// causes prefers the partition that an asset's own name gives to those that its producer passes on.
+func (v *vertex) causes(asset assets.Asset, passed []jobs.Slice) []jobs.Slice {
+	key, found := v.triggerOf(asset).PartitionIn(asset)
+	if slice, valid := v.named(key); found && valid && (v.hasPeriods() || len(passed) != 1 || passed[0].Key != key) {
+		return []jobs.Slice{slice}
+	}
+	return passed
+}
+
+// causesIn prefers the partition that arguments name to the clock.
+func (v *vertex) causesIn(args jobs.Args, intended time.Time) []jobs.Slice {
+	if v.Partitioned != nil {
+		if key, err := v.Partitioned.KeyIn(args); err == nil {
+			slice, _ := v.named(key)
+			return []jobs.Slice{slice}
+		}
+	}
+	return byTheClock(intended)
+}
+
+// spread copies some work once for each partition that its causes touch. If they touch
+// none, there is one piece without a key, which is skipped or fails in plain sight.
+func (v *vertex) spread(w work, causes []jobs.Slice, now time.Time) (pieces []*work) {
+	if len(causes) == 0 {
+		causes = byTheClock(now)
+	}
+	w.Lane, w.Partition, w.Slices = "", "", nil
+	if v.Partitioned == nil {
+		addSlices(&w.Inputs, causes)
+		return []*work{&w}
+	}
+	for _, slice := range v.partitions(causes, now, v.Partitioned.Lookback) {
+		piece := w
+		piece.Lane, piece.Partition, piece.Slices = slice.Key, slice.Key, []jobs.Slice{slice}
+		pieces = append(pieces, &piece)
+	}
+	if len(pieces) == 0 {
+		return []*work{&w}
+	}
+	return pieces
+}
+
+// partitions converts causes to the node's own grain, each followed by its lookback.
+func (v *vertex) partitions(causes []jobs.Slice, now time.Time, lookback int) (found []jobs.Slice) {
+	seen := set{}
+	add := func(slice jobs.Slice) {
+		if _, again := seen[slice.Key]; !again && slice.Key != "" {
+			seen.add(slice.Key)
+			found = append(found, slice)
+		}
+	}
+	for _, cause := range causes {
+		if !v.hasPeriods() {
+			add(cause)
+			continue
+		}
+		periods := Periods(*v.Partitioned, cause, now)
+		for _, period := range periods {
+			add(jobs.Slice{Key: period.Key, From: period.From, To: period.To, Explicit: cause.Explicit || lookback == 0 && v.Partitioned.Lookback > 0})
+		}
+		if cause.Explicit || len(periods) == 0 {
+			continue
+		}
+		for period, left := periods[0], lookback; left > 0 && period.From.After(v.Partitioned.Begins()); left-- {
+			period = v.Partitioned.PeriodAt(period.From.Add(-time.Nanosecond))
+			add(jobs.Slice{Key: period.Key, From: period.From, To: period.To, Explicit: true})
+		}
+	}
+	return found
+}
+
+// Periods lists the periods that a slice overlaps. Of a longer slice, it leaves out those that have not begun.
+func Periods(p assets.Partitioned, slice jobs.Slice, now time.Time) []assets.Period {
+	from, to := slice.From, slice.To
+	if from.IsZero() {
+		from = now
+		if period, err := p.Period(slice.Key); err == nil {
+			from = period.From
+		}
+	}
+	if to = sooner(to, now); slice.To.IsZero() || !to.After(from) {
+		to = from.Add(time.Nanosecond)
+	}
+	return p.Between(from, to, MaxPartitions)
+}
+
+// addSlices widens what a run passes on. The list is shared, so it is replaced and never changed.
+func addSlices(inputs *jobs.Inputs, more []jobs.Slice) {
+	all := slices.Clip(inputs.Slices)
+	for _, slice := range more {
+		i := slices.IndexFunc(all, func(s jobs.Slice) bool { return s.Key == slice.Key && s.From.Equal(slice.From) })
+		switch {
+		case i < 0:
+			all = append(all, slice)
+		case all[i].Explicit && !slice.Explicit:
+			all = slices.Clone(all)
+			all[i].Explicit = false
+		}
+	}
+	inputs.Slices, inputs.Partition = all, ""
+	if len(all) == 1 {
+		inputs.Partition = all[0].Key
+	}
+}
+
+func (v *vertex) isPartitionedAs(other *vertex) bool {
+	a, b := v.Partitioned, other.Partitioned
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.Kind == b.Kind && a.Timezone == b.Timezone && a.Layout() == b.Layout()
+}
+
+// repartition moves a node's waiting work to the lanes of its new grain.
+func (p *Planner) repartition(v *vertex) {
+	n := p.Nodes[v.Path]
+	move := func(list []*work) (moved []*work) {
+		for _, w := range list {
+			for i, piece := range v.spread(*w, w.Slices, p.now) {
+				if i > 0 {
+					piece = p.number(*piece)
+					piece.Revives = nil
+					p.retain(piece.Requests)
+				}
+				moved = append(moved, piece)
+			}
+		}
+		return moved
+	}
+	kept := p.firstFree(n)
+	n.Inbox, n.Marks, n.Joining = append(n.Inbox[:kept:kept], move(n.Inbox[kept:])...), move(n.Marks), move(n.Joining)
+	n.Failed, n.Made = nil, coverage{}
+	if v.Partitioned != nil || n.Owed[""] == nil {
+		n.Owed = nil
+	}
+	p.touch(v.Path)
+}

@@ -1,0 +1,110 @@
+package planner
+
+import (
+	"fmt"
+
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// whyNot gives the reason to skip some work, if there is one.
+func (p *Planner) whyNot(v *vertex, n *node, w *work) jobs.Skipped {
+	because := func(format string, args ...any) jobs.Skipped {
+		return jobs.Skipped{Reason: fmt.Sprintf(format, args...)}
+	}
+	if n.Held != nil {
+		return jobs.Skipped{Reason: fmt.Sprintf("held behind run %s, which failed: retry or skip it", n.Held.ID), Blame: v.Path}
+	}
+	if v.hasPeriods() && w.Partition == "" && v.Partitioned.Start != "" {
+		return because("its partitions start at %s", v.Partitioned.Start)
+	}
+	if v.JoinsAll && w.Must == "" && w.Revives == nil {
+		if lack, culprit := p.lacks(v, w); lack != "" {
+			return jobs.Skipped{Reason: "trigger all: " + lack, Blame: culprit, Incomplete: w.Trigger != nil}
+		}
+	}
+	if w.Version != nil {
+		return jobs.Skipped{}
+	}
+	if w.Must == "" && w.Trigger == nil {
+		if skip := p.whyNotAsked(v, n, w); skip.Reason != "" {
+			return skip
+		}
+	}
+	switch {
+	case w.Force || !n.HasLoaded || p.missingTable(v, w) != "":
+	case v.AppendsGlob && !w.FullRefresh:
+		return because("no new object has landed, and reading them all would add their rows again")
+	case w.FullRefresh && v.Managed && !v.Replaces && v.followsOneKey():
+		return because("no batch landed for the full refresh, and the last one alone would lose the earlier ones; --force accepts that")
+	}
+	return jobs.Skipped{}
+}
+
+// whyNotAsked judges a node that a request named, and that no change has reached.
+func (p *Planner) whyNotAsked(v *vertex, n *node, mark *work) jobs.Skipped {
+	req := p.Requests[mark.Owner]
+	for _, parent := range v.parents {
+		if culprit := req.Blame[parent.Path]; culprit != "" {
+			return jobs.Skipped{Reason: fmt.Sprintf("upstream %s failed", culprit), Blame: culprit}
+		}
+	}
+	for _, input := range v.Triggers {
+		if req.Absent[input] {
+			return jobs.Skipped{Reason: fmt.Sprintf("%s does not exist yet", input.WithPartition(mark.Partition))}
+		}
+	}
+	switch {
+	case p.why(v, n, mark) == "":
+		return jobs.Skipped{Reason: "no input changed"}
+	case v.Partitioned != nil && mark.Partition == "":
+		return jobs.Skipped{Reason: "no input changed, and no partition was given"}
+	}
+	return jobs.Skipped{}
+}
+
+// followsOneKey reports whether the node is fed batches that overwrite each other.
+func (v *vertex) followsOneKey() bool {
+	for _, trigger := range v.Triggers {
+		if trigger.Kind == assets.Object && !trigger.IsPattern() {
+			return true
+		}
+	}
+	return false
+}
+
+// why is the reason to run, or empty if there is none.
+func (p *Planner) why(v *vertex, n *node, w *work) string {
+	switch {
+	case w.FullRefresh:
+		return "full refresh"
+	case w.Must != "":
+		return w.Must
+	case w.Version != nil:
+		return fmt.Sprintf("%s landed", w.Version.Asset)
+	case w.Trigger != nil:
+		return fmt.Sprintf("%s changed", w.Trigger.Asset)
+	case w.Force:
+		return "forced"
+	case w.Given:
+		return "it was given arguments"
+	case n.RanHash == "":
+		return "it has not succeeded before"
+	case n.RanHash != v.Hash:
+		return "its script changed"
+	case n.Owed[w.Lane] != nil:
+		return "an input changed after its last success"
+	case w.Stale != "":
+		return w.Stale
+	}
+	return p.missingTable(v, w)
+}
+
+func (p *Planner) missingTable(v *vertex, w *work) string {
+	for _, output := range v.Writes {
+		if req := p.Requests[w.Owner]; req != nil && output.Kind == assets.Lake && req.Absent[output] {
+			return fmt.Sprintf("%s is missing", output)
+		}
+	}
+	return ""
+}

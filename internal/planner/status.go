@@ -1,0 +1,133 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Change is the latest write to an asset.
+type Change struct {
+	At  time.Time `json:"at"`
+	Run string    `json:"run"`
+}
+
+// noteChange keeps to the names in the plan, which bounds the map.
+func (p *Planner) noteChange(r *run, asset assets.Asset) {
+	change := Change{At: p.now, Run: r.ID}
+	if p.graph.exact[asset] != nil || p.graph.writers[asset] != nil {
+		p.Changes[asset] = change
+	}
+	if v := p.graph.vertices[r.Script]; v != nil {
+		for _, written := range v.Writes {
+			if written.Matches(asset) {
+				p.Changes[written] = change
+			}
+		}
+	}
+}
+
+// Standing is where a node stands, with the reasons in words.
+type Standing struct {
+	// RanHash is the script's hash at its last success.
+	RanHash   string                  `json:"ran_hash,omitempty"`
+	Succeeded time.Time               `json:"succeeded,omitzero"`
+	Changes   map[assets.Asset]Change `json:"changes,omitempty"`
+	// Running lists the ids of the unfinished runs.
+	Running []string `json:"running,omitempty"`
+	Waiting []string `json:"waiting,omitempty"`
+	Stale   []string `json:"stale,omitempty"`
+	Blocked []string `json:"blocked,omitempty"`
+	// Behind lists the partitions whose inputs changed after their last success.
+	Behind []string `json:"behind,omitempty"`
+}
+
+// Standings describes those of the scripts that are deployed.
+func (p *Planner) Standings(scripts []string, now time.Time) map[string]Standing {
+	standings := map[string]Standing{}
+	for _, script := range scripts {
+		v, n := p.graph.vertices[script], p.Nodes[script]
+		if v == nil {
+			continue
+		}
+		s := Standing{Changes: map[assets.Asset]Change{}}
+		for _, asset := range v.Writes {
+			if change, changed := p.Changes[asset]; changed {
+				s.Changes[asset] = change
+			}
+		}
+		if n == nil {
+			n = &node{}
+		} else {
+			p.describeWork(&s, v, now)
+		}
+		s.Succeeded, s.RanHash = n.Succeeded, n.RanHash
+		describeAge(&s, v, n, now)
+		standings[script] = s
+	}
+	return standings
+}
+
+func addOnce(list *[]string, format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(*list, text) {
+		*list = append(*list, text)
+	}
+}
+
+func (p *Planner) describeWork(s *Standing, v *vertex, now time.Time) {
+	n := p.Nodes[v.Path]
+	for _, r := range p.runsOf(n) {
+		if s.Running = append(s.Running, r.ID); r.Status == jobs.StatusRetrying {
+			addOnce(&s.Waiting, "a retry: %s", r.Note)
+		}
+	}
+	line := p.lineOf(v, now)
+	for w := range n.due() {
+		if wait, waits := line.obstacle(w); !waits {
+			addOnce(&s.Stale, "work is due, and nothing is running the pipeline")
+		} else if wait.kind != forItself {
+			addOnce(&s.Waiting, "%s", wait)
+		}
+	}
+	// Only the latest few say something new.
+	for _, w := range n.Joining[max(0, len(n.Joining)-3):] {
+		if lack, culprit := p.lacks(v, w); culprit != "" {
+			addOnce(&s.Blocked, "trigger all: %s", lack)
+		} else {
+			addOnce(&s.Waiting, "all its inputs: %s", lack)
+		}
+	}
+	switch failed, hasFailed := n.Failed[""]; {
+	case n.Held != nil:
+		addOnce(&s.Blocked, "run %.8s holds its inbox of %d; retry or skip that run", n.Held.ID, len(n.Inbox))
+	case n.Parked && len(n.waiting()) > 0:
+		addOnce(&s.Stale, "an input changed, and the command that changed it stopped short of this node")
+	case len(n.Active) > 0:
+	case hasFailed:
+		addOnce(&s.Stale, "its last run, %.8s, failed", failed.Run)
+	case n.Owed[""] != nil && len(n.Joining) == 0 && !n.isBusy():
+		addOnce(&s.Stale, "%s changed after its last success", n.Owed[""].Trigger.Asset)
+	}
+	joining := set{}
+	for _, w := range n.Joining {
+		joining.add(w.Lane)
+	}
+	for _, lane := range sortedKeys(n.Owed) {
+		if _, waits := joining[lane]; lane != "" && n.Active[lane] == "" && !waits {
+			s.Behind = append(s.Behind, lane)
+		}
+	}
+}
+
+func describeAge(s *Standing, v *vertex, n *node, now time.Time) {
+	switch age := now.Sub(n.Succeeded); {
+	case v.Freshness == 0:
+	case n.RanHash == "":
+		addOnce(&s.Stale, "it has never succeeded, and its freshness is %s", v.Freshness)
+	case age > v.Freshness:
+		addOnce(&s.Stale, "its last success was %s ago, and its freshness is %s", age.Round(time.Second), v.Freshness)
+	}
+}

@@ -1,0 +1,189 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/internal/deploy"
+	"github.com/millrace/millrace/internal/history"
+	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// namesPartition reports whether an argument is where a partitioned script finds its key.
+func namesPartition(script *deploy.Script, argument string) bool {
+	p := script.Annotations.Partitioned
+	if p == nil {
+		return false
+	}
+	first, _, _ := strings.Cut(strings.TrimPrefix(p.Key, "$."), ".")
+	return argument == "partition" || argument == first
+}
+
+func sliceOf(period assets.Period, explicit bool) jobs.Slice {
+	return jobs.Slice{Key: period.Key, From: period.From, To: period.To, Explicit: explicit}
+}
+
+func namedSlice(p *assets.Partitioned, key string) (jobs.Slice, error) {
+	if err := p.CheckKey(key); err != nil || p.IsDynamic() {
+		return jobs.Slice{Key: key, Explicit: true}, err
+	}
+	period, err := p.Period(key)
+	return sliceOf(period, true), err
+}
+
+// choosePartitions gives each node its partitions: the one in its arguments, or the request's, or the present period.
+func choosePartitions(scripts []*deploy.Script, nodes []jobs.RequestedNode, key string, now time.Time) error {
+	asked, err := askedSlice(scripts, key)
+	if err != nil {
+		return err
+	}
+	for i, script := range scripts {
+		p, node := script.Annotations.Partitioned, &nodes[i]
+		if p == nil {
+			if key != "" {
+				node.Slices = []jobs.Slice{asked}
+			}
+			continue
+		}
+		own, err := p.KeyIn(node.Args)
+		if key != "" && (!node.Given || errors.Is(err, assets.ErrNoKey)) {
+			own, err = key, nil
+		}
+		switch slice, invalid := namedSlice(p, own); {
+		case err != nil && !errors.Is(err, assets.ErrNoKey):
+			return fmt.Errorf("%s:%d: %w", script.File, p.Line, err)
+		case own != "" && invalid == nil:
+			node.Slices = []jobs.Slice{slice}
+		case !p.IsDynamic():
+			node.Slices = convert(p, asked, now)
+		case node.Root:
+			return fmt.Errorf("%s:%d: the script is partitioned dynamic, and no partition was given\n  fix: pass --partition <key>", script.File, p.Line)
+		}
+	}
+	return nil
+}
+
+// convert gives a node its own periods for one of another grain, or for the present if there is none.
+func convert(p *assets.Partitioned, asked jobs.Slice, now time.Time) (converted []jobs.Slice) {
+	for _, period := range planner.Periods(*p, asked, now) {
+		converted = append(converted, sliceOf(period, !asked.From.IsZero()))
+	}
+	if len(converted) == 0 {
+		// It is before start=, which the planner says when it skips the node.
+		return []jobs.Slice{asked}
+	}
+	return converted
+}
+
+// askedSlice reads a request's key in the grain of the first script that has such a partition.
+func askedSlice(scripts []*deploy.Script, key string) (jobs.Slice, error) {
+	if key == "" {
+		return jobs.Slice{}, nil
+	}
+	var firstRefusal error
+	dynamic := false
+	for _, script := range scripts {
+		p := script.Annotations.Partitioned
+		if p == nil {
+			continue
+		}
+		switch slice, err := namedSlice(p, key); {
+		case err == nil && !p.IsDynamic():
+			return slice, nil
+		case err == nil:
+			dynamic = true
+		case firstRefusal == nil:
+			firstRefusal = fmt.Errorf("%s:%d: %w\n  fix: give --partition a key of this script", script.File, p.Line, err)
+		}
+	}
+	if dynamic {
+		firstRefusal = nil
+	}
+	slice, err := namedSlice(&assets.Partitioned{Kind: "dynamic"}, key)
+	return slice, errors.Join(firstRefusal, err)
+}
+
+// The reasons for which a partition is out of date.
+const (
+	partitionMissing = "the partition is missing"
+	partitionFailed  = "its last run failed"
+	partitionEdited  = "its script changed"
+	partitionBehind  = "an input changed after its last success"
+)
+
+// partitionLedger is what is known of one script's partitions.
+type partitionLedger struct {
+	script *deploy.Script
+	made   map[string]history.Partition
+	behind []string
+}
+
+// partitionsOf expects history to have caught up.
+func (s *Server) partitionsOf(ctx context.Context, script *deploy.Script, standing planner.Standing, absent []assets.Asset) (partitionLedger, error) {
+	ledger := partitionLedger{script: script, behind: standing.Behind}
+	var err error
+	ledger.made, err = s.History.Partitions(ctx, script.Path)
+	if m := script.Annotations.Materialize; m != nil && !m.Manual && slices.Contains(absent, m.Target) {
+		// The table was dropped, and took what had succeeded with it.
+		for key, partition := range ledger.made {
+			if partition.Status == jobs.StatusSucceeded {
+				delete(ledger.made, key)
+			}
+		}
+	}
+	return ledger, err
+}
+
+// fault is why a partition is out of date, or empty.
+func (l partitionLedger) fault(key string) string {
+	partition, made := l.made[key]
+	m := l.script.Annotations.Materialize
+	_, behind := slices.BinarySearch(l.behind, key)
+	switch {
+	case !made:
+		return partitionMissing
+	case partition.Status == jobs.StatusFailed:
+		return partitionFailed
+	case behind:
+		return partitionBehind
+	case partition.Hash != l.script.Hash && (m == nil || m.Strategy != assets.Append):
+		// An append that ran again would keep the old rows too.
+		return partitionEdited
+	}
+	return ""
+}
+
+// outOfDate gives the fault of each of the wanted partitions that has one.
+func (s *Server) outOfDate(ctx context.Context, script *deploy.Script, wanted []jobs.Slice, absent []assets.Asset) (map[string]string, error) {
+	faults := map[string]string{}
+	if script.Annotations.Partitioned == nil {
+		return faults, nil
+	}
+	standings, err := s.standings(ctx, script.Path)
+	if err != nil {
+		return nil, err
+	}
+	ledger, err := s.partitionsOf(ctx, script, standings[script.Path], absent)
+	for _, slice := range wanted {
+		if fault := ledger.fault(slice.Key); fault != "" {
+			faults[slice.Key] = fault
+		}
+	}
+	return faults, err
+}
+
+// standings also brings history up to date.
+func (s *Server) standings(ctx context.Context, scripts ...string) (map[string]planner.Standing, error) {
+	if _, err := s.call(ctx, leader.Call{Watch: &leader.Watch{}}); err != nil {
+		return nil, err
+	}
+	reply, err := s.call(ctx, leader.Call{StandingsOf: scripts})
+	return reply.Standings, err
+}
