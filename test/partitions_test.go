@@ -1,0 +1,132 @@
+package test
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+)
+
+var dailyPipeline = files{
+	"f/p/days.sql": `
+-- pipeline
+-- partitioned daily start=2026-01-01
+-- materialize ducklake://main/days
+SELECT day, CASE WHEN n < 0 THEN error('a negative count') ELSE n END AS n FROM read_csv('s3:///days.csv') WHERE wm_partition(day) = {partition}`,
+	"f/p/months.sql": `
+-- pipeline
+-- partitioned monthly
+-- materialize ducklake://main/months
+SELECT sum(n)::INT AS n FROM ducklake.main.days WHERE wm_partition(day) = {partition}`,
+	"f/p/total.sql": `
+-- pipeline
+-- materialize ducklake://main/total
+SELECT sum(n)::INT AS n FROM ducklake.main.days`,
+}
+
+func (w *workspace) backfill(status int, flags ...string) *process {
+	w.t.Helper()
+	return w.exits(status, append([]string{"pipeline", "backfill", "days", "--json", "--start", "2026-01-30", "--end", "2026-02-02"}, flags...)...)
+}
+
+func (r runs) expectPartitions(name, want string) {
+	r.t.Helper()
+	var got []string
+	for _, one := range r.all(name) {
+		got = append(got, one.Partition)
+	}
+	if slices.Sort(got); strings.Join(got, " ") != want {
+		r.t.Fatalf("%s ran %q, want %q", name, got, want)
+	}
+}
+
+type assetStatus struct {
+	Script, State string
+	Reasons       []string
+	WaitingOn     []string `json:"waiting_on"`
+	Partitions    struct{ Missing, Failed, Stale []string }
+}
+
+func (w *workspace) status(exit int, script string) assetStatus {
+	w.t.Helper()
+	var status struct{ Assets []assetStatus }
+	if err := json.Unmarshal([]byte(w.exits(exit, "pipeline", "status", "p", "--json").stdout.String()), &status); err != nil {
+		w.t.Fatal(err)
+	}
+	return status.Assets[slices.IndexFunc(status.Assets, func(a assetStatus) bool { return a.Script == "f/p/"+script })]
+}
+
+func TestABackfillRunsWhatIsMissingFailedOrStaleAndCascades(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, dailyPipeline)
+	const good = "day,n\n2026-01-30,1\n2026-01-31,2\n2026-02-01,4\n2026-02-02,8\n"
+	w.store(files{"days.csv": strings.Replace(good, ",4", ",-4", 1)})
+	contains(t, w.status(1, "days").Reasons[0], "never succeeded")
+
+	first := w.backfill(1).says("4 of 4 partitions to run", "] 4 of 4", "a negative count").runs()
+	first.expect("days:succeeded days:succeeded days:failed days:succeeded months:succeeded months:succeeded total:succeeded")
+	if p := w.status(1, "days").Partitions; !slices.Equal(p.Failed, []string{"2026-02-01"}) || p.Missing[0] != "2026-01-01" || slices.Contains(p.Missing, "2026-01-30") {
+		t.Fatalf("the partitions are %+v", p)
+	}
+
+	w.store(files{"days.csv": good})
+	second := w.backfill(0).runs().expect("days:succeeded months:succeeded total:succeeded")
+	second.expectPartitions("days", "2026-02-01")
+	second.expectPartitions("months", "2026-02")
+	w.expectRows("SELECT _wm_partition, n FROM months ORDER BY 1", "2026-01,3 2026-02,12")
+	w.expectRows("FROM total", "15")
+	w.backfill(0).says("0 of 4").runs().expect("")
+	contains(t, w.ok("pipeline", "status", "p"), "fresh", "4 partitions, missing: 2026-01-01")
+
+	w.write(files{"f/p/days.sql": dailyPipeline["f/p/days.sql"] + " AND n > 1"})
+	contains(t, w.status(1, "days").Reasons[0], "its script changed")
+	w.backfill(0, "--parallel", "1").runs().expectPartitions("days", "2026-01-30 2026-01-31 2026-02-01 2026-02-02")
+	w.expectRows("FROM total", "14")
+
+	w.store(files{"days.csv": good + "2026-02-03,16\n"})
+	named := w.run("--partition", "2026-02-03")
+	named.expectPartitions("months", "2026-02")
+	w.expectRows("FROM total", "30")
+	w.startRun("--partition", "2026-02-03", "--full-refresh").expectExit(1).says("f/p/days.sql:3", "would discard its other partitions")
+}
+
+func TestAnInvalidPartitionIsRefusedBeforeAnythingRuns(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, dailyPipeline)
+	w.startRun("--partition", "2026-02-30").expectExit(2).says("f/p/days.sql:2", "is not a partition", "2027-03-09")
+	w.startRun("--to", "days", "--partition", "2025-12-31").expectExit(2).says("before start=2026-01-01")
+	w.backfill(2, "--start", "soon").says("--start", "is not a partition")
+	w.backfill(2, "--start", "2026-03-01").says("is after --end")
+	w.backfill(2, "--parallel", "0").says("at least 1")
+	w.exits(2, "pipeline", "backfill", "total", "--start", "2026-01-01", "--end", "2026-01-02").says("is not partitioned")
+	w.history().expect("")
+	for line, want := range map[string]string{"partitioned daily tz=Mars/Olympus": "time zone", "partitioned hourly format=%Y": "a key of its own", "freshness 1w": "not a duration"} {
+		w.write(files{"f/p/bad.sql": "-- pipeline\n-- " + line + "\nSELECT 1"})
+		w.exits(1, "pipeline", "check").says("f/p/bad.sql:2", want, "fix:")
+	}
+}
+
+func TestADynamicKeyStaysTextInEveryLanguageAndName(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{
+		"f/p/extract.py": `
+# pipeline
+# partitioned dynamic key=$.shop.region
+import wmill
+
+def main(partition: str, shop: dict = {}):
+    wmill.write_s3_file(f"s3:///in/{partition}.csv", b"n\n1\n2\n")
+    return partition`,
+		"f/p/load.sql": `
+-- pipeline
+-- on s3:///in/{partition}.csv
+-- partitioned dynamic
+-- materialize ducklake://main/regions
+SELECT n, $partition AS argument, 'of {partition}' AS label FROM read_csv('s3:///in/{partition}.csv')`,
+	})
+	w.startRun("--from", "extract").expectExit(2).says("f/p/extract.py:2", "no partition was given", "--partition")
+	const key = `Côte d'Or v1.2 東`
+	w.run("--from", "extract", "--partition", key).expectPartitions("load", key)
+	w.run("--from", "extract", "--arg", `extract:shop={"region": "north"}`).only("extract").expectResult(t, `"north"`)
+	w.expectRows("SELECT DISTINCT _wm_partition, argument, label FROM regions ORDER BY 1", key+","+key+",of "+key+" north,north,of north")
+}
