@@ -119,7 +119,7 @@ func (a *attempt) rowsOf(ctx context.Context, object json.RawMessage) (json.RawM
 
 // export runs a script that has a `-- s3` line, and returns the S3Object that holds its rows.
 func (a *attempt) export(ctx context.Context, request pgsql.Request, export *pgsql.Export) (json.RawMessage, error) {
-	table, err := pgsql.RunForTable(ctx, request)
+	table, err := export.Run(ctx, request)
 	if err != nil {
 		return nil, err
 	}

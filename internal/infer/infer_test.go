@@ -85,6 +85,7 @@ func TestDuckDBStatements(t *testing.T) {
 		{"MERGE INTO a USING (FROM b) s USING (id) WHEN MATCHED THEN UPDATE SET x = 1, y = 2 WHEN NOT MATCHED THEN INSERT", "r:b w:a"},
 		{"DROP TABLE IF EXISTS a; TRUNCATE b; ALTER TABLE c RENAME TO d; DROP SCHEMA e", "w:a w:b w:c w:d"},
 		{"COPY (FROM a) TO 's3:///a.parquet'; COPY b (x) FROM 's3:///b.csv'", "r:a r:s3:///b.csv w:b w:s3:///a.parquet"},
+		{"COPY a TO 's3:///p/' (FORMAT parquet, PARTITION_BY (day)); COPY a TO 's3://cold/q' (PER_THREAD_OUTPUT)", "r:a w:s3:///p/** w:s3://cold/q/**"},
 		{"FROM information_schema.tables", "?"},
 	})
 }
@@ -142,7 +143,7 @@ func TestTypeScript(t *testing.T) {
 }
 
 func TestParams(t *testing.T) {
-	want := []infer.Param{{Name: "file", Type: "wmill.S3Object", Object: true}, {Name: "day"}, {Name: "cap", Type: "int"}, {Name: "database"}}
+	want := []infer.Param{{Name: "file", Type: "wmill.S3Object", Object: true}, {Name: "day"}, {Name: "cap", Type: "int"}}
 	for source, read := range map[string]func(string) infer.Facts{
 		"def other(x): pass\n@wrap\nasync def main(file: wmill.S3Object, day='x', *, cap: int = 3, **rest): pass": infer.Python,
 		"export async function main(\n file: wmill.S3Object, // the upload\n day = f(1, 2), cap?: int) {}":        infer.TypeScript,

@@ -3,6 +3,7 @@ package pgsql
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -14,6 +15,8 @@ const resultLimit = 256 << 20
 
 type collector struct {
 	sqltext.Collection
+	// quotesDecimals is for rows that DuckDB will read, which takes a JSON number for a double.
+	quotesDecimals bool
 
 	types   *pgtype.Map
 	size    int
@@ -30,14 +33,17 @@ func newCollector(sql string) (*collector, error) {
 func (c *collector) read(reader *pgconn.ResultReader) error {
 	rows := []json.RawMessage{}
 	c.columns = nil
-	for _, field := range reader.FieldDescriptions() {
-		c.columns = append(c.columns, columnOf(field))
+	fields := slices.Clone(reader.FieldDescriptions())
+	for i, field := range fields {
+		if c.columns = append(c.columns, columnOf(field)); c.quotesDecimals && field.DataTypeOID == pgtype.NumericOID {
+			fields[i].DataTypeOID = pgtype.TextOID
+		}
 	}
 	for reader.NextRow() {
 		if c.FirstRow && len(rows) > 0 {
 			continue
 		}
-		fields, values := reader.FieldDescriptions(), reader.Values()
+		values := reader.Values()
 		row := rowJSON(c.types, fields, values)
 		if c.Scalar && len(fields) > 0 {
 			row = valueJSON(c.types, fields[0].DataTypeOID, values[0])

@@ -56,16 +56,16 @@ type Table struct {
 // Column has the DuckDB type that holds its values.
 type Column struct{ Name, Type string }
 
-// RunForTable is Run for a script whose rows are exported.
-func RunForTable(ctx context.Context, request Request) (Table, error) {
-	c := &collector{types: pgtype.NewMap()}
+// Run runs the script that has the line.
+func (e *Export) Run(ctx context.Context, request Request) (Table, error) {
+	c := &collector{types: pgtype.NewMap(), quotesDecimals: e.Format != "json"}
 	rows, err := run(ctx, request, c)
 	return Table{Columns: c.columns, Rows: rows}, err
 }
 
 var duckDBTypes = map[uint32]string{
 	pgtype.BoolOID: "BOOLEAN", pgtype.Int2OID: "SMALLINT", pgtype.Int4OID: "INTEGER", pgtype.Int8OID: "BIGINT",
-	pgtype.Float4OID: "FLOAT", pgtype.Float8OID: "DOUBLE", pgtype.NumericOID: "DOUBLE", pgtype.DateOID: "DATE",
+	pgtype.Float4OID: "FLOAT", pgtype.Float8OID: "DOUBLE", pgtype.DateOID: "DATE",
 	pgtype.TimestampOID: "TIMESTAMP", pgtype.TimestamptzOID: "TIMESTAMPTZ", pgtype.UUIDOID: "UUID",
 	pgtype.JSONOID: "JSON", pgtype.JSONBOID: "JSON",
 }

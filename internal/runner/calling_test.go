@@ -121,3 +121,30 @@ def main():
     return squares + [concurrent.futures.ThreadPoolExecutor().submit(square, 4).result()]`, ""), "[4,9,16]")
 	contains(t, f.log.String(), "thread\nat exit\nbuffered")
 }
+
+func TestAMissingPythonArgumentIsAnErrorWhereItsTypeRulesOutNone(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, python)
+	f.args = `{"null": null}`
+	equal(t, f.result(`
+from typing import Any, Optional
+def main(bare, maybe: Optional[int], quoted: "Optional[str]", anything: Any, null: int, trigger: dict, partition: str):
+    return list(locals().values())`, ""), "[null,null,null,null,null,null,null]")
+	failure := f.failure("def main(limit: int): pass", "")
+	contains(t, failure.Error(), python.file()+": the required argument limit was not given", "--arg <script>:limit=<value>")
+	equal(t, failure.Permanent, true)
+}
+
+func TestLockFilesAndRequirementCommentsChooseVersions(t *testing.T) {
+	inBoth(t, func(t *testing.T, f *fixture) {
+		const py, ts = "import six\ndef main(): return six.__version__", `
+import manifest from "ms/package.json"
+export const main = () => manifest.version`
+		if f.language == python {
+			equal(t, f.result("# requirements:\n# six==1.15.0\n"+py, ""), `"1.15.0"`)
+		}
+		f.files = map[string]string{scriptPath + ".script.lock": pick(f.language, "six==1.16.0\n",
+			`{"dependencies": {"ms": "latest"}}`+"\n//bun.lock\n"+`{"packages": {"ms": ["ms@2.1.2", "", {}, ""]}}`)}
+		equal(t, f.result(py, ts), pick(f.language, `"1.16.0"`, `"2.1.2"`))
+	})
+}
