@@ -38,6 +38,16 @@ def main():
     assert "does not run go scripts" in failure(lambda: wmill.run_script_by_path("f/lib/foreign"))
     assert "does not exist" in failure(lambda: wmill.get_job_status("unknown"))
 
+    assert "whole number" in failure(lambda: wmill.run_script_by_path_async("f/lib/double", scheduled_in_secs=-1))
+
+    never = wmill.run_script_by_path_async("f/lib/double", scheduled_in_secs=3600)
+    assert wmill.get_job_status(never) == "WAITING"
+    wmill.cancel_job(never)
+    assert "cancelled" in failure(lambda: wmill.Windmill().wait_job(never))
+    later = wmill.run_script_by_path_async("f/lib/flaky", scheduled_in_secs=1, tag="other", retry={"constant": {"attempts": 1, "seconds": 0}})
+    assert wmill.Windmill().wait_job(later) == "second try"
+    assert wmill.Windmill().get_job(later)["tag"] == "other"
+
     endless = wmill.run_script_by_path_async("f/lib/endless")
     while wmill.get_job_status(endless) != "RUNNING":
         time.sleep(0.02)
@@ -50,13 +60,13 @@ export async function main(n: number) {
   await wmill.setProgress(75.5)
   return [Number(await wmill.runScriptByPath("f/lib/double", { n })), await wmill.getRootJobId()]
 }`,
+		"f/lib/flaky.py":  "import wmill\ndef main():\n    tried = wmill.get_state()\n    wmill.set_state(True)\n    assert tried\n    return 'second try'",
 		"f/lib/double.sh": "n=\"$1\"\nlet 'm = n * 2'\necho $m", "f/lib/endless.sh": "sleep 3600", "f/lib/foreign.go": "package inner",
 	})
-	parent := w.startRun("--slots", "1")
-	<-parent.exited
-	done := parent.runs().only("parent")
+	// The command waits for the children too, and some of them fail.
+	done := w.runFails("--slots", "1").only("parent")
 	if done.Status != "succeeded" {
-		t.Fatal(parent)
+		t.Fatal(done.Error)
 	}
 	done.expectResult(t, `[[2, 20], 40, 75, {}, false]`)
 	contains(t, w.ok("runs", "logs", done.ID), "progress 40%", "started f/lib/middle")

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/scriptapi"
@@ -22,10 +21,10 @@ import (
 
 const (
 	// childRequest starts the id of a child's request, which goes on with the parent's id.
+	// That id stands for the child, if it was not queued at once and so had none of its own.
 	childRequest = "child:"
 	// maxDepth stops a script that starts itself without end, since a waiting parent holds no slot.
-	maxDepth  = 20
-	childPoll = 50 * time.Millisecond
+	maxDepth = 20
 )
 
 // relatives is an attempt's view of other runs.
@@ -49,35 +48,21 @@ func (r relatives) Start(ctx context.Context, child scriptapi.Child) (string, er
 		return "", fmt.Errorf("child runs are nested more than %d deep; does %s start itself?", maxDepth, script)
 	}
 	request := &jobs.Requested{
-		ID: childRequest + a.Run + ":" + rand.Text(), Parent: a.Run, Nodes: []jobs.RequestedNode{{Script: script, Root: true, Args: child.Args}},
+		ID: childRequest + a.Run + ":" + rand.Text(), Parent: a.Run,
+		Nodes: []jobs.RequestedNode{{Script: script, Root: true, Args: child.Args, Overrides: child.Overrides}},
 	}
 	if err := a.Leader.Submit(ctx, jobs.Event{Requested: request}); err != nil {
 		return "", err
 	}
-	defer r.slot.Retake()
-	for {
-		runs, err := a.Leader.Find(ctx, leader.Find{Request: request.ID})
-		if i := slices.IndexFunc(runs, func(run jobs.Run) bool { return run.Script == script }); i >= 0 {
-			a.Log(fmt.Sprintf("started %s as the run %s", script, runs[i].ID))
-			return runs[i].ID, nil
-		} else if err != nil {
-			return "", err
-		}
-		// The child is queued once another run of its script has made way.
-		r.slot.Free()
-		select {
-		case <-ctx.Done():
-			return "", ctx.Err()
-		case <-time.After(childPoll):
-		}
+	run, err := r.Find(ctx, request.ID)
+	if err == nil {
+		a.Log(fmt.Sprintf("started %s as %s", script, run.ID))
 	}
+	return run.ID, err
 }
 
 func (r relatives) scriptOf(child scriptapi.Child) (string, error) {
 	scripts := r.attempt.deployment.Scripts
-	if child.Path == r.attempt.Script && r.attempt.State() != nil {
-		return "", fmt.Errorf("%s has state, so it never overlaps itself, and cannot be its own child", child.Path)
-	}
 	for path, script := range scripts {
 		if path == child.Path || script.Hash == child.Hash {
 			return path, nil
@@ -92,6 +77,9 @@ func (r relatives) scriptOf(child scriptapi.Child) (string, error) {
 
 // Find returns a run's record.
 func (r relatives) Find(ctx context.Context, id string) (jobs.Run, error) {
+	if strings.HasPrefix(id, childRequest) {
+		return r.findRequested(ctx, id)
+	}
 	runs, err := r.attempt.Leader.Find(ctx, leader.Find{Run: id})
 	if err == nil && len(runs) == 0 {
 		err = fmt.Errorf("run %s %w", id, values.ErrNotFound)
@@ -100,6 +88,25 @@ func (r relatives) Find(ctx context.Context, id string) (jobs.Run, error) {
 		return jobs.Run{}, err
 	}
 	return runs[0], nil
+}
+
+// findRequested makes up a record, under the request's id, for a child that has not been queued.
+func (r relatives) findRequested(ctx context.Context, request string) (jobs.Run, error) {
+	// This comes first, so that a request that has ended with no run was surely cancelled.
+	overview, err := r.attempt.Leader.Watch(ctx, leader.Watch{Request: request})
+	if err != nil {
+		return jobs.Run{}, err
+	}
+	parent, _, _ := strings.Cut(strings.TrimPrefix(request, childRequest), ":")
+	runs, err := r.attempt.Leader.Find(ctx, leader.Find{Request: request})
+	if i := slices.IndexFunc(runs, func(run jobs.Run) bool { return run.Parent == parent }); i >= 0 {
+		return runs[i], nil
+	}
+	run := jobs.Run{ID: request, Status: jobs.StatusCancelled, Inputs: jobs.Inputs{Parent: parent}}
+	if overview.Open {
+		run.Status = jobs.StatusQueued
+	}
+	return run, err
 }
 
 // Poll frees the script's slot for as long as it asks after another run that has not ended.
@@ -117,17 +124,12 @@ func (r relatives) Poll(ctx context.Context, id string) (jobs.Run, error) {
 
 // Lineage returns the id, and then those of the run's parent, grandparent and so on.
 func (r relatives) Lineage(ctx context.Context, id string) (line []string, err error) {
-	for id != "" && !slices.Contains(line, id) {
+	for id != "" {
 		run, err := r.Find(ctx, id)
 		if err != nil {
 			return nil, err
 		}
-		line, id = append(line, id), ""
-		for _, request := range run.Requests {
-			if rest, ok := strings.CutPrefix(request, childRequest); ok {
-				id, _, _ = strings.Cut(rest, ":")
-			}
-		}
+		line, id = append(line, run.ID), run.Parent
 	}
 	return line, nil
 }
@@ -140,10 +142,17 @@ func (r relatives) Running(ctx context.Context, script string) ([]jobs.Run, erro
 
 // Cancel does nothing to a run that has ended.
 func (r relatives) Cancel(ctx context.Context, id string) error {
-	if run, err := r.Find(ctx, id); err != nil || run.Status.Final() {
+	run, err := r.Find(ctx, id)
+	if err == nil && strings.HasPrefix(run.ID, childRequest) {
+		// The child may be queued meanwhile, and is then cancelled as any run is.
+		if err = r.attempt.Leader.Submit(ctx, jobs.Event{Cancelled: &jobs.Cancelled{Request: run.ID}}); err == nil {
+			run, err = r.Find(ctx, id)
+		}
+	}
+	if err != nil || run.Status.Final() {
 		return err
 	}
-	err := r.attempt.Leader.Submit(ctx, jobs.Event{Cancelled: &jobs.Cancelled{Run: id}})
+	err = r.attempt.Leader.Submit(ctx, jobs.Event{Cancelled: &jobs.Cancelled{Run: run.ID}})
 	if leader.IsRefusal(err) {
 		if run, findErr := r.Find(ctx, id); findErr == nil && run.Status.Final() {
 			return nil
@@ -158,9 +167,11 @@ func progressName(run string) string { return run + ".progress" }
 // Progress returns nil for a run that has reported none.
 func (r relatives) Progress(ctx context.Context, id string) (*int, error) {
 	if id != r.attempt.Run {
-		if _, err := r.Poll(ctx, id); err != nil {
+		run, err := r.Poll(ctx, id)
+		if err != nil {
 			return nil, err
 		}
+		id = run.ID
 	}
 	text, err := r.attempt.Site.Shelves.Logs.Get(ctx, progressName(id))
 	if errors.Is(err, storage.ErrNotFound) {

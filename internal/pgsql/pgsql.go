@@ -12,7 +12,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/millrace/millrace/internal/sqltext"
-	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -69,26 +68,6 @@ func run(ctx context.Context, request Request, collector *collector) (json.RawMe
 		return nil, &jobs.Failure{File: request.File, Message: "a transaction was left open, and has been rolled back", Fix: "end it with COMMIT in the same call"}
 	}
 	return collector.result()
-}
-
-// withPartition puts the key in place of each {partition}, as text.
-func withPartition(sql, key string) string {
-	// A fault in the text is reported when it is split.
-	tokens, _ := sqltext.Tokenize(sql)
-	var edits []sqltext.Edit
-	for i, token := range tokens {
-		switch {
-		case token.Kind == sqltext.String && token.Text[0] == '$' && strings.Contains(token.Text, assets.PartitionToken):
-			// A dollar-quoted string is the body of a block or a function, and so SQL itself.
-			edits = append(edits, sqltext.Edit{Start: token.Offset, End: token.End(), Text: sqltext.QuoteString(withPartition(token.Value(), key))})
-		case token.Kind == sqltext.String && strings.Contains(token.Text, assets.PartitionToken):
-			text := strings.ReplaceAll(token.Value(), assets.PartitionToken, key)
-			edits = append(edits, sqltext.Edit{Start: token.Offset, End: token.End(), Text: sqltext.QuoteString(text)})
-		case token.Is("{") && strings.HasPrefix(sql[token.Offset:], assets.PartitionToken):
-			edits = append(edits, sqltext.Edit{Start: token.Offset, End: tokens[i+2].End(), Text: sqltext.QuoteString(key)})
-		}
-	}
-	return sqltext.Apply(sql, edits)
 }
 
 func (r Request) failure(err error, statement sqltext.Statement) *jobs.Failure {

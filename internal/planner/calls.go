@@ -56,6 +56,9 @@ func (p *Planner) spawn(e *jobs.Requested, v *vertex, wanted jobs.RequestedNode)
 	parent := p.Runs[e.Parent]
 	mark := p.call(v, "started by "+parent.Script, wanted.Args, parent.Slices)
 	mark.Parent, mark.Root, mark.Owner = parent.ID, parent.Root, e.ID
+	if mark.Overrides = wanted.Overrides; mark.Overrides.Delay > 0 {
+		mark.NotBefore = p.now.Add(mark.Overrides.Delay)
+	}
 	p.Requests[e.ID].Bounded = len(parent.Requests) > 0
 	p.join(&mark.Requests, append([]string{e.ID}, parent.Requests...)...)
 }

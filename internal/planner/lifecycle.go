@@ -51,6 +51,7 @@ func (p *Planner) queued(e *jobs.Queued) error {
 	if s := p.graph.schedules[r.Schedule]; s != nil {
 		r.Tag, r.Retry = cmp.Or(s.Tag, r.Tag), cmp.Or(s.Retry, r.Retry)
 	}
+	r.Tag, r.Retry = cmp.Or(r.Overrides.Tag, r.Tag), cmp.Or(r.Overrides.Retry, r.Retry)
 	r.LimitKey = v.limitKey(r.Args)
 	fill(&n.Active)
 	n.Active[r.Lane], p.Runs[r.ID] = r.ID, r

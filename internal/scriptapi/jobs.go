@@ -30,15 +30,14 @@ type Jobs interface {
 type Child struct {
 	Path, Hash string
 	Args       jobs.Args
+	Overrides  jobs.Overrides
 }
 
 func (s *Session) startChild(w http.ResponseWriter, r *http.Request) error {
 	child := Child{Path: r.PathValue("path"), Hash: r.PathValue("hash")}
-	err := readJSON(w, r, valueLimit, &child.Args)
-	for option, instead := range map[string]string{"tag": "a tag line", "retry": "a retry line", "scheduled_in_secs": "a schedule"} {
-		if r.URL.Query().Get(option) != "" {
-			err = fmt.Errorf("%w: a child run takes no %s; give the child's script %s", errBadRequest, option, instead)
-		}
+	var err error
+	if child.Overrides, err = readOverrides(r.URL.Query()); err == nil {
+		err = readJSON(w, r, valueLimit, &child.Args)
 	}
 	var id string
 	if err == nil {
@@ -92,6 +91,9 @@ func describeRun(run jobs.Run) map[string]any {
 		"type": "QueuedJob", "id": run.ID, "job_kind": "script", "script_path": run.Script, "script_hash": run.Hash, "tag": run.Tag,
 		"args": run.Args, "created_at": run.QueuedAt, "running": run.Status == jobs.StatusRunning, "canceled": run.Status == jobs.StatusCancelled,
 	}
+	if run.Parent != "" {
+		job["parent_job"] = run.Parent
+	}
 	if !run.StartedAt.IsZero() {
 		job["started_at"] = run.StartedAt
 	}
@@ -106,15 +108,7 @@ func (s *Session) getJob(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	line, err := s.Jobs.Lineage(r.Context(), run.ID)
-	if err != nil {
-		return err
-	}
-	job := describeRun(run)
-	if job["parent_job"] = nil; len(line) > 1 {
-		job["parent_job"] = line[1]
-	}
-	return writeJSON(w, job)
+	return writeJSON(w, describeRun(run))
 }
 
 func (s *Session) getRootJob(w http.ResponseWriter, r *http.Request) error {

@@ -83,6 +83,8 @@ type RequestedNode struct {
 	// Stale says, by key, why history has a partition as out of date.
 	Stale  map[string]string `json:"stale,omitempty"`
 	Replay *Replay           `json:"replay,omitempty"`
+	// Overrides count only for a child run.
+	Overrides Overrides `json:"overrides,omitzero"`
 }
 
 // Replay puts earlier inputs back in a script's inbox.

@@ -71,7 +71,8 @@ type Inputs struct {
 	// Slices are what the run passes on: its own partition, or else those that made it due.
 	Slices []Slice `json:"slices,omitempty"`
 	// Parent is the run whose script started this one.
-	Parent string `json:"parent,omitempty"`
+	Parent    string    `json:"parent,omitempty"`
+	Overrides Overrides `json:"overrides,omitzero"`
 	// FullRefresh rebuilds the table from this run's rows, whatever its strategy.
 	FullRefresh bool `json:"full_refresh,omitempty"`
 	// Force makes an append load an input that it has loaded before.
@@ -123,4 +124,12 @@ type Output struct {
 	Asset assets.Asset `json:"asset"`
 	// Snapshot is set for a lake table.
 	Snapshot int64 `json:"snapshot,omitempty"`
+}
+
+// Overrides are what a script asks for a child run, in place of the child's own annotations.
+type Overrides struct {
+	Tag   string        `json:"tag,omitempty"`
+	Retry *assets.Retry `json:"retry,omitempty"`
+	// Delay is how long after the request the child is queued.
+	Delay time.Duration `json:"delay,omitempty"`
 }

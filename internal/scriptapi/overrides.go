@@ -1,0 +1,51 @@
+package scriptapi
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// readOverrides reads the options with which a client starts a child run.
+func readOverrides(query url.Values) (o jobs.Overrides, err error) {
+	if o.Tag = query.Get("tag"); o.Tag != "" {
+		if err := assets.CheckTag(o.Tag); err != nil {
+			return o, fmt.Errorf("%w: %w", errBadRequest, err)
+		}
+	}
+	if text := query.Get("scheduled_in_secs"); text != "" {
+		seconds, err := strconv.ParseUint(text, 10, 31)
+		if err != nil {
+			return o, fmt.Errorf("%w: scheduled_in_secs is %q, and not a whole number of seconds", errBadRequest, text)
+		}
+		o.Delay = time.Duration(seconds) * time.Second
+	}
+	if text := query.Get("retry"); text != "" {
+		o.Retry, err = readRetry(text)
+	}
+	return o, err
+}
+
+// readRetry gives the policy that a schedule with the same retry has.
+func readRetry(text string) (*assets.Retry, error) {
+	var policy struct {
+		Constant, Exponential struct{ Attempts, Seconds, Multiplier uint16 }
+	}
+	if err := json.Unmarshal([]byte(text), &policy); err != nil {
+		return nil, fmt.Errorf(`%w: retry must be like {"constant": {"attempts": 3, "seconds": 10}}`, errBadRequest)
+	}
+	steady, growing := policy.Constant, policy.Exponential
+	delay, backoff := time.Duration(steady.Seconds), uint16(1)
+	if steady.Attempts == 0 {
+		backoff = max(growing.Seconds, 1)
+		delay = time.Duration(max(growing.Multiplier, 1)) * time.Duration(backoff)
+	}
+	retry := assets.NewRetry(int(steady.Attempts)+int(growing.Attempts), delay*time.Second)
+	retry.Backoff = float64(backoff)
+	return retry, nil
+}
