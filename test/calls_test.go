@@ -63,11 +63,7 @@ export async function main(n: number) {
 		"f/lib/flaky.py":  "import wmill\ndef main():\n    tried = wmill.get_state()\n    wmill.set_state(True)\n    assert tried\n    return 'second try'",
 		"f/lib/double.sh": "n=\"$1\"\nlet 'm = n * 2'\necho $m", "f/lib/endless.sh": "sleep 3600", "f/lib/foreign.go": "package inner",
 	})
-	// The command waits for the children too, and some of them fail.
-	done := w.runFails("--slots", "1").only("parent")
-	if done.Status != "succeeded" {
-		t.Fatal(done.Error)
-	}
+	done := w.run("--slots", "1").only("parent")
 	done.expectResult(t, `[[2, 20], 40, 75, {}, false]`)
 	contains(t, w.ok("runs", "logs", done.ID), "progress 40%", "started f/lib/middle")
 }
@@ -79,7 +75,7 @@ func TestAChildIsCancelledWithItsParent(t *testing.T) {
 		"f/lib/endless.sh": "sleep 3600",
 	})
 	p := w.startRun()
-	w.await("endless", "running")
+	p.awaitOutput("f/lib/endless running")
 	w.ok("runs", "cancel", w.await("parent", "running").ID)
 	p.expectExit(1)
 	w.history().expect("parent:cancelled endless:cancelled")

@@ -100,8 +100,9 @@ SELECT $1 AS text, $2 + 1 AS next, $3 AS fallback, coalesce(current_setting('wor
 -- $text (text)
 -- $count (int)
 -- $fallback (text) = 'unset'
-FROM glob('s3:///nothing/' || '*');
-SELECT $text AS text, $count + 1 AS next, $fallback AS fallback, coalesce(current_setting('s3_session_token'), '') AS leak, current_setting('TimeZone') AS zone`,
+COPY (SELECT 1) TO 's3:///loads-the-extension-that-reads-aws-variables.csv';
+SELECT $text AS text, $count + 1 AS next, $fallback AS fallback, current_setting('TimeZone') AS zone,
+  (SELECT coalesce(max(value), '') FROM duckdb_settings() WHERE value = 'leaked') AS leak`,
 		"-- pipeline\nSELECT 1;\n\nSELECT error('out of tea')",
 		"-- pipeline\nSELECT sum(hash(n)) FROM range(1000000000000000) t(n)",
 	},
@@ -119,9 +120,10 @@ func TestEveryLanguageKeepsOneContract(t *testing.T) {
 			w.env = []string{"WORKER_SECRET=leaked", "AWS_SESSION_TOKEN=leaked", "PGOPTIONS=-c worker.secret=leaked", "TZ=Asia/Tokyo", "PGTZ=Asia/Tokyo"}
 			text := string(must(json.Marshal(awkwardText)))
 			p := w.startRun("--arg", "echo:text="+text, "--arg", "echo:count=41")
-			echo, fail := w.await("echo", "succeeded"), w.await("fail", "failed")
+			p.awaitOutput("f/p/fail failed")
 			w.ok("runs", "cancel", w.await("endless", "running").ID)
-			p.expectExit(1).runs().expect("echo:succeeded fail:failed endless:cancelled")
+			done := p.expectExit(1).runs().expect("echo:succeeded fail:failed endless:cancelled")
+			echo, fail := done.only("echo"), done.only("fail")
 
 			echo.expectResult(t, `[{"text": `+text+`, "next": 42, "fallback": "unset", "leak": "", "zone": "UTC"}]`)
 			contains(t, fail.Error, "f/p/fail"+c.suffix+":4: ", "out of tea")

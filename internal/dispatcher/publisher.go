@@ -100,6 +100,10 @@ func (p *publisher) drain(ctx context.Context) error {
 	due := p.pending
 	p.mu.Unlock()
 	for _, job := range due {
+		// A child run may name a tag that no deployment does.
+		if err := p.ensureTag(ctx, job.Tag); err != nil {
+			return err
+		}
 		if err := p.queue.Publish(ctx, job); err != nil {
 			return err
 		}
