@@ -36,21 +36,9 @@ func tableChain(ctx context.Context, w workspace) (comparison, error) {
 			return comparison{}, err
 		}
 	}
-	paths, err := extensions.FromEnvironment(os.Stderr).Ensure(ctx, extensions.DuckLake, extensions.SQLite)
+	bare, err := w.bareLake(ctx)
 	if err != nil {
 		return comparison{}, err
-	}
-	self, err := os.Executable()
-	if err != nil {
-		return comparison{}, err
-	}
-	attach := fmt.Sprintf("LOAD %s; LOAD %s; ATTACH %s AS lake (DATA_PATH %s, META_JOURNAL_MODE 'WAL', DATA_INLINING_ROW_LIMIT 0);\n",
-		sqltext.QuoteString(paths[0]), sqltext.QuoteString(paths[1]),
-		sqltext.QuoteString("ducklake:sqlite:"+filepath.Join(w.dir, "bare.sqlite")), sqltext.QuoteString(filepath.Join(w.dir, "bare")))
-	bare := func(script, query string) (string, time.Duration, error) {
-		cmd := exec.Command(self, bareArgument, query)
-		cmd.Stdin = strings.NewReader(attach + script)
-		return timed(cmd)
 	}
 	total := fmt.Sprintf("SELECT sum(value)::TEXT AS total FROM %%s.s%d", steps-1)
 
@@ -72,13 +60,41 @@ func tableChain(ctx context.Context, w workspace) (comparison, error) {
 		if err != nil {
 			return 0, 0, err
 		}
-		want, _, bareErr := bare("", fmt.Sprintf(total, "lake"))
-		got, _, err := w.millrace("query", "--csv", fmt.Sprintf(total, "ducklake.main"))
-		if err = errors.Join(err, bareErr); err == nil && got != "total\n"+want {
-			err = fmt.Errorf("the last table sums to %q, but bare DuckDB's to %q", got, want)
-		}
-		return ours, theirs, err
+		return ours, theirs, w.agrees(bare, total)
 	}}, nil
+}
+
+// bareRun runs a script in a process of its own, and gives the value of a query.
+type bareRun func(script, query string) (string, time.Duration, error)
+
+// bareLake gives a bare DuckDB that has a lake like Millrace's attached as lake.
+func (w workspace) bareLake(ctx context.Context) (bareRun, error) {
+	paths, err := extensions.FromEnvironment(os.Stderr).Ensure(ctx, extensions.DuckLake, extensions.SQLite)
+	if err != nil {
+		return nil, err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	attach := fmt.Sprintf("LOAD %s; LOAD %s; ATTACH %s AS lake (DATA_PATH %s, META_JOURNAL_MODE 'WAL', DATA_INLINING_ROW_LIMIT 0);\n",
+		sqltext.QuoteString(paths[0]), sqltext.QuoteString(paths[1]),
+		sqltext.QuoteString("ducklake:sqlite:"+filepath.Join(w.dir, "bare.sqlite")), sqltext.QuoteString(filepath.Join(w.dir, "bare")))
+	return func(script, query string) (string, time.Duration, error) {
+		cmd := exec.Command(self, bareArgument, query)
+		cmd.Stdin = strings.NewReader(attach + script)
+		return timed(cmd)
+	}, nil
+}
+
+// agrees compares the column total of a query, in which %s stands for the lake, on both sides.
+func (w workspace) agrees(bare bareRun, query string) error {
+	want, _, bareErr := bare("", fmt.Sprintf(query, "lake"))
+	got, _, err := w.millrace("query", "--csv", fmt.Sprintf(query, "ducklake.main"))
+	if err = errors.Join(err, bareErr); err == nil && got != "total\n"+want {
+		err = fmt.Errorf("the table sums to %q, but bare DuckDB's to %q", got, want)
+	}
+	return err
 }
 
 // runBare runs a script with the plain driver, and prints the value of a query.

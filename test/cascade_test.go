@@ -124,11 +124,3 @@ func TestUploads(t *testing.T) {
 	w.startRun("--upload", "dearest=b.csv").expectExit(2).says("no S3Object parameter")
 	w.startRun("--upload", "prices=absent.csv").expectExit(2).says("absent.csv is not a file")
 }
-
-func TestANodeThatReadsAGlobFollowsItButAnAppendSaysThatItCannotYet(t *testing.T) {
-	t.Parallel()
-	const all = "FROM read_json_auto('s3:///landing/*.jsonl')"
-	w := newWorkspace(t, files{"f/p/extract.py": pagedExtractor, "f/p/merged.sql": table("merged", "key=id", all), "f/p/appended.sql": table("appended", "append", all)})
-	done := w.runFails().expect("extract:succeeded merged:succeeded appended:failed")
-	contains(t, done.only("appended").Error, "f/p/appended.sql", "not supported yet")
-}

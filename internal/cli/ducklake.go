@@ -2,19 +2,22 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/program"
 	"github.com/millrace/millrace/internal/settings"
 )
 
 func (a *app) ducklakeCommand() *cobra.Command {
-	return group("ducklake", "See the lakes", later("snapshots"), later("restore"), later("maintain"), later("verify"),
+	return group("ducklake", "See the lakes, and restore their tables", a.snapshotsCommand(), a.restoreCommand(), later("maintain"), later("verify"),
 		a.command("list", "List the lakes", "millrace ducklake list", cobra.NoArgs, func([]string) error {
 			names, err := look(a, a.settings,
 				func(s *settings.Settings) ([]string, error) { return slices.Sorted(maps.Keys(s.Lakes)), nil },
@@ -38,4 +41,59 @@ func (a *app) ducklakeCommand() *cobra.Command {
 				}
 				return a.report(attach, "%s", strings.TrimSpace(attach.SQL))
 			}))
+}
+
+func (a *app) snapshotsCommand() *cobra.Command {
+	return a.command("snapshots <table>", "List the commits that changed a table, newest first", "millrace ducklake snapshots orders",
+		cobra.ExactArgs(1), func(args []string) error {
+			return a.use(hosting{}, func(t target) error {
+				snapshots, err := t.Snapshots(a.ctx, args[0])
+				if err != nil {
+					return err
+				}
+				if a.json || len(snapshots) == 0 {
+					return a.report(snapshots, "No snapshot that is kept has changed the table.")
+				}
+				var rows [][]string
+				for _, s := range snapshots {
+					change := strings.Join(s.Changes, ", ")
+					if s.Rows != nil {
+						change = cmp.Or(rowsText(*s.Rows), change)
+					}
+					rows = append(rows, []string{fmt.Sprint(s.ID), s.Time.Local().Format(time.DateTime), shortID(s.Run), s.Partition, change})
+				}
+				return printTable(a.stdout, []string{"SNAPSHOT", "TIME", "RUN", "PARTITION", "CHANGE"}, rows)
+			})
+		})
+}
+
+func (a *app) restoreCommand() *cobra.Command {
+	var before string
+	c := a.command("restore <table>", "Put a table back as it was before a run, and bring what follows it up to date",
+		"millrace ducklake restore orders --before 3fa91c07", cobra.ExactArgs(1), func(args []string) error {
+			if before == "" {
+				return program.Usagef("name a run with --before; `millrace ducklake snapshots %s` lists them", args[0])
+			}
+			return a.use(hosting{warmEngine: true}, func(t target) error {
+				if _, err := a.deployWorkingTree(t); err != nil {
+					return err
+				}
+				restored, err := t.Restore(a.ctx, api.RestoreRequest{Table: args[0], Before: before})
+				if err != nil {
+					return err
+				}
+				done := fmt.Sprintf("Restored %s to before the run %s, with %s, in snapshot %d.",
+					restored.Table, shortID(restored.Before), count(int(restored.Rows.Inserted), "row"), restored.Snapshot)
+				if restored.Snapshot == 0 {
+					done = fmt.Sprintf("%s is already as it was before the run %s.", restored.Table, shortID(restored.Before))
+				}
+				if restored.Cascade.Request == "" {
+					return a.report(viewsOf(nil), "%s", oneLine(done))
+				}
+				a.say("%s", oneLine(done))
+				return a.follow(t, restored.Cascade)
+			})
+		})
+	c.Flags().StringVar(&before, "before", "", "the run to undo, with all that changed the table after it; the start of its id is enough")
+	return c
 }

@@ -66,6 +66,7 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 	for _, u := range c.units {
 		c.resolveImports(u)
 		c.checkScript(u)
+		c.checkWrites(u)
 		c.checkRuntime(u)
 		c.findUnsupported(u)
 	}

@@ -154,14 +154,10 @@ func TestCycleIsPrintedOnEachMember(t *testing.T) {
 func TestUnsupportedLinesWarnAndAreListed(t *testing.T) {
 	sources := map[string]int{}
 	for _, line := range []string{
-		"data_test unique id", "use f/p/lib",
+		"use f/p/lib",
 	} {
 		sources[table("x", "", line)] = 3
 	}
-	for _, options := range []string{"key=id history", "key=id order_by=seen", "append on_schema_change=sync"} {
-		sources[table("x "+options, "")] = 2
-	}
-	sources[table("x", "")+"\nWHERE day = {partition}"] = 4
 	for source, line := range sources {
 		d := compile(t, files{"f/p/x.sql": source})
 		unsupported := d.Scripts["f/p/x"].Unsupported

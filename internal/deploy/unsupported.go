@@ -6,11 +6,6 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// refusal notes a feature that a script uses on the given line.
-type refusal func(used bool, line int, feature, fix string)
-
-const remove = "remove the line to run the script without it"
-
 // findUnsupported lists the valid lines whose behaviour this version lacks. Each refuse is one
 // feature: delete it when the feature arrives.
 func (c *compiler) findUnsupported(u *unit) {
@@ -20,9 +15,6 @@ func (c *compiler) findUnsupported(u *unit) {
 				File: u.File, Line: line, Severity: assets.Error, Message: feature + " is not supported yet", Fix: fix, Script: u.Path,
 			})
 		}
-	}
-	for _, find := range []func(*unit, refusal){unsupportedWrites} {
-		find(u, refuse)
 	}
 	const macros = "define the macros with CREATE TEMP MACRO in the scripts that call them"
 	refuse(true, u.Annotations.MacrosLine, "a library of macros", macros)

@@ -24,6 +24,8 @@ type attachment struct {
 	// schema is where USE of the alias leads, if the ATTACH named one.
 	schema   string
 	readOnly bool
+	// past is set if the ATTACH named a snapshot.
+	past bool
 }
 
 // warm reports whether this is the attachment that outlives the run.
@@ -49,11 +51,28 @@ func (s *session) reachLake(name string) (*openLake, error) {
 	return l, nil
 }
 
-// lakeEdits points ducklake.<lake>.… at the attached lake.
+// nameLake reaches a lake that the script names.
+func (s *session) nameLake(name string) (*openLake, error) {
+	l, err := s.reachLake(name)
+	if err == nil {
+		s.named[l] = true
+	}
+	return l, err
+}
+
+// lakeEdits points ducklake.<lake>.… at the attached lake, and so too the name by which a managed script knows its target's.
 func (s *session) lakeEdits(statement sqltext.Statement) ([]sqltext.Edit, error) {
 	var edits []sqltext.Edit
 	tokens := statement.Tokens
 	for i, token := range tokens {
+		if s.Managed != nil && tokens.IsTargetLake(i) {
+			name, _, _ := s.Managed.Target.Table()
+			l, err := s.nameLake(name)
+			if err != nil {
+				return nil, err
+			}
+			edits = append(edits, sqltext.Edit{Start: token.Offset, End: token.End(), Text: sqltext.QuoteName(l.Alias)})
+		}
 		if s.ownsLakeName || !token.IsName() || !strings.EqualFold(token.Value(), string(assets.Lake)) || tokens.At(i-1).Is(".") {
 			continue
 		}
@@ -62,7 +81,7 @@ func (s *session) lakeEdits(statement sqltext.Statement) ([]sqltext.Edit, error)
 		if len(parts) < 2 || len(parts) == 2 && !tokens.At(i-1).Is("USE") && !tokens.At(i+3).Is(".") {
 			continue
 		}
-		l, err := s.reachLake(parts[1])
+		l, err := s.nameLake(parts[1])
 		if err != nil {
 			return nil, atLine(token.Line, err)
 		}
@@ -122,6 +141,7 @@ func (s *session) attachLake(ctx context.Context, attach sqltext.Attach) error {
 			continue
 		case "READ_ONLY", "SNAPSHOT_VERSION", "SNAPSHOT_TIME":
 			a.readOnly = a.readOnly || !strings.EqualFold(option.Value, "false")
+			a.past = a.past || option.Name != "READ_ONLY"
 		}
 		options = append(options, option.Text)
 	}

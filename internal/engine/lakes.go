@@ -66,6 +66,16 @@ func (p *Pool) Tables(ctx context.Context, name string) ([]assets.Asset, error) 
 	return found, err
 }
 
+// Snapshots lists the commits that changed a table, newest first, and reports whether its lake knows the name.
+func (p *Pool) Snapshots(ctx context.Context, table assets.Asset) (snapshots []lake.Snapshot, known bool, err error) {
+	name, schema, tableName := table.Table()
+	err = p.readLake(ctx, name, func(catalog *lake.Catalog) (err error) {
+		snapshots, known, err = catalog.Snapshots(ctx, lake.Table{Schema: schema, Name: tableName})
+		return err
+	})
+	return snapshots, known, err
+}
+
 // CommitsOf lists what all the attempts of a run wrote to any lake, from the
 // catalogs themselves. The run must have begun at since, or later.
 func (p *Pool) CommitsOf(ctx context.Context, runID string, since time.Time) ([]Commit, error) {

@@ -1,9 +1,7 @@
 package engine
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -35,47 +33,71 @@ func (s *session) runManaged(ctx context.Context) (Result, error) {
 		return Result{}, err
 	}
 	write := lake.Write{
-		Origin: s.origin(), Table: lake.Table{Schema: schema, Name: table}, Partition: s.Partition.key(),
-		Strategy: s.Managed.Strategy, Keys: s.Managed.Keys, Staged: stagingTable, Input: s.Managed.Input, Versions: s.Managed.Versions,
+		Origin: s.origin(), Table: lake.Table{Schema: schema, Name: table}, Partition: s.Partition.key(), Staged: stagingTable,
+		Strategy: s.Managed.Strategy, Keys: s.Managed.Keys, Rules: s.Managed.Rules, Input: s.Managed.Input, Versions: s.Managed.Versions,
 	}
 	// An earlier attempt may have committed, and its source need not be there any more.
 	if s.Attempt > 1 && !s.Managed.InputSnapshots {
 		if outcome, done, err := target.Written(ctx, s.conn, write); err != nil || done {
-			return s.conclude(outcome, err)
+			return s.conclude(s.Managed.Target, outcome, nil, err)
 		}
 	}
-	snapshots, err := s.stage(ctx, body)
+	if loaded, err := s.narrowGlobs(ctx, target, &write); err != nil {
+		return Result{}, err
+	} else if loaded {
+		outcome, err := target.Unchanged(ctx, s.conn, write)
+		outcome.AlreadyLoaded = true
+		return s.conclude(s.Managed.Target, outcome, nil, err)
+	}
+	read, err := s.stage(ctx, body)
 	if err != nil {
 		return Result{}, err
 	}
-	write.Versions += snapshots
+	write.Versions += read.versions
+	if write.Tests, err = s.prepareTests(ctx); err != nil {
+		return Result{}, err
+	}
 	outcome, err := target.Write(ctx, s.conn, write)
-	if err != nil {
+	if err != nil && outcome.Tests == nil {
 		err = s.failureIn(body.Query, err)
 	}
-	return s.conclude(outcome, err)
+	return s.conclude(s.Managed.Target, outcome, read.snapshots, err)
+}
+
+// reading says what a managed query saw of the lakes.
+type reading struct {
+	// snapshots has an entry for each lake that the script names.
+	snapshots map[string]int64
+	// versions identifies the tables read, if that is wanted.
+	versions string
 }
 
 // stage runs the setup and the query in one transaction, so that all their reads
-// of a lake see one snapshot. It returns the versions of the tables read, if wanted.
-func (s *session) stage(ctx context.Context, body sqltext.Managed) (versions string, err error) {
+// of a lake see one snapshot.
+func (s *session) stage(ctx context.Context, body sqltext.Managed) (read reading, err error) {
 	if err := s.prepare(ctx, append(slices.Clone(body.Setup), body.Query)); err != nil {
-		return "", err
+		return read, err
+	}
+	if err := s.checkNarrowed(); err != nil {
+		return read, atLine(body.Query.Line, err)
 	}
 	steps := make([]step, len(body.Setup))
 	for i, statement := range body.Setup {
 		steps[i].Statement = statement
 	}
 	if steps, err = s.attachFirst(ctx, steps); err != nil {
-		return "", err
+		return read, err
 	}
 	tracked, err := s.trackedReads()
 	if err != nil {
-		return "", err
+		return read, err
 	}
 	err = s.persistently(ctx, func() error {
 		return s.within(ctx, "BEGIN", "COMMIT", func(ctx context.Context) (err error) {
-			if versions, err = s.versionsOf(ctx, tracked); err != nil {
+			if read.snapshots, err = s.fixSnapshots(ctx); err != nil {
+				return err
+			}
+			if read.versions, err = s.versionsOf(ctx, tracked); err != nil {
 				return err
 			}
 			if err := s.bodyOf(steps)(ctx); err != nil {
@@ -85,9 +107,34 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (versions str
 		})
 	})
 	if err != nil {
-		return "", s.failureIn(body.Query, err)
+		return read, s.failureIn(body.Query, err)
 	}
-	return versions, nil
+	return read, nil
+}
+
+// fixSnapshots has the transaction that has just begun read each named lake at one snapshot.
+// A lake that is attached twice is two databases to DuckDB, and a commit may come between them.
+func (s *session) fixSnapshots(ctx context.Context) (map[string]int64, error) {
+	for {
+		snapshots, agree := map[string]int64{}, true
+		for _, a := range s.attached {
+			if !s.named[a.open] || a.past {
+				continue
+			}
+			snapshot, err := a.Snapshot(ctx, s.conn)
+			if err != nil {
+				return nil, err
+			}
+			other, seen := snapshots[a.open.name]
+			snapshots[a.open.name], agree = snapshot, agree && (!seen || other == snapshot)
+		}
+		if agree {
+			return snapshots, nil
+		}
+		if _, err := s.conn.ExecContext(ctx, "ROLLBACK; BEGIN"); err != nil {
+			return nil, err
+		}
+	}
 }
 
 func (s *session) stageQuery(ctx context.Context, query sqltext.Statement) error {
@@ -127,40 +174,11 @@ func (s *session) versionsOf(ctx context.Context, tables []assets.Asset) (string
 		if err != nil {
 			return "", err
 		}
-		version, err := l.Catalog.Version(ctx, lake.Table{Schema: schema, Name: tableName}, snapshot)
+		version, err := l.Catalog.PartitionVersion(ctx, lake.Table{Schema: schema, Name: tableName}, s.Partition.key(), snapshot)
 		if err != nil {
 			return "", err
 		}
 		versions[i] = fmt.Sprintf("%s@%d", table.Path, version)
 	}
 	return strings.Join(versions, ","), nil
-}
-
-// summary is the one row of a managed run's result, as Windmill has it.
-type summary struct {
-	Materialized string        `json:"materialized"`
-	Partition    string        `json:"partition,omitempty"`
-	Rows         int64         `json:"rows"`
-	Snapshot     int64         `json:"snapshot_id"`
-	Schema       []lake.Column `json:"output_schema"`
-}
-
-func (s *session) conclude(outcome lake.Outcome, err error) (Result, error) {
-	if err != nil {
-		return Result{}, err
-	}
-	if outcome.Snapshot != 0 {
-		s.announce([]Commit{{Table: s.Managed.Target, Snapshot: outcome.Snapshot}})
-	}
-	value, err := json.Marshal([]summary{{
-		Materialized: s.Managed.Target.String(),
-		Partition:    s.Partition.key(),
-		Rows:         outcome.Size,
-		Snapshot:     cmp.Or(outcome.Snapshot, outcome.LastChange),
-		Schema:       outcome.Columns,
-	}})
-	return Result{
-		Value: value,
-		Write: &WriteOutcome{Rows: outcome.Rows, Changed: outcome.Snapshot != 0, AlreadyLoaded: outcome.AlreadyLoaded, LastChange: outcome.LastChange},
-	}, err
 }

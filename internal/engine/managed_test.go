@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -101,16 +102,25 @@ func TestAManagedRunReadsOneSnapshot(t *testing.T) {
 		f.run(managed("source", assets.Append, "SELECT 1 AS id"))
 		gate := newGate(t)
 		request := managed("seen", assets.Replace, fmt.Sprintf(`
-			ATTACH 'ducklake://main' AS dl;
+			ATTACH 'ducklake://main' AS dl; ATTACH 'ducklake://main' AS again (READ_ONLY);
 			CREATE TEMP TABLE early AS SELECT count(*) AS n FROM dl.source;
 			CREATE TEMP TABLE paused AS %s;
-			SELECT n AS early, (SELECT count(*) FROM ducklake.main.source) AS late FROM early`, gate.query()))
-		done := f.start(t.Context(), request)
+			SELECT n AS early, (SELECT count(*) FROM ducklake.main.source) AS late, (SELECT count(*) FROM again.source) AS other FROM early`, gate.query()))
+		var result engine.Result
+		done := make(chan error)
+		go func() {
+			var err error
+			result, err = f.Run(t.Context(), request)
+			done <- err
+		}()
 		gate.reached()
 		f.run(managed("source", assets.Append, "SELECT 2 AS id"))
 		gate.open()
 		f.check(<-done)
-		f.gives(script("FROM ducklake.main.seen"), `[{"early":1,"late":1}]`)
+		f.gives(script("FROM ducklake.main.seen"), `[{"early":1,"late":1,"other":1}]`)
+		if !strings.Contains(string(result.Value), `"input_snapshots":{"main":1}`) {
+			t.Errorf("result = %s", result.Value)
+		}
 	})
 }
 

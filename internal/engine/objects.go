@@ -38,11 +38,11 @@ func (s *session) objectEdits(statement sqltext.Statement) ([]sqltext.Edit, erro
 		if use == asData {
 			continue
 		}
-		path, err := s.pathFor(uri, use)
+		text, err := s.filesFor(statement, i, uri, use)
 		if err != nil {
 			return nil, atLine(token.Line, err)
 		}
-		edits = append(edits, sqltext.Edit{Start: token.Offset, End: token.End(), Text: sqltext.QuoteString(path)})
+		edits = append(edits, sqltext.Edit{Start: token.Offset, End: token.End(), Text: text})
 	}
 	return edits, nil
 }

@@ -101,6 +101,7 @@ func (duck *instance) reach(name string) (*openLake, error) {
 		if where.Catalog, err = duck.withPassword(where.Catalog); err != nil {
 			return nil, err
 		}
+		where.Catalog = withoutIdleLimit(where.Catalog)
 	}
 	l := &openLake{name: name, where: where, dataPath: where.dataPath()}
 	l.Alias = l.ownAlias()
@@ -196,6 +197,15 @@ func (duck *instance) withPassword(database string) (string, error) {
 		}
 	}
 	return withQuery(database, "password", found.Password), nil
+}
+
+// withoutIdleLimit turns off a server's limit on idle transactions, since the catalog's is idle for as long
+// as a query reads the lake. A URL with options of its own stays as it is, as some connection poolers need.
+func withoutIdleLimit(catalog string) string {
+	if parsed, err := url.Parse(catalog); err != nil || parsed.Query().Has("options") {
+		return catalog
+	}
+	return withQuery(catalog, "options", "-c idle_in_transaction_session_timeout=0")
 }
 
 // withQuery adds a parameter to a Postgres URL, in which a plus is not a space.

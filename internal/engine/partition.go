@@ -13,9 +13,6 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// partitionMacro gives the key of the period that holds a time.
-const partitionMacro = "wm_partition"
-
 // Partition is the slice that a partitioned script makes.
 type Partition struct {
 	Key    string
@@ -54,13 +51,12 @@ func (p *Partition) substitute(source string) string {
 // definePartitionMacro makes wm_partition if one of the statements calls it.
 func (s *session) definePartitionMacro(ctx context.Context, statements []sqltext.Statement) error {
 	if s.Partition == nil || s.Partition.Scheme.IsDynamic() || !slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
-		_, calls := statement.Tokens.Call(partitionMacro)
-		return calls
+		return statement.Tokens.CallOf(sqltext.PartitionMacro) >= 0
 	}) {
 		return nil
 	}
-	if _, err := s.conn.ExecContext(ctx, fmt.Sprintf("CREATE TEMP MACRO %s(ts) AS %s", partitionMacro, keyOfTime(s.Partition.Scheme))); err != nil {
-		return &jobs.Failure{Line: s.Partition.Scheme.Line, Message: partitionMacro + " cannot be made: " + err.Error(), Fix: "correct tz= or format="}
+	if _, err := s.conn.ExecContext(ctx, fmt.Sprintf("CREATE TEMP MACRO IF NOT EXISTS %s(ts) AS %s", sqltext.PartitionMacro, keyOfTime(s.Partition.Scheme))); err != nil {
+		return &jobs.Failure{Line: s.Partition.Scheme.Line, Message: sqltext.PartitionMacro + " cannot be made: " + err.Error(), Fix: "correct tz= or format="}
 	}
 	return nil
 }

@@ -98,3 +98,19 @@ func TestPartitionsOfOneTableAreReplacedAtOnce(t *testing.T) {
 		f.scalar("SELECT count(*) FROM ducklake.main.snapshots() WHERE author = 'millrace'", "16")
 	})
 }
+
+func TestAPartitionedAppendFollowsOnlyItsOwnPartitionOfASource(t *testing.T) {
+	t.Parallel()
+	f, dynamic := setUp(t), assets.Partitioned{Kind: "dynamic"}
+	for _, step := range []struct {
+		changed string
+		loads   bool
+	}{{"a", true}, {"b", false}, {"a", true}} {
+		f.run(inPartition(managed("source", assets.Replace, "SELECT uuid() AS id"), step.changed, dynamic))
+		load := inPartition(managed("log", assets.Append, "FROM ducklake.main.source WHERE _wm_partition = {partition}"), "a", dynamic)
+		load.Managed.Input, load.Managed.InputSnapshots, load.Managed.Reads = "sources", true, []assets.Asset{table("source")}
+		if got := f.run(load).Write; got.Changed != step.loads {
+			t.Errorf("after a change of %s: %+v", step.changed, got)
+		}
+	}
+}

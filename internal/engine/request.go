@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake"
 )
 
 // Request is one DuckDB script to run.
@@ -28,6 +29,8 @@ type Request struct {
 	// Managed has the engine write the script's query to a table. With nil the
 	// script's statements run as they are.
 	Managed *Managed
+	// Restore has the engine restore a table, and run no SQL.
+	Restore *Restore
 	// Collect is a result_collection mode. Empty means the one that the script
 	// names, or else last_statement_all_rows.
 	Collect string
@@ -60,6 +63,10 @@ type Managed struct {
 	Target   assets.Asset
 	Strategy assets.Strategy
 	Keys     []string
+	Rules    lake.Rules
+	Tests    []Test
+	// Globs are those of which the query is to read only some objects.
+	Globs []Glob
 	// Input identifies what is being loaded. A table takes each input once.
 	// Empty means the run itself.
 	Input string
@@ -69,6 +76,18 @@ type Managed struct {
 	// the input's identity.
 	InputSnapshots bool
 	Reads          []assets.Asset
+}
+
+// Test is a data test, with the text of its script if it is a custom one.
+type Test struct {
+	assets.DataTest
+	SQL string
+}
+
+// Restore asks for a table as it was before a run changed it.
+type Restore struct {
+	Table  assets.Asset
+	Before string
 }
 
 // Objects says how a script reaches s3:// assets.
@@ -84,7 +103,7 @@ type Objects struct {
 
 // Result is what a request did.
 type Result struct {
-	// Value holds the collected rows, or a managed write's one-row summary.
+	// Value holds the collected rows, or a managed write's one-row summary, which also comes beside a failed test.
 	Value json.RawMessage
 	// Columns names the columns of the last statement.
 	Columns []string
@@ -93,6 +112,11 @@ type Result struct {
 	Commits []Commit
 	// Write is set by a managed write that succeeded.
 	Write *WriteOutcome
+	// Targets are its table, and then any view of that table's current rows.
+	Targets []assets.Asset
+	Drift   lake.Drift
+	// Tests are the outcomes of a managed write's data tests, whether or not it succeeded.
+	Tests []lake.TestOutcome
 }
 
 // Commit is a change to one table in one snapshot.

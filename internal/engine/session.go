@@ -29,11 +29,15 @@ type session struct {
 	// spellings pairs each text that the engine put in the SQL with what the author wrote.
 	spellings []string
 	traces    traces
+	// named holds the lakes that the script's own text leads to.
+	named map[*openLake]bool
+	// narrowed holds the globs of which only some objects are read.
+	narrowed map[assets.Asset]*narrowing
 }
 
 func (duck *instance) run(ctx context.Context, request Request) (result Result, err error) {
 	request.SQL = request.Partition.substitute(request.SQL)
-	s := &session{instance: duck, Request: request, attached: map[string]*attachment{}, current: "memory"}
+	s := &session{instance: duck, Request: request, attached: map[string]*attachment{}, named: map[*openLake]bool{}, current: "memory"}
 	leave, err := duck.enter(request.Dir)
 	if err != nil {
 		return Result{}, duck.orSpent(err)
@@ -41,9 +45,12 @@ func (duck *instance) run(ctx context.Context, request Request) (result Result, 
 	if s.conn, err = duck.sessions.Conn(ctx); err != nil {
 		return Result{}, duck.orSpent(err)
 	}
-	if request.Managed != nil {
+	switch {
+	case request.Managed != nil:
 		result, err = s.runManaged(ctx)
-	} else {
+	case request.Restore != nil:
+		result, err = s.restore(ctx)
+	default:
 		result, err = s.runScript(ctx)
 	}
 	// What the run did stands even if the engine cannot be used again.
@@ -101,7 +108,7 @@ func (s *session) prepareStatement(statement sqltext.Statement) error {
 	attach, _ := sqltext.ParseAttach(statement)
 	switch attach.Kind {
 	case assets.Lake:
-		_, err := s.reachLake(attach.Name)
+		_, err := s.nameLake(attach.Name)
 		return err
 	case assets.DataTable:
 		_, err := s.Settings.DataTable(attach.Name)

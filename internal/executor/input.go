@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -84,15 +85,8 @@ func versionIdentity(v jobs.Version) string { return v.Asset.String() + " " + v.
 // identifyInput names what a managed write loads, so that the table takes it once.
 // It leaves the name empty where the input is the run itself.
 func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) (err error) {
-	triggers := a.script.Triggers
-	switch {
-	case a.Version != nil && write.Strategy == assets.Append && !slices.Contains(triggers, a.Version.Asset) && slices.ContainsFunc(triggers, assets.Asset.IsPattern):
-		// The query would read every object of the glob again, and so double the earlier ones.
-		return &jobs.Failure{
-			Message: fmt.Sprintf("an append that follows a glob is not supported yet, and %s has landed", a.Version.Asset),
-			Fix:     "use key=, or land every batch under one key", Permanent: true,
-		}
-	case a.Version == nil && (a.Force || write.Strategy != assets.Append):
+	// An append to which globs are narrowed has a receipt for each object instead.
+	if appends := write.Strategy == assets.Append; appends && len(write.Globs) > 0 || !appends && a.Version == nil {
 		return nil
 	}
 	// What was read goes in Versions, so that a retry finds its own earlier write whatever has changed since.
@@ -127,8 +121,12 @@ func (a *attempt) landingsIdentity() string {
 // sourcesIdentity covers the arguments and every object that the script reads.
 func (a *attempt) sourcesIdentity(ctx context.Context) (string, error) {
 	sum := sha256.New()
-	if len(a.Args) > 0 {
-		if err := json.NewEncoder(sum).Encode(a.Args); err != nil {
+	args := maps.Clone(a.Args)
+	if a.ownPartition() != nil {
+		delete(args, "partition") // A receipt names it, however the run came by it.
+	}
+	if len(args) > 0 {
+		if err := json.NewEncoder(sum).Encode(args); err != nil {
 			return "", err
 		}
 	}
@@ -141,15 +139,12 @@ func (a *attempt) sourcesIdentity(ctx context.Context) (string, error) {
 			}
 			fmt.Fprintln(sum, versionIdentity(found.Version))
 		case source.Kind == assets.Object:
-			name, pattern := source.Object()
-			found, err := a.session.Objects.List(ctx, name, pattern[:strings.IndexAny(pattern+"*", "*?[{")])
+			found, err := a.listMatches(ctx, source)
 			if err != nil {
 				return "", err
 			}
-			for _, info := range found {
-				if object := assets.NewObject(name, info.Key); source.Matches(object) {
-					fmt.Fprintln(sum, versionIdentity(jobs.Version{Asset: object, Stamp: info.Stamp}))
-				}
+			for _, version := range found {
+				fmt.Fprintln(sum, versionIdentity(version))
 			}
 		}
 	}

@@ -11,28 +11,22 @@ import (
 
 func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, error) {
 	request := engine.Request{File: a.script.File, SQL: a.deployment.Source(a.script), Args: args, Partition: a.ownPartition()}
-	if p := a.script.Annotations.Partitioned; p != nil && a.Partition == "" {
-		return nil, &jobs.Failure{Line: p.Line, File: a.script.File, Message: "this run has no partition", Fix: "name one with --partition", Permanent: true}
-	}
-	if m := a.script.Annotations.Materialize; m != nil && !m.Manual {
-		request.Managed = &engine.Managed{Target: request.Partition.Resolve(m.Target), Strategy: m.Strategy, Keys: m.Keys, Reads: a.reads()}
-		if err := a.identifyInput(ctx, request.Managed); err != nil {
-			return nil, err
+	m := a.script.Annotations.Materialize
+	if m == nil || m.Manual {
+		result, err := a.runEngine(ctx, request)
+		if err == nil && m != nil && m.Target.Kind == assets.Lake {
+			// The script may have written its table in a way that leaves no trace of the run.
+			a.noteOutput(jobs.Output{Asset: request.Partition.Resolve(m.Target)})
 		}
+		return result.Value, err
+	}
+	var err error
+	if request.Managed, err = a.managedWrite(ctx, *m); err != nil {
+		return nil, err
 	}
 	result, err := a.runEngine(ctx, request)
-	if write := result.Write; write != nil {
-		a.outcome.Rows = write.Rows
-		switch {
-		case write.Changed:
-		case write.AlreadyLoaded:
-			a.outcome.Note = "this input was already loaded, so nothing changed; --force loads it again"
-		default:
-			a.outcome.Note = "no row changed"
-		}
-		if !write.Changed {
-			a.outcome.Seen = []jobs.Output{{Asset: request.Managed.Target, Snapshot: write.LastChange}}
-		}
+	if a.reportWrite(result); err != nil && result.Value != nil {
+		a.outcome.Result = a.mask.JSON(result.Value) // It says what each test found.
 	}
 	return result.Value, err
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -25,6 +26,8 @@ func (s *Server) lakeRoutes() map[string]endpoint {
 		"POST /query":              s.query,
 		"GET /lakes":               s.listLakes,
 		"GET /lakes/{name}/attach": s.attachLake,
+		"GET /lakes/snapshots":     s.listSnapshots,
+		"POST /lakes/restore":      s.restore,
 	}
 }
 
@@ -63,38 +66,60 @@ func (s *Server) query(r *http.Request) (any, error) {
 	var subscribed func(assets.Asset) bool
 	if query.Write {
 		subscribed = d.Subscriptions()
-		if err := s.submit(ctx, jobs.Event{Writing: &jobs.Writing{Run: request.RunID}}); err != nil {
-			return nil, err
-		}
 	}
 	session := s.ScriptAPI.Open(ctx, scriptapi.Scope{Objects: s.Site.Open(subscribed)})
 	request.Objects = engine.Objects{Endpoint: s.ScriptAPI.Address(), AccessKey: session.Token}
 	request.Resource = values.View{Store: s.Values, Deployment: d}.Resource
 
-	began := time.Now()
-	result, err := s.Engines.Run(ctx, request)
-	session.Close()
+	closeSession := sync.OnceFunc(session.Close)
+	defer closeSession()
+
+	var result engine.Result
 	if query.Write {
-		// What was committed must cascade, even if the sender has gone.
-		ctx := context.WithoutCancel(ctx)
-		var unread error
-		if err != nil {
-			result.Commits, unread = s.Engines.CommitsOf(ctx, request.RunID, began)
-		}
-		if unread == nil {
-			unread = s.announce(ctx, request.RunID, result.Commits, session.Objects.Pending())
-		}
-		if unread != nil {
-			err = errors.Join(err, fmt.Errorf("what the query wrote cascades when the dispatcher next starts: %w", unread))
-		}
+		result, err = s.writeByHand(ctx, request, func() []jobs.Version {
+			closeSession()
+			return session.Objects.Pending()
+		})
+	} else {
+		result, err = s.Engines.Run(ctx, request)
 	}
-	if failure := (*jobs.Failure)(nil); errors.As(err, &failure) {
-		return nil, refuse(http.StatusUnprocessableEntity, err)
+	if err != nil {
+		return nil, refuseFailure(err)
 	}
-	return api.QueryResult{Columns: result.Columns, Rows: result.Value}, err
+	return api.QueryResult{Columns: result.Columns, Rows: result.Value}, nil
 }
 
-// SettleWrites cascades the commits of each `query --write` that was killed before it could report them.
+// writeByHand runs a request that belongs to no script, and makes due whatever follows the tables and objects that it wrote.
+func (s *Server) writeByHand(ctx context.Context, request engine.Request, landed func() []jobs.Version) (engine.Result, error) {
+	if err := s.submit(ctx, jobs.Event{Writing: &jobs.Writing{Run: request.RunID}}); err != nil {
+		return engine.Result{}, err
+	}
+	began := time.Now()
+	result, err := s.Engines.Run(ctx, request)
+	// What was committed must cascade, even if the sender has gone.
+	ctx = context.WithoutCancel(ctx)
+	var unread error
+	if err != nil {
+		result.Commits, unread = s.Engines.CommitsOf(ctx, request.RunID, began)
+	}
+	if unread == nil {
+		unread = s.announce(ctx, request.RunID, result.Commits, landed())
+	}
+	if unread != nil {
+		err = errors.Join(err, fmt.Errorf("what was written cascades when the dispatcher next starts: %w", unread))
+	}
+	return result, err
+}
+
+// refuseFailure tells a fault of the request from one of the server.
+func refuseFailure(err error) error {
+	if errors.As(err, new(*jobs.Failure)) {
+		return refuse(http.StatusUnprocessableEntity, err)
+	}
+	return err
+}
+
+// SettleWrites cascades the commits of each change by hand that was killed before it could report them.
 func (s *Server) SettleWrites(ctx context.Context) error {
 	overview, err := s.Leader.Overview(ctx)
 	if err != nil {

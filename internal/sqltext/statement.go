@@ -166,3 +166,29 @@ func SplitManaged(src string) (Managed, error) {
 	}
 	return Managed{}, &Error{line, "a script with materialize has no query", "end the script with the SELECT whose rows fill the table"}
 }
+
+// TargetLake is the name by which a managed script and its tests know the lake that it writes.
+const TargetLake = "_wm_target"
+
+// IsTargetLake reports whether token i begins the name of something in TargetLake.
+func (ts Tokens) IsTargetLake(i int) bool {
+	return ts.At(i).IsName() && ts.At(i+1).Is(".") && !ts.At(i-1).Is(".") && strings.EqualFold(ts[i].Value(), TargetLake)
+}
+
+// SplitTest gives the query of a custom data test. It returns an *Error unless src is one query.
+func SplitTest(src string) (Statement, error) {
+	statements, err := Split(src)
+	if err != nil {
+		return Statement{}, err
+	}
+	const fix = "keep one SELECT, which gives the rows that are wrong"
+	for i, statement := range statements {
+		if i > 0 || !statement.IsQuery() {
+			return Statement{}, &Error{statement.Line, "a test script holds one query and nothing else", fix}
+		}
+	}
+	if len(statements) == 0 {
+		return Statement{}, &Error{1, "the test script has no query", fix}
+	}
+	return statements[0], nil
+}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // exampleLength bounds a value that an error quotes.
@@ -27,8 +28,10 @@ type batch struct {
 	columns []batchColumn
 	// checksum is set for the replace of a whole table. It does not depend on the order of the rows.
 	checksum string
-	// keys is set for a merge.
+	// keys is set for Merge and History.
 	keys []key
+	// now is the literal of the time at which a history table's new versions open.
+	now string
 }
 
 type batchColumn struct {
@@ -68,8 +71,11 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 	if w.Partition != "" {
 		b.stampPartition(w.Partition)
 	}
-	if w.Strategy == assets.Merge {
-		err = b.inspectKeys(ctx, conn, w.Keys)
+	if w.Strategy == assets.Merge || w.Strategy == assets.History {
+		err = b.inspectKeys(ctx, conn, w)
+	}
+	if err == nil && w.Strategy == assets.History {
+		err = b.stampHistory(w.Track)
 	}
 	return b, err
 }
@@ -115,6 +121,18 @@ func (b batch) column(name string) (batchColumn, bool) {
 		return batchColumn{}, false
 	}
 	return b.columns[i], true
+}
+
+// require finds a column that an option of the materialize line names.
+func (b batch) require(name, role, option string) (batchColumn, error) {
+	column, ok := b.column(name)
+	if !ok {
+		return column, &jobs.Failure{
+			Message: fmt.Sprintf("the %s column %q is not in the query's result, which has %s", role, name, quotedNames(b.shape())),
+			Fix:     fmt.Sprintf("select it, or correct %s on the materialize line", option),
+		}
+	}
+	return column, nil
 }
 
 func describe(ctx context.Context, conn *sql.Conn, table string) ([]Column, error) {

@@ -22,6 +22,10 @@ type Table struct {
 // String gives schema.name.
 func (t Table) String() string { return t.Schema + "." + t.Name }
 
+func (t Table) is(other Table) bool {
+	return sameName(t.Schema, other.Schema) && sameName(t.Name, other.Name)
+}
+
 // querier is a database, a connection or a transaction.
 type querier interface {
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
@@ -126,8 +130,8 @@ func (r row) number(i int) int64 {
 	return n
 }
 
-func queryRows(ctx context.Context, db querier, query string) ([]row, error) {
-	rows, err := db.QueryContext(ctx, query)
+func queryRows(ctx context.Context, db querier, query string, args ...any) ([]row, error) {
+	rows, err := db.QueryContext(ctx, query, args...)
 	if err != nil {
 		return nil, err
 	}

@@ -23,6 +23,11 @@ type Change struct {
 // is named as "schema"."name", and anything else by its id.
 var changeEntry = regexp.MustCompile(`(\w+):(?:(\d+)|"((?:[^"]|"")*)"(?:\."((?:[^"]|"")*)")?)`)
 
+// createdIn gives the name in a match of changeEntry.
+func createdIn(entry []string) Table {
+	return Table{Schema: strings.ReplaceAll(entry[3], `""`, `"`), Name: strings.ReplaceAll(entry[4], `""`, `"`)}
+}
+
 // changesByID are the entries that alter what a reader sees. Compaction does
 // not, and a table that is dropped has not been produced.
 var changesByID = []string{"inserted_into_table", "deleted_from_table", "inlined_insert", "inlined_delete", "altered_table", "altered_view"}
@@ -65,11 +70,10 @@ func (c *Catalog) changesStamped(ctx context.Context, after, prefix string) (cha
 func (c *Catalog) tablesChanged(ctx context.Context, snapshot int64, changesMade string) ([]Table, error) {
 	var tables []Table
 	var ids []string
-	unquote := strings.NewReplacer(`""`, `"`).Replace
 	for _, entry := range changeEntry.FindAllStringSubmatch(changesMade, -1) {
 		switch kind := entry[1]; {
 		case kind == "created_table" || kind == "created_view":
-			tables = append(tables, Table{Schema: unquote(entry[3]), Name: unquote(entry[4])})
+			tables = append(tables, createdIn(entry))
 		case slices.Contains(changesByID, kind):
 			ids = append(ids, entry[2])
 		}
@@ -116,4 +120,23 @@ func (c *Catalog) Version(ctx context.Context, table Table, upTo int64) (int64, 
 		return upTo, nil
 	}
 	return min(rows[0].number(0), upTo), nil
+}
+
+// PartitionVersion is like Version, but for a table to which managed writes have given the
+// partition it gives the last of those. Writes to other partitions then make no new version.
+func (c *Catalog) PartitionVersion(ctx context.Context, table Table, partition string, upTo int64) (int64, error) {
+	if partition == "" {
+		return c.Version(ctx, table, upTo)
+	}
+	rows, err := c.query(ctx, fmt.Sprintf(
+		"SELECT max(snapshot_id) FROM %s WHERE target = %s AND part <> '' AND part = %s AND snapshot_id <= %d AND table_id IN (%s)",
+		c.qualify("millrace_receipts"), literal(identifier(table.Schema, table.Name)), literal(storable(partition)), upTo,
+		c.tableIDQuery(literal(table.Schema), literal(table.Name))))
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("find the last change of %s: %w", table, err)
+	case rows[0][0] == "":
+		return c.Version(ctx, table, upTo)
+	}
+	return rows[0].number(0), nil
 }

@@ -5,7 +5,9 @@ import (
 	"crypto/rand"
 	"database/sql"
 	"errors"
+	"flag"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -22,7 +24,17 @@ import (
 	"github.com/millrace/millrace/pkg/lake"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+// TestMain gives the property tests the same few cases on every run. RAPID_SEED or -rapid.seed picks others.
+func TestMain(m *testing.M) {
+	err := flag.Set("rapid.checks", fmt.Sprint(sized(12, 200)))
+	if os.Getenv("RAPID_SEED") == "" {
+		err = errors.Join(err, flag.Set("rapid.seed", "1"))
+	}
+	if err != nil {
+		panic(err)
+	}
+	testenv.Main(m)
+}
 
 // site is a lake that has been set up.
 type site struct {

@@ -19,25 +19,9 @@ func (b *batch) stampPartition(key string) {
 	b.columns = append(b.columns, batchColumn{Column{Name: PartitionColumn, Type: "VARCHAR"}, literal(key)})
 }
 
-// inScope is true of the rows that the write may touch.
-func (t *target) inScope() string {
-	if t.partition == "" {
-		return "true"
-	}
-	return identifier(PartitionColumn) + " = " + literal(t.partition)
-}
-
-// scope is the partition being written, or else the whole table.
-func (t *target) scope() string {
-	if t.partition == "" {
-		return t.sql()
-	}
-	return fmt.Sprintf("(FROM %s WHERE %s)", t.sql(), t.inScope())
-}
-
 // measurePartition counts the rows themselves, since the catalog's counts and the receipts' checksums are of whole tables.
 func (t *target) measurePartition(ctx context.Context) (err error) {
-	if !slices.ContainsFunc(t.columns, isPartitionColumn) {
+	if !t.has(PartitionColumn) {
 		return &jobs.Failure{
 			Message: fmt.Sprintf("%s was made without partitions, so its rows belong to none", t.shortName()),
 			Fix:     "rebuild it with `millrace pipeline run --full-refresh`, or give the partitioned script a table of its own",
@@ -48,22 +32,9 @@ func (t *target) measurePartition(ctx context.Context) (err error) {
 }
 
 // createPartitioned declares the partitioning before the first row, so that no file is without it.
-func (t *target) createPartitioned(ctx context.Context, verb string, b batch) (rows int64, err error) {
-	for _, statement := range []string{
+func (t *target) createPartitioned(ctx context.Context, verb string, b batch) error {
+	return t.exec(ctx,
 		fmt.Sprintf("%s %s AS %s LIMIT 0", verb, t.sql(), b.query()),
 		fmt.Sprintf("ALTER TABLE %s SET PARTITIONED BY (%s)", t.sql(), identifier(PartitionColumn)),
-	} {
-		if _, err := t.conn.ExecContext(ctx, statement); err != nil {
-			return 0, err
-		}
-	}
-	return t.insert(ctx, b.query())
-}
-
-// ownColumns leaves out the column that Millrace adds to a partitioned table.
-func (t *target) ownColumns() []Column {
-	if t.partition == "" {
-		return t.columns
-	}
-	return slices.DeleteFunc(slices.Clone(t.columns), isPartitionColumn)
+		fmt.Sprintf("INSERT INTO %s %s", t.sql(), b.query()))
 }

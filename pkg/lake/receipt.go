@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -46,6 +47,9 @@ type receipt struct {
 	jobs.Rows
 	// Checksum is that of the rows with which a replace filled the whole table.
 	Checksum string `json:"checksum,omitempty"`
+	// Objects are digests of the objects of a glob that the write took.
+	Objects []string `json:"objects,omitempty"`
+	restorePoint
 }
 
 func (s stamp) String() string {
@@ -78,6 +82,8 @@ type ledger struct {
 	size       int64
 	// checksum is that of the table's rows, if the commit that wrote them all recorded it.
 	checksum string
+	// companion says what has the name of the table's view of current rows: "view", "table" or nothing.
+	companion string
 	// earlier is the receipt that makes this write needless, if there is one.
 	earlier *earlierWrite
 }
@@ -90,57 +96,84 @@ type earlierWrite struct {
 
 // readLedger uses one statement, so that the sequence number and the search for
 // a receipt see the same commits.
-//
-// A receipt counts if it names the input and the present table, or if this run
-// made it: from the same input whatever has happened since, or in a later attempt.
-func (c *Catalog) readLedger(ctx context.Context, origin Origin, r receipt) (ledger, error) {
+func (c *Catalog) readLedger(ctx context.Context, w Write) (ledger, error) {
+	r := w.receipt()
 	samePart := ""
 	if r.Part != "" {
 		samePart = "AND part <> '' AND part = " + literal(r.Part) // The first condition is that of an index.
 	}
 	rows, err := c.query(ctx, fmt.Sprintf(`
-		WITH live AS (%[1]s),
-		earlier AS (
-			SELECT sequence, run, snapshot_id, inserted, updated, deleted FROM %[2]s
-			WHERE target = %[3]s AND input = %[4]s AND versions = %[5]s AND part = %[6]s AND table_id IN (SELECT table_id FROM live)
-			UNION ALL
-			SELECT sequence, run, snapshot_id, inserted, updated, deleted FROM %[2]s
-			WHERE run = %[7]s AND target = %[3]s AND part = %[6]s AND (input = %[4]s OR attempt > %[8]d) AND EXISTS (SELECT 1 FROM live)
-			ORDER BY sequence DESC LIMIT 1),
-		latest AS (SELECT snapshot_id, table_id FROM %[2]s WHERE target = %[3]s %[12]s AND snapshot_id IS NOT NULL ORDER BY sequence DESC LIMIT 1)
+		WITH live AS (%[1]s), earlier AS (%[2]s),
+		latest AS (SELECT snapshot_id, table_id FROM %[3]s WHERE target = %[4]s %[5]s AND snapshot_id IS NOT NULL ORDER BY sequence DESC LIMIT 1)
 		SELECT (SELECT table_id FROM live) AS table_id,
-			(SELECT max(sequence) FROM %[2]s WHERE target = %[3]s) AS last_sequence,
+			(SELECT max(sequence) FROM %[3]s WHERE target = %[4]s) AS last_sequence,
 			(SELECT snapshot_id FROM latest) AS last_change,
-			(SELECT sum(record_count) FROM %[9]s WHERE table_id IN (SELECT table_id FROM live) AND end_snapshot IS NULL) AS stored,
-			(SELECT sum(d.delete_count) FROM %[10]s d JOIN %[9]s f ON f.data_file_id = d.data_file_id
-				WHERE d.table_id IN (SELECT table_id FROM live) AND d.end_snapshot IS NULL AND f.end_snapshot IS NULL) AS removed,
-			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted,
-			(SELECT commit_extra_info FROM %[11]s c JOIN latest l ON l.snapshot_id = c.snapshot_id
-				WHERE l.table_id IN (SELECT table_id FROM live)
-				AND NOT EXISTS (SELECT 1 FROM %[9]s WHERE table_id = l.table_id AND coalesce(partial_max, begin_snapshot) > l.snapshot_id)
-				AND NOT EXISTS (SELECT 1 FROM %[13]s WHERE table_id = l.table_id AND coalesce(end_snapshot, begin_snapshot) > l.snapshot_id)) AS last_stamp
+			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted, %[6]s AS companion, %[7]s
 		FROM (SELECT 1) AS one LEFT JOIN earlier e ON true`,
-		c.tableIDQuery(literal(r.Schema), literal(r.Table)), c.qualify("millrace_receipts"),
-		literal(r.Target), literal(r.Input), literal(r.Versions), literal(r.Part), literal(origin.Run), origin.Attempt,
-		c.qualify("ducklake_data_file"), c.qualify("ducklake_delete_file"), c.qualify("ducklake_snapshot_changes"), samePart, c.qualify("ducklake_column")))
+		c.tableIDQuery(literal(r.Schema), literal(r.Table)), c.earlierQuery(w, r), c.qualify("millrace_receipts"), literal(r.Target), samePart,
+		c.companionOf(w), c.contentsOf(w)))
 	if err != nil {
 		return ledger{}, fmt.Errorf("read the receipts of %s: %w", r.Target, err)
 	}
 	got := rows[0]
-	l := ledger{tableID: got[0], sequence: got.number(1), lastChange: got.number(2), size: got.number(3) - got.number(4)}
+	l := ledger{tableID: got[0], sequence: got.number(1), lastChange: got.number(2), companion: got[9], size: got.number(10) - got.number(11)}
 	// With no file added and no column altered since that commit, any other change has left fewer rows.
 	var last receipt
-	if json.Unmarshal([]byte(got[11]), &last) == nil && last.Inserted == l.size {
+	if json.Unmarshal([]byte(got[12]), &last) == nil && last.Inserted == l.size {
 		l.checksum = last.Checksum
 	}
-	if got[5] != "" {
+	if got[3] != "" {
 		l.earlier = &earlierWrite{
-			run:      got[6],
-			snapshot: got.number(7),
-			rows:     jobs.Rows{Inserted: got.number(8), Updated: got.number(9), Deleted: got.number(10)},
+			run:      got[4],
+			snapshot: got.number(5),
+			rows:     jobs.Rows{Inserted: got.number(6), Updated: got.number(7), Deleted: got.number(8)},
 		}
 	}
 	return l, nil
+}
+
+// earlierQuery selects the receipt that makes a write needless. One counts if this
+// run made it: from the same input whatever has happened since, or in a later attempt.
+// So does one that names the input and the present table, or that a restore has handed on to it.
+func (c *Catalog) earlierQuery(w Write, r receipt) string {
+	const isLive = "table_id IN (SELECT table_id FROM live)"
+	receipts := fmt.Sprintf("SELECT sequence, run, snapshot_id, inserted, updated, deleted FROM %s WHERE target = %s AND part = %s",
+		c.qualify("millrace_receipts"), literal(r.Target), literal(r.Part))
+	query := fmt.Sprintf("%s AND run = %s AND (input = %s OR attempt > %d) AND EXISTS (SELECT 1 FROM live)", receipts, literal(w.Origin.Run), literal(r.Input), w.Origin.Attempt)
+	if w.Input != "" && !w.Repeats() {
+		input := fmt.Sprintf("input = %s AND versions = %s AND %s", literal(r.Input), literal(r.Versions), isLive)
+		query += fmt.Sprintf(" UNION ALL %s AND %s UNION ALL SELECT 0, '', NULL, 0, 0, 0 FROM %s WHERE part = %s AND %[2]s",
+			receipts, input, c.qualify("millrace_inputs"), literal(r.Part))
+	}
+	return fmt.Sprintf("SELECT * FROM (%s) AS found ORDER BY sequence DESC LIMIT 1", query)
+}
+
+// companionOf is the SQL for a ledger's companion, where that matters.
+func (c *Catalog) companionOf(w Write) string {
+	if w.Strategy != assets.History && w.Strategy != restoring {
+		return "NULL"
+	}
+	view := w.Table.Current()
+	return fmt.Sprintf("CASE WHEN EXISTS (%s AND o.end_snapshot IS NULL) THEN 'view' WHEN EXISTS (%s AND o.end_snapshot IS NULL) THEN 'table' END",
+		c.everyIDQuery("view", view), c.everyIDQuery("table", view))
+}
+
+// contentsOf is the SQL for the rows that a whole table's files hold, those deleted from
+// them, and the stamp of its last managed change if that may still describe them.
+// A delete file stays listed when its data file has gone.
+func (c *Catalog) contentsOf(w Write) string {
+	if w.Partition != "" {
+		return "0 AS stored, 0 AS removed, NULL AS last_stamp"
+	}
+	return fmt.Sprintf(`
+		(SELECT sum(record_count) FROM %[1]s WHERE table_id IN (SELECT table_id FROM live) AND end_snapshot IS NULL) AS stored,
+		(SELECT sum(d.delete_count) FROM %[2]s d JOIN %[1]s f ON f.data_file_id = d.data_file_id
+			WHERE d.table_id IN (SELECT table_id FROM live) AND d.end_snapshot IS NULL AND f.end_snapshot IS NULL) AS removed,
+		(SELECT commit_extra_info FROM %[3]s c JOIN latest l ON l.snapshot_id = c.snapshot_id
+			WHERE l.table_id IN (SELECT table_id FROM live)
+			AND NOT EXISTS (SELECT 1 FROM %[1]s WHERE table_id = l.table_id AND coalesce(partial_max, begin_snapshot) > l.snapshot_id)
+			AND NOT EXISTS (SELECT 1 FROM %[4]s WHERE table_id = l.table_id AND coalesce(end_snapshot, begin_snapshot) > l.snapshot_id)) AS last_stamp`,
+		c.qualify("ducklake_data_file"), c.qualify("ducklake_delete_file"), c.qualify("ducklake_snapshot_changes"), c.qualify("ducklake_column"))
 }
 
 // insertReceipt records a write that changed nothing, and so has no commit to

@@ -24,13 +24,21 @@ type drift struct {
 }
 
 // fit gives the batch the table's columns, in order and by name, if that loses
-// nothing. It reports whether it had to settle the type of one of the table's.
+// nothing. It reports whether it had to change the table's.
 func (t *target) fit(ctx context.Context, b batch) (fitted batch, reshaped bool, err error) {
+	if b, reshaped, err = t.evolve(ctx, b); err != nil {
+		return batch{}, false, err
+	}
 	drifts := t.differentNames(b)
 	if len(drifts) == 0 {
-		if reshaped, err = t.settleTypes(ctx, b); err != nil {
+		var settled, followed bool
+		if settled, err = t.settleTypes(ctx, b); err == nil && t.syncs() {
+			followed, err = t.followTypes(ctx, b)
+		}
+		if err != nil {
 			return batch{}, false, err
 		}
+		reshaped = reshaped || settled || followed
 	}
 	fitted = b
 	fitted.columns = nil
@@ -60,7 +68,7 @@ func (t *target) fit(ctx context.Context, b batch) (fitted batch, reshaped bool,
 func (t *target) differentNames(b batch) []drift {
 	var drifts []drift
 	for _, staged := range b.columns {
-		if !slices.ContainsFunc(t.columns, func(c Column) bool { return sameName(c.Name, staged.Name) }) {
+		if !t.has(staged.Name) {
 			drifts = append(drifts, drift{
 				problem: fmt.Sprintf("column %q (%s) is new", staged.Name, staged.Type),
 				alter:   fmt.Sprintf("ADD COLUMN %s %s", identifier(staged.Name), staged.Type),
@@ -95,12 +103,10 @@ func (t *target) settleTypes(ctx context.Context, b batch) (reshaped bool, err e
 		if first[0] != "true" {
 			continue
 		}
-		for _, clause := range []string{"DROP COLUMN " + name, "ADD COLUMN " + name + " " + staged.Type} {
-			if _, err := t.conn.ExecContext(ctx, "ALTER TABLE "+t.sql()+" "+clause); err != nil {
-				return false, err
-			}
+		if err := t.alter(ctx, "DROP COLUMN "+name, "ADD COLUMN "+name+" "+staged.Type); err != nil {
+			return false, err
 		}
-		t.columns = append(slices.DeleteFunc(t.columns, func(c Column) bool { return c == column }), Column{column.Name, staged.Type})
+		t.columns = append(without(t.columns, column), Column{column.Name, staged.Type})
 		reshaped = true
 	}
 	return reshaped, nil
@@ -188,6 +194,7 @@ func (t *target) frozen(drifts []drift) *jobs.Failure {
 		Message: fmt.Sprintf("the schema of %s is frozen, and this batch does not match it: %s", name, strings.Join(problems, "; ")),
 		Fix: fmt.Sprintf("either select exactly the table's columns (%s), with casts where needed; "+
 			"or change the table (ALTER TABLE %s %s, with `millrace query --write`); "+
-			"or rebuild it (drop the table, or run once as a replace)", quotedNames(t.ownColumns()), name, drifts[0].alter),
+			"or rebuild it (run with --full-refresh, or drop the table)",
+			quotedNames(slices.DeleteFunc(slices.Clone(t.columns), t.isStamped)), name, drifts[0].alter),
 	}
 }

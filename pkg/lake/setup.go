@@ -105,11 +105,19 @@ func (c *Catalog) tables() string {
 		CREATE INDEX millrace_receipts_input ON %[1]s (target, input, versions, part);
 		CREATE INDEX millrace_receipts_part ON %[1]s (target, part, sequence) WHERE part <> '';
 		CREATE INDEX millrace_receipts_run ON %[1]s (run, target);
+		CREATE TABLE %[5]s (
+			table_id    BIGINT NOT NULL,
+			part        TEXT   NOT NULL,
+			input       TEXT   NOT NULL,
+			versions    TEXT   NOT NULL,
+			snapshot_id BIGINT NOT NULL
+		);
+		CREATE INDEX millrace_inputs_input ON %[5]s (table_id, part, input, versions);
 		CREATE TABLE %[2]s (version BIGINT NOT NULL);
 		INSERT INTO %[2]s VALUES (%[3]d);
 		DELETE FROM %[4]s WHERE key IN ('data_inlining_row_limit', 'hive_file_pattern') AND scope IS NULL;
 		INSERT INTO %[4]s (key, value) VALUES ('data_inlining_row_limit', '0'), ('hive_file_pattern', 'false');`,
-		c.qualify("millrace_receipts"), c.qualify("millrace_format"), format, c.qualify("ducklake_metadata"))
+		c.qualify("millrace_receipts"), c.qualify("millrace_format"), format, c.qualify("ducklake_metadata"), c.qualify("millrace_inputs"))
 }
 
 // copyReceipt is the statement by which a trigger turns a commit's stamp into a
@@ -125,20 +133,39 @@ func (c *Catalog) copyReceipt(field func(name string) string) string {
 	return fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)", c.qualify("millrace_receipts"), receiptColumns, strings.Join(values, ", "))
 }
 
+// copyObjects is the statement by which a trigger notes the objects that a stamp lists, which are the values of elements.
+func (c *Catalog) copyObjects(field func(name string) string, elements string) string {
+	return fmt.Sprintf("INSERT INTO %s SELECT (%s), %s, '%s', value, NEW.snapshot_id FROM %s",
+		c.qualify("millrace_inputs"), c.tableIDQuery(field("schema"), field("table")), field("part"), objectInput, elements)
+}
+
+// copyRestored is the statement by which a trigger gives a restored table the inputs that its rows came from.
+func (c *Catalog) copyRestored(field func(name string) string) string {
+	const columns = "part, input, versions, snapshot_id"
+	then := fmt.Sprintf("table_id = CAST(%s AS BIGINT) AND snapshot_id <= CAST(%s AS BIGINT)", field("restored_table"), field("restored_snapshot"))
+	return fmt.Sprintf(`INSERT INTO %[1]s SELECT (%[2]s), %[3]s FROM (SELECT %[3]s FROM %[1]s WHERE %[4]s
+		UNION ALL SELECT %[3]s FROM %[5]s WHERE %[4]s AND input NOT LIKE 'run:%%') AS taken`,
+		c.qualify("millrace_inputs"), c.tableIDQuery(field("schema"), field("table")), columns, then, c.qualify("millrace_receipts"))
+}
+
 // isManagedCommit is true of the new row of ducklake_snapshot_changes when it carries a receipt.
 const isManagedCommit = `NEW.author = '` + commitAuthor + `' AND NEW.commit_extra_info LIKE '{"format":%"sequence":%'`
 
 func (c *Catalog) sqliteTriggers() string {
-	insert := c.copyReceipt(func(name string) string { return "json_extract(NEW.commit_extra_info, '$." + name + "')" })
-	return `CREATE TRIGGER millrace_receipt AFTER INSERT ON ducklake_snapshot_changes WHEN ` + isManagedCommit + `
-		BEGIN ` + insert + `; END;`
+	field := func(name string) string { return "json_extract(NEW.commit_extra_info, '$." + name + "')" }
+	return fmt.Sprintf(`
+		CREATE TRIGGER millrace_receipt AFTER INSERT ON ducklake_snapshot_changes WHEN %[1]s
+		BEGIN %[2]s; %[3]s; END;
+		CREATE TRIGGER millrace_restore AFTER INSERT ON ducklake_snapshot_changes WHEN %[1]s AND %[4]s IS NOT NULL
+		BEGIN %[5]s; END;`,
+		isManagedCommit, c.copyReceipt(field), c.copyObjects(field, "json_each(NEW.commit_extra_info, '$.objects')"), field("restored_table"), c.copyRestored(field))
 }
 
 // postgresTriggers also mends two faults that show when writers overlap: a
 // process that pauses inside its commit would block every other, and two deletes
 // from one file would both commit and double its rows.
 func (c *Catalog) postgresTriggers() string {
-	insert := c.copyReceipt(func(name string) string { return "(stamp ->> '" + name + "')" })
+	field := func(name string) string { return "(stamp ->> '" + name + "')" }
 	return fmt.Sprintf(`
 		CREATE FUNCTION public.millrace_receipt() RETURNS trigger LANGUAGE plpgsql AS $$
 		DECLARE stamp jsonb := NEW.commit_extra_info;
@@ -147,6 +174,8 @@ func (c *Catalog) postgresTriggers() string {
 			IF NOT FOUND THEN
 				RAISE EXCEPTION 'another writer of the table was first';
 			END IF;
+			IF stamp -> 'objects' IS NOT NULL THEN %s; END IF;
+			IF stamp -> 'restored_table' IS NOT NULL THEN %s; END IF;
 			RETURN NULL;
 		END $$;
 		CREATE TRIGGER millrace_receipt AFTER INSERT ON public.ducklake_snapshot_changes
@@ -161,5 +190,6 @@ func (c *Catalog) postgresTriggers() string {
 			FOR EACH ROW EXECUTE FUNCTION public.millrace_limit_stall();
 
 		CREATE UNIQUE INDEX millrace_one_delete_file ON public.ducklake_delete_file (data_file_id) WHERE end_snapshot IS NULL;`,
-		insert, isManagedCommit, stallLimit.Milliseconds())
+		c.copyReceipt(field), c.copyObjects(field, "jsonb_array_elements_text(stamp -> 'objects')"), c.copyRestored(field),
+		isManagedCommit, stallLimit.Milliseconds())
 }

@@ -2,7 +2,6 @@ package lake
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"slices"
 
@@ -17,6 +16,8 @@ var strategies = map[assets.Strategy]strategy{
 	assets.Replace: replaceRows,
 	assets.Append:  appendRows,
 	assets.Merge:   mergeRows,
+	assets.History: keepHistory,
+	restoring:      restoreRows,
 }
 
 // effect is what a strategy did. The zero effect is no change at all.
@@ -25,74 +26,38 @@ type effect struct {
 	reshaped bool
 }
 
-// target is the table being written. Its columns and size follow the write.
-type target struct {
-	Table
-	conn  *sql.Conn
-	alias string
-	// partition is the key of the rows that may be touched, and size counts only those.
-	partition string
-	columns   []Column
-	size      int64
-	// checksum is that of the rows before the write, if it is known without reading them.
-	checksum string
-}
-
-func (t *target) sql() string { return identifier(t.alias, t.Schema, t.Name) }
-
-// shortName is how a query of the lake names the table.
-func (t *target) shortName() string {
-	if t.Schema == "main" {
-		return t.Name
-	}
-	return t.String()
-}
-
-// survey learns what the ledger does not say of a table that exists.
-func (t *target) survey(ctx context.Context) (err error) {
-	if t.columns, err = describe(ctx, t.conn, t.sql()); err != nil || t.partition == "" {
-		return err
-	}
-	return t.measurePartition(ctx)
-}
-
 // write issues DDL only when something differs, because each DDL makes every
 // reader of the lake load its whole catalog again.
-func (t *target) write(ctx context.Context, exists bool, b batch, apply strategy) (done effect, err error) {
-	if exists {
+func (t *target) write(ctx context.Context, state ledger, b batch) (done effect, err error) {
+	apply := strategies[t.asked.Strategy]
+	switch {
+	case state.tableID == "":
+		if err = t.exec(ctx, "CREATE SCHEMA IF NOT EXISTS "+identifier(t.alias, t.Schema)); err == nil {
+			done, err = t.create(ctx, "CREATE TABLE", b)
+		}
+	case t.asked.Rebuild:
+		if err = t.survey(ctx); err == nil {
+			done, err = t.rebuild(ctx, b)
+		}
+	default:
 		if err = t.survey(ctx); err == nil {
 			done, err = apply(ctx, t, b)
 		}
-	} else {
-		if _, err = t.conn.ExecContext(ctx, "CREATE SCHEMA IF NOT EXISTS "+identifier(t.alias, t.Schema)); err == nil {
-			done, err = t.create(ctx, "CREATE TABLE", b)
-		}
 	}
-	t.size += done.rows.Inserted - done.rows.Deleted
+	if err == nil && t.keepsHistory() && state.companion == "" {
+		done.reshaped, err = true, t.createCurrentView(ctx)
+	}
 	return done, err
 }
 
 func (t *target) create(ctx context.Context, verb string, b batch) (done effect, err error) {
-	if t.partition != "" {
-		_, err = t.createPartitioned(ctx, verb, b)
+	t.columns, t.size = b.shape(), b.size
+	if t.asked.Partition != "" || t.asked.restores.partitioned && t.has(PartitionColumn) {
+		err = t.createPartitioned(ctx, verb, b)
 	} else {
-		_, err = t.conn.ExecContext(ctx, fmt.Sprintf("%s %s AS %s", verb, t.sql(), b.query()))
+		err = t.exec(ctx, fmt.Sprintf("%s %s AS %s", verb, t.sql(), b.query()))
 	}
-	t.columns = b.shape()
 	return effect{rows: jobs.Rows{Inserted: b.size}, reshaped: true}, err
-}
-
-func (t *target) insert(ctx context.Context, query string) (int64, error) {
-	return t.change(ctx, fmt.Sprintf("INSERT INTO %s %s", t.sql(), query))
-}
-
-// change runs an INSERT or a DELETE, and counts its rows.
-func (t *target) change(ctx context.Context, statement string) (int64, error) {
-	result, err := t.conn.ExecContext(ctx, statement)
-	if err != nil {
-		return 0, err
-	}
-	return result.RowsAffected()
 }
 
 func appendRows(ctx context.Context, t *target, b batch) (done effect, err error) {
@@ -106,24 +71,25 @@ func appendRows(ctx context.Context, t *target, b batch) (done effect, err error
 // replaceRows lets the columns of a whole table change. Those of a partition are shared with the others.
 func replaceRows(ctx context.Context, t *target, b batch) (done effect, err error) {
 	switch {
-	case t.partition != "":
+	case t.asked.Partition != "":
 		if b, done.reshaped, err = t.fit(ctx, b); err != nil {
 			return effect{}, err
 		}
 	case !slices.Equal(t.columns, b.shape()):
+		before := t.size
 		done, err = t.create(ctx, "CREATE OR REPLACE TABLE", b)
-		done.rows.Deleted = t.size
+		done.rows.Deleted = before
 		return done, err
 	}
 	if same, err := t.holdsExactly(ctx, b); err != nil || same {
 		return done, err
 	}
-	if t.size > 0 || t.partition == "" {
-		if t.size, err = t.change(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s", t.sql(), t.inScope())); err != nil {
+	if t.size > 0 || t.asked.Partition == "" {
+		if done.rows.Deleted, err = t.change(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s", t.sql(), t.inScope())); err != nil {
 			return effect{}, err
 		}
 	}
-	done.rows.Deleted = t.size
+	t.size = 0
 	done.rows.Inserted, err = t.insert(ctx, b.query())
 	return done, err
 }

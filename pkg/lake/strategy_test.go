@@ -99,7 +99,6 @@ func TestAnEmptyFirstBatchMakesTheTable(t *testing.T) {
 	if outcome.Snapshot != 1 || len(outcome.Columns) != 1 || outcome.Columns[0] != (lake.Column{Name: "id", Type: "INTEGER"}) {
 		t.Errorf("outcome = %+v", outcome)
 	}
-	w.refuses(newLoad(assets.History, "t", "SELECT 1 AS id", "id"), "not supported yet")
 }
 
 func TestAReplaceComparesWithWhatOthersHaveMadeOfTheTable(t *testing.T) {

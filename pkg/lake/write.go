@@ -16,9 +16,12 @@ import (
 type Write struct {
 	Origin Origin
 	Table  Table
-	// Strategy is Replace, Append or Merge, and Keys are the columns that a merge matches.
+	// Strategy is Replace if empty. Keys are the columns by which Merge and History match rows.
 	Strategy assets.Strategy
 	Keys     []string
+	Rules
+	// Tests run before the commit, even if no row has changed.
+	Tests []Test
 	// Partition is the key of the only partition that the write touches, or empty for a table that has none.
 	Partition string
 	// Staged is the name of the temporary table that holds the rows.
@@ -27,7 +30,30 @@ type Write struct {
 	// takes each pair once. Input is fixed for a run, and empty means the run itself.
 	// Versions may differ from one attempt to the next.
 	Input, Versions string
+	// Objects identifies each object of a glob that was staged. A table takes each once.
+	Objects []string
+
+	restores restorePoint
 }
+
+// Rules refine a strategy.
+type Rules struct {
+	// OrderBy is the column whose greatest value marks a key's latest row.
+	OrderBy string
+	// Track, if set, holds the only columns in which a change makes a new version.
+	Track []string
+	// CloseDeletes closes the versions whose keys the batch lacks.
+	CloseDeletes bool
+	// OnSchemaChange is add, sync or ignore. Anything else keeps the schema frozen.
+	OnSchemaChange string
+	// Rebuild makes the table anew from these rows, whatever the strategy.
+	Rebuild bool
+	// Force loads an input that another run has, and lets a rebuild discard what it cannot make again.
+	Force bool
+}
+
+// Repeats reports whether an input is loaded even though another run has loaded it.
+func (r Rules) Repeats() bool { return r.Force || r.Rebuild }
 
 // Outcome is what became of a write.
 type Outcome struct {
@@ -41,27 +67,31 @@ type Outcome struct {
 	// Size and Columns describe the table, or its partition, after the write.
 	Size    int64
 	Columns []Column
+	Drift   Drift
+	// Tests is also set beside the failure of one.
+	Tests []TestOutcome
+	// HasCurrentView says that the view Table.Current is there, and so changes with the table.
+	HasCurrentView bool
 }
 
 // Write makes the staged rows take effect once. conn must have no open transaction.
 // A fault in the rows is a *jobs.Failure, and changes nothing.
 func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, error) {
 	w.Strategy = cmp.Or(w.Strategy, assets.Replace)
-	apply, ok := strategies[w.Strategy]
-	if !ok {
-		return Outcome{}, &jobs.Failure{Message: fmt.Sprintf("the %s strategy is not supported yet", w.Strategy)}
+	if strategies[w.Strategy] == nil || w.Strategy == assets.History && w.Partition != "" {
+		return Outcome{}, fmt.Errorf("%s cannot be written with the strategy %s", w.Table, w.Strategy)
 	}
 	rows, err := inspectBatch(ctx, conn, w)
 	if err != nil {
 		return Outcome{}, err
 	}
-	if rows.isEmptyFile() {
+	if rows.isEmptyFile() && w.Strategy != restoring {
 		return l.writeEmptyFile(ctx, conn, w)
 	}
 	if w.Partition != "" {
 		defer l.Catalog.lockTable(ctx, w.Table)()
 	}
-	writing := writer{lake: l, conn: conn, write: w, batch: rows, apply: apply}
+	writing := writer{lake: l, conn: conn, write: w, batch: rows}
 	for {
 		start := time.Now()
 		outcome, err := writing.try(ctx)
@@ -80,13 +110,18 @@ func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, err
 
 // writeEmptyFile changes nothing. It needs no receipt, since no later attempt would either.
 func (l *Lake) writeEmptyFile(ctx context.Context, conn *sql.Conn, w Write) (Outcome, error) {
-	if w.Strategy != assets.Append && w.Strategy != assets.Merge {
+	if w.Strategy == assets.Replace || w.Rebuild {
 		return Outcome{}, &jobs.Failure{
 			Message: fmt.Sprintf("the query read an empty JSON file, which has no columns with which to replace %s", w.Table),
 			Fix:     "land no file when there are no rows, or name the columns, as in read_json(…, columns = {id: 'BIGINT'})",
 		}
 	}
-	state, err := l.Catalog.readLedger(ctx, w.Origin, w.receipt())
+	return l.Unchanged(ctx, conn, w)
+}
+
+// Unchanged gives the outcome of a write that has nothing to load.
+func (l *Lake) Unchanged(ctx context.Context, conn *sql.Conn, w Write) (Outcome, error) {
+	state, err := l.Catalog.readLedger(ctx, w)
 	if err != nil || state.tableID == "" {
 		return Outcome{}, err
 	}
@@ -97,7 +132,7 @@ func (l *Lake) writeEmptyFile(ctx context.Context, conn *sql.Conn, w Write) (Out
 // Written gives the outcome of a write that needs no doing, and reports whether
 // this is one. It does not use the staged rows, so it may be asked before staging.
 func (l *Lake) Written(ctx context.Context, conn *sql.Conn, w Write) (Outcome, bool, error) {
-	state, err := l.Catalog.readLedger(ctx, w.Origin, w.receipt())
+	state, err := l.Catalog.readLedger(ctx, w)
 	if err != nil || state.earlier == nil {
 		return Outcome{}, false, err
 	}
@@ -107,28 +142,20 @@ func (l *Lake) Written(ctx context.Context, conn *sql.Conn, w Write) (Outcome, b
 
 // recall gives the outcome that an earlier receipt stands for.
 func (l *Lake) recall(ctx context.Context, conn *sql.Conn, w Write, state ledger) (outcome Outcome, err error) {
-	outcome = Outcome{AlreadyLoaded: state.earlier.run != w.Origin.Run, LastChange: state.lastChange}
+	outcome = Outcome{AlreadyLoaded: state.earlier.run != w.Origin.Run, LastChange: state.lastChange, HasCurrentView: state.companion == "view"}
 	if !outcome.AlreadyLoaded {
 		outcome.Snapshot, outcome.Rows = state.earlier.snapshot, state.earlier.rows
 	}
 	t := l.target(conn, w, state)
 	err = WhileBusy(ctx, func() error { return t.survey(ctx) })
-	outcome.Size, outcome.Columns = t.size, t.ownColumns()
-	return outcome, err
-}
-
-func (l *Lake) target(conn *sql.Conn, w Write, state ledger) *target {
-	t := &target{conn: conn, alias: l.Alias, Table: w.Table, partition: w.Partition}
-	if w.Partition == "" {
-		t.size, t.checksum = state.size, state.checksum
-	}
-	return t
+	return t.describe(outcome), err
 }
 
 func (w Write) receipt() receipt {
 	return receipt{
 		Target: identifier(w.Table.Schema, w.Table.Name), Schema: w.Table.Schema, Table: w.Table.Name,
 		Part: storable(w.Partition), Input: storable(cmp.Or(w.Input, "run:"+w.Origin.Run)), Versions: storable(w.Versions),
+		Objects: objectDigests(w.Objects), restorePoint: w.restores,
 	}
 }
 
@@ -141,7 +168,6 @@ type writer struct {
 	conn    *sql.Conn
 	write   Write
 	batch   batch
-	apply   strategy
 	contest contest
 }
 
@@ -159,13 +185,16 @@ func (w *writer) try(ctx context.Context) (Outcome, error) {
 	var state ledger
 	var outcome Outcome
 	err = w.contest.patiently(ctx, func() (err error) {
-		if state, err = catalog.readLedger(ctx, w.write.Origin, next); err == nil && state.earlier != nil {
+		if state, err = catalog.readLedger(ctx, w.write); err == nil && state.earlier != nil {
 			outcome, err = w.lake.recall(ctx, w.conn, w.write, state)
 		}
 		return err
 	})
 	if err != nil || state.earlier != nil {
 		return outcome, err
+	}
+	if err := w.lake.refuseLoadedObjects(ctx, w.write); err != nil {
+		return Outcome{}, err
 	}
 	next.Sequence = state.sequence + 1
 	if outcome, err = w.transact(ctx, state, next); err != nil && w.overtaken(ctx, state, err) {
@@ -180,10 +209,10 @@ func (w *writer) overtaken(ctx context.Context, before ledger, err error) bool {
 	if isCommitError(err) || ctx.Err() != nil {
 		return false
 	}
-	now, readErr := w.lake.Catalog.readLedger(ctx, w.write.Origin, w.write.receipt())
+	now, readErr := w.lake.Catalog.readLedger(ctx, w.write)
 	moved := readErr != nil || now.sequence != before.sequence || now.tableID != before.tableID
 	// After a lost connection, DuckDB may hand out other dead ones from its pool.
-	return moved || isBusy(err) || w.contest.losses > 0 && !errors.As(err, new(*jobs.Failure))
+	return moved || !errors.As(err, new(*jobs.Failure)) && (isBusy(err) || w.contest.losses > 0)
 }
 
 func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outcome, error) {
@@ -192,12 +221,19 @@ func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outc
 		return Outcome{}, err
 	}
 	t := w.lake.target(w.conn, w.write, state)
-	done, err := t.write(ctx, state.tableID != "", w.batch, w.apply)
+	done, err := t.write(ctx, state, w.batch)
+	var tests []TestOutcome
+	if err == nil {
+		tests, err = t.runTests(ctx)
+	}
 	if err != nil {
 		rollback(ctx, w.conn)
-		return Outcome{}, err
+		return Outcome{Tests: tests}, err
 	}
-	outcome := Outcome{Rows: done.rows, LastChange: state.lastChange, Size: t.size, Columns: t.ownColumns()}
+	outcome := t.describe(Outcome{
+		Rows: done.rows, LastChange: state.lastChange, Tests: tests,
+		HasCurrentView: state.companion == "view" || state.companion == "" && t.keepsHistory(),
+	})
 	if done == (effect{}) {
 		rollback(ctx, w.conn)
 		if err := w.lake.Catalog.insertReceipt(ctx, state.tableID, w.write.Origin, next); err != nil {
@@ -213,7 +249,7 @@ func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outc
 		message: fmt.Sprintf("%s %s in run %s", w.write.Strategy, w.write.Table, w.write.Origin.Run),
 		began:   began,
 		table:   w.write.Table,
-		deletes: done.rows.Updated+done.rows.Deleted > 0,
+		deletes: done.rows.Updated+done.rows.Deleted > 0 || t.rewritten,
 		contest: w.contest,
 	}
 	if err := end.commit(ctx, w.conn); err != nil {

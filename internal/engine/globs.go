@@ -1,0 +1,135 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+// Glob is a pattern that a query reads, and the objects that may stand in its place.
+// An append passes over those that its table has taken.
+type Glob struct {
+	Pattern assets.Asset
+	Objects []GlobObject
+}
+
+// GlobObject is one version of an object.
+type GlobObject struct {
+	Asset assets.Asset
+	Stamp string
+	// ViaInbox marks one that has a run of its own, and is read here only to fill a table for the first time.
+	ViaInbox bool
+}
+
+func (o GlobObject) identity() string { return o.Asset.String() + " " + o.Stamp }
+
+// narrowing is the objects that are read in the place of a glob.
+type narrowing struct {
+	objects []assets.Asset
+	used    bool
+}
+
+// narrowGlobs chooses the objects to read, and notes an append's in its write.
+// It reports whether all have been loaded already.
+func (s *session) narrowGlobs(ctx context.Context, target *openLake, write *lake.Write) (loaded bool, err error) {
+	appends := write.Strategy == assets.Append
+	wanted := func(GlobObject) bool { return true }
+	if appends && !write.Repeats() && len(s.Managed.Globs) > 0 {
+		all := *write
+		for _, glob := range s.Managed.Globs {
+			for _, object := range glob.Objects {
+				all.Objects = append(all.Objects, object.identity())
+			}
+		}
+		list, begun, err := target.Unloaded(ctx, all)
+		if err != nil {
+			return false, err
+		}
+		slices.Sort(list)
+		wanted = func(object GlobObject) bool {
+			_, unloaded := slices.BinarySearch(list, object.identity())
+			return unloaded && (!object.ViaInbox || !begun)
+		}
+		loaded = begun
+	}
+	s.narrowed = map[assets.Asset]*narrowing{}
+	for _, glob := range s.Managed.Globs {
+		chosen := &narrowing{}
+		for _, object := range glob.Objects {
+			if !wanted(object) {
+				continue
+			}
+			if chosen.objects = append(chosen.objects, object.Asset); appends {
+				write.Objects = append(write.Objects, object.identity())
+			}
+		}
+		// A glob with nothing new is read whole, as something to look up in.
+		if len(chosen.objects) > 0 {
+			s.narrowed[glob.Pattern], loaded = chosen, false
+		}
+	}
+	return loaded, nil
+}
+
+// checkNarrowed refuses an append whose glob was not found in the text, since it would load every object again.
+func (s *session) checkNarrowed() error {
+	for pattern, chosen := range s.narrowed {
+		if !chosen.used && pattern.IsPattern() && s.Managed.Strategy == assets.Append {
+			return &jobs.Failure{
+				Message:   fmt.Sprintf("%s is put together from parts, so its new objects cannot be read alone", pattern),
+				Fix:       "write the URI as one string, in which {partition} may stand",
+				Permanent: true,
+			}
+		}
+	}
+	return nil
+}
+
+// filesFor gives the SQL that takes the place of the URI at token i.
+func (s *session) filesFor(statement sqltext.Statement, i int, uri string, use objectUse) (string, error) {
+	storage, key, _ := strings.Cut(strings.TrimPrefix(uri, objectScheme), "/")
+	uris := []string{uri}
+	if chosen := s.narrowed[assets.NewObject(storage, key)]; chosen != nil {
+		uris, chosen.used = nil, true
+		for _, object := range chosen.objects {
+			uris = append(uris, object.String())
+		}
+	} else if s.Partition == nil && s.Managed != nil {
+		// To a loader without partitions, the token stands for any of them.
+		uris[0] = strings.ReplaceAll(uri, assets.PartitionToken, "*")
+	}
+	files := make([]string, len(uris))
+	for n, uri := range uris {
+		file, err := s.pathFor(uri, use)
+		if err != nil {
+			return "", err
+		}
+		files[n] = sqltext.QuoteString(file)
+	}
+	list, tokens := strings.Join(files, ", "), statement.Tokens
+	switch {
+	case len(files) == 1, tokens.At(enclosing(tokens, i)).Is("["):
+		return list, nil
+	case isTableName(tokens, i):
+		return readerOf(uris[0]) + "([" + list + "])", nil
+	}
+	return "[" + list + "]", nil
+}
+
+// readerOf gives the function with which DuckDB reads a file that is named as a table.
+func readerOf(uri string) string {
+	switch path.Ext(strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(uri), ".gz"), ".zst")) {
+	case ".parquet":
+		return "read_parquet"
+	case ".json", ".jsonl", ".ndjson":
+		return "read_json"
+	}
+	return "read_csv"
+}

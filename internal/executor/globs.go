@@ -1,0 +1,96 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// followedGlobs gives the objects to read in the place of each pattern that the script both reads and
+// subscribes to: the inbox item, or else for an append all that there are. A replace reads its globs whole.
+func (a *attempt) followedGlobs(ctx context.Context, strategy assets.Strategy) ([]engine.Glob, error) {
+	var patterns []assets.Asset
+	for _, read := range a.script.Reads {
+		followed := func(trigger assets.Asset) bool { return trigger.IsPattern() && trigger.Overlaps(read) }
+		if strategy != assets.Replace && read.Kind == assets.Object && read.IsPattern() && slices.ContainsFunc(a.script.Triggers, followed) {
+			patterns = append(patterns, a.ownPartition().Resolve(read))
+		}
+	}
+	globs := a.inboxItemIn(patterns)
+	if len(globs) > 0 || strategy != assets.Append {
+		return globs, nil
+	}
+	for _, pattern := range patterns {
+		objects, err := a.objectsOf(ctx, pattern)
+		if err != nil {
+			return nil, err
+		}
+		globs = append(globs, engine.Glob{Pattern: pattern, Objects: objects})
+	}
+	return globs, nil
+}
+
+func (a *attempt) inboxItemIn(patterns []assets.Asset) (globs []engine.Glob) {
+	if a.Version == nil {
+		return nil
+	}
+	for _, pattern := range patterns {
+		glob := engine.Glob{Pattern: pattern}
+		for _, version := range append([]jobs.Version{*a.Version}, a.With...) {
+			if pattern.Matches(version.Asset) {
+				glob.Objects = append(glob.Objects, engine.GlobObject{Asset: version.Asset, Stamp: version.Stamp})
+			}
+		}
+		if len(glob.Objects) > 0 {
+			globs = append(globs, glob)
+		}
+	}
+	return globs
+}
+
+// objectsOf gives each object the stamp that it would have in an inbox, which a bucket's listing lacks.
+func (a *attempt) objectsOf(ctx context.Context, pattern assets.Asset) (objects []engine.GlobObject, err error) {
+	name, _ := pattern.Object()
+	store, err := a.Site.Stores.Store(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	listed, err := a.listMatches(ctx, pattern)
+	if err != nil {
+		return nil, err
+	}
+	for _, version := range listed {
+		_, key := version.Asset.Object()
+		info, err := store.Stat(ctx, key)
+		if errors.Is(err, storage.ErrNotFound) {
+			continue
+		}
+		object := engine.GlobObject{Asset: version.Asset, Stamp: info.Stamp}
+		// An inbox item goes to one partition, and the others may want its rows too.
+		if err == nil && a.ownPartition() == nil {
+			object.ViaInbox, err = a.Site.Landed(ctx, info)
+		}
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, object)
+	}
+	return objects, nil
+}
+
+func (a *attempt) listMatches(ctx context.Context, pattern assets.Asset) (matches []jobs.Version, err error) {
+	name, key := pattern.Object()
+	found, err := a.session.Objects.List(ctx, name, key[:strings.IndexAny(key+"*", "*?[{")])
+	for _, info := range found {
+		if object := assets.NewObject(name, info.Key); pattern.Matches(object) {
+			matches = append(matches, jobs.Version{Asset: object, Stamp: info.Stamp})
+		}
+	}
+	return matches, err
+}

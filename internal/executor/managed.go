@@ -1,0 +1,78 @@
+package executor
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+// managedWrite describes the write that a materialize line asks for.
+func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize) (write *engine.Managed, err error) {
+	write = &engine.Managed{
+		Target: a.ownPartition().Resolve(m.Target), Strategy: m.Strategy, Keys: m.Keys, Reads: a.reads(),
+		Rules: lake.Rules{
+			OrderBy: m.OrderBy, Track: m.Track, CloseDeletes: m.CloseDeletes, OnSchemaChange: m.OnSchemaChange, Rebuild: a.FullRefresh, Force: a.Force,
+		},
+	}
+	for _, declared := range a.script.Annotations.DataTests {
+		test := engine.Test{DataTest: declared}
+		if script := a.deployment.Scripts[declared.Script]; script != nil {
+			test.SQL = a.deployment.Source(script)
+		}
+		write.Tests = append(write.Tests, test)
+	}
+	if write.Globs, err = a.followedGlobs(ctx, m.Strategy); err != nil {
+		return nil, err
+	}
+	return write, a.identifyInput(ctx, write)
+}
+
+// reportWrite puts what is notable about a managed write in the run's note, and the details in its log.
+func (a *attempt) reportWrite(result engine.Result) {
+	var notes []string
+	if write := result.Write; write != nil {
+		a.outcome.Rows = write.Rows
+		switch {
+		case write.Changed:
+		case write.AlreadyLoaded:
+			notes = append(notes, "this input was already loaded, so nothing changed; --force loads it again")
+		default:
+			notes = append(notes, "no row changed")
+		}
+		for _, table := range result.Targets {
+			if !write.Changed {
+				a.outcome.Seen = append(a.outcome.Seen, jobs.Output{Asset: table, Snapshot: write.LastChange})
+			}
+		}
+		for _, change := range describeDrift(result.Drift) {
+			a.Log(change)
+			notes = append(notes, change)
+		}
+	}
+	for _, test := range result.Tests {
+		if test.Warn && test.Violating > 0 {
+			a.Log(fmt.Sprintf("%s:%d: warning: the data test %s", a.script.File, test.Line, test))
+			notes = append(notes, fmt.Sprintf("warning: %s found %s", test.Test, test.Finding))
+		}
+	}
+	a.outcome.Note = a.mask.Text(strings.Join(notes, "; "))
+}
+
+func describeDrift(drift lake.Drift) (changes []string) {
+	describe := func(what string, columns []string) {
+		if len(columns) > 0 {
+			changes = append(changes, what+": "+strings.Join(columns, ", "))
+		}
+	}
+	describe("columns added", drift.Added)
+	describe("columns dropped", drift.Removed)
+	describe("columns of a new type", drift.Retyped)
+	describe("columns ignored", drift.Ignored)
+	describe("columns missing from the batch, and so NULL", drift.Filled)
+	return changes
+}

@@ -1,0 +1,92 @@
+package lake
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+var (
+	validFrom = Column{Name: "valid_from", Type: "TIMESTAMP"}
+	validTo   = Column{Name: "valid_to", Type: "TIMESTAMP"}
+	isCurrent = Column{Name: "is_current", Type: "BOOLEAN"}
+)
+
+func isHistoryColumn(c Column) bool {
+	return sameName(c.Name, validFrom.Name) || sameName(c.Name, validTo.Name) || sameName(c.Name, isCurrent.Name)
+}
+
+// Current names the view that holds the current rows of a history table.
+func (t Table) Current() Table { return Table{Schema: t.Schema, Name: t.Name + "_current"} }
+
+// stampHistory makes each row a version that opens now.
+func (b *batch) stampHistory(track []string) error {
+	if i := slices.IndexFunc(b.shape(), isHistoryColumn); i >= 0 {
+		return &jobs.Failure{
+			Message: fmt.Sprintf("the query has a column %q, but a history table keeps valid_from, valid_to and is_current itself", b.columns[i].Name),
+			Fix:     "rename the column, or leave it out, as in SELECT * EXCLUDE (valid_from, valid_to, is_current)",
+		}
+	}
+	for _, name := range track {
+		if _, err := b.require(name, "tracked", "track="); err != nil {
+			return err
+		}
+	}
+	b.now = literal(time.Now().UTC().Format("2006-01-02 15:04:05.999999"))
+	b.columns = append(b.columns,
+		batchColumn{validFrom, "TIMESTAMP " + b.now}, batchColumn{validTo, "CAST(NULL AS TIMESTAMP)"}, batchColumn{isCurrent, "true"})
+	return nil
+}
+
+// keepHistory closes the current version of each key that has changed, and opens the next at the same moment.
+func keepHistory(ctx context.Context, t *target, b batch) (done effect, err error) {
+	adopted, err := t.adoptHistory(ctx, b.now)
+	if err != nil {
+		return effect{}, err
+	}
+	if b, done.reshaped, err = t.fit(ctx, b); err != nil {
+		return effect{}, err
+	}
+	done.reshaped = done.reshaped || adopted
+	found, err := t.match(ctx, b)
+	if err != nil {
+		return effect{}, err
+	}
+	// A clock that is behind the last writer's must not open a version before the one that it follows.
+	table, err := queryRow(ctx, t.conn, fmt.Sprintf(
+		"SELECT count(*) FILTER (is_current), CAST(greatest(TIMESTAMP %s, max(greatest(valid_from, valid_to)) + INTERVAL 1 MICROSECOND) AS VARCHAR) FROM %s", b.now, t.sql()))
+	if err != nil {
+		return effect{}, err
+	}
+	at := "TIMESTAMP " + literal(table[1])
+	done.rows = jobs.Rows{Inserted: b.size - found.keys, Updated: found.changed, Deleted: found.surplus}
+	closing := fmt.Sprintf("EXISTS (FROM %s AS m WHERE m.changed AND %s)", matchesTable, b.sameKey(inTable("t"), inMatches))
+	if t.asked.CloseDeletes {
+		done.rows.Deleted += table.number(0) - found.rows
+		closing = fmt.Sprintf("NOT EXISTS (FROM %s AS m WHERE NOT m.changed AND %s)", matchesTable, b.sameKey(inTable("t"), inMatches))
+	}
+	if done.rows.Updated+done.rows.Deleted > 0 {
+		if err := t.exec(ctx, fmt.Sprintf("UPDATE %s AS t SET valid_to = %s, is_current = false WHERE t.is_current AND %s", t.sql(), at, closing)); err != nil {
+			return effect{}, err
+		}
+	}
+	b.columns[slices.IndexFunc(b.shape(), func(c Column) bool { return sameName(c.Name, validFrom.Name) })].value = at
+	return done, t.insertUnmatched(ctx, b, found)
+}
+
+// adoptHistory makes the rows of a table that another strategy filled its first versions.
+func (t *target) adoptHistory(ctx context.Context, now string) (adopted bool, err error) {
+	if slices.ContainsFunc(t.columns, isHistoryColumn) {
+		return false, nil
+	}
+	t.columns = append(t.columns, validFrom, validTo, isCurrent)
+	return true, t.alter(ctx, "ADD COLUMN valid_from TIMESTAMP DEFAULT "+now, "ADD COLUMN valid_to TIMESTAMP", "ADD COLUMN is_current BOOLEAN DEFAULT 'true'")
+}
+
+// createCurrentView names its table alone, so that it works whatever a reader calls the lake.
+func (t *target) createCurrentView(ctx context.Context) error {
+	return t.exec(ctx, fmt.Sprintf("CREATE VIEW %s AS SELECT * FROM %s WHERE is_current", identifier(t.alias, t.Schema, t.Current().Name), identifier(t.Name)))
+}

@@ -1,0 +1,121 @@
+package lake
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+const (
+	// latestTable holds each key's latest row, when the batch has several.
+	latestTable       = "temp.main._millrace_latest"
+	duplicateExamples = 5
+)
+
+// key is one column of a merge's key.
+type key struct {
+	name    string
+	hasNull bool
+}
+
+func (b batch) isKey(column string) bool {
+	return slices.ContainsFunc(b.keys, func(k key) bool { return sameName(k.name, column) })
+}
+
+// keyPlace gives the SQL for the i-th key column on one side of a join.
+type keyPlace func(i int, k key) string
+
+func inTable(alias string) keyPlace {
+	return func(_ int, k key) string { return identifier(alias, k.name) }
+}
+
+func inMatches(i int, _ key) string { return fmt.Sprintf("m.key%d", i) }
+
+// sameKey matches NULL with NULL, but says so only for a column in which the batch
+// has one. With plain equality DuckDB skips the files that cannot hold a key.
+func (b batch) sameKey(left, right keyPlace) string {
+	var conditions []string
+	for i, k := range b.keys {
+		operator := " = "
+		if k.hasNull {
+			operator = " IS NOT DISTINCT FROM "
+		}
+		conditions = append(conditions, left(i, k)+operator+right(i, k))
+	}
+	return strings.Join(conditions, " AND ")
+}
+
+// inspectKeys finds the named key columns in the batch, and refuses a key that it has
+// twice, unless OrderBy says which row counts.
+func (b *batch) inspectKeys(ctx context.Context, conn *sql.Conn, w Write) error {
+	names := w.Keys
+	if w.OrderBy != "" {
+		if _, err := b.require(w.OrderBy, "ordering", "order_by="); err != nil {
+			return err
+		}
+	}
+	if len(names) == 0 {
+		return &jobs.Failure{Message: "a merge needs a key", Fix: "name its columns with key=<column>"}
+	}
+	var columns, nulls, shown []string
+	for _, name := range names {
+		column, err := b.require(name, "key", "key=")
+		if err != nil {
+			return err
+		}
+		b.keys = append(b.keys, key{name: column.Name})
+		quoted := identifier(column.Name)
+		columns = append(columns, quoted)
+		nulls = append(nulls, "bool_or("+quoted+" IS NULL)")
+		shown = append(shown, fmt.Sprintf("%s || '=' || coalesce(left(%s::VARCHAR, %d), 'NULL')", literal(column.Name), quoted, exampleLength))
+	}
+	keys := strings.Join(columns, ", ")
+	hasNull, err := queryRow(ctx, conn, fmt.Sprintf("SELECT %s FROM (%s)", strings.Join(nulls, ", "), b.query()))
+	if err != nil {
+		return err
+	}
+	for i := range b.keys {
+		b.keys[i].hasNull = hasNull[i] == "true"
+	}
+	repeats, err := queryRows(ctx, conn, fmt.Sprintf(
+		"SELECT concat_ws(', ', %s), count(*), count(*) OVER () FROM (%s) GROUP BY %s HAVING count(*) > 1 ORDER BY 2 DESC, 1 LIMIT %d",
+		strings.Join(shown, ", "), b.query(), keys, duplicateExamples))
+	if err != nil || len(repeats) == 0 {
+		return err
+	}
+	if w.OrderBy != "" {
+		return b.keepLatest(ctx, conn, w.OrderBy)
+	}
+	examples := make([]string, len(repeats))
+	for i, r := range repeats {
+		examples[i] = fmt.Sprintf("%s (%s rows)", r[0], r[1])
+	}
+	return &jobs.Failure{
+		Message: fmt.Sprintf("the batch has duplicate keys (%s in all): %s", repeats[0][2], strings.Join(examples, "; ")),
+		Fix: fmt.Sprintf("add order_by=<column> to keep each key's latest row; or keep one in the query, "+
+			"as in QUALIFY row_number() OVER (PARTITION BY %s ORDER BY <column> DESC) = 1; "+
+			"or add the columns that tell the rows apart to key=", strings.Join(names, ", ")),
+	}
+}
+
+// keepLatest reduces the batch to one row for each key. Of rows that tie, the last counts.
+func (b *batch) keepLatest(ctx context.Context, conn *sql.Conn, orderBy string) error {
+	var keys []string
+	for _, k := range b.keys {
+		column, _ := b.column(k.name)
+		keys = append(keys, column.value)
+	}
+	kept, err := queryRow(ctx, conn, fmt.Sprintf(`
+		CREATE OR REPLACE TEMP TABLE %s AS FROM (SELECT *, row_number() OVER () AS _millrace_position FROM %s)
+		QUALIFY row_number() OVER (PARTITION BY %s ORDER BY %s DESC NULLS LAST, _millrace_position DESC) = 1`,
+		latestTable, b.table, strings.Join(keys, ", "), identifier(orderBy)))
+	if err != nil {
+		return err
+	}
+	b.table, b.size = latestTable, kept.number(0)
+	return nil
+}

@@ -1,0 +1,44 @@
+package lake
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// rebuild makes the table anew. It gets a new id, and so forgets its inputs.
+func (t *target) rebuild(ctx context.Context, b batch) (done effect, err error) {
+	before, _, err := measure(ctx, t.conn, t.sql(), false)
+	if err == nil && before > 0 && !t.asked.Force {
+		err = t.refuseLoss(ctx, b, before)
+	}
+	if err != nil {
+		return effect{}, err
+	}
+	done, err = t.create(ctx, "CREATE OR REPLACE TABLE", b)
+	done.rows.Deleted = before
+	return done, err
+}
+
+// refuseLoss fails if a rebuild would discard what its query cannot give back.
+func (t *target) refuseLoss(ctx context.Context, b batch, rows int64) error {
+	refusal := func(format string, args ...any) error {
+		return &jobs.Failure{Message: "a full refresh would " + fmt.Sprintf(format, args...), Fix: "add --force if that is meant", Permanent: true}
+	}
+	switch {
+	case b.size == 0:
+		return refusal("leave %s empty: it has %s, and the query gave none", t.shortName(), counted(rows, "row"))
+	case t.keepsHistory() && slices.ContainsFunc(t.columns, isHistoryColumn):
+		return refusal("discard the history in %s, which has %s", t.shortName(), counted(rows, "version"))
+	case t.asked.Partition == "" || !t.has(PartitionColumn):
+		return nil
+	}
+	others, err := queryRow(ctx, t.conn, fmt.Sprintf("SELECT count(DISTINCT %s), count(*) FROM %s WHERE (%s) IS NOT true", identifier(PartitionColumn), t.sql(), t.inScope()))
+	if err != nil || others.number(1) == 0 {
+		return err
+	}
+	return refusal("keep only the partition %s of %s, and discard %s in %s",
+		t.asked.Partition, t.shortName(), counted(others.number(1), "row"), counted(others.number(0), "other partition"))
+}

@@ -1,0 +1,80 @@
+package lake_test
+
+import (
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+func TestARestoredTableKnowsExactlyTheInputsOfItsRows(t *testing.T) {
+	onBothCatalogs(t, func(s site) {
+		w, table := s.writer(), lake.Table{Schema: "main", Name: "t"}
+		batch := func(n int) load {
+			return newLoad(assets.Append, "t", fmt.Sprint("SELECT ", n, " AS n")).of(fmt.Sprint(n)).in("p")
+		}
+		object := func(n int) load {
+			l := batch(n).of("")
+			l.Objects = []string{fmt.Sprint(n)}
+			return l
+		}
+		restore := func(before string) (string, lake.Outcome, error) {
+			origin := lake.Origin{Run: rand.Text(), Attempt: 1}
+			outcome, err := w.Restore(s.t.Context(), w.conn, origin, table, before)
+			return origin.Run, outcome, err
+		}
+		unloaded := func(want ...string) {
+			s.t.Helper()
+			l := object(0)
+			l.Objects = []string{"2", "4"}
+			if got, begun, err := w.Unloaded(s.t.Context(), l.Write); err != nil || !begun || !slices.Equal(got, want) {
+				s.t.Errorf("unloaded are %v (%v), want %v", got, err, want)
+			}
+		}
+		first, bad := batch(1), batch(3)
+		for _, l := range []load{first, object(2), bad, object(4)} {
+			w.write(l)
+		}
+		w.refuses(object(4), "another run has meanwhile loaded")
+		w.exec("ALTER TABLE lake.t ADD COLUMN extra INT")
+
+		undo, _, err := restore(bad.Origin.Run)
+		check(s.t, err)
+		w.holds("FROM lake.t", "1,p 2,p")
+		w.holds("SELECT count(*) FROM __ducklake_metadata_lake.ducklake_partition_info WHERE end_snapshot IS NULL", "1")
+		if _, outcome, err := restore(bad.Origin.Run); err != nil || outcome.Snapshot != 0 {
+			s.t.Errorf("the same restore again gave %+v and %v", outcome, err)
+		}
+		w.changes(batch(1), 0, 0, 0)
+		w.changes(batch(3), 1, 0, 0)
+		unloaded("4")
+
+		_, _, err = restore(undo)
+		check(s.t, err)
+		w.holds("SELECT n, extra FROM lake.t", "1,NULL 2,NULL 3,NULL 4,NULL")
+		unloaded()
+
+		snapshots, known, err := w.Catalog.Snapshots(s.t.Context(), table)
+		if err != nil || !known || len(snapshots) != 8 {
+			s.t.Fatalf("the snapshots are %+v (%v)", snapshots, err)
+		}
+		if got := snapshots[5]; got.Run != bad.Origin.Run || got.Partition != "p" || got.Rows.Inserted != 1 || time.Since(got.Time).Abs() > time.Hour {
+			s.t.Errorf("the third write is listed as %+v", got)
+		}
+		if got := snapshots[3]; got.Run != "" || !slices.Equal(got.Changes, []string{"altered"}) {
+			s.t.Errorf("the ALTER is listed as %+v", got)
+		}
+
+		w.exec("CALL ducklake_expire_snapshots('lake', versions => [2])")
+		for run, want := range map[string]string{first.Origin.Run: "there was no table", "unknown": "no snapshot that is kept", bad.Origin.Run: "has expired"} {
+			if _, _, err := restore(run); err == nil || !strings.Contains(err.Error(), want) {
+				s.t.Errorf("got %v, want %q", err, want)
+			}
+		}
+	})
+}

@@ -1,0 +1,124 @@
+package lake
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// target is the table being written. Its columns and size follow the write.
+type target struct {
+	Table
+	conn    *sql.Conn
+	alias   string
+	asked   Write
+	columns []Column
+	// size counts the rows of the partition, if the write has one.
+	size int64
+	// checksum is that of the rows before the write, if it is known without reading them.
+	checksum string
+	drift    Drift
+	// rewritten is set when rows were deleted that the write's counts leave out.
+	rewritten bool
+}
+
+func (l *Lake) target(conn *sql.Conn, w Write, state ledger) *target {
+	t := &target{Table: w.Table, conn: conn, alias: l.Alias, asked: w}
+	if w.Partition == "" {
+		t.size, t.checksum = state.size, state.checksum
+	}
+	return t
+}
+
+func (t *target) sql() string { return identifier(t.alias, t.Schema, t.Name) }
+
+// shortName is how a query of the lake names the table.
+func (t *target) shortName() string {
+	if t.Schema == "main" {
+		return t.Name
+	}
+	return t.String()
+}
+
+func (t *target) keepsHistory() bool { return t.asked.Strategy == assets.History }
+
+func (t *target) has(column string) bool {
+	return slices.ContainsFunc(t.columns, func(c Column) bool { return sameName(c.Name, column) })
+}
+
+// isStamped is true of the columns that the write fills, and not the query.
+func (t *target) isStamped(c Column) bool {
+	return t.asked.Partition != "" && isPartitionColumn(c) || t.keepsHistory() && isHistoryColumn(c)
+}
+
+// inScope is true of the rows that the write matches and tests.
+func (t *target) inScope() string {
+	switch {
+	case t.asked.Partition != "":
+		return identifier(PartitionColumn) + " = " + literal(t.asked.Partition)
+	case t.keepsHistory():
+		return isCurrent.Name
+	}
+	return "true"
+}
+
+// scope is the partition being written, the current rows of a history table, or else the whole table.
+func (t *target) scope() string {
+	if t.asked.Partition == "" && !t.keepsHistory() {
+		return t.sql()
+	}
+	return fmt.Sprintf("(FROM %s WHERE %s)", t.sql(), t.inScope())
+}
+
+// survey learns what the ledger does not say of a table that exists.
+func (t *target) survey(ctx context.Context) (err error) {
+	if t.columns, err = describe(ctx, t.conn, t.sql()); err != nil || t.asked.Partition == "" || t.asked.Rebuild && !t.has(PartitionColumn) {
+		return err
+	}
+	return t.measurePartition(ctx)
+}
+
+// describe completes an outcome with the table as it now is.
+func (t *target) describe(outcome Outcome) Outcome {
+	outcome.Size, outcome.Columns, outcome.Drift = t.size, t.columns, t.drift
+	if t.asked.Partition != "" {
+		outcome.Columns = slices.DeleteFunc(slices.Clone(t.columns), isPartitionColumn)
+	}
+	return outcome
+}
+
+func (t *target) exec(ctx context.Context, statements ...string) error {
+	for _, statement := range statements {
+		if _, err := t.conn.ExecContext(ctx, statement); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *target) alter(ctx context.Context, clauses ...string) error {
+	for _, clause := range clauses {
+		if err := t.exec(ctx, "ALTER TABLE "+t.sql()+" "+clause); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *target) insert(ctx context.Context, query string) (int64, error) {
+	rows, err := t.change(ctx, fmt.Sprintf("INSERT INTO %s %s", t.sql(), query))
+	t.size += rows
+	return rows, err
+}
+
+// change runs an INSERT or a DELETE, and counts its rows.
+func (t *target) change(ctx context.Context, statement string) (int64, error) {
+	result, err := t.conn.ExecContext(ctx, statement)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}

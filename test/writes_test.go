@@ -1,0 +1,99 @@
+package test
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestABadBatchIsHeldBackAndAWrongOneIsRestored(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{
+		"f/p/customers.sql": `
+-- pipeline
+-- materialize ducklake://main/customers key=id history track=tier deletes=close order_by=seen
+-- data_test unique id
+-- data_test accepted_values tier = gold, "o'neil, plus"
+-- data_test min_rows 3 severity=warn
+-- data_test f/p/no_negative_ids
+FROM 's3:///customers.csv'`,
+		"f/p/no_negative_ids.sql": "FROM _wm_target.customers WHERE id < 0",
+		"f/p/tiers.sql":           table("tiers", "", "SELECT tier, count(*) AS n FROM ducklake.main.customers_current GROUP BY 1", "customers_current"),
+		"f/p/copy.sql": `
+-- pipeline
+-- on ducklake://main/tiers
+-- materialize manual ducklake://main/copy
+CREATE OR REPLACE TABLE ducklake.main.copy AS FROM ducklake.main.tiers`,
+	})
+	source := func(rows ...string) { w.store(files{"customers.csv": "id,tier,seen\n" + strings.Join(rows, "\n")}) }
+	const all, plus = "customers:succeeded tiers:succeeded copy:succeeded", `"o'neil, plus"`
+
+	source("1,"+plus+",2", "1,gold,1", "2,gold,1")
+	done := w.run().expect(all)
+	first := done.only("customers")
+	contains(t, first.Reason, "warning: min_rows(3) found only 2 rows")
+	contains(t, w.ok("runs", "logs", first.ID), "f/p/customers.sql:5: warning")
+	contains(t, string(first.Result), `"unique(id)"`, `"custom(f/p/no_negative_ids)"`)
+	contains(t, string(done.only("tiers").Result), "input_snapshots")
+	if !slices.Contains(first.Produced, "ducklake://main/customers_current") {
+		t.Errorf("the first run produced %v", first.Produced)
+	}
+
+	source("1,tin,3", "-2,gold,3")
+	bad := w.runFails().expect("customers:failed tiers:skipped copy:skipped").only("customers")
+	contains(t, bad.Error, "f/p/customers.sql:4: the data test accepted_values(tier) found 1 bad row", `"tier":"tin"`, "on line 6, custom(f/p/no_negative_ids)")
+	contains(t, string(bad.Result), `"sample"`)
+
+	source("1,gold,4")
+	wrong := w.run().expect(all).only("customers")
+	w.expectRows("SELECT id, seen, is_current FROM customers ORDER BY ALL", "1,2,false 1,4,true 2,1,false")
+	var snapshots []struct{ Run string }
+	if err := json.Unmarshal([]byte(w.ok("ducklake", "snapshots", "main/customers", "--json")), &snapshots); err != nil ||
+		len(snapshots) != 2 || snapshots[0].Run != wrong.ID || snapshots[1].Run != first.ID {
+		t.Fatalf("the snapshots are %v (%v)", snapshots, err)
+	}
+
+	w.exits(0, "ducklake", "restore", "customers", "--before", wrong.ID[:8], "--json").runs().expect("tiers:succeeded copy:succeeded")
+	w.expectRows("FROM copy ORDER BY 1", "gold,1 "+plus+",1")
+	contains(t, w.ok("ducklake", "restore", "ducklake://main/customers", "--before", wrong.ID), "already as it was")
+	contains(t, w.ok("ducklake", "snapshots", "customers"), wrong.ID[:8], "1 updated, 1 deleted")
+	w.exits(1, "ducklake", "restore", "customers", "--before", first.ID).says("there was no table")
+	w.exits(1, "ducklake", "restore", "customers", "--before", bad.ID).says("ducklake snapshots main/customers")
+	w.exits(1, "ducklake", "snapshots", "custommers").says("did you mean main/customers?")
+	w.exits(2, "ducklake", "restore", "customers").says("--before")
+}
+
+func TestLoadersOfAGlobTakeEachObjectOnce(t *testing.T) {
+	t.Parallel()
+	const all = "FROM read_json_auto('s3:///landing/*.jsonl')"
+	w := newWorkspace(t, files{
+		"f/p/extract.py": `
+# pipeline
+import wmill
+
+def main(page: int = 1):
+    for n in (page, page + 1):
+        wmill.write_s3_file(f"s3:///landing/{n}.jsonl", f'{{"id": 1, "page": {n}}}'.encode())
+        wmill.set_state(n)
+    wmill.write_s3_file("s3:///landing/empty.jsonl", b"")
+`,
+		"f/p/appended.sql": table("appended", "append", all),
+		"f/p/merged.sql":   table("merged", "key=id", all),
+		"f/p/replaced.sql": table("replaced", "", all),
+	})
+	// The first run by hand takes what another program has left, and no later run takes that again.
+	w.store(files{"landing/a.jsonl": `{"id": 2, "page": 8}`, "landing/b.jsonl": `{"id": 2, "page": 9}`})
+	w.run("--from", "appended").expect("appended:succeeded")
+	w.run()
+	w.run("--arg", "extract:page=3")
+	w.run("--from", "appended")
+	const pages = "SELECT (SELECT list(page ORDER BY page) FROM appended), (SELECT list(page) FROM merged), (SELECT count(*) FROM replaced)"
+	w.expectRows(pages, `"[1,2,3,4,8,9]",[4],6`)
+
+	// A replay loads the kept objects again, and a full refresh reads the glob as it is.
+	w.ok("pipeline", "replay", "appended", "--since", "1h")
+	w.expectRows(pages, `"[1,1,2,2,3,3,4,4,8,9]",[4],6`)
+	w.run("--from", "appended", "--full-refresh")
+	w.expectRows(pages, `"[1,2,3,4,8,9]",[4],6`)
+}
