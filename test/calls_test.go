@@ -32,6 +32,7 @@ def main():
     assert [root for _, root in results] == [os.environ["WM_JOB_ID"]] * 2, results
     assert wmill.Windmill().get_job(first)["parent_job"] == os.environ["WM_JOB_ID"]
     assert wmill.get_result(first) == results[0]
+    assert wmill.run_script_by_hash(wmill.Windmill().get_job(first)["script_hash"], {"n": 3})[0] == 6
 
     assert "f/lib/double.sh:2" in failure(lambda: wmill.run_script_by_path("f/lib/double", {"n": "1/0"}))
     assert "did you mean f/lib/double?" in failure(lambda: wmill.run_script_by_path("f/lib/doubel"))

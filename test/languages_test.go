@@ -177,6 +177,21 @@ INSERT INTO people SELECT *, 123456789012345678.91 FROM jsonb_to_recordset($1) A
 	contains(t, w.runFails("--from", "count", "--arg", "count:database=null").only("count").Error, "names no database", "-- database")
 }
 
+func TestWritesToPostgresFireFromEveryLanguage(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, "CREATE TABLE a (n int); CREATE TABLE b (n int); CREATE TABLE c (n int)")
+	w := newWorkspace(t, files{
+		"millrace.yaml": db.settings(), "f/p/db.resource.yaml": db.resource(""),
+		"f/p/computed.py":  "# pipeline\nimport wmill\ndef main(table='a'):\n    wmill.datatable().query(f'INSERT INTO {table} VALUES (1)').execute()",
+		"f/p/attached.sql": "-- pipeline\n-- on datatable://main/a\nATTACH 'datatable://main' AS app;\nINSERT INTO app.b SELECT n + 1 FROM app.a",
+		"f/p/resource.sql": "-- pipeline\n-- on datatable://main/public.B\nATTACH '$res:f/p/db' AS db (TYPE postgres);\nINSERT INTO db.c SELECT n + 1 FROM db.b",
+		"f/p/last.sh":      "# pipeline\n# on $res:f/p/db?table=c\ntrigger=\"$1\"\necho \"$trigger\" > result.json",
+	})
+	done := w.run("--from", "computed").expect("computed:succeeded attached:succeeded resource:succeeded last:succeeded")
+	contains(t, string(done.only("last").Result), "f/p/db?table=c")
+	db.expect("SELECT string_agg(n::text, ' ') FROM c", "3")
+}
+
 func TestBashAndPostgreSQLGetTheirPartition(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, "CREATE TABLE seen (n serial, key text)")

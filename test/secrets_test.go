@@ -73,4 +73,6 @@ def main():
 
 	w.env = []string{"MILLRACE_SECRET_KEYS=" + strings.Repeat("A", 43) + "="}
 	contains(t, w.runFails("--from", "prints").only("prints").Error, "MILLRACE_SECRET_KEYS")
+	w.setVariable("under the new key", "f/p/token", "--secret").expectExit(0)
+	w.run("--from", "prints").only("prints").expectResult(t, `"*** 17"`)
 }

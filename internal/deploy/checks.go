@@ -153,6 +153,7 @@ func (c *compiler) checkEvent(u *unit, event assets.Event) {
 func (c *compiler) checkUpload(u *unit, line int) {
 	declaration, known := map[Language]string{
 		DuckDB:     "add the line `-- $file (s3object)`, and read it with read_csv($file)",
+		PostgreSQL: "add the line `-- $1 file (s3object)`, which gives the file's rows as jsonb",
 		Python:     "write `def main(file: wmill.S3Object):`",
 		TypeScript: "write `export async function main(file: wmill.S3Object)`",
 	}[u.Language]

@@ -117,6 +117,9 @@ func (c *compiler) reportCycle(u *unit, cycle []string, position int, graph *ass
 	if slices.ContainsFunc(u.Annotations.On, func(input assets.Input) bool { return input.Asset == trigger }) {
 		fix = fmt.Sprintf("break it at one script; here, replace `on %s` with `mute %[1]s`", trigger)
 	}
+	if trigger.Kind == assets.Volume {
+		fix = "a script that mounts a volume may write it; where it only reads, write volume:ro"
+	}
 	c.fail(u, u.triggerLines[trigger], "scripts trigger each other in a cycle: "+describeCycle(cycle, position), fix)
 }
 

@@ -93,6 +93,9 @@ func projectName(specifier string) string {
 	return strings.ToLower(projectSeparator.ReplaceAllString(leadingProject.FindString(specifier), "-"))
 }
 
+// lockedPackage is a registry package's line in Bun's lockfile: its place, its name and the rest.
+var lockedPackage = regexp.MustCompile(`(?m)^\s*"([^"]+)": \["(@?[^@"]+)@\d(.*)`)
+
 // chooseNPMPackages takes each version from the import, or else the lock, or else the shared package.json.
 func (c *compiler) chooseNPMPackages(u *unit, imports []infer.Import) {
 	manifest, lockfile, _ := strings.Cut(u.item.Lock, "//bun.lock")
@@ -101,6 +104,13 @@ func (c *compiler) chooseNPMPackages(u *unit, imports []infer.Import) {
 	for _, imported := range imports {
 		if name, version, ok := infer.NPMPackage(imported.Module); ok {
 			versions[name] = cmp.Or(versions[name], version)
+		}
+	}
+	// Naming what the lock has at its top level holds the packages' own dependencies to it too.
+	for _, entry := range lockedPackage.FindAllStringSubmatch(lockfile, -1) {
+		forSomePlatforms := strings.Contains(entry[3], `"os":`) || strings.Contains(entry[3], `"cpu":`)
+		if name := entry[1]; name == entry[2] && !forSomePlatforms {
+			versions[name] = cmp.Or(versions[name], resolvedVersion(lockfile, name))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(versions)) {

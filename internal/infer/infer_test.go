@@ -95,6 +95,7 @@ func TestPostgreSQL(t *testing.T) {
 	checkSummaries(t, infer.PostgreSQL, "", [][2]string{
 		{"-- database datatable://crm\n" + body, "r:datatable://crm/c w:datatable://crm/a w:datatable://crm/s.b"},
 		{body, "?"},
+		{"-- database f/a/db\nDO $$ BEGIN IF true THEN DELETE FROM a; ELSE TRUNCATE b; END IF; PERFORM 1 FOR UPDATE; END $$", "w:$res:f/a/db?table=a w:$res:f/a/db?table=b"},
 	})
 	if diff := cmp.Diff([]infer.Param{{Name: "day"}, {Name: "cap", Type: "int"}, {Name: "database"}}, infer.PostgreSQL(body).Params); diff != "" {
 		t.Error(diff)

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -53,4 +54,25 @@ func PostgreSQLOn(database, source string) Facts {
 	}
 	facts.addStore(current, max(line, 1))
 	return facts
+}
+
+// block finds the changes that the body of a DO statement spells out.
+func (s *session) block(tokens sqltext.Tokens) {
+	for _, body := range tokens {
+		if body.Kind != sqltext.String {
+			continue
+		}
+		statements, _ := sqltext.Split(body.Value())
+		s.lineOffset += body.Line - 1
+		for _, statement := range statements {
+			for i, token := range statement.Tokens {
+				starts := i == 0 || statement.Tokens[i-1].Is("BEGIN", "THEN", "ELSE", "LOOP")
+				if starts && token.Is("INSERT", "UPDATE", "DELETE", "MERGE", "WITH", "CREATE", "DROP", "ALTER", "TRUNCATE") {
+					s.run([]sqltext.Statement{{Tokens: statement.Tokens[i:]}})
+					break
+				}
+			}
+		}
+		s.lineOffset -= body.Line - 1
+	}
 }

@@ -95,6 +95,8 @@ func (s *session) run(statements []sqltext.Statement) {
 			s.change(tokens)
 		case "COPY":
 			s.copy(tokens)
+		case "DO":
+			s.block(tokens)
 		case "GRANT", "REVOKE", "COMMENT": // their FROM and UPDATE name no table
 		default:
 			s.walk(tokens, nil)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -48,6 +49,15 @@ func run(ctx context.Context, request Request, collector *collector) (json.RawMe
 	statements, err := sqltext.Split(request.SQL)
 	if err != nil {
 		return nil, request.failure(err, sqltext.Statement{})
+	}
+	for _, statement := range statements {
+		// The server would wait for ever for rows, or send them where nothing reads.
+		if statement.Tokens[0].Is("COPY") && slices.ContainsFunc(statement.Tokens, func(t sqltext.Token) bool { return t.Is("STDIN", "STDOUT") }) {
+			return nil, &jobs.Failure{
+				File: request.File, Line: statement.Line, Message: "a script has no STDIN or STDOUT to COPY with", Permanent: true,
+				Fix: "read an object with `-- $1 file (s3object)`, or write one with a `-- s3` line",
+			}
+		}
 	}
 	conn, err := connect(ctx, request, statements)
 	if err != nil {

@@ -45,6 +45,7 @@ func TestFailuresNameTheirLineAndChangeNothing(t *testing.T) {
 	for sql, want := range map[string]string{
 		"SELECT 1;\nSELECT 'é',\n  nope":      `a.sql:3: column "nope" does not exist`,
 		"\nSELECT $1":                         "a.sql:2: $1 has no argument",
+		"SELECT 1;\nCOPY t FROM STDIN":        "a.sql:2: a script has no STDIN",
 		"BEGIN; CREATE TABLE t ()":            "a transaction was left open",
 		"-- result_collection=some\nSELECT 1": "not a result_collection mode",
 	} {

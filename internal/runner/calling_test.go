@@ -146,5 +146,17 @@ export const main = () => manifest.version`
 		f.files = map[string]string{scriptPath + ".script.lock": pick(f.language, "six==1.16.0\n",
 			`{"dependencies": {"ms": "latest"}}`+"\n//bun.lock\n"+`{"packages": {"ms": ["ms@2.1.2", "", {}, ""]}}`)}
 		equal(t, f.result(py, ts), pick(f.language, `"1.16.0"`, `"2.1.2"`))
+		if f.language == typeScript {
+			f.files[scriptPath+".script.lock"] = `{"dependencies": {"humanize-ms": "latest"}}
+//bun.lock
+{"packages": {
+    "humanize-ms": ["humanize-ms@1.2.1", "", { "dependencies": { "ms": "^2.0.0" } }, ""],
+    "ms": ["ms@2.1.1", "", {}, ""],
+}}`
+			equal(t, f.result("", `
+import "humanize-ms"
+import { createRequire } from "node:module"
+export const main = () => createRequire(Bun.resolveSync("humanize-ms", import.meta.dir))("ms/package.json").version`), `"2.1.1"`)
+		}
 	})
 }

@@ -125,11 +125,15 @@ func (v View) SetVariable(ctx context.Context, path string, variable deploy.Vari
 	if _, ok := v.Configured[path]; ok {
 		return fmt.Errorf("variable %s %w\n  fix: change it there, or remove it from `variables:`", path, ErrFixed)
 	}
-	old, err := v.Variable(ctx, path)
-	if err != nil && !errors.Is(err, ErrNotFound) {
-		return err
+	// A new secret does not look at the old one, so that it can replace one whose key is lost.
+	if !variable.Secret {
+		old, err := v.Variable(ctx, path)
+		if err != nil && !errors.Is(err, ErrNotFound) {
+			return err
+		}
+		variable.Secret = old.Secret
 	}
-	if variable.Secret = variable.Secret || old.Secret; variable.Secret {
+	if variable.Secret {
 		v.Mask.Add(variable.Value)
 	}
 	text, err := json.Marshal(variable.Value)
