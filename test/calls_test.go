@@ -82,6 +82,31 @@ func TestAChildIsCancelledWithItsParent(t *testing.T) {
 	w.history().expect("parent:cancelled endless:cancelled")
 }
 
+func TestAScriptCancelsItsOtherRunsOnAnotherWorker(t *testing.T) {
+	f := newFleet(t, files{
+		"f/p/parent.py": `
+# pipeline
+import time, wmill
+def main():
+    old = wmill.run_script_by_path_async("f/lib/poll", tag="far")
+    while wmill.get_progress(old) is None:
+        time.sleep(0.02)
+    return wmill.run_script_by_path("f/lib/poll", {"old": old})`,
+		"f/lib/poll.py": `
+import time, wmill
+def main(old: str = ""):
+    if old:
+        return list(wmill.cancel_running()) == [old]
+    wmill.set_progress(1)
+    time.sleep(3600)`,
+	})
+	f.dispatcher()
+	f.worker("near", "default")
+	f.worker("far", "far")
+	f.ok("deploy")
+	f.run().expect("parent:succeeded poll:succeeded poll:cancelled").only("parent").expectResult(t, "true")
+}
+
 func TestThePartitionHelpersWriteSlices(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t, files{

@@ -70,17 +70,25 @@ func (r *Runners) hold(script *deploy.Script) (*stock, error) {
 	if i := slices.IndexFunc(r.stocks, func(other *stock) bool { return other.key == s.key }); i >= 0 {
 		s = r.stocks[i]
 		r.stocks = slices.Delete(r.stocks, i, i+1)
-	} else if script.Language == deploy.Python {
-		s.launcher = newPythonLauncher(r.toolchain, r.work, script)
-	} else if script.Language == deploy.TypeScript {
-		s.launcher = &bunLauncher{toolchain: r.toolchain, work: r.work, packages: script.Packages}
 	} else {
-		s.launcher = &bashLauncher{}
+		s.launcher = r.newLauncher(script)
 	}
 	r.stocks = append(r.stocks, s)
 	s.holders++
 	r.busy.Add(1)
 	return s, nil
+}
+
+func (r *Runners) newLauncher(script *deploy.Script) launcher {
+	switch script.Language {
+	case deploy.Python:
+		return newPythonLauncher(r.toolchain, r.work, script)
+	case deploy.TypeScript:
+		return &bunLauncher{toolchain: r.toolchain, work: r.work, packages: script.Packages}
+	default:
+		// Bash has no spares, and each of its runs brings a launcher of its own.
+		return &bashLauncher{}
+	}
 }
 
 // release also retires the stocks that have gone unused longest, if there are too many.
