@@ -36,8 +36,8 @@ func (a *app) listCommand() *cobra.Command {
 
 func (a *app) showCommand() *cobra.Command {
 	return a.command("show <folder>", "Draw a pipeline; --json has Windmill's shape", "millrace pipeline show shop", cobra.ExactArgs(1), func(args []string) error {
-		graph, err := look(a, a.compile,
-			func(d *deploy.Deployment) (api.Graph, error) { return server.Draw(d, args[0]) },
+		graph, err := look(a, a.readTree,
+			func(w tree) (api.Graph, error) { return server.Draw(a.ctx, w.Deployment, w.settings, args[0]) },
 			func(t target) (api.Graph, error) { return t.Graph(a.ctx, args[0]) })
 		if err != nil {
 			return err
@@ -59,8 +59,8 @@ type checkView struct {
 
 func (a *app) checkCommand() *cobra.Command {
 	return a.command("check [folder]", "Find the mistakes in the working tree, and run nothing", "millrace pipeline check", cobra.MaximumNArgs(1), func(args []string) error {
-		view, err := look(a, a.compile,
-			func(d *deploy.Deployment) (checkView, error) { return check(d, optional(args)) },
+		view, err := look(a, a.readTree,
+			func(w tree) (checkView, error) { return a.bindAndCheck(w, optional(args)) },
 			func(t target) (checkView, error) { return a.checkOnFleet(t, optional(args)) })
 		if err != nil {
 			return err
@@ -75,6 +75,16 @@ func (a *app) checkCommand() *cobra.Command {
 		}
 		return err
 	})
+}
+
+func (a *app) bindAndCheck(w tree, folder string) (checkView, error) {
+	d := w.Deployment
+	analysis, err := server.Analyse(a.ctx, d, w.settings)
+	if err != nil {
+		return checkView{}, err
+	}
+	d.Problems = analysis.Problems
+	return check(d, folder)
 }
 
 func check(d *deploy.Deployment, folder string) (checkView, error) {
@@ -121,6 +131,6 @@ func (a *app) deployCommand() *cobra.Command {
 			return a.report(deployed, "%s %.12s, with %s.", verb, deployed.ID, count(deployed.Nodes, "node"))
 		})
 	})
-	c.Flags().BoolVar(&force, "force", false, "deploy even if a cursor or an inbox loses its script")
+	c.Flags().BoolVar(&force, "force", false, "deploy even if a cursor or an inbox loses its script, or a query names a column that its table lacks")
 	return c
 }

@@ -47,17 +47,28 @@ func (a *app) files() (map[string][]byte, error) {
 	return files, err
 }
 
-// compile reads the working tree, and starts nothing.
-func (a *app) compile() (*deploy.Deployment, error) {
+// tree is the compiled working tree, and the settings that it would run with.
+type tree struct {
+	*deploy.Deployment
+	settings *settings.Settings
+}
+
+// readTree starts nothing.
+func (a *app) readTree() (tree, error) {
 	s, err := a.settings()
 	if err != nil {
-		return nil, err
+		return tree{}, err
 	}
 	files, err := a.files()
 	if err != nil {
-		return nil, err
+		return tree{}, err
 	}
-	return deploy.Compile(files, s), nil
+	return tree{deploy.Compile(files, s), s}, nil
+}
+
+func (a *app) compile() (*deploy.Deployment, error) {
+	w, err := a.readTree()
+	return w.Deployment, err
 }
 
 // target is the fleet, or the workspace on this machine.

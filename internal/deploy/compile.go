@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/infer"
 	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/internal/workspace"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -37,6 +38,8 @@ type unit struct {
 	// readable is false for a file in the wrong encoding, whose body is not looked at.
 	readable bool
 	facts    infer.Facts
+	// prelude holds the library macros that the script needs.
+	prelude []sqltext.Snippet
 	// triggerLines holds the line that makes each trigger one.
 	triggerLines map[assets.Asset]int
 }
@@ -62,13 +65,17 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 	for _, path := range slices.Sorted(maps.Keys(items.Scripts)) {
 		c.units = append(c.units, c.readScript(items.Scripts[path]))
 	}
+	c.checkLibraries()
+	for _, u := range c.units {
+		c.wire(u)
+	}
 	c.checkSQL()
+	c.checkMetrics()
 	for _, u := range c.units {
 		c.resolveImports(u)
 		c.checkScript(u)
 		c.checkWrites(u)
 		c.checkRuntime(u)
-		c.findUnsupported(u)
 	}
 	c.linkVolumes()
 	c.checkGraph()

@@ -151,26 +151,6 @@ func TestCycleIsPrintedOnEachMember(t *testing.T) {
 	}
 }
 
-func TestUnsupportedLinesWarnAndAreListed(t *testing.T) {
-	sources := map[string]int{}
-	for _, line := range []string{
-		"use f/p/lib",
-	} {
-		sources[table("x", "", line)] = 3
-	}
-	for source, line := range sources {
-		d := compile(t, files{"f/p/x.sql": source})
-		unsupported := d.Scripts["f/p/x"].Unsupported
-		if len(unsupported) != 1 || unsupported[0].Line != line || len(d.Errors()) > 0 || !strings.Contains(fmt.Sprint(d.Problems), "not supported yet") {
-			t.Errorf("%q: got %v and the problems %v", source, unsupported, d.Problems)
-		}
-	}
-	d := compile(t, files{"f/p/x.sql": table("x key=a,b on_schema_change=fail", "", "trigger any", "measure n = count(*)"), "f/p/tool.sh": "echo"})
-	if len(d.Problems) > 0 || len(d.Scripts["f/p/x"].Unsupported) > 0 {
-		t.Errorf("got %v", d.Problems)
-	}
-}
-
 func TestPackages(t *testing.T) {
 	const python = "import os, yaml, wmill\nfrom ..my_lib import dates\n"
 	const typeScript = "import 'zod'; import 'ky@1/x'; import 'node:fs'; import '/f/my-lib/dates'"

@@ -24,7 +24,9 @@ type Deployment struct {
 	Schedules []Schedule          `json:"schedules,omitempty"`
 	Variables map[string]Variable `json:"variables,omitempty"`
 	Resources map[string]Resource `json:"resources,omitempty"`
-	// Problems holds every error and warning, in order of place. Each Unsupported line is among them as a warning.
+	// Macros holds the macros of all libraries, by name in lower case.
+	Macros map[string]Macro `json:"macros,omitempty"`
+	// Problems holds every error and warning, in order of place.
 	Problems []assets.Problem `json:"problems,omitempty"`
 }
 
@@ -52,6 +54,8 @@ type Script struct {
 	// Node is set when the script takes part in the graph.
 	Node        bool               `json:"node,omitempty"`
 	Annotations assets.Annotations `json:"annotations"`
+	// Library is set for a library of macros, which is drawn and never run.
+	Library *Library `json:"library,omitempty"`
 	// Tag is the worker tag; never empty.
 	Tag string `json:"tag"`
 	// Params are the arguments, in the order that main takes them.
@@ -82,8 +86,6 @@ type Script struct {
 
 	// Errors are the problems that stop this script from running, those in its schedule included.
 	Errors []assets.Problem `json:"errors,omitempty"`
-	// Unsupported are the valid lines whose behaviour this version lacks. They stop a run, not a check.
-	Unsupported []assets.Problem `json:"unsupported,omitempty"`
 }
 
 // The parts of a deployment that are taken as they were read.

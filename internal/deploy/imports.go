@@ -44,6 +44,9 @@ func (c *compiler) resolveImports(u *unit) {
 	for _, file := range u.Imports {
 		parts = append(parts, file, string(c.Files[file]))
 	}
+	for _, snippet := range u.prelude {
+		parts = append(parts, snippet.SQL)
+	}
 	u.Hash = digest(parts)
 }
 

@@ -19,7 +19,7 @@ func (c *compiler) checkGraph() {
 		}
 	}
 	for _, u := range c.units {
-		if u.Node {
+		if u.Node && u.Library == nil {
 			c.checkInputs(u, graph, written)
 			c.checkReads(u, graph)
 			c.checkTarget(u, graph, nodes)

@@ -32,11 +32,21 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 	u.Annotations.Debounce.Value = cmp.Or(u.Annotations.Debounce.Value, item.Debounce)
 	u.Limit = item.Limit
 	u.Params, u.AnyParams = u.facts.Params, u.facts.AnyParams
-	c.gatherAssets(u)
-	if u.Node {
-		u.chooseTriggers(c.settings.ReadsTrigger)
+	if u.Annotations.MacrosLine > 0 && u.Language == DuckDB {
+		c.readLibrary(u)
 	}
 	return u
+}
+
+// wire gives a script its assets. What a library's macros read belongs to the scripts that call them.
+func (c *compiler) wire(u *unit) {
+	if u.Library != nil {
+		return
+	}
+	c.adoptMacros(u)
+	if c.gatherAssets(u); u.Node {
+		u.chooseTriggers(c.settings.ReadsTrigger)
+	}
 }
 
 func (c *compiler) factsOf(file string, language Language) infer.Facts {

@@ -44,7 +44,7 @@ func (d *Deployment) Select(folder, from string, to []string, bound map[string]b
 	for _, node := range nodes {
 		named := node.Path == start || bound[node.Path]
 		switch {
-		case !chosen[node.Path]:
+		case !chosen[node.Path] || node.Library != nil:
 		case node.NeedsEvent && !named:
 			selection.LeftOut = append(selection.LeftOut, node)
 		default:

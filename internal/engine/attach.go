@@ -123,7 +123,7 @@ func (s *session) attachLake(ctx context.Context, attach sqltext.Attach) error {
 	free := l.Alias == l.ownAlias() && s.current != strings.ToLower(l.Alias) && s.current != ""
 	// DuckLake names the metadata database after the first alias, and a rename does not follow.
 	usesMetadata := strings.Contains(strings.ToLower(s.SQL), "__ducklake_metadata_")
-	if free && len(attach.Options) == 0 && !usesMetadata && !slices.Contains(reservedNames, alias) {
+	if free && !s.keepsLakeNames && len(attach.Options) == 0 && !usesMetadata && !slices.Contains(reservedNames, alias) {
 		if err := s.rename(l, attach.Alias); err != nil {
 			return err
 		}

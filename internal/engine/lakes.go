@@ -56,7 +56,7 @@ func (p *Pool) EnsureLake(ctx context.Context, name string) error {
 // has not been created has none.
 func (p *Pool) Tables(ctx context.Context, name string) ([]assets.Asset, error) {
 	var found []assets.Asset
-	err := p.readLake(ctx, name, func(catalog *lake.Catalog) error {
+	err := readLake(ctx, p.config.Settings, name, func(catalog *lake.Catalog) error {
 		tables, err := catalog.Tables(ctx)
 		for _, table := range tables {
 			found = append(found, tableAsset(name, table))
@@ -69,7 +69,7 @@ func (p *Pool) Tables(ctx context.Context, name string) ([]assets.Asset, error) 
 // Snapshots lists the commits that changed a table, newest first, and reports whether its lake knows the name.
 func (p *Pool) Snapshots(ctx context.Context, table assets.Asset) (snapshots []lake.Snapshot, known bool, err error) {
 	name, schema, tableName := table.Table()
-	err = p.readLake(ctx, name, func(catalog *lake.Catalog) (err error) {
+	err = readLake(ctx, p.config.Settings, name, func(catalog *lake.Catalog) (err error) {
 		snapshots, known, err = catalog.Snapshots(ctx, lake.Table{Schema: schema, Name: tableName})
 		return err
 	})
@@ -82,7 +82,7 @@ func (p *Pool) CommitsOf(ctx context.Context, runID string, since time.Time) ([]
 	var commits []Commit
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(p.config.Settings.Lakes)) {
-		errs = append(errs, p.readLake(ctx, name, func(catalog *lake.Catalog) error {
+		errs = append(errs, readLake(ctx, p.config.Settings, name, func(catalog *lake.Catalog) error {
 			changes, err := catalog.ChangesOf(ctx, runID, since)
 			commits = append(commits, commitsIn(name, changes)...)
 			return err
@@ -97,7 +97,7 @@ func (p *Pool) requireLake(ctx context.Context, name string) error {
 		return nil
 	}
 	ready := false
-	err := p.readLake(ctx, name, func(catalog *lake.Catalog) (err error) {
+	err := readLake(ctx, p.config.Settings, name, func(catalog *lake.Catalog) (err error) {
 		ready, err = catalog.Ready(ctx)
 		return err
 	})
@@ -115,8 +115,8 @@ func (p *Pool) requireLake(ctx context.Context, name string) error {
 }
 
 // readLake calls read if the lake exists, and leaves no file behind if it does not.
-func (p *Pool) readLake(ctx context.Context, name string, read func(*lake.Catalog) error) error {
-	config, err := p.config.Settings.Lake(name)
+func readLake(ctx context.Context, s *settings.Settings, name string, read func(*lake.Catalog) error) error {
+	config, err := s.Lake(name)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"context"
 	"encoding/json"
 
+	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
@@ -22,6 +23,8 @@ type Request struct {
 	// File names the script in errors. It is empty for inline calls and queries.
 	File string
 	SQL  string
+	// Prelude defines the library macros that the SQL calls.
+	Prelude []sqltext.Snippet
 	// Args are bound by name to each statement that mentions them.
 	Args map[string]json.RawMessage
 	// Partition is set for a partitioned script. A managed write then touches only that partition.

@@ -24,6 +24,8 @@ type session struct {
 	attached map[string]*attachment
 	// current is the database in which bare names resolve, or empty if that is not known.
 	current string
+	// keepsLakeNames is set when a lake's warm attachment must not be renamed.
+	keepsLakeNames bool
 	// ownsLakeName is set when the script itself attaches something as "ducklake".
 	ownsLakeName bool
 	// spellings pairs each text that the engine put in the SQL with what the author wrote.
@@ -67,7 +69,7 @@ func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (
 	if s.Partition != nil {
 		s.arguments["partition"] = argument{value: s.Partition.Key, casts: s.arguments["partition"].casts}
 	}
-	if err := s.definePartitionMacro(ctx, statements); err != nil {
+	if err := s.definePartitionMacro(ctx, append(s.preludeStatements(), statements...)); err != nil {
 		return err
 	}
 	s.ownsLakeName = slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
@@ -78,6 +80,9 @@ func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (
 		if err := s.prepareStatement(statement); err != nil {
 			return s.failureIn(statement, err)
 		}
+	}
+	if err := s.eachOfPrelude(s.prepareStatement); err != nil {
+		return err
 	}
 	if s.UseLake != "" {
 		l, err := s.reachLake(s.UseLake)
@@ -96,7 +101,10 @@ func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (
 	if err := s.openObjects(); err != nil {
 		return err
 	}
-	return s.watchSettings(statements)
+	if err := s.watchSettings(append(s.preludeStatements(), statements...)); err != nil {
+		return err
+	}
+	return s.runPrelude(ctx)
 }
 
 func (s *session) prepareStatement(statement sqltext.Statement) error {

@@ -130,7 +130,7 @@ func (a *attempt) load(ctx context.Context) (err error) {
 	if a.script = a.deployment.Scripts[a.Script]; a.script == nil {
 		return &jobs.Failure{Message: a.Script + " is not in its deployment", Permanent: true}
 	}
-	if problems := slices.Concat(a.script.Errors, a.script.Unsupported); len(problems) > 0 {
+	if problems := a.deployment.Obstacles(a.script); len(problems) > 0 {
 		first := problems[0]
 		return &jobs.Failure{File: first.File, Line: first.Line, Message: first.Message, Fix: first.Fix, Permanent: true}
 	}

@@ -52,7 +52,7 @@ func (a *attempt) reads() []assets.Asset {
 func (a *attempt) runEngine(ctx context.Context, request engine.Request) (engine.Result, error) {
 	request.RunID, request.Attempt = a.Run, a.Number
 	request.Objects = engine.Objects{Endpoint: a.API.Address(), AccessKey: a.session.Token, Pinned: a.session.Objects.Pins()}
-	request.Resource = a.session.Values.Resource
+	request.Resource, request.Prelude = a.session.Values.Resource, a.deployment.Prelude(a.script, request.SQL)
 	result, err := a.Engines.Run(ctx, request)
 	a.noteCommits(result.Commits)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/millrace/millrace/internal/columns"
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/graphview"
 	"github.com/millrace/millrace/internal/settings"
@@ -111,7 +112,11 @@ ATTACH 'datatable' AS pg; FROM ducklake.main.t`})
 				{"trigger_kind": "webhook", ` + script + `},
 				{"trigger_kind": "asset", ` + script + `, "asset_kind": "s3object", "asset_path": "unknown/a.csv"}]}`,
 	} {
-		got, err := json.Marshal(graphview.JSON(d, folder))
+		analysis, err := columns.Analyse(t.Context(), d, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got, err := json.Marshal(graphview.JSON(d, folder, analysis.Lineage))
 		if err != nil {
 			t.Fatal(err)
 		}

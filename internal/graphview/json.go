@@ -2,6 +2,7 @@
 package graphview
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -13,10 +14,17 @@ import (
 const scriptKind = "script"
 
 type graphJSON struct {
-	Runnables []runnable  `json:"runnables"`
-	Assets    []assetJSON `json:"assets"`
-	Edges     []edge      `json:"edges"`
-	Triggers  []trigger   `json:"triggers"`
+	Runnables  []runnable  `json:"runnables"`
+	Assets     []assetJSON `json:"assets"`
+	Edges      []edge      `json:"edges"`
+	Triggers   []trigger   `json:"triggers"`
+	MacroEdges []macroEdge `json:"macro_edges,omitempty"`
+}
+
+type macroEdge struct {
+	Library  string   `json:"lib_path"`
+	Consumer string   `json:"consumer_path"`
+	Macros   []string `json:"macro_names"`
 }
 
 type runnable struct {
@@ -88,13 +96,17 @@ type trigger struct {
 }
 
 // JSON returns the folder's graph as a value that encodes to Windmill's shape.
-func JSON(d *deploy.Deployment, folder string) any {
+func JSON(d *deploy.Deployment, folder string, lineage map[string][]assets.Lineage) any {
 	graph := graphJSON{Runnables: []runnable{}, Assets: []assetJSON{}, Edges: []edge{}, Triggers: []trigger{}}
 	nodes := d.NodesIn(folder)
 	slices.SortFunc(nodes, func(a, b *deploy.Script) int { return strings.Compare(a.Path, b.Path) })
 	for _, node := range nodes {
 		to := func(asset assets.Asset) link { return link{scriptKind, node.Path, asset.Kind, asset.Path} }
-		graph.Runnables = append(graph.Runnables, describe(node))
+		graph.Runnables = append(graph.Runnables, describe(node, lineage[node.Path]))
+		macros := d.MacrosOf(node)
+		for _, library := range slices.Sorted(maps.Keys(macros)) {
+			graph.MacroEdges = append(graph.MacroEdges, macroEdge{library, node.Path, macros[library]})
+		}
 		for _, asset := range sortedSet(node.Reads, node.Writes, node.Mentions) {
 			graph.Edges = append(graph.Edges, edge{to(asset), access(node, asset)})
 		}
@@ -144,7 +156,7 @@ func chosenTag(node *deploy.Script) string {
 	return node.Tag
 }
 
-func describe(node *deploy.Script) runnable {
+func describe(node *deploy.Script, columns []assets.Lineage) runnable {
 	a := node.Annotations
 	r := runnable{
 		Path: node.Path, UsageKind: scriptKind, InPipeline: true,
@@ -168,7 +180,7 @@ func describe(node *deploy.Script) runnable {
 	for _, test := range a.DataTests {
 		r.DataTests = append(r.DataTests, describeTest(test))
 	}
-	for _, column := range a.Columns {
+	for _, column := range columns {
 		entry := lineage{Column: column.Name}
 		for _, from := range column.From {
 			entry.Inputs = append(entry.Inputs, lineageInput{from.Asset.Kind, from.Asset.Path, from.Name})

@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -52,6 +53,23 @@ func CheckSyntax(sources []string) ([][]assets.Problem, error) {
 		}
 	}
 	return problems, nil
+}
+
+// BuiltIn returns those of the lower-case names that are functions of DuckDB.
+func BuiltIn(names []string) (found []string, err error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
+	db, err := sql.Open("duckdb", parserOnly)
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	var all string
+	if err := db.QueryRow(`SELECT string_agg(DISTINCT lower(function_name), ' ') FROM duckdb_functions()`).Scan(&all); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(append(strings.Fields(all), "wm_partition"), func(name string) bool { return !slices.Contains(names, name) }), nil
 }
 
 // parsable rewrites the two things that Millrace adds to DuckDB's syntax.

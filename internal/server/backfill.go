@@ -24,7 +24,7 @@ func (s *Server) scriptFor(ctx context.Context, request api.ScriptRequest) (*dep
 	if err != nil {
 		return nil, nil, badRequest(err)
 	}
-	return d, script, checkRunnable([]*deploy.Script{script})
+	return d, script, checkRunnable(d, script)
 }
 
 func acceptedFor(script *deploy.Script) api.Accepted {

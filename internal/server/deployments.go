@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/api"
@@ -14,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/deploystore"
 	"github.com/millrace/millrace/internal/graphview"
 	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -36,11 +38,22 @@ func (s *Server) deploy(r *http.Request) (any, error) {
 		return nil, err
 	}
 	deployed := api.Deployed{ID: d.ID, Nodes: len(d.NodesIn("")), Problems: append([]assets.Problem{}, d.Problems...)}
-	if request.CheckOnly {
-		return deployed, nil
+	if !request.Partial {
+		analysis, err := Analyse(r.Context(), d, s.Site.Settings)
+		if err != nil {
+			return nil, err
+		}
+		deployed.Problems = append([]assets.Problem{}, analysis.Problems...)
 	}
-	if len(d.Errors()) > 0 && !request.Partial {
-		return nil, refuse(http.StatusUnprocessableEntity, errors.New("the workspace has errors, so nothing was deployed"), d.Problems...)
+	switch {
+	case request.CheckOnly:
+		return deployed, nil
+	case request.Partial:
+	case len(d.Errors()) > 0:
+		return nil, refuse(http.StatusUnprocessableEntity, errors.New("the workspace has errors, so nothing was deployed"), deployed.Problems...)
+	case slices.ContainsFunc(deployed.Problems, assets.Problem.IsError) && !request.Force:
+		return nil, refuse(http.StatusUnprocessableEntity, errors.New(
+			"some queries do not fit their tables, so nothing was deployed\n  fix: correct them, or pass --force if the next load brings the columns"), deployed.Problems...)
 	}
 	var warnings []assets.Problem
 	deployed.Changed, warnings, err = s.install(r.Context(), d, request.Force || request.Partial)
@@ -122,11 +135,11 @@ func (s *Server) showPipeline(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Draw(d, r.URL.Query().Get("folder"))
+	return Draw(r.Context(), d, s.Site.Settings, r.URL.Query().Get("folder"))
 }
 
 // Draw describes one folder of a deployment.
-func Draw(d *deploy.Deployment, folder string) (api.Graph, error) {
+func Draw(ctx context.Context, d *deploy.Deployment, s *settings.Settings, folder string) (api.Graph, error) {
 	if err := d.CheckFolder(folder); err != nil {
 		return api.Graph{}, refuse(http.StatusBadRequest, err, d.ProblemsIn(folder)...)
 	}
@@ -134,6 +147,10 @@ func Draw(d *deploy.Deployment, folder string) (api.Graph, error) {
 	if err := graphview.Tree(&tree, d, folder); err != nil {
 		return api.Graph{}, err
 	}
-	graph, err := json.Marshal(graphview.JSON(d, folder))
+	analysis, err := Analyse(ctx, d, s)
+	if err != nil {
+		return api.Graph{}, err
+	}
+	graph, err := json.Marshal(graphview.JSON(d, folder, analysis.Lineage))
 	return api.Graph{Tree: tree.String(), Graph: graph, Problems: d.ProblemsIn(folder)}, err
 }

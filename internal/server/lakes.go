@@ -13,6 +13,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/scriptapi"
 	"github.com/millrace/millrace/internal/settings"
@@ -44,24 +45,27 @@ func (s *Server) attachLake(r *http.Request) (any, error) {
 }
 
 func (s *Server) query(r *http.Request) (any, error) {
-	ctx := r.Context()
 	query, err := readJSON[api.QueryRequest](r)
 	if err != nil {
 		return nil, err
 	}
+	d, err := s.currentOrEmpty(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	return s.runQuery(r.Context(), d, query)
+}
+
+func (s *Server) runQuery(ctx context.Context, d *deploy.Deployment, query api.QueryRequest) (any, error) {
 	request := engine.Request{
 		RunID: uuid.NewString(), Attempt: 1, File: "query", SQL: query.SQL, Collect: "last_statement_all_rows",
-		Dialect: engine.ExactJSON, ReadOnly: !query.Write,
+		Dialect: engine.ExactJSON, ReadOnly: !query.Write, Prelude: d.Prelude(nil, query.SQL),
 	}
 	if _, configured := s.Site.Settings.Lakes[settings.DefaultLake]; configured {
 		request.UseLake = settings.DefaultLake
 	}
 	if s.Host != nil {
 		request.Dir = query.Dir
-	}
-	d, err := s.currentOrEmpty(ctx)
-	if err != nil {
-		return nil, err
 	}
 	var subscribed func(assets.Asset) bool
 	if query.Write {

@@ -155,7 +155,7 @@ func plan(d *deploy.Deployment, request api.RunRequest) (event jobs.Requested, a
 	for path := range given {
 		return event, accepted, nil, badRequest(fmt.Errorf("%s is given an argument, but is not among the nodes that would run", path))
 	}
-	if err := checkRunnable(selection.Nodes); err != nil {
+	if err := checkRunnable(d, selection.Nodes...); err != nil {
 		return event, accepted, nil, err
 	}
 	if err := choosePartitions(selection.Nodes, event.Nodes, request.Partition, time.Now()); err != nil {
@@ -165,16 +165,14 @@ func plan(d *deploy.Deployment, request api.RunRequest) (event jobs.Requested, a
 	return event, accepted, selection.Nodes, nil
 }
 
-func checkRunnable(scripts []*deploy.Script) error {
+func checkRunnable(d *deploy.Deployment, scripts ...*deploy.Script) error {
 	var obstacles []assets.Problem
 	for _, script := range scripts {
-		obstacles = slices.Concat(obstacles, script.Errors, script.Unsupported)
+		obstacles = append(obstacles, d.Obstacles(script)...)
 	}
 	if len(obstacles) == 0 {
 		return nil
 	}
-	for i := range obstacles {
-		obstacles[i].Severity = assets.Error
-	}
+	slices.SortFunc(obstacles, assets.CompareProblems)
 	return refuse(http.StatusUnprocessableEntity, errors.New("nothing was run, because of the errors above"), slices.Compact(obstacles)...)
 }

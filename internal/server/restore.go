@@ -23,8 +23,8 @@ func (s *Server) listSnapshots(r *http.Request) (any, error) {
 	return append([]lake.Snapshot{}, snapshots...), err
 }
 
-// snapshotsOf finds a table that is written t, main/t or as its URI.
-func (s *Server) snapshotsOf(ctx context.Context, name string) (assets.Asset, []lake.Snapshot, error) {
+// lakeTable reads a table that is written t, main/t or as its URI.
+func lakeTable(name string) (assets.Asset, error) {
 	uri := name
 	if !strings.Contains(uri, "/") {
 		uri = settings.DefaultLake + "/" + uri
@@ -33,10 +33,18 @@ func (s *Server) snapshotsOf(ctx context.Context, name string) (assets.Asset, []
 		uri = string(assets.Lake) + "://" + uri
 	}
 	table, err := assets.Parse(uri)
-	lakeName, _, tableName := table.Table()
-	if err != nil || table.Kind != assets.Lake || tableName == "" {
-		return table, nil, badRequest(fmt.Errorf("%q is not a table of a lake\n  fix: write it as orders, main/orders or ducklake://main/orders", name))
+	if _, _, tableName := table.Table(); err != nil || table.Kind != assets.Lake || tableName == "" {
+		return table, badRequest(fmt.Errorf("%q is not a table of a lake\n  fix: write it as orders, main/orders or ducklake://main/orders", name))
 	}
+	return table, nil
+}
+
+func (s *Server) snapshotsOf(ctx context.Context, name string) (assets.Asset, []lake.Snapshot, error) {
+	table, err := lakeTable(name)
+	if err != nil {
+		return table, nil, err
+	}
+	lakeName, _, _ := table.Table()
 	if err := s.Site.Settings.Check(table); err != nil {
 		return table, nil, refuse(http.StatusNotFound, err)
 	}

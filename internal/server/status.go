@@ -30,7 +30,7 @@ func (s *Server) status(r *http.Request) (any, error) {
 	if err := d.CheckFolder(request.Folder); err != nil {
 		return nil, refuse(http.StatusBadRequest, err, d.ProblemsIn(request.Folder)...)
 	}
-	scripts := slices.DeleteFunc(d.NodesIn(request.Folder), func(script *deploy.Script) bool { return script.Annotations.MacrosLine > 0 })
+	scripts := slices.DeleteFunc(d.NodesIn(request.Folder), func(script *deploy.Script) bool { return script.Library != nil })
 	var paths []string
 	for _, script := range scripts {
 		paths = append(paths, script.Path)

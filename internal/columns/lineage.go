@@ -1,0 +1,292 @@
+package columns
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// tracer follows the columns through one script's queries.
+type tracer struct {
+	*script
+	schemas Schemas
+	current store
+	// local holds the tables and views that the script has made in memory, by name in lower case.
+	local map[string]relation
+}
+
+// trace gives the query that fills each table of a script.
+func (a *analyser) trace(ctx context.Context, s *script) map[assets.Asset]relation {
+	t := &tracer{script: s, schemas: a.Schemas, local: map[string]relation{}}
+	outputs := map[assets.Asset]relation{}
+	for i, statement := range s.statements {
+		created, isCreation := readCreation(statement)
+		switch name, _ := statement.Tokens.Name(1); {
+		case statement.Tokens[0].Is("USE") && len(name) > 0:
+			t.current = s.stores[strings.ToLower(name[0])]
+			t.current.schema = cmp.Or(strings.Join(name[1:], ""), t.current.schema)
+		case isCreation:
+			filled := t.query(a.parse(ctx, statement.Text[created.query:]), nil)
+			if table, isAsset := s.resolve(created.name, t.current); isAsset && !created.temporary && s.writes(table) {
+				outputs[table] = filled
+			} else {
+				t.local[strings.ToLower(created.name[len(created.name)-1])] = filled
+			}
+		case s.managed != nil && i == len(s.statements)-1:
+			outputs[s.managed.Target] = t.query(a.parse(ctx, statement.Text), nil)
+		}
+	}
+	return outputs
+}
+
+// parse is nil for a query that has no tree, such as a PIVOT that finds its own columns.
+func (a *analyser) parse(ctx context.Context, query string) tree {
+	var text []byte
+	var answer tree
+	if a.db.QueryRowContext(ctx, "SELECT json_serialize_sql($1::VARCHAR, skip_null := true)::VARCHAR", query).Scan(&text) != nil || json.Unmarshal(text, &answer) != nil {
+		return nil
+	}
+	for _, statement := range answer.parts("statements") {
+		return statement.part("node")
+	}
+	return nil
+}
+
+func (t *tracer) query(node tree, outer *scope) relation {
+	s := &scope{outer: outer, ctes: map[string]relation{}}
+	for _, cte := range node.part("cte_map").parts("map") {
+		s.ctes[strings.ToLower(cte.text("key"))] = t.query(cte.part("value", "query", "node"), s).renamed(cte.part("value").texts("aliases"))
+	}
+	switch node.text("type") {
+	case "SELECT_NODE":
+		t.from(node.part("from_table"), s)
+		for _, item := range node.parts("select_list") {
+			t.selectItem(item, s)
+		}
+		return s.aliases
+	case "RECURSIVE_CTE_NODE":
+		anchor := t.query(node.part("left"), s).renamed(node.texts("aliases"))
+		s.ctes[strings.ToLower(node.text("cte_name"))] = anchor
+		return combine(anchor, t.query(node.part("right"), s), false)
+	case "SET_OPERATION_NODE":
+		left := t.query(node.part("left"), s)
+		if node.text("setop_type") == "EXCEPT" {
+			return left
+		}
+		return combine(left, t.query(node.part("right"), s), node.text("setop_type") == "UNION_BY_NAME")
+	}
+	return relation{isOpen: true}
+}
+
+// combine puts the rows of two relations together.
+func combine(left, right relation, byName bool) relation {
+	both := relation{isOpen: left.isOpen || byName && right.isOpen, sources: union(left.sources, right.sources...), without: left.without}
+	for i, c := range left.columns {
+		if byName || left.isOpen || right.isOpen {
+			c.from = union(c.from, right.origin(c.name)...)
+		} else if i < len(right.columns) {
+			c.from = union(c.from, right.columns[i].from...)
+		}
+		both.columns = append(both.columns, c)
+	}
+	for _, c := range right.columns {
+		if byName && left.index(c.name) < 0 {
+			both.columns = append(both.columns, column{c.name, union(left.origin(c.name), c.from...)})
+		}
+	}
+	return both
+}
+
+// from adds the items of a FROM clause to the scope, each of which the later ones may refer to.
+func (t *tracer) from(ref tree, s *scope) {
+	r := relation{isOpen: true}
+	switch ref.text("type") {
+	case "EMPTY":
+		return
+	case "JOIN":
+		t.join(ref, s)
+		return
+	case "BASE_TABLE":
+		r = t.table(ref, s)
+	case "SUBQUERY":
+		r = t.query(ref.part("subquery", "node"), s)
+	case "TABLE_FUNCTION":
+		r = t.tableFunction(ref, s)
+	}
+	r = r.renamed(ref.texts("column_name_alias"))
+	r.alias = cmp.Or(ref.text("alias"), ref.text("table_name"))
+	s.relations = append(s.relations, r)
+}
+
+func (t *tracer) join(ref tree, s *scope) {
+	t.from(ref.part("left"), s)
+	left := len(s.relations)
+	t.from(ref.part("right"), s)
+	if kind := ref.text("join_type"); kind == "SEMI" || kind == "ANTI" {
+		s.relations = s.relations[:left]
+	}
+	for _, name := range ref.texts("using_columns") {
+		s.shared = append(s.shared, strings.ToLower(name))
+	}
+	for _, right := range s.relations[left:] {
+		for _, c := range right.columns {
+			if ref.text("ref_type") == "NATURAL" && slices.ContainsFunc(s.relations[:left], func(r relation) bool { return r.index(c.name) >= 0 }) {
+				s.shared = append(s.shared, strings.ToLower(c.name))
+			}
+		}
+	}
+}
+
+func (t *tracer) table(ref tree, s *scope) relation {
+	name := ref.text("table_name")
+	parts := slices.DeleteFunc([]string{ref.text("catalog_name"), ref.text("schema_name"), name}, func(part string) bool { return part == "" })
+	if len(parts) == 1 {
+		if r, isCTE := s.cte(name); isCTE {
+			return r
+		}
+		if r, isLocal := t.local[strings.ToLower(name)]; isLocal {
+			return r
+		}
+		if assets.IsURI(name) {
+			return relation{isOpen: true, sources: t.objects(name)}
+		}
+	}
+	if table, isAsset := t.resolve(parts, t.current); isAsset {
+		return tableRelation(table, t.schemas)
+	}
+	return relation{isOpen: true}
+}
+
+// objects gives the script's own name for an object, in which {partition} is still a token.
+func (t *tracer) objects(uri string) []assets.Asset {
+	object, err := assets.Parse(uri)
+	if i := slices.IndexFunc(t.Reads, func(read assets.Asset) bool { return read.WithPartition(anyKey) == object }); err == nil && i >= 0 {
+		return t.Reads[i : i+1]
+	}
+	return nil
+}
+
+func (t *tracer) tableFunction(ref tree, s *scope) relation {
+	call := ref.part("function")
+	arguments := call.parts("children")
+	if name := call.text("function_name"); strings.EqualFold(name, "unnest") {
+		return relation{columns: []column{{name, t.origin(call, s)}}}
+	}
+	r := relation{isOpen: true}
+	for _, first := range arguments[:min(1, len(arguments))] {
+		for _, file := range append(first.parts("children"), first) {
+			r.sources = union(r.sources, t.objects(file.part("value").text("value"))...)
+		}
+	}
+	return r
+}
+
+func (t *tracer) selectItem(item tree, s *scope) {
+	if item.text("class") == "STAR" {
+		t.expand(item, s)
+		return
+	}
+	name := item.text("alias")
+	if parts := item.texts("column_names"); name == "" && len(parts) > 0 {
+		name = parts[len(parts)-1]
+	}
+	// These make any number of columns out of one item.
+	if strings.EqualFold(item.text("function_name"), "unnest") && name == "" || hasColumnsCall(item) {
+		s.aliases.isOpen, s.aliases.sources = true, nil
+		return
+	}
+	s.aliases.columns = append(s.aliases.columns, column{name, t.origin(item, s)})
+}
+
+func hasColumnsCall(node tree) bool {
+	return node["columns"] == true || node.text("class") != "SUBQUERY" && slices.ContainsFunc(node.children(), hasColumnsCall)
+}
+
+// expand adds the columns of a star, after its EXCLUDE, REPLACE and RENAME.
+func (t *tracer) expand(star tree, s *scope) {
+	var without []string
+	for _, name := range star.texts("exclude_list") {
+		without = append(without, strings.ToLower(name))
+	}
+	pattern, err := regexp.Compile(star.part("expr", "value").text("value"))
+	table := star.text("relation_name")
+	relations := slices.DeleteFunc(slices.Clone(s.relations), func(r relation) bool { return table != "" && !strings.EqualFold(r.alias, table) })
+	var all relation
+	if err != nil || len(relations) == 0 || star.part("expr") != nil && pattern.String() == "" {
+		relations, all.isOpen = nil, true
+	}
+	for _, r := range relations {
+		for _, c := range r.columns {
+			isShared := table == "" && slices.Contains(s.shared, strings.ToLower(c.name))
+			if isShared {
+				c.from = s.unqualified(c.name)
+			}
+			if pattern.MatchString(c.name) && !slices.Contains(without, strings.ToLower(c.name)) && (!isShared || all.index(c.name) < 0) {
+				all.columns = append(all.columns, c)
+			}
+		}
+		all.open(r)
+	}
+	all.without = append(all.without, without...)
+	for _, replaced := range star.parts("replace_list") {
+		all.set(replaced.text("key"), column{replaced.text("key"), t.origin(replaced.part("value"), s)})
+	}
+	for _, renamed := range star.parts("rename_list") {
+		old := renamed.part("key").text("column")
+		all.set(old, column{renamed.text("value"), all.origin(old)})
+		all.without = append(all.without, strings.ToLower(old))
+	}
+	s.aliases.columns = append(s.aliases.columns, all.columns...)
+	s.aliases.open(all)
+}
+
+// open adds another relation's unknown columns. Nothing says which of two such relations has a name.
+func (r *relation) open(other relation) {
+	switch {
+	case !other.isOpen:
+	case r.isOpen:
+		r.sources, r.without = nil, nil
+	default:
+		r.isOpen, r.sources, r.without = true, other.sources, slices.Clip(other.without)
+	}
+}
+
+func (r *relation) set(name string, c column) {
+	if i := r.index(name); i >= 0 {
+		r.columns[i] = c
+	} else {
+		r.columns = append(r.columns, c)
+	}
+}
+
+// origin gives the columns whose values an expression uses.
+func (t *tracer) origin(expression tree, s *scope) (from []assets.Column) {
+	children := expression.children()
+	switch expression.text("class") {
+	case "COLUMN_REF":
+		return s.origin(expression.texts("column_names"))
+	case "SUBQUERY":
+		for _, c := range t.query(expression.part("subquery", "node"), s).columns {
+			from = union(from, c.from...)
+		}
+		children = []tree{expression.part("child")}
+	case "LAMBDA":
+		// DuckDB reads the JSON operator -> as a lambda too, whose right side is then a constant.
+		if left := expression.part("lhs"); expression.part("expr").text("class") != "CONSTANT" {
+			inner := *s
+			for _, parameter := range append(left.parts("children"), left) {
+				inner.parameters = union(inner.parameters, strings.ToLower(strings.Join(parameter.texts("column_names"), ".")))
+			}
+			return t.origin(expression.part("expr"), &inner)
+		}
+	}
+	for _, child := range children {
+		from = union(from, t.origin(child, s)...)
+	}
+	return from
+}
