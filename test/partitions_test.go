@@ -87,6 +87,8 @@ func TestABackfillRunsWhatIsMissingFailedOrStaleAndCascades(t *testing.T) {
 	named := w.run("--partition", "2026-02-03")
 	named.expectPartitions("months", "2026-02")
 	w.expectRows("FROM total", "30")
+	w.ok("ducklake", "restore", "days", "--before", named.only("days").ID)
+	w.expectRows("SELECT n FROM months WHERE _wm_partition = '2026-02'", "12")
 	w.startRun("--partition", "2026-02-03", "--full-refresh").expectExit(1).says("f/p/days.sql:3", "would discard its other partitions")
 }
 
@@ -116,7 +118,7 @@ import wmill
 
 def main(partition: str, shop: dict = {}):
     wmill.write_s3_file(f"s3:///in/{partition}.csv", b"n\n1\n2\n")
-    return partition`,
+    return wmill.ducklake().query("SELECT {partition} AS key").fetch_one()["key"]`,
 		"f/p/load.sql": `
 -- pipeline
 -- on s3:///in/{partition}.csv
@@ -124,9 +126,9 @@ def main(partition: str, shop: dict = {}):
 -- materialize ducklake://main/regions
 SELECT n, $partition AS argument, 'of {partition}' AS label FROM read_csv('s3:///in/{partition}.csv')`,
 	})
-	w.startRun("--from", "extract").expectExit(2).says("f/p/extract.py:2", "no partition was given", "--partition")
+	w.startRun().expectExit(2).says("f/p/extract.py:2", "no partition was given", "--partition")
 	const key = `Côte d'Or v1.2 東`
-	w.run("--from", "extract", "--partition", key).expectPartitions("load", key)
-	w.run("--from", "extract", "--arg", `extract:shop={"region": "north"}`).only("extract").expectResult(t, `"north"`)
+	w.run("--partition", key).expectPartitions("load", key)
+	w.run("--arg", `extract:shop={"region": "north"}`).only("extract").expectResult(t, `"north"`)
 	w.expectRows("SELECT DISTINCT _wm_partition, argument, label FROM regions ORDER BY 1", key+","+key+",of "+key+" north,north,of north")
 }

@@ -53,7 +53,12 @@ func (a *attempt) Checkpoint(ctx context.Context, state json.RawMessage) error {
 func (a *attempt) Query(ctx context.Context, q scriptapi.Query) (json.RawMessage, error) {
 	switch deploy.Language(q.Language) {
 	case deploy.DuckDB:
-		result, err := a.runEngine(ctx, engine.Request{SQL: q.Content, Args: q.Args})
+		request := engine.Request{SQL: q.Content, Args: q.Args}
+		// Otherwise a call's own argument called partition is left to it.
+		if strings.Contains(q.Content, assets.PartitionToken) || strings.Contains(q.Content, "wm_partition(") {
+			request.Partition = a.ownPartition()
+		}
+		result, err := a.runEngine(ctx, request)
 		return result.Value, err
 	case deploy.PostgreSQL:
 		var database string

@@ -94,7 +94,7 @@ func (e *Executor) Execute(ctx context.Context, assignment jobs.Assignment) jobs
 	a.log = startLog(e.Site.Shelves.Logs, storage.LogName(a.Run, a.Number), &a.mask, e.Logger, a.stop)
 	a.session = e.API.Open(ctx, scriptapi.Scope{
 		Objects: e.Site.Open(e.subscriptions.of(a.deployment)), Values: values.View{Store: e.Values, Deployment: a.deployment, Mask: &a.mask},
-		Run: a, Jobs: relatives{a, worker.SlotOf(ctx)}, StatePath: a.Script + "/user",
+		Run: a, Jobs: relatives{a, worker.SlotOf(ctx)}, StatePath: a.Script + "/user", Partition: a.Partition,
 	})
 
 	result, err := a.runScript(ctx)

@@ -70,6 +70,9 @@ type Import struct {
 // computed stands in for the part of a string that is known only at run time. It is a valid SQL name.
 const computed = "__computed__"
 
+// partitionValue stands in for a variable called partition. In an object's name it is {partition}, and elsewhere unknown.
+const partitionValue = computed + "partition__"
+
 func isComputed(text string) bool { return strings.Contains(text, computed) }
 
 func (f *Facts) add(asset assets.Asset, access Access, line int) {
@@ -81,6 +84,7 @@ func (f *Facts) addUnknown(access Access) { f.Opaque = f.Opaque || access == Rea
 
 // addLocation records a file's location, which is an asset if it is a whole s3:// URI.
 func (f *Facts) addLocation(location string, access Access, line int) {
+	location = strings.ReplaceAll(location, partitionValue, assets.PartitionToken)
 	if !strings.HasPrefix(location, "s3://") || isComputed(location) {
 		f.addUnknown(access)
 		return
@@ -143,7 +147,7 @@ func (f *Facts) addTable(s store, schema, table string, access Access, line int)
 
 // addQuery records what SQL does when a client sends it to a store. The SQL starts on the given line.
 func (f *Facts) addQuery(s store, sql string, line int) {
-	if sql == computed {
+	if sql == computed || sql == partitionValue {
 		f.Opaque = true
 		return
 	}

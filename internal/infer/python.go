@@ -240,6 +240,8 @@ func (s *pythonScript) textWithin(n *node, depth int) string {
 		return ""
 	case depth == 0:
 		return computed
+	case n.is("identifier", "shorthand_property_identifier") && n.text == "partition":
+		return partitionValue
 	case n.is("string") && len(n.children) >= 2:
 		opening, closing := n.at(0).text, n.at(len(n.children)-1).text
 		decode := unescape

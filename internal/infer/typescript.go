@@ -247,6 +247,8 @@ func (s *typeScript) textWithin(n *node, depth int) string {
 		return ""
 	case depth == 0:
 		return computed
+	case n.is("identifier", "shorthand_property_identifier") && n.text == "partition":
+		return partitionValue
 	case n.is("string", "template_string"):
 		return interpolate(n, 1, len(n.text)-1, "template_substitution", unescape, func(hole *node) string {
 			return s.textWithin(hole.at(0), depth-1)

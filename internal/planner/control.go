@@ -152,7 +152,7 @@ func (p *Planner) wrote(e *jobs.Wrote) {
 	}
 	p.open(e.ID)
 	delete(p.Writing, e.Run)
-	byHand := &run{Run: jobs.Run{ID: e.Run}, Root: p.Position}
+	byHand := &run{Run: jobs.Run{ID: e.Run, Inputs: jobs.Inputs{Slices: e.Slices}}, Root: p.Position}
 	for _, output := range e.Outputs {
 		p.produce(byHand, output)
 	}

@@ -76,7 +76,11 @@ func (p *Planner) ask(e *jobs.Requested, v *vertex, wanted jobs.RequestedNode) {
 		p.noteAbsent(v, p.Requests[e.ID].Absent)
 		p.rejoin(v, []string{e.ID})
 	}
-	causes := slices.Clone(wanted.Slices)
+	// A node that a run was seen to feed has a producer, although inference found none.
+	if wanted.Root && !wanted.Given && slices.ContainsFunc(v.feeders, func(feeder *vertex) bool { return asks(e, feeder.Path) }) {
+		wanted.Root = false
+	}
+	causes := wanted.Slices
 	if len(causes) == 0 {
 		causes = byTheClock(p.now)
 	}
@@ -106,6 +110,10 @@ func (p *Planner) ask(e *jobs.Requested, v *vertex, wanted jobs.RequestedNode) {
 		}
 	}
 	p.touch(v.Path)
+}
+
+func asks(e *jobs.Requested, script string) bool {
+	return slices.ContainsFunc(e.Nodes, func(n jobs.RequestedNode) bool { return n.Script == script })
 }
 
 // takeInbox makes a request wait for all of a node's items, the held one included.

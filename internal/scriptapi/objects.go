@@ -25,6 +25,9 @@ func (l location) object() assets.Asset { return assets.NewObject(l.storage, l.k
 func (s *Session) locate(r *http.Request) (l location, err error) {
 	query := r.URL.Query()
 	l.key = strings.TrimLeft(query.Get("file_key"), "/")
+	if s.Partition != "" {
+		l.key = strings.ReplaceAll(l.key, assets.PartitionToken, s.Partition)
+	}
 	// TypeScript spells out the null storage of an object that Python made.
 	if l.storage = query.Get("storage"); l.storage == "null" {
 		l.storage = ""

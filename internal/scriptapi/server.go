@@ -48,6 +48,8 @@ type Scope struct {
 	Run       Run
 	Jobs      Jobs
 	StatePath string
+	// Partition, if set, takes the place of {partition} in the keys that clients name.
+	Partition string
 }
 
 // Session is an open Scope.

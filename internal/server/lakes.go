@@ -79,8 +79,9 @@ func (s *Server) runQuery(ctx context.Context, d *deploy.Deployment, query api.Q
 	defer closeSession()
 
 	var result engine.Result
+	var err error
 	if query.Write {
-		result, err = s.writeByHand(ctx, request, func() []jobs.Version {
+		result, err = s.writeByHand(ctx, request, nil, func() []jobs.Version {
 			closeSession()
 			return session.Objects.Pending()
 		})
@@ -94,7 +95,7 @@ func (s *Server) runQuery(ctx context.Context, d *deploy.Deployment, query api.Q
 }
 
 // writeByHand runs a request that belongs to no script, and makes due whatever follows the tables and objects that it wrote.
-func (s *Server) writeByHand(ctx context.Context, request engine.Request, landed func() []jobs.Version) (engine.Result, error) {
+func (s *Server) writeByHand(ctx context.Context, request engine.Request, partitions []jobs.Slice, landed func() []jobs.Version) (engine.Result, error) {
 	if err := s.submit(ctx, jobs.Event{Writing: &jobs.Writing{Run: request.RunID}}); err != nil {
 		return engine.Result{}, err
 	}
@@ -107,7 +108,7 @@ func (s *Server) writeByHand(ctx context.Context, request engine.Request, landed
 		result.Commits, unread = s.Engines.CommitsOf(ctx, request.RunID, began)
 	}
 	if unread == nil {
-		unread = s.announce(ctx, request.RunID, result.Commits, landed())
+		unread = s.announce(ctx, jobs.Wrote{Run: request.RunID, Versions: landed(), Slices: partitions}, result.Commits)
 	}
 	if unread != nil {
 		err = errors.Join(err, fmt.Errorf("what was written cascades when the dispatcher next starts: %w", unread))
@@ -132,7 +133,7 @@ func (s *Server) SettleWrites(ctx context.Context) error {
 	for id, began := range overview.Writing {
 		commits, err := s.Engines.CommitsOf(ctx, id, began)
 		if err == nil {
-			err = s.announce(ctx, id, commits, nil)
+			err = s.announce(ctx, jobs.Wrote{Run: id}, commits)
 		}
 		if err != nil {
 			return err
@@ -141,10 +142,10 @@ func (s *Server) SettleWrites(ctx context.Context) error {
 	return nil
 }
 
-func (s *Server) announce(ctx context.Context, id string, commits []engine.Commit, versions []jobs.Version) error {
-	wrote := &jobs.Wrote{ID: uuid.NewString(), Run: id, Versions: versions}
+func (s *Server) announce(ctx context.Context, wrote jobs.Wrote, commits []engine.Commit) error {
+	wrote.ID = uuid.NewString()
 	for _, commit := range commits {
 		wrote.Outputs = append(wrote.Outputs, jobs.Output{Asset: commit.Table, Snapshot: commit.Snapshot})
 	}
-	return s.submit(ctx, jobs.Event{Wrote: wrote})
+	return s.submit(ctx, jobs.Event{Wrote: &wrote})
 }

@@ -47,6 +47,11 @@ func (s *Server) runPipeline(r *http.Request) (any, error) {
 		return nil, err
 	}
 	for i, script := range scripts {
+		// An on line that nothing matches yet has a producer somewhere, for which the node can only wait.
+		awaits := func(on assets.Input) bool { return on.Asset.IsPattern() && slices.Contains(event.Absent, on.Asset) }
+		if on := script.Annotations.On; request.From == "" && len(on) == 1 && awaits(on[0]) && len(script.Annotations.Events) == 0 {
+			event.Nodes[i].Root = false
+		}
 		if event.Nodes[i].Stale, err = s.outOfDate(ctx, script, event.Nodes[i].Slices, event.Absent); err != nil {
 			return nil, err
 		}

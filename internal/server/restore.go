@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/history"
+	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -82,7 +85,11 @@ func (s *Server) restore(r *http.Request) (any, error) {
 		return nil, refuse(http.StatusNotFound, fmt.Errorf("%w\n  fix: `millrace ducklake snapshots %s` lists the runs that changed it", err, table.Path))
 	}
 	request := engine.Request{RunID: uuid.NewString(), Attempt: 1, Restore: &engine.Restore{Table: table, Before: before}}
-	result, err := s.writeByHand(ctx, request, func() []jobs.Version { return nil })
+	undone, err := s.partitionsSince(r, snapshots, before)
+	if err != nil {
+		return nil, err
+	}
+	result, err := s.writeByHand(ctx, request, undone, func() []jobs.Version { return nil })
 	if err != nil {
 		return nil, refuseFailure(err)
 	}
@@ -92,6 +99,28 @@ func (s *Server) restore(r *http.Request) (any, error) {
 		restored.Cascade, err = s.cascadeFrom(r, result.Targets)
 	}
 	return restored, err
+}
+
+// partitionsSince lists what a run and the later ones passed on, all of which a restore makes due again.
+func (s *Server) partitionsSince(r *http.Request, snapshots []lake.Snapshot, first string) (undone []jobs.Slice, err error) {
+	if _, err := s.catchUp(r, leader.Watch{}); err != nil {
+		return nil, err
+	}
+	snapshots = slices.SortedFunc(slices.Values(snapshots), func(a, b lake.Snapshot) int { return cmp.Compare(a.ID, b.ID) })
+	for _, snapshot := range snapshots[slices.IndexFunc(snapshots, func(s lake.Snapshot) bool { return s.Run == first }):] {
+		if snapshot.Run == "" {
+			continue
+		}
+		run, err := s.History.Find(r.Context(), snapshot.Run)
+		if err != nil && !errors.Is(err, history.ErrNoRun) {
+			return nil, err
+		}
+		for _, slice := range run.Slices {
+			slice.Explicit = true
+			undone = append(undone, slice)
+		}
+	}
+	return undone, nil
 }
 
 // runAmong completes the start of a run's id. A change by hand has an id too, but no place in the history of runs.

@@ -131,6 +131,8 @@ type Wrote struct {
 	Run      string    `json:"run"`
 	Outputs  []Output  `json:"outputs,omitempty"`
 	Versions []Version `json:"versions,omitempty"`
+	// Slices are the partitions that changed. With none, the clock decides.
+	Slices []Slice `json:"slices,omitempty"`
 }
 
 // Resumed releases the work that an interrupted or bounded request set aside.

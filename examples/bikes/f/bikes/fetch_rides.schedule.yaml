@@ -1,0 +1,6 @@
+script_path: f/bikes/fetch_rides
+is_flow: false
+schedule: "0 30 23 * * *"
+timezone: UTC
+enabled: true
+on_failure: script/f/bikes/checks/page
