@@ -58,7 +58,7 @@ func run(ctx context.Context, program string, rounds int) (err error) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "WORK\tMILLRACE\tBASELINE\t\tRATIO\tTARGET")
 	var missed error
-	for i, prepare := range []func(context.Context, workspace) (comparison, error){tableChain, pythonChain} {
+	for i, prepare := range []func(context.Context, workspace) (comparison, error){tableChain, pythonChain, backfill} {
 		c, err := prepare(ctx, workspace{program: program, dir: filepath.Join(scratch, fmt.Sprint(i))})
 		if err != nil {
 			return err

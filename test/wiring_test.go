@@ -45,6 +45,7 @@ func TestDevDebouncesKeepsFreshAndCallsHandlers(t *testing.T) {
 		"f/p/page.py":               "def main(error: dict, failed_times: int, path: str, channel: str):\n    return [path, channel, failed_times >= 2, 'the job broke' in error['message']]",
 	})
 	dev := w.start("pipeline", "dev", "--port", "0")
+	dev.awaitOutput("http://")
 	w.await("page", "succeeded").expectResult(t, `["f/p/job", "ops", true, true]`)
 	testenv.Eventually(t, "the stale node runs again", func() bool { return len(w.history("--status", "succeeded").all("clock")) > 1 })
 	contains(t, w.await("clock", "succeeded").Reason, "stale")
