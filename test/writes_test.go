@@ -91,8 +91,8 @@ def main(page: int = 1):
 	const pages = "SELECT (SELECT list(page ORDER BY page) FROM appended), (SELECT list(page) FROM merged), (SELECT count(*) FROM replaced)"
 	w.expectRows(pages, `"[1,2,3,4,8,9]",[4],6`)
 
-	// A replay loads the kept objects again, and a full refresh reads the glob as it is.
-	w.ok("pipeline", "replay", "appended", "--since", "1h")
+	// A forced replay loads the kept objects again, and a full refresh reads the glob as it is.
+	w.ok("pipeline", "replay", "appended", "--since", "1h", "--force")
 	w.expectRows(pages, `"[1,1,2,2,3,3,4,4,8,9]",[4],6`)
 	w.run("--from", "appended", "--full-refresh")
 	w.expectRows(pages, `"[1,2,3,4,8,9]",[4],6`)
