@@ -47,7 +47,7 @@ func (p *Pool) EnsureLake(ctx context.Context, name string) error {
 		})
 	})
 	if err == nil {
-		p.readyLakes.Store(name, true)
+		p.noteReady(ctx, name)
 	}
 	return err
 }
@@ -110,7 +110,7 @@ func (p *Pool) requireLake(ctx context.Context, name string) error {
 			Fix:     "check lakes." + name + ".catalog in millrace.yaml; a new lake is created when the dispatcher starts",
 		}
 	}
-	p.readyLakes.Store(name, true)
+	p.noteReady(ctx, name)
 	return nil
 }
 
@@ -133,21 +133,42 @@ func readLake(ctx context.Context, s *settings.Settings, name string, read func(
 	})
 }
 
-// withCatalog opens a catalog for the length of one call. These calls are rare,
-// and an idle pool then holds no connection.
-func withCatalog(name string, config settings.Lake, use func(*lake.Catalog) error) error {
-	driver, source := "pgx", config.Catalog
-	if !settings.IsPostgres(config.Catalog) {
-		file := url.URL{Scheme: "file", Path: config.Catalog, RawQuery: fmt.Sprintf("_pragma=busy_timeout(%d)", busyTimeout.Milliseconds())}
-		driver, source = "sqlite", file.String()
+// noteReady also keeps a SQLite catalog open until the pool closes. DuckDB opens it for each
+// transaction, and whoever closes it last would copy the whole log into it, sync it and start another.
+func (p *Pool) noteReady(ctx context.Context, name string) {
+	config := p.config.Settings.Lakes[name]
+	if _, noted := p.readyLakes.LoadOrStore(name, true); noted || settings.IsPostgres(config.Catalog) {
+		return
 	}
-	db, err := sql.Open(driver, source)
+	db, err := openCatalog(config)
+	if err != nil {
+		return
+	}
+	// A connection joins the log with its first read. Without one, commits are only slower.
+	_, _ = db.ExecContext(ctx, "SELECT version FROM millrace_format")
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.held = append(p.held, db)
+}
+
+func openCatalog(config settings.Lake) (*sql.DB, error) {
+	if settings.IsPostgres(config.Catalog) {
+		return sql.Open("pgx", config.Catalog)
+	}
+	file := url.URL{Scheme: "file", Path: config.Catalog, RawQuery: fmt.Sprintf("_pragma=busy_timeout(%d)", busyTimeout.Milliseconds())}
+	return sql.Open("sqlite", file.String())
+}
+
+// withCatalog opens a catalog for the length of one call. These calls are rare,
+// and an idle pool then holds no connection to a server.
+func withCatalog(name string, config settings.Lake, use func(*lake.Catalog) error) error {
+	db, err := openCatalog(config)
 	if err != nil {
 		return fmt.Errorf("lake %s: %w", name, err)
 	}
 	defer db.Close()
 	catalog := lake.SQLiteCatalog(db, config.Catalog)
-	if driver == "pgx" {
+	if settings.IsPostgres(config.Catalog) {
 		catalog = lake.PostgresCatalog(db)
 	}
 	if err := use(catalog); err != nil {

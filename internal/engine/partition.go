@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
@@ -45,7 +46,38 @@ func (p *Partition) substitute(source string) string {
 	if p == nil {
 		return source
 	}
-	return sqltext.WithPartition(source, p.Key)
+	return sqltext.WithPartition(p.boundFilters(source), p.Key)
+}
+
+// boundFilters adds a range of dates to each condition wm_partition(column) = {partition}. The range
+// rules out no row that the condition keeps, in any zone, but lets DuckDB skip the files of other periods.
+func (p *Partition) boundFilters(source string) string {
+	if p.Scheme.IsDynamic() {
+		return source
+	}
+	period, err := p.Scheme.Period(p.Key)
+	if err != nil || period.From.Year() < 2 || period.To.Year() > 9998 {
+		return source
+	}
+	tokens, _ := sqltext.Tokenize(source) // An unclosed token is reported when the script is split.
+	tokens = slices.DeleteFunc(tokens, func(t sqltext.Token) bool { return t.Kind == sqltext.Comment })
+	var edits []sqltext.Edit
+	for i, token := range tokens {
+		if !token.Is(sqltext.PartitionMacro) || !tokens.At(i-1).Is("WHERE", "AND") || !tokens.At(i+1).Is("(") {
+			continue
+		}
+		column, end := tokens.Name(i + 2)
+		if column == nil || !tokens.At(end).Is(")") || !tokens.At(end+1).Is("=") || !tokens.IsPartition(end+2) {
+			continue
+		}
+		if next := tokens.At(end + 5); next.Kind != 0 && !next.Is(")", ";", "AND", "OR", "GROUP", "ORDER", "QUALIFY", "LIMIT", "UNION") {
+			continue
+		}
+		edits = append(edits, sqltext.Edit{Start: token.Offset, End: token.Offset, Text: fmt.Sprintf(
+			"(typeof(%[1]s) NOT IN ('DATE', 'TIMESTAMP', 'TIMESTAMP WITH TIME ZONE') OR %[1]s BETWEEN '%[2]s' AND '%[3]s') AND ",
+			sqltext.QuoteName(column...), period.From.AddDate(0, 0, -1).Format(time.DateOnly), period.To.AddDate(0, 0, 2).Format(time.DateOnly))})
+	}
+	return sqltext.Apply(source, edits)
 }
 
 // definePartitionMacro makes wm_partition if one of the statements calls it.

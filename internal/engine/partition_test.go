@@ -114,3 +114,22 @@ func TestAPartitionedAppendFollowsOnlyItsOwnPartitionOfASource(t *testing.T) {
 		}
 	}
 }
+
+func TestAFilterOnThePartitionKeepsItsRowsAndSkipsOtherFiles(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	const hours = "SELECT t, t::TIMESTAMPTZ AS instant, t::DATE AS day, t::VARCHAR AS text FROM range(TIMESTAMP '2027-%d-01', TIMESTAMP '2027-%[1]d-20', INTERVAL 1 HOUR) r(t)"
+	f.run(managed("e", assets.Append, fmt.Sprintf(hours, 3)))
+	f.run(managed("e", assets.Append, fmt.Sprintf(hours, 9)))
+	for _, zone := range []string{"UTC", "Pacific/Kiritimati", "Etc/GMT+12"} {
+		var counts []string
+		for _, column := range []string{"t", "e.instant", `"day"`, "text"} {
+			counts = append(counts, "(SELECT count(*) FROM ducklake.main.e WHERE wm_partition("+column+") = {partition})")
+		}
+		f.gives(inPartition(script("SELECT ["+strings.Join(counts, ", ")+"] AS n"), "2027-03-09", assets.Partitioned{Kind: "daily", Timezone: zone}), `[{"n":[24,24,24,24]}]`)
+	}
+	explain := script("EXPLAIN ANALYZE FROM ducklake.main.e WHERE wm_partition(t) = {partition}")
+	if plan := string(f.run(inPartition(explain, "2027-03", assets.Partitioned{Kind: "monthly"})).Value); !strings.Contains(plan, "Total Files Read: 1") {
+		t.Errorf("the plan is %s", plan)
+	}
+}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"io"
 	"sync"
@@ -49,6 +50,8 @@ type Pool struct {
 	home *workDir
 	// idle ends with the engine that was used last, whose caches are warmest.
 	idle []*process
+	// held are the SQLite catalogs that the pool keeps open.
+	held []*sql.DB
 	// warming is closed when the engine that Warm started is idle. It is nil
 	// when there is none, or a task is waiting for it already.
 	warming chan struct{}
@@ -125,7 +128,10 @@ func (p *Pool) Close() error {
 	for _, engine := range p.idle {
 		engine.stop()
 	}
-	p.idle = nil
+	for _, db := range p.held {
+		_ = db.Close() // It has only read.
+	}
+	p.idle, p.held = nil, nil
 	home := p.home
 	if p.home = nil; home == nil {
 		return nil

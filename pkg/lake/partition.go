@@ -19,7 +19,23 @@ func (b *batch) stampPartition(key string) {
 	b.columns = append(b.columns, batchColumn{Column{Name: PartitionColumn, Type: "VARCHAR"}, literal(key)})
 }
 
-// measurePartition counts the rows themselves, since the catalog's counts and the receipts' checksums are of whole tables.
+// partitionSize is the SQL for the number of rows in a partition of the table live, which costs far less than
+// a scan. It gives -1 if a hand edit has left a file with several keys, or rows in the catalog itself.
+func (c *Catalog) partitionSize(key string) string {
+	const isLive = "table_id IN (SELECT table_id FROM live)"
+	return fmt.Sprintf(`(
+		SELECT CASE WHEN count(*) = (SELECT count(*) FROM %[1]s WHERE %[2]s AND end_snapshot IS NULL) AND NOT EXISTS (SELECT 1 FROM %[3]s WHERE %[2]s)
+			THEN coalesce(sum(CASE WHEN s.min_value = %[4]s THEN f.record_count - coalesce(
+				(SELECT sum(delete_count) FROM %[5]s d WHERE d.data_file_id = f.data_file_id AND d.end_snapshot IS NULL), 0) END), 0)
+			ELSE -1 END
+		FROM %[6]s s JOIN %[1]s f ON f.data_file_id = s.data_file_id
+		WHERE s.%[2]s AND f.end_snapshot IS NULL AND s.min_value = s.max_value AND s.null_count = 0 AND s.column_id IN (
+			SELECT column_id FROM %[7]s WHERE %[2]s AND end_snapshot IS NULL AND parent_column IS NULL AND column_name = %[8]s))`,
+		c.qualify("ducklake_data_file"), isLive, c.qualify("ducklake_inlined_data_tables"), literal(key), c.qualify("ducklake_delete_file"),
+		c.qualify("ducklake_file_column_stats"), c.qualify("ducklake_column"), literal(PartitionColumn))
+}
+
+// measurePartition counts the rows if the catalog could not.
 func (t *target) measurePartition(ctx context.Context) (err error) {
 	if !t.has(PartitionColumn) {
 		return &jobs.Failure{
@@ -27,7 +43,9 @@ func (t *target) measurePartition(ctx context.Context) (err error) {
 			Fix:     "rebuild it with `millrace pipeline run --full-refresh`, or give the partitioned script a table of its own",
 		}
 	}
-	t.size, t.checksum, err = measure(ctx, t.conn, t.scope(), false)
+	if t.size < 0 {
+		t.size, _, err = measure(ctx, t.conn, t.scope(), false)
+	}
 	return err
 }
 

@@ -26,6 +26,15 @@ func TestEachStrategyKeepsToItsPartition(t *testing.T) {
 		w.refuses(newLoad(assets.Replace, "r", "SELECT 1 AS id").in("a"), `column "note" (VARCHAR) is missing`, `("id", "note")`)
 		w.holds("SELECT count(*) FROM __ducklake_metadata_lake.ducklake_partition_column", "1")
 
+		// The catalog cannot count a partition whose rows share a file with another's, or are in no file.
+		w.exec("ALTER TABLE lake.r RESET PARTITIONED BY; INSERT INTO lake.r VALUES (4, 'x', 'c'), (5, 'x', 'd'), (6, 'x', 'e')")
+		w.changes(replace("d", "(7, 'x')"), 1, 0, 1)
+		w.changes(newLoad(assets.Replace, "inlined", rows("(1, 'x'), (2, 'x')")).in("a"), 2, 0, 0)
+		w.exec("DELETE FROM lake.inlined WHERE id = 1")
+		w.changes(newLoad(assets.Replace, "inlined", rows("(2, 'x')")).in("a"), 0, 0, 0)
+		w.exec("CALL lake.set_option('data_inlining_row_limit', 10, table_name => 'inlined'); INSERT INTO lake.inlined VALUES (3, 'x', 'b')")
+		w.changes(newLoad(assets.Replace, "inlined", rows("(4, 'x')")).in("b"), 1, 0, 1)
+
 		w.changes(newLoad(assets.Merge, "m", rows("(1, 'x'), (NULL, 'x')"), "id").in("a"), 2, 0, 0)
 		w.changes(newLoad(assets.Merge, "m", rows("(1, 'x'), (NULL, 'x')"), "id").in("b"), 2, 0, 0)
 		w.changes(newLoad(assets.Merge, "m", rows("(1, 'y'), (NULL, 'y')"), "id").in("a"), 0, 2, 0)
@@ -33,8 +42,8 @@ func TestEachStrategyKeepsToItsPartition(t *testing.T) {
 
 		// A receipt is for one partition, and the source's own key gives way to the target's.
 		for _, key := range []string{"a", "b"} {
-			w.changes(newLoad(assets.Append, "log", "FROM lake.r").of("file").in(key), 1, 0, 0)
-			w.changes(newLoad(assets.Append, "log", "FROM lake.r").of("file").in(key), 0, 0, 0)
+			w.changes(newLoad(assets.Append, "log", "FROM lake.r WHERE id = 1").of("file").in(key), 1, 0, 0)
+			w.changes(newLoad(assets.Append, "log", "FROM lake.r WHERE id = 1").of("file").in(key), 0, 0, 0)
 		}
 		w.holds("FROM lake.log", "1,x,a 1,x,b")
 

@@ -79,7 +79,8 @@ type ledger struct {
 	tableID    string
 	sequence   int64
 	lastChange int64
-	size       int64
+	// size is that of the write's partition, if it has one, and negative if only the rows can tell.
+	size int64
 	// checksum is that of the table's rows, if the commit that wrote them all recorded it.
 	checksum string
 	// companion says what has the name of the table's view of current rows: "view", "table" or nothing.
@@ -163,7 +164,7 @@ func (c *Catalog) companionOf(w Write) string {
 // A delete file stays listed when its data file has gone.
 func (c *Catalog) contentsOf(w Write) string {
 	if w.Partition != "" {
-		return "0 AS stored, 0 AS removed, NULL AS last_stamp"
+		return c.partitionSize(w.Partition) + " AS stored, 0 AS removed, NULL AS last_stamp"
 	}
 	return fmt.Sprintf(`
 		(SELECT sum(record_count) FROM %[1]s WHERE table_id IN (SELECT table_id FROM live) AND end_snapshot IS NULL) AS stored,

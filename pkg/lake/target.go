@@ -26,11 +26,7 @@ type target struct {
 }
 
 func (l *Lake) target(conn *sql.Conn, w Write, state ledger) *target {
-	t := &target{Table: w.Table, conn: conn, alias: l.Alias, asked: w}
-	if w.Partition == "" {
-		t.size, t.checksum = state.size, state.checksum
-	}
-	return t
+	return &target{Table: w.Table, conn: conn, alias: l.Alias, asked: w, size: state.size, checksum: state.checksum}
 }
 
 func (t *target) sql() string { return identifier(t.alias, t.Schema, t.Name) }
