@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/client"
+	"github.com/millrace/millrace/internal/dbt"
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/local"
 	"github.com/millrace/millrace/internal/program"
@@ -44,7 +45,10 @@ func (a *app) files() (map[string][]byte, error) {
 	if files == nil {
 		files = map[string][]byte{}
 	}
-	return files, err
+	if err != nil {
+		return files, err
+	}
+	return files, dbt.AddGraphs(a.ctx, files, a.screen)
 }
 
 // tree is the compiled working tree, and the settings that it would run with.

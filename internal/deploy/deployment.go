@@ -40,6 +40,7 @@ const (
 	TypeScript Language = "bun"
 	Bash       Language = "bash"
 	PostgreSQL Language = "postgresql"
+	DBT        Language = "dbt"
 )
 
 // Script is one compiled script.
@@ -54,6 +55,8 @@ type Script struct {
 	// Node is set when the script takes part in the graph.
 	Node        bool               `json:"node,omitempty"`
 	Annotations assets.Annotations `json:"annotations"`
+	// DBT is set for a dbt project, whose files are in Imports.
+	DBT *workspace.DBTProject `json:"dbt,omitempty"`
 	// Library is set for a library of macros, which is drawn and never run.
 	Library *Library `json:"library,omitempty"`
 	// Tag is the worker tag; never empty.

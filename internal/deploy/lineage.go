@@ -45,7 +45,9 @@ func (c *compiler) checkInputs(u *unit, graph *assets.Graph, written []assets.As
 		switch {
 		case asset.Kind != assets.Volume && slices.Contains(u.Writes, input.Asset):
 			c.warn(u, input.Line, fmt.Sprintf("the script writes %s itself, and a script never triggers itself", asset), "remove the line")
-		case asset.Kind != assets.Relation && len(graph.Producers(asset)) == 0:
+		case asset.Kind == assets.Relation:
+			c.checkFollowsNoModel(u, input, graph)
+		case len(graph.Producers(asset)) == 0:
 			others := slices.DeleteFunc(slices.Clone(written), func(other assets.Asset) bool { return slices.Contains(u.Writes, other) })
 			c.warn(u, input.Line, fmt.Sprintf("%s has no producer: no node is known to write it", input.Asset), suggestAsset(asset, others))
 		}

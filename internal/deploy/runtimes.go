@@ -12,7 +12,7 @@ import (
 
 // Refusal says why no worker runs a script of the language, and what to do. Both are empty if workers run it.
 func (l Language) Refusal() (message, fix string) {
-	if slices.Contains([]Language{DuckDB, PostgreSQL, Python, TypeScript, Bash}, l) {
+	if slices.Contains([]Language{DuckDB, PostgreSQL, Python, TypeScript, Bash, DBT}, l) {
 		return "", ""
 	}
 	fix = "rewrite the step in one of those, or have a Bash script call it"

@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"cmp"
+	"path"
 	"slices"
 
 	"github.com/millrace/millrace/internal/infer"
@@ -17,7 +18,10 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 	}
 	c.Scripts[u.Path] = u.Script
 	var problems []assets.Problem
-	u.Annotations, problems = assets.ParseAnnotations(u.source)
+	// The comments of dbt_project.yml are dbt's own.
+	if item.DBT == nil || path.Base(u.File) == workspace.DBTDescriptor {
+		u.Annotations, problems = assets.ParseAnnotations(u.source)
+	}
 	if u.readable = c.checkEncoding(u); u.readable && u.Language == PostgreSQL {
 		u.facts = c.postgreSQLFacts(u)
 	} else if u.readable {
@@ -32,6 +36,9 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 	u.Annotations.Debounce.Value = cmp.Or(u.Annotations.Debounce.Value, item.Debounce)
 	u.Limit = item.Limit
 	u.Params, u.AnyParams = u.facts.Params, u.facts.AnyParams
+	if item.DBT != nil {
+		c.readDBTProject(u)
+	}
 	if u.Annotations.MacrosLine > 0 && u.Language == DuckDB {
 		c.readLibrary(u)
 	}
@@ -138,7 +145,7 @@ func (u *unit) followableReads() []infer.Use {
 	var reads []infer.Use
 	seen := map[assets.Asset]bool{}
 	for _, use := range u.facts.Uses {
-		if use.Access != infer.Read || !hasVersions(use.Asset) || seen[use.Asset] || slices.Contains(u.Writes, use.Asset) {
+		if use.Access != infer.Read || !hasVersions(use.Asset) && u.DBT == nil || seen[use.Asset] || slices.Contains(u.Writes, use.Asset) {
 			continue
 		}
 		seen[use.Asset] = true

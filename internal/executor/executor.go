@@ -168,6 +168,8 @@ func (a *attempt) runScript(ctx context.Context) (json.RawMessage, error) {
 	switch a.script.Language {
 	case deploy.DuckDB:
 		return a.runSQL(ctx, args)
+	case deploy.DBT:
+		return a.runDBT(ctx, args)
 	case deploy.PostgreSQL:
 		return a.runPostgreSQL(ctx, args)
 	}

@@ -29,6 +29,9 @@ func FromEnvironment(progress io.Writer) *Toolchain {
 	return &Toolchain{cache: absolute(cacheRoot()), progress: progress}
 }
 
+// Folder is the part of the cache with the given name. It may not exist yet.
+func (t *Toolchain) Folder(name string) string { return filepath.Join(t.cache, name) }
+
 func cacheRoot() string {
 	if dir := os.Getenv("MILLRACE_CACHE_DIR"); dir != "" {
 		return dir

@@ -64,5 +64,5 @@ func scriptAt(file string) (scriptPath, language string) {
 func isItemFile(file string) bool {
 	_, language := cutLanguage(file)
 	return language != "" || itemFile.MatchString(file) || path.Ext(file) == ".lock" || strings.Contains(file, ".resource.file.") ||
-		strings.Contains(file, ".fileset/")
+		strings.Contains(file, ".fileset/") || strings.Contains(file, "__dbt/") && path.Ext(file) == ".csv"
 }

@@ -36,7 +36,9 @@ type Script struct {
 	Lock string
 	// Timeout and Debounce are zero unless the metadata sets them.
 	Timeout, Debounce time.Duration
-	Limit             jobs.Limit
+	// DBT is set for a dbt project.
+	DBT   *DBTProject
+	Limit jobs.Limit
 }
 
 // Trigger is a .<kind>_trigger.yaml file.
@@ -73,6 +75,7 @@ func Parse(files map[string][]byte) Items {
 	for _, file := range names {
 		p.addScript(file, typeScript)
 	}
+	p.addDBTProjects()
 	definedIn := map[[2]string]string{}
 	for _, file := range names {
 		parts := itemFile.FindStringSubmatch(strings.Replace(file, "__mod/script.", ".script.", 1))

@@ -92,7 +92,7 @@ func collect(files map[string][]byte, root, name string, parents []fs.FileInfo) 
 		return nil // a Python environment, whatever it is called
 	}
 	for _, entry := range entries {
-		if Ignored(entry.Name()) {
+		if Ignored(entry.Name()) || dbtOutput.MatchString(path.Join(name, entry.Name())) {
 			continue
 		}
 		if err := collect(files, root, path.Join(name, entry.Name()), append(parents, info)); err != nil {

@@ -1,0 +1,80 @@
+package dbt
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"maps"
+	"net/url"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/millrace/millrace/internal/deploy"
+	"github.com/millrace/millrace/internal/runner"
+	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Request is one build of a project.
+type Request struct {
+	Deployment *deploy.Deployment
+	Script     *deploy.Script
+	// URL is the warehouse's.
+	URL string
+	// Vars win over those of the project's descriptor.
+	Vars        jobs.Args
+	Env         map[string]string
+	FullRefresh bool
+	Log         io.Writer
+	Mask        *secrets.Mask
+}
+
+// Build runs `dbt build`, and returns the status of each of its nodes.
+func Build(ctx context.Context, runners *runner.Runners, request Request) (json.RawMessage, error) {
+	p := request.Script.DBT
+	config, err := pgconn.ParseConfig(request.URL)
+	address, addressErr := url.Parse(request.URL)
+	if errors.Join(err, addressErr) != nil {
+		return nil, &jobs.Failure{Message: "the url of the warehouse " + p.Warehouse + " cannot be read", Fix: "write it like postgres://user:password@host/database", Permanent: true}
+	}
+	// dbt takes a profile for a template, and a variable's value for text. It also hides these variables in its log.
+	env := map[string]string{"DBT_ENV_SECRET_PASSWORD": config.Password, "MILLRACE_DBT_USER": config.User, "MILLRACE_DBT_DATABASE": cmp.Or(config.Database, config.User)}
+	output := map[string]any{
+		"host": config.Host, "port": config.Port, "password": "{{ env_var('DBT_ENV_SECRET_PASSWORD') }}",
+		"user": "{{ env_var('MILLRACE_DBT_USER') }}", "dbname": "{{ env_var('MILLRACE_DBT_DATABASE') }}",
+	}
+	if config.Password == "" {
+		delete(env, "DBT_ENV_SECRET_PASSWORD")
+		output["password"] = ""
+	}
+	for _, option := range []string{"sslmode", "sslrootcert", "sslcert", "sslkey"} {
+		if value := address.Query().Get(option); value != "" {
+			output[option] = value
+		}
+	}
+	maps.Copy(env, request.Env)
+
+	vars := jobs.Args{}
+	maps.Copy(vars, p.Vars)
+	maps.Copy(vars, request.Vars)
+	command := append([]string{"build"}, varsFlag(vars)...)
+	for _, selector := range p.Select {
+		command = append(command, "--select", selector)
+	}
+	for _, selector := range p.Exclude {
+		command = append(command, "--exclude", selector)
+	}
+	if request.FullRefresh || p.FullRefresh {
+		command = append(command, "--full-refresh")
+	}
+	r, err := invocation{files: request.Deployment.Files, project: p, command: command, output: output, env: env, log: request.Log, mask: request.Mask}.run(ctx, runners)
+	if err != nil {
+		return nil, err
+	}
+	if r.Failure != nil {
+		return nil, r.Failure
+	}
+	return json.Marshal(r.Statuses)
+}

@@ -1,0 +1,69 @@
+"""Runs one dbt command on the project in the working folder, and says what came of it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from dbt.cli.main import dbtRunner
+
+_PLACE = re.compile(r"\(([^()\s]+\.(?:sql|ya?ml|py|csv|md))\)")
+_LINE = re.compile(r"\bline (\d+)")
+_BUILT = ("model", "seed", "snapshot")
+
+
+def main(command: list[str], profile: dict[str, object]) -> dict[str, object]:
+    """Return the project's relations and each node's status, or a failure."""
+    profiles = Path("profiles").absolute()
+    profiles.mkdir()
+    # JSON is YAML.
+    (profiles / "profiles.yml").write_text(json.dumps({"millrace": profile}))
+    os.chdir("project")
+    common = ["--profiles-dir", str(profiles), "--profile", "millrace", "--no-use-colors"]
+
+    lists_packages = any(Path(name).exists() for name in ("packages.yml", "dependencies.yml"))
+    commands = [["deps"]] if lists_packages and not Path("dbt_packages").exists() else []
+    for arguments in [*commands, command]:
+        outcome = dbtRunner().invoke([*arguments, *common])
+        if outcome.exception is not None:
+            return {"failure": _describe(str(outcome.exception))}
+    if command[0] == "parse":
+        return {"graph": _graph(outcome.result)}
+
+    results = list(outcome.result or [])
+    report: dict[str, object] = {"statuses": {r.node.unique_id: str(r.status) for r in results}}
+    failed = [r for r in results if str(r.status) in ("error", "fail")]
+    if failed:
+        more = f" (and {len(failed) - 1} more)" if len(failed) > 1 else ""
+        report["failure"] = {
+            "message": f"dbt: {failed[0].node.name} failed{more}: {failed[0].message}",
+            "file": getattr(failed[0].node, "original_file_path", ""),
+        }
+    elif not outcome.success:
+        report["failure"] = {"message": "dbt failed; its log says why"}
+    return report
+
+
+def _describe(message: str) -> dict[str, object]:
+    place, line = _PLACE.search(message), _LINE.search(message)
+    return {
+        "message": "dbt: " + message.strip(),
+        "file": place[1] if place else "",
+        "line": int(line[1]) if place and line else 0,
+    }
+
+
+def _graph(manifest: Any) -> dict[str, object]:
+    nodes = list(manifest.nodes.values())
+    used = {parent for node in nodes for parent in node.depends_on_nodes}
+    return {
+        "sources": [[s.schema, s.identifier] for key, s in manifest.sources.items() if key in used],
+        "models": [
+            [node.schema, node.alias]
+            for node in nodes
+            if node.resource_type in _BUILT and node.config.materialized != "ephemeral"
+        ],
+    }
