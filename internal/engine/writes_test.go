@@ -27,14 +27,22 @@ func TestAScriptMayOutlastTheCatalogsLimitOnIdleTransactions(t *testing.T) {
 	_, err = db.Exec(`DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET idle_in_transaction_session_timeout = 200', current_database()); END $$`)
 	f.check(err)
 
-	f = newPool(t, config)
-	gate := newGate(t)
-	done := f.start(t.Context(), managed("down", assets.Replace, "CREATE TEMP TABLE paused AS "+gate.query()+"; FROM ducklake.main.up"))
-	gate.reached()
-	time.Sleep(time.Second)
-	gate.open()
-	f.check(<-done)
+	slowScript := func() error {
+		gate := newGate(t)
+		done := newPool(t, config).start(t.Context(), managed("down", assets.Replace, "CREATE TEMP TABLE paused AS "+gate.query()+"; FROM ducklake.main.up"))
+		gate.reached()
+		time.Sleep(time.Second)
+		gate.open()
+		return <-done
+	}
+	f.check(slowScript())
 	f.scalar("SELECT count(*) FROM ducklake.main.down", "1")
+
+	// A URL with options of its own is left to the server's limit.
+	changeLake(&config, func(l *settings.Lake) { l.Catalog += "&options=" })
+	if slowScript() == nil {
+		t.Error("the limit never applied")
+	}
 }
 
 func TestDataTestsReachOtherStoresAndTheUncommittedRows(t *testing.T) {

@@ -35,6 +35,20 @@ func TestHistoryGainsNoVersionFromNullsAndTestsOnlyCurrentRows(t *testing.T) {
 	})
 }
 
+func TestAnUpdateADeleteAndAnInsertLandInOneSnapshot(t *testing.T) {
+	onBothCatalogs(t, func(s site) {
+		w := s.writer()
+		source := func(values string) load {
+			return newLoad(assets.History, "t", "FROM (VALUES "+values+") v(id, name, seen)", "id").with(lake.Rules{CloseDeletes: true, OrderBy: "seen"})
+		}
+		w.changes(source("(1, 'a', 1), (2, 'b', 1)"), 2, 0, 0)
+		w.changes(source("(1, 'c', 3), (1, 'stale', 2), (3, 'd', 1)"), 1, 1, 1)
+		w.holds("SELECT id, name FROM lake.t_current", "1,c 3,d")
+		w.holds("SELECT id, name FROM lake.t AT (VERSION => 1) WHERE is_current", "1,a 2,b")
+		w.holds("FROM lake.current_snapshot()", "2")
+	})
+}
+
 func TestHistoryAndItsSchema(t *testing.T) {
 	onBothCatalogs(t, func(s site) {
 		w := s.writer()

@@ -10,11 +10,11 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-const (
-	// restoring is the strategy of a restore, which no script can ask for.
-	restoring     assets.Strategy = "restore"
-	restoredTable                 = "_millrace_restored"
-)
+// restoring is the strategy of a restore, which no script can ask for.
+const restoring assets.Strategy = "restore"
+
+// restoredTable stages the rows that a restore brings back.
+const restoredTable = "_millrace_restored"
 
 // restorePoint is a table as one snapshot had it. In a commit's stamp, it has the
 // catalog give the restored table the inputs that it had taken by then.
