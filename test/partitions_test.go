@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -131,4 +132,32 @@ SELECT n, $partition AS argument, 'of {partition}' AS label FROM read_csv('s3://
 	w.run("--partition", key).expectPartitions("load", key)
 	w.run("--arg", `extract:shop={"region": "north"}`).only("extract").expectResult(t, `"north"`)
 	w.expectRows("SELECT DISTINCT _wm_partition, argument, label FROM regions ORDER BY 1", key+","+key+",of "+key+" north,north,of north")
+}
+
+func TestABackfillIsParallelGivesWayToLiveWorkAndResumes(t *testing.T) {
+	t.Parallel()
+	g := newGate(t)
+	w := newWorkspace(t, files{
+		"f/p/days.py": `
+# pipeline
+# partitioned daily
+import wmill
+
+def main(partition: str):
+    if partition in ("2026-01-31", "2026-02-01"):
+        ` + g.python() + `
+    wmill.write_s3_file("s3:///days/{partition}.csv", b"n\n1\n")`,
+		"f/p/load.sql": valueNode("loaded", "n FROM 's3:///days/{partition}.csv'", "partitioned daily"),
+	})
+	backfill := w.start("pipeline", "backfill", "days", "--json", "--start", "2026-01-30", "--end", "2026-02-02", "--parallel", "2")
+	g.await(t, 2)
+	w.await("load", "succeeded")
+	w.run("--partition", "2026-06-01").expect("days:succeeded load:succeeded")
+	backfill.signal(syscall.SIGINT)
+	backfill.expectExit(1).runs().expect("days:succeeded load:succeeded days:cancelled days:cancelled")
+
+	g.open()
+	resumed := w.backfill(0).says("3 of 4 partitions").runs()
+	resumed.expectPartitions("days", "2026-01-31 2026-02-01 2026-02-02")
+	w.expectRows("SELECT _wm_partition FROM loaded ORDER BY 1", "2026-01-30 2026-01-31 2026-02-01 2026-02-02 2026-06-01")
 }

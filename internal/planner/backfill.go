@@ -10,6 +10,9 @@ import (
 // backfill marks the partitions that are out of date, and takes up what an earlier backfill left undone downstream.
 func (p *Planner) backfill(e *jobs.Requested, v *vertex, wanted jobs.RequestedNode) {
 	n, paced := p.node(v.Path), pace{Backfill: e.ID, Parallel: e.Parallel}
+	if n.Held != nil {
+		p.takeInbox(e, n)
+	}
 	// What is running or marked already is only waited for, so that a backfill that is asked for twice runs once.
 	marked := map[string]*work{}
 	for _, w := range n.Marks {

@@ -55,13 +55,20 @@ func (p *Planner) Decide(now time.Time, mode Mode) ([]jobs.Event, error) {
 }
 
 // takeCandidates gives ancestors first, so that a skip releases its descendants in the same pass.
+// Before them come the loaders of a backfill's batches, or its extractor would take every place.
 func (p *Planner) takeCandidates() []*vertex {
 	taken := make([]*vertex, 0, len(p.candidates))
 	for script := range p.candidates {
 		taken = append(taken, p.graph.vertices[script])
 	}
 	p.candidates = set{}
-	slices.SortFunc(taken, func(a, b *vertex) int { return a.rank - b.rank })
+	place := func(v *vertex) int {
+		if n := p.Nodes[v.Path]; n != nil && n.nextItem() != nil && n.nextItem().Pace.isBackfill() {
+			return -1 - v.rank
+		}
+		return v.rank
+	}
+	slices.SortFunc(taken, func(a, b *vertex) int { return place(a) - place(b) })
 	return taken
 }
 

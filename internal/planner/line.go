@@ -98,6 +98,9 @@ func (l *line) obstacle(w *work) (wait, bool) {
 	if w.Pace.isBackfill() && l.runsOut(w.Pace.Backfill) >= w.Pace.Parallel {
 		return wait{kind: forBackfill, on: w.Pace.Backfill}, true
 	}
+	if loader := l.loaderBehind(w); loader != nil {
+		return wait{kind: forBackfill, on: loader.Path}, true
+	}
 	if l.overlapsItself(w) {
 		return wait{kind: forItself}, true
 	}
@@ -120,13 +123,23 @@ func (l *line) runsOut(backfill string) int {
 	return l.out[backfill]
 }
 
+// loaderBehind is a child that has enough of a backfill's batches to load. More would stand in the way of the next live one.
+func (l *line) loaderBehind(w *work) *vertex {
+	for _, child := range l.v.fires {
+		if n := l.Nodes[child.Path]; w.Pace.isBackfill() && n != nil && len(n.Inbox) > w.Pace.Parallel && l.loading(n) != nil {
+			return child
+		}
+	}
+	return nil
+}
+
 func (l *line) overlapsItself(w *work) bool {
 	n := l.n
 	if n.Active[w.Lane] != "" || l.refresh != nil && l.refresh.ID < w.ID && w.Version == nil && !w.Detached {
 		return true
 	}
 	// A mark is served with the next item of its lane, or after it.
-	if item := n.nextItem(); item != nil && item != w && item.Lane == w.Lane && !n.Parked {
+	if w.Version == nil && !w.Detached && n.Held == nil && !n.Parked && slices.ContainsFunc(n.Inbox, func(item *work) bool { return item.Lane == w.Lane }) {
 		return true
 	}
 	live := 0
@@ -154,12 +167,14 @@ func (l *line) blocker(w *work) *vertex {
 			since = max(since, mark.Since)
 		}
 	}
+	// Items never fold, so an unpartitioned loader gains nothing by waiting for the rest of a backfill.
+	patient := w.Pace.isBackfill() && (w.Version == nil || l.v.Partitioned != nil || l.v.JoinsAll)
 	busy := new(big.Int).And(&l.v.ancestors, &l.busy)
 	for busy.Sign() != 0 {
 		rank := busy.BitLen() - 1
 		ancestor := l.graph.ranked[rank]
 		precedes := func(root uint64, pace pace, theirs jobs.Slice) bool {
-			return root <= since && (w.Pace.isBackfill() || !pace.isBackfill()) && mine.Overlaps(theirs)
+			return root <= since && (patient || !pace.isBackfill()) && mine.Overlaps(theirs)
 		}
 		if l.hasWork(ancestor, precedes) {
 			return ancestor

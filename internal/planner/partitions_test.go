@@ -110,6 +110,26 @@ func TestLiveWorkOvertakesABackfill(t *testing.T) {
 	h.expect("total", "succeeded succeeded")
 }
 
+func TestABackfillKeepsItsLoadersInboxShort(t *testing.T) {
+	for _, load := range []jobs.Node{step("load", object("source")), partitioned("daily", step("load", object("source")))} {
+		h := newHarness(t, partitioned("daily", extractor("source")), load)
+		h.backfill("source", 3, days("2026-01-01", 40))
+		for queued := h.Jobs(jobs.StatusQueued); len(queued) > 0; queued = h.Jobs(jobs.StatusQueued) {
+			if slices.ContainsFunc(queued, func(job jobs.Job) bool { return h.runs[job.Run].Script == "source" }) {
+				h.land("source", 1)
+			} else {
+				h.write("load")
+			}
+			if ahead := len(h.runsOf("source")) - len(h.runsOf("load")); ahead > 6 || len(queued) > 3 {
+				t.Fatalf("the extractor is %d ahead, with %d runs out", ahead, len(queued))
+			}
+		}
+		if loads := len(h.runsOf("load")); loads != 40 {
+			t.Fatalf("%d batches were loaded", loads)
+		}
+	}
+}
+
 func TestACancelledBackfillResumesWithItsCascade(t *testing.T) {
 	h := newHarness(t, partitioned("daily", step("day")), partitioned("daily", step("child", table("day"))))
 	id := h.backfill("day", 1, days("2026-01-01", 3))
