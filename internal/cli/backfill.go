@@ -58,7 +58,7 @@ func (a *app) replayCommand() *cobra.Command {
 		})
 	flags := c.Flags()
 	flags.StringVar(&since, "since", "", "a `time` such as 2026-03-01 or 2026-03-01T06:00:00Z (UTC unless it says), or an age such as 2d")
-	flags.BoolVar(&request.Force, "force", false, "let an append load versions that it has loaded before")
+	flags.BoolVar(&request.Force, "force", false, "let an append or a history load versions that it has loaded before")
 	flags.BoolVar(&request.FullRefresh, "full-refresh", false, "rebuild the table from the first version")
 	return c
 }

@@ -47,9 +47,7 @@ func node(d *deploy.Deployment, s *deploy.Script) jobs.Node {
 		}
 	}
 	if m := a.Materialize; m != nil && !m.Manual {
-		isGlob := func(t assets.Asset) bool { return t.Kind == assets.Object && t.WithPartition("key").IsPattern() }
 		n.Managed, n.Replaces = true, m.Strategy == assets.Replace
-		n.AppendsGlob = m.Strategy == assets.Append && slices.ContainsFunc(s.Triggers, isGlob)
 	}
 	return n
 }

@@ -17,9 +17,7 @@ type Facts struct {
 	// Opaque is set when the script also reads something that cannot be named as an asset,
 	// such as a URL, a local file or a computed path.
 	Opaque bool
-	// PartitionLine is the first line of SQL that holds {partition}, or 0.
-	PartitionLine int
-	Params        []Param
+	Params []Param
 	// AnyParams is set when a Python main takes **kwargs.
 	AnyParams bool
 	// HasMain is set when a Python or TypeScript script has a main to call.

@@ -178,7 +178,7 @@ func constant(tokens sqltext.Tokens) string {
 		switch {
 		case tokens[i].Kind == sqltext.String:
 			value.WriteString(tokens[i].Value())
-		case isPartition(tokens, i):
+		case tokens.IsPartition(i):
 			value.WriteString(assets.PartitionToken)
 		case !tokens[i].Is("|"):
 			return computed

@@ -32,18 +32,14 @@ func readSQL(source string, current *store) Facts {
 	return facts
 }
 
-// readPlaceholders notes where {partition} is used, and warns of each $name that nothing will bind.
+// readPlaceholders warns of each $name that nothing will bind.
 func (f *Facts) readPlaceholders(statements []sqltext.Statement) {
 	known := map[string]bool{"partition": true}
 	for _, param := range f.Params {
 		known[strings.ToLower(param.Name)] = true
 	}
 	for _, statement := range statements {
-		for i, token := range statement.Tokens {
-			inString := token.Kind == sqltext.String && strings.Contains(token.Text, assets.PartitionToken)
-			if inString || isPartition(statement.Tokens, i) {
-				f.PartitionLine = cmp.Or(f.PartitionLine, token.Line)
-			}
+		for _, token := range statement.Tokens {
 			if token.Kind != sqltext.Param || unicode.IsDigit(rune(token.Text[1])) || statement.Tokens[0].Is("PREPARE") {
 				continue
 			}
@@ -53,11 +49,6 @@ func (f *Facts) readPlaceholders(statements []sqltext.Statement) {
 			}
 		}
 	}
-}
-
-// isPartition reports whether a bare {partition} starts at token i.
-func isPartition(tokens sqltext.Tokens, i int) bool {
-	return tokens.At(i).Is("{") && tokens.At(i+1).Text == "partition" && tokens.At(i+2).Is("}")
 }
 
 // session follows the statements of one connection, to know what each name means when it is used.

@@ -77,7 +77,7 @@ func parsable(statement sqltext.Statement) string {
 	var edits []sqltext.Edit
 	tokens := statement.Tokens
 	for i, token := range tokens {
-		if isPartition(tokens, i) {
+		if tokens.IsPartition(i) {
 			edits = append(edits, sqltext.Edit{Start: token.Offset, End: tokens[i+2].End(), Text: sqltext.QuoteString(assets.PartitionToken)})
 		} else if token.IsName() && strings.EqualFold(token.Value(), "ducklake") && !tokens.At(i-1).Is(".") {
 			// With a schema, ducklake.<lake>.<schema>.<table> has a part more than DuckDB allows.

@@ -31,11 +31,7 @@ func (p *Planner) whyNot(v *vertex, n *node, w *work) jobs.Skipped {
 			return skip
 		}
 	}
-	switch {
-	case w.Force || !n.HasLoaded || p.missingTable(v, w) != "":
-	case v.AppendsGlob && !w.FullRefresh:
-		return because("no new object has landed, and reading them all would add their rows again")
-	case w.FullRefresh && v.Managed && !v.Replaces && v.followsOneKey():
+	if w.FullRefresh && !w.Force && n.HasLoaded && v.Managed && !v.Replaces && v.followsOneKey() && p.missingTable(v, w) == "" {
 		return because("no batch landed for the full refresh, and the last one alone would lose the earlier ones; --force accepts that")
 	}
 	return jobs.Skipped{}

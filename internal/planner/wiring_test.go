@@ -209,14 +209,3 @@ func TestAReplayGoesAheadOfWhatWaits(t *testing.T) {
 		t.Fatalf("loaded %s, want %s", got, want)
 	}
 }
-
-func TestAnAppendOnAGlobNeverRereadsItByAccident(t *testing.T) {
-	load := step("load", object("sour*"))
-	load.AppendsGlob = true
-	h := newHarness(t, extractor("source"), load)
-	h.runAll()
-	h.land("source", 1)
-	h.write("load")
-	h.runOnly("load")
-	h.expect("load", "succeeded skipped")
-}

@@ -79,8 +79,8 @@ func (s *Server) keptInputs(ctx context.Context, script *deploy.Script, request 
 			continue
 		}
 		inputs := load.Inputs
-		// Only an append is harmed by an input that it has loaded, unless its table starts again.
-		inputs.FullRefresh, inputs.Force = false, request.Force || request.FullRefresh || m == nil || m.Strategy != assets.Append
+		// An append or a history is harmed by an input that it has loaded, unless its table starts again.
+		inputs.FullRefresh, inputs.Force = false, request.Force || request.FullRefresh || m == nil || m.Strategy == assets.Replace || m.Strategy == assets.Merge
 		if m != nil && !m.Manual && m.Strategy == assets.Replace {
 			replay.Inputs = slices.DeleteFunc(replay.Inputs, func(earlier jobs.Inputs) bool {
 				return earlier.Version.Asset == inputs.Version.Asset && earlier.Partition == inputs.Partition

@@ -20,11 +20,9 @@ type Node struct {
 	Tag   string        `json:"tag"`
 	Retry *assets.Retry `json:"retry,omitempty"`
 	// Triggers make the node due. Reads only order it after their producers.
-	Triggers []assets.Asset `json:"triggers,omitempty"`
-	Reads    []assets.Asset `json:"reads,omitempty"`
-	Writes   []assets.Asset `json:"writes,omitempty"`
-	// AppendsGlob is set when only an inbox item tells the script which object of a glob to add.
-	AppendsGlob bool                `json:"appends_glob,omitempty"`
+	Triggers    []assets.Asset      `json:"triggers,omitempty"`
+	Reads       []assets.Asset      `json:"reads,omitempty"`
+	Writes      []assets.Asset      `json:"writes,omitempty"`
 	Partitioned *assets.Partitioned `json:"partitioned,omitempty"`
 	// JoinsAll holds the node back until every trigger exists.
 	JoinsAll bool `json:"joins_all,omitempty"`
