@@ -92,7 +92,7 @@ func TestBindingFindsWrongNames(t *testing.T) {
 		{"\nSELECT id,\n  amuont\nFROM" + sales, `x.sql:4: Binder Error: Referenced column "amuont" not found in FROM clause` + "\n  fix: did you mean \"amount\"?"},
 		{"\nSELECT s.price FROM" + sales + " s", `does not have a column named "price"`},
 		{"\nSELECT shop FROM ducklake.main.narrow", `"shop" not found`},
-		{"\nSELECT nmae FROM ducklake.main.loaded", `"nmae" not found`},
+		{"\nSELECT label FROM ducklake.main.loaded", `"label" not found`},
 		{"\nSELECT shop, sum(amount) AS n FROM" + sales, "must appear in the GROUP BY"},
 		{"\nSELECT centz(amount) AS n FROM" + sales, "centz does not exist"},
 		{"key=idd\nFROM" + sales, `x.sql:2: the query has no column "idd"`},
