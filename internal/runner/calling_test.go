@@ -122,17 +122,20 @@ def main():
 	contains(t, f.log.String(), "thread\nat exit\nbuffered")
 }
 
-func TestAMissingPythonArgumentIsAnErrorWhereItsTypeRulesOutNone(t *testing.T) {
+func TestAMissingPythonArgumentIsNoneAndAFailureNamesIt(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, python)
-	f.args = `{"null": null}`
+	f.args = `{"given": 1}`
 	equal(t, f.result(`
-from typing import Any, Optional
-def main(bare, maybe: Optional[int], quoted: "Optional[str]", anything: Any, null: int, trigger: dict, partition: str):
-    return list(locals().values())`, ""), "[null,null,null,null,null,null,null]")
-	failure := f.failure("def main(limit: int): pass", "")
-	contains(t, failure.Error(), python.file()+": the required argument limit was not given", "--arg <script>:limit=<value>")
-	equal(t, failure.Permanent, true)
+from typing import Optional
+def main(bare, maybe: Optional[int], limit: int, quoted: "str", raw: bytes, trigger: dict):
+    return list(locals().values())`, ""), "[null,null,null,null,null,null]")
+	failure := f.failure("def main(given: int, limit: int, name: str, trigger: dict, size=3, **rest): return limit + 1", "")
+	contains(t, failure.Message, "TypeError", "NoneType")
+	equal(t, failure.Fix, "limit, name were not given, so main got None; if that is the cause, "+
+		"pass them with --arg <script>:limit=<value> --arg <script>:name=<value> or in a schedule's args")
+	equal(t, failure.Permanent, false)
+	equal(t, f.failure("def main(given: int): return given / 0", "").Fix, "")
 }
 
 func TestLockFilesAndRequirementCommentsChooseVersions(t *testing.T) {

@@ -20,11 +20,31 @@ _OCCASIONAL = ("trigger", "partition")
 
 
 class ArgumentError(ValueError):
-    """An argument is missing, or cannot be converted to the type that main declares."""
+    """An argument cannot be converted to the type that main declares."""
 
-    def __init__(self, message: str, fix: str = "") -> None:
-        super().__init__(message)
-        self.fix = fix
+
+def advice_on_missing(main: Callable[..., object], given: Mapping[str, object]) -> str:
+    """Name the arguments that were None only because nobody gave them, and say how to."""
+    try:
+        parameters = inspect.signature(main).parameters
+    except (TypeError, ValueError):
+        return ""
+    names = [
+        name
+        for name, parameter in parameters.items()
+        if name not in given
+        and name not in _OCCASIONAL
+        and parameter.default is parameter.empty
+        and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+    ]
+    if not names:
+        return ""
+    flags = " ".join(f"--arg <script>:{name}=<value>" for name in names)
+    were, them = ("was", "it") if len(names) == 1 else ("were", "them")
+    return (
+        f"{', '.join(names)} {were} not given, so main got None; "
+        f"if that is the cause, pass {them} with {flags} or in a schedule's args"
+    )
 
 
 def call(main: Callable[..., object], given: Mapping[str, object]) -> object:
@@ -34,12 +54,6 @@ def call(main: Callable[..., object], given: Mapping[str, object]) -> object:
     positional: list[object] = []
     keywords: dict[str, object] = {}
     for name, parameter in inspect.signature(main).parameters.items():
-        if name not in given and _is_required(parameter, scope):
-            raise ArgumentError(
-                f"the required argument {name} was not given",
-                f"pass it with --arg <script>:{name}=<value> or in a schedule's args, "
-                "or give it a default",
-            )
         if parameter.kind is parameter.VAR_KEYWORD:
             keywords.update(left)
         elif parameter.kind is parameter.POSITIONAL_ONLY:
@@ -59,19 +73,6 @@ async def _finish(pending: Awaitable[object] | AsyncIterator[object]) -> object:
     if isinstance(pending, AsyncIterator):
         return [item async for item in pending]
     return await pending
-
-
-def _is_required(parameter: inspect.Parameter, scope: dict[str, Any]) -> bool:
-    """Tell whether the author's type rules out the None that Windmill passes for a missing one."""
-    if (
-        parameter.default is not parameter.empty
-        or parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        or parameter.name in _OCCASIONAL
-    ):
-        return False
-    hint = _evaluated(parameter.annotation, scope)
-    options = typing.get_args(hint) if typing.get_origin(hint) in _UNIONS else (hint,)
-    return not any(option in (parameter.empty, None, type(None), Any, object) for option in options)
 
 
 def _argument(parameter: inspect.Parameter, value: object, scope: dict[str, Any]) -> object:

@@ -42,7 +42,7 @@ def describe(error: BaseException, root: str) -> Failure:
     elif isinstance(error, ModuleNotFoundError):
         failure["fix"] = "correct the name, or list its package under `# extra_requirements:`"
     elif isinstance(error, ArgumentError):
-        return Failure(message=text, fix=error.fix, permanent=True)
+        return Failure(message=text, permanent=True)
 
     failure["message"] = failure["message"].replace(prefix, "")
     if places:

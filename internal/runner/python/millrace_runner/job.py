@@ -41,12 +41,18 @@ def run(pipes: Pipes) -> NoReturn:
         os._exit(0)
     job: Job = json.loads(text)
     pid = os.getpid()
+    main = None
     try:
-        report = _execute(job)
+        main = _load_main(job)
+        report = _execute(main, job)
     except BaseException as error:
         if os.getpid() != pid:
             raise
-        report = json.dumps({"failure": failure.describe(error, job["root"])})
+        described = failure.describe(error, job["root"])
+        if callable(main) and not isinstance(error, calling.ArgumentError):
+            advice = calling.advice_on_missing(main, job["args"] or {})
+            described["fix"] = "; ".join(filter(None, (described.get("fix"), advice)))
+        report = json.dumps({"failure": described})
     # A process that the script forked may come this way too.
     if os.getpid() == pid:
         _finalize()
@@ -61,14 +67,16 @@ def _rehearse() -> None:
     calling.encode(calling.call(eval("lambda a=1: [a]"), json.loads('{"a": 1}')))
 
 
-def _execute(job: Job) -> str:
+def _load_main(job: Job) -> object:
     os.chdir(job["home"])
     os.environ.update(job["env"])
     sys.argv = [job["file"]]
     workspace = Workspace(job["root"], job["files"])
     client.connect(workspace.sources.values())
+    return getattr(workspace.load(job["file"]), "main", None)
 
-    main = getattr(workspace.load(job["file"]), "main", None)
+
+def _execute(main: object, job: Job) -> str:
     if not callable(main):
         missing = failure.Failure(
             message="the script has no function named main", fix="add `def main():`", permanent=True
