@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
 # Makes sure that each named tool is there, installing it under .tools/ if it can.
-# Usage: install-tools.sh [prerequisites] [ps] [postgres] [minio] [golangci-lint]
+# Usage: install-tools.sh [prerequisites] [ps] [postgres] [minio] [azurite] [fake-gcs-server] [duckdb-azure] [golangci-lint]
 set -euo pipefail
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
 
 minio_version=2025.01.20.14.49.07
+azurite_version=3.35.0
+fake_gcs_version=1.56.1
 lint_version=2.12.2
 
 has() {
@@ -26,10 +28,16 @@ from_conda() {
 	return 1
 }
 
-# from_go FOLDER MODULE
+# from_go FOLDER MODULE [BUILD FLAG]...
 from_go() {
 	echo "Building $2 into .tools/$1" >&2
-	GOBIN="$tools/$1/bin" go install "$2"
+	GOBIN="$tools/$1/bin" go install "${@:3}" "$2"
+}
+
+# from_npm FOLDER PACKAGE
+from_npm() {
+	echo "Installing $2 from npm into .tools/$1" >&2
+	npm install --global --prefix "$tools/$1" --ignore-scripts --no-audit --no-fund --loglevel error "$2" >&2
 }
 
 from_apt() {
@@ -63,6 +71,23 @@ for tool in "$@"; do
 	minio)
 		has minio || from_conda servers "minio-server=$minio_version" || from_go servers github.com/minio/minio@latest ||
 			lacks "The MinIO server" "put minio on PATH, or install micromamba, and run this again"
+		;;
+	azurite)
+		has azurite-blob || from_npm azurite "azurite@$azurite_version" ||
+			lacks "Azurite, the Azure emulator," "put azurite-blob on PATH, and run this again"
+		;;
+	fake-gcs-server)
+		# Most of the build is Google's client, which is trimmed and left unoptimised. The standard library is already built.
+		has fake-gcs-server || from_go servers "github.com/fsouza/fake-gcs-server@v$fake_gcs_version" \
+			-tags disable_grpc_modules,grpcnotrace -gcflags 'all=-N -l -dwarf=false' -gcflags std= -ldflags '-s -w' ||
+			lacks "The Google Cloud Storage emulator" "put fake-gcs-server on PATH, and run this again"
+		;;
+	duckdb-azure)
+		# Millrace never loads this extension. The tests give it to a stock DuckDB, which checks its signature.
+		version="$(sed -n 's/^const DuckDBVersion = "v\(.*\)"/\1/p' "$(dirname "$tools")/internal/extensions/extensions.go")"
+		[ -d "$tools/duckdb-azure-v$version" ] ||
+			python3 -m pip install --quiet --no-deps --only-binary :all: --target "$tools/duckdb-azure-v$version" "duckdb-extension-azure==$version" ||
+			lacks "DuckDB's azure extension" "check that pip works, and run this again"
 		;;
 	golangci-lint)
 		[ -x "$tools/lint/bin/golangci-lint" ] || from_conda lint "golangci-lint=$lint_version" ||

@@ -99,7 +99,7 @@ func (a *app) examineInstallation() []finding {
 	findings := []finding{judge("settings", cmp.Or(s.File, "none, so everything is in "+s.StateDir), nil)}
 	stores := storage.NewSet(s)
 	for _, name := range slices.Sorted(maps.Keys(s.Storages)) {
-		findings = append(findings, a.probe("storage "+name, func(ctx context.Context) error {
+		findings = append(findings, a.probe("storage "+name, "reachable: "+s.Storages[name].String(), func(ctx context.Context) error {
 			store, err := stores.Store(ctx, name)
 			if err == nil {
 				_, err = store.List(ctx, storage.OwnPrefix+"doctor/")
@@ -119,7 +119,7 @@ func (a *app) examineInstallation() []finding {
 			findings = append(findings, judge(name, databases[name], nil))
 			continue
 		}
-		findings = append(findings, a.probe(name, func(ctx context.Context) error {
+		findings = append(findings, a.probe(name, "reachable", func(ctx context.Context) error {
 			conn, err := pgconn.Connect(ctx, databases[name])
 			if err != nil {
 				return err
@@ -130,8 +130,8 @@ func (a *app) examineInstallation() []finding {
 	return findings
 }
 
-func (a *app) probe(name string, reach func(context.Context) error) finding {
+func (a *app) probe(name, detail string, reach func(context.Context) error) finding {
 	ctx, cancel := context.WithTimeout(a.ctx, probeTimeout)
 	defer cancel()
-	return judge(name, "reachable", reach(ctx))
+	return judge(name, detail, reach(ctx))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -87,7 +88,7 @@ func take(count *atomic.Int32) bool {
 
 func TestAConnectionCutAtCommitLeavesTheRowsOnceAndReadable(t *testing.T) {
 	t.Parallel()
-	for name, storage := range map[string]option{"folder": func(testing.TB, *engine.Config) {}, "s3": s3Storage} {
+	for name, storage := range map[string]option{"folder": func(testing.TB, *engine.Config) {}, "s3": s3Storage, "azure": cloudStorage(testenv.Azure), "gcs": cloudStorage(testenv.GCS)} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			proxy := &cutter{}

@@ -30,7 +30,8 @@ type instance struct {
 	loaded         []string
 	lakes          map[string]*openLake
 	// refuser is the address of a server that refuses every S3 request, once one is needed.
-	refuser string
+	refuser  string
+	gateways gateways
 	// passwords are masked in errors.
 	passwords []string
 	// spent is set when something has changed that cannot be put back.
@@ -85,6 +86,7 @@ func (duck *instance) perform(ctx context.Context, t task) *outcome {
 		// A fatal error leaves DuckDB refusing every statement.
 		duck.spent = duck.spent || duck.exec("SELECT 1") != nil
 	}
+	duck.gateways.endTask(done.Failure)
 	done.Spent = duck.spent || residentMemory() > retainedMemory
 	return &done
 }

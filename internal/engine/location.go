@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net/url"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -42,12 +41,15 @@ func (l location) onPostgres() bool { return settings.IsPostgres(l.Catalog) }
 
 func (l location) inFolder() bool { return l.storage.Path != "" }
 
+// behindGateway is true of the storages that an engine reaches through a gateway.
+func (l location) behindGateway() bool { return l.storage.Service != settings.S3 }
+
 // dataPath ends in a slash.
 func (l location) dataPath() string {
 	if l.inFolder() {
 		return filepath.Join(l.storage.Path, l.Path) + "/"
 	}
-	return "s3://" + path.Join(l.storage.Bucket, l.storage.Prefix, l.Path) + "/"
+	return l.storage.URL(l.Path)
 }
 
 func (l location) extensions() []string {
@@ -79,17 +81,31 @@ func AttachSQL(s *settings.Settings, lake string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var statements []string
-	if !l.inFolder() {
-		secret := s3Secret{name: "millrace_" + lake, scope: l.dataPath(), storage: l.storage, key: configuredKey(l.storage)}
-		statements = append(statements, secret.createSQL())
-	}
+	statements := l.secretSQL("millrace_" + lake)
 	alias := "lake"
 	if !slices.Contains(reservedNames, strings.ToLower(lake)) {
 		alias = sqltext.QuoteName(lake)
 	}
 	statements = append(statements, l.attachSQL(alias, l.dataPath(), "READ_ONLY"), "USE "+alias)
 	return strings.Join(statements, ";\n") + ";\n", nil
+}
+
+// secretSQL gives a stock DuckDB its way to the lake's files.
+func (l location) secretSQL(name string) []string {
+	storage := l.storage
+	switch {
+	case l.inFolder():
+		return nil
+	case storage.Service == settings.Azure:
+		scheme, _, _ := strings.Cut(storage.ServiceURL(), ":")
+		connection := fmt.Sprintf("DefaultEndpointsProtocol=%s;AccountName=%s;AccountKey=%s;BlobEndpoint=%s",
+			scheme, storage.Account, storage.SecretKey, storage.ServiceURL())
+		return []string{fmt.Sprintf("CREATE OR REPLACE SECRET %s (TYPE azure, CONNECTION_STRING %s, SCOPE %s)",
+			sqltext.QuoteName(name), sqltext.QuoteString(connection), sqltext.QuoteString(l.dataPath()))}
+	case storage.Service == settings.GCS && storage.AccessKey == "" && storage.Credentials != "":
+		return []string{"/* DuckDB reads gs:// only with an HMAC key: create a secret of TYPE gcs first, or add hmac_key and hmac_secret to the storage's settings */"}
+	}
+	return []string{s3Secret{name: name, scope: l.dataPath(), storage: storage, key: configuredKey(storage)}.createSQL()}
 }
 
 // s3Secret tells DuckDB how to reach the paths that begin with scope.
@@ -107,7 +123,9 @@ func (s s3Secret) createSQL() string {
 			options = append(options, name+" "+sqltext.QuoteString(value))
 		}
 	}
-	if s.key.AccessKeyID == "" {
+	if s.storage.Service == settings.GCS {
+		options[0] = "TYPE gcs"
+	} else if s.key.AccessKeyID == "" {
 		options = append(options, "PROVIDER credential_chain")
 	}
 	add("KEY_ID", s.key.AccessKeyID)

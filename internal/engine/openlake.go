@@ -14,6 +14,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
+	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/lake"
 )
@@ -35,7 +36,9 @@ type openLake struct {
 	where location
 	// dataPath is the way by which this engine reaches the lake's files.
 	dataPath string
-	key      aws.Credentials
+	// server is the S3 server behind dataPath, if there is one.
+	server settings.Storage
+	key    aws.Credentials
 }
 
 func (l *openLake) ownAlias() string { return ownAliasPrefix + l.name }
@@ -85,7 +88,17 @@ func (duck *instance) createLake(name string) error {
 		return err
 	}
 	const alias = "_millrace_new_lake"
-	return duck.exec(l.where.attachSQL(alias, l.dataPath), "DETACH "+alias)
+	statements := []string{l.where.attachSQL(alias, l.dataPath)}
+	if l.where.behindGateway() {
+		// Other clients need the real path, which DuckLake would take only with the cloud's own extension loaded.
+		schema := "main"
+		if l.where.onPostgres() {
+			schema = "public"
+		}
+		statements = append(statements, fmt.Sprintf("UPDATE __ducklake_metadata_%s.%s.ducklake_metadata SET value = %s WHERE key = 'data_path' AND value = %s",
+			alias, schema, sqltext.QuoteString(l.where.dataPath()), sqltext.QuoteString(l.dataPath)))
+	}
+	return duck.exec(append(statements, "DETACH "+alias)...)
 }
 
 // reach gets ready all that an ATTACH of the lake needs.
@@ -103,10 +116,15 @@ func (duck *instance) reach(name string) (*openLake, error) {
 		}
 		where.Catalog = withoutIdleLimit(where.Catalog)
 	}
-	l := &openLake{name: name, where: where, dataPath: where.dataPath()}
+	l := &openLake{name: name, where: where, dataPath: where.dataPath(), server: where.storage}
 	l.Alias = l.ownAlias()
 	if where.inFolder() {
 		return l, os.MkdirAll(l.dataPath, 0o755)
+	}
+	if where.behindGateway() {
+		if err := duck.routeThroughGateway(l); err != nil {
+			return nil, err
+		}
 	}
 	return l, duck.authorise(l)
 }
@@ -168,7 +186,7 @@ func (duck *instance) refuserURL() (string, error) {
 }
 
 func (duck *instance) authorise(l *openLake) error {
-	key := configuredKey(l.where.storage)
+	key := configuredKey(l.server)
 	if key.AccessKeyID == "" {
 		found, err := duck.pool.ask(question{Credentials: l.where.Storage})
 		if err != nil {
@@ -181,7 +199,7 @@ func (duck *instance) authorise(l *openLake) error {
 }
 
 func (l *openLake) secret() s3Secret {
-	return s3Secret{name: "millrace_lake_" + l.name, scope: l.dataPath, storage: l.where.storage, key: l.key}
+	return s3Secret{name: "millrace_lake_" + l.name, scope: l.dataPath, storage: l.server, key: l.key}
 }
 
 // withPassword adds to a Postgres URL the password that the user's environment has for it.

@@ -6,7 +6,6 @@ import (
 	"net/url"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/millrace/millrace/internal/settings"
 )
@@ -19,11 +18,7 @@ type Installation map[string]string
 func Describe(s *settings.Settings) Installation {
 	described := Installation{}
 	for name, storage := range s.Storages {
-		where := "the folder " + storage.Path
-		if storage.Path == "" {
-			where = strings.TrimSuffix(fmt.Sprintf("s3://%s/%s at %s", storage.Bucket, storage.Prefix, storage.Endpoint), " at ")
-		}
-		described["storage "+name] = where
+		described["storage "+name] = storage.String()
 	}
 	host, _ := os.Hostname()
 	for name, lake := range s.Lakes {

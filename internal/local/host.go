@@ -91,7 +91,7 @@ func queueDir(s *settings.Settings) string {
 		// A storage inside the workspace moves with it.
 		storage.Path = relative
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{storage.Path, storage.Bucket, storage.Prefix}))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{storage.Path, storage.Account, storage.URL("")}))
 	return filepath.Join(s.StateDir, "queue", fmt.Sprintf("%x", sum[:6]))
 }
 

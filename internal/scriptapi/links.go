@@ -57,7 +57,7 @@ func (s *Server) followLink(w http.ResponseWriter, r *http.Request) {
 	err := fmt.Errorf("%w: the link has expired, or is for another object", landing.ErrForbidden)
 	if l.object == assets.NewObject(storageName, r.PathValue("key")) && time.Now().Before(l.expires) {
 		err = s.within(l.token, w, r, func(session *Session, w http.ResponseWriter, r *http.Request) error {
-			return session.getS3(w, r, l.object)
+			return session.s3.Get(w, r, l.object)
 		})
 	}
 	if err != nil {

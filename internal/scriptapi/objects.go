@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/millrace/millrace/internal/s3api"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -73,16 +74,8 @@ func (s *Session) downloadObject(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	w.Header().Set("Content-Type", "application/octet-stream")
-	send(w, body)
+	s3api.Send(w, body)
 	return nil
-}
-
-// send breaks the connection on an error, so that half an object is never taken for the whole.
-func send(w http.ResponseWriter, body io.ReadCloser) {
-	defer body.Close()
-	if _, err := io.Copy(w, body); err != nil {
-		panic(http.ErrAbortHandler)
-	}
 }
 
 func (s *Session) deleteObject(_ http.ResponseWriter, r *http.Request) error {

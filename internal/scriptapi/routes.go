@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/landing"
+	"github.com/millrace/millrace/internal/s3api"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/values"
 )
@@ -95,7 +96,7 @@ func statusOf(err error) int {
 		return http.StatusForbidden
 	case errors.Is(err, storage.ErrNotFound), errors.Is(err, values.ErrNotFound):
 		return http.StatusNotFound
-	case errors.Is(err, errBadRequest), errors.Is(err, storage.ErrBadKey):
+	case errors.Is(err, errBadRequest), errors.Is(err, s3api.ErrBadRequest), errors.Is(err, storage.ErrBadKey):
 		return http.StatusBadRequest
 	}
 	return http.StatusInternalServerError

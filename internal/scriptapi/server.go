@@ -12,11 +12,11 @@ import (
 	"maps"
 	"net"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/millrace/millrace/internal/landing"
+	"github.com/millrace/millrace/internal/s3api"
 	"github.com/millrace/millrace/internal/values"
 )
 
@@ -61,7 +61,7 @@ type Session struct {
 	ctx     context.Context
 	end     context.CancelFunc
 	serving sync.WaitGroup
-	uploads multipartUploads
+	s3      s3api.Endpoint
 	// buckets holds a *storage.Set for each s3 resource in use.
 	buckets sync.Map
 }
@@ -88,8 +88,8 @@ func Start() (*Server, error) {
 	clientRoutes := s.clientRoutes()
 	s.http = &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// S3 requests pass by the mux, which would tidy their keys as if they were paths.
-		if signature, isS3 := strings.CutPrefix(r.Header.Get("Authorization"), "AWS4-HMAC-SHA256 "); isS3 {
-			s.serveS3(w, r, signature)
+		if token, isS3 := s3api.AccessKey(r); isS3 {
+			s.serveS3(token, w, r)
 		} else {
 			clientRoutes.ServeHTTP(w, r)
 		}
@@ -99,6 +99,14 @@ func Start() (*Server, error) {
 		_ = s.http.Serve(listener)
 	}()
 	return s, nil
+}
+
+// serveS3 takes a bucket for a storage's name, and the access key for a run's token.
+func (s *Server) serveS3(token string, w http.ResponseWriter, r *http.Request) {
+	err := s.within(token, w, r, func(session *Session, w http.ResponseWriter, r *http.Request) error { return session.s3.Serve(w, r) })
+	if err != nil {
+		s3api.WriteError(w, statusOf(err), err)
+	}
 }
 
 // Address is the host and port.
@@ -112,7 +120,7 @@ func (s *Server) Close() error {
 
 // Open issues a token for a scope.
 func (s *Server) Open(ctx context.Context, scope Scope) *Session {
-	session := &Session{Scope: scope, Token: rand.Text(), server: s}
+	session := &Session{Scope: scope, Token: rand.Text(), server: s, s3: s3api.Endpoint{Objects: scope.Objects}}
 	session.ctx, session.end = context.WithCancel(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -130,7 +138,7 @@ func (s *Session) Close() {
 	s.server.mu.Lock()
 	maps.DeleteFunc(s.server.links, func(_ string, l link) bool { return l.token == s.Token })
 	s.server.mu.Unlock()
-	s.uploads.discardAll()
+	s.s3.DiscardUploads()
 }
 
 var errNoSession = errors.New("the token belongs to no running script")

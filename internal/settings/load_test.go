@@ -83,33 +83,80 @@ retention: {runs: 2d}
 	}
 }
 
+func TestAzureAndGCS(t *testing.T) {
+	const account = `{"type": "service_account", "client_email": "a@b", "private_key": "pem"}`
+	t.Setenv("TEST_ACCOUNT", account)
+	root := write(t, "key.json", account)
+	err := os.WriteFile(filepath.Join(root, "millrace.yaml"), []byte(`storages:
+  real: {azure: {account: acme, container: raw, key: aGk=, prefix: /p/}}
+  emulated: {azure: {account: acme, container: raw, key: aGk=}, prefix: p, endpoint: "http://127.0.0.1:1"}
+  inline: {gcs: {bucket: raw, credentials: "${TEST_ACCOUNT}", hmac_key: k, hmac_secret: s}}
+  file: {prefix: p, gcs: {bucket: raw, credentials: key.json}}
+  open: {gcs: {bucket: raw, endpoint: "http://127.0.0.1:1/storage/v1/"}}
+lakes:
+  a: {storage: real, path: same}
+  b: {storage: emulated, path: same}
+  c: {storage: file, path: same}
+`), 0o600)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s, err := settings.Load(root, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	delete(s.Storages, "default")
+	want := map[string]settings.Storage{
+		"real":     {Service: settings.Azure, Account: "acme", Bucket: "raw", SecretKey: "aGk=", Prefix: "p"},
+		"emulated": {Service: settings.Azure, Account: "acme", Bucket: "raw", SecretKey: "aGk=", Prefix: "p", Endpoint: "http://127.0.0.1:1/acme"},
+		"inline":   {Service: settings.GCS, Bucket: "raw", Credentials: account, AccessKey: "k", SecretKey: "s"},
+		"file":     {Service: settings.GCS, Bucket: "raw", Credentials: account, Prefix: "p"},
+		"open":     {Service: settings.GCS, Bucket: "raw", Endpoint: "http://127.0.0.1:1"},
+	}
+	if diff := cmp.Diff(want, s.Storages); diff != "" {
+		t.Error(diff)
+	}
+	if got, want := s.Storages["real"].String(), "az://raw/p/ at https://acme.blob.core.windows.net"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestFaultsNameLineCauseAndFix(t *testing.T) {
 	for content, want := range map[string]string{
-		"\nstorage: {}":                                            "unknown setting \"storage\"\n  fix: did you mean \"storages\"?",
-		"lakes:\n  main: {catalogue: x}":                           `did you mean "catalog"?`,
-		"variables:\n  a: ${MILLRACE_TEST_UNSET}":                  "${MILLRACE_TEST_UNSET}, which is not set",
-		"\nworkspace: a.b":                                         "cannot be the name of a workspace",
-		"\nreads_trigger: maybe":                                   "write true or false",
-		"storages:\n  a: {path: ~/data}":                           "write ${HOME}",
-		"workspace: a\nworkspace: b":                               "already defined",
-		"\nlakes: [main]":                                          "must be a mapping",
-		"retention:\n  runs: 1w":                                   "not a duration",
-		"storages:\n  a: {}":                                       "says nowhere",
-		"storages:\n  a: {path: x, bucket: y}":                     "both a path",
-		"storages:\n  a: {path: 's3://x'}":                         "cannot be a s3:// URL",
-		"storages:\n  a: {bucket: b, endpoint: 'host:9000'}":       "not an HTTP URL",
-		"storages:\n  a: {bucket: b, secret_key: hunter2}":         "only one of",
-		"datatables:\n  a: {url: 'mysql://me:hunter2@db'}":         "not a Postgres URL",
-		"datatables:\n  a: {}":                                     "add url",
-		"lakes:\n  a: {storage: dafault}":                          `did you mean "default"?`,
-		"lakes:\n  a: {path: lake}":                                "lakes a and main overlap",
-		"lakes:\n  a: {path: _millrace/a}":                         "overlaps _millrace/",
-		"lakes:\n  a: {path: ../up}":                               "inside its storage",
-		"lakes:\n  a: {catalog: .millrace/lake/main.sqlite}":       "same catalog",
-		"storages:\n  a: {azure: {account: x}}":                    "not supported yet",
-		"alerts:\n  - {on: [faild], webhook: 'http://127.0.0.1'}":  "unknown alert event",
-		"alerts:\n  - {on: [failed], webhook: 'http://127.0.0.1'}": "not supported yet",
-		"\nemail: {listen: '127.0.0.1:25'}":                        "not supported yet",
+		"\nstorage: {}":                                                                       "unknown setting \"storage\"\n  fix: did you mean \"storages\"?",
+		"lakes:\n  main: {catalogue: x}":                                                      `did you mean "catalog"?`,
+		"variables:\n  a: ${MILLRACE_TEST_UNSET}":                                             "${MILLRACE_TEST_UNSET}, which is not set",
+		"\nworkspace: a.b":                                                                    "cannot be the name of a workspace",
+		"\nreads_trigger: maybe":                                                              "write true or false",
+		"storages:\n  a: {path: ~/data}":                                                      "write ${HOME}",
+		"workspace: a\nworkspace: b":                                                          "already defined",
+		"\nlakes: [main]":                                                                     "must be a mapping",
+		"retention:\n  runs: 1w":                                                              "not a duration",
+		"storages:\n  a: {}":                                                                  "says nowhere",
+		"storages:\n  a: {path: x, bucket: y}":                                                "both a path",
+		"storages:\n  a: {path: 's3://x'}":                                                    "cannot be a s3:// URL",
+		"storages:\n  a: {bucket: b, endpoint: 'host:9000'}":                                  "not an HTTP URL",
+		"storages:\n  a: {bucket: b, secret_key: hunter2}":                                    "only one of",
+		"datatables:\n  a: {url: 'mysql://me:hunter2@db'}":                                    "not a Postgres URL",
+		"datatables:\n  a: {}":                                                                "add url",
+		"lakes:\n  a: {storage: dafault}":                                                     `did you mean "default"?`,
+		"lakes:\n  a: {path: lake}":                                                           "lakes a and main overlap",
+		"lakes:\n  a: {path: _millrace/a}":                                                    "overlaps _millrace/",
+		"lakes:\n  a: {path: ../up}":                                                          "inside its storage",
+		"lakes:\n  a: {catalog: .millrace/lake/main.sqlite}":                                  "same catalog",
+		"storages:\n  a: {azure: {account: x}}":                                               "add container and key",
+		"storages:\n  a: {azure: {account: x, container: c, key: hunter2}}":                   "is not base64",
+		"storages:\n  a: {azure: {account: x.y/z, container: c, key: aGk=}}":                  "not the name of a storage account",
+		"storages:\n  a: {gcs: {bucket: b}}":                                                  "add credentials",
+		"storages:\n  a: {gcs: {bucket: b, credentials: hunter2}}":                            "neither JSON nor a file",
+		"storages:\n  a: {gcs: {bucket: b, credentials: '{hunter2'}}":                         "not a service account's key",
+		"storages:\n  a: {gcs: {bucket: b, credentials: '{\"type\": \"external_account\"}'}}": "not a service account's key",
+		"storages:\n  a: {gcs: {bucket: b, endpoint: 'http://h', hmac_secret: hunter2}}":      "only one of hmac_key",
+		"storages:\n  a: {gcs: {bucket: b, endpoint: 'http://h'}, region: r}":                 "both gcs and region",
+		"storages:\n  a: {gcs: {bucket: b, endpoint: 'http://h', prefix: p}, prefix: q}":      "prefix twice",
+		"alerts:\n  - {on: [faild], webhook: 'http://127.0.0.1'}":                             "unknown alert event",
+		"alerts:\n  - {on: [failed], webhook: 'http://127.0.0.1'}":                            "not supported yet",
+		"\nemail: {listen: '127.0.0.1:25'}":                                                   "not supported yet",
 	} {
 		_, err := settings.Load(write(t, "millrace.yaml", content), "")
 		faults, ok := errors.AsType[*settings.Error](err)

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/url"
 	"path"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -65,45 +64,6 @@ func (r *reader) checkName(v value, what, name string) {
 
 func (r *reader) unsupported(v value, feature, instead string) {
 	r.fail(v.line, fmt.Sprintf("%s: %s is not supported yet", v.name, feature), instead)
-}
-
-func (r *reader) storage(name string, v value) {
-	r.checkName(v, "storage", name)
-	var storage Storage
-	otherCloud := func(feature string, keys ...string) func(value) {
-		return func(v value) {
-			known := fields{}
-			for _, key := range keys {
-				known[key] = func(v value) { r.nonEmpty(v) }
-			}
-			if r.mapping(v, known) {
-				r.unsupported(v, feature, "use a folder (path:) or an S3 bucket (bucket:)")
-			}
-		}
-	}
-	sound := r.mapping(v, fields{
-		"path":       r.into(&storage.Path, r.localPath),
-		"bucket":     r.into(&storage.Bucket, r.nonEmpty),
-		"prefix":     r.into(&storage.Prefix, r.folder),
-		"region":     r.into(&storage.Region, r.text),
-		"endpoint":   r.into(&storage.Endpoint, r.httpURL),
-		"access_key": r.into(&storage.AccessKey, r.text),
-		"secret_key": r.into(&storage.SecretKey, r.text),
-		"azure":      otherCloud("Azure storage", "account", "container", "key"),
-		"gcs":        otherCloud("Google Cloud Storage", "bucket", "credentials"),
-	})
-	switch {
-	case !sound:
-	case storage.Path == "" && storage.Bucket == "":
-		r.fail(v.line, v.name+" says nowhere to keep objects", "add path: for a folder, or bucket: for S3")
-	case storage.Path != "" && storage != Storage{Path: storage.Path}:
-		r.fail(v.line, v.name+" has both a path and the settings of a bucket", "keep path: alone for a folder; inside a bucket, use prefix:")
-	case strings.Contains(storage.Bucket, "/"):
-		r.fail(v.line, fmt.Sprintf("%q is not the name of a bucket", storage.Bucket), "write the bare name, and put a folder in prefix:")
-	case (storage.AccessKey == "") != (storage.SecretKey == ""):
-		r.fail(v.line, v.name+" has only one of access_key and secret_key", "give both, or neither to use the usual AWS credentials")
-	}
-	r.settings.Storages[name] = storage
 }
 
 // folder returns a folder inside a storage, with no slash at either end.
@@ -202,14 +162,6 @@ func (r *reader) checkLakes() {
 			}
 		}
 	}
-}
-
-// locate names a folder so that two storages over the same place agree on it.
-func (s Storage) locate(folder string) string {
-	if s.Path != "" {
-		return path.Join(filepath.ToSlash(s.Path), folder) + "/"
-	}
-	return "s3:" + path.Join(s.Endpoint, s.Bucket, s.Prefix, folder) + "/"
 }
 
 func overlap(a, b string) bool { return strings.HasPrefix(a, b) || strings.HasPrefix(b, a) }

@@ -32,18 +32,6 @@ type Settings struct {
 	Retention Retention
 }
 
-// Storage is a folder when Path is set, and otherwise an S3 bucket.
-type Storage struct {
-	Path string
-
-	Bucket    string
-	Prefix    string // no slash at either end
-	Region    string
-	Endpoint  string // a URL; empty means Amazon's
-	AccessKey string // empty means the usual AWS credential chain
-	SecretKey string
-}
-
 // Lake is a DuckLake: a catalog, and a folder of a storage for its files.
 type Lake struct {
 	// Catalog is a postgres:// URL, or the path of a SQLite file.

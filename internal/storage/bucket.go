@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -18,8 +19,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/google/uuid"
-
-	"github.com/millrace/millrace/internal/settings"
 )
 
 // stampKey is metadata, because an ETag is the same for two writes of the same bytes.
@@ -27,13 +26,14 @@ const stampKey = "millrace-stamp"
 
 // bucket is a storage on S3 or on a server that speaks its protocol.
 type bucket struct {
+	place
 	client   *s3.Client
 	uploader *transfermanager.Client
-	name     string
-	prefix   string
+	// exists is set once the bucket itself has been seen.
+	exists atomic.Bool
 }
 
-func openBucket(ctx context.Context, c settings.Storage) (*bucket, error) {
+func openBucket(ctx context.Context, c place) (*bucket, error) {
 	cfg := aws.Config{Credentials: credentials.NewStaticCredentialsProvider(c.AccessKey, c.SecretKey, "")}
 	if c.AccessKey == "" {
 		var err error
@@ -51,24 +51,41 @@ func openBucket(ctx context.Context, c settings.Storage) (*bucket, error) {
 			o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 		}
 	})
-	b := &bucket{client: client, name: c.Bucket}
+	b := &bucket{place: c, client: client}
 	b.uploader = transfermanager.New(client, func(o *transfermanager.Options) {
 		o.RequestChecksumCalculation = client.Options().RequestChecksumCalculation
 	})
-	if c.Prefix != "" {
-		b.prefix = c.Prefix + "/"
-	}
 	return b, nil
 }
 
 func (b *bucket) fail(verb, key string, err error) error {
-	var response *awshttp.ResponseError
 	var coded interface{ ErrorCode() string }
-	noBucket := errors.As(err, &coded) && coded.ErrorCode() == "NoSuchBucket"
-	if errors.As(err, &response) && response.HTTPStatusCode() == http.StatusNotFound && !noBucket {
+	switch status := s3Status(err); {
+	case errors.As(err, &coded) && coded.ErrorCode() == "NoSuchBucket":
+		return b.missing("bucket")
+	case status == http.StatusNotFound:
 		return fmt.Errorf("%w: %s", ErrNotFound, key)
+	case status == http.StatusForbidden && coded != nil:
+		return b.refused(verb, key, coded.ErrorCode(), "access_key and secret_key")
 	}
-	return fmt.Errorf("%s %s in bucket %s: %w", verb, key, b.name, err)
+	return b.failed(verb, key, err)
+}
+
+func s3Status(err error) int {
+	if response, ok := errors.AsType[*awshttp.ResponseError](err); ok {
+		return response.HTTPStatusCode()
+	}
+	return 0
+}
+
+// lacksBucket is needed because the reply to a HEAD has no body that says what was not found.
+func (b *bucket) lacksBucket(ctx context.Context) bool {
+	if b.exists.Load() {
+		return false
+	}
+	_, err := b.client.HeadBucket(ctx, &s3.HeadBucketInput{Bucket: &b.Bucket})
+	b.exists.Store(err == nil || s3Status(err) == http.StatusForbidden)
+	return s3Status(err) == http.StatusNotFound
 }
 
 func (b *bucket) Put(ctx context.Context, key string, body io.Reader, at time.Time) (Info, error) {
@@ -78,7 +95,7 @@ func (b *bucket) Put(ctx context.Context, key string, body io.Reader, at time.Ti
 	info := Info{Key: key, Modified: at, Stamp: fmt.Sprintf("%x-%s", at.UnixNano(), uuid.NewString())}
 	counted := &countingReader{Reader: body}
 	_, err := b.uploader.UploadObject(ctx, &transfermanager.UploadObjectInput{
-		Bucket: &b.name, Key: aws.String(b.prefix + key), Body: counted, Metadata: map[string]string{stampKey: info.Stamp},
+		Bucket: &b.Bucket, Key: aws.String(b.full(key)), Body: counted, Metadata: map[string]string{stampKey: info.Stamp},
 	})
 	if err != nil {
 		return Info{}, b.fail("write", key, err)
@@ -102,7 +119,7 @@ func (b *bucket) Open(ctx context.Context, key string, offset, length int64) (io
 	if err := CheckKey(key); err != nil {
 		return nil, err
 	}
-	input := &s3.GetObjectInput{Bucket: &b.name, Key: aws.String(b.prefix + key)}
+	input := &s3.GetObjectInput{Bucket: &b.Bucket, Key: aws.String(b.full(key))}
 	switch {
 	case length == 0:
 		_, err := b.Stat(ctx, key)
@@ -123,8 +140,10 @@ func (b *bucket) Stat(ctx context.Context, key string) (Info, error) {
 	if err := CheckKey(key); err != nil {
 		return Info{}, err
 	}
-	head, err := b.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &b.name, Key: aws.String(b.prefix + key)})
-	if err != nil {
+	head, err := b.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &b.Bucket, Key: aws.String(b.full(key))})
+	if s3Status(err) == http.StatusNotFound && b.lacksBucket(ctx) {
+		return Info{}, b.missing("bucket")
+	} else if err != nil {
 		return Info{}, b.fail("find", key, err)
 	}
 	info := objectInfo(key, head.ETag, head.ContentLength, head.LastModified)
@@ -146,7 +165,7 @@ func (b *bucket) Delete(ctx context.Context, key string) error {
 	if err := CheckKey(key); err != nil {
 		return err
 	}
-	if _, err := b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.name, Key: aws.String(b.prefix + key)}); err != nil {
+	if _, err := b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.Bucket, Key: aws.String(b.full(key))}); err != nil {
 		return b.fail("delete", key, err)
 	}
 	return nil
@@ -154,15 +173,14 @@ func (b *bucket) Delete(ctx context.Context, key string) error {
 
 func (b *bucket) List(ctx context.Context, prefix string) ([]Info, error) {
 	var found []Info
-	pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: aws.String(b.prefix + prefix)})
+	pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: &b.Bucket, Prefix: aws.String(b.full(prefix)), MaxKeys: aws.Int32(listPage)})
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, b.fail("list", prefix, err)
 		}
 		for _, o := range page.Contents {
-			// Consoles mark folders with keys that end in a slash.
-			if key := strings.TrimPrefix(aws.ToString(o.Key), b.prefix); CheckKey(key) == nil {
+			if key, ok := b.keyOf(aws.ToString(o.Key)); ok {
 				found = append(found, objectInfo(key, o.ETag, o.Size, o.LastModified))
 			}
 		}

@@ -1,4 +1,4 @@
-// Package storage keeps objects in folders and S3 buckets.
+// Package storage keeps objects in folders, and in buckets on S3, Azure and Google Cloud Storage.
 package storage
 
 import (
@@ -111,12 +111,22 @@ func (s *Set) Store(ctx context.Context, name string) (Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	var store Store = folder{root: config.Path}
-	if config.Path == "" {
-		if store, err = openBucket(ctx, config); err != nil {
-			return nil, fmt.Errorf("open storage %s: %w", name, err)
-		}
+	store, err := open(ctx, place{name, config})
+	if err != nil {
+		return nil, fmt.Errorf("open storage %s: %w", name, err)
 	}
 	s.open[name] = store
 	return store, nil
+}
+
+func open(ctx context.Context, p place) (Store, error) {
+	switch {
+	case p.Path != "":
+		return folder{root: p.Path}, nil
+	case p.Service == settings.Azure:
+		return openAzure(p)
+	case p.Service == settings.GCS:
+		return openGCS(p)
+	}
+	return openBucket(ctx, p)
 }

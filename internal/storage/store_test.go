@@ -2,8 +2,11 @@ package storage_test
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
+	"fmt"
 	"io"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -28,18 +31,84 @@ func put(t *testing.T, store storage.Store, key string, body io.Reader) (storage
 	return store.Put(t.Context(), key, body, time.Now())
 }
 
-// eachStore holds a folder and a bucket to one contract.
+// servers give an empty bucket of each kind.
+var servers = map[string]func(testing.TB) settings.Storage{"s3": testenv.S3, "azure": testenv.Azure, "gcs": testenv.GCS}
+
+func open(t *testing.T, config settings.Storage) storage.Store {
+	return must(storage.NewSet(&settings.Settings{Storages: map[string]settings.Storage{"cold": config}}).Store(t.Context(), "cold"))
+}
+
+// eachStore holds every kind of storage to one contract.
 func eachStore(t *testing.T, test func(*testing.T, storage.Store)) {
-	bucket := testenv.S3(t)
-	bucket.Prefix = "some/prefix"
-	set := storage.NewSet(&settings.Settings{Storages: map[string]settings.Storage{"folder": {Path: t.TempDir()}, "bucket": bucket}})
-	for _, name := range []string{"folder", "bucket"} {
-		t.Run(name, func(t *testing.T) { test(t, must(set.Store(t.Context(), name))) })
+	t.Run("folder", func(t *testing.T) { test(t, open(t, settings.Storage{Path: t.TempDir()})) })
+	for name, newBucket := range servers {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			config := newBucket(t)
+			must(put(t, open(t, config), "some/prefix beside", strings.NewReader("never listed")))
+			config.Prefix = "some/prefix"
+			test(t, open(t, config))
+		})
+	}
+}
+
+func TestAListingSpansPages(t *testing.T) {
+	eachStore(t, func(t *testing.T, store storage.Store) {
+		var want, got []string
+		for i := range 3*storage.ListPage + 1 {
+			want = append(want, fmt.Sprintf("many/%02d é", i))
+			must(put(t, store, want[i], strings.NewReader("four")))
+		}
+		for _, info := range must(store.List(t.Context(), "many/")) {
+			if got = append(got, info.Key); info.Size != 4 || info.Stamp == "" || info.Modified.IsZero() {
+				t.Errorf("listed %+v", info)
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("listed %q", got)
+		}
+	})
+}
+
+// expectSetupError makes every call, none of which may pass for a missing object.
+func expectSetupError(t *testing.T, store storage.Store, secret string, parts ...string) {
+	t.Helper()
+	_, putErr := put(t, store, "k", strings.NewReader("x"))
+	_, openErr := store.Open(t.Context(), "k", 0, -1)
+	_, statErr := store.Stat(t.Context(), "k")
+	_, listErr := store.List(t.Context(), "")
+	for call, err := range map[string]error{"put": putErr, "open": openErr, "stat": statErr, "list": listErr, "delete": store.Delete(t.Context(), "k")} {
+		if _, ok := errors.AsType[*storage.SetupError](err); !ok || strings.Contains(err.Error(), secret) {
+			t.Errorf("%s gave %v", call, err)
+			continue
+		}
+		for _, part := range append(parts, "storage cold", "fix: ", "storages.cold in millrace.yaml") {
+			if !strings.Contains(err.Error(), part) {
+				t.Errorf("the error of %s lacks %q: %v", call, part, err)
+			}
+		}
+	}
+}
+
+func TestAMissingBucketOrAWrongKeyIsExplained(t *testing.T) {
+	for name, newBucket := range servers {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			missing, wrong := newBucket(t), newBucket(t)
+			missing.Bucket = "absent"
+			expectSetupError(t, open(t, missing), cmp.Or(missing.SecretKey, "none is needed"), "absent does not exist", "create the")
+
+			secret := "aHVudGVyMg=="
+			if wrong.SecretKey = secret; wrong.Service == settings.GCS {
+				wrong, secret = newGoogle(t, wrong).account(newKey()), "PRIVATE KEY"
+			}
+			expectSetupError(t, open(t, wrong), secret, "refused to", "check the")
+		})
 	}
 }
 
 func TestAwkwardKeysRoundTripAndAreListedInOrder(t *testing.T) {
-	keys := []string{"in/a b+c%20.csv", "in/it's ?#&=*.csv", "in/sub/é世.csv", "in.csv", "other/x"}
+	keys := []string{"in/a b+c%20.csv", `in/it's "so" <?#&=*;>.csv`, "in/sub/é世.csv", "in.csv", "other/x"}
 	eachStore(t, func(t *testing.T, store storage.Store) {
 		for _, key := range keys {
 			must(put(t, store, key, strings.NewReader(key)))
@@ -72,17 +141,28 @@ func TestEveryWriteHasItsOwnStamp(t *testing.T) {
 	})
 }
 
+// large spans three blocks, no two of which are alike.
+var large = must(io.ReadAll(io.LimitReader(rand.NewChaCha8([32]byte{}), 2*storage.BlockSize+1234)))
+
 func TestLargeObjectsAndRanges(t *testing.T) {
-	large := bytes.Repeat([]byte("0123456789"), 2<<20)
 	eachStore(t, func(t *testing.T, store storage.Store) {
-		written := must(put(t, store, "large", iotest.HalfReader(bytes.NewReader(large))))
-		if got := must(store.Stat(t.Context(), "large")); got.Stamp != written.Stamp || !got.Modified.Equal(written.Modified) || got.Size != written.Size || got.Size != int64(len(large)) {
-			t.Errorf("wrote %+v, found %+v", written, got)
+		for _, size := range []int64{0, storage.BlockSize, 2 * storage.BlockSize, int64(len(large))} {
+			written := must(put(t, store, "large", iotest.HalfReader(bytes.NewReader(large[:size]))))
+			if got := must(store.Stat(t.Context(), "large")); got.Stamp != written.Stamp || !got.Modified.Equal(written.Modified) || got.Size != written.Size || got.Size != size {
+				t.Errorf("wrote %+v, found %+v", written, got)
+			}
+			if !bytes.Equal(must(storage.ReadAll(t.Context(), store, "large")), large[:size]) {
+				t.Errorf("an object of %d bytes came back changed", size)
+			}
 		}
-		for want, span := range map[string][2]int64{"345": {13, 3}, "89": {written.Size - 2, -1}, "": {5, 0}} {
+		for _, span := range [][2]int64{{0, 1}, {13, 3}, {storage.BlockSize - 2, 5}, {int64(len(large)) - 2, -1}, {5, 0}} {
+			want := large[span[0]:]
+			if span[1] >= 0 {
+				want = want[:span[1]]
+			}
 			body := must(store.Open(t.Context(), "large", span[0], span[1]))
-			if got := string(must(io.ReadAll(body))); got != want || body.Close() != nil {
-				t.Errorf("range %v holds %q, want %q", span, got, want)
+			if got := must(io.ReadAll(body)); !bytes.Equal(got, want) || body.Close() != nil {
+				t.Errorf("range %v holds %.20x, want %x", span, got, want)
 			}
 		}
 	})
@@ -92,12 +172,14 @@ func TestABrokenWriteLeavesTheOldObject(t *testing.T) {
 	eachStore(t, func(t *testing.T, store storage.Store) {
 		must(put(t, store, "dir/k", strings.NewReader("old")))
 		for _, fault := range []error{errors.New("cut off"), io.ErrUnexpectedEOF} {
-			if _, err := put(t, store, "dir/k", io.MultiReader(strings.NewReader("half"), iotest.ErrReader(fault))); err == nil {
-				t.Errorf("a write that ended in %q succeeded", fault)
+			for _, size := range []int{4, storage.BlockSize + 4} {
+				if _, err := put(t, store, "dir/k", io.MultiReader(bytes.NewReader(large[:size]), iotest.ErrReader(fault))); err == nil {
+					t.Errorf("a write that ended in %q after %d bytes succeeded", fault, size)
+				}
 			}
 		}
 		if got := string(must(storage.ReadAll(t.Context(), store, "dir/k"))); got != "old" || len(must(store.List(t.Context(), ""))) != 1 {
-			t.Errorf("the object holds %q, or something was left behind", got)
+			t.Errorf("the object holds %.20q, or something was left behind", got)
 		}
 	})
 }

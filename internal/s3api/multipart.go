@@ -1,4 +1,4 @@
-package scriptapi
+package s3api
 
 import (
 	"crypto/rand"
@@ -20,16 +20,16 @@ type multipartUploads struct {
 	parts map[string]map[int]*os.File
 }
 
-var errNoUpload = fmt.Errorf("%w: no such upload or part", errBadRequest)
+var errNoUpload = fmt.Errorf("%w: no such upload or part", ErrBadRequest)
 
-func (s *Session) multipartS3(w http.ResponseWriter, r *http.Request, object assets.Asset) error {
+func (e *Endpoint) multipart(w http.ResponseWriter, r *http.Request, object assets.Asset) error {
 	id := r.URL.Query().Get("uploadId")
 	switch {
 	case id == "":
 		writeXML(w, http.StatusOK, struct {
 			XMLName  xml.Name `xml:"InitiateMultipartUploadResult"`
 			UploadID string   `xml:"UploadId"`
-		}{UploadID: s.uploads.begin()})
+		}{UploadID: e.uploads.begin()})
 		return nil
 	case r.Method == http.MethodPut:
 		number, err := strconv.Atoi(r.URL.Query().Get("partNumber"))
@@ -37,9 +37,9 @@ func (s *Session) multipartS3(w http.ResponseWriter, r *http.Request, object ass
 			return errNoUpload
 		}
 		w.Header().Set("ETag", fmt.Sprintf(`"%s-%d"`, id, number))
-		return s.uploads.add(id, number, r.Body)
+		return e.uploads.add(id, number, r.Body)
 	}
-	parts := s.uploads.take(id)
+	parts := e.uploads.take(id)
 	defer discard(parts)
 	if r.Method == http.MethodDelete {
 		return nil
@@ -55,7 +55,7 @@ func (s *Session) multipartS3(w http.ResponseWriter, r *http.Request, object ass
 		}
 		readers = append(readers, parts[part.PartNumber])
 	}
-	info, err := s.Objects.Write(r.Context(), object, io.MultiReader(readers...))
+	info, err := e.Objects.Write(r.Context(), object, io.MultiReader(readers...))
 	if err == nil {
 		writeXML(w, http.StatusOK, struct {
 			XMLName xml.Name `xml:"CompleteMultipartUploadResult"`
@@ -110,11 +110,14 @@ func (u *multipartUploads) take(id string) map[int]*os.File {
 	return parts
 }
 
-// discardAll is called when no request is left.
-func (u *multipartUploads) discardAll() {
-	for _, parts := range u.parts {
+// DiscardUploads drops the uploads that were begun and never finished.
+func (e *Endpoint) DiscardUploads() {
+	e.uploads.mu.Lock()
+	defer e.uploads.mu.Unlock()
+	for _, parts := range e.uploads.parts {
 		discard(parts)
 	}
+	e.uploads.parts = nil
 }
 
 func discard(parts map[int]*os.File) {

@@ -1,4 +1,4 @@
-package scriptapi
+package s3api
 
 import (
 	"encoding/xml"
@@ -16,28 +16,6 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// serveS3 speaks as much of S3's path-style protocol as DuckDB, boto3 and Polars use. A bucket is
-// a storage's name. The access key is the run's token, so no signature is checked.
-func (s *Server) serveS3(w http.ResponseWriter, r *http.Request, authorization string) {
-	_, credential, _ := strings.Cut(authorization, "Credential=")
-	token, _, _ := strings.Cut(credential, "/")
-	err := s.within(token, w, r, (*Session).routeS3)
-	if err == nil {
-		return
-	}
-	status, code := statusOf(err), "InvalidRequest"
-	switch status {
-	case http.StatusNotFound:
-		code = "NoSuchKey"
-	case http.StatusUnauthorized, http.StatusForbidden:
-		status, code = http.StatusForbidden, "AccessDenied"
-	}
-	writeXML(w, status, struct {
-		XMLName       xml.Name `xml:"Error"`
-		Code, Message string
-	}{Code: code, Message: err.Error()})
-}
-
 func writeXML(w http.ResponseWriter, status int, value any) {
 	w.Header().Set("Content-Type", "application/xml")
 	w.WriteHeader(status)
@@ -50,22 +28,22 @@ const copySource = "X-Amz-Copy-Source"
 var otherOperations = []string{"acl", "tagging", "attributes", "retention", "legal-hold", "versions", "versioning", "policy"}
 
 // objectAt reads /<bucket>/<key>.
-func (s *Session) objectAt(path string) assets.Asset {
+func (e *Endpoint) objectAt(path string) assets.Asset {
 	bucket, key, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
-	return assets.NewObject(s.Objects.StorageOf(bucket), key)
+	return assets.NewObject(e.Objects.StorageOf(bucket), key)
 }
 
-func (s *Session) copyS3(w http.ResponseWriter, r *http.Request, object assets.Asset) error {
+func (e *Endpoint) copy(w http.ResponseWriter, r *http.Request, object assets.Asset) error {
 	source, err := url.PathUnescape(r.Header.Get(copySource))
 	if err != nil {
-		return fmt.Errorf("%w: %w", errBadRequest, err)
+		return fmt.Errorf("%w: %w", ErrBadRequest, err)
 	}
-	body, err := s.Objects.Read(r.Context(), s.objectAt(source), 0, -1)
+	body, err := e.Objects.Read(r.Context(), e.objectAt(source), 0, -1)
 	if err != nil {
 		return err
 	}
 	defer body.Close()
-	info, err := s.Objects.Write(r.Context(), object, body)
+	info, err := e.Objects.Write(r.Context(), object, body)
 	if err == nil {
 		writeXML(w, http.StatusOK, struct {
 			XMLName xml.Name `xml:"CopyObjectResult"`
@@ -75,8 +53,9 @@ func (s *Session) copyS3(w http.ResponseWriter, r *http.Request, object assets.A
 	return err
 }
 
-func (s *Session) routeS3(w http.ResponseWriter, r *http.Request) error {
-	object := s.objectAt(r.URL.Path)
+// Serve answers a request, unless it returns an error, which is for WriteError.
+func (e *Endpoint) Serve(w http.ResponseWriter, r *http.Request) error {
+	object := e.objectAt(r.URL.Path)
 	bucket, key := object.Object()
 	query := r.URL.Query()
 	// Some clients cut a body into signed chunks, which must not end up in the object.
@@ -85,34 +64,35 @@ func (s *Session) routeS3(w http.ResponseWriter, r *http.Request) error {
 	}
 	switch {
 	case slices.ContainsFunc(otherOperations, query.Has), query.Has("uploadId") && r.Header.Get(copySource) != "":
-		return fmt.Errorf("%w: Millrace's S3 endpoint only reads, writes, copies, lists and deletes objects", errBadRequest)
+		return fmt.Errorf("%w: Millrace's S3 endpoint only reads, writes, copies, lists and deletes objects", ErrBadRequest)
 	case key == "" && r.Method == http.MethodHead:
-		_, err := s.Objects.List(r.Context(), bucket, storage.OwnPrefix+"none/")
+		_, err := e.Objects.List(r.Context(), bucket, storage.OwnPrefix+"none/")
 		return err
 	case key == "" && r.Method == http.MethodGet:
-		return s.listS3(w, r, object)
+		return e.list(w, r, object)
 	case query.Has("uploads"), query.Has("uploadId"):
-		return s.multipartS3(w, r, object)
+		return e.multipart(w, r, object)
 	case r.Method == http.MethodGet, r.Method == http.MethodHead:
-		return s.getS3(w, r, object)
+		return e.Get(w, r, object)
 	case r.Method == http.MethodPut && r.Header.Get(copySource) != "":
-		return s.copyS3(w, r, object)
+		return e.copy(w, r, object)
 	case r.Method == http.MethodPut:
-		info, err := s.Objects.Write(r.Context(), object, r.Body)
+		info, err := e.Objects.Write(r.Context(), object, r.Body)
 		w.Header().Set("ETag", etag(info))
 		return err
 	case r.Method == http.MethodDelete:
-		return s.Objects.Delete(r.Context(), object)
+		return e.Objects.Delete(r.Context(), object)
 	case r.Method == http.MethodPost && query.Has("delete"):
-		return s.deleteManyS3(w, r, bucket)
+		return e.deleteMany(w, r, bucket)
 	}
-	return fmt.Errorf("%w: Millrace's S3 endpoint has no %s for this path", errBadRequest, r.Method)
+	return fmt.Errorf("%w: Millrace's S3 endpoint has no %s for this path", ErrBadRequest, r.Method)
 }
 
 func etag(info storage.Info) string { return strconv.Quote(info.Stamp) }
 
-func (s *Session) getS3(w http.ResponseWriter, r *http.Request, object assets.Asset) error {
-	info, err := s.Objects.Stat(r.Context(), object)
+// Get answers a GET or a HEAD of an object, or of a range of it.
+func (e *Endpoint) Get(w http.ResponseWriter, r *http.Request, object assets.Asset) error {
+	info, err := e.Objects.Stat(r.Context(), object)
 	if err != nil {
 		return err
 	}
@@ -130,12 +110,12 @@ func (s *Session) getS3(w http.ResponseWriter, r *http.Request, object assets.As
 		describe(w, info, status, length)
 		return nil
 	}
-	body, err := s.Objects.Read(r.Context(), object, offset, length)
+	body, err := e.Objects.Read(r.Context(), object, offset, length)
 	if err != nil {
 		return err
 	}
 	describe(w, info, status, length)
-	send(w, body)
+	Send(w, body)
 	return nil
 }
 
@@ -171,12 +151,12 @@ type listedObject struct {
 
 type listedPrefix struct{ Prefix string }
 
-// listS3 answers ListObjectsV2 in one page.
-func (s *Session) listS3(w http.ResponseWriter, r *http.Request, bucket assets.Asset) error {
+// list answers ListObjectsV2 in one page.
+func (e *Endpoint) list(w http.ResponseWriter, r *http.Request, bucket assets.Asset) error {
 	query := r.URL.Query()
 	prefix, delimiter := query.Get("prefix"), query.Get("delimiter")
 	name, _ := bucket.Object()
-	found, err := s.Objects.List(r.Context(), name, prefix)
+	found, err := e.Objects.List(r.Context(), name, prefix)
 	if err != nil {
 		return err
 	}
@@ -213,11 +193,11 @@ func (s *Session) listS3(w http.ResponseWriter, r *http.Request, bucket assets.A
 	return nil
 }
 
-func (s *Session) deleteManyS3(w http.ResponseWriter, r *http.Request, bucket string) error {
+func (e *Endpoint) deleteMany(w http.ResponseWriter, r *http.Request, bucket string) error {
 	var request struct{ Object []struct{ Key string } }
 	err := xml.NewDecoder(r.Body).Decode(&request)
 	for _, object := range request.Object {
-		err = errors.Join(err, s.Objects.Delete(r.Context(), assets.NewObject(bucket, object.Key)))
+		err = errors.Join(err, e.Objects.Delete(r.Context(), assets.NewObject(bucket, object.Key)))
 	}
 	if err == nil {
 		writeXML(w, http.StatusOK, struct {

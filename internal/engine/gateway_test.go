@@ -1,0 +1,59 @@
+package engine_test
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"testing"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/testenv"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+func cloudStorage(newBucket func(testing.TB) settings.Storage) option {
+	return func(t testing.TB, config *engine.Config) {
+		bucket := newBucket(t)
+		bucket.Prefix = "the tenant's"
+		config.Settings.Storages["bucket"] = bucket
+		changeLake(config, func(l *settings.Lake) { l.Storage = "bucket" })
+	}
+}
+
+func TestALakeBehindAGatewayIsKeptUpAndExplainsItsStorage(t *testing.T) {
+	t.Parallel()
+	for name, newBucket := range map[string]func(testing.TB) settings.Storage{"azure": testenv.Azure, "gcs": testenv.GCS} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := setUp(t, cloudStorage(newBucket))
+			bucket := f.config.Settings.Storages["bucket"]
+			store, err := storage.NewSet(f.config.Settings).Store(t.Context(), "bucket")
+			f.check(err)
+			f.check(storage.WriteAll(t.Context(), store, "lake/main/main/t/orphan.parquet", []byte("x")))
+			f.check(storage.WriteAll(t.Context(), store, "lake/mainly.parquet", []byte("x")))
+			f.run(managed("t", assets.Replace, "SELECT 1 AS n"))
+			f.run(managed("t", assets.Replace, "SELECT 2 AS n"))
+			f.run(script("ATTACH 'ducklake' AS dl; CALL ducklake_expire_snapshots('dl', older_than => now());" +
+				"CALL ducklake_cleanup_old_files('dl', cleanup_all => true); CALL ducklake_delete_orphaned_files('dl', cleanup_all => true)"))
+			left, err := store.List(t.Context(), "")
+			if f.check(err); len(left) != 2 || left[1].Key != "lake/mainly.parquet" {
+				t.Fatalf("after a clean-up the storage holds %+v", left)
+			}
+			newPool(t, f.config).scalar("FROM ducklake.main.t", "2")
+
+			elsewhere, changed := f.config, *f.config.Settings
+			changed.Storages = maps.Clone(changed.Storages)
+			absent := bucket
+			absent.Bucket = "absent"
+			changed.Storages["bucket"], elsewhere.Settings = absent, &changed
+			lost := newPool(t, elsewhere)
+			lost.fails(script("FROM ducklake.main.t"), "absent does not exist", "correct storages.bucket")
+			lost.fails(managed("u", assets.Replace, "SELECT 1 AS n"), "absent does not exist", "correct storages.bucket")
+
+			f.check(store.Delete(t.Context(), left[0].Key))
+			newPool(t, f.config).fails(script("FROM ducklake.main.t"), fmt.Sprint(bucket.URL("lake/main"), strings.TrimPrefix(left[0].Key, "lake/main/")))
+		})
+	}
+}
