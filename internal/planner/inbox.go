@@ -18,6 +18,8 @@ func (p *Planner) land(r *run, version jobs.Version) {
 		for _, item := range p.changes(r, v, version.Asset) {
 			if item.Version = &version; !p.accompany(v, item) {
 				p.deliver(r, v, p.number(*item))
+			} else {
+				p.supersede(v)
 			}
 		}
 		p.touch(script)
@@ -41,11 +43,7 @@ func (p *Planner) deliver(r *run, v *vertex, item *work) {
 		item.FullRefresh, item.Force, n.Marks[i].FullRefresh = true, n.Marks[i].Force, false
 	}
 	n.Inbox = append(n.Inbox, item)
-	if n.Held != nil && v.supersedesHead(n) {
-		p.release(n, "a later version took its place")
-		p.dropItem(n)
-	}
-	if n.Held != nil {
+	if p.supersede(v); n.Held != nil {
 		// The mark will be skipped, which shows whoever waits why nothing loads.
 		mark := item.bareChange()
 		p.markChanged(v.Path, &mark)
@@ -113,10 +111,27 @@ func (s *state) firstFree(n *node) int {
 	return 0
 }
 
+// supersede drops a head that has failed, even if it was about to get another try, once a later item makes up for it.
+func (p *Planner) supersede(v *vertex) {
+	n := p.node(v.Path)
+	if head := n.Inbox[0]; head.HasFailed && head.Revives == nil && p.loading(n) == nil && v.supersedesHead(n) {
+		p.release(n, "a later version took its place")
+		p.dropItem(n)
+	}
+}
+
 // supersedesHead reports whether a later item makes up for the head of the inbox.
 func (v *vertex) supersedesHead(n *node) bool {
 	head := n.Inbox[0]
-	return v.Replaces && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool { return w.Version.Asset == head.Version.Asset && w.Lane == head.Lane })
+	return v.Replaces && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool {
+		return w.Lane == head.Lane && (head.loads(*w.Version) || slices.ContainsFunc(w.With, head.loads))
+	})
+}
+
+// loads reports whether an item has some version of the same object.
+func (w *work) loads(version jobs.Version) bool {
+	same := func(other jobs.Version) bool { return other.Asset == version.Asset }
+	return same(*w.Version) || slices.ContainsFunc(w.With, same)
 }
 
 func (p *Planner) dropItem(n *node) {

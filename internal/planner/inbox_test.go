@@ -90,6 +90,25 @@ func TestALaterVersionSupersedesAFailedOneUnderReplace(t *testing.T) {
 	h.fail("load")
 	h.runOnly("e")
 	h.expectLoads(h.land("e", 1))
+
+	h.runAll()
+	h.land("e", 1)
+	h.fail("load")
+	// The request would give the failed version another try, but its extractor lands a better one first.
+	h.runAll()
+	h.expectLoads(h.land("e", 1))
+}
+
+func TestALaterVersionOfAnyOfItsObjectsSupersedesAFailedJoin(t *testing.T) {
+	loader := step("load", object("a"), object("b"))
+	loader.Replaces, loader.JoinsAll = true, true
+	h := newHarness(t, extractor("a"), extractor("b"), loader)
+	h.runAll()
+	h.land("a", 1)
+	h.land("b", 1)
+	h.fail("load")
+	h.runOnly("b")
+	h.expectLoads(h.land("b", 1))
 }
 
 func TestADeployThatOrphansStateNeedsForce(t *testing.T) {

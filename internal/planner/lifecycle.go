@@ -224,7 +224,7 @@ func (p *Planner) settleUndelivered(r *run, n *node) {
 		r.Holds, r.Note = true, fmt.Sprintf("holds the inbox of %s until it is retried or skipped", r.Script)
 		held := r.Run
 		held.Requests = nil
-		n.Held = &held
+		n.Held, n.Inbox[0].HasFailed = &held, true
 		for _, item := range n.Inbox {
 			p.assign(&item.Requests, nil)
 		}

@@ -69,6 +69,8 @@ type work struct {
 	Given bool `json:"given,omitempty"`
 	// Detached work is a call with arguments of its own: it folds with nothing and waits for no ancestor.
 	Detached bool `json:"detached,omitempty"`
+	// HasFailed is set on an item that has held the inbox.
+	HasFailed bool `json:"has_failed,omitempty"`
 	jobs.Inputs
 	// Revives is the ended run that this work continues.
 	Revives *jobs.Run `json:"revives,omitempty"`
