@@ -97,6 +97,9 @@ func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, comple
 	defer end()
 	var last []lake.Column
 	for _, statement := range s.statements {
+		if pivotsOnValues(statement) {
+			return nil, false
+		}
 		if last, err = b.try(ctx, statement); err != nil {
 			if line, cause, fix := b.blame(statement, err); cause != "" {
 				a.report(s.Script, assets.Error, line, cause, fix)
@@ -120,6 +123,14 @@ func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, comple
 	return written, true
 }
 
+// pivotsOnValues reports whether rows may decide a statement's columns, which an empty table would leave out.
+func pivotsOnValues(statement sqltext.Statement) bool {
+	has := func(words ...string) bool {
+		return slices.ContainsFunc(statement.Tokens, func(t sqltext.Token) bool { return t.Is(words...) })
+	}
+	return has("PIVOT", "PIVOT_WIDER") && has("ON")
+}
+
 func (b *binder) believed(columns []lake.Column) []lake.Column {
 	for i := range columns {
 		if !b.typed {
@@ -140,6 +151,10 @@ func (b *binder) try(ctx context.Context, statement sqltext.Statement) ([]lake.C
 		text = text[:created.query] + "SELECT * FROM (" + text[created.query:] + ") LIMIT 0"
 	case slices.Contains([]string{"INSERT", "UPDATE", "DELETE", "MERGE"}, statement.Verb()):
 		text = "EXPLAIN " + text
+	case first.Is("COPY") && statement.Tokens.At(1).Is("("):
+		// The query keeps its place, so that an error keeps its line.
+		_, err := b.describe(ctx, "FROM"+text[len(first.Text):statement.Tokens[statement.Tokens.Skip(1)-1].End()-statement.Offset])
+		return nil, err
 	case first.Is("LOAD"):
 		// An extension may bring any function or type.
 		b.typed = false

@@ -101,7 +101,11 @@ func TestBindingFindsWrongNames(t *testing.T) {
 		{"\n-- measure m = abs(amount)\nFROM" + sales, "warning: the measure m is not an aggregate"},
 		{"\n-- dimension d = sum(amount)\nFROM" + sales, "warning: the dimension d is an aggregate"},
 		{"-- pipeline\nATTACH 'ducklake' AS dl;\nINSERT INTO dl.shops SELECT shop, town FROM dl.sales;", `x.sql:3: Binder Error: Referenced column "town"`},
+		{"key=id history\nSELECT id AS valid_from, id FROM" + sales, `x.sql:2: the query has a column "valid_from"`},
+		{"-- pipeline\nCOPY (\nSELECT town FROM" + sales + ") TO 's3:///a.csv' (HEADER)", `x.sql:3: Binder Error: Referenced column "town"`},
 
+		{"\nSELECT \"7\" AS seventh FROM ducklake.main.wide", ""},
+		{"\nWITH w AS (PIVOT" + sales + " ON shop USING sum(amount)) SELECT \"7\" AS seventh FROM w", ""},
 		{"\n-- partitioned daily\n-- $least (double) = 1\nSELECT rowid, snapshot_id FROM" + sales + " WHERE amount > $least AND wm_partition(now()) = {partition}", ""},
 		{"\nSELECT _wm_partition AS day, id FROM ducklake.main.narrow", ""},
 		{"\nSELECT name + 1 AS n FROM ducklake.main.loaded", ""},
@@ -112,6 +116,7 @@ func TestBindingFindsWrongNames(t *testing.T) {
 	} {
 		problems := analyse(t, map[string]string{
 			"x": c.script, "narrow": "\n-- partitioned daily\nSELECT id FROM" + sales, "loaded": "\nSELECT name FROM read_csv('s3:///a.csv')",
+			"wide": "\nPIVOT" + sales + " ON shop USING sum(amount)",
 		}).Problems
 		if c.want == "" && len(problems) > 0 || c.want != "" && (len(problems) != 1 || !strings.Contains(problems[0].String(), c.want)) {
 			t.Errorf("%s\n got %v\nwant %s", c.script, problems, c.want)

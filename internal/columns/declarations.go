@@ -22,6 +22,11 @@ func (a *analyser) checkDeclarations(ctx context.Context, s *script, queried []l
 	for _, name := range slices.Concat(m.Keys, m.Track, strings.FieldsFunc(m.OrderBy, func(rune) bool { return false })) {
 		a.requireColumn(s.Script, severity, m.Line, "the query", queried, name)
 	}
+	for _, name := range []string{"valid_from", "valid_to", "is_current"} {
+		if _, taken := find(queried, name); taken && certain && m.Strategy == assets.History {
+			a.report(s.Script, assets.Error, m.Line, fmt.Sprintf("the query has a column %q, which history adds itself", name), "rename the column, or leave it out")
+		}
+	}
 	table := a.Schemas[m.Target]
 	for _, test := range s.Annotations.DataTests {
 		for _, name := range test.Columns {

@@ -32,7 +32,7 @@ func TestWholeGrammar(t *testing.T) {
 		"-- materialize ducklake://main/stg.fares key=id,day order_by=seen on_schema_change=add",
 		"-- data_test unique id, day severity=warn",
 		"-- data_test not_null id",
-		"-- data_test accepted_values kind = cash, 'gift, card'",
+		"-- data_test accepted_values kind = cash, 'gift, card', 'it''s', 'o'clock', d'or, ''",
 		"-- data_test relationships id -> ducklake://main/trips.id",
 		"-- data_test min_rows 3",
 		"-- data_test f/checks/fares",
@@ -66,7 +66,7 @@ func TestWholeGrammar(t *testing.T) {
 		DataTests: []assets.DataTest{
 			{Type: "unique", Columns: []string{"id", "day"}, Warn: true, Line: 17},
 			{Type: "not_null", Columns: []string{"id"}, Line: 18},
-			{Type: "accepted_values", Columns: []string{"kind"}, Values: []string{"cash", "gift, card"}, Line: 19},
+			{Type: "accepted_values", Columns: []string{"kind"}, Values: []string{"cash", "gift, card", "it's", "o'clock", "d'or", ""}, Line: 19},
 			{Type: "relationships", Columns: []string{"id"}, To: assets.Column{Asset: trips, Name: "id"}, Line: 20},
 			{Type: "min_rows", MinRows: 3, Line: 21},
 			{Type: "custom", Script: "f/checks/fares", Line: 22},

@@ -92,7 +92,7 @@ var (
 	columnAndValues  = regexp.MustCompile(`^` + columnSyntax + `\s*=\s*(.+)$`)
 	columnAndTarget  = regexp.MustCompile(`^` + columnSyntax + `\s*->\s*(\S+)$`)
 	columnAndSources = regexp.MustCompile(`^` + columnSyntax + `\s*<-\s*(.+)$`)
-	leadingValue     = regexp.MustCompile(`^('[^']*'|"[^"]*"|[^,'"\s][^,]*?)\s*(?:,\s*|$)`)
+	leadingValue     = regexp.MustCompile(`^('(?:[^']|'')*'|"(?:[^"]|"")*"|'[^,]*'|"[^,]*"|[^,'"\s][^,]*?)\s*(?:,\s*|$)`)
 	nameAndBody      = regexp.MustCompile(`^([^\s=]+)\s*=\s*(.*)$`)
 )
 
@@ -159,7 +159,11 @@ func parseValues(list string) ([]string, error) {
 		if value == nil {
 			return nil, unexpected(list)
 		}
-		values, list = append(values, unquote(value[1])), list[len(value[0]):]
+		text := unquote(value[1])
+		if quote := value[1][:1]; text != value[1] {
+			text = strings.ReplaceAll(text, quote+quote, quote)
+		}
+		values, list = append(values, text), list[len(value[0]):]
 	}
 	return values, nil
 }
