@@ -93,6 +93,23 @@ func TestABackfillRunsWhatIsMissingFailedOrStaleAndCascades(t *testing.T) {
 	w.startRun("--partition", "2026-02-03", "--full-refresh").expectExit(1).says("f/p/days.sql:3", "would discard its other partitions")
 }
 
+func TestLateRowsInAnInputWithoutPartitionsMakeEarlierOnesStale(t *testing.T) {
+	t.Parallel()
+	const slice = "\nFROM ducklake.main.events WHERE wm_partition(day) = {partition}"
+	w := newWorkspace(t, files{
+		"f/p/events.sql": "-- pipeline\n-- materialize ducklake://main/events\nFROM read_csv('s3:///events.csv')",
+		"f/p/days.sql":   "-- pipeline\n-- partitioned daily\n-- materialize ducklake://main/days" + slice,
+		"f/p/log.sql":    "-- pipeline\n-- partitioned daily\n-- materialize ducklake://main/log append" + slice,
+	})
+	w.store(files{"events.csv": "day,n\n2026-01-30,1\n"})
+	w.run("--partition", "2026-01-30")
+	w.store(files{"events.csv": "day,n\n2026-01-30,1\n2026-01-30,2\n2026-01-31,4\n"})
+	w.run("--partition", "2026-01-31")
+	w.backfill(0, "--end", "2026-01-31").runs().expectPartitions("days", "2026-01-30")
+	w.run("--partition", "2026-01-30").expect("events:succeeded days:skipped log:skipped")
+	w.expectRows("SELECT (SELECT sum(n) FROM days), (SELECT sum(n) FROM log)", "7,5")
+}
+
 func TestAnInvalidPartitionIsRefusedBeforeAnythingRuns(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t, dailyPipeline)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"time"
 
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -14,7 +15,8 @@ type Partition struct {
 	Status jobs.Status
 	Run    string
 	// Hash is that of the script as it ran.
-	Hash string
+	Hash      string
+	StartedAt time.Time
 }
 
 func (h *History) writePartitions(ctx context.Context, tx *sql.Tx, runs []jobs.Run) error {
@@ -28,10 +30,11 @@ func (h *History) writePartitions(ctx context.Context, tx *sql.Tx, runs []jobs.R
 				return err
 			}
 		}
-		if _, err := tx.ExecContext(ctx, `INSERT INTO millrace_partitions VALUES ($1, $2, $3, $4, $5, $6, $7)
-			ON CONFLICT (workspace, script, name) DO UPDATE SET status = excluded.status, run = excluded.run, hash = excluded.hash, position = excluded.position
+		if _, err := tx.ExecContext(ctx, `INSERT INTO millrace_partitions VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+			ON CONFLICT (workspace, script, name) DO UPDATE SET status = excluded.status, run = excluded.run, hash = excluded.hash,
+				position = excluded.position, started_at = excluded.started_at
 			WHERE excluded.position >= millrace_partitions.position`,
-			h.workspace, r.Script, r.Partition, string(r.Status), r.ID, r.Hash, int64(r.Position)); err != nil {
+			h.workspace, r.Script, r.Partition, string(r.Status), r.ID, r.Hash, int64(r.Position), r.StartedAt.UnixMicro()); err != nil {
 			return err
 		}
 	}
@@ -40,7 +43,7 @@ func (h *History) writePartitions(ctx context.Context, tx *sql.Tx, runs []jobs.R
 
 // Partitions returns a script's partitions by key.
 func (h *History) Partitions(ctx context.Context, script string) (map[string]Partition, error) {
-	rows, err := h.db.QueryContext(ctx, `SELECT name, status, run, hash FROM millrace_partitions WHERE workspace = $1 AND script = $2`, h.workspace, script)
+	rows, err := h.db.QueryContext(ctx, `SELECT name, status, run, hash, started_at FROM millrace_partitions WHERE workspace = $1 AND script = $2`, h.workspace, script)
 	if err != nil {
 		return nil, fmt.Errorf("read partitions: %w", err)
 	}
@@ -49,9 +52,11 @@ func (h *History) Partitions(ctx context.Context, script string) (map[string]Par
 	for rows.Next() {
 		var key string
 		var p Partition
-		if err := rows.Scan(&key, &p.Status, &p.Run, &p.Hash); err != nil {
+		var started int64
+		if err := rows.Scan(&key, &p.Status, &p.Run, &p.Hash, &started); err != nil {
 			return nil, fmt.Errorf("read partitions: %w", err)
 		}
+		p.StartedAt = time.UnixMicro(started)
 		found[key] = p
 	}
 	return found, rows.Err()

@@ -43,6 +43,8 @@ type Standing struct {
 	Blocked []string `json:"blocked,omitempty"`
 	// Behind lists the partitions whose inputs changed after their last success.
 	Behind []string `json:"behind,omitempty"`
+	// Shifted is the latest change to an input without partitions, which may bear on any partition.
+	Shifted time.Time `json:"shifted,omitzero"`
 }
 
 // Standings describes those of the scripts that are deployed.
@@ -64,11 +66,22 @@ func (p *Planner) Standings(scripts []string, now time.Time) map[string]Standing
 		} else {
 			p.describeWork(&s, v, now)
 		}
-		s.Succeeded, s.RanHash = n.Succeeded, n.RanHash
+		s.Succeeded, s.RanHash, s.Shifted = n.Succeeded, n.RanHash, p.shifted(v)
 		describeAge(&s, v, n, now)
 		standings[script] = s
 	}
 	return standings
+}
+
+// shifted leaves out objects, because a later batch says nothing about the partitions that earlier ones filled.
+func (p *Planner) shifted(v *vertex) (latest time.Time) {
+	for _, input := range v.Triggers {
+		byPartition := func(feeder *vertex) bool { return feeder.Partitioned != nil && feeder.writes(input) }
+		if at := p.Changes[input].At; input.Kind != assets.Object && at.After(latest) && !slices.ContainsFunc(v.feeders, byPartition) {
+			latest = at
+		}
+	}
+	return latest
 }
 
 func addOnce(list *[]string, format string, args ...any) {

@@ -123,11 +123,13 @@ type partitionLedger struct {
 	script *deploy.Script
 	made   map[string]history.Partition
 	behind []string
+	// shifted is the latest change to an input that has no partitions.
+	shifted time.Time
 }
 
 // partitionsOf expects history to have caught up.
 func (s *Server) partitionsOf(ctx context.Context, script *deploy.Script, standing planner.Standing, absent []assets.Asset) (partitionLedger, error) {
-	ledger := partitionLedger{script: script, behind: standing.Behind}
+	ledger := partitionLedger{script: script, behind: standing.Behind, shifted: standing.Shifted.Truncate(time.Microsecond)}
 	var err error
 	ledger.made, err = s.History.Partitions(ctx, script.Path)
 	if m := script.Annotations.Materialize; m != nil && !m.Manual && slices.Contains(absent, m.Target) {
@@ -153,9 +155,12 @@ func (l partitionLedger) fault(key string) string {
 		return partitionFailed
 	case behind:
 		return partitionBehind
-	case partition.Hash != l.script.Hash && (m == nil || m.Strategy != assets.Append):
+	case m != nil && m.Strategy == assets.Append:
 		// An append that ran again would keep the old rows too.
+	case partition.Hash != l.script.Hash:
 		return partitionEdited
+	case l.shifted.After(partition.StartedAt):
+		return partitionBehind
 	}
 	return ""
 }
