@@ -47,6 +47,9 @@ def main():
 			w.run().expect("extract:succeeded events:succeeded")
 			w.expectRows("FROM events ORDER BY id", "0,2 1,1 2,2")
 
+			w.ok("query", "--write", "CREATE TABLE parts (p TEXT); ALTER TABLE parts SET PARTITIONED BY (p); INSERT INTO parts VALUES ('a b/é''%?')")
+			w.expectRows("FROM parts", "a b/é'%?")
+
 			stores := storage.NewSet(&settings.Settings{Storages: map[string]settings.Storage{"own": own, "named": named}})
 			for prefix, name := range map[string]string{"_millrace/checkpoints/": "own", "lake/main/main/events/": "own", "in/día_1.jsonl": "named"} {
 				if len(must(must(stores.Store(t.Context(), name)).List(t.Context(), prefix))) == 0 {
@@ -58,9 +61,9 @@ def main():
 			if name == "azure" {
 				attach = "LOAD '" + testenv.AzureExtension(t) + "';" + attach
 			}
-			const query = "SELECT sum(n) || ' ' || (SELECT value FROM __ducklake_metadata_lake.ducklake_metadata WHERE key = 'data_path') FROM events"
+			const query = "SELECT sum(n) || ' ' || (FROM parts) || ' ' || (SELECT value FROM __ducklake_metadata_lake.ducklake_metadata WHERE key = 'data_path') FROM events"
 			path := map[string]string{"azure": "az://", "gcs": "gs://"}[name] + own.Bucket + "/some/prefix/lake/main/"
-			if got := stockQuery(t, attach, query); got != "5 "+path {
+			if got := stockQuery(t, attach, query); got != "5 a b/é'%? "+path {
 				t.Errorf("a stock DuckDB reads %s", got)
 			}
 

@@ -5,16 +5,22 @@ import (
 	"crypto/rand"
 	"crypto/subtle"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/millrace/millrace/internal/s3api"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/jobs"
 )
+
+// uploadTimeout replaces DuckDB's 30 seconds for a request, since the one that ends an
+// upload waits while the gateway sends the whole file on.
+const uploadTimeout = 10 * time.Minute
 
 // gateway shows DuckDB a lake's folder on Azure or GCS as an S3 bucket on loopback. DuckDB
 // cannot use a Google service account, and one route lets one guard cover every cloud.
@@ -34,6 +40,9 @@ type gateways map[string]*gateway
 func (duck *instance) routeThroughGateway(l *openLake) (err error) {
 	g := duck.gateways[l.name]
 	if g == nil {
+		if err := duck.exec(fmt.Sprintf("SET GLOBAL http_timeout = %.0f", uploadTimeout.Seconds())); err != nil {
+			return err
+		}
 		if g, err = startGateway(duck.Settings, l); err != nil {
 			return err
 		}

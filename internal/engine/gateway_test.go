@@ -1,7 +1,6 @@
 package engine_test
 
 import (
-	"fmt"
 	"maps"
 	"strings"
 	"testing"
@@ -53,7 +52,11 @@ func TestALakeBehindAGatewayIsKeptUpAndExplainsItsStorage(t *testing.T) {
 			lost.fails(managed("u", assets.Replace, "SELECT 1 AS n"), "absent does not exist", "correct storages.bucket")
 
 			f.check(store.Delete(t.Context(), left[0].Key))
-			newPool(t, f.config).fails(script("FROM ducklake.main.t"), fmt.Sprint(bucket.URL("lake/main"), strings.TrimPrefix(left[0].Key, "lake/main/")))
+			newPool(t, f.config).fails(script("FROM ducklake.main.t"), bucket.URL("lake/main")+strings.TrimPrefix(left[0].Key, "lake/main/"))
+
+			// The setting makes DuckDB send parts of 5 MiB.
+			f.run(script("SET s3_uploader_max_filesize = '50GB'; CREATE TABLE ducklake.main.large AS SELECT range AS n, hash(range) AS h FROM range(1200000)"))
+			newPool(t, f.config).scalar("SELECT [count(*) FILTER (h = hash(n)), current_setting('http_timeout')::INT] FROM ducklake.main.large", "[1200000,600]")
 		})
 	}
 }

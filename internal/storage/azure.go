@@ -30,7 +30,7 @@ type azure struct {
 type settledVersion struct{}
 
 func (settledVersion) Do(request *policy.Request) (*http.Response, error) {
-	request.Raw().Header["x-ms-version"] = []string{"2023-11-03"} //nolint:staticcheck // The client spells it so, and would send both.
+	request.Raw().Header["x-ms-version"] = []string{"2023-11-03"} // Header.Set would add a second spelling beside the client's.
 	return request.Next()
 }
 
