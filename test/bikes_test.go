@@ -43,14 +43,22 @@ func (b *bikes) night(export string, days ...string) {
 	}
 }
 
-func (b *bikes) expectTable(query string, want []string) {
+// expectTables compares the rows of each query, with | between their values.
+func (b *bikes) expectTables(want map[string][]string) {
 	b.t.Helper()
-	var got []string
-	for _, row := range must(csv.NewReader(strings.NewReader(b.ok("query", "--csv", query))).ReadAll())[1:] {
-		got = append(got, strings.Join(row, "|"))
+	queries, got := slices.Sorted(maps.Keys(want)), map[string][]string{}
+	var parts []string
+	for i, query := range queries {
+		parts = append(parts, fmt.Sprintf("SELECT %d, concat_ws('|', *COLUMNS(*)) FROM (SELECT coalesce(COLUMNS(*)::TEXT, '') FROM (%s))", i, query))
 	}
-	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
-		b.t.Fatalf("after %s, %s\n got %q\nwant %q", b.export, query, got, want)
+	for _, row := range must(csv.NewReader(strings.NewReader(b.ok("query", "--csv", strings.Join(parts, " UNION ALL ")))).ReadAll())[1:] {
+		query := queries[must(strconv.Atoi(row[0]))]
+		got[query] = append(got[query], row[1])
+	}
+	for _, query := range queries {
+		if !slices.Equal(slices.Sorted(slices.Values(got[query])), slices.Sorted(slices.Values(want[query]))) {
+			b.t.Fatalf("after %s, %s\n got %q\nwant %q", b.export, query, got[query], want[query])
+		}
 	}
 }
 
@@ -92,14 +100,17 @@ func (b *bikes) expectEveryTable() {
 		plans = append(plans, fmt.Sprintf("%s|%d", plan, count))
 	}
 	leaderboard := b.totalsBy(func(ride []string) string { return names[ride[rideStation]] })
-	b.expectTable("FROM stations", stations)
-	b.expectTable("SELECT * REPLACE (started_at::TEXT AS started_at, updated_at::TEXT AS updated_at) FROM rides", rides)
-	b.expectTable("SELECT id, plan, is_current FROM riders", versions)
-	b.expectTable("FROM plans", plans)
-	b.expectTable("SELECT day, station, rides, cents FROM station_days", b.totalsBy(func(ride []string) string { return ride[rideStart][:10] + "|" + ride[rideStation] }))
-	b.expectTable("SELECT month, rides, cents FROM months", b.totalsBy(func(ride []string) string { return ride[rideStart][:7] }))
-	b.expectTable("FROM leaderboard UNION ALL FROM 's3:///reports/leaderboard.csv'", slices.Concat(leaderboard, leaderboard))
-	b.expectTable("FROM repairs", []string{"17|2|chain", "4|1|brake"})
+	b.expectTables(map[string][]string{
+		"FROM stations": stations,
+		"FROM rides":    rides,
+		"SELECT id, plan, is_current FROM riders": versions,
+		"FROM plans": plans,
+		"SELECT day, station, rides, cents FROM station_days": b.totalsBy(func(ride []string) string { return ride[rideStart][:10] + "|" + ride[rideStation] }),
+		"SELECT month, rides, cents FROM months":              b.totalsBy(func(ride []string) string { return ride[rideStart][:7] }),
+		"FROM leaderboard":                                    leaderboard,
+		"FROM 's3:///reports/leaderboard.csv'":                leaderboard,
+		"FROM repairs":                                        {"17|2|chain", "4|1|brake"},
+	})
 }
 
 func TestThreeDaysOfTheBikesExample(t *testing.T) {

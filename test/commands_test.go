@@ -189,3 +189,20 @@ func TestATerminalShowsLiveProgressThenASummary(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestARunDoesNotMakeAReaderItsHost(t *testing.T) {
+	t.Parallel()
+	g := newGate(t)
+	w := newWorkspace(t, gated(g))
+	reader := w.start("query", endlessQuery)
+	testenv.Eventually(t, "the reader hosts", func() bool {
+		_, err := os.Stat(w.path(".millrace/address.json"))
+		return err == nil
+	})
+	run := w.startRun()
+	run.awaitOutput("Waiting for the command")
+	reader.signal(syscall.SIGINT)
+	reader.expectExit(1)
+	g.open()
+	run.expectExit(0)
+}

@@ -33,9 +33,12 @@ func killRepeatedly(t *testing.T, random *rand.Rand) {
 	}
 	pages := func() int { return count("_millrace/versions/default/landing") }
 	loads := func() int { return count("lake/main/main/events") }
-	kills, resumed := map[bool]int{}, 0
+	kills, resumed, longestStride := map[bool]int{}, 0, 32
+	if testenv.Long() {
+		longestStride = 16
+	}
 	for {
-		before, stride := pages()+loads(), 1+random.IntN(16)
+		before, stride := pages()+loads(), 1+random.IntN(longestStride)
 		if random.IntN(6) == 0 {
 			// This one dies while it starts up and recovers.
 			stride = 0

@@ -45,7 +45,7 @@ func (a *app) devCommand() *cobra.Command {
 				return fmt.Errorf("%w\n  fix: choose another --port", err)
 			}
 			defer listener.Close()
-			return a.use(hosting{slots: slots}, func(t target) error { return a.develop(t, optional(args), listener) })
+			return a.use(hosting{slots: slots, startsWork: true}, func(t target) error { return a.develop(t, optional(args), listener) })
 		})
 	c.Flags().IntVar(&port, "port", defaultDevPort, "the API's port; 0 takes a free one")
 	c.Flags().IntVar(&slots, "slots", 0, "how many scripts run at once (default: the cores, and at least 4)")

@@ -74,7 +74,7 @@ func (a *app) restoreCommand() *cobra.Command {
 			if before == "" {
 				return program.Usagef("name a run with --before; `millrace ducklake snapshots %s` lists them", args[0])
 			}
-			return a.use(hosting{warmEngine: true}, func(t target) error {
+			return a.use(hosting{warmEngine: true, startsWork: true}, func(t target) error {
 				if _, err := a.deployWorkingTree(t); err != nil {
 					return err
 				}

@@ -49,6 +49,7 @@ func (a *app) runCommand() *cobra.Command {
 // startAndFollow prints the JSON of runs even when the request is refused.
 func (a *app) startAndFollow(h hosting, start func(target) (api.Accepted, error)) error {
 	started := false
+	h.startsWork = true
 	err := a.use(h, func(t target) error {
 		accepted, err := start(t)
 		if started = err == nil; !started {

@@ -86,6 +86,7 @@ type target struct {
 type hosting struct {
 	slots      int
 	warmEngine bool
+	startsWork bool
 }
 
 // use runs a command's body against its target.
@@ -108,7 +109,7 @@ func (a *app) use(h hosting, body func(target) error) error {
 		return err
 	}
 	session, err := local.Open(a.ctx, local.Options{
-		Settings: s, Slots: cmp.Or(h.slots, service.DefaultSlots()), Logger: logger, Progress: notices, WarmEngine: h.warmEngine,
+		Settings: s, Slots: cmp.Or(h.slots, service.DefaultSlots()), Logger: logger, Progress: notices, WarmEngine: h.warmEngine, StartsWork: h.startsWork,
 	})
 	if err != nil {
 		return err

@@ -31,6 +31,8 @@ const (
 	joinPause     = 20 * time.Millisecond
 	// quietWait is how long a command waits before it says what for.
 	quietWait = 2 * time.Second
+	// readerPatience is how long a command that starts work lets one that does not finish, rather than keep it waiting as its host.
+	readerPatience = 10 * time.Second
 )
 
 // Options describe a local command.
@@ -42,6 +44,8 @@ type Options struct {
 	Progress io.Writer
 	// WarmEngine starts DuckDB beside the rest, for a command that is sure to run SQL.
 	WarmEngine bool
+	// StartsWork is set for a command that may last as long as the runs that it starts.
+	StartsWork bool
 }
 
 // address is how to reach the host. Its file is readable only by its owner.
@@ -49,6 +53,8 @@ type address struct {
 	Format int    `json:"format"`
 	URL    string `json:"url"`
 	Token  string `json:"token"`
+	// Brief is set if the host's own command starts no work.
+	Brief bool `json:"brief,omitempty"`
 }
 
 // Session is one command's part in a workspace.
@@ -76,7 +82,7 @@ func Open(ctx context.Context, o Options) (*Session, error) {
 		return nil, err
 	}
 	s := &Session{options: o, id: rand.Text(), lock: flock.New(filepath.Join(o.Settings.StateDir, "lock"))}
-	for complaint := time.After(quietWait); ; {
+	for began, complaint := time.Now(), time.After(quietWait); ; {
 		locked, err := s.lock.TryLock()
 		if err != nil {
 			return nil, fmt.Errorf("lock %s: %w", s.lock.Path(), err)
@@ -88,7 +94,7 @@ func Open(ctx context.Context, o Options) (*Session, error) {
 			return s, nil
 		}
 		// The holder may be starting or stopping, and the address an earlier one's.
-		err = s.join(ctx)
+		err = s.join(ctx, o.StartsWork && time.Since(began) < readerPatience)
 		if refusal := (*api.Error)(nil); err == nil || errors.As(err, &refusal) && refusal.Status == http.StatusConflict {
 			return s, err
 		}
@@ -133,6 +139,7 @@ func (s *Session) startHosting(ctx context.Context) (err error) {
 	}
 	s.host.enter(s.id)
 	s.connect(s.host.address)
+	s.address.Brief = !s.options.StartsWork
 	published, err := json.Marshal(s.address)
 	if err == nil {
 		err = os.WriteFile(s.addressFile(), published, 0o600)
@@ -143,7 +150,9 @@ func (s *Session) startHosting(ctx context.Context) (err error) {
 	return nil
 }
 
-func (s *Session) join(ctx context.Context) error {
+var errBriefHost = errors.New("the host is about to finish")
+
+func (s *Session) join(ctx context.Context, outwaitBrief bool) error {
 	var published address
 	data, err := os.ReadFile(s.addressFile())
 	if err = errors.Join(err, json.Unmarshal(data, &published)); err != nil {
@@ -151,6 +160,9 @@ func (s *Session) join(ctx context.Context) error {
 	}
 	if published.Format != addressFormat {
 		return &api.Error{Status: http.StatusConflict, Message: "another version of Millrace is using this workspace\n  fix: stop it first"}
+	}
+	if published.Brief && outwaitBrief {
+		return errBriefHost
 	}
 	s.connect(published)
 	body, err := json.Marshal(describe(s.options.Settings))
