@@ -175,3 +175,12 @@ def main(apart: bool = False):
 	w.run("--from", "pairs")
 	w.expectRows("FROM pairs ORDER BY a", "1,10 2,20 5,50")
 }
+
+func TestALoaderOfAnUninferredWriteIsNotListedAsSkippedToo(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{
+		"f/p/extract.sql": "-- pipeline\n-- $to (text) = s3:///in/a.csv\nCOPY (SELECT 1 AS n) TO $to",
+		"f/p/load.sql":    "-- pipeline\n-- on s3:///in/*.csv\n-- materialize ducklake://main/loaded append\nFROM read_csv('s3:///in/*.csv')",
+	})
+	w.run().expect("extract:succeeded load:succeeded")
+}

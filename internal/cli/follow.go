@@ -47,7 +47,7 @@ func (a *app) follow(t target, accepted api.Accepted) error {
 		}
 	}
 	p.finish()
-	succeeded, printing := a.summarise(p.runs, time.Since(began))
+	succeeded, printing := a.summarise(withoutOvertakenSkips(p.runs), time.Since(began))
 	if err = errors.Join(err, printing); err == nil && (!succeeded || interrupted) {
 		return program.ErrReported
 	}
@@ -91,6 +91,24 @@ func isOutage(err error) bool {
 	var unreachable *client.UnreachableError
 	var refusal *api.Error
 	return errors.As(err, &unreachable) || errors.As(err, &refusal) && refusal.Status > http.StatusNotImplemented
+}
+
+// withoutOvertakenSkips leaves out the skip of a node that the same command went on to run,
+// as when its input came from a write that inference had missed.
+func withoutOvertakenSkips(runs []jobs.Run) (kept []jobs.Run) {
+	type lane struct{ script, partition string }
+	ran := map[lane]bool{}
+	for _, r := range slices.Backward(runs) {
+		skipped := r.Status == jobs.StatusSkipped && r.Attempts == 0
+		if !skipped {
+			ran[lane{r.Script, r.Partition}], ran[lane{script: r.Script}] = true, true
+		}
+		if !skipped || !ran[lane{r.Script, r.Partition}] {
+			kept = append(kept, r)
+		}
+	}
+	slices.Reverse(kept)
+	return kept
 }
 
 // summarise prints the failures and the table of runs, and reports whether all went well.
