@@ -57,6 +57,7 @@ CREATE OR REPLACE TABLE ducklake.main.copy AS FROM ducklake.main.tiers`,
 	w.exits(0, "ducklake", "restore", "customers", "--before", wrong.ID[:8], "--json").runs().expect("tiers:succeeded copy:succeeded")
 	w.expectRows("FROM copy ORDER BY 1", "gold,1 "+plus+",1")
 	contains(t, w.ok("ducklake", "restore", "ducklake://main/customers", "--before", wrong.ID), "already as it was")
+	contains(t, w.ok("ducklake", "snapshots"), wrong.ID[:8], done.only("tiers").ID[:8])
 	contains(t, w.ok("ducklake", "snapshots", "customers"), wrong.ID[:8], "1 updated, 1 deleted")
 	w.exits(1, "ducklake", "restore", "customers", "--before", first.ID).says("there was no table")
 	w.exits(1, "ducklake", "restore", "customers", "--before", bad.ID).says("ducklake snapshots main/customers")

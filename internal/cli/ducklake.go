@@ -44,15 +44,15 @@ func (a *app) ducklakeCommand() *cobra.Command {
 }
 
 func (a *app) snapshotsCommand() *cobra.Command {
-	return a.command("snapshots <table>", "List the commits that changed a table, newest first", "millrace ducklake snapshots orders",
-		cobra.ExactArgs(1), func(args []string) error {
+	return a.command("snapshots [table]", "List the commits that changed a table, or any of the lake main, newest first", "millrace ducklake snapshots orders",
+		cobra.MaximumNArgs(1), func(args []string) error {
 			return a.use(hosting{}, func(t target) error {
-				snapshots, err := t.Snapshots(a.ctx, args[0])
+				snapshots, err := t.Snapshots(a.ctx, strings.Join(args, ""))
 				if err != nil {
 					return err
 				}
 				if a.json || len(snapshots) == 0 {
-					return a.report(snapshots, "No snapshot that is kept has changed the table.")
+					return a.report(snapshots, "No such snapshot is kept.")
 				}
 				var rows [][]string
 				for _, s := range snapshots {

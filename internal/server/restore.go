@@ -22,7 +22,13 @@ import (
 )
 
 func (s *Server) listSnapshots(r *http.Request) (any, error) {
-	_, snapshots, err := s.snapshotsOf(r.Context(), r.URL.Query().Get("table"))
+	var snapshots []lake.Snapshot
+	var err error
+	if table := r.URL.Query().Get("table"); table != "" {
+		_, snapshots, err = s.snapshotsOf(r.Context(), table)
+	} else {
+		snapshots, _, err = s.Engines.Snapshots(r.Context(), assets.Asset{Kind: assets.Lake, Path: settings.DefaultLake})
+	}
 	return append([]lake.Snapshot{}, snapshots...), err
 }
 

@@ -32,10 +32,11 @@ var changeWords = map[string]string{
 }
 
 // Snapshots lists, newest first, the kept snapshots that changed a table or a view, or an earlier one of its name.
-// It reports whether the lake knows the name.
+// It reports whether the lake knows the name. A table without a name stands for all.
 func (c *Catalog) Snapshots(ctx context.Context, table Table) (snapshots []Snapshot, known bool, err error) {
 	found, err := c.query(ctx, c.everyIDQuery("table", table)+" UNION "+c.everyIDQuery("view", table))
-	if err != nil || len(found) == 0 {
+	all := table.Name == ""
+	if err != nil || len(found) == 0 && !all {
 		return nil, false, err
 	}
 	ids := map[string]bool{}
@@ -52,7 +53,7 @@ func (c *Catalog) Snapshots(ctx context.Context, table Table) (snapshots []Snaps
 	for _, r := range rows {
 		snapshot := Snapshot{ID: r.number(0), Message: r[3]}
 		for _, entry := range changeEntry.FindAllStringSubmatch(r[2], -1) {
-			if word := changeWords[entry[1]]; word != "" && !slices.Contains(snapshot.Changes, word) && (ids[entry[2]] || createdIn(entry).is(table)) {
+			if word := changeWords[entry[1]]; word != "" && !slices.Contains(snapshot.Changes, word) && (all || ids[entry[2]] || createdIn(entry).is(table)) {
 				snapshot.Changes = append(snapshot.Changes, word)
 			}
 		}
