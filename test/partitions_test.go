@@ -108,6 +108,11 @@ func TestLateRowsInAnInputWithoutPartitionsMakeEarlierOnesStale(t *testing.T) {
 	w.backfill(0, "--end", "2026-01-31").runs().expectPartitions("days", "2026-01-30")
 	w.run("--partition", "2026-01-30").expect("events:succeeded days:skipped log:skipped")
 	w.expectRows("SELECT (SELECT sum(n) FROM days), (SELECT sum(n) FROM log)", "7,5")
+
+	// A dropped table's partitions stay missing after one of them has made it again.
+	w.ok("query", "--write", "DROP TABLE days")
+	w.run("--partition", "2026-01-30")
+	w.backfill(0, "--end", "2026-01-31").runs().expectPartitions("days", "2026-01-31")
 }
 
 func TestAnInvalidPartitionIsRefusedBeforeAnythingRuns(t *testing.T) {

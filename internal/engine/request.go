@@ -135,6 +135,8 @@ type WriteOutcome struct {
 	Changed bool
 	// AlreadyLoaded says that another run had loaded the same input.
 	AlreadyLoaded bool
+	// Created says that this attempt found no table, and made it.
+	Created bool
 	// LastChange is the snapshot of the table's newest managed change, whoever made it.
 	LastChange int64
 }

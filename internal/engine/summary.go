@@ -38,7 +38,9 @@ func (s *session) conclude(target assets.Asset, outcome lake.Outcome, inputs map
 		return Result{}, failure
 	}
 	result := Result{
-		Write:   &WriteOutcome{Rows: outcome.Rows, Changed: outcome.Snapshot != 0, AlreadyLoaded: outcome.AlreadyLoaded, LastChange: outcome.LastChange},
+		Write: &WriteOutcome{
+			Rows: outcome.Rows, Changed: outcome.Snapshot != 0, AlreadyLoaded: outcome.AlreadyLoaded, Created: outcome.Created, LastChange: outcome.LastChange,
+		},
 		Targets: []assets.Asset{target}, Drift: outcome.Drift, Tests: outcome.Tests,
 	}
 	if name, schema, table := target.Table(); outcome.HasCurrentView {

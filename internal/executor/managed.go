@@ -37,6 +37,7 @@ func (a *attempt) reportWrite(result engine.Result) {
 	var notes []string
 	if write := result.Write; write != nil {
 		a.outcome.Rows = write.Rows
+		a.outcome.NewTable = write.Created && !a.script.Annotations.Materialize.Target.IsPattern()
 		switch {
 		case write.Changed:
 		case write.AlreadyLoaded:

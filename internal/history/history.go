@@ -37,8 +37,8 @@ var schema = []string{
 		workspace TEXT NOT NULL, request TEXT NOT NULL, run TEXT NOT NULL, PRIMARY KEY (workspace, request, run))`,
 	`CREATE TABLE IF NOT EXISTS millrace_partitions (
 		workspace TEXT NOT NULL, script TEXT NOT NULL, name TEXT NOT NULL, status TEXT NOT NULL,
-		run TEXT NOT NULL, hash TEXT NOT NULL, position BIGINT NOT NULL, started_at BIGINT NOT NULL,
-		PRIMARY KEY (workspace, script, name))`,
+		run TEXT NOT NULL, hash TEXT NOT NULL, position BIGINT NOT NULL,
+		started_at BIGINT NOT NULL, finished_at BIGINT NOT NULL, PRIMARY KEY (workspace, script, name))`,
 }
 
 // History is one workspace's past runs.

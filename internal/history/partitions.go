@@ -30,11 +30,18 @@ func (h *History) writePartitions(ctx context.Context, tx *sql.Tx, runs []jobs.R
 				return err
 			}
 		}
-		if _, err := tx.ExecContext(ctx, `INSERT INTO millrace_partitions VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+		if r.NewTable {
+			// A run that overlapped this one may have ended first, and still have written to the new table.
+			const forget = `DELETE FROM millrace_partitions WHERE workspace = $1 AND script = $2 AND status = $3 AND finished_at < $4`
+			if _, err := tx.ExecContext(ctx, forget, h.workspace, r.Script, string(jobs.StatusSucceeded), r.StartedAt.UnixMicro()); err != nil {
+				return err
+			}
+		}
+		if _, err := tx.ExecContext(ctx, `INSERT INTO millrace_partitions VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
 			ON CONFLICT (workspace, script, name) DO UPDATE SET status = excluded.status, run = excluded.run, hash = excluded.hash,
-				position = excluded.position, started_at = excluded.started_at
+				position = excluded.position, started_at = excluded.started_at, finished_at = excluded.finished_at
 			WHERE excluded.position >= millrace_partitions.position`,
-			h.workspace, r.Script, r.Partition, string(r.Status), r.ID, r.Hash, int64(r.Position), r.StartedAt.UnixMicro()); err != nil {
+			h.workspace, r.Script, r.Partition, string(r.Status), r.ID, r.Hash, int64(r.Position), r.StartedAt.UnixMicro(), r.FinishedAt.UnixMicro()); err != nil {
 			return err
 		}
 	}

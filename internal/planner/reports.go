@@ -67,7 +67,7 @@ func (p *Planner) finished(e *jobs.Finished) error {
 	if err != nil {
 		return err
 	}
-	r.Failure, r.Result, r.Rows, r.Note = e.Failure, e.Result, e.Rows, e.Note
+	r.Failure, r.Result, r.Rows, r.Note, r.NewTable = e.Failure, e.Result, e.Rows, e.Note, e.NewTable
 	r.Losses, r.Unreported = 0, false
 	if cycle := p.closesCycle(r, e.Outputs, e.Versions); cycle != "" && r.Failure == nil {
 		r.Failure = &jobs.Failure{Message: cycle, Fix: "remove the write, or an `on` line of the cycle", Permanent: true}

@@ -164,6 +164,8 @@ type Finished struct {
 	Result  json.RawMessage `json:"result,omitempty"`
 	Rows    Rows            `json:"rows,omitzero"`
 	Note    string          `json:"note,omitempty"`
+	// NewTable says that the run made the one table that holds all of its script's partitions.
+	NewTable bool `json:"new_table,omitempty"`
 	// Outputs were written by this run, and count even if it failed.
 	Outputs []Output `json:"outputs,omitempty"`
 	// Seen are tables that the run left as they were. They count as changed

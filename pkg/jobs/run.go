@@ -59,6 +59,8 @@ type Run struct {
 	Failure  *Failure        `json:"failure,omitempty"`
 	Produced []assets.Asset  `json:"produced,omitempty"`
 	Rows     Rows            `json:"rows"`
+	// NewTable says that the run made its script's table, so that what earlier runs wrote is gone.
+	NewTable bool `json:"new_table,omitempty"`
 
 	// Requests are the commands that wait for this run.
 	Requests []string `json:"requests,omitempty"`

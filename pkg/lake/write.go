@@ -62,6 +62,8 @@ type Outcome struct {
 	Rows     jobs.Rows
 	// AlreadyLoaded says that another run had written the same input.
 	AlreadyLoaded bool
+	// Created says that this attempt found no table, and made it.
+	Created bool
 	// LastChange is the snapshot of the newest managed change to the table, or to its partition.
 	LastChange int64
 	// Size and Columns describe the table, or its partition, after the write.
@@ -231,7 +233,7 @@ func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outc
 		return Outcome{Tests: tests}, err
 	}
 	outcome := t.describe(Outcome{
-		Rows: done.rows, LastChange: state.lastChange, Tests: tests,
+		Rows: done.rows, Created: state.tableID == "", LastChange: state.lastChange, Tests: tests,
 		HasCurrentView: state.companion == "view" || state.companion == "" && t.keepsHistory(),
 	})
 	if done == (effect{}) {
