@@ -99,10 +99,10 @@ func TestLateRowsInAnInputWithoutPartitionsMakeEarlierOnesStale(t *testing.T) {
 	w := newWorkspace(t, files{
 		"f/p/events.sql": "-- pipeline\n-- materialize ducklake://main/events\nFROM read_csv('s3:///events.csv')",
 		"f/p/days.sql":   "-- pipeline\n-- partitioned daily\n-- materialize ducklake://main/days" + slice,
-		"f/p/log.sql":    "-- pipeline\n-- partitioned daily\n-- materialize ducklake://main/log append" + slice,
+		"f/p/log.sql":    "-- pipeline\n-- partitioned daily tz=Asia/Tokyo\n-- materialize ducklake://main/log append" + slice,
 	})
 	w.store(files{"events.csv": "day,n\n2026-01-30,1\n"})
-	w.run("--partition", "2026-01-30")
+	w.run("--partition", "2026-01-30").expectPartitions("log", "2026-01-30")
 	w.store(files{"events.csv": "day,n\n2026-01-30,1\n2026-01-30,2\n2026-01-31,4\n"})
 	w.run("--partition", "2026-01-31")
 	w.backfill(0, "--end", "2026-01-31").runs().expectPartitions("days", "2026-01-30")

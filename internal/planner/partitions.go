@@ -127,10 +127,11 @@ func (v *vertex) partitions(causes []jobs.Slice, now time.Time, lookback int) (f
 // Periods lists the periods that a slice overlaps. Of a longer slice, it leaves out those that have not begun.
 func Periods(p assets.Partitioned, slice jobs.Slice, now time.Time) []assets.Period {
 	from, to := slice.From, slice.To
-	if from.IsZero() {
-		from = now
+	if from.IsZero() || slice.Unzoned {
 		if period, err := p.Period(slice.Key); err == nil {
-			from = period.From
+			from, to = period.From, period.To
+		} else if from.IsZero() {
+			from = now
 		}
 	}
 	if to = sooner(to, now); slice.To.IsZero() || !to.After(from) {

@@ -49,6 +49,7 @@ func choosePartitions(scripts []*deploy.Script, nodes []jobs.RequestedNode, key 
 		if p == nil {
 			if key != "" {
 				node.Slices = []jobs.Slice{asked}
+				node.Slices[0].Unzoned = true
 			}
 			continue
 		}

@@ -90,6 +90,8 @@ type Slice struct {
 	To   time.Time `json:"to,omitzero"`
 	// Explicit is set if someone named the partition, so that no lookback applies.
 	Explicit bool `json:"explicit,omitempty"`
+	// Unzoned is set on a command's key until it reaches a partitioned script, which reads it in its own zone if it can.
+	Unzoned bool `json:"unzoned,omitempty"`
 }
 
 // Overlaps reports whether two slices may share rows. One without a key is the whole.
