@@ -59,7 +59,7 @@ func launch(t *testing.T, dir string, env []string, program string, args ...stri
 		close(p.exited)
 	}()
 	t.Cleanup(func() {
-		if !p.hasExited() && t.Failed() {
+		if t.Failed() && (!p.hasExited() || strings.Contains(p.stderr.String(), "\ngoroutine ")) {
 			t.Log(p)
 		}
 		p.kill()

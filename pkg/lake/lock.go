@@ -81,10 +81,10 @@ func (c *Catalog) lockAdvisory(ctx context.Context, function string, key int64, 
 }
 
 // lockFile waits in the kernel, which is quicker and fairer than polling.
-func lockFile(ctx context.Context, path string) (unlock func(), err error) {
+func lockFile(ctx context.Context, path string) (func(), error) {
 	lock := flock.New(path)
 	// Closing the file gives the lock up whatever Close reports.
-	unlock = func() { _ = lock.Close() }
+	unlock := func() { _ = lock.Close() }
 	taken := make(chan error)
 	go func() {
 		err := lock.Lock()
