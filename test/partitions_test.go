@@ -90,6 +90,8 @@ func TestABackfillRunsWhatIsMissingFailedOrStaleAndCascades(t *testing.T) {
 	w.expectRows("FROM total", "30")
 	w.ok("ducklake", "restore", "days", "--before", named.only("days").ID)
 	w.expectRows("SELECT n FROM months WHERE _wm_partition = '2026-02'", "12")
+	w.backfill(0, "--end", "2026-02-03").runs().expectPartitions("days", "2026-02-03")
+	w.expectRows("FROM total", "30")
 	w.startRun("--partition", "2026-02-03", "--full-refresh").expectExit(1).says("f/p/days.sql:3", "would discard its other partitions")
 }
 
@@ -124,6 +126,8 @@ func TestAnInvalidPartitionIsRefusedBeforeAnythingRuns(t *testing.T) {
 	w.backfill(2, "--start", "2026-03-01").says("is after --end")
 	w.backfill(2, "--parallel", "0").says("at least 1")
 	w.exits(2, "pipeline", "backfill", "total", "--start", "2026-01-01", "--end", "2026-01-02").says("is not partitioned")
+	w.write(files{"f/p/sent.sql": valueNode("sent", "* FROM read_csv($file)", "on data_upload", "partitioned daily", "$file (s3object)")})
+	w.exits(2, "pipeline", "backfill", "sent", "--start", "2026-01-01", "--end", "2026-01-02").says("needs an event or an upload")
 	w.history().expect("")
 	for line, want := range map[string]string{"partitioned daily tz=Mars/Olympus": "time zone", "partitioned hourly format=%Y": "a key of its own", "freshness 1w": "not a duration"} {
 		w.write(files{"f/p/bad.sql": "-- pipeline\n-- " + line + "\nSELECT 1"})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -155,9 +156,21 @@ func (p *Planner) wrote(e *jobs.Wrote) {
 	byHand := &run{Run: jobs.Run{ID: e.Run, Inputs: jobs.Inputs{Slices: e.Slices}}, Root: p.Position}
 	for _, output := range e.Outputs {
 		p.produce(byHand, output)
+		p.outdate(output.Asset, e.Slices)
 	}
 	for _, version := range e.Versions {
 		p.land(byHand, version)
+	}
+}
+
+// outdate leaves the partitions that were changed by hand for their script to make again.
+func (p *Planner) outdate(table assets.Asset, changed []jobs.Slice) {
+	for _, v := range p.graph.writers[table] {
+		for _, slice := range changed {
+			if lane := v.lane(slice.Key); lane != "" {
+				p.node(v.Path).owe(&work{Lane: lane, Inputs: jobs.Inputs{Trigger: &jobs.Trigger{Asset: table}, Slices: []jobs.Slice{slice}}})
+			}
+		}
 	}
 }
 

@@ -73,6 +73,8 @@ func backfillRange(script *deploy.Script, request api.BackfillRequest) (wanted [
 		return nil, fmt.Errorf("%s is not partitioned\n  fix: add a line such as `partitioned daily` to %s", script.Path, script.File)
 	case p.IsDynamic():
 		return nil, fmt.Errorf("%s:%d: dynamic partitions have no range\n  fix: use `pipeline run --from %s --partition <key>`", script.File, p.Line, script.Path)
+	case script.NeedsEvent:
+		return nil, fmt.Errorf("%s needs an event or an upload, which a backfill cannot give it\n  fix: run each partition with `pipeline run --partition <key> --upload …`", script.Path)
 	case request.Parallel < 1:
 		return nil, errors.New("--parallel must be at least 1")
 	}
