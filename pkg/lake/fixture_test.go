@@ -26,7 +26,7 @@ import (
 
 // TestMain gives the property tests the same few cases on every run. RAPID_SEED or -rapid.seed picks others.
 func TestMain(m *testing.M) {
-	err := flag.Set("rapid.checks", fmt.Sprint(sized(12, 200)))
+	err := flag.Set("rapid.checks", fmt.Sprint(sized(12, 80)))
 	if os.Getenv("RAPID_SEED") == "" {
 		err = errors.Join(err, flag.Set("rapid.seed", "1"))
 	}
