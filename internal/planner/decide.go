@@ -111,9 +111,16 @@ func (p *Planner) next(v *vertex, now time.Time) (jobs.Event, bool) {
 		return jobs.Event{}, false
 	}
 	line := p.lineOf(v, now)
+	// Within a lane, nothing overtakes work that waits for an ancestor.
+	stalled := map[string]bool{}
 	for w := range n.inOrder() {
+		if stalled[w.Lane] && !w.Detached {
+			continue
+		}
 		if wait, waits := line.obstacle(w); waits {
-			p.await(v.Path, wait)
+			if p.await(v.Path, wait); wait.kind == forAncestor {
+				stalled[w.Lane] = true
+			}
 			continue
 		}
 		id := p.runID(p.RunCount + 1)

@@ -309,7 +309,14 @@ func TestSimulationLosesNothingAndWastesNothing(t *testing.T) {
 	if testenv.Long() {
 		seeds = 5000
 	}
+	// In this one, a node has two changes that wait, and the older must not overtake the requested one.
+	chosen := []uint64{3261}
 	for seed := range seeds {
+		if seed != chosen[0] {
+			chosen = append(chosen, seed)
+		}
+	}
+	for _, seed := range chosen {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			s := newSimulation(t, seed)
 			s.soloCascade()
