@@ -16,10 +16,10 @@ demo: prerequisites ## Run the example pipeline against its bundled API
 	examples/shop/demo.sh
 
 # Results are not cached, because Go cannot see that the black-box tests depend on the programs.
-test: build servers ## Run the tests, slow cases scaled down
+test: prerequisites servers ## Run the tests, slow cases scaled down
 	go test -count=1 -timeout 20m ./...
 
-test-long: build servers ## Run the tests at full size, and the services under the race detector
+test-long: prerequisites servers ## Run the tests at full size, and the services under the race detector
 	MILLRACE_TEST_LONG=1 go test -count=1 -timeout 60m ./...
 	go test -count=1 -race ./internal/dispatcher ./internal/scriptapi ./internal/runner ./pkg/jobs/...
 

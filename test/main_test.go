@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/testenv"
 )
 
@@ -22,12 +23,12 @@ func TestMain(m *testing.M) {
 	testenv.Main(m)
 }
 
-// build leaves the programs in bin/, where Go skips the slow link if nothing has changed.
+// build leaves a test build of the programs in bin/test/, where Go skips the slow link if nothing has changed.
 func build() (err error) {
-	if binDir, err = filepath.Abs("../bin"); err != nil {
+	if binDir, err = filepath.Abs("../bin/test"); err != nil {
 		return err
 	}
-	if output, err := exec.Command("go", "build", "-o", binDir+"/", "../cmd/...").CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", "build", "-ldflags", faults.LinkerFlag, "-o", binDir+"/", "../cmd/...").CombinedOutput(); err != nil {
 		return fmt.Errorf("build the programs: %w\n%s", err, output)
 	}
 	for _, name := range []string{"MILLRACE_SERVER", "MILLRACE_TOKEN", "MILLRACE_CONFIG", "MILLRACE_SECRET_KEYS"} {

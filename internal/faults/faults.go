@@ -1,0 +1,44 @@
+// Package faults lets a test build kill itself at a named point, or do without a safeguard.
+// In any other build it does nothing.
+package faults
+
+import (
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+)
+
+// LinkerFlag makes a test build.
+const LinkerFlag = "-X github.com/millrace/millrace/internal/faults.build=test"
+
+// Variable holds a point's name, then a colon and how many times it is passed unharmed.
+const Variable = "MILLRACE_FAULT"
+
+// The points at which a source can be killed.
+const (
+	BeforeHandOff = "before-hand-off"
+	AfterHandOff  = "after-hand-off"
+	BeforeAck     = "before-ack"
+	AfterAck      = "after-ack"
+)
+
+var (
+	build  string
+	passed atomic.Int64
+	armed  = sync.OnceValues(func() (string, int64) {
+		point, count, _ := strings.Cut(os.Getenv(Variable), ":")
+		spared, _ := strconv.ParseInt(count, 10, 64)
+		return point, spared
+	})
+)
+
+// Pass kills the process if the point's turn has come.
+func Pass(point string) {
+	if name, spared := armed(); build == "test" && name == point && passed.Add(1) > spared {
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		select {}
+	}
+}

@@ -1,0 +1,51 @@
+package kinds
+
+import (
+	"context"
+
+	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+type hostedBroker interface {
+	triggers.Broker
+	Hosts() []string
+}
+
+// brokerKind is the kind of an adapter with the usual two functions.
+func brokerKind[T any, B hostedBroker](resourceField string, parse func(triggers.Spec) (T, error), open func(T, triggers.Spec) (B, error)) Kind {
+	return Kind{
+		ResourceField: resourceField,
+		Check: func(file triggers.Spec) error {
+			_, err := parse(file)
+			return err
+		},
+		Open: func(members []Member, resource triggers.Spec) (Opened, error) {
+			trigger, err := parse(members[0].File)
+			if err != nil {
+				return Opened{}, err
+			}
+			broker, err := open(trigger, resource)
+			if err != nil {
+				return Opened{}, err
+			}
+			return Opened{Source: triggers.Pump{Trigger: members[0].Path, Broker: killable{broker}, Limits: members[0].Limits}, Hosts: broker.Hosts()}, nil
+		},
+	}
+}
+
+// killable lets a test build die on either side of an acknowledgement.
+type killable struct{ triggers.Broker }
+
+func (k killable) Connect(ctx context.Context, offsets map[string]int64) (triggers.Conn, error) {
+	conn, err := k.Broker.Connect(ctx, offsets)
+	return killableConn{conn}, err
+}
+
+type killableConn struct{ triggers.Conn }
+
+func (k killableConn) Ack(ctx context.Context, records []triggers.Record) error {
+	faults.Pass(faults.BeforeAck)
+	defer faults.Pass(faults.AfterAck)
+	return k.Conn.Ack(ctx, records)
+}

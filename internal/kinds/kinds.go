@@ -1,0 +1,36 @@
+// Package kinds lists the kinds of trigger that have a source, and ties each to its adapter.
+package kinds
+
+import (
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// Kind is one kind of trigger file.
+type Kind struct {
+	// ResourceField is the key that names the resource to connect with.
+	ResourceField string
+	// Check reads a trigger file without any I/O. Its error is a *triggers.Fault, or several joined.
+	Check func(file triggers.Spec) error
+	// Share, if set, names the source of a trigger. Those with the same name have one connection and one position.
+	Share func(file triggers.Spec) string
+	// Open connects to nothing. It is given one trigger, unless they share. resource has its references resolved.
+	Open func(members []Member, resource triggers.Spec) (Opened, error)
+}
+
+// Member is one trigger of a source.
+type Member struct {
+	Path   string
+	File   triggers.Spec
+	Limits triggers.Limits
+}
+
+// Opened is a source that has not been run.
+type Opened struct {
+	// Source is nil if the records are pushed to the API.
+	Source triggers.Source
+	// Hosts are the names or addresses that it connects to, with or without ports.
+	Hosts []string
+}
+
+// All holds the kinds by the name that their files have.
+var All = map[string]Kind{}

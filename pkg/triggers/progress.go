@@ -1,0 +1,110 @@
+package triggers
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"slices"
+	"time"
+)
+
+const (
+	// digestSize is the length of a message's digest. IDs are digests laid end to end.
+	digestSize = 12
+	// seenLimit is how many acknowledged messages the log remembers.
+	seenLimit = 10_000
+	// unconfirmedFor is the longest that any of the brokers keeps a message.
+	unconfirmedFor = 31 * 24 * time.Hour
+	noticeLimit    = 10
+)
+
+// Progress is what the log remembers of a source.
+type Progress struct {
+	// Sequence counts the steps so far.
+	Sequence uint64 `json:"sequence"`
+	// Offsets holds, for each lane, the offset of the last record that was handed off.
+	Offsets map[string]int64 `json:"offsets,omitempty"`
+	// State is the source's own, for a position that offsets cannot express.
+	State json.RawMessage `json:"state,omitempty"`
+	// Resyncs counts, for each trigger, how often someone has asked it to start afresh.
+	Resyncs map[string]int `json:"resyncs,omitempty"`
+	// Seen holds the latest messages that were acknowledged, and Unconfirmed those that may not have been.
+	// The broker may send these again much later, so newer messages do not push them out.
+	Seen        []byte        `json:"seen,omitempty"`
+	Unconfirmed []Unconfirmed `json:"unconfirmed,omitempty"`
+	// Notices are the latest gaps, and whatever else must outlast a restart to be seen.
+	Notices []Notice `json:"notices,omitempty"`
+}
+
+// Unconfirmed holds the messages of one step.
+type Unconfirmed struct {
+	Sequence uint64    `json:"sequence"`
+	At       time.Time `json:"at"`
+	IDs      []byte    `json:"ids"`
+}
+
+// Notice is something that an operator should know.
+type Notice struct {
+	At   time.Time `json:"at"`
+	Text string    `json:"text"`
+}
+
+// Step moves a source's progress on.
+type Step struct {
+	// Offsets holds the lanes that moved. State, if set, replaces the source's.
+	Offsets map[string]int64 `json:"offsets,omitempty"`
+	State   json.RawMessage  `json:"state,omitempty"`
+	IDs     []byte           `json:"ids,omitempty"`
+	// Confirms says that the broker has taken the acknowledgement of the step before.
+	Confirms bool     `json:"confirms,omitempty"`
+	Notices  []string `json:"notices,omitempty"`
+}
+
+// After returns the progress that follows a step. It shares nothing with p that either may change.
+func (p Progress) After(step Step, at time.Time) Progress {
+	if len(step.Offsets) > 0 {
+		offsets := maps.Clone(step.Offsets)
+		for lane, offset := range p.Offsets {
+			if _, moved := offsets[lane]; !moved {
+				offsets[lane] = offset
+			}
+		}
+		p.Offsets = offsets
+	}
+	if step.State != nil {
+		p.State = step.State
+	}
+	var unconfirmed []Unconfirmed
+	for _, u := range p.Unconfirmed {
+		if step.Confirms && u.Sequence == p.Sequence {
+			p = p.Remembering(u.IDs)
+		} else if at.Sub(u.At) < unconfirmedFor {
+			unconfirmed = append(unconfirmed, u)
+		}
+	}
+	p.Sequence++
+	if p.Unconfirmed = unconfirmed; len(step.IDs) > 0 {
+		p.Unconfirmed = append(p.Unconfirmed, Unconfirmed{Sequence: p.Sequence, At: at, IDs: step.IDs})
+	}
+	for _, text := range step.Notices {
+		p.Notices = append(slices.Clip(p.Notices[max(0, len(p.Notices)+1-noticeLimit):]), Notice{At: at, Text: text})
+	}
+	return p
+}
+
+// Remembering returns the progress with some more messages seen.
+func (p Progress) Remembering(ids []byte) Progress {
+	p.Seen = slices.Concat(p.Seen, ids)
+	p.Seen = p.Seen[max(0, len(p.Seen)-seenLimit*digestSize):]
+	return p
+}
+
+// HasSeen reports whether the message with this digest is among those seen.
+func (p Progress) HasSeen(digest []byte) bool {
+	for id := range slices.Chunk(p.Seen, digestSize) {
+		if bytes.Equal(id, digest) {
+			return true
+		}
+	}
+	return false
+}

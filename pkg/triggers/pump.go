@@ -1,0 +1,255 @@
+package triggers
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// farewell bounds the hand-off of what was gathered when a source is stopped or cut off.
+	farewell = 10 * time.Second
+	// statusEvery is how often a broker is asked how far behind the source is.
+	statusEvery = 2 * time.Second
+	// recentLimit is how many messages, at least, a connection recognises beyond those that the log remembers.
+	recentLimit = 100_000
+)
+
+// Broker is the adapter of a kind whose messages are records.
+type Broker interface {
+	// Connect subscribes. offsets holds the last record of each lane that has been handed off.
+	// The context bounds only the call: the connection lasts until it is closed.
+	Connect(ctx context.Context, offsets map[string]int64) (Conn, error)
+}
+
+// Conn is one connection to a broker. Only Status is called beside another method.
+type Conn interface {
+	// Receive waits for something to return. If the context ends first, it loses nothing.
+	// Any other error ends the connection.
+	Receive(ctx context.Context) (Poll, error)
+	// Ack acknowledges all records received since the last Ack, repeats included, in order.
+	// It returns once the broker has taken that in.
+	Ack(ctx context.Context, records []Record) error
+	Status(ctx context.Context) Status
+	// Close gives what has not been acknowledged back to the broker.
+	Close() error
+}
+
+// Poll is what a broker had ready.
+type Poll struct {
+	Records []Record
+	// Gaps describe records that are gone unread.
+	Gaps []string
+	// Full says that the broker sends no more until it is acknowledged.
+	Full bool
+}
+
+// Pump is the source of a trigger that reads from a broker.
+type Pump struct {
+	Trigger string
+	Broker  Broker
+	Limits  Limits
+}
+
+// Run implements Source.
+func (p Pump) Run(ctx context.Context, from Progress, to Sink) error {
+	conn, err := p.Broker.Connect(ctx, maps.Clone(from.Offsets))
+	if err != nil {
+		return err
+	}
+	watching, stopWatching := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() { reportStatus(watching, conn, to) })
+	flow := flow{Pump: p, conn: conn, sink: to, known: remember(from)}
+	for err == nil {
+		if err = to.AwaitRoom(ctx); err == nil {
+			err = flow.round(ctx)
+		}
+	}
+	stopWatching()
+	watcher.Wait()
+	// The cause of the end says more than a failure to close after it.
+	_ = conn.Close()
+	return err
+}
+
+func reportStatus(ctx context.Context, conn Conn, to Sink) {
+	to.Report(Status{})
+	for ctx.Err() == nil {
+		asking, cancel := context.WithTimeout(ctx, 5*statusEvery)
+		if status := conn.Status(asking); asking.Err() == nil {
+			to.Report(status)
+		}
+		cancel()
+		pause(ctx, statusEvery)
+	}
+}
+
+// flow is a pump with a connection.
+type flow struct {
+	Pump
+	conn  Conn
+	sink  Sink
+	known *memory
+	// confirmed is set if the last step was this connection's, and was acknowledged.
+	confirmed bool
+}
+
+// round takes records from receipt to acknowledgement.
+func (f *flow) round(ctx context.Context) error {
+	got, ended := f.gather(ctx)
+	if len(got.Records)+len(got.Gaps) == 0 {
+		return ended
+	}
+	// Some brokers cannot send a record again, so what has been received is handed off whatever happens.
+	finishing, cancel := outlasting(ctx, farewell)
+	defer cancel()
+	if err := f.handOff(finishing, got); err != nil {
+		return err
+	}
+	if ended != nil && ctx.Err() == nil {
+		return ended
+	}
+	if err := f.conn.Ack(finishing, got.Records); err != nil {
+		return fmt.Errorf("acknowledge: %w", err)
+	}
+	f.confirmed = true
+	return ended
+}
+
+// gather waits for a first record, and then for the limits. It returns what it has beside any error.
+func (f *flow) gather(ctx context.Context) (got Poll, err error) {
+	waiting, size := ctx, int64(0)
+	for len(got.Records) < f.Limits.MaxRecords && size < f.Limits.MaxBytes && !got.Full && len(got.Gaps) == 0 {
+		poll, err := f.conn.Receive(waiting)
+		got = Poll{Records: append(got.Records, poll.Records...), Gaps: poll.Gaps, Full: poll.Full}
+		for _, r := range poll.Records {
+			size += r.size()
+		}
+		if ctx.Err() != nil || waiting.Err() != nil && (err == nil || errors.Is(err, context.DeadlineExceeded)) {
+			return got, ctx.Err()
+		}
+		if err != nil {
+			return got, err
+		}
+		if waiting == ctx && len(got.Records) > 0 {
+			var cancel context.CancelFunc
+			waiting, cancel = context.WithTimeout(ctx, f.Limits.MaxWait)
+			defer cancel()
+		}
+	}
+	return got, nil
+}
+
+func (r Record) size() int64 { return int64(len(r.Payload) + len(r.Key)) }
+
+func (f *flow) handOff(ctx context.Context, got Poll) error {
+	step := Step{Offsets: map[string]int64{}, Notices: got.Gaps, Confirms: f.confirmed}
+	var fresh []Record
+	for _, r := range got.Records {
+		if f.known.admit(r, &step) && !r.Filtered {
+			if r.Time.IsZero() {
+				r.Time = time.Now()
+			}
+			fresh = append(fresh, r)
+		}
+	}
+	if len(fresh)+len(step.Offsets)+len(step.Notices) == 0 {
+		return nil
+	}
+	var batches []Batch
+	for len(fresh) > 0 {
+		count := f.Limits.fit(fresh)
+		batch, err := StoreRecords(ctx, f.sink, f.Trigger, fresh[:count])
+		if err != nil {
+			return err
+		}
+		batches, fresh = append(batches, batch), fresh[count:]
+	}
+	f.confirmed = false
+	return f.sink.HandOff(ctx, step, batches...)
+}
+
+// fit is how many of the records make one batch. A record over the limit makes one alone.
+func (l Limits) fit(records []Record) (count int) {
+	for size := int64(0); count < min(len(records), l.MaxRecords); count++ {
+		if size += records[count].size(); size > l.MaxBytes && count > 0 {
+			break
+		}
+	}
+	return count
+}
+
+// StoreRecords stores one or more records as a batch, which is yet to be handed off.
+func StoreRecords(ctx context.Context, to Store, trigger string, records []Record) (Batch, error) {
+	var body bytes.Buffer
+	if err := WriteRecords(&body, records); err != nil {
+		return Batch{}, err
+	}
+	batch := Batch{Trigger: trigger, Records: int64(len(records)), Bytes: int64(body.Len()), Shape: RecordFormat, Range: records[0].String()}
+	if len(records) > 1 {
+		batch.Range += " to " + records[len(records)-1].String()
+	}
+	part, err := to.Store(ctx, bytes.NewReader(body.Bytes()))
+	batch.Parts = []string{part}
+	return batch, err
+}
+
+// memory recognises the records that have been handed off.
+type memory struct {
+	offsets map[string]int64
+	// logged is never forgotten. recent takes the place of older when it is full.
+	logged, recent, older map[string]bool
+}
+
+func remember(p Progress) *memory {
+	m := &memory{offsets: map[string]int64{}, logged: map[string]bool{}, recent: map[string]bool{}}
+	maps.Copy(m.offsets, p.Offsets)
+	ids := slices.Clone(p.Seen)
+	for _, u := range p.Unconfirmed {
+		ids = append(ids, u.IDs...)
+	}
+	for id := range slices.Chunk(ids, digestSize) {
+		m.logged[string(id)] = true
+	}
+	return m
+}
+
+// admit reports whether a record is new, and if so adds it to the step.
+func (m *memory) admit(r Record, step *Step) bool {
+	switch {
+	case r.Lane != "" && r.Offset != nil:
+		if last, known := m.offsets[r.Lane]; known && *r.Offset <= last {
+			return false
+		}
+		m.offsets[r.Lane], step.Offsets[r.Lane] = *r.Offset, *r.Offset
+	case r.ID != "":
+		id := string(r.Digest())
+		if m.logged[id] || m.recent[id] || m.older[id] {
+			return false
+		}
+		if len(m.recent) == recentLimit {
+			m.older, m.recent = m.recent, map[string]bool{}
+		}
+		m.recent[id], step.IDs = true, append(step.IDs, id...)
+	}
+	return true
+}
+
+// outlasting returns a context that ends some time after its parent does.
+func outlasting(parent context.Context, by time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
+	stop := context.AfterFunc(parent, func() {
+		pause(ctx, by)
+		cancel()
+	})
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}

@@ -1,0 +1,99 @@
+// Package triggers is the contract between Millrace and the systems that it takes
+// events from. A Source turns records into batches, and hands each to a Sink, which
+// stores and logs it, before the system is acknowledged. Each kind is a subpackage.
+package triggers
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"time"
+)
+
+// Source reads from one outside system.
+type Source interface {
+	// Run connects once, and hands off what follows the progress until the context ends
+	// or something fails. Keep calls it again, with fresh progress.
+	Run(ctx context.Context, from Progress, to Sink) error
+}
+
+// Store keeps the parts of batches.
+type Store interface {
+	// Store returns the part's name. It counts only once a hand-off names it.
+	Store(ctx context.Context, part io.Reader) (string, error)
+}
+
+// Sink is where a source's batches become durable.
+type Sink interface {
+	Store
+	// Progress is what the log holds of the source.
+	Progress(ctx context.Context) (Progress, error)
+	// HandOff logs the batches and the step together, and returns once they are durable.
+	// After an error the outcome is unknown, so Run must return.
+	HandOff(ctx context.Context, step Step, batches ...Batch) error
+	// AwaitRoom returns once no inbox that the source fills is over its limit.
+	AwaitRoom(ctx context.Context) error
+	// Report replaces what `triggers list` shows. The first call of a Run says that it is connected.
+	Report(status Status)
+}
+
+// Batch is some records for the script of one trigger, which takes all of them or none.
+type Batch struct {
+	// Trigger is the path of the trigger file.
+	Trigger string `json:"trigger"`
+	// Parts are names that Store gave, in order.
+	Parts   []string `json:"parts,omitempty"`
+	Records int64    `json:"records"`
+	Bytes   int64    `json:"bytes"`
+	// Range says in a few words which records these are.
+	Range string `json:"range,omitempty"`
+	// Shape is equal for batches that one run may read together. An empty one is always read alone.
+	Shape string `json:"shape,omitempty"`
+	// Whole says that the batch holds the source's whole content, so that a mirror needs nothing that came before it.
+	Whole bool `json:"whole,omitempty"`
+}
+
+// Status is how a connected source stands.
+type Status struct {
+	Position string `json:"position,omitempty"`
+	// Lag is how many records, and LagBytes how many bytes, the system has yet to send, where it can tell.
+	Lag      *int64 `json:"lag,omitempty"`
+	LagBytes *int64 `json:"lag_bytes,omitempty"`
+	// RetainedBytes is the log that the system keeps for this source's sake.
+	RetainedBytes *int64 `json:"retained_bytes,omitempty"`
+	// Activity names a long task that is under way, such as a first copy.
+	Activity string   `json:"activity,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Limits say when a batch is cut: at a count, at a size, or some time after its first record.
+type Limits struct {
+	MaxRecords int           `json:"max_records"`
+	MaxBytes   int64         `json:"max_bytes"`
+	MaxWait    time.Duration `json:"max_wait"`
+}
+
+// DefaultLimits are those of a trigger file with no batch section.
+func DefaultLimits() Limits {
+	return Limits{MaxRecords: 10_000, MaxBytes: 16 << 20, MaxWait: 200 * time.Millisecond}
+}
+
+// Fault is an error whose fix is known.
+type Fault struct {
+	// Field is the key of the trigger file that is at fault, if one is.
+	Field   string
+	Message string
+	Fix     string
+	// NeedsResync says that records are missing for good, so that only `triggers resync` helps.
+	NeedsResync bool
+}
+
+func (f *Fault) Error() string {
+	if f.Fix == "" {
+		return f.Message
+	}
+	return f.Message + "\n  fix: " + f.Fix
+}
+
+// Spec is a trigger file, or a resource's value with its references resolved, as JSON.
+type Spec = json.RawMessage
