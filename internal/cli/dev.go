@@ -26,7 +26,8 @@ const (
 
 func (a *app) devCommand() *cobra.Command {
 	var port, slots int
-	c := a.command("dev [folder]", "Run schedules, redeploy on save, and serve the API on loopback", "millrace pipeline dev shop --port 3201",
+	var live bool
+	c := a.command("dev [folder]", "Run schedules and triggers, redeploy on save, and serve the API on loopback", "millrace pipeline dev shop --port 3201",
 		cobra.MaximumNArgs(1), func(args []string) error {
 			if a.isRemote() {
 				return program.Usagef("`pipeline dev` runs on this machine, but a server is set\n  fix: add --local")
@@ -45,15 +46,16 @@ func (a *app) devCommand() *cobra.Command {
 				return fmt.Errorf("%w\n  fix: choose another --port", err)
 			}
 			defer listener.Close()
-			return a.use(hosting{slots: slots, startsWork: true}, func(t target) error { return a.develop(t, optional(args), listener) })
+			return a.use(hosting{slots: slots, startsWork: true}, func(t target) error { return a.develop(t, optional(args), live, listener) })
 		})
 	c.Flags().IntVar(&port, "port", defaultDevPort, "the API's port; 0 takes a free one")
 	c.Flags().IntVar(&slots, "slots", 0, "how many scripts run at once (default: the cores, and at least 4)")
+	c.Flags().BoolVar(&live, "live", false, "also read from brokers and databases that are not on this machine")
 	c.Flags().Bool("no-open", false, "accepted for Windmill's sake; no browser is opened")
 	return c
 }
 
-func (a *app) develop(t target, folder string, listener net.Listener) error {
+func (a *app) develop(t target, folder string, live bool, listener net.Listener) error {
 	root, err := a.root()
 	if err != nil {
 		return err
@@ -72,7 +74,7 @@ func (a *app) develop(t target, folder string, listener net.Listener) error {
 	if err != nil {
 		return err
 	}
-	resumed, err := t.session.GoLive(a.ctx, strings.TrimPrefix(deploy.FolderPath(folder)+"/", "/"))
+	resumed, err := t.session.GoLive(a.ctx, strings.TrimPrefix(deploy.FolderPath(folder)+"/", "/"), live)
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/millrace/millrace/internal/infer"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/sqltext"
-	"github.com/millrace/millrace/internal/workspace"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -143,7 +142,10 @@ func (c *compiler) checkEvent(u *unit, event assets.Event) {
 				fmt.Sprintf(`create %s.schedule.yaml with script_path: %[1]s, schedule: "0 0 6 * * *" and timezone: UTC`, u.Path))
 		}
 	default:
-		if !slices.ContainsFunc(c.items.Triggers, func(t workspace.Trigger) bool { return t.Script == u.Path && t.Kind == event.Kind }) {
+		faulty := slices.ContainsFunc(c.items.Problems, func(p assets.Problem) bool {
+			return p.Script == u.Path && strings.Contains(p.File, "."+event.Kind+"_trigger.")
+		})
+		if !faulty && !slices.ContainsFunc(c.Triggers, func(t Trigger) bool { return t.Script == u.Path && t.Kind == event.Kind }) {
 			c.warn(u, event.Line, fmt.Sprintf("no %s trigger file starts this script", event.Kind),
 				fmt.Sprintf("create %s.%s_trigger.yaml with script_path: %[1]s", u.Path, event.Kind))
 		}

@@ -22,6 +22,7 @@ type Deployment struct {
 	// Scripts holds every script, node or not, by its path, such as f/etl/orders.
 	Scripts   map[string]*Script  `json:"scripts"`
 	Schedules []Schedule          `json:"schedules,omitempty"`
+	Triggers  []Trigger           `json:"triggers,omitempty"`
 	Variables map[string]Variable `json:"variables,omitempty"`
 	Resources map[string]Resource `json:"resources,omitempty"`
 	// Macros holds the macros of all libraries, by name in lower case.
@@ -65,6 +66,11 @@ type Script struct {
 	Params []Param `json:"params,omitempty"`
 	// AnyParams is set when main also takes arguments of any other name.
 	AnyParams bool `json:"any_params,omitempty"`
+	// HasPreprocessor is set when an event goes through a preprocessor, which has PreprocessorParams, on its way to main.
+	HasPreprocessor    bool    `json:"has_preprocessor,omitempty"`
+	PreprocessorParams []Param `json:"preprocessor_params,omitempty"`
+	// NamesEvents is set when the script has the table or the parameter trigger_events.
+	NamesEvents bool `json:"names_events,omitempty"`
 	// Packages are the third-party requirements of the script and of those it imports:
 	// PyPI specifiers, or npm names with an optional @version. Sorted.
 	Packages []string `json:"packages,omitempty"`
@@ -97,6 +103,8 @@ type (
 	Param = infer.Param
 	// Schedule starts a script at the times of a cron line.
 	Schedule = workspace.Schedule
+	// Trigger is a .<kind>_trigger.yaml file.
+	Trigger = workspace.Trigger
 	// Variable is the content of a .variable.yaml file.
 	Variable = workspace.Variable
 	// Resource is the content of a .resource.yaml file.

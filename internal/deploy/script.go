@@ -36,6 +36,7 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 	u.Annotations.Debounce.Value = cmp.Or(u.Annotations.Debounce.Value, item.Debounce)
 	u.Limit = item.Limit
 	u.Params, u.AnyParams = u.facts.Params, u.facts.AnyParams
+	u.HasPreprocessor, u.PreprocessorParams, u.NamesEvents = u.facts.HasPreprocessor, u.facts.PreprocessorParams, u.namesEvents()
 	if item.DBT != nil {
 		c.readDBTProject(u)
 	}

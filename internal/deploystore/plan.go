@@ -28,6 +28,9 @@ func Plan(d *deploy.Deployment) jobs.Plan {
 			})
 		}
 	}
+	for _, t := range d.Triggers {
+		plan.Feeds = append(plan.Feeds, t.Feed)
+	}
 	return plan
 }
 
@@ -35,7 +38,7 @@ func node(d *deploy.Deployment, s *deploy.Script) jobs.Node {
 	a := s.Annotations
 	n := jobs.Node{
 		Path: s.Path, Hash: s.Hash, Tag: s.Tag, Retry: a.Retry, Broken: len(s.Errors) > 0,
-		Partitioned: a.Partitioned, Limit: s.Limit, Stateful: keepsState(d, s), NeedsEvent: s.NeedsEvent,
+		Partitioned: a.Partitioned, Limit: s.Limit, Stateful: keepsState(d, s), NeedsEvent: s.NeedsEvent, ReadsBatches: s.ReadsBatches(),
 	}
 	if s.Node {
 		n.Triggers, n.Reads, n.Writes = s.Triggers, slices.Clip(s.Reads), s.Writes
@@ -48,6 +51,7 @@ func node(d *deploy.Deployment, s *deploy.Script) jobs.Node {
 	}
 	if m := a.Materialize; m != nil && !m.Manual {
 		n.Managed, n.Replaces = true, m.Strategy == assets.Replace
+		n.Merges, n.Mirrors = m.Strategy == assets.Merge, len(m.Keys) > 0
 	}
 	return n
 }

@@ -53,6 +53,10 @@ func (t *term) answerMessage(ctx context.Context, msg *nats.Msg) {
 
 func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply, err error) {
 	switch {
+	case call.Event != nil && call.Event.Called != nil:
+		return t.accept(ctx, *call.Event)
+	case call.Triggers:
+		return t.describeTriggers()
 	case call.Event != nil:
 		return t.submit(ctx, *call.Event)
 	case call.Find != nil:
@@ -142,11 +146,11 @@ func (t *term) watch(ctx context.Context, w leader.Watch) (leader.Reply, error) 
 		var advanced <-chan struct{}
 		if err := t.read(func() {
 			overview, advanced = t.overview(), t.advanced
-			overview.Open = t.planner.IsOpen(w.Request)
+			overview.Open = t.planner.IsOpen(w.Request) || w.Run != "" && t.planner.IsUnfinished(w.Script, w.Run)
 		}); err != nil {
 			return leader.Reply{}, err
 		}
-		if quiet := w.Request == "" && overview.Position <= w.After; !waiting || !overview.Open && !quiet {
+		if quiet := w.Request+w.Run == "" && overview.Position <= w.After; !waiting || !overview.Open && !quiet {
 			if !t.Sole {
 				overview.Unserved = t.workers.unserved(t.publisher.knownTags())
 			}

@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/sources"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -28,6 +29,7 @@ type Config struct {
 	Installation leader.Installation
 	Shelves      storage.Shelves
 	History      *history.History
+	Sources      sources.Config
 	// Retention is how long past runs and their objects are kept.
 	Retention time.Duration
 	Logger    *zap.Logger

@@ -63,7 +63,7 @@ func (t *term) sweep(ctx context.Context, now time.Time) error {
 		return err
 	}
 	s := t.Shelves
-	for _, shelf := range []storage.Shelf{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Spares, s.Partial, s.Checkpoints} {
+	for _, shelf := range []storage.Shelf{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Batches, s.Spares, s.Partial, s.Checkpoints} {
 		cutoff := now.Add(-max(t.Retention, objectGrace))
 		if shelf.Prefix == s.Spares.Prefix || shelf.Prefix == s.Partial.Prefix {
 			cutoff = now.Add(-objectGrace)
@@ -100,6 +100,15 @@ func (k keptObjects) addRun(r jobs.Run) {
 }
 
 func (k keptObjects) addInputs(inputs jobs.Inputs) {
+	batches := []*jobs.Batch{inputs.Call}
+	for _, version := range inputs.Batches() {
+		batches = append(batches, version.Batch)
+	}
+	for _, batch := range batches {
+		for i := 0; batch != nil && i < len(batch.Parts); i++ {
+			k.keys[k.shelves.Batches.Prefix+batch.Parts[i]] = true
+		}
+	}
 	if inputs.Version != nil {
 		k.keys[inputs.Version.Copy] = true
 	}

@@ -1,6 +1,7 @@
 package dispatcher
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/sources"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -33,6 +35,7 @@ type term struct {
 	publisher   *publisher
 	recorder    *recorder
 	workers     *roster
+	sources     *sources.Set
 	submissions chan submission
 	appended    chan struct{}
 
@@ -65,11 +68,15 @@ func newTerm(d *Dispatcher, log *queue.Log, jobQueue *queue.Queue) *term {
 	}
 }
 
-func (t *term) serve(ctx context.Context, onLeading func()) error {
-	ctx, stop := context.WithCancel(ctx)
+func (t *term) serve(leading context.Context, onLeading func()) error {
+	// The log stays open until the sources have handed off what they have read.
+	ctx, stop := context.WithCancel(context.WithoutCancel(leading))
+	leading, stopSources := context.WithCancel(leading)
+	t.sources = sources.New(t.Sources, sourceLog{t, ctx})
 	var helpers sync.WaitGroup
 	defer func() {
 		stop()
+		stopSources()
 		helpers.Wait()
 		farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
 		defer cancel()
@@ -88,11 +95,15 @@ func (t *term) serve(ctx context.Context, onLeading func()) error {
 		helpers.Go(func() { helper(ctx) })
 	}
 	helpers.Go(func() { t.answerCalls(ctx, calls) })
+	helpers.Go(func() {
+		defer stop()
+		t.sources.Run(leading)
+	})
 	t.Logger.Info("leading", zap.Uint64("sequence", t.last))
 	t.Metrics.setLeading(true)
 	defer t.Metrics.setLeading(false)
 	onLeading()
-	return t.loop(ctx)
+	return cmp.Or(t.loop(ctx), context.Cause(leading))
 }
 
 func (t *term) loop(ctx context.Context) error {
@@ -102,13 +113,14 @@ func (t *term) loop(ctx context.Context) error {
 		var batch []submission
 		select {
 		case <-ctx.Done():
-			return context.Cause(ctx)
+			return nil
 		case first := <-t.submissions:
 			for batch = append(batch, first); len(batch) < batchLimit && len(t.submissions) > 0; {
 				batch = append(batch, <-t.submissions)
 			}
 		case <-timer.C:
 		case <-t.modeChanged:
+			t.sources.Review()
 		}
 		wake, err := t.commit(ctx, batch)
 		if err != nil {
@@ -178,6 +190,9 @@ func (t *term) append(ctx context.Context, record jobs.Record) error {
 	for _, event := range record.Events {
 		if event.Deployed != nil {
 			t.publisher.addTags(t.planner.Tags())
+		}
+		if event.Deployed != nil || event.Steered != nil {
+			t.sources.Review()
 		}
 	}
 	t.recorder.add(effects)

@@ -42,7 +42,11 @@ func (s *session) runManaged(ctx context.Context) (Result, error) {
 			return s.conclude(s.Managed.Target, outcome, nil, err)
 		}
 	}
-	if loaded, err := s.narrowGlobs(ctx, target, &write); err != nil {
+	loaded, err := s.narrowGlobs(ctx, target, &write)
+	if err == nil && !loaded {
+		loaded, err = s.narrowEvents(ctx, target, &write)
+	}
+	if err != nil {
 		return Result{}, err
 	} else if loaded {
 		outcome, err := target.Unchanged(ctx, s.conn, write)
@@ -92,6 +96,12 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read reading
 	if err != nil {
 		return read, err
 	}
+	evaluate := func(ctx context.Context) error {
+		if err := s.bodyOf(steps)(ctx); err != nil {
+			return err
+		}
+		return s.stageQuery(ctx, body.Query)
+	}
 	err = s.persistently(ctx, func() error {
 		return s.within(ctx, "BEGIN", "COMMIT", func(ctx context.Context) (err error) {
 			if read.snapshots, err = s.fixSnapshots(ctx); err != nil {
@@ -100,14 +110,13 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read reading
 			if read.versions, err = s.versionsOf(ctx, tracked); err != nil {
 				return err
 			}
-			if err := s.bodyOf(steps)(ctx); err != nil {
-				return err
-			}
-			return s.stageQuery(ctx, body.Query)
+			return evaluate(ctx)
 		})
 	})
 	if err != nil {
-		return read, s.failureIn(body.Query, err)
+		failure := asFailure(s.failureIn(body.Query, err))
+		failure.Record = s.blameRecord(ctx, evaluate)
+		return read, failure
 	}
 	return read, nil
 }

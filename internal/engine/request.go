@@ -32,6 +32,8 @@ type Request struct {
 	// Managed has the engine write the script's query to a table. With nil the
 	// script's statements run as they are.
 	Managed *Managed
+	// Events is set for a script that names trigger_events.
+	Events *Events
 	// Restore has the engine restore a table, and run no SQL.
 	Restore *Restore
 	// Collect is a result_collection mode. Empty means the one that the script

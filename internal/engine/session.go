@@ -69,6 +69,9 @@ func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (
 	if s.Partition != nil {
 		s.arguments["partition"] = argument{value: s.Partition.Key, casts: s.arguments["partition"].casts}
 	}
+	if err := s.defineEvents(ctx); err != nil {
+		return err
+	}
 	if err := s.definePartitionMacro(ctx, append(s.preludeStatements(), statements...)); err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ func (a *attempt) Checkpoint(ctx context.Context, state json.RawMessage) error {
 	}
 	a.checkpoints++
 	versions := a.session.Objects.Pending()
-	event := &jobs.Checkpointed{Attempt: a.Attempt, Count: a.checkpoints, State: state, Versions: versions}
+	event := &jobs.Checkpointed{Attempt: a.Attempt, Count: a.checkpoints, State: state, Versions: versions, Done: a.done.Load()}
 	if err := a.Leader.Submit(ctx, jobs.Event{Checkpointed: event}); err != nil {
 		// The event may be in the log. Going on could name its versions a second time.
 		a.mu.Lock()
@@ -47,6 +47,14 @@ func (a *attempt) Checkpoint(ctx context.Context, state json.RawMessage) error {
 	defer a.mu.Unlock()
 	a.state = state
 	return nil
+}
+
+// NextCall gives the runner of a script that is called for each record its next call, or null.
+func (a *attempt) NextCall(ctx context.Context) (any, error) {
+	if a.calls == nil {
+		return nil, errors.New("the run has no records")
+	}
+	return a.calls.next(ctx)
 }
 
 // Query runs the SQL of a ducklake() or datatable() call.

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -29,6 +30,7 @@ import (
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // resultLimit keeps the log and history small.
@@ -45,7 +47,10 @@ type Executor struct {
 	Leader      *leader.Client
 	JetStream   jetstream.JetStream
 	Logger      *zap.Logger
+	// BatchDir holds the copies of batches that are not in a folder of this machine.
+	BatchDir string
 
+	tidied        sync.Once
 	subscriptions subscriptions
 }
 
@@ -60,8 +65,12 @@ type attempt struct {
 	// mask learns each secret that the attempt reads.
 	mask secrets.Mask
 	// inputs are the versions that the script is pinned to.
-	inputs map[assets.Asset]current
-	stop   context.CancelCauseFunc
+	inputs  map[assets.Asset]current
+	stop    context.CancelCauseFunc
+	batches []batch
+	// calls is set while the script is called for each record, and done counts those that it has got through.
+	calls *calls
+	done  atomic.Int64
 
 	// checkpointing keeps checkpoints in order, and guards their count.
 	checkpointing sync.Mutex
@@ -82,6 +91,10 @@ type attempt struct {
 func (e *Executor) Execute(ctx context.Context, assignment jobs.Assignment) jobs.Finished {
 	a := &attempt{Executor: e, Assignment: assignment, state: assignment.State, unsure: assignment.Number > 1}
 	a.outcome.Attempt = assignment.Attempt
+	if a.Call != nil {
+		// The request's own record has them all, and none of them is an author's.
+		a.Args = nil
+	}
 	if err := a.load(ctx); err != nil {
 		a.outcome.Failure = a.failure(err)
 		return a.outcome
@@ -109,7 +122,7 @@ func (e *Executor) Execute(ctx context.Context, assignment jobs.Assignment) jobs
 	if err == nil && len(result) > resultLimit {
 		a.outcome.Note, result = fmt.Sprintf("the result was over %d MiB, and was not kept", resultLimit>>20), nil
 	}
-	a.gatherOutputs(context.WithoutCancel(ctx), err == nil)
+	a.gatherOutputs(context.WithoutCancel(ctx), err == nil || a.done.Load() > 0)
 	if err != nil {
 		failure := a.failure(err)
 		failure.LogTail, a.outcome.Failure = a.log.lastLines(), failure
@@ -153,6 +166,7 @@ func (a *attempt) failure(err error) *jobs.Failure {
 	if failure.File == "" && a.script != nil {
 		failure.File, failure.Line = a.script.File, 0
 	}
+	failure.Record = a.mask.Text(failure.Record)
 	failure.Message, failure.Fix, failure.Stack = a.mask.Text(failure.Message), a.mask.Text(failure.Fix), a.mask.Text(failure.Stack)
 	return failure
 }
@@ -165,6 +179,21 @@ func (a *attempt) runScript(ctx context.Context) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
+	release, err := a.fetchBatches(ctx)
+	defer release()
+	switch {
+	case err != nil:
+		return nil, err
+	case len(a.batches) > 0:
+		return a.runBatches(ctx, args)
+	case a.script.NamesEvents && args[deploy.EventsName] == nil:
+		args[deploy.EventsName] = json.RawMessage("[]")
+	}
+	return a.runOnce(ctx, args, nil)
+}
+
+// runOnce starts the script in its language. With calls, its process makes those in the place of one with args.
+func (a *attempt) runOnce(ctx context.Context, args jobs.Args, calls *calls) (json.RawMessage, error) {
 	switch a.script.Language {
 	case deploy.DuckDB:
 		return a.runSQL(ctx, args)
@@ -180,6 +209,7 @@ func (a *attempt) runScript(ctx context.Context) (json.RawMessage, error) {
 	}
 	return a.Runners.Run(ctx, runner.Request{
 		Deployment: a.deployment, Script: a.script, Args: args, Env: a.environment(), Log: a.log, Mask: &a.mask, Mounts: mounts,
+		FetchesCalls: calls != nil, HasRecords: len(a.batches) > 0 && a.batches[0].Shape == triggers.RecordFormat,
 	})
 }
 

@@ -21,7 +21,7 @@ func isPlainObject(a assets.Asset) bool { return a.Kind == assets.Object && !a.I
 // pinInputs makes the script read its inbox item, and of its other triggers the versions that count.
 func (a *attempt) pinInputs(ctx context.Context) error {
 	a.inputs = map[assets.Asset]current{}
-	if a.Version != nil {
+	if a.Version != nil && a.Version.Batch == nil {
 		for _, version := range append([]jobs.Version{*a.Version}, a.With...) {
 			a.inputs[version.Asset] = current{Version: version, landed: true}
 		}
@@ -98,6 +98,21 @@ func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) (err
 		write.Versions, err = a.sourcesIdentity(ctx)
 	}
 	return err
+}
+
+// identifyEvent is identifyInput for a run that a trigger started. One that reads whole batches has a receipt for each.
+func (a *attempt) identifyEvent(ctx context.Context, write *engine.Managed, args jobs.Args) error {
+	switch {
+	case a.calls == nil:
+	case a.Call == nil:
+		write.Input = a.calls.identity()
+	default:
+		// Two webhooks are two events, however alike. A file is the same input however it was sent.
+		if a.Args = args; len(a.objectArguments()) > 0 {
+			return a.identifyInput(ctx, write)
+		}
+	}
+	return nil
 }
 
 // landingsIdentity is the same for an inbox item and for a later run by hand on the same objects.

@@ -12,7 +12,7 @@ import (
 )
 
 // managedWrite describes the write that a materialize line asks for.
-func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize) (write *engine.Managed, err error) {
+func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args jobs.Args) (write *engine.Managed, err error) {
 	write = &engine.Managed{
 		Target: a.ownPartition().Resolve(m.Target), Strategy: m.Strategy, Keys: m.Keys, Reads: a.reads(),
 		Rules: lake.Rules{
@@ -26,6 +26,9 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize) (write
 		}
 		write.Tests = append(write.Tests, test)
 	}
+	if len(a.batches) > 0 {
+		return write, a.identifyEvent(ctx, write, args)
+	}
 	if write.Globs, err = a.followedGlobs(ctx, m.Strategy); err != nil {
 		return nil, err
 	}
@@ -36,10 +39,12 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize) (write
 func (a *attempt) reportWrite(result engine.Result) {
 	var notes []string
 	if write := result.Write; write != nil {
-		a.outcome.Rows = write.Rows
-		a.outcome.NewTable = write.Created && !a.script.Annotations.Materialize.Target.IsPattern()
+		// A script that is called for each record writes several times.
+		sum := &a.outcome.Rows
+		sum.Inserted, sum.Updated, sum.Deleted = sum.Inserted+write.Rows.Inserted, sum.Updated+write.Rows.Updated, sum.Deleted+write.Rows.Deleted
+		a.outcome.NewTable = a.outcome.NewTable || write.Created && !a.script.Annotations.Materialize.Target.IsPattern()
 		switch {
-		case write.Changed:
+		case write.Changed || *sum != jobs.Rows{}:
 		case write.AlreadyLoaded:
 			notes = append(notes, "this input was already loaded, so nothing changed; --force loads it again")
 		default:

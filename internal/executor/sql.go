@@ -10,7 +10,7 @@ import (
 )
 
 func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, error) {
-	request := engine.Request{File: a.script.File, SQL: a.deployment.Source(a.script), Args: args, Partition: a.ownPartition()}
+	request := engine.Request{File: a.script.File, SQL: a.deployment.Source(a.script), Args: args, Partition: a.ownPartition(), Events: a.eventsTable()}
 	m := a.script.Annotations.Materialize
 	if m == nil || m.Manual {
 		result, err := a.runEngine(ctx, request)
@@ -21,7 +21,7 @@ func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, 
 		return result.Value, err
 	}
 	var err error
-	if request.Managed, err = a.managedWrite(ctx, *m); err != nil {
+	if request.Managed, err = a.managedWrite(ctx, *m, args); err != nil {
 		return nil, err
 	}
 	result, err := a.runEngine(ctx, request)

@@ -51,7 +51,7 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 	}
 
 	config := p.DispatcherConfig(past)
-	config.Mode, config.Metrics = planner.Mode{Start: true, Schedules: true}, dispatcher.NewMetrics(p.metrics)
+	config.Mode, config.Metrics = planner.Mode{Start: true, Schedules: true, Remote: true}, dispatcher.NewMetrics(p.metrics)
 	config.AcceptEmptyLog, config.Queue.LostAfter = o.AcceptEmptyLog, o.LostAfter
 
 	routes, mux := http.NewServeMux(), http.NewServeMux()

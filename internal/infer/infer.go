@@ -22,7 +22,10 @@ type Facts struct {
 	AnyParams bool
 	// HasMain is set when a Python or TypeScript script has a main to call.
 	HasMain bool
-	Imports []Import
+	// HasPreprocessor is set when it also has a function named preprocessor.
+	HasPreprocessor    bool
+	PreprocessorParams []Param
+	Imports            []Import
 	// Problems have no File or Script.
 	Problems []assets.Problem
 }
@@ -64,6 +67,9 @@ type Import struct {
 	Pin  string
 	Line int
 }
+
+// preprocessor is the function that turns an event into the arguments of main.
+const preprocessor = "preprocessor"
 
 // computed stands in for the part of a string that is known only at run time. It is a valid SQL name.
 const computed = "__computed__"

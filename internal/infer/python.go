@@ -55,8 +55,13 @@ func (s *pythonScript) define(n *node) {
 			s.declare(parameterName(parameter), nil)
 		}
 	case "function_definition":
-		if n.get("name").String() == "main" && isTopLevel(n) {
-			s.setMain(n)
+		switch name := n.get("name").String(); {
+		case name == "main" && isTopLevel(n):
+			s.HasMain = true
+			s.Params, s.AnyParams = pythonParams(n)
+		case name == preprocessor && isTopLevel(n):
+			s.HasPreprocessor = true
+			s.PreprocessorParams, _ = pythonParams(n)
 		}
 	}
 }
@@ -77,16 +82,16 @@ func parameterName(parameter *node) *node {
 	return parameter
 }
 
-func (s *pythonScript) setMain(definition *node) {
-	s.HasMain, s.Params, s.AnyParams = true, nil, false
+func pythonParams(definition *node) (params []Param, takesAny bool) {
 	for _, parameter := range definition.get("parameters").list() {
 		if name := parameterName(parameter); name.is("identifier") {
 			written := parameter.get("type").String()
-			s.Params = append(s.Params, Param{name.text, written, namesObject(written)})
+			params = append(params, Param{name.text, written, namesObject(written)})
 		} else if name.is("dictionary_splat_pattern") {
-			s.AnyParams = true
+			takesAny = true
 		}
 	}
+	return params, takesAny
 }
 
 // namesObject reports whether a type is S3Object, perhaps optional, and not a list of them.

@@ -15,15 +15,15 @@ type typeScript struct {
 	variables
 	// imported maps the local name of each named import to its own.
 	imported map[string]string
-	// main is the local name of what is exported as main.
-	main string
+	// exported maps each exported name to its local one.
+	exported map[string]string
 }
 
 // TypeScript reads a TypeScript script.
 func TypeScript(source string) Facts {
 	s := &typeScript{
 		variables: newVariables("statement_block", "function_declaration", "function_expression", "arrow_function", "method_definition", "for_statement", "for_in_statement"),
-		imported:  map[string]string{},
+		imported:  map[string]string{}, exported: map[string]string{},
 	}
 	root := parseTree(&s.Facts, typescript.GetLanguage(), "TypeScript", source)
 	root.visit(s.define)
@@ -33,7 +33,8 @@ func TypeScript(source string) Facts {
 		}
 	})
 	root.visit(s.call)
-	s.readMain(root)
+	s.Params, s.HasMain = s.signature(root, "main")
+	s.PreprocessorParams, s.HasPreprocessor = s.signature(root, preprocessor)
 	return s.Facts
 }
 
@@ -44,15 +45,13 @@ func (s *typeScript) define(n *node) {
 		if source := n.get("source"); source != nil && !isTypeOnly(n) {
 			s.Imports = append(s.Imports, Import{Module: s.text(source), Line: n.line})
 		}
-		if declaration := n.get("declaration"); declaration.get("name").String() == "main" || declaresMain(declaration) {
-			s.main = "main"
+		for _, name := range declaredNames(n.get("declaration")) {
+			s.exported[name] = name
 		}
 	case "import_specifier":
 		s.imported[outerName(n)] = n.get("name").String()
 	case "export_specifier":
-		if outerName(n) == "main" {
-			s.main = n.get("name").String()
-		}
+		s.exported[outerName(n)] = n.get("name").String()
 	case "variable_declarator":
 		s.declare(n.get("name"), n.get("value"))
 	case "required_parameter", "optional_parameter":
@@ -77,20 +76,25 @@ func outerName(specifier *node) string {
 	return specifier.get("name").String()
 }
 
-func declaresMain(declaration *node) bool {
+func declaredNames(declaration *node) []string {
+	names := []string{declaration.get("name").String()}
 	for _, declarator := range declaration.list() {
-		if declarator.is("variable_declarator") && declarator.get("name").String() == "main" {
-			return true
+		if declarator.is("variable_declarator") {
+			names = append(names, declarator.get("name").String())
 		}
 	}
-	return false
+	return names
 }
 
-func (s *typeScript) readMain(root *node) {
-	s.HasMain = s.main != ""
-	function := s.function(root, s.main)
+// signature gives the parameters of an exported function.
+func (s *typeScript) signature(root *node, exportedAs string) (params []Param, found bool) {
+	local, found := s.exported[exportedAs]
+	if !found {
+		return nil, false
+	}
+	function := s.function(root, local)
 	if single := function.get("parameter"); single != nil {
-		s.Params = []Param{{Name: single.text}}
+		params = []Param{{Name: single.text}}
 	}
 	for i, parameter := range function.get("parameters").list() {
 		pattern := parameter.get("pattern")
@@ -103,8 +107,9 @@ func (s *typeScript) readMain(root *node) {
 			name = fmt.Sprintf("arg%d", i+1)
 		}
 		written := parameter.get("type").at(0).String()
-		s.Params = append(s.Params, Param{name, written, namesObject(written)})
+		params = append(params, Param{name, written, namesObject(written)})
 	}
+	return params, true
 }
 
 // function returns the top-level function of that name.

@@ -2,6 +2,9 @@
 package kinds
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -13,12 +16,17 @@ type Kind struct {
 	Check func(file triggers.Spec) error
 	// Share, if set, names the source of a trigger. Those with the same name have one connection and one position.
 	Share func(file triggers.Spec) string
-	// Open connects to nothing. It is given one trigger, unless they share. resource has its references resolved.
+	// Claims, if set, names what no two triggers may both have, such as an address.
+	Claims func(file triggers.Spec) string
+	// WhileStopped, if set, warns of what the outside system goes on keeping for a trigger that is paused, disabled or removed.
+	WhileStopped func(file triggers.Spec) string
+	// Open is nil for a kind that is only ever sent to Millrace. It connects to nothing. It is given one trigger, unless they share. resource has its references resolved.
 	Open func(members []Member, resource triggers.Spec) (Opened, error)
 }
 
 // Member is one trigger of a source.
 type Member struct {
+	// Path is the trigger's name, which its batches carry.
 	Path   string
 	File   triggers.Spec
 	Limits triggers.Limits
@@ -34,3 +42,14 @@ type Opened struct {
 
 // All holds the kinds by the name that their files have.
 var All = map[string]Kind{}
+
+// The kinds that other packages treat in a way of their own.
+const (
+	Email = "email"
+	HTTP  = "http"
+	// Webhook has no file.
+	Webhook = "webhook"
+)
+
+// Names lists the kinds in order.
+func Names() []string { return slices.Sorted(maps.Keys(All)) }

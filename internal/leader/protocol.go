@@ -28,6 +28,7 @@ type Call struct {
 	OrphansOf   *jobs.Plan  `json:"orphans_of,omitempty"`
 	StandingsOf []string    `json:"standings_of,omitempty"`
 	Find        *Find       `json:"find,omitempty"`
+	Triggers    bool        `json:"triggers,omitempty"`
 }
 
 // HeartbeatEvery is how often a worker sends a Heartbeat.
@@ -42,10 +43,12 @@ type Heartbeat struct {
 	Leaving      bool           `json:"leaving,omitempty"`
 }
 
-// Watch waits, for at most Wait, until a request has ended or, with no request,
+// Watch waits, for at most Wait, until a request or a script's run has ended or, with neither,
 // until the log has passed the position After. Then it brings history up to date.
 type Watch struct {
 	Request string        `json:"request,omitempty"`
+	Script  string        `json:"script,omitempty"`
+	Run     string        `json:"run,omitempty"`
 	After   uint64        `json:"after,omitempty"`
 	Wait    time.Duration `json:"wait,omitempty"`
 }
@@ -66,6 +69,7 @@ type Reply struct {
 	Standings map[string]planner.Standing `json:"standings,omitempty"`
 	Overview  *Overview                   `json:"overview,omitempty"`
 	Runs      []jobs.Run                  `json:"runs,omitempty"`
+	Triggers  *Triggers                   `json:"triggers,omitempty"`
 }
 
 // Overview is the leader's state in brief.

@@ -38,12 +38,16 @@ type commands struct {
 	roles map[string]role
 	// prefix starts the paths of the scripts whose schedules the live commands want.
 	prefix string
+	// remote holds the live commands that allow sources beyond loopback.
+	remote map[string]bool
 	// closing turns joiners away, who then take the lock themselves.
 	closing bool
 	left    chan struct{}
 }
 
-func newCommands() commands { return commands{roles: map[string]role{}, left: make(chan struct{}, 1)} }
+func newCommands() commands {
+	return commands{roles: map[string]role{}, remote: map[string]bool{}, left: make(chan struct{}, 1)}
+}
 
 func (h *host) registerCommands(mux *http.ServeMux) {
 	for path, handle := range map[string]func(http.ResponseWriter, *http.Request) error{
@@ -92,6 +96,7 @@ func (h *host) leave(id string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.roles, id)
+	delete(h.remote, id)
 	h.applyRoles()
 	select {
 	case h.left <- struct{}{}:
@@ -119,7 +124,7 @@ func (h *host) applyRoles() {
 	if highest >= running {
 		h.startWorker()
 	}
-	h.dispatcher.SetMode(planner.Mode{Start: highest >= running, Schedules: highest == live, Prefix: h.prefix})
+	h.dispatcher.SetMode(planner.Mode{Start: highest >= running, Schedules: highest == live, Prefix: h.prefix, Remote: len(h.remote) > 0})
 }
 
 // assume changes the role of the command that sent a request, if it has joined.
@@ -160,7 +165,9 @@ func (h *host) goLive(w http.ResponseWriter, r *http.Request) error {
 	if h.highestRole() == live && prefix != h.prefix {
 		prefix = ""
 	}
-	h.prefix = prefix
+	if h.prefix = prefix; r.URL.Query().Get("remote") == "true" {
+		h.remote[r.Header.Get(commandHeader)] = true
+	}
 	h.assume(r, live)
 	return json.NewEncoder(w).Encode(overview.Backlog.Runs + overview.Backlog.Due)
 }

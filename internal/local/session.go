@@ -176,10 +176,10 @@ func (s *Session) join(ctx context.Context, outwaitBrief bool) error {
 	return err
 }
 
-// GoLive starts the schedules of the scripts whose paths start with prefix.
+// GoLive starts the schedules and triggers of the scripts whose paths start with prefix; with remote, also triggers beyond loopback.
 // It returns how many unfinished runs and due nodes it resumed.
-func (s *Session) GoLive(ctx context.Context, prefix string) (resumed int, err error) {
-	answer, err := s.Open(ctx, http.MethodPost, "/local/live?prefix="+url.QueryEscape(prefix), nil)
+func (s *Session) GoLive(ctx context.Context, prefix string, remote bool) (resumed int, err error) {
+	answer, err := s.Open(ctx, http.MethodPost, fmt.Sprintf("/local/live?remote=%t&prefix=%s", remote, url.QueryEscape(prefix)), nil)
 	if err != nil {
 		return 0, err
 	}

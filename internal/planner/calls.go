@@ -94,6 +94,10 @@ type handledError struct {
 	Stack   string `json:"stack"`
 }
 
+func errorOf(r *run) *handledError {
+	return &handledError{Name: "Error", Message: r.Failure.Error(), Stack: r.Failure.Stack}
+}
+
 // callHandlers follows the end of a scheduled run, with the arguments that Windmill gives its handlers.
 func (p *Planner) callHandlers(r *run) {
 	s := p.graph.schedules[r.Schedule]
@@ -102,9 +106,9 @@ func (p *Planner) callHandlers(r *run) {
 	}
 	now := p.Streaks[s.Path]
 	if r.Status == jobs.StatusFailed {
-		now = streak{Failures: now.Failures + 1, ErrorAt: r.StartedAt, Error: &handledError{Name: "Error", Message: r.Failure.Error(), Stack: r.Failure.Stack}}
+		now = streak{Failures: now.Failures + 1, ErrorAt: r.StartedAt, Error: errorOf(r)}
 		if h := s.OnFailure; h != nil && (now.Failures == h.Times || now.Failures > h.Times && !h.Exact) {
-			p.handle(h, "on_failure", r, map[string]any{"error": now.Error, "failed_times": now.Failures, "started_at": r.StartedAt})
+			p.handle(h, "on_failure of schedule "+s.Path, r, map[string]any{"error": now.Error, "failed_times": now.Failures, "started_at": r.StartedAt})
 		}
 		p.Streaks[s.Path] = now
 		return
@@ -112,17 +116,17 @@ func (p *Planner) callHandlers(r *run) {
 	now.Failures, now.Successes = 0, now.Successes+1
 	told := map[string]any{"success_result": cursor(r.Result), "success_started_at": r.StartedAt}
 	if s.OnSuccess != nil {
-		p.handle(s.OnSuccess, "on_success", r, told)
+		p.handle(s.OnSuccess, "on_success of schedule "+s.Path, r, told)
 	}
 	if h := s.OnRecovery; h != nil && now.Error != nil && now.Successes >= h.Times {
 		told["error"], told["error_started_at"], told["success_times"] = now.Error, now.ErrorAt, now.Successes
-		p.handle(h, "on_recovery", r, told)
+		p.handle(h, "on_recovery of schedule "+s.Path, r, told)
 		now.Error, now.ErrorAt = nil, time.Time{}
 	}
 	p.Streaks[s.Path] = now
 }
 
-func (p *Planner) handle(h *jobs.Handler, kind string, r *run, told map[string]any) {
+func (p *Planner) handle(h *jobs.Handler, reason string, r *run, told map[string]any) {
 	v := p.graph.vertices[h.Script]
 	if v == nil {
 		return
@@ -134,5 +138,5 @@ func (p *Planner) handle(h *jobs.Handler, kind string, r *run, told map[string]a
 		args[name], _ = json.Marshal(value)
 	}
 	maps.Copy(args, h.Args)
-	p.call(v, kind+" of schedule "+r.Schedule, args, nil)
+	p.call(v, reason, args, nil)
 }

@@ -12,11 +12,17 @@ import (
 func (p *Planner) cancelled(e *jobs.Cancelled) error {
 	if e.Run != "" {
 		r := p.Runs[e.Run]
-		if r == nil {
-			return fmt.Errorf("run %s has already ended", e.Run)
+		if r != nil {
+			p.cancel(r)
+			return nil
 		}
-		p.cancel(r)
-		return nil
+		for script, n := range p.Nodes {
+			if p.endWaitingCalls(n, jobs.StatusCancelled, "stopped by hand", func(id string) bool { return id == e.Run }) {
+				p.touch(script)
+				return nil
+			}
+		}
+		return fmt.Errorf("run %s has already ended", e.Run)
 	}
 	for _, id := range sortedKeys(p.Runs) {
 		switch r := p.Runs[id]; {
@@ -77,6 +83,9 @@ func (p *Planner) retried(e *jobs.Retried) error {
 	if n.Held != nil && !isHeld {
 		return fmt.Errorf("%s is held by run %s\n  fix: retry or skip that run first", old.Script, n.Held.ID)
 	}
+	if err := checkRetry(v, old); err != nil && !isHeld {
+		return err
+	}
 	p.open(e.Request)
 	if e.Adopt {
 		p.adopt(e.Request)
@@ -89,7 +98,7 @@ func (p *Planner) retried(e *jobs.Retried) error {
 	switch {
 	case isHeld:
 		n.Inbox[0].Revives, n.Inbox[0].Args = &old, old.Args
-	case old.Version != nil && !v.Replaces:
+	case old.Version != nil && (!v.Replaces || old.Version.Batch != nil):
 		n.Inbox = append(n.Inbox, p.number(retry))
 	default:
 		// Under replace an old version would undo a newer one, so the current object is read.
@@ -104,7 +113,8 @@ func (p *Planner) retried(e *jobs.Retried) error {
 }
 
 func (n *node) revives(id string) bool {
-	return n != nil && slices.ContainsFunc(n.waiting(), func(w *work) bool { return w.Revives != nil && w.Revives.ID == id })
+	continues := func(w *work) bool { return w.Revives != nil && w.Revives.ID == id }
+	return n != nil && (slices.ContainsFunc(n.Inbox, continues) || slices.ContainsFunc(n.Marks, continues))
 }
 
 func (p *Planner) dismissed(e *jobs.Dismissed) error {
@@ -113,9 +123,10 @@ func (p *Planner) dismissed(e *jobs.Dismissed) error {
 			continue
 		}
 		n.Held.Status, n.Parked = jobs.StatusSkipped, false
-		p.release(n, "skipped by hand; a retry loads it after all")
-		lane := n.Inbox[0].Lane
-		p.dropItem(n)
+		lane, hasMore := n.Inbox[0].Lane, n.passOver()
+		if p.release(n, "skipped by hand; a retry loads it after all"); !hasMore {
+			p.dropItem(n)
+		}
 		delete(n.Failed, lane)
 		p.recall(n, work{Since: p.Position, Root: p.Position, Lane: lane})
 		p.touch(script)

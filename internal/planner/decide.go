@@ -19,9 +19,11 @@ const maxLosses = 5
 type Mode struct {
 	// Start allows runs and attempts to begin.
 	Start bool
-	// Schedules allows cron ticks and runs for freshness, for the scripts whose paths start with Prefix.
+	// Schedules allows cron ticks, runs for freshness and sources, for the scripts whose paths start with Prefix.
 	Schedules bool
 	Prefix    string
+	// Remote allows sources that are not on loopback.
+	Remote bool
 }
 
 func (m Mode) ticks(script string) bool { return m.Schedules && strings.HasPrefix(script, m.Prefix) }
@@ -82,7 +84,7 @@ func (p *Planner) verdict(r *run, now time.Time, mode Mode) (jobs.Event, bool) {
 		return settle(jobs.StatusSucceeded)
 	case r.Cancelling:
 		return settle(jobs.StatusCancelled)
-	case r.Ended == endedLost && r.Losses < maxLosses:
+	case r.Ended == endedSplit, r.Ended == endedLost && r.Losses < maxLosses:
 		return jobs.Event{Requeued: &jobs.Requeued{Run: r.ID}}, mode.Start
 	case r.Ended == endedBadly && r.Retry != nil && r.Failures <= r.Retry.Count && !r.Failure.Permanent:
 		return jobs.Event{Deferred: &jobs.Deferred{Run: r.ID, Until: now.Add(backoff(*r.Retry, r.Failures, r.attempt()))}}, true
@@ -131,6 +133,9 @@ func (p *Planner) next(v *vertex, now time.Time) (jobs.Event, bool) {
 		reason := p.why(v, n, w)
 		if w.Revives != nil {
 			id, reason = w.Revives.ID, "retried by hand"
+		}
+		if w.Call != nil {
+			reason = w.Must
 		}
 		return jobs.Event{Queued: &jobs.Queued{Run: id, Script: v.Path, Work: w.ID, Reason: reason}}, true
 	}

@@ -63,7 +63,7 @@ func (p *Planner) mended(plan jobs.Plan) jobs.Plan {
 	for i, n := range plan.Nodes {
 		if old := p.graph.vertices[n.Path]; old != nil && n.Broken {
 			n.Triggers, n.Reads, n.Writes, n.Replaces = union(n.Triggers, old.Triggers), union(n.Reads, old.Reads), union(n.Writes, old.Writes), old.Replaces
-			n.Partitioned, n.JoinsAll = old.Partitioned, old.JoinsAll
+			n.Partitioned, n.JoinsAll, n.Merges, n.Mirrors = old.Partitioned, old.JoinsAll, old.Merges, old.Mirrors
 			plan.Nodes[i] = n
 		}
 	}
@@ -89,6 +89,7 @@ func (p *Planner) retire(script string) {
 	if n == nil {
 		return
 	}
+	p.endWaitingCalls(n, jobs.StatusCancelled, "its script was removed; a retry runs it once the script is back", func(string) bool { return true })
 	for _, w := range n.waiting() {
 		p.assign(&w.Requests, nil)
 		n.owe(w)
@@ -126,6 +127,9 @@ func (p *Planner) Orphans(plan jobs.Plan) []string {
 		successor, kept := next[script]
 		if !kept && n.Cursor != nil {
 			orphans = append(orphans, script+" is gone, and has a cursor")
+		}
+		if !kept && slices.ContainsFunc(n.waiting(), func(w *work) bool { return w.Call != nil || w.batch() != nil }) {
+			orphans = append(orphans, script+" is gone, and events wait for it")
 		}
 		stranded := func(w *work) bool {
 			return w.Version != nil && current.subscribes(w.Version.Asset) && !subscribes(successor, w.Version.Asset)

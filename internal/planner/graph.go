@@ -18,6 +18,7 @@ type graph struct {
 	exact     map[assets.Asset][]*vertex
 	patterned []*vertex
 	schedules map[string]*schedule
+	feeds     map[string]*jobs.Feed
 	// writers holds the vertices that are known to write each asset or pattern.
 	writers map[assets.Asset][]*vertex
 	// perishable are the vertices that run again when their freshness has passed.
@@ -62,6 +63,10 @@ func newGraph(plan jobs.Plan, learned map[string][]string) *graph {
 		if times, err := cron.Parse(s.Cron, s.Timezone); err == nil {
 			g.schedules[s.Path] = &schedule{Schedule: s, times: times}
 		}
+	}
+	g.feeds = map[string]*jobs.Feed{}
+	for _, feed := range plan.Feeds {
+		g.feeds[feed.Name] = &feed
 	}
 	firing, ordering := g.edges(all, learned)
 	if !g.link(all, firing, ordering, false) {

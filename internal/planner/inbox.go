@@ -73,7 +73,7 @@ func (p *Planner) accompany(v *vertex, item *work) bool {
 		if earlier.Since != p.Position && !v.JoinsAll {
 			break
 		}
-		if earlier.Lane != item.Lane {
+		if earlier.Lane != item.Lane || earlier.batch() != nil {
 			continue
 		}
 		if same(*earlier.Version) || slices.ContainsFunc(earlier.With, same) {
@@ -105,7 +105,10 @@ func (s *state) loading(n *node) *run {
 
 // firstFree is the place of the first item that no run has or holds.
 func (s *state) firstFree(n *node) int {
-	if n.Held != nil || s.loading(n) != nil {
+	if r := s.loading(n); r != nil {
+		return max(1, len(r.Batches()))
+	}
+	if n.Held != nil {
 		return 1
 	}
 	return 0
@@ -123,7 +126,7 @@ func (p *Planner) supersede(v *vertex) {
 // supersedesHead reports whether a later item makes up for the head of the inbox.
 func (v *vertex) supersedesHead(n *node) bool {
 	head := n.Inbox[0]
-	return v.Replaces && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool {
+	return v.Replaces && head.batch() == nil && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool {
 		return w.Lane == head.Lane && (head.loads(*w.Version) || slices.ContainsFunc(w.With, head.loads))
 	})
 }
@@ -157,7 +160,8 @@ func (p *Planner) replay(e *jobs.Requested, v *vertex, replay *jobs.Replay) {
 	type identity struct{ stamp, partition string }
 	waiting := map[identity]bool{}
 	for _, w := range slices.Concat(n.Inbox[at:], n.Joining) {
-		if w.Version != nil {
+		// What is left of a batch does not stand for all of it.
+		if b := w.batch(); w.Version != nil && (b == nil || b.From == 0 && !b.Only) {
 			waiting[identity{w.Version.Stamp, w.Partition}] = true
 		}
 	}

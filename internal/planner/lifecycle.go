@@ -48,6 +48,12 @@ func (p *Planner) queued(e *jobs.Queued) error {
 	if r.Attempts == 0 {
 		p.absorbChanges(r, n)
 	}
+	if r.Item != 0 {
+		p.group(v, n, r)
+	}
+	if feed := p.graph.feeds[r.Feed()]; feed != nil {
+		r.Retry = cmp.Or(feed.Retry, r.Retry)
+	}
 	if s := p.graph.schedules[r.Schedule]; s != nil {
 		r.Tag, r.Retry = cmp.Or(s.Tag, r.Tag), cmp.Or(s.Retry, r.Retry)
 	}
@@ -167,7 +173,9 @@ func (p *Planner) settled(e *jobs.Settled) error {
 		}
 		if r.Version != nil {
 			n.HasLoaded = true
-			p.dropItem(n)
+			for range max(1, len(r.Batches())) {
+				p.dropItem(n)
+			}
 		}
 	case jobs.StatusCancelled:
 		r.Note, r.Failure = "stopped by hand", nil
@@ -191,6 +199,7 @@ func (p *Planner) settled(e *jobs.Settled) error {
 		p.leaveLine(v, r)
 	}
 	p.callHandlers(r)
+	p.callErrorHandler(r)
 	p.assign(&r.Requests, nil)
 	p.touch(r.Script)
 	return nil
@@ -200,6 +209,9 @@ func (p *Planner) settled(e *jobs.Settled) error {
 func (p *Planner) settleUndelivered(r *run, n *node) {
 	p.blame(r.Requests, r.Script, r.Script)
 	p.cancelChildren(r)
+	if len(r.Batches()) > 1 {
+		r.With = nil
+	}
 	v := p.graph.vertices[r.Script]
 	if v == nil {
 		return
@@ -213,6 +225,8 @@ func (p *Planner) settleUndelivered(r *run, n *node) {
 		}
 	}
 	switch {
+	case r.Interrupted && r.Call != nil:
+		p.callAgain(r, n)
 	case r.Interrupted:
 		p.setAside(r, n)
 	case r.Version == nil:

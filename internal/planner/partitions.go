@@ -173,7 +173,9 @@ func (p *Planner) repartition(v *vertex) {
 	move := func(list []*work) (moved []*work) {
 		for _, w := range list {
 			for i, piece := range v.spread(*w, w.Slices, p.now) {
-				if i > 0 {
+				if i > 0 && (w.Call != nil || w.batch() != nil) {
+					break
+				} else if i > 0 {
 					piece = p.number(*piece)
 					piece.Revives = nil
 					p.retain(piece.Requests)

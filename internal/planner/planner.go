@@ -105,6 +105,12 @@ func (p *Planner) fold(e jobs.Event) error {
 	case e.Resumed != nil:
 		p.resumed()
 		return nil
+	case e.Steered != nil:
+		return p.steered(e.Steered)
+	case e.Delivered != nil:
+		return p.delivered(e.Delivered)
+	case e.Called != nil:
+		return p.called(e.Called)
 	case e.Started != nil:
 		return p.started(e.Started)
 	case e.Checkpointed != nil:

@@ -12,6 +12,10 @@ func (p *Planner) whyNot(v *vertex, n *node, w *work) jobs.Skipped {
 	because := func(format string, args ...any) jobs.Skipped {
 		return jobs.Skipped{Reason: fmt.Sprintf(format, args...)}
 	}
+	// An accepted event is never passed over. If it cannot run, it fails in plain sight.
+	if w.Call != nil || w.batch() != nil {
+		return jobs.Skipped{}
+	}
 	if n.Held != nil {
 		return jobs.Skipped{Reason: fmt.Sprintf("held behind run %s, which failed: retry or skip it", n.Held.ID), Blame: v.Path}
 	}
@@ -76,6 +80,8 @@ func (p *Planner) why(v *vertex, n *node, w *work) string {
 		return "full refresh"
 	case w.Must != "":
 		return w.Must
+	case w.batch() != nil:
+		return describeBatch(w.batch())
 	case w.Version != nil:
 		return fmt.Sprintf("%s landed", w.Version.Asset)
 	case w.Trigger != nil:

@@ -52,6 +52,7 @@ func (p *Planner) checkpointed(e *jobs.Checkpointed) error {
 	}
 	r.Checkpoints, r.Losses, r.Afresh = e.Count, 0, false
 	p.node(r.Script).Cursor = cursor(e.State)
+	p.advance(r, e.Done, false)
 	produced := len(r.Produced)
 	for _, version := range e.Versions {
 		p.land(r, version)
@@ -87,6 +88,11 @@ func (p *Planner) finished(e *jobs.Finished) error {
 		p.end(r, endedWell)
 		return nil
 	}
+	if !r.Cancelling && p.split(r) {
+		p.end(r, endedSplit)
+		return nil
+	}
+	p.advance(r, e.Done, e.Stuck)
 	r.Failures++
 	p.end(r, endedBadly)
 	return nil
@@ -103,6 +109,7 @@ func (p *Planner) lost(e *jobs.Lost) error {
 			return ErrStale
 		}
 		r.Losses++
+		p.split(r)
 	}
 	r.Unreported = true
 	r.Status, r.Note = jobs.StatusRetrying, fmt.Sprintf("attempt %d was lost with its worker", r.Attempts)

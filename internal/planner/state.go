@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // stateFormat is the version of a checkpoint.
@@ -47,15 +48,21 @@ type state struct {
 	Streaks map[string]streak `json:"streaks,omitempty"`
 	// Writing holds the start of each change by hand that has not been reported.
 	Writing map[string]time.Time `json:"writing,omitempty"`
+	// Sources outlast their trigger files, so that one which comes back goes on where it was.
+	Sources map[string]triggers.Progress `json:"sources,omitempty"`
+	// Paused holds the names of feeds.
+	Paused map[string]bool `json:"paused,omitempty"`
 }
 
 // ending is how an attempt ended.
 type ending string
 
 const (
-	endedWell      ending = "succeeded"
-	endedBadly     ending = "failed"
-	endedLost      ending = "lost"
+	endedWell  ending = "succeeded"
+	endedBadly ending = "failed"
+	endedLost  ending = "lost"
+	// endedSplit is the failure of several batches, of which the next attempt has only the first.
+	endedSplit     ending = "split"
 	endedCancelled ending = "cancelled"
 )
 
@@ -114,6 +121,8 @@ func (s *state) fillMaps() {
 	fill(&s.Cooling)
 	fill(&s.Streaks)
 	fill(&s.Writing)
+	fill(&s.Sources)
+	fill(&s.Paused)
 }
 
 func fill[K comparable, V any](m *map[K]V) {

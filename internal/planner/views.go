@@ -49,7 +49,7 @@ func (p *Planner) HasStateBeyondLakes() bool {
 			return true
 		}
 	}
-	return false
+	return len(p.Sources) > 0
 }
 
 // Assignment describes a running attempt to its worker.

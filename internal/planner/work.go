@@ -33,7 +33,7 @@ type node struct {
 	Failed map[string]failure `json:"failed,omitempty"`
 	Made   coverage           `json:"made,omitzero"`
 
-	// Inbox holds landed versions, which never fold. The head stays until it is loaded.
+	// Inbox holds landed versions and batches, which never fold. The head stays until it is loaded.
 	Inbox []*work `json:"inbox,omitempty"`
 	// Marks are the other reasons to run.
 	Marks []*work `json:"marks,omitempty"`
@@ -71,6 +71,8 @@ type work struct {
 	Detached bool `json:"detached,omitempty"`
 	// HasFailed is set on an item that has held the inbox.
 	HasFailed bool `json:"has_failed,omitempty"`
+	// Alone is set on a batch that has failed together with others.
+	Alone bool `json:"alone,omitempty"`
 	jobs.Inputs
 	// Revives is the ended run that this work continues.
 	Revives *jobs.Run `json:"revives,omitempty"`

@@ -3,6 +3,7 @@ package runner_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -201,3 +202,5 @@ func BenchmarkStep(b *testing.B) {
 		}
 	}
 }
+
+func (*fakeRun) NextCall(context.Context) (any, error) { return nil, errors.ErrUnsupported }

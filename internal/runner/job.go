@@ -24,6 +24,10 @@ type job struct {
 	Params []deploy.Param    `json:"params"`
 	Args   jobs.Args         `json:"args"`
 	Env    map[string]string `json:"env"`
+
+	FetchesCalls       bool           `json:"fetches_calls"`
+	HasRecords         bool           `json:"has_records"`
+	PreprocessorParams []deploy.Param `json:"preprocessor_params"`
 }
 
 // stage copies the script and those that it imports into the run's folder.
@@ -32,6 +36,7 @@ func stage(folder runFolder, request Request) (job, error) {
 	j := job{
 		Root: folder.code(), File: script.File, Files: append(slices.Clip(script.Imports), script.File), Home: folder.home(),
 		Params: script.Params, Args: request.Args, Env: map[string]string{"HOME": folder.home()},
+		FetchesCalls: request.FetchesCalls, HasRecords: request.HasRecords, PreprocessorParams: script.PreprocessorParams,
 	}
 	maps.Copy(j.Env, request.Env)
 	for _, file := range j.Files {

@@ -46,6 +46,17 @@ type Request struct {
 	Mask *secrets.Mask
 	// Mounts may be nil.
 	Mounts Mounts
+	// FetchesCalls has a Python or TypeScript process ask the script API for each Call, and ignore Args.
+	FetchesCalls bool
+	// HasRecords says that the argument trigger_events holds a broker's records.
+	HasRecords bool
+}
+
+// Call is one call of main.
+type Call struct {
+	Args jobs.Args `json:"args"`
+	// Event, if set, holds the arguments of the preprocessor, whose result is added to Args.
+	Event json.RawMessage `json:"event,omitempty"`
 }
 
 // Mounts are the files of a script's working folder that outlast the run.

@@ -66,6 +66,7 @@ func (s *Server) clientRoutes() http.Handler {
 		method, path, _ := strings.Cut(pattern, " ")
 		mux.Handle(method+" /api/w/{workspace}"+path, s.clientCall(handle))
 	}
+	mux.Handle("POST /millrace/next_call", s.clientCall((*Session).nextCall))
 	mux.HandleFunc("GET /api/w/{workspace}/s3_proxy/{storage}/{key...}", s.followLink)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, fmt.Sprintf("Millrace does not serve %s %s; docs/scripts.md lists the client calls that it does", r.Method, r.URL.Path), http.StatusNotImplemented)
@@ -121,6 +122,14 @@ func writeJSON(w http.ResponseWriter, value any) error {
 	w.Header().Set("Content-Type", "application/json")
 	_, _ = w.Write(data)
 	return nil
+}
+
+func (s *Session) nextCall(w http.ResponseWriter, r *http.Request) error {
+	call, err := s.Run.NextCall(r.Context())
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, call)
 }
 
 func (s *Session) query(w http.ResponseWriter, r *http.Request) error {

@@ -28,6 +28,8 @@ type Run interface {
 	Checkpoint(ctx context.Context, state json.RawMessage) error
 	// Query runs a client's inline SQL.
 	Query(ctx context.Context, q Query) (json.RawMessage, error)
+	// NextCall answers the runner of a script that is called for each record.
+	NextCall(ctx context.Context) (any, error)
 	// ResourceSet notes that the run wrote a resource.
 	ResourceSet(path string)
 	// Log adds a line to the log of the run.

@@ -78,6 +78,10 @@ func (s *Server) install(ctx context.Context, d *deploy.Deployment, force bool) 
 		return false, nil, err
 	}
 	plan := deploystore.Plan(d)
+	// A deployment that cannot be read must not stand in the way of its successor.
+	if before, err := s.Deployments.Load(ctx, reply.Overview.Deployment); reply.Overview.Deployment != "" && err == nil {
+		warnings = abandonedSources(before, d)
+	}
 	if force && reply.Overview.Deployment != "" {
 		if reply, err = s.call(ctx, leader.Call{OrphansOf: &plan}); err != nil {
 			return false, nil, err

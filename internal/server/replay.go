@@ -69,7 +69,7 @@ func (s *Server) keptInputs(ctx context.Context, script *deploy.Script, request 
 	replay, m := jobs.Replay{AsOf: reply.Overview.Position}, script.Annotations.Materialize
 	type identity struct{ stamp, partition string }
 	seen, before := map[identity]bool{}, 0
-	for _, load := range loads {
+	for _, load := range oneBatchEach(loads) {
 		id := identity{load.Version.Stamp, load.Partition}
 		if seen[id] {
 			continue
@@ -81,7 +81,7 @@ func (s *Server) keptInputs(ctx context.Context, script *deploy.Script, request 
 		inputs := load.Inputs
 		// An append or a history is harmed by an input that it has loaded, unless its table starts again.
 		inputs.FullRefresh, inputs.Force = false, request.Force || request.FullRefresh || m == nil || m.Strategy == assets.Replace || m.Strategy == assets.Merge
-		if m != nil && !m.Manual && m.Strategy == assets.Replace {
+		if m != nil && !m.Manual && m.Strategy == assets.Replace && inputs.Version.Batch == nil {
 			replay.Inputs = slices.DeleteFunc(replay.Inputs, func(earlier jobs.Inputs) bool {
 				return earlier.Version.Asset == inputs.Version.Asset && earlier.Partition == inputs.Partition
 			})
@@ -99,4 +99,19 @@ func (s *Server) keptInputs(ctx context.Context, script *deploy.Script, request 
 		replay.Inputs[0].Force = request.Force
 	}
 	return replay, nil
+}
+
+// oneBatchEach gives each of a trigger's batches a load of its own, from its first record.
+func oneBatchEach(loads []jobs.Run) (each []jobs.Run) {
+	for _, load := range loads {
+		if load.Version.Batch == nil {
+			each = append(each, load)
+		}
+		for _, version := range load.Batches() {
+			version.Batch = &jobs.Batch{Batch: version.Batch.Batch, Kind: version.Batch.Kind}
+			load.Version, load.With = &version, nil
+			each = append(each, load)
+		}
+	}
+	return each
 }

@@ -77,6 +77,8 @@ func (s *Server) Register(mux *http.ServeMux) {
 		"GET /metrics":               s.listMetrics,
 		"POST /metrics/query":        s.queryMetrics,
 		"POST /uploads":              s.upload,
+		"GET /triggers":              s.listTriggers,
+		"POST /triggers/steer":       s.steerTrigger,
 		"GET /changes":               s.changes,
 		"POST /requests/{id}/cancel": s.cancelRequest,
 		"GET /runs":                  s.listRuns,

@@ -29,6 +29,7 @@ import (
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/server"
 	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/sources"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/values"
 	"github.com/millrace/millrace/internal/worker"
@@ -131,7 +132,8 @@ func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
 	return dispatcher.Config{
 		JetStream: p.JetStream, Queue: queue.Config{Workspace: p.Settings.Workspace}, Installation: leader.Describe(p.Settings),
 		Shelves: p.Site.Shelves, History: past, Retention: p.Settings.Retention.Runs, LakeUsed: p.lakeUsed,
-		Logger: p.Logger.Named("dispatcher"),
+		Logger:  p.Logger.Named("dispatcher"),
+		Sources: sources.Config{Deployments: p.Deployments, Values: p.Values, Batches: p.Site.Shelves.Batches, Logger: p.Logger.Named("triggers")},
 	}
 }
 
@@ -151,7 +153,7 @@ func (p *Parts) NewWorker(name string, tags []string) *worker.Worker {
 		JetStream: p.JetStream, Leader: p.Leader, Installation: leader.Describe(p.Settings), Logger: logger,
 		Executor: &executor.Executor{
 			Site: p.Site, Deployments: p.Deployments, Values: p.Values, Engines: p.Engines, Runners: p.Runners,
-			API: p.ScriptAPI, Leader: p.Leader, JetStream: p.JetStream, Logger: logger,
+			API: p.ScriptAPI, Leader: p.Leader, JetStream: p.JetStream, Logger: logger, BatchDir: filepath.Join(p.WorkDir, "batches"),
 		},
 	})
 }

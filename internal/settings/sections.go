@@ -120,14 +120,12 @@ func (r *reader) alert(v value) {
 }
 
 func (r *reader) email(v value) {
-	listen := func(v value) {
-		if _, _, err := net.SplitHostPort(r.text(v)); err != nil {
+	r.mapping(v, fields{"listen": func(v value) {
+		r.settings.Email.Listen = r.text(v)
+		if _, _, err := net.SplitHostPort(r.settings.Email.Listen); err != nil {
 			r.fail(v.line, v.name+" is not an address", "write it as host:port")
 		}
-	}
-	if r.mapping(v, fields{"listen": listen}, "listen") {
-		r.unsupported(v, "receiving mail", "remove the email section")
-	}
+	}}, "listen")
 }
 
 // checkLakes keeps each lake's folder and catalog to itself. Cleaning up a lake deletes the files

@@ -30,6 +30,12 @@ type Settings struct {
 	// History is a postgres:// URL, or the path of a SQLite file.
 	History   string
 	Retention Retention
+	Email     Email
+}
+
+// Email says where mail is received. With no Listen, none is.
+type Email struct {
+	Listen string
 }
 
 // Lake is a DuckLake: a catalog, and a folder of a storage for its files.

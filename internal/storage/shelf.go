@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"github.com/millrace/millrace/internal/settings"
@@ -28,6 +29,8 @@ type Shelves struct {
 	// Spares are versions that no script was waiting for when they landed.
 	Spares  Shelf
 	Volumes Shelf
+	// Batches hold the records of triggers, and the requests of webhooks.
+	Batches Shelf
 }
 
 // Shelves opens the default storage.
@@ -37,7 +40,7 @@ func (s *Set) Shelves(ctx context.Context) (Shelves, error) {
 	return Shelves{
 		Bodies: shelf("bodies"), Checkpoints: shelf("checkpoints"), Deployments: shelf("deployments"), Logs: shelf("logs"),
 		Uploads: shelf("uploads"), Values: shelf("values"), Versions: shelf("versions"), Spares: shelf("spares"), Partial: Shelf{store, partialPrefix},
-		Volumes: shelf("volumes"),
+		Volumes: shelf("volumes"), Batches: shelf("batches"),
 	}, err
 }
 
@@ -74,3 +77,14 @@ func (s Shelf) Delete(ctx context.Context, name string) error {
 
 // LogName is the name of an attempt's log on the Logs shelf.
 func LogName(run string, attempt int) string { return fmt.Sprintf("%s.%d.log", run, attempt) }
+
+// Stat describes the object with the given name.
+func (s Shelf) Stat(ctx context.Context, name string) (Info, error) {
+	return s.Store.Stat(ctx, s.Prefix+name)
+}
+
+// File is the path of the object with the given name, if the shelf is in a folder of this machine.
+func (s Shelf) File(name string) (string, bool) {
+	f, inFolder := s.Store.(folder)
+	return filepath.Join(f.root, s.Prefix, name), inFolder
+}

@@ -41,11 +41,6 @@ type Script struct {
 	Limit jobs.Limit
 }
 
-// Trigger is a .<kind>_trigger.yaml file.
-type Trigger struct {
-	Path, Kind, Script string
-}
-
 // Variable is the content of a .variable.yaml file.
 type Variable struct {
 	Value  string `json:"value"`
@@ -230,13 +225,4 @@ func (p *parser) addMetadata(d *document, path string) {
 	} else {
 		script.Lock = strings.Join(d.lines("lock"), "\n")
 	}
-}
-
-func (p *parser) addTrigger(d *document, path, kind string) {
-	script, ok := d.target()
-	if !ok {
-		return
-	}
-	p.Triggers = append(p.Triggers, Trigger{Path: path, Kind: kind, Script: script})
-	d.warn("", kind+" triggers are not supported yet, so this one starts nothing", "start the script with `millrace pipeline run --from`, or on a schedule")
 }

@@ -139,7 +139,7 @@ func TestFaults(t *testing.T) {
 		{"x.js", "// pipeline", "its suffix is not that of a script"},
 		{"x.SQL", "-- pipeline\rSELECT 1\r", "its suffix is not that of a script"},
 		{"s.shedule.yaml", "", "rename it to f/a/s.schedule.yaml"},
-		{"t.kafka_trigger.yaml", target, "warning: kafka triggers are not supported yet"},
+		{"t.websocket_trigger.yaml", target, "warning: Millrace has no websocket triggers"},
 		{"load.script.yaml", "summary: x\ncache_ttl: 60\npriority: 0", ":2: warning: Millrace ignores cache_ttl"},
 		{"load.script.yaml", "summary: x\ntimeout: 1m", `:2: timeout is "1m"`},
 		{"load.sql", "", "f/a/load is already defined by f/a/load.py"},

@@ -26,6 +26,11 @@ type Event struct {
 	Writing   *Writing   `json:"writing,omitempty"`
 	Wrote     *Wrote     `json:"wrote,omitempty"`
 	Resumed   *Resumed   `json:"resumed,omitempty"`
+	Steered   *Steered   `json:"steered,omitempty"`
+
+	// What came from outside.
+	Delivered *Delivered `json:"delivered,omitempty"`
+	Called    *Called    `json:"called,omitempty"`
 
 	// What workers reported.
 	Started      *Started      `json:"started,omitempty"`
@@ -155,6 +160,8 @@ type Checkpointed struct {
 	Count    int             `json:"count"`
 	State    json.RawMessage `json:"state,omitempty"`
 	Versions []Version       `json:"versions,omitempty"`
+	// Done counts the records of a batch for which the script has been called and has returned.
+	Done int64 `json:"done,omitempty"`
 }
 
 // Finished is the outcome of an attempt. It succeeded if Failure is nil.
@@ -173,6 +180,9 @@ type Finished struct {
 	Seen []Output `json:"seen,omitempty"`
 	// Versions landed after the last checkpoint, and count only on success.
 	Versions []Version `json:"versions,omitempty"`
+	// Done is as in Checkpointed. Stuck says that the call for the next record failed.
+	Done  int64 `json:"done,omitempty"`
+	Stuck bool  `json:"stuck,omitempty"`
 }
 
 // Lost says that the worker of a running attempt is gone.

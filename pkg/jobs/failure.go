@@ -9,6 +9,8 @@ type Failure struct {
 	// File is relative to the workspace root. Line counts from 1; 0 means unknown.
 	File string `json:"file,omitempty"`
 	Line int    `json:"line,omitempty"`
+	// Record names the message of a trigger that the script failed on, where that is known.
+	Record string `json:"record,omitempty"`
 	// Fix says what to do about it, where that is known.
 	Fix string `json:"fix,omitempty"`
 	// Stack is the script's own traceback.
@@ -27,6 +29,9 @@ func (f *Failure) Error() string {
 		text = fmt.Sprintf("%s:%d: %s", f.File, f.Line, text)
 	case f.File != "":
 		text = f.File + ": " + text
+	}
+	if f.Record != "" {
+		text += "\n  record: " + f.Record
 	}
 	if f.Fix != "" {
 		text += "\n  fix: " + f.Fix

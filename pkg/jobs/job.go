@@ -61,8 +61,10 @@ type Inputs struct {
 	Args Args `json:"args,omitempty"`
 	// Version is the inbox item that the run loads.
 	Version *Version `json:"version,omitempty"`
-	// With are versions of the script's other objects, which the same event named.
+	// With are versions of the script's other objects, which the same event named; or the batches behind the first.
 	With []Version `json:"with,omitempty"`
+	// Call holds the request of a webhook.
+	Call *Batch `json:"call,omitempty"`
 	// Trigger is the latest change that made the run due.
 	Trigger *Trigger `json:"trigger,omitempty"`
 	// Partition is the key of the slice that the run makes. A script that is not
@@ -112,13 +114,15 @@ type Trigger struct {
 	Run      string       `json:"run,omitempty"`
 }
 
-// Version is one landing of an object.
+// Version is one landing of an object, or one batch of a trigger.
 type Version struct {
-	Asset assets.Asset `json:"asset"`
+	Asset assets.Asset `json:"asset,omitzero"`
 	// Stamp tells this landing from every other one, even of the same bytes.
 	Stamp string `json:"stamp"`
 	// Copy is the key, in the default storage, of a copy that is never overwritten.
-	Copy string `json:"copy"`
+	Copy string `json:"copy,omitempty"`
+	// Batch is set in place of Asset and Copy.
+	Batch *Batch `json:"batch,omitempty"`
 }
 
 // Output is an asset, other than an object, that a run wrote.

@@ -11,6 +11,7 @@ type Plan struct {
 	Deployment string     `json:"deployment"`
 	Nodes      []Node     `json:"nodes"`
 	Schedules  []Schedule `json:"schedules,omitempty"`
+	Feeds      []Feed     `json:"feeds,omitempty"`
 }
 
 // Node is a script as the planner sees it.
@@ -41,6 +42,11 @@ type Node struct {
 	// Replaces is set when each run rebuilds the whole table, so that a later
 	// version of an object makes up for an earlier one that failed.
 	Replaces bool `json:"replaces,omitempty"`
+	// Merges is set under key=, and Mirrors under key= with or without history.
+	Merges  bool `json:"merges,omitempty"`
+	Mirrors bool `json:"mirrors,omitempty"`
+	// ReadsBatches is set when one run can take several batches of a trigger.
+	ReadsBatches bool `json:"reads_batches,omitempty"`
 }
 
 // Limit allows Count runs at once among all scripts with the same Key. A run counts until Window after its end.

@@ -5,6 +5,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
 import { call, encode, type Param } from "./calling.ts";
+import { type Call, calls, restoreBytes } from "./events.ts";
 import { describe, type Failure, ScriptFault } from "./failure.ts";
 import { resolveImports } from "./imports.ts";
 import { unbufferStreams } from "./streams.ts";
@@ -19,7 +20,12 @@ interface Job {
   params: Param[] | null;
   args: Record<string, unknown> | null;
   env: Record<string, string>;
+  fetches_calls: boolean;
+  has_records: boolean;
+  preprocessor_params: Param[] | null;
 }
+
+type Callable = (...args: unknown[]) => unknown;
 
 interface Client {
   setClient(): void;
@@ -39,11 +45,29 @@ async function preloadClient(): Promise<Client | undefined> {
 }
 
 async function execute(job: Job): Promise<string> {
-  const { main } = (await import(join(job.root, job.file))) as { main?: unknown };
+  const { main, preprocessor } = (await import(join(job.root, job.file))) as Record<string, unknown>;
   if (typeof main !== "function") {
     throw new ScriptFault("the script exports no function named main", "add `export async function main() {}`");
   }
-  return encode(await call(main as (...args: unknown[]) => unknown, job.params ?? [], job.args ?? {}));
+  let returned: unknown;
+  for await (const next of job.fetches_calls ? calls(job.env) : [{ args: job.args ?? {} }]) {
+    if (job.has_records) {
+      restoreBytes(next.args);
+    }
+    returned = await call(main as Callable, job.params ?? [], await preprocess(preprocessor as Callable, job, next));
+  }
+  return encode(returned);
+}
+
+async function preprocess(preprocessor: Callable, job: Job, { args, event }: Call): Promise<Call["args"]> {
+  if (event === undefined) {
+    return args;
+  }
+  const processed = (await call(preprocessor, job.preprocessor_params ?? [], event)) ?? {};
+  if (typeof processed !== "object" || Array.isArray(processed)) {
+    throw new ScriptFault("the preprocessor did not return an object of arguments", "return one such as { id: event.id }");
+  }
+  return { ...args, ...processed };
 }
 
 /** Settles on the first of the ways in which a script can end. */

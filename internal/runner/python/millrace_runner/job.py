@@ -11,9 +11,9 @@ import os
 import select
 import sys
 import threading
-from typing import NoReturn, TypedDict
+from typing import Any, NoReturn, TypedDict
 
-from . import calling, client, failure
+from . import calling, client, events, failure
 from .forking import Pipes
 from .workspace import Workspace
 
@@ -29,6 +29,8 @@ class Job(TypedDict):
     home: str
     args: dict[str, object] | None
     env: dict[str, str]
+    fetches_calls: bool
+    has_records: bool
 
 
 def run(pipes: Pipes) -> NoReturn:
@@ -43,13 +45,15 @@ def run(pipes: Pipes) -> NoReturn:
     pid = os.getpid()
     main = None
     try:
-        main = _load_main(job)
-        report = _execute(main, job)
+        script = _load(job)
+        main = getattr(script, "main", None)
+        report = _execute(script, main, job)
     except BaseException as error:
         if os.getpid() != pid:
             raise
         described = failure.describe(error, job["root"])
-        if callable(main) and not isinstance(error, calling.ArgumentError):
+        by_hand = not job["fetches_calls"] and not isinstance(error, calling.ArgumentError)
+        if callable(main) and by_hand:
             advice = calling.advice_on_missing(main, job["args"] or {})
             described["fix"] = "; ".join(filter(None, (described.get("fix"), advice)))
         report = json.dumps({"failure": described})
@@ -67,25 +71,40 @@ def _rehearse() -> None:
     calling.encode(calling.call(eval("lambda a=1: [a]"), json.loads('{"a": 1}')))
 
 
-def _load_main(job: Job) -> object:
+def _load(job: Job) -> object:
     os.chdir(job["home"])
     os.environ.update(job["env"])
     sys.argv = [job["file"]]
     workspace = Workspace(job["root"], job["files"])
     client.connect(workspace.sources.values())
-    return getattr(workspace.load(job["file"]), "main", None)
+    return workspace.load(job["file"])
 
 
-def _execute(main: object, job: Job) -> str:
+def _execute(script: object, main: object, job: Job) -> str:
     if not callable(main):
         missing = failure.Failure(
             message="the script has no function named main", fix="add `def main():`", permanent=True
         )
         return json.dumps({"failure": missing})
-    result = calling.encode(calling.call(main, job["args"] or {}))
+    returned = None
+    for call in events.calls() if job["fetches_calls"] else [events.Call(args=job["args"] or {})]:
+        if job["has_records"]:
+            events.restore_bytes(call["args"])
+        returned = calling.call(main, _arguments(script, call))
+    result = calling.encode(returned)
     # As at any exit, this stops thread pools and waits for threads that are not daemons.
     threading._shutdown()  # type: ignore[attr-defined]
     return '{"result":' + result + "}"
+
+
+def _arguments(script: Any, call: events.Call) -> dict[str, object]:
+    if "event" not in call:
+        return call["args"]
+    processed = calling.call(script.preprocessor, call["event"])
+    if processed is not None and not isinstance(processed, dict):
+        kind = type(processed).__name__
+        raise calling.ArgumentError(f"the preprocessor returned a {kind}, not a dict of arguments")
+    return {**call["args"], **(processed or {})}
 
 
 def _finalize() -> None:

@@ -1,0 +1,58 @@
+package api
+
+import (
+	"time"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Triggers is `triggers list`.
+type Triggers struct {
+	Triggers []Trigger `json:"triggers"`
+}
+
+// TriggerState is a word for how a trigger stands.
+type TriggerState string
+
+// The states of a trigger.
+const (
+	TriggerRunning     TriggerState = "running"
+	TriggerConnecting  TriggerState = "connecting"
+	TriggerFailing     TriggerState = "failing"
+	TriggerNeedsResync TriggerState = "needs_resync"
+	TriggerHeld        TriggerState = "held"
+	TriggerFull        TriggerState = "full"
+	TriggerPausing     TriggerState = "pausing"
+	TriggerPaused      TriggerState = "paused"
+	TriggerDisabled    TriggerState = "disabled"
+	TriggerStopped     TriggerState = "stopped"
+)
+
+// Trigger is how one trigger stands.
+type Trigger struct {
+	Path   string       `json:"path"`
+	Kind   string       `json:"kind"`
+	Script string       `json:"script"`
+	State  TriggerState `json:"state"`
+	// Reason explains the state, and says what to do.
+	Reason   string `json:"reason"`
+	Position string `json:"position"`
+	// Lag counts records, and LagBytes bytes, that the source has yet to send. Like RetainedBytes, they are null where it cannot tell.
+	Lag           *int64 `json:"lag"`
+	LagBytes      *int64 `json:"lag_bytes"`
+	RetainedBytes *int64 `json:"retained_bytes"`
+	// Waiting counts the records in the script's inbox.
+	Waiting     int64      `json:"waiting"`
+	HeldBy      string     `json:"held_by,omitempty"`
+	LastError   string     `json:"last_error"`
+	LastErrorAt *time.Time `json:"last_error_at"`
+	Warnings    []string   `json:"warnings"`
+}
+
+// SteerRequest is `triggers pause`, `resume` or `resync`.
+type SteerRequest struct {
+	// ID makes the request safe to repeat.
+	ID      string      `json:"id,omitempty"`
+	Trigger string      `json:"trigger"`
+	Action  jobs.Action `json:"action"`
+}

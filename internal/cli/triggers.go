@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+func (a *app) triggersCommand() *cobra.Command {
+	steer := func(action jobs.Action, short string) *cobra.Command {
+		return a.command(string(action)+" <trigger>", short, "millrace triggers "+string(action)+" f/shop/orders", cobra.ExactArgs(1), func(args []string) error {
+			return a.withTriggers(func(t target) (api.Triggers, error) { return t.Steer(a.ctx, args[0], action) })
+		})
+	}
+	return group("triggers", "See and steer native triggers",
+		a.command("list", "Show each trigger's state, position, lag and last error", "millrace triggers list", cobra.NoArgs, func([]string) error {
+			return a.withTriggers(func(t target) (api.Triggers, error) { return t.Triggers(a.ctx) })
+		}),
+		steer(jobs.Pause, "Stop reading from the source; what has been read is still loaded"),
+		steer(jobs.Resume, "Go on from where the trigger was paused"),
+		steer(jobs.Resync, "Copy Postgres tables again; for a broker, go by its own position"))
+}
+
+func (a *app) withTriggers(ask func(target) (api.Triggers, error)) error {
+	return a.use(hosting{}, func(t target) error {
+		deployed, err := a.deployWorkingTree(t)
+		if err != nil {
+			return err
+		}
+		a.printProblems(problemsOfTriggers(deployed.Problems))
+		list, err := ask(t)
+		if err != nil {
+			return err
+		}
+		if a.json {
+			return a.printJSON(list)
+		}
+		return a.printTriggers(list.Triggers)
+	})
+}
+
+// problemsOfTriggers explain why a file is not in the list.
+func problemsOfTriggers(all []assets.Problem) []assets.Problem {
+	return slices.DeleteFunc(all, func(p assets.Problem) bool { return !strings.Contains(p.File, "_trigger.") })
+}
+
+func (a *app) printTriggers(list []api.Trigger) error {
+	if len(list) == 0 {
+		a.say("There are no triggers. A file such as f/shop/orders.kafka_trigger.yaml makes one.")
+		return nil
+	}
+	var rows [][]string
+	var details []string
+	for _, t := range list {
+		lag := byteSize(t.LagBytes)
+		if t.Lag != nil {
+			lag = strconv.FormatInt(*t.Lag, 10)
+		}
+		rows = append(rows, []string{t.Path, t.Kind, string(t.State), cmp.Or(t.Position, "-"), lag, byteSize(t.RetainedBytes), strconv.FormatInt(t.Waiting, 10)})
+		var lines []string
+		if t.Reason != "" {
+			lines = append(lines, fmt.Sprintf("%s: %s", t.State, t.Reason))
+		}
+		if t.LastError != "" {
+			lines = append(lines, fmt.Sprintf("last error, %s ago: %s", time.Since(*t.LastErrorAt).Round(time.Second), t.LastError))
+		}
+		for _, warning := range t.Warnings {
+			lines = append(lines, "warning: "+warning)
+		}
+		if len(lines) > 0 {
+			details = append(details, fmt.Sprintf("\n%s (%s)\n%s\n", t.Path, t.Kind, indent(strings.Join(lines, "\n"))))
+		}
+	}
+	if err := printTable(a.stdout, []string{"TRIGGER", "KIND", "STATE", "POSITION", "LAG", "RETAINED", "WAITING"}, rows); err != nil {
+		return err
+	}
+	_, err := fmt.Fprint(a.stdout, printable(strings.Join(details, "")))
+	return err
+}
+
+func byteSize(bytes *int64) string {
+	if bytes == nil {
+		return "-"
+	}
+	size, unit := float64(*bytes), "B"
+	for _, next := range []string{"KiB", "MiB", "GiB", "TiB"} {
+		if size < 1024 {
+			break
+		}
+		size, unit = size/1024, next
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%.1f", size), ".0") + " " + unit
+}

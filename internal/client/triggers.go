@@ -1,0 +1,21 @@
+package client
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Triggers says how each trigger stands.
+func (c *Client) Triggers(ctx context.Context) (api.Triggers, error) {
+	return call[api.Triggers](ctx, c, http.MethodGet, "/triggers", nil)
+}
+
+// Steer pauses, resumes or resyncs a trigger, and returns those that this affects.
+func (c *Client) Steer(ctx context.Context, trigger string, action jobs.Action) (api.Triggers, error) {
+	return call[api.Triggers](ctx, c, http.MethodPost, "/triggers/steer", api.SteerRequest{ID: uuid.NewString(), Trigger: trigger, Action: action})
+}

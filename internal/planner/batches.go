@@ -1,0 +1,133 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// One run takes at most this much of an inbox.
+const (
+	groupBatches = 100
+	groupBytes   = 64 << 20
+)
+
+func (w *work) batch() *jobs.Batch {
+	if w.Version == nil {
+		return nil
+	}
+	return w.Version.Batch
+}
+
+// takeIn puts a batch in its script's inbox. That of a removed script keeps it.
+func (p *Planner) takeIn(delivery jobs.Delivery) {
+	n, v := p.node(delivery.Script), p.graph.vertices[delivery.Script]
+	item := work{Since: p.Position, Root: p.Position, Inputs: jobs.Inputs{Version: &jobs.Version{Stamp: delivery.Stamp, Batch: &delivery.Batch}}}
+	if v != nil {
+		// The first piece is the present period. A lookback would load the records several times.
+		item = *v.spread(item, nil, p.now)[0]
+		if delivery.Batch.Whole && v.Merges {
+			p.dropBefore(n, delivery.Batch.Trigger)
+		}
+	}
+	n.hastenInbox()
+	n.Inbox, n.Parked = append(n.Inbox, p.number(item)), false
+	p.touch(delivery.Script)
+}
+
+// dropBefore clears the way for a copy of a feed's whole source.
+func (p *Planner) dropBefore(n *node, feed string) {
+	if n.Held != nil && n.Held.Feed() == feed {
+		p.release(n, "a new copy of the source took its place")
+	}
+	taken := p.firstFree(n)
+	n.Inbox = append(n.Inbox[:taken], slices.DeleteFunc(n.Inbox[taken:], func(w *work) bool {
+		needless := w.Feed() == feed && w.Revives == nil
+		if needless {
+			p.assign(&w.Requests, nil)
+		}
+		return needless
+	})...)
+}
+
+// group gives a new run the batches behind its own that it can read together with it.
+// A run that is retried takes none, because its receipt would pass for theirs.
+func (p *Planner) group(v *vertex, n *node, r *run) {
+	head := n.Inbox[0]
+	first := head.batch()
+	if first == nil || first.Shape == "" || !v.ReadsBatches || head.Alone || r.Attempts > 0 || head.FullRefresh || first.From > 0 || first.Only {
+		return
+	}
+	size := first.Bytes
+	for _, w := range n.Inbox[1:min(len(n.Inbox), groupBatches)] {
+		b := w.batch()
+		if b == nil || b.Trigger != first.Trigger || b.Shape != first.Shape || b.Whole || b.From > 0 || b.Only ||
+			w.Alone || w.Revives != nil || w.Lane != head.Lane || w.Force != head.Force || w.FullRefresh {
+			return
+		}
+		if size += b.Bytes; size > groupBytes {
+			return
+		}
+		r.With = append(r.With, *w.Version)
+		p.join(&r.Requests, w.Requests...)
+	}
+}
+
+// split leaves a run that has several batches with the first, and has the others run one at a time.
+func (p *Planner) split(r *run) bool {
+	count := len(r.Batches())
+	if count < 2 {
+		return false
+	}
+	for _, w := range p.Nodes[r.Script].Inbox[:count] {
+		w.Alone = true
+	}
+	r.With = nil
+	return true
+}
+
+// advance notes how far a run has called its script through a batch.
+func (p *Planner) advance(r *run, done int64, stuck bool) {
+	if len(r.Batches()) != 1 {
+		return
+	}
+	batch := *r.Version.Batch
+	if done > batch.From {
+		// Each record has the whole retry budget.
+		r.Failures = 0
+	}
+	batch.From, batch.Stuck = max(batch.From, done), stuck
+	r.Version = withBatch(r.Version, batch)
+	p.Nodes[r.Script].Inbox[0].Version = r.Version
+}
+
+func withBatch(version *jobs.Version, batch jobs.Batch) *jobs.Version {
+	return &jobs.Version{Stamp: version.Stamp, Batch: &batch}
+}
+
+// passOver leaves a held run with only the record that it failed on, and the inbox with
+// those behind that. It reports whether the head of the inbox has any left.
+func (n *node) passOver() bool {
+	head := n.Inbox[0]
+	batch := head.batch()
+	if batch == nil || !batch.Stuck || batch.Only {
+		return false
+	}
+	skipped, rest := *batch, *batch
+	skipped.Only, rest.From, rest.Stuck = true, batch.From+1, false
+	n.Held.Version, head.Version, head.HasFailed = withBatch(head.Version, skipped), withBatch(head.Version, rest), false
+	return rest.From < rest.Records
+}
+
+// checkRetry refuses to apply a table's old changes over newer ones.
+func checkRetry(v *vertex, old jobs.Run) error {
+	if batches := old.Batches(); len(batches) > 0 && batches[0].Batch.Kind == "postgres" && v.Mirrors {
+		return fmt.Errorf("the changes of run %s would overwrite later ones\n  fix: run `millrace triggers resync %s`", old.ID, old.Feed())
+	}
+	return nil
+}
+
+func describeBatch(batch *jobs.Batch) string {
+	return fmt.Sprintf("%s trigger: %s", batch.Kind, batch.Range)
+}
