@@ -58,6 +58,9 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 		return batch{}, err
 	}
 	for _, column := range staged {
+		if w.Mirror != nil && column.Name == StepColumn {
+			continue
+		}
 		stored, err := normalise(ctx, conn, b.table, column)
 		if err != nil {
 			return batch{}, err
@@ -75,7 +78,7 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 		err = b.inspectKeys(ctx, conn, w)
 	}
 	if err == nil && w.Strategy == assets.History {
-		err = b.stampHistory(w.Track)
+		err = b.stampHistory(w)
 	}
 	return b, err
 }

@@ -23,19 +23,22 @@ func isHistoryColumn(c Column) bool {
 func (t Table) Current() Table { return Table{Schema: t.Schema, Name: t.Name + "_current"} }
 
 // stampHistory makes each row a version that opens now.
-func (b *batch) stampHistory(track []string) error {
+func (b *batch) stampHistory(w Write) error {
 	if i := slices.IndexFunc(b.shape(), isHistoryColumn); i >= 0 {
 		return &jobs.Failure{
 			Message: fmt.Sprintf("the query has a column %q, but a history table keeps valid_from, valid_to and is_current itself", b.columns[i].Name),
 			Fix:     "rename the column, or leave it out, as in SELECT * EXCLUDE (valid_from, valid_to, is_current)",
 		}
 	}
-	for _, name := range track {
+	for _, name := range w.Track {
 		if _, err := b.require(name, "tracked", "track="); err != nil {
 			return err
 		}
 	}
-	b.now = literal(time.Now().UTC().Format("2006-01-02 15:04:05.999999"))
+	b.now = timeLiteral(time.Now())
+	if w.Mirror != nil && w.Mirror.Copy {
+		b.now = timeLiteral(w.Mirror.At)
+	}
 	b.columns = append(b.columns,
 		batchColumn{validFrom, "TIMESTAMP " + b.now}, batchColumn{validTo, "CAST(NULL AS TIMESTAMP)"}, batchColumn{isCurrent, "true"})
 	return nil

@@ -30,7 +30,12 @@ type effect struct {
 // reader of the lake load its whole catalog again.
 func (t *target) write(ctx context.Context, state ledger, b batch) (done effect, err error) {
 	apply := strategies[t.asked.Strategy]
+	if t.asked.Mirror != nil {
+		apply = mirrorRows
+	}
 	switch {
+	case t.asked.Mirror != nil && !t.asked.Mirror.Copy && (state.tableID == "" || t.asked.Rebuild):
+		err = t.missingMirror()
 	case state.tableID == "":
 		if err = t.exec(ctx, "CREATE SCHEMA IF NOT EXISTS "+identifier(t.alias, t.Schema)); err == nil {
 			done, err = t.create(ctx, "CREATE TABLE", b)

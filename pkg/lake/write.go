@@ -32,6 +32,8 @@ type Write struct {
 	Input, Versions string
 	// Objects identifies each object of a glob that was staged. A table takes each once.
 	Objects []string
+	// Mirror is set when the rows are what has changed in a source table.
+	Mirror *Mirror
 
 	restores restorePoint
 }
@@ -82,6 +84,9 @@ func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, err
 	w.Strategy = cmp.Or(w.Strategy, assets.Replace)
 	if strategies[w.Strategy] == nil || w.Strategy == assets.History && w.Partition != "" {
 		return Outcome{}, fmt.Errorf("%s cannot be written with the strategy %s", w.Table, w.Strategy)
+	}
+	if w.Mirror != nil && (w.Strategy != assets.Merge && w.Strategy != assets.History || w.Partition != "" || w.OrderBy != "") {
+		return Outcome{}, fmt.Errorf("%s can mirror a table only by key, with no partitions and no order_by", w.Table)
 	}
 	rows, err := inspectBatch(ctx, conn, w)
 	if err != nil {

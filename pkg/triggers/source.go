@@ -64,6 +64,8 @@ type Status struct {
 	// Activity names a long task that is under way, such as a first copy.
 	Activity string   `json:"activity,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
+	// Faults holds, by path, the triggers that a shared source has stopped while it serves the others.
+	Faults map[string]*Fault `json:"faults,omitempty"`
 }
 
 // Limits say when a batch is cut: at a count, at a size, or some time after its first record.

@@ -1,0 +1,165 @@
+package lake
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// StepColumn is the staged column that ties a row to one of a mirror's steps. It is not stored.
+const StepColumn = "_millrace_step"
+
+const (
+	// heldTable has the values that steps take from the table, and filledTable the batch with those in it.
+	heldTable   = "temp.main._millrace_held"
+	filledTable = "temp.main._millrace_filled"
+)
+
+// Mirror makes a Merge or a History follow a source table, whose rows also go.
+type Mirror struct {
+	// Copy says that the staged rows are all that the source has. Nothing else makes the table.
+	Copy bool
+	// Cleared says that the source was emptied before the staged rows came.
+	Cleared bool
+	// At is when the source was copied or emptied.
+	At time.Time
+	// Steps names a temporary table with a row for each key that changed, and for History one for each time that it did.
+	// A key whose step has no staged row is gone. Only a copy, or a Merge of new rows, can do without it. Its columns are:
+	//
+	//	step       a number that rises with time
+	//	at         the TIMESTAMP of the change
+	//	key<i>     the key
+	//	kept       a list of the columns whose values the source did not send
+	//	origin<i>  the key of the table's row that has those
+	Steps string
+	// Kept names every column that some step keeps.
+	Kept []string
+	// Before holds, for a column that the table may lack, the SQL of the value that its older rows have.
+	Before map[string]string
+}
+
+func (m *Mirror) steps() string { return identifier("temp", "main", m.Steps) }
+
+func inSteps(prefix string) keyPlace {
+	return func(i int, _ key) string { return fmt.Sprintf("s.%s%d", prefix, i) }
+}
+
+// stepped is the batch's query, with each row's step.
+func (b batch) stepped() string {
+	b.columns = append(slices.Clone(b.columns), batchColumn{Column{Name: StepColumn}, StepColumn})
+	return b.query()
+}
+
+func (t *target) missingMirror() error {
+	return &jobs.Failure{
+		Message:   fmt.Sprintf("%s does not exist, and these changes are only part of what it should hold", t.shortName()),
+		Fix:       "run `millrace triggers resync <trigger>`, which copies the source table again",
+		Permanent: true,
+	}
+}
+
+func mirrorRows(ctx context.Context, t *target, b batch) (done effect, err error) {
+	m := t.asked.Mirror
+	switch {
+	case m.Copy && t.keepsHistory():
+		t.asked.CloseDeletes = true
+		return keepHistory(ctx, t, b)
+	case m.Copy && t.syncs():
+		return replaceRows(ctx, t, b)
+	}
+	b, reshaped, err := t.fit(ctx, b)
+	if err == nil && !m.Copy {
+		err = t.fillAdded(ctx)
+	}
+	if err == nil && len(m.Kept) > 0 {
+		b, err = t.fillKept(ctx, b)
+	}
+	switch {
+	case err != nil:
+	case t.keepsHistory():
+		done, err = t.addVersions(ctx, b)
+	case m.Copy || m.Cleared:
+		done, err = replaceRows(ctx, t, b)
+	default:
+		done, err = t.mergeSteps(ctx, b)
+	}
+	done.reshaped = done.reshaped || reshaped
+	return done, err
+}
+
+// fillAdded gives the older rows what the source's have in a new column, which no change will tell.
+func (t *target) fillAdded(ctx context.Context) error {
+	var values []string
+	for _, name := range t.drift.Added {
+		if value, ok := t.asked.Mirror.Before[name]; ok {
+			values = append(values, identifier(name)+" = "+value)
+		}
+	}
+	if len(values) == 0 {
+		return nil
+	}
+	t.rewritten = true
+	return t.exec(ctx, fmt.Sprintf("UPDATE %s SET %s WHERE %s", t.sql(), strings.Join(values, ", "), t.inScope()))
+}
+
+// fillKept takes from the table the large values that updates did not change, before any row leaves it.
+func (t *target) fillKept(ctx context.Context, b batch) (batch, error) {
+	m := t.asked.Mirror
+	held, values := []string{"s.step", "s.kept"}, []string{"b." + StepColumn}
+	b.columns = slices.Clone(b.columns)
+	stepped := b.stepped()
+	for i, column := range b.columns {
+		name := identifier(column.Name)
+		value := "b." + name
+		if at := slices.IndexFunc(m.Kept, func(kept string) bool { return sameName(kept, column.Name) }); at >= 0 {
+			held = append(held, fmt.Sprintf("t.%s AS value%d", name, i))
+			value = fmt.Sprintf("CASE WHEN list_contains(h.kept, %s) THEN h.value%d ELSE %s END", literal(m.Kept[at]), i, value)
+		}
+		values, b.columns[i].value = append(values, value+" AS "+name), name
+	}
+	if err := t.exec(ctx, fmt.Sprintf("CREATE TEMP TABLE %s AS SELECT %s FROM %s AS t JOIN (FROM %s WHERE len(kept) > 0) AS s ON %s",
+		heldTable, strings.Join(held, ", "), t.scope(), m.steps(), b.sameKey(inTable("t"), inSteps("origin")))); err != nil {
+		return batch{}, err
+	}
+	lacking, err := queryRows(ctx, t.conn, fmt.Sprintf(
+		"SELECT kept[1], left(CAST(key0 AS VARCHAR), %d) FROM %s WHERE len(kept) > 0 AND step IN (SELECT %s FROM %s) AND step NOT IN (SELECT step FROM %s) LIMIT 1",
+		exampleLength, m.steps(), StepColumn, b.table, heldTable))
+	if err != nil {
+		return batch{}, err
+	}
+	if len(lacking) > 0 {
+		return batch{}, &jobs.Failure{
+			Message: fmt.Sprintf("an update of the row with %s = %s came without its large value of %q, and %s has no such row to take it from, as when a row enters the query's filter",
+				b.keys[0].name, lacking[0][1], lacking[0][0], t.shortName()),
+			Fix:       "set REPLICA IDENTITY FULL on the source table, then run `millrace triggers resync <trigger>`",
+			Permanent: true,
+		}
+	}
+	b.table = filledTable
+	return b, t.exec(ctx, fmt.Sprintf("CREATE OR REPLACE TEMP TABLE %s AS SELECT %s FROM (%s) AS b LEFT JOIN %s AS h ON h.step = b.%s",
+		filledTable, strings.Join(values, ", "), stepped, heldTable, StepColumn), "DROP TABLE "+heldTable)
+}
+
+// mergeSteps removes the keys that were deleted, changed or filtered out, and merges the rest.
+func (t *target) mergeSteps(ctx context.Context, b batch) (done effect, err error) {
+	var deleted int64
+	if m := t.asked.Mirror; m.Steps != "" {
+		gone := fmt.Sprintf("FROM %s ANTI JOIN %s AS b ON step = b.%s", m.steps(), b.table, StepColumn)
+		count, _, err := measure(ctx, t.conn, "("+gone+")", false)
+		if err == nil && count > 0 {
+			deleted, err = t.change(ctx, fmt.Sprintf("DELETE FROM %s AS t USING (%s) AS s WHERE %s", t.sql(), gone, b.sameKey(inTable("t"), inSteps("key"))))
+		}
+		if err != nil {
+			return effect{}, err
+		}
+	}
+	if t.size -= deleted; b.size > 0 {
+		done, err = mergeRows(ctx, t, b)
+	}
+	done.rows.Deleted += deleted
+	return done, err
+}

@@ -1,0 +1,182 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// admit decides which triggers are served. One that is at fault holds up no other.
+func (s *session) admit(ctx context.Context) error {
+	var first error
+	for _, subscriber := range s.subscribers {
+		m := &member{Subscriber: subscriber, membership: s.state.Members[subscriber.Path]}
+		if m.membership != nil && (s.wantsResync(subscriber) && (!m.PerMessage || m.Stopped != "" || m.moved()) || m.Mirror != nil && m.version() != m.Version) {
+			m.membership = nil
+		}
+		fault, err := s.examine(ctx, m)
+		if err != nil {
+			return err
+		}
+		if fault == nil {
+			s.members = append(s.members, m)
+		} else if first == nil {
+			first = fault
+		}
+		s.board.setFault(m.Path, fault)
+		s.board.setWarnings(m.Path, m.warnings)
+		s.board.watched = append(s.board.watched, watched{subscriber, m.signature(subscriber)})
+	}
+	if len(s.members) == 0 {
+		// The slot stays where it is, so that nothing is lost while the fault lasts.
+		return first
+	}
+	for _, m := range s.members {
+		if err := s.checkFilters(m); err != nil {
+			return err
+		}
+	}
+	s.leaveBehind()
+	return nil
+}
+
+func (m *member) moved() bool { return m.membership.Publication != m.Trigger.Publication }
+
+func (s *session) examine(ctx context.Context, m *member) (fault *triggers.Fault, err error) {
+	if m.finding, err = s.survey(ctx, m.Subscriber); err != nil {
+		return nil, err
+	}
+	if m.membership != nil && m.Stopped == "" && m.fault == nil {
+		m.Stopped = m.discontinuity()
+	}
+	switch {
+	case m.membership != nil && m.Stopped != "":
+		return needsResync(m.Stopped), nil
+	case m.fault != nil:
+		return m.fault, nil
+	case m.membership == nil && m.uncopyable != nil:
+		return m.uncopyable, nil
+	case m.membership == nil:
+		err = s.publish(ctx, m)
+	case m.Mirror != nil:
+		err = s.followPartitions(ctx, m)
+	default:
+		m.Resyncs, m.Version, m.Mirrored = s.resyncs[m.Path], "", nil
+		err = s.publish(ctx, m)
+	}
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Severity != "FATAL" {
+		return &triggers.Fault{Field: "tables", Message: "the tables cannot be published: " + refusal.Message, Fix: fixes[refusal.Code]}, nil
+	}
+	return m.fault, err
+}
+
+// discontinuity says why the stream does not carry on from what the trigger has had, if it does not.
+func (m *member) discontinuity() string {
+	switch name := m.Trigger.Publication; {
+	case m.moved():
+		return fmt.Sprintf("the trigger has changed from the publication %s to %s", m.membership.Publication, name)
+	case m.publication == nil:
+		return fmt.Sprintf("the publication %s is gone", name)
+	case m.Mirror == nil:
+		return ""
+	case m.tables[0].OID != m.Mirrored.OID:
+		return fmt.Sprintf("%s is not the table that was copied", m.tables[0])
+	case m.entry(m.tables[0]) != m.Mirrored.Entry:
+		return fmt.Sprintf("%s has been taken out of the publication %s, or is published in another way", m.tables[0], name)
+	}
+	return ""
+}
+
+// publish names each table, since a publication of all tables would break the updates of any that has no key.
+func (s *session) publish(ctx context.Context, m *member) (err error) {
+	var missing []string
+	for _, table := range m.tables {
+		if _, isPublished := m.publication.find(table.OID); !isPublished {
+			missing = append(missing, "ONLY "+table.sql())
+		}
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	statement := "ALTER PUBLICATION %s ADD TABLE %s"
+	if m.publication == nil {
+		statement = "CREATE PUBLICATION %s FOR TABLE %s WITH (publish_via_partition_root = true)"
+		s.madePublications = append(s.madePublications, m.Trigger.Publication)
+	}
+	if _, err := s.catalog.conn.Exec(ctx, fmt.Sprintf(statement, quoteName(m.Trigger.Publication), strings.Join(missing, ", "))); err != nil {
+		return err
+	}
+	if m.membership != nil {
+		s.notices = append(s.notices, fmt.Sprintf("%s now follows %s, and has nothing of that from before", m.Path, strings.ReplaceAll(strings.Join(missing, ", "), "ONLY ", "")))
+	}
+	if m.finding, err = s.survey(ctx, m.Subscriber); err != nil || m.fault != nil {
+		return err
+	}
+	for _, table := range m.tables {
+		if _, isPublished := m.publication.find(table.OID); !isPublished {
+			m.fault = tablesFault("name the partitioned table instead", "the changes of %s are published under the name of its parent", table)
+		}
+	}
+	return nil
+}
+
+// checkFilters refuses publications that disagree, since the server would send each trigger the rows of both.
+func (s *session) checkFilters(m *member) error {
+	for _, table := range m.tables {
+		own, _ := m.publication.find(table.OID)
+		for _, other := range s.members {
+			if theirs, ok := other.publication.find(table.OID); ok && (own.Filter != theirs.Filter || !slices.Equal(own.Columns, theirs.Columns)) {
+				return tablesFault("give them a slot each", "the publications %s and %s share a slot, but send different rows or columns of %s",
+					m.Trigger.Publication, other.Trigger.Publication, table)
+			}
+		}
+	}
+	return nil
+}
+
+// leaveBehind notes the triggers without which the slot is about to move on. A mirror is copied anew if it comes back.
+func (s *session) leaveBehind() {
+	for path, m := range s.state.Members {
+		switch {
+		case m.Stopped != "" || slices.ContainsFunc(s.members, func(served *member) bool { return served.Path == path }):
+		case m.Mirrored != nil:
+			m.Version = ""
+		default:
+			m.Stopped = fmt.Sprintf("the slot %s moved on from %s for other triggers while this one was not running", s.slot, s.state.Position)
+		}
+	}
+}
+
+// followPartitions looks for rows that have come or gone with a partition, of which the stream says nothing.
+func (s *session) followPartitions(ctx context.Context, m *member) error {
+	table, known := m.tables[0], m.Mirrored
+	drift := func(what string) {
+		known.Drift = fmt.Sprintf("%s, and the server sends no changes for that; `millrace triggers resync %s` copies %s again", what, m.Path, table)
+	}
+	if slices.ContainsFunc(known.Partitions, func(oid uint32) bool { return !slices.Contains(table.partitions(), oid) }) {
+		drift("a partition has been detached or dropped")
+	}
+	for _, l := range table.Leaves {
+		if l.OID == table.OID || slices.Contains(known.Partitions, l.OID) {
+			continue
+		}
+		filled := true
+		_, err := s.catalog.ask(ctx, &filled, fmt.Sprintf(
+			"SELECT EXISTS (SELECT FROM %s WHERE age(xmin) >= (SELECT max(age(xmin)) FROM pg_inherits WHERE inhrelid = $1))", l.Name), l.OID)
+		if refusal, ok := errors.AsType[*pgconn.PgError](err); err != nil && (!ok || refusal.Code != insufficientPrivilege) {
+			return err
+		}
+		if filled {
+			drift(fmt.Sprintf("the partition %s may have had rows when it was attached", l.Name))
+		}
+	}
+	known.Partitions = table.partitions()
+	s.board.setDrift(m.Path, known.Drift)
+	return nil
+}

@@ -1,0 +1,116 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
+
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+const (
+	connectTimeout = 15 * time.Second
+	closeTimeout   = 2 * time.Second
+)
+
+// sessionSettings fix how values are spelled, so that the copy and the stream agree whatever the server's defaults.
+// With row security off, a policy that would hide rows from the copy is an error instead.
+var sessionSettings = map[string]string{
+	"application_name": "millrace", "client_encoding": "UTF8", "datestyle": "ISO", "intervalstyle": "postgres", "timezone": "UTC",
+	"extra_float_digits": "3", "bytea_output": "hex", "search_path": "public", "standard_conforming_strings": "on", "row_security": "off",
+	"statement_timeout": "0", "idle_in_transaction_session_timeout": "0",
+}
+
+// resource is the value of a postgresql resource.
+type resource struct {
+	Host, User, Password, DBName, SSLMode, Options string
+	Port                                           json.Number
+	RootCertificate                                string `json:"root_certificate_pem"`
+}
+
+func resourceFault(message, fix string) *triggers.Fault {
+	return &triggers.Fault{Field: "postgres_resource_path", Message: message, Fix: fix}
+}
+
+func configure(value triggers.Spec) (*pgx.ConnConfig, error) {
+	var r resource
+	if json.Unmarshal(value, &r) != nil || r.Host == "" || r.DBName == "" {
+		return nil, resourceFault("the resource does not describe a Postgres database", "give it host and dbname, and port, user and password as needed")
+	}
+	mode := cmp.Or(r.SSLMode, "prefer")
+	if mode == "require" && r.RootCertificate != "" {
+		mode = "verify-ca" // As in libpq, a certificate that is given is used.
+	}
+	address := url.URL{
+		Scheme: "postgres", User: url.User(cmp.Or(r.User, "postgres")), Host: net.JoinHostPort(r.Host, cmp.Or(r.Port.String(), "5432")),
+		Path: "/" + r.DBName, RawQuery: url.Values{"sslmode": {mode}}.Encode(),
+	}
+	config, err := pgx.ParseConfig(address.String())
+	if err != nil {
+		return nil, resourceFault(err.Error(), "correct the resource's host, port or sslmode")
+	}
+	config.Password, config.ConnectTimeout, config.RuntimeParams = r.Password, connectTimeout, maps.Clone(sessionSettings)
+	if r.Options != "" {
+		config.RuntimeParams["options"] = r.Options
+	}
+	if r.RootCertificate != "" && config.TLSConfig != nil {
+		if config.TLSConfig.RootCAs = x509.NewCertPool(); !config.TLSConfig.RootCAs.AppendCertsFromPEM([]byte(r.RootCertificate)) {
+			return nil, resourceFault("root_certificate_pem holds no certificate", "paste the whole PEM text, with its BEGIN and END lines")
+		}
+	}
+	// Closing the socket alone would leave the server copying, or waiting to make a slot.
+	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
+		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: closeTimeout}
+	}
+	return config, nil
+}
+
+func connectForReplication(ctx context.Context, config *pgx.ConnConfig) (*pgconn.PgConn, error) {
+	replication := config.Config.Copy()
+	replication.RuntimeParams["replication"] = "database"
+	conn, err := pgconn.ConnectConfig(ctx, replication)
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == insufficientPrivilege {
+		return nil, resourceFault(refusal.Message, fmt.Sprintf("run ALTER ROLE %s REPLICATION", quoteName(config.User)))
+	}
+	return conn, err
+}
+
+func hangUp(conn interface{ Close(context.Context) error }) {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	_ = conn.Close(ctx) // The socket is closed whatever the server says.
+}
+
+const insufficientPrivilege = "42501"
+
+// fixes are keyed by SQLSTATE, since the server may word its errors in any language.
+var fixes = map[string]string{
+	"28P01":               "correct the user and the password in the resource",
+	"28000":               "correct the user in the resource, or admit it in the server's pg_hba.conf",
+	"3D000":               "correct dbname in the resource",
+	"53400":               "raise max_replication_slots, or drop a slot that nothing uses; a later copy takes a second slot while it runs",
+	"53300":               "raise max_wal_senders or max_connections on the server",
+	"55006":               "stop whatever else reads the slot, or give this trigger a slot of its own",
+	insufficientPrivilege: "grant that to the resource's user; it must read the tables, and own them to publish them, or else their owner can make the publication",
+}
+
+// explain adds the fix to a server's error, where one is known.
+func explain(err error) error {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && fixes[refusal.Code] != "" {
+		return &triggers.Fault{Message: refusal.Message, Fix: fixes[refusal.Code]}
+	}
+	return err
+}
+
+func quoteName(parts ...string) string { return pgx.Identifier(parts).Sanitize() }

@@ -1,0 +1,212 @@
+package postgres
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+const (
+	// failoverSince is the first version in which a slot can follow to a standby.
+	failoverSince = 17
+	// reportEvery is the number of rows after which a copy says how far it is.
+	reportEvery = 50_000
+)
+
+// join gives each new trigger its starting point, and its copy from that point. It makes the slot if there is none.
+// A crash before the hand-off leaves no trace of either, so an unfinished copy starts again.
+func (s *session) join(ctx context.Context) error {
+	fresh := s.state.Position == 0
+	if slot := s.server.Slot; fresh && slot != nil {
+		if s.state.Position = slot.Confirmed; slot.Confirmed == 0 {
+			return fmt.Errorf("the slot %s is still being made", s.slot)
+		}
+	}
+	var joining []*member
+	for _, m := range s.members {
+		switch inherits := fresh && s.server.Slot != nil && !slices.Contains(s.madePublications, m.Trigger.Publication); {
+		case m.membership != nil:
+		case inherits && (m.PerMessage || m.Mirror == nil && !s.state.Made && !s.wantsResync(m.Subscriber)):
+			// It carries on from whoever read the slot before.
+			s.enrol(m, s.state.Position)
+		default:
+			joining = append(joining, m)
+		}
+	}
+	if len(joining) == 0 {
+		return s.handOff(ctx)
+	}
+	s.report("waiting for the open transactions of the source to end")
+	point, err := s.openSnapshot(ctx)
+	if err != nil {
+		return err
+	}
+	var batches []triggers.Batch
+	for _, m := range joining {
+		if s.enrol(m, point.lsn); m.PerMessage || len(m.tables) == 0 {
+			continue
+		}
+		batch, err := s.copyTables(ctx, m, point)
+		if err != nil {
+			return err
+		}
+		batches = append(batches, batch)
+	}
+	if err := s.replication.Exec(ctx, "COMMIT").Close(); err != nil {
+		return err
+	}
+	if point.slot != s.slot {
+		if err := pglogrepl.DropReplicationSlot(ctx, s.replication, point.slot, pglogrepl.DropReplicationSlotOptions{}); err != nil {
+			return err
+		}
+	}
+	earliest := point.lsn
+	for _, m := range s.members {
+		earliest = min(earliest, m.From)
+	}
+	s.state.Position = max(s.state.Position, earliest)
+	return s.handOff(ctx, batches...)
+}
+
+func (s *session) enrol(m *member, from pglogrepl.LSN) {
+	m.membership = &membership{From: from, Publication: m.Trigger.Publication, Version: m.version(), Resyncs: s.resyncs[m.Path]}
+	s.state.Members[m.Path] = m.membership
+}
+
+// snapshot shows every commit before a position, and none from there on.
+type snapshot struct {
+	slot string
+	lsn  pglogrepl.LSN
+	at   time.Time
+}
+
+// openSnapshot begins a transaction on the replication connection. Only a new slot gives a snapshot, so a later copy makes a temporary one.
+func (s *session) openSnapshot(ctx context.Context) (point snapshot, err error) {
+	point.slot = "millrace_copy_" + strings.ToLower(rand.Text())
+	options := "TEMPORARY LOGICAL pgoutput USE_SNAPSHOT"
+	if s.server.Slot == nil {
+		point.slot, options, s.state.Made = s.slot, "LOGICAL pgoutput USE_SNAPSHOT", true
+		if s.server.Version >= failoverSince && !s.server.Standby {
+			options = "LOGICAL pgoutput (SNAPSHOT 'use', FAILOVER true)"
+		}
+		if err := s.handOff(ctx); err != nil {
+			return point, err
+		}
+	}
+	if err := s.replication.Exec(ctx, "BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ").Close(); err != nil {
+		return point, err
+	}
+	made, err := pglogrepl.ParseCreateReplicationSlot(s.replication.Exec(ctx, "CREATE_REPLICATION_SLOT "+quoteName(point.slot)+" "+options))
+	if err != nil {
+		return point, err
+	}
+	if point.lsn, err = pglogrepl.ParseLSN(made.ConsistentPoint); err != nil {
+		return point, err
+	}
+	return point, s.askSnapshot(ctx, &point.at, "SELECT to_json(clock_timestamp())")
+}
+
+func (s *session) askSnapshot(ctx context.Context, into any, query string) error {
+	results, err := s.replication.Exec(ctx, query).ReadAll()
+	if err != nil {
+		return err
+	}
+	if len(results[0].Rows) == 0 {
+		return errChanged
+	}
+	return json.Unmarshal(results[0].Rows[0][0], into)
+}
+
+func (s *session) copyTables(ctx context.Context, m *member, point snapshot) (triggers.Batch, error) {
+	g := m.newGathering(s.sink)
+	g.header.CopiedAt = point.at.UTC()
+	// The next commit may be at the very position of the snapshot, and the copy must sort before it.
+	in := &transaction{lsn: point.lsn - 1, at: point.at}
+	for _, table := range m.tables {
+		if err := s.copyTable(ctx, m, table, g, in); err != nil {
+			return triggers.Batch{}, err
+		}
+	}
+	batch, err := g.finish(ctx)
+	batch.Shape, batch.Whole, batch.Range = "", m.Mirror != nil, "the copy at "+point.lsn.String()
+	return batch, err
+}
+
+func (s *session) copyTable(ctx context.Context, m *member, source *relation, g *gathering, in *transaction) error {
+	sent := m.sent(source, s.server.Version)
+	table, names := &Table{Schema: source.Schema, Name: source.Name}, make([]string, len(sent))
+	for i, a := range sent {
+		kind, err := s.catalog.typeOf(ctx, a.Type, a.Modifier, a.Dimensions)
+		if err != nil {
+			return err
+		}
+		table.Columns, names[i] = append(table.Columns, Column{Name: a.Name, Type: kind}), quoteName(a.Name)
+	}
+	g.index(table)
+	query := "SELECT " + strings.Join(names, ", ") + " FROM "
+	if !source.partitioned() {
+		query += "ONLY "
+	}
+	query += source.sql()
+	if entry, _ := m.publication.find(source.OID); entry.Filter != "" {
+		query += " WHERE " + entry.Filter
+	}
+	if err := s.copyRows(ctx, query, table, g, in); err != nil {
+		return err
+	}
+	// A table that was written anew after the snapshot looks empty in it. The copy's lock now keeps it still.
+	var then *relation
+	if err := s.askSnapshot(ctx, &then, fmt.Sprintf(relationQuery, strconv.FormatUint(uint64(source.OID), 10))); err != nil {
+		return err
+	}
+	now, err := s.catalog.relation(ctx, source.OID)
+	if err != nil {
+		return err
+	}
+	if now == nil || now.files() != then.files() || !slices.EqualFunc(then.Attributes, source.Attributes, sameColumn) {
+		return fmt.Errorf("%s was altered or truncated as its copy began, so the copy starts again", source)
+	}
+	if m.Mirror != nil {
+		m.Mirrored = &mirrored{Table: *table, OID: source.OID, Numbers: map[string]int{}, Files: then.files(), Entry: m.entry(source), Partitions: then.partitions()}
+		for _, a := range sent {
+			m.Mirrored.Numbers[a.Name] = a.Number
+		}
+	}
+	return nil
+}
+
+func sameColumn(a, b attribute) bool {
+	return a.Name == b.Name && a.Number == b.Number && a.Type == b.Type && a.Modifier == b.Modifier
+}
+
+func (s *session) copyRows(ctx context.Context, query string, table *Table, g *gathering, in *transaction) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	s.report("copying " + table.String())
+	results, row := s.replication.Exec(ctx, query), make([]cell, len(table.Columns))
+	for results.NextResult() {
+		for rows := results.ResultReader(); rows.NextRow(); {
+			for i, value := range rows.Values() {
+				row[i].text = value
+			}
+			if in.ordinal++; in.ordinal%reportEvery == 0 {
+				s.report(fmt.Sprintf("copying %s: %d rows so far", table, in.ordinal))
+			}
+			if err := g.add(ctx, in, Copy, table, row, nil); err != nil {
+				cancel()
+				_ = results.Close() // It can only say that it was cancelled.
+				return err
+			}
+		}
+	}
+	return results.Close()
+}

@@ -1,0 +1,139 @@
+package postgres
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+
+	"github.com/jackc/pglogrepl"
+)
+
+var errGarbled = errors.New("the server sent a change that cannot be read")
+
+func (st *stream) receive(ctx context.Context, data []byte) error {
+	if len(data) == 0 {
+		return errGarbled
+	}
+	if data[0] == pglogrepl.PrimaryKeepaliveMessageByteID {
+		alive, err := pglogrepl.ParsePrimaryKeepaliveMessage(data[1:])
+		if err == nil && st.open == nil {
+			st.advance(alive.ServerWALEnd)
+		}
+		return err
+	}
+	record, err := pglogrepl.ParseXLogData(data[1:])
+	if err != nil || len(record.WALData) == 0 {
+		return errGarbled
+	}
+	switch pglogrepl.MessageType(record.WALData[0]) {
+	case pglogrepl.MessageTypeInsert:
+		return st.receiveRow(ctx, Insert, record.WALData[1:])
+	case pglogrepl.MessageTypeUpdate:
+		return st.receiveRow(ctx, Update, record.WALData[1:])
+	case pglogrepl.MessageTypeDelete:
+		return st.receiveRow(ctx, Delete, record.WALData[1:])
+	}
+	message, err := pglogrepl.Parse(record.WALData)
+	switch message := message.(type) {
+	case *pglogrepl.BeginMessage:
+		if message.FinalLSN >= st.until {
+			st.advance(st.until)
+		} else {
+			st.open = &transaction{lsn: message.FinalLSN, at: message.CommitTime}
+		}
+	case *pglogrepl.CommitMessage:
+		st.open = nil
+		st.advance(message.TransactionEndLSN)
+	case *pglogrepl.RelationMessage:
+		st.relations[message.RelationID] = &announced{RelationMessage: message}
+	case *pglogrepl.TruncateMessage:
+		for _, oid := range message.RelationIDs {
+			if err := st.deliver(ctx, Truncate, oid, nil, nil); err != nil {
+				return err
+			}
+		}
+	}
+	return err
+}
+
+// receiveRow reads the row where it lies, since pglogrepl would allocate for every value.
+func (st *stream) receiveRow(ctx context.Context, op string, data []byte) (err error) {
+	if len(data) < 4 {
+		return errGarbled
+	}
+	var row, old []cell
+	oid, data := binary.BigEndian.Uint32(data), data[4:]
+	for len(data) > 0 && err == nil {
+		if data[0] == 'N' {
+			st.row, data, err = readTuple(st.row[:0], data[1:])
+			row = st.row
+		} else {
+			st.old, data, err = readTuple(st.old[:0], data[1:])
+			old = st.old
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if op == Delete {
+		row, old = old, nil
+	}
+	for i := range min(len(row), len(old)) {
+		// A value that is large is never NULL, so NULL here means that the old row leaves it out too.
+		if row[i].unchanged && old[i].text != nil {
+			row[i] = old[i]
+		}
+	}
+	return st.deliver(ctx, op, oid, row, old)
+}
+
+func readTuple(cells []cell, data []byte) ([]cell, []byte, error) {
+	if len(data) < 2 {
+		return nil, nil, errGarbled
+	}
+	count, data := binary.BigEndian.Uint16(data), data[2:]
+	for range count {
+		switch {
+		case len(data) > 0 && (data[0] == pglogrepl.TupleDataTypeNull || data[0] == pglogrepl.TupleDataTypeToast):
+			cells, data = append(cells, cell{unchanged: data[0] == pglogrepl.TupleDataTypeToast}), data[1:]
+		case len(data) >= 5 && data[0] == pglogrepl.TupleDataTypeText && int(binary.BigEndian.Uint32(data[1:])) <= len(data)-5:
+			end := 5 + int(binary.BigEndian.Uint32(data[1:]))
+			cells, data = append(cells, cell{text: data[5:end]}), data[end:]
+		default:
+			return nil, nil, errGarbled
+		}
+	}
+	return cells, data, nil
+}
+
+// deliver gives a change to each trigger that follows its table, and whose copy does not hold it.
+func (st *stream) deliver(ctx context.Context, op string, oid uint32, row, old []cell) error {
+	source := st.relations[oid]
+	if st.open == nil || source == nil || op != Truncate && len(row) != len(source.Columns) || old != nil && len(old) != len(row) {
+		return errGarbled
+	}
+	st.open.ordinal++
+	for _, m := range st.members {
+		if m.Stopped != "" || st.open.lsn < m.From {
+			continue
+		}
+		f := m.feeds[oid]
+		if f == nil || f.source != source {
+			var err error
+			if f, err = st.openFeed(ctx, m, source); err != nil {
+				return err
+			}
+			m.feeds[oid] = f
+		}
+		if f.table == nil || op == Truncate && m.PerMessage {
+			continue
+		}
+		if m.gathering.batch.Records == 0 {
+			st.dueWithin(m.Limits.MaxWait)
+		}
+		if err := m.take(ctx, st.open, op, f, row, old); err != nil {
+			return err
+		}
+	}
+	return nil
+}

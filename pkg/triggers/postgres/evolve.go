@@ -1,0 +1,162 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+)
+
+const (
+	// A commit is in the log a moment before other sessions see it, so the catalog is asked a few times for a new column.
+	catalogTries = 5
+	catalogPause = 100 * time.Millisecond
+	// identityFlag marks a column that is sent with updates and deletes.
+	identityFlag = 1
+)
+
+// announced is a table as it was at some point of the stream. The server says nothing else of DDL.
+type announced struct {
+	*pglogrepl.RelationMessage
+	table *Table
+	// now is the table at the time of reading, which may be much later. It is empty if the table is gone.
+	now *relation
+}
+
+func (a *announced) describe(ctx context.Context, c *catalog) (err error) {
+	if a.table != nil {
+		return nil
+	}
+	unknown := func(column *pglogrepl.RelationMessageColumn) bool {
+		_, ok := a.now.attribute(column.Name)
+		return !ok
+	}
+	for try := 1; ; try++ {
+		if a.now, err = c.relation(ctx, a.RelationID); err != nil {
+			return err
+		}
+		if a.now == nil {
+			a.now = &relation{}
+			break
+		}
+		if try == catalogTries || !slices.ContainsFunc(a.Columns, unknown) {
+			break
+		}
+		time.Sleep(catalogPause)
+	}
+	table := &Table{Schema: a.Namespace, Name: a.RelationName}
+	for _, column := range a.Columns {
+		now, _ := a.now.attribute(column.Name)
+		kind, err := c.typeOf(ctx, column.DataType, column.TypeModifier, now.Dimensions)
+		if err != nil {
+			return err
+		}
+		table.Columns = append(table.Columns, Column{Name: column.Name, Type: kind})
+	}
+	a.table = table
+	return nil
+}
+
+// identity names the columns by which a change log tells rows apart.
+func (a *announced) identity() (names []string) {
+	if a.ReplicaIdentity == 'f' {
+		if len(a.now.Unique) == 0 {
+			return nil
+		}
+		return a.now.Unique[0]
+	}
+	return a.sentWithDeletes()
+}
+
+func (a *announced) sentWithDeletes() (names []string) {
+	for _, column := range a.Columns {
+		if column.Flags&identityFlag != 0 {
+			names = append(names, column.Name)
+		}
+	}
+	return names
+}
+
+func (st *stream) openFeed(ctx context.Context, m *member, source *announced) (*feed, error) {
+	f := &feed{source: source}
+	if follows, err := st.follows(ctx, m, source.RelationID); err != nil || !follows {
+		return f, err
+	}
+	if err := source.describe(ctx, st.catalog); err != nil {
+		return nil, err
+	}
+	table, key := source.table, source.identity()
+	if m.Mirror != nil {
+		if m.Stopped = m.Mirrored.follow(source, m.key); m.Stopped != "" {
+			m.gathering.discard()
+			st.board.setFault(m.Path, needsResync(m.Stopped))
+			return f, nil
+		}
+		table, key = new(m.Mirrored.Table), m.key
+	}
+	// The server announces a table again after every truncate and ANALYZE.
+	if before := m.feeds[source.RelationID]; before != nil && digest(before.table) == digest(table) {
+		table = before.table
+	}
+	f.table = table
+	for _, name := range key {
+		if i := table.Index(name); i >= 0 {
+			f.key = append(f.key, i)
+		}
+	}
+	return f, nil
+}
+
+func (st *stream) follows(ctx context.Context, m *member, oid uint32) (bool, error) {
+	if len(m.Tables) > 0 || m.OneTable || m.Mirror != nil {
+		return slices.ContainsFunc(m.tables, func(t *relation) bool { return t.OID == oid }), nil
+	}
+	if _, known := m.publication.find(oid); known || !slices.ContainsFunc(st.members, func(other *member) bool { return other.Trigger.Publication != m.Trigger.Publication }) {
+		return true, nil
+	}
+	now, err := st.catalog.publication(ctx, m.Trigger.Publication)
+	_, added := now.find(oid)
+	return added, err
+}
+
+// follow takes on the table's new columns, or else says what has happened to its rows that no change tells.
+func (m *mirrored) follow(source *announced, key []string) (unexplained string) {
+	next, now, numbers := *source.table, source.now, map[string]int{}
+	if !now.partitioned() && !within(key, source.sentWithDeletes()) {
+		return fmt.Sprintf("the replica identity of %s no longer holds the key", next)
+	}
+	rewritten := now.files() != m.Files
+	next.Columns = slices.Clone(next.Columns)
+	for i, column := range next.Columns {
+		current, exists := now.attribute(column.Name)
+		if known := m.Table.Index(column.Name); known >= 0 {
+			if was := m.Table.Columns[known]; was.Type != column.Type {
+				return fmt.Sprintf("the type of %s.%s has changed from %s to %s", next, column.Name, was.Type, column.Type)
+			}
+			if exists && current.Number != m.Numbers[column.Name] {
+				return fmt.Sprintf("%s.%s has been replaced by another column of that name", next, column.Name)
+			}
+			next.Columns[i], numbers[column.Name] = m.Table.Columns[known], m.Numbers[column.Name]
+			continue
+		}
+		switch {
+		case !exists || current.Number <= slices.Max(slices.Collect(maps.Values(m.Numbers))):
+			return fmt.Sprintf("a column of %s has been renamed, or newly published, as %s", next, column.Name)
+		case current.Missing != nil:
+			if values, _ := splitArray(*current.Missing); len(values) == 1 && values[0] != nil {
+				next.Columns[i].Before = new(string(column.store([]byte(*values[0]))))
+			}
+		case rewritten || current.Generated:
+			return fmt.Sprintf("%s was written anew as it got the column %s, whose values in the older rows were not sent", next, column.Name)
+		}
+		numbers[column.Name] = current.Number
+	}
+	if !slices.ContainsFunc(now.Attributes, func(a attribute) bool { return !a.Generated && numbers[a.Name] != a.Number }) {
+		m.Files = now.files()
+	}
+	m.Table, m.Numbers = next, numbers
+	return ""
+}

@@ -1,0 +1,167 @@
+package postgres
+
+import (
+	"bufio"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Format is the version of a stored part, and starts the Shape of a batch.
+//
+// A part is lines of JSON. The first is a Header. Each other is a change: its "op", the "lsn" of its commit, the time
+// "at" which that was, its ordinal "n" in the transaction and the index "t" of its table. The value of column i is
+// the string "c<i>", and its old one "o<i>"; NULL is left out. "u" lists the columns that the server did not send.
+const Format = "postgres/1"
+
+// The operations of a change.
+const (
+	Copy     = "copy"
+	Insert   = "insert"
+	Update   = "update"
+	Delete   = "delete"
+	Truncate = "truncate"
+)
+
+// Header describes a part.
+type Header struct {
+	Format string `json:"format"`
+	// Tables has an entry for each set of columns that a table has had, the latest last.
+	Tables []Table `json:"tables"`
+	// Key is set for a mirror. An update then has old values only if it changed the key, and only the key's.
+	Key []string `json:"key,omitempty"`
+	// CopiedAt is set if the rows are a copy.
+	CopiedAt time.Time `json:"copied_at,omitzero"`
+	// Revises is unset if the changes only add rows, each under a new key.
+	Revises bool `json:"revises,omitempty"`
+	// Unchanged names the columns of which some update lacks the value.
+	Unchanged []string `json:"unchanged,omitempty"`
+	// Longest is the length of the longest line.
+	Longest int `json:"longest"`
+}
+
+// Table is a source table, with the columns that the server sends.
+type Table struct {
+	Schema  string   `json:"schema"`
+	Name    string   `json:"name"`
+	Columns []Column `json:"columns"`
+}
+
+func (t Table) String() string { return t.Schema + "." + t.Name }
+
+// Index gives the position of a column, or -1.
+func (t Table) Index(column string) int {
+	return slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == column })
+}
+
+// ReadHeader reads the start of a part.
+func ReadHeader(part io.Reader) (Header, error) { return decodeHeader(json.NewDecoder(part)) }
+
+func decodeHeader(lines *json.Decoder) (h Header, err error) {
+	if err := lines.Decode(&h); err != nil {
+		return h, fmt.Errorf("read a stored batch of changes: %w", err)
+	}
+	if h.Format != Format {
+		return h, fmt.Errorf("a stored batch has the format %q, and this program reads %q", h.Format, Format)
+	}
+	return h, nil
+}
+
+// Scan gives a DuckDB query of the changes that some parts hold of the table with the given index in their headers.
+// Its columns are op, lsn, at, n, unchanged (a list of names), and c<i> and o<i> as stored.
+func Scan(files []string, longest, index int, table Table) string {
+	fields := []string{"op: 'VARCHAR'", "lsn: 'UBIGINT'", `"at": 'BIGINT'`, "n: 'BIGINT'", "t: 'INTEGER'", "u: 'VARCHAR[]'"}
+	for i := range table.Columns {
+		fields = append(fields, fmt.Sprintf("c%d: 'VARCHAR', o%[1]d: 'VARCHAR'", i))
+	}
+	quoted := make([]string, len(files))
+	for i, file := range files {
+		quoted[i] = quoteText(file)
+	}
+	return fmt.Sprintf(`SELECT * EXCLUDE (t, u) REPLACE (make_timestamptz("at") AS "at"), u AS unchanged
+		FROM read_json([%s], format = 'newline_delimited', compression = 'uncompressed', hive_partitioning = false, maximum_object_size = %d, columns = {%s})
+		WHERE t = %d`, strings.Join(quoted, ", "), longest+1<<20, strings.Join(fields, ", "), index)
+}
+
+// Change is one change, with values as JSON can hold them.
+type Change struct {
+	Op            string
+	Schema, Table string
+	// LSN is that of the commit. With Ordinal it identifies the change, and gives its order.
+	LSN         uint64
+	Ordinal     int64
+	CommittedAt time.Time
+	// Row is the new row, or what the server tells of a deleted one. Old is what it tells of an updated one, if anything.
+	Row, Old map[string]any
+	// Unchanged names the large values that Row lacks.
+	Unchanged []string
+}
+
+// ReadChanges reads a part. It ends with the first error.
+func ReadChanges(part io.Reader) iter.Seq2[Change, error] {
+	return func(yield func(Change, error) bool) {
+		lines := json.NewDecoder(bufio.NewReader(part))
+		lines.UseNumber()
+		header, err := decodeHeader(lines)
+		for err == nil {
+			var line map[string]any
+			var change Change
+			if err = lines.Decode(&line); errors.Is(err, io.EOF) {
+				return
+			} else if err == nil {
+				change, err = header.change(line)
+			}
+			if err == nil && !yield(change, nil) {
+				return
+			}
+		}
+		yield(Change{}, err)
+	}
+}
+
+func (h Header) change(line map[string]any) (Change, error) {
+	number := func(field string) int64 {
+		digits, _ := line[field].(json.Number)
+		n, _ := digits.Int64()
+		return n
+	}
+	index := number("t")
+	if index < 0 || index >= int64(len(h.Tables)) {
+		return Change{}, errors.New("a stored change names a table that its part lacks")
+	}
+	table := h.Tables[index]
+	c := Change{Schema: table.Schema, Table: table.Name, LSN: uint64(number("lsn")), Ordinal: number("n"), CommittedAt: time.UnixMicro(number("at")).UTC()}
+	c.Op, _ = line["op"].(string)
+	values := func(prefix string) (row map[string]any, found bool) {
+		row = make(map[string]any, len(table.Columns))
+		for i, column := range table.Columns {
+			row[column.Name] = nil
+			if stored, ok := line[prefix+strconv.Itoa(i)].(string); ok {
+				row[column.Name], found = column.value(stored), true
+			}
+		}
+		return row, found
+	}
+	c.Row, _ = values("c")
+	if old, found := values("o"); found {
+		c.Old = old
+	}
+	unchanged, _ := line["u"].([]any)
+	for _, name := range unchanged {
+		c.Unchanged = append(c.Unchanged, fmt.Sprint(name))
+		delete(c.Row, fmt.Sprint(name))
+	}
+	return c, nil
+}
+
+func digest(value any) string {
+	encoded, _ := json.Marshal(value) // Only plain data is given.
+	return fmt.Sprintf("%x", sha256.Sum256(encoded))[:16]
+}

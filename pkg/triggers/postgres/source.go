@@ -1,0 +1,172 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// Source reads one slot for all the triggers that name it.
+type Source struct {
+	// Confirming, if set, is called in place of each confirmation of batches, and must make it.
+	Confirming func(confirm func() error) error
+
+	config      *pgx.ConnConfig
+	slot        string
+	subscribers []Subscriber
+}
+
+// New connects to nothing. The subscribers, of which there must be one, name the same slot.
+func New(subscribers []Subscriber, resource triggers.Spec) (*Source, error) {
+	if len(subscribers) == 0 || slices.ContainsFunc(subscribers, func(s Subscriber) bool { return s.Slot != subscribers[0].Slot || !slotName.MatchString(s.Slot) }) {
+		return nil, errors.New("the triggers of a source must name one valid slot")
+	}
+	config, err := configure(resource)
+	if err != nil {
+		return nil, err
+	}
+	return &Source{config: config, slot: subscribers[0].Slot, subscribers: subscribers}, nil
+}
+
+// Hosts gives the server's name.
+func (s *Source) Hosts() []string { return []string{s.config.Host} }
+
+// session is one Run.
+type session struct {
+	*Source
+	sink        triggers.Sink
+	resyncs     map[string]int
+	catalog     *catalog
+	replication *pgconn.PgConn
+	server      server
+	// members are the triggers that are served.
+	members []*member
+	board   *board
+	// madePublications are newer than the slot's position.
+	madePublications []string
+
+	state   state
+	logged  string
+	notices []string
+	// durable is the position that the log holds, and the only one that the server is ever told.
+	durable atomic.Uint64
+}
+
+// errChanged ends a session whose tables or triggers need another look.
+var errChanged = errors.New("the source has changed")
+
+// Run implements triggers.Source. It returns nil if it only needs to be run again.
+func (s *Source) Run(ctx context.Context, from triggers.Progress, to triggers.Sink) error {
+	err := (&session{Source: s, sink: to, resyncs: from.Resyncs, logged: string(from.State), board: newBoard()}).run(ctx, from)
+	if errors.Is(err, errChanged) {
+		return nil
+	}
+	return explain(err)
+}
+
+func (s *session) run(ctx context.Context, from triggers.Progress) (err error) {
+	if s.state, err = readState(from); err != nil {
+		return err
+	}
+	s.durable.Store(uint64(s.state.Position))
+	conn, err := pgx.ConnectConfig(ctx, s.config)
+	if err != nil {
+		return err
+	}
+	defer hangUp(conn)
+	s.catalog = &catalog{conn: conn}
+	if s.server, err = s.catalog.server(ctx, s.slot); err != nil {
+		return err
+	}
+	if s.server.WALLevel != "logical" {
+		return &triggers.Fault{
+			Message: fmt.Sprintf("the server's wal_level is %s, and change capture needs logical", s.server.WALLevel),
+			Fix:     "run ALTER SYSTEM SET wal_level = logical, and restart the server",
+		}
+	}
+	if s.replication, err = connectForReplication(ctx, s.config); err != nil {
+		return err
+	}
+	defer hangUp(s.replication)
+	if err := s.checkSlot(ctx); err != nil {
+		return err
+	}
+	if err := s.admit(ctx); err != nil {
+		return err
+	}
+	if err := s.join(ctx); err != nil {
+		return err
+	}
+	return s.stream(ctx)
+}
+
+// checkSlot refuses to go on over a gap, until someone asks for a resync.
+func (s *session) checkSlot(ctx context.Context) error {
+	if slot := s.server.Slot; slot != nil && (slot.Plugin != "pgoutput" || slot.Database != s.server.Database) {
+		return &triggers.Fault{
+			Field:   "replication_slot_name",
+			Message: fmt.Sprintf("the slot %s is not a pgoutput slot of the database %s", s.slot, s.server.Database),
+			Fix:     "name a slot that does not exist yet, and it is made",
+		}
+	}
+	system, err := pglogrepl.IdentifySystem(ctx, s.replication)
+	if err != nil {
+		return err
+	}
+	gap := s.gap(s.server)
+	if s.state.Position != 0 && s.state.System != system.SystemID {
+		gap = "the resource now leads to another Postgres cluster"
+	}
+	if s.state.System = system.SystemID; gap == "" {
+		return nil
+	}
+	if !slices.ContainsFunc(s.subscribers, s.wantsResync) {
+		return needsResync(gap)
+	}
+	for _, m := range s.state.Members {
+		m.Stopped = gap
+	}
+	s.state.Position, s.state.Made = 0, true
+	if slot := s.server.Slot; slot == nil || !slot.Lost {
+		return nil
+	}
+	s.server.Slot = nil
+	return pglogrepl.DropReplicationSlot(ctx, s.replication, s.slot, pglogrepl.DropReplicationSlotOptions{})
+}
+
+// gap says why the slot cannot give what follows the logged position, if it cannot.
+func (s *session) gap(now server) string {
+	switch position := s.state.Position; {
+	case now.Slot != nil && now.Slot.Lost:
+		return fmt.Sprintf("the server has given up the log that the slot %s needs, as it does beyond max_slot_wal_keep_size", s.slot)
+	case position == 0:
+		return ""
+	case now.Slot == nil:
+		return fmt.Sprintf("the slot %s is gone", s.slot)
+	case now.Slot.Confirmed > position:
+		return fmt.Sprintf("something else has moved the slot %s from %s to %s", s.slot, position, now.Slot.Confirmed)
+	case now.End < position:
+		return fmt.Sprintf("the server's log ends at %s, before the position %s, as it does after a restore", now.End, position)
+	}
+	return ""
+}
+
+func (s *session) wantsResync(of Subscriber) bool {
+	done := 0
+	if m := s.state.Members[of.Path]; m != nil {
+		done = m.Resyncs
+	}
+	return s.resyncs[of.Path] > done
+}
+
+func needsResync(cause string) *triggers.Fault {
+	return &triggers.Fault{Message: cause + ", so changes are missing", Fix: "run `millrace triggers resync <trigger>`, which copies the table again", NeedsResync: true}
+}

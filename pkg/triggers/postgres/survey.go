@@ -1,0 +1,230 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// generatedSince is the first version whose publications list a generated column only if they send it.
+const generatedSince = 18
+
+// finding is what the catalog says of one trigger's tables.
+type finding struct {
+	publication *publication
+	// tables is empty for a script that is called for whatever the publication has.
+	tables []*relation
+	// key is a mirror's, spelled as the catalog does.
+	key      []string
+	warnings []string
+	fault    *triggers.Fault
+	// uncopyable is a fault only while a copy is needed.
+	uncopyable *triggers.Fault
+}
+
+// survey changes nothing. Its error is the connection's, and what is wrong with the trigger is in the finding.
+func (s *session) survey(ctx context.Context, of Subscriber) (f finding, err error) {
+	if f.publication, err = s.catalog.publication(ctx, of.Publication); err != nil {
+		return f, err
+	}
+	if err = s.findTables(ctx, of, &f); err == nil {
+		err = f.check(of, s.server.Version)
+	}
+	if errors.As(err, &f.fault) {
+		err = nil
+	}
+	return f, err
+}
+
+func tablesFault(fix, format string, args ...any) *triggers.Fault {
+	return &triggers.Fault{Field: "tables", Message: fmt.Sprintf(format, args...), Fix: fix}
+}
+
+func (s *session) findTables(ctx context.Context, of Subscriber, f *finding) error {
+	var oids []uint32
+	for _, name := range of.Tables {
+		oid, err := s.catalog.findTable(ctx, name)
+		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && (strings.HasPrefix(refusal.Code, "42") || refusal.Code == "0A000") {
+			return tablesFault("write it as <schema>.<table>, in a schema that the user may use", "%s cannot be found: %s", name, refusal.Message)
+		} else if err != nil {
+			return err
+		} else if oid == 0 {
+			return tablesFault("correct the name, or make the table", "the database %s has no table %s", s.server.Database, name)
+		} else if !slices.Contains(oids, oid) {
+			oids = append(oids, oid)
+		}
+	}
+	switch {
+	case len(oids) > 0:
+	case f.publication == nil:
+		return &triggers.Fault{
+			Field: "publication_name", Message: fmt.Sprintf("the database %s has no publication %s", s.server.Database, of.Publication),
+			Fix: "add tables: [public.<table>] to the trigger file, and it is made",
+		}
+	case !of.PerMessage:
+		for _, t := range f.publication.Tables {
+			oids = append(oids, t.OID)
+		}
+	}
+	if len(oids) != 1 && (of.OneTable || of.Mirror != nil) {
+		return tablesFault("name one, as in tables: [public.orders], and give each other table a trigger and a script of its own; they can share the slot",
+			"trigger_events is one table, but this trigger has %d", len(oids))
+	}
+	for _, oid := range oids {
+		table, err := s.catalog.relation(ctx, oid)
+		if err != nil {
+			return err
+		} else if table == nil {
+			return errChanged
+		}
+		f.tables = append(f.tables, table)
+	}
+	return nil
+}
+
+func (f *finding) warn(format string, args ...any) {
+	f.warnings = append(f.warnings, fmt.Sprintf(format, args...))
+}
+
+func (f *finding) check(of Subscriber, version int) error {
+	for _, table := range f.tables {
+		if _, isPublished := f.publication.find(table.OID); !isPublished {
+			if err := f.checkPublishable(of, table); err != nil {
+				return err
+			}
+		}
+		sent := f.sent(table, version)
+		if !of.PerMessage && slices.ContainsFunc(sent, func(a attribute) bool { return !a.Readable }) {
+			f.uncopyable = tablesFault(fmt.Sprintf("run GRANT SELECT ON %s TO <user>, and give the user BYPASSRLS if the table has row security", table.sql()),
+				"the resource's user cannot read all of %s, and so cannot copy it", table)
+		}
+		for _, a := range table.Attributes {
+			if a.Generated && !slices.Contains(sent, a) {
+				f.warn("%s.%s is left out, because the server does not send generated columns; compute it in the query", table, a.Name)
+			}
+		}
+	}
+	if of.Mirror == nil {
+		return nil
+	}
+	if err := f.checkOperations(of.Publication); err != nil {
+		return err
+	}
+	return f.checkMirror(of.Mirror, f.tables[0], f.sent(f.tables[0], version))
+}
+
+// sent is the one list of columns, for the copy and the stream.
+func (f *finding) sent(table *relation, version int) []attribute {
+	entry, _ := f.publication.find(table.OID)
+	return slices.DeleteFunc(slices.Clone(table.Attributes), func(a attribute) bool {
+		return entry.Columns != nil && !slices.Contains(entry.Columns, a.Name) || a.Generated && (version < generatedSince || entry.Columns == nil)
+	})
+}
+
+// checkPublishable comes before a table is published, since the server then refuses updates of one that has no identity.
+func (f *finding) checkPublishable(of Subscriber, table *relation) error {
+	if table.Kind != "r" && !table.partitioned() {
+		return tablesFault("name the tables that hold its rows", "%s is not a table", table)
+	}
+	if table.partitioned() && f.publication != nil && !f.publication.ViaRoot {
+		return tablesFault(fmt.Sprintf("run ALTER PUBLICATION %s SET (publish_via_partition_root = true), or name another publication", quoteName(of.Publication)),
+			"%s is partitioned, and the publication %s sends changes under the names of partitions", table, of.Publication)
+	}
+	for _, l := range table.Leaves {
+		if !l.Full && l.Identity == nil && (f.publication == nil || f.publication.Update || f.publication.Delete) {
+			return tablesFault(fmt.Sprintf("give it a primary key that is not deferrable, or run ALTER TABLE %s REPLICA IDENTITY FULL", l.Name),
+				"%s has no primary key or other replica identity, so publishing it would make the application's updates and deletes fail", l.Name)
+		}
+	}
+	return nil
+}
+
+func (f *finding) checkOperations(name string) error {
+	switch p := f.publication; {
+	case p == nil:
+	case !p.Insert || !p.Update:
+		return &triggers.Fault{
+			Field: "publication_name", Message: fmt.Sprintf("the publication %s leaves out inserts or updates, which a key= table needs", name),
+			Fix: fmt.Sprintf("run ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate')", quoteName(name)),
+		}
+	case !p.Delete || !p.Truncate:
+		f.warn("the publication %s leaves out deletes or truncates, so the lake keeps the rows that those remove", name)
+	}
+	return nil
+}
+
+func (f *finding) checkMirror(m *Mirror, table *relation, sent []attribute) error {
+	for _, name := range m.Key {
+		i := slices.IndexFunc(sent, func(a attribute) bool { return strings.EqualFold(a.Name, name) })
+		if i < 0 {
+			return tablesFault("correct key= on the script's materialize line", "the key column %q is not among those that the server sends of %s", name, table)
+		}
+		f.key = append(f.key, sent[i].Name)
+	}
+	key := strings.Join(f.key, ",")
+	if !slices.ContainsFunc(table.Unique, func(unique []string) bool { return within(unique, f.key) }) {
+		fix := "give the table a primary key that is not deferrable, or keep the change log with append"
+		if len(table.Unique) > 0 {
+			fix = "use key=" + strings.Join(table.Unique[0], ",")
+		}
+		return tablesFault(fix, "no primary key or unique index on NOT NULL columns makes key=%s unique in %s", key, table)
+	}
+	for _, l := range table.Leaves {
+		if l.Full {
+			continue
+		}
+		fix := fmt.Sprintf("run ALTER TABLE %s REPLICA IDENTITY FULL", l.Name)
+		if !within(f.key, l.Identity) {
+			return tablesFault(fix+", or use its primary key", "the server does not send key=%s with the updates and deletes of %s", key, l.Name)
+		}
+		for _, a := range sent {
+			if a.CanBeHuge && !slices.Contains(f.key, a.Name) && slices.ContainsFunc(m.Computed, func(name string) bool { return strings.EqualFold(name, a.Name) }) {
+				return tablesFault(fix+", or compute it in a second node",
+					"the query computes from %s.%s, which may be large, and the server leaves a large value out of an update that does not change it", table, a.Name)
+			}
+		}
+		if m.Filtered && slices.ContainsFunc(sent, func(a attribute) bool { return a.CanBeHuge }) {
+			f.warn("a row that an update brings into the query's filter comes without its large values, and would hold the trigger; %s", fix)
+			break
+		}
+	}
+	return nil
+}
+
+func within(some, all []string) bool {
+	return !slices.ContainsFunc(some, func(name string) bool { return !slices.Contains(all, name) })
+}
+
+// signature is equal for findings from which a session would go on in the same way.
+func (f finding) signature(of Subscriber) string {
+	facts := []any{f.fault, f.uncopyable, f.publication != nil}
+	for _, table := range f.tables {
+		if of.Mirror != nil || of.OneTable || len(of.Tables) > 0 {
+			facts = append(facts, table.OID, f.entry(table))
+		}
+		if of.Mirror != nil {
+			facts = append(facts, table.partitions())
+		}
+	}
+	return digest(facts)
+}
+
+func (f finding) entry(table *relation) string {
+	entry, _ := f.publication.find(table.OID)
+	return entry.Entry
+}
+
+func (r *relation) partitions() (oids []uint32) {
+	for _, l := range r.Leaves {
+		if l.OID != r.OID {
+			oids = append(oids, l.OID)
+		}
+	}
+	return oids
+}
