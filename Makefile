@@ -35,4 +35,4 @@ prerequisites:
 	@scripts/install-tools.sh prerequisites
 
 servers:
-	@scripts/install-tools.sh ps postgres minio azurite fake-gcs-server duckdb-azure
+	@scripts/install-tools.sh ps postgres minio azurite fake-gcs-server duckdb-azure kafka elasticmq mosquitto rabbitmq

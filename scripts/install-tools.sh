@@ -1,17 +1,22 @@
 #!/usr/bin/env bash
 # Makes sure that each named tool is there, installing it under .tools/ if it can.
-# Usage: install-tools.sh [prerequisites] [ps] [postgres] [minio] [azurite] [fake-gcs-server] [duckdb-azure] [golangci-lint]
+# Usage: install-tools.sh [prerequisites] [ps] [postgres] [minio] [azurite] [fake-gcs-server] [duckdb-azure]
+#                         [kafka] [elasticmq] [mosquitto] [rabbitmq] [golangci-lint]
 set -euo pipefail
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
 
 minio_version=2025.01.20.14.49.07
 azurite_version=3.35.0
 fake_gcs_version=1.56.1
+kafka_version=4.4.0
+elasticmq_version=1.7.1
+mosquitto_version=2.0.20
+rabbitmq_version=4.2.5
 lint_version=2.12.2
 
 has() {
 	command -v "$1" >/dev/null && return
-	for dir in "$tools"/*/bin /usr/lib/postgresql/*/bin; do
+	for dir in "$tools"/*/bin "$tools"/*/sbin /usr/sbin /usr/lib/postgresql/*/bin; do
 		[ -x "$dir/$1" ] && return
 	done
 	return 1
@@ -38,6 +43,27 @@ from_go() {
 from_npm() {
 	echo "Installing $2 from npm into .tools/$1" >&2
 	npm install --global --prefix "$tools/$1" --ignore-scripts --no-audit --no-fund --loglevel error "$2" >&2
+}
+
+# from_maven FOLDER GROUP ARTIFACT VERSION leaves the jar and those that it needs in the folder's lib/.
+from_maven() {
+	has java || from_conda java openjdk=17 || from_apt default-jre-headless || return 1
+	[ -d "$tools/$1/lib" ] && return
+	has mvn || from_conda maven maven || from_apt maven || return 1
+	echo "Installing $3 from Maven Central into .tools/$1" >&2
+	mkdir -p "$tools/$1"
+	cat >"$tools/$1/pom.xml" <<-POM
+		<project>
+		  <modelVersion>4.0.0</modelVersion><groupId>millrace</groupId><artifactId>$1</artifactId><version>1</version>
+		  <dependencies>
+		    <dependency><groupId>$2</groupId><artifactId>$3</artifactId><version>$4</version></dependency>
+		  </dependencies>
+		</project>
+	POM
+	# The folder gets its name last, so that an install that was cut short is made again.
+	PATH="$PATH:$tools/java/bin:$tools/maven/bin" MAVEN_OPTS="${MAVEN_OPTS:-} -XX:TieredStopAtLevel=1" \
+		mvn --batch-mode --quiet --file "$tools/$1/pom.xml" dependency:copy-dependencies -DoutputDirectory=partial >&2 &&
+		mv "$tools/$1/partial" "$tools/$1/lib"
 }
 
 from_apt() {
@@ -88,6 +114,22 @@ for tool in "$@"; do
 		[ -d "$tools/duckdb-azure-v$version" ] ||
 			python3 -m pip install --quiet --no-deps --only-binary :all: --target "$tools/duckdb-azure-v$version" "duckdb-extension-azure==$version" ||
 			lacks "DuckDB's azure extension" "check that pip works, and run this again"
+		;;
+	kafka)
+		from_maven kafka org.apache.kafka kafka_2.13 "$kafka_version" ||
+			lacks "Apache Kafka" "install Java 17 or later and Maven, and run this again"
+		;;
+	elasticmq)
+		from_maven elasticmq org.elasticmq elasticmq-server_2.13 "$elasticmq_version" ||
+			lacks "ElasticMQ, the SQS emulator," "install Java 17 or later and Maven, and run this again"
+		;;
+	mosquitto)
+		has mosquitto || from_conda mosquitto "mosquitto=$mosquitto_version" || from_apt mosquitto ||
+			lacks Mosquitto "put mosquitto on PATH, or install micromamba, and run this again"
+		;;
+	rabbitmq)
+		has rabbitmq-server || from_conda rabbitmq "rabbitmq-server=$rabbitmq_version" || from_apt rabbitmq-server ||
+			lacks RabbitMQ "put rabbitmq-server on PATH, or install micromamba, and run this again"
 		;;
 	golangci-lint)
 		[ -x "$tools/lint/bin/golangci-lint" ] || from_conda lint "golangci-lint=$lint_version" ||

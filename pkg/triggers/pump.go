@@ -2,11 +2,11 @@ package triggers
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 )
@@ -14,10 +14,10 @@ import (
 const (
 	// farewell bounds the hand-off of what was gathered when a source is stopped or cut off.
 	farewell = 10 * time.Second
+	// patience bounds connecting and acknowledging, so that a broker that has gone silent shows as an error.
+	patience = time.Minute
 	// statusEvery is how often a broker is asked how far behind the source is.
 	statusEvery = 2 * time.Second
-	// recentLimit is how many messages, at least, a connection recognises beyond those that the log remembers.
-	recentLimit = 100_000
 )
 
 // Broker is the adapter of a kind whose messages are records.
@@ -33,7 +33,7 @@ type Conn interface {
 	// Any other error ends the connection.
 	Receive(ctx context.Context) (Poll, error)
 	// Ack acknowledges all records received since the last Ack, repeats included, in order.
-	// It returns once the broker has taken that in.
+	// There is at least one. It returns once the broker has taken that in.
 	Ack(ctx context.Context, records []Record) error
 	Status(ctx context.Context) Status
 	// Close gives what has not been acknowledged back to the broker.
@@ -58,7 +58,11 @@ type Pump struct {
 
 // Run implements Source.
 func (p Pump) Run(ctx context.Context, from Progress, to Sink) error {
-	conn, err := p.Broker.Connect(ctx, maps.Clone(from.Offsets))
+	defaults := DefaultLimits()
+	p.Limits.MaxRecords, p.Limits.MaxBytes = cmp.Or(p.Limits.MaxRecords, defaults.MaxRecords), cmp.Or(p.Limits.MaxBytes, defaults.MaxBytes)
+	connecting, cancel := context.WithTimeout(ctx, patience)
+	conn, err := p.Broker.Connect(connecting, maps.Clone(from.Offsets))
+	cancel()
 	if err != nil {
 		return err
 	}
@@ -112,10 +116,12 @@ func (f *flow) round(ctx context.Context) error {
 	if err := f.handOff(finishing, got); err != nil {
 		return err
 	}
-	if ended != nil && ctx.Err() == nil {
+	if ended != nil && ctx.Err() == nil || len(got.Records) == 0 {
 		return ended
 	}
-	if err := f.conn.Ack(finishing, got.Records); err != nil {
+	acknowledging, cancel := context.WithTimeout(finishing, patience)
+	defer cancel()
+	if err := f.conn.Ack(acknowledging, got.Records); err != nil {
 		return fmt.Errorf("acknowledge: %w", err)
 	}
 	f.confirmed = true
@@ -146,7 +152,13 @@ func (f *flow) gather(ctx context.Context) (got Poll, err error) {
 	return got, nil
 }
 
-func (r Record) size() int64 { return int64(len(r.Payload) + len(r.Key)) }
+func (r Record) size() int64 {
+	size := len(r.Payload) + len(r.Key)
+	for name, value := range r.Headers {
+		size += len(name) + len(value)
+	}
+	return int64(size)
+}
 
 func (f *flow) handOff(ctx context.Context, got Poll) error {
 	step := Step{Offsets: map[string]int64{}, Notices: got.Gaps, Confirms: f.confirmed}
@@ -198,47 +210,6 @@ func StoreRecords(ctx context.Context, to Store, trigger string, records []Recor
 	part, err := to.Store(ctx, bytes.NewReader(body.Bytes()))
 	batch.Parts = []string{part}
 	return batch, err
-}
-
-// memory recognises the records that have been handed off.
-type memory struct {
-	offsets map[string]int64
-	// logged is never forgotten. recent takes the place of older when it is full.
-	logged, recent, older map[string]bool
-}
-
-func remember(p Progress) *memory {
-	m := &memory{offsets: map[string]int64{}, logged: map[string]bool{}, recent: map[string]bool{}}
-	maps.Copy(m.offsets, p.Offsets)
-	ids := slices.Clone(p.Seen)
-	for _, u := range p.Unconfirmed {
-		ids = append(ids, u.IDs...)
-	}
-	for id := range slices.Chunk(ids, digestSize) {
-		m.logged[string(id)] = true
-	}
-	return m
-}
-
-// admit reports whether a record is new, and if so adds it to the step.
-func (m *memory) admit(r Record, step *Step) bool {
-	switch {
-	case r.Lane != "" && r.Offset != nil:
-		if last, known := m.offsets[r.Lane]; known && *r.Offset <= last {
-			return false
-		}
-		m.offsets[r.Lane], step.Offsets[r.Lane] = *r.Offset, *r.Offset
-	case r.ID != "":
-		id := string(r.Digest())
-		if m.logged[id] || m.recent[id] || m.older[id] {
-			return false
-		}
-		if len(m.recent) == recentLimit {
-			m.older, m.recent = m.recent, map[string]bool{}
-		}
-		m.recent[id], step.IDs = true, append(step.IDs, id...)
-	}
-	return true
 }
 
 // outlasting returns a context that ends some time after its parent does.

@@ -3,11 +3,13 @@ package triggers
 import (
 	"bufio"
 	"crypto/sha256"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
+	"maps"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -88,6 +90,23 @@ func textOrBinary(value []byte) (*string, []byte) {
 	return new(string(value)), nil
 }
 
+// asText gives a value that is not UTF-8 as "base64:" and its encoding, since JSON would replace its bytes.
+func asText(headers map[string]string) map[string]string {
+	var encoded map[string]string
+	for name, value := range headers {
+		if !utf8.ValidString(value) {
+			if encoded == nil {
+				encoded = maps.Clone(headers)
+			}
+			encoded[name] = "base64:" + base64.StdEncoding.EncodeToString([]byte(value))
+		}
+	}
+	if encoded == nil {
+		return headers
+	}
+	return encoded
+}
+
 func bytesOf(text *string, binary []byte) []byte {
 	if text == nil {
 		return binary
@@ -102,7 +121,7 @@ func WriteRecords(w io.Writer, records []Record) error {
 	encoder.SetEscapeHTML(false)
 	for _, r := range records {
 		stored := storedRecord{
-			Headers: r.Headers, Source: r.Source, Partition: r.Partition, Offset: r.Offset, ID: r.ID, Time: r.Time.UTC(), Extras: r.Extras,
+			Headers: asText(r.Headers), Source: r.Source, Partition: r.Partition, Offset: r.Offset, ID: r.ID, Time: r.Time.UTC(), Extras: r.Extras,
 		}
 		// JSON has no other years, and a sender's clock must not stop the stream.
 		if year := stored.Time.Year(); year < 1 || year > 9999 {

@@ -1,0 +1,143 @@
+// Package adapter holds what the brokers' adapters have in common.
+package adapter
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// Problems collects the faults of a trigger file.
+type Problems []error
+
+// Add records a fault of one field.
+func (p *Problems) Add(field, message, fix string) {
+	*p = append(*p, &triggers.Fault{Field: field, Message: message, Fix: fix})
+}
+
+// Require records a fault if any of the field's values is empty, or it has none.
+func (p *Problems) Require(field, example string, values ...string) {
+	if len(values) == 0 || slices.Contains(values, "") {
+		p.Add(field, field+" is missing or empty", fmt.Sprintf("write, for example, %s: %s", field, example))
+	}
+}
+
+// OneOf records a fault unless the field has one of the values.
+func (p *Problems) OneOf(field, value string, allowed ...string) {
+	fix := "use " + strings.Join(allowed, " or ")
+	if value == "" {
+		p.Add(field, field+" is missing", fix)
+	} else if !slices.Contains(allowed, value) {
+		p.Add(field, fmt.Sprintf("%s cannot be %q", field, value), fix)
+	}
+}
+
+// Err is nil, one fault, or several joined.
+func (p Problems) Err() error {
+	if len(p) == 1 {
+		return p[0]
+	}
+	return errors.Join(p...)
+}
+
+// DecodeFile reads a trigger file, and ignores unknown keys.
+func DecodeFile(file triggers.Spec, into any) error {
+	err := json.Unmarshal(file, into)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+		field, _, _ := strings.Cut(wrong.Field, ".")
+		return &triggers.Fault{Field: field, Message: wrong.Field + " has the wrong type", Fix: "make it " + inWords(wrong.Type)}
+	} else if err != nil {
+		return &triggers.Fault{Message: "the trigger file is not a map of keys to values", Fix: "write one `key: value` on each line"}
+	}
+	return nil
+}
+
+// DecodeResource reads the resource that a field names. Its errors quote no value, since any may be a secret.
+func DecodeResource(field string, resource triggers.Spec, into any) error {
+	err := json.Unmarshal(resource, into)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+		return BadResource(field, "its "+wrong.Field+" has the wrong type", "make it "+inWords(wrong.Type))
+	} else if err != nil {
+		return BadResource(field, "its value is not a map of keys to values", "put the connection's settings under `value:`")
+	}
+	return nil
+}
+
+// BadResource is a fault in the resource that a field names.
+func BadResource(field, cause, fix string) error {
+	return &triggers.Fault{Field: field, Message: "the resource in " + field + " cannot be used: " + cause, Fix: fix}
+}
+
+// Unreachable is the fault of a server that does not answer, or has stopped answering.
+func Unreachable(server string, cause error) error {
+	return &triggers.Fault{
+		Message: fmt.Sprintf("cannot reach %s: %v", server, cause),
+		Fix:     "check that the server is running, and that its address and TLS settings are right",
+	}
+}
+
+// Refused is the fault of credentials that a server does not accept.
+func Refused(field, server string, cause error) error {
+	return &triggers.Fault{
+		Field:   field,
+		Message: fmt.Sprintf("%s refused the credentials: %v", server, cause),
+		Fix:     "correct the credentials in the resource that " + field + " names, or give that account access",
+	}
+}
+
+func inWords(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.String:
+		return "text, in quotes if need be"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Slice:
+		return "a list, such as [a, b]"
+	case reflect.Struct, reflect.Map:
+		return "a map of keys to values"
+	case reflect.Uint16, reflect.Uint32:
+		return fmt.Sprintf("a whole number from 0 to %d", uint64(1)<<t.Bits()-1)
+	}
+	return "a whole number"
+}
+
+// List is a list of strings, which may also be written as one string with commas.
+type List []string
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (l *List) UnmarshalJSON(data []byte) error {
+	var text string
+	if json.Unmarshal(data, &text) != nil {
+		return json.Unmarshal(data, (*[]string)(l))
+	}
+	*l = strings.Fields(strings.ReplaceAll(text, ",", " "))
+	return nil
+}
+
+// Port is a number, or the text that a variable makes of one.
+type Port uint16
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (p *Port) UnmarshalJSON(data []byte) error {
+	if text, err := strconv.Unquote(string(data)); err == nil {
+		if number, err := strconv.ParseUint(text, 10, 16); err == nil {
+			*p = Port(number)
+			return nil
+		}
+	}
+	return json.Unmarshal(data, (*uint16)(p))
+}
+
+// Or gives the port as text, or the usual one if there is none.
+func (p Port) Or(usual int) string {
+	if p == 0 {
+		return strconv.Itoa(usual)
+	}
+	return strconv.Itoa(int(p))
+}

@@ -1,0 +1,87 @@
+package kafka
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// unknown stands for an offset that nobody has recorded.
+const unknown = -1
+
+type partition struct {
+	topic  string
+	number int32
+}
+
+func (p partition) String() string { return fmt.Sprintf("%s partition %d", p.topic, p.number) }
+
+// lane is a run of a partition in which no offset is used twice. A topic that is made again has a new id,
+// and a log that loses its tail starts a new era.
+type lane struct {
+	partition
+	id  [16]byte
+	era int
+}
+
+func (l lane) prefix() string { return fmt.Sprintf("%s/%d/%x/", l.topic, l.number, l.id) }
+
+func (l lane) name() string { return l.prefix() + strconv.Itoa(l.era) }
+
+// extent is what the cluster says of a partition. Each is the offset of a next record.
+type extent struct {
+	first, end int64
+	// stable is where the oldest open transaction starts, or else the end.
+	stable int64
+	// committed is the group's, or unknown.
+	committed int64
+}
+
+// resume chooses where to read from, given the last offset of each lane that has been handed off, and describes any gaps.
+func resume(l lane, e extent, logged map[string]int64, startAt string) (_ lane, next int64, gaps []string) {
+	next = unknown
+	var topicKnown, replaced bool
+	for name, last := range logged {
+		topicKnown = topicKnown || strings.HasPrefix(name, l.topic+"/")
+		replaced = replaced || strings.HasPrefix(name, fmt.Sprintf("%s/%d/", l.topic, l.number))
+		if text, ours := strings.CutPrefix(name, l.prefix()); ours {
+			if era, _ := strconv.Atoi(text); era >= l.era {
+				l.era, next = era, last+1
+			}
+		}
+	}
+	switch {
+	case next != unknown && e.committed > next && e.committed <= e.end:
+		gaps = append(gaps, gap(l, next, e.committed, "another client moved the group past them"))
+		next = e.committed
+	case next != unknown:
+	case replaced:
+		return l, e.first, []string{fmt.Sprintf("%s was deleted and made again; it is read from its start, and what was unread before is gone", l)}
+	case e.committed != unknown:
+		next = e.committed
+	// A partition that is added to a topic holds nothing from before the first start.
+	case topicKnown || startAt == "earliest":
+		next = e.first
+	default:
+		next = e.stable
+	}
+	switch {
+	case next < e.first:
+		return l, e.first, append(gaps, gap(l, next, e.first, "the broker deleted them first"))
+	case next > e.end && l.id == [16]byte{}:
+		l.era++
+		return l, e.first, append(gaps, fmt.Sprintf("%s ends before offset %d, so it is taken to have been made again, and is read from its start", l, next))
+	case next > e.end:
+		l.era++
+		return l, e.stable, append(gaps, rewound(l, next, e.stable))
+	}
+	return l, next, gaps
+}
+
+func gap(l lane, from, to int64, why string) string {
+	return fmt.Sprintf("a gap of %d records in %s: offsets %d to %d were not read, because %s", to-from, l, from, to-1, why)
+}
+
+func rewound(l lane, from, to int64) string {
+	return fmt.Sprintf("%s went back by %d records, from offset %d to %d: the broker lost the end of its log, and what replaced it may be partly unread", l, from-to, from, to)
+}

@@ -1,0 +1,136 @@
+package kafka
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+	"github.com/youmark/pkcs8"
+
+	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
+)
+
+// cluster is a resource. Its security settings are nested, or lie beside the brokers under other names.
+type cluster struct {
+	Brokers  adapter.List `json:"brokers"`
+	Security security     `json:"security"`
+
+	security
+	Protocol     string `json:"security_protocol"`
+	SASL         string `json:"sasl_mechanism"`
+	SASLUser     string `json:"sasl_username"`
+	SASLPassword string `json:"sasl_password"`
+}
+
+type security struct {
+	Label       string `json:"label"`
+	Mechanism   string `json:"mechanism"`
+	User        string `json:"username"`
+	Password    string `json:"password"`
+	Authority   string `json:"ca"`
+	Certificate string `json:"certificate"`
+	Key         string `json:"key"`
+	KeyPassword string `json:"key_password"`
+}
+
+func (c cluster) options() (options []kgo.Opt, err error) {
+	flat := c.security
+	flat.Label, flat.Mechanism = c.Protocol, c.SASL
+	flat.User, flat.Password = cmp.Or(c.SASLUser, flat.User), cmp.Or(c.SASLPassword, flat.Password)
+	s := cmp.Or(c.Security, flat)
+	label := strings.ToUpper(s.Label)
+	switch label {
+	case "PLAINTEXT", "SASL_PLAINTEXT":
+	case "SSL", "SASL_SSL":
+		config, err := s.tls()
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, kgo.DialTLSConfig(config))
+	default:
+		if s != (security{}) {
+			return nil, adapter.BadResource(ResourceField, "its security.label is missing or unknown", "use PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
+		}
+	}
+	if !strings.HasPrefix(label, "SASL") {
+		return options, nil
+	}
+	if s.User == "" || s.Password == "" {
+		return nil, adapter.BadResource(ResourceField, "SASL has no username or no password", "give both")
+	}
+	switch strings.ToUpper(cmp.Or(s.Mechanism, "PLAIN")) {
+	case "PLAIN":
+		return append(options, kgo.SASL(plain.Auth{User: s.User, Pass: s.Password}.AsMechanism())), nil
+	case "SCRAM-SHA-256":
+		return append(options, kgo.SASL(scram.Auth{User: s.User, Pass: s.Password}.AsSha256Mechanism())), nil
+	case "SCRAM-SHA-512":
+		return append(options, kgo.SASL(scram.Auth{User: s.User, Pass: s.Password}.AsSha512Mechanism())), nil
+	}
+	return nil, adapter.BadResource(ResourceField, "its SASL mechanism is not supported", "use PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+}
+
+func (s security) tls() (*tls.Config, error) {
+	config, err := adapter.TLS(ResourceField, s.Authority)
+	if err != nil || s.Certificate == "" && s.Key == "" {
+		return config, err
+	}
+	key, err := s.openKey()
+	if err != nil {
+		return nil, adapter.BadResource(ResourceField, "its key cannot be decrypted", "correct key_password, and give the key as PKCS #8")
+	}
+	pair, err := tls.X509KeyPair([]byte(s.Certificate), key)
+	if err != nil {
+		return nil, adapter.BadResource(ResourceField, "its certificate and key are not a pair: "+err.Error(), "give both in PEM, and an encrypted key as PKCS #8")
+	}
+	config.Certificates = []tls.Certificate{pair}
+	return config, nil
+}
+
+func (s security) openKey() ([]byte, error) {
+	block, _ := pem.Decode([]byte(s.Key))
+	if block == nil || block.Type != "ENCRYPTED PRIVATE KEY" {
+		return []byte(s.Key), nil
+	}
+	key, err := pkcs8.ParsePKCS8PrivateKey(block.Bytes, []byte(s.KeyPassword))
+	if err != nil {
+		return nil, err
+	}
+	open, err := x509.MarshalPKCS8PrivateKey(key)
+	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: open}), err
+}
+
+// explain gives the fix for the errors that have one. topic may be empty.
+func (b *Broker) explain(topic string, err error) error {
+	server := "Kafka at " + strings.Join(b.seeds, ", ")
+	if fault, ok := errors.AsType[*triggers.Fault](err); ok {
+		return fault
+	}
+	refusal, answered := errors.AsType[*kerr.Error](err)
+	switch refusal {
+	case kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState, kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed:
+		return adapter.Refused(ResourceField, server, err)
+	case kerr.UnknownTopicOrPartition:
+		return &triggers.Fault{Field: "topics", Message: fmt.Sprintf("the topic %q does not exist", topic), Fix: "create the topic, or correct topics"}
+	case kerr.FencedInstanceID:
+		return &triggers.Fault{Field: "group_id", Message: "another process runs this trigger in the group " + b.trigger.Group, Fix: "give each installation a group_id of its own"}
+	case kerr.OffsetOutOfRange:
+		return fmt.Errorf("the topic %q no longer holds the next record; the gap is measured on reconnecting", topic)
+	}
+	if answered {
+		return fmt.Errorf("%s: %w", server, err)
+	}
+	if errors.Is(err, io.EOF) {
+		err = fmt.Errorf("%w (a broker that wants SASL or TLS hangs up on a client without it)", err)
+	}
+	return adapter.Unreachable(server, err)
+}

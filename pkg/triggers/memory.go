@@ -1,0 +1,50 @@
+package triggers
+
+import (
+	"maps"
+	"slices"
+)
+
+// recentLimit is how many messages, at least, a connection recognises beyond those that the log remembers.
+const recentLimit = 100_000
+
+// memory recognises the records that have been handed off.
+type memory struct {
+	offsets map[string]int64
+	// logged is never forgotten. recent takes the place of older when it is full.
+	logged, recent, older map[string]bool
+}
+
+func remember(p Progress) *memory {
+	m := &memory{offsets: map[string]int64{}, logged: map[string]bool{}, recent: map[string]bool{}}
+	maps.Copy(m.offsets, p.Offsets)
+	ids := slices.Clone(p.Seen)
+	for _, u := range p.Unconfirmed {
+		ids = append(ids, u.IDs...)
+	}
+	for id := range slices.Chunk(ids, digestSize) {
+		m.logged[string(id)] = true
+	}
+	return m
+}
+
+// admit reports whether a record is new, and if so adds it to the step.
+func (m *memory) admit(r Record, step *Step) bool {
+	switch {
+	case r.Lane != "" && r.Offset != nil:
+		if last, known := m.offsets[r.Lane]; known && *r.Offset <= last {
+			return false
+		}
+		m.offsets[r.Lane], step.Offsets[r.Lane] = *r.Offset, *r.Offset
+	case r.ID != "":
+		id := string(r.Digest())
+		if m.logged[id] || m.recent[id] || m.older[id] {
+			return false
+		}
+		if len(m.recent) == recentLimit {
+			m.older, m.recent = m.recent, map[string]bool{}
+		}
+		m.recent[id], step.IDs = true, append(step.IDs, id...)
+	}
+	return true
+}

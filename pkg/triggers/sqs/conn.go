@@ -1,0 +1,200 @@
+package sqs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+	"github.com/aws/smithy-go"
+
+	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
+)
+
+const (
+	// perCall and longPoll are the most that SQS allows.
+	perCall  = 10
+	longPoll = 20 * time.Second
+	pulls    = 32
+	// The queue's own visibility timeout is kept within these, since it is also how long a crash delays a message.
+	shortestTerm = 2 * time.Second
+	longestTerm  = time.Minute
+	// groupLull is the silence after which every group of a FIFO queue is taken to be locked.
+	groupLull   = 50 * time.Millisecond
+	deleteTries = 5
+	// lagEvery is long because each call is billed, and Amazon's count is slow to change.
+	lagEvery = 10 * time.Second
+)
+
+type conn struct {
+	adapter.Leases
+	*Broker
+	sqs      *awssqs.Client
+	lag      *int64
+	lagAsked time.Time
+}
+
+// Connect implements triggers.Broker.
+func (b *Broker) Connect(ctx context.Context, _ map[string]int64) (triggers.Conn, error) {
+	client, err := b.client(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{Broker: b, sqs: client}
+	c.Lender, c.Term, c.Pulls, c.PerCall = c, longestTerm, pulls, perCall
+	// An account may be allowed to read a queue and not its attributes.
+	if seconds, err := c.attribute(ctx, types.QueueAttributeNameVisibilityTimeout); err == nil {
+		c.Term = min(max(time.Duration(seconds)*time.Second, shortestTerm), longestTerm)
+	} else if !strings.HasPrefix(codeOf(err), "AccessDenied") {
+		return nil, c.explain(err)
+	}
+	if strings.HasSuffix(b.queue.Path, ".fifo") {
+		c.Lull = groupLull
+	}
+	c.Start()
+	return c, nil
+}
+
+func (c *conn) attribute(ctx context.Context, name types.QueueAttributeName) (int64, error) {
+	reply, err := c.sqs.GetQueueAttributes(ctx, &awssqs.GetQueueAttributesInput{QueueUrl: &c.trigger.QueueURL, AttributeNames: []types.QueueAttributeName{name}})
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseInt(reply.Attributes[string(name)], 10, 64)
+}
+
+func (c *conn) Pull(ctx context.Context) ([]triggers.Record, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*longPoll)
+	defer cancel()
+	names := c.trigger.MessageAttributes
+	if len(names) == 0 {
+		names = []string{"All"}
+	}
+	reply, err := c.sqs.ReceiveMessage(ctx, &awssqs.ReceiveMessageInput{
+		QueueUrl: &c.trigger.QueueURL, MaxNumberOfMessages: perCall, WaitTimeSeconds: int32(longPoll.Seconds()), VisibilityTimeout: int32(c.Term.Seconds()),
+		MessageAttributeNames: names, MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
+	})
+	if err != nil {
+		return nil, c.explain(err)
+	}
+	records := make([]triggers.Record, len(reply.Messages))
+	for i, message := range reply.Messages {
+		records[i] = c.record(message)
+	}
+	return records, nil
+}
+
+func (c *conn) record(m types.Message) triggers.Record {
+	headers, attributes := map[string]string{}, map[string]any{}
+	for name, value := range m.MessageAttributes {
+		attributes[name] = map[string]any{"string_value": value.StringValue, "data_type": value.DataType}
+		if headers[name] = aws.ToString(value.StringValue); value.StringValue == nil {
+			headers[name] = string(value.BinaryValue)
+		}
+	}
+	r := triggers.Record{
+		Payload: []byte(aws.ToString(m.Body)), Headers: headers, ID: aws.ToString(m.MessageId), Handle: m.ReceiptHandle,
+		Source: c.queue.Path[strings.LastIndex(c.queue.Path, "/")+1:],
+		Extras: map[string]any{
+			"queue_url": c.trigger.QueueURL, "message_id": m.MessageId, "receipt_handle": m.ReceiptHandle,
+			"attributes": m.Attributes, "message_attributes": attributes,
+		},
+	}
+	if group, grouped := m.Attributes["MessageGroupId"]; grouped {
+		r.Key = []byte(group)
+	}
+	if sent, err := strconv.ParseInt(m.Attributes["SentTimestamp"], 10, 64); err == nil {
+		r.Time = time.UnixMilli(sent)
+	}
+	return r
+}
+
+// Extend ignores single failures, which are messages that have just been deleted or have been hidden for 12 hours.
+func (c *conn) Extend(ctx context.Context, records []triggers.Record, term time.Duration) error {
+	entries := make([]types.ChangeMessageVisibilityBatchRequestEntry, len(records))
+	for i, r := range records {
+		entries[i] = types.ChangeMessageVisibilityBatchRequestEntry{
+			Id: aws.String(strconv.Itoa(i)), ReceiptHandle: r.Handle.(*string), VisibilityTimeout: int32(term.Seconds()),
+		}
+	}
+	_, err := c.sqs.ChangeMessageVisibilityBatch(ctx, &awssqs.ChangeMessageVisibilityBatchInput{QueueUrl: &c.trigger.QueueURL, Entries: entries})
+	return err
+}
+
+// Acknowledge deletes the messages. A call can succeed while some of its entries fail, so those are sent again.
+func (c *conn) Acknowledge(ctx context.Context, records []triggers.Record) error {
+	entries := make([]types.DeleteMessageBatchRequestEntry, len(records))
+	for i, r := range records {
+		entries[i] = types.DeleteMessageBatchRequestEntry{Id: aws.String(strconv.Itoa(i)), ReceiptHandle: r.Handle.(*string)}
+	}
+	for try := 1; ; try++ {
+		reply, err := c.sqs.DeleteMessageBatch(ctx, &awssqs.DeleteMessageBatchInput{QueueUrl: &c.trigger.QueueURL, Entries: entries})
+		if err != nil {
+			return c.explain(err)
+		}
+		if len(reply.Failed) == 0 {
+			return nil
+		}
+		if try == deleteTries {
+			return fmt.Errorf("SQS did not delete %d messages, which will be recognised when they come again: %s", len(reply.Failed), aws.ToString(reply.Failed[0].Code))
+		}
+		var failed []types.DeleteMessageBatchRequestEntry
+		for _, entry := range entries {
+			for _, failure := range reply.Failed {
+				if aws.ToString(failure.Id) == *entry.Id {
+					failed = append(failed, entry)
+				}
+			}
+		}
+		entries = failed
+		select {
+		case <-time.After(time.Duration(try) * 50 * time.Millisecond):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (c *conn) Status(ctx context.Context) triggers.Status {
+	if time.Since(c.lagAsked) > lagEvery {
+		c.lag, c.lagAsked = nil, time.Now()
+		if count, err := c.attribute(ctx, types.QueueAttributeNameApproximateNumberOfMessages); err == nil {
+			c.lag = &count
+		}
+	}
+	status := c.Leases.Status(ctx)
+	status.Lag = c.lag
+	return status
+}
+
+func codeOf(err error) string {
+	if refusal, ok := errors.AsType[smithy.APIError](err); ok {
+		return refusal.ErrorCode()
+	}
+	return ""
+}
+
+func (c *conn) explain(err error) error {
+	server := "SQS at " + c.queue.Host
+	switch code := codeOf(err); code {
+	case "":
+		return adapter.Unreachable(server, err)
+	case "QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue", "InvalidAddress":
+		return &triggers.Fault{Field: "queue_url", Message: "the queue " + c.trigger.QueueURL + " does not exist", Fix: "create the queue, or correct queue_url"}
+	// Amazon's text for a wrong signature quotes the request, with its session token.
+	case "InvalidClientTokenId", "SignatureDoesNotMatch", "InvalidSignatureException", "UnrecognizedClientException", "InvalidSecurity", "ExpiredToken":
+		return adapter.Refused(ResourceField, server, errors.New(code))
+	case "AccessDenied", "AccessDeniedException":
+		return &triggers.Fault{
+			Field: ResourceField, Message: server + " denies access: " + err.Error(),
+			Fix: "allow sqs:ReceiveMessage, sqs:DeleteMessage and sqs:ChangeMessageVisibility on the queue",
+		}
+	}
+	return err
+}

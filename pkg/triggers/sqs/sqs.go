@@ -1,0 +1,150 @@
+// Package sqs reads a standard or FIFO queue of Amazon SQS. A message is known by its id.
+package sqs
+
+import (
+	"cmp"
+	"context"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
+	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"github.com/aws/smithy-go/logging"
+
+	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
+)
+
+// ResourceField is the key of the trigger file that names the resource.
+const ResourceField = "aws_resource_path"
+
+const (
+	exampleURL  = "https://sqs.eu-west-1.amazonaws.com/123456789012/orders"
+	sessionName = "millrace"
+)
+
+var (
+	amazonHost = regexp.MustCompile(`\.(amazonaws\.com(\.cn)?|api\.aws)$`)
+	hostRegion = regexp.MustCompile(`(?:^|\.)([a-z]{2}(?:-[a-z]+)+-\d+)\.`)
+)
+
+// Trigger is a trigger file.
+type Trigger struct {
+	Resource string `json:"aws_resource_path"`
+	QueueURL string `json:"queue_url"`
+	// AuthType is credentials or oidc.
+	AuthType string `json:"aws_auth_resource_type"`
+	// MessageAttributes are the ones to ask for. None means all.
+	MessageAttributes []string `json:"message_attributes"`
+}
+
+// Parse checks a trigger file.
+func Parse(file triggers.Spec) (t Trigger, err error) {
+	if err := adapter.DecodeFile(file, &t); err != nil {
+		return t, err
+	}
+	t.AuthType = cmp.Or(t.AuthType, "credentials")
+	var problems adapter.Problems
+	problems.Require(ResourceField, "f/shop/aws", t.Resource)
+	problems.OneOf("aws_auth_resource_type", t.AuthType, "credentials", "oidc")
+	if _, err := t.queue(); err != nil {
+		problems = append(problems, err)
+	}
+	return t, problems.Err()
+}
+
+func (t Trigger) queue() (*url.URL, error) {
+	queue, err := url.Parse(t.QueueURL)
+	if err != nil || queue.Scheme != "https" && queue.Scheme != "http" || queue.Host == "" || len(queue.Path) < 2 {
+		return nil, &triggers.Fault{Field: "queue_url", Message: "queue_url is missing, or is not a queue's URL", Fix: "write, for example, queue_url: " + exampleURL}
+	}
+	return queue, nil
+}
+
+type account struct {
+	Region       string `json:"region"`
+	KeyID        string `json:"awsAccessKeyId"`
+	Secret       string `json:"awsSecretAccessKey"`
+	SessionToken string `json:"awsSessionToken"`
+	ShortKeyID   string `json:"accessKeyId"`
+	ShortSecret  string `json:"secretAccessKey"`
+	Role         string `json:"roleArn"`
+}
+
+// Broker is a queue.
+type Broker struct {
+	trigger Trigger
+	queue   *url.URL
+	account account
+}
+
+// New connects to nothing.
+func New(_ string, t Trigger, resource triggers.Spec) (*Broker, error) {
+	queue, err := t.queue()
+	if err != nil {
+		return nil, err
+	}
+	var a account
+	if err := adapter.DecodeResource(ResourceField, resource, &a); err != nil {
+		return nil, err
+	}
+	a.KeyID, a.Secret = cmp.Or(a.KeyID, a.ShortKeyID), cmp.Or(a.Secret, a.ShortSecret)
+	amazons := amazonHost.MatchString(queue.Hostname())
+	if named := hostRegion.FindStringSubmatch(queue.Hostname()); amazons && named != nil {
+		a.Region = named[1]
+	}
+	a.Region = cmp.Or(a.Region, "us-east-1")
+	switch {
+	case t.AuthType == "oidc" && a.Role == "":
+		return nil, adapter.BadResource(ResourceField, "it has no roleArn, which oidc needs", "add roleArn, or set aws_auth_resource_type to credentials")
+	// The machine's own credentials go to nobody but Amazon.
+	case (a.KeyID == "") != (a.Secret == ""), a.KeyID == "" && a.Role == "" && !amazons:
+		return nil, adapter.BadResource(ResourceField, "it lacks a key", "give it both awsAccessKeyId and awsSecretAccessKey")
+	}
+	return &Broker{trigger: t, queue: queue, account: a}, nil
+}
+
+// Hosts names the queue's server.
+func (b *Broker) Hosts() []string { return []string{b.queue.Host} }
+
+// client signs in, so that a failure to do so is told from one of the queue.
+func (b *Broker) client(ctx context.Context) (*awssqs.Client, error) {
+	a := b.account
+	options := []func(*config.LoadOptions) error{config.WithRegion(a.Region), config.WithLogger(logging.Nop{})}
+	if a.KeyID != "" {
+		options = append(options, config.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(a.KeyID, a.Secret, a.SessionToken)))
+	}
+	settings, err := config.LoadDefaultConfig(ctx, options...)
+	if err == nil {
+		if a.Role != "" {
+			settings.Credentials = aws.NewCredentialsCache(b.role(sts.NewFromConfig(settings)))
+		}
+		_, err = settings.Credentials.Retrieve(ctx)
+	}
+	if err != nil {
+		return nil, &triggers.Fault{
+			Field: ResourceField, Message: "cannot sign in to AWS: " + err.Error(),
+			Fix: "check the resource's keys; for a roleArn, check that the role trusts those keys, or the token in AWS_WEB_IDENTITY_TOKEN_FILE",
+		}
+	}
+	return awssqs.NewFromConfig(settings, func(o *awssqs.Options) {
+		// Amazon's oldest host names are in queue URLs still, and the library knows their successors.
+		if !strings.Contains(b.queue.Host, "queue.amazonaws.com") {
+			o.BaseEndpoint = aws.String(b.queue.Scheme + "://" + b.queue.Host)
+		}
+	}), nil
+}
+
+func (b *Broker) role(client *sts.Client) aws.CredentialsProvider {
+	if file := os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE"); file != "" && b.trigger.AuthType == "oidc" {
+		return stscreds.NewWebIdentityRoleProvider(client, b.account.Role, stscreds.IdentityTokenFile(file),
+			func(o *stscreds.WebIdentityRoleOptions) { o.RoleSessionName = sessionName })
+	}
+	return stscreds.NewAssumeRoleProvider(client, b.account.Role, func(o *stscreds.AssumeRoleOptions) { o.RoleSessionName = sessionName })
+}
