@@ -2,6 +2,7 @@ package kinds
 
 import (
 	"context"
+	"slices"
 
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/pkg/triggers"
@@ -9,11 +10,12 @@ import (
 
 type hostedBroker interface {
 	triggers.Broker
+	// Hosts is empty if there is nothing to connect to.
 	Hosts() []string
 }
 
 // brokerKind is the kind of an adapter with the usual two functions.
-func brokerKind[T any, B hostedBroker](resourceField string, parse func(triggers.Spec) (T, error), open func(T, triggers.Spec) (B, error)) Kind {
+func brokerKind[T any, B hostedBroker](resourceField string, parse func(triggers.Spec) (T, error), open func(string, T, triggers.Spec) (B, error)) Kind {
 	return Kind{
 		ResourceField: resourceField,
 		Check: func(file triggers.Spec) error {
@@ -25,11 +27,15 @@ func brokerKind[T any, B hostedBroker](resourceField string, parse func(triggers
 			if err != nil {
 				return Opened{}, err
 			}
-			broker, err := open(trigger, resource)
+			broker, err := open(members[0].Path, trigger, resource)
 			if err != nil {
 				return Opened{}, err
 			}
-			return Opened{Source: triggers.Pump{Trigger: members[0].Path, Broker: killable{broker}, Limits: members[0].Limits}, Hosts: broker.Hosts()}, nil
+			opened := Opened{Source: triggers.Pump{Trigger: members[0].Path, Broker: killable{broker}, Limits: members[0].Limits}, Hosts: broker.Hosts()}
+			if len(opened.Hosts) == 0 {
+				opened.Source = nil
+			}
+			return opened, nil
 		},
 	}
 }
@@ -45,7 +51,10 @@ func (k killable) Connect(ctx context.Context, offsets map[string]int64) (trigge
 type killableConn struct{ triggers.Conn }
 
 func (k killableConn) Ack(ctx context.Context, records []triggers.Record) error {
-	faults.Pass(faults.BeforeAck)
-	defer faults.Pass(faults.AfterAck)
+	// As with hand-offs, only those count that concern a script.
+	if slices.ContainsFunc(records, func(r triggers.Record) bool { return !r.Filtered }) {
+		faults.Pass(faults.BeforeAck)
+		defer faults.Pass(faults.AfterAck)
+	}
 	return k.Conn.Ack(ctx, records)
 }

@@ -6,6 +6,12 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/triggers/amqp"
+	"github.com/millrace/millrace/pkg/triggers/gcp"
+	"github.com/millrace/millrace/pkg/triggers/kafka"
+	"github.com/millrace/millrace/pkg/triggers/mqtt"
+	"github.com/millrace/millrace/pkg/triggers/nats"
+	"github.com/millrace/millrace/pkg/triggers/sqs"
 )
 
 // Kind is one kind of trigger file.
@@ -41,7 +47,14 @@ type Opened struct {
 }
 
 // All holds the kinds by the name that their files have.
-var All = map[string]Kind{}
+var All = map[string]Kind{
+	"amqp":  brokerKind(amqp.ResourceField, amqp.Parse, amqp.New),
+	"gcp":   brokerKind(gcp.ResourceField, gcp.Parse, gcp.New),
+	"kafka": brokerKind(kafka.ResourceField, kafka.Parse, kafka.New),
+	"mqtt":  brokerKind(mqtt.ResourceField, mqtt.Parse, mqtt.New),
+	"nats":  brokerKind(nats.ResourceField, nats.Parse, nats.New),
+	"sqs":   brokerKind(sqs.ResourceField, sqs.Parse, sqs.New),
+}
 
 // The kinds that other packages treat in a way of their own.
 const (
