@@ -78,6 +78,7 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 		c.checkRuntime(u)
 	}
 	c.checkTriggers()
+	c.checkMirrors()
 	c.linkVolumes()
 	c.checkGraph()
 	c.fileProblems()

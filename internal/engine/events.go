@@ -22,7 +22,7 @@ const (
 
 // Events are the batches that a script reads as trigger_events.
 type Events struct {
-	// Kind is empty if there is no batch.
+	// Kind may be empty if there is no batch.
 	Kind    string
 	Batches []Batch
 }
@@ -69,6 +69,9 @@ func (s *session) narrowEvents(ctx context.Context, target *openLake, write *lak
 func (s *session) defineEvents(ctx context.Context) error {
 	if s.Events == nil {
 		return nil
+	}
+	if s.Events.Kind == postgresKind {
+		return s.defineChangeLog(ctx)
 	}
 	return s.defineRecords(ctx)
 }

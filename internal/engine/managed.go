@@ -46,6 +46,9 @@ func (s *session) runManaged(ctx context.Context) (Result, error) {
 	if err == nil && !loaded {
 		loaded, err = s.narrowEvents(ctx, target, &write)
 	}
+	if err == nil && !loaded {
+		loaded, err = s.planChanges(ctx, &body, &write)
+	}
 	if err != nil {
 		return Result{}, err
 	} else if loaded {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/kinds"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -92,6 +93,9 @@ func (a *attempt) eventsTable() *engine.Events {
 		return nil
 	}
 	events := &engine.Events{}
+	if a.deployment.FollowsPostgres(a.script) {
+		events.Kind = kinds.Postgres
+	}
 	for _, b := range a.batches {
 		events.Kind = b.Kind
 		events.Batches = append(events.Batches, engine.Batch{Stamp: b.stamp, Files: b.files, From: b.From, Only: b.Only})

@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/infer"
+	"github.com/millrace/millrace/internal/kinds"
 	"github.com/millrace/millrace/internal/runner"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -38,6 +39,9 @@ type event struct {
 
 // eventsOf reads a batch from its start.
 func (a *attempt) eventsOf(b batch) iter.Seq2[event, error] {
+	if b.Kind == kinds.Postgres {
+		return changesOf(b)
+	}
 	return a.recordsOf(b)
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/pkg/triggers/kafka"
 	"github.com/millrace/millrace/pkg/triggers/mqtt"
 	"github.com/millrace/millrace/pkg/triggers/nats"
+	"github.com/millrace/millrace/pkg/triggers/postgres"
 	"github.com/millrace/millrace/pkg/triggers/sqs"
 )
 
@@ -36,6 +37,12 @@ type Member struct {
 	Path   string
 	File   triggers.Spec
 	Limits triggers.Limits
+	// PerMessage says that the script is called for each record, and Typed that it reads them as a DuckDB table.
+	PerMessage, Typed bool
+	// Broken says that the script has errors, so that what it will want is not known.
+	Broken bool
+	// Mirror is set for a key= table that follows Postgres.
+	Mirror *postgres.Mirror
 }
 
 // Opened is a source that has not been run.

@@ -28,3 +28,11 @@ type SourceState struct {
 	ErrorAt     time.Time `json:"error_at,omitzero"`
 	NeedsResync bool      `json:"needs_resync,omitempty"`
 }
+
+// For gives the state as it is for one trigger, which a shared source may have stopped while it serves the others.
+func (s SourceState) For(trigger string) SourceState {
+	if fault := s.Faults[trigger]; fault != nil {
+		s.Connected, s.Error, s.NeedsResync = false, fault.Error(), fault.NeedsResync
+	}
+	return s
+}

@@ -48,7 +48,7 @@ func (s *Server) describeTriggers(ctx context.Context, chosen func(deploy.Trigge
 }
 
 func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) api.Trigger {
-	feed, source := known.Feeds[t.Name], known.Sources[t.Source]
+	feed, source := known.Feeds[t.Name], known.Sources[t.Source].For(t.Name)
 	described := api.Trigger{
 		Path: t.Path, Kind: t.Kind, Script: t.Script, Waiting: feed.Records, Warnings: append([]string{}, source.Warnings...),
 		Position: source.Position, Lag: source.Lag, LagBytes: source.LagBytes, RetainedBytes: source.RetainedBytes,
@@ -74,6 +74,7 @@ func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Trigg
 func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (api.TriggerState, string) {
 	feed := known.Feeds[t.Name]
 	source, runs := known.Sources[t.Source]
+	source = source.For(t.Name)
 	pausedBy := slices.IndexFunc(d.Triggers, func(other deploy.Trigger) bool {
 		return other.Enabled && other.Source == t.Source && known.Feeds[other.Name].Paused
 	})

@@ -106,6 +106,12 @@ func (s *source) Report(status triggers.Status) {
 				s.set.Logger.Warn(fmt.Sprintf("%s: %s", s.spec.Triggers[0].File, warning))
 			}
 		}
+		for _, t := range s.spec.Triggers {
+			if fault, before := status.Faults[t.Name], state.Faults[t.Name]; fault != nil && (before == nil || *before != *fault) {
+				s.set.Logger.Warn(fmt.Sprintf("%s: %s", t.File, fault))
+				state.ErrorAt = time.Now().UTC()
+			}
+		}
 		state.Connected, state.NeedsResync, state.Status = true, false, status
 	})
 }

@@ -138,8 +138,14 @@ func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
 }
 
 // memberOf tells an adapter about a trigger and its script.
-func memberOf(_ *deploy.Deployment, t deploy.Trigger) kinds.Member {
-	return kinds.Member{Path: t.Name, File: t.Spec, Limits: t.Limits}
+func memberOf(d *deploy.Deployment, t deploy.Trigger) kinds.Member {
+	member := kinds.Member{Path: t.Name, File: t.Spec, Limits: t.Limits}
+	if script := d.Scripts[t.Script]; script != nil {
+		member.PerMessage, member.Typed = !script.ReadsBatches(), script.ReadsBatches() && script.Language == deploy.DuckDB
+		member.Broken = len(script.Errors) > 0
+		member.Mirror, _ = d.Mirror(script) // Its fault is among the script's errors.
+	}
+	return member
 }
 
 // reconcile waits for nothing: a source that is slow to stop holds up only its own successor.

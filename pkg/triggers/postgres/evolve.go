@@ -124,7 +124,7 @@ func (st *stream) follows(ctx context.Context, m *member, oid uint32) (bool, err
 
 // follow takes on the table's new columns, or else says what has happened to its rows that no change tells.
 func (m *mirrored) follow(source *announced, key []string) (unexplained string) {
-	next, now, numbers := *source.table, source.now, map[string]int{}
+	next, now, numbers := *source.table, source.now, maps.Clone(m.Numbers)
 	if !now.partitioned() && !within(key, source.sentWithDeletes()) {
 		return fmt.Sprintf("the replica identity of %s no longer holds the key", next)
 	}
@@ -139,12 +139,14 @@ func (m *mirrored) follow(source *announced, key []string) (unexplained string) 
 			if exists && current.Number != m.Numbers[column.Name] {
 				return fmt.Sprintf("%s.%s has been replaced by another column of that name", next, column.Name)
 			}
-			next.Columns[i], numbers[column.Name] = m.Table.Columns[known], m.Numbers[column.Name]
+			next.Columns[i] = m.Table.Columns[known]
 			continue
 		}
 		switch {
 		case !exists || current.Number <= slices.Max(slices.Collect(maps.Values(m.Numbers))):
 			return fmt.Sprintf("a column of %s has been renamed, or newly published, as %s", next, column.Name)
+		case m.Numbers[column.Name] != 0:
+			return fmt.Sprintf("%s.%s has been dropped and added again", next, column.Name)
 		case current.Missing != nil:
 			if values, _ := splitArray(*current.Missing); len(values) == 1 && values[0] != nil {
 				next.Columns[i].Before = new(string(column.store([]byte(*values[0]))))

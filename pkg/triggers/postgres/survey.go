@@ -30,6 +30,9 @@ type finding struct {
 
 // survey changes nothing. Its error is the connection's, and what is wrong with the trigger is in the finding.
 func (s *session) survey(ctx context.Context, of Subscriber) (f finding, err error) {
+	if of.Broken {
+		return finding{fault: &triggers.Fault{Message: "the trigger's script has errors", Fix: "`millrace pipeline check` lists them"}}, nil
+	}
 	if f.publication, err = s.catalog.publication(ctx, of.Publication); err != nil {
 		return f, err
 	}

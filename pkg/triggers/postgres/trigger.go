@@ -63,6 +63,8 @@ type Subscriber struct {
 	OneTable bool
 	// Mirror is set for a script that keeps a table equal to its query of the source's.
 	Mirror *Mirror
+	// Broken is set for a script that has errors. It waits, since what it will want is not known.
+	Broken bool
 }
 
 // Mirror describes the query of a mirror, in the source's column names.
