@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -60,8 +61,11 @@ func administer(ctx context.Context, address, statement string) error {
 	return err
 }
 
-func startPostgres() (*server, error) {
-	initdb, err := findProgram("initdb", "/usr/lib/postgresql/*/bin")
+func startPostgres() (*server, error) { return startPostgresUnder() }
+
+// startPostgresUnder gives the server's command line to a wrapper, if there is one.
+func startPostgresUnder(wrapper ...string) (*server, error) {
+	initdb, err := PostgresProgram("initdb")
 	if err != nil {
 		return nil, err
 	}
@@ -69,10 +73,14 @@ func startPostgres() (*server, error) {
 	if err != nil {
 		return nil, err
 	}
+	stopSignal := "QUIT"
+	if len(wrapper) > 0 {
+		stopSignal = "TERM" // A shell in the background cannot catch QUIT.
+	}
 	return start(recipe{
 		name:       "postgres",
 		user:       owner,
-		stopSignal: "QUIT",
+		stopSignal: stopSignal,
 		command: func(dir, port string) ([]string, error) {
 			data := filepath.Join(dir, "data")
 			cmd := exec.Command(initdb, "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync", data)
@@ -81,11 +89,12 @@ func startPostgres() (*server, error) {
 			if output, err := cmd.CombinedOutput(); err != nil {
 				return nil, fmt.Errorf("initdb: %w\n%s", err, output)
 			}
-			return []string{
+			// ALTER SYSTEM can change what is in this file, but not what is on the command line.
+			err := os.WriteFile(filepath.Join(data, "postgresql.auto.conf"), []byte("wal_level = logical\ntimezone = 'UTC'\n"), 0o600)
+			return append(slices.Clone(wrapper),
 				filepath.Join(filepath.Dir(initdb), "postgres"), "-D", data, "-h", "127.0.0.1", "-p", port,
-				"-c", "unix_socket_directories=", "-c", "fsync=off", "-c", "wal_level=logical",
-				"-c", "max_connections=300", "-c", "timezone=UTC",
-			}, nil
+				"-c", "unix_socket_directories=", "-c", "fsync=off", "-c", "max_connections=300",
+			), err
 		},
 		ready: func(address string) error {
 			ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)

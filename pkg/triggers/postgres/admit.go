@@ -16,6 +16,7 @@ import (
 func (s *session) admit(ctx context.Context) error {
 	var first error
 	for _, subscriber := range s.subscribers {
+		subscriber = s.asLastSound(subscriber)
 		m := &member{Subscriber: subscriber, membership: s.state.Members[subscriber.Path]}
 		if m.membership != nil && (s.wantsResync(subscriber) && (!m.PerMessage || m.Stopped != "" || m.moved()) || m.Mirror != nil && m.version() != m.Version) {
 			m.membership = nil
@@ -46,6 +47,16 @@ func (s *session) admit(ctx context.Context) error {
 	return nil
 }
 
+// asLastSound keeps a slip in a script from costing it changes, which wait in its inbox while the slot moves on.
+func (s *session) asLastSound(of Subscriber) Subscriber {
+	if m := s.state.Members[of.Path]; m != nil && of.Broken {
+		of.Broken, of.PerMessage, of.OneTable, of.Mirror = false, m.Wants.PerMessage, m.Wants.OneTable, m.Wants.Mirror
+	}
+	return of
+}
+
+func (m *member) wants() wants { return wants{m.PerMessage, m.OneTable, m.Mirror} }
+
 func (m *member) moved() bool { return m.membership.Publication != m.Trigger.Publication }
 
 func (s *session) examine(ctx context.Context, m *member) (fault *triggers.Fault, err error) {
@@ -67,7 +78,7 @@ func (s *session) examine(ctx context.Context, m *member) (fault *triggers.Fault
 	case m.Mirror != nil:
 		err = s.followPartitions(ctx, m)
 	default:
-		m.Resyncs, m.Version, m.Mirrored = s.resyncs[m.Path], "", nil
+		m.Resyncs, m.Version, m.Mirrored, m.Wants = s.resyncs[m.Path], "", nil, m.wants()
 		err = s.publish(ctx, m)
 	}
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Severity != "FATAL" {

@@ -78,7 +78,7 @@ func (s *session) join(ctx context.Context) error {
 }
 
 func (s *session) enrol(m *member, from pglogrepl.LSN) {
-	m.membership = &membership{From: from, Publication: m.Trigger.Publication, Version: m.version(), Resyncs: s.resyncs[m.Path]}
+	m.membership = &membership{From: from, Publication: m.Trigger.Publication, Version: m.version(), Resyncs: s.resyncs[m.Path], Wants: m.wants()}
 	s.state.Members[m.Path] = m.membership
 }
 

@@ -32,8 +32,17 @@ type membership struct {
 	Resyncs     int           `json:"resyncs,omitempty"`
 	// Stopped says why the trigger lacks changes that the slot can no longer give.
 	Stopped string `json:"stopped,omitempty"`
+	// Wants is kept for a time when the script has errors.
+	Wants wants `json:"wants"`
 	// Mirrored is set for a mirror.
 	Mirrored *mirrored `json:"mirrored,omitempty"`
+}
+
+// wants is what a Subscriber says of its script.
+type wants struct {
+	PerMessage bool    `json:"per_message,omitempty"`
+	OneTable   bool    `json:"one_table,omitempty"`
+	Mirror     *Mirror `json:"mirror,omitempty"`
 }
 
 // mirrored is the source table as a mirror last saw it.

@@ -63,7 +63,7 @@ type Subscriber struct {
 	OneTable bool
 	// Mirror is set for a script that keeps a table equal to its query of the source's.
 	Mirror *Mirror
-	// Broken is set for a script that has errors. It waits, since what it will want is not known.
+	// Broken is set for a script that has errors. It is served as it was before, and waits if it never was.
 	Broken bool
 }
 
