@@ -95,7 +95,7 @@ func TestAHugeTransactionAndAFullInboxOutlastTheSendersTimeout(t *testing.T) {
 		rows = 1_000_000
 	}
 	c := newCapture(t, fmt.Sprintf("CREATE TABLE items (id int PRIMARY KEY, n int); INSERT INTO items SELECT i, 0 FROM generate_series(1, %d) i", rows),
-		mirrorOf("items").with("10ms}", "10ms, max_records: 100, inbox_bytes: 1KB}", "\nSELECT *", "\n-- data_test range n 0 1\nSELECT *"))
+		mirrorOf("items").with("10ms}", "10ms, max_records: 100, inbox_bytes: 1KB}", "\nSELECT *", "\n-- data_test accepted_values n = 0, 1\nSELECT *"))
 	c.exec("ALTER SYSTEM SET wal_sender_timeout = '3s'", "SELECT pg_reload_conf()")
 	c.goLive().awaitRows("SELECT count(*) FROM items", fmt.Sprint(rows))
 	c.exec("UPDATE items SET n = 1")

@@ -164,9 +164,10 @@ func TestAMirrorFollowsAddedColumnsAndStopsAtWhatNoChangeTells(t *testing.T) {
 		c.ok("triggers", "resync", "items")
 		c.awaitRows("FROM items ORDER BY id", c.sourceRows("SELECT "+change.columns+" FROM items ORDER BY id"))
 	}
-	// These write the table anew, and change no value.
-	c.exec("VACUUM FULL items", "ALTER TABLE items ALTER a SET NOT NULL", "UPDATE items SET a = 0 WHERE id = 5")
-	c.awaitSame("SELECT id, a FROM items ORDER BY id")
+	for _, harmless := range []string{"ALTER TABLE items ADD g int DEFAULT 1", "VACUUM FULL items", "ALTER TABLE items ALTER a SET NOT NULL"} {
+		c.exec(harmless, "UPDATE items SET a = a + 1 WHERE id = 5")
+		c.awaitSame("SELECT id, a, g FROM items ORDER BY id")
+	}
 }
 
 func TestAPartitionedTableIsMirroredThroughItsRoot(t *testing.T) {

@@ -18,7 +18,8 @@ import (
 
 // FollowsPostgres reports whether the script's trigger_events has a Postgres table's columns.
 func (d *Deployment) FollowsPostgres(s *Script) bool {
-	return s.Language == DuckDB && s.ReadsBatches() && (s.Annotations.Awaits(kinds.Postgres) ||
+	declared := slices.ContainsFunc(s.Annotations.Events, func(e assets.Event) bool { return e.Kind == kinds.Postgres })
+	return s.Language == DuckDB && s.ReadsBatches() && (declared ||
 		slices.ContainsFunc(d.Triggers, func(t Trigger) bool { return t.Script == s.Path && t.Kind == kinds.Postgres }))
 }
 

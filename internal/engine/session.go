@@ -37,7 +37,14 @@ type session struct {
 	narrowed map[assets.Asset]*narrowing
 }
 
-func (duck *instance) run(ctx context.Context, request Request) (result Result, err error) {
+func (duck *instance) run(ctx context.Context, request Request) (Result, error) {
+	if request.loadsManyChanges() && duck.Limits.Memory > changesMemory {
+		return duck.runFrugally(ctx, request)
+	}
+	return duck.runSession(ctx, request)
+}
+
+func (duck *instance) runSession(ctx context.Context, request Request) (result Result, err error) {
 	request.SQL = request.Partition.substitute(request.SQL)
 	s := &session{instance: duck, Request: request, attached: map[string]*attachment{}, named: map[*openLake]bool{}, current: "memory"}
 	leave, err := duck.enter(request.Dir)

@@ -27,7 +27,8 @@ func (p *Planner) takeIn(delivery jobs.Delivery) {
 	if v != nil {
 		// The first piece is the present period. A lookback would load the records several times.
 		item = *v.spread(item, nil, p.now)[0]
-		if delivery.Batch.Whole && v.Merges {
+		// A history has a use for the earlier changes, unless one of them cannot be loaded.
+		if delivery.Batch.Whole && (v.Merges || n.Held != nil) {
 			p.dropBefore(n, delivery.Batch.Trigger)
 		}
 	}

@@ -126,7 +126,10 @@ func (p *Planner) supersede(v *vertex) {
 // supersedesHead reports whether a later item makes up for the head of the inbox.
 func (v *vertex) supersedesHead(n *node) bool {
 	head := n.Inbox[0]
-	return v.Replaces && head.batch() == nil && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool {
+	if head.batch() != nil {
+		return v.Mirrors && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool { return w.Feed() == head.Feed() && w.batch().Whole })
+	}
+	return v.Replaces && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool {
 		return w.Lane == head.Lane && (head.loads(*w.Version) || slices.ContainsFunc(w.With, head.loads))
 	})
 }

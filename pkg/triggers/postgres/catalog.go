@@ -129,6 +129,8 @@ type attribute struct {
 	Modifier             int32
 	Generated, CanBeHuge bool
 	Readable             bool
+	// Altered is the transaction that last changed the column's definition.
+	Altered string
 	// Missing is an array of the one value that rows older than the column have.
 	Missing *string
 }
@@ -179,7 +181,7 @@ const relationQuery = `
 				'Identity', (SELECT names FROM keys WHERE indrelid = l.oid AND (l.relreplident = 'd' AND indisprimary OR l.relreplident = 'i' AND indisreplident))) ORDER BY l.oid)
 			FROM leaves l),
 		'Attributes', (SELECT json_agg(json_build_object('Name', attname, 'Number', attnum, 'Type', atttypid::bigint, 'Modifier', atttypmod,
-				'Dimensions', attndims, 'Generated', attgenerated <> '',
+				'Dimensions', attndims, 'Generated', attgenerated <> '', 'Altered', a.xmin::text,
 				'Readable', has_column_privilege(attrelid, attnum, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE') AND NOT row_security_active(attrelid),
 				'CanBeHuge', attstorage IN ('x', 'e') AND NOT (atttypid IN ('varchar'::regtype, 'bpchar'::regtype) AND atttypmod BETWEEN 0 AND 504),
 				'Missing', (SELECT min(m.attmissingval::text) FROM leaves l JOIN pg_attribute m ON m.attrelid = l.oid WHERE m.attname = a.attname AND m.atthasmissing)) ORDER BY attnum)

@@ -176,7 +176,10 @@ func (s *session) copyTable(ctx context.Context, m *member, source *relation, g 
 		return fmt.Errorf("%s was altered or truncated as its copy began, so the copy starts again", source)
 	}
 	if m.Mirror != nil {
-		m.Mirrored = &mirrored{Table: *table, OID: source.OID, Numbers: map[string]int{}, Files: then.files(), Entry: m.entry(source), Partitions: then.partitions()}
+		m.Mirrored = &mirrored{
+			Table: *table, OID: source.OID, Numbers: map[string]int{}, Definitions: definitionsOf(then),
+			Files: then.files(), Entry: m.entry(source), Partitions: then.partitions(),
+		}
 		for _, a := range sent {
 			m.Mirrored.Numbers[a.Name] = a.Number
 		}

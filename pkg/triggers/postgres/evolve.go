@@ -139,6 +139,9 @@ func (m *mirrored) follow(source *announced, key []string) (unexplained string) 
 			if exists && current.Number != m.Numbers[column.Name] {
 				return fmt.Sprintf("%s.%s has been replaced by another column of that name", next, column.Name)
 			}
+			if exists && rewritten && !m.Definitions[column.Name].holdsFor(current) {
+				return fmt.Sprintf("%s was written anew and its column %s was altered, which may have changed values that were not sent", next, column.Name)
+			}
 			next.Columns[i] = m.Table.Columns[known]
 			continue
 		}
@@ -159,6 +162,6 @@ func (m *mirrored) follow(source *announced, key []string) (unexplained string) 
 	if !slices.ContainsFunc(now.Attributes, func(a attribute) bool { return !a.Generated && numbers[a.Name] != a.Number }) {
 		m.Files = now.files()
 	}
-	m.Table, m.Numbers = next, numbers
+	m.Table, m.Numbers, m.Definitions = next, numbers, definitionsOf(now)
 	return ""
 }

@@ -51,6 +51,8 @@ type mirrored struct {
 	OID   uint32 `json:"oid"`
 	// Numbers are the columns' in the catalog. They tell a column from a later one of the same name.
 	Numbers map[string]int `json:"numbers"`
+	// Definitions change when a column is altered.
+	Definitions map[string]definition `json:"definitions"`
 	// Files dates from a time when the table had these columns and no others.
 	Files string `json:"files"`
 	// Entry is the table's in the publication.
@@ -58,6 +60,28 @@ type mirrored struct {
 	Partitions []uint32 `json:"partitions,omitempty"`
 	// Drift says that rows have come or gone with a partition.
 	Drift string `json:"drift,omitempty"`
+}
+
+type definition struct {
+	Type     uint32 `json:"type"`
+	Modifier int32  `json:"modifier"`
+	// Altered is empty for a column with a stored default, since any rewrite alters that.
+	Altered string `json:"altered,omitempty"`
+}
+
+func definitionsOf(table *relation) map[string]definition {
+	definitions := map[string]definition{}
+	for _, a := range table.Attributes {
+		if a.Missing != nil {
+			a.Altered = ""
+		}
+		definitions[a.Name] = definition{a.Type, a.Modifier, a.Altered}
+	}
+	return definitions
+}
+
+func (d definition) holdsFor(a attribute) bool {
+	return d.Type == a.Type && d.Modifier == a.Modifier && (d.Altered == "" || d.Altered == a.Altered)
 }
 
 func readState(progress triggers.Progress) (state, error) {
