@@ -23,8 +23,9 @@ test-long: prerequisites servers ## Run the tests at full size, and the services
 	MILLRACE_TEST_LONG=1 go test -count=1 -timeout 60m ./...
 	go test -count=1 -race ./internal/dispatcher ./internal/scriptapi ./internal/runner ./pkg/jobs/...
 
-bench: build ## Time Millrace beside bare DuckDB and bare Python
-	go run ./bench
+bench: build ## Time Millrace beside the same work done bare; ONLY=<name> picks one benchmark
+	@scripts/install-tools.sh ps postgres
+	go run ./bench -only "$(ONLY)"
 
 lint: prerequisites ## Run the linters for Go, Python and TypeScript
 	scripts/install-tools.sh golangci-lint

@@ -7,12 +7,15 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"text/tabwriter"
 	"time"
+
+	"github.com/millrace/millrace/internal/testenv"
 )
 
 const steps = 40
@@ -26,14 +29,30 @@ type comparison struct {
 	round func(n int) (millrace, bare time.Duration, err error)
 }
 
+// benchmark either prepares a comparison of times, or measures something else and writes its own rows.
+type benchmark struct {
+	name    string
+	prepare func(context.Context, workspace) (comparison, error)
+	measure func(ctx context.Context, w workspace, table io.Writer) error
+}
+
+var benchmarks = []benchmark{
+	{name: "tables", prepare: tableChain},
+	{name: "python", prepare: pythonChain},
+	{name: "backfill", prepare: backfill},
+	{name: "capture", prepare: drain},
+	{name: "capture-memory", measure: captureMemory},
+}
+
 func main() {
 	if len(os.Args) > 1 && os.Args[1] == bareArgument {
 		exit(runBare(os.Args[2], os.Stdin))
 	}
 	rounds := flag.Int("rounds", 7, "timed rounds, after one that is not")
 	program := flag.String("millrace", "bin/millrace", "the program to time")
+	only := flag.String("only", "", "the name of the one benchmark to run")
 	flag.Parse()
-	exit(run(context.Background(), *program, *rounds))
+	exit(errors.Join(run(context.Background(), *program, *only, *rounds), testenv.Stop()))
 }
 
 func exit(err error) {
@@ -44,7 +63,11 @@ func exit(err error) {
 	os.Exit(0)
 }
 
-func run(ctx context.Context, program string, rounds int) (err error) {
+func run(ctx context.Context, program, only string, rounds int) (err error) {
+	chosen := slices.DeleteFunc(slices.Clone(benchmarks), func(b benchmark) bool { return only != "" && b.name != only })
+	if len(chosen) == 0 {
+		return fmt.Errorf("there is no benchmark %q", only)
+	}
 	if program, err = filepath.Abs(program); err != nil {
 		return err
 	}
@@ -58,8 +81,13 @@ func run(ctx context.Context, program string, rounds int) (err error) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "WORK\tMILLRACE\tBASELINE\t\tRATIO\tTARGET")
 	var missed error
-	for i, prepare := range []func(context.Context, workspace) (comparison, error){tableChain, pythonChain, backfill} {
-		c, err := prepare(ctx, workspace{program: program, dir: filepath.Join(scratch, fmt.Sprint(i))})
+	for _, b := range chosen {
+		w := workspace{program: program, dir: filepath.Join(scratch, b.name)}
+		if b.measure != nil {
+			missed = errors.Join(missed, b.measure(ctx, w, table))
+			continue
+		}
+		c, err := b.prepare(ctx, w)
 		if err != nil {
 			return err
 		}

@@ -142,7 +142,7 @@ func (c *capture) until(complaint func() string) {
 		}
 	}()
 	testenv.Eventually(c.t, "the check passes", func() bool {
-		if last = complaint(); last != "" && !c.mayFail && strings.Contains(c.dev.stdout.String(), " failed") {
+		if last = complaint(); last != "" && !c.mayFail && strings.Contains(c.dev.stderr.String(), " failed in ") {
 			c.t.Fatal("a run has failed")
 		}
 		return last == ""

@@ -232,7 +232,7 @@ func TestAMirrorsQueryMayOnlyProjectAndFilter(t *testing.T) {
 		{"SELECT * REPLACE (-id AS id) FROM trigger_events", "must pass its key through"},
 		{"SELECT * EXCLUDE (id) FROM trigger_events", "must pass its key through"},
 		{"SELECT * EXCLUDE (b) RENAME (a AS c) FROM trigger_events e WHERE e.a IS DISTINCT FROM 1", ""},
-		{"FROM trigger_events SELECT order_id AS id, extract(year FROM placed) AS placed_in, upper(name) name ORDER BY 1", ""},
+		{"FROM trigger_events SELECT order_id AS id, extract(year FROM placed) AS placed_in, upper(name) loud ORDER BY 1", ""},
 	}
 	for i, one := range cases {
 		w.write(captured(fmt.Sprint("q", i), "items", "key=id", one[0]))

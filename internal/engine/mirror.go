@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -69,7 +68,7 @@ type reduction struct {
 	session *session
 	query   *mirror.Query
 	history bool
-	// cut is the last truncate, or -1.
+	// cut is the truncate before which no change counts, or -1. A history keeps them all.
 	cut int64
 }
 
@@ -90,18 +89,21 @@ func (r reduction) reduce(ctx context.Context) (*lake.Mirror, error) {
 	if err := r.exec(ctx, "CREATE TEMP TABLE %s AS %s", changesTable, all); err != nil {
 		return nil, err
 	}
-	err := r.session.conn.QueryRowContext(ctx, `SELECT rowid, "at" FROM `+changesTable+` WHERE op = 'truncate' ORDER BY rowid DESC LIMIT 1`).Scan(&r.cut, &m.At)
-	if m.Cleared, m.Steps = err == nil, stepsTable; errors.Is(err, sql.ErrNoRows) {
-		r.cut = -1
-	} else if err != nil {
+	var firstTruncate sql.NullTime
+	if err := r.session.conn.QueryRowContext(ctx, `SELECT coalesce(max(rowid), -1), arg_min("at", rowid) FROM `+changesTable+` WHERE op = 'truncate'`).Scan(&r.cut, &firstTruncate); err != nil {
 		return nil, err
 	}
+	m.Cleared, m.At, m.Steps = firstTruncate.Valid, firstTruncate.Time, stepsTable
 	group := r.eachKey("k%d")
 	if r.history {
-		group += ", lsn"
+		group, r.cut = group+", lsn", -1
+	}
+	touches := r.touches()
+	if r.history && m.Cleared {
+		touches = r.touchesWithTruncates()
 	}
 	if err := r.exec(ctx, `CREATE TEMP TABLE %s AS SELECT max(step) AS step, max("at") AS "at", %s FROM (%s) GROUP BY %s`,
-		lastTable, r.eachKey("k%d"), r.touches(), group); err != nil {
+		lastTable, r.eachKey("k%d"), touches, group); err != nil {
 		return nil, err
 	}
 	large, err := r.traceUnchanged(ctx)
@@ -154,9 +156,19 @@ func (r reduction) eachKey(format string) string {
 // touches says of each whether a row arrives under the key there.
 func (r reduction) touches() string {
 	return fmt.Sprintf(`
-		SELECT rowid * 2 + 2 AS step, lsn, "at", op = 'insert' OR old0 IS NOT NULL AS arrives, unchanged, %[3]s FROM %[1]s WHERE rowid > %[2]d
+		SELECT rowid * 2 + 2 AS step, lsn, "at", op = 'insert' OR old0 IS NOT NULL AS arrives, unchanged, %[3]s FROM %[1]s WHERE rowid > %[2]d AND op <> 'truncate'
 		UNION ALL SELECT rowid * 2 + 1, lsn, "at", false, NULL, %[4]s FROM %[1]s WHERE rowid > %[2]d AND old0 IS NOT NULL`,
 		changesTable, r.cut, r.eachKey("c%c AS k%d"), r.eachKey("old%d"))
+}
+
+// touchesWithTruncates has the first truncate touch every key, and each later one those that were touched since the one before.
+func (r reduction) touchesWithTruncates() string {
+	return fmt.Sprintf(`
+		WITH touches AS (%[1]s), truncates AS (SELECT rowid * 2 + 1 AS step, lsn, "at" FROM %[2]s WHERE op = 'truncate')
+		SELECT step, lsn, "at", %[3]s FROM touches
+		UNION ALL SELECT t.*, %[3]s FROM touches, (FROM truncates ORDER BY step LIMIT 1) AS t
+		UNION ALL SELECT t.*, %[3]s FROM touches ASOF JOIN truncates AS t ON touches.step < t.step`,
+		r.touches(), changesTable, r.eachKey("k%d"))
 }
 
 func (r reduction) defineSteps(ctx context.Context, large []int) error {
@@ -176,7 +188,7 @@ func (r reduction) defineSteps(ctx context.Context, large []int) error {
 			}
 		}
 		selected = append(selected, fmt.Sprintf("list_filter([%s], lambda name: name IS NOT NULL) AS kept", strings.Join(kept, ", ")))
-		from += " JOIN " + tracedTable + " USING (step)"
+		from += " LEFT JOIN " + tracedTable + " USING (step)"
 	}
 	return r.exec(ctx, "CREATE TEMP TABLE %s AS SELECT %s FROM %s", stepsTable, strings.Join(selected, ", "), from)
 }

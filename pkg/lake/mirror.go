@@ -25,7 +25,7 @@ type Mirror struct {
 	Copy bool
 	// Cleared says that the source was emptied before the staged rows came.
 	Cleared bool
-	// At is when the source was copied or emptied.
+	// At is when the source was copied, or first emptied.
 	At time.Time
 	// Steps names a temporary table with a row for each key that changed, and for History one for each time that it did.
 	// A key whose step has no staged row is gone. Only a copy, or a Merge of new rows, can do without it. Its columns are:
