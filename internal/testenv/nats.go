@@ -1,7 +1,9 @@
 package testenv
 
 import (
+	"net"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -47,27 +49,35 @@ func ConnectJetStream(t testing.TB, url string) jetstream.JetStream {
 // NATS starts the module's pinned nats-server as a process of its own, and gives its URL.
 func NATS(t testing.TB) string {
 	t.Helper()
+	return "nats://" + NATSBroker(t, "").Address
+}
+
+// NATSBroker is such a server for one test, with further lines of configuration.
+func NATSBroker(t testing.TB, config string) *Broker {
+	t.Helper()
 	program, err := natsProgram()
 	if err != nil {
 		t.Fatalf("build nats-server: %v", err)
 	}
-	s, err := start(recipe{
+	return ownBroker(t, recipe{
 		name: "nats", stopSignal: "KILL",
 		command: func(dir, port string) ([]string, error) {
-			return []string{strings.TrimSpace(string(program)), "--jetstream", "--store_dir", dir, "--addr", "127.0.0.1", "--port", port}, nil
+			file := filepath.Join(dir, "nats.conf")
+			line := []string{strings.TrimSpace(string(program)), "--config", file, "--jetstream", "--store_dir", dir, "--addr", "127.0.0.1", "--port", port}
+			return line, writeLines(file, "host: 127.0.0.1", config)
 		},
 		ready: func(address string) error {
-			conn, err := nats.Connect(address)
-			if err == nil {
-				conn.Close()
+			conn, err := net.Dial("tcp", address)
+			if err != nil {
+				return err
 			}
+			defer conn.Close()
+			// The server greets a client once it is ready, whatever credentials it wants.
+			_ = conn.SetDeadline(time.Now().Add(5 * time.Second))
+			_, err = conn.Read(make([]byte, 1))
 			return err
 		},
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return "nats://" + s.address
 }
 
 var natsProgram = sync.OnceValues(exec.Command("go", "tool", "-n", "nats-server").Output)

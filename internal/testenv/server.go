@@ -19,7 +19,7 @@ const (
 )
 
 // supervisor runs a server until its own standard input closes, which happens
-// however the test process ends. It then signals the server and removes its folder.
+// however the test process ends. It then signals the server and removes its folder, unless that is marked.
 const supervisor = `
 dir=$1 signal=$2; shift 2
 exec 3<&0
@@ -29,11 +29,16 @@ server=$!
 watcher=$!
 wait "$server"
 kill "$watcher" 2>/dev/null
-cd / && rm -rf "$dir"
+cd / && { [ -e "$dir/` + keepMark + `" ] || rm -rf "$dir"; }
 `
+
+// keepMark is a file in the folder of a server that is to be started again.
+const keepMark = ".keep"
 
 // server is a supervised process.
 type server struct {
+	recipe   recipe
+	dir      string
 	address  string
 	lifeline io.Closer
 	exited   chan struct{}
@@ -69,6 +74,18 @@ func startOnce(r recipe) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
+	dir, err := os.MkdirTemp("", "millrace-"+r.name+"-")
+	if err != nil {
+		return nil, err
+	}
+	s, err := startIn(r, dir, port)
+	if err != nil {
+		return nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	return s, nil
+}
+
+func startIn(r recipe, dir, port string) (*server, error) {
 	log, err := os.CreateTemp("", "millrace-"+r.name+"-*.log")
 	if err != nil {
 		return nil, err
@@ -76,13 +93,9 @@ func startOnce(r recipe) (*server, error) {
 	defer os.Remove(log.Name())
 	defer log.Close()
 
-	dir, err := os.MkdirTemp("", "millrace-"+r.name+"-")
-	if err != nil {
-		return nil, err
-	}
 	s, err := supervise(r, dir, port, log)
 	if err != nil {
-		return nil, errors.Join(err, os.RemoveAll(dir))
+		return nil, err
 	}
 	if err := s.await(r.ready); err != nil {
 		output, _ := os.ReadFile(log.Name())
@@ -113,9 +126,10 @@ func supervise(r recipe, dir, port string, log *os.File) (*server, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	s := &server{address: net.JoinHostPort("127.0.0.1", port), lifeline: lifeline, exited: make(chan struct{})}
+	exited := make(chan struct{})
+	s := &server{recipe: r, dir: dir, address: net.JoinHostPort("127.0.0.1", port), lifeline: lifeline, exited: exited}
 	go func() {
-		defer close(s.exited)
+		defer close(exited)
 		_ = cmd.Wait() // An early exit is reported by await, with the server's log.
 	}()
 	return s, nil
@@ -165,7 +179,7 @@ func findProgram(name string, patterns ...string) (string, error) {
 		return filepath.EvalSymlinks(path)
 	}
 	for _, root := range repositoryRoots() {
-		patterns = append(patterns, filepath.Join(root, ".tools", "*", "bin"))
+		patterns = append(patterns, filepath.Join(root, ".tools", "*", "bin"), filepath.Join(root, ".tools", "*", "sbin"))
 	}
 	for _, pattern := range patterns {
 		if found, _ := filepath.Glob(filepath.Join(pattern, name)); len(found) > 0 {

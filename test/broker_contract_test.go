@@ -1,0 +1,160 @@
+package test
+
+import (
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/internal/testenv"
+)
+
+// guarantee is what docs/brokers.md promises of a kind.
+type guarantee struct{ noLoss, noRepeats, inOrder bool }
+
+var (
+	onceInOrder = guarantee{noLoss: true, noRepeats: true, inOrder: true}
+	exactlyOnce = guarantee{noLoss: true, noRepeats: true}
+	atLeastOnce = guarantee{noLoss: true}
+	atMostOnce  = guarantee{noRepeats: true, inOrder: true}
+)
+
+type contractKind struct {
+	guarantee
+	open func(*testing.T) brokerChannel
+}
+
+func contractKinds() map[string]contractKind {
+	mqtt := func(version string, qos byte) func(*testing.T) brokerChannel {
+		return func(t *testing.T) brokerChannel { return mqttChannel(t, testenv.Mosquitto(t), version, qos) }
+	}
+	kinds := map[string]contractKind{
+		"kafka":     {onceInOrder, func(t *testing.T) brokerChannel { return kafkaChannel(t, 3) }},
+		"sqs":       {exactlyOnce, func(t *testing.T) brokerChannel { return sqsChannel(t, "") }},
+		"fifo":      {onceInOrder, func(t *testing.T) brokerChannel { return sqsChannel(t, ".fifo") }},
+		"nats":      {atMostOnce, coreChannel},
+		"jetstream": {exactlyOnce, jetStreamChannel},
+		"mqtt3":     {atLeastOnce, mqtt("v3", 1)},
+		"mqtt5":     {atLeastOnce, mqtt("v5", 1)},
+		"amqp":      {exactlyOnce, func(t *testing.T) brokerChannel { return amqpChannel(t, true) }},
+		"pull":      {exactlyOnce, func(t *testing.T) brokerChannel { c, _ := pullChannel(t); return c }},
+	}
+	if testenv.Long() {
+		kinds["mqtt3qos2"], kinds["mqtt5qos2"] = contractKind{atLeastOnce, mqtt("v3", 2)}, contractKind{atLeastOnce, mqtt("v5", 2)}
+	}
+	return kinds
+}
+
+// This test is not parallel, because it restarts the brokers that the others share.
+func TestEveryBrokerKeepsItsGuaranteeThroughKillsAndARestart(t *testing.T) {
+	tests := map[string]func(*testing.T){}
+	for name, kind := range contractKinds() {
+		tests[name] = func(t *testing.T) { keepContract(t, kind.open(t), kind.guarantee) }
+	}
+	sideBySide(t, tests)
+}
+
+// contractRun is a trigger under trial.
+type contractRun struct {
+	*workspace
+	brokerChannel
+	promised guarantee
+	sent     []brokerMessage
+	// owed are those that must arrive.
+	owed []brokerMessage
+}
+
+func keepContract(t *testing.T, c brokerChannel, promised guarantee) {
+	r := &contractRun{workspace: newWorkspace(t, c.loads("events", eventColumns)), brokerChannel: c, promised: promised}
+	// In this order, each kill finds a record that no earlier process has handed off.
+	points := []string{faults.AfterAck, faults.BeforeAck, faults.AfterHandOff, faults.BeforeHandOff}
+	for _, point := range points {
+		r.killAt(point)
+	}
+	if testenv.Long() {
+		for _, point := range slices.Concat(points, points) {
+			h := r.host()
+			r.check(h)
+			h.signal(syscall.SIGINT)
+			h.expectExit(0)
+			r.killAt(point)
+		}
+	}
+	r.send(0) // Nothing is listening.
+	h := r.host()
+	r.check(h)
+
+	r.send(0)
+	c.disrupt(h)
+	got := r.check(h)
+	// Without this, a kill that missed its mark would pass for a guarantee that held.
+	if !promised.noRepeats && len(slices.Compact(slices.Sorted(slices.Values(got)))) == len(got) {
+		t.Error("nothing came twice, so the kills fell after the acknowledgements")
+	}
+	if !promised.noLoss && len(got) == len(r.sent) {
+		t.Error("nothing was lost, so the kills fell after the hand-offs")
+	}
+}
+
+func (r *contractRun) host(env ...string) *brokerHost {
+	h := r.hostBrokers(env...)
+	if r.follow != nil {
+		r.follow(h.url)
+	}
+	testenv.Eventually(r.t, "the trigger runs", func() bool { return h.hasExited() || h.trigger("events").State == api.TriggerRunning })
+	return h
+}
+
+// waveSize is how many messages are sent at a time.
+const waveSize = 6
+
+// send publishes a wave, of which even a broker that may lose messages owes the first so many.
+func (r *contractRun) send(sure int) {
+	wave := numbered(len(r.sent), len(r.sent)+waveSize)
+	r.publish(wave...)
+	if r.promised.noLoss {
+		sure = len(wave)
+	}
+	r.sent, r.owed = append(r.sent, wave...), append(r.owed, wave[:sure]...)
+}
+
+func (r *contractRun) killAt(point string) {
+	h := r.host(faults.Variable + "=" + point)
+	if point == faults.BeforeHandOff {
+		r.send(0)
+	} else {
+		r.send(1)
+	}
+	h.awaitKill()
+}
+
+// check sends a last wave behind whatever the broker sends again, and holds the table to the guarantee.
+func (r *contractRun) check(h *brokerHost) (got []string) {
+	r.t.Helper()
+	r.send(waveSize)
+	if r.drained != nil {
+		h.until("the broker is drained", r.drained)
+	}
+	h.until("all that is owed has been loaded", func() bool {
+		if h.trigger("events").Waiting > 0 {
+			return false
+		}
+		got = strings.Fields(h.value("SELECT string_agg(payload, ' ' ORDER BY rowid) FROM events"))
+		return !slices.ContainsFunc(r.owed, func(m brokerMessage) bool { return !slices.Contains(got, m.payload) })
+	})
+	latest := map[byte]string{}
+	for i, payload := range got {
+		switch {
+		case !slices.ContainsFunc(r.sent, func(m brokerMessage) bool { return m.payload == payload }):
+			r.t.Fatalf("%s was never sent: %v", payload, got)
+		case r.promised.noRepeats && slices.Index(got, payload) < i:
+			r.t.Fatalf("%s was loaded twice: %v", payload, got)
+		case r.promised.inOrder && payload < latest[payload[0]]:
+			r.t.Fatalf("%s was loaded after %s: %v", payload, latest[payload[0]], got)
+		}
+		latest[payload[0]] = payload
+	}
+	return got
+}
