@@ -42,7 +42,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		group("pipeline", "Draw, check and run pipelines",
 			a.listCommand(), a.showCommand(), a.checkCommand(), a.runCommand(), a.devCommand(),
 			a.statusCommand(), a.backfillCommand(), a.replayCommand(), a.docsCommand()),
-		a.variableCommand(), a.triggersCommand(), later("workers"), a.metricsCommand(),
+		a.variableCommand(), a.triggersCommand(), later("workers"), a.tokensCommand(), a.metricsCommand(),
 		a.deployCommand(), a.queryCommand(), a.runsCommand(), a.stateCommand(), a.ducklakeCommand(), a.doctorCommand())
 	flags := root.PersistentFlags()
 	flags.StringVarP(&a.dir, "directory", "C", ".", "the workspace, or a folder inside it")

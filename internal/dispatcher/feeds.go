@@ -46,16 +46,16 @@ func (t *term) describeTriggers() (reply leader.Reply, err error) {
 }
 
 // accept logs a webhook, unless its run exists. The planner remembers only the latest, and history the rest.
-func (t *term) accept(ctx context.Context, event jobs.Event) (leader.Reply, error) {
-	if err := t.recorder.flush(ctx); err != nil {
-		return leader.Reply{}, err
+func (t *term) accept(ctx context.Context, event jobs.Event) (reply leader.Reply, err error) {
+	earlier, pending := t.recorder.pending(event.Called.Run)
+	if !pending {
+		earlier, err = t.History.Find(ctx, event.Called.Run)
 	}
-	switch earlier, err := t.History.Find(ctx, event.Called.Run); {
+	switch {
 	case errors.Is(err, history.ErrNoRun):
 		return t.submit(ctx, event)
 	case err == nil && earlier.Script != event.Called.Script:
-		return leader.Reply{Refusal: "a run of another script has that id"}, nil
-	default:
-		return leader.Reply{}, err
+		reply.Refusal = "a run of another script has that id"
 	}
+	return reply, err
 }

@@ -39,6 +39,18 @@ func (r *recorder) add(effects planner.Effects) {
 	signal(r.added)
 }
 
+// pending finds a run that history may not have yet.
+func (r *recorder) pending(id string) (jobs.Run, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := range r.runs {
+		if r.runs[i].ID == id {
+			return r.runs[i], true
+		}
+	}
+	return jobs.Run{}, false
+}
+
 func (r *recorder) flush(ctx context.Context) error {
 	r.flushing.Lock()
 	defer r.flushing.Unlock()

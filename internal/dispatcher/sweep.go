@@ -109,6 +109,9 @@ func (k keptObjects) addInputs(inputs jobs.Inputs) {
 			k.keys[k.shelves.Batches.Prefix+batch.Parts[i]] = true
 		}
 	}
+	for i := 0; inputs.Call != nil && i < len(inputs.Call.Uploads); i++ {
+		k.keys[inputs.Call.Uploads[i]] = true
+	}
 	if inputs.Version != nil {
 		k.keys[inputs.Version.Copy] = true
 	}

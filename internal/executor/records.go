@@ -47,7 +47,14 @@ func (a *attempt) yieldRecords(kind, path string, yield func(event, error) bool)
 		if a.script.NamesEvents {
 			e.row = rowOf(record)
 		}
-		if !a.script.ReadsBatches() || a.Call != nil {
+		switch {
+		case err != nil:
+		case a.Call != nil:
+			err = shapeCall(&e, record)
+		case a.script.ReadsBatches():
+		case kind == kinds.Email:
+			err = a.shapeMail(&e, record)
+		default:
 			a.shape(&e, kind, record.Payload)
 		}
 		if !yield(e, err) || err != nil {
@@ -74,9 +81,6 @@ func (a *attempt) shape(e *event, kind string, payload []byte) {
 		if written := strings.ToLower(a.typeOf("payload")); strings.HasPrefix(written, "list") || strings.Contains(written, "[]") || strings.HasPrefix(written, "array") {
 			e.args = e.legacy
 		}
-	case kinds.Email, kinds.HTTP, kinds.Webhook:
-		prepared := kinds.Unpack(e.extras)
-		e.args, e.payload, e.legacy, e.extras, e.unprocessed = prepared.Args, prepared.Fields, prepared.Args, prepared.Extras, prepared.SkipPreprocessor
 	}
 }
 

@@ -54,14 +54,9 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 	config.Mode, config.Metrics = planner.Mode{Start: true, Schedules: true, Remote: true}, dispatcher.NewMetrics(p.metrics)
 	config.AcceptEmptyLog, config.Queue.LostAfter = o.AcceptEmptyLog, o.LostAfter
 
-	routes, mux := http.NewServeMux(), http.NewServeMux()
-	api := p.NewServer(past, nil)
-	api.Register(routes)
-	if o.Token == "" {
-		mux.Handle("/", server.RequireLoopback(routes))
-	} else {
-		mux.Handle("/", server.RequireToken(o.Token, routes))
-	}
+	mux := http.NewServeMux()
+	api := p.NewServer(past, nil, o.Token)
+	api.Register(mux)
 	server.RegisterProbes(mux, p.metrics, func(ctx context.Context) error {
 		_, err := p.Leader.Overview(ctx)
 		return err
@@ -71,6 +66,11 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 		return err
 	}
 	defer p.serve(listener, mux)()
+	stopMail, err := api.ReceiveMail(nil)
+	if err != nil {
+		return err
+	}
+	defer stopMail()
 	d := dispatcher.New(config)
 	go func() {
 		select {

@@ -56,6 +56,8 @@ type Opened struct {
 // All holds the kinds by the name that their files have.
 var All = map[string]Kind{
 	"amqp":  brokerKind(amqp.ResourceField, amqp.Parse, amqp.New),
+	Email:   emailKind,
+	HTTP:    httpKind,
 	"gcp":   brokerKind(gcp.ResourceField, gcp.Parse, gcp.New),
 	"kafka": brokerKind(kafka.ResourceField, kafka.Parse, kafka.New),
 	"mqtt":  brokerKind(mqtt.ResourceField, mqtt.Parse, mqtt.New),

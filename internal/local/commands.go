@@ -43,6 +43,8 @@ type commands struct {
 	// closing turns joiners away, who then take the lock themselves.
 	closing bool
 	left    chan struct{}
+	// stopMail is set while mail is received.
+	stopMail func()
 }
 
 func newCommands() commands {
@@ -53,11 +55,11 @@ func (h *host) registerCommands(mux *http.ServeMux) {
 	for path, handle := range map[string]func(http.ResponseWriter, *http.Request) error{
 		"/local/join": h.join, "/local/live": h.goLive, "/local/rest": h.rest,
 	} {
-		mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
+		mux.Handle("POST "+path, h.api.RequireOwnToken(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if err := handle(w, r); err != nil {
 				server.WriteError(w, &api.Error{Status: http.StatusConflict, Message: err.Error()})
 			}
-		})
+		})))
 	}
 }
 
@@ -124,6 +126,9 @@ func (h *host) applyRoles() {
 	if highest >= running {
 		h.startWorker()
 	}
+	if highest != live {
+		h.closeMailbox()
+	}
 	h.dispatcher.SetMode(planner.Mode{Start: highest >= running, Schedules: highest == live, Prefix: h.prefix, Remote: len(h.remote) > 0})
 }
 
@@ -161,6 +166,9 @@ func (h *host) goLive(w http.ResponseWriter, r *http.Request) error {
 	if h.highestRole() != reading {
 		overview.Backlog = planner.Backlog{}
 	}
+	if err := h.openMailbox(r.URL.Query().Get("remote") == "true"); err != nil {
+		return err
+	}
 	prefix := r.URL.Query().Get("prefix")
 	if h.highestRole() == live && prefix != h.prefix {
 		prefix = ""
@@ -192,4 +200,22 @@ func (h *host) rest(_ http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	return err
+}
+
+func (h *host) openMailbox(remote bool) (err error) {
+	switch address := h.Settings.Email.Listen; {
+	case h.stopMail != nil || address == "":
+	case !remote && !server.IsLoopback(address):
+		h.Logger.Warn(fmt.Sprintf("no mail is received, because other machines can reach %s; pass --live to listen there", address))
+	default:
+		h.stopMail, err = h.api.ReceiveMail(nil)
+	}
+	return err
+}
+
+func (h *host) closeMailbox() {
+	if h.stopMail != nil {
+		h.stopMail()
+		h.stopMail = nil
+	}
 }

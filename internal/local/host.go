@@ -30,6 +30,7 @@ type host struct {
 	*service.Parts
 	dispatcher *dispatcher.Dispatcher
 	worker     *worker.Worker
+	api        *server.Server
 	address    address
 	// undo stops what has been started, last first.
 	undo []func() error
@@ -76,11 +77,11 @@ func startHost(ctx context.Context, o Options) (_ *host, err error) {
 		return nil, err
 	}
 	h.prepareWorker()
-	api := h.NewServer(past, h)
-	if err := api.SettleWrites(ctx); err != nil {
+	h.api = h.NewServer(past, h, rand.Text())
+	if err := h.api.SettleWrites(ctx); err != nil {
 		h.Logger.Warn("an interrupted query may have changed tables without cascading", zap.Error(err))
 	}
-	return h, h.listen(api, metrics)
+	return h, h.listen(metrics)
 }
 
 // queueDir gives each default storage a log of its own, since the log names objects in it.
@@ -135,19 +136,19 @@ func (h *host) prepareWorker() {
 	h.undo = append(h.undo, func() error { stop(); h.worker.Abort(); working.Wait(); return nil })
 }
 
-func (h *host) listen(api *server.Server, metrics *prometheus.Registry) error {
+func (h *host) listen(metrics *prometheus.Registry) error {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
 	}
-	h.address = address{Format: addressFormat, URL: "http://" + listener.Addr().String(), Token: rand.Text()}
+	h.address = address{Format: addressFormat, URL: "http://" + listener.Addr().String(), Token: h.api.Token}
 	mux := http.NewServeMux()
-	api.Register(mux)
+	h.api.Register(mux)
 	h.registerCommands(mux)
 	server.RegisterProbes(mux, metrics, func(context.Context) error { return nil })
-	web := &http.Server{Handler: server.RequireToken(h.address.Token, mux), ReadHeaderTimeout: 10 * time.Second}
+	web := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	go func() { _ = web.Serve(listener) }()
-	h.undo = append(h.undo, web.Close)
+	h.undo = append(h.undo, web.Close, func() error { h.mu.Lock(); defer h.mu.Unlock(); h.closeMailbox(); return nil })
 	return nil
 }
 

@@ -208,7 +208,8 @@ func (s *Session) Handler() (http.Handler, error) {
 		ErrorLog: zap.NewStdLog(s.options.Logger),
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(target)
-			r.Out.Header.Set("Authorization", "Bearer "+s.address.Token)
+			r.Out.Host = r.In.Host
+			r.Out.Header.Set(server.ProxyHeader, s.address.Token)
 			r.Out.Header.Del(commandHeader)
 		},
 	})

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/millrace/millrace/internal/values"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -36,7 +35,7 @@ type Child struct {
 func (s *Session) startChild(w http.ResponseWriter, r *http.Request) error {
 	child := Child{Path: r.PathValue("path"), Hash: r.PathValue("hash")}
 	var err error
-	if child.Overrides, err = readOverrides(r.URL.Query()); err == nil {
+	if child.Overrides, err = ReadOverrides(r.URL.Query()); err == nil {
 		err = readJSON(w, r, valueLimit, &child.Args)
 	}
 	var id string
@@ -53,62 +52,19 @@ func (s *Session) startChild(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// resultOf gives a run that did not succeed the result that the clients expect of one.
-func resultOf(run jobs.Run) any {
-	if run.Status == jobs.StatusSucceeded || !run.Status.Final() {
-		return run.Result
+// showRun answers with one view of the run that the path names.
+func showRun(view func(jobs.Run) (any, error)) handler {
+	return func(s *Session, w http.ResponseWriter, r *http.Request) error {
+		run, err := s.Jobs.Poll(r.Context(), r.PathValue("id"))
+		if err != nil {
+			return err
+		}
+		value, err := view(run)
+		if err != nil {
+			return err
+		}
+		return writeJSON(w, value)
 	}
-	cause := map[string]string{"name": "Canceled", "message": "the run was " + string(run.Status)}
-	if run.Status == jobs.StatusFailed && run.Failure != nil {
-		cause = map[string]string{"name": "ExecutionErr", "message": run.Failure.Error(), "stack": run.Failure.Stack}
-	}
-	return map[string]any{"error": cause}
-}
-
-func (s *Session) getResultMaybe(w http.ResponseWriter, r *http.Request) error {
-	run, err := s.Jobs.Poll(r.Context(), r.PathValue("id"))
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, map[string]any{
-		"started": !run.StartedAt.IsZero(), "completed": run.Status.Final(), "success": run.Status == jobs.StatusSucceeded, "result": resultOf(run),
-	})
-}
-
-func (s *Session) getResult(w http.ResponseWriter, r *http.Request) error {
-	run, err := s.Jobs.Poll(r.Context(), r.PathValue("id"))
-	if err != nil {
-		return err
-	}
-	if !run.Status.Final() {
-		return fmt.Errorf("the result of the run %s %w yet", run.ID, values.ErrNotFound)
-	}
-	return writeJSON(w, resultOf(run))
-}
-
-func describeRun(run jobs.Run) map[string]any {
-	job := map[string]any{
-		"type": "QueuedJob", "id": run.ID, "job_kind": "script", "script_path": run.Script, "script_hash": run.Hash, "tag": run.Tag,
-		"args": run.Args, "created_at": run.QueuedAt, "running": run.Status == jobs.StatusRunning, "canceled": run.Status == jobs.StatusCancelled,
-	}
-	if run.Parent != "" {
-		job["parent_job"] = run.Parent
-	}
-	if !run.StartedAt.IsZero() {
-		job["started_at"] = run.StartedAt
-	}
-	if run.Status.Final() {
-		job["type"], job["success"], job["result"] = "CompletedJob", run.Status == jobs.StatusSucceeded, resultOf(run)
-	}
-	return job
-}
-
-func (s *Session) getJob(w http.ResponseWriter, r *http.Request) error {
-	run, err := s.Jobs.Poll(r.Context(), r.PathValue("id"))
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, describeRun(run))
 }
 
 func (s *Session) getRootJob(w http.ResponseWriter, r *http.Request) error {
@@ -130,7 +86,7 @@ func (s *Session) listRunning(w http.ResponseWriter, r *http.Request) error {
 	}
 	listed := []map[string]any{}
 	for _, run := range runs {
-		listed = append(listed, describeRun(run))
+		listed = append(listed, describe(run))
 	}
 	return writeJSON(w, listed)
 }

@@ -5,14 +5,15 @@ import (
 	"fmt"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// readOverrides reads the options with which a client starts a child run.
-func readOverrides(query url.Values) (o jobs.Overrides, err error) {
+// ReadOverrides reads the options with which a client starts a run.
+func ReadOverrides(query url.Values) (o jobs.Overrides, err error) {
 	if o.Tag = query.Get("tag"); o.Tag != "" {
 		if err := assets.CheckTag(o.Tag); err != nil {
 			return o, fmt.Errorf("%w: %w", errBadRequest, err)
@@ -24,6 +25,14 @@ func readOverrides(query url.Values) (o jobs.Overrides, err error) {
 			return o, fmt.Errorf("%w: scheduled_in_secs is %q, and not a whole number of seconds", errBadRequest, text)
 		}
 		o.Delay = time.Duration(seconds) * time.Second
+	}
+	if text := query.Get("scheduled_for"); text != "" {
+		// A plus that was not escaped arrives as a space.
+		at, err := time.Parse(time.RFC3339, strings.ReplaceAll(text, " ", "+"))
+		if err != nil {
+			return o, fmt.Errorf("%w: scheduled_for is %q, and not a time like 2026-05-16T09:00:00Z", errBadRequest, text)
+		}
+		o.Delay = max(0, time.Until(at))
 	}
 	if text := query.Get("retry"); text != "" {
 		o.Retry, err = readRetry(text)

@@ -51,13 +51,16 @@ func (s *Server) clientRoutes() http.Handler {
 		"POST /jobs/run/h/{hash}":                     (*Session).startChild,
 		"GET /jobs/list":                              (*Session).listRunning,
 		"GET /jobs/worker_is_draining/{id}":           (*Session).isDraining,
-		"GET /jobs_u/get/{id}":                        (*Session).getJob,
+		"GET /jobs_u/get/{id}":                        showRun(DescribeRun),
 		"GET /jobs_u/get_root_job_id/{id}":            (*Session).getRootJob,
-		"GET /jobs_u/completed/get_result/{id}":       (*Session).getResult,
-		"GET /jobs_u/completed/get_result_maybe/{id}": (*Session).getResultMaybe,
+		"GET /jobs_u/completed/get_result/{id}":       showRun(FinalResult),
+		"GET /jobs_u/completed/get_result_maybe/{id}": showRun(ResultSoFar),
 		"POST /jobs_u/queue/cancel/{id}":              (*Session).cancelJob,
 		"GET /job_metrics/get_progress/{id}":          (*Session).getProgress,
 		"POST /job_metrics/set_progress/{id}":         (*Session).setProgress,
+
+		// An offset is committed once its record is stored, so a script has nothing to add.
+		"POST /kafka_triggers/commit_offsets/{path...}": func(*Session, http.ResponseWriter, *http.Request) error { return nil },
 
 		"POST /jobs/run_inline/preview":       (*Session).query,
 		"POST /jobs/run_wait_result/preview":  (*Session).query,

@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/millrace/millrace/internal/access"
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/engine"
@@ -21,16 +22,6 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
-
-func (s *Server) lakeRoutes() map[string]endpoint {
-	return map[string]endpoint{
-		"POST /query":              s.query,
-		"GET /lakes":               s.listLakes,
-		"GET /lakes/{name}/attach": s.attachLake,
-		"GET /lakes/snapshots":     s.listSnapshots,
-		"POST /lakes/restore":      s.restore,
-	}
-}
 
 func (s *Server) listLakes(*http.Request) (any, error) {
 	return slices.Sorted(maps.Keys(s.Site.Settings.Lakes)), nil
@@ -46,6 +37,9 @@ func (s *Server) attachLake(r *http.Request) (any, error) {
 
 func (s *Server) query(r *http.Request) (any, error) {
 	query, err := readJSON[api.QueryRequest](r)
+	if err == nil && query.Write {
+		err = require(r.Context(), access.Deploy)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -4,27 +4,27 @@ package server
 
 import (
 	"context"
-	"crypto/subtle"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
-	"strings"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/access"
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploystore"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/landing"
 	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/internal/scriptapi"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/values"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/triggers/webhook"
 )
 
 const (
@@ -55,64 +55,9 @@ type Server struct {
 	Logger      *zap.Logger
 	// Host is nil in a fleet.
 	Host Host
-}
-
-// endpoint returns the value to send as JSON.
-type endpoint func(r *http.Request) (any, error)
-
-// Register adds the API's routes to a mux.
-func (s *Server) Register(mux *http.ServeMux) {
-	mux.Handle("GET /api/workspace", s.serve(func(*http.Request) (any, error) {
-		return api.Identity{Workspace: s.Site.Settings.Workspace}, nil
-	}))
-	routes := map[string]endpoint{
-		"POST /deployments":          s.deploy,
-		"GET /pipelines":             s.listPipelines,
-		"GET /pipelines/graph":       s.showPipeline,
-		"POST /pipelines/run":        s.runPipeline,
-		"POST /pipelines/backfill":   s.backfill,
-		"POST /pipelines/replay":     s.replay,
-		"POST /pipelines/status":     s.status,
-		"GET /pipelines/docs":        s.documentPipeline,
-		"GET /metrics":               s.listMetrics,
-		"POST /metrics/query":        s.queryMetrics,
-		"POST /uploads":              s.upload,
-		"GET /triggers":              s.listTriggers,
-		"POST /triggers/steer":       s.steerTrigger,
-		"GET /changes":               s.changes,
-		"POST /requests/{id}/cancel": s.cancelRequest,
-		"GET /runs":                  s.listRuns,
-		"GET /runs/{id}":             s.showRun,
-		"GET /runs/{id}/logs":        s.runLogs,
-		"POST /runs/{id}/cancel":     s.cancelRun,
-		"POST /runs/{id}/retry":      s.retryRun,
-		"POST /runs/{id}/skip":       s.skipRun,
-	}
-	maps.Copy(routes, s.lakeRoutes())
-	maps.Copy(routes, s.valueRoutes())
-	for pattern, handle := range routes {
-		method, path, _ := strings.Cut(pattern, " ")
-		mux.Handle(method+" /api/w/{workspace}"+path, s.serve(handle))
-	}
-}
-
-func (s *Server) serve(handle endpoint) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		if name, own := r.PathValue("workspace"), s.Site.Settings.Workspace; name != "" && name != own {
-			WriteError(w, refuse(http.StatusNotFound, fmt.Errorf("this server runs the workspace %q, not %q", own, name)))
-			return
-		}
-		value, err := handle(r)
-		if err != nil {
-			refusal := classify(err)
-			if refusal.Status >= http.StatusInternalServerError && r.Context().Err() == nil {
-				s.Logger.Info("request failed", zap.String("route", r.Pattern), zap.Error(err))
-			}
-			WriteError(w, refusal)
-			return
-		}
-		writeJSON(w, http.StatusOK, value)
-	}
+	// Token may do everything. Without one, the server is open to this machine, and Tokens do not count.
+	Token  string
+	Tokens *access.Tokens
 }
 
 func refuse(status int, err error, problems ...assets.Problem) *api.Error {
@@ -128,6 +73,16 @@ func classify(err error) *api.Error {
 		return known
 	case errors.Is(err, history.ErrNoRun):
 		return refuse(http.StatusNotFound, err)
+	case errors.Is(err, webhook.ErrMalformed):
+		return badRequest(err)
+	case errors.Is(err, webhook.ErrTooLarge):
+		return refuse(http.StatusRequestEntityTooLarge, err)
+	case errors.Is(err, webhook.ErrUnauthorized):
+		return refuse(http.StatusUnauthorized, err)
+	case errors.Is(err, planner.ErrFull):
+		return refuse(http.StatusTooManyRequests, err)
+	case errors.Is(err, planner.ErrPaused):
+		return refuse(http.StatusServiceUnavailable, err)
 	case leader.IsRefusal(err), errors.Is(err, secrets.ErrNoKey):
 		return refuse(http.StatusConflict, err)
 	case errors.Is(err, leader.ErrUnreachable):
@@ -164,16 +119,4 @@ func (s *Server) call(ctx context.Context, call leader.Call) (leader.Reply, erro
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	return s.Leader.Call(ctx, call)
-}
-
-// RequireToken guards a handler with a bearer token.
-func RequireToken(token string, next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		given := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
-		if subtle.ConstantTimeCompare([]byte(given), []byte(token)) != 1 {
-			WriteError(w, refuse(http.StatusUnauthorized, errors.New("the token is missing or wrong\n  fix: pass the server's token with --token or MILLRACE_TOKEN")))
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
 }

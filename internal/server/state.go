@@ -8,14 +8,6 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-func (s *Server) valueRoutes() map[string]endpoint {
-	return map[string]endpoint{
-		"GET /state/{script...}":   s.getState,
-		"PUT /state/{script...}":   s.setState,
-		"PUT /variables/{path...}": s.setVariable,
-	}
-}
-
 // cursorOf resolves the script that a request names. A removed script is known only by its full path.
 func (s *Server) cursorOf(r *http.Request) (script string, cursor json.RawMessage, err error) {
 	d, err := s.currentOrEmpty(r.Context())

@@ -1,47 +1,140 @@
 package server
 
 import (
+	"cmp"
+	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"os"
 	"path"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/access"
 	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/triggers/webhook"
 )
+
+// nameLimit leaves room under the 255 bytes that a file's name may have.
+const nameLimit = 200
 
 // unsafeInName matches what DuckDB would take for a glob or a Hive partition, or a URL for its own syntax.
 var unsafeInName = regexp.MustCompile(`[^\pL\pN._ ()-]`)
 
-// upload stores a file under the hash of its content, so that the same file sent twice is the same input.
+// safeName keeps the end of a long name, which says what kind of file it is.
+func safeName(name string) string {
+	name = unsafeInName.ReplaceAllString(path.Base(strings.ReplaceAll(name, `\`, "/")), "_")
+	if name = strings.ToValidUTF8(name[max(0, len(name)-nameLimit):], ""); strings.Trim(name, ". ") == "" {
+		return "file"
+	}
+	return name
+}
+
 func (s *Server) upload(r *http.Request) (any, error) {
+	key, err := s.storeUpload(r.Context(), r.URL.Query().Get("name"), r.Body)
+	return api.Object{Key: key}, err
+}
+
+// storeUpload keeps a file under the hash of its content, so that the same file sent twice is the same input.
+func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader) (key string, err error) {
 	spool, err := os.CreateTemp("", "millrace-upload-")
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	defer spool.Close()
 	if err := os.Remove(spool.Name()); err != nil {
-		return nil, err
+		return "", err
 	}
 	sum := sha256.New()
-	size, err := io.Copy(io.MultiWriter(spool, sum), r.Body)
-	if err != nil {
-		return nil, fmt.Errorf("receive the upload: %w", err)
+	size, err := io.Copy(io.MultiWriter(spool, sum), content)
+	if errors.As(err, new(*fs.PathError)) {
+		return "", fmt.Errorf("receive the upload: %w", err)
+	} else if err != nil {
+		return "", badRequest(fmt.Errorf("the upload was cut short: %w", err))
 	}
 	shelf := s.Site.Shelves.Uploads
-	name := unsafeInName.ReplaceAllString(path.Base(r.URL.Query().Get("name")), "_")
-	key := fmt.Sprintf("%s%x/%s", shelf.Prefix, sum.Sum(nil)[:16], name)
-	if err := storage.CheckKey(key); err != nil {
-		return nil, badRequest(err)
-	}
+	key = fmt.Sprintf("%s%x/%s", shelf.Prefix, sum.Sum(nil)[:16], safeName(name))
 	// Writing it again would give it a new stamp, and so make it a new input.
-	if _, err = shelf.Store.Stat(r.Context(), key); errors.Is(err, storage.ErrNotFound) {
-		_, err = shelf.Store.Put(r.Context(), key, io.NewSectionReader(spool, 0, size), time.Now())
+	if _, err = shelf.Store.Stat(ctx, key); errors.Is(err, storage.ErrNotFound) {
+		_, err = shelf.Store.Put(ctx, key, io.NewSectionReader(spool, 0, size), time.Now())
 	}
-	return api.Object{Key: key}, err
+	return key, err
+}
+
+// uploadTo takes the body as one file, and runs a script on it. The query's other parameters are further arguments.
+func (s *Server) uploadTo(w http.ResponseWriter, r *http.Request) error {
+	script, err := s.callable(r, access.Upload)
+	if err != nil {
+		return err
+	}
+	query := r.URL.Query()
+	param, err := parameterName(script, query.Get("param"), true)
+	if err != nil {
+		return badRequest(err)
+	}
+	in, err := s.expect(r, script, nil)
+	if err != nil {
+		return err
+	}
+	args := map[string]any{}
+	for _, p := range script.Params {
+		if query.Has(p.Name) && !p.Object && !slices.Contains([]string{"name", "param", "wait"}, p.Name) {
+			args[p.Name] = query.Get(p.Name)
+		}
+	}
+	if query.Has("partition") {
+		args["partition"] = query.Get("partition")
+	}
+	if args[param], err = in.files.Save(cmp.Or(query.Get("name"), "upload"), r.Body); err != nil {
+		return err
+	}
+	in.call = webhook.Call{IsJSON: true, SkipPreprocessor: true}
+	if in.call.Payload, err = json.Marshal(args); err == nil {
+		err = s.accept(r.Context(), in)
+	}
+	switch {
+	case err != nil:
+		return err
+	case query.Get("wait") == "true":
+		return s.replyWithResult(w, r, script.Path, in.run)
+	}
+	return replyWithID(w, r, script.Path, in.run)
+}
+
+// formFiles stores the files of one request.
+type formFiles struct {
+	server *Server
+	ctx    context.Context
+	script *deploy.Script
+	keys   []string
+}
+
+// Save implements webhook.Files.
+func (f *formFiles) Save(name string, content io.Reader) (json.RawMessage, error) {
+	key, err := f.server.storeUpload(f.ctx, name, content)
+	if err != nil {
+		return nil, err
+	}
+	f.keys = append(f.keys, key)
+	return json.Marshal(map[string]string{"s3": key, "filename": name})
+}
+
+// Bind gives a list, as Windmill does, unless the script takes one S3Object there.
+func (f *formFiles) Bind(field string, objects []json.RawMessage) (string, any) {
+	if only, err := parameterName(f.script, "", true); err == nil && only != "" && !f.script.Takes(field) && !f.script.HasPreprocessor {
+		field = only
+	}
+	if len(objects) == 1 && slices.ContainsFunc(f.script.Params, func(p deploy.Param) bool { return p.Name == field && p.Object }) {
+		return field, objects[0]
+	}
+	return field, objects
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/access"
 	"github.com/millrace/millrace/internal/deploystore"
 	"github.com/millrace/millrace/internal/dispatcher"
 	"github.com/millrace/millrace/internal/engine"
@@ -138,10 +139,11 @@ func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
 }
 
 // NewServer returns the API. host is nil in a fleet.
-func (p *Parts) NewServer(past *history.History, host server.Host) *server.Server {
+func (p *Parts) NewServer(past *history.History, host server.Host, token string) *server.Server {
 	return &server.Server{
 		Site: p.Site, Deployments: p.Deployments, Values: p.Values, History: past, Leader: p.Leader,
 		Engines: p.Engines, ScriptAPI: p.ScriptAPI, Logger: p.Logger.Named("api"), Host: host,
+		Token: token, Tokens: &access.Tokens{Shelf: p.Site.Shelves.Tokens},
 	}
 }
 

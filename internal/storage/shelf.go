@@ -31,6 +31,7 @@ type Shelves struct {
 	Volumes Shelf
 	// Batches hold the records of triggers, and the requests of webhooks.
 	Batches Shelf
+	Tokens  Shelf
 }
 
 // Shelves opens the default storage.
@@ -40,7 +41,7 @@ func (s *Set) Shelves(ctx context.Context) (Shelves, error) {
 	return Shelves{
 		Bodies: shelf("bodies"), Checkpoints: shelf("checkpoints"), Deployments: shelf("deployments"), Logs: shelf("logs"),
 		Uploads: shelf("uploads"), Values: shelf("values"), Versions: shelf("versions"), Spares: shelf("spares"), Partial: Shelf{store, partialPrefix},
-		Volumes: shelf("volumes"), Batches: shelf("batches"),
+		Volumes: shelf("volumes"), Batches: shelf("batches"), Tokens: shelf("tokens"),
 	}, err
 }
 

@@ -28,6 +28,8 @@ type Batch struct {
 	// Stuck says that the call for that record failed. Only says that no later one is wanted.
 	Stuck bool `json:"stuck,omitempty"`
 	Only  bool `json:"only,omitempty"`
+	// Uploads are the keys of the files that came with a request.
+	Uploads []string `json:"uploads,omitempty"`
 }
 
 // Delivered hands batches off, and moves their source's progress on.

@@ -1,0 +1,54 @@
+package server
+
+import (
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/internal/access"
+	"github.com/millrace/millrace/internal/api"
+)
+
+func (s *Server) listTokens(r *http.Request) (any, error) {
+	all, err := s.Tokens.All(r.Context())
+	tokens := slices.AppendSeq([]access.Token{}, maps.Values(all))
+	slices.SortFunc(tokens, func(a, b access.Token) int { return strings.Compare(a.Name, b.Name) })
+	return api.Tokens{Tokens: tokens}, err
+}
+
+func (s *Server) createToken(r *http.Request) (any, error) {
+	token, err := readJSON[access.Token](r)
+	if err != nil {
+		return nil, err
+	}
+	d, err := s.currentOrEmpty(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	for i, scope := range token.Scopes {
+		if name := scope.Script(); name != "" && scope.Check() == nil {
+			script, err := d.FindScript("", name)
+			if err != nil {
+				return nil, refuse(http.StatusNotFound, err)
+			}
+			token.Scopes[i] = access.Scope(strings.TrimSuffix(string(scope), name) + script.Path)
+		}
+	}
+	token.CreatedAt = time.Now().UTC()
+	text, err := s.Tokens.Create(r.Context(), token)
+	if errors.Is(err, access.ErrInvalid) {
+		return nil, badRequest(err)
+	}
+	return api.NewToken{Token: token, Text: text}, err
+}
+
+func (s *Server) revokeToken(r *http.Request) (any, error) {
+	err := s.Tokens.Revoke(r.Context(), r.PathValue("name"))
+	if errors.Is(err, access.ErrNoToken) {
+		return nil, refuse(http.StatusNotFound, err)
+	}
+	return struct{}{}, err
+}
