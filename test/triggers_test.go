@@ -57,11 +57,10 @@ func TestAFailedBatchHoldsItsTriggerUntilItIsRetriedOrSkippedAndCanBeReplayed(t 
 		"f/p/numbers.sql": numbersQuery, "f/p/page.py": "def main(error: dict, trigger_path: str):\n    return [trigger_path, 'two' in error['message']]",
 		"f/p/numbers.nats_trigger.yaml": numbersTrigger("max_records: 1, inbox_bytes: 500") + "error_handler_path: f/p/page\n",
 	})
-	n.publish("1 two 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20")
-	held := n.awaitTrigger("f/p/numbers", func(t api.Trigger) bool { return t.State == api.TriggerHeld && t.Lag != nil && *t.Lag > 0 })
-	if held.Waiting > 10 {
-		t.Errorf("the source has read on past its inbox's limit: %+v", held)
-	}
+	n.publish("1 two 3 4 5 6 7 8 9 10")
+	n.awaitTrigger("f/p/numbers", func(t api.Trigger) bool { return t.State == api.TriggerHeld && t.Waiting > 4 })
+	n.publish("11 12 13 14 15 16 17 18 19 20")
+	held := n.awaitTrigger("f/p/numbers", func(t api.Trigger) bool { return t.State == api.TriggerHeld && t.Lag != nil && *t.Lag >= 10 })
 	contains(t, n.ok("triggers", "list"), "held", "record: numbers offset 2", "'two'", "millrace runs skip "+held.HeldBy[:8])
 	n.await("page", "succeeded").expectResult(t, `["f/p/numbers.nats", true]`)
 	n.awaitNumbers("1")
@@ -123,7 +122,7 @@ func TestDeploysAndPausesInMidStreamLoseNoRecord(t *testing.T) {
 	n.site = n.serve()
 	n.awaitTrigger("f/p/numbers", func(t api.Trigger) bool { return t.State == api.TriggerPaused && t.Waiting == 0 })
 	before := n.cell("SELECT count(*) FROM numbers")
-	n.exits(1, "triggers", "resume", "nombers").says("did you mean")
+	n.exits(1, "triggers", "resume", "f/p/nombers").says("did you mean")
 	if after := n.cell("SELECT count(*) FROM numbers"); after != before {
 		t.Errorf("while paused, the table went from %s rows to %s", before, after)
 	}

@@ -47,6 +47,9 @@ func (a *analyser) connect(ctx context.Context, s *script) (*binder, func(), err
 		_ = conn.Close()
 	}
 	setup := []string{"ATTACH ':memory:' AS " + scratch, "USE " + scratch, "CREATE TEMP MACRO wm_partition(t) AS t::VARCHAR"}
+	if s.readsRecords {
+		setup = append(setup, recordsStandIn)
+	}
 	for name, store := range s.stores {
 		setup = append(setup, b.standIns(name, store, a.Schemas)...)
 	}
@@ -58,6 +61,9 @@ func (a *analyser) connect(ctx context.Context, s *script) (*binder, func(), err
 	}
 	return b, end, nil
 }
+
+const recordsStandIn = `CREATE TEMP TABLE trigger_events (payload VARCHAR, payload_bytes BLOB, "key" VARCHAR, headers MAP(VARCHAR, VARCHAR),
+	source VARCHAR, "partition" INTEGER, "offset" BIGINT, id VARCHAR, "time" TIMESTAMPTZ)`
 
 // scratch takes what a script makes in memory.
 const scratch = "_millrace_scratch"

@@ -26,6 +26,8 @@ type script struct {
 	// stores holds what each database stands for, by its name in lower case.
 	stores map[string]store
 	types  map[string]string
+	// readsRecords is set if trigger_events has the columns of a broker's messages.
+	readsRecords bool
 }
 
 type store struct {
@@ -39,6 +41,8 @@ func readScript(d *deploy.Deployment, node *deploy.Script) *script {
 	if m := node.Annotations.Materialize; m != nil && !m.Manual {
 		s.managed = m
 	}
+	s.readsRecords = node.NamesEvents && !slices.ContainsFunc(d.Triggers, func(t deploy.Trigger) bool { return t.Script == node.Path && t.Kind == "postgres" }) &&
+		!slices.ContainsFunc(node.Annotations.Events, func(e assets.Event) bool { return e.Kind == "postgres" })
 	for _, param := range node.Params {
 		if !param.Object {
 			s.types[strings.ToLower(param.Name)] = param.Type

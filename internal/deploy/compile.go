@@ -51,7 +51,7 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 	c := &compiler{
 		Deployment: &Deployment{
 			Format: Format, ID: deploymentID(files, s), Files: files, Scripts: map[string]*Script{},
-			Schedules: items.Schedules, Triggers: items.Triggers, Problems: items.Problems,
+			Schedules: items.Schedules, Triggers: items.Triggers, Problems: items.Problems, Upkeep: s.Upkeep,
 		},
 		settings: s, items: items, modules: map[string]infer.Facts{}, pythonFiles: pythonModules(files),
 	}
@@ -114,7 +114,7 @@ func (c *compiler) fileProblems() {
 
 func deploymentID(files map[string][]byte, s *settings.Settings) string {
 	parts := []string{fmt.Sprint(
-		Format, s.ReadsTrigger, s.Email.Listen != "",
+		Format, s.ReadsTrigger, s.Email.Listen != "", s.Upkeep,
 		slices.Sorted(maps.Keys(s.Storages)), slices.Sorted(maps.Keys(s.Lakes)),
 		slices.Sorted(maps.Keys(s.DataTables)), slices.Sorted(maps.Keys(s.Warehouses)),
 	)}

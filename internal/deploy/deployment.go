@@ -3,6 +3,7 @@ package deploy
 
 import (
 	"github.com/millrace/millrace/internal/infer"
+	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/workspace"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -27,6 +28,7 @@ type Deployment struct {
 	Resources map[string]Resource `json:"resources,omitempty"`
 	// Macros holds the macros of all libraries, by name in lower case.
 	Macros map[string]Macro `json:"macros,omitempty"`
+	Upkeep settings.Upkeep  `json:"upkeep,omitzero"`
 	// Problems holds every error and warning, in order of place.
 	Problems []assets.Problem `json:"problems,omitempty"`
 }

@@ -19,6 +19,8 @@ func Plan(d *deploy.Deployment) jobs.Plan {
 	for _, path := range slices.Sorted(maps.Keys(d.Scripts)) {
 		plan.Nodes = append(plan.Nodes, node(d, d.Scripts[path]))
 	}
+	plan.Upkeep = !d.Upkeep.Manual
+	plan.Nodes = append(plan.Nodes, jobs.Node{Path: jobs.UpkeepScript, Hash: "1", Tag: cmp.Or(d.Upkeep.Tag, jobs.DefaultTag), Stateful: true})
 	for _, s := range d.Schedules {
 		if s.Enabled && d.Scripts[s.Script] != nil {
 			plan.Schedules = append(plan.Schedules, jobs.Schedule{

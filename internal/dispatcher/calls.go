@@ -79,7 +79,7 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 			reply.Standings = t.planner.Standings(call.StandingsOf, time.Now())
 		default:
 			reply.Overview = t.overview()
-			reply.Overview.Backlog = t.planner.Backlog()
+			reply.Overview.Backlog, reply.Overview.OldestWork = t.planner.Backlog(), t.planner.OldestWork()
 			reply.Overview.Writing = maps.Clone(t.planner.Writing)
 		}
 	})

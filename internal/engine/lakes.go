@@ -114,6 +114,16 @@ func (p *Pool) requireLake(ctx context.Context, name string) error {
 	return nil
 }
 
+// ReadCatalog calls read if Millrace has made the lake ready. It needs no engine.
+func (p *Pool) ReadCatalog(ctx context.Context, name string, read func(*lake.Catalog) error) error {
+	return readLake(ctx, p.config.Settings, name, func(catalog *lake.Catalog) error {
+		if ready, err := catalog.Ready(ctx); !ready {
+			return err
+		}
+		return read(catalog)
+	})
+}
+
 // readLake calls read if the lake exists, and leaves no file behind if it does not.
 func readLake(ctx context.Context, s *settings.Settings, name string, read func(*lake.Catalog) error) error {
 	config, err := s.Lake(name)

@@ -36,6 +36,8 @@ type Request struct {
 	Events *Events
 	// Restore has the engine restore a table, and run no SQL.
 	Restore *Restore
+	// Upkeep has it look after a lake, and run no SQL.
+	Upkeep *Upkeep
 	// Collect is a result_collection mode. Empty means the one that the script
 	// names, or else last_statement_all_rows.
 	Collect string
@@ -122,6 +124,9 @@ type Result struct {
 	Drift   lake.Drift
 	// Tests are the outcomes of a managed write's data tests, whether or not it succeeded.
 	Tests []lake.TestOutcome
+	// Compaction and Expired answer Upkeep.
+	Compaction lake.Compaction
+	Expired    int64
 }
 
 // Commit is a change to one table in one snapshot.

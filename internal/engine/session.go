@@ -57,6 +57,8 @@ func (duck *instance) runSession(ctx context.Context, request Request) (result R
 	switch {
 	case request.Managed != nil:
 		result, err = s.runManaged(ctx)
+	case request.Upkeep != nil:
+		result, err = s.tend(ctx)
 	case request.Restore != nil:
 		result, err = s.restore(ctx)
 	default:

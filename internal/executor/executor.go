@@ -140,6 +140,10 @@ func (a *attempt) load(ctx context.Context) (err error) {
 	if a.deployment, err = a.Deployments.Load(ctx, a.Deployment); err != nil {
 		return err
 	}
+	if a.Script == jobs.UpkeepScript {
+		a.script = &deploy.Script{Path: a.Script}
+		return nil
+	}
 	if a.script = a.deployment.Scripts[a.Script]; a.script == nil {
 		return &jobs.Failure{Message: a.Script + " is not in its deployment", Permanent: true}
 	}
@@ -172,6 +176,9 @@ func (a *attempt) failure(err error) *jobs.Failure {
 }
 
 func (a *attempt) runScript(ctx context.Context) (json.RawMessage, error) {
+	if a.Script == jobs.UpkeepScript {
+		return a.runUpkeep(ctx)
+	}
 	if err := a.pinInputs(ctx); err != nil {
 		return nil, err
 	}

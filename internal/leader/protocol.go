@@ -79,6 +79,8 @@ type Overview struct {
 	Backlog    planner.Backlog `json:"backlog"`
 	// Writing holds the start of each change by hand that has not been reported.
 	Writing map[string]time.Time `json:"writing,omitempty"`
+	// OldestWork is the start of the oldest run or change by hand that is under way.
+	OldestWork time.Time `json:"oldest_work,omitzero"`
 	// Open answers a Watch.
 	Open bool `json:"open,omitempty"`
 	// Unserved are the tags in use that no live worker serves.

@@ -23,7 +23,9 @@ func (p *Planner) deployed(e *jobs.Deployed) error {
 			strings.Join(orphans, "\n  "))
 	}
 	before := p.graph
-	p.Plan = p.mended(e.Plan)
+	if p.Plan = p.mended(e.Plan); p.Upkeep.LastFull.IsZero() {
+		p.Upkeep.LastFull = p.now
+	}
 	hashes := map[string]string{}
 	for _, n := range e.Plan.Nodes {
 		hashes[n.Path] = n.Hash

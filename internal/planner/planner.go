@@ -123,6 +123,8 @@ func (p *Planner) fold(e jobs.Event) error {
 		return p.ticked(e.Ticked)
 	case e.Expired != nil:
 		return p.expired(e.Expired)
+	case e.Tended != nil:
+		return p.tended(e.Tended)
 	case e.Queued != nil:
 		return p.queued(e.Queued)
 	case e.Skipped != nil:

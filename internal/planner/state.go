@@ -52,6 +52,7 @@ type state struct {
 	Sources map[string]triggers.Progress `json:"sources,omitempty"`
 	// Paused holds the names of feeds.
 	Paused map[string]bool `json:"paused,omitempty"`
+	Upkeep upkeep          `json:"upkeep,omitzero"`
 }
 
 // ending is how an attempt ended.

@@ -10,7 +10,7 @@ import (
 
 // Wake is the next time at which Decide has work without a new event, or zero if there is none.
 func (p *Planner) Wake(mode Mode) time.Time {
-	wake := p.nextTick(mode)
+	wake := sooner(p.nextTick(mode), p.nextUpkeep(mode))
 	if mode.Start {
 		for _, r := range p.Runs {
 			wake = sooner(wake, r.RetryAt)
@@ -79,6 +79,9 @@ func (p *Planner) timersDue(now time.Time, mode Mode) (due []jobs.Event) {
 		if hasCome(p.expiry(v, mode), now) {
 			due = append(due, jobs.Event{Expired: &jobs.Expired{Script: v.Path}})
 		}
+	}
+	if hasCome(p.nextUpkeep(mode), now) {
+		due = append(due, jobs.Event{Tended: &jobs.Tended{Full: now.Sub(p.Upkeep.LastFull) >= fullUpkeepEvery}})
 	}
 	return due
 }

@@ -78,7 +78,7 @@ func defaults(root string) *Settings {
 		DataTables: map[string]Database{},
 		Warehouses: map[string]Database{},
 		Variables:  map[string]string{},
-		Retention:  Retention{Runs: 30 * day, Snapshots: 7 * day},
+		Retention:  Retention{Runs: 30 * day, Snapshots: 7 * day, Files: time.Hour},
 	}
 	s.Storages = map[string]Storage{DefaultStorage: {Path: filepath.Join(s.StateDir, "storage")}}
 	s.Lakes = map[string]Lake{DefaultLake: s.defaultLake(DefaultLake)}

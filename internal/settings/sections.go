@@ -45,8 +45,10 @@ func (r *reader) read(content []byte) {
 			r.mapping(v, fields{
 				"runs":      func(v value) { s.Retention.Runs = r.duration(v) },
 				"snapshots": func(v value) { s.Retention.Snapshots = r.duration(v) },
+				"files":     func(v value) { s.Retention.Files = r.duration(v) },
 			})
 		},
+		"upkeep": r.upkeep,
 		"alerts": func(v value) { r.list(v, r.alert) },
 		"email":  r.email,
 	})
@@ -117,6 +119,18 @@ func (r *reader) alert(v value) {
 	if r.mapping(v, fields{"on": func(v value) { r.list(v, event) }, "webhook": func(v value) { r.httpURL(v) }}, "webhook") {
 		r.unsupported(v, "sending alerts", "remove the alerts section")
 	}
+}
+
+func (r *reader) upkeep(v value) {
+	r.mapping(v, fields{
+		"enabled": func(v value) { r.settings.Upkeep.Manual = !r.boolean(v) },
+		"tag": func(v value) {
+			r.settings.Upkeep.Tag = r.text(v)
+			if err := assets.CheckTag(r.settings.Upkeep.Tag); err != nil {
+				r.fail(v.line, fmt.Sprintf("%s: %v", v.name, err), "name a tag that a worker serves")
+			}
+		},
+	})
 }
 
 func (r *reader) email(v value) {

@@ -31,6 +31,14 @@ type Settings struct {
 	History   string
 	Retention Retention
 	Email     Email
+	Upkeep    Upkeep
+}
+
+// Upkeep says how the lakes are looked after.
+type Upkeep struct {
+	// Manual leaves it to `ducklake maintain`.
+	Manual bool   `json:"manual,omitempty"`
+	Tag    string `json:"tag,omitempty"`
 }
 
 // Email says where mail is received. With no Listen, none is.
@@ -55,4 +63,6 @@ type Database struct {
 type Retention struct {
 	Runs      time.Duration
 	Snapshots time.Duration
+	// Files is how long a lake's file stays once no snapshot needs it.
+	Files time.Duration
 }

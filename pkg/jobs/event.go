@@ -41,6 +41,7 @@ type Event struct {
 	// What the planner decided.
 	Ticked   *Ticked   `json:"ticked,omitempty"`
 	Expired  *Expired  `json:"expired,omitempty"`
+	Tended   *Tended   `json:"tended,omitempty"`
 	Queued   *Queued   `json:"queued,omitempty"`
 	Skipped  *Skipped  `json:"skipped,omitempty"`
 	Deferred *Deferred `json:"deferred,omitempty"`

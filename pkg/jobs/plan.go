@@ -12,6 +12,8 @@ type Plan struct {
 	Nodes      []Node     `json:"nodes"`
 	Schedules  []Schedule `json:"schedules,omitempty"`
 	Feeds      []Feed     `json:"feeds,omitempty"`
+	// Upkeep has the node UpkeepScript run by itself.
+	Upkeep bool `json:"upkeep,omitempty"`
 }
 
 // Node is a script as the planner sees it.

@@ -113,6 +113,25 @@ func (c *Catalog) qualify(table string) string {
 	return table
 }
 
+// writable names a table in a statement that changes it.
+func (c *Catalog) writable(table string) string {
+	if c.attachedAs != "" {
+		return identifier(c.attachedAs, "main", table)
+	}
+	return c.qualify(table)
+}
+
+// change runs statements outside any commit of the lake. On SQLite that would fail an open write, so it waits its turn.
+func (c *Catalog) change(ctx context.Context, statements string) error {
+	unlock, err := c.lockWriters(ctx, contest{})
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	_, err = c.db.ExecContext(ctx, statements)
+	return err
+}
+
 // tableIDQuery selects the id of the live table whose schema and name the two expressions give.
 func (c *Catalog) tableIDQuery(schema, name string) string {
 	return fmt.Sprintf(`SELECT t.table_id FROM %s t JOIN %s s ON s.schema_id = t.schema_id

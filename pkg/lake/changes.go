@@ -35,14 +35,7 @@ var changesByID = []string{"inserted_into_table", "deleted_from_table", "inlined
 // ChangesOf lists what the commits of a run changed, over all its attempts.
 // No snapshot much older than since is looked at.
 func (c *Catalog) ChangesOf(ctx context.Context, run string, since time.Time) ([]Change, error) {
-	// SQLite keeps the time as text, in the zone of whoever committed.
-	cutoff := literal(since.Add(-clockSlack).UTC().Format("2006-01-02 15:04:05") + "+00:00")
-	older := "snapshot_time < " + cutoff
-	if !c.postgres {
-		older = "julianday(snapshot_time || ':00') < julianday(" + cutoff + ")"
-	}
-	after := fmt.Sprintf("coalesce((SELECT snapshot_id FROM %s WHERE %s ORDER BY snapshot_id DESC LIMIT 1), 0)", c.qualify("ducklake_snapshot"), older)
-	changes, _, err := c.changesStamped(ctx, after, runPrefix(run))
+	changes, _, err := c.changesStamped(ctx, c.snapshotAt(since.Add(-clockSlack)), runPrefix(run))
 	return changes, err
 }
 
@@ -108,11 +101,15 @@ func (c *Catalog) Version(ctx context.Context, table Table, upTo int64) (int64, 
 			`SELECT max(CASE WHEN end_snapshot <= %[2]d THEN end_snapshot ELSE begin_snapshot END) AS snapshot
 			FROM %[1]s WHERE table_id IN (SELECT table_id FROM live) AND begin_snapshot <= %[2]d`, c.qualify(source), upTo))
 	}
-	// A later delete from the same file leaves its mark only here.
-	marks = append(marks, fmt.Sprintf(
-		"SELECT max(partial_max) FROM %s WHERE table_id IN (SELECT table_id FROM live) AND begin_snapshot <= %d", c.qualify("ducklake_delete_file"), upTo))
-	rows, err := c.query(ctx, fmt.Sprintf("WITH live AS (%s) SELECT max(snapshot) FROM (%s) AS marks",
-		c.tableIDQuery(literal(table.Schema), literal(table.Name)), strings.Join(marks, " UNION ALL ")))
+	// A later delete from the same file leaves its mark only here, and so does the last of the files that were merged into one.
+	for _, source := range []string{"ducklake_data_file", "ducklake_delete_file"} {
+		marks = append(marks, fmt.Sprintf(
+			"SELECT max(partial_max) FROM %s WHERE table_id IN (SELECT table_id FROM live) AND begin_snapshot <= %d", c.qualify(source), upTo))
+	}
+	// Upkeep adds marks and removes them, and notes what the version was.
+	rows, err := c.query(ctx, fmt.Sprintf(`WITH live AS (%s), marked AS (SELECT max(snapshot) AS snapshot FROM (%s) AS marks)
+		SELECT coalesce((SELECT max(version) FROM %s WHERE table_id IN (SELECT table_id FROM live) AND through >= marked.snapshot AND version <= %d), snapshot) AS version
+		FROM marked`, c.tableIDQuery(literal(table.Schema), literal(table.Name)), strings.Join(marks, " UNION ALL "), c.qualify("millrace_versions"), upTo))
 	if err != nil {
 		return 0, fmt.Errorf("find the last change of %s: %w", table, err)
 	}

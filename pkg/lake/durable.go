@@ -77,7 +77,13 @@ func entriesUnlessQuiet(dir string, since time.Time) ([]fs.DirEntry, error) {
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Nlink == 2 && info.ModTime().Before(since.Add(-stampSlack)) {
 		return nil, nil
 	}
-	return os.ReadDir(dir)
+	folder, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	// Unlike os.ReadDir, this does not sort.
+	return folder.ReadDir(-1)
 }
 
 // madeSince reads the time in a DuckLake file's name if that holds a version 7 UUID, which spares a system call.

@@ -31,6 +31,8 @@ type stamp struct {
 	Origin
 	// Token tells the commits of a script's own statements apart.
 	Token string `json:"token,omitempty"`
+	// Keeps is set by upkeep.
+	Keeps *keptVersion `json:"keeps,omitempty"`
 	*receipt
 }
 
@@ -180,12 +182,8 @@ func (c *Catalog) contentsOf(w Write) string {
 // insertReceipt records a write that changed nothing, and so has no commit to
 // carry its receipt. Without one, a stale attempt could later undo newer rows.
 func (c *Catalog) insertReceipt(ctx context.Context, tableID string, origin Origin, r receipt) error {
-	table := c.qualify("millrace_receipts")
-	if c.attachedAs != "" {
-		table = identifier(c.attachedAs, "main", table)
-	}
 	_, err := c.db.ExecContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s, NULL, %s, %s, %s, %s, %s, %d, %d, 0, 0, 0)",
-		table, receiptColumns, tableID, literal(r.Target), literal(r.Part), literal(r.Input), literal(r.Versions),
+		c.writable("millrace_receipts"), receiptColumns, tableID, literal(r.Target), literal(r.Part), literal(r.Input), literal(r.Versions),
 		literal(origin.Run), r.Sequence, origin.Attempt))
 	return err
 }

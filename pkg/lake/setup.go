@@ -2,6 +2,7 @@ package lake
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"strings"
 	"time"
@@ -113,11 +114,14 @@ func (c *Catalog) tables() string {
 			snapshot_id BIGINT NOT NULL
 		);
 		CREATE INDEX millrace_inputs_input ON %[5]s (table_id, part, input, versions);
-		CREATE TABLE %[2]s (version BIGINT NOT NULL);
-		INSERT INTO %[2]s VALUES (%[3]d);
+		CREATE TABLE %[6]s (table_id BIGINT NOT NULL, through BIGINT NOT NULL, version BIGINT NOT NULL);
+		CREATE INDEX millrace_versions_table ON %[6]s (table_id, through);
+		CREATE TABLE %[2]s (version BIGINT NOT NULL, id TEXT NOT NULL, created_at BIGINT NOT NULL);
+		INSERT INTO %[2]s VALUES (%[3]d, '%[7]s', %[8]d);
 		DELETE FROM %[4]s WHERE key IN ('data_inlining_row_limit', 'hive_file_pattern') AND scope IS NULL;
 		INSERT INTO %[4]s (key, value) VALUES ('data_inlining_row_limit', '0'), ('hive_file_pattern', 'false');`,
-		c.qualify("millrace_receipts"), c.qualify("millrace_format"), format, c.qualify("ducklake_metadata"), c.qualify("millrace_inputs"))
+		c.qualify("millrace_receipts"), c.qualify("millrace_format"), format, c.qualify("ducklake_metadata"), c.qualify("millrace_inputs"),
+		c.qualify("millrace_versions"), rand.Text(), time.Now().Unix())
 }
 
 // copyReceipt is the statement by which a trigger turns a commit's stamp into a
@@ -151,14 +155,20 @@ func (c *Catalog) copyRestored(field func(name string) string) string {
 // isManagedCommit is true of the new row of ducklake_snapshot_changes when it carries a receipt.
 const isManagedCommit = `NEW.author = '` + commitAuthor + `' AND NEW.commit_extra_info LIKE '{"format":%"sequence":%'`
 
+// isRewrite is true of it when upkeep has left a table's rows as they were.
+const isRewrite = `NEW.author = '` + commitAuthor + `' AND NEW.commit_extra_info LIKE '{"format":%"keeps":{"table":%'`
+
 func (c *Catalog) sqliteTriggers() string {
 	field := func(name string) string { return "json_extract(NEW.commit_extra_info, '$." + name + "')" }
 	return fmt.Sprintf(`
 		CREATE TRIGGER millrace_receipt AFTER INSERT ON ducklake_snapshot_changes WHEN %[1]s
 		BEGIN %[2]s; %[3]s; END;
 		CREATE TRIGGER millrace_restore AFTER INSERT ON ducklake_snapshot_changes WHEN %[1]s AND %[4]s IS NOT NULL
-		BEGIN %[5]s; END;`,
-		isManagedCommit, c.copyReceipt(field), c.copyObjects(field, "json_each(NEW.commit_extra_info, '$.objects')"), field("restored_table"), c.copyRestored(field))
+		BEGIN %[5]s; END;
+		CREATE TRIGGER millrace_version AFTER INSERT ON ducklake_snapshot_changes WHEN %[6]s
+		BEGIN INSERT INTO millrace_versions VALUES (%[7]s, NEW.snapshot_id, %[8]s); END;`,
+		isManagedCommit, c.copyReceipt(field), c.copyObjects(field, "json_each(NEW.commit_extra_info, '$.objects')"), field("restored_table"), c.copyRestored(field),
+		isRewrite, field("keeps.table"), field("keeps.version"))
 }
 
 // postgresTriggers also mends two faults that show when writers overlap: a
@@ -181,6 +191,15 @@ func (c *Catalog) postgresTriggers() string {
 		CREATE TRIGGER millrace_receipt AFTER INSERT ON public.ducklake_snapshot_changes
 			FOR EACH ROW WHEN (%s) EXECUTE FUNCTION public.millrace_receipt();
 
+		CREATE FUNCTION public.millrace_version() RETURNS trigger LANGUAGE plpgsql AS $$
+		DECLARE kept jsonb := NEW.commit_extra_info::jsonb -> 'keeps';
+		BEGIN
+			INSERT INTO public.millrace_versions VALUES ((kept ->> 'table')::bigint, NEW.snapshot_id, (kept ->> 'version')::bigint);
+			RETURN NULL;
+		END $$;
+		CREATE TRIGGER millrace_version AFTER INSERT ON public.ducklake_snapshot_changes
+			FOR EACH ROW WHEN (%s) EXECUTE FUNCTION public.millrace_version();
+
 		CREATE FUNCTION public.millrace_limit_stall() RETURNS trigger LANGUAGE plpgsql AS $$
 		BEGIN
 			PERFORM set_config('idle_in_transaction_session_timeout', '%d', true);
@@ -191,5 +210,5 @@ func (c *Catalog) postgresTriggers() string {
 
 		CREATE UNIQUE INDEX millrace_one_delete_file ON public.ducklake_delete_file (data_file_id) WHERE end_snapshot IS NULL;`,
 		c.copyReceipt(field), c.copyObjects(field, "jsonb_array_elements_text(stamp -> 'objects')"), c.copyRestored(field),
-		isManagedCommit, stallLimit.Milliseconds())
+		isManagedCommit, isRewrite, stallLimit.Milliseconds())
 }

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -27,19 +28,23 @@ type Transaction struct {
 
 // Run runs the transaction on conn, and returns what it changed in each catalog.
 func (t Transaction) Run(ctx context.Context, conn *sql.Conn) (map[*Catalog][]Change, error) {
-	run := transactionRun{Transaction: t, conn: conn, stamp: stamp{Origin: t.Origin, Token: rand.Text()}}
+	return (&transactionRun{Transaction: t, conn: conn}).run(ctx)
+}
+
+func (r *transactionRun) run(ctx context.Context) (map[*Catalog][]Change, error) {
+	r.stamp = stamp{Origin: r.Origin, Token: rand.Text()}
 	for {
 		start := time.Now()
-		changes, err := run.try(ctx)
+		changes, err := r.try(ctx)
 		if !isCommitError(err) {
 			return changes, err
 		}
-		if run.contest.lost(ctx, start) && t.Repeatable {
+		if r.contest.lost(ctx, start) && r.Repeatable {
 			continue
 		}
 		var landed bool
-		findErr := run.contest.patiently(ctx, func() (err error) {
-			changes, landed, err = run.find(ctx)
+		findErr := r.contest.patiently(ctx, func() (err error) {
+			changes, landed, err = r.find(ctx)
 			return err
 		})
 		if findErr == nil && landed {
@@ -54,8 +59,10 @@ type transactionRun struct {
 	conn    *sql.Conn
 	stamp   stamp
 	contest contest
-	// before holds each catalog's snapshot from before the first try.
-	before map[*Catalog]int64
+	// table is the only one written, if that is known.
+	table Table
+	// before holds each catalog's snapshot from before the first try, and snapshots those that this try reads.
+	before, snapshots map[*Catalog]int64
 }
 
 func (r *transactionRun) try(ctx context.Context) (map[*Catalog][]Change, error) {
@@ -88,7 +95,7 @@ func (r *transactionRun) try(ctx context.Context) (map[*Catalog][]Change, error)
 	}
 	began := time.Now()
 	if err = r.Body(ctx); err == nil {
-		err = ending{lakes: r.Lakes, stamp: r.stamp, message: "run " + r.Origin.Run, began: began, deletes: r.Deletes, contest: r.contest}.commit(ctx, r.conn)
+		err = ending{lakes: r.Lakes, stamp: r.stamp, message: "run " + r.Origin.Run, began: began, table: r.table, deletes: r.Deletes, contest: r.contest}.commit(ctx, r.conn)
 	}
 	if err != nil {
 		rollback(ctx, r.conn)
@@ -119,7 +126,7 @@ func (r *transactionRun) begin(ctx context.Context) error {
 		}
 		snapshots[l.Catalog] = snapshot
 	}
-	if r.before == nil {
+	if r.snapshots = snapshots; r.before == nil {
 		r.before = snapshots
 	}
 	return nil
@@ -128,7 +135,7 @@ func (r *transactionRun) begin(ctx context.Context) error {
 // find looks for the snapshot that carries this transaction's stamp.
 func (r *transactionRun) find(ctx context.Context) (map[*Catalog][]Change, bool, error) {
 	for catalog, before := range r.before {
-		changes, landed, err := catalog.changesStamped(ctx, strconv.FormatInt(before, 10), r.stamp.String())
+		changes, landed, err := catalog.changesStamped(ctx, strconv.FormatInt(before, 10), strings.TrimSuffix(stamp{Origin: r.Origin, Token: r.stamp.Token}.String(), "}"))
 		if err != nil || landed {
 			return map[*Catalog][]Change{catalog: changes}, landed, err
 		}

@@ -1,0 +1,37 @@
+package api
+
+import "github.com/millrace/millrace/pkg/lake"
+
+// MaintainRequest is `ducklake maintain`. With no lake, it is for all.
+type MaintainRequest struct {
+	ID    string            `json:"id,omitempty"`
+	Files map[string][]byte `json:"files,omitzero"`
+	Lake  string            `json:"lake,omitempty"`
+}
+
+// Maintained is what upkeep did to one lake. Its run's result holds one for each, by name.
+type Maintained struct {
+	lake.Compaction
+	Expired int64 `json:"snapshots_expired"`
+	Removed int64 `json:"files_removed"`
+	Orphans int64 `json:"orphans_removed"`
+}
+
+// Verified is `ducklake verify` for one lake.
+type Verified struct {
+	Lake  string `json:"lake"`
+	Files int64  `json:"files"`
+	Bytes int64  `json:"bytes"`
+	// Unchecked counts the files that lie outside the lake's folder.
+	Unchecked int64         `json:"unchecked"`
+	Damaged   []DamagedFile `json:"damaged"`
+}
+
+// DamagedFile is one that is not as the catalog has it.
+type DamagedFile struct {
+	Table   string `json:"table"`
+	File    string `json:"file"`
+	Problem string `json:"problem"`
+	// Live is false if only earlier snapshots read the file.
+	Live bool `json:"live"`
+}

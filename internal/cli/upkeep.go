@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/program"
+)
+
+func (a *app) maintainCommand() *cobra.Command {
+	return a.command("maintain [lake]", "Compact files, expire old snapshots and remove what nothing needs", "millrace ducklake maintain",
+		cobra.MaximumNArgs(1), func(args []string) error {
+			return a.use(hosting{warmEngine: true, startsWork: true}, func(t target) error {
+				files, err := a.workingTree(t)
+				if err != nil {
+					return err
+				}
+				accepted, err := t.Maintain(a.ctx, api.MaintainRequest{Files: files, Lake: optional(args)})
+				if err != nil {
+					return err
+				}
+				return a.follow(t, accepted)
+			})
+		})
+}
+
+func (a *app) verifyCommand() *cobra.Command {
+	return a.command("verify [lake]", "Check that every file of every kept snapshot is there, and whole", "millrace ducklake verify",
+		cobra.MaximumNArgs(1), func(args []string) error {
+			return a.use(hosting{}, func(t target) error {
+				reports, err := t.Verify(a.ctx, optional(args))
+				if err != nil {
+					return err
+				}
+				var lines []string
+				damaged := false
+				for _, report := range reports {
+					lines, damaged = append(lines, describeVerified(report)...), damaged || len(report.Damaged) > 0
+				}
+				if damaged {
+					lines = append(lines, "  fix: put the files back from a backup, or rebuild their tables with `millrace pipeline run <folder> --full-refresh`")
+				}
+				if err = a.report(reports, "%s", printable(strings.Join(lines, "\n"))); err == nil && damaged {
+					return program.ErrReported
+				}
+				return err
+			})
+		})
+}
+
+func describeVerified(report api.Verified) []string {
+	lines := []string{fmt.Sprintf("%s: %s, %s, %d damaged", report.Lake, count(int(report.Files), "file"), byteSize(&report.Bytes), len(report.Damaged))}
+	if report.Unchecked > 0 {
+		lines[0] += fmt.Sprintf("; %d outside its folder were not checked", report.Unchecked)
+	}
+	for _, damage := range report.Damaged {
+		line := fmt.Sprintf("  %s: %s %s", damage.Table, damage.File, damage.Problem)
+		if !damage.Live {
+			line += " (only earlier snapshots read it)"
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}

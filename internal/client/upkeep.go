@@ -1,0 +1,22 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/api"
+)
+
+// Maintain starts a run of upkeep.
+func (c *Client) Maintain(ctx context.Context, request api.MaintainRequest) (api.Accepted, error) {
+	request.ID = uuid.NewString()
+	return call[api.Accepted](ctx, c, http.MethodPost, "/lakes/maintain", request)
+}
+
+// Verify compares a lake, or every lake, with its storage.
+func (c *Client) Verify(ctx context.Context, lake string) ([]api.Verified, error) {
+	return call[[]api.Verified](ctx, c, http.MethodGet, "/lakes/verify?lake="+url.QueryEscape(lake), nil)
+}

@@ -1,0 +1,43 @@
+package planner_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+func TestUpkeepFallsDueByTimeAndByCommitsAndSparesWhatRuns(t *testing.T) {
+	h := newHarness(t)
+	plan := jobs.Plan{Nodes: []jobs.Node{step("a"), {Path: jobs.UpkeepScript, Hash: "1", Tag: "heavy", Stateful: true}}, Upkeep: true}
+	h.deploy(plan)
+	expectDepth := func(want string) {
+		t.Helper()
+		if r := h.latest(jobs.UpkeepScript); r.Status != jobs.StatusQueued || r.Tag != "heavy" || string(r.Args[jobs.UpkeepDepth]) != `"`+want+`"` {
+			t.Fatalf("the run is %+v, want a %s one", r, want)
+		}
+	}
+	for range 150 {
+		h.runOnly("a")
+		h.write("a")
+	}
+	h.expect(jobs.UpkeepScript, "queued")
+	expectDepth(jobs.UpkeepQuick)
+	h.idle(jobs.UpkeepScript)
+	h.restart()
+
+	h.runOnly("a")
+	h.start("a")
+	began := h.now
+	h.advance(6 * time.Hour)
+	expectDepth(jobs.UpkeepFull)
+	if h.start(jobs.UpkeepScript); !h.OldestWork().Equal(began) {
+		t.Errorf("the oldest work is from %v, want %v", h.OldestWork(), began)
+	}
+	h.finish(jobs.Finished{Attempt: attemptOf(h.latest(jobs.UpkeepScript))})
+
+	plan.Upkeep = false
+	h.deploy(plan)
+	h.advance(24 * time.Hour)
+	h.expect(jobs.UpkeepScript, "succeeded succeeded")
+}
