@@ -42,6 +42,7 @@ var benchmarks = []benchmark{
 	{name: "backfill", prepare: backfill},
 	{name: "capture", prepare: drain},
 	{name: "capture-memory", measure: captureMemory},
+	{name: "upkeep", measure: smallCommits},
 }
 
 func main() {
