@@ -128,6 +128,7 @@ func TestAGapInTheSlotStopsItsTriggersUntilAResync(t *testing.T) {
 	}{
 		{"the slot lake is gone", []string{"SELECT pg_drop_replication_slot('lake')"}},
 		{"something else has moved the slot", []string{"SELECT pg_replication_slot_advance('lake', pg_current_wal_lsn())"}},
+		{"the publication lake is gone", []string{"DROP PUBLICATION lake", "UPDATE items SET id = -1 WHERE id = 0"}},
 		{"max_slot_wal_keep_size", []string{"SELECT pg_switch_wal()", "CREATE TABLE a ()", "SELECT pg_switch_wal()", "CREATE TABLE b ()", "CHECKPOINT"}},
 	} {
 		c.stop()
@@ -139,11 +140,14 @@ func TestAGapInTheSlotStopsItsTriggersUntilAResync(t *testing.T) {
 		c.exec(gap.sql...)
 		c.goLive().awaitTrigger("items", "needs_resync", gap.cause, "triggers resync")
 		c.expectRows("SELECT count(*) FROM items", fmt.Sprint(i))
+		if s := c.trigger("items"); s.LagBytes == nil || *s.LagBytes == 0 {
+			t.Fatalf("no lag is shown: %+v", s)
+		}
 		c.ok("triggers", "resync", "items")
 		c.awaitSame("SELECT id FROM items ORDER BY id")
 	}
 	c.exec("INSERT INTO items VALUES (9)")
-	c.awaitRows("SELECT count(*) FROM items", "4")
+	c.awaitRows("SELECT count(*) FROM items", "5")
 }
 
 func TestAWrongSetUpGivesItsCauseAndHarmsNothing(t *testing.T) {
@@ -189,6 +193,20 @@ func TestAWrongSetUpGivesItsCauseAndHarmsNothing(t *testing.T) {
 		t.Fatalf("the password is shown:\n%s", said)
 	}
 
-	c.exec("ALTER TABLE keyless ADD PRIMARY KEY (id)")
-	c.awaitRows("FROM keyless", "2")
+	c.exec("ALTER TABLE keyless ADD PRIMARY KEY (id)", "ALTER TABLE private OWNER TO stranger; GRANT CREATE ON DATABASE postgres TO stranger")
+	c.awaitRows("SELECT id, (SELECT count(*) FROM stranger) FROM keyless", "2,0")
+}
+
+func TestAFleetGoesOnCapturingUnderANewLeader(t *testing.T) {
+	f := newFleet(t, nil)
+	c := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY, n int); INSERT INTO items VALUES (1, 1), (2, 2)", mirrorOf("items"))
+	c.env, c.dev = f.env, f.dispatcher()
+	f.worker("only", "default")
+	c.ok("deploy")
+	c.awaitRows("FROM items ORDER BY id", "1,1 2,2")
+	c.dev.signal(syscall.SIGTERM)
+	c.dev.expectExit(0)
+	c.exec("DELETE FROM items WHERE id = 1; UPDATE items SET n = 3")
+	c.dev = f.dispatcher()
+	c.awaitRows("FROM items", "2,3")
 }

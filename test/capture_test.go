@@ -292,3 +292,24 @@ export async function main(trigger_events: { _op: string; id: number }[]) {
 		c.until(func() string { return difference(script, strings.Join(strings.Fields(c.ok("state", "get", script)), ""), want) })
 	}
 }
+
+func TestASlotAndAPublicationMadeElsewhereAreTakenOverAndShared(t *testing.T) {
+	t.Parallel()
+	c := newCapture(t, `
+		CREATE TABLE items (id int PRIMARY KEY, a int, secret text); INSERT INTO items VALUES (1, 1, 's'), (100, 1, 's');
+		CREATE TABLE others (id int PRIMARY KEY); CREATE PUBLICATION lake FOR TABLE items (id, a) WHERE (id < 100)`,
+		captured("log", "", "append", "FROM trigger_events"), captured("items", "", "key=id", "FROM trigger_events"))
+	c.exec("SELECT pg_create_logical_replication_slot('lake', 'pgoutput')", "INSERT INTO items VALUES (2, 2, 's'), (101, 2, 's')")
+	c.goLive().awaitRows("FROM items ORDER BY id", "1,1 2,2")
+	c.awaitRows("SELECT _op, id FROM log", "insert,2")
+
+	// The backlog is older than the second publication.
+	c.stop()
+	c.exec("UPDATE items SET id = 3 WHERE id = 100; UPDATE items SET id = 102 WHERE id = 1; INSERT INTO others VALUES (1)")
+	c.write(mirrorOf("others").with("publication_name: lake", "publication_name: second"))
+	c.goLive().awaitRows("FROM others", "1")
+	c.exec("INSERT INTO others VALUES (2); DELETE FROM items WHERE id = 2")
+	c.awaitRows("SELECT others.id, items.* FROM others, items ORDER BY 1", "1,3,1 2,3,1")
+	c.awaitRows("SELECT _op, id FROM log ORDER BY _lsn, _ordinal", "insert,2 insert,3 delete,1 delete,2")
+	t.Log(c.start("pipeline", "run", "p").expectExit(0))
+}

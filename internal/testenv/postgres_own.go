@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -71,5 +72,7 @@ func (c *Cluster) postmaster() (pid int, err error) {
 
 // PostgresProgram gives the path of one of the programs that come with Postgres.
 func PostgresProgram(name string) (string, error) {
-	return findProgram(name, "/usr/lib/postgresql/*/bin")
+	// Debian puts links to a wrapper on PATH, but none for initdb.
+	initdb, err := findProgram("initdb", "/usr/lib/postgresql/*/bin")
+	return filepath.Join(filepath.Dir(initdb), name), err
 }

@@ -14,7 +14,6 @@ import (
 
 // admit decides which triggers are served. One that is at fault holds up no other.
 func (s *session) admit(ctx context.Context) error {
-	var first error
 	for _, subscriber := range s.subscribers {
 		subscriber = s.asLastSound(subscriber)
 		m := &member{Subscriber: subscriber, membership: s.state.Members[subscriber.Path]}
@@ -27,16 +26,13 @@ func (s *session) admit(ctx context.Context) error {
 		}
 		if fault == nil {
 			s.members = append(s.members, m)
-		} else if first == nil {
-			first = fault
 		}
 		s.board.setFault(m.Path, fault)
 		s.board.setWarnings(m.Path, m.warnings)
 		s.board.watched = append(s.board.watched, watched{subscriber, m.signature(subscriber)})
 	}
 	if len(s.members) == 0 {
-		// The slot stays where it is, so that nothing is lost while the fault lasts.
-		return first
+		return nil
 	}
 	for _, m := range s.members {
 		if err := s.checkFilters(m); err != nil {

@@ -59,8 +59,8 @@ func (c *catalog) server(ctx context.Context, slotName string) (s server, err er
 }
 
 type publication struct {
-	Insert, Update, Delete, Truncate, ViaRoot bool
-	Tables                                    []published
+	Insert, Update, Delete, Truncate, ViaRoot, Owned bool
+	Tables                                           []published
 }
 
 // published is a table's place in a publication.
@@ -86,7 +86,7 @@ func (p *publication) find(oid uint32) (published, bool) {
 // publication gives nil if there is none. Column lists and filters came with Postgres 15.
 func (c *catalog) publication(ctx context.Context, name string) (p *publication, err error) {
 	_, err = c.ask(ctx, &p, `SELECT json_build_object(
-		'Insert', pubinsert, 'Update', pubupdate, 'Delete', pubdelete, 'Truncate', pubtruncate, 'ViaRoot', pubviaroot,
+		'Insert', pubinsert, 'Update', pubupdate, 'Delete', pubdelete, 'Truncate', pubtruncate, 'ViaRoot', pubviaroot, 'Owned', pg_has_role(pubowner, 'USAGE'),
 		'Tables', (SELECT json_agg(json_build_object('OID', c.oid::bigint, 'Columns', to_jsonb(t) -> 'attnames', 'Filter', to_jsonb(t) -> 'rowfilter',
 				'Entry', coalesce((SELECT r.oid FROM pg_publication_rel r WHERE prpubid = p.oid AND prrelid = c.oid), p.oid)) ORDER BY c.oid)
 			FROM pg_publication_tables t JOIN pg_namespace n ON nspname = schemaname JOIN pg_class c ON relnamespace = n.oid AND relname = tablename
@@ -115,7 +115,9 @@ type relation struct {
 	OID          uint32
 	Schema, Name string
 	Kind         string
-	Attributes   []attribute
+	// Rights are those of the user that bear on publishing the table.
+	Rights     []bool
+	Attributes []attribute
 	// Leaves hold the rows: the table itself, or its partitions.
 	Leaves []leaf
 	// Unique holds the sets of columns that are never NULL and never repeat, not even within a statement. The primary key is first.
@@ -176,6 +178,7 @@ const relationQuery = `
 		WHERE indrelid IN (SELECT oid FROM tree) AND indisunique AND indimmediate AND indisvalid AND indpred IS NULL AND indexprs IS NULL
 		GROUP BY 1, 2, 3, 4 HAVING bool_and(attnotnull))
 	SELECT json_build_object('OID', c.oid::bigint, 'Schema', nspname, 'Name', relname, 'Kind', relkind,
+		'Rights', ARRAY[pg_has_role(relowner, 'USAGE'), has_database_privilege(current_database(), 'CREATE')],
 		'Unique', (SELECT json_agg(names ORDER BY NOT indisprimary, indexrelid) FROM keys WHERE indrelid = c.oid),
 		'Leaves', (SELECT json_agg(json_build_object('OID', l.oid::bigint, 'File', l.relfilenode::bigint, 'Name', l.oid::regclass, 'Full', l.relreplident = 'f',
 				'Identity', (SELECT names FROM keys WHERE indrelid = l.oid AND (l.relreplident = 'd' AND indisprimary OR l.relreplident = 'i' AND indisreplident))) ORDER BY l.oid)

@@ -96,11 +96,20 @@ func (s *session) run(ctx context.Context, from triggers.Progress) (err error) {
 		return err
 	}
 	defer hangUp(s.replication)
-	if err := s.checkSlot(ctx); err != nil {
+	if err = s.checkSlot(ctx); err == nil {
+		err = s.admit(ctx)
+	}
+	if fault, ok := errors.AsType[*triggers.Fault](err); ok && fault.NeedsResync {
+		for _, subscriber := range s.subscribers {
+			s.board.setFault(subscriber.Path, fault)
+		}
+	} else if err != nil {
 		return err
 	}
-	if err := s.admit(ctx); err != nil {
-		return err
+	if len(s.members) == 0 {
+		// The slot stays where it is, so that nothing is lost while the faults last. The log that it retains is still reported.
+		hangUp(s.replication)
+		return s.watch(ctx)
 	}
 	if err := s.join(ctx); err != nil {
 		return err

@@ -211,6 +211,9 @@ func (f finding) signature(of Subscriber) string {
 		if of.Mirror != nil || of.OneTable || len(of.Tables) > 0 {
 			facts = append(facts, table.OID, f.entry(table))
 		}
+		if f.entry(table) == "" {
+			facts = append(facts, table.Rights, f.publication != nil && f.publication.Owned)
+		}
 		if of.Mirror != nil {
 			facts = append(facts, table.partitions())
 		}

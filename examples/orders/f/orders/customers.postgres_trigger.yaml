@@ -1,0 +1,5 @@
+script_path: f/orders/customers
+postgres_resource_path: f/orders/db
+publication_name: shop_lake
+replication_slot_name: shop_lake
+tables: [public.customers]

@@ -1,0 +1,4 @@
+-- pipeline
+-- on postgres
+-- materialize ducklake://main/orders key=id
+SELECT * EXCLUDE (address) FROM trigger_events

@@ -1,0 +1,2 @@
+variables:
+  f/orders/password: "${SHOP_PASSWORD}"
