@@ -200,6 +200,7 @@ func TestAWrongSetUpGivesItsCauseAndHarmsNothing(t *testing.T) {
 func TestAFleetGoesOnCapturingUnderANewLeader(t *testing.T) {
 	f := newFleet(t, nil)
 	c := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY, n int); INSERT INTO items VALUES (1, 1), (2, 2)", mirrorOf("items"))
+	c.write(files{"f/p/db.resource.yaml": c.db.resource("")})
 	c.env, c.dev = f.env, f.dispatcher()
 	f.worker("only", "default")
 	c.ok("deploy")

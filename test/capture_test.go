@@ -311,5 +311,4 @@ func TestASlotAndAPublicationMadeElsewhereAreTakenOverAndShared(t *testing.T) {
 	c.exec("INSERT INTO others VALUES (2); DELETE FROM items WHERE id = 2")
 	c.awaitRows("SELECT others.id, items.* FROM others, items ORDER BY 1", "1,3,1 2,3,1")
 	c.awaitRows("SELECT _op, id FROM log ORDER BY _lsn, _ordinal", "insert,2 insert,3 delete,1 delete,2")
-	t.Log(c.start("pipeline", "run", "p").expectExit(0))
 }

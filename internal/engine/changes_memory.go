@@ -11,7 +11,8 @@ const (
 	// manyChanges is the size of stored changes from which a write spills to disk. Only one transaction, or a copy, is ever larger.
 	manyChanges = 64 << 20
 	// changesMemory is what DuckDB may use for such a write.
-	changesMemory = 2 * threadMemory
+	changesMemory  = 128 << 20
+	changesThreads = 2
 )
 
 func (r Request) loadsManyChanges() bool {
@@ -31,7 +32,7 @@ func (duck *instance) runFrugally(ctx context.Context, request Request) (Result,
 	limit := func(memory int64, threads int) error {
 		return duck.exec(fmt.Sprintf("SET threads = %d", threads), fmt.Sprintf("SET memory_limit = '%dB'", memory))
 	}
-	if err := limit(changesMemory, min(duck.Limits.Threads, changesMemory/threadMemory)); err != nil {
+	if err := limit(changesMemory, min(duck.Limits.Threads, changesThreads)); err != nil {
 		return Result{}, duck.orSpent(err)
 	}
 	first := request

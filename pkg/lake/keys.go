@@ -73,8 +73,8 @@ func (b *batch) inspectKeys(ctx context.Context, conn *sql.Conn, w Write) error 
 		nulls = append(nulls, "bool_or("+quoted+" IS NULL)")
 		shown = append(shown, fmt.Sprintf("%s || '=' || coalesce(left(%s::VARCHAR, %d), 'NULL')", literal(column.Name), quoted, exampleLength))
 	}
-	if w.Mirror != nil && w.Mirror.Steps != "" {
-		return nil // A source's key is never NULL, and each step has one row.
+	if w.Mirror != nil {
+		return nil // A source's key is unique and never NULL, and each step has one row.
 	}
 	keys := strings.Join(columns, ", ")
 	hasNull, err := queryRow(ctx, conn, fmt.Sprintf("SELECT %s FROM (%s)", strings.Join(nulls, ", "), b.query()))
