@@ -118,7 +118,7 @@ func (m mirror) follow(ctx context.Context, rows int, pause time.Duration, watch
 	return took, err
 }
 
-// drain reads the same backlog from two slots: into the lake, and with pg_recvlogical into a file.
+// drain reads the same backlog from two slots: into the lake, and with pg_recvlogical.
 func drain(ctx context.Context, w workspace) (comparison, error) {
 	m, err := newMirror(ctx, w)
 	if err != nil {
@@ -147,22 +147,22 @@ func drain(ctx context.Context, w workspace) (comparison, error) {
 	}}, nil
 }
 
+// receiveBare throws the changes away, which is the least that a reader can do.
 func (m mirror) receiveBare(ctx context.Context) (time.Duration, error) {
 	var end string
 	program, err := testenv.PostgresProgram("pg_recvlogical")
 	if err = errors.Join(err, m.source.QueryRow(ctx, "SELECT pg_current_wal_lsn()::text").Scan(&end)); err != nil {
 		return 0, err
 	}
-	file := m.dir + ".received"
-	defer os.Remove(file)
 	_, took, err := timed(exec.Command(program, "--dbname", m.url, "--slot", "bare", "--start", "--no-loop", "--endpos", end,
-		"--option", "proto_version=1", "--option", "publication_names=lake", "--fsync-interval", "0", "--file", file))
+		"--option", "proto_version=1", "--option", "publication_names=lake", "--fsync-interval", "0", "--file", os.DevNull))
 	if err != nil {
 		return 0, err
 	}
-	received, err := os.ReadFile(file)
-	if rows := bytes.Count(received, []byte("2026-01-")); err == nil && rows != backlogRows {
-		err = fmt.Errorf("pg_recvlogical received %d rows", rows)
+	var unread int64
+	err = m.source.QueryRow(ctx, "SELECT $1::pg_lsn - confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = 'bare'", end).Scan(&unread)
+	if err == nil && unread > transactionRows {
+		err = fmt.Errorf("pg_recvlogical left %d bytes of the log unread", unread)
 	}
 	return took, err
 }

@@ -38,7 +38,7 @@ type session struct {
 }
 
 func (duck *instance) run(ctx context.Context, request Request) (Result, error) {
-	if request.loadsManyChanges() && duck.Limits.Memory > changesMemory {
+	if request.loadsManyChanges() {
 		return duck.runFrugally(ctx, request)
 	}
 	return duck.runSession(ctx, request)
