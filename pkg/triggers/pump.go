@@ -100,8 +100,8 @@ type flow struct {
 	conn  Conn
 	sink  Sink
 	known *memory
-	// confirmed is set if the last step was this connection's, and was acknowledged.
-	confirmed bool
+	// stepped is set once the last step is this connection's. It has then been acknowledged, or the connection would have ended.
+	stepped bool
 }
 
 // round takes records from receipt to acknowledgement.
@@ -124,7 +124,6 @@ func (f *flow) round(ctx context.Context) error {
 	if err := f.conn.Ack(acknowledging, got.Records); err != nil {
 		return fmt.Errorf("acknowledge: %w", err)
 	}
-	f.confirmed = true
 	return ended
 }
 
@@ -161,7 +160,7 @@ func (r Record) size() int64 {
 }
 
 func (f *flow) handOff(ctx context.Context, got Poll) error {
-	step := Step{Offsets: map[string]int64{}, Notices: got.Gaps, Confirms: f.confirmed}
+	step := Step{Offsets: map[string]int64{}, Notices: got.Gaps, Confirms: f.stepped}
 	var fresh []Record
 	for _, r := range got.Records {
 		if f.known.admit(r, &step) && !r.Filtered {
@@ -183,7 +182,7 @@ func (f *flow) handOff(ctx context.Context, got Poll) error {
 		}
 		batches, fresh = append(batches, batch), fresh[count:]
 	}
-	f.confirmed = false
+	f.stepped = true
 	return f.sink.HandOff(ctx, step, batches...)
 }
 

@@ -3,7 +3,7 @@ package gcp
 
 import (
 	"cmp"
-	"crypto/x509"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"net/http"
@@ -77,8 +77,7 @@ type Broker struct {
 	endpoint            string
 	// account is nil for an emulator, which has neither TLS nor credentials.
 	account *jwt.Config
-	// roots is nil for the system's.
-	roots   *x509.CertPool
+	tls     *tls.Config
 	web     *http.Client
 	signers signers
 }
@@ -94,13 +93,18 @@ func New(_ string, t Trigger, resource triggers.Spec) (*Broker, error) {
 		Certificates string `json:"auth_provider_x509_cert_url"`
 		Endpoint     string `json:"endpoint"`
 		Emulator     string `json:"emulator_host"`
+		Authority    string `json:"ca"`
 	}
 	if err := adapter.DecodeResource(ResourceField, resource, &r); err != nil {
 		return nil, err
 	}
+	secure, err := adapter.TLS(ResourceField, r.Authority)
+	if err != nil {
+		return nil, err
+	}
 	retrying := retryablehttp.NewClient()
 	retrying.Logger, retrying.RetryMax, retrying.HTTPClient.Timeout = nil, 2, adapter.DialTimeout
-	b := &Broker{trigger: t, endpoint: cmp.Or(r.Emulator, os.Getenv("PUBSUB_EMULATOR_HOST")), web: retrying.StandardClient()}
+	b := &Broker{trigger: t, tls: secure, endpoint: cmp.Or(r.Emulator, os.Getenv("PUBSUB_EMULATOR_HOST")), web: retrying.StandardClient()}
 	b.signers.url, b.signers.web = cmp.Or(r.Certificates, googleCertificates), b.web
 	b.trigger.Push.Account = cmp.Or(t.Push.Account, r.Email)
 	project := cmp.Or(t.Project, r.Project)

@@ -3,7 +3,6 @@ package gcp
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"time"
@@ -85,8 +84,7 @@ func (b *Broker) dial() (*grpc.ClientConn, error) {
 		}
 		return nil, &triggers.Fault{Field: ResourceField, Message: "cannot sign in to Google: " + err.Error(), Fix: "check the resource's private_key, and that its token_uri can be reached"}
 	}
-	secure := credentials.NewTLS(&tls.Config{MinVersion: tls.VersionTLS12, RootCAs: b.roots})
-	return grpc.NewClient("passthrough:///"+b.endpoint, append(options, grpc.WithTransportCredentials(secure), grpc.WithPerRPCCredentials(bearer{tokens}))...)
+	return grpc.NewClient("passthrough:///"+b.endpoint, append(options, grpc.WithTransportCredentials(credentials.NewTLS(b.tls)), grpc.WithPerRPCCredentials(bearer{tokens}))...)
 }
 
 type bearer struct{ oauth2.TokenSource }
