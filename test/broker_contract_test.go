@@ -101,7 +101,7 @@ func keepContract(t *testing.T, c brokerChannel, promised guarantee) {
 func (r *contractRun) host(env ...string) *brokerHost {
 	h := r.hostBrokers(env...)
 	if r.follow != nil {
-		r.follow(h.url)
+		r.follow(h.url, "events")
 	}
 	testenv.Eventually(r.t, "the trigger runs", func() bool { return h.hasExited() || h.trigger("events").State == api.TriggerRunning })
 	return h

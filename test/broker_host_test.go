@@ -50,7 +50,7 @@ type brokerChannel struct {
 	// disrupt restarts the broker, or cuts the connection to one that keeps nothing on disk.
 	disrupt func(*brokerHost)
 	// follow, if set, is told where each new process listens.
-	follow func(url string)
+	follow func(url, trigger string)
 }
 
 // but gives the channel with some keys of its file and of its resource changed.
@@ -82,6 +82,7 @@ const eventColumns = `SELECT payload, source, "partition", "offset" FROM trigger
 // brokerHost is `pipeline dev`. Tests wait on it through its API, which costs less than a command for each look.
 type brokerHost struct {
 	*process
+	t   *testing.T
 	url string
 	api *client.Client
 }
@@ -93,7 +94,7 @@ func (w *workspace) hostBrokers(env ...string) *brokerHost {
 	w.t.Helper()
 	// The machine's own AWS settings play no part.
 	env = append(append(env, w.env...), "AWS_CONFIG_FILE="+os.DevNull, "AWS_SHARED_CREDENTIALS_FILE="+os.DevNull, "PUBSUB_EMULATOR_HOST=")
-	h := &brokerHost{process: launch(w.t, w.dir, env, "millrace", "pipeline", "dev", "--port", "0")}
+	h := &brokerHost{t: w.t, process: launch(w.t, w.dir, env, "millrace", "pipeline", "dev", "--port", "0")}
 	testenv.Eventually(w.t, "the API is up", func() bool {
 		if found := listeningAt.FindStringSubmatch(h.stdout.String() + h.stderr.String()); found != nil {
 			h.url = found[1]
@@ -103,6 +104,12 @@ func (w *workspace) hostBrokers(env ...string) *brokerHost {
 	h.api = client.New(client.Options{URL: h.url, Workspace: "default"})
 	w.t.Cleanup(h.api.Close)
 	return h
+}
+
+// within gives the host to a subtest.
+func (h brokerHost) within(t *testing.T) *brokerHost {
+	h.t = t
+	return &h
 }
 
 func (h *brokerHost) until(what string, holds func() bool) {

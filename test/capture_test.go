@@ -289,7 +289,9 @@ export async function main(trigger_events: { _op: string; id: number }[]) {
 		"batch": `["copypublic.items0","insertpublic.items1","insertpublic.other9","updatepublic.items1","deletepublic.items1"]`,
 		"rows":  `["copy0","insert1","insert9","update1","delete1"]`,
 	} {
-		c.until(func() string { return difference(script, strings.Join(strings.Fields(c.ok("state", "get", script)), ""), want) })
+		c.until(func() string {
+			return difference(script, strings.Join(strings.Fields(c.ok("state", "get", script)), ""), want)
+		})
 	}
 }
 

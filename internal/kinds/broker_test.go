@@ -54,6 +54,17 @@ func TestAFaultyBrokerFileNamesItsKeyAndTheFix(t *testing.T) {
 	}
 }
 
+func TestAVariableMayNameWhatABrokersTriggerReads(t *testing.T) {
+	for kind, change := range map[string]string{
+		"kafka": `"topics": ["$var:f/v"]`, "sqs": `"queue_url": "$var:f/v"`, "gcp": `"delivery_config": {"endpoint": "$var:f/v"}`,
+		"nats": `"use_jetstream": true, "stream_name": "$var:f/v", "consumer_name": "$var:f/v"`,
+	} {
+		if err := All[kind].Check([]byte(brokerFiles[kind] + ", " + change + "}")); err != nil {
+			t.Errorf("%s with %s: %v", kind, change, err)
+		}
+	}
+}
+
 // Opening connects to nothing.
 func TestABrokersResourceGivesItsHostsOrAFaultWithoutItsSecrets(t *testing.T) {
 	t.Setenv("PUBSUB_EMULATOR_HOST", "")

@@ -62,7 +62,7 @@ func Parse(file triggers.Spec) (t Trigger, err error) {
 	if t.Mode == "create_update" {
 		problems.Require("topic_id", "orders", t.Topic)
 	}
-	if endpoint, err := url.Parse(t.Push.Endpoint); t.Push.Endpoint != "" && (err != nil || endpoint.Host == "") {
+	if endpoint, err := url.Parse(t.Push.Endpoint); t.Push.Endpoint != "" && !adapter.IsVariable(t.Push.Endpoint) && (err != nil || endpoint.Host == "") {
 		problems.Add("delivery_config", "delivery_config.endpoint is not a URL", endpointFix)
 	}
 	return t, problems.Err()

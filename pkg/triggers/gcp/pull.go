@@ -1,6 +1,7 @@
 package gcp
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -80,7 +81,7 @@ func (b *Broker) dial() (*grpc.ClientConn, error) {
 	tokens := b.account.TokenSource(context.WithValue(context.Background(), oauth2.HTTPClient, b.web))
 	if _, err := tokens.Token(); err != nil {
 		if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-			return nil, adapter.Refused(ResourceField, "Google", fmt.Errorf("%.200s", refusal.Body))
+			return nil, adapter.Refused(ResourceField, "Google", fmt.Errorf("%.200s", bytes.TrimSpace(refusal.Body)))
 		}
 		return nil, &triggers.Fault{Field: ResourceField, Message: "cannot sign in to Google: " + err.Error(), Fix: "check the resource's private_key, and that its token_uri can be reached"}
 	}

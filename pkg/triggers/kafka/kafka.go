@@ -48,7 +48,7 @@ func Parse(file triggers.Spec) (Trigger, error) {
 	problems.Require("group_id", "millrace-orders", t.Group)
 	problems.Require("topics", "[orders]", t.Topics...)
 	for _, topic := range t.Topics {
-		if !topicName.MatchString(topic) {
+		if !topicName.MatchString(topic) && !adapter.IsVariable(topic) {
 			problems.Add("topics", fmt.Sprintf("%q is not a topic's name", topic), "list each topic in full, with only letters, digits, ., _ and -")
 		}
 	}

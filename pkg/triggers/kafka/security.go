@@ -130,7 +130,7 @@ func (b *Broker) explain(topic string, err error) error {
 		return fmt.Errorf("%s: %w", server, err)
 	}
 	if errors.Is(err, io.EOF) {
-		err = fmt.Errorf("%w (a broker that wants SASL or TLS hangs up on a client without it)", err)
+		return &triggers.Fault{Message: fmt.Sprintf("%s hung up: %v", server, err), Fix: "if the broker is running, check that security.label asks for SASL and TLS as it does"}
 	}
 	return adapter.Unreachable(server, err)
 }

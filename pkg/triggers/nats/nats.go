@@ -48,7 +48,7 @@ func Parse(file triggers.Spec) (t Trigger, err error) {
 	}
 	if t.JetStream {
 		for _, named := range [][2]string{{"stream_name", t.Stream}, {"consumer_name", t.Consumer}} {
-			if problems.Require(named[0], "orders", named[1]); strings.ContainsAny(named[1], " \t\r\n.*>/\\") {
+			if problems.Require(named[0], "orders", named[1]); strings.ContainsAny(named[1], " \t\r\n.*>/\\") && !adapter.IsVariable(named[1]) {
 				problems.Add(named[0], fmt.Sprintf("%s cannot be %q", named[0], named[1]), "use letters, digits, - and _")
 			}
 		}

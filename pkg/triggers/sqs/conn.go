@@ -175,7 +175,9 @@ func (c *conn) Status(ctx context.Context) triggers.Status {
 
 func codeOf(err error) string {
 	if refusal, ok := errors.AsType[smithy.APIError](err); ok {
-		return refusal.ErrorCode()
+		// Some servers put a namespace before it.
+		code := refusal.ErrorCode()
+		return code[strings.LastIndex(code, "#")+1:]
 	}
 	return ""
 }

@@ -53,7 +53,7 @@ func Parse(file triggers.Spec) (t Trigger, err error) {
 	var problems adapter.Problems
 	problems.Require(ResourceField, "f/shop/aws", t.Resource)
 	problems.OneOf("aws_auth_resource_type", t.AuthType, "credentials", "oidc")
-	if _, err := t.queue(); err != nil {
+	if _, err := t.queue(); err != nil && !adapter.IsVariable(t.QueueURL) {
 		problems = append(problems, err)
 	}
 	return t, problems.Err()

@@ -141,3 +141,6 @@ func (p Port) Or(usual int) string {
 	}
 	return strconv.Itoa(int(p))
 }
+
+// IsVariable reports whether a value is known only on connecting, when the file is checked again with it.
+func IsVariable(value string) bool { return strings.HasPrefix(value, "$var:") }

@@ -1,0 +1,4 @@
+resource_type: kafka
+value:
+  brokers: $var:f/clicks/brokers
+  security: {label: PLAINTEXT}
