@@ -40,6 +40,7 @@ func contractKinds() map[string]contractKind {
 		"mqtt5":     {atLeastOnce, mqtt("v5", 1)},
 		"amqp":      {exactlyOnce, func(t *testing.T) brokerChannel { return amqpChannel(t, true) }},
 		"pull":      {exactlyOnce, func(t *testing.T) brokerChannel { c, _ := pullChannel(t); return c }},
+		"push":      {exactlyOnce, pushChannel},
 	}
 	if testenv.Long() {
 		kinds["mqtt3qos2"], kinds["mqtt5qos2"] = contractKind{atLeastOnce, mqtt("v3", 2)}, contractKind{atLeastOnce, mqtt("v5", 2)}

@@ -118,7 +118,7 @@ func TestKafkaReportsWhatWasDeletedBeforeItWasRead(t *testing.T) {
 	contains(t, w.ok("triggers", "list"), fmt.Sprintf(gap, c.name), "was deleted and made again")
 }
 
-func TestKafkasLatestIsChosenOnceAndOutlastsAKill(t *testing.T) {
+func TestKafkasLatestIsChosenOnceAndOnlyAResyncGoesBack(t *testing.T) {
 	t.Parallel()
 	c := kafkaChannel(t, 2).but(keyed{"auto_offset_reset": nil}, nil)
 	c.publish(numbered(0, 5)...)
@@ -130,6 +130,15 @@ func TestKafkasLatestIsChosenOnceAndOutlastsAKill(t *testing.T) {
 	h = w.hostBrokers()
 	h.awaitOnce("events", c, 4)
 	h.awaitValue("SELECT min(payload[3:]) FROM events", "005")
+
+	w.ok("triggers", "pause", "events")
+	var start kadm.Offsets
+	start.AddOffset(c.name, 0, 0, -1)
+	start.AddOffset(c.name, 1, 0, -1)
+	succeeds(t, kadm.NewClient(testenv.Kafka(t).Client(t)).CommitAllOffsets(t.Context(), c.name, start))
+	w.ok("triggers", "resync", "events")
+	w.ok("triggers", "resume", "events")
+	h.awaitValue("SELECT count(*) || ' ' || count(DISTINCT payload) FROM events", "13 9")
 }
 
 func TestAKafkaGroupRebalancesWhileTheScriptIsBusy(t *testing.T) {

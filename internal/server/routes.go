@@ -85,6 +85,7 @@ func (s *Server) Register(mux *http.ServeMux) {
 	}
 	// These senders prove themselves as their trigger files say.
 	mux.Handle(routePrefix, s.handle(s.serveRoute))
+	mux.Handle(pubsubRoute, s.handle(s.takePush))
 }
 
 func (s *Server) serve(scope access.Scope, answer endpoint) http.Handler {

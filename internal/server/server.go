@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -58,6 +59,9 @@ type Server struct {
 	// Token may do everything. Without one, the server is open to this machine, and Tokens do not count.
 	Token  string
 	Tokens *access.Tokens
+
+	// subscriptions holds those of push triggers, by name.
+	subscriptions sync.Map
 }
 
 func refuse(status int, err error, problems ...assets.Problem) *api.Error {
