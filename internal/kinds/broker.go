@@ -2,7 +2,9 @@ package kinds
 
 import (
 	"context"
+	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/pkg/triggers"
@@ -14,10 +16,21 @@ type hostedBroker interface {
 	Hosts() []string
 }
 
+// keysOf lists the keys that a trigger file's struct is read from.
+func keysOf[T any]() (keys []string) {
+	for field := range reflect.TypeFor[T]().Fields() {
+		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
 // brokerKind is the kind of an adapter with the usual two functions.
-func brokerKind[T any, B hostedBroker](resourceField string, parse func(triggers.Spec) (T, error), open func(string, T, triggers.Spec) (B, error)) Kind {
+func brokerKind[T any, B hostedBroker](resourceField string, parse func(triggers.Spec) (T, error), open func(string, T, triggers.Spec) (B, error), moreKeys ...string) Kind {
 	return Kind{
 		ResourceField: resourceField,
+		Keys:          append(keysOf[T](), moreKeys...),
 		Check: func(file triggers.Spec) error {
 			_, err := parse(file)
 			return err

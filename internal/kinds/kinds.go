@@ -19,6 +19,8 @@ import (
 type Kind struct {
 	// ResourceField is the key that names the resource to connect with.
 	ResourceField string
+	// Keys are the file's own. One that nearly matches is warned of, since an unknown key is ignored.
+	Keys []string
 	// Check reads a trigger file without any I/O. Its error is a *triggers.Fault, or several joined.
 	Check func(file triggers.Spec) error
 	// Share, if set, names the source of a trigger. Those with the same name have one connection and one position.
@@ -59,7 +61,7 @@ var All = map[string]Kind{
 	Email:   emailKind,
 	HTTP:    httpKind,
 	"gcp":   brokerKind(gcp.ResourceField, gcp.Parse, gcp.New),
-	"kafka": brokerKind(kafka.ResourceField, kafka.Parse, kafka.New),
+	"kafka": brokerKind(kafka.ResourceField, kafka.Parse, kafka.New, "filters", "filter_logic"),
 	"mqtt":  brokerKind(mqtt.ResourceField, mqtt.Parse, mqtt.New),
 	"nats":  brokerKind(nats.ResourceField, nats.Parse, nats.New),
 	"sqs":   brokerKind(sqs.ResourceField, sqs.Parse, sqs.New),

@@ -278,3 +278,12 @@ func encode[T string | map[string]string](value T) []byte {
 	encoded, _ := json.Marshal(value) // strings always encode
 	return encoded
 }
+
+// warnMisspelt finds the keys that nearly match a known one.
+func (d *document) warnMisspelt(known []string) {
+	for key := range d.fields {
+		if meant, near := assets.Nearest(key, known); near && meant != key {
+			d.warn(key, fmt.Sprintf("the key %q is ignored", key), fmt.Sprintf("did you mean %q?", meant))
+		}
+	}
+}

@@ -69,11 +69,7 @@ func (p *parser) addSchedule(d *document, path string) {
 		schedule.PausedUntil = until.UTC()
 	}
 	d.warnIgnored(map[string]string{"dynamic_skip": "return early from the script; a run that writes nothing starts nothing"})
-	for key := range d.fields {
-		if meant, near := assets.Nearest(key, scheduleKeys); near && meant != key {
-			d.warn(key, fmt.Sprintf("the key %q is ignored", key), fmt.Sprintf("did you mean %q?", meant))
-		}
-	}
+	d.warnMisspelt(scheduleKeys)
 	if d.sound() {
 		p.Schedules = append(p.Schedules, schedule)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,6 +18,9 @@ import (
 
 // defaultInboxBytes is how much may wait for a script before its source pauses.
 const defaultInboxBytes = 256 << 20
+
+// triggerKeys are the optional ones that every kind has.
+var triggerKeys = []string{"enabled", "mode", "batch", "retry", "error_handler_path", "error_handler_args"}
 
 // Trigger is a .<kind>_trigger.yaml file.
 type Trigger struct {
@@ -53,6 +57,7 @@ func (p *parser) addTrigger(d *document, path, kindName string) {
 	if kind.ResourceField != "" {
 		t.Resource, t.ResourceLine = strings.TrimPrefix(d.text(kind.ResourceField), "$res:"), d.fields[kind.ResourceField].line
 	}
+	d.warnMisspelt(slices.Concat(triggerKeys, kind.Keys))
 	d.failFor(kind.Check(t.Spec))
 	if !d.sound() {
 		return

@@ -139,6 +139,8 @@ func TestFaults(t *testing.T) {
 		{"x.js", "// pipeline", "its suffix is not that of a script"},
 		{"x.SQL", "-- pipeline\rSELECT 1\r", "its suffix is not that of a script"},
 		{"s.shedule.yaml", "", "rename it to f/a/s.schedule.yaml"},
+		{"t.kafka_trigger.yaml", target + "kafka_resource_path: f/r\ngroup_id: g\ntopics: [t]\nfilter: []", `:5: warning: the key "filter" is ignored`},
+		{"t.nats_trigger.yaml", target + "nats_resource_path: f/r\nsubjects: [s]\nuse_jet_stream: true", `did you mean "use_jetstream"?`},
 		{"t.websocket_trigger.yaml", target, "warning: Millrace has no websocket triggers"},
 		{"load.script.yaml", "summary: x\ncache_ttl: 60\npriority: 0", ":2: warning: Millrace ignores cache_ttl"},
 		{"load.script.yaml", "summary: x\ntimeout: 1m", `:2: timeout is "1m"`},
