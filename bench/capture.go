@@ -23,7 +23,7 @@ import (
 const (
 	backlogRows     = 1_000_000
 	transactionRows = 1_000
-	// smallTransaction is large enough to be spilled. Less memory than its own would say nothing of a bound.
+	// smallTransaction is a little more than one run takes of ordinary batches.
 	smallTransaction = 500_000
 	// flat is the most that memory may grow when the rows grow tenfold.
 	flat          = 1.5
@@ -167,18 +167,18 @@ func (m mirror) receiveBare(ctx context.Context) (time.Duration, error) {
 	return took, err
 }
 
-// captureMemory copies a table, then updates all of it in one transaction; and again with ten times the rows.
+// captureMemory copies some rows, updates them all in one transaction and inserts as many in another; and again with ten times the rows.
 func captureMemory(ctx context.Context, w workspace, table io.Writer) error {
 	m, err := newMirror(ctx, w)
 	if err != nil {
 		return err
 	}
-	var peaks [2][2]int
+	var peaks [3][2]int
 	for size, rows := range []int{smallTransaction, 10 * smallTransaction} {
 		if err := m.reset(ctx); err != nil {
 			return err
 		}
-		for step, change := range []string{fmt.Sprintf(insertOrders, 1, rows), "UPDATE orders SET amount = amount + 1"} {
+		for step, change := range []string{fmt.Sprintf(insertOrders, 1, rows), "UPDATE orders SET amount = amount + 1", fmt.Sprintf(insertOrders, rows+1, 2*rows)} {
 			if err := m.exec(ctx, change); err != nil {
 				return err
 			}
@@ -191,7 +191,7 @@ func captureMemory(ctx context.Context, w workspace, table io.Writer) error {
 			}
 		}
 	}
-	for step, name := range []string{"a first copy", "one update"} {
+	for step, name := range []string{"a first copy", "one update", "one insert"} {
 		ratio := float64(peaks[step][1]) / float64(peaks[step][0])
 		fmt.Fprintf(table, "peak memory for %s of %d rows\t%d MiB\ta tenth of the rows\t%d MiB\t%.2f\tat most %.1f\n",
 			name, 10*smallTransaction, peaks[step][1], peaks[step][0], ratio, flat)
@@ -202,15 +202,20 @@ func captureMemory(ctx context.Context, w workspace, table io.Writer) error {
 	return err
 }
 
-// residentMiB sums the memory of a process and its children, which are its engines.
+// residentMiB adds the memory of a process to that of its largest child. Spare engines come and go whatever the load.
 func residentMiB(root int) (int, error) {
 	list, _, err := timed(exec.Command("ps", "-A", "-o", "pid=,ppid=,rss="))
-	total := 0
+	own, engine := 0, 0
 	for line := range strings.Lines(list) {
 		var pid, parent, kibibytes int
-		if _, err := fmt.Sscan(line, &pid, &parent, &kibibytes); err == nil && (pid == root || parent == root) {
-			total += kibibytes
+		if _, err := fmt.Sscan(line, &pid, &parent, &kibibytes); err != nil {
+			return 0, err
+		}
+		if pid == root {
+			own = kibibytes
+		} else if parent == root {
+			engine = max(engine, kibibytes)
 		}
 	}
-	return total >> 10, err
+	return (own + engine) >> 10, err
 }

@@ -211,3 +211,11 @@ func TestAFleetGoesOnCapturingUnderANewLeader(t *testing.T) {
 	c.dev = f.dispatcher()
 	c.awaitRows("FROM items", "2,3")
 }
+
+func TestACopyOfWideRowsIsSpilledAndStillWritten(t *testing.T) {
+	t.Parallel()
+	// The rows are too many for an ordinary batch, and the last too wide for the least memory.
+	c := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY, body text); INSERT INTO items SELECT i, repeat(i::text, 6 << 20) FROM generate_series(1, 9) i; "+
+		"INSERT INTO items VALUES (10, repeat('x', 30 << 20))", mirrorOf("items")).goLive()
+	c.awaitRows("SELECT count(*), sum(strlen(body)) >> 20 FROM items", "10,84")
+}

@@ -9,8 +9,11 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// matchesTable has a row for each key that is in both the batch and the table.
-const matchesTable = "temp.main._millrace_matches"
+// matchesTable has a row for each key that is in both the batch and the table, and pairsTable one for each of the table's rows with such a key.
+const (
+	matchesTable = "temp.main._millrace_matches"
+	pairsTable   = "temp.main._millrace_pairs"
+)
 
 // mergeRows deletes the rows whose key has new values, then inserts those and the
 // new keys. Rows that are the same already are left alone.
@@ -61,10 +64,17 @@ func (t *target) match(ctx context.Context, b batch) (matches, error) {
 	for i, key := range b.keys {
 		keys = append(keys, fmt.Sprintf("%s AS key%d", identifier("b", key.name), i))
 	}
-	if err := t.exec(ctx, fmt.Sprintf(`
-		CREATE TEMP TABLE %s AS SELECT %s, count(*) AS copies, %s AS changed
-		FROM %s AS t JOIN (%s) AS b ON %s GROUP BY ALL`,
-		matchesTable, strings.Join(keys, ", "), t.supersedes(b), t.scope(), b.query(), b.sameKey(inTable("t"), inTable("b")))); err != nil {
+	key, pairs := strings.Join(keys, ", "), fmt.Sprintf("%s AS t JOIN (%s) AS b ON %s", t.scope(), b.query(), b.sameKey(inTable("t"), inTable("b")))
+	statements := []string{fmt.Sprintf("CREATE TEMP TABLE %s AS SELECT %s, count(*) AS copies, %s AS changed FROM %s GROUP BY ALL", matchesTable, key, t.supersedes(b), pairs)}
+	if t.asked.Mirror != nil {
+		// A large transaction is written in little memory, in which a join and a grouping cannot both spill.
+		statements = []string{
+			fmt.Sprintf("CREATE TEMP TABLE %s AS SELECT %s, %s AS differs FROM %s", pairsTable, key, t.differs(b), pairs),
+			fmt.Sprintf("CREATE TEMP TABLE %s AS SELECT * EXCLUDE (differs), count(*) AS copies, count(*) > 1 OR bool_or(differs) AS changed FROM %s GROUP BY ALL", matchesTable, pairsTable),
+			"DROP TABLE " + pairsTable,
+		}
+	}
+	if err := t.exec(ctx, statements...); err != nil {
 		return matches{}, err
 	}
 	counts, err := queryRow(ctx, t.conn, "SELECT count(*), count(*) FILTER (changed), sum(copies)::BIGINT, (sum(copies - 1) FILTER (changed))::BIGINT FROM "+matchesTable)
@@ -74,8 +84,8 @@ func (t *target) match(ctx context.Context, b batch) (matches, error) {
 	return matches{keys: counts.number(0), changed: counts.number(1), rows: counts.number(2), surplus: counts.number(3)}, nil
 }
 
-// supersedes is an aggregate over one key that is true if the batch's row b is to take the place of the table's rows t.
-func (t *target) supersedes(b batch) string {
+// differs compares the tracked columns of the batch's row b and the table's row t.
+func (t *target) differs(b batch) string {
 	differs := []string{"false"}
 	for _, column := range b.columns {
 		tracked := len(t.asked.Track) == 0 || slices.ContainsFunc(t.asked.Track, func(name string) bool { return sameName(name, column.Name) })
@@ -83,7 +93,12 @@ func (t *target) supersedes(b batch) string {
 			differs = append(differs, identifier("b", column.Name)+" IS DISTINCT FROM "+identifier("t", column.Name))
 		}
 	}
-	changed := fmt.Sprintf("(count(*) > 1 OR bool_or(%s))", strings.Join(differs, " OR "))
+	return strings.Join(differs, " OR ")
+}
+
+// supersedes is an aggregate over one key that is true if the batch's row b is to take the place of the table's rows t.
+func (t *target) supersedes(b batch) string {
+	changed := fmt.Sprintf("(count(*) > 1 OR bool_or(%s))", t.differs(b))
 	if t.asked.OrderBy == "" {
 		return changed
 	}
