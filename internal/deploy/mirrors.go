@@ -44,7 +44,7 @@ func (d *Deployment) Mirror(s *Script) (*postgres.Mirror, error) {
 	}
 	// An edit of a comment or of the layout is not worth a new copy.
 	meaning := []any{m.Target, m.Strategy, m.Keys, m.Track, s.Params}
-	statements := append(body.Setup, body.Query)
+	statements := append(slices.Clone(body.Setup), body.Query)
 	for _, snippet := range d.Prelude(s, source) {
 		statements = append(statements, snippet.Statement())
 	}

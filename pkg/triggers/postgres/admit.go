@@ -53,7 +53,7 @@ func (s *session) asLastSound(of Subscriber) Subscriber {
 
 func (m *member) wants() wants { return wants{m.PerMessage, m.OneTable, m.Mirror} }
 
-func (m *member) moved() bool { return m.membership.Publication != m.Trigger.Publication }
+func (m *member) moved() bool { return m.PublishedIn != m.Publication }
 
 func (s *session) examine(ctx context.Context, m *member) (fault *triggers.Fault, err error) {
 	if m.finding, err = s.survey(ctx, m.Subscriber); err != nil {
@@ -85,9 +85,9 @@ func (s *session) examine(ctx context.Context, m *member) (fault *triggers.Fault
 
 // discontinuity says why the stream does not carry on from what the trigger has had, if it does not.
 func (m *member) discontinuity() string {
-	switch name := m.Trigger.Publication; {
+	switch name := m.Publication; {
 	case m.moved():
-		return fmt.Sprintf("the trigger has changed from the publication %s to %s", m.membership.Publication, name)
+		return fmt.Sprintf("the trigger has changed from the publication %s to %s", m.PublishedIn, name)
 	case m.publication == nil:
 		return fmt.Sprintf("the publication %s is gone", name)
 	case m.Mirror == nil:
@@ -114,9 +114,9 @@ func (s *session) publish(ctx context.Context, m *member) (err error) {
 	statement := "ALTER PUBLICATION %s ADD TABLE %s"
 	if m.publication == nil {
 		statement = "CREATE PUBLICATION %s FOR TABLE %s WITH (publish_via_partition_root = true)"
-		s.madePublications = append(s.madePublications, m.Trigger.Publication)
+		s.madePublications = append(s.madePublications, m.Publication)
 	}
-	if _, err := s.catalog.conn.Exec(ctx, fmt.Sprintf(statement, quoteName(m.Trigger.Publication), strings.Join(missing, ", "))); err != nil {
+	if _, err := s.catalog.conn.Exec(ctx, fmt.Sprintf(statement, quoteName(m.Publication), strings.Join(missing, ", "))); err != nil {
 		return err
 	}
 	if m.membership != nil {
@@ -140,7 +140,7 @@ func (s *session) checkFilters(m *member) error {
 		for _, other := range s.members {
 			if theirs, ok := other.publication.find(table.OID); ok && (own.Filter != theirs.Filter || !slices.Equal(own.Columns, theirs.Columns)) {
 				return tablesFault("give them a slot each", "the publications %s and %s share a slot, but send different rows or columns of %s",
-					m.Trigger.Publication, other.Trigger.Publication, table)
+					m.Publication, other.Publication, table)
 			}
 		}
 	}

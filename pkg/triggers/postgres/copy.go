@@ -33,7 +33,7 @@ func (s *session) join(ctx context.Context) error {
 	}
 	var joining []*member
 	for _, m := range s.members {
-		switch inherits := fresh && s.server.Slot != nil && !slices.Contains(s.madePublications, m.Trigger.Publication); {
+		switch inherits := fresh && s.server.Slot != nil && !slices.Contains(s.madePublications, m.Publication); {
 		case m.membership != nil:
 		case inherits && (m.PerMessage || m.Mirror == nil && !s.state.Made && !s.wantsResync(m.Subscriber)):
 			// It carries on from whoever read the slot before.
@@ -78,7 +78,7 @@ func (s *session) join(ctx context.Context) error {
 }
 
 func (s *session) enrol(m *member, from pglogrepl.LSN) {
-	m.membership = &membership{From: from, Publication: m.Trigger.Publication, Version: m.version(), Resyncs: s.resyncs[m.Path], Wants: m.wants()}
+	m.membership = &membership{From: from, PublishedIn: m.Publication, Version: m.version(), Resyncs: s.resyncs[m.Path], Wants: m.wants()}
 	s.state.Members[m.Path] = m.membership
 }
 

@@ -114,10 +114,10 @@ func (st *stream) follows(ctx context.Context, m *member, oid uint32) (bool, err
 	if len(m.Tables) > 0 || m.OneTable || m.Mirror != nil {
 		return slices.ContainsFunc(m.tables, func(t *relation) bool { return t.OID == oid }), nil
 	}
-	if _, known := m.publication.find(oid); known || !slices.ContainsFunc(st.members, func(other *member) bool { return other.Trigger.Publication != m.Trigger.Publication }) {
+	if _, known := m.publication.find(oid); known || !slices.ContainsFunc(st.members, func(other *member) bool { return other.Publication != m.Publication }) {
 		return true, nil
 	}
-	now, err := st.catalog.publication(ctx, m.Trigger.Publication)
+	now, err := st.catalog.publication(ctx, m.Publication)
 	_, added := now.find(oid)
 	return added, err
 }

@@ -27,7 +27,7 @@ type state struct {
 type membership struct {
 	// From is the first position that the trigger's copy does not hold.
 	From        pglogrepl.LSN `json:"from"`
-	Publication string        `json:"publication"`
+	PublishedIn string        `json:"publication"`
 	Version     string        `json:"version,omitempty"`
 	Resyncs     int           `json:"resyncs,omitempty"`
 	// Stopped says why the trigger lacks changes that the slot can no longer give.

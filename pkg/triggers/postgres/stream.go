@@ -73,8 +73,8 @@ func (st *stream) start(ctx context.Context) (err error) {
 	// The server fails on a change that is older than a publication, so each is named only from where it is needed.
 	needed := map[string]pglogrepl.LSN{}
 	for _, m := range st.members {
-		if from, ok := needed[m.Trigger.Publication]; !ok || m.From < from {
-			needed[m.Trigger.Publication] = m.From
+		if from, ok := needed[m.Publication]; !ok || m.From < from {
+			needed[m.Publication] = m.From
 		}
 	}
 	st.reached, st.until = max(st.reached, slices.Min(slices.Collect(maps.Values(needed)))), never

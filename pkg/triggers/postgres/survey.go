@@ -53,13 +53,14 @@ func (s *session) findTables(ctx context.Context, of Subscriber, f *finding) err
 	var oids []uint32
 	for _, name := range of.Tables {
 		oid, err := s.catalog.findTable(ctx, name)
-		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && (strings.HasPrefix(refusal.Code, "42") || refusal.Code == "0A000") {
+		switch refusal, refused := errors.AsType[*pgconn.PgError](err); {
+		case refused && (strings.HasPrefix(refusal.Code, "42") || refusal.Code == "0A000"):
 			return tablesFault("write it as <schema>.<table>, in a schema that the user may use", "%s cannot be found: %s", name, refusal.Message)
-		} else if err != nil {
+		case err != nil:
 			return err
-		} else if oid == 0 {
+		case oid == 0:
 			return tablesFault("correct the name, or make the table", "the database %s has no table %s", s.server.Database, name)
-		} else if !slices.Contains(oids, oid) {
+		case !slices.Contains(oids, oid):
 			oids = append(oids, oid)
 		}
 	}
