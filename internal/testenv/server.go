@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	startTimeout = time.Minute
+	// startTimeout allows for a JVM or an Erlang node on a busy machine.
+	startTimeout = 3 * time.Minute
 	startTries   = 3
 )
 

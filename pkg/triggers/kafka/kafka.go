@@ -17,7 +17,7 @@ import (
 // ResourceField is the key of the trigger file that names the resource.
 const ResourceField = "kafka_resource_path"
 
-var topicName = regexp.MustCompile(`^[\w.-]{0,249}$`)
+var topicName = regexp.MustCompile(`^[\w.-]*$`)
 
 // Trigger is a trigger file. auto_commit is not read, since a commit always follows the hand-off.
 type Trigger struct {
