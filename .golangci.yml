@@ -14,6 +14,8 @@ linters:
     - unconvert
     - usestdlibvars
   settings:
+    misspell:
+      ignore-rules: [mosquitto]
     depguard:
       rules:
         pkg-stands-alone:

@@ -23,7 +23,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 	"github.com/youmark/pkcs8"
-	"golang.org/x/oauth2/jws"
+	"golang.org/x/oauth2/jws" //nolint:staticcheck // The library signs its own assertions with it, and it lets a test make faulty tokens.
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"

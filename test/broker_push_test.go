@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"golang.org/x/oauth2/jws"
+	"golang.org/x/oauth2/jws" //nolint:staticcheck // The library signs its own assertions with it, and it lets a test make faulty tokens.
 
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/testenv"

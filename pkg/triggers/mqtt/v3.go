@@ -32,7 +32,7 @@ func (c *conn) join3(ctx context.Context) (resumed bool, err error) {
 		}))
 	connected := client.Connect()
 	if err := await(ctx, connected); errors.Is(err, packets.ErrorRefusedNotAuthorised) || errors.Is(err, packets.ErrorRefusedBadUsernameOrPassword) {
-		return false, adapter.Refused(ResourceField, c.server.String(), err)
+		return false, adapter.Refused(ResourceField, c.String(), err)
 	} else if err != nil {
 		return false, c.unreachable(err)
 	}

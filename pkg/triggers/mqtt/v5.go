@@ -53,7 +53,7 @@ func (c *conn) join5(ctx context.Context) (resumed bool, err error) {
 		},
 	})
 	if reply != nil && (reply.ReasonCode == packets.ConnackBadUsernameOrPassword || reply.ReasonCode == packets.ConnackNotAuthorized) {
-		return false, adapter.Refused(ResourceField, c.server.String(), err)
+		return false, adapter.Refused(ResourceField, c.String(), err)
 	} else if err != nil {
 		return false, c.unreachable(err)
 	}
