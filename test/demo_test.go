@@ -9,7 +9,7 @@ import (
 
 func TestTheDemoLoadsOnlyWhatIsNew(t *testing.T) {
 	t.Parallel()
-	demo := launch(t, t.TempDir(), nil, must(filepath.Abs("../examples/shop/demo.sh"))).expectExit(0)
+	demo := launch(t, t.TempDir(), nil, must(filepath.Abs("../examples/shop/demo.sh")), binDir).expectExit(0)
 	sections := strings.Split(demo.stdout.String(), "\n== ")
 	for i, patterns := range map[int][]string{
 		2: {`orders +succeeded +40 inserted`, `customers +succeeded +12 inserted`, `Chile +80 `},

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Runs the shop pipeline three times against its bundled API, in a scratch copy.
+# An argument names the folder of another build of millrace.
 set -euo pipefail
 here="$(cd "$(dirname "$0")" && pwd)"
-PATH="$here/../../bin:$PATH"
+PATH="${1:-$here/../../bin}:$PATH"
 unset MILLRACE_SERVER MILLRACE_CONFIG
 export no_proxy="127.0.0.1${no_proxy:+,$no_proxy}"
 

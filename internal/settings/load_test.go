@@ -76,7 +76,7 @@ retention: {runs: 2d}
 		Warehouses: map[string]settings.Database{"dwh": {URL: "postgres://me@db/dwh"}},
 		Variables:  map[string]string{"f/shop/pin": "0042", "f/shop/template": "${HOME}"},
 		History:    "postgres://me@db/lake",
-		Retention:  settings.Retention{Runs: 48 * time.Hour, Snapshots: 7 * 24 * time.Hour},
+		Retention:  settings.Retention{Runs: 48 * time.Hour, Snapshots: 7 * 24 * time.Hour, Files: time.Hour},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
