@@ -9,7 +9,6 @@ import (
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/fleet"
 	"github.com/millrace/millrace/internal/program"
-	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
 func main() {
@@ -28,11 +27,6 @@ func main() {
 			return fleet.RunDispatcher(ctx, options)
 		},
 	}
-	flags := command.Flags()
-	options.Register(flags)
-	flags.StringVar(&options.Listen, "listen", "127.0.0.1:8080", "the address of the API, /healthz, /readyz and /metrics")
-	flags.StringVar(&options.Token, "token", "", "the API's bearer token; needed off loopback")
-	flags.BoolVar(&options.AcceptEmptyLog, "accept-empty-log", false, "start on an empty event log although the lake has tables")
-	flags.DurationVar(&options.LostAfter, "lost-after", queue.DefaultLostAfter, "how long a worker may be silent before its jobs count as lost")
+	options.Register(command.Flags())
 	os.Exit(program.Execute(command, os.Stderr))
 }

@@ -31,15 +31,20 @@ type DeployRequest struct {
 	Force   bool `json:"force,omitempty"`
 	// CheckOnly changes nothing.
 	CheckOnly bool `json:"check_only,omitempty"`
+	// DryRun changes nothing either, but is refused where the deploy would be.
+	DryRun bool `json:"dry_run,omitempty"`
+	// Rollback takes the files of the deployment before the current one.
+	Rollback bool `json:"rollback,omitempty"`
 }
 
 // Deployed describes a deployment.
 type Deployed struct {
 	ID string `json:"deployment"`
 	// Changed is false if the deployment was the current one already.
-	Changed  bool             `json:"changed"`
-	Nodes    int              `json:"nodes"`
-	Problems []assets.Problem `json:"problems"`
+	Changed     bool             `json:"changed"`
+	Nodes       int              `json:"nodes"`
+	Problems    []assets.Problem `json:"problems"`
+	Differences []Difference     `json:"changes"`
 }
 
 // RunRequest is `pipeline run`.

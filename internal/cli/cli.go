@@ -25,6 +25,7 @@ type app struct {
 
 	dir, config   string
 	server, token string
+	authority     string
 	logLevel      string
 	json, local   bool
 }
@@ -42,7 +43,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		group("pipeline", "Draw, check and run pipelines",
 			a.listCommand(), a.showCommand(), a.checkCommand(), a.runCommand(), a.devCommand(),
 			a.statusCommand(), a.backfillCommand(), a.replayCommand(), a.docsCommand()),
-		a.variableCommand(), a.triggersCommand(), later("workers"), a.tokensCommand(), a.metricsCommand(),
+		a.variableCommand(), a.triggersCommand(), a.workersCommand(), a.secretsCommand(), a.tokensCommand(), a.metricsCommand(),
 		a.deployCommand(), a.queryCommand(), a.runsCommand(), a.stateCommand(), a.ducklakeCommand(), a.doctorCommand())
 	flags := root.PersistentFlags()
 	flags.StringVarP(&a.dir, "directory", "C", ".", "the workspace, or a folder inside it")
@@ -50,10 +51,11 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	flags.StringVar(&a.config, "config", "", "the installation's settings (default millrace.yaml in the workspace)")
 	flags.StringVar(&a.server, "server", "", "the URL of a fleet's dispatcher")
 	flags.StringVar(&a.token, "token", "", "the fleet's API token")
+	flags.StringVar(&a.authority, "ca-cert", "", "a PEM file of further authorities that vouch for the fleet's certificate")
 	flags.BoolVar(&a.local, "local", false, "work on this machine even if MILLRACE_SERVER is set")
 	flags.StringVar(&a.logLevel, "log-level", "warn", "debug, info, warn or error")
 	root.PersistentPreRunE = func(c *cobra.Command, _ []string) error {
-		return program.ReadEnvironment(c.Flags(), "config", "server", "token", "log-level", "slots", "port")
+		return program.ReadEnvironment(c.Flags(), "config", "server", "token", "ca-cert", "log-level", "slots", "port")
 	}
 	root.SetArgs(args)
 	root.SetIn(stdin)
@@ -77,13 +79,6 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	}
 	g.AddCommand(commands...)
 	return g
-}
-
-// later stands for a command that this version lacks, so that it is not taken for a typo.
-func later(name string) *cobra.Command {
-	return &cobra.Command{Use: name, Hidden: true, DisableFlagParsing: true, RunE: func(c *cobra.Command, _ []string) error {
-		return program.Usagef("`%s` is not supported yet", c.CommandPath())
-	}}
 }
 
 // command makes a command whose refusals from the API are printed with their problems.

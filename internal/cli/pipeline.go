@@ -104,33 +104,3 @@ func (a *app) checkOnFleet(t target, folder string) (checkView, error) {
 	checked, err := t.Deploy(a.ctx, api.DeployRequest{Files: files, CheckOnly: true})
 	return checkView{Nodes: checked.Nodes, Problems: (&deploy.Deployment{Problems: checked.Problems}).ProblemsIn(folder)}, err
 }
-
-func (a *app) deployCommand() *cobra.Command {
-	var force bool
-	c := a.command("deploy", "Send the workspace to a fleet, whole or not at all", "millrace deploy --server https://millrace.example.com", cobra.NoArgs, func([]string) error {
-		files, err := a.files()
-		if err != nil {
-			return err
-		}
-		if len(files) == 0 && !force {
-			return program.Usagef("there is no workspace here, and deploying it would remove every script\n  fix: use -C <workspace>, or --force if that is meant")
-		}
-		return a.use(hosting{}, func(t target) error {
-			deployed, err := t.Deploy(a.ctx, api.DeployRequest{Files: files, Force: force})
-			if err != nil {
-				return err
-			}
-			a.printProblems(deployed.Problems)
-			verb := "Deployed"
-			if !deployed.Changed {
-				verb = "Already deployed:"
-			}
-			if t.session != nil {
-				a.say("No --server was given, so this is the workspace's own deployment on this machine.")
-			}
-			return a.report(deployed, "%s %.12s, with %s.", verb, deployed.ID, count(deployed.Nodes, "node"))
-		})
-	})
-	c.Flags().BoolVar(&force, "force", false, "deploy even if a cursor or an inbox loses its script, or a query names a column that its table lacks")
-	return c
-}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"crypto/x509"
 	"errors"
 	"os"
 
@@ -92,7 +93,11 @@ type hosting struct {
 // use runs a command's body against its target.
 func (a *app) use(h hosting, body func(target) error) error {
 	if a.isRemote() {
-		c := client.New(client.Options{URL: a.server, Token: a.token, Retries: fleetRetries})
+		authorities, err := a.authorities()
+		if err != nil {
+			return err
+		}
+		c := client.New(client.Options{URL: a.server, Token: a.token, Retries: fleetRetries, Authorities: authorities})
 		defer c.Close()
 		return body(target{Client: c})
 	}
@@ -122,6 +127,25 @@ func (a *app) use(h hosting, body func(target) error) error {
 		return errors.Join(err, closing)
 	}
 	return err
+}
+
+// authorities is nil if only the system's are trusted.
+func (a *app) authorities() (*x509.CertPool, error) {
+	if a.authority == "" {
+		return nil, nil
+	}
+	text, err := os.ReadFile(a.authority)
+	if err != nil {
+		return nil, program.Usagef("--ca-cert: %w", err)
+	}
+	pool, err := x509.SystemCertPool()
+	if err != nil {
+		pool = x509.NewCertPool()
+	}
+	if !pool.AppendCertsFromPEM(text) {
+		return nil, program.Usagef("--ca-cert: %s holds no certificate in PEM", a.authority)
+	}
+	return pool, nil
 }
 
 // workingTree is the files that go with a local request. A fleet keeps its deployment, and gets none.

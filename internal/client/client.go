@@ -4,6 +4,8 @@ package client
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -29,6 +31,8 @@ type Options struct {
 	Header http.Header
 	// Retries is how often a failed call is made again.
 	Retries int
+	// Authorities, if set, are trusted in place of the system's.
+	Authorities *x509.CertPool
 }
 
 // Client calls one server. It is not safe for concurrent use until its first call has returned.
@@ -49,6 +53,9 @@ func New(options Options) *Client {
 	c := retryablehttp.NewClient()
 	c.Logger, c.RetryMax, c.RetryWaitMin, c.RetryWaitMax = nil, options.Retries, 100*time.Millisecond, 2*time.Second
 	c.CheckRetry, c.ErrorHandler = shouldRetry, retryablehttp.PassthroughErrorHandler
+	if transport, ok := c.HTTPClient.Transport.(*http.Transport); ok && options.Authorities != nil {
+		transport.TLSClientConfig = &tls.Config{RootCAs: options.Authorities}
+	}
 	return &Client{options: options, http: c}
 }
 
@@ -106,7 +113,13 @@ type UnreachableError struct {
 	Cause error
 }
 
-func (e *UnreachableError) Error() string { return fmt.Sprintf("cannot reach %s: %v", e.URL, e.Cause) }
+func (e *UnreachableError) Error() string {
+	text := fmt.Sprintf("cannot reach %s: %v", e.URL, e.Cause)
+	if errors.As(e.Cause, new(x509.UnknownAuthorityError)) {
+		text += "\n  fix: name the authority that signed its certificate with --ca-cert"
+	}
+	return text
+}
 
 func (e *UnreachableError) Unwrap() error { return e.Cause }
 

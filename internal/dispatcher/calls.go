@@ -55,6 +55,8 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 	switch {
 	case call.Event != nil && call.Event.Called != nil:
 		return t.accept(ctx, *call.Event)
+	case call.Fleet:
+		return t.describeFleet()
 	case call.Triggers:
 		return t.describeTriggers()
 	case call.Event != nil:
@@ -80,6 +82,9 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 		default:
 			reply.Overview = t.overview()
 			reply.Overview.Backlog, reply.Overview.OldestWork = t.planner.Backlog(), t.planner.OldestWork()
+			if earlier := t.planner.Earlier; len(earlier) > 0 {
+				reply.Overview.Earlier = earlier[len(earlier)-1]
+			}
 			reply.Overview.Writing = maps.Clone(t.planner.Writing)
 		}
 	})
@@ -120,6 +125,7 @@ func (t *term) heartbeat(ctx context.Context, beat leader.Heartbeat) (reply lead
 	if differences := t.Installation.Differences(beat.Installation, "the dispatcher"); len(differences) > 0 {
 		reply.Refusal = fmt.Sprintf("%s\n  fix: give the worker and the dispatcher the same millrace.yaml; across hosts, a lake needs a Postgres catalog",
 			strings.Join(differences, "; "))
+		t.workers.saw(beat, reply.Refusal)
 		return reply, nil
 	}
 	for _, tag := range beat.Tags {
@@ -127,7 +133,7 @@ func (t *term) heartbeat(ctx context.Context, beat leader.Heartbeat) (reply lead
 			return reply, err
 		}
 	}
-	t.workers.saw(beat)
+	t.workers.saw(beat, "")
 	err = t.read(func() {
 		for _, attempt := range beat.Running {
 			if !t.planner.Wanted(attempt) {

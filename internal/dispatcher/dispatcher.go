@@ -11,11 +11,13 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/alerts"
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/internal/sources"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
@@ -30,6 +32,9 @@ type Config struct {
 	Shelves      storage.Shelves
 	History      *history.History
 	Sources      sources.Config
+	Alerts       []alerts.Receiver
+	// OnRun, if set, is told of each change to a run, and must not wait.
+	OnRun func(jobs.Run)
 	// Retention is how long past runs and their objects are kept.
 	Retention time.Duration
 	Logger    *zap.Logger

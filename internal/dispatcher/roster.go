@@ -3,11 +3,13 @@ package dispatcher
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -22,24 +24,24 @@ const (
 type roster struct {
 	since   time.Time
 	mu      sync.Mutex
-	workers map[string]presence
+	workers map[string]leader.Worker
 	vouched map[jobs.Attempt]time.Time
 }
 
 func newRoster() *roster {
-	return &roster{since: time.Now(), workers: map[string]presence{}, vouched: map[jobs.Attempt]time.Time{}}
+	return &roster{since: time.Now(), workers: map[string]leader.Worker{}, vouched: map[jobs.Attempt]time.Time{}}
 }
 
-type presence struct {
-	tags  []string
-	until time.Time
-}
-
-func (r *roster) saw(beat leader.Heartbeat) {
+func (r *roster) saw(beat leader.Heartbeat, refusal string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.workers[beat.Worker] = presence{tags: beat.Tags, until: time.Now().Add(absentAfter)}
-	if beat.Leaving {
+	worker := leader.Worker{Name: beat.Worker, Tags: beat.Tags, Slots: beat.Slots, Running: len(beat.Running), State: leader.Ready, Reason: refusal, SeenAt: time.Now().UTC()}
+	if refusal != "" {
+		worker.State = leader.Refused
+	} else if beat.Draining {
+		worker.State = leader.Draining
+	}
+	if r.workers[beat.Worker] = worker; beat.Leaving {
 		delete(r.workers, beat.Worker)
 	}
 	for _, attempt := range beat.Running {
@@ -78,19 +80,45 @@ func (t *term) watchForSilence(ctx context.Context) {
 	}
 }
 
-// unserved returns those of the tags that no present worker serves.
-func (r *roster) unserved(tags []string) []string {
+// present lists the workers by name, and forgets those that have gone silent.
+func (r *roster) present() []leader.Worker {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.workers) == 0 && time.Since(r.since) < introductions {
+	maps.DeleteFunc(r.workers, func(_ string, w leader.Worker) bool { return time.Since(w.SeenAt) > absentAfter })
+	workers := slices.AppendSeq([]leader.Worker{}, maps.Values(r.workers))
+	slices.SortFunc(workers, func(a, b leader.Worker) int { return cmp.Compare(a.Name, b.Name) })
+	return workers
+}
+
+func serves(w leader.Worker, tag string) bool {
+	return w.State == leader.Ready && slices.Contains(w.Tags, tag)
+}
+
+// unserved returns those of the tags that no present worker serves.
+func (r *roster) unserved(tags []string) []string {
+	workers := r.present()
+	if len(workers) == 0 && time.Since(r.since) < introductions {
 		return nil
 	}
-	for name, worker := range r.workers {
-		if time.Now().After(worker.until) {
-			delete(r.workers, name)
-			continue
-		}
-		tags = slices.DeleteFunc(tags, func(tag string) bool { return slices.Contains(worker.tags, tag) })
+	return slices.DeleteFunc(tags, func(tag string) bool {
+		return slices.ContainsFunc(workers, func(w leader.Worker) bool { return serves(w, tag) })
+	})
+}
+
+func (t *term) describeFleet() (leader.Reply, error) {
+	var loads map[string]planner.Load
+	if err := t.read(func() { loads = t.planner.Loads() }); err != nil {
+		return leader.Reply{}, err
 	}
-	return tags
+	fleet := &leader.Fleet{Workers: t.workers.present()}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(t.publisher.knownTags(), maps.Keys(loads))))) {
+		tag := leader.Tag{Name: name, Load: loads[name]}
+		for _, w := range fleet.Workers {
+			if serves(w, name) {
+				tag.Workers, tag.Slots = tag.Workers+1, tag.Slots+w.Slots
+			}
+		}
+		fleet.Tags = append(fleet.Tags, tag)
+	}
+	return leader.Reply{Fleet: fleet}, nil
 }

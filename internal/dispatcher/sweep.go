@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -52,76 +53,108 @@ func (t *term) sweep(ctx context.Context, now time.Time) error {
 	if err := t.History.Expire(ctx, now.Add(-t.Retention), live.Runs); err != nil {
 		return err
 	}
-	kept := keptObjects{shelves: t.Shelves, keys: map[string]bool{}}
-	for _, id := range live.Deployments {
-		kept.keys[t.Shelves.Deployments.Prefix+id] = true
-	}
-	for _, inputs := range live.Inputs {
-		kept.addInputs(inputs)
-	}
-	if err := t.History.Each(ctx, kept.addRun); err != nil {
+	old, err := t.oldObjects(ctx, now)
+	if err != nil || len(old.keys) == 0 {
 		return err
 	}
-	s := t.Shelves
-	for _, shelf := range []storage.Shelf{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Batches, s.Spares, s.Partial, s.Checkpoints} {
-		cutoff := now.Add(-max(t.Retention, objectGrace))
-		if shelf.Prefix == s.Spares.Prefix || shelf.Prefix == s.Partial.Prefix {
-			cutoff = now.Add(-objectGrace)
-		}
-		found, err := shelf.List(ctx, "")
-		if err != nil {
+	for _, id := range live.Deployments {
+		old.spare(t.Shelves.Deployments.Prefix + id)
+	}
+	for _, inputs := range live.Inputs {
+		old.spareInputs(inputs)
+	}
+	if err := t.History.Each(ctx, old.spareRun); err != nil {
+		return err
+	}
+	for key := range old.keys {
+		if err := t.Shelves.Logs.Store.Delete(ctx, key); err != nil {
 			return err
-		}
-		for _, info := range found {
-			ownCheckpoint := shelf.Prefix == s.Checkpoints.Prefix && strings.HasPrefix(info.Key, t.checkpoints.log.String())
-			if info.Modified.After(cutoff) || kept.keys[shelf.Prefix+info.Key] || ownCheckpoint {
-				continue
-			}
-			if err := shelf.Delete(ctx, info.Key); err != nil {
-				return err
-			}
 		}
 	}
 	return nil
 }
 
-// keptObjects collects keys of the default storage.
-type keptObjects struct {
+// doomed holds keys of the default storage. Starting from the old ones keeps it small, however many runs are kept.
+type doomed struct {
 	shelves storage.Shelves
 	keys    map[string]bool
 }
 
-func (k keptObjects) addRun(r jobs.Run) {
-	k.keys[k.shelves.Deployments.Prefix+r.Deployment] = true
-	for attempt := 1; attempt <= r.Attempts; attempt++ {
-		k.keys[k.shelves.Logs.Prefix+storage.LogName(r.ID, attempt)] = true
+func (t *term) oldObjects(ctx context.Context, now time.Time) (doomed, error) {
+	s := t.Shelves
+	old := doomed{shelves: s, keys: map[string]bool{}}
+	for _, shelf := range []storage.Shelf{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Batches, s.Spares, s.Partial, s.Checkpoints} {
+		cutoff, prefixes := now.Add(-max(t.Retention, objectGrace)), []string{""}
+		switch shelf.Prefix {
+		case s.Spares.Prefix, s.Partial.Prefix:
+			cutoff = now.Add(-objectGrace)
+		case s.Batches.Prefix:
+			prefixes = daysUpTo(cutoff)
+		}
+		for _, prefix := range prefixes {
+			found, err := shelf.List(ctx, prefix)
+			if err != nil {
+				return old, err
+			}
+			for _, info := range found {
+				ownCheckpoint := shelf.Prefix == s.Checkpoints.Prefix && strings.HasPrefix(info.Key, t.checkpoints.log.String())
+				if !info.Modified.After(cutoff) && !ownCheckpoint {
+					old.keys[shelf.Prefix+info.Key] = true
+				}
+			}
+		}
 	}
-	k.addInputs(r.Inputs)
+	return old, nil
 }
 
-func (k keptObjects) addInputs(inputs jobs.Inputs) {
+// daysUpTo gives prefixes that cover the names which begin with a date of the ten years up to a time.
+func daysUpTo(last time.Time) (prefixes []string) {
+	year, month, day := last.UTC().Date()
+	for y := year - 10; y < year; y++ {
+		prefixes = append(prefixes, fmt.Sprintf("%d-", y))
+	}
+	for m := time.January; m < month; m++ {
+		prefixes = append(prefixes, fmt.Sprintf("%d-%02d-", year, m))
+	}
+	for d := 1; d <= day; d++ {
+		prefixes = append(prefixes, fmt.Sprintf("%d-%02d-%02d", year, month, d))
+	}
+	return prefixes
+}
+
+func (k doomed) spare(key string) { delete(k.keys, key) }
+
+func (k doomed) spareRun(r jobs.Run) {
+	k.spare(k.shelves.Deployments.Prefix+r.Deployment)
+	for attempt := 1; attempt <= r.Attempts; attempt++ {
+		k.spare(k.shelves.Logs.Prefix+storage.LogName(r.ID, attempt))
+	}
+	k.spareInputs(r.Inputs)
+}
+
+func (k doomed) spareInputs(inputs jobs.Inputs) {
 	batches := []*jobs.Batch{inputs.Call}
 	for _, version := range inputs.Batches() {
 		batches = append(batches, version.Batch)
 	}
 	for _, batch := range batches {
 		for i := 0; batch != nil && i < len(batch.Parts); i++ {
-			k.keys[k.shelves.Batches.Prefix+batch.Parts[i]] = true
+			k.spare(k.shelves.Batches.Prefix+batch.Parts[i])
 		}
 	}
 	for i := 0; inputs.Call != nil && i < len(inputs.Call.Uploads); i++ {
-		k.keys[inputs.Call.Uploads[i]] = true
+		k.spare(inputs.Call.Uploads[i])
 	}
 	if inputs.Version != nil {
-		k.keys[inputs.Version.Copy] = true
+		k.spare(inputs.Version.Copy)
 	}
 	for _, version := range inputs.With {
-		k.keys[version.Copy] = true
+		k.spare(version.Copy)
 	}
 	for _, arg := range inputs.Args {
 		var upload struct{ S3 string }
 		if json.Unmarshal(arg, &upload) == nil {
-			k.keys[upload.S3] = true
+			k.spare(upload.S3)
 		}
 	}
 }

@@ -91,17 +91,20 @@ func (t *term) serve(leading context.Context, onLeading func()) error {
 		return err
 	}
 	defer func() { _ = subscription.Unsubscribe() }()
-	for _, helper := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.keepTidy, t.watchForSilence} {
+	for _, helper := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.keepTidy, t.watchForSilence, t.watchHealth} {
 		helpers.Go(func() { helper(ctx) })
 	}
 	helpers.Go(func() { t.answerCalls(ctx, calls) })
 	helpers.Go(func() {
 		defer stop()
+		var outside sync.WaitGroup
+		outside.Go(func() { t.sendAlerts(ctx, leading) })
 		t.sources.Run(leading)
+		outside.Wait()
 	})
 	t.Logger.Info("leading", zap.Uint64("sequence", t.last))
-	t.Metrics.setLeading(true)
-	defer t.Metrics.setLeading(false)
+	t.Metrics.setTerm(t)
+	defer t.Metrics.setTerm(nil)
 	onLeading()
 	return cmp.Or(t.loop(ctx), context.Cause(leading))
 }
@@ -188,7 +191,7 @@ func (t *term) append(ctx context.Context, record jobs.Record) error {
 	effects := t.planner.TakeEffects()
 	t.publisher.add(effects.Jobs)
 	for _, event := range record.Events {
-		if event.Deployed != nil {
+		if t.Metrics.countCommit(event.Finished); event.Deployed != nil {
 			t.publisher.addTags(t.planner.Tags())
 		}
 		if event.Deployed != nil || event.Steered != nil {
@@ -210,8 +213,11 @@ func (t *term) append(ctx context.Context, record jobs.Record) error {
 
 func (t *term) observe(runs []jobs.Run) {
 	for _, r := range runs {
+		if t.OnRun != nil {
+			t.OnRun(r)
+		}
 		if r.Status.Final() {
-			t.Metrics.countRun(r.Status)
+			t.Metrics.countRun(r)
 			t.Logger.Info("run ended", zap.String("run", r.ID), zap.String("script", r.Script), zap.String("status", string(r.Status)))
 		}
 	}

@@ -34,6 +34,9 @@ type instance struct {
 	gateways gateways
 	// passwords are masked in errors.
 	passwords []string
+	// tableFunctions is set once the engine is confined. unreached then holds why a lake could not be attached.
+	tableFunctions []string
+	unreached      map[string]error
 	// spent is set when something has changed that cannot be put back.
 	spent bool
 }
@@ -56,7 +59,7 @@ func openInstance(s setup, pool *poolLink) (*instance, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start DuckDB: %w", err)
 	}
-	duck := &instance{setup: s, pool: pool, sessions: sql.OpenDB(connector), side: sql.OpenDB(connector), lakes: map[string]*openLake{}}
+	duck := &instance{setup: s, pool: pool, sessions: sql.OpenDB(connector), side: sql.OpenDB(connector), lakes: map[string]*openLake{}, unreached: map[string]error{}}
 	duck.sessions.SetMaxIdleConns(0)
 
 	var version string

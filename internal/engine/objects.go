@@ -71,7 +71,7 @@ func (s *session) pathFor(uri string, use objectUse) (string, error) {
 	if err := s.Settings.Check(object); err != nil {
 		return "", err
 	}
-	if use == asPlainRead {
+	if use == asPlainRead && !s.Confined {
 		if path, ok := s.directPath(object, uri); ok {
 			return path, nil
 		}

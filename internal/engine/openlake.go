@@ -51,6 +51,9 @@ func (duck *instance) lake(name string) (*openLake, error) {
 		}
 		return l, nil
 	}
+	if err := duck.unreached[name]; err != nil {
+		return nil, err
+	}
 	if _, err := duck.pool.ask(question{Lake: name}); err != nil {
 		return nil, err
 	}
@@ -114,7 +117,11 @@ func (duck *instance) reach(name string) (*openLake, error) {
 		if where.Catalog, err = duck.withPassword(where.Catalog); err != nil {
 			return nil, err
 		}
-		where.Catalog = withoutIdleLimit(where.Catalog)
+		if where.Catalog = withoutIdleLimit(where.Catalog); duck.Confined {
+			if where.Catalog, err = duck.hidePassword(name, where.Catalog); err != nil {
+				return nil, err
+			}
+		}
 	}
 	l := &openLake{name: name, where: where, dataPath: where.dataPath(), server: where.storage}
 	l.Alias = l.ownAlias()

@@ -29,6 +29,8 @@ type Config struct {
 	MemoryLimit int64
 	// CreateLakes has a lake created when a script first uses it. A fleet leaves that to its dispatcher.
 	CreateLakes bool
+	// Confined keeps queries from all but the lakes and the storages.
+	Confined bool
 	// Logger may be nil.
 	Logger *zap.Logger
 	// Progress is told of extension installs. It may be nil.
@@ -220,6 +222,7 @@ func (p *Pool) start() (*process, error) {
 		Dir:          dir,
 		ExtensionDir: p.extensions.Cache,
 		Limits:       limitsFor(p.config, dir),
+		Confined:     p.config.Confined,
 	})
 	if err == nil {
 		p.config.Logger.Debug("started an engine", zap.Int("pid", engine.cmd.Process.Pid))

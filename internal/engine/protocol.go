@@ -28,6 +28,7 @@ type setup struct {
 	// ExtensionDir is where extensions that a script installs for itself go.
 	ExtensionDir string
 	Limits       limits
+	Confined     bool
 }
 
 // order is a message from the pool. One field is set.

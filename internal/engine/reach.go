@@ -154,12 +154,19 @@ func isPlainQuery(statement sqltext.Statement) bool {
 func refuseChange(statement sqltext.Statement) error {
 	tokens := statement.Tokens
 	changes := callsWritingFunction(statement) || mentions(statement, "import_database", "copy_database") || tokens.At(0).Is("EXPORT", "IMPORT")
-	// A COPY may follow EXPLAIN ANALYZE or PREPARE. It may write a local file that it names plainly.
+	for i, token := range tokens {
+		// These run text as SQL, or pass it to a catalog.
+		hides := token.IsName() && tokens.At(i+1).Is("(") && slices.Contains([]string{"query", "json_execute_serialized_sql"}, strings.ToLower(token.Value()))
+		changes = changes || hides || tokens.At(i-1).Is("(") && strings.HasPrefix(strings.ToLower(token.Value()), "__ducklake_metadata") && token.Kind == sqltext.String
+	}
+	// A COPY may follow EXPLAIN ANALYZE or PREPARE.
 	if start := slices.IndexFunc(tokens, func(t sqltext.Token) bool { return t.Is("COPY") }); start >= 0 && !statement.IsQuery() {
-		if i := copyDestination(sqltext.Statement{Tokens: tokens[start:]}); i >= 0 {
-			destination := tokens.At(start + i)
-			changes = changes || destination.Kind != sqltext.String || strings.Contains(destination.Value(), "://")
-		}
+		changes = changes || copyDestination(sqltext.Statement{Tokens: tokens[start:]}) >= 0
+	}
+	// To attach a file that is missing would create it.
+	if attach, ok := sqltext.ParseAttach(statement); ok && attach.Kind == "" && attach.Target.Value() != ":memory:" {
+		_, readOnly := attach.Option("READ_ONLY")
+		changes = changes || !readOnly
 	}
 	if changes {
 		return readOnlyFailure()

@@ -8,6 +8,7 @@ package engine
 import (
 	"context"
 	"encoding/json"
+	"time"
 
 	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
@@ -146,4 +147,6 @@ type WriteOutcome struct {
 	Created bool
 	// LastChange is the snapshot of the table's newest managed change, whoever made it.
 	LastChange int64
+	// CommitTime is how long the write took once its rows were staged.
+	CommitTime time.Duration
 }

@@ -252,7 +252,7 @@ func TestReadOnlyRefusesEveryChange(t *testing.T) {
 	} {
 		f.fails(query(text), "--write")
 	}
-	f.gives(query("CREATE TEMP TABLE u AS FROM t; COPY u TO 'local.csv'; FROM 'local.csv'"), `[{"n":1}]`)
+	f.gives(query("CREATE TEMP TABLE u AS FROM t; FROM u"), `[{"n":1}]`)
 	f.scalar("SELECT count(*) FROM ducklake.main.snapshots()", "2")
 }
 

@@ -47,6 +47,11 @@ func (duck *instance) run(ctx context.Context, request Request) (Result, error) 
 func (duck *instance) runSession(ctx context.Context, request Request) (result Result, err error) {
 	request.SQL = request.Partition.substitute(request.SQL)
 	s := &session{instance: duck, Request: request, attached: map[string]*attachment{}, named: map[*openLake]bool{}, current: "memory"}
+	if duck.Confined {
+		if err := duck.confine(); err != nil {
+			return Result{}, err
+		}
+	}
 	leave, err := duck.enter(request.Dir)
 	if err != nil {
 		return Result{}, duck.orSpent(err)
@@ -89,7 +94,13 @@ func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (
 		return ok && strings.EqualFold(attach.Alias, string(assets.Lake))
 	})
 	for _, statement := range statements {
-		if err := s.prepareStatement(statement); err != nil {
+		if s.Confined {
+			err = s.screen(statement)
+		}
+		if err == nil {
+			err = s.prepareStatement(statement)
+		}
+		if err != nil {
 			return s.failureIn(statement, err)
 		}
 	}

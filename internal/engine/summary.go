@@ -40,6 +40,7 @@ func (s *session) conclude(target assets.Asset, outcome lake.Outcome, inputs map
 	result := Result{
 		Write: &WriteOutcome{
 			Rows: outcome.Rows, Changed: outcome.Snapshot != 0, AlreadyLoaded: outcome.AlreadyLoaded, Created: outcome.Created, LastChange: outcome.LastChange,
+			CommitTime: outcome.Took,
 		},
 		Targets: []assets.Asset{target}, Drift: outcome.Drift, Tests: outcome.Tests,
 	}

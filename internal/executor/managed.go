@@ -42,6 +42,7 @@ func (a *attempt) reportWrite(result engine.Result) {
 		// A script that is called for each record writes several times.
 		sum := &a.outcome.Rows
 		sum.Inserted, sum.Updated, sum.Deleted = sum.Inserted+write.Rows.Inserted, sum.Updated+write.Rows.Updated, sum.Deleted+write.Rows.Deleted
+		a.outcome.CommitTime = max(a.outcome.CommitTime, write.CommitTime)
 		a.outcome.NewTable = a.outcome.NewTable || write.Created && !a.script.Annotations.Materialize.Target.IsPattern()
 		switch {
 		case write.Changed || *sum != jobs.Rows{}:

@@ -2,11 +2,14 @@ package fleet
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
+	"github.com/spf13/pflag"
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/dispatcher"
@@ -14,26 +17,45 @@ import (
 	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/internal/program"
 	"github.com/millrace/millrace/internal/server"
+	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
-// querySlots shares the dispatcher's memory among the engines that answer `query`.
-const querySlots = 4
+const (
+	// querySlots shares the dispatcher's memory among the engines that answer `query`.
+	querySlots = 4
+	startPause = time.Second
+)
+
+var errStarting = errors.New("the dispatcher is waiting for its database or its storage")
 
 // DispatcherOptions are the flags of the dispatcher.
 type DispatcherOptions struct {
 	Options
-	Listen         string
-	Token          string
-	AcceptEmptyLog bool
-	LostAfter      time.Duration
+	listen, metricsListen string
+	token                 string
+	certificate, key      string
+	acceptEmptyLog        bool
+	lostAfter             time.Duration
+}
+
+// Register adds the flags.
+func (o *DispatcherOptions) Register(flags *pflag.FlagSet) {
+	o.Options.Register(flags)
+	flags.StringVar(&o.listen, "listen", "127.0.0.1:8080", "the address of the API, the pages and the probes")
+	flags.StringVar(&o.metricsListen, "metrics-listen", "", "an address of their own, without TLS, for /metrics and /demand; /healthz and /readyz are on both")
+	flags.StringVar(&o.token, "token", "", "the token that may do everything; needed off loopback")
+	flags.StringVar(&o.certificate, "tls-cert", "", "a PEM file with the certificate of the API and of mail; it is read again when it changes")
+	flags.StringVar(&o.key, "tls-key", "", "the PEM file of its key")
+	flags.BoolVar(&o.acceptEmptyLog, "accept-empty-log", false, "start on an empty event log although the lake has tables")
+	flags.DurationVar(&o.lostAfter, "lost-after", queue.DefaultLostAfter, "how long a worker may be silent before its jobs count as lost")
 }
 
 // RunDispatcher serves the API, and leads when it can, until the context ends.
 func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
-	if o.Token == "" && !server.IsLoopback(o.Listen) {
-		return program.Usagef("%s can be reached from other machines, so the API needs a token\n  fix: pass --token, or set MILLRACE_TOKEN", o.Listen)
+	if o.token == "" && !server.IsLoopback(o.listen) {
+		return program.Usagef("%s can be reached from other machines, so the API needs a token\n  fix: pass --token, or set MILLRACE_TOKEN", o.listen)
 	}
-	if o.LostAfter < time.Second {
+	if o.lostAfter < time.Second {
 		return program.Usagef("--lost-after must be at least 1s")
 	}
 	p, err := start(ctx, o.Options, "dispatcher", querySlots)
@@ -41,36 +63,33 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, p.close()) }()
-	past, err := history.Open(ctx, p.Settings.History, p.Settings.Workspace)
+	secure, err := serverTLS(o.certificate, o.key, p.Logger)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, past.Close()) }()
-	if err := p.EnsureLakes(ctx); err != nil {
-		return err
-	}
-
-	config := p.DispatcherConfig(past)
-	config.Mode, config.Metrics = planner.Mode{Start: true, Schedules: true, Remote: true}, dispatcher.NewMetrics(p.metrics)
-	config.AcceptEmptyLog, config.Queue.LostAfter = o.AcceptEmptyLog, o.LostAfter
-
-	mux := http.NewServeMux()
-	api := p.NewServer(past, nil, o.Token)
-	api.Register(mux)
-	server.RegisterProbes(mux, p.metrics, func(ctx context.Context) error {
-		_, err := p.Leader.Overview(ctx)
-		return err
-	})
-	listener, err := net.Listen("tcp", o.Listen)
+	// The probes answer from the start, so that a wait for the database does not look like a hang.
+	api := p.NewServer(nil, nil, o.token)
+	var started atomic.Bool
+	stopServing, err := p.listen(o, secure, api, &started)
 	if err != nil {
 		return err
 	}
-	defer p.serve(listener, mux)()
-	stopMail, err := api.ReceiveMail(nil)
+	defer stopServing()
+	if api.History, err = p.awaitStores(ctx); err != nil || api.History == nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, api.History.Close()) }()
+	started.Store(true)
+	stopMail, err := api.ReceiveMail(secure)
 	if err != nil {
 		return err
 	}
 	defer stopMail()
+
+	config := p.DispatcherConfig(api.History)
+	config.Mode, config.Metrics = planner.Mode{Start: true, Schedules: true, Remote: true}, dispatcher.NewMetrics(p.metrics)
+	config.AcceptEmptyLog, config.Queue.LostAfter = o.acceptEmptyLog, o.lostAfter
+	p.metrics.MustRegister(&lakeMetrics{process: p})
 	d := dispatcher.New(config)
 	go func() {
 		select {
@@ -81,5 +100,68 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 		case <-ctx.Done():
 		}
 	}()
+	defer stopServing()
 	return d.Run(ctx)
+}
+
+// awaitStores waits out an outage. It returns no history if the context ends first.
+func (p *process) awaitStores(ctx context.Context) (*history.History, error) {
+	for {
+		err := p.EnsureLakes(ctx)
+		if err == nil {
+			var past *history.History
+			if past, err = history.Open(ctx, p.Settings.History, p.Settings.Workspace); err == nil {
+				return past, nil
+			}
+		}
+		p.Logger.Warn("cannot start yet; will try again", zap.Error(err))
+		select {
+		case <-ctx.Done():
+			return nil, nil
+		case <-time.After(startPause):
+		}
+	}
+}
+
+func (p *process) listen(o DispatcherOptions, secure *tls.Config, api *server.Server, started *atomic.Bool) (stop func(), err error) {
+	ready := func(ctx context.Context) error {
+		if !started.Load() {
+			return errStarting
+		}
+		_, err := p.Leader.Overview(ctx)
+		return err
+	}
+	routes, public, private := http.NewServeMux(), http.NewServeMux(), http.NewServeMux()
+	api.Register(routes)
+	public.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		if started.Load() {
+			routes.ServeHTTP(w, r)
+		} else {
+			http.Error(w, errStarting.Error(), http.StatusServiceUnavailable)
+		}
+	})
+	server.RegisterProbes(public, ready)
+	stopPrivate := func() {}
+	if o.metricsListen == "" {
+		private = public
+	} else {
+		server.RegisterProbes(private, ready)
+		listener, err := net.Listen("tcp", o.metricsListen)
+		if err != nil {
+			return nil, err
+		}
+		stopPrivate = p.serve(listener, private)
+	}
+	server.RegisterMetrics(private, p.metrics)
+	api.RegisterDemand(private)
+	listener, err := net.Listen("tcp", o.listen)
+	if err != nil {
+		stopPrivate()
+		return nil, err
+	}
+	if secure != nil {
+		listener = tls.NewListener(listener, secure)
+	}
+	stopPublic := p.serve(listener, public)
+	return func() { stopPublic(); stopPrivate() }, nil
 }

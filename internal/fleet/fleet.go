@@ -23,14 +23,11 @@ import (
 	"github.com/millrace/millrace/internal/settings"
 )
 
-const (
-	reconnectWait = 500 * time.Millisecond
-	httpGrace     = 2 * time.Second
-)
+const httpGrace = 2 * time.Second
 
 // Options are the flags of both programs.
 type Options struct {
-	NATS     string
+	nats     natsOptions
 	Config   string
 	WorkDir  string
 	LogLevel string
@@ -38,7 +35,7 @@ type Options struct {
 
 // Register adds the flags.
 func (o *Options) Register(flags *pflag.FlagSet) {
-	flags.StringVar(&o.NATS, "nats", nats.DefaultURL, "the NATS server, or several with commas; JetStream must be on")
+	o.nats.register(flags)
 	flags.StringVar(&o.Config, "config", "", "the installation's settings (default ./millrace.yaml)")
 	flags.StringVar(&o.WorkDir, "work-dir", filepath.Join(os.TempDir(), fmt.Sprintf("millrace-%d", os.Getuid())), "where runs keep their scratch files")
 	flags.StringVar(&o.LogLevel, "log-level", "info", "debug, info, warn or error")
@@ -71,14 +68,9 @@ func start(ctx context.Context, o Options, name string, slots int) (*process, er
 	if err != nil {
 		return nil, err
 	}
-	conn, err := nats.Connect(o.NATS, nats.Name("millrace "+name),
-		nats.MaxReconnects(-1), nats.RetryOnFailedConnect(true), nats.ReconnectWait(reconnectWait),
-		// A call that waited in a buffer could arrive long after its sender gave up.
-		nats.ReconnectBufSize(-1),
-		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { logger.Warn("cannot reach NATS", zap.Error(err)) }),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { logger.Warn("NATS", zap.Error(err)) }))
+	conn, err := o.nats.connect(name, logger)
 	if err != nil {
-		return nil, fmt.Errorf("connect to NATS: %w", err)
+		return nil, err
 	}
 	parts, err := service.Open(ctx, service.Options{
 		Settings: config, WorkDir: workDir, Slots: slots, Logger: logger, Progress: &zapio.Writer{Log: logger},

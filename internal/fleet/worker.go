@@ -47,7 +47,8 @@ func RunWorker(drain, abort context.Context, o WorkerOptions) (err error) {
 			return err
 		}
 		mux := http.NewServeMux()
-		server.RegisterProbes(mux, p.metrics, func(context.Context) error { return w.Ready() })
+		server.RegisterMetrics(mux, p.metrics)
+		server.RegisterProbes(mux, func(context.Context) error { return w.Ready() })
 		defer p.serve(listener, mux)()
 	}
 	return w.Run(drain)

@@ -29,6 +29,7 @@ type Call struct {
 	StandingsOf []string    `json:"standings_of,omitempty"`
 	Find        *Find       `json:"find,omitempty"`
 	Triggers    bool        `json:"triggers,omitempty"`
+	Fleet       bool        `json:"fleet,omitempty"`
 }
 
 // HeartbeatEvery is how often a worker sends a Heartbeat.
@@ -40,6 +41,8 @@ type Heartbeat struct {
 	Tags         []string       `json:"tags"`
 	Installation Installation   `json:"installation"`
 	Running      []jobs.Attempt `json:"running,omitempty"`
+	Slots        int            `json:"slots"`
+	Draining     bool           `json:"draining,omitempty"`
 	Leaving      bool           `json:"leaving,omitempty"`
 }
 
@@ -70,13 +73,16 @@ type Reply struct {
 	Overview  *Overview                   `json:"overview,omitempty"`
 	Runs      []jobs.Run                  `json:"runs,omitempty"`
 	Triggers  *Triggers                   `json:"triggers,omitempty"`
+	Fleet     *Fleet                      `json:"fleet,omitempty"`
 }
 
 // Overview is the leader's state in brief.
 type Overview struct {
-	Deployment string          `json:"deployment"`
-	Position   uint64          `json:"position"`
-	Backlog    planner.Backlog `json:"backlog"`
+	Deployment string `json:"deployment"`
+	// Earlier is the deployment that a rollback would return to.
+	Earlier  string          `json:"earlier,omitempty"`
+	Position uint64          `json:"position"`
+	Backlog  planner.Backlog `json:"backlog"`
 	// Writing holds the start of each change by hand that has not been reported.
 	Writing map[string]time.Time `json:"writing,omitempty"`
 	// OldestWork is the start of the oldest run or change by hand that is under way.

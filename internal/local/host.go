@@ -145,7 +145,8 @@ func (h *host) listen(metrics *prometheus.Registry) error {
 	mux := http.NewServeMux()
 	h.api.Register(mux)
 	h.registerCommands(mux)
-	server.RegisterProbes(mux, metrics, func(context.Context) error { return nil })
+	server.RegisterMetrics(mux, metrics)
+	server.RegisterProbes(mux, func(context.Context) error { return nil })
 	web := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	go func() { _ = web.Serve(listener) }()
 	h.undo = append(h.undo, web.Close, func() error { h.mu.Lock(); defer h.mu.Unlock(); h.closeMailbox(); return nil })

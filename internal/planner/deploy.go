@@ -1,6 +1,8 @@
 package planner
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,15 +14,31 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
+// rollbacksKept is how many deploys in a row can be undone.
+const rollbacksKept = 10
+
+// ErrDeployedSince refuses a deploy that was worked out from one which is no longer current.
+var ErrDeployedSince = errors.New("someone else has deployed meanwhile")
+
 func (p *Planner) deployed(e *jobs.Deployed) error {
+	switch current := p.Plan.Deployment; {
+	case current == e.Plan.Deployment && current != "":
+		return nil
+	case cmp.Or(e.Undoes, e.Over, current) != current:
+		return ErrDeployedSince
+	}
 	for _, s := range e.Plan.Schedules {
 		if _, err := cron.Parse(s.Cron, s.Timezone); err != nil {
 			return fmt.Errorf("schedule %s: %w", s.Path, err)
 		}
 	}
 	if orphans := p.Orphans(e.Plan); len(orphans) > 0 && !e.Force {
-		return fmt.Errorf("the deploy would orphan live state:\n  %s\n  fix: restore the script, settle its inbox or clear its state; or deploy with --force",
-			strings.Join(orphans, "\n  "))
+		return OrphansError(orphans)
+	}
+	if e.Undoes != "" {
+		p.Earlier = p.Earlier[:max(0, len(p.Earlier)-1)]
+	} else if p.Plan.Deployment != "" {
+		p.Earlier = append(p.Earlier[max(0, len(p.Earlier)+1-rollbacksKept):], p.Plan.Deployment)
 	}
 	before := p.graph
 	if p.Plan = p.mended(e.Plan); p.Upkeep.LastFull.IsZero() {
@@ -34,6 +52,7 @@ func (p *Planner) deployed(e *jobs.Deployed) error {
 		switch hash, kept := hashes[v.Path]; {
 		case !kept:
 			p.retire(v.Path)
+			delete(p.Health.Troubles, v.Path)
 		case hash != v.Hash:
 			delete(p.Learned, v.Path)
 			p.release(p.node(v.Path), handedOn)
@@ -54,6 +73,12 @@ func (p *Planner) deployed(e *jobs.Deployed) error {
 		}
 	}
 	return nil
+}
+
+// OrphansError refuses a deploy for what Orphans found.
+func OrphansError(orphans []string) error {
+	return fmt.Errorf("the deploy would orphan live state:\n  %s\n  fix: restore the script, settle its inbox or clear its state; or deploy with --force",
+		strings.Join(orphans, "\n  "))
 }
 
 // mended gives each broken node its last sound edges too, so that what lands meanwhile still reaches its inbox.

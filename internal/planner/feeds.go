@@ -86,7 +86,8 @@ func (p *Planner) HasRoom(source string) bool {
 
 // FeedStanding is where a trigger stands, as far as the log knows.
 type FeedStanding struct {
-	Paused bool `json:"paused,omitempty"`
+	Source string `json:"source"`
+	Paused bool   `json:"paused,omitempty"`
 	// Full says that the source must wait for the script.
 	Full bool `json:"full,omitempty"`
 	// Batches, Records and Bytes count what is in the inbox.
@@ -110,7 +111,7 @@ func (p *Planner) Feeds() map[string]FeedStanding {
 
 func (p *Planner) standingOf(feed *jobs.Feed) FeedStanding {
 	progress := p.Sources[feed.Source]
-	s := FeedStanding{Paused: p.Paused[feed.Name], Resyncs: progress.Resyncs[feed.Name], Notices: progress.Notices}
+	s := FeedStanding{Source: feed.Source, Paused: p.Paused[feed.Name], Resyncs: progress.Resyncs[feed.Name], Notices: progress.Notices}
 	n := p.Nodes[feed.Script]
 	if n == nil {
 		return s

@@ -153,6 +153,7 @@ func (p *Planner) requeued(e *jobs.Requeued) error {
 	if r == nil {
 		return ErrStale
 	}
+	r.Offered = p.now
 	p.beginAttempt(r)
 	return nil
 }
@@ -198,6 +199,7 @@ func (p *Planner) settled(e *jobs.Settled) error {
 		p.noteOutcome(v, n, r)
 		p.leaveLine(v, r)
 	}
+	p.noteHealth(r)
 	p.callHandlers(r)
 	p.callErrorHandler(r)
 	p.assign(&r.Requests, nil)

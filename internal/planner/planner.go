@@ -111,6 +111,12 @@ func (p *Planner) fold(e jobs.Event) error {
 		return p.delivered(e.Delivered)
 	case e.Called != nil:
 		return p.called(e.Called)
+	case e.Observed != nil:
+		p.observed(e.Observed)
+		return nil
+	case e.Alerted != nil:
+		p.alerted(e.Alerted)
+		return nil
 	case e.Started != nil:
 		return p.started(e.Started)
 	case e.Checkpointed != nil:

@@ -53,6 +53,9 @@ type state struct {
 	// Paused holds the names of feeds.
 	Paused map[string]bool `json:"paused,omitempty"`
 	Upkeep upkeep          `json:"upkeep,omitzero"`
+	Health health          `json:"health,omitzero"`
+	// Earlier are the deployments that a rollback can return to, oldest first.
+	Earlier []string `json:"earlier,omitempty"`
 }
 
 // ending is how an attempt ended.
@@ -86,9 +89,11 @@ type run struct {
 	// Unreported is set while a lost attempt may have written what nobody has reported.
 	Unreported bool `json:"unreported,omitempty"`
 
-	Claim       string `json:"claim,omitempty"`
-	Message     uint64 `json:"message,omitempty"`
-	Checkpoints int    `json:"checkpoints,omitempty"`
+	// Offered is when a later attempt was queued.
+	Offered     time.Time `json:"offered,omitzero"`
+	Claim       string    `json:"claim,omitempty"`
+	Message     uint64    `json:"message,omitempty"`
+	Checkpoints int       `json:"checkpoints,omitempty"`
 
 	// Ended is set from the end of an attempt until the decision about it.
 	Ended   ending    `json:"ended,omitempty"`

@@ -121,7 +121,7 @@ type References struct {
 
 // References returns the present ones.
 func (p *Planner) References() References {
-	refs := References{Deployments: []string{p.Plan.Deployment}}
+	refs := References{Deployments: append([]string{p.Plan.Deployment}, p.Earlier...)}
 	keep := func(r *jobs.Run) {
 		refs.Deployments = append(refs.Deployments, r.Deployment)
 		refs.Runs = append(refs.Runs, r.ID)

@@ -104,6 +104,21 @@ func (k *Keyring) makeKeyFile() error {
 	return err
 }
 
+// Reseal gives a value sealed with the newest key. It is nil for one that is so already, or is not sealed.
+func (k *Keyring) Reseal(stored []byte) ([]byte, error) {
+	k.mu.Lock()
+	newest := &Keyring{keys: k.keys[:min(1, len(k.keys))]}
+	k.mu.Unlock()
+	if _, err := newest.Open(stored); err == nil {
+		return nil, nil
+	}
+	plain, err := k.Open(stored)
+	if err != nil {
+		return nil, err
+	}
+	return k.Seal(plain)
+}
+
 // Open decrypts a sealed value, and returns any other as it is.
 func (k *Keyring) Open(stored []byte) ([]byte, error) {
 	sealed, isSealed := bytes.CutPrefix(stored, sealedHeader)

@@ -10,11 +10,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/access"
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/deploystore"
 	"github.com/millrace/millrace/internal/graphview"
 	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -26,20 +28,30 @@ var (
 )
 
 func (s *Server) deploy(r *http.Request) (any, error) {
+	ctx := r.Context()
 	request, err := readJSON[api.DeployRequest](r)
+	if err == nil && !request.CheckOnly {
+		err = require(ctx, access.Deploy)
+	}
 	if err != nil {
 		return nil, err
 	}
 	if request.Partial && s.Host == nil {
 		return nil, errPartialOnFleet
 	}
+	how := installing{force: request.Force || request.Partial, dryRun: request.DryRun}
+	if request.Rollback {
+		if how.undoes, request.Files, err = s.earlierFiles(ctx); err != nil {
+			return nil, err
+		}
+	}
 	d, err := s.compile(request.Files)
 	if err != nil {
 		return nil, err
 	}
-	deployed := api.Deployed{ID: d.ID, Nodes: len(d.NodesIn("")), Problems: append([]assets.Problem{}, d.Problems...)}
+	deployed := api.Deployed{ID: d.ID, Nodes: len(d.NodesIn("")), Problems: append([]assets.Problem{}, d.Problems...), Differences: []api.Difference{}}
 	if !request.Partial {
-		analysis, err := Analyse(r.Context(), d, s.Site.Settings)
+		analysis, err := Analyse(ctx, d, s.Site.Settings)
 		if err != nil {
 			return nil, err
 		}
@@ -55,10 +67,27 @@ func (s *Server) deploy(r *http.Request) (any, error) {
 		return nil, refuse(http.StatusUnprocessableEntity, errors.New(
 			"some queries do not fit their tables, so nothing was deployed\n  fix: correct them, or pass --force if the next load brings the columns"), deployed.Problems...)
 	}
-	var warnings []assets.Problem
-	deployed.Changed, warnings, err = s.install(r.Context(), d, request.Force || request.Partial)
-	deployed.Problems = append(deployed.Problems, warnings...)
+	before, warnings, err := s.install(ctx, d, how)
+	if deployed.Problems, deployed.Changed = append(deployed.Problems, warnings...), before != nil; deployed.Changed && !request.Partial {
+		deployed.Differences = differences(before, d)
+	}
 	return deployed, err
+}
+
+// earlierFiles are compiled again by a rollback, because the settings may have changed since.
+func (s *Server) earlierFiles(ctx context.Context) (current string, files map[string][]byte, err error) {
+	reply, err := s.call(ctx, leader.Call{})
+	if err != nil {
+		return "", nil, err
+	}
+	if reply.Overview.Earlier == "" {
+		return "", nil, refuse(http.StatusConflict, errors.New("there is no earlier deployment to go back to"))
+	}
+	earlier, err := s.Deployments.Load(ctx, reply.Overview.Earlier)
+	if err != nil {
+		return "", nil, err
+	}
+	return reply.Overview.Deployment, earlier.Files, nil
 }
 
 func (s *Server) compile(files map[string][]byte) (*deploy.Deployment, error) {
@@ -71,34 +100,47 @@ func (s *Server) compile(files map[string][]byte) (*deploy.Deployment, error) {
 	return deploy.Compile(files, s.Site.Settings), nil
 }
 
-// install makes a deployment the current one. With force, it warns of the state that it orphans.
-func (s *Server) install(ctx context.Context, d *deploy.Deployment, force bool) (changed bool, warnings []assets.Problem, err error) {
+// installing says how a deployment is put in place. With force, the state that it orphans is only warned of.
+type installing struct {
+	force, dryRun bool
+	// undoes and over are as in jobs.Deployed.
+	undoes, over string
+}
+
+// install makes a deployment the current one. before is nil if it was that already.
+func (s *Server) install(ctx context.Context, d *deploy.Deployment, how installing) (before *deploy.Deployment, warnings []assets.Problem, err error) {
 	reply, err := s.call(ctx, leader.Call{})
 	if err != nil || reply.Overview.Deployment == d.ID {
-		return false, nil, err
+		return nil, nil, err
 	}
-	plan := deploystore.Plan(d)
-	// A deployment that cannot be read must not stand in the way of its successor.
-	if before, err := s.Deployments.Load(ctx, reply.Overview.Deployment); reply.Overview.Deployment != "" && err == nil {
-		warnings = abandonedSources(before, d)
-	}
-	if force && reply.Overview.Deployment != "" {
+	plan, current := deploystore.Plan(d), reply.Overview.Deployment
+	if before = (&deploy.Deployment{}); current != "" {
+		// A deployment that cannot be read must not stand in the way of its successor.
+		if loaded, err := s.Deployments.Load(ctx, current); err == nil {
+			before, warnings = loaded, abandonedSources(loaded, d)
+		}
 		if reply, err = s.call(ctx, leader.Call{OrphansOf: &plan}); err != nil {
-			return false, nil, err
+			return nil, nil, err
 		}
-		for _, orphan := range reply.Orphans {
-			warnings = append(warnings, assets.Problem{Severity: assets.Warning, Message: orphan, Fix: "it is kept, and is used again if the script comes back"})
-		}
+	}
+	if len(reply.Orphans) > 0 && !how.force {
+		return nil, nil, refuse(http.StatusConflict, planner.OrphansError(reply.Orphans))
+	}
+	for _, orphan := range reply.Orphans {
+		warnings = append(warnings, assets.Problem{Severity: assets.Warning, Message: orphan, Fix: "it is kept, and is used again if the script comes back"})
+	}
+	if how.dryRun {
+		return before, warnings, nil
 	}
 	// The files are stored first, so that the log never names a deployment that no worker can read.
 	if err := s.Deployments.Save(ctx, d); err != nil {
-		return false, nil, err
+		return nil, nil, err
 	}
 	present, err := s.joinInputs(ctx, plan)
 	if err != nil {
-		return false, nil, err
+		return nil, nil, err
 	}
-	return true, warnings, s.submit(ctx, jobs.Event{Deployed: &jobs.Deployed{Plan: plan, Force: force, Present: present}})
+	return before, warnings, s.submit(ctx, jobs.Event{Deployed: &jobs.Deployed{Plan: plan, Force: how.force, Undoes: how.undoes, Over: how.over, Present: present}})
 }
 
 func (s *Server) submit(ctx context.Context, event jobs.Event) error {

@@ -12,8 +12,8 @@ import (
 
 const readyTimeout = 2 * time.Second
 
-// RegisterProbes adds /healthz, /readyz and /metrics, which need no token.
-func RegisterProbes(mux *http.ServeMux, metrics prometheus.Gatherer, ready func(context.Context) error) {
+// RegisterProbes adds /healthz and /readyz, which need no token.
+func RegisterProbes(mux *http.ServeMux, ready func(context.Context) error) {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), readyTimeout)
@@ -24,5 +24,9 @@ func RegisterProbes(mux *http.ServeMux, metrics prometheus.Gatherer, ready func(
 		}
 		fmt.Fprintln(w, "ok")
 	})
+}
+
+// RegisterMetrics adds /metrics, which needs no token.
+func RegisterMetrics(mux *http.ServeMux, metrics prometheus.Gatherer) {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
 }

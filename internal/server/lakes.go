@@ -47,10 +47,11 @@ func (s *Server) query(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.runQuery(r.Context(), d, query)
+	return s.runQuery(r, d, query)
 }
 
-func (s *Server) runQuery(ctx context.Context, d *deploy.Deployment, query api.QueryRequest) (any, error) {
+func (s *Server) runQuery(r *http.Request, d *deploy.Deployment, query api.QueryRequest) (any, error) {
+	ctx, engines := r.Context(), s.Confined
 	request := engine.Request{
 		RunID: uuid.NewString(), Attempt: 1, File: "query", SQL: query.SQL, Collect: "last_statement_all_rows",
 		Dialect: engine.ExactJSON, ReadOnly: !query.Write, Prelude: d.Prelude(nil, query.SQL),
@@ -58,8 +59,14 @@ func (s *Server) runQuery(ctx context.Context, d *deploy.Deployment, query api.Q
 	if _, configured := s.Site.Settings.Lakes[settings.DefaultLake]; configured {
 		request.UseLake = settings.DefaultLake
 	}
-	if s.Host != nil {
-		request.Dir = query.Dir
+	switch {
+	case s.Host != nil && !s.isOpenTo(r):
+		request.Dir, engines = query.Dir, s.Engines
+	case s.Host != nil:
+		// A confined engine cannot create a lake.
+		for name := range s.Site.Settings.Lakes {
+			_ = s.Engines.EnsureLake(ctx, name) // A query that names it gets the reason.
+		}
 	}
 	var subscribed func(assets.Asset) bool
 	if query.Write {
@@ -75,12 +82,12 @@ func (s *Server) runQuery(ctx context.Context, d *deploy.Deployment, query api.Q
 	var result engine.Result
 	var err error
 	if query.Write {
-		result, err = s.writeByHand(ctx, request, nil, func() []jobs.Version {
+		result, err = s.writeByHand(ctx, engines, request, nil, func() []jobs.Version {
 			closeSession()
 			return session.Objects.Pending()
 		})
 	} else {
-		result, err = s.Engines.Run(ctx, request)
+		result, err = engines.Run(ctx, request)
 	}
 	if err != nil {
 		return nil, refuseFailure(err)
@@ -89,12 +96,12 @@ func (s *Server) runQuery(ctx context.Context, d *deploy.Deployment, query api.Q
 }
 
 // writeByHand runs a request that belongs to no script, and makes due whatever follows the tables and objects that it wrote.
-func (s *Server) writeByHand(ctx context.Context, request engine.Request, partitions []jobs.Slice, landed func() []jobs.Version) (engine.Result, error) {
+func (s *Server) writeByHand(ctx context.Context, engines *engine.Pool, request engine.Request, partitions []jobs.Slice, landed func() []jobs.Version) (engine.Result, error) {
 	if err := s.submit(ctx, jobs.Event{Writing: &jobs.Writing{Run: request.RunID}}); err != nil {
 		return engine.Result{}, err
 	}
 	began := time.Now()
-	result, err := s.Engines.Run(ctx, request)
+	result, err := engines.Run(ctx, request)
 	// What was committed must cascade, even if the sender has gone.
 	ctx = context.WithoutCancel(ctx)
 	var unread error

@@ -89,5 +89,5 @@ func (s *Server) queryMetrics(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, badRequest(err)
 	}
-	return s.runQuery(r.Context(), d, api.QueryRequest{SQL: sql})
+	return s.runQuery(r, d, api.QueryRequest{SQL: sql})
 }

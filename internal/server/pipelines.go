@@ -73,7 +73,7 @@ func (s *Server) prepare(d *deploy.Deployment, scripts []*deploy.Script) {
 
 // installFor deploys the working tree that came with a request.
 func (s *Server) installFor(ctx context.Context, d *deploy.Deployment, accepted *api.Accepted) error {
-	_, warnings, err := s.install(ctx, d, true)
+	_, warnings, err := s.install(ctx, d, installing{force: true})
 	accepted.Problems = append(accepted.Problems, warnings...)
 	return err
 }

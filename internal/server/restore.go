@@ -95,7 +95,7 @@ func (s *Server) restore(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	result, err := s.writeByHand(ctx, request, undone, func() []jobs.Version { return nil })
+	result, err := s.writeByHand(ctx, s.Engines, request, undone, func() []jobs.Version { return nil })
 	if err != nil {
 		return nil, refuseFailure(err)
 	}

@@ -52,8 +52,10 @@ type Server struct {
 	History     *history.History
 	Leader      *leader.Client
 	Engines     *engine.Pool
-	ScriptAPI   *scriptapi.Server
-	Logger      *zap.Logger
+	// Confined runs the queries of all but the commands of this machine.
+	Confined  *engine.Pool
+	ScriptAPI *scriptapi.Server
+	Logger    *zap.Logger
 	// Host is nil in a fleet.
 	Host Host
 	// Token may do everything. Without one, the server is open to this machine, and Tokens do not count.

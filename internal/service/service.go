@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/access"
+	"github.com/millrace/millrace/internal/alerts"
 	"github.com/millrace/millrace/internal/deploystore"
 	"github.com/millrace/millrace/internal/dispatcher"
 	"github.com/millrace/millrace/internal/engine"
@@ -25,6 +26,7 @@ import (
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/landing"
 	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/lineage"
 	"github.com/millrace/millrace/internal/runner"
 	"github.com/millrace/millrace/internal/scriptapi"
 	"github.com/millrace/millrace/internal/secrets"
@@ -59,8 +61,12 @@ type Parts struct {
 	Deployments *deploystore.Store
 	Values      values.Store
 	Engines     *engine.Pool
-	Runners     *runner.Runners
-	ScriptAPI   *scriptapi.Server
+	// Confined answers the queries that come through a server.
+	Confined  *engine.Pool
+	Runners   *runner.Runners
+	ScriptAPI *scriptapi.Server
+	// lineage is nil unless a dispatcher reports it.
+	lineage *lineage.Emitter
 
 	// Set by Connect.
 	JetStream jetstream.JetStream
@@ -91,6 +97,9 @@ func Open(ctx context.Context, o Options) (*Parts, error) {
 			Settings: o.Settings, WorkDir: filepath.Join(o.WorkDir, "engines"), CreateLakes: o.CreateLakes,
 			Slots: o.Slots, Logger: o.Logger, Progress: o.Progress,
 		}),
+		Confined: engine.NewPool(engine.Config{
+			Settings: o.Settings, WorkDir: filepath.Join(o.WorkDir, "engines"), Confined: true, Slots: o.Slots, Logger: o.Logger, Progress: o.Progress,
+		}),
 		Runners: runner.New(runner.Config{WorkDir: filepath.Join(o.WorkDir, "runs"), Slots: o.Slots, Logger: o.Logger, Progress: o.Progress}),
 	}, nil
 }
@@ -106,7 +115,10 @@ func (p *Parts) Connect(conn *nats.Conn) (err error) {
 func (p *Parts) Close() error {
 	runners := make(chan error, 1)
 	go func() { runners <- p.Runners.Close() }()
-	return errors.Join(p.Engines.Close(), <-runners, p.ScriptAPI.Close())
+	if p.lineage != nil {
+		p.lineage.Close()
+	}
+	return errors.Join(p.Engines.Close(), p.Confined.Close(), <-runners, p.ScriptAPI.Close())
 }
 
 // EnsureLakes creates the configured lakes that do not exist.
@@ -130,19 +142,27 @@ func (p *Parts) lakeUsed(ctx context.Context) (bool, error) {
 
 // DispatcherConfig is the part of a dispatcher's configuration that every program shares.
 func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
-	return dispatcher.Config{
+	config := dispatcher.Config{
 		JetStream: p.JetStream, Queue: queue.Config{Workspace: p.Settings.Workspace}, Installation: leader.Describe(p.Settings),
 		Shelves: p.Site.Shelves, History: past, Retention: p.Settings.Retention.Runs, LakeUsed: p.lakeUsed,
 		Logger:  p.Logger.Named("dispatcher"),
 		Sources: sources.Config{Deployments: p.Deployments, Values: p.Values, Batches: p.Site.Shelves.Batches, Logger: p.Logger.Named("triggers")},
 	}
+	for _, alert := range p.Settings.Alerts {
+		config.Alerts = append(config.Alerts, alerts.Receiver{Alert: alert, Workspace: p.Settings.Workspace, Logger: p.Logger.Named("alerts")})
+	}
+	if p.Settings.Lineage.URL != "" {
+		p.lineage = lineage.Start(lineage.Config{Settings: p.Settings, Deployments: p.Deployments, Analyse: server.Analyse, Logger: p.Logger.Named("lineage")})
+		config.OnRun = p.lineage.Note
+	}
+	return config
 }
 
 // NewServer returns the API. host is nil in a fleet.
 func (p *Parts) NewServer(past *history.History, host server.Host, token string) *server.Server {
 	return &server.Server{
 		Site: p.Site, Deployments: p.Deployments, Values: p.Values, History: past, Leader: p.Leader,
-		Engines: p.Engines, ScriptAPI: p.ScriptAPI, Logger: p.Logger.Named("api"), Host: host,
+		Engines: p.Engines, Confined: p.Confined, ScriptAPI: p.ScriptAPI, Logger: p.Logger.Named("api"), Host: host,
 		Token: token, Tokens: &access.Tokens{Shelf: p.Site.Shelves.Tokens},
 	}
 }

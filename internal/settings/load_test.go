@@ -155,7 +155,7 @@ func TestFaultsNameLineCauseAndFix(t *testing.T) {
 		"storages:\n  a: {gcs: {bucket: b, endpoint: 'http://h'}, region: r}":                 "both gcs and region",
 		"storages:\n  a: {gcs: {bucket: b, endpoint: 'http://h', prefix: p}, prefix: q}":      "prefix twice",
 		"alerts:\n  - {on: [faild], webhook: 'http://127.0.0.1'}":                             "unknown alert event",
-		"alerts:\n  - {on: [failed], webhook: 'http://127.0.0.1'}":                            "not supported yet",
+		"alerts:\n  - {on: [failed], webhook: '127.0.0.1'}":                                   "not an HTTP URL",
 		"\nemail: {listen: nowhere}":                                                          "is not an address",
 	} {
 		_, err := settings.Load(write(t, "millrace.yaml", content), "")

@@ -48,9 +48,10 @@ func (r *reader) read(content []byte) {
 				"files":     func(v value) { s.Retention.Files = r.duration(v) },
 			})
 		},
-		"upkeep": r.upkeep,
-		"alerts": func(v value) { r.list(v, r.alert) },
-		"email":  r.email,
+		"lineage": r.lineage,
+		"upkeep":  r.upkeep,
+		"alerts":  func(v value) { r.list(v, r.alert) },
+		"email":   r.email,
 	})
 	if sound {
 		r.checkLakes()
@@ -62,10 +63,6 @@ func (r *reader) checkName(v value, what, name string) {
 		r.fail(v.line, fmt.Sprintf("%q cannot be the name of a %s", name, what),
 			"use up to 50 letters, digits, - and _, starting with a letter or a digit")
 	}
-}
-
-func (r *reader) unsupported(v value, feature, instead string) {
-	r.fail(v.line, fmt.Sprintf("%s: %s is not supported yet", v.name, feature), instead)
 }
 
 // folder returns a folder inside a storage, with no slash at either end.
@@ -111,13 +108,30 @@ func (r *reader) databases(v value, into map[string]Database) {
 
 func (r *reader) alert(v value) {
 	events := []string{"failed", "blocked", "stale", "recovered"}
+	var alert Alert
 	event := func(v value) {
-		if text := r.text(v); !slices.Contains(events, text) {
-			r.fail(v.line, fmt.Sprintf("unknown alert event %q", text), "choose from "+strings.Join(events, ", "))
+		if alert.On = append(alert.On, r.text(v)); !slices.Contains(events, r.text(v)) {
+			r.fail(v.line, fmt.Sprintf("unknown alert event %q", r.text(v)), "choose from "+strings.Join(events, ", "))
 		}
 	}
-	if r.mapping(v, fields{"on": func(v value) { r.list(v, event) }, "webhook": func(v value) { r.httpURL(v) }}, "webhook") {
-		r.unsupported(v, "sending alerts", "remove the alerts section")
+	r.mapping(v, fields{"on": func(v value) { r.list(v, event) }, "webhook": r.into(&alert.Webhook, r.exactURL)}, "webhook")
+	if alert.On == nil {
+		alert.On = events
+	}
+	r.settings.Alerts = append(r.settings.Alerts, alert)
+}
+
+// exactURL keeps a slash at the end, which may matter to a receiver.
+func (r *reader) exactURL(v value) string {
+	r.httpURL(v)
+	return r.nonEmpty(v)
+}
+
+func (r *reader) lineage(v value) {
+	l := &r.settings.Lineage
+	r.mapping(v, fields{"url": r.into(&l.URL, r.exactURL), "api_key": r.into(&l.APIKey, r.text), "namespace": r.into(&l.Namespace, r.text)}, "url")
+	if parsed, err := url.Parse(l.URL); err == nil && parsed.Host != "" && strings.Trim(parsed.Path, "/") == "" {
+		l.URL = parsed.JoinPath("api/v1/lineage").String()
 	}
 }
 

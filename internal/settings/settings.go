@@ -32,6 +32,19 @@ type Settings struct {
 	Retention Retention
 	Email     Email
 	Upkeep    Upkeep
+	Alerts    []Alert
+	Lineage   Lineage
+}
+
+// Alert is a webhook, and the changes of which it is told.
+type Alert struct {
+	On      []string
+	Webhook string
+}
+
+// Lineage is an OpenLineage server. With no URL, there is none.
+type Lineage struct {
+	URL, APIKey, Namespace string
 }
 
 // Upkeep says how the lakes are looked after.

@@ -31,10 +31,10 @@ func (w *Worker) awaitAdmission(ctx context.Context) bool {
 }
 
 // keepHeartbeat has the leader check the worker's settings, and hears of cancels whose announcement was missed.
-func (w *Worker) keepHeartbeat(ctx context.Context) {
-	beat := leader.Heartbeat{Worker: w.Name, Installation: w.Installation}
+func (w *Worker) keepHeartbeat(ctx, pulling context.Context) {
+	beat := leader.Heartbeat{Worker: w.Name, Installation: w.Installation, Slots: w.Slots}
 	for {
-		beat.Tags, beat.Running = w.servedTags(), w.claimed()
+		beat.Tags, beat.Running, beat.Draining = w.servedTags(), w.claimed(), pulling.Err() != nil
 		bounded, cancel := context.WithTimeout(ctx, 3*leader.HeartbeatEvery)
 		reply, err := w.Leader.Call(bounded, leader.Call{Heartbeat: &beat})
 		cancel()

@@ -112,7 +112,7 @@ func (w *Worker) Run(ctx context.Context) error {
 
 	beating, stopBeating := context.WithCancel(context.WithoutCancel(ctx))
 	var heart, work sync.WaitGroup
-	heart.Go(func() { w.keepHeartbeat(beating) })
+	heart.Go(func() { w.keepHeartbeat(beating, ctx) })
 	for pulled := map[string]bool{}; ctx.Err() == nil; {
 		for _, tag := range w.servedTags() {
 			if !pulled[tag] {

@@ -32,6 +32,10 @@ type Event struct {
 	Delivered *Delivered `json:"delivered,omitempty"`
 	Called    *Called    `json:"called,omitempty"`
 
+	// What the leader has seen and told.
+	Observed *Observed `json:"observed,omitempty"`
+	Alerted  *Alerted  `json:"alerted,omitempty"`
+
 	// What workers reported.
 	Started      *Started      `json:"started,omitempty"`
 	Checkpointed *Checkpointed `json:"checkpointed,omitempty"`
@@ -54,6 +58,9 @@ type Deployed struct {
 	Plan Plan `json:"plan"`
 	// Force accepts a plan that leaves a cursor or an inbox without its script.
 	Force bool `json:"force,omitempty"`
+	// Undoes is the deployment that a rollback replaces. Over, if set, is the one that must be current.
+	Undoes string `json:"undoes,omitempty"`
+	Over   string `json:"over,omitempty"`
 	// Present are the inputs of `trigger all` nodes that exist already.
 	Present []assets.Asset `json:"present,omitempty"`
 }
@@ -172,6 +179,8 @@ type Finished struct {
 	Result  json.RawMessage `json:"result,omitempty"`
 	Rows    Rows            `json:"rows,omitzero"`
 	Note    string          `json:"note,omitempty"`
+	// CommitTime is how long a managed write took once its rows were staged.
+	CommitTime time.Duration `json:"commit_time,omitempty"`
 	// NewTable says that the run made the one table that holds all of its script's partitions.
 	NewTable bool `json:"new_table,omitempty"`
 	// Outputs were written by this run, and count even if it failed.

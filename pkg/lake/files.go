@@ -78,3 +78,34 @@ func (c *Catalog) Identity(ctx context.Context) (id string, since time.Time, err
 	}
 	return rows[0][0], time.Unix(rows[0].number(1), 0), nil
 }
+
+// Census counts what a lake holds.
+type Census struct {
+	Snapshots int64
+	Tables    []TableCensus
+}
+
+// TableCensus counts the files that a table's newest snapshot reads.
+type TableCensus struct {
+	Table                  Table
+	DataFiles, DeleteFiles int64
+}
+
+// Census reads only the catalog.
+func (c *Catalog) Census(ctx context.Context) (census Census, err error) {
+	rows, err := c.query(ctx, fmt.Sprintf(`
+		SELECT s.schema_name, t.table_name, count(f.data_file_id) AS data_files, count(d.delete_file_id) AS delete_files
+		FROM %s t JOIN %s s ON s.schema_id = t.schema_id AND s.end_snapshot IS NULL
+		LEFT JOIN %s f ON f.table_id = t.table_id AND f.end_snapshot IS NULL
+		LEFT JOIN %s d ON d.data_file_id = f.data_file_id AND d.end_snapshot IS NULL
+		WHERE t.end_snapshot IS NULL GROUP BY 1, 2 UNION ALL SELECT '', '', count(*), 0 FROM %s`,
+		c.qualify("ducklake_table"), c.qualify("ducklake_schema"), c.qualify("ducklake_data_file"), c.qualify("ducklake_delete_file"), c.qualify("ducklake_snapshot")))
+	for _, r := range rows {
+		if r[1] == "" {
+			census.Snapshots = r.number(2)
+		} else {
+			census.Tables = append(census.Tables, TableCensus{Table{Schema: r[0], Name: r[1]}, r.number(2), r.number(3)})
+		}
+	}
+	return census, err
+}

@@ -76,6 +76,8 @@ type Outcome struct {
 	Tests []TestOutcome
 	// HasCurrentView says that the view Table.Current is there, and so changes with the table.
 	HasCurrentView bool
+	// Took is the time of the transaction, with its waits and tries.
+	Took time.Duration
 }
 
 // Write makes the staged rows take effect once. conn must have no open transaction.
@@ -95,6 +97,7 @@ func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, err
 	if rows.isEmptyFile() && w.Strategy != restoring {
 		return l.writeEmptyFile(ctx, conn, w)
 	}
+	began := time.Now()
 	if w.Partition != "" {
 		defer l.Catalog.lockTable(ctx, w.Table)()
 	}
@@ -103,6 +106,7 @@ func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, err
 		start := time.Now()
 		outcome, err := writing.try(ctx)
 		if !isCommitError(err) && !errors.Is(err, errOvertaken) {
+			outcome.Took = time.Since(began)
 			return outcome, err
 		}
 		// The error's wording proves nothing. The receipts say what happened.

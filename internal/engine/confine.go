@@ -1,0 +1,69 @@
+package engine
+
+import (
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/sqltext"
+)
+
+// confine has DuckDB refuse every file and address but the lakes' and the run's S3 endpoint. That cannot
+// be undone, and no lake can be attached afterwards, so an engine that lacks one serves only this run.
+func (duck *instance) confine() error {
+	if duck.tableFunctions != nil {
+		return nil
+	}
+	allowed := []string{objectScheme, filepath.Join(duck.Dir, "spill") + "/"}
+	for _, name := range slices.Sorted(maps.Keys(duck.Settings.Lakes)) {
+		l, err := duck.lake(name)
+		if err != nil {
+			duck.unreached[name], duck.spent = err, true
+			continue
+		}
+		allowed = append(allowed, l.dataPath, l.where.dataPath())
+	}
+	if err := duck.load(extensions.HTTPFS); err != nil {
+		return duck.orSpent(err)
+	}
+	for i, prefix := range allowed {
+		allowed[i] = sqltext.QuoteString(prefix)
+	}
+	err := duck.exec("SET allowed_directories = ["+strings.Join(allowed, ", ")+"]", "SET enable_external_access = false")
+	if err == nil {
+		duck.tableFunctions, err = duck.list(`SELECT function_name FROM duckdb_functions() WHERE internal AND database_name = 'system'
+			GROUP BY ALL HAVING bool_or(function_type IN ('table', 'table_macro'))`)
+	}
+	return duck.orSpent(err)
+}
+
+// hidePassword moves a catalog's password out of its URL, which DuckDB shows to whoever lists the databases.
+func (duck *instance) hidePassword(lake, catalog string) (string, error) {
+	parsed, err := url.Parse(catalog)
+	if err != nil {
+		return "", fmt.Errorf("the catalog of the lake %s is not a URL", lake)
+	}
+	password, _ := parsed.User.Password()
+	var kept []string
+	for pair := range strings.SplitSeq(parsed.RawQuery, "&") {
+		if escaped, isPassword := strings.CutPrefix(pair, "password="); isPassword {
+			password, _ = url.PathUnescape(escaped)
+		} else if pair != "" {
+			kept = append(kept, pair)
+		}
+	}
+	if password == "" {
+		return catalog, nil
+	}
+	if parsed.RawQuery = strings.Join(kept, "&"); parsed.User != nil {
+		parsed.User = url.User(parsed.User.Username())
+	}
+	file := filepath.Join(duck.Dir, "password-"+lake)
+	entry := "*:*:*:*:" + strings.NewReplacer(`\`, `\\`, ":", `\:`).Replace(password) + "\n"
+	return withQuery(parsed.String(), "passfile", file), os.WriteFile(file, []byte(entry), 0o600)
+}
