@@ -19,6 +19,8 @@ const fleetToken = "a-test-token"
 type fleet struct {
 	*workspace
 	nats, address, config string
+	// programEnv is for the dispatchers and the workers.
+	programEnv []string
 }
 
 func storageYAML(s settings.Storage) string {
@@ -43,7 +45,7 @@ func newFleet(t *testing.T, content files) *fleet {
 func (f *fleet) program(name, config string, args ...string) *process {
 	home := newWorkspace(f.t, files{"settings.yaml": config})
 	env := []string{"MILLRACE_NATS=" + f.nats, "MILLRACE_WORK_DIR=" + home.path("work")}
-	return launch(f.t, home.dir, env, name, append(args, "--config", "settings.yaml")...)
+	return launch(f.t, home.dir, append(env, f.programEnv...), name, append(args, "--config", "settings.yaml")...)
 }
 
 func (f *fleet) launchDispatcher(args ...string) *process {

@@ -161,7 +161,8 @@ func TestASweepKeepsWhatIsLiveOrUnresolved(t *testing.T) {
 	stays := map[string]bool{
 		shelves.Logs.Prefix + storage.LogName(runs[0].ID, 1): false, shelves.Logs.Prefix + storage.LogName(runs[1].ID, 1): true,
 		shelves.Deployments.Prefix + "d": true, shelves.Deployments.Prefix + "old": false,
-		shelves.Versions.Prefix + "in/a.csv": false, shelves.Values.Prefix + "variables/v": true, "a user's file": true,
+		shelves.Versions.Prefix + "in/a.csv": false, shelves.Batches.Prefix + time.Now().UTC().AddDate(0, 0, -2).Format("2006-01-02T15") + "/part": false,
+		shelves.Values.Prefix + "variables/v": true, "a user's file": true,
 	}
 	old := time.Now().Add(-48 * time.Hour)
 	for key := range stays {

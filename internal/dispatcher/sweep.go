@@ -125,9 +125,9 @@ func daysUpTo(last time.Time) (prefixes []string) {
 func (k doomed) spare(key string) { delete(k.keys, key) }
 
 func (k doomed) spareRun(r jobs.Run) {
-	k.spare(k.shelves.Deployments.Prefix+r.Deployment)
+	k.spare(k.shelves.Deployments.Prefix + r.Deployment)
 	for attempt := 1; attempt <= r.Attempts; attempt++ {
-		k.spare(k.shelves.Logs.Prefix+storage.LogName(r.ID, attempt))
+		k.spare(k.shelves.Logs.Prefix + storage.LogName(r.ID, attempt))
 	}
 	k.spareInputs(r.Inputs)
 }
@@ -139,7 +139,7 @@ func (k doomed) spareInputs(inputs jobs.Inputs) {
 	}
 	for _, batch := range batches {
 		for i := 0; batch != nil && i < len(batch.Parts); i++ {
-			k.spare(k.shelves.Batches.Prefix+batch.Parts[i])
+			k.spare(k.shelves.Batches.Prefix + batch.Parts[i])
 		}
 	}
 	for i := 0; inputs.Call != nil && i < len(inputs.Call.Uploads); i++ {
