@@ -20,7 +20,7 @@ import (
 
 func TestATokenAllowsOnlyItsScopesUntilItIsRevoked(t *testing.T) {
 	f := newFleet(t, files{
-		"f/p/hits.sql": hookTable, "f/p/pre.py": "def preprocessor(event):\n    return {}\n\ndef main():\n    return 1",
+		"f/p/idle.py": echoMain, "f/p/hits.sql": hookTable, "f/p/pre.py": "def preprocessor(event):\n    return {}\n\ndef main():\n    return 1",
 		"f/p/rows.sql":               "-- pipeline\n-- on data_upload\n-- materialize ducklake://main/rows\n-- $file (s3object)\nFROM read_csv($file)",
 		"f/p/hits.http_trigger.yaml": "script_path: f/p/hits\nis_flow: false\nroute_path: hits\nhttp_method: post\nauthentication_method: windmill",
 	})
@@ -43,7 +43,7 @@ func TestATokenAllowsOnlyItsScopesUntilItIsRevoked(t *testing.T) {
 		{"GET /runs", ""}:                                          "read run deploy admin",
 		{"POST /query", `{"sql": "SELECT 1"}`}:                     "read run deploy admin",
 		{"POST /deployments", `{"check_only": true, "files": {}}`}: "read run deploy admin",
-		{"PUT /state/f/p/pre", "null"}:                             "run deploy admin",
+		{"PUT /state/f/p/idle", "null"}:                            "run deploy admin",
 		{"POST /query", `{"sql": "SELECT 1", "write": true}`}:      "deploy admin",
 		{"POST /deployments", `{"dry_run": true, "force": true}`}:  "deploy admin",
 		{"PUT /variables/f/p/v", `{"value": "x"}`}:                 "deploy admin",

@@ -131,6 +131,7 @@ func TestLineageEventsHaveSchemaColumnsAndTestsAndHoldUpNoRun(t *testing.T) {
 	}
 
 	silent := newGate(t)
+	defer silent.open()
 	w.write(files{"millrace.yaml": fmt.Sprintf("lineage: {url: %q}", silent.URL), "f/p/c.sql": table("c", "", "FROM ducklake.main.b")})
 	w.run("--force").expect("a:succeeded b:succeeded c:succeeded")
 }
