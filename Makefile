@@ -36,4 +36,4 @@ prerequisites:
 	@scripts/install-tools.sh prerequisites
 
 servers:
-	@scripts/install-tools.sh ps postgres minio azurite fake-gcs-server duckdb-azure kafka elasticmq mosquitto rabbitmq
+	@scripts/install-tools.sh ps postgres minio azurite fake-gcs-server duckdb-azure kafka elasticmq mosquitto rabbitmq chromium

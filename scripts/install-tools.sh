@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Makes sure that each named tool is there, installing it under .tools/ if it can.
 # Usage: install-tools.sh [prerequisites] [ps] [postgres] [minio] [azurite] [fake-gcs-server] [duckdb-azure]
-#                         [kafka] [elasticmq] [mosquitto] [rabbitmq] [golangci-lint]
+#                         [kafka] [elasticmq] [mosquitto] [rabbitmq] [chromium] [golangci-lint]
 set -euo pipefail
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
 
@@ -66,10 +66,11 @@ from_maven() {
 		mv "$tools/$1/partial" "$tools/$1/lib"
 }
 
+# from_apt PACKAGE...
 from_apt() {
 	[ "$(id -u)" = 0 ] && command -v apt-get >/dev/null || return 1
-	echo "Installing $1 with apt-get" >&2
-	apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$1"
+	echo "Installing $* with apt-get" >&2
+	apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$@"
 }
 
 status=0
@@ -130,6 +131,10 @@ for tool in "$@"; do
 	rabbitmq)
 		has rabbitmq-server || from_conda rabbitmq "rabbitmq-server=$rabbitmq_version" || from_apt rabbitmq-server ||
 			lacks RabbitMQ "put rabbitmq-server on PATH, or install micromamba, and run this again"
+		;;
+	chromium)
+		has chromium || from_apt chromium fonts-dejavu-core ||
+			lacks Chromium "put chromium on PATH (on Debian: apt-get install chromium fonts-dejavu-core), and run this again"
 		;;
 	golangci-lint)
 		[ -x "$tools/lint/bin/golangci-lint" ] || from_conda lint "golangci-lint=$lint_version" ||
