@@ -3,7 +3,7 @@ export MILLRACE_EXTENSION_SOURCE ?= pypi
 export AWS_EC2_METADATA_DISABLED := true
 export DO_NOT_TRACK := 1
 
-.PHONY: help build demo test test-long bench lint prerequisites servers
+.PHONY: help build demo test test-long chaos bench lint prerequisites servers
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -22,6 +22,10 @@ test: prerequisites servers ## Run the tests, slow cases scaled down
 test-long: prerequisites servers ## Run the tests at full size, and the services under the race detector
 	MILLRACE_TEST_LONG=1 go test -count=1 -timeout 60m ./...
 	go test -count=1 -race ./internal/dispatcher ./internal/scriptapi ./internal/runner ./pkg/jobs/...
+
+chaos: prerequisites servers ## Run a fleet through 200 faults, then without each safeguard; SEED=<n> repeats a run
+	go test -count=1 -timeout 40m -v ./test -run '^TestChaos' -artifacts -outputdir "$(CURDIR)/bin" \
+		-chaos.faults $(or $(FAULTS),200) -chaos.seed $(or $(SEED),$(shell date +%s))
 
 bench: build ## Time Millrace beside the same work done bare; ONLY=<name> picks one benchmark
 	@scripts/install-tools.sh ps postgres

@@ -182,9 +182,18 @@ func TestNamedStoragesAndComputedPaths(t *testing.T) {
 // stockQuery reads one value through the printed SQL, with the plain driver and none of Millrace's lake code.
 func stockQuery(t *testing.T, attach, query string) (value string) {
 	t.Helper()
+	db := stockLake(t, attach)
+	defer db.Close()
+	if err := db.QueryRow(query).Scan(&value); err != nil {
+		t.Fatal(err)
+	}
+	return value
+}
+
+func stockLake(t *testing.T, attach string) *sql.DB {
+	t.Helper()
 	paths := must(extensions.FromEnvironment(nil).Ensure(t.Context(), extensions.DuckLake, extensions.SQLite, extensions.Postgres, extensions.HTTPFS))
 	db := must(sql.Open("duckdb", "?autoinstall_known_extensions=false"))
-	defer db.Close()
 	db.SetMaxOpenConns(1)
 	for _, path := range paths {
 		must(db.Exec("LOAD '" + path + "'"))
@@ -192,10 +201,7 @@ func stockQuery(t *testing.T, attach, query string) (value string) {
 	if _, err := db.Exec(attach); err != nil {
 		t.Fatalf("%v\n%s", err, attach)
 	}
-	if err := db.QueryRow(query).Scan(&value); err != nil {
-		t.Fatal(err)
-	}
-	return value
+	return db
 }
 
 func TestAStockDuckDBReadsTheLake(t *testing.T) {

@@ -2,8 +2,8 @@ package dispatcher
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -62,16 +62,27 @@ func (c checkpoints) remove(ctx context.Context, sequences []uint64, chosen func
 	return nil
 }
 
-// newestOfOtherLogs returns nil if there is none.
-func (c checkpoints) newestOfOtherLogs(ctx context.Context) ([]byte, error) {
+// newestOfOtherLogs returns nil if there is none. It goes by what each holds, since a restored object's time is that of the copy.
+func (c checkpoints) newestOfOtherLogs(ctx context.Context) (newest []byte, err error) {
 	found, err := c.shelf.List(ctx, "")
-	found = slices.DeleteFunc(found, func(info storage.Info) bool { return !strings.HasSuffix(info.Key, ".json") })
-	if err != nil || len(found) == 0 {
+	if err != nil {
 		return nil, err
 	}
-	// The sort is stable, so the sequence in the name settles a tie.
-	slices.SortStableFunc(found, func(a, b storage.Info) int { return a.Modified.Compare(b.Modified) })
-	return c.shelf.Get(ctx, found[len(found)-1].Key)
+	var furthest uint64
+	for _, info := range found {
+		if !strings.HasSuffix(info.Key, ".json") {
+			continue
+		}
+		data, err := c.shelf.Get(ctx, info.Key)
+		if err != nil {
+			return nil, err
+		}
+		var saved struct{ Position uint64 }
+		if _ = json.Unmarshal(data, &saved); saved.Position >= furthest { // One that is damaged comes last.
+			newest, furthest = data, saved.Position
+		}
+	}
+	return newest, nil
 }
 
 // checkpoint saves the planner's state, and trims the log behind the last two checkpoints.

@@ -4,7 +4,9 @@ package dispatcher
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -57,6 +59,7 @@ type Config struct {
 // Dispatcher leads a workspace whenever it holds the lease.
 type Dispatcher struct {
 	Config
+	id string
 
 	mu          sync.Mutex
 	modeChanged chan struct{}
@@ -65,7 +68,7 @@ type Dispatcher struct {
 
 // New returns a dispatcher that has not started.
 func New(config Config) *Dispatcher {
-	return &Dispatcher{Config: config, modeChanged: make(chan struct{}, 1), leading: make(chan struct{})}
+	return &Dispatcher{Config: config, id: rand.Text(), modeChanged: make(chan struct{}, 1), leading: make(chan struct{})}
 }
 
 // SetMode changes what the planner may decide. Events submitted after it returns meet the new mode.
@@ -110,9 +113,13 @@ func (d *Dispatcher) Run(ctx context.Context) error {
 
 // lead is one term: from taking the lease to losing it, or to the first append whose outcome is unknown.
 func (d *Dispatcher) lead(ctx context.Context, hasLed bool, onLeading func()) (err error) {
-	var l *lease
+	var l *tenure
 	if !d.Sole {
-		if l, err = acquireLease(ctx, d.JetStream, d.Queue.Workspace, d.Logger); err != nil {
+		bucket, err := openLeases(ctx, d.JetStream, d.Queue.Workspace)
+		if err != nil {
+			return fmt.Errorf("open the leader lease: %w", err)
+		}
+		if l, err = acquireLease(ctx, bucket, d.id, d.Logger); err != nil {
 			return err
 		}
 		defer l.release()

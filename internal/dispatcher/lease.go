@@ -7,80 +7,101 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/lease"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
 const (
-	leaseKey = "leader"
-	// leaseTTL is set on the bucket, because updating a key drops a TTL of its own.
+	leaseKey   = "leader"
 	leaseTTL   = 5 * time.Second
-	leaseRenew = leaseTTL / 4
+	leaseRenew = leaseTTL / 5
 	leasePoll  = 250 * time.Millisecond
+	// leasePatience bounds one request, so that a lost one leaves time for another.
+	leasePatience = 1500 * time.Millisecond
 )
 
-// lease is the right to lead. Writes are safe without it, by the expected sequence
+// tenure is the right to lead. Writes are safe without it, by the expected sequence
 // of each append. Answers that need no append are not, so they check it.
-type lease struct {
-	// held ends when the lease is lost.
+type tenure struct {
+	lease.Lease
+	// held ends when the lease is lost, or the dispatcher is asked to stop. Renewals go on until release.
 	held    context.Context
 	release func()
 	// renewed is when the last renewal that succeeded was sent.
 	renewed atomic.Pointer[time.Time]
 }
 
-// isCurrent is false once another dispatcher may have taken over, as after a pause. A nil lease never ends.
-func (l *lease) isCurrent() bool { return l == nil || time.Since(*l.renewed.Load()) < leaseTTL }
+// isCurrent is false once another dispatcher may have taken over, as after a pause. A nil tenure never ends.
+func (l *tenure) isCurrent() bool { return l == nil || time.Since(*l.renewed.Load()) < leaseTTL }
 
-// acquireLease waits for the workspace's lease.
-func acquireLease(ctx context.Context, js jetstream.JetStream, workspace string, logger *zap.Logger) (*lease, error) {
-	bucket, err := js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{
-		Bucket: queue.Name(workspace, "lease"), TTL: leaseTTL, Replicas: queue.Replicas(js),
-	})
+func openLeases(ctx context.Context, js jetstream.JetStream, workspace string) (jetstream.KeyValue, error) {
+	replicas, err := queue.Replicas(js)
 	if err != nil {
-		return nil, fmt.Errorf("open the leader lease: %w", err)
+		return nil, err
 	}
-	holder := []byte(uuid.NewString())
-	sent := time.Now()
-	revision, err := bucket.Create(ctx, leaseKey, holder)
-	if errors.Is(err, jetstream.ErrKeyExists) {
+	// A server that has just gone leaves a request unanswered.
+	ctx, cancel := context.WithTimeout(ctx, 2*leasePatience)
+	defer cancel()
+	return js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: queue.Name(workspace, "lease"), TTL: leaseTTL, Replicas: replicas})
+}
+
+// acquireLease waits for the workspace's lease. All of a process's terms have one holder, so none waits for the last to lapse.
+func acquireLease(ctx context.Context, bucket jetstream.KeyValue, holder string, logger *zap.Logger) (*tenure, error) {
+	l := &tenure{Lease: lease.Lease{Bucket: bucket, Key: leaseKey, Holder: []byte(holder)}}
+	err := l.write(ctx, l.Take)
+	if errors.Is(err, lease.ErrTaken) {
 		logger.Info("standing by: another dispatcher holds the lease")
 	}
-	for errors.Is(err, jetstream.ErrKeyExists) && pause(ctx, leasePoll) {
-		sent = time.Now()
-		revision, err = bucket.Create(ctx, leaseKey, holder)
+	for errors.Is(err, lease.ErrTaken) && pause(ctx, leasePoll) {
+		err = l.write(ctx, l.Take)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("take the leader lease: %w", err)
 	}
-
 	held, lose := context.WithCancelCause(ctx)
+	renewing, stop := context.WithCancel(context.WithoutCancel(ctx))
 	released := make(chan struct{})
-	l := &lease{held: held, release: func() { lose(nil); <-released }}
-	l.renewed.Store(&sent)
+	l.held, l.release = held, func() { stop(); <-released }
 	go func() {
 		defer close(released)
-		for pause(held, leaseRenew) {
-			// A renewal is not cut short by release, which needs its revision.
-			renewal, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaseTTL/2)
-			sent := time.Now()
-			next, err := bucket.Update(renewal, leaseKey, holder, revision)
-			cancel()
-			if err != nil {
-				lose(fmt.Errorf("renew the leader lease: %w", err))
-				return
-			}
-			revision = next
-			l.renewed.Store(&sent)
+		lose(l.keep(renewing))
+		if !l.isCurrent() {
+			return
 		}
 		farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
-		if err := bucket.Delete(farewell, leaseKey, jetstream.LastRevision(revision)); err != nil {
+		if err := l.Release(farewell); err != nil {
 			logger.Info("the lease is left to expire", zap.Error(err))
 		}
 	}()
 	return l, nil
+}
+
+// keep renews the lease until ctx ends, or the lease has lapsed.
+func (l *tenure) keep(ctx context.Context) error {
+	for wait := leaseRenew; pause(ctx, wait); {
+		if !l.isCurrent() {
+			return errors.New("the leader lease was not renewed in time")
+		}
+		// A renewal is not cut short by release, which needs its revision.
+		if wait = leaseRenew; l.write(context.WithoutCancel(ctx), l.Renew) != nil {
+			wait = leasePoll
+		}
+	}
+	return nil
+}
+
+// write takes or renews the lease.
+func (l *tenure) write(ctx context.Context, how func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, leasePatience)
+	defer cancel()
+	sent := time.Now()
+	err := how(ctx)
+	if err == nil {
+		l.renewed.Store(&sent)
+	}
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -71,6 +72,10 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 	for sequence := from + 1; sequence <= t.last; sequence++ {
 		record, err := t.log.Read(ctx, sequence)
 		if errors.Is(err, queue.ErrTrimmed) {
+			if now, listErr := t.checkpoints.list(ctx); listErr != nil || !slices.Equal(now, saved) {
+				// Another leader has moved on meanwhile.
+				return errors.Join(err, listErr)
+			}
 			return fatalError{errors.Join(damage, fmt.Errorf("%w, and no checkpoint covers it\n  fix: restore %s in the default storage",
 				err, t.Shelves.Checkpoints.Prefix))}
 		} else if err != nil {
@@ -117,6 +122,13 @@ func (t *term) startEmpty(ctx context.Context) error {
 
 // startAhead copes with a server that lost records which it had acknowledged.
 func (t *term) startAhead(ctx context.Context, saved []uint64) error {
+	// The log's end may have come from a server that is behind, and then this is refused.
+	fencing, cancel := context.WithTimeout(ctx, appendTimeout)
+	defer cancel()
+	if err := t.log.Append(fencing, jobs.Record{Time: time.Now().UTC()}, t.last); err != nil {
+		return err
+	}
+	t.last++
 	newest := saved[len(saved)-1]
 	t.Logger.Warn("the event log has lost its tail: carrying on from the last checkpoint; set sync_interval to always on the NATS servers",
 		zap.Uint64("log", t.last), zap.Uint64("checkpoint", newest))

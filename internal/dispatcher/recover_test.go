@@ -72,8 +72,12 @@ func TestTheLogIsTrimmedBehindTwoCheckpointsAndTheOlderOneServes(t *testing.T) {
 
 func TestAnEmptyLogBesideAUsedLakeNeedsConsent(t *testing.T) {
 	c := newCluster(t)
-	c.terms(7)
+	c.terms(6, 7)
 	c.replaceNATS()
+	// A restore may have copied the older checkpoint last.
+	if later := time.Now().Add(time.Hour); os.Chtimes(c.checkpointFiles()[0], later, later) != nil {
+		t.Fatal("the checkpoint cannot be touched")
+	}
 	// The cursor alone shows that the workspace was in use, since no node writes a lake.
 	for _, hasTables := range []bool{false, true} {
 		c.config.LakeUsed = func(context.Context) (bool, error) { return hasTables, nil }

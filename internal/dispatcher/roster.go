@@ -26,6 +26,8 @@ type roster struct {
 	mu      sync.Mutex
 	workers map[string]leader.Worker
 	vouched map[jobs.Attempt]time.Time
+	// noticed is when each running attempt was first looked for, or last vouched for.
+	noticed map[jobs.Attempt]time.Time
 }
 
 func newRoster() *roster {
@@ -53,15 +55,26 @@ func (r *roster) saw(beat leader.Heartbeat, refusal string) {
 func (r *roster) silent(running []jobs.Job, limit time.Duration) (found []jobs.Attempt) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	vouched := map[jobs.Attempt]time.Time{}
+	noticed := map[jobs.Attempt]time.Time{}
 	for _, job := range running {
-		vouched[job.Attempt] = cmp.Or(r.vouched[job.Attempt], time.Now())
-		if time.Since(vouched[job.Attempt]) > limit {
+		noticed[job.Attempt] = cmp.Or(r.vouched[job.Attempt], r.noticed[job.Attempt], time.Now())
+		if time.Since(noticed[job.Attempt]) > limit {
 			found = append(found, job.Attempt)
 		}
 	}
-	r.vouched = vouched
+	r.noticed = noticed
+	maps.DeleteFunc(r.vouched, func(a jobs.Attempt, _ time.Time) bool { return noticed[a].IsZero() })
 	return found
+}
+
+// doubts is true of a job that came again while its worker may be well, as after an outage of NATS.
+// If the worker is not, the job comes once more.
+func (t *term) doubts(lost jobs.Lost) bool {
+	r := t.workers
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	silence := time.Since(cmp.Or(r.vouched[lost.Attempt], r.since))
+	return !t.Sole && lost.Message != 0 && silence < min(cmp.Or(t.Queue.LostAfter, queue.DefaultLostAfter)/2, absentAfter)
 }
 
 // watchForSilence logs the losses that no redelivery shows, as when a tag's last worker dies.

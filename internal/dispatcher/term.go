@@ -21,7 +21,7 @@ import (
 const (
 	// batchLimit bounds the events that share one append, and so one sync.
 	batchLimit    = 256
-	appendTimeout = 30 * time.Second
+	appendTimeout = 20 * time.Second
 	// farewellTimeout bounds the last checkpoint of a term.
 	farewellTimeout = 5 * time.Second
 )
@@ -29,7 +29,7 @@ const (
 // term is one spell of leadership.
 type term struct {
 	*Dispatcher
-	lease       *lease
+	lease       *tenure
 	log         *queue.Log
 	checkpoints checkpoints
 	publisher   *publisher

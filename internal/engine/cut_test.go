@@ -1,9 +1,6 @@
 package engine_test
 
 import (
-	"bytes"
-	"io"
-	"net"
 	"net/url"
 	"sync/atomic"
 	"testing"
@@ -14,72 +11,27 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// cutter is a proxy for Postgres that can drop a connection as it commits a snapshot.
+// cutter drops connections to Postgres as they commit a snapshot.
 type cutter struct {
 	// replies and commits count how many more of each to lose.
 	replies, commits atomic.Int32
 }
 
 func (c *cutter) option(t testing.TB, config *engine.Config) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { listener.Close() })
 	catalog, err := url.Parse(config.Settings.Lakes["main"].Catalog)
 	if err != nil {
 		t.Fatal(err)
 	}
-	go func(server string) {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go c.relay(client, server)
+	catalog.Host = testenv.NewCatalogRelay(t, catalog.Host, func(testenv.Commit) testenv.Fate {
+		switch {
+		case take(&c.commits):
+			return testenv.LoseCommit
+		case take(&c.replies):
+			return testenv.LoseReply
 		}
-	}(catalog.Host)
-	catalog.Host = listener.Addr().String()
+		return testenv.Deliver
+	}).Address
 	changeLake(config, func(l *settings.Lake) { l.Catalog = catalog.String() })
-}
-
-func (c *cutter) relay(client net.Conn, address string) {
-	defer client.Close()
-	server, err := net.Dial("tcp", address)
-	if err != nil {
-		return
-	}
-	defer server.Close()
-	var deaf atomic.Bool
-	go func() {
-		defer client.Close()
-		for buffer := make([]byte, 1<<16); ; {
-			n, err := server.Read(buffer)
-			if err != nil || deaf.Load() {
-				return
-			}
-			_, _ = client.Write(buffer[:n]) // The other direction notices a client that has gone.
-		}
-	}()
-	snapshot := false
-	for buffer := make([]byte, 1<<16); ; {
-		n, err := client.Read(buffer)
-		if err != nil {
-			return
-		}
-		message := buffer[:n]
-		snapshot = snapshot || bytes.Contains(message, []byte("INSERT INTO")) && bytes.Contains(message, []byte("ducklake_snapshot_changes"))
-		if snapshot && bytes.Contains(message, []byte("COMMIT\x00")) {
-			snapshot = false
-			if take(&c.commits) {
-				return
-			}
-			deaf.Store(take(&c.replies))
-		}
-		if _, err := io.Copy(server, bytes.NewReader(message)); err != nil {
-			return
-		}
-	}
 }
 
 func take(count *atomic.Int32) bool {

@@ -21,6 +21,17 @@ import (
 // back only when its process ends.
 const retainedMemory = 768 << 20
 
+// postgresPool bounds what an engine keeps open to each Postgres database. A connection that
+// is tied to a thread would never expire, nor be checked before its next use.
+var postgresPool = []string{
+	"SET GLOBAL pg_pool_max_connections = 4",
+	// A scan that needs one more gets it for as long as it lasts, rather than a time-out.
+	"SET GLOBAL pg_pool_acquire_mode = 'force'",
+	"SET GLOBAL pg_pool_enable_thread_local_cache = false",
+	"SET GLOBAL pg_pool_enable_reaper_thread = true",
+	fmt.Sprint("SET GLOBAL pg_pool_idle_timeout_millis = ", catalogIdleTime.Milliseconds()),
+}
+
 // instance is the DuckDB in an engine, and what is kept warm in it between runs.
 type instance struct {
 	setup
@@ -132,6 +143,11 @@ func (duck *instance) load(names ...string) error {
 			return fmt.Errorf("load the DuckDB extension %s: %w", names[i], err)
 		}
 		duck.loaded = append(duck.loaded, names[i])
+		if names[i] == extensions.Postgres {
+			if err := duck.exec(postgresPool...); err != nil {
+				return fmt.Errorf("set up the pool of Postgres connections: %w", err)
+			}
+		}
 	}
 	return nil
 }

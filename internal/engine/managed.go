@@ -2,10 +2,12 @@ package engine
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -35,6 +37,9 @@ func (s *session) runManaged(ctx context.Context) (Result, error) {
 	write := lake.Write{
 		Origin: s.origin(), Table: lake.Table{Schema: schema, Name: table}, Partition: s.Partition.key(), Staged: stagingTable,
 		Strategy: s.Managed.Strategy, Keys: s.Managed.Keys, Rules: s.Managed.Rules, Input: s.Managed.Input, Versions: s.Managed.Versions,
+	}
+	if s.Fault == faults.NoReceiptCheck {
+		write.Input = rand.Text() // No receipt names it.
 	}
 	// An earlier attempt may have committed, and its source need not be there any more.
 	if s.Attempt > 1 && !s.Managed.InputSnapshots {

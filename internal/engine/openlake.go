@@ -14,6 +14,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
+	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/lake"
@@ -66,6 +67,9 @@ func (duck *instance) lake(name string) (*openLake, error) {
 		err = duck.link(l)
 	} else {
 		l.CutOff = func() (func() error, error) { return duck.cutOffBucket(l) }
+	}
+	if duck.Fault == faults.NoCommitGuard {
+		l.CutOff = func() (func() error, error) { return func() error { return nil }, nil }
 	}
 	if err == nil {
 		err = lake.WhileBusy(context.Background(), func() error { return duck.exec(l.attachSQL(l.Alias)) })

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -223,6 +224,7 @@ func (p *Pool) start() (*process, error) {
 		ExtensionDir: p.extensions.Cache,
 		Limits:       limitsFor(p.config, dir),
 		Confined:     p.config.Confined,
+		Fault:        faults.Armed(),
 	})
 	if err == nil {
 		p.config.Logger.Debug("started an engine", zap.Int("pid", engine.cmd.Process.Pid))

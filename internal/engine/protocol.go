@@ -22,6 +22,8 @@ const (
 
 // setup is what an engine is told once, before its first task.
 type setup struct {
+	// Fault names the safeguard that a test build does without.
+	Fault    string
 	Settings *settings.Settings
 	// Dir is the engine's private folder.
 	Dir string

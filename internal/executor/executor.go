@@ -22,9 +22,11 @@ import (
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/landing"
 	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/outage"
 	"github.com/millrace/millrace/internal/runner"
 	"github.com/millrace/millrace/internal/scriptapi"
 	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/values"
 	"github.com/millrace/millrace/internal/worker"
@@ -47,6 +49,8 @@ type Executor struct {
 	Leader      *leader.Client
 	JetStream   jetstream.JetStream
 	Logger      *zap.Logger
+	// Stores are those whose outages are waited out. A local command has none, and fails at once.
+	Stores outage.Stores
 	// BatchDir holds the copies of batches that are not in a folder of this machine.
 	BatchDir string
 
@@ -95,18 +99,28 @@ func (e *Executor) Execute(ctx context.Context, assignment jobs.Assignment) jobs
 		// The request's own record has them all, and none of them is an author's.
 		a.Args = nil
 	}
+	watch := outage.Watch{}
+	defer watch.Close()
+	watch.Add(e.Stores.Storages[settings.DefaultStorage])
 	if err := a.load(ctx); err != nil {
 		a.outcome.Failure = a.failure(err)
-		return a.outcome
+	} else {
+		a.watchStores(watch)
+		a.execute(ctx)
 	}
+	a.excuse(ctx, watch)
+	return a.outcome
+}
+
+func (a *attempt) execute(ctx context.Context) {
 	ctx, a.stop = context.WithCancelCause(ctx)
 	defer a.stop(nil)
 	if limit := a.script.Annotations.Timeout; limit.Value > 0 {
 		defer time.AfterFunc(limit.Value, func() { a.stop(a.timedOut(limit)) }).Stop()
 	}
-	a.log = startLog(e.Site.Shelves.Logs, storage.LogName(a.Run, a.Number), &a.mask, e.Logger, a.stop)
-	a.session = e.API.Open(ctx, scriptapi.Scope{
-		Objects: e.Site.Open(e.subscriptions.of(a.deployment)), Values: values.View{Store: e.Values, Deployment: a.deployment, Mask: &a.mask},
+	a.log = startLog(a.Site.Shelves.Logs, storage.LogName(a.Run, a.Number), &a.mask, a.Logger, a.stop)
+	a.session = a.API.Open(ctx, scriptapi.Scope{
+		Objects: a.Site.Open(a.subscriptions.of(a.deployment)), Values: values.View{Store: a.Values, Deployment: a.deployment, Mask: &a.mask},
 		Run: a, Jobs: relatives{a, worker.SlotOf(ctx)}, StatePath: a.Script + "/user", Partition: a.Partition,
 	})
 
@@ -132,7 +146,6 @@ func (e *Executor) Execute(ctx context.Context, assignment jobs.Assignment) jobs
 		a.outcome.Result = a.mask.JSON(result)
 	}
 	a.log.save()
-	return a.outcome
 }
 
 // load finds the script, and refuses one that cannot run.

@@ -24,6 +24,8 @@ const (
 	tailLineBytes = 500
 	saveEvery     = time.Second
 	saveTimeout   = 30 * time.Second
+	// saveFor is how long a log is kept in memory for a storage that is away.
+	saveFor = 10 * time.Minute
 )
 
 // runLog takes what an attempt prints, in bounded memory, and stores it while the attempt runs.
@@ -35,7 +37,10 @@ type runLog struct {
 
 	// saving keeps an older copy from being stored over a newer one.
 	saving sync.Mutex
-	mu     sync.Mutex
+	// failingSince is guarded by saving.
+	failingSince time.Time
+
+	mu sync.Mutex
 	// printed masks before anything is cut, since half of a secret would not be recognised.
 	printed    secrets.Stream
 	head, tail []byte
@@ -111,8 +116,18 @@ func (l *runLog) save() {
 	l.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), saveTimeout)
 	defer cancel()
-	if err := l.shelf.Write(ctx, l.name, text); err != nil {
-		l.logger.Warn("a run's log was not stored", zap.String("log", l.name), zap.Error(err))
+	switch err := l.shelf.Write(ctx, l.name, text); {
+	case err == nil:
+		l.failingSince = time.Time{}
+		return
+	case l.failingSince.IsZero():
+		l.failingSince = time.Now()
+		l.logger.Warn("a run's log is not stored yet", zap.String("log", l.name), zap.Error(err))
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.timer == nil && time.Since(l.failingSince) < saveFor {
+		l.timer = time.AfterFunc(saveEvery, l.save)
 	}
 }
 

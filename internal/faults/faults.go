@@ -14,7 +14,7 @@ import (
 // LinkerFlag makes a test build.
 const LinkerFlag = "-X github.com/millrace/millrace/internal/faults.build=test"
 
-// Variable holds a point's name, then a colon and how many times it is passed unharmed.
+// Variable holds a point's name, then a colon and how many times it is passed unharmed; or a safeguard's name.
 const Variable = "MILLRACE_FAULT"
 
 // The points at which a source can be killed.
@@ -23,6 +23,12 @@ const (
 	AfterHandOff  = "after-hand-off"
 	BeforeAck     = "before-ack"
 	AfterAck      = "after-ack"
+)
+
+// The safeguards that a test build can do without.
+const (
+	NoReceiptCheck = "no-receipt-check"
+	NoCommitGuard  = "no-commit-guard"
 )
 
 var (
@@ -41,4 +47,12 @@ func Pass(point string) {
 		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		select {}
 	}
+}
+
+// Armed is the variable's name in a test build, and empty in any other.
+func Armed() string {
+	if name, _ := armed(); build == "test" {
+		return name
+	}
+	return ""
 }

@@ -75,8 +75,8 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 		return err
 	}
 	defer stopServing()
-	if api.History, err = p.awaitStores(ctx); err != nil || api.History == nil {
-		return err
+	if api.History = p.awaitStores(ctx); api.History == nil {
+		return nil
 	}
 	defer func() { err = errors.Join(err, api.History.Close()) }()
 	started.Store(true)
@@ -94,9 +94,7 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 	go func() {
 		select {
 		case <-d.Leading():
-			if err := api.SettleWrites(ctx); err != nil {
-				p.Logger.Warn("an interrupted query may have changed tables without cascading", zap.Error(err))
-			}
+			p.persist(ctx, "an interrupted query may have changed tables without cascading yet", api.SettleWrites)
 		case <-ctx.Done():
 		}
 	}()
@@ -105,19 +103,23 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 }
 
 // awaitStores waits out an outage. It returns no history if the context ends first.
-func (p *process) awaitStores(ctx context.Context) (*history.History, error) {
-	for {
-		err := p.EnsureLakes(ctx)
-		if err == nil {
-			var past *history.History
-			if past, err = history.Open(ctx, p.Settings.History, p.Settings.Workspace); err == nil {
-				return past, nil
-			}
+func (p *process) awaitStores(ctx context.Context) (past *history.History) {
+	p.persist(ctx, "cannot start yet; will try again", func(ctx context.Context) (err error) {
+		if err = p.EnsureLakes(ctx); err == nil {
+			past, err = history.Open(ctx, p.Settings.History, p.Settings.Workspace)
 		}
-		p.Logger.Warn("cannot start yet; will try again", zap.Error(err))
+		return err
+	})
+	return past
+}
+
+// persist repeats a step until it succeeds or the context ends.
+func (p *process) persist(ctx context.Context, warning string, step func(context.Context) error) {
+	for err := step(ctx); err != nil && ctx.Err() == nil; err = step(ctx) {
+		p.Logger.Warn(warning, zap.Error(err))
 		select {
 		case <-ctx.Done():
-			return nil, nil
+			return
 		case <-time.After(startPause):
 		}
 	}

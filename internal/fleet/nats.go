@@ -37,7 +37,7 @@ func (o *natsOptions) register(flags *pflag.FlagSet) {
 }
 
 // connect returns at once, and keeps trying for as long as the process lives.
-func (o natsOptions) connect(name string, logger *zap.Logger) (*nats.Conn, error) {
+func (o natsOptions) connect(name string, logger *zap.Logger, overrides ...nats.Option) (*nats.Conn, error) {
 	options := []nats.Option{
 		nats.Name("millrace " + name), nats.UserInfo(o.user, o.password), nats.Token(o.token),
 		nats.MaxReconnects(-1), nats.RetryOnFailedConnect(true), nats.ReconnectWait(reconnectWait), nats.ReconnectJitter(100*time.Millisecond, 100*time.Millisecond),
@@ -71,7 +71,7 @@ func (o natsOptions) connect(name string, logger *zap.Logger) (*nats.Conn, error
 	if o.certificate != "" {
 		options = append(options, nats.ClientCert(o.certificate, o.key))
 	}
-	conn, err := nats.Connect(o.url, options...)
+	conn, err := nats.Connect(o.url, append(options, overrides...)...)
 	if err != nil {
 		return nil, fmt.Errorf("connect to NATS: %w", err)
 	}

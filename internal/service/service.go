@@ -27,6 +27,7 @@ import (
 	"github.com/millrace/millrace/internal/landing"
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/lineage"
+	"github.com/millrace/millrace/internal/outage"
 	"github.com/millrace/millrace/internal/runner"
 	"github.com/millrace/millrace/internal/scriptapi"
 	"github.com/millrace/millrace/internal/secrets"
@@ -67,6 +68,9 @@ type Parts struct {
 	ScriptAPI *scriptapi.Server
 	// lineage is nil unless a dispatcher reports it.
 	lineage *lineage.Emitter
+
+	// Stores are those whose outages a worker waits out.
+	Stores outage.Stores
 
 	// Set by Connect.
 	JetStream jetstream.JetStream
@@ -175,7 +179,7 @@ func (p *Parts) NewWorker(name string, tags []string) *worker.Worker {
 		JetStream: p.JetStream, Leader: p.Leader, Installation: leader.Describe(p.Settings), Logger: logger,
 		Executor: &executor.Executor{
 			Site: p.Site, Deployments: p.Deployments, Values: p.Values, Engines: p.Engines, Runners: p.Runners,
-			API: p.ScriptAPI, Leader: p.Leader, JetStream: p.JetStream, Logger: logger, BatchDir: filepath.Join(p.WorkDir, "batches"),
+			API: p.ScriptAPI, Leader: p.Leader, JetStream: p.JetStream, Stores: p.Stores, Logger: logger, BatchDir: filepath.Join(p.WorkDir, "batches"),
 		},
 	})
 }

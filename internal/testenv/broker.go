@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -18,7 +19,7 @@ const (
 // largestMessage is the limit of the brokers that let it be set.
 const largestMessage = 16 << 20
 
-// Broker is a message broker that keeps its address and its files over a restart.
+// Broker is a message broker, or another server, that keeps its address and its files over a restart.
 type Broker struct {
 	Address string
 	server  *server
@@ -42,7 +43,7 @@ func ownBroker(t testing.TB, r recipe) *Broker {
 
 func (b *Broker) endWith(t testing.TB) {
 	t.Cleanup(func() {
-		if err := b.server.stop(); err != nil {
+		if err := errors.Join(b.server.stop(), os.RemoveAll(b.server.dir)); err != nil {
 			t.Error(err)
 		}
 	})
@@ -52,24 +53,31 @@ func (b *Broker) endWith(t testing.TB) {
 // A test that restarts a shared broker must not be parallel.
 func (b *Broker) Restart(t testing.TB) {
 	t.Helper()
-	s := b.server
-	mark := filepath.Join(s.dir, keepMark)
-	err := errors.Join(os.WriteFile(mark, nil, 0o600), s.stop())
-	if err != nil {
+	if err := cmp.Or(b.Kill(), b.Start()); err != nil {
 		t.Fatal(err)
 	}
-	var next *server
+}
+
+// Kill is the first half of Restart.
+func (b *Broker) Kill() error {
+	return errors.Join(os.WriteFile(filepath.Join(b.server.dir, keepMark), nil, 0o600), b.server.stop())
+}
+
+// Start is the second half.
+func (b *Broker) Start() (err error) {
+	s := b.server
 	for range startTries {
+		var next *server
 		if next, err = startIn(s.recipe, s.dir, portOf(s.address)); err == nil {
-			s.lifeline, s.exited = next.lifeline, next.exited
-			if err = os.Remove(mark); err != nil {
-				t.Fatal(err)
-			}
-			return
+			s.lifeline, s.exited, s.pid = next.lifeline, next.exited, next.pid
+			return os.Remove(filepath.Join(s.dir, keepMark))
 		}
 	}
-	t.Fatalf("start %s again: %v", s.recipe.name, errors.Join(err, os.RemoveAll(s.dir)))
+	return fmt.Errorf("start %s again: %w", s.recipe.name, errors.Join(err, os.RemoveAll(s.dir)))
 }
+
+// Pause freezes the server until resume is called.
+func (b *Broker) Pause() (resume func(), err error) { return Pause(b.server.pid) }
 
 func orFail[T any](t testing.TB, get func() (T, error)) T {
 	t.Helper()

@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"fmt"
 	"net"
 	"os/exec"
 	"path/filepath"
@@ -55,11 +56,18 @@ func NATS(t testing.TB) string {
 // NATSBroker is such a server for one test, with further lines of configuration.
 func NATSBroker(t testing.TB, config string) *Broker {
 	t.Helper()
+	b := orFail(t, func() (*Broker, error) { return NewNATS(config) })
+	b.endWith(t)
+	return b
+}
+
+// NewNATS is NATSBroker for a program that is not a test.
+func NewNATS(config string) (*Broker, error) {
 	program, err := natsProgram()
 	if err != nil {
-		t.Fatalf("build nats-server: %v", err)
+		return nil, fmt.Errorf("build nats-server: %w", err)
 	}
-	return ownBroker(t, recipe{
+	return startBroker(recipe{
 		name: "nats", stopSignal: "KILL",
 		command: func(dir, port string) ([]string, error) {
 			file := filepath.Join(dir, "nats.conf")

@@ -63,26 +63,53 @@ func administer(ctx context.Context, address, statement string) error {
 
 func startPostgres() (*server, error) { return startPostgresUnder() }
 
-// startPostgresUnder gives the server's command line to a wrapper, if there is one.
 func startPostgresUnder(wrapper ...string) (*server, error) {
-	initdb, err := PostgresProgram("initdb")
+	r, err := postgresRecipe(wrapper...)
 	if err != nil {
 		return nil, err
 	}
+	return start(r)
+}
+
+// OwnPostgres starts a server for one test, with the given databases. Its user postgres needs no password.
+func OwnPostgres(t testing.TB, databases ...string) *Broker {
+	t.Helper()
+	b := ownBroker(t, orFail(t, func() (recipe, error) { return postgresRecipe() }))
+	for _, name := range databases {
+		if err := administer(t.Context(), b.Address, "CREATE DATABASE "+name); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return b
+}
+
+// postgresRecipe gives the server's command line to a wrapper, if there is one.
+func postgresRecipe(wrapper ...string) (recipe, error) {
+	initdb, err := PostgresProgram("initdb")
+	if err != nil {
+		return recipe{}, err
+	}
 	owner, err := postgresOwner()
 	if err != nil {
-		return nil, err
+		return recipe{}, err
 	}
 	stopSignal := "QUIT"
 	if len(wrapper) > 0 {
 		stopSignal = "TERM" // A shell in the background cannot catch QUIT.
 	}
-	return start(recipe{
+	return recipe{
 		name:       "postgres",
 		user:       owner,
 		stopSignal: stopSignal,
 		command: func(dir, port string) ([]string, error) {
 			data := filepath.Join(dir, "data")
+			line := append(slices.Clone(wrapper),
+				filepath.Join(filepath.Dir(initdb), "postgres"), "-D", data, "-h", "127.0.0.1", "-p", port,
+				"-c", "unix_socket_directories=", "-c", "fsync=off", "-c", "max_connections=300",
+			)
+			if isRestart(dir) {
+				return line, nil
+			}
 			cmd := exec.Command(initdb, "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync", data)
 			cmd.Dir = dir
 			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: owner}
@@ -90,18 +117,14 @@ func startPostgresUnder(wrapper ...string) (*server, error) {
 				return nil, fmt.Errorf("initdb: %w\n%s", err, output)
 			}
 			// ALTER SYSTEM can change what is in this file, but not what is on the command line.
-			err := os.WriteFile(filepath.Join(data, "postgresql.auto.conf"), []byte("wal_level = logical\ntimezone = 'UTC'\n"), 0o600)
-			return append(slices.Clone(wrapper),
-				filepath.Join(filepath.Dir(initdb), "postgres"), "-D", data, "-h", "127.0.0.1", "-p", port,
-				"-c", "unix_socket_directories=", "-c", "fsync=off", "-c", "max_connections=300",
-			), err
+			return line, os.WriteFile(filepath.Join(data, "postgresql.auto.conf"), []byte("wal_level = logical\ntimezone = 'UTC'\n"), 0o600)
 		},
 		ready: func(address string) error {
 			ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 			defer cancel()
 			return administer(ctx, address, "SELECT 1")
 		},
-	})
+	}, nil
 }
 
 // postgresOwner picks another user when we are root, as whom Postgres will not run.

@@ -1,28 +1,48 @@
 package testenv
 
 import (
-	"io"
 	"net"
 	"sync"
 	"testing"
 )
 
-// Relay passes connections on to a server, and can cut them.
+// Relay passes connections on to a server, and can cut or stall them.
 type Relay struct {
 	Address string
+	// watch, if set, gives each connection a judge of what its client sends.
+	watch func() func(sent []byte) Fate
 
 	mu   sync.Mutex
-	open []net.Conn
+	open map[net.Conn]bool
 	down bool
+	// flowing is closed unless the relay is stalled.
+	flowing chan struct{}
 }
+
+// Fate is what becomes of something that a client sends.
+type Fate int
+
+// The fates. The last two end the connection.
+const (
+	Deliver Fate = iota
+	LoseCommit
+	LoseReply
+)
 
 // NewRelay starts one that ends with the test.
 func NewRelay(t testing.TB, to string) *Relay {
 	t.Helper()
+	return (&Relay{}).start(t, to)
+}
+
+func (r *Relay) start(t testing.TB, to string) *Relay {
+	t.Helper()
 	listener := orFail(t, func() (net.Listener, error) { return net.Listen("tcp", "127.0.0.1:0") })
-	r := &Relay{Address: listener.Addr().String()}
+	r.Address, r.open, r.flowing = listener.Addr().String(), map[net.Conn]bool{}, make(chan struct{})
+	r.Mend()
 	t.Cleanup(func() {
 		_ = listener.Close()
+		r.Mend()
 		r.Cut()
 	})
 	go func() {
@@ -31,46 +51,108 @@ func NewRelay(t testing.TB, to string) *Relay {
 			if err != nil {
 				return
 			}
-			r.join(client, to)
+			go r.join(client, to)
 		}
 	}()
 	return r
 }
 
 func (r *Relay) join(client net.Conn, to string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.down {
-		_ = client.Close()
+	defer client.Close()
+	if !r.admit(client) {
 		return
 	}
+	defer func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.open, client)
+	}()
 	server, err := net.Dial("tcp", to)
 	if err != nil {
-		_ = client.Close()
 		return
 	}
-	r.open = append(r.open, client, server)
-	pass := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		_ = to.Close()
+	defer server.Close()
+	answered := make(chan struct{})
+	deaf := make(chan struct{})
+	go func() {
+		defer close(answered)
+		defer client.Close()
+		r.pass(client, server, func([]byte) bool { return !isClosed(deaf) })
+	}()
+	judge := func([]byte) Fate { return Deliver }
+	if r.watch != nil {
+		judge = r.watch()
 	}
-	go pass(client, server)
-	go pass(server, client)
+	r.pass(server, client, func(sent []byte) bool {
+		fate := judge(sent)
+		if fate == LoseReply {
+			close(deaf)
+			if _, err := server.Write(sent); err == nil {
+				<-answered
+			}
+		}
+		return fate == Deliver
+	})
+}
+
+func (r *Relay) admit(client net.Conn) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.down {
+		r.open[client] = true
+	}
+	return !r.down
+}
+
+// pass copies until either end closes, or allows turns something down.
+func (r *Relay) pass(to, from net.Conn, allows func([]byte) bool) {
+	for buffer := make([]byte, 64<<10); ; {
+		n, err := from.Read(buffer)
+		r.mu.Lock()
+		flowing := r.flowing
+		r.mu.Unlock()
+		if <-flowing; err != nil || !allows(buffer[:n]) {
+			return
+		}
+		if _, err := to.Write(buffer[:n]); err != nil {
+			return
+		}
+	}
 }
 
 // Cut closes every connection, and hangs up on new ones until Mend.
 func (r *Relay) Cut() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, conn := range r.open {
+	for conn := range r.open {
 		_ = conn.Close()
 	}
-	r.open, r.down = nil, true
+	r.down = true
+}
+
+// Stall holds back all that is sent until Mend, and tells neither end, as a broken network does.
+func (r *Relay) Stall() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if isClosed(r.flowing) {
+		r.flowing = make(chan struct{})
+	}
 }
 
 // Mend lets connections through again.
 func (r *Relay) Mend() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.down = false
+	if r.down = false; !isClosed(r.flowing) {
+		close(r.flowing)
+	}
+}
+
+func isClosed(c chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }

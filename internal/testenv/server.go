@@ -38,9 +38,11 @@ const keepMark = ".keep"
 
 // server is a supervised process.
 type server struct {
-	recipe   recipe
-	dir      string
-	address  string
+	recipe  recipe
+	dir     string
+	address string
+	// pid is the supervisor's.
+	pid      int
 	lifeline io.Closer
 	exited   chan struct{}
 }
@@ -128,7 +130,7 @@ func supervise(r recipe, dir, port string, log *os.File) (*server, error) {
 		return nil, err
 	}
 	exited := make(chan struct{})
-	s := &server{recipe: r, dir: dir, address: net.JoinHostPort("127.0.0.1", port), lifeline: lifeline, exited: exited}
+	s := &server{recipe: r, dir: dir, address: net.JoinHostPort("127.0.0.1", port), pid: cmd.Process.Pid, lifeline: lifeline, exited: exited}
 	go func() {
 		defer close(exited)
 		_ = cmd.Wait() // An early exit is reported by await, with the server's log.

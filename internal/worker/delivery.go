@@ -45,7 +45,7 @@ func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
 	logger.Info("attempt started")
 	outcome := w.Executor.Execute(context.WithValue(ctx, slotKey{}, slot), *reply.Assignment)
 	event := jobs.Event{Finished: &outcome}
-	if outcome.Failure != nil && errors.Is(context.Cause(ctx), errAborted) {
+	if outcome.Failure != nil && (outcome.Failure.Outage || errors.Is(context.Cause(ctx), errAborted)) {
 		event = jobs.Event{Lost: &jobs.Lost{Attempt: attempt, Blameless: true}}
 	}
 	logger.Info("attempt ended", zap.Bool("succeeded", outcome.Failure == nil))

@@ -19,7 +19,6 @@ import (
 )
 
 const (
-	// pullWait bounds how long a pull can be lost in a restart of the server.
 	pullWait   = 10 * time.Second
 	retryPause = 250 * time.Millisecond
 )

@@ -19,6 +19,8 @@ type Failure struct {
 	LogTail []string `json:"log_tail,omitempty"`
 	// Permanent marks a failure that no retry of the same deployment can mend.
 	Permanent bool `json:"permanent,omitempty"`
+	// Outage says that a store was away meanwhile. The worker then reports the attempt as lost, and not as failed.
+	Outage bool `json:"-"`
 }
 
 // Error gives "file:line: cause", and the fix on a line of its own.

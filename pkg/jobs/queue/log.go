@@ -4,14 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/google/uuid"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-const logIDKey = "millrace.log_id"
+const (
+	logIDKey = "millrace.log_id"
+	// appendHeader lets a writer know its own record when the acknowledgement was lost.
+	appendHeader = "Millrace-Append"
+	// ackPatience is how long an append waits before it is sent again.
+	ackPatience = 2 * time.Second
+	appendPause = 100 * time.Millisecond
+)
 
 // ErrDeposed says that someone else has appended since the writer last read the log.
 var ErrDeposed = errors.New("another dispatcher has written to the log")
@@ -31,10 +40,14 @@ type Log struct {
 // OpenLog opens the workspace's log, and makes it if there is none.
 func OpenLog(ctx context.Context, js jetstream.JetStream, workspace string, bodies Bodies) (*Log, error) {
 	name, subject := Name(workspace, "log"), Subject(workspace, "log")
+	replicas, err := Replicas(js)
+	if err != nil {
+		return nil, fmt.Errorf("open the event log: %w", err)
+	}
 	stream, err := js.Stream(ctx, name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		stream, err = js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: name, Subjects: []string{subject}, Storage: jetstream.FileStorage, Replicas: Replicas(js),
+			Name: name, Subjects: []string{subject}, Storage: jetstream.FileStorage, Replicas: replicas,
 			Discard: jetstream.DiscardNew, Metadata: map[string]string{logIDKey: uuid.NewString()},
 		})
 	}
@@ -55,6 +68,7 @@ func OpenLog(ctx context.Context, js jetstream.JetStream, workspace string, bodi
 func (l *Log) ID() [16]byte { return l.id }
 
 // Last is the sequence of the newest record; 0 means that there never was one.
+// A server that has just stopped leading may give an older one, which only an append shows.
 func (l *Log) Last(ctx context.Context) (uint64, error) {
 	info, err := l.stream.Info(ctx)
 	if err != nil {
@@ -68,7 +82,10 @@ func (l *Log) Read(ctx context.Context, sequence uint64) (jobs.Record, error) {
 	var record jobs.Record
 	msg, err := l.stream.GetMsg(ctx, sequence)
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		err = ErrTrimmed
+		// A server that has fallen behind lacks the newest records, and not the oldest.
+		if info, infoErr := l.stream.Info(ctx); infoErr == nil && sequence < info.State.FirstSeq {
+			err = ErrTrimmed
+		}
 	}
 	if err == nil {
 		err = Unpack(ctx, l.bodies, msg.Header, msg.Data, &record)
@@ -82,23 +99,49 @@ func (l *Log) Read(ctx context.Context, sequence uint64) (jobs.Record, error) {
 	return record, nil
 }
 
-// Append adds a record if last is still the newest sequence. After any error
-// but ErrDeposed the record may or may not be in the log.
+// Append adds a record if last is still the newest sequence. It keeps trying through an election
+// among the servers, until ctx ends. After any error but ErrDeposed the record may or may not be in the log.
 func (l *Log) Append(ctx context.Context, record jobs.Record, last uint64) error {
 	record.Format = jobs.Format
 	msg, err := Pack(ctx, l.bodies, l.subject, record)
 	if err != nil {
 		return err
 	}
+	msg.Header.Set(appendHeader, uuid.NewString())
+	for repeated := false; ; repeated = true {
+		settled, err := l.offer(ctx, msg, last, repeated)
+		if settled {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("append to the event log: %w", err)
+		case <-time.After(appendPause):
+		}
+	}
+}
+
+// offer sends a record once, and reports whether another try is pointless.
+func (l *Log) offer(ctx context.Context, msg *nats.Msg, last uint64, repeated bool) (settled bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, ackPatience)
+	defer cancel()
 	_, err = l.js.PublishMsg(ctx, msg, jetstream.WithExpectLastSequence(last))
-	var refusal *jetstream.APIError
-	if errors.As(err, &refusal) && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence {
-		return ErrDeposed
+	refusal, refused := errors.AsType[*jetstream.APIError](err)
+	switch {
+	case err == nil:
+		return true, nil
+	case !refused && !l.js.Conn().IsClosed():
+		return false, err
+	case !refused || refusal.ErrorCode != jetstream.JSErrCodeStreamWrongLastSequence && refusal.ErrorCode != jetstream.JSErrCodeStreamWrongLastSequenceConstant:
+		return true, fmt.Errorf("append to the event log: %w", err)
+	case !repeated:
+		return true, ErrDeposed
 	}
-	if err != nil {
-		return fmt.Errorf("append to the event log: %w", err)
+	next, err := l.stream.GetMsg(ctx, last+1)
+	if err == nil && next.Header.Get(appendHeader) != msg.Header.Get(appendHeader) {
+		return true, ErrDeposed
 	}
-	return nil
+	return err == nil, err
 }
 
 // Trim removes the records before the given sequence.

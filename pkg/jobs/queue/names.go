@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -35,12 +36,17 @@ func encode(text string) string {
 	return b.String()
 }
 
-// Replicas is three on a cluster, and one on a single server.
-func Replicas(js jetstream.JetStream) int {
-	if js.Conn().ConnectedClusterName() != "" {
-		return 3
+// Replicas is three on a cluster, and one on a single server. Only a connected client can tell which it has.
+func Replicas(js jetstream.JetStream) (int, error) {
+	conn := js.Conn()
+	server, cluster := conn.ConnectedServerId(), conn.ConnectedClusterName()
+	switch {
+	case server == "" || server != conn.ConnectedServerId():
+		return 0, nats.ErrDisconnected
+	case cluster != "":
+		return 3, nil
 	}
-	return 1
+	return 1, nil
 }
 
 // Bodies stores what is too large for a NATS message.

@@ -19,6 +19,9 @@ const (
 	DefaultLostAfter = 15 * time.Second
 )
 
+// pullHeartbeat shows that a pull still stands. A server that restarts, or stops leading, forgets it without a word.
+const pullHeartbeat = time.Second
+
 // Config shapes a workspace's job queues.
 type Config struct {
 	Workspace string
@@ -44,9 +47,13 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (*Queue, e
 	if config.InMemory {
 		storage = jetstream.MemoryStorage
 	}
+	replicas, err := Replicas(js)
+	if err != nil {
+		return nil, fmt.Errorf("open the job queue: %w", err)
+	}
 	stream, err := js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
 		Name: Name(config.Workspace, "jobs"), Subjects: []string{Subject(config.Workspace, "jobs") + ".*"},
-		Retention: jetstream.WorkQueuePolicy, Storage: storage, Replicas: Replicas(js),
+		Retention: jetstream.WorkQueuePolicy, Storage: storage, Replicas: replicas,
 		MaxMsgs: cmp.Or(config.Capacity, DefaultCapacity), Discard: jetstream.DiscardNew,
 	})
 	if err != nil {
@@ -107,7 +114,11 @@ func OpenSource(ctx context.Context, js jetstream.JetStream, workspace, tag stri
 func (s *Source) Next(ctx context.Context, wait time.Duration) (*Delivery, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	batch, err := s.consumer.Fetch(1, jetstream.FetchContext(ctx))
+	options := []jetstream.FetchOpt{jetstream.FetchContext(ctx)}
+	if wait > 4*pullHeartbeat {
+		options = append(options, jetstream.FetchHeartbeat(pullHeartbeat))
+	}
+	batch, err := s.consumer.Fetch(1, options...)
 	if err != nil {
 		return nil, fmt.Errorf("pull a job: %w", err)
 	}

@@ -1,0 +1,121 @@
+// Package outage tells a worker whether a store was away while an attempt ran.
+// It asks the stores themselves, because an error's wording proves nothing.
+package outage
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+)
+
+const (
+	probeEvery = 500 * time.Millisecond
+	// probePatience is how long a store may be silent before it counts as away.
+	probePatience = 5 * time.Second
+)
+
+// Probe fails if its store is away, or has been since the last call. A refusal is an answer, and no failure.
+type Probe func(context.Context) error
+
+// Store is probed for as long as an attempt depends on it.
+type Store struct {
+	name  string
+	probe Probe
+	// probing keeps probes from overlapping.
+	probing sync.Mutex
+
+	mu    sync.Mutex
+	users int
+	stop  context.CancelFunc
+	// fault is the last failed probe's, and faults counts them.
+	fault  error
+	faults int
+}
+
+// NewStore probes nothing yet.
+func NewStore(name string, probe Probe) *Store { return &Store{name: name, probe: probe} }
+
+func (s *Store) answers() bool {
+	s.probing.Lock()
+	defer s.probing.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), probePatience)
+	defer cancel()
+	err := s.probe(ctx)
+	if err != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.fault, s.faults = fmt.Errorf("%s was away: %w", s.name, err), s.faults+1
+	}
+	return err == nil
+}
+
+func (s *Store) use() (faults int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.users++; s.users == 1 {
+		var ctx context.Context
+		ctx, s.stop = context.WithCancel(context.Background())
+		go func() {
+			for s.answers(); pause(ctx); {
+				s.answers()
+			}
+		}()
+	}
+	return s.faults
+}
+
+// Watch follows the stores of one attempt, each with its count of faults at the start.
+type Watch map[*Store]int
+
+// Add follows a store from now until Close. A nil store is always there.
+func (w Watch) Add(s *Store) {
+	if _, followed := w[s]; s != nil && !followed {
+		w[s] = s.use()
+	}
+}
+
+// Fault says which store is away, or was since it was added. It is nil if none.
+func (w Watch) Fault() error {
+	for s, before := range w {
+		s.answers()
+		s.mu.Lock()
+		fault, faults := s.fault, s.faults
+		s.mu.Unlock()
+		if faults > before {
+			return fault
+		}
+	}
+	return nil
+}
+
+// Await returns when each store has answered, ctx has ended, or giveUp is true.
+func (w Watch) Await(ctx context.Context, giveUp func() bool) {
+	for s := range w {
+		for !s.answers() {
+			if giveUp() || !pause(ctx) {
+				return
+			}
+		}
+	}
+}
+
+// Close ends the watch.
+func (w Watch) Close() {
+	for s := range w {
+		s.mu.Lock()
+		if s.users--; s.users == 0 {
+			s.stop()
+		}
+		s.mu.Unlock()
+	}
+}
+
+func pause(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(probeEvery):
+		return true
+	}
+}

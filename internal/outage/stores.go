@@ -1,0 +1,64 @@
+package outage
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/storage"
+)
+
+// Stores are the servers of an installation. A folder or a SQLite file has no entry.
+type Stores struct {
+	Catalogs, DataTables, Storages map[string]*Store
+	NATS                           *Store
+}
+
+// NewStores connects to nothing yet.
+func NewStores(s *settings.Settings, storages *storage.Set, js jetstream.JetStream) Stores {
+	all := Stores{Catalogs: map[string]*Store{}, DataTables: map[string]*Store{}, Storages: map[string]*Store{}, NATS: NewStore("NATS", natsProbe(js))}
+	for name, lake := range s.Lakes {
+		if settings.IsPostgres(lake.Catalog) {
+			all.Catalogs[name] = NewStore("the catalog of the lake "+name, postgresProbe(lake.Catalog))
+		}
+	}
+	for name, database := range s.DataTables {
+		all.DataTables[name] = NewStore("the database of the data tables "+name, postgresProbe(database.URL))
+	}
+	for name, config := range s.Storages {
+		if config.Path == "" {
+			all.Storages[name] = NewStore("the storage "+name, func(ctx context.Context) error { return storages.Probe(ctx, name) })
+		}
+	}
+	return all
+}
+
+// natsProbe asks what only a cluster with a leader can answer.
+func natsProbe(js jetstream.JetStream) Probe {
+	return func(ctx context.Context) error {
+		_, err := js.AccountInfo(ctx)
+		return err
+	}
+}
+
+// postgresProbe keeps its connection, whose loss shows even an outage that fell between two probes.
+func postgresProbe(url string) Probe {
+	var conn *pgconn.PgConn
+	return func(ctx context.Context) (err error) {
+		if conn == nil {
+			conn, err = pgconn.Connect(ctx, url)
+		} else if err = conn.Ping(ctx); err != nil {
+			_ = conn.Close(ctx)
+			conn = nil
+		}
+		// Class 28 is a wrong user or password, and 3D a database that does not exist.
+		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && (strings.HasPrefix(refusal.Code, "28") || strings.HasPrefix(refusal.Code, "3D")) {
+			return nil
+		}
+		return err
+	}
+}
