@@ -43,6 +43,8 @@ var benchmarks = []benchmark{
 	{name: "capture", prepare: drain},
 	{name: "capture-memory", measure: captureMemory},
 	{name: "upkeep", measure: smallCommits},
+	{name: "slots", measure: busySlots},
+	{name: "history", measure: longHistory},
 }
 
 func main() {

@@ -85,3 +85,13 @@ func TestADrainingWorkerFinishesItsJobAndLeavesTheRestToOneThatJoins(t *testing.
 		t.Errorf("the runs are %+v", all.Runs)
 	}
 }
+
+func TestAPartitionKeyThatNoSubjectCouldHoldPassesThroughAFleet(t *testing.T) {
+	f := newFleet(t, files{"f/p/t.sql": table("t", "\n-- partitioned dynamic", "SELECT {partition} AS given")})
+	f.dispatcher()
+	f.worker("w", "default")
+	f.ok("deploy")
+	const key = "a b.*>é"
+	f.run("--partition", key).expectPartitions("t", key)
+	f.expectRows("SELECT given, _wm_partition FROM t", key+","+key)
+}

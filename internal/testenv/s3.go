@@ -43,12 +43,12 @@ func NewBucket(ctx context.Context) (settings.Storage, error) {
 	if err != nil {
 		return settings.Storage{}, err
 	}
-	return newBucketAt(ctx, s.address)
+	return newBucketAt(ctx, s.address, fmt.Sprintf("test-%d", buckets.Add(1)))
 }
 
-func newBucketAt(ctx context.Context, address string) (settings.Storage, error) {
+func newBucketAt(ctx context.Context, address, name string) (settings.Storage, error) {
 	storage := storageAt(address)
-	storage.Bucket = fmt.Sprintf("test-%d", buckets.Add(1))
+	storage.Bucket = name
 	if _, err := S3Client(storage).CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &storage.Bucket}); err != nil {
 		return settings.Storage{}, fmt.Errorf("create a test bucket: %w", err)
 	}
@@ -69,13 +69,13 @@ func storageAt(address string) settings.Storage {
 	return settings.Storage{Region: s3Region, Endpoint: "http://" + address, AccessKey: s3AccessKey, SecretKey: s3SecretKey}
 }
 
-// OwnS3 starts a MinIO server for one test, with an empty bucket.
+// OwnS3 starts a MinIO server for one test, with an empty bucket whose name is always the same.
 func OwnS3(t testing.TB) (*Broker, settings.Storage) {
 	t.Helper()
 	s := orFail(t, startMinIO)
 	b := &Broker{Address: s.address, server: s}
 	b.endWith(t)
-	return b, orFail(t, func() (settings.Storage, error) { return newBucketAt(t.Context(), s.address) })
+	return b, orFail(t, func() (settings.Storage, error) { return newBucketAt(t.Context(), s.address, "own") })
 }
 
 func startMinIO() (*server, error) {
