@@ -1,0 +1,4 @@
+{{- range .Values.extraResources }}
+---
+{{ toYaml . }}
+{{- end }}
