@@ -3,7 +3,7 @@ export MILLRACE_EXTENSION_SOURCE ?= pypi
 export AWS_EC2_METADATA_DISABLED := true
 export DO_NOT_TRACK := 1
 
-.PHONY: help build demo test test-long chaos bench lint prerequisites servers
+.PHONY: help build demo image test test-long chaos bench lint prerequisites servers
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -14,6 +14,9 @@ build: prerequisites ## Build millrace, dispatcher and worker into bin/
 demo: prerequisites ## Run the example pipeline against its bundled API
 	go build -o bin/ ./cmd/millrace
 	examples/shop/demo.sh
+
+image: ## Build the container image; IMAGE=<name:tag> names it
+	docker build --tag "$(or $(IMAGE),millrace:$(shell sed -n 's/^appVersion: //p' charts/millrace/Chart.yaml))" .
 
 # Results are not cached, because Go cannot see that the black-box tests depend on the programs.
 test: prerequisites servers ## Run the tests, slow cases scaled down
@@ -40,4 +43,5 @@ prerequisites:
 	@scripts/install-tools.sh prerequisites
 
 servers:
-	@scripts/install-tools.sh ps postgres minio azurite fake-gcs-server duckdb-azure kafka elasticmq mosquitto rabbitmq chromium
+	@scripts/install-tools.sh ps postgres minio azurite fake-gcs-server duckdb-azure kafka elasticmq mosquitto rabbitmq chromium \
+		helm kubernetes crds prometheus compose

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Makes sure that each named tool is there, installing it under .tools/ if it can.
 # Usage: install-tools.sh [prerequisites] [ps] [postgres] [minio] [azurite] [fake-gcs-server] [duckdb-azure]
-#                         [kafka] [elasticmq] [mosquitto] [rabbitmq] [chromium] [golangci-lint]
+#                         [kafka] [elasticmq] [mosquitto] [rabbitmq] [chromium] [helm] [kubernetes] [crds] [prometheus] [compose]
+#                         [golangci-lint]
 set -euo pipefail
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
 
@@ -12,6 +13,13 @@ kafka_version=4.4.0
 elasticmq_version=1.7.1
 mosquitto_version=2.0.20
 rabbitmq_version=4.2.5
+helm_version=4.2.0
+kubernetes_version=1.34.3
+etcd_version=3.4.16
+keda_version=2.20.1
+prometheus_operator_version=0.92.1
+prometheus_version=2.34.0
+compose_version=5.5.1
 lint_version=2.12.2
 
 has() {
@@ -37,6 +45,17 @@ from_conda() {
 from_go() {
 	echo "Building $2 into .tools/$1" >&2
 	GOBIN="$tools/$1/bin" go install "${@:3}" "$2"
+}
+
+# from_module FOLDER MODULE FILE... copies files out of a Go module, and compiles nothing.
+from_module() {
+	local source file
+	[ -f "$tools/$1/$(basename "${!#}")" ] && return
+	echo "Copying files of $2 into .tools/$1" >&2
+	source="$(cd / && go mod download -json "$2" | sed -n 's/^\t"Dir": "\(.*\)",$/\1/p')" && mkdir -p "$tools/$1" || return 1
+	for file in "${@:3}"; do
+		install -m 644 "$source/$file" "$tools/$1/" || return 1
+	done
 }
 
 # from_npm FOLDER PACKAGE
@@ -135,6 +154,32 @@ for tool in "$@"; do
 	chromium)
 		has chromium || from_apt chromium fonts-dejavu-core ||
 			lacks Chromium "put chromium on PATH (on Debian: apt-get install chromium fonts-dejavu-core), and run this again"
+		;;
+	helm)
+		has helm || from_conda helm "kubernetes-helm=$helm_version" ||
+			lacks Helm "put helm on PATH, or install micromamba, and run this again"
+		;;
+	kubernetes)
+		has kube-apiserver || from_conda kubernetes "kubernetes-server=$kubernetes_version" ||
+			lacks "The Kubernetes API server" "put kube-apiserver on PATH, or install micromamba, and run this again"
+		has etcd || from_conda etcd "etcd=$etcd_version" || from_apt etcd-server ||
+			lacks etcd "put etcd on PATH, or install micromamba, and run this again"
+		;;
+	crds)
+		from_module crds "github.com/kedacore/keda/v2@v$keda_version" \
+			config/crd/bases/keda.sh_scaledobjects.yaml schema/generated/scalers-schema.json ||
+			lacks "KEDA's schema" "check that go mod download works, and run this again"
+		from_module crds "github.com/prometheus-operator/prometheus-operator@v$prometheus_operator_version" \
+			example/prometheus-operator-crd/monitoring.coreos.com_{servicemonitors,prometheusrules}.yaml ||
+			lacks "The Prometheus Operator's schema" "check that go mod download works, and run this again"
+		;;
+	prometheus)
+		has prometheus || from_conda prometheus "prometheus=$prometheus_version" ||
+			lacks Prometheus "put prometheus on PATH, or install micromamba, and run this again"
+		;;
+	compose)
+		[ -x "$tools/compose/bin/docker-compose" ] || from_conda compose "docker-compose=$compose_version" || has docker-compose ||
+			lacks "Docker Compose" "put docker-compose on PATH, or install micromamba, and run this again"
 		;;
 	golangci-lint)
 		[ -x "$tools/lint/bin/golangci-lint" ] || from_conda lint "golangci-lint=$lint_version" ||

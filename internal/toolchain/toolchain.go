@@ -106,6 +106,22 @@ func (t *Toolchain) ensure(ctx context.Context, p program) (string, error) {
 	if path, err := t.find(p); path != "" || err != nil {
 		return path, err
 	}
+	return t.installPinned(ctx, p)
+}
+
+// Pinned gives the paths of the pinned copies of uv and Bun, whatever other copies the machine has.
+func (t *Toolchain) Pinned(ctx context.Context) (paths []string, err error) {
+	for _, p := range []program{uv, bun} {
+		path, err := t.installPinned(ctx, p)
+		if err != nil {
+			return nil, err
+		}
+		paths = append(paths, path)
+	}
+	return paths, nil
+}
+
+func (t *Toolchain) installPinned(ctx context.Context, p program) (string, error) {
 	pinned, err := p.release()
 	if err != nil {
 		return "", err

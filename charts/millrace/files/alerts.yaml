@@ -1,5 +1,5 @@
 # The chart replaces $job with the release's job label. Only the leader exports the workspace's state,
-# so each rule drops the pod's labels, and an alert outlasts a change of leader.
+# so each rule drops the pod's labels, and a new leader raises the same alerts.
 - alert: MillraceNoLeader
   expr: absent(millrace_dispatcher_leading{job="$job"} == 1)
   for: 2m
