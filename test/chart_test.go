@@ -177,8 +177,8 @@ func TestTheChartRendersOfflineAndRefusesBadValues(t *testing.T) {
 		"ingress: {enabled: true}":                          "ingress.hosts",
 		"prometheusRule: {enabled: true, without: [Other]}": "names Other, which is no alert",
 
-		"{nats: {enabled: false}, external: {nats: {url: n, auth: token}}}":                       "external.nats.existingSecret",
-		"{nats: {enabled: false}, external: {nats: {url: n, existingSecret: s}}}":                 "Set external.nats.auth",
+		"{nats: {enabled: false}, external: {nats: {url: u, auth: token}}}":                       "external.nats.existingSecret",
+		"{nats: {enabled: false}, external: {nats: {url: u, existingSecret: s}}}":                 "Set external.nats.auth",
 		"workerGroups: {a: {autoscaling: {enabled: true, minReplicas: 11}}}":                      "minReplicas 11 above maxReplicas 10",
 		"{workerGroups: {a: {}}, workerDefaults: {serviceAccount: {create: true, name: shared}}}": "shared would be created twice",
 	} {

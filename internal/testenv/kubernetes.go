@@ -78,7 +78,7 @@ func startKubernetes() (*APIServer, error) {
 			return []string{
 				program, "--etcd-servers=http://" + etcd.address, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port=" + port,
 				"--tls-cert-file=cert.pem", "--tls-private-key-file=key.pem", "--token-auth-file=tokens.csv", "--endpoint-reconciler-type=none",
-				"--service-account-issuer=tests", "--service-account-key-file=key.pem", "--service-account-signing-key-file=key.pem",
+				"--service-account-issuer=tests", "--service-account-key-file=cert.pem", "--service-account-signing-key-file=key.pem",
 				"--service-cluster-ip-range=10.0.0.0/16", "--enable-priority-and-fairness=false",
 			}, k.writeFiles(dir)
 		},
