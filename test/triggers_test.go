@@ -153,4 +153,9 @@ func TestAQueryOnTriggerEventsIsCheckedAgainstItsColumns(t *testing.T) {
 	w.exits(1, "pipeline", "check").says("f/p/numbers.sql:4", "paylod")
 	w.write(files{"f/p/numbers.sql": numbersQuery, "f/p/numbers.nats_trigger.yaml": numbersTrigger("max_record: 1, max_wait: soon")})
 	w.exits(1, "pipeline", "check").says("f/p/numbers.nats_trigger.yaml:8", "did you mean max_records?", `max_wait is "soon"`)
+	w.write(files{
+		"f/p/numbers.http_trigger.yaml":     "script_path: f/p/numbers\nroute_path: n\nhttp_method: post\nauthentication_metod: api_key",
+		"f/p/numbers.postgres_trigger.yaml": "script_path: f/p/numbers\ntabels: [public.numbers]",
+	})
+	w.exits(1, "pipeline", "check").says(`did you mean "authentication_method"?`, `did you mean "tables"?`)
 }

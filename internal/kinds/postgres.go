@@ -20,6 +20,7 @@ func init() {
 	}
 	All[Postgres] = Kind{
 		ResourceField: "postgres_resource_path",
+		Keys:          keysOf[postgres.Trigger](),
 		Check: func(file triggers.Spec) error {
 			_, err := postgres.Parse(file)
 			return err

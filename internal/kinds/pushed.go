@@ -14,6 +14,7 @@ var emailKind = pushedKind("", email.Parse, func(m email.Mailbox) string { retur
 func pushedKind[T any](resourceField string, parse func(triggers.Spec) (T, error), address func(T) string) Kind {
 	return Kind{
 		ResourceField: resourceField,
+		Keys:          keysOf[T](),
 		Check: func(file triggers.Spec) error {
 			_, err := parse(file)
 			return err

@@ -80,7 +80,7 @@ func (d *document) whole() json.RawMessage {
 
 // failFor reports an adapter's faults at the lines of their keys.
 func (d *document) failFor(err error) {
-	if several, ok := err.(interface{ Unwrap() []error }); ok { //nolint:errorlint // Only the outermost error is a list.
+	if several, ok := err.(interface{ Unwrap() []error }); ok {
 		for _, one := range several.Unwrap() {
 			d.failFor(one)
 		}

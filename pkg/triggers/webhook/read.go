@@ -130,7 +130,8 @@ func readParts(parts *multipart.Reader, files Files) ([]byte, error) {
 		part, err := parts.NextPart()
 		if err == io.EOF { //nolint:errorlint // A form that was cut short gives a wrapped one.
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrMalformed, err)
 		} else if count == partLimit {
 			return nil, fmt.Errorf("%w: the form has over %d parts", ErrMalformed, partLimit)
