@@ -3,13 +3,16 @@ export MILLRACE_EXTENSION_SOURCE ?= pypi
 export AWS_EC2_METADATA_DISABLED := true
 export DO_NOT_TRACK := 1
 
-.PHONY: help build demo image test test-long chaos bench lint prerequisites servers
+.PHONY: help build web demo image test test-long chaos bench lint prerequisites servers
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 build: prerequisites ## Build millrace, dispatcher and worker into bin/
 	go build -o bin/ ./cmd/...
+
+web: ## Bundle the pages after a change in web/
+	scripts/bundle-web.sh
 
 demo: prerequisites ## Run the example pipeline against its bundled API
 	go build -o bin/ ./cmd/millrace
@@ -31,10 +34,10 @@ chaos: prerequisites servers ## Run a fleet through 200 faults, then without eac
 		-chaos.faults $(or $(FAULTS),200) -chaos.seed $(or $(SEED),$(shell date +%s))
 
 bench: build ## Time Millrace beside the same work done bare; ONLY=<name> picks one benchmark
-	@scripts/install-tools.sh ps postgres
+	@scripts/install-tools.sh ps postgres chromium
 	go run ./bench -only "$(ONLY)"
 
-lint: prerequisites ## Run the linters for Go, Python and TypeScript
+lint: prerequisites ## Run the linters for Go, Python and TypeScript, and check the pages' bundle
 	scripts/install-tools.sh golangci-lint
 	PATH="$(CURDIR)/.tools/lint/bin:$$PATH" golangci-lint run --timeout 15m ./...
 	scripts/lint-languages.sh

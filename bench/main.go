@@ -45,6 +45,7 @@ var benchmarks = []benchmark{
 	{name: "upkeep", measure: smallCommits},
 	{name: "slots", measure: busySlots},
 	{name: "history", measure: longHistory},
+	{name: "pages", measure: openPages},
 }
 
 func main() {

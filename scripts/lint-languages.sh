@@ -46,7 +46,9 @@ lint_python() {
 lint_typescript() {
   install_once "$npm_tools" npm_install "${npm_packages[@]}"
   "$npm_tools/node_modules/.bin/tsc"
-  sources '*.ts' | xargs -0 "$npm_tools/node_modules/.bin/eslint" --max-warnings 0
+  scripts/bundle-web.sh --check
+  "$npm_tools/node_modules/.bin/tsc" --project web
+  { sources '*.ts' && sources '*.tsx'; } | xargs -0 "$npm_tools/node_modules/.bin/eslint" --max-warnings 0
 }
 
 lint_python

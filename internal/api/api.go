@@ -4,6 +4,7 @@ package api
 import (
 	"encoding/json"
 
+	"github.com/millrace/millrace/internal/access"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -21,6 +22,10 @@ func (e *Error) Error() string { return e.Message }
 // Identity says which workspace a server runs.
 type Identity struct {
 	Workspace string `json:"workspace"`
+	// Local is set for a workspace on this machine, and Open if the caller needs no token.
+	Local  bool          `json:"local"`
+	Open   bool          `json:"open"`
+	Scopes access.Scopes `json:"scopes"`
 }
 
 // DeployRequest sends a workspace's files.
@@ -98,7 +103,8 @@ type Changes struct {
 	// Position is what to ask after next.
 	Position uint64 `json:"position"`
 	// Open is set while the request that was asked about has work left.
-	Open bool `json:"open"`
+	Open       bool   `json:"open"`
+	Deployment string `json:"deployment"`
 }
 
 // Runs is a list of runs.
@@ -130,12 +136,25 @@ type QueryRequest struct {
 	Write bool   `json:"write,omitempty"`
 	// Dir is where relative file names start. Only a local host heeds it.
 	Dir string `json:"dir,omitempty"`
+	// Limit, if set, is the most rows to give.
+	Limit  int    `json:"limit,omitempty"`
+	Format string `json:"format,omitempty"`
 }
+
+// The other formats of a query's rows: lists of text, and a CSV file that is safe to open in a spreadsheet.
+const (
+	AsCells = "cells"
+	AsCSV   = "csv"
+)
 
 // QueryResult holds the rows of the last statement, as objects.
 type QueryResult struct {
 	Columns []string        `json:"columns"`
 	Rows    json.RawMessage `json:"rows"`
+	// More says that the limit left rows out. Numeric marks the columns of cells that hold numbers.
+	More    bool   `json:"more,omitempty"`
+	Numeric []bool `json:"numeric,omitempty"`
+	CSV     string `json:"csv,omitempty"`
 }
 
 // Attach is the SQL with which a stock DuckDB reads a lake.

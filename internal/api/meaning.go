@@ -15,4 +15,7 @@ type MetricsRequest struct {
 	By       []string          `json:"by,omitempty"`
 	// Where holds SQL conditions, all of which a row must meet.
 	Where []string `json:"where,omitempty"`
+	// Limit and Format are as in QueryRequest.
+	Limit  int    `json:"limit,omitempty"`
+	Format string `json:"format,omitempty"`
 }

@@ -27,7 +27,7 @@ const (
 func (a *app) devCommand() *cobra.Command {
 	var port, slots int
 	var live bool
-	c := a.command("dev [folder]", "Run schedules and triggers, redeploy on save, and serve the API on loopback", "millrace pipeline dev shop --port 3201",
+	c := a.command("dev [folder]", "Run schedules and triggers, redeploy on save, and serve the pages and the API on loopback", "millrace pipeline dev shop --port 3201",
 		cobra.MaximumNArgs(1), func(args []string) error {
 			if a.isRemote() {
 				return program.Usagef("`pipeline dev` runs on this machine, but a server is set\n  fix: add --local")
@@ -89,7 +89,7 @@ func (a *app) develop(t target, folder string, live bool, listener net.Listener)
 	go func() { _ = web.Serve(listener) }()
 	defer web.Close()
 	url := "http://" + listener.Addr().String()
-	if err := a.report(map[string]string{"url": url}, "Schedules are live, and the API is at %s. Ctrl-C stops.", url); err != nil {
+	if err := a.report(map[string]string{"url": url}, "Schedules are live, and the API is at %s. Ctrl-C stops.\nSee the pipeline at %[1]s/pipeline/%s", url, strings.TrimPrefix(deploy.FolderPath(folder), "f/")); err != nil {
 		return err
 	}
 
@@ -132,6 +132,8 @@ func (a *app) redeploy(t target, folder, shown string) (string, error) {
 
 // narrate prints each run as it ends.
 func (a *app) narrate(ctx context.Context, t target, position uint64) error {
+	// A failed run's record changes once more, when it stops holding its inbox.
+	holding := map[string]time.Time{}
 	for {
 		changes, err := t.Changes(ctx, "", position, idlePoll)
 		if err != nil {
@@ -141,6 +143,13 @@ func (a *app) narrate(ctx context.Context, t target, position uint64) error {
 		for _, r := range changes.Runs {
 			// A later change is in the next answer too.
 			if r.Position > position || !r.Status.Final() && r.Status != jobs.StatusRetrying {
+				continue
+			}
+			told := holding[r.ID].Equal(r.FinishedAt) && r.Status == jobs.StatusFailed
+			if delete(holding, r.ID); r.Holds {
+				holding[r.ID] = r.FinishedAt
+			}
+			if told {
 				continue
 			}
 			a.say("%s %s %s", time.Now().Format(time.TimeOnly), shortID(r.ID), oneLine(eventLine(r)))

@@ -51,6 +51,11 @@ type analyser struct {
 
 // Analyse goes through the nodes, each after those whose tables it reads.
 func Analyse(ctx context.Context, d *deploy.Deployment, stored Schemas) (Analysis, error) {
+	return AnalyseSome(ctx, d, stored, func(*deploy.Script) bool { return true })
+}
+
+// AnalyseSome covers the chosen nodes, and those whose tables they depend on.
+func AnalyseSome(ctx context.Context, d *deploy.Deployment, stored Schemas, chosen func(*deploy.Script) bool) (Analysis, error) {
 	db, err := sql.Open("duckdb", sealed)
 	if err != nil {
 		return Analysis{}, fmt.Errorf("start DuckDB: %w", err)
@@ -70,7 +75,9 @@ func Analyse(ctx context.Context, d *deploy.Deployment, stored Schemas) (Analysi
 		}
 	}
 	for _, node := range nodes {
-		a.visit(ctx, node)
+		if chosen(node) {
+			a.visit(ctx, node)
+		}
 	}
 	slices.SortFunc(a.Analysis.Problems, assets.CompareProblems)
 	return a.Analysis, ctx.Err()

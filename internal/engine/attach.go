@@ -120,15 +120,22 @@ func (s *session) attachLake(ctx context.Context, attach sqltext.Attach) error {
 		return err
 	}
 	alias := strings.ToLower(attach.Alias)
-	free := l.Alias == l.ownAlias() && s.current != strings.ToLower(l.Alias) && s.current != ""
+	inUse := s.current == strings.ToLower(l.Alias)
+	// A confined engine cannot attach a lake again, so it renames even the one in use.
+	free := l.Alias == l.ownAlias() && (!inUse || s.Confined) && s.current != ""
 	// DuckLake names the metadata database after the first alias, and a rename does not follow.
 	usesMetadata := strings.Contains(strings.ToLower(s.SQL), "__ducklake_metadata_")
 	if free && !s.keepsLakeNames && len(attach.Options) == 0 && !usesMetadata && !slices.Contains(reservedNames, alias) {
 		if err := s.rename(l, attach.Alias); err != nil {
 			return err
 		}
-		s.attached[alias].schema = attach.Schema
-		return nil
+		if s.attached[alias].schema = attach.Schema; inUse {
+			s.current = alias
+			_, err = s.conn.ExecContext(ctx, "USE "+sqltext.QuoteName(attach.Alias))
+		}
+		return err
+	} else if s.Confined {
+		return beyondReach(0, "give the lake "+l.name+" this further name")
 	}
 
 	a := &attachment{Lake: &lake.Lake{Alias: attach.Alias, Catalog: l.Catalog, Folder: l.Folder, CutOff: l.CutOff}, open: l, schema: attach.Schema}

@@ -27,6 +27,7 @@ const (
 type collection struct {
 	sqltext.Collection
 	dialect Dialect
+	limit   int
 	// collectors has an entry for each statement, which is nil if its rows are not wanted.
 	collectors []*collector
 }
@@ -36,7 +37,7 @@ func newCollection(request Request, statements int) (*collection, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &collection{Collection: mode, dialect: request.Dialect, collectors: make([]*collector, statements)}
+	c := &collection{Collection: mode, dialect: request.Dialect, limit: min(cmp.Or(request.Limit, maxResultRows+1), maxResultRows+1), collectors: make([]*collector, statements)}
 	for i := range c.collectors {
 		if c.AllStatements || i == statements-1 {
 			c.collectors[i] = &collector{collection: c}
@@ -129,7 +130,7 @@ func (c *collector) collect(ctx context.Context, conn *sql.Conn, q query) error 
 func (c *collector) open(ctx context.Context, conn *sql.Conn, q query, columns string) (*sql.Rows, []sqltype.Type, error) {
 	text := q.text
 	if q.isSelect {
-		limit := maxResultRows + 1
+		limit := c.limit
 		if c.FirstRow {
 			limit = 1
 		}

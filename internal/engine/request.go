@@ -43,6 +43,8 @@ type Request struct {
 	// names, or else last_statement_all_rows.
 	Collect string
 	Dialect Dialect
+	// Limit, if set, is the most rows that are wanted of a query.
+	Limit int
 	// ReadOnly refuses any change to lakes, data tables and objects.
 	ReadOnly bool
 	// UseLake is the lake in which bare table names resolve, if any.

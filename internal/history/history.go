@@ -27,9 +27,11 @@ var schema = []string{
 	`CREATE TABLE IF NOT EXISTS millrace_history_format (format INTEGER PRIMARY KEY)`,
 	`CREATE TABLE IF NOT EXISTS millrace_runs (
 		workspace TEXT NOT NULL, id TEXT NOT NULL, script TEXT NOT NULL, status TEXT NOT NULL,
-		queued_at BIGINT NOT NULL, position BIGINT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (workspace, id))`,
+		queued_at BIGINT NOT NULL, position BIGINT NOT NULL, record TEXT NOT NULL, root BIGINT NOT NULL, PRIMARY KEY (workspace, id))`,
 	`CREATE INDEX IF NOT EXISTS millrace_runs_by_time ON millrace_runs (workspace, queued_at, id)`,
-	`CREATE INDEX IF NOT EXISTS millrace_runs_by_script ON millrace_runs (workspace, script, queued_at)`,
+	`CREATE INDEX IF NOT EXISTS millrace_runs_by_script ON millrace_runs (workspace, script, queued_at, id)`,
+	`CREATE INDEX IF NOT EXISTS millrace_runs_by_status ON millrace_runs (workspace, status, queued_at, id)`,
+	`CREATE INDEX IF NOT EXISTS millrace_runs_by_cascade ON millrace_runs (workspace, root, queued_at, id)`,
 	`CREATE INDEX IF NOT EXISTS millrace_runs_by_change ON millrace_runs (workspace, position)`,
 	`CREATE TABLE IF NOT EXISTS millrace_requests (
 		workspace TEXT NOT NULL, id TEXT NOT NULL, made_at BIGINT NOT NULL, PRIMARY KEY (workspace, id))`,

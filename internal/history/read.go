@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -16,7 +18,12 @@ var ErrNoRun = errors.New("no such run")
 type Filter struct {
 	// Script is a script's path, or a folder's.
 	Script string
-	Status jobs.Status
+	// Exact says that it is a script's, which an index serves.
+	Exact   bool
+	Status  jobs.Status
+	Cascade uint64
+	// Before is the last run of the page before.
+	Before *jobs.Run
 	Limit  int
 }
 
@@ -28,18 +35,45 @@ func (h *History) List(ctx context.Context, f Filter) ([]jobs.Run, error) {
 		args = append(args, value)
 		return fmt.Sprintf("$%d", len(args)+1)
 	}
-	if f.Script != "" {
+	if f.Exact {
+		clause += " AND script = " + next(f.Script)
+	} else if f.Script != "" {
 		folder := f.Script + "/"
 		clause += fmt.Sprintf(" AND (script = %s OR substr(script, 1, %d) = %s)", next(f.Script), len([]rune(folder)), next(folder))
 	}
 	if f.Status != "" {
 		clause += " AND status = " + next(string(f.Status))
 	}
+	if f.Cascade != 0 {
+		clause += " AND root = " + next(int64(f.Cascade))
+	}
+	if f.Before != nil {
+		clause += fmt.Sprintf(" AND (queued_at, id) < (%s, %s)", next(f.Before.QueuedAt.UnixNano()), next(f.Before.ID))
+	}
 	clause += " ORDER BY queued_at DESC, id DESC"
 	if f.Limit > 0 {
 		clause += " LIMIT " + next(f.Limit)
 	}
 	return h.selectRuns(ctx, clause, args...)
+}
+
+// Latest returns the newest run of each script that has one.
+func (h *History) Latest(ctx context.Context, scripts []string) ([]jobs.Run, error) {
+	runs := []jobs.Run{}
+	for chunk := range slices.Chunk(scripts, 500) {
+		var values []string
+		var args []any
+		for i, script := range chunk {
+			values, args = append(values, fmt.Sprintf("(CAST($%d AS TEXT))", i+2)), append(args, script)
+		}
+		err := h.scanRuns(ctx, func(r jobs.Run) { runs = append(runs, r) }, `AND id IN (
+			SELECT (SELECT id FROM millrace_runs WHERE workspace = $1 AND script = wanted.column1 ORDER BY queued_at DESC, id DESC LIMIT 1)
+			FROM (VALUES `+strings.Join(values, ", ")+`) AS wanted)`, args...)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return runs, nil
 }
 
 // Find returns the one run whose id starts with prefix.

@@ -33,8 +33,8 @@ func (h *History) Write(ctx context.Context, runs []jobs.Run, requests []string)
 }
 
 func (h *History) writeRuns(ctx context.Context, tx *sql.Tx, runs []jobs.Run) error {
-	upsert, err := tx.PrepareContext(ctx, `INSERT INTO millrace_runs VALUES ($1, $2, $3, $4, $5, $6, $7)
-		ON CONFLICT (workspace, id) DO UPDATE SET status = excluded.status, position = excluded.position, record = excluded.record
+	upsert, err := tx.PrepareContext(ctx, `INSERT INTO millrace_runs VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+		ON CONFLICT (workspace, id) DO UPDATE SET status = excluded.status, position = excluded.position, record = excluded.record, root = excluded.root
 		WHERE excluded.position >= millrace_runs.position`)
 	if err != nil {
 		return err
@@ -67,7 +67,7 @@ func (h *History) writeRuns(ctx context.Context, tx *sql.Tx, runs []jobs.Run) er
 			return err
 		}
 		text := strings.ToValidUTF8(string(record), "\uFFFD")
-		if _, err := upsert.ExecContext(ctx, h.workspace, r.ID, r.Script, string(r.Status), r.QueuedAt.UnixNano(), int64(r.Position), text); err != nil {
+		if _, err := upsert.ExecContext(ctx, h.workspace, r.ID, r.Script, string(r.Status), r.QueuedAt.UnixNano(), int64(r.Position), text, int64(r.Cascade)); err != nil {
 			return err
 		}
 	}

@@ -167,3 +167,6 @@ func (h *host) Prepare(selection server.Selection) {
 	}
 	h.Runners.Warm(selection.Deployment, selection.Scripts)
 }
+
+// Root implements server.Host.
+func (h *host) Root() string { return filepath.Dir(h.Settings.StateDir) }

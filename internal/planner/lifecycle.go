@@ -101,6 +101,7 @@ func (p *Planner) release(n *node, note string) {
 }
 
 func (p *Planner) beginAttempt(r *run) {
+	r.Cascade = r.Root
 	r.Attempts++
 	r.Status, r.Note = jobs.StatusQueued, ""
 	r.Ended, r.Claim, r.Message, r.Checkpoints, r.RetryAt = "", "", 0, 0, time.Time{}
@@ -118,7 +119,7 @@ func (p *Planner) skipped(e *jobs.Skipped) error {
 	p.RunCount++
 	p.record(&jobs.Run{
 		ID: e.Run, Script: e.Script, Deployment: p.Plan.Deployment, Status: jobs.StatusSkipped, Reason: e.Reason,
-		Inputs: w.Inputs, QueuedAt: p.now, FinishedAt: p.now, Requests: w.Requests,
+		Inputs: w.Inputs, QueuedAt: p.now, FinishedAt: p.now, Requests: w.Requests, Cascade: w.Root,
 	})
 	if e.Blame != "" {
 		p.blame(w.Requests, e.Script, e.Blame)

@@ -34,6 +34,7 @@ func (p *Planner) called(e *jobs.Called) error {
 	}
 	mark.Revives = &jobs.Run{
 		ID: e.Run, Script: e.Script, Deployment: p.Plan.Deployment, Tag: v.Tag, Status: jobs.StatusQueued, Reason: mark.Must, Inputs: mark.Inputs, QueuedAt: p.now,
+		Cascade: mark.Root,
 	}
 	p.record(mark.Revives)
 	return nil

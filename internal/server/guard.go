@@ -17,6 +17,9 @@ import (
 // ProxyHeader carries a local host's token on a request that `pipeline dev` passes on for someone without one.
 const ProxyHeader = "Millrace-Proxy"
 
+// pageHeader marks a request of our own pages.
+const pageHeader = "Millrace-Page"
+
 var (
 	errNotLoopback = refuse(http.StatusForbidden, errors.New("without a token, this server answers only to localhost"))
 	errOtherSite   = refuse(http.StatusForbidden, errors.New("a page of another site may not use this server"))
@@ -62,16 +65,14 @@ func (s *Server) isOpenTo(r *http.Request) bool {
 
 // scopesOf says what the sender of a request may do.
 func (s *Server) scopesOf(r *http.Request) (access.Scopes, error) {
-	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	given := s.tokenOf(r)
 	switch open := s.isOpenTo(r); {
 	case open && !IsLoopback(r.Host):
 		return nil, errNotLoopback
 	case open && isFromAnotherSite(r):
 		return nil, errOtherSite
-	case open, strings.EqualFold(scheme, "Bearer") && s.isOwnToken(given):
+	case open, s.isOwnToken(given):
 		return access.Scopes{access.Admin}, nil
-	case !strings.EqualFold(scheme, "Bearer"):
-		given = ""
 	}
 	token, err := s.Tokens.Find(r.Context(), given)
 	if errors.Is(err, access.ErrUnknown) {

@@ -47,17 +47,23 @@ func (s *Server) query(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.runQuery(r, d, query)
+	return s.runQuery(r, d, s.requestFor(d, query), query)
 }
 
-func (s *Server) runQuery(r *http.Request, d *deploy.Deployment, query api.QueryRequest) (any, error) {
-	ctx, engines := r.Context(), s.Confined
-	request := engine.Request{
-		RunID: uuid.NewString(), Attempt: 1, File: "query", SQL: query.SQL, Collect: "last_statement_all_rows",
-		Dialect: engine.ExactJSON, ReadOnly: !query.Write, Prelude: d.Prelude(nil, query.SQL),
-	}
+func (s *Server) requestFor(d *deploy.Deployment, query api.QueryRequest) engine.Request {
+	request := engine.Request{File: "query", SQL: query.SQL, ReadOnly: !query.Write, Prelude: d.Prelude(nil, query.SQL)}
 	if _, configured := s.Site.Settings.Lakes[settings.DefaultLake]; configured {
 		request.UseLake = settings.DefaultLake
+	}
+	return request
+}
+
+func (s *Server) runQuery(r *http.Request, d *deploy.Deployment, request engine.Request, query api.QueryRequest) (any, error) {
+	ctx, engines := r.Context(), s.Confined
+	request.RunID, request.Attempt, request.Collect, request.Dialect = uuid.NewString(), 1, "last_statement_all_rows", engine.ExactJSON
+	if query.Limit > 0 {
+		// One more shows whether there are more.
+		request.Limit = query.Limit + 1
 	}
 	switch {
 	case s.Host != nil && !s.isOpenTo(r):
@@ -92,7 +98,7 @@ func (s *Server) runQuery(r *http.Request, d *deploy.Deployment, query api.Query
 	if err != nil {
 		return nil, refuseFailure(err)
 	}
-	return api.QueryResult{Columns: result.Columns, Rows: result.Value}, nil
+	return inFormat(api.QueryResult{Columns: result.Columns, Rows: result.Value}, query)
 }
 
 // writeByHand runs a request that belongs to no script, and makes due whatever follows the tables and objects that it wrote.

@@ -21,17 +21,23 @@ const catalogPatience = 5 * time.Second
 
 // Analyse binds a deployment's queries against the lakes' schemas. Its problems include the deployment's own.
 func Analyse(ctx context.Context, d *deploy.Deployment, s *settings.Settings) (columns.Analysis, error) {
+	analysis, _, err := analyse(ctx, d, s, func(*deploy.Script) bool { return true })
+	return analysis, err
+}
+
+// analyse binds the chosen nodes and their ancestors. It also gives the schemas that are stored.
+func analyse(ctx context.Context, d *deploy.Deployment, s *settings.Settings, chosen func(*deploy.Script) bool) (columns.Analysis, columns.Schemas, error) {
 	reading, cancel := context.WithTimeout(ctx, catalogPatience)
 	defer cancel()
 	stored, unread := engine.Schemas(reading, s)
-	analysis, err := columns.Analyse(ctx, d, stored)
+	analysis, err := columns.AnalyseSome(ctx, d, stored, chosen)
 	analysis.Problems = slices.SortedFunc(slices.Values(slices.Concat(d.Problems, analysis.Problems)), assets.CompareProblems)
 	if unread != nil {
 		analysis.Problems = append(analysis.Problems, assets.Problem{
 			Severity: assets.Warning, Message: "queries were not checked against the stored tables: " + unread.Error(), Fix: "run `millrace doctor`",
 		})
 	}
-	return analysis, err
+	return analysis, stored, err
 }
 
 // Document describes one folder of a deployment in Markdown.
@@ -89,5 +95,6 @@ func (s *Server) queryMetrics(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, badRequest(err)
 	}
-	return s.runQuery(r, d, api.QueryRequest{SQL: sql})
+	query := api.QueryRequest{SQL: sql, Limit: request.Limit, Format: request.Format}
+	return s.runQuery(r, d, s.requestFor(d, query), query)
 }

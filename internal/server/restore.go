@@ -22,12 +22,18 @@ import (
 )
 
 func (s *Server) listSnapshots(r *http.Request) (any, error) {
+	limit, err := wholeNumber(r.URL.Query(), "limit")
+	if err != nil {
+		return nil, err
+	}
 	var snapshots []lake.Snapshot
-	var err error
 	if table := r.URL.Query().Get("table"); table != "" {
 		_, snapshots, err = s.snapshotsOf(r.Context(), table)
 	} else {
 		snapshots, _, err = s.Engines.Snapshots(r.Context(), assets.Asset{Kind: assets.Lake, Path: settings.DefaultLake})
+	}
+	if limit > 0 {
+		snapshots = snapshots[:min(int(limit), len(snapshots))]
 	}
 	return append([]lake.Snapshot{}, snapshots...), err
 }

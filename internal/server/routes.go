@@ -7,7 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/access"
-	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/web"
 )
 
 // endpoint returns the value to send as JSON.
@@ -20,24 +20,32 @@ type handler func(w http.ResponseWriter, r *http.Request) error
 func (s *Server) endpoints() map[access.Scope]map[string]endpoint {
 	return map[access.Scope]map[string]endpoint{
 		access.Read: {
-			"POST /deployments":      s.deploy,
-			"GET /pipelines":         s.listPipelines,
-			"GET /pipelines/graph":   s.showPipeline,
-			"POST /pipelines/status": s.status,
-			"GET /pipelines/docs":    s.documentPipeline,
-			"GET /metrics":           s.listMetrics,
-			"POST /metrics/query":    s.queryMetrics,
-			"GET /triggers":          s.listTriggers,
-			"GET /changes":           s.changes,
-			"GET /runs":              s.listRuns,
-			"GET /runs/{id}":         s.showRun,
-			"GET /runs/{id}/logs":    s.runLogs,
-			"GET /state/{script...}": s.getState,
-			"POST /query":            s.query,
-			"GET /lakes":             s.listLakes,
-			"GET /workers":           s.listWorkers,
-			"GET /lakes/verify":      s.verify,
-			"GET /lakes/snapshots":   s.listSnapshots,
+			"POST /deployments":         s.deploy,
+			"GET /pipelines":            s.listPipelines,
+			"GET /pipelines/graph":      s.showPipeline,
+			"POST /pipelines/status":    s.status,
+			"GET /pipelines/map":        s.drawMap,
+			"GET /pipelines/problems":   s.listProblems,
+			"GET /pipelines/partitions": s.showPartitions,
+			"GET /pipelines/latest":     s.latestRuns,
+			"GET /assets":               s.describeAsset,
+			"GET /drafts":               s.openDraft,
+			"POST /drafts/check":        s.checkDraft,
+			"POST /drafts/preview":      s.previewDraft,
+			"GET /pipelines/docs":       s.documentPipeline,
+			"GET /metrics":              s.listMetrics,
+			"POST /metrics/query":       s.queryMetrics,
+			"GET /triggers":             s.listTriggers,
+			"GET /changes":              s.changes,
+			"GET /runs":                 s.listRuns,
+			"GET /runs/{id}":            s.showRun,
+			"GET /runs/{id}/logs":       s.runLogs,
+			"GET /state/{script...}":    s.getState,
+			"POST /query":               s.query,
+			"GET /lakes":                s.listLakes,
+			"GET /workers":              s.listWorkers,
+			"GET /lakes/verify":         s.verify,
+			"GET /lakes/snapshots":      s.listSnapshots,
 		},
 		access.Run: {
 			"POST /pipelines/run":        s.runPipeline,
@@ -54,6 +62,7 @@ func (s *Server) endpoints() map[access.Scope]map[string]endpoint {
 		},
 		access.Deploy: {
 			"PUT /variables/{path...}": s.setVariable,
+			"PUT /drafts":              s.saveDraft,
 			"POST /lakes/restore":      s.restore,
 		},
 		access.Admin: {
@@ -69,10 +78,9 @@ func (s *Server) endpoints() map[access.Scope]map[string]endpoint {
 
 // Register adds the API's routes to a mux.
 func (s *Server) Register(mux *http.ServeMux) {
-	mux.Handle("GET /api/workspace", s.admitted(func(w http.ResponseWriter, _ *http.Request) error {
-		writeJSON(w, http.StatusOK, api.Identity{Workspace: s.Site.Settings.Workspace})
-		return nil
-	}))
+	mux.Handle("GET /api/workspace", s.admitted(s.identify))
+	mux.Handle("POST /api/login", s.handle(s.login))
+	web.Register(mux)
 	inWorkspace := func(pattern string) string { return strings.Replace(pattern, " ", " /api/w/{workspace}", 1) }
 	for scope, endpoints := range s.endpoints() {
 		for pattern, answer := range endpoints {

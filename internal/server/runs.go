@@ -1,9 +1,11 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,8 +48,8 @@ func (s *Server) changes(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	changes := api.Changes{Runs: []jobs.Run{}, Position: overview.Position, Open: overview.Open}
-	if watch.Request == "" && !query.Has("after") {
+	changes := api.Changes{Runs: []jobs.Run{}, Position: overview.Position, Open: overview.Open, Deployment: overview.Deployment}
+	if watch.Request == "" && !query.Has("after") || query.Get("runs") == "false" {
 		return changes, nil
 	}
 	if watch.Request != "" && len(overview.Unserved) > 0 {
@@ -59,10 +61,31 @@ func (s *Server) changes(r *http.Request) (any, error) {
 	return changes, err
 }
 
+// wholeNumber reads a parameter, which is 0 if it is not given.
+func wholeNumber(query url.Values, name string) (uint64, error) {
+	n, err := strconv.ParseUint(cmp.Or(query.Get(name), "0"), 10, 63)
+	if err != nil {
+		return 0, badRequest(fmt.Errorf("%s is %q, which is not a whole number", name, query.Get(name)))
+	}
+	return n, nil
+}
+
 func (s *Server) listRuns(r *http.Request) (any, error) {
 	query := r.URL.Query()
 	filter := history.Filter{Status: jobs.Status(query.Get("status"))}
-	filter.Limit, _ = strconv.Atoi(query.Get("limit"))
+	limit, badLimit := wholeNumber(query, "limit")
+	cascade, badCascade := wholeNumber(query, "cascade")
+	if err := cmp.Or(badLimit, badCascade); err != nil {
+		return nil, err
+	}
+	filter.Limit, filter.Cascade = int(limit), cascade
+	if id := query.Get("before"); id != "" {
+		last, err := s.History.Find(r.Context(), id)
+		if err != nil {
+			return nil, err
+		}
+		filter.Before = &last
+	}
 	if filter.Status != "" && !slices.Contains(jobs.Statuses(), filter.Status) {
 		return nil, badRequest(fmt.Errorf("%q is not a status\n  fix: use one of %v", filter.Status, jobs.Statuses()))
 	}
@@ -73,7 +96,7 @@ func (s *Server) listRuns(r *http.Request) (any, error) {
 		}
 		filter.Script = deploy.FolderPath(name)
 		if script, err := d.FindScript("", name); err == nil && d.CheckFolder(name) != nil {
-			filter.Script = script.Path
+			filter.Script, filter.Exact = script.Path, true
 		}
 	}
 	overview, err := s.catchUp(r, leader.Watch{})
@@ -81,6 +104,38 @@ func (s *Server) listRuns(r *http.Request) (any, error) {
 		return nil, err
 	}
 	runs, err := s.History.List(r.Context(), filter)
+	if query.Get("brief") == "true" {
+		abridge(runs)
+	}
+	return api.Runs{Runs: explain(runs, overview)}, err
+}
+
+// abridge leaves out what may be large, and no list shows.
+func abridge(runs []jobs.Run) {
+	for i := range runs {
+		run := &runs[i]
+		if run.Result, run.Inputs = nil, (jobs.Inputs{Partition: run.Partition}); run.Failure != nil {
+			run.Failure.Stack, run.Failure.LogTail = "", nil
+		}
+	}
+}
+
+// latestRuns gives the newest run of each of a folder's nodes that has one.
+func (s *Server) latestRuns(r *http.Request) (any, error) {
+	d, err := s.currentOrEmpty(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	overview, err := s.catchUp(r, leader.Watch{})
+	if err != nil {
+		return nil, err
+	}
+	var scripts []string
+	for _, node := range d.NodesIn(r.URL.Query().Get("folder")) {
+		scripts = append(scripts, node.Path)
+	}
+	runs, err := s.History.Latest(r.Context(), scripts)
+	abridge(runs)
 	return api.Runs{Runs: explain(runs, overview)}, err
 }
 

@@ -42,6 +42,8 @@ type Host interface {
 	Admit(r *http.Request, submit func(adopt bool) error) error
 	// Prepare readies the worker for scripts that are about to be requested.
 	Prepare(selection Selection)
+	// Root is the folder of the workspace.
+	Root() string
 }
 
 // Server is the API of one workspace.
@@ -61,6 +63,9 @@ type Server struct {
 	// Token may do everything. Without one, the server is open to this machine, and Tokens do not count.
 	Token  string
 	Tokens *access.Tokens
+
+	// saving keeps two editors from both finding a file unchanged.
+	saving sync.Mutex
 
 	// subscriptions holds those of push triggers, by name.
 	subscriptions sync.Map
@@ -103,6 +108,7 @@ func WriteError(w http.ResponseWriter, refusal *api.Error) { writeJSON(w, refusa
 func writeJSON(w http.ResponseWriter, status int, value any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(status)
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)

@@ -64,6 +64,8 @@ type Run struct {
 
 	// Requests are the commands that wait for this run.
 	Requests []string `json:"requests,omitempty"`
+	// Cascade is the same for all the runs that have one root cause.
+	Cascade uint64 `json:"cascade,omitempty"`
 	// Position is the log position of the record's last change.
 	Position uint64 `json:"position"`
 }

@@ -1,0 +1,50 @@
+import { get, post } from "../api";
+import { ago, firstLine, hasEnded, took } from "../format";
+import { useLoad, type Loading } from "../load";
+import type { AssetStatus, PipelineMap, Run, Runs, Script } from "../types";
+
+/** Where a node stands, and why. */
+export interface Standing {
+  state: string;
+  why: string;
+  run?: Run;
+}
+
+export interface Standings {
+  statuses: Map<string, AssetStatus[]>;
+  latest: Map<string, Run>;
+}
+
+/** Freshness runs out with no event. */
+const lookEvery = 15_000;
+
+export const useMap = (folder: string): Loading<PipelineMap> => useLoad((signal) => get("/pipelines/map", { folder }, signal), [folder], "deploys");
+
+export function useStandings(map?: PipelineMap): Loading<Standings> {
+  const folder = map?.scripts.length ? map.folder : undefined;
+  return useLoad(async (signal) => {
+    if (folder === undefined) return { statuses: new Map(), latest: new Map() };
+    const [{ assets }, { runs }] = await Promise.all([
+      post<{ assets: AssetStatus[] }>("/pipelines/status", { folder }, signal),
+      get<Runs>("/pipelines/latest", { folder }, signal),
+    ]);
+    return { statuses: Map.groupBy(assets, (status) => status.script), latest: new Map(runs.map((run) => [run.script, run])) };
+  }, [folder], lookEvery);
+}
+
+export function standingOf(script: Script, standings?: Standings): Standing {
+  const [status, run] = [standings?.statuses.get(script.path)?.[0], standings?.latest.get(script.path)];
+  const folder = script.path.slice(0, script.path.lastIndexOf("/") + 1);
+  const is = (state: string, why = ""): Standing => ({ state, why: why.replaceAll(folder, ""), run });
+  if (script.library) return is("library", "macros");
+  if (!status) return is("");
+  const reasons = status.reasons.join("; ");
+  if (run && !hasEnded(run)) return is(run.status, run.note ?? run.partition ?? run.reason);
+  if (status.state === "running") return is("running");
+  if (status.state === "blocked" && run?.status !== "failed") return is("blocked", reasons);
+  if (status.state !== "blocked" && status.waiting_on.length > 0) return is("waiting", `for ${status.waiting_on.join("; ")}`);
+  if (run?.status === "failed") return is(status.state === "blocked" ? "blocked" : "failed", firstLine(run.failure?.message ?? reasons));
+  if (run?.status === "skipped" || run?.status === "cancelled") return is(run.status, run.reason);
+  if (status.state === "stale") return run || status.last_success ? is("stale", reasons) : is("not run");
+  return is("succeeded", [status.last_success && ago(status.last_success), run && took(run)].filter(Boolean).join(" · "));
+}
