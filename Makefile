@@ -3,7 +3,7 @@ export MILLRACE_EXTENSION_SOURCE ?= pypi
 export AWS_EC2_METADATA_DISABLED := true
 export DO_NOT_TRACK := 1
 
-.PHONY: help build web demo image test test-long chaos bench lint prerequisites servers
+.PHONY: help build web demo image test test-long chaos bench lint prerequisites servers downloads
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -45,6 +45,9 @@ lint: prerequisites ## Run the linters for Go, Python and TypeScript, and check 
 prerequisites:
 	@scripts/install-tools.sh prerequisites
 
-servers:
-	@scripts/install-tools.sh ps postgres minio azurite fake-gcs-server duckdb-azure kafka elasticmq mosquitto rabbitmq chromium \
+servers: downloads
+	@scripts/install-tools.sh fake-gcs-server
+
+downloads:
+	@scripts/install-tools.sh ps postgres minio azurite duckdb-azure kafka elasticmq mosquitto rabbitmq chromium \
 		helm kubernetes crds prometheus compose

@@ -41,11 +41,25 @@ from_conda() {
 	return 1
 }
 
-# from_go FOLDER MODULE [BUILD FLAG]...
+# from_go FOLDER MODULE
 from_go() {
 	echo "Building $2 into .tools/$1" >&2
-	GOBIN="$tools/$1/bin" go install "${@:3}" "$2"
+	GOBIN="$tools/$1/bin" go install "$2"
 }
+
+# beside_module FOLDER MODULE VERSION TAGS builds a program with this module's versions of the libraries that both use,
+# so that Go's cache serves those. The other packages are left unoptimised, which is quicker.
+beside_module() (
+	echo "Building $2@$3 into .tools/$1" >&2
+	scratch="$(mktemp -d)" && trap 'rm -rf "$scratch"' EXIT &&
+		cd "$(dirname "$tools")" && go list -deps -test ./... >"$scratch/shared" && cp go.mod go.sum "$scratch" && cd "$scratch" || exit
+	go get "$2@$3" 2>log || { cat log >&2 && exit 1; }
+	flags=()
+	for package in $(go list -deps -tags "$4" "$2" | grep -vxFf shared); do
+		flags+=(-gcflags "$package=-N -l -dwarf=false")
+	done
+	GOBIN="$tools/$1/bin" go install -tags "$4" "${flags[@]}" -ldflags '-s -w' "$2"
+)
 
 # from_module FOLDER MODULE FILE... copies files out of a Go module, and compiles nothing.
 from_module() {
@@ -123,9 +137,7 @@ for tool in "$@"; do
 			lacks "Azurite, the Azure emulator," "put azurite-blob on PATH, and run this again"
 		;;
 	fake-gcs-server)
-		# Most of the build is Google's client, which is trimmed and left unoptimised. The standard library is already built.
-		has fake-gcs-server || from_go servers "github.com/fsouza/fake-gcs-server@v$fake_gcs_version" \
-			-tags disable_grpc_modules,grpcnotrace -gcflags 'all=-N -l -dwarf=false' -gcflags std= -ldflags '-s -w' ||
+		has fake-gcs-server || beside_module servers github.com/fsouza/fake-gcs-server "v$fake_gcs_version" disable_grpc_modules ||
 			lacks "The Google Cloud Storage emulator" "put fake-gcs-server on PATH, and run this again"
 		;;
 	duckdb-azure)

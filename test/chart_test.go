@@ -133,6 +133,10 @@ func TestAnUpgradeOfTheChartKeepsPasswordsAndTheAutoscalersCount(t *testing.T) {
 	}
 	r.apply(everythingOn, "--set", "nats.replicas=3").expectExit(1).says("cannot change between one server and a cluster")
 
+	r.apply(everythingOn, "--set", "nats.enabled=false,external.nats.url=nats://none").expectExit(0)
+	r.apply(everythingOn, "--set", "nats.replicas=3").expectExit(0)
+	r.expectSoundPods(7)
+
 	r.helm("", "uninstall", r.name).expectExit(0)
 	r.apply("").expectExit(0)
 	expectPasswords()
