@@ -57,22 +57,24 @@ func TestTheChartsAlertsAndDashboardReadWhatAClusteredFleetExports(t *testing.T)
 	r.apply(r.externalStores() + "nats: {replicas: 3}\nserviceMonitor: {enabled: true}\nprometheusRule: {enabled: true}\ngrafanaDashboard: {enabled: true}").expectExit(0)
 	r.startPods()
 	troubledWorkspace(t, r.clientEnv())
-	fetch := func(address string) kubeValue {
+	fetch := func(address string) jsonPart {
 		t.Helper()
 		status, body := send(t, must(http.NewRequestWithContext(t.Context(), http.MethodGet, address, nil)))
 		if status != http.StatusOK {
 			t.Fatalf("%s gave %d: %s", address, status, body)
 		}
-		return parseKubeValue([]byte(body))
+		return parseJSONPart([]byte(body))
 	}
-	fetch("http://"+r.resolve(r.host("nats"), "8222")+"/jsz").expect(t, "meta_cluster.cluster_size", "3")
+	jetStream := fetch("http://" + r.resolve(r.host("nats"), "8222") + "/jsz")
+	jetStream.expect(t, "meta_cluster.cluster_size", "3")
+	jetStream.expect(t, "config.sync_always", "true")
 
 	server, job := r.prometheus(), r.namespace+"/millrace"
 	// expectSeries waits until a query gives a series that has each label which the text names.
 	expectSeries := func(query, text string) {
 		t.Helper()
 		query = strings.NewReplacer("$job", job, "$__rate_interval", "1m").Replace(query)
-		var found []kubeValue
+		var found []jsonPart
 		testenv.Eventually(t, query+" gives a series", func() bool {
 			found = fetch(server + "/api/v1/query?query=" + url.QueryEscape(query)).list("data.result")
 			return len(found) > 0
@@ -85,7 +87,7 @@ func TestTheChartsAlertsAndDashboardReadWhatAClusteredFleetExports(t *testing.T)
 	}
 	expectSeries(`sum(up{job="$job"}) == 3`, "")
 
-	dashboard := parseKubeValue([]byte(r.get("configmaps/millrace-dashboard").texts("data")["millrace.json"]))
+	dashboard := parseJSONPart([]byte(r.get("configmaps/millrace-dashboard").texts("data")["millrace.json"]))
 	contains(t, dashboard.named("templating.list", "job").text("query"), "label_values(millrace_dispatcher_leading, job)")
 	panels, rules := dashboard.list("panels"), r.get("prometheusrules/millrace-alerts").list("spec.groups")[0].list("rules")
 	if len(panels) == 0 || len(rules) == 0 {
@@ -105,7 +107,11 @@ func TestTheChartsAlertsAndDashboardReadWhatAClusteredFleetExports(t *testing.T)
 	}
 
 	var raised []string
-	defer func() { t.Logf("the alerts are %q", raised) }()
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the alerts are %q", raised)
+		}
+	})
 	testenv.Eventually(t, "just the two troubles raise alerts", func() bool {
 		raised = nil
 		for _, alert := range fetch(server + "/api/v1/alerts").list("data.alerts") {

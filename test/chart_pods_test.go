@@ -22,18 +22,18 @@ type pod struct {
 	*container
 	release *release
 	// template has the metadata and the spec, and main is its one container.
-	template, main kubeValue
+	template, main jsonPart
 	// service is that of a StatefulSet, under which the pod has a name of its own.
 	service string
-	claims  []kubeValue
+	claims  []jsonPart
 }
 
-func (r *release) newPod(name string, template kubeValue) *pod {
+func (r *release) newPod(name string, template jsonPart) *pod {
 	return &pod{container: newContainer(r.t, name, r.resolve), release: r, template: template, main: template.list("spec.containers")[0]}
 }
 
 // scale plans a workload's pods, as its controller would.
-func (r *release) scale(workload kubeValue, replicas int) (added []*pod) {
+func (r *release) scale(workload jsonPart, replicas int) (added []*pod) {
 	for i := range replicas {
 		p := r.newPod(fmt.Sprintf("%s-%d", workload.text("metadata.name"), i), workload.at("spec.template"))
 		p.service, p.claims = workload.text("spec.serviceName"), workload.list("spec.volumeClaimTemplates")
@@ -56,7 +56,7 @@ func (r *release) startPods() {
 	}
 }
 
-func (r *release) podsOf(service kubeValue) []*pod {
+func (r *release) podsOf(service jsonPart) []*pod {
 	return slices.DeleteFunc(slices.Clone(r.pods), func(p *pod) bool { return !p.template.hasLabels(service.texts("spec.selector")) })
 }
 
@@ -121,7 +121,7 @@ func (p *pod) volumeFiles(name string) files {
 		}
 	case volume.text("secret") != "":
 		return p.release.secret(volume.text("secret.secretName"))
-	case volume.text("emptyDir") == "" && !slices.ContainsFunc(p.claims, func(c kubeValue) bool { return c.text("metadata.name") == name }):
+	case volume.text("emptyDir") == "" && !slices.ContainsFunc(p.claims, func(c jsonPart) bool { return c.text("metadata.name") == name }):
 		p.t.Fatalf("%s mounts the unknown volume %s", p.name, name)
 	}
 	return content
@@ -135,7 +135,7 @@ func (p *pod) secretValue(secret, key string) string {
 	return value
 }
 
-func (p *pod) valueOf(variable kubeValue) string {
+func (p *pod) valueOf(variable jsonPart) string {
 	if source := variable.at("valueFrom.secretKeyRef"); source.value != nil {
 		return p.secretValue(source.text("name"), source.text("key"))
 	}
@@ -174,13 +174,13 @@ func (r *release) helmTest(status int) *process {
 	route := "pods/" + r.name + "-test"
 	earlier, _ := r.try("GET "+route, "")
 	command := r.helm("", "test", r.name)
-	var object kubeValue
+	var object jsonPart
 	testenv.Eventually(r.t, "helm makes the test's pod", func() bool {
 		answer, err := r.try("GET "+route, "")
 		if command.hasExited() {
 			r.t.Fatal(command)
 		} else if err == nil {
-			object = parseKubeValue(answer)
+			object = parseJSONPart(answer)
 		}
 		return err == nil && !strings.Contains(string(earlier), object.text("metadata.uid"))
 	})

@@ -3,7 +3,6 @@ package test
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -19,80 +18,6 @@ var kubeGroups = map[string]string{
 	"deployments": "apps/v1", "statefulsets": "apps/v1", "poddisruptionbudgets": "policy/v1",
 	"ingresses": "networking.k8s.io/v1", "networkpolicies": "networking.k8s.io/v1", "scaledobjects": "keda.sh/v1alpha1",
 	"servicemonitors": "monitoring.coreos.com/v1", "prometheusrules": "monitoring.coreos.com/v1",
-}
-
-// kubeValue is any part of a Kubernetes object. A part that is missing is empty.
-type kubeValue struct{ value any }
-
-func parseKubeValue(text []byte) (v kubeValue) {
-	must(0, json.Unmarshal(text, &v.value))
-	return v
-}
-
-// at follows keys that are joined by dots.
-func (v kubeValue) at(path string) kubeValue {
-	for key := range strings.SplitSeq(path, ".") {
-		fields, _ := v.value.(map[string]any)
-		v = kubeValue{fields[key]}
-	}
-	return v
-}
-
-// String gives text as it is, and anything else as JSON.
-func (v kubeValue) String() string {
-	if text, isText := v.value.(string); isText || v.value == nil {
-		return text
-	}
-	return string(must(json.Marshal(v.value)))
-}
-
-func (v kubeValue) text(path string) string { return v.at(path).String() }
-
-func (v kubeValue) list(path string) (items []kubeValue) {
-	values, _ := v.at(path).value.([]any)
-	for _, value := range values {
-		items = append(items, kubeValue{value})
-	}
-	return items
-}
-
-func (v kubeValue) words(path string) (words []string) {
-	for _, item := range v.list(path) {
-		words = append(words, item.String())
-	}
-	return words
-}
-
-func (v kubeValue) texts(path string) map[string]string {
-	texts := map[string]string{}
-	fields, _ := v.at(path).value.(map[string]any)
-	for key, value := range fields {
-		texts[key] = kubeValue{value}.String()
-	}
-	return texts
-}
-
-func (v kubeValue) named(path, name string) kubeValue {
-	for _, item := range v.list(path) {
-		if item.text("name") == name {
-			return item
-		}
-	}
-	return kubeValue{}
-}
-
-func (v kubeValue) hasLabels(selector map[string]string) bool {
-	labels := v.texts("metadata.labels")
-	wanted := maps.Clone(labels)
-	maps.Copy(wanted, selector)
-	return len(selector) > 0 && maps.Equal(labels, wanted)
-}
-
-func (v kubeValue) expect(t *testing.T, path, want string) {
-	t.Helper()
-	if got := v.text(path); got != want {
-		t.Errorf("%s of %s is %s, want %s", path, v.text("metadata.name"), got, want)
-	}
 }
 
 // helm runs with no repositories, plugins or cluster but those that a test gives it.
@@ -141,25 +66,25 @@ func (r *release) try(route, body string) ([]byte, error) {
 	return r.api.Call(r.t.Context(), method+" "+group+"/namespaces/"+r.namespace+"/"+path, body)
 }
 
-func (r *release) call(route, body string) kubeValue {
+func (r *release) call(route, body string) jsonPart {
 	r.t.Helper()
 	answer, err := r.try(route, body)
 	if err != nil {
 		r.t.Fatal(err)
 	}
-	return parseKubeValue(answer)
+	return parseJSONPart(answer)
 }
 
-func (r *release) get(path string) kubeValue { return r.call("GET "+path, "") }
+func (r *release) get(path string) jsonPart { return r.call("GET "+path, "") }
 
-func (r *release) all(resource string) []kubeValue { return r.get(resource).list("items") }
+func (r *release) all(resource string) []jsonPart { return r.get(resource).list("items") }
 
-func (r *release) workloads() []kubeValue {
+func (r *release) workloads() []jsonPart {
 	return append(r.all("statefulsets"), r.all("deployments")...)
 }
 
 func (r *release) addSecret(name string, data files) {
-	r.call("POST secrets", kubeValue{map[string]any{"metadata": files{"name": name}, "stringData": data}}.String())
+	r.call("POST secrets", jsonPart{map[string]any{"metadata": files{"name": name}, "stringData": data}}.String())
 }
 
 func (r *release) secret(name string) files {

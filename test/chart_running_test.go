@@ -91,7 +91,7 @@ workerGroups:
 		t.Helper()
 		testenv.Eventually(t, "KEDA would read "+want, func() bool {
 			status, body := send(t, must(http.NewRequestWithContext(t.Context(), http.MethodGet, dispatcher.localise(scaler.text("url")), nil)))
-			return status == http.StatusOK && parseKubeValue([]byte(body)).text(scaler.text("valueLocation")) == want
+			return status == http.StatusOK && parseJSONPart([]byte(body)).text(scaler.text("valueLocation")) == want
 		})
 	}
 	awaitDemand("0")

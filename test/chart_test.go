@@ -53,7 +53,7 @@ func (r *release) expectSoundPods(workloads int) {
 			strings.Replace(workload.text("spec.template.spec"), `"volumes":[`, `"volumes":[{"name":"data","emptyDir":{}},`, 1)))
 	}
 	for _, budget := range r.all("poddisruptionbudgets") {
-		covered := slices.DeleteFunc(slices.Clone(all), func(w kubeValue) bool {
+		covered := slices.DeleteFunc(slices.Clone(all), func(w jsonPart) bool {
 			return !w.at("spec.template").hasLabels(budget.texts("spec.selector.matchLabels"))
 		})
 		if len(covered) != 1 || covered[0].text("metadata.name") != budget.text("metadata.name") {
@@ -66,6 +66,9 @@ func TestTheChartsValuesReachTheirObjects(t *testing.T) {
 	r := newRelease(t)
 	r.apply(everythingOn).expectExit(0).says("port-forward service/millrace-dispatcher")
 	r.expectSoundPods(7)
+	if _, err := r.try("POST pods?dryRun=All", "{metadata: {name: p}, spec: {containers: [{name: c, image: i}]}}"); !strings.Contains(fmt.Sprint(err), "runAsNonRoot") {
+		t.Errorf("a pod that may run as root gives %v", err)
+	}
 	for resource, want := range map[string]int{"poddisruptionbudgets": 3, "ingresses": 1, "networkpolicies": 2, "servicemonitors": 1, "scaledobjects": 1} {
 		if got := len(r.all(resource)); got != want {
 			t.Errorf("there are %d %s, want %d", got, resource, want)
@@ -91,8 +94,8 @@ func TestTheChartsValuesReachTheirObjects(t *testing.T) {
 	scaled := r.get("scaledobjects/millrace-worker-heavy")
 	contains(t, scaled.text("spec"), `"maxReplicaCount":7,"minReplicaCount":0`, `"name":"millrace-worker-heavy"`, "tags=heavy%2Cgpu%26more", `"stabilizationWindowSeconds":900`)
 	// The definition lets a trigger's metadata hold anything.
-	trigger, scalers := scaled.list("spec.triggers")[0], parseKubeValue(must(testenv.PublishedSchema("scalers-schema.json"))).list("scalers")
-	scaler := scalers[slices.IndexFunc(scalers, func(s kubeValue) bool { return s.text("type") == trigger.text("type") })]
+	trigger, scalers := scaled.list("spec.triggers")[0], parseJSONPart(must(testenv.PublishedSchema("scalers-schema.json"))).list("scalers")
+	scaler := scalers[slices.IndexFunc(scalers, func(s jsonPart) bool { return s.text("type") == trigger.text("type") })]
 	for name := range trigger.texts("metadata") {
 		if scaler.named("parameters", name).value == nil {
 			t.Errorf("KEDA's scaler has no parameter %s", name)
@@ -150,6 +153,24 @@ func TestTheManualsProductionValuesInstallUnderALongName(t *testing.T) {
 	r.expectSoundPods(4)
 	if name := "keda-hpa-" + r.all("scaledobjects")[0].text("metadata.name"); len(name) > 63 {
 		t.Errorf("KEDA would refuse to make %s", name)
+	}
+}
+
+func TestEachWayToSignInToNATSRendersFlagsThatTheProgramsHave(t *testing.T) {
+	t.Parallel()
+	help := launch(t, "", nil, "worker", "--help").expectExit(0)
+	for auth, want := range map[string]string{"none": "", "password": "password user", "token": "token", "creds": "creds", "nkey": "nkey"} {
+		values := "{nats: {enabled: false}, external: {nats: {url: u, existingSecret: account, auth: " + auth + "}}}"
+		rendered := helm(t, "", strings.Replace(values, "existingSecret: account, auth: none", "", 1), "template", chartDir(), "--show-only", "templates/workers.yaml").expectExit(0)
+		var flags []string
+		for _, variable := range regexp.MustCompile(`name: MILLRACE_NATS_(\w+)`).FindAllStringSubmatch(rendered.stdout.String(), -1) {
+			flags = append(flags, strings.ToLower(variable[1]))
+			help.says("--nats-" + strings.ToLower(variable[1]) + " ")
+			rendered.says("ame: account")
+		}
+		if got := strings.Join(flags, " "); got != want {
+			t.Errorf("%s sets %q, want %q", auth, got, want)
+		}
 	}
 }
 

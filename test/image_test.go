@@ -66,7 +66,7 @@ func TestTheFilledImageRunsEachLanguageWithNothingButPackagesToInstall(t *testin
 	millrace := func(args ...string) *process {
 		return launch(t, w.dir, nil, "/usr/bin/env", append(append(env, "millrace"), args...)...).expectExit(0)
 	}
-	for _, check := range parseKubeValue([]byte(millrace("doctor", "--json").stdout.String())).list("checks") {
+	for _, check := range parseJSONPart([]byte(millrace("doctor", "--json").stdout.String())).list("checks") {
 		name := check.text("name")
 		if isPart := name == "uv" || name == "bun" || strings.HasPrefix(name, "extension"); check.text("status") != "ok" || isPart && !strings.HasPrefix(check.text("detail"), root+"/opt/") {
 			t.Errorf("the doctor says %s", check)
@@ -90,7 +90,7 @@ func TestTheComposeFilesFleetRunsAPipeline(t *testing.T) {
 	config().expectExit(1).says("put one in .env")
 	w.write(files{".env": "SERVERS_PASSWORD=1234abcd\nMILLRACE_TOKEN=" + token + "\nMILLRACE_SECRET_KEYS=" + base64.StdEncoding.EncodeToString(make([]byte, 32))})
 	// The output is itself a Compose file, in which a dollar is doubled.
-	project := parseKubeValue([]byte(strings.ReplaceAll(config().expectExit(0).stdout.String(), "$$", "$")))
+	project := parseJSONPart([]byte(strings.ReplaceAll(config().expectExit(0).stdout.String(), "$$", "$")))
 
 	containers := map[string]*container{}
 	for name := range project.texts("services") {
