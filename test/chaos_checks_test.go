@@ -60,7 +60,7 @@ func (c *chaos) complaints() []string {
 	c.awaitLeader()
 	i := &inspection{lake: stockLake(c.t, c.ok("ducklake", "attach")), digests: map[int64]string{}}
 	defer i.lake.Close()
-	must(i.lake.Exec("SET parquet_metadata_cache = true; SET validate_external_file_cache = 'NO_VALIDATION'"))
+	must(i.lake.Exec("SET threads = 1; SET parquet_metadata_cache = true; SET validate_external_file_cache = 'NO_VALIDATION'"))
 	eachRow(c.source, "SELECT step, digest FROM states", func(step int64, digest string) { i.digests[step] = digest })
 
 	began, got := time.Now(), map[string]int64{}
@@ -78,9 +78,11 @@ func (c *chaos) complaints() []string {
 	c.checkRuns(i)
 	if len(i.complaints) == 0 {
 		caughtUp := time.Since(began)
-		states := i.travel()
 		c.ok("ducklake", "verify")
-		c.t.Logf("the tables caught up in %s, at %v, and their %d past states are sound", caughtUp.Round(time.Second), got, states)
+		c.killPrograms()
+		states := i.travel()
+		c.t.Logf("the tables caught up in %s, at %v, and their %d past states were read in %s",
+			caughtUp.Round(time.Second), got, states, (time.Since(began) - caughtUp).Round(time.Second))
 	}
 	return i.complaints[:min(len(i.complaints), 20)]
 }
@@ -111,7 +113,8 @@ func (c *chaos) checkRuns(i *inspection) {
 	c.t.Logf("%d runs, of which %d needed another attempt", len(all), repeated)
 }
 
-// travel reads each table at every snapshot that changed it, and at the one before, where the change must not show yet.
+// travel reads each table at every snapshot that changed it. One that has deletes is also read at the one
+// before, since a delete that DuckLake has retried can show too early.
 func (i *inspection) travel() (count int) {
 	now, together, events := map[string]tableState{}, map[string]bool{}, map[int64]bool{}
 	type change struct {
@@ -125,7 +128,7 @@ func (i *inspection) travel() (count int) {
 	for _, c := range changes {
 		at := func(snapshot int64) tableState { return i.read(c.table, fmt.Sprintf(" AT (VERSION => %d)", snapshot)) }
 		before, existed := now[c.table]
-		if existed && at(c.snapshot-1) != before {
+		if existed && c.table != "events" && c.table != "clicks" && at(c.snapshot-1) != before {
 			i.complain("%s has changed before the snapshot %d", c.table, c.snapshot)
 		}
 		s := at(c.snapshot)

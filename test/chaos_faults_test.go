@@ -184,8 +184,11 @@ type trap struct {
 }
 
 func (c *chaos) onCommit(commit testenv.Commit) testenv.Fate {
-	c.commits.Add(1)
-	if t := c.trap.Load(); t != nil && strings.Contains(commit.SQL, " main."+t.table+" in run ") && c.trap.CompareAndSwap(t, nil) {
+	isOf := func(table string) bool { return strings.Contains(commit.SQL, " main."+table+" in run ") }
+	if c.commits.Add(1); isOf("events") {
+		c.loaded.Add(1)
+	}
+	if t := c.trap.Load(); t != nil && isOf(t.table) && c.trap.CompareAndSwap(t, nil) {
 		t.caught <- commit
 		return <-t.fate
 	}

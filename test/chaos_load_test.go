@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -65,6 +66,8 @@ type load struct {
 	revision      int
 	// rest ends the writers of the topic and the table.
 	rest func()
+	// loaded counts the commits of pages, so that the extractor does not run far ahead.
+	loaded atomic.Int64
 
 	mu sync.Mutex
 	// lastPage is 0 until there is an end to the pages.
@@ -113,7 +116,7 @@ func (l *load) servePage(w http.ResponseWriter, r *http.Request) {
 	defer l.mu.Unlock()
 	l.asked, l.highestPage = l.asked+1, max(l.highestPage, page)
 	switch {
-	case l.lastPage > 0 && page >= l.lastPage:
+	case l.lastPage > 0 && page >= l.lastPage, int64(page) > l.loaded.Load()+3:
 		fmt.Fprint(w, "rest")
 	case l.asked%6 == 3:
 		fmt.Fprint(w, "fail")

@@ -88,7 +88,7 @@ func TestChaosFindsTheDamageWhenASafeguardIsOff(t *testing.T) {
 		t.Run(safeguard, func(t *testing.T) {
 			c := newChaos(t, faults.Variable+"="+safeguard)
 			defer c.keepLogs()
-			c.deal(4, c.commitFaults("events"))
+			c.deal(8, c.commitFaults("events"))
 			found := strings.Join(c.complaints(), "\n")
 			contains(t, found, damage)
 			t.Logf("as it must, the run finds: %.400s", found)
@@ -103,7 +103,7 @@ func (c *chaos) deal(count int, deck []fault) {
 		if len(hand) == 0 {
 			hand = slices.Clone(deck)
 			c.random.Shuffle(len(hand), func(i, j int) { hand[i], hand[j] = hand[j], hand[i] })
-			if done > 0 && *chaosFaults > 0 && c.longest > takeoverLimit/2 {
+			if done > 0 && len(c.takeovers) > 0 {
 				c.takeOver()
 			}
 		}

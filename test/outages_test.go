@@ -62,8 +62,17 @@ func TestAFleetStartsDuringAnOutageAndWaitsOutOneOfEachServer(t *testing.T) {
 			contains(t, r.ok("runs", "logs", extract.ID), "this attempt does not count, because "+outage.says)
 		}
 	}
+
+	// Last, the servers come back without their files.
+	each(kill, cluster...)
+	each(func(b *testenv.Broker) error { return b.Lose("jetstream") }, cluster...)
+	each(start, cluster...)
+	dispatcher.expectExit(1).says("--accept-empty-log")
+	r.addDispatcher("--accept-empty-log")
+	r.awaitLeader()
 	r.write(files{"f/p/extract.py": "# pipeline\ndef main():\n    raise ValueError('its own fault')\n"})
 	r.ok("deploy")
+	// The worker has found the new queue, and with the servers back, a failure counts again.
 	contains(t, r.runFails("--to", "extract").only("extract").Error, "its own fault")
 }
 

@@ -119,10 +119,16 @@ func (r *rig) expectThreeReplicas() {
 	}
 }
 
+func (r *rig) killPrograms() {
+	for _, p := range r.launched {
+		p.kill()
+	}
+}
+
 // keepLogs ends the programs, and leaves their logs where `go test -artifacts` keeps them.
 func (r *rig) keepLogs() {
+	r.killPrograms()
 	for i, p := range r.launched {
-		p.kill()
 		name := fmt.Sprintf("%03d-%s.log", i, filepath.Base(p.cmd.Path))
 		succeeds(r.t, os.WriteFile(filepath.Join(r.t.ArtifactDir(), name), []byte(p.String()), 0o600))
 	}

@@ -76,6 +76,9 @@ func (b *Broker) Start() (err error) {
 	return fmt.Errorf("start %s again: %w", s.recipe.name, errors.Join(err, os.RemoveAll(s.dir)))
 }
 
+// Lose removes a file or a folder of a server that has been killed.
+func (b *Broker) Lose(name string) error { return os.RemoveAll(filepath.Join(b.server.dir, name)) }
+
 // Pause freezes the server until resume is called.
 func (b *Broker) Pause() (resume func(), err error) { return Pause(b.server.pid) }
 
