@@ -33,9 +33,9 @@ chaos: prerequisites servers ## Run a fleet through 200 faults, then without eac
 	go test -count=1 -timeout 40m -v ./test -run '^TestChaos' -artifacts -outputdir "$(CURDIR)/bin" \
 		-chaos.faults $(or $(FAULTS),200) -chaos.seed $(or $(SEED),$(shell date +%s))
 
-bench: build ## Time Millrace beside the same work done bare; ONLY=<name> picks one benchmark
-	@scripts/install-tools.sh ps postgres chromium
-	go run ./bench -only "$(ONLY)"
+bench: build ## Time Millrace beside its peers and the same work done bare; ONLY=<names> picks some
+	@scripts/install-tools.sh ps postgres kafka chromium
+	go run ./bench -only "$(ONLY)" $(FLAGS)
 
 lint: prerequisites ## Run the linters for Go, Python and TypeScript, and check the pages' bundle
 	scripts/install-tools.sh golangci-lint

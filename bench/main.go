@@ -1,4 +1,4 @@
-// Command bench times Millrace beside the same work done bare, in one run, and
+// Command bench times Millrace beside its peers and the same work done bare, in one run, and
 // fails if a target is missed. Run it with `make bench`.
 package main
 
@@ -12,51 +12,56 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"text/tabwriter"
-	"time"
 
 	"github.com/millrace/millrace/internal/testenv"
 )
 
 const steps = 40
 
-// comparison is one piece of work, done both ways.
-type comparison struct {
-	name, baseline string
-	// limit is the most that Millrace's time may be, as a multiple of the baseline's.
-	limit float64
-	// round does the work once each way, and checks that the results agree.
-	round func(n int) (millrace, bare time.Duration, err error)
-}
-
-// benchmark either prepares a comparison of times, or measures something else and writes its own rows.
+// benchmark either prepares a race, or measures something else and writes its own rows.
 type benchmark struct {
 	name    string
-	prepare func(context.Context, workspace) (comparison, error)
+	prepare func(context.Context, workspace) (race, error)
 	measure func(ctx context.Context, w workspace, table io.Writer) error
 }
 
 var benchmarks = []benchmark{
-	{name: "tables", prepare: tableChain},
 	{name: "python", prepare: pythonChain},
+	{name: "tables", prepare: tableChain},
+	{name: "merge", prepare: bigMerge},
+	{name: "cold", prepare: coldRun},
 	{name: "backfill", prepare: backfill},
 	{name: "capture", prepare: drain},
-	{name: "capture-memory", measure: captureMemory},
-	{name: "upkeep", measure: smallCommits},
+	{name: "kafka", prepare: kafkaBacklog},
+	{name: "jobs", measure: emptyJobs},
 	{name: "slots", measure: busySlots},
 	{name: "history", measure: longHistory},
 	{name: "pages", measure: openPages},
+	{name: "idle", measure: idleDev},
+	{name: "nodes", measure: manyNodes},
+	{name: "past", measure: longPast},
+	{name: "files", measure: largeFiles},
+	{name: "target", measure: largeTarget},
+	{name: "capture-memory", measure: captureMemory},
+	{name: "upkeep", measure: smallCommits},
+	{name: "steady", measure: steadyCapture},
 }
+
+var (
+	rounds = flag.Int("rounds", 5, "timed rounds, after one that warms up and one that measures memory")
+	chart  = flag.String("chart", "", "an SVG file in which to draw the races")
+)
 
 func main() {
 	if len(os.Args) > 1 && os.Args[1] == bareArgument {
 		exit(runBare(os.Args[2], os.Stdin))
 	}
-	rounds := flag.Int("rounds", 7, "timed rounds, after one that is not")
 	program := flag.String("millrace", "bin/millrace", "the program to time")
-	only := flag.String("only", "", "the name of the one benchmark to run")
+	only := flag.String("only", "", "the names of the benchmarks to run, with commas")
 	flag.Parse()
-	exit(errors.Join(run(context.Background(), *program, *only, *rounds), testenv.Stop()))
+	exit(errors.Join(run(context.Background(), *program, strings.FieldsFunc(*only, func(r rune) bool { return r == ',' })), testenv.Stop()))
 }
 
 func exit(err error) {
@@ -67,55 +72,46 @@ func exit(err error) {
 	os.Exit(0)
 }
 
-func run(ctx context.Context, program, only string, rounds int) (err error) {
-	chosen := slices.DeleteFunc(slices.Clone(benchmarks), func(b benchmark) bool { return only != "" && b.name != only })
-	if len(chosen) == 0 {
-		return fmt.Errorf("there is no benchmark %q", only)
+func run(ctx context.Context, program string, only []string) (err error) {
+	chosen := slices.DeleteFunc(slices.Clone(benchmarks), func(b benchmark) bool { return len(only) > 0 && !slices.Contains(only, b.name) })
+	if len(chosen) < len(only) {
+		return fmt.Errorf("not all of %q are benchmarks; bench/main.go lists them", only)
 	}
 	if program, err = filepath.Abs(program); err != nil {
 		return err
 	}
-	scratch, err := os.MkdirTemp("", "millrace-bench-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(scratch)
-
-	fmt.Printf("Whole commands from a cold process, on %d cores; median (least to most) of %d rounds.\n\n", runtime.NumCPU(), rounds)
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "WORK\tMILLRACE\tBASELINE\t\tRATIO\tTARGET")
-	var missed error
+	fmt.Printf("On %d cores. A time is the median (least to most) of %d rounds.\n", runtime.NumCPU(), *rounds)
+	var races []race
 	for _, b := range chosen {
-		w := workspace{program: program, dir: filepath.Join(scratch, b.name)}
-		if b.measure != nil {
-			missed = errors.Join(missed, b.measure(ctx, w, table))
-			continue
+		fmt.Printf("\n== %s\n", b.name)
+		r, failure := b.run(ctx, program)
+		if failure != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", b.name, failure))
 		}
-		c, err := b.prepare(ctx, w)
-		if err != nil {
-			return err
-		}
-		var ours, theirs []time.Duration
-		for n := range rounds + 1 {
-			millrace, bare, err := c.round(n)
-			if err != nil {
-				return fmt.Errorf("%s: %w", c.name, err)
-			}
-			ours, theirs = append(ours, millrace), append(theirs, bare)
-		}
-		ourMedian, ourText := summarise(ours[1:])
-		theirMedian, theirText := summarise(theirs[1:])
-		ratio := ourMedian.Seconds() / theirMedian.Seconds()
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%.2f\tat most %.1f\n", c.name, ourText, c.baseline, theirText, ratio, c.limit)
-		if ratio > c.limit {
-			missed = errors.Join(missed, fmt.Errorf("%s missed its target", c.name))
+		if r.finished() {
+			races = append(races, r)
 		}
 	}
-	return errors.Join(table.Flush(), missed)
+	if *chart != "" {
+		err = errors.Join(err, os.WriteFile(*chart, drawChart(races), 0o644))
+	}
+	return err
 }
 
-func summarise(times []time.Duration) (median time.Duration, text string) {
-	slices.Sort(times)
-	median = times[len(times)/2]
-	return median, fmt.Sprintf("%d ms (%d to %d)", median.Milliseconds(), times[0].Milliseconds(), times[len(times)-1].Milliseconds())
+func (b benchmark) run(ctx context.Context, program string) (r race, err error) {
+	scratch, err := os.MkdirTemp("", "millrace-bench-")
+	if err != nil {
+		return r, err
+	}
+	defer os.RemoveAll(scratch)
+	// What a benchmark starts ends with this context.
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	w, table := workspace{program: program, dir: filepath.Join(scratch, b.name)}, tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	if b.measure != nil {
+		err = b.measure(ctx, w, table)
+	} else if r, err = b.prepare(ctx, w); err == nil {
+		err = r.run(table)
+	}
+	return r, errors.Join(err, table.Flush())
 }

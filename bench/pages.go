@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -20,7 +18,6 @@ import (
 const (
 	graphNodes, graphWidth = 500, 25
 	pastRuns               = 100_000
-	pageRounds             = 7
 	// pageLimit is what is taken for about a second.
 	pageLimit = 1300 * time.Millisecond
 )
@@ -42,16 +39,16 @@ func (w workspace) writeLayers(nodes int) (err error) {
 }
 
 // inventPast writes runs straight into the history, as the leader would have.
-func (w workspace) inventPast(ctx context.Context) error {
-	past, err := history.Open(ctx, filepath.Join(w.dir, ".millrace", "history.sqlite"), "default")
+func (w workspace) inventPast(ctx context.Context, count int) error {
+	past, err := history.Open(ctx, w.path(".millrace/lake/history.sqlite"), "default")
 	if err != nil {
 		return err
 	}
 	made, err := past.List(ctx, history.Filter{})
-	if err != nil || len(made) != graphNodes {
-		return errors.Join(fmt.Errorf("the history has %d runs", len(made)), err, past.Close())
+	if err != nil || len(made) == 0 {
+		return errors.Join(errors.New("the history has no run to copy"), err, past.Close())
 	}
-	runs := make([]jobs.Run, pastRuns)
+	runs := make([]jobs.Run, count)
 	for n := range runs {
 		run, earlier := made[n%len(made)], -time.Hour-time.Duration(n)*time.Second
 		run.ID, run.Requests, run.Cascade = uuid.NewString(), nil, 0
@@ -77,13 +74,10 @@ func openPages(ctx context.Context, w workspace, table io.Writer) (err error) {
 	if err := w.writeLayers(graphNodes); err != nil {
 		return err
 	}
-	if _, _, err := w.millrace("pipeline", "run", "chain"); err != nil {
+	if err := errors.Join(w.runNodes(new(trial), graphNodes), w.inventPast(ctx, pastRuns)); err != nil {
 		return err
 	}
-	if err := w.inventPast(ctx); err != nil {
-		return err
-	}
-	routes, stop, err := w.serve()
+	d, err := w.serve()
 	if err != nil {
 		return err
 	}
@@ -91,11 +85,10 @@ func openPages(ctx context.Context, w workspace, table io.Writer) (err error) {
 		if thrown := recover(); thrown != nil {
 			err = thrown.(browserFault)
 		}
-		err = errors.Join(err, stop())
+		err = errors.Join(err, d.stop(nil))
 	}()
 	tab := browser.Start(browserFault{})
 	defer tab.Close()
-	site, _, _ := strings.Cut(routes, "/api/")
 	for _, page := range []struct {
 		name, address, selector string
 		count                   int
@@ -105,10 +98,10 @@ func openPages(ctx context.Context, w workspace, table io.Writer) (err error) {
 		{"Open its failed runs", "/-/runs?status=failed", "tbody tr", 50},
 	} {
 		var times []time.Duration
-		for range pageRounds + 1 {
+		for range *rounds + 1 {
 			tab.Open("about:blank")
 			began := time.Now()
-			tab.Open(site + "/pipeline/chain" + page.address)
+			tab.Open(d.site + "/pipeline/chain" + page.address)
 			tab.Until(fmt.Sprintf("document.querySelectorAll(%q).length === %d", page.selector, page.count))
 			tab.Eval("new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)))")
 			times = append(times, time.Since(began))

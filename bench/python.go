@@ -2,62 +2,79 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"time"
-
-	"github.com/millrace/millrace/internal/toolchain"
 )
 
-const (
-	firstStep = `# pipeline
+var (
+	pythonSteps = [2]string{`# pipeline
 import wmill
 
 def main(seed: int):
     wmill.write_s3_file("s3:///chain/0", str(seed).encode())
-`
-	laterStep = `# pipeline
+`, `# pipeline
 # on s3:///chain/%[1]d
 import wmill
 
 def main():
     value = int(wmill.load_s3_file("s3:///chain/%[1]d"))
     wmill.write_s3_file("s3:///chain/%[2]d", str(value + 1).encode())
-`
+`}
+	typeScriptSteps = [2]string{`// pipeline
+import * as wmill from "windmill-client";
+
+export async function main(seed: number) {
+  await wmill.writeS3File("s3:///chain/0", String(seed));
+}
+`, `// pipeline
+// on s3:///chain/%[1]d
+import * as wmill from "windmill-client";
+
+export async function main() {
+  const value = Number(new TextDecoder().decode(await wmill.loadS3File("s3:///chain/%[1]d")));
+  await wmill.writeS3File("s3:///chain/%[2]d", String(value + 1));
+}
+`}
 )
 
-// pythonChain runs 40 Python steps, each in its own process, which read the object before and land one.
-func pythonChain(ctx context.Context, w workspace) (comparison, error) {
-	for i := range steps {
-		source := firstStep
-		if i > 0 {
-			source = fmt.Sprintf(laterStep, i-1, i)
-		}
-		if err := w.write(fmt.Sprintf("s%d.py", i), source); err != nil {
-			return comparison{}, err
-		}
+func lastStepIn(folder string) (string, error) {
+	value, err := os.ReadFile(fmt.Sprintf("%s/%d", folder, steps-1))
+	return string(value), err
+}
+
+func (w workspace) scriptChain(name, suffix string, sources [2]string) (*contender, error) {
+	err := w.write("s0"+suffix, sources[0])
+	for i := 1; i < steps; i++ {
+		err = errors.Join(err, w.write(fmt.Sprint("s", i, suffix), fmt.Sprintf(sources[1], i-1, i)))
 	}
-	python, err := toolchain.FromEnvironment(os.Stderr).Python(ctx, "", []string{"wmill"})
-	if err != nil {
-		return comparison{}, err
+	return &contender{name: name, work: func(t *trial) (string, error) {
+		return then(w.runSeeded(t, steps), lastStepIn, w.path(".millrace/storage/chain"))
+	}}, err
+}
+
+// pythonChain runs 40 steps, each of which reads the object before and lands one.
+func pythonChain(ctx context.Context, w workspace) (race, error) {
+	python, pythonErr := w.within("python").scriptChain("Millrace", ".py", pythonSteps)
+	typeScript, typeScriptErr := w.within("typescript").scriptChain("Millrace, in TypeScript", ".ts", typeScriptSteps)
+	dagster, dagsterErr := w.install(ctx, "dagster", dagsterPackages)
+	prefect, prefectErr := w.install(ctx, "prefect", prefectPackages)
+	if err := errors.Join(pythonErr, typeScriptErr, dagsterErr, prefectErr); err != nil {
+		return race{}, err
 	}
-	return comparison{name: "40 Python steps, each landing an object", baseline: `40 of python -c "import wmill"`, limit: 1, round: func(n int) (ours, theirs time.Duration, err error) {
-		if ours, err = w.runChain(n); err != nil {
-			return 0, 0, err
-		}
-		last, err := os.ReadFile(filepath.Join(w.dir, ".millrace", "storage", "chain", fmt.Sprint(steps-1)))
-		if want := fmt.Sprint(n + steps - 1); string(last) != want {
-			return 0, 0, fmt.Errorf("the last object holds %q, not %s: %w", last, want, err)
-		}
-		for range steps {
-			_, took, err := timed(exec.Command(python.Interpreter, "-c", "import wmill"))
-			if err != nil {
-				return 0, 0, err
+	landing := func(p *peer, script ...any) func(*trial) (string, error) {
+		return func(t *trial) (string, error) {
+			folder, err := os.MkdirTemp(p.dir, "landed")
+			if err == nil {
+				_, err = t.run(p.command(ctx, append(script, steps, t.round, folder)...))
 			}
-			theirs += took
+			return then(err, lastStepIn, folder)
 		}
-		return ours, theirs, nil
-	}}, nil
+	}
+	return race{name: "A chain of 40 Python steps", contenders: []*contender{
+		python, typeScript,
+		{name: "Dagster, in one process", beaten: 4, work: landing(&dagster, "peers/dagster_chain.py", "one-process")},
+		{name: "Prefect, in one process", beaten: 5, work: landing(&prefect, "peers/prefect_chain.py")},
+		{name: "Dagster, a process for each", slow: true, work: landing(&dagster, "peers/dagster_chain.py", "default")},
+	}}, prefect.servePrefect(ctx)
 }

@@ -2,117 +2,100 @@ package main
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
-	"time"
-
-	_ "github.com/duckdb/duckdb-go/v2"
-
-	"github.com/millrace/millrace/internal/extensions"
-	"github.com/millrace/millrace/internal/sqltext"
 )
 
-// bareArgument starts this program again as a bare DuckDB process.
-const bareArgument = "bare-duckdb"
-
-func stepQuery(i int, seed, lake string) string {
+// stepQuery names the table before it by a format, such as lake.s%d.
+func stepQuery(i int, seed any, table string) string {
 	if i == 0 {
-		return fmt.Sprintf("SELECT n AS id, n + %s AS value, 'row ' || n AS label FROM range(1000) t(n)", seed)
+		return fmt.Sprintf("SELECT n AS id, n + %v AS value, 'row ' || n AS label FROM range(1000) t(n)", seed)
 	}
-	return fmt.Sprintf("SELECT id, value + 1 AS value, label FROM %s.s%d", lake, i-1)
+	return "SELECT id, value + 1 AS value, label FROM " + fmt.Sprintf(table, i-1)
 }
 
-// tableChain rebuilds 40 tables of 1,000 rows, each from the one before, on a SQLite catalog and a folder.
-func tableChain(ctx context.Context, w workspace) (comparison, error) {
-	for i := range steps {
-		header := fmt.Sprintf("-- pipeline\n-- materialize ducklake://main/s%d\n-- $seed (bigint)\n", i)
-		if err := w.write(fmt.Sprintf("s%d.sql", i), header+stepQuery(i, "$seed", "ducklake.main")); err != nil {
-			return comparison{}, err
-		}
-	}
-	bare, err := w.bareLake(ctx)
-	if err != nil {
-		return comparison{}, err
-	}
-	total := fmt.Sprintf("SELECT sum(value)::TEXT AS total FROM %%s.s%d", steps-1)
+func chainTotal(length int) string {
+	return fmt.Sprintf("SELECT sum(value)::TEXT FROM s%d", length-1)
+}
 
-	return comparison{name: "40 tables of 1,000 rows, rebuilt", baseline: "bare DuckDB", limit: 2, round: func(n int) (time.Duration, time.Duration, error) {
-		ours, err := w.runChain(n)
-		if err != nil {
-			return 0, 0, err
-		}
-		var script strings.Builder
-		for i := range steps {
+func (w workspace) writeChain(length int) (err error) {
+	for i := range length {
+		header := fmt.Sprintf("-- pipeline\n-- materialize ducklake://main/s%d\n-- $seed (bigint)\n", i)
+		err = errors.Join(err, w.write(fmt.Sprintf("s%d.sql", i), header+stepQuery(i, "$seed", "ducklake.main.s%d")))
+	}
+	return err
+}
+
+// chainRace rebuilds tables of 1,000 rows, each from the one before, on a SQLite catalog and a folder.
+func chainRace(ctx context.Context, w workspace, name string, length int) (race, error) {
+	b, err := w.bareLake(ctx, "bare")
+	return race{name: name, contenders: []*contender{
+		{name: "Millrace", work: func(t *trial) (string, error) { return then(w.runSeeded(t, length), w.value, chainTotal(length)) }},
+		{name: "bare DuckDB", within: 1.5, work: func(t *trial) (string, error) {
 			// Once a table exists, this is DuckLake's quickest way to rebuild it.
 			statement := "BEGIN; DELETE FROM lake.s%[1]d; INSERT INTO lake.s%[1]d %s; COMMIT;\n"
-			if n == 0 {
+			if t.round == warmingRound {
 				statement = "CREATE TABLE lake.s%d AS %s;\n"
 			}
-			fmt.Fprintf(&script, statement, i, stepQuery(i, fmt.Sprint(n), "lake"))
-		}
-		_, theirs, err := bare(script.String(), "SELECT ''")
-		if err != nil {
-			return 0, 0, err
-		}
-		return ours, theirs, w.agrees(bare, total)
-	}}, nil
+			var script strings.Builder
+			for i := range length {
+				fmt.Fprintf(&script, statement, i, stepQuery(i, t.round, "lake.s%d"))
+			}
+			return then(b.run(t, script.String()), b.value, chainTotal(length))
+		}},
+	}}, errors.Join(err, w.writeChain(length))
 }
 
-// bareRun runs a script in a process of its own, and gives the value of a query.
-type bareRun func(script, query string) (string, time.Duration, error)
+func coldRun(ctx context.Context, w workspace) (race, error) {
+	return chainRace(ctx, w, "One small table, from a cold process", 1)
+}
 
-// bareLake gives a bare DuckDB that has a lake like Millrace's attached as lake.
-func (w workspace) bareLake(ctx context.Context) (bareRun, error) {
-	paths, err := extensions.FromEnvironment(os.Stderr).Ensure(ctx, extensions.DuckLake, extensions.SQLite)
+func tableChain(ctx context.Context, w workspace) (race, error) {
+	r, err := chainRace(ctx, w, "A chain of 40 tables of 1,000 rows", steps)
+	if err != nil {
+		return r, err
+	}
+	dbt, err := dbtChain(ctx, w)
+	r.contenders = append(r.contenders, dbt)
+	return r, err
+}
+
+const dbtProfile = `chain:
+  target: lake
+  outputs:
+    lake:
+      type: duckdb
+      database: lake
+      config_options: {extension_directory: extensions, autoinstall_known_extensions: false}
+      attach:
+        - path: "ducklake:sqlite:lake.sqlite"
+          alias: lake
+          options: {data_path: %q, meta_journal_mode: WAL, data_inlining_row_limit: 0}
+`
+
+func dbtChain(ctx context.Context, w workspace) (*contender, error) {
+	dbt, err := w.install(ctx, "dbt", dbtPackages)
 	if err != nil {
 		return nil, err
 	}
-	self, err := os.Executable()
+	lake, err := dbt.bareLake(ctx, "lake")
 	if err != nil {
 		return nil, err
 	}
-	attach := fmt.Sprintf("LOAD %s; LOAD %s; ATTACH %s AS lake (DATA_PATH %s, META_JOURNAL_MODE 'WAL', DATA_INLINING_ROW_LIMIT 0);\n",
-		sqltext.QuoteString(paths[0]), sqltext.QuoteString(paths[1]),
-		sqltext.QuoteString("ducklake:sqlite:"+filepath.Join(w.dir, "bare.sqlite")), sqltext.QuoteString(filepath.Join(w.dir, "bare")))
-	return func(script, query string) (string, time.Duration, error) {
-		cmd := exec.Command(self, bareArgument, query)
-		cmd.Stdin = strings.NewReader(attach + script)
-		return timed(cmd)
-	}, nil
-}
-
-// agrees compares the column total of a query, in which %s stands for the lake, on both sides.
-func (w workspace) agrees(bare bareRun, query string) error {
-	want, _, bareErr := bare("", fmt.Sprintf(query, "lake"))
-	got, _, err := w.millrace("query", "--csv", fmt.Sprintf(query, "ducklake.main"))
-	if err = errors.Join(err, bareErr); err == nil && got != "total\n"+want {
-		err = fmt.Errorf("the table sums to %q, but bare DuckDB's to %q", got, want)
+	const install = "import duckdb, sys\nfor file in sys.argv[1:]: duckdb.connect(config={'extension_directory': 'extensions'}).install_extension(file)"
+	_, err = untimed(dbt.command(ctx, "-c", install, lake.extensions[0], lake.extensions[1]))
+	err = errors.Join(err, dbt.writeAt("profiles.yml", fmt.Sprintf(dbtProfile, dbt.path("lake"))),
+		dbt.writeAt("dbt_project.yml", "name: chain\nprofile: chain\nmodels: {+materialized: table}\n"))
+	for i := 1; i < steps; i++ {
+		err = errors.Join(err, dbt.writeAt(fmt.Sprintf("models/s%d.sql", i), stepQuery(i, "", "{{ ref('s%d') }}")))
 	}
-	return err
-}
-
-// runBare runs a script with the plain driver, and prints the value of a query.
-func runBare(query string, script io.Reader) error {
-	text, err := io.ReadAll(script)
-	if err != nil {
-		return err
-	}
-	db, err := sql.Open("duckdb", "")
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	if _, err := db.Exec(string(text)); err != nil {
-		return err
-	}
-	var value string
-	err = db.QueryRow(query).Scan(&value)
-	fmt.Println(value)
-	return err
+	return &contender{name: "dbt run", beaten: 4, work: func(t *trial) (string, error) {
+		// A new variable would have dbt parse the whole project again, and an edit only this file.
+		err := dbt.writeAt("models/s0.sql", stepQuery(0, t.round, ""))
+		if err == nil {
+			_, err = t.run(dbt.command(ctx, dbt.tool("dbt"), "run", "--quiet", "--no-write-json", "--log-level-file", "none", "--profiles-dir", "."))
+		}
+		return then(err, lake.value, chainTotal(steps))
+	}}, err
 }

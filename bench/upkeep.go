@@ -1,15 +1,12 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"os/exec"
 	"strings"
 	"time"
 )
@@ -30,24 +27,24 @@ func smallCommits(ctx context.Context, w workspace, table io.Writer) (err error)
 			return err
 		}
 	}
-	url, stop, err := w.serve()
+	d, err := w.serve()
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, stop()) }()
+	defer func() { err = errors.Join(err, d.stop(nil)) }()
 	for _, c := range []struct {
 		name, strategy string
 		rows           int
 	}{{"appended", "append", 100 * smallBatches}, {"merged", "key=", 90*smallBatches + 10}} {
 		var times []time.Duration
 		for n := range smallBatches {
-			took, err := runOnce(ctx, url, c.name, n)
+			took, err := runOnce(ctx, d.routes, c.name, n)
 			if err != nil {
 				return err
 			}
 			times = append(times, took)
 		}
-		if got, _, failure := w.millrace("query", "--csv", "SELECT count(*) AS n FROM "+c.name); failure != nil || got != fmt.Sprint("n\n", c.rows) {
+		if got, failure := w.value("SELECT count(*) FROM " + c.name); failure != nil || got != fmt.Sprint(c.rows) {
 			return errors.Join(failure, fmt.Errorf("%s has %q rows", c.name, got))
 		}
 		first, firstText := summarise(times[:sampledBatches])
@@ -59,24 +56,6 @@ func smallCommits(ctx context.Context, w workspace, table io.Writer) (err error)
 		}
 	}
 	return err
-}
-
-// serve starts `pipeline dev`, and gives the address of its workspace's routes.
-func (w workspace) serve() (url string, stop func() error, err error) {
-	dev := exec.Command(w.program, "-C", w.dir, "--local", "pipeline", "dev", "--port", "0", "--json")
-	output, err := dev.StdoutPipe()
-	if err == nil {
-		err = dev.Start()
-	}
-	if err != nil {
-		return "", nil, err
-	}
-	stop = func() error { return errors.Join(dev.Process.Signal(os.Interrupt), dev.Wait()) }
-	var live struct{ URL string }
-	if err := json.NewDecoder(bufio.NewReader(output)).Decode(&live); err != nil {
-		return "", nil, errors.Join(err, stop())
-	}
-	return live.URL + "/api/w/default", stop, nil
 }
 
 // runOnce gives the time from the run's start on a worker to its end, which leaves out the webhook's own.

@@ -57,7 +57,8 @@ type alert struct {
 func (r *receiver) alerts(path string) (all []alert, brief string) {
 	for _, body := range r.with(path + " ") {
 		var a alert
-		_ = json.Unmarshal([]byte(body[strings.Index(body, "{"):]), &a)
+		_, fields, _ := strings.Cut(body, "{")
+		_ = json.Unmarshal([]byte("{"+fields), &a)
 		all, brief = append(all, a), brief+fmt.Sprint(strings.TrimPrefix(a.Script, "f/p/"), a.Events)
 	}
 	return all, brief

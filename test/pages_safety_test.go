@@ -75,7 +75,10 @@ func TestAnotherSiteCannotDriveTheLoopbackServer(t *testing.T) {
 	for _, address := range []string{s.routes + "/runs", s.url + "/pipeline/p"} {
 		rebound := must(http.NewRequestWithContext(t.Context(), http.MethodGet, address, nil))
 		rebound.Host = "rebound.example"
-		response := must(http.DefaultClient.Do(rebound))
+		response, err := http.DefaultClient.Do(rebound)
+		if err != nil {
+			t.Fatal(err)
+		}
 		if response.Body.Close(); response.StatusCode != http.StatusForbidden {
 			t.Errorf("%s answered %d to another name", address, response.StatusCode)
 		}

@@ -32,7 +32,7 @@ func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) 
 	if a.Call != nil {
 		versions = []jobs.Version{{Stamp: a.Run, Batch: a.Call}}
 	}
-	folder := filepath.Join(a.BatchDir, a.Attempt.String())
+	folder := filepath.Join(a.BatchDir, a.String())
 	release = func() {}
 	for _, version := range versions {
 		b := batch{Batch: *version.Batch, stamp: version.Stamp}

@@ -99,10 +99,11 @@ func Open(ctx context.Context, o Options) (*Parts, error) {
 		Values:      values.Store{Shelf: shelves.Values, Keys: keys, Configured: o.Settings.Variables},
 		Engines: engine.NewPool(engine.Config{
 			Settings: o.Settings, WorkDir: filepath.Join(o.WorkDir, "engines"), CreateLakes: o.CreateLakes,
-			Slots: o.Slots, Logger: o.Logger, Progress: o.Progress,
+			Slots: o.Slots, MemoryLimit: o.Settings.Limits.EngineMemory, Logger: o.Logger, Progress: o.Progress,
 		}),
 		Confined: engine.NewPool(engine.Config{
-			Settings: o.Settings, WorkDir: filepath.Join(o.WorkDir, "engines"), Confined: true, Slots: o.Slots, Logger: o.Logger, Progress: o.Progress,
+			Settings: o.Settings, WorkDir: filepath.Join(o.WorkDir, "engines"), Confined: true,
+			Slots: o.Slots, MemoryLimit: o.Settings.Limits.EngineMemory, Logger: o.Logger, Progress: o.Progress,
 		}),
 		Runners: runner.New(runner.Config{WorkDir: filepath.Join(o.WorkDir, "runs"), Slots: o.Slots, Logger: o.Logger, Progress: o.Progress}),
 	}, nil

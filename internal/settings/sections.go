@@ -48,6 +48,7 @@ func (r *reader) read(content []byte) {
 				"files":     func(v value) { s.Retention.Files = r.duration(v) },
 			})
 		},
+		"limits":  r.limits,
 		"lineage": r.lineage,
 		"upkeep":  r.upkeep,
 		"alerts":  func(v value) { r.list(v, r.alert) },
@@ -133,6 +134,18 @@ func (r *reader) lineage(v value) {
 	if parsed, err := url.Parse(l.URL); err == nil && parsed.Host != "" && strings.Trim(parsed.Path, "/") == "" {
 		l.URL = parsed.JoinPath("api/v1/lineage").String()
 	}
+}
+
+func (r *reader) limits(v value) {
+	r.mapping(v, fields{"engine_memory": func(v value) { r.settings.Limits.EngineMemory = r.size(v, 128<<20) }})
+}
+
+func (r *reader) size(v value, least int64) int64 {
+	size, ok := yamltext.Size(r.text(v))
+	if !ok || size < least {
+		r.fail(v.line, fmt.Sprintf("%s is %q", v.name, r.text(v)), fmt.Sprintf("write a size of at least %dMiB, such as 2GiB", least>>20))
+	}
+	return size
 }
 
 func (r *reader) upkeep(v value) {

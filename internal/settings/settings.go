@@ -34,6 +34,13 @@ type Settings struct {
 	Upkeep    Upkeep
 	Alerts    []Alert
 	Lineage   Lineage
+	Limits    Limits
+}
+
+// Limits are in bytes.
+type Limits struct {
+	// EngineMemory is for each DuckDB engine. Zero means its share of the machine.
+	EngineMemory int64
 }
 
 // Alert is a webhook, and the changes of which it is told.

@@ -32,6 +32,9 @@ func Kafka(t testing.TB) *KafkaBroker {
 	return orFail(t, sharedKafka)
 }
 
+// NewKafka starts a broker that Stop ends.
+func NewKafka() (*KafkaBroker, error) { return startKafka() }
+
 // OwnKafka starts a broker that ends with the test, which may restart it at any time.
 func OwnKafka(t testing.TB) *KafkaBroker {
 	t.Helper()

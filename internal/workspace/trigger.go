@@ -4,13 +4,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/kinds"
+	"github.com/millrace/millrace/internal/yamltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
@@ -146,17 +146,12 @@ func readBatch(file *document) (limits triggers.Limits, inboxBytes int64) {
 	return limits, inboxBytes
 }
 
-var sizeText = regexp.MustCompile(`(?i)^([1-9]\d{0,11}) ?(?:([kmg])i?)?b?$`)
-
 // size counts a kilobyte as 1,024 bytes, however it is spelt.
 func (d *document) size(key string) int64 {
-	text := d.text(key)
-	if parts := sizeText.FindStringSubmatch(text); parts != nil {
-		number, _ := strconv.ParseInt(parts[1], 10, 64)
-		if shift := map[string]int{"k": 10, "m": 20, "g": 30}[strings.ToLower(parts[2])]; number <= 1<<40>>shift {
-			return number << shift
-		}
+	size, ok := yamltext.Size(d.text(key))
+	if !ok {
+		d.fail(key, fmt.Sprintf("%s is %q", key, d.text(key)), "write a size such as 65536, 512KB or 16MB")
+		return 0
 	}
-	d.fail(key, fmt.Sprintf("%s is %q", key, text), "write a size such as 65536, 512KB or 16MB")
-	return 0
+	return size
 }

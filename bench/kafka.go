@@ -1,0 +1,74 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/internal/testenv"
+)
+
+const (
+	topicRecords = 1_000_000
+	parsedOrders = `-- pipeline
+-- on kafka
+-- materialize ducklake://main/orders append
+SELECT unnest(from_json(payload,
+    '{"id": "BIGINT", "customer": "BIGINT", "status": "VARCHAR", "amount": "DOUBLE", "placed_at": "TIMESTAMP", "reference": "VARCHAR"}'))
+FROM trigger_events
+`
+)
+
+// fillTopic sends each line of a file as a record.
+func fillTopic(ctx context.Context, broker, topic, file string) error {
+	client, err := kgo.NewClient(kgo.SeedBrokers(broker), kgo.UnknownTopicRetries(-1), kgo.DisableClientMetrics())
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if _, err := kadm.NewClient(client).CreateTopic(ctx, 3, 1, nil, topic); err != nil {
+		return err
+	}
+	content, err := os.Open(file)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	sent, lines := kgo.AbortingFirstErrPromise(client), bufio.NewScanner(content)
+	for lines.Scan() {
+		client.Produce(ctx, &kgo.Record{Topic: topic, Value: []byte(lines.Text())}, sent.Promise())
+	}
+	return errors.Join(lines.Err(), sent.Err())
+}
+
+// kafkaBacklog reads a full topic with a new group in each round.
+func kafkaBacklog(ctx context.Context, all workspace) (race, error) {
+	file, w := all.path("orders.jsonl"), all.within("round")
+	maker, makerErr := all.bareLake(ctx, "maker")
+	broker, err := testenv.NewKafka()
+	if err := errors.Join(err, makerErr); err != nil {
+		return race{}, err
+	}
+	context.AfterFunc(ctx, func() { _ = broker.Kill() })
+	err = errors.Join(maker.writeOrders(file, 0, topicRecords, 0), fillTopic(ctx, broker.Address, "orders", file))
+	return race{name: "1 million JSON records from Kafka, into columns", before: func(round int) error {
+		const trigger = "script_path: f/chain/orders\nkafka_resource_path: f/chain/kafka\ngroup_id: round-%d\ntopics: [orders]\nauto_offset_reset: earliest\n"
+		return errors.Join(os.RemoveAll(w.dir), w.write("orders.sql", parsedOrders), w.write("orders.kafka_trigger.yaml", fmt.Sprintf(trigger, round)),
+			w.write("kafka.resource.yaml", fmt.Sprintf("resource_type: kafka\nvalue: {brokers: [%q], security: {label: PLAINTEXT}}\n", broker.Address)))
+	}, contenders: []*contender{
+		{name: "Millrace", work: func(t *trial) (string, error) { return then(w.catchUp(ctx, t, topicRecords), w.value, mergeTotal) }},
+		{name: "bare DuckDB, from a file", within: 2, work: func(t *trial) (string, error) {
+			b, err := w.bareLake(ctx, "bare")
+			if err == nil {
+				err = b.run(t, "CREATE TABLE lake.orders AS FROM read_json("+sqltext.QuoteString(file)+")")
+			}
+			return then(err, b.value, mergeTotal)
+		}},
+	}}, err
+}

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+)
+
+// The rounds before these are not timed.
+const (
+	warmingRound = iota
+	memoryRound
+	firstTimedRound
+)
+
+// race is one piece of work, which Millrace and others do in turn. Millrace is the first.
+type race struct {
+	name string
+	// before, if set, prepares a round for all.
+	before     func(round int) error
+	contenders []*contender
+}
+
+// contender is one way of doing the work.
+type contender struct {
+	name string
+	// work gives a digest of its result, which must be the same for all.
+	work func(t *trial) (string, error)
+	// within is the most that Millrace's time may be, as a multiple of this one's, and beaten how many times as fast it must be.
+	within, beaten float64
+	// slow is set for one that has a single round, and no figure for memory.
+	slow bool
+
+	times []time.Duration
+	peak  int
+}
+
+func (r race) run(table io.Writer) error {
+	for round := range firstTimedRound + *rounds {
+		if r.before != nil {
+			if err := r.before(round); err != nil {
+				return err
+			}
+		}
+		var want string
+		for i, c := range r.contenders {
+			if c.slow && round != firstTimedRound {
+				continue
+			}
+			t := &trial{round: round, watched: round == memoryRound}
+			got, err := c.work(t)
+			if i == 0 {
+				want = got
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %w", c.name, err)
+			} else if got != want || got == "" {
+				return fmt.Errorf("the result of %s is %q, and Millrace's %q", c.name, got, want)
+			}
+			if c.peak = max(c.peak, t.peak); round >= firstTimedRound {
+				c.times = append(c.times, t.took)
+			}
+		}
+	}
+	return r.report(table)
+}
+
+func (r race) finished() bool { return len(r.contenders) > 0 && len(r.contenders[0].times) == *rounds }
+
+func (r race) report(table io.Writer) (missed error) {
+	fmt.Fprintf(table, "%s\tTIME\tPEAK MEMORY\tMILLRACE\tTARGET\n", r.name)
+	ours, _ := summarise(r.contenders[0].times)
+	for _, c := range r.contenders {
+		theirs, text := summarise(c.times)
+		ratio, memory, standing, target := ours.Seconds()/theirs.Seconds(), "", "", ""
+		if c.peak > 0 {
+			memory = fmt.Sprint(c.peak, " MiB")
+		}
+		switch {
+		case c.within > 0:
+			standing, target = fmt.Sprintf("takes %.2f times as long", ratio), fmt.Sprint("at most ", c.within)
+		case c != r.contenders[0]:
+			standing = fmt.Sprintf("is %.2f times as fast", 1/ratio)
+		}
+		if c.beaten > 0 {
+			target = fmt.Sprint("at least ", c.beaten)
+		}
+		if c.within > 0 && ratio > c.within || ratio*c.beaten > 1 {
+			missed = errors.Join(missed, fmt.Errorf("the target against %s was missed", c.name))
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.name, text, memory, standing, target)
+	}
+	return missed
+}
+
+func summarise(times []time.Duration) (median time.Duration, text string) {
+	times = slices.Sorted(slices.Values(times))
+	median = times[len(times)/2]
+	return median, fmt.Sprintf("%d ms (%d to %d)", median.Milliseconds(), times[0].Milliseconds(), times[len(times)-1].Milliseconds())
+}

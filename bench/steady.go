@@ -1,0 +1,111 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+var steadyFor = flag.Duration("steady", 10*time.Minute, "how long the steady stream of changes lasts")
+
+const (
+	// steadyTick is how often the source commits.
+	steadyTick = 50 * time.Millisecond
+	// freshWithin is two of the default batch windows, and a second.
+	freshWithin = 2*200*time.Millisecond + time.Second
+	// updatesReach is how many of the latest rows an update may fall among.
+	updatesReach = 100_000
+)
+
+// commit says that the rows up to an id were in the source, or could be read in the lake, at a time.
+type commit struct {
+	through int
+	at      time.Time
+}
+
+// steadyCapture changes the source at a tenth of pg_recvlogical's rate, and sees how soon a query finds each change.
+func steadyCapture(ctx context.Context, w workspace, table io.Writer) error {
+	m, err := newMirror(ctx, w)
+	if err != nil {
+		return err
+	}
+	bare := new(trial)
+	if err := errors.Join(m.fillBacklog(ctx), m.receiveBare(ctx, bare), m.reset(ctx), m.catchUp(ctx, new(trial), 0)); err != nil {
+		return err
+	}
+	updates := int(backlogRows / 10 * steadyTick / bare.took / 3)
+	d, err := m.serve()
+	if err != nil {
+		return err
+	}
+	var made, seen []commit
+	ticks := int(*steadyFor / steadyTick)
+	tasks, alive := errgroup.WithContext(ctx)
+	began := time.Now()
+	tasks.Go(func() error {
+		for n := range ticks {
+			time.Sleep(time.Until(began.Add(time.Duration(n) * steadyTick)))
+			last := (n + 1) * 2 * updates
+			change := fmt.Sprintf(insertOrders+"; UPDATE orders SET amount = amount + 1 WHERE id = ANY (ARRAY(SELECT %[2]d - floor(random() * %d)::bigint FROM generate_series(1, %d)))",
+				last-2*updates+1, last, min(last, updatesReach), updates)
+			if err := m.exec(alive, change); err != nil {
+				return err
+			}
+			made = append(made, commit{last, time.Now()})
+		}
+		return nil
+	})
+	tasks.Go(func() (err error) {
+		seen, err = m.watchCommits(alive, d, ticks*2*updates)
+		return err
+	})
+	if err := errors.Join(d.stop(tasks.Wait()), m.checkMirror(ctx)); err != nil {
+		return err
+	}
+	return reportDelays(table, int(float64(3*updates*ticks)/made[ticks-1].at.Sub(began).Seconds()), made, seen)
+}
+
+// watchCommits reads the highest id from the catalog's own statistics, because a query for it would take a core.
+func (m mirror) watchCommits(ctx context.Context, d *dev, last int) (seen []commit, err error) {
+	const highest = "SELECT coalesce(max(CAST(max_value AS INTEGER)), 0) FROM ducklake_table_column_stats WHERE column_id = 1"
+	for through, moved := 0, time.Now(); through < last; time.Sleep(catalogPoll) {
+		if now := m.askCatalog(ctx, highest); now > through {
+			through, moved = now, time.Now()
+			seen = append(seen, commit{now, moved})
+		} else if ctx.Err() != nil || time.Since(moved) > 2*time.Minute {
+			return nil, errors.Join(ctx.Err(), errors.New("the lake has stopped following"))
+		}
+	}
+	var answer struct{ Rows []struct{ N int } }
+	_, err = exchange(ctx, http.MethodPost, d.routes+"/query", `{"sql": "SELECT max(id) AS n FROM orders"}`, &answer)
+	if err == nil && answer.Rows[0].N != last {
+		err = fmt.Errorf("the catalog has the id %d, but a query finds %d", last, answer.Rows[0].N)
+	}
+	return seen, err
+}
+
+func reportDelays(table io.Writer, rate int, made, seen []commit) (missed error) {
+	var delays []time.Duration
+	for _, c := range made {
+		i, _ := slices.BinarySearchFunc(seen, c.through, func(s commit, through int) int { return s.through - through })
+		delays = append(delays, seen[i].at.Sub(c.at))
+	}
+	fmt.Fprintf(table, "%d changes a second, for %s\tMEDIAN DELAY\t99%% WITHIN\tTARGET\n", rate, *steadyFor)
+	fifth := len(delays) / 5
+	for i, part := range [][]time.Duration{delays, delays[:fifth], delays[4*fifth:]} {
+		name, sorted := []string{"all", "the first fifth", "the last fifth"}[i], slices.Sorted(slices.Values(part))
+		most := sorted[len(sorted)*99/100]
+		fmt.Fprintf(table, "%s\t%d ms\t%d ms\t%s\n", name, sorted[len(sorted)/2].Milliseconds(), most.Milliseconds(), freshWithin)
+		if most > freshWithin {
+			missed = errors.Join(missed, fmt.Errorf("%s of the changes missed the target", name))
+		}
+	}
+	return missed
+}
