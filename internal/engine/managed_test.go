@@ -16,6 +16,12 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
+func untimed(result engine.Result) engine.WriteOutcome {
+	outcome := *result.Write
+	outcome.CommitTime = 0
+	return outcome
+}
+
 func TestManagedWritesReportWhatTheyDid(t *testing.T) {
 	onBothCatalogs(t, func(t *testing.T, catalog option) {
 		f := setUp(t, catalog)
@@ -33,13 +39,13 @@ func TestManagedWritesReportWhatTheyDid(t *testing.T) {
 		}
 
 		result = f.run(managed("raw.orders", assets.Merge, "FROM (VALUES (2, 'c'), (3, 'd')) v(id, name)", "id"))
-		if want := (engine.WriteOutcome{Rows: jobs.Rows{Inserted: 1, Updated: 1}, Changed: true, LastChange: 2}); *result.Write != want {
+		if want := (engine.WriteOutcome{Rows: jobs.Rows{Inserted: 1, Updated: 1}, Changed: true, LastChange: 2}); untimed(result) != want {
 			t.Errorf("merge = %+v", result.Write)
 		}
 		rollUp := "CREATE TEMP TABLE names AS SELECT name FROM ducklake.main.raw.orders;\nSELECT string_agg(name, '' ORDER BY name) AS names FROM names -- done"
 		f.run(managed("rollup", assets.Replace, rollUp))
 		f.scalar("FROM ducklake.main.rollup", `"acd"`)
-		if again := f.run(managed("rollup", assets.Replace, rollUp)); len(again.Commits) > 0 || *again.Write != (engine.WriteOutcome{LastChange: 3}) {
+		if again := f.run(managed("rollup", assets.Replace, rollUp)); len(again.Commits) > 0 || untimed(again) != (engine.WriteOutcome{LastChange: 3}) {
 			t.Errorf("an identical replace gave %v, %+v", again.Commits, again.Write)
 		}
 		if tables, err := f.Tables(t.Context(), "main"); err != nil || !slices.Equal(tables, []assets.Asset{table("rollup"), table("raw.orders")}) {
@@ -57,14 +63,14 @@ func TestAnInputIsLoadedOnce(t *testing.T) {
 	first := f.run(load)
 
 	load.RunID = "another"
-	if other := f.run(load); len(other.Commits) > 0 || *other.Write != (engine.WriteOutcome{AlreadyLoaded: true, LastChange: 1}) {
+	if other := f.run(load); len(other.Commits) > 0 || untimed(other) != (engine.WriteOutcome{AlreadyLoaded: true, LastChange: 1}) {
 		t.Errorf("another run gave %v, %+v", other.Commits, other.Write)
 	}
 	load.Managed.Input = "version 2"
 	second := f.run(load)
 	f.check(os.RemoveAll(filepath.Join(f.config.Settings.Storages["default"].Path, "in")))
 	load.Attempt = 2
-	if retry := f.run(load); !slices.Equal(retry.Commits, second.Commits) || *retry.Write != *second.Write || slices.Equal(retry.Commits, first.Commits) {
+	if retry := f.run(load); !slices.Equal(retry.Commits, second.Commits) || untimed(retry) != untimed(second) || slices.Equal(retry.Commits, first.Commits) {
 		t.Errorf("a retry gave %v, %+v; want the outcome of its first attempt", retry.Commits, retry.Write)
 	}
 	f.scalar("SELECT count(*) FROM ducklake.main.events", "2")

@@ -34,7 +34,8 @@ func TestOnlyNewFilesAndTheirFoldersAreSynced(t *testing.T) {
 	for _, path := range []string{"main/a/day=1/" + named(since), "main/a/day=1", "main/a", "main/b/" + undated, "main/b", "main", ""} {
 		want = append(want, filepath.Join(root, path))
 	}
-	if got, err := newPaths(root, since); err != nil || !slices.Equal(got, want) {
+	slices.Sort(want)
+	if got, err := newPaths(root, since); err != nil || !slices.Equal(slices.Sorted(slices.Values(got)), want) {
 		t.Errorf("got %q, %v; want %q", got, err, want)
 	}
 }
