@@ -121,6 +121,8 @@ func TestAQueryThroughAServerReadsOnlyTheLakesAndTheStorages(t *testing.T) {
 			"FROM query('FROM duckdb_' || 'secrets()')", "FROM histogram('duckdb_data' || 'bases', path)", "FROM __ducklake_metadata__ducklake_main.ducklake_snapshot",
 			"FROM postgres_scan('host=127.0.0.1', 'a', 'b')", "ATTACH 'datatable' AS pg", "ATTACH " + quoted + " AS other", "INSTALL spatial", "CREATE SECRET (TYPE s3)",
 			"COPY (SELECT 1) TO " + quoted, "EXPLAIN ANALYZE SET threads = 1", "FROM ducklake.main.cleanup_old_files(cleanup_all => true)",
+			"CREATE TEMP TABLE x (n TEXT); COPY x FROM ('s3://b/a.csv?s3_use_ssl=false&s3_url_style=path&s3_end' || 'point=" + address + "')",
+			"SELECT json_serialize_plan('FROM $$s3://b/a.csv?s3_use_ssl=false&s3_url_style=path&s3_end' || 'point=" + address + "$$')",
 		} {
 			for _, write := range []bool{false, true} {
 				if got := ask(sql, write); got.status != http.StatusUnprocessableEntity || strings.Contains(got.body, "hunter") {
@@ -131,10 +133,17 @@ func TestAQueryThroughAServerReadsOnlyTheLakesAndTheStorages(t *testing.T) {
 		for _, sql := range []string{"INSERT INTO t VALUES (1)", "DROP TABLE t", "COPY t TO 's3:///in/a.csv'", "CREATE TABLE u AS FROM t"} {
 			ask(sql, false).is(http.StatusUnprocessableEntity, "--write")
 		}
+		const preview = `{"file": "f/p/x.sql", "text": "-- pipeline\n-- $file (s3object)\nFROM read_csv($file)", "args": {"file": {"s3": %q}}}`
+		s.request("POST /drafts/preview", fmt.Sprintf(preview, "in/a.csv")).is(http.StatusOK, `[["8"]]`)
+		s.request("POST /drafts/preview", fmt.Sprintf(preview, "a.csv?s3_use_ssl=false&s3_url_style=path&s3_endpoint="+address)).is(http.StatusUnprocessableEntity, "this path")
+		ask("CREATE TEMP TABLE x (n INT); COPY x FROM 's3:///in/a.csv'; FROM x", true).is(http.StatusOK, `[{"n":8}]`)
 		ask("INSERT INTO t VALUES (1)", true).is(http.StatusOK)
 		s.awaitCell("SELECT sum(n) FROM t", "8")
 	}
-	for _, sql := range []string{"COPY t TO 'out.csv'", "ATTACH 'new.db' AS other", "FROM query('FROM ducklake.main.cleanup_old_files()')"} {
+	for _, sql := range []string{
+		"COPY t TO 'out.csv'", "ATTACH 'new.db' AS other", "FROM query('FROM ducklake.main.cleanup_old_files()')",
+		"SET profiling_output = 'out.json'", "PRAGMA log_query_path = 'out.log'", "CALL enable_logging(storage = 'file', storage_path = 'out')",
+	} {
 		local.exits(1, "query", sql).says("--write")
 	}
 	if visits.Load() > 0 || string(must(os.ReadFile(private))) != "word\nprivate" {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -150,10 +151,19 @@ func isPlainQuery(statement sqltext.Statement) bool {
 	return statement.IsQuery() && !callsWritingFunction(statement)
 }
 
+// outputSetting matches the names of DuckDB's settings that say where it writes its logs, profiles and scratch files.
+var outputSetting = regexp.MustCompile(`(?i)_output$|_directory$|^log_|logging`)
+
+func namesOutputFile(statement sqltext.Statement) bool {
+	return !statement.IsQuery() && slices.ContainsFunc(statement.Tokens, func(t sqltext.Token) bool { return t.Is("SET", "PRAGMA") }) &&
+		slices.ContainsFunc(statement.Tokens, func(t sqltext.Token) bool { return t.IsName() && outputSetting.MatchString(t.Value()) })
+}
+
 // refuseChange refuses the changes that a read-only transaction does not stop.
 func refuseChange(statement sqltext.Statement) error {
 	tokens := statement.Tokens
-	changes := callsWritingFunction(statement) || mentions(statement, "import_database", "copy_database") || tokens.At(0).Is("EXPORT", "IMPORT")
+	changes := callsWritingFunction(statement) || mentions(statement, "import_database", "copy_database", "enable_logging", "enable_profiling") ||
+		tokens.At(0).Is("EXPORT", "IMPORT") || namesOutputFile(statement)
 	for i, token := range tokens {
 		// These run text as SQL, or pass it to a catalog.
 		hides := token.IsName() && tokens.At(i+1).Is("(") && slices.Contains([]string{"query", "json_execute_serialized_sql"}, strings.ToLower(token.Value()))

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"slices"
@@ -51,6 +52,8 @@ func (s *session) screen(statement sqltext.Statement) error {
 		(verb == "SET" || verb == "RESET") && !tokens.At(1).Is("VARIABLE", "TimeZone"),
 		verb == "ALTER" && tokens.At(1).Is("DATABASE"), verb == "COPY" && tokens.At(1).Is("FROM"), !statement.IsQuery() && creates(statement, "SECRET"):
 		return beyondReach(statement.Line, "run this "+verb)
+	case verb == "COPY" && s.uriIn(copiedFile(tokens)) == "":
+		return beyondReach(statement.Line, "copy with this path")
 	}
 	for i, token := range tokens {
 		if what := s.objectionTo(tokens, i); what != "" {
@@ -60,9 +63,25 @@ func (s *session) screen(statement sqltext.Statement) error {
 	return nil
 }
 
+// copiedFile is the start of the path that a COPY reads or writes. An expression there begins with a bracket.
+func copiedFile(tokens sqltext.Tokens) sqltext.Token {
+	depth := 0
+	for i, token := range tokens {
+		switch {
+		case token.Is("("):
+			depth++
+		case token.Is(")"):
+			depth--
+		case depth == 0 && token.Is("FROM", "TO") && !tokens.At(i-1).Is("."):
+			return tokens.At(i + 1)
+		}
+	}
+	return sqltext.Token{}
+}
+
 func (s *session) objectionTo(tokens sqltext.Tokens, i int) string {
 	token := tokens[i]
-	text := strings.ToLower(token.Value())
+	text := strings.ToLower(cmp.Or(s.uriIn(token), token.Value()))
 	switch {
 	// DuckDB reads these differently from the tokenizer, or joins them to their neighbours.
 	case token.Kind == sqltext.Word && strings.ContainsFunc(text, func(r rune) bool { return unicode.Is(unicode.Cf, r) }),
@@ -71,6 +90,9 @@ func (s *session) objectionTo(tokens sqltext.Tokens, i int) string {
 		return "use escapes, invisible characters or adjacent strings"
 	case strings.Contains(text, "__ducklake_metadata"), text == "duckdb_databases", text == "pragma_database_list", text == "duckdb_logs":
 		return "read " + token.Value()
+	case text == "json_serialize_plan":
+		// It binds text as SQL, which opens the files that it names.
+		return "call " + text
 	case namesServer(text), strings.HasPrefix(text, objectScheme) && strings.Contains(text, "/.."):
 		return "use this path"
 	case !token.IsName() || !tokens.At(i+1).Is("(") || !slices.Contains(s.tableFunctions, text) || slices.Contains(harmlessFunctions, text):
@@ -80,7 +102,7 @@ func (s *session) objectionTo(tokens sqltext.Tokens, i int) string {
 		return ""
 	case !strings.HasPrefix(text, "read_") && !strings.HasPrefix(text, "parquet_") && text != "glob" && text != "sniff_csv" || text == "read_duckdb":
 		return "call " + text
-	case !namesObjects(tokens[i+2:]):
+	case !s.namesObjects(tokens[i+2:]):
 		return fmt.Sprintf("give %s this path", text)
 	}
 	return ""
@@ -113,11 +135,9 @@ func namesServer(text string) bool {
 	return false
 }
 
-// namesObjects reports whether a call's first argument is a literal s3:// path, or a list of them.
-func namesObjects(arguments sqltext.Tokens) bool {
-	isObject := func(i int) bool {
-		return arguments.At(i).Kind == sqltext.String && strings.HasPrefix(arguments.At(i).Value(), objectScheme)
-	}
+// namesObjects reports whether a call's first argument is an s3:// path that the screen can see, or a list of them.
+func (s *session) namesObjects(arguments sqltext.Tokens) bool {
+	isObject := func(i int) bool { return arguments.At(i).Kind != sqltext.QuotedName && s.uriIn(arguments.At(i)) != "" }
 	if !arguments.At(0).Is("[") {
 		return isObject(0) && arguments.At(1).Is(",", ")")
 	}
