@@ -14,6 +14,8 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 )
 
+const mostRedirects = 5
+
 // ErrRejected says that the receiver will never take this message.
 var ErrRejected = errors.New("the message was rejected")
 
@@ -28,6 +30,13 @@ func New(address, token string) *Target {
 	client := retryablehttp.NewClient()
 	client.Logger, client.RetryMax, client.RetryWaitMin, client.RetryWaitMax = nil, 4, 200*time.Millisecond, 5*time.Second
 	client.HTTPClient.Timeout, client.ErrorHandler = 15*time.Second, retryablehttp.PassthroughErrorHandler
+	client.HTTPClient.CheckRedirect = func(next *http.Request, via []*http.Request) error {
+		// Most redirects turn the request into a GET with no body, whose success would mean nothing.
+		if next.Method != http.MethodPost || len(via) > mostRedirects {
+			return http.ErrUseLastResponse
+		}
+		return nil
+	}
 	return &Target{url: address, token: token, client: client}
 }
 
