@@ -73,9 +73,11 @@ export function useDraft(file: string): Editing {
 
   useEffect(() => {
     const found = stored.value;
-    if (!found || found.version === edit?.base.version) return;
-    if (isUnsaved(edit) && found.text !== edit?.text) setTheirs(found);
-    else setEdit({ text: found.version === "" ? (edit?.text ?? "") : found.text, base: found });
+    if (!found) return;
+    const moved = found.version !== edit?.base.version;
+    const clashes = moved && isUnsaved(edit) && found.text !== edit?.text;
+    setTheirs(clashes ? found : undefined);
+    if (moved && !clashes) setEdit({ text: found.version === "" ? (edit?.text ?? "") : found.text, base: found });
   }, [stored.value]);
   useEffect(() => {
     remember(file, edit);
