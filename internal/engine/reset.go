@@ -37,10 +37,12 @@ func (s *session) noteTraces(statement sqltext.Statement) {
 	}
 }
 
+func maySetSomething(statement sqltext.Statement) bool {
+	return statement.Tokens.At(0).Is("SET", "RESET", "PRAGMA", "CALL") && !statement.Tokens.At(1).Is("VARIABLE")
+}
+
 func (s *session) watchSettings(statements []sqltext.Statement) (err error) {
-	if slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
-		return statement.Tokens.At(0).Is("SET", "RESET", "PRAGMA", "CALL") && !statement.Tokens.At(1).Is("VARIABLE")
-	}) {
+	if slices.ContainsFunc(statements, maySetSomething) {
 		s.traces.settings, err = s.globalSettings()
 	}
 	return err
