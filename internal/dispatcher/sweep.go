@@ -67,6 +67,11 @@ func (t *term) sweep(ctx context.Context, now time.Time) error {
 		return err
 	}
 	for key := range old.keys {
+		if strings.HasPrefix(key, t.Shelves.Uploads.Prefix) {
+			if mark, err := t.Shelves.Uploads.Store.Stat(ctx, strings.TrimSuffix(key, storage.SentAgain)+storage.SentAgain); err == nil && now.Sub(mark.Modified) < objectGrace {
+				continue
+			}
+		}
 		if err := t.Shelves.Logs.Store.Delete(ctx, key); err != nil {
 			return err
 		}

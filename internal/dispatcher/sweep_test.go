@@ -31,6 +31,7 @@ func TestASweepGoesByTheRetentionAndSparesTheVersionsOfAHeldInbox(t *testing.T) 
 		stays bool
 	}
 	fates := map[string]fate{s.Versions.Prefix + "held": {31, true}, s.Versions.Prefix + "waiting": {31, true}, s.Spares.Prefix + "old": {2, false}, s.Spares.Prefix + "new": {0, true}}
+	fates[s.Uploads.Prefix+"again"], fates[s.Uploads.Prefix+"again"+storage.SentAgain] = fate{31, true}, fate{0, true}
 	for _, shelf := range []storage.Shelf{s.Versions, s.Logs, s.Uploads, s.Bodies, s.Deployments} {
 		fates[shelf.Prefix+"old"], fates[shelf.Prefix+"new"] = fate{31, false}, fate{29, true}
 	}

@@ -84,10 +84,15 @@ func TestAReplayedRecordDoesNotUndoANewerOne(t *testing.T) {
 
 func TestExpiryKeepsUnresolvedFailuresAndLiveRuns(t *testing.T) {
 	eachDatabase(t, func(t *testing.T, h, _ *history.History) {
+		hook := run("gh-0", "f/é/a", jobs.StatusFailed, 0)
+		hook.Call = &jobs.Batch{}
+		if err := h.Write(t.Context(), []jobs.Run{hook}, nil); err != nil {
+			t.Fatal(err)
+		}
 		if err := h.Expire(t.Context(), time.Now().Add(time.Hour), []string{"ef-4"}); err != nil {
 			t.Fatal(err)
 		}
-		expect(t, "ef-4 cd-3")(h.List(t.Context(), history.Filter{}))
+		expect(t, "ef-4 cd-3 gh-0")(h.List(t.Context(), history.Filter{}))
 		if found, err := h.HasRequest(t.Context(), "r"); found || err != nil {
 			t.Errorf("the request is still known (%v)", err)
 		}

@@ -74,10 +74,10 @@ func (h *History) writeRuns(ctx context.Context, tx *sql.Tx, runs []jobs.Run) er
 	return nil
 }
 
-// unresolved matches a failed run whose script has not succeeded since.
-const unresolved = `status = 'failed' AND NOT EXISTS (
+// unresolved matches a failed run whose script has not succeeded since, or that holds a webhook's request, which no other run loads.
+const unresolved = `status = 'failed' AND (record LIKE '%"call":{%' OR NOT EXISTS (
 	SELECT 1 FROM millrace_runs later WHERE later.workspace = millrace_runs.workspace
-	AND later.script = millrace_runs.script AND later.queued_at > millrace_runs.queued_at AND later.status = 'succeeded')`
+	AND later.script = millrace_runs.script AND later.queued_at > millrace_runs.queued_at AND later.status = 'succeeded'))`
 
 // Expire removes what was queued before the cut-off, except unresolved failures and the runs in keep.
 func (h *History) Expire(ctx context.Context, cutoff time.Time, keep []string) error {

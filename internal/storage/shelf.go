@@ -76,6 +76,9 @@ func (s Shelf) Delete(ctx context.Context, name string) error {
 	return s.Store.Delete(ctx, s.Prefix+name)
 }
 
+// SentAgain ends the key of an empty object whose time says when an upload was last sent. No upload has it in its name.
+const SentAgain = "~sent"
+
 // LogName is the name of an attempt's log on the Logs shelf.
 func LogName(run string, attempt int) string { return fmt.Sprintf("%s.%d.log", run, attempt) }
 
