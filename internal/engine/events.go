@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// recordsTable holds the records as they were stored. Its rowid is their order.
+	// recordsTable holds the records as they were stored, unless they are read only once. Its rowid is their order.
 	recordsTable = "_millrace_records"
 	// searchPatience bounds the search for the record that a query fails on.
 	searchPatience = 20 * time.Second
@@ -73,7 +73,8 @@ func (s *session) defineEvents(ctx context.Context) error {
 	if s.Events.Kind == postgresKind {
 		return s.defineChangeLog(ctx)
 	}
-	return s.defineRecords(ctx)
+	// A managed query is evaluated once, so it reads from the files only the columns that it uses.
+	return s.defineRecords(ctx, s.Managed == nil)
 }
 
 // literalPath keeps DuckDB from taking a file's name for a glob.
@@ -84,13 +85,13 @@ var recordColumns = [][2]string{
 	{"source", "VARCHAR"}, {"partition", "INTEGER"}, {"offset", "BIGINT"}, {"id", "VARCHAR"}, {"time", "TIMESTAMPTZ"},
 }
 
-func (s *session) defineRecords(ctx context.Context) error {
+func (s *session) defineRecords(ctx context.Context, copied bool) error {
 	var declared, typed, files []string
 	for _, column := range recordColumns {
-		declared = append(declared, sqltext.QuoteName(column[0])+" "+column[1])
+		declared = append(declared, "NULL::"+column[1]+" AS "+sqltext.QuoteName(column[0]))
 		typed = append(typed, sqltext.QuoteString(column[0])+": "+sqltext.QuoteString(column[1]))
 	}
-	sql, wanted := fmt.Sprintf("CREATE TEMP TABLE %s (%s)", recordsTable, strings.Join(declared, ", ")), ""
+	rows, wanted := fmt.Sprintf("SELECT %s LIMIT 0", strings.Join(declared, ", ")), ""
 	longest := int64(0)
 	for _, b := range s.Events.Batches {
 		for _, file := range b.Files {
@@ -104,23 +105,26 @@ func (s *session) defineRecords(ctx context.Context) error {
 	}
 	if len(files) > 0 {
 		// The reader's buffers are a multiple of the longest line allowed, so small batches are read sooner with a low limit.
-		sql = fmt.Sprintf("CREATE TEMP TABLE %s AS FROM read_json([%s], format = 'newline_delimited', compression = 'uncompressed', "+
+		rows = fmt.Sprintf("FROM read_json([%s], format = 'newline_delimited', compression = 'uncompressed', "+
 			"hive_partitioning = false, maximum_object_size = %d, columns = {%s}) %s",
-			recordsTable, strings.Join(files, ", "), min(longest+1024, 1<<31), strings.Join(typed, ", "), wanted)
+			strings.Join(files, ", "), min(longest+1024, 1<<31), strings.Join(typed, ", "), wanted)
 	}
-	if _, err := s.conn.ExecContext(ctx, sql); err != nil {
+	if !copied {
+		return s.showRecords(ctx, "("+rows+")")
+	}
+	if _, err := s.conn.ExecContext(ctx, "CREATE TEMP TABLE "+recordsTable+" AS "+rows); err != nil {
 		return fmt.Errorf("read the trigger's batch: %w", err)
 	}
-	return s.showRecords(ctx, "true")
+	return s.showRecords(ctx, "temp.main."+recordsTable)
 }
 
-// showRecords makes trigger_events of the records that meet a condition.
-func (s *session) showRecords(ctx context.Context, condition string) error {
+// showRecords makes trigger_events of some stored records.
+func (s *session) showRecords(ctx context.Context, records string) error {
 	_, err := s.conn.ExecContext(ctx, fmt.Sprintf(`
 		CREATE OR REPLACE TEMP VIEW trigger_events AS
 		SELECT payload, coalesce(encode(payload), from_base64(payload_base64)) AS payload_bytes,
 			coalesce("key", from_base64(key_base64)::VARCHAR) AS "key", coalesce(headers, MAP {}) AS headers, source, "partition", "offset", id, "time"
-		FROM temp.main.%s WHERE %s`, recordsTable, condition))
+		FROM %s`, records))
 	return err
 }
 
@@ -128,14 +132,15 @@ func (s *session) showRecords(ctx context.Context, condition string) error {
 // It halves the records, in transactions that it rolls back.
 func (s *session) blameRecord(ctx context.Context, try func(context.Context) error) (name string) {
 	var count int64
-	if s.Events == nil || s.conn.QueryRowContext(ctx, "SELECT count(*) FROM temp.main."+recordsTable).Scan(&count) != nil {
+	if s.Events == nil || s.Events.Kind == postgresKind || s.defineRecords(ctx, true) != nil ||
+		s.conn.QueryRowContext(ctx, "SELECT count(*) FROM temp.main."+recordsTable).Scan(&count) != nil {
 		return ""
 	}
 	deadline := time.Now().Add(searchPatience)
 	fails := func(from, to int64) bool {
 		var fault error
 		err := s.within(ctx, "BEGIN", "ROLLBACK", func(ctx context.Context) error {
-			err := s.showRecords(ctx, fmt.Sprintf("rowid >= %d AND rowid < %d", from, to))
+			err := s.showRecords(ctx, fmt.Sprintf("temp.main.%s WHERE rowid >= %d AND rowid < %d", recordsTable, from, to))
 			if err == nil {
 				fault = try(ctx)
 			}

@@ -161,7 +161,7 @@ func (r Record) size() int64 {
 
 func (f *flow) handOff(ctx context.Context, got Poll) error {
 	step := Step{Offsets: map[string]int64{}, Notices: got.Gaps, Confirms: f.stepped}
-	var fresh []Record
+	fresh := make([]Record, 0, len(got.Records))
 	for _, r := range got.Records {
 		if f.known.admit(r, &step) && !r.Filtered {
 			if r.Time.IsZero() {
@@ -196,10 +196,14 @@ func (l Limits) fit(records []Record) (count int) {
 	return count
 }
 
+var bodies = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
 // StoreRecords stores one or more records as a batch, which is yet to be handed off.
 func StoreRecords(ctx context.Context, to Store, trigger string, records []Record) (Batch, error) {
-	var body bytes.Buffer
-	if err := WriteRecords(&body, records); err != nil {
+	body := bodies.Get().(*bytes.Buffer)
+	defer bodies.Put(body)
+	body.Reset()
+	if err := WriteRecords(body, records); err != nil {
 		return Batch{}, err
 	}
 	batch := Batch{Trigger: trigger, Records: int64(len(records)), Bytes: int64(body.Len()), Shape: RecordFormat, Range: records[0].String()}

@@ -10,6 +10,7 @@ import (
 	"io"
 	"iter"
 	"maps"
+	"reflect"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -80,7 +81,8 @@ type storedRecord struct {
 	Offset    *int64            `json:"offset,omitempty"`
 	ID        string            `json:"id,omitempty"`
 	Time      time.Time         `json:"time"`
-	Extras    map[string]any    `json:"extras,omitempty"`
+	// Extras are left out where they are those of the record before.
+	Extras map[string]any `json:"extras,omitzero"`
 }
 
 func textOrBinary(value []byte) (*string, []byte) {
@@ -119,9 +121,14 @@ func WriteRecords(w io.Writer, records []Record) error {
 	buffered := bufio.NewWriter(w)
 	encoder := json.NewEncoder(buffered)
 	encoder.SetEscapeHTML(false)
+	var stored storedRecord
+	var extras map[string]any
 	for _, r := range records {
-		stored := storedRecord{
-			Headers: asText(r.Headers), Source: r.Source, Partition: r.Partition, Offset: r.Offset, ID: r.ID, Time: r.Time.UTC(), Extras: r.Extras,
+		stored = storedRecord{Headers: asText(r.Headers), Source: r.Source, Partition: r.Partition, Offset: r.Offset, ID: r.ID, Time: r.Time.UTC()}
+		// It is quick to compare a map with itself, and an adapter may give all its records the same one.
+		if !reflect.DeepEqual(r.Extras, extras) {
+			extras, stored.Extras = r.Extras, map[string]any{}
+			maps.Copy(stored.Extras, extras)
 		}
 		// JSON has no other years, and a sender's clock must not stop the stream.
 		if year := stored.Time.Year(); year < 1 || year > 9999 {
@@ -129,7 +136,7 @@ func WriteRecords(w io.Writer, records []Record) error {
 		}
 		stored.Payload, stored.Binary = textOrBinary(r.Payload)
 		stored.Key, stored.BinaryKey = textOrBinary(r.Key)
-		if err := encoder.Encode(stored); err != nil {
+		if err := encoder.Encode(&stored); err != nil {
 			return fmt.Errorf("store the record %s: %w", r, err)
 		}
 	}
@@ -141,15 +148,21 @@ func ReadRecords(r io.Reader) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		decoder := json.NewDecoder(r)
 		decoder.UseNumber()
+		var extras map[string]any
 		for {
 			var s storedRecord
 			err := decoder.Decode(&s)
 			if errors.Is(err, io.EOF) {
 				return
 			}
+			if len(s.Extras) > 0 {
+				extras = s.Extras
+			} else if s.Extras != nil {
+				extras = nil
+			}
 			record := Record{
 				Payload: bytesOf(s.Payload, s.Binary), Key: bytesOf(s.Key, s.BinaryKey), Headers: s.Headers,
-				Source: s.Source, Partition: s.Partition, Offset: s.Offset, ID: s.ID, Time: s.Time, Extras: s.Extras,
+				Source: s.Source, Partition: s.Partition, Offset: s.Offset, ID: s.ID, Time: s.Time, Extras: maps.Clone(extras),
 			}
 			if !yield(record, err) || err != nil {
 				return

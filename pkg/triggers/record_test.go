@@ -31,7 +31,8 @@ func TestAnyPayloadAndKeyAreStoredExactly(t *testing.T) {
 	anyBytes := rapid.OneOf(rapid.Just([]byte(nil)), rapid.Just([]byte{}), rapid.SliceOfN(rapid.Byte(), 1, 20), rapid.Map(rapid.StringN(1, 20, -1), func(s string) []byte { return []byte(s) }))
 	rapid.Check(t, func(t *rapid.T) {
 		records := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Record {
-			return Record{Payload: anyBytes.Draw(t, "payload"), Key: anyBytes.Draw(t, "key"), Offset: rapid.Ptr(rapid.Int64(), true).Draw(t, "offset"), Time: noon}
+			return Record{Payload: anyBytes.Draw(t, "payload"), Key: anyBytes.Draw(t, "key"), Offset: rapid.Ptr(rapid.Int64(), true).Draw(t, "offset"), Time: noon,
+				Extras: rapid.SampledFrom([]map[string]any{nil, {"topic": "a"}, {"topic": "b"}}).Draw(t, "extras")}
 		}), 1, 4).Draw(t, "records")
 		if read := throughStorage(t, records...); !reflect.DeepEqual(read, records) {
 			t.Fatalf("%+v became %+v", records, read)
