@@ -9,10 +9,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"text/tabwriter"
 
 	"github.com/millrace/millrace/internal/testenv"
@@ -61,7 +63,9 @@ func main() {
 	program := flag.String("millrace", "bin/millrace", "the program to time")
 	only := flag.String("only", "", "the names of the benchmarks to run, with commas")
 	flag.Parse()
-	exit(errors.Join(run(context.Background(), *program, strings.FieldsFunc(*only, func(r rune) bool { return r == ',' })), testenv.Stop()))
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	exit(errors.Join(run(ctx, *program, strings.FieldsFunc(*only, func(r rune) bool { return r == ',' })), testenv.Stop()))
 }
 
 func exit(err error) {
@@ -83,6 +87,9 @@ func run(ctx context.Context, program string, only []string) (err error) {
 	fmt.Printf("On %d cores. A time is the median (least to most) of %d rounds.\n", runtime.NumCPU(), *rounds)
 	var races []race
 	for _, b := range chosen {
+		if ctx.Err() != nil {
+			return errors.Join(err, ctx.Err())
+		}
 		fmt.Printf("\n== %s\n", b.name)
 		r, failure := b.run(ctx, program)
 		if failure != nil {

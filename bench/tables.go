@@ -29,10 +29,11 @@ func (w workspace) writeChain(length int) (err error) {
 
 // chainRace rebuilds tables of 1,000 rows, each from the one before, on a SQLite catalog and a folder.
 func chainRace(ctx context.Context, w workspace, name string, length int) (race, error) {
-	b, err := w.bareLake(ctx, "bare")
-	return race{name: name, contenders: []*contender{
-		{name: "Millrace", work: func(t *trial) (string, error) { return then(w.runSeeded(t, length), w.value, chainTotal(length)) }},
-		{name: "bare DuckDB", within: 1.5, work: func(t *trial) (string, error) {
+	plain, plainErr := w.bareLake(ctx, "bare")
+	tuned, tunedErr := w.bareLake(ctx, "tuned")
+	tuned.attach += "SET GLOBAL sqlite_disable_multithreaded_scans = true;\n"
+	rebuild := func(b bare) func(*trial) (string, error) {
+		return func(t *trial) (string, error) {
 			// Once a table exists, this is DuckLake's quickest way to rebuild it.
 			statement := "BEGIN; DELETE FROM lake.s%[1]d; INSERT INTO lake.s%[1]d %s; COMMIT;\n"
 			if t.round == warmingRound {
@@ -43,8 +44,13 @@ func chainRace(ctx context.Context, w workspace, name string, length int) (race,
 				fmt.Fprintf(&script, statement, i, stepQuery(i, t.round, "lake.s%d"))
 			}
 			return then(b.run(t, script.String()), b.value, chainTotal(length))
-		}},
-	}}, errors.Join(err, w.writeChain(length))
+		}
+	}
+	return race{name: name, contenders: []*contender{
+		{name: "Millrace", work: func(t *trial) (string, error) { return then(w.runSeeded(t, length), w.value, chainTotal(length)) }},
+		{name: "bare DuckDB", within: 1.5, work: rebuild(plain)},
+		{name: "bare DuckDB, tuned alike", work: rebuild(tuned)},
+	}}, errors.Join(plainErr, tunedErr, w.writeChain(length))
 }
 
 func coldRun(ctx context.Context, w workspace) (race, error) {

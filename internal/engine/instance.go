@@ -128,6 +128,12 @@ func (duck *instance) exec(statements ...string) error {
 	return nil
 }
 
+var extensionSettings = map[string][]string{
+	extensions.Postgres: postgresPool,
+	// Or else each scan of a catalog's table opens the file again, and parses its whole schema.
+	extensions.SQLite: {"SET GLOBAL sqlite_disable_multithreaded_scans = true"},
+}
+
 // load loads extensions, which the pool finds or installs.
 func (duck *instance) load(names ...string) error {
 	names = slices.DeleteFunc(slices.Clone(names), duck.has)
@@ -143,10 +149,8 @@ func (duck *instance) load(names ...string) error {
 			return fmt.Errorf("load the DuckDB extension %s: %w", names[i], err)
 		}
 		duck.loaded = append(duck.loaded, names[i])
-		if names[i] == extensions.Postgres {
-			if err := duck.exec(postgresPool...); err != nil {
-				return fmt.Errorf("set up the pool of Postgres connections: %w", err)
-			}
+		if err := duck.exec(extensionSettings[names[i]]...); err != nil {
+			return fmt.Errorf("set up the DuckDB extension %s: %w", names[i], err)
 		}
 	}
 	return nil

@@ -34,7 +34,6 @@ func (s *session) runManaged(ctx context.Context) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	defer s.aloneAtFirst(body.Setup)()
 	write := lake.Write{
 		Origin: s.origin(), Table: lake.Table{Schema: schema, Name: table}, Partition: s.Partition.key(), Staged: stagingTable,
 		Strategy: s.Managed.Strategy, Keys: s.Managed.Keys, Rules: s.Managed.Rules, Input: s.Managed.Input, Versions: s.Managed.Versions,

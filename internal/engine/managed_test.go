@@ -240,12 +240,3 @@ func TestALakeOnS3UsesTheUsualCredentialsWhenNoKeyIsSet(t *testing.T) {
 	f.run(managed("t", assets.Replace, "SELECT 42"))
 	f.scalar("FROM ducklake.main.t", "42")
 }
-
-func TestAManagedRunLeavesDuckDBItsThreadsAndMaySetTheirNumber(t *testing.T) {
-	t.Parallel()
-	f := setUp(t)
-	for _, query := range []string{"SELECT 1 AS n", "SELECT count(DISTINCT n) AS n FROM range(3000000) t(n)", "SET threads = 1; SELECT 2 AS n"} {
-		f.run(managed("t", assets.Replace, query))
-		f.scalar("SELECT current_setting('external_threads')", "1")
-	}
-}

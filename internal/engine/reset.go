@@ -37,12 +37,10 @@ func (s *session) noteTraces(statement sqltext.Statement) {
 	}
 }
 
-func maySetSomething(statement sqltext.Statement) bool {
-	return statement.Tokens.At(0).Is("SET", "RESET", "PRAGMA", "CALL") && !statement.Tokens.At(1).Is("VARIABLE")
-}
-
 func (s *session) watchSettings(statements []sqltext.Statement) (err error) {
-	if slices.ContainsFunc(statements, maySetSomething) {
+	if slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
+		return statement.Tokens.At(0).Is("SET", "RESET", "PRAGMA", "CALL") && !statement.Tokens.At(1).Is("VARIABLE")
+	}) {
 		s.traces.settings, err = s.globalSettings()
 	}
 	return err
