@@ -7,6 +7,7 @@ WORKDIR /source
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
+ARG VERSION
 RUN scripts/fill-image.sh programs /opt/millrace
 ARG MILLRACE_EXTENSION_SOURCE
 RUN scripts/fill-image.sh parts /opt/millrace

@@ -3,13 +3,18 @@ export MILLRACE_EXTENSION_SOURCE ?= pypi
 export AWS_EC2_METADATA_DISABLED := true
 export DO_NOT_TRACK := 1
 
-.PHONY: help build web demo image test test-long chaos bench lint prerequisites servers downloads
+VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/millrace/Chart.yaml)
+
+.PHONY: help build dist web demo image test test-long chaos bench lint prerequisites servers downloads
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 build: prerequisites ## Build millrace, dispatcher and worker into bin/
 	go build -o bin/ ./cmd/...
+
+dist: ## Build the release archive for this system into dist/
+	scripts/dist.sh "$(VERSION)" dist
 
 web: ## Bundle the pages after a change in web/
 	scripts/bundle-web.sh
@@ -19,7 +24,7 @@ demo: prerequisites ## Run the example pipeline against its bundled API
 	examples/shop/demo.sh
 
 image: ## Build the container image; IMAGE=<name:tag> names it
-	docker build --tag "$(or $(IMAGE),millrace:$(shell sed -n 's/^appVersion: //p' charts/millrace/Chart.yaml))" .
+	docker build --build-arg VERSION="$(VERSION)" --tag "$(or $(IMAGE),millrace:$(VERSION))" .
 
 # Results are not cached, because Go cannot see that the black-box tests depend on the programs.
 test: prerequisites servers ## Run the tests, slow cases scaled down
@@ -50,4 +55,4 @@ servers: downloads
 
 downloads:
 	@scripts/install-tools.sh ps postgres minio azurite duckdb-azure kafka elasticmq mosquitto rabbitmq chromium \
-		helm kubernetes crds prometheus compose
+		helm kubernetes crds prometheus compose actionlint

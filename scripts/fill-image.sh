@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The Dockerfile's steps, in a script so that they can be tested without a container engine.
 #   fill-image.sh programs DIR   build the three programs into DIR/bin
-#   fill-image.sh parts DIR      put uv, Bun and DuckDB's extensions beside them
+#   fill-image.sh parts DIR      put uv, Bun and DuckDB's extensions beside them, and the licences in DIR
 #   fill-image.sh system         turn this Debian system into the image's base; run it only in an image
 set -euo pipefail
 
@@ -20,10 +20,12 @@ esac
 
 case "$1" in
 programs)
-	go build -ldflags '-s -w' -o "$bin/" ./cmd/...
+	go build -ldflags "-s -w -X github.com/millrace/millrace/internal/program.release=${VERSION:-}" -o "$bin/" ./cmd/...
 	;;
 parts)
-	parts="$(go run ./scripts/imageparts)"
+	parts="$(go run ./scripts/parts tools && go run ./scripts/parts extensions)"
+	scripts/notices.sh >"$bin/../THIRD_PARTY_NOTICES"
+	install -m 644 LICENSE NOTICE "$bin/.."
 	install -d -m 755 "$bin/extensions"
 	while read -r part; do
 		case "$part" in

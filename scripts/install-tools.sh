@@ -2,7 +2,7 @@
 # Makes sure that each named tool is there, installing it under .tools/ if it can.
 # Usage: install-tools.sh [prerequisites] [ps] [postgres] [minio] [azurite] [fake-gcs-server] [duckdb-azure]
 #                         [kafka] [elasticmq] [mosquitto] [rabbitmq] [chromium] [helm] [kubernetes] [crds] [prometheus] [compose]
-#                         [golangci-lint]
+#                         [actionlint] [golangci-lint]
 set -euo pipefail
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
 
@@ -192,6 +192,10 @@ for tool in "$@"; do
 	compose)
 		[ -x "$tools/compose/bin/docker-compose" ] || from_conda compose "docker-compose=$compose_version" || has docker-compose ||
 			lacks "Docker Compose" "put docker-compose on PATH, or install micromamba, and run this again"
+		;;
+	actionlint)
+		has actionlint || from_conda actionlint actionlint || from_go actionlint github.com/rhysd/actionlint/cmd/actionlint@latest ||
+			lacks actionlint "put actionlint on PATH, or install micromamba, and run this again"
 		;;
 	golangci-lint)
 		[ -x "$tools/lint/bin/golangci-lint" ] || from_conda lint "golangci-lint=$lint_version" ||

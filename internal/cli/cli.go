@@ -44,7 +44,8 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 			a.listCommand(), a.showCommand(), a.checkCommand(), a.runCommand(), a.devCommand(),
 			a.statusCommand(), a.backfillCommand(), a.replayCommand(), a.docsCommand()),
 		a.variableCommand(), a.triggersCommand(), a.workersCommand(), a.secretsCommand(), a.tokensCommand(), a.metricsCommand(),
-		a.deployCommand(), a.queryCommand(), a.runsCommand(), a.stateCommand(), a.ducklakeCommand(), a.doctorCommand())
+		a.deployCommand(), a.queryCommand(), a.runsCommand(), a.stateCommand(), a.ducklakeCommand(), a.doctorCommand(), completionCommand())
+	root.Example = "  millrace init first && cd first\n  millrace pipeline run starter\n  millrace query \"FROM daily_sales\""
 	flags := root.PersistentFlags()
 	flags.StringVarP(&a.dir, "directory", "C", ".", "the workspace, or a folder inside it")
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
@@ -78,12 +79,16 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 		return program.Usagef("%s has no command %q\n  fix: %s", c.CommandPath(), args[0], hint)
 	}
 	g.AddCommand(commands...)
+	for _, c := range commands {
+		first, _, _ := strings.Cut(c.Example, "\n")
+		g.Example = strings.TrimPrefix(g.Example+"\n"+first, "\n")
+	}
 	return g
 }
 
 // command makes a command whose refusals from the API are printed with their problems.
 func (a *app) command(use, short, example string, args cobra.PositionalArgs, run func(args []string) error) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, Example: "  " + example, Args: args, RunE: func(_ *cobra.Command, args []string) error {
+	return &cobra.Command{Use: use, Short: short, Example: "  " + example, Args: args, ValidArgsFunction: a.completeArguments(use), RunE: func(_ *cobra.Command, args []string) error {
 		err := run(args)
 		var refusal *api.Error
 		switch {

@@ -12,6 +12,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+
+	"github.com/millrace/millrace/internal/cachedir"
 )
 
 // DuckDBVersion is the version of DuckDB in the driver that go.mod pins. An
@@ -48,14 +50,18 @@ type Store struct {
 // FromEnvironment gives the store that the MILLRACE_EXTENSION_DIR,
 // MILLRACE_EXTENSION_SOURCE and MILLRACE_CACHE_DIR variables describe.
 func FromEnvironment(progress io.Writer) *Store {
-	s := &Store{Cache: filepath.Join(cacheRoot(), "extensions"), Progress: progress}
+	s := &Store{Cache: filepath.Join(cachedir.Root(), "extensions"), Progress: progress}
 	if os.Getenv("MILLRACE_EXTENSION_SOURCE") != "pypi" {
 		s.Repository = defaultRepository
 	}
 	if dir := os.Getenv("MILLRACE_EXTENSION_DIR"); dir != "" {
-		s.Dirs = append(s.Dirs, absolute(dir))
+		s.Dirs = append(s.Dirs, cachedir.Absolute(dir))
 	}
 	if binary, err := os.Executable(); err == nil {
+		// On macOS the path is that of a link, if the program was started through one.
+		if target, err := filepath.EvalSymlinks(binary); err == nil {
+			binary = target
+		}
 		s.Dirs = append(s.Dirs, filepath.Dir(binary), filepath.Join(filepath.Dir(binary), "extensions"))
 	}
 	if home, err := os.UserHomeDir(); err == nil {
@@ -64,23 +70,7 @@ func FromEnvironment(progress io.Writer) *Store {
 	return s
 }
 
-func cacheRoot() string {
-	if dir := os.Getenv("MILLRACE_CACHE_DIR"); dir != "" {
-		return absolute(dir)
-	}
-	if dir, err := os.UserCacheDir(); err == nil {
-		return filepath.Join(dir, "millrace")
-	}
-	return filepath.Join(os.TempDir(), fmt.Sprintf("millrace-%d", os.Getuid()))
-}
 
-// absolute is needed because engines have working folders of their own.
-func absolute(path string) string {
-	if full, err := filepath.Abs(path); err == nil {
-		return full
-	}
-	return path
-}
 
 // State says where an extension is, or why it cannot be used.
 type State struct {

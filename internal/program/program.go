@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -38,10 +37,8 @@ var ErrReported = errors.New("failed")
 
 // Execute runs a command line and returns the exit status.
 func Execute(root *cobra.Command, stderr io.Writer) int {
-	root.SilenceErrors, root.SilenceUsage = true, true
-	if info, ok := debug.ReadBuildInfo(); ok {
-		root.Version = info.Main.Version
-	}
+	root.SilenceErrors, root.SilenceUsage, root.Version = true, true, version()
+	root.CompletionOptions.DisableDefaultCmd = true
 	// Cobra gives plain errors for a wrong command line, so they are told by their coming before any RunE.
 	began := false
 	var watch func(*cobra.Command)

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+
+	"github.com/millrace/millrace/internal/cachedir"
 )
 
 const platform = runtime.GOOS + "-" + runtime.GOARCH
@@ -26,29 +28,13 @@ type Toolchain struct {
 // FromEnvironment gives the toolchain in MILLRACE_CACHE_DIR, or else in the user's
 // cache folder. Progress is told of installs, and may be nil.
 func FromEnvironment(progress io.Writer) *Toolchain {
-	return &Toolchain{cache: absolute(cacheRoot()), progress: progress}
+	return &Toolchain{cache: cachedir.Root(), progress: progress}
 }
 
 // Folder is the part of the cache with the given name. It may not exist yet.
 func (t *Toolchain) Folder(name string) string { return filepath.Join(t.cache, name) }
 
-func cacheRoot() string {
-	if dir := os.Getenv("MILLRACE_CACHE_DIR"); dir != "" {
-		return dir
-	}
-	if dir, err := os.UserCacheDir(); err == nil {
-		return filepath.Join(dir, "millrace")
-	}
-	return filepath.Join(os.TempDir(), fmt.Sprintf("millrace-%d", os.Getuid()))
-}
 
-// absolute is needed because installers and scripts have working folders of their own.
-func absolute(path string) string {
-	if full, err := filepath.Abs(path); err == nil {
-		return full
-	}
-	return path
-}
 
 // State says where a program is, or how it will be got.
 type State struct {
@@ -91,7 +77,7 @@ func (t *Toolchain) find(p program) (string, error) {
 		if err != nil {
 			return "", fmt.Errorf("%s names no program that can be run: %w", p.variable, err)
 		}
-		return absolute(path), nil
+		return cachedir.Absolute(path), nil
 	}
 	for _, candidate := range []string{p.name, filepath.Join(t.dirOf(p), p.name)} {
 		if path, err := exec.LookPath(candidate); err == nil {

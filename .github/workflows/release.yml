@@ -1,0 +1,58 @@
+# A tag such as v1.2.0 builds an archive on each system, tries it, and publishes them together.
+name: release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-22.04
+    container: golang:1.26-bookworm
+    steps:
+      - run: apt-get update && apt-get install --yes --no-install-recommends bzip2 python3-pip python3-venv
+      - uses: actions/checkout@v4
+      - uses: actions/setup-node@v4
+        with: {node-version: 22}
+      - uses: mamba-org/setup-micromamba@v2
+        with: {init-shell: none, micromamba-binary-path: /usr/local/bin/micromamba}
+      - run: git config --global --add safe.directory "$PWD" && .ci/run
+        env: {GOTOOLCHAIN: auto}
+
+  archive:
+    strategy:
+      matrix:
+        # A program needs a C library at least as new as that of the system that built it.
+        system: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, macos-15-intel]
+    runs-on: ${{ matrix.system }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with: {go-version-file: go.mod}
+      - name: Check that the tag is the chart's version
+        run: grep -Fx "appVersion${SEPARATOR}${GITHUB_REF_NAME#v}" charts/millrace/Chart.yaml
+        env: {SEPARATOR: ": "}
+      - run: make dist
+        env: {GOFLAGS: -trimpath, MILLRACE_EXTENSION_SOURCE: duckdb}
+      - name: Try the archive
+        run: scripts/try-archive.sh dist/*.tar.gz
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.system }}
+          path: dist/*
+
+  publish:
+    needs: [test, archive]
+    runs-on: ubuntu-22.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with: {merge-multiple: true}
+      - run: cat ./*.sha256 >SHA256SUMS && sha256sum --check SHA256SUMS
+      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes ./*.tar.gz SHA256SUMS
+        env:
+          GH_TOKEN: ${{ github.token }}
