@@ -27,7 +27,7 @@ extensions="$(go run ./scripts/parts extensions)"
 while read -r file; do install -m 644 "$file" "$top/bin/extensions/"; done <<<"$extensions"
 for shell in bash zsh fish; do "$top/bin/millrace" completion "$shell" >"$top/completions/millrace.$shell"; done
 scripts/notices.sh >"$top/THIRD_PARTY_NOTICES"
-cp -R LICENSE NOTICE README.md docs "$top/"
+cp -R LICENSE NOTICE README.md CONTRIBUTING.md docs "$top/"
 echo "$version" >"$top/VERSION"
 
 cd "$top"

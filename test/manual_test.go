@@ -2,39 +2,89 @@ package test
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 )
 
-// example is a fenced block that names a file, or holds commands with their output.
-var example = regexp.MustCompile("(?s)\n```(?:console|\\w+ (\\S+))\n(.*?)```")
+var (
+	// example is a fenced block that names a file, or holds commands with their output.
+	example = regexp.MustCompile("(?s)\n```(?:console|\\w+ (\\S+))\n(.*?)```")
+	fenced  = regexp.MustCompile("(?s)\n```.*?```")
+	link    = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`)
+	heading = regexp.MustCompile(`(?m)^#+ (.*)$`)
+)
 
-func TestTheExamplesOfTheAnnotationsPage(t *testing.T) {
+// manual gives each page by its path.
+func manual() map[string]string {
+	pages := map[string]string{}
+	for _, pattern := range []string{"../*.md", "../docs/*.md", "../examples/*/*.md"} {
+		for _, name := range must(filepath.Glob(pattern)) {
+			pages[name] = string(must(os.ReadFile(name)))
+		}
+	}
+	return pages
+}
+
+func TestTheExamplesOfTheManual(t *testing.T) {
 	t.Parallel()
-	page := string(must(os.ReadFile("../docs/annotations.md")))
-	blocks := example.FindAllStringSubmatch(page, -1)
-	if fences := strings.Count(page, "```"); len(blocks)*2 != fences {
-		t.Fatalf("%d of the page's %d blocks can be run", len(blocks), fences/2)
-	}
-	w := newWorkspace(t, nil)
-	for _, block := range blocks {
-		if block[1] != "" {
-			w.write(files{block[1]: block[2]})
-			continue
-		}
-		for _, step := range strings.Split("\n"+block[2], "\n$ millrace ")[1:] {
-			command, want, _ := strings.Cut(strings.TrimSpace(step), "\n")
-			status := 0
-			if code, fails := strings.CutPrefix(want, "exit status "); fails {
-				status, want = must(strconv.Atoi(code)), ""
+	for _, name := range []string{"tutorial", "annotations", "from-dbt"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			page := string(must(os.ReadFile("../docs/" + name + ".md")))
+			blocks := example.FindAllStringSubmatch(page, -1)
+			if fences := strings.Count(page, "```"); len(blocks)*2 != fences {
+				t.Fatalf("%d of the page's %d blocks can be run", len(blocks), fences/2)
 			}
-			got := launch(t, w.dir, nil, "/bin/sh", "-c", strconv.Quote(binDir+"/millrace")+" "+command).expectExit(status).stdout.String()
-			if want != "" && strings.TrimSpace(got) != want {
-				t.Fatalf("%s\n got %s\nwant %s", command, got, want)
+			w := &workspace{t: t, dir: t.TempDir()}
+			for _, block := range blocks {
+				if block[1] != "" {
+					w.write(files{block[1]: block[2]})
+					continue
+				}
+				for _, step := range strings.Split("\n"+block[2], "\n$ ")[1:] {
+					w.follow(strings.TrimSpace(step))
+				}
+			}
+			contains(t, w.ok("pipeline", "check"), "0 errors, 0 warnings")
+		})
+	}
+}
+
+// follow runs a command of the manual, and compares any output that is shown below it.
+func (w *workspace) follow(step string) {
+	command, want, _ := strings.Cut(step, "\n")
+	if dir, moves := strings.CutPrefix(command, "cd "); moves {
+		w.dir = w.path(dir)
+		return
+	}
+	status := 0
+	if code, fails := strings.CutPrefix(want, "exit status "); fails {
+		status, want = must(strconv.Atoi(code)), ""
+	}
+	got := launch(w.t, w.dir, []string{"PATH=" + binDir + ":" + os.Getenv("PATH")}, "/bin/sh", "-c", command).expectExit(status).stdout.String()
+	if want != "" && strings.TrimSpace(got) != want {
+		w.t.Fatalf("%s\n got %s\nwant %s", command, got, want)
+	}
+}
+
+func TestEveryLinkOfTheManualLeadsSomewhere(t *testing.T) {
+	pages, punctuation := manual(), regexp.MustCompile(`[^\w -]`)
+	for name, page := range pages {
+		for _, match := range link.FindAllStringSubmatch(fenced.ReplaceAllString(page, ""), -1) {
+			target := name
+			if match[1] != "" {
+				target = filepath.Join(filepath.Dir(name), match[1])
+			}
+			_, err := os.Stat(target)
+			if err != nil || match[2] != "" && !slices.ContainsFunc(heading.FindAllStringSubmatch(pages[target], -1), func(h []string) bool {
+				return strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-") == match[2]
+			}) {
+				t.Errorf("%s links to %s#%s, which is not there", name, match[1], match[2])
 			}
 		}
 	}
-	contains(t, w.ok("pipeline", "check"), "0 errors, 0 warnings")
 }

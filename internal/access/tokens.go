@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 const (
@@ -96,12 +97,12 @@ func (t *Tokens) read(ctx context.Context, hash string) (Token, error) {
 	var found stored
 	data, err := t.Shelf.Get(ctx, hash)
 	if err == nil {
-		err = json.Unmarshal(data, &found)
+		err = jobs.Decode(data, format, &found)
 	}
-	if err == nil && found.Format != format {
-		err = fmt.Errorf("a token has format %d, and this version reads format %d: upgrade Millrace", found.Format, format)
+	if err != nil {
+		return Token{}, fmt.Errorf("read a token: %w", err)
 	}
-	return found.Token, err
+	return found.Token, nil
 }
 
 // All returns the tokens by their hashes.

@@ -46,7 +46,9 @@ func (a *app) completeArguments(use string) cobra.CompletionFunc {
 		}
 		d := a.glance()
 		if slices.Contains(wanted, "folder") {
-			names = d.Folders()
+			for _, folder := range d.Folders() {
+				names = append(names, folder.Name)
+			}
 		}
 		if slices.Contains(wanted, "script") {
 			names = slices.AppendSeq(names, maps.Keys(d.Scripts))

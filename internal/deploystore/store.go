@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // cached is enough for the current deployment and the few that retries still name.
@@ -73,10 +74,7 @@ func (s *Store) Load(ctx context.Context, id string) (*deploy.Deployment, error)
 		data, err = s.keys.Open(data)
 	}
 	if err == nil {
-		err = json.Unmarshal(data, d)
-	}
-	if err == nil && d.Format != deploy.Format {
-		err = fmt.Errorf("it has format %d, and this version reads format %d: upgrade Millrace", d.Format, deploy.Format)
+		err = jobs.Decode(data, deploy.Format, d)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read deployment %.12s: %w", id, err)

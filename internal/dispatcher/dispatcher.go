@@ -101,7 +101,7 @@ func (d *Dispatcher) Run(ctx context.Context) error {
 			return nil
 		}
 		var fatal fatalError
-		if errors.As(err, &fatal) || d.Sole && !hasLed {
+		if errors.As(err, &fatal) || isNewer(err) || d.Sole && !hasLed {
 			return err
 		}
 		d.Logger.Warn("not leading; will try again", zap.Error(err))

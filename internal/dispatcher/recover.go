@@ -52,6 +52,8 @@ func (d *Dispatcher) recover(ctx context.Context, workersGone bool) (*term, erro
 	return t, t.takeOver(ctx, workersGone)
 }
 
+func isNewer(err error) bool { return errors.As(err, new(*jobs.FormatError)) }
+
 func (t *term) replay(ctx context.Context, saved []uint64) error {
 	t.planner = planner.New(t.log.ID())
 	from := uint64(0)
@@ -65,6 +67,10 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 		if err == nil {
 			t.planner, from = restored, saved[i]
 			break
+		}
+		// An older checkpoint would do, but carrying on from it would overwrite this one.
+		if isNewer(err) {
+			return err
 		}
 		damage = errors.Join(damage, err)
 		t.Logger.Warn("passing over a checkpoint that cannot be read", zap.Uint64("sequence", saved[i]), zap.Error(err))
@@ -104,7 +110,9 @@ func (t *term) startEmpty(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if earlier, err := planner.Restore(data); err == nil && earlier.HasStateBeyondLakes() {
+	if earlier, err := planner.Restore(data); isNewer(err) {
+		return err
+	} else if err == nil && earlier.HasStateBeyondLakes() {
 		used = true
 	}
 	switch {

@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/kinds"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // abandonedAfter is the age at which fetched batches can only be those of a worker that was killed.
@@ -36,6 +37,10 @@ func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) 
 	release = func() {}
 	for _, version := range versions {
 		b := batch{Batch: *version.Batch, stamp: version.Stamp}
+		// The parts of Postgres name their own format.
+		if b.Kind != kinds.Postgres && b.Shape != triggers.RecordFormat {
+			return release, &jobs.Failure{Message: fmt.Sprintf("the batch has the format %q, which this version does not read", b.Shape), Fix: "upgrade Millrace"}
+		}
 		for i, part := range b.Parts {
 			file, isLocal := a.Site.Shelves.Batches.File(part)
 			if isLocal {

@@ -20,10 +20,6 @@ import (
 // recordsOf reads a batch of a broker's messages, of mail or of a webhook.
 func (a *attempt) recordsOf(b batch) iter.Seq2[event, error] {
 	return func(yield func(event, error) bool) {
-		if b.Shape != triggers.RecordFormat {
-			yield(event{}, &jobs.Failure{Message: fmt.Sprintf("the batch has the format %q, which this version does not read", b.Shape), Fix: "upgrade the worker"})
-			return
-		}
 		for _, path := range b.files {
 			if !a.yieldRecords(b.Kind, path, yield) {
 				return

@@ -15,6 +15,7 @@ import (
 	_ "modernc.org/sqlite"             // the "sqlite" driver
 
 	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // format is the version of the tables.
@@ -75,7 +76,7 @@ func (h *History) prepare(ctx context.Context, driver string) error {
 	var found int
 	if err := h.db.QueryRowContext(ctx, `SELECT max(format) FROM millrace_history_format`).Scan(&found); err == nil {
 		if found > format {
-			return fmt.Errorf("it has format %d, and this version reads format %d: upgrade Millrace", found, format)
+			return &jobs.FormatError{Found: found, Known: format}
 		}
 		return nil
 	}

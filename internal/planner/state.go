@@ -154,11 +154,8 @@ func (p *Planner) Checkpoint() ([]byte, error) { return json.Marshal(p.state) }
 // Restore returns the planner that made the checkpoint.
 func Restore(checkpoint []byte) (*Planner, error) {
 	p := &Planner{}
-	if err := json.Unmarshal(checkpoint, &p.state); err != nil {
+	if err := jobs.Decode(checkpoint, stateFormat, &p.state); err != nil {
 		return nil, fmt.Errorf("read checkpoint: %w", err)
-	}
-	if p.Format != stateFormat {
-		return nil, fmt.Errorf("the checkpoint has format %d, and this version reads format %d: upgrade Millrace", p.Format, stateFormat)
 	}
 	p.reindex()
 	return p, nil

@@ -15,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // format is the version of a stored value.
@@ -71,12 +72,12 @@ func (s Store) read(ctx context.Context, name string) (*stored, error) {
 	}
 	value := &stored{}
 	if err == nil {
-		err = json.Unmarshal(data, value)
+		err = jobs.Decode(data, format, value)
 	}
-	if err == nil && value.Format != format {
-		err = fmt.Errorf("%s has format %d, and this version reads format %d: upgrade Millrace", value.Path, value.Format, format)
+	if err != nil {
+		return nil, fmt.Errorf("read a stored value: %w", err)
 	}
-	return value, err
+	return value, nil
 }
 
 func (s Store) write(ctx context.Context, kind string, value stored) error {

@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 const (
@@ -89,10 +90,7 @@ func (v *Volume) readManifest(ctx context.Context) error {
 		return nil
 	}
 	if err == nil {
-		err = json.Unmarshal(data, &v.base)
-	}
-	if err == nil && v.base.Format != format {
-		err = fmt.Errorf("it has format %d, and this version reads format %d: upgrade Millrace", v.base.Format, format)
+		err = jobs.Decode(data, format, &v.base)
 	}
 	return err
 }

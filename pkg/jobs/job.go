@@ -10,9 +10,6 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// Format is the version of stored jobs and log records.
-const Format = 1
-
 // DefaultTag is the tag of a script that names none.
 const DefaultTag = "default"
 

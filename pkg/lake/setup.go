@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // format is the version of what Millrace keeps in a catalog: its tables, its
@@ -26,7 +28,7 @@ func (c *Catalog) Ready(ctx context.Context) (bool, error) {
 		return false, fmt.Errorf("read the catalog: %w", err)
 	}
 	if version := rows[0].number(0); version != format {
-		return false, fmt.Errorf("its catalog has Millrace's format %d, and this program knows format %d; upgrade Millrace", version, format)
+		return false, fmt.Errorf("read the catalog: %w", &jobs.FormatError{Found: int(version), Known: format})
 	}
 	return true, nil
 }

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -87,11 +88,12 @@ func (l *Log) Read(ctx context.Context, sequence uint64) (jobs.Record, error) {
 			err = ErrTrimmed
 		}
 	}
+	var data json.RawMessage
 	if err == nil {
-		err = Unpack(ctx, l.bodies, msg.Header, msg.Data, &record)
+		err = Unpack(ctx, l.bodies, msg.Header, msg.Data, &data)
 	}
-	if err == nil && record.Format != jobs.Format {
-		err = fmt.Errorf("it has format %d, and this version reads format %d: upgrade Millrace", record.Format, jobs.Format)
+	if err == nil {
+		err = jobs.Decode(data, jobs.Format, &record)
 	}
 	if err != nil {
 		return jobs.Record{}, fmt.Errorf("read record %d of the event log: %w", sequence, err)

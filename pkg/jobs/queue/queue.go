@@ -140,12 +140,12 @@ func (s *Source) delivery(msg jetstream.Msg) (*Delivery, error) {
 		Message: meta.Sequence.Stream, Redelivered: meta.NumDelivered > 1,
 		ProgressEvery: s.consumer.CachedInfo().Config.AckWait / 3, msg: msg,
 	}
-	if err := json.Unmarshal(msg.Data(), &d.Job); err != nil {
-		return nil, errors.Join(fmt.Errorf("read job message %d: %w", d.Message, err), msg.Term())
-	}
-	if d.Job.Format != jobs.Format {
-		// It is left for a worker that can read it.
-		return nil, fmt.Errorf("job %s has format %d, and this version reads format %d: upgrade Millrace", d.Job, d.Job.Format, jobs.Format)
+	if err := jobs.Decode(msg.Data(), jobs.Format, &d.Job); err != nil {
+		// A later format is left for a worker that can read it.
+		if !errors.As(err, new(*jobs.FormatError)) {
+			err = errors.Join(err, msg.Term())
+		}
+		return nil, fmt.Errorf("read job message %d: %w", d.Message, err)
 	}
 	return d, nil
 }

@@ -69,7 +69,7 @@ func decodeHeader(lines *json.Decoder) (h Header, err error) {
 		return h, fmt.Errorf("read a stored batch of changes: %w", err)
 	}
 	if h.Format != Format {
-		return h, fmt.Errorf("a stored batch has the format %q, and this program reads %q", h.Format, Format)
+		return h, fmt.Errorf("a stored batch has the format %q, and this version reads %q\n  fix: upgrade Millrace", h.Format, Format)
 	}
 	return h, nil
 }

@@ -93,7 +93,7 @@ func readState(progress triggers.Progress) (state, error) {
 		return s, fmt.Errorf("read the slot's position: %w", err)
 	}
 	if s.Format != stateFormat {
-		return s, fmt.Errorf("the slot's position has the format %d, and this program reads %d", s.Format, stateFormat)
+		return s, fmt.Errorf("the slot's position has the format %d, and this version reads %d\n  fix: upgrade Millrace", s.Format, stateFormat)
 	}
 	return s, nil
 }
