@@ -8,15 +8,15 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// PartitionColumn holds each row's key in a partitioned table, whose files are split by it.
-const PartitionColumn = "_wm_partition"
+// partitionColumn holds each row's key in a partitioned table, whose files are split by it.
+const partitionColumn = "_wm_partition"
 
-func isPartitionColumn(c Column) bool { return sameName(c.Name, PartitionColumn) }
+func isPartitionColumn(c Column) bool { return sameName(c.Name, partitionColumn) }
 
 // stampPartition puts the key last. It drops the column that SELECT * brings from a partitioned source.
 func (b *batch) stampPartition(key string) {
 	b.columns = slices.DeleteFunc(b.columns, func(c batchColumn) bool { return isPartitionColumn(c.Column) })
-	b.columns = append(b.columns, batchColumn{Column{Name: PartitionColumn, Type: "VARCHAR"}, literal(key)})
+	b.columns = append(b.columns, batchColumn{Column{Name: partitionColumn, Type: "VARCHAR"}, literal(key)})
 }
 
 // partitionSize is the SQL for the number of rows in a partition of the table live, which costs far less than
@@ -32,12 +32,12 @@ func (c *Catalog) partitionSize(key string) string {
 		WHERE s.%[2]s AND f.end_snapshot IS NULL AND s.min_value = s.max_value AND s.null_count = 0 AND s.column_id IN (
 			SELECT column_id FROM %[7]s WHERE %[2]s AND end_snapshot IS NULL AND parent_column IS NULL AND column_name = %[8]s))`,
 		c.qualify("ducklake_data_file"), isLive, c.qualify("ducklake_inlined_data_tables"), literal(key), c.qualify("ducklake_delete_file"),
-		c.qualify("ducklake_file_column_stats"), c.qualify("ducklake_column"), literal(PartitionColumn))
+		c.qualify("ducklake_file_column_stats"), c.qualify("ducklake_column"), literal(partitionColumn))
 }
 
 // measurePartition counts the rows if the catalog could not.
 func (t *target) measurePartition(ctx context.Context) (err error) {
-	if !t.has(PartitionColumn) {
+	if !t.has(partitionColumn) {
 		return &jobs.Failure{
 			Message: fmt.Sprintf("%s was made without partitions, so its rows belong to none", t.shortName()),
 			Fix:     "rebuild it with `millrace pipeline run --full-refresh`, or give the partitioned script a table of its own",
@@ -53,6 +53,6 @@ func (t *target) measurePartition(ctx context.Context) (err error) {
 func (t *target) createPartitioned(ctx context.Context, verb string, b batch) error {
 	return t.exec(ctx,
 		fmt.Sprintf("%s %s AS %s LIMIT 0", verb, t.sql(), b.query()),
-		fmt.Sprintf("ALTER TABLE %s SET PARTITIONED BY (%s)", t.sql(), identifier(PartitionColumn)),
+		fmt.Sprintf("ALTER TABLE %s SET PARTITIONED BY (%s)", t.sql(), identifier(partitionColumn)),
 		fmt.Sprintf("INSERT INTO %s %s", t.sql(), b.query()))
 }

@@ -32,10 +32,10 @@ func (t *target) refuseLoss(ctx context.Context, b batch, rows int64) error {
 		return refusal("leave %s empty: it has %s, and the query gave none", t.shortName(), counted(rows, "row"))
 	case t.keepsHistory() && slices.ContainsFunc(t.columns, isHistoryColumn):
 		return refusal("discard the history in %s, which has %s", t.shortName(), counted(rows, "version"))
-	case t.asked.Partition == "" || !t.has(PartitionColumn):
+	case t.asked.Partition == "" || !t.has(partitionColumn):
 		return nil
 	}
-	others, err := queryRow(ctx, t.conn, fmt.Sprintf("SELECT count(DISTINCT %s), count(*) FROM %s WHERE (%s) IS NOT true", identifier(PartitionColumn), t.sql(), t.inScope()))
+	others, err := queryRow(ctx, t.conn, fmt.Sprintf("SELECT count(DISTINCT %s), count(*) FROM %s WHERE (%s) IS NOT true", identifier(partitionColumn), t.sql(), t.inScope()))
 	if err != nil || others.number(1) == 0 {
 		return err
 	}

@@ -57,7 +57,7 @@ func (t *target) write(ctx context.Context, state ledger, b batch) (done effect,
 
 func (t *target) create(ctx context.Context, verb string, b batch) (done effect, err error) {
 	t.columns, t.size = b.shape(), b.size
-	if t.asked.Partition != "" || t.asked.restores.partitioned && t.has(PartitionColumn) {
+	if t.asked.Partition != "" || t.asked.restores.partitioned && t.has(partitionColumn) {
 		err = t.createPartitioned(ctx, verb, b)
 	} else {
 		err = t.exec(ctx, fmt.Sprintf("%s %s AS %s", verb, t.sql(), b.query()))

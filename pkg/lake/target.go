@@ -54,7 +54,7 @@ func (t *target) isStamped(c Column) bool {
 func (t *target) inScope() string {
 	switch {
 	case t.asked.Partition != "":
-		return identifier(PartitionColumn) + " = " + literal(t.asked.Partition)
+		return identifier(partitionColumn) + " = " + literal(t.asked.Partition)
 	case t.keepsHistory():
 		return isCurrent.Name
 	}
@@ -71,7 +71,7 @@ func (t *target) scope() string {
 
 // survey learns what the ledger does not say of a table that exists.
 func (t *target) survey(ctx context.Context) (err error) {
-	if t.columns, err = describe(ctx, t.conn, t.sql()); err != nil || t.asked.Partition == "" || t.asked.Rebuild && !t.has(PartitionColumn) {
+	if t.columns, err = describe(ctx, t.conn, t.sql()); err != nil || t.asked.Partition == "" || t.asked.Rebuild && !t.has(partitionColumn) {
 		return err
 	}
 	return t.measurePartition(ctx)

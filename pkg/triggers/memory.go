@@ -3,6 +3,7 @@ package triggers
 import (
 	"maps"
 	"slices"
+	"time"
 )
 
 // recentLimit is how many messages, at least, a connection recognises beyond those that the log remembers.
@@ -28,8 +29,27 @@ func remember(p Progress) *memory {
 	return m
 }
 
+// admitAll gives the records that a script is to get. It copies the list only if that is not all of them.
+func (m *memory) admitAll(records []Record, step *Step) (fresh []Record) {
+	for i := range records {
+		r := &records[i]
+		if !m.admit(r, step) || r.Filtered {
+			continue
+		}
+		if r.Time.IsZero() {
+			r.Time = time.Now()
+		}
+		if len(fresh) == i {
+			fresh = records[: i+1 : i+1]
+		} else {
+			fresh = append(fresh, *r)
+		}
+	}
+	return fresh
+}
+
 // admit reports whether a record is new, and if so adds it to the step.
-func (m *memory) admit(r Record, step *Step) bool {
+func (m *memory) admit(r *Record, step *Step) bool {
 	switch {
 	case r.Lane != "" && r.Offset != nil:
 		if last, known := m.offsets[r.Lane]; known && *r.Offset <= last {

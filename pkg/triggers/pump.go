@@ -102,11 +102,15 @@ type flow struct {
 	known *memory
 	// stepped is set once the last step is this connection's. It has then been acknowledged, or the connection would have ended.
 	stepped bool
+	// spare is the emptied list of the round before.
+	spare []Record
 }
 
 // round takes records from receipt to acknowledgement.
 func (f *flow) round(ctx context.Context) error {
 	got, ended := f.gather(ctx)
+	f.spare = got.Records
+	defer clear(f.spare)
 	if len(got.Records)+len(got.Gaps) == 0 {
 		return ended
 	}
@@ -130,11 +134,12 @@ func (f *flow) round(ctx context.Context) error {
 // gather waits for a first record, and then for the limits. It returns what it has beside any error.
 func (f *flow) gather(ctx context.Context) (got Poll, err error) {
 	waiting, size := ctx, int64(0)
+	got.Records = f.spare[:0]
 	for len(got.Records) < f.Limits.MaxRecords && size < f.Limits.MaxBytes && !got.Full && len(got.Gaps) == 0 {
 		poll, err := f.conn.Receive(waiting)
 		got = Poll{Records: append(got.Records, poll.Records...), Gaps: poll.Gaps, Full: poll.Full}
-		for _, r := range poll.Records {
-			size += r.size()
+		for i := range poll.Records {
+			size += poll.Records[i].size()
 		}
 		if ctx.Err() != nil || waiting.Err() != nil && (err == nil || errors.Is(err, context.DeadlineExceeded)) {
 			return got, ctx.Err()
@@ -151,7 +156,7 @@ func (f *flow) gather(ctx context.Context) (got Poll, err error) {
 	return got, nil
 }
 
-func (r Record) size() int64 {
+func (r *Record) size() int64 {
 	size := len(r.Payload) + len(r.Key)
 	for name, value := range r.Headers {
 		size += len(name) + len(value)
@@ -161,15 +166,7 @@ func (r Record) size() int64 {
 
 func (f *flow) handOff(ctx context.Context, got Poll) error {
 	step := Step{Offsets: map[string]int64{}, Notices: got.Gaps, Confirms: f.stepped}
-	fresh := make([]Record, 0, len(got.Records))
-	for _, r := range got.Records {
-		if f.known.admit(r, &step) && !r.Filtered {
-			if r.Time.IsZero() {
-				r.Time = time.Now()
-			}
-			fresh = append(fresh, r)
-		}
-	}
+	fresh := f.known.admitAll(got.Records, &step)
 	if len(fresh)+len(step.Offsets)+len(step.Notices) == 0 {
 		return nil
 	}
@@ -196,21 +193,22 @@ func (l Limits) fit(records []Record) (count int) {
 	return count
 }
 
-var bodies = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+var bodies = sync.Pool{New: func() any { return new([]byte) }}
 
 // StoreRecords stores one or more records as a batch, which is yet to be handed off.
 func StoreRecords(ctx context.Context, to Store, trigger string, records []Record) (Batch, error) {
-	body := bodies.Get().(*bytes.Buffer)
-	defer bodies.Put(body)
-	body.Reset()
-	if err := WriteRecords(body, records); err != nil {
+	buffer := bodies.Get().(*[]byte)
+	defer bodies.Put(buffer)
+	body, err := appendRecords((*buffer)[:0], records)
+	if err != nil {
 		return Batch{}, err
 	}
-	batch := Batch{Trigger: trigger, Records: int64(len(records)), Bytes: int64(body.Len()), Shape: RecordFormat, Range: records[0].String()}
+	*buffer = body
+	batch := Batch{Trigger: trigger, Records: int64(len(records)), Bytes: int64(len(body)), Shape: RecordFormat, Range: records[0].String()}
 	if len(records) > 1 {
 		batch.Range += " to " + records[len(records)-1].String()
 	}
-	part, err := to.Store(ctx, bytes.NewReader(body.Bytes()))
+	part, err := to.Store(ctx, bytes.NewReader(body))
 	batch.Parts = []string{part}
 	return batch, err
 }

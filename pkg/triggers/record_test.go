@@ -11,14 +11,14 @@ import (
 )
 
 func throughStorage(t interface{ Fatal(...any) }, records ...Record) (read []Record) {
-	var stored bytes.Buffer
-	if err := WriteRecords(&stored, records); err != nil {
+	stored, err := appendRecords(nil, records)
+	if err != nil {
 		t.Fatal(err)
 	}
-	if bytes.Count(stored.Bytes(), []byte("\n")) != len(records) {
-		t.Fatal("a record is not one line: ", stored.String())
+	if bytes.Count(stored, []byte("\n")) != len(records) {
+		t.Fatal("a record is not one line: ", string(stored))
 	}
-	for r, err := range ReadRecords(&stored) {
+	for r, err := range ReadRecords(bytes.NewReader(stored)) {
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -32,6 +32,7 @@ func TestAnyPayloadAndKeyAreStoredExactly(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		records := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Record {
 			return Record{Payload: anyBytes.Draw(t, "payload"), Key: anyBytes.Draw(t, "key"), Offset: rapid.Ptr(rapid.Int64(), true).Draw(t, "offset"), Time: noon,
+				Source: rapid.String().Draw(t, "source"), ID: rapid.String().Draw(t, "id"),
 				Extras: rapid.SampledFrom([]map[string]any{nil, {"topic": "a"}, {"topic": "b"}}).Draw(t, "extras")}
 		}), 1, 4).Draw(t, "records")
 		if read := throughStorage(t, records...); !reflect.DeepEqual(read, records) {

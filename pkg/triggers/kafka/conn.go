@@ -134,7 +134,7 @@ func (c *conn) digest(fetched kgo.Fetches) (triggers.Poll, error) {
 		}
 	})
 	poll := c.pending
-	c.pending = triggers.Poll{}
+	c.pending, poll.Records = triggers.Poll{}, slices.Grow(poll.Records, fetched.NumRecords())
 	for _, fetch := range fetched {
 		for _, topic := range fetch.Topics {
 			for _, part := range topic.Partitions {
@@ -145,9 +145,9 @@ func (c *conn) digest(fetched kgo.Fetches) (triggers.Poll, error) {
 				if !assigned || topic.TopicID != [16]byte{} && topic.TopicID != l.id {
 					return poll, fmt.Errorf("the topic %q changed while it was being read", topic.Topic)
 				}
-				name := l.name()
+				name, number := l.name(), int64(part.Partition)
 				for _, r := range part.Records {
-					poll.Records = append(poll.Records, c.record(name, r))
+					poll.Records = append(poll.Records, c.record(name, &number, r))
 				}
 				c.logged[name] = part.Records[len(part.Records)-1].Offset
 			}
@@ -156,9 +156,9 @@ func (c *conn) digest(fetched kgo.Fetches) (triggers.Poll, error) {
 	return poll, c.err
 }
 
-func (c *conn) record(lane string, k *kgo.Record) triggers.Record {
+func (c *conn) record(lane string, partition *int64, k *kgo.Record) triggers.Record {
 	r := triggers.Record{
-		Payload: k.Value, Key: k.Key, Source: k.Topic, Partition: new(int64(k.Partition)), Offset: &k.Offset, Time: k.Timestamp, Lane: lane, Handle: k,
+		Payload: k.Value, Key: k.Key, Source: k.Topic, Partition: partition, Offset: &k.Offset, Time: k.Timestamp, Lane: lane, Handle: k,
 		Filtered: k.Attrs.IsControl() || c.trigger.wanted != nil && !c.trigger.wanted(decode(k.Value)),
 		Extras:   c.extras[k.Topic],
 	}
@@ -174,9 +174,12 @@ func (c *conn) record(lane string, k *kgo.Record) triggers.Record {
 // Ack commits. A crash before it costs nothing, since the next connection starts from the log's offsets.
 func (c *conn) Ack(ctx context.Context, records []triggers.Record) error {
 	last := map[partition]*kgo.Record{}
-	for _, r := range records {
-		k := r.Handle.(*kgo.Record)
-		last[partition{k.Topic, k.Partition}] = k
+	for i := range records {
+		// Records come in runs of one lane.
+		if i == len(records)-1 || records[i].Lane != records[i+1].Lane {
+			k := records[i].Handle.(*kgo.Record)
+			last[partition{k.Topic, k.Partition}] = k
+		}
 	}
 	err := c.member.CommitRecords(ctx, slices.Collect(maps.Values(last))...)
 	c.holding = false
