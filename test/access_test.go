@@ -27,7 +27,7 @@ func TestATokenAllowsOnlyItsScopesUntilItIsRevoked(t *testing.T) {
 	store := f.path("storage")
 	f.config = fmt.Sprintf("workspace: prod\nstorages:\n  default: {path: %q}\nlakes:\n  main: {catalog: %q}\n", store, testenv.Postgres(t))
 	f.dispatcher()
-	f.worker("w", "default")
+	f.worker("w", "default,other")
 	f.ok("deploy")
 	scopes := []string{"upload:rows", "webhook:hits", "read", "run", "deploy"}
 	tokens := map[string]string{"": "", "admin": fleetToken}

@@ -46,7 +46,7 @@ func TestTheExamplesOfTheManual(t *testing.T) {
 					continue
 				}
 				for _, step := range strings.Split("\n"+block[2], "\n$ ")[1:] {
-					w.follow(strings.TrimSpace(step))
+					w.followStep(strings.TrimSpace(step))
 				}
 			}
 			contains(t, w.ok("pipeline", "check"), "0 errors, 0 warnings")
@@ -54,8 +54,8 @@ func TestTheExamplesOfTheManual(t *testing.T) {
 	}
 }
 
-// follow runs a command of the manual, and compares any output that is shown below it.
-func (w *workspace) follow(step string) {
+// followStep runs a command of the manual, and compares any output that is shown below it.
+func (w *workspace) followStep(step string) {
 	command, want, _ := strings.Cut(step, "\n")
 	if dir, moves := strings.CutPrefix(command, "cd "); moves {
 		w.dir = w.path(dir)

@@ -70,8 +70,6 @@ func FromEnvironment(progress io.Writer) *Store {
 	return s
 }
 
-
-
 // State says where an extension is, or why it cannot be used.
 type State struct {
 	Name string

@@ -17,7 +17,7 @@ import (
 type operation struct {
 	summary string
 	// query names parameters, with spaces between them.
-	query       string
+	query        string
 	takes, gives any
 }
 

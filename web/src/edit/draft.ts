@@ -24,6 +24,9 @@ export interface Editing {
   keep: (whose: "mine" | "theirs") => void;
 }
 
+// A file that is changed and soon changed back makes no new deployment.
+const lookEvery = 2000;
+
 const keyOf = (file: string): string => `draft ${session().workspace} ${file}`;
 
 const isUnsaved = (edit?: Edit): boolean => edit !== undefined && (edit.text !== edit.base.text || edit.base.version === "");
@@ -69,7 +72,7 @@ export function useDraft(file: string): Editing {
       throw error;
     });
   const isNew = edit?.base.version === "";
-  const stored = useLoad(async (signal) => (isNew || saving ? undefined : open(signal)), [file, isNew, saving, saves, edit === undefined], "deploys");
+  const stored = useLoad(async (signal) => (isNew || saving ? undefined : open(signal)), [file, isNew, saving, saves, edit === undefined], lookEvery);
 
   useEffect(() => {
     const found = stored.value;
