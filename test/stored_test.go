@@ -22,7 +22,7 @@ SELECT n, level FROM read_json('s3:///readings/batch.jsonl', columns = {n: 'INTE
 
 // storedFiles use each stored format that needs no other server. The third batch fails its test.
 var storedFiles = files{
-	"millrace.yaml": "retention: {runs: 36500d, snapshots: 36500d}\n",
+	"millrace.yaml": "retention: {runs: 20000d, snapshots: 20000d}\n",
 	"f/p/extract.py": `
 # pipeline
 import json, wmill
@@ -44,13 +44,13 @@ func storeWorkspace(t *testing.T, archive string) {
 	w := &workspace{t: t, dir: t.TempDir()}
 	w.write(storedFiles)
 	launch(t, w.dir, nil, "/bin/sh", "-c", `echo cm | "$0" variable set f/p/unit && echo unseen | "$0" variable set f/p/key --secret`, binDir+"/millrace").expectExit(0)
-	w.ok("tokens", "create", "reader", "--scope", "read")
 	w.run()
 	w.run()
 	w.ok("pipeline", "backfill", "days", "--start", "2026-01-01", "--end", "2026-01-02")
 	w.ok("pipeline", "run", "q", "--from", "count")
 	w.runFails()
 	s := w.serve()
+	w.ok("tokens", "create", "reader", "--scope", "read", "--server", s.url)
 	s.request("POST /jobs/run_wait_result/p/f/q/hits", `{"n": "1"}`).is(http.StatusOK)
 	s.request("POST /jobs/run_wait_result/p/f/q/hits", `{"n": "two"}`).is(http.StatusUnprocessableEntity)
 	s.process.kill()
@@ -92,7 +92,6 @@ func carryOn(t *testing.T, w *workspace) {
 		t.Fatalf("the past runs are %+v", past.Runs)
 	}
 	contains(t, w.ok("runs", "logs", past.all("extract")[2].ID), "batch 1")
-	contains(t, w.ok("tokens", "list"), "reader")
 	w.exits(1, "pipeline", "status", "p").says("blocked")
 	w.ok("ducklake", "verify")
 
@@ -113,20 +112,21 @@ func carryOn(t *testing.T, w *workspace) {
 	w.write(files{"f/q/hits.sql": strings.Replace(storedFiles["f/q/hits.sql"], "$n::INTEGER", "length($n)::INTEGER", 1)})
 	w.ok("runs", "retry", past.all("hits")[0].ID)
 	w.expectRows("SELECT n FROM hits ORDER BY n", "1 3")
+	contains(t, w.ok("tokens", "list", "--server", w.serve().url), "reader")
 }
 
 func TestWhatALaterVersionStoredIsRefusedAndLeftAlone(t *testing.T) {
 	t.Parallel()
+	const later = `{"format": 99, "position": "of another shape"}`
 	w := openStored(t, storedArchives(t)[0])
 	refused := func(command string) {
 		t.Helper()
 		w.exits(1, strings.Fields(command)...).says("it has format 99", "fix: upgrade Millrace")
 	}
 	for _, c := range [][2]string{
-		{"checkpoints/default/*", "runs list"}, {"deployments/default/*", "runs retry " + w.history().all("readings")[0].ID}, {"tokens/default/*", "tokens list"},
+		{"checkpoints/default/*", "runs list"}, {"deployments/default/*", "runs retry " + w.history().all("readings")[0].ID},
 		{"values/default/*/*", "pipeline run p --to extract"}, {"volumes/default/*/manifest*", "pipeline run q --from count"},
 	} {
-		const later = `{"format": 99, "position": "of another shape"}`
 		before := map[string][]byte{}
 		for _, name := range must(filepath.Glob(w.path(".millrace/storage/_millrace/" + c[0]))) {
 			before[name] = must(os.ReadFile(name))
@@ -148,4 +148,6 @@ func TestWhatALaterVersionStoredIsRefusedAndLeftAlone(t *testing.T) {
 		_ = db.Close()
 	}
 	w.expectRows("SELECT count(*) FROM days", "2")
+	w.write(files{".millrace/storage/_millrace/tokens/default/later": later})
+	refused("tokens list --server " + w.serve().url)
 }
