@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/program"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -30,7 +31,7 @@ func (a *app) runCommand() *cobra.Command {
 		"millrace pipeline run shop\n  millrace pipeline run shop --from orders --arg orders:since=2026-01-01\n  millrace pipeline run shop --upload prices=./prices.csv",
 		cobra.ExactArgs(1), func(args []string) error {
 			f.Folder = args[0]
-			return a.startAndFollow(hosting{slots: f.slots}, func(t target) (api.Accepted, error) { return a.requestRun(t, f) })
+			return a.startAndFollow(hosting{slots: f.slots, warmEngine: !f.DryRun && a.holdsSQL(f.Folder)}, func(t target) (api.Accepted, error) { return a.requestRun(t, f) })
 		})
 	flags := c.Flags()
 	flags.StringVar(&f.From, "from", "", "start at this node, and consider only its descendants")
@@ -44,6 +45,13 @@ func (a *app) runCommand() *cobra.Command {
 	flags.IntVar(&f.slots, "slots", 0, "how many scripts run at once locally (default: the cores, and at least 4)")
 	c.PreRunE = func(*cobra.Command, []string) error { return f.parse() }
 	return c
+}
+
+// holdsSQL guesses, before the workspace is read, whether a folder's run needs an engine.
+func (a *app) holdsSQL(folder string) bool {
+	root, _ := a.root() // A fault shows when the workspace is read.
+	entries, _ := os.ReadDir(filepath.Join(root, deploy.FolderPath(folder)))
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return filepath.Ext(entry.Name()) == ".sql" })
 }
 
 // startAndFollow prints the JSON of runs even when the request is refused.

@@ -17,6 +17,7 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/millrace/millrace/internal/extensions"
+	_ "github.com/millrace/millrace/internal/quickhash"
 	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
