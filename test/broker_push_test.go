@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -166,6 +167,9 @@ func TestAPushNeedsGooglesTokenForTheRightAccountAndAudience(t *testing.T) {
 		expect(http.StatusUnauthorized, "events", token, message(name))
 	}
 	expect(http.StatusBadRequest, "events", good, []byte(`{"message": {"data": "not base64", "messageId": "x"}}`))
+	if status, text := send(t, pushRequest(h.url+pushRoute+"events", good, make([]byte, 16<<20+1))); status != http.StatusBadRequest || !strings.Contains(text, "over 16 MiB") {
+		t.Errorf("a push past the limit: %d %s", status, text)
+	}
 	expect(http.StatusNoContent, "events", good, message("first"))
 	expect(http.StatusNoContent, "events", good, message("first"))
 	unwrapped := pushRequest(h.url+pushRoute+"events", good, []byte("unwrapped"))

@@ -27,7 +27,7 @@ type site struct {
 // serve runs `pipeline dev`.
 func (w *workspace) serve(env ...string) *site {
 	w.t.Helper()
-	p := launch(w.t, w.dir, append(env, w.env...), "millrace", "pipeline", "dev", "--port", "0")
+	p := w.launch(append(env, w.env...), "pipeline", "dev", "--port", "0")
 	p.awaitOutput("Ctrl-C stops")
 	url := regexp.MustCompile(`http://127\.0\.0\.1:\d+`).FindString(p.stdout.String())
 	return &site{workspace: w, process: p, url: url, routes: url + "/api/w/default"}

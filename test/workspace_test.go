@@ -21,6 +21,8 @@ type workspace struct {
 	t   *testing.T
 	dir string
 	env []string
+	// under is a program and its arguments, through which millrace is started.
+	under []string
 }
 
 func newWorkspace(t *testing.T, content files) *workspace {
@@ -51,7 +53,13 @@ func (w *workspace) store(objects files) {
 
 func (w *workspace) start(args ...string) *process {
 	w.t.Helper()
-	return launch(w.t, w.dir, w.env, "millrace", args...)
+	return w.launch(w.env, args...)
+}
+
+func (w *workspace) launch(env []string, args ...string) *process {
+	w.t.Helper()
+	command := slices.Concat(w.under, []string{filepath.Join(binDir, "millrace")}, args)
+	return launch(w.t, w.dir, env, command[0], command[1:]...)
 }
 
 func (w *workspace) exits(status int, args ...string) *process {

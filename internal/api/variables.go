@@ -12,3 +12,6 @@ type VariableSet struct {
 	// Secret is also set for a variable that already was one.
 	Secret bool `json:"secret"`
 }
+
+// ValueLimit bounds the JSON that sets a variable, a resource or a script's state.
+const ValueLimit = 8 << 20

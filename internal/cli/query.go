@@ -3,12 +3,12 @@ package cli
 import (
 	"encoding/csv"
 	"encoding/json"
-	"io"
 	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/program"
 )
 
@@ -22,7 +22,7 @@ func (a *app) queryCommand() *cobra.Command {
 				return program.Usagef("choose one of --csv and --json")
 			}
 			if request.SQL = args[0]; request.SQL == "-" {
-				text, err := io.ReadAll(a.stdin)
+				text, err := a.readInput(deploy.MaxScriptBytes)
 				if err != nil {
 					return err
 				}

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 
@@ -52,7 +51,7 @@ func (a *app) setStateFrom(args []string) error {
 	if len(args) == 2 {
 		return a.setState(args[0], jsonOrText(args[1]))
 	}
-	input, err := io.ReadAll(a.stdin)
+	input, err := a.readInput(api.ValueLimit)
 	if err != nil {
 		return err
 	}

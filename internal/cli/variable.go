@@ -13,8 +13,6 @@ import (
 	"github.com/millrace/millrace/internal/program"
 )
 
-const variableLimit = 1 << 20
-
 func (a *app) variableCommand() *cobra.Command {
 	var secret bool
 	set := a.command("set <path>", "Set a variable to the text on standard input", "millrace variable set f/shop/api_token --secret < token.txt",
@@ -49,16 +47,23 @@ func (a *app) readVariable() (string, error) {
 	if file, ok := a.stdin.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		return "", noValue
 	}
-	input, err := io.ReadAll(io.LimitReader(a.stdin, variableLimit+1))
+	input, err := a.readInput(api.ValueLimit)
 	switch {
 	case err != nil:
 		return "", err
 	case len(input) == 0:
 		return "", noValue
-	case len(input) > variableLimit:
-		return "", program.Usagef("the value is over %d MiB\n  fix: keep it in an object", variableLimit>>20)
 	case !utf8.Valid(input):
 		return "", program.Usagef("the value is not UTF-8 text\n  fix: encode it, for instance with base64")
 	}
 	return strings.TrimSuffix(strings.TrimSuffix(string(input), "\n"), "\r"), nil
+}
+
+// readInput reads standard input, which may have no end.
+func (a *app) readInput(limit int) ([]byte, error) {
+	input, err := io.ReadAll(io.LimitReader(a.stdin, int64(limit)+1))
+	if len(input) > limit {
+		return nil, program.Usagef("the input is over %d MiB\n  fix: put bulk data in an object", limit>>20)
+	}
+	return input, err
 }

@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"time"
 
@@ -82,6 +83,12 @@ func (c *Client) Open(ctx context.Context, method, path string, body any) (io.Re
 	request, err := retryablehttp.NewRequestWithContext(ctx, method, c.options.URL+path, body)
 	if err != nil {
 		return nil, err
+	}
+	if file, isFile := body.(*os.File); isFile {
+		// Told the size, the server can refuse a file before it is sent.
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			request.ContentLength = info.Size()
+		}
 	}
 	for name, values := range c.options.Header {
 		request.Header[name] = values

@@ -69,6 +69,14 @@ func (c *compiler) checkLastingTable(u *unit) {
 	}
 }
 
+func (c *compiler) checkSize(u *unit) bool {
+	fits := len(c.Files[u.File]) <= MaxScriptBytes
+	if !fits {
+		c.fail(u, 1, fmt.Sprintf("the script is over %d MiB", MaxScriptBytes>>20), "keep its data in an object, and read that")
+	}
+	return fits
+}
+
 // checkEncoding catches text that DuckDB refuses, and UTF-16, in which annotations go unseen.
 func (c *compiler) checkEncoding(u *unit) bool {
 	for i, line := range strings.Split(u.source, "\n") {

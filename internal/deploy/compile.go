@@ -35,7 +35,7 @@ type unit struct {
 	*Script
 	item   *workspace.Script
 	source string
-	// readable is false for a file in the wrong encoding, whose body is not looked at.
+	// readable is false for a file that is too long or in the wrong encoding, whose body is not looked at.
 	readable bool
 	facts    infer.Facts
 	// prelude holds the library macros that the script needs.

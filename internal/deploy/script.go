@@ -10,19 +10,25 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
+// MaxScriptBytes bounds a script or a query, whose syntax takes far more memory than its text.
+const MaxScriptBytes = 2 << 20
+
 // readScript works out all that a script's own text decides.
 func (c *compiler) readScript(item *workspace.Script) *unit {
 	u := &unit{
 		Script: &Script{Path: item.Path, File: item.File, Language: Language(item.Language), Summary: item.Summary},
-		item:   item, source: workspace.Text(c.Files[item.File]), triggerLines: map[assets.Asset]int{},
+		item:   item, triggerLines: map[assets.Asset]int{},
 	}
 	c.Scripts[u.Path] = u.Script
+	content := c.Files[item.File]
+	// A script that is too long keeps its annotations, and so its place in the graph.
+	u.source = workspace.Text(content[:min(len(content), MaxScriptBytes)])
 	var problems []assets.Problem
 	// The comments of dbt_project.yml are dbt's own.
 	if item.DBT == nil || path.Base(u.File) == workspace.DBTDescriptor {
 		u.Annotations, problems = assets.ParseAnnotations(u.source)
 	}
-	if u.readable = c.checkEncoding(u); u.readable && u.Language == PostgreSQL {
+	if u.readable = c.checkSize(u) && c.checkEncoding(u); u.readable && u.Language == PostgreSQL {
 		u.facts = c.postgreSQLFacts(u)
 	} else if u.readable {
 		u.facts = c.factsOf(u.File, u.Language)
@@ -59,7 +65,7 @@ func (c *compiler) wire(u *unit) {
 
 func (c *compiler) factsOf(file string, language Language) infer.Facts {
 	facts, known := c.modules[file]
-	if known {
+	if known || len(c.Files[file]) > MaxScriptBytes {
 		return facts
 	}
 	switch source := workspace.Text(c.Files[file]); language {

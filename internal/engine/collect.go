@@ -13,7 +13,6 @@ import (
 	"github.com/duckdb/duckdb-go/v2"
 
 	"github.com/millrace/millrace/internal/sqltext"
-	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake/sqltype"
 )
 
@@ -225,10 +224,7 @@ func (c *collector) read(rows *sql.Rows, types []sqltype.Type) error {
 			e.object(fields, func(i int) any { return values[i] })
 		}
 		if count == maxResultRows || len(e.out) > room {
-			return &jobs.Failure{
-				Message: fmt.Sprintf("the result is too large: the limit is %d rows and %d MiB", maxResultRows, maxResultBytes>>20),
-				Fix:     "add a LIMIT or aggregate the rows, or write them to a table or with COPY to a file",
-			}
+			return resultTooLarge()
 		}
 	}
 	c.encoded = e.out

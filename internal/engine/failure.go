@@ -96,7 +96,7 @@ func (s *session) failureIn(statement sqltext.Statement, err error) error {
 	if isDuckDBError(err, duckdb.ErrorTypeOutOfMemory) {
 		// DuckDB's own advice is about settings that are not the author's to change.
 		failure.Message, _, _ = strings.Cut(failure.Message, "\n")
-		failure.Fix = "make the query hold less at once, or run it on a worker with fewer slots or more memory"
+		failure.Fix = "make the query hold less at once, or give it more: fewer slots, a larger worker, or a higher limits.engine_memory"
 	}
 	failure.Message = strings.TrimSpace(s.respell(failure.Message))
 	return placedError{failure, err}

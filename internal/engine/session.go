@@ -182,7 +182,7 @@ func (s *session) execute(ctx context.Context, statement sqltext.Statement, rows
 		return err
 	}
 	if rows != nil {
-		err = rows.collect(ctx, s.conn, query{text: text, values: values, isSelect: isPlainQuery(statement)})
+		err = rows.collectWithin(ctx, s, query{text: text, values: values, isSelect: isPlainQuery(statement)})
 	} else {
 		_, err = s.conn.ExecContext(ctx, text, values...)
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/deploystore"
+	"github.com/millrace/millrace/internal/disk"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/landing"
 	"github.com/millrace/millrace/internal/leader"
@@ -175,6 +176,9 @@ func (a *attempt) timedOut(limit assets.Duration) *jobs.Failure {
 	return &jobs.Failure{File: a.script.File, Line: limit.Line, Message: "timed out after " + cmp.Or(limit.Text, limit.Value.String()), Fix: fix}
 }
 
+// unexplainedWrite is what the Python client raises, whatever the reason that it was given.
+const unexplainedWrite = "Could not write file to S3"
+
 func (a *attempt) failure(err error) *jobs.Failure {
 	failure := &jobs.Failure{Message: err.Error()}
 	if known := (*jobs.Failure)(nil); errors.As(err, &known) {
@@ -182,6 +186,12 @@ func (a *attempt) failure(err error) *jobs.Failure {
 	}
 	if failure.File == "" && a.script != nil {
 		failure.File, failure.Line = a.script.File, 0
+	}
+	if a.session != nil && strings.Contains(failure.Message, unexplainedWrite) && a.session.WriteFault() != nil {
+		failure.Message += ": " + a.session.WriteFault().Error()
+	}
+	if disk.IsFull(failure.Message, a.Site.Settings) {
+		failure.Fix = disk.Fix
 	}
 	failure.Record = a.mask.Text(failure.Record)
 	failure.Message, failure.Fix, failure.Stack = a.mask.Text(failure.Message), a.mask.Text(failure.Fix), a.mask.Text(failure.Stack)

@@ -2,6 +2,7 @@ package infer
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -9,6 +10,9 @@ import (
 
 	"github.com/millrace/millrace/pkg/assets"
 )
+
+// maxNesting bounds the syntax tree, in which each link of a chain of calls or operators is a level.
+const maxNesting = 2000
 
 // node is a syntax node. A nil node is one that is absent, and every method accepts it.
 type node struct {
@@ -34,11 +38,31 @@ func parseTree(facts *Facts, language *sitter.Language, name, source string) *no
 	defer tree.Close()
 	cursor := sitter.NewTreeCursor(tree.RootNode())
 	defer cursor.Close()
+	if line := lineTooDeep(cursor); line > 0 {
+		facts.report(assets.Error, line, fmt.Sprintf("the syntax is nested more than %d deep", maxNesting), "give the inner parts names of their own")
+		return nil
+	}
 	if tree.RootNode().HasError() {
-		facts.report(assets.Warning, faultLine(tree.RootNode()), "this looks like a "+name+" syntax error, so the script's inputs and outputs may be incomplete",
+		facts.report(assets.Warning, faultLine(cursor), "this looks like a "+name+" syntax error, so the script's inputs and outputs may be incomplete",
 			"check the syntax on and above this line; if it is valid, the script still runs")
 	}
 	return copyNode(cursor, nil, source)
+}
+
+// lineTooDeep gives the line of the first node below maxNesting, or else 0, with the cursor back at the root.
+func lineTooDeep(cursor *sitter.TreeCursor) int {
+	for depth := 0; depth <= maxNesting; {
+		if cursor.GoToFirstChild() {
+			depth++
+			continue
+		}
+		for ; !cursor.GoToNextSibling(); depth-- {
+			if !cursor.GoToParent() {
+				return 0
+			}
+		}
+	}
+	return int(cursor.CurrentNode().StartPoint().Row) + 1
 }
 
 func copyNode(cursor *sitter.TreeCursor, parent *node, source string) *node {
@@ -60,13 +84,19 @@ func copyNode(cursor *sitter.TreeCursor, parent *node, source string) *node {
 	return n
 }
 
-func faultLine(n *sitter.Node) int {
-	for i := range int(n.ChildCount()) {
-		if child := n.Child(i); child.HasError() || child.IsMissing() {
-			return faultLine(child)
+// faultLine leaves the cursor where it was.
+func faultLine(cursor *sitter.TreeCursor) int {
+	line := int(cursor.CurrentNode().StartPoint().Row) + 1
+	if !cursor.GoToFirstChild() {
+		return line
+	}
+	defer cursor.GoToParent()
+	for more := true; more; more = cursor.GoToNextSibling() {
+		if child := cursor.CurrentNode(); child.HasError() || child.IsMissing() {
+			return faultLine(cursor)
 		}
 	}
-	return int(n.StartPoint().Row) + 1
+	return line
 }
 
 func (n *node) is(kinds ...string) bool {
@@ -124,6 +154,8 @@ type variables struct {
 	// scopeKinds are the kinds of node that have names of their own.
 	scopeKinds []string
 	values     map[variable][]*node
+	// followed counts the source that has been read to work out strings.
+	followed *int
 }
 
 type variable struct {
@@ -132,7 +164,7 @@ type variable struct {
 }
 
 func newVariables(scopeKinds ...string) variables {
-	return variables{scopeKinds, map[variable][]*node{}}
+	return variables{scopeKinds, map[variable][]*node{}, new(int)}
 }
 
 // scopeOf returns the nearest scope around n; nil is the script's own.
@@ -177,6 +209,15 @@ func (v variables) forget(name *node) {
 
 // maxDepth bounds how far a value is followed, since names may be defined by each other.
 const maxDepth = 8
+
+// maxFollowed stops strings that repeat each other from multiplying beyond all memory.
+const maxFollowed = 32 << 20
+
+// follow reports whether the script may still have a node read for its value.
+func (v variables) follow(n *node) bool {
+	*v.followed += len(n.text) + 1
+	return *v.followed <= maxFollowed
+}
 
 // resolve looks through parentheses, casts, and names that are given a value exactly once.
 func (v variables) resolve(n *node) *node {

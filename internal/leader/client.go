@@ -25,6 +25,9 @@ var ErrUnreachable = errors.New("no dispatcher is leading the workspace")
 
 // Client calls the leader.
 type Client struct {
+	// OnFault, if set, is told why a call is about to be repeated.
+	OnFault func(error)
+
 	conn      *nats.Conn
 	workspace string
 	bodies    queue.Bodies
@@ -42,6 +45,8 @@ func (c *Client) Call(ctx context.Context, call Call) (Reply, error) {
 		reply, err := c.callOnce(ctx, call)
 		if err == nil || IsRefusal(err) {
 			return reply, err
+		} else if c.OnFault != nil {
+			c.OnFault(err)
 		}
 		select {
 		case <-ctx.Done():

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -17,6 +18,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/deploy"
+	"github.com/millrace/millrace/internal/disk"
 	"github.com/millrace/millrace/internal/dispatcher"
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/server"
@@ -35,15 +37,20 @@ type host struct {
 	// undo stops what has been started, last first.
 	undo []func() error
 
+	// halted ends, with the cause, once a full disk keeps the host from recording its work.
+	halted context.Context
+	halt   context.CancelCauseFunc
+
 	startWorker func()
 	commands
 }
 
 func startHost(ctx context.Context, o Options) (_ *host, err error) {
 	h := &host{commands: newCommands()}
+	h.halted, h.halt = context.WithCancelCause(context.Background())
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, h.stop())
+			err = errors.Join(cmp.Or(context.Cause(h.halted), disk.Explain(err, o.Settings)), h.stop())
 		}
 	}()
 	state := o.Settings.StateDir
@@ -63,7 +70,7 @@ func startHost(ctx context.Context, o Options) (_ *host, err error) {
 		return nil, err
 	}
 	h.undo = append(h.undo, past.Close)
-	queue, err := startNATS(queueDir(o.Settings), o.Logger)
+	queue, err := startNATS(queueDir(o.Settings), o.Logger, h.haltIfFull)
 	if err != nil {
 		return nil, err
 	}
@@ -71,6 +78,9 @@ func startHost(ctx context.Context, o Options) (_ *host, err error) {
 	if err := h.Connect(queue.conn); err != nil {
 		return nil, err
 	}
+	h.Leader.OnFault = h.haltIfFull
+	// Without this, an append would be tried until its deadline.
+	context.AfterFunc(h.halted, queue.conn.Close)
 	h.worker = h.NewWorker("local", nil)
 	metrics := prometheus.NewRegistry()
 	if err := h.lead(ctx, past, metrics); err != nil {
@@ -78,10 +88,18 @@ func startHost(ctx context.Context, o Options) (_ *host, err error) {
 	}
 	h.prepareWorker()
 	h.api = h.NewServer(past, h, rand.Text())
+	h.api.Halted = h.halted
 	if err := h.api.SettleWrites(ctx); err != nil {
 		h.Logger.Warn("an interrupted query may have changed tables without cascading", zap.Error(err))
 	}
 	return h, h.listen(metrics)
+}
+
+// haltIfFull gives up on a full disk, because NATS takes no write after one has failed, until it starts again.
+func (h *host) haltIfFull(err error) {
+	if disk.IsFull(err.Error(), h.Settings) {
+		h.halt(fmt.Errorf("%w\n  fix: %s", err, disk.Fix))
+	}
 }
 
 // queueDir gives each default storage a log of its own, since the log names objects in it.
@@ -105,6 +123,7 @@ func (h *host) lead(ctx context.Context, past *history.History, metrics *prometh
 	h.dispatcher = dispatcher.New(config)
 
 	leading, stop := context.WithCancel(context.WithoutCancel(ctx))
+	context.AfterFunc(h.halted, stop)
 	var fault error
 	ended := make(chan struct{})
 	go func() {
@@ -116,7 +135,7 @@ func (h *host) lead(ctx context.Context, past *history.History, metrics *prometh
 	case <-h.dispatcher.Leading():
 		return nil
 	case <-ended:
-		return fault
+		return cmp.Or(fault, context.Cause(h.halted))
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -124,7 +143,7 @@ func (h *host) lead(ctx context.Context, past *history.History, metrics *prometh
 
 // prepareWorker leaves the worker stopped until a command asks for work, so that one that only reads resumes nothing.
 func (h *host) prepareWorker() {
-	ctx, stop := context.WithCancel(context.Background())
+	ctx, stop := context.WithCancel(h.halted)
 	var working sync.WaitGroup
 	h.startWorker = sync.OnceFunc(func() {
 		working.Go(func() {

@@ -14,6 +14,8 @@ func natsOptions(dir string) *natsserver.Options {
 	return &natsserver.Options{
 		ServerName: "millrace", DontListen: true, NoSigs: true, NoLog: true,
 		JetStream: true, StoreDir: dir, SyncAlways: true, DisableJetStreamBanner: true,
+		// Left alone, the server keeps for good to a share of the space that was free when it started.
+		JetStreamMaxStore: 1 << 50,
 	}
 }
 
@@ -23,12 +25,13 @@ type embeddedNATS struct {
 	conn   *nats.Conn
 }
 
-func startNATS(dir string, logger *zap.Logger) (*embeddedNATS, error) {
+// startNATS tells onFault of each error that the server logs.
+func startNATS(dir string, logger *zap.Logger, onFault func(error)) (*embeddedNATS, error) {
 	server, err := natsserver.NewServer(natsOptions(dir))
 	if err != nil {
 		return nil, fmt.Errorf("start the queue: %w", err)
 	}
-	log := &natsLog{SugaredLogger: logger.Named("nats").Sugar()}
+	log := &natsLog{SugaredLogger: logger.Named("nats").Sugar(), onFault: onFault}
 	server.SetLogger(log, false, false)
 	server.Start()
 	if !server.JetStreamEnabled() {
@@ -50,7 +53,15 @@ func (e *embeddedNATS) close() {
 }
 
 // natsLog passes the server's log to zap. Its warnings are about recoveries that it has handled.
-type natsLog struct{ *zap.SugaredLogger }
+type natsLog struct {
+	*zap.SugaredLogger
+	onFault func(error)
+}
+
+func (l *natsLog) Errorf(format string, v ...any) {
+	l.SugaredLogger.Errorf(format, v...)
+	l.onFault(fmt.Errorf("the queue: %s", fmt.Sprintf(format, v...)))
+}
 
 func (l *natsLog) Noticef(format string, v ...any) { l.Debugf(format, v...) }
 func (l *natsLog) Warnf(format string, v ...any)   { l.Infof(format, v...) }

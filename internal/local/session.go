@@ -21,6 +21,7 @@ import (
 
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/client"
+	"github.com/millrace/millrace/internal/disk"
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/server"
 	"github.com/millrace/millrace/internal/settings"
@@ -79,7 +80,7 @@ func describe(s *settings.Settings) leader.Installation {
 // Open hosts the workspace, or joins the command that does.
 func Open(ctx context.Context, o Options) (*Session, error) {
 	if err := makeStateDir(o.Settings.StateDir); err != nil {
-		return nil, err
+		return nil, disk.Explain(err, o.Settings)
 	}
 	s := &Session{options: o, id: rand.Text(), lock: flock.New(filepath.Join(o.Settings.StateDir, "lock"))}
 	for began, complaint := time.Now(), time.After(quietWait); ; {
@@ -145,7 +146,7 @@ func (s *Session) startHosting(ctx context.Context) (err error) {
 		err = os.WriteFile(s.addressFile(), published, 0o600)
 	}
 	if err != nil {
-		return errors.Join(err, s.host.stop())
+		return errors.Join(disk.Explain(err, s.options.Settings), s.host.stop())
 	}
 	return nil
 }

@@ -87,6 +87,20 @@ func TestAStepMustFollowTheLoggedProgressAndAFullInboxTakesNoPush(t *testing.T) 
 	}
 }
 
+func TestOnlySoManyWebhooksWaitForAScript(t *testing.T) {
+	h := fed(t, 1000)
+	calls := make([]jobs.Event, 10_001)
+	for i := range calls {
+		calls[i].Called = &jobs.Called{Run: fmt.Sprint("call", i), Script: "load"}
+	}
+	h.do(calls[1:]...)
+	if err := h.try(calls[0]); !errors.Is(err, planner.ErrFull) {
+		t.Fatalf("a call past the limit gave %v", err)
+	}
+	h.write("load")
+	h.do(calls[0])
+}
+
 func TestASteadyStreamDoesNotStarveWhatFollowsIt(t *testing.T) {
 	h := fed(t, 1000)
 	h.deliver("first")

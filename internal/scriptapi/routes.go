@@ -7,15 +7,16 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/landing"
 	"github.com/millrace/millrace/internal/s3api"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/values"
 )
 
-// Limits on JSON bodies. Rows travel as a query's arguments, so that one is generous.
 const (
-	valueLimit = 8 << 20
+	valueLimit = api.ValueLimit
+	// queryLimit is generous, because rows travel as a query's arguments.
 	queryLimit = 512 << 20
 )
 

@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace/millrace/internal/landing"
@@ -56,6 +57,8 @@ type Scope struct {
 
 // Session is an open Scope.
 type Session struct {
+	writeFault atomic.Pointer[error]
+
 	Scope
 	Token string
 

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -63,7 +64,7 @@ func (s *Server) isOpenTo(r *http.Request) bool {
 	return s.Token == "" || s.Host != nil && s.isOwnToken(r.Header.Get(ProxyHeader))
 }
 
-// scopesOf says what the sender of a request may do.
+// scopesOf says what the sender of a request may do, and holds it to the rate.
 func (s *Server) scopesOf(r *http.Request) (access.Scopes, error) {
 	given := s.tokenOf(r)
 	switch open := s.isOpenTo(r); {
@@ -71,16 +72,20 @@ func (s *Server) scopesOf(r *http.Request) (access.Scopes, error) {
 		return nil, errNotLoopback
 	case open && isFromAnotherSite(r):
 		return nil, errOtherSite
-	case open, s.isOwnToken(given):
+	case open:
+		return access.Scopes{access.Admin}, s.pace(addressOf(r))
+	case s.isOwnToken(given):
+		// No flood keeps out the operator, or a local command.
 		return access.Scopes{access.Admin}, nil
 	}
 	token, err := s.Tokens.Find(r.Context(), given)
 	if errors.Is(err, access.ErrUnknown) {
-		return nil, refuse(http.StatusUnauthorized, fmt.Errorf("%w\n  fix: pass one with --token or MILLRACE_TOKEN, or as a bearer token", err))
+		return nil, cmp.Or[error](s.pace(addressOf(r)),
+			refuse(http.StatusUnauthorized, fmt.Errorf("%w\n  fix: pass one with --token or MILLRACE_TOKEN, or as a bearer token", err)))
 	} else if err != nil {
 		return nil, refuse(http.StatusServiceUnavailable, err)
 	}
-	return token.Scopes, nil
+	return token.Scopes, s.pace("the token " + token.Name)
 }
 
 // admit returns the request with its sender's scopes, for require.

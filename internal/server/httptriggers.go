@@ -118,7 +118,7 @@ func (s *Server) authenticate(w http.ResponseWriter, r *http.Request, d *deploy.
 	if route.Authentication == webhook.ByToken {
 		defer dropCredentials(r)
 		if moveTokenToHeader(r); s.isOpenTo(r) {
-			return nil, nil
+			return nil, s.pace(addressOf(r))
 		}
 		admitted, err := s.admit(r)
 		if err != nil {
@@ -126,8 +126,8 @@ func (s *Server) authenticate(w http.ResponseWriter, r *http.Request, d *deploy.
 		}
 		return nil, require(admitted.Context(), access.Webhook(route.trigger.Script))
 	}
-	if !route.NeedsGuard() {
-		return nil, nil
+	if err := s.pace(addressOf(r)); err != nil || !route.NeedsGuard() {
+		return nil, err
 	}
 	var guard webhook.Guard
 	resource, err := values.View{Store: s.Values, Deployment: d}.Resource(r.Context(), route.trigger.Resource)

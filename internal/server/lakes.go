@@ -42,6 +42,8 @@ func (s *Server) query(r *http.Request) (any, error) {
 	}
 	if err != nil {
 		return nil, err
+	} else if len(query.SQL) > deploy.MaxScriptBytes {
+		return nil, tooLarge("the query", deploy.MaxScriptBytes, "keep its data in an object, and read that")
 	}
 	d, err := s.currentOrEmpty(r.Context())
 	if err != nil {

@@ -25,8 +25,7 @@ func (s *Server) tokenOf(r *http.Request) string {
 
 // login keeps the token where the pages' own scripts cannot read it, until the browser closes.
 func (s *Server) login(w http.ResponseWriter, r *http.Request) error {
-	r.Body = http.MaxBytesReader(w, r.Body, 4096)
-	login, err := readJSON[api.Login](r)
+	login, err := readJSONWithin[api.Login](r, 4096, "send only the token")
 	if err != nil {
 		return err
 	} else if isFromAnotherSite(r) {

@@ -46,6 +46,8 @@ func (s *Server) takePush(w http.ResponseWriter, r *http.Request) error {
 		if err := require(r.Context(), access.Webhook(t.Script)); err != nil {
 			return err
 		}
+	} else if err := s.pace(addressOf(r)); err != nil {
+		return err
 	}
 	r.Header.Del(ProxyHeader)
 	var mask secrets.Mask

@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/access"
+	"github.com/millrace/millrace/internal/disk"
 	"github.com/millrace/millrace/internal/web"
 )
 
@@ -131,6 +132,9 @@ func (s *Server) handle(next handler) http.Handler {
 			return
 		}
 		refusal := classify(err)
+		if refusal.Status >= http.StatusInternalServerError && !strings.Contains(refusal.Message, disk.Fix) && disk.IsFull(refusal.Message, s.Site.Settings) {
+			refusal = refuse(http.StatusServiceUnavailable, disk.Explain(err, s.Site.Settings))
+		}
 		if refusal.Status >= http.StatusInternalServerError && r.Context().Err() == nil {
 			s.Logger.Info("request failed", zap.String("route", r.Pattern), zap.Error(err))
 		}

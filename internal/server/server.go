@@ -24,6 +24,7 @@ import (
 	"github.com/millrace/millrace/internal/scriptapi"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/values"
+	"github.com/millrace/millrace/internal/yamltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/triggers/webhook"
 )
@@ -60,12 +61,16 @@ type Server struct {
 	Logger    *zap.Logger
 	// Host is nil in a fleet.
 	Host Host
+	// Halted ends, with the cause, when the host can log nothing more. It is nil in a fleet.
+	Halted context.Context
 	// Token may do everything. Without one, the server is open to this machine, and Tokens do not count.
 	Token  string
 	Tokens *access.Tokens
 
 	// saving keeps two editors from both finding a file unchanged.
 	saving sync.Mutex
+
+	throttle throttle
 
 	// subscriptions holds those of push triggers, by name.
 	subscriptions sync.Map
@@ -115,11 +120,24 @@ func writeJSON(w http.ResponseWriter, status int, value any) {
 	_ = encoder.Encode(value)
 }
 
-func readJSON[T any](r *http.Request) (body T, err error) {
-	if err := json.NewDecoder(http.MaxBytesReader(nil, r.Body, bodyLimit)).Decode(&body); err != nil {
+func readJSON[T any](r *http.Request) (T, error) {
+	return readJSONWithin[T](r, bodyLimit, "send bulk data as an upload")
+}
+
+func readJSONWithin[T any](r *http.Request, limit int64, fix string) (body T, err error) {
+	if r.ContentLength <= limit {
+		err = json.NewDecoder(http.MaxBytesReader(nil, r.Body, limit)).Decode(&body)
+	}
+	if r.ContentLength > limit || errors.As(err, new(*http.MaxBytesError)) {
+		return body, tooLarge("the request's body", limit, fix)
+	} else if err != nil {
 		return body, badRequest(fmt.Errorf("the request's body: %w", err))
 	}
 	return body, nil
+}
+
+func tooLarge(what string, limit int64, fix string) error {
+	return refuse(http.StatusRequestEntityTooLarge, fmt.Errorf("%s is over %s\n  fix: %s", what, yamltext.SizeText(limit), fix))
 }
 
 // call asks the leader, and gives up if there is none for too long.
@@ -130,5 +148,13 @@ func (s *Server) call(ctx context.Context, call leader.Call) (leader.Reply, erro
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	return s.Leader.Call(ctx, call)
+	if s.Halted == nil {
+		return s.Leader.Call(ctx, call)
+	}
+	defer context.AfterFunc(s.Halted, cancel)()
+	reply, err := s.Leader.Call(ctx, call)
+	if err != nil && s.Halted.Err() != nil {
+		return reply, refuse(http.StatusServiceUnavailable, context.Cause(s.Halted))
+	}
+	return reply, err
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 
+	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -33,7 +34,7 @@ func (s *Server) getState(r *http.Request) (any, error) {
 
 // setState takes the bare value. null clears the cursor.
 func (s *Server) setState(r *http.Request) (any, error) {
-	value, err := readJSON[json.RawMessage](r)
+	value, err := readJSONWithin[json.RawMessage](r, api.ValueLimit, "put bulk data in an object")
 	if err != nil {
 		return nil, err
 	}

@@ -40,26 +40,39 @@ func safeName(name string) string {
 }
 
 func (s *Server) upload(r *http.Request) (any, error) {
-	key, err := s.storeUpload(r.Context(), r.URL.Query().Get("name"), r.Body)
+	if err := s.checkUpload(r.ContentLength); err != nil {
+		return nil, err
+	}
+	key, _, err := s.storeUpload(r.Context(), r.URL.Query().Get("name"), r.Body, 0)
 	return api.Object{Key: key}, err
 }
 
+func (s *Server) checkUpload(size int64) error {
+	if limit := s.Site.Settings.Limits.Upload; size > limit {
+		return tooLarge("the upload", limit, "put the file in a storage and pass its s3:// URI, or raise limits.upload")
+	}
+	return nil
+}
+
 // storeUpload keeps a file under the hash of its content, so that the same file sent twice is the same input.
-func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader) (key string, err error) {
+// earlier is the size of the request's other files.
+func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader, earlier int64) (key string, size int64, err error) {
 	spool, err := os.CreateTemp("", "millrace-upload-")
 	if err != nil {
-		return "", err
+		return "", 0, err
 	}
 	defer spool.Close()
 	if err := os.Remove(spool.Name()); err != nil {
-		return "", err
+		return "", 0, err
 	}
 	sum := sha256.New()
-	size, err := io.Copy(io.MultiWriter(spool, sum), content)
+	size, err = io.Copy(io.MultiWriter(spool, sum), io.LimitReader(content, s.Site.Settings.Limits.Upload-earlier+1))
 	if errors.As(err, new(*fs.PathError)) {
-		return "", fmt.Errorf("receive the upload: %w", err)
+		return "", 0, fmt.Errorf("receive the upload: %w", err)
 	} else if err != nil {
-		return "", badRequest(fmt.Errorf("the upload was cut short: %w", err))
+		return "", 0, badRequest(fmt.Errorf("the upload was cut short: %w", err))
+	} else if err := s.checkUpload(earlier + size); err != nil {
+		return "", 0, err
 	}
 	shelf := s.Site.Shelves.Uploads
 	key = fmt.Sprintf("%s%x/%s", shelf.Prefix, sum.Sum(nil)[:16], safeName(name))
@@ -73,12 +86,15 @@ func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader
 	if errors.Is(err, storage.ErrNotFound) {
 		_, err = shelf.Store.Put(ctx, key, io.NewSectionReader(spool, 0, size), time.Now())
 	}
-	return key, err
+	return key, size, err
 }
 
 // uploadTo takes the body as one file, and runs a script on it. The query's other parameters are further arguments.
 func (s *Server) uploadTo(w http.ResponseWriter, r *http.Request) error {
 	script, err := s.callable(r, access.Upload)
+	if err == nil {
+		err = s.checkUpload(r.ContentLength)
+	}
 	if err != nil {
 		return err
 	}
@@ -122,15 +138,16 @@ type formFiles struct {
 	ctx    context.Context
 	script *deploy.Script
 	keys   []string
+	size   int64
 }
 
 // Save implements webhook.Files.
 func (f *formFiles) Save(name string, content io.Reader) (json.RawMessage, error) {
-	key, err := f.server.storeUpload(f.ctx, name, content)
+	key, size, err := f.server.storeUpload(f.ctx, name, content, f.size)
 	if err != nil {
 		return nil, err
 	}
-	f.keys = append(f.keys, key)
+	f.keys, f.size = append(f.keys, key), f.size+size
 	return json.Marshal(map[string]string{"s3": key, "filename": name})
 }
 

@@ -18,7 +18,7 @@ func (s *Server) setVariable(r *http.Request) (any, error) {
 	if !variablePath.MatchString(path) {
 		return nil, badRequest(fmt.Errorf("%q is not the path of a variable\n  fix: write f/<folder>/<name>", path))
 	}
-	body, err := readJSON[api.Variable](r)
+	body, err := readJSONWithin[api.Variable](r, api.ValueLimit, "put bulk data in an object")
 	if err != nil {
 		return nil, err
 	}

@@ -79,6 +79,7 @@ func defaults(root string) *Settings {
 		Warehouses: map[string]Database{},
 		Variables:  map[string]string{},
 		Retention:  Retention{Runs: 30 * day, Snapshots: 7 * day, Files: time.Hour},
+		Limits:     Limits{Upload: defaultUpload, RequestsPerSecond: defaultRequestsPerSecond},
 	}
 	s.Storages = map[string]Storage{DefaultStorage: {Path: filepath.Join(s.StateDir, "storage")}}
 	s.Lakes = map[string]Lake{DefaultLake: s.defaultLake(DefaultLake)}

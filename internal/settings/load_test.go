@@ -57,6 +57,7 @@ variables:
   f/shop/pin: 0042
   f/shop/template: $${HOME}
 retention: {runs: 2d}
+limits: {engine_memory: 2GiB, upload: 512MB, requests_per_second: 40}
 `, "\n", "\r\n"))
 	got, err := settings.Load("/work space", filepath.Join(folder, "prod.yml"))
 	if err != nil {
@@ -77,6 +78,7 @@ retention: {runs: 2d}
 		Variables:  map[string]string{"f/shop/pin": "0042", "f/shop/template": "${HOME}"},
 		History:    "postgres://me@db/lake",
 		Retention:  settings.Retention{Runs: 48 * time.Hour, Snapshots: 7 * 24 * time.Hour, Files: time.Hour},
+		Limits:     settings.Limits{EngineMemory: 2 << 30, Upload: 512 << 20, RequestsPerSecond: 40},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
@@ -123,33 +125,35 @@ lakes:
 
 func TestFaultsNameLineCauseAndFix(t *testing.T) {
 	for content, want := range map[string]string{
-		"\nstorage: {}":                                                                       "unknown setting \"storage\"\n  fix: did you mean \"storages\"?",
-		"lakes:\n  main: {catalogue: x}":                                                      `did you mean "catalog"?`,
-		"variables:\n  a: ${MILLRACE_TEST_UNSET}":                                             "${MILLRACE_TEST_UNSET}, which is not set",
-		"\nworkspace: a.b":                                                                    "cannot be the name of a workspace",
-		"\nreads_trigger: maybe":                                                              "write true or false",
-		"storages:\n  a: {path: ~/data}":                                                      "write ${HOME}",
-		"workspace: a\nworkspace: b":                                                          "already defined",
-		"\nlakes: [main]":                                                                     "must be a mapping",
-		"retention:\n  runs: 1w":                                                              "not a duration",
-		"storages:\n  a: {}":                                                                  "says nowhere",
-		"storages:\n  a: {path: x, bucket: y}":                                                "both a path",
-		"storages:\n  a: {path: 's3://x'}":                                                    "cannot be a s3:// URL",
-		"storages:\n  a: {bucket: b, endpoint: 'host:9000'}":                                  "not an HTTP URL",
-		"storages:\n  a: {bucket: b, secret_key: hunter2}":                                    "only one of",
-		"datatables:\n  a: {url: 'mysql://me:hunter2@db'}":                                    "not a Postgres URL",
-		"datatables:\n  a: {}":                                                                "add url",
-		"lakes:\n  a: {storage: dafault}":                                                     `did you mean "default"?`,
-		"lakes:\n  a: {path: lake}":                                                           "lakes a and main overlap",
-		"lakes:\n  a: {path: _millrace/a}":                                                    "overlaps _millrace/",
-		"lakes:\n  a: {path: ../up}":                                                          "inside its storage",
-		"lakes:\n  a: {catalog: .millrace/lake/main.sqlite}":                                  "same catalog",
-		"storages:\n  a: {azure: {account: x}}":                                               "add container and key",
-		"storages:\n  a: {azure: {account: x, container: c, key: hunter2}}":                   "is not base64",
-		"storages:\n  a: {azure: {account: x.y/z, container: c, key: aGk=}}":                  "not the name of a storage account",
-		"storages:\n  a: {gcs: {bucket: b}}":                                                  "add credentials",
-		"storages:\n  a: {gcs: {bucket: b, credentials: hunter2}}":                            "neither JSON nor a file",
-		"storages:\n  a: {gcs: {bucket: b, credentials: '{hunter2'}}":                         "not a service account's key",
+		"\nstorage: {}":                                                      "unknown setting \"storage\"\n  fix: did you mean \"storages\"?",
+		"lakes:\n  main: {catalogue: x}":                                     `did you mean "catalog"?`,
+		"variables:\n  a: ${MILLRACE_TEST_UNSET}":                            "${MILLRACE_TEST_UNSET}, which is not set",
+		"\nworkspace: a.b":                                                   "cannot be the name of a workspace",
+		"\nreads_trigger: maybe":                                             "write true or false",
+		"storages:\n  a: {path: ~/data}":                                     "write ${HOME}",
+		"\nlimits: {requests_per_second: 0}":                                 "a whole number from 1",
+		"\nlimits: {upload: 10}":                                             "at least 1MiB",
+		"workspace: a\nworkspace: b":                                         "already defined",
+		"\nlakes: [main]":                                                    "must be a mapping",
+		"retention:\n  runs: 1w":                                             "not a duration",
+		"storages:\n  a: {}":                                                 "says nowhere",
+		"storages:\n  a: {path: x, bucket: y}":                               "both a path",
+		"storages:\n  a: {path: 's3://x'}":                                   "cannot be a s3:// URL",
+		"storages:\n  a: {bucket: b, endpoint: 'host:9000'}":                 "not an HTTP URL",
+		"storages:\n  a: {bucket: b, secret_key: hunter2}":                   "only one of",
+		"datatables:\n  a: {url: 'mysql://me:hunter2@db'}":                   "not a Postgres URL",
+		"datatables:\n  a: {}":                                               "add url",
+		"lakes:\n  a: {storage: dafault}":                                    `did you mean "default"?`,
+		"lakes:\n  a: {path: lake}":                                          "lakes a and main overlap",
+		"lakes:\n  a: {path: _millrace/a}":                                   "overlaps _millrace/",
+		"lakes:\n  a: {path: ../up}":                                         "inside its storage",
+		"lakes:\n  a: {catalog: .millrace/lake/main.sqlite}":                 "same catalog",
+		"storages:\n  a: {azure: {account: x}}":                              "add container and key",
+		"storages:\n  a: {azure: {account: x, container: c, key: hunter2}}":  "is not base64",
+		"storages:\n  a: {azure: {account: x.y/z, container: c, key: aGk=}}": "not the name of a storage account",
+		"storages:\n  a: {gcs: {bucket: b}}":                                 "add credentials",
+		"storages:\n  a: {gcs: {bucket: b, credentials: hunter2}}":           "neither JSON nor a file",
+		"storages:\n  a: {gcs: {bucket: b, credentials: '{hunter2'}}":        "not a service account's key",
 		"storages:\n  a: {gcs: {bucket: b, credentials: '{\"type\": \"external_account\"}'}}": "not a service account's key",
 		"storages:\n  a: {gcs: {bucket: b, endpoint: 'http://h', hmac_secret: hunter2}}":      "only one of hmac_key",
 		"storages:\n  a: {gcs: {bucket: b, endpoint: 'http://h'}, region: r}":                 "both gcs and region",

@@ -8,6 +8,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/millrace/millrace/internal/yamltext"
@@ -18,7 +19,9 @@ import (
 const reservedFolder = "_millrace"
 
 // safeName fits in a NATS subject, a stream name, a route and a URI.
-var safeName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,49}$`)
+var safeName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]*$`)
+
+const longestName = 50
 
 func (r *reader) read(content []byte) {
 	root, fault := yamltext.Parse(content)
@@ -60,9 +63,9 @@ func (r *reader) read(content []byte) {
 }
 
 func (r *reader) checkName(v value, what, name string) {
-	if !safeName.MatchString(name) {
+	if !safeName.MatchString(name) || len(name) > longestName {
 		r.fail(v.line, fmt.Sprintf("%q cannot be the name of a %s", name, what),
-			"use up to 50 letters, digits, - and _, starting with a letter or a digit")
+			fmt.Sprintf("use up to %d letters, digits, - and _, starting with a letter or a digit", longestName))
 	}
 }
 
@@ -137,7 +140,17 @@ func (r *reader) lineage(v value) {
 }
 
 func (r *reader) limits(v value) {
-	r.mapping(v, fields{"engine_memory": func(v value) { r.settings.Limits.EngineMemory = r.size(v, 128<<20) }})
+	l := &r.settings.Limits
+	r.mapping(v, fields{
+		"engine_memory": func(v value) { l.EngineMemory = r.size(v, 128<<20) },
+		"upload":        func(v value) { l.Upload = r.size(v, 1<<20) },
+		"requests_per_second": func(v value) {
+			count, err := strconv.ParseUint(r.text(v), 10, 24)
+			if l.RequestsPerSecond = int(count); err != nil || count == 0 {
+				r.fail(v.line, fmt.Sprintf("%s is %q", v.name, r.text(v)), "write a whole number from 1 to 16000000")
+			}
+		},
+	})
 }
 
 func (r *reader) size(v value, least int64) int64 {

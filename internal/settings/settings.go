@@ -37,11 +37,20 @@ type Settings struct {
 	Limits    Limits
 }
 
-// Limits are in bytes.
+// Limits are those that an installation may change.
 type Limits struct {
-	// EngineMemory is for each DuckDB engine. Zero means its share of the machine.
+	// EngineMemory is in bytes, for each DuckDB engine. Zero means its share of the machine.
 	EngineMemory int64
+	// Upload is the bytes that the files of one request may have.
+	Upload int64
+	// RequestsPerSecond is for each sender, at each server.
+	RequestsPerSecond int
 }
+
+const (
+	defaultUpload            = 10 << 30
+	defaultRequestsPerSecond = 5000
+)
 
 // Alert is a webhook, and the changes of which it is told.
 type Alert struct {

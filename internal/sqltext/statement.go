@@ -15,6 +15,9 @@ type Statement struct {
 	Tokens Tokens
 }
 
+// maxNesting bounds a statement's brackets, whose readers recurse, and pass over the tokens once for each level.
+const maxNesting = 200
+
 // Split cuts src at its semicolons and drops empty statements. With an *Error, it returns what
 // came before the fault.
 func Split(src string) ([]Statement, error) {
@@ -28,10 +31,19 @@ func Split(src string) ([]Statement, error) {
 		}
 		current = nil
 	}
+	depth := 0
 	for _, token := range tokens {
+		if token.Is("(", "[", "{") {
+			depth++
+		} else if token.Is(")", "]", "}") {
+			depth = max(depth-1, 0)
+		}
 		switch {
+		case depth > maxNesting:
+			return statements, &Error{token.Line, fmt.Sprintf("brackets are nested more than %d deep", maxNesting), "name the inner parts in a WITH clause, or in macros"}
 		case token.Is(";"):
 			finish()
+			depth = 0
 		case token.Kind != Comment:
 			current = append(current, token)
 		}

@@ -126,7 +126,7 @@ func (d *document) lines(key string) []string {
 }
 
 func (d *document) boolean(key string, fallback bool) bool {
-	if node := d.fields[key].value; !yamltext.IsNull(node) && node.Decode(&fallback) != nil {
+	if node := d.fields[key].value; !yamltext.IsNull(node) && (node.Kind != yaml.ScalarNode || node.Decode(&fallback) != nil) {
 		d.fail(key, fmt.Sprintf("%s is %q", key, node.Value), "write true or false, without quotes")
 	}
 	return fallback

@@ -13,8 +13,12 @@ import (
 	"strings"
 )
 
-// maxDataFile is the size above which a file that is no workspace item is taken for data and left out.
-const maxDataFile = 1 << 20
+const (
+	// maxDataFile is the size above which a file that is no workspace item is taken for data and left out.
+	maxDataFile = 1 << 20
+	// maxTotal bounds all the files, which travel in one request and are held in memory.
+	maxTotal = 128 << 20
+)
 
 var (
 	itemFolders    = []string{"f", "u", "g"}
@@ -58,26 +62,35 @@ func Read(root string) (map[string][]byte, error) {
 	if _, err := os.Stat(root); err != nil {
 		return nil, fmt.Errorf("read the workspace: %w", err)
 	}
-	files := map[string][]byte{}
+	c := collector{root: root, files: map[string][]byte{}}
 	for _, name := range slices.Concat(itemFolders, supportEntries) {
-		if err := collect(files, root, name, nil); err != nil {
+		if err := c.collect(name, nil); err != nil {
 			return nil, fmt.Errorf("read the workspace: %w", err)
 		}
 	}
-	return files, nil
+	return c.files, nil
+}
+
+type collector struct {
+	root  string
+	files map[string][]byte
+	total int64
 }
 
 // collect adds the file or folder at name. It follows links, except back into one of the parents.
-func collect(files map[string][]byte, root, name string, parents []fs.FileInfo) error {
-	location := filepath.Join(root, filepath.FromSlash(name))
+func (c *collector) collect(name string, parents []fs.FileInfo) error {
+	location := filepath.Join(c.root, filepath.FromSlash(name))
 	info, err := os.Stat(location)
 	if err != nil {
 		return unlessGone(err)
 	}
 	if info.Mode().IsRegular() && (info.Size() <= maxDataFile || isItemFile(name)) {
+		if c.total += info.Size(); c.total > maxTotal {
+			return fmt.Errorf("with %s, its files are over %d MiB\n  fix: keep data in a storage, and not beside the scripts", name, maxTotal>>20)
+		}
 		content, err := os.ReadFile(location)
 		if err == nil {
-			files[name] = content
+			c.files[name] = content
 		}
 		return unlessGone(err)
 	}
@@ -95,7 +108,7 @@ func collect(files map[string][]byte, root, name string, parents []fs.FileInfo) 
 		if Ignored(entry.Name()) || dbtOutput.MatchString(path.Join(name, entry.Name())) {
 			continue
 		}
-		if err := collect(files, root, path.Join(name, entry.Name()), append(parents, info)); err != nil {
+		if err := c.collect(path.Join(name, entry.Name()), append(parents, info)); err != nil {
 			return err
 		}
 	}

@@ -20,3 +20,13 @@ func Size(text string) (bytes int64, ok bool) {
 	shift := map[string]int{"k": 10, "m": 20, "g": 30}[strings.ToLower(parts[2])]
 	return number << shift, number <= largestSize>>shift
 }
+
+// SizeText writes a number of bytes in the largest unit that keeps it exact.
+func SizeText(bytes int64) string {
+	for i, unit := range []string{"GiB", "MiB", "KiB"} {
+		if shift := 30 - 10*i; bytes%(1<<shift) == 0 {
+			return strconv.FormatInt(bytes>>shift, 10) + " " + unit
+		}
+	}
+	return strconv.FormatInt(bytes, 10) + " B"
+}

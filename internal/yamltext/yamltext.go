@@ -9,6 +9,7 @@ import (
 	"iter"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -17,6 +18,9 @@ import (
 
 // Parse returns the top node of a file, which is null for an empty one. The problem has no File.
 func Parse(content []byte) (*yaml.Node, *assets.Problem) {
+	if len(content) > maxBytes {
+		return nil, problemAt(1, fmt.Sprintf("the file is over %d MiB", maxBytes>>20), "keep a long value in a file of its own, or in an object")
+	}
 	content = bytes.TrimPrefix(content, []byte("\uFEFF"))
 	if json.Valid(content) {
 		content = jsonEscapes.ReplaceAllFunc(content, yamlEscape)
@@ -31,12 +35,11 @@ func Parse(content []byte) (*yaml.Node, *assets.Problem) {
 	if err == nil && len(document.Content) == 0 {
 		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: 1}, nil
 	}
-	if err == nil {
-		// Only decoding finds repeated keys and aliases that never end.
-		err = document.Decode(new(any))
-	}
 	if err != nil {
 		return nil, describe(err, content)
+	}
+	if problem := check(document.Content[0]); problem != nil {
+		return nil, problem
 	}
 	return document.Content[0], nil
 }
@@ -76,10 +79,10 @@ func describe(err error, content []byte) *assets.Problem {
 			line = number
 		}
 	}
-	return &assets.Problem{
-		Line: line, Severity: assets.Error, Message: "not valid YAML: " + cause,
-		Fix: "check the indentation and the brackets, and put quotes around a value that holds any of : * { [ #",
+	if strings.Contains(cause, "exceeded max depth") {
+		return nestedTooDeep(line)
 	}
+	return problemAt(line, "not valid YAML: "+cause, quotingFix)
 }
 
 // Resolve follows an alias to the node that it stands for.
@@ -101,7 +104,7 @@ func Entries(mapping *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
 		for queue := []*yaml.Node{mapping}; len(queue) > 0; queue = queue[1:] {
 			node := Resolve(queue[0])
 			for i := 0; node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
-				key, value := node.Content[i], Resolve(node.Content[i+1])
+				key, value := Resolve(node.Content[i]), Resolve(node.Content[i+1])
 				switch {
 				case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
 					queue = append(queue, value.Content...)

@@ -65,6 +65,9 @@ func Read(r *http.Request, files Files) (c Call, err error) {
 		c.IsJSON = true
 		return c, err
 	}
+	if r.ContentLength > BodyLimit {
+		return c, ErrTooLarge
+	}
 	if c.Payload, err = ReadBody(r.Body, BodyLimit); err != nil {
 		return c, err
 	}

@@ -1,0 +1,85 @@
+package test
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/millrace/millrace/internal/yamltext"
+)
+
+// constantIn reads a constant from its package's source, so that none is exported for this test's sake.
+func constantIn(t *testing.T, dir, name string) int64 {
+	for _, path := range must(filepath.Glob("../" + dir + "/*.go")) {
+		files := token.NewFileSet()
+		for node := range ast.Preorder(must(parser.ParseFile(files, path, nil, parser.SkipObjectResolution))) {
+			if spec, ok := node.(*ast.ValueSpec); ok && spec.Names[0].Name == name {
+				return must(strconv.ParseInt(must(types.Eval(files, nil, token.NoPos, types.ExprString(spec.Values[0]))).Value.String(), 10, 64))
+			}
+		}
+	}
+	t.Fatalf("%s has no constant %s", dir, name)
+	return 0
+}
+
+func TestTheLimitsPageHasTheCodesFigures(t *testing.T) {
+	t.Parallel()
+	want := map[string]int64{"the headers of a request": http.DefaultMaxHeaderBytes}
+	for row, constant := range map[string]string{
+		"a script, or a query":                                                 "internal/deploy.MaxScriptBytes",
+		"brackets within brackets, in SQL":                                     "internal/sqltext.maxNesting",
+		"levels of syntax, in Python or TypeScript":                            "internal/infer.maxNesting",
+		"a YAML or JSON file, as written and with its aliases written out":     "internal/yamltext.maxBytes",
+		"levels of YAML or JSON":                                               "internal/yamltext.maxDepth",
+		"a file that is no script, item, lock, resource file or dbt seed":      "internal/workspace.maxDataFile",
+		"all the files of a workspace":                                         "internal/workspace.maxTotal",
+		"a webhook's body, apart from a form's files":                          "pkg/triggers/webhook.BodyLimit",
+		"the parts of a form":                                                  "pkg/triggers/webhook.partLimit",
+		"an upload, or all the files of a form":                                "internal/settings.defaultUpload",
+		"the body of any other request":                                        "internal/server.bodyLimit",
+		"requests from one sender, each second":                                "internal/settings.defaultRequestsPerSecond",
+		"seconds' worth of requests that may come at once":                     "internal/server.burstSeconds",
+		"webhooks that wait for one script":                                    "internal/planner.waitingCalls",
+		"a mail":                                                               "pkg/triggers/email.SizeLimit",
+		"the recipients of a mail":                                             "pkg/triggers/email.recipientLimit",
+		"the attachments of a mail":                                            "pkg/triggers/email.partLimit",
+		"a Pub/Sub push":                                                       "pkg/triggers/gcp.largestPush",
+		"a state, a variable or a resource, as JSON":                           "internal/api.ValueLimit",
+		"a result that is kept":                                                "internal/executor.resultLimit",
+		"a result of Python, TypeScript or Bash":                               "internal/runner.reportLimit",
+		"a result or an export of PostgreSQL":                                  "internal/pgsql.resultLimit",
+		"a result of DuckDB":                                                   "internal/engine.maxResultBytes",
+		"the rows of a DuckDB result":                                          "internal/engine.maxResultRows",
+		"a client's query, with its arguments":                                 "internal/scriptapi.queryLimit",
+		"levels of a result or a state":                                        "internal/leader.maxDepth",
+		"a log that is kept, at each end":                                      "internal/executor.keptAtEachEnd",
+		"what an attempt prints":                                               "internal/executor.floodLimit",
+		"levels of child runs":                                                 "internal/executor.maxDepth",
+		"the partitions of a backfill":                                         "internal/planner.MaxPartitions",
+		"the bytes of an object's key":                                         "internal/storage.maxKeyBytes",
+		"the bytes between two slashes of a key":                               "internal/storage.maxPartBytes",
+		"the bytes of a dynamic partition's key":                               "pkg/assets.maxKeyBytes",
+		"the bytes of a tag":                                                   "pkg/assets.maxBytes",
+		"the characters in the name of a workspace, storage, lake or database": "internal/settings.longestName",
+	} {
+		dir, name, _ := strings.Cut(constant, ".")
+		want[row] = constantIn(t, dir, name)
+	}
+	stated := map[string]int64{}
+	for _, row := range regexp.MustCompile(`(?m)^\| ([^|]+) \| (\d[^|]*) \|`).FindAllStringSubmatch(string(must(os.ReadFile("../docs/limits.md"))), -1) {
+		stated[row[1]], _ = yamltext.Size(strings.ReplaceAll(row[2], ",", ""))
+	}
+	if diff := cmp.Diff(want, stated); diff != "" {
+		t.Error("the code (-) and the page (+) differ:\n" + diff)
+	}
+}
