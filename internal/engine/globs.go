@@ -96,7 +96,8 @@ func (s *session) checkNarrowed() error {
 func (s *session) filesFor(statement sqltext.Statement, i int, uri string, use objectUse) (string, error) {
 	storage, key, _ := strings.Cut(strings.TrimPrefix(uri, objectScheme), "/")
 	uris := []string{uri}
-	if chosen := s.narrowed[assets.NewObject(storage, key)]; chosen != nil {
+	chosen := s.narrowed[assets.NewObject(storage, key)]
+	if chosen != nil {
 		uris, chosen.used = nil, true
 		for _, object := range chosen.objects {
 			uris = append(uris, object.String())
@@ -108,6 +109,9 @@ func (s *session) filesFor(statement sqltext.Statement, i int, uri string, use o
 	files := make([]string, len(uris))
 	for n, uri := range uris {
 		file, err := s.pathFor(uri, use)
+		if err == nil && use != asPath && (chosen != nil || statement.Tokens[i].Kind == sqltext.Param) {
+			file, err = s.literalPath(file, chosen == nil)
+		}
 		if err != nil {
 			return "", err
 		}

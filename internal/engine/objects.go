@@ -65,7 +65,7 @@ func (s *session) pathFor(uri string, use objectUse) (string, error) {
 	storageName, key, whole := strings.Cut(strings.TrimPrefix(uri, objectScheme), "/")
 	object := assets.NewObject(storageName, key)
 	// The start of a name that is put together at run time cannot be checked.
-	if !whole && use == asPath {
+	if !whole && use != asPlainRead {
 		return uri, s.load(extensions.HTTPFS)
 	}
 	if err := s.Settings.Check(object); err != nil {
@@ -75,6 +75,9 @@ func (s *session) pathFor(uri string, use objectUse) (string, error) {
 		if path, ok := s.directPath(object, uri); ok {
 			return path, nil
 		}
+	}
+	if err := checkRequestKey(key); err != nil {
+		return "", err
 	}
 	if name, _ := object.Object(); name == assets.DefaultStorage {
 		uri = objectScheme + defaultBucket + "/" + key
@@ -92,7 +95,7 @@ func (s *session) directPath(object assets.Asset, uri string) (string, bool) {
 	name, key := source.Object()
 	storage, err := s.Settings.Storage(name)
 	// DuckDB would take a pattern in the folder's own path for a glob, and a=b for a partition.
-	if err != nil || storage.Path == "" || strings.ContainsAny(storage.Path, globMarks+"=") {
+	if err != nil || storage.Path == "" || strings.ContainsAny(storage.Path, globMarks+`=\`) || strings.Contains(key, `\`) {
 		return "", false
 	}
 	if slices.ContainsFunc(strings.Split(key, "/"), func(part string) bool { return part == "" || part == "." || part == ".." }) {

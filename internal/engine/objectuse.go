@@ -15,6 +15,8 @@ const (
 	asData objectUse = iota
 	// asPath is a file's name, or a part of one, that DuckDB may read or write.
 	asPath
+	// asRead is the whole name of a file that is read.
+	asRead
 	// asPlainRead is the whole name of a file that is read at once, and whose name is not shown.
 	asPlainRead
 )
@@ -30,7 +32,7 @@ func useOf(statement sqltext.Statement, i int) objectUse {
 	tokens := statement.Tokens
 	read := asPlainRead
 	if mentions(statement, nameRevealers...) || keepsItsText(statement) {
-		read = asPath
+		read = asRead
 	}
 	if copied := copyDestination(statement); copied >= 0 && i >= copied {
 		return asPath

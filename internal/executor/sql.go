@@ -3,13 +3,20 @@ package executor
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, error) {
+	if err := a.checkKeyInPaths(); err != nil {
+		return nil, err
+	}
 	request := engine.Request{File: a.script.File, SQL: a.deployment.Source(a.script), Args: args, Partition: a.ownPartition(), Events: a.eventsTable()}
 	m := a.script.Annotations.Materialize
 	if m == nil || m.Manual {
@@ -29,6 +36,24 @@ func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, 
 		a.outcome.Result = a.mask.JSON(result.Value) // It says what each test found.
 	}
 	return result.Value, err
+}
+
+// checkKeyInPaths refuses a key that would make the script read another partition's objects.
+func (a *attempt) checkKeyInPaths() error {
+	for _, read := range a.script.Reads {
+		if read.Kind != assets.Object || a.ownPartition() == nil || !strings.Contains(read.Path, assets.PartitionToken) {
+			continue
+		}
+		_, key := read.WithPartition(a.Partition).Object()
+		err := storage.CheckKey(key)
+		if err == nil && strings.ContainsAny(a.Partition, `*?[\`) {
+			err = errors.New("DuckDB would read it as a pattern")
+		}
+		if err != nil {
+			return &jobs.Failure{Message: fmt.Sprintf("the partition %q cannot be part of %s: %v", a.Partition, read, err), Fix: "choose a plainer key", Permanent: true}
+		}
+	}
+	return nil
 }
 
 // ownPartition is nil for a script that only passes its partition on.

@@ -6,8 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"time"
+
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/millrace/millrace/internal/access"
 	"github.com/millrace/millrace/internal/history"
@@ -68,10 +71,16 @@ func (s *Server) replyWithResult(w http.ResponseWriter, r *http.Request, script,
 	if steered.Status = cmp.Or(steered.Status, http.StatusOK); steered.Status < 200 || steered.Status > 599 {
 		return fmt.Errorf("the script returned the windmill_status_code %d, which is not from 200 to 599", steered.Status)
 	}
-	w.Header().Set("Content-Type", cmp.Or(steered.ContentType, "application/json"))
+	headers := http.Header{"Content-Type": {cmp.Or(steered.ContentType, "application/json")}}
 	for name, value := range steered.Headers {
-		w.Header().Set(name, value)
+		headers.Set(name, value)
 	}
+	for name := range headers {
+		if value := headers.Get(name); !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+			return fmt.Errorf("the script returned %q: %q, which cannot be sent as a header\n  fix: encode its line breaks and control characters", name, value)
+		}
+	}
+	maps.Copy(w.Header(), headers)
 	w.Header().Del("Content-Length")
 	// A script's page may hold a sender's text, and must not act as one of ours.
 	w.Header().Set("Content-Security-Policy", "sandbox allow-scripts allow-forms")

@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/testenv"
+	"github.com/millrace/millrace/internal/testenv/awkward"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -124,6 +125,27 @@ func TestAwkwardKeysRoundTripAndAreListedInOrder(t *testing.T) {
 			if !slices.Equal(got, want) {
 				t.Errorf("under %q are %q, want %q", prefix, got, want)
 			}
+		}
+	})
+}
+
+func TestAnyKeyIsKeptExactlyOrRefused(t *testing.T) {
+	eachStore(t, func(t *testing.T, store storage.Store) {
+		var kept, listed []string
+		for _, text := range awkward.Texts(30) {
+			key := "in/" + text + "/" + text + ".csv"
+			if _, err := put(t, store, key, strings.NewReader(key)); errors.Is(err, storage.ErrBadKey) {
+				continue
+			} else if got, _ := storage.ReadAll(t.Context(), store, key); err != nil || string(got) != key {
+				t.Errorf("%q holds %q (%v)", key, got, err)
+			}
+			kept = append(kept, key)
+		}
+		for _, info := range must(store.List(t.Context(), "")) {
+			listed = append(listed, info.Key)
+		}
+		if slices.Sort(kept); !slices.Equal(listed, kept) || len(kept) < 30 {
+			t.Errorf("the keys are\n%q, want\n%q", listed, kept)
 		}
 	})
 }

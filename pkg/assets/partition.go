@@ -176,7 +176,7 @@ func (p Partitioned) Check() error {
 func (p Partitioned) CheckKey(key string) error {
 	if p.IsDynamic() {
 		if key == "" || len(key) > maxKeyBytes || !utf8.ValidString(key) || strings.ContainsRune(key, 0) {
-			return fmt.Errorf("a partition's key must be text of 1 to %d bytes", maxKeyBytes)
+			return fmt.Errorf("a partition's key must be text of 1 to %d bytes, without NUL", maxKeyBytes)
 		}
 		return nil
 	}

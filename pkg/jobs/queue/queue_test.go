@@ -9,7 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/millrace/millrace/internal/testenv"
+	"github.com/millrace/millrace/internal/testenv/awkward"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -80,6 +83,30 @@ func TestAnyTagHasAQueueOfItsOwn(t *testing.T) {
 	}
 	for i := len(tags) - 1; i >= 0; i-- {
 		q.finish(job(fmt.Sprint(i), 1, tags[i]))
+	}
+}
+
+func TestAnyTextIsOneTokenOfASubjectOfItsOwn(t *testing.T) {
+	conn := testenv.ConnectJetStream(t, testenv.NATS(t)).Conn()
+	texts := awkward.Texts(200)
+	var subscriptions []*nats.Subscription
+	for _, text := range texts {
+		subscriptions = append(subscriptions, must(conn.SubscribeSync(queue.Subject(text, text))))
+	}
+	all := must(conn.SubscribeSync("millrace.*.*"))
+	for _, text := range texts {
+		if err := conn.Publish(queue.Subject(text, text), []byte(text)); err != nil {
+			t.Fatal(err)
+		}
+		must(all.NextMsg(time.Minute))
+	}
+	if err := conn.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	for i, subscription := range subscriptions {
+		if count, _, _ := subscription.Pending(); count != 1 || string(must(subscription.NextMsg(time.Minute)).Data) != texts[i] {
+			t.Errorf("%s has %d messages, want only its own", subscription.Subject, count)
+		}
 	}
 }
 
