@@ -5,7 +5,7 @@ export DO_NOT_TRACK := 1
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/millrace/Chart.yaml)
 
-.PHONY: help build dist web demo image test test-long chaos bench lint prerequisites servers downloads
+.PHONY: help build dist web demo image test test-long fuzz chaos bench lint prerequisites servers downloads
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -33,6 +33,11 @@ test: prerequisites servers ## Run the tests, slow cases scaled down
 test-long: prerequisites servers ## Run the tests at full size, and the services under the race detector
 	MILLRACE_TEST_LONG=1 go test -count=1 -timeout 60m ./...
 	go test -count=1 -race ./internal/dispatcher ./internal/scriptapi ./internal/runner ./pkg/jobs/...
+
+fuzz: prerequisites ## Fuzz each parser in turn; FUZZTIME=<duration> for each, and ONLY=<pattern> picks some
+	@set -e; grep -rEo --include='*_test.go' '^func Fuzz\w+' internal pkg | grep -E -e '$(or $(ONLY),.)' | sort | while IFS=': ' read -r file _ name; do \
+		echo "$$name"; go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),10s) $(FLAGS); \
+	done
 
 chaos: prerequisites servers ## Run a fleet through 200 faults, then without each safeguard; SEED=<n> repeats a run
 	go test -count=1 -timeout 40m -v ./test -run '^TestChaos' -artifacts -outputdir "$(CURDIR)/bin" \

@@ -1,0 +1,33 @@
+package pgsql
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/millrace/millrace/internal/sqltext"
+)
+
+func FuzzExportLine(f *testing.F) {
+	f.Add("-- database f/p/db\n-- s3 prefix=/a/ storage=b format=csv\r\nSELECT 1")
+	f.Fuzz(func(t *testing.T, source string) {
+		export, fault := ParseExport(source)
+		if fault != nil && (fault.Line < 1 || fault.Fix == "") || export != nil && !strings.Contains(strings.Split(source, "\n")[export.Line-1], "s3") {
+			t.Fatalf("%+v, %+v", export, fault)
+		}
+	})
+}
+
+// FuzzKeyInABody holds that a key stays one string in SQL that is itself a string.
+func FuzzKeyInABody(f *testing.F) {
+	f.Add(`$$'; \`)
+	f.Fuzz(func(t *testing.T, key string) {
+		filled := withPartition("DO $$ PERFORM {partition} $$", key)
+		outer, err := sqltext.Tokenize(filled)
+		if err != nil || len(outer) != 2 {
+			t.Fatalf("it becomes %q (%v)", filled, err)
+		}
+		if inner, err := sqltext.Tokenize(outer[1].Value()); err != nil || len(inner) != 2 || inner[1].Value() != key {
+			t.Fatalf("it becomes %q (%v)", filled, err)
+		}
+	})
+}
