@@ -155,6 +155,8 @@ type QueryResult struct {
 	More    bool   `json:"more,omitempty"`
 	Numeric []bool `json:"numeric,omitempty"`
 	CSV     string `json:"csv,omitempty"`
+	// Notes say how files were adjusted for reading.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // Attach is the SQL with which a stock DuckDB reads a lake.

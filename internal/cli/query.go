@@ -3,6 +3,7 @@ package cli
 import (
 	"encoding/csv"
 	"encoding/json"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -35,6 +36,9 @@ func (a *app) queryCommand() *cobra.Command {
 				result, err := t.Query(a.ctx, request)
 				if err != nil {
 					return err
+				}
+				for _, note := range result.Notes {
+					fmt.Fprintln(a.stderr, note)
 				}
 				return a.printRows(result, asCSV)
 			})

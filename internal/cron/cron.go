@@ -17,6 +17,9 @@ type Schedule struct {
 	location *time.Location
 }
 
+// bothDayFields is the bit by which the library asks for the day of the month and the weekday to match.
+const bothDayFields = 1 << 63
+
 var parser = robfig.NewParser(robfig.SecondOptional | robfig.Minute | robfig.Hour | robfig.Dom | robfig.Month | robfig.Dow | robfig.Descriptor)
 
 // Parse reads six fields with seconds first, the five of crontab, or a name such as @daily.
@@ -40,6 +43,10 @@ func Parse(expr, timezone string) (Schedule, error) {
 	}
 	schedule := Schedule{spec: *parsed.(*robfig.SpecSchedule), location: location}
 	schedule.spec.Location = time.UTC
+	// To crontab a day field that starts with a star, even */2, narrows the other rather than adding to it.
+	if len(fields) == 5 && (fields[2][0] == '*' || fields[4][0] == '*') {
+		schedule.spec.Dom |= bothDayFields
+	}
 	if schedule.Next(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)).IsZero() {
 		return Schedule{}, fmt.Errorf("the cron line %q names a date that never comes", expr)
 	}

@@ -12,6 +12,8 @@ func TestNext(t *testing.T) {
 	for _, test := range []struct{ name, expr, zone, firings string }{
 		{"seconds come first", "*/20 * * * * *", "", "2027-01-01T00:00:05Z 2027-01-01T00:00:20Z 2027-01-01T00:00:40Z"},
 		{"five fields are crontab", "30 6 * * *", "UTC", "2027-01-01T06:30:00Z 2027-01-02T06:30:00Z"},
+		{"either day field is enough", "0 0 3 * MON", "", "2027-01-01T00:00:00Z 2027-01-03T00:00:00Z 2027-01-04T00:00:00Z"},
+		{"a starred day narrows the weekday", "0 0 */2 * MON", "", "2027-01-01T00:00:00Z 2027-01-11T00:00:00Z 2027-01-25T00:00:00Z"},
 		{"zone with a half hour", "@daily", "Asia/Kolkata", "2027-01-01T00:00:00Z 2027-01-01T18:30:00Z"},
 		{"seven is Sunday", "0 0 * * 7", "", "2027-01-01T00:00:00Z 2027-01-03T00:00:00Z 2027-01-10T00:00:00Z"},
 		{"range that ends on Sunday", "0 0 0 * * SAT-SUN", "", "2027-01-01T00:00:00Z 2027-01-02T00:00:00Z 2027-01-03T00:00:00Z 2027-01-09T00:00:00Z"},

@@ -143,7 +143,7 @@ func (s *session) bind(statement sqltext.Statement, replaced []sqltext.Edit) (ed
 	}
 	var bound []string
 	for _, token := range statement.Tokens {
-		if token.Kind != sqltext.Param || slices.ContainsFunc(replaced, func(e sqltext.Edit) bool { return e.Start == token.Offset }) {
+		if token.Kind != sqltext.Param || covered(replaced, token.Offset) {
 			continue
 		}
 		name := strings.ToLower(token.Value())

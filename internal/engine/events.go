@@ -77,9 +77,6 @@ func (s *session) defineEvents(ctx context.Context) error {
 	return s.defineRecords(ctx, s.Managed == nil)
 }
 
-// literalPath keeps DuckDB from taking a file's name for a glob.
-var literalPath = strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]")
-
 var recordColumns = [][2]string{
 	{"payload", "VARCHAR"}, {"payload_base64", "VARCHAR"}, {"key", "VARCHAR"}, {"key_base64", "VARCHAR"}, {"headers", "MAP(VARCHAR, VARCHAR)"},
 	{"source", "VARCHAR"}, {"partition", "INTEGER"}, {"offset", "BIGINT"}, {"id", "VARCHAR"}, {"time", "TIMESTAMPTZ"},
@@ -95,7 +92,7 @@ func (s *session) defineRecords(ctx context.Context, copied bool) error {
 	longest := int64(0)
 	for _, b := range s.Events.Batches {
 		for _, file := range b.Files {
-			files, longest = append(files, sqltext.QuoteString(literalPath.Replace(file))), max(longest, sizeOf(file))
+			files, longest = append(files, sqltext.QuoteString(sqltext.LiteralPath.Replace(file))), max(longest, sizeOf(file))
 		}
 		if b.Only {
 			wanted = fmt.Sprintf("LIMIT 1 OFFSET %d", b.From)

@@ -1,12 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/intake"
 	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -122,18 +123,7 @@ func (s *session) filesFor(statement sqltext.Statement, i int, uri string, use o
 	case len(files) == 1, tokens.At(enclosing(tokens, i)).Is("["):
 		return list, nil
 	case isTableName(tokens, i):
-		return readerOf(uris[0]) + "([" + list + "])", nil
+		return cmp.Or(intake.ReaderOf(uris[0]), "read_csv") + "([" + list + "])", nil
 	}
 	return "[" + list + "]", nil
-}
-
-// readerOf gives the function with which DuckDB reads a file that is named as a table.
-func readerOf(uri string) string {
-	switch path.Ext(strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(uri), ".gz"), ".zst")) {
-	case ".parquet":
-		return "read_parquet"
-	case ".json", ".jsonl", ".ndjson":
-		return "read_json"
-	}
-	return "read_csv"
 }

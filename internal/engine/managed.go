@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -62,7 +63,13 @@ func (s *session) runManaged(ctx context.Context) (Result, error) {
 		return s.conclude(s.Managed.Target, outcome, nil, err)
 	}
 	read, err := s.stage(ctx, body)
-	if err != nil {
+	if err == nil {
+		err = s.keepShape(ctx, sqltext.QuoteName(target.Alias, schema, table), body.Query)
+	}
+	if errors.Is(err, errNothingToLoad) {
+		outcome, err := target.Unchanged(ctx, s.conn, write)
+		return s.conclude(s.Managed.Target, outcome, nil, err)
+	} else if err != nil {
 		return Result{}, err
 	}
 	write.Versions += read.versions
@@ -121,12 +128,12 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read reading
 			return evaluate(ctx)
 		})
 	})
-	if err != nil {
+	if err != nil && !errors.Is(err, errNothingToLoad) {
 		failure := asFailure(s.failureIn(body.Query, err))
 		failure.Record = s.blameRecord(ctx, evaluate)
 		return read, failure
 	}
-	return read, nil
+	return read, err
 }
 
 // fixSnapshots has the transaction that has just begun read each named lake at one snapshot.
@@ -156,7 +163,7 @@ func (s *session) fixSnapshots(ctx context.Context) (map[string]int64, error) {
 
 func (s *session) stageQuery(ctx context.Context, query sqltext.Statement) error {
 	s.noteTraces(query)
-	text, values, err := s.translate(query)
+	text, values, err := s.translateToRun(ctx, query)
 	if err != nil {
 		return err
 	}

@@ -127,6 +127,8 @@ type Result struct {
 	Drift   lake.Drift
 	// Tests are the outcomes of a managed write's data tests, whether or not it succeeded.
 	Tests []lake.TestOutcome
+	// Notes say how files were adjusted for reading, and are valid beside an error too.
+	Notes []string
 	// Compaction and Expired answer Upkeep.
 	Compaction lake.Compaction
 	Expired    int64

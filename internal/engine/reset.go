@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"database/sql"
 	"errors"
 	"maps"
 	"slices"
@@ -98,7 +99,10 @@ func (duck *instance) resetDatabases() error {
 
 // list runs one of the engine's own queries that gives a column of text.
 func (duck *instance) list(query string) ([]string, error) {
-	rows, err := duck.side.Query(query)
+	return scanTexts(duck.side.Query(query))
+}
+
+func scanTexts(rows *sql.Rows, err error) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/intake"
 	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/lake"
@@ -35,6 +36,9 @@ type session struct {
 	named map[*openLake]bool
 	// narrowed holds the globs of which only some objects are read.
 	narrowed map[assets.Asset]*narrowing
+	// plans has how each inspected call reads its files, and notes what the run's log is to say of them.
+	plans map[callSite]intake.Plan
+	notes []string
 }
 
 func (duck *instance) run(ctx context.Context, request Request) (Result, error) {
@@ -69,8 +73,9 @@ func (duck *instance) runSession(ctx context.Context, request Request) (result R
 	default:
 		result, err = s.runScript(ctx)
 	}
+	result.Notes = s.shortNotes()
 	// What the run did stands even if the engine cannot be used again.
-	_ = duck.orSpent(errors.Join(s.conn.Close(), leave(), s.reset()))
+	_ = duck.orSpent(errors.Join(s.conn.Close(), leave(), s.removeCopies(), s.reset()))
 	return result, err
 }
 
@@ -151,14 +156,19 @@ func (s *session) prepareStatement(statement sqltext.Statement) error {
 
 // translate gives the SQL that DuckDB runs for a statement, and the values to bind to it.
 func (s *session) translate(statement sqltext.Statement) (text string, values []any, err error) {
-	lakeEdits, err := s.lakeEdits(statement)
-	if err != nil {
-		return "", nil, err
-	}
 	objectEdits, err := s.objectEdits(statement)
 	if err != nil {
 		return "", nil, err
 	}
+	return s.translateWith(statement, objectEdits)
+}
+
+func (s *session) translateWith(statement sqltext.Statement, objectEdits []sqltext.Edit) (text string, values []any, err error) {
+	lakeEdits, err := s.lakeEdits(statement)
+	if err != nil {
+		return "", nil, err
+	}
+	lakeEdits = slices.DeleteFunc(lakeEdits, func(e sqltext.Edit) bool { return covered(objectEdits, e.Start) })
 	argumentEdits, values, err := s.bind(statement, objectEdits)
 	if err != nil {
 		return "", nil, err
@@ -177,7 +187,7 @@ func (s *session) execute(ctx context.Context, statement sqltext.Statement, rows
 		return err
 	}
 	s.noteTraces(statement)
-	text, values, err := s.translate(statement)
+	text, values, err := s.translateToRun(ctx, statement)
 	if err != nil {
 		return err
 	}

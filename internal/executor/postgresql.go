@@ -8,11 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
 	"strings"
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/infer"
+	"github.com/millrace/millrace/internal/intake"
 	"github.com/millrace/millrace/internal/pgsql"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/sqltext"
@@ -109,8 +109,7 @@ func (a *attempt) rowsOf(ctx context.Context, object json.RawMessage) (json.RawM
 	if json.Unmarshal(object, &named) != nil {
 		_ = json.Unmarshal(object, &named.S3)
 	}
-	readers := map[string]string{".parquet": "read_parquet", ".csv": "read_csv", ".tsv": "read_csv"}
-	reader := cmp.Or(readers[path.Ext(strings.TrimSuffix(strings.ToLower(named.S3), ".gz"))], "read_json_auto")
+	reader := cmp.Or(intake.ReaderOf(named.S3), "read_json")
 	result, err := a.runEngine(ctx, engine.Request{
 		SQL: "-- $file (s3object)\nFROM " + reader + "($file)", Args: jobs.Args{"file": object}, Dialect: engine.ExactJSON,
 	})

@@ -80,6 +80,9 @@ func (a *attempt) runEngine(ctx context.Context, request engine.Request) (engine
 	request.Resource, request.Prelude = a.session.Values.Resource, a.deployment.Prelude(a.script, request.SQL)
 	result, err := a.Engines.Run(ctx, request)
 	a.noteCommits(result.Commits)
+	for _, note := range result.Notes {
+		a.Log(note)
+	}
 	if err != nil {
 		a.mu.Lock()
 		a.unsure = true

@@ -100,7 +100,7 @@ func (s *Server) runQuery(r *http.Request, d *deploy.Deployment, request engine.
 	if err != nil {
 		return nil, refuseFailure(err)
 	}
-	return inFormat(api.QueryResult{Columns: result.Columns, Rows: result.Value}, query)
+	return inFormat(api.QueryResult{Columns: result.Columns, Rows: result.Value, Notes: result.Notes}, query)
 }
 
 // writeByHand runs a request that belongs to no script, and makes due whatever follows the tables and objects that it wrote.

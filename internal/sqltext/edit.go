@@ -17,6 +17,9 @@ func QuoteName(parts ...string) string {
 	return strings.Join(quoted, ".")
 }
 
+// LiteralPath keeps DuckDB from taking a file's name for a glob.
+var LiteralPath = strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]")
+
 // Edit replaces the bytes from Start up to End with Text.
 type Edit struct {
 	Start, End int

@@ -48,7 +48,11 @@ func ForEditing(content []byte) (string, error) {
 	if !utf8.Valid(content) {
 		return "", errors.New("it is not UTF-8\n  fix: save it as UTF-8 in another editor")
 	}
-	return strings.ReplaceAll(strings.TrimPrefix(string(content), byteOrderMark), "\r\n", "\n"), nil
+	return plain(content), nil
+}
+
+func plain(content []byte) string {
+	return strings.ReplaceAll(strings.TrimPrefix(string(content), byteOrderMark), "\r\n", "\n")
 }
 
 // InStyleOf gives an edited text the line ends and the byte-order mark that its file had.

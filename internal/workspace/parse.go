@@ -90,11 +90,12 @@ func Parse(files map[string][]byte) Items {
 	return p.Items
 }
 
-// Text returns a file's content without a byte-order mark. If carriage returns alone end its lines, they become newlines.
+// Text returns a file's content without a byte-order mark, and with plain line ends.
+// A lone carriage return is one only in a file that has no others.
 func Text(content []byte) string {
-	text := strings.TrimPrefix(string(content), "\uFEFF")
+	text := plain(content)
 	if !strings.Contains(strings.TrimSuffix(text, "\n"), "\n") {
-		text = strings.NewReplacer("\r\n", "\r\n", "\r", "\n").Replace(text)
+		text = strings.ReplaceAll(text, "\r", "\n")
 	}
 	return text
 }

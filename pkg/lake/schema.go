@@ -21,6 +21,8 @@ type drift struct {
 	problem string
 	// alter is the clause of an ALTER TABLE that would make the table fit.
 	alter string
+	// added is what on_schema_change=add would do about it, if anything.
+	added string
 }
 
 // fit gives the batch the table's columns, in order and by name, if that loses
@@ -72,6 +74,7 @@ func (t *target) differentNames(b batch) []drift {
 			drifts = append(drifts, drift{
 				problem: fmt.Sprintf("column %q (%s) is new", staged.Name, staged.Type),
 				alter:   fmt.Sprintf("ADD COLUMN %s %s", identifier(staged.Name), staged.Type),
+				added:   "adds a new column",
 			})
 		}
 	}
@@ -80,6 +83,7 @@ func (t *target) differentNames(b batch) []drift {
 			drifts = append(drifts, drift{
 				problem: fmt.Sprintf("column %q (%s) is missing", column.Name, column.Type),
 				alter:   "DROP COLUMN " + identifier(column.Name),
+				added:   "fills a missing column with NULL",
 			})
 		}
 	}
@@ -186,15 +190,22 @@ func asJSONWhereUntyped(value string, from, to sqltype.Type, depth int) string {
 
 func (t *target) frozen(drifts []drift) *jobs.Failure {
 	problems := make([]string, len(drifts))
+	var added []string
 	for i, d := range drifts {
-		problems[i] = d.problem
+		if problems[i] = d.problem; d.added != "" && !slices.Contains(added, d.added) {
+			added = append(added, d.added)
+		}
+	}
+	offer := ""
+	if len(added) > 0 {
+		offer = "; or put on_schema_change=add on the materialize line, which " + strings.Join(added, " and ")
 	}
 	name := t.shortName()
 	return &jobs.Failure{
 		Message: fmt.Sprintf("the schema of %s is frozen, and this batch does not match it: %s", name, strings.Join(problems, "; ")),
 		Fix: fmt.Sprintf("either select exactly the table's columns (%s), with casts where needed; "+
 			"or change the table (ALTER TABLE %s %s, with `millrace query --write`); "+
-			"or rebuild it (run with --full-refresh, or drop the table)",
-			quotedNames(slices.DeleteFunc(slices.Clone(t.columns), t.isStamped)), name, drifts[0].alter),
+			"or rebuild it (run with --full-refresh, or drop the table)%s",
+			quotedNames(slices.DeleteFunc(slices.Clone(t.columns), t.isStamped)), name, drifts[0].alter, offer),
 	}
 }

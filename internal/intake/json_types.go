@@ -1,0 +1,68 @@
+package intake
+
+import (
+	"context"
+	"strings"
+
+	"github.com/millrace/millrace/pkg/lake/sqltype"
+)
+
+func (r *reading) checkJSONValues(ctx context.Context, all *shape) error {
+	for _, field := range all.fields {
+		if field.kinds == 0 {
+			r.Blank = append(r.Blank, field.name())
+		}
+	}
+	path, ambiguous := all.find(nil, func(at, _ *shape) bool { return at.kinds&^isoDate == eitherFirst })
+	if ambiguous && !r.options.has("dateformat") {
+		return r.files[0].failure("pass dateformat = '%d-%m-%Y' or dateformat = '%m-%d-%Y' to "+r.call.function,
+			"has dates in %q that may have the day or the month first", strings.Join(path, "."))
+	}
+	if path, rounded := all.find(nil, func(at, _ *shape) bool { return at.kinds.isRounded() }); rounded {
+		r.note(r.files[0], roundedNote, strings.Join(path, "."))
+	}
+	return r.nameTypes(ctx, all)
+}
+
+// nameTypes gives the columns' types, if DuckDB's own would round whole numbers or stumble over times.
+func (r *reading) nameTypes(ctx context.Context, all *shape) error {
+	path, rounded := all.find(nil, func(at, _ *shape) bool { return at.kinds.exactType() != "" })
+	timePath, mixed := all.find(nil, func(at, _ *shape) bool { return at.hasMixedTimes() })
+	// Once types are named, DuckDB reads only ISO dates.
+	_, otherDates := all.find(nil, func(at, _ *shape) bool { return at.kinds&(dayFirst|monthFirst) != 0 })
+	if mixed = mixed && !otherDates && !r.options.has("dateformat", "timestampformat"); !rounded && !mixed {
+		return nil
+	}
+	// These columns are not the file's, and DuckDB adds them again.
+	bare := options{"hive_partitioning": false}
+	for name, value := range r.options {
+		if name != "filename" && !strings.HasPrefix(name, "hive_") {
+			bare[name] = value
+		}
+	}
+	detected, err := r.Describe(ctx, r.sqlWith(bare))
+	if err != nil {
+		return err
+	}
+	var columns structure
+	changed := false
+	for _, column := range detected {
+		at := all.named(column.Name)
+		if at.kinds == 0 && len(detected) == 1 {
+			at = all // Each record is one value.
+		}
+		exact := at.exact(sqltype.Parse(column.Type))
+		columns, changed = append(columns, member{column.Name, exact}), changed || strings.Count(exact, "DOUBLE") < strings.Count(column.Type, "DOUBLE")
+	}
+	if changed || mixed {
+		r.offer("columns", columns)
+		r.offer("auto_detect", true)
+	}
+	if mixed {
+		r.note(r.files[0], "the times in %q are written in several ways, and were all read as timestamps", strings.Join(timePath, "."))
+	}
+	if changed {
+		r.note(r.files[0], "the whole numbers in %q are too long for BIGINT, and were read with every digit", strings.Join(path, "."))
+	}
+	return nil
+}

@@ -1,0 +1,291 @@
+package test
+
+import (
+	"archive/zip"
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/millrace/millrace/internal/api"
+)
+
+const (
+	cleanSheet = "ref,buyer,price,paid\n7,Renée €,2048.75,2027-05-06\n8,Ian,3.5,2027-08-19\n"
+	cleanTable = "ref BIGINT, buyer VARCHAR, price DOUBLE, paid DATE: (7, Renée €, 2048.75, 2027-05-06) (8, Ian, 3.5, 2027-08-19)"
+	cleanLines = `{"ref":7,"buyer":"Renée €","price":2048.75,"paid":"2027-05-06"}` + "\n" + `{"ref":8,"buyer":"Ian","price":3.5,"paid":"2027-08-19"}` + "\n"
+	// pastTheSample is more rows than DuckDB looks at to guess types.
+	pastTheSample = 30_000
+)
+
+func respelled(text string, pairs ...string) string {
+	return strings.NewReplacer(pairs...).Replace(text)
+}
+
+func inUTF16(text string) string {
+	return must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text))
+}
+
+func inWindows1252(text string) string { return must(charmap.Windows1252.NewEncoder().String(text)) }
+
+func gzipped(text string) string {
+	var packed bytes.Buffer
+	writer := gzip.NewWriter(&packed)
+	fmt.Fprint(writer, text)
+	_ = writer.Close()
+	return packed.String()
+}
+
+// workbook makes an .xlsx file with a row for each line of plain CSV. An empty line or cell was never touched, and @46513 is a date.
+func workbook(sheet string) string {
+	var rows strings.Builder
+	for r, line := range strings.Split(sheet, "\n") {
+		if line == "" {
+			continue
+		}
+		fmt.Fprintf(&rows, `<row r="%d">`, r+1)
+		for c, cell := range strings.Split(line, ",") {
+			format := `<c r="%c%d" t="inlineStr"><is><t>%s</t></is></c>`
+			if cell == "" {
+				continue
+			} else if days, isDate := strings.CutPrefix(cell, "@"); isDate {
+				format, cell = `<c r="%c%d" s="1"><v>%s</v></c>`, days
+			} else if json.Valid([]byte(cell)) {
+				format = `<c r="%c%d"><v>%s</v></c>`
+			}
+			fmt.Fprintf(&rows, format, 'A'+c, r+1, cell)
+		}
+		rows.WriteString("</row>")
+	}
+	const kinds = "application/vnd.openxmlformats-officedocument.spreadsheetml."
+	var packed bytes.Buffer
+	archive := zip.NewWriter(&packed)
+	for name, xml := range (files{
+		"[Content_Types].xml": `<Types><Override PartName="/xl/workbook.xml" ContentType="` + kinds + `sheet.main+xml"/>` +
+			`<Override PartName="/xl/worksheets/sheet1.xml" ContentType="` + kinds + `worksheet+xml"/></Types>`,
+		"xl/workbook.xml": `<workbook><sheets><sheet name="Sales" sheetId="1" r:id="rId1"/></sheets></workbook>`,
+		"xl/_rels/workbook.xml.rels": `<Relationships><Relationship Id="rId1" Target="worksheets/sheet1.xml" ` +
+			`Type="http://schemas.openxmlformats.org/officeDocument/2006/relationships/worksheet"/></Relationships>`,
+		"xl/styles.xml":            `<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs></styleSheet>`,
+		"xl/worksheets/sheet1.xml": "<worksheet><sheetData>" + rows.String() + "</sheetData></worksheet>",
+	}) {
+		fmt.Fprint(must(archive.Create(name)), xml)
+	}
+	_ = archive.Close()
+	return packed.String()
+}
+
+// onOneLine makes a script that gives the columns and the rows of a query as one text.
+func onOneLine(query string) string {
+	return "CREATE TEMP TABLE shown AS " + query + `;
+		SELECT (SELECT string_agg(column_name || ' ' || column_type, ', ') FROM (DESCRIBE shown)) || ': ' ||
+			coalesce(string_agg(replace(row(*COLUMNS(*))::VARCHAR, '''', ''), ' '), '') AS text FROM shown`
+}
+
+// shownByCommand is shown for workbooks, which a query of the API may not read.
+func (s *site) shownByCommand(query string) (table, notes string) {
+	p := s.exits(0, "query", "--write", "--json", onOneLine(query))
+	var rows []struct{ Text string }
+	if err := json.Unmarshal([]byte(p.stdout.String()), &rows); err != nil {
+		s.t.Fatal(err)
+	}
+	return rows[0].Text, p.stderr.String()
+}
+
+// shown gives a query's table on one line, or else its error. It also gives the notes on its files.
+func (s *site) shown(query string) (table, notes string) {
+	a := s.request("POST /query", string(must(json.Marshal(api.QueryRequest{SQL: onOneLine(query), Write: true}))))
+	var result struct {
+		Rows  []struct{ Text string }
+		Notes []string
+	}
+	if json.Unmarshal([]byte(a.body), &result) != nil || len(result.Rows) != 1 {
+		return strings.ReplaceAll(a.body, `\"`, `"`), ""
+	}
+	return result.Rows[0].Text, strings.Join(result.Notes, "\n")
+}
+
+func (s *site) expectTable(query, want string) {
+	s.t.Helper()
+	if got, _ := s.shown(query); got != want {
+		s.t.Errorf("%s\n got %s\nwant %s", query, got, want)
+	}
+}
+
+func (s *site) upload(script, name, content string) answer {
+	return s.request("POST /uploads/p/f/p/"+script+"?wait=true&name="+url.QueryEscape(name), content)
+}
+
+func (s *site) logOf(a answer) string {
+	return s.request("GET /runs/"+a.header.Get("Millrace-Run")+"/logs", "").is(http.StatusOK).body
+}
+
+func uploadNode(name, options, query string) string {
+	return table(name, options+"\n-- on data_upload\n-- $file (s3object)", query)
+}
+
+func TestUploadsAsPeopleSaveThem(t *testing.T) {
+	t.Parallel()
+	s := newWorkspace(t, files{
+		"f/p/sheet.sql":   uploadNode("sheet", "", "FROM read_csv($file)"),
+		"f/p/keyed.sql":   uploadNode("keyed", "key=ref", "SELECT * FROM read_csv($file)"),
+		"f/p/told.sql":    uploadNode("told", "", "FROM read_csv($file, dateformat = '%m/%d/%Y')"),
+		"f/p/lines.sql":   uploadNode("lines", "", "FROM read_json($file)"),
+		"f/p/book.sql":    uploadNode("book", "", "FROM read_xlsx($file)"),
+		"f/p/columns.sql": uploadNode("columns", "", "FROM read_parquet($file)"),
+	}).serve()
+
+	legacy := inWindows1252(cleanSheet)
+	for _, c := range []struct{ script, name, content, log string }{
+		{"sheet", "clean.csv", cleanSheet, ""},
+		{"sheet", "legacy.csv", legacy, "legacy.csv: read as Windows-1252, because line 2"},
+		{"sheet", "unicode.txt", inUTF16(respelled(cleanSheet, ",", "\t", "\n", "\r\n")), "read as UTF-16"},
+		{"sheet", "german.csv", "ref;buyer;price;paid\n7;Renée €;2048,75;06.05.2027\n8;Ian;3,5;19.08.2027\n", "is 2048.75"},
+		{"sheet", "grouped.csv", respelled(cleanSheet, "2048.75", `"2,048.75"`), "is 2048.75"},
+		{"sheet", "titled.csv", "Sales in May,,,\n,,,\n" + cleanSheet, "the table starts on line 3"},
+		{"sheet", "gaps.csv", respelled(cleanSheet, "\n8", "\n,,,\n8") + ",,,\n,,,\n", "left out 3 empty rows"},
+		{"sheet", "shouting.csv", respelled(cleanSheet, "ref,buyer", " REF ,Buyer "), "was read as the table's column"},
+		{"sheet", "packed.csv.gz", gzipped(cleanSheet), ""},
+		{"sheet", "packed", gzipped(legacy), "read as gzip"},
+		{"keyed", "clean.csv", cleanSheet, ""},
+		{"keyed", "shouting.csv", respelled(cleanSheet, "ref,buyer", " REF ,Buyer "), ""},
+		{"told", "american.csv", respelled(cleanSheet, "2027-05-06", "05/06/2027", "2027-08-19", "08/19/2027"), ""},
+		{"lines", "a.jsonl", cleanLines, ""},
+		{"lines", "a.json", "\uFEFF[" + respelled(cleanLines, "}\n{", "},\r\n{") + "]", "byte-order mark"},
+		{"lines", "a.jsonl.gz", gzipped(cleanLines), ""},
+		{"sheet", "LEGACY [1].CSV", legacy, "Windows-1252"},
+	} {
+		log := s.logOf(s.upload(c.script, c.name, c.content).is(http.StatusOK))
+		if contains(t, log, c.log); c.log == "" && strings.Contains(log, c.name) {
+			t.Errorf("%s needs no adjusting, but the log says %s", c.name, log)
+		}
+		s.expectTable("FROM "+c.script, cleanTable)
+	}
+	uploads := os.DirFS(s.path(".millrace/storage/_millrace/uploads"))
+	if kept := must(fs.ReadFile(uploads, must(fs.Glob(uploads, "*/*/legacy.csv"))[0])); string(kept) != legacy {
+		t.Errorf("the upload was kept as %q", kept)
+	}
+
+	for content, parts := range map[string][]string{
+		respelled(cleanSheet, "Ian", "Ian, Sr"):                                       {"f/p/sheet.sql:5", "a.csv line 3 has 5 fields", "put quotes"},
+		respelled(cleanSheet, "2027-05-06", "05/06/2027", "2027-08-19", "08/09/2027"): {`column \"paid\"`, "dateformat = '%d/%m/%Y' or dateformat = '%m/%d/%Y'"},
+		workbook(cleanSheet): {"Excel workbook", "read_xlsx"},
+		"":                   {"is an empty file"},
+	} {
+		s.upload("sheet", "a.csv", content).is(http.StatusUnprocessableEntity, parts...)
+	}
+	s.expectTable("FROM sheet", cleanTable)
+
+	// The lake keeps every digit too.
+	const first, second = "98765432109876543210987", "98765432109876543210988"
+	s.upload("lines", "ids.jsonl", `{"id":`+first+"}\n"+`{"id":`+second+"}").is(http.StatusOK)
+	s.expectTable("FROM lines ORDER BY id", "id DECIMAL(38,0): ("+first+") ("+second+")")
+
+	const sums = "item,sum\nink,1.5\n\npens,20\n"
+	s.upload("book", "sums.xlsx", workbook(sums)).is(http.StatusOK)
+	s.expectTable("FROM book", "item VARCHAR, sum DOUBLE: (ink, 1.5) (pens, 20.0)")
+	s.upload("book", "sums.xlsx", sums).is(http.StatusUnprocessableEntity, "not an Excel workbook", "read_csv")
+
+	s.ok("query", "--write", "COPY (FROM sheet) TO 's3:///out.parquet'")
+	parquet := string(must(os.ReadFile(s.path(".millrace/storage/out.parquet"))))
+	s.upload("columns", "out.parquet", parquet).is(http.StatusOK)
+	s.expectTable("FROM columns", cleanTable)
+	s.upload("sheet", "out.csv", parquet).is(http.StatusUnprocessableEntity, "read_parquet")
+}
+
+func TestEmptyFilesAndNullsNeverShapeATable(t *testing.T) {
+	t.Parallel()
+	s := newWorkspace(t, files{
+		"f/p/added.sql":    uploadNode("added", "append", "SELECT ref, price FROM read_csv($file)"),
+		"f/p/merged.sql":   uploadNode("merged", "key=ref", "SELECT ref, price FROM read_json($file)"),
+		"f/p/whole.sql":    uploadNode("whole", "", "FROM read_json($file)"),
+		"f/p/sheet.sql":    uploadNode("sheet", "", "FROM read_csv($file)"),
+		"f/p/frozen.sql":   uploadNode("frozen", "append", "FROM read_json($file)"),
+		"f/p/filling.sql":  uploadNode("filling", "append on_schema_change=add", "FROM read_json($file)"),
+		"f/p/combined.sql": uploadNode("combined", "append", "FROM read_csv($file) LEFT JOIN 's3:///rates.csv' USING (ref)"),
+	}).serve()
+	const one, priced = "ref BIGINT, price DOUBLE: (1, 2.5)", `{"ref":1,"price":2.5}`
+	for _, content := range []string{"", "ref,price\n", "ref,price\n1,2.5\n", "\uFEFF\r\n"} {
+		s.upload("added", "a.csv", content).is(http.StatusOK)
+	}
+	s.expectTable("FROM added", one)
+	for _, content := range []string{"", `{"ref":1,"price":null}`, priced, "[ ]\n"} {
+		s.upload("merged", "a.json", content).is(http.StatusOK)
+	}
+	s.expectTable("FROM merged", one)
+
+	s.upload("whole", "a.json", priced).is(http.StatusOK)
+	s.upload("whole", "a.json", "").is(http.StatusUnprocessableEntity, "empty file")
+	s.expectTable("FROM whole", one)
+	s.upload("whole", "a.json", `{"ref":2,"price":null}`).is(http.StatusOK)
+	s.expectTable("FROM whole", "ref BIGINT, price DOUBLE: (2, NULL)")
+	s.upload("sheet", "a.csv", "ref,price\n1,2.5\n").is(http.StatusOK)
+	s.upload("sheet", "a.csv", "ref,price\n").is(http.StatusOK)
+	s.expectTable("FROM sheet", "ref BIGINT, price DOUBLE: ")
+
+	for _, script := range []string{"frozen", "filling"} {
+		s.upload(script, "a.json", priced).is(http.StatusOK)
+		s.upload(script, "a.json", `{"ref":2,"price":null}`).is(http.StatusOK)
+	}
+	s.upload("frozen", "a.json", `{"ref":3}`).is(http.StatusUnprocessableEntity, "is missing", "on_schema_change=add")
+	s.upload("filling", "a.json", `{"ref":3}`).is(http.StatusOK)
+	s.expectTable("FROM filling ORDER BY ref", one+" (2, NULL) (3, NULL)")
+
+	// Passing over the empty file would drop the rows of the other.
+	s.store(files{"rates.csv": ""})
+	s.upload("combined", "a.csv", "ref\n1\n").is(http.StatusUnprocessableEntity, "s3:///rates.csv is an empty file")
+}
+
+func TestLandedFilesAreGuardedToo(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{
+		"f/p/land.py": fmt.Sprintf("# pipeline\nimport wmill\n\ndef main():\n"+
+			"    wmill.write_s3_file('s3:///in/a.jsonl', b'{\"n\":7}\\n' * %d + b'{\"n\":1.5,\"late\":2}\\n')\n"+
+			"    wmill.write_s3_file('s3:///in/a.csv', 'n;who\\n1,5;Zoé\\n'.encode('cp1252'))\n", pastTheSample),
+		"f/p/lines.sql": table("lines", "append", "FROM read_json_auto('s3:///in/a.jsonl')"),
+		"f/p/sheet.sql": table("sheet", "append", "FROM 's3:///in/*.csv'", "s3:///in/*.csv"),
+		"f/p/own.sql":   "-- pipeline\nCOPY (SELECT '1.000,5' AS n) TO 'mine.csv' (DELIMITER ';');\nSELECT n + 1 AS n FROM read_csv('mine.csv', delim = ';')",
+	})
+	done := w.run()
+	done.only("own").expectResult(t, `[{"n": 1001.5}]`)
+	contains(t, w.ok("runs", "logs", done.only("lines").ID), "s3:///in/a.jsonl: types were detected from every record")
+	w.expectRows("SELECT lines.n, late, sheet.n, who FROM lines, sheet WHERE late > 0", "1.5,2,1.5,Zoé")
+	contains(t, w.exits(0, "query", "FROM 's3:///in/a.csv'").stderr.String(), "s3:///in/a.csv: read as Windows-1252")
+}
+
+func TestWorkspaceFilesAsEditorsSaveThem(t *testing.T) {
+	t.Parallel()
+	content := files{
+		"millrace.yml":             "variables:\n\tf/p/word: plain  ",
+		"f/p/text.sql":             "-- pipeline  \n\n--\tmaterialize\tducklake://main/text \t\n\n-- $n (int) = 4 \nSELECT $n AS n, 'a\nb' AS lines",
+		"f/p/shell.sh":             "# pipeline \nn=2\nif true; then\n\techo \"$n\"\nfi",
+		"f/p/snake.py":             "# pipeline\t\n\n# on ducklake://main/text \ndef main():\n\treturn '''a\nb'''",
+		"f/p/typed.ts":             "// pipeline \n\n// on ducklake://main/text\nexport function main() {\n\treturn `a\nb`\n}",
+		"f/p/daily.schedule.yml":   "---\nscript_path: f/p/text \nschedule: 30 6 * * *\nargs:\n\tn: 5",
+		"f/p/.#text.sql":           "-- pipeline\nnonsense",
+		"f/p/text.sql~":            "-- pipeline\nnonsense",
+		"f/p/.DS_Store":            "\x00",
+		"f/p/__pycache__/snake.py": "# pipeline\nnonsense(",
+		"f/p/node_modules/x/a.ts":  "// pipeline\nnonsense(",
+		"f/p/.venv/lib/a.py":       "# pipeline\nnonsense(",
+	}
+	for name, text := range content {
+		content[name] = "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n")
+	}
+	w := newWorkspace(t, content)
+	contains(t, w.ok("pipeline", "check"), "0 errors, 0 warnings")
+	done := w.run().expect("text:succeeded shell:succeeded snake:succeeded typed:succeeded")
+	done.only("shell").expectResult(t, `"2"`)
+	done.only("snake").expectResult(t, `"a\nb"`)
+	done.only("typed").expectResult(t, `"a\nb"`)
+	w.expectRows("SELECT n, hex(lines) FROM text", "5,610A62")
+}

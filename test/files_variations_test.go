@@ -1,0 +1,206 @@
+package test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// variation is a file, and what becomes of it.
+type variation struct {
+	content string
+	// query has FILE for the file's URI. If it is empty or starts with a comma, it is the options of a plain read.
+	query string
+	// want is the table, or after a ! the parts of the error. note is part of what is said about the file.
+	want, note string
+}
+
+func (s *site) expectVariations(show func(query string) (table, notes string), reader, suffix string, variations []variation) {
+	s.t.Helper()
+	for i, v := range variations {
+		key := fmt.Sprint("v", i, suffix)
+		s.store(files{key: "\n" + v.content})
+		if v.query == "" || v.query[0] == ',' {
+			v.query = "FROM " + reader + "(FILE" + v.query + ")"
+		}
+		got, notes := show(strings.ReplaceAll(v.query, "FILE", "'s3:///"+key+"'"))
+		right := got == v.want
+		if parts, fails := strings.CutPrefix(v.want, "!"); fails {
+			right = true
+			for part := range strings.SplitSeq(parts, "…") {
+				right = right && strings.Contains(got, part)
+			}
+		}
+		if !right || !strings.Contains(notes, v.note) {
+			s.t.Errorf("%s of %.60q…%q\n got %s\nwant %s\nthe notes are %q, want %q", v.query, v.content, v.content[max(0, len(v.content)-30):], got, v.want, notes, v.note)
+		}
+	}
+}
+
+func many(line string) string { return strings.Repeat(line+"\n", pastTheSample) }
+
+func csvVariations() []variation {
+	const lastRow = "FROM read_csv(FILE) OFFSET 30000"
+	dated := func(first, second string) string {
+		return respelled(cleanSheet, "2027-05-06", first, "2027-08-19", second)
+	}
+	return []variation{
+		// Rows and fields.
+		{content: "\uFEFF" + respelled(cleanSheet, "\n", "\r\n"), want: cleanTable},
+		{content: respelled(cleanSheet, "\n", "\r"), want: cleanTable},
+		{content: respelled(cleanSheet, "\n8", "\r\n8"), want: cleanTable},
+		{content: "\n" + respelled(cleanSheet, "\n8", "\n\n  \n8"), want: cleanTable},
+		{content: respelled(cleanSheet, ",", ", ", "Ian", `"Ian"`), want: cleanTable, note: "spaces after"},
+		{content: respelled(cleanSheet, "\n", "  \n"), want: cleanTable, note: "spaces around"},
+		{content: respelled(cleanSheet, "\n", ",\n"), want: cleanTable, note: "neither a name nor a value"},
+		{content: respelled(cleanSheet, "06\n", "06,\n", "19\n", "19,\n"), want: cleanTable, note: "neither a name nor a value"},
+		{content: "sep=;\n" + respelled(cleanSheet, ",", ";"), want: cleanTable, note: "starts on line 2"},
+		{content: "# From: till 4, north\n# Day: Monday\n" + cleanSheet, want: cleanTable, note: "starts on line 3"},
+		{content: "Sales\nPrinted,2027-09-01\n\n" + cleanSheet, want: cleanTable, note: "starts on line 4"},
+		{content: "Who,,What,\n" + cleanSheet, want: cleanTable, note: "starts on line 2"},
+		{content: "a,b\n\"x\r\n\"\"y\"\", z\",5\" nail\n,\n", query: "SELECT hex(a) AS a, b FROM FILE", want: `a VARCHAR, b VARCHAR: (780D0A2279222C207A, 5" nail)`},
+		{content: "a,b\n\"x \\\"y\\\"\",1\n", want: `a VARCHAR, b BIGINT: (x "y", 1)`},
+		{content: "a\tb\n\"x\" y\t1\n", want: `a VARCHAR, b BIGINT: ("x" y, 1)`},
+		{content: "tag,n\n#one,1\ntwo,2\n", want: "tag VARCHAR, n BIGINT: (#one, 1) (two, 2)"},
+		{content: "1,,\n2,b,c\n", want: "column0 BIGINT, column1 VARCHAR, column2 VARCHAR: (1, NULL, NULL) (2, b, c)", note: "header = true"},
+		{content: "n\n1\n\n2\n", want: "n BIGINT: (1) (NULL) (2)"},
+		{content: "what,n\nink,1\nTotal,1\n", want: "what VARCHAR, n BIGINT: (ink, 1) (Total, 1)", note: "line 3 looks like a total"},
+		{content: "who,town\nIan, Sr,Ayr\n", want: "!line 2 has 3 fields"},
+		{content: "who\nIan, Sr\nAl, Jr\n", want: "!line 2 has 2 fields"},
+		{content: "n,who,note\n1,Ian, Sr,\n2,Al,\n", want: "!line 2 has 4 fields"},
+		{content: "n,who\n1,\"two\nlines\"\n2\n", want: "!line 4 has 1 field,…null_padding"},
+		{content: "n,who\n1,\"Ian\n2,Al\n", want: "!line 2: a quote is never closed"},
+		{content: "n,who\n" + many("1,Al") + "2,Ian, Sr\n", want: "!line 30002 has 3 fields"},
+
+		// Bytes.
+		{content: "who\n" + many("Al") + inWindows1252("Zoé\n"), query: lastRow, want: "who VARCHAR: (Zoé)", note: "line 30002"},
+		{content: "who\nZoé\n" + inWindows1252("Zoé\n"), want: "!line 3 is not UTF-8…encoding"},
+		{content: gzipped("n\n" + many("1"))[:60], want: "!cut short"},
+		{content: "\xd0\xcf\x11\xe0\xa1\xb1", want: "!.xls"},
+
+		// Numbers.
+		{content: "n\n" + many("7") + "1.5\n", query: lastRow, want: "n DOUBLE: (1.5)", note: "every row"},
+		{content: "n\n" + many("7") + "007\n", query: lastRow, want: "n VARCHAR: (007)"},
+		{content: "n\n" + many("7") + "n/a\n", query: lastRow, want: "n VARCHAR: (n/a)", note: `"n/a" on line 30002`},
+		{content: "n\n98765432109876543210987\n98765432109876543210988\n", want: "n HUGEINT: (98765432109876543210987) (98765432109876543210988)"},
+		{content: "code\n0x1F\n0x20\n", want: "code VARCHAR: (0x1F) (0x20)"},
+		{content: "a;b\n1.234,5;2.000\n−1\u00a0000,25;3\n", want: "a DOUBLE, b BIGINT: (1234.5, 2000) (-1000.25, 3)"},
+		{content: "a,b\n\"1,234\",0.5\n", want: "a BIGINT, b DOUBLE: (1234, 0.5)"},
+		{content: "a;b\n1,234;x\n", want: `!column "a"…"1,234" on line 2…decimal_separator`},
+		{content: "tags,phone,version\n\"1,2\",555 123 456,1.2.10\n", want: "tags VARCHAR, phone VARCHAR, version VARCHAR: (1,2, 555 123 456, 1.2.10)", note: "may be a list"},
+
+		{content: "n\n98765432109876543210987\n0.5\n", query: "SELECT min(n) AS n FROM FILE", want: "n DOUBLE: (0.5)", note: "were rounded"},
+
+		// Words that DuckDB takes for true and false.
+		{content: "sex,land,paid\nF,NO,yes\nF,NO,no\n", want: "sex VARCHAR, land VARCHAR, paid BOOLEAN: (F, NO, true) (F, NO, false)", note: `"paid" was read as true and false`},
+		{content: "paid\n" + many("yes") + "partly\n", query: lastRow, want: "paid VARCHAR: (partly)"},
+
+		// Dates.
+		{content: dated("5/6/2027", "8/19/2027"), want: cleanTable, note: "is 2027-05-06"},
+		{content: dated("06/05/27", "19/08/27"), want: cleanTable},
+		{content: dated("6 May 2027", "19 Aug 2027"), want: cleanTable},
+		{content: dated("2027/05/06", "2027/08/19"), want: cleanTable},
+		{content: "a,b\n1/2/2027 3:04 PM,1/13/2027\n", want: "a TIMESTAMP, b DATE: (2027-01-02 15:04:00, 2027-01-13)"},
+		{content: "d\n" + many("1/2/2027") + "1/13/2027\n", query: "SELECT DISTINCT d FROM FILE ORDER BY d", want: "d DATE: (2027-01-02) (2027-01-13)"},
+		{content: "d\n" + many("2027-01-02") + "2027-01-02 03:04:05\n", query: lastRow, want: "d TIMESTAMP: (2027-01-02 03:04:05)"},
+		{content: "d\n13/1/2027\n1/13/2027\n", want: "d VARCHAR: (13/1/2027) (1/13/2027)"},
+		{content: "d\n1/2/2027 10:30\n", want: `!column "d"…timestampformat = '%d/%m/%Y %H:%M'`},
+
+		// The script's options win.
+		{content: "a;b\n1,234;x\n", query: ", decimal_separator = ','", want: "a DOUBLE, b VARCHAR: (1.234, x)"},
+		{content: "a;b\n1,234;x\n", query: ", thousands = ','", want: "a BIGINT, b VARCHAR: (1234, x)"},
+		{content: "a;b;c\n1,5;2,5;99999999999999999999\n", query: ", types = {a: VARCHAR}", want: "a VARCHAR, b DOUBLE, c HUGEINT: (1,5, 2.5, 99999999999999999999)"},
+		{content: "a;b\n1,5;1/2/2027\n", query: ", all_varchar = true", want: "a VARCHAR, b VARCHAR: (1,5, 1/2/2027)"},
+		{content: "a;b\n1,5;1/2/2027\n", query: ", dateformat := '%m/%d/%Y'", want: "a DOUBLE, b DATE: (1.5, 2027-01-02)"},
+		{content: "a;b\n1,5;-\n-;2\n", query: ", nullstr = '-', sep = ';'", want: "a DOUBLE, b BIGINT: (1.5, NULL) (NULL, 2)"},
+		{content: "a;b\nc;d\n", query: ", delim = ',', header = false", want: "column0 VARCHAR: (a;b) (c;d)"},
+		{content: "x,y,z\na,b\n1,2\n", query: ", skip = 1", want: "a BIGINT, b BIGINT: (1, 2)"},
+		{content: "Title,,\na,b,c\n", query: ", skip = 0, names = ['x', 'y', 'z']", want: "x VARCHAR, y VARCHAR, z VARCHAR: (a, b, c)"},
+		{content: "a,b\n1,2\n3,4,5\n", query: ", ignore_errors = true", want: "a BIGINT, b BIGINT: (1, 2)"},
+		{content: "a,b\n1\n3,4\n", query: ", null_padding = true", want: "a BIGINT, b BIGINT: (1, NULL) (3, 4)"},
+		{content: "who\n\xa3ukasz\n", query: ", encoding = 'windows-1250'", want: "who VARCHAR: (Łukasz)"},
+		{content: "", query: ", columns = {a: 'INTEGER'}", want: "a INTEGER: "},
+	}
+}
+
+func jsonVariations() []variation {
+	const lastRow = "FROM read_json(FILE) OFFSET 30000"
+	return []variation{
+		{content: many(`{"n":7}`) + `{"n":1.5}`, query: lastRow, want: "n DOUBLE: (1.5)", note: `in "n"`},
+		{content: many(`{"n":7}`) + `{"n":1,"m":2}`, query: lastRow, want: "n BIGINT, m BIGINT: (1, 2)", note: `in "m"`},
+		{content: many(`{"n":7}`) + `{"n":"007"}`, query: lastRow, want: `n JSON: ("007")`},
+		{content: many(`{"n":null}`) + `{"n":3}`, query: lastRow, want: "n BIGINT: (3)"},
+		{content: many(`{"o":{"l":[7]}}`) + `{"o":{"l":[1.5]}}`, query: "SELECT o.l[1] AS n FROM FILE OFFSET 30000", want: "n DOUBLE: (1.5)", note: `in "o.l"`},
+		{content: "[" + many("{\n \"n\": 7\n},") + `{"n": 1.5}]`, query: lastRow, want: "n DOUBLE: (1.5)"},
+		{content: many(`{"n":7,"s":"`+strings.Repeat("x", 300)+`"}`) + `{"n":1.5,"s":"\\"}`, query: lastRow, want: `n DOUBLE, s VARCHAR: (1.5, \)`},
+		{content: many(`{"d":"2027-01-02"}`) + `{"d":"2027-01-02 03:04:05"}`, query: "SELECT max(d) AS d FROM FILE", want: "d TIMESTAMP: (2027-01-02 03:04:05)"},
+		{content: `{"d":"2027-01-02"}{"d":"2027-01-02 03:04:05"}`, query: "SELECT max(d) AS d FROM FILE", want: "d TIMESTAMP: (2027-01-02 03:04:05)"},
+		{content: many(`{"n":7}`) + `{"n":1.5}`, query: "FROM read_json(FILE, columns = {n: 'INTEGER'}) OFFSET 30000", want: "n INTEGER: (2)"},
+		{
+			content: `{"id":98765432109876543210987,"d":"2027-01-02"}` + "\n" + `{"id":98765432109876543210988,"d":null}`,
+			want:    "id HUGEINT, d DATE: (98765432109876543210987, 2027-01-02) (98765432109876543210988, NULL)", note: "every digit",
+		},
+		{content: `{"o":{"ids":[98765432109876543210987]}}`, query: "SELECT o.ids[1] AS id FROM FILE", want: "id HUGEINT: (98765432109876543210987)"},
+		{content: `{"id":` + strings.Repeat("9", 40) + "}", want: "id VARCHAR: (" + strings.Repeat("9", 40) + ")"},
+		{content: `{"t":"2027-01-02T03:04:05Z"}{"t":"2027-01-02T03:04:05.5+00:00"}`, want: "t TIMESTAMP: (2027-01-02 03:04:05) (2027-01-02 03:04:05.5)", note: "several ways"},
+		{content: many(`{"t":"2027-01-02T03:04:05Z"}`) + `{"t":"2027-01-02T03:04:05.5+01:00"}`, query: lastRow, want: "t TIMESTAMP WITH TIME ZONE: (2027-01-02 02:04:05.5+00)"},
+		{content: `{"id":99999999999999999999,"t":"2027-01-02T03:04:05+01:00"}`, want: "id HUGEINT, t TIMESTAMP WITH TIME ZONE: (99999999999999999999, 2027-01-02 02:04:05+00)"},
+		{content: `{"t":"2027-01-02 03:04:05 call Ian"}{"t":"2027-01-02"}`, want: "t VARCHAR: (2027-01-02 03:04:05 call Ian) (2027-01-02)"},
+		{
+			content: many(`{"n":7}`) + `{"a":1,"b":1,"c":1,"d":1,"e":1,"f":1,"g":1,"h":1,"i":1,"j":1,"k":2}`,
+			query:   "SELECT n, k FROM FILE OFFSET 30000", want: "n BIGINT, k BIGINT: (NULL, 2)",
+		},
+		{content: `{"d":"01-02-2027"}`, want: `!"d"…dateformat`},
+		{content: `{"d":"01-02-2027"}`, query: ", dateformat = '%m-%d-%Y'", want: "d DATE: (2027-01-02)"},
+		{content: inUTF16(respelled(cleanLines, "\n", "\r\n\r\n")), want: cleanTable, note: "UTF-16"},
+		{content: gzipped(cleanLines), want: cleanTable, note: "gzip"},
+		{content: gzipped(many(`{"n":7}`))[:80], want: "!cut short"},
+		{content: `{"n":`, want: "!Malformed JSON"},
+		{content: workbook("a\n1"), want: "!read_xlsx"},
+	}
+}
+
+func workbookVariations() []variation {
+	const sums, table = "item,sum\nink,1.5\npens,20\n", "item VARCHAR, sum DOUBLE: (ink, 1.5) (pens, 20.0)"
+	return []variation{
+		{content: workbook("Sums for May\n\n" + sums), want: table, note: "A3:B"},
+		{content: workbook("\n,item,sum\n,ink,1.5\n,pens,20"), want: table},
+		{content: workbook(" item ,sum \n\nink,1.5\n\npens,20"), want: table},
+		{content: workbook("item,,sum\nink,blue,1.5"), query: "SELECT item, sum FROM FILE", want: "item VARCHAR, sum DOUBLE: (ink, 1.5)"},
+		{
+			content: workbook("item,note,sum,paid\nink,,,\npens,red,20,@46513"),
+			want:    "item VARCHAR, note VARCHAR, sum DOUBLE, paid DATE: (ink, NULL, NULL, NULL) (pens, red, 20.0, 2027-05-06)",
+		},
+		{content: workbook(sums), query: ", range = 'A1:A2'", want: "item VARCHAR: (ink)"},
+		{content: workbook(sums), query: ", sheet = 'Sales', all_varchar = true", want: "item VARCHAR, sum VARCHAR: (ink, 1.5) (pens, 20)"},
+	}
+}
+
+func TestVariationsOfDataFiles(t *testing.T) {
+	t.Parallel()
+	s := newWorkspace(t, files{"f/p/one.sql": valueNode("one", "1 AS n")}).serve()
+	s.expectVariations(s.shown, "read_csv", ".csv", csvVariations())
+	s.expectVariations(s.shown, "read_json", ".jsonl", jsonVariations())
+	s.expectVariations(s.shownByCommand, "read_xlsx", ".xlsx", workbookVariations())
+
+	// Files of several habits in one read, which keep their names and their folders' columns.
+	s.store(files{
+		"in/shop=1/a.csv": "n,d\n1,2/1/2027\n", "in/shop=2/b.csv": inWindows1252("N;d\n2,5;13/1/2027\n"), "in/shop=3/c.csv": "",
+		"in/a.json": `{"n":1}`, "in/b.json": "", "in/c.json": "\uFEFF" + `{"n":2.5}`,
+	})
+	s.expectTable("SELECT n, d, shop, parse_filename(filename) AS file FROM read_csv('s3:///in/*/*.csv', filename = true, union_by_name = true)",
+		"n DOUBLE, d DATE, shop BIGINT, file VARCHAR: (1.0, 2027-01-02, 1, a.csv) (2.5, 2027-01-13, 2, b.csv)")
+	s.expectTable("SELECT b.n FROM 's3:///in/shop=2/b.csv' WHERE b.n > 0", "N DOUBLE: (2.5)")
+	s.expectTable("FROM read_json_auto(['s3:///in/a.json', 's3:///in/b.json', 's3:///in/c.json'])", "n DOUBLE: (1.0) (2.5)")
+	s.store(files{"grown/1.csv": "a,b\n1,x\n", "grown/2.csv": "b,c,a\ny,3,2\n"})
+	s.expectTable("FROM 's3:///grown/*.csv'", "a BIGINT, b VARCHAR, c BIGINT: (1, x, NULL) (2, y, 3)")
+	failure, _ := s.shown("SELECT filename FROM 's3:///in/shop=2/b.csv'")
+	contains(t, failure, "pass filename = true")
+
+	// A command of this machine reads the files directly, a large one in sections, and may compute a path.
+	s.store(files{"big.jsonl": many(`{"n":7,"s":"`+strings.Repeat("x", 300)+`"}`) + `{"n":1.5}`})
+	s.expectRows("SELECT min(n), count(*) FROM 's3:///big.jsonl'", "1.5,30001")
+	s.write(files{"own.csv": "n;m\n1,5;2\n"})
+	s.expectRows("SELECT own.n + 1 FROM 'own.csv'", "2.5")
+	s.expectRows("SET VARIABLE shop = 2; SELECT n FROM read_csv('s3:///in/shop=' || getvariable('shop') || '/b.csv')", "2.5")
+}
