@@ -23,7 +23,6 @@ func TestRulesOfRelationsVolumesAndLanguages(t *testing.T) {
 		{"x.sh", "# volume: data /data", "x.sh:2", "inside the run's folder"},
 		{"x.sh", "# volume: data ./", "x.sh:2", "inside the run's folder"},
 		{"x.sh", "# volume: outer a\n# volume:ro inner a/b", "x.sh:3", "overlaps a on line 2"},
-		{"x.sh", "echo\r\n", "x.sh:2", "carriage return"},
 		{"x.pg.sql", "-- volume: data d\nSELECT 1", "x.pg.sql:2", "cannot mount a volume"},
 		{"x.pg.sql", "-- database datatable://crm\nSELECT 1", "x.pg.sql:2", "data table not configured"},
 		{"x.pg.sql", "-- s3 format=xml\nSELECT 1", "x.pg.sql:2", "not a format"},

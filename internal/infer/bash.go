@@ -30,8 +30,5 @@ func Bash(source string) Facts {
 			facts.report(assets.Warning, lines[position], name+" gets no value, because no line takes $"+strconv.Itoa(gap), "number the arguments from 1, without a gap")
 		}
 	}
-	if i := strings.Index(source, "\r\n"); i >= 0 {
-		facts.report(assets.Error, strings.Count(source[:i], "\n")+1, "the line ends in a carriage return, which Bash takes for text", "save the file with LF line endings")
-	}
 	return facts
 }
