@@ -36,7 +36,7 @@ test-long: prerequisites servers ## Run the tests at full size, and the services
 
 fuzz: prerequisites ## Fuzz each parser in turn; FUZZTIME=<duration> for each, and ONLY=<pattern> picks some
 	@set -e; grep -rEo --include='*_test.go' '^func Fuzz\w+' internal pkg | grep -E -e '$(or $(ONLY),.)' | sort | while IFS=': ' read -r file _ name; do \
-		echo "$$name"; go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),10s) $(FLAGS); \
+		echo "$$name"; go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),10s) -fuzzminimizetime 20x $(FLAGS); \
 	done
 
 chaos: prerequisites servers ## Run a fleet through 200 faults, then without each safeguard; SEED=<n> repeats a run

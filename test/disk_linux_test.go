@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
+
+	"github.com/millrace/millrace/internal/testenv"
 )
 
 // smallDisk is a tmpfs at one folder of a workspace. It is mounted in a namespace of its own, which needs no root,
@@ -22,7 +24,10 @@ func (w *workspace) mountSmallDisk(folder string) smallDisk {
 	succeeds(w.t, os.MkdirAll(w.path(folder), 0o755))
 	holder := launch(w.t, w.dir, nil, must(exec.LookPath("unshare")), "--map-root-user", "--mount", "sh", "-c",
 		`mount -t tmpfs -o size=32m tmpfs "$1" && echo mounted && exec sleep 3600`, "sh", w.path(folder))
-	holder.awaitOutput("mounted\n")
+	testenv.Eventually(w.t, "the small disk is mounted", func() bool { return holder.hasExited() || holder.stdout.String() != "" })
+	if holder.hasExited() {
+		w.t.Fatalf("this test needs user namespaces: %s  fix: on Ubuntu, sysctl kernel.apparmor_restrict_unprivileged_userns=0; in a container, allow unshare and mount", &holder.stderr)
+	}
 	pid := strconv.Itoa(holder.cmd.Process.Pid)
 	w.under = []string{must(exec.LookPath("nsenter")), "--target", pid, "--user", "--mount", "--preserve-credentials", "--wd"}
 	return smallDisk{w.t, "/proc/" + pid + "/root" + w.path(folder+"/filler")}
@@ -73,6 +78,9 @@ func TestAFullDiskFailsTheRunAndLosesNothing(t *testing.T) {
 		"queue":   {".millrace/queue", "", 0},
 		"all":     {".millrace", "", 1 << 20},
 	} {
+		if name != "storage" && name != "all" && !testenv.Long() {
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := newWorkspace(t, batches)

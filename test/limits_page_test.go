@@ -37,6 +37,7 @@ func TestTheLimitsPageHasTheCodesFigures(t *testing.T) {
 	want := map[string]int64{"the headers of a request": http.DefaultMaxHeaderBytes}
 	for row, constant := range map[string]string{
 		"a script, or a query":                                                 "internal/deploy.MaxScriptBytes",
+		"a query whose column lineage is inferred":                             "internal/columns.longestTraced",
 		"brackets within brackets, in SQL":                                     "internal/sqltext.maxNesting",
 		"levels of syntax, in Python or TypeScript":                            "internal/infer.maxNesting",
 		"a YAML or JSON file, as written and with its aliases written out":     "internal/yamltext.maxBytes",

@@ -59,6 +59,12 @@ func TestFilesPastTheirLimitsAreRefusedAndThoseAtThemAreNot(t *testing.T) {
 		"f/p/keys.resource.yaml": "value: 1\n" + manyKeys.String(),
 	})
 	w.run().expect("long:succeeded deep:succeeded")
+	if testenv.Long() {
+		cappedWorkspace(t, files{
+			"f/p/dump.sql":   "-- pipeline\n" + strings.Repeat("SELECT 1;\n", 50_000),
+			"f/p/values.sql": table("many", "", "VALUES (1)"+strings.Repeat(", (1)", 400_000)),
+		}).ok("pipeline", "check")
+	}
 
 	w = cappedWorkspace(t, nil)
 	var want []string

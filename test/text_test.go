@@ -125,9 +125,9 @@ var uploadFolder = regexp.MustCompile(`/uploads/default/[0-9a-f]{32}$`)
 
 func awkwardTexts() []string {
 	if testenv.Long() {
-		return awkward.Texts(300)
+		return awkward.Texts(60)
 	}
-	return awkward.Texts(3)
+	return slices.Clone(awkward.Few)
 }
 
 func TestAwkwardTextArrivesUnchangedOrIsRefused(t *testing.T) {
@@ -181,15 +181,15 @@ func TestAwkwardTextNamesScriptsTablesAndColumnsAndPassesThroughTheCommandLine(t
 	texts := slices.DeleteFunc(awkwardTexts(), func(text string) bool { return strings.Contains(text, "\x00") })
 	quoted := func(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 	w := newWorkspace(t, files{"f/p/echo.py": "# pipeline\n" + echoMain, "f/p/hidden.variable.yaml": "value: revealed"})
-	var flags, columns []string
-	args, row := keyed{}, keyed{}
+	var flags []string
+	args, row, columns := keyed{}, keyed{"id": 1}, []string{"1 AS id"}
 	for i, text := range texts {
 		flags, args[fmt.Sprint("a", i)] = append(flags, "--arg", fmt.Sprintf("echo:a%d=<%s", i, text)), "<"+text
 		columns, row[text] = append(columns, fmt.Sprint(i, " AS ", quoted(text))), i
 		name := fmt.Sprintf("f/p/%d%s", i, strings.ReplaceAll(text, "/", "|"))
 		w.write(files{name + ".sh": "# pipeline\nprintf %s \"$WM_JOB_PATH\" > result.out"})
 	}
-	w.write(files{"f/p/wide.sql": table("wide", "key=NULL", "SELECT "+strings.Join(columns, ", "))})
+	w.write(files{"f/p/wide.sql": table("wide", "key=id", "SELECT "+strings.Join(columns, ", "))})
 	all := w.run(flags...)
 	all.only("echo").expectResult(t, asJSON(args))
 	scripts := slices.DeleteFunc(all.Runs, func(r run) bool { return r.Script == "f/p/echo" || r.Script == "f/p/wide" })

@@ -44,8 +44,14 @@ func (a *analyser) trace(ctx context.Context, s *script) map[assets.Asset]relati
 	return outputs
 }
 
+// longestTraced bounds a query whose tree is built, which can take a thousand times its size.
+const longestTraced = 256 << 10
+
 // parse is nil for a query that has no tree, such as a PIVOT that finds its own columns.
 func (a *analyser) parse(ctx context.Context, query string) tree {
+	if len(query) > longestTraced {
+		return nil
+	}
 	var text []byte
 	var answer tree
 	if a.db.QueryRowContext(ctx, "SELECT json_serialize_sql($1::VARCHAR, skip_null := true)::VARCHAR", query).Scan(&text) != nil || json.Unmarshal(text, &answer) != nil {

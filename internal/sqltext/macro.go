@@ -69,6 +69,11 @@ type Snippet struct {
 // Statement places the snippet on its own line of its own file.
 func (s Snippet) Statement() Statement {
 	// It was one statement when it was cut out.
-	statements, _ := Split(strings.Repeat("\n", s.Line-1) + s.SQL)
-	return statements[0]
+	statements, _ := Split(s.SQL)
+	statement := statements[0]
+	statement.Line += s.Line - 1
+	for i := range statement.Tokens {
+		statement.Tokens[i].Line += s.Line - 1
+	}
+	return statement
 }

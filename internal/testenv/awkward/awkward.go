@@ -15,6 +15,11 @@ var pieces = []string{
 	"مرحبا\u202e", "東京", "e\u0301🙂",
 }
 
+// Few has every kind of trouble in a few texts, for tests in which each text is costly.
+var Few = []string{
+	`'); DROP TABLE "t"; -- $$ /*`, "../../up", "[a]*", `a\b`, "?s3_region=x", "> a.b %2F&k=v#+", "$var:f/p/hidden", "-n $(echo no) {partition}", "\r\nX-Added: 1", "\x00", "مرحبا\u202e東京e\u0301🙂",
+}
+
 // Texts gives each piece alone, and then some mixtures of them, which are the same on every run.
 func Texts(mixtures int) []string {
 	mixture := rapid.SliceOfN(rapid.SampledFrom(pieces), 2, 4)
