@@ -185,7 +185,8 @@ func TestAwkwardTextNamesScriptsTablesAndColumnsAndPassesThroughTheCommandLine(t
 	args, row, columns := keyed{}, keyed{"id": 1}, []string{"1 AS id"}
 	for i, text := range texts {
 		flags, args[fmt.Sprint("a", i)] = append(flags, "--arg", fmt.Sprintf("echo:a%d=<%s", i, text)), "<"+text
-		columns, row[text] = append(columns, fmt.Sprint(i, " AS ", quoted(text))), i
+		// A script's own line ends are read as LF.
+		columns, row[strings.ReplaceAll(text, "\r\n", "\n")] = append(columns, fmt.Sprint(i, " AS ", quoted(text))), i
 		name := fmt.Sprintf("f/p/%d%s", i, strings.ReplaceAll(text, "/", "|"))
 		w.write(files{name + ".sh": "# pipeline\nprintf %s \"$WM_JOB_PATH\" > result.out"})
 	}

@@ -44,7 +44,7 @@ func readChanges(batches []Batch) (c changes, err error) {
 				if at < 0 {
 					at, c.shapes = len(c.shapes), append(c.shapes, shape{Table: table, index: index})
 				}
-				c.shapes[at].files = append(c.shapes[at].files, sqltext.LiteralPath.Replace(file))
+				c.shapes[at].files = append(c.shapes[at].files, sqltext.LiteralPath(file))
 			}
 		}
 	}

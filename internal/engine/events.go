@@ -92,7 +92,7 @@ func (s *session) defineRecords(ctx context.Context, copied bool) error {
 	longest := int64(0)
 	for _, b := range s.Events.Batches {
 		for _, file := range b.Files {
-			files, longest = append(files, sqltext.QuoteString(sqltext.LiteralPath.Replace(file))), max(longest, sizeOf(file))
+			files, longest = append(files, sqltext.QuoteString(sqltext.LiteralPath(file))), max(longest, sizeOf(file))
 		}
 		if b.Only {
 			wanted = fmt.Sprintf("LIMIT 1 OFFSET %d", b.From)

@@ -11,9 +11,6 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// In a bucket, DuckDB also takes a backslash for part of a pattern.
-var literalKey = strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]", `\`, `[\]`)
-
 // checkRequestKey refuses a key that DuckDB's HTTP client would take for another.
 func checkRequestKey(key string) error {
 	if slices.ContainsFunc(strings.Split(key, "/"), func(part string) bool { return part == "." || part == ".." }) {
@@ -28,7 +25,7 @@ func checkRequestKey(key string) error {
 // literalPath keeps the name of one object from being read as a pattern. A name that
 // may be meant as a pattern stays one, unless there is an object of just that name.
 func (s *session) literalPath(path string, mayBePattern bool) (string, error) {
-	literal := literalKey.Replace(path)
+	literal := sqltext.LiteralPath(path)
 	if literal == path || !mayBePattern {
 		return literal, nil
 	}

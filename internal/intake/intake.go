@@ -162,7 +162,7 @@ func (r *reading) callSQL() string { return r.sqlWith(r.options) }
 func (r *reading) sqlWith(o options) string {
 	paths := make([]any, len(r.files))
 	for i, file := range r.files {
-		paths[i] = sqltext.LiteralPath.Replace(file.Path)
+		paths[i] = sqltext.LiteralPath(file.Path)
 	}
 	if r.call.function == readXLSX {
 		return readXLSX + "(" + sqlOf(paths[0]) + o.sql() + ")"

@@ -17,8 +17,15 @@ func QuoteName(parts ...string) string {
 	return strings.Join(quoted, ".")
 }
 
-// LiteralPath keeps DuckDB from taking a file's name for a glob.
-var LiteralPath = strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]")
+var literalMarks = strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]")
+
+// LiteralPath keeps DuckDB from taking a file's name for a glob, in which a bucket also has the backslash.
+func LiteralPath(path string) string {
+	if path = literalMarks.Replace(path); strings.HasPrefix(path, "s3://") {
+		return strings.ReplaceAll(path, `\`, `[\]`)
+	}
+	return path
+}
 
 // Edit replaces the bytes from Start up to End with Text.
 type Edit struct {
