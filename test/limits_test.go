@@ -52,8 +52,6 @@ func TestFilesPastTheirLimitsAreRefusedAndThoseAtThemAreNot(t *testing.T) {
 		"f/p/long.sql":           padded("-- pipeline\nSELECT 1", "--", 2<<20),
 		"f/p/deep.sql":           table("deep", "", "SELECT "+nested("abs(", "1", ")", 200)+" AS n"),
 		"f/p/deep_py.py":         "def main():\n    return " + nested("[", "1", "]", 190) + strings.Repeat(" + []", 500),
-		"f/p/repeats.py":         multiplying("import wmill\ns0 = 'ha'", `s%d = f"%s"`, "{s%d}") + "\nwmill.load_s3_file(s7)",
-		"f/p/repeats_ts.ts":      multiplying("const s0 = 'ha'", "const s%d = `%s`", "${s%d}") + "\nloadS3File(s7)",
 		"f/p/long.variable.yaml": padded("value: 1", "#", 2<<20),
 		"f/p/deep.resource.yaml": "value: " + nested("[", "1", "]", 99),
 		"f/p/keys.resource.yaml": "value: 1\n" + manyKeys.String(),
@@ -61,8 +59,10 @@ func TestFilesPastTheirLimitsAreRefusedAndThoseAtThemAreNot(t *testing.T) {
 	w.run().expect("long:succeeded deep:succeeded")
 	if testenv.Long() {
 		cappedWorkspace(t, files{
-			"f/p/dump.sql":   "-- pipeline\n" + strings.Repeat("SELECT 1;\n", 50_000),
-			"f/p/values.sql": table("many", "", "VALUES (1)"+strings.Repeat(", (1)", 400_000)),
+			"f/p/repeats.py":    multiplying("import wmill\ns0 = 'ha'", `s%d = f"%s"`, "{s%d}") + "\nwmill.load_s3_file(s7)",
+			"f/p/repeats_ts.ts": multiplying("const s0 = 'ha'", "const s%d = `%s`", "${s%d}") + "\nloadS3File(s7)",
+			"f/p/dump.sql":      "-- pipeline\n" + strings.Repeat("SELECT 1;\n", 50_000),
+			"f/p/values.sql":    table("many", "", "VALUES (1)"+strings.Repeat(", (1)", 400_000)),
 		}).ok("pipeline", "check")
 	}
 
