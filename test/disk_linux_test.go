@@ -109,7 +109,8 @@ func TestAWebhookIsRefusedOrKeptWhenTheDiskFills(t *testing.T) {
 		send(0).is(http.StatusCreated)
 		disk.fill(8 << 10)
 		accepted := 1
-		for ; accepted < 100 && send(accepted).status == http.StatusCreated; accepted++ {
+		for accepted < 100 && send(accepted).status == http.StatusCreated {
+			accepted++
 		}
 		if folder == ".millrace/queue" {
 			s.process.expectExit(1).says(diskFull)

@@ -100,7 +100,8 @@ func (s *site) announce(route string, size int64) answer {
 	conn := must(net.Dial("tcp", strings.TrimPrefix(s.url, "http://")))
 	defer conn.Close()
 	fmt.Fprintf(conn, "%s /api/w/default%s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\nExpect: 100-continue\r\n\r\n", method, path, size)
-	response := must(http.ReadResponse(bufio.NewReader(conn), nil))
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	succeeds(s.t, err)
 	defer response.Body.Close()
 	var refusal api.Error
 	_ = json.NewDecoder(response.Body).Decode(&refusal)

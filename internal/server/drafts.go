@@ -105,7 +105,8 @@ func (s *Server) previewDraft(r *http.Request) (any, error) {
 		return nil, err
 	} else if script == nil || script.Language != deploy.DuckDB {
 		return nil, badRequest(errors.New("only a DuckDB script has a preview"))
-	} else if len(draft.Text) > deploy.MaxScriptBytes {
+	}
+	if len(draft.Text) > deploy.MaxScriptBytes {
 		return nil, tooLarge("the script", deploy.MaxScriptBytes, "keep its data in an object, and read that")
 	}
 	request := engine.Request{File: draft.File, SQL: d.Source(script), Args: withDefaults(d, script.Path, draft.Args), ReadOnly: true}
