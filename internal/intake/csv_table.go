@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"regexp"
@@ -70,7 +71,7 @@ func (t *table) walk(c *content, visit func(rows *rowReader) error) error {
 // recode takes a row that is not UTF-8 for Windows-1252, unless the script names the encoding.
 func (t *table) recode(rows *rowReader) {
 	switch {
-	case t.options.has("encoding"):
+	case isASCII(rows.raw), t.options.has("encoding"):
 	case !utf8.Valid(rows.raw):
 		if t.legacyLine == 0 {
 			t.legacyLine = rows.line
@@ -78,9 +79,20 @@ func (t *table) recode(rows *rowReader) {
 		for i, field := range rows.fields {
 			rows.fields[i], _ = charmap.Windows1252.NewDecoder().Bytes(field) // Every byte has a meaning.
 		}
-	case t.unicodeLine == 0 && utf8.RuneCount(rows.raw) < len(rows.raw):
+	case t.unicodeLine == 0:
 		t.unicodeLine = rows.line
 	}
+}
+
+func isASCII(b []byte) bool {
+	var all uint64
+	for ; len(b) >= 8; b = b[8:] {
+		all |= binary.LittleEndian.Uint64(b)
+	}
+	for _, c := range b {
+		all |= uint64(c)
+	}
+	return all&0x8080808080808080 == 0
 }
 
 // forgives reports whether the script has told DuckDB what to do with faulty rows.
@@ -177,15 +189,23 @@ func (t *table) observe(rows *rowReader, nulls []string) error {
 			c.sampled = c.kinds
 		}
 	}
-	if t.total = 0; len(rows.fields[0]) > 2 && rows.fields[0][0]|0x20 >= 'g' && len(rows.fields[0]) <= len("grand totals:") && totalLabel.Match(rows.fields[0]) {
+	if t.total = 0; isTotal(rows.fields[0]) {
 		t.total = rows.line
 	}
 	return nil
 }
 
+// isTotal spares nearly every row the pattern.
+func isTotal(cell []byte) bool {
+	return len(cell) > 2 && len(cell) <= len("grand totals:") && strings.IndexByte("gst", cell[0]|0x20) >= 0 && totalLabel.Match(cell)
+}
+
 // checkWidth lets rows differ from the header by empty fields at the end, if they all do. One that alone does may have a stray delimiter.
 func (t *table) checkWidth(rows *rowReader) (fits bool, err error) {
 	count, named := len(rows.fields), len(t.columns)
+	if count == named && count == t.width {
+		return true, nil
+	}
 	endsEmpty := count >= named && filled(rows.fields[named:]) == 0 ||
 		count < named && !slices.ContainsFunc(t.columns[count:], func(c *column) bool { return c.name != "" })
 	pads := t.options.isOn("null_padding")

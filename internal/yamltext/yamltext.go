@@ -26,17 +26,17 @@ func Parse(content []byte) (*yaml.Node, *assets.Problem) {
 		content = jsonEscapes.ReplaceAllFunc(content, yamlEscape)
 	}
 	var document yaml.Node
-	err := yaml.Unmarshal(content, &document)
-	if err != nil && tabIndent.Match(content) {
-		// YAML forbids tabs as indentation, but what their author meant is plain.
-		document = yaml.Node{}
-		err = yaml.Unmarshal(tabIndent.ReplaceAllFunc(content, tabsToSpaces), &document)
+	if err := yaml.Unmarshal(content, &document); err != nil {
+		problem := describe(err, content)
+		if tabIndent.Match(content) {
+			document, problem = parseWithTabs(content)
+		}
+		if problem != nil {
+			return nil, problem
+		}
 	}
-	if err == nil && len(document.Content) == 0 {
+	if len(document.Content) == 0 {
 		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: 1}, nil
-	}
-	if err != nil {
-		return nil, describe(err, content)
 	}
 	if problem := check(document.Content[0]); problem != nil {
 		return nil, problem
@@ -45,15 +45,10 @@ func Parse(content []byte) (*yaml.Node, *assets.Problem) {
 }
 
 var (
-	tabIndent    = regexp.MustCompile(`(?m)^ *\t[ \t]*`)
 	jsonEscapes  = regexp.MustCompile(`\\u[dD][89abAB]..\\u....|\\.`)
 	noBreakSpace = regexp.MustCompile(`(?m)^[ \w/.-]*:?\x{a0}`)
 	errorLine    = regexp.MustCompile(`^yaml: (?:unmarshal errors:\s*)?(?:line (\d+): )?(.*)`)
 )
-
-func tabsToSpaces(indent []byte) []byte {
-	return bytes.ReplaceAll(indent, []byte("\t"), []byte("    "))
-}
 
 // yamlEscape spells out the two escapes that JSON has and the YAML parser lacks: \/ and surrogate pairs.
 func yamlEscape(escape []byte) []byte {
