@@ -46,7 +46,8 @@ func gzipped(text string) string {
 }
 
 // workbook makes an .xlsx file with a row for each line of plain CSV. An empty line or cell was never touched, and @46513 is a date.
-func workbook(sheet string) string {
+// The pairs are replaced in its XML.
+func workbook(sheet string, pairs ...string) string {
 	var rows strings.Builder
 	for r, line := range strings.Split(sheet, "\n") {
 		if line == "" {
@@ -78,7 +79,7 @@ func workbook(sheet string) string {
 		"xl/styles.xml":            `<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs></styleSheet>`,
 		"xl/worksheets/sheet1.xml": "<worksheet><sheetData>" + rows.String() + "</sheetData></worksheet>",
 	}) {
-		fmt.Fprint(must(archive.Create(name)), xml)
+		fmt.Fprint(must(archive.Create(name)), respelled(xml, pairs...))
 	}
 	_ = archive.Close()
 	return packed.String()
@@ -193,6 +194,7 @@ func TestUploadsAsPeopleSaveThem(t *testing.T) {
 	const sums = "item,sum\nink,1.5\n\npens,20\n"
 	s.upload("book", "sums.xlsx", workbook(sums)).is(http.StatusOK)
 	s.expectTable("FROM book", "item VARCHAR, sum DOUBLE: (ink, 1.5) (pens, 20.0)")
+	s.upload("book", "sums.xlsx", workbook(sums)[:300]).is(http.StatusUnprocessableEntity, "cut short")
 	s.upload("book", "sums.xlsx", sums).is(http.StatusUnprocessableEntity, "not an Excel workbook", "read_csv")
 
 	s.ok("query", "--write", "COPY (FROM sheet) TO 's3:///out.parquet'")

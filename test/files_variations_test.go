@@ -171,6 +171,10 @@ func workbookVariations() []variation {
 			content: workbook("item,note,sum,paid\nink,,,\npens,red,20,@46513"),
 			want:    "item VARCHAR, note VARCHAR, sum DOUBLE, paid DATE: (ink, NULL, NULL, NULL) (pens, red, 20.0, 2027-05-06)",
 		},
+		{content: workbook("paid\n@45051", "<sheets>", `<workbookPr date1904="1"/><sheets>`), want: "paid DATE: (2027-05-06)", note: "1904"},
+		{content: workbook(sums, "</sheets>", `<sheet name="Costs" sheetId="2" r:id="rId2"/></sheets>`), want: table, note: "sheet = 'Costs'"},
+		// A statement that mentions a file's name reads through the run's endpoint.
+		{content: workbook(sums), query: "FROM read_xlsx(FILE) AS filename", want: table},
 		{content: workbook(sums), query: ", range = 'A1:A2'", want: "item VARCHAR: (ink)"},
 		{content: workbook(sums), query: ", sheet = 'Sales', all_varchar = true", want: "item VARCHAR, sum VARCHAR: (ink, 1.5) (pens, 20)"},
 	}

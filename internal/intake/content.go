@@ -1,6 +1,7 @@
 package intake
 
 import (
+	"archive/zip"
 	"bufio"
 	"bytes"
 	"compress/gzip"
@@ -90,7 +91,7 @@ func unreadable(file File, err error) error {
 	switch {
 	case errors.Is(err, errLeftAlone), errors.Is(err, context.Canceled):
 		return err
-	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, gzip.ErrChecksum), errors.Is(err, gzip.ErrHeader):
+	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, gzip.ErrChecksum), errors.Is(err, gzip.ErrHeader), errors.Is(err, zip.ErrFormat):
 		return file.failure("send or land the file again", "is cut short or damaged: %v", err)
 	}
 	return fmt.Errorf("read %s: %w", file.Name, err)

@@ -1,184 +1,124 @@
 package intake
 
 import (
+	"archive/zip"
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
+	"encoding/xml"
+	"errors"
 	"fmt"
 	"io"
-	"slices"
+	"os"
 	"strings"
 
 	"github.com/millrace/millrace/internal/sqltext"
 )
 
-// layoutColumns is how many of a sheet's columns decide its layout.
-const layoutColumns = 256
+const (
+	// daysTo1904 lies between the two days from which a workbook may count its dates.
+	daysTo1904 = 1462
+	// longestIndex bounds what is unpacked of a workbook's list of sheets.
+	longestIndex = 16 << 20
+)
 
-// fromCellText casts a cell that was read as text. A date is a count of days.
-var fromCellText = map[string]string{
-	"DOUBLE":    "CAST(%s AS DOUBLE)",
-	"BOOLEAN":   "CAST(%s AS BOOLEAN)",
-	"DATE":      "DATE '1899-12-30' + CAST(floor(CAST(%s AS DOUBLE)) AS INTEGER)",
-	"TIMESTAMP": "TIMESTAMP '1899-12-30' + to_milliseconds(CAST(CAST(%s AS DOUBLE) * 86400000 AS BIGINT))",
-	"TIME":      "TIME '00:00' + to_milliseconds(CAST(CAST(%s AS DOUBLE) * 86400000 AS BIGINT))",
+// workbook is what an .xlsx file says of itself.
+type workbook struct {
+	Properties struct {
+		From1904 bool `xml:"date1904,attr"`
+	} `xml:"workbookPr"`
+	Sheets []struct {
+		Name string `xml:"name,attr"`
+	} `xml:"sheets>sheet"`
 }
 
-// sheet is the start of the table in a worksheet.
-type sheet struct {
-	rows []row
-	// top and left count the rows above the table and the columns beside it.
-	top, left int
-}
-
-// planWorkbook finds a sheet's table. DuckDB alone takes the first run of cells for the
-// header, though it be a title, takes each type from one row, and stops at an empty one.
 func (r *reading) planWorkbook(ctx context.Context) (table string, err error) {
 	if len(r.files) != 1 {
 		return "", errLeftAlone
 	}
 	file := r.files[0]
-	if err := checkWorkbook(file); err != nil {
-		return "", err
-	}
-	if r.options.has("range", "stop_at_empty") {
-		return "", errLeftAlone
-	}
-	s, err := r.startOfSheet(ctx)
+	book, err := r.openWorkbook(ctx, file)
 	if err != nil {
 		return "", err
 	}
-	header, decided := r.options.flag("header")
-	if !decided {
-		if header = hasHeader(slices.DeleteFunc(slices.Clone(s.rows), isBlank)); !header {
-			r.note(file, "row %d was read as data; if it holds names, pass header = true", s.top+1)
-		}
+	if len(book.Sheets) > 1 && !r.options.has("sheet") {
+		r.note(file, "of its %d sheets only the first, %q, was read; sheet = %s reads the next", len(book.Sheets), book.Sheets[0].Name, sqlOf(book.Sheets[1].Name))
 	}
-	r.offer("header", header)
-	r.offer("stop_at_empty", false)
-	// DuckDB pads a range to a million rows, so it gets one only where it would go wrong.
-	if width := len(s.rows[0]); s.top > 0 || filled(s.rows[0]) < width {
-		r.offer("range", fmt.Sprintf("%s%d:%s", columnLetters(s.left), s.top+1, columnLetters(s.left+width-1)))
-		r.note(file, "the table was found at range = %s", sqlOf(r.options["range"]))
+	if table, err = r.planSheet(ctx); errors.Is(err, errLeftAlone) {
+		table, err = r.callSQL(), nil
 	}
-	if header {
-		s.rows, s.top = s.rows[1:], s.top+1
+	if err != nil || !book.Properties.From1904 {
+		return table, err
 	}
-	columns, err := r.sheetColumns(ctx, s)
-	return fmt.Sprintf("(SELECT %s FROM (FROM %s WHERE concat(*COLUMNS(*)) <> ''))", strings.Join(columns, ", "), r.callSQL()), err
+	r.note(file, "its dates were counted from 1904, as the workbook says")
+	return r.withDatesFrom1904(ctx, table)
 }
 
-func checkWorkbook(file File) error {
+func (r *reading) openWorkbook(ctx context.Context, file File) (book workbook, err error) {
 	raw, err := openRaw(file)
 	if err != nil {
-		return err
+		return book, err
 	}
 	defer raw.Close()
-	head, err := io.ReadAll(io.LimitReader(raw, 8))
-	switch {
-	case err != nil:
-		return unreadable(file, err)
-	case bytes.HasPrefix(head, []byte(zipMagic)):
-		return nil
+	stream := bufio.NewReader(&sticky{Reader: interruptible{ctx, raw}})
+	if head, err := stream.Peek(8); err != nil && !errors.Is(err, io.EOF) {
+		return book, unreadable(file, err)
+	} else if !bytes.HasPrefix(head, []byte(zipMagic)) {
+		return book, cmp.Or(refuseOtherFormat(file, head), file.failure("if it is text, read it with read_csv", "is not an Excel workbook (.xlsx)"))
 	}
-	if err := refuseOtherFormat(file, head); err != nil {
-		return err
+	// An archive is read from its end, which a download cannot be.
+	local, onDisk := raw.(*os.File)
+	if !onDisk {
+		if local, err = r.spool(file, stream); err != nil {
+			return book, unreadable(file, err)
+		}
+		defer local.Close()
 	}
-	return file.failure("if it is text, read it with read_csv", "is not an Excel workbook (.xlsx)")
-}
-
-// cellsSQL reads a range of the call's sheet.
-func (r *reading) cellsSQL(cells string, asText bool) string {
-	o := options{"range": cells, "header": false, "all_varchar": asText}
-	if r.options.has("sheet") {
-		o["sheet"] = r.options["sheet"]
-	}
-	return r.sqlWith(o)
-}
-
-func (r *reading) startOfSheet(ctx context.Context) (s sheet, err error) {
-	lines, err := r.Texts(ctx, "SELECT CAST(to_json([*COLUMNS(*)]) AS VARCHAR) FROM "+r.cellsSQL(fmt.Sprint("A1:", columnLetters(layoutColumns-1), layoutRows), true))
+	size, err := local.Seek(0, io.SeekEnd)
 	if err != nil {
-		return s, err
+		return book, err
 	}
-	for _, line := range lines {
-		var cells []string
-		if err := json.Unmarshal([]byte(line), &cells); err != nil {
-			return s, err
-		}
-		fields := make(row, len(cells))
-		for i, cell := range cells {
-			fields[i] = []byte(cell)
-		}
-		s.rows = append(s.rows, fields)
+	archive, err := zip.NewReader(local, size)
+	if err != nil {
+		return book, unreadable(file, err)
 	}
-	if s.crop(); s.rows == nil || s.left+len(s.rows[0]) == layoutColumns {
-		return s, errLeftAlone
+	index, err := archive.Open("xl/workbook.xml")
+	if err != nil {
+		return book, file.failure("save it as .xlsx or as CSV", "is a zip archive, but not an Excel workbook (.xlsx)")
 	}
-	if !r.options.isOff("header") {
-		titles := countTitles(s.rows)
-		s.rows, s.top = s.rows[titles:], s.top+titles
-		s.crop()
+	defer index.Close()
+	if xml.NewDecoder(io.LimitReader(index, longestIndex)).Decode(&book) != nil {
+		return book, errLeftAlone
 	}
-	return s, nil
+	return book, nil
 }
 
-// crop leaves out the empty rows above the cells, and the empty columns on both sides.
-func (s *sheet) crop() {
-	top, left, right := -1, layoutColumns, 0
-	for n, fields := range s.rows {
-		for i, cell := range fields {
-			if len(trim(cell)) == 0 {
-				continue
-			}
-			if left, right = min(left, i), max(right, i+1); top < 0 {
-				top = n
-			}
-		}
-	}
-	if top < 0 {
-		s.rows = nil
-		return
-	}
-	s.rows, s.top, s.left = s.rows[top:], s.top+top, s.left+left
-	for n, fields := range s.rows {
-		s.rows[n] = fields[left:right]
-	}
-}
-
-// sheetColumns selects each column by its name without spaces around it, and in the type of its first value.
-func (r *reading) sheetColumns(ctx context.Context, s sheet) (selected []string, err error) {
-	retypes := !r.options.has("empty_as_varchar") && !r.options.isOn("all_varchar")
-	r.offer("empty_as_varchar", true)
-	columns, err := r.Describe(ctx, r.callSQL())
+func (r *reading) spool(file File, from io.Reader) (*os.File, error) {
+	path, err := r.placeFor(file)
 	if err != nil {
 		return nil, err
 	}
-	for i, column := range columns {
-		value, name := sqltext.QuoteName(column.Name), cmp.Or(strings.TrimSpace(column.Name), column.Name)
-		first := slices.IndexFunc(s.rows, func(fields row) bool { return i < len(fields) && len(fields[i]) > 0 })
-		if first < 0 {
-			r.Blank = append(r.Blank, name)
-		} else if first > 0 && retypes && column.Type == "VARCHAR" {
-			cell := fmt.Sprint(columnLetters(s.left+i), s.top+first+1)
-			typed, err := r.Describe(ctx, r.cellsSQL(cell+":"+cell, false))
-			if err != nil {
-				return nil, err
-			}
-			if cast := fromCellText[typed[0].Type]; cast != "" {
-				value = fmt.Sprintf(cast, "nullif("+value+", '')")
-			}
-		}
-		r.Header, selected = append(r.Header, name), append(selected, value+" AS "+sqltext.QuoteName(name))
+	local, err := os.Create(path)
+	if err != nil {
+		return nil, err
 	}
-	return selected, nil
+	if _, err := io.Copy(local, from); err != nil {
+		return nil, errors.Join(err, local.Close())
+	}
+	return local, nil
 }
 
-// columnLetters names one of the first 702 columns.
-func columnLetters(i int) string {
-	if i < 26 {
-		return string(rune('A' + i))
+// withDatesFrom1904 corrects DuckDB, which counts every workbook's dates from 1900.
+func (r *reading) withDatesFrom1904(ctx context.Context, table string) (string, error) {
+	columns, err := r.Describe(ctx, table)
+	var selected []string
+	for _, column := range columns {
+		name := sqltext.QuoteName(column.Name)
+		if column.Type == "DATE" || column.Type == "TIMESTAMP" {
+			name = fmt.Sprintf("CAST(%s + to_days(%d) AS %s) AS %[1]s", name, daysTo1904, column.Type)
+		}
+		selected = append(selected, name)
 	}
-	return columnLetters(i/26-1) + columnLetters(i%26)
+	return "(SELECT " + strings.Join(selected, ", ") + " FROM " + table + ")", err
 }
