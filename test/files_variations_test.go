@@ -150,6 +150,10 @@ func jsonVariations() []variation {
 			content: many(`{"n":7}`) + `{"a":1,"b":1,"c":1,"d":1,"e":1,"f":1,"g":1,"h":1,"i":1,"j":1,"k":2}`,
 			query:   "SELECT n, k FROM FILE OFFSET 30000", want: "n BIGINT, k BIGINT: (NULL, 2)",
 		},
+		{content: `{"code":"12-11-10"}`, want: "code VARCHAR: (12-11-10)", note: "dateformat"},
+		{content: `{"d":"12-11-10"}`, query: ", dateformat = '%d-%m-%y'", want: "d DATE: (2010-11-12)"},
+		{content: `{"id":18446744073709551615}`, want: "id HUGEINT: (18446744073709551615)"},
+		{content: `[99999999999999999999, 1]`, want: "!Malformed JSON"}, // DuckDB cannot parse such a number as a whole record.
 		{content: `{"d":"01-02-2027"}`, want: `!"d"…dateformat`},
 		{content: `{"d":"01-02-2027"}`, query: ", dateformat = '%m-%d-%Y'", want: "d DATE: (2027-01-02)"},
 		{content: inUTF16(respelled(cleanLines, "\n", "\r\n\r\n")), want: cleanTable, note: "UTF-16"},

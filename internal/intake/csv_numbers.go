@@ -90,7 +90,7 @@ func kindOfCell(cell []byte) kinds {
 		if bytes.EqualFold(cell, []byte("true")) || bytes.EqualFold(cell, []byte("false")) {
 			return boolean
 		}
-		if kind = kindOfString(cell); len(cell) == 10 && cell[2] == '-' {
+		if kind = kindOfString(cell); kind == shortDate || len(cell) == 10 && cell[2] == '-' {
 			return text // Its order is judged with the other spellings of dates.
 		}
 	case cell[start] == '0' && start+1 < len(cell) && isDigit(cell[start+1]), cell[0] == '+' && kind == whole:

@@ -203,7 +203,7 @@ func isTotal(cell []byte) bool {
 // checkWidth lets rows differ from the header by empty fields at the end, if they all do. One that alone does may have a stray delimiter.
 func (t *table) checkWidth(rows *rowReader) (fits bool, err error) {
 	count, named := len(rows.fields), len(t.columns)
-	if count == named && count == t.width {
+	if count == named && named == t.width {
 		return true, nil
 	}
 	endsEmpty := count >= named && filled(rows.fields[named:]) == 0 ||

@@ -45,8 +45,8 @@ func (s *jsonScanner) scan(r io.Reader) error {
 			if _, err := r.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 				return err
 			}
-			rest := append(buffer[:held], '\n')
-			s.stumbled = s.scanRecords(rest) < len(rest) && !s.full() || s.stumbled
+			buffer = append(buffer[:held], '\n')
+			s.stumbled = s.scanRecords(buffer) < len(buffer) && !s.full() || s.stumbled
 			return nil
 		} else if err != nil {
 			return err

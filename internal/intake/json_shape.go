@@ -93,12 +93,14 @@ func (s *shape) named(name string) *shape {
 	return s.within(func(key string) bool { return key == name })
 }
 
-// exact gives a type that DuckDB detected, corrected where it would round whole numbers or stumble over times.
+// exact gives a type that DuckDB detected, corrected where it would round whole numbers or misread times.
 func (s *shape) exact(t sqltype.Type) string {
 	switch {
 	case s == nil:
 	case t.Name == "DOUBLE" && s.kinds.exactType() != "":
 		return s.kinds.exactType()
+	case t.Name == "DATE" && s.kinds&shortDate != 0:
+		return "VARCHAR"
 	case t.Name == "TIMESTAMP", s.hasMixedTimes() && (t.Name == "VARCHAR" || t.Name == "DATE"):
 		return s.timeType()
 	case t.Name == sqltype.List:

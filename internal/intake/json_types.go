@@ -2,6 +2,7 @@ package intake
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	"github.com/millrace/millrace/pkg/lake/sqltype"
@@ -24,13 +25,22 @@ func (r *reading) checkJSONValues(ctx context.Context, all *shape) error {
 	return r.nameTypes(ctx, all)
 }
 
-// nameTypes gives the columns' types, if DuckDB's own would round whole numbers or stumble over times.
+// nameTypes gives the columns' types, if DuckDB's own would round whole numbers or misread times.
 func (r *reading) nameTypes(ctx context.Context, all *shape) error {
-	path, rounded := all.find(nil, func(at, _ *shape) bool { return at.kinds.exactType() != "" })
-	timePath, mixed := all.find(nil, func(at, _ *shape) bool { return at.hasMixedTimes() })
+	var notes []string
+	look := func(match func(at *shape) bool, note string) {
+		if path, found := all.find(nil, func(at, _ *shape) bool { return match(at) }); found {
+			notes = append(notes, fmt.Sprintf(note, strings.Join(path, ".")))
+		}
+	}
+	look(func(at *shape) bool { return at.kinds.exactType() != "" }, "the whole numbers in %q are too long for BIGINT, and were read with every digit")
 	// Once types are named, DuckDB reads only ISO dates.
 	_, otherDates := all.find(nil, func(at, _ *shape) bool { return at.kinds&(dayFirst|monthFirst) != 0 })
-	if mixed = mixed && !otherDates && !r.options.has("dateformat", "timestampformat"); !rounded && !mixed {
+	if !otherDates && !r.options.has("dateformat", "timestampformat") {
+		look((*shape).hasMixedTimes, "the times in %q are written in several ways, and were all read as timestamps")
+		look(func(at *shape) bool { return at.kinds&(shortDate|text) == shortDate }, "%q was read as text; if it holds dates, pass dateformat")
+	}
+	if notes == nil {
 		return nil
 	}
 	// These columns are not the file's, and DuckDB adds them again.
@@ -45,24 +55,17 @@ func (r *reading) nameTypes(ctx context.Context, all *shape) error {
 		return err
 	}
 	var columns structure
-	changed := false
 	for _, column := range detected {
 		at := all.named(column.Name)
 		if at.kinds == 0 && len(detected) == 1 {
 			at = all // Each record is one value.
 		}
-		exact := at.exact(sqltype.Parse(column.Type))
-		columns, changed = append(columns, member{column.Name, exact}), changed || strings.Count(exact, "DOUBLE") < strings.Count(column.Type, "DOUBLE")
+		columns = append(columns, member{column.Name, at.exact(sqltype.Parse(column.Type))})
 	}
-	if changed || mixed {
-		r.offer("columns", columns)
-		r.offer("auto_detect", true)
-	}
-	if mixed {
-		r.note(r.files[0], "the times in %q are written in several ways, and were all read as timestamps", strings.Join(timePath, "."))
-	}
-	if changed {
-		r.note(r.files[0], "the whole numbers in %q are too long for BIGINT, and were read with every digit", strings.Join(path, "."))
+	r.offer("columns", columns)
+	r.offer("auto_detect", true)
+	for _, note := range notes {
+		r.note(r.files[0], "%s", note)
 	}
 	return nil
 }

@@ -26,6 +26,8 @@ const (
 	dayFirst
 	monthFirst
 	eitherFirst
+	// shortDate is such as 12-11-10, which may as well be a code.
+	shortDate
 	// spelled is a number or a date in a CSV file, in a spelling other than DuckDB's own.
 	spelled
 	text
@@ -42,7 +44,7 @@ const (
 // covers reports whether a type that was chosen for these kinds also suits the others.
 func (k kinds) covers(others kinds) bool {
 	if k&text != 0 {
-		k |= padded | isoTimes | clock | uuid | dayFirst | monthFirst | eitherFirst
+		k |= padded | isoTimes | clock | uuid | dayFirst | monthFirst | eitherFirst | shortDate
 	}
 	if k&(fraction|huge) != 0 {
 		k |= whole
@@ -88,6 +90,8 @@ func kindOfString(s []byte) kinds {
 		return kindOfISO(s[10:])
 	case (s[2] == ':' || s[1] == ':') && isDigit(s[n-1]):
 		return clock
+	case n < 10 && (s[1] == '-' || s[2] == '-') && dateLike.Match(s):
+		return shortDate
 	case n == 10 && s[2] == '-' && s[5] == '-' && isDigit(s[8]):
 		first, second := string(s[:2]), string(s[3:5])
 		switch {
