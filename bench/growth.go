@@ -180,7 +180,9 @@ func idleDev(ctx context.Context, w workspace, table io.Writer) error {
 	}
 	_, err = exchange(ctx, http.MethodPost, d.routes+"/pipelines/run", `{"folder": "chain", "args": [{"script": "s0", "name": "seed", "value": 1}]}`, new(any))
 	time.Sleep(settle)
-	if rows := w.written(ctx); err == nil && rows != 1000*steps {
+	lake := w.catalog()
+	defer lake.close()
+	if rows := lake.written(ctx); err == nil && rows != 1000*steps {
 		err = fmt.Errorf("the run has written %d rows", rows)
 	}
 	before := processorTimeOf(d.cmd.Process.Pid)

@@ -75,8 +75,10 @@ func steadyCapture(ctx context.Context, w workspace, table io.Writer) error {
 // watchCommits reads the highest id from the catalog's own statistics, because a query for it would take a core.
 func (m mirror) watchCommits(ctx context.Context, d *dev, last int) (seen []commit, err error) {
 	const highest = "SELECT coalesce(max(CAST(max_value AS INTEGER)), 0) FROM ducklake_table_column_stats WHERE column_id = 1"
+	lake := m.catalog()
+	defer lake.close()
 	for through, moved := 0, time.Now(); through < last; time.Sleep(catalogPoll) {
-		if now := m.askCatalog(ctx, highest); now > through {
+		if now := lake.ask(ctx, highest); now > through {
 			through, moved = now, time.Now()
 			seen = append(seen, commit{now, moved})
 		} else if ctx.Err() != nil || time.Since(moved) > 2*time.Minute {

@@ -92,22 +92,27 @@ func (d *dev) stop(err error) error {
 	return nil
 }
 
-// askCatalog gives -1 if the query finds nothing.
-func (w workspace) askCatalog(ctx context.Context, query string) (n int) {
-	catalog, err := sql.Open("sqlite", "file:"+w.path(".millrace/lake/main.sqlite")+"?mode=ro")
-	if err != nil {
-		return -1
-	}
-	defer catalog.Close()
-	if catalog.QueryRowContext(ctx, query).Scan(&n) != nil {
+// catalog connects only when it is asked, and then stays open, so that polling takes little from the work.
+type catalog struct{ db *sql.DB }
+
+func (w workspace) catalog() catalog {
+	db, _ := sql.Open("sqlite", "file:"+w.path(".millrace/lake/main.sqlite")+"?mode=ro") // It fails only for want of the driver.
+	return catalog{db}
+}
+
+func (c catalog) close() { _ = c.db.Close() }
+
+// ask gives -1 if the query finds nothing.
+func (c catalog) ask(ctx context.Context, query string) (n int) {
+	if c.db.QueryRowContext(ctx, query).Scan(&n) != nil {
 		return -1
 	}
 	return n
 }
 
 // written counts the rows that the lake's tables have ever taken, and is -1 while there is none.
-func (w workspace) written(ctx context.Context) int {
-	return w.askCatalog(ctx, "SELECT (SELECT coalesce(sum(record_count), 0) FROM ducklake_data_file) FROM ducklake_table")
+func (c catalog) written(ctx context.Context) int {
+	return c.ask(ctx, "SELECT (SELECT coalesce(sum(record_count), 0) FROM ducklake_data_file) FROM ducklake_table")
 }
 
 // catchUp times Millrace from a cold start until its table has taken so many rows.
@@ -117,8 +122,9 @@ func (w workspace) catchUp(ctx context.Context, t *trial, rows int) error {
 	if err != nil {
 		return err
 	}
-	stop := t.watch(d.cmd.Process.Pid)
-	for ; err == nil && w.written(ctx) < rows; time.Sleep(catalogPoll) {
+	stop, lake := t.watch(d.cmd.Process.Pid), w.catalog()
+	defer lake.close()
+	for ; err == nil && lake.written(ctx) < rows; time.Sleep(catalogPoll) {
 		if time.Since(began) > catchUpTimeout {
 			err = errors.New("the lake did not catch up")
 		}
