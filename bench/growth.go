@@ -83,7 +83,9 @@ func manyNodes(_ context.Context, all workspace, table io.Writer) error {
 		check, checkErr := typical(3, command("pipeline", "check"))
 		deploy, deployErr := typical(3, command("deploy"))
 		cascade := new(trial)
-		err = errors.Join(err, checkErr, deployErr, objects.runNodes(new(trial), 1, "--to", "s0", "--arg", "s0:seed=-1"), objects.runSeeded(cascade, nodes))
+		// The first run installs the client.
+		first := w.within("first")
+		err = errors.Join(err, checkErr, deployErr, first.write("s0.py", pythonSteps[0]), first.runSeeded(new(trial), 1), objects.runSeeded(cascade, nodes))
 		return []cost{timeCost("check", check, linear), timeCost("a deploy", deploy, linear), timeCost("a cascade", cascade.took, linear)}, err
 	})
 }

@@ -28,7 +28,7 @@ func TestTheArchiveRunsAPipelineWithNothingToInstall(t *testing.T) {
 	if testenv.Long() {
 		tried.says("millrace version 1.2.3-rc.1 ")
 	}
-	launch(t, root, nil, root+"/scripts/notices.sh").expectExit(0).says("= github.com/nats-io/nats.go v", "Stichting DuckDB Foundation", "preact")
+	launch(t, root, nil, root+"/scripts/notices.sh").expectExit(0).says("= github.com/nats-io/nats.go v", "DuckDB Foundation", "preact")
 	launch(t, root, nil, root+"/scripts/dist.sh", "1.2; rm", t.TempDir()).expectExit(2).says("a version such as")
 
 	_ = must(must(os.OpenFile(archive, os.O_APPEND|os.O_WRONLY, 0)).WriteString("damage"))
