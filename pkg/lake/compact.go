@@ -17,8 +17,8 @@ const (
 	stepBytes = 256 << 20
 	// stepLimit ends the work on a table whose writers keep up with it.
 	stepLimit = 200
-	// fileCost is what one more file costs a reader, in bytes that take as long to read.
-	fileCost = 1 << 20
+	// leastRewrite is the size from which deleted rows alone are worth a commit.
+	leastRewrite = 1 << 20
 	// wasteFactor is how many bytes are rewritten to be rid of one that was deleted.
 	wasteFactor = 5
 )
@@ -121,19 +121,33 @@ func (c *compactor) liveFiles(ctx context.Context) (files []liveFile, err error)
 	return files, err
 }
 
-// planRewrite can choose files only by their share of deleted rows. It takes the most that repay their rewriting.
+// tier is the index of the file's tier, or -1 if it is large enough to stay.
+func (f liveFile) tier() int {
+	return slices.IndexFunc(tiers, func(tier [2]int64) bool { return f.size < tier[1] })
+}
+
+// planRewrite can choose files only by their share of deleted rows. It takes those whose rewriting gains the most beyond its cost.
+// So a stream's small files do not pay for rewriting the large one that its last rewrite made.
 func (c *compactor) planRewrite(files []liveFile) *step {
 	files = slices.DeleteFunc(slices.Clone(files), func(f liveFile) bool { return f.deleted == 0 })
 	slices.SortFunc(files, func(a, b liveFile) int { return cmp.Compare(b.waste(), a.waste()) })
-	var cost, gain, threshold float64
+	inTier := map[int]int{}
+	for _, f := range files {
+		inTier[f.tier()]++
+	}
+	var cost, gain, best, threshold float64
+	crowded := false
 	for i, f := range files {
-		if cost += float64(f.size); i > 0 && (cost > stepBytes || i >= stepFiles) && threshold > 0 {
+		if cost += float64(f.size); (cost > stepBytes || i >= stepFiles) && threshold > 0 {
 			break
 		}
 		gain += wasteFactor * f.waste() * float64(f.size)
-		wasteful := gain >= cost && cost >= fileCost
-		if wasteful || i+1 >= c.crowd && gain+float64((i+1)*fileCost) >= cost {
-			threshold = f.waste()
+		// Merging passes over files with deleted rows, so a tier that they crowd is rewritten.
+		if tier := f.tier(); tier >= 0 && inTier[tier] >= c.crowd {
+			gain, crowded = gain+float64(tiers[tier][1]), true
+		}
+		if gain-cost >= best && (crowded || cost >= leastRewrite) {
+			best, threshold = gain-cost, f.waste()
 		}
 	}
 	if threshold == 0 {
