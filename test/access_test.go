@@ -103,6 +103,8 @@ func TestAQueryThroughAServerReadsOnlyTheLakesAndTheStorages(t *testing.T) {
 
 	private, address := f.path("private.csv"), strings.TrimPrefix(other.URL, "http://")
 	quoted := "'" + strings.ReplaceAll(private, "'", "''") + "'"
+	f.write(files{"private.xlsx": workbook("word\nhunter")})
+	book := strings.Replace(quoted, "private.csv", "private.xlsx", 1)
 	for _, s := range []*site{f.site(fleetToken), local.serve()} {
 		ask := func(sql string, write bool) answer {
 			return s.request("POST /query", string(must(json.Marshal(api.QueryRequest{SQL: sql, Write: write}))))
@@ -115,6 +117,7 @@ func TestAQueryThroughAServerReadsOnlyTheLakesAndTheStorages(t *testing.T) {
 		}
 		for _, sql := range []string{
 			"FROM " + quoted, `FROM "` + private + `"`, "FROM read_text(" + quoted + ")", "FROM glob('/*')", "CREATE TEMP TABLE x (w TEXT); COPY x FROM " + quoted,
+			"FROM " + book, "FROM read_xlsx(" + book + ")", "FROM '" + other.URL + "/a.xlsx'", "COPY (SELECT 1) TO " + book + " (FORMAT xlsx)",
 			"FROM '" + other.URL + "/a.csv'", "FROM 's3://default/a.csv?s3_use_ssl=false&s3_endpoint=" + address + "'", "FROM 's3://default/a.csv?s3_%65ndpoint=" + address + "'",
 			"FROM read_csv('s3://default/a.csv?s3_end' || 'point=" + address + "')", "SET s3_endpoint = '" + address + "'", "SET enable_external_access = true",
 			"FROM read_text('s3:///_millrace/checkpoints/prod/swept')", "FROM duckdb_secrets()", "FROM duckdb_databases", "FROM 'duckdb_data'\n'bases'", "PRAGMA database_list",
@@ -182,6 +185,7 @@ func TestAFleetUsesTLSAndCredentialsAndItsSecretKeysCanBeReplaced(t *testing.T) 
 	f.env = append(f.env, "MILLRACE_SERVER=https://"+f.address)
 	withKeys(keyOf("a"), func() {
 		f.exits(1, "runs", "list").says("--ca-cert")
+		f.ok("runs", "list", "--ca-cert", authority)
 		f.env = append(f.env, "MILLRACE_CA_CERT="+authority)
 		f.ok("deploy")
 		launch(t, f.dir, f.env, "/bin/sh", "-c", fmt.Sprintf("echo second | %q variable set f/p/set --secret", binDir+"/millrace")).expectExit(0)

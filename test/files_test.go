@@ -92,16 +92,6 @@ func onOneLine(query string) string {
 			coalesce(string_agg(replace(row(*COLUMNS(*))::VARCHAR, '''', ''), ' '), '') AS text FROM shown`
 }
 
-// shownByCommand is shown for workbooks, which a query of the API may not read.
-func (s *site) shownByCommand(query string) (table, notes string) {
-	p := s.exits(0, "query", "--write", "--json", onOneLine(query))
-	var rows []struct{ Text string }
-	if err := json.Unmarshal([]byte(p.stdout.String()), &rows); err != nil {
-		s.t.Fatal(err)
-	}
-	return rows[0].Text, p.stderr.String()
-}
-
 // shown gives a query's table on one line, or else its error. It also gives the notes on its files.
 func (s *site) shown(query string) (table, notes string) {
 	a := s.request("POST /query", string(must(json.Marshal(api.QueryRequest{SQL: onOneLine(query), Write: true}))))

@@ -15,7 +15,7 @@ type variation struct {
 	want, note string
 }
 
-func (s *site) expectVariations(show func(query string) (table, notes string), reader, suffix string, variations []variation) {
+func (s *site) expectVariations(reader, suffix string, variations []variation) {
 	s.t.Helper()
 	for i, v := range variations {
 		key := fmt.Sprint("v", i, suffix)
@@ -23,7 +23,7 @@ func (s *site) expectVariations(show func(query string) (table, notes string), r
 		if v.query == "" || v.query[0] == ',' {
 			v.query = "FROM " + reader + "(FILE" + v.query + ")"
 		}
-		got, notes := show(strings.ReplaceAll(v.query, "FILE", "'s3:///"+key+"'"))
+		got, notes := s.shown(strings.ReplaceAll(v.query, "FILE", "'s3:///"+key+"'"))
 		right := got == v.want
 		if parts, fails := strings.CutPrefix(v.want, "!"); fails {
 			right = true
@@ -187,9 +187,9 @@ func workbookVariations() []variation {
 func TestVariationsOfDataFiles(t *testing.T) {
 	t.Parallel()
 	s := newWorkspace(t, files{"f/p/one.sql": valueNode("one", "1 AS n")}).serve()
-	s.expectVariations(s.shown, "read_csv", ".csv", csvVariations())
-	s.expectVariations(s.shown, "read_json", ".jsonl", jsonVariations())
-	s.expectVariations(s.shownByCommand, "read_xlsx", ".xlsx", workbookVariations())
+	s.expectVariations("read_csv", ".csv", csvVariations())
+	s.expectVariations("read_json", ".jsonl", jsonVariations())
+	s.expectVariations("read_xlsx", ".xlsx", workbookVariations())
 
 	// Files of several habits in one read, which keep their names and their folders' columns.
 	s.store(files{

@@ -77,6 +77,7 @@ func TestABackfillRunsWhatIsMissingFailedOrStaleAndCascades(t *testing.T) {
 	w.expectRows("SELECT _wm_partition, n FROM months ORDER BY 1", "2026-01,3 2026-02,12")
 	w.expectRows("FROM total", "15")
 	w.backfill(0).says("0 of 4").runs().expect("")
+	w.backfill(0, "--force").runs().expectPartitions("days", "2026-01-30 2026-01-31 2026-02-01 2026-02-02")
 	contains(t, w.ok("pipeline", "status", "p"), "fresh", "4 partitions, missing: 2026-01-01")
 
 	w.write(files{"f/p/days.sql": dailyPipeline["f/p/days.sql"] + " AND n > 1"})

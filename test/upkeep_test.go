@@ -36,7 +36,7 @@ func TestMaintainRemovesOnlyWhatNothingNeedsAndVerifyNamesWhatIsDamaged(t *testi
 	t.Parallel()
 	catalog := testenv.Postgres(t)
 	w := newWorkspace(t, files{
-		"millrace.yaml": fmt.Sprintf("lakes:\n  main: {catalog: %q}\nretention: {snapshots: 8h}", catalog), "f/p/t.sql": table("t", "", "SELECT random() AS n"),
+		"millrace.yaml": fmt.Sprintf("lakes:\n  main: {catalog: %q}\nretention: {snapshots: 8h, files: 3h}", catalog), "f/p/t.sql": table("t", "", "SELECT random() AS n"),
 	})
 	for range 3 {
 		w.run()
@@ -61,6 +61,8 @@ func TestMaintainRemovesOnlyWhatNothingNeedsAndVerifyNamesWhatIsDamaged(t *testi
 	w.exits(0, "ducklake", "maintain", "--json").runs().only("upkeep").expectResult(t,
 		`{"main": {"files_replaced": 0, "files_written": 0, "snapshots_expired": 2, "files_removed": 0, "orphans_removed": 1}}`)
 	must(db.Exec(`UPDATE ducklake_files_scheduled_for_deletion SET schedule_start = now() - interval '2 hours'`))
+	w.exits(0, "ducklake", "maintain").says(" 0 files removed")
+	must(db.Exec(`UPDATE ducklake_files_scheduled_for_deletion SET schedule_start = now() - interval '4 hours'`))
 	spared = append(spared, stray(named("4"), 3), stray("_catalog-OTHER", 0))
 	w.exits(0, "ducklake", "maintain", "main").says("1 files removed", "another catalog has used its folder")
 	for _, name := range spared {

@@ -86,6 +86,10 @@ func TestFullRefreshAndReplayRebuildAnAppendTable(t *testing.T) {
 	w.expectRows("SELECT count(*) FROM events", "15")
 	w.ok("pipeline", "replay", "events", "--since", "1h", "--full-refresh")
 	w.expectRows("SELECT count(*) FROM events", "15")
+	w.ok("pipeline", "replay", "events", "--since", "1h", "--force")
+	if got := w.rows("SELECT count(*) > 15 FROM events"); got != "true" {
+		t.Error("a forced replay loaded nothing again")
+	}
 	w.exits(1, "pipeline", "replay", "events", "--since", "2999-01-01").says("no kept version")
 	w.exits(2, "pipeline", "replay", "events", "--since", "lately").says("is not a time")
 

@@ -31,6 +31,8 @@ func (duck *instance) confine() error {
 	if err := duck.load(extensions.HTTPFS); err != nil {
 		return duck.orSpent(err)
 	}
+	// No extension can be loaded later. Without this one only workbooks fail, and their query reports why.
+	_ = duck.load(extensions.Excel)
 	for i, prefix := range allowed {
 		allowed[i] = sqltext.QuoteString(prefix)
 	}
