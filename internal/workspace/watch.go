@@ -77,8 +77,8 @@ func (w *Watcher) Next(ctx context.Context) (settingsChanged bool, err error) {
 		case event := <-w.notify.Events:
 			name, atRoot := filepath.Base(event.Name), filepath.Dir(event.Name) == w.root
 			isSettings := atRoot && (name == "millrace.yaml" || name == "millrace.yml")
-			isSource := !atRoot || slices.Contains(itemFolders, name) || slices.Contains(supportEntries, name)
-			if event.Op != fsnotify.Chmod && !Ignored(name) && (isSettings || isSource) {
+			isSource := !Ignored(name) && (!atRoot || slices.Contains(itemFolders, name) || slices.Contains(supportEntries, name))
+			if event.Op != fsnotify.Chmod && (isSettings || isSource) {
 				settingsChanged, settled = settingsChanged || isSettings, time.After(settleTime)
 			}
 		}
