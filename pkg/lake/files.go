@@ -73,8 +73,10 @@ func (c *Catalog) RemoveDiscarded(ctx context.Context, since time.Time, remove f
 // Identity gives what tells this catalog from any other, and when Millrace first used it.
 func (c *Catalog) Identity(ctx context.Context) (id string, since time.Time, err error) {
 	rows, err := c.query(ctx, "SELECT id, created_at FROM "+c.qualify("millrace_format"))
-	if err != nil || len(rows) != 1 {
-		return "", since, fmt.Errorf("read the catalog's identity, of which it has %d: %w", len(rows), err)
+	if err != nil {
+		return "", since, fmt.Errorf("read the catalog's identity: %w", err)
+	} else if len(rows) != 1 {
+		return "", since, fmt.Errorf("the catalog has %d rows in millrace_format, and should have one", len(rows))
 	}
 	return rows[0][0], time.Unix(rows[0].number(1), 0), nil
 }

@@ -167,3 +167,15 @@ func TestAWriteThatIsOpenDuringExpiryTakesEffect(t *testing.T) {
 	slow.write(newLoad(assets.Merge, "t", "SELECT 1 AS k, 'new' AS v", "k"))
 	other.holds("FROM lake.t", "1,new 2,old")
 }
+
+func TestACatalogWithTwoIdentitiesIsRefused(t *testing.T) {
+	t.Parallel()
+	db, catalog := newSite(t, false).direct()
+	defer db.Close()
+	_, err := db.Exec("INSERT INTO millrace_format SELECT * FROM millrace_format")
+	check(t, err)
+	const want = "the catalog has 2 rows in millrace_format, and should have one"
+	if _, _, err := catalog.Identity(t.Context()); err == nil || err.Error() != want {
+		t.Errorf("got %v, want %s", err, want)
+	}
+}
