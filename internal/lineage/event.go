@@ -82,6 +82,8 @@ func (d describer) dataset(asset assets.Asset) object {
 	scheme, rest, _ := strings.Cut(asset.String(), "://")
 	namespace, name := scheme, rest
 	switch asset.Kind {
+	case assets.Resource:
+		namespace, name = "res", asset.Path
 	case assets.Lake, assets.DataTable:
 		store, schema, table := asset.Table()
 		namespace, name = scheme+"://"+store, schema+"."+table
