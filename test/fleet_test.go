@@ -193,6 +193,7 @@ func TestAFleetsDeploysSchedulesAndGuards(t *testing.T) {
 	f.write(files{"f/r/new.sql": table("new", "", "SELECT 1"), "f/r/bad.sql": "-- pipeline\n-- materialize ducklake://other/t\nSELECT 1"})
 	f.exits(1, "deploy").says("f/r/bad.sql:2: ", "nothing was deployed")
 	f.exits(1, "pipeline", "check", "r").says("f/r/bad.sql:2: ")
+	f.exits(2, "pipeline", "check", "nowhere").says("there is no pipeline in f/nowhere")
 	f.exits(2, "pipeline", "show", "r")
 	f.write(files{"f/r/bad.sql": "SELECT 1", "f/r/db.resource.yaml": "resource_type: postgresql\nvalue: {password: hunter2}\n"})
 	f.exits(1, "deploy").says("MILLRACE_SECRET_KEYS")

@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/program"
 	"github.com/millrace/millrace/internal/server"
+	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -102,5 +103,11 @@ func (a *app) checkOnFleet(t target, folder string) (checkView, error) {
 		return checkView{}, err
 	}
 	checked, err := t.Deploy(a.ctx, api.DeployRequest{Files: files, CheckOnly: true})
-	return checkView{Nodes: checked.Nodes, Problems: (&deploy.Deployment{Problems: checked.Problems}).ProblemsIn(folder)}, err
+	if err != nil {
+		return checkView{}, err
+	}
+	// Which scripts are nodes does not depend on the settings, which only the fleet has.
+	d := deploy.Compile(files, &settings.Settings{})
+	d.Problems = checked.Problems
+	return check(d, folder)
 }
