@@ -54,7 +54,7 @@ func TestTheLimitsPageHasTheCodesFigures(t *testing.T) {
 		"requests from one sender, each second":                                "internal/settings.defaultRequestsPerSecond",
 		"seconds' worth of requests that may come at once":                     "internal/server.burstSeconds",
 		"webhooks that wait for one script":                                    "internal/planner.waitingCalls",
-		"a mail":                                                               "pkg/triggers/email.SizeLimit",
+		"a mail":                                                               "pkg/triggers/email.sizeLimit",
 		"the recipients of a mail":                                             "pkg/triggers/email.recipientLimit",
 		"the attachments of a mail":                                            "pkg/triggers/email.partLimit",
 		"a Pub/Sub push":                                                       "pkg/triggers/gcp.largestPush",

@@ -55,9 +55,6 @@ func (g *Graph) Subscribers(asset Asset) []string { return g.subscribers.find(as
 // Parents returns the scripts whose writes trigger the script.
 func (g *Graph) Parents(path string) []string { return g.parents[path] }
 
-// Children returns the scripts that the script's writes trigger.
-func (g *Graph) Children(path string) []string { return g.children[path] }
-
 // Ancestors returns the given scripts and all that lead to them.
 func (g *Graph) Ancestors(paths ...string) map[string]bool { return reach(g.parents, paths) }
 

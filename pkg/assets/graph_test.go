@@ -34,13 +34,14 @@ func TestOrderAndCyclesAgreeWithReachability(t *testing.T) {
 		}
 		for _, cycle := range graph.Cycles() {
 			for i, path := range cycle {
-				if inCycle[path] = true; !slices.Contains(graph.Children(path), cycle[(i+1)%len(cycle)]) {
+				if inCycle[path] = true; !slices.Contains(graph.Parents(cycle[(i+1)%len(cycle)]), path) {
 					t.Fatalf("%v is no cycle", cycle)
 				}
 			}
 		}
 		for position, path := range order {
-			below := graph.Descendants(graph.Children(path)...)
+			children := slices.DeleteFunc(slices.Clone(order), func(other string) bool { return !slices.Contains(graph.Parents(other), path) })
+			below := graph.Descendants(children...)
 			if below[path] != inCycle[path] {
 				t.Fatalf("%s reaches itself: %v, but the cycles are %v", path, below[path], graph.Cycles())
 			}

@@ -13,11 +13,10 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// Defaults of Config.
-const (
-	DefaultCapacity  = 1_000_000
-	DefaultLostAfter = 15 * time.Second
-)
+// DefaultLostAfter stands in for a Config.LostAfter of zero.
+const DefaultLostAfter = 15 * time.Second
+
+const defaultCapacity = 1_000_000
 
 // pullHeartbeat shows that a pull still stands. A server that restarts, or stops leading, forgets it without a word.
 const pullHeartbeat = time.Second
@@ -25,7 +24,7 @@ const pullHeartbeat = time.Second
 // Config shapes a workspace's job queues.
 type Config struct {
 	Workspace string
-	// Capacity is how many jobs may wait. A full queue refuses new ones and drops none.
+	// Capacity is how many jobs may wait, by default a million. A full queue refuses new ones and drops none.
 	Capacity int64
 	// LostAfter is how long a worker may be silent before its job is delivered again.
 	LostAfter time.Duration
@@ -54,7 +53,7 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (*Queue, e
 	stream, err := js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
 		Name: Name(config.Workspace, "jobs"), Subjects: []string{Subject(config.Workspace, "jobs") + ".*"},
 		Retention: jetstream.WorkQueuePolicy, Storage: storage, Replicas: replicas,
-		MaxMsgs: cmp.Or(config.Capacity, DefaultCapacity), Discard: jetstream.DiscardNew,
+		MaxMsgs: cmp.Or(config.Capacity, defaultCapacity), Discard: jetstream.DiscardNew,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("open the job queue: %w", err)

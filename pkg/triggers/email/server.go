@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// SizeLimit allows for 25 MB of attachments in base64.
-	SizeLimit = 40 << 20
+	// sizeLimit allows for 25 MB of attachments in base64.
+	sizeLimit = 40 << 20
 	// connectionLimit bounds the memory that senders can take up.
 	connectionLimit = 32
 	recipientLimit  = 100
@@ -37,9 +37,9 @@ type Office interface {
 func Serve(ctx context.Context, listener net.Listener, secure *tls.Config, office Office) error {
 	server := smtp.NewServer(smtp.BackendFunc(func(*smtp.Conn) (smtp.Session, error) { return &session{ctx: ctx, office: office}, nil }))
 	server.Domain, server.TLSConfig, server.EnableSMTPUTF8, server.ErrorLog = "millrace", secure, true, log.New(io.Discard, "", 0)
-	server.MaxMessageBytes, server.MaxRecipients, server.ReadTimeout, server.WriteTimeout = SizeLimit, recipientLimit, patience, patience
+	server.MaxMessageBytes, server.MaxRecipients, server.ReadTimeout, server.WriteTimeout = sizeLimit, recipientLimit, patience, patience
 	// Senders break the standard's limit on a line, and their mail is still wanted.
-	server.MaxLineLength = SizeLimit
+	server.MaxLineLength = sizeLimit
 	defer context.AfterFunc(ctx, func() { _, _ = server.Close(), listener.Close() })()
 	if err := server.Serve(netutil.LimitListener(listener, connectionLimit)); ctx.Err() == nil {
 		return err

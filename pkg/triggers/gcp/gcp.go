@@ -119,9 +119,9 @@ func New(_ string, t Trigger, resource triggers.Spec) (*Broker, error) {
 		return nil, adapter.BadResource(ResourceField, "it has no project_id", "add project_id to it, or to the trigger file")
 	case malformed != nil || strings.Contains(b.endpoint, "/"):
 		return nil, adapter.BadResource(ResourceField, "its endpoint or emulator_host is not an address", "write a host and a port, such as localhost:8085")
-	case b.account != nil && b.Connects() && (r.Email == "" || r.Key == ""):
+	case b.account != nil && b.connects() && (r.Email == "" || r.Key == ""):
 		return nil, adapter.BadResource(ResourceField, "it has no client_email or no private_key", "make its value a service account's whole JSON key")
-	case b.Pushed() && t.Push.Authenticate && b.trigger.Push.Account == "":
+	case b.pushed() && t.Push.Authenticate && b.trigger.Push.Account == "":
 		return nil, adapter.BadResource(ResourceField, "it has no client_email to check tokens against", "add client_email, or set delivery_config.service_account")
 	}
 	return b, nil
@@ -134,15 +134,15 @@ func fullName(project, collection, id string) string {
 	return fmt.Sprintf("projects/%s/%s/%s", project, collection, id)
 }
 
-// Pushed reports whether the messages come to Accept.
-func (b *Broker) Pushed() bool { return b.trigger.Delivery == "push" }
+// pushed reports whether the messages come to Accept.
+func (b *Broker) pushed() bool { return b.trigger.Delivery == "push" }
 
-// Connects reports whether Connect has anything to do. For push it only sets the subscription up, and yields no records.
-func (b *Broker) Connects() bool { return !b.Pushed() || b.trigger.Mode == "create_update" }
+// connects reports whether Connect has anything to do. For push it only sets the subscription up, and yields no records.
+func (b *Broker) connects() bool { return !b.pushed() || b.trigger.Mode == "create_update" }
 
 // Hosts names the server, if the broker connects to one.
 func (b *Broker) Hosts() []string {
-	if !b.Connects() {
+	if !b.connects() {
 		return nil
 	}
 	return []string{b.endpoint}

@@ -58,7 +58,7 @@ func (b *Broker) Connect(ctx context.Context, _ map[string]int64) (triggers.Conn
 		_ = link.Close()
 		return nil, err
 	}
-	if b.Pushed() {
+	if b.pushed() {
 		return &idle{}, link.Close()
 	}
 	c.Lender, c.Pulls, c.PerCall = c, pulls, perCall
@@ -117,7 +117,7 @@ func (c *conn) ensure(ctx context.Context) (*pubsubpb.Subscription, error) {
 		}
 	}
 	push := &pubsubpb.PushConfig{}
-	if c.Pushed() {
+	if c.pushed() {
 		if push.PushEndpoint = cmp.Or(c.trigger.Push.Endpoint, found.GetPushConfig().GetPushEndpoint()); push.PushEndpoint == "" {
 			return nil, &triggers.Fault{Field: "delivery_config", Message: "a new push subscription needs the URL to push to", Fix: endpointFix}
 		}
@@ -129,7 +129,7 @@ func (c *conn) ensure(ctx context.Context) (*pubsubpb.Subscription, error) {
 	wanted := &pubsubpb.Subscription{Name: c.subscription, Topic: c.topic, PushConfig: push, AckDeadlineSeconds: int32(usualTerm.Seconds())}
 	if missing {
 		found, err = c.client.CreateSubscription(ctx, wanted)
-	} else if c.Pushed() || found.GetPushConfig().GetPushEndpoint() != "" {
+	} else if c.pushed() || found.GetPushConfig().GetPushEndpoint() != "" {
 		found, err = c.client.UpdateSubscription(ctx, &pubsubpb.UpdateSubscriptionRequest{Subscription: wanted, UpdateMask: &fieldmaskpb.FieldMask{Paths: []string{"push_config"}}})
 	}
 	if status.Code(err) == codes.NotFound {

@@ -34,12 +34,9 @@ var (
 	ErrMalformed       = errors.New("the request is not a Pub/Sub message")
 )
 
-// Authenticates reports whether Accept checks who sent a request.
-func (b *Broker) Authenticates() bool { return b.trigger.Push.Authenticate }
-
 // Accept turns a push request into a record. A reply of success is the acknowledgement, so it must follow the hand-off.
 func (b *Broker) Accept(r *http.Request) (triggers.Record, error) {
-	if b.Authenticates() {
+	if b.trigger.Push.Authenticate {
 		if err := b.verify(r); err != nil {
 			return triggers.Record{}, err
 		}

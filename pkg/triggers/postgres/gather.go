@@ -117,7 +117,7 @@ func appendString(line, value []byte) []byte {
 
 // spill stores the lines as a part. Nothing reads it until a hand-off names it.
 func (g *gathering) spill(ctx context.Context) error {
-	g.header.Format = Format
+	g.header.Format = partFormat
 	header, err := json.Marshal(g.header)
 	if err != nil {
 		return err
@@ -141,7 +141,7 @@ func (g *gathering) finish(ctx context.Context) (triggers.Batch, error) {
 		}
 	}
 	batch := g.batch
-	batch.Shape, batch.Range = Format+" "+digest(g.header.Tables), "the commit at "+g.first.String()
+	batch.Shape, batch.Range = partFormat+" "+digest(g.header.Tables), "the commit at "+g.first.String()
 	if g.last != g.first {
 		batch.Range = fmt.Sprintf("the commits from %s to %s", g.first, g.last)
 	}

@@ -14,12 +14,12 @@ import (
 	"time"
 )
 
-// Format is the version of a stored part, and starts the Shape of a batch.
+// partFormat is the version of a stored part, and starts the Shape of a batch.
 //
 // A part is lines of JSON. The first is a Header. Each other is a change: its "op", the "lsn" of its commit, the time
 // "at" which that was, its ordinal "n" in the transaction and the index "t" of its table. The value of column i is
 // the string "c<i>", and its old one "o<i>"; NULL is left out. "u" lists the columns that the server did not send.
-const Format = "postgres/1"
+const partFormat = "postgres/1"
 
 // The operations of a change.
 const (
@@ -68,8 +68,8 @@ func decodeHeader(lines *json.Decoder) (h Header, err error) {
 	if err := lines.Decode(&h); err != nil {
 		return h, fmt.Errorf("read a stored batch of changes: %w", err)
 	}
-	if h.Format != Format {
-		return h, fmt.Errorf("a stored batch has the format %q, and this version reads %q\n  fix: upgrade Millrace", h.Format, Format)
+	if h.Format != partFormat {
+		return h, fmt.Errorf("a stored batch has the format %q, and this version reads %q\n  fix: upgrade Millrace", h.Format, partFormat)
 	}
 	return h, nil
 }

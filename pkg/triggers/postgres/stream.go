@@ -197,7 +197,7 @@ func (st *stream) flush(ctx context.Context) error {
 				return err
 			}
 			if !m.OneTable && m.Mirror == nil {
-				batch.Shape = Format // Rows of any shape can be read together.
+				batch.Shape = partFormat // Rows of any shape can be read together.
 			}
 			batches = append(batches, batch)
 		}
