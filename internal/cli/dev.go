@@ -125,7 +125,7 @@ func (a *app) redeploy(t target, folder, shown string) (string, error) {
 	if err != nil || deployed.ID == shown {
 		return shown, err
 	}
-	a.printProblems((&deploy.Deployment{Problems: deployed.Problems}).ProblemsIn(folder))
+	a.printProblems(deploy.ProblemsIn(deployed.Problems, folder))
 	a.say("Deployed %.12s, with %s.", deployed.ID, count(deployed.Nodes, "node"))
 	return deployed.ID, nil
 }

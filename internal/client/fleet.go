@@ -21,5 +21,5 @@ func (c *Client) Reseal(ctx context.Context) (api.Resealed, error) {
 // RollBack undoes the last deploy. A repeat would undo the one before, so it is sent once.
 func (c *Client) RollBack(ctx context.Context, request api.DeployRequest) (api.Deployed, error) {
 	request.Rollback = true
-	return c.Deploy(context.WithValue(ctx, onceOnly{}, true), request)
+	return c.Deploy(once(ctx), request)
 }

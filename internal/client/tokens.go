@@ -16,7 +16,7 @@ func (c *Client) Tokens(ctx context.Context) (api.Tokens, error) {
 
 // CreateToken makes an API token.
 func (c *Client) CreateToken(ctx context.Context, token access.Token) (api.NewToken, error) {
-	return call[api.NewToken](context.WithValue(ctx, onceOnly{}, true), c, http.MethodPost, "/tokens", token)
+	return call[api.NewToken](once(ctx), c, http.MethodPost, "/tokens", token)
 }
 
 // RevokeToken ends an API token.

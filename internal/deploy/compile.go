@@ -14,9 +14,6 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// DefaultTag is the worker tag of a script that names none.
-const DefaultTag = "default"
-
 // compiler holds what is needed only while a deployment is made.
 type compiler struct {
 	*Deployment

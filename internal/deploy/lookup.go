@@ -32,8 +32,13 @@ func (d *Deployment) Errors() []assets.Problem {
 
 // ProblemsIn returns the problems of a folder's files and scripts, and those of the workspace as a whole.
 func (d *Deployment) ProblemsIn(folder string) []assets.Problem {
+	return ProblemsIn(d.Problems, folder)
+}
+
+// ProblemsIn is like the method, for problems that come without their deployment.
+func ProblemsIn(problems []assets.Problem, folder string) []assets.Problem {
 	prefix := folderPrefix(folder)
-	return slices.DeleteFunc(slices.Clone(d.Problems), func(p assets.Problem) bool {
+	return slices.DeleteFunc(slices.Clone(problems), func(p assets.Problem) bool {
 		return strings.Contains(p.File, "/") && !strings.HasPrefix(p.File, prefix) && !strings.HasPrefix(p.Script, prefix)
 	})
 }

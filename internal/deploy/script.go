@@ -8,6 +8,7 @@ import (
 	"github.com/millrace/millrace/internal/infer"
 	"github.com/millrace/millrace/internal/workspace"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // MaxScriptBytes bounds a script or a query, whose syntax takes far more memory than its text.
@@ -37,7 +38,7 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 	c.adopt(u, u.facts.Problems...)
 
 	u.Node = u.Annotations.Pipeline || u.Annotations.MacrosLine > 0
-	u.Tag = cmp.Or(u.Annotations.Tag, item.Tag, DefaultTag)
+	u.Tag = cmp.Or(u.Annotations.Tag, item.Tag, jobs.DefaultTag)
 	u.Annotations.Timeout.Value = cmp.Or(u.Annotations.Timeout.Value, item.Timeout)
 	u.Annotations.Debounce.Value = cmp.Or(u.Annotations.Debounce.Value, item.Debounce)
 	u.Limit = item.Limit

@@ -9,8 +9,10 @@ import (
 
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/infer"
 	"github.com/millrace/millrace/internal/pgsql"
 	"github.com/millrace/millrace/internal/scriptapi"
+	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -63,14 +65,14 @@ func (a *attempt) Query(ctx context.Context, q scriptapi.Query) (json.RawMessage
 	case deploy.DuckDB:
 		request := engine.Request{SQL: q.Content, Args: q.Args}
 		// Otherwise a call's own argument called partition is left to it.
-		if strings.Contains(q.Content, assets.PartitionToken) || strings.Contains(q.Content, "wm_partition(") {
+		if strings.Contains(q.Content, assets.PartitionToken) || strings.Contains(q.Content, sqltext.PartitionMacro+"(") {
 			request.Partition = a.ownPartition()
 		}
 		result, err := a.runEngine(ctx, request)
 		return result.Value, err
 	case deploy.PostgreSQL:
 		var database string
-		_ = json.Unmarshal(q.Args["database"], &database)
+		_ = json.Unmarshal(q.Args[infer.DatabaseArgument], &database)
 		if !strings.HasPrefix(database, "datatable://") {
 			return nil, errors.New("inline PostgreSQL runs only on a data table, such as datatable://main")
 		}

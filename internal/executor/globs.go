@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/storage"
@@ -61,7 +60,7 @@ func (a *attempt) objectsOf(ctx context.Context, pattern assets.Asset) (objects 
 	if err != nil {
 		return nil, err
 	}
-	listed, err := a.listMatches(ctx, pattern)
+	listed, err := a.session.Objects.Matches(ctx, pattern)
 	if err != nil {
 		return nil, err
 	}
@@ -82,15 +81,4 @@ func (a *attempt) objectsOf(ctx context.Context, pattern assets.Asset) (objects 
 		objects = append(objects, object)
 	}
 	return objects, nil
-}
-
-func (a *attempt) listMatches(ctx context.Context, pattern assets.Asset) (matches []jobs.Version, err error) {
-	name, key := pattern.Object()
-	found, err := a.session.Objects.List(ctx, name, key[:strings.IndexAny(key+"*", "*?[{")])
-	for _, info := range found {
-		if object := assets.NewObject(name, info.Key); pattern.Matches(object) {
-			matches = append(matches, jobs.Version{Asset: object, Stamp: info.Stamp})
-		}
-	}
-	return matches, err
 }

@@ -154,7 +154,7 @@ func (a *attempt) sourcesIdentity(ctx context.Context) (string, error) {
 			}
 			fmt.Fprintln(sum, versionIdentity(found.Version))
 		case source.Kind == assets.Object:
-			found, err := a.listMatches(ctx, source)
+			found, err := a.session.Objects.Matches(ctx, source)
 			if err != nil {
 				return "", err
 			}

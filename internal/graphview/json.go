@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // scriptKind is Windmill's word for a runnable that is not a flow.
@@ -150,7 +151,7 @@ func access(node *deploy.Script, asset assets.Asset) string {
 
 // chosenTag returns the node's tag, unless it only has the default for want of one.
 func chosenTag(node *deploy.Script) string {
-	if node.Tag == deploy.DefaultTag {
+	if node.Tag == jobs.DefaultTag {
 		return node.Annotations.Tag
 	}
 	return node.Tag

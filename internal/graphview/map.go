@@ -3,6 +3,7 @@ package graphview
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -84,10 +85,7 @@ func Draw(d *deploy.Deployment, folder string) Map {
 		if p := node.Annotations.Partitioned; p != nil {
 			script.Partitioned = p.Kind
 		}
-		for library := range d.MacrosOf(node) {
-			script.Libraries = append(script.Libraries, library)
-		}
-		slices.Sort(script.Libraries)
+		script.Libraries = slices.Sorted(maps.Keys(d.MacrosOf(node)))
 		for _, asset := range sortedSet(node.Reads, node.Triggers) {
 			if slices.Contains(node.Writes, asset) {
 				continue

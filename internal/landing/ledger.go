@@ -121,6 +121,18 @@ func (l *Ledger) List(ctx context.Context, storageName, prefix string) ([]storag
 	return slices.DeleteFunc(found, func(info storage.Info) bool { return strings.HasPrefix(info.Key, storage.OwnPrefix) }), err
 }
 
+// Matches lists the objects that a pattern stands for, each with its listing's stamp.
+func (l *Ledger) Matches(ctx context.Context, pattern assets.Asset) (matches []jobs.Version, err error) {
+	name, key := pattern.Object()
+	found, err := l.List(ctx, name, key[:strings.IndexAny(key+"*", "*?[{")])
+	for _, info := range found {
+		if object := assets.NewObject(name, info.Key); pattern.Matches(object) {
+			matches = append(matches, jobs.Version{Asset: object, Stamp: info.Stamp})
+		}
+	}
+	return matches, err
+}
+
 // target finds where an object is written, if it may be.
 func (l *Ledger) target(ctx context.Context, object assets.Asset) (storage.Store, string, error) {
 	name, key := object.Object()

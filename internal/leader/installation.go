@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/url"
@@ -39,12 +40,7 @@ func Describe(s *settings.Settings) Installation {
 func (i Installation) Differences(other Installation, owner string) []string {
 	all := maps.Clone(i)
 	maps.Copy(all, other)
-	describe := func(where string) string {
-		if where == "" {
-			return "not configured"
-		}
-		return where
-	}
+	describe := func(where string) string { return cmp.Or(where, "not configured") }
 	var differences []string
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		if i[name] != other[name] {

@@ -19,6 +19,11 @@ func byTheClock(intended time.Time) []jobs.Slice {
 	return []jobs.Slice{{From: intended.UTC().Truncate(zoneStep)}}
 }
 
+// SliceOf is a period as it passes from one script to the next.
+func SliceOf(period assets.Period, explicit bool) jobs.Slice {
+	return jobs.Slice{Key: period.Key, From: period.From, To: period.To, Explicit: explicit}
+}
+
 func (v *vertex) hasPeriods() bool { return v.Partitioned != nil && !v.Partitioned.IsDynamic() }
 
 func (v *vertex) lane(partition string) string {
@@ -111,14 +116,14 @@ func (v *vertex) partitions(causes []jobs.Slice, now time.Time, lookback int) (f
 		}
 		periods := Periods(*v.Partitioned, cause, now)
 		for _, period := range periods {
-			add(jobs.Slice{Key: period.Key, From: period.From, To: period.To, Explicit: cause.Explicit || lookback == 0 && v.Partitioned.Lookback > 0})
+			add(SliceOf(period, cause.Explicit || lookback == 0 && v.Partitioned.Lookback > 0))
 		}
 		if cause.Explicit || len(periods) == 0 {
 			continue
 		}
 		for period, left := periods[0], lookback; left > 0 && period.From.After(v.Partitioned.Begins()); left-- {
 			period = v.Partitioned.PeriodAt(period.From.Add(-time.Nanosecond))
-			add(jobs.Slice{Key: period.Key, From: period.From, To: period.To, Explicit: true})
+			add(SliceOf(period, true))
 		}
 	}
 	return found

@@ -38,7 +38,7 @@ func (s *Server) listProblems(r *http.Request) (any, error) {
 		return nil, err
 	}
 	analysis, err := Analyse(r.Context(), d, s.Site.Settings)
-	return append([]assets.Problem{}, (&deploy.Deployment{Problems: analysis.Problems}).ProblemsIn(r.URL.Query().Get("folder"))...), err
+	return append([]assets.Problem{}, deploy.ProblemsIn(analysis.Problems, r.URL.Query().Get("folder"))...), err
 }
 
 func (s *Server) describeAsset(r *http.Request) (any, error) {

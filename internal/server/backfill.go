@@ -27,8 +27,9 @@ func (s *Server) scriptFor(ctx context.Context, request api.ScriptRequest) (*dep
 	return d, script, checkRunnable(d, script)
 }
 
-func acceptedFor(script *deploy.Script) api.Accepted {
-	return api.Accepted{Order: []string{script.Path}, Start: []string{script.Path}, LeftOut: []string{}}
+// acceptedFor answers a request that starts one script.
+func acceptedFor(script string) api.Accepted {
+	return api.Accepted{Order: []string{script}, Start: []string{script}, LeftOut: []string{}}
 }
 
 func (s *Server) backfill(r *http.Request) (any, error) {
@@ -45,7 +46,7 @@ func (s *Server) backfill(r *http.Request) (any, error) {
 	if node.Slices, err = backfillRange(script, request); err != nil {
 		return nil, badRequest(err)
 	}
-	scripts, accepted := []*deploy.Script{script}, acceptedFor(script)
+	scripts, accepted := []*deploy.Script{script}, acceptedFor(script.Path)
 	s.prepare(d, scripts)
 	absent, err := s.absent(ctx, scripts, []jobs.RequestedNode{{}})
 	if err == nil && request.Files != nil {
@@ -96,7 +97,7 @@ func backfillRange(script *deploy.Script, request api.BackfillRequest) (wanted [
 		return nil, fmt.Errorf("the range has over %d partitions\n  fix: backfill it in parts", planner.MaxPartitions)
 	}
 	for _, period := range periods {
-		wanted = append(wanted, sliceOf(period, true))
+		wanted = append(wanted, planner.SliceOf(period, true))
 	}
 	return wanted, nil
 }

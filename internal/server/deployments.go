@@ -186,8 +186,8 @@ func (s *Server) showPipeline(r *http.Request) (any, error) {
 
 // Draw describes one folder of a deployment.
 func Draw(ctx context.Context, d *deploy.Deployment, s *settings.Settings, folder string) (api.Graph, error) {
-	if err := d.CheckFolder(folder); err != nil {
-		return api.Graph{}, refuse(http.StatusBadRequest, err, d.ProblemsIn(folder)...)
+	if err := checkFolder(d, folder); err != nil {
+		return api.Graph{}, err
 	}
 	var tree strings.Builder
 	if err := graphview.Tree(&tree, d, folder); err != nil {

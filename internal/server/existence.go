@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/storage"
@@ -51,10 +50,10 @@ func (s *survey) exists(ctx context.Context, asset assets.Asset) (bool, error) {
 }
 
 func (s *survey) objectExists(ctx context.Context, object assets.Asset) (exists bool, err error) {
-	if name, key := object.Object(); object.IsPattern() {
-		var found []storage.Info
-		found, err = s.Site.Open(nil).List(ctx, name, key[:strings.IndexAny(key+"*", "*?[{")])
-		exists = slices.ContainsFunc(found, func(info storage.Info) bool { return object.Matches(assets.NewObject(name, info.Key)) })
+	if object.IsPattern() {
+		var found []jobs.Version
+		found, err = s.Site.Open(nil).Matches(ctx, object)
+		exists = len(found) > 0
 	} else {
 		_, err = s.Site.Open(nil).Stat(ctx, object)
 		exists = err == nil

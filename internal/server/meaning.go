@@ -40,10 +40,18 @@ func analyse(ctx context.Context, d *deploy.Deployment, s *settings.Settings, ch
 	return analysis, stored, err
 }
 
+// checkFolder refuses a folder that has no node, with the problems that may be the cause.
+func checkFolder(d *deploy.Deployment, folder string) error {
+	if err := d.CheckFolder(folder); err != nil {
+		return refuse(http.StatusBadRequest, err, d.ProblemsIn(folder)...)
+	}
+	return nil
+}
+
 // Document describes one folder of a deployment in Markdown.
 func Document(ctx context.Context, d *deploy.Deployment, s *settings.Settings, folder string) (api.Docs, error) {
-	if err := d.CheckFolder(folder); err != nil {
-		return api.Docs{}, refuse(http.StatusBadRequest, err, d.ProblemsIn(folder)...)
+	if err := checkFolder(d, folder); err != nil {
+		return api.Docs{}, err
 	}
 	analysis, err := Analyse(ctx, d, s)
 	if err != nil {

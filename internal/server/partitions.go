@@ -26,16 +26,12 @@ func namesPartition(script *deploy.Script, argument string) bool {
 	return argument == "partition" || argument == first
 }
 
-func sliceOf(period assets.Period, explicit bool) jobs.Slice {
-	return jobs.Slice{Key: period.Key, From: period.From, To: period.To, Explicit: explicit}
-}
-
 func namedSlice(p *assets.Partitioned, key string) (jobs.Slice, error) {
 	if err := p.CheckKey(key); err != nil || p.IsDynamic() {
 		return jobs.Slice{Key: key, Explicit: true}, err
 	}
 	period, err := p.Period(key)
-	return sliceOf(period, true), err
+	return planner.SliceOf(period, true), err
 }
 
 // choosePartitions gives each node its partitions: the one in its arguments, or the request's, or the present period.
@@ -74,7 +70,7 @@ func choosePartitions(scripts []*deploy.Script, nodes []jobs.RequestedNode, key 
 // convert gives a node its own periods for one of another grain, or for the present if there is none.
 func convert(p *assets.Partitioned, asked jobs.Slice, now time.Time) (converted []jobs.Slice) {
 	for _, period := range planner.Periods(*p, asked, now) {
-		converted = append(converted, sliceOf(period, !asked.From.IsZero()))
+		converted = append(converted, planner.SliceOf(period, !asked.From.IsZero()))
 	}
 	if len(converted) == 0 {
 		// It is before start=, which the planner says when it skips the node.

@@ -30,7 +30,7 @@ func (s *Server) replay(r *http.Request) (any, error) {
 		return nil, err
 	}
 	replay := &jobs.Replay{}
-	scripts, accepted := []*deploy.Script{script}, acceptedFor(script)
+	scripts, accepted := []*deploy.Script{script}, acceptedFor(script.Path)
 	event := jobs.Requested{Force: request.Force, FullRefresh: request.FullRefresh, Nodes: []jobs.RequestedNode{{Script: script.Path, Replay: replay}}}
 	s.prepare(d, scripts)
 	if event.Absent, err = s.absent(ctx, scripts, event.Nodes); err == nil {

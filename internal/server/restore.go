@@ -173,8 +173,6 @@ func (s *Server) cascadeFrom(r *http.Request, tables []assets.Asset) (accepted a
 	if len(nodes) == 0 {
 		return accepted, nil
 	}
-	err = s.start(r, "", &accepted, func(adopt bool) jobs.Event {
-		return jobs.Event{Requested: &jobs.Requested{ID: accepted.Request, Nodes: nodes, Adopt: adopt}}
-	})
+	err = s.request(r, "", &accepted, jobs.Requested{Nodes: nodes})
 	return accepted, err
 }

@@ -199,7 +199,7 @@ func (s *Server) retryRun(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	accepted := api.Accepted{Order: []string{run.Script}, Start: []string{run.Script}, LeftOut: []string{}}
+	accepted := acceptedFor(run.Script)
 	repeated, err := s.History.HasRequest(r.Context(), request.ID)
 	if err != nil {
 		return nil, err

@@ -27,8 +27,8 @@ func (s *Server) status(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := d.CheckFolder(request.Folder); err != nil {
-		return nil, refuse(http.StatusBadRequest, err, d.ProblemsIn(request.Folder)...)
+	if err := checkFolder(d, request.Folder); err != nil {
+		return nil, err
 	}
 	scripts := slices.DeleteFunc(d.NodesIn(request.Folder), func(script *deploy.Script) bool { return script.Library != nil })
 	var paths []string

@@ -30,7 +30,7 @@ func (s *Server) maintain(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	accepted := api.Accepted{Order: []string{jobs.UpkeepScript}, Start: []string{jobs.UpkeepScript}, LeftOut: []string{}}
+	accepted := acceptedFor(jobs.UpkeepScript)
 	d, err := s.deploymentFor(r.Context(), request.Files)
 	if err == nil && request.Files != nil {
 		err = s.installFor(r.Context(), d, &accepted)

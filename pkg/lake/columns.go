@@ -35,7 +35,7 @@ func (c *Catalog) Columns(ctx context.Context) (map[Table][]Column, error) {
 		var parts []string
 		for _, child := range children[[3]string{r[schema], r[table], r[id]}] {
 			if r[kind] == "struct" {
-				parts = append(parts, `"`+strings.ReplaceAll(child[name], `"`, `""`)+`" `+typeOf(child))
+				parts = append(parts, identifier(child[name])+" "+typeOf(child))
 			} else {
 				parts = append(parts, typeOf(child))
 			}

@@ -3,7 +3,6 @@ package lake
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/pkg/jobs"
@@ -88,8 +87,7 @@ func (t *target) match(ctx context.Context, b batch) (matches, error) {
 func (t *target) differs(b batch) string {
 	differs := []string{"false"}
 	for _, column := range b.columns {
-		tracked := len(t.asked.Track) == 0 || slices.ContainsFunc(t.asked.Track, func(name string) bool { return sameName(name, column.Name) })
-		if tracked && !b.isKey(column.Name) && !t.isStamped(column.Column) {
+		if t.tracks(column.Column) && !b.isKey(column.Name) {
 			differs = append(differs, identifier("b", column.Name)+" IS DISTINCT FROM "+identifier("t", column.Name))
 		}
 	}

@@ -3,7 +3,6 @@ package lake
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -51,8 +50,7 @@ func (t *target) turns(b batch) string {
 	tracked := func(alias string) string {
 		fields := []string{"present := true"}
 		for i, column := range b.columns {
-			counts := len(t.asked.Track) == 0 || slices.ContainsFunc(t.asked.Track, func(name string) bool { return sameName(name, column.Name) })
-			if counts && !t.isStamped(column.Column) {
+			if t.tracks(column.Column) {
 				fields = append(fields, fmt.Sprintf("value%d := %s", i, identifier(alias, column.Name)))
 			}
 		}

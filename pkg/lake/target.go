@@ -50,6 +50,12 @@ func (t *target) isStamped(c Column) bool {
 	return t.asked.Partition != "" && isPartitionColumn(c) || t.keepsHistory() && isHistoryColumn(c)
 }
 
+// tracks is true of the columns in which a difference counts as a change.
+func (t *target) tracks(c Column) bool {
+	named := slices.ContainsFunc(t.asked.Track, func(name string) bool { return sameName(name, c.Name) })
+	return (named || len(t.asked.Track) == 0) && !t.isStamped(c)
+}
+
 // inScope is true of the rows that the write matches and tests.
 func (t *target) inScope() string {
 	switch {
