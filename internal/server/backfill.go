@@ -42,7 +42,8 @@ func (s *Server) backfill(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	node := jobs.RequestedNode{Script: script.Path, Args: withDefaults(d, script.Path, nil)}
+	nodes := []jobs.RequestedNode{{Script: script.Path, Args: withDefaults(d, script.Path, nil)}}
+	node := &nodes[0]
 	if node.Slices, err = backfillRange(script, request); err != nil {
 		return nil, badRequest(err)
 	}
@@ -53,7 +54,7 @@ func (s *Server) backfill(r *http.Request) (any, error) {
 		err = s.installFor(ctx, d, &accepted)
 	}
 	if err == nil {
-		node.Stale, err = s.outOfDate(ctx, script, node.Slices, absent)
+		err = s.markStale(ctx, scripts, nodes, absent)
 	}
 	if err != nil {
 		return nil, err
@@ -63,7 +64,7 @@ func (s *Server) backfill(r *http.Request) (any, error) {
 	}
 	accepted.Notice = fmt.Sprintf("%s, %s to %s: %d of %d partitions to run.",
 		script.Path, node.Slices[0].Key, node.Slices[len(node.Slices)-1].Key, accepted.Steps, len(node.Slices))
-	err = s.request(r, request.ID, &accepted, jobs.Requested{Nodes: []jobs.RequestedNode{node}, Force: request.Force, Parallel: request.Parallel})
+	err = s.request(r, request.ID, &accepted, jobs.Requested{Nodes: nodes, Force: request.Force, Parallel: request.Parallel})
 	return accepted, err
 }
 

@@ -193,7 +193,8 @@ func Draw(ctx context.Context, d *deploy.Deployment, s *settings.Settings, folde
 	if err := graphview.Tree(&tree, d, folder); err != nil {
 		return api.Graph{}, err
 	}
-	analysis, err := Analyse(ctx, d, s)
+	nodes := d.NodesIn(folder)
+	analysis, _, err := analyse(ctx, d, s, func(script *deploy.Script) bool { return slices.Contains(nodes, script) })
 	if err != nil {
 		return api.Graph{}, err
 	}

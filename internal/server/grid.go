@@ -37,7 +37,7 @@ func (s *Server) showPartitions(r *http.Request) (any, error) {
 	} else if script.Annotations.Partitioned == nil {
 		return nil, badRequest(fmt.Errorf("%s is not partitioned", script.Path))
 	}
-	standings, err := s.standings(ctx, script.Path)
+	standings, _, err := s.standings(ctx, script)
 	if err != nil {
 		return nil, err
 	}

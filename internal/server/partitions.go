@@ -162,30 +162,44 @@ func (l partitionLedger) fault(key string) string {
 	return ""
 }
 
-// outOfDate gives the fault of each of the wanted partitions that has one.
-func (s *Server) outOfDate(ctx context.Context, script *deploy.Script, wanted []jobs.Slice, absent []assets.Asset) (map[string]string, error) {
-	faults := map[string]string{}
-	if script.Annotations.Partitioned == nil {
-		return faults, nil
+// markStale gives each partitioned script's node the faults of the partitions that it asks for.
+func (s *Server) markStale(ctx context.Context, scripts []*deploy.Script, nodes []jobs.RequestedNode, absent []assets.Asset) error {
+	partitioned := slices.DeleteFunc(slices.Clone(scripts), func(script *deploy.Script) bool { return script.Annotations.Partitioned == nil })
+	if len(partitioned) == 0 {
+		return nil
 	}
-	standings, err := s.standings(ctx, script.Path)
+	standings, _, err := s.standings(ctx, partitioned...)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	ledger, err := s.partitionsOf(ctx, script, standings[script.Path], absent)
-	for _, slice := range wanted {
-		if fault := ledger.fault(slice.Key); fault != "" {
-			faults[slice.Key] = fault
+	for i, script := range scripts {
+		if script.Annotations.Partitioned == nil {
+			continue
+		}
+		ledger, err := s.partitionsOf(ctx, script, standings[script.Path], absent)
+		if err != nil {
+			return err
+		}
+		nodes[i].Stale = map[string]string{}
+		for _, slice := range nodes[i].Slices {
+			if fault := ledger.fault(slice.Key); fault != "" {
+				nodes[i].Stale[slice.Key] = fault
+			}
 		}
 	}
-	return faults, err
+	return nil
 }
 
 // standings also brings history up to date.
-func (s *Server) standings(ctx context.Context, scripts ...string) (map[string]planner.Standing, error) {
-	if _, err := s.call(ctx, leader.Call{Watch: &leader.Watch{}}); err != nil {
-		return nil, err
+func (s *Server) standings(ctx context.Context, scripts ...*deploy.Script) (map[string]planner.Standing, *leader.Overview, error) {
+	caughtUp, err := s.call(ctx, leader.Call{Watch: &leader.Watch{}})
+	if err != nil {
+		return nil, nil, err
 	}
-	reply, err := s.call(ctx, leader.Call{StandingsOf: scripts})
-	return reply.Standings, err
+	var call leader.Call
+	for _, script := range scripts {
+		call.StandingsOf = append(call.StandingsOf, script.Path)
+	}
+	reply, err := s.call(ctx, call)
+	return reply.Standings, caughtUp.Overview, err
 }

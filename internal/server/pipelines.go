@@ -52,9 +52,9 @@ func (s *Server) runPipeline(r *http.Request) (any, error) {
 		if on := script.Annotations.On; request.From == "" && len(on) == 1 && awaits(on[0]) && len(script.Annotations.Events) == 0 {
 			event.Nodes[i].Root = false
 		}
-		if event.Nodes[i].Stale, err = s.outOfDate(ctx, script, event.Nodes[i].Slices, event.Absent); err != nil {
-			return nil, err
-		}
+	}
+	if err := s.markStale(ctx, scripts, event.Nodes, event.Absent); err != nil {
+		return nil, err
 	}
 	if request.Files != nil {
 		if err := s.installFor(ctx, d, &accepted); err != nil {

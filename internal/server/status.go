@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploy"
-	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -31,18 +29,13 @@ func (s *Server) status(r *http.Request) (any, error) {
 		return nil, err
 	}
 	scripts := slices.DeleteFunc(d.NodesIn(request.Folder), func(script *deploy.Script) bool { return script.Library != nil })
-	var paths []string
-	for _, script := range scripts {
-		paths = append(paths, script.Path)
-	}
 	sound := slices.DeleteFunc(slices.Clone(scripts), func(script *deploy.Script) bool { return len(script.Errors) > 0 })
-	overview, err := s.catchUp(r, leader.Watch{})
+	standings, overview, err := s.standings(ctx, scripts...)
 	if err != nil {
 		return nil, err
 	}
-	standings, err := s.standings(ctx, paths...)
-	absent, surveying := s.absent(ctx, sound, make([]jobs.RequestedNode, len(sound)))
-	if err := errors.Join(err, surveying); err != nil {
+	absent, err := s.absent(ctx, sound, make([]jobs.RequestedNode, len(sound)))
+	if err != nil {
 		return nil, err
 	}
 	status := api.Status{OK: true, Assets: []api.AssetStatus{}}
