@@ -27,11 +27,6 @@ func (s *Server) scriptFor(ctx context.Context, request api.ScriptRequest) (*dep
 	return d, script, checkRunnable(d, script)
 }
 
-// acceptedFor answers a request that starts one script.
-func acceptedFor(script string) api.Accepted {
-	return api.Accepted{Order: []string{script}, Start: []string{script}, LeftOut: []string{}}
-}
-
 func (s *Server) backfill(r *http.Request) (any, error) {
 	ctx := r.Context()
 	request, err := readJSON[api.BackfillRequest](r)

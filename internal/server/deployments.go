@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,10 +13,8 @@ import (
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/deploystore"
-	"github.com/millrace/millrace/internal/graphview"
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/planner"
-	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -166,38 +163,4 @@ func (s *Server) currentOrEmpty(ctx context.Context) (*deploy.Deployment, error)
 		return &deploy.Deployment{}, nil
 	}
 	return d, err
-}
-
-func (s *Server) listPipelines(r *http.Request) (any, error) {
-	d, err := s.currentOrEmpty(r.Context())
-	if err != nil {
-		return nil, err
-	}
-	return append([]deploy.Folder{}, d.Folders()...), nil
-}
-
-func (s *Server) showPipeline(r *http.Request) (any, error) {
-	d, err := s.current(r.Context())
-	if err != nil {
-		return nil, err
-	}
-	return Draw(r.Context(), d, s.Site.Settings, r.URL.Query().Get("folder"))
-}
-
-// Draw describes one folder of a deployment.
-func Draw(ctx context.Context, d *deploy.Deployment, s *settings.Settings, folder string) (api.Graph, error) {
-	if err := checkFolder(d, folder); err != nil {
-		return api.Graph{}, err
-	}
-	var tree strings.Builder
-	if err := graphview.Tree(&tree, d, folder); err != nil {
-		return api.Graph{}, err
-	}
-	nodes := d.NodesIn(folder)
-	analysis, _, err := analyse(ctx, d, s, func(script *deploy.Script) bool { return slices.Contains(nodes, script) })
-	if err != nil {
-		return api.Graph{}, err
-	}
-	graph, err := json.Marshal(graphview.JSON(d, folder, analysis.Lineage))
-	return api.Graph{Tree: tree.String(), Graph: graph, Problems: d.ProblemsIn(folder)}, err
 }

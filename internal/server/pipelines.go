@@ -1,20 +1,15 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"regexp"
 	"slices"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploy"
-	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -78,13 +73,6 @@ func (s *Server) installFor(ctx context.Context, d *deploy.Deployment, accepted 
 	return err
 }
 
-func (s *Server) request(r *http.Request, id string, accepted *api.Accepted, event jobs.Requested) error {
-	return s.start(r, id, accepted, func(adopt bool) jobs.Event {
-		event.ID, event.Adopt = accepted.Request, adopt
-		return jobs.Event{Requested: &event}
-	})
-}
-
 func (s *Server) deploymentFor(ctx context.Context, files map[string][]byte) (*deploy.Deployment, error) {
 	switch {
 	case files == nil:
@@ -93,32 +81,6 @@ func (s *Server) deploymentFor(ctx context.Context, files map[string][]byte) (*d
 		return nil, errPartialOnFleet
 	}
 	return s.compile(files)
-}
-
-var requestID = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,128}$`)
-
-// start submits the event that opens a request, unless that request was made before.
-func (s *Server) start(r *http.Request, id string, accepted *api.Accepted, event func(adopt bool) jobs.Event) error {
-	ctx := r.Context()
-	if accepted.Request = cmp.Or(id, uuid.NewString()); !requestID.MatchString(accepted.Request) {
-		return badRequest(errors.New("a request's id is up to 128 letters, digits and ._:-"))
-	}
-	if made, err := s.History.HasRequest(ctx, accepted.Request); err != nil || made {
-		return err
-	}
-	if s.Host == nil {
-		return s.submit(ctx, event(false))
-	}
-	return s.Host.Admit(r, func(adopt bool) error {
-		if adopt {
-			reply, err := s.call(ctx, leader.Call{})
-			if err != nil {
-				return err
-			}
-			accepted.Resumed = reply.Overview.Backlog.Runs + reply.Overview.Backlog.Due
-		}
-		return s.submit(ctx, event(adopt))
-	})
 }
 
 // plan chooses the nodes, and refuses if any of them cannot run.
