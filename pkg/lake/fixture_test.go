@@ -7,7 +7,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -20,18 +19,15 @@ import (
 	_ "github.com/millrace/millrace/internal/quickhash"
 	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/internal/testenv"
+	"github.com/millrace/millrace/internal/testenv/seed"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
-// TestMain gives the property tests the same few cases on every run. RAPID_SEED or -rapid.seed picks others.
 func TestMain(m *testing.M) {
-	err := flag.Set("rapid.checks", fmt.Sprint(sized(12, 80)))
-	if os.Getenv("RAPID_SEED") == "" {
-		err = errors.Join(err, flag.Set("rapid.seed", "1"))
-	}
-	if err != nil {
+	seed.Fix()
+	if err := flag.Set("rapid.checks", fmt.Sprint(sized(12, 80))); err != nil {
 		panic(err)
 	}
 	testenv.Main(m)
