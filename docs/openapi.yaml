@@ -1756,6 +1756,11 @@ components:
           type: string
         more:
           type: boolean
+        notes:
+          items:
+            type: string
+          nullable: true
+          type: array
         numeric:
           items:
             type: boolean
