@@ -38,6 +38,9 @@ func ParseResource(value json.RawMessage) (*Resource, bool) {
 
 func (r *Resource) url() string {
 	query := url.Values{"sslmode": {cmp.Or(r.SSLMode, "prefer")}}
+	if r.SSLMode == "require" && r.RootCertificate != "" {
+		query.Set("sslmode", "verify-ca") // As in libpq, a certificate that is given is used.
+	}
 	address := url.URL{
 		Scheme: "postgres", User: url.User(cmp.Or(r.User, "postgres")), Host: net.JoinHostPort(r.Host, cmp.Or(r.Port.String(), "5432")),
 		Path: "/" + r.DBName, RawQuery: query.Encode(),

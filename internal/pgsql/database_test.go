@@ -1,0 +1,40 @@
+package pgsql
+
+import (
+	"crypto/ed25519"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+func TestRequiredTLSTrustsOnlyTheCertificateThatIsGiven(t *testing.T) {
+	server := httptest.NewTLSServer(nil)
+	defer server.Close()
+	key := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
+	other, err := x509.CreateCertificate(nil, &x509.Certificate{SerialNumber: server.Certificate().SerialNumber}, &x509.Certificate{}, key.Public(), key)
+	if err != nil {
+		t.Fatal(err)
+	}
+	asPEM := func(der []byte) string { return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})) }
+	for root, trusted := range map[string]bool{"": true, asPEM(server.Certificate().Raw): true, asPEM(other): false} {
+		r := &Resource{Host: "127.0.0.1", DBName: "d", SSLMode: "require", RootCertificate: root}
+		config, err := pgconn.ParseConfig(r.url())
+		if err == nil {
+			err = r.configure(config)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		conn, err := tls.Dial("tcp", server.Listener.Addr().String(), config.TLSConfig)
+		if err == nil {
+			conn.Close()
+		}
+		if (err == nil) != trusted {
+			t.Errorf("with the root %q, the handshake gave %v", root, err)
+		}
+	}
+}
