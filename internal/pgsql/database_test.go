@@ -19,7 +19,9 @@ func TestRequiredTLSTrustsOnlyTheCertificateThatIsGiven(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	asPEM := func(der []byte) string { return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})) }
+	asPEM := func(der []byte) string {
+		return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
+	}
 	for root, trusted := range map[string]bool{"": true, asPEM(server.Certificate().Raw): true, asPEM(other): false} {
 		r := &Resource{Host: "127.0.0.1", DBName: "d", SSLMode: "require", RootCertificate: root}
 		config, err := pgconn.ParseConfig(r.url())
