@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/millrace/millrace/pkg/triggers/internal/jsonline"
 )
 
 // RecordFormat is the version of a stored batch of records. It is also such a batch's Shape.
@@ -87,7 +89,7 @@ func appendName(line []byte, key, value string) []byte {
 	if value == "" {
 		return line
 	}
-	return appendQuoted(appendKey(line, key), strings.ToValidUTF8(value, "\uFFFD"))
+	return jsonline.AppendString(appendKey(line, key), strings.ToValidUTF8(value, "\uFFFD"))
 }
 
 func appendBytes(line []byte, key string, value []byte) []byte {
@@ -95,25 +97,9 @@ func appendBytes(line []byte, key string, value []byte) []byte {
 	case value == nil:
 		return line
 	case utf8.Valid(value):
-		return appendQuoted(appendKey(line, key), value)
+		return jsonline.AppendString(appendKey(line, key), value)
 	}
 	return append(base64.StdEncoding.AppendEncode(append(appendKey(line, key+"_base64"), '"'), value), '"')
-}
-
-// appendQuoted adds valid UTF-8 as a JSON string.
-func appendQuoted[T string | []byte](line []byte, text T) []byte {
-	line = append(line, '"')
-	for i := range len(text) {
-		switch c := text[i]; {
-		case c == '"' || c == '\\':
-			line = append(line, '\\', c)
-		case c < ' ':
-			line = append(line, '\\', 'u', '0', '0', '0'+c>>4, "0123456789abcdef"[c&15])
-		default:
-			line = append(line, c)
-		}
-	}
-	return append(line, '"')
 }
 
 // asText gives a value that is not UTF-8 as "base64:" and its encoding, since JSON would replace its bytes.

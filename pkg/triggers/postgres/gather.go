@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pglogrepl"
 
 	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/triggers/internal/jsonline"
 )
 
 // partSize is how much of a batch is held in memory. The rest has been stored.
@@ -74,11 +75,12 @@ func (g *gathering) add(ctx context.Context, in *transaction, op string, table *
 	return nil
 }
 
+// appendCells relies on the server to have checked that the text is UTF-8.
 func appendCells(line []byte, prefix byte, table *Table, cells []cell) []byte {
 	for i, c := range cells {
 		if c.text != nil {
 			line = strconv.AppendInt(append(line, ',', '"', prefix), int64(i), 10)
-			line = appendString(append(line, '"', ':'), table.Columns[i].store(c.text))
+			line = jsonline.AppendString(append(line, '"', ':'), table.Columns[i].store(c.text))
 		}
 	}
 	return line
@@ -88,7 +90,7 @@ func (g *gathering) appendUnchanged(line []byte, table *Table, row []cell) []byt
 	before := `,"u":[`
 	for i, c := range row {
 		if name := table.Columns[i].Name; c.unchanged {
-			line, before = appendString(append(line, before...), []byte(name)), ","
+			line, before = jsonline.AppendString(append(line, before...), name), ","
 			if !slices.Contains(g.header.Unchanged, name) {
 				g.header.Unchanged = append(g.header.Unchanged, name)
 			}
@@ -98,21 +100,6 @@ func (g *gathering) appendUnchanged(line []byte, table *Table, row []cell) []byt
 		line = append(line, ']')
 	}
 	return line
-}
-
-// appendString writes a JSON string without allocating. The server has checked that the text is UTF-8.
-func appendString(line, value []byte) []byte {
-	const hex = "0123456789abcdef"
-	line, plain := append(line, '"'), 0
-	for i, b := range value {
-		switch {
-		case b == '"' || b == '\\':
-			line, plain = append(append(line, value[plain:i]...), '\\', b), i+1
-		case b < ' ':
-			line, plain = append(append(line, value[plain:i]...), '\\', 'u', '0', '0', hex[b>>4], hex[b&15]), i+1
-		}
-	}
-	return append(append(line, value[plain:]...), '"')
 }
 
 // spill stores the lines as a part. Nothing reads it until a hand-off names it.

@@ -1,0 +1,17 @@
+// Package jsonline helps to write the lines of stored batches, for which encoding/json is too slow.
+package jsonline
+
+// AppendString adds valid UTF-8 as a JSON string.
+func AppendString[T string | []byte](line []byte, text T) []byte {
+	const hex = "0123456789abcdef"
+	line, plain := append(line, '"'), 0
+	for i := range len(text) {
+		switch b := text[i]; {
+		case b == '"' || b == '\\':
+			line, plain = append(append(line, text[plain:i]...), '\\', b), i+1
+		case b < ' ':
+			line, plain = append(append(line, text[plain:i]...), '\\', 'u', '0', '0', hex[b>>4], hex[b&15]), i+1
+		}
+	}
+	return append(append(line, text[plain:]...), '"')
+}
