@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 )
 
 // appendRetries is how often DuckLake itself retries a commit that only adds,
@@ -54,9 +53,8 @@ type ending struct {
 	lakes   []*Lake
 	stamp   stamp
 	message string
-	// began is when the transaction did, and table is the only one written, if that is known.
-	began time.Time
-	table Table
+	// added holds what the transaction has written to each lake's folder.
+	added []*additions
 	// deletes turns DuckLake's own retry off. When that retry renumbers a snapshot,
 	// a delete keeps its old number, and time travel shows it at the wrong moment.
 	deletes bool
@@ -70,8 +68,8 @@ func (e ending) commit(ctx context.Context, conn *sql.Conn) (err error) {
 			return err
 		}
 	}
-	for _, l := range e.lakes {
-		if err := l.syncFiles(e.began, e.table); err != nil {
+	for _, files := range e.added {
+		if err := files.sync(); err != nil {
 			return fmt.Errorf("sync the lake's files: %w", err)
 		}
 	}

@@ -9,38 +9,80 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
-// stampSlack allows for file systems that keep times coarsely.
-const stampSlack = 2 * time.Second
+const (
+	// stampSlack allows for file systems that keep times coarsely.
+	stampSlack = 2 * time.Second
+	// syncsAtOnce lets a file system serve several with one flush.
+	syncsAtOnce = 16
+)
 
-// syncFiles puts on disk the files written since a transaction began, and their
-// names. DuckDB does not, so after a power cut the catalog could list empty files.
-func (l *Lake) syncFiles(since time.Time, written Table) error {
+// additions are the files that a transaction writes to a lake in a folder.
+type additions struct {
+	// root is empty if the lake is elsewhere, and table if the folder of the only table written is not known.
+	root, table string
+	since       time.Time
+	watch       *folderWatch
+}
+
+// trackAdditions is called before a transaction writes, with its only table if that is known.
+func (l *Lake) trackAdditions(written Table) *additions {
+	a := &additions{since: time.Now()}
 	if l.Folder == "" {
-		return nil
+		return a
 	}
-	root := filepath.Clean(l.Folder)
-	var paths []string
-	var err error
+	a.root = filepath.Clean(l.Folder)
 	// A table's files are under its name, unless it was renamed or the name is unusual.
 	if written.Name != "" && filepath.IsLocal(filepath.Join(written.Schema, written.Name)) {
-		if paths, err = newPaths(filepath.Join(root, written.Schema, written.Name), since); err == nil && len(paths) > 0 {
-			paths = append(paths, filepath.Join(root, written.Schema), root)
-		}
+		a.table = filepath.Join(a.root, written.Schema, written.Name)
+		// A stream's folder gains many files a second, and its commits must not slow as it fills.
+		a.watch = watchFolder(a.table)
+	}
+	return a
+}
+
+func (a *additions) stop() { a.watch.stop() }
+
+// sync puts the files and their names on disk. DuckDB does not, so after a power cut the catalog could list empty files.
+func (a *additions) sync() error {
+	paths, err := a.paths()
+	if err != nil {
+		return err
+	}
+	var syncs errgroup.Group
+	syncs.SetLimit(syncsAtOnce)
+	for _, path := range paths {
+		syncs.Go(func() error {
+			// Another writer's file may be gone again, after its rollback.
+			if err := syncPath(path); !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+			return nil
+		})
+	}
+	return syncs.Wait()
+}
+
+// paths lists the files, and the folders that lead to them. It may be called once.
+func (a *additions) paths() (paths []string, err error) {
+	if a.root == "" {
+		return nil, nil
+	}
+	for _, name := range a.watch.newFiles() {
+		paths = append(paths, filepath.Join(a.table, name))
+	}
+	if len(paths) > 0 {
+		paths = append(paths, a.table)
+	} else if a.table != "" {
+		paths, err = newPaths(a.table, a.since)
 	}
 	if err != nil || len(paths) == 0 {
-		if paths, err = newPaths(root, since); err != nil {
-			return err
-		}
+		return newPaths(a.root, a.since)
 	}
-	for _, path := range paths {
-		// Another writer's file may be gone again, after its rollback.
-		if err := syncPath(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	return nil
+	return append(paths, filepath.Dir(a.table), a.root), nil
 }
 
 // newPaths lists the files under dir that were made since a time, and the folders that lead to them.
@@ -73,8 +115,7 @@ func entriesUnlessQuiet(dir string, since time.Time) ([]fs.DirEntry, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Each subfolder adds a link to the two that a folder starts with.
-	if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Nlink == 2 && info.ModTime().Before(since.Add(-stampSlack)) {
+	if isLeaf(info) && info.ModTime().Before(since.Add(-stampSlack)) {
 		return nil, nil
 	}
 	folder, err := os.Open(dir)
@@ -84,6 +125,12 @@ func entriesUnlessQuiet(dir string, since time.Time) ([]fs.DirEntry, error) {
 	defer folder.Close()
 	// Unlike os.ReadDir, this does not sort.
 	return folder.ReadDir(-1)
+}
+
+// isLeaf is true of a folder that is sure to have no subfolder. Each adds a link to the two that a folder starts with.
+func isLeaf(folder fs.FileInfo) bool {
+	stat, ok := folder.Sys().(*syscall.Stat_t)
+	return ok && stat.Nlink == 2
 }
 
 // madeSince reads the time in a DuckLake file's name if that holds a version 7 UUID, which spares a system call.

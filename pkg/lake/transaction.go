@@ -93,9 +93,13 @@ func (r *transactionRun) try(ctx context.Context) (map[*Catalog][]Change, error)
 		rollback(ctx, r.conn)
 		return changes, nil
 	}
-	began := time.Now()
+	added := make([]*additions, len(r.Lakes))
+	for i, l := range r.Lakes {
+		added[i] = l.trackAdditions(r.table)
+		defer added[i].stop()
+	}
 	if err = r.Body(ctx); err == nil {
-		err = ending{lakes: r.Lakes, stamp: r.stamp, message: "run " + r.Origin.Run, began: began, table: r.table, deletes: r.Deletes, contest: r.contest}.commit(ctx, r.conn)
+		err = ending{lakes: r.Lakes, stamp: r.stamp, message: "run " + r.Origin.Run, added: added, deletes: r.Deletes, contest: r.contest}.commit(ctx, r.conn)
 	}
 	if err != nil {
 		rollback(ctx, r.conn)

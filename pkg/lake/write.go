@@ -227,7 +227,8 @@ func (w *writer) overtaken(ctx context.Context, before ledger, err error) bool {
 }
 
 func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outcome, error) {
-	began := time.Now()
+	added := w.lake.trackAdditions(w.write.Table)
+	defer added.stop()
 	if _, err := w.conn.ExecContext(ctx, "BEGIN"); err != nil {
 		return Outcome{}, err
 	}
@@ -258,8 +259,7 @@ func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outc
 		lakes:   []*Lake{w.lake},
 		stamp:   stamp{Origin: w.write.Origin, receipt: &next},
 		message: fmt.Sprintf("%s %s in run %s", w.write.Strategy, w.write.Table, w.write.Origin.Run),
-		began:   began,
-		table:   w.write.Table,
+		added:   []*additions{added},
 		deletes: done.rows.Updated+done.rows.Deleted > 0 || t.rewritten,
 		contest: w.contest,
 	}
