@@ -17,7 +17,7 @@ func (p *Planner) produce(r *run, output jobs.Output) {
 	// A later attempt reports the earlier ones' commits again.
 	repeated := output.Snapshot != 0 && output.Snapshot == p.Snapshots[output.Asset] && slices.Contains(r.Produced, output.Asset)
 	if p.credit(r, output.Asset); !repeated {
-		p.Upkeep.count(output)
+		p.Upkeep.count(output, r.Rows)
 		p.announce(r, output)
 	}
 }

@@ -12,6 +12,9 @@ const (
 	fullUpkeepEvery = 6 * time.Hour
 	// crowdingCommits is how many commits to one table call for a quick run.
 	crowdingCommits = 100
+	// revisionWeight is how many of those a commit that updates rows counts for. Each such
+	// commit writes a file for every file that it touches, so small ones cost it more.
+	revisionWeight = 4
 )
 
 // upkeep is what decides when the lakes are next looked after.
@@ -22,12 +25,16 @@ type upkeep struct {
 	Crowded assets.Asset         `json:"crowded,omitzero"`
 }
 
-func (u *upkeep) count(output jobs.Output) {
+func (u *upkeep) count(output jobs.Output, rows jobs.Rows) {
 	if output.Snapshot == 0 {
 		return
 	}
 	fill(&u.Commits)
-	if u.Commits[output.Asset]++; u.Commits[output.Asset] >= crowdingCommits {
+	weight := 1
+	if rows.Updated > 0 {
+		weight = revisionWeight
+	}
+	if u.Commits[output.Asset] += weight; u.Commits[output.Asset] >= crowdingCommits {
 		u.Crowded = output.Asset
 	}
 }

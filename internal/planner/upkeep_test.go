@@ -41,3 +41,16 @@ func TestUpkeepFallsDueByTimeAndByCommitsAndSparesWhatRuns(t *testing.T) {
 	h.advance(24 * time.Hour)
 	h.expect(jobs.UpkeepScript, "succeeded succeeded")
 }
+
+func TestCommitsThatUpdateRowsBringUpkeepSooner(t *testing.T) {
+	for want, rows := range map[int]jobs.Rows{100: {Inserted: 5, Deleted: 5}, 25: {Inserted: 5, Updated: 1}} {
+		h := newHarness(t)
+		h.deploy(jobs.Plan{Nodes: []jobs.Node{step("a"), {Path: jobs.UpkeepScript, Hash: "1", Stateful: true}}, Upkeep: true})
+		for range want {
+			h.expect(jobs.UpkeepScript, "")
+			h.runOnly("a")
+			h.finish(jobs.Finished{Attempt: h.start("a"), Outputs: h.output("a"), Rows: rows})
+		}
+		h.expect(jobs.UpkeepScript, "queued")
+	}
+}
