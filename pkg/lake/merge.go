@@ -26,12 +26,9 @@ func mergeRows(ctx context.Context, t *target, b batch) (done effect, err error)
 	}
 	done.rows = jobs.Rows{Inserted: b.size - found.keys, Updated: found.changed, Deleted: found.surplus}
 	if found.changed > 0 {
-		deleted, err := t.change(ctx, fmt.Sprintf("DELETE FROM %s AS t USING (FROM %s WHERE changed) AS m WHERE %s AND %s",
-			t.sql(), matchesTable, b.sameKey(inTable("t"), inMatches), t.inScope()))
-		if err != nil {
+		if _, err := t.deleteWhere(ctx, "(FROM "+matchesTable+" WHERE changed) AS m", b.sameKey(inTable("t"), inMatches)+" AND "+t.inScope()); err != nil {
 			return effect{}, err
 		}
-		t.size -= deleted
 	}
 	return done, t.insertUnmatched(ctx, b, found)
 }

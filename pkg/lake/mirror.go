@@ -151,13 +151,13 @@ func (t *target) mergeSteps(ctx context.Context, b batch) (done effect, err erro
 		gone := fmt.Sprintf("FROM %s ANTI JOIN %s AS b ON step = b.%s", m.steps(), b.table, StepColumn)
 		count, _, err := measure(ctx, t.conn, "("+gone+")", false)
 		if err == nil && count > 0 {
-			deleted, err = t.change(ctx, fmt.Sprintf("DELETE FROM %s AS t USING (%s) AS s WHERE %s", t.sql(), gone, b.sameKey(inTable("t"), inSteps("key"))))
+			deleted, err = t.deleteWhere(ctx, "("+gone+") AS s", b.sameKey(inTable("t"), inSteps("key")))
 		}
 		if err != nil {
 			return effect{}, err
 		}
 	}
-	if t.size -= deleted; b.size > 0 {
+	if b.size > 0 {
 		done, err = mergeRows(ctx, t, b)
 	}
 	done.rows.Deleted += deleted

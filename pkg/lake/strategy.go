@@ -90,7 +90,7 @@ func replaceRows(ctx context.Context, t *target, b batch) (done effect, err erro
 		return done, err
 	}
 	if t.size > 0 || t.asked.Partition == "" {
-		if done.rows.Deleted, err = t.change(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s", t.sql(), t.inScope())); err != nil {
+		if done.rows.Deleted, err = t.deleteWhere(ctx, "", t.inScope()); err != nil {
 			return effect{}, err
 		}
 	}

@@ -116,9 +116,22 @@ func (t *target) insert(ctx context.Context, query string) (int64, error) {
 	return rows, err
 }
 
+// deleteWhere deletes the rows t that meet a condition, which may join them to a relation.
+//
+// DuckDB plans a statement when it is prepared and again when it runs, and each plan of a DELETE
+// reads the catalog's whole list of files. A parameter of unknown type spares the first.
+func (t *target) deleteWhere(ctx context.Context, using, condition string) (int64, error) {
+	if using != "" {
+		using = " USING " + using
+	}
+	rows, err := t.change(ctx, fmt.Sprintf("DELETE FROM %s AS t%s WHERE %s AND $1 IS NULL", t.sql(), using, condition), nil)
+	t.size -= rows
+	return rows, err
+}
+
 // change runs an INSERT or a DELETE, and counts its rows.
-func (t *target) change(ctx context.Context, statement string) (int64, error) {
-	result, err := t.conn.ExecContext(ctx, statement)
+func (t *target) change(ctx context.Context, statement string, parameters ...any) (int64, error) {
+	result, err := t.conn.ExecContext(ctx, statement, parameters...)
 	if err != nil {
 		return 0, err
 	}
