@@ -20,6 +20,8 @@ const (
 	steadyTick = 50 * time.Millisecond
 	// freshWithin is two of the default batch windows, and a second.
 	freshWithin = 2*200*time.Millisecond + time.Second
+	// steadyGrowth is the most that the median delay may grow, which allows for the machine's own changes of speed.
+	steadyGrowth = 1.25
 	// updatesReach is how many of the latest rows an update may fall among.
 	updatesReach = 100_000
 )
@@ -101,13 +103,19 @@ func reportDelays(table io.Writer, rate int, made, seen []commit) (missed error)
 	}
 	fmt.Fprintf(table, "%d changes a second, for %s\tMEDIAN DELAY\t99%% WITHIN\tTARGET\n", rate, *steadyFor)
 	fifth := len(delays) / 5
+	var medians [3]time.Duration
 	for i, part := range [][]time.Duration{delays, delays[:fifth], delays[4*fifth:]} {
 		name, sorted := []string{"all", "the first fifth", "the last fifth"}[i], slices.Sorted(slices.Values(part))
 		most := sorted[len(sorted)*99/100]
-		fmt.Fprintf(table, "%s\t%d ms\t%d ms\t%s\n", name, sorted[len(sorted)/2].Milliseconds(), most.Milliseconds(), freshWithin)
+		medians[i] = sorted[len(sorted)/2]
+		fmt.Fprintf(table, "%s\t%d ms\t%d ms\t%s\n", name, medians[i].Milliseconds(), most.Milliseconds(), freshWithin)
 		if most > freshWithin {
 			missed = errors.Join(missed, fmt.Errorf("%s of the changes missed the target", name))
 		}
+	}
+	growth := medians[2].Seconds() / medians[1].Seconds()
+	if fmt.Fprintf(table, "growth\t%.2f\t\tat most %v\n", growth, steadyGrowth); growth > steadyGrowth {
+		missed = errors.Join(missed, errors.New("the delay grows"))
 	}
 	return missed
 }
