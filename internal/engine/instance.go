@@ -14,6 +14,7 @@ import (
 	"github.com/duckdb/duckdb-go/v2"
 
 	"github.com/millrace/millrace/internal/extensions"
+	_ "github.com/millrace/millrace/internal/nospin"    // An engine that waits leaves its core to others.
 	_ "github.com/millrace/millrace/internal/quickhash" // An engine starts sooner with it.
 	"github.com/millrace/millrace/internal/sqltext"
 )
