@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 )
@@ -19,6 +20,14 @@ func (r Request) loadsManyChanges() bool {
 		size += sizeOf(file)
 	}
 	return size > manyChanges
+}
+
+func sizeOf(file string) int64 {
+	info, err := os.Stat(file)
+	if err != nil {
+		return 0 // DuckDB says what is wrong with it.
+	}
+	return info.Size()
 }
 
 // runFrugally keeps the engine's memory from growing with the source's transactions, by giving the write as little as one

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -77,22 +76,22 @@ func (s *session) defineEvents(ctx context.Context) error {
 	return s.defineRecords(ctx, s.Managed == nil)
 }
 
-var recordColumns = [][2]string{
-	{"payload", "VARCHAR"}, {"payload_base64", "VARCHAR"}, {"key", "VARCHAR"}, {"key_base64", "VARCHAR"}, {"headers", "MAP(VARCHAR, VARCHAR)"},
-	{"source", "VARCHAR"}, {"partition", "INTEGER"}, {"offset", "BIGINT"}, {"id", "VARCHAR"}, {"time", "TIMESTAMPTZ"},
-}
+// noRecords has the columns of a stored batch.
+const noRecords = `SELECT ''::BLOB AS payload, ''::BLOB AS "key", 0 AS payload_form, 0 AS key_form, '' AS source, '' AS id, 0::BIGINT AS "partition",
+	0::BIGINT AS "offset", false AS has_partition, false AS has_offset, now() AS "time", '' AS headers LIMIT 0`
+
+// eventColumns are those of trigger_events. A form is 0 for none, 1 for text and 2 for other bytes.
+const eventColumns = `CASE WHEN payload_form = 1 THEN decode(payload) END AS payload, CASE WHEN payload_form > 0 THEN payload END AS payload_bytes,
+	CASE key_form WHEN 1 THEN decode("key") WHEN 2 THEN "key"::VARCHAR END AS "key",
+	CASE WHEN headers = '' THEN MAP {} ELSE headers::JSON::MAP(VARCHAR, VARCHAR) END AS headers, nullif(source, '') AS source,
+	CASE WHEN has_partition THEN "partition"::INTEGER END AS "partition", CASE WHEN has_offset THEN "offset" END AS "offset", nullif(id, '') AS id, "time"`
 
 func (s *session) defineRecords(ctx context.Context, copied bool) error {
-	var declared, typed, files []string
-	for _, column := range recordColumns {
-		declared = append(declared, "NULL::"+column[1]+" AS "+sqltext.QuoteName(column[0]))
-		typed = append(typed, sqltext.QuoteString(column[0])+": "+sqltext.QuoteString(column[1]))
-	}
-	rows, wanted := fmt.Sprintf("SELECT %s LIMIT 0", strings.Join(declared, ", ")), ""
-	longest := int64(0)
+	var files []string
+	rows, wanted := noRecords, ""
 	for _, b := range s.Events.Batches {
 		for _, file := range b.Files {
-			files, longest = append(files, sqltext.QuoteString(sqltext.LiteralPath(file))), max(longest, sizeOf(file))
+			files = append(files, sqltext.QuoteString(sqltext.LiteralPath(file)))
 		}
 		if b.Only {
 			wanted = fmt.Sprintf("LIMIT 1 OFFSET %d", b.From)
@@ -101,10 +100,7 @@ func (s *session) defineRecords(ctx context.Context, copied bool) error {
 		}
 	}
 	if len(files) > 0 {
-		// The reader's buffers are a multiple of the longest line allowed, so small batches are read sooner with a low limit.
-		rows = fmt.Sprintf("FROM read_json([%s], format = 'newline_delimited', compression = 'uncompressed', "+
-			"hive_partitioning = false, maximum_object_size = %d, columns = {%s}) %s",
-			strings.Join(files, ", "), min(longest+1024, 1<<31), strings.Join(typed, ", "), wanted)
+		rows = fmt.Sprintf("SELECT * EXCLUDE (extras) FROM read_parquet([%s], hive_partitioning = false, binary_as_string = false) %s", strings.Join(files, ", "), wanted)
 	}
 	if !copied {
 		return s.showRecords(ctx, "("+rows+")")
@@ -117,11 +113,7 @@ func (s *session) defineRecords(ctx context.Context, copied bool) error {
 
 // showRecords makes trigger_events of some stored records.
 func (s *session) showRecords(ctx context.Context, records string) error {
-	_, err := s.conn.ExecContext(ctx, fmt.Sprintf(`
-		CREATE OR REPLACE TEMP VIEW trigger_events AS
-		SELECT payload, coalesce(encode(payload), from_base64(payload_base64)) AS payload_bytes,
-			coalesce("key", from_base64(key_base64)::VARCHAR) AS "key", coalesce(headers, MAP {}) AS headers, source, "partition", "offset", id, "time"
-		FROM %s`, records))
+	_, err := s.conn.ExecContext(ctx, "CREATE OR REPLACE TEMP VIEW trigger_events AS SELECT "+eventColumns+" FROM "+records)
 	return err
 }
 
@@ -158,7 +150,7 @@ func (s *session) blameRecord(ctx context.Context, try func(context.Context) err
 	}
 	var record triggers.Record
 	if to-from > 1 || !fails(from, to) || s.conn.QueryRowContext(ctx, fmt.Sprintf(
-		`SELECT coalesce(source, ''), "partition", "offset", coalesce(id, '') FROM temp.main.%s WHERE rowid = %d`, recordsTable, from),
+		`SELECT coalesce(source, ''), "partition", "offset", coalesce(id, '') FROM (SELECT %s FROM temp.main.%s WHERE rowid = %d)`, eventColumns, recordsTable, from),
 	).Scan(&record.Source, &record.Partition, &record.Offset, &record.ID) != nil {
 		return ""
 	}
@@ -166,12 +158,4 @@ func (s *session) blameRecord(ctx context.Context, try func(context.Context) err
 		return fmt.Sprintf("%s, number %d of the batch", record, from+1)
 	}
 	return record.String()
-}
-
-func sizeOf(file string) int64 {
-	info, err := os.Stat(file)
-	if err != nil {
-		return 0 // DuckDB says what is wrong with it.
-	}
-	return info.Size()
 }

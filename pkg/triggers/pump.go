@@ -1,7 +1,6 @@
 package triggers
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -191,26 +190,6 @@ func (l Limits) fit(records []Record) (count int) {
 		}
 	}
 	return count
-}
-
-var bodies = sync.Pool{New: func() any { return new([]byte) }}
-
-// StoreRecords stores one or more records as a batch, which is yet to be handed off.
-func StoreRecords(ctx context.Context, to Store, trigger string, records []Record) (Batch, error) {
-	buffer := bodies.Get().(*[]byte)
-	defer bodies.Put(buffer)
-	body, err := appendRecords((*buffer)[:0], records)
-	if err != nil {
-		return Batch{}, err
-	}
-	*buffer = body
-	batch := Batch{Trigger: trigger, Records: int64(len(records)), Bytes: int64(len(body)), Shape: RecordFormat, Range: records[0].String()}
-	if len(records) > 1 {
-		batch.Range += " to " + records[len(records)-1].String()
-	}
-	part, err := to.Store(ctx, bytes.NewReader(body))
-	batch.Parts = []string{part}
-	return batch, err
 }
 
 // outlasting returns a context that ends some time after its parent does.

@@ -2,23 +2,25 @@ package triggers
 
 import (
 	"bytes"
+	"fmt"
 	"reflect"
-	"strings"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
 )
 
-func throughStorage(t interface{ Fatal(...any) }, records ...Record) (read []Record) {
-	stored, err := appendRecords(nil, records)
-	if err != nil {
+func stored(t interface{ Fatal(...any) }, records ...Record) []byte {
+	e := encoders.Get().(*encoder)
+	defer encoders.Put(e)
+	if _, err := e.encode(records); err != nil {
 		t.Fatal(err)
 	}
-	if bytes.Count(stored, []byte("\n")) != len(records) {
-		t.Fatal("a record is not one line: ", string(stored))
-	}
-	for r, err := range ReadRecords(bytes.NewReader(stored)) {
+	return bytes.Clone(e.file.Bytes())
+}
+
+func throughStorage(t interface{ Fatal(...any) }, records ...Record) (read []Record) {
+	for r, err := range ReadRecords(bytes.NewReader(stored(t, records...))) {
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -49,13 +51,43 @@ func TestWhatJSONCannotHoldStopsNoBatch(t *testing.T) {
 	}
 }
 
-func TestATruncatedBatchEndsWithAnError(t *testing.T) {
-	var errs []error
-	for _, err := range ReadRecords(strings.NewReader("{\"payload\": \"a\"}\n{\"payl")) {
-		errs = append(errs, err)
+func manyRecords(count int) (records []Record) {
+	for n := range int64(count) {
+		records = append(records, Record{
+			Payload: fmt.Appendf(nil, "%0300d", n), Offset: new(n), Source: "orders", Time: noon.Add(time.Duration(n) * time.Microsecond),
+			Extras: map[string]any{"third": fmt.Sprint(3 * n / int64(count))},
+		})
 	}
-	if len(errs) != 2 || errs[0] != nil || errs[1] == nil {
-		t.Errorf("the errors are %v", errs)
+	return records
+}
+
+func TestABatchOfManyPagesIsStoredExactly(t *testing.T) {
+	records := manyRecords(5*chunkRecords + 1)
+	records[8].Key = []byte(checksumLabel)
+	records[7].Payload = bytes.Repeat([]byte("\xffab"), 1<<20)
+	if !reflect.DeepEqual(throughStorage(t, records...), records) {
+		t.Error("the records have changed")
+	}
+	// A compressed size would let a run take more than it can hold.
+	if batch, err := StoreRecords(t.Context(), newWorld(), "f/t", records); err != nil || batch.Bytes < int64(3<<20+300*len(records)) {
+		t.Errorf("the batch has %d bytes (%v)", batch.Bytes, err)
+	}
+}
+
+func TestATruncatedOrDamagedBatchGivesOnlyAnError(t *testing.T) {
+	whole := stored(t, manyRecords(3)...)
+	for at := range whole {
+		damaged := bytes.Clone(whole)
+		damaged[at] ^= 1
+		for _, content := range [][]byte{whole[:at], damaged} {
+			var errs []error
+			for _, err := range ReadRecords(bytes.NewReader(content)) {
+				errs = append(errs, err)
+			}
+			if len(errs) != 1 || errs[0] == nil {
+				t.Fatalf("at byte %d of %d, the errors are %v", at, len(whole), errs)
+			}
+		}
 	}
 }
 

@@ -1,149 +1,155 @@
 package triggers
 
 import (
-	"encoding/base64"
-	"encoding/json"
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"iter"
 	"maps"
-	"reflect"
-	"strconv"
+	"slices"
 	"strings"
-	"time"
-	"unicode/utf8"
+	"sync"
 
-	"github.com/millrace/millrace/pkg/triggers/internal/jsonline"
+	"github.com/klauspost/compress/s2"
+	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/compress/snappy"
 )
 
-// RecordFormat is the version of a stored batch of records. It is also such a batch's Shape.
+// RecordFormat is the version of a stored batch of records, which is a Parquet file. It is also such a batch's Shape.
 const RecordFormat = "records/1"
 
-// storedRecord is a line of a stored batch. Bytes that are not UTF-8 are kept as base64.
-type storedRecord struct {
-	Payload   *string           `json:"payload"`
-	Binary    []byte            `json:"payload_base64"`
-	Key       *string           `json:"key"`
-	BinaryKey []byte            `json:"key_base64"`
-	Headers   map[string]string `json:"headers"`
-	Source    string            `json:"source"`
-	Partition *int64            `json:"partition"`
-	Offset    *int64            `json:"offset"`
-	ID        string            `json:"id"`
-	Time      time.Time         `json:"time"`
-	// Extras are left out where they are those of the record before.
-	Extras map[string]any `json:"extras"`
+// chunkRecords is how many records pass to or from the library at once.
+const chunkRecords = 1024
+
+// StoreRecords stores one or more records as a batch, which is yet to be handed off. Times are kept to the microsecond.
+func StoreRecords(ctx context.Context, to Store, trigger string, records []Record) (Batch, error) {
+	e := encoders.Get().(*encoder)
+	size, err := e.encode(records)
+	if err != nil {
+		return Batch{}, err
+	}
+	defer encoders.Put(e)
+	batch := Batch{Trigger: trigger, Records: int64(len(records)), Bytes: size, Shape: RecordFormat, Range: records[0].String()}
+	if len(records) > 1 {
+		batch.Range += " to " + records[len(records)-1].String()
+	}
+	part, err := to.Store(ctx, bytes.NewReader(e.file.Bytes()))
+	batch.Parts = []string{part}
+	return batch, err
 }
 
-// appendRecords adds a storedRecord for each record. With encoding/json, this would be most of a stream's cost.
-func appendRecords(lines []byte, records []Record) ([]byte, error) {
+// encoder keeps its buffers from one batch to the next.
+type encoder struct {
+	file   bytes.Buffer
+	writer *parquet.GenericWriter[row]
+	rows   [chunkRecords]row
+}
+
+var encoders = sync.Pool{New: func() any {
+	options := []parquet.WriterOption{
+		parquet.Compression(&quickSnappy{}), parquet.DefaultEncodingFor(parquet.ByteArray, &parquet.Plain), parquet.WriteBufferSize(0),
+		parquet.KeyValueMetadata("millrace", checksumLabel+strings.Repeat("0", checksumDigits)),
+	}
+	// A batch is read whole, so statistics would only repeat its values.
+	for _, column := range parquet.SchemaOf(row{}).Columns() {
+		options = append(options, parquet.SkipPageBounds(column...), parquet.SkipPageStatistics(column...))
+	}
+	e := new(encoder)
+	e.writer = parquet.NewGenericWriter[row](&e.file, options...)
+	return e
+}}
+
+// quickSnappy compresses a little less than the library's own, in half the time.
+type quickSnappy struct{ snappy.Codec }
+
+func (*quickSnappy) Encode(dst, src []byte) ([]byte, error) {
+	return s2.EncodeSnappy(dst[:cap(dst)], src), nil
+}
+
+// encode fills the file, and gives its size before compression.
+func (e *encoder) encode(records []Record) (size int64, err error) {
+	defer clear(e.rows[:])
+	e.file.Reset()
+	e.writer.Reset(&e.file)
 	var extras map[string]any
-	for i := range records {
-		r := &records[i]
-		lines = r.appendFields(append(lines, '{'))
-		// An adapter may give all its records the same map.
-		if reflect.ValueOf(r.Extras).UnsafePointer() != reflect.ValueOf(extras).UnsafePointer() && !reflect.DeepEqual(r.Extras, extras) {
-			text, err := []byte("{}"), error(nil)
-			if extras = r.Extras; extras != nil {
-				if text, err = json.Marshal(extras); err != nil {
-					return nil, fmt.Errorf("store the record %s: %w", r, err)
-				}
+	for chunk := range slices.Chunk(records, chunkRecords) {
+		for i := range chunk {
+			if err := e.rows[i].fill(&chunk[i], extras); err != nil {
+				return 0, fmt.Errorf("store the record %s: %w", chunk[i], err)
 			}
-			lines = append(append(lines, `,"extras":`...), text...)
+			size, extras = size+e.rows[i].size(), chunk[i].Extras
 		}
-		lines = append(lines, "}\n"...)
-	}
-	return lines, nil
-}
-
-func (r *Record) appendFields(line []byte) []byte {
-	at := r.Time.UTC()
-	// JSON has no other years, and a sender's clock must not stop the stream.
-	if year := at.Year(); year < 1 || year > 9999 {
-		at = time.Time{}
-	}
-	line = append(at.AppendFormat(append(line, `"time":"`...), time.RFC3339Nano), '"')
-	line = appendBytes(appendBytes(line, "payload", r.Payload), "key", r.Key)
-	line = appendName(appendName(line, "source", r.Source), "id", r.ID)
-	line = appendNumber(appendNumber(line, "partition", r.Partition), "offset", r.Offset)
-	if len(r.Headers) > 0 {
-		headers, _ := json.Marshal(asText(r.Headers)) // Strings always have a JSON form.
-		line = append(appendKey(line, "headers"), headers...)
-	}
-	return line
-}
-
-func appendKey(line []byte, key string) []byte {
-	return append(append(append(line, `,"`...), key...), `":`...)
-}
-
-func appendNumber(line []byte, key string, value *int64) []byte {
-	if value == nil {
-		return line
-	}
-	return strconv.AppendInt(appendKey(line, key), *value, 10)
-}
-
-func appendName(line []byte, key, value string) []byte {
-	if value == "" {
-		return line
-	}
-	return jsonline.AppendString(appendKey(line, key), strings.ToValidUTF8(value, "\uFFFD"))
-}
-
-func appendBytes(line []byte, key string, value []byte) []byte {
-	switch {
-	case value == nil:
-		return line
-	case utf8.Valid(value):
-		return jsonline.AppendString(appendKey(line, key), value)
-	}
-	return append(base64.StdEncoding.AppendEncode(append(appendKey(line, key+"_base64"), '"'), value), '"')
-}
-
-// asText gives a value that is not UTF-8 as "base64:" and its encoding, since JSON would replace its bytes.
-func asText(headers map[string]string) map[string]string {
-	encoded := maps.Clone(headers)
-	for name, value := range headers {
-		if !utf8.ValidString(value) {
-			encoded[name] = "base64:" + base64.StdEncoding.EncodeToString([]byte(value))
+		if _, err := e.writer.Write(e.rows[:len(chunk)]); err != nil {
+			return 0, err
 		}
 	}
-	return encoded
+	if err := e.writer.Close(); err != nil {
+		return 0, err
+	}
+	copy(checksumOf(e.file.Bytes()))
+	return size, nil
+}
+
+// A file's footer has a checksum of all its other bytes, because the library may crash on a damaged one.
+const (
+	checksumLabel  = RecordFormat + " crc32="
+	checksumDigits = 8
+)
+
+// checksumOf gives the digits within a file, if it has them, and what they should be.
+func checksumOf(file []byte) (found, right []byte) {
+	label := bytes.LastIndex(file, []byte(checksumLabel))
+	start := label + len(checksumLabel)
+	end := start + checksumDigits
+	if label < 0 || end > len(file) {
+		return nil, nil
+	}
+	return file[start:end], fmt.Appendf(nil, "%08x", crc32.Update(crc32.ChecksumIEEE(file[:start]), crc32.IEEETable, file[end:]))
 }
 
 // ReadRecords reads a part that StoreRecords stored. It ends with the first error.
 func ReadRecords(r io.Reader) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		decoder := json.NewDecoder(r)
-		decoder.UseNumber()
-		var extras map[string]any
-		for {
-			var s storedRecord
-			err := decoder.Decode(&s)
-			if errors.Is(err, io.EOF) {
-				return
-			}
-			if len(s.Extras) > 0 {
-				extras = s.Extras
-			} else if s.Extras != nil {
-				extras = nil
-			}
-			record := Record{
-				Payload: bytesOf(s.Payload, s.Binary), Key: bytesOf(s.Key, s.BinaryKey), Headers: s.Headers,
-				Source: s.Source, Partition: s.Partition, Offset: s.Offset, ID: s.ID, Time: s.Time, Extras: maps.Clone(extras),
-			}
-			if !yield(record, err) || err != nil {
-				return
-			}
+		if err := decode(r, func(record Record) bool { return yield(record, nil) }); err != nil {
+			yield(Record{}, fmt.Errorf("read a stored batch: %w", err))
 		}
 	}
 }
 
-func bytesOf(text *string, binary []byte) []byte {
-	if text == nil {
-		return binary
+func decode(r io.Reader, yield func(Record) bool) error {
+	content, err := io.ReadAll(r)
+	if err != nil {
+		return err
 	}
-	return append([]byte{}, *text...)
+	if found, right := checksumOf(content); found == nil || !bytes.Equal(found, right) {
+		return errors.New("it is damaged, or is not in the format " + RecordFormat)
+	}
+	file, err := parquet.OpenFile(bytes.NewReader(content), int64(len(content)), parquet.SkipPageIndex(true))
+	if err != nil {
+		return err
+	}
+	reader := parquet.NewGenericReader[row](file)
+	defer reader.Close()
+	rows := make([]row, min(chunkRecords, max(1, file.NumRows())))
+	var extras map[string]any
+	for err == nil {
+		var count int
+		count, err = reader.Read(rows)
+		for i := range count {
+			record, err := rows[i].record(extras)
+			if err != nil {
+				return err
+			}
+			if extras, record.Extras = record.Extras, maps.Clone(record.Extras); !yield(record) {
+				return nil
+			}
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }

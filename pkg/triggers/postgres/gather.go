@@ -13,7 +13,6 @@ import (
 	"github.com/jackc/pglogrepl"
 
 	"github.com/millrace/millrace/pkg/triggers"
-	"github.com/millrace/millrace/pkg/triggers/internal/jsonline"
 )
 
 // partSize is how much of a batch is held in memory. The rest has been stored.
@@ -80,7 +79,7 @@ func appendCells(line []byte, prefix byte, table *Table, cells []cell) []byte {
 	for i, c := range cells {
 		if c.text != nil {
 			line = strconv.AppendInt(append(line, ',', '"', prefix), int64(i), 10)
-			line = jsonline.AppendString(append(line, '"', ':'), table.Columns[i].store(c.text))
+			line = appendString(append(line, '"', ':'), table.Columns[i].store(c.text))
 		}
 	}
 	return line
@@ -90,7 +89,7 @@ func (g *gathering) appendUnchanged(line []byte, table *Table, row []cell) []byt
 	before := `,"u":[`
 	for i, c := range row {
 		if name := table.Columns[i].Name; c.unchanged {
-			line, before = jsonline.AppendString(append(line, before...), name), ","
+			line, before = appendString(append(line, before...), name), ","
 			if !slices.Contains(g.header.Unchanged, name) {
 				g.header.Unchanged = append(g.header.Unchanged, name)
 			}

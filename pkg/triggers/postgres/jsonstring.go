@@ -1,8 +1,7 @@
-// Package jsonline helps to write the lines of stored batches, for which encoding/json is too slow.
-package jsonline
+package postgres
 
-// AppendString adds valid UTF-8 as a JSON string.
-func AppendString[T string | []byte](line []byte, text T) []byte {
+// appendString adds valid UTF-8 as a JSON string. With encoding/json, this would be most of the cost of a change.
+func appendString[T string | []byte](line []byte, text T) []byte {
 	const hex = "0123456789abcdef"
 	line, plain := append(line, '"'), 0
 	for i := range len(text) {
