@@ -159,6 +159,9 @@ func TestBatchesAreCutAndHandedOffBeforeTheyAreAcknowledged(t *testing.T) {
 		"a large record goes alone": {
 			sized(1, 99, 1, 1), Limits{MaxBytes: 10}, func(w *world) { w.perPoll = 4 }, "hand off [1 1 2] at 0s, ack 4 at 0s",
 		},
+		"before a poll that might not fit": {
+			sized(1, 1, 1, 1, 1, 1), Limits{MaxRecords: 5, MaxWait: time.Second}, func(w *world) { w.perPoll = 2 }, "hand off [4] at 0s, ack 4 at 0s, hand off [2] at 1s, ack 2 at 1s",
+		},
 		"when the broker waits":  {sized(1, 1), Limits{MaxWait: time.Second}, func(w *world) { w.window = 2 }, "hand off [2] at 0s, ack 2 at 0s"},
 		"when the source stops":  {sized(1, 1), Limits{MaxWait: time.Hour}, nil, "hand off [2] at 1m0s, ack 2 at 1m0s"},
 		"filtered ones are none": {filtered, Limits{MaxRecords: 2}, nil, "hand off [] at 0s, ack 2 at 0s"},
