@@ -12,8 +12,8 @@ const (
 	fullUpkeepEvery = 6 * time.Hour
 	// crowdingCommits is how many commits to one table call for a quick run.
 	crowdingCommits = 100
-	// revisionWeight is how many of those a commit that updates rows counts for. Each such
-	// commit writes a file for every file that it touches, so small ones cost it more.
+	// revisionWeight is how many of those a commit counts for that updates rows, or only deletes.
+	// It writes a file for every file that it touches, so small ones cost it more.
 	revisionWeight = 4
 )
 
@@ -31,7 +31,7 @@ func (u *upkeep) count(output jobs.Output, rows jobs.Rows) {
 	}
 	fill(&u.Commits)
 	weight := 1
-	if rows.Updated > 0 {
+	if rows.Updated > 0 || rows.Deleted > 0 && rows.Inserted == 0 {
 		weight = revisionWeight
 	}
 	if u.Commits[output.Asset] += weight; u.Commits[output.Asset] >= crowdingCommits {

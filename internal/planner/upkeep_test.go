@@ -43,7 +43,7 @@ func TestUpkeepFallsDueByTimeAndByCommitsAndSparesWhatRuns(t *testing.T) {
 }
 
 func TestCommitsThatUpdateRowsBringUpkeepSooner(t *testing.T) {
-	for want, rows := range map[int]jobs.Rows{100: {Inserted: 5, Deleted: 5}, 25: {Inserted: 5, Updated: 1}} {
+	for rows, want := range map[jobs.Rows]int{{Inserted: 5, Deleted: 5}: 100, {Inserted: 5, Updated: 1}: 25, {Deleted: 1}: 25} {
 		h := newHarness(t)
 		h.deploy(jobs.Plan{Nodes: []jobs.Node{step("a"), {Path: jobs.UpkeepScript, Hash: "1", Stateful: true}}, Upkeep: true})
 		for range want {
