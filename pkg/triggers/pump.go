@@ -134,11 +134,11 @@ func (f *flow) round(ctx context.Context) error {
 func (f *flow) gather(ctx context.Context) (got Poll, err error) {
 	waiting, size := ctx, int64(0)
 	got.Records = f.spare[:0]
-	// It stops short of a poll that might not fit, since the few records over the limit would be a batch of their own.
-	for largest := 1; len(got.Records)+largest <= f.Limits.MaxRecords && size < f.Limits.MaxBytes && !got.Full && len(got.Gaps) == 0; {
+	// Near the limit it spares a poll that might not fit, since the few records too many would be a batch of their own.
+	for margin := 1; len(got.Records)+margin <= f.Limits.MaxRecords && size < f.Limits.MaxBytes && !got.Full && len(got.Gaps) == 0; {
 		poll, err := f.conn.Receive(waiting)
 		got = Poll{Records: append(got.Records, poll.Records...), Gaps: poll.Gaps, Full: poll.Full}
-		largest = max(largest, len(poll.Records))
+		margin = max(margin, min(len(poll.Records), f.Limits.MaxRecords/10))
 		for i := range poll.Records {
 			size += poll.Records[i].size()
 		}

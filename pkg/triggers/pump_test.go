@@ -160,7 +160,10 @@ func TestBatchesAreCutAndHandedOffBeforeTheyAreAcknowledged(t *testing.T) {
 			sized(1, 99, 1, 1), Limits{MaxBytes: 10}, func(w *world) { w.perPoll = 4 }, "hand off [1 1 2] at 0s, ack 4 at 0s",
 		},
 		"before a poll that might not fit": {
-			sized(1, 1, 1, 1, 1, 1), Limits{MaxRecords: 5, MaxWait: time.Second}, func(w *world) { w.perPoll = 2 }, "hand off [4] at 0s, ack 4 at 0s, hand off [2] at 1s, ack 2 at 1s",
+			sized(make([]int, 26)...), Limits{MaxRecords: 25, MaxWait: time.Second}, func(w *world) { w.perPoll = 2 }, "hand off [24] at 0s, ack 24 at 0s, hand off [2] at 1s, ack 2 at 1s",
+		},
+		"but not far from the limit": {
+			sized(make([]int, 15)...), Limits{MaxRecords: 25, MaxWait: time.Second}, func(w *world) { w.perPoll = 15 }, "hand off [15] at 1s, ack 15 at 1s",
 		},
 		"when the broker waits":  {sized(1, 1), Limits{MaxWait: time.Second}, func(w *world) { w.window = 2 }, "hand off [2] at 0s, ack 2 at 0s"},
 		"when the source stops":  {sized(1, 1), Limits{MaxWait: time.Hour}, nil, "hand off [2] at 1m0s, ack 2 at 1m0s"},
