@@ -151,3 +151,23 @@ func TestWhatALaterVersionStoredIsRefusedAndLeftAlone(t *testing.T) {
 	w.write(files{".millrace/storage/_millrace/tokens/default/later": later})
 	refused("tokens list --server " + w.serve().url)
 }
+
+func TestADamagedBatchIsNotLoadedUntilItIsRestored(t *testing.T) {
+	t.Parallel()
+	w := openStored(t, storedArchives(t)[0])
+	w.write(files{"f/q/hits.sql": strings.Replace(storedFiles["f/q/hits.sql"], "$n::INTEGER", "count(*)::INTEGER", 1) + " FROM trigger_events"})
+	flipABit := func() {
+		for _, name := range must(filepath.Glob(w.path(".millrace/storage/_millrace/batches/default/*/*"))) {
+			content := must(os.ReadFile(name))
+			content[40] ^= 1
+			if err := os.WriteFile(name, content, 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	flipABit()
+	w.exits(1, "runs", "retry", w.history().all("hits")[0].ID).says("does not match its checksum", "fix: restore _millrace/batches/default/")
+	flipABit()
+	w.ok("runs", "retry", w.history().all("hits")[0].ID)
+	w.expectRows("SELECT n FROM hits", "1 1")
+}

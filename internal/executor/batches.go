@@ -49,12 +49,16 @@ func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) 
 				file, release = filepath.Join(folder, strconv.Itoa(len(a.batches))+"-"+strconv.Itoa(i)), func() { _ = os.RemoveAll(folder) }
 				err = a.download(ctx, part, file)
 			}
-			if errors.Is(err, storage.ErrNotFound) {
-				return release, &jobs.Failure{
-					Message: fmt.Sprintf("the batch with %s is no longer stored", b.Range),
-					Fix:     fmt.Sprintf("restore %s%s in the default storage, or skip the run", a.Site.Shelves.Batches.Prefix, part),
-				}
-			} else if err != nil {
+			if err == nil && b.Kind != kinds.Postgres {
+				err = checkIntact(file)
+			}
+			fix := fmt.Sprintf("restore %s%s in the default storage, or skip the run", a.Site.Shelves.Batches.Prefix, part)
+			switch {
+			case errors.Is(err, storage.ErrNotFound):
+				return release, &jobs.Failure{Message: fmt.Sprintf("the batch with %s is no longer stored", b.Range), Fix: fix}
+			case errors.Is(err, errDamaged):
+				return release, &jobs.Failure{Message: fmt.Sprintf("the batch with %s does not match its checksum", b.Range), Fix: fix}
+			case err != nil:
 				return release, fmt.Errorf("fetch the batch with %s: %w", b.Range, err)
 			}
 			b.files = append(b.files, file)
@@ -62,6 +66,16 @@ func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) 
 		a.batches = append(a.batches, b)
 	}
 	return release, nil
+}
+
+var errDamaged = errors.New("the part is damaged")
+
+func checkIntact(file string) error {
+	content, err := os.ReadFile(file)
+	if err == nil && !triggers.Intact(content) {
+		return errDamaged
+	}
+	return err
 }
 
 func (e *Executor) download(ctx context.Context, part, path string) error {

@@ -93,7 +93,7 @@ func (e *encoder) encode(records []Record) (size int64, err error) {
 	return size, nil
 }
 
-// A file's footer has a checksum of all its other bytes, because the library may crash on a damaged one.
+// A file's footer has a checksum of all its other bytes, because a reader of a damaged one may crash, or give wrong values.
 const (
 	checksumLabel  = RecordFormat + " crc32="
 	checksumDigits = 8
@@ -110,6 +110,12 @@ func checksumOf(file []byte) (found, right []byte) {
 	return file[start:end], fmt.Appendf(nil, "%08x", crc32.Update(crc32.ChecksumIEEE(file[:start]), crc32.IEEETable, file[end:]))
 }
 
+// Intact reports whether a part is just as StoreRecords stored it.
+func Intact(part []byte) bool {
+	found, right := checksumOf(part)
+	return found != nil && bytes.Equal(found, right)
+}
+
 // ReadRecords reads a part that StoreRecords stored. It ends with the first error.
 func ReadRecords(r io.Reader) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
@@ -124,7 +130,7 @@ func decode(r io.Reader, yield func(Record) bool) error {
 	if err != nil {
 		return err
 	}
-	if found, right := checksumOf(content); found == nil || !bytes.Equal(found, right) {
+	if !Intact(content) {
 		return errors.New("it is damaged, or is not in the format " + RecordFormat)
 	}
 	file, err := parquet.OpenFile(bytes.NewReader(content), int64(len(content)), parquet.SkipPageIndex(true))
