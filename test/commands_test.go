@@ -127,8 +127,10 @@ func TestDevRunsSchedulesAndRedeploysOnSave(t *testing.T) {
 
 	w.write(files{"f/p/broken.sql": "-- pipeline\n-- retry soon\nSELECT 1"})
 	dev.awaitOutput("f/p/broken.sql:2: ")
-	w.write(files{"f/p/deep/er/copy.sql": table("copy", "", "FROM ducklake.main.ticks")})
 	w.write(files{"f/p/tick.sql": tick(2)})
+	// A tick queued before the save keeps its script, and would start a new node on the old rows.
+	testenv.Eventually(t, "the saved script has run", func() bool { return w.rows("FROM ticks") == "2,scheduled" })
+	w.write(files{"f/p/deep/er/copy.sql": table("copy", "", "FROM ducklake.main.ticks")})
 	w.await("copy", "succeeded")
 	w.expectRows("FROM copy", "2,scheduled")
 
