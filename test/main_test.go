@@ -2,6 +2,8 @@
 package test
 
 import (
+	"cmp"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -15,7 +17,10 @@ import (
 // binDir holds millrace, dispatcher and worker.
 var binDir string
 
+var programs = flag.String("programs", "", "a folder with other builds of the programs, such as a release's, to test in place of this tree's")
+
 func TestMain(m *testing.M) {
+	flag.Parse()
 	if err := build(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -25,11 +30,13 @@ func TestMain(m *testing.M) {
 
 // build leaves a test build of the programs in bin/test/, where Go skips the slow link if nothing has changed.
 func build() (err error) {
-	if binDir, err = filepath.Abs("../bin/test"); err != nil {
+	if binDir, err = filepath.Abs(cmp.Or(*programs, "../bin/test")); err != nil {
 		return err
 	}
-	if output, err := exec.Command("go", "build", "-ldflags", faults.LinkerFlag, "-o", binDir+"/", "../cmd/...").CombinedOutput(); err != nil {
-		return fmt.Errorf("build the programs: %w\n%s", err, output)
+	if *programs == "" {
+		if output, err := exec.Command("go", "build", "-ldflags", faults.LinkerFlag, "-o", binDir+"/", "../cmd/...").CombinedOutput(); err != nil {
+			return fmt.Errorf("build the programs: %w\n%s", err, output)
+		}
 	}
 	for _, name := range []string{"MILLRACE_SERVER", "MILLRACE_TOKEN", "MILLRACE_CONFIG", "MILLRACE_SECRET_KEYS"} {
 		if err := os.Unsetenv(name); err != nil {
