@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/toolchain"
 )
 
@@ -60,15 +61,16 @@ func (p peer) tool(name string) string { return filepath.Join(filepath.Dir(p.pyt
 
 // servePrefect starts a server, since a flow without one starts its own, which takes longer than the flow.
 func (p *peer) servePrefect(ctx context.Context) error {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	address, err := testenv.ReserveAddress()
 	if err != nil {
 		return err
 	}
-	api := fmt.Sprintf("http://%s/api", listener.Addr())
+	host, port, _ := net.SplitHostPort(address)
+	api := "http://" + address + "/api"
 	p.env = append(p.env, "PREFECT_API_URL="+api, "PREFECT_SERVER_UI_ENABLED=false", "PREFECT_LOGGING_LEVEL=WARNING")
 	// Its background services would take processor time from whoever is being timed.
-	server := p.command(ctx, p.tool("prefect"), "server", "start", "--no-services", "--host", "127.0.0.1", "--port", listener.Addr().(*net.TCPAddr).Port)
-	if err := errors.Join(listener.Close(), server.Start()); err != nil {
+	server := p.command(ctx, p.tool("prefect"), "server", "start", "--no-services", "--host", host, "--port", port)
+	if err := server.Start(); err != nil {
 		return err
 	}
 	go func() { _ = server.Wait() }()

@@ -1,7 +1,6 @@
 package test
 
 import (
-	"fmt"
 	"maps"
 	"net"
 	"os"
@@ -9,17 +8,14 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/millrace/millrace/internal/testenv"
 )
 
 var (
-	// Linux answers on all of 127.0.0.0/8, so each container can have an address of its own and keep its ports.
-	containerAddresses atomic.Int64
-	addressInURL       = regexp.MustCompile(`(//|@)([a-z][a-z0-9.-]*):(\d+)`)
-	absolutePath       = regexp.MustCompile(`(^|[\s="])/[\w./-]+`)
+	addressInURL = regexp.MustCompile(`(//|@)([a-z][a-z0-9.-]*):(\d+)`)
+	absolutePath = regexp.MustCompile(`(^|[\s="])/[\w./-]+`)
 )
 
 // container is a process that stands in for one. It gets the command, the variables and the files that it was
@@ -36,9 +32,8 @@ type container struct {
 }
 
 func newContainer(t *testing.T, name string, resolve func(host, port string) string) *container {
-	n := containerAddresses.Add(1)
 	return &container{
-		t: t, name: name, ip: fmt.Sprintf("127.%d.%d.%d", 1+os.Getpid()%250, n/250, 1+n%250), resolve: resolve,
+		t: t, name: name, ip: must(testenv.ReserveHost()), resolve: resolve,
 		root: &workspace{t: t, dir: t.TempDir()}, env: map[string]string{},
 	}
 }

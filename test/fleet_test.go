@@ -2,7 +2,6 @@ package test
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -28,11 +27,7 @@ func storageYAML(s settings.Storage) string {
 		s.Bucket, s.Region, s.Endpoint, s.AccessKey, s.SecretKey)
 }
 
-func freeAddress() string {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	defer listener.Close()
-	return listener.Addr().String()
-}
+func freeAddress() string { return must(testenv.ReserveAddress()) }
 
 func newFleet(t *testing.T, content files) *fleet {
 	t.Parallel()

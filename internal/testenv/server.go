@@ -16,7 +16,8 @@ import (
 const (
 	// startTimeout allows for a JVM or an Erlang node on a busy machine.
 	startTimeout = 3 * time.Minute
-	startTries   = 3
+	// startTries is for a restart, since the children of a killed server may outlive it for a moment.
+	startTries = 3
 )
 
 // supervisor runs a server until its own standard input closes, which happens
@@ -59,20 +60,7 @@ type recipe struct {
 	ready   func(address string) error
 }
 
-// start tries more than once, because another process may take the chosen port first.
-func start(r recipe) (s *server, err error) {
-	for range startTries {
-		if s, err = startOnce(r); err == nil {
-			mu.Lock()
-			defer mu.Unlock()
-			running = append(running, s)
-			return s, nil
-		}
-	}
-	return nil, fmt.Errorf("start %s: %w", r.name, err)
-}
-
-func startOnce(r recipe) (*server, error) {
+func start(r recipe) (*server, error) {
 	port, err := freePort()
 	if err != nil {
 		return nil, err
@@ -83,8 +71,11 @@ func startOnce(r recipe) (*server, error) {
 	}
 	s, err := startIn(r, dir, port)
 	if err != nil {
-		return nil, errors.Join(err, os.RemoveAll(dir))
+		return nil, fmt.Errorf("start %s: %w", r.name, errors.Join(err, os.RemoveAll(dir)))
 	}
+	mu.Lock()
+	defer mu.Unlock()
+	running = append(running, s)
 	return s, nil
 }
 
@@ -163,16 +154,6 @@ func (s *server) stop() error {
 	case <-time.After(startTimeout):
 		return fmt.Errorf("the server at %s did not stop", s.address)
 	}
-}
-
-func freePort() (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	defer listener.Close()
-	_, port, err := net.SplitHostPort(listener.Addr().String())
-	return port, err
 }
 
 // findProgram looks on PATH, in the folders that the patterns match, and in the
