@@ -59,5 +59,5 @@ servers: downloads
 	@scripts/install-tools.sh fake-gcs-server
 
 downloads:
-	@scripts/install-tools.sh ps postgres minio azurite duckdb-azure kafka elasticmq mosquitto rabbitmq chromium \
+	@scripts/install-tools.sh ps postgres postgres18 minio azurite duckdb-azure kafka elasticmq mosquitto rabbitmq chromium \
 		helm kubernetes crds prometheus compose actionlint

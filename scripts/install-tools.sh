@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Makes sure that each named tool is there, installing it under .tools/ if it can.
-# Usage: install-tools.sh [prerequisites] [ps] [postgres] [minio] [azurite] [fake-gcs-server] [duckdb-azure]
+# Usage: install-tools.sh [prerequisites] [ps] [postgres] [postgres18] [minio] [azurite] [fake-gcs-server] [duckdb-azure]
 #                         [kafka] [elasticmq] [mosquitto] [rabbitmq] [chromium] [helm] [kubernetes] [crds] [prometheus] [compose]
 #                         [actionlint] [golangci-lint]
 set -euo pipefail
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
 
+postgres18_version=18.6
 minio_version=2025.01.20.14.49.07
 azurite_version=3.35.0
 fake_gcs_version=1.56.1
@@ -127,6 +128,12 @@ for tool in "$@"; do
 	postgres)
 		has initdb || from_conda postgres postgresql || from_apt postgresql ||
 			lacks "The PostgreSQL server" "install it, or micromamba, and run this again"
+		;;
+	postgres18)
+		# One folder deeper than the others, so that it is never taken for the default server.
+		[ -x "$tools/versions/postgres18/bin/initdb" ] || [ -x /usr/lib/postgresql/18/bin/initdb ] ||
+			from_conda versions/postgres18 "postgresql=$postgres18_version" || from_apt postgresql-18 ||
+			lacks "PostgreSQL 18" "install micromamba, and run this again"
 		;;
 	minio)
 		has minio || from_conda servers "minio-server=$minio_version" || from_go servers github.com/minio/minio@latest ||

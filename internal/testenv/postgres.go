@@ -61,10 +61,8 @@ func administer(ctx context.Context, address, statement string) error {
 	return err
 }
 
-func startPostgres() (*server, error) { return startPostgresUnder() }
-
-func startPostgresUnder(wrapper ...string) (*server, error) {
-	r, err := postgresRecipe(wrapper...)
+func startPostgres() (*server, error) {
+	r, err := postgresRecipe()
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +72,19 @@ func startPostgresUnder(wrapper ...string) (*server, error) {
 // OwnPostgres starts a server for one test, with the given databases. Its user postgres needs no password.
 func OwnPostgres(t testing.TB, databases ...string) *Broker {
 	t.Helper()
-	b := ownBroker(t, orFail(t, func() (recipe, error) { return postgresRecipe() }))
+	return ownPostgres(t, orFail(t, postgresRecipe), databases)
+}
+
+// OwnPostgres18 is OwnPostgres for what older versions lack, such as slots that follow to a standby.
+func OwnPostgres18(t testing.TB, databases ...string) *Broker {
+	t.Helper()
+	initdb := orFail(t, initdb18)
+	return ownPostgres(t, orFail(t, func() (recipe, error) { return postgresRecipeOf(initdb) }), databases)
+}
+
+func ownPostgres(t testing.TB, r recipe, databases []string) *Broker {
+	t.Helper()
+	b := ownBroker(t, r)
 	for _, name := range databases {
 		if err := administer(t.Context(), b.Address, "CREATE DATABASE "+name); err != nil {
 			t.Fatal(err)
@@ -83,12 +93,16 @@ func OwnPostgres(t testing.TB, databases ...string) *Broker {
 	return b
 }
 
-// postgresRecipe gives the server's command line to a wrapper, if there is one.
-func postgresRecipe(wrapper ...string) (recipe, error) {
+func postgresRecipe() (recipe, error) {
 	initdb, err := PostgresProgram("initdb")
 	if err != nil {
 		return recipe{}, err
 	}
+	return postgresRecipeOf(initdb)
+}
+
+// postgresRecipeOf runs the version that initdb belongs to. It gives the server's command line to a wrapper, if there is one.
+func postgresRecipeOf(initdb string, wrapper ...string) (recipe, error) {
 	owner, err := postgresOwner()
 	if err != nil {
 		return recipe{}, err
@@ -107,7 +121,7 @@ func postgresRecipe(wrapper ...string) (recipe, error) {
 				filepath.Join(filepath.Dir(initdb), "postgres"), "-D", data, "-h", "127.0.0.1", "-p", port,
 				"-c", "unix_socket_directories=", "-c", "fsync=off", "-c", "max_connections=300",
 			)
-			if isRestart(dir) {
+			if _, err := os.Stat(data); err == nil {
 				return line, nil
 			}
 			cmd := exec.Command(initdb, "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync", data)

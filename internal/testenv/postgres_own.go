@@ -24,17 +24,42 @@ done
 // Cluster is a Postgres server that nothing else uses, so that it can be set up and restarted at will.
 type Cluster struct {
 	// URL leads to an empty database, as a superuser.
-	URL    string
-	server *server
+	URL string
+	*Broker
 }
 
 // NewCluster starts a server whose wal_level is logical.
-func NewCluster() (*Cluster, error) {
-	s, err := startPostgresUnder("/bin/sh", "-c", restarter, "sh")
+func NewCluster() (*Cluster, error) { return newCluster(PostgresProgram("initdb")) }
+
+// NewCluster18 is NewCluster on Postgres 18.
+func NewCluster18() (*Cluster, error) { return newCluster(initdb18()) }
+
+func newCluster(initdb string, err error) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{URL: databaseURL(s.address, "postgres"), server: s}, nil
+	r, err := postgresRecipeOf(initdb, "/bin/sh", "-c", restarter, "sh")
+	if err != nil {
+		return nil, err
+	}
+	b, err := startBroker(r)
+	if err != nil {
+		return nil, err
+	}
+	return &Cluster{URL: databaseURL(b.Address, "postgres"), Broker: b}, nil
+}
+
+func initdb18() (string, error) {
+	places := []string{"/usr/lib/postgresql/18"}
+	for _, root := range repositoryRoots() {
+		places = append(places, filepath.Join(root, ".tools", "versions", "postgres18"))
+	}
+	for _, place := range places {
+		if initdb, err := filepath.EvalSymlinks(filepath.Join(place, "bin", "initdb")); err == nil {
+			return initdb, nil
+		}
+	}
+	return "", errors.New("there is no Postgres 18: `make test` installs it")
 }
 
 // Stop ends the server and removes its files.
