@@ -12,7 +12,7 @@ import (
 	_ "modernc.org/sqlite"
 )
 
-var storeAs = flag.String("stored.write", "", "write the workspace as this version stores it to testdata/stored/<name>.tar.gz")
+var storeAs = flag.String("stored.write", "", "write what this version stores to testdata/stored/<n>.tar.gz and fleet-<n>.tar.gz")
 
 const storedLoader = `-- pipeline
 -- on s3:///readings/batch.jsonl
@@ -39,20 +39,29 @@ def main():
 	"f/q/hits.sql":     "-- pipeline\n-- on webhook\n-- materialize ducklake://main/hits append\n-- $n (text)\nSELECT $n::INTEGER AS n",
 }
 
-// storeWorkspace ends with a kill, so that the log holds more than the last checkpoint.
-func storeWorkspace(t *testing.T, archive string) {
-	w := &workspace{t: t, dir: t.TempDir()}
-	w.write(storedFiles)
-	launch(t, w.dir, nil, "/bin/sh", "-c", `echo cm | "$0" variable set f/p/unit && echo unseen | "$0" variable set f/p/key --secret`, binDir+"/millrace").expectExit(0)
+// runStoredFiles gives each of them a past, but for the webhook.
+func runStoredFiles(w *workspace) {
+	launch(w.t, w.dir, w.env, "/bin/sh", "-c", `echo cm | "$0" variable set f/p/unit && echo unseen | "$0" variable set f/p/key --secret`, binDir+"/millrace").expectExit(0)
 	w.run()
 	w.run()
 	w.ok("pipeline", "backfill", "days", "--start", "2026-01-01", "--end", "2026-01-02")
 	w.ok("pipeline", "run", "q", "--from", "count")
 	w.runFails()
-	s := w.serve()
-	w.ok("tokens", "create", "reader", "--scope", "read", "--server", s.url)
+}
+
+func callStoredWebhook(s *site) {
 	s.request("POST /jobs/run_wait_result/p/f/q/hits", `{"n": "1"}`).is(http.StatusOK)
 	s.request("POST /jobs/run_wait_result/p/f/q/hits", `{"n": "two"}`).is(http.StatusUnprocessableEntity)
+}
+
+// storeWorkspace ends with a kill, so that the log holds more than the last checkpoint.
+func storeWorkspace(t *testing.T, archive string) {
+	w := &workspace{t: t, dir: t.TempDir()}
+	w.write(storedFiles)
+	runStoredFiles(w)
+	s := w.serve()
+	w.ok("tokens", "create", "reader", "--scope", "read", "--server", s.url)
+	callStoredWebhook(s)
 	s.process.kill()
 	// The POSIX format keeps times whole, and those identify objects.
 	launch(t, w.dir, nil, "/usr/bin/env", "tar", "--format=posix", "--owner=0", "--group=0", "--numeric-owner",
@@ -67,7 +76,7 @@ func openStored(t *testing.T, archive string) *workspace {
 
 // storedArchives are never changed once their version is released.
 func storedArchives(t *testing.T) []string {
-	archives := must(filepath.Glob(must(filepath.Abs("testdata/stored/*.tar.gz"))))
+	archives := must(filepath.Glob(must(filepath.Abs("testdata/stored/[0-9]*.tar.gz"))))
 	if len(archives) == 0 {
 		t.Fatal("no workspace is stored")
 	}
@@ -80,11 +89,16 @@ func TestAStoredWorkspaceOpensWholeAndCarriesOn(t *testing.T) {
 		storeWorkspace(t, must(filepath.Abs("testdata/stored/"+*storeAs+".tar.gz")))
 	}
 	for _, archive := range storedArchives(t) {
-		t.Run(filepath.Base(archive), func(t *testing.T) { carryOn(t, openStored(t, archive)) })
+		t.Run(filepath.Base(archive), func(t *testing.T) {
+			w := openStored(t, archive)
+			carryOn(t, w, w.write)
+			contains(t, w.ok("tokens", "list", "--server", w.serve().url), "reader")
+		})
 	}
 }
 
-func carryOn(t *testing.T, w *workspace) {
+// carryOn checks what storedFiles have left, and goes on from there. edit makes a change of the files take effect.
+func carryOn(t *testing.T, w *workspace, edit func(files)) {
 	w.expectState("extract", "3")
 	w.expectRows("SELECT n FROM readings ORDER BY n", "1 2")
 	past := w.history()
@@ -96,7 +110,7 @@ func carryOn(t *testing.T, w *workspace) {
 	w.ok("ducklake", "verify")
 
 	// The held version is loaded, though the next run overwrites its key.
-	w.write(files{"f/p/readings.sql": strings.Replace(storedLoader, "n, level", "n, coalesce(level, 0) AS level", 1)})
+	edit(files{"f/p/readings.sql": strings.Replace(storedLoader, "n, level", "n, coalesce(level, 0) AS level", 1)})
 	w.run().only("extract").expectResult(t, `"cm6"`)
 	w.expectRows("SELECT n || ':' || level FROM readings ORDER BY n", "1:10 2:20 3:0 4:40")
 	w.expectRows("SELECT level || ':' || is_current FROM peak ORDER BY level", "10:false 20:false 40:true")
@@ -109,10 +123,9 @@ func carryOn(t *testing.T, w *workspace) {
 		t.Errorf("the backfill ran %+v", got)
 	}
 	w.exits(0, "pipeline", "run", "q", "--from", "count", "--json").runs().only("count").expectResult(t, `"2"`)
-	w.write(files{"f/q/hits.sql": strings.Replace(storedFiles["f/q/hits.sql"], "$n::INTEGER", "length($n)::INTEGER", 1)})
+	edit(files{"f/q/hits.sql": strings.Replace(storedFiles["f/q/hits.sql"], "$n::INTEGER", "length($n)::INTEGER", 1)})
 	w.ok("runs", "retry", past.all("hits")[0].ID)
 	w.expectRows("SELECT n FROM hits ORDER BY n", "1 3")
-	contains(t, w.ok("tokens", "list", "--server", w.serve().url), "reader")
 }
 
 func TestWhatALaterVersionStoredIsRefusedAndLeftAlone(t *testing.T) {
