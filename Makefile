@@ -30,7 +30,8 @@ image: ## Build the container image; IMAGE=<name:tag> names it
 test: prerequisites servers ## Run the tests, slow cases scaled down
 	go test -count=1 -timeout 20m ./...
 
-test-long: prerequisites servers ## Run the tests at full size, and the services under the race detector
+test-long: prerequisites servers ## Run the tests at full size, build and run the image, and run the services under the race detector
+	@scripts/install-tools.sh buildah
 	MILLRACE_TEST_LONG=1 go test -count=1 -timeout 60m ./...
 	go test -count=1 -race ./internal/dispatcher ./internal/scriptapi ./internal/runner ./pkg/jobs/...
 
@@ -56,7 +57,7 @@ prerequisites:
 	@scripts/install-tools.sh prerequisites
 
 servers: downloads
-	@scripts/install-tools.sh fake-gcs-server
+	@scripts/install-tools.sh fake-gcs-server versitygw
 
 downloads:
 	@scripts/install-tools.sh ps postgres postgres18 minio azurite duckdb-azure kafka elasticmq mosquitto rabbitmq chromium \

@@ -2,12 +2,13 @@
 # Makes sure that each named tool is there, installing it under .tools/ if it can.
 # Usage: install-tools.sh [prerequisites] [ps] [postgres] [postgres18] [minio] [azurite] [fake-gcs-server] [duckdb-azure]
 #                         [kafka] [elasticmq] [mosquitto] [rabbitmq] [chromium] [helm] [kubernetes] [crds] [prometheus] [compose]
-#                         [actionlint] [golangci-lint]
+#                         [versitygw] [buildah] [actionlint] [golangci-lint]
 set -euo pipefail
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
 
 postgres18_version=18.6
 minio_version=2025.01.20.14.49.07
+versitygw_version=1.8.0
 azurite_version=3.35.0
 fake_gcs_version=1.56.1
 kafka_version=4.4.0
@@ -138,6 +139,14 @@ for tool in "$@"; do
 	minio)
 		has minio || from_conda servers "minio-server=$minio_version" || from_go servers github.com/minio/minio@latest ||
 			lacks "The MinIO server" "put minio on PATH, or install micromamba, and run this again"
+		;;
+	versitygw)
+		has versitygw || beside_module servers github.com/versity/versitygw/cmd/versitygw "v$versitygw_version" "" ||
+			lacks "The Versity S3 Gateway" "put versitygw on PATH, and run this again"
+		;;
+	buildah)
+		{ has buildah && has debootstrap; } || from_apt buildah debootstrap ||
+			lacks "Buildah or debootstrap" "install both, and run this again as root"
 		;;
 	azurite)
 		has azurite-blob || from_npm azurite "azurite@$azurite_version" ||
