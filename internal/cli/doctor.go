@@ -9,17 +9,22 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/pgclient"
 	"github.com/millrace/millrace/internal/program"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/toolchain"
 )
 
-const probeTimeout = 5 * time.Second
+const (
+	probeTimeout = 5 * time.Second
+	// engineTimeout allows for an engine's start.
+	engineTimeout = time.Minute
+)
 
 // Verdicts of a check-up. What is missing is installed on first need; what is broken needs a person.
 const (
@@ -107,27 +112,54 @@ func (a *app) examineInstallation() []finding {
 			return err
 		}))
 	}
-	databases := map[string]string{"history": s.History}
-	for name, lake := range s.Lakes {
-		databases["lake "+name] = lake.Catalog
+	return append(findings, a.examineDatabases(s)...)
+}
+
+// examineDatabases reaches each database as a run does: with pgx, and through an engine, whose clients are DuckDB's own.
+func (a *app) examineDatabases(s *settings.Settings) (findings []finding) {
+	engines := engine.NewPool(engine.Config{Settings: s})
+	defer engines.Close()
+	for _, name := range slices.Sorted(maps.Keys(s.DataTables)) {
+		url := s.DataTables[name].URL
+		f := a.probeDatabase("data table "+name, url)
+		findings = append(findings, a.probeEngine(f, func(ctx context.Context) error { return engines.ProbeDatabase(ctx, url) }))
 	}
-	for name, table := range s.DataTables {
-		databases["data table "+name] = table.URL
+	findings = append(findings, a.probeDatabase("history", s.History))
+	for _, name := range slices.Sorted(maps.Keys(s.Lakes)) {
+		f := a.probeDatabase("lake "+name, s.Lakes[name].Catalog)
+		findings = append(findings, a.probeEngine(f, func(ctx context.Context) error { return engines.ProbeLake(ctx, name) }))
 	}
-	for _, name := range slices.Sorted(maps.Keys(databases)) {
-		if !settings.IsPostgres(databases[name]) {
-			findings = append(findings, judge(name, databases[name], nil))
-			continue
-		}
-		findings = append(findings, a.probe(name, "reachable", func(ctx context.Context) error {
-			conn, err := pgconn.Connect(ctx, databases[name])
-			if err != nil {
-				return err
-			}
-			return errors.Join(conn.Ping(ctx), conn.Close(ctx))
-		}))
+	for _, name := range slices.Sorted(maps.Keys(s.Warehouses)) {
+		findings = append(findings, a.probeDatabase("warehouse "+name, s.Warehouses[name].URL))
 	}
 	return findings
+}
+
+func (a *app) probeDatabase(name, location string) finding {
+	if !settings.IsPostgres(location) {
+		return judge(name, location, nil)
+	}
+	return a.probe(name, "reachable", func(ctx context.Context) error {
+		conn, err := pgclient.Connect(ctx, location)
+		if err != nil {
+			return err
+		}
+		return errors.Join(conn.Exec(ctx, "SELECT 1").Close(), conn.Close(ctx))
+	})
+}
+
+// probeEngine lets a finding stay ok only if an engine agrees.
+func (a *app) probeEngine(f finding, reach func(context.Context) error) finding {
+	if f.Status != verdictOK {
+		return f
+	}
+	ctx, cancel := context.WithTimeout(a.ctx, engineTimeout)
+	defer cancel()
+	err := reach(ctx)
+	if errors.Is(err, engine.ErrNotInstalled) {
+		return finding{f.Name, verdictMissing, "not checked until a run has installed what it needs: " + err.Error()}
+	}
+	return judge(f.Name, f.Detail, err)
 }
 
 func (a *app) probe(name, detail string, reach func(context.Context) error) finding {

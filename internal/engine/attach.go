@@ -1,12 +1,8 @@
 package engine
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
-	"net"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -241,7 +237,7 @@ func (s *session) postgresURL(attach sqltext.Attach) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		return s.withPassword(database.URL)
+		return s.standalone(database.URL)
 	}
 	if kind, _ := attach.Option("TYPE"); !slices.Contains([]string{"postgres", "postgresql"}, strings.ToLower(kind)) {
 		return "", &jobs.Failure{
@@ -249,27 +245,5 @@ func (s *session) postgresURL(attach sqltext.Attach) (string, error) {
 			Fix:     fmt.Sprintf("write ATTACH %s AS %s (TYPE postgres)", attach.Target.Text, attach.Alias),
 		}
 	}
-	found, err := s.pool.ask(question{Resource: attach.Name})
-	if err != nil {
-		return "", err
-	}
-	var resource struct {
-		Host, User, Password, DBName, SSLMode string
-		Port                                  json.Number
-	}
-	if json.Unmarshal(found.Resource, &resource) != nil || resource.Host == "" {
-		return "", &jobs.Failure{
-			Message: fmt.Sprintf("the resource %s does not describe a PostgreSQL database", attach.Name),
-			Fix:     "give it host, port, user, password and dbname",
-		}
-	}
-	s.remember(resource.Password)
-	database := url.URL{
-		Scheme:   "postgres",
-		User:     url.UserPassword(resource.User, resource.Password),
-		Host:     net.JoinHostPort(resource.Host, cmp.Or(resource.Port.String(), "5432")),
-		Path:     "/" + resource.DBName,
-		RawQuery: url.Values{"sslmode": {cmp.Or(resource.SSLMode, "prefer")}}.Encode(),
-	}
-	return database.String(), nil
+	return s.resourceURL(attach.Name)
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/pgclient"
 	"github.com/millrace/millrace/internal/sqltext"
 )
 
@@ -67,5 +68,5 @@ func (duck *instance) hidePassword(lake, catalog string) (string, error) {
 	}
 	file := filepath.Join(duck.Dir, "password-"+lake)
 	entry := "*:*:*:*:" + strings.NewReplacer(`\`, `\\`, ":", `\:`).Replace(password) + "\n"
-	return withQuery(parsed.String(), "passfile", file), os.WriteFile(file, []byte(entry), 0o600)
+	return pgclient.WithParameter(parsed.String(), "passfile", file), os.WriteFile(file, []byte(entry), 0o600)
 }

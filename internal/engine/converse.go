@@ -3,13 +3,9 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	awsconfig "github.com/aws/aws-sdk-go-v2/config"
-	"github.com/jackc/pgx/v5/pgconn"
-
+	"github.com/millrace/millrace/internal/pgclient"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -44,11 +40,12 @@ func (p *Pool) converse(ctx context.Context, engine *process, t task) (Result, e
 				engine.spent = true
 				return Result{Commits: commits}, unlessCancelled(ctx, engine.crash())
 			case r.Question != nil:
-				engine.send(order{Answer: p.answer(ctx, t, *r.Question)})
+				engine.send(order{Answer: p.answer(ctx, engine, t, *r.Question)})
 			case r.Done != nil:
 				// A cancelled engine may be killed at any moment from here on.
 				engine.spent = r.Done.Spent || ctx.Err() != nil
 				r.Done.Result.Commits = commits
+				engine.proxies.endTask(r.Done.Failure)
 				if r.Done.Failure != nil {
 					return r.Done.Result, unlessCancelled(ctx, r.Done.Failure)
 				}
@@ -65,7 +62,7 @@ func unlessCancelled(ctx context.Context, failure *jobs.Failure) error {
 	return failure
 }
 
-func (p *Pool) answer(ctx context.Context, t task, q question) *answer {
+func (p *Pool) answer(ctx context.Context, engine *process, t task, q question) *answer {
 	var a answer
 	var err error
 	switch {
@@ -75,13 +72,10 @@ func (p *Pool) answer(ctx context.Context, t task, q question) *answer {
 		err = p.EnsureLake(ctx, q.Lake)
 	case q.Lake != "":
 		err = p.requireLake(ctx, q.Lake)
-	case q.Credentials != "":
-		a.Credentials, err = p.credentials(ctx, q.Credentials)
+	case q.Storage != "":
+		a.Proxy, err = engine.proxies.addressOf(ctx, p.config.Settings, q.Storage)
 	case q.Database != "":
-		// A URL that only libpq understands is left to libpq.
-		if config, err := pgconn.ParseConfig(q.Database); err == nil {
-			a.Password = config.Password
-		}
+		a.Database, a.Password, err = pgclient.Standalone(q.Database, func() (string, error) { return authoritiesIn(engine.dir) })
 	case t.Run != nil && t.Run.Resource != nil:
 		a.Resource, err = t.Run.Resource(ctx, q.Resource)
 	default:
@@ -91,25 +85,4 @@ func (p *Pool) answer(ctx context.Context, t task, q question) *answer {
 		a.Failure = asFailure(err)
 	}
 	return &a
-}
-
-// credentials follows the usual AWS chain, most of which is in the environment
-// and the home folder.
-func (p *Pool) credentials(ctx context.Context, name string) (aws.Credentials, error) {
-	storage, err := p.config.Settings.Storage(name)
-	if err != nil {
-		return aws.Credentials{}, err
-	}
-	config, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithRegion(regionOf(storage)))
-	if err != nil {
-		return aws.Credentials{}, fmt.Errorf("storage %s: %w", name, err)
-	}
-	found, err := config.Credentials.Retrieve(ctx)
-	if err != nil {
-		return aws.Credentials{}, &jobs.Failure{
-			Message: fmt.Sprintf("storage %s has no credentials: %v", name, err),
-			Fix:     "set access_key and secret_key in millrace.yaml, or give this process AWS credentials",
-		}
-	}
-	return found, nil
 }

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"crypto/rand"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"net"
@@ -74,7 +73,7 @@ func startGateway(s *settings.Settings, l *openLake) (*gateway, error) {
 }
 
 func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if key, _ := s3api.AccessKey(r); subtle.ConstantTimeCompare([]byte(key), []byte(g.server.AccessKey)) != 1 {
+	if !signedWith(r, g.server.AccessKey) {
 		w.WriteHeader(http.StatusForbidden)
 		return
 	}
@@ -97,13 +96,8 @@ func (all gateways) endTask(failure *jobs.Failure) {
 			continue
 		}
 		failure.Message = strings.NewReplacer(g.server.Endpoint+"/"+g.bucket+"/", g.realPath, objectScheme+g.bucket+"/", g.realPath).Replace(failure.Message)
-		if fault == nil {
-			continue
-		}
-		if setup, ok := errors.AsType[*storage.SetupError](*fault); ok {
-			failure.Message, failure.Fix = setup.Message, setup.Fix
-		} else {
-			failure.Message += "\n" + (*fault).Error()
+		if fault != nil {
+			addStorageFault(failure, *fault)
 		}
 	}
 }

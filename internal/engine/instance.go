@@ -93,6 +93,8 @@ func (duck *instance) perform(ctx context.Context, t task) *outcome {
 		done.Result, err = duck.run(ctx, *t.Run)
 	case t.CreateLake != "":
 		err = duck.createLake(t.CreateLake)
+	case t.Probe != nil:
+		err = duck.probe(*t.Probe)
 	default:
 		err = duck.warm(t.WarmLake)
 	}
@@ -130,10 +132,22 @@ func (duck *instance) exec(statements ...string) error {
 	return nil
 }
 
-var extensionSettings = map[string][]string{
-	extensions.Postgres: postgresPool,
-	// Or else each scan of a catalog's table opens the file again, and parses its whole schema.
-	extensions.SQLite: {"SET GLOBAL sqlite_disable_multithreaded_scans = true"},
+// setUp gives an extension its settings.
+func (duck *instance) setUp(extension string) error {
+	switch extension {
+	case extensions.Postgres:
+		return duck.exec(postgresPool...)
+	case extensions.SQLite:
+		// Or else each scan of a catalog's table opens the file again, and parses its whole schema.
+		return duck.exec("SET GLOBAL sqlite_disable_multithreaded_scans = true")
+	case extensions.HTTPFS:
+		authorities, err := authoritiesIn(duck.Dir)
+		if err != nil {
+			return err
+		}
+		return duck.exec("SET GLOBAL ca_cert_file = " + sqltext.QuoteString(authorities))
+	}
+	return nil
 }
 
 // load loads extensions, which the pool finds or installs.
@@ -151,7 +165,7 @@ func (duck *instance) load(names ...string) error {
 			return fmt.Errorf("load the DuckDB extension %s: %w", names[i], err)
 		}
 		duck.loaded = append(duck.loaded, names[i])
-		if err := duck.exec(extensionSettings[names[i]]...); err != nil {
+		if err := duck.setUp(names[i]); err != nil {
 			return fmt.Errorf("set up the DuckDB extension %s: %w", names[i], err)
 		}
 	}

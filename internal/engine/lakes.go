@@ -13,9 +13,9 @@ import (
 	"slices"
 	"time"
 
-	_ "github.com/jackc/pgx/v5/stdlib" // The driver "pgx".
-	_ "modernc.org/sqlite"             // The driver "sqlite", for the pool's process only.
+	_ "modernc.org/sqlite" // The driver "sqlite", for the pool's process only.
 
+	"github.com/millrace/millrace/internal/pgclient"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -163,7 +163,7 @@ func (p *Pool) noteReady(ctx context.Context, name string) {
 
 func openCatalog(config settings.Lake) (*sql.DB, error) {
 	if settings.IsPostgres(config.Catalog) {
-		return sql.Open("pgx", config.Catalog)
+		return pgclient.Open(config.Catalog)
 	}
 	file := url.URL{Scheme: "file", Path: config.Catalog, RawQuery: fmt.Sprintf("_pragma=busy_timeout(%d)", busyTimeout.Milliseconds())}
 	return sql.Open("sqlite", file.String())

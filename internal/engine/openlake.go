@@ -2,19 +2,17 @@ package engine
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"net"
 	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/internal/pgclient"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/lake"
@@ -23,8 +21,6 @@ import (
 const (
 	// ownAliasPrefix begins the name under which a lake is attached between runs.
 	ownAliasPrefix = "_ducklake_"
-	// keyMargin is how long before it expires a temporary S3 key is fetched again.
-	keyMargin = 30 * time.Minute
 	// catalogIdleTime is how long an engine keeps an unused connection to a Postgres catalog.
 	catalogIdleTime = time.Minute
 )
@@ -37,9 +33,8 @@ type openLake struct {
 	where location
 	// dataPath is the way by which this engine reaches the lake's files.
 	dataPath string
-	// server is the S3 server behind dataPath, if there is one.
+	// server is the S3 endpoint on loopback behind dataPath, if there is one.
 	server settings.Storage
-	key    aws.Credentials
 }
 
 func (l *openLake) ownAlias() string { return ownAliasPrefix + l.name }
@@ -47,9 +42,6 @@ func (l *openLake) ownAlias() string { return ownAliasPrefix + l.name }
 // lake attaches a lake on first use. It never creates one.
 func (duck *instance) lake(name string) (*openLake, error) {
 	if l, ok := duck.lakes[name]; ok {
-		if l.key.CanExpire && time.Until(l.key.Expires) < keyMargin {
-			return l, duck.authorise(l)
-		}
 		return l, nil
 	}
 	if err := duck.unreached[name]; err != nil {
@@ -110,6 +102,15 @@ func (duck *instance) createLake(name string) error {
 
 // reach gets ready all that an ATTACH of the lake needs.
 func (duck *instance) reach(name string) (*openLake, error) {
+	l, err := duck.address(name)
+	if err == nil && l.where.inFolder() {
+		err = os.MkdirAll(l.dataPath, 0o755)
+	}
+	return l, err
+}
+
+// address finds this engine's ways to a lake's catalog and files, and changes neither.
+func (duck *instance) address(name string) (*openLake, error) {
 	where, err := locate(duck.Settings, name)
 	if err != nil {
 		return nil, err
@@ -118,33 +119,33 @@ func (duck *instance) reach(name string) (*openLake, error) {
 		return nil, err
 	}
 	if where.onPostgres() {
-		if where.Catalog, err = duck.withPassword(where.Catalog); err != nil {
+		if where.Catalog, err = duck.catalogURL(name, where.Catalog); err != nil {
 			return nil, err
 		}
-		if where.Catalog = withoutIdleLimit(where.Catalog); duck.Confined {
-			if where.Catalog, err = duck.hidePassword(name, where.Catalog); err != nil {
-				return nil, err
-			}
-		}
 	}
-	l := &openLake{name: name, where: where, dataPath: where.dataPath(), server: where.storage}
+	l := &openLake{name: name, where: where, dataPath: where.dataPath()}
 	l.Alias = l.ownAlias()
-	if where.inFolder() {
-		return l, os.MkdirAll(l.dataPath, 0o755)
+	switch {
+	case where.inFolder():
+		return l, nil
+	case where.behindGateway():
+		err = duck.routeThroughGateway(l)
+	default:
+		var found answer
+		found, err = duck.pool.ask(question{Storage: where.Storage})
+		l.server = found.Proxy
 	}
-	if where.behindGateway() {
-		if err := duck.routeThroughGateway(l); err != nil {
-			return nil, err
-		}
+	if err != nil {
+		return nil, err
 	}
-	return l, duck.authorise(l)
+	return l, duck.exec(l.secret().createSQL())
 }
 
 func (duck *instance) catalog(l *openLake) (*lake.Catalog, error) {
 	if !l.where.onPostgres() {
 		return lake.AttachedSQLiteCatalog(duck.side, l.Alias, l.where.Catalog), nil
 	}
-	db, err := sql.Open("pgx", withQuery(l.where.Catalog, "default_query_exec_mode", "simple_protocol"))
+	db, err := pgclient.Open(l.where.Catalog)
 	if err != nil {
 		return nil, err
 	}
@@ -196,54 +197,8 @@ func (duck *instance) refuserURL() (string, error) {
 	return duck.refuser, nil
 }
 
-func (duck *instance) authorise(l *openLake) error {
-	key := configuredKey(l.server)
-	if key.AccessKeyID == "" {
-		found, err := duck.pool.ask(question{Credentials: l.where.Storage})
-		if err != nil {
-			return err
-		}
-		key = found.Credentials
-	}
-	l.key = key
-	return duck.exec(l.secret().createSQL())
-}
-
 func (l *openLake) secret() s3Secret {
-	return s3Secret{name: "millrace_lake_" + l.name, scope: l.dataPath, storage: l.server, key: l.key}
-}
-
-// withPassword adds to a Postgres URL the password that the user's environment has for it.
-func (duck *instance) withPassword(database string) (string, error) {
-	found, err := duck.pool.ask(question{Database: database})
-	if err != nil || found.Password == "" {
-		return database, err
-	}
-	duck.remember(found.Password)
-	if parsed, err := url.Parse(database); err == nil {
-		if _, has := parsed.User.Password(); has || parsed.Query().Has("password") {
-			return database, nil
-		}
-	}
-	return withQuery(database, "password", found.Password), nil
-}
-
-// withoutIdleLimit turns off a server's limit on idle transactions, since the catalog's is idle for as long
-// as a query reads the lake. A URL with options of its own stays as it is, as some connection poolers need.
-func withoutIdleLimit(catalog string) string {
-	if parsed, err := url.Parse(catalog); err != nil || parsed.Query().Has("options") {
-		return catalog
-	}
-	return withQuery(catalog, "options", "-c idle_in_transaction_session_timeout=0")
-}
-
-// withQuery adds a parameter to a Postgres URL, in which a plus is not a space.
-func withQuery(database, name, value string) string {
-	separator := "?"
-	if strings.Contains(database, "?") {
-		separator = "&"
-	}
-	return database + separator + name + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
+	return s3Secret{name: "millrace_lake_" + l.name, scope: l.dataPath, storage: l.server, key: configuredKey(l.server)}
 }
 
 // orSpent retires the engine if a step that keeps it in order has failed.

@@ -16,8 +16,8 @@ import (
 // keptOutput is how much of what an engine prints is kept, to explain a crash.
 const keptOutput = 4 << 10
 
-// inheritedVariables are all that an engine gets of the user's environment.
-var inheritedVariables = []string{"SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "LD_LIBRARY_PATH", "GOCOVERDIR"}
+// inheritedVariables and networkVariables are all that an engine gets of the user's environment.
+var inheritedVariables = []string{"LD_LIBRARY_PATH", "GOCOVERDIR"}
 
 // process is the pool's end of one engine.
 type process struct {
@@ -29,6 +29,7 @@ type process struct {
 	reports chan report
 	exited  chan struct{}
 	output  head
+	proxies signingProxies
 	// spent marks an engine that must not be used again.
 	spent bool
 }
@@ -61,7 +62,7 @@ func spawn(dir string) (*process, error) {
 	p := &process{
 		cmd: exec.Command(binary, childArgument), dir: dir,
 		lifeline: orders, orders: newSender[order](orders),
-		reports: make(chan report), exited: make(chan struct{}),
+		reports: make(chan report), exited: make(chan struct{}), proxies: signingProxies{},
 	}
 	p.cmd.Dir = dir
 	p.cmd.Env = environment(dir)
@@ -77,7 +78,7 @@ func spawn(dir string) (*process, error) {
 }
 
 func environment(dir string) []string {
-	env := []string{"TZ=UTC", "HOME=" + dir, "TMPDIR=" + dir}
+	env := append(networkVariables(), "TZ=UTC", "HOME="+dir, "TMPDIR="+dir)
 	for _, name := range inheritedVariables {
 		if value, ok := os.LookupEnv(name); ok {
 			env = append(env, name+"="+value)
@@ -130,6 +131,7 @@ func (p *process) stop() {
 	p.kill()
 	for range p.reports { //nolint:revive // The channel closes when the process has been reaped.
 	}
+	p.proxies.close()
 	_ = os.RemoveAll(p.dir) // What is left goes with the pool's own folder.
 }
 

@@ -5,8 +5,6 @@ import (
 	"io"
 	"sync"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -46,6 +44,7 @@ type task struct {
 	Run        *Request
 	CreateLake string
 	WarmLake   string
+	Probe      *probe
 }
 
 // report is a message from an engine. One field is set.
@@ -61,21 +60,22 @@ type report struct {
 type question struct {
 	Extensions []string
 	Resource   string
-	// Credentials names a storage that has no key in the settings.
-	Credentials string
+	// Storage names a storage on S3, to which the engine needs a signing proxy.
+	Storage string
 	// Lake names a lake that is about to be attached, and must exist.
 	Lake string
-	// Database is a Postgres URL, whose password may be in PGPASSWORD or ~/.pgpass.
+	// Database is a Postgres URL, whose password and certificates may be in PG* variables or the home folder.
 	Database string
 }
 
 // answer has the field that matches its question, or a failure.
 type answer struct {
-	Paths       []string
-	Resource    []byte
-	Credentials aws.Credentials
-	Password    string
-	Failure     *jobs.Failure
+	Paths    []string
+	Resource []byte
+	Proxy    settings.Storage
+	Database string
+	Password string
+	Failure  *jobs.Failure
 }
 
 // outcome ends a task.

@@ -11,9 +11,9 @@ import (
 	"os"
 	"path/filepath"
 
-	_ "github.com/jackc/pgx/v5/stdlib" // the "pgx" driver
-	_ "modernc.org/sqlite"             // the "sqlite" driver
+	_ "modernc.org/sqlite" // the "sqlite" driver
 
+	"github.com/millrace/millrace/internal/pgclient"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -60,7 +60,7 @@ func Open(ctx context.Context, location, workspace string) (*History, error) {
 		options := "_pragma=busy_timeout(10000)&_pragma=journal_mode(wal)&_pragma=synchronous(full)&_txlock=immediate"
 		driver, source = "sqlite", (&url.URL{Scheme: "file", Path: location, RawQuery: options}).String()
 	}
-	db, err := sql.Open(driver, source)
+	db, err := openDatabase(driver, source)
 	if err != nil {
 		return nil, fmt.Errorf("open run history: %w", err)
 	}
@@ -70,6 +70,13 @@ func Open(ctx context.Context, location, workspace string) (*History, error) {
 		return nil, errors.Join(fmt.Errorf("open run history: %w", err), db.Close())
 	}
 	return h, nil
+}
+
+func openDatabase(driver, source string) (*sql.DB, error) {
+	if driver == "pgx" {
+		return pgclient.Open(source)
+	}
+	return sql.Open(driver, source)
 }
 
 func (h *History) prepare(ctx context.Context, driver string) error {

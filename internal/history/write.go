@@ -33,18 +33,11 @@ func (h *History) Write(ctx context.Context, runs []jobs.Run, requests []string)
 }
 
 func (h *History) writeRuns(ctx context.Context, tx *sql.Tx, runs []jobs.Run) error {
-	upsert, err := tx.PrepareContext(ctx, `INSERT INTO millrace_runs VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+	// These are not prepared, since a pooler would hand a prepared statement on to its next client.
+	const upsert = `INSERT INTO millrace_runs VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
 		ON CONFLICT (workspace, id) DO UPDATE SET status = excluded.status, position = excluded.position, record = excluded.record, root = excluded.root
-		WHERE excluded.position >= millrace_runs.position`)
-	if err != nil {
-		return err
-	}
-	defer upsert.Close()
-	link, err := tx.PrepareContext(ctx, `INSERT INTO millrace_request_runs VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`)
-	if err != nil {
-		return err
-	}
-	defer link.Close()
+		WHERE excluded.position >= millrace_runs.position`
+	const link = `INSERT INTO millrace_request_runs VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`
 
 	// Only a run's latest record is worth writing, but any of them may name a request.
 	written, linked := map[string]bool{}, map[[2]string]bool{}
@@ -53,7 +46,7 @@ func (h *History) writeRuns(ctx context.Context, tx *sql.Tx, runs []jobs.Run) er
 		for _, request := range r.Requests {
 			if pair := [2]string{request, r.ID}; !linked[pair] {
 				linked[pair] = true
-				if _, err := link.ExecContext(ctx, h.workspace, request, r.ID); err != nil {
+				if _, err := tx.ExecContext(ctx, link, h.workspace, request, r.ID); err != nil {
 					return err
 				}
 			}
@@ -67,7 +60,7 @@ func (h *History) writeRuns(ctx context.Context, tx *sql.Tx, runs []jobs.Run) er
 			return err
 		}
 		text := strings.ToValidUTF8(string(record), "\uFFFD")
-		if _, err := upsert.ExecContext(ctx, h.workspace, r.ID, r.Script, string(r.Status), r.QueuedAt.UnixNano(), int64(r.Position), text, int64(r.Cascade)); err != nil {
+		if _, err := tx.ExecContext(ctx, upsert, h.workspace, r.ID, r.Script, string(r.Status), r.QueuedAt.UnixNano(), int64(r.Position), text, int64(r.Cascade)); err != nil {
 			return err
 		}
 	}

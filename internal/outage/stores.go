@@ -3,11 +3,11 @@ package outage
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/millrace/millrace/internal/pgclient"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/storage"
 )
@@ -46,19 +46,31 @@ func natsProbe(js jetstream.JetStream) Probe {
 }
 
 // postgresProbe keeps its connection, whose loss shows even an outage that fell between two probes.
+// A pooler's connection outlives the server's, so there the server's start time shows it.
 func postgresProbe(url string) Probe {
 	var conn *pgconn.PgConn
+	var started string
 	return func(ctx context.Context) (err error) {
 		if conn == nil {
-			conn, err = pgconn.Connect(ctx, url)
-		} else if err = conn.Ping(ctx); err != nil {
+			if conn, err = pgclient.Connect(ctx, url); pgclient.IsRefusal(err) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+		}
+		before := started
+		result := conn.ExecParams(ctx, "SELECT extract(epoch FROM pg_postmaster_start_time())", nil, nil, nil, nil).Read()
+		if result.Err != nil {
+			if errors.As(result.Err, new(*pgconn.PgError)) && !conn.IsClosed() {
+				return nil // The server has answered.
+			}
 			_ = conn.Close(ctx)
-			conn = nil
+			conn, started = nil, ""
+			return result.Err
 		}
-		// Class 28 is a wrong user or password, and 3D a database that does not exist.
-		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && (strings.HasPrefix(refusal.Code, "28") || strings.HasPrefix(refusal.Code, "3D")) {
-			return nil
+		if started = string(result.Rows[0][0]); before != "" && before != started {
+			return errors.New("the server has restarted")
 		}
-		return err
+		return nil
 	}
 }

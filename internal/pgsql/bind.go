@@ -35,9 +35,9 @@ func declarations(sql string) map[int]sqltext.Declaration {
 	return byPosition
 }
 
-// bind prepares the unnamed statement, and returns its arguments as text. Each
+// bind gives a statement its arguments as text, in the types that the server wants. Each
 // statement gets only those that it mentions, so they are numbered anew.
-func bind(ctx context.Context, conn *pgconn.PgConn, s sqltext.Statement, declared map[int]sqltext.Declaration, args jobs.Args) ([][]byte, error) {
+func bind(ctx context.Context, conn *pgconn.PgConn, s sqltext.Statement, declared map[int]sqltext.Declaration, args jobs.Args) (command, error) {
 	var positions []int
 	var edits []sqltext.Edit
 	var types []uint32
@@ -47,54 +47,55 @@ func bind(ctx context.Context, conn *pgconn.PgConn, s sqltext.Statement, declare
 			continue
 		}
 		if _, ok := declared[position]; !ok {
-			return nil, &sqltext.Error{Line: token.Line, Message: token.Text + " has no argument", Fix: "pass one, or declare it: -- " + token.Text + " name"}
+			return command{}, &sqltext.Error{Line: token.Line, Message: token.Text + " has no argument", Fix: "pass one, or declare it: -- " + token.Text + " name"}
 		}
 		if !slices.Contains(positions, position) {
 			positions, types = append(positions, position), append(types, declaredTypes[strings.ToLower(declared[position].Type)])
 		}
 		edits = append(edits, sqltext.Edit{Start: token.Offset, End: token.End(), Text: fmt.Sprintf("$%d", slices.Index(positions, position)+1)})
 	}
-	description, err := prepare(ctx, conn, s.Apply(edits), types)
-	if err != nil {
-		return nil, err
+	bound := command{sql: s.Apply(edits), values: make([][]byte, len(positions))}
+	if len(positions) == 0 {
+		return bound, nil
 	}
-	bound := make([][]byte, len(positions))
+	description, err := describe(ctx, conn, bound.sql, types)
+	if err != nil {
+		return command{}, err
+	}
+	bound.types = description.ParamOIDs
 	for i, position := range positions {
 		d := declared[position]
 		value, given := args[d.Name]
 		if !given && d.Default != "" {
 			value = defaultValue(d.Default)
 		}
-		bound[i] = encode(value, description.ParamOIDs[i])
+		bound.values[i] = encode(value, description.ParamOIDs[i])
 	}
 	return bound, nil
 }
 
-// prepare tries the declared types, and then lets the server infer them: the
+// describe tries the declared types, and then lets the server infer them: the
 // Python client declares TEXT for a date and for None, and JSON for a list.
-func prepare(ctx context.Context, conn *pgconn.PgConn, sql string, types []uint32) (*pgconn.StatementDescription, error) {
-	guarded := conn.TxStatus() == 'T' && len(types) > 0
+func describe(ctx context.Context, conn *pgconn.PgConn, sql string, types []uint32) (*pgconn.StatementDescription, error) {
+	guarded := conn.TxStatus() == 'T'
 	exec := func(sql string) error {
 		if !guarded {
 			return nil
 		}
 		return conn.Exec(ctx, sql).Close()
 	}
-	// A simple query drops the unnamed statement, so inside a transaction the choice is made first.
+	// Or else a refusal would end the transaction.
 	if err := exec("SAVEPOINT millrace_types"); err != nil {
 		return nil, err
 	}
 	description, err := conn.Prepare(ctx, "", sql, types)
-	if len(types) == 0 || err == nil && !guarded {
-		return description, err
-	}
 	if undo := exec("ROLLBACK TO millrace_types; RELEASE millrace_types"); undo != nil {
 		return nil, errors.Join(err, undo)
 	}
 	if err != nil {
-		types = nil
+		return conn.Prepare(ctx, "", sql, nil)
 	}
-	return conn.Prepare(ctx, "", sql, types)
+	return description, nil
 }
 
 func defaultValue(text string) json.RawMessage {

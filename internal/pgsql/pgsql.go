@@ -59,22 +59,22 @@ func run(ctx context.Context, request Request, collector *collector) (json.RawMe
 			}
 		}
 	}
-	conn, err := connect(ctx, request, statements)
+	s, err := connect(ctx, request, statements)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = conn.Close(context.WithoutCancel(ctx)) }()
+	defer s.close(ctx)
 	declared := declarations(request.SQL)
 	for _, statement := range statements {
-		bound, err := bind(ctx, conn, statement, declared, request.Args)
+		bound, err := bind(ctx, s.conn, statement, declared, request.Args)
 		if err == nil {
-			err = collector.read(conn.ExecPrepared(ctx, "", bound, nil, nil))
+			err = s.execute(ctx, statement.Tokens, bound, collector.read)
 		}
 		if err != nil {
 			return nil, request.failure(err, statement)
 		}
 	}
-	if conn.TxStatus() != 'I' {
+	if s.leftOpen() {
 		return nil, &jobs.Failure{File: request.File, Message: "a transaction was left open, and has been rolled back", Fix: "end it with COMMIT in the same call"}
 	}
 	return collector.result()

@@ -65,7 +65,7 @@ func (a *azure) fail(verb, key string, err error) error {
 	case slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound}, response.StatusCode):
 		return a.refused(verb, key, cause, "account and key")
 	}
-	return a.failed(verb, key, fmt.Errorf("%s (HTTP %d)", cause, response.StatusCode))
+	return a.failed(verb, key, &replyError{response.StatusCode, fmt.Sprintf("%s (HTTP %d)", cause, response.StatusCode)})
 }
 
 func (a *azure) blob(key string) (*blockblob.Client, error) {

@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,8 +13,6 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
-	"github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/google/uuid"
@@ -34,23 +31,10 @@ type bucket struct {
 }
 
 func openBucket(ctx context.Context, c place) (*bucket, error) {
-	cfg := aws.Config{Credentials: credentials.NewStaticCredentialsProvider(c.AccessKey, c.SecretKey, "")}
-	if c.AccessKey == "" {
-		var err error
-		if cfg, err = config.LoadDefaultConfig(ctx); err != nil {
-			return nil, err
-		}
+	client, err := newS3Client(ctx, c)
+	if err != nil {
+		return nil, err
 	}
-	cfg.Region = cmp.Or(c.Region, cfg.Region, "us-east-1")
-	client := s3.NewFromConfig(cfg, func(o *s3.Options) {
-		o.DisableLogOutputChecksumValidationSkipped = true
-		if c.Endpoint != "" {
-			// Other servers seldom have a name for each bucket, or Amazon's newer checksums.
-			o.BaseEndpoint, o.UsePathStyle = aws.String(c.Endpoint), true
-			o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
-			o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
-		}
-	})
 	b := &bucket{place: c, client: client}
 	b.uploader = transfermanager.New(client, func(o *transfermanager.Options) {
 		o.RequestChecksumCalculation = client.Options().RequestChecksumCalculation

@@ -47,7 +47,7 @@ func (g *gcs) objectURL(key string) string {
 
 // fail is for a call on the bucket as a whole, and failOn for a call on one object.
 func (g *gcs) fail(verb, key string, err error) error {
-	switch gcsStatus(err) {
+	switch replyStatus(err) {
 	case http.StatusNotFound:
 		return g.missing("bucket")
 	case http.StatusUnauthorized, http.StatusForbidden:
@@ -57,12 +57,12 @@ func (g *gcs) fail(verb, key string, err error) error {
 }
 
 func (g *gcs) failOn(ctx context.Context, verb, key string, err error) error {
-	if gcsStatus(err) != http.StatusNotFound {
+	if replyStatus(err) != http.StatusNotFound {
 		return g.fail(verb, key, err)
 	}
 	// Only its wording tells whether the reply means the object or the bucket.
 	if !g.exists.Load() {
-		if _, err := g.page(ctx, key, "", 1); err != nil && gcsStatus(err) != http.StatusForbidden {
+		if _, err := g.page(ctx, key, "", 1); err != nil && replyStatus(err) != http.StatusForbidden {
 			return g.fail(verb, key, err)
 		}
 		g.exists.Store(true)

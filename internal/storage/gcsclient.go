@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
@@ -31,26 +32,17 @@ type gcsClient struct {
 	tokens oauth2.TokenSource
 }
 
-// gcsError is a reply that refuses a request.
-type gcsError struct {
-	status int
-	cause  string
-}
-
-func (e *gcsError) Error() string { return e.cause }
-
-func gcsStatus(err error) int {
-	if refusal, ok := errors.AsType[*gcsError](err); ok {
-		return refusal.status
-	}
-	return 0
-}
+// noRetries is the key of a context in which a request is sent once.
+type noRetries struct{}
 
 func newRetryingClient() *retryablehttp.Client {
 	return &retryablehttp.Client{
 		HTTPClient: newHTTPClient(), RetryMax: retries, RetryWaitMin: shortestPause, RetryWaitMax: longestPause,
 		Backoff: retryablehttp.DefaultBackoff, ErrorHandler: retryablehttp.PassthroughErrorHandler,
 		CheckRetry: func(ctx context.Context, response *http.Response, err error) (bool, error) {
+			if ctx.Value(noRetries{}) != nil {
+				return false, nil
+			}
 			if err == nil && response.StatusCode == http.StatusRequestTimeout {
 				return true, nil
 			}
@@ -97,7 +89,9 @@ func (c *gcsClient) token(ctx context.Context) (*oauth2.Token, error) {
 		return nil, ctx.Err()
 	case err := <-done:
 		if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok && refusal.Response.StatusCode < http.StatusInternalServerError {
-			return nil, &gcsError{http.StatusUnauthorized, fmt.Sprintf("the service account got no token: %.200s", refusal.Body)}
+			return nil, &replyError{http.StatusUnauthorized, fmt.Sprintf("the service account got no token: %.200s", refusal.Body)}
+		} else if err != nil && strings.Contains(err.Error(), "cannot fetch token") { // The library keeps no cause but this text.
+			return nil, &replyError{http.StatusServiceUnavailable, "the token server is unavailable: " + err.Error()}
 		} else if err != nil {
 			return nil, fmt.Errorf("sign in with the service account's key: %w", err)
 		}
@@ -105,7 +99,7 @@ func (c *gcsClient) token(ctx context.Context) (*oauth2.Token, error) {
 	}
 }
 
-// send returns a *gcsError for any reply but a success, or the 308 of an unfinished upload.
+// send returns a *replyError for any reply but a success, or the 308 of an unfinished upload.
 func (c *gcsClient) send(ctx context.Context, method, address string, header http.Header, body []byte) (*http.Response, error) {
 	var content any
 	if len(body) > 0 {
@@ -137,7 +131,7 @@ func (c *gcsClient) send(ctx context.Context, method, address string, header htt
 	var fault struct{ Error struct{ Message string } }
 	_ = json.NewDecoder(io.LimitReader(response.Body, longestFault)).Decode(&fault) // The status says enough.
 	cause := cmp.Or(fault.Error.Message, http.StatusText(response.StatusCode))
-	return nil, &gcsError{response.StatusCode, fmt.Sprintf("%s (HTTP %d)", cause, response.StatusCode)}
+	return nil, &replyError{response.StatusCode, fmt.Sprintf("%s (HTTP %d)", cause, response.StatusCode)}
 }
 
 // reply is what is left of a response once its body has been read.

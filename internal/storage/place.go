@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -29,6 +30,21 @@ var listPage int32 = 1000
 type SetupError struct{ Message, Fix string }
 
 func (e *SetupError) Error() string { return e.Message + "\n  fix: " + e.Fix }
+
+// replyError is a reply of Azure or GCS that is not a success.
+type replyError struct {
+	status int
+	cause  string
+}
+
+func (e *replyError) Error() string { return e.cause }
+
+func replyStatus(err error) int {
+	if refusal, ok := errors.AsType[*replyError](err); ok {
+		return refusal.status
+	}
+	return 0
+}
 
 // place is what the storages on servers share: a name, a prefix, and the wording of errors.
 type place struct {

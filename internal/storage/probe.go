@@ -2,10 +2,12 @@ package storage
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"net"
 	"net/http"
 
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 )
@@ -19,14 +21,20 @@ func (s *Set) Probe(ctx context.Context, name string) error {
 	if err != nil {
 		return nil //nolint:nilerr // Wrong settings are no outage.
 	}
-	if b, isBucket := store.(*bucket); isBucket {
-		// The client's own retries would hide a short outage.
-		_, err = b.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &b.Bucket, Key: aws.String(b.full(probeKey))},
+	// Each client's own retries would hide a short outage.
+	switch store := store.(type) {
+	case *bucket:
+		_, err = store.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &store.Bucket, Key: aws.String(store.full(probeKey))},
 			func(o *s3.Options) { o.Retryer = aws.NopRetryer{} })
-	} else {
-		_, err = store.Stat(ctx, probeKey)
+	case *azure:
+		_, err = store.Stat(policy.WithRetryOptions(ctx, policy.RetryOptions{MaxRetries: -1}), probeKey)
+	default:
+		_, err = store.Stat(context.WithValue(ctx, noRetries{}, true), probeKey)
 	}
-	if errors.As(err, new(net.Error)) || ctx.Err() != nil || s3Status(err) >= http.StatusInternalServerError {
+	if errors.As(err, new(x509.UnknownAuthorityError)) || errors.As(err, new(x509.HostnameError)) {
+		return nil
+	}
+	if errors.As(err, new(net.Error)) || ctx.Err() != nil || max(s3Status(err), replyStatus(err)) >= http.StatusInternalServerError {
 		return err
 	}
 	return nil

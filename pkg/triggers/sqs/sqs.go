@@ -7,7 +7,6 @@ import (
 	"net/url"
 	"os"
 	"regexp"
-	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
@@ -123,7 +122,7 @@ func (b *Broker) client(ctx context.Context) (*awssqs.Client, error) {
 	settings, err := config.LoadDefaultConfig(ctx, options...)
 	if err == nil {
 		if a.Role != "" {
-			settings.Credentials = aws.NewCredentialsCache(b.role(sts.NewFromConfig(settings)))
+			settings.Credentials = aws.NewCredentialsCache(b.role(sts.NewFromConfig(settings, keepSTSEndpoint)))
 		}
 		_, err = settings.Credentials.Retrieve(ctx)
 	}
@@ -133,12 +132,7 @@ func (b *Broker) client(ctx context.Context) (*awssqs.Client, error) {
 			Fix: "check the resource's keys; for a roleArn, check that the role trusts those keys, or the token in AWS_WEB_IDENTITY_TOKEN_FILE",
 		}
 	}
-	return awssqs.NewFromConfig(settings, func(o *awssqs.Options) {
-		// Amazon's oldest host names are in queue URLs still, and the library knows their successors.
-		if !strings.Contains(b.queue.Host, "queue.amazonaws.com") {
-			o.BaseEndpoint = aws.String(b.queue.Scheme + "://" + b.queue.Host)
-		}
-	}), nil
+	return awssqs.NewFromConfig(settings, b.chooseEndpoint), nil
 }
 
 func (b *Broker) role(client *sts.Client) aws.CredentialsProvider {

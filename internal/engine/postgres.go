@@ -1,0 +1,108 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/millrace/millrace/internal/pgclient"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+const (
+	noIdleLimit    = "-c idle_in_transaction_session_timeout=0"
+	connectTimeout = 30 * time.Second
+)
+
+// standalone adds to a Postgres URL what the user's environment has for it, such as its password and its certificates.
+func (duck *instance) standalone(database string) (string, error) {
+	found, err := duck.pool.ask(question{Database: database})
+	duck.remember(found.Password)
+	return found.Database, err
+}
+
+// catalogURL is how this engine reaches a lake's Postgres catalog.
+func (duck *instance) catalogURL(lake, configured string) (catalog string, err error) {
+	if catalog, err = duck.standalone(configured); err == nil {
+		catalog, err = withoutIdleLimit(catalog)
+	}
+	if err != nil {
+		return "", fmt.Errorf("lake %s: %w", lake, err)
+	}
+	if duck.Confined {
+		return duck.hidePassword(lake, catalog)
+	}
+	return catalog, nil
+}
+
+// withoutIdleLimit turns off a server's limit on idle transactions, since the catalog's is idle for as long as a
+// query reads the lake. A URL stays as it is if it has options of its own, or leads to a pooler that takes none.
+func withoutIdleLimit(catalog string) (string, error) {
+	if parsed, err := url.Parse(catalog); err == nil && parsed.Query().Has("options") {
+		return catalog, nil
+	}
+	config, err := pgclient.Parse(catalog)
+	if err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
+	defer cancel()
+	conn, accepted, err := pgclient.ConnectWith(ctx, &config.Config, map[string]string{"options": noIdleLimit})
+	if err != nil {
+		return "", err
+	}
+	_ = conn.Close(ctx) // It has done nothing.
+	if !accepted {
+		return catalog, nil
+	}
+	return pgclient.WithParameter(catalog, "options", noIdleLimit), nil
+}
+
+// resourceURL leads to the database of a postgresql resource.
+func (duck *instance) resourceURL(path string) (string, error) {
+	found, err := duck.pool.ask(question{Resource: path})
+	if err != nil {
+		return "", err
+	}
+	var resource struct {
+		Host, User, Password, DBName, SSLMode string
+		Port                                  json.Number
+		RootCertificate                       string `json:"root_certificate_pem"`
+	}
+	if json.Unmarshal(found.Resource, &resource) != nil || resource.Host == "" {
+		return "", &jobs.Failure{
+			Message: fmt.Sprintf("the resource %s does not describe a PostgreSQL database", path),
+			Fix:     "give it host, port, user, password and dbname",
+		}
+	}
+	duck.remember(resource.Password)
+	address := url.URL{
+		Scheme: "postgres",
+		User:   url.UserPassword(cmp.Or(resource.User, "postgres"), resource.Password),
+		Host:   net.JoinHostPort(resource.Host, cmp.Or(resource.Port.String(), "5432")),
+		Path:   "/" + resource.DBName,
+	}
+	database := pgclient.WithParameter(address.String(), "sslmode", cmp.Or(resource.SSLMode, "prefer"))
+	if root := []byte(resource.RootCertificate); len(root) > 0 {
+		if !x509.NewCertPool().AppendCertsFromPEM(root) {
+			return "", &jobs.Failure{
+				Message: fmt.Sprintf("root_certificate_pem of the resource %s holds no certificate", path),
+				Fix:     "paste the whole PEM text, with its BEGIN and END lines",
+			}
+		}
+		file := filepath.Join(duck.Dir, fmt.Sprintf("root-%x.pem", sha256.Sum256(root)))
+		if err := os.WriteFile(file, root, 0o600); err != nil {
+			return "", err
+		}
+		database = pgclient.WithParameter(database, "sslrootcert", file)
+	}
+	return duck.standalone(database)
+}
