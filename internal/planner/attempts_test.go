@@ -138,7 +138,7 @@ func TestSchedulesHeedTheModeAndAPause(t *testing.T) {
 }
 
 func TestACheckpointOfANewerFormatIsRefused(t *testing.T) {
-	if _, err := planner.Restore([]byte(`{"format": 2}`)); err == nil || !strings.Contains(err.Error(), "upgrade") {
+	if _, err := planner.Restore([]byte(`{"format": 99}`)); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // stateFormat is the version of a checkpoint.
-const stateFormat = 1
+const stateFormat = 2
 
 // state is what a checkpoint holds.
 type state struct {
@@ -157,6 +157,8 @@ func Restore(checkpoint []byte) (*Planner, error) {
 	if err := jobs.Decode(checkpoint, stateFormat, &p.state); err != nil {
 		return nil, fmt.Errorf("read checkpoint: %w", err)
 	}
+	// Format 2 only adds to format 1.
+	p.Format = stateFormat
 	p.reindex()
 	return p, nil
 }

@@ -5,8 +5,11 @@ import (
 	"fmt"
 )
 
-// Format is the version of stored jobs and log records.
-const Format = 1
+// The versions of stored jobs, and of the log's records.
+const (
+	Format       = 1
+	RecordFormat = 2
+)
 
 // FormatError refuses what a later version of Millrace has stored.
 type FormatError struct{ Found, Known int }

@@ -40,11 +40,12 @@ func (c *Catalog) ChangesOf(ctx context.Context, run string, since time.Time) ([
 }
 
 // changesStamped reads the snapshots after the given one whose stamp begins with
-// prefix, and reports whether there are any.
+// prefix, whatever its format, and reports whether there are any.
 func (c *Catalog) changesStamped(ctx context.Context, after, prefix string) (changes []Change, found bool, err error) {
-	rows, err := c.query(ctx, fmt.Sprintf(
-		"SELECT snapshot_id, changes_made FROM %s WHERE snapshot_id > %s AND substr(commit_extra_info, 1, %d) = %s ORDER BY snapshot_id",
-		c.qualify("ducklake_snapshot_changes"), after, utf8.RuneCountInString(prefix), literal(prefix)))
+	_, afterFormat, _ := strings.Cut(prefix, ",")
+	rows, err := c.query(ctx, fmt.Sprintf(`SELECT snapshot_id, changes_made FROM %s WHERE snapshot_id > %s
+		AND substr(ltrim(commit_extra_info, '{"format:0123456789'), 2, %d) = %s ORDER BY snapshot_id`,
+		c.qualify("ducklake_snapshot_changes"), after, utf8.RuneCountInString(afterFormat), literal(afterFormat)))
 	if err != nil {
 		return nil, false, fmt.Errorf("read snapshots: %w", err)
 	}

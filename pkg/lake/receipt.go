@@ -13,6 +13,8 @@ import (
 )
 
 const (
+	// stampFormat is the version of the JSON in a commit's extra info. Commits keep theirs when the catalog is migrated.
+	stampFormat    = 1
 	commitAuthor   = "millrace"
 	receiptColumns = "table_id, snapshot_id, target, part, input, versions, run, sequence, attempt, inserted, updated, deleted"
 	maxInputLength = 256
@@ -55,15 +57,22 @@ type receipt struct {
 }
 
 func (s stamp) String() string {
-	s.Format = format
+	s.Format = stampFormat
 	text, _ := json.Marshal(s) // It holds only strings and integers.
 	return string(text)
+}
+
+// parseStamp reads a commit's extra info. The receipt is empty if the commit has none.
+func parseStamp(text string) (stamp, error) {
+	s := stamp{receipt: &receipt{}}
+	err := json.Unmarshal([]byte(text), &s)
+	return s, err
 }
 
 // runPrefix is how every stamp of a run begins.
 func runPrefix(run string) string {
 	quoted, _ := json.Marshal(run) // A string always has a JSON form.
-	return fmt.Sprintf(`{"format":%d,"run":%s,`, format, quoted)
+	return fmt.Sprintf(`{"format":%d,"run":%s,`, stampFormat, quoted)
 }
 
 // storable keeps an identity readable if it can, and short enough to index.

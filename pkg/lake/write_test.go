@@ -206,7 +206,7 @@ func TestACommitThatCannotSucceedFailsWithoutShowingRows(t *testing.T) {
 func TestALakeInALaterFormatIsRefused(t *testing.T) {
 	onBothCatalogs(t, func(s site) {
 		db, catalog := s.direct()
-		_, err := db.Exec("UPDATE millrace_format SET version = 2")
+		_, err := db.Exec("UPDATE millrace_format SET version = version + 1")
 		check(s.t, err)
 		if ready, err := catalog.Ready(s.t.Context()); ready || err == nil || !strings.Contains(err.Error(), "upgrade Millrace") {
 			s.t.Errorf("ready = %t, %v", ready, err)

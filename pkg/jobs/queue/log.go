@@ -93,7 +93,7 @@ func (l *Log) Read(ctx context.Context, sequence uint64) (jobs.Record, error) {
 		err = Unpack(ctx, l.bodies, msg.Header, msg.Data, &data)
 	}
 	if err == nil {
-		err = jobs.Decode(data, jobs.Format, &record)
+		err = jobs.Decode(data, jobs.RecordFormat, &record)
 	}
 	if err != nil {
 		return jobs.Record{}, fmt.Errorf("read record %d of the event log: %w", sequence, err)
@@ -104,7 +104,7 @@ func (l *Log) Read(ctx context.Context, sequence uint64) (jobs.Record, error) {
 // Append adds a record if last is still the newest sequence. It keeps trying through an election
 // among the servers, until ctx ends. After any error but ErrDeposed the record may or may not be in the log.
 func (l *Log) Append(ctx context.Context, record jobs.Record, last uint64) error {
-	record.Format = jobs.Format
+	record.Format = jobs.RecordFormat
 	msg, err := Pack(ctx, l.bodies, l.subject, record)
 	if err != nil {
 		return err

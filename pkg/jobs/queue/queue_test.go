@@ -174,7 +174,7 @@ func TestTheLogRefusesADeposedWriterAndHoldsLargeRecords(t *testing.T) {
 	if got := must(first.Read(ctx, 2)); string(got.Events[0].StateSet.Value) != string(state) || must(first.Last(ctx)) != 2 {
 		t.Error("the large record did not come back whole")
 	}
-	must(js.Publish(ctx, queue.Subject("w", "log"), []byte(`{"format": 2, "events": "of another shape"}`)))
+	must(js.Publish(ctx, queue.Subject("w", "log"), []byte(`{"format": 99, "events": "of another shape"}`)))
 	if _, err := first.Read(ctx, 3); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("a newer format gave %v", err)
 	}
