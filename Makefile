@@ -60,5 +60,5 @@ servers: downloads
 	@scripts/install-tools.sh fake-gcs-server versitygw
 
 downloads:
-	@scripts/install-tools.sh ps postgres postgres18 minio azurite duckdb-azure kafka elasticmq mosquitto rabbitmq chromium \
+	@scripts/install-tools.sh ps postgres postgres18 pgbouncer minio azurite duckdb-azure kafka elasticmq mosquitto rabbitmq chromium \
 		helm kubernetes crds prometheus compose actionlint

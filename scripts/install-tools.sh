@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Makes sure that each named tool is there, installing it under .tools/ if it can.
-# Usage: install-tools.sh [prerequisites] [ps] [postgres] [postgres18] [minio] [azurite] [fake-gcs-server] [duckdb-azure]
+# Usage: install-tools.sh [prerequisites] [ps] [postgres] [postgres18] [pgbouncer] [minio] [azurite] [fake-gcs-server] [duckdb-azure]
 #                         [kafka] [elasticmq] [mosquitto] [rabbitmq] [chromium] [helm] [kubernetes] [crds] [prometheus] [compose]
 #                         [versitygw] [buildah] [actionlint] [golangci-lint]
 set -euo pipefail
@@ -135,6 +135,9 @@ for tool in "$@"; do
 		[ -x "$tools/versions/postgres18/bin/initdb" ] || [ -x /usr/lib/postgresql/18/bin/initdb ] ||
 			from_conda versions/postgres18 "postgresql=$postgres18_version" || from_apt postgresql-18 ||
 			lacks "PostgreSQL 18" "install micromamba, and run this again"
+		;;
+	pgbouncer)
+		has pgbouncer || from_apt pgbouncer || lacks PgBouncer "put pgbouncer on PATH (on Debian: apt-get install pgbouncer), and run this again"
 		;;
 	minio)
 		has minio || from_conda servers "minio-server=$minio_version" || from_go servers github.com/minio/minio@latest ||
