@@ -30,7 +30,10 @@ import (
 
 // kafkaChannel is a new topic, read from its start by a group of the same name. The keys a, b and c choose partitions.
 func kafkaChannel(t *testing.T, partitions int32) brokerChannel {
-	server := testenv.Kafka(t)
+	return kafkaChannelOn(t, testenv.Kafka(t), partitions)
+}
+
+func kafkaChannelOn(t *testing.T, server *testenv.KafkaBroker, partitions int32) brokerChannel {
 	topic, client := server.NewTopic(t, partitions), server.Client(t)
 	return brokerChannel{
 		kind: "kafka", name: topic,

@@ -27,7 +27,20 @@ func (a *app) triggersCommand() *cobra.Command {
 		}),
 		steer(jobs.Pause, "Stop reading from the source; what has been read is still loaded"),
 		steer(jobs.Resume, "Go on from where the trigger was paused"),
-		steer(jobs.Resync, "Copy Postgres tables again; for a broker, go by its own position"))
+		a.resyncCommand())
+}
+
+func (a *app) resyncCommand() *cobra.Command {
+	var fromStart bool
+	cmd := a.command("resync <trigger>", "Copy Postgres tables again; for a broker, go by its own position", "millrace triggers resync f/shop/orders", cobra.ExactArgs(1), func(args []string) error {
+		action := jobs.Resync
+		if fromStart {
+			action = jobs.ResyncFromStart
+		}
+		return a.withTriggers(func(t target) (api.Triggers, error) { return t.Steer(a.ctx, args[0], action) })
+	})
+	cmd.Flags().BoolVar(&fromStart, "from-start", false, "read all that a Kafka topic or a JetStream stream still has")
+	return cmd
 }
 
 func (a *app) withTriggers(ask func(target) (api.Triggers, error)) error {

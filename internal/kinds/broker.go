@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/triggers/nats"
 )
 
 type hostedBroker interface {
@@ -53,11 +54,20 @@ func brokerKind[T any, B hostedBroker](resourceField string, parse func(triggers
 	}
 }
 
+// KeepsLog reports whether a trigger's broker can send again what has been acknowledged.
+func KeepsLog(kind string, file triggers.Spec) bool {
+	if kind != "nats" {
+		return kind == "kafka"
+	}
+	t, _ := nats.Parse(file)
+	return t.JetStream
+}
+
 // killable lets a test build die on either side of an acknowledgement.
 type killable struct{ triggers.Broker }
 
-func (k killable) Connect(ctx context.Context, offsets map[string]int64) (triggers.Conn, error) {
-	conn, err := k.Broker.Connect(ctx, offsets)
+func (k killable) Resume(ctx context.Context, from triggers.Progress) (triggers.Conn, error) {
+	conn, err := triggers.Connect(ctx, k.Broker, from)
 	return killableConn{conn}, err
 }
 

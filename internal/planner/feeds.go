@@ -3,7 +3,6 @@ package planner
 import (
 	"errors"
 	"fmt"
-	"maps"
 
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
@@ -56,14 +55,8 @@ func (p *Planner) steered(e *jobs.Steered) error {
 		p.Paused[e.Feed] = true
 	case jobs.Resume:
 		delete(p.Paused, e.Feed)
-	case jobs.Resync:
-		progress := p.Sources[feed.Source]
-		resyncs := map[string]int{}
-		maps.Copy(resyncs, progress.Resyncs)
-		resyncs[e.Feed]++
-		progress.Sequence++
-		progress.Offsets, progress.Notices, progress.Resyncs = nil, nil, resyncs
-		p.Sources[feed.Source] = progress
+	case jobs.Resync, jobs.ResyncFromStart:
+		p.Sources[feed.Source] = p.Sources[feed.Source].Resynced(e.Feed, e.Action == jobs.ResyncFromStart)
 	default:
 		return fmt.Errorf("%q cannot be done to a trigger", e.Action)
 	}

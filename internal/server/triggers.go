@@ -138,6 +138,11 @@ func (s *Server) steerTrigger(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, refuse(http.StatusNotFound, err)
 	}
+	for _, t := range found {
+		if request.Action == jobs.ResyncFromStart && !kinds.KeepsLog(t.Kind, t.Spec) {
+			return nil, refuse(http.StatusConflict, fmt.Errorf("%s cannot be read from the start, as only Kafka and JetStream can\n  fix: leave out --from-start", t.Name))
+		}
+	}
 	id := cmp.Or(request.ID, uuid.NewString())
 	for _, t := range found {
 		if err := s.submit(ctx, jobs.Event{Steered: &jobs.Steered{ID: id + ":" + t.Name, Feed: t.Name, Action: request.Action}}); err != nil {

@@ -60,6 +60,8 @@ const (
 	Pause  Action = "pause"
 	Resume Action = "resume"
 	Resync Action = "resync"
+	// ResyncFromStart has a broker that keeps a log send all of it.
+	ResyncFromStart Action = "resync_from_start"
 )
 
 // Steered applies an action to a feed.

@@ -1,6 +1,7 @@
 package triggers
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -12,12 +13,14 @@ const recentLimit = 100_000
 // memory recognises the records that have been handed off.
 type memory struct {
 	offsets map[string]int64
+	last    map[string]Fingerprint
 	// logged is never forgotten. recent takes the place of older when it is full.
 	logged, recent, older map[string]bool
 }
 
 func remember(p Progress) *memory {
-	m := &memory{offsets: map[string]int64{}, logged: map[string]bool{}, recent: map[string]bool{}}
+	m := &memory{offsets: map[string]int64{}, last: map[string]Fingerprint{}, logged: map[string]bool{}, recent: map[string]bool{}}
+	maps.Copy(m.last, p.Last)
 	maps.Copy(m.offsets, p.Offsets)
 	ids := slices.Clone(p.Seen)
 	for _, u := range p.Unconfirmed {
@@ -31,9 +34,17 @@ func remember(p Progress) *memory {
 
 // admitAll gives the records that a script is to get. It copies the list only if that is not all of them.
 func (m *memory) admitAll(records []Record, step *Step) (fresh []Record) {
+	newest := map[string]*Record{}
 	for i := range records {
 		r := &records[i]
-		if !m.admit(r, step) || r.Filtered {
+		if !m.admit(r, step) {
+			continue
+		}
+		// Without a lane, a record that is sent again may come after later ones.
+		if key := cmp.Or(r.Lane, r.History); r.History != "" && (r.Lane != "" || newest[key] == nil || !r.Time.Before(newest[key].Time)) {
+			newest[key] = r
+		}
+		if r.Filtered {
 			continue
 		}
 		if r.Time.IsZero() {
@@ -43,6 +54,12 @@ func (m *memory) admitAll(records []Record, step *Step) (fresh []Record) {
 			fresh = records[: i+1 : i+1]
 		} else {
 			fresh = append(fresh, *r)
+		}
+	}
+	for key, r := range newest {
+		if r.Lane != "" || r.Time.UnixMicro() >= m.last[key].Time {
+			m.last[key] = r.Fingerprint()
+			step.Last[key] = m.last[key]
 		}
 	}
 	return fresh

@@ -24,6 +24,10 @@ type Progress struct {
 	Sequence uint64 `json:"sequence"`
 	// Offsets holds, for each lane, the offset of the last record that was handed off.
 	Offsets map[string]int64 `json:"offsets,omitempty"`
+	// Last holds the newest record of each lane, or of each history that has no lane.
+	Last map[string]Fingerprint `json:"last,omitempty"`
+	// FromStart asks for all that the broker still has. The next step clears it.
+	FromStart bool `json:"from_start,omitempty"`
 	// State is the source's own, for a position that offsets cannot express.
 	State json.RawMessage `json:"state,omitempty"`
 	// Resyncs counts, for each trigger, how often someone has asked it to start afresh.
@@ -51,10 +55,11 @@ type Notice struct {
 
 // Step moves a source's progress on.
 type Step struct {
-	// Offsets holds the lanes that moved. State, if set, replaces the source's.
-	Offsets map[string]int64 `json:"offsets,omitempty"`
-	State   json.RawMessage  `json:"state,omitempty"`
-	IDs     []byte           `json:"ids,omitempty"`
+	// Offsets and Last hold the lanes that moved. State, if set, replaces the source's.
+	Offsets map[string]int64       `json:"offsets,omitempty"`
+	Last    map[string]Fingerprint `json:"last,omitempty"`
+	State   json.RawMessage        `json:"state,omitempty"`
+	IDs     []byte                 `json:"ids,omitempty"`
 	// Confirms says that the broker has taken the acknowledgement of the step before.
 	Confirms bool     `json:"confirms,omitempty"`
 	Notices  []string `json:"notices,omitempty"`
@@ -62,15 +67,7 @@ type Step struct {
 
 // After returns the progress that follows a step. It shares nothing with p that either may change.
 func (p Progress) After(step Step, at time.Time) Progress {
-	if len(step.Offsets) > 0 {
-		offsets := maps.Clone(step.Offsets)
-		for lane, offset := range p.Offsets {
-			if _, moved := offsets[lane]; !moved {
-				offsets[lane] = offset
-			}
-		}
-		p.Offsets = offsets
-	}
+	p.Offsets, p.Last, p.FromStart = updated(p.Offsets, step.Offsets), updated(p.Last, step.Last), false
 	if step.State != nil {
 		p.State = step.State
 	}
@@ -88,6 +85,27 @@ func (p Progress) After(step Step, at time.Time) Progress {
 	}
 	for _, text := range step.Notices {
 		p.Notices = append(slices.Clip(p.Notices[max(0, len(p.Notices)+1-noticeLimit):]), Notice{At: at, Text: text})
+	}
+	return p
+}
+
+// updated changes neither map.
+func updated[V any](old, changes map[string]V) map[string]V {
+	if len(changes) == 0 {
+		return old
+	}
+	all := make(map[string]V, len(old))
+	maps.Copy(all, old)
+	maps.Copy(all, changes)
+	return all
+}
+
+// Resynced returns the progress with a broker's position forgotten. The trigger then goes by the broker's own, or reads from the start.
+func (p Progress) Resynced(trigger string, fromStart bool) Progress {
+	p.Sequence++
+	p.Resyncs = updated(p.Resyncs, map[string]int{trigger: p.Resyncs[trigger] + 1})
+	if p.Offsets, p.Last, p.Notices, p.FromStart = nil, nil, nil, fromStart; fromStart {
+		p.Seen, p.Unconfirmed = nil, nil
 	}
 	return p
 }

@@ -26,6 +26,21 @@ type Broker interface {
 	Connect(ctx context.Context, offsets map[string]int64) (Conn, error)
 }
 
+// Resumer is a Broker that keeps a log, and checks that it is still the one that the progress belongs to.
+type Resumer interface {
+	// Resume takes the place of Connect.
+	Resume(ctx context.Context, from Progress) (Conn, error)
+}
+
+// Connect subscribes to a broker, with as much of the progress as it takes.
+func Connect(ctx context.Context, broker Broker, from Progress) (Conn, error) {
+	from.Offsets = maps.Clone(from.Offsets)
+	if resumer, ok := broker.(Resumer); ok {
+		return resumer.Resume(ctx, from)
+	}
+	return broker.Connect(ctx, from.Offsets)
+}
+
 // Conn is one connection to a broker. Only Status is called beside another method.
 type Conn interface {
 	// Receive waits for something to return. If the context ends first, it loses nothing.
@@ -60,7 +75,7 @@ func (p Pump) Run(ctx context.Context, from Progress, to Sink) error {
 	defaults := DefaultLimits()
 	p.Limits.MaxRecords, p.Limits.MaxBytes = cmp.Or(p.Limits.MaxRecords, defaults.MaxRecords), cmp.Or(p.Limits.MaxBytes, defaults.MaxBytes)
 	connecting, cancel := context.WithTimeout(ctx, patience)
-	conn, err := p.Broker.Connect(connecting, maps.Clone(from.Offsets))
+	conn, err := Connect(connecting, p.Broker, from)
 	cancel()
 	if err != nil {
 		return err
@@ -166,7 +181,7 @@ func (r *Record) size() int64 {
 }
 
 func (f *flow) handOff(ctx context.Context, got Poll) error {
-	step := Step{Offsets: map[string]int64{}, Notices: got.Gaps, Confirms: f.stepped}
+	step := Step{Offsets: map[string]int64{}, Last: map[string]Fingerprint{}, Notices: got.Gaps, Confirms: f.stepped}
 	fresh := f.known.admitAll(got.Records, &step)
 	if len(fresh)+len(step.Offsets)+len(step.Notices) == 0 {
 		return nil

@@ -2,6 +2,7 @@ package triggers
 
 import (
 	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"strings"
 	"time"
@@ -17,6 +18,8 @@ type Record struct {
 	Source    string
 	Partition *int64
 	Offset    *int64
+	// History names the log in which Offset counts, for a broker that can send a record again.
+	History string
 	// ID is the broker's or the sender's name for the message, if it has one.
 	ID   string
 	Time time.Time
@@ -40,6 +43,19 @@ func (r Record) Digest() []byte {
 	sum.Write(fmt.Appendf(nil, "%q%q", r.Source, r.ID))
 	sum.Write(r.Payload)
 	return sum.Sum(nil)[:digestSize]
+}
+
+// Fingerprint tells whether a broker still has the same record at an offset.
+type Fingerprint struct {
+	Offset int64 `json:"offset"`
+	// Time is in microseconds.
+	Time   int64  `json:"time"`
+	Digest string `json:"digest"`
+}
+
+// Fingerprint needs a record that has an offset.
+func (r Record) Fingerprint() Fingerprint {
+	return Fingerprint{Offset: *r.Offset, Time: r.Time.UnixMicro(), Digest: hex.EncodeToString(r.Digest())}
 }
 
 // String names the record in an error.

@@ -38,10 +38,12 @@ type conn struct {
 	*Broker
 	// asker is a client outside the group, and member the one that reads.
 	asker, member *kgo.Client
-	admin         *kadm.Client
-	ids           map[string][16]byte
-	stop          context.CancelFunc
-	watcher       sync.WaitGroup
+	// common are the options of every client.
+	common  []kgo.Opt
+	admin   *kadm.Client
+	ids     map[string][16]byte
+	stop    context.CancelFunc
+	watcher sync.WaitGroup
 	// holding is set from the receipt of a record to its commit. A rebalance waits for that, and sets hurry.
 	holding bool
 	hurry   atomic.Bool
@@ -56,22 +58,27 @@ type conn struct {
 }
 
 // Connect implements triggers.Broker.
-func (b *Broker) Connect(ctx context.Context, offsets map[string]int64) (_ triggers.Conn, err error) {
+func (b *Broker) Connect(ctx context.Context, offsets map[string]int64) (triggers.Conn, error) {
+	return b.Resume(ctx, triggers.Progress{Offsets: offsets})
+}
+
+// Resume implements triggers.Resumer.
+func (b *Broker) Resume(ctx context.Context, from triggers.Progress) (_ triggers.Conn, err error) {
 	c := &conn{Broker: b, logged: map[string]int64{}, lanes: map[partition]lane{}}
-	maps.Copy(c.logged, offsets)
-	common := append([]kgo.Opt{
+	maps.Copy(c.logged, from.Offsets)
+	c.common = slices.Clip(append([]kgo.Opt{
 		kgo.SeedBrokers(b.seeds...), kgo.ClientID("millrace"), kgo.DialTimeout(adapter.DialTimeout),
 		kgo.MetadataMinAge(250 * time.Millisecond), kgo.DisableClientMetrics(),
-	}, b.security...)
-	if c.asker, err = kgo.NewClient(append(slices.Clip(common), kgo.RetryTimeout(retryFor))...); err != nil {
+	}, b.security...))
+	if c.asker, err = kgo.NewClient(append(c.common, kgo.RetryTimeout(retryFor))...); err != nil {
 		return nil, err
 	}
 	c.admin = kadm.NewClient(c.asker)
 	if c.ids, err = c.topics(ctx); err == nil {
-		err = c.pinStart(ctx)
+		err = c.chooseStart(ctx, from)
 	}
 	if err == nil {
-		c.member, err = kgo.NewClient(append(common, c.memberOptions()...)...)
+		c.member, err = kgo.NewClient(append(c.common, c.memberOptions()...)...)
 	}
 	if err != nil {
 		c.asker.Close()
@@ -146,8 +153,12 @@ func (c *conn) digest(fetched kgo.Fetches) (triggers.Poll, error) {
 					return poll, fmt.Errorf("the topic %q changed while it was being read", topic.Topic)
 				}
 				name, number := l.name(), int64(part.Partition)
-				for _, r := range part.Records {
-					poll.Records = append(poll.Records, c.record(name, &number, r))
+				var history string
+				for i, r := range part.Records {
+					if i == 0 || r.LeaderEpoch != part.Records[i-1].LeaderEpoch {
+						history = l.history(r.LeaderEpoch)
+					}
+					poll.Records = append(poll.Records, c.record(name, history, &number, r))
 				}
 				c.logged[name] = part.Records[len(part.Records)-1].Offset
 			}
@@ -156,9 +167,9 @@ func (c *conn) digest(fetched kgo.Fetches) (triggers.Poll, error) {
 	return poll, c.err
 }
 
-func (c *conn) record(lane string, partition *int64, k *kgo.Record) triggers.Record {
+func (c *conn) record(lane, history string, partition *int64, k *kgo.Record) triggers.Record {
 	r := triggers.Record{
-		Payload: k.Value, Key: k.Key, Source: k.Topic, Partition: partition, Offset: &k.Offset, Time: k.Timestamp, Lane: lane, Handle: k,
+		Payload: k.Value, Key: k.Key, Source: k.Topic, Partition: partition, Offset: &k.Offset, Time: k.Timestamp, Lane: lane, History: history, Handle: k,
 		Filtered: k.Attrs.IsControl() || c.trigger.wanted != nil && !c.trigger.wanted(decode(k.Value)),
 		Extras:   c.extras[k.Topic],
 	}

@@ -83,34 +83,6 @@ func (c *conn) extents(ctx context.Context) (map[partition]extent, error) {
 	return extents, nil
 }
 
-// pinStart commits where a first start begins, before the trigger is shown as connected. Otherwise a crash before
-// the first hand-off would let `latest` choose again, and skip what had come since.
-func (c *conn) pinStart(ctx context.Context) error {
-	committed, err := c.admin.FetchOffsets(ctx, c.trigger.Group)
-	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-		return err
-	}
-	extents, err := c.extents(ctx)
-	if err != nil {
-		return err
-	}
-	var pins kadm.Offsets
-	for p, e := range extents {
-		if existing, found := committed.Lookup(p.topic, p.number); !found || existing.At < 0 {
-			_, next, _ := resume(lane{partition: p, id: c.ids[p.topic]}, e, c.logged, c.trigger.StartAt)
-			pins.AddOffset(p.topic, p.number, next, -1)
-		}
-	}
-	if len(pins) == 0 {
-		return nil
-	}
-	// A group that has members takes commits only from them. The marks of assign then do this job.
-	if err := c.admin.CommitAllOffsets(ctx, c.trigger.Group, pins); !errors.Is(err, kerr.UnknownMemberID) {
-		return err
-	}
-	return nil
-}
-
 // assign replaces the group's offsets for newly assigned partitions with those to resume from.
 func (c *conn) assign(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 	extents, err := c.extents(ctx)
@@ -129,6 +101,9 @@ func (c *conn) assign(ctx context.Context, offsets map[string]map[int32]kgo.Offs
 				return nil, fmt.Errorf("%s is too new to have offsets", p)
 			}
 			e.committed = max(committed.EpochOffset().Offset, unknown)
+			if err := c.checkEnd(p, e); err != nil {
+				return nil, err
+			}
 			l, next, gaps := resume(lane{partition: p, id: c.ids[topic]}, e, logged, c.trigger.StartAt)
 			c.lanes[p], c.pending.Gaps = l, append(c.pending.Gaps, gaps...)
 			if last, known := logged[l.name()]; !known || last != next-1 || next != e.committed {

@@ -64,6 +64,7 @@ func Parse(file triggers.Spec) (Trigger, error) {
 
 // Broker is a cluster.
 type Broker struct {
+	name    string
 	trigger Trigger
 	// instance lets a new process take a dead one's place in the group at once.
 	instance string
@@ -73,7 +74,7 @@ type Broker struct {
 	extras map[string]map[string]any
 }
 
-// New connects to nothing. The name makes the group member's instance id.
+// New connects to nothing. The name is the trigger's, and also makes the group member's instance id.
 func New(name string, t Trigger, resource triggers.Spec) (*Broker, error) {
 	var r cluster
 	if err := adapter.DecodeResource(ResourceField, resource, &r); err != nil {
@@ -91,7 +92,7 @@ func New(name string, t Trigger, resource triggers.Spec) (*Broker, error) {
 		extras[topic] = map[string]any{"brokers": r.Brokers, "topic": topic, "group_id": t.Group}
 	}
 	sum := sha256.Sum256([]byte(name))
-	return &Broker{trigger: t, instance: fmt.Sprintf("millrace-%x", sum[:8]), seeds: r.Brokers, security: security, extras: extras}, nil
+	return &Broker{name: name, trigger: t, instance: fmt.Sprintf("millrace-%x", sum[:8]), seeds: r.Brokers, security: security, extras: extras}, nil
 }
 
 // Hosts names the brokers that are asked first.

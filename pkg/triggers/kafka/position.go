@@ -28,6 +28,22 @@ func (l lane) prefix() string { return fmt.Sprintf("%s/%d/%x/", l.topic, l.numbe
 
 func (l lane) name() string { return l.prefix() + strconv.Itoa(l.era) }
 
+// history names the records that one leader wrote. Unlike an era it can be read from the record, so it outlasts a restore of the event log.
+func (l lane) history(epoch int32) string { return l.prefix() + "epoch " + strconv.Itoa(int(epoch)) }
+
+// latest gives the lane's newest era, and its next offset if the log has one.
+func (l lane) latest(logged map[string]int64) (_ lane, next int64) {
+	next = unknown
+	for name, last := range logged {
+		if text, ours := strings.CutPrefix(name, l.prefix()); ours {
+			if era, _ := strconv.Atoi(text); era >= l.era {
+				l.era, next = era, last+1
+			}
+		}
+	}
+	return l, next
+}
+
 // extent is what the cluster says of a partition. Each is the offset of a next record.
 type extent struct {
 	first, end int64
@@ -39,16 +55,11 @@ type extent struct {
 
 // resume chooses where to read from, given the last offset of each lane that has been handed off, and describes any gaps.
 func resume(l lane, e extent, logged map[string]int64, startAt string) (_ lane, next int64, gaps []string) {
-	next = unknown
+	l, next = l.latest(logged)
 	var topicKnown, replaced bool
-	for name, last := range logged {
+	for name := range logged {
 		topicKnown = topicKnown || strings.HasPrefix(name, l.topic+"/")
 		replaced = replaced || strings.HasPrefix(name, fmt.Sprintf("%s/%d/", l.topic, l.number))
-		if text, ours := strings.CutPrefix(name, l.prefix()); ours {
-			if era, _ := strconv.Atoi(text); era >= l.era {
-				l.era, next = era, last+1
-			}
-		}
 	}
 	switch {
 	case next != unknown && e.committed > next && e.committed <= e.end:

@@ -31,14 +31,19 @@ type consumer struct {
 	link     *natsgo.Conn
 	durable  jetstream.Consumer
 	messages jetstream.MessagesContext
+	// unchecked is set if the account may not look at the stream itself.
+	unchecked bool
 }
 
-func (b *Broker) consume(ctx context.Context) (_ triggers.Conn, err error) {
+func (b *Broker) consume(ctx context.Context, from triggers.Progress) (_ triggers.Conn, err error) {
 	c := &consumer{Broker: b}
+	if err := c.checkHistory(ctx, from.Last); err != nil {
+		return nil, c.explainStream(err)
+	}
 	if c.link, err = b.dial(&c.Feed); err != nil {
 		return nil, err
 	}
-	if err := c.open(ctx); err != nil {
+	if err := c.open(ctx, from.FromStart); err != nil {
 		defer c.link.Close()
 		// A forbidden request is never answered, and the refusal arrives apart.
 		if refusal := c.link.LastError(); refusal != nil {
@@ -50,14 +55,14 @@ func (b *Broker) consume(ctx context.Context) (_ triggers.Conn, err error) {
 	return c, nil
 }
 
-func (c *consumer) open(ctx context.Context) error {
+func (c *consumer) open(ctx context.Context, fromStart bool) error {
 	ctx, cancel := context.WithTimeout(ctx, adapter.DialTimeout)
 	defer cancel()
 	js, err := jetstream.New(c.link)
 	if err != nil {
 		return err
 	}
-	if c.durable, err = c.ensure(ctx, js); err != nil {
+	if c.durable, err = c.ensure(ctx, js, fromStart); err != nil {
 		return err
 	}
 	config := c.durable.CachedInfo().Config
@@ -76,8 +81,8 @@ func (c *consumer) open(ctx context.Context) error {
 	return err
 }
 
-// ensure makes the consumer if it is missing. Of an existing one it changes only the subjects.
-func (c *consumer) ensure(ctx context.Context, js jetstream.JetStream) (jetstream.Consumer, error) {
+// ensure makes the consumer if it is missing. Of an existing one it changes only the subjects, unless it is to start again.
+func (c *consumer) ensure(ctx context.Context, js jetstream.JetStream, fromStart bool) (jetstream.Consumer, error) {
 	t := c.trigger
 	config := jetstream.ConsumerConfig{Durable: t.Consumer, AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackWait, MaxAckPending: window}
 	existing, err := js.Consumer(ctx, t.Stream, t.Consumer)
@@ -86,7 +91,13 @@ func (c *consumer) ensure(ctx context.Context, js jetstream.JetStream) (jetstrea
 		if config.AckPolicy != jetstream.AckExplicitPolicy {
 			return nil, jetstream.ErrNotPullConsumer
 		}
-		if slices.Equal(t.Subjects, []string{config.FilterSubject}) || slices.Equal(t.Subjects, slices.Sorted(slices.Values(config.FilterSubjects))) {
+		if fromStart {
+			// A consumer's start cannot be changed.
+			config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = jetstream.DeliverAllPolicy, 0, nil
+			if err := js.DeleteConsumer(ctx, t.Stream, t.Consumer); err != nil {
+				return nil, err
+			}
+		} else if slices.Equal(t.Subjects, []string{config.FilterSubject}) || slices.Equal(t.Subjects, slices.Sorted(slices.Values(config.FilterSubjects))) {
 			return existing, nil
 		}
 	} else if !errors.Is(err, jetstream.ErrConsumerNotFound) {
@@ -108,12 +119,18 @@ func (c *consumer) Pull(ctx context.Context) ([]triggers.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := c.record(m.Subject(), m.Headers(), m.Data())
+	r := c.stored(c.record(m.Subject(), m.Headers(), m.Data()), about.Sequence.Stream, about.Timestamp)
+	r.Handle = m
+	return []triggers.Record{r}, nil
+}
+
+// stored gives a record its place in the stream.
+func (c *consumer) stored(r triggers.Record, sequence uint64, at time.Time) triggers.Record {
 	// A message that is sent again comes after later ones, so the sequence is no lane. With the time beside it,
 	// it also differs from the same sequence of a stream that was deleted and made again.
-	r.ID = fmt.Sprintf("%d@%d", about.Sequence.Stream, about.Timestamp.UnixNano())
-	r.Offset, r.Time, r.Handle = new(int64(about.Sequence.Stream)), about.Timestamp, m
-	return []triggers.Record{r}, nil
+	r.ID = fmt.Sprintf("%d@%d", sequence, at.UnixNano())
+	r.History, r.Offset, r.Time = c.trigger.Stream, new(int64(sequence)), at
+	return r
 }
 
 func (c *consumer) Extend(_ context.Context, records []triggers.Record, term time.Duration) error {
@@ -145,6 +162,10 @@ func (c *consumer) Acknowledge(ctx context.Context, records []triggers.Record) e
 
 func (c *consumer) Status(ctx context.Context) triggers.Status {
 	status := c.Leases.Status(ctx)
+	if c.unchecked {
+		status.Warnings = append(slices.Clip(status.Warnings), fmt.Sprintf(
+			"a restore of the stream would go unnoticed; allow the user $JS.API.STREAM.INFO.%s, $JS.API.STREAM.MSG.GET.%[1]s and $JS.API.DIRECT.GET.%[1]s", c.trigger.Stream))
+	}
 	if info, err := c.durable.Info(ctx); err == nil {
 		status.Position = fmt.Sprintf("sequence %d", info.AckFloor.Stream)
 		status.Lag = new(int64(info.NumPending) + int64(info.NumAckPending))
@@ -163,6 +184,9 @@ func (c *consumer) Close() error {
 }
 
 func (c *consumer) explainStream(err error) error {
+	if fault, ok := errors.AsType[*triggers.Fault](err); ok {
+		return fault
+	}
 	t := c.trigger
 	switch {
 	case errors.Is(err, jetstream.ErrStreamNotFound):

@@ -67,6 +67,7 @@ type auth struct {
 
 // Broker is a server or a cluster.
 type Broker struct {
+	name    string
 	trigger Trigger
 	// hosts are the servers without the credentials that their URLs may hold.
 	servers, hosts []string
@@ -85,7 +86,7 @@ func New(name string, t Trigger, resource triggers.Spec) (*Broker, error) {
 	if err := adapter.DecodeResource(ResourceField, resource, &r); err != nil {
 		return nil, err
 	}
-	b := &Broker{trigger: t, servers: r.Servers}
+	b := &Broker{name: name, trigger: t, servers: r.Servers}
 	for _, server := range r.Servers {
 		if !strings.Contains(server, "://") {
 			server = "nats://" + server
@@ -142,8 +143,13 @@ func (b *Broker) Hosts() []string { return b.hosts }
 
 // Connect implements triggers.Broker.
 func (b *Broker) Connect(ctx context.Context, _ map[string]int64) (triggers.Conn, error) {
+	return b.Resume(ctx, triggers.Progress{})
+}
+
+// Resume implements triggers.Resumer.
+func (b *Broker) Resume(ctx context.Context, from triggers.Progress) (triggers.Conn, error) {
 	if b.trigger.JetStream {
-		return b.consume(ctx)
+		return b.consume(ctx, from)
 	}
 	return b.subscribe(ctx)
 }
