@@ -4,26 +4,26 @@ package columns
 
 import (
 	"context"
-	"database/sql"
-	"fmt"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	_ "github.com/duckdb/duckdb-go/v2" // the "duckdb" driver
-
 	"github.com/millrace/millrace/internal/deploy"
+	"github.com/millrace/millrace/internal/engine/sandbox"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
 const (
-	// sealed opens a database that can reach no file and load no extension.
-	sealed = "?threads=1&memory_limit=512MB&enable_external_access=false&autoinstall_known_extensions=false&autoload_known_extensions=false"
+	engineCount  = 2
+	engineMemory = 768 << 20
 	// patience bounds the work on one script, whose constant expressions DuckDB evaluates.
 	patience = 10 * time.Second
 )
+
+var engines = sandbox.NewPool(engineCount, engineMemory)
 
 // Schemas holds the columns of tables. A type is empty where it is not known.
 type Schemas = map[assets.Asset][]lake.Column
@@ -40,7 +40,9 @@ type Analysis struct {
 type analyser struct {
 	Analysis
 	*deploy.Deployment
-	db *sql.DB
+	engine *sandbox.Engine
+	// died is why the engine died on the script in hand, if it has.
+	died error
 	// stored are the schemas that the lakes have now.
 	stored Schemas
 	// predicted holds the tables whose schema some script has decided.
@@ -56,15 +58,13 @@ func Analyse(ctx context.Context, d *deploy.Deployment, stored Schemas) (Analysi
 
 // AnalyseSome covers the chosen nodes, and those whose tables they depend on.
 func AnalyseSome(ctx context.Context, d *deploy.Deployment, stored Schemas, chosen func(*deploy.Script) bool) (Analysis, error) {
-	db, err := sql.Open("duckdb", sealed)
+	engine, err := engines.Open(ctx)
 	if err != nil {
-		return Analysis{}, fmt.Errorf("start DuckDB: %w", err)
+		return Analysis{}, err
 	}
-	defer db.Close()
-	// A connection is never used twice, so that temporary objects end with their script.
-	db.SetMaxIdleConns(0)
+	defer engine.Close()
 	a := &analyser{
-		Analysis: Analysis{Schemas: Schemas{}, Lineage: map[string][]assets.Lineage{}}, Deployment: d, db: db, stored: stored,
+		Analysis: Analysis{Schemas: Schemas{}, Lineage: map[string][]assets.Lineage{}}, Deployment: d, engine: engine, stored: stored,
 		predicted: map[assets.Asset]bool{}, done: map[string]bool{}, writers: map[assets.Asset][]*deploy.Script{},
 	}
 	maps.Copy(a.Schemas, stored)
@@ -96,9 +96,24 @@ func (a *analyser) visit(ctx context.Context, node *deploy.Script) {
 	if node.Language == deploy.DuckDB && node.Library == nil && len(node.Errors) == 0 {
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		a.examine(ctx, readScript(a.Deployment, node))
+		a.died = nil
+		if a.examine(ctx, readScript(a.Deployment, node)); a.died != nil {
+			a.report(node, assets.Warning, 1, "the query was not checked: "+a.died.Error(), "look for a constant expression that is huge; a run may fail in the same way")
+		}
 	}
 	a.override(node)
+}
+
+// query starts no second engine for a script that has killed one.
+func (a *analyser) query(ctx context.Context, sql string, args ...string) ([][]string, error) {
+	if a.died != nil {
+		return nil, a.died
+	}
+	rows, err := a.engine.Query(ctx, sql, args...)
+	if errors.Is(err, sandbox.ErrDied) {
+		a.died = err
+	}
+	return rows, err
 }
 
 func (a *analyser) examine(ctx context.Context, s *script) {

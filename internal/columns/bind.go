@@ -3,7 +3,7 @@ package columns
 import (
 	"cmp"
 	"context"
-	"database/sql"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -17,19 +17,15 @@ import (
 
 // binder is one script's connection, on which each table that it uses is an empty one.
 type binder struct {
-	*sql.Conn
 	*script
+	query func(ctx context.Context, sql string, args ...string) ([][]string, error)
 	// typed is false if some column's type was a guess, so that only errors about names can be believed.
 	typed bool
 }
 
 // connect returns a binder that has the script's macros, and a function that ends it.
 func (a *analyser) connect(ctx context.Context, s *script) (*binder, func(), error) {
-	conn, err := a.db.Conn(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	b := &binder{Conn: conn, script: s, typed: true}
+	b := &binder{query: a.query, script: s, typed: true}
 	var prelude []string
 	for _, snippet := range s.prelude {
 		if statement := s.plain(snippet.Statement()); statement.Tokens[0].Is("CREATE", "DROP") {
@@ -38,13 +34,17 @@ func (a *analyser) connect(ctx context.Context, s *script) (*binder, func(), err
 	}
 	end := func() {
 		// The next script starts from nothing, whatever became of this one.
-		ctx := context.WithoutCancel(ctx)
-		_, _ = conn.ExecContext(ctx, "USE memory")
-		for name := range s.stores {
-			_, _ = conn.ExecContext(ctx, "DETACH DATABASE IF EXISTS "+sqltext.QuoteName(name))
+		if !a.engine.Running() {
+			return
 		}
-		_, _ = conn.ExecContext(ctx, "DETACH DATABASE IF EXISTS "+scratch)
-		_ = conn.Close()
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+		defer cancel()
+		_ = b.exec(ctx, "USE memory")
+		for name := range s.stores {
+			_ = b.exec(ctx, "DETACH DATABASE IF EXISTS "+sqltext.QuoteName(name))
+		}
+		_ = b.exec(ctx, "DETACH DATABASE IF EXISTS "+scratch)
+		a.engine.Reconnect()
 	}
 	setup := []string{"ATTACH ':memory:' AS " + scratch, "USE " + scratch, "CREATE TEMP MACRO wm_partition(t) AS t::VARCHAR"}
 	if s.readsRecords {
@@ -54,7 +54,7 @@ func (a *analyser) connect(ctx context.Context, s *script) (*binder, func(), err
 		setup = append(setup, b.standIns(name, store, a.Schemas)...)
 	}
 	for _, statement := range append(setup, prelude...) {
-		if _, err := conn.ExecContext(ctx, statement); err != nil {
+		if err := b.exec(ctx, statement); err != nil {
 			end()
 			return nil, nil, err
 		}
@@ -170,24 +170,23 @@ func (b *binder) try(ctx context.Context, statement sqltext.Statement) ([]lake.C
 		b.typed = b.typed && !statement.Tokens.At(1).Is("VARIABLE")
 		return nil, nil
 	}
-	_, err := b.ExecContext(ctx, text)
-	return nil, err
+	return nil, b.exec(ctx, text)
+}
+
+func (b *binder) exec(ctx context.Context, statement string) error {
+	_, err := b.query(ctx, statement)
+	return err
 }
 
 func (b *binder) describe(ctx context.Context, query string) (columns []lake.Column, err error) {
-	rows, err := b.QueryContext(ctx, "SELECT column_name, column_type FROM (DESCRIBE "+query+")")
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		var column lake.Column
-		if err := rows.Scan(&column.Name, &column.Type); err != nil {
-			return nil, err
+	rows, err := b.query(ctx, "SELECT column_name, column_type FROM (DESCRIBE "+query+")")
+	for _, row := range rows {
+		if len(row) != 2 {
+			return nil, errors.New("the query is not one statement")
 		}
-		columns = merge(columns, column)
+		columns = merge(columns, lake.Column{Name: row[0], Type: row[1]})
 	}
-	return columns, rows.Err()
+	return columns, err
 }
 
 var (

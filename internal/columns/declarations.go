@@ -72,7 +72,7 @@ func (a *analyser) checkMetrics(ctx context.Context, s *script, table []lake.Col
 		return
 	}
 	defer end()
-	if _, err := b.ExecContext(ctx, b.createTable("TEMP TABLE measured", table)); err != nil {
+	if err := b.exec(ctx, b.createTable("TEMP TABLE measured", table)); err != nil {
 		return
 	}
 	for i, metric := range metrics {

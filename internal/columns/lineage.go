@@ -52,9 +52,9 @@ func (a *analyser) parse(ctx context.Context, query string) tree {
 	if len(query) > longestTraced {
 		return nil
 	}
-	var text []byte
 	var answer tree
-	if a.db.QueryRowContext(ctx, "SELECT json_serialize_sql($1::VARCHAR, skip_null := true)::VARCHAR", query).Scan(&text) != nil || json.Unmarshal(text, &answer) != nil {
+	rows, err := a.query(ctx, "SELECT json_serialize_sql($1::VARCHAR, skip_null := true)::VARCHAR", query)
+	if err != nil || json.Unmarshal([]byte(rows[0][0]), &answer) != nil {
 		return nil
 	}
 	for _, statement := range answer.parts("statements") {

@@ -1,26 +1,34 @@
 package infer
 
 import (
+	"context"
 	"database/sql"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	_ "github.com/duckdb/duckdb-go/v2" // the "duckdb" driver
 
+	"github.com/millrace/millrace/internal/engine/sandbox"
 	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
 const (
-	// parserOnly opens a database that can reach no file and load no extension.
+	// parserOnly opens a database in this process, to list DuckDB's functions. It is never given a user's text.
 	parserOnly = "?threads=1&enable_external_access=false&autoinstall_known_extensions=false&autoload_known_extensions=false"
 	// lead goes before each statement. json_serialize_sql parses all of its text and then gives up
 	// at the first statement that is no SELECT, so this saves building a tree that nobody reads.
 	lead = "CHECKPOINT;"
+	// parseTimeout only ends a parser that is stuck.
+	parseTimeout = 5 * time.Minute
 )
+
+// parsers have no memory limit, since they evaluate nothing and a workspace has one on its size.
+var parsers = sandbox.NewPool(2, 0)
 
 // CheckSyntax asks DuckDB's parser about each script, and returns the faults of each, without File or Script.
 // The scripts are passed as values and never prepared or run.
@@ -102,18 +110,20 @@ func parse(texts []string) ([]verdict, error) {
 	if err != nil {
 		return nil, err
 	}
-	db, err := sql.Open("duckdb", parserOnly)
+	engine, err := parsers.Open(context.Background())
 	if err != nil {
 		return nil, err
 	}
-	defer db.Close()
-	var answer []byte
+	defer engine.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), parseTimeout)
+	defer cancel()
 	const query = `SELECT to_json(list_transform(from_json($1::VARCHAR, '["VARCHAR"]'), lambda text: json_serialize_sql(text)))::VARCHAR`
-	if err := db.QueryRow(query, string(list)).Scan(&answer); err != nil {
+	rows, err := engine.Query(ctx, query, string(list))
+	if err != nil {
 		return nil, err
 	}
 	var verdicts []verdict
-	return verdicts, json.Unmarshal(answer, &verdicts)
+	return verdicts, json.Unmarshal([]byte(rows[0][0]), &verdicts)
 }
 
 func (v verdict) problem(firstLine int, text string) assets.Problem {
