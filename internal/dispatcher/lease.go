@@ -38,14 +38,10 @@ type tenure struct {
 func (l *tenure) isCurrent() bool { return l == nil || time.Since(*l.renewed.Load()) < leaseTTL }
 
 func openLeases(ctx context.Context, js jetstream.JetStream, workspace string) (jetstream.KeyValue, error) {
-	replicas, err := queue.Replicas(js)
-	if err != nil {
-		return nil, err
-	}
 	// A server that has just gone leaves a request unanswered.
 	ctx, cancel := context.WithTimeout(ctx, 2*leasePatience)
 	defer cancel()
-	return js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: queue.Name(workspace, "lease"), TTL: leaseTTL, Replicas: replicas})
+	return queue.OpenBucket(ctx, js, jetstream.KeyValueConfig{Bucket: queue.Name(workspace, "lease"), TTL: leaseTTL})
 }
 
 // acquireLease waits for the workspace's lease. All of a process's terms have one holder, so none waits for the last to lapse.

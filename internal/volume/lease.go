@@ -69,13 +69,9 @@ func (l *Lease) take(ctx context.Context, js jetstream.JetStream, workspace stri
 	ctx, cancel := context.WithTimeout(ctx, leaseRenew)
 	defer cancel()
 	if l.key.Bucket == nil {
-		replicas, err := queue.Replicas(js)
-		if err != nil {
-			return err
-		}
 		// In memory, so that a local process that was killed leaves no lease behind.
-		bucket, err := js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{
-			Bucket: queue.Name(workspace, "volumes"), TTL: leaseTTL, Storage: jetstream.MemoryStorage, Replicas: replicas,
+		bucket, err := queue.OpenBucket(ctx, js, jetstream.KeyValueConfig{
+			Bucket: queue.Name(workspace, "volumes"), TTL: leaseTTL, Storage: jetstream.MemoryStorage,
 		})
 		if err != nil {
 			return err

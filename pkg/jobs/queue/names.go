@@ -37,6 +37,7 @@ func encode(text string) string {
 }
 
 // Replicas is three on a cluster, and one on a single server. Only a connected client can tell which it has.
+// A single server with a leaf-node remote passes for a cluster, until it refuses a stream.
 func Replicas(js jetstream.JetStream) (int, error) {
 	conn := js.Conn()
 	server, cluster := conn.ConnectedServerId(), conn.ConnectedClusterName()

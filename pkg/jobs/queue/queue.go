@@ -46,15 +46,11 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (*Queue, e
 	if config.InMemory {
 		storage = jetstream.MemoryStorage
 	}
-	replicas, err := Replicas(js)
-	if err != nil {
-		return nil, fmt.Errorf("open the job queue: %w", err)
-	}
-	stream, err := js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
+	stream, err := placeStream(ctx, js, jetstream.StreamConfig{
 		Name: Name(config.Workspace, "jobs"), Subjects: []string{Subject(config.Workspace, "jobs") + ".*"},
-		Retention: jetstream.WorkQueuePolicy, Storage: storage, Replicas: replicas,
+		Retention: jetstream.WorkQueuePolicy, Storage: storage,
 		MaxMsgs: cmp.Or(config.Capacity, defaultCapacity), Discard: jetstream.DiscardNew,
-	})
+	}, js.CreateOrUpdateStream)
 	if err != nil {
 		return nil, fmt.Errorf("open the job queue: %w", err)
 	}
