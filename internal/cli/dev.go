@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"strings"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/program"
+	"github.com/millrace/millrace/internal/server"
 	"github.com/millrace/millrace/internal/workspace"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -85,7 +85,7 @@ func (a *app) develop(t target, folder string, live bool, listener net.Listener)
 	if err != nil {
 		return err
 	}
-	web := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
+	web := server.NewHTTPServer(server.RequireOwner(handler))
 	go func() { _ = web.Serve(listener) }()
 	defer web.Close()
 	url := "http://" + listener.Addr().String()

@@ -49,6 +49,9 @@ type Pool struct {
 	end      context.CancelFunc
 	tasks    sync.WaitGroup
 
+	// running has a token for each script or query that has an engine.
+	running chan struct{}
+
 	mu   sync.Mutex
 	home *workDir
 	// idle ends with the engine that was used last, whose caches are warmest.
@@ -67,11 +70,17 @@ func NewPool(config Config) *Pool {
 	}
 	config.Slots = max(config.Slots, 1)
 	p := &Pool{config: config, extensions: extensions.FromEnvironment(config.Progress)}
+	// Beside the slots' own scripts there are their inline calls, and queries.
+	p.running = make(chan struct{}, 2*config.Slots)
 	p.lifetime, p.end = context.WithCancel(context.Background())
 	return p
 }
 
-// Run runs a script in an idle engine, or else in a new one. Cancelling ctx
+// Slots is how many engines share the machine's memory.
+func (p *Pool) Slots() int { return p.config.Slots }
+
+// Run runs a script in an idle engine, or else in a new one. It waits while
+// twice as many as there are slots are running. Cancelling ctx
 // interrupts the engine, and kills it if that does not stop it.
 //
 // A fault of the script is a *jobs.Failure, and so is the death of its engine.
@@ -156,6 +165,15 @@ func (p *Pool) perform(ctx context.Context, t task) (Result, error) {
 	defer cancel()
 	defer context.AfterFunc(p.lifetime, cancel)()
 
+	// Other tasks are brief, and a script that is running may be waiting for one.
+	if t.Run != nil {
+		select {
+		case p.running <- struct{}{}:
+			defer func() { <-p.running }()
+		case <-ctx.Done():
+			return Result{}, ctx.Err()
+		}
+	}
 	engine, err := p.acquire(ctx)
 	if err != nil {
 		return Result{}, err

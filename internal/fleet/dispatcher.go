@@ -43,7 +43,7 @@ func (o *DispatcherOptions) Register(flags *pflag.FlagSet) {
 	o.Options.Register(flags)
 	flags.StringVar(&o.listen, "listen", "127.0.0.1:8080", "the address of the API, the pages and the probes")
 	flags.StringVar(&o.metricsListen, "metrics-listen", "", "an address of their own, without TLS, for /metrics and /demand; /healthz and /readyz are on both")
-	flags.StringVar(&o.token, "token", "", "the token that may do everything; needed off loopback")
+	flags.StringVar(&o.token, "token", "", "the token that may do everything; needed off loopback, and for other users")
 	flags.StringVar(&o.certificate, "tls-cert", "", "a PEM file with the certificate of the API and of mail; it is read again when it changes")
 	flags.StringVar(&o.key, "tls-key", "", "the PEM file of its key")
 	flags.BoolVar(&o.acceptEmptyLog, "accept-empty-log", false, "start on an empty event log although the lake has tables")
@@ -135,9 +135,10 @@ func (p *process) listen(o DispatcherOptions, secure *tls.Config, api *server.Se
 	}
 	routes, public, private := http.NewServeMux(), http.NewServeMux(), http.NewServeMux()
 	api.Register(routes)
+	guarded := api.KeepPrivate(routes)
 	public.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		if started.Load() {
-			routes.ServeHTTP(w, r)
+			guarded.ServeHTTP(w, r)
 		} else {
 			http.Error(w, errStarting.Error(), http.StatusServiceUnavailable)
 		}

@@ -19,6 +19,7 @@ import (
 	"go.uber.org/zap/zapio"
 
 	"github.com/millrace/millrace/internal/program"
+	"github.com/millrace/millrace/internal/server"
 	"github.com/millrace/millrace/internal/service"
 	"github.com/millrace/millrace/internal/settings"
 )
@@ -97,17 +98,18 @@ func (p *process) close() error {
 // serve answers HTTP until the returned function is called.
 func (p *process) serve(listener net.Listener, handler http.Handler) (stop func()) {
 	p.Logger.Info("listening", zap.Stringer("address", listener.Addr()))
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, ErrorLog: zap.NewStdLog(p.Logger)}
+	web := server.NewHTTPServer(handler)
+	web.ErrorLog = zap.NewStdLog(p.Logger)
 	go func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		if err := web.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			p.Logger.Error("no longer listening", zap.Error(err))
 		}
 	}()
 	return func() {
 		ctx, cancel := context.WithTimeout(context.Background(), httpGrace)
 		defer cancel()
-		if server.Shutdown(ctx) != nil {
-			_ = server.Close()
+		if web.Shutdown(ctx) != nil {
+			_ = web.Close()
 		}
 	}
 }

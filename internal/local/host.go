@@ -166,7 +166,7 @@ func (h *host) listen(metrics *prometheus.Registry) error {
 	h.registerCommands(mux)
 	server.RegisterMetrics(mux, metrics)
 	server.RegisterProbes(mux, func(context.Context) error { return nil })
-	web := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	web := server.NewHTTPServer(h.api.KeepPrivate(mux))
 	go func() { _ = web.Serve(listener) }()
 	h.undo = append(h.undo, web.Close, func() error { h.mu.Lock(); defer h.mu.Unlock(); h.closeMailbox(); return nil })
 	return nil

@@ -59,6 +59,8 @@ func (s *Server) isOwnToken(given string) bool {
 	return s.Token != "" && subtle.ConstantTimeCompare(own[:], theirs[:]) == 1
 }
 
+func (s *Server) hasOwnToken(r *http.Request) bool { return s.isOwnToken(s.tokenOf(r)) }
+
 // isOpenTo reports whether the request came by a way in that asks for no token.
 func (s *Server) isOpenTo(r *http.Request) bool {
 	return s.Token == "" || s.Host != nil && s.isOwnToken(r.Header.Get(ProxyHeader))
@@ -73,19 +75,20 @@ func (s *Server) scopesOf(r *http.Request) (access.Scopes, error) {
 	case open && isFromAnotherSite(r):
 		return nil, errOtherSite
 	case open:
-		return access.Scopes{access.Admin}, s.pace(addressOf(r))
+		return access.Scopes{access.Admin}, s.pace(r, addressOf(r))
 	case s.isOwnToken(given):
 		// No flood keeps out the operator, or a local command.
+		ticketOf(r.Context()).privileged = true
 		return access.Scopes{access.Admin}, nil
 	}
 	token, err := s.Tokens.Find(r.Context(), given)
 	if errors.Is(err, access.ErrUnknown) {
-		return nil, cmp.Or[error](s.pace(addressOf(r)),
+		return nil, cmp.Or[error](s.pace(r, addressOf(r)),
 			refuse(http.StatusUnauthorized, fmt.Errorf("%w\n  fix: pass one with --token or MILLRACE_TOKEN, or as a bearer token", err)))
 	} else if err != nil {
 		return nil, refuse(http.StatusServiceUnavailable, err)
 	}
-	return token.Scopes, s.pace("the token " + token.Name)
+	return token.Scopes, s.pace(r, "the token "+token.Name)
 }
 
 // admit returns the request with its sender's scopes, for require.

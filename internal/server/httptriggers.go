@@ -89,6 +89,7 @@ func (s *Server) serveRoute(w http.ResponseWriter, r *http.Request) error {
 	if err := s.accept(r.Context(), in); err != nil {
 		return err
 	}
+	dropBody(r)
 	answer := map[string]reply{webhook.Async: replyWithID, webhook.Sync: s.replyWithResult, webhook.Streamed: s.replyWithEvents}[route.RequestType]
 	return answer(w, r, in.script.Path, in.run)
 }
@@ -118,7 +119,7 @@ func (s *Server) authenticate(w http.ResponseWriter, r *http.Request, d *deploy.
 	if route.Authentication == webhook.ByToken {
 		defer dropCredentials(r)
 		if moveTokenToHeader(r); s.isOpenTo(r) {
-			return nil, s.pace(addressOf(r))
+			return nil, s.pace(r, addressOf(r))
 		}
 		admitted, err := s.admit(r)
 		if err != nil {
@@ -126,7 +127,7 @@ func (s *Server) authenticate(w http.ResponseWriter, r *http.Request, d *deploy.
 		}
 		return nil, require(admitted.Context(), access.Webhook(route.trigger.Script))
 	}
-	if err := s.pace(addressOf(r)); err != nil || !route.NeedsGuard() {
+	if err := s.pace(r, addressOf(r)); err != nil || !route.NeedsGuard() {
 		return nil, err
 	}
 	var guard webhook.Guard
@@ -141,7 +142,7 @@ func (s *Server) authenticate(w http.ResponseWriter, r *http.Request, d *deploy.
 	}
 	var body []byte
 	if route.NeedsBody() {
-		if body, err = webhook.ReadBody(r.Body, webhook.BodyLimit); err != nil {
+		if body, err = webhook.ReadBody(spooled(r, webhook.BodyLimit), webhook.BodyLimit); err != nil {
 			return nil, err
 		}
 		r.Body = io.NopCloser(bytes.NewReader(body))

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/kinds"
+	"github.com/millrace/millrace/internal/peer"
 	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/triggers/email"
@@ -29,6 +31,9 @@ func (s *Server) ReceiveMail(secure *tls.Config) (stop func(), err error) {
 	listener, err := net.Listen("tcp", s.Site.Settings.Email.Listen)
 	if err != nil {
 		return nil, fmt.Errorf("receive mail: %w\n  fix: choose another email.listen in the settings", err)
+	}
+	if s.isPrivate() && IsLoopback(listener.Addr().String()) {
+		listener = peer.Listener{Listener: listener, Refusal: func(cause error) string { return fmt.Sprintf("554 5.7.1 %v\r\n", cause) }}
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan struct{})
@@ -69,6 +74,25 @@ func (p postOffice) forSender(err error) error {
 func (p postOffice) Accepts(ctx context.Context, recipient string) error {
 	_, err := p.mailboxOf(ctx, recipient)
 	return err
+}
+
+// Spool implements email.Spooler. All mail counts as one sender.
+func (p postOffice) Spool(ctx context.Context) (io.ReadWriter, func()) {
+	t := &ticket{admission: p.admission(), ctx: ctx, sender: "mail"}
+	return mailSpool{t.newSpool(), p}, t.end
+}
+
+type mailSpool struct {
+	io.ReadWriter
+	office postOffice
+}
+
+func (s mailSpool) Read(p []byte) (int, error) {
+	n, err := s.ReadWriter.Read(p)
+	if isRefusal(err) {
+		err = s.office.forSender(err)
+	}
+	return n, err
 }
 
 func (p postOffice) Deliver(ctx context.Context, recipients []string, raw []byte) error {

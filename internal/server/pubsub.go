@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/values"
 	"github.com/millrace/millrace/pkg/triggers/gcp"
+	"github.com/millrace/millrace/pkg/triggers/webhook"
 )
 
 const pubsubRoute = "POST /api/gcp/w/{workspace}/{trigger...}"
@@ -46,7 +48,7 @@ func (s *Server) takePush(w http.ResponseWriter, r *http.Request) error {
 		if err := require(r.Context(), access.Webhook(t.Script)); err != nil {
 			return err
 		}
-	} else if err := s.pace(addressOf(r)); err != nil {
+	} else if err := s.pace(r, addressOf(r)); err != nil {
 		return err
 	}
 	r.Header.Del(ProxyHeader)
@@ -55,8 +57,11 @@ func (s *Server) takePush(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return s.cannotTake(t, mask.Text(err.Error()))
 	}
+	r.Body = io.NopCloser(spooled(r, webhook.BodyLimit))
 	record, err := broker.Accept(r)
 	switch {
+	case isRefusal(err):
+		return err
 	case errors.Is(err, gcp.ErrUnauthenticated):
 		return refuse(http.StatusUnauthorized, err)
 	case errors.Is(err, gcp.ErrMalformed):

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -17,6 +18,9 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
+
+// answerTimeout keeps a client that does not read its rows from holding an engine's turn for good.
+const answerTimeout = 5 * time.Minute
 
 func (s *Server) query(r *http.Request) (any, error) {
 	query, err := readJSON[api.QueryRequest](r)
@@ -44,7 +48,12 @@ func (s *Server) requestFor(d *deploy.Deployment, query api.QueryRequest) engine
 }
 
 func (s *Server) runQuery(r *http.Request, d *deploy.Deployment, request engine.Request, query api.QueryRequest) (any, error) {
-	ctx, engines := r.Context(), s.Confined
+	ctx, engines, t := r.Context(), s.Confined, ticketOf(r.Context())
+	// The turn lasts until the answer is sent, since the rows are in memory until then.
+	if _, err := t.wait(t.engines, 1, "query engine"); err != nil {
+		return nil, err
+	}
+	defer func() { _ = t.control.SetWriteDeadline(time.Now().Add(answerTimeout)) }()
 	request.RunID, request.Attempt, request.Collect, request.Dialect = uuid.NewString(), 1, "last_statement_all_rows", engine.ExactJSON
 	if query.Limit > 0 {
 		// One more shows whether there are more.

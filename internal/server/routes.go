@@ -127,7 +127,7 @@ func (s *Server) admitted(next handler) http.Handler {
 // handle checks no token.
 func (s *Server) handle(next handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		err := next(w, r)
+		err := s.withTicket(w, r, next)
 		if err == nil {
 			return
 		}

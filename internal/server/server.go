@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"sync"
 	"time"
@@ -70,7 +71,9 @@ type Server struct {
 	// saving keeps two editors from both finding a file unchanged.
 	saving sync.Mutex
 
-	throttle throttle
+	throttle  throttle
+	inFlight  *admission
+	admitOnce sync.Once
 
 	// subscriptions holds those of push triggers, by name.
 	subscriptions sync.Map
@@ -125,15 +128,19 @@ func readJSON[T any](r *http.Request) (T, error) {
 }
 
 func readJSONWithin[T any](r *http.Request, limit int64, fix string) (body T, err error) {
+	var text []byte
 	if r.ContentLength <= limit {
-		err = json.NewDecoder(http.MaxBytesReader(nil, r.Body, limit)).Decode(&body)
+		text, err = io.ReadAll(spooled(r, limit))
 	}
-	if r.ContentLength > limit || errors.As(err, new(*http.MaxBytesError)) {
+	if r.ContentLength > limit || int64(len(text)) > limit {
 		return body, tooLarge("the request's body", limit, fix)
-	} else if err != nil {
-		return body, badRequest(fmt.Errorf("the request's body: %w", err))
+	} else if err == nil {
+		err = json.Unmarshal(text, &body)
 	}
-	return body, nil
+	if err != nil && !isRefusal(err) {
+		err = badRequest(fmt.Errorf("the request's body: %w", err))
+	}
+	return body, err
 }
 
 func tooLarge(what string, limit int64, fix string) error {

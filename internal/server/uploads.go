@@ -10,7 +10,6 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
-	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -57,23 +56,26 @@ func (s *Server) checkUpload(size int64) error {
 // storeUpload keeps a file under the hash of its content, so that the same file sent twice is the same input.
 // earlier is the size of the request's other files.
 func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader, earlier int64) (key string, size int64, err error) {
-	spool, err := os.CreateTemp("", "millrace-upload-")
+	spool, err := unnamedFile()
 	if err != nil {
 		return "", 0, err
 	}
 	defer spool.Close()
-	if err := os.Remove(spool.Name()); err != nil {
-		return "", 0, err
-	}
 	sum := sha256.New()
 	size, err = io.Copy(io.MultiWriter(spool, sum), io.LimitReader(content, s.Site.Settings.Limits.Upload-earlier+1))
-	if errors.As(err, new(*fs.PathError)) {
+	if errors.As(err, new(*fs.PathError)) || isRefusal(err) {
 		return "", 0, fmt.Errorf("receive the upload: %w", err)
 	} else if err != nil {
 		return "", 0, badRequest(fmt.Errorf("the upload was cut short: %w", err))
 	} else if err := s.checkUpload(earlier + size); err != nil {
 		return "", 0, err
 	}
+	// A file that has come whole waits however long it takes, since to send it again would cost more.
+	buffers, buffered := s.admission().uploads, min(size, uploadBuffer)
+	if err := buffers.Acquire(ctx, buffered); err != nil {
+		return "", 0, err
+	}
+	defer buffers.Release(buffered)
 	shelf := s.Site.Shelves.Uploads
 	key = fmt.Sprintf("%s%x/%s", shelf.Prefix, sum.Sum(nil)[:16], safeName(name))
 	// Writing it again would give it a new stamp, and so make it a new input.
@@ -150,6 +152,9 @@ func (f *formFiles) Save(name string, content io.Reader) (json.RawMessage, error
 	f.keys, f.size = append(f.keys, key), f.size+size
 	return json.Marshal(map[string]string{"s3": key, "filename": name})
 }
+
+// Spool implements webhook.Spooler.
+func (f *formFiles) Spool() io.ReadWriter { return ticketOf(f.ctx).newSpool() }
 
 // Bind gives a list, as Windmill does, unless the script takes one S3Object there.
 func (f *formFiles) Bind(field string, objects []json.RawMessage) (string, any) {

@@ -131,6 +131,7 @@ func (s *Server) webhook(answer reply) handler {
 		if err != nil {
 			return err
 		}
+		dropBody(r)
 		return answer(w, r, script.Path, in.run)
 	}
 }
@@ -141,11 +142,9 @@ func (s *Server) accept(ctx context.Context, in *incoming) error {
 		return badRequest(err)
 	}
 	called := &jobs.Called{Run: in.run, Script: in.script.Path, Overrides: in.overrides}
-	args, _ := in.call.Args()
-	if shown, err := json.Marshal(args); err == nil && len(shown) <= shownArgsLimit && bytes.Count(shown, []byte("["))+bytes.Count(shown, []byte("{")) < 500 {
-		called.Args = args
-	}
+	called.Args = in.shownArgs()
 	if p := in.script.Annotations.Partitioned; p != nil {
+		args, _ := in.call.Args()
 		var err error
 		if called.Partition, err = p.KeyIn(args); err != nil && (p.IsDynamic() || called.Partition != "") {
 			return badRequest(fmt.Errorf("%s is partitioned, and %w\n  fix: send its key as %s", in.script.Path, err, cmp.Or(p.Key, "the argument partition")))
@@ -169,6 +168,19 @@ func (s *Server) accept(ctx context.Context, in *incoming) error {
 	batch.Range = reason
 	called.Batch = jobs.Batch{Batch: batch, Kind: kind, Uploads: in.files.keys}
 	return s.handOff(ctx, jobs.Event{Called: called})
+}
+
+// shownArgs is nil for arguments that are too large or too deep for a run's record.
+func (in *incoming) shownArgs() map[string]json.RawMessage {
+	// Decoding a large body would take many times its size, to no end.
+	if len(in.call.Payload) > smallBody {
+		return nil
+	}
+	args, _ := in.call.Args()
+	if shown, err := json.Marshal(args); err != nil || len(shown) > shownArgsLimit || bytes.Count(shown, []byte("["))+bytes.Count(shown, []byte("{")) >= 500 {
+		return nil
+	}
+	return args
 }
 
 // checkBody refuses a body of which the script would see nothing.

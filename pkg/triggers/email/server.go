@@ -1,11 +1,13 @@
 package email
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
 	"io"
 	"log"
+	"math"
 	"net"
 	"strings"
 	"time"
@@ -16,8 +18,7 @@ import (
 
 const (
 	// sizeLimit allows for 25 MB of attachments in base64.
-	sizeLimit = 40 << 20
-	// connectionLimit bounds the memory that senders can take up.
+	sizeLimit       = 40 << 20
 	connectionLimit = 32
 	recipientLimit  = 100
 	patience        = 5 * time.Minute
@@ -33,15 +34,23 @@ type Office interface {
 	Deliver(ctx context.Context, recipients []string, raw []byte) error
 }
 
+// Spooler is an Office that bounds the memory that mails take up.
+type Spooler interface {
+	// Spool gives a place that a whole mail is written to, and then read from. done is called once it has been delivered.
+	Spool(ctx context.Context) (spool io.ReadWriter, done func())
+}
+
 // Serve receives mail until the context ends. It relays nothing. With a TLS configuration it offers STARTTLS.
 func Serve(ctx context.Context, listener net.Listener, secure *tls.Config, office Office) error {
-	server := smtp.NewServer(smtp.BackendFunc(func(*smtp.Conn) (smtp.Session, error) { return &session{ctx: ctx, office: office}, nil }))
+	server := smtp.NewServer(smtp.BackendFunc(func(c *smtp.Conn) (smtp.Session, error) {
+		return &session{ctx: ctx, office: office, meter: meterOf(c.Conn())}, nil
+	}))
 	server.Domain, server.TLSConfig, server.EnableSMTPUTF8, server.ErrorLog = "millrace", secure, true, log.New(io.Discard, "", 0)
 	server.MaxMessageBytes, server.MaxRecipients, server.ReadTimeout, server.WriteTimeout = sizeLimit, recipientLimit, patience, patience
 	// Senders break the standard's limit on a line, and their mail is still wanted.
 	server.MaxLineLength = sizeLimit
 	defer context.AfterFunc(ctx, func() { _, _ = server.Close(), listener.Close() })()
-	if err := server.Serve(netutil.LimitListener(listener, connectionLimit)); ctx.Err() == nil {
+	if err := server.Serve(meteredListener{netutil.LimitListener(listener, connectionLimit)}); ctx.Err() == nil {
 		return err
 	}
 	return nil
@@ -50,10 +59,15 @@ func Serve(ctx context.Context, listener net.Listener, secure *tls.Config, offic
 type session struct {
 	ctx        context.Context
 	office     Office
+	meter      *meteredConn
 	recipients []string
 }
 
-func (s *session) Reset()                               { s.recipients = nil }
+func (s *session) Reset() {
+	s.recipients = nil
+	s.meter.unclaimed.Store(0)
+}
+
 func (s *session) Logout() error                        { return nil }
 func (s *session) Mail(string, *smtp.MailOptions) error { return nil }
 
@@ -66,9 +80,22 @@ func (s *session) Rcpt(to string, _ *smtp.RcptOptions) error {
 }
 
 func (s *session) Data(r io.Reader) error {
-	raw, err := io.ReadAll(r)
-	if err != nil {
+	var spool io.ReadWriter = new(bytes.Buffer)
+	if spooler, spools := s.office.(Spooler); spools {
+		var done func()
+		spool, done = spooler.Spool(s.ctx)
+		defer done()
+	}
+	if _, err := io.Copy(spool, messageReader{r, s.meter}); err != nil {
+		// The library reads the rest of a mail that is too large before it answers, and keeps none of it.
+		if errors.Is(err, smtp.ErrDataTooLarge) {
+			s.meter.unclaimed.Store(math.MinInt64)
+		}
 		return err
+	}
+	raw, err := io.ReadAll(spool)
+	if err != nil {
+		return reply(err)
 	}
 	return reply(s.office.Deliver(s.ctx, s.recipients, raw))
 }

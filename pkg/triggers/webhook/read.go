@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"mime"
-	"mime/multipart"
 	"net/http"
 	"net/url"
 	"strings"
@@ -18,7 +17,6 @@ import (
 const (
 	// BodyLimit bounds a body, apart from the files of a form.
 	BodyLimit = 32 << 20
-	partLimit = 1000
 	formType  = "application/x-www-form-urlencoded"
 )
 
@@ -36,6 +34,19 @@ type Files interface {
 	Save(name string, content io.Reader) (json.RawMessage, error)
 	// Bind gives the argument for the files of one field.
 	Bind(field string, objects []json.RawMessage) (name string, value any)
+}
+
+// Spooler is a Files that bounds the memory that bodies take up.
+type Spooler interface {
+	// Spool gives a place that all of a body but its files is written to, and then read from.
+	Spool() io.ReadWriter
+}
+
+func spoolOf(files Files) io.ReadWriter {
+	if spooler, spools := files.(Spooler); spools {
+		return spooler.Spool()
+	}
+	return new(bytes.Buffer)
 }
 
 // Read takes in a request. Without files, a form is kept as the bytes that it is.
@@ -61,14 +72,19 @@ func Read(r *http.Request, files Files) (c Call, err error) {
 	}
 	mediaType, parameters, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
 	if mediaType == "multipart/form-data" && files != nil {
-		c.Payload, err = readParts(multipart.NewReader(r.Body, parameters["boundary"]), files)
+		c.Payload, err = readParts(r.Body, parameters["boundary"], files)
 		c.IsJSON = true
 		return c, err
 	}
 	if r.ContentLength > BodyLimit {
 		return c, ErrTooLarge
 	}
-	if c.Payload, err = ReadBody(r.Body, BodyLimit); err != nil {
+	spool := spoolOf(files)
+	size, err := receive(spool, r.Body, BodyLimit)
+	if err == nil {
+		c.Payload, err = readBack(spool, size)
+	}
+	if err != nil {
 		return c, err
 	}
 	text := bytes.TrimSpace(bytes.TrimPrefix(c.Payload, byteOrderMark))
@@ -91,6 +107,27 @@ func ReadBody(body io.Reader, limit int) ([]byte, error) {
 		return nil, ErrTooLarge
 	}
 	return data, nil
+}
+
+// receive copies at most limit bytes.
+func receive(spool io.Writer, body io.Reader, limit int64) (int64, error) {
+	size, err := io.Copy(spool, io.LimitReader(body, limit+1))
+	if err != nil {
+		return 0, fmt.Errorf("%w: %w", ErrMalformed, err)
+	} else if size > limit {
+		return 0, ErrTooLarge
+	}
+	return size, nil
+}
+
+func readBack(spool io.Reader, size int64) ([]byte, error) {
+	// A spool may wait in its first Read, so the memory is taken only after one.
+	if _, err := spool.Read(nil); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	data := make([]byte, size)
+	_, err := io.ReadFull(spool, data)
+	return data, err
 }
 
 // TakePayloadParameter makes the body of a GET request from its parameter payload.
@@ -125,45 +162,4 @@ func fieldsOf(values url.Values) map[string]any {
 		}
 	}
 	return fields
-}
-
-func readParts(parts *multipart.Reader, files Files) ([]byte, error) {
-	values, objects, room := url.Values{}, map[string][]json.RawMessage{}, BodyLimit
-	for count := 0; ; count++ {
-		part, err := parts.NextPart()
-		if err == io.EOF { //nolint:errorlint // A form that was cut short gives a wrapped one.
-			break
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%w: %w", ErrMalformed, err)
-		} else if count == partLimit {
-			return nil, fmt.Errorf("%w: the form has over %d parts", ErrMalformed, partLimit)
-		}
-		field := part.FormName()
-		if part.FileName() != "" {
-			object, err := files.Save(part.FileName(), part)
-			if err != nil {
-				return nil, err
-			}
-			objects[field] = append(objects[field], object)
-			continue
-		}
-		value, err := ReadBody(part, room)
-		if err != nil {
-			return nil, err
-		} else if !utf8.Valid(value) {
-			return nil, fmt.Errorf("%w: the field %q is not UTF-8\n  fix: send it as a file", ErrMalformed, field)
-		}
-		room -= len(value)
-		values.Add(field, string(value))
-	}
-	fields := fieldsOf(values)
-	for field, all := range objects {
-		name, value := files.Bind(field, all)
-		if _, taken := fields[name]; taken {
-			return nil, fmt.Errorf("%w: several parts would be the argument %q\n  fix: name each field after its parameter", ErrMalformed, name)
-		}
-		fields[name] = value
-	}
-	return json.Marshal(fields)
 }
