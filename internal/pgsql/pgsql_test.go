@@ -14,8 +14,9 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func TestArgumentsAndResults(t *testing.T) {
-	url := testenv.Postgres(t)
+func TestArgumentsAndResults(t *testing.T) { directlyAndPooled(t, testArgumentsAndResults) }
+
+func testArgumentsAndResults(t *testing.T, url string) {
 	for _, c := range []struct{ name, sql, args, want string }{
 		{"types", `SELECT 12345678901234567890.5 AS n, true AS b, NULL AS z, 'NaN'::float8 AS f, '{"a": [1]}'::jsonb AS j, '' AS e`, `{}`,
 			`[{"n":12345678901234567890.5,"b":true,"z":null,"f":"NaN","j":{"a":[1]},"e":""}]`},
@@ -41,7 +42,10 @@ func TestArgumentsAndResults(t *testing.T) {
 }
 
 func TestFailuresNameTheirLineAndChangeNothing(t *testing.T) {
-	url := testenv.Postgres(t)
+	directlyAndPooled(t, testFailuresNameTheirLineAndChangeNothing)
+}
+
+func testFailuresNameTheirLineAndChangeNothing(t *testing.T, url string) {
 	for sql, want := range map[string]string{
 		"SELECT 1;\nSELECT 'é',\n  nope":      `a.sql:3: column "nope" does not exist`,
 		"\nSELECT $1":                         "a.sql:2: $1 has no argument",
@@ -60,7 +64,10 @@ func TestFailuresNameTheirLineAndChangeNothing(t *testing.T) {
 }
 
 func TestACancelStopsTheStatementOnTheServer(t *testing.T) {
-	url := testenv.Postgres(t)
+	directlyAndPooled(t, testACancelStopsTheStatementOnTheServer)
+}
+
+func testACancelStopsTheStatementOnTheServer(t *testing.T, url string) {
 	sleepers := func(want string) func() bool {
 		return func() bool {
 			got, _ := pgsql.Run(t.Context(), pgsql.Request{URL: url, SQL: "SELECT count(*) AS n FROM pg_stat_activity WHERE wait_event = 'PgSleep'"})

@@ -2,6 +2,7 @@ package lake
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"hash/crc32"
 	"time"
@@ -19,6 +20,10 @@ const (
 
 // stallLimit is how long a paused process may hold up the other writers of a Postgres catalog.
 const stallLimit = 10 * time.Second
+
+// connectionLimit is how long a writer waits for a connection on which to take a lock for fairness. Behind
+// a pooler, all connections may be held by writers that each wait for one more.
+const connectionLimit = 2 * time.Second
 
 // lockWriters takes the lock that spans a write transaction.
 //
@@ -54,12 +59,18 @@ func (c *Catalog) lockTable(ctx context.Context, table Table) (unlock func()) {
 
 // lockForFairness goes on without the lock if it cannot be had. Sequence numbers
 // keep writes right, and this lock only keeps them from starving.
-func (c *Catalog) lockForFairness(ctx context.Context, function string, key int64, idleLimit time.Duration) (unlock func()) {
-	unlock, err := c.lockAdvisory(ctx, function, key, idleLimit)
-	if err != nil {
-		return func() {}
+func (c *Catalog) lockForFairness(ctx context.Context, function string, key int64, idleLimit time.Duration) func() {
+	var unlock func()
+	ctx, cancel := context.WithCancel(ctx)
+	giveUp := time.AfterFunc(connectionLimit, cancel)
+	tx, err := c.db.BeginTx(ctx, nil)
+	if giveUp.Stop(); err == nil {
+		unlock, err = lockIn(ctx, tx, function, key, idleLimit)
 	}
-	return unlock
+	if err != nil {
+		return cancel
+	}
+	return func() { unlock(); cancel() }
 }
 
 // lockAdvisory holds a lock in a transaction on a connection of its own, which
@@ -69,6 +80,10 @@ func (c *Catalog) lockAdvisory(ctx context.Context, function string, key int64, 
 	if err != nil {
 		return nil, err
 	}
+	return lockIn(ctx, tx, function, key, idleLimit)
+}
+
+func lockIn(ctx context.Context, tx *sql.Tx, function string, key int64, idleLimit time.Duration) (unlock func(), err error) {
 	// A rollback fails only when the connection is gone, and the lock with it.
 	unlock = func() { _ = tx.Rollback() }
 	_, err = tx.ExecContext(ctx, fmt.Sprintf(
