@@ -10,7 +10,7 @@ permissions:
 
 jobs:
   test:
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     container: golang:1.26-bookworm
     steps:
       - run: apt-get update && apt-get install --yes --no-install-recommends bzip2 python3-pip python3-venv
@@ -25,10 +25,19 @@ jobs:
   archive:
     strategy:
       matrix:
-        # A program needs a C library at least as new as that of the system that built it.
-        system: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, macos-15-intel]
+        include:
+          # A program needs a C library at least as new as the one that it was built with, so Linux builds in an older container.
+          - {system: ubuntu-24.04, container: "ubuntu:jammy"}
+          - {system: ubuntu-24.04-arm, container: "ubuntu:jammy"}
+          - {system: macos-15, container: ""}
+          - {system: macos-15-intel, container: ""}
     runs-on: ${{ matrix.system }}
+    container: ${{ matrix.container }}
     steps:
+      - if: matrix.container
+        run: |
+          apt-get update && apt-get install --yes --no-install-recommends ca-certificates g++ git make
+          git config --global --add safe.directory "$PWD"
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
         with: {go-version-file: go.mod}
@@ -46,7 +55,7 @@ jobs:
 
   publish:
     needs: [test, archive]
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     permissions:
       contents: write
     steps:
