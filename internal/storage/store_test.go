@@ -33,7 +33,7 @@ func put(t *testing.T, store storage.Store, key string, body io.Reader) (storage
 }
 
 // servers give an empty bucket of each kind.
-var servers = map[string]func(testing.TB) settings.Storage{"s3": testenv.S3, "azure": testenv.Azure, "gcs": testenv.GCS}
+var servers = map[string]func(testing.TB) settings.Storage{"s3": testenv.S3, "versitygw": testenv.Gateway, "azure": testenv.Azure, "gcs": testenv.GCS}
 
 func open(t *testing.T, config settings.Storage) storage.Store {
 	return must(storage.NewSet(&settings.Settings{Storages: map[string]settings.Storage{"cold": config}}).Store(t.Context(), "cold"))
