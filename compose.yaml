@@ -63,12 +63,23 @@ services:
     environment: {POSTGRES_USER: millrace, POSTGRES_DB: millrace, POSTGRES_PASSWORD: *password}
     volumes: ["postgres:/var/lib/postgresql/data"]
 
+  # The S3 server keeps the name that it had as MinIO, so that an upgrade replaces that container and finds its volume.
   minio:
-    image: quay.io/minio/minio:RELEASE.2025-09-07T16-13-09Z
+    image: ghcr.io/versity/versitygw:v1.8.0
     restart: unless-stopped
-    # On a single drive, a folder is a bucket.
-    entrypoint: [sh, -c, "mkdir -p /data/millrace && exec minio server --quiet --address 0.0.0.0:9000 /data"]
-    environment: {MINIO_ROOT_USER: millrace, MINIO_ROOT_PASSWORD: *password, MINIO_BROWSER: "off", MINIO_UPDATE: "off"}
+    depends_on:
+      s3-volume: {condition: service_completed_successfully}
+    entrypoint: [versitygw, --quiet, --keep-alive, "--port=0.0.0.0:9000", posix, /data/_versitygw/buckets]
+    environment: {ROOT_ACCESS_KEY: millrace, ROOT_SECRET_KEY: *password}
+    volumes: ["minio:/data"]
+
+  # Makes the bucket, and imports what MinIO left on the volume.
+  s3-volume:
+    image: millrace:compose
+    pull_policy: never
+    # The volume belongs to root, as whom both servers run.
+    user: "0:0"
+    command: [millrace, prepare-s3-volume, /data/_versitygw, millrace, --minio=/data]
     volumes: ["minio:/data"]
 
 configs:

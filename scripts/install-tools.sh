@@ -193,6 +193,8 @@ for tool in "$@"; do
 	kubernetes)
 		has kube-apiserver || from_conda kubernetes "kubernetes-server=$kubernetes_version" ||
 			lacks "The Kubernetes API server" "put kube-apiserver on PATH, or install micromamba, and run this again"
+		has kubectl || from_conda kubectl "kubernetes-client=$kubernetes_version" ||
+			lacks kubectl "put kubectl on PATH, or install micromamba, and run this again"
 		has etcd || from_conda etcd "etcd=$etcd_version" || from_apt etcd-server ||
 			lacks etcd "put etcd on PATH, or install micromamba, and run this again"
 		;;

@@ -105,6 +105,12 @@ func (p *pod) start() {
 	for _, variable := range p.main.list("env") {
 		p.env[variable.text("name")] = p.valueOf(variable)
 	}
+	for _, first := range p.template.list("spec.initContainers") {
+		if first.text("volumeMounts") != p.main.text("volumeMounts") {
+			p.t.Fatalf("the containers of %s have different mounts", p.name)
+		}
+		p.exec(append(first.words("command"), first.words("args")...)).expectExit(0)
+	}
 	p.container.start(append(p.main.words("command"), p.main.words("args")...))
 }
 

@@ -15,7 +15,7 @@ var namespaces atomic.Int64
 
 // kubeGroups has the API group of each resource that is not in the core.
 var kubeGroups = map[string]string{
-	"deployments": "apps/v1", "statefulsets": "apps/v1", "poddisruptionbudgets": "policy/v1",
+	"deployments": "apps/v1", "statefulsets": "apps/v1", "jobs": "batch/v1", "poddisruptionbudgets": "policy/v1",
 	"ingresses": "networking.k8s.io/v1", "networkpolicies": "networking.k8s.io/v1", "scaledobjects": "keda.sh/v1alpha1",
 	"servicemonitors": "monitoring.coreos.com/v1", "prometheusrules": "monitoring.coreos.com/v1",
 }

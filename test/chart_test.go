@@ -129,7 +129,7 @@ func TestAnUpgradeOfTheChartKeepsPasswordsAndTheAutoscalersCount(t *testing.T) {
 	r.get("deployments/millrace-worker-heavy").expect(t, "spec.replicas", "5")
 	r.expectSoundPods(6)
 	for i, now := range r.workloads() {
-		isOurs := strings.Contains(now.text("spec"), `"image":"millrace:`)
+		isOurs := strings.Contains(now.text("spec.template.spec.containers"), `"image":"millrace:`)
 		if replaced := now.text("spec.template") != before[i].text("spec.template"); replaced != isOurs {
 			t.Errorf("after a change of the settings, the pods of %s are replaced: %t", now.text("metadata.name"), replaced)
 		}

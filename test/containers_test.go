@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/millrace/millrace/internal/testenv"
@@ -26,7 +27,8 @@ type container struct {
 	// resolve gives the address behind a host's name and port.
 	resolve func(host, port string) string
 	root    *workspace
-	mounts  []string
+	// mounts has the folder behind each path.
+	mounts  map[string]string
 	env     map[string]string
 	process *process
 }
@@ -34,27 +36,37 @@ type container struct {
 func newContainer(t *testing.T, name string, resolve func(host, port string) string) *container {
 	return &container{
 		t: t, name: name, ip: must(testenv.ReserveHost()), resolve: resolve,
-		root: &workspace{t: t, dir: t.TempDir()}, env: map[string]string{},
+		root: &workspace{t: t, dir: t.TempDir()}, mounts: map[string]string{}, env: map[string]string{},
 	}
 }
 
 func (c *container) address(port string) string { return net.JoinHostPort(c.ip, port) }
 
 func (c *container) mount(path string) {
-	c.mounts = append(c.mounts, path)
+	c.mounts[path] = c.root.path(path)
 	if err := os.MkdirAll(c.root.path(path), 0o755); err != nil {
 		c.t.Fatal(err)
 	}
+}
+
+// stop leaves it to be started again, with the same files and other variables.
+func (c *container) stop() {
+	c.process.signal(syscall.SIGTERM)
+	testenv.Eventually(c.t, c.name+" stops", c.process.hasExited)
+	clear(c.env)
 }
 
 // localise fails the test for a path that is in no mount, since the image has nothing there or may not write it.
 func (c *container) localise(text string) string {
 	text = absolutePath.ReplaceAllStringFunc(text, func(match string) string {
 		before, path, _ := strings.Cut(match, "/")
-		if !slices.ContainsFunc(c.mounts, func(mount string) bool { return strings.HasPrefix("/"+path+"/", mount+"/") }) {
-			c.t.Fatalf("%s names /%s, which is in none of its mounts", c.name, path)
+		for mount, folder := range c.mounts {
+			if rest, isInside := strings.CutPrefix("/"+path+"/", mount+"/"); isInside {
+				return before + filepath.Join(folder, rest)
+			}
 		}
-		return before + c.root.path(path)
+		c.t.Fatalf("%s names /%s, which is in none of its mounts", c.name, path)
+		return ""
 	})
 	text = addressInURL.ReplaceAllStringFunc(text, func(match string) string {
 		parts := addressInURL.FindStringSubmatch(match)
@@ -76,7 +88,7 @@ func (c *container) start(command []string) {
 
 func (c *container) exec(command []string) *process {
 	path := []string{binDir}
-	for _, name := range []string{"nats-server", "minio", "initdb"} {
+	for _, name := range []string{"nats-server", "minio", "versitygw", "initdb"} {
 		path = append(path, filepath.Dir(testenv.Program(c.t, name)))
 	}
 	env := []string{"PATH=" + strings.Join(append(path, os.Getenv("PATH")), ":"), "PGHOST=" + c.ip}

@@ -1,17 +1,14 @@
 package test
 
 import (
-	"encoding/base64"
 	"fmt"
 	"os"
-	"path"
 	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/toolchain"
 )
 
@@ -35,12 +32,10 @@ func TestTheFilledImageRunsEachLanguageWithNothingButPackagesToInstall(t *testin
 	root, source := t.TempDir(), imageContext(t)
 	// This finds a file that the programs embed and the context lacks.
 	launch(t, source, nil, "/usr/bin/env", "go", "list", "-deps", "./cmd/...", "./scripts/...").expectExit(0)
-	if !testenv.Long() {
-		source = must(filepath.Abs(".."))
-	}
+	source = must(filepath.Abs(".."))
 	dockerfile := string(must(os.ReadFile("../Dockerfile")))
 	for _, step := range regexp.MustCompile(`(?m)^RUN (scripts/fill-image.sh) (\w+) (\S+)$`).FindAllStringSubmatch(dockerfile, -1) {
-		if target := filepath.Join(root, step[3]); step[2] != "programs" || testenv.Long() {
+		if target := filepath.Join(root, step[3]); step[2] != "programs" {
 			launch(t, source, nil, filepath.Join(source, step[1]), step[2], target).expectExit(0)
 		} else {
 			// Linking takes long, and has been done.
@@ -57,15 +52,21 @@ func TestTheFilledImageRunsEachLanguageWithNothingButPackagesToInstall(t *testin
 	for _, line := range regexp.MustCompile(`(?m)^ENV (PATH|HOME)=(\S+)$`).FindAllStringSubmatch(dockerfile, -1) {
 		env = append(env, line[1]+"="+root+line[2])
 	}
-	w := newWorkspace(t, files{
-		"f/p/a.py":  "# pipeline\nimport wmill\ndef main():\n    wmill.write_s3_file('s3:///n.csv', b'n\\n21')",
-		"f/p/b.sql": table("b", "", "SELECT 2 * n AS n FROM read_csv('s3:///n.csv')"),
-		"f/p/c.ts":  "// pipeline\nexport function main() { return process.execPath }",
-		"f/p/d.sh":  "# pipeline\necho done",
-	})
-	millrace := func(args ...string) *process {
+	w := newWorkspace(t, eachLanguage)
+	runsEachLanguage(t, root, func(args ...string) *process {
 		return launch(t, w.dir, nil, "/usr/bin/env", append(append(env, "millrace"), args...)...).expectExit(0)
-	}
+	})
+}
+
+var eachLanguage = files{
+	"f/p/a.py":  "# pipeline\nimport wmill\ndef main():\n    wmill.write_s3_file('s3:///n.csv', b'n\\n21')",
+	"f/p/b.sql": table("b", "", "SELECT 2 * n AS n FROM read_csv('s3:///n.csv')"),
+	"f/p/c.ts":  "// pipeline\nexport function main() { return process.execPath }",
+	"f/p/d.sh":  "# pipeline\necho done",
+}
+
+// runsEachLanguage runs those scripts with the parts under the image's root, and no others.
+func runsEachLanguage(t *testing.T, root string, millrace func(args ...string) *process) runs {
 	for _, check := range parseJSONPart([]byte(millrace("doctor", "--json").stdout.String())).list("checks") {
 		name := check.text("name")
 		if isPart := name == "uv" || name == "bun" || strings.HasPrefix(name, "extension"); check.text("status") != "ok" || isPart && !strings.HasPrefix(check.text("detail"), root+"/opt/") {
@@ -78,51 +79,5 @@ func TestTheFilledImageRunsEachLanguageWithNothingButPackagesToInstall(t *testin
 	if installed := regexp.MustCompile(`Installing (uv|bun|the DuckDB).*`).FindString(run.stderr.String()); installed != "" {
 		t.Errorf("the run says: %s", installed)
 	}
-}
-
-func TestTheComposeFilesFleetRunsAPipeline(t *testing.T) {
-	t.Parallel()
-	const token = "a-token"
-	w := newWorkspace(t, files{"compose.yaml": string(must(os.ReadFile("../compose.yaml")))})
-	config := func() *process {
-		return launch(t, w.dir, nil, testenv.Program(t, "docker-compose"), "config", "--format", "json")
-	}
-	config().expectExit(1).says("put one in .env")
-	w.write(files{".env": "SERVERS_PASSWORD=1234abcd\nMILLRACE_TOKEN=" + token + "\nMILLRACE_SECRET_KEYS=" + base64.StdEncoding.EncodeToString(make([]byte, 32))})
-	// The output is itself a Compose file, in which a dollar is doubled.
-	project := parseJSONPart([]byte(strings.ReplaceAll(config().expectExit(0).stdout.String(), "$$", "$")))
-
-	containers := map[string]*container{}
-	for name := range project.texts("services") {
-		containers[name] = newContainer(t, name, func(host, port string) string { return containers[host].address(port) })
-	}
-	chart := string(must(os.ReadFile("../charts/millrace/values.yaml")))
-	for name, c := range containers {
-		service := project.at("services." + name)
-		if repository, tag, _ := strings.Cut(service.text("image"), ":"); repository == "millrace" {
-			c.mount("/var/lib/millrace")
-		} else {
-			contains(t, chart, fmt.Sprintf("{repository: %s, tag: %s}", repository, tag))
-			c.env["HOME"] = c.root.dir
-		}
-		for _, volume := range service.list("volumes") {
-			c.mount(volume.text("target"))
-		}
-		for _, file := range service.list("configs") {
-			c.mount(path.Dir(file.text("target")))
-			c.root.write(files{file.text("target"): c.localise(project.text("configs." + file.text("source") + ".content"))})
-		}
-		for variable, value := range service.texts("environment") {
-			c.env[variable] = c.localise(value)
-		}
-		c.start(append(service.words("entrypoint"), service.words("command")...))
-	}
-	for _, name := range []string{"dispatcher", "worker"} {
-		containers[name].awaitCheck("health check", func() bool {
-			return containers[name].succeeds(project.words("services." + name + ".healthcheck.test")[1:])
-		})
-	}
-	published := project.list("services.dispatcher.ports")[0]
-	published.expect(t, "host_ip", "127.0.0.1")
-	runsAPipeline(t, "MILLRACE_SERVER=http://"+containers["dispatcher"].address(published.text("target")), "MILLRACE_TOKEN="+token)
+	return run.runs()
 }

@@ -32,6 +32,10 @@ logLevel: info
 # Those passwords must be letters and digits.
 existingSecret: ""
 
+# The Job that makes the Secret where Helm only renders, as for Argo CD. It runs where the dispatchers do,
+# and takes the keys of workerDefaults from nodeSelector to merge.
+secretJob: {}
+
 dispatcher:
   # One leads, and all serve the API.
   replicas: 2
@@ -146,10 +150,14 @@ postgres:
     limits: {memory: 2Gi}
   persistence: {size: 10Gi, storageClass: ""}
 
-# For trials: one server, from the last image that MinIO published.
+# For trials: one S3 server, with no backup. It is the Versity S3 Gateway, which imports what MinIO left on the volume.
 minio:
   enabled: true
-  image: {repository: quay.io/minio/minio, tag: RELEASE.2025-09-07T16-13-09Z}
+  gatewayImage: {repository: ghcr.io/versity/versitygw, tag: v1.8.0}
+  # versitygw or minio. Empty means versitygw, unless image or merge is set up for MinIO.
+  server: ""
+  # An image of MinIO, for a release that stays on it.
+  image: {}
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}

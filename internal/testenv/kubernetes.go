@@ -22,9 +22,9 @@ const kubernetesToken = "a-test-token"
 // It knows KEDA's ScaledObject, and the Prometheus Operator's ServiceMonitor and PrometheusRule.
 type APIServer struct {
 	// Config is the path of a kubeconfig file.
-	Config string
-	url    string
-	client *http.Client
+	Config  string
+	Address string
+	client  *http.Client
 }
 
 var apiServer = sync.OnceValues(startKubernetes)
@@ -38,7 +38,7 @@ func Kubernetes(t testing.TB) *APIServer {
 // Call takes a route like "GET /api/v1/namespaces", and a body in YAML, or in JSON for a PATCH.
 func (k *APIServer) Call(ctx context.Context, route, body string) ([]byte, error) {
 	method, path, _ := strings.Cut(route, " ")
-	request, err := http.NewRequestWithContext(ctx, method, k.url+path, strings.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, method, "https://"+k.Address+path, strings.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
@@ -74,12 +74,12 @@ func startKubernetes() (*APIServer, error) {
 	s, err := start(recipe{
 		name: "kubernetes", stopSignal: "KILL",
 		command: func(dir, port string) ([]string, error) {
-			k.url, k.Config = "https://127.0.0.1:"+port, filepath.Join(dir, "kubeconfig")
+			k.Address, k.Config = "127.0.0.1:"+port, filepath.Join(dir, "kubeconfig")
 			return []string{
 				program, "--etcd-servers=http://" + etcd.address, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port=" + port,
 				"--tls-cert-file=cert.pem", "--tls-private-key-file=key.pem", "--token-auth-file=tokens.csv", "--endpoint-reconciler-type=none",
 				"--service-account-issuer=tests", "--service-account-key-file=cert.pem", "--service-account-signing-key-file=key.pem",
-				"--service-cluster-ip-range=10.0.0.0/16", "--enable-priority-and-fairness=false",
+				"--service-cluster-ip-range=10.0.0.0/16", "--enable-priority-and-fairness=false", "--authorization-mode=RBAC",
 			}, k.writeFiles(dir)
 		},
 		ready: func(string) error { return k.has("/readyz") },
@@ -103,7 +103,7 @@ func (k *APIServer) writeFiles(dir string) error {
 		writeLines(filepath.Join(dir, "key.pem"), identity.Key),
 		writeLines(filepath.Join(dir, "tokens.csv"), kubernetesToken+",admin,1,system:masters"),
 		writeLines(k.Config, "apiVersion: v1", "kind: Config", "current-context: test",
-			fmt.Sprintf("clusters: [{name: test, cluster: {server: %q, certificate-authority: ca.pem}}]", k.url),
+			fmt.Sprintf("clusters: [{name: test, cluster: {server: %q, certificate-authority: ca.pem}}]", "https://"+k.Address),
 			"users: [{name: test, user: {token: "+kubernetesToken+"}}]",
 			"contexts: [{name: test, context: {cluster: test, user: test}}]"))
 }

@@ -2,7 +2,7 @@
 The metadata and spec of any pod. Besides a part's keys it takes:
   values     the part's section of the values
   user       the id to run as
-  own        YAML with the part's container, and its own fields of the pod's spec under pod
+  own        YAML with the part's container, any initContainer, and its own fields of the pod's spec under pod
   checksum   text whose change replaces the pod
 */}}
 {{- define "millrace.podTemplate" -}}
@@ -25,7 +25,13 @@ spec: {{- include "millrace.podSpec" . | nindent 2 }}
 {{- range $key := list "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
 {{- with get $.values $key }}{{ $_ := set $pod $key . }}{{ end }}
 {{- end }}
-{{- mergeOverwrite (deepCopy $pod) ($last.pod | default dict) | toYaml }}
+{{- $pod = mergeOverwrite (deepCopy $pod) (deepCopy ($last.pod | default dict)) }}
+{{- /* It makes the container's files, so it needs the same user and mounts, and comes after any that the values add. */}}
+{{- with $own.initContainer }}
+{{- $shared := pick $container "securityContext" "volumeMounts" "resources" "terminationMessagePolicy" }}
+{{- $_ := set $pod "initContainers" (append ($pod.initContainers | default list) (merge . $shared)) }}
+{{- end }}
+{{- toYaml $pod }}
 {{- end }}
 
 {{- define "millrace.containerBase" -}}
