@@ -66,7 +66,7 @@ func (r reduction) checkComputable(ctx context.Context, column int) error {
 	}
 	return &jobs.Failure{
 		Message:   fmt.Sprintf("the query computes from %s.%s, and an update came without that value", table, name),
-		Fix:       fmt.Sprintf("run ALTER TABLE %s REPLICA IDENTITY FULL, then `millrace triggers resync <trigger>`", sqltext.QuoteName(table.Schema, table.Name)),
+		Fix:       "compute it in a second node that reads the table; until then, `millrace triggers resync <trigger>` gets past this update",
 		Permanent: true,
 	}
 }

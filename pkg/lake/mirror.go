@@ -135,7 +135,7 @@ func (t *target) fillKept(ctx context.Context, b batch) (batch, error) {
 		return batch{}, &jobs.Failure{
 			Message: fmt.Sprintf("an update of the row with %s = %s came without its large value of %q, and %s has no such row to take it from, as when a row enters the query's filter",
 				b.keys[0].name, lacking[0][1], lacking[0][0], t.shortName()),
-			Fix:       "set REPLICA IDENTITY FULL on the source table, then run `millrace triggers resync <trigger>`",
+			Fix:       "follow the warning in `millrace triggers list`, or filter in a second node; then run `millrace triggers resync <trigger>`",
 			Permanent: true,
 		}
 	}

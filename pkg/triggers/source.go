@@ -66,6 +66,8 @@ type Status struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// Faults holds, by path, the triggers that a shared source has stopped while it serves the others.
 	Faults map[string]*Fault `json:"faults,omitempty"`
+	// Gaps holds, by path, why a trigger that goes on lacks something until a resync.
+	Gaps map[string]string `json:"gaps,omitempty"`
 }
 
 // Limits say when a batch is cut: at a count, at a size, or some time after its first record.

@@ -111,12 +111,10 @@ func (s *session) publish(ctx context.Context, m *member) (err error) {
 	if len(missing) == 0 {
 		return nil
 	}
-	statement := "ALTER PUBLICATION %s ADD TABLE %s"
 	if m.publication == nil {
-		statement = "CREATE PUBLICATION %s FOR TABLE %s WITH (publish_via_partition_root = true)"
 		s.madePublications = append(s.madePublications, m.Publication)
 	}
-	if _, err := s.catalog.conn.Exec(ctx, fmt.Sprintf(statement, quoteName(m.Publication), strings.Join(missing, ", "))); err != nil {
+	if _, err := s.catalog.conn.Exec(ctx, m.publishSQL(strings.Join(missing, ", "))); err != nil {
 		return err
 	}
 	if m.membership != nil {
@@ -131,6 +129,24 @@ func (s *session) publish(ctx context.Context, m *member) (err error) {
 		}
 	}
 	return nil
+}
+
+// publishSQL gives the SQL that adds tables to the publication, with their stored generated columns where the server can send those.
+func (m *member) publishSQL(tables string) string {
+	p, name, canGenerate := m.publication, quoteName(m.Publication), m.serverVersion >= generatedSince
+	if p == nil {
+		options := "publish_via_partition_root = true"
+		if canGenerate {
+			options += ", publish_generated_columns = stored"
+		}
+		return fmt.Sprintf("CREATE PUBLICATION %s FOR TABLE %s WITH (%s)", name, tables, options)
+	}
+	add := fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE %s", name, tables)
+	if canGenerate && !p.Generated && p.mayGenerate() && slices.ContainsFunc(m.identities, func(id identity) bool { return id.Stored != nil }) {
+		// Statements that are sent together are one transaction.
+		return publishGenerated(m.Publication) + "; " + add
+	}
+	return add
 }
 
 // checkFilters refuses publications that disagree, since the server would send each trigger the rows of both.

@@ -39,28 +39,33 @@ type server struct {
 	WALLevel, Database string
 	End                pglogrepl.LSN
 	Standby            bool
-	Slot               *slot
+	// SlotTimeout is idle_replication_slot_timeout, in seconds.
+	SlotTimeout int
+	Slot        *slot
 }
 
 type slot struct {
 	Plugin, Database   string
 	Confirmed, Restart pglogrepl.LSN
 	Lost               bool
+	// Reader is the process that holds it, or 0.
+	Reader int
 }
 
 func (c *catalog) server(ctx context.Context, slotName string) (s server, err error) {
 	_, err = c.ask(ctx, &s, `SELECT json_build_object(
 		'Version', current_setting('server_version_num')::int / 10000, 'WALLevel', current_setting('wal_level'), 'Database', current_database(),
 		'Standby', pg_is_in_recovery(), 'End', CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END - '0/0',
-		'Slot', (SELECT json_build_object('Plugin', plugin, 'Database', database, 'Confirmed', confirmed_flush_lsn - '0/0', 'Restart', restart_lsn - '0/0',
+		'SlotTimeout', (SELECT setting::int FROM pg_settings WHERE name = 'idle_replication_slot_timeout'),
+		'Slot', (SELECT json_build_object('Plugin', plugin, 'Reader', active_pid, 'Database', database, 'Confirmed', confirmed_flush_lsn - '0/0', 'Restart', restart_lsn - '0/0',
 				'Lost', wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL)
 			FROM pg_replication_slots s WHERE slot_name = $1))`, slotName)
 	return s, err
 }
 
 type publication struct {
-	Insert, Update, Delete, Truncate, ViaRoot, Owned bool
-	Tables                                           []published
+	Insert, Update, Delete, Truncate, ViaRoot, Owned, Generated bool
+	Tables                                                      []published
 }
 
 // published is a table's place in a publication.
@@ -70,6 +75,8 @@ type published struct {
 	Entry   string
 	Columns []string
 	Filter  string
+	// Stored says that the table has a stored generated column.
+	Stored bool
 }
 
 func (p *publication) find(oid uint32) (published, bool) {
@@ -87,7 +94,9 @@ func (p *publication) find(oid uint32) (published, bool) {
 func (c *catalog) publication(ctx context.Context, name string) (p *publication, err error) {
 	_, err = c.ask(ctx, &p, `SELECT json_build_object(
 		'Insert', pubinsert, 'Update', pubupdate, 'Delete', pubdelete, 'Truncate', pubtruncate, 'ViaRoot', pubviaroot, 'Owned', pg_has_role(pubowner, 'USAGE'),
+		'Generated', to_jsonb(p) ->> 'pubgencols' = 's',
 		'Tables', (SELECT json_agg(json_build_object('OID', c.oid::bigint, 'Columns', to_jsonb(t) -> 'attnames', 'Filter', to_jsonb(t) -> 'rowfilter',
+				'Stored', EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 's' AND NOT attisdropped),
 				'Entry', coalesce((SELECT r.oid FROM pg_publication_rel r WHERE prpubid = p.oid AND prrelid = c.oid), p.oid)) ORDER BY c.oid)
 			FROM pg_publication_tables t JOIN pg_namespace n ON nspname = schemaname JOIN pg_class c ON relnamespace = n.oid AND relname = tablename
 			WHERE t.pubname = p.pubname))
@@ -140,9 +149,6 @@ type attribute struct {
 type leaf struct {
 	OID, File uint32
 	Name      string
-	// Full says that an update or a delete carries the whole old row. Otherwise it carries Identity.
-	Full     bool
-	Identity []string
 }
 
 func (r *relation) String() string    { return r.Schema + "." + r.Name }
@@ -173,16 +179,14 @@ const relationQuery = `
 		UNION ALL SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid JOIN pg_class c ON c.oid = inhrelid AND relispartition),
 	leaves AS (SELECT c.* FROM tree JOIN pg_class c USING (oid) WHERE relkind <> 'p'),
 	keys AS (
-		SELECT indrelid, indisprimary, indisreplident, indexrelid, json_agg(attname ORDER BY attnum) AS names
+		SELECT indrelid, indisprimary, indexrelid, json_agg(attname ORDER BY attnum) AS names
 		FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1])
 		WHERE indrelid IN (SELECT oid FROM tree) AND indisunique AND indimmediate AND indisvalid AND indpred IS NULL AND indexprs IS NULL
-		GROUP BY 1, 2, 3, 4 HAVING bool_and(attnotnull))
+		GROUP BY 1, 2, 3 HAVING bool_and(attnotnull))
 	SELECT json_build_object('OID', c.oid::bigint, 'Schema', nspname, 'Name', relname, 'Kind', relkind,
 		'Rights', ARRAY[pg_has_role(relowner, 'USAGE'), has_database_privilege(current_database(), 'CREATE')],
 		'Unique', (SELECT json_agg(names ORDER BY NOT indisprimary, indexrelid) FROM keys WHERE indrelid = c.oid),
-		'Leaves', (SELECT json_agg(json_build_object('OID', l.oid::bigint, 'File', l.relfilenode::bigint, 'Name', l.oid::regclass, 'Full', l.relreplident = 'f',
-				'Identity', (SELECT names FROM keys WHERE indrelid = l.oid AND (l.relreplident = 'd' AND indisprimary OR l.relreplident = 'i' AND indisreplident))) ORDER BY l.oid)
-			FROM leaves l),
+		'Leaves', (SELECT json_agg(json_build_object('OID', l.oid::bigint, 'File', l.relfilenode::bigint, 'Name', l.oid::regclass) ORDER BY l.oid) FROM leaves l),
 		'Attributes', (SELECT json_agg(json_build_object('Name', attname, 'Number', attnum, 'Type', atttypid::bigint, 'Modifier', atttypmod,
 				'Dimensions', attndims, 'Generated', attgenerated <> '', 'Altered', a.xmin::text,
 				'Readable', has_column_privilege(attrelid, attnum, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE') AND NOT row_security_active(attrelid),

@@ -61,6 +61,7 @@ func configure(value triggers.Spec) (*pgx.ConnConfig, error) {
 		return nil, resourceFault(err.Error(), "correct the resource's host, port or sslmode")
 	}
 	config.Password, config.ConnectTimeout, config.RuntimeParams = r.Password, connectTimeout, maps.Clone(sessionSettings)
+	config.AfterConnect = liftTimeouts
 	if r.Options != "" {
 		config.RuntimeParams["options"] = r.Options
 	}
@@ -76,14 +77,17 @@ func configure(value triggers.Spec) (*pgx.ConnConfig, error) {
 	return config, nil
 }
 
-func connectForReplication(ctx context.Context, config *pgx.ConnConfig) (*pgconn.PgConn, error) {
-	replication := config.Config.Copy()
-	replication.RuntimeParams["replication"] = "database"
-	conn, err := pgconn.ConnectConfig(ctx, replication)
+func (s *session) connectForReplication(ctx context.Context) error {
+	config := s.config.Config.Copy()
+	config.RuntimeParams["replication"] = "database"
+	conn, err := pgconn.ConnectConfig(ctx, config)
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == insufficientPrivilege {
-		return nil, resourceFault(refusal.Message, fmt.Sprintf("run ALTER ROLE %s REPLICATION", quoteName(config.User)))
+		return resourceFault(refusal.Message, fmt.Sprintf("run ALTER ROLE %s REPLICATION; on RDS or Aurora, GRANT rds_replication TO %[1]s", quoteName(config.User)))
 	}
-	return conn, err
+	if err == nil {
+		s.replication = conn
+	}
+	return err
 }
 
 func hangUp(conn interface{ Close(context.Context) error }) {
@@ -92,16 +96,24 @@ func hangUp(conn interface{ Close(context.Context) error }) {
 	_ = conn.Close(ctx) // The socket is closed whatever the server says.
 }
 
-const insufficientPrivilege = "42501"
+const (
+	insufficientPrivilege = "42501"
+	objectInUse           = "55006"
+)
+
+func hasCode(err error, code string) bool {
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && refusal.Code == code
+}
 
 // fixes are keyed by SQLSTATE, since the server may word its errors in any language.
 var fixes = map[string]string{
 	"28P01":               "correct the user and the password in the resource",
 	"28000":               "correct the user in the resource, or admit it in the server's pg_hba.conf",
 	"3D000":               "correct dbname in the resource",
-	"53400":               "raise max_replication_slots, or drop a slot that nothing uses; a later copy takes a second slot while it runs",
+	"53400":               "raise max_replication_slots, or drop a slot that nothing uses; a later copy takes a second slot as it begins",
 	"53300":               "raise max_wal_senders or max_connections on the server",
-	"55006":               "stop whatever else reads the slot, or give this trigger a slot of its own",
+	objectInUse:           "stop whatever else reads the slot, or give this trigger a slot of its own",
 	insufficientPrivilege: "grant that to the resource's user; it must read the tables, and own them to publish them, or else their owner can make the publication",
 }
 

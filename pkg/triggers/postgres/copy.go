@@ -25,6 +25,7 @@ const (
 // join gives each new trigger its starting point, and its copy from that point. It makes the slot if there is none.
 // A crash before the hand-off leaves no trace of either, so an unfinished copy starts again.
 func (s *session) join(ctx context.Context) error {
+	defer s.keepSlotInUse(ctx)()
 	fresh := s.state.Position == 0
 	if slot := s.server.Slot; fresh && slot != nil {
 		if s.state.Position = slot.Confirmed; slot.Confirmed == 0 {
@@ -43,11 +44,19 @@ func (s *session) join(ctx context.Context) error {
 		}
 	}
 	if len(joining) == 0 {
+		if s.state.Evidence == nil {
+			if err := s.vouchFor(ctx, s.state.Position); err != nil {
+				return err
+			}
+		}
 		return s.handOff(ctx)
 	}
 	s.report("waiting for the open transactions of the source to end")
 	point, err := s.openSnapshot(ctx)
 	if err != nil {
+		return err
+	}
+	if err := s.vouchFor(ctx, point.lsn); err != nil {
 		return err
 	}
 	var batches []triggers.Batch
@@ -64,11 +73,6 @@ func (s *session) join(ctx context.Context) error {
 	if err := s.replication.Exec(ctx, "COMMIT").Close(); err != nil {
 		return err
 	}
-	if point.slot != s.slot {
-		if err := pglogrepl.DropReplicationSlot(ctx, s.replication, point.slot, pglogrepl.DropReplicationSlotOptions{}); err != nil {
-			return err
-		}
-	}
 	earliest := point.lsn
 	for _, m := range s.members {
 		earliest = min(earliest, m.From)
@@ -84,17 +88,15 @@ func (s *session) enrol(m *member, from pglogrepl.LSN) {
 
 // snapshot shows every commit before a position, and none from there on.
 type snapshot struct {
-	slot string
-	lsn  pglogrepl.LSN
-	at   time.Time
+	lsn pglogrepl.LSN
+	at  time.Time
 }
 
 // openSnapshot begins a transaction on the replication connection. Only a new slot gives a snapshot, so a later copy makes a temporary one.
 func (s *session) openSnapshot(ctx context.Context) (point snapshot, err error) {
-	point.slot = "millrace_copy_" + strings.ToLower(rand.Text())
-	options := "TEMPORARY LOGICAL pgoutput USE_SNAPSHOT"
+	name, options := "millrace_copy_"+strings.ToLower(rand.Text()), "TEMPORARY LOGICAL pgoutput USE_SNAPSHOT"
 	if s.server.Slot == nil {
-		point.slot, options, s.state.Made = s.slot, "LOGICAL pgoutput USE_SNAPSHOT", true
+		name, options, s.state.Made = s.slot, "LOGICAL pgoutput USE_SNAPSHOT", true
 		if s.server.Version >= failoverSince && !s.server.Standby {
 			options = "LOGICAL pgoutput (SNAPSHOT 'use', FAILOVER true)"
 		}
@@ -105,12 +107,18 @@ func (s *session) openSnapshot(ctx context.Context) (point snapshot, err error) 
 	if err := s.replication.Exec(ctx, "BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ").Close(); err != nil {
 		return point, err
 	}
-	made, err := pglogrepl.ParseCreateReplicationSlot(s.replication.Exec(ctx, "CREATE_REPLICATION_SLOT "+quoteName(point.slot)+" "+options))
+	made, err := pglogrepl.ParseCreateReplicationSlot(s.replication.Exec(ctx, "CREATE_REPLICATION_SLOT "+quoteName(name)+" "+options))
 	if err != nil {
 		return point, err
 	}
 	if point.lsn, err = pglogrepl.ParseLSN(made.ConsistentPoint); err != nil {
 		return point, err
+	}
+	// The snapshot outlasts the slot, whose invalidation during a long copy would end the connection.
+	if name != s.slot {
+		if err := pglogrepl.DropReplicationSlot(ctx, s.replication, name, pglogrepl.DropReplicationSlotOptions{}); err != nil {
+			return point, err
+		}
 	}
 	return point, s.askSnapshot(ctx, &point.at, "SELECT to_json(clock_timestamp())")
 }
@@ -142,7 +150,7 @@ func (s *session) copyTables(ctx context.Context, m *member, point snapshot) (tr
 }
 
 func (s *session) copyTable(ctx context.Context, m *member, source *relation, g *gathering, in *transaction) error {
-	sent := m.sent(source, s.server.Version)
+	sent := m.sent(source)
 	table, names := &Table{Schema: source.Schema, Name: source.Name}, make([]string, len(sent))
 	for i, a := range sent {
 		kind, err := s.catalog.typeOf(ctx, a.Type, a.Modifier, a.Dimensions)

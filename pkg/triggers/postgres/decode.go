@@ -42,6 +42,9 @@ func (st *stream) receive(ctx context.Context, data []byte) error {
 			st.open = &transaction{lsn: message.FinalLSN, at: message.CommitTime}
 		}
 	case *pglogrepl.CommitMessage:
+		if e := st.state.Evidence; st.open != nil {
+			e.Through, e.Commit = max(e.Through, message.TransactionEndLSN), &commit{LSN: st.open.lsn, At: st.open.at.UTC(), Publications: st.publications}
+		}
 		st.open = nil
 		st.advance(message.TransactionEndLSN)
 	case *pglogrepl.RelationMessage:

@@ -93,6 +93,7 @@ func (st *stream) openFeed(ctx context.Context, m *member, source *announced) (*
 		if m.Stopped = m.Mirrored.follow(source, m.key); m.Stopped != "" {
 			m.gathering.discard()
 			st.board.setFault(m.Path, needsResync(m.Stopped))
+			st.report("")
 			return f, nil
 		}
 		table, key = new(m.Mirrored.Table), m.key

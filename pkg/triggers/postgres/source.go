@@ -1,11 +1,13 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
@@ -47,6 +49,7 @@ type session struct {
 	catalog     *catalog
 	replication *pgconn.PgConn
 	server      server
+	timeline    int32
 	// members are the triggers that are served.
 	members []*member
 	board   *board
@@ -89,13 +92,13 @@ func (s *session) run(ctx context.Context, from triggers.Progress) (err error) {
 	if s.server.WALLevel != "logical" {
 		return &triggers.Fault{
 			Message: fmt.Sprintf("the server's wal_level is %s, and change capture needs logical", s.server.WALLevel),
-			Fix:     "run ALTER SYSTEM SET wal_level = logical, and restart the server",
+			Fix:     "run ALTER SYSTEM SET wal_level = logical, or on RDS or Aurora set rds.logical_replication to 1 in the parameter group; then restart the server",
 		}
 	}
-	if s.replication, err = connectForReplication(ctx, s.config); err != nil {
+	if err := s.connectForReplication(ctx); err != nil {
 		return err
 	}
-	defer hangUp(s.replication)
+	defer func() { hangUp(s.replication) }()
 	if err = s.checkSlot(ctx); err == nil {
 		err = s.admit(ctx)
 	}
@@ -126,24 +129,41 @@ func (s *session) checkSlot(ctx context.Context) error {
 			Fix:     "name a slot that does not exist yet, and it is made",
 		}
 	}
+	// A reader that is on its way out may still move the slot.
+	if err := s.awaitSlot(ctx, closeTimeout); err != nil {
+		return err
+	}
 	system, err := pglogrepl.IdentifySystem(ctx, s.replication)
 	if err != nil {
 		return err
 	}
+	s.timeline = system.Timeline
 	gap := s.gap(s.server)
 	if s.state.Position != 0 && s.state.System != system.SystemID {
 		gap = "the resource now leads to another Postgres cluster"
 	}
-	if s.state.System = system.SystemID; gap == "" {
-		return nil
+	diverged := false
+	if gap == "" && s.state.Position != 0 {
+		if gap, err = s.divergence(ctx); err != nil {
+			return err
+		}
+		diverged = gap != ""
 	}
-	if !slices.ContainsFunc(s.subscribers, s.wantsResync) {
-		return needsResync(gap)
+	if s.state.System = system.SystemID; gap == "" {
+		s.resume()
+		return nil
 	}
 	for _, m := range s.state.Members {
 		m.Stopped = gap
 	}
-	s.state.Position, s.state.Made = 0, true
+	if !slices.ContainsFunc(s.subscribers, s.wantsResync) {
+		// Any other gap is found again for as long as it is there. This one would pass as the server's log grows.
+		if diverged && s.state.Evidence == nil {
+			err = s.handOff(ctx)
+		}
+		return cmp.Or[error](err, needsResync(gap))
+	}
+	s.state.Position, s.state.Made, s.state.Evidence = 0, true, nil
 	if slot := s.server.Slot; slot == nil || !slot.Lost {
 		return nil
 	}
@@ -151,19 +171,29 @@ func (s *session) checkSlot(ctx context.Context) error {
 	return pglogrepl.DropReplicationSlot(ctx, s.replication, s.slot, pglogrepl.DropReplicationSlotOptions{})
 }
 
+// awaitSlot returns once nothing holds the slot, with what the server then says.
+func (s *session) awaitSlot(ctx context.Context, patience time.Duration) (err error) {
+	for deadline := time.Now().Add(patience); ; time.Sleep(pollEvery) {
+		if s.server, err = s.catalog.server(ctx, s.slot); err != nil || s.server.Slot == nil || s.server.Slot.Reader == 0 {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return &triggers.Fault{Message: fmt.Sprintf("the slot %s is in use by the server's process %d", s.slot, s.server.Slot.Reader), Fix: fixes[objectInUse]}
+		}
+	}
+}
+
 // gap says why the slot cannot give what follows the logged position, if it cannot.
 func (s *session) gap(now server) string {
 	switch position := s.state.Position; {
 	case now.Slot != nil && now.Slot.Lost:
-		return fmt.Sprintf("the server has given up the log that the slot %s needs, as it does beyond max_slot_wal_keep_size", s.slot)
+		return fmt.Sprintf("the server has given up the log that the slot %s needs, as it does beyond max_slot_wal_keep_size or idle_replication_slot_timeout", s.slot)
 	case position == 0:
 		return ""
 	case now.Slot == nil:
 		return fmt.Sprintf("the slot %s is gone", s.slot)
 	case now.Slot.Confirmed > position:
 		return fmt.Sprintf("something else has moved the slot %s from %s to %s", s.slot, position, now.Slot.Confirmed)
-	case now.End < position:
-		return fmt.Sprintf("the server's log ends at %s, before the position %s, as it does after a restore", now.End, position)
 	}
 	return ""
 }

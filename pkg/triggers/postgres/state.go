@@ -10,7 +10,8 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-const stateFormat = 1
+// stateFormat 1 had no evidence. Such a state is taken as it stands, and gets some at its next connection.
+const stateFormat = 2
 
 // state is what the log keeps of a slot. It is only ever logged between transactions.
 type state struct {
@@ -20,6 +21,8 @@ type state struct {
 	Position pglogrepl.LSN `json:"position"`
 	// Made is logged before the slot is made, so that after a crash it is not taken for one that someone else has read.
 	Made bool `json:"made,omitempty"`
+	// Evidence is nil while Position is 0.
+	Evidence *evidence `json:"evidence,omitempty"`
 	// Members holds the triggers that have joined, by path. Joining and the copy are one hand-off.
 	Members map[string]*membership `json:"members"`
 }
@@ -92,9 +95,10 @@ func readState(progress triggers.Progress) (state, error) {
 	if err := json.Unmarshal(progress.State, &s); err != nil {
 		return s, fmt.Errorf("read the slot's position: %w", err)
 	}
-	if s.Format != stateFormat {
+	if s.Format > stateFormat {
 		return s, fmt.Errorf("the slot's position has the format %d, and this version reads %d\n  fix: upgrade Millrace", s.Format, stateFormat)
 	}
+	s.Format = stateFormat
 	return s, nil
 }
 

@@ -29,6 +29,8 @@ const (
 	never        = pglogrepl.LSN(math.MaxUint64)
 )
 
+var errStreamEnded = errors.New("the server has ended the stream")
+
 // stream is a session that reads the slot.
 type stream struct {
 	*session
@@ -44,8 +46,10 @@ type stream struct {
 	// due is when what has been gathered must be handed off, and zero if there is nothing.
 	due time.Time
 	// until is where another publication is needed.
-	until    pglogrepl.LSN
-	row, old []cell
+	until pglogrepl.LSN
+	// publications are those that the server was asked for.
+	publications string
+	row, old     []cell
 }
 
 func (s *session) stream(ctx context.Context) error {
@@ -86,9 +90,8 @@ func (st *stream) start(ctx context.Context) (err error) {
 			st.until = min(st.until, from)
 		}
 	}
-	if err := pglogrepl.StartReplication(ctx, st.replication, quoteName(st.slot), st.reached, pglogrepl.StartReplicationOptions{
-		Mode: pglogrepl.LogicalReplication, PluginArgs: []string{"proto_version '1'", "publication_names " + quoteText(strings.Join(names, ","))},
-	}); err != nil {
+	st.publications = strings.Join(names, ",")
+	if err := st.startReplication(ctx, st.reached, st.publications); err != nil {
 		return err
 	}
 	// Only now can nothing else move the slot. The server would start from there without a word.
@@ -99,6 +102,12 @@ func (st *stream) start(ctx context.Context) (err error) {
 		return needsResync(gap)
 	}
 	return nil
+}
+
+func (s *session) startReplication(ctx context.Context, from pglogrepl.LSN, publications string) error {
+	return pglogrepl.StartReplication(ctx, s.replication, quoteName(s.slot), from, pglogrepl.StartReplicationOptions{
+		Mode: pglogrepl.LogicalReplication, PluginArgs: []string{"proto_version '1'", "publication_names " + quoteText(publications)},
+	})
 }
 
 // keepAlive runs apart from the reader, so that a slow sink or a full inbox never looks like a dead client.
@@ -155,7 +164,7 @@ func (st *stream) read(ctx context.Context) error {
 		case *pgproto3.ErrorResponse:
 			err = pgconn.ErrorResponseToPgError(message)
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
-			err = errors.New("the server has ended the stream")
+			err = errStreamEnded
 		case nil:
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				deadline, err = time.Time{}, st.socket.SetReadDeadline(time.Time{})

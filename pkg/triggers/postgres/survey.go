@@ -17,9 +17,12 @@ const generatedSince = 18
 
 // finding is what the catalog says of one trigger's tables.
 type finding struct {
-	publication *publication
+	serverVersion int
+	publication   *publication
 	// tables is empty for a script that is called for whatever the publication has.
 	tables []*relation
+	// identities cover the tables, or with none all that the publication has.
+	identities []identity
 	// key is a mirror's, spelled as the catalog does.
 	key      []string
 	warnings []string
@@ -33,11 +36,12 @@ func (s *session) survey(ctx context.Context, of Subscriber) (f finding, err err
 	if of.Broken {
 		return finding{fault: &triggers.Fault{Message: "the trigger's script has errors", Fix: "`millrace pipeline check` lists them"}}, nil
 	}
+	f.serverVersion = s.server.Version
 	if f.publication, err = s.catalog.publication(ctx, of.Publication); err != nil {
 		return f, err
 	}
 	if err = s.findTables(ctx, of, &f); err == nil {
-		err = f.check(of, s.server.Version)
+		err = f.check(of)
 	}
 	if errors.As(err, &f.fault) {
 		err = nil
@@ -71,7 +75,7 @@ func (s *session) findTables(ctx context.Context, of Subscriber, f *finding) err
 			Field: "publication_name", Message: fmt.Sprintf("the database %s has no publication %s", s.server.Database, of.Publication),
 			Fix: "add tables: [public.<table>] to the trigger file, and it is made",
 		}
-	case !of.PerMessage:
+	default:
 		for _, t := range f.publication.Tables {
 			oids = append(oids, t.OID)
 		}
@@ -79,6 +83,10 @@ func (s *session) findTables(ctx context.Context, of Subscriber, f *finding) err
 	if len(oids) != 1 && (of.OneTable || of.Mirror != nil) {
 		return tablesFault("name one, as in tables: [public.orders], and give each other table a trigger and a script of its own; they can share the slot",
 			"trigger_events is one table, but this trigger has %d", len(oids))
+	}
+	var err error
+	if f.identities, err = s.catalog.identities(ctx, f.serverVersion, oids); err != nil || of.PerMessage && len(of.Tables) == 0 {
+		return err
 	}
 	for _, oid := range oids {
 		table, err := s.catalog.relation(ctx, oid)
@@ -96,21 +104,22 @@ func (f *finding) warn(format string, args ...any) {
 	f.warnings = append(f.warnings, fmt.Sprintf(format, args...))
 }
 
-func (f *finding) check(of Subscriber, version int) error {
+func (f *finding) check(of Subscriber) error {
+	f.warnOfConflicts()
 	for _, table := range f.tables {
 		if _, isPublished := f.publication.find(table.OID); !isPublished {
 			if err := f.checkPublishable(of, table); err != nil {
 				return err
 			}
 		}
-		sent := f.sent(table, version)
+		sent := f.sent(table)
 		if !of.PerMessage && slices.ContainsFunc(sent, func(a attribute) bool { return !a.Readable }) {
 			f.uncopyable = tablesFault(fmt.Sprintf("run GRANT SELECT ON %s TO <user>, and give the user BYPASSRLS if the table has row security", table.sql()),
 				"the resource's user cannot read all of %s, and so cannot copy it", table)
 		}
 		for _, a := range table.Attributes {
 			if a.Generated && !slices.Contains(sent, a) {
-				f.warn("%s.%s is left out, because the server does not send generated columns; compute it in the query", table, a.Name)
+				f.warn("%s.%s is left out, because the server does not send that generated column; compute it in the query", table, a.Name)
 			}
 		}
 	}
@@ -120,18 +129,21 @@ func (f *finding) check(of Subscriber, version int) error {
 	if err := f.checkOperations(of.Publication); err != nil {
 		return err
 	}
-	return f.checkMirror(of.Mirror, f.tables[0], f.sent(f.tables[0], version))
+	return f.checkMirror(of, f.tables[0])
 }
 
 // sent is the one list of columns, for the copy and the stream.
-func (f *finding) sent(table *relation, version int) []attribute {
-	entry, _ := f.publication.find(table.OID)
+func (f *finding) sent(table *relation) []attribute {
+	entry, isPublished := f.publication.find(table.OID)
 	return slices.DeleteFunc(slices.Clone(table.Attributes), func(a attribute) bool {
-		return entry.Columns != nil && !slices.Contains(entry.Columns, a.Name) || a.Generated && (version < generatedSince || entry.Columns == nil)
+		if !isPublished && f.serverVersion >= generatedSince {
+			return false // The table is surveyed again once it is published.
+		}
+		return entry.Columns != nil && !slices.Contains(entry.Columns, a.Name) || a.Generated && (f.serverVersion < generatedSince || entry.Columns == nil)
 	})
 }
 
-// checkPublishable comes before a table is published, since the server then refuses updates of one that has no identity.
+// checkPublishable comes before a table is published, since the server then refuses updates of one whose identity does not fit.
 func (f *finding) checkPublishable(of Subscriber, table *relation) error {
 	if table.Kind != "r" && !table.partitioned() {
 		return tablesFault("name the tables that hold its rows", "%s is not a table", table)
@@ -140,10 +152,19 @@ func (f *finding) checkPublishable(of Subscriber, table *relation) error {
 		return tablesFault(fmt.Sprintf("run ALTER PUBLICATION %s SET (publish_via_partition_root = true), or name another publication", quoteName(of.Publication)),
 			"%s is partitioned, and the publication %s sends changes under the names of partitions", table, of.Publication)
 	}
-	for _, l := range table.Leaves {
-		if !l.Full && l.Identity == nil && (f.publication == nil || f.publication.Update || f.publication.Delete) {
-			return tablesFault(fmt.Sprintf("give it a primary key that is not deferrable, or run ALTER TABLE %s REPLICA IDENTITY FULL", l.Name),
-				"%s has no primary key or other replica identity, so publishing it would make the application's updates and deletes fail", l.Name)
+	for _, id := range f.identitiesOf(table) {
+		for _, p := range f.planned(of.Publication, id) {
+			switch c := id.conflictWith(p, f.serverVersion); {
+			case c == nil:
+			case !id.Full && id.Columns == nil:
+				return tablesFault(f.fullOr(c.fix, of.Publication, id),
+					"%s has no primary key or other replica identity, so publishing it would make the application's updates and deletes fail", id.Name)
+			default:
+				if c.onlyOption {
+					c.fix = "name a publication that does not exist yet, and it is made to fit"
+				}
+				return tablesFault(c.fix, "publishing %s would make the application's updates and deletes fail, because %s", id.Name, c.cause)
+			}
 		}
 	}
 	return nil
@@ -155,7 +176,8 @@ func (f *finding) checkOperations(name string) error {
 	case !p.Insert || !p.Update:
 		return &triggers.Fault{
 			Field: "publication_name", Message: fmt.Sprintf("the publication %s leaves out inserts or updates, which a key= table needs", name),
-			Fix: fmt.Sprintf("run ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate')", quoteName(name)),
+			// Publishing more in this one would break the updates of any of its tables whose identity does not fit.
+			Fix: "name a publication that does not exist yet, list the table under tables, and it is made",
 		}
 	case !p.Delete || !p.Truncate:
 		f.warn("the publication %s leaves out deletes or truncates, so the lake keeps the rows that those remove", name)
@@ -163,7 +185,8 @@ func (f *finding) checkOperations(name string) error {
 	return nil
 }
 
-func (f *finding) checkMirror(m *Mirror, table *relation, sent []attribute) error {
+func (f *finding) checkMirror(of Subscriber, table *relation) error {
+	m, sent := of.Mirror, f.sent(table)
 	for _, name := range m.Key {
 		i := slices.IndexFunc(sent, func(a attribute) bool { return strings.EqualFold(a.Name, name) })
 		if i < 0 {
@@ -179,22 +202,22 @@ func (f *finding) checkMirror(m *Mirror, table *relation, sent []attribute) erro
 		}
 		return tablesFault(fix, "no primary key or unique index on NOT NULL columns makes key=%s unique in %s", key, table)
 	}
-	for _, l := range table.Leaves {
-		if l.Full {
+	for _, id := range f.identitiesOf(table) {
+		if id.Full {
 			continue
 		}
-		fix := fmt.Sprintf("run ALTER TABLE %s REPLICA IDENTITY FULL", l.Name)
-		if !within(f.key, l.Identity) {
-			return tablesFault(fix+", or use its primary key", "the server does not send key=%s with the updates and deletes of %s", key, l.Name)
+		if !within(f.key, id.Columns) {
+			return tablesFault(f.fullOr("use its primary key", of.Publication, id), "the server does not send key=%s with the updates and deletes of %s", key, id.Name)
 		}
 		for _, a := range sent {
 			if a.CanBeHuge && !slices.Contains(f.key, a.Name) && slices.ContainsFunc(m.Computed, func(name string) bool { return strings.EqualFold(name, a.Name) }) {
-				return tablesFault(fix+", or compute it in a second node",
+				return tablesFault(f.fullOr("compute it in a second node", of.Publication, id),
 					"the query computes from %s.%s, which may be large, and the server leaves a large value out of an update that does not change it", table, a.Name)
 			}
 		}
 		if m.Filtered && slices.ContainsFunc(sent, func(a attribute) bool { return a.CanBeHuge }) {
-			f.warn("a row that an update brings into the query's filter comes without its large values, and would hold the trigger; %s", fix)
+			f.warn("a row that an update brings into the query's filter comes without its large values, and would hold the trigger; %s",
+				f.fullOr("filter in a second node", of.Publication, id))
 			break
 		}
 	}

@@ -20,9 +20,10 @@ type board struct {
 	// watched is fixed before the stream starts.
 	watched []watched
 
-	mu              sync.Mutex
-	faults          map[string]*triggers.Fault
-	warnings, drift map[string][]string
+	mu       sync.Mutex
+	faults   map[string]*triggers.Fault
+	warnings map[string][]string
+	drift    map[string]string
 }
 
 type watched struct {
@@ -31,7 +32,7 @@ type watched struct {
 }
 
 func newBoard() *board {
-	return &board{faults: map[string]*triggers.Fault{}, warnings: map[string][]string{}, drift: map[string][]string{}}
+	return &board{faults: map[string]*triggers.Fault{}, warnings: map[string][]string{}, drift: map[string]string{}}
 }
 
 func (b *board) setFault(path string, fault *triggers.Fault) {
@@ -52,32 +53,27 @@ func (b *board) setDrift(path, drift string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if drift != "" {
-		b.drift[path] = []string{drift}
+		b.drift[path] = drift
 	}
 }
 
-// report is not called beside the watcher, except by it.
+// report holds the lock throughout, so that an older status cannot overtake a newer.
 func (s *session) report(activity string) {
-	status := triggers.Status{Activity: activity}
-	if position := pglogrepl.LSN(s.durable.Load()); position != 0 {
-		status.Position, status.LagBytes = position.String(), new(max(0, int64(s.server.End-position)))
-	}
-	if slot := s.server.Slot; slot != nil && slot.Restart != 0 {
-		status.RetainedBytes = new(max(0, int64(s.server.End-slot.Restart)))
-	}
 	s.board.mu.Lock()
-	status.Faults = maps.Clone(s.board.faults)
+	defer s.board.mu.Unlock()
+	status := s.server.status(pglogrepl.LSN(s.durable.Load()))
+	status.Activity, status.Faults, status.Gaps = activity, maps.Clone(s.board.faults), maps.Clone(s.board.drift)
+	status.Warnings = slices.Collect(maps.Values(s.board.drift))
 	for _, subscriber := range s.subscribers {
-		status.Warnings = slices.Concat(status.Warnings, s.board.drift[subscriber.Path], s.board.warnings[subscriber.Path])
+		status.Warnings = append(status.Warnings, s.board.warnings[subscriber.Path]...)
 	}
-	s.board.mu.Unlock()
 	slices.Sort(status.Warnings)
 	status.Warnings = slices.Compact(status.Warnings)
 	s.sink.Report(status)
 }
 
 // watch returns when the session must end. It is also what notices a server that has vanished without a word.
-func (s *session) watch(ctx context.Context) (err error) {
+func (s *session) watch(ctx context.Context) error {
 	ticker := time.NewTicker(watchEvery)
 	defer ticker.Stop()
 	for {
@@ -87,9 +83,15 @@ func (s *session) watch(ctx context.Context) (err error) {
 			return ctx.Err()
 		case <-ticker.C:
 		}
-		if s.server, err = s.catalog.server(ctx, s.slot); err != nil {
+		server, err := s.catalog.server(ctx, s.slot)
+		if err != nil {
 			return err
+		} else if server.Standby != s.server.Standby {
+			return errChanged
 		}
+		s.board.mu.Lock()
+		s.server = server
+		s.board.mu.Unlock()
 		for _, w := range s.board.watched {
 			now, err := s.survey(ctx, w.Subscriber)
 			if err != nil {

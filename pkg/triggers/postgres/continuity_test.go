@@ -1,0 +1,122 @@
+package postgres_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/millrace/millrace/internal/testenv"
+	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/triggers/postgres"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// sink ends a connection at its first report of having caught up with a number of records, or of a fault.
+type sink struct {
+	progress        triggers.Progress
+	records, wanted int64
+	outcome         chan *triggers.Fault
+}
+
+func (s *sink) Store(context.Context, io.Reader) (string, error)    { return "part", nil }
+func (s *sink) Progress(context.Context) (triggers.Progress, error) { return s.progress, nil }
+func (s *sink) AwaitRoom(context.Context) error                     { return nil }
+
+func (s *sink) HandOff(_ context.Context, step triggers.Step, batches ...triggers.Batch) error {
+	s.progress = s.progress.After(step, time.Now())
+	for _, batch := range batches {
+		if s.records += batch.Records; s.records >= s.wanted {
+			s.end(nil)
+		}
+	}
+	return nil
+}
+
+func (s *sink) Report(status triggers.Status) {
+	if fault := status.Faults["items"]; fault != nil {
+		s.end(fault)
+	}
+}
+
+func (s *sink) end(fault *triggers.Fault) {
+	select {
+	case s.outcome <- fault:
+	default:
+	}
+}
+
+func TestAStateWithoutEvidenceIsTakenAsItStandsAndGuardedFromThenOn(t *testing.T) {
+	server := testenv.OwnPostgres(t)
+	succeed := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	exec := func(sql string) {
+		t.Helper()
+		conn, err := pgx.Connect(t.Context(), "postgres://postgres@"+server.Address+"/postgres")
+		succeed(err)
+		_, err = conn.Exec(t.Context(), sql)
+		succeed(errors.Join(err, conn.Close(t.Context())))
+	}
+	host, port, _ := net.SplitHostPort(server.Address)
+	source, err := postgres.New([]postgres.Subscriber{{
+		Trigger: postgres.Trigger{Publication: "lake", Slot: "lake", Tables: []string{"items"}}, Path: "items", OneTable: true, Limits: triggers.DefaultLimits(),
+	}}, fmt.Appendf(nil, `{"host": %q, "port": %s, "dbname": "postgres"}`, host, port))
+	succeed(err)
+	log := &sink{}
+	expect := func(records int64, cause string) {
+		t.Helper()
+		log.wanted, log.outcome = records, make(chan *triggers.Fault, 1)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		ended := make(chan error)
+		go func() { ended <- source.Run(ctx, log.progress, log) }()
+		select {
+		case err := <-ended:
+			t.Fatal(err)
+		case fault := <-log.outcome:
+			cancel()
+			if <-ended; log.records != records || (fault != nil) != (cause != "") || fault != nil && !strings.Contains(fault.Message, cause) {
+				t.Fatalf("got %d records and %v, want %d and %q", log.records, fault, records, cause)
+			}
+		}
+	}
+	toFormat1 := func() {
+		var state map[string]json.RawMessage
+		succeed(json.Unmarshal(log.progress.State, &state))
+		state["format"] = json.RawMessage("1")
+		delete(state, "evidence")
+		log.progress.State, err = json.Marshal(state)
+		succeed(err)
+	}
+	const fill = "INSERT INTO filler SELECT generate_series(1, 20000)"
+
+	exec("CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items VALUES (1); CREATE TABLE filler (n int)")
+	expect(1, "")
+	snapshot, err := server.Snapshot()
+	succeed(err)
+	toFormat1()
+	exec("INSERT INTO items VALUES (2)")
+	expect(2, "")
+	succeed(server.Restore(snapshot))
+	exec(fill)
+	expect(2, "before the last copy")
+
+	// With no evidence only the end of the WAL tells, so that must be remembered.
+	succeed(server.Restore(snapshot))
+	toFormat1()
+	expect(2, "the server's log ends")
+	exec(fill)
+	expect(2, "the server's log ends")
+}
