@@ -917,6 +917,26 @@ paths:
         default:
           $ref: '#/components/responses/Refusal'
       summary: Say how each trigger stands
+  /api/w/{workspace}/triggers/drop-slot:
+    post:
+      description: Needs the scope deploy.
+      parameters:
+        - $ref: '#/components/parameters/path.workspace'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/DropSlotRequest'
+      responses:
+        2XX:
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Triggers'
+          description: Done.
+        default:
+          $ref: '#/components/responses/Refusal'
+      summary: Drop the replication slot of a removed trigger
   /api/w/{workspace}/triggers/steer:
     post:
       description: Needs the scope run.
@@ -1586,6 +1606,13 @@ components:
         version:
           type: string
       type: object
+    DropSlotRequest:
+      properties:
+        forget:
+          type: boolean
+        slot:
+          type: string
+      type: object
     Error:
       properties:
         error:
@@ -1949,6 +1976,8 @@ components:
             - type: integer
           nullable: true
         script:
+          type: string
+        slot:
           type: string
         state:
           type: string

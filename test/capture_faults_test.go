@@ -167,7 +167,7 @@ func TestAWrongSetUpGivesItsCauseAndHarmsNothing(t *testing.T) {
 	}
 	c.exec("ALTER SYSTEM SET wal_level = replica")
 	c.restartPostgres(syscall.SIGINT)
-	c.goLive().awaitTrigger("items", "failing", "wal_level is replica", "ALTER SYSTEM SET wal_level = logical")
+	c.goLive().awaitTrigger("items", "failing", "wal_level is replica", "ALTER SYSTEM SET wal_level = logical", "rds.logical_replication")
 	c.db.expect("SELECT count(*)::text FROM pg_publication", "0")
 	c.stop()
 	c.exec("ALTER SYSTEM SET wal_level = logical")
@@ -180,7 +180,7 @@ func TestAWrongSetUpGivesItsCauseAndHarmsNothing(t *testing.T) {
 		"wrong_key": {"key=body unique", "use key=id"},
 		"computed":  {"computes from public.private.body", "REPLICA IDENTITY FULL"},
 		"guarded":   {"password authentication failed", "correct the user and the password"},
-		"plain":     {`ALTER ROLE "plain" REPLICATION`},
+		"plain":     {`ALTER ROLE "plain" REPLICATION`, `GRANT rds_replication TO "plain"`},
 		"stranger":  {"cannot be published", "their owner can make the publication"},
 	} {
 		c.awaitTrigger(name, "failing", words...)

@@ -29,7 +29,15 @@ type capture struct {
 }
 
 func newCapture(t *testing.T, setup string, content ...files) *capture {
-	c := &capture{workspace: newWorkspace(t, nil), cluster: must(testenv.NewCluster())}
+	return newCaptureOn(t, must(testenv.NewCluster()), setup, content...)
+}
+
+func newCapture18(t *testing.T, setup string, content ...files) *capture {
+	return newCaptureOn(t, must(testenv.NewCluster18()), setup, content...)
+}
+
+func newCaptureOn(t *testing.T, cluster *testenv.Cluster, setup string, content ...files) *capture {
+	c := &capture{workspace: newWorkspace(t, nil), cluster: cluster}
 	t.Cleanup(func() { _ = c.cluster.Stop() })
 	c.db = &database{t: t, url: c.cluster.URL, conn: c.connect()}
 	c.exec(setup)
@@ -212,4 +220,23 @@ func (c *capture) awaitTrigger(name, state string, words ...string) {
 		}
 		return ""
 	})
+}
+
+// awaitFresh waits until `pipeline status` has no complaint.
+func (c *capture) awaitFresh() {
+	c.t.Helper()
+	c.until(func() string {
+		status := c.start("pipeline", "status", "p")
+		if <-status.exited; !status.cmd.ProcessState.Success() {
+			return status.String()
+		}
+		return ""
+	})
+}
+
+// begin leaves a transaction open, with an id, on a connection of its own.
+func (c *capture) begin(sql string) (commit func()) {
+	conn := c.connect()
+	must(conn.Exec(c.t.Context(), "BEGIN; SELECT pg_current_xact_id(); "+sql))
+	return func() { must(conn.Exec(c.t.Context(), "COMMIT")) }
 }

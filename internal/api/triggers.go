@@ -26,6 +26,8 @@ const (
 	TriggerPaused      TriggerState = "paused"
 	TriggerDisabled    TriggerState = "disabled"
 	TriggerStopped     TriggerState = "stopped"
+	// TriggerRemoved is that of a trigger whose file is gone, and whose replication slot is not.
+	TriggerRemoved TriggerState = "removed"
 )
 
 // Trigger is how one trigger stands.
@@ -41,6 +43,8 @@ type Trigger struct {
 	Lag           *int64 `json:"lag"`
 	LagBytes      *int64 `json:"lag_bytes"`
 	RetainedBytes *int64 `json:"retained_bytes"`
+	// Slot is the replication slot of a Postgres trigger.
+	Slot string `json:"slot,omitempty"`
 	// Waiting counts the records in the script's inbox.
 	Waiting     int64      `json:"waiting"`
 	HeldBy      string     `json:"held_by,omitempty"`

@@ -27,7 +27,7 @@ func (a *app) triggersCommand() *cobra.Command {
 		}),
 		steer(jobs.Pause, "Stop reading from the source; what has been read is still loaded"),
 		steer(jobs.Resume, "Go on from where the trigger was paused"),
-		a.resyncCommand())
+		a.resyncCommand(), a.dropSlotCommand())
 }
 
 func (a *app) resyncCommand() *cobra.Command {

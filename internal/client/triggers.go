@@ -19,3 +19,8 @@ func (c *Client) Triggers(ctx context.Context) (api.Triggers, error) {
 func (c *Client) Steer(ctx context.Context, trigger string, action jobs.Action) (api.Triggers, error) {
 	return call[api.Triggers](ctx, c, http.MethodPost, "/triggers/steer", api.SteerRequest{ID: uuid.NewString(), Trigger: trigger, Action: action})
 }
+
+// DropSlot drops the replication slot of a removed trigger, and returns the triggers.
+func (c *Client) DropSlot(ctx context.Context, request api.DropSlotRequest) (api.Triggers, error) {
+	return call[api.Triggers](ctx, c, http.MethodPost, "/triggers/drop-slot", request)
+}

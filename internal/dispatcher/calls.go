@@ -61,7 +61,7 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 	case call.Fleet:
 		return t.describeFleet()
 	case call.Triggers:
-		return t.describeTriggers()
+		return t.describeTriggers(ctx)
 	case call.Event != nil:
 		return t.submit(ctx, *call.Event)
 	case call.Find != nil:

@@ -39,8 +39,12 @@ func (l sourceLog) Submit(ctx context.Context, event jobs.Event) error {
 	return err
 }
 
-func (t *term) describeTriggers() (reply leader.Reply, err error) {
-	described := &leader.Triggers{Sources: t.sources.States(), Mode: t.mode()}
+func (t *term) describeTriggers(ctx context.Context) (reply leader.Reply, err error) {
+	slots, err := t.sources.Slots(ctx)
+	if err != nil {
+		return reply, err
+	}
+	described := &leader.Triggers{Sources: t.sources.States(), Slots: slots, Mode: t.mode()}
 	err = t.read(func() { described.Deployment, described.Feeds = t.planner.Deployment(), t.planner.Feeds() })
 	return leader.Reply{Triggers: described}, err
 }

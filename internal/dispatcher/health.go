@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/internal/sources"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -25,16 +26,24 @@ func (t *term) watchHealth(ctx context.Context) {
 	began, failingSince := time.Now(), map[string]time.Time{}
 	for pause(ctx, observeEvery) {
 		blocked, now := map[string]string{}, time.Now()
-		unserved, sources := t.workers.unserved(t.publisher.knownTags()), t.sources.States()
+		unserved, states := t.workers.unserved(t.publisher.knownTags()), t.sources.States()
+		removed, err := t.sources.RemovedSlots(ctx)
+		if err != nil {
+			continue
+		}
+		unread := map[string]string{}
+		for _, slot := range removed {
+			unread[slot.Source] = sources.DescribeRemoved(slot)
+		}
 		var changes []jobs.Event
-		err := t.read(func() {
+		err = t.read(func() {
 			for script, tag := range t.planner.QueuedBefore(now.Add(-unservedFor)) {
 				if !t.Sole && slices.Contains(unserved, tag) {
 					blocked[script] = fmt.Sprintf("no worker serves the tag %q", tag)
 				}
 			}
 			for _, feed := range t.planner.Plan.Feeds {
-				source, runs := sources[feed.Source]
+				source, runs := states[feed.Source]
 				if fault := source.Faults[feed.Name]; fault != nil {
 					source.Connected, source.Error, source.NeedsResync = false, fault.Message, true
 				}
@@ -48,7 +57,10 @@ func (t *term) watchHealth(ctx context.Context) {
 					blocked[feed.Script] = fmt.Sprintf("the trigger %s: %s", feed.Name, source.Error)
 				}
 			}
-			changes = t.planner.Observe(now, t.mode(), blocked)
+			for script, reasons := range t.planner.Unsynced() {
+				blocked[script] = reasons[0]
+			}
+			changes = append(t.planner.Observe(now, t.mode(), blocked), t.planner.ObserveSlots(unread)...)
 		})
 		for i := 0; err == nil && i < len(changes); i++ {
 			_, err = t.submit(ctx, changes[i])

@@ -1,6 +1,7 @@
 package dispatcher
 
 import (
+	"context"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -8,7 +9,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/sources"
 	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // Metrics are a dispatcher's Prometheus series. Only the leader has those of the workspace's state. A nil *Metrics records nothing.
@@ -111,26 +114,33 @@ func (t *term) gaugeTags(gauge gauges) {
 }
 
 func (t *term) gaugeTriggers(gauge gauges) {
-	reply, err := t.describeTriggers()
+	reply, err := t.describeTriggers(context.Background())
 	if err != nil {
 		return
 	}
-	for name, feed := range reply.Triggers.Feeds {
-		gauge("trigger_waiting_records", "Records in the script's inbox.", float64(feed.Records), "trigger", name)
-		source, runs := reply.Triggers.Sources[feed.Source]
-		if !runs {
-			continue
+	retained := func(name string, status triggers.Status) {
+		if status.RetainedBytes != nil {
+			gauge("trigger_retained_bytes", "WAL that the source database keeps for the trigger.", float64(*status.RetainedBytes), "trigger", name)
 		}
-		gauge("trigger_up", "1 while a source that should run is connected.", oneIf(source.Connected && source.Faults[name] == nil), "trigger", name)
+	}
+	var deployed []string
+	for name, feed := range reply.Triggers.Feeds {
+		deployed = append(deployed, feed.Source)
+		gauge("trigger_waiting_records", "Records in the script's inbox.", float64(feed.Records), "trigger", name)
+		source, runs := reply.Triggers.Source(feed.Source)
+		if runs {
+			gauge("trigger_up", "1 while a source that should run is connected.", oneIf(source.Connected && source.Faults[name] == nil), "trigger", name)
+		}
 		if source.Lag != nil {
 			gauge("trigger_lag_records", "Records that the source has yet to send.", float64(*source.Lag), "trigger", name)
 		}
 		if source.LagBytes != nil {
 			gauge("trigger_lag_bytes", "Bytes that the source has yet to send.", float64(*source.LagBytes), "trigger", name)
 		}
-		if source.RetainedBytes != nil {
-			gauge("trigger_retained_bytes", "WAL that the source database keeps for the trigger.", float64(*source.RetainedBytes), "trigger", name)
-		}
+		retained(name, source.Status)
+	}
+	for _, slot := range sources.Removed(reply.Triggers.Slots, deployed) {
+		retained(slot.Source, slot.Status)
 	}
 }
 

@@ -31,7 +31,7 @@ func init() {
 		},
 		WhileStopped: func(file triggers.Spec) string {
 			return fmt.Sprintf("Postgres keeps its log for the slot %s until that is read again, which can fill its disk\n"+
-				"  fix: if nothing will read it, run SELECT pg_drop_replication_slot('%[1]s')", checked(file).Slot)
+				"  fix: if nothing will read it, remove its triggers and run `millrace triggers drop-slot %[1]s`, or run SELECT pg_drop_replication_slot('%[1]s')", checked(file).Slot)
 		},
 		Open: openPostgres,
 	}
@@ -56,4 +56,13 @@ func openPostgres(members []Member, resource triggers.Spec) (Opened, error) {
 		return confirm()
 	}
 	return Opened{Source: source, Hosts: source.Hosts()}, nil
+}
+
+// SlotOf gives the resource and the slot that a source's name stands for. Both are empty for a source of another kind.
+func SlotOf(source string) (resource, slot string) {
+	shared, isPostgres := strings.CutPrefix(source, Postgres+":")
+	if i := strings.LastIndexByte(shared, ':'); isPostgres && i >= 0 {
+		return shared[:i], shared[i+1:]
+	}
+	return "", ""
 }

@@ -36,6 +36,9 @@ func (p *Planner) delivered(e *jobs.Delivered) error {
 		progress = progress.Remembering(e.Pushed)
 	}
 	p.Sources[e.Source] = progress
+	if len(e.Items) > 0 {
+		p.staged(e.Source, "")
+	}
 	for _, item := range e.Items {
 		p.takeIn(item)
 	}
@@ -91,6 +94,8 @@ type FeedStanding struct {
 	Held    *jobs.Run         `json:"held,omitempty"`
 	Resyncs int               `json:"resyncs,omitempty"`
 	Notices []triggers.Notice `json:"notices,omitempty"`
+	// Gap is set while the trigger needs a resync.
+	Gap *Gap `json:"gap,omitempty"`
 }
 
 // Feeds describes the triggers of the current deployment, by name.
@@ -104,7 +109,7 @@ func (p *Planner) Feeds() map[string]FeedStanding {
 
 func (p *Planner) standingOf(feed *jobs.Feed) FeedStanding {
 	progress := p.Sources[feed.Source]
-	s := FeedStanding{Source: feed.Source, Paused: p.Paused[feed.Name], Resyncs: progress.Resyncs[feed.Name], Notices: progress.Notices}
+	s := FeedStanding{Source: feed.Source, Paused: p.Paused[feed.Name], Resyncs: progress.Resyncs[feed.Name], Notices: progress.Notices, Gap: p.gapOf(feed)}
 	n := p.Nodes[feed.Script]
 	if n == nil {
 		return s

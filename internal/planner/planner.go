@@ -114,6 +114,15 @@ func (p *Planner) fold(e jobs.Event) error {
 	case e.Observed != nil:
 		p.observed(e.Observed)
 		return nil
+	case e.Gapped != nil:
+		p.gapped(e.Gapped)
+		return nil
+	case e.Staged != nil:
+		p.staged(e.Staged.Source, e.Staged.Prefix)
+		return nil
+	case e.SlotReleased != nil:
+		p.slotReleased(e.SlotReleased)
+		return nil
 	case e.Alerted != nil:
 		p.alerted(e.Alerted)
 		return nil

@@ -49,7 +49,8 @@ type state struct {
 	// Writing holds the start of each change by hand that has not been reported.
 	Writing map[string]time.Time `json:"writing,omitempty"`
 	// Sources outlast their trigger files, so that one which comes back goes on where it was.
-	Sources map[string]triggers.Progress `json:"sources,omitempty"`
+	Sources     map[string]triggers.Progress `json:"sources,omitempty"`
+	SourceFacts map[string]sourceFacts       `json:"source_facts,omitempty"`
 	// Paused holds the names of feeds.
 	Paused map[string]bool `json:"paused,omitempty"`
 	Upkeep upkeep          `json:"upkeep,omitzero"`

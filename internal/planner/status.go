@@ -49,13 +49,13 @@ type Standing struct {
 
 // Standings describes those of the scripts that are deployed.
 func (p *Planner) Standings(scripts []string, now time.Time) map[string]Standing {
-	standings := map[string]Standing{}
+	standings, unsynced := map[string]Standing{}, p.Unsynced()
 	for _, script := range scripts {
 		v, n := p.graph.vertices[script], p.Nodes[script]
 		if v == nil {
 			continue
 		}
-		s := Standing{Changes: map[assets.Asset]Change{}}
+		s := Standing{Changes: map[assets.Asset]Change{}, Blocked: unsynced[script]}
 		for _, asset := range v.Writes {
 			if change, changed := p.Changes[asset]; changed {
 				s.Changes[asset] = change

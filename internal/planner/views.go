@@ -122,6 +122,9 @@ type References struct {
 // References returns the present ones.
 func (p *Planner) References() References {
 	refs := References{Deployments: append([]string{p.Plan.Deployment}, p.Earlier...)}
+	for _, deployments := range p.SlotDeployments() {
+		refs.Deployments = append(refs.Deployments, deployments...)
+	}
 	keep := func(r *jobs.Run) {
 		refs.Deployments = append(refs.Deployments, r.Deployment)
 		refs.Runs = append(refs.Runs, r.ID)

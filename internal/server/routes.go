@@ -65,6 +65,7 @@ func (s *Server) endpoints() map[access.Scope]map[string]endpoint {
 			"PUT /variables/{path...}": s.setVariable,
 			"PUT /drafts":              s.saveDraft,
 			"POST /lakes/restore":      s.restore,
+			"POST /triggers/drop-slot": s.dropSlot,
 		},
 		access.Admin: {
 			// Its answer holds the catalog's password and the storage's key.

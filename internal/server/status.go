@@ -57,7 +57,9 @@ func (s *Server) status(r *http.Request) (any, error) {
 			status.Assets = append(status.Assets, entry)
 		}
 	}
-	return status, nil
+	slots, err := s.slotStatuses(ctx, d)
+	status.OK, status.Assets = status.OK && len(slots) == 0, append(status.Assets, slots...)
+	return status, err
 }
 
 func timeOrNull(t time.Time) *time.Time {

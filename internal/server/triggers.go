@@ -26,9 +26,10 @@ const (
 )
 
 func (s *Server) listTriggers(r *http.Request) (any, error) {
-	return s.describeTriggers(r.Context(), func(deploy.Trigger) bool { return true })
+	return s.describeTriggers(r.Context(), nil)
 }
 
+// describeTriggers gives the chosen triggers, or with no choice all of them and the slots of removed ones.
 func (s *Server) describeTriggers(ctx context.Context, chosen func(deploy.Trigger) bool) (api.Triggers, error) {
 	list := api.Triggers{Triggers: []api.Trigger{}}
 	reply, err := s.call(ctx, leader.Call{Triggers: true})
@@ -40,19 +41,26 @@ func (s *Server) describeTriggers(ctx context.Context, chosen func(deploy.Trigge
 		return list, err
 	}
 	for _, t := range d.Triggers {
-		if chosen(t) {
+		if chosen == nil || chosen(t) {
 			list.Triggers = append(list.Triggers, describeTrigger(d, t, reply.Triggers))
+		}
+	}
+	if chosen == nil {
+		for _, slot := range removedSlots(d, reply.Triggers) {
+			list.Triggers = append(list.Triggers, describeRemovedSlot(slot))
 		}
 	}
 	return list, nil
 }
 
 func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) api.Trigger {
-	feed, source := known.Feeds[t.Name], known.Sources[t.Source].For(t.Name)
+	source, _ := known.Source(t.Source)
+	feed, source := known.Feeds[t.Name], source.For(t.Name)
 	described := api.Trigger{
 		Path: t.Path, Kind: t.Kind, Script: t.Script, Waiting: feed.Records, Warnings: append([]string{}, source.Warnings...),
 		Position: source.Position, Lag: source.Lag, LagBytes: source.LagBytes, RetainedBytes: source.RetainedBytes,
 	}
+	_, described.Slot = kinds.SlotOf(t.Source)
 	described.State, described.Reason = stateOf(d, t, known)
 	if source.Error != "" {
 		described.LastError, described.LastErrorAt = source.Error, &source.ErrorAt
@@ -89,6 +97,8 @@ func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (ap
 		return api.TriggerPaused, "it shares its connection with " + d.Triggers[pausedBy].Path + ", which is paused"
 	case source.NeedsResync:
 		return api.TriggerNeedsResync, fmt.Sprintf("run `millrace triggers resync %s`", t.Path)
+	case feed.Gap != nil && !feed.Gap.Asked && !runs:
+		return api.TriggerNeedsResync, feed.Gap.Detail
 	case feed.Held != nil:
 		return api.TriggerHeld, fmt.Sprintf("mend the script, or run `millrace runs retry %.8s` or `millrace runs skip %.8[1]s`", feed.Held.ID)
 	case !known.Mode.Schedules || !runs && !strings.HasPrefix(t.Script, known.Mode.Prefix):

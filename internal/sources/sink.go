@@ -19,14 +19,22 @@ import (
 // Shelf keeps the parts of batches.
 type Shelf struct{ storage.Shelf }
 
-// Store implements triggers.Store. An hour's parts share a folder, which keeps each small.
+// Store implements triggers.Store.
 func (s Shelf) Store(ctx context.Context, part io.Reader) (string, error) {
-	now := time.Now()
-	name := now.UTC().Format("2006-01-02T15") + "/" + rand.Text()
-	if _, err := s.Shelf.Store.Put(ctx, s.Prefix+name, part, now); err != nil {
-		return "", fmt.Errorf("store a batch: %w", err)
+	name := partName(time.Now())
+	_, err := s.put(ctx, name, part)
+	return name, err
+}
+
+// partName puts an hour's parts in one folder, which keeps each small.
+func partName(now time.Time) string { return now.UTC().Format("2006-01-02T15") + "/" + rand.Text() }
+
+func (s Shelf) put(ctx context.Context, name string, part io.Reader) (size int64, err error) {
+	stored, err := s.Shelf.Store.Put(ctx, s.Prefix+name, part, time.Now())
+	if err != nil {
+		return 0, fmt.Errorf("store a batch: %w", err)
 	}
-	return name, nil
+	return stored.Size, nil
 }
 
 // DeliveryOf addresses a batch to its trigger's script.
@@ -34,15 +42,10 @@ func DeliveryOf(t deploy.Trigger, batch triggers.Batch) jobs.Delivery {
 	return jobs.Delivery{Script: t.Script, Stamp: rand.Text(), Batch: jobs.Batch{Batch: batch, Kind: t.Kind}}
 }
 
-// Store implements triggers.Sink.
-func (s *source) Store(ctx context.Context, part io.Reader) (string, error) {
-	return Shelf{s.set.Batches}.Store(ctx, part)
-}
-
 // Progress implements triggers.Sink.
 func (s *source) Progress(context.Context) (progress triggers.Progress, err error) {
 	_, err = s.set.log.Read(func(p *planner.Planner) { progress = p.Progress(s.name) })
-	s.sequence = progress.Sequence
+	s.sequence, s.resyncs, s.connectedAt = progress.Sequence, progress.Resyncs, time.Time{}
 	return progress, err
 }
 
@@ -57,6 +60,8 @@ func (s *source) HandOff(ctx context.Context, step triggers.Step, batches ...tri
 		event.Items = append(event.Items, DeliveryOf(s.spec.Triggers[i], batch))
 	}
 	if len(batches) > 0 {
+		// From here on only the log can tell whether the parts are needed.
+		s.endStaging()
 		faults.Pass(faults.BeforeHandOff)
 	}
 	if err := s.set.log.Submit(ctx, jobs.Event{Delivered: event}); err != nil {

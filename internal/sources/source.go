@@ -29,6 +29,12 @@ type source struct {
 	mask secrets.Mask
 	// sequence is that of the progress as this source last saw or moved it.
 	sequence uint64
+	// resyncs are those that the connection began with, and connectedAt is the time of its first report.
+	resyncs     map[string]int
+	connectedAt time.Time
+
+	storing sync.Mutex
+	staging staging
 
 	mu    sync.Mutex
 	state leader.SourceState
@@ -46,6 +52,8 @@ func (s *source) Run(ctx context.Context, from triggers.Progress, to triggers.Si
 			err = fmt.Errorf("the %s adapter crashed: %v", s.spec.Triggers[0].Kind, cause)
 		}
 	}()
+	s.discardAbandoned(ctx)
+	defer s.discardStaged(ctx)
 	opened, err := s.open(ctx)
 	if err != nil {
 		return err
@@ -90,6 +98,13 @@ func isRemote(host string) bool {
 func (s *source) failed(err error) {
 	text := s.mask.Text(err.Error())
 	fault, known := errors.AsType[*triggers.Fault](err)
+	if known && fault.NeedsResync {
+		all := map[string]*triggers.Fault{}
+		for _, t := range s.spec.Triggers {
+			all[t.Name] = fault
+		}
+		s.logGaps(triggers.Status{Faults: all})
+	}
 	s.update(func(state *leader.SourceState) {
 		if state.Connected || state.Error != text {
 			s.set.Logger.Warn(fmt.Sprintf("%s: %s", s.spec.Triggers[0].File, text))
@@ -100,6 +115,10 @@ func (s *source) failed(err error) {
 
 // Report implements triggers.Sink.
 func (s *source) Report(status triggers.Status) {
+	if s.connectedAt.IsZero() {
+		s.connectedAt = time.Now()
+	}
+	s.logGaps(status)
 	s.update(func(state *leader.SourceState) {
 		for _, warning := range status.Warnings {
 			if !slices.Contains(state.Warnings, warning) {

@@ -52,11 +52,13 @@ type Set struct {
 
 	mu      sync.Mutex
 	running map[string]*source
+	// measurements holds the latest of each slot.
+	measurements map[string]*measurement
 }
 
 // New starts nothing.
 func New(config Config, log Log) *Set {
-	return &Set{Config: config, log: log, wake: make(chan struct{}, 1), running: map[string]*source{}}
+	return &Set{Config: config, log: log, wake: make(chan struct{}, 1), running: map[string]*source{}, measurements: map[string]*measurement{}}
 }
 
 // Review has the set look again at what should run.

@@ -32,6 +32,11 @@ type Event struct {
 	Delivered *Delivered `json:"delivered,omitempty"`
 	Called    *Called    `json:"called,omitempty"`
 
+	// What became of a source.
+	Gapped       *Gapped       `json:"gapped,omitempty"`
+	Staged       *Staged       `json:"staged,omitempty"`
+	SlotReleased *SlotReleased `json:"slot_released,omitempty"`
+
 	// What the leader has seen and told.
 	Observed *Observed `json:"observed,omitempty"`
 	Alerted  *Alerted  `json:"alerted,omitempty"`
