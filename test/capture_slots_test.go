@@ -2,6 +2,7 @@ package test
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"testing"
@@ -56,6 +57,8 @@ func TestARemovedTriggersSlotIsListedAndAlertsUntilItIsDropped(t *testing.T) {
 	c.awaitSource("SELECT bool_or(active) FROM pg_replication_slots", "f")
 	c.expectGrowth("items", "removed")
 	testenv.Eventually(t, "the alert is sent", func() bool { return len(slack.with("is blocked", "millrace triggers drop-slot lake")) == 1 })
+	_, metrics := send(t, must(http.NewRequestWithContext(t.Context(), http.MethodGet, listeningAt.FindStringSubmatch(c.dev.String())[1]+"/metrics", nil)))
+	contains(t, metrics, `millrace_trigger_retained_bytes{trigger="postgres:f/p/db:lake"}`)
 	c.exits(1, "pipeline", "status", "p").says("millrace triggers drop-slot lake")
 	c.stop()
 	c.exits(1, "pipeline", "status", "p").says("millrace triggers drop-slot lake")

@@ -27,8 +27,8 @@ function Triggers({ triggers }: { triggers: Trigger[] }): VNode {
           const paused = state === "paused" || state === "pausing";
           const notes = new Set([reason, trigger.last_error && !reason.includes(trigger.last_error) && `Last error: ${trigger.last_error}`, ...(trigger.warnings ?? [])]);
           return (
-            <tr key={path}>
-              <td><a class="plain" href={links.node(script)} title={trigger.position}>{path}</a></td>
+            <tr key={state === "removed" ? reason : path}>
+              <td>{state === "removed" ? path : <a class="plain" href={links.node(script)} title={trigger.position}>{path}</a>}</td>
               <td>{kind}</td>
               <td>{state === "running" ? <Status state="listening" label="running" /> : <Status state={state} />}</td>
               <td class="number">{lagOf(trigger)}</td>
@@ -36,7 +36,7 @@ function Triggers({ triggers }: { triggers: Trigger[] }): VNode {
               <td class="number">{retained !== null && bytes(retained)}</td>
               <td class="notes">{[...notes].filter(Boolean).map((note) => <p class="prose muted">{note}</p>)}{holder && <a href={links.run(holder)}>See the run that holds it</a>}</td>
               <td>
-                {state !== "disabled" && (
+                {state !== "disabled" && state !== "removed" && (
                   <Button icon={paused ? "play" : "pause"} needs="run" disabled={action.busy}
                     onClick={() => { action.perform(() => post("/triggers/steer", { trigger: path, action: paused ? "resume" : "pause" })); }}>
                     {paused ? "Resume" : "Pause"}

@@ -7,7 +7,7 @@ export type Tone = "good" | "bad" | "warn" | "busy" | "quiet";
 const looks: [Tone, IconName, string[]][] = [
   ["good", "check", ["succeeded", "fresh", "made", "passed", "ready", "listening"]],
   ["bad", "cross", ["failed", "failing", "refused", "error"]],
-  ["bad", "ban", ["blocked", "held", "needs_resync", "unserved"]],
+  ["bad", "ban", ["blocked", "held", "needs_resync", "removed", "unserved"]],
   ["warn", "warning", ["stale", "warned", "warning", "full"]],
   ["warn", "retry", ["retrying"]],
   ["busy", "spinner", ["running", "connecting"]],
