@@ -57,7 +57,7 @@ prerequisites:
 	@scripts/install-tools.sh prerequisites
 
 servers: downloads
-	@scripts/install-tools.sh fake-gcs-server versitygw
+	@scripts/install-tools.sh curl lsof oldest-nats fake-gcs-server versitygw
 
 downloads:
 	@scripts/install-tools.sh ps postgres postgres18 pgbouncer minio azurite duckdb-azure kafka elasticmq mosquitto rabbitmq chromium \

@@ -2,7 +2,7 @@
 # Makes sure that each named tool is there, installing it under .tools/ if it can.
 # Usage: install-tools.sh [prerequisites] [ps] [postgres] [postgres18] [pgbouncer] [minio] [azurite] [fake-gcs-server] [duckdb-azure]
 #                         [kafka] [elasticmq] [mosquitto] [rabbitmq] [chromium] [helm] [kubernetes] [crds] [prometheus] [compose]
-#                         [versitygw] [buildah] [actionlint] [golangci-lint]
+#                         [versitygw] [buildah] [actionlint] [golangci-lint] [curl] [lsof] [oldest-nats]
 set -euo pipefail
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
 
@@ -13,6 +13,7 @@ azurite_version=3.35.0
 fake_gcs_version=1.56.1
 kafka_version=4.4.0
 elasticmq_version=1.7.1
+oldest_nats_version=2.10.27
 mosquitto_version=2.0.20
 rabbitmq_version=4.2.5
 helm_version=4.2.0
@@ -125,6 +126,14 @@ for tool in "$@"; do
 		;;
 	ps)
 		has ps || from_apt procps || lacks ps "install procps"
+		;;
+	curl | lsof)
+		has "$tool" || from_apt "$tool" || lacks "$tool" "install it"
+		;;
+	oldest-nats)
+		has nats-server-oldest || { from_go oldest-nats "github.com/nats-io/nats-server/v2@v$oldest_nats_version" &&
+			mv "$tools/oldest-nats/bin/nats-server" "$tools/oldest-nats/bin/nats-server-oldest"; } ||
+			lacks "NATS $oldest_nats_version" "check that Go can reach its module proxy"
 		;;
 	postgres)
 		has initdb || from_conda postgres postgresql || from_apt postgresql ||

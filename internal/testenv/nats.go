@@ -67,11 +67,21 @@ func NewNATS(config string) (*Broker, error) {
 	if err != nil {
 		return nil, fmt.Errorf("build nats-server: %w", err)
 	}
-	return startBroker(recipe{
+	return startBroker(natsRecipe(strings.TrimSpace(string(program)), config))
+}
+
+// OldestNATS is NATSBroker for the last release of the oldest series that Millrace supports.
+func OldestNATS(t testing.TB, config string) *Broker {
+	t.Helper()
+	return ownBroker(t, natsRecipe(Program(t, "nats-server-oldest"), config))
+}
+
+func natsRecipe(program, config string) recipe {
+	return recipe{
 		name: "nats", stopSignal: "KILL",
 		command: func(dir, port string) ([]string, error) {
 			file := filepath.Join(dir, "nats.conf")
-			line := []string{strings.TrimSpace(string(program)), "--config", file, "--jetstream", "--store_dir", dir, "--addr", "127.0.0.1", "--port", port}
+			line := []string{program, "--config", file, "--jetstream", "--store_dir", dir, "--addr", "127.0.0.1", "--port", port}
 			return line, writeLines(file, "host: 127.0.0.1", config)
 		},
 		ready: func(address string) error {
@@ -85,7 +95,7 @@ func NewNATS(config string) (*Broker, error) {
 			_, err = conn.Read(make([]byte, 1))
 			return err
 		},
-	})
+	}
 }
 
 var natsProgram = sync.OnceValues(exec.Command("go", "tool", "-n", "nats-server").Output)

@@ -41,16 +41,12 @@ type Log struct {
 // OpenLog opens the workspace's log, and makes it if there is none.
 func OpenLog(ctx context.Context, js jetstream.JetStream, workspace string, bodies Bodies) (*Log, error) {
 	name, subject := Name(workspace, "log"), Subject(workspace, "log")
-	replicas, err := Replicas(js)
-	if err != nil {
-		return nil, fmt.Errorf("open the event log: %w", err)
-	}
 	stream, err := js.Stream(ctx, name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: name, Subjects: []string{subject}, Storage: jetstream.FileStorage, Replicas: replicas,
+		stream, err = placeStream(ctx, js, jetstream.StreamConfig{
+			Name: name, Subjects: []string{subject}, Storage: jetstream.FileStorage,
 			Discard: jetstream.DiscardNew, Metadata: map[string]string{logIDKey: uuid.NewString()},
-		})
+		}, js.CreateStream)
 	}
 	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
 		stream, err = js.Stream(ctx, name)
@@ -133,6 +129,11 @@ func (l *Log) offer(ctx context.Context, msg *nats.Msg, last uint64, repeated bo
 	case err == nil:
 		return true, nil
 	case !refused && !l.js.Conn().IsClosed():
+		return false, err
+	case refused && refusal.Description == fullStream:
+		if err := grow(ctx, l.js, l.stream.CachedInfo().Config.Name); err != nil {
+			return true, fmt.Errorf("append to the event log: %w", err)
+		}
 		return false, err
 	case !refused || refusal.ErrorCode != jetstream.JSErrCodeStreamWrongLastSequence && refusal.ErrorCode != jetstream.JSErrCodeStreamWrongLastSequenceConstant:
 		return true, fmt.Errorf("append to the event log: %w", err)

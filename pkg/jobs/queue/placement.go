@@ -120,13 +120,11 @@ func placeStream(ctx context.Context, js jetstream.JetStream, config jetstream.S
 	})
 }
 
-// growIfFull doubles the max_bytes of a stream that has refused a message for want of room.
-// The log is trimmed only after an append, so a full one would stay so.
-func growIfFull(ctx context.Context, js jetstream.JetStream, name string, refusal *jetstream.APIError) (grown bool, err error) {
-	// The code is that of any failed store, so only the text tells.
-	if refusal.Description != "maximum bytes exceeded" {
-		return false, refusal
-	}
+// fullStream is the text of the refusal, whose code is that of any failed store.
+const fullStream = "maximum bytes exceeded"
+
+// grow doubles a stream's max_bytes. The log is trimmed only after an append, so a full one would stay so.
+func grow(ctx context.Context, js jetstream.JetStream, name string) error {
 	stream, err := js.Stream(ctx, name)
 	if err == nil {
 		config := stream.CachedInfo().Config
@@ -134,7 +132,7 @@ func growIfFull(ctx context.Context, js jetstream.JetStream, name string, refusa
 		_, err = js.UpdateStream(ctx, config)
 	}
 	if err != nil {
-		return false, fmt.Errorf("the stream %s is full, and its max_bytes cannot be raised: %w\n  fix: give the NATS account more storage", name, err)
+		return fmt.Errorf("the stream %s is full, and its max_bytes cannot be raised: %w\n  fix: give the NATS account more storage", name, err)
 	}
-	return true, nil
+	return nil
 }
