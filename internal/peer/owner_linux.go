@@ -94,7 +94,7 @@ func fromProc(client, server netip.AddrPort) (socket, error) {
 		return port == uint64(want.Port()) && ip.Equal(want.Addr().AsSlice())
 	}
 	// An IPv6 socket may be connected to an IPv4 address.
-	for _, table := range []func() (procfs.NetTCP, error){proc.NetTCP, proc.NetTCP6} {
+	for _, table := range []func() (procfs.NetTCP, error){proc.NetTCP, proc.NetTCP6} { //nolint:staticcheck // It is for where netlink fails.
 		rows, err := table()
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return socket{}, err

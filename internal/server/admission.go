@@ -5,13 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
-
-	"github.com/millrace/millrace/internal/yamltext"
 )
 
 const (
@@ -24,9 +23,11 @@ const (
 	headerUnit = 64 << 10
 
 	// largeBodyBytes is how much of large bodies is in memory at once. Decoding and storing one takes several times its size.
-	largeBodyBytes = 64 << 20
+	largeBodyBytes = 48 << 20
 	// heaviestBody is the most that one body counts for. Two such never fit together, and one need not wait until all else has ended.
-	heaviestBody = 40 << 20
+	heaviestBody = 32 << 20
+	// collectAfter is the size of body whose garbage is collected before another is let in. Left alone, the heap would double first.
+	collectAfter = 8 << 20
 	// Small bodies have a share of their own, so that they never wait behind a large one.
 	smallBody      = 1 << 20
 	smallBodyBytes = 16 << 20
@@ -173,21 +174,31 @@ func (t *ticket) wait(of *semaphore.Weighted, n int64, what string) (release fun
 }
 
 // holdBody waits until a body of that size may be in memory.
-func (t *ticket) holdBody(size int64) (err error) {
+func (t *ticket) holdBody(size int64) error {
 	share := t.large
 	if size <= smallBody {
 		share = t.small
 	}
-	t.freeBody, err = t.wait(share, min(size, heaviestBody), "memory for a body of "+yamltext.SizeText(size))
-	return err
+	release, err := t.wait(share, min(size, heaviestBody), "memory")
+	if err != nil {
+		return err
+	}
+	t.freeBody = sync.OnceFunc(func() {
+		if size >= collectAfter {
+			runtime.GC()
+		}
+		release()
+	})
+	t.undo = append(t.undo, t.freeBody)
+	return nil
 }
 
 // dropBody is for a request that goes on long after its body has been stored.
 func dropBody(r *http.Request) {
+	r.Body = http.NoBody
 	if t := ticketOf(r.Context()); t.freeBody != nil {
 		t.freeBody()
 	}
-	r.Body = http.NoBody
 }
 
 func (t *ticket) end() {

@@ -17,6 +17,7 @@ import (
 	"github.com/emersion/go-message/mail"
 
 	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/triggers/internal/jsonsize"
 )
 
 const (
@@ -24,7 +25,12 @@ const (
 	inlineLimit = 1 << 20
 	partLimit   = 1000
 	mailExtra   = "mail"
+	// textLimit bounds the text that goes into a mail's arguments, once it is JSON.
+	textLimit = 48 << 20
 )
+
+// ErrTooLarge refuses a mail for good.
+var ErrTooLarge = fmt.Errorf("the mail's text is over %d MiB as JSON; send it as an attachment", textLimit>>20)
 
 // Save stores a file of a mail under a name that is unique within the folder, and returns its S3Object.
 type Save func(folder, name string, content []byte) (json.RawMessage, error)
@@ -49,6 +55,8 @@ type parsed struct {
 	Text        *string      `json:"text_body"`
 	HTML        *string      `json:"html_body"`
 	Attachments []attachment `json:"attachments"`
+	// size counts the text so far.
+	size int
 }
 
 type header struct {
@@ -115,10 +123,10 @@ func (p *parsed) add(part *message.Entity, folder string, save Save) (err error)
 		switch {
 		case (kind == "text/plain" || kind == "") && p.Text == nil:
 			p.Text = new(string(content))
-			return nil
+			return p.count(*p.Text)
 		case kind == "text/html" && p.HTML == nil:
 			p.HTML = new(string(content))
-			return nil
+			return p.count(*p.HTML)
 		}
 	}
 	a := attachment{Headers: headersOf(part.Header), Filename: filename}
@@ -126,18 +134,32 @@ func (p *parsed) add(part *message.Entity, folder string, save Save) (err error)
 		return err
 	}
 	if a.Body = a.File; strings.HasPrefix(kind, "text/") && len(content) <= inlineLimit && utf8.Valid(content) {
-		a.Body = string(content)
+		text := string(content)
+		a.Body, err = text, p.count(text)
+	}
+	for _, h := range a.Headers {
+		err = cmp.Or(err, p.count(h.Name+h.Value))
 	}
 	p.Attachments = append(p.Attachments, a)
+	return err
+}
+
+func (p *parsed) count(text string) error {
+	if p.size += jsonsize.Of(text); p.size > textLimit {
+		return ErrTooLarge
+	}
 	return nil
 }
 
-// Record is the mail as one of its recipients gets it.
+// Record is the mail as one of its recipients gets it. The two share their payload.
 func (m Mail) Record(recipient string, at time.Time) (triggers.Record, error) {
 	_, m.stored.Extra = Split(recipient)
 	details, err := json.Marshal(m.stored)
+	if m.raw == nil {
+		m.raw = []byte{} // A record's nil means a tombstone.
+	}
 	return triggers.Record{
-		Payload: append([]byte{}, m.raw...), Headers: m.headers, Source: recipient, ID: m.id, Time: at, Extras: map[string]any{mailExtra: string(details)},
+		Payload: m.raw, Headers: m.headers, Source: recipient, ID: m.id, Time: at, Extras: map[string]any{mailExtra: string(details)},
 	}, err
 }
 

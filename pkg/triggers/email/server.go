@@ -24,7 +24,7 @@ const (
 	patience        = 5 * time.Minute
 )
 
-// ErrNoMailbox refuses an address for good. After any other error, the sender tries again later.
+// ErrNoMailbox refuses an address for good. After any other error but ErrTooLarge, the sender tries again later.
 var ErrNoMailbox = errors.New("no trigger has this address")
 
 // Office is where mail goes.
@@ -106,6 +106,8 @@ func reply(err error) error {
 		return nil
 	case errors.Is(err, ErrNoMailbox):
 		return &smtp.SMTPError{Code: 550, EnhancedCode: smtp.EnhancedCode{5, 1, 1}, Message: ErrNoMailbox.Error()}
+	case errors.Is(err, ErrTooLarge):
+		return &smtp.SMTPError{Code: 552, EnhancedCode: smtp.EnhancedCode{5, 3, 4}, Message: ErrTooLarge.Error()}
 	}
 	cause, _, _ := strings.Cut(err.Error(), "\n")
 	return &smtp.SMTPError{Code: 451, EnhancedCode: smtp.EnhancedCode{4, 3, 0}, Message: "try again later: " + cause}

@@ -42,11 +42,14 @@ type Match struct {
 	Params map[string]string `json:"params"`
 }
 
-// Record gives the call the form in which it is stored.
+// Record gives the call the form in which it is stored. The two share their payload.
 func (c Call) Record(source, id string, at time.Time) (triggers.Record, error) {
 	details, err := json.Marshal(c)
+	if c.Payload == nil {
+		c.Payload = []byte{} // A record's nil means a tombstone.
+	}
 	return triggers.Record{
-		Payload: append([]byte{}, c.Payload...), Headers: c.Headers, Source: source, ID: id, Time: at, Extras: map[string]any{callExtra: string(details)},
+		Payload: c.Payload, Headers: c.Headers, Source: source, ID: id, Time: at, Extras: map[string]any{callExtra: string(details)},
 	}, err
 }
 

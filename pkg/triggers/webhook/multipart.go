@@ -42,7 +42,10 @@ func readParts(body io.Reader, boundary string, files Files) ([]byte, error) {
 		}
 		values.Add(text.name, string(value))
 	}
-	fields := fieldsOf(values)
+	fields, err := fieldsOf(values)
+	if err != nil {
+		return nil, err
+	}
 	for field, all := range objects {
 		name, value := files.Bind(field, all)
 		if _, taken := fields[name]; taken {

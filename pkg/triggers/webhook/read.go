@@ -12,12 +12,16 @@ import (
 	"net/url"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/millrace/millrace/pkg/triggers/internal/jsonsize"
 )
 
 const (
 	// BodyLimit bounds a body, apart from the files of a form.
 	BodyLimit = 32 << 20
-	formType  = "application/x-www-form-urlencoded"
+	// fieldsLimit bounds a form's fields once they are JSON.
+	fieldsLimit = 40 << 20
+	formType    = "application/x-www-form-urlencoded"
 )
 
 var byteOrderMark = []byte("\xef\xbb\xbf")
@@ -93,9 +97,9 @@ func Read(r *http.Request, files Files) (c Call, err error) {
 	if looksLikeJSON || mediaType == "" || strings.HasSuffix(mediaType, "json") {
 		c.IsJSON = json.Valid(text) && utf8.Valid(text)
 	} else if mediaType == formType {
-		c.Form = readForm(string(text))
+		c.Form, err = readForm(string(text))
 	}
-	return c, nil
+	return c, err
 }
 
 // ReadBody reads at most limit bytes.
@@ -144,22 +148,38 @@ func (c *Call) TakePayloadParameter() (err error) {
 }
 
 // readForm returns nil unless every name and value can be kept exactly.
-func readForm(text string) json.RawMessage {
+func readForm(text string) (json.RawMessage, error) {
 	values, err := url.ParseQuery(text)
 	if plain, _ := url.QueryUnescape(text); err != nil || !utf8.ValidString(plain) {
-		return nil
+		return nil, nil
 	}
-	encoded, _ := json.Marshal(fieldsOf(values)) // Text always encodes.
-	return encoded
+	fields, err := fieldsOf(values)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(fields)
 }
 
 // fieldsOf gives a list for a field that is repeated.
-func fieldsOf(values url.Values) map[string]any {
-	fields := map[string]any{}
+func fieldsOf(values url.Values) (map[string]any, error) {
+	fields, size := map[string]any{}, 0
 	for name, all := range values {
+		for _, text := range append([]string{name}, all...) {
+			if size += jsonsize.Of(text); size > fieldsLimit {
+				return nil, largeFieldsError{}
+			}
+		}
 		if fields[name] = all; len(all) == 1 {
 			fields[name] = all[0]
 		}
 	}
-	return fields
+	return fields, nil
+}
+
+type largeFieldsError struct{}
+
+func (largeFieldsError) Is(target error) bool { return target == ErrTooLarge }
+
+func (largeFieldsError) Error() string {
+	return fmt.Sprintf("the form's fields are over %d MiB as JSON\n  fix: send the large one as a file of a multipart form", fieldsLimit>>20)
 }
