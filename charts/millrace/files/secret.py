@@ -24,22 +24,33 @@ def call(method: str, name: str = "", body: object = None) -> dict[str, Any]:
         data=None if body is None else json.dumps(body).encode(),
         headers={
             "Authorization": "Bearer " + (ACCOUNT / "token").read_text().strip(),
-            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
+            "Content-Type": "application/merge-patch+json"
+            if method == "PATCH"
+            else "application/json",
         },
     )
-    https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=ACCOUNT / "ca.crt"))
+    https = urllib.request.HTTPSHandler(
+        context=ssl.create_default_context(cafile=ACCOUNT / "ca.crt")
+    )
     try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({}), https).open(request, timeout=30) as response:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({}), https).open(
+            request, timeout=30
+        ) as response:
             answer: dict[str, Any] = json.load(response)
             return answer
     except urllib.error.HTTPError as error:
         if method == "GET" and error.code == 404:
             return {}
-        sys.exit(f"Kubernetes refused to {method} the Secret {METADATA['name']}: {error.read().decode()}")
+        sys.exit(
+            f"Kubernetes refused to {method} the Secret {METADATA['name']}: {error.read().decode()}"
+        )
 
 
 def main() -> None:
-    fresh = {key: secrets.token_hex(20) for key in ("token", "nats-password", "postgres-password", "minio-password")}
+    fresh = {
+        key: secrets.token_hex(20)
+        for key in ("token", "nats-password", "postgres-password", "minio-password")
+    }
     fresh["secret-keys"] = base64.b64encode(secrets.token_bytes(32)).decode()
     stored = call("GET", METADATA["name"])
     if not stored:
@@ -47,7 +58,9 @@ def main() -> None:
         print("Made the Secret", METADATA["name"])
         return
     # The first release rendered the Secret, so the tools that applied it would now prune it. These marks are how they find it.
-    tracking = dict.fromkeys(["argocd.argoproj.io/tracking-id", "kubectl.kubernetes.io/last-applied-configuration"])
+    tracking = dict.fromkeys(
+        ["argocd.argoproj.io/tracking-id", "kubectl.kubernetes.io/last-applied-configuration"]
+    )
     metadata = {
         "annotations": METADATA["annotations"] | tracking,
         "labels": {"applyset.kubernetes.io/part-of": None},
