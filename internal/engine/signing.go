@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -20,7 +21,7 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// signingProxy is an engine's way to a storage on S3. It runs in the pool's process, and sends each of
+// signingProxy is an engine's way to the lakes in a storage on S3. It runs in the pool's process, and sends each of
 // DuckDB's requests on with the storage's own client. So a lake gets the endpoint, the proxy and the
 // authorities that objects do, and a fresh key even in the middle of a file.
 type signingProxy struct {
@@ -47,13 +48,19 @@ func (all signingProxies) addressOf(ctx context.Context, s *settings.Settings, n
 		return settings.Storage{}, err
 	}
 	proxy := &signingProxy{address: settings.Storage{Endpoint: "http://" + listener.Addr().String(), AccessKey: rand.Text(), SecretKey: "unchecked"}}
-	proxy.server.Handler = proxy.handler(name, signer)
+	var folders []string
+	for _, l := range s.Lakes {
+		if l.Storage == name {
+			folders = append(folders, s.Storages[name].URL(l.Path))
+		}
+	}
+	proxy.server.Handler = proxy.handler(name, folders, signer)
 	go func() { _ = proxy.server.Serve(listener) }() // It ends with close.
 	all[name] = proxy
 	return proxy.address, nil
 }
 
-func (p *signingProxy) handler(name string, signer http.RoundTripper) http.HandlerFunc {
+func (p *signingProxy) handler(name string, folders []string, signer http.RoundTripper) http.HandlerFunc {
 	forward := &httputil.ReverseProxy{
 		Rewrite: func(*httputil.ProxyRequest) {}, Transport: signer, ErrorLog: log.New(io.Discard, "", 0),
 		ModifyResponse: func(response *http.Response) error {
@@ -68,12 +75,24 @@ func (p *signingProxy) handler(name string, signer http.RoundTripper) http.Handl
 		},
 	}
 	return func(w http.ResponseWriter, r *http.Request) {
-		if !signedWith(r, p.address.AccessKey) {
+		if !signedWith(r, p.address.AccessKey) || !staysIn(folders, r) {
 			w.WriteHeader(http.StatusForbidden)
 			return
 		}
 		forward.ServeHTTP(w, r)
 	}
+}
+
+// staysIn keeps a path with ".." in it from reaching, with the storage's key, what lies beside the lakes.
+func staysIn(folders []string, r *http.Request) bool {
+	bucket, key, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	if key == "" && r.Method == http.MethodPost {
+		return r.URL.Query().Has("delete") // Its keys are in the body, and are taken literally.
+	} else if key == "" {
+		key = r.URL.Query().Get("prefix")
+	}
+	holds := func(folder string) bool { return strings.HasPrefix(objectScheme+bucket+"/"+key, folder) }
+	return slices.ContainsFunc(folders, holds) && !slices.Contains(strings.Split(key, "/"), "..")
 }
 
 func signedWith(r *http.Request, accessKey string) bool {
