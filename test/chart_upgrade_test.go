@@ -63,7 +63,7 @@ func TestAnUpgradeFromTheFirstChartKeepsItsObjectsAndItsSecretWithoutMinIO(t *te
 	server := r.get("statefulsets/millrace-minio").text("spec")
 	contains(t, server, `"storage":"5Gi"`, `"memory":"1Gi"`, `"disk":"ssd"`)
 	if strings.Contains(server, "minio/minio") {
-		t.Errorf("MinIO must still be pulled: %s", server)
+		t.Fatalf("MinIO must still be pulled: %s", server)
 	}
 	r.expectSecret(secret)
 	keepsItsPipeline(w, all)

@@ -57,7 +57,7 @@ def main() -> None:
         call("POST", body={"metadata": METADATA, "stringData": fresh})
         print("Made the Secret", METADATA["name"])
         return
-    # The first release rendered the Secret, so the tools that applied it would now prune it. These marks are how they find it.
+    # The first release rendered the Secret, and the tools that applied it prune by these marks.
     tracking = dict.fromkeys(
         ["argocd.argoproj.io/tracking-id", "kubectl.kubernetes.io/last-applied-configuration"]
     )
