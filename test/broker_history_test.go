@@ -112,6 +112,9 @@ func TestAKafkaLogThatWasCutBackWaitsForADecision(t *testing.T) {
 	// The group's offset has a leader epoch, by which the broker tells where the log was cut.
 	w.ok("triggers", "resync", "regrown")
 	h.awaitRows("regrown", 35, 35)
+	// Offsets 10 to 14 are new records, and those before them are not.
+	w.ok("triggers", "resync", "shorter", "--from-start")
+	h.awaitRows("shorter", 25, 25)
 }
 
 // jetStreamSite is a stream whose consumer the trigger makes.
@@ -171,6 +174,9 @@ func TestAJetStreamStreamThatIsRestoredOrCopiedWaitsAndOneMadeAgainIsRead(t *tes
 	h.awaitDecision("events", "no longer has the message that was read at sequence 20")
 	h.awaitRows("events", 20, 20)
 	w.ok("triggers", "resync", "events")
+	h.awaitOnce("events", s.brokerChannel, 35)
+	w.ok("triggers", "resync", "events", "--from-start")
+	h.until("the stream has been read again", func() bool { return w.hasLeftOut("events") })
 	h.awaitOnce("events", s.brokerChannel, 35)
 
 	w.ok("triggers", "pause", "events")

@@ -138,7 +138,7 @@ func TestKafkasLatestIsChosenOnceAndOnlyAResyncGoesBack(t *testing.T) {
 	succeeds(t, kadm.NewClient(testenv.Kafka(t).Client(t)).CommitAllOffsets(t.Context(), c.name, start))
 	w.ok("triggers", "resync", "events")
 	w.ok("triggers", "resume", "events")
-	h.awaitValue("SELECT count(*) || ' ' || count(DISTINCT payload) FROM events", "13 9")
+	h.awaitOnce("events", c, 9)
 }
 
 func TestAKafkaGroupRebalancesWhileTheScriptIsBusy(t *testing.T) {

@@ -29,6 +29,8 @@ type Events struct {
 // Batch is one batch of a trigger.
 type Batch struct {
 	Stamp string
+	// Trigger is the name of the trigger that read it.
+	Trigger string
 	// Files are its parts, on this machine.
 	Files []string
 	// From is the first record that is wanted, and Only says that no other is. A batch with either set comes alone.
@@ -43,11 +45,11 @@ func (b Batch) identity() string {
 	return "batch " + b.Stamp
 }
 
-// narrowEvents passes over the batches that the table has taken, in whatever company, and notes
-// the others in the write. It reports whether none is left.
+// narrowEvents passes over the batches that the table has taken, in whatever company, and then the
+// records. It notes the others in the write. It reports whether none is left.
 func (s *session) narrowEvents(ctx context.Context, target *openLake, write *lake.Write) (loaded bool, err error) {
 	if s.Events == nil || len(s.Events.Batches) == 0 {
-		return false, nil
+		return s.narrowPosition(ctx, target, write)
 	}
 	asked := *write
 	asked.Objects = nil
@@ -60,8 +62,10 @@ func (s *session) narrowEvents(ctx context.Context, target *openLake, write *lak
 		}
 	}
 	s.Events.Batches = slices.DeleteFunc(s.Events.Batches, func(b Batch) bool { return !slices.Contains(asked.Objects, b.identity()) })
-	write.Objects = append(write.Objects, asked.Objects...)
-	return len(asked.Objects) == 0, nil
+	if write.Objects = append(write.Objects, asked.Objects...); len(asked.Objects) == 0 {
+		return true, nil
+	}
+	return s.narrowPositions(ctx, target, write)
 }
 
 // defineEvents makes trigger_events, if the script names it.

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -48,6 +49,7 @@ func (s *session) runManaged(ctx context.Context) (Result, error) {
 			return s.conclude(s.Managed.Target, outcome, nil, err)
 		}
 	}
+	defer os.RemoveAll(s.narrowedDir())
 	loaded, err := s.narrowGlobs(ctx, target, &write)
 	if err == nil && !loaded {
 		loaded, err = s.narrowEvents(ctx, target, &write)

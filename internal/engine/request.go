@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // Request is one DuckDB script to run.
@@ -82,6 +83,8 @@ type Managed struct {
 	Input string
 	// Versions is the rest of that identity, which may differ between the attempts of a run.
 	Versions string
+	// Position is that of the record for which the script is called, if its source keeps a log.
+	Position triggers.Position
 	// InputSnapshots makes the last change of each lake table in Reads part of
 	// the input's identity.
 	InputSnapshots bool

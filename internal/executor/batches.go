@@ -38,7 +38,7 @@ func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) 
 	for _, version := range versions {
 		b := batch{Batch: *version.Batch, stamp: version.Stamp}
 		// The parts of Postgres name their own format.
-		if b.Kind != kinds.Postgres && b.Shape != triggers.RecordFormat {
+		if b.Kind != kinds.Postgres && !triggers.HoldsRecords(b.Shape) {
 			return release, &jobs.Failure{Message: fmt.Sprintf("the batch has the format %q, which this version does not read", b.Shape), Fix: "upgrade Millrace"}
 		}
 		for i, part := range b.Parts {
@@ -117,7 +117,7 @@ func (a *attempt) eventsTable() *engine.Events {
 	}
 	for _, b := range a.batches {
 		events.Kind = b.Kind
-		events.Batches = append(events.Batches, engine.Batch{Stamp: b.stamp, Files: b.files, From: b.From, Only: b.Only})
+		events.Batches = append(events.Batches, engine.Batch{Stamp: b.stamp, Trigger: b.Trigger, Files: b.files, From: b.From, Only: b.Only})
 	}
 	return events
 }

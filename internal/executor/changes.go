@@ -47,6 +47,6 @@ func changeEvent(c postgres.Change) event {
 	maps.Copy(row, c.Row)
 	return event{
 		name: fmt.Sprintf("%s.%s %s, change %d of the commit at %s", c.Schema, c.Table, c.Op, c.Ordinal, pglogrepl.LSN(c.LSN)),
-		args: args, payload: args, extras: map[string]any{}, row: row,
+		args: args, payload: args, extras: map[string]any{}, row: row, position: c.Position(),
 	}
 }

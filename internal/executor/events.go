@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/runner"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // progressEvery bounds the calls that are made again after a crash, where they landed nothing.
@@ -25,7 +26,8 @@ const progressEvery = 250 * time.Millisecond
 // event is one record, in each of the forms in which a script may take it.
 type event struct {
 	// name says which record it is.
-	name string
+	name     string
+	position triggers.Position
 	// args are those of main.
 	args map[string]any
 	// payload and extras make a preprocessor's event. One of the older form gets legacy in the place of payload, if that is set.
@@ -114,10 +116,11 @@ type calls struct {
 	mu   sync.Mutex
 	pull func() (event, error, bool)
 	// current names the record whose call is under way. index counts those before it.
-	current string
-	index   int64
-	noted   time.Time
-	fault   error
+	current  string
+	position triggers.Position
+	index    int64
+	noted    time.Time
+	fault    error
 }
 
 // runEach calls the script once for each record, from the first that no earlier attempt got through.
@@ -172,7 +175,7 @@ func (c *calls) next(ctx context.Context) (call *runner.Call, err error) {
 	if !more || err != nil {
 		return nil, err
 	}
-	c.current = e.name
+	c.current, c.position = e.name, e.position
 	return c.callFor(e)
 }
 

@@ -36,7 +36,7 @@ func (a *attempt) yieldRecords(kind, path string, yield func(event, error) bool)
 	}
 	defer file.Close()
 	for record, err := range triggers.ReadRecords(file) {
-		e := event{name: "a " + kind + " event", extras: record.Extras}
+		e := event{name: "a " + kind + " event", extras: record.Extras, position: record.Position()}
 		if name := record.String(); name != "" {
 			e.name = name
 		}

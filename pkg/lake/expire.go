@@ -30,8 +30,11 @@ func (l *Lake) Expire(ctx context.Context, conn *sql.Conn, origin Origin, floor 
 		if err == nil && len(rows) > 0 && expired == 0 {
 			err = c.keepVersions(ctx)
 		}
-		if err != nil || len(rows) == 0 {
+		if err != nil {
 			return expired, err
+		}
+		if len(rows) == 0 {
+			return expired, c.mergePositions(ctx)
 		}
 		ids := make([]string, len(rows))
 		for i, r := range rows {
@@ -45,7 +48,7 @@ func (l *Lake) Expire(ctx context.Context, conn *sql.Conn, origin Origin, floor 
 			return expired, fmt.Errorf("expire snapshots: %w", err)
 		}
 		if expired += int64(len(rows)); len(rows) < expiryStep {
-			return expired, nil
+			return expired, c.mergePositions(ctx)
 		}
 	}
 }

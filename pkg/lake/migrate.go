@@ -30,7 +30,7 @@ func (c *Catalog) migrate(ctx context.Context, from int) error {
 	})
 }
 
-// transact needs a connection to the catalog itself, and not one through DuckDB.
+// transact commits what body does. Through DuckDB that can only be inserts and deletes.
 func (c *Catalog) transact(ctx context.Context, body func(*sql.Tx) error) error {
 	tx, err := c.db.BeginTx(ctx, nil)
 	if err != nil {
@@ -85,6 +85,19 @@ func (c *Catalog) firstFormat() string {
 
 func (c *Catalog) secondFormat() string {
 	return fmt.Sprintf(`
-		ALTER TABLE %s ADD COLUMN binding TEXT;`,
-		c.qualify("millrace_format"))
+		ALTER TABLE %s ADD COLUMN binding TEXT;
+		CREATE TABLE %[2]s (
+			table_id     BIGINT NOT NULL,
+			history      TEXT   NOT NULL,
+			first_offset BIGINT NOT NULL,
+			last_offset  BIGINT NOT NULL,
+			width        BIGINT NOT NULL,
+			gaps         TEXT   NOT NULL,
+			first_time   BIGINT NOT NULL,
+			last_time    BIGINT NOT NULL,
+			snapshot_id  BIGINT NOT NULL
+		);
+		CREATE INDEX millrace_positions_offset ON %[2]s (table_id, history, last_offset);
+		CREATE INDEX millrace_positions_width ON %[2]s (table_id, history, width);`,
+		c.qualify("millrace_format"), c.qualify("millrace_positions"))
 }

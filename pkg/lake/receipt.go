@@ -3,6 +3,7 @@ package lake
 import (
 	"context"
 	"crypto/sha256"
+	"database/sql"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -53,6 +54,8 @@ type receipt struct {
 	Checksum string `json:"checksum,omitempty"`
 	// Objects are digests of the objects of a glob that the write took.
 	Objects []string `json:"objects,omitempty"`
+	// Positions are the ranges of source positions that it took.
+	Positions []storedRange `json:"positions,omitempty"`
 	restorePoint
 }
 
@@ -190,9 +193,17 @@ func (c *Catalog) contentsOf(w Write) string {
 
 // insertReceipt records a write that changed nothing, and so has no commit to
 // carry its receipt. Without one, a stale attempt could later undo newer rows.
-func (c *Catalog) insertReceipt(ctx context.Context, tableID string, origin Origin, r receipt) error {
-	_, err := c.db.ExecContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s, NULL, %s, %s, %s, %s, %s, %d, %d, 0, 0, 0)",
-		c.writable("millrace_receipts"), receiptColumns, tableID, literal(r.Target), literal(r.Part), literal(r.Input), literal(r.Versions),
-		literal(origin.Run), r.Sequence, origin.Attempt))
-	return err
+func (c *Catalog) insertReceipt(ctx context.Context, state ledger, origin Origin, r receipt) error {
+	insert := fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s, NULL, %s, %s, %s, %s, %s, %d, %d, 0, 0, 0)",
+		c.writable("millrace_receipts"), receiptColumns, state.tableID, literal(r.Target), literal(r.Part), literal(r.Input), literal(r.Versions),
+		literal(origin.Run), r.Sequence, origin.Attempt)
+	if len(r.Positions) == 0 {
+		_, err := c.db.ExecContext(ctx, insert)
+		return err
+	}
+	// The rows that made it needless are those of the last change, so a restore to before that forgets these positions too.
+	return c.transact(ctx, func(tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, insert+"; "+c.insertPositions(state.tableID, state.lastChange, r.Positions))
+		return err
+	})
 }

@@ -133,8 +133,9 @@ func (c *Catalog) sqliteSafeguards() []safeguard {
 		return safeguard{name, definition, "DROP TRIGGER IF EXISTS " + name + "; " + definition}
 	}
 	return []safeguard{
-		trigger("millrace_receipt", isManagedCommit, c.copyReceipt(field), c.copyObjects(field, "json_each(NEW.commit_extra_info, '$.objects')")),
-		trigger("millrace_restore", isManagedCommit+" AND "+field("restored_table")+" IS NOT NULL", c.copyRestored(field)),
+		trigger("millrace_receipt", isManagedCommit, c.copyReceipt(field), c.copyObjects(field, "json_each(NEW.commit_extra_info, '$.objects')"),
+			c.copyPositions(field, "json_each(NEW.commit_extra_info, '$.positions')")),
+		trigger("millrace_restore", isManagedCommit+" AND "+field("restored_table")+" IS NOT NULL", c.copyRestored(field), c.copyRestoredPositions(field)),
 		trigger("millrace_version", isRewrite,
 			fmt.Sprintf("INSERT INTO millrace_versions VALUES (%s, NEW.snapshot_id, %s)", field("keeps.table"), field("keeps.version"))),
 	}
@@ -169,9 +170,11 @@ func (c *Catalog) postgresSafeguards() []safeguard {
 					RAISE EXCEPTION 'another writer of the table was first';
 				END IF;
 				IF stamp -> 'objects' IS NOT NULL THEN %s; END IF;
-				IF stamp -> 'restored_table' IS NOT NULL THEN %s; END IF;
+				IF stamp -> 'positions' IS NOT NULL THEN %s; END IF;
+				IF stamp -> 'restored_table' IS NOT NULL THEN %s; %s; END IF;
 				RETURN NULL;
-			END`, c.copyReceipt(field), c.copyObjects(field, "jsonb_array_elements_text(stamp -> 'objects')"), c.copyRestored(field))),
+			END`, c.copyReceipt(field), c.copyObjects(field, "jsonb_array_elements_text(stamp -> 'objects')"),
+			c.copyPositions(field, "jsonb_array_elements(stamp -> 'positions')"), c.copyRestored(field), c.copyRestoredPositions(field))),
 		trigger("millrace_version", "AFTER", "ducklake_snapshot_changes", isRewrite, `
 			DECLARE kept jsonb := NEW.commit_extra_info::jsonb -> 'keeps';
 			BEGIN

@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // Write is a managed write of staged rows.
@@ -32,10 +33,13 @@ type Write struct {
 	Input, Versions string
 	// Objects identifies each object of a glob that was staged. A table takes each once.
 	Objects []string
+	// Ranges are the source positions of the staged records, and of those that Taken had left out. A table takes each once.
+	Ranges []triggers.Range
 	// Mirror is set when the rows are what has changed in a source table.
 	Mirror *Mirror
 
 	restores restorePoint
+	looked   lookup
 }
 
 // Rules refine a strategy.
@@ -166,7 +170,7 @@ func (w Write) receipt() receipt {
 	return receipt{
 		Target: identifier(w.Table.Schema, w.Table.Name), Schema: w.Table.Schema, Table: w.Table.Name,
 		Part: storable(w.Partition), Input: storable(cmp.Or(w.Input, "run:"+w.Origin.Run)), Versions: storable(w.Versions),
-		Objects: objectDigests(w.Objects), restorePoint: w.restores,
+		Objects: objectDigests(w.Objects), Positions: storedRanges(w.Ranges), restorePoint: w.restores,
 	}
 }
 
@@ -205,6 +209,9 @@ func (w *writer) try(ctx context.Context) (Outcome, error) {
 		return outcome, err
 	}
 	if err := w.lake.refuseLoadedObjects(ctx, w.write); err != nil {
+		return Outcome{}, err
+	}
+	if err := w.lake.refuseTakenPositions(ctx, w.write, state); err != nil {
 		return Outcome{}, err
 	}
 	next.Sequence = state.sequence + 1
@@ -248,7 +255,7 @@ func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outc
 	})
 	if done == (effect{}) {
 		rollback(ctx, w.conn)
-		if err := w.lake.Catalog.insertReceipt(ctx, state.tableID, w.write.Origin, next); err != nil {
+		if err := w.lake.Catalog.insertReceipt(ctx, state, w.write.Origin, next); err != nil {
 			return Outcome{}, commitError{err}
 		}
 		return outcome, nil

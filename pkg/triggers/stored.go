@@ -19,7 +19,10 @@ import (
 )
 
 // RecordFormat is the version of a stored batch of records, which is a Parquet file. It is also such a batch's Shape.
-const RecordFormat = "records/1"
+const RecordFormat = "records/2"
+
+// HoldsRecords reports whether a batch of that Shape can be read as records. The first format lacks only their history.
+func HoldsRecords(shape string) bool { return shape == RecordFormat || shape == "records/1" }
 
 // chunkRecords is how many records pass to or from the library at once.
 const chunkRecords = 1024
@@ -51,7 +54,7 @@ type encoder struct {
 var encoders = sync.Pool{New: func() any {
 	options := []parquet.WriterOption{
 		parquet.Compression(&quickSnappy{}), parquet.DefaultEncodingFor(parquet.ByteArray, &parquet.Plain), parquet.WriteBufferSize(0),
-		parquet.KeyValueMetadata("millrace", checksumLabel+strings.Repeat("0", checksumDigits)),
+		parquet.KeyValueMetadata("millrace", RecordFormat+checksumLabel+strings.Repeat("0", checksumDigits)),
 	}
 	// A batch is read whole, so statistics would only repeat its values.
 	for _, column := range parquet.SchemaOf(row{}).Columns() {
@@ -95,7 +98,7 @@ func (e *encoder) encode(records []Record) (size int64, err error) {
 
 // A file's footer has a checksum of all its other bytes, because a reader of a damaged one may crash, or give wrong values.
 const (
-	checksumLabel  = RecordFormat + " crc32="
+	checksumLabel  = " crc32="
 	checksumDigits = 8
 )
 

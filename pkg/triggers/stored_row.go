@@ -24,6 +24,7 @@ type row struct {
 	HasPartition bool   `parquet:"has_partition"`
 	HasOffset    bool   `parquet:"has_offset"`
 	Time         int64  `parquet:"time,timestamp(microsecond)"`
+	History      string `parquet:"history,dict"`
 	// Headers and Extras are JSON. They are empty if there are no headers, and if the extras are those of the row before.
 	Headers string `parquet:"headers"`
 	Extras  string `parquet:"extras"`
@@ -52,7 +53,7 @@ var yearTenThousand = time.Date(10_000, 1, 1, 0, 0, 0, 0, time.UTC)
 func (s *row) fill(r *Record, extras map[string]any) error {
 	*s = row{
 		Payload: r.Payload, PayloadForm: formOf(r.Payload), Key: r.Key, KeyForm: formOf(r.Key),
-		Source: strings.ToValidUTF8(r.Source, "\uFFFD"), ID: strings.ToValidUTF8(r.ID, "\uFFFD"), Time: r.Time.UnixMicro(),
+		Source: strings.ToValidUTF8(r.Source, "\uFFFD"), ID: strings.ToValidUTF8(r.ID, "\uFFFD"), Time: r.Time.UnixMicro(), History: r.History,
 	}
 	// Scripts get times as JSON, which has no other years, and a sender's clock must not stop the stream.
 	if r.Time.Before(time.Time{}) || !r.Time.Before(yearTenThousand) {
@@ -96,7 +97,7 @@ func (s *row) size() int64 {
 
 // record is given the extras of the record before, and may share them.
 func (s *row) record(extras map[string]any) (Record, error) {
-	r := Record{Source: s.Source, ID: s.ID, Time: time.UnixMicro(s.Time).UTC(), Extras: extras}
+	r := Record{Source: s.Source, ID: s.ID, History: s.History, Time: time.UnixMicro(s.Time).UTC(), Extras: extras}
 	if s.PayloadForm != absent {
 		r.Payload = append([]byte{}, s.Payload...)
 	}

@@ -69,6 +69,8 @@ func (c *conn) resetGroup(ctx context.Context, extents map[partition]extent) err
 	for p, e := range extents {
 		starts.AddOffset(p.topic, p.number, e.first, -1)
 	}
+	// A process of ours that was killed is still a member. If it cannot be removed, the commit says so.
+	_ = c.leave("")
 	err := c.admin.CommitAllOffsets(ctx, c.trigger.Group, starts)
 	if errors.Is(err, kerr.UnknownMemberID) {
 		return &triggers.Fault{

@@ -1,0 +1,167 @@
+package test
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/testenv"
+)
+
+// hasLeftOut reports whether the script's newest run was given records that its table had taken.
+func (w *workspace) hasLeftOut(script string) bool {
+	return strings.Contains(w.ok("runs", "logs", w.await(script, "succeeded").ID), "records left out")
+}
+
+func TestATableTakesEachOffsetOnceUntilItIsToldToForget(t *testing.T) {
+	t.Parallel()
+	c := kafkaChannel(t, 1)
+	w := newWorkspace(t, c.loads("events", eventColumns+" WHERE CASE WHEN payload = 'a-006' THEN error('not yet') ELSE true END"))
+	c.publish(numbered(0, 5)...)
+	h := w.hostBrokers()
+	h.awaitOnce("events", c, 5)
+	w.ok("triggers", "pause", "events")
+	c.publish(numbered(5, 10)...)
+	w.ok("triggers", "resume", "events")
+	skipped := h.awaitState("events", api.TriggerHeld).HeldBy
+	w.ok("runs", "skip", skipped)
+	c.publish(numbered(10, 15)...)
+	h.awaitOnce("events", c, 10)
+
+	// The skipped offsets lie between ones that were taken.
+	w.write(c.but(keyed{"batch": keyed{"max_records": 7}}, nil).loads("events", eventColumns))
+	w.ok("runs", "retry", skipped)
+	h.awaitOnce("events", c, 15)
+	w.ok("triggers", "resync", "events", "--from-start")
+	h.until("the topic has been read again", func() bool { return w.hasLeftOut("events") })
+	h.awaitOnce("events", c, 15)
+
+	w.ok("ducklake", "restore", "events", "--before", skipped)
+	h.awaitRows("events", 10, 10)
+	w.ok("triggers", "resync", "events", "--from-start")
+	h.awaitRows("events", 15, 15)
+	h.awaitOnce("events", c, 15)
+
+	// Each record is now kept in three batches.
+	w.ok("pipeline", "replay", "events", "--since", "1h", "--full-refresh")
+	h.awaitOnce("events", c, 15)
+	w.ok("pipeline", "replay", "events", "--since", "1h", "--force")
+	h.awaitRows("events", 60, 15)
+	w.ok("query", "--write", "DROP TABLE events")
+	w.ok("triggers", "resync", "events", "--from-start")
+	h.awaitOnce("events", c, 15)
+}
+
+func TestTwoTriggersThatReadOneTopicIntoOneTableEachLoadAllOfIt(t *testing.T) {
+	t.Parallel()
+	c := kafkaChannel(t, 1)
+	w := newWorkspace(t, c.loads("events", eventColumns))
+	w.write(c.but(keyed{"group_id": c.name + "-again"}, nil).feeds("again", "events"))
+	c.publish(numbered(0, 5)...)
+	w.hostBrokers().awaitRows("events", 10, 5)
+}
+
+// copyObjects copies the objects whose keys are wanted, with their metadata.
+func copyObjects(t *testing.T, from, to settings.Storage, wanted func(key string) bool) {
+	source, target := testenv.S3Client(from), testenv.S3Client(to)
+	for pages := s3.NewListObjectsV2Paginator(source, &s3.ListObjectsV2Input{Bucket: &from.Bucket}); pages.HasMorePages(); {
+		for _, listed := range must(pages.NextPage(t.Context())).Contents {
+			if !wanted(*listed.Key) {
+				continue
+			}
+			object := must(source.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &from.Bucket, Key: listed.Key}))
+			body := must(io.ReadAll(object.Body))
+			succeeds(t, object.Body.Close())
+			must(target.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &to.Bucket, Key: listed.Key, Body: bytes.NewReader(body), Metadata: object.Metadata}))
+		}
+	}
+}
+
+func TestALogThatIsRestoredBehindItsCatalogLoadsEachPositionOnce(t *testing.T) {
+	t.Parallel()
+	f := &fleet{workspace: newWorkspace(t, nil), address: freeAddress()}
+	f.env = []string{"MILLRACE_SERVER=http://" + f.address, "MILLRACE_TOKEN=" + fleetToken}
+	newSite := func() (minio *testenv.Broker, bucket settings.Storage, catalog string) {
+		minio, bucket = testenv.OwnS3(t)
+		f.nats, catalog = testenv.NATS(t), testenv.Postgres(t)
+		f.config = fmt.Sprintf("workspace: prod\nstorages:\n  default: %s\nlakes:\n  main: {catalog: %q}\n", storageYAML(bucket), catalog)
+		return minio, bucket, catalog
+	}
+	minio, bucket, catalog := newSite()
+	topic, stream := kafkaChannel(t, 3), newJetStreamSite(t, "", nil)
+	few, source := kafkaChannel(t, 1), newCapture(t, "CREATE TABLE items (id int PRIMARY KEY, round int); INSERT INTO items VALUES (1, 0)")
+	f.write(topic.loads("clicks", eventColumns))
+	f.write(few.loads("calls", "-- $msg (text)\nSELECT $msg AS payload"))
+	f.write(stream.loads("orders", eventColumns))
+	f.write(captured("changes", "items", "append", "SELECT round FROM trigger_events"))
+	f.write(captured("versions", "items", "key=id history", "SELECT * FROM trigger_events"))
+	f.write(files{"f/p/db.resource.yaml": source.db.resource("")})
+	site := f.site(fleetToken)
+	send := func(round int) {
+		topic.publish(numbered(100*round-100, 100*round)...)
+		few.publish(numbered(2*round-2, 2*round)...)
+		stream.publish(numbered(10*round-10, 10*round)...)
+		source.exec(fmt.Sprint("UPDATE items SET round = ", round))
+	}
+	await := func(round int) {
+		expect := func(table, column string, rows int) {
+			site.awaitCell("SELECT count(DISTINCT "+column+") FROM "+table, fmt.Sprint(rows))
+			if got := site.cell("SELECT count(*) FROM " + table); got != fmt.Sprint(rows) {
+				t.Errorf("%s has %s rows for %d positions", table, got, rows)
+			}
+		}
+		expect("clicks", "payload", 100*round)
+		expect("calls", "payload", 2*round)
+		expect("orders", "payload", 10*round)
+		expect("changes", "round", round+1)
+		expect("versions", "round", round+1)
+	}
+	stop := func(programs ...*process) {
+		for _, p := range programs {
+			p.signal(syscall.SIGTERM)
+			p.expectExit(0)
+		}
+	}
+	dispatcher, worker := f.dispatcher(), f.worker("old", "default")
+	f.ok("deploy")
+	site.awaitCell("SELECT count(*) FROM changes, versions", "1")
+	// The source is to send its changes again too, as a slot does that has not been saved since.
+	source.exec("SELECT pg_copy_logical_replication_slot('lake', 'earlier')")
+	send(1)
+	await(1)
+	stop(dispatcher) // This saves a checkpoint, so that the test knows where the backup's is.
+	dispatcher = f.dispatcher()
+
+	isCheckpoint := func(key string) bool { return strings.Contains(key, "_millrace/checkpoints/") }
+	dump, saved := filepath.Join(t.TempDir(), "lake.dump"), testenv.S3(t)
+	copyObjects(t, bucket, saved, isCheckpoint)
+	send(2)
+	await(2)
+	postgresTool(t, "pg_dump", "--format=custom", "--file", dump, catalog)
+	send(3)
+	await(3)
+	copyObjects(t, bucket, saved, func(key string) bool { return !isCheckpoint(key) })
+	stop(worker, dispatcher)
+	succeeds(t, minio.Kill())
+	send(4)
+
+	_, bucket, catalog = newSite()
+	postgresTool(t, "pg_restore", "--no-owner", "--exit-on-error", "--dbname", catalog, dump)
+	copyBucket(t, saved, bucket)
+	admin := kadm.NewClient(testenv.Kafka(t).Client(t))
+	succeeds(t, must(admin.DeleteGroups(t.Context(), topic.name, few.name)).Error(), stream.client().DeleteConsumer(t.Context(), "orders", "lake"))
+	source.awaitSource("SELECT count(*) FROM pg_replication_slots WHERE active", "0")
+	source.exec("SELECT pg_drop_replication_slot('lake')", "SELECT pg_copy_logical_replication_slot('earlier', 'lake')")
+	f.dispatcher("--accept-empty-log")
+	f.worker("new", "default")
+	await(4)
+}
