@@ -39,3 +39,44 @@ sources:
 	w.write(files{"f/p/marts__dbt/models/total.sql": "select * from {{ ref('nowhere') }}", "f/p/marts__dbt/wm_dbt.yaml": "# materialize manual dbt://dwh/a/b\nthreads: 1"})
 	w.exits(1, "pipeline", "check").says("f/p/marts__dbt/models/total.sql:1", "nowhere", "wm_dbt.yaml:1: a dbt project cannot materialize")
 }
+
+func TestADbtDescriptorTakesTheRunsArgumentsAndIgnoresNoKeySilently(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, "SELECT 1")
+	const descriptor = "f/p/marts__dbt/wm_dbt.yaml"
+	w := newWorkspace(t, files{
+		"millrace.yaml":                  fmt.Sprintf("warehouses:\n  main: {url: %q}\n", db.url),
+		"f/p/marts__dbt/dbt_project.yml": "name: marts\nprofile: anything\n",
+		"f/p/marts__dbt/selectors.yml":   "selectors: [{name: nightly, definition: {method: fqn, value: days}}]",
+		descriptor: `
+engine: dbt-core-1x
+selector: nightly
+test_behavior: after_all
+env: {FOLDER: "in/{{ day }}"}
+vars:
+  run_date: "{{ day }}"
+  strict: "{{ exact }}"
+  note: "<{{note}}> for {{ target.name }}"
+  nested: {days: ["from {{ day }}"]}`,
+		"f/p/marts__dbt/models/days.sql": `select concat_ws('|', '{{ var("run_date") }}', '{{ "strict" if var("strict") else "lax" }}', '{{ var("note") }}',
+			'{{ var("nested").days[0] }}', '{{ env_var("FOLDER") }}') as line`,
+		"f/p/marts__dbt/models/days.yml":     "version: 2\nmodels: [{name: days, columns: [{name: line, data_tests: [not_null]}]}]",
+		"f/p/marts__dbt/models/unwanted.sql": "select 1 as n",
+	})
+	contains(t, w.runFails("--arg", "marts:exact=false", "--arg", "marts:note=x").only("marts").Error, descriptor, "needs the argument day")
+	built := w.run("--arg", "marts:day=2026-03-01", "--arg", "marts:exact=false", "--arg", "marts:note=a {{ 6 * 7 }}").only("marts")
+	db.expect("SELECT line FROM days", "2026-03-01|lax|<a {{ 6 * 7 }}> for millrace|from 2026-03-01|in/2026-03-01")
+	db.expect("SELECT (to_regclass('unwanted') IS NULL)::text", "true")
+	contains(t, string(built.Result), `"model.marts.days"`, `"test.marts.not_null_days_line`)
+
+	w.write(files{descriptor: `engine: fusion
+profile: {profiles_yml: mine.yml, schema: "{{ tenant }}"}
+retry_failed_nodes: {attempts: 2}
+selector: nightly
+select: [{tag: daily}, days]
+test_behavior: never
+vars: {run_date: "{{ day | upper }}", nested: {days: [1]}}
+env: {FOLDER: in}`})
+	w.exits(1, "pipeline", "check").says("ignores engine", "ignores profile.profiles_yml", "profile.schema cannot come from an argument", "ignores retry_failed_nodes",
+		"wm_dbt.yaml:4: dbt ignores select and exclude", "each entry of select", `test_behavior is "never"`, "wm_dbt.yaml:7: run_date computes from day")
+}

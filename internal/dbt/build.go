@@ -6,14 +6,15 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"maps"
 	"net/url"
+	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/runner"
 	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/internal/workspace"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -23,7 +24,7 @@ type Request struct {
 	Script     *deploy.Script
 	// URL is the warehouse's.
 	URL string
-	// Vars win over those of the project's descriptor.
+	// Vars are the run's arguments. They fill the descriptor's placeholders, and win over its variables.
 	Vars        jobs.Args
 	Env         map[string]string
 	FullRefresh bool
@@ -54,22 +55,19 @@ func Build(ctx context.Context, runners *runner.Runners, request Request) (json.
 			output[option] = value
 		}
 	}
-	maps.Copy(env, request.Env)
-
-	vars := jobs.Args{}
-	maps.Copy(vars, p.Vars)
-	maps.Copy(vars, request.Vars)
-	command := append([]string{"build"}, varsFlag(vars)...)
-	for _, selector := range p.Select {
-		command = append(command, "--select", selector)
+	fill := &filler{args: request.Vars}
+	for name, value := range request.Env {
+		// A variable's value is not the descriptor's text.
+		if env[name] = value; value == p.Env[name] {
+			env[name] = fill.text("env."+name, value, false)
+		}
 	}
-	for _, selector := range p.Exclude {
-		command = append(command, "--exclude", selector)
+	commands := buildCommands(p, fill, request.FullRefresh)
+	if fill.fault != nil {
+		fill.fault.File = request.Script.File
+		return nil, fill.fault
 	}
-	if request.FullRefresh || p.FullRefresh {
-		command = append(command, "--full-refresh")
-	}
-	r, err := invocation{files: request.Deployment.Files, project: p, command: command, output: output, env: env, log: request.Log, mask: request.Mask}.run(ctx, runners)
+	r, err := invocation{files: request.Deployment.Files, project: p, commands: commands, output: output, env: env, log: request.Log, mask: request.Mask}.run(ctx, runners)
 	if err != nil {
 		return nil, err
 	}
@@ -77,4 +75,19 @@ func Build(ctx context.Context, runners *runner.Runners, request Request) (json.
 		return nil, r.Failure
 	}
 	return json.Marshal(r.Statuses)
+}
+
+func buildCommands(p *workspace.DBTProject, fill *filler, fullRefresh bool) [][]string {
+	flags := slices.Concat(varsFlag(fill.vars(p.Vars)), fill.selection("select", p.Select...), fill.selection("exclude", p.Exclude...), fill.selection("selector", p.Selector))
+	build := append([]string{"build"}, flags...)
+	if fullRefresh || p.FullRefresh {
+		build = append(build, "--full-refresh")
+	}
+	if p.Tests != "" {
+		build = append(build, "--exclude-resource-type", "test", "--exclude-resource-type", "unit_test")
+	}
+	if p.Tests == "after_all" {
+		return [][]string{build, append([]string{"test"}, flags...)}
+	}
+	return [][]string{build}
 }

@@ -28,11 +28,11 @@ const driverFile = "millrace_dbt.py"
 
 var packages = []string{"dbt-core==1.11.16", "dbt-postgres==1.11.0"}
 
-// invocation is one dbt command on one project.
+// invocation is some dbt commands on one project, which end with the first that fails.
 type invocation struct {
-	files   map[string][]byte
-	project *workspace.DBTProject
-	command []string
+	files    map[string][]byte
+	project  *workspace.DBTProject
+	commands [][]string
 	// output is the connection, as profiles.yml has it.
 	output map[string]any
 	env    map[string]string
@@ -52,7 +52,7 @@ func (in invocation) run(ctx context.Context, runners *runner.Runners) (r report
 	p := in.project
 	output := map[string]any{"type": "postgres", "schema": p.Schema, "threads": p.Threads}
 	maps.Copy(output, in.output)
-	command, commandErr := json.Marshal(in.command)
+	commands, commandErr := json.Marshal(in.commands)
 	profile, err := json.Marshal(map[string]any{"target": p.Target, "outputs": map[string]any{p.Target: output}})
 	if err = errors.Join(err, commandErr); err != nil {
 		return r, err
@@ -62,7 +62,7 @@ func (in invocation) run(ctx context.Context, runners *runner.Runners) (r report
 	result, err := runners.Run(ctx, runner.Request{
 		Deployment: &deploy.Deployment{Files: map[string][]byte{driverFile: driver}},
 		Script:     &deploy.Script{File: driverFile, Language: deploy.Python, Packages: packages},
-		Args:       jobs.Args{"command": command, "profile": profile}, Env: env, Log: in.log, Mask: in.mask, Mounts: in,
+		Args:       jobs.Args{"commands": commands, "profile": profile}, Env: env, Log: in.log, Mask: in.mask, Mounts: in,
 	})
 	if failure, isDrivers := errors.AsType[*jobs.Failure](err); isDrivers {
 		failure.File, failure.Line = "", 0

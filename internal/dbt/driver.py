@@ -1,4 +1,4 @@
-"""Runs one dbt command on the project in the working folder, and says what came of it."""
+"""Runs dbt commands on the project in the working folder, and says what came of them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _LINE = re.compile(r"\bline (\d+)")
 _BUILT = ("model", "seed", "snapshot")
 
 
-def main(command: list[str], profile: dict[str, object]) -> dict[str, object]:
+def main(commands: list[list[str]], profile: dict[str, object]) -> dict[str, object]:
     """Return the project's relations and each node's status, or a failure."""
     profiles = Path("profiles").absolute()
     profiles.mkdir()
@@ -25,15 +25,19 @@ def main(command: list[str], profile: dict[str, object]) -> dict[str, object]:
     common = ["--profiles-dir", str(profiles), "--profile", "millrace", "--no-use-colors"]
 
     lists_packages = any(Path(name).exists() for name in ("packages.yml", "dependencies.yml"))
-    commands = [["deps"]] if lists_packages and not Path("dbt_packages").exists() else []
-    for arguments in [*commands, command]:
+    first = [["deps"]] if lists_packages and not Path("dbt_packages").exists() else []
+    results: list[Any] = []
+    for arguments in [*first, *commands]:
         outcome = dbtRunner().invoke([*arguments, *common])
         if outcome.exception is not None:
             return {"failure": _describe(str(outcome.exception))}
-    if command[0] == "parse":
-        return {"graph": _graph(outcome.result)}
+        if arguments[0] == "parse":
+            return {"graph": _graph(outcome.result)}
+        if arguments[0] != "deps":
+            results.extend(outcome.result or [])
+        if not outcome.success:
+            break
 
-    results = list(outcome.result or [])
     report: dict[str, object] = {"statuses": {r.node.unique_id: str(r.status) for r in results}}
     failed = [r for r in results if str(r.status) in ("error", "fail")]
     if failed:

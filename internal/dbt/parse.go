@@ -52,7 +52,7 @@ func AddGraphs(ctx context.Context, files map[string][]byte, progress io.Writer)
 // parse opens no connection, so it needs no warehouse.
 func parse(ctx context.Context, runners *runner.Runners, files map[string][]byte, project *workspace.DBTProject) workspace.DBTGraph {
 	r, err := invocation{
-		files: files, project: project, command: append([]string{"parse"}, varsFlag(project.Vars)...), env: project.Env,
+		files: files, project: project, commands: [][]string{append([]string{"parse"}, varsFlag(project.Vars)...)}, env: project.Env,
 		output: map[string]any{"host": "warehouse.invalid", "port": 5432, "user": "dbt", "password": "", "dbname": "warehouse"},
 	}.run(ctx, runners)
 	if err != nil {

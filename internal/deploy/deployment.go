@@ -10,7 +10,7 @@ import (
 )
 
 // Format is the version of a stored Deployment.
-const Format = 1
+const Format = 2
 
 // Deployment is an immutable copy of a workspace and what was compiled from it.
 // It survives a round trip through encoding/json.

@@ -2,11 +2,15 @@ package workspace
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
+	"github.com/millrace/millrace/internal/yamltext"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -23,13 +27,16 @@ var (
 type DBTProject struct {
 	Folder string `json:"folder"`
 	// Warehouse is empty if the descriptor names none. Profile is the name in dbt_project.yml.
-	Warehouse   string            `json:"warehouse"`
-	Profile     string            `json:"profile,omitempty"`
-	Target      string            `json:"target"`
-	Schema      string            `json:"schema"`
-	Threads     int               `json:"threads"`
-	Select      []string          `json:"select,omitempty"`
-	Exclude     []string          `json:"exclude,omitempty"`
+	Warehouse string   `json:"warehouse"`
+	Profile   string   `json:"profile,omitempty"`
+	Target    string   `json:"target"`
+	Schema    string   `json:"schema"`
+	Threads   int      `json:"threads"`
+	Select    []string `json:"select,omitempty"`
+	Exclude   []string `json:"exclude,omitempty"`
+	Selector  string   `json:"selector,omitempty"`
+	// Tests is after_all or none. Empty means that each follows its model.
+	Tests       string            `json:"test_behavior,omitempty"`
 	Vars        jobs.Args         `json:"vars,omitempty"`
 	Env         map[string]string `json:"env,omitempty"`
 	FullRefresh bool              `json:"full_refresh,omitempty"`
@@ -89,25 +96,66 @@ func (p *parser) addDBTProject(path, file string) {
 		return
 	}
 	script.File = descriptor
-	d, ok := p.open(descriptor, path)
-	if !ok {
-		return
+	if d, ok := p.open(descriptor, path); ok {
+		project.describe(d)
 	}
-	listed := func(key string) []string {
+}
+
+func (p *DBTProject) describe(d *document) {
+	profile, env, vars := d.section("profile"), d.section("env"), d.section("vars")
+	p.Warehouse, p.Target, p.Schema = profile.text("warehouse"), cmp.Or(profile.text("target"), p.Target), cmp.Or(profile.text("schema"), p.Schema)
+	for key, value := range map[string]string{"warehouse": p.Warehouse, "target": p.Target, "schema": p.Schema} {
+		if DBTPlaceholder.MatchString(value) {
+			profile.fail(key, "profile."+key+" cannot come from an argument, since the graph names the project's relations", "write it out")
+		}
+	}
+	p.Select, p.Exclude, p.Selector = d.selectors("select"), d.selectors("exclude"), d.text("selector")
+	if p.Selector != "" && len(p.Select)+len(p.Exclude) > 0 {
+		d.fail("selector", "dbt ignores select and exclude beside a selector", "remove them, or remove selector")
+	}
+	switch tests := d.text("test_behavior"); tests {
+	case "", "build":
+	case "after_all", "none":
+		p.Tests = tests
+	default:
+		d.fail("test_behavior", fmt.Sprintf("test_behavior is %q", tests), "write build, after_all or none")
+	}
+	p.Vars, p.Threads, p.FullRefresh = d.arguments("vars"), cmp.Or(d.count("threads"), p.Threads), d.boolean("full_refresh", false)
+	for name := range vars.fields {
+		vars.checkPlaceholders(name)
+	}
+	p.Env = map[string]string{}
+	for name := range env.fields {
+		p.Env[name] = env.text(name)
+	}
+	if engine := d.text("engine"); engine != "" && engine != "dbt-core-1x" {
+		d.warn("engine", "Millrace ignores engine, and runs dbt-core 1.x", "remove it, or write dbt-core-1x")
+	}
+	d.warnUnknown("", "profile", "select", "exclude", "selector", "test_behavior", "vars", "env", "threads", "full_refresh", "engine")
+	profile.warnUnknown("profile.", "warehouse", "target", "schema")
+}
+
+// selectors reads one of dbt's selectors, or a list of them.
+func (d *document) selectors(key string) []string {
+	node := d.fields[key].value
+	if node == nil || node.Kind != yaml.SequenceNode {
 		return slices.DeleteFunc(d.lines(key), func(text string) bool { return text == "" })
 	}
-	profile, env := d.section("profile"), d.section("env")
-	project.Warehouse, project.Target, project.Schema = profile.text("warehouse"), cmp.Or(profile.text("target"), project.Target), cmp.Or(profile.text("schema"), project.Schema)
-	project.Select, project.Exclude, project.Vars = listed("select"), listed("exclude"), d.arguments("vars")
-	project.Threads, project.FullRefresh = cmp.Or(d.count("threads"), project.Threads), d.boolean("full_refresh", false)
-	project.Env = map[string]string{}
-	for name := range env.fields {
-		project.Env[name] = env.text(name)
+	var listed []string
+	for _, item := range node.Content {
+		if item = yamltext.Resolve(item); item.Kind != yaml.ScalarNode {
+			d.fail(key, "each entry of "+key+" must be a single value", `put quotes around it, as in "tag:nightly"`)
+		} else if item.Value != "" {
+			listed = append(listed, item.Value)
+		}
 	}
-	known := []string{"profile", "select", "exclude", "vars", "env", "threads", "full_refresh"}
-	for key := range d.fields {
+	return listed
+}
+
+func (d *document) warnUnknown(section string, known ...string) {
+	for _, key := range slices.Sorted(maps.Keys(d.fields)) {
 		if !slices.Contains(known, key) {
-			d.warn(key, "Millrace ignores "+key, "the keys that count are "+strings.Join(known, ", "))
+			d.warn(key, "Millrace ignores "+section+key, "the keys that count are "+strings.Join(known, ", "))
 		}
 	}
 }
