@@ -65,6 +65,7 @@ func TestAKafkaTopicThatMayBeAMirrorWaitsForADecision(t *testing.T) {
 	h.awaitDecision("onward", "has a new id, and the group "+c.name+"onward has offsets in it")
 	h.awaitDecision("unsynced", "records as old as those that were read")
 	h.kill()
+	w.exits(1, "pipeline", "status", "p").says("has a new id", "`millrace triggers resync f/p/onward.kafka`", "--from-start")
 	h = w.hostBrokers()
 	for _, name := range names {
 		h.awaitDecision(name, "has a new id")
@@ -76,6 +77,10 @@ func TestAKafkaTopicThatMayBeAMirrorWaitsForADecision(t *testing.T) {
 	w.ok("triggers", "resync", "anew", "--from-start")
 	h.awaitRows("anew", 23, 15)
 	h.awaitState("anew", api.TriggerRunning)
+	succeeds(t, admin.CommitAllOffsets(t.Context(), c.name+"unsynced", translated))
+	w.ok("triggers", "resync", "unsynced")
+	h.awaitRows("unsynced", 15, 15)
+	w.ok("pipeline", "status", "p")
 }
 
 func TestAKafkaLogThatWasCutBackWaitsForADecision(t *testing.T) {
