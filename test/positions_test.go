@@ -98,11 +98,11 @@ func TestALogThatIsRestoredBehindItsCatalogLoadsEachPositionOnce(t *testing.T) {
 	}
 	minio, bucket, catalog := newSite()
 	topic, stream := kafkaChannel(t, 3), newJetStreamSite(t, "", nil)
-	few, source := kafkaChannel(t, 1), newCapture(t, "CREATE TABLE items (id int PRIMARY KEY, round int); INSERT INTO items VALUES (1, 0)")
+	few, source := kafkaChannel(t, 1), newCapture(t, "CREATE TABLE items (id int PRIMARY KEY, n int); INSERT INTO items VALUES (1, 0)")
 	f.write(topic.loads("clicks", eventColumns))
 	f.write(few.loads("calls", "-- $msg (text)\nSELECT $msg AS payload"))
 	f.write(stream.loads("orders", eventColumns))
-	f.write(captured("changes", "items", "append", "SELECT round FROM trigger_events"))
+	f.write(captured("changes", "items", "append", "SELECT n FROM trigger_events"))
 	f.write(captured("versions", "items", "key=id history", "SELECT * FROM trigger_events"))
 	f.write(files{"f/p/db.resource.yaml": source.db.resource("")})
 	site := f.site(fleetToken)
@@ -110,7 +110,7 @@ func TestALogThatIsRestoredBehindItsCatalogLoadsEachPositionOnce(t *testing.T) {
 		topic.publish(numbered(100*round-100, 100*round)...)
 		few.publish(numbered(2*round-2, 2*round)...)
 		stream.publish(numbered(10*round-10, 10*round)...)
-		source.exec(fmt.Sprint("UPDATE items SET round = ", round))
+		source.exec("UPDATE items SET n = n + 1", "UPDATE items SET n = n + 1")
 	}
 	await := func(round int) {
 		expect := func(table, column string, rows int) {
@@ -122,8 +122,8 @@ func TestALogThatIsRestoredBehindItsCatalogLoadsEachPositionOnce(t *testing.T) {
 		expect("clicks", "payload", 100*round)
 		expect("calls", "payload", 2*round)
 		expect("orders", "payload", 10*round)
-		expect("changes", "round", round+1)
-		expect("versions", "round", round+1)
+		expect("changes", "n", 2*round+1)
+		expect("versions", "n", 2*round+1)
 	}
 	stop := func(programs ...*process) {
 		for _, p := range programs {
