@@ -26,6 +26,9 @@ func eachDatabase(t *testing.T, test func(t *testing.T, h, neighbour *history.Hi
 		t.Run(name, func(t *testing.T) {
 			open := func(workspace string) *history.History {
 				h, err := history.Open(t.Context(), location, workspace)
+				if err == nil {
+					err = h.Migrate(t.Context())
+				}
 				if err != nil {
 					t.Fatal(err)
 				}

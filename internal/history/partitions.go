@@ -50,6 +50,9 @@ func (h *History) writePartitions(ctx context.Context, tx *sql.Tx, runs []jobs.R
 
 // Partitions returns a script's partitions by key.
 func (h *History) Partitions(ctx context.Context, script string) (map[string]Partition, error) {
+	if exists, err := h.exists(ctx); !exists {
+		return map[string]Partition{}, err
+	}
 	rows, err := h.db.QueryContext(ctx, `SELECT name, status, run, hash, started_at FROM millrace_partitions WHERE workspace = $1 AND script = $2`, h.workspace, script)
 	if err != nil {
 		return nil, fmt.Errorf("read partitions: %w", err)

@@ -101,6 +101,9 @@ func (h *History) Changed(ctx context.Context, request string, after uint64) ([]
 
 // HasRequest reports whether a request was made within the retention time.
 func (h *History) HasRequest(ctx context.Context, id string) (found bool, err error) {
+	if exists, err := h.exists(ctx); !exists {
+		return false, err
+	}
 	const query = `SELECT EXISTS (SELECT 1 FROM millrace_requests WHERE workspace = $1 AND id = $2)`
 	if err := h.db.QueryRowContext(ctx, query, h.workspace, id).Scan(&found); err != nil {
 		return false, fmt.Errorf("read run history: %w", err)
@@ -121,6 +124,9 @@ func (h *History) selectRuns(ctx context.Context, clause string, args ...any) ([
 
 // scanRuns numbers the clause's arguments from $2.
 func (h *History) scanRuns(ctx context.Context, visit func(jobs.Run), clause string, args ...any) error {
+	if exists, err := h.exists(ctx); !exists {
+		return err
+	}
 	rows, err := h.db.QueryContext(ctx, `SELECT record FROM millrace_runs WHERE workspace = $1 `+clause, append([]any{h.workspace}, args...)...)
 	if err != nil {
 		return fmt.Errorf("read run history: %w", err)
