@@ -343,6 +343,26 @@ paths:
         default:
           $ref: '#/components/responses/Refusal'
       summary: Give the SQL, credentials included, with which DuckDB reads a lake
+  /api/w/{workspace}/lakes/accept-loss:
+    post:
+      description: Needs the scope deploy.
+      parameters:
+        - $ref: '#/components/parameters/path.workspace'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/AcceptLossRequest'
+      responses:
+        2XX:
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AcceptedLoss'
+          description: Done.
+        default:
+          $ref: '#/components/responses/Refusal'
+      summary: Unblock a table that lacks commits
   /api/w/{workspace}/lakes/maintain:
     post:
       description: Needs the scope run.
@@ -1322,6 +1342,11 @@ components:
             $ref: '#/components/schemas/Error'
       description: The cause, and the fix where one is known.
   schemas:
+    AcceptLossRequest:
+      properties:
+        table:
+          type: string
+      type: object
     Accepted:
       properties:
         left_out:
@@ -1352,6 +1377,13 @@ components:
           type: array
         steps:
           type: integer
+      type: object
+    AcceptedLoss:
+      properties:
+        loss:
+          type: string
+        table:
+          type: string
       type: object
     Argument:
       properties:
@@ -2024,6 +2056,11 @@ components:
           type: integer
         lake:
           type: string
+        problems:
+          items:
+            type: string
+          nullable: true
+          type: array
         unchecked:
           type: integer
       type: object

@@ -95,10 +95,6 @@ func (f *storedFleet) awaitStreams(clicks int, items string) {
 	f.site(fleetToken).awaitCell("SELECT string_agg(id, ' ' ORDER BY id) FROM items", items)
 }
 
-func (f *storedFleet) shell(script string, args ...string) {
-	launch(f.t, f.dir, nil, "/bin/sh", append([]string{"-ec", script, "sh"}, args...)...).expectExit(0)
-}
-
 // storeFleet ends with a kill, so that the log holds more than the last checkpoint, and the lease is held.
 // The lease names the host, so run it where that is nobody's, as under `unshare --uts`.
 func storeFleet(t *testing.T, archive string) {

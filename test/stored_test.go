@@ -153,11 +153,11 @@ func TestWhatALaterVersionStoredIsRefusedAndLeftAlone(t *testing.T) {
 			w.write(files{must(filepath.Rel(w.dir, name)): string(content)})
 		}
 	}
-	for file, update := range map[string]string{"history": "UPDATE millrace_history_format SET format = format + ?", "main": "UPDATE millrace_format SET version = version + ?"} {
+	for file, update := range map[string]string{"history": "UPDATE millrace_history_format SET format = ?", "main": "UPDATE millrace_format SET version = ?"} {
 		db := must(sql.Open("sqlite", w.path(".millrace/lake/"+file+".sqlite")))
-		must(db.Exec(update, 98))
+		must(db.Exec(update, 99))
 		refused("pipeline backfill days --start 2026-02-01 --end 2026-02-01")
-		must(db.Exec(update, -98))
+		must(db.Exec(update, map[string]int{"history": 1, "main": 2}[file]))
 		_ = db.Close()
 	}
 	w.expectRows("SELECT count(*) FROM days", "2")

@@ -1,6 +1,9 @@
 package api
 
-import "github.com/millrace/millrace/pkg/lake"
+import (
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/lake"
+)
 
 // MaintainRequest is `ducklake maintain`. With no lake, it is for all.
 type MaintainRequest struct {
@@ -25,6 +28,8 @@ type Verified struct {
 	// Unchecked counts the files that lie outside the lake's folder.
 	Unchecked int64         `json:"unchecked"`
 	Damaged   []DamagedFile `json:"damaged"`
+	// Problems say, each with its fix, what the catalog lacks of the commits that it had acknowledged.
+	Problems []string `json:"problems"`
 }
 
 // DamagedFile is one that is not as the catalog has it.
@@ -34,4 +39,15 @@ type DamagedFile struct {
 	Problem string `json:"problem"`
 	// Live is false if only earlier snapshots read the file.
 	Live bool `json:"live"`
+}
+
+// AcceptLossRequest is `ducklake accept-loss`.
+type AcceptLossRequest struct {
+	Table string `json:"table"`
+}
+
+// AcceptedLoss says what the table was blocked for.
+type AcceptedLoss struct {
+	Table assets.Asset `json:"table"`
+	Loss  string       `json:"loss"`
 }

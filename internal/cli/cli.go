@@ -44,7 +44,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 			a.listCommand(), a.showCommand(), a.checkCommand(), a.runCommand(), a.devCommand(),
 			a.statusCommand(), a.backfillCommand(), a.replayCommand(), a.docsCommand()),
 		a.variableCommand(), a.triggersCommand(), a.workersCommand(), a.secretsCommand(), a.tokensCommand(), a.metricsCommand(),
-		a.deployCommand(), a.queryCommand(), a.runsCommand(), a.stateCommand(), a.ducklakeCommand(), a.doctorCommand(), completionCommand(), a.s3VolumeCommand())
+		a.deployCommand(), a.queryCommand(), a.runsCommand(), a.stateCommand(), a.ducklakeCommand(), a.takeOverCommand(), a.doctorCommand(), completionCommand(), a.s3VolumeCommand())
 	root.Example = "  millrace init first && cd first\n  millrace pipeline run starter\n  millrace query \"FROM daily_sales\""
 	flags := root.PersistentFlags()
 	flags.StringVarP(&a.dir, "directory", "C", ".", "the workspace, or a folder inside it")

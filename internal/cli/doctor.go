@@ -13,11 +13,13 @@ import (
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/ownership"
 	"github.com/millrace/millrace/internal/pgclient"
 	"github.com/millrace/millrace/internal/program"
 	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/toolchain"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 const (
@@ -127,6 +129,7 @@ func (a *app) examineDatabases(s *settings.Settings) (findings []finding) {
 	findings = append(findings, a.probeDatabase("history", s.History))
 	for _, name := range slices.Sorted(maps.Keys(s.Lakes)) {
 		f := a.probeDatabase("lake "+name, s.Lakes[name].Catalog)
+		f = a.probeCatalog(f, &ownership.Lakes{Settings: s, Stores: storage.NewSet(s), ReadCatalog: engines.ReadCatalog}, name)
 		findings = append(findings, a.probeEngine(f, func(ctx context.Context) error { return engines.ProbeLake(ctx, name) }))
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Warehouses)) {
@@ -145,6 +148,20 @@ func (a *app) probeDatabase(name, location string) finding {
 			return err
 		}
 		return errors.Join(conn.Exec(ctx, "SELECT 1").Close(), conn.Close(ctx))
+	})
+}
+
+// probeCatalog lets a lake stay ok only if it has our version, our triggers and the folder that it is given.
+func (a *app) probeCatalog(f finding, lakes *ownership.Lakes, name string) finding {
+	if f.Status != verdictOK {
+		return f
+	}
+	return a.probe(f.Name, f.Detail, func(ctx context.Context) error {
+		found, err := lakes.Inspect(ctx, name, nil)
+		if err == nil && found.Damage() != "" {
+			err = &jobs.Failure{Message: found.Damage(), Fix: "a dispatcher, or the next command that writes, puts that right"}
+		}
+		return cmp.Or(err, found.Refusal())
 	})
 }
 

@@ -17,7 +17,7 @@ import (
 )
 
 func (a *app) ducklakeCommand() *cobra.Command {
-	return group("ducklake", "See the lakes, look after them, and restore their tables", a.snapshotsCommand(), a.restoreCommand(), a.maintainCommand(), a.verifyCommand(),
+	return group("ducklake", "See the lakes, look after them, and restore their tables", a.snapshotsCommand(), a.restoreCommand(), a.maintainCommand(), a.verifyCommand(), a.acceptLossCommand(),
 		a.command("list", "List the lakes", "millrace ducklake list", cobra.NoArgs, func([]string) error {
 			names, err := look(a, a.settings,
 				func(s *settings.Settings) ([]string, error) { return slices.Sorted(maps.Keys(s.Lakes)), nil },

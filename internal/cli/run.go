@@ -31,7 +31,7 @@ func (a *app) runCommand() *cobra.Command {
 		"millrace pipeline run shop\n  millrace pipeline run shop --from orders --arg orders:since=2026-01-01\n  millrace pipeline run shop --upload prices=./prices.csv",
 		cobra.ExactArgs(1), func(args []string) error {
 			f.Folder = args[0]
-			return a.startAndFollow(hosting{slots: f.slots, warmEngine: !f.DryRun && a.holdsSQL(f.Folder)}, func(t target) (api.Accepted, error) { return a.requestRun(t, f) })
+			return a.startAndFollow(hosting{slots: f.slots, dryRun: f.DryRun, warmEngine: !f.DryRun && a.holdsSQL(f.Folder)}, func(t target) (api.Accepted, error) { return a.requestRun(t, f) })
 		})
 	flags := c.Flags()
 	flags.StringVar(&f.From, "from", "", "start at this node, and consider only its descendants")

@@ -88,6 +88,8 @@ type hosting struct {
 	slots      int
 	warmEngine bool
 	startsWork bool
+	// dryRun is set for a command that would start work, and changes nothing.
+	dryRun bool
 }
 
 // use runs a command's body against its target.
@@ -115,6 +117,7 @@ func (a *app) use(h hosting, body func(target) error) error {
 	}
 	session, err := local.Open(a.ctx, local.Options{
 		Settings: s, Slots: cmp.Or(h.slots, service.DefaultSlots()), Logger: logger, Progress: notices, WarmEngine: h.warmEngine, StartsWork: h.startsWork,
+		Writes: h.startsWork && !h.dryRun,
 	})
 	if err != nil {
 		return err
@@ -166,6 +169,18 @@ func (a *app) deployWorkingTree(t target) (api.Deployed, error) {
 		return api.Deployed{}, err
 	}
 	return t.Deploy(a.ctx, api.DeployRequest{Files: files, Partial: true})
+}
+
+// deployIfPrivate is deployWorkingTree for a command that only reads, and so must leave stores that another may share alone.
+func (a *app) deployIfPrivate(t target) (api.Deployed, error) {
+	if t.session == nil || t.session.OwnsPrivateStores() {
+		return a.deployWorkingTree(t)
+	}
+	d, err := a.compile()
+	if err != nil {
+		return api.Deployed{}, err
+	}
+	return api.Deployed{Problems: d.Problems}, nil
 }
 
 // look answers from what load reads on this machine, which needs no host, or from a fleet.

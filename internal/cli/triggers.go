@@ -23,7 +23,7 @@ func (a *app) triggersCommand() *cobra.Command {
 	}
 	return group("triggers", "See and steer native triggers",
 		a.command("list", "Show each trigger's state, position, lag and last error", "millrace triggers list", cobra.NoArgs, func([]string) error {
-			return a.withTriggers(func(t target) (api.Triggers, error) { return t.Triggers(a.ctx) })
+			return a.showTriggers(a.deployIfPrivate, func(t target) (api.Triggers, error) { return t.Triggers(a.ctx) })
 		}),
 		steer(jobs.Pause, "Stop reading from the source; what has been read is still loaded"),
 		steer(jobs.Resume, "Go on from where the trigger was paused"),
@@ -44,8 +44,12 @@ func (a *app) resyncCommand() *cobra.Command {
 }
 
 func (a *app) withTriggers(ask func(target) (api.Triggers, error)) error {
+	return a.showTriggers(a.deployWorkingTree, ask)
+}
+
+func (a *app) showTriggers(deploy func(target) (api.Deployed, error), ask func(target) (api.Triggers, error)) error {
 	return a.use(hosting{}, func(t target) error {
-		deployed, err := a.deployWorkingTree(t)
+		deployed, err := deploy(t)
 		if err != nil {
 			return err
 		}

@@ -28,7 +28,7 @@ func (a *app) maintainCommand() *cobra.Command {
 }
 
 func (a *app) verifyCommand() *cobra.Command {
-	return a.command("verify [lake]", "Check that every file of every kept snapshot is there, and whole", "millrace ducklake verify",
+	return a.command("verify [lake]", "Check that the catalog has all its commits, and that every file of every kept snapshot is whole", "millrace ducklake verify",
 		cobra.MaximumNArgs(1), func(args []string) error {
 			return a.use(hosting{}, func(t target) error {
 				reports, err := t.Verify(a.ctx, optional(args))
@@ -36,14 +36,19 @@ func (a *app) verifyCommand() *cobra.Command {
 					return err
 				}
 				var lines []string
-				damaged := false
+				damaged, incomplete := false, false
 				for _, report := range reports {
 					lines, damaged = append(lines, describeVerified(report)...), damaged || len(report.Damaged) > 0
 				}
 				if damaged {
 					lines = append(lines, "  fix: put the files back from a backup, or rebuild their tables with `millrace pipeline run <folder> --full-refresh`")
 				}
-				if err = a.report(reports, "%s", printable(strings.Join(lines, "\n"))); err == nil && damaged {
+				for _, report := range reports {
+					for _, problem := range report.Problems {
+						lines, incomplete = append(lines, report.Lake+": "+problem), true
+					}
+				}
+				if err = a.report(reports, "%s", printable(strings.Join(lines, "\n"))); err == nil && (damaged || incomplete) {
 					return program.ErrReported
 				}
 				return err
@@ -64,4 +69,17 @@ func describeVerified(report api.Verified) []string {
 		lines = append(lines, line)
 	}
 	return lines
+}
+
+func (a *app) acceptLossCommand() *cobra.Command {
+	return a.command("accept-loss <table>", "Keep a table as it is, although its catalog has lost commits that cannot be made again",
+		"millrace ducklake accept-loss orders", cobra.ExactArgs(1), func(args []string) error {
+			return a.use(hosting{}, func(t target) error {
+				accepted, err := t.AcceptLoss(a.ctx, args[0])
+				if err != nil {
+					return err
+				}
+				return a.report(accepted, "%s", oneLine(fmt.Sprintf("%s is no longer blocked, although %s.", accepted.Table, accepted.Loss)))
+			})
+		})
 }

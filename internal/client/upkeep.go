@@ -20,3 +20,8 @@ func (c *Client) Maintain(ctx context.Context, request api.MaintainRequest) (api
 func (c *Client) Verify(ctx context.Context, lake string) ([]api.Verified, error) {
 	return call[[]api.Verified](ctx, c, http.MethodGet, "/lakes/verify?lake="+url.QueryEscape(lake), nil)
 }
+
+// AcceptLoss unblocks a table that lacks some of its commits.
+func (c *Client) AcceptLoss(ctx context.Context, table string) (api.AcceptedLoss, error) {
+	return call[api.AcceptedLoss](ctx, c, http.MethodPost, "/lakes/accept-loss", api.AcceptLossRequest{Table: table})
+}

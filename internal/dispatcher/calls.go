@@ -62,6 +62,16 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 		return t.describeFleet()
 	case call.Triggers:
 		return t.describeTriggers(ctx)
+	case call.Lakes:
+		reply.Lakes, err = t.describeLakes(ctx)
+		return reply, err
+	case len(call.StandingsOf) > 0:
+		reply.Standings, err = t.describeStandings(ctx, call.StandingsOf)
+		return reply, err
+	case call.Event != nil && call.Event.Writing != nil:
+		// Nothing else keeps a change by hand from going ahead of lost commits.
+		t.awaitComparison(ctx)
+		return t.submit(ctx, *call.Event)
 	case call.Event != nil:
 		return t.submit(ctx, *call.Event)
 	case call.Find != nil:
@@ -80,8 +90,6 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 			}
 		case call.OrphansOf != nil:
 			reply.Orphans = t.planner.Orphans(*call.OrphansOf)
-		case len(call.StandingsOf) > 0:
-			reply.Standings = t.planner.Standings(call.StandingsOf, time.Now())
 		default:
 			reply.Overview = t.overview()
 			reply.Overview.Backlog, reply.Overview.OldestWork = t.planner.Backlog(), t.planner.OldestWork()

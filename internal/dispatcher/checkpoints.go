@@ -4,12 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/millrace/millrace/internal/ownership"
 	"github.com/millrace/millrace/internal/storage"
 )
 
@@ -62,8 +64,19 @@ func (c checkpoints) remove(ctx context.Context, sequences []uint64, chosen func
 	return nil
 }
 
-// newestOfOtherLogs returns nil if there is none. It goes by what each holds, since a restored object's time is that of the copy.
-func (c checkpoints) newestOfOtherLogs(ctx context.Context) (newest []byte, err error) {
+// newest returns the owner's last checkpoint, or else the furthest of any log, or nil.
+// It goes by what each holds, since a restored object's time is that of the copy.
+func (c checkpoints) newest(ctx context.Context, owner *ownership.Owner) (newest []byte, err error) {
+	if owner != nil {
+		c.log = owner.Log
+		saved, err := c.list(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if len(saved) > 0 {
+			return c.read(ctx, saved[len(saved)-1])
+		}
+	}
 	found, err := c.shelf.List(ctx, "")
 	if err != nil {
 		return nil, err
@@ -85,32 +98,51 @@ func (c checkpoints) newestOfOtherLogs(ctx context.Context) (newest []byte, err 
 	return newest, nil
 }
 
-// checkpoint saves the planner's state, and trims the log behind the last two checkpoints.
-func (t *term) checkpoint(ctx context.Context) (err error) {
+// save writes a checkpoint, if the log has moved since the last.
+func (t *term) save(ctx context.Context) error {
+	t.saving.Lock()
+	defer t.saving.Unlock()
 	t.mu.Lock()
-	if !t.unsaved || t.tainted {
+	if !t.unsaved || t.tainted || t.ReadOnly {
 		t.mu.Unlock()
 		return nil
 	}
-	sequence := t.last
-	data, err := t.planner.Checkpoint()
+	sequence, lakes, pending := t.last, maps.Clone(t.planner.Lakes), t.journal
+	head := pending.nextName(t.planner.Position)
+	data, err := t.planner.CheckpointWith(head)
 	t.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	// History comes first: nothing behind a checkpoint is replayed into it again.
+	// History and the journal come first: nothing behind a checkpoint is replayed into them again.
 	if err := t.recorder.flush(ctx); err != nil {
+		return err
+	}
+	if err := pending.write(ctx, t.Shelves.Journal, head); err != nil {
 		return err
 	}
 	if err := t.checkpoints.write(ctx, sequence, data); err != nil {
 		return err
 	}
 	t.mu.Lock()
-	t.unsaved = t.last > sequence
-	t.mu.Unlock()
+	defer t.mu.Unlock()
+	t.unsaved, t.untrimmed = t.last > sequence, true
+	t.journal.advance(pending, head, lakes)
+	return nil
+}
 
-	saved, err := t.checkpoints.list(ctx)
-	if err != nil || len(saved) < 2 {
+// checkpoint saves the planner's state, and trims the log behind the last two checkpoints.
+func (t *term) checkpoint(ctx context.Context) error {
+	if err := t.save(ctx); err != nil {
+		return err
+	}
+	t.saving.Lock()
+	defer t.saving.Unlock()
+	if !t.untrimmed {
+		return nil
+	}
+	saved, err := t.checkOwner(ctx)
+	if t.untrimmed = err != nil; err != nil || len(saved) < 2 {
 		return err
 	}
 	oldestKept := saved[len(saved)-2]

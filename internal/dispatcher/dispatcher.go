@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/alerts"
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/ownership"
 	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/internal/sources"
 	"github.com/millrace/millrace/internal/storage"
@@ -52,6 +53,16 @@ type Config struct {
 	LakeUsed func(context.Context) (bool, error)
 	// AcceptEmptyLog allows a start on an empty log beside a used lake.
 	AcceptEmptyLog bool
+	// Lakes are compared with the log, and may be nil.
+	Lakes *ownership.Lakes
+	// Turns is set for a checkout whose storage others may use. It is the lease by which they take turns.
+	Turns *ownership.Lease
+	// OnWait, if set, is told who holds the turn.
+	OnWait func(holder string)
+	// TakeOver makes the first term the owner of the stores, whoever has them.
+	TakeOver bool
+	// ReadOnly answers questions from what the stores hold, and changes none of them.
+	ReadOnly bool
 	// OnTag, if set, is called once a tag has its queue.
 	OnTag func(tag string)
 }
@@ -101,7 +112,7 @@ func (d *Dispatcher) Run(ctx context.Context) error {
 			return nil
 		}
 		var fatal fatalError
-		if errors.As(err, &fatal) || isNewer(err) || d.Sole && !hasLed {
+		if errors.As(err, &fatal) || ownership.IsRefusal(err) || d.Sole && !hasLed {
 			return err
 		}
 		d.Logger.Warn("not leading; will try again", zap.Error(err))
@@ -125,7 +136,8 @@ func (d *Dispatcher) lead(ctx context.Context, hasLed bool, onLeading func()) (e
 		defer l.release()
 		ctx = l.held
 	}
-	t, err := d.recover(ctx, d.Sole && !hasLed)
+	t, release, err := d.begin(ctx, !hasLed)
+	defer release()
 	if err != nil {
 		return err
 	}

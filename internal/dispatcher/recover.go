@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/uuid"
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/ownership"
 	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
@@ -19,8 +19,9 @@ import (
 var ErrEmptyLog = errors.New("the event log is empty, but the lake or the storage has been used, so cursors and inboxes may have been lost\n" +
 	"  fix: point --nats at the server that holds the log, or start once with --accept-empty-log to carry on from the last checkpoint")
 
-// recover rebuilds the planner from the last checkpoint and the log after it.
-func (d *Dispatcher) recover(ctx context.Context, workersGone bool) (*term, error) {
+// recover rebuilds the planner, and writes to no store that another may share. The storage's owner record says whether
+// this log holds the workspace's state. If it does not, or has lost its tail, the planner is the last checkpoint's.
+func (d *Dispatcher) recover(ctx context.Context) (*term, error) {
 	log, err := queue.OpenLog(ctx, d.JetStream, d.Queue.Workspace, d.Shelves.Bodies)
 	if err != nil {
 		return nil, err
@@ -30,6 +31,9 @@ func (d *Dispatcher) recover(ctx context.Context, workersGone bool) (*term, erro
 		return nil, err
 	}
 	t := newTerm(d, log, jobQueue)
+	if t.owner, err = ownership.ReadOwner(ctx, d.Shelves.Checkpoints); err != nil {
+		return nil, err
+	}
 	// The checkpoints are listed first: a leader that has not yet noticed its loss may still add to both.
 	saved, err := t.checkpoints.list(ctx)
 	if err != nil {
@@ -38,19 +42,42 @@ func (d *Dispatcher) recover(ctx context.Context, workersGone bool) (*term, erro
 	if t.last, err = log.Last(ctx); err != nil {
 		return nil, err
 	}
-	switch {
-	case len(saved) == 0 && t.last == 0:
-		err, workersGone = t.startEmpty(ctx), true
-	case len(saved) > 0 && saved[len(saved)-1] > t.last:
-		err, workersGone = t.startAhead(ctx, saved), true
+	var checkpoint []byte
+	switch named := t.owner == nil || t.owner.Log == t.checkpoints.log; {
+	case named && len(saved) > 0 && saved[len(saved)-1] > t.last:
+		t.origin = behindLog
+		checkpoint, err = t.checkpoints.read(ctx, saved[len(saved)-1])
+	case named && (len(saved) > 0 || t.last > 0):
+		t.origin = ownLog
+		return t, t.replay(ctx, saved)
 	default:
-		err = t.replay(ctx, saved)
+		if t.origin = otherLog; t.last == 0 {
+			t.origin = emptyLog
+		}
+		checkpoint, err = t.checkpoints.newest(ctx, t.owner)
 	}
-	if err != nil {
-		return nil, err
+	if t.planner = planner.New(log.ID()); err != nil || checkpoint == nil {
+		return t, err
 	}
-	return t, t.takeOver(ctx, workersGone)
+	if t.planner, err = planner.Restore(checkpoint); err != nil {
+		return nil, fatalError{err}
+	}
+	t.journal.reset(t.planner)
+	return t, nil
 }
+
+// origin says where a term's planner came from.
+type origin int
+
+const (
+	// ownLog is the usual case: the log is the one that the storage names, and is whole.
+	ownLog origin = iota
+	// behindLog is that log without its tail, or a copy of it.
+	behindLog
+	emptyLog
+	// otherLog is one that another has followed as the owner.
+	otherLog
+)
 
 func isNewer(err error) bool { return errors.As(err, new(*jobs.FormatError)) }
 
@@ -66,6 +93,7 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 		restored, err := planner.Restore(data)
 		if err == nil {
 			t.planner, from = restored, saved[i]
+			t.journal.reset(restored)
 			break
 		}
 		// An older checkpoint would do, but carrying on from it would overwrite this one.
@@ -94,75 +122,12 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 		}
 	}
 	t.unsaved = t.last > from
-	t.recorder.add(t.planner.TakeEffects())
+	t.keep(t.planner.TakeEffects())
 	return nil
 }
 
-// startEmpty begins a new log. It carries on from an earlier log's last checkpoint,
-// unless the lake that the checkpoint's pipelines wrote has been emptied too.
-func (t *term) startEmpty(ctx context.Context) error {
-	t.planner = planner.New(t.log.ID())
-	used, err := t.LakeUsed(ctx)
-	if err != nil {
-		return err
-	}
-	data, err := t.checkpoints.newestOfOtherLogs(ctx)
-	if err != nil {
-		return err
-	}
-	if earlier, err := planner.Restore(data); isNewer(err) {
-		return err
-	} else if err == nil && earlier.HasStateBeyondLakes() {
-		used = true
-	}
-	switch {
-	case !used:
-		return nil
-	case !t.AcceptEmptyLog:
-		return fatalError{ErrEmptyLog}
-	case data == nil:
-		t.Logger.Warn("the event log is empty beside a used lake, and there is no checkpoint: scripts start without their cursors")
-		return nil
-	}
-	t.Logger.Warn("the event log is empty beside a used lake or storage: carrying on from the last checkpoint")
-	return t.rebase(ctx, data, t.log.ID())
-}
-
-// startAhead copes with a server that lost records which it had acknowledged.
-func (t *term) startAhead(ctx context.Context, saved []uint64) error {
-	// The log's end may have come from a server that is behind, and then this is refused.
-	fencing, cancel := context.WithTimeout(ctx, appendTimeout)
-	defer cancel()
-	if err := t.log.Append(fencing, jobs.Record{Time: time.Now().UTC()}, t.last); err != nil {
-		return err
-	}
-	t.last++
-	newest := saved[len(saved)-1]
-	t.Logger.Warn("the event log has lost its tail: carrying on from the last checkpoint; set sync_interval to always on the NATS servers",
-		zap.Uint64("log", t.last), zap.Uint64("checkpoint", newest))
-	data, err := t.checkpoints.read(ctx, newest)
-	if err != nil {
-		return err
-	}
-	if err := t.rebase(ctx, data, uuid.New()); err != nil {
-		return err
-	}
-	return t.checkpoints.remove(ctx, saved, func(sequence uint64) bool { return sequence != t.last })
-}
-
-func (t *term) rebase(ctx context.Context, checkpoint []byte, id [16]byte) (err error) {
-	if t.planner, err = planner.Restore(checkpoint); err != nil {
-		return fatalError{err}
-	}
-	t.planner.Rebase(id, time.Now())
-	if checkpoint, err = t.planner.Checkpoint(); err != nil {
-		return err
-	}
-	return t.checkpoints.write(ctx, t.last, checkpoint)
-}
-
-// takeOver fences any earlier leader, and offers again the jobs that it may not have published.
-func (t *term) takeOver(ctx context.Context, workersGone bool) error {
+// resume fences any earlier leader, and offers again the jobs that it may not have published.
+func (t *term) resume(ctx context.Context, workersGone bool) error {
 	t.publisher.addTags(t.planner.Tags())
 	t.publisher.add(t.planner.Jobs(jobs.StatusQueued))
 	record := jobs.Record{Time: time.Now().UTC()}
@@ -175,7 +140,7 @@ func (t *term) takeOver(ctx context.Context, workersGone bool) error {
 			record.Events = append(record.Events, event)
 		}
 	}
-	if t.Sole && t.last > 0 && len(record.Events) == 0 {
+	if t.ReadOnly || t.Sole && t.last > 0 && len(record.Events) == 0 {
 		return nil
 	}
 	return t.append(ctx, record)

@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/ownership"
 	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -45,6 +46,9 @@ func (t *term) keepTidy(ctx context.Context) {
 func (t *term) sweep(ctx context.Context, now time.Time) error {
 	var live planner.References
 	if err := t.read(func() { live = t.planner.References() }); err != nil {
+		return err
+	}
+	if _, err := t.checkOwner(ctx); err != nil {
 		return err
 	}
 	if err := t.recorder.flush(ctx); err != nil {
@@ -88,7 +92,7 @@ type doomed struct {
 func (t *term) oldObjects(ctx context.Context, now time.Time) (doomed, error) {
 	s := t.Shelves
 	old := doomed{shelves: s, keys: map[string]bool{}}
-	for _, shelf := range []storage.Shelf{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Batches, s.Spares, s.Partial, s.Checkpoints} {
+	for _, shelf := range []storage.Shelf{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Batches, s.Spares, s.Partial, s.Checkpoints, s.Journal} {
 		cutoff, prefixes := now.Add(-max(t.Retention, objectGrace)), []string{""}
 		switch shelf.Prefix {
 		case s.Spares.Prefix, s.Partial.Prefix:
@@ -102,7 +106,7 @@ func (t *term) oldObjects(ctx context.Context, now time.Time) (doomed, error) {
 				return old, err
 			}
 			for _, info := range found {
-				ownCheckpoint := shelf.Prefix == s.Checkpoints.Prefix && strings.HasPrefix(info.Key, t.checkpoints.log.String())
+				ownCheckpoint := shelf.Prefix == s.Checkpoints.Prefix && (strings.HasPrefix(info.Key, t.checkpoints.log.String()) || info.Key == ownership.OwnerName)
 				if !info.Modified.After(cutoff) && !ownCheckpoint {
 					old.keys[shelf.Prefix+info.Key] = true
 				}

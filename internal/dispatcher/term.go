@@ -6,12 +6,14 @@ import (
 	"encoding/json"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/ownership"
 	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/internal/sources"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -38,12 +40,29 @@ type term struct {
 	sources     *sources.Set
 	submissions chan submission
 	appended    chan struct{}
+	// noted wakes the loop after an event that did not come through it.
+	noted chan struct{}
+	// end stops the term, with a cause.
+	end context.CancelCauseFunc
+
+	origin origin
+	// owner is the storage's record, and nil if it has none.
+	owner       *ownership.Owner
+	comparisons comparisons
+
+	// saving keeps checkpoints in order, and guards untrimmed, which is set after each.
+	saving    sync.Mutex
+	untrimmed bool
+	// mustSave is set by any event but a claim, which the next turn takes as lost anyway.
+	mustSave atomic.Bool
 
 	// mu is held from the first Apply of a batch until its append has returned, so
 	// that a reader never sees what is not durable.
 	mu      sync.Mutex
 	planner *planner.Planner
 	last    uint64
+	// journal holds what has happened since the last checkpoint.
+	journal segment
 	// unsaved is set while the log is ahead of the last checkpoint.
 	unsaved bool
 	// tainted is set when the planner may be ahead of the log. The term is then over.
@@ -65,21 +84,23 @@ func newTerm(d *Dispatcher, log *queue.Log, jobQueue *queue.Queue) *term {
 		recorder:    newRecorder(d.History, d.Logger),
 		workers:     newRoster(),
 		submissions: make(chan submission, batchLimit), appended: make(chan struct{}, 1), advanced: make(chan struct{}),
+		noted: make(chan struct{}, 1), end: func(error) {}, comparisons: newComparisons(),
 	}
 }
 
 func (t *term) serve(leading context.Context, onLeading func()) error {
 	// The log stays open until the sources have handed off what they have read.
 	ctx, stop := context.WithCancel(context.WithoutCancel(leading))
-	leading, stopSources := context.WithCancel(leading)
+	leading, t.end = context.WithCancelCause(leading)
 	t.sources = sources.New(t.Sources, sourceLog{t, ctx})
 	var helpers sync.WaitGroup
 	defer func() {
 		stop()
-		stopSources()
+		t.end(nil)
 		helpers.Wait()
 		farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
 		defer cancel()
+		t.compareLast(farewell)
 		if err := t.checkpoint(farewell); err != nil {
 			t.Logger.Warn("no last checkpoint; the next start replays the log", zap.Error(err))
 		}
@@ -91,10 +112,15 @@ func (t *term) serve(leading context.Context, onLeading func()) error {
 		return err
 	}
 	defer func() { _ = subscription.Unsubscribe() }()
-	for _, helper := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.keepTidy, t.watchForSilence, t.watchHealth} {
+	helpers.Go(func() { t.answerCalls(ctx, calls) })
+	if t.ReadOnly {
+		onLeading()
+		t.refuseEvents(leading)
+		return nil
+	}
+	for _, helper := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.keepTidy, t.watchForSilence, t.watchHealth, t.watchStores} {
 		helpers.Go(func() { helper(ctx) })
 	}
-	helpers.Go(func() { t.answerCalls(ctx, calls) })
 	helpers.Go(func() {
 		defer stop()
 		var outside sync.WaitGroup
@@ -107,6 +133,17 @@ func (t *term) serve(leading context.Context, onLeading func()) error {
 	defer t.Metrics.setTerm(nil)
 	onLeading()
 	return cmp.Or(t.loop(ctx), context.Cause(leading))
+}
+
+func (t *term) refuseEvents(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case s := <-t.submissions:
+			s.reply <- leader.Reply{Refusal: "the workspace is open for reading only"}
+		}
+	}
 }
 
 func (t *term) loop(ctx context.Context) error {
@@ -122,12 +159,19 @@ func (t *term) loop(ctx context.Context) error {
 				batch = append(batch, <-t.submissions)
 			}
 		case <-timer.C:
+		case <-t.noted:
 		case <-t.modeChanged:
 			t.sources.Review()
 		}
-		wake, err := t.commit(ctx, batch)
+		replies, wake, err := t.commit(ctx, batch)
+		if err == nil {
+			err = t.saveForNextTurn(ctx)
+		}
 		if err != nil {
 			return err
+		}
+		for i, s := range batch {
+			s.reply <- replies[i]
 		}
 		if timer.Stop(); !wake.IsZero() {
 			// Timers stand still while a laptop sleeps, so the clock is read again now and then.
@@ -136,12 +180,15 @@ func (t *term) loop(ctx context.Context) error {
 	}
 }
 
-// commit folds a batch, logs it with the decisions that follow, and only then answers.
-func (t *term) commit(ctx context.Context, batch []submission) (wake time.Time, err error) {
+// commit folds a batch, and logs it with the decisions that follow.
+func (t *term) commit(ctx context.Context, batch []submission) (replies []leader.Reply, wake time.Time, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.tainted {
+		return nil, wake, errTermOver
+	}
 	record := jobs.Record{Time: time.Now().UTC()}
-	replies := make([]leader.Reply, len(batch))
+	replies = make([]leader.Reply, len(batch))
 	for i, s := range batch {
 		if err := t.planner.Apply(record.Time, s.event); err != nil {
 			replies[i].Refusal = err.Error()
@@ -152,7 +199,7 @@ func (t *term) commit(ctx context.Context, batch []submission) (wake time.Time, 
 			assignment, err := t.planner.Assignment(started.Attempt)
 			if err != nil {
 				t.tainted = true
-				return wake, err
+				return nil, wake, err
 			}
 			replies[i].Assignment = &assignment
 		}
@@ -161,17 +208,36 @@ func (t *term) commit(ctx context.Context, batch []submission) (wake time.Time, 
 	decisions, err := t.planner.Decide(record.Time, mode)
 	if err != nil {
 		t.tainted = true
-		return wake, err
+		return nil, wake, err
 	}
 	if record.Events = append(record.Events, decisions...); len(record.Events) > 0 {
 		if err := t.append(ctx, record); err != nil {
-			return wake, err
+			return nil, wake, err
 		}
 	}
-	for i, s := range batch {
-		s.reply <- replies[i]
+	return replies, t.planner.Wake(mode), nil
+}
+
+// note logs one of the leader's own events, also before and after the loop runs. A term that only reads keeps it in memory.
+func (t *term) note(ctx context.Context, event jobs.Event) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.tainted {
+		return errTermOver
 	}
-	return t.planner.Wake(mode), nil
+	record := jobs.Record{Time: time.Now().UTC(), Events: []jobs.Event{event}}
+	if err := t.planner.Apply(record.Time, event); err != nil || t.ReadOnly {
+		return err
+	}
+	defer signal(t.noted)
+	return t.append(ctx, record)
+}
+
+// keep passes effects on to history and the journal.
+func (t *term) keep(effects planner.Effects) {
+	if t.journal.add(effects); !t.ReadOnly {
+		t.recorder.add(effects)
+	}
 }
 
 // append makes applied events durable, and then acts on them. A crash in between
@@ -191,6 +257,9 @@ func (t *term) append(ctx context.Context, record jobs.Record) error {
 	effects := t.planner.TakeEffects()
 	t.publisher.add(effects.Jobs)
 	for _, event := range record.Events {
+		if event.Started == nil {
+			t.mustSave.Store(true)
+		}
 		if t.Metrics.countCommit(event.Finished); event.Deployed != nil {
 			t.publisher.addTags(t.planner.Tags())
 		}
@@ -198,7 +267,7 @@ func (t *term) append(ctx context.Context, record jobs.Record) error {
 			t.sources.Review()
 		}
 	}
-	t.recorder.add(effects)
+	t.keep(effects)
 	t.observe(effects.Runs)
 	for _, attempt := range effects.Stops {
 		data, err := json.Marshal(attempt)

@@ -44,6 +44,7 @@ func (s *session) reachLake(name string) (*openLake, error) {
 		return nil, err
 	}
 	s.attached[strings.ToLower(l.Alias)] = &attachment{Lake: &l.Lake, open: l}
+	l.Catalog.Require(s.Requires[name])
 	return l, nil
 }
 

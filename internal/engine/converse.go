@@ -68,7 +68,7 @@ func (p *Pool) answer(ctx context.Context, engine *process, t task, q question) 
 	switch {
 	case len(q.Extensions) > 0:
 		a.Paths, err = p.extensions.Ensure(ctx, q.Extensions...)
-	case q.Lake != "" && p.config.CreateLakes && t.Run != nil:
+	case q.Lake != "" && p.config.CreateLakes && t.Run != nil && !t.Run.NoNewLakes:
 		err = p.EnsureLake(ctx, q.Lake)
 	case q.Lake != "":
 		err = p.requireLake(ctx, q.Lake)

@@ -148,6 +148,9 @@ func (s *session) fixSnapshots(ctx context.Context) (map[string]int64, error) {
 				continue
 			}
 			snapshot, err := a.Snapshot(ctx, s.conn)
+			if err == nil {
+				err = a.Catalog.RequireRead(ctx, snapshot)
+			}
 			if err != nil {
 				return nil, err
 			}

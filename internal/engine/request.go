@@ -48,6 +48,10 @@ type Request struct {
 	Limit int
 	// ReadOnly refuses any change to lakes, data tables and objects.
 	ReadOnly bool
+	// NoNewLakes leaves a lake that does not exist uncreated, since its stores may be another's.
+	NoNewLakes bool
+	// Requires holds, by lake, the snapshots without which nothing may be committed.
+	Requires map[string][]jobs.Snapshot
 	// UseLake is the lake in which bare table names resolve, if any.
 	UseLake string
 	// Dir is where relative file names start. Empty means a folder that ends with the run.

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake"
 )
 
 // outagePatience is how long an attempt holds its slot for a store. Then the run queues again,
@@ -54,6 +55,7 @@ func (a *attempt) excuse(ctx context.Context, watch outage.Watch) {
 	}
 	fault := watch.Fault()
 	if fault == nil {
+		a.excuseRewind(ctx)
 		return
 	}
 	failure.Outage = true
@@ -63,5 +65,29 @@ func (a *attempt) excuse(ctx context.Context, watch outage.Watch) {
 	if a.log != nil {
 		a.Log("this attempt does not count, because " + fault.Error())
 		a.log.save()
+	}
+}
+
+// excuseRewind marks a failure that came while a catalog lacked commits. The leader then has those made again, ahead of this run.
+func (a *attempt) excuseRewind(ctx context.Context) {
+	for name, required := range a.Requires {
+		usesLake := func(asset assets.Asset) bool {
+			store, _, _ := asset.Table()
+			return asset.Kind == assets.Lake && store == name
+		}
+		if a.script == nil || a.Script != jobs.UpkeepScript && !slices.ContainsFunc(slices.Concat(a.script.Reads, a.script.Writes), usesLake) {
+			continue
+		}
+		if found, err := a.lakes().Inspect(ctx, name, required); err != nil || !found.IsOnServer() || found.Chain.HasAll(required) {
+			continue
+		}
+		a.outcome.Failure.Outage = true
+		a.Logger.Warn("the attempt does not count", zap.String("run", a.Run), zap.String("lake", name), zap.Error(lake.ErrRewound))
+		// The pause keeps a catalog that is still being restored from being tried without rest.
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Second):
+		}
+		return
 	}
 }

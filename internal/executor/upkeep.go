@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,8 +13,11 @@ import (
 
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/ownership"
 	"github.com/millrace/millrace/internal/upkeep"
 	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake"
 )
 
 // clockMargin allows for the clocks of the machines that write a lake, and for a short write by another program.
@@ -38,7 +42,7 @@ func (a *attempt) runUpkeep(ctx context.Context) (json.RawMessage, error) {
 		if only != "" && name != only {
 			continue
 		}
-		err = errors.Join(err, upkeep.With(ctx, a.Site, a.Engines, name, func(l upkeep.Lake) (err error) {
+		err = errors.Join(err, upkeep.With(ctx, a.lakes(), name, func(l upkeep.Lake) (err error) {
 			m := &api.Maintained{}
 			done[name] = m
 			doubt, err := a.tend(ctx, name, l, depth, quietSince.Add(-clockMargin), m)
@@ -50,6 +54,9 @@ func (a *attempt) runUpkeep(ctx context.Context) (json.RawMessage, error) {
 		}))
 	}
 	if a.outcome.Note = strings.Join(notes, "; "); err != nil {
+		if refusal, is := errors.AsType[*jobs.Failure](err); is && refusal.Permanent {
+			return nil, refusal
+		}
 		return nil, &jobs.Failure{Message: err.Error(), Fix: "`millrace ducklake verify` shows whether files are damaged"}
 	}
 	return json.Marshal(done)
@@ -63,10 +70,41 @@ func (a *attempt) tend(ctx context.Context, name string, l upkeep.Lake, depth st
 	if depth != jobs.UpkeepQuick {
 		task.ExpireBefore = ago(retention.Snapshots)
 	}
-	result, failure := a.Engines.Run(ctx, engine.Request{RunID: a.Run, Attempt: a.Number, Upkeep: task})
+	if _, err := a.checkOwned(ctx, name); err != nil {
+		return "", err
+	}
+	result, failure := a.Engines.Run(ctx, engine.Request{RunID: a.Run, Attempt: a.Number, Upkeep: task, Requires: a.Requires})
 	done.Compaction, done.Expired = result.Compaction, result.Expired
-	if done.Removed, err = l.RemoveDiscarded(ctx, ago(retention.Files)); err == nil && depth != jobs.UpkeepQuick {
+	// Compaction may have taken long.
+	whole, err := a.checkOwned(ctx, name)
+	if err == nil {
+		done.Removed, err = l.RemoveDiscarded(ctx, ago(retention.Files))
+	}
+	switch {
+	case err != nil || depth == jobs.UpkeepQuick:
+	case whole:
 		done.Orphans, doubt, err = l.RemoveOrphans(ctx, ago(upkeep.OrphanGrace))
+	default:
+		doubt = "its catalog has lost commits, of whose rows they may be the only copy"
 	}
 	return doubt, errors.Join(failure, err)
+}
+
+func (e *Executor) lakes() *ownership.Lakes {
+	return &ownership.Lakes{Settings: e.Site.Settings, Stores: e.Site.Stores, ReadCatalog: e.Engines.ReadCatalog}
+}
+
+// checkOwned fails unless the catalog that this worker reaches is the one that the lake's folder belongs to, with all
+// its commits. whole is false while an earlier loss has not been made good.
+func (a *attempt) checkOwned(ctx context.Context, name string) (whole bool, err error) {
+	reply, err := a.Leader.Call(ctx, leader.Call{Lakes: true})
+	if err != nil {
+		return false, err
+	}
+	found, err := a.lakes().Inspect(ctx, name, a.Requires[name])
+	if err == nil && !found.Chain.HasAll(a.Requires[name]) {
+		err = lake.ErrRewound
+	}
+	status := reply.Lakes[name]
+	return status.Redoing+len(status.Losses) == 0, cmp.Or(err, found.Refusal())
 }

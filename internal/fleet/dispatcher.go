@@ -31,11 +31,11 @@ var errStarting = errors.New("the dispatcher is waiting for its database or its 
 // DispatcherOptions are the flags of the dispatcher.
 type DispatcherOptions struct {
 	Options
-	listen, metricsListen string
-	token                 string
-	certificate, key      string
-	acceptEmptyLog        bool
-	lostAfter             time.Duration
+	listen, metricsListen    string
+	token                    string
+	certificate, key         string
+	acceptEmptyLog, takeOver bool
+	lostAfter                time.Duration
 }
 
 // Register adds the flags.
@@ -47,6 +47,7 @@ func (o *DispatcherOptions) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.certificate, "tls-cert", "", "a PEM file with the certificate of the API and of mail; it is read again when it changes")
 	flags.StringVar(&o.key, "tls-key", "", "the PEM file of its key")
 	flags.BoolVar(&o.acceptEmptyLog, "accept-empty-log", false, "start on an empty event log although the lake has tables")
+	flags.BoolVar(&o.takeOver, "take-over", false, "become the owner of the storage and the lakes, whichever fleet, checkout or catalog had them")
 	flags.DurationVar(&o.lostAfter, "lost-after", queue.DefaultLostAfter, "how long a worker may be silent before its jobs count as lost")
 }
 
@@ -88,7 +89,10 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 
 	config := p.DispatcherConfig(api.History)
 	config.Mode, config.Metrics = planner.Mode{Start: true, Schedules: true, Remote: true}, dispatcher.NewMetrics(p.metrics)
-	config.AcceptEmptyLog, config.Queue.LostAfter = o.acceptEmptyLog, o.lostAfter
+	config.AcceptEmptyLog, config.TakeOver, config.Queue.LostAfter = o.acceptEmptyLog, o.takeOver, o.lostAfter
+	config.OnWait = func(holder string) {
+		p.Logger.Info("waiting for the lease on the storage to lapse", zap.String("holder", holder))
+	}
 	p.metrics.MustRegister(&lakeMetrics{process: p})
 	d := dispatcher.New(config)
 	go func() {

@@ -7,8 +7,10 @@ import (
 	"net/url"
 	"os"
 	"slices"
+	"strconv"
 
 	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Installation says where each lake and storage is, without any credential.
@@ -17,7 +19,8 @@ type Installation map[string]string
 
 // Describe returns the installation that the settings describe on this host.
 func Describe(s *settings.Settings) Installation {
-	described := Installation{}
+	// A worker of another version may not know the lakes' format, or report what the log needs.
+	described := Installation{"the log's format": strconv.Itoa(jobs.RecordFormat)}
 	for name, storage := range s.Storages {
 		described["storage "+name] = storage.String()
 	}

@@ -30,7 +30,12 @@ type Call struct {
 	Find        *Find       `json:"find,omitempty"`
 	Triggers    bool        `json:"triggers,omitempty"`
 	Fleet       bool        `json:"fleet,omitempty"`
+	// Lakes has each catalog compared with the log first.
+	Lakes bool `json:"lakes,omitempty"`
 }
+
+// LocalWorker is the name of the worker in a local command.
+const LocalWorker = "local"
 
 // HeartbeatEvery is how often a worker sends a Heartbeat.
 const HeartbeatEvery = 2 * time.Second
@@ -66,14 +71,15 @@ type Reply struct {
 	// Assignment answers a Started event.
 	Assignment *jobs.Assignment `json:"assignment,omitempty"`
 	// Unwanted answers a Heartbeat with the attempts that should stop.
-	Unwanted  []jobs.Attempt              `json:"unwanted,omitempty"`
-	Cursor    json.RawMessage             `json:"cursor,omitempty"`
-	Orphans   []string                    `json:"orphans,omitempty"`
-	Standings map[string]planner.Standing `json:"standings,omitempty"`
-	Overview  *Overview                   `json:"overview,omitempty"`
-	Runs      []jobs.Run                  `json:"runs,omitempty"`
-	Triggers  *Triggers                   `json:"triggers,omitempty"`
-	Fleet     *Fleet                      `json:"fleet,omitempty"`
+	Unwanted  []jobs.Attempt                `json:"unwanted,omitempty"`
+	Cursor    json.RawMessage               `json:"cursor,omitempty"`
+	Orphans   []string                      `json:"orphans,omitempty"`
+	Standings map[string]planner.Standing   `json:"standings,omitempty"`
+	Overview  *Overview                     `json:"overview,omitempty"`
+	Runs      []jobs.Run                    `json:"runs,omitempty"`
+	Triggers  *Triggers                     `json:"triggers,omitempty"`
+	Lakes     map[string]planner.LakeStatus `json:"lakes,omitempty"`
+	Fleet     *Fleet                        `json:"fleet,omitempty"`
 }
 
 // Overview is the leader's state in brief.

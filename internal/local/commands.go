@@ -53,7 +53,7 @@ func newCommands() commands {
 
 func (h *host) registerCommands(mux *http.ServeMux) {
 	for path, handle := range map[string]func(http.ResponseWriter, *http.Request) error{
-		"/local/join": h.join, "/local/live": h.goLive, "/local/rest": h.rest,
+		"/local/join": h.join, "/local/live": h.goLive, "/local/rest": h.rest, "/local/take-over": h.takeOver,
 	} {
 		mux.Handle("POST "+path, h.api.RequireOwnToken(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if err := handle(w, r); err != nil {
@@ -154,6 +154,9 @@ func (h *host) Admit(r *http.Request, submit func(adopt bool) error) error {
 
 // goLive starts schedules and all unfinished work, and answers with how much of that there was.
 func (h *host) goLive(w http.ResponseWriter, r *http.Request) error {
+	if err := h.Own(r.Context()); err != nil {
+		return err
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if err := h.Leader.Submit(r.Context(), jobs.Event{Resumed: &jobs.Resumed{}}); err != nil {

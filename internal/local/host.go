@@ -12,15 +12,14 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/disk"
-	"github.com/millrace/millrace/internal/dispatcher"
 	"github.com/millrace/millrace/internal/history"
+	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/server"
 	"github.com/millrace/millrace/internal/service"
 	"github.com/millrace/millrace/internal/settings"
@@ -30,10 +29,10 @@ import (
 // host is a NATS server, a dispatcher, a worker and the API, in the process of the first command.
 type host struct {
 	*service.Parts
-	dispatcher *dispatcher.Dispatcher
-	worker     *worker.Worker
-	api        *server.Server
-	address    address
+	leadership
+	worker  *worker.Worker
+	api     *server.Server
+	address address
 	// undo stops what has been started, last first.
 	undo []func() error
 
@@ -81,17 +80,15 @@ func startHost(ctx context.Context, o Options) (_ *host, err error) {
 	h.Leader.OnFault = h.haltIfFull
 	// Without this, an append would be tried until its deadline.
 	context.AfterFunc(h.halted, queue.conn.Close)
-	h.worker = h.NewWorker("local", nil)
+	h.worker = h.NewWorker(leader.LocalWorker, nil)
 	metrics := prometheus.NewRegistry()
-	if err := h.lead(ctx, past, metrics); err != nil {
+	if err := h.startLeading(ctx, o, past, metrics); err != nil {
 		return nil, err
 	}
 	h.prepareWorker()
 	h.api = h.NewServer(past, h, rand.Text())
 	h.api.Halted = h.halted
-	if err := h.api.SettleWrites(ctx); err != nil {
-		h.Logger.Warn("an interrupted query may have changed tables without cascading", zap.Error(err))
-	}
+	h.settleWrites(ctx)
 	return h, h.listen(metrics)
 }
 
@@ -112,33 +109,6 @@ func queueDir(s *settings.Settings) string {
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{storage.Path, storage.Account, storage.URL("")}))
 	return filepath.Join(s.StateDir, "queue", fmt.Sprintf("%x", sum[:6]))
-}
-
-func (h *host) lead(ctx context.Context, past *history.History, metrics *prometheus.Registry) error {
-	config := h.DispatcherConfig(past)
-	config.Sole, config.Queue.InMemory, config.AcceptEmptyLog = true, true, true
-	config.OnTag, config.Metrics = h.worker.AddTag, dispatcher.NewMetrics(metrics)
-	// The one worker cannot die apart from the dispatcher, and a laptop's sleep must not look like a loss.
-	config.Queue.LostAfter = 30 * 24 * time.Hour
-	h.dispatcher = dispatcher.New(config)
-
-	leading, stop := context.WithCancel(context.WithoutCancel(ctx))
-	context.AfterFunc(h.halted, stop)
-	var fault error
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		fault = h.dispatcher.Run(leading)
-	}()
-	h.undo = append(h.undo, func() error { stop(); <-ended; return nil })
-	select {
-	case <-h.dispatcher.Leading():
-		return nil
-	case <-ended:
-		return cmp.Or(fault, context.Cause(h.halted))
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // prepareWorker leaves the worker stopped until a command asks for work, so that one that only reads resumes nothing.

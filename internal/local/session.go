@@ -23,6 +23,7 @@ import (
 	"github.com/millrace/millrace/internal/client"
 	"github.com/millrace/millrace/internal/disk"
 	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/ownership"
 	"github.com/millrace/millrace/internal/server"
 	"github.com/millrace/millrace/internal/settings"
 )
@@ -47,6 +48,8 @@ type Options struct {
 	WarmEngine bool
 	// StartsWork is set for a command that may last as long as the runs that it starts.
 	StartsWork bool
+	// Writes is set for a command that is sure to change something, which then need not start by only reading.
+	Writes bool
 }
 
 // address is how to reach the host. Its file is readable only by its owner.
@@ -191,6 +194,20 @@ func (s *Session) GoLive(ctx context.Context, prefix string, remote bool) (resum
 // Rest stops work from starting for this command. After GoLive, it also cancels what no other command wants.
 func (s *Session) Rest(ctx context.Context) error {
 	answer, err := s.Open(ctx, http.MethodPost, "/local/rest", nil)
+	if err != nil {
+		return err
+	}
+	return answer.Close()
+}
+
+// OwnsPrivateStores reports whether the host may write, and no other workspace can share what it writes.
+func (s *Session) OwnsPrivateStores() bool {
+	return ownership.SelfContained(s.options.Settings) && (s.host == nil || s.host.Owns())
+}
+
+// TakeOver makes this workspace the owner of its storage and its lakes, whoever had them.
+func (s *Session) TakeOver(ctx context.Context) error {
+	answer, err := s.Open(ctx, http.MethodPost, "/local/take-over", nil)
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ const producedKept = 1000
 func (p *Planner) produce(r *run, output jobs.Output) {
 	// A later attempt reports the earlier ones' commits again.
 	repeated := output.Snapshot != 0 && output.Snapshot == p.Snapshots[output.Asset] && slices.Contains(r.Produced, output.Asset)
+	p.noteCommit(r, output)
 	if p.credit(r, output.Asset); !repeated {
 		p.Upkeep.count(output, r.Rows)
 		p.announce(r, output)

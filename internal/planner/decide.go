@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"hash/fnv"
 	"math"
@@ -132,7 +133,7 @@ func (p *Planner) next(v *vertex, now time.Time) (jobs.Event, bool) {
 		}
 		reason := p.why(v, n, w)
 		if w.Revives != nil {
-			id, reason = w.Revives.ID, "retried by hand"
+			id, reason = w.Revives.ID, cmp.Or(w.Must, "retried by hand")
 		}
 		if w.Call != nil {
 			reason = w.Must

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -120,7 +121,7 @@ func (p *Planner) Vitals() map[string]Vitals {
 // Observe gives the events that would bring the conditions up to date. blocked says, by script, what outside the log holds it up.
 func (p *Planner) Observe(now time.Time, mode Mode, blocked map[string]string) (changes []jobs.Event) {
 	for _, v := range p.graph.ranked {
-		n, details := p.Nodes[v.Path], map[jobs.Condition]string{jobs.Blocked: blocked[v.Path]}
+		n, details := p.Nodes[v.Path], map[jobs.Condition]string{jobs.Blocked: cmp.Or(blocked[v.Path], strings.Join(p.lossesOf(v), "; "))}
 		if n != nil && n.Held != nil {
 			details[jobs.Blocked] = fmt.Sprintf("the run %.8s holds its inbox", n.Held.ID)
 		}

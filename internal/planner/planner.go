@@ -57,6 +57,8 @@ type Effects struct {
 	Stops []jobs.Attempt
 	// Opened are the requests that began.
 	Opened []string
+	// Commits are those that runs reported, and Lost those that a catalog was found to lack.
+	Commits, Lost []jobs.Commit
 }
 
 // New returns the planner of an empty log. Run ids include logID.
@@ -122,6 +124,11 @@ func (p *Planner) fold(e jobs.Event) error {
 		return nil
 	case e.SlotReleased != nil:
 		p.slotReleased(e.SlotReleased)
+		return nil
+	case e.Compared != nil:
+		return p.compared(e.Compared)
+	case e.LossAccepted != nil:
+		delete(p.Losses, e.LossAccepted.Table)
 		return nil
 	case e.Alerted != nil:
 		p.alerted(e.Alerted)

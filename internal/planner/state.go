@@ -55,6 +55,11 @@ type state struct {
 	Paused map[string]bool `json:"paused,omitempty"`
 	Upkeep upkeep          `json:"upkeep,omitzero"`
 	Health health          `json:"health,omitzero"`
+	Lakes  map[string]Lake `json:"lakes,omitempty"`
+	// Losses says why each blocked table lacks commits that cannot be made again.
+	Losses map[assets.Asset]string `json:"losses,omitempty"`
+	// Journal names the journal's newest segment. It is set only in a checkpoint, and in a planner restored from one.
+	Journal string `json:"journal,omitempty"`
 	// Earlier are the deployments that a rollback can return to, oldest first.
 	Earlier []string `json:"earlier,omitempty"`
 }
@@ -130,6 +135,8 @@ func (s *state) fillMaps() {
 	fill(&s.Writing)
 	fill(&s.Sources)
 	fill(&s.Paused)
+	fill(&s.Lakes)
+	fill(&s.Losses)
 }
 
 func fill[K comparable, V any](m *map[K]V) {
@@ -151,6 +158,13 @@ func (r *run) job() jobs.Job { return jobs.Job{Format: jobs.Format, Attempt: r.a
 
 // Checkpoint returns the state in the form that Restore reads.
 func (p *Planner) Checkpoint() ([]byte, error) { return json.Marshal(p.state) }
+
+// CheckpointWith is Checkpoint for a state whose journal ends with the named segment.
+func (p *Planner) CheckpointWith(journal string) ([]byte, error) {
+	saved := p.state
+	saved.Journal = journal
+	return json.Marshal(saved)
+}
 
 // Restore returns the planner that made the checkpoint.
 func Restore(checkpoint []byte) (*Planner, error) {

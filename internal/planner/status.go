@@ -68,6 +68,7 @@ func (p *Planner) Standings(scripts []string, now time.Time) map[string]Standing
 		}
 		s.Succeeded, s.RanHash, s.Shifted = n.Succeeded, n.RanHash, p.shifted(v)
 		describeAge(&s, v, n, now)
+		s.Blocked = append(s.Blocked, p.lossesOf(v)...)
 		standings[script] = s
 	}
 	return standings

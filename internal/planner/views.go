@@ -44,6 +44,11 @@ func (p *Planner) HasStateBeyondLakes() bool {
 			return false
 		}
 	}
+	return p.HasInputs()
+}
+
+// HasInputs reports whether there is any cursor, inbox or position of a source.
+func (p *Planner) HasInputs() bool {
 	for _, n := range p.Nodes {
 		if n.Cursor != nil || len(n.Inbox) > 0 {
 			return true
@@ -60,6 +65,7 @@ func (p *Planner) Assignment(a jobs.Attempt) (jobs.Assignment, error) {
 	}
 	assignment := jobs.Assignment{
 		Attempt: a, Script: r.Script, Deployment: r.Deployment, QueuedAt: r.QueuedAt, Inputs: r.Inputs, State: p.Nodes[r.Script].Cursor,
+		Requires: p.required(r),
 	}
 	if r.Afresh {
 		assignment.State = nil

@@ -28,6 +28,9 @@ var sealedHeader = []byte("millrace-sealed-1\n")
 var ErrNoKey = errors.New("a secret or a password needs a key to seal it\n  fix: give every dispatcher and worker the same " +
 	KeysVariable + ", such as the output of `openssl rand -base64 32`")
 
+// ErrOtherKey says that a value was sealed with a key that is not here.
+var ErrOtherKey = errors.New("none of the keys opens a sealed value\n  fix: add the key that sealed it to " + KeysVariable)
+
 // Keyring seals with its newest key, and opens with any.
 type Keyring struct {
 	// file, if set, holds the keys, and is made when the first value is sealed.
@@ -132,5 +135,5 @@ func (k *Keyring) Open(stored []byte) ([]byte, error) {
 			return plain, nil
 		}
 	}
-	return nil, errors.New("none of the keys opens a sealed value\n  fix: add the key that sealed it to " + KeysVariable)
+	return nil, ErrOtherKey
 }

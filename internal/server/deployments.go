@@ -15,6 +15,8 @@ import (
 	"github.com/millrace/millrace/internal/deploystore"
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/internal/workspace"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -29,6 +31,9 @@ func (s *Server) deploy(r *http.Request) (any, error) {
 	request, err := readJSON[api.DeployRequest](r)
 	if err == nil && !request.CheckOnly {
 		err = require(ctx, access.Deploy)
+	}
+	if err == nil && !request.CheckOnly && !request.DryRun {
+		err = s.own(ctx)
 	}
 	if err != nil {
 		return nil, err
@@ -107,8 +112,15 @@ type installing struct {
 // install makes a deployment the current one. before is nil if it was that already.
 func (s *Server) install(ctx context.Context, d *deploy.Deployment, how installing) (before *deploy.Deployment, warnings []assets.Problem, err error) {
 	reply, err := s.call(ctx, leader.Call{})
-	if err != nil || reply.Overview.Deployment == d.ID {
+	if err != nil {
 		return nil, nil, err
+	}
+	if reply.Overview.Deployment == d.ID {
+		// The last turn may have been that of a checkout which sealed it with a key of its own.
+		if _, err := s.Deployments.Load(ctx, d.ID); s.Host != nil && !how.dryRun && errors.Is(err, secrets.ErrOtherKey) {
+			return nil, nil, s.Deployments.Save(ctx, d)
+		}
+		return nil, nil, nil
 	}
 	plan, current := deploystore.Plan(d), reply.Overview.Deployment
 	if before = (&deploy.Deployment{}); current != "" {
@@ -161,6 +173,10 @@ func (s *Server) currentOrEmpty(ctx context.Context) (*deploy.Deployment, error)
 	d, err := s.current(ctx)
 	if errors.Is(err, errNothingDeployed) {
 		return &deploy.Deployment{}, nil
+	} else if s.Host != nil && errors.Is(err, secrets.ErrOtherKey) {
+		// Another checkout, or a fleet, has sealed it. This one's own files are the nearest thing.
+		files, err := workspace.Read(s.Host.Root())
+		return deploy.Compile(files, s.Site.Settings), err
 	}
 	return d, err
 }

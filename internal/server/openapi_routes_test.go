@@ -73,6 +73,7 @@ var operations = map[string]operation{
 	"GET /lakes/snapshots":     {"List the commits that changed a table", "table", nil, []lake.Snapshot{}},
 	"GET /lakes/verify":        {"Check that a lake's files are whole", "lake", nil, []api.Verified{}},
 	"POST /lakes/maintain":     {"Start upkeep", "", api.MaintainRequest{}, api.Accepted{}},
+	"POST /lakes/accept-loss":  {"Unblock a table that lacks commits", "", api.AcceptLossRequest{}, api.AcceptedLoss{}},
 	"POST /lakes/restore":      {"Put a table back as it was before a run", "", api.RestoreRequest{}, api.Restored{}},
 
 	"GET /triggers":            {"Say how each trigger stands", "", nil, api.Triggers{}},

@@ -34,6 +34,9 @@ func (s *Server) runPipeline(r *http.Request) (any, error) {
 	if err != nil || request.DryRun {
 		return accepted, err
 	}
+	if err := s.own(ctx); err != nil {
+		return nil, err
+	}
 	s.prepare(d, scripts)
 	if event.Absent, err = s.absent(ctx, scripts, event.Nodes); err != nil {
 		return nil, err

@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/values"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake"
 )
 
 // answerTimeout keeps a client that does not read its rows from holding an engine's turn for good.
@@ -25,7 +26,9 @@ const answerTimeout = 5 * time.Minute
 func (s *Server) query(r *http.Request) (any, error) {
 	query, err := readJSON[api.QueryRequest](r)
 	if err == nil && query.Write {
-		err = require(r.Context(), access.Deploy)
+		if err = require(r.Context(), access.Deploy); err == nil {
+			err = s.own(r.Context())
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -59,10 +62,17 @@ func (s *Server) runQuery(r *http.Request, d *deploy.Deployment, request engine.
 		// One more shows whether there are more.
 		request.Limit = query.Limit + 1
 	}
+	if request.NoNewLakes = s.Host != nil && !s.Host.Owns(); request.NoNewLakes && request.UseLake != "" {
+		created := false
+		err := s.Engines.ReadCatalog(ctx, request.UseLake, func(*lake.Catalog) error { created = true; return nil })
+		if err == nil && !created {
+			request.UseLake = ""
+		}
+	}
 	switch {
 	case s.Host != nil && !s.isOpenTo(r):
 		request.Dir, engines = query.Dir, s.Engines
-	case s.Host != nil:
+	case s.Host != nil && !request.NoNewLakes:
 		// A confined engine cannot create a lake.
 		for name := range s.Site.Settings.Lakes {
 			_ = s.Engines.EnsureLake(ctx, name) // A query that names it gets the reason.

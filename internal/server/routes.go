@@ -64,6 +64,7 @@ func (s *Server) endpoints() map[access.Scope]map[string]endpoint {
 		access.Deploy: {
 			"PUT /variables/{path...}": s.setVariable,
 			"PUT /drafts":              s.saveDraft,
+			"POST /lakes/accept-loss":  s.acceptLoss,
 			"POST /lakes/restore":      s.restore,
 			"POST /triggers/drop-slot": s.dropSlot,
 		},
@@ -86,7 +87,7 @@ func (s *Server) Register(mux *http.ServeMux) {
 	inWorkspace := func(pattern string) string { return strings.Replace(pattern, " ", " /api/w/{workspace}", 1) }
 	for scope, endpoints := range s.endpoints() {
 		for pattern, answer := range endpoints {
-			mux.Handle(inWorkspace(pattern), s.serve(scope, answer))
+			mux.Handle(inWorkspace(pattern), s.serve(scope, changes(scope, pattern), answer))
 		}
 	}
 	for pattern, handle := range s.webhookRoutes() {
@@ -101,10 +102,20 @@ func (s *Server) Register(mux *http.ServeMux) {
 	mux.Handle(pubsubRoute, s.handle(s.takePush))
 }
 
-func (s *Server) serve(scope access.Scope, answer endpoint) http.Handler {
+// changes reports whether a route always changes something. The others say so themselves, when a request does.
+func changes(scope access.Scope, pattern string) bool {
+	return scope != access.Read && !strings.HasPrefix(pattern, http.MethodGet) && pattern != "POST /pipelines/run"
+}
+
+func (s *Server) serve(scope access.Scope, changes bool, answer endpoint) http.Handler {
 	return s.admitted(func(w http.ResponseWriter, r *http.Request) error {
 		if err := require(r.Context(), scope); err != nil {
 			return err
+		}
+		if changes {
+			if err := s.own(r.Context()); err != nil {
+				return err
+			}
 		}
 		value, err := answer(r)
 		if err == nil {

@@ -21,6 +21,7 @@ import (
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/landing"
 	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/ownership"
 	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/internal/scriptapi"
 	"github.com/millrace/millrace/internal/secrets"
@@ -44,6 +45,10 @@ type Host interface {
 	Admit(r *http.Request, submit func(adopt bool) error) error
 	// Prepare readies the worker for scripts that are about to be requested.
 	Prepare(selection Selection)
+	// Own comes before any change. It makes the host the writer of the stores, or says why it may not be.
+	Own(ctx context.Context) error
+	// Owns reports whether it is.
+	Owns() bool
 	// Root is the folder of the workspace.
 	Root() string
 }
@@ -56,6 +61,7 @@ type Server struct {
 	History     *history.History
 	Leader      *leader.Client
 	Engines     *engine.Pool
+	Lakes       *ownership.Lakes
 	// Confined runs the queries of all but the commands of this machine.
 	Confined  *engine.Pool
 	ScriptAPI *scriptapi.Server
@@ -164,4 +170,16 @@ func (s *Server) call(ctx context.Context, call leader.Call) (leader.Reply, erro
 		return reply, refuse(http.StatusServiceUnavailable, context.Cause(s.Halted))
 	}
 	return reply, err
+}
+
+// own comes before a request's first change. A local command starts by only reading stores that another may share.
+func (s *Server) own(ctx context.Context) error {
+	if s.Host == nil {
+		return nil
+	}
+	err := s.Host.Own(ctx)
+	if ownership.IsRefusal(err) {
+		return refuse(http.StatusConflict, err)
+	}
+	return err
 }

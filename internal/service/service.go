@@ -28,6 +28,7 @@ import (
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/lineage"
 	"github.com/millrace/millrace/internal/outage"
+	"github.com/millrace/millrace/internal/ownership"
 	"github.com/millrace/millrace/internal/runner"
 	"github.com/millrace/millrace/internal/scriptapi"
 	"github.com/millrace/millrace/internal/secrets"
@@ -62,6 +63,7 @@ type Parts struct {
 	Deployments *deploystore.Store
 	Values      values.Store
 	Engines     *engine.Pool
+	Lakes       *ownership.Lakes
 	// Confined answers the queries that come through a server.
 	Confined  *engine.Pool
 	Runners   *runner.Runners
@@ -92,7 +94,7 @@ func Open(ctx context.Context, o Options) (*Parts, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Parts{
+	p := &Parts{
 		Options: o, ScriptAPI: api,
 		Site:        landing.Site{Settings: o.Settings, Stores: stores, Shelves: shelves},
 		Deployments: deploystore.New(shelves.Deployments, keys),
@@ -106,7 +108,9 @@ func Open(ctx context.Context, o Options) (*Parts, error) {
 			Slots: o.Slots, MemoryLimit: o.Settings.Limits.EngineMemory, Logger: o.Logger, Progress: o.Progress,
 		}),
 		Runners: runner.New(runner.Config{WorkDir: filepath.Join(o.WorkDir, "runs"), Slots: o.Slots, Logger: o.Logger, Progress: o.Progress}),
-	}, nil
+	}
+	p.Lakes = &ownership.Lakes{Settings: o.Settings, Stores: stores, ReadCatalog: p.Engines.ReadCatalog}
+	return p, nil
 }
 
 // Connect attaches the parts to NATS. The caller keeps the connection, and closes it.
@@ -149,7 +153,7 @@ func (p *Parts) lakeUsed(ctx context.Context) (bool, error) {
 func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
 	config := dispatcher.Config{
 		JetStream: p.JetStream, Queue: queue.Config{Workspace: p.Settings.Workspace}, Installation: leader.Describe(p.Settings),
-		Shelves: p.Site.Shelves, History: past, Retention: p.Settings.Retention.Runs, LakeUsed: p.lakeUsed,
+		Shelves: p.Site.Shelves, History: past, Retention: p.Settings.Retention.Runs, LakeUsed: p.lakeUsed, Lakes: p.Lakes,
 		Logger:  p.Logger.Named("dispatcher"),
 		Sources: sources.Config{Deployments: p.Deployments, Values: p.Values, Batches: p.Site.Shelves.Batches, Logger: p.Logger.Named("triggers")},
 	}
@@ -166,7 +170,7 @@ func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
 // NewServer returns the API. host is nil in a fleet.
 func (p *Parts) NewServer(past *history.History, host server.Host, token string) *server.Server {
 	return &server.Server{
-		Site: p.Site, Deployments: p.Deployments, Values: p.Values, History: past, Leader: p.Leader,
+		Site: p.Site, Deployments: p.Deployments, Values: p.Values, History: past, Leader: p.Leader, Lakes: p.Lakes,
 		Engines: p.Engines, Confined: p.Confined, ScriptAPI: p.ScriptAPI, Logger: p.Logger.Named("api"), Host: host,
 		Token: token, Tokens: &access.Tokens{Shelf: p.Site.Shelves.Tokens},
 	}

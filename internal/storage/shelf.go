@@ -32,6 +32,8 @@ type Shelves struct {
 	// Batches hold the records of triggers, and the requests of webhooks.
 	Batches Shelf
 	Tokens  Shelf
+	// Journal holds each run with its commits, for when a catalog loses them.
+	Journal Shelf
 }
 
 // Shelves opens the default storage.
@@ -41,7 +43,7 @@ func (s *Set) Shelves(ctx context.Context) (Shelves, error) {
 	return Shelves{
 		Bodies: shelf("bodies"), Checkpoints: shelf("checkpoints"), Deployments: shelf("deployments"), Logs: shelf("logs"),
 		Uploads: shelf("uploads"), Values: shelf("values"), Versions: shelf("versions"), Spares: shelf("spares"), Partial: Shelf{store, partialPrefix},
-		Volumes: shelf("volumes"), Batches: shelf("batches"), Tokens: shelf("tokens"),
+		Volumes: shelf("volumes"), Batches: shelf("batches"), Tokens: shelf("tokens"), Journal: shelf("journal"),
 	}, err
 }
 

@@ -6,20 +6,18 @@ import (
 	"fmt"
 	"path"
 	"regexp"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millrace/millrace/internal/ownership"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
 const (
 	// OrphanGrace is longer than any write that Millrace does not know of should take.
-	OrphanGrace = 24 * time.Hour
-	// claimPrefix starts the name of the mark that a catalog leaves in its lake's folder.
-	claimPrefix   = "_catalog-"
+	OrphanGrace   = 24 * time.Hour
 	deletesAtOnce = 8
 )
 
@@ -58,24 +56,19 @@ func (l Lake) RemoveOrphans(ctx context.Context, before time.Time) (removed int6
 	if err != nil {
 		return 0, "", err
 	}
-	if !slices.ContainsFunc(stored, func(info storage.Info) bool { return info.Key == claimPrefix+id }) {
-		if err := l.Folder.Write(ctx, claimPrefix+id, nil); err != nil {
-			return 0, "", err
-		}
-	}
 	files, err := l.Catalog.Files(ctx)
 	if err != nil {
 		return 0, "", err
 	}
 	// A file's own name is unique, so the spelling of a path cannot make a live one look like an orphan.
-	known := map[string]bool{claimPrefix + id: true}
+	known := map[string]bool{ownership.MarkPrefix + id: true}
 	for _, file := range files {
 		known[path.Base(file.Path)] = true
 	}
 	var orphans []string
 	for _, info := range stored {
 		name := path.Base(info.Key)
-		switch isClaim, _ := path.Match(claimPrefix+"*", name); {
+		switch isClaim, _ := path.Match(ownership.MarkPrefix+"*", name); {
 		case known[name]:
 		case isClaim:
 			return 0, fmt.Sprintf("another catalog has used its folder; if that one is gone, delete %s%s", l.Folder.Prefix, info.Key), nil

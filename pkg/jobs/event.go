@@ -17,16 +17,17 @@ type Record struct {
 // Event is one thing that happened. Exactly one field is set.
 type Event struct {
 	// What users asked for.
-	Deployed  *Deployed  `json:"deployed,omitempty"`
-	Requested *Requested `json:"requested,omitempty"`
-	Cancelled *Cancelled `json:"cancelled,omitempty"`
-	Retried   *Retried   `json:"retried,omitempty"`
-	Dismissed *Dismissed `json:"dismissed,omitempty"`
-	StateSet  *StateSet  `json:"state_set,omitempty"`
-	Writing   *Writing   `json:"writing,omitempty"`
-	Wrote     *Wrote     `json:"wrote,omitempty"`
-	Resumed   *Resumed   `json:"resumed,omitempty"`
-	Steered   *Steered   `json:"steered,omitempty"`
+	Deployed     *Deployed     `json:"deployed,omitempty"`
+	Requested    *Requested    `json:"requested,omitempty"`
+	Cancelled    *Cancelled    `json:"cancelled,omitempty"`
+	Retried      *Retried      `json:"retried,omitempty"`
+	Dismissed    *Dismissed    `json:"dismissed,omitempty"`
+	StateSet     *StateSet     `json:"state_set,omitempty"`
+	Writing      *Writing      `json:"writing,omitempty"`
+	Wrote        *Wrote        `json:"wrote,omitempty"`
+	Resumed      *Resumed      `json:"resumed,omitempty"`
+	LossAccepted *LossAccepted `json:"loss_accepted,omitempty"`
+	Steered      *Steered      `json:"steered,omitempty"`
 
 	// What came from outside.
 	Delivered *Delivered `json:"delivered,omitempty"`
@@ -39,6 +40,7 @@ type Event struct {
 
 	// What the leader has seen and told.
 	Observed *Observed `json:"observed,omitempty"`
+	Compared *Compared `json:"compared,omitempty"`
 	Alerted  *Alerted  `json:"alerted,omitempty"`
 
 	// What workers reported.

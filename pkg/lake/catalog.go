@@ -12,6 +12,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Table names a table or a view within a lake.
@@ -39,6 +41,8 @@ type Catalog struct {
 	file string
 	// attachedAs is DuckDB's name for a SQLite catalog that is reached through DuckDB.
 	attachedAs string
+	// required are the snapshots that Require was given.
+	required []jobs.Snapshot
 }
 
 // PostgresCatalog is the catalog in the public schema of db.
@@ -84,7 +88,11 @@ func (c *Catalog) query(ctx context.Context, query string) (rows []row, err erro
 	err = WhileBusy(ctx, func() error {
 		if c.attachedAs != "" {
 			rows, err = c.queryAttached(ctx, query)
-		} else {
+			return err
+		}
+		rows, err = queryRows(ctx, c.db, query)
+		// Just after a failover, each idle connection of the pool is dead, and fails once.
+		for idle := c.db.Stats().Idle + 1; err != nil && c.postgres && idle > 0 && ctx.Err() == nil; idle-- {
 			rows, err = queryRows(ctx, c.db, query)
 		}
 		return err

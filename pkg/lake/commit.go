@@ -74,6 +74,9 @@ func (e ending) commit(ctx context.Context, conn *sql.Conn) (err error) {
 		}
 	}
 	for _, catalog := range catalogsOf(e.lakes) {
+		if err := catalog.checkRequired(ctx); err != nil {
+			return err
+		}
 		defer catalog.lockCommit(ctx, e.contest)()
 	}
 	for _, l := range e.lakes {

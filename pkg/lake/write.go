@@ -255,6 +255,9 @@ func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outc
 	})
 	if done == (effect{}) {
 		rollback(ctx, w.conn)
+		if err := w.lake.Catalog.checkRequired(ctx); err != nil {
+			return Outcome{}, err
+		}
 		if err := w.lake.Catalog.insertReceipt(ctx, state, w.write.Origin, next); err != nil {
 			return Outcome{}, commitError{err}
 		}

@@ -1,0 +1,117 @@
+package ownership
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/internal/storage"
+)
+
+const (
+	leasePrefix = "lease."
+	// LeaseTTL is how long a holder that was killed keeps the others waiting.
+	LeaseTTL = 15 * time.Second
+	// RenewEvery leaves room for one renewal to fail.
+	RenewEvery = LeaseTTL / 3
+	// clockSkew is how far the clocks of two holders may differ.
+	clockSkew = 3 * time.Second
+	leasePoll = 500 * time.Millisecond
+)
+
+// Lease says, in the storage, that a program is writing the workspace. Programs with different event logs share nothing else.
+//
+// Not every storage has conditional writes. So each program writes an object of its own and then lists them all:
+// of two that overlap, at least one sees the other, and gives way.
+type Lease struct {
+	Shelf storage.Shelf
+	ID    string
+	// Holder describes the program to those that wait.
+	Holder string
+
+	until atomic.Int64
+}
+
+type leaseRecord struct {
+	Format int       `json:"format"`
+	Holder string    `json:"holder"`
+	Until  time.Time `json:"until"`
+}
+
+// Acquire returns once no other program holds a lease. Until then it calls waiting, whose error ends the wait.
+// With inherit, a lease of the same id is known to be that of a program which has ended.
+func (l *Lease) Acquire(ctx context.Context, inherit bool, waiting func(holder string) error) error {
+	for {
+		holder, err := l.rival(ctx, inherit)
+		if err == nil && holder == "" {
+			if err = l.Renew(ctx); err == nil {
+				holder, err = l.rival(ctx, true)
+			}
+			if err == nil && holder == "" {
+				return nil
+			}
+			err = errors.Join(err, l.Release(ctx))
+		}
+		if err == nil {
+			err = waiting(holder)
+		}
+		if err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(leasePoll/2 + rand.N(leasePoll)):
+		}
+	}
+}
+
+// rival describes the holder of another lease that has not lapsed, if there is one.
+func (l *Lease) rival(ctx context.Context, skipOwn bool) (string, error) {
+	found, err := l.Shelf.List(ctx, leasePrefix)
+	if err != nil {
+		return "", err
+	}
+	for _, info := range found {
+		if skipOwn && info.Key == leasePrefix+l.ID {
+			continue
+		}
+		data, err := l.Shelf.Get(ctx, info.Key)
+		if errors.Is(err, storage.ErrNotFound) {
+			continue
+		}
+		var record leaseRecord
+		if err == nil {
+			err = decode(data, l.Shelf.Prefix+info.Key, &record)
+		}
+		if err != nil || time.Now().Before(record.Until) {
+			return record.Holder, err
+		}
+	}
+	return "", nil
+}
+
+// Renew writes the lease, whoever else has one.
+func (l *Lease) Renew(ctx context.Context) error {
+	until := time.Now().Add(LeaseTTL)
+	data, err := json.Marshal(leaseRecord{Format: format, Holder: l.Holder, Until: until.UTC()})
+	if err == nil {
+		err = l.Shelf.Write(ctx, leasePrefix+l.ID, data)
+	}
+	if err == nil {
+		l.until.Store(until.UnixNano())
+	}
+	return err
+}
+
+// Held is false once another program may have taken its turn. It reads the wall clock, which goes on while a laptop sleeps.
+func (l *Lease) Held() bool { return time.Now().Add(clockSkew).UnixNano() < l.until.Load() }
+
+// Release lets the next program start at once.
+func (l *Lease) Release(ctx context.Context) error {
+	l.until.Store(0)
+	return l.Shelf.Delete(ctx, leasePrefix+l.ID)
+}

@@ -1,0 +1,209 @@
+package planner
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+const redoReason = "the catalog lost its commit"
+
+// ErrCommittedSince refuses a list of lost commits that may lack the latest ones.
+var ErrCommittedSince = errors.New("a script has committed since the catalog was compared")
+
+// rewound makes the runs whose commits a catalog has lost due again, in their order and ahead of all
+// later work. A table is blocked where that cannot give its rows back. later are the commits reported since.
+func (p *Planner) rewound(lake string, e *jobs.Rewind, later []jobs.Commit) error {
+	affected := set{}
+	for _, commit := range e.Lost {
+		affected.add(commit.Script)
+	}
+	if slices.ContainsFunc(later, func(c jobs.Commit) bool { _, is := affected[c.Script]; return is }) {
+		return ErrCommittedSince
+	}
+	redo, taken := map[string][]jobs.Run{}, set{}
+	for _, commit := range e.Lost {
+		old, known := e.Runs[commit.Snapshot.Run]
+		v := p.graph.vertices[commit.Script]
+		cause := ""
+		switch _, isTaken := taken[old.ID]; {
+		case commit.Script == "" || !known:
+			cause = "which was made by hand"
+		case v == nil:
+			cause = "whose script is gone"
+		case !v.canRedo(old):
+			cause = "whose input was not kept"
+		case old.NewTable && !v.Replaces && slices.Contains(e.Tables, commit.Table) && v.writes(commit.Table):
+			cause = "and the drop of the table before it"
+		case !isTaken:
+			taken.add(old.ID)
+			redo[v.Path] = append(redo[v.Path], old)
+		}
+		if cause != "" {
+			p.lose(commit.Table, redo, fmt.Sprintf("the catalog lost the commit of run %.8s, %s", commit.Snapshot.Run, cause))
+		}
+	}
+	for table := range p.graph.writers {
+		if e.Beyond && lakeOf(table) == lake {
+			p.lose(table, redo, "the catalog went back further than the runs that are kept")
+		}
+	}
+	for _, script := range sortedKeys(redo) {
+		p.redo(p.graph.vertices[script], redo[script])
+	}
+	// The catalog gives these numbers out again.
+	maps.DeleteFunc(p.Snapshots, func(table assets.Asset, _ int64) bool { return lakeOf(table) == lake })
+	p.effects.Lost = append(p.effects.Lost, e.Lost...)
+	return nil
+}
+
+// canRedo reports whether running the script again gives what an earlier run gave, or what makes up for it.
+func (v *vertex) canRedo(old jobs.Run) bool {
+	switch {
+	case v.Replaces, old.Version != nil, old.Call != nil, v.NeedsEvent && len(old.Args) > 0:
+		return true
+	case v.Unversioned || v.Stateful:
+		return false
+	}
+	// The changes of a followed table may fold into one run anyway, and a merge of tables depends on no earlier run.
+	onlyTables := !slices.ContainsFunc(v.Reads, func(a assets.Asset) bool { return a.Kind != assets.Lake })
+	return onlyTables && (v.Merges || old.Trigger != nil && old.Trigger.Asset.Kind == assets.Lake)
+}
+
+// lose blocks a table, unless one run of its script makes all of it.
+func (p *Planner) lose(table assets.Asset, redo map[string][]jobs.Run, why string) {
+	for _, v := range p.graph.writers[table] {
+		if v.Replaces && v.Partitioned == nil && !v.NeedsEvent {
+			redo[v.Path] = append(redo[v.Path], jobs.Run{})
+			return
+		}
+	}
+	p.Losses[table] = cmp.Or(p.Losses[table], why)
+}
+
+type itemKey struct{ stamp, partition string }
+
+func (p *Planner) redo(v *vertex, runs []jobs.Run) {
+	n := p.node(v.Path)
+	for _, r := range p.runsOf(n) {
+		p.withdraw(v, n, r)
+	}
+	p.release(n, handedOn)
+	root := p.Position
+	waiting, continued := map[itemKey]*work{}, set{}
+	for _, w := range n.waiting() {
+		if root = min(root, w.Root); w.Version != nil {
+			waiting[itemKey{w.Version.Stamp, w.Partition}] = w
+		}
+		if w.Revives != nil {
+			continued.add(w.Revives.ID)
+		}
+	}
+	var items, marks []*work
+	for _, old := range runs {
+		again := work{Since: p.Position, Root: root, Lane: v.lane(old.Partition), Must: redoReason, Inputs: old.Inputs}
+		again.Trigger, again.Parent, again.Schedule = nil, "", ""
+		switch _, isContinued := continued[old.ID]; {
+		case old.Version != nil:
+			items = append(items, p.redoItems(again, waiting)...)
+		case isContinued:
+		case old.Call != nil:
+			// A webhook's receipt names its run, so it keeps its id.
+			old.Status, old.Note, old.Failure, old.Requests, old.FinishedAt = jobs.StatusQueued, redoReason, nil, nil, time.Time{}
+			again.Detached, again.Revives = true, &old
+			p.record(&old)
+			marks = append(marks, p.number(again))
+		case v.NeedsEvent:
+			again.Detached = true
+			marks = append(marks, p.number(again))
+		default:
+			// Such a run reads its inputs as they are now, so one for each partition is enough.
+			marks = slices.DeleteFunc(marks, func(w *work) bool {
+				folds := !w.Detached && w.Lane == again.Lane
+				again.FullRefresh = again.FullRefresh || folds && w.FullRefresh
+				return folds
+			})
+			marks = append(marks, p.number(again))
+		}
+	}
+	n.Inbox, n.Marks, n.Parked = append(items, n.Inbox...), append(marks, n.Marks...), false
+	p.touch(v.Path)
+}
+
+// redoItems gives an inbox item for a lost run's version, or for each of its batches, from the first record.
+func (p *Planner) redoItems(again work, waiting map[itemKey]*work) (items []*work) {
+	versions := again.Batches()
+	if versions == nil {
+		versions = []jobs.Version{*again.Version}
+	} else {
+		again.With = nil
+	}
+	for _, version := range versions {
+		if b := version.Batch; b != nil && !b.Only {
+			version.Batch = &jobs.Batch{Batch: b.Batch, Kind: b.Kind, Uploads: b.Uploads}
+		}
+		key := itemKey{version.Stamp, again.Partition}
+		if same := waiting[key]; same != nil {
+			same.Version = &version
+			continue
+		}
+		again.Version = &version
+		waiting[key] = p.number(again)
+		items, again.FullRefresh = append(items, waiting[key]), false
+	}
+	return items
+}
+
+// withdraw turns an unfinished run back into work, so that what was lost can go first. Its attempt can no longer
+// commit if it came after a lost one, and otherwise the next attempt finds its receipt.
+func (p *Planner) withdraw(v *vertex, n *node, r *run) {
+	if r.Status == jobs.StatusRunning && r.Ended == "" {
+		p.effects.Stops = append(p.effects.Stops, r.attempt())
+	}
+	if r.Cancelling {
+		_ = p.settled(&jobs.Settled{Run: r.ID, Status: jobs.StatusCancelled}) // The run is unfinished, so this cannot be refused.
+		return
+	}
+	p.cancelChildren(r)
+	r.Status, r.Note = jobs.StatusQueued, "waits for the commits that the catalog lost"
+	p.record(&r.Run)
+	old := r.Run
+	old.Requests = nil
+	again := p.number(work{Since: p.Position, Root: r.Root, Lane: r.Lane, Pace: r.Pace, Detached: r.Call != nil || r.Parent != "", Inputs: r.Inputs})
+	if r.Item != 0 {
+		again = n.Inbox[0]
+	} else {
+		n.Marks = slices.Insert(n.Marks, 0, again)
+	}
+	again.Must, again.Revives = r.Reason, &old
+	p.join(&again.Requests, r.Requests...)
+	p.assign(&r.Requests, nil)
+	delete(p.Runs, r.ID)
+	delete(p.undecided, r.ID)
+	delete(n.Active, r.Lane)
+	p.leaveLine(v, r)
+}
+
+// redoing counts a node's work and runs that make up for lost commits.
+func (p *Planner) redoing(n *node) (count int) {
+	if n == nil {
+		return 0
+	}
+	for _, w := range n.waiting() {
+		if w.Must == redoReason {
+			count++
+		}
+	}
+	for _, r := range p.runsOf(n) {
+		if r.Reason == redoReason && r.Item == 0 {
+			count++
+		}
+	}
+	return count
+}
