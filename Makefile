@@ -40,9 +40,9 @@ fuzz: prerequisites ## Fuzz each parser in turn; FUZZTIME=<duration> for each, a
 		echo "$$name"; go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),10s) -fuzzminimizetime 20x $(FLAGS); \
 	done
 
-chaos: prerequisites servers ## Run a fleet through 200 faults, then without each safeguard; SEED=<n> repeats a run
-	go test -count=1 -timeout 40m -v ./test -run '^TestChaos' -artifacts -outputdir "$(CURDIR)/bin" \
-		-chaos.faults $(or $(FAULTS),200) -chaos.seed $(or $(SEED),$(shell date +%s))
+chaos: prerequisites servers ## Run a fleet through 1,000 faults, then without each safeguard; SEED=<n> repeats a run
+	go test -count=1 -timeout 3h -v ./test -run '^TestChaos' -artifacts -outputdir "$(CURDIR)/bin" \
+		-chaos.faults $(or $(FAULTS),1000) -chaos.seed $(or $(SEED),$(shell date +%s))
 
 bench: build ## Time Millrace beside its peers and the same work done bare; ONLY=<names> picks some
 	@scripts/install-tools.sh ps postgres kafka chromium

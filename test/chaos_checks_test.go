@@ -35,7 +35,9 @@ type tableState struct {
 type inspection struct {
 	lake *sql.DB
 	// digests are the states that the source's table has had.
-	digests    map[int64]string
+	digests map[string]bool
+	// rewinds is how often that table may go back.
+	rewinds    int
 	complaints []string
 }
 
@@ -48,7 +50,7 @@ func (i *inspection) read(table, at string) (s tableState) {
 	switch {
 	case err != nil:
 		i.complain("%s cannot be read%s: %v", table, at, err)
-	case !s.sound || table == "items" && s.detail != i.digests[s.size]:
+	case !s.sound || table == "items" && !i.digests[s.detail]:
 		i.complain("%s is in a state that never existed%s: %+v", table, at, s)
 	}
 	return s
@@ -58,10 +60,9 @@ func (i *inspection) read(table, at string) (s tableState) {
 func (c *chaos) complaints() []string {
 	want := c.end()
 	c.awaitLeader()
-	i := &inspection{lake: stockLake(c.t, c.ok("ducklake", "attach")), digests: map[int64]string{}}
+	i := &inspection{lake: stockLake(c.t, c.ok("ducklake", "attach")), digests: c.digests, rewinds: c.resyncs}
 	defer i.lake.Close()
 	must(i.lake.Exec("SET threads = 1; SET parquet_metadata_cache = true; SET validate_external_file_cache = 'NO_VALIDATION'"))
-	eachRow(c.source, "SELECT step, digest FROM states", func(step int64, digest string) { i.digests[step] = digest })
 
 	began, got := time.Now(), map[string]int64{}
 	for ; len(i.complaints) == 0 && !maps.Equal(got, want); time.Sleep(500 * time.Millisecond) {
@@ -74,6 +75,11 @@ func (c *chaos) complaints() []string {
 		if c.stalled || time.Since(began) > catchUpPatience {
 			i.complain("the tables have not caught up: their sizes are %v, want %v\n%s", got, want, c.ok("triggers", "list"))
 		}
+	}
+	var last string
+	succeeds(c.t, c.source.QueryRow("SELECT "+itemsDigest+" FROM items").Scan(&last))
+	if len(i.complaints) == 0 && i.read("items", "").detail != last {
+		i.complain("items differs from its source")
 	}
 	c.checkRuns(i)
 	if len(i.complaints) == 0 {
@@ -117,6 +123,7 @@ func (c *chaos) checkRuns(i *inspection) {
 // before, since a delete that DuckLake has retried can show too early.
 func (i *inspection) travel() (count int) {
 	now, together, events := map[string]tableState{}, map[string]bool{}, map[int64]bool{}
+	setbacks := map[string]int{}
 	type change struct {
 		snapshot int64
 		table    string
@@ -132,6 +139,10 @@ func (i *inspection) travel() (count int) {
 			i.complain("%s has changed before the snapshot %d", c.table, c.snapshot)
 		}
 		s := at(c.snapshot)
+		// A resync takes the mirror back to where its source now is, and the total follows.
+		if s.size < before.size && (c.table == "items" || c.table == "total") && setbacks[c.table] < i.rewinds {
+			setbacks[c.table], before.size = setbacks[c.table]+1, s.size
+		}
 		if s.size < before.size || c.table == "audited" && !events[s.size] || c.table == "total" && !together[s.detail] {
 			i.complain("%s goes from %+v to %+v in the snapshot %d, which its inputs never gave", c.table, before, s, c.snapshot)
 		}

@@ -21,7 +21,9 @@ type fault struct {
 type stage int
 
 const (
-	atCommit stage = iota
+	// beforeOthers needs servers that answer, to copy them.
+	beforeOthers stage = iota
+	atCommit
 	byCommand
 	atAnyTime
 )
@@ -76,6 +78,10 @@ func (c *chaos) victims(role string) (all []victim) {
 	switch role {
 	case "Postgres":
 		return []victim{serverVictim(c.postgres.Broker, c.postgres.relays)}
+	case "the source":
+		return []victim{serverVictim(c.sourceServer.Broker, c.sourceServer.relays)}
+	case "Kafka":
+		return []victim{serverVictim(c.kafka.Broker, nil)}
 	case "S3":
 		return []victim{serverVictim(c.s3.Broker, c.s3.relays)}
 	case "a NATS server":
@@ -123,7 +129,7 @@ func (c *chaos) everyFault() []fault {
 	for _, role := range []string{"the leader", "a worker"} {
 		deck = append(deck, fault{"drain", "stop " + role + " with SIGTERM", atAnyTime, c.against(role, c.draining)})
 	}
-	for _, role := range []string{"a NATS server", "a NATS server", "the leader", "a worker", "Postgres", "S3"} {
+	for _, role := range []string{"a NATS server", "a NATS server", "the leader", "a worker", "Postgres", "the source", "S3"} {
 		deck = append(deck,
 			fault{"kill", "kill " + role, atAnyTime, c.against(role, c.killing)},
 			fault{"pause", "pause " + role, atAnyTime, c.against(role, c.pausing)},

@@ -21,7 +21,7 @@ const (
 	// itemsDigest is the same text in Postgres and in DuckDB.
 	itemsDigest = "md5(string_agg(id || ':' || n, ',' ORDER BY id))"
 	// itemsSchema has a step that inserts, updates and deletes in one transaction. The item 0 counts
-	// the steps, and states holds what the table was after each.
+	// the steps, and states holds what the table was after each. No step is the same when a restored source takes it again.
 	itemsSchema = `
 		CREATE TABLE items (id int PRIMARY KEY, n int);
 		CREATE TABLE states (step int PRIMARY KEY, digest text);
@@ -31,7 +31,7 @@ const (
 		DECLARE k int;
 		BEGIN
 			UPDATE items SET n = n + 1 WHERE id = 0 RETURNING n INTO k;
-			INSERT INTO items VALUES (k, k);
+			INSERT INTO items VALUES (k, random() * 1000000);
 			UPDATE items SET n = n + k WHERE id = k / 2 + 1;
 			DELETE FROM items WHERE id = k - 7 AND id > 0 AND k % 3 = 0;
 			INSERT INTO states SELECT k, ` + itemsDigest + ` FROM items;
@@ -60,6 +60,8 @@ def main():
 // load is what feeds the pipeline: pages for the extractor, a Kafka topic and a Postgres table.
 type load struct {
 	api           *httptest.Server
+	sourceServer  *server
+	kafka         *testenv.KafkaBroker
 	source        *sql.DB
 	resource      string
 	broker, topic string
@@ -69,16 +71,21 @@ type load struct {
 	// loaded counts the commits of pages, so that the extractor does not run far ahead.
 	loaded atomic.Int64
 
+	// stepping is held while the source takes a step, and digests are the states that it has had, on any timeline.
+	stepping sync.Mutex
+	digests  map[string]bool
+
 	mu sync.Mutex
 	// lastPage is 0 until there is an end to the pages.
 	asked, highestPage, lastPage int
 	records                      int64
 }
 
-func newLoad(t *testing.T, postgres *server) *load {
-	kafka, relay := testenv.Kafka(t), testenv.NewRelay(t, postgres.Address)
-	postgres.relays = append(postgres.relays, relay)
+func newLoad(t *testing.T) *load {
+	kafka, postgres := testenv.OwnKafka(t), testenv.OwnPostgres18(t, "source")
+	relay := testenv.NewRelay(t, postgres.Address)
 	l := &load{
+		sourceServer: &server{postgres, []*testenv.Relay{relay}}, kafka: kafka, digests: map[string]bool{},
 		source:   must(sql.Open("pgx", databaseAt(postgres.Address, "source"))),
 		resource: (&database{url: databaseAt(relay.Address, "source")}).resource(""),
 		broker:   kafka.Address, topic: kafka.NewTopic(t, 2),
@@ -105,7 +112,11 @@ func newLoad(t *testing.T, postgres *server) *load {
 		l.records++
 	})
 	// Whether a step took effect is for the source itself to say.
-	keep(func() { _, _ = l.source.ExecContext(context.WithoutCancel(ctx), "CALL step()") })
+	keep(func() {
+		l.stepping.Lock()
+		defer l.stepping.Unlock()
+		_, _ = l.source.ExecContext(context.WithoutCancel(ctx), "CALL step()")
+	})
 	t.Cleanup(func() { stop(); l.api.Close(); _ = l.source.Close() })
 	return l
 }
@@ -123,9 +134,15 @@ func (l *load) servePage(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// noteStates adds those of the source's present timeline.
+func (l *load) noteStates() {
+	eachRow(l.source, "SELECT step, digest FROM states", func(_ int64, digest string) { l.digests[digest] = true })
+}
+
 // end stops the load, and gives the size that each table must come to.
 func (l *load) end() map[string]int64 {
 	l.rest()
+	l.noteStates()
 	var steps int64
 	if err := l.source.QueryRow("SELECT max(step) FROM states").Scan(&steps); err != nil {
 		panic(err)

@@ -38,12 +38,16 @@ type chaos struct {
 	// pending is what a round has left to wait for.
 	pending []func()
 	stalled bool
+	// rewinds counts the times that the source has gone back, and resyncs those that the trigger asked for.
+	rewinds, resyncs int
+	// copies are checkouts that must never write.
+	copies []*workspace
 }
 
 func newChaos(t *testing.T, env ...string) *chaos {
 	c := &chaos{random: rand.New(rand.NewPCG(*chaosSeed, 0)), longest: 2 * time.Second, dealt: map[string]int{}}
 	c.rig = newRig(t, nil, c.onCommit)
-	c.programEnv, c.load = env, newLoad(t, c.postgres)
+	c.programEnv, c.load = env, newLoad(t)
 	c.write(c.pipeline())
 	for range 2 {
 		c.addDispatcher("--lost-after", "4s")
@@ -61,13 +65,18 @@ func TestChaos(t *testing.T) {
 	t.Parallel()
 	c := newChaos(t)
 	defer c.keepLogs()
-	count := 12
+	count := 8
 	if *chaosFaults > 0 {
 		count, c.longest = *chaosFaults, 9*time.Second
 	}
 	began := time.Now()
 	c.takeOver()
-	c.deal(count, c.everyFault())
+	c.deal(count, slices.Concat(c.everyFault(), c.operatorFaults()))
+	if *chaosFaults == 0 {
+		// A short run would seldom draw these.
+		c.deal(len(c.operatorFaults()), c.operatorFaults())
+	}
+	t.Logf("the source went back %d times, and the trigger asked for %d resyncs", c.rewinds, c.resyncs)
 	t.Logf("seed %d: in %s, %v", *chaosSeed, time.Since(began).Round(time.Second), c.dealt)
 	slowest := slices.Max(c.takeovers)
 	t.Logf("after each kill of the leader, another was dispatching in %v; the slowest took %s", c.takeovers, slowest)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -86,8 +87,18 @@ func copyObjects(t *testing.T, from, to settings.Storage, wanted func(key string
 	}
 }
 
+func TestTheManualsBackupOfARunningFleetRestoresEachInputOnce(t *testing.T) {
+	t.Parallel()
+	restoreRunningFleet(t, false)
+}
+
 func TestALogThatIsRestoredBehindItsCatalogLoadsEachPositionOnce(t *testing.T) {
 	t.Parallel()
+	restoreRunningFleet(t, true)
+}
+
+// restoreRunningFleet backs a fleet up while its sources go on, and restores it on other servers.
+func restoreRunningFleet(t *testing.T, checkpointsFirst bool) {
 	f := &fleet{workspace: newWorkspace(t, nil), address: freeAddress()}
 	f.env = []string{"MILLRACE_SERVER=http://" + f.address, "MILLRACE_TOKEN=" + fleetToken}
 	newSite := func() (minio *testenv.Broker, bucket settings.Storage, catalog string) {
@@ -105,6 +116,8 @@ func TestALogThatIsRestoredBehindItsCatalogLoadsEachPositionOnce(t *testing.T) {
 	f.write(captured("changes", "items", "append", "SELECT n FROM trigger_events"))
 	f.write(captured("versions", "items", "key=id history", "SELECT * FROM trigger_events"))
 	f.write(files{"f/p/db.resource.yaml": source.db.resource("")})
+	f.write(counting)
+	f.write(files{"f/p/hits.sql": hookTable})
 	site := f.site(fleetToken)
 	send := func(round int) {
 		topic.publish(numbered(100*round-100, 100*round)...)
@@ -138,15 +151,26 @@ func TestALogThatIsRestoredBehindItsCatalogLoadsEachPositionOnce(t *testing.T) {
 	source.exec("SELECT pg_copy_logical_replication_slot('lake', 'earlier')")
 	send(1)
 	await(1)
-	stop(dispatcher) // This saves a checkpoint, so that the test knows where the backup's is.
-	dispatcher = f.dispatcher()
 
 	isCheckpoint := func(key string) bool { return strings.Contains(key, "_millrace/checkpoints/") }
 	dump, saved := filepath.Join(t.TempDir(), "lake.dump"), testenv.S3(t)
-	copyObjects(t, bucket, saved, isCheckpoint)
+	steps := []func(){
+		func() { postgresTool(t, "pg_dump", "--format=custom", "--file", dump, catalog) },
+		func() {
+			stop(dispatcher) // This saves a checkpoint, for which the manual waits ten seconds.
+			dispatcher = f.dispatcher()
+			copyObjects(t, bucket, saved, isCheckpoint)
+		},
+	}
+	if checkpointsFirst {
+		slices.Reverse(steps)
+	}
+	steps[0]()
 	send(2)
+	site.hit("hits", 1, 3)
+	f.run("--from", "extract")
 	await(2)
-	postgresTool(t, "pg_dump", "--format=custom", "--file", dump, catalog)
+	steps[1]()
 	send(3)
 	await(3)
 	copyObjects(t, bucket, saved, func(key string) bool { return !isCheckpoint(key) })
@@ -164,4 +188,10 @@ func TestALogThatIsRestoredBehindItsCatalogLoadsEachPositionOnce(t *testing.T) {
 	f.dispatcher("--accept-empty-log")
 	f.worker("new", "default")
 	await(4)
+	site.awaitCell(hitsTotal, "3 6")
+	if !checkpointsFirst {
+		f.run("--from", "extract")
+		f.expectRows(countedIDs, "1 2")
+		f.ok("ducklake", "verify")
+	}
 }

@@ -38,7 +38,7 @@ type member struct {
 func newRig(t *testing.T, content files, onCommit func(testenv.Commit) testenv.Fate) *rig {
 	r := &rig{fleet: &fleet{workspace: newWorkspace(t, content)}, nodes: testenv.NATSCluster(t)}
 	r.nats = "nats://" + r.nodes[0].Address
-	postgres := testenv.OwnPostgres(t, "lake", "source")
+	postgres := testenv.OwnPostgres(t, "lake")
 	r.postgres = &server{postgres, []*testenv.Relay{testenv.NewCatalogRelay(t, postgres.Address, onCommit)}}
 	minio, bucket := testenv.OwnS3(t)
 	r.s3 = &server{minio, []*testenv.Relay{testenv.NewRelay(t, minio.Address)}}
