@@ -18,8 +18,8 @@ import (
 	"github.com/millrace/millrace/internal/dispatcher"
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/leader"
-	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/worker"
@@ -92,7 +92,7 @@ func withLoops(ctx context.Context, w workspace, wait time.Duration, use func(*l
 	run := func(i int, loop func(context.Context) error) { running.Go(func() { errs[i] = loop(ctx); stop() }) }
 	run(0, dispatcher.New(dispatcher.Config{
 		JetStream: links[0], Queue: queue.Config{Workspace: benchWorkspace}, Installation: leader.Describe(s), Shelves: shelves, History: l.past,
-		Retention: time.Hour, Logger: zap.NewNop(), Mode: planner.Mode{Start: true}, LakeUsed: func(context.Context) (bool, error) { return false, nil },
+		Retention: time.Hour, Logger: zap.NewNop(), Mode: status.Mode{Start: true}, LakeUsed: func(context.Context) (bool, error) { return false, nil },
 	}).Run)
 	for i := 1; i < len(links); i++ {
 		l.client = leader.NewClient(links[i].Conn(), benchWorkspace, shelves.Bodies)

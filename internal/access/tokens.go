@@ -1,3 +1,4 @@
+// Package access keeps the API tokens.
 package access
 
 import (
@@ -12,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -36,17 +38,9 @@ var (
 	ErrNoToken = errors.New("there is no such token")
 )
 
-// Token is what is known of a token. Its text is not kept.
-type Token struct {
-	Name      string    `json:"name"`
-	Scopes    Scopes    `json:"scopes"`
-	CreatedAt time.Time `json:"created_at"`
-	ExpiresAt time.Time `json:"expires_at,omitzero"`
-}
-
 type stored struct {
 	Format int `json:"format"`
-	Token
+	api.Token
 }
 
 // Tokens keeps each token under the hash of its text. The text is random, so the hash needs no salt.
@@ -57,14 +51,14 @@ type Tokens struct {
 }
 
 type sighting struct {
-	token Token
+	token api.Token
 	at    time.Time
 }
 
 func hashOf(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
 
 // Create returns the new token's text.
-func (t *Tokens) Create(ctx context.Context, token Token) (string, error) {
+func (t *Tokens) Create(ctx context.Context, token api.Token) (string, error) {
 	if !tokenName.MatchString(token.Name) {
 		return "", fmt.Errorf("%w: %q is not a name\n  fix: use up to 64 letters, digits, dots, dashes and underscores", ErrInvalid, token.Name)
 	}
@@ -93,25 +87,25 @@ func (t *Tokens) Create(ctx context.Context, token Token) (string, error) {
 	return text, t.Shelf.Write(ctx, hashOf(text), data)
 }
 
-func (t *Tokens) read(ctx context.Context, hash string) (Token, error) {
+func (t *Tokens) read(ctx context.Context, hash string) (api.Token, error) {
 	var found stored
 	data, err := t.Shelf.Get(ctx, hash)
 	if err == nil {
 		err = jobs.Decode(data, format, &found)
 	}
 	if err != nil {
-		return Token{}, fmt.Errorf("read a token: %w", err)
+		return api.Token{}, fmt.Errorf("read a token: %w", err)
 	}
 	return found.Token, nil
 }
 
 // All returns the tokens by their hashes.
-func (t *Tokens) All(ctx context.Context) (map[string]Token, error) {
+func (t *Tokens) All(ctx context.Context) (map[string]api.Token, error) {
 	objects, err := t.Shelf.List(ctx, "")
 	if err != nil {
 		return nil, err
 	}
-	all := map[string]Token{}
+	all := map[string]api.Token{}
 	for _, object := range objects {
 		if token, err := t.read(ctx, object.Key); err == nil {
 			all[object.Key] = token
@@ -142,9 +136,9 @@ func (t *Tokens) Revoke(ctx context.Context, name string) error {
 }
 
 // Find returns the token with that text, if it is still good.
-func (t *Tokens) Find(ctx context.Context, text string) (Token, error) {
+func (t *Tokens) Find(ctx context.Context, text string) (api.Token, error) {
 	if text = strings.TrimSpace(text); !tokenText.MatchString(text) {
-		return Token{}, ErrUnknown
+		return api.Token{}, ErrUnknown
 	}
 	hash := hashOf(text)
 	value, _ := t.recent.Load(hash)
@@ -155,14 +149,14 @@ func (t *Tokens) Find(ctx context.Context, text string) (Token, error) {
 		seen.token, err = t.read(ctx, hash)
 		if errors.Is(err, storage.ErrNotFound) {
 			t.recent.Delete(hash)
-			return Token{}, ErrUnknown
+			return api.Token{}, ErrUnknown
 		} else if err != nil {
-			return Token{}, fmt.Errorf("look the token up: %w", err)
+			return api.Token{}, fmt.Errorf("look the token up: %w", err)
 		}
 		t.recent.Store(hash, seen)
 	}
 	if expiry := seen.token.ExpiresAt; !expiry.IsZero() && time.Now().After(expiry) {
-		return Token{}, ErrUnknown
+		return api.Token{}, ErrUnknown
 	}
 	return seen.token, nil
 }

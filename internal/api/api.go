@@ -4,7 +4,6 @@ package api
 import (
 	"encoding/json"
 
-	"github.com/millrace/millrace/internal/access"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -23,9 +22,9 @@ func (e *Error) Error() string { return e.Message }
 type Identity struct {
 	Workspace string `json:"workspace"`
 	// Local is set for a workspace on this machine, and Open if the caller needs no token.
-	Local  bool          `json:"local"`
-	Open   bool          `json:"open"`
-	Scopes access.Scopes `json:"scopes"`
+	Local  bool   `json:"local"`
+	Open   bool   `json:"open"`
+	Scopes Scopes `json:"scopes"`
 }
 
 // DeployRequest sends a workspace's files.

@@ -18,8 +18,8 @@ func (a *app) metricsCommand() *cobra.Command {
 
 func (a *app) listMetrics() error {
 	all, err := look(a, a.compile,
-		func(d *deploy.Deployment) ([]deploy.Metrics, error) { return d.Metrics(), nil },
-		func(t target) ([]deploy.Metrics, error) { return t.Metrics(a.ctx) })
+		func(d *deploy.Deployment) ([]api.Metrics, error) { return d.Metrics(), nil },
+		func(t target) ([]api.Metrics, error) { return t.Metrics(a.ctx) })
 	if err != nil {
 		return err
 	}

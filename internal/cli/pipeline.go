@@ -17,10 +17,10 @@ import (
 func (a *app) listCommand() *cobra.Command {
 	return a.command("list", "List the pipelines", "millrace pipeline list", cobra.NoArgs, func([]string) error {
 		folders, err := look(a, a.compile,
-			func(d *deploy.Deployment) ([]deploy.Folder, error) {
-				return append([]deploy.Folder{}, d.Folders()...), nil
+			func(d *deploy.Deployment) ([]api.Folder, error) {
+				return append([]api.Folder{}, d.Folders()...), nil
 			},
-			func(t target) ([]deploy.Folder, error) { return t.Pipelines(a.ctx) })
+			func(t target) ([]api.Folder, error) { return t.Pipelines(a.ctx) })
 		if err != nil {
 			return err
 		}

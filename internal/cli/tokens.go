@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/access"
+	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/program"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -40,9 +40,9 @@ func (a *app) onFleet(body func(target) error) error {
 }
 
 func (a *app) createToken(name string, scopes []string, expires string) error {
-	token := access.Token{Name: name}
+	token := api.Token{Name: name}
 	for _, scope := range scopes {
-		token.Scopes = append(token.Scopes, access.Scope(scope))
+		token.Scopes = append(token.Scopes, api.Scope(scope))
 	}
 	if expires != "" {
 		lasts, err := assets.ParseDuration(expires)

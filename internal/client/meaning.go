@@ -6,7 +6,6 @@ import (
 	"net/url"
 
 	"github.com/millrace/millrace/internal/api"
-	"github.com/millrace/millrace/internal/deploy"
 )
 
 // Docs describes a deployed folder.
@@ -15,8 +14,8 @@ func (c *Client) Docs(ctx context.Context, folder string) (api.Docs, error) {
 }
 
 // Metrics lists the declared measures and dimensions.
-func (c *Client) Metrics(ctx context.Context) ([]deploy.Metrics, error) {
-	return call[[]deploy.Metrics](ctx, c, http.MethodGet, "/metrics", nil)
+func (c *Client) Metrics(ctx context.Context) ([]api.Metrics, error) {
+	return call[[]api.Metrics](ctx, c, http.MethodGet, "/metrics", nil)
 }
 
 // QueryMetrics computes declared measures.

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/api"
-	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -22,8 +21,8 @@ func (c *Client) Deploy(ctx context.Context, request api.DeployRequest) (api.Dep
 }
 
 // Pipelines lists the deployed folders.
-func (c *Client) Pipelines(ctx context.Context) ([]deploy.Folder, error) {
-	return call[[]deploy.Folder](ctx, c, http.MethodGet, "/pipelines", nil)
+func (c *Client) Pipelines(ctx context.Context) ([]api.Folder, error) {
+	return call[[]api.Folder](ctx, c, http.MethodGet, "/pipelines", nil)
 }
 
 // Graph describes a deployed folder.

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/millrace/millrace/internal/access"
 	"github.com/millrace/millrace/internal/api"
 )
 
@@ -15,7 +14,7 @@ func (c *Client) Tokens(ctx context.Context) (api.Tokens, error) {
 }
 
 // CreateToken makes an API token.
-func (c *Client) CreateToken(ctx context.Context, token access.Token) (api.NewToken, error) {
+func (c *Client) CreateToken(ctx context.Context, token api.Token) (api.NewToken, error) {
 	return call[api.NewToken](once(ctx), c, http.MethodPost, "/tokens", token)
 }
 

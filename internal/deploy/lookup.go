@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/workspace"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -55,24 +56,17 @@ func FolderPath(folder string) string {
 
 func folderPrefix(folder string) string { return strings.TrimPrefix(FolderPath(folder)+"/", "/") }
 
-// Folder is one pipeline.
-type Folder struct {
-	// Name is etl for f/etl. The folders of users and groups keep their u/ or g/.
-	Name  string `json:"folder"`
-	Nodes int    `json:"script_count"`
-}
-
 // Folders returns the folders that hold nodes, by name.
-func (d *Deployment) Folders() []Folder {
+func (d *Deployment) Folders() []api.Folder {
 	counts := map[string]int{}
 	for _, script := range d.Scripts {
 		if parts := strings.Split(script.Path, "/"); script.Node && len(parts) > 2 {
 			counts[strings.TrimPrefix(parts[0]+"/"+parts[1], "f/")]++
 		}
 	}
-	var folders []Folder
+	var folders []api.Folder
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
-		folders = append(folders, Folder{name, counts[name]})
+		folders = append(folders, api.Folder{Name: name, Nodes: counts[name]})
 	}
 	return folders
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/infer"
 	"github.com/millrace/millrace/internal/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
@@ -50,16 +51,9 @@ func MetricSQL(metric assets.Metric) string {
 	return "(" + sqltext.Bare(metric.Expression) + ")"
 }
 
-// Metrics is what is declared about one table.
-type Metrics struct {
-	Table      assets.Asset    `json:"table"`
-	Measures   []assets.Metric `json:"measures"`
-	Dimensions []assets.Metric `json:"dimensions"`
-}
-
 // Metrics lists the tables with measures or dimensions. Of two scripts that declare a name for one table, the first counts.
-func (d *Deployment) Metrics() []Metrics {
-	all := []Metrics{}
+func (d *Deployment) Metrics() []api.Metrics {
+	all := []api.Metrics{}
 	merge := func(known, more []assets.Metric) []assets.Metric {
 		for _, metric := range more {
 			if _, taken := metricNamed(known, metric.Name); !taken {
@@ -73,13 +67,13 @@ func (d *Deployment) Metrics() []Metrics {
 		if a.Materialize == nil || len(a.Measures)+len(a.Dimensions) == 0 {
 			continue
 		}
-		i := slices.IndexFunc(all, func(m Metrics) bool { return m.Table == a.Materialize.Target })
+		i := slices.IndexFunc(all, func(m api.Metrics) bool { return m.Table == a.Materialize.Target })
 		if i < 0 {
-			i, all = len(all), append(all, Metrics{Table: a.Materialize.Target, Measures: []assets.Metric{}, Dimensions: []assets.Metric{}})
+			i, all = len(all), append(all, api.Metrics{Table: a.Materialize.Target, Measures: []assets.Metric{}, Dimensions: []assets.Metric{}})
 		}
 		all[i].Measures, all[i].Dimensions = merge(all[i].Measures, a.Measures), merge(all[i].Dimensions, a.Dimensions)
 	}
-	slices.SortFunc(all, func(a, b Metrics) int { return assets.Compare(a.Table, b.Table) })
+	slices.SortFunc(all, func(a, b api.Metrics) int { return assets.Compare(a.Table, b.Table) })
 	return all
 }
 
@@ -90,8 +84,8 @@ func metricNamed(metrics []assets.Metric, name string) (assets.Metric, bool) {
 	return assets.Metric{}, false
 }
 
-// Query is the SQL that gives some measures by some dimensions. A condition may name columns and dimensions.
-func (m Metrics) Query(measures, dimensions, conditions []string) (string, error) {
+// MetricsQuery is the SQL that gives some measures by some dimensions. A condition may name columns and dimensions.
+func MetricsQuery(m api.Metrics, measures, dimensions, conditions []string) (string, error) {
 	if len(measures) == 0 {
 		return "", fmt.Errorf("no measure was asked for\n  fix: pass --measure with %s", metricNames(m.Measures))
 	}
@@ -112,7 +106,7 @@ func (m Metrics) Query(measures, dimensions, conditions []string) (string, error
 		if !isOne {
 			return "", fmt.Errorf("--where %q is not one condition\n  fix: write it like region = 'north'; a quote inside text is doubled", condition)
 		}
-		filters = append(filters, "("+sqltext.Bare(sqltext.Apply(condition, m.expandDimensions(tokens)))+")")
+		filters = append(filters, "("+sqltext.Bare(sqltext.Apply(condition, expandDimensions(m, tokens)))+")")
 	}
 	lake, schema, table := m.Table.Table()
 	sql := fmt.Sprintf("SELECT %s FROM ducklake.%s", strings.Join(items, ", "), sqltext.QuoteName(lake, schema, table))
@@ -126,7 +120,7 @@ func (m Metrics) Query(measures, dimensions, conditions []string) (string, error
 }
 
 // expandDimensions leaves a name alone where it is a function, a field, a type or a part of a date.
-func (m Metrics) expandDimensions(tokens sqltext.Tokens) (edits []sqltext.Edit) {
+func expandDimensions(m api.Metrics, tokens sqltext.Tokens) (edits []sqltext.Edit) {
 	for i, token := range tokens {
 		dimension, isDimension := metricNamed(m.Dimensions, token.Value())
 		before, after := tokens.At(i-1), tokens.At(i+1)

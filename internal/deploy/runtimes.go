@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/infer"
-	"github.com/millrace/millrace/internal/pgsql"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -48,7 +47,7 @@ func (c *compiler) postgreSQLFacts(u *unit) infer.Facts {
 	if databases = slices.Compact(databases); len(databases) == 1 {
 		facts = infer.PostgreSQLOn(databases[0], u.source)
 	}
-	switch export, fault := pgsql.ParseExport(u.source); {
+	switch export, fault := infer.ParseExport(u.source); {
 	case fault != nil:
 		c.fail(u, fault.Line, fault.Message, fault.Fix)
 	case export != nil:

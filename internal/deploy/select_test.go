@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploy"
 )
 
@@ -70,7 +71,7 @@ func TestSelect(t *testing.T) {
 
 func TestLookups(t *testing.T) {
 	d := diamond(t)
-	if got := d.Folders(); !slices.Equal(got, []deploy.Folder{{Name: "p", Nodes: 6}, {Name: "pp", Nodes: 1}}) {
+	if got := d.Folders(); !slices.Equal(got, []api.Folder{{Name: "p", Nodes: 6}, {Name: "pp", Nodes: 1}}) {
 		t.Errorf("got the folders %v", got)
 	}
 	for folder, want := range map[string]string{"": "", "etl/": "f/etl", "./f/etl/sub": "f/etl/sub", "g": "f/g", "u/bo": "u/bo"} {

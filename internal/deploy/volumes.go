@@ -6,13 +6,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/internal/volume"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
 // volumeOf returns what a mount stands for. A name that comes from an argument becomes a pattern.
 func (c *compiler) volumeOf(mount assets.Mount) assets.Asset {
-	return assets.Asset{Kind: assets.Volume, Path: volume.Expand(mount.Name, c.settings.Workspace, func(string) string { return "*" })}
+	return assets.Asset{Kind: assets.Volume, Path: ExpandVolumeName(mount.Name, c.settings.Workspace, func(string) string { return "*" })}
 }
 
 func (c *compiler) checkMounts(u *unit) {

@@ -13,7 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/leader"
-	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -57,7 +57,7 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 	case call.Event != nil && call.Event.Called != nil:
 		return t.accept(ctx, *call.Event)
 	case call.Event != nil && call.Event.Lost != nil && t.doubts(*call.Event.Lost):
-		return leader.Reply{Refusal: planner.ErrTaken.Error()}, nil
+		return leader.Reply{Refusal: status.ErrTaken.Error()}, nil
 	case call.Fleet:
 		return t.describeFleet()
 	case call.Triggers:

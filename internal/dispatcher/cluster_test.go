@@ -15,8 +15,8 @@ import (
 
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/leader"
-	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/worker"
@@ -50,7 +50,7 @@ func newCluster(t *testing.T) *cluster {
 	t.Cleanup(func() { _ = past.Close() })
 	c.config = Config{
 		Queue: queue.Config{Workspace: "w"}, Installation: leader.Describe(s), Shelves: must(storage.NewSet(s).Shelves(t.Context())),
-		History: past, Retention: 30 * 24 * time.Hour, Logger: zap.NewNop(), Mode: planner.Mode{Start: true, Schedules: true},
+		History: past, Retention: 30 * 24 * time.Hour, Logger: zap.NewNop(), Mode: status.Mode{Start: true, Schedules: true},
 		LakeUsed: func(context.Context) (bool, error) { return false, nil },
 	}
 	c.replaceNATS()

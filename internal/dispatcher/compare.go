@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/ownership"
 	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/upkeep"
 	"github.com/millrace/millrace/pkg/assets"
@@ -288,9 +289,9 @@ func (t *term) missingFiles(ctx context.Context, name string) (map[assets.Asset]
 }
 
 // describeLakes answers `pipeline status` and `ducklake verify`.
-func (t *term) describeLakes(ctx context.Context) (lakes map[string]planner.LakeStatus, err error) {
+func (t *term) describeLakes(ctx context.Context) (lakes map[string]status.LakeStatus, err error) {
 	t.awaitComparison(ctx)
-	lakes = map[string]planner.LakeStatus{}
+	lakes = map[string]status.LakeStatus{}
 	err = t.read(func() {
 		for _, name := range t.Lakes.Names() {
 			status := t.planner.LakeStatus(name)
@@ -302,7 +303,7 @@ func (t *term) describeLakes(ctx context.Context) (lakes map[string]planner.Lake
 }
 
 // describeStandings blocks the writers of a lake that has a fault.
-func (t *term) describeStandings(ctx context.Context, scripts []string) (standings map[string]planner.Standing, err error) {
+func (t *term) describeStandings(ctx context.Context, scripts []string) (standings map[string]status.Standing, err error) {
 	t.awaitComparison(ctx)
 	err = t.read(func() {
 		standings = t.planner.Standings(scripts, time.Now())

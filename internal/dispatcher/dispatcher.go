@@ -17,8 +17,8 @@ import (
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/ownership"
-	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/internal/sources"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
@@ -45,7 +45,7 @@ type Config struct {
 	Metrics *Metrics
 
 	// Mode is the planner's mode until SetMode is called.
-	Mode planner.Mode
+	Mode status.Mode
 	// Sole says that the dispatcher, its one worker and its NATS server share a
 	// process. It then needs no lease, and no attempt has outlived a restart.
 	Sole bool
@@ -83,14 +83,14 @@ func New(config Config) *Dispatcher {
 }
 
 // SetMode changes what the planner may decide. Events submitted after it returns meet the new mode.
-func (d *Dispatcher) SetMode(mode planner.Mode) {
+func (d *Dispatcher) SetMode(mode status.Mode) {
 	d.mu.Lock()
 	d.Mode = mode
 	d.mu.Unlock()
 	signal(d.modeChanged)
 }
 
-func (d *Dispatcher) mode() planner.Mode {
+func (d *Dispatcher) mode() status.Mode {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.Mode

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/leader"
-	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -49,7 +49,7 @@ func TestAJobThatComesAgainWhileItsWorkerIsHeardFromIsNotLost(t *testing.T) {
 	held := c.grab()
 	c.submit(claimOf(held))
 	must(c.client.Call(t.Context(), leader.Call{Heartbeat: &leader.Heartbeat{Worker: "by hand", Installation: c.config.Installation, Running: []jobs.Attempt{held.Job.Attempt}}}))
-	if err := c.client.Submit(t.Context(), jobs.Event{Lost: &jobs.Lost{Attempt: held.Job.Attempt, Message: held.Message}}); !errors.Is(err, planner.ErrTaken) {
+	if err := c.client.Submit(t.Context(), jobs.Event{Lost: &jobs.Lost{Attempt: held.Job.Attempt, Message: held.Message}}); !errors.Is(err, status.ErrTaken) {
 		t.Fatalf("the report of a loss gave %v", err)
 	}
 	c.submit(jobs.Event{Finished: &jobs.Finished{Attempt: held.Job.Attempt}})

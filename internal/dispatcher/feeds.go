@@ -7,6 +7,7 @@ import (
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -17,7 +18,7 @@ type sourceLog struct {
 	open context.Context
 }
 
-func (l sourceLog) Mode() planner.Mode { return l.term.mode() }
+func (l sourceLog) Mode() status.Mode { return l.term.mode() }
 
 func (l sourceLog) Read(look func(*planner.Planner)) (changed <-chan struct{}, err error) {
 	err = l.term.read(func() {

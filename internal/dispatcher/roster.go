@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/leader"
-	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -119,7 +119,7 @@ func (r *roster) unserved(tags []string) []string {
 }
 
 func (t *term) describeFleet() (leader.Reply, error) {
-	var loads map[string]planner.Load
+	var loads map[string]status.Load
 	if err := t.read(func() { loads = t.planner.Loads() }); err != nil {
 		return leader.Reply{}, err
 	}

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/leader"
-	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -62,7 +62,7 @@ func TestAPausedWorkersLateReportAndAckChangeNothing(t *testing.T) {
 	c.submit(claimOf(killed))
 
 	late := c.client.Submit(t.Context(), jobs.Event{Finished: &jobs.Finished{Attempt: paused.Job.Attempt}})
-	if !errors.Is(late, planner.ErrStale) {
+	if !errors.Is(late, status.ErrStale) {
 		t.Fatalf("the late report gave %v", late)
 	}
 	var executions atomic.Int32

@@ -37,7 +37,7 @@ func (a *attempt) runPostgreSQL(ctx context.Context, args jobs.Args) (json.RawMe
 		}
 	}
 	// A faulty line is among the script's errors, so it never gets here.
-	if export, _ := pgsql.ParseExport(request.SQL); export != nil {
+	if export, _ := infer.ParseExport(request.SQL); export != nil {
 		return a.export(ctx, request, export)
 	}
 	return pgsql.Run(ctx, request)
@@ -117,8 +117,8 @@ func (a *attempt) rowsOf(ctx context.Context, object json.RawMessage) (json.RawM
 }
 
 // export runs a script that has a `-- s3` line, and returns the S3Object that holds its rows.
-func (a *attempt) export(ctx context.Context, request pgsql.Request, export *pgsql.Export) (json.RawMessage, error) {
-	table, err := export.Run(ctx, request)
+func (a *attempt) export(ctx context.Context, request pgsql.Request, export *infer.Export) (json.RawMessage, error) {
+	table, err := pgsql.RunExport(ctx, export, request)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/volume"
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/pkg/assets"
@@ -60,7 +61,7 @@ func (a *attempt) mount(ctx context.Context, args jobs.Args) (*mounts, error) {
 }
 
 func (ms *mounts) name(m *mount, args jobs.Args) (err error) {
-	m.Name = volume.Expand(m.Name, ms.attempt.Site.Settings.Workspace, func(name string) (text string) {
+	m.Name = deploy.ExpandVolumeName(m.Name, ms.attempt.Site.Settings.Workspace, func(name string) (text string) {
 		if value := args[name]; json.Unmarshal(value, &text) != nil {
 			text = string(value)
 		}
@@ -72,7 +73,7 @@ func (ms *mounts) name(m *mount, args jobs.Args) (err error) {
 	switch {
 	case err != nil:
 		return err
-	case !volume.IsName(m.Name):
+	case !deploy.IsVolumeName(m.Name):
 		return fmt.Errorf("%.300q is not the name of a volume", m.Name)
 	case slices.ContainsFunc(ms.list, func(other *mount) bool { return other.Name == m.Name }):
 		return fmt.Errorf("the volume %s is mounted twice", m.Name)

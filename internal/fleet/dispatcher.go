@@ -14,9 +14,9 @@ import (
 
 	"github.com/millrace/millrace/internal/dispatcher"
 	"github.com/millrace/millrace/internal/history"
-	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/internal/program"
 	"github.com/millrace/millrace/internal/server"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
@@ -88,7 +88,7 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 	defer stopMail()
 
 	config := p.DispatcherConfig(api.History)
-	config.Mode, config.Metrics = planner.Mode{Start: true, Schedules: true, Remote: true}, dispatcher.NewMetrics(p.metrics)
+	config.Mode, config.Metrics = status.Mode{Start: true, Schedules: true, Remote: true}, dispatcher.NewMetrics(p.metrics)
 	config.AcceptEmptyLog, config.TakeOver, config.Queue.LostAfter = o.acceptEmptyLog, o.takeOver, o.lostAfter
 	config.OnWait = func(holder string) {
 		p.Logger.Info("waiting for the lease on the storage to lapse", zap.String("holder", holder))

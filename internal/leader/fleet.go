@@ -3,7 +3,7 @@ package leader
 import (
 	"time"
 
-	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 )
 
 // Fleet is who serves which tag, and how much each tag has to do.
@@ -34,7 +34,7 @@ const (
 // Tag counts a tag's runs, and the workers that are ready for them.
 type Tag struct {
 	Name string `json:"tag"`
-	planner.Load
+	status.Load
 	Workers int `json:"workers"`
 	Slots   int `json:"slots"`
 }

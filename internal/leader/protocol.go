@@ -8,7 +8,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -71,24 +71,24 @@ type Reply struct {
 	// Assignment answers a Started event.
 	Assignment *jobs.Assignment `json:"assignment,omitempty"`
 	// Unwanted answers a Heartbeat with the attempts that should stop.
-	Unwanted  []jobs.Attempt                `json:"unwanted,omitempty"`
-	Cursor    json.RawMessage               `json:"cursor,omitempty"`
-	Orphans   []string                      `json:"orphans,omitempty"`
-	Standings map[string]planner.Standing   `json:"standings,omitempty"`
-	Overview  *Overview                     `json:"overview,omitempty"`
-	Runs      []jobs.Run                    `json:"runs,omitempty"`
-	Triggers  *Triggers                     `json:"triggers,omitempty"`
-	Lakes     map[string]planner.LakeStatus `json:"lakes,omitempty"`
-	Fleet     *Fleet                        `json:"fleet,omitempty"`
+	Unwanted  []jobs.Attempt               `json:"unwanted,omitempty"`
+	Cursor    json.RawMessage              `json:"cursor,omitempty"`
+	Orphans   []string                     `json:"orphans,omitempty"`
+	Standings map[string]status.Standing   `json:"standings,omitempty"`
+	Overview  *Overview                    `json:"overview,omitempty"`
+	Runs      []jobs.Run                   `json:"runs,omitempty"`
+	Triggers  *Triggers                    `json:"triggers,omitempty"`
+	Lakes     map[string]status.LakeStatus `json:"lakes,omitempty"`
+	Fleet     *Fleet                       `json:"fleet,omitempty"`
 }
 
 // Overview is the leader's state in brief.
 type Overview struct {
 	Deployment string `json:"deployment"`
 	// Earlier is the deployment that a rollback would return to.
-	Earlier  string          `json:"earlier,omitempty"`
-	Position uint64          `json:"position"`
-	Backlog  planner.Backlog `json:"backlog"`
+	Earlier  string         `json:"earlier,omitempty"`
+	Position uint64         `json:"position"`
+	Backlog  status.Backlog `json:"backlog"`
 	// Writing holds the start of each change by hand that has not been reported.
 	Writing map[string]time.Time `json:"writing,omitempty"`
 	// OldestWork is the start of the oldest run or change by hand that is under way.

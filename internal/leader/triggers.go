@@ -4,21 +4,21 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
 
 // Triggers is what the leader knows of a deployment's triggers.
 type Triggers struct {
-	Deployment string                          `json:"deployment"`
-	Feeds      map[string]planner.FeedStanding `json:"feeds"`
+	Deployment string                         `json:"deployment"`
+	Feeds      map[string]status.FeedStanding `json:"feeds"`
 	// Sources has an entry for each one that is running, or trying to.
 	Sources map[string]SourceState `json:"sources"`
 	// Slots holds the replication slots that the log knows of, by source, whether or not a trigger reads them.
 	Slots map[string]Slot `json:"slots,omitempty"`
 	// Mode says which may run.
-	Mode planner.Mode `json:"mode"`
+	Mode status.Mode `json:"mode"`
 }
 
 // Slot is a replication slot that a source has made or read.

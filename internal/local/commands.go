@@ -11,8 +11,8 @@ import (
 
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/leader"
-	"github.com/millrace/millrace/internal/planner"
 	"github.com/millrace/millrace/internal/server"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -129,7 +129,7 @@ func (h *host) applyRoles() {
 	if highest != live {
 		h.closeMailbox()
 	}
-	h.dispatcher.SetMode(planner.Mode{Start: highest >= running, Schedules: highest == live, Prefix: h.prefix, Remote: len(h.remote) > 0})
+	h.dispatcher.SetMode(status.Mode{Start: highest >= running, Schedules: highest == live, Prefix: h.prefix, Remote: len(h.remote) > 0})
 }
 
 // assume changes the role of the command that sent a request, if it has joined.
@@ -167,7 +167,7 @@ func (h *host) goLive(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if h.highestRole() != reading {
-		overview.Backlog = planner.Backlog{}
+		overview.Backlog = status.Backlog{}
 	}
 	if err := h.openMailbox(r.URL.Query().Get("remote") == "true"); err != nil {
 		return err

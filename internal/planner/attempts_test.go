@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -78,14 +79,14 @@ func TestOnlyOneClaimOnAnAttemptIsAccepted(t *testing.T) {
 		return h.try(jobs.Event{Lost: &jobs.Lost{Attempt: attempt, Message: message}})
 	}
 	for i, c := range []struct{ got, want error }{
-		{lost(1), planner.ErrStale},
+		{lost(1), status.ErrStale},
 		{claim("first", 1), nil},
 		{claim("first", 1), nil},
-		{claim("second", 1), planner.ErrTaken},
-		{claim("copy", 2), planner.ErrStale},
-		{lost(2), planner.ErrStale},
+		{claim("second", 1), status.ErrTaken},
+		{claim("copy", 2), status.ErrStale},
+		{lost(2), status.ErrStale},
 		{lost(1), nil},
-		{h.try(jobs.Event{Finished: &jobs.Finished{Attempt: attempt}}), planner.ErrStale},
+		{h.try(jobs.Event{Finished: &jobs.Finished{Attempt: attempt}}), status.ErrStale},
 	} {
 		if !errors.Is(c.got, c.want) {
 			t.Errorf("report %d gave %v, want %v", i, c.got, c.want)
@@ -128,7 +129,7 @@ func TestTicksFoldWhileTheScriptIsBusy(t *testing.T) {
 func TestSchedulesHeedTheModeAndAPause(t *testing.T) {
 	h := scheduled(t, jobs.Schedule{Cron: "* * * * * *", Timezone: "UTC", PausedUntil: time.Date(2026, 3, 1, 13, 0, 0, 0, time.UTC)})
 	h.advance(time.Minute)
-	for _, h.mode = range []planner.Mode{{Start: true}, {Start: true, Schedules: true, Prefix: "other/"}} {
+	for _, h.mode = range []status.Mode{{Start: true}, {Start: true, Schedules: true, Prefix: "other/"}} {
 		h.advance(time.Hour)
 	}
 	h.expect("a", "")

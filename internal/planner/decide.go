@@ -6,9 +6,9 @@ import (
 	"hash/fnv"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -16,21 +16,8 @@ import (
 // maxLosses is how many attempts in a row may be lost before the job is blamed.
 const maxLosses = 5
 
-// Mode says what the planner may decide. Ended attempts are always settled.
-type Mode struct {
-	// Start allows runs and attempts to begin.
-	Start bool
-	// Schedules allows cron ticks, runs for freshness and sources, for the scripts whose paths start with Prefix.
-	Schedules bool
-	Prefix    string
-	// Remote allows sources that are not on loopback.
-	Remote bool
-}
-
-func (m Mode) ticks(script string) bool { return m.Schedules && strings.HasPrefix(script, m.Prefix) }
-
 // Decide applies every decision that is due at the given time, and returns them for the log.
-func (p *Planner) Decide(now time.Time, mode Mode) ([]jobs.Event, error) {
+func (p *Planner) Decide(now time.Time, mode status.Mode) ([]jobs.Event, error) {
 	var made []jobs.Event
 	var refusal error
 	decide := func(e jobs.Event) {
@@ -76,7 +63,7 @@ func (p *Planner) takeCandidates() []*vertex {
 }
 
 // verdict says what follows an ended attempt.
-func (p *Planner) verdict(r *run, now time.Time, mode Mode) (jobs.Event, bool) {
+func (p *Planner) verdict(r *run, now time.Time, mode status.Mode) (jobs.Event, bool) {
 	settle := func(status jobs.Status) (jobs.Event, bool) {
 		return jobs.Event{Settled: &jobs.Settled{Run: r.ID, Status: status}}, true
 	}

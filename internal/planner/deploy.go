@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/cron"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -102,7 +103,9 @@ func (p *Planner) mended(plan jobs.Plan) jobs.Plan {
 func (p *Planner) followAssets() {
 	maps.DeleteFunc(p.Snapshots, func(a assets.Asset, _ int64) bool { return p.graph.exact[a] == nil })
 	maps.DeleteFunc(p.Landings, func(a assets.Asset, _ jobs.Landing) bool { return p.graph.exact[a] == nil })
-	maps.DeleteFunc(p.Changes, func(a assets.Asset, _ Change) bool { return p.graph.exact[a] == nil && p.graph.writers[a] == nil })
+	maps.DeleteFunc(p.Changes, func(a assets.Asset, _ status.Change) bool {
+		return p.graph.exact[a] == nil && p.graph.writers[a] == nil
+	})
 	for asset := range p.graph.exact {
 		if _, known := p.Landings[asset]; !known && asset.Kind == assets.Object && !asset.IsPattern() {
 			p.Landings[asset] = jobs.Landing{Since: p.now}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -80,36 +81,18 @@ func (p *Planner) HasRoom(source string) bool {
 	return true
 }
 
-// FeedStanding is where a trigger stands, as far as the log knows.
-type FeedStanding struct {
-	Source string `json:"source"`
-	Paused bool   `json:"paused,omitempty"`
-	// Full says that the source must wait for the script.
-	Full bool `json:"full,omitempty"`
-	// Batches, Records and Bytes count what is in the inbox.
-	Batches int64 `json:"batches,omitempty"`
-	Records int64 `json:"records,omitempty"`
-	Bytes   int64 `json:"bytes,omitempty"`
-	// Held is the failed run that keeps the inbox waiting.
-	Held    *jobs.Run         `json:"held,omitempty"`
-	Resyncs int               `json:"resyncs,omitempty"`
-	Notices []triggers.Notice `json:"notices,omitempty"`
-	// Gap is set while the trigger needs a resync.
-	Gap *Gap `json:"gap,omitempty"`
-}
-
 // Feeds describes the triggers of the current deployment, by name.
-func (p *Planner) Feeds() map[string]FeedStanding {
-	standings := map[string]FeedStanding{}
+func (p *Planner) Feeds() map[string]status.FeedStanding {
+	standings := map[string]status.FeedStanding{}
 	for name, feed := range p.graph.feeds {
 		standings[name] = p.standingOf(feed)
 	}
 	return standings
 }
 
-func (p *Planner) standingOf(feed *jobs.Feed) FeedStanding {
+func (p *Planner) standingOf(feed *jobs.Feed) status.FeedStanding {
 	progress := p.Sources[feed.Source]
-	s := FeedStanding{Source: feed.Source, Paused: p.Paused[feed.Name], Resyncs: progress.Resyncs[feed.Name], Notices: progress.Notices, Gap: p.gapOf(feed)}
+	s := status.FeedStanding{Source: feed.Source, Paused: p.Paused[feed.Name], Resyncs: progress.Resyncs[feed.Name], Notices: progress.Notices, Gap: p.gapOf(feed)}
 	n := p.Nodes[feed.Script]
 	if n == nil {
 		return s

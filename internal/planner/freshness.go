@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -15,14 +16,14 @@ const firstExpiryPause = time.Minute
 var longAgo = time.Unix(1, 0)
 
 // expiry is when a node should run for freshness, or zero while it should not.
-func (p *Planner) expiry(v *vertex, mode Mode) time.Time {
+func (p *Planner) expiry(v *vertex, mode status.Mode) time.Time {
 	n := p.Nodes[v.Path]
 	if n == nil {
 		n = &node{}
 	}
 	unfed := func(feeder *vertex) bool { return p.Nodes[feeder.Path] == nil || p.Nodes[feeder.Path].RanHash == "" }
 	switch {
-	case !mode.ticks(v.Path) || n.Held != nil || p.hasLiveWork(v):
+	case !mode.Ticks(v.Path) || n.Held != nil || p.hasLiveWork(v):
 		return time.Time{}
 	case n.Expiries > 0:
 		return n.Expired.Add(min(v.Freshness, firstExpiryPause<<min(n.Expiries-1, 20)))

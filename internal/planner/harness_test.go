@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -31,7 +32,7 @@ type harness struct {
 	*planner.Planner
 	t    testing.TB
 	now  time.Time
-	mode planner.Mode
+	mode status.Mode
 	plan jobs.Plan
 
 	checkpoint []byte
@@ -46,7 +47,7 @@ type harness struct {
 func newHarness(t testing.TB, nodes ...jobs.Node) *harness {
 	h := &harness{
 		Planner: planner.New([16]byte{1, 2, 3}), t: t, now: time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC),
-		mode: planner.Mode{Start: true, Schedules: true}, runs: map[string]jobs.Run{},
+		mode: status.Mode{Start: true, Schedules: true}, runs: map[string]jobs.Run{},
 	}
 	h.save()
 	h.deploy(jobs.Plan{Nodes: nodes})

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -119,7 +120,7 @@ func (p *Planner) Vitals() map[string]Vitals {
 }
 
 // Observe gives the events that would bring the conditions up to date. blocked says, by script, what outside the log holds it up.
-func (p *Planner) Observe(now time.Time, mode Mode, blocked map[string]string) (changes []jobs.Event) {
+func (p *Planner) Observe(now time.Time, mode status.Mode, blocked map[string]string) (changes []jobs.Event) {
 	for _, v := range p.graph.ranked {
 		n, details := p.Nodes[v.Path], map[jobs.Condition]string{jobs.Blocked: cmp.Or(blocked[v.Path], strings.Join(p.lossesOf(v), "; "))}
 		if n != nil && n.Held != nil {
@@ -130,7 +131,7 @@ func (p *Planner) Observe(now time.Time, mode Mode, blocked map[string]string) (
 		}
 		for _, c := range []jobs.Condition{jobs.Blocked, jobs.Stale} {
 			// Freshness is only kept up while schedules are.
-			if p.Has(v.Path, c) != (details[c] != "") && (c != jobs.Stale || mode.ticks(v.Path)) {
+			if p.Has(v.Path, c) != (details[c] != "") && (c != jobs.Stale || mode.Ticks(v.Path)) {
 				changes = append(changes, jobs.Event{Observed: &jobs.Observed{Script: v.Path, Condition: c, Detail: details[c]}})
 			}
 		}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -147,7 +147,7 @@ func TestOnlyACheckpointOrASuccessLandsAVersion(t *testing.T) {
 		t.Errorf("the retry starts from %s", assignment.State)
 	}
 	late := jobs.Event{Checkpointed: &jobs.Checkpointed{Attempt: first, Count: 2, State: json.RawMessage("9"), Versions: []jobs.Version{dropped}}}
-	if err := h.try(late); !errors.Is(err, planner.ErrStale) {
+	if err := h.try(late); !errors.Is(err, status.ErrStale) {
 		t.Errorf("an earlier attempt's checkpoint gave %v", err)
 	}
 	if err := h.try(jobs.Event{StateSet: &jobs.StateSet{Script: "e"}}); err == nil {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -109,19 +110,9 @@ func (p *Planner) LastWritten(lake string) int64 {
 	return last
 }
 
-// LakeStatus is what a lake lacks of the commits that it had acknowledged.
-type LakeStatus struct {
-	// Redoing counts the inputs and runs that wait to be loaded or made again.
-	Redoing int `json:"redoing,omitempty"`
-	// Losses says, for each table that cannot be healed, why.
-	Losses map[assets.Asset]string `json:"losses,omitempty"`
-	// Fault is what the leader has found wrong with the lake as a whole.
-	Fault string `json:"fault,omitempty"`
-}
-
 // LakeStatus leaves out the Fault, which is not in the log.
-func (p *Planner) LakeStatus(lake string) LakeStatus {
-	status := LakeStatus{Losses: maps.Clone(p.Losses)}
+func (p *Planner) LakeStatus(lake string) status.LakeStatus {
+	status := status.LakeStatus{Losses: maps.Clone(p.Losses)}
 	maps.DeleteFunc(status.Losses, func(table assets.Asset, _ string) bool { return lakeOf(table) != lake })
 	for _, script := range p.WritersOf(lake) {
 		status.Redoing += p.redoing(p.Nodes[script])

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -140,7 +141,7 @@ func (p *Planner) skipped(e *jobs.Skipped) error {
 func (p *Planner) deferred(e *jobs.Deferred) error {
 	r := p.Runs[e.Run]
 	if r == nil {
-		return ErrStale
+		return status.ErrStale
 	}
 	r.Status, r.Ended, r.RetryAt = jobs.StatusRetrying, "", e.Until
 	r.Note = fmt.Sprintf("attempt %d failed; the next is at %s", r.Attempts, e.Until.UTC().Format(time.RFC3339))
@@ -152,7 +153,7 @@ func (p *Planner) deferred(e *jobs.Deferred) error {
 func (p *Planner) requeued(e *jobs.Requeued) error {
 	r := p.Runs[e.Run]
 	if r == nil {
-		return ErrStale
+		return status.ErrStale
 	}
 	r.Offered = p.now
 	p.beginAttempt(r)
@@ -162,7 +163,7 @@ func (p *Planner) requeued(e *jobs.Requeued) error {
 func (p *Planner) settled(e *jobs.Settled) error {
 	r := p.Runs[e.Run]
 	if r == nil {
-		return ErrStale
+		return status.ErrStale
 	}
 	n := p.node(r.Script)
 	r.Status, r.FinishedAt = e.Status, p.now

@@ -3,23 +3,15 @@ package planner
 import (
 	"time"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// Load is the unfinished runs of one tag. A run that waits for its retry needs no worker, and is counted apart.
-type Load struct {
-	Queued   int `json:"queued"`
-	Running  int `json:"running"`
-	Retrying int `json:"retrying"`
-	// OldestQueued is when the attempt that has waited longest was queued.
-	OldestQueued time.Time `json:"oldest_queued,omitzero"`
-}
-
 // Loads has an entry for each tag in use.
-func (p *Planner) Loads() map[string]Load {
-	loads := map[string]Load{}
+func (p *Planner) Loads() map[string]status.Load {
+	loads := map[string]status.Load{}
 	for _, tag := range p.Tags() {
-		loads[tag] = Load{}
+		loads[tag] = status.Load{}
 	}
 	for _, r := range p.Runs {
 		load := loads[r.Tag]

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -330,7 +330,7 @@ func TestPartitionedSimulation(t *testing.T) {
 					h.finish(outcome)
 				}
 			}
-			if backlog := h.Backlog(); backlog != (planner.Backlog{}) {
+			if backlog := h.Backlog(); backlog != (status.Backlog{}) {
 				t.Fatalf("work is stuck: %+v", backlog)
 			}
 			for _, n := range nodes {

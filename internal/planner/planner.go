@@ -10,15 +10,8 @@ import (
 	"math/big"
 	"time"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
-)
-
-// Refusals of a worker's report.
-var (
-	// ErrStale refuses the report of an attempt that is no longer current.
-	ErrStale = errors.New("the attempt is no longer current")
-	// ErrTaken refuses a claim on a job message that another worker is running.
-	ErrTaken = errors.New("another worker holds the attempt")
 )
 
 // Planner is the stored state and the indexes derived from it.
@@ -41,7 +34,7 @@ type Planner struct {
 	// tick is the earliest tick of a schedule; it is valid while tickKnown.
 	tick      time.Time
 	tickKnown bool
-	tickMode  Mode
+	tickMode  status.Mode
 
 	now     time.Time
 	effects Effects

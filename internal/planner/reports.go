@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -11,7 +12,7 @@ import (
 func (p *Planner) running(a jobs.Attempt) (*run, error) {
 	r := p.Runs[a.Run]
 	if r == nil || r.Attempts != a.Number || r.Status != jobs.StatusRunning || r.Ended != "" {
-		return nil, ErrStale
+		return nil, status.ErrStale
 	}
 	return r, nil
 }
@@ -20,14 +21,14 @@ func (p *Planner) started(e *jobs.Started) error {
 	r := p.Runs[e.Run]
 	switch {
 	case r == nil || r.Attempts != e.Number || r.Ended != "":
-		return ErrStale
+		return status.ErrStale
 	case r.Status == jobs.StatusQueued:
 	case r.Status == jobs.StatusRunning && r.Claim == e.Claim:
 		return nil
 	case r.Status == jobs.StatusRunning && r.Message == e.Message:
-		return ErrTaken
+		return status.ErrTaken
 	default:
-		return ErrStale
+		return status.ErrStale
 	}
 	r.Status, r.Worker, r.Claim, r.Message, r.Note = jobs.StatusRunning, e.Worker, e.Claim, e.Message, ""
 	if r.StartedAt.IsZero() {
@@ -106,7 +107,7 @@ func (p *Planner) lost(e *jobs.Lost) error {
 	if !e.Blameless {
 		if e.Message != 0 && e.Message != r.Message {
 			// A spare copy of the job came back, which says nothing about the worker.
-			return ErrStale
+			return status.ErrStale
 		}
 		r.Losses++
 		p.split(r)

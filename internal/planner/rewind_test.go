@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -37,7 +38,7 @@ func TestLostInputsAreLoadedAheadOfTheRunThatWasUnderWay(t *testing.T) {
 	}
 	h.do(h.rewind())
 	h.restart()
-	if err := h.try(jobs.Event{Finished: &jobs.Finished{Attempt: third}}); !errors.Is(err, planner.ErrStale) {
+	if err := h.try(jobs.Event{Finished: &jobs.Finished{Attempt: third}}); !errors.Is(err, status.ErrStale) {
 		t.Fatalf("the report of the withdrawn attempt gave %v", err)
 	}
 	var loaded []jobs.Version

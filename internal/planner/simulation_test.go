@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -213,7 +213,7 @@ func (s *simulation) step() bool {
 			{Finished: &jobs.Finished{Attempt: zombie, Versions: page(script, -1)}},
 			{Started: &jobs.Started{Attempt: zombie, Claim: "zombie", Message: 1}},
 		} {
-			if err := s.try(event); !errors.Is(err, planner.ErrStale) {
+			if err := s.try(event); !errors.Is(err, status.ErrStale) {
 				s.t.Fatalf("a report of an ended attempt gave %v", err)
 			}
 		}
@@ -271,7 +271,7 @@ func (s *simulation) drain() {
 			s.t.Fatalf("%s waits for nothing, and has not ended", request)
 		}
 	}
-	if backlog := s.Backlog(); backlog != (planner.Backlog{}) {
+	if backlog := s.Backlog(); backlog != (status.Backlog{}) {
 		s.t.Fatalf("work is stuck: %+v", backlog)
 	}
 }

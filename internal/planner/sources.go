@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -67,19 +68,12 @@ func (p *Planner) Gaps(source string) map[string]jobs.Gapped {
 // Staged gives the prefix of the parts that a source has stored and not delivered, if the log knows of any.
 func (p *Planner) Staged(source string) string { return p.SourceFacts[source].Staged }
 
-// Gap is a trigger's need of a resync.
-type Gap struct {
-	Detail string `json:"detail"`
-	// Asked says that the resync has been asked for, and not yet carried out.
-	Asked bool `json:"asked,omitempty"`
-}
-
-func (p *Planner) gapOf(feed *jobs.Feed) *Gap {
+func (p *Planner) gapOf(feed *jobs.Feed) *status.Gap {
 	found, has := p.SourceFacts[feed.Source].Gaps[feed.Name]
 	if !has {
 		return nil
 	}
-	return &Gap{Detail: found.Detail, Asked: p.Sources[feed.Source].Resyncs[feed.Name] > found.Resyncs}
+	return &status.Gap{Detail: found.Detail, Asked: p.Sources[feed.Source].Resyncs[feed.Name] > found.Resyncs}
 }
 
 // Unsynced says, by script, which of its triggers need a resync.

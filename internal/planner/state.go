@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
@@ -39,7 +40,7 @@ type state struct {
 	Snapshots map[assets.Asset]int64        `json:"snapshots,omitempty"`
 	Landings  map[assets.Asset]jobs.Landing `json:"landings,omitempty"`
 	// Changes holds the latest change to each asset that a script declares or follows.
-	Changes map[assets.Asset]Change `json:"changes,omitempty"`
+	Changes map[assets.Asset]status.Change `json:"changes,omitempty"`
 	// Present holds when each input of a `trigger all` node was last known to exist.
 	Present map[assets.Asset]time.Time `json:"present,omitempty"`
 	// Cooling holds, for each concurrency key, the times until which ended runs still count.

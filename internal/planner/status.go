@@ -5,19 +5,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// Change is the latest write to an asset.
-type Change struct {
-	At  time.Time `json:"at"`
-	Run string    `json:"run"`
-}
-
 // noteChange keeps to the names in the plan, which bounds the map.
 func (p *Planner) noteChange(r *run, asset assets.Asset) {
-	change := Change{At: p.now, Run: r.ID}
+	change := status.Change{At: p.now, Run: r.ID}
 	if p.graph.exact[asset] != nil || p.graph.writers[asset] != nil {
 		p.Changes[asset] = change
 	}
@@ -30,32 +25,15 @@ func (p *Planner) noteChange(r *run, asset assets.Asset) {
 	}
 }
 
-// Standing is where a node stands, with the reasons in words.
-type Standing struct {
-	// RanHash is the script's hash at its last success.
-	RanHash   string                  `json:"ran_hash,omitempty"`
-	Succeeded time.Time               `json:"succeeded,omitzero"`
-	Changes   map[assets.Asset]Change `json:"changes,omitempty"`
-	// Running lists the ids of the unfinished runs.
-	Running []string `json:"running,omitempty"`
-	Waiting []string `json:"waiting,omitempty"`
-	Stale   []string `json:"stale,omitempty"`
-	Blocked []string `json:"blocked,omitempty"`
-	// Behind lists the partitions whose inputs changed after their last success.
-	Behind []string `json:"behind,omitempty"`
-	// Shifted is the latest change to an input without partitions, which may bear on any partition.
-	Shifted time.Time `json:"shifted,omitzero"`
-}
-
 // Standings describes those of the scripts that are deployed.
-func (p *Planner) Standings(scripts []string, now time.Time) map[string]Standing {
-	standings, unsynced := map[string]Standing{}, p.Unsynced()
+func (p *Planner) Standings(scripts []string, now time.Time) map[string]status.Standing {
+	standings, unsynced := map[string]status.Standing{}, p.Unsynced()
 	for _, script := range scripts {
 		v, n := p.graph.vertices[script], p.Nodes[script]
 		if v == nil {
 			continue
 		}
-		s := Standing{Changes: map[assets.Asset]Change{}, Blocked: unsynced[script]}
+		s := status.Standing{Changes: map[assets.Asset]status.Change{}, Blocked: unsynced[script]}
 		for _, asset := range v.Writes {
 			if change, changed := p.Changes[asset]; changed {
 				s.Changes[asset] = change
@@ -91,7 +69,7 @@ func addOnce(list *[]string, format string, args ...any) {
 	}
 }
 
-func (p *Planner) describeWork(s *Standing, v *vertex, now time.Time) {
+func (p *Planner) describeWork(s *status.Standing, v *vertex, now time.Time) {
 	n := p.Nodes[v.Path]
 	for _, r := range p.runsOf(n) {
 		if s.Running = append(s.Running, r.ID); r.Status == jobs.StatusRetrying {
@@ -136,7 +114,7 @@ func (p *Planner) describeWork(s *Standing, v *vertex, now time.Time) {
 	}
 }
 
-func describeAge(s *Standing, v *vertex, n *node, now time.Time) {
+func describeAge(s *status.Standing, v *vertex, n *node, now time.Time) {
 	switch age := now.Sub(n.Succeeded); {
 	case v.Freshness == 0:
 	case n.RanHash == "":

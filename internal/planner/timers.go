@@ -5,11 +5,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Wake is the next time at which Decide has work without a new event, or zero if there is none.
-func (p *Planner) Wake(mode Mode) time.Time {
+func (p *Planner) Wake(mode status.Mode) time.Time {
 	wake := sooner(p.nextTick(mode), p.nextUpkeep(mode))
 	if mode.Start {
 		for _, r := range p.Runs {
@@ -35,11 +36,11 @@ func sooner(a, b time.Time) time.Time {
 
 func hasCome(t, now time.Time) bool { return !t.IsZero() && !t.After(now) }
 
-func (p *Planner) nextTick(mode Mode) time.Time {
+func (p *Planner) nextTick(mode status.Mode) time.Time {
 	if !p.tickKnown || p.tickMode != mode {
 		p.tick, p.tickKnown, p.tickMode = time.Time{}, true, mode
 		for _, s := range p.graph.schedules {
-			if mode.ticks(s.Script) {
+			if mode.Ticks(s.Script) {
 				p.tick = sooner(p.tick, s.times.Next(p.servedUntil(s)))
 			}
 		}
@@ -54,7 +55,7 @@ func (p *Planner) servedUntil(s *schedule) time.Time {
 	return p.Ticks[s.Path]
 }
 
-func (p *Planner) timersDue(now time.Time, mode Mode) (due []jobs.Event) {
+func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []jobs.Event) {
 	if !hasCome(p.Wake(mode), now) {
 		return nil
 	}
@@ -69,7 +70,7 @@ func (p *Planner) timersDue(now time.Time, mode Mode) (due []jobs.Event) {
 		}
 	}
 	for _, path := range sortedKeys(p.graph.schedules) {
-		if s := p.graph.schedules[path]; mode.ticks(s.Script) {
+		if s := p.graph.schedules[path]; mode.Ticks(s.Script) {
 			for _, at := range p.ticksDue(s, now) {
 				due = append(due, jobs.Event{Ticked: &jobs.Ticked{Schedule: path, At: at.UTC()}})
 			}

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -40,7 +41,7 @@ func (u *upkeep) count(output jobs.Output, rows jobs.Rows) {
 }
 
 // nextUpkeep is zero while none should start.
-func (p *Planner) nextUpkeep(mode Mode) time.Time {
+func (p *Planner) nextUpkeep(mode status.Mode) time.Time {
 	n := p.Nodes[jobs.UpkeepScript]
 	switch {
 	case !mode.Schedules || !p.Plan.Upkeep || n != nil && len(n.Marks)+len(n.Active) > 0:

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -101,16 +102,9 @@ func (p *Planner) Jobs(status jobs.Status) []jobs.Job {
 	return found
 }
 
-// Backlog counts the work that has not ended. Held and parked work is not counted.
-type Backlog struct {
-	Runs int `json:"runs"`
-	// Due counts the nodes with a changed input or a waiting item, and no run yet.
-	Due int `json:"due"`
-}
-
 // Backlog returns the present counts.
-func (p *Planner) Backlog() Backlog {
-	backlog := Backlog{Runs: len(p.Runs)}
+func (p *Planner) Backlog() status.Backlog {
+	backlog := status.Backlog{Runs: len(p.Runs)}
 	for script, n := range p.Nodes {
 		if n.isBusy() && len(n.Active) == 0 && p.graph.vertices[script] != nil {
 			backlog.Due++

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -17,7 +18,7 @@ func joining(n jobs.Node) jobs.Node { n.JoinsAll = true; return n }
 // tick runs a script as a trigger would, with no command that names its descendants.
 func (h *harness) tick(script string) { h.runOnly(script); h.write(script) }
 
-func (h *harness) standing(script string) planner.Standing {
+func (h *harness) standing(script string) status.Standing {
 	return h.Standings([]string{script}, h.now)[script]
 }
 

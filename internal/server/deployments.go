@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/internal/access"
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/deploystore"
@@ -30,7 +29,7 @@ func (s *Server) deploy(r *http.Request) (any, error) {
 	ctx := r.Context()
 	request, err := readJSON[api.DeployRequest](r)
 	if err == nil && !request.CheckOnly {
-		err = require(ctx, access.Deploy)
+		err = require(ctx, api.ScopeDeploy)
 	}
 	if err == nil && !request.CheckOnly && !request.DryRun {
 		err = s.own(ctx)

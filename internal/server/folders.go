@@ -26,7 +26,7 @@ func (s *Server) listPipelines(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return append([]deploy.Folder{}, d.Folders()...), nil
+	return append([]api.Folder{}, d.Folders()...), nil
 }
 
 func (s *Server) showPipeline(r *http.Request) (any, error) {

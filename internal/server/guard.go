@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/access"
+	"github.com/millrace/millrace/internal/api"
 )
 
 // ProxyHeader carries a local host's token on a request that `pipeline dev` passes on for someone without one.
@@ -67,7 +68,7 @@ func (s *Server) isOpenTo(r *http.Request) bool {
 }
 
 // scopesOf says what the sender of a request may do, and holds it to the rate.
-func (s *Server) scopesOf(r *http.Request) (access.Scopes, error) {
+func (s *Server) scopesOf(r *http.Request) (api.Scopes, error) {
 	given := s.tokenOf(r)
 	switch open := s.isOpenTo(r); {
 	case open && !IsLoopback(r.Host):
@@ -75,11 +76,11 @@ func (s *Server) scopesOf(r *http.Request) (access.Scopes, error) {
 	case open && isFromAnotherSite(r):
 		return nil, errOtherSite
 	case open:
-		return access.Scopes{access.Admin}, s.pace(r, addressOf(r))
+		return api.Scopes{api.ScopeAdmin}, s.pace(r, addressOf(r))
 	case s.isOwnToken(given):
 		// No flood keeps out the operator, or a local command.
 		ticketOf(r.Context()).privileged = true
-		return access.Scopes{access.Admin}, nil
+		return api.Scopes{api.ScopeAdmin}, nil
 	}
 	token, err := s.Tokens.Find(r.Context(), given)
 	if errors.Is(err, access.ErrUnknown) {
@@ -104,11 +105,11 @@ func (s *Server) admit(r *http.Request) (*http.Request, error) {
 }
 
 // require refuses a request that has none of the scopes.
-func require(ctx context.Context, wanted ...access.Scope) error {
-	if have, _ := ctx.Value(scopesKey{}).(access.Scopes); have.Allow(wanted...) {
+func require(ctx context.Context, wanted ...api.Scope) error {
+	if have, _ := ctx.Value(scopesKey{}).(api.Scopes); have.Allow(wanted...) {
 		return nil
 	}
-	if wanted[0] == access.Admin {
+	if wanted[0] == api.ScopeAdmin {
 		return refuse(http.StatusForbidden, errors.New("only the dispatcher's own token may do this"))
 	}
 	return refuse(http.StatusForbidden, fmt.Errorf("the token lacks the scope %s\n  fix: use one from `millrace tokens create <name> --scope %[1]s`", wanted[0]))

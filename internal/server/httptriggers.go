@@ -12,7 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/millrace/millrace/internal/access"
+	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/kinds"
 	"github.com/millrace/millrace/internal/values"
@@ -125,7 +125,7 @@ func (s *Server) authenticate(w http.ResponseWriter, r *http.Request, d *deploy.
 		if err != nil {
 			return nil, err
 		}
-		return nil, require(admitted.Context(), access.Webhook(route.trigger.Script))
+		return nil, require(admitted.Context(), api.ScopeWebhook(route.trigger.Script))
 	}
 	if err := s.pace(r, addressOf(r)); err != nil || !route.NeedsGuard() {
 		return nil, err

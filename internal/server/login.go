@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/millrace/millrace/internal/access"
 	"github.com/millrace/millrace/internal/api"
 )
 
@@ -41,7 +40,7 @@ func (s *Server) login(w http.ResponseWriter, r *http.Request) error {
 		r.Header.Set("Authorization", "Bearer "+cookie.Value)
 		admitted, err := s.admit(r)
 		if err == nil {
-			err = require(admitted.Context(), access.Read)
+			err = require(admitted.Context(), api.ScopeRead)
 		}
 		if err != nil {
 			return err
@@ -54,7 +53,7 @@ func (s *Server) login(w http.ResponseWriter, r *http.Request) error {
 
 func (s *Server) identify(w http.ResponseWriter, r *http.Request) error {
 	identity := api.Identity{Workspace: s.Site.Settings.Workspace, Local: s.Host != nil, Open: s.isOpenTo(r)}
-	for _, scope := range []access.Scope{access.Read, access.Run, access.Deploy} {
+	for _, scope := range []api.Scope{api.ScopeRead, api.ScopeRun, api.ScopeDeploy} {
 		if require(r.Context(), scope) == nil {
 			identity.Scopes = append(identity.Scopes, scope)
 		}

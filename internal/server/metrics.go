@@ -31,7 +31,7 @@ func (s *Server) queryMetrics(r *http.Request) (any, error) {
 		return nil, err
 	}
 	all := d.Metrics()
-	i := slices.IndexFunc(all, func(m deploy.Metrics) bool { return m.Table == table })
+	i := slices.IndexFunc(all, func(m api.Metrics) bool { return m.Table == table })
 	if i < 0 {
 		return nil, badRequest(fmt.Errorf("%s has no measures\n  fix: `millrace metrics list` shows the tables that do", table))
 	}
@@ -39,7 +39,7 @@ func (s *Server) queryMetrics(r *http.Request) (any, error) {
 	if err := checkRunnable(d, slices.DeleteFunc(d.NodesIn(""), func(s *deploy.Script) bool { return !slices.Contains(s.Writes, table) })...); err != nil {
 		return nil, err
 	}
-	sql, err := all[i].Query(request.Measures, request.By, request.Where)
+	sql, err := deploy.MetricsQuery(all[i], request.Measures, request.By, request.Where)
 	if err != nil {
 		return nil, badRequest(err)
 	}

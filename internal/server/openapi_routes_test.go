@@ -3,9 +3,7 @@ package server
 import (
 	"encoding/json"
 
-	"github.com/millrace/millrace/internal/access"
 	"github.com/millrace/millrace/internal/api"
-	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/graphview"
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/pkg/assets"
@@ -33,7 +31,7 @@ const (
 
 var operations = map[string]operation{
 	"POST /deployments":         {"Deploy a workspace's files, or check them; deploying needs the scope deploy", "", api.DeployRequest{}, api.Deployed{}},
-	"GET /pipelines":            {"List the folders that hold nodes", "", nil, []deploy.Folder{}},
+	"GET /pipelines":            {"List the folders that hold nodes", "", nil, []api.Folder{}},
 	"GET /pipelines/graph":      {"Draw a folder, as text and in Windmill's shape", "folder", nil, api.Graph{}},
 	"GET /pipelines/map":        {"Give a folder's nodes and edges, as the pages draw them", "folder", nil, graphview.Map{}},
 	"GET /pipelines/problems":   {"List a folder's errors and warnings", "folder", nil, []assets.Problem{}},
@@ -66,7 +64,7 @@ var operations = map[string]operation{
 	"POST /uploads":            {"Store a file, to be given to a run", "name", anyMedia, api.Object{}},
 
 	"POST /query":              {"Run SQL on the lakes; changes need the scope deploy", "", api.QueryRequest{}, api.QueryResult{}},
-	"GET /metrics":             {"List the declared measures and dimensions", "", nil, []deploy.Metrics{}},
+	"GET /metrics":             {"List the declared measures and dimensions", "", nil, []api.Metrics{}},
 	"POST /metrics/query":      {"Compute measures", "", api.MetricsRequest{}, api.QueryResult{}},
 	"GET /lakes":               {"List the lakes", "", nil, []string{}},
 	"GET /lakes/{name}/attach": {"Give the SQL, credentials included, with which DuckDB reads a lake", "", nil, api.Attach{}},
@@ -82,7 +80,7 @@ var operations = map[string]operation{
 	"GET /workers":             {"List the workers, and each tag's queue", "", nil, leader.Fleet{}},
 	"POST /secrets/reseal":     {"Seal all secrets with the newest key", "", nil, api.Resealed{}},
 	"GET /tokens":              {"List the API tokens", "", nil, api.Tokens{}},
-	"POST /tokens":             {"Make an API token", "", access.Token{}, api.NewToken{}},
+	"POST /tokens":             {"Make an API token", "", api.Token{}, api.NewToken{}},
 	"DELETE /tokens/{name}":    {"Revoke an API token", "", nil, nothing{}},
 
 	"POST /jobs/run/p/{path...}":                  {"Start a script, and give the run's id", callOptions, anyMedia, "text/plain"},

@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/millrace/millrace/internal/access"
+	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/secrets"
@@ -45,7 +45,7 @@ func (s *Server) takePush(w http.ResponseWriter, r *http.Request) error {
 		if r, err = s.admit(r); err != nil {
 			return err
 		}
-		if err := require(r.Context(), access.Webhook(t.Script)); err != nil {
+		if err := require(r.Context(), api.ScopeWebhook(t.Script)); err != nil {
 			return err
 		}
 	} else if err := s.pace(r, addressOf(r)); err != nil {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/millrace/millrace/internal/access"
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/engine"
@@ -26,7 +25,7 @@ const answerTimeout = 5 * time.Minute
 func (s *Server) query(r *http.Request) (any, error) {
 	query, err := readJSON[api.QueryRequest](r)
 	if err == nil && query.Write {
-		if err = require(r.Context(), access.Deploy); err == nil {
+		if err = require(r.Context(), api.ScopeDeploy); err == nil {
 			err = s.own(r.Context())
 		}
 	}

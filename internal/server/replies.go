@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/millrace/millrace/internal/access"
+	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/scriptapi"
@@ -120,7 +120,7 @@ func (s *Server) showJob(view func(jobs.Run) (any, error)) handler {
 			err = history.ErrNoRun
 		}
 		if err == nil {
-			err = require(r.Context(), access.Read, access.Webhook(run.Script), access.Upload(run.Script))
+			err = require(r.Context(), api.ScopeRead, api.ScopeWebhook(run.Script), api.ScopeUpload(run.Script))
 		}
 		if err != nil {
 			return err

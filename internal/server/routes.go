@@ -6,7 +6,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/millrace/millrace/internal/access"
+	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/disk"
 	"github.com/millrace/millrace/internal/web"
 )
@@ -18,9 +18,9 @@ type endpoint func(r *http.Request) (any, error)
 type handler func(w http.ResponseWriter, r *http.Request) error
 
 // endpoints lists the routes of a workspace by the scope that they need. Some ask for more, depending on the body.
-func (s *Server) endpoints() map[access.Scope]map[string]endpoint {
-	return map[access.Scope]map[string]endpoint{
-		access.Read: {
+func (s *Server) endpoints() map[api.Scope]map[string]endpoint {
+	return map[api.Scope]map[string]endpoint{
+		api.ScopeRead: {
 			"POST /deployments":         s.deploy,
 			"GET /pipelines":            s.listPipelines,
 			"GET /pipelines/graph":      s.showPipeline,
@@ -48,7 +48,7 @@ func (s *Server) endpoints() map[access.Scope]map[string]endpoint {
 			"GET /lakes/verify":         s.verify,
 			"GET /lakes/snapshots":      s.listSnapshots,
 		},
-		access.Run: {
+		api.ScopeRun: {
 			"POST /pipelines/run":        s.runPipeline,
 			"POST /pipelines/backfill":   s.backfill,
 			"POST /pipelines/replay":     s.replay,
@@ -61,14 +61,14 @@ func (s *Server) endpoints() map[access.Scope]map[string]endpoint {
 			"POST /runs/{id}/skip":       s.skipRun,
 			"PUT /state/{script...}":     s.setState,
 		},
-		access.Deploy: {
+		api.ScopeDeploy: {
 			"PUT /variables/{path...}": s.setVariable,
 			"PUT /drafts":              s.saveDraft,
 			"POST /lakes/accept-loss":  s.acceptLoss,
 			"POST /lakes/restore":      s.restore,
 			"POST /triggers/drop-slot": s.dropSlot,
 		},
-		access.Admin: {
+		api.ScopeAdmin: {
 			// Its answer holds the catalog's password and the storage's key.
 			"GET /lakes/{name}/attach": s.attachLake,
 			"POST /secrets/reseal":     s.reseal,
@@ -103,11 +103,11 @@ func (s *Server) Register(mux *http.ServeMux) {
 }
 
 // changes reports whether a route always changes something. The others say so themselves, when a request does.
-func changes(scope access.Scope, pattern string) bool {
-	return scope != access.Read && !strings.HasPrefix(pattern, http.MethodGet) && pattern != "POST /pipelines/run"
+func changes(scope api.Scope, pattern string) bool {
+	return scope != api.ScopeRead && !strings.HasPrefix(pattern, http.MethodGet) && pattern != "POST /pipelines/run"
 }
 
-func (s *Server) serve(scope access.Scope, changes bool, answer endpoint) http.Handler {
+func (s *Server) serve(scope api.Scope, changes bool, answer endpoint) http.Handler {
 	return s.admitted(func(w http.ResponseWriter, r *http.Request) error {
 		if err := require(r.Context(), scope); err != nil {
 			return err

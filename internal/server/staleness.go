@@ -8,7 +8,7 @@ import (
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/history"
 	"github.com/millrace/millrace/internal/leader"
-	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -31,7 +31,7 @@ type partitionLedger struct {
 }
 
 // partitionsOf expects history to have caught up.
-func (s *Server) partitionsOf(ctx context.Context, script *deploy.Script, standing planner.Standing, absent []assets.Asset) (partitionLedger, error) {
+func (s *Server) partitionsOf(ctx context.Context, script *deploy.Script, standing status.Standing, absent []assets.Asset) (partitionLedger, error) {
 	ledger := partitionLedger{script: script, behind: standing.Behind, shifted: standing.Shifted.Truncate(time.Microsecond)}
 	var err error
 	ledger.made, err = s.History.Partitions(ctx, script.Path)
@@ -97,7 +97,7 @@ func (s *Server) markStale(ctx context.Context, scripts []*deploy.Script, nodes 
 }
 
 // standings also brings history up to date.
-func (s *Server) standings(ctx context.Context, scripts ...*deploy.Script) (map[string]planner.Standing, *leader.Overview, error) {
+func (s *Server) standings(ctx context.Context, scripts ...*deploy.Script) (map[string]status.Standing, *leader.Overview, error) {
 	caughtUp, err := s.call(ctx, leader.Call{Watch: &leader.Watch{}})
 	if err != nil {
 		return nil, nil, err

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -69,7 +70,7 @@ func timeOrNull(t time.Time) *time.Time {
 	return &t
 }
 
-func (s *Server) scriptStatus(ctx context.Context, script *deploy.Script, standing planner.Standing, absent []assets.Asset) (api.AssetStatus, error) {
+func (s *Server) scriptStatus(ctx context.Context, script *deploy.Script, standing status.Standing, absent []assets.Asset) (api.AssetStatus, error) {
 	entry := api.AssetStatus{Script: script.Path, LastSuccess: timeOrNull(standing.Succeeded), WaitingOn: append([]string{}, standing.Waiting...)}
 	for _, problem := range script.Errors {
 		standing.Blocked = append(standing.Blocked, fmt.Sprintf("%s:%d: %s", problem.File, problem.Line, problem.Message))

@@ -14,13 +14,13 @@ import (
 
 func (s *Server) listTokens(r *http.Request) (any, error) {
 	all, err := s.Tokens.All(r.Context())
-	tokens := slices.AppendSeq([]access.Token{}, maps.Values(all))
-	slices.SortFunc(tokens, func(a, b access.Token) int { return strings.Compare(a.Name, b.Name) })
+	tokens := slices.AppendSeq([]api.Token{}, maps.Values(all))
+	slices.SortFunc(tokens, func(a, b api.Token) int { return strings.Compare(a.Name, b.Name) })
 	return api.Tokens{Tokens: tokens}, err
 }
 
 func (s *Server) createToken(r *http.Request) (any, error) {
-	token, err := readJSON[access.Token](r)
+	token, err := readJSON[api.Token](r)
 	if err != nil {
 		return nil, err
 	}
@@ -34,7 +34,7 @@ func (s *Server) createToken(r *http.Request) (any, error) {
 			if err != nil {
 				return nil, refuse(http.StatusNotFound, err)
 			}
-			token.Scopes[i] = access.Scope(strings.TrimSuffix(string(scope), name) + script.Path)
+			token.Scopes[i] = api.Scope(strings.TrimSuffix(string(scope), name) + script.Path)
 		}
 	}
 	token.CreatedAt = time.Now().UTC()

@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/internal/upkeep"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -69,7 +70,7 @@ func (s *Server) verify(r *http.Request) (any, error) {
 	return reports, err
 }
 
-func problemsOf(status planner.LakeStatus) []string {
+func problemsOf(status status.LakeStatus) []string {
 	problems := []string{}
 	if status.Fault != "" {
 		problems = append(problems, status.Fault)

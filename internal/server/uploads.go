@@ -16,7 +16,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/internal/access"
 	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/storage"
@@ -93,7 +92,7 @@ func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader
 
 // uploadTo takes the body as one file, and runs a script on it. The query's other parameters are further arguments.
 func (s *Server) uploadTo(w http.ResponseWriter, r *http.Request) error {
-	script, err := s.callable(r, access.Upload)
+	script, err := s.callable(r, api.ScopeUpload)
 	if err == nil {
 		err = s.checkUpload(r.ContentLength)
 	}

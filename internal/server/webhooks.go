@@ -12,7 +12,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/millrace/millrace/internal/access"
+	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/deploy"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/kinds"
@@ -59,7 +59,7 @@ type incoming struct {
 }
 
 // callable finds the script that a request's path names, for a sender with that scope on it.
-func (s *Server) callable(r *http.Request, scope func(script string) access.Scope) (*deploy.Script, error) {
+func (s *Server) callable(r *http.Request, scope func(script string) api.Scope) (*deploy.Script, error) {
 	path := r.PathValue("path")
 	if err := require(r.Context(), scope(path)); err != nil {
 		return nil, err
@@ -99,14 +99,14 @@ func (s *Server) expect(r *http.Request, script *deploy.Script, trigger *deploy.
 	}
 	if in.overrides.Tag != "" && in.overrides.Tag != script.Tag {
 		// A tag chooses the machines, and their credentials.
-		return in, require(r.Context(), access.Run)
+		return in, require(r.Context(), api.ScopeRun)
 	}
 	return in, nil
 }
 
 func (s *Server) webhook(answer reply) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		script, err := s.callable(r, access.Webhook)
+		script, err := s.callable(r, api.ScopeWebhook)
 		if err != nil {
 			return err
 		}
@@ -123,7 +123,7 @@ func (s *Server) webhook(answer reply) handler {
 		}
 		if in.call.SkipPreprocessor = in.call.Query["skip_preprocessor"] == "true"; err == nil && in.call.SkipPreprocessor && script.HasPreprocessor {
 			// A preprocessor may be what checks a sender's arguments.
-			err = require(r.Context(), access.Run)
+			err = require(r.Context(), api.ScopeRun)
 		}
 		if err == nil {
 			err = s.accept(r.Context(), in)

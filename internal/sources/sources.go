@@ -19,6 +19,7 @@ import (
 	"github.com/millrace/millrace/internal/kinds"
 	"github.com/millrace/millrace/internal/leader"
 	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/values"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -33,7 +34,7 @@ type Log interface {
 	Read(look func(*planner.Planner)) (changed <-chan struct{}, err error)
 	// Submit returns once the event is durable, or refused.
 	Submit(ctx context.Context, event jobs.Event) error
-	Mode() planner.Mode
+	Mode() status.Mode
 }
 
 // Config is what sources need beside the log.
@@ -111,7 +112,7 @@ func (s spec) equal(other spec) bool {
 // wanted gives the sources that should run, by name. Pausing one trigger of a shared source pauses all, so that none misses anything.
 func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
 	var id string
-	var feeds map[string]planner.FeedStanding
+	var feeds map[string]status.FeedStanding
 	if _, err := s.log.Read(func(p *planner.Planner) { id, feeds = p.Deployment(), p.Feeds() }); err != nil {
 		return nil, err
 	}

@@ -9,7 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/leader"
-	"github.com/millrace/millrace/internal/planner"
+	"github.com/millrace/millrace/internal/status"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -50,7 +50,7 @@ func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
 	}
 	logger.Info("attempt ended", zap.Bool("succeeded", outcome.Failure == nil))
 	err = w.report(event)
-	if leader.IsRefusal(err) && !errors.Is(err, planner.ErrStale) {
+	if leader.IsRefusal(err) && !errors.Is(err, status.ErrStale) {
 		outcome.Result, outcome.Failure = nil, &jobs.Failure{Message: "the result cannot be stored: " + err.Error(), Permanent: true}
 		err = w.report(event)
 	}
@@ -72,9 +72,9 @@ func (w *Worker) report(event jobs.Event) error {
 // A job that another worker is running stays, since only its redelivery would show that worker's loss.
 func (w *Worker) settle(delivery *queue.Delivery, report error) {
 	switch {
-	case report == nil || errors.Is(report, planner.ErrStale):
+	case report == nil || errors.Is(report, status.ErrStale):
 		w.warn(delivery.Done(), "the job will come again, and be dropped as stale")
-	case !errors.Is(report, planner.ErrTaken):
+	case !errors.Is(report, status.ErrTaken):
 		w.warn(report, "the job is left to be delivered again")
 	}
 }

@@ -1,5 +1,4 @@
-// Package access says what the holder of an API token may do, and keeps the tokens.
-package access
+package api
 
 import (
 	"fmt"
@@ -10,21 +9,21 @@ import (
 // Scope is one thing that a token allows.
 type Scope string
 
-// Each of these includes those before it. Only the dispatcher's own token has Admin.
+// Each of these includes those before it. Only the dispatcher's own token has ScopeAdmin.
 const (
-	Read   Scope = "read"
-	Run    Scope = "run"
-	Deploy Scope = "deploy"
-	Admin  Scope = "admin"
+	ScopeRead   Scope = "read"
+	ScopeRun    Scope = "run"
+	ScopeDeploy Scope = "deploy"
+	ScopeAdmin  Scope = "admin"
 )
 
-var ladder = []Scope{Read, Run, Deploy, Admin}
+var ladder = []Scope{ScopeRead, ScopeRun, ScopeDeploy, ScopeAdmin}
 
-// Webhook allows starting one script, and reading the outcome.
-func Webhook(script string) Scope { return Scope("webhook:" + script) }
+// ScopeWebhook allows starting one script, and reading the outcome.
+func ScopeWebhook(script string) Scope { return Scope("webhook:" + script) }
 
-// Upload allows sending a file to one script, and reading the outcome.
-func Upload(script string) Scope { return Scope("upload:" + script) }
+// ScopeUpload allows sending a file to one script, and reading the outcome.
+func ScopeUpload(script string) Scope { return Scope("upload:" + script) }
 
 // Script is the one that the scope is limited to, if any.
 func (s Scope) Script() string {
@@ -34,7 +33,7 @@ func (s Scope) Script() string {
 
 // Check refuses a scope that no stored token can have.
 func (s Scope) Check() error {
-	if script := s.Script(); s == Read || s == Run || s == Deploy || script != "" && (s == Webhook(script) || s == Upload(script)) {
+	if script := s.Script(); s == ScopeRead || s == ScopeRun || s == ScopeDeploy || script != "" && (s == ScopeWebhook(script) || s == ScopeUpload(script)) {
 		return nil
 	}
 	return fmt.Errorf("%q is not a scope\n  fix: use read, run, deploy, webhook:<script> or upload:<script>", s)
@@ -48,7 +47,7 @@ func (have Scopes) Allow(wanted ...Scope) bool {
 	for _, want := range wanted {
 		rung := slices.Index(ladder, want)
 		if want.Script() != "" {
-			rung = slices.Index(ladder, Run)
+			rung = slices.Index(ladder, ScopeRun)
 		}
 		if slices.ContainsFunc(have, func(s Scope) bool { return s == want || rung >= 0 && slices.Index(ladder, s) >= rung }) {
 			return true

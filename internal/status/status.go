@@ -1,0 +1,108 @@
+// Package status holds what the planner reports and refuses, as it crosses the wire.
+package status
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// Load is the unfinished runs of one tag. A run that waits for its retry needs no worker, and is counted apart.
+type Load struct {
+	Queued   int `json:"queued"`
+	Running  int `json:"running"`
+	Retrying int `json:"retrying"`
+	// OldestQueued is when the attempt that has waited longest was queued.
+	OldestQueued time.Time `json:"oldest_queued,omitzero"`
+}
+
+// Standing is where a node stands, with the reasons in words.
+type Standing struct {
+	// RanHash is the script's hash at its last success.
+	RanHash   string                  `json:"ran_hash,omitempty"`
+	Succeeded time.Time               `json:"succeeded,omitzero"`
+	Changes   map[assets.Asset]Change `json:"changes,omitempty"`
+	// Running lists the ids of the unfinished runs.
+	Running []string `json:"running,omitempty"`
+	Waiting []string `json:"waiting,omitempty"`
+	Stale   []string `json:"stale,omitempty"`
+	Blocked []string `json:"blocked,omitempty"`
+	// Behind lists the partitions whose inputs changed after their last success.
+	Behind []string `json:"behind,omitempty"`
+	// Shifted is the latest change to an input without partitions, which may bear on any partition.
+	Shifted time.Time `json:"shifted,omitzero"`
+}
+
+// Change is the latest write to an asset.
+type Change struct {
+	At  time.Time `json:"at"`
+	Run string    `json:"run"`
+}
+
+// LakeStatus is what a lake lacks of the commits that it had acknowledged.
+type LakeStatus struct {
+	// Redoing counts the inputs and runs that wait to be loaded or made again.
+	Redoing int `json:"redoing,omitempty"`
+	// Losses says, for each table that cannot be healed, why.
+	Losses map[assets.Asset]string `json:"losses,omitempty"`
+	// Fault is what the leader has found wrong with the lake as a whole.
+	Fault string `json:"fault,omitempty"`
+}
+
+// Backlog counts the work that has not ended. Held and parked work is not counted.
+type Backlog struct {
+	Runs int `json:"runs"`
+	// Due counts the nodes with a changed input or a waiting item, and no run yet.
+	Due int `json:"due"`
+}
+
+// FeedStanding is where a trigger stands, as far as the log knows.
+type FeedStanding struct {
+	Source string `json:"source"`
+	Paused bool   `json:"paused,omitempty"`
+	// Full says that the source must wait for the script.
+	Full bool `json:"full,omitempty"`
+	// Batches, Records and Bytes count what is in the inbox.
+	Batches int64 `json:"batches,omitempty"`
+	Records int64 `json:"records,omitempty"`
+	Bytes   int64 `json:"bytes,omitempty"`
+	// Held is the failed run that keeps the inbox waiting.
+	Held    *jobs.Run         `json:"held,omitempty"`
+	Resyncs int               `json:"resyncs,omitempty"`
+	Notices []triggers.Notice `json:"notices,omitempty"`
+	// Gap is set while the trigger needs a resync.
+	Gap *Gap `json:"gap,omitempty"`
+}
+
+// Gap is a trigger's need of a resync.
+type Gap struct {
+	Detail string `json:"detail"`
+	// Asked says that the resync has been asked for, and not yet carried out.
+	Asked bool `json:"asked,omitempty"`
+}
+
+// Mode says what the planner may decide. Ended attempts are always settled.
+type Mode struct {
+	// Start allows runs and attempts to begin.
+	Start bool
+	// Schedules allows cron ticks, runs for freshness and sources, for the scripts whose paths start with Prefix.
+	Schedules bool
+	Prefix    string
+	// Remote allows sources that are not on loopback.
+	Remote bool
+}
+
+// Ticks reports whether the script's schedules and sources may run.
+func (m Mode) Ticks(script string) bool { return m.Schedules && strings.HasPrefix(script, m.Prefix) }
+
+// Refusals of a worker's report.
+var (
+	// ErrStale refuses the report of an attempt that is no longer current.
+	ErrStale = errors.New("the attempt is no longer current")
+	// ErrTaken refuses a claim on a job message that another worker is running.
+	ErrTaken = errors.New("another worker holds the attempt")
+)
