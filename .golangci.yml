@@ -31,7 +31,7 @@ linters:
             - pkg: github.com/millrace/millrace/cmd
               desc: imports point from cmd to internal to pkg
         pure:
-          files: ["**/pkg/assets/**", "**/internal/planner/**", "!$test"]
+          files: ["**/pkg/assets/**", "**/internal/control/planner/**", "!$test"]
           deny:
             - {pkg: os, desc: this package does no I/O}
             - {pkg: net/http, desc: this package does no I/O}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/millrace/millrace/internal/history"
+	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/testenv/browser"
 	"github.com/millrace/millrace/pkg/jobs"
 )

@@ -13,9 +13,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/testenv"
-	"github.com/millrace/millrace/internal/toolchain"
+	"github.com/millrace/millrace/internal/worker/toolchain"
 )
 
 //go:embed peers/*.py

@@ -1,4 +1,4 @@
-# Written by: go test ./internal/server -run OpenAPI -update
+# Written by: go test ./internal/httpapi -run OpenAPI -update
 openapi: 3.0.3
 info:
   description: api.md introduces these routes.

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Bundles the pages in web/ into internal/web/bundle/. With --check, it only fails if the bundle is not what they make.
+# Bundles the pages in web/ into internal/httpapi/web/bundle/. With --check, it only fails if the bundle is not what they make.
 set -euo pipefail
 cd "$(dirname "$0")/../web"
-bundle=../internal/web/bundle
+bundle=../internal/httpapi/web/bundle
 
 if [[ ! node_modules/.package-lock.json -nt package-lock.json ]]; then
 	npm ci --ignore-scripts --no-audit --no-fund --loglevel=error >&2
@@ -16,6 +16,6 @@ if [[ ${1:-} != --check ]]; then
 	mkdir "$bundle"
 	cp "$fresh"/* "$bundle"
 elif ! diff --recursive --brief "$bundle" "$fresh" >&2; then
-	echo "internal/web/bundle does not match web/src. Run: make web" >&2
+	echo "internal/httpapi/web/bundle does not match web/src. Run: make web" >&2
 	exit 1
 fi

@@ -170,7 +170,7 @@ for tool in "$@"; do
 		;;
 	duckdb-azure)
 		# Millrace never loads this extension. The tests give it to a stock DuckDB, which checks its signature.
-		version="$(sed -n 's/^const DuckDBVersion = "v\(.*\)"/\1/p' "$(dirname "$tools")/internal/extensions/extensions.go")"
+		version="$(sed -n 's/^const DuckDBVersion = "v\(.*\)"/\1/p' "$(dirname "$tools")/internal/engine/extensions/extensions.go")"
 		[ -d "$tools/duckdb-azure-v$version" ] ||
 			python3 -m pip install --quiet --no-deps --only-binary :all: --target "$tools/duckdb-azure-v$version" "duckdb-extension-azure==$version" ||
 			lacks "DuckDB's azure extension" "check that pip works, and run this again"

@@ -33,4 +33,4 @@ one's source at https://github.com/duckdb.
 TEXT
 
 heading "The pages"
-cat internal/web/bundle/licences.txt
+cat internal/httpapi/web/bundle/licences.txt

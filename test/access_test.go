@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/testenv"
 )
 

@@ -31,7 +31,7 @@ import (
 	"google.golang.org/grpc/status"
 	"software.sslmate.com/src/go-pkcs12"
 
-	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/testenv/pubsub"
 )

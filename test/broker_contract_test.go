@@ -6,8 +6,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/testenv"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/testenv"
 )
 

@@ -11,8 +11,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/millrace/millrace/internal/api"
-	"github.com/millrace/millrace/internal/client"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/client"
 	"github.com/millrace/millrace/internal/testenv"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/testenv"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/eclipse/paho.golang/paho"
 
-	"github.com/millrace/millrace/internal/api"
 	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/testenv"
 )
 

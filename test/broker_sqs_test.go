@@ -18,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/protocol/api"
 )
 
 // sqsFront stands before ElasticMQ. It notes each call, and does what ElasticMQ does not: it checks keys, and fails single deletes.

@@ -7,8 +7,8 @@ import (
 	"os"
 	"testing"
 
-	"github.com/millrace/millrace/internal/extensions"
-	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/testenv"
 )
 

@@ -12,7 +12,7 @@ import (
 	_ "github.com/duckdb/duckdb-go/v2"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/testenv"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
-	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/testenv"
 )
 

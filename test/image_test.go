@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/millrace/millrace/internal/toolchain"
+	"github.com/millrace/millrace/internal/worker/toolchain"
 )
 
 // imageContext copies what .dockerignore lets into a build.

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/internal/app/fleet"
+	"github.com/millrace/millrace/internal/app/program"
 	"github.com/millrace/millrace/internal/engine"
-	"github.com/millrace/millrace/internal/fleet"
-	"github.com/millrace/millrace/internal/program"
 )
 
 func main() {

@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/internal/app/fleet"
+	"github.com/millrace/millrace/internal/app/program"
+	"github.com/millrace/millrace/internal/app/service"
 	"github.com/millrace/millrace/internal/engine"
-	"github.com/millrace/millrace/internal/fleet"
-	"github.com/millrace/millrace/internal/program"
-	"github.com/millrace/millrace/internal/service"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 

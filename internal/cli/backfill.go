@@ -6,9 +6,9 @@ import (
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/api"
-	"github.com/millrace/millrace/internal/program"
-	"github.com/millrace/millrace/internal/service"
+	"github.com/millrace/millrace/internal/app/program"
+	"github.com/millrace/millrace/internal/app/service"
+	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/pkg/assets"
 )
 

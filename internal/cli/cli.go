@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/api"
-	"github.com/millrace/millrace/internal/program"
+	"github.com/millrace/millrace/internal/app/program"
+	"github.com/millrace/millrace/internal/protocol/api"
 )
 
 // app is one run of the command.

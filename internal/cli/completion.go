@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/deploy"
-	"github.com/millrace/millrace/internal/workspace"
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/workspace"
 )
 
 func completionCommand() *cobra.Command {

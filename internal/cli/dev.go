@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/millrace/millrace/internal/deploy"
-	"github.com/millrace/millrace/internal/program"
-	"github.com/millrace/millrace/internal/server"
-	"github.com/millrace/millrace/internal/workspace"
+	"github.com/millrace/millrace/internal/app/program"
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/workspace"
+	"github.com/millrace/millrace/internal/httpapi"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -85,7 +85,7 @@ func (a *app) develop(t target, folder string, live bool, listener net.Listener)
 	if err != nil {
 		return err
 	}
-	web := server.NewHTTPServer(server.RequireOwner(handler))
+	web := httpapi.NewHTTPServer(httpapi.RequireOwner(handler))
 	go func() { _ = web.Serve(listener) }()
 	defer web.Close()
 	url := "http://" + listener.Addr().String()

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/api"
-	"github.com/millrace/millrace/internal/server"
+	"github.com/millrace/millrace/internal/httpapi"
+	"github.com/millrace/millrace/internal/protocol/api"
 )
 
 const docsFile = "PIPELINE.md"
@@ -26,7 +26,7 @@ func (a *app) docsCommand() *cobra.Command {
 }
 
 func (a *app) writeDocs(w tree, folder string) (api.Docs, error) {
-	docs, err := server.Document(a.ctx, w.Deployment, w.settings, folder)
+	docs, err := httpapi.Document(a.ctx, w.Deployment, w.settings, folder)
 	if err != nil {
 		return docs, err
 	}

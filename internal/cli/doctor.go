@@ -11,14 +11,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/internal/app/program"
+	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
-	"github.com/millrace/millrace/internal/extensions"
-	"github.com/millrace/millrace/internal/ownership"
-	"github.com/millrace/millrace/internal/pgclient"
-	"github.com/millrace/millrace/internal/program"
-	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/engine/extensions"
+	"github.com/millrace/millrace/internal/sql/pgclient"
 	"github.com/millrace/millrace/internal/storage"
-	"github.com/millrace/millrace/internal/toolchain"
+	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/internal/worker/toolchain"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 

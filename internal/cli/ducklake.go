@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/app/program"
+	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
-	"github.com/millrace/millrace/internal/program"
-	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/protocol/api"
 )
 
 func (a *app) ducklakeCommand() *cobra.Command {

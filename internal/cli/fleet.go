@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/protocol/leader"
 )
 
 func (a *app) workersCommand() *cobra.Command {

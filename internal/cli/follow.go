@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/internal/api"
-	"github.com/millrace/millrace/internal/client"
-	"github.com/millrace/millrace/internal/program"
+	"github.com/millrace/millrace/internal/app/program"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/client"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 

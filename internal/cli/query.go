@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/api"
-	"github.com/millrace/millrace/internal/deploy"
-	"github.com/millrace/millrace/internal/program"
+	"github.com/millrace/millrace/internal/app/program"
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/protocol/api"
 )
 
 func (a *app) queryCommand() *cobra.Command {

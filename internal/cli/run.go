@@ -13,9 +13,9 @@ import (
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/api"
-	"github.com/millrace/millrace/internal/deploy"
-	"github.com/millrace/millrace/internal/program"
+	"github.com/millrace/millrace/internal/app/program"
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/pkg/assets"
 )
 

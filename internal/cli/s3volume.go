@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/s3volume"
+	"github.com/millrace/millrace/internal/storage/s3volume"
 )
 
 // s3VolumeCommand is run by the chart and by Compose, and not by people.

@@ -17,9 +17,9 @@ import (
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/millrace/millrace/internal/deploy"
-	"github.com/millrace/millrace/internal/program"
-	"github.com/millrace/millrace/internal/workspace"
+	"github.com/millrace/millrace/internal/app/program"
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/workspace"
 )
 
 //go:embed templates

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/api"
+	"github.com/millrace/millrace/internal/protocol/api"
 )
 
 func (a *app) dropSlotCommand() *cobra.Command {

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/program"
+	"github.com/millrace/millrace/internal/app/program"
 )
 
 func (a *app) takeOverCommand() *cobra.Command {

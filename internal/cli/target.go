@@ -6,15 +6,15 @@ import (
 	"errors"
 	"os"
 
-	"github.com/millrace/millrace/internal/api"
-	"github.com/millrace/millrace/internal/client"
-	"github.com/millrace/millrace/internal/dbt"
-	"github.com/millrace/millrace/internal/deploy"
-	"github.com/millrace/millrace/internal/local"
-	"github.com/millrace/millrace/internal/program"
-	"github.com/millrace/millrace/internal/service"
-	"github.com/millrace/millrace/internal/settings"
-	"github.com/millrace/millrace/internal/workspace"
+	"github.com/millrace/millrace/internal/app/local"
+	"github.com/millrace/millrace/internal/app/program"
+	"github.com/millrace/millrace/internal/app/service"
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/workspace"
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/client"
+	"github.com/millrace/millrace/internal/worker/dbt"
 )
 
 // fleetRetries spans about three seconds.

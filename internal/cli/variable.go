@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/millrace/millrace/internal/api"
-	"github.com/millrace/millrace/internal/program"
+	"github.com/millrace/millrace/internal/app/program"
+	"github.com/millrace/millrace/internal/protocol/api"
 )
 
 func (a *app) variableCommand() *cobra.Command {

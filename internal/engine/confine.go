@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/internal/extensions"
-	"github.com/millrace/millrace/internal/pgclient"
-	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/internal/engine/extensions"
+	"github.com/millrace/millrace/internal/sql/pgclient"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 )
 
 // confine has DuckDB refuse every file and address but the lakes' and the run's S3 endpoint. That cannot

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/millrace/millrace/internal/pgclient"
+	"github.com/millrace/millrace/internal/sql/pgclient"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 

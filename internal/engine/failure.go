@@ -12,9 +12,9 @@ import (
 
 	"github.com/duckdb/duckdb-go/v2"
 
-	"github.com/millrace/millrace/internal/extensions"
-	"github.com/millrace/millrace/internal/settings"
-	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/engine/extensions"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )

@@ -14,10 +14,10 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
-	"github.com/millrace/millrace/internal/extensions"
-	"github.com/millrace/millrace/internal/settings"
-	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/internal/engine/extensions"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"

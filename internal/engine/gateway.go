@@ -11,9 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/internal/s3api"
-	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/storage/s3api"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 

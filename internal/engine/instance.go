@@ -13,10 +13,10 @@ import (
 
 	"github.com/duckdb/duckdb-go/v2"
 
-	"github.com/millrace/millrace/internal/extensions"
-	_ "github.com/millrace/millrace/internal/nospin"    // An engine that waits leaves its core to others.
-	_ "github.com/millrace/millrace/internal/quickhash" // An engine starts sooner with it.
-	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/internal/engine/extensions"
+	_ "github.com/millrace/millrace/internal/engine/nospin"    // An engine that waits leaves its core to others.
+	_ "github.com/millrace/millrace/internal/engine/quickhash" // An engine starts sooner with it.
+	"github.com/millrace/millrace/internal/sql/sqltext"
 )
 
 // retainedMemory is how much an idle engine may hold. DuckDB gives some memory

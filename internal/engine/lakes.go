@@ -15,8 +15,8 @@ import (
 
 	_ "modernc.org/sqlite" // The driver "sqlite", for the pool's process only.
 
-	"github.com/millrace/millrace/internal/pgclient"
-	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/sql/pgclient"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"

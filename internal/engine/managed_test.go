@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
-	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/internal/mirror"
-	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/internal/sql/mirror"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"

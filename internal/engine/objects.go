@@ -9,9 +9,9 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
-	"github.com/millrace/millrace/internal/extensions"
-	"github.com/millrace/millrace/internal/settings"
-	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/engine/extensions"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 )
 

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 )
 
 // objectUse is what a statement does with an s3:// URI.

@@ -11,10 +11,10 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
+	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/faults"
-	"github.com/millrace/millrace/internal/pgclient"
-	"github.com/millrace/millrace/internal/settings"
-	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/internal/sql/pgclient"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/lake"
 )
 

@@ -9,9 +9,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/faults"
-	"github.com/millrace/millrace/internal/settings"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 

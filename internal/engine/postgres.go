@@ -13,7 +13,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/millrace/millrace/internal/pgclient"
+	"github.com/millrace/millrace/internal/sql/pgclient"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/millrace/millrace/internal/extensions"
-	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/internal/engine/extensions"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/lake"
 )
 

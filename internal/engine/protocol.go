@@ -5,7 +5,7 @@ import (
 	"io"
 	"sync"
 
-	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/duckdb/duckdb-go/v2"
 
-	"github.com/millrace/millrace/internal/intake"
-	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/internal/engine/intake"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 )
 
 // traces says what a script may have left in DuckDB beyond its own connection.

@@ -15,9 +15,9 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/millrace/millrace/internal/s3api"
-	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/storage/s3api"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 

@@ -19,7 +19,7 @@ import (
 
 	"golang.org/x/oauth2/jws" //nolint:staticcheck // It checks what its sibling jwt signs.
 
-	"github.com/millrace/millrace/internal/settings"
+	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/testenv"
 )

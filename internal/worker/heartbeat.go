@@ -6,7 +6,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/millrace/millrace/internal/leader"
+	"github.com/millrace/millrace/internal/protocol/leader"
 )
 
 const farewellTimeout = time.Second

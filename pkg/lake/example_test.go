@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/millrace/millrace/internal/extensions"
+	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/lake"
 )

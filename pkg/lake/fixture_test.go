@@ -15,9 +15,9 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 	_ "modernc.org/sqlite"
 
-	"github.com/millrace/millrace/internal/extensions"
-	_ "github.com/millrace/millrace/internal/quickhash"
-	"github.com/millrace/millrace/internal/sqltext"
+	"github.com/millrace/millrace/internal/engine/extensions"
+	_ "github.com/millrace/millrace/internal/engine/quickhash"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/testenv/seed"
 	"github.com/millrace/millrace/pkg/assets"

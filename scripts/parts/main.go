@@ -9,8 +9,8 @@ import (
 	"os"
 	"strings"
 
-	"github.com/millrace/millrace/internal/extensions"
-	"github.com/millrace/millrace/internal/toolchain"
+	"github.com/millrace/millrace/internal/engine/extensions"
+	"github.com/millrace/millrace/internal/worker/toolchain"
 )
 
 func main() {

@@ -1,0 +1,140 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/control/dispatcher"
+	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/storage/ownership"
+)
+
+// leadership is the host's dispatcher. Where another may share the stores, it only reads them until a command has something to change.
+type leadership struct {
+	config dispatcher.Config
+	owns   atomic.Bool
+
+	// changing is held while one dispatcher gives way to the next.
+	changing sync.Mutex
+	// dispatcher is replaced under the lock of the commands, which set its mode.
+	dispatcher  *dispatcher.Dispatcher
+	stopLeading func()
+}
+
+// access is what a dispatcher may do to the stores.
+type access int
+
+const (
+	readOnly access = iota
+	owning
+	takingOver
+)
+
+func (h *host) startLeading(ctx context.Context, o Options, past *history.History, metrics *prometheus.Registry) error {
+	config := h.DispatcherConfig(past)
+	config.Sole, config.Queue.InMemory, config.AcceptEmptyLog = true, true, true
+	config.OnTag, config.Metrics = h.worker.AddTag, dispatcher.NewMetrics(metrics)
+	// The one worker cannot die apart from the dispatcher, and a laptop's sleep must not look like a loss.
+	config.Queue.LostAfter = 30 * 24 * time.Hour
+	if ownership.SharesStorage(o.Settings) {
+		id, name := ownership.Checkout(o.Settings)
+		config.Turns = &ownership.Lease{Shelf: config.Shelves.Checkpoints, ID: id, Holder: name}
+		config.OnWait = func(holder string) {
+			fmt.Fprintf(o.Progress, "Waiting for %s, which is writing the same storage\n", holder)
+		}
+	}
+	h.config, h.stopLeading = config, func() {}
+	h.undo = append(h.undo, func() error {
+		h.changing.Lock()
+		defer h.changing.Unlock()
+		h.stopLeading()
+		return nil
+	})
+	if o.Writes || ownership.SelfContained(o.Settings) {
+		// A refusal is given again when the command comes to its first change, which it may never.
+		if err := h.lead(ctx, owning); !ownership.IsRefusal(err) {
+			return err
+		}
+	}
+	return h.lead(ctx, readOnly)
+}
+
+// lead replaces the dispatcher, and returns once the new one takes calls.
+func (h *host) lead(ctx context.Context, how access) error {
+	h.stopLeading()
+	h.owns.Store(false)
+	config := h.config
+	config.ReadOnly, config.TakeOver = how == readOnly, how == takingOver
+	d := dispatcher.New(config)
+
+	leading, stop := context.WithCancel(h.halted)
+	var fault error
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		fault = d.Run(leading)
+		select {
+		case <-d.Leading():
+			if fault != nil {
+				h.halt(fault)
+			}
+		default:
+		}
+	}()
+	h.stopLeading = func() { stop(); <-ended }
+	select {
+	case <-d.Leading():
+	case <-ended:
+		return cmp.Or(fault, context.Cause(h.halted))
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.dispatcher = d
+	h.owns.Store(how != readOnly)
+	h.applyRoles()
+	return nil
+}
+
+// Owns implements server.Host.
+func (h *host) Owns() bool { return h.owns.Load() }
+
+// Own implements server.Host.
+func (h *host) Own(ctx context.Context) error { return h.become(ctx, owning) }
+
+func (h *host) takeOver(_ http.ResponseWriter, r *http.Request) error {
+	return h.become(r.Context(), takingOver)
+}
+
+func (h *host) become(ctx context.Context, how access) error {
+	h.changing.Lock()
+	defer h.changing.Unlock()
+	if h.Owns() && how == owning {
+		return nil
+	}
+	if err := h.lead(ctx, how); err != nil {
+		// The other commands go on reading.
+		return errors.Join(err, h.lead(context.WithoutCancel(ctx), readOnly))
+	}
+	h.settleWrites(ctx)
+	return nil
+}
+
+func (h *host) settleWrites(ctx context.Context) {
+	if !h.Owns() {
+		return
+	}
+	if err := h.api.SettleWrites(ctx); err != nil {
+		h.Logger.Warn("an interrupted query may have changed tables without cascading", zap.Error(err))
+	}
+}

@@ -1,0 +1,220 @@
+// Package columns works out the columns of a deployment's tables and where each comes
+// from, and binds each query against empty tables, so that a wrong name shows before a run.
+package columns
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/engine/sandbox"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+const (
+	engineCount  = 2
+	engineMemory = 768 << 20
+	// patience bounds the work on one script, whose constant expressions DuckDB evaluates.
+	patience = 10 * time.Second
+)
+
+var engines = sandbox.NewPool(engineCount, engineMemory)
+
+// Schemas holds the columns of tables. A type is empty where it is not known.
+type Schemas = map[assets.Asset][]lake.Column
+
+// Analysis is what was found.
+type Analysis struct {
+	// Schemas are those that the tables will have once the scripts have run.
+	Schemas Schemas
+	// Lineage holds, for each script, the output columns that come from some asset.
+	Lineage  map[string][]assets.Lineage
+	Problems []assets.Problem
+}
+
+type analyser struct {
+	Analysis
+	*deploy.Deployment
+	engine *sandbox.Engine
+	// died is why the engine died on the script in hand, if it has.
+	died error
+	// stored are the schemas that the lakes have now.
+	stored Schemas
+	// predicted holds the tables whose schema some script has decided.
+	predicted map[assets.Asset]bool
+	done      map[string]bool
+	writers   map[assets.Asset][]*deploy.Script
+}
+
+// Analyse goes through the nodes, each after those whose tables it reads.
+func Analyse(ctx context.Context, d *deploy.Deployment, stored Schemas) (Analysis, error) {
+	return AnalyseSome(ctx, d, stored, func(*deploy.Script) bool { return true })
+}
+
+// AnalyseSome covers the chosen nodes, and those whose tables they depend on.
+func AnalyseSome(ctx context.Context, d *deploy.Deployment, stored Schemas, chosen func(*deploy.Script) bool) (Analysis, error) {
+	engine, err := engines.Open(ctx)
+	if err != nil {
+		return Analysis{}, err
+	}
+	defer engine.Close()
+	a := &analyser{
+		Analysis: Analysis{Schemas: Schemas{}, Lineage: map[string][]assets.Lineage{}}, Deployment: d, engine: engine, stored: stored,
+		predicted: map[assets.Asset]bool{}, done: map[string]bool{}, writers: map[assets.Asset][]*deploy.Script{},
+	}
+	maps.Copy(a.Schemas, stored)
+	nodes := d.NodesIn("")
+	for _, node := range nodes {
+		for _, asset := range node.Writes {
+			a.writers[asset] = append(a.writers[asset], node)
+		}
+	}
+	for _, node := range nodes {
+		if chosen(node) {
+			a.visit(ctx, node)
+		}
+	}
+	slices.SortFunc(a.Analysis.Problems, assets.CompareProblems)
+	return a.Analysis, ctx.Err()
+}
+
+func (a *analyser) visit(ctx context.Context, node *deploy.Script) {
+	if a.done[node.Path] {
+		return
+	}
+	a.done[node.Path] = true
+	for _, read := range node.Reads {
+		for _, writer := range a.writers[read] {
+			a.visit(ctx, writer)
+		}
+	}
+	if node.Language == deploy.DuckDB && node.Library == nil && len(node.Errors) == 0 {
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		a.died = nil
+		if a.examine(ctx, readScript(a.Deployment, node)); a.died != nil {
+			a.report(node, assets.Warning, 1, "the query was not checked: "+a.died.Error(), "look for a constant expression that is huge; a run may fail in the same way")
+		}
+	}
+	a.override(node)
+}
+
+// query starts no second engine for a script that has killed one.
+func (a *analyser) query(ctx context.Context, sql string, args ...string) ([][]string, error) {
+	if a.died != nil {
+		return nil, a.died
+	}
+	rows, err := a.engine.Query(ctx, sql, args...)
+	if errors.Is(err, sandbox.ErrDied) {
+		a.died = err
+	}
+	return rows, err
+}
+
+func (a *analyser) examine(ctx context.Context, s *script) {
+	outputs := a.trace(ctx, s)
+	bound, complete := a.bind(ctx, s)
+	for _, table := range s.Writes {
+		output, traced := outputs[table]
+		columns, known := bound[table]
+		if !known && traced {
+			columns, known = a.guess(table, output)
+		}
+		if known {
+			a.predict(s, table, columns)
+		}
+		if traced && (len(outputs) == 1 || s.managed != nil) {
+			a.Lineage[s.Path] = output.lineage(columns)
+		}
+		if known && s.managed != nil && table == s.managed.Target {
+			a.checkDeclarations(ctx, s, columns, complete || !output.isOpen)
+		}
+	}
+}
+
+// guess names a query's columns without binding it. A star over a file stands for what the table has now.
+func (a *analyser) guess(table assets.Asset, output relation) (columns []lake.Column, known bool) {
+	stored, exists := a.stored[table]
+	if output.isOpen {
+		columns = slices.DeleteFunc(slices.Clone(stored), func(c lake.Column) bool { return slices.Contains(output.without, strings.ToLower(c.Name)) })
+	}
+	for _, c := range output.columns {
+		if c.name == "" {
+			return stored, exists
+		}
+		column, _ := find(stored, c.name)
+		columns = merge(columns, lake.Column{Name: c.name, Type: column.Type})
+	}
+	return columns, exists || !output.isOpen
+}
+
+// predict gives a table the columns that it has after a write of the given ones.
+func (a *analyser) predict(s *script, table assets.Asset, columns []lake.Column) {
+	stored, exists := a.stored[table]
+	if m := s.managed; m != nil && m.Target == table {
+		switch {
+		case exists && m.OnSchemaChange == "ignore":
+			columns = stored
+		case m.OnSchemaChange == "add":
+			columns = merge(stored, columns...)
+		}
+		if s.Annotations.Partitioned != nil {
+			columns = merge(columns, lake.Column{Name: "_wm_partition", Type: "VARCHAR"})
+		}
+		if m.Strategy == assets.History {
+			columns = merge(columns, lake.Column{Name: "valid_from", Type: "TIMESTAMP"}, lake.Column{Name: "valid_to", Type: "TIMESTAMP"}, lake.Column{Name: "is_current", Type: "BOOLEAN"})
+			store, schema, name := table.Table()
+			a.Schemas[assets.NewTable(assets.Lake, store, schema, name+"_current")] = columns
+		}
+	}
+	if a.predicted[table] || len(a.writers[table]) > 1 {
+		columns = merge(a.Schemas[table], columns...)
+	}
+	a.Schemas[table], a.predicted[table] = columns, true
+}
+
+func find(columns []lake.Column, name string) (lake.Column, bool) {
+	if i := slices.IndexFunc(columns, func(c lake.Column) bool { return strings.EqualFold(c.Name, name) }); i >= 0 {
+		return columns[i], true
+	}
+	return lake.Column{}, false
+}
+
+func merge(columns []lake.Column, more ...lake.Column) []lake.Column {
+	for _, column := range more {
+		if _, has := find(columns, column.Name); !has {
+			columns = append(slices.Clip(columns), column)
+		}
+	}
+	return columns
+}
+
+// override lets each `column` line replace what was inferred.
+func (a *analyser) override(node *deploy.Script) {
+	for _, declared := range node.Annotations.Columns {
+		lineage := a.Lineage[node.Path]
+		i := slices.IndexFunc(lineage, func(l assets.Lineage) bool { return strings.EqualFold(l.Name, declared.Name) })
+		switch {
+		case i < 0:
+			a.Lineage[node.Path] = append(lineage, declared)
+		case lineage[i].Line == 0:
+			lineage[i] = declared
+		default:
+			lineage[i].From = slices.Concat(lineage[i].From, declared.From)
+		}
+		for _, from := range declared.From {
+			if columns, known := a.Schemas[from.Asset]; known {
+				a.requireColumn(node, assets.Warning, declared.Line, from.Asset.String(), columns, from.Name)
+			}
+		}
+	}
+}
+
+func (a *analyser) report(node *deploy.Script, severity assets.Severity, line int, message, fix string) {
+	a.Analysis.Problems = append(a.Analysis.Problems, assets.Problem{File: node.File, Line: line, Severity: severity, Message: message, Fix: fix, Script: node.Path})
+}

@@ -1,0 +1,165 @@
+package deploy
+
+import (
+	"cmp"
+	"path"
+	"slices"
+
+	"github.com/millrace/millrace/internal/compile/infer"
+	"github.com/millrace/millrace/internal/compile/workspace"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// MaxScriptBytes bounds a script or a query, whose syntax takes far more memory than its text.
+const MaxScriptBytes = 2 << 20
+
+// readScript works out all that a script's own text decides.
+func (c *compiler) readScript(item *workspace.Script) *unit {
+	u := &unit{
+		Script: &Script{Path: item.Path, File: item.File, Language: Language(item.Language), Summary: item.Summary},
+		item:   item, triggerLines: map[assets.Asset]int{},
+	}
+	c.Scripts[u.Path] = u.Script
+	content := c.Files[item.File]
+	// A script that is too long keeps its annotations, and so its place in the graph.
+	u.source = workspace.Text(content[:min(len(content), MaxScriptBytes)])
+	var problems []assets.Problem
+	// The comments of dbt_project.yml are dbt's own.
+	if item.DBT == nil || path.Base(u.File) == workspace.DBTDescriptor {
+		u.Annotations, problems = assets.ParseAnnotations(u.source)
+	}
+	if u.readable = c.checkSize(u) && c.checkEncoding(u); u.readable && u.Language == PostgreSQL {
+		u.facts = c.postgreSQLFacts(u)
+	} else if u.readable {
+		u.facts = c.factsOf(u.File, u.Language)
+	}
+	c.adopt(u, problems...)
+	c.adopt(u, u.facts.Problems...)
+
+	u.Node = u.Annotations.Pipeline || u.Annotations.MacrosLine > 0
+	u.Tag = cmp.Or(u.Annotations.Tag, item.Tag, jobs.DefaultTag)
+	u.Annotations.Timeout.Value = cmp.Or(u.Annotations.Timeout.Value, item.Timeout)
+	u.Annotations.Debounce.Value = cmp.Or(u.Annotations.Debounce.Value, item.Debounce)
+	u.Limit = item.Limit
+	u.Params, u.AnyParams = u.facts.Params, u.facts.AnyParams
+	u.HasPreprocessor, u.PreprocessorParams, u.NamesEvents = u.facts.HasPreprocessor, u.facts.PreprocessorParams, u.namesEvents()
+	if item.DBT != nil {
+		c.readDBTProject(u)
+	}
+	if u.Annotations.MacrosLine > 0 && u.Language == DuckDB {
+		c.readLibrary(u)
+	}
+	return u
+}
+
+// wire gives a script its assets. What a library's macros read belongs to the scripts that call them.
+func (c *compiler) wire(u *unit) {
+	if u.Library != nil {
+		return
+	}
+	c.adoptMacros(u)
+	if c.gatherAssets(u); u.Node {
+		u.chooseTriggers(c.settings.ReadsTrigger)
+	}
+}
+
+func (c *compiler) factsOf(file string, language Language) infer.Facts {
+	facts, known := c.modules[file]
+	if known || len(c.Files[file]) > MaxScriptBytes {
+		return facts
+	}
+	switch source := workspace.Text(c.Files[file]); language {
+	case DuckDB:
+		facts = infer.DuckDB(source)
+	case Bash:
+		facts = infer.Bash(source)
+	case Python:
+		facts = infer.Python(source)
+	case TypeScript, "deno", "nativets":
+		facts = infer.TypeScript(source)
+	}
+	c.modules[file] = facts
+	return facts
+}
+
+// gatherAssets joins what the body does with what the annotations declare.
+func (c *compiler) gatherAssets(u *unit) {
+	lists := map[infer.Access]*[]assets.Asset{infer.Read: &u.Reads, infer.Write: &u.Writes, infer.Mention: &u.Mentions}
+	for _, use := range u.facts.Uses {
+		*lists[use.Access] = append(*lists[use.Access], use.Asset)
+	}
+	if m := u.Annotations.Materialize; m != nil {
+		u.Writes = append(u.Writes, m.Target)
+		if m.Strategy == assets.History && !m.Manual {
+			lake, schema, table := m.Target.Table()
+			u.Writes = append(u.Writes, assets.NewTable(assets.Lake, lake, schema, table+"_current"))
+		}
+	}
+	for _, mount := range u.Annotations.Volumes {
+		volume := c.volumeOf(mount)
+		if u.Reads = append(u.Reads, volume); !mount.ReadOnly {
+			u.Writes = append(u.Writes, volume)
+		}
+	}
+	// A store says nothing more once one of its tables is known.
+	used := slices.Concat(u.Reads, u.Writes)
+	u.Mentions = slices.DeleteFunc(u.Mentions, func(mention assets.Asset) bool {
+		return slices.ContainsFunc(used, func(asset assets.Asset) bool { return storeOf(asset) == mention })
+	})
+	u.Reads, u.Writes, u.Mentions = assetSet(u.Reads), assetSet(u.Writes), assetSet(u.Mentions)
+	u.Unversioned = u.facts.Opaque || len(u.Reads) == 0 || slices.ContainsFunc(u.Reads, func(read assets.Asset) bool { return !hasVersions(read) })
+}
+
+func hasVersions(asset assets.Asset) bool {
+	return asset.Kind == assets.Lake || asset.Kind == assets.Object
+}
+
+func assetSet(list []assets.Asset) []assets.Asset {
+	if len(list) == 0 {
+		return nil
+	}
+	slices.SortFunc(list, assets.Compare)
+	return slices.Compact(list)
+}
+
+// chooseTriggers lets `on` lines decide. A node without any follows what it reads.
+func (u *unit) chooseTriggers(readsTrigger bool) {
+	a := u.Annotations
+	add := func(asset assets.Asset, line int) {
+		// A script that mounts a volume still follows what others change in it.
+		if _, added := u.triggerLines[asset]; !added && (asset.Kind == assets.Volume || !slices.Contains(u.Writes, asset)) {
+			u.Triggers, u.triggerLines[asset] = append(u.Triggers, asset), line
+		}
+	}
+	for _, input := range a.On {
+		add(input.Asset, input.Line)
+	}
+	if readsTrigger || len(a.On)+len(a.Events) == 0 {
+		for _, read := range u.followableReads() {
+			add(read.Asset, read.Line)
+		}
+	}
+	u.Triggers = assetSet(u.Triggers)
+	scheduled := slices.ContainsFunc(a.Events, func(event assets.Event) bool { return event.Kind == assets.OnSchedule })
+	u.NeedsEvent = len(a.Events) > 0 && !scheduled && len(a.On) == 0
+}
+
+// followableReads returns the first read of each lake table and object that the script neither writes nor mutes.
+func (u *unit) followableReads() []infer.Use {
+	if u.Annotations.MuteAll {
+		return nil
+	}
+	var reads []infer.Use
+	seen := map[assets.Asset]bool{}
+	for _, use := range u.facts.Uses {
+		if use.Access != infer.Read || !hasVersions(use.Asset) && u.DBT == nil || seen[use.Asset] || slices.Contains(u.Writes, use.Asset) {
+			continue
+		}
+		seen[use.Asset] = true
+		if !slices.ContainsFunc(u.Annotations.Mute, func(mute assets.Input) bool { return mute.Asset.Matches(use.Asset) }) {
+			reads = append(reads, use)
+		}
+	}
+	return reads
+}

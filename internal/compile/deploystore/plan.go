@@ -1,0 +1,79 @@
+package deploystore
+
+import (
+	"cmp"
+	"maps"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Plan is what the planner needs of a deployment. Broken nodes are in it, so
+// that a cascade that reaches one fails visibly and keeps its input.
+func Plan(d *deploy.Deployment) jobs.Plan {
+	plan := jobs.Plan{Deployment: d.ID}
+	for _, path := range slices.Sorted(maps.Keys(d.Scripts)) {
+		plan.Nodes = append(plan.Nodes, node(d, d.Scripts[path]))
+	}
+	plan.Upkeep = !d.Upkeep.Manual
+	plan.Nodes = append(plan.Nodes, jobs.Node{Path: jobs.UpkeepScript, Hash: "1", Tag: cmp.Or(d.Upkeep.Tag, jobs.DefaultTag), Stateful: true})
+	for _, s := range d.Schedules {
+		if s.Enabled && d.Scripts[s.Script] != nil {
+			plan.Schedules = append(plan.Schedules, jobs.Schedule{
+				Path: s.Path, Script: s.Script, Cron: s.Cron, Timezone: s.Timezone, PausedUntil: s.PausedUntil,
+				Args: s.Args, Tag: s.Tag, Retry: s.Retry,
+				NoOverlap: s.NoOverlap, OnFailure: s.OnFailure, OnRecovery: s.OnRecovery, OnSuccess: s.OnSuccess,
+			})
+		}
+	}
+	for _, t := range d.Triggers {
+		plan.Feeds = append(plan.Feeds, t.Feed)
+	}
+	return plan
+}
+
+func node(d *deploy.Deployment, s *deploy.Script) jobs.Node {
+	a := s.Annotations
+	n := jobs.Node{
+		Path: s.Path, Hash: s.Hash, Tag: s.Tag, Retry: a.Retry, Broken: len(s.Errors) > 0,
+		Partitioned: a.Partitioned, Limit: s.Limit, Stateful: keepsState(d, s), NeedsEvent: s.NeedsEvent, ReadsBatches: s.ReadsBatches(),
+		Unversioned: s.Unversioned,
+	}
+	if s.Node {
+		n.Triggers, n.Reads, n.Writes = s.Triggers, slices.Clip(s.Reads), s.Writes
+		n.JoinsAll, n.Freshness, n.Debounce = a.TriggerAll, a.Freshness.Value, debounces(s)
+	}
+	for _, test := range a.DataTests {
+		if test.To.Name != "" {
+			n.Reads = append(n.Reads, test.To.Asset)
+		}
+	}
+	if m := a.Materialize; m != nil && !m.Manual {
+		n.Managed, n.Replaces = true, m.Strategy == assets.Replace
+		n.Merges, n.Mirrors = m.Strategy == assets.Merge, len(m.Keys) > 0
+	}
+	return n
+}
+
+func debounces(s *deploy.Script) map[assets.Asset]time.Duration {
+	windows := map[assets.Asset]time.Duration{}
+	for _, trigger := range s.Triggers {
+		windows[trigger] = s.Annotations.Debounce.Value
+	}
+	for _, input := range s.Annotations.On {
+		windows[input.Asset] = cmp.Or(input.Debounce.Value, windows[input.Asset])
+	}
+	maps.DeleteFunc(windows, func(_ assets.Asset, window time.Duration) bool { return window == 0 })
+	return windows
+}
+
+var stateCall = regexp.MustCompile(`\b(set_state|setState)\b`)
+
+// keepsState errs on the side of yes, which only keeps runs apart. The planner also knows who has a cursor.
+func keepsState(d *deploy.Deployment, s *deploy.Script) bool {
+	return slices.ContainsFunc(append([]string{s.File}, s.Imports...), func(file string) bool { return stateCall.Match(d.Files[file]) })
+}

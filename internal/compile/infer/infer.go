@@ -1,0 +1,166 @@
+// Package infer finds what a script reads, writes, takes and imports, without running it.
+// It records only what the text spells out; writes that it misses are observed when the script runs.
+package infer
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// Facts is what one script's text says.
+type Facts struct {
+	// Uses is in order of appearance, and may name an asset several times.
+	Uses []Use
+	// Opaque is set when the script also reads something that cannot be named as an asset,
+	// such as a URL, a local file or a computed path.
+	Opaque bool
+	Params []Param
+	// AnyParams is set when a Python main takes **kwargs.
+	AnyParams bool
+	// HasMain is set when a Python or TypeScript script has a main to call.
+	HasMain bool
+	// HasPreprocessor is set when it also has a function named preprocessor.
+	HasPreprocessor    bool
+	PreprocessorParams []Param
+	Imports            []Import
+	// Problems have no File or Script.
+	Problems []assets.Problem
+}
+
+// Access is what a script does with an asset.
+type Access uint8
+
+// The kinds of access.
+const (
+	// Mention is for a store that is opened or a resource that is fetched, to an unknown end.
+	Mention Access = iota
+	Read
+	Write
+)
+
+// Use is one place where a script names an asset.
+type Use struct {
+	Asset  assets.Asset
+	Access Access
+	Line   int
+}
+
+// Param is one argument of a script.
+type Param struct {
+	Name string `json:"name"`
+	// Type is as the author wrote it, and may be empty.
+	Type string `json:"type,omitempty"`
+	// Object is set for an S3Object.
+	Object bool `json:"object,omitempty"`
+}
+
+// Import is one module that a script imports.
+type Import struct {
+	// Module is as written: dlt.sources, .sibling, zod@3 or ./lib.ts.
+	Module string
+	// Names are what a Python `from` takes out of the module. Each may be a module itself.
+	Names []string
+	// Pin is the requirement in a Python `# pin:` comment.
+	Pin  string
+	Line int
+}
+
+// preprocessor is the function that turns an event into the arguments of main.
+const preprocessor = "preprocessor"
+
+// computed stands in for the part of a string that is known only at run time. It is a valid SQL name.
+const computed = "__computed__"
+
+// partitionValue stands in for a variable called partition. In an object's name it is {partition}, and elsewhere unknown.
+const partitionValue = computed + "partition__"
+
+func isComputed(text string) bool { return strings.Contains(text, computed) }
+
+func (f *Facts) add(asset assets.Asset, access Access, line int) {
+	f.Uses = append(f.Uses, Use{asset, access, line})
+}
+
+// addUnknown notes an access to something that has no name.
+func (f *Facts) addUnknown(access Access) { f.Opaque = f.Opaque || access == Read }
+
+// addLocation records a file's location, which is an asset if it is a whole s3:// URI.
+func (f *Facts) addLocation(location string, access Access, line int) {
+	location = strings.ReplaceAll(location, partitionValue, assets.PartitionToken)
+	if !strings.HasPrefix(location, "s3://") || isComputed(location) {
+		f.addUnknown(access)
+		return
+	}
+	asset, err := assets.Parse(location)
+	if err != nil {
+		f.report(assets.Error, line, err.Error(), "write s3:///<key> for the default storage, or s3://<storage>/<key> for another")
+		return
+	}
+	f.add(asset, access, line)
+}
+
+func (f *Facts) addResource(path string, access Access, line int) {
+	if path = strings.TrimPrefix(strings.TrimPrefix(path, "$res:"), "res://"); path != "" && !isComputed(path) {
+		f.add(assets.Asset{Kind: assets.Resource, Path: path}, access, line)
+	}
+	f.Opaque = f.Opaque || access != Write
+}
+
+func (f *Facts) report(severity assets.Severity, line int, message, fix string) {
+	f.Problems = append(f.Problems, assets.Problem{Line: line, Severity: severity, Message: message, Fix: fix})
+}
+
+// store is a database whose tables are assets. The zero store is one whose tables are not.
+type store struct {
+	kind assets.Kind
+	name string
+	// schema is where unqualified tables are; empty means the usual place.
+	schema string
+}
+
+// clientStore returns the store that a client's ducklake(name) or datatable(name) opens.
+func clientStore(kind assets.Kind, name string) store {
+	if isComputed(name) {
+		return store{}
+	}
+	name, schema, _ := strings.Cut(name, ":")
+	return store{kind, cmp.Or(name, assets.DefaultStore), schema}
+}
+
+func (s store) asset() assets.Asset { return assets.Asset{Kind: s.kind, Path: s.name} }
+
+func (f *Facts) addStore(s store, line int) {
+	if s.kind != "" {
+		f.add(s.asset(), Mention, line)
+	}
+}
+
+func (f *Facts) addTable(s store, schema, table string, access Access, line int) {
+	schema = cmp.Or(schema, s.schema)
+	switch {
+	case s.kind == "" || isComputed(schema+table):
+		f.addUnknown(access)
+	case s.kind == assets.Resource:
+		f.add(assets.Asset{Kind: s.kind, Path: s.name + "?table=" + strings.TrimPrefix(schema+"."+table, ".")}, access, line)
+	default:
+		f.add(assets.NewTable(s.kind, s.name, schema, table), access, line)
+	}
+}
+
+// addQuery records what SQL does when a client sends it to a store. The SQL starts on the given line.
+func (f *Facts) addQuery(s store, sql string, line int) {
+	if sql == computed || sql == partitionValue {
+		f.Opaque = true
+		return
+	}
+	session := newSession(f, line-1)
+	session.current = &s
+	if s.kind == assets.Lake {
+		session.attached["dl"] = store{kind: s.kind, name: s.name} // the clients' own alias
+	}
+	// A fault in the SQL shows when it runs; what comes before it is still worth knowing.
+	statements, _ := sqltext.Split(sql)
+	session.run(statements)
+}

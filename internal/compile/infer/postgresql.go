@@ -1,0 +1,78 @@
+package infer
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// DatabaseArgument names the database of a PostgreSQL script that has no `-- database` line.
+const DatabaseArgument = "database"
+
+var databaseLine = regexp.MustCompile(`(?m)^--[ \t]*database[ \t]+(\S*/\S+)[ \t\r]*$`)
+
+// DatabaseLine returns what a PostgreSQL script's `-- database` line names, or nothing.
+func DatabaseLine(source string) (database string, line int) {
+	found := databaseLine.FindStringSubmatchIndex(source)
+	if found == nil {
+		return "", 0
+	}
+	return source[found[2]:found[3]], strings.Count(source[:found[0]], "\n") + 1
+}
+
+// Database reads datatable://<name>[:<schema>], or else the path of a resource, with or without its prefix.
+func Database(text string) (database assets.Asset, schema string) {
+	s := databaseStore(text)
+	return s.asset(), s.schema
+}
+
+func databaseStore(text string) store {
+	if name, ok := strings.CutPrefix(text, "datatable://"); ok {
+		return clientStore(assets.DataTable, name)
+	}
+	if text == "" {
+		return store{}
+	}
+	return store{kind: assets.Resource, name: strings.TrimPrefix(strings.TrimPrefix(text, "$res:"), "res://")}
+}
+
+// PostgreSQL reads a PostgreSQL script. Its tables are assets only if a `-- database` line says where they are.
+func PostgreSQL(source string) Facts { return PostgreSQLOn("", source) }
+
+// PostgreSQLOn reads a script that is given a database, over which its own `-- database` line wins.
+func PostgreSQLOn(database, source string) Facts {
+	own, line := DatabaseLine(source)
+	if own != "" {
+		database = own
+	}
+	current := databaseStore(database)
+	facts := readSQL(source, &current)
+	if own == "" {
+		facts.Params = append(facts.Params, Param{Name: DatabaseArgument})
+	}
+	facts.addStore(current, max(line, 1))
+	return facts
+}
+
+// block finds the changes that the body of a DO statement spells out.
+func (s *session) block(tokens sqltext.Tokens) {
+	for _, body := range tokens {
+		if body.Kind != sqltext.String {
+			continue
+		}
+		statements, _ := sqltext.Split(body.Value())
+		s.lineOffset += body.Line - 1
+		for _, statement := range statements {
+			for i, token := range statement.Tokens {
+				starts := i == 0 || statement.Tokens[i-1].Is("BEGIN", "THEN", "ELSE", "LOOP")
+				if starts && token.Is("INSERT", "UPDATE", "DELETE", "MERGE", "WITH", "CREATE", "DROP", "ALTER", "TRUNCATE") {
+					s.run([]sqltext.Statement{{Tokens: statement.Tokens[i:]}})
+					break
+				}
+			}
+		}
+		s.lineOffset -= body.Line - 1
+	}
+}

@@ -1,0 +1,141 @@
+package infer
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	_ "github.com/duckdb/duckdb-go/v2" // the "duckdb" driver
+
+	"github.com/millrace/millrace/internal/engine/sandbox"
+	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+const (
+	// parserOnly opens a database in this process, to list DuckDB's functions. It is never given a user's text.
+	parserOnly = "?threads=1&enable_external_access=false&autoinstall_known_extensions=false&autoload_known_extensions=false"
+	// lead goes before each statement. json_serialize_sql parses all of its text and then gives up
+	// at the first statement that is no SELECT, so this saves building a tree that nobody reads.
+	lead = "CHECKPOINT;"
+	// parseTimeout only ends a parser that is stuck.
+	parseTimeout = 5 * time.Minute
+)
+
+// parsers have no memory limit, since they evaluate nothing and a workspace has one on its size.
+var parsers = sandbox.NewPool(2, 0)
+
+// CheckSyntax asks DuckDB's parser about each script, and returns the faults of each, without File or Script.
+// The scripts are passed as values and never prepared or run.
+func CheckSyntax(sources []string) ([][]assets.Problem, error) {
+	var (
+		owners     []int
+		statements []sqltext.Statement
+		texts      []string
+	)
+	for i, source := range sources {
+		split, err := sqltext.Split(source)
+		if err != nil {
+			continue // an unclosed token is among the script's own Facts.Problems
+		}
+		for _, statement := range split {
+			owners, statements, texts = append(owners, i), append(statements, statement), append(texts, lead+parsable(statement))
+		}
+	}
+	problems := make([][]assets.Problem, len(sources))
+	if len(texts) == 0 {
+		return problems, nil
+	}
+	verdicts, err := parse(texts)
+	if err != nil {
+		return nil, fmt.Errorf("ask DuckDB's parser: %w", err)
+	}
+	for i, verdict := range verdicts {
+		if verdict.Type == "parser" {
+			problems[owners[i]] = append(problems[owners[i]], verdict.problem(statements[i].Line, texts[i]))
+		}
+	}
+	return problems, nil
+}
+
+// BuiltIn returns those of the lower-case names that are functions of DuckDB.
+func BuiltIn(names []string) (found []string, err error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
+	db, err := sql.Open("duckdb", parserOnly)
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	var all string
+	if err := db.QueryRow(`SELECT string_agg(DISTINCT lower(function_name), ' ') FROM duckdb_functions()`).Scan(&all); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(append(strings.Fields(all), "wm_partition"), func(name string) bool { return !slices.Contains(names, name) }), nil
+}
+
+// parsable rewrites the two things that Millrace adds to DuckDB's syntax.
+func parsable(statement sqltext.Statement) string {
+	var edits []sqltext.Edit
+	tokens := statement.Tokens
+	for i, token := range tokens {
+		if tokens.IsPartition(i) {
+			edits = append(edits, sqltext.Edit{Start: token.Offset, End: tokens[i+2].End(), Text: sqltext.QuoteString(assets.PartitionToken)})
+		} else if token.IsName() && strings.EqualFold(token.Value(), "ducklake") && !tokens.At(i-1).Is(".") {
+			// With a schema, ducklake.<lake>.<schema>.<table> has a part more than DuckDB allows.
+			if parts, _ := tokens.Name(i); len(parts) > 2 {
+				edits = append(edits, sqltext.Edit{Start: token.Offset, End: tokens[i+1].End(), Text: " "})
+			}
+		}
+	}
+	return strings.ToValidUTF8(statement.Apply(edits), "?")
+}
+
+// verdict is the answer of json_serialize_sql.
+type verdict struct {
+	Type    string `json:"error_type"`
+	Message string `json:"error_message"`
+	// Position counts characters, not bytes.
+	Position string `json:"position"`
+}
+
+func parse(texts []string) ([]verdict, error) {
+	list, err := json.Marshal(texts)
+	if err != nil {
+		return nil, err
+	}
+	engine, err := parsers.Open(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	defer engine.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), parseTimeout)
+	defer cancel()
+	const query = `SELECT to_json(list_transform(from_json($1::VARCHAR, '["VARCHAR"]'), lambda text: json_serialize_sql(text)))::VARCHAR`
+	rows, err := engine.Query(ctx, query, string(list))
+	if err != nil {
+		return nil, err
+	}
+	var verdicts []verdict
+	return verdicts, json.Unmarshal([]byte(rows[0][0]), &verdicts)
+}
+
+func (v verdict) problem(firstLine int, text string) assets.Problem {
+	line := firstLine
+	if position, err := strconv.Atoi(v.Position); err == nil && position > 0 {
+		characters := []rune(text)
+		line += strings.Count(string(characters[:min(position, len(characters))]), "\n")
+	}
+	cause, _, _ := strings.Cut(v.Message, "\n")
+	fix := "correct the SQL here or just before; look for a misspelt keyword, or a missing comma, bracket or semicolon"
+	if strings.Contains(cause, "end of input") {
+		fix = "finish the statement; look for a bracket that is never closed"
+	}
+	return assets.Problem{Line: line, Severity: assets.Error, Message: "SQL error: " + cause, Fix: fix}
+}

@@ -1,0 +1,184 @@
+package dispatcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/jobs/queue"
+)
+
+var errTermOver = errors.New("the dispatcher has stopped leading")
+
+func (t *term) answerCalls(ctx context.Context, calls <-chan *nats.Msg) {
+	var answering sync.WaitGroup
+	defer answering.Wait()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case msg := <-calls:
+			answering.Go(func() { t.answerMessage(ctx, msg) })
+		}
+	}
+}
+
+func (t *term) answerMessage(ctx context.Context, msg *nats.Msg) {
+	var call leader.Call
+	var reply leader.Reply
+	err := queue.Unpack(ctx, t.Shelves.Bodies, msg.Header, msg.Data, &call)
+	if err == nil {
+		reply, err = t.answer(ctx, call)
+	}
+	if err != nil {
+		reply = leader.Reply{Unavailable: err.Error()}
+	}
+	answer, err := queue.Pack(ctx, t.Shelves.Bodies, msg.Reply, reply)
+	if err == nil && t.lease.isCurrent() {
+		err = msg.RespondMsg(answer)
+	}
+	if err != nil && ctx.Err() == nil {
+		t.Logger.Warn("a call went unanswered, and will be repeated", zap.Error(err))
+	}
+}
+
+func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply, err error) {
+	switch {
+	case call.Event != nil && call.Event.Called != nil:
+		return t.accept(ctx, *call.Event)
+	case call.Event != nil && call.Event.Lost != nil && t.doubts(*call.Event.Lost):
+		return leader.Reply{Refusal: status.ErrTaken.Error()}, nil
+	case call.Fleet:
+		return t.describeFleet()
+	case call.Triggers:
+		return t.describeTriggers(ctx)
+	case call.Lakes:
+		reply.Lakes, err = t.describeLakes(ctx)
+		return reply, err
+	case len(call.StandingsOf) > 0:
+		reply.Standings, err = t.describeStandings(ctx, call.StandingsOf)
+		return reply, err
+	case call.Event != nil && call.Event.Writing != nil:
+		// Nothing else keeps a change by hand from going ahead of lost commits.
+		t.awaitComparison(ctx)
+		return t.submit(ctx, *call.Event)
+	case call.Event != nil:
+		return t.submit(ctx, *call.Event)
+	case call.Find != nil:
+		return t.find(ctx, *call.Find)
+	case call.Heartbeat != nil:
+		return t.heartbeat(ctx, *call.Heartbeat)
+	case call.Watch != nil:
+		return t.watch(ctx, *call.Watch)
+	}
+	err = t.read(func() {
+		switch {
+		case call.CursorOf != "":
+			var known bool
+			if reply.Cursor, known = t.planner.Cursor(call.CursorOf); !known {
+				reply.Refusal = call.CursorOf + " has not been deployed"
+			}
+		case call.OrphansOf != nil:
+			reply.Orphans = t.planner.Orphans(*call.OrphansOf)
+		default:
+			reply.Overview = t.overview()
+			reply.Overview.Backlog, reply.Overview.OldestWork = t.planner.Backlog(), t.planner.OldestWork()
+			if earlier := t.planner.Earlier; len(earlier) > 0 {
+				reply.Overview.Earlier = earlier[len(earlier)-1]
+			}
+			reply.Overview.Writing = maps.Clone(t.planner.Writing)
+		}
+	})
+	return reply, err
+}
+
+// read looks at the planner's durable state.
+func (t *term) read(look func()) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.tainted {
+		return errTermOver
+	}
+	look()
+	return nil
+}
+
+func (t *term) overview() *leader.Overview {
+	return &leader.Overview{Deployment: t.planner.Deployment(), Position: t.planner.Position}
+}
+
+func (t *term) submit(ctx context.Context, event jobs.Event) (leader.Reply, error) {
+	s := submission{event: event, reply: make(chan leader.Reply, 1)}
+	select {
+	case t.submissions <- s:
+	case <-ctx.Done():
+		return leader.Reply{}, errTermOver
+	}
+	select {
+	case reply := <-s.reply:
+		return reply, nil
+	case <-ctx.Done():
+		return leader.Reply{}, errTermOver
+	}
+}
+
+func (t *term) heartbeat(ctx context.Context, beat leader.Heartbeat) (reply leader.Reply, err error) {
+	if differences := t.Installation.Differences(beat.Installation, "the dispatcher"); len(differences) > 0 {
+		reply.Refusal = fmt.Sprintf("%s\n  fix: give the worker and the dispatcher the same millrace.yaml; across hosts, a lake needs a Postgres catalog",
+			strings.Join(differences, "; "))
+		t.workers.saw(beat, reply.Refusal)
+		return reply, nil
+	}
+	for _, tag := range beat.Tags {
+		if err := t.publisher.ensureTag(ctx, tag); err != nil {
+			return reply, err
+		}
+	}
+	t.workers.saw(beat, "")
+	err = t.read(func() {
+		for _, attempt := range beat.Running {
+			if !t.planner.Wanted(attempt) {
+				reply.Unwanted = append(reply.Unwanted, attempt)
+			}
+		}
+	})
+	return reply, err
+}
+
+func (t *term) watch(ctx context.Context, w leader.Watch) (leader.Reply, error) {
+	patience := time.NewTimer(w.Wait)
+	defer patience.Stop()
+	for waiting := w.Wait > 0; ; {
+		var overview *leader.Overview
+		var advanced <-chan struct{}
+		if err := t.read(func() {
+			overview, advanced = t.overview(), t.advanced
+			overview.Open = t.planner.IsOpen(w.Request) || w.Run != "" && t.planner.IsUnfinished(w.Script, w.Run)
+		}); err != nil {
+			return leader.Reply{}, err
+		}
+		if quiet := w.Request+w.Run == "" && overview.Position <= w.After; !waiting || !overview.Open && !quiet {
+			if !t.Sole {
+				overview.Unserved = t.workers.unserved(t.publisher.knownTags())
+			}
+			return leader.Reply{Overview: overview}, t.recorder.flush(ctx)
+		}
+		select {
+		case <-advanced:
+		case <-patience.C:
+			waiting = false
+		case <-ctx.Done():
+			return leader.Reply{}, errTermOver
+		}
+	}
+}

@@ -1,0 +1,228 @@
+package dispatcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+var errNotOwner = errors.New("another event log has become the owner of the storage")
+
+// begin starts a term. Nothing is written to a store that another may share until all of them have
+// been found to be this log's own, or are being taken over. release is never nil, and ends the turn.
+func (d *Dispatcher) begin(ctx context.Context, first bool) (t *term, release func(), err error) {
+	release = func() {}
+	s, err := d.survey(ctx, first)
+	if err != nil {
+		return nil, release, err
+	}
+	if lease := s.leaseToTake(); lease != nil {
+		if err := s.awaitTurn(ctx, lease); err != nil {
+			return nil, release, err
+		}
+		release = d.keepLease(ctx, lease)
+		// The last holder may have gone on until now.
+		if d.Sole || s.origin != ownLog {
+			if s, err = d.survey(ctx, first); err != nil {
+				return nil, release, err
+			}
+		}
+	}
+	if !d.ReadOnly {
+		err = s.claim(ctx)
+	}
+	if err == nil {
+		err = s.resume(ctx, s.origin == ownLog && d.Sole && first || s.origin != ownLog && !d.ReadOnly)
+	}
+	for _, found := range s.lakes {
+		if err == nil {
+			err = s.reconcile(ctx, found, s.seen[found.Name], s.checksFiles(found))
+		}
+	}
+	return s.term, release, err
+}
+
+// leaseToTake is nil if no other program can be writing the storage, or this one will not.
+func (s *survey) leaseToTake() *ownership.Lease {
+	switch {
+	case s.ReadOnly:
+		return nil
+	case s.Sole:
+		return s.Turns
+	}
+	// A fleet's leaders follow each other by the lease in NATS, and share this one.
+	return &ownership.Lease{Shelf: s.Shelves.Checkpoints, ID: "fleet", Holder: "a fleet"}
+}
+
+// awaitTurn waits as long as it takes for another checkout. Anything else gets time for a lease to lapse, and no more.
+func (s *survey) awaitTurn(ctx context.Context, lease *ownership.Lease) error {
+	if !s.Sole && s.origin == ownLog {
+		_ = lease.Renew(ctx) // It is tried again soon, and must not keep a fleet without a leader.
+		return nil
+	}
+	began, told := time.Now(), false
+	return lease.Acquire(ctx, s.Sole, func(holder string) error {
+		if !told && s.OnWait != nil {
+			s.OnWait(holder)
+		}
+		if told = true; (s.takesOver || !s.Sole) && time.Since(began) > ownership.LeaseTTL+ownership.RenewEvery {
+			return &jobs.Failure{Message: fmt.Sprintf("%s is running on the same default storage", holder), Fix: "stop it first, or give each a storage or a workspace id of its own"}
+		}
+		return nil
+	})
+}
+
+func (d *Dispatcher) keepLease(ctx context.Context, lease *ownership.Lease) (release func()) {
+	renewing, stop := context.WithCancel(context.WithoutCancel(ctx))
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for pause(renewing, ownership.RenewEvery) {
+			// Once a checkout's has lapsed, it may be another's turn.
+			if d.Sole && !lease.Held() {
+				return
+			}
+			if err := lease.Renew(renewing); err != nil && renewing.Err() == nil {
+				d.Logger.Info("the lease on the storage was not renewed", zap.Error(err))
+			}
+		}
+	}()
+	return func() {
+		stop()
+		<-stopped
+		farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		if err := lease.Release(farewell); err != nil {
+			d.Logger.Info("the lease on the storage is left to lapse", zap.Error(err))
+		}
+	}
+}
+
+// claim records this log as the owner. The record comes last, so a crash leaves the earlier owner's state in force.
+func (s *survey) claim(ctx context.Context) error {
+	if s.origin == behindLog || s.origin == otherLog {
+		// The log's end may have come from a server that is behind, and then this is refused.
+		fencing, cancel := context.WithTimeout(ctx, appendTimeout)
+		defer cancel()
+		if err := s.log.Append(fencing, jobs.Record{Time: time.Now().UTC()}, s.last); err != nil {
+			return err
+		}
+		s.last++
+	}
+	if s.warning != "" {
+		s.Logger.Warn(s.warning)
+	}
+	if err := s.History.Migrate(ctx); err != nil {
+		return err
+	}
+	next := ownership.Owner{Log: s.checkpoints.log, Fleet: !s.Sole, Lakes: map[string]ownership.Binding{}}
+	if s.owner != nil {
+		maps.Copy(next.Lakes, s.owner.Lakes)
+	}
+	for _, found := range s.lakes {
+		if err := s.mend(ctx, found); err != nil {
+			return err
+		}
+		next.Lakes[found.Name] = found.Binding
+	}
+	// A checkout's log gets a new id with each turn, so that of two copies only the one that ran last is ever continued.
+	if s.origin != ownLog || s.Turns != nil {
+		if err := s.restartLog(ctx); err != nil {
+			return err
+		}
+		next.Log = s.checkpoints.log
+	}
+	earlier := s.owner
+	if earlier != nil && earlier.Log == next.Log && earlier.Fleet == next.Fleet && maps.EqualFunc(earlier.Lakes, next.Lakes, ownership.Binding.Same) {
+		return nil
+	}
+	if err := next.Write(ctx, s.Shelves.Checkpoints); err != nil {
+		return err
+	}
+	if s.owner = &next; earlier == nil || earlier.Log == next.Log || earlier.Fleet || s.Turns == nil || s.afresh {
+		return nil
+	}
+	// The last turn's checkpoints would otherwise pile up until the sweep.
+	last := checkpoints{shelf: s.Shelves.Checkpoints, log: earlier.Log}
+	saved, err := last.list(ctx)
+	return errors.Join(err, last.remove(ctx, saved, func(uint64) bool { return true }))
+}
+
+// mend migrates a lake that this term owns, puts its triggers back, and records where it is.
+func (t *term) mend(ctx context.Context, found ownership.Lake) error {
+	if !found.Condition.Sound() {
+		if damage := found.Damage(); damage != "" {
+			t.Logger.Warn(damage + "; putting that right")
+		}
+		if err := t.Lakes.Mend(ctx, found.Name); err != nil {
+			return err
+		}
+	}
+	return t.Lakes.Bind(ctx, found)
+}
+
+// restartLog makes the planner's state the start of the log, under an id that no checkpoint has.
+func (s *survey) restartLog(ctx context.Context) error {
+	if s.origin != emptyLog || s.owner != nil && s.owner.Log == s.checkpoints.log {
+		s.checkpoints.log = uuid.New()
+	}
+	if s.origin != ownLog {
+		s.planner.Rebase(s.checkpoints.log, time.Now())
+	}
+	s.unsaved = true
+	if err := s.save(ctx); err != nil || s.checkpoints.log == s.log.ID() {
+		return err
+	}
+	if err := s.log.Rename(ctx, s.checkpoints.log); err != nil {
+		return err
+	}
+	return s.log.Trim(ctx, s.last+1)
+}
+
+// checkOwner ends the term unless the storage still names this log, and has no checkpoint that a copy of the log
+// has written. It returns the log's checkpoints.
+func (t *term) checkOwner(ctx context.Context) ([]uint64, error) {
+	owner, err := ownership.ReadOwner(ctx, t.Shelves.Checkpoints)
+	if err != nil {
+		return nil, err
+	}
+	saved, err := t.checkpoints.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var last uint64
+	if err := t.read(func() { last = t.last }); err != nil {
+		return nil, err
+	}
+	if owner == nil || owner.Log != t.checkpoints.log || len(saved) > 0 && slices.Max(saved) > last || t.Turns != nil && !t.Turns.Held() {
+		t.end(errNotOwner)
+		return nil, errNotOwner
+	}
+	return saved, nil
+}
+
+// saveForNextTurn puts what has been logged in the storage, before anyone is answered and any attempt
+// starts. If this process is killed, the next turn may be that of a checkout which cannot read this log.
+func (t *term) saveForNextTurn(ctx context.Context) error {
+	if t.Turns == nil || !t.mustSave.Swap(false) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), appendTimeout)
+	defer cancel()
+	if err := t.save(ctx); err != nil {
+		return fmt.Errorf("save the workspace's state in the storage: %w", err)
+	}
+	if !t.Turns.Held() {
+		return errNotOwner
+	}
+	return nil
+}

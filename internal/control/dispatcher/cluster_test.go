@@ -1,0 +1,165 @@
+package dispatcher
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/nats-io/nats.go/jetstream"
+	"go.uber.org/goleak"
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/testenv"
+	"github.com/millrace/millrace/internal/worker"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/jobs/queue"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// cluster is real dispatchers and workers on a real NATS server. Only the scripts are played by the test.
+type cluster struct {
+	t       *testing.T
+	js      jetstream.JetStream
+	config  Config
+	client  *leader.Client
+	dataDir string
+}
+
+func newCluster(t *testing.T) *cluster {
+	t.Parallel()
+	c := &cluster{t: t, dataDir: t.TempDir()}
+	s := &settings.Settings{Workspace: "w", Storages: map[string]settings.Storage{settings.DefaultStorage: {Path: c.dataDir}}}
+	past := must(history.Open(t.Context(), filepath.Join(t.TempDir(), "history.sqlite"), "w"))
+	t.Cleanup(func() { _ = past.Close() })
+	c.config = Config{
+		Queue: queue.Config{Workspace: "w"}, Installation: leader.Describe(s), Shelves: must(storage.NewSet(s).Shelves(t.Context())),
+		History: past, Retention: 30 * 24 * time.Hour, Logger: zap.NewNop(), Mode: status.Mode{Start: true, Schedules: true},
+		LakeUsed: func(context.Context) (bool, error) { return false, nil },
+	}
+	c.replaceNATS()
+	return c
+}
+
+func (c *cluster) replaceNATS() {
+	c.js = testenv.JetStream(c.t)
+	c.config.JetStream, c.client = c.js, leader.NewClient(c.js.Conn(), "w", c.config.Shelves.Bodies)
+}
+
+// background runs a service until the returned function, which gives its error, is called or the test ends.
+func (c *cluster) background(run func(context.Context) error) (stop func() error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error, 1)
+	go func() { done <- run(ctx) }()
+	stop = sync.OnceValue(func() error { cancel(); return <-done })
+	c.t.Cleanup(func() {
+		if err := stop(); err != nil {
+			c.t.Error(err)
+		}
+	})
+	return stop
+}
+
+func (c *cluster) dispatcher() (stop func() error) { return c.background(New(c.config).Run) }
+
+type script func(ctx context.Context, a jobs.Assignment) *jobs.Failure
+
+func (s script) Execute(ctx context.Context, a jobs.Assignment) jobs.Finished {
+	return jobs.Finished{Attempt: a.Attempt, Failure: s(ctx, a)}
+}
+
+func succeed(context.Context, jobs.Assignment) *jobs.Failure { return nil }
+
+func (c *cluster) workerConfig(name string, slots int, run script) worker.Config {
+	return worker.Config{
+		Name: name, Workspace: "w", Tags: []string{jobs.DefaultTag}, Slots: slots, JetStream: c.js, Leader: c.client,
+		Installation: c.config.Installation, Executor: run, Logger: zap.NewNop(),
+	}
+}
+
+func (c *cluster) startWorker(config worker.Config) *worker.Worker {
+	w := worker.New(config)
+	c.background(w.Run)
+	c.t.Cleanup(w.Abort)
+	return w
+}
+
+func (c *cluster) worker(name string, slots int, run script) *worker.Worker {
+	return c.startWorker(c.workerConfig(name, slots, run))
+}
+
+func (c *cluster) submit(event jobs.Event) {
+	c.t.Helper()
+	if err := c.client.Submit(c.t.Context(), event); err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+func nodes(count int) (all []jobs.Node) {
+	for i := range count {
+		all = append(all, jobs.Node{Path: fmt.Sprint("s", i), Hash: "1", Tag: jobs.DefaultTag})
+	}
+	return all
+}
+
+func (c *cluster) deploy(all []jobs.Node) {
+	c.submit(jobs.Event{Deployed: &jobs.Deployed{Plan: jobs.Plan{Deployment: "d", Nodes: all}}})
+}
+
+func (c *cluster) request(all ...jobs.Node) string {
+	request := &jobs.Requested{ID: uuid.NewString()}
+	for _, n := range all {
+		request.Nodes = append(request.Nodes, jobs.RequestedNode{Script: n.Path, Root: true})
+	}
+	c.submit(jobs.Event{Requested: request})
+	return request.ID
+}
+
+func (c *cluster) runs(request string) []jobs.Run {
+	must(c.client.Watch(c.t.Context(), leader.Watch{}))
+	return must(c.config.History.Changed(c.t.Context(), request, 0))
+}
+
+// await returns a request's runs once it has ended.
+func (c *cluster) await(request string) []jobs.Run {
+	c.t.Helper()
+	if must(c.client.Watch(c.t.Context(), leader.Watch{Request: request, Wait: 2 * time.Minute})).Open {
+		c.t.Fatalf("the request did not end: %+v", c.runs(request))
+	}
+	return c.runs(request)
+}
+
+func (c *cluster) awaitEmptyQueue() {
+	stream := must(c.js.Stream(c.t.Context(), queue.Name("w", "jobs")))
+	testenv.Eventually(c.t, "the queue is empty", func() bool { return must(stream.Info(c.t.Context())).State.Msgs == 0 })
+}
+
+// grab takes the next job as a worker would, and leaves the rest to the test.
+func (c *cluster) grab() *queue.Delivery {
+	var source *queue.Source
+	testenv.Eventually(c.t, "the tag has a queue", func() bool {
+		source, _ = queue.OpenSource(c.t.Context(), c.js, "w", jobs.DefaultTag)
+		return source != nil
+	})
+	return must(source.Next(c.t.Context(), time.Minute))
+}
+
+func claimOf(d *queue.Delivery) jobs.Event {
+	return jobs.Event{Started: &jobs.Started{Attempt: d.Job.Attempt, Worker: "by hand", Claim: uuid.NewString(), Message: d.Message}}
+}

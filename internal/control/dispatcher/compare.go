@@ -1,0 +1,324 @@
+package dispatcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/engine/upkeep"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+const (
+	// The stores are compared often while the log moves, and seldom while it rests.
+	compareBusy = 2 * time.Second
+	compareIdle = 20 * time.Second
+	// compareRecent is the age up to which a comparison also answers for a call that asks for one.
+	compareRecent = 250 * time.Millisecond
+	// comparePatience bounds what such a call waits, and inspectTimeout a look at one lake.
+	comparePatience = 3 * time.Second
+	inspectTimeout  = 10 * time.Second
+)
+
+// comparisons is the state of the comparing of the lakes with the log.
+type comparisons struct {
+	// wanted takes a channel to close after the next comparison.
+	wanted chan chan struct{}
+	// damaged holds the lakes that lacked a trigger at the last one.
+	damaged map[string]bool
+
+	mu     sync.Mutex
+	faults map[string]string
+}
+
+func newComparisons() comparisons {
+	return comparisons{wanted: make(chan chan struct{}), damaged: map[string]bool{}, faults: map[string]string{}}
+}
+
+// setFault reports whether the fault is news.
+func (c *comparisons) setFault(lake, fault string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	isNew := c.faults[lake] != fault
+	c.faults[lake] = fault
+	return isNew
+}
+
+func (c *comparisons) fault(lake string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.faults[lake]
+}
+
+// seen is what the log knew of a lake at one position.
+type seen struct {
+	planner.Lake
+	position uint64
+	journal  segment
+}
+
+func (t *term) inspect(ctx context.Context, name string) (found ownership.Lake, known seen, err error) {
+	if err := t.read(func() { known = seen{t.planner.Lakes[name], t.planner.Position, t.journal} }); err != nil {
+		return found, known, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	found, err = t.Lakes.Inspect(ctx, name, known.Snapshots())
+	return found, known, err
+}
+
+// watchStores compares the stores with the log for as long as the term lasts, since any may be restored or fail over meanwhile.
+func (t *term) watchStores(ctx context.Context) {
+	var position uint64
+	ticker := time.NewTicker(compareBusy)
+	defer ticker.Stop()
+	for compared := time.Now(); ; {
+		done, due := make(chan struct{}), false
+		select {
+		case <-ctx.Done():
+			return
+		case done = <-t.comparisons.wanted:
+			due = time.Since(compared) > compareRecent
+		case <-ticker.C:
+			_ = t.read(func() { due, position = t.planner.Position != position, t.planner.Position })
+			due = due || time.Since(compared) > compareIdle || len(t.comparisons.damaged) > 0
+		}
+		if due {
+			compared = time.Now()
+			t.compareAll(ctx)
+		}
+		close(done)
+	}
+}
+
+// awaitComparison has an answer take in what has just happened to a catalog. A store that is unreachable does not hold it up.
+func (t *term) awaitComparison(ctx context.Context) {
+	if t.ReadOnly {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, comparePatience)
+	defer cancel()
+	done := make(chan struct{})
+	select {
+	case t.comparisons.wanted <- done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+}
+
+func (t *term) compareAll(ctx context.Context) {
+	bounded, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	if _, err := t.checkOwner(bounded); err != nil {
+		t.Logger.Debug("the storage's owner cannot be read", zap.Error(err))
+		return
+	}
+	for _, name := range t.Lakes.Names() {
+		err := t.compare(ctx, name)
+		for errors.Is(err, planner.ErrCommittedSince) {
+			err = t.compare(ctx, name)
+		}
+		if ownership.IsRefusal(err) {
+			t.end(err)
+		} else if err != nil && ctx.Err() == nil {
+			t.Logger.Info("a lake cannot be compared with the log", zap.String("lake", name), zap.Error(err))
+		}
+	}
+}
+
+// compareLast covers the lakes that a short command has made or written.
+func (t *term) compareLast(ctx context.Context) {
+	var written bool
+	_ = t.read(func() {
+		written = slices.ContainsFunc(t.Lakes.Names(), func(name string) bool { return len(t.planner.Lakes[name].Reported) > 0 })
+	})
+	if written && t.Sole && !t.ReadOnly {
+		t.compareAll(ctx)
+	}
+}
+
+func (t *term) compare(ctx context.Context, name string) error {
+	found, known, err := t.inspect(ctx, name)
+	if err != nil {
+		return err
+	}
+	if known.Catalog != "" && known.Catalog != found.ID {
+		// A restore may be under way, and only a start decides about another catalog.
+		fault := fmt.Sprintf("the catalog %s of the lake %s has been emptied or replaced; restore it, or start Millrace again to load the kept inputs into it", found.Catalog, name)
+		if t.comparisons.setFault(name, fault) {
+			t.Logger.Warn(fault)
+		}
+		return nil
+	}
+	t.comparisons.setFault(name, "")
+	recorded := t.owner.Lakes[name]
+	if err := found.Refusal(); err != nil && (t.Sole || !found.HeldBy(recorded)) {
+		return err
+	}
+	// A restore makes the triggers last, and is given a moment to.
+	if found.Damage() != "" && !t.comparisons.damaged[name] {
+		t.comparisons.damaged[name] = true
+		return nil
+	}
+	delete(t.comparisons.damaged, name)
+	if err := t.mend(ctx, found); err != nil {
+		return err
+	}
+	if !recorded.Same(found.Binding) {
+		next := *t.owner
+		next.Lakes = maps.Clone(next.Lakes)
+		if next.Lakes == nil {
+			next.Lakes = map[string]ownership.Binding{}
+		}
+		next.Lakes[name] = found.Binding
+		if err := next.Write(ctx, t.Shelves.Checkpoints); err != nil {
+			return err
+		}
+		t.owner = &next
+	}
+	return t.reconcile(ctx, found, known, false)
+}
+
+// reconcile logs how a catalog stands. If it has lost commits, the planner makes them again.
+func (t *term) reconcile(ctx context.Context, found ownership.Lake, known seen, checkFiles bool) (err error) {
+	replaced := known.Catalog != "" && known.Catalog != found.ID
+	has := func(chain lake.Chain) lake.Chain {
+		if replaced {
+			// What another catalog has expired says nothing about this one's commits.
+			chain.Oldest = 0
+		}
+		return chain
+	}
+	event := &jobs.Compared{Lake: found.Name, Through: known.position, Catalog: found.ID, Newest: found.Chain.Newest}
+	if !has(found.Chain).HasAll(known.Snapshots()) {
+		finder := lossFinder{shelf: t.Shelves.Journal, lake: found.Name, base: known.Base, has: func(wanted []jobs.Snapshot) (func(jobs.Snapshot) bool, error) {
+			var chain lake.Chain
+			err := t.Lakes.ReadCatalog(ctx, found.Name, func(catalog *lake.Catalog) (err error) {
+				chain, err = catalog.Chain(ctx, wanted)
+				return err
+			})
+			return has(chain).Has, err
+		}}
+		if event.Rewind, err = t.findLoss(ctx, finder, known.journal); err == nil && !replaced {
+			event.Rewind.Tables, err = t.Lakes.Tables(ctx, found.Name)
+		}
+	}
+	if err == nil && !t.ReadOnly && (checkFiles || event.Rewind != nil) {
+		event.Damaged, err = t.missingFiles(ctx, found.Name)
+	}
+	unchanged := known.Compared && known.Catalog == found.ID && known.Newest.ID == event.Newest.ID && len(known.Reported) == 0
+	if err != nil || unchanged && event.Rewind == nil && len(event.Damaged) == 0 {
+		return err
+	}
+	if err := t.note(ctx, jobs.Event{Compared: event}); err != nil {
+		return err
+	}
+	if event.Rewind != nil && !t.ReadOnly {
+		t.Logger.Warn(fmt.Sprintf("the catalog of the lake %s has lost commits (%d of them Millrace's): their kept inputs are loaded again, and a table whose inputs were not kept is blocked",
+			found.Name, len(event.Rewind.Lost)))
+	}
+	return nil
+}
+
+// findLoss also gives history the runs that it may have lost with the catalog.
+func (t *term) findLoss(ctx context.Context, finder lossFinder, journal segment) (*jobs.Rewind, error) {
+	rewind, runs, unread, err := finder.find(ctx, journal)
+	if err != nil || t.ReadOnly {
+		return rewind, err
+	}
+	// History may lack earlier runs too, whose commits were lost and made again once before.
+	for unread != "" {
+		s, err := finder.read(ctx, unread)
+		if errors.Is(err, storage.ErrNotFound) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		runs, unread = slices.Concat(s.Runs, runs), s.Previous
+		if len(s.Runs) == 0 {
+			continue
+		}
+		if _, err := t.History.Find(ctx, s.Runs[0].ID); err == nil {
+			break
+		} else if !errors.Is(err, history.ErrNoRun) {
+			return nil, err
+		}
+	}
+	t.recorder.flushing.Lock()
+	defer t.recorder.flushing.Unlock()
+	return rewind, t.History.Write(ctx, runs, nil)
+}
+
+// missingFiles finds the tables whose files upkeep has removed since the catalog's backup, or that the storage never had.
+func (t *term) missingFiles(ctx context.Context, name string) (map[assets.Asset]string, error) {
+	tables, err := t.Lakes.Tables(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	missing := map[assets.Asset]string{}
+	err = upkeep.With(ctx, t.Lakes, name, func(l upkeep.Lake) error {
+		report, err := l.Verify(ctx)
+		for _, table := range tables {
+			_, schema, tableName := table.Table()
+			isLive := func(d api.DamagedFile) bool { return d.Live && strings.EqualFold(d.Table, schema+"."+tableName) }
+			if i := slices.IndexFunc(report.Damaged, isLive); i >= 0 {
+				missing[table] = report.Damaged[i].File
+			}
+		}
+		return err
+	})
+	return missing, err
+}
+
+// describeLakes answers `pipeline status` and `ducklake verify`.
+func (t *term) describeLakes(ctx context.Context) (lakes map[string]status.LakeStatus, err error) {
+	t.awaitComparison(ctx)
+	lakes = map[string]status.LakeStatus{}
+	err = t.read(func() {
+		for _, name := range t.Lakes.Names() {
+			status := t.planner.LakeStatus(name)
+			status.Fault = t.comparisons.fault(name)
+			lakes[name] = status
+		}
+	})
+	return lakes, err
+}
+
+// describeStandings blocks the writers of a lake that has a fault.
+func (t *term) describeStandings(ctx context.Context, scripts []string) (standings map[string]status.Standing, err error) {
+	t.awaitComparison(ctx)
+	err = t.read(func() {
+		standings = t.planner.Standings(scripts, time.Now())
+		for _, name := range t.Lakes.Names() {
+			fault := strings.ReplaceAll(t.comparisons.fault(name), "\n  fix:", ";")
+			if fault == "" {
+				continue
+			}
+			for _, script := range t.planner.WritersOf(name) {
+				if standing, asked := standings[script]; asked {
+					standing.Blocked = append(standing.Blocked, fault)
+					standings[script] = standing
+				}
+			}
+		}
+	})
+	return standings, err
+}

@@ -1,0 +1,169 @@
+// Package dispatcher is the service around the planner. While it leads, it turns
+// calls into log records, and logged decisions into jobs, history and checkpoints.
+package dispatcher
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/control/alerts"
+	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/control/sources"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/jobs/queue"
+)
+
+// retryPause is the wait before leading again after an outage.
+const retryPause = 500 * time.Millisecond
+
+// Config wires a dispatcher.
+type Config struct {
+	JetStream    jetstream.JetStream
+	Queue        queue.Config
+	Installation leader.Installation
+	Shelves      storage.Shelves
+	History      *history.History
+	Sources      sources.Config
+	Alerts       []alerts.Receiver
+	// OnRun, if set, is told of each change to a run, and must not wait.
+	OnRun func(jobs.Run)
+	// Retention is how long past runs and their objects are kept.
+	Retention time.Duration
+	Logger    *zap.Logger
+	// Metrics may be nil.
+	Metrics *Metrics
+
+	// Mode is the planner's mode until SetMode is called.
+	Mode status.Mode
+	// Sole says that the dispatcher, its one worker and its NATS server share a
+	// process. It then needs no lease, and no attempt has outlived a restart.
+	Sole bool
+	// LakeUsed reports whether any lake has a table.
+	LakeUsed func(context.Context) (bool, error)
+	// AcceptEmptyLog allows a start on an empty log beside a used lake.
+	AcceptEmptyLog bool
+	// Lakes are compared with the log, and may be nil.
+	Lakes *ownership.Lakes
+	// Turns is set for a checkout whose storage others may use. It is the lease by which they take turns.
+	Turns *ownership.Lease
+	// OnWait, if set, is told who holds the turn.
+	OnWait func(holder string)
+	// TakeOver makes the first term the owner of the stores, whoever has them.
+	TakeOver bool
+	// ReadOnly answers questions from what the stores hold, and changes none of them.
+	ReadOnly bool
+	// OnTag, if set, is called once a tag has its queue.
+	OnTag func(tag string)
+}
+
+// Dispatcher leads a workspace whenever it holds the lease.
+type Dispatcher struct {
+	Config
+	id string
+
+	mu          sync.Mutex
+	modeChanged chan struct{}
+	leading     chan struct{}
+}
+
+// New returns a dispatcher that has not started.
+func New(config Config) *Dispatcher {
+	return &Dispatcher{Config: config, id: rand.Text(), modeChanged: make(chan struct{}, 1), leading: make(chan struct{})}
+}
+
+// SetMode changes what the planner may decide. Events submitted after it returns meet the new mode.
+func (d *Dispatcher) SetMode(mode status.Mode) {
+	d.mu.Lock()
+	d.Mode = mode
+	d.mu.Unlock()
+	signal(d.modeChanged)
+}
+
+func (d *Dispatcher) mode() status.Mode {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.Mode
+}
+
+// Leading is closed when the dispatcher first takes calls.
+func (d *Dispatcher) Leading() <-chan struct{} { return d.leading }
+
+// Run leads or stands by until the context ends. It returns early only for a fault that waiting cannot mend.
+func (d *Dispatcher) Run(ctx context.Context) error {
+	for hasLed := false; ; {
+		err := d.lead(ctx, hasLed, func() {
+			if !hasLed {
+				hasLed = true
+				close(d.leading)
+			}
+		})
+		if ctx.Err() != nil {
+			return nil
+		}
+		var fatal fatalError
+		if errors.As(err, &fatal) || ownership.IsRefusal(err) || d.Sole && !hasLed {
+			return err
+		}
+		d.Logger.Warn("not leading; will try again", zap.Error(err))
+		if !pause(ctx, retryPause) {
+			return nil
+		}
+	}
+}
+
+// lead is one term: from taking the lease to losing it, or to the first append whose outcome is unknown.
+func (d *Dispatcher) lead(ctx context.Context, hasLed bool, onLeading func()) (err error) {
+	var l *tenure
+	if !d.Sole {
+		bucket, err := openLeases(ctx, d.JetStream, d.Queue.Workspace)
+		if err != nil {
+			return fmt.Errorf("open the leader lease: %w", err)
+		}
+		if l, err = acquireLease(ctx, bucket, d.id, d.Logger); err != nil {
+			return err
+		}
+		defer l.release()
+		ctx = l.held
+	}
+	t, release, err := d.begin(ctx, !hasLed)
+	defer release()
+	if err != nil {
+		return err
+	}
+	t.lease = l
+	return t.serve(ctx, onLeading)
+}
+
+// fatalError is a fault that only the operator can mend.
+type fatalError struct{ error }
+
+func (e fatalError) Unwrap() error { return e.error }
+
+// pause reports whether the whole time passed.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// signal wakes whoever waits on a channel of capacity one.
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,66 @@
+package dispatcher
+
+import (
+	"context"
+	"errors"
+
+	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// sourceLog is a term as its sources see it.
+type sourceLog struct {
+	term *term
+	// open ends when the term takes no more events.
+	open context.Context
+}
+
+func (l sourceLog) Mode() status.Mode { return l.term.mode() }
+
+func (l sourceLog) Read(look func(*planner.Planner)) (changed <-chan struct{}, err error) {
+	err = l.term.read(func() {
+		look(l.term.planner)
+		changed = l.term.advanced
+	})
+	return changed, err
+}
+
+func (l sourceLog) Submit(ctx context.Context, event jobs.Event) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	// A source must know the outcome before it reads its progress again, so only the end of the term cuts the wait short.
+	reply, err := l.term.submit(l.open, event)
+	if reply.Refusal != "" {
+		return &leader.RefusalError{Reason: reply.Refusal}
+	}
+	return err
+}
+
+func (t *term) describeTriggers(ctx context.Context) (reply leader.Reply, err error) {
+	slots, err := t.sources.Slots(ctx)
+	if err != nil {
+		return reply, err
+	}
+	described := &leader.Triggers{Sources: t.sources.States(), Slots: slots, Mode: t.mode()}
+	err = t.read(func() { described.Deployment, described.Feeds = t.planner.Deployment(), t.planner.Feeds() })
+	return leader.Reply{Triggers: described}, err
+}
+
+// accept logs a webhook, unless its run exists. The planner remembers only the latest, and history the rest.
+func (t *term) accept(ctx context.Context, event jobs.Event) (reply leader.Reply, err error) {
+	earlier, pending := t.recorder.pending(event.Called.Run)
+	if !pending {
+		earlier, err = t.History.Find(ctx, event.Called.Run)
+	}
+	switch {
+	case errors.Is(err, history.ErrNoRun):
+		return t.submit(ctx, event)
+	case err == nil && earlier.Script != event.Called.Script:
+		reply.Refusal = "a run of another script has that id"
+	}
+	return reply, err
+}

@@ -1,0 +1,103 @@
+package dispatcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/protocol/lease"
+	"github.com/millrace/millrace/pkg/jobs/queue"
+)
+
+const (
+	leaseKey   = "leader"
+	leaseTTL   = 5 * time.Second
+	leaseRenew = leaseTTL / 5
+	leasePoll  = 250 * time.Millisecond
+	// leasePatience bounds one request, so that a lost one leaves time for another.
+	leasePatience = 1500 * time.Millisecond
+)
+
+// tenure is the right to lead. Writes are safe without it, by the expected sequence
+// of each append. Answers that need no append are not, so they check it.
+type tenure struct {
+	lease.Lease
+	// held ends when the lease is lost, or the dispatcher is asked to stop. Renewals go on until release.
+	held    context.Context
+	release func()
+	// renewed is when the last renewal that succeeded was sent.
+	renewed atomic.Pointer[time.Time]
+}
+
+// isCurrent is false once another dispatcher may have taken over, as after a pause. A nil tenure never ends.
+func (l *tenure) isCurrent() bool { return l == nil || time.Since(*l.renewed.Load()) < leaseTTL }
+
+func openLeases(ctx context.Context, js jetstream.JetStream, workspace string) (jetstream.KeyValue, error) {
+	// A server that has just gone leaves a request unanswered.
+	ctx, cancel := context.WithTimeout(ctx, 2*leasePatience)
+	defer cancel()
+	return queue.OpenBucket(ctx, js, jetstream.KeyValueConfig{Bucket: queue.Name(workspace, "lease"), TTL: leaseTTL})
+}
+
+// acquireLease waits for the workspace's lease. All of a process's terms have one holder, so none waits for the last to lapse.
+func acquireLease(ctx context.Context, bucket jetstream.KeyValue, holder string, logger *zap.Logger) (*tenure, error) {
+	l := &tenure{Lease: lease.Lease{Bucket: bucket, Key: leaseKey, Holder: []byte(holder)}}
+	err := l.write(ctx, l.Take)
+	if errors.Is(err, lease.ErrTaken) {
+		logger.Info("standing by: another dispatcher holds the lease")
+	}
+	for errors.Is(err, lease.ErrTaken) && pause(ctx, leasePoll) {
+		err = l.write(ctx, l.Take)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("take the leader lease: %w", err)
+	}
+	held, lose := context.WithCancelCause(ctx)
+	renewing, stop := context.WithCancel(context.WithoutCancel(ctx))
+	released := make(chan struct{})
+	l.held, l.release = held, func() { stop(); <-released }
+	go func() {
+		defer close(released)
+		lose(l.keep(renewing))
+		if !l.isCurrent() {
+			return
+		}
+		farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		if err := l.Release(farewell); err != nil {
+			logger.Info("the lease is left to expire", zap.Error(err))
+		}
+	}()
+	return l, nil
+}
+
+// keep renews the lease until ctx ends, or the lease has lapsed.
+func (l *tenure) keep(ctx context.Context) error {
+	for wait := leaseRenew; pause(ctx, wait); {
+		if !l.isCurrent() {
+			return errors.New("the leader lease was not renewed in time")
+		}
+		// A renewal is not cut short by release, which needs its revision.
+		if wait = leaseRenew; l.write(context.WithoutCancel(ctx), l.Renew) != nil {
+			wait = leasePoll
+		}
+	}
+	return nil
+}
+
+// write takes or renews the lease.
+func (l *tenure) write(ctx context.Context, how func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, leasePatience)
+	defer cancel()
+	sent := time.Now()
+	err := how(ctx)
+	if err == nil {
+		l.renewed.Store(&sent)
+	}
+	return err
+}

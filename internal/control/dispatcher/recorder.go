@@ -1,0 +1,88 @@
+package dispatcher
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// recordAfter gathers changes into one transaction. Readers flush first, so they never see the delay.
+const recordAfter = 250 * time.Millisecond
+
+// recorder writes history off the path that runs take.
+type recorder struct {
+	history *history.History
+	logger  *zap.Logger
+	added   chan struct{}
+
+	// flushing makes a flush wait for the one before it, whose records it must cover.
+	flushing sync.Mutex
+	mu       sync.Mutex
+	runs     []jobs.Run
+	requests []string
+}
+
+func newRecorder(h *history.History, logger *zap.Logger) *recorder {
+	return &recorder{history: h, logger: logger, added: make(chan struct{}, 1)}
+}
+
+func (r *recorder) add(effects planner.Effects) {
+	r.mu.Lock()
+	r.runs, r.requests = append(r.runs, effects.Runs...), append(r.requests, effects.Opened...)
+	r.mu.Unlock()
+	signal(r.added)
+}
+
+// pending finds a run that history may not have yet.
+func (r *recorder) pending(id string) (jobs.Run, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := range r.runs {
+		if r.runs[i].ID == id {
+			return r.runs[i], true
+		}
+	}
+	return jobs.Run{}, false
+}
+
+func (r *recorder) flush(ctx context.Context) error {
+	r.flushing.Lock()
+	defer r.flushing.Unlock()
+	r.mu.Lock()
+	runs, requests := r.runs, r.requests
+	r.mu.Unlock()
+	if len(runs)+len(requests) == 0 {
+		return nil
+	}
+	if err := r.history.Write(ctx, runs, requests); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	r.runs, r.requests = r.runs[len(runs):], r.requests[len(requests):]
+	r.mu.Unlock()
+	return nil
+}
+
+func (r *recorder) run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.added:
+		}
+		if !pause(ctx, recordAfter) {
+			return
+		}
+		if err := r.flush(ctx); err != nil && ctx.Err() == nil {
+			r.logger.Warn("history is behind the log", zap.Error(err))
+			pause(ctx, retryPause)
+			signal(r.added)
+		}
+	}
+}

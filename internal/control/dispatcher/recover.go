@@ -1,0 +1,147 @@
+package dispatcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/jobs/queue"
+)
+
+// ErrEmptyLog refuses to start without the memory of what the lake already holds.
+var ErrEmptyLog = errors.New("the event log is empty, but the lake or the storage has been used, so cursors and inboxes may have been lost\n" +
+	"  fix: point --nats at the server that holds the log, or start once with --accept-empty-log to carry on from the last checkpoint")
+
+// recover rebuilds the planner, and writes to no store that another may share. The storage's owner record says whether
+// this log holds the workspace's state. If it does not, or has lost its tail, the planner is the last checkpoint's.
+func (d *Dispatcher) recover(ctx context.Context) (*term, error) {
+	log, err := queue.OpenLog(ctx, d.JetStream, d.Queue.Workspace, d.Shelves.Bodies)
+	if err != nil {
+		return nil, err
+	}
+	jobQueue, err := queue.Open(ctx, d.JetStream, d.Queue)
+	if err != nil {
+		return nil, err
+	}
+	t := newTerm(d, log, jobQueue)
+	if t.owner, err = ownership.ReadOwner(ctx, d.Shelves.Checkpoints); err != nil {
+		return nil, err
+	}
+	// The checkpoints are listed first: a leader that has not yet noticed its loss may still add to both.
+	saved, err := t.checkpoints.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if t.last, err = log.Last(ctx); err != nil {
+		return nil, err
+	}
+	var checkpoint []byte
+	switch named := t.owner == nil || t.owner.Log == t.checkpoints.log; {
+	case named && len(saved) > 0 && saved[len(saved)-1] > t.last:
+		t.origin = behindLog
+		checkpoint, err = t.checkpoints.read(ctx, saved[len(saved)-1])
+	case named && (len(saved) > 0 || t.last > 0):
+		t.origin = ownLog
+		return t, t.replay(ctx, saved)
+	default:
+		if t.origin = otherLog; t.last == 0 {
+			t.origin = emptyLog
+		}
+		checkpoint, err = t.checkpoints.newest(ctx, t.owner)
+	}
+	if t.planner = planner.New(log.ID()); err != nil || checkpoint == nil {
+		return t, err
+	}
+	if t.planner, err = planner.Restore(checkpoint); err != nil {
+		return nil, fatalError{err}
+	}
+	t.journal.reset(t.planner)
+	return t, nil
+}
+
+// origin says where a term's planner came from.
+type origin int
+
+const (
+	// ownLog is the usual case: the log is the one that the storage names, and is whole.
+	ownLog origin = iota
+	// behindLog is that log without its tail, or a copy of it.
+	behindLog
+	emptyLog
+	// otherLog is one that another has followed as the owner.
+	otherLog
+)
+
+func isNewer(err error) bool { return errors.As(err, new(*jobs.FormatError)) }
+
+func (t *term) replay(ctx context.Context, saved []uint64) error {
+	t.planner = planner.New(t.log.ID())
+	from := uint64(0)
+	var damage error
+	for i := len(saved) - 1; i >= 0; i-- {
+		data, err := t.checkpoints.read(ctx, saved[i])
+		if err != nil {
+			return err
+		}
+		restored, err := planner.Restore(data)
+		if err == nil {
+			t.planner, from = restored, saved[i]
+			t.journal.reset(restored)
+			break
+		}
+		// An older checkpoint would do, but carrying on from it would overwrite this one.
+		if isNewer(err) {
+			return err
+		}
+		damage = errors.Join(damage, err)
+		t.Logger.Warn("passing over a checkpoint that cannot be read", zap.Uint64("sequence", saved[i]), zap.Error(err))
+	}
+	for sequence := from + 1; sequence <= t.last; sequence++ {
+		record, err := t.log.Read(ctx, sequence)
+		if errors.Is(err, queue.ErrTrimmed) {
+			if now, listErr := t.checkpoints.list(ctx); listErr != nil || !slices.Equal(now, saved) {
+				// Another leader has moved on meanwhile.
+				return errors.Join(err, listErr)
+			}
+			return fatalError{errors.Join(damage, fmt.Errorf("%w, and no checkpoint covers it\n  fix: restore %s in the default storage",
+				err, t.Shelves.Checkpoints.Prefix))}
+		} else if err != nil {
+			return err
+		}
+		for _, event := range record.Events {
+			if err := t.planner.Apply(record.Time, event); err != nil {
+				return fatalError{fmt.Errorf("replay record %d of the event log: %w", sequence, err)}
+			}
+		}
+	}
+	t.unsaved = t.last > from
+	t.keep(t.planner.TakeEffects())
+	return nil
+}
+
+// resume fences any earlier leader, and offers again the jobs that it may not have published.
+func (t *term) resume(ctx context.Context, workersGone bool) error {
+	t.publisher.addTags(t.planner.Tags())
+	t.publisher.add(t.planner.Jobs(jobs.StatusQueued))
+	record := jobs.Record{Time: time.Now().UTC()}
+	if workersGone {
+		for _, job := range t.planner.Jobs(jobs.StatusRunning) {
+			event := jobs.Event{Lost: &jobs.Lost{Attempt: job.Attempt, Blameless: true}}
+			if err := t.planner.Apply(record.Time, event); err != nil {
+				return err
+			}
+			record.Events = append(record.Events, event)
+		}
+	}
+	if t.ReadOnly || t.Sole && t.last > 0 && len(record.Events) == 0 {
+		return nil
+	}
+	return t.append(ctx, record)
+}

@@ -1,0 +1,137 @@
+package dispatcher
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/jobs/queue"
+)
+
+const (
+	absentAfter = 3 * leader.HeartbeatEvery
+	// introductions is how long a new leader waits to hear from workers before it calls a tag unserved.
+	introductions = 3 * time.Second
+)
+
+// roster is the workers that the leader has heard from, and the attempts that they have vouched for.
+type roster struct {
+	since   time.Time
+	mu      sync.Mutex
+	workers map[string]leader.Worker
+	vouched map[jobs.Attempt]time.Time
+	// noticed is when each running attempt was first looked for, or last vouched for.
+	noticed map[jobs.Attempt]time.Time
+}
+
+func newRoster() *roster {
+	return &roster{since: time.Now(), workers: map[string]leader.Worker{}, vouched: map[jobs.Attempt]time.Time{}}
+}
+
+func (r *roster) saw(beat leader.Heartbeat, refusal string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	worker := leader.Worker{Name: beat.Worker, Tags: beat.Tags, Slots: beat.Slots, Running: len(beat.Running), State: leader.Ready, Reason: refusal, SeenAt: time.Now().UTC()}
+	if refusal != "" {
+		worker.State = leader.Refused
+	} else if beat.Draining {
+		worker.State = leader.Draining
+	}
+	if r.workers[beat.Worker] = worker; beat.Leaving {
+		delete(r.workers, beat.Worker)
+	}
+	for _, attempt := range beat.Running {
+		r.vouched[attempt] = time.Now()
+	}
+}
+
+// silent returns the running attempts that no worker has vouched for in the given time, and forgets all others.
+func (r *roster) silent(running []jobs.Job, limit time.Duration) (found []jobs.Attempt) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	noticed := map[jobs.Attempt]time.Time{}
+	for _, job := range running {
+		noticed[job.Attempt] = cmp.Or(r.vouched[job.Attempt], r.noticed[job.Attempt], time.Now())
+		if time.Since(noticed[job.Attempt]) > limit {
+			found = append(found, job.Attempt)
+		}
+	}
+	r.noticed = noticed
+	maps.DeleteFunc(r.vouched, func(a jobs.Attempt, _ time.Time) bool { return noticed[a].IsZero() })
+	return found
+}
+
+// doubts is true of a job that came again while its worker may be well, as after an outage of NATS.
+// If the worker is not, the job comes once more.
+func (t *term) doubts(lost jobs.Lost) bool {
+	r := t.workers
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	silence := time.Since(cmp.Or(r.vouched[lost.Attempt], r.since))
+	return !t.Sole && lost.Message != 0 && silence < min(cmp.Or(t.Queue.LostAfter, queue.DefaultLostAfter)/2, absentAfter)
+}
+
+// watchForSilence logs the losses that no redelivery shows, as when a tag's last worker dies.
+func (t *term) watchForSilence(ctx context.Context) {
+	limit := cmp.Or(t.Queue.LostAfter, queue.DefaultLostAfter) + absentAfter
+	for !t.Sole && pause(ctx, leader.HeartbeatEvery) {
+		var running []jobs.Job
+		if t.read(func() { running = t.planner.Jobs(jobs.StatusRunning) }) != nil {
+			return
+		}
+		for _, attempt := range t.workers.silent(running, limit) {
+			if _, err := t.submit(ctx, jobs.Event{Lost: &jobs.Lost{Attempt: attempt}}); err != nil {
+				return
+			}
+		}
+	}
+}
+
+// present lists the workers by name, and forgets those that have gone silent.
+func (r *roster) present() []leader.Worker {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.workers, func(_ string, w leader.Worker) bool { return time.Since(w.SeenAt) > absentAfter })
+	workers := slices.AppendSeq([]leader.Worker{}, maps.Values(r.workers))
+	slices.SortFunc(workers, func(a, b leader.Worker) int { return cmp.Compare(a.Name, b.Name) })
+	return workers
+}
+
+func serves(w leader.Worker, tag string) bool {
+	return w.State == leader.Ready && slices.Contains(w.Tags, tag)
+}
+
+// unserved returns those of the tags that no present worker serves.
+func (r *roster) unserved(tags []string) []string {
+	workers := r.present()
+	if len(workers) == 0 && time.Since(r.since) < introductions {
+		return nil
+	}
+	return slices.DeleteFunc(tags, func(tag string) bool {
+		return slices.ContainsFunc(workers, func(w leader.Worker) bool { return serves(w, tag) })
+	})
+}
+
+func (t *term) describeFleet() (leader.Reply, error) {
+	var loads map[string]status.Load
+	if err := t.read(func() { loads = t.planner.Loads() }); err != nil {
+		return leader.Reply{}, err
+	}
+	fleet := &leader.Fleet{Workers: t.workers.present()}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(t.publisher.knownTags(), maps.Keys(loads))))) {
+		tag := leader.Tag{Name: name, Load: loads[name]}
+		for _, w := range fleet.Workers {
+			if serves(w, name) {
+				tag.Workers, tag.Slots = tag.Workers+1, tag.Slots+w.Slots
+			}
+		}
+		fleet.Tags = append(fleet.Tags, tag)
+	}
+	return leader.Reply{Fleet: fleet}, nil
+}

@@ -1,0 +1,174 @@
+package dispatcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// surveyTries allows for an owner that replaces its checkpoints while they are being read.
+const surveyTries = 5
+
+// survey is a term before it has written anything, with the lakes as they were found.
+type survey struct {
+	*term
+	takesOver bool
+	// lakes leaves out those that cannot be reached, which are compared once they can.
+	lakes []ownership.Lake
+	seen  map[string]seen
+	// afresh says that the lakes were emptied together with the log, so that nothing is carried on.
+	afresh  bool
+	warning string
+}
+
+// survey reads the stores. Unless the term only reads, it refuses stores that are not this log's to write.
+func (d *Dispatcher) survey(ctx context.Context, first bool) (*survey, error) {
+	t, err := d.recover(ctx)
+	for try := 1; errors.Is(err, storage.ErrNotFound) && try < surveyTries; try++ {
+		t, err = d.recover(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s := &survey{term: t, seen: map[string]seen{}, takesOver: d.TakeOver && first || !d.Sole && d.AcceptEmptyLog && t.origin == emptyLog}
+	if err := s.judgeLog(ctx); err != nil {
+		return nil, err
+	}
+	for _, name := range d.Lakes.Names() {
+		found, known, err := t.inspect(ctx, name)
+		switch {
+		case err == nil:
+			s.lakes, s.seen[name] = append(s.lakes, found), known
+		case ownership.IsRefusal(err) && !d.ReadOnly:
+			return nil, err
+		case ownership.IsRefusal(err):
+			t.comparisons.setFault(name, err.Error())
+		default:
+			d.Logger.Info("a lake cannot be compared with the log yet", zap.Error(err))
+		}
+	}
+	if err := s.judgeLakes(); err != nil {
+		return nil, err
+	}
+	if t.origin == emptyLog {
+		err = s.judgeEmptyLog(ctx)
+	}
+	return s, err
+}
+
+func refusal(cause, fix string) error { return &jobs.Failure{Message: cause, Fix: fix} }
+
+func (s *survey) judgeLog(ctx context.Context) error {
+	switch fleets, err := s.belongsToFleet(ctx); {
+	case err != nil:
+		return err
+	case s.takesOver || s.ReadOnly:
+	case s.Sole && fleets:
+		return refusal("the default storage belongs to a fleet, so this checkout can only read it",
+			"send the command to the fleet with --server, or use a storage and a catalog of your own; if the fleet is gone for good, run `millrace take-over`")
+	case !s.Sole && s.origin == otherLog:
+		return refusal("the default storage has been taken over by another event log, so this one is out of date",
+			"point --nats at the server that holds that log; or to carry on from its last checkpoint, stop it and start one dispatcher with --take-over")
+	}
+	if s.origin == behindLog && s.Turns == nil {
+		s.warning = "the event log has lost its tail: carrying on from the last checkpoint; set sync_interval to always on the NATS servers"
+	}
+	return nil
+}
+
+func (s *survey) belongsToFleet(ctx context.Context) (bool, error) {
+	if s.owner != nil || !s.Sole {
+		return s.owner != nil && s.owner.Fleet, nil
+	}
+	// A storage of the first format has no record of its owner, but each run names its worker.
+	latest, err := s.History.List(ctx, history.Filter{Status: jobs.StatusSucceeded, Limit: 1})
+	return len(latest) > 0 && latest[0].Worker != leader.LocalWorker && s.planner.Position > 0, err
+}
+
+// judgeLakes leaves a term that only reads with the lakes that are its own, and a fault for each of the others.
+func (s *survey) judgeLakes() (first error) {
+	s.lakes = slices.DeleteFunc(s.lakes, func(found ownership.Lake) bool {
+		err := s.judgeLake(found)
+		if err != nil && s.ReadOnly {
+			s.comparisons.setFault(found.Name, err.Error())
+		} else if first == nil {
+			first = err
+		}
+		return err != nil
+	})
+	return first
+}
+
+func (s *survey) judgeLake(found ownership.Lake) error {
+	var recorded ownership.Binding
+	if s.owner != nil {
+		recorded = s.owner.Lakes[found.Name]
+	}
+	// A fleet's settings are changed on purpose, as after a failover, and its log cannot have been copied along with them.
+	moved := !s.Sole && s.origin == ownLog && found.HeldBy(recorded)
+	if s.takesOver {
+		return nil
+	} else if err := found.Refusal(); err != nil && !moved {
+		return err
+	}
+	known, written := s.seen[found.Name].Lake, s.planner.LastWritten(found.Name)
+	likely, surely := found.Replaces(recorded)
+	// Only the checkout that had the last turn can tell its own SQLite file from another machine's at the same path.
+	isOurs := s.origin == ownLog || s.Turns == nil || found.IsOnServer()
+	switch {
+	case written == 0:
+	case !known.Compared && found.Chain.Newest.ID < written && (s.origin != emptyLog || s.Turns != nil),
+		!known.Compared && s.origin == behindLog && !isOurs,
+		known.Catalog != "" && known.Catalog != found.ID && !surely && (!likely || s.origin != ownLog):
+		return refusal(fmt.Sprintf("the cursors and inboxes in the default storage belong with another catalog of the lake %s than %s", found.Name, found.Catalog),
+			"give these settings a default storage or a workspace id of their own; if this catalog is to replace the other, "+ownership.TakeOver)
+	case !isOurs && !found.Chain.HasAll(known.Snapshots()):
+		return refusal(fmt.Sprintf("the lake %s can only be read here: another copy of this workspace has written it since its catalog %s was copied", found.Name, found.Catalog),
+			"write from the other copy; if this one is to replace it, "+ownership.TakeOver)
+	}
+	return nil
+}
+
+// judgeEmptyLog carries on from the last checkpoint, unless the lakes that its pipelines wrote have been emptied too.
+func (s *survey) judgeEmptyLog(ctx context.Context) error {
+	if s.ReadOnly && s.owner != nil {
+		return nil
+	}
+	used, err := s.LakeUsed(ctx)
+	if err != nil {
+		return err
+	}
+	used = used || s.planner.HasStateBeyondLakes()
+	replaced := slices.ContainsFunc(s.lakes, func(found ownership.Lake) bool {
+		known := s.seen[found.Name]
+		return known.Last() > 0 && known.Catalog != found.ID
+	})
+	switch {
+	case !used && (s.owner == nil || replaced && !s.takesOver):
+		s.planner, s.journal, s.afresh = planner.New(s.log.ID()), segment{}, true
+		clear(s.seen)
+	case !s.AcceptEmptyLog && !s.takesOver && (used || s.planner.HasInputs()):
+		return fatalError{ErrEmptyLog}
+	case !used || s.Turns != nil && s.owner != nil:
+	case s.planner.Position == 0:
+		s.warning = "the event log is empty beside a used lake, and there is no checkpoint: scripts start without their cursors"
+	default:
+		s.warning = "the event log is empty beside a used lake or storage: carrying on from the last checkpoint"
+	}
+	return nil
+}
+
+// checksFiles is true where the storage may be older than the catalog, or another's.
+func (s *survey) checksFiles(found ownership.Lake) bool {
+	return !s.ReadOnly && (s.takesOver || s.origin != ownLog && found.Chain.Newest.ID > s.seen[found.Name].Last())
+}

@@ -1,0 +1,169 @@
+package dispatcher
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+const (
+	sweepEvery = 24 * time.Hour
+	// sweptMarker is an object whose age tells a short-lived local process whether a sweep is due.
+	sweptMarker = "swept"
+	// objectGrace protects objects that a running script has written and not yet reported.
+	objectGrace = 24 * time.Hour
+)
+
+func (t *term) keepTidy(ctx context.Context) {
+	shelf := t.Shelves.Checkpoints
+	for {
+		marker, err := shelf.Store.Stat(ctx, shelf.Prefix+sweptMarker)
+		if errors.Is(err, storage.ErrNotFound) || err == nil && time.Since(marker.Modified) > min(sweepEvery, t.Retention) {
+			if err = t.sweep(ctx, time.Now()); err == nil {
+				err = shelf.Write(ctx, sweptMarker, nil)
+			}
+		}
+		if err != nil && ctx.Err() == nil {
+			t.Logger.Warn("old runs were not removed", zap.Error(err))
+		}
+		if !pause(ctx, time.Hour) {
+			return
+		}
+	}
+}
+
+// sweep removes runs and objects older than the retention, unless live state or a kept run refers to them.
+func (t *term) sweep(ctx context.Context, now time.Time) error {
+	var live planner.References
+	if err := t.read(func() { live = t.planner.References() }); err != nil {
+		return err
+	}
+	if _, err := t.checkOwner(ctx); err != nil {
+		return err
+	}
+	if err := t.recorder.flush(ctx); err != nil {
+		return err
+	}
+	if err := t.History.Expire(ctx, now.Add(-t.Retention), live.Runs); err != nil {
+		return err
+	}
+	old, err := t.oldObjects(ctx, now)
+	if err != nil || len(old.keys) == 0 {
+		return err
+	}
+	for _, id := range live.Deployments {
+		old.spare(t.Shelves.Deployments.Prefix + id)
+	}
+	for _, inputs := range live.Inputs {
+		old.spareInputs(inputs)
+	}
+	if err := t.History.Each(ctx, old.spareRun); err != nil {
+		return err
+	}
+	for key := range old.keys {
+		if strings.HasPrefix(key, t.Shelves.Uploads.Prefix) {
+			if mark, err := t.Shelves.Uploads.Store.Stat(ctx, strings.TrimSuffix(key, storage.SentAgain)+storage.SentAgain); err == nil && now.Sub(mark.Modified) < objectGrace {
+				continue
+			}
+		}
+		if err := t.Shelves.Logs.Store.Delete(ctx, key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// doomed holds keys of the default storage. Starting from the old ones keeps it small, however many runs are kept.
+type doomed struct {
+	shelves storage.Shelves
+	keys    map[string]bool
+}
+
+func (t *term) oldObjects(ctx context.Context, now time.Time) (doomed, error) {
+	s := t.Shelves
+	old := doomed{shelves: s, keys: map[string]bool{}}
+	for _, shelf := range []storage.Shelf{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Batches, s.Spares, s.Partial, s.Checkpoints, s.Journal} {
+		cutoff, prefixes := now.Add(-max(t.Retention, objectGrace)), []string{""}
+		switch shelf.Prefix {
+		case s.Spares.Prefix, s.Partial.Prefix:
+			cutoff = now.Add(-objectGrace)
+		case s.Batches.Prefix:
+			prefixes = daysUpTo(cutoff)
+		}
+		for _, prefix := range prefixes {
+			found, err := shelf.List(ctx, prefix)
+			if err != nil {
+				return old, err
+			}
+			for _, info := range found {
+				ownCheckpoint := shelf.Prefix == s.Checkpoints.Prefix && (strings.HasPrefix(info.Key, t.checkpoints.log.String()) || info.Key == ownership.OwnerName)
+				if !info.Modified.After(cutoff) && !ownCheckpoint {
+					old.keys[shelf.Prefix+info.Key] = true
+				}
+			}
+		}
+	}
+	return old, nil
+}
+
+// daysUpTo gives prefixes that cover the names which begin with a date of the ten years up to a time.
+func daysUpTo(last time.Time) (prefixes []string) {
+	year, month, day := last.UTC().Date()
+	for y := year - 10; y < year; y++ {
+		prefixes = append(prefixes, fmt.Sprintf("%d-", y))
+	}
+	for m := time.January; m < month; m++ {
+		prefixes = append(prefixes, fmt.Sprintf("%d-%02d-", year, m))
+	}
+	for d := 1; d <= day; d++ {
+		prefixes = append(prefixes, fmt.Sprintf("%d-%02d-%02d", year, month, d))
+	}
+	return prefixes
+}
+
+func (k doomed) spare(key string) { delete(k.keys, key) }
+
+func (k doomed) spareRun(r jobs.Run) {
+	k.spare(k.shelves.Deployments.Prefix + r.Deployment)
+	for attempt := 1; attempt <= r.Attempts; attempt++ {
+		k.spare(k.shelves.Logs.Prefix + storage.LogName(r.ID, attempt))
+	}
+	k.spareInputs(r.Inputs)
+}
+
+func (k doomed) spareInputs(inputs jobs.Inputs) {
+	batches := []*jobs.Batch{inputs.Call}
+	for _, version := range inputs.Batches() {
+		batches = append(batches, version.Batch)
+	}
+	for _, batch := range batches {
+		for i := 0; batch != nil && i < len(batch.Parts); i++ {
+			k.spare(k.shelves.Batches.Prefix + batch.Parts[i])
+		}
+	}
+	for i := 0; inputs.Call != nil && i < len(inputs.Call.Uploads); i++ {
+		k.spare(inputs.Call.Uploads[i])
+	}
+	if inputs.Version != nil {
+		k.spare(inputs.Version.Copy)
+	}
+	for _, version := range inputs.With {
+		k.spare(version.Copy)
+	}
+	for _, arg := range inputs.Args {
+		var upload struct{ S3 string }
+		if json.Unmarshal(arg, &upload) == nil {
+			k.spare(upload.S3)
+		}
+	}
+}

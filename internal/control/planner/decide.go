@@ -1,0 +1,131 @@
+package planner
+
+import (
+	"cmp"
+	"fmt"
+	"hash/fnv"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// maxLosses is how many attempts in a row may be lost before the job is blamed.
+const maxLosses = 5
+
+// Decide applies every decision that is due at the given time, and returns them for the log.
+func (p *Planner) Decide(now time.Time, mode status.Mode) ([]jobs.Event, error) {
+	var made []jobs.Event
+	var refusal error
+	decide := func(e jobs.Event) {
+		if err := p.Apply(now, e); err != nil {
+			refusal = fmt.Errorf("the planner refused its own decision: %w", err)
+		}
+		made = append(made, e)
+	}
+	for _, id := range sortedKeys(p.undecided) {
+		if e, ok := p.verdict(p.Runs[id], now, mode); ok {
+			decide(e)
+		}
+	}
+	for _, e := range p.timersDue(now, mode) {
+		decide(e)
+	}
+	for mode.Start && len(p.candidates) > 0 && refusal == nil {
+		for _, v := range p.takeCandidates() {
+			if e, ok := p.next(v, now); ok {
+				decide(e)
+			}
+		}
+	}
+	return made, refusal
+}
+
+// takeCandidates gives ancestors first, so that a skip releases its descendants in the same pass.
+// Before them come the loaders of a backfill's batches, or its extractor would take every place.
+func (p *Planner) takeCandidates() []*vertex {
+	taken := make([]*vertex, 0, len(p.candidates))
+	for script := range p.candidates {
+		taken = append(taken, p.graph.vertices[script])
+	}
+	p.candidates = set{}
+	place := func(v *vertex) int {
+		if n := p.Nodes[v.Path]; n != nil && n.nextItem() != nil && n.nextItem().Pace.isBackfill() {
+			return -1 - v.rank
+		}
+		return v.rank
+	}
+	slices.SortFunc(taken, func(a, b *vertex) int { return place(a) - place(b) })
+	return taken
+}
+
+// verdict says what follows an ended attempt.
+func (p *Planner) verdict(r *run, now time.Time, mode status.Mode) (jobs.Event, bool) {
+	settle := func(status jobs.Status) (jobs.Event, bool) {
+		return jobs.Event{Settled: &jobs.Settled{Run: r.ID, Status: status}}, true
+	}
+	switch {
+	case r.Ended == endedWell:
+		return settle(jobs.StatusSucceeded)
+	case r.Cancelling:
+		return settle(jobs.StatusCancelled)
+	case r.Ended == endedSplit, r.Ended == endedLost && r.Losses < maxLosses:
+		return jobs.Event{Requeued: &jobs.Requeued{Run: r.ID}}, mode.Start
+	case r.Ended == endedBadly && r.Retry != nil && r.Failures <= r.Retry.Count && !r.Failure.Permanent:
+		return jobs.Event{Deferred: &jobs.Deferred{Run: r.ID, Until: now.Add(backoff(*r.Retry, r.Failures, r.attempt()))}}, true
+	}
+	return settle(jobs.StatusFailed)
+}
+
+// backoff is the wait after the given number of failures. Jitter adds up to a
+// fifth; it comes from the attempt's name, so that a simulation repeats.
+func backoff(retry assets.Retry, failures int, attempt jobs.Attempt) time.Duration {
+	hash := fnv.New32a()
+	_, _ = hash.Write([]byte(attempt.String()))
+	jitter := 1 + float64(hash.Sum32()%1000)/5000
+	wait := float64(retry.Delay) * math.Pow(retry.Backoff, float64(failures-1)) * jitter
+	if retry.Delay == 0 {
+		return 0
+	}
+	return time.Duration(min(wait, float64(max(retry.Max, retry.Delay))))
+}
+
+// next decides about the first piece of a node's work whose turn has come.
+func (p *Planner) next(v *vertex, now time.Time) (jobs.Event, bool) {
+	delete(p.alarms, v.Path)
+	n := p.Nodes[v.Path]
+	if n == nil {
+		return jobs.Event{}, false
+	}
+	line := p.lineOf(v, now)
+	// Within a lane, nothing overtakes work that waits for an ancestor.
+	stalled := map[string]bool{}
+	for w := range n.inOrder() {
+		if stalled[w.Lane] && !w.Detached {
+			continue
+		}
+		if wait, waits := line.obstacle(w); waits {
+			if p.await(v.Path, wait); wait.kind == forAncestor {
+				stalled[w.Lane] = true
+			}
+			continue
+		}
+		id := p.runID(p.RunCount + 1)
+		if skip := p.whyNot(v, n, w); skip.Reason != "" {
+			skip.Run, skip.Script, skip.Work = id, v.Path, w.ID
+			return jobs.Event{Skipped: &skip}, true
+		}
+		reason := p.why(v, n, w)
+		if w.Revives != nil {
+			id, reason = w.Revives.ID, cmp.Or(w.Must, "retried by hand")
+		}
+		if w.Call != nil {
+			reason = w.Must
+		}
+		return jobs.Event{Queued: &jobs.Queued{Run: id, Script: v.Path, Work: w.ID, Reason: reason}}, true
+	}
+	return jobs.Event{}, false
+}

@@ -1,0 +1,244 @@
+package planner_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+func table(name string) assets.Asset  { return assets.NewTable(assets.Lake, "main", "main", name) }
+func object(name string) assets.Asset { return assets.NewObject("", name) }
+
+// step writes the table of its own name, and is triggered by the given assets.
+func step(name string, triggers ...assets.Asset) jobs.Node {
+	return jobs.Node{Path: name, Hash: "1", Tag: jobs.DefaultTag, Triggers: triggers, Writes: []assets.Asset{table(name)}}
+}
+
+// extractor lands the object of its own name.
+func extractor(name string) jobs.Node {
+	return jobs.Node{Path: name, Hash: "1", Tag: jobs.DefaultTag, Writes: []assets.Asset{object(name)}}
+}
+
+// harness plays the dispatcher: it keeps the log, and the history of runs.
+type harness struct {
+	*planner.Planner
+	t    testing.TB
+	now  time.Time
+	mode status.Mode
+	plan jobs.Plan
+
+	checkpoint []byte
+	log        [][]byte
+	runs       map[string]jobs.Run
+	order      []string
+	serial     int
+	// onRecord sees each change to a run.
+	onRecord func(before, after jobs.Run)
+}
+
+func newHarness(t testing.TB, nodes ...jobs.Node) *harness {
+	h := &harness{
+		Planner: planner.New([16]byte{1, 2, 3}), t: t, now: time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC),
+		mode: status.Mode{Start: true, Schedules: true}, runs: map[string]jobs.Run{},
+	}
+	h.save()
+	h.deploy(jobs.Plan{Nodes: nodes})
+	return h
+}
+
+func (h *harness) next() int { h.serial++; return h.serial }
+
+// try submits events as one record, and returns the first refusal.
+func (h *harness) try(events ...jobs.Event) error {
+	h.t.Helper()
+	for _, e := range events {
+		if err := h.Apply(h.now, e); err != nil {
+			return err
+		}
+	}
+	decisions, err := h.Decide(h.now, h.mode)
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	record, err := json.Marshal(jobs.Record{Time: h.now, Events: slices.Concat(events, decisions)})
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	h.log = append(h.log, record)
+	for _, r := range h.TakeEffects().Runs {
+		before, seen := h.runs[r.ID]
+		if !seen {
+			h.order = append(h.order, r.ID)
+		}
+		if h.runs[r.ID] = r; h.onRecord != nil {
+			h.onRecord(before, r)
+		}
+	}
+	return nil
+}
+
+func (h *harness) do(events ...jobs.Event) {
+	h.t.Helper()
+	if err := h.try(events...); err != nil {
+		h.t.Fatal(err)
+	}
+}
+
+func (h *harness) advance(d time.Duration) { h.now = h.now.Add(d); h.do() }
+
+func (h *harness) deploy(plan jobs.Plan) {
+	h.t.Helper()
+	plan.Deployment = fmt.Sprint("d", h.next())
+	h.plan = plan
+	h.do(jobs.Event{Deployed: &jobs.Deployed{Plan: plan}})
+}
+
+func (h *harness) save() {
+	var err error
+	if h.checkpoint, err = h.Checkpoint(); err != nil {
+		h.t.Fatal(err)
+	}
+	h.log = nil
+}
+
+// restart rebuilds the planner from the checkpoint and the log, and checks that nothing differs.
+func (h *harness) restart() {
+	h.t.Helper()
+	restored, err := planner.Restore(h.checkpoint)
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	for _, data := range h.log {
+		var record jobs.Record
+		if err := json.Unmarshal(data, &record); err != nil {
+			h.t.Fatal(err)
+		}
+		for _, e := range record.Events {
+			if err := restored.Apply(record.Time, e); err != nil {
+				h.t.Fatalf("replay refused %s: %v", data, err)
+			}
+		}
+	}
+	restored.TakeEffects()
+	want, _ := h.Checkpoint()
+	if got, _ := restored.Checkpoint(); string(got) != string(want) {
+		h.t.Fatalf("replay gave another state\n got %s\nwant %s", got, want)
+	}
+	// The rebuilt indexes must agree too: the old planner had nothing left to decide.
+	if missed, err := restored.Decide(h.now, h.mode); err != nil || len(missed) > 0 {
+		text, _ := json.Marshal(missed)
+		h.t.Fatalf("a restored planner decided %s, which the live one missed (%v)", text, err)
+	}
+	h.Planner = restored
+}
+
+// whole is a request for every node, whose roots are those with no trigger.
+func (h *harness) whole() *jobs.Requested {
+	request := &jobs.Requested{ID: fmt.Sprint("request-", h.next())}
+	for _, n := range h.plan.Nodes {
+		request.Nodes = append(request.Nodes, jobs.RequestedNode{Script: n.Path, Root: len(n.Triggers) == 0})
+	}
+	return request
+}
+
+func (h *harness) runAll() string {
+	request := h.whole()
+	h.do(jobs.Event{Requested: request})
+	return request.ID
+}
+
+func (h *harness) runOnly(script string) string {
+	id := fmt.Sprint("request-", h.next())
+	h.do(jobs.Event{Requested: &jobs.Requested{ID: id, Nodes: []jobs.RequestedNode{{Script: script, Root: true}}}})
+	return id
+}
+
+func (h *harness) runsOf(script string) (runs []jobs.Run) {
+	for _, id := range h.order {
+		if h.runs[id].Script == script {
+			runs = append(runs, h.runs[id])
+		}
+	}
+	return runs
+}
+
+func (h *harness) latest(script string) jobs.Run {
+	h.t.Helper()
+	runs := h.runsOf(script)
+	if len(runs) == 0 {
+		h.t.Fatalf("%s has no run", script)
+	}
+	return runs[len(runs)-1]
+}
+
+// expect compares the statuses of a script's runs, oldest first.
+func (h *harness) expect(script, want string) {
+	h.t.Helper()
+	var got []string
+	for _, r := range h.runsOf(script) {
+		got = append(got, string(r.Status))
+	}
+	if strings.Join(got, " ") != want {
+		h.t.Fatalf("runs of %s are %q, want %q", script, got, want)
+	}
+}
+
+func attemptOf(r jobs.Run) jobs.Attempt { return jobs.Attempt{Run: r.ID, Number: r.Attempts} }
+
+// start claims the script's queued run, as message 1.
+func (h *harness) start(script string) jobs.Attempt {
+	h.t.Helper()
+	runs := h.runsOf(script)
+	i := slices.IndexFunc(runs, func(r jobs.Run) bool { return r.Status == jobs.StatusQueued })
+	if i < 0 {
+		h.t.Fatalf("%s has no queued run: %+v", script, runs)
+	}
+	attempt := attemptOf(runs[i])
+	h.do(jobs.Event{Started: &jobs.Started{Attempt: attempt, Worker: "w", Claim: fmt.Sprint(h.next()), Message: 1}})
+	return attempt
+}
+
+func (h *harness) version(name string) jobs.Version {
+	return jobs.Version{Asset: object(name), Stamp: fmt.Sprint("v", h.next())}
+}
+
+func (h *harness) output(name string) []jobs.Output {
+	return []jobs.Output{{Asset: table(name), Snapshot: int64(h.next())}}
+}
+
+func (h *harness) finish(f jobs.Finished) { h.t.Helper(); h.do(jobs.Event{Finished: &f}) }
+
+// write runs the script, which changes its table.
+func (h *harness) write(script string) {
+	h.t.Helper()
+	h.finish(jobs.Finished{Attempt: h.start(script), Outputs: h.output(script)})
+}
+
+// idle runs the script, which changes nothing.
+func (h *harness) idle(script string) {
+	h.t.Helper()
+	h.finish(jobs.Finished{Attempt: h.start(script)})
+}
+
+func (h *harness) fail(script string) {
+	h.t.Helper()
+	h.finish(jobs.Finished{Attempt: h.start(script), Failure: &jobs.Failure{Message: "boom"}})
+}
+
+// land runs an extractor, which lands the given number of versions.
+func (h *harness) land(script string, count int) (versions []jobs.Version) {
+	h.t.Helper()
+	for range count {
+		versions = append(versions, h.version(script))
+	}
+	h.finish(jobs.Finished{Attempt: h.start(script), Versions: versions})
+	return versions
+}

@@ -1,0 +1,140 @@
+package planner
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+const (
+	alertsKept  = 500
+	detailLimit = 600
+	// longestGrace is how long the run that a freshness starts may take before its script counts as stale.
+	longestGrace = 10 * time.Minute
+)
+
+// health is each script's conditions, and the latest changes to them.
+type health struct {
+	Troubles map[string]trouble `json:"troubles,omitempty"`
+	Alerts   []jobs.Alert       `json:"alerts,omitempty"`
+	// Sent holds the number of the last alert that each receiver was sent.
+	Sent map[string]uint64 `json:"sent,omitempty"`
+}
+
+// trouble lasts from a script's first condition until it has none.
+type trouble struct {
+	Now []jobs.Condition `json:"now"`
+	// Ever holds each condition that there has been.
+	Ever []jobs.Condition `json:"ever"`
+}
+
+func (p *Planner) noteHealth(r *run) {
+	switch {
+	case r.Status == jobs.StatusSucceeded:
+		p.changeHealth(r.Script, r.ID, "", nil, jobs.Failed, jobs.Stale)
+	case r.Status == jobs.StatusFailed && r.Holds:
+		p.changeHealth(r.Script, r.ID, r.Failure.Error(), []jobs.Condition{jobs.Failed, jobs.Blocked})
+	case r.Status == jobs.StatusFailed:
+		p.changeHealth(r.Script, r.ID, r.Failure.Error(), []jobs.Condition{jobs.Failed})
+	}
+}
+
+func (p *Planner) observed(e *jobs.Observed) {
+	if e.Detail == "" {
+		p.changeHealth(e.Script, "", "", nil, e.Condition)
+	} else {
+		p.changeHealth(e.Script, "", e.Detail, []jobs.Condition{e.Condition})
+	}
+}
+
+func (p *Planner) changeHealth(script, run, detail string, begun []jobs.Condition, ended ...jobs.Condition) {
+	h := &p.Health
+	t, troubled := h.Troubles[script]
+	// A condition that comes back within one trouble is no news.
+	alert := jobs.Alert{At: p.now, Script: script, Run: run, Detail: strings.ToValidUTF8(detail[:min(len(detail), detailLimit)], "")}
+	t.Now = slices.DeleteFunc(t.Now, func(c jobs.Condition) bool { return slices.Contains(ended, c) || slices.Contains(begun, c) })
+	for _, c := range begun {
+		if t.Now = append(t.Now, c); !slices.Contains(t.Ever, c) {
+			t.Ever, alert.Conditions = append(t.Ever, c), append(alert.Conditions, c)
+		}
+	}
+	switch {
+	case len(t.Now) > 0:
+		fill(&h.Troubles)
+		h.Troubles[script] = t
+	case troubled:
+		delete(h.Troubles, script)
+		alert.Conditions, alert.Ended = []jobs.Condition{jobs.Recovered}, t.Ever
+	}
+	if len(alert.Conditions) > 0 {
+		alert.Number = p.Position
+		h.Alerts = append(slices.Clip(h.Alerts[max(0, len(h.Alerts)+1-alertsKept):]), alert)
+	}
+}
+
+func (p *Planner) alerted(e *jobs.Alerted) {
+	fill(&p.Health.Sent)
+	p.Health.Sent[e.Receiver] = max(p.Health.Sent[e.Receiver], e.Through)
+}
+
+// Unsent lists the kept alerts that a receiver has not been sent. known is false for one that has never been noted.
+func (p *Planner) Unsent(receiver string) (alerts []jobs.Alert, known bool) {
+	through, known := p.Health.Sent[receiver]
+	all := p.Health.Alerts
+	first := len(all)
+	for first > 0 && all[first-1].Number > through {
+		first--
+	}
+	return slices.Clone(all[first:]), known
+}
+
+// Has reports whether a script has a condition.
+func (p *Planner) Has(script string, c jobs.Condition) bool {
+	return slices.Contains(p.Health.Troubles[script].Now, c)
+}
+
+// Vitals are what the metrics say of a script.
+type Vitals struct {
+	Conditions []jobs.Condition
+	Succeeded  time.Time
+}
+
+// Vitals describes each deployed script that has run, or has a condition.
+func (p *Planner) Vitals() map[string]Vitals {
+	all := map[string]Vitals{}
+	for script := range p.graph.vertices {
+		v := Vitals{Conditions: slices.Clone(p.Health.Troubles[script].Now)}
+		if n := p.Nodes[script]; n != nil {
+			v.Succeeded = n.Succeeded
+		}
+		if len(v.Conditions) > 0 || !v.Succeeded.IsZero() {
+			all[script] = v
+		}
+	}
+	return all
+}
+
+// Observe gives the events that would bring the conditions up to date. blocked says, by script, what outside the log holds it up.
+func (p *Planner) Observe(now time.Time, mode status.Mode, blocked map[string]string) (changes []jobs.Event) {
+	for _, v := range p.graph.ranked {
+		n, details := p.Nodes[v.Path], map[jobs.Condition]string{jobs.Blocked: cmp.Or(blocked[v.Path], strings.Join(p.lossesOf(v), "; "))}
+		if n != nil && n.Held != nil {
+			details[jobs.Blocked] = fmt.Sprintf("the run %.8s holds its inbox", n.Held.ID)
+		}
+		if n != nil && v.Freshness > 0 && n.RanHash != "" && now.Sub(n.Succeeded) > v.Freshness+min(v.Freshness, longestGrace) {
+			details[jobs.Stale] = fmt.Sprintf("its last success was at %s, and its freshness is %s", n.Succeeded.Format(time.RFC3339), v.Freshness)
+		}
+		for _, c := range []jobs.Condition{jobs.Blocked, jobs.Stale} {
+			// Freshness is only kept up while schedules are.
+			if p.Has(v.Path, c) != (details[c] != "") && (c != jobs.Stale || mode.Ticks(v.Path)) {
+				changes = append(changes, jobs.Event{Observed: &jobs.Observed{Script: v.Path, Condition: c, Detail: details[c]}})
+			}
+		}
+	}
+	return changes
+}

@@ -1,0 +1,153 @@
+package planner
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Lake is how far the log has seen a lake's catalog.
+type Lake struct {
+	Catalog string `json:"catalog,omitempty"`
+	// Base is the newest snapshot at the first comparison. The journal has every commit that was reported since.
+	Base jobs.Snapshot `json:"base"`
+	// Newest is that at the latest comparison. A catalog that has it has all the commits that were compared.
+	Newest jobs.Snapshot `json:"newest"`
+	// Compared is false until there has been one.
+	Compared bool `json:"compared,omitempty"`
+	// Reported are the commits that no comparison has covered.
+	Reported []jobs.Commit `json:"reported,omitempty"`
+}
+
+// Snapshots are those that a catalog which has lost nothing has.
+func (l Lake) Snapshots() []jobs.Snapshot {
+	snapshots := []jobs.Snapshot{l.Newest}
+	for _, commit := range l.Reported {
+		snapshots = append(snapshots, commit.Snapshot)
+	}
+	return snapshots
+}
+
+// Last is the highest snapshot that the log knows, or 0.
+func (l Lake) Last() int64 {
+	last := l.Newest.ID
+	for _, commit := range l.Reported {
+		last = max(last, commit.Snapshot.ID)
+	}
+	return last
+}
+
+func lakeOf(asset assets.Asset) string {
+	if asset.Kind != assets.Lake {
+		return ""
+	}
+	name, _, _ := asset.Table()
+	return name
+}
+
+func (p *Planner) noteCommit(r *run, output jobs.Output) {
+	if output.Snapshot == 0 {
+		return
+	}
+	commit := jobs.Commit{Table: output.Asset, Snapshot: jobs.Snapshot{ID: output.Snapshot, Run: r.ID}, Script: r.Script, Position: p.Position}
+	l := p.Lakes[lakeOf(output.Asset)]
+	l.Reported = append(slices.Clip(l.Reported), commit)
+	p.Lakes[lakeOf(output.Asset)], p.effects.Commits = l, append(p.effects.Commits, commit)
+}
+
+func (p *Planner) compared(e *jobs.Compared) error {
+	l := p.Lakes[e.Lake]
+	l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c jobs.Commit) bool { return c.Position <= e.Through })
+	if e.Rewind != nil {
+		if err := p.rewound(e.Lake, e.Rewind, l.Reported); err != nil {
+			return err
+		}
+	}
+	for table, file := range e.Damaged {
+		p.Losses[table] = fmt.Sprintf("its file %s is gone from the storage", file)
+	}
+	if !l.Compared || e.Rewind != nil && e.Rewind.Beyond {
+		l.Base = e.Newest
+	}
+	l.Catalog, l.Newest, l.Compared = e.Catalog, e.Newest, true
+	p.Lakes[e.Lake] = l
+	return nil
+}
+
+// required gives the snapshots without which a run must not commit: a lost
+// commit of its script is made again first, or it would undo the run's newer rows.
+func (p *Planner) required(r *run) (required map[string][]jobs.Snapshot) {
+	for name, l := range p.Lakes {
+		l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c jobs.Commit) bool { return c.Script != r.Script && r.Script != jobs.UpkeepScript })
+		if l.Last() > 0 {
+			fill(&required)
+			required[name] = l.Snapshots()
+		}
+	}
+	return required
+}
+
+// LastWritten is the highest snapshot of a lake that any part of the state knows, also of one that was never compared.
+func (p *Planner) LastWritten(lake string) int64 {
+	if l := p.Lakes[lake]; l.Compared {
+		return l.Last()
+	}
+	last := p.Lakes[lake].Last()
+	for asset, snapshot := range p.Snapshots {
+		if lakeOf(asset) == lake {
+			last = max(last, snapshot)
+		}
+	}
+	for asset := range p.Changes {
+		if lakeOf(asset) == lake {
+			last = max(last, 1)
+		}
+	}
+	return last
+}
+
+// LakeStatus leaves out the Fault, which is not in the log.
+func (p *Planner) LakeStatus(lake string) status.LakeStatus {
+	status := status.LakeStatus{Losses: maps.Clone(p.Losses)}
+	maps.DeleteFunc(status.Losses, func(table assets.Asset, _ string) bool { return lakeOf(table) != lake })
+	for _, script := range p.WritersOf(lake) {
+		status.Redoing += p.redoing(p.Nodes[script])
+	}
+	return status
+}
+
+// WritersOf lists the scripts that are known to write a lake.
+func (p *Planner) WritersOf(lake string) (scripts []string) {
+	for _, v := range p.graph.ranked {
+		if slices.ContainsFunc(v.Writes, func(a assets.Asset) bool { return lakeOf(a) == lake }) {
+			scripts = append(scripts, v.Path)
+		}
+	}
+	return scripts
+}
+
+// lossesOf describes the blocked tables that a script writes or reads.
+func (p *Planner) lossesOf(v *vertex) (losses []string) {
+	for _, table := range slices.SortedFunc(maps.Keys(p.Losses), assets.Compare) {
+		if slices.ContainsFunc(slices.Concat(v.Writes, v.Reads), func(a assets.Asset) bool { return a.Matches(table) }) {
+			losses = append(losses, fmt.Sprintf("%s is incomplete: %s; %s", table, p.Losses[table], LossFix(table)))
+		}
+	}
+	return losses
+}
+
+// LossFix gives the two ways to unblock a table.
+func LossFix(table assets.Asset) string {
+	return fmt.Sprintf("rebuild it with `millrace pipeline run <folder> --full-refresh`, or keep it as it is with `millrace ducklake accept-loss %s`", table)
+}
+
+// clearLosses follows a success that has made the script's table anew.
+func (p *Planner) clearLosses(v *vertex, r *run) {
+	if r.Status == jobs.StatusSucceeded && v.Managed && (r.FullRefresh || r.NewTable) && r.Reason != redoReason {
+		maps.DeleteFunc(p.Losses, func(table assets.Asset, _ string) bool { return slices.Contains(r.Produced, table) })
+	}
+}

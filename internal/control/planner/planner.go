@@ -1,0 +1,227 @@
+// Package planner says which runs are due. It is pure: Apply folds an event
+// into the state, and Decide proposes the next events for a given time. Neither
+// reads a clock, does I/O or starts a goroutine.
+package planner
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/big"
+	"time"
+
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Planner is the stored state and the indexes derived from it.
+type Planner struct {
+	state
+	graph *graph
+
+	// busy has the bit of each node, by rank, that has work.
+	busy big.Int
+	// candidates are the nodes to look at in the next Decide.
+	candidates set
+	// waiters holds the nodes last seen waiting for an ancestor, a backfill or a concurrency key.
+	waiters map[string]set
+	// alarms holds the time at which a node's debounce or concurrency window ends.
+	alarms map[string]time.Time
+	// undecided are the runs whose latest attempt has ended.
+	undecided set
+	// references counts the pieces of work that each open request waits for.
+	references map[string]int
+	// tick is the earliest tick of a schedule; it is valid while tickKnown.
+	tick      time.Time
+	tickKnown bool
+	tickMode  status.Mode
+
+	now     time.Time
+	effects Effects
+}
+
+// Effects are what the world must be told once the applied events are durable.
+type Effects struct {
+	// Runs are the records that changed, oldest change first.
+	Runs []jobs.Run
+	// Jobs are the attempts to publish.
+	Jobs []jobs.Job
+	// Stops are the running attempts to cancel.
+	Stops []jobs.Attempt
+	// Opened are the requests that began.
+	Opened []string
+	// Commits are those that runs reported, and Lost those that a catalog was found to lack.
+	Commits, Lost []jobs.Commit
+}
+
+// New returns the planner of an empty log. Run ids include logID.
+func New(logID [16]byte) *Planner {
+	p := &Planner{state: state{Format: stateFormat, LogID: logID}}
+	p.reindex()
+	return p
+}
+
+// Apply folds one event that happened at the given time. An error is a
+// refusal: the state is unchanged, and the event must not be logged.
+func (p *Planner) Apply(at time.Time, event jobs.Event) error {
+	before := p.Position
+	if p.now = at; before == 0 {
+		p.Position = firstPosition(at)
+	}
+	p.Position++
+	if err := p.fold(event); err != nil {
+		p.Position = before
+		return err
+	}
+	p.closeIdleRequests()
+	return nil
+}
+
+func (p *Planner) fold(e jobs.Event) error {
+	switch {
+	case e.Deployed != nil:
+		return p.deployed(e.Deployed)
+	case e.Requested != nil:
+		return p.requested(e.Requested)
+	case e.Cancelled != nil:
+		return p.cancelled(e.Cancelled)
+	case e.Retried != nil:
+		return p.retried(e.Retried)
+	case e.Dismissed != nil:
+		return p.dismissed(e.Dismissed)
+	case e.StateSet != nil:
+		return p.stateSet(e.StateSet)
+	case e.Writing != nil:
+		p.Writing[e.Writing.Run] = p.now
+		return nil
+	case e.Wrote != nil:
+		p.wrote(e.Wrote)
+		return nil
+	case e.Resumed != nil:
+		p.resumed()
+		return nil
+	case e.Steered != nil:
+		return p.steered(e.Steered)
+	case e.Delivered != nil:
+		return p.delivered(e.Delivered)
+	case e.Called != nil:
+		return p.called(e.Called)
+	case e.Observed != nil:
+		p.observed(e.Observed)
+		return nil
+	case e.Gapped != nil:
+		p.gapped(e.Gapped)
+		return nil
+	case e.Staged != nil:
+		p.staged(e.Staged.Source, e.Staged.Prefix)
+		return nil
+	case e.SlotReleased != nil:
+		p.slotReleased(e.SlotReleased)
+		return nil
+	case e.Compared != nil:
+		return p.compared(e.Compared)
+	case e.LossAccepted != nil:
+		delete(p.Losses, e.LossAccepted.Table)
+		return nil
+	case e.Alerted != nil:
+		p.alerted(e.Alerted)
+		return nil
+	case e.Started != nil:
+		return p.started(e.Started)
+	case e.Checkpointed != nil:
+		return p.checkpointed(e.Checkpointed)
+	case e.Finished != nil:
+		return p.finished(e.Finished)
+	case e.Lost != nil:
+		return p.lost(e.Lost)
+	case e.Ticked != nil:
+		return p.ticked(e.Ticked)
+	case e.Expired != nil:
+		return p.expired(e.Expired)
+	case e.Tended != nil:
+		return p.tended(e.Tended)
+	case e.Queued != nil:
+		return p.queued(e.Queued)
+	case e.Skipped != nil:
+		return p.skipped(e.Skipped)
+	case e.Deferred != nil:
+		return p.deferred(e.Deferred)
+	case e.Requeued != nil:
+		return p.requeued(e.Requeued)
+	case e.Settled != nil:
+		return p.settled(e.Settled)
+	}
+	return errors.New("the event is of a kind that this version does not know")
+}
+
+// TakeEffects returns the effects of the events applied since the last call.
+func (p *Planner) TakeEffects() Effects {
+	effects := p.effects
+	p.effects = Effects{}
+	return effects
+}
+
+// reindex derives everything that is not stored.
+func (p *Planner) reindex() {
+	p.fillMaps()
+	p.undecided, p.references = set{}, map[string]int{}
+	for id, r := range p.Runs {
+		p.retain(r.Requests)
+		if r.Ended != "" {
+			p.undecided.add(id)
+		}
+	}
+	for _, n := range p.Nodes {
+		for _, w := range n.waiting() {
+			p.retain(w.Requests)
+		}
+	}
+	p.rebuildGraph()
+}
+
+// rebuildGraph follows a change of the edges, after which any wait may have ended.
+func (p *Planner) rebuildGraph() {
+	p.graph = newGraph(p.Plan, p.Learned)
+	p.busy = big.Int{}
+	p.candidates, p.waiters, p.alarms, p.tickKnown = set{}, map[string]set{}, map[string]time.Time{}, false
+	for script := range p.Nodes {
+		p.touch(script)
+	}
+}
+
+// touch follows any change to a node's work.
+func (p *Planner) touch(script string) {
+	v := p.graph.vertices[script]
+	if v == nil {
+		return
+	}
+	bit := uint(0)
+	if p.Nodes[script].isBusy() {
+		bit = 1
+		p.candidates.add(script)
+	}
+	p.busy.SetBit(&p.busy, v.rank, bit)
+	p.rouse(script)
+}
+
+// rouse has the next Decide look at the nodes that waited for something.
+func (p *Planner) rouse(awaited string) {
+	for waiter := range p.waiters[awaited] {
+		p.candidates.add(waiter)
+	}
+	delete(p.waiters, awaited)
+}
+
+func (p *Planner) record(r *jobs.Run) {
+	r.Position = p.Position
+	p.effects.Runs = append(p.effects.Runs, *r)
+}
+
+// runID is a UUID, as scripts expect of WM_JOB_ID. The count comes first, from
+// a random start, so that eight characters name a run even among those of an earlier log.
+func (p *Planner) runID(count uint64) string {
+	id := p.LogID
+	count += uint64(binary.BigEndian.Uint32(id[:]) >> 1)
+	return fmt.Sprintf("%08x-%02x%02x-4%01x%02x-8%01x%02x-%x", uint32(count),
+		id[4]^byte(count>>40), id[5]^byte(count>>32), id[6]&0xf, id[7], id[8]&0xf, id[9], id[10:])
+}

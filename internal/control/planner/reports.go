@@ -1,0 +1,125 @@
+package planner
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// running returns the run of which this is the running attempt.
+func (p *Planner) running(a jobs.Attempt) (*run, error) {
+	r := p.Runs[a.Run]
+	if r == nil || r.Attempts != a.Number || r.Status != jobs.StatusRunning || r.Ended != "" {
+		return nil, status.ErrStale
+	}
+	return r, nil
+}
+
+func (p *Planner) started(e *jobs.Started) error {
+	r := p.Runs[e.Run]
+	switch {
+	case r == nil || r.Attempts != e.Number || r.Ended != "":
+		return status.ErrStale
+	case r.Status == jobs.StatusQueued:
+	case r.Status == jobs.StatusRunning && r.Claim == e.Claim:
+		return nil
+	case r.Status == jobs.StatusRunning && r.Message == e.Message:
+		return status.ErrTaken
+	default:
+		return status.ErrStale
+	}
+	r.Status, r.Worker, r.Claim, r.Message, r.Note = jobs.StatusRunning, e.Worker, e.Claim, e.Message, ""
+	if r.StartedAt.IsZero() {
+		r.StartedAt = p.now
+		// Only the first attempt may: a later one finds the write of an earlier one, and reads nothing.
+		if r.Attempts == 1 {
+			p.absorbChanges(r, p.Nodes[r.Script])
+			p.touch(r.Script)
+		}
+	}
+	p.record(&r.Run)
+	return nil
+}
+
+func (p *Planner) checkpointed(e *jobs.Checkpointed) error {
+	r, err := p.running(e.Attempt)
+	if err != nil || e.Count <= r.Checkpoints {
+		return err
+	}
+	if cycle := p.closesCycle(r, nil, e.Versions); cycle != "" {
+		return errors.New(cycle)
+	}
+	r.Checkpoints, r.Losses, r.Afresh = e.Count, 0, false
+	p.node(r.Script).Cursor = cursor(e.State)
+	p.advance(r, e.Done, false)
+	produced := len(r.Produced)
+	for _, version := range e.Versions {
+		p.land(r, version)
+	}
+	if len(r.Produced) != produced {
+		p.record(&r.Run)
+	}
+	return nil
+}
+
+func (p *Planner) finished(e *jobs.Finished) error {
+	r, err := p.running(e.Attempt)
+	if err != nil {
+		return err
+	}
+	r.Failure, r.Result, r.Rows, r.Note, r.NewTable = e.Failure, e.Result, e.Rows, e.Note, e.NewTable
+	r.Losses, r.Unreported = 0, false
+	if cycle := p.closesCycle(r, e.Outputs, e.Versions); cycle != "" && r.Failure == nil {
+		r.Failure = &jobs.Failure{Message: cycle, Fix: "remove the write, or an `on` line of the cycle", Permanent: true}
+	}
+	for _, output := range e.Outputs {
+		p.produce(r, output)
+	}
+	for _, seen := range e.Seen {
+		if seen.Snapshot > p.Snapshots[seen.Asset] {
+			p.announce(r, seen)
+		}
+	}
+	if r.Failure == nil {
+		for _, version := range e.Versions {
+			p.land(r, version)
+		}
+		p.end(r, endedWell)
+		return nil
+	}
+	if !r.Cancelling && p.split(r) {
+		p.end(r, endedSplit)
+		return nil
+	}
+	p.advance(r, e.Done, e.Stuck)
+	r.Failures++
+	p.end(r, endedBadly)
+	return nil
+}
+
+func (p *Planner) lost(e *jobs.Lost) error {
+	r, err := p.running(e.Attempt)
+	if err != nil {
+		return err
+	}
+	if !e.Blameless {
+		if e.Message != 0 && e.Message != r.Message {
+			// A spare copy of the job came back, which says nothing about the worker.
+			return status.ErrStale
+		}
+		r.Losses++
+		p.split(r)
+	}
+	r.Unreported = true
+	r.Status, r.Note = jobs.StatusRetrying, fmt.Sprintf("attempt %d was lost with its worker", r.Attempts)
+	p.record(&r.Run)
+	p.end(r, endedLost)
+	return nil
+}
+
+func (p *Planner) end(r *run, how ending) {
+	r.Ended = how
+	p.undecided.add(r.ID)
+}

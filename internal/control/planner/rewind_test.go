@@ -1,0 +1,89 @@
+package planner_test
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// rewind is the event for a catalog that has lost all the commits that were reported so far.
+func (h *harness) rewind() jobs.Event {
+	lost := &jobs.Rewind{Lost: h.Lakes["main"].Reported, Runs: map[string]jobs.Run{}}
+	for _, commit := range lost.Lost {
+		lost.Runs[commit.Snapshot.Run] = h.runs[commit.Snapshot.Run]
+	}
+	return jobs.Event{Compared: &jobs.Compared{Lake: "main", Through: h.Position, Rewind: lost}}
+}
+
+func loaderAndTotal(t *testing.T) *harness {
+	load, total := step("load", object("extract")), step("total", table("load"))
+	load.Managed, total.Managed, total.Replaces = true, true, true
+	return newHarness(t, extractor("extract"), load, total)
+}
+
+func TestLostInputsAreLoadedAheadOfTheRunThatWasUnderWay(t *testing.T) {
+	h := loaderAndTotal(t)
+	request := h.runAll()
+	versions := h.land("extract", 4)
+	h.write("load")
+	h.write("load")
+	third := h.start("load")
+	if assignment, _ := h.Assignment(third); len(assignment.Requires["main"]) != 3 {
+		t.Fatalf("the attempt requires %v, and not both commits of its script", assignment.Requires)
+	}
+	h.do(h.rewind())
+	h.restart()
+	if err := h.try(jobs.Event{Finished: &jobs.Finished{Attempt: third}}); !errors.Is(err, status.ErrStale) {
+		t.Fatalf("the report of the withdrawn attempt gave %v", err)
+	}
+	var loaded []jobs.Version
+	for range versions {
+		job := h.Jobs(jobs.StatusQueued)[0]
+		h.do(jobs.Event{Started: &jobs.Started{Attempt: job.Attempt, Claim: "c"}})
+		loaded = append(loaded, *h.runs[job.Run].Version)
+		h.finish(jobs.Finished{Attempt: job.Attempt, Outputs: h.output("load")})
+	}
+	if !slices.Equal(loaded, versions) {
+		t.Errorf("loaded %v, want %v", loaded, versions)
+	}
+	h.write("total")
+	h.expect("total", "succeeded")
+	if r := h.runs[third.Run]; h.IsOpen(request) || r.Status != jobs.StatusSucceeded || r.Attempts != 2 || h.LakeStatus("main").Redoing != 0 {
+		t.Errorf("the withdrawn run is %+v, and the lake %+v", r, h.LakeStatus("main"))
+	}
+}
+
+func TestAListOfLostCommitsIsRefusedOnceItsScriptHasReportedAnother(t *testing.T) {
+	h := loaderAndTotal(t)
+	h.runAll()
+	h.land("extract", 2)
+	h.write("load")
+	stale := h.rewind()
+	h.write("load")
+	if err := h.try(stale); !errors.Is(err, planner.ErrCommittedSince) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestALostCommitWithoutAKeptInputBlocksItsTableUntilThatIsAccepted(t *testing.T) {
+	sample := step("sample")
+	sample.Managed, sample.Unversioned = true, true
+	h := newHarness(t, sample)
+	h.runAll()
+	h.write("sample")
+	h.do(h.rewind())
+	h.restart()
+	h.expect("sample", "succeeded")
+	blocked := func() string { return strings.Join(h.Standings([]string{"sample"}, h.now)["sample"].Blocked, "") }
+	if alerts := h.Observe(h.now, h.mode, nil); !strings.Contains(blocked(), "input was not kept") || len(alerts) != 1 {
+		t.Fatalf("blocked by %q, with the alerts %v", blocked(), alerts)
+	}
+	if h.do(jobs.Event{LossAccepted: &jobs.LossAccepted{Table: table("sample")}}); blocked() != "" {
+		t.Errorf("still blocked by %q", blocked())
+	}
+}

@@ -1,0 +1,194 @@
+package planner
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// stateFormat is the version of a checkpoint.
+const stateFormat = 2
+
+// state is what a checkpoint holds.
+type state struct {
+	Format int      `json:"format"`
+	LogID  [16]byte `json:"log_id"`
+	// Position rises by one with each event.
+	Position uint64 `json:"position"`
+	RunCount uint64 `json:"run_count"`
+	// WorkCount numbers the pieces of work, so that a decision can name one.
+	WorkCount uint64    `json:"work_count"`
+	Plan      jobs.Plan `json:"plan"`
+	// Learned holds, for a producer, the subscribers that it reached by writes that inference missed.
+	Learned map[string][]string `json:"learned,omitempty"`
+
+	Nodes    map[string]*node    `json:"nodes,omitempty"`
+	Runs     map[string]*run     `json:"runs,omitempty"`
+	Requests map[string]*request `json:"requests,omitempty"`
+	// Closed are the latest requests to end, so that a repeat of one is ignored.
+	Closed []string `json:"closed,omitempty"`
+	// Ticks holds the time up to which each schedule has been served.
+	Ticks map[string]time.Time `json:"ticks,omitempty"`
+	// Snapshots and Landings cover only the assets that a trigger names, which bounds them.
+	Snapshots map[assets.Asset]int64        `json:"snapshots,omitempty"`
+	Landings  map[assets.Asset]jobs.Landing `json:"landings,omitempty"`
+	// Changes holds the latest change to each asset that a script declares or follows.
+	Changes map[assets.Asset]status.Change `json:"changes,omitempty"`
+	// Present holds when each input of a `trigger all` node was last known to exist.
+	Present map[assets.Asset]time.Time `json:"present,omitempty"`
+	// Cooling holds, for each concurrency key, the times until which ended runs still count.
+	Cooling map[string][]time.Time `json:"cooling,omitempty"`
+	// Streaks is kept for the schedules that have handlers.
+	Streaks map[string]streak `json:"streaks,omitempty"`
+	// Writing holds the start of each change by hand that has not been reported.
+	Writing map[string]time.Time `json:"writing,omitempty"`
+	// Sources outlast their trigger files, so that one which comes back goes on where it was.
+	Sources     map[string]triggers.Progress `json:"sources,omitempty"`
+	SourceFacts map[string]sourceFacts       `json:"source_facts,omitempty"`
+	// Paused holds the names of feeds.
+	Paused map[string]bool `json:"paused,omitempty"`
+	Upkeep upkeep          `json:"upkeep,omitzero"`
+	Health health          `json:"health,omitzero"`
+	Lakes  map[string]Lake `json:"lakes,omitempty"`
+	// Losses says why each blocked table lacks commits that cannot be made again.
+	Losses map[assets.Asset]string `json:"losses,omitempty"`
+	// Journal names the journal's newest segment. It is set only in a checkpoint, and in a planner restored from one.
+	Journal string `json:"journal,omitempty"`
+	// Earlier are the deployments that a rollback can return to, oldest first.
+	Earlier []string `json:"earlier,omitempty"`
+}
+
+// ending is how an attempt ended.
+type ending string
+
+const (
+	endedWell  ending = "succeeded"
+	endedBadly ending = "failed"
+	endedLost  ending = "lost"
+	// endedSplit is the failure of several batches, of which the next attempt has only the first.
+	endedSplit     ending = "split"
+	endedCancelled ending = "cancelled"
+)
+
+// run is an unfinished run.
+type run struct {
+	jobs.Run
+	Root uint64 `json:"root"`
+	Lane string `json:"lane,omitempty"`
+	Pace pace   `json:"pace,omitzero"`
+	// LimitKey is set while the run counts against a concurrency limit.
+	LimitKey string `json:"limit_key,omitempty"`
+	// Item is the inbox item that the run loads.
+	Item uint64 `json:"item,omitempty"`
+	// Afresh hides the cursor from a full refresh, until it has stored one of its own.
+	Afresh bool          `json:"afresh,omitempty"`
+	Retry  *assets.Retry `json:"retry,omitempty"`
+	// Failures spend the retry budget. Losses count lost attempts in a row.
+	Failures int `json:"failures,omitempty"`
+	Losses   int `json:"losses,omitempty"`
+	// Unreported is set while a lost attempt may have written what nobody has reported.
+	Unreported bool `json:"unreported,omitempty"`
+
+	// Offered is when a later attempt was queued.
+	Offered     time.Time `json:"offered,omitzero"`
+	Claim       string    `json:"claim,omitempty"`
+	Message     uint64    `json:"message,omitempty"`
+	Checkpoints int       `json:"checkpoints,omitempty"`
+
+	// Ended is set from the end of an attempt until the decision about it.
+	Ended   ending    `json:"ended,omitempty"`
+	RetryAt time.Time `json:"retry_at,omitzero"`
+	// Cancelling is set once a cancel was asked for. Interrupted says that it was
+	// aimed at a whole command, so the run's inputs are set aside and not held.
+	Cancelling  bool `json:"cancelling,omitempty"`
+	Interrupted bool `json:"interrupted,omitempty"`
+}
+
+// request is an unfinished command.
+type request struct {
+	// Args has an entry for every requested node.
+	Args    map[string]jobs.Args  `json:"args,omitempty"`
+	Absent  map[assets.Asset]bool `json:"absent,omitempty"`
+	Bounded bool                  `json:"bounded,omitempty"`
+	// Blame maps each node that failed, or was skipped for a failure, to the node that failed.
+	Blame map[string]string `json:"blame,omitempty"`
+}
+
+func (s *state) fillMaps() {
+	fill(&s.Learned)
+	fill(&s.Nodes)
+	fill(&s.Runs)
+	fill(&s.Requests)
+	fill(&s.Ticks)
+	fill(&s.Snapshots)
+	fill(&s.Landings)
+	fill(&s.Changes)
+	fill(&s.Present)
+	fill(&s.Cooling)
+	fill(&s.Streaks)
+	fill(&s.Writing)
+	fill(&s.Sources)
+	fill(&s.Paused)
+	fill(&s.Lakes)
+	fill(&s.Losses)
+}
+
+func fill[K comparable, V any](m *map[K]V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+}
+
+func (s *state) node(script string) *node {
+	if s.Nodes[script] == nil {
+		s.Nodes[script] = &node{}
+	}
+	return s.Nodes[script]
+}
+
+func (r *run) attempt() jobs.Attempt { return jobs.Attempt{Run: r.ID, Number: r.Attempts} }
+
+func (r *run) job() jobs.Job { return jobs.Job{Format: jobs.Format, Attempt: r.attempt(), Tag: r.Tag} }
+
+// Checkpoint returns the state in the form that Restore reads.
+func (p *Planner) Checkpoint() ([]byte, error) { return json.Marshal(p.state) }
+
+// CheckpointWith is Checkpoint for a state whose journal ends with the named segment.
+func (p *Planner) CheckpointWith(journal string) ([]byte, error) {
+	saved := p.state
+	saved.Journal = journal
+	return json.Marshal(saved)
+}
+
+// Restore returns the planner that made the checkpoint.
+func Restore(checkpoint []byte) (*Planner, error) {
+	p := &Planner{}
+	if err := jobs.Decode(checkpoint, stateFormat, &p.state); err != nil {
+		return nil, fmt.Errorf("read checkpoint: %w", err)
+	}
+	// Format 2 only adds to format 1.
+	p.Format = stateFormat
+	p.reindex()
+	return p, nil
+}
+
+// Rebase carries the state of a lost log over to a new one.
+func (p *Planner) Rebase(logID [16]byte, now time.Time) {
+	p.LogID, p.Position = logID, max(p.Position, firstPosition(now))
+}
+
+// firstPosition starts a log's count at the clock, ahead of all that an earlier log has left in history.
+func firstPosition(now time.Time) uint64 { return uint64(max(0, now.UnixMicro())) }
+
+type set map[string]struct{}
+
+func (s set) add(member string) { s[member] = struct{}{} }
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

@@ -1,0 +1,125 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// noteChange keeps to the names in the plan, which bounds the map.
+func (p *Planner) noteChange(r *run, asset assets.Asset) {
+	change := status.Change{At: p.now, Run: r.ID}
+	if p.graph.exact[asset] != nil || p.graph.writers[asset] != nil {
+		p.Changes[asset] = change
+	}
+	if v := p.graph.vertices[r.Script]; v != nil {
+		for _, written := range v.Writes {
+			if written.Matches(asset) {
+				p.Changes[written] = change
+			}
+		}
+	}
+}
+
+// Standings describes those of the scripts that are deployed.
+func (p *Planner) Standings(scripts []string, now time.Time) map[string]status.Standing {
+	standings, unsynced := map[string]status.Standing{}, p.Unsynced()
+	for _, script := range scripts {
+		v, n := p.graph.vertices[script], p.Nodes[script]
+		if v == nil {
+			continue
+		}
+		s := status.Standing{Changes: map[assets.Asset]status.Change{}, Blocked: unsynced[script]}
+		for _, asset := range v.Writes {
+			if change, changed := p.Changes[asset]; changed {
+				s.Changes[asset] = change
+			}
+		}
+		if n == nil {
+			n = &node{}
+		} else {
+			p.describeWork(&s, v, now)
+		}
+		s.Succeeded, s.RanHash, s.Shifted = n.Succeeded, n.RanHash, p.shifted(v)
+		describeAge(&s, v, n, now)
+		s.Blocked = append(s.Blocked, p.lossesOf(v)...)
+		standings[script] = s
+	}
+	return standings
+}
+
+// shifted leaves out objects, because a later batch says nothing about the partitions that earlier ones filled.
+func (p *Planner) shifted(v *vertex) (latest time.Time) {
+	for _, input := range v.Triggers {
+		byPartition := func(feeder *vertex) bool { return feeder.Partitioned != nil && feeder.writes(input) }
+		if at := p.Changes[input].At; input.Kind != assets.Object && at.After(latest) && !slices.ContainsFunc(v.feeders, byPartition) {
+			latest = at
+		}
+	}
+	return latest
+}
+
+func addOnce(list *[]string, format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(*list, text) {
+		*list = append(*list, text)
+	}
+}
+
+func (p *Planner) describeWork(s *status.Standing, v *vertex, now time.Time) {
+	n := p.Nodes[v.Path]
+	for _, r := range p.runsOf(n) {
+		if s.Running = append(s.Running, r.ID); r.Status == jobs.StatusRetrying {
+			addOnce(&s.Waiting, "a retry: %s", r.Note)
+		}
+	}
+	line := p.lineOf(v, now)
+	for w := range n.due() {
+		if wait, waits := line.obstacle(w); !waits {
+			addOnce(&s.Stale, "work is due, and nothing is running the pipeline")
+		} else if wait.kind != forItself {
+			addOnce(&s.Waiting, "%s", wait)
+		}
+	}
+	// Only the latest few say something new.
+	for _, w := range n.Joining[max(0, len(n.Joining)-3):] {
+		if lack, culprit := p.lacks(v, w); culprit != "" {
+			addOnce(&s.Blocked, "trigger all: %s", lack)
+		} else {
+			addOnce(&s.Waiting, "all its inputs: %s", lack)
+		}
+	}
+	switch failed, hasFailed := n.Failed[""]; {
+	case n.Held != nil:
+		addOnce(&s.Blocked, "run %.8s holds its inbox of %d; retry or skip that run", n.Held.ID, len(n.Inbox))
+	case n.Parked && len(n.waiting()) > 0:
+		addOnce(&s.Stale, "an input changed, and the command that changed it stopped short of this node")
+	case len(n.Active) > 0:
+	case hasFailed:
+		addOnce(&s.Stale, "its last run, %.8s, failed", failed.Run)
+	case n.Owed[""] != nil && len(n.Joining) == 0 && !n.isBusy():
+		addOnce(&s.Stale, "%s changed after its last success", n.Owed[""].Trigger.Asset)
+	}
+	joining := set{}
+	for _, w := range n.Joining {
+		joining.add(w.Lane)
+	}
+	for _, lane := range sortedKeys(n.Owed) {
+		if _, waits := joining[lane]; lane != "" && n.Active[lane] == "" && !waits {
+			s.Behind = append(s.Behind, lane)
+		}
+	}
+}
+
+func describeAge(s *status.Standing, v *vertex, n *node, now time.Time) {
+	switch age := now.Sub(n.Succeeded); {
+	case v.Freshness == 0:
+	case n.RanHash == "":
+		addOnce(&s.Stale, "it has never succeeded, and its freshness is %s", v.Freshness)
+	case age > v.Freshness:
+		addOnce(&s.Stale, "its last success was %s ago, and its freshness is %s", age.Round(time.Second), v.Freshness)
+	}
+}

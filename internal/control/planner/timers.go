@@ -1,0 +1,158 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Wake is the next time at which Decide has work without a new event, or zero if there is none.
+func (p *Planner) Wake(mode status.Mode) time.Time {
+	wake := sooner(p.nextTick(mode), p.nextUpkeep(mode))
+	if mode.Start {
+		for _, r := range p.Runs {
+			wake = sooner(wake, r.RetryAt)
+		}
+		for _, alarm := range p.alarms {
+			wake = sooner(wake, alarm)
+		}
+	}
+	for _, v := range p.graph.perishable {
+		wake = sooner(wake, p.expiry(v, mode))
+	}
+	return wake
+}
+
+// sooner treats the zero time as never.
+func sooner(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func hasCome(t, now time.Time) bool { return !t.IsZero() && !t.After(now) }
+
+func (p *Planner) nextTick(mode status.Mode) time.Time {
+	if !p.tickKnown || p.tickMode != mode {
+		p.tick, p.tickKnown, p.tickMode = time.Time{}, true, mode
+		for _, s := range p.graph.schedules {
+			if mode.Ticks(s.Script) {
+				p.tick = sooner(p.tick, s.times.Next(p.servedUntil(s)))
+			}
+		}
+	}
+	return p.tick
+}
+
+func (p *Planner) servedUntil(s *schedule) time.Time {
+	if s.PausedUntil.After(p.Ticks[s.Path]) {
+		return s.PausedUntil
+	}
+	return p.Ticks[s.Path]
+}
+
+func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []jobs.Event) {
+	if !hasCome(p.Wake(mode), now) {
+		return nil
+	}
+	for script, alarm := range p.alarms {
+		if hasCome(alarm, now) {
+			p.candidates.add(script)
+		}
+	}
+	for _, id := range sortedKeys(p.Runs) {
+		if mode.Start && hasCome(p.Runs[id].RetryAt, now) {
+			due = append(due, jobs.Event{Requeued: &jobs.Requeued{Run: id}})
+		}
+	}
+	for _, path := range sortedKeys(p.graph.schedules) {
+		if s := p.graph.schedules[path]; mode.Ticks(s.Script) {
+			for _, at := range p.ticksDue(s, now) {
+				due = append(due, jobs.Event{Ticked: &jobs.Ticked{Schedule: path, At: at.UTC()}})
+			}
+		}
+	}
+	for _, v := range p.graph.perishable {
+		if hasCome(p.expiry(v, mode), now) {
+			due = append(due, jobs.Event{Expired: &jobs.Expired{Script: v.Path}})
+		}
+	}
+	if hasCome(p.nextUpkeep(mode), now) {
+		due = append(due, jobs.Event{Tended: &jobs.Tended{Full: now.Sub(p.Upkeep.LastFull) >= fullUpkeepEvery}})
+	}
+	return due
+}
+
+// ticksDue is the last tick that has passed, or for a partitioned script the last of each period.
+func (p *Planner) ticksDue(s *schedule, now time.Time) (ticks []time.Time) {
+	v := p.graph.vertices[s.Script]
+	for served := p.servedUntil(s); hasCome(s.times.Next(served), now) && len(ticks) < MaxPartitions; {
+		end := now
+		if v != nil && v.hasPeriods() {
+			end = sooner(now, v.Partitioned.PeriodAt(s.times.Next(served)).To.Add(-time.Nanosecond))
+		}
+		served = s.latest(served, end)
+		ticks = append(ticks, served)
+	}
+	return ticks
+}
+
+// latest is the last tick in (after, now], so that downtime costs one run. It
+// looks back in doubling steps, since a year holds millions of ticks.
+func (s *schedule) latest(after, now time.Time) (last time.Time) {
+	for span := time.Second; last.IsZero(); span *= 2 {
+		from := now.Add(-span)
+		reachedStart := !from.After(after) || span > 100*365*24*time.Hour
+		if reachedStart {
+			from = after
+		}
+		for t := s.times.Next(from); !t.IsZero() && !t.After(now); t = s.times.Next(t) {
+			last = t
+		}
+		if reachedStart {
+			break
+		}
+	}
+	return last
+}
+
+func (p *Planner) ticked(e *jobs.Ticked) error {
+	s := p.graph.schedules[e.Schedule]
+	if s == nil {
+		return fmt.Errorf("schedule %s is not deployed", e.Schedule)
+	}
+	p.Ticks[e.Schedule], p.tickKnown = e.At, false
+	v := p.graph.vertices[s.Script]
+	overlaps := func(r *run) bool { return r.Schedule == e.Schedule }
+	if v == nil || s.NoOverlap && slices.ContainsFunc(p.runsOf(p.Nodes[s.Script]), overlaps) {
+		return nil
+	}
+	// Ticks that pass while the script is busy fold into one run for each partition.
+	for _, mark := range p.demand(v, "schedule "+e.Schedule, s.Args, e.At) {
+		mark.Schedule, mark.ScheduledFor = e.Schedule, e.At
+	}
+	return nil
+}
+
+// demand makes a node run for the given time, whether or not an input changed.
+func (p *Planner) demand(v *vertex, reason string, args jobs.Args, at time.Time) (marks []*work) {
+	n := p.node(v.Path)
+	n.Parked = false
+	n.hastenInbox()
+	for _, piece := range v.spread(work{}, v.causesIn(args, at), p.now) {
+		mark := n.findMark(piece.Lane, func(w *work) bool { return w.Revives == nil && (w.Must == reason || w.onlyChange()) })
+		if mark == nil {
+			mark = p.addMark(n, work{Since: p.Position, Root: p.Position, Lane: piece.Lane})
+		}
+		mark.hasten(p.Position)
+		mark.Must, mark.Args, mark.NotBefore = reason, args, time.Time{}
+		addSlices(&mark.Inputs, piece.Slices)
+		marks = append(marks, mark)
+	}
+	p.touch(v.Path)
+	return marks
+}

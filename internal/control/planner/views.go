@@ -1,0 +1,148 @@
+package planner
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Deployment is the id of the current deployment, or empty before the first.
+func (p *Planner) Deployment() string { return p.Plan.Deployment }
+
+// Tags lists the tags that the current plan and the unfinished runs use.
+func (p *Planner) Tags() []string {
+	tags := set{jobs.DefaultTag: {}}
+	for _, n := range p.Plan.Nodes {
+		tags.add(n.Tag)
+	}
+	for _, s := range p.Plan.Schedules {
+		if s.Tag != "" {
+			tags.add(s.Tag)
+		}
+	}
+	for _, r := range p.Runs {
+		tags.add(r.Tag)
+	}
+	return sortedKeys(tags)
+}
+
+// Cursor is a script's state, or nil. known is false for a script that was never deployed.
+func (p *Planner) Cursor(script string) (value json.RawMessage, known bool) {
+	if n := p.Nodes[script]; n != nil {
+		return n.Cursor, true
+	}
+	return nil, p.graph.vertices[script] != nil
+}
+
+// HasStateBeyondLakes reports whether there are cursors or inboxes although no node writes
+// a lake, so that an empty lake does not show that the workspace was reset.
+func (p *Planner) HasStateBeyondLakes() bool {
+	for _, n := range p.Plan.Nodes {
+		if slices.ContainsFunc(n.Writes, func(a assets.Asset) bool { return a.Kind == assets.Lake }) {
+			return false
+		}
+	}
+	return p.HasInputs()
+}
+
+// HasInputs reports whether there is any cursor, inbox or position of a source.
+func (p *Planner) HasInputs() bool {
+	for _, n := range p.Nodes {
+		if n.Cursor != nil || len(n.Inbox) > 0 {
+			return true
+		}
+	}
+	return len(p.Sources) > 0
+}
+
+// Assignment describes a running attempt to its worker.
+func (p *Planner) Assignment(a jobs.Attempt) (jobs.Assignment, error) {
+	r, err := p.running(a)
+	if err != nil {
+		return jobs.Assignment{}, err
+	}
+	assignment := jobs.Assignment{
+		Attempt: a, Script: r.Script, Deployment: r.Deployment, QueuedAt: r.QueuedAt, Inputs: r.Inputs, State: p.Nodes[r.Script].Cursor,
+		Requires: p.required(r),
+	}
+	if r.Afresh {
+		assignment.State = nil
+	}
+	if v := p.graph.vertices[r.Script]; v != nil {
+		for _, trigger := range v.Triggers {
+			if landing, followed := p.Landings[trigger]; followed {
+				fill(&assignment.Landings)
+				assignment.Landings[trigger] = landing
+			}
+		}
+	}
+	return assignment, nil
+}
+
+// Wanted reports whether a worker should go on with an attempt.
+func (p *Planner) Wanted(a jobs.Attempt) bool {
+	r, err := p.running(a)
+	return err == nil && !r.Cancelling
+}
+
+// IsOpen reports whether a request still waits for work.
+func (p *Planner) IsOpen(request string) bool { return p.Requests[request] != nil }
+
+// Jobs lists the current attempt of each run with the given status.
+func (p *Planner) Jobs(status jobs.Status) []jobs.Job {
+	var found []jobs.Job
+	for _, id := range sortedKeys(p.Runs) {
+		if r := p.Runs[id]; r.Status == status && r.Ended == "" {
+			found = append(found, r.job())
+		}
+	}
+	return found
+}
+
+// Backlog returns the present counts.
+func (p *Planner) Backlog() status.Backlog {
+	backlog := status.Backlog{Runs: len(p.Runs)}
+	for script, n := range p.Nodes {
+		if n.isBusy() && len(n.Active) == 0 && p.graph.vertices[script] != nil {
+			backlog.Due++
+		}
+	}
+	return backlog
+}
+
+// References lists what live state points at, which must outlast any retention.
+type References struct {
+	Deployments, Runs []string
+	Inputs            []jobs.Inputs
+}
+
+// References returns the present ones.
+func (p *Planner) References() References {
+	refs := References{Deployments: append([]string{p.Plan.Deployment}, p.Earlier...)}
+	for _, deployments := range p.SlotDeployments() {
+		refs.Deployments = append(refs.Deployments, deployments...)
+	}
+	keep := func(r *jobs.Run) {
+		refs.Deployments = append(refs.Deployments, r.Deployment)
+		refs.Runs = append(refs.Runs, r.ID)
+		refs.Inputs = append(refs.Inputs, r.Inputs)
+	}
+	for _, r := range p.Runs {
+		keep(&r.Run)
+	}
+	for _, n := range p.Nodes {
+		if n.Held != nil {
+			keep(n.Held)
+		}
+		for _, w := range slices.Concat(n.waiting(), n.Joining) {
+			refs.Inputs = append(refs.Inputs, w.Inputs)
+		}
+	}
+	for _, landing := range p.Landings {
+		refs.Inputs = append(refs.Inputs, jobs.Inputs{Version: landing.Latest})
+	}
+	return refs
+}

@@ -1,0 +1,147 @@
+package sources
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/triggers/postgres"
+)
+
+const (
+	// measurePatience is how long a caller waits for a server, which is well within the time that a leader has to answer.
+	measurePatience = 3 * time.Second
+	measureTimeout  = 20 * time.Second
+	// removedEvery is how often a slot with no trigger is looked at unasked, to see whether it has been dropped by hand.
+	removedEvery = 10 * time.Second
+)
+
+// measurement is one look at a slot. Callers that come meanwhile share it.
+type measurement struct {
+	began time.Time
+	// failedBefore is the error of the last look, if that was slow to come. This one is then not worth a wait.
+	failedBefore string
+	done         chan struct{}
+	slot         leader.Slot
+	slow         bool
+}
+
+// Slots describes the replication slots that the log knows of, by source. It measures those that no stream is reporting on.
+func (s *Set) Slots(ctx context.Context) (map[string]leader.Slot, error) {
+	slots, deployed, err := s.loggedSlots()
+	states := s.States()
+	var unread []leader.Slot
+	for source, slot := range slots {
+		if state := states[source]; !state.Connected || state.Activity != "" {
+			unread = append(unread, slot)
+		}
+	}
+	s.measure(ctx, slots, unread, deployed, 0)
+	return slots, err
+}
+
+// RemovedSlots gives the slots that no deployed trigger reads.
+func (s *Set) RemovedSlots(ctx context.Context) ([]leader.Slot, error) {
+	slots, deployed, err := s.loggedSlots()
+	s.measure(ctx, slots, Removed(slots, deployed), deployed, removedEvery)
+	return Removed(slots, deployed), err
+}
+
+func (s *Set) loggedSlots() (slots map[string]leader.Slot, deployed []string, err error) {
+	slots = map[string]leader.Slot{}
+	_, err = s.log.Read(func(p *planner.Planner) {
+		for source, deployments := range p.SlotDeployments() {
+			_, name := kinds.SlotOf(source)
+			if slot, exists := postgres.SlotOf(name, p.Progress(source)); exists {
+				slots[source] = leader.Slot{Slot: slot, Source: source, Sequence: p.Progress(source).Sequence, Deployments: deployments}
+			}
+		}
+		for _, feed := range p.Plan.Feeds {
+			deployed = append(deployed, feed.Source)
+		}
+	})
+	return slots, deployed, err
+}
+
+// measure brings the chosen slots up to date in all, and releases those that are gone and have no trigger.
+func (s *Set) measure(ctx context.Context, all map[string]leader.Slot, chosen []leader.Slot, deployed []string, maxAge time.Duration) {
+	looks := make([]*measurement, len(chosen))
+	for i, slot := range chosen {
+		looks[i] = s.lookAt(ctx, slot, maxAge)
+	}
+	for i, slot := range chosen {
+		if slot = looks[i].await(ctx, slot); slot.Gone && !slices.Contains(deployed, slot.Source) {
+			// If this fails, the next look finds the same.
+			_ = s.log.Submit(ctx, jobs.Event{SlotReleased: &jobs.SlotReleased{Source: slot.Source, Sequence: slot.Sequence}})
+		}
+		all[slot.Source] = slot
+	}
+}
+
+func (s *Set) lookAt(ctx context.Context, slot leader.Slot, maxAge time.Duration) *measurement {
+	remote := s.log.Mode().Remote
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := &measurement{began: time.Now(), done: make(chan struct{}), slot: slot}
+	if last := s.measurements[slot.Source]; last != nil {
+		if !last.ended() || time.Since(last.began) < maxAge {
+			return last
+		}
+		if last.slow {
+			m.failedBefore = last.slot.Error
+		}
+	}
+	s.measurements[slot.Source] = m
+	go func() {
+		defer close(m.done)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), measureTimeout)
+		defer cancel()
+		gone, err := s.reach(ctx, slot, func(resource triggers.Spec) error {
+			host, err := postgres.HostOf(resource)
+			if err == nil && isRemote(host) && !remote {
+				return fmt.Errorf("%s is not on this machine, so the slot is measured only by `millrace pipeline dev --live`", host)
+			} else if err == nil {
+				m.slot.Status, err = slot.Measure(ctx, resource)
+			}
+			return err
+		})
+		if m.slot.Gone = gone; err != nil {
+			m.slot.Error, m.slow = err.Error(), time.Since(m.began) > measurePatience
+		}
+	}()
+	return m
+}
+
+func (m *measurement) ended() bool {
+	select {
+	case <-m.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// await gives the slot with what was measured of it, or else with the reason why nothing was.
+func (m *measurement) await(ctx context.Context, slot leader.Slot) leader.Slot {
+	if m.failedBefore == "" {
+		ctx, cancel := context.WithDeadline(ctx, m.began.Add(measurePatience))
+		defer cancel()
+		select {
+		case <-m.done:
+		case <-ctx.Done():
+		}
+	}
+	if slot.Measured, slot.Error = true, cmp.Or(m.failedBefore, "the server has not answered yet"); m.ended() {
+		slot.Status, slot.Error = m.slot.Status, m.slot.Error
+		// The source may have made the slot since.
+		slot.Gone = m.slot.Gone && m.slot.Sequence == slot.Sequence
+	}
+	return slot
+}

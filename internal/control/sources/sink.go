@@ -1,0 +1,92 @@
+package sources
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// Shelf keeps the parts of batches.
+type Shelf struct{ storage.Shelf }
+
+// Store implements triggers.Store.
+func (s Shelf) Store(ctx context.Context, part io.Reader) (string, error) {
+	name := partName(time.Now())
+	_, err := s.put(ctx, name, part)
+	return name, err
+}
+
+// partName puts an hour's parts in one folder, which keeps each small.
+func partName(now time.Time) string { return now.UTC().Format("2006-01-02T15") + "/" + rand.Text() }
+
+func (s Shelf) put(ctx context.Context, name string, part io.Reader) (size int64, err error) {
+	stored, err := s.Shelf.Store.Put(ctx, s.Prefix+name, part, time.Now())
+	if err != nil {
+		return 0, fmt.Errorf("store a batch: %w", err)
+	}
+	return stored.Size, nil
+}
+
+// DeliveryOf addresses a batch to its trigger's script.
+func DeliveryOf(t deploy.Trigger, batch triggers.Batch) jobs.Delivery {
+	return jobs.Delivery{Script: t.Script, Stamp: rand.Text(), Batch: jobs.Batch{Batch: batch, Kind: t.Kind}}
+}
+
+// Progress implements triggers.Sink.
+func (s *source) Progress(context.Context) (progress triggers.Progress, err error) {
+	_, err = s.set.log.Read(func(p *planner.Planner) { progress = p.Progress(s.name) })
+	s.sequence, s.resyncs, s.connectedAt = progress.Sequence, progress.Resyncs, time.Time{}
+	return progress, err
+}
+
+// HandOff implements triggers.Sink.
+func (s *source) HandOff(ctx context.Context, step triggers.Step, batches ...triggers.Batch) error {
+	event := &jobs.Delivered{Source: s.name, After: s.sequence, Step: step}
+	for _, batch := range batches {
+		i := slices.IndexFunc(s.spec.Triggers, func(t deploy.Trigger) bool { return t.Name == batch.Trigger })
+		if i < 0 {
+			return fmt.Errorf("the source has no trigger %s", batch.Trigger)
+		}
+		event.Items = append(event.Items, DeliveryOf(s.spec.Triggers[i], batch))
+	}
+	if len(batches) > 0 {
+		// From here on only the log can tell whether the parts are needed.
+		s.endStaging()
+		faults.Pass(faults.BeforeHandOff)
+	}
+	if err := s.set.log.Submit(ctx, jobs.Event{Delivered: event}); err != nil {
+		return fmt.Errorf("log a batch: %w", err)
+	}
+	if len(batches) > 0 {
+		faults.Pass(faults.AfterHandOff)
+	}
+	s.sequence++
+	s.notify(step.Notices)
+	return nil
+}
+
+// AwaitRoom implements triggers.Sink.
+func (s *source) AwaitRoom(ctx context.Context) error {
+	for ctx.Err() == nil {
+		var room bool
+		changed, err := s.set.log.Read(func(p *planner.Planner) { room = p.HasRoom(s.name) })
+		if err != nil || room {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		}
+	}
+	return ctx.Err()
+}

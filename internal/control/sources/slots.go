@@ -1,0 +1,74 @@
+package sources
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/internal/compile/values"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/triggers/postgres"
+)
+
+// Removed gives the slots that none of the sources reads, not even under another resource's name.
+func Removed(slots map[string]leader.Slot, sources []string) (removed []leader.Slot) {
+	for _, source := range slices.Sorted(maps.Keys(slots)) {
+		slot := slots[source]
+		reads := func(other string) bool {
+			_, name := kinds.SlotOf(other)
+			theirs, hasConnected := slots[other]
+			return name == slot.Name && (!hasConnected || theirs.System == slot.System)
+		}
+		if !slot.Gone && !slices.ContainsFunc(sources, reads) {
+			removed = append(removed, slot)
+		}
+	}
+	return removed
+}
+
+// DescribeRemoved says what is wrong with a slot that Removed gives, and how to mend it.
+func DescribeRemoved(slot leader.Slot) string {
+	resource, _ := kinds.SlotOf(slot.Source)
+	return fmt.Sprintf("no trigger reads the replication slot %s of %s, so Postgres keeps WAL for it until its disk is full; "+
+		"run `millrace triggers drop-slot %[1]s`, or bring the trigger back", slot.Name, resource)
+}
+
+// DropSlot succeeds if the slot is gone already.
+func (c Config) DropSlot(ctx context.Context, slot leader.Slot) error {
+	_, err := c.reach(ctx, slot, func(resource triggers.Spec) error { return slot.Drop(ctx, resource) })
+	return err
+}
+
+// reach tries the slot's resource as each deployment has it, since the current one may have changed or removed it.
+func (c Config) reach(ctx context.Context, slot leader.Slot, do func(resource triggers.Spec) error) (gone bool, err error) {
+	path, _ := kinds.SlotOf(slot.Source)
+	var mask secrets.Mask
+	var tried triggers.Spec
+	var failure error
+	for _, id := range slot.Deployments {
+		var resource triggers.Spec
+		d, err := c.Deployments.Load(ctx, id)
+		if err == nil {
+			resource, err = values.View{Store: c.Values, Deployment: d, Mask: &mask}.Resource(ctx, path)
+		}
+		if err != nil && tried == nil {
+			failure = err
+		}
+		if err != nil || slices.Equal(resource, tried) {
+			continue
+		}
+		if err = do(resource); err == nil || errors.Is(err, postgres.ErrSlotGone) {
+			return err != nil, nil
+		}
+		if tried == nil || errors.Is(failure, postgres.ErrOtherCluster) {
+			failure = err
+		}
+		tried = resource
+	}
+	return false, errors.New(mask.Text(failure.Error()))
+}

@@ -1,0 +1,154 @@
+package sources
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/internal/compile/values"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// source is one connection to an outside system, kept up.
+type source struct {
+	set  *Set
+	name string
+	spec spec
+	stop context.CancelFunc
+	mask secrets.Mask
+	// sequence is that of the progress as this source last saw or moved it.
+	sequence uint64
+	// resyncs are those that the connection began with, and connectedAt is the time of its first report.
+	resyncs     map[string]int
+	connectedAt time.Time
+
+	storing sync.Mutex
+	staging staging
+
+	mu    sync.Mutex
+	state leader.SourceState
+}
+
+func (s *source) keep(ctx context.Context) {
+	defer s.stop()
+	triggers.Keep(ctx, s, s, s.failed)
+}
+
+// Run reads the resource at each connection, so that a new password is taken up.
+func (s *source) Run(ctx context.Context, from triggers.Progress, to triggers.Sink) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the %s adapter crashed: %v", s.spec.Triggers[0].Kind, cause)
+		}
+	}()
+	s.discardAbandoned(ctx)
+	defer s.discardStaged(ctx)
+	opened, err := s.open(ctx)
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(opened.Hosts, isRemote); i >= 0 && !s.spec.Remote {
+		s.update(func(state *leader.SourceState) { state.Withheld = opened.Hosts[i] })
+		s.set.Logger.Warn(fmt.Sprintf("the trigger %s is not started, because %s is not on this machine; pass --live to read from it", s.spec.Triggers[0].Name, opened.Hosts[i]))
+	} else if opened.Source != nil {
+		return opened.Source.Run(ctx, from, to)
+	} else {
+		s.Report(triggers.Status{})
+	}
+	<-ctx.Done()
+	return nil
+}
+
+func (s *source) open(ctx context.Context) (kinds.Opened, error) {
+	view := values.View{Store: s.set.Values, Deployment: s.spec.deployment, Mask: &s.mask}
+	first, members := s.spec.Triggers[0], slices.Clone(s.spec.Members)
+	resource, err := view.Resource(ctx, first.Resource)
+	for i := 0; err == nil && i < len(members); i++ {
+		members[i].File, err = view.Resolve(ctx, members[i].File)
+	}
+	if err != nil {
+		return kinds.Opened{}, err
+	}
+	return kinds.All[first.Kind].Open(members, resource)
+}
+
+// isRemote looks no name up: whatever is not plainly this machine counts as another.
+func isRemote(host string) bool {
+	if parsed, err := url.Parse(host); err == nil && parsed.Host != "" {
+		host = parsed.Host
+	}
+	if name, _, err := net.SplitHostPort(host); err == nil {
+		host = name
+	}
+	host = strings.Trim(host, "[]")
+	return host != "localhost" && !strings.HasPrefix(host, "/") && !net.ParseIP(host).IsLoopback()
+}
+
+func (s *source) failed(err error) {
+	text := s.mask.Text(err.Error())
+	fault, known := errors.AsType[*triggers.Fault](err)
+	if known && fault.NeedsResync {
+		all := map[string]*triggers.Fault{}
+		for _, t := range s.spec.Triggers {
+			all[t.Name] = fault
+		}
+		s.logGaps(triggers.Status{Faults: all})
+	}
+	s.update(func(state *leader.SourceState) {
+		if state.Connected || state.Error != text {
+			s.set.Logger.Warn(fmt.Sprintf("%s: %s", s.spec.Triggers[0].File, text))
+		}
+		state.Connected, state.Error, state.ErrorAt, state.NeedsResync = false, text, time.Now().UTC(), known && fault.NeedsResync
+	})
+}
+
+// Report implements triggers.Sink.
+func (s *source) Report(status triggers.Status) {
+	if s.connectedAt.IsZero() {
+		s.connectedAt = time.Now()
+	}
+	s.logGaps(status)
+	s.update(func(state *leader.SourceState) {
+		for _, warning := range status.Warnings {
+			if !slices.Contains(state.Warnings, warning) {
+				s.set.Logger.Warn(fmt.Sprintf("%s: %s", s.spec.Triggers[0].File, warning))
+			}
+		}
+		for _, t := range s.spec.Triggers {
+			if fault, before := status.Faults[t.Name], state.Faults[t.Name]; fault != nil && (before == nil || *before != *fault) {
+				s.set.Logger.Warn(fmt.Sprintf("%s: %s", t.File, fault))
+				state.ErrorAt = time.Now().UTC()
+			}
+		}
+		state.Connected, state.NeedsResync, state.Status = true, false, status
+	})
+}
+
+func (s *source) update(change func(*leader.SourceState)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.state)
+}
+
+func (s *source) describe() leader.SourceState {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state
+}
+
+func (s *source) notify(notices []string) {
+	for _, notice := range notices {
+		s.set.Logger.Warn(notice, zap.String("trigger", s.spec.Triggers[0].Name))
+	}
+}

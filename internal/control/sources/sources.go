@@ -1,0 +1,198 @@
+// Package sources runs a deployment's triggers in the dispatcher that leads.
+package sources
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/deploystore"
+	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/internal/compile/values"
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// retryPause is the wait after the deployment could not be read.
+const retryPause = time.Second
+
+// Log is the leader's log, for as long as it leads.
+type Log interface {
+	// Read looks at the durable state. The channel is closed when that next changes.
+	Read(look func(*planner.Planner)) (changed <-chan struct{}, err error)
+	// Submit returns once the event is durable, or refused.
+	Submit(ctx context.Context, event jobs.Event) error
+	Mode() status.Mode
+}
+
+// Config is what sources need beside the log.
+type Config struct {
+	Deployments *deploystore.Store
+	Values      values.Store
+	Batches     storage.Shelf
+	Logger      *zap.Logger
+}
+
+// Set keeps running the sources that the log and the mode ask for.
+type Set struct {
+	Config
+	log  Log
+	wake chan struct{}
+
+	mu      sync.Mutex
+	running map[string]*source
+	// measurements holds the latest of each slot.
+	measurements map[string]*measurement
+}
+
+// New starts nothing.
+func New(config Config, log Log) *Set {
+	return &Set{Config: config, log: log, wake: make(chan struct{}, 1), running: map[string]*source{}, measurements: map[string]*measurement{}}
+}
+
+// Review has the set look again at what should run.
+func (s *Set) Review() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Run returns once the context has ended and each source has handed off what it held.
+func (s *Set) Run(ctx context.Context) {
+	var all sync.WaitGroup
+	defer all.Wait()
+	for {
+		var again <-chan time.Time
+		if wanted, err := s.wanted(ctx); err == nil {
+			s.reconcile(ctx, wanted, &all)
+		} else if ctx.Err() == nil {
+			s.Logger.Warn("triggers are as they were, because the deployment cannot be read", zap.Error(err))
+			again = time.After(retryPause)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.wake:
+		case <-again:
+		}
+	}
+}
+
+// spec is all that a running source depends on. A change to it starts the source again.
+type spec struct {
+	Triggers []deploy.Trigger
+	Members  []kinds.Member
+	Resyncs  []int
+	Remote   bool
+	// Resource is a digest of the connection's settings, which the deployment or a variable may change.
+	Resource string
+
+	deployment *deploy.Deployment
+}
+
+func (s spec) equal(other spec) bool {
+	mine, _ := json.Marshal(s)
+	theirs, _ := json.Marshal(other)
+	return slices.Equal(mine, theirs)
+}
+
+// wanted gives the sources that should run, by name. Pausing one trigger of a shared source pauses all, so that none misses anything.
+func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
+	var id string
+	var feeds map[string]status.FeedStanding
+	if _, err := s.log.Read(func(p *planner.Planner) { id, feeds = p.Deployment(), p.Feeds() }); err != nil {
+		return nil, err
+	}
+	mode := s.log.Mode()
+	if !mode.Schedules || len(feeds) == 0 {
+		return nil, nil
+	}
+	d, err := s.Deployments.Load(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	specs, paused, asked := map[string]spec{}, map[string]bool{}, map[string]bool{}
+	for _, t := range d.Triggers {
+		if !t.Enabled || kinds.All[t.Kind].Open == nil {
+			continue
+		}
+		sp := specs[t.Source]
+		sp.Triggers, sp.Members, sp.Resyncs = append(sp.Triggers, t), append(sp.Members, memberOf(d, t)), append(sp.Resyncs, feeds[t.Name].Resyncs)
+		sp.Remote, sp.deployment, sp.Resource = mode.Remote, d, s.digest(ctx, d, t)
+		specs[t.Source] = sp
+		paused[t.Source] = paused[t.Source] || feeds[t.Name].Paused
+		asked[t.Source] = asked[t.Source] || strings.HasPrefix(t.Script, mode.Prefix)
+	}
+	maps.DeleteFunc(specs, func(name string, _ spec) bool { return paused[name] || !asked[name] })
+	return specs, nil
+}
+
+// memberOf tells an adapter about a trigger and its script.
+func memberOf(d *deploy.Deployment, t deploy.Trigger) kinds.Member {
+	member := kinds.Member{Path: t.Name, File: t.Spec, Limits: t.Limits}
+	if script := d.Scripts[t.Script]; script != nil {
+		member.PerMessage, member.Typed = !script.ReadsBatches(), script.ReadsBatches() && script.Language == deploy.DuckDB
+		member.Broken = len(script.Errors) > 0
+		member.Mirror, _ = d.Mirror(script) // Its fault is among the script's errors.
+	}
+	return member
+}
+
+// reconcile waits for nothing: a source that is slow to stop holds up only its own successor.
+func (s *Set) reconcile(ctx context.Context, wanted map[string]spec, all *sync.WaitGroup) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, src := range s.running {
+		if sp, isWanted := wanted[name]; !isWanted || !sp.equal(src.spec) {
+			src.stop()
+		}
+	}
+	for name, sp := range wanted {
+		if s.running[name] != nil {
+			continue
+		}
+		src := &source{set: s, name: name, spec: sp}
+		var running context.Context
+		running, src.stop = context.WithCancel(ctx)
+		s.running[name] = src
+		all.Go(func() {
+			src.keep(running)
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			delete(s.running, name)
+			s.Review()
+		})
+	}
+}
+
+// States describes the sources that are running, by name.
+func (s *Set) States() map[string]leader.SourceState {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	states := map[string]leader.SourceState{}
+	for name, src := range s.running {
+		states[name] = src.describe()
+	}
+	return states
+}
+
+func (s *Set) digest(ctx context.Context, d *deploy.Deployment, t deploy.Trigger) string {
+	view := values.View{Store: s.Values, Deployment: d}
+	// A fault shows when the source connects.
+	resource, _ := view.Resource(ctx, t.Resource)
+	file, _ := view.Resolve(ctx, t.Spec)
+	return fmt.Sprintf("%x", sha256.Sum256(slices.Concat(resource, file)))
+}

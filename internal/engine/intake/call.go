@@ -1,0 +1,110 @@
+package intake
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/sql/sqltext"
+)
+
+const (
+	readCSV  = "read_csv"
+	readJSON = "read_json"
+	readXLSX = "read_xlsx"
+)
+
+// readers maps the functions that detect a format to the one that is called in their place.
+var readers = map[string]string{
+	readCSV: readCSV, "read_csv_auto": readCSV, readXLSX: readXLSX,
+	readJSON: readJSON, "read_json_auto": readJSON, "read_ndjson": "read_ndjson", "read_ndjson_auto": "read_ndjson",
+}
+
+var readersBySuffix = map[string]string{
+	".csv": readCSV, ".tsv": readCSV, ".json": readJSON, ".jsonl": readJSON, ".ndjson": readJSON, ".xlsx": readXLSX, ".parquet": "read_parquet",
+}
+
+// afterTable are the words that may follow a table, and are not its alias.
+var afterTable = strings.Fields(`WHERE GROUP HAVING WINDOW QUALIFY ORDER LIMIT OFFSET FETCH SELECT UNION EXCEPT INTERSECT ON USING RETURNING WHEN
+	JOIN INNER LEFT RIGHT FULL CROSS NATURAL POSITIONAL ASOF SEMI ANTI PIVOT UNPIVOT TABLESAMPLE WITH`)
+
+// Call is a place where a statement reads files whose format DuckDB would detect.
+type Call struct {
+	// Start and End are offsets in the script.
+	Start, End int
+	// Source is the expression that names the files.
+	Source sqltext.Tokens
+
+	function string
+	options  options
+	// before and after go around what stands in for the call, so that the statement still parses and the table keeps its name.
+	before, after string
+	usesFilename  bool
+}
+
+// Arguments gives the value of a $name.
+type Arguments func(name string) any
+
+// ReaderOf gives the function with which DuckDB reads a file that is named as a table, if there is one.
+func ReaderOf(name string) string {
+	return readersBySuffix[path.Ext(strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(name), ".gz"), ".zst"))]
+}
+
+// CallAt reads the call of a reader whose name is token i. It passes over one with an option that is computed.
+func CallAt(tokens sqltext.Tokens, i int, arguments Arguments) (Call, bool) {
+	if !tokens[i].IsName() || !tokens.At(i+1).Is("(") || tokens.At(i-1).Is(".", "CALL") {
+		return Call{}, false
+	}
+	function := readers[strings.ToLower(tokens[i].Value())]
+	if function == "" {
+		return Call{}, false
+	}
+	end := tokens.Skip(i + 1)
+	if end < i+4 || !tokens[end-1].Is(")") {
+		return Call{}, false
+	}
+	parts := splitAtCommas(tokens[i+2 : end-1])
+	options, known := parseOptions(parts[1:], arguments)
+	call := Call{Start: tokens[i].Offset, End: tokens[end-1].End(), Source: parts[0], function: function, options: options, usesFilename: usesFilename(tokens)}
+	return call, known && len(call.Source) > 0
+}
+
+// TableAt gives the call that DuckDB makes for the file that token i names as a table.
+func TableAt(tokens sqltext.Tokens, i int, name string) (Call, bool) {
+	call := Call{
+		Start: tokens[i].Offset, End: tokens[i].End(), Source: tokens[i : i+1],
+		function: readers[ReaderOf(name)], options: options{}, usesFilename: usesFilename(tokens),
+	}
+	switch next := tokens.At(i + 1); {
+	case tokens.At(i-1).Is("DESCRIBE", "SUMMARIZE"):
+		call.before = "FROM "
+	case tokens.At(i - 1).Is("TABLE"):
+		return Call{}, false
+	case (!next.IsName() || next.Is(afterTable...)) && !tokens.At(i-2).Is(":") && !strings.ContainsAny(name, "*?["):
+		if stem, _, _ := strings.Cut(path.Base(name), "."); stem != "" {
+			call.after = " AS " + sqltext.QuoteName(stem)
+		}
+	}
+	return call, call.function != ""
+}
+
+func (c Call) standIn(table string) string { return c.before + table + c.after }
+
+// usesFilename reports whether a statement may refer to the column of that name, which DuckDB adds unasked.
+func usesFilename(tokens sqltext.Tokens) bool {
+	i := slices.IndexFunc(tokens, func(t sqltext.Token) bool { return t.IsName() && strings.EqualFold(t.Value(), "filename") })
+	return i >= 0 && !tokens.At(i-1).Is("AS")
+}
+
+func splitAtCommas(tokens sqltext.Tokens) (parts []sqltext.Tokens) {
+	start := 0
+	for i := 0; i < len(tokens); i = tokens.Skip(i) {
+		if tokens[i].Is(",") {
+			parts, start = append(parts, tokens[start:i]), i+1
+		}
+	}
+	if start < len(tokens) {
+		parts = append(parts, tokens[start:])
+	}
+	return parts
+}

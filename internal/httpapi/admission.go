@@ -1,0 +1,208 @@
+package httpapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	// One sender gets half of each limit, so that it cannot keep out the others.
+	openRequests          = 2048
+	openRequestsPerSender = 1024
+	spooledBytes          = 2 << 30
+	spooledBytesPerSender = 1 << 30
+	// headerUnit is how many bytes of headers count as one more request.
+	headerUnit = 64 << 10
+
+	// largeBodyBytes is how much of large bodies is in memory at once. Decoding and storing one takes several times its size.
+	largeBodyBytes = 48 << 20
+	// heaviestBody is the most that one body counts for. Two such never fit together, and one need not wait until all else has ended.
+	heaviestBody = 32 << 20
+	// collectAfter is the size of body whose garbage is collected before another is let in. Left alone, the heap would double first.
+	collectAfter = 8 << 20
+	// Small bodies have a share of their own, so that they never wait behind a large one.
+	smallBody      = 1 << 20
+	smallBodyBytes = 16 << 20
+	// A storage's client buffers up to about uploadBuffer of each file that it is sending.
+	uploadBuffer = 32 << 20
+	uploadBytes  = 4 * uploadBuffer
+
+	// queueSeconds is how long a request waits for memory or for an engine.
+	queueSeconds = 60
+)
+
+// admission bounds what the requests in flight hold together.
+type admission struct {
+	requests, spooled              quota
+	small, large, uploads, engines *semaphore.Weighted
+}
+
+func (s *Server) admission() *admission {
+	s.admitOnce.Do(func() {
+		s.inFlight = &admission{
+			requests: quota{limit: openRequests, perSender: openRequestsPerSender},
+			spooled:  quota{limit: spooledBytes, perSender: spooledBytesPerSender},
+			small:    semaphore.NewWeighted(smallBodyBytes), large: semaphore.NewWeighted(largeBodyBytes),
+			uploads: semaphore.NewWeighted(uploadBytes), engines: semaphore.NewWeighted(int64(s.Confined.Slots())),
+		}
+	})
+	return s.inFlight
+}
+
+// everyone is the key under which a quota keeps its total.
+const everyone = ""
+
+// quota counts something that is refused, rather than waited for, once there is too much of it.
+type quota struct {
+	limit, perSender int64
+
+	mu   sync.Mutex
+	used map[string]int64
+}
+
+// add counts n more for a sender or for everyone, unless that is too many. A negative n gives back.
+func (q *quota) add(sender string, n int64) bool {
+	limit := q.perSender
+	if sender == everyone {
+		limit = q.limit
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.used[sender]+n > limit {
+		return false
+	}
+	if q.used == nil {
+		q.used = map[string]int64{}
+	}
+	if q.used[sender] += n; q.used[sender] == 0 {
+		delete(q.used, sender)
+	}
+	return true
+}
+
+// ticket is what one request or mail holds, until it ends. Only that request's goroutine uses it.
+type ticket struct {
+	*admission
+	ctx context.Context
+	// control is nil for a mail.
+	control *http.ResponseController
+	// privileged is set for the server's own token, which is never refused, and waits as long as it takes.
+	privileged bool
+	sender     string
+	weight     int64
+	// freeBody is set while a body is in memory.
+	freeBody func()
+	undo     []func()
+}
+
+type ticketKey struct{}
+
+func ticketOf(ctx context.Context) *ticket { return ctx.Value(ticketKey{}).(*ticket) }
+
+func busy(format string, args ...any) error {
+	return refuse(http.StatusTooManyRequests, fmt.Errorf(format+"\n  fix: send it again later", args...))
+}
+
+// withTicket counts a request for as long as next runs.
+func (s *Server) withTicket(w http.ResponseWriter, r *http.Request, next handler) error {
+	t := &ticket{admission: s.admission(), ctx: r.Context(), control: http.NewResponseController(w), privileged: s.hasOwnToken(r), weight: 1 + headerSize(r)/headerUnit}
+	defer t.end()
+	if !t.take(&t.requests, everyone, t.weight) {
+		return busy("the server has %d requests open", openRequests)
+	}
+	r = r.WithContext(context.WithValue(r.Context(), ticketKey{}, t))
+	r.Body = watchedBody{r.Body, t.control}
+	return next(w, r)
+}
+
+func headerSize(r *http.Request) int64 {
+	size := len(r.RequestURI)
+	for name, values := range r.Header {
+		for _, value := range values {
+			size += len(name) + len(value)
+		}
+	}
+	return int64(size)
+}
+
+// from counts the request against its sender, the first time that one is named.
+func (t *ticket) from(sender string) error {
+	if t.sender != "" {
+		return nil
+	}
+	if t.sender = sender; !t.take(&t.requests, sender, t.weight) {
+		return busy("%s has %d requests open", sender, openRequestsPerSender)
+	}
+	return nil
+}
+
+func (t *ticket) take(q *quota, sender string, n int64) bool {
+	if t.privileged {
+		return true
+	}
+	taken := q.add(sender, n)
+	if taken {
+		t.undo = append(t.undo, func() { q.add(sender, -n) })
+	}
+	return taken
+}
+
+// wait takes n of a semaphore, in the order of arrival. what says what is short.
+func (t *ticket) wait(of *semaphore.Weighted, n int64, what string) (release func(), err error) {
+	ctx := t.ctx
+	if !t.privileged {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, queueSeconds*time.Second)
+		defer cancel()
+	}
+	if err := of.Acquire(ctx, n); errors.Is(err, context.DeadlineExceeded) {
+		return nil, busy("the server has had no %s free for %d seconds", what, queueSeconds)
+	} else if err != nil {
+		return nil, err
+	}
+	release = sync.OnceFunc(func() { of.Release(n) })
+	t.undo = append(t.undo, release)
+	return release, nil
+}
+
+// holdBody waits until a body of that size may be in memory.
+func (t *ticket) holdBody(size int64) error {
+	share := t.large
+	if size <= smallBody {
+		share = t.small
+	}
+	release, err := t.wait(share, min(size, heaviestBody), "memory")
+	if err != nil {
+		return err
+	}
+	t.freeBody = sync.OnceFunc(func() {
+		if size >= collectAfter {
+			runtime.GC()
+		}
+		release()
+	})
+	t.undo = append(t.undo, t.freeBody)
+	return nil
+}
+
+// dropBody is for a request that goes on long after its body has been stored.
+func dropBody(r *http.Request) {
+	r.Body = http.NoBody
+	if t := ticketOf(r.Context()); t.freeBody != nil {
+		t.freeBody()
+	}
+}
+
+func (t *ticket) end() {
+	for _, undo := range slices.Backward(t.undo) {
+		undo()
+	}
+}

@@ -1,0 +1,108 @@
+package httpapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// scriptFor finds the one script of a request, and refuses it if it cannot run.
+func (s *Server) scriptFor(ctx context.Context, request api.ScriptRequest) (*deploy.Deployment, *deploy.Script, error) {
+	d, err := s.deploymentFor(ctx, request.Files)
+	if err != nil {
+		return nil, nil, err
+	}
+	script, err := d.FindScript("", request.Script)
+	if err != nil {
+		return nil, nil, badRequest(err)
+	}
+	return d, script, checkRunnable(d, script)
+}
+
+func (s *Server) backfill(r *http.Request) (any, error) {
+	ctx := r.Context()
+	request, err := readJSON[api.BackfillRequest](r)
+	if err != nil {
+		return nil, err
+	}
+	d, script, err := s.scriptFor(ctx, request.ScriptRequest)
+	if err != nil {
+		return nil, err
+	}
+	nodes := []jobs.RequestedNode{{Script: script.Path, Args: withDefaults(d, script.Path, nil)}}
+	node := &nodes[0]
+	if node.Slices, err = backfillRange(script, request); err != nil {
+		return nil, badRequest(err)
+	}
+	scripts, accepted := []*deploy.Script{script}, acceptedFor(script.Path)
+	s.prepare(d, scripts)
+	absent, err := s.absent(ctx, scripts, []jobs.RequestedNode{{}})
+	if err == nil && request.Files != nil {
+		err = s.installFor(ctx, d, &accepted)
+	}
+	if err == nil {
+		err = s.markStale(ctx, scripts, nodes, absent)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if accepted.Steps = len(node.Stale); request.Force {
+		accepted.Steps = len(node.Slices)
+	}
+	accepted.Notice = fmt.Sprintf("%s, %s to %s: %d of %d partitions to run.",
+		script.Path, node.Slices[0].Key, node.Slices[len(node.Slices)-1].Key, accepted.Steps, len(node.Slices))
+	err = s.request(r, request.ID, &accepted, jobs.Requested{Nodes: nodes, Force: request.Force, Parallel: request.Parallel})
+	return accepted, err
+}
+
+func backfillRange(script *deploy.Script, request api.BackfillRequest) (wanted []jobs.Slice, err error) {
+	p := script.Annotations.Partitioned
+	switch {
+	case p == nil:
+		return nil, fmt.Errorf("%s is not partitioned\n  fix: add a line such as `partitioned daily` to %s", script.Path, script.File)
+	case p.IsDynamic():
+		return nil, fmt.Errorf("%s:%d: dynamic partitions have no range\n  fix: use `pipeline run --from %s --partition <key>`", script.File, p.Line, script.Path)
+	case script.NeedsEvent:
+		return nil, fmt.Errorf("%s needs an event or an upload, which a backfill cannot give it\n  fix: run each partition with `pipeline run --partition <key> --upload …`", script.Path)
+	case request.Parallel < 1:
+		return nil, errors.New("--parallel must be at least 1")
+	}
+	first, err := rangeEnd(*p, request.Start)
+	if err != nil {
+		return nil, fmt.Errorf("--start: %w", err)
+	}
+	last, err := rangeEnd(*p, request.End)
+	if err != nil {
+		return nil, fmt.Errorf("--end: %w", err)
+	}
+	periods := p.Between(first.From, last.To, planner.MaxPartitions+1)
+	switch {
+	case !first.From.Before(last.To):
+		return nil, fmt.Errorf("--start %s is after --end %s\n  fix: swap them", request.Start, request.End)
+	case len(periods) == 0:
+		return nil, fmt.Errorf("%s:%d: the whole range is before start=%s", script.File, p.Line, p.Start)
+	case len(periods) > planner.MaxPartitions:
+		return nil, fmt.Errorf("the range has over %d partitions\n  fix: backfill it in parts", planner.MaxPartitions)
+	}
+	for _, period := range periods {
+		wanted = append(wanted, planner.SliceOf(period, true))
+	}
+	return wanted, nil
+}
+
+// rangeEnd takes a partition's key, or a date in the script's zone.
+func rangeEnd(p assets.Partitioned, text string) (assets.Period, error) {
+	period, err := p.Period(text)
+	if _, notDate := time.Parse(time.DateOnly, text); err != nil && notDate == nil {
+		return assets.Partitioned{Kind: "daily", Timezone: p.Timezone}.Period(text)
+	}
+	return period, err
+}

@@ -1,0 +1,61 @@
+package httpapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// writeByHand runs a request that belongs to no script, and makes due whatever follows the tables and objects that it wrote.
+func (s *Server) writeByHand(ctx context.Context, engines *engine.Pool, request engine.Request, partitions []jobs.Slice, landed func() []jobs.Version) (engine.Result, error) {
+	if err := s.submit(ctx, jobs.Event{Writing: &jobs.Writing{Run: request.RunID}}); err != nil {
+		return engine.Result{}, err
+	}
+	began := time.Now()
+	result, err := engines.Run(ctx, request)
+	// What was committed must cascade, even if the sender has gone.
+	ctx = context.WithoutCancel(ctx)
+	var unread error
+	if err != nil {
+		result.Commits, unread = s.Engines.CommitsOf(ctx, request.RunID, began)
+	}
+	if unread == nil {
+		unread = s.announce(ctx, jobs.Wrote{Run: request.RunID, Versions: landed(), Slices: partitions}, result.Commits)
+	}
+	if unread != nil {
+		err = errors.Join(err, fmt.Errorf("what was written cascades when the dispatcher next starts: %w", unread))
+	}
+	return result, err
+}
+
+// SettleWrites cascades the commits of each change by hand that was killed before it could report them.
+func (s *Server) SettleWrites(ctx context.Context) error {
+	overview, err := s.Leader.Overview(ctx)
+	if err != nil {
+		return err
+	}
+	for id, began := range overview.Writing {
+		commits, err := s.Engines.CommitsOf(ctx, id, began)
+		if err == nil {
+			err = s.announce(ctx, jobs.Wrote{Run: id}, commits)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Server) announce(ctx context.Context, wrote jobs.Wrote, commits []engine.Commit) error {
+	wrote.ID = uuid.NewString()
+	for _, commit := range commits {
+		wrote.Outputs = append(wrote.Outputs, jobs.Output{Asset: commit.Table, Snapshot: commit.Snapshot})
+	}
+	return s.submit(ctx, jobs.Event{Wrote: &wrote})
+}

@@ -1,0 +1,181 @@
+package httpapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/deploystore"
+	"github.com/millrace/millrace/internal/compile/workspace"
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+var (
+	errNothingDeployed = refuse(http.StatusConflict, errors.New("nothing has been deployed\n  fix: run `millrace deploy` in the workspace"))
+	errPartialOnFleet  = badRequest(errors.New("a fleet takes a workspace whole or not at all\n  fix: use `millrace deploy`"))
+)
+
+func (s *Server) deploy(r *http.Request) (any, error) {
+	ctx := r.Context()
+	request, err := readJSON[api.DeployRequest](r)
+	if err == nil && !request.CheckOnly {
+		err = require(ctx, api.ScopeDeploy)
+	}
+	if err == nil && !request.CheckOnly && !request.DryRun {
+		err = s.own(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if request.Partial && s.Host == nil {
+		return nil, errPartialOnFleet
+	}
+	how := installing{force: request.Force || request.Partial, dryRun: request.DryRun}
+	if request.Rollback {
+		if how.undoes, request.Files, err = s.earlierFiles(ctx); err != nil {
+			return nil, err
+		}
+	}
+	d, err := s.compile(request.Files)
+	if err != nil {
+		return nil, err
+	}
+	deployed := api.Deployed{ID: d.ID, Nodes: len(d.NodesIn("")), Problems: append([]assets.Problem{}, d.Problems...), Differences: []api.Difference{}}
+	if !request.Partial {
+		analysis, err := Analyse(ctx, d, s.Site.Settings)
+		if err != nil {
+			return nil, err
+		}
+		deployed.Problems = append([]assets.Problem{}, analysis.Problems...)
+	}
+	switch {
+	case request.CheckOnly:
+		return deployed, nil
+	case request.Partial:
+	case len(d.Errors()) > 0:
+		return nil, refuse(http.StatusUnprocessableEntity, errors.New("the workspace has errors, so nothing was deployed"), deployed.Problems...)
+	case slices.ContainsFunc(deployed.Problems, assets.Problem.IsError) && !request.Force:
+		return nil, refuse(http.StatusUnprocessableEntity, errors.New(
+			"some queries do not fit their tables, so nothing was deployed\n  fix: correct them, or pass --force if the next load brings the columns"), deployed.Problems...)
+	}
+	before, warnings, err := s.install(ctx, d, how)
+	if deployed.Problems, deployed.Changed = append(deployed.Problems, warnings...), before != nil; deployed.Changed && !request.Partial {
+		deployed.Differences = differences(before, d)
+	}
+	return deployed, err
+}
+
+// earlierFiles are compiled again by a rollback, because the settings may have changed since.
+func (s *Server) earlierFiles(ctx context.Context) (current string, files map[string][]byte, err error) {
+	reply, err := s.call(ctx, leader.Call{})
+	if err != nil {
+		return "", nil, err
+	}
+	if reply.Overview.Earlier == "" {
+		return "", nil, refuse(http.StatusConflict, errors.New("there is no earlier deployment to go back to"))
+	}
+	earlier, err := s.Deployments.Load(ctx, reply.Overview.Earlier)
+	if err != nil {
+		return "", nil, err
+	}
+	return reply.Overview.Deployment, earlier.Files, nil
+}
+
+func (s *Server) compile(files map[string][]byte) (*deploy.Deployment, error) {
+	// Workers write these files to disk.
+	for name := range files {
+		if !fs.ValidPath(name) || strings.ContainsRune(name, 0) {
+			return nil, badRequest(fmt.Errorf("%q is not a path inside a workspace", name))
+		}
+	}
+	return deploy.Compile(files, s.Site.Settings), nil
+}
+
+// installing says how a deployment is put in place. With force, the state that it orphans is only warned of.
+type installing struct {
+	force, dryRun bool
+	// undoes and over are as in jobs.Deployed.
+	undoes, over string
+}
+
+// install makes a deployment the current one. before is nil if it was that already.
+func (s *Server) install(ctx context.Context, d *deploy.Deployment, how installing) (before *deploy.Deployment, warnings []assets.Problem, err error) {
+	reply, err := s.call(ctx, leader.Call{})
+	if err != nil {
+		return nil, nil, err
+	}
+	if reply.Overview.Deployment == d.ID {
+		// The last turn may have been that of a checkout which sealed it with a key of its own.
+		if _, err := s.Deployments.Load(ctx, d.ID); s.Host != nil && !how.dryRun && errors.Is(err, secrets.ErrOtherKey) {
+			return nil, nil, s.Deployments.Save(ctx, d)
+		}
+		return nil, nil, nil
+	}
+	plan, current := deploystore.Plan(d), reply.Overview.Deployment
+	if before = (&deploy.Deployment{}); current != "" {
+		// A deployment that cannot be read must not stand in the way of its successor.
+		if loaded, err := s.Deployments.Load(ctx, current); err == nil {
+			before, warnings = loaded, abandonedSources(loaded, d)
+		}
+		if reply, err = s.call(ctx, leader.Call{OrphansOf: &plan}); err != nil {
+			return nil, nil, err
+		}
+	}
+	if len(reply.Orphans) > 0 && !how.force {
+		return nil, nil, refuse(http.StatusConflict, planner.OrphansError(reply.Orphans))
+	}
+	for _, orphan := range reply.Orphans {
+		warnings = append(warnings, assets.Problem{Severity: assets.Warning, Message: orphan, Fix: "it is kept, and is used again if the script comes back"})
+	}
+	if how.dryRun {
+		return before, warnings, nil
+	}
+	// The files are stored first, so that the log never names a deployment that no worker can read.
+	if err := s.Deployments.Save(ctx, d); err != nil {
+		return nil, nil, err
+	}
+	present, err := s.joinInputs(ctx, plan)
+	if err != nil {
+		return nil, nil, err
+	}
+	return before, warnings, s.submit(ctx, jobs.Event{Deployed: &jobs.Deployed{Plan: plan, Force: how.force, Undoes: how.undoes, Over: how.over, Present: present}})
+}
+
+func (s *Server) submit(ctx context.Context, event jobs.Event) error {
+	_, err := s.call(ctx, leader.Call{Event: &event})
+	return err
+}
+
+func (s *Server) current(ctx context.Context) (*deploy.Deployment, error) {
+	reply, err := s.call(ctx, leader.Call{})
+	if err != nil {
+		return nil, err
+	}
+	if reply.Overview.Deployment == "" {
+		return nil, errNothingDeployed
+	}
+	return s.Deployments.Load(ctx, reply.Overview.Deployment)
+}
+
+// currentOrEmpty suits what makes sense before the first deploy.
+func (s *Server) currentOrEmpty(ctx context.Context) (*deploy.Deployment, error) {
+	d, err := s.current(ctx)
+	if errors.Is(err, errNothingDeployed) {
+		return &deploy.Deployment{}, nil
+	} else if s.Host != nil && errors.Is(err, secrets.ErrOtherKey) {
+		// Another checkout, or a fleet, has sealed it. This one's own files are the nearest thing.
+		files, err := workspace.Read(s.Host.Root())
+		return deploy.Compile(files, s.Site.Settings), err
+	}
+	return d, err
+}

@@ -1,0 +1,22 @@
+package httpapi
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/protocol/api"
+)
+
+func (s *Server) listLakes(*http.Request) (any, error) {
+	return slices.Sorted(maps.Keys(s.Site.Settings.Lakes)), nil
+}
+
+func (s *Server) attachLake(r *http.Request) (any, error) {
+	sql, err := engine.AttachSQL(s.Site.Settings, r.PathValue("name"))
+	if err != nil {
+		return nil, refuse(http.StatusNotFound, err)
+	}
+	return api.Attach{Lake: r.PathValue("name"), SQL: sql}, nil
+}

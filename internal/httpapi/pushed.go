@@ -1,0 +1,24 @@
+package httpapi
+
+import (
+	"context"
+	"crypto/rand"
+	"net/http"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/control/sources"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// push returns once a record that was sent to a trigger is durable. A repeat of one that has an id is dropped.
+func (s *Server) push(ctx context.Context, t deploy.Trigger, record triggers.Record) error {
+	batch, err := triggers.StoreRecords(ctx, sources.Shelf{Shelf: s.Site.Shelves.Batches}, t.Name, []triggers.Record{record})
+	if err != nil {
+		return refuse(http.StatusServiceUnavailable, err)
+	}
+	if record.ID == "" {
+		record.ID = rand.Text()
+	}
+	return s.handOff(ctx, jobs.Event{Delivered: &jobs.Delivered{Source: t.Source, Pushed: record.Digest(), Items: []jobs.Delivery{sources.DeliveryOf(t, batch)}}})
+}

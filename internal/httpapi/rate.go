@@ -1,0 +1,54 @@
+package httpapi
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// burstSeconds is how many seconds' worth of requests a sender may make at once.
+const burstSeconds = 10
+
+// throttle keeps an allowance of requests for each sender.
+type throttle struct {
+	mu      sync.Mutex
+	senders map[string]*rate.Limiter
+	swept   time.Time
+}
+
+func (t *throttle) allow(sender string, perSecond int, now time.Time) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.senders == nil {
+		t.senders = map[string]*rate.Limiter{}
+	}
+	if now.Sub(t.swept) > burstSeconds*time.Second {
+		// A full allowance is the same as none.
+		maps.DeleteFunc(t.senders, func(_ string, l *rate.Limiter) bool { return l.TokensAt(now) >= float64(l.Burst()) })
+		t.swept = now
+	}
+	if t.senders[sender] == nil {
+		t.senders[sender] = rate.NewLimiter(rate.Limit(perSecond), burstSeconds*perSecond)
+	}
+	return t.senders[sender].AllowN(now, 1)
+}
+
+// pace counts a request against its sender, and refuses it if that has made too many, or has too many open.
+func (s *Server) pace(r *http.Request, sender string) error {
+	if limit := s.Site.Settings.Limits.RequestsPerSecond; !s.throttle.allow(sender, limit, time.Now()) {
+		return refuse(http.StatusTooManyRequests, fmt.Errorf(
+			"%s has sent more than %d requests a second\n  fix: send it again later, or raise limits.requests_per_second", sender, limit))
+	}
+	return ticketOf(r.Context()).from(sender)
+}
+
+// addressOf names a sender that has shown no good token.
+func addressOf(r *http.Request) string {
+	host, _, _ := net.SplitHostPort(r.RemoteAddr)
+	return "the address " + host
+}

@@ -1,0 +1,178 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+func (s *Server) listSnapshots(r *http.Request) (any, error) {
+	limit, err := wholeNumber(r.URL.Query(), "limit")
+	if err != nil {
+		return nil, err
+	}
+	var snapshots []lake.Snapshot
+	if table := r.URL.Query().Get("table"); table != "" {
+		_, snapshots, err = s.snapshotsOf(r.Context(), table)
+	} else {
+		snapshots, _, err = s.Engines.Snapshots(r.Context(), assets.Asset{Kind: assets.Lake, Path: settings.DefaultLake})
+	}
+	if limit > 0 {
+		snapshots = snapshots[:min(int(limit), len(snapshots))]
+	}
+	return append([]lake.Snapshot{}, snapshots...), err
+}
+
+// lakeTable reads a table that is written t, main/t or as its URI.
+func lakeTable(name string) (assets.Asset, error) {
+	uri := name
+	if !strings.Contains(uri, "/") {
+		uri = settings.DefaultLake + "/" + uri
+	}
+	if !strings.Contains(uri, "://") {
+		uri = string(assets.Lake) + "://" + uri
+	}
+	table, err := assets.Parse(uri)
+	if _, _, tableName := table.Table(); err != nil || table.Kind != assets.Lake || tableName == "" {
+		return table, badRequest(fmt.Errorf("%q is not a table of a lake\n  fix: write it as orders, main/orders or ducklake://main/orders", name))
+	}
+	return table, nil
+}
+
+func (s *Server) snapshotsOf(ctx context.Context, name string) (assets.Asset, []lake.Snapshot, error) {
+	table, err := lakeTable(name)
+	if err != nil {
+		return table, nil, err
+	}
+	lakeName, _, _ := table.Table()
+	if err := s.Site.Settings.Check(table); err != nil {
+		return table, nil, refuse(http.StatusNotFound, err)
+	}
+	snapshots, known, err := s.Engines.Snapshots(ctx, table)
+	if err != nil || known {
+		return table, snapshots, err
+	}
+	tables, err := s.Engines.Tables(ctx, lakeName)
+	if err != nil {
+		return table, nil, err
+	}
+	var paths []string
+	for _, other := range tables {
+		paths = append(paths, other.Path)
+	}
+	fix := "`millrace query \"SHOW ALL TABLES\"` lists the tables"
+	if nearest, ok := assets.Nearest(table.Path, paths); ok {
+		fix = fmt.Sprintf("did you mean %s?", nearest)
+	}
+	return table, nil, refuse(http.StatusNotFound, fmt.Errorf("there is no table %s\n  fix: %s", table, fix))
+}
+
+func (s *Server) restore(r *http.Request) (any, error) {
+	ctx := r.Context()
+	asked, err := readJSON[api.RestoreRequest](r)
+	if err != nil {
+		return nil, err
+	}
+	table, snapshots, err := s.snapshotsOf(ctx, asked.Table)
+	if err != nil {
+		return nil, err
+	}
+	before, err := runAmong(snapshots, asked.Before)
+	if err != nil {
+		return nil, refuse(http.StatusNotFound, fmt.Errorf("%w\n  fix: `millrace ducklake snapshots %s` lists the runs that changed it", err, table.Path))
+	}
+	request := engine.Request{RunID: uuid.NewString(), Attempt: 1, Restore: &engine.Restore{Table: table, Before: before}}
+	undone, err := s.partitionsSince(r, snapshots, before)
+	if err != nil {
+		return nil, err
+	}
+	result, err := s.writeByHand(ctx, s.Engines, request, undone, func() []jobs.Version { return nil })
+	if err != nil {
+		return nil, refuseFailure(err)
+	}
+	restored := api.Restored{Table: table, Before: before, Rows: result.Write.Rows}
+	if result.Write.Changed {
+		restored.Snapshot = result.Write.LastChange
+		restored.Cascade, err = s.cascadeFrom(r, result.Targets)
+	}
+	return restored, err
+}
+
+// partitionsSince lists what a run and the later ones passed on, all of which a restore makes due again.
+func (s *Server) partitionsSince(r *http.Request, snapshots []lake.Snapshot, first string) (undone []jobs.Slice, err error) {
+	if _, err := s.catchUp(r, leader.Watch{}); err != nil {
+		return nil, err
+	}
+	snapshots = slices.SortedFunc(slices.Values(snapshots), func(a, b lake.Snapshot) int { return cmp.Compare(a.ID, b.ID) })
+	for _, snapshot := range snapshots[slices.IndexFunc(snapshots, func(s lake.Snapshot) bool { return s.Run == first }):] {
+		if snapshot.Run == "" {
+			continue
+		}
+		run, err := s.History.Find(r.Context(), snapshot.Run)
+		if err != nil && !errors.Is(err, history.ErrNoRun) {
+			return nil, err
+		}
+		for _, slice := range run.Slices {
+			slice.Explicit = true
+			undone = append(undone, slice)
+		}
+	}
+	return undone, nil
+}
+
+// runAmong completes the start of a run's id. A change by hand has an id too, but no place in the history of runs.
+func runAmong(snapshots []lake.Snapshot, prefix string) (string, error) {
+	var runs []string
+	for _, snapshot := range snapshots {
+		if prefix != "" && strings.HasPrefix(snapshot.Run, prefix) && !slices.Contains(runs, snapshot.Run) {
+			runs = append(runs, snapshot.Run)
+		}
+	}
+	switch len(runs) {
+	case 0:
+		return "", fmt.Errorf("none of the table's snapshots is from a run %q", prefix)
+	case 1:
+		return runs[0], nil
+	}
+	return "", errors.New(prefix + " begins several ids")
+}
+
+// cascadeFrom asks for all that follows some tables. None of it is a root, so only what their change makes due runs.
+func (s *Server) cascadeFrom(r *http.Request, tables []assets.Asset) (accepted api.Accepted, err error) {
+	d, err := s.currentOrEmpty(r.Context())
+	if err != nil {
+		return accepted, err
+	}
+	graph := d.Graph()
+	var subscribers []string
+	for _, table := range tables {
+		subscribers = append(subscribers, graph.Subscribers(table)...)
+	}
+	descendants := graph.Descendants(subscribers...)
+	var nodes []jobs.RequestedNode
+	for _, path := range graph.Order() {
+		if descendants[path] {
+			accepted.Order, nodes = append(accepted.Order, path), append(nodes, jobs.RequestedNode{Script: path})
+		}
+	}
+	if len(nodes) == 0 {
+		return accepted, nil
+	}
+	err = s.request(r, "", &accepted, jobs.Requested{Nodes: nodes})
+	return accepted, err
+}

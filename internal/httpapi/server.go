@@ -1,0 +1,185 @@
+// Package httpapi is the HTTP API that the commands use, locally and in a fleet.
+// Any dispatcher can serve it: what needs the planner goes to the leader.
+package httpapi
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/compile/deploystore"
+	"github.com/millrace/millrace/internal/compile/values"
+	"github.com/millrace/millrace/internal/config/yamltext"
+	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/httpapi/access"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/internal/storage/landing"
+	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/internal/worker/scriptapi"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/triggers/webhook"
+)
+
+const (
+	// bodyLimit allows for a whole workspace in base64.
+	bodyLimit = 256 << 20
+	// leaderPatience covers a change of leader.
+	leaderPatience = 20 * time.Second
+)
+
+// Host is the local process that the server runs in.
+type Host interface {
+	// Admit calls submit, and then lets work start for as long as the request's sender
+	// stays. adopt says that no other command is running work.
+	Admit(r *http.Request, submit func(adopt bool) error) error
+	// Prepare readies the worker for scripts that are about to be requested.
+	Prepare(selection Selection)
+	// Own comes before any change. It makes the host the writer of the stores, or says why it may not be.
+	Own(ctx context.Context) error
+	// Owns reports whether it is.
+	Owns() bool
+	// Root is the folder of the workspace.
+	Root() string
+}
+
+// Server is the API of one workspace.
+type Server struct {
+	Site        landing.Site
+	Deployments *deploystore.Store
+	Values      values.Store
+	History     *history.History
+	Leader      *leader.Client
+	Engines     *engine.Pool
+	Lakes       *ownership.Lakes
+	// Confined runs the queries of all but the commands of this machine.
+	Confined  *engine.Pool
+	ScriptAPI *scriptapi.Server
+	Logger    *zap.Logger
+	// Host is nil in a fleet.
+	Host Host
+	// Halted ends, with the cause, when the host can log nothing more. It is nil in a fleet.
+	Halted context.Context
+	// Token may do everything. Without one, the server is open to this machine, and Tokens do not count.
+	Token  string
+	Tokens *access.Tokens
+
+	// saving keeps two editors from both finding a file unchanged.
+	saving sync.Mutex
+
+	throttle  throttle
+	inFlight  *admission
+	admitOnce sync.Once
+
+	// subscriptions holds those of push triggers, by name.
+	subscriptions sync.Map
+}
+
+func refuse(status int, err error, problems ...assets.Problem) *api.Error {
+	return &api.Error{Status: status, Message: err.Error(), Problems: problems}
+}
+
+func badRequest(err error) *api.Error { return refuse(http.StatusBadRequest, err) }
+
+func classify(err error) *api.Error {
+	var known *api.Error
+	switch {
+	case errors.As(err, &known):
+		return known
+	case errors.Is(err, history.ErrNoRun):
+		return refuse(http.StatusNotFound, err)
+	case errors.Is(err, webhook.ErrMalformed):
+		return badRequest(err)
+	case errors.Is(err, webhook.ErrTooLarge):
+		return refuse(http.StatusRequestEntityTooLarge, err)
+	case errors.Is(err, webhook.ErrUnauthorized):
+		return refuse(http.StatusUnauthorized, err)
+	case errors.Is(err, planner.ErrFull):
+		return refuse(http.StatusTooManyRequests, err)
+	case errors.Is(err, planner.ErrPaused):
+		return refuse(http.StatusServiceUnavailable, err)
+	case leader.IsRefusal(err), errors.Is(err, secrets.ErrNoKey):
+		return refuse(http.StatusConflict, err)
+	case errors.Is(err, leader.ErrUnreachable):
+		return refuse(http.StatusServiceUnavailable, err)
+	}
+	return refuse(http.StatusInternalServerError, err)
+}
+
+// WriteError sends a refusal.
+func WriteError(w http.ResponseWriter, refusal *api.Error) { writeJSON(w, refusal.Status, refusal) }
+
+func writeJSON(w http.ResponseWriter, status int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(status)
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value)
+}
+
+func readJSON[T any](r *http.Request) (T, error) {
+	return readJSONWithin[T](r, bodyLimit, "send bulk data as an upload")
+}
+
+func readJSONWithin[T any](r *http.Request, limit int64, fix string) (body T, err error) {
+	var text []byte
+	if r.ContentLength <= limit {
+		text, err = io.ReadAll(spooled(r, limit))
+	}
+	if r.ContentLength > limit || int64(len(text)) > limit {
+		return body, tooLarge("the request's body", limit, fix)
+	} else if err == nil {
+		err = json.Unmarshal(text, &body)
+	}
+	if err != nil && !isRefusal(err) {
+		err = badRequest(fmt.Errorf("the request's body: %w", err))
+	}
+	return body, err
+}
+
+func tooLarge(what string, limit int64, fix string) error {
+	return refuse(http.StatusRequestEntityTooLarge, fmt.Errorf("%s is over %s\n  fix: %s", what, yamltext.SizeText(limit), fix))
+}
+
+// call asks the leader, and gives up if there is none for too long.
+func (s *Server) call(ctx context.Context, call leader.Call) (leader.Reply, error) {
+	patience := leaderPatience
+	if call.Watch != nil {
+		patience += call.Watch.Wait
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if s.Halted == nil {
+		return s.Leader.Call(ctx, call)
+	}
+	defer context.AfterFunc(s.Halted, cancel)()
+	reply, err := s.Leader.Call(ctx, call)
+	if err != nil && s.Halted.Err() != nil {
+		return reply, refuse(http.StatusServiceUnavailable, context.Cause(s.Halted))
+	}
+	return reply, err
+}
+
+// own comes before a request's first change. A local command starts by only reading stores that another may share.
+func (s *Server) own(ctx context.Context) error {
+	if s.Host == nil {
+		return nil
+	}
+	err := s.Host.Own(ctx)
+	if ownership.IsRefusal(err) {
+		return refuse(http.StatusConflict, err)
+	}
+	return err
+}

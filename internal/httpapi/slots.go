@@ -1,0 +1,118 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/internal/control/sources"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// removedSlots gives the replication slots that none of a deployment's triggers reads.
+func removedSlots(d *deploy.Deployment, known *leader.Triggers) []leader.Slot {
+	var read []string
+	for _, t := range d.Triggers {
+		read = append(read, t.Source)
+	}
+	return sources.Removed(known.Slots, read)
+}
+
+// lastReader names a trigger that the slot had. One that never finished its first copy is not known.
+func lastReader(slot leader.Slot) string {
+	if len(slot.Triggers) == 0 {
+		return slot.Name
+	}
+	return slot.Triggers[0]
+}
+
+func describeRemovedSlot(slot leader.Slot) api.Trigger {
+	described := api.Trigger{
+		Path: strings.TrimSuffix(lastReader(slot), "."+kinds.Postgres), Kind: kinds.Postgres, Slot: slot.Name,
+		State: api.TriggerRemoved, Reason: sources.DescribeRemoved(slot), Warnings: []string{},
+		Position: slot.Status.Position, LagBytes: slot.Status.LagBytes, RetainedBytes: slot.Status.RetainedBytes,
+	}
+	if slot.Error != "" {
+		described.Warnings = append(described.Warnings, "the slot cannot be measured: "+slot.Error)
+	}
+	return described
+}
+
+// slotStatuses go with every folder, since that of a removed trigger may be gone too.
+func (s *Server) slotStatuses(ctx context.Context, d *deploy.Deployment) (entries []api.AssetStatus, err error) {
+	reply, err := s.call(ctx, leader.Call{Triggers: true})
+	if err != nil {
+		return nil, err
+	}
+	for _, slot := range removedSlots(d, reply.Triggers) {
+		entries = append(entries, api.AssetStatus{Script: lastReader(slot), State: api.Blocked, Reasons: []string{sources.DescribeRemoved(slot)}, WaitingOn: []string{}})
+	}
+	return entries, nil
+}
+
+func (s *Server) dropSlot(r *http.Request) (any, error) {
+	ctx := r.Context()
+	request, err := readJSON[api.DropSlotRequest](r)
+	if err != nil {
+		return nil, err
+	}
+	d, err := s.current(ctx)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := s.call(ctx, leader.Call{Triggers: true})
+	if err != nil {
+		return nil, err
+	}
+	slots, err := findRemovedSlot(d, reply.Triggers, request.Slot)
+	if err != nil {
+		return nil, err
+	}
+	if len(slots) > 0 && !request.Forget {
+		latest := slices.MaxFunc(slots, func(a, b leader.Slot) int { return cmp.Compare(a.Position, b.Position) })
+		if err := (sources.Config{Deployments: s.Deployments, Values: s.Values}).DropSlot(ctx, latest); err != nil {
+			if !strings.Contains(err.Error(), "--forget") {
+				err = fmt.Errorf("the slot %s was not dropped: %w\n  fix: if its server is gone for good, pass --forget, which only stops listing it", latest.Name, err)
+			}
+			return nil, refuse(http.StatusConflict, err)
+		}
+	}
+	for _, slot := range slots {
+		if err := s.submit(ctx, jobs.Event{SlotReleased: &jobs.SlotReleased{Source: slot.Source, Sequence: slot.Sequence}}); err != nil {
+			return nil, err
+		}
+	}
+	return s.listTriggers(r)
+}
+
+// findRemovedSlot gives one slot, under each resource's name by which it was read. It gives none if the slot has just been found gone.
+func findRemovedSlot(d *deploy.Deployment, known *leader.Triggers, name string) ([]leader.Slot, error) {
+	named := func(source string) bool {
+		resource, slot := kinds.SlotOf(source)
+		return slot != "" && (name == slot || name == resource+":"+slot)
+	}
+	found := slices.DeleteFunc(removedSlots(d, known), func(slot leader.Slot) bool { return !named(slot.Source) })
+	if i := slices.IndexFunc(found, func(slot leader.Slot) bool { return slot.System != found[0].System }); i >= 0 {
+		one, _ := kinds.SlotOf(found[0].Source)
+		other, _ := kinds.SlotOf(found[i].Source)
+		return nil, refuse(http.StatusConflict, fmt.Errorf("several servers have a slot %s\n  fix: write %s:%[1]s or %[3]s:%[1]s", name, one, other))
+	} else if len(found) > 0 {
+		return found, nil
+	}
+	if i := slices.IndexFunc(d.Triggers, func(t deploy.Trigger) bool { return named(t.Source) }); i >= 0 {
+		return nil, refuse(http.StatusConflict, fmt.Errorf("the slot %s is in use by the trigger %s\n  fix: remove %s, and deploy", name, d.Triggers[i].Path, d.Triggers[i].File))
+	}
+	for source, slot := range known.Slots {
+		if named(source) && slot.Gone {
+			return nil, nil
+		}
+	}
+	return nil, refuse(http.StatusNotFound, fmt.Errorf("no removed trigger has left a slot %q\n  fix: `millrace triggers list` shows those that have", name))
+}

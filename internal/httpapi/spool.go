@@ -1,0 +1,146 @@
+package httpapi
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/millrace/millrace/internal/protocol/api"
+)
+
+const (
+	// spoolAfter is how much of a body stays in memory while it arrives.
+	spoolAfter = 64 << 10
+	// spoolStep is the unit in which the disk is counted.
+	spoolStep = 1 << 20
+	// stallSeconds is how long a sender may send nothing of its body.
+	stallSeconds = 60
+)
+
+// spool keeps a body on disk while it arrives, so that a slow sender holds no memory and the size is known.
+// The first Read waits until the body may be in memory.
+type spool struct {
+	ticket *ticket
+	head   bytes.Buffer
+	file   *os.File
+	// size is what has been written, and counted what the ticket has taken of the disk.
+	size, counted int64
+	// fault is kept for Read. A sender that is cut off in the middle would not see the answer.
+	fault  error
+	reader io.Reader
+}
+
+func (t *ticket) newSpool() io.ReadWriter {
+	if t.freeBody != nil {
+		// The body is in memory already, and a second wait could be for itself.
+		return new(bytes.Buffer)
+	}
+	return &spool{ticket: t}
+}
+
+func (s *spool) Write(p []byte) (int, error) {
+	switch s.size += int64(len(p)); {
+	case s.size <= spoolAfter:
+		s.head.Write(p)
+	case s.fault == nil:
+		s.fault = s.writeFile(p)
+	}
+	return len(p), nil
+}
+
+func (s *spool) writeFile(p []byte) (err error) {
+	t := s.ticket
+	for ; s.counted < s.size; s.counted += spoolStep {
+		if !t.take(&t.spooled, t.sender, spoolStep) || !t.take(&t.spooled, everyone, spoolStep) {
+			return busy("too many large bodies are waiting on the server's disk")
+		}
+	}
+	if s.file == nil {
+		if s.file, err = unnamedFile(); err == nil {
+			t.undo = append(t.undo, func() { _ = s.file.Close() })
+		}
+	}
+	if err == nil {
+		_, err = s.file.Write(p)
+	}
+	if err != nil {
+		return refuse(http.StatusServiceUnavailable, fmt.Errorf("receive the body: %w\n  fix: give the server's temporary folder room, or set its TMPDIR", err))
+	}
+	return nil
+}
+
+func (s *spool) Read(p []byte) (int, error) {
+	if s.reader == nil && s.fault == nil {
+		s.reader, s.fault = &s.head, s.ticket.holdBody(s.size)
+		if s.file != nil {
+			s.reader = io.MultiReader(&s.head, io.NewSectionReader(s.file, 0, s.size))
+		}
+	}
+	if s.fault != nil {
+		return 0, s.fault
+	}
+	return s.reader.Read(p)
+}
+
+// unnamedFile is a temporary file that is gone once it is closed, however the process ends.
+func unnamedFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "millrace-body-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// spooledBody receives up to one byte more than its limit at its first Read, so that a request that is refused sooner sends none.
+type spooledBody struct {
+	request *http.Request
+	limit   int64
+	spool   io.Reader
+}
+
+// spooled is how a body that will be held in memory must be read.
+func spooled(r *http.Request, limit int64) io.Reader {
+	// The copy keeps the real body, should the caller replace it with this one.
+	return &spooledBody{request: r.WithContext(r.Context()), limit: limit}
+}
+
+func (b *spooledBody) Read(p []byte) (int, error) {
+	if b.spool == nil {
+		t := ticketOf(b.request.Context())
+		if err := t.from(addressOf(b.request)); err != nil {
+			return 0, err
+		}
+		spool := t.newSpool()
+		if _, err := io.Copy(spool, io.LimitReader(b.request.Body, b.limit+1)); err != nil {
+			return 0, err
+		}
+		b.spool = spool
+	}
+	return b.spool.Read(p)
+}
+
+// watchedBody gives up on a sender that has stalled, which would hold its share for good.
+type watchedBody struct {
+	io.ReadCloser
+	control *http.ResponseController
+}
+
+func (b watchedBody) Read(p []byte) (int, error) {
+	_ = b.control.SetReadDeadline(time.Now().Add(stallSeconds * time.Second))
+	n, err := b.ReadCloser.Read(p)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return n, refuse(http.StatusRequestTimeout, fmt.Errorf("nothing more of the body came for %d seconds", stallSeconds))
+	}
+	// Left in place, the deadline would cancel a request that waits for its run.
+	_ = b.control.SetReadDeadline(time.Time{})
+	return n, err
+}
+
+func isRefusal(err error) bool { return errors.As(err, new(*api.Error)) }

@@ -1,0 +1,173 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+const (
+	// pausePatience is how long a pause waits for its source to hand off what it holds.
+	pausePatience = 15 * time.Second
+	pausePoll     = 20 * time.Millisecond
+)
+
+func (s *Server) listTriggers(r *http.Request) (any, error) {
+	return s.describeTriggers(r.Context(), nil)
+}
+
+// describeTriggers gives the chosen triggers, or with no choice all of them and the slots of removed ones.
+func (s *Server) describeTriggers(ctx context.Context, chosen func(deploy.Trigger) bool) (api.Triggers, error) {
+	list := api.Triggers{Triggers: []api.Trigger{}}
+	reply, err := s.call(ctx, leader.Call{Triggers: true})
+	if err != nil || reply.Triggers.Deployment == "" {
+		return list, err
+	}
+	d, err := s.Deployments.Load(ctx, reply.Triggers.Deployment)
+	if err != nil {
+		return list, err
+	}
+	for _, t := range d.Triggers {
+		if chosen == nil || chosen(t) {
+			list.Triggers = append(list.Triggers, describeTrigger(d, t, reply.Triggers))
+		}
+	}
+	if chosen == nil {
+		for _, slot := range removedSlots(d, reply.Triggers) {
+			list.Triggers = append(list.Triggers, describeRemovedSlot(slot))
+		}
+	}
+	return list, nil
+}
+
+func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) api.Trigger {
+	source, _ := known.Source(t.Source)
+	feed, source := known.Feeds[t.Name], source.For(t.Name)
+	described := api.Trigger{
+		Path: t.Path, Kind: t.Kind, Script: t.Script, Waiting: feed.Records, Warnings: append([]string{}, source.Warnings...),
+		Position: source.Position, Lag: source.Lag, LagBytes: source.LagBytes, RetainedBytes: source.RetainedBytes,
+	}
+	_, described.Slot = kinds.SlotOf(t.Source)
+	described.State, described.Reason = stateOf(d, t, known)
+	if source.Error != "" {
+		described.LastError, described.LastErrorAt = source.Error, &source.ErrorAt
+	}
+	if held := feed.Held; held != nil {
+		if described.HeldBy = held.ID; held.Failure != nil && (source.Connected || source.Error == "") {
+			described.LastError, described.LastErrorAt = held.Failure.Error(), &held.FinishedAt
+		}
+	}
+	for _, notice := range feed.Notices {
+		described.Warnings = append(described.Warnings, notice.At.Format(time.RFC3339)+" "+notice.Text)
+	}
+	if warning := whileStopped(t); warning != "" && (described.State == api.TriggerPaused || described.State == api.TriggerDisabled) {
+		described.Warnings = append(described.Warnings, warning)
+	}
+	return described
+}
+
+func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (api.TriggerState, string) {
+	feed := known.Feeds[t.Name]
+	source, runs := known.Sources[t.Source]
+	source = source.For(t.Name)
+	pausedBy := slices.IndexFunc(d.Triggers, func(other deploy.Trigger) bool {
+		return other.Enabled && other.Source == t.Source && known.Feeds[other.Name].Paused
+	})
+	switch {
+	case !t.Enabled:
+		return api.TriggerDisabled, t.File + " disables it"
+	case pausedBy >= 0 && runs:
+		return api.TriggerPausing, "it is handing off what it has read"
+	case feed.Paused:
+		return api.TriggerPaused, ""
+	case pausedBy >= 0:
+		return api.TriggerPaused, "it shares its connection with " + d.Triggers[pausedBy].Path + ", which is paused"
+	case source.NeedsResync:
+		return api.TriggerNeedsResync, fmt.Sprintf("run `millrace triggers resync %s`", t.Path)
+	case feed.Gap != nil && !feed.Gap.Asked && !runs:
+		return api.TriggerNeedsResync, feed.Gap.Detail
+	case feed.Held != nil:
+		return api.TriggerHeld, fmt.Sprintf("mend the script, or run `millrace runs retry %.8s` or `millrace runs skip %.8[1]s`", feed.Held.ID)
+	case !known.Mode.Schedules || !runs && !strings.HasPrefix(t.Script, known.Mode.Prefix):
+		return api.TriggerStopped, "`millrace pipeline dev` runs it"
+	case source.Withheld != "":
+		return api.TriggerStopped, source.Withheld + " is not on this machine; `millrace pipeline dev --live` reads from it"
+	case !source.Connected && source.Error != "":
+		return api.TriggerFailing, "it keeps trying to connect"
+	case feed.Full:
+		return api.TriggerFull, "it waits for its script to catch up"
+	case !source.Connected && kinds.All[t.Kind].Open != nil:
+		return api.TriggerConnecting, ""
+	}
+	return api.TriggerRunning, source.Activity
+}
+
+func whileStopped(t deploy.Trigger) string {
+	if warn := kinds.All[t.Kind].WhileStopped; warn != nil {
+		return warn(t.Spec)
+	}
+	return ""
+}
+
+// abandonedSources warns of each source that a deploy stops, and for which its system goes on keeping data.
+func abandonedSources(before, after *deploy.Deployment) (warnings []assets.Problem) {
+	for _, t := range before.Triggers {
+		goesOn := slices.ContainsFunc(after.Triggers, func(next deploy.Trigger) bool { return next.Enabled && next.Source == t.Source })
+		if warning := whileStopped(t); t.Enabled && !goesOn && warning != "" {
+			message, fix, _ := strings.Cut(warning, "\n  fix: ")
+			warnings = append(warnings, assets.Problem{File: t.File, Severity: assets.Warning, Message: "the trigger is stopped: " + message, Fix: fix})
+		}
+	}
+	return warnings
+}
+
+func (s *Server) steerTrigger(r *http.Request) (any, error) {
+	ctx := r.Context()
+	request, err := readJSON[api.SteerRequest](r)
+	if err != nil {
+		return nil, err
+	}
+	d, err := s.current(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found, err := d.FindTriggers(request.Trigger)
+	if err != nil {
+		return nil, refuse(http.StatusNotFound, err)
+	}
+	for _, t := range found {
+		if request.Action == jobs.ResyncFromStart && !kinds.KeepsLog(t.Kind, t.Spec) {
+			return nil, refuse(http.StatusConflict, fmt.Errorf("%s cannot be read from the start, as only Kafka and JetStream can\n  fix: leave out --from-start", t.Name))
+		}
+	}
+	id := cmp.Or(request.ID, uuid.NewString())
+	for _, t := range found {
+		if err := s.submit(ctx, jobs.Event{Steered: &jobs.Steered{ID: id + ":" + t.Name, Feed: t.Name, Action: request.Action}}); err != nil {
+			return nil, err
+		}
+	}
+	affected := func(t deploy.Trigger) bool {
+		return slices.ContainsFunc(found, func(one deploy.Trigger) bool {
+			return one.Name == t.Name || one.Source == t.Source && request.Action != jobs.Resync
+		})
+	}
+	for deadline := time.Now().Add(pausePatience); ; time.Sleep(pausePoll) {
+		list, err := s.describeTriggers(ctx, affected)
+		if err != nil || time.Now().After(deadline) || !slices.ContainsFunc(list.Triggers, func(t api.Trigger) bool { return t.State == api.TriggerPausing }) {
+			return list, err
+		}
+	}
+}

@@ -1,0 +1,167 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/triggers/webhook"
+)
+
+// nameLimit leaves room under the 255 bytes that a file's name may have.
+const nameLimit = 200
+
+// unsafeInName matches what DuckDB would take for a glob or a Hive partition, or a URL for its own syntax.
+var unsafeInName = regexp.MustCompile(`[^\pL\pN._ ()-]`)
+
+// safeName keeps the end of a long name, which says what kind of file it is.
+func safeName(name string) string {
+	name = unsafeInName.ReplaceAllString(path.Base(strings.ReplaceAll(name, `\`, "/")), "_")
+	if name = strings.ToValidUTF8(name[max(0, len(name)-nameLimit):], ""); strings.Trim(name, ". ") == "" {
+		return "file"
+	}
+	return name
+}
+
+func (s *Server) upload(r *http.Request) (any, error) {
+	if err := s.checkUpload(r.ContentLength); err != nil {
+		return nil, err
+	}
+	key, _, err := s.storeUpload(r.Context(), r.URL.Query().Get("name"), r.Body, 0)
+	return api.Object{Key: key}, err
+}
+
+func (s *Server) checkUpload(size int64) error {
+	if limit := s.Site.Settings.Limits.Upload; size > limit {
+		return tooLarge("the upload", limit, "put the file in a storage and pass its s3:// URI, or raise limits.upload")
+	}
+	return nil
+}
+
+// storeUpload keeps a file under the hash of its content, so that the same file sent twice is the same input.
+// earlier is the size of the request's other files.
+func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader, earlier int64) (key string, size int64, err error) {
+	spool, err := unnamedFile()
+	if err != nil {
+		return "", 0, err
+	}
+	defer spool.Close()
+	sum := sha256.New()
+	size, err = io.Copy(io.MultiWriter(spool, sum), io.LimitReader(content, s.Site.Settings.Limits.Upload-earlier+1))
+	if errors.As(err, new(*fs.PathError)) || isRefusal(err) {
+		return "", 0, fmt.Errorf("receive the upload: %w", err)
+	} else if err != nil {
+		return "", 0, badRequest(fmt.Errorf("the upload was cut short: %w", err))
+	} else if err := s.checkUpload(earlier + size); err != nil {
+		return "", 0, err
+	}
+	// A file that has come whole waits however long it takes, since to send it again would cost more.
+	buffers, buffered := s.admission().uploads, min(size, uploadBuffer)
+	if err := buffers.Acquire(ctx, buffered); err != nil {
+		return "", 0, err
+	}
+	defer buffers.Release(buffered)
+	shelf := s.Site.Shelves.Uploads
+	key = fmt.Sprintf("%s%x/%s", shelf.Prefix, sum.Sum(nil)[:16], safeName(name))
+	// Writing it again would give it a new stamp, and so make it a new input.
+	if _, err = shelf.Store.Stat(ctx, key); err == nil {
+		// It may be old enough to be swept before a run refers to it.
+		if _, err = shelf.Store.Put(ctx, key+storage.SentAgain, strings.NewReader(""), time.Now()); err == nil {
+			_, err = shelf.Store.Stat(ctx, key)
+		}
+	}
+	if errors.Is(err, storage.ErrNotFound) {
+		_, err = shelf.Store.Put(ctx, key, io.NewSectionReader(spool, 0, size), time.Now())
+	}
+	return key, size, err
+}
+
+// uploadTo takes the body as one file, and runs a script on it. The query's other parameters are further arguments.
+func (s *Server) uploadTo(w http.ResponseWriter, r *http.Request) error {
+	script, err := s.callable(r, api.ScopeUpload)
+	if err == nil {
+		err = s.checkUpload(r.ContentLength)
+	}
+	if err != nil {
+		return err
+	}
+	query := r.URL.Query()
+	param, err := parameterName(script, query.Get("param"), true)
+	if err != nil {
+		return badRequest(err)
+	}
+	in, err := s.expect(r, script, nil)
+	if err != nil {
+		return err
+	}
+	args := map[string]any{}
+	for _, p := range script.Params {
+		if query.Has(p.Name) && !p.Object && !slices.Contains([]string{"name", "param", "wait"}, p.Name) {
+			args[p.Name] = query.Get(p.Name)
+		}
+	}
+	if query.Has("partition") {
+		args["partition"] = query.Get("partition")
+	}
+	if args[param], err = in.files.Save(cmp.Or(query.Get("name"), "upload"), r.Body); err != nil {
+		return err
+	}
+	in.call = webhook.Call{IsJSON: true, SkipPreprocessor: true}
+	if in.call.Payload, err = json.Marshal(args); err == nil {
+		err = s.accept(r.Context(), in)
+	}
+	switch {
+	case err != nil:
+		return err
+	case query.Get("wait") == "true":
+		return s.replyWithResult(w, r, script.Path, in.run)
+	}
+	return replyWithID(w, r, script.Path, in.run)
+}
+
+// formFiles stores the files of one request.
+type formFiles struct {
+	server *Server
+	ctx    context.Context
+	script *deploy.Script
+	keys   []string
+	size   int64
+}
+
+// Save implements webhook.Files.
+func (f *formFiles) Save(name string, content io.Reader) (json.RawMessage, error) {
+	key, size, err := f.server.storeUpload(f.ctx, name, content, f.size)
+	if err != nil {
+		return nil, err
+	}
+	f.keys, f.size = append(f.keys, key), f.size+size
+	return json.Marshal(map[string]string{"s3": key, "filename": name})
+}
+
+// Spool implements webhook.Spooler.
+func (f *formFiles) Spool() io.ReadWriter { return ticketOf(f.ctx).newSpool() }
+
+// Bind gives a list, as Windmill does, unless the script takes one S3Object there.
+func (f *formFiles) Bind(field string, objects []json.RawMessage) (string, any) {
+	if only, err := parameterName(f.script, "", true); err == nil && only != "" && !f.script.Takes(field) && !f.script.HasPreprocessor {
+		field = only
+	}
+	if len(objects) == 1 && slices.ContainsFunc(f.script.Params, func(p deploy.Param) bool { return p.Name == field && p.Object }) {
+		return field, objects[0]
+	}
+	return field, objects
+}

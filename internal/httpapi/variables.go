@@ -1,0 +1,37 @@
+package httpapi
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/values"
+	"github.com/millrace/millrace/internal/protocol/api"
+)
+
+var variablePath = regexp.MustCompile(`^[fug](/[^/]+){2,}$`)
+
+func (s *Server) setVariable(r *http.Request) (any, error) {
+	path := r.PathValue("path")
+	if !variablePath.MatchString(path) {
+		return nil, badRequest(fmt.Errorf("%q is not the path of a variable\n  fix: write f/<folder>/<name>", path))
+	}
+	body, err := readJSONWithin[api.Variable](r, api.ValueLimit, "put bulk data in an object")
+	if err != nil {
+		return nil, err
+	}
+	d, err := s.currentOrEmpty(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	view := values.View{Store: s.Values, Deployment: d}
+	if err := view.SetVariable(r.Context(), path, deploy.Variable{Value: body.Value, Secret: body.Secret}); errors.Is(err, values.ErrFixed) {
+		return nil, refuse(http.StatusConflict, err)
+	} else if err != nil {
+		return nil, err
+	}
+	stored, err := view.Variable(r.Context(), path)
+	return api.VariableSet{Path: path, Secret: stored.Secret}, err
+}

@@ -1,0 +1,207 @@
+package httpapi
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/internal/control/sources"
+	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/worker/scriptapi"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/triggers/webhook"
+)
+
+// shownArgsLimit is the size up to which a request's arguments are repeated in its run's record.
+const shownArgsLimit = 16 << 10
+
+// keyedRuns is the namespace of the ids that are derived from an Idempotency-Key.
+var keyedRuns = uuid.MustParse("6d696c6c-7261-4365-8b65-79656472756e")
+
+// reply answers a request whose run has been accepted.
+type reply func(w http.ResponseWriter, r *http.Request, script, run string) error
+
+// webhookRoutes check their own scopes, which depend on the script.
+func (s *Server) webhookRoutes() map[string]handler {
+	return map[string]handler{
+		"POST /jobs/run/p/{path...}":                  s.webhook(replyWithID),
+		"POST /jobs/run_wait_result/p/{path...}":      s.webhook(s.replyWithResult),
+		"GET /jobs/run_wait_result/p/{path...}":       s.webhook(s.replyWithResult),
+		"POST /jobs/run_and_stream/p/{path...}":       s.webhook(s.replyWithEvents),
+		"GET /jobs/run_and_stream/p/{path...}":        s.webhook(s.replyWithEvents),
+		"POST /uploads/p/{path...}":                   s.uploadTo,
+		"GET /jobs_u/get/{id}":                        s.showJob(scriptapi.DescribeRun),
+		"GET /jobs_u/completed/get_result/{id}":       s.showJob(scriptapi.FinalResult),
+		"GET /jobs_u/completed/get_result_maybe/{id}": s.showJob(scriptapi.ResultSoFar),
+	}
+}
+
+// incoming is a request for one script.
+type incoming struct {
+	script *deploy.Script
+	// trigger is nil for a webhook.
+	trigger   *deploy.Trigger
+	run       string
+	overrides jobs.Overrides
+	files     *formFiles
+	call      webhook.Call
+}
+
+// callable finds the script that a request's path names, for a sender with that scope on it.
+func (s *Server) callable(r *http.Request, scope func(script string) api.Scope) (*deploy.Script, error) {
+	path := r.PathValue("path")
+	if err := require(r.Context(), scope(path)); err != nil {
+		return nil, err
+	}
+	d, err := s.current(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	if script := d.Scripts[path]; script != nil && script.Library == nil {
+		return script, nil
+	}
+	return nil, refuse(http.StatusNotFound, fmt.Errorf("there is no script %q to run\n  fix: write its whole path without the suffix, as in f/shop/orders", path))
+}
+
+// expect reads all of a request that is not its body.
+func (s *Server) expect(r *http.Request, script *deploy.Script, trigger *deploy.Trigger) (*incoming, error) {
+	in := &incoming{script: script, trigger: trigger, run: uuid.NewString(), files: &formFiles{server: s, ctx: r.Context(), script: script}}
+	if key := r.Header.Get("Idempotency-Key"); key != "" {
+		in.run = uuid.NewSHA1(keyedRuns, fmt.Appendf(nil, "%q%q", script.Path, key)).String()
+	}
+	if trigger != nil {
+		// The query of a route is the script's own.
+		in.overrides.Retry = trigger.Retry
+		return in, nil
+	}
+	query := r.URL.Query()
+	if query.Has("job_id") {
+		id, err := uuid.Parse(query.Get("job_id"))
+		if err != nil {
+			return nil, badRequest(fmt.Errorf("job_id is %q, and not a UUID", query.Get("job_id")))
+		}
+		in.run = id.String()
+	}
+	var err error
+	if in.overrides, err = scriptapi.ReadOverrides(query); err != nil {
+		return nil, badRequest(err)
+	}
+	if in.overrides.Tag != "" && in.overrides.Tag != script.Tag {
+		// A tag chooses the machines, and their credentials.
+		return in, require(r.Context(), api.ScopeRun)
+	}
+	return in, nil
+}
+
+func (s *Server) webhook(answer reply) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		script, err := s.callable(r, api.ScopeWebhook)
+		if err != nil {
+			return err
+		}
+		if r.Method == http.MethodHead {
+			return nil
+		}
+		in, err := s.expect(r, script, nil)
+		if err != nil {
+			return err
+		}
+		dropCredentials(r)
+		if in.call, err = webhook.Read(r, in.files); err == nil && r.Method == http.MethodGet {
+			err = in.call.TakePayloadParameter()
+		}
+		if in.call.SkipPreprocessor = in.call.Query["skip_preprocessor"] == "true"; err == nil && in.call.SkipPreprocessor && script.HasPreprocessor {
+			// A preprocessor may be what checks a sender's arguments.
+			err = require(r.Context(), api.ScopeRun)
+		}
+		if err == nil {
+			err = s.accept(r.Context(), in)
+		}
+		if err != nil {
+			return err
+		}
+		dropBody(r)
+		return answer(w, r, script.Path, in.run)
+	}
+}
+
+// accept returns once the request is stored and its run is in the log.
+func (s *Server) accept(ctx context.Context, in *incoming) error {
+	if err := in.checkBody(); err != nil {
+		return badRequest(err)
+	}
+	called := &jobs.Called{Run: in.run, Script: in.script.Path, Overrides: in.overrides}
+	called.Args = in.shownArgs()
+	if p := in.script.Annotations.Partitioned; p != nil {
+		args, _ := in.call.Args()
+		var err error
+		if called.Partition, err = p.KeyIn(args); err != nil && (p.IsDynamic() || called.Partition != "") {
+			return badRequest(fmt.Errorf("%s is partitioned, and %w\n  fix: send its key as %s", in.script.Path, err, cmp.Or(p.Key, "the argument partition")))
+		}
+	}
+	kind, feed, source, reason := kinds.Webhook, "", in.script.Path, "webhook"
+	if in.trigger != nil {
+		kind, feed, source = kinds.HTTP, in.trigger.Name, in.call.Match.Path
+		reason = "http trigger " + in.trigger.Path
+	} else if len(in.files.keys) > 0 {
+		reason = "upload"
+	}
+	record, err := in.call.Record(source, in.run, time.Now())
+	if err != nil {
+		return err
+	}
+	batch, err := triggers.StoreRecords(ctx, sources.Shelf{Shelf: s.Site.Shelves.Batches}, feed, []triggers.Record{record})
+	if err != nil {
+		return refuse(http.StatusServiceUnavailable, err)
+	}
+	batch.Range = reason
+	called.Batch = jobs.Batch{Batch: batch, Kind: kind, Uploads: in.files.keys}
+	return s.handOff(ctx, jobs.Event{Called: called})
+}
+
+// shownArgs is nil for arguments that are too large or too deep for a run's record.
+func (in *incoming) shownArgs() map[string]json.RawMessage {
+	// Decoding a large body would take many times its size, to no end.
+	if len(in.call.Payload) > smallBody {
+		return nil
+	}
+	args, _ := in.call.Args()
+	if shown, err := json.Marshal(args); err != nil || len(shown) > shownArgsLimit || bytes.Count(shown, []byte("["))+bytes.Count(shown, []byte("{")) >= 500 {
+		return nil
+	}
+	return args
+}
+
+// checkBody refuses a body of which the script would see nothing.
+func (in *incoming) checkBody() error {
+	script := in.script
+	if in.call.Body() != nil || in.call.Raw || script.NamesEvents || script.AnyParams || script.Takes("raw_string") || script.HasPreprocessor && !in.call.SkipPreprocessor {
+		return nil
+	}
+	cause := json.Unmarshal(in.call.Payload, new(json.RawMessage))
+	if cause == nil {
+		cause = errors.New("it is not UTF-8, or has another content type")
+	}
+	return fmt.Errorf("the body is neither JSON nor a form (%w)\n  fix: correct it, or give %s the parameter raw_string or trigger_events", cause, script.Path)
+}
+
+// handOff logs what was sent to the API.
+func (s *Server) handOff(ctx context.Context, event jobs.Event) error {
+	faults.Pass(faults.BeforeHandOff)
+	err := s.submit(ctx, event)
+	if err == nil {
+		faults.Pass(faults.AfterHandOff)
+	}
+	return err
+}

@@ -1,0 +1,137 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+func once(ctx context.Context) context.Context { return context.WithValue(ctx, onceOnly{}, true) }
+
+// Deploy sends a workspace.
+func (c *Client) Deploy(ctx context.Context, request api.DeployRequest) (api.Deployed, error) {
+	return call[api.Deployed](ctx, c, http.MethodPost, "/deployments", request)
+}
+
+// Pipelines lists the deployed folders.
+func (c *Client) Pipelines(ctx context.Context) ([]api.Folder, error) {
+	return call[[]api.Folder](ctx, c, http.MethodGet, "/pipelines", nil)
+}
+
+// Graph describes a deployed folder.
+func (c *Client) Graph(ctx context.Context, folder string) (api.Graph, error) {
+	return call[api.Graph](ctx, c, http.MethodGet, "/pipelines/graph?folder="+url.QueryEscape(folder), nil)
+}
+
+// Run starts a cascade. The request's id makes it safe to repeat.
+func (c *Client) Run(ctx context.Context, request api.RunRequest) (api.Accepted, error) {
+	return call[api.Accepted](ctx, c, http.MethodPost, "/pipelines/run", request)
+}
+
+// Backfill starts a range of partitions.
+func (c *Client) Backfill(ctx context.Context, request api.BackfillRequest) (api.Accepted, error) {
+	return call[api.Accepted](ctx, c, http.MethodPost, "/pipelines/backfill", request)
+}
+
+// Replay has a script load kept versions again.
+func (c *Client) Replay(ctx context.Context, request api.ReplayRequest) (api.Accepted, error) {
+	return call[api.Accepted](ctx, c, http.MethodPost, "/pipelines/replay", request)
+}
+
+// Status says where a folder's assets stand.
+func (c *Client) Status(ctx context.Context, request api.StatusRequest) (api.Status, error) {
+	return call[api.Status](ctx, c, http.MethodPost, "/pipelines/status", request)
+}
+
+// Upload stores a file for a data_upload node.
+func (c *Client) Upload(ctx context.Context, name string, file io.ReadSeeker) (api.Object, error) {
+	return call[api.Object](ctx, c, http.MethodPost, "/uploads?name="+url.QueryEscape(name), file)
+}
+
+// Position is where the log stands, for a first call of Changes.
+func (c *Client) Position(ctx context.Context) (uint64, error) {
+	changes, err := call[api.Changes](ctx, c, http.MethodGet, "/changes", nil)
+	return changes.Position, err
+}
+
+// Changes waits until the request ends or, with none, until anything changes.
+func (c *Client) Changes(ctx context.Context, request string, after uint64, wait time.Duration) (api.Changes, error) {
+	query := url.Values{"request": {request}, "after": {strconv.FormatUint(after, 10)}, "wait": {wait.String()}}
+	return call[api.Changes](ctx, c, http.MethodGet, "/changes?"+query.Encode(), nil)
+}
+
+// CancelRequest cancels a request's runs.
+func (c *Client) CancelRequest(ctx context.Context, id string) error {
+	_, err := call[struct{}](ctx, c, http.MethodPost, "/requests/"+url.PathEscape(id)+"/cancel", nil)
+	return err
+}
+
+// Runs lists runs, newest first. script may also be a folder.
+func (c *Client) Runs(ctx context.Context, script, status string, limit int) ([]jobs.Run, error) {
+	query := url.Values{"script": {script}, "status": {status}, "limit": {strconv.Itoa(limit)}}
+	list, err := call[api.Runs](ctx, c, http.MethodGet, "/runs?"+query.Encode(), nil)
+	return list.Runs, err
+}
+
+func runRoute(id string) string { return "/runs/" + url.PathEscape(id) }
+
+// FindRun returns the run whose id starts with the given text.
+func (c *Client) FindRun(ctx context.Context, id string) (jobs.Run, error) {
+	return call[jobs.Run](ctx, c, http.MethodGet, runRoute(id), nil)
+}
+
+// Logs returns what a run has printed so far.
+func (c *Client) Logs(ctx context.Context, id string) (api.Logs, error) {
+	return call[api.Logs](ctx, c, http.MethodGet, runRoute(id)+"/logs", nil)
+}
+
+// Cancel stops a run.
+func (c *Client) Cancel(ctx context.Context, id string) (jobs.Run, error) {
+	return call[jobs.Run](once(ctx), c, http.MethodPost, runRoute(id)+"/cancel", nil)
+}
+
+// Skip gives up on the inbox item that a run holds.
+func (c *Client) Skip(ctx context.Context, id string) (jobs.Run, error) {
+	return call[jobs.Run](once(ctx), c, http.MethodPost, runRoute(id)+"/skip", nil)
+}
+
+// Retry gives an ended run a new attempt.
+func (c *Client) Retry(ctx context.Context, id string, request api.RetryRequest) (api.Accepted, error) {
+	return call[api.Accepted](ctx, c, http.MethodPost, runRoute(id)+"/retry", request)
+}
+
+// State returns a script's cursor, or null.
+func (c *Client) State(ctx context.Context, script string) (json.RawMessage, error) {
+	return call[json.RawMessage](ctx, c, http.MethodGet, "/state/"+url.PathEscape(script), nil)
+}
+
+// SetState replaces a script's cursor. null clears it.
+func (c *Client) SetState(ctx context.Context, script string, value json.RawMessage) error {
+	_, err := call[json.RawMessage](once(ctx), c, http.MethodPut, "/state/"+url.PathEscape(script), value)
+	return err
+}
+
+// Query runs SQL on the lake.
+func (c *Client) Query(ctx context.Context, request api.QueryRequest) (api.QueryResult, error) {
+	if request.Write {
+		ctx = once(ctx)
+	}
+	return call[api.QueryResult](ctx, c, http.MethodPost, "/query", request)
+}
+
+// Lakes lists the lakes by name.
+func (c *Client) Lakes(ctx context.Context) ([]string, error) {
+	return call[[]string](ctx, c, http.MethodGet, "/lakes", nil)
+}
+
+// Attach returns the SQL with which a stock DuckDB reads a lake.
+func (c *Client) Attach(ctx context.Context, lake string) (api.Attach, error) {
+	return call[api.Attach](ctx, c, http.MethodGet, "/lakes/"+url.PathEscape(lake)+"/attach", nil)
+}

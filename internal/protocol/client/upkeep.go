@@ -1,0 +1,27 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/protocol/api"
+)
+
+// Maintain starts a run of upkeep.
+func (c *Client) Maintain(ctx context.Context, request api.MaintainRequest) (api.Accepted, error) {
+	request.ID = uuid.NewString()
+	return call[api.Accepted](ctx, c, http.MethodPost, "/lakes/maintain", request)
+}
+
+// Verify compares a lake, or every lake, with its storage.
+func (c *Client) Verify(ctx context.Context, lake string) ([]api.Verified, error) {
+	return call[[]api.Verified](ctx, c, http.MethodGet, "/lakes/verify?lake="+url.QueryEscape(lake), nil)
+}
+
+// AcceptLoss unblocks a table that lacks some of its commits.
+func (c *Client) AcceptLoss(ctx context.Context, table string) (api.AcceptedLoss, error) {
+	return call[api.AcceptedLoss](ctx, c, http.MethodPost, "/lakes/accept-loss", api.AcceptLossRequest{Table: table})
+}

@@ -1,0 +1,114 @@
+// Package leader is how workers and API servers reach the dispatcher that leads
+// a workspace. Only the leader writes the log, so that one append can hold a
+// report and the decisions that follow from it.
+package leader
+
+import (
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/jobs/queue"
+)
+
+// CallSubject is where the leader takes calls.
+func CallSubject(workspace string) string { return queue.Subject(workspace, "leader") }
+
+// StopSubject is where the leader announces attempts to cancel.
+func StopSubject(workspace string) string { return queue.Subject(workspace, "stop") }
+
+// Call is a request to the leader. One field is set; with none it asks for the Overview.
+type Call struct {
+	Event       *jobs.Event `json:"event,omitempty"`
+	Heartbeat   *Heartbeat  `json:"heartbeat,omitempty"`
+	Watch       *Watch      `json:"watch,omitempty"`
+	CursorOf    string      `json:"cursor_of,omitempty"`
+	OrphansOf   *jobs.Plan  `json:"orphans_of,omitempty"`
+	StandingsOf []string    `json:"standings_of,omitempty"`
+	Find        *Find       `json:"find,omitempty"`
+	Triggers    bool        `json:"triggers,omitempty"`
+	Fleet       bool        `json:"fleet,omitempty"`
+	// Lakes has each catalog compared with the log first.
+	Lakes bool `json:"lakes,omitempty"`
+}
+
+// LocalWorker is the name of the worker in a local command.
+const LocalWorker = "local"
+
+// HeartbeatEvery is how often a worker sends a Heartbeat.
+const HeartbeatEvery = 2 * time.Second
+
+// Heartbeat says that a worker is alive, and what it is doing.
+type Heartbeat struct {
+	Worker       string         `json:"worker"`
+	Tags         []string       `json:"tags"`
+	Installation Installation   `json:"installation"`
+	Running      []jobs.Attempt `json:"running,omitempty"`
+	Slots        int            `json:"slots"`
+	Draining     bool           `json:"draining,omitempty"`
+	Leaving      bool           `json:"leaving,omitempty"`
+}
+
+// Watch waits, for at most Wait, until a request or a script's run has ended or, with neither,
+// until the log has passed the position After. Then it brings history up to date.
+type Watch struct {
+	Request string        `json:"request,omitempty"`
+	Script  string        `json:"script,omitempty"`
+	Run     string        `json:"run,omitempty"`
+	After   uint64        `json:"after,omitempty"`
+	Wait    time.Duration `json:"wait,omitempty"`
+}
+
+// Reply answers a Call.
+type Reply struct {
+	// Refusal is set if the call was understood and turned down.
+	Refusal string `json:"refusal,omitempty"`
+	// Unavailable is set if the call should be made again.
+	Unavailable string `json:"unavailable,omitempty"`
+
+	// Assignment answers a Started event.
+	Assignment *jobs.Assignment `json:"assignment,omitempty"`
+	// Unwanted answers a Heartbeat with the attempts that should stop.
+	Unwanted  []jobs.Attempt               `json:"unwanted,omitempty"`
+	Cursor    json.RawMessage              `json:"cursor,omitempty"`
+	Orphans   []string                     `json:"orphans,omitempty"`
+	Standings map[string]status.Standing   `json:"standings,omitempty"`
+	Overview  *Overview                    `json:"overview,omitempty"`
+	Runs      []jobs.Run                   `json:"runs,omitempty"`
+	Triggers  *Triggers                    `json:"triggers,omitempty"`
+	Lakes     map[string]status.LakeStatus `json:"lakes,omitempty"`
+	Fleet     *Fleet                       `json:"fleet,omitempty"`
+}
+
+// Overview is the leader's state in brief.
+type Overview struct {
+	Deployment string `json:"deployment"`
+	// Earlier is the deployment that a rollback would return to.
+	Earlier  string         `json:"earlier,omitempty"`
+	Position uint64         `json:"position"`
+	Backlog  status.Backlog `json:"backlog"`
+	// Writing holds the start of each change by hand that has not been reported.
+	Writing map[string]time.Time `json:"writing,omitempty"`
+	// OldestWork is the start of the oldest run or change by hand that is under way.
+	OldestWork time.Time `json:"oldest_work,omitzero"`
+	// Open answers a Watch.
+	Open bool `json:"open,omitempty"`
+	// Unserved are the tags in use that no live worker serves.
+	Unserved []string `json:"unserved,omitempty"`
+}
+
+// RefusalError is the leader's "no".
+type RefusalError struct{ Reason string }
+
+func (e *RefusalError) Error() string { return e.Reason }
+
+// Is matches the planner's own refusals, which cross the wire as text.
+func (e *RefusalError) Is(target error) bool { return e.Reason == target.Error() }
+
+// IsRefusal reports whether the leader turned a call down.
+func IsRefusal(err error) bool {
+	var refusal *RefusalError
+	return errors.As(err, &refusal)
+}

@@ -1,0 +1,66 @@
+package leader
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/triggers/postgres"
+)
+
+// Triggers is what the leader knows of a deployment's triggers.
+type Triggers struct {
+	Deployment string                         `json:"deployment"`
+	Feeds      map[string]status.FeedStanding `json:"feeds"`
+	// Sources has an entry for each one that is running, or trying to.
+	Sources map[string]SourceState `json:"sources"`
+	// Slots holds the replication slots that the log knows of, by source, whether or not a trigger reads them.
+	Slots map[string]Slot `json:"slots,omitempty"`
+	// Mode says which may run.
+	Mode status.Mode `json:"mode"`
+}
+
+// Slot is a replication slot that a source has made or read.
+type Slot struct {
+	postgres.Slot
+	Source string `json:"source"`
+	// Sequence is that of the source's progress.
+	Sequence uint64 `json:"sequence"`
+	// Deployments may have its resource.
+	Deployments []string `json:"deployments"`
+	// Measured says that its server was asked just now, as it is unless a stream reports on the slot. The rest is the answer.
+	Measured bool            `json:"measured,omitempty"`
+	Status   triggers.Status `json:"status"`
+	Gone     bool            `json:"gone,omitempty"`
+	Error    string          `json:"error,omitempty"`
+}
+
+// Source gives a source's state, with the current lag and retained WAL of its slot even if it does not run.
+func (t *Triggers) Source(name string) (state SourceState, runs bool) {
+	state, runs = t.Sources[name]
+	if slot := t.Slots[name]; slot.Measured {
+		state.Position, state.LagBytes, state.RetainedBytes = cmp.Or(slot.Status.Position, state.Position), slot.Status.LagBytes, slot.Status.RetainedBytes
+	}
+	return state, runs
+}
+
+// SourceState is how a running source stands.
+type SourceState struct {
+	triggers.Status
+	Connected bool `json:"connected,omitempty"`
+	// Withheld is the host that keeps the source from starting on a laptop.
+	Withheld string `json:"withheld,omitempty"`
+	// Error is the latest, and stays once the source has connected again.
+	Error       string    `json:"error,omitempty"`
+	ErrorAt     time.Time `json:"error_at,omitzero"`
+	NeedsResync bool      `json:"needs_resync,omitempty"`
+}
+
+// For gives the state as it is for one trigger, which a shared source may have stopped while it serves the others.
+func (s SourceState) For(trigger string) SourceState {
+	if fault := s.Faults[trigger]; fault != nil {
+		s.Connected, s.Error, s.NeedsResync = false, fault.Error(), fault.NeedsResync
+	}
+	return s
+}

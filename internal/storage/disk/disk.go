@@ -1,0 +1,49 @@
+// Package disk recognises a full disk, which SQLite, DuckDB, NATS and scripts each report in words of their own.
+package disk
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"syscall"
+
+	"github.com/millrace/millrace/internal/config/settings"
+)
+
+// Fix goes with every report of a full disk.
+const Fix = "the disk is full; free some space and run the command again"
+
+// leastRoom is under what SQLite needs to open a file.
+const leastRoom = 64 << 10
+
+var (
+	full = regexp.MustCompile(`(?i)no space left on device|disk is full|disk quota exceeded`)
+	// unexplained is all that SQLite says when it has no room for its side files.
+	unexplained = regexp.MustCompile(`disk I/O error|unable to open database file`)
+)
+
+// IsFull reports whether an error's text comes of a full disk.
+func IsFull(text string, s *settings.Settings) bool {
+	if !unexplained.MatchString(text) {
+		return full.MatchString(text)
+	}
+	databases := []string{s.History}
+	for _, lake := range s.Lakes {
+		databases = append(databases, lake.Catalog)
+	}
+	for _, database := range databases {
+		var stat syscall.Statfs_t
+		if !settings.IsPostgres(database) && syscall.Statfs(filepath.Dir(database), &stat) == nil && float64(stat.Bavail)*float64(stat.Bsize) < leastRoom {
+			return true
+		}
+	}
+	return full.MatchString(text)
+}
+
+// Explain adds the fix to an error that comes of a full disk.
+func Explain(err error, s *settings.Settings) error {
+	if err == nil || !IsFull(err.Error(), s) {
+		return err
+	}
+	return fmt.Errorf("%w\n  fix: %s", err, Fix)
+}

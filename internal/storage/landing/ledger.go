@@ -1,0 +1,230 @@
+// Package landing is one run's view of object storage: it serves the versions
+// that the run is pinned to, and keeps account of what the run writes.
+package landing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// ErrForbidden says that a run may not touch a key.
+var ErrForbidden = errors.New("permission denied")
+
+// Site is what all the ledgers of a process share.
+type Site struct {
+	Settings *settings.Settings
+	Stores   *storage.Set
+	Shelves  storage.Shelves
+}
+
+// Ledger belongs to one attempt. Its methods may be called concurrently.
+type Ledger struct {
+	site Site
+	// subscribed reports whether a loader will want this very version.
+	subscribed func(assets.Asset) bool
+
+	mu      sync.Mutex
+	pins    map[assets.Asset]assets.Asset
+	pending []jobs.Version
+}
+
+// Open returns an empty ledger. With a nil subscribed function it refuses every write.
+func (s Site) Open(subscribed func(assets.Asset) bool) *Ledger {
+	return &Ledger{site: s, subscribed: subscribed, pins: map[assets.Asset]assets.Asset{}}
+}
+
+// StorageOf returns the storage that an S3 client means by a bucket. That is the storage
+// of the name, or else the one that is the whole of a real bucket of the name.
+func (l *Ledger) StorageOf(bucket string) string {
+	storages := l.site.Settings.Storages
+	if _, named := storages[bucket]; named || bucket == "" {
+		return bucket
+	}
+	for _, name := range slices.Sorted(maps.Keys(storages)) {
+		if storages[name].Bucket == bucket && storages[name].Prefix == "" {
+			return name
+		}
+	}
+	return bucket
+}
+
+// Pin makes reads of the version's object see that version.
+func (l *Ledger) Pin(v jobs.Version) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if v.Copy != "" {
+		l.pins[v.Asset] = assets.NewObject(settings.DefaultStorage, v.Copy)
+	}
+}
+
+// Pins maps each pinned object to the one that holds its content.
+func (l *Ledger) Pins() map[assets.Asset]assets.Asset {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return maps.Clone(l.pins)
+}
+
+// source finds where an object's content is.
+func (l *Ledger) source(ctx context.Context, object assets.Asset) (storage.Store, string, error) {
+	pins := l.Pins()
+	if copied, pinned := pins[object]; pinned {
+		object = copied
+	}
+	name, key := object.Object()
+	isUpload := name == settings.DefaultStorage && strings.HasPrefix(key, l.site.Shelves.Uploads.Prefix)
+	if strings.HasPrefix(key, storage.OwnPrefix) && !isUpload && !slices.Contains(slices.Collect(maps.Values(pins)), object) {
+		return nil, "", fmt.Errorf("%w: %s holds Millrace's own files", ErrForbidden, storage.OwnPrefix)
+	}
+	store, err := l.site.Stores.Store(ctx, name)
+	return store, key, err
+}
+
+// Stat describes an object.
+func (l *Ledger) Stat(ctx context.Context, object assets.Asset) (storage.Info, error) {
+	store, key, err := l.source(ctx, object)
+	if err != nil {
+		return storage.Info{}, err
+	}
+	return store.Stat(ctx, key)
+}
+
+// Read reads length bytes from offset; a negative length reads to the end.
+func (l *Ledger) Read(ctx context.Context, object assets.Asset, offset, length int64) (io.ReadCloser, error) {
+	store, key, err := l.source(ctx, object)
+	if err != nil {
+		return nil, err
+	}
+	return store.Open(ctx, key, offset, length)
+}
+
+// List returns a storage's objects under a prefix, without Millrace's own.
+func (l *Ledger) List(ctx context.Context, storageName, prefix string) ([]storage.Info, error) {
+	store, err := l.site.Stores.Store(ctx, storageName)
+	if err != nil {
+		return nil, err
+	}
+	found, err := store.List(ctx, prefix)
+	return slices.DeleteFunc(found, func(info storage.Info) bool { return strings.HasPrefix(info.Key, storage.OwnPrefix) }), err
+}
+
+// Matches lists the objects that a pattern stands for, each with its listing's stamp.
+func (l *Ledger) Matches(ctx context.Context, pattern assets.Asset) (matches []jobs.Version, err error) {
+	name, key := pattern.Object()
+	found, err := l.List(ctx, name, key[:strings.IndexAny(key+"*", "*?[{")])
+	for _, info := range found {
+		if object := assets.NewObject(name, info.Key); pattern.Matches(object) {
+			matches = append(matches, jobs.Version{Asset: object, Stamp: info.Stamp})
+		}
+	}
+	return matches, err
+}
+
+// target finds where an object is written, if it may be.
+func (l *Ledger) target(ctx context.Context, object assets.Asset) (storage.Store, string, error) {
+	name, key := object.Object()
+	if l.subscribed == nil {
+		return nil, "", fmt.Errorf("%w: writing %s needs --write", ErrForbidden, object)
+	}
+	if strings.HasPrefix(key, storage.OwnPrefix) {
+		return nil, "", fmt.Errorf("%w: %s holds Millrace's own files; choose another key", ErrForbidden, storage.OwnPrefix)
+	}
+	for lakeName, lake := range l.site.Settings.Lakes {
+		if lake.Storage == name && strings.HasPrefix(key, lake.Path+"/") {
+			return nil, "", fmt.Errorf("%w: %s/ holds the files of the lake %s; choose another key", ErrForbidden, lake.Path, lakeName)
+		}
+	}
+	store, err := l.site.Stores.Store(ctx, name)
+	if err != nil {
+		return nil, "", err
+	}
+	return store, key, storage.CheckKey(key)
+}
+
+// Write lands an object. It is in storage at once, but is a version only when a checkpoint or a success names it.
+func (l *Ledger) Write(ctx context.Context, object assets.Asset, body io.Reader) (storage.Info, error) {
+	store, key, err := l.target(ctx, object)
+	if err != nil {
+		return storage.Info{}, err
+	}
+	// A loader may be deployed before the version is named, so every landing gets its copy.
+	shelf, at := l.site.Shelves.Spares, time.Now()
+	if l.subscribed(object) {
+		shelf = l.site.Shelves.Versions
+	}
+	version := jobs.Version{Asset: object, Copy: shelf.Prefix + copyName(key, at)}
+	if _, err := shelf.Store.Put(ctx, version.Copy, body, at); err != nil {
+		return storage.Info{}, err
+	}
+	copied, err := shelf.Store.Open(ctx, version.Copy, 0, -1)
+	if err != nil {
+		return storage.Info{}, err
+	}
+	defer copied.Close()
+	info, err := store.Put(ctx, key, copied, at)
+	if err != nil {
+		return storage.Info{}, err
+	}
+	version.Stamp = info.Stamp
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.pins, object)
+	l.pending = append(l.pending, version)
+	return info, nil
+}
+
+// Landed reports whether an object that has a subscriber was written by a run, and not by another program.
+func (s Site) Landed(ctx context.Context, object storage.Info) (bool, error) {
+	_, err := s.Shelves.Versions.Store.Stat(ctx, s.Shelves.Versions.Prefix+copyName(object.Key, object.Modified))
+	if errors.Is(err, storage.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// copyName keeps a key's folders and the end of its name, from which DuckDB
+// takes Hive partitions, the format and the compression.
+func copyName(key string, at time.Time) string {
+	const longestDir, longestName = 600, 200
+	dir, name := path.Split(key)
+	if len(dir) > longestDir {
+		dir = ""
+	}
+	return dir + strconv.FormatInt(at.UnixNano(), 16) + "-" + strings.ToValidUTF8(name[max(0, len(name)-longestName):], "")
+}
+
+// Delete removes an object. Its versions stay in their inboxes.
+func (l *Ledger) Delete(ctx context.Context, object assets.Asset) error {
+	store, key, err := l.target(ctx, object)
+	if err != nil {
+		return err
+	}
+	return store.Delete(ctx, key)
+}
+
+// Pending returns the versions that no checkpoint has named, oldest first.
+func (l *Ledger) Pending() []jobs.Version {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.pending)
+}
+
+// Confirm notes that a checkpoint has named the oldest count pending versions.
+func (l *Ledger) Confirm(count int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.pending = l.pending[count:]
+}

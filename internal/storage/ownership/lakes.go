@@ -1,0 +1,223 @@
+package ownership
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+// MarkPrefix starts the name of the object in which a lake's folder keeps its binding. The catalog's id follows.
+const MarkPrefix = "_catalog-"
+
+// Binding says which catalog and which folder make a lake. Both keep it, since either may be copied alone.
+type Binding struct {
+	Format  int    `json:"format"`
+	ID      string `json:"id"`
+	Catalog Place  `json:"catalog"`
+	Folder  Place  `json:"folder"`
+}
+
+// Lakes reaches the lakes of an installation.
+type Lakes struct {
+	Settings *settings.Settings
+	Stores   *storage.Set
+	// ReadCatalog calls read if the lake has been created.
+	ReadCatalog func(ctx context.Context, name string, read func(*lake.Catalog) error) error
+}
+
+// Names lists the lakes. A nil Lakes has none.
+func (l *Lakes) Names() []string {
+	if l == nil {
+		return nil
+	}
+	return slices.Sorted(maps.Keys(l.Settings.Lakes))
+}
+
+// Folder holds a lake's files.
+func (l *Lakes) Folder(ctx context.Context, name string) (storage.Shelf, error) {
+	config := l.Settings.Lakes[name]
+	store, err := l.Stores.Store(ctx, config.Storage)
+	if config.Path == "" {
+		return storage.Shelf{Store: store}, err
+	}
+	return storage.Shelf{Store: store, Prefix: config.Path + "/"}, err
+}
+
+// Lake is a lake as it was found.
+type Lake struct {
+	Name string
+	// Binding is where it is now. The id is empty if it has not been created.
+	Binding
+	Condition lake.Condition
+	Chain     lake.Chain
+
+	// inCatalog and inFolder are what the two have recorded, if anything.
+	inCatalog, inFolder *Binding
+	// empty is set for a lake without tables, where that decides.
+	empty bool
+}
+
+// Inspect reads how a lake stands, and looks up some snapshots in it. It writes nothing.
+func (l *Lakes) Inspect(ctx context.Context, name string, snapshots []jobs.Snapshot) (Lake, error) {
+	found, instance := Lake{Name: name}, ""
+	config := l.Settings.Lakes[name]
+	err := l.ReadCatalog(ctx, name, func(catalog *lake.Catalog) (err error) {
+		if found.ID, _, err = catalog.Identity(ctx); err != nil {
+			return err
+		}
+		if found.Condition, err = catalog.Check(ctx); err != nil {
+			return err
+		}
+		if instance, err = catalog.Instance(ctx); err != nil {
+			return err
+		}
+		if found.Chain, err = catalog.Chain(ctx, snapshots); err != nil {
+			return err
+		}
+		recorded, err := catalog.Binding(ctx)
+		if err == nil {
+			found.inCatalog, err = parseBinding([]byte(recorded), "the binding in millrace_format")
+		}
+		return err
+	})
+	found.Format, found.Catalog, found.Folder = format, catalogPlace(l.Settings, config.Catalog, instance), folderPlace(l.Settings, config)
+	if err != nil || found.ID == "" {
+		return found, err
+	}
+	if found.inFolder, err = l.readMark(ctx, found); err != nil {
+		return found, err
+	}
+	if found.inCatalog != nil {
+		found.Catalog = found.Catalog.after(found.inCatalog.Catalog)
+	}
+	if found.Refusal() != nil {
+		tables, err := l.Tables(ctx, name)
+		found.empty = err == nil && len(tables) == 0
+	}
+	return found, nil
+}
+
+func (l *Lakes) readMark(ctx context.Context, found Lake) (*Binding, error) {
+	folder, err := l.Folder(ctx, found.Name)
+	if err != nil {
+		return nil, err
+	}
+	data, err := folder.Get(ctx, MarkPrefix+found.ID)
+	if err != nil && !errors.Is(err, storage.ErrNotFound) {
+		return nil, err
+	}
+	return parseBinding(data, folder.Prefix+MarkPrefix+found.ID)
+}
+
+// parseBinding returns nil for no text, which is what a mark of the first format holds.
+func parseBinding(data []byte, name string) (*Binding, error) {
+	if len(data) == 0 {
+		return nil, nil
+	}
+	binding := &Binding{}
+	return binding, decode(data, name, binding)
+}
+
+// Tables lists a lake's tables and views.
+func (l *Lakes) Tables(ctx context.Context, name string) (tables []assets.Asset, err error) {
+	err = l.ReadCatalog(ctx, name, func(catalog *lake.Catalog) error {
+		found, err := catalog.Tables(ctx)
+		for _, table := range found {
+			tables = append(tables, assets.NewTable(assets.Lake, name, table.Schema, table.Name))
+		}
+		return err
+	})
+	return tables, err
+}
+
+// Refusal says why the lake may not be written from where it was found, or is nil.
+func (f Lake) Refusal() error {
+	refuse := func(format string, args ...any) error {
+		return &jobs.Failure{
+			Message:   fmt.Sprintf("the lake %s can only be read here: ", f.Name) + fmt.Sprintf(format, args...),
+			Fix:       "write from the original, or give the copy a storage and a catalog of its own; if this one is to replace the original, " + TakeOver,
+			Permanent: true,
+		}
+	}
+	for _, recorded := range []*Binding{f.inFolder, f.inCatalog} {
+		switch {
+		case recorded == nil, recorded.Catalog.movedWith(f.Catalog) && recorded.Folder.movedWith(f.Folder):
+		case !recorded.Catalog.is(f.Catalog):
+			return refuse("its folder %s belongs to the catalog %s, and %s is a copy of that", f.Folder, recorded.Catalog, f.Catalog)
+		case !recorded.Folder.is(f.Folder) && !f.empty:
+			return refuse("its catalog %s keeps its files in %s, and not in %s", f.Catalog, recorded.Folder, f.Folder)
+		}
+	}
+	if f.inCatalog != nil && f.inFolder == nil && !f.empty {
+		return refuse("its folder %s lacks the mark %s, so it is not the one that its catalog has written", f.Folder, MarkPrefix+f.ID)
+	}
+	return nil
+}
+
+// HeldBy reports whether the lake's folder still has the binding that an owner recorded, wherever the lake now is.
+func (f Lake) HeldBy(recorded Binding) bool {
+	return f.inFolder != nil && recorded.ID == f.ID && f.inFolder.Catalog.is(recorded.Catalog) && f.inFolder.Folder.is(recorded.Folder)
+}
+
+// Replaces reports whether the catalog is where a recorded one was. Two machines can
+// have the same path, so of a SQLite file outside a self-contained lake that is only likely.
+func (f Lake) Replaces(recorded Binding) (likely, surely bool) {
+	contained := recorded.Catalog.movedWith(f.Catalog) && recorded.Folder.movedWith(f.Folder)
+	likely = contained || recorded.Catalog.is(f.Catalog)
+	return likely, contained || likely && f.IsOnServer()
+}
+
+// IsOnServer reports whether the catalog is in Postgres.
+func (f Lake) IsOnServer() bool { return f.Catalog.isPostgres() }
+
+// Mend migrates a lake's catalog and puts its triggers back. The caller must own it.
+func (l *Lakes) Mend(ctx context.Context, name string) error {
+	return l.ReadCatalog(ctx, name, func(catalog *lake.Catalog) error {
+		return catalog.SetUp(ctx, func(context.Context) error { return errors.New("the catalog has been emptied") })
+	})
+}
+
+// Bind records where a lake now is. The folder comes first, since that is what stops an earlier owner.
+func (l *Lakes) Bind(ctx context.Context, f Lake) error {
+	if f.ID == "" || f.inFolder != nil && f.inFolder.Same(f.Binding) && f.inCatalog != nil && f.inCatalog.Same(f.Binding) {
+		return nil
+	}
+	data, err := json.Marshal(f.Binding)
+	if err != nil {
+		return err
+	}
+	folder, err := l.Folder(ctx, f.Name)
+	if err == nil {
+		err = folder.Write(ctx, MarkPrefix+f.ID, data)
+	}
+	if err != nil {
+		return fmt.Errorf("mark the folder of the lake %s: %w", f.Name, err)
+	}
+	return l.ReadCatalog(ctx, f.Name, func(catalog *lake.Catalog) error { return catalog.Bind(ctx, string(data)) })
+}
+
+// Same reports whether recording one binding in the place of the other would change nothing that counts.
+func (b Binding) Same(other Binding) bool {
+	b.Catalog.Addresses = slices.Sorted(slices.Values(b.Catalog.Addresses))
+	other.Catalog.Addresses = slices.Sorted(slices.Values(other.Catalog.Addresses))
+	return reflect.DeepEqual(b, other)
+}
+
+// Damage says in words what Mend would put back, or is empty.
+func (f Lake) Damage() string {
+	if len(f.Condition.Damaged) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("the catalog of the lake %s lacks %s, on which exactly-once loading rests", f.Name, strings.Join(f.Condition.Damaged, ", "))
+}

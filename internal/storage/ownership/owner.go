@@ -1,0 +1,81 @@
+// Package ownership records which stores belong together, so that a copy of one never changes what is another's.
+//
+// The default storage names the event log that holds the workspace's cursors and inboxes. Each lake's catalog and
+// folder both name the places of the two. Nothing here takes anything over unless it is told to.
+package ownership
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+const (
+	format = 1
+	// OwnerName is that of the record among the checkpoints, with which a backup copies it.
+	OwnerName = "owner"
+	// TakeOver is the way on from every refusal.
+	TakeOver = "run `millrace take-over`, or start a dispatcher with --take-over"
+)
+
+// Owner says whose checkpoints hold the workspace's state.
+type Owner struct {
+	Format int       `json:"format"`
+	Log    uuid.UUID `json:"log"`
+	Fleet  bool      `json:"fleet,omitempty"`
+	// Lakes are those that the owner last used, by name.
+	Lakes map[string]Binding `json:"lakes,omitempty"`
+}
+
+// ReadOwner returns nil for a storage that has no record.
+func ReadOwner(ctx context.Context, checkpoints storage.Shelf) (*Owner, error) {
+	data, err := checkpoints.Get(ctx, OwnerName)
+	if errors.Is(err, storage.ErrNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	owner := &Owner{}
+	return owner, decode(data, checkpoints.Prefix+OwnerName, owner)
+}
+
+// Write replaces the record.
+func (o Owner) Write(ctx context.Context, checkpoints storage.Shelf) error {
+	o.Format = format
+	data, err := json.Marshal(o)
+	if err != nil {
+		return err
+	}
+	return checkpoints.Write(ctx, OwnerName, data)
+}
+
+func decode(data []byte, name string, into any) error {
+	err := jobs.Decode(data, format, into)
+	if err == nil || errors.As(err, new(*jobs.FormatError)) {
+		return err
+	}
+	return &jobs.Failure{Message: fmt.Sprintf("%s cannot be read: %v", name, err), Fix: "restore it from a backup, or delete it"}
+}
+
+// IsRefusal reports whether an error says that the stores may not be written, which no retry mends.
+func IsRefusal(err error) bool {
+	return errors.As(err, new(*jobs.Failure)) || errors.As(err, new(*jobs.FormatError))
+}
+
+// Checkout names a workspace on this machine: by an id that no copy of it has, and in words.
+func Checkout(s *settings.Settings) (id, name string) {
+	host, _ := os.Hostname()
+	name = fmt.Sprintf("the checkout %s on %s", filepath.Dir(s.StateDir), host)
+	sum := sha256.Sum256([]byte(name + inode(s.StateDir)))
+	return fmt.Sprintf("%x", sum[:12]), name
+}

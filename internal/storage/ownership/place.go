@@ -1,0 +1,129 @@
+package ownership
+
+import (
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/millrace/millrace/internal/config/settings"
+)
+
+// addressesKept bounds the addresses that are remembered for one Postgres database.
+const addressesKept = 8
+
+// Place says where a catalog or a folder is. A copy has its original's id and content, so only this tells them apart.
+type Place struct {
+	// Addresses are paths or URLs without credentials, the present one first.
+	Addresses []string `json:"addresses"`
+	// Instance outlasts a move or another address, and not a copy: a folder's inode, or a running database.
+	Instance string `json:"instance,omitempty"`
+	// InWorkspace is the path from the workspace's root, if the place is inside it.
+	InWorkspace string `json:"in_workspace,omitempty"`
+}
+
+func (p Place) String() string {
+	if len(p.Addresses) == 0 {
+		return "an unknown place"
+	}
+	return p.Addresses[0]
+}
+
+// is reports whether a place as it was recorded is the present one.
+func (p Place) is(present Place) bool {
+	return slices.Contains(p.Addresses, present.String()) || p.Instance != "" && p.Instance == present.Instance
+}
+
+// movedWith reports whether a place as it was recorded is where the present one is in its workspace.
+func (p Place) movedWith(present Place) bool {
+	return p.InWorkspace != "" && p.InWorkspace == present.InWorkspace
+}
+
+func (p Place) isPostgres() bool { return settings.IsPostgres(p.String()) }
+
+// after keeps the other addresses of a database, which may be all that proves it after its server's next restart.
+func (p Place) after(recorded Place) Place {
+	if p.isPostgres() && recorded.is(p) {
+		others := slices.DeleteFunc(slices.Clone(recorded.Addresses), func(address string) bool { return address == p.String() })
+		p.Addresses = append([]string{p.String()}, others[:min(len(others), addressesKept-1)]...)
+	}
+	return p
+}
+
+func catalogPlace(s *settings.Settings, catalog, instance string) Place {
+	if !settings.IsPostgres(catalog) {
+		file := resolve(catalog)
+		// SQLite's file is replaced by a restore, and shared by a copy made of hard links. Its folder is neither.
+		place := Place{Addresses: []string{file}, InWorkspace: inWorkspace(s, file)}
+		if folder := inode(filepath.Dir(file)); folder != "" {
+			place.Instance = folder + "/" + filepath.Base(file)
+		}
+		return place
+	}
+	address := "postgres://"
+	if parsed, err := url.Parse(catalog); err == nil {
+		address += parsed.Host + parsed.Path
+		for _, name := range []string{"host", "port", "dbname"} {
+			if value := parsed.Query().Get(name); value != "" {
+				address += fmt.Sprintf(" %s=%s", name, value)
+			}
+		}
+	}
+	return Place{Addresses: []string{address}, Instance: instance}
+}
+
+// folderPlace leaves a bucket's endpoint out, since one bucket may have many.
+func folderPlace(s *settings.Settings, lake settings.Lake) Place {
+	storage := s.Storages[lake.Storage]
+	if storage.Path == "" {
+		return Place{Addresses: []string{strings.TrimSpace(storage.URL(lake.Path) + " " + storage.Account)}}
+	}
+	folder := resolve(filepath.Join(storage.Path, lake.Path))
+	return Place{Addresses: []string{folder}, Instance: inode(folder), InWorkspace: inWorkspace(s, folder)}
+}
+
+// resolve follows the links in as much of a path as exists.
+func resolve(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil || filepath.Dir(path) == path {
+		return resolved
+	}
+	return filepath.Join(resolve(filepath.Dir(path)), filepath.Base(path))
+}
+
+func inode(path string) string {
+	info, err := os.Stat(path)
+	if err != nil {
+		return ""
+	}
+	stat := info.Sys().(*syscall.Stat_t)
+	return fmt.Sprintf("%d:%d", stat.Dev, stat.Ino)
+}
+
+func inWorkspace(s *settings.Settings, path string) string {
+	if relative, err := filepath.Rel(resolve(filepath.Dir(s.StateDir)), resolve(path)); err == nil && filepath.IsLocal(relative) {
+		return relative
+	}
+	return ""
+}
+
+func isPrivate(s *settings.Settings, location string) bool {
+	return location != "" && !settings.IsPostgres(location) && inWorkspace(s, location) != ""
+}
+
+// SharesStorage reports whether the default storage is outside the workspace, where another checkout may use it.
+func SharesStorage(s *settings.Settings) bool {
+	return !isPrivate(s, s.Storages[settings.DefaultStorage].Path)
+}
+
+// SelfContained reports whether all that Millrace stores is inside the workspace.
+func SelfContained(s *settings.Settings) bool {
+	for _, lake := range s.Lakes {
+		if !isPrivate(s, lake.Catalog) || !isPrivate(s, s.Storages[lake.Storage].Path) {
+			return false
+		}
+	}
+	return isPrivate(s, s.History) && !SharesStorage(s)
+}

@@ -1,0 +1,104 @@
+// Package dbt has dbt parse and build the projects of a workspace. It runs as a Python script does.
+package dbt
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/workspace"
+	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/internal/worker/runner"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+//go:embed driver.py
+var driver []byte
+
+const driverFile = "millrace_dbt.py"
+
+var packages = []string{"dbt-core==1.11.16", "dbt-postgres==1.11.0"}
+
+// invocation is some dbt commands on one project, which end with the first that fails.
+type invocation struct {
+	files    map[string][]byte
+	project  *workspace.DBTProject
+	commands [][]string
+	// output is the connection, as profiles.yml has it.
+	output map[string]any
+	env    map[string]string
+	log    io.Writer
+	mask   *secrets.Mask
+}
+
+// report is the driver's result.
+type report struct {
+	Graph    workspace.DBTGraph `json:"graph"`
+	Statuses map[string]string  `json:"statuses"`
+	// Failure names a file from the project's folder.
+	Failure *jobs.Failure `json:"failure"`
+}
+
+func (in invocation) run(ctx context.Context, runners *runner.Runners) (r report, err error) {
+	p := in.project
+	output := map[string]any{"type": "postgres", "schema": p.Schema, "threads": p.Threads}
+	maps.Copy(output, in.output)
+	commands, commandErr := json.Marshal(in.commands)
+	profile, err := json.Marshal(map[string]any{"target": p.Target, "outputs": map[string]any{p.Target: output}})
+	if err = errors.Join(err, commandErr); err != nil {
+		return r, err
+	}
+	env := map[string]string{"DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DO_NOT_TRACK": "1"}
+	maps.Copy(env, in.env)
+	result, err := runners.Run(ctx, runner.Request{
+		Deployment: &deploy.Deployment{Files: map[string][]byte{driverFile: driver}},
+		Script:     &deploy.Script{File: driverFile, Language: deploy.Python, Packages: packages},
+		Args:       jobs.Args{"commands": commands, "profile": profile}, Env: env, Log: in.log, Mask: in.mask, Mounts: in,
+	})
+	if failure, isDrivers := errors.AsType[*jobs.Failure](err); isDrivers {
+		failure.File, failure.Line = "", 0
+	}
+	if err == nil {
+		err = json.Unmarshal(result, &r)
+	}
+	if r.Failure != nil && r.Failure.File != "" {
+		r.Failure.File = path.Join(p.Folder, r.Failure.File)
+	}
+	return r, err
+}
+
+// Fill copies the project into the working folder.
+func (in invocation) Fill(_ context.Context, home string) error {
+	for _, file := range in.project.Files(in.files) {
+		name := strings.TrimPrefix(file, in.project.Folder+"/")
+		if !filepath.IsLocal(name) {
+			return fmt.Errorf("the deployment names a file outside the workspace: %s", file)
+		}
+		name = filepath.Join(home, "project", name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o700), os.WriteFile(name, in.files[file], 0o600)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Keep keeps nothing: what dbt makes is in the warehouse.
+func (invocation) Keep(context.Context, string) error { return nil }
+
+func varsFlag(vars jobs.Args) []string {
+	if len(vars) == 0 {
+		return nil
+	}
+	// Each value was JSON already.
+	text, _ := json.Marshal(vars)
+	return []string{"--vars", string(text)}
+}

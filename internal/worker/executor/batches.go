@@ -1,0 +1,123 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// abandonedAfter is the age at which fetched batches can only be those of a worker that was killed.
+const abandonedAfter = 7 * 24 * time.Hour
+
+// batch is one of the run's batches, with its parts as files on this machine.
+type batch struct {
+	jobs.Batch
+	stamp string
+	files []string
+}
+
+// fetchBatches finds the run's batches. release removes any copies, and is never nil.
+func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) {
+	versions := a.Batches()
+	if a.Call != nil {
+		versions = []jobs.Version{{Stamp: a.Run, Batch: a.Call}}
+	}
+	folder := filepath.Join(a.BatchDir, a.String())
+	release = func() {}
+	for _, version := range versions {
+		b := batch{Batch: *version.Batch, stamp: version.Stamp}
+		// The parts of Postgres name their own format.
+		if b.Kind != kinds.Postgres && !triggers.HoldsRecords(b.Shape) {
+			return release, &jobs.Failure{Message: fmt.Sprintf("the batch has the format %q, which this version does not read", b.Shape), Fix: "upgrade Millrace"}
+		}
+		for i, part := range b.Parts {
+			file, isLocal := a.Site.Shelves.Batches.File(part)
+			if isLocal {
+				_, err = a.Site.Shelves.Batches.Stat(ctx, part)
+			} else {
+				file, release = filepath.Join(folder, strconv.Itoa(len(a.batches))+"-"+strconv.Itoa(i)), func() { _ = os.RemoveAll(folder) }
+				err = a.download(ctx, part, file)
+			}
+			if err == nil && b.Kind != kinds.Postgres {
+				err = checkIntact(file)
+			}
+			fix := fmt.Sprintf("restore %s%s in the default storage, or skip the run", a.Site.Shelves.Batches.Prefix, part)
+			switch {
+			case errors.Is(err, storage.ErrNotFound):
+				return release, &jobs.Failure{Message: fmt.Sprintf("the batch with %s is no longer stored", b.Range), Fix: fix}
+			case errors.Is(err, errDamaged):
+				return release, &jobs.Failure{Message: fmt.Sprintf("the batch with %s does not match its checksum", b.Range), Fix: fix}
+			case err != nil:
+				return release, fmt.Errorf("fetch the batch with %s: %w", b.Range, err)
+			}
+			b.files = append(b.files, file)
+		}
+		a.batches = append(a.batches, b)
+	}
+	return release, nil
+}
+
+var errDamaged = errors.New("the part is damaged")
+
+func checkIntact(file string) error {
+	content, err := os.ReadFile(file)
+	if err == nil && !triggers.Intact(content) {
+		return errDamaged
+	}
+	return err
+}
+
+func (e *Executor) download(ctx context.Context, part, path string) error {
+	e.tidied.Do(e.removeAbandoned)
+	shelf := e.Site.Shelves.Batches
+	body, err := shelf.Store.Open(ctx, shelf.Prefix+part, 0, -1)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, body)
+	return errors.Join(err, file.Close())
+}
+
+func (e *Executor) removeAbandoned() {
+	entries, _ := os.ReadDir(e.BatchDir)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > abandonedAfter {
+			_ = os.RemoveAll(filepath.Join(e.BatchDir, entry.Name()))
+		}
+	}
+}
+
+// eventsTable describes trigger_events for a DuckDB script that names it. With no batch, the table is empty.
+func (a *attempt) eventsTable() *engine.Events {
+	if !a.script.NamesEvents {
+		return nil
+	}
+	events := &engine.Events{}
+	if a.deployment.FollowsPostgres(a.script) {
+		events.Kind = kinds.Postgres
+	}
+	for _, b := range a.batches {
+		events.Kind = b.Kind
+		events.Batches = append(events.Batches, engine.Batch{Stamp: b.stamp, Trigger: b.Trigger, Files: b.files, From: b.From, Only: b.Only})
+	}
+	return events
+}

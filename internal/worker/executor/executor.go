@@ -1,0 +1,243 @@
+// Package executor runs one claimed attempt: it sets up what the script may
+// reach, starts it in its language, and works out what it wrote.
+package executor
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/deploystore"
+	"github.com/millrace/millrace/internal/compile/values"
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/storage/disk"
+	"github.com/millrace/millrace/internal/storage/landing"
+	"github.com/millrace/millrace/internal/worker"
+	"github.com/millrace/millrace/internal/worker/outage"
+	"github.com/millrace/millrace/internal/worker/runner"
+	"github.com/millrace/millrace/internal/worker/scriptapi"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// resultLimit keeps the log and history small.
+const resultLimit = 4 << 20
+
+// Executor is what all of a worker's attempts share.
+type Executor struct {
+	Site        landing.Site
+	Deployments *deploystore.Store
+	Values      values.Store
+	Engines     *engine.Pool
+	Runners     *runner.Runners
+	API         *scriptapi.Server
+	Leader      *leader.Client
+	JetStream   jetstream.JetStream
+	Logger      *zap.Logger
+	// Stores are those whose outages are waited out. A local command has none, and fails at once.
+	Stores outage.Stores
+	// BatchDir holds the copies of batches that are not in a folder of this machine.
+	BatchDir string
+
+	tidied        sync.Once
+	subscriptions subscriptions
+}
+
+// attempt is one script, running.
+type attempt struct {
+	*Executor
+	jobs.Assignment
+	deployment *deploy.Deployment
+	script     *deploy.Script
+	session    *scriptapi.Session
+	log        *runLog
+	// mask learns each secret that the attempt reads.
+	mask secrets.Mask
+	// inputs are the versions that the script is pinned to.
+	inputs  map[assets.Asset]current
+	stop    context.CancelCauseFunc
+	batches []batch
+	// calls is set while the script is called for each record, and done counts those that it has got through.
+	calls *calls
+	done  atomic.Int64
+
+	// checkpointing keeps checkpoints in order, and guards their count.
+	checkpointing sync.Mutex
+	checkpoints   int
+
+	mu      sync.Mutex
+	state   json.RawMessage
+	outcome jobs.Finished
+	// assumed are the writes of SQL that was sent to Postgres, which count if the attempt succeeds.
+	assumed []assets.Asset
+	// unsure is set when an engine may have committed more than it reported.
+	unsure bool
+	// checkpointFault fails the attempt even if the script ignored it.
+	checkpointFault error
+}
+
+// Execute runs an attempt to its end.
+func (e *Executor) Execute(ctx context.Context, assignment jobs.Assignment) jobs.Finished {
+	a := &attempt{Executor: e, Assignment: assignment, state: assignment.State, unsure: assignment.Number > 1}
+	a.outcome.Attempt = assignment.Attempt
+	if a.Call != nil {
+		// The request's own record has them all, and none of them is an author's.
+		a.Args = nil
+	}
+	watch := outage.Watch{}
+	defer watch.Close()
+	watch.Add(e.Stores.Storages[settings.DefaultStorage])
+	if err := a.load(ctx); err != nil {
+		a.outcome.Failure = a.failure(err)
+	} else {
+		a.watchStores(watch)
+		a.execute(ctx)
+	}
+	a.excuse(ctx, watch)
+	return a.outcome
+}
+
+func (a *attempt) execute(ctx context.Context) {
+	ctx, a.stop = context.WithCancelCause(ctx)
+	defer a.stop(nil)
+	if limit := a.script.Annotations.Timeout; limit.Value > 0 {
+		defer time.AfterFunc(limit.Value, func() { a.stop(a.timedOut(limit)) }).Stop()
+	}
+	a.log = startLog(a.Site.Shelves.Logs, storage.LogName(a.Run, a.Number), &a.mask, a.Logger, a.stop)
+	a.session = a.API.Open(ctx, scriptapi.Scope{
+		Objects: a.Site.Open(a.subscriptions.of(a.deployment)), Values: values.View{Store: a.Values, Deployment: a.deployment, Mask: &a.mask},
+		Run: a, Jobs: relatives{a, worker.SlotOf(ctx)}, StatePath: a.Script + "/user", Partition: a.Partition,
+	})
+
+	result, err := a.runScript(ctx)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	a.session.Close()
+	a.log.endPrinting()
+	if a.checkpointFault != nil {
+		err = a.checkpointFault
+	}
+	if err == nil && len(result) > resultLimit {
+		a.outcome.Note, result = fmt.Sprintf("the result was over %d MiB, and was not kept", resultLimit>>20), nil
+	}
+	a.gatherOutputs(context.WithoutCancel(ctx), err == nil || a.done.Load() > 0)
+	if err != nil {
+		failure := a.failure(err)
+		failure.LogTail, a.outcome.Failure = a.log.lastLines(), failure
+		// The run's record keeps only the last attempt's failure.
+		a.Log(strings.TrimSpace("failed: " + failure.Error() + "\n" + failure.Stack))
+	} else {
+		a.outcome.Result = a.mask.JSON(result)
+	}
+	a.log.save()
+}
+
+// load finds the script, and refuses one that cannot run.
+func (a *attempt) load(ctx context.Context) (err error) {
+	if a.deployment, err = a.Deployments.Load(ctx, a.Deployment); err != nil {
+		return err
+	}
+	if a.Script == jobs.UpkeepScript {
+		a.script = &deploy.Script{Path: a.Script}
+		return nil
+	}
+	if a.script = a.deployment.Scripts[a.Script]; a.script == nil {
+		return &jobs.Failure{Message: a.Script + " is not in its deployment", Permanent: true}
+	}
+	if problems := a.deployment.Obstacles(a.script); len(problems) > 0 {
+		first := problems[0]
+		return &jobs.Failure{File: first.File, Line: first.Line, Message: first.Message, Fix: first.Fix, Permanent: true}
+	}
+	return nil
+}
+
+func (a *attempt) timedOut(limit assets.Duration) *jobs.Failure {
+	fix := "make the script faster, or raise the limit on this line"
+	if limit.Line == 0 {
+		fix = "make the script faster, or raise timeout in " + a.Script + ".script.yaml"
+	}
+	return &jobs.Failure{File: a.script.File, Line: limit.Line, Message: "timed out after " + cmp.Or(limit.Text, limit.Value.String()), Fix: fix}
+}
+
+// unexplainedWrite is what the Python client raises, whatever the reason that it was given.
+const unexplainedWrite = "Could not write file to S3"
+
+func (a *attempt) failure(err error) *jobs.Failure {
+	failure := &jobs.Failure{Message: err.Error()}
+	if known := (*jobs.Failure)(nil); errors.As(err, &known) {
+		*failure = *known
+	}
+	if failure.File == "" && a.script != nil {
+		failure.File, failure.Line = a.script.File, 0
+	}
+	if a.session != nil && strings.Contains(failure.Message, unexplainedWrite) && a.session.WriteFault() != nil {
+		failure.Message += ": " + a.session.WriteFault().Error()
+	}
+	if disk.IsFull(failure.Message, a.Site.Settings) {
+		failure.Fix = disk.Fix
+	}
+	failure.Record = a.mask.Text(failure.Record)
+	failure.Message, failure.Fix, failure.Stack = a.mask.Text(failure.Message), a.mask.Text(failure.Fix), a.mask.Text(failure.Stack)
+	return failure
+}
+
+func (a *attempt) runScript(ctx context.Context) (json.RawMessage, error) {
+	if a.Script == jobs.UpkeepScript {
+		return a.runUpkeep(ctx)
+	}
+	if err := a.pinInputs(ctx); err != nil {
+		return nil, err
+	}
+	args, err := a.arguments(ctx)
+	if err != nil {
+		return nil, err
+	}
+	release, err := a.fetchBatches(ctx)
+	defer release()
+	switch {
+	case err != nil:
+		return nil, err
+	case len(a.batches) > 0:
+		return a.runBatches(ctx, args)
+	case a.script.NamesEvents && args[deploy.EventsName] == nil:
+		args[deploy.EventsName] = json.RawMessage("[]")
+	}
+	return a.runOnce(ctx, args, nil)
+}
+
+// runOnce starts the script in its language. With calls, its process makes those in the place of one with args.
+func (a *attempt) runOnce(ctx context.Context, args jobs.Args, calls *calls) (json.RawMessage, error) {
+	switch a.script.Language {
+	case deploy.DuckDB:
+		return a.runSQL(ctx, args)
+	case deploy.DBT:
+		return a.runDBT(ctx, args)
+	case deploy.PostgreSQL:
+		return a.runPostgreSQL(ctx, args)
+	}
+	mounts, err := a.mount(ctx, args)
+	defer mounts.release(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return a.Runners.Run(ctx, runner.Request{
+		Deployment: a.deployment, Script: a.script, Args: args, Env: a.environment(), Log: a.log, Mask: &a.mask, Mounts: mounts,
+		FetchesCalls: calls != nil, HasRecords: len(a.batches) > 0 && triggers.HoldsRecords(a.batches[0].Shape),
+	})
+}

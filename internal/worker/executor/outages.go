@@ -1,0 +1,93 @@
+package executor
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/worker"
+	"github.com/millrace/millrace/internal/worker/outage"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+// outagePatience is how long an attempt holds its slot for a store. Then the run queues again,
+// so that other work gets a turn, and so does a worker that can reach the store.
+const outagePatience = 30 * time.Second
+
+// watchStores adds the stores that the script is known to use. No other's outage excuses its failure.
+func (a *attempt) watchStores(watch outage.Watch) {
+	watchLake := func(name string) {
+		watch.Add(a.Stores.Catalogs[name])
+		watch.Add(a.Stores.Storages[a.Site.Settings.Lakes[name].Storage])
+	}
+	for name := range a.Site.Settings.Lakes {
+		if a.Script == jobs.UpkeepScript {
+			watchLake(name)
+		}
+	}
+	for _, asset := range slices.Concat(a.script.Reads, a.script.Writes) {
+		switch asset.Kind {
+		case assets.Lake:
+			name, _, _ := asset.Table()
+			watchLake(name)
+		case assets.DataTable:
+			name, _, _ := asset.Table()
+			watch.Add(a.Stores.DataTables[name])
+		case assets.Object:
+			name, _ := asset.Object()
+			watch.Add(a.Stores.Storages[name])
+		case assets.Volume:
+			watch.Add(a.Stores.NATS)
+		default:
+		}
+	}
+}
+
+// excuse marks a failure that came while a store was away, and waits for the store.
+func (a *attempt) excuse(ctx context.Context, watch outage.Watch) {
+	failure := a.outcome.Failure
+	if failure == nil || failure.Permanent || ctx.Err() != nil {
+		return
+	}
+	fault := watch.Fault()
+	if fault == nil {
+		a.excuseRewind(ctx)
+		return
+	}
+	failure.Outage = true
+	a.Logger.Warn("the attempt does not count, and the run waits", zap.String("run", a.Run), zap.Error(fault))
+	deadline := time.Now().Add(outagePatience)
+	watch.Await(ctx, func() bool { return worker.SlotOf(ctx).Draining() || time.Now().After(deadline) })
+	if a.log != nil {
+		a.Log("this attempt does not count, because " + fault.Error())
+		a.log.save()
+	}
+}
+
+// excuseRewind marks a failure that came while a catalog lacked commits. The leader then has those made again, ahead of this run.
+func (a *attempt) excuseRewind(ctx context.Context) {
+	for name, required := range a.Requires {
+		usesLake := func(asset assets.Asset) bool {
+			store, _, _ := asset.Table()
+			return asset.Kind == assets.Lake && store == name
+		}
+		if a.script == nil || a.Script != jobs.UpkeepScript && !slices.ContainsFunc(slices.Concat(a.script.Reads, a.script.Writes), usesLake) {
+			continue
+		}
+		if found, err := a.lakes().Inspect(ctx, name, required); err != nil || !found.IsOnServer() || found.Chain.HasAll(required) {
+			continue
+		}
+		a.outcome.Failure.Outage = true
+		a.Logger.Warn("the attempt does not count", zap.String("run", a.Run), zap.String("lake", name), zap.Error(lake.ErrRewound))
+		// The pause keeps a catalog that is still being restored from being tried without rest.
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Second):
+		}
+		return
+	}
+}

@@ -1,0 +1,34 @@
+package executor
+
+import (
+	"strings"
+
+	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/triggers/email"
+	"github.com/millrace/millrace/pkg/triggers/webhook"
+)
+
+// shapeCall gives an event the arguments of a webhook or an HTTP trigger.
+func shapeCall(e *event, record triggers.Record) error {
+	call, err := webhook.CallOf(record)
+	if err != nil {
+		return err
+	}
+	args, raw := call.Args()
+	e.args, e.payload = map[string]any{}, map[string]any{"body": call.Body(), "raw_string": nil}
+	for name, value := range args {
+		e.args[name] = value
+	}
+	if raw {
+		e.args["raw_string"], e.payload["raw_string"] = exactText(call.Payload), exactText(call.Payload)
+	}
+	e.legacy, e.extras, e.unprocessed = e.args, call.Details(), call.SkipPreprocessor
+	return nil
+}
+
+func (a *attempt) shapeMail(e *event, record triggers.Record) (err error) {
+	e.args, err = email.Args(record)
+	e.payload, e.extras = e.args, map[string]any{"trigger_path": strings.TrimSuffix(a.Feed(), "."+kinds.Email)}
+	return err
+}

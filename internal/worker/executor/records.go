@@ -1,0 +1,185 @@
+package executor
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"os"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// recordsOf reads a batch of a broker's messages, of mail or of a webhook.
+func (a *attempt) recordsOf(b batch) iter.Seq2[event, error] {
+	return func(yield func(event, error) bool) {
+		for _, path := range b.files {
+			if !a.yieldRecords(b.Kind, path, yield) {
+				return
+			}
+		}
+	}
+}
+
+func (a *attempt) yieldRecords(kind, path string, yield func(event, error) bool) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		yield(event{}, err)
+		return false
+	}
+	defer file.Close()
+	for record, err := range triggers.ReadRecords(file) {
+		e := event{name: "a " + kind + " event", extras: record.Extras, position: record.Position()}
+		if name := record.String(); name != "" {
+			e.name = name
+		}
+		if a.script.NamesEvents {
+			e.row = rowOf(record)
+		}
+		switch {
+		case err != nil:
+		case a.Call != nil:
+			err = shapeCall(&e, record)
+		case a.script.ReadsBatches():
+		case kind == kinds.Email:
+			err = a.shapeMail(&e, record)
+		default:
+			a.shape(&e, kind, record.Payload)
+		}
+		if !yield(e, err) || err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// shape gives an event the arguments that Windmill passes for its kind.
+func (a *attempt) shape(e *event, kind string, payload []byte) {
+	encoded := base64.StdEncoding.EncodeToString(payload)
+	e.args, e.payload = map[string]any{"payload": encoded}, map[string]any{"payload": encoded}
+	switch kind {
+	case "kafka", "nats":
+		if e.legacy = map[string]any{"msg": exactText(payload)}; a.script.Takes("msg") {
+			a.passText(e, payload, encoded)
+		}
+	case "sqs":
+		e.payload = map[string]any{"msg": exactText(payload)}
+		a.passText(e, payload, encoded)
+	case "mqtt", "amqp":
+		e.legacy = map[string]any{"payload": byteList(payload)}
+		if written := strings.ToLower(a.typeOf("payload")); strings.HasPrefix(written, "list") || strings.Contains(written, "[]") || strings.HasPrefix(written, "array") {
+			e.args = e.legacy
+		}
+	}
+}
+
+func (a *attempt) typeOf(param string) string {
+	if i := slices.IndexFunc(a.script.Params, func(p deploy.Param) bool { return p.Name == param }); i >= 0 {
+		return a.script.Params[i].Type
+	}
+	return ""
+}
+
+func (a *attempt) passText(e *event, payload []byte, encoded string) {
+	if !a.script.Takes("payload") {
+		delete(e.args, "payload")
+	}
+	switch language := a.script.Language; {
+	case language == deploy.Python && a.typeOf("msg") == "bytes":
+		e.args["msg"] = encoded
+	case utf8.Valid(payload) || language == deploy.Python || language == deploy.TypeScript:
+		e.args["msg"] = exactText(payload)
+	case a.script.Takes("msg"):
+		e.fault = &jobs.Failure{
+			Message: "the record is not UTF-8, so it cannot be passed as the text msg", Permanent: true,
+			Fix: "name the parameter payload, which is base64; or skip the run",
+		}
+	}
+}
+
+// exactText is a JSON string in which each byte that is not UTF-8 is a lone surrogate, as Python's surrogateescape has it.
+type exactText []byte
+
+func (t exactText) MarshalJSON() ([]byte, error) {
+	if utf8.Valid(t) {
+		return json.Marshal(string(t))
+	}
+	text := []byte{'"'}
+	for len(t) > 0 {
+		r, size := utf8.DecodeRune(t)
+		switch {
+		case r == utf8.RuneError && size == 1:
+			text = fmt.Appendf(text, `\udc%02x`, t[0])
+		case r < ' ' || r == '"' || r == '\\':
+			text = fmt.Appendf(text, `\u%04x`, r)
+		default:
+			text = append(text, t[:size]...)
+		}
+		t = t[size:]
+	}
+	return append(text, '"'), nil
+}
+
+// byteList is a JSON array of numbers.
+type byteList []byte
+
+func (l byteList) MarshalJSON() ([]byte, error) {
+	numbers := make([]uint16, len(l))
+	for i, b := range l {
+		numbers[i] = uint16(b)
+	}
+	return json.Marshal(numbers)
+}
+
+// recordRow has the columns of trigger_events. The runner fills in payload_bytes from a payload that is text.
+type recordRow struct {
+	Payload   *string           `json:"payload"`
+	Bytes     []byte            `json:"payload_bytes"`
+	Key       *string           `json:"key"`
+	Headers   map[string]string `json:"headers"`
+	Source    string            `json:"source"`
+	Partition *int64            `json:"partition"`
+	Offset    *int64            `json:"offset"`
+	ID        *string           `json:"id"`
+	Time      time.Time         `json:"time"`
+}
+
+func rowOf(r triggers.Record) recordRow {
+	row := recordRow{Bytes: r.Payload, Headers: r.Headers, Source: r.Source, Partition: r.Partition, Offset: r.Offset, Time: r.Time}
+	if r.Payload != nil && utf8.Valid(r.Payload) {
+		row.Payload, row.Bytes = new(string(r.Payload)), nil
+	}
+	if r.Key != nil {
+		row.Key = new(keyText(r.Key))
+	}
+	if r.ID != "" {
+		row.ID = &r.ID
+	}
+	if row.Headers == nil {
+		row.Headers = map[string]string{}
+	}
+	return row
+}
+
+// keyText writes a key that is not UTF-8 as DuckDB writes a blob.
+func keyText(key []byte) string {
+	if utf8.Valid(key) {
+		return string(key)
+	}
+	var text []byte
+	for _, b := range key {
+		if b < ' ' || b > '~' || strings.IndexByte(`\'"`, b) >= 0 {
+			text = fmt.Appendf(text, `\x%02X`, b)
+		} else {
+			text = append(text, b)
+		}
+	}
+	return string(text)
+}

@@ -1,0 +1,99 @@
+// Package pgsql runs PostgreSQL text with Windmill's conventions for arguments and results.
+package pgsql
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Request is SQL to run on one database.
+type Request struct {
+	// URL is the database, unless Resource is set.
+	URL      string
+	Resource *Resource
+	// Schema, if set, is where unqualified tables are.
+	Schema string
+	// File names the script in errors, and is empty for an inline call.
+	File string
+	SQL  string
+	Args jobs.Args
+	// Partition, if set, replaces {partition}.
+	Partition string
+	// Log takes the server's notices. It may be nil.
+	Log io.Writer
+}
+
+// Run runs the statements in order on a connection of their own, so that nothing carries over to another call.
+func Run(ctx context.Context, request Request) (json.RawMessage, error) {
+	collector, err := newCollector(request.SQL)
+	if err != nil {
+		return nil, request.failure(err, sqltext.Statement{})
+	}
+	return run(ctx, request, collector)
+}
+
+func run(ctx context.Context, request Request, collector *collector) (json.RawMessage, error) {
+	if request.Partition != "" {
+		request.SQL = withPartition(request.SQL, request.Partition)
+	}
+	statements, err := sqltext.Split(request.SQL)
+	if err != nil {
+		return nil, request.failure(err, sqltext.Statement{})
+	}
+	for _, statement := range statements {
+		// The server would wait for ever for rows, or send them where nothing reads.
+		if statement.Tokens[0].Is("COPY") && slices.ContainsFunc(statement.Tokens, func(t sqltext.Token) bool { return t.Is("STDIN", "STDOUT") }) {
+			return nil, &jobs.Failure{
+				File: request.File, Line: statement.Line, Message: "a script has no STDIN or STDOUT to COPY with", Permanent: true,
+				Fix: "read an object with `-- $1 file (s3object)`, or write one with a `-- s3` line",
+			}
+		}
+	}
+	s, err := connect(ctx, request, statements)
+	if err != nil {
+		return nil, err
+	}
+	defer s.close(ctx)
+	declared := declarations(request.SQL)
+	for _, statement := range statements {
+		bound, err := bind(ctx, s.conn, statement, declared, request.Args)
+		if err == nil {
+			err = s.execute(ctx, statement.Tokens, bound, collector.read)
+		}
+		if err != nil {
+			return nil, request.failure(err, statement)
+		}
+	}
+	if s.leftOpen() {
+		return nil, &jobs.Failure{File: request.File, Message: "a transaction was left open, and has been rolled back", Fix: "end it with COMMIT in the same call"}
+	}
+	return collector.result()
+}
+
+func (r Request) failure(err error, statement sqltext.Statement) *jobs.Failure {
+	failure := &jobs.Failure{File: r.File, Line: statement.Line, Message: err.Error()}
+	var server *pgconn.PgError
+	var text *sqltext.Error
+	switch {
+	case errors.As(err, &text):
+		failure.Line, failure.Message, failure.Fix = text.Line, text.Message, text.Fix
+	case errors.As(err, &server):
+		failure.Message, failure.Fix = server.Message, server.Hint
+		if server.Detail != "" {
+			failure.Message = fmt.Sprintf("%s: %s", server.Message, server.Detail)
+		}
+		before := []rune(statement.Text)
+		failure.Line += strings.Count(string(before[:min(len(before), max(int(server.Position)-1, 0))]), "\n")
+	}
+	return failure
+}

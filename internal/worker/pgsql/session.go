@@ -1,0 +1,151 @@
+package pgsql
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/millrace/millrace/internal/sql/sqltext"
+)
+
+// Postgres's codes for a statement that cannot run within a transaction, and for one that needs a transaction.
+const (
+	activeTransaction = "25001"
+	noTransaction     = "25P01"
+)
+
+// session is a script's own connection to the server.
+//
+// A pooler in transaction mode lends a server connection only until a reply says that no transaction is open.
+// The script would then lose its role, settings and temporary tables, and another client would get them.
+// So behind a pooler every commit is sent together with a BEGIN, and the connection is never given back.
+type session struct {
+	conn   *pgconn.PgConn
+	pooled bool
+	// explicit says, behind a pooler, that the open transaction is the script's own.
+	explicit bool
+}
+
+// command is a statement with its arguments as text.
+type command struct {
+	sql    string
+	values [][]byte
+	types  []uint32
+}
+
+type resultFunc func(*pgconn.ResultReader) error
+
+func discard(result *pgconn.ResultReader) error {
+	_, err := result.Close()
+	return err
+}
+
+// start finds out whether there is a pooler, and applies the settings that may not have reached the server.
+func (s *session) start(ctx context.Context, settings map[string]string, accepted bool) error {
+	// A pooler makes up the process id that it tells its client.
+	backend := s.conn.ExecParams(ctx, "SELECT pg_backend_pid()", nil, nil, nil, nil).Read()
+	if backend.Err != nil {
+		return backend.Err
+	}
+	if s.pooled = !accepted || string(backend.Rows[0][0]) != fmt.Sprint(s.conn.PID()); !s.pooled {
+		return nil
+	}
+	if err := s.conn.Exec(ctx, "BEGIN").Close(); err != nil || len(settings) == 0 {
+		return err
+	}
+	for name, value := range settings {
+		if err := discard(s.send(ctx, command{sql: "SELECT set_config($1, $2, false)", values: [][]byte{[]byte(name), []byte(value)}})); err != nil {
+			return err
+		}
+	}
+	return s.thenBegin(ctx, discard, command{sql: "COMMIT"})
+}
+
+// send takes one round trip, so that nothing has to stay prepared on the server.
+func (s *session) send(ctx context.Context, c command) *pgconn.ResultReader {
+	return s.conn.ExecParams(ctx, c.sql, c.values, c.types, nil, nil)
+}
+
+// execute runs a statement, which commits unless the script has begun a transaction.
+func (s *session) execute(ctx context.Context, tokens sqltext.Tokens, c command, read resultFunc) error {
+	if !s.pooled {
+		return read(s.send(ctx, c))
+	}
+	alone := func() error { return s.thenBegin(ctx, read, command{sql: "ROLLBACK"}, c) }
+	switch {
+	case endsTransaction(tokens):
+		s.explicit = s.explicit && has(tokens, "CHAIN") && !has(tokens, "NO")
+		return s.thenBegin(ctx, read, c)
+	case s.explicit || tokens.At(0).Is("BEGIN", "START"):
+		s.explicit = true
+		return read(s.send(ctx, c))
+	case tokens.At(0).Is("CALL", "DO"):
+		return alone() // A procedure may commit.
+	}
+	err := read(s.send(ctx, c))
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == activeTransaction {
+		return alone() // Such as VACUUM, which has done nothing yet.
+	} else if err != nil {
+		return err
+	}
+	return s.thenBegin(ctx, discard, command{sql: "COMMIT"})
+}
+
+func endsTransaction(tokens sqltext.Tokens) bool {
+	return tokens.At(0).Is("COMMIT", "END", "ROLLBACK", "ABORT") && !has(tokens, "TO", "PREPARED") ||
+		tokens.At(0).Is("PREPARE") && tokens.At(1).Is("TRANSACTION")
+}
+
+func has(tokens sqltext.Tokens, words ...string) bool {
+	return slices.ContainsFunc(tokens, func(t sqltext.Token) bool { return t.Is(words...) })
+}
+
+// thenBegin runs commands, commits them and begins a transaction, all in one request. It reads the last command's result.
+func (s *session) thenBegin(ctx context.Context, read resultFunc, commands ...command) error {
+	pipeline := s.conn.StartPipeline(ctx)
+	for _, c := range commands {
+		pipeline.SendQueryParams(c.sql, c.values, c.types, nil, nil)
+	}
+	if len(commands) > 1 {
+		pipeline.SendQueryParams("COMMIT", nil, nil, nil, nil)
+	}
+	pipeline.SendQueryParams("BEGIN", nil, nil, nil, nil)
+	pipeline.SendPipelineSync()
+	// An error skips that BEGIN. The pooler keeps the connection while this one is unanswered.
+	pipeline.SendQueryParams("BEGIN", nil, nil, nil, nil)
+	err := pipeline.Sync()
+	for i := 0; err == nil && i < len(commands); i++ {
+		var next any
+		next, err = pipeline.GetResults()
+		if result, ok := next.(*pgconn.ResultReader); ok && err == nil && i == len(commands)-1 {
+			err = read(result)
+		} else if ok && err == nil {
+			err = discard(result)
+		}
+	}
+	return cmp.Or(err, pipeline.Close())
+}
+
+// isOwnNotice is true of the warnings that the session's own BEGIN and COMMIT cause.
+func (s *session) isOwnNotice(notice *pgconn.Notice) bool {
+	return s.pooled && (notice.Code == activeTransaction || notice.Code == noTransaction)
+}
+
+func (s *session) leftOpen() bool {
+	return s.explicit || !s.pooled && s.conn.TxStatus() != 'I'
+}
+
+// close leaves a pooler in the middle of a transaction, so PgBouncer closes the server
+// connection too. The reset is for a pooler that rolls back and lends it again.
+func (s *session) close(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
+	defer cancel()
+	if s.pooled {
+		_ = s.conn.Exec(ctx, "ROLLBACK; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; DISCARD TEMP; SELECT pg_advisory_unlock_all(); COMMIT; BEGIN").Close()
+	}
+	_ = s.conn.Close(ctx)
+}

@@ -1,0 +1,153 @@
+package runner
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/worker/toolchain"
+)
+
+// pythonLauncher forks each process from a warm parent, which never runs a script itself.
+type pythonLauncher struct {
+	toolchain    *toolchain.Toolchain
+	work         *workDir
+	version      string
+	requirements []string
+
+	mu     sync.Mutex
+	parent *warmParent
+}
+
+func newPythonLauncher(tools *toolchain.Toolchain, work *workDir, script *deploy.Script) *pythonLauncher {
+	return &pythonLauncher{toolchain: tools, work: work, version: script.PythonVersion, requirements: script.Packages}
+}
+
+func (l *pythonLauncher) launch(ctx context.Context, _ runFolder, ends childEnds) (int, func() exit, error) {
+	environment, err := l.toolchain.Python(ctx, l.version, l.requirements)
+	if err != nil {
+		return 0, nil, err
+	}
+	parent, err := l.liveParent(environment)
+	if err != nil {
+		return 0, nil, fmt.Errorf("start Python: %w", err)
+	}
+	return parent.fork(ctx, ends)
+}
+
+func (l *pythonLauncher) liveParent(environment toolchain.Environment) (_ *warmParent, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.parent != nil {
+		select {
+		case <-l.parent.exited:
+		default:
+			return l.parent, nil
+		}
+	}
+	l.parent, err = startWarmParent(environment, l.work)
+	return l.parent, err
+}
+
+func (l *pythonLauncher) close() {
+	if l.parent != nil {
+		l.parent.stop()
+	}
+}
+
+// warmParent is a running millrace_runner, whose forking module describes the protocol.
+type warmParent struct {
+	cmd     *exec.Cmd
+	control *net.UnixConn
+	// stderr may be read once exited is closed.
+	stderr bytes.Buffer
+	exited chan struct{}
+}
+
+func startWarmParent(environment toolchain.Environment, work *workDir) (*warmParent, error) {
+	control, theirs, err := controlSocket()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	// Unbuffered output keeps the two streams in order, and loses nothing in a crash.
+	cmd := exec.Command(environment.Interpreter, "-u", "-s", "-X", "utf8", "-X", "faulthandler", "-m", "millrace_runner")
+	parent := &warmParent{cmd: cmd, control: control, exited: make(chan struct{})}
+	cmd.Dir, cmd.Env = work.program("python"), baseVariables(work.path)
+	cmd.Stderr, cmd.ExtraFiles, cmd.WaitDelay = &parent.stderr, []*os.File{theirs}, time.Second
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		return nil, errors.Join(err, control.Close())
+	}
+	go func() {
+		defer close(parent.exited)
+		_ = cmd.Wait()
+		_ = control.Close()
+	}()
+	return parent, nil
+}
+
+func controlSocket() (ours *net.UnixConn, theirs *os.File, err error) {
+	// macOS cannot make the pair close-on-exec in one step, so no process may start in between.
+	syscall.ForkLock.RLock()
+	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err == nil {
+		syscall.CloseOnExec(pair[0])
+		syscall.CloseOnExec(pair[1])
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return nil, nil, err
+	}
+	file, theirs := os.NewFile(uintptr(pair[0]), "control"), os.NewFile(uintptr(pair[1]), "control")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, nil, errors.Join(err, theirs.Close())
+	}
+	return conn.(*net.UnixConn), theirs, nil
+}
+
+func (w *warmParent) fork(ctx context.Context, ends childEnds) (pid int, wait func() exit, err error) {
+	status, theirs, err := os.Pipe()
+	if err != nil {
+		return 0, nil, err
+	}
+	rights := syscall.UnixRights(int(ends.job.Fd()), int(ends.report.Fd()), int(ends.log.Fd()), int(theirs.Fd()))
+	_, _, err = w.control.WriteMsgUnix([]byte{0}, rights, nil)
+	closeAll(theirs)
+	// A fork that comes after a cancel finds its job pipe closed, and exits.
+	keepOpen := context.AfterFunc(ctx, func() { closeAll(status) })
+	if err == nil {
+		_, err = fmt.Fscanln(status, &pid)
+	}
+	if !keepOpen() {
+		return 0, nil, ctx.Err()
+	}
+	if err != nil {
+		closeAll(status)
+		w.stop()
+		return 0, nil, fmt.Errorf("%w: %s", errNotStarted, strings.TrimSpace(w.cmd.ProcessState.String()+"\n"+w.stderr.String()))
+	}
+	return pid, func() exit {
+		defer status.Close()
+		var ended exit
+		_, err := fmt.Fscanln(status, &ended.status)
+		ended.known = err == nil
+		return ended
+	}, nil
+}
+
+func (w *warmParent) stop() {
+	_ = w.cmd.Process.Kill()
+	<-w.exited
+}

@@ -1,0 +1,120 @@
+package scriptapi
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/values"
+)
+
+type resourceBody struct {
+	Path  string          `json:"path"`
+	Type  string          `json:"resource_type"`
+	Value json.RawMessage `json:"value"`
+}
+
+// rawResource treats the script's state as the resource that the clients take it for.
+func (s *Session) rawResource(r *http.Request, path string) (resourceBody, error) {
+	if path != s.StatePath {
+		resource, _, err := s.Values.RawResource(r.Context(), path)
+		return resourceBody{Path: path, Type: resource.Type, Value: resource.Value}, err
+	}
+	state := s.Run.State()
+	if state == nil {
+		return resourceBody{}, fmt.Errorf("state %s %w", path, values.ErrNotFound)
+	}
+	return resourceBody{Path: path, Type: "state", Value: state}, nil
+}
+
+func (s *Session) getResolvedResource(w http.ResponseWriter, r *http.Request) error {
+	if r.PathValue("path") == s.StatePath {
+		// Python gives None for null and for a 404, but logs the 404 as an error.
+		if strings.HasPrefix(r.UserAgent(), "python") {
+			return writeJSON(w, s.Run.State())
+		}
+		return s.getRawResource(w, r)
+	}
+	value, err := s.Values.Resource(r.Context(), r.PathValue("path"))
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, value)
+}
+
+func (s *Session) getRawResource(w http.ResponseWriter, r *http.Request) error {
+	resource, err := s.rawResource(r, r.PathValue("path"))
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, resource.Value)
+}
+
+func (s *Session) describeResource(w http.ResponseWriter, r *http.Request) error {
+	resource, err := s.rawResource(r, r.PathValue("path"))
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, resource)
+}
+
+func (s *Session) resourceExists(w http.ResponseWriter, r *http.Request) error {
+	_, err := s.rawResource(r, r.PathValue("path"))
+	return writeExistence(w, err)
+}
+
+func writeExistence(w http.ResponseWriter, lookUp error) error {
+	if lookUp != nil && !errors.Is(lookUp, values.ErrNotFound) {
+		return lookUp
+	}
+	return writeJSON(w, lookUp == nil)
+}
+
+func (s *Session) listResources(w http.ResponseWriter, r *http.Request) error {
+	paths, err := s.Values.ResourcePaths(r.Context())
+	if err != nil {
+		return err
+	}
+	query := r.URL.Query()
+	listed := []resourceBody{}
+	for _, path := range paths {
+		resource, err := s.rawResource(r, path)
+		if err != nil {
+			return err
+		}
+		if types := query.Get("resource_type"); types == "" || slices.Contains(strings.Split(types, ","), resource.Type) {
+			listed = append(listed, resourceBody{Path: path, Type: resource.Type})
+		}
+	}
+	if size, _ := strconv.Atoi(query.Get("per_page")); size > 0 {
+		page, _ := strconv.Atoi(query.Get("page"))
+		size, page = min(size, len(listed)), min(max(page, 1)-1, len(listed))
+		listed = listed[min(page*size, len(listed)):min((page+1)*size, len(listed))]
+	}
+	return writeJSON(w, listed)
+}
+
+func (s *Session) setResource(w http.ResponseWriter, r *http.Request) error {
+	var body resourceBody
+	if err := readJSON(w, r, valueLimit, &body); err != nil {
+		return err
+	}
+	path := cmp.Or(r.PathValue("path"), body.Path)
+	if path == s.StatePath {
+		return s.Run.Checkpoint(r.Context(), body.Value)
+	}
+	if path == "" {
+		return fmt.Errorf("%w: a resource needs a path", errBadRequest)
+	}
+	if err := s.Values.SetResource(r.Context(), path, deploy.Resource{Type: body.Type, Value: body.Value}); err != nil {
+		return err
+	}
+	s.Run.ResourceSet(path)
+	return nil
+}
