@@ -30,6 +30,104 @@ linters:
           deny:
             - pkg: github.com/millrace/millrace/cmd
               desc: imports point from cmd to internal to pkg
+        # A folder of internal/ imports only the rows below its own. docs/architecture.md draws them.
+        app:
+          files: ["**/internal/app/**", "!$test"]
+          deny:
+            - &cli {pkg: github.com/millrace/millrace/internal/cli, desc: it is not in a lower row}
+        httpapi:
+          files: ["**/internal/httpapi/**", "!$test"]
+          deny:
+            - *cli
+            - &app {pkg: github.com/millrace/millrace/internal/app, desc: it is not in a lower row}
+        control:
+          files: ["**/internal/control/**", "!$test"]
+          deny:
+            - *cli
+            - *app
+            - &httpapi {pkg: github.com/millrace/millrace/internal/httpapi, desc: it is not in a lower row}
+            - &worker {pkg: github.com/millrace/millrace/internal/worker, desc: it is not in a lower row}
+        worker:
+          files: ["**/internal/worker/**", "!$test"]
+          deny:
+            - *cli
+            - *app
+            - *httpapi
+            - &control {pkg: github.com/millrace/millrace/internal/control, desc: it is not in a lower row}
+        compile:
+          files: ["**/internal/compile/**", "!$test"]
+          deny: [*cli, *app, *httpapi, *control, *worker]
+        engine:
+          files: ["**/internal/engine/**", "!$test"]
+          deny:
+            - *cli
+            - *app
+            - *httpapi
+            - *control
+            - *worker
+            - &compile {pkg: github.com/millrace/millrace/internal/compile, desc: it is not in a lower row}
+        protocol:
+          files: ["**/internal/protocol/**", "!$test"]
+          deny:
+            - *cli
+            - *app
+            - *httpapi
+            - *control
+            - *worker
+            - *compile
+            - &engine {pkg: github.com/millrace/millrace/internal/engine, desc: it is not in a lower row}
+        storage:
+          files: ["**/internal/storage/**", "!$test"]
+          deny:
+            - *cli
+            - *app
+            - *httpapi
+            - *control
+            - *worker
+            - *compile
+            - *engine
+            - &protocol {pkg: github.com/millrace/millrace/internal/protocol, desc: it is not in a lower row}
+            - &sql {pkg: github.com/millrace/millrace/internal/sql, desc: it is not in a lower row}
+        sql:
+          files: ["**/internal/sql/**", "!$test"]
+          deny:
+            - *cli
+            - *app
+            - *httpapi
+            - *control
+            - *worker
+            - *compile
+            - *engine
+            - *protocol
+            - &storage {pkg: github.com/millrace/millrace/internal/storage, desc: it is not in a lower row}
+        config:
+          files: ["**/internal/config/**", "!$test"]
+          deny:
+            - *cli
+            - *app
+            - *httpapi
+            - *control
+            - *worker
+            - *compile
+            - *engine
+            - *protocol
+            - *storage
+            - *sql
+            - &secrets {pkg: github.com/millrace/millrace/internal/secrets, desc: it is not in a lower row}
+        secrets:
+          files: ["**/internal/secrets/**", "!$test"]
+          deny:
+            - *cli
+            - *app
+            - *httpapi
+            - *control
+            - *worker
+            - *compile
+            - *engine
+            - *protocol
+            - *storage
+            - *sql
+            - &config {pkg: github.com/millrace/millrace/internal/config, desc: it is not in a lower row}
         pure:
           files: ["**/pkg/assets/**", "**/internal/control/planner/**", "!$test"]
           deny:
