@@ -14,8 +14,6 @@ import (
 	"github.com/duckdb/duckdb-go/v2"
 
 	"github.com/millrace/millrace/internal/engine/extensions"
-	_ "github.com/millrace/millrace/internal/engine/nospin"    // An engine that waits leaves its core to others.
-	_ "github.com/millrace/millrace/internal/engine/quickhash" // An engine starts sooner with it.
 	"github.com/millrace/millrace/internal/sql/sqltext"
 )
 

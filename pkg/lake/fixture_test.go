@@ -16,7 +16,6 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/millrace/millrace/internal/engine/extensions"
-	_ "github.com/millrace/millrace/internal/engine/quickhash"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/testenv/seed"
