@@ -72,8 +72,8 @@ func (p *Pool) answer(ctx context.Context, engine *process, t task, q question) 
 		err = p.EnsureLake(ctx, q.Lake)
 	case q.Lake != "":
 		err = p.requireLake(ctx, q.Lake)
-	case q.Storage != "":
-		a.Proxy, err = engine.proxies.addressOf(ctx, p.config.Settings, q.Storage)
+	case q.ProxyFor != "":
+		a.Proxy, err = engine.proxies.addressOf(ctx, p.config.Settings, p.stores, q.ProxyFor)
 	case q.Database != "":
 		a.Database, a.Password, err = pgclient.Standalone(q.Database, func() (string, error) { return authoritiesIn(engine.dir) })
 	case t.Run != nil && t.Run.Resource != nil:

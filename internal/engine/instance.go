@@ -41,8 +41,7 @@ type instance struct {
 	loaded         []string
 	lakes          map[string]*openLake
 	// refuser is the address of a server that refuses every S3 request, once one is needed.
-	refuser  string
-	gateways gateways
+	refuser string
 	// passwords are masked in errors.
 	passwords []string
 	// tableFunctions is set once the engine is confined. unreached then holds why a lake could not be attached.
@@ -102,7 +101,6 @@ func (duck *instance) perform(ctx context.Context, t task) *outcome {
 		// A fatal error leaves DuckDB refusing every statement.
 		duck.spent = duck.spent || duck.exec("SELECT 1") != nil
 	}
-	duck.gateways.endTask(done.Failure)
 	done.Spent = duck.spent || residentMemory() > retainedMemory
 	return &done
 }

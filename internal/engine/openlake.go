@@ -23,6 +23,9 @@ const (
 	ownAliasPrefix = "_ducklake_"
 	// catalogIdleTime is how long an engine keeps an unused connection to a Postgres catalog.
 	catalogIdleTime = time.Minute
+	// uploadTimeout replaces DuckDB's 30 seconds for a request, since the one that ends an
+	// upload waits while the gateway sends the whole file on.
+	uploadTimeout = 10 * time.Minute
 )
 
 // openLake is a lake that stays attached for the life of the engine. Its Alias
@@ -125,15 +128,13 @@ func (duck *instance) address(name string) (*openLake, error) {
 	}
 	l := &openLake{name: name, where: where, dataPath: where.dataPath()}
 	l.Alias = l.ownAlias()
-	switch {
-	case where.inFolder():
+	if where.inFolder() {
 		return l, nil
-	case where.behindGateway():
-		err = duck.routeThroughGateway(l)
-	default:
-		var found answer
-		found, err = duck.pool.ask(question{Storage: where.Storage})
-		l.server = found.Proxy
+	}
+	found, err := duck.pool.ask(question{ProxyFor: name})
+	if l.server = found.Proxy; err == nil && where.behindGateway() {
+		l.dataPath = objectScheme + gatewayBucketPrefix + name + "/"
+		err = duck.exec(fmt.Sprintf("SET GLOBAL http_timeout = %.0f", uploadTimeout.Seconds()))
 	}
 	if err != nil {
 		return nil, err

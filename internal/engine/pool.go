@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -42,6 +43,7 @@ type Config struct {
 type Pool struct {
 	config     Config
 	extensions *extensions.Store
+	stores     *storage.Set
 	// readyLakes holds the names of the lakes that are known to exist.
 	readyLakes sync.Map
 	// lifetime ends with Close, which then waits for tasks.
@@ -69,7 +71,7 @@ func NewPool(config Config) *Pool {
 		config.Logger = zap.NewNop()
 	}
 	config.Slots = max(config.Slots, 1)
-	p := &Pool{config: config, extensions: extensions.FromEnvironment(config.Progress)}
+	p := &Pool{config: config, extensions: extensions.FromEnvironment(config.Progress), stores: storage.NewSet(config.Settings)}
 	// Beside the slots' own scripts there are their inline calls, and queries.
 	p.running = make(chan struct{}, 2*config.Slots)
 	p.lifetime, p.end = context.WithCancel(context.Background())

@@ -29,7 +29,7 @@ type process struct {
 	reports chan report
 	exited  chan struct{}
 	output  head
-	proxies signingProxies
+	proxies storageProxies
 	// spent marks an engine that must not be used again.
 	spent bool
 }
@@ -62,7 +62,7 @@ func spawn(dir string) (*process, error) {
 	p := &process{
 		cmd: exec.Command(binary, childArgument), dir: dir,
 		lifeline: orders, orders: newSender[order](orders),
-		reports: make(chan report), exited: make(chan struct{}), proxies: signingProxies{},
+		reports: make(chan report), exited: make(chan struct{}), proxies: storageProxies{},
 	}
 	p.cmd.Dir = dir
 	p.cmd.Env = environment(dir)

@@ -60,8 +60,8 @@ type report struct {
 type question struct {
 	Extensions []string
 	Resource   string
-	// Storage names a storage on S3, to which the engine needs a signing proxy.
-	Storage string
+	// ProxyFor names a lake in a bucket, for which the engine needs a storageProxy.
+	ProxyFor string
 	// Lake names a lake that is about to be attached, and must exist.
 	Lake string
 	// Database is a Postgres URL, whose password and certificates may be in PG* variables or the home folder.
