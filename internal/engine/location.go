@@ -96,6 +96,10 @@ func (l location) secretSQL(name string) []string {
 	switch {
 	case l.inFolder():
 		return nil
+	case storage.Service == settings.Azure && storage.SecretKey == "":
+		domain := strings.TrimPrefix(storage.ServiceURL(), "https://"+storage.Account+".")
+		return []string{fmt.Sprintf("CREATE OR REPLACE SECRET %s (TYPE azure, PROVIDER credential_chain, ACCOUNT_NAME %s, ENDPOINT %s, SCOPE %s)",
+			sqltext.QuoteName(name), sqltext.QuoteString(storage.Account), sqltext.QuoteString(domain), sqltext.QuoteString(l.dataPath()))}
 	case storage.Service == settings.Azure:
 		scheme, _, _ := strings.Cut(storage.ServiceURL(), ":")
 		connection := fmt.Sprintf("DefaultEndpointsProtocol=%s;AccountName=%s;AccountKey=%s;BlobEndpoint=%s",

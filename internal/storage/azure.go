@@ -34,25 +34,43 @@ func (settledVersion) Do(request *policy.Request) (*http.Response, error) {
 	return request.Next()
 }
 
+func azureOptions(client *http.Client) azcore.ClientOptions {
+	return azcore.ClientOptions{
+		Transport: client,
+		Retry:     policy.RetryOptions{MaxRetries: retries, RetryDelay: shortestPause / 2, MaxRetryDelay: longestPause},
+		Telemetry: policy.TelemetryOptions{Disabled: true},
+	}
+}
+
 func openAzure(p place) (*azure, error) {
+	address := p.ServiceURL() + "/" + url.PathEscape(p.Bucket)
+	options := &container.ClientOptions{ClientOptions: azureOptions(newHTTPClient())}
+	options.PerCallPolicies = []policy.Policy{settledVersion{}}
+	if p.SecretKey == "" {
+		identity, err := newAzureIdentity(p)
+		if err != nil {
+			return nil, err
+		}
+		client, err := container.NewClient(address, identity, options)
+		return &azure{p, client}, err
+	}
 	key, err := container.NewSharedKeyCredential(p.Account, p.SecretKey)
 	if err != nil {
 		return nil, err
 	}
-	client, err := container.NewClientWithSharedKeyCredential(p.ServiceURL()+"/"+url.PathEscape(p.Bucket), key, &container.ClientOptions{
-		ClientOptions: azcore.ClientOptions{
-			Transport:       newHTTPClient(),
-			Retry:           policy.RetryOptions{MaxRetries: retries, RetryDelay: shortestPause / 2, MaxRetryDelay: longestPause},
-			Telemetry:       policy.TelemetryOptions{Disabled: true},
-			PerCallPolicies: []policy.Policy{settledVersion{}},
-		},
-	})
+	client, err := container.NewClientWithSharedKeyCredential(address, key, options)
 	return &azure{p, client}, err
 }
 
 func (a *azure) fail(verb, key string, err error) error {
+	credentials := "account and key"
+	if a.SecretKey == "" {
+		credentials = "account and workload identity"
+	}
 	response, answered := errors.AsType[*azcore.ResponseError](err)
-	if !answered {
+	if replyStatus(err) == http.StatusUnauthorized {
+		return a.refused(verb, key, err.Error(), credentials)
+	} else if !answered {
 		return a.failed(verb, key, err)
 	}
 	// The client's own text is the whole reply, over many lines.
@@ -63,7 +81,7 @@ func (a *azure) fail(verb, key string, err error) error {
 	case bloberror.HasCode(err, bloberror.BlobNotFound):
 		return fmt.Errorf("%w: %s", ErrNotFound, key)
 	case slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound}, response.StatusCode):
-		return a.refused(verb, key, cause, "account and key")
+		return a.refused(verb, key, cause, credentials)
 	}
 	return a.failed(verb, key, &replyError{response.StatusCode, fmt.Sprintf("%s (HTTP %d)", cause, response.StatusCode)})
 }

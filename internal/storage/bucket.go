@@ -103,17 +103,11 @@ func (b *bucket) Open(ctx context.Context, key string, offset, length int64) (io
 	if err := CheckKey(key); err != nil {
 		return nil, err
 	}
-	input := &s3.GetObjectInput{Bucket: &b.Bucket, Key: aws.String(b.full(key))}
-	switch {
-	case length == 0:
+	if length == 0 {
 		_, err := b.Stat(ctx, key)
 		return http.NoBody, err
-	case length > 0:
-		input.Range = aws.String(fmt.Sprintf("bytes=%d-%d", offset, offset+length-1))
-	case offset > 0:
-		input.Range = aws.String(fmt.Sprintf("bytes=%d-", offset))
 	}
-	output, err := b.client.GetObject(ctx, input)
+	output, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.Bucket, Key: aws.String(b.full(key)), Range: rangeHeader(offset, length)})
 	if err != nil {
 		return nil, b.fail("read", key, err)
 	}

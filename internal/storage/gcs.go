@@ -1,53 +1,64 @@
 package storage
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strconv"
 	"sync/atomic"
 	"time"
+
+	"google.golang.org/api/googleapi"
+	"google.golang.org/api/option"
+	gcsapi "google.golang.org/api/storage/v1"
 )
 
-// gcs is a storage in a bucket of Google Cloud Storage. It speaks the JSON API
-// itself, because Google's client brings gRPC and looks for a metadata server.
+// gcs is a storage in a bucket of Google Cloud Storage. It uses Google's client for the JSON API
+// directly: cloud.google.com/go/storage, which wraps that client, would link three times as many packages.
 type gcs struct {
 	place
-	client *gcsClient
+	objects *gcsapi.ObjectsService
 	// exists is set once the bucket itself has been seen.
 	exists atomic.Bool
 }
 
-// gcsObject is the API's description of an object.
-type gcsObject struct {
-	Name       string            `json:"name"`
-	Size       int64             `json:"size,string,omitempty"`
-	Generation string            `json:"generation,omitempty"`
-	Updated    time.Time         `json:"updated,omitzero"`
-	Metadata   map[string]string `json:"metadata"`
+func openGCS(ctx context.Context, p place) (*gcs, error) {
+	transport, err := newGCSTransport(p)
+	if err != nil {
+		return nil, err
+	}
+	service, err := gcsapi.NewService(ctx, option.WithHTTPClient(&http.Client{Transport: transport, CheckRedirect: refuseRedirect}))
+	if err != nil {
+		return nil, err
+	}
+	// The transport adds the endpoint's own path, which the client would leave out of an upload.
+	service.BasePath = googleapi.ResolveRelative(p.ServiceURL(), "/storage/v1/")
+	return &gcs{place: p, objects: service.Objects}, nil
 }
 
-func (o gcsObject) info(key string) Info {
-	return Info{Key: key, Size: o.Size, Stamp: o.Generation, Modified: parseWritten(o.Metadata[writtenKey], o.Updated)}
+func gcsInfo(key string, o *gcsapi.Object) Info {
+	updated, _ := time.Parse(time.RFC3339, o.Updated)
+	return Info{Key: key, Size: int64(o.Size), Stamp: strconv.FormatInt(o.Generation, 10), Modified: parseWritten(o.Metadata[writtenKey], updated)}
 }
 
-func openGCS(p place) (*gcs, error) {
-	client, err := newGCSClient(p.Credentials)
-	return &gcs{place: p, client: client}, err
-}
-
-func (g *gcs) objectsPath() string { return "/storage/v1/b/" + url.PathEscape(g.Bucket) + "/o" }
-
-func (g *gcs) objectURL(key string) string {
-	return g.ServiceURL() + g.objectsPath() + "/" + url.PathEscape(g.full(key))
+// gcsError shortens the client's error, whose text is the whole reply.
+func gcsError(err error) error {
+	if reply, ok := errors.AsType[*googleapi.Error](err); ok {
+		return &replyError{reply.Code, fmt.Sprintf("%s (HTTP %d)", cmp.Or(reply.Message, http.StatusText(reply.Code)), reply.Code)}
+	}
+	if reply, ok := errors.AsType[*replyError](err); ok {
+		return reply
+	}
+	return err
 }
 
 // fail is for a call on the bucket as a whole, and failOn for a call on one object.
 func (g *gcs) fail(verb, key string, err error) error {
-	switch replyStatus(err) {
+	switch err = gcsError(err); replyStatus(err) {
 	case http.StatusNotFound:
 		return g.missing("bucket")
 	case http.StatusUnauthorized, http.StatusForbidden:
@@ -57,12 +68,13 @@ func (g *gcs) fail(verb, key string, err error) error {
 }
 
 func (g *gcs) failOn(ctx context.Context, verb, key string, err error) error {
-	if replyStatus(err) != http.StatusNotFound {
+	if replyStatus(gcsError(err)) != http.StatusNotFound {
 		return g.fail(verb, key, err)
 	}
 	// Only its wording tells whether the reply means the object or the bucket.
 	if !g.exists.Load() {
-		if _, err := g.page(ctx, key, "", 1); err != nil && replyStatus(err) != http.StatusForbidden {
+		_, err := g.objects.List(g.Bucket).Prefix(g.full(key)).MaxResults(1).Context(ctx).Do()
+		if err != nil && replyStatus(gcsError(err)) != http.StatusForbidden {
 			return g.fail(verb, key, err)
 		}
 		g.exists.Store(true)
@@ -74,30 +86,36 @@ func (g *gcs) Put(ctx context.Context, key string, body io.Reader, at time.Time)
 	if err := CheckKey(key); err != nil {
 		return Info{}, err
 	}
-	object := gcsObject{Name: g.full(key), Metadata: map[string]string{writtenKey: formatWritten(at)}}
-	written, err := g.client.upload(ctx, g.ServiceURL()+"/upload"+g.objectsPath(), object, body)
+	// The client allocates a whole chunk, so a small object is given the smallest.
+	chunkSize := googleapi.MinUploadChunkSize
+	head, err := io.ReadAll(io.LimitReader(body, int64(chunkSize)))
+	if err != nil {
+		return Info{}, g.failed("write", key, err)
+	} else if len(head) == chunkSize {
+		chunkSize = blockSize
+	}
+	written, err := g.objects.Insert(g.Bucket, &gcsapi.Object{Name: g.full(key), Metadata: map[string]string{writtenKey: formatWritten(at)}}).
+		Media(io.MultiReader(bytes.NewReader(head), body), googleapi.ChunkSize(chunkSize), googleapi.ContentType("application/octet-stream"), googleapi.EnableAutoChecksum()).
+		Context(ctx).Do()
 	if err != nil {
 		return Info{}, g.fail("write", key, err)
 	}
-	return written.info(key), nil
+	return gcsInfo(key, written), nil
 }
 
 func (g *gcs) Open(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
 	if err := CheckKey(key); err != nil {
 		return nil, err
 	}
-	// Without this, an object that is stored compressed would be sent unpacked, and whole.
-	header := http.Header{"Accept-Encoding": {"gzip"}}
-	switch {
-	case length == 0:
+	if length == 0 {
 		_, err := g.Stat(ctx, key)
 		return http.NoBody, err
-	case length > 0:
-		header.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, offset+length-1))
-	case offset > 0:
-		header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
 	}
-	response, err := g.client.send(ctx, http.MethodGet, g.objectURL(key)+"?alt=media", header, nil)
+	call := g.objects.Get(g.Bucket, g.full(key)).Context(ctx)
+	if span := rangeHeader(offset, length); span != nil {
+		call.Header().Set("Range", *span)
+	}
+	response, err := call.Download()
 	if err != nil {
 		return nil, g.failOn(ctx, "read", key, err)
 	}
@@ -108,18 +126,18 @@ func (g *gcs) Stat(ctx context.Context, key string) (Info, error) {
 	if err := CheckKey(key); err != nil {
 		return Info{}, err
 	}
-	var object gcsObject
-	if _, err := g.client.call(ctx, http.MethodGet, g.objectURL(key), nil, nil, &object); err != nil {
+	object, err := g.objects.Get(g.Bucket, g.full(key)).Context(ctx).Do()
+	if err != nil {
 		return Info{}, g.failOn(ctx, "find", key, err)
 	}
-	return object.info(key), nil
+	return gcsInfo(key, object), nil
 }
 
 func (g *gcs) Delete(ctx context.Context, key string) error {
 	if err := CheckKey(key); err != nil {
 		return err
 	}
-	if _, err := g.client.call(ctx, http.MethodDelete, g.objectURL(key), nil, nil, nil); err != nil {
+	if err := g.objects.Delete(g.Bucket, g.full(key)).Context(ctx).Do(); err != nil {
 		if err = g.failOn(ctx, "delete", key, err); !errors.Is(err, ErrNotFound) {
 			return err
 		}
@@ -127,34 +145,18 @@ func (g *gcs) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
-type gcsPage struct {
-	Items         []gcsObject `json:"items"`
-	NextPageToken string      `json:"nextPageToken"`
-}
-
-func (g *gcs) page(ctx context.Context, prefix, token string, size int32) (page gcsPage, err error) {
-	query := url.Values{"prefix": {g.full(prefix)}, "maxResults": {strconv.Itoa(int(size))}}
-	if token != "" {
-		query.Set("pageToken", token)
-	}
-	_, err = g.client.call(ctx, http.MethodGet, g.ServiceURL()+g.objectsPath()+"?"+query.Encode(), nil, nil, &page)
-	return page, err
-}
-
 func (g *gcs) List(ctx context.Context, prefix string) ([]Info, error) {
 	var found []Info
-	for token := ""; ; {
-		page, err := g.page(ctx, prefix, token, listPage)
-		if err != nil {
-			return nil, g.fail("list", prefix, err)
-		}
+	err := g.objects.List(g.Bucket).Prefix(g.full(prefix)).MaxResults(int64(listPage)).Pages(ctx, func(page *gcsapi.Objects) error {
 		for _, object := range page.Items {
 			if key, ok := g.keyOf(object.Name); ok {
-				found = append(found, object.info(key))
+				found = append(found, gcsInfo(key, object))
 			}
 		}
-		if token = page.NextPageToken; token == "" {
-			return found, nil
-		}
+		return nil
+	})
+	if err != nil {
+		return nil, g.fail("list", prefix, err)
 	}
+	return found, nil
 }

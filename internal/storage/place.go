@@ -100,5 +100,18 @@ func newHTTPClient() *http.Client {
 	transport.MaxIdleConnsPerHost, transport.ResponseHeaderTimeout = 32, replyTimeout
 	// An object stored with a Content-Encoding must be read as the bytes that its size counts.
 	transport.DisableCompression = true
-	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	return &http.Client{Transport: transport, CheckRedirect: refuseRedirect}
+}
+
+func refuseRedirect(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+
+// rangeHeader is nil for a whole object.
+func rangeHeader(offset, length int64) *string {
+	switch {
+	case length > 0:
+		return new(fmt.Sprintf("bytes=%d-%d", offset, offset+length-1))
+	case offset > 0:
+		return new(fmt.Sprintf("bytes=%d-", offset))
+	}
+	return nil
 }

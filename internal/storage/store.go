@@ -126,7 +126,7 @@ func open(ctx context.Context, p place) (Store, error) {
 	case p.Service == settings.Azure:
 		return openAzure(p)
 	case p.Service == settings.GCS:
-		return openGCS(p)
+		return openGCS(ctx, p)
 	}
 	return openBucket(ctx, p)
 }

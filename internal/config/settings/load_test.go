@@ -94,6 +94,8 @@ func TestAzureAndGCS(t *testing.T) {
   emulated: {azure: {account: acme, container: raw, key: aGk=}, prefix: p, endpoint: "http://127.0.0.1:1"}
   inline: {gcs: {bucket: raw, credentials: "${TEST_ACCOUNT}", hmac_key: k, hmac_secret: s}}
   file: {prefix: p, gcs: {bucket: raw, credentials: key.json}}
+  pod: {azure: {account: acme, container: raw}}
+  keyless: {gcs: {bucket: raw}}
   open: {gcs: {bucket: raw, endpoint: "http://127.0.0.1:1/storage/v1/"}}
 lakes:
   a: {storage: real, path: same}
@@ -113,6 +115,8 @@ lakes:
 		"emulated": {Service: settings.Azure, Account: "acme", Bucket: "raw", SecretKey: "aGk=", Prefix: "p", Endpoint: "http://127.0.0.1:1/acme"},
 		"inline":   {Service: settings.GCS, Bucket: "raw", Credentials: account, AccessKey: "k", SecretKey: "s"},
 		"file":     {Service: settings.GCS, Bucket: "raw", Credentials: account, Prefix: "p"},
+		"pod":      {Service: settings.Azure, Account: "acme", Bucket: "raw"},
+		"keyless":  {Service: settings.GCS, Bucket: "raw", Credentials: settings.DefaultCredentials},
 		"open":     {Service: settings.GCS, Bucket: "raw", Endpoint: "http://127.0.0.1:1"},
 	}
 	if diff := cmp.Diff(want, s.Storages); diff != "" {
@@ -148,10 +152,9 @@ func TestFaultsNameLineCauseAndFix(t *testing.T) {
 		"lakes:\n  a: {path: _millrace/a}":                                   "overlaps _millrace/",
 		"lakes:\n  a: {path: ../up}":                                         "inside its storage",
 		"lakes:\n  a: {catalog: .millrace/lake/main.sqlite}":                 "same catalog",
-		"storages:\n  a: {azure: {account: x}}":                              "add container and key",
+		"storages:\n  a: {azure: {account: x}}":                              "add container",
 		"storages:\n  a: {azure: {account: x, container: c, key: hunter2}}":  "is not base64",
 		"storages:\n  a: {azure: {account: x.y/z, container: c, key: aGk=}}": "not the name of a storage account",
-		"storages:\n  a: {gcs: {bucket: b}}":                                 "add credentials",
 		"storages:\n  a: {gcs: {bucket: b, credentials: hunter2}}":           "neither JSON nor a file",
 		"storages:\n  a: {gcs: {bucket: b, credentials: '{hunter2'}}":        "not a service account's key",
 		"storages:\n  a: {gcs: {bucket: b, credentials: '{\"type\": \"external_account\"}'}}": "not a service account's key",

@@ -16,6 +16,9 @@ const (
 	GCS   Service = "gcs"
 )
 
+// DefaultCredentials, as a Storage's Credentials, stands for Google's application default credentials.
+const DefaultCredentials = "default"
+
 // Storage is a folder when Path is set, and otherwise a bucket.
 type Storage struct {
 	Path string
@@ -26,11 +29,12 @@ type Storage struct {
 	Region   string
 	Endpoint string // a URL; empty means the cloud's own
 	// AccessKey and SecretKey are an S3 key, where none means the usual AWS credential chain, or
-	// the HMAC key that a stock DuckDB needs for GCS. On Azure, SecretKey is the key of Account.
+	// the HMAC key that a stock DuckDB needs for GCS. On Azure, SecretKey is the key of Account,
+	// where none means workload identity.
 	AccessKey string
 	SecretKey string
 	Account   string
-	// Credentials is the JSON key of a Google service account. An emulator needs none.
+	// Credentials is the JSON key of a Google service account, or DefaultCredentials. An emulator needs none.
 	Credentials string
 }
 

@@ -46,7 +46,7 @@ func (r *reader) storage(name string, v value) {
 				"account":   r.into(&s.Account, r.azureAccount),
 				"container": r.into(&s.Bucket, r.nonEmpty),
 				"key":       r.into(&s.SecretKey, r.azureKey),
-			}), "account", "container", "key")
+			}), "account", "container")
 		},
 		string(GCS): func(v value) {
 			s.Service = GCS
@@ -62,6 +62,10 @@ func (r *reader) storage(name string, v value) {
 		r.checkStorage(v, s)
 	}
 	s.Endpoint = usualEndpoint(s)
+	// Another server gets this machine's Google identity only if the settings ask for that.
+	if s.Service == GCS && s.Credentials == "" && s.Endpoint == "" {
+		s.Credentials = DefaultCredentials
+	}
 	r.settings.Storages[name] = s
 }
 
@@ -83,8 +87,6 @@ func (r *reader) checkStorage(v value, s Storage) {
 		r.fail(v.line, v.name+" has only one of access_key and secret_key", "give both, or neither to use the usual AWS credentials")
 	case s.Service == GCS && halfKey:
 		r.fail(v.line, v.name+" has only one of hmac_key and hmac_secret", "give both, or neither")
-	case s.Service == GCS && s.Credentials == "" && s.Endpoint == "":
-		r.fail(v.line, v.name+" has no credentials", "add credentials: with a service account's JSON key or its path, or endpoint: for an emulator")
 	}
 }
 
@@ -128,12 +130,12 @@ func (r *reader) azureKey(v value) string {
 }
 
 // serviceAccount returns the JSON that the value holds or names. Google's other kinds of
-// credentials are refused, because they call a metadata server or run a program.
+// credentials can call any URL or run a program, so they come only from the process's environment.
 func (r *reader) serviceAccount(v value) string {
 	const fix = "give the JSON key of a service account, or the path of its file"
 	text := strings.TrimSpace(r.text(v))
-	if text == "" {
-		return ""
+	if text == "" || text == DefaultCredentials {
+		return text
 	}
 	if !strings.HasPrefix(text, "{") {
 		content, err := os.ReadFile(r.localPath(v))
