@@ -3,8 +3,8 @@ package gcp
 import (
 	"cmp"
 	"context"
+	"crypto"
 	"crypto/x509"
-	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
@@ -16,13 +16,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coreos/go-oidc/v3/oidc"
+	"github.com/go-jose/go-jose/v4"
+
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
 const (
 	// largestPush holds Pub/Sub's largest message in base64.
-	largestPush = 16 << 20
-	clockSkew   = time.Minute
+	largestPush  = 16 << 20
+	googleIssuer = "https://accounts.google.com"
+	clockSkew    = time.Minute
 	// Google's certificates are read again after an hour, and after a minute if a token names an unknown one.
 	signersFresh = time.Hour
 	signersRetry = time.Minute
@@ -72,30 +76,30 @@ func (b *Broker) Accept(r *http.Request) (triggers.Record, error) {
 func (b *Broker) verify(r *http.Request) error {
 	refuse := func(why string) error { return fmt.Errorf("%w: %s", ErrUnauthenticated, why) }
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	parts := strings.Split(token, ".")
-	var header struct{ Alg, Kid string }
-	var claims struct {
-		Iss, Aud, Email string
-		Exp             int64
-		Verified        bool `json:"email_verified"`
-	}
-	if !strings.EqualFold(scheme, "Bearer") || len(parts) != 3 || !decodePart(parts[0], &header) || !decodePart(parts[1], &claims) || header.Alg != "RS256" {
+	parsed, err := jose.ParseSignedCompact(token, []jose.SignatureAlgorithm{jose.RS256})
+	if !strings.EqualFold(scheme, "Bearer") || err != nil {
 		return refuse("it is missing, or is not an OIDC token")
 	}
-	signer, err := b.signers.find(r.Context(), header.Kid)
+	certificate, err := b.signers.find(r.Context(), parsed.Signatures[0].Header.KeyID)
 	if err != nil {
 		return err
-	}
-	signature, _ := base64.RawURLEncoding.DecodeString(parts[2])
-	switch {
-	case signer == nil, signer.CheckSignature(x509.SHA256WithRSA, []byte(parts[0]+"."+parts[1]), signature) != nil,
-		strings.TrimPrefix(claims.Iss, "https://") != "accounts.google.com":
+	} else if certificate == nil {
 		return refuse("Google did not sign it")
-	case time.Since(time.Unix(claims.Exp, 0)) > clockSkew:
+	}
+	verified, err := oidc.NewVerifier(googleIssuer, &oidc.StaticKeySet{PublicKeys: []crypto.PublicKey{certificate.PublicKey}},
+		&oidc.Config{SkipClientIDCheck: true, Now: func() time.Time { return time.Now().Add(-clockSkew) }}).Verify(r.Context(), token)
+	var claims struct {
+		Email    string `json:"email"`
+		Verified bool   `json:"email_verified"`
+	}
+	switch {
+	case errors.As(err, new(*oidc.TokenExpiredError)):
 		return refuse("it has expired")
-	case !claims.Verified || !strings.EqualFold(claims.Email, b.trigger.Push.Account):
+	case err != nil:
+		return refuse("Google did not sign it")
+	case verified.Claims(&claims) != nil || !claims.Verified || !strings.EqualFold(claims.Email, b.trigger.Push.Account):
 		return refuse("it is another service account's")
-	case !b.isAudience(claims.Aud, r):
+	case len(verified.Audience) != 1 || !b.isAudience(verified.Audience[0], r):
 		return refuse("it is for another audience")
 	}
 	return nil
@@ -110,12 +114,8 @@ func (b *Broker) isAudience(audience string, r *http.Request) bool {
 	return err == nil && strings.HasSuffix(endpoint.Path, r.URL.Path)
 }
 
-func decodePart(part string, into any) bool {
-	text, err := base64.RawURLEncoding.DecodeString(part)
-	return err == nil && json.Unmarshal(text, into) == nil
-}
-
-// signers are the certificates with which Google signs tokens.
+// signers are the certificates with which Google signs tokens. oidc.RemoteKeySet cannot stand in: a service account's
+// key names them in X.509 form, and it would fetch them again for every forged token.
 type signers struct {
 	url string
 	web *http.Client
