@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/millrace/millrace/internal/worker/toolchain"
+	"github.com/millrace/millrace/internal/config/install"
 )
 
 // imageContext copies what .dockerignore lets into a build.
@@ -43,7 +43,7 @@ func TestTheFilledImageRunsEachLanguageWithNothingButPackagesToInstall(t *testin
 		}
 	}
 
-	env := append([]string{"-i"}, toolchain.NetworkVariables()...)
+	env := append([]string{"-i"}, install.NetworkVariables()...)
 	for _, variable := range os.Environ() {
 		if strings.HasPrefix(variable, "PIP_") || strings.HasPrefix(variable, "UV_") {
 			env = append(env, variable)

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"io"
+	"os"
 	"sync"
 
 	"go.uber.org/zap"
@@ -13,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/storage/workdir"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -55,7 +57,7 @@ type Pool struct {
 	running chan struct{}
 
 	mu   sync.Mutex
-	home *workDir
+	home *workdir.Dir
 	// idle ends with the engine that was used last, whose caches are warmest.
 	idle []*process
 	// held are the SQLite catalogs that the pool keeps open.
@@ -150,7 +152,7 @@ func (p *Pool) Close() error {
 	if p.home = nil; home == nil {
 		return nil
 	}
-	return home.remove()
+	return home.Remove()
 }
 
 func (p *Pool) perform(ctx context.Context, t task) (Result, error) {
@@ -256,9 +258,9 @@ func (p *Pool) newEngineDir() (dir string, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.home == nil {
-		if p.home, err = openWorkDir(p.config.WorkDir); err != nil {
+		if p.home, err = workdir.New(p.config.WorkDir, "engines"); err != nil {
 			return "", err
 		}
 	}
-	return p.home.newEngineDir()
+	return os.MkdirTemp(p.home.Path, "")
 }

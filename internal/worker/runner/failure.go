@@ -13,7 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/compile/workspace"
-	"github.com/millrace/millrace/internal/worker/toolchain"
+	"github.com/millrace/millrace/internal/config/install"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -26,10 +26,10 @@ const (
 // explain gives a fault of the script its place. Any other error passes through.
 func explain(err error, request Request) error {
 	var failure *jobs.Failure
-	var install *toolchain.InstallError
+	var failed *install.Error
 	switch {
-	case errors.As(err, &install):
-		failure = installFailure(install, request)
+	case errors.As(err, &failed):
+		failure = installFailure(failed, request)
 	case !errors.As(err, &failure):
 		return err
 	}
@@ -65,10 +65,10 @@ func crashFailure(ended exit) *jobs.Failure {
 	}
 }
 
-func installFailure(install *toolchain.InstallError, request Request) *jobs.Failure {
+func installFailure(failed *install.Error, request Request) *jobs.Failure {
 	script := request.Script
 	failure := &jobs.Failure{
-		Message: "the script's dependencies cannot be installed: " + install.Error(),
+		Message: "the script's dependencies cannot be installed: " + failed.Error(),
 		Fix:     "check the package's name and version, and that the worker can reach the registry",
 	}
 	if script.Language == deploy.Python {
@@ -76,13 +76,13 @@ func installFailure(install *toolchain.InstallError, request Request) *jobs.Fail
 	}
 	for _, file := range slices.Concat([]string{script.File}, script.Imports) {
 		for _, wanted := range requirementsOf(script.Language, workspace.Text(request.Deployment.Files[file])) {
-			if mentions(install.Cause, wanted.name) {
+			if mentions(failed.Cause, wanted.name) {
 				failure.File, failure.Line = file, wanted.line
 				return failure
 			}
 		}
 	}
-	if script.PythonVersion != "" && strings.Contains(install.Cause, script.PythonVersion) {
+	if script.PythonVersion != "" && strings.Contains(failed.Cause, script.PythonVersion) {
 		failure.Fix = "install Python " + script.PythonVersion + " on the worker, or ask for another version"
 	}
 	return failure

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
-	"github.com/millrace/millrace/internal/worker/toolchain"
+	"github.com/millrace/millrace/internal/config/install"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -66,7 +66,7 @@ func baseVariables(home string) []string {
 	if direct != "*" {
 		direct = strings.TrimPrefix(direct+",127.0.0.1,localhost", ",")
 	}
-	variables := append(toolchain.NetworkVariables(), "NO_PROXY="+direct, "no_proxy="+direct, "HOME="+home, "TZ=UTC", "LANG="+locale)
+	variables := append(install.NetworkVariables(), "NO_PROXY="+direct, "no_proxy="+direct, "HOME="+home, "TZ=UTC", "LANG="+locale)
 	for _, name := range []string{"PATH", "DO_NOT_TRACK", "RUNTIME__DLTHUB_TELEMETRY"} {
 		if value, isSet := os.LookupEnv(name); isSet {
 			variables = append(variables, name+"="+value)

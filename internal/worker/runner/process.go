@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/millrace/millrace/internal/storage/workdir"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -238,7 +239,7 @@ func (p *process) discard() {
 func (p *process) release() {
 	closeAll(p.job, p.report.pipe, p.log.pipe)
 	// What cannot be removed now goes with the work folder.
-	_ = removeTree(string(p.folder))
+	_ = workdir.RemoveAll(string(p.folder))
 }
 
 // closeAll accepts files that are nil or already closed.

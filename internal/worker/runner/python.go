@@ -82,7 +82,7 @@ func startWarmParent(environment toolchain.Environment, work *workDir) (*warmPar
 	// Unbuffered output keeps the two streams in order, and loses nothing in a crash.
 	cmd := exec.Command(environment.Interpreter, "-u", "-s", "-X", "utf8", "-X", "faulthandler", "-m", "millrace_runner")
 	parent := &warmParent{cmd: cmd, control: control, exited: make(chan struct{})}
-	cmd.Dir, cmd.Env = work.program("python"), baseVariables(work.path)
+	cmd.Dir, cmd.Env = work.program("python"), baseVariables(work.Path)
 	cmd.Stderr, cmd.ExtraFiles, cmd.WaitDelay = &parent.stderr, []*os.File{theirs}, time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {

@@ -205,5 +205,5 @@ func (r *Runners) Close() error {
 	if r.stocks, r.work = nil, nil; work == nil {
 		return nil
 	}
-	return work.remove()
+	return work.Remove()
 }

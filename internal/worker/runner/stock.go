@@ -61,7 +61,7 @@ func (r *Runners) hold(script *deploy.Script) (*stock, error) {
 	if r.work == nil {
 		work, err := openWorkDir(r.config.WorkDir)
 		if err != nil {
-			return nil, fmt.Errorf("make a folder for scripts: %w", err)
+			return nil, err
 		}
 		r.work = work
 	}

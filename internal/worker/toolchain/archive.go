@@ -11,19 +11,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"path"
 	"path/filepath"
 	"strings"
-	"time"
 
-	"github.com/hashicorp/go-retryablehttp"
-)
-
-const (
-	downloadTimeout = 10 * time.Minute
-	downloadRetries = 2
+	"github.com/millrace/millrace/internal/config/install"
 )
 
 // install leaves the program, and nothing else, in an empty folder.
@@ -47,17 +40,11 @@ func (p program) install(ctx context.Context, r release, dir string) error {
 
 // fetch prefers the machine's own package tools, which know the user's registry. It goes
 // direct only when there are none: one that refuses may be doing as it was told.
-func (p program) fetch(ctx context.Context, r release, dir string) (err error) {
-	commands := p.fetchers(ctx, r)
-	if len(commands) == 0 {
-		return download(ctx, r.url, filepath.Join(dir, path.Base(r.url)))
+func (p program) fetch(ctx context.Context, r release, dir string) error {
+	if commands := p.fetchers(ctx, r); len(commands) > 0 {
+		return install.RunFirst(ctx, dir, commands)
 	}
-	for _, command := range commands {
-		if err = runInstaller(ctx, dir, nil, command...); err == nil || ctx.Err() != nil {
-			break
-		}
-	}
-	return err
+	return install.Download(ctx, r.url, func(body io.Reader) error { return install.Save(body, filepath.Join(dir, path.Base(r.url)), 0o644) })
 }
 
 // savedName finds the archive, whose name each tool chooses for itself.
@@ -69,27 +56,6 @@ func (p program) savedName(dir string) string {
 		}
 	}
 	return p.name + "-" + p.version
-}
-
-func download(ctx context.Context, url, target string) error {
-	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
-	defer cancel()
-	request, err := retryablehttp.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return err
-	}
-	client := retryablehttp.NewClient()
-	client.Logger, client.RetryMax = nil, downloadRetries
-	defer client.HTTPClient.CloseIdleConnections()
-	response, err := client.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("GET %s: %s", url, response.Status)
-	}
-	return save(response.Body, target, 0o644)
 }
 
 func verify(archive, want string) error {
@@ -129,7 +95,7 @@ func extractFromWheel(archive, target string) error {
 			if err != nil {
 				return err
 			}
-			return errors.Join(save(content, target, 0o755), content.Close())
+			return errors.Join(install.Save(content, target, 0o755), content.Close())
 		}
 	}
 	return errNoProgram
@@ -155,16 +121,7 @@ func extractFromTarball(archive, target string) error {
 		case err != nil:
 			return err
 		case strings.HasSuffix(member.Name, "/bin/"+filepath.Base(target)):
-			return save(members, target, 0o755)
+			return install.Save(members, target, 0o755)
 		}
 	}
-}
-
-func save(content io.Reader, target string, mode os.FileMode) error {
-	file, err := os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(file, content)
-	return errors.Join(err, file.Sync(), file.Close())
 }

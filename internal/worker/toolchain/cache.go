@@ -3,33 +3,26 @@ package toolchain
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"time"
 
-	"github.com/gofrs/flock"
+	"github.com/millrace/millrace/internal/config/install"
 )
 
-const lockPoll = 20 * time.Millisecond
-
-// buildOnce makes dir, unless it already holds the file named by proof. The folder is
+// buildOnce makes dir, unless it already holds the file named by marker. The folder is
 // filled elsewhere and moved into place, so nobody sees part of it, whatever is killed.
-func buildOnce(ctx context.Context, dir, proof string, fill func(staging string) error) error {
+func buildOnce(ctx context.Context, dir, marker string, fill func(staging string) error) error {
 	// Stat follows links, so an environment whose interpreter was uninstalled is built again.
 	isBuilt := func() bool {
-		_, err := os.Stat(filepath.Join(dir, proof))
+		_, err := os.Stat(filepath.Join(dir, marker))
 		return err == nil
 	}
 	if isBuilt() {
 		return nil
 	}
-	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
-		return fmt.Errorf("make the cache (MILLRACE_CACHE_DIR moves it): %w", err)
-	}
-	lock := flock.New(dir + ".lock")
-	if _, err := lock.TryLockContext(ctx, lockPoll); err != nil {
-		return fmt.Errorf("wait for another install: %w", err)
+	lock, err := install.Lock(ctx, dir+".lock")
+	if err != nil {
+		return err
 	}
 	defer lock.Close()
 	if isBuilt() {

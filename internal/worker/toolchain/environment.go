@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/millrace/millrace/internal/config/install"
 )
 
 // layout changes when environments built by an older Millrace can no longer be used.
@@ -37,7 +39,7 @@ func (t *Toolchain) Python(ctx context.Context, version string, requirements []s
 			return err
 		}
 		run := func(arguments ...string) error {
-			return runInstaller(ctx, staging, t.uvDefaults(), append([]string{installer, "--quiet"}, arguments...)...)
+			return install.Run(ctx, staging, t.uvDefaults(), append([]string{installer, "--quiet"}, arguments...)...)
 		}
 		err = run("venv", "--no-project", "--relocatable", "--allow-existing", "--python="+cmp.Or(version, "3"), staging)
 		if err != nil || len(requirements) == 0 {
@@ -79,7 +81,7 @@ func (t *Toolchain) Bun(ctx context.Context, packages []string) (Environment, er
 		}
 		t.report("Installing npm packages: %s", summary(packages))
 		defaults := []string{"BUN_INSTALL_CACHE_DIR=" + filepath.Join(t.cache, "downloads", "bun")}
-		return runInstaller(ctx, staging, defaults, interpreter, "install", "--no-progress", "--linker=hoisted")
+		return install.Run(ctx, staging, defaults, interpreter, "install", "--no-progress", "--linker=hoisted")
 	})
 }
 

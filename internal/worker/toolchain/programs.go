@@ -3,7 +3,8 @@ package toolchain
 import (
 	"context"
 	"fmt"
-	"os/exec"
+
+	"github.com/millrace/millrace/internal/config/install"
 )
 
 const (
@@ -61,18 +62,7 @@ func uvWheel(tag, otherTags, folder, sha256 string) release {
 }
 
 func pipFetchers(ctx context.Context, r release) [][]string {
-	arguments := []string{"download", "--quiet", "--no-deps", "--only-binary", ":all:", "--platform", r.variant, "--dest", ".", "uv==" + uvVersion}
-	var commands [][]string
-	for _, pip := range []string{"pip3", "pip"} {
-		if isOnPath(pip) {
-			commands = append(commands, append([]string{pip}, arguments...))
-		}
-	}
-	// Some systems ship a Python without pip.
-	if len(commands) == 0 && exec.CommandContext(ctx, "python3", "-m", "pip", "--version").Run() == nil {
-		commands = append(commands, append([]string{"python3", "-m", "pip"}, arguments...))
-	}
-	return commands
+	return install.PipCommands(ctx, "download", "--quiet", "--no-deps", "--only-binary", ":all:", "--platform", r.variant, "--dest", ".", "uv=="+uvVersion)
 }
 
 var bun = program{
@@ -93,13 +83,8 @@ func bunPackage(variant, sha512 string) release {
 }
 
 func npmFetchers(_ context.Context, r release) [][]string {
-	if !isOnPath("npm") {
+	if !install.OnPath("npm") {
 		return nil
 	}
 	return [][]string{{"npm", "pack", "--loglevel=error", "@oven/bun-" + r.variant + "@" + bunVersion}}
-}
-
-func isOnPath(name string) bool {
-	_, err := exec.LookPath(name)
-	return err == nil
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/millrace/millrace/internal/config/install"
 	"github.com/millrace/millrace/internal/worker/toolchain"
 )
 
@@ -114,7 +115,7 @@ func TestInstallersGetRegistrySettingsButNoSecrets(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, err := tools.Python(t.Context(), "", nil)
-	var failed *toolchain.InstallError
+	var failed *install.Error
 	if !errors.As(err, &failed) || failed.Error() != "uv: index proxy []" {
 		t.Errorf("got %v", err)
 	}

@@ -1,4 +1,4 @@
-package toolchain
+package install
 
 import (
 	"cmp"
@@ -17,20 +17,21 @@ import (
 // causeLines is how much of a failed installer's output is kept.
 const causeLines = 20
 
-// InstallError says that an installer ran, and failed.
-type InstallError struct {
+// Error says that an installer ran, and failed.
+type Error struct {
 	Installer string
 	// Cause is the end of what it printed.
 	Cause string
 }
 
-func (e *InstallError) Error() string { return e.Installer + ": " + e.Cause }
+func (e *Error) Error() string { return e.Installer + ": " + e.Cause }
 
-// runInstaller lets the user's own variables override the defaults.
-func runInstaller(ctx context.Context, dir string, defaults []string, command ...string) error {
+// Run runs a package tool in dir, and lets the user's own variables override the defaults.
+func Run(ctx context.Context, dir string, defaults []string, command ...string) error {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Dir = dir
-	cmd.Env = slices.Concat(defaults, installerVariables(), []string{"NO_COLOR=1", "PIP_REQUIRE_VIRTUALENV=0"})
+	// Neither of pip's settings is meant for files that go to a folder of their own.
+	cmd.Env = slices.Concat(defaults, installerVariables(), []string{"NO_COLOR=1", "PIP_REQUIRE_VIRTUALENV=0", "PIP_USER=0"})
 	// Installers start compilers and interpreters, which a cancel must stop too.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
@@ -45,9 +46,42 @@ func runInstaller(ctx context.Context, dir string, defaults []string, command ..
 		return ctx.Err()
 	case errors.As(err, &exited):
 		lines := strings.Split(strings.TrimSpace(string(output)), "\n")
-		return &InstallError{Installer: name, Cause: cmp.Or(strings.Join(lines[max(0, len(lines)-causeLines):], "\n"), err.Error())}
+		return &Error{Installer: name, Cause: cmp.Or(strings.Join(lines[max(0, len(lines)-causeLines):], "\n"), err.Error())}
 	}
 	return fmt.Errorf("start %s: %w", name, err)
+}
+
+// RunFirst tries the commands in order, until one succeeds.
+func RunFirst(ctx context.Context, dir string, commands [][]string) error {
+	var failures []error
+	for _, command := range commands {
+		err := Run(ctx, dir, nil, command...)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		failures = append(failures, err)
+	}
+	return errors.Join(failures...)
+}
+
+// PipCommands gives the ways in which this machine can run pip with the given arguments.
+func PipCommands(ctx context.Context, arguments ...string) (commands [][]string) {
+	for _, pip := range []string{"pip3", "pip"} {
+		if OnPath(pip) {
+			commands = append(commands, append([]string{pip}, arguments...))
+		}
+	}
+	// Some systems ship a Python without pip.
+	if len(commands) == 0 && exec.CommandContext(ctx, "python3", "-m", "pip", "--version").Run() == nil {
+		commands = append(commands, append([]string{"python3", "-m", "pip"}, arguments...))
+	}
+	return commands
+}
+
+// OnPath reports whether PATH has the named program.
+func OnPath(name string) bool {
+	_, err := exec.LookPath(name)
+	return err == nil
 }
 
 var (
