@@ -15,24 +15,24 @@ var (
 	singleQuoted   = strings.NewReplacer(append([]string{`'`, `\'`}, controlEscapes...)...)
 )
 
-// spellingsOf returns the ways in which programs print a secret without meaning to hide it:
+// encodingsOf returns the ways in which programs print a secret without meaning to hide it:
 // as it is, inside a quoted string, inside a URL, and line by line.
-func spellingsOf(secret string) []string {
+func encodingsOf(secret string) []string {
 	if secret = strings.TrimSpace(secret); len(secret) < shortestSecret {
 		return nil
 	}
 	quoted, _ := json.Marshal(secret)
 	inQuery := url.QueryEscape(secret)
-	spellings := []string{
+	encodings := []string{
 		secret, string(quoted[1 : len(quoted)-1]), doubleQuoted.Replace(secret), singleQuoted.Replace(secret), asciiOnly(doubleQuoted.Replace(secret)),
 		inQuery, strings.ReplaceAll(inQuery, "+", "%20"), url.User(secret).String(),
 	}
 	for line := range strings.Lines(secret) {
 		if line = strings.TrimSpace(line); len(line) >= shortestPart {
-			spellings = append(spellings, line)
+			encodings = append(encodings, line)
 		}
 	}
-	return spellings
+	return encodings
 }
 
 // asciiOnly escapes as Python's json.dumps does.

@@ -1,4 +1,4 @@
-// Package secrets seals values that must not rest in storage as plain text.
+// Package secrets encrypts ("seals") values before they are stored, and masks them in logs and results.
 package secrets
 
 import (

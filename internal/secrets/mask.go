@@ -20,7 +20,7 @@ const (
 // Mask hides the secrets that it has been told of. Its methods may be called concurrently, and a nil Mask hides nothing.
 type Mask struct {
 	mu        sync.Mutex
-	spellings [][]byte
+	encodings [][]byte
 }
 
 // Add makes the mask hide secrets from now on.
@@ -31,9 +31,9 @@ func (m *Mask) Add(secrets ...string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, secret := range secrets {
-		for _, spelling := range spellingsOf(secret) {
-			if !slices.ContainsFunc(m.spellings, func(known []byte) bool { return string(known) == spelling }) {
-				m.spellings = append(m.spellings, []byte(spelling))
+		for _, encoding := range encodingsOf(secret) {
+			if !slices.ContainsFunc(m.encodings, func(known []byte) bool { return string(known) == encoding }) {
+				m.encodings = append(m.encodings, []byte(encoding))
 			}
 		}
 	}
@@ -45,16 +45,16 @@ func (m *Mask) known() [][]byte {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.spellings
+	return m.encodings
 }
 
 // Text returns the text without its secrets.
 func (m *Mask) Text(text string) string {
-	spellings := m.known()
-	if len(spellings) == 0 {
+	encodings := m.known()
+	if len(encodings) == 0 {
 		return text
 	}
-	masked, _ := hide([]byte(text), len(text), 0, spellings)
+	masked, _ := redact([]byte(text), len(text), 0, encodings)
 	return string(masked)
 }
 
@@ -88,55 +88,55 @@ func (m *Mask) JSON(value json.RawMessage) json.RawMessage {
 // Stream masks text that arrives in pieces. It is for one goroutine at a time.
 type Stream struct {
 	Mask *Mask
-	// held may be the start of a secret.
-	held []byte
-	// covered counts the bytes of held that the last marker already stands for.
+	// buffered may be the start of a secret.
+	buffered []byte
+	// covered counts the bytes of buffered that the last marker already stands for.
 	covered int
 }
 
 // Next returns as much as is now known to be safe.
 func (s *Stream) Next(piece []byte) []byte {
-	spellings := s.Mask.known()
-	if len(spellings) == 0 {
+	encodings := s.Mask.known()
+	if len(encodings) == 0 {
 		return piece
 	}
-	text := slices.Concat(s.held, piece)
+	text := slices.Concat(s.buffered, piece)
 	end := len(text)
-	for _, spelling := range spellings {
-		for i := max(0, len(text)-len(spelling)+1); i < end; i++ {
-			if bytes.HasPrefix(spelling, text[i:]) {
+	for _, encoding := range encodings {
+		for i := max(0, len(text)-len(encoding)+1); i < end; i++ {
+			if bytes.HasPrefix(encoding, text[i:]) {
 				end = i
 			}
 		}
 	}
-	masked, covered := hide(text, end, s.covered, spellings)
-	s.held, s.covered = text[end:], covered
+	masked, covered := redact(text, end, s.covered, encodings)
+	s.buffered, s.covered = text[end:], covered
 	return masked
 }
 
-// End returns what was held back. A writer that was killed may have got out most of a secret.
+// End returns what is still buffered. A writer that was killed may have got out most of a secret.
 func (s *Stream) End() []byte {
-	spellings := s.Mask.known()
-	if len(s.held) >= shortestPart {
-		spellings = [][]byte{s.held}
+	encodings := s.Mask.known()
+	if len(s.buffered) >= shortestPart {
+		encodings = [][]byte{s.buffered}
 	}
-	masked, _ := hide(s.held, len(s.held), s.covered, spellings)
-	s.held, s.covered = nil, 0
+	masked, _ := redact(s.buffered, len(s.buffered), s.covered, encodings)
+	s.buffered, s.covered = nil, 0
 	return masked
 }
 
-// hide returns text[:end] with one marker for each stretch of overlapping secrets. The first covered
+// redact returns text[:end] with one marker for each stretch of overlapping secrets. The first covered
 // bytes have had their marker, and so have as many bytes after end as it returns.
-func hide(text []byte, end, covered int, spellings [][]byte) (masked []byte, coveredAfter int) {
+func redact(text []byte, end, covered int, encodings [][]byte) (masked []byte, coveredAfter int) {
 	type span struct{ start, end int }
 	var spans []span
-	for _, spelling := range spellings {
+	for _, encoding := range encodings {
 		for from := 0; ; from++ {
-			i := bytes.Index(text[from:], spelling)
+			i := bytes.Index(text[from:], encoding)
 			if from += i; i < 0 || from >= end {
 				break
 			}
-			spans = append(spans, span{from, from + len(spelling)})
+			spans = append(spans, span{from, from + len(encoding)})
 		}
 	}
 	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })

@@ -14,7 +14,7 @@ func maskOf(values ...string) *secrets.Mask {
 	return mask
 }
 
-func TestEverySpellingIsMaskedHoweverItIsSplit(t *testing.T) {
+func TestEveryEncodingIsMaskedHoweverItIsSplit(t *testing.T) {
 	mask := maskOf(`p"ä<s' w`, "abcabc", "cabX", "no", "first line\nsecond line\n")
 	for text, want := range map[string]string{
 		`is p"ä<s' w!`:                       "is ***!",

@@ -20,16 +20,16 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
 )
 
-// azure is a storage in a container of Azure Blob Storage.
-type azure struct {
-	place
+// azureStore is a storage in a container of Azure Blob Storage.
+type azureStore struct {
+	remote
 	client *container.Client
 }
 
-// settledVersion asks for an API that has all we use. Emulators refuse the client's own, which is the newest.
-type settledVersion struct{}
+// pinnedAPIVersion asks for an API that has all we use. Emulators refuse the client's own, which is the newest.
+type pinnedAPIVersion struct{}
 
-func (settledVersion) Do(request *policy.Request) (*http.Response, error) {
+func (pinnedAPIVersion) Do(request *policy.Request) (*http.Response, error) {
 	request.Raw().Header["x-ms-version"] = []string{"2023-11-03"} // Header.Set would add a second spelling beside the client's.
 	return request.Next()
 }
@@ -37,70 +37,70 @@ func (settledVersion) Do(request *policy.Request) (*http.Response, error) {
 func azureOptions(client *http.Client) azcore.ClientOptions {
 	return azcore.ClientOptions{
 		Transport: client,
-		Retry:     policy.RetryOptions{MaxRetries: retries, RetryDelay: shortestPause / 2, MaxRetryDelay: longestPause},
+		Retry:     policy.RetryOptions{MaxRetries: retries, RetryDelay: minBackoff / 2, MaxRetryDelay: maxBackoff},
 		Telemetry: policy.TelemetryOptions{Disabled: true},
 	}
 }
 
-func openAzure(p place) (*azure, error) {
+func openAzure(p remote) (*azureStore, error) {
 	address := p.ServiceURL() + "/" + url.PathEscape(p.Bucket)
 	options := &container.ClientOptions{ClientOptions: azureOptions(newHTTPClient())}
-	options.PerCallPolicies = []policy.Policy{settledVersion{}}
+	options.PerCallPolicies = []policy.Policy{pinnedAPIVersion{}}
 	if p.SecretKey == "" {
 		identity, err := newAzureIdentity(p)
 		if err != nil {
 			return nil, err
 		}
 		client, err := container.NewClient(address, identity, options)
-		return &azure{p, client}, err
+		return &azureStore{p, client}, err
 	}
 	key, err := container.NewSharedKeyCredential(p.Account, p.SecretKey)
 	if err != nil {
 		return nil, err
 	}
 	client, err := container.NewClientWithSharedKeyCredential(address, key, options)
-	return &azure{p, client}, err
+	return &azureStore{p, client}, err
 }
 
-func (a *azure) fail(verb, key string, err error) error {
+func (a *azureStore) fail(verb, key string, err error) error {
 	credentials := "account and key"
 	if a.SecretKey == "" {
 		credentials = "account and workload identity"
 	}
 	response, answered := errors.AsType[*azcore.ResponseError](err)
 	if replyStatus(err) == http.StatusUnauthorized {
-		return a.refused(verb, key, err.Error(), credentials)
+		return a.deniedError(verb, key, err.Error(), credentials)
 	} else if !answered {
-		return a.failed(verb, key, err)
+		return a.wrapError(verb, key, err)
 	}
 	// The client's own text is the whole reply, over many lines.
 	cause := cmp.Or(response.ErrorCode, http.StatusText(response.StatusCode))
 	switch {
 	case bloberror.HasCode(err, bloberror.ContainerNotFound):
-		return a.missing("container")
+		return a.missingError("container")
 	case bloberror.HasCode(err, bloberror.BlobNotFound):
 		return fmt.Errorf("%w: %s", ErrNotFound, key)
 	case slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound}, response.StatusCode):
-		return a.refused(verb, key, cause, credentials)
+		return a.deniedError(verb, key, cause, credentials)
 	}
-	return a.failed(verb, key, &replyError{response.StatusCode, fmt.Sprintf("%s (HTTP %d)", cause, response.StatusCode)})
+	return a.wrapError(verb, key, &replyError{response.StatusCode, fmt.Sprintf("%s (HTTP %d)", cause, response.StatusCode)})
 }
 
-func (a *azure) blob(key string) (*blockblob.Client, error) {
+func (a *azureStore) blob(key string) (*blockblob.Client, error) {
 	if strings.Contains(key, `\`) {
 		return nil, fmt.Errorf("%w %.200q: Azure takes a backslash for a slash", ErrBadKey, key)
 	}
-	return a.client.NewBlockBlobClient(a.full(key)), CheckKey(key)
+	return a.client.NewBlockBlobClient(a.objectName(key)), CheckKey(key)
 }
 
-func (a *azure) Put(ctx context.Context, key string, body io.Reader, at time.Time) (Info, error) {
+func (a *azureStore) Put(ctx context.Context, key string, body io.Reader, at time.Time) (Info, error) {
 	object, err := a.blob(key)
 	if err != nil {
 		return Info{}, err
 	}
 	counted := &countingReader{Reader: body}
 	written, err := object.UploadStream(ctx, counted, &blockblob.UploadStreamOptions{
-		BlockSize: blockSize, Concurrency: 4, Metadata: map[string]*string{writtenKey: new(formatWritten(at))},
+		BlockSize: blockSize, Concurrency: 4, Metadata: map[string]*string{modifiedKey: new(formatModified(at))},
 	})
 	if err != nil {
 		return Info{}, a.fail("write", key, err)
@@ -112,7 +112,7 @@ func (a *azure) Put(ctx context.Context, key string, body io.Reader, at time.Tim
 func blobInfo(key string, etag *azcore.ETag, size *int64, modified *time.Time, metadata map[string]*string) Info {
 	return Info{
 		Key: key, Size: orZero(size), Stamp: strings.Trim(string(orZero(etag)), `"`),
-		Modified: parseWritten(metadataValue(metadata, writtenKey), orZero(modified)),
+		Modified: parseModified(metadataValue(metadata, modifiedKey), orZero(modified)),
 	}
 }
 
@@ -138,7 +138,7 @@ func orZero[T any](pointer *T) (value T) {
 	return value
 }
 
-func (a *azure) Open(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+func (a *azureStore) Open(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
 	object, err := a.blob(key)
 	if err != nil {
 		return nil, err
@@ -154,7 +154,7 @@ func (a *azure) Open(ctx context.Context, key string, offset, length int64) (io.
 	return found.Body, nil
 }
 
-func (a *azure) Stat(ctx context.Context, key string) (Info, error) {
+func (a *azureStore) Stat(ctx context.Context, key string) (Info, error) {
 	object, err := a.blob(key)
 	if err != nil {
 		return Info{}, err
@@ -169,7 +169,7 @@ func (a *azure) Stat(ctx context.Context, key string) (Info, error) {
 	return blobInfo(key, found.ETag, found.ContentLength, found.LastModified, found.Metadata), nil
 }
 
-func (a *azure) Delete(ctx context.Context, key string) error {
+func (a *azureStore) Delete(ctx context.Context, key string) error {
 	object, err := a.blob(key)
 	if err != nil {
 		return err
@@ -180,10 +180,10 @@ func (a *azure) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
-func (a *azure) List(ctx context.Context, prefix string) ([]Info, error) {
+func (a *azureStore) List(ctx context.Context, prefix string) ([]Info, error) {
 	var found []Info
 	pages := a.client.NewListBlobsFlatPager(&container.ListBlobsFlatOptions{
-		Prefix: new(a.full(prefix)), MaxResults: &listPage, Include: container.ListBlobsInclude{Metadata: true},
+		Prefix: new(a.objectName(prefix)), MaxResults: &listPage, Include: container.ListBlobsInclude{Metadata: true},
 	})
 	for pages.More() {
 		page, err := pages.NextPage(ctx)

@@ -91,6 +91,6 @@ func (s Shelf) Stat(ctx context.Context, name string) (Info, error) {
 
 // File is the path of the object with the given name, if the shelf is in a folder of this machine.
 func (s Shelf) File(name string) (string, bool) {
-	f, inFolder := s.Store.(folder)
+	f, inFolder := s.Store.(localStore)
 	return filepath.Join(f.root, s.Prefix, name), inFolder
 }

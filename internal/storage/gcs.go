@@ -17,16 +17,16 @@ import (
 	gcsapi "google.golang.org/api/storage/v1"
 )
 
-// gcs is a storage in a bucket of Google Cloud Storage. It uses Google's client for the JSON API
+// gcsStore is a storage in a bucket of Google Cloud Storage. It uses Google's client for the JSON API
 // directly: cloud.google.com/go/storage, which wraps that client, would link three times as many packages.
-type gcs struct {
-	place
+type gcsStore struct {
+	remote
 	objects *gcsapi.ObjectsService
 	// exists is set once the bucket itself has been seen.
 	exists atomic.Bool
 }
 
-func openGCS(ctx context.Context, p place) (*gcs, error) {
+func openGCS(ctx context.Context, p remote) (*gcsStore, error) {
 	transport, err := newGCSTransport(p)
 	if err != nil {
 		return nil, err
@@ -37,12 +37,12 @@ func openGCS(ctx context.Context, p place) (*gcs, error) {
 	}
 	// The transport adds the endpoint's own path, which the client would leave out of an upload.
 	service.BasePath = googleapi.ResolveRelative(p.ServiceURL(), "/storage/v1/")
-	return &gcs{place: p, objects: service.Objects}, nil
+	return &gcsStore{remote: p, objects: service.Objects}, nil
 }
 
 func gcsInfo(key string, o *gcsapi.Object) Info {
 	updated, _ := time.Parse(time.RFC3339, o.Updated)
-	return Info{Key: key, Size: int64(o.Size), Stamp: strconv.FormatInt(o.Generation, 10), Modified: parseWritten(o.Metadata[writtenKey], updated)}
+	return Info{Key: key, Size: int64(o.Size), Stamp: strconv.FormatInt(o.Generation, 10), Modified: parseModified(o.Metadata[modifiedKey], updated)}
 }
 
 // gcsError shortens the client's error, whose text is the whole reply.
@@ -57,23 +57,23 @@ func gcsError(err error) error {
 }
 
 // fail is for a call on the bucket as a whole, and failOn for a call on one object.
-func (g *gcs) fail(verb, key string, err error) error {
+func (g *gcsStore) fail(verb, key string, err error) error {
 	switch err = gcsError(err); replyStatus(err) {
 	case http.StatusNotFound:
-		return g.missing("bucket")
+		return g.missingError("bucket")
 	case http.StatusUnauthorized, http.StatusForbidden:
-		return g.refused(verb, key, err.Error(), "credentials")
+		return g.deniedError(verb, key, err.Error(), "credentials")
 	}
-	return g.failed(verb, key, err)
+	return g.wrapError(verb, key, err)
 }
 
-func (g *gcs) failOn(ctx context.Context, verb, key string, err error) error {
+func (g *gcsStore) failOn(ctx context.Context, verb, key string, err error) error {
 	if replyStatus(gcsError(err)) != http.StatusNotFound {
 		return g.fail(verb, key, err)
 	}
 	// Only its wording tells whether the reply means the object or the bucket.
 	if !g.exists.Load() {
-		_, err := g.objects.List(g.Bucket).Prefix(g.full(key)).MaxResults(1).Context(ctx).Do()
+		_, err := g.objects.List(g.Bucket).Prefix(g.objectName(key)).MaxResults(1).Context(ctx).Do()
 		if err != nil && replyStatus(gcsError(err)) != http.StatusForbidden {
 			return g.fail(verb, key, err)
 		}
@@ -82,7 +82,7 @@ func (g *gcs) failOn(ctx context.Context, verb, key string, err error) error {
 	return fmt.Errorf("%w: %s", ErrNotFound, key)
 }
 
-func (g *gcs) Put(ctx context.Context, key string, body io.Reader, at time.Time) (Info, error) {
+func (g *gcsStore) Put(ctx context.Context, key string, body io.Reader, at time.Time) (Info, error) {
 	if err := CheckKey(key); err != nil {
 		return Info{}, err
 	}
@@ -90,11 +90,11 @@ func (g *gcs) Put(ctx context.Context, key string, body io.Reader, at time.Time)
 	chunkSize := googleapi.MinUploadChunkSize
 	head, err := io.ReadAll(io.LimitReader(body, int64(chunkSize)))
 	if err != nil {
-		return Info{}, g.failed("write", key, err)
+		return Info{}, g.wrapError("write", key, err)
 	} else if len(head) == chunkSize {
 		chunkSize = blockSize
 	}
-	written, err := g.objects.Insert(g.Bucket, &gcsapi.Object{Name: g.full(key), Metadata: map[string]string{writtenKey: formatWritten(at)}}).
+	written, err := g.objects.Insert(g.Bucket, &gcsapi.Object{Name: g.objectName(key), Metadata: map[string]string{modifiedKey: formatModified(at)}}).
 		Media(io.MultiReader(bytes.NewReader(head), body), googleapi.ChunkSize(chunkSize), googleapi.ContentType("application/octet-stream"), googleapi.EnableAutoChecksum()).
 		Context(ctx).Do()
 	if err != nil {
@@ -103,7 +103,7 @@ func (g *gcs) Put(ctx context.Context, key string, body io.Reader, at time.Time)
 	return gcsInfo(key, written), nil
 }
 
-func (g *gcs) Open(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+func (g *gcsStore) Open(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
 	if err := CheckKey(key); err != nil {
 		return nil, err
 	}
@@ -111,7 +111,7 @@ func (g *gcs) Open(ctx context.Context, key string, offset, length int64) (io.Re
 		_, err := g.Stat(ctx, key)
 		return http.NoBody, err
 	}
-	call := g.objects.Get(g.Bucket, g.full(key)).Context(ctx)
+	call := g.objects.Get(g.Bucket, g.objectName(key)).Context(ctx)
 	if span := rangeHeader(offset, length); span != nil {
 		call.Header().Set("Range", *span)
 	}
@@ -122,22 +122,22 @@ func (g *gcs) Open(ctx context.Context, key string, offset, length int64) (io.Re
 	return response.Body, nil
 }
 
-func (g *gcs) Stat(ctx context.Context, key string) (Info, error) {
+func (g *gcsStore) Stat(ctx context.Context, key string) (Info, error) {
 	if err := CheckKey(key); err != nil {
 		return Info{}, err
 	}
-	object, err := g.objects.Get(g.Bucket, g.full(key)).Context(ctx).Do()
+	object, err := g.objects.Get(g.Bucket, g.objectName(key)).Context(ctx).Do()
 	if err != nil {
 		return Info{}, g.failOn(ctx, "find", key, err)
 	}
 	return gcsInfo(key, object), nil
 }
 
-func (g *gcs) Delete(ctx context.Context, key string) error {
+func (g *gcsStore) Delete(ctx context.Context, key string) error {
 	if err := CheckKey(key); err != nil {
 		return err
 	}
-	if err := g.objects.Delete(g.Bucket, g.full(key)).Context(ctx).Do(); err != nil {
+	if err := g.objects.Delete(g.Bucket, g.objectName(key)).Context(ctx).Do(); err != nil {
 		if err = g.failOn(ctx, "delete", key, err); !errors.Is(err, ErrNotFound) {
 			return err
 		}
@@ -145,9 +145,9 @@ func (g *gcs) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
-func (g *gcs) List(ctx context.Context, prefix string) ([]Info, error) {
+func (g *gcsStore) List(ctx context.Context, prefix string) ([]Info, error) {
 	var found []Info
-	err := g.objects.List(g.Bucket).Prefix(g.full(prefix)).MaxResults(int64(listPage)).Pages(ctx, func(page *gcsapi.Objects) error {
+	err := g.objects.List(g.Bucket).Prefix(g.objectName(prefix)).MaxResults(int64(listPage)).Pages(ctx, func(page *gcsapi.Objects) error {
 		for _, object := range page.Items {
 			if key, ok := g.keyOf(object.Name); ok {
 				found = append(found, gcsInfo(key, object))

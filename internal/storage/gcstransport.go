@@ -16,7 +16,7 @@ type noRetries struct{}
 // newRetryingTransport sends a request again after a transient fault.
 func newRetryingTransport() http.RoundTripper {
 	return &retryablehttp.RoundTripper{Client: &retryablehttp.Client{
-		HTTPClient: newHTTPClient(), RetryMax: retries, RetryWaitMin: shortestPause, RetryWaitMax: longestPause,
+		HTTPClient: newHTTPClient(), RetryMax: retries, RetryWaitMin: minBackoff, RetryWaitMax: maxBackoff,
 		Backoff: retryablehttp.DefaultBackoff, ErrorHandler: retryablehttp.PassthroughErrorHandler,
 		CheckRetry: func(ctx context.Context, response *http.Response, err error) (bool, error) {
 			if ctx.Value(noRetries{}) != nil {
@@ -38,7 +38,7 @@ type gcsTransport struct {
 	next     http.RoundTripper
 }
 
-func newGCSTransport(p place) (t gcsTransport, err error) {
+func newGCSTransport(p remote) (t gcsTransport, err error) {
 	t = gcsTransport{endpoint: p.ServiceURL(), next: newRetryingTransport()}
 	if p.Credentials != "" {
 		t.identity, err = newGoogleIdentity(p)

@@ -57,7 +57,7 @@ type googleIdentity struct {
 	transport *tokenTransport
 }
 
-func newGoogleIdentity(p place) (*googleIdentity, error) {
+func newGoogleIdentity(p remote) (*googleIdentity, error) {
 	transport := &tokenTransport{next: newRetryingTransport()}
 	ctx := context.WithValue(context.Background(), oauth2.HTTPClient, transport.client())
 	if p.Credentials != settings.DefaultCredentials {
@@ -104,7 +104,7 @@ type azureIdentity struct {
 	transport *tokenTransport
 }
 
-func newAzureIdentity(p place) (*azureIdentity, error) {
+func newAzureIdentity(p remote) (*azureIdentity, error) {
 	transport := &tokenTransport{next: newHTTPClient().Transport}
 	tokens, err := azidentity.NewWorkloadIdentityCredential(&azidentity.WorkloadIdentityCredentialOptions{
 		ClientOptions: azureOptions(transport.client()),

@@ -17,14 +17,14 @@ import (
 	"github.com/google/uuid"
 )
 
-// folder is a storage on the local file system.
-type folder struct{ root string }
+// localStore is a storage on the local file system.
+type localStore struct{ root string }
 
-func (f folder) path(key string) (string, error) {
+func (f localStore) path(key string) (string, error) {
 	return filepath.Join(f.root, filepath.FromSlash(key)), CheckKey(key)
 }
 
-func (f folder) Put(_ context.Context, key string, body io.Reader, at time.Time) (Info, error) {
+func (f localStore) Put(_ context.Context, key string, body io.Reader, at time.Time) (Info, error) {
 	target, err := f.path(key)
 	if err != nil {
 		return Info{}, err
@@ -92,15 +92,17 @@ func fileInfo(key string, stat fs.FileInfo) Info {
 	return Info{Key: key, Size: stat.Size(), Modified: stat.ModTime(), Stamp: fmt.Sprintf("%x-%x", stat.ModTime().UnixNano(), stat.Size())}
 }
 
-func absent(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) }
+func isNotExist(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
 
-func (f folder) Stat(_ context.Context, key string) (Info, error) {
+func (f localStore) Stat(_ context.Context, key string) (Info, error) {
 	name, err := f.path(key)
 	if err != nil {
 		return Info{}, err
 	}
 	stat, err := os.Stat(name)
-	if absent(err) || err == nil && !stat.Mode().IsRegular() {
+	if isNotExist(err) || err == nil && !stat.Mode().IsRegular() {
 		return Info{}, fmt.Errorf("%w: %s", ErrNotFound, key)
 	}
 	if err != nil {
@@ -109,7 +111,7 @@ func (f folder) Stat(_ context.Context, key string) (Info, error) {
 	return fileInfo(key, stat), nil
 }
 
-func (f folder) Open(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+func (f localStore) Open(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
 	info, err := f.Stat(ctx, key)
 	if err != nil {
 		return nil, err
@@ -131,20 +133,20 @@ func (f folder) Open(ctx context.Context, key string, offset, length int64) (io.
 	}{io.NewSectionReader(file, offset, length), file}, nil
 }
 
-func (f folder) Delete(ctx context.Context, key string) error {
+func (f localStore) Delete(ctx context.Context, key string) error {
 	if _, err := f.Stat(ctx, key); errors.Is(err, ErrNotFound) {
 		return nil
 	} else if err != nil {
 		return err
 	}
 	name, _ := f.path(key)
-	if err := os.Remove(name); !absent(err) {
+	if err := os.Remove(name); !isNotExist(err) {
 		return err
 	}
 	return nil
 }
 
-func (f folder) List(ctx context.Context, prefix string) ([]Info, error) {
+func (f localStore) List(ctx context.Context, prefix string) ([]Info, error) {
 	dir, _ := path.Split(prefix)
 	if dir != "" && CheckKey(strings.TrimSuffix(dir, "/")) != nil {
 		return nil, nil
@@ -153,7 +155,7 @@ func (f folder) List(ctx context.Context, prefix string) ([]Info, error) {
 	// The trailing separator makes the walk follow a root that is a link.
 	start := filepath.Join(f.root, filepath.FromSlash(dir)) + string(filepath.Separator)
 	err := filepath.WalkDir(start, func(name string, entry fs.DirEntry, err error) error {
-		if absent(err) {
+		if isNotExist(err) {
 			return nil
 		} else if err != nil || name == start {
 			return err

@@ -15,7 +15,7 @@ import (
 // probeKey need not exist.
 const probeKey = OwnPrefix + "probe"
 
-// Probe fails only if the storage's server is away. A refusal is an answer.
+// Probe fails only if the storage's server is unreachable. A server that refuses the request is up.
 func (s *Set) Probe(ctx context.Context, name string) error {
 	store, err := s.Store(ctx, name)
 	if err != nil {
@@ -23,10 +23,10 @@ func (s *Set) Probe(ctx context.Context, name string) error {
 	}
 	// Each client's own retries would hide a short outage.
 	switch store := store.(type) {
-	case *bucket:
-		_, err = store.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &store.Bucket, Key: aws.String(store.full(probeKey))},
+	case *s3Store:
+		_, err = store.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &store.Bucket, Key: aws.String(store.objectName(probeKey))},
 			func(o *s3.Options) { o.Retryer = aws.NopRetryer{} })
-	case *azure:
+	case *azureStore:
 		_, err = store.Stat(policy.WithRetryOptions(ctx, policy.RetryOptions{MaxRetries: -1}), probeKey)
 	default:
 		_, err = store.Stat(context.WithValue(ctx, noRetries{}, true), probeKey)

@@ -14,13 +14,13 @@ import (
 const (
 	// blockSize is how much of a large object goes to Azure or GCS in one request.
 	blockSize = 8 << 20
-	// writtenKey is the metadata that keeps the time given to Put. Azure allows no dash in it.
-	writtenKey = "millrace_written"
+	// modifiedKey is the metadata that keeps the time given to Put. Azure allows no dash in it.
+	modifiedKey = "millrace_written"
 
-	retries       = 5
-	shortestPause = 100 * time.Millisecond
-	longestPause  = 5 * time.Second
-	replyTimeout  = 2 * time.Minute
+	retries      = 5
+	minBackoff   = 100 * time.Millisecond
+	maxBackoff   = 5 * time.Second
+	replyTimeout = 2 * time.Minute
 )
 
 // listPage is how many objects one request lists.
@@ -46,48 +46,48 @@ func replyStatus(err error) int {
 	return 0
 }
 
-// place is what the storages on servers share: a name, a prefix, and the wording of errors.
-type place struct {
+// remote is what the storages on servers share: a name, a prefix, and the wording of errors.
+type remote struct {
 	name string
 	settings.Storage
 }
 
-// full gives the name that a key has on the server.
-func (p place) full(key string) string {
+// objectName gives the name that a key has on the server.
+func (p remote) objectName(key string) string {
 	if p.Prefix == "" {
 		return key
 	}
 	return p.Prefix + "/" + key
 }
 
-// keyOf undoes full. It refuses, among others, the names that end in a slash, with which consoles mark folders.
-func (p place) keyOf(name string) (key string, ok bool) {
-	key = strings.TrimPrefix(name, p.full(""))
+// keyOf undoes objectName. It refuses, among others, the names that end in a slash, with which consoles mark folders.
+func (p remote) keyOf(name string) (key string, ok bool) {
+	key = strings.TrimPrefix(name, p.objectName(""))
 	return key, CheckKey(key) == nil
 }
 
-func (p place) missing(what string) error {
+func (p remote) missingError(what string) error {
 	return &SetupError{
 		Message: fmt.Sprintf("storage %s (%s): the %s %s does not exist", p.name, p.Storage, what, p.Bucket),
 		Fix:     fmt.Sprintf("create the %s, or correct storages.%s in millrace.yaml", what, p.name),
 	}
 }
 
-func (p place) refused(verb, key, cause, keys string) error {
+func (p remote) deniedError(verb, key, cause, keys string) error {
 	return &SetupError{
 		Message: fmt.Sprintf("storage %s (%s) refused to %s %q: %s", p.name, p.Storage, verb, key, cause),
 		Fix:     fmt.Sprintf("check the %s of storages.%s in millrace.yaml, and that they may read, write, list and delete there", keys, p.name),
 	}
 }
 
-func (p place) failed(verb, key string, err error) error {
+func (p remote) wrapError(verb, key string, err error) error {
 	return fmt.Errorf("%s %q in storage %s (%s): %w", verb, key, p.name, p.Storage, err)
 }
 
-func formatWritten(at time.Time) string { return strconv.FormatInt(at.UnixNano(), 10) }
+func formatModified(at time.Time) string { return strconv.FormatInt(at.UnixNano(), 10) }
 
-// parseWritten gives the server's own time for an object that another program wrote.
-func parseWritten(text string, otherwise time.Time) time.Time {
+// parseModified gives the server's own time for an object that another program wrote.
+func parseModified(text string, otherwise time.Time) time.Time {
 	if nanoseconds, err := strconv.ParseInt(text, 10, 64); err == nil {
 		return time.Unix(0, nanoseconds)
 	}

@@ -21,38 +21,38 @@ import (
 // stampKey is metadata, because an ETag is the same for two writes of the same bytes.
 const stampKey = "millrace-stamp"
 
-// bucket is a storage on S3 or on a server that speaks its protocol.
-type bucket struct {
-	place
+// s3Store is a storage on S3 or on a server that speaks its protocol.
+type s3Store struct {
+	remote
 	client   *s3.Client
 	uploader *transfermanager.Client
 	// exists is set once the bucket itself has been seen.
 	exists atomic.Bool
 }
 
-func openBucket(ctx context.Context, c place) (*bucket, error) {
+func openS3(ctx context.Context, c remote) (*s3Store, error) {
 	client, err := newS3Client(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	b := &bucket{place: c, client: client}
+	b := &s3Store{remote: c, client: client}
 	b.uploader = transfermanager.New(client, func(o *transfermanager.Options) {
 		o.RequestChecksumCalculation = client.Options().RequestChecksumCalculation
 	})
 	return b, nil
 }
 
-func (b *bucket) fail(verb, key string, err error) error {
+func (b *s3Store) fail(verb, key string, err error) error {
 	var coded interface{ ErrorCode() string }
 	switch status := s3Status(err); {
 	case errors.As(err, &coded) && coded.ErrorCode() == "NoSuchBucket":
-		return b.missing("bucket")
+		return b.missingError("bucket")
 	case status == http.StatusNotFound:
 		return fmt.Errorf("%w: %s", ErrNotFound, key)
 	case status == http.StatusForbidden && coded != nil:
-		return b.refused(verb, key, coded.ErrorCode(), "access_key and secret_key")
+		return b.deniedError(verb, key, coded.ErrorCode(), "access_key and secret_key")
 	}
-	return b.failed(verb, key, err)
+	return b.wrapError(verb, key, err)
 }
 
 func s3Status(err error) int {
@@ -63,7 +63,7 @@ func s3Status(err error) int {
 }
 
 // lacksBucket is needed because the reply to a HEAD has no body that says what was not found.
-func (b *bucket) lacksBucket(ctx context.Context) bool {
+func (b *s3Store) lacksBucket(ctx context.Context) bool {
 	if b.exists.Load() {
 		return false
 	}
@@ -72,14 +72,14 @@ func (b *bucket) lacksBucket(ctx context.Context) bool {
 	return s3Status(err) == http.StatusNotFound
 }
 
-func (b *bucket) Put(ctx context.Context, key string, body io.Reader, at time.Time) (Info, error) {
+func (b *s3Store) Put(ctx context.Context, key string, body io.Reader, at time.Time) (Info, error) {
 	if err := CheckKey(key); err != nil {
 		return Info{}, err
 	}
 	info := Info{Key: key, Modified: at, Stamp: fmt.Sprintf("%x-%s", at.UnixNano(), uuid.NewString())}
 	counted := &countingReader{Reader: body}
 	_, err := b.uploader.UploadObject(ctx, &transfermanager.UploadObjectInput{
-		Bucket: &b.Bucket, Key: aws.String(b.full(key)), Body: counted, Metadata: map[string]string{stampKey: info.Stamp},
+		Bucket: &b.Bucket, Key: aws.String(b.objectName(key)), Body: counted, Metadata: map[string]string{stampKey: info.Stamp},
 	})
 	if err != nil {
 		return Info{}, b.fail("write", key, err)
@@ -99,7 +99,7 @@ func (r *countingReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (b *bucket) Open(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
+func (b *s3Store) Open(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
 	if err := CheckKey(key); err != nil {
 		return nil, err
 	}
@@ -107,20 +107,20 @@ func (b *bucket) Open(ctx context.Context, key string, offset, length int64) (io
 		_, err := b.Stat(ctx, key)
 		return http.NoBody, err
 	}
-	output, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.Bucket, Key: aws.String(b.full(key)), Range: rangeHeader(offset, length)})
+	output, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.Bucket, Key: aws.String(b.objectName(key)), Range: rangeHeader(offset, length)})
 	if err != nil {
 		return nil, b.fail("read", key, err)
 	}
 	return output.Body, nil
 }
 
-func (b *bucket) Stat(ctx context.Context, key string) (Info, error) {
+func (b *s3Store) Stat(ctx context.Context, key string) (Info, error) {
 	if err := CheckKey(key); err != nil {
 		return Info{}, err
 	}
-	head, err := b.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &b.Bucket, Key: aws.String(b.full(key))})
+	head, err := b.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &b.Bucket, Key: aws.String(b.objectName(key))})
 	if s3Status(err) == http.StatusNotFound && b.lacksBucket(ctx) {
-		return Info{}, b.missing("bucket")
+		return Info{}, b.missingError("bucket")
 	} else if err != nil {
 		return Info{}, b.fail("find", key, err)
 	}
@@ -139,19 +139,19 @@ func objectInfo(key string, etag *string, size *int64, modified *time.Time) Info
 	return info
 }
 
-func (b *bucket) Delete(ctx context.Context, key string) error {
+func (b *s3Store) Delete(ctx context.Context, key string) error {
 	if err := CheckKey(key); err != nil {
 		return err
 	}
-	if _, err := b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.Bucket, Key: aws.String(b.full(key))}); err != nil {
+	if _, err := b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.Bucket, Key: aws.String(b.objectName(key))}); err != nil {
 		return b.fail("delete", key, err)
 	}
 	return nil
 }
 
-func (b *bucket) List(ctx context.Context, prefix string) ([]Info, error) {
+func (b *s3Store) List(ctx context.Context, prefix string) ([]Info, error) {
 	var found []Info
-	pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: &b.Bucket, Prefix: aws.String(b.full(prefix)), MaxKeys: aws.Int32(listPage)})
+	pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: &b.Bucket, Prefix: aws.String(b.objectName(prefix)), MaxKeys: aws.Int32(listPage)})
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {

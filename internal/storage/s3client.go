@@ -19,10 +19,10 @@ import (
 	"github.com/aws/smithy-go/encoding/httpbinding"
 )
 
-// keyMargin is how long before it expires a role's key is replaced, so that none expires on its way to the server.
-const keyMargin = time.Minute
+// expiryWindow is how long before it expires a role's key is replaced, so that none expires on its way to the server.
+const expiryWindow = time.Minute
 
-func newS3Client(ctx context.Context, p place) (*s3.Client, error) {
+func newS3Client(ctx context.Context, p remote) (*s3.Client, error) {
 	transport, err := newS3HTTPClient()
 	if err != nil {
 		return nil, err
@@ -30,7 +30,7 @@ func newS3Client(ctx context.Context, p place) (*s3.Client, error) {
 	cfg := aws.Config{HTTPClient: transport, Credentials: credentials.NewStaticCredentialsProvider(p.AccessKey, p.SecretKey, "")}
 	if p.AccessKey == "" {
 		cfg, err = config.LoadDefaultConfig(ctx, config.WithHTTPClient(transport), config.WithDefaultRegion(cmp.Or(p.Region, "us-east-1")),
-			config.WithCredentialsCacheOptions(func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = keyMargin }))
+			config.WithCredentialsCacheOptions(func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = expiryWindow }))
 		if err != nil {
 			return nil, err
 		}
@@ -78,15 +78,15 @@ func (s *Set) Signer(ctx context.Context, name string) (http.RoundTripper, error
 	if err != nil {
 		return nil, err
 	}
-	b, isBucket := store.(*bucket)
-	if !isBucket {
+	b, isS3 := store.(*s3Store)
+	if !isS3 {
 		return nil, fmt.Errorf("storage %s is not on S3", name)
 	}
-	return signer{b.place, b.client.Options(), v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })}, nil
+	return signer{b.remote, b.client.Options(), v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })}, nil
 }
 
 type signer struct {
-	place
+	remote
 	options s3.Options
 	v4      *v4.Signer
 }
@@ -104,7 +104,7 @@ func (s signer) RoundTrip(r *http.Request) (*http.Response, error) {
 		UseDualStack: new(o.EndpointOptions.UseDualStackEndpoint == aws.DualStackEndpointStateEnabled),
 	})
 	if err != nil {
-		return nil, s.failed("reach", key, err)
+		return nil, s.wrapError("reach", key, err)
 	}
 	identity, err := o.Credentials.Retrieve(ctx)
 	if err != nil {
@@ -125,11 +125,11 @@ func (s signer) RoundTrip(r *http.Request) (*http.Response, error) {
 		}
 	}
 	if err := s.v4.SignHTTP(ctx, identity, out, r.Header.Get("X-Amz-Content-Sha256"), "s3", o.Region, time.Now()); err != nil {
-		return nil, s.failed("reach", key, err)
+		return nil, s.wrapError("reach", key, err)
 	}
 	response, err := o.HTTPClient.Do(out)
 	if err != nil {
-		return nil, s.failed("reach", key, err)
+		return nil, s.wrapError("reach", key, err)
 	}
 	return response, nil
 }

@@ -27,7 +27,8 @@ type Info struct {
 	Size int64
 	// Modified is the time given to Put, to the nanosecond where the storage can keep that.
 	Modified time.Time
-	// Stamp changes whenever the object is written. Put, Stat and Open agree on
+	// Stamp is like an ETag, but changes with every write, even of the same bytes.
+	// Put, Stat and Open agree on
 	// it; List may give another, which is comparable only with other listings.
 	Stamp string
 }
@@ -111,7 +112,7 @@ func (s *Set) Store(ctx context.Context, name string) (Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	store, err := open(ctx, place{name, config})
+	store, err := open(ctx, remote{name, config})
 	if err != nil {
 		return nil, fmt.Errorf("open storage %s: %w", name, err)
 	}
@@ -119,14 +120,14 @@ func (s *Set) Store(ctx context.Context, name string) (Store, error) {
 	return store, nil
 }
 
-func open(ctx context.Context, p place) (Store, error) {
+func open(ctx context.Context, p remote) (Store, error) {
 	switch {
 	case p.Path != "":
-		return folder{root: p.Path}, nil
+		return localStore{root: p.Path}, nil
 	case p.Service == settings.Azure:
 		return openAzure(p)
 	case p.Service == settings.GCS:
 		return openGCS(ctx, p)
 	}
-	return openBucket(ctx, p)
+	return openS3(ctx, p)
 }

@@ -60,7 +60,7 @@ func (r *reader) entries(v value, visit func(key string, v value)) {
 	}
 }
 
-// mapping visits a mapping whose keys are fixed, and reports whether it was sound.
+// mapping visits a mapping whose keys are fixed, and reports whether it was valid.
 func (r *reader) mapping(v value, known fields, required ...string) bool {
 	before := len(r.problems)
 	r.entries(v, func(key string, entry value) {

@@ -30,7 +30,7 @@ func (r *reader) read(content []byte) {
 		return
 	}
 	s := r.settings
-	sound := r.mapping(value{node: root, line: 1}, fields{
+	valid := r.mapping(value{node: root, line: 1}, fields{
 		"workspace": func(v value) {
 			s.Workspace = r.text(v)
 			r.checkName(v, "workspace", s.Workspace)
@@ -57,7 +57,7 @@ func (r *reader) read(content []byte) {
 		"alerts":  func(v value) { r.list(v, r.alert) },
 		"email":   r.email,
 	})
-	if sound {
+	if valid {
 		r.checkLakes()
 	}
 }
@@ -186,7 +186,7 @@ func (r *reader) email(v value) {
 // in its folder that it does not know, so sharing one would lose data.
 func (r *reader) checkLakes() {
 	s := r.settings
-	reserved := s.Storages[DefaultStorage].locate(reservedFolder)
+	reserved := s.Storages[DefaultStorage].canonicalPath(reservedFolder)
 	names := slices.Sorted(maps.Keys(s.Lakes))
 	for i, name := range names {
 		lake, line := s.Lakes[name], r.lakeLines[name]
@@ -199,14 +199,14 @@ func (r *reader) checkLakes() {
 			r.fail(line, fmt.Sprintf("the lake %s uses the storage %q, which is not configured", name, lake.Storage), fix)
 			continue
 		}
-		folder := storage.locate(lake.Path)
+		folder := storage.canonicalPath(lake.Path)
 		if overlap(folder, reserved) {
 			r.fail(line, fmt.Sprintf("the path of the lake %s overlaps %s/, where Millrace keeps its own files", name, reservedFolder),
 				"give the lake a folder of its own, such as path: lake/"+name)
 		}
 		for _, otherName := range names[:i] {
 			other, later := s.Lakes[otherName], max(line, r.lakeLines[otherName])
-			if overlap(folder, s.Storages[other.Storage].locate(other.Path)) {
+			if overlap(folder, s.Storages[other.Storage].canonicalPath(other.Path)) {
 				r.fail(later, fmt.Sprintf("the paths of the lakes %s and %s overlap", otherName, name), "give each lake a folder that is not inside the other's")
 			}
 			if lake.Catalog == other.Catalog {

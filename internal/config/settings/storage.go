@@ -66,8 +66,8 @@ func (s Storage) String() string {
 	return s.URL("") + " at " + s.ServiceURL()
 }
 
-// locate names a folder so that two storages over the same place agree on it.
-func (s Storage) locate(folder string) string {
+// canonicalPath names a folder so that two storages over the same place agree on it.
+func (s Storage) canonicalPath(folder string) string {
 	if s.Path != "" {
 		return path.Join(filepath.ToSlash(s.Path), folder) + "/"
 	}

@@ -16,8 +16,8 @@ import (
 // accountName becomes part of a host's name.
 var accountName = regexp.MustCompile(`^[a-z0-9]+$`)
 
-// placeKeys may stand inside azure: or gcs:, or beside it.
-var placeKeys = []string{"endpoint", "prefix"}
+// locationKeys may stand inside azure: or gcs:, or beside it.
+var locationKeys = []string{"endpoint", "prefix"}
 
 func (r *reader) storage(name string, v value) {
 	r.checkName(v, "storage", name)
@@ -30,11 +30,11 @@ func (r *reader) storage(name string, v value) {
 			*field = read(entry)
 		}
 	}
-	placed := func(known fields) fields {
+	withLocation := func(known fields) fields {
 		known["prefix"], known["endpoint"] = once("prefix", &s.Prefix, r.folder), once("endpoint", &s.Endpoint, r.endpoint)
 		return known
 	}
-	sound := r.mapping(v, placed(fields{
+	valid := r.mapping(v, withLocation(fields{
 		"path":       r.into(&s.Path, r.localPath),
 		"bucket":     r.into(&s.Bucket, r.nonEmpty),
 		"region":     r.into(&s.Region, r.text),
@@ -42,7 +42,7 @@ func (r *reader) storage(name string, v value) {
 		"secret_key": r.into(&s.SecretKey, r.text),
 		string(Azure): func(v value) {
 			s.Service = Azure
-			r.mapping(v, placed(fields{
+			r.mapping(v, withLocation(fields{
 				"account":   r.into(&s.Account, r.azureAccount),
 				"container": r.into(&s.Bucket, r.nonEmpty),
 				"key":       r.into(&s.SecretKey, r.azureKey),
@@ -50,7 +50,7 @@ func (r *reader) storage(name string, v value) {
 		},
 		string(GCS): func(v value) {
 			s.Service = GCS
-			r.mapping(v, placed(fields{
+			r.mapping(v, withLocation(fields{
 				"bucket":      r.into(&s.Bucket, r.nonEmpty),
 				"credentials": r.into(&s.Credentials, r.serviceAccount),
 				"hmac_key":    r.into(&s.AccessKey, r.text),
@@ -58,10 +58,10 @@ func (r *reader) storage(name string, v value) {
 			}), "bucket")
 		},
 	}))
-	if sound {
+	if valid {
 		r.checkStorage(v, s)
 	}
-	s.Endpoint = usualEndpoint(s)
+	s.Endpoint = normalizeEndpoint(s)
 	// Another server gets this machine's Google identity only if the settings ask for that.
 	if s.Service == GCS && s.Credentials == "" && s.Endpoint == "" {
 		s.Credentials = DefaultCredentials
@@ -71,7 +71,7 @@ func (r *reader) storage(name string, v value) {
 
 func (r *reader) checkStorage(v value, s Storage) {
 	r.entries(v, func(key string, _ value) {
-		if s.Service != S3 && key != string(s.Service) && !slices.Contains(placeKeys, key) {
+		if s.Service != S3 && key != string(s.Service) && !slices.Contains(locationKeys, key) {
 			r.fail(v.line, fmt.Sprintf("%s has both %s and %s", v.name, s.Service, key), fmt.Sprintf("keep only prefix: and endpoint: beside %s:", s.Service))
 		}
 	})
@@ -99,8 +99,8 @@ func (r *reader) endpoint(v value) string {
 	return text
 }
 
-// usualEndpoint accepts both of the ways in which each emulator's address is commonly written.
-func usualEndpoint(s Storage) string {
+// normalizeEndpoint accepts both of the ways in which each emulator's address is commonly written.
+func normalizeEndpoint(s Storage) string {
 	if s.Service == GCS {
 		return strings.TrimSuffix(s.Endpoint, "/storage/v1")
 	}

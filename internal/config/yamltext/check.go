@@ -28,7 +28,7 @@ func nestedTooDeep(line int) *assets.Problem {
 // check finds what the parser lets pass. The library's decoder would find most of it too,
 // but takes time and memory by the square of a mapping's keys.
 func check(root *yaml.Node) *assets.Problem {
-	room := maxBytes
+	bytesLeft := maxBytes
 	// alias is the line of the outermost alias that led to the node, or 0.
 	var visit func(node *yaml.Node, depth, alias int) *assets.Problem
 	visit = func(node *yaml.Node, depth, alias int) *assets.Problem {
@@ -36,16 +36,16 @@ func check(root *yaml.Node) *assets.Problem {
 			alias = node.Line
 		}
 		node = Resolve(node)
-		room -= max(len(node.Value), 1)
+		bytesLeft -= max(len(node.Value), 1)
 		switch tooDeep := depth > maxDepth && node.Kind != yaml.ScalarNode; {
-		case alias > 0 && room < 0:
+		case alias > 0 && bytesLeft < 0:
 			return problemAt(alias, fmt.Sprintf("with its aliases written out, the file is over %d MiB", maxBytes>>20), "repeat less")
 		case alias > 0 && tooDeep:
 			return problemAt(alias, fmt.Sprintf("this alias nests values more than %d deep", maxDepth), "do not use an anchor inside its own value")
 		case tooDeep:
 			return nestedTooDeep(node.Line)
 		}
-		if fault := faultIn(node); fault != nil {
+		if fault := checkNode(node); fault != nil {
 			return fault
 		}
 		for _, child := range node.Content {
@@ -58,8 +58,8 @@ func check(root *yaml.Node) *assets.Problem {
 	return visit(root, 1, 0)
 }
 
-// faultIn looks at a scalar's tag, or at a mapping's keys.
-func faultIn(node *yaml.Node) *assets.Problem {
+// checkNode looks at a scalar's tag, or at a mapping's keys.
+func checkNode(node *yaml.Node) *assets.Problem {
 	if node.Kind == yaml.ScalarNode && node.Style&yaml.TaggedStyle != 0 && node.Decode(new(any)) != nil {
 		return problemAt(node.Line, "not valid YAML: the value does not fit its tag "+node.Tag, "remove the tag")
 	} else if node.Kind != yaml.MappingNode {

@@ -13,18 +13,18 @@ import (
 // Fix goes with every report of a full disk.
 const Fix = "the disk is full; free some space and run the command again"
 
-// leastRoom is under what SQLite needs to open a file.
-const leastRoom = 64 << 10
+// minFreeBytes is under what SQLite needs to open a file.
+const minFreeBytes = 64 << 10
 
 var (
 	full = regexp.MustCompile(`(?i)no space left on device|disk is full|disk quota exceeded`)
-	// unexplained is all that SQLite says when it has no room for its side files.
-	unexplained = regexp.MustCompile(`disk I/O error|unable to open database file`)
+	// ambiguous is all that SQLite says when it has no room for its side files.
+	ambiguous = regexp.MustCompile(`disk I/O error|unable to open database file`)
 )
 
-// IsFull reports whether an error's text comes of a full disk.
+// IsFull reports whether an error's text is caused by a full disk.
 func IsFull(text string, s *settings.Settings) bool {
-	if !unexplained.MatchString(text) {
+	if !ambiguous.MatchString(text) {
 		return full.MatchString(text)
 	}
 	databases := []string{s.History}
@@ -33,14 +33,14 @@ func IsFull(text string, s *settings.Settings) bool {
 	}
 	for _, database := range databases {
 		var stat syscall.Statfs_t
-		if !settings.IsPostgres(database) && syscall.Statfs(filepath.Dir(database), &stat) == nil && float64(stat.Bavail)*float64(stat.Bsize) < leastRoom {
+		if !settings.IsPostgres(database) && syscall.Statfs(filepath.Dir(database), &stat) == nil && float64(stat.Bavail)*float64(stat.Bsize) < minFreeBytes {
 			return true
 		}
 	}
 	return full.MatchString(text)
 }
 
-// Explain adds the fix to an error that comes of a full disk.
+// Explain adds the fix to an error that is caused by a full disk.
 func Explain(err error, s *settings.Settings) error {
 	if err == nil || !IsFull(err.Error(), s) {
 		return err

@@ -11,18 +11,18 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// mostRemembered bounds a LakeFolder's memory of its objects.
-const mostRemembered = 10_000
+// maxCached bounds a LakeFolder's memory of its objects.
+const maxCached = 10_000
 
 // LakeFolder is a folder of a storage, served under any bucket's name. A lake's files never
-// change, so it remembers their sizes, and a ranged read costs one request instead of two.
+// change, so it caches their sizes, and a ranged read costs one request instead of two.
 type LakeFolder struct {
 	Store storage.Store
 	// Prefix is empty, or ends in a slash.
 	Prefix string
 
 	mu    sync.Mutex
-	known map[string]storage.Info
+	cache map[string]storage.Info
 }
 
 func (f *LakeFolder) key(object assets.Asset) string {
@@ -30,16 +30,16 @@ func (f *LakeFolder) key(object assets.Asset) string {
 	return f.Prefix + key
 }
 
-func (f *LakeFolder) remember(info storage.Info, err error) (storage.Info, error) {
+func (f *LakeFolder) addToCache(info storage.Info, err error) (storage.Info, error) {
 	if err != nil {
 		return info, err
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.known == nil || len(f.known) >= mostRemembered {
-		f.known = map[string]storage.Info{}
+	if f.cache == nil || len(f.cache) >= maxCached {
+		f.cache = map[string]storage.Info{}
 	}
-	f.known[info.Key] = info
+	f.cache[info.Key] = info
 	return info, nil
 }
 
@@ -49,12 +49,12 @@ func (f *LakeFolder) StorageOf(bucket string) string { return bucket }
 // Stat implements Objects.
 func (f *LakeFolder) Stat(ctx context.Context, object assets.Asset) (storage.Info, error) {
 	f.mu.Lock()
-	info, known := f.known[f.key(object)]
+	info, known := f.cache[f.key(object)]
 	f.mu.Unlock()
 	if known {
 		return info, nil
 	}
-	return f.remember(f.Store.Stat(ctx, f.key(object)))
+	return f.addToCache(f.Store.Stat(ctx, f.key(object)))
 }
 
 // Read implements Objects.
@@ -73,13 +73,13 @@ func (f *LakeFolder) List(ctx context.Context, _, prefix string) ([]storage.Info
 
 // Write implements Objects.
 func (f *LakeFolder) Write(ctx context.Context, object assets.Asset, body io.Reader) (storage.Info, error) {
-	return f.remember(f.Store.Put(ctx, f.key(object), body, time.Now()))
+	return f.addToCache(f.Store.Put(ctx, f.key(object), body, time.Now()))
 }
 
 // Delete implements Objects.
 func (f *LakeFolder) Delete(ctx context.Context, object assets.Asset) error {
 	f.mu.Lock()
-	delete(f.known, f.key(object))
+	delete(f.cache, f.key(object))
 	f.mu.Unlock()
 	return f.Store.Delete(ctx, f.key(object))
 }

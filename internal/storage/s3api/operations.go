@@ -107,19 +107,19 @@ func (e *Endpoint) Get(w http.ResponseWriter, r *http.Request, object assets.Ass
 		w.Header().Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", offset, offset+length-1, info.Size))
 	}
 	if r.Method == http.MethodHead {
-		describe(w, info, status, length)
+		writeHeaders(w, info, status, length)
 		return nil
 	}
 	body, err := e.Objects.Read(r.Context(), object, offset, length)
 	if err != nil {
 		return err
 	}
-	describe(w, info, status, length)
+	writeHeaders(w, info, status, length)
 	Send(w, body)
 	return nil
 }
 
-func describe(w http.ResponseWriter, info storage.Info, status int, length int64) {
+func writeHeaders(w http.ResponseWriter, info storage.Info, status int, length int64) {
 	w.Header().Set("Accept-Ranges", "bytes")
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("Content-Length", strconv.FormatInt(length, 10))

@@ -24,7 +24,7 @@ type object struct {
 	size, modified int64
 }
 
-func (o object) refuse(cause error) error {
+func (o object) importError(cause error) error {
 	return fmt.Errorf("cannot import %s from MinIO: %w\n  fix: restore %s from a backup, or move it off the volume to go on without it; "+
 		"or stay on MinIO, as docs/deploying.md shows", o.name, cause, o.dir)
 }
@@ -50,7 +50,7 @@ func scanDrive(drive string, after int64) (buckets []string, objects []object, e
 			}
 			latest, err := readLatest(o.dir)
 			if err != nil {
-				return o.refuse(err)
+				return o.importError(err)
 			}
 			if latest != nil && latest.Modified > after {
 				o.size, o.modified = latest.Size, latest.Modified
@@ -74,7 +74,7 @@ func checkNames(objects []object) error {
 	for _, o := range objects {
 		for folder := path.Dir(o.name); folder != "."; folder = path.Dir(folder) {
 			if _, isFile := byName[folder]; isFile {
-				return o.refuse(fmt.Errorf("%s is an object too, and the gateway needs that name for a folder", folder))
+				return o.importError(fmt.Errorf("%s is an object too, and the gateway needs that name for a folder", folder))
 			}
 		}
 	}

@@ -25,36 +25,36 @@ type gateway struct {
 
 func (g *gateway) path(name string) string { return filepath.Join(g.dir, "buckets", name) }
 
-// markFile holds the time of the newest object that has been imported. The chart keeps MinIO off a volume that has it.
-func (g *gateway) markFile() string { return filepath.Join(g.dir, "imported") }
+// waterwatermarkFile holds the time of the newest object that has been imported. The chart keeps MinIO off a volume that has it.
+func (g *gateway) waterwatermarkFile() string { return filepath.Join(g.dir, "imported") }
 
-func (g *gateway) readMark() (int64, error) {
-	text, err := os.ReadFile(g.markFile())
+func (g *gateway) readWatermark() (int64, error) {
+	text, err := os.ReadFile(g.waterwatermarkFile())
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, nil
 	} else if err != nil {
 		return 0, err
 	}
-	mark, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	watermark, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
 	if err != nil {
-		return 0, fmt.Errorf("%s holds no time: %w", g.markFile(), err)
+		return 0, fmt.Errorf("%s holds no time: %w", g.waterwatermarkFile(), err)
 	}
-	return mark, nil
+	return watermark, nil
 }
 
-// writeMark first makes durable all that the mark vouches for.
-func (g *gateway) writeMark(mark int64) error {
+// writeWatermark first makes durable all that the watermark vouches for.
+func (g *gateway) writeWatermark(watermark int64) error {
 	if err := g.sync(); err != nil {
 		return err
 	}
-	if err := g.replace(g.markFile(), func(f *os.File) error { _, err := fmt.Fprintln(f, mark); return err }); err != nil {
+	if err := g.replace(g.waterwatermarkFile(), func(f *os.File) error { _, err := fmt.Fprintln(f, watermark); return err }); err != nil {
 		return err
 	}
 	return g.sync()
 }
 
-// holds reports whether the gateway has this version, or a later one.
-func (g *gateway) holds(o object) bool {
+// has reports whether the gateway has this version, or a later one.
+func (g *gateway) has(o object) bool {
 	info, err := os.Stat(g.path(o.name))
 	return err == nil && !info.IsDir() && info.ModTime().UnixNano() >= o.modified
 }
@@ -62,7 +62,7 @@ func (g *gateway) holds(o object) bool {
 func (g *gateway) put(o object, v *version) error {
 	target := g.path(o.name)
 	if strings.HasSuffix(o.name, "/") {
-		g.touched(target)
+		g.markUnsynced(target)
 		return cmp.Or(os.MkdirAll(target, 0o755), setAttributes(target, v.Headers))
 	}
 	return g.replace(target, func(f *os.File) error {
@@ -85,11 +85,11 @@ func (g *gateway) replace(target string, fill func(*os.File) error) error {
 	if err := cmp.Or(fill(f), f.Sync(), f.Close()); err != nil {
 		return errors.Join(err, os.Remove(partial))
 	}
-	g.touched(filepath.Dir(target))
+	g.markUnsynced(filepath.Dir(target))
 	return os.Rename(partial, target)
 }
 
-func (g *gateway) touched(folder string) {
+func (g *gateway) markUnsynced(folder string) {
 	for ; strings.HasPrefix(folder, g.dir); folder = filepath.Dir(folder) {
 		g.unsynced[folder], g.unsynced[filepath.Dir(folder)] = true, true
 	}

@@ -1,4 +1,4 @@
-// Package s3volume readies the volume of the S3 server that the chart and Compose bundle, before that starts.
+// Package s3volume prepares the volume of the S3 server that the chart and Compose bundle, before that starts.
 //
 // The first release bundled MinIO, whose image may no longer be there to pull. So its files are read here, with no server.
 package s3volume
@@ -34,11 +34,11 @@ var freeBytes = func(dir string) (int64, error) {
 // Prepare makes the bucket, and imports what MinIO has written since the last import. It is safe to stop and to repeat.
 func (v Volume) Prepare(ctx context.Context) error {
 	g := &gateway{dir: filepath.Clean(v.Gateway), unsynced: map[string]bool{}}
-	mark, err := g.readMark()
+	watermark, err := g.readWatermark()
 	if err != nil {
 		return err
 	}
-	buckets, objects, err := scanDrive(v.MinIO, mark)
+	buckets, objects, err := scanDrive(v.MinIO, watermark)
 	if err != nil {
 		return err
 	}
@@ -49,29 +49,29 @@ func (v Volume) Prepare(ctx context.Context) error {
 		fmt.Fprintf(v.Log, "This file system cannot be made to sync each write (%v), so a power failure may lose the newest objects. Mount it with the option sync.\n", err)
 	}
 	// A later start must not bring back a bucket that was deleted.
-	if mark > 0 {
+	if watermark > 0 {
 		buckets = nil
 	}
 	for _, bucket := range append(buckets, v.Bucket) {
 		if err := os.MkdirAll(g.path(bucket), 0o755); err != nil {
 			return err
 		}
-		g.touched(g.path(bucket))
+		g.markUnsynced(g.path(bucket))
 	}
 	if len(objects) > 0 {
-		return v.importObjects(ctx, g, objects, mark)
+		return v.importObjects(ctx, g, objects, watermark)
 	}
 	// Writing needs room, and a full volume must still be served.
-	if _, err := os.Stat(g.markFile()); err == nil {
+	if _, err := os.Stat(g.waterwatermarkFile()); err == nil {
 		return nil
 	}
-	return g.writeMark(mark)
+	return g.writeWatermark(watermark)
 }
 
-func (v Volume) importObjects(ctx context.Context, g *gateway, objects []object, mark int64) error {
-	size, newest := int64(0), mark
+func (v Volume) importObjects(ctx context.Context, g *gateway, objects []object, watermark int64) error {
+	size, newest := int64(0), watermark
 	for _, o := range objects {
-		if newest = max(newest, o.modified); !g.holds(o) {
+		if newest = max(newest, o.modified); !g.has(o) {
 			size += o.size
 		}
 	}
@@ -83,7 +83,7 @@ func (v Volume) importObjects(ctx context.Context, g *gateway, objects []object,
 	mustMove := size > free/2
 	if mustMove {
 		fmt.Fprintf(v.Log, "Moving %d objects out of %s, as the volume has no room for both copies.\n", len(objects), v.MinIO)
-		if err := g.writeMark(mark); err != nil {
+		if err := g.writeWatermark(watermark); err != nil {
 			return err
 		}
 	} else {
@@ -93,7 +93,7 @@ func (v Volume) importObjects(ctx context.Context, g *gateway, objects []object,
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if g.holds(o) {
+		if g.has(o) {
 			continue
 		}
 		if err := importObject(g, o, mustMove); err != nil {
@@ -101,18 +101,18 @@ func (v Volume) importObjects(ctx context.Context, g *gateway, objects []object,
 		}
 	}
 	fmt.Fprintln(v.Log, "All are imported.")
-	return g.writeMark(newest)
+	return g.writeWatermark(newest)
 }
 
 func importObject(g *gateway, o object, mustMove bool) error {
 	latest, err := readLatest(o.dir)
 	if err != nil {
-		return o.refuse(err)
+		return o.importError(err)
 	}
-	if err := g.put(o, latest); isOfTheVolume(err) {
+	if err := g.put(o, latest); isVolumeError(err) {
 		return fmt.Errorf("cannot import %s from MinIO: %w\n  fix: give the volume room for its largest object, and a file system with extended attributes", o.name, err)
 	} else if err != nil {
-		return o.refuse(err)
+		return o.importError(err)
 	}
 	// Older versions are not imported, so they stay.
 	if !mustMove || latest.hasOlder {
@@ -128,6 +128,6 @@ func importObject(g *gateway, o object, mustMove bool) error {
 	return os.RemoveAll(filepath.Join(o.dir, uuid.UUID(latest.DataDir).String()))
 }
 
-func isOfTheVolume(err error) bool {
+func isVolumeError(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || errors.Is(err, syscall.ENOTSUP)
 }

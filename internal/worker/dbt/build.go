@@ -55,7 +55,7 @@ func Build(ctx context.Context, runners *runner.Runners, request Request) (json.
 			output[option] = value
 		}
 	}
-	fill := &filler{args: request.Vars}
+	fill := &interpolator{args: request.Vars}
 	for name, value := range request.Env {
 		// A variable's value is not the descriptor's text.
 		if env[name] = value; value == p.Env[name] {
@@ -77,7 +77,7 @@ func Build(ctx context.Context, runners *runner.Runners, request Request) (json.
 	return json.Marshal(r.Statuses)
 }
 
-func buildCommands(p *workspace.DBTProject, fill *filler, fullRefresh bool) [][]string {
+func buildCommands(p *workspace.DBTProject, fill *interpolator, fullRefresh bool) [][]string {
 	flags := slices.Concat(varsFlag(fill.vars(p.Vars)), fill.selection("select", p.Select...), fill.selection("exclude", p.Exclude...), fill.selection("selector", p.Selector))
 	build := append([]string{"build"}, flags...)
 	if fullRefresh || p.FullRefresh {

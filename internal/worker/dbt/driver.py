@@ -10,7 +10,7 @@ from typing import Any
 
 from dbt.cli.main import dbtRunner
 
-_PLACE = re.compile(r"\(([^()\s]+\.(?:sql|ya?ml|py|csv|md))\)")
+_FILE = re.compile(r"\(([^()\s]+\.(?:sql|ya?ml|py|csv|md))\)")
 _LINE = re.compile(r"\bline (\d+)")
 _BUILT = ("model", "seed", "snapshot")
 
@@ -52,11 +52,11 @@ def main(commands: list[list[str]], profile: dict[str, object]) -> dict[str, obj
 
 
 def _describe(message: str) -> dict[str, object]:
-    place, line = _PLACE.search(message), _LINE.search(message)
+    file, line = _FILE.search(message), _LINE.search(message)
     return {
         "message": "dbt: " + message.strip(),
-        "file": place[1] if place else "",
-        "line": int(line[1]) if place and line else 0,
+        "file": file[1] if file else "",
+        "line": int(line[1]) if file and line else 0,
     }
 
 

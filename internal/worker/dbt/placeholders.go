@@ -14,8 +14,8 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// filler fills a descriptor's placeholders from a run's arguments, and keeps the first fault.
-type filler struct {
+// interpolator fills a descriptor's placeholders from a run's arguments, and keeps the first fault.
+type interpolator struct {
 	args  jobs.Args
 	fault *jobs.Failure
 }
@@ -23,7 +23,7 @@ type filler struct {
 var jinjaStart = regexp.MustCompile(`\{[{%#]`)
 
 // vars gives the descriptor's variables with the run's arguments. An argument replaces the variable of its name, unless it fills that one.
-func (f *filler) vars(written jobs.Args) jobs.Args {
+func (f *interpolator) vars(written jobs.Args) jobs.Args {
 	vars := jobs.Args{}
 	for name, value := range f.args {
 		var text string
@@ -47,7 +47,7 @@ func (f *filler) vars(written jobs.Args) jobs.Args {
 }
 
 // value fills each text within a variable. dbt renders one as Jinja only if it is the whole variable.
-func (f *filler) value(key string, written any, rendered bool) any {
+func (f *interpolator) value(key string, written any, rendered bool) any {
 	switch v := written.(type) {
 	case []any:
 		for i := range v {
@@ -67,12 +67,12 @@ func (f *filler) value(key string, written any, rendered bool) any {
 	return written
 }
 
-func (f *filler) has(name string) bool {
+func (f *interpolator) has(name string) bool {
 	return len(f.args[name]) > 0 && string(f.args[name]) != "null"
 }
 
 // text fills one text. rendered says that dbt will read it as Jinja.
-func (f *filler) text(key, written string, rendered bool) string {
+func (f *interpolator) text(key, written string, rendered bool) string {
 	return workspace.DBTPlaceholder.ReplaceAllStringFunc(written, func(placeholder string) string {
 		name := workspace.DBTPlaceholder.FindStringSubmatch(placeholder)[1]
 		if !f.has(name) {
@@ -91,7 +91,7 @@ func (f *filler) text(key, written string, rendered bool) string {
 }
 
 // selection gives a flag for each selector. An empty one would have dbt build everything.
-func (f *filler) selection(key string, written ...string) (flags []string) {
+func (f *interpolator) selection(key string, written ...string) (flags []string) {
 	for _, selector := range written {
 		if selector == "" {
 			continue
@@ -104,7 +104,7 @@ func (f *filler) selection(key string, written ...string) (flags []string) {
 	return flags
 }
 
-func (f *filler) fail(message, fix string) {
+func (f *interpolator) fail(message, fix string) {
 	f.fault = cmp.Or(f.fault, &jobs.Failure{Message: message, Fix: fix, Permanent: true})
 }
 

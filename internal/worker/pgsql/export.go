@@ -21,7 +21,7 @@ type Table struct {
 // Column has the DuckDB type that holds its values.
 type Column struct{ Name, Type string }
 
-// RunExport runs the script that has the line.
+// RunExport runs a script that has a `-- s3` line, and returns the rows to write.
 func RunExport(ctx context.Context, e *infer.Export, request Request) (Table, error) {
 	c := &collector{types: pgtype.NewMap(), quotesDecimals: e.Format != "json"}
 	rows, err := run(ctx, request, c)

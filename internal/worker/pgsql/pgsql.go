@@ -74,7 +74,7 @@ func run(ctx context.Context, request Request, collector *collector) (json.RawMe
 			return nil, request.failure(err, statement)
 		}
 	}
-	if s.leftOpen() {
+	if s.inTransaction() {
 		return nil, &jobs.Failure{File: request.File, Message: "a transaction was left open, and has been rolled back", Fix: "end it with COMMIT in the same call"}
 	}
 	return collector.result()

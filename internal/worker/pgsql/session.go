@@ -62,7 +62,7 @@ func (s *session) start(ctx context.Context, settings map[string]string, accepte
 			return err
 		}
 	}
-	return s.thenBegin(ctx, discard, command{sql: "COMMIT"})
+	return s.runThenBegin(ctx, discard, command{sql: "COMMIT"})
 }
 
 // send takes one round trip, so that nothing has to stay prepared on the server.
@@ -75,11 +75,11 @@ func (s *session) execute(ctx context.Context, tokens sqltext.Tokens, c command,
 	if !s.pooled {
 		return read(s.send(ctx, c))
 	}
-	alone := func() error { return s.thenBegin(ctx, read, command{sql: "ROLLBACK"}, c) }
+	alone := func() error { return s.runThenBegin(ctx, read, command{sql: "ROLLBACK"}, c) }
 	switch {
 	case endsTransaction(tokens):
 		s.explicit = s.explicit && has(tokens, "CHAIN") && !has(tokens, "NO")
-		return s.thenBegin(ctx, read, c)
+		return s.runThenBegin(ctx, read, c)
 	case s.explicit || tokens.At(0).Is("BEGIN", "START"):
 		s.explicit = true
 		return read(s.send(ctx, c))
@@ -92,7 +92,7 @@ func (s *session) execute(ctx context.Context, tokens sqltext.Tokens, c command,
 	} else if err != nil {
 		return err
 	}
-	return s.thenBegin(ctx, discard, command{sql: "COMMIT"})
+	return s.runThenBegin(ctx, discard, command{sql: "COMMIT"})
 }
 
 func endsTransaction(tokens sqltext.Tokens) bool {
@@ -104,8 +104,8 @@ func has(tokens sqltext.Tokens, words ...string) bool {
 	return slices.ContainsFunc(tokens, func(t sqltext.Token) bool { return t.Is(words...) })
 }
 
-// thenBegin runs commands, commits them and begins a transaction, all in one request. It reads the last command's result.
-func (s *session) thenBegin(ctx context.Context, read resultFunc, commands ...command) error {
+// runThenBegin runs commands, commits them and begins a transaction, all in one request. It reads the last command's result.
+func (s *session) runThenBegin(ctx context.Context, read resultFunc, commands ...command) error {
 	pipeline := s.conn.StartPipeline(ctx)
 	for _, c := range commands {
 		pipeline.SendQueryParams(c.sql, c.values, c.types, nil, nil)
@@ -135,7 +135,7 @@ func (s *session) isOwnNotice(notice *pgconn.Notice) bool {
 	return s.pooled && (notice.Code == activeTransaction || notice.Code == noTransaction)
 }
 
-func (s *session) leftOpen() bool {
+func (s *session) inTransaction() bool {
 	return s.explicit || !s.pooled && s.conn.TxStatus() != 'I'
 }
 

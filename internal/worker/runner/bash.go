@@ -27,7 +27,7 @@ type bashLauncher struct {
 	job job
 }
 
-func (l *bashLauncher) launch(_ context.Context, folder runFolder, ends childEnds) (int, func() exit, error) {
+func (l *bashLauncher) launch(_ context.Context, folder runFolder, pipes childPipes) (int, func() exit, error) {
 	var err error
 	if l.job, err = stage(folder, l.request); err != nil {
 		return 0, nil, err
@@ -39,7 +39,7 @@ func (l *bashLauncher) launch(_ context.Context, folder runFolder, ends childEnd
 	}
 	cmd := exec.Command("bash", script)
 	cmd.Env = append(baseVariables(folder.home()), "BASH_ENV="+escapeForExpansion.Replace(filepath.Join(l.work.program("bash"), "prelude.sh")))
-	pid, wait, err := startCommand(cmd, folder, ends)
+	pid, wait, err := startCommand(cmd, folder, pipes)
 	if errors.Is(err, exec.ErrNotFound) {
 		return 0, nil, &jobs.Failure{Message: "the worker has no bash on its PATH", Fix: "install Bash on the worker"}
 	}
@@ -51,12 +51,12 @@ func (l *bashLauncher) close() {}
 // escapeForExpansion is needed because Bash expands BASH_ENV as if it stood in double quotes.
 var escapeForExpansion = strings.NewReplacer(`\`, `\\`, `$`, `\$`, "`", "\\`", `"`, `\"`)
 
-// place is where the prelude records the last command that failed.
-func (f runFolder) place() string { return filepath.Join(string(f), "place") }
+// failureFile is where the prelude records the last command that failed.
+func (f runFolder) failureFile() string { return filepath.Join(string(f), "place") }
 
 // bashJob encodes a job as the prelude reads it.
 func bashJob(folder runFolder, j job) ([]byte, error) {
-	words := []string{folder.place()}
+	words := []string{folder.failureFile()}
 	for name, value := range j.Env {
 		words = append(words, name+"="+value)
 	}
@@ -139,7 +139,7 @@ func readResultFile(path string) ([]byte, error) {
 	return os.ReadFile(path)
 }
 
-// bashFailure takes the place from the prelude's record, or else from Bash's own last complaint, such as a syntax error.
+// bashFailure takes the line from the prelude's record, or else from Bash's own last complaint, such as a syntax error.
 func bashFailure(folder runFolder, file string, status int, printed string) *jobs.Failure {
 	script := filepath.Join(folder.code(), file)
 	failure := &jobs.Failure{Message: fmt.Sprintf("the script exited with status %d", status)}
@@ -150,7 +150,7 @@ func bashFailure(folder runFolder, file string, status int, printed string) *job
 		failure.Line, _ = strconv.Atoi(found[1])
 		cause = found[2]
 	}
-	record, _ := os.ReadFile(folder.place())
+	record, _ := os.ReadFile(folder.failureFile())
 	if noted := strings.Split(string(record), "\x00"); len(noted) > 3 && noted[0] == strconv.Itoa(status) && noted[2] == script && cause == "" {
 		failure.Line, _ = strconv.Atoi(noted[1])
 		if command := noted[3]; command != "exit" && !strings.HasPrefix(command, "builtin exit") {

@@ -16,7 +16,7 @@ type bunLauncher struct {
 	packages  []string
 }
 
-func (l *bunLauncher) launch(ctx context.Context, folder runFolder, ends childEnds) (int, func() exit, error) {
+func (l *bunLauncher) launch(ctx context.Context, folder runFolder, pipes childPipes) (int, func() exit, error) {
 	environment, err := l.toolchain.Bun(ctx, l.packages)
 	if err != nil {
 		return 0, nil, err
@@ -27,7 +27,7 @@ func (l *bunLauncher) launch(ctx context.Context, folder runFolder, ends childEn
 	cmd := exec.Command(environment.Interpreter, "--no-install", filepath.Join(l.work.program("typescript"), "main.ts"))
 	// Bun would keep transpiled packages under HOME, which no later run sees.
 	cmd.Env = append(baseVariables(folder.home()), "BUN_RUNTIME_TRANSPILER_CACHE_PATH="+filepath.Join(environment.Dir, "transpiled"))
-	return startCommand(cmd, folder, ends)
+	return startCommand(cmd, folder, pipes)
 }
 
 func (l *bunLauncher) close() {}

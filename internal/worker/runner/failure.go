@@ -23,8 +23,8 @@ const (
 	stackLimit   = 16 << 10
 )
 
-// explain gives a fault of the script its place. Any other error passes through.
-func explain(err error, request Request) error {
+// locateFailure gives a fault of the script its place. Any other error passes through.
+func locateFailure(err error, request Request) error {
 	var failure *jobs.Failure
 	var failed *install.Error
 	switch {
@@ -36,12 +36,12 @@ func explain(err error, request Request) error {
 	if failure.File == "" {
 		failure.File = request.Script.File
 	}
-	failure.Message = abridge(request.Mask.Text(failure.Message), messageLimit)
-	failure.Stack = abridge(request.Mask.Text(failure.Stack), stackLimit)
+	failure.Message = truncateMiddle(request.Mask.Text(failure.Message), messageLimit)
+	failure.Stack = truncateMiddle(request.Mask.Text(failure.Stack), stackLimit)
 	return failure
 }
 
-func abridge(text string, limit int) string {
+func truncateMiddle(text string, limit int) string {
 	if len(text) <= limit {
 		return text
 	}

@@ -196,7 +196,7 @@ func TestConcurrentRunsKeepTheirOwnArguments(t *testing.T) {
 	})
 }
 
-func TestAWarmParentIsReplaced(t *testing.T) {
+func TestAForkServerIsReplaced(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, python)
 	const reportParent = "import os\ndef main(): return os.getppid()"
@@ -213,24 +213,24 @@ def main():
 	})
 }
 
-func TestADeadSpareIsPassedOver(t *testing.T) {
+func TestADeadIdleProcessIsPassedOver(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, python)
 	ids := pidsIn(t, f.result("import os\ndef main(): return f'{os.getppid()} {os.getpid()}'", ""))
 	awaitDeath(t, ids[1])
-	var spares []int
-	eventually(t, "spares wait", func() bool {
-		spares = descendants(liveProcesses(t), ids[0])
-		return len(spares) > 0
+	var idle []int
+	eventually(t, "processes are idle", func() bool {
+		idle = descendants(liveProcesses(t), ids[0])
+		return len(idle) > 0
 	})
-	for _, spare := range spares {
-		must(t, syscall.Kill(spare, syscall.SIGKILL))
+	for _, pid := range idle {
+		must(t, syscall.Kill(pid, syscall.SIGKILL))
 	}
-	awaitDeath(t, spares...)
+	awaitDeath(t, idle...)
 	equal(t, f.result("def main(): return 1", ""), "1")
 }
 
-func TestTheLeastUsedWarmParentIsRetired(t *testing.T) {
+func TestTheLeastUsedForkServerIsRetired(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, python)
 	var parents []int

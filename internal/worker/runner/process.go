@@ -34,8 +34,8 @@ type exit struct {
 	known bool
 }
 
-// childEnds are the process's own ends of its pipes.
-type childEnds struct{ job, report, log *os.File }
+// childPipes are the process's own ends of its pipes.
+type childPipes struct{ job, report, log *os.File }
 
 // process is an interpreter that serves one run.
 type process struct {
@@ -54,22 +54,22 @@ func startProcess(ctx context.Context, l launcher, work *workDir) (_ *process, e
 	if p.folder, err = work.newRunFolder(); err != nil {
 		return nil, fmt.Errorf("make the run's folder: %w", err)
 	}
-	var ends childEnds
+	var pipes childPipes
 	defer func() {
-		closeAll(ends.job, ends.report, ends.log)
+		closeAll(pipes.job, pipes.report, pipes.log)
 		if err != nil {
 			p.release()
 		}
 	}()
 	var jobErr, reportErr, logErr error
-	ends.job, p.job, jobErr = os.Pipe()
-	p.report.pipe, ends.report, reportErr = os.Pipe()
-	p.log.pipe, ends.log, logErr = os.Pipe()
+	pipes.job, p.job, jobErr = os.Pipe()
+	p.report.pipe, pipes.report, reportErr = os.Pipe()
+	p.log.pipe, pipes.log, logErr = os.Pipe()
 	if err := errors.Join(jobErr, reportErr, logErr); err != nil {
 		return nil, err
 	}
 	var wait func() exit
-	if p.pid, wait, err = l.launch(ctx, p.folder, ends); err != nil {
+	if p.pid, wait, err = l.launch(ctx, p.folder, pipes); err != nil {
 		return nil, err
 	}
 	go func() {
@@ -80,8 +80,8 @@ func startProcess(ctx context.Context, l launcher, work *workDir) (_ *process, e
 }
 
 // startCommand starts an interpreter in a session of its own. The function waits for it to end.
-func startCommand(cmd *exec.Cmd, folder runFolder, ends childEnds) (int, func() exit, error) {
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = folder.home(), ends.log, ends.log, []*os.File{ends.job, ends.report}
+func startCommand(cmd *exec.Cmd, folder runFolder, pipes childPipes) (int, func() exit, error) {
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = folder.home(), pipes.log, pipes.log, []*os.File{pipes.job, pipes.report}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return 0, nil, fmt.Errorf("start %s: %w", filepath.Base(cmd.Path), err)
@@ -172,7 +172,7 @@ func (p *process) send(ctx context.Context, job []byte) error {
 }
 
 // await reports whether the script ended before stop was closed. A complete report counts
-// as the end, which spares each run the time that its interpreter takes to exit.
+// as the end, which saves each run the time that its interpreter takes to exit.
 func (p *process) await(stop, complete, reportClosed <-chan struct{}) bool {
 	select {
 	case <-stop:
@@ -228,7 +228,7 @@ func (p *process) signal(signal syscall.Signal) { _ = syscall.Kill(-p.pid, signa
 
 // discard ends the process, used or not, and removes what it leaves.
 func (p *process) discard() {
-	// The id of a spare that died long ago may belong to another process by now.
+	// The id of an idle process that died long ago may belong to another process by now.
 	if !p.hasExited() {
 		p.signal(syscall.SIGKILL)
 	}

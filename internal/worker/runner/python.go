@@ -17,7 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/worker/toolchain"
 )
 
-// pythonLauncher forks each process from a warm parent, which never runs a script itself.
+// pythonLauncher forks each process from a fork server, which never runs a script itself.
 type pythonLauncher struct {
 	toolchain    *toolchain.Toolchain
 	work         *workDir
@@ -25,26 +25,26 @@ type pythonLauncher struct {
 	requirements []string
 
 	mu     sync.Mutex
-	parent *warmParent
+	parent *forkServer
 }
 
 func newPythonLauncher(tools *toolchain.Toolchain, work *workDir, script *deploy.Script) *pythonLauncher {
 	return &pythonLauncher{toolchain: tools, work: work, version: script.PythonVersion, requirements: script.Packages}
 }
 
-func (l *pythonLauncher) launch(ctx context.Context, _ runFolder, ends childEnds) (int, func() exit, error) {
+func (l *pythonLauncher) launch(ctx context.Context, _ runFolder, pipes childPipes) (int, func() exit, error) {
 	environment, err := l.toolchain.Python(ctx, l.version, l.requirements)
 	if err != nil {
 		return 0, nil, err
 	}
-	parent, err := l.liveParent(environment)
+	parent, err := l.ensureForkServer(environment)
 	if err != nil {
 		return 0, nil, fmt.Errorf("start Python: %w", err)
 	}
-	return parent.fork(ctx, ends)
+	return parent.fork(ctx, pipes)
 }
 
-func (l *pythonLauncher) liveParent(environment toolchain.Environment) (_ *warmParent, err error) {
+func (l *pythonLauncher) ensureForkServer(environment toolchain.Environment) (_ *forkServer, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.parent != nil {
@@ -54,7 +54,7 @@ func (l *pythonLauncher) liveParent(environment toolchain.Environment) (_ *warmP
 			return l.parent, nil
 		}
 	}
-	l.parent, err = startWarmParent(environment, l.work)
+	l.parent, err = startForkServer(environment, l.work)
 	return l.parent, err
 }
 
@@ -64,8 +64,8 @@ func (l *pythonLauncher) close() {
 	}
 }
 
-// warmParent is a running millrace_runner, whose forking module describes the protocol.
-type warmParent struct {
+// forkServer is a running millrace_runner, whose forking module describes the protocol.
+type forkServer struct {
 	cmd     *exec.Cmd
 	control *net.UnixConn
 	// stderr may be read once exited is closed.
@@ -73,7 +73,7 @@ type warmParent struct {
 	exited chan struct{}
 }
 
-func startWarmParent(environment toolchain.Environment, work *workDir) (*warmParent, error) {
+func startForkServer(environment toolchain.Environment, work *workDir) (*forkServer, error) {
 	control, theirs, err := controlSocket()
 	if err != nil {
 		return nil, err
@@ -81,7 +81,7 @@ func startWarmParent(environment toolchain.Environment, work *workDir) (*warmPar
 	defer theirs.Close()
 	// Unbuffered output keeps the two streams in order, and loses nothing in a crash.
 	cmd := exec.Command(environment.Interpreter, "-u", "-s", "-X", "utf8", "-X", "faulthandler", "-m", "millrace_runner")
-	parent := &warmParent{cmd: cmd, control: control, exited: make(chan struct{})}
+	parent := &forkServer{cmd: cmd, control: control, exited: make(chan struct{})}
 	cmd.Dir, cmd.Env = work.program("python"), baseVariables(work.Path)
 	cmd.Stderr, cmd.ExtraFiles, cmd.WaitDelay = &parent.stderr, []*os.File{theirs}, time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -117,12 +117,12 @@ func controlSocket() (ours *net.UnixConn, theirs *os.File, err error) {
 	return conn.(*net.UnixConn), theirs, nil
 }
 
-func (w *warmParent) fork(ctx context.Context, ends childEnds) (pid int, wait func() exit, err error) {
+func (w *forkServer) fork(ctx context.Context, pipes childPipes) (pid int, wait func() exit, err error) {
 	status, theirs, err := os.Pipe()
 	if err != nil {
 		return 0, nil, err
 	}
-	rights := syscall.UnixRights(int(ends.job.Fd()), int(ends.report.Fd()), int(ends.log.Fd()), int(theirs.Fd()))
+	rights := syscall.UnixRights(int(pipes.job.Fd()), int(pipes.report.Fd()), int(pipes.log.Fd()), int(theirs.Fd()))
 	_, _, err = w.control.WriteMsgUnix([]byte{0}, rights, nil)
 	closeAll(theirs)
 	// A fork that comes after a cancel finds its job pipe closed, and exits.
@@ -147,7 +147,7 @@ func (w *warmParent) fork(ctx context.Context, ends childEnds) (pid int, wait fu
 	}, nil
 }
 
-func (w *warmParent) stop() {
+func (w *forkServer) stop() {
 	_ = w.cmd.Process.Kill()
 	<-w.exited
 }

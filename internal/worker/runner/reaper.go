@@ -29,7 +29,7 @@ func (r *reaper) watch(group int) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	groups := append(slices.Clip(r.groups), group)
-	if err := r.tell(groups); err != nil {
+	if err := r.send(groups); err != nil {
 		return fmt.Errorf("start the shell that cleans up after scripts: %w", err)
 	}
 	r.groups = groups
@@ -41,11 +41,11 @@ func (r *reaper) forget(group int) {
 	defer r.mu.Unlock()
 	r.groups = slices.DeleteFunc(r.groups, func(other int) bool { return other == group })
 	// On failure there is no shell to remember the group, and the next watch reports why.
-	_ = r.tell(r.groups)
+	_ = r.send(r.groups)
 }
 
-// tell starts a shell if there is none, or if the last one was killed.
-func (r *reaper) tell(groups []int) error {
+// send starts a shell if there is none, or if the last one was killed.
+func (r *reaper) send(groups []int) error {
 	var line []byte
 	for _, group := range groups {
 		line = append(strconv.AppendInt(line, int64(group), 10), ' ')

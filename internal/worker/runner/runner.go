@@ -82,8 +82,8 @@ type Runners struct {
 
 	mu   sync.Mutex
 	work *workDir
-	// stocks is in order of use, the latest last.
-	stocks []*stock
+	// pools is in order of use, the latest last.
+	pools []*warmPool
 }
 
 // New starts nothing.
@@ -99,11 +99,11 @@ func (r *Runners) Warm(_ *deploy.Deployment, scripts []*deploy.Script) {
 	warmed := map[string]bool{}
 	for _, script := range scripts {
 		key := environmentKey(script)
-		if warmed[key] || len(warmed) == r.stockLimit() || len(script.Errors) > 0 || script.Language == deploy.Bash {
+		if warmed[key] || len(warmed) == r.poolLimit() || len(script.Errors) > 0 || script.Language == deploy.Bash {
 			continue
 		}
 		// A script that cannot be warmed says why when it is run.
-		if s, err := r.hold(script); err == nil {
+		if s, err := r.acquire(script); err == nil {
 			warmed[key] = true
 			r.refill(s)
 			r.release(s)
@@ -114,7 +114,7 @@ func (r *Runners) Warm(_ *deploy.Deployment, scripts []*deploy.Script) {
 // Run returns the script's result. A fault of the script is a *jobs.Failure.
 // When ctx ends, the script gets SIGTERM and then SIGKILL, and the error is the context's cause.
 func (r *Runners) Run(ctx context.Context, request Request) (json.RawMessage, error) {
-	s, err := r.hold(request.Script)
+	s, err := r.acquire(request.Script)
 	if err != nil {
 		return nil, err
 	}
@@ -124,17 +124,17 @@ func (r *Runners) Run(ctx context.Context, request Request) (json.RawMessage, er
 	defer context.AfterFunc(r.lifetime, func() { cancel(errClosed) })()
 
 	result, err := r.run(ctx, s, request)
-	// A spare may have died, or lost its parent, while it waited.
-	for retries := maxSpares + 1; errors.Is(err, errNotStarted) && retries > 0; retries-- {
+	// An idle process may have died, or lost its parent, while it waited.
+	for retries := maxIdle + 1; errors.Is(err, errNotStarted) && retries > 0; retries-- {
 		result, err = r.run(ctx, s, request)
 	}
 	if err != nil && ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	return result, explain(err, request)
+	return result, locateFailure(err, request)
 }
 
-func (r *Runners) run(ctx context.Context, s *stock, request Request) (json.RawMessage, error) {
+func (r *Runners) run(ctx context.Context, s *warmPool, request Request) (json.RawMessage, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -150,8 +150,8 @@ func (r *Runners) run(ctx context.Context, s *stock, request Request) (json.RawM
 	if err != nil {
 		return nil, err
 	}
-	// Starting a process slows the run beside it, so that waits until the end unless no spare is left.
-	if s.spareCount() == 0 {
+	// Starting a process slows the run beside it, so that waits until the end unless none is idle.
+	if s.idleCount() == 0 {
 		r.refill(s)
 	}
 	defer r.refill(s)
@@ -159,7 +159,7 @@ func (r *Runners) run(ctx context.Context, s *stock, request Request) (json.RawM
 }
 
 // runOnDemand stages the script before its process starts.
-func (r *Runners) runOnDemand(ctx context.Context, s *stock, request Request) (json.RawMessage, error) {
+func (r *Runners) runOnDemand(ctx context.Context, s *warmPool, request Request) (json.RawMessage, error) {
 	launcher := &bashLauncher{work: s.work, request: request}
 	p, err := startProcess(ctx, launcher, s.work)
 	if err != nil {
@@ -197,12 +197,12 @@ func (r *Runners) Close() error {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, s := range r.stocks {
+	for _, s := range r.pools {
 		s.close()
 	}
 	r.reaper.close()
 	work := r.work
-	if r.stocks, r.work = nil, nil; work == nil {
+	if r.pools, r.work = nil, nil; work == nil {
 		return nil
 	}
 	return work.Remove()

@@ -15,40 +15,40 @@ import (
 )
 
 const (
-	// minStocks is how many environments stay warm on a worker with few slots.
-	minStocks = 8
-	// maxSpares is how many processes wait in each.
-	maxSpares = 2
+	// minWarmPools is how many environments stay warm on a worker with few slots.
+	minWarmPools = 8
+	// maxIdle is how many processes wait in each.
+	maxIdle = 2
 )
 
 // launcher starts the processes of one environment, and installs it on first need.
 type launcher interface {
 	// launch starts a process in a group of its own. The function waits for it to end.
-	launch(ctx context.Context, folder runFolder, ends childEnds) (pid int, wait func() exit, err error)
+	launch(ctx context.Context, folder runFolder, pipes childPipes) (pid int, wait func() exit, err error)
 	close()
 }
 
-// stock is one environment's supply of processes.
-type stock struct {
+// warmPool is one environment's supply of processes.
+type warmPool struct {
 	key      string
 	launcher launcher
 	work     *workDir
-	// holders is guarded by the Runners' lock. A stock that is held is not retired.
-	holders int
+	// users is guarded by the Runners' lock. A pool that is in use is not closed.
+	users   int
 	filling atomic.Bool
 
-	mu     sync.Mutex
-	spares []*process
+	mu   sync.Mutex
+	idle []*process
 }
 
 func environmentKey(script *deploy.Script) string {
 	return fmt.Sprintf("%s %q %q", script.Language, script.PythonVersion, script.Packages)
 }
 
-func (r *Runners) stockLimit() int { return max(minStocks, r.config.Slots) }
+func (r *Runners) poolLimit() int { return max(minWarmPools, r.config.Slots) }
 
-// hold gives the stock for a script, and keeps it and the Runners open until it is released.
-func (r *Runners) hold(script *deploy.Script) (*stock, error) {
+// acquire gives the pool for a script, and keeps it and the Runners open until it is released.
+func (r *Runners) acquire(script *deploy.Script) (*warmPool, error) {
 	if !slices.Contains([]deploy.Language{deploy.Python, deploy.TypeScript, deploy.Bash}, script.Language) {
 		message, fix := script.Language.Refusal()
 		return nil, &jobs.Failure{File: script.File, Message: cmp.Or(message, "an SQL script has no interpreter"), Fix: fix, Permanent: true}
@@ -66,15 +66,15 @@ func (r *Runners) hold(script *deploy.Script) (*stock, error) {
 		r.work = work
 	}
 
-	s := &stock{key: environmentKey(script), work: r.work}
-	if i := slices.IndexFunc(r.stocks, func(other *stock) bool { return other.key == s.key }); i >= 0 {
-		s = r.stocks[i]
-		r.stocks = slices.Delete(r.stocks, i, i+1)
+	s := &warmPool{key: environmentKey(script), work: r.work}
+	if i := slices.IndexFunc(r.pools, func(other *warmPool) bool { return other.key == s.key }); i >= 0 {
+		s = r.pools[i]
+		r.pools = slices.Delete(r.pools, i, i+1)
 	} else {
 		s.launcher = r.newLauncher(script)
 	}
-	r.stocks = append(r.stocks, s)
-	s.holders++
+	r.pools = append(r.pools, s)
+	s.users++
 	r.busy.Add(1)
 	return s, nil
 }
@@ -86,29 +86,29 @@ func (r *Runners) newLauncher(script *deploy.Script) launcher {
 	case deploy.TypeScript:
 		return &bunLauncher{toolchain: r.toolchain, work: r.work, packages: script.Packages}
 	default:
-		// Bash has no spares, and each of its runs brings a launcher of its own.
+		// Bash has no idle, and each of its runs brings a launcher of its own.
 		return &bashLauncher{}
 	}
 }
 
-// release also retires the stocks that have gone unused longest, if there are too many.
-func (r *Runners) release(s *stock) {
+// release also closes the pools that have gone unused longest, if there are too many.
+func (r *Runners) release(s *warmPool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer r.busy.Done()
-	s.holders--
-	for i := len(r.stocks) - r.stockLimit() - 1; i >= 0; i-- {
-		if old := r.stocks[i]; old.holders == 0 {
-			r.stocks = slices.Delete(r.stocks, i, i+1)
+	s.users--
+	for i := len(r.pools) - r.poolLimit() - 1; i >= 0; i-- {
+		if old := r.pools[i]; old.users == 0 {
+			r.pools = slices.Delete(r.pools, i, i+1)
 			r.busy.Go(old.close)
 		}
 	}
 }
 
-// background does work for a stock that the caller holds, and holds it meanwhile.
-func (r *Runners) background(s *stock, work func()) {
+// background does work for a pool that the caller has acquired, and keeps it open meanwhile.
+func (r *Runners) background(s *warmPool, work func()) {
 	r.mu.Lock()
-	s.holders++
+	s.users++
 	r.busy.Add(1)
 	r.mu.Unlock()
 	go func() {
@@ -117,7 +117,7 @@ func (r *Runners) background(s *stock, work func()) {
 	}()
 }
 
-func (r *Runners) refill(s *stock) {
+func (r *Runners) refill(s *warmPool) {
 	if s.filling.Swap(true) {
 		return
 	}
@@ -129,41 +129,41 @@ func (r *Runners) refill(s *stock) {
 	})
 }
 
-func (s *stock) fill(ctx context.Context) error {
-	for ctx.Err() == nil && s.spareCount() < maxSpares {
+func (s *warmPool) fill(ctx context.Context) error {
+	for ctx.Err() == nil && s.idleCount() < maxIdle {
 		p, err := startProcess(ctx, s.launcher, s.work)
 		if err != nil {
 			return err
 		}
 		s.mu.Lock()
-		s.spares = append(s.spares, p)
+		s.idle = append(s.idle, p)
 		s.mu.Unlock()
 	}
 	return nil
 }
 
-func (s *stock) spareCount() int {
+func (s *warmPool) idleCount() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.spares)
+	return len(s.idle)
 }
 
-// take gives the spare that has had longest to get ready, or else a new process.
-func (s *stock) take(ctx context.Context) (*process, error) {
+// take gives the idle process that has had longest to get ready, or else a new process.
+func (s *warmPool) take(ctx context.Context) (*process, error) {
 	s.mu.Lock()
-	if len(s.spares) == 0 {
+	if len(s.idle) == 0 {
 		s.mu.Unlock()
 		return startProcess(ctx, s.launcher, s.work)
 	}
 	defer s.mu.Unlock()
-	p := s.spares[0]
-	s.spares = slices.Delete(s.spares, 0, 1)
+	p := s.idle[0]
+	s.idle = slices.Delete(s.idle, 0, 1)
 	return p, nil
 }
 
-// close is called once nobody holds the stock.
-func (s *stock) close() {
-	for _, p := range s.spares {
+// close is called once nobody uses the pool.
+func (s *warmPool) close() {
+	for _, p := range s.idle {
 		p.discard()
 	}
 	s.launcher.close()

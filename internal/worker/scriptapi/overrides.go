@@ -48,13 +48,13 @@ func readRetry(text string) (*assets.Retry, error) {
 	if err := json.Unmarshal([]byte(text), &policy); err != nil {
 		return nil, fmt.Errorf(`%w: retry must be like {"constant": {"attempts": 3, "seconds": 10}}`, errBadRequest)
 	}
-	steady, growing := policy.Constant, policy.Exponential
-	delay, backoff := time.Duration(steady.Seconds), uint16(1)
-	if steady.Attempts == 0 {
-		backoff = max(growing.Seconds, 1)
-		delay = time.Duration(max(growing.Multiplier, 1)) * time.Duration(backoff)
+	constant, exponential := policy.Constant, policy.Exponential
+	delay, backoff := time.Duration(constant.Seconds), uint16(1)
+	if constant.Attempts == 0 {
+		backoff = max(exponential.Seconds, 1)
+		delay = time.Duration(max(exponential.Multiplier, 1)) * time.Duration(backoff)
 	}
-	retry := assets.NewRetry(int(steady.Attempts)+int(growing.Attempts), delay*time.Second)
+	retry := assets.NewRetry(int(constant.Attempts)+int(exponential.Attempts), delay*time.Second)
 	retry.Backoff = float64(backoff)
 	return retry, nil
 }

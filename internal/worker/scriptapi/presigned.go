@@ -11,10 +11,10 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-const defaultLinkSeconds = 12 * 60 * 60
+const defaultExpirySeconds = 12 * 60 * 60
 
-// link lets a program without the run's token read one object, while the run lasts.
-type link struct {
+// presignedURL lets a program without the run's token read one object, while the run lasts.
+type presignedURL struct {
 	token   string
 	object  assets.Asset
 	expires time.Time
@@ -30,7 +30,7 @@ func (s *Session) signObjects(w http.ResponseWriter, r *http.Request) error {
 	body := struct {
 		Objects []s3Object `json:"s3_objects"`
 		Seconds int32      `json:"expiry_secs"`
-	}{Seconds: defaultLinkSeconds}
+	}{Seconds: defaultExpirySeconds}
 	if err := readJSON(w, r, valueLimit, &body); err != nil {
 		return err
 	}
@@ -38,16 +38,16 @@ func (s *Session) signObjects(w http.ResponseWriter, r *http.Request) error {
 	s.server.mu.Lock()
 	for i, object := range body.Objects {
 		signature := rand.Text()
-		s.server.links[signature] = link{s.Token, assets.NewObject(object.Storage, strings.TrimLeft(object.Key, "/")), expires}
+		s.server.presigned[signature] = presignedURL{s.Token, assets.NewObject(object.Storage, strings.TrimLeft(object.Key, "/")), expires}
 		body.Objects[i].Presigned = "sig=" + signature
 	}
 	s.server.mu.Unlock()
 	return writeJSON(w, body.Objects)
 }
 
-func (s *Server) followLink(w http.ResponseWriter, r *http.Request) {
+func (s *Server) servePresigned(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
-	l := s.links[r.URL.Query().Get("sig")]
+	l := s.presigned[r.URL.Query().Get("sig")]
 	s.mu.Unlock()
 	storageName := r.PathValue("storage")
 	// This is how Python spells an object's missing storage.
@@ -56,7 +56,7 @@ func (s *Server) followLink(w http.ResponseWriter, r *http.Request) {
 	}
 	err := fmt.Errorf("%w: the link has expired, or is for another object", landing.ErrForbidden)
 	if l.object == assets.NewObject(storageName, r.PathValue("key")) && time.Now().Before(l.expires) {
-		err = s.within(l.token, w, r, func(session *Session, w http.ResponseWriter, r *http.Request) error {
+		err = s.withSession(l.token, w, r, func(session *Session, w http.ResponseWriter, r *http.Request) error {
 			return session.s3.Get(w, r, l.object)
 		})
 	}

@@ -71,7 +71,7 @@ func (s *Server) clientRoutes() http.Handler {
 		mux.Handle(method+" /api/w/{workspace}"+path, s.clientCall(handle))
 	}
 	mux.Handle("POST /millrace/next_call", s.clientCall((*Session).nextCall))
-	mux.HandleFunc("GET /api/w/{workspace}/s3_proxy/{storage}/{key...}", s.followLink)
+	mux.HandleFunc("GET /api/w/{workspace}/s3_proxy/{storage}/{key...}", s.servePresigned)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, fmt.Sprintf("Millrace does not serve %s %s; docs/scripts.md lists the client calls that it does", r.Method, r.URL.Path), http.StatusNotImplemented)
 	})
@@ -81,7 +81,7 @@ func (s *Server) clientRoutes() http.Handler {
 func (s *Server) clientCall(handle handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
-		err := s.within(token, w, r, func(session *Session, w http.ResponseWriter, r *http.Request) error {
+		err := s.withSession(token, w, r, func(session *Session, w http.ResponseWriter, r *http.Request) error {
 			if session.Run == nil {
 				return errNoSession
 			}

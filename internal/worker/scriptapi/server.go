@@ -79,8 +79,8 @@ type Server struct {
 
 	mu       sync.Mutex
 	sessions map[string]*Session
-	// links is keyed by signature.
-	links map[string]link
+	// presigned is keyed by signature.
+	presigned map[string]presignedURL
 }
 
 // Start listens on a free port.
@@ -89,7 +89,7 @@ func Start() (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen for scripts' calls: %w", err)
 	}
-	s := &Server{listener: listener, served: make(chan struct{}), sessions: map[string]*Session{}, links: map[string]link{}}
+	s := &Server{listener: listener, served: make(chan struct{}), sessions: map[string]*Session{}, presigned: map[string]presignedURL{}}
 	clientRoutes := s.clientRoutes()
 	s.http = &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// S3 requests pass by the mux, which would tidy their keys as if they were paths.
@@ -108,7 +108,7 @@ func Start() (*Server, error) {
 
 // serveS3 takes a bucket for a storage's name, and the access key for a run's token.
 func (s *Server) serveS3(token string, w http.ResponseWriter, r *http.Request) {
-	err := s.within(token, w, r, func(session *Session, w http.ResponseWriter, r *http.Request) error { return session.s3.Serve(w, r) })
+	err := s.withSession(token, w, r, func(session *Session, w http.ResponseWriter, r *http.Request) error { return session.s3.Serve(w, r) })
 	if err != nil {
 		s3api.WriteError(w, statusOf(err), err)
 	}
@@ -141,15 +141,15 @@ func (s *Session) Close() {
 	s.end()
 	s.serving.Wait()
 	s.server.mu.Lock()
-	maps.DeleteFunc(s.server.links, func(_ string, l link) bool { return l.token == s.Token })
+	maps.DeleteFunc(s.server.presigned, func(_ string, l presignedURL) bool { return l.token == s.Token })
 	s.server.mu.Unlock()
 	s.s3.DiscardUploads()
 }
 
 var errNoSession = errors.New("the token belongs to no running script")
 
-// within runs a handler for the token's session. The request ends when the session does.
-func (s *Server) within(token string, w http.ResponseWriter, r *http.Request, handle handler) error {
+// withSession runs a handler for the token's session. The request ends when the session does.
+func (s *Server) withSession(token string, w http.ResponseWriter, r *http.Request, handle handler) error {
 	s.mu.Lock()
 	session := s.sessions[token]
 	if session != nil {

@@ -14,8 +14,8 @@ import (
 	"github.com/millrace/millrace/internal/config/install"
 )
 
-// layout changes when environments built by an older Millrace can no longer be used.
-const layout = "1"
+// layoutVersion changes when environments built by an older Millrace can no longer be used.
+const layoutVersion = "1"
 
 // testedVersions completes a requirement on a Windmill client that names no version.
 var testedVersions = map[string]string{"wmill": "wmill==1.850.0", "windmill-client": "windmill-client@1.818.0"}
@@ -109,7 +109,7 @@ func withTestedVersions(packages []string) []string {
 }
 
 func (t *Toolchain) environmentDir(kind, version string, packages []string) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", layout, platform, version, packages))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", layoutVersion, platform, version, packages))
 	return filepath.Join(t.cache, "environments", fmt.Sprintf("%s-%x", kind, sum[:12]))
 }
 

@@ -34,7 +34,7 @@ type Lease struct {
 	key lease.Lease
 }
 
-// Acquire waits for a volume's lease, and for NATS if that is away. It calls waiting once if another run holds the lease.
+// Acquire waits for a volume's lease, and for NATS if that is unreachable. It calls waiting once if another run holds the lease.
 func Acquire(ctx context.Context, js jetstream.JetStream, workspace, name, run string, waiting func(holder string)) (*Lease, error) {
 	// A name may hold two dots in a row, and a key may not.
 	sum := sha256.Sum256([]byte(name))
@@ -44,7 +44,7 @@ func Acquire(ctx context.Context, js jetstream.JetStream, workspace, name, run s
 		if err == nil {
 			break
 		}
-		if isFinal(err) {
+		if isPermanent(err) {
 			return nil, err
 		}
 		if !told && errors.Is(err, lease.ErrTaken) {
@@ -61,7 +61,7 @@ func Acquire(ctx context.Context, js jetstream.JetStream, workspace, name, run s
 		}
 	}
 	ctx, l.stop = context.WithCancel(ctx)
-	l.renewing.Go(func() { l.keep(ctx) })
+	l.renewing.Go(func() { l.keepAlive(ctx) })
 	return l, nil
 }
 
@@ -85,15 +85,15 @@ func (l *Lease) take(ctx context.Context, js jetstream.JetStream, workspace stri
 	return err
 }
 
-// isFinal is true of a refusal that no wait will mend, such as a limit of the account.
-func isFinal(err error) bool {
-	// This is the code of "no suitable peers", which lasts while a server of the cluster is away.
+// isPermanent is true of a refusal that no wait will mend, such as a limit of the account.
+func isPermanent(err error) bool {
+	// This is the code of "no suitable peers", which lasts while a server of the cluster is unreachable.
 	const tooFewServers = 10005
 	refusal, refused := errors.AsType[*jetstream.APIError](err)
 	return refused && refusal.Code != http.StatusServiceUnavailable && refusal.ErrorCode != tooFewServers
 }
 
-func (l *Lease) keep(ctx context.Context) {
+func (l *Lease) keepAlive(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():

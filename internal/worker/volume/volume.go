@@ -31,8 +31,8 @@ const (
 	contentsDir  = "contents/"
 	// transfers is how many files move at once.
 	transfers = 8
-	// remembered is how many commits a manifest lists.
-	remembered = 8
+	// keptCommits is how many commits a manifest lists.
+	keptCommits = 8
 )
 
 // entry is a file, a link, or with neither field a folder.
@@ -172,7 +172,7 @@ func (v *Volume) commit(ctx context.Context, dir string, next manifest, stillHel
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	next.Commits = next.Commits[max(0, len(next.Commits)-remembered):]
+	next.Commits = next.Commits[max(0, len(next.Commits)-keptCommits):]
 	data, err := json.Marshal(next)
 	if err == nil {
 		err = stillHeld(ctx)

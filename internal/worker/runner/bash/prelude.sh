@@ -1,8 +1,8 @@
 # Bash reads this file before the script, as BASH_ENV. The job comes on descriptor 3, as words that
-# end in NUL: the file for the place of a failure, NAME=value words, an empty word, and the arguments.
+# end in NUL: the file in which to record a failure, NAME=value words, an empty word, and the arguments.
 # Unlike a command line, a pipe takes any size and is hidden from other users.
 unset BASH_ENV
-IFS= read -r -d '' -u 3 _millrace_place || exit 1
+IFS= read -r -d '' -u 3 _millrace_failure_file || exit 1
 while IFS= read -r -d '' -u 3 _millrace_word && [[ -n $_millrace_word ]]; do
   export "${_millrace_word?}"
 done
@@ -13,7 +13,7 @@ unset _millrace_word
 exec 3<&- 4>&-
 
 # _millrace_note records a status, a line, a file and a command. The last record counts.
-_millrace_note() { printf '%s\0' "$@" >|"$_millrace_place"; }
+_millrace_note() { printf '%s\0' "$@" >|"$_millrace_failure_file"; }
 
 # The ERR trap does not see exit.
 exit() {

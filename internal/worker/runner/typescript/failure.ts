@@ -31,7 +31,7 @@ export function describe(thrown: unknown, root: string): Failure {
   const first: unknown = thrown instanceof AggregateError ? thrown.errors[0] : thrown;
   if (first instanceof BuildMessage || first instanceof ResolveMessage) {
     const isSyntax = first instanceof BuildMessage;
-    const position = isSyntax ? first.position : placeOfImport(first);
+    const position = isSyntax ? first.position : locateImport(first);
     return {
       message: `${isSyntax ? "SyntaxError" : "ImportError"}: ${relative(first.message)}`,
       ...(position?.file.startsWith(prefix) && { file: relative(position.file), line: position.line }),
@@ -55,7 +55,7 @@ export function describe(thrown: unknown, root: string): Failure {
 }
 
 /** Finds the line of an import that failed, which Bun gives only when it bundles. */
-function placeOfImport({ referrer, specifier }: ResolveMessage): { file: string; line: number } | undefined {
+function locateImport({ referrer, specifier }: ResolveMessage): { file: string; line: number } | undefined {
   if (!existsSync(referrer)) {
     return undefined;
   }

@@ -1,4 +1,4 @@
-"""The warm parent's entry point."""
+"""The fork server's entry point."""
 
 import gc
 

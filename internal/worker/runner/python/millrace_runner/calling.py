@@ -16,7 +16,7 @@ _UNIONS = (typing.Union, getattr(types, "UnionType", typing.Union))
 
 
 # Millrace passes these on some runs only.
-_OCCASIONAL = ("trigger", "partition")
+_OPTIONAL_ARGUMENTS = ("trigger", "partition")
 
 
 class ArgumentError(ValueError):
@@ -33,7 +33,7 @@ def advice_on_missing(main: Callable[..., object], given: Mapping[str, object]) 
         name
         for name, parameter in parameters.items()
         if name not in given
-        and name not in _OCCASIONAL
+        and name not in _OPTIONAL_ARGUMENTS
         and parameter.default is parameter.empty
         and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
     ]
@@ -115,12 +115,12 @@ def _sole_type(annotation: object, scope: dict[str, Any]) -> object:
 def encode(result: object) -> str:
     """Return strict JSON for any value."""
     try:
-        return json.dumps(result, default=_stand_in, allow_nan=False, separators=(",", ":"))
+        return json.dumps(result, default=_json_default, allow_nan=False, separators=(",", ":"))
     except (TypeError, ValueError):
         return json.dumps(_plain(result), separators=(",", ":"))
 
 
-def _stand_in(value: Any) -> object:
+def _json_default(value: Any) -> object:
     if isinstance(value, (bytes, bytearray, memoryview)):
         return base64.b64encode(value).decode()
     library, name = type(value).__module__.partition(".")[0], type(value).__name__
@@ -146,4 +146,4 @@ def _plain(value: object) -> object:
         }
     if isinstance(value, (list, tuple)):
         return [_plain(item) for item in value]
-    return _plain(_stand_in(value))
+    return _plain(_json_default(value))

@@ -11,33 +11,33 @@ from typing import Any
 
 # A script that names one of these may change it before its first call.
 _SETTINGS = (b"BASE_INTERNAL_URL", b"WM_TOKEN", b"WM_WORKSPACE", b"WM_MOCKED_API_FILE")
-_REHEARSAL_SECONDS = 2
-_REHEARSAL_REPLY = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
+_WARM_UP_SECONDS = 2
+_WARM_UP_REPLY = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
 # Python specializes a function after this many calls. Done in the parent, no fork repeats it.
 _WARM_UP_CALLS = 8
 
 
 def preload() -> None:
     """Import wmill, if it is installed, and all that its first request would."""
-    # A fault here shows again, with its place, when the script imports the package.
+    # A fault here shows again, with its line, when the script imports the package.
     with contextlib.suppress(Exception):
         importlib.import_module("wmill")
         for _ in range(_WARM_UP_CALLS):
-            rehearse()
+            warm_up()
 
 
-def rehearse() -> None:
+def warm_up() -> None:
     """Make one request to a throwaway listener, and leave no socket open."""
     httpx = sys.modules.get("httpx")
     if httpx is None:
         return
     with contextlib.suppress(Exception), contextlib.ExitStack() as sockets:
         listener = sockets.enter_context(socket.create_server(("127.0.0.1", 0)))
-        listener.settimeout(_REHEARSAL_SECONDS)
+        listener.settimeout(_WARM_UP_SECONDS)
 
         # The body is read once the client has connected, so answering here needs no thread.
         def answer() -> Iterator[bytes]:
-            sockets.enter_context(listener.accept()[0]).sendall(_REHEARSAL_REPLY)
+            sockets.enter_context(listener.accept()[0]).sendall(_WARM_UP_REPLY)
             yield b"{}"
 
         httpx.post(
@@ -46,7 +46,7 @@ def rehearse() -> None:
             headers={"Content-Length": "2"},
             content=answer(),
             verify=_loopback_context(),
-            timeout=_REHEARSAL_SECONDS,
+            timeout=_WARM_UP_SECONDS,
         ).json()
 
 

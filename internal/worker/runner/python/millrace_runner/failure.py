@@ -29,12 +29,12 @@ def describe(error: BaseException, root: str) -> Failure:
     trace = traceback.TracebackException.from_exception(error)
     _drop_own_frames(trace)
     trace.stack[:] = itertools.dropwhile(lambda f: not f.filename.startswith(prefix), trace.stack)
-    places = [(f.filename, f.lineno) for f in trace.stack if f.filename.startswith(prefix)]
+    locations = [(f.filename, f.lineno) for f in trace.stack if f.filename.startswith(prefix)]
 
     name, text = type(error).__name__, str(trace)
     failure = Failure(message=f"{name}: {text}" if text else name)
     if isinstance(error, SyntaxError) and error.filename and error.filename.startswith(prefix):
-        places.append((error.filename, error.lineno))
+        locations.append((error.filename, error.lineno))
         failure.update({"message": f"{name}: {error.msg}", "permanent": True})
     elif isinstance(error, SystemExit):
         failure["message"] = f"the script called sys.exit({error.code!r}) before main returned"
@@ -45,8 +45,8 @@ def describe(error: BaseException, root: str) -> Failure:
         return Failure(message=text, permanent=True)
 
     failure["message"] = failure["message"].replace(prefix, "")
-    if places:
-        file, line = places[-1]
+    if locations:
+        file, line = locations[-1]
         failure["file"], failure["line"] = file.removeprefix(prefix), line or 0
         failure["stack"] = "".join(trace.format()).replace(prefix, "").rstrip()
     return failure

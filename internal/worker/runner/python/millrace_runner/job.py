@@ -36,7 +36,7 @@ class Job(TypedDict):
 def run(pipes: Pipes) -> NoReturn:
     """Wait for the job. A fork that is no longer needed gets an empty one."""
     if not select.select([pipes.job], [], [], 0)[0]:
-        _rehearse()
+        _warm_up()
     with open(pipes.job, "rb") as pipe:
         text = pipe.read()
     if not text:
@@ -65,9 +65,9 @@ def run(pipes: Pipes) -> NoReturn:
     os._exit(0)
 
 
-def _rehearse() -> None:
+def _warm_up() -> None:
     """Copy, while idle, the parent's pages that a run writes to."""
-    client.rehearse()
+    client.warm_up()
     calling.encode(calling.call(eval("lambda a=1: [a]"), json.loads('{"a": 1}')))
 
 
