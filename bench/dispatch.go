@@ -70,7 +70,7 @@ func withLoops(ctx context.Context, w workspace, wait time.Duration, use func(*l
 	}
 	defer l.past.Close()
 	s := &settings.Settings{Workspace: benchWorkspace, Storages: map[string]settings.Storage{settings.DefaultStorage: {Path: w.dir}}}
-	shelves, err := storage.NewSet(s).Shelves(ctx)
+	folders, err := storage.NewSet(s).SystemFolders(ctx)
 	if err != nil {
 		return err
 	}
@@ -91,11 +91,11 @@ func withLoops(ctx context.Context, w workspace, wait time.Duration, use func(*l
 	errs := make([]error, len(links))
 	run := func(i int, loop func(context.Context) error) { running.Go(func() { errs[i] = loop(ctx); stop() }) }
 	run(0, dispatcher.New(dispatcher.Config{
-		JetStream: links[0], Queue: queue.Config{Workspace: benchWorkspace}, Installation: leader.Describe(s), Shelves: shelves, History: l.past,
+		JetStream: links[0], Queue: queue.Config{Workspace: benchWorkspace}, Installation: leader.Describe(s), Folders: folders, History: l.past,
 		Retention: time.Hour, Logger: zap.NewNop(), Mode: status.Mode{Start: true}, LakeUsed: func(context.Context) (bool, error) { return false, nil },
 	}).Run)
 	for i := 1; i < len(links); i++ {
-		l.client = leader.NewClient(links[i].Conn(), benchWorkspace, shelves.Bodies)
+		l.client = leader.NewClient(links[i].Conn(), benchWorkspace, folders.Bodies)
 		run(i, worker.New(worker.Config{
 			Name: fmt.Sprint(i), Workspace: benchWorkspace, Tags: []string{jobs.DefaultTag}, Slots: slots / workers,
 			JetStream: links[i], Leader: l.client, Installation: leader.Describe(s), Executor: l.script, Logger: zap.NewNop(),

@@ -109,7 +109,7 @@ func (a *app) examineInstallation() []finding {
 		findings = append(findings, a.probe("storage "+name, "reachable: "+s.Storages[name].String(), func(ctx context.Context) error {
 			store, err := stores.Store(ctx, name)
 			if err == nil {
-				_, err = store.List(ctx, storage.OwnPrefix+"doctor/")
+				_, err = store.List(ctx, storage.SystemPrefix+"doctor/")
 			}
 			return err
 		}))

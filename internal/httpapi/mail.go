@@ -98,7 +98,7 @@ func (s mailSpool) Read(p []byte) (int, error) {
 func (p postOffice) Deliver(ctx context.Context, recipients []string, raw []byte) error {
 	mail, err := email.Read(raw, func(folder, name string, content []byte) (json.RawMessage, error) {
 		key := mailPrefix + folder + "/" + safeName(name)
-		if err := storage.WriteAll(ctx, p.Site.Shelves.Uploads.Store, key, content); err != nil {
+		if err := storage.WriteAll(ctx, p.Site.Folders.Uploads.Store, key, content); err != nil {
 			return nil, err
 		}
 		return json.Marshal(map[string]string{"s3": key})

@@ -13,13 +13,13 @@ import (
 // reseal seals with the newest key all that an older one has sealed.
 func (s *Server) reseal(r *http.Request) (any, error) {
 	ctx, done := r.Context(), api.Resealed{}
-	for _, shelf := range []storage.Shelf{s.Site.Shelves.Values, s.Site.Shelves.Deployments} {
-		objects, err := shelf.List(ctx, "")
+	for _, folder := range []storage.Folder{s.Site.Folders.Values, s.Site.Folders.Deployments} {
+		objects, err := folder.List(ctx, "")
 		if err != nil {
 			return nil, err
 		}
 		for _, object := range objects {
-			stored, err := shelf.Get(ctx, object.Key)
+			stored, err := folder.Get(ctx, object.Key)
 			if errors.Is(err, storage.ErrNotFound) {
 				continue
 			} else if err != nil {
@@ -27,16 +27,16 @@ func (s *Server) reseal(r *http.Request) (any, error) {
 			}
 			fresh, err := s.Values.Keys.Reseal(stored)
 			if err != nil {
-				return nil, refuse(http.StatusConflict, fmt.Errorf("%s%s: %w", shelf.Prefix, object.Key, err))
+				return nil, refuse(http.StatusConflict, fmt.Errorf("%s%s: %w", folder.Prefix, object.Key, err))
 			} else if fresh == nil {
 				continue
 			}
 			// A value that has been set meanwhile is newer than this copy.
-			if now, err := shelf.Get(ctx, object.Key); err != nil || !bytes.Equal(now, stored) {
+			if now, err := folder.Get(ctx, object.Key); err != nil || !bytes.Equal(now, stored) {
 				done.Changing++
 				continue
 			}
-			if err := shelf.Write(ctx, object.Key, fresh); err != nil {
+			if err := folder.Write(ctx, object.Key, fresh); err != nil {
 				return nil, err
 			}
 			done.Resealed++

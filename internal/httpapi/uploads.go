@@ -75,17 +75,17 @@ func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader
 		return "", 0, err
 	}
 	defer buffers.Release(buffered)
-	shelf := s.Site.Shelves.Uploads
-	key = fmt.Sprintf("%s%x/%s", shelf.Prefix, sum.Sum(nil)[:16], safeName(name))
+	folder := s.Site.Folders.Uploads
+	key = fmt.Sprintf("%s%x/%s", folder.Prefix, sum.Sum(nil)[:16], safeName(name))
 	// Writing it again would give it a new stamp, and so make it a new input.
-	if _, err = shelf.Store.Stat(ctx, key); err == nil {
+	if _, err = folder.Store.Stat(ctx, key); err == nil {
 		// It may be old enough to be swept before a run refers to it.
-		if _, err = shelf.Store.Put(ctx, key+storage.SentAgain, strings.NewReader(""), time.Now()); err == nil {
-			_, err = shelf.Store.Stat(ctx, key)
+		if _, err = folder.Store.Put(ctx, key+storage.ReuploadSuffix, strings.NewReader(""), time.Now()); err == nil {
+			_, err = folder.Store.Stat(ctx, key)
 		}
 	}
 	if errors.Is(err, storage.ErrNotFound) {
-		_, err = shelf.Store.Put(ctx, key, io.NewSectionReader(spool, 0, size), time.Now())
+		_, err = folder.Store.Put(ctx, key, io.NewSectionReader(spool, 0, size), time.Now())
 	}
 	return key, size, err
 }

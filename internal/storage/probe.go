@@ -13,7 +13,7 @@ import (
 )
 
 // probeKey need not exist.
-const probeKey = OwnPrefix + "probe"
+const probeKey = SystemPrefix + "probe"
 
 // Probe fails only if the storage's server is unreachable. A server that refuses the request is up.
 func (s *Set) Probe(ctx context.Context, name string) error {

@@ -10,10 +10,10 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// shelf keeps the parts of batches in memory.
-type shelf map[string]string
+// folder keeps the parts of batches in memory.
+type folder map[string]string
 
-func (s shelf) Store(_ context.Context, part io.Reader) (string, error) {
+func (s folder) Store(_ context.Context, part io.Reader) (string, error) {
 	content, err := io.ReadAll(part)
 	name := fmt.Sprint("part-", len(s))
 	s[name] = string(content)
@@ -21,7 +21,7 @@ func (s shelf) Store(_ context.Context, part io.Reader) (string, error) {
 }
 
 func ExampleStoreRecords() {
-	parts := shelf{}
+	parts := folder{}
 	batch, err := triggers.StoreRecords(context.Background(), parts, "f/depot/scans", []triggers.Record{
 		{Source: "scans", Offset: new(int64(40)), Payload: []byte(`{"parcel": 7}`)},
 		{Source: "scans", Offset: new(int64(41)), Payload: []byte{0xff, 'x'}},

@@ -47,7 +47,7 @@ func (h *host) startLeading(ctx context.Context, o Options, past *history.Histor
 	config.Queue.LostAfter = 30 * 24 * time.Hour
 	if ownership.SharesStorage(o.Settings) {
 		id, name := ownership.Checkout(o.Settings)
-		config.Turns = &ownership.Lease{Shelf: config.Shelves.Checkpoints, ID: id, Holder: name}
+		config.Turns = &ownership.Lease{Folder: config.Folders.Checkpoints, ID: id, Holder: name}
 		config.OnWait = func(holder string) {
 			fmt.Fprintf(o.Progress, "Waiting for %s, which is writing the same storage\n", holder)
 		}

@@ -86,7 +86,7 @@ func Open(ctx context.Context, o Options) (*Parts, error) {
 		return nil, err
 	}
 	stores := storage.NewSet(o.Settings)
-	shelves, err := stores.Shelves(ctx)
+	folders, err := stores.SystemFolders(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -96,9 +96,9 @@ func Open(ctx context.Context, o Options) (*Parts, error) {
 	}
 	p := &Parts{
 		Options: o, ScriptAPI: api,
-		Site:        landing.Site{Settings: o.Settings, Stores: stores, Shelves: shelves},
-		Deployments: deploystore.New(shelves.Deployments, keys),
-		Values:      values.Store{Shelf: shelves.Values, Keys: keys, Configured: o.Settings.Variables},
+		Site:        landing.Site{Settings: o.Settings, Stores: stores, Folders: folders},
+		Deployments: deploystore.New(folders.Deployments, keys),
+		Values:      values.Store{Folder: folders.Values, Keys: keys, Configured: o.Settings.Variables},
 		Engines: engine.NewPool(engine.Config{
 			Settings: o.Settings, WorkDir: filepath.Join(o.WorkDir, "engines"), CreateLakes: o.CreateLakes,
 			Slots: o.Slots, MemoryLimit: o.Settings.Limits.EngineMemory, Logger: o.Logger, Progress: o.Progress,
@@ -115,7 +115,7 @@ func Open(ctx context.Context, o Options) (*Parts, error) {
 
 // Connect attaches the parts to NATS. The caller keeps the connection, and closes it.
 func (p *Parts) Connect(conn *nats.Conn) (err error) {
-	p.Leader = leader.NewClient(conn, p.Settings.Workspace, p.Site.Shelves.Bodies)
+	p.Leader = leader.NewClient(conn, p.Settings.Workspace, p.Site.Folders.Bodies)
 	p.JetStream, err = jetstream.New(conn)
 	return err
 }
@@ -153,9 +153,9 @@ func (p *Parts) lakeUsed(ctx context.Context) (bool, error) {
 func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
 	config := dispatcher.Config{
 		JetStream: p.JetStream, Queue: queue.Config{Workspace: p.Settings.Workspace}, Installation: leader.Describe(p.Settings),
-		Shelves: p.Site.Shelves, History: past, Retention: p.Settings.Retention.Runs, LakeUsed: p.lakeUsed, Lakes: p.Lakes,
+		Folders: p.Site.Folders, History: past, Retention: p.Settings.Retention.Runs, LakeUsed: p.lakeUsed, Lakes: p.Lakes,
 		Logger:  p.Logger.Named("dispatcher"),
-		Sources: sources.Config{Deployments: p.Deployments, Values: p.Values, Batches: p.Site.Shelves.Batches, Logger: p.Logger.Named("triggers")},
+		Sources: sources.Config{Deployments: p.Deployments, Values: p.Values, Batches: p.Site.Folders.Batches, Logger: p.Logger.Named("triggers")},
 	}
 	for _, alert := range p.Settings.Alerts {
 		config.Alerts = append(config.Alerts, alerts.Receiver{Alert: alert, Workspace: p.Settings.Workspace, Logger: p.Logger.Named("alerts")})
@@ -172,7 +172,7 @@ func (p *Parts) NewServer(past *history.History, host httpapi.Host, token string
 	return &httpapi.Server{
 		Site: p.Site, Deployments: p.Deployments, Values: p.Values, History: past, Leader: p.Leader, Lakes: p.Lakes,
 		Engines: p.Engines, Confined: p.Confined, ScriptAPI: p.ScriptAPI, Logger: p.Logger.Named("api"), Host: host,
-		Token: token, Tokens: &access.Tokens{Shelf: p.Site.Shelves.Tokens},
+		Token: token, Tokens: &access.Tokens{Folder: p.Site.Folders.Tokens},
 	}
 }
 

@@ -19,15 +19,17 @@ const cached = 4
 
 // Store reads and writes deployments. They are immutable, so callers share them.
 type Store struct {
-	shelf storage.Shelf
-	keys  *secrets.Keyring
+	folder storage.Folder
+	keys   *secrets.Keyring
 
 	mu     sync.Mutex
 	recent []*deploy.Deployment
 }
 
-// New returns the store on a shelf.
-func New(shelf storage.Shelf, keys *secrets.Keyring) *Store { return &Store{shelf: shelf, keys: keys} }
+// New returns the store in a folder.
+func New(folder storage.Folder, keys *secrets.Keyring) *Store {
+	return &Store{folder: folder, keys: keys}
+}
 
 // Save makes a deployment durable, sealed if it holds a secret.
 func (s *Store) Save(ctx context.Context, d *deploy.Deployment) error {
@@ -36,7 +38,7 @@ func (s *Store) Save(ctx context.Context, d *deploy.Deployment) error {
 		data, err = s.keys.Seal(data)
 	}
 	if err == nil {
-		err = s.shelf.Write(ctx, d.ID, data)
+		err = s.folder.Write(ctx, d.ID, data)
 	}
 	if err != nil {
 		return fmt.Errorf("store the deployment: %w", err)
@@ -69,7 +71,7 @@ func (s *Store) Load(ctx context.Context, id string) (*deploy.Deployment, error)
 		return s.recent[i], nil
 	}
 	d := &deploy.Deployment{}
-	data, err := s.shelf.Get(ctx, id)
+	data, err := s.folder.Get(ctx, id)
 	if err == nil {
 		data, err = s.keys.Open(data)
 	}

@@ -29,8 +29,8 @@ var ErrFixed = errors.New("is fixed by millrace.yaml")
 
 // Store holds what does not depend on the deployment.
 type Store struct {
-	Shelf storage.Shelf
-	Keys  *secrets.Keyring
+	Folder storage.Folder
+	Keys   *secrets.Keyring
 	// Configured are the variables of millrace.yaml.
 	Configured map[string]string
 }
@@ -63,7 +63,7 @@ func hash(text []byte) string {
 func name(kind, path string) string { return kind + "/" + hash([]byte(path)) }
 
 func (s Store) read(ctx context.Context, name string) (*stored, error) {
-	data, err := s.Shelf.Get(ctx, name)
+	data, err := s.Folder.Get(ctx, name)
 	if errors.Is(err, storage.ErrNotFound) {
 		return nil, nil
 	}
@@ -89,7 +89,7 @@ func (s Store) write(ctx context.Context, kind string, value stored) error {
 	if err != nil {
 		return err
 	}
-	return s.Shelf.Write(ctx, name(kind, value.Path), data)
+	return s.Folder.Write(ctx, name(kind, value.Path), data)
 }
 
 // Variable returns a variable.
@@ -181,7 +181,7 @@ func (v View) SetResource(ctx context.Context, path string, resource deploy.Reso
 // ResourcePaths lists every resource, sorted.
 func (v View) ResourcePaths(ctx context.Context) ([]string, error) {
 	paths := slices.Collect(maps.Keys(v.Deployment.Resources))
-	found, err := v.Shelf.List(ctx, "resources/")
+	found, err := v.Folder.List(ctx, "resources/")
 	if err != nil {
 		return nil, err
 	}

@@ -14,9 +14,9 @@ import (
 )
 
 func view(t *testing.T, resources map[string]string) values.View {
-	shelves, err := storage.NewSet(&settings.Settings{
+	folders, err := storage.NewSet(&settings.Settings{
 		Workspace: "w", Storages: map[string]settings.Storage{settings.DefaultStorage: {Path: t.TempDir()}},
-	}).Shelves(t.Context())
+	}).SystemFolders(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -26,7 +26,7 @@ func view(t *testing.T, resources map[string]string) values.View {
 	for path, value := range resources {
 		d.Resources[path] = deploy.Resource{Value: json.RawMessage(value)}
 	}
-	return values.View{Store: values.Store{Shelf: shelves.Values, Keys: &secrets.Keyring{}, Configured: map[string]string{"fixed": "settings"}}, Deployment: d}
+	return values.View{Store: values.Store{Folder: folders.Values, Keys: &secrets.Keyring{}, Configured: map[string]string{"fixed": "settings"}}, Deployment: d}
 }
 
 func TestReferences(t *testing.T) {

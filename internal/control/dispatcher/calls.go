@@ -36,14 +36,14 @@ func (t *term) answerCalls(ctx context.Context, calls <-chan *nats.Msg) {
 func (t *term) answerMessage(ctx context.Context, msg *nats.Msg) {
 	var call leader.Call
 	var reply leader.Reply
-	err := queue.Unpack(ctx, t.Shelves.Bodies, msg.Header, msg.Data, &call)
+	err := queue.Unpack(ctx, t.Folders.Bodies, msg.Header, msg.Data, &call)
 	if err == nil {
 		reply, err = t.answer(ctx, call)
 	}
 	if err != nil {
 		reply = leader.Reply{Unavailable: err.Error()}
 	}
-	answer, err := queue.Pack(ctx, t.Shelves.Bodies, msg.Reply, reply)
+	answer, err := queue.Pack(ctx, t.Folders.Bodies, msg.Reply, reply)
 	if err == nil && t.lease.isCurrent() {
 		err = msg.RespondMsg(answer)
 	}

@@ -20,8 +20,8 @@ const checkpointAfter = 5 * time.Second
 
 // checkpoints are one log's saved planner states, named by the last sequence that each covers.
 type checkpoints struct {
-	shelf storage.Shelf
-	log   uuid.UUID
+	folder storage.Folder
+	log    uuid.UUID
 }
 
 func (c checkpoints) name(sequence uint64) string {
@@ -31,7 +31,7 @@ func (c checkpoints) name(sequence uint64) string {
 // list returns the sequences, oldest first.
 func (c checkpoints) list(ctx context.Context) ([]uint64, error) {
 	prefix := c.log.String() + "."
-	found, err := c.shelf.List(ctx, prefix)
+	found, err := c.folder.List(ctx, prefix)
 	if err != nil {
 		return nil, fmt.Errorf("list checkpoints: %w", err)
 	}
@@ -45,11 +45,11 @@ func (c checkpoints) list(ctx context.Context) ([]uint64, error) {
 }
 
 func (c checkpoints) read(ctx context.Context, sequence uint64) ([]byte, error) {
-	return c.shelf.Get(ctx, c.name(sequence))
+	return c.folder.Get(ctx, c.name(sequence))
 }
 
 func (c checkpoints) write(ctx context.Context, sequence uint64, data []byte) error {
-	return c.shelf.Write(ctx, c.name(sequence), data)
+	return c.folder.Write(ctx, c.name(sequence), data)
 }
 
 func (c checkpoints) remove(ctx context.Context, sequences []uint64, chosen func(uint64) bool) error {
@@ -57,7 +57,7 @@ func (c checkpoints) remove(ctx context.Context, sequences []uint64, chosen func
 		if !chosen(sequence) {
 			continue
 		}
-		if err := c.shelf.Delete(ctx, c.name(sequence)); err != nil {
+		if err := c.folder.Delete(ctx, c.name(sequence)); err != nil {
 			return err
 		}
 	}
@@ -77,7 +77,7 @@ func (c checkpoints) newest(ctx context.Context, owner *ownership.Owner) (newest
 			return c.read(ctx, saved[len(saved)-1])
 		}
 	}
-	found, err := c.shelf.List(ctx, "")
+	found, err := c.folder.List(ctx, "")
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +86,7 @@ func (c checkpoints) newest(ctx context.Context, owner *ownership.Owner) (newest
 		if !strings.HasSuffix(info.Key, ".json") {
 			continue
 		}
-		data, err := c.shelf.Get(ctx, info.Key)
+		data, err := c.folder.Get(ctx, info.Key)
 		if err != nil {
 			return nil, err
 		}
@@ -118,7 +118,7 @@ func (t *term) save(ctx context.Context) error {
 	if err := t.recorder.flush(ctx); err != nil {
 		return err
 	}
-	if err := pending.write(ctx, t.Shelves.Journal, head); err != nil {
+	if err := pending.write(ctx, t.Folders.Journal, head); err != nil {
 		return err
 	}
 	if err := t.checkpoints.write(ctx, sequence, data); err != nil {

@@ -60,7 +60,7 @@ func (s *survey) leaseToTake() *ownership.Lease {
 		return s.Turns
 	}
 	// A fleet's leaders follow each other by the lease in NATS, and share this one.
-	return &ownership.Lease{Shelf: s.Shelves.Checkpoints, ID: "fleet", Holder: "a fleet"}
+	return &ownership.Lease{Folder: s.Folders.Checkpoints, ID: "fleet", Holder: "a fleet"}
 }
 
 // awaitTurn waits as long as it takes for another checkout. Anything else gets time for a lease to lapse, and no more.
@@ -145,14 +145,14 @@ func (s *survey) claim(ctx context.Context) error {
 	if earlier != nil && earlier.Log == next.Log && earlier.Fleet == next.Fleet && maps.EqualFunc(earlier.Lakes, next.Lakes, ownership.Binding.Same) {
 		return nil
 	}
-	if err := next.Write(ctx, s.Shelves.Checkpoints); err != nil {
+	if err := next.Write(ctx, s.Folders.Checkpoints); err != nil {
 		return err
 	}
 	if s.owner = &next; earlier == nil || earlier.Log == next.Log || earlier.Fleet || s.Turns == nil || s.afresh {
 		return nil
 	}
 	// The last turn's checkpoints would otherwise pile up until the sweep.
-	last := checkpoints{shelf: s.Shelves.Checkpoints, log: earlier.Log}
+	last := checkpoints{folder: s.Folders.Checkpoints, log: earlier.Log}
 	saved, err := last.list(ctx)
 	return errors.Join(err, last.remove(ctx, saved, func(uint64) bool { return true }))
 }
@@ -191,7 +191,7 @@ func (s *survey) restartLog(ctx context.Context) error {
 // checkOwner ends the term unless the storage still names this log, and has no checkpoint that a copy of the log
 // has written. It returns the log's checkpoints.
 func (t *term) checkOwner(ctx context.Context) ([]uint64, error) {
-	owner, err := ownership.ReadOwner(ctx, t.Shelves.Checkpoints)
+	owner, err := ownership.ReadOwner(ctx, t.Folders.Checkpoints)
 	if err != nil {
 		return nil, err
 	}

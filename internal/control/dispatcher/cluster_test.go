@@ -49,7 +49,7 @@ func newCluster(t *testing.T) *cluster {
 	past := must(history.Open(t.Context(), filepath.Join(t.TempDir(), "history.sqlite"), "w"))
 	t.Cleanup(func() { _ = past.Close() })
 	c.config = Config{
-		Queue: queue.Config{Workspace: "w"}, Installation: leader.Describe(s), Shelves: must(storage.NewSet(s).Shelves(t.Context())),
+		Queue: queue.Config{Workspace: "w"}, Installation: leader.Describe(s), Folders: must(storage.NewSet(s).SystemFolders(t.Context())),
 		History: past, Retention: 30 * 24 * time.Hour, Logger: zap.NewNop(), Mode: status.Mode{Start: true, Schedules: true},
 		LakeUsed: func(context.Context) (bool, error) { return false, nil },
 	}
@@ -59,7 +59,7 @@ func newCluster(t *testing.T) *cluster {
 
 func (c *cluster) replaceNATS() {
 	c.js = testenv.JetStream(c.t)
-	c.config.JetStream, c.client = c.js, leader.NewClient(c.js.Conn(), "w", c.config.Shelves.Bodies)
+	c.config.JetStream, c.client = c.js, leader.NewClient(c.js.Conn(), "w", c.config.Folders.Bodies)
 }
 
 // background runs a service until the returned function, which gives its error, is called or the test ends.

@@ -189,7 +189,7 @@ func (t *term) compare(ctx context.Context, name string) error {
 			next.Lakes = map[string]ownership.Binding{}
 		}
 		next.Lakes[name] = found.Binding
-		if err := next.Write(ctx, t.Shelves.Checkpoints); err != nil {
+		if err := next.Write(ctx, t.Folders.Checkpoints); err != nil {
 			return err
 		}
 		t.owner = &next
@@ -209,7 +209,7 @@ func (t *term) reconcile(ctx context.Context, found ownership.Lake, known seen, 
 	}
 	event := &jobs.Compared{Lake: found.Name, Through: known.position, Catalog: found.ID, Newest: found.Chain.Newest}
 	if !has(found.Chain).HasAll(known.Snapshots()) {
-		finder := lossFinder{shelf: t.Shelves.Journal, lake: found.Name, base: known.Base, has: func(wanted []jobs.Snapshot) (func(jobs.Snapshot) bool, error) {
+		finder := lossFinder{folder: t.Folders.Journal, lake: found.Name, base: known.Base, has: func(wanted []jobs.Snapshot) (func(jobs.Snapshot) bool, error) {
 			var chain lake.Chain
 			err := t.Lakes.ReadCatalog(ctx, found.Name, func(catalog *lake.Catalog) (err error) {
 				chain, err = catalog.Chain(ctx, wanted)

@@ -32,7 +32,7 @@ type Config struct {
 	JetStream    jetstream.JetStream
 	Queue        queue.Config
 	Installation leader.Installation
-	Shelves      storage.Shelves
+	Folders      storage.SystemFolders
 	History      *history.History
 	Sources      sources.Config
 	Alerts       []alerts.Receiver

@@ -52,7 +52,7 @@ func (s segment) nextName(position uint64) string {
 	return fmt.Sprintf("%020d.%.8s.json", position, rand.Text())
 }
 
-func (s segment) write(ctx context.Context, shelf storage.Shelf, name string) error {
+func (s segment) write(ctx context.Context, folder storage.Folder, name string) error {
 	if name == s.Previous {
 		return nil
 	}
@@ -61,7 +61,7 @@ func (s segment) write(ctx context.Context, shelf storage.Shelf, name string) er
 	if err != nil {
 		return err
 	}
-	return shelf.Write(ctx, name, data)
+	return folder.Write(ctx, name, data)
 }
 
 // advance drops what a checkpoint has covered.
@@ -74,8 +74,8 @@ func (s *segment) advance(written segment, name string, lakes map[string]planner
 
 // lossFinder reads the journal backwards for the commits that a catalog lacks.
 type lossFinder struct {
-	shelf storage.Shelf
-	lake  string
+	folder storage.Folder
+	lake   string
 	// base is the snapshot at which the journal begins to cover the lake.
 	base jobs.Snapshot
 	// has looks some snapshots up in the catalog.
@@ -136,12 +136,12 @@ func (f lossFinder) find(ctx context.Context, s segment) (rewind *jobs.Rewind, r
 }
 
 func (f lossFinder) read(ctx context.Context, name string) (s segment, err error) {
-	data, err := f.shelf.Get(ctx, name)
+	data, err := f.folder.Get(ctx, name)
 	if err == nil {
 		err = jobs.Decode(data, journalFormat, &s)
 	}
 	if err != nil {
-		return s, fmt.Errorf("read %s%s: %w", f.shelf.Prefix, name, err)
+		return s, fmt.Errorf("read %s%s: %w", f.folder.Prefix, name, err)
 	}
 	return s, nil
 }

@@ -22,7 +22,7 @@ var ErrEmptyLog = errors.New("the event log is empty, but the lake or the storag
 // recover rebuilds the planner, and writes to no store that another may share. The storage's owner record says whether
 // this log holds the workspace's state. If it does not, or has lost its tail, the planner is the last checkpoint's.
 func (d *Dispatcher) recover(ctx context.Context) (*term, error) {
-	log, err := queue.OpenLog(ctx, d.JetStream, d.Queue.Workspace, d.Shelves.Bodies)
+	log, err := queue.OpenLog(ctx, d.JetStream, d.Queue.Workspace, d.Folders.Bodies)
 	if err != nil {
 		return nil, err
 	}
@@ -31,7 +31,7 @@ func (d *Dispatcher) recover(ctx context.Context) (*term, error) {
 		return nil, err
 	}
 	t := newTerm(d, log, jobQueue)
-	if t.owner, err = ownership.ReadOwner(ctx, d.Shelves.Checkpoints); err != nil {
+	if t.owner, err = ownership.ReadOwner(ctx, d.Folders.Checkpoints); err != nil {
 		return nil, err
 	}
 	// The checkpoints are listed first: a leader that has not yet noticed its loss may still add to both.
@@ -111,7 +111,7 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 				return errors.Join(err, listErr)
 			}
 			return fatalError{errors.Join(damage, fmt.Errorf("%w, and no checkpoint covers it\n  fix: restore %s in the default storage",
-				err, t.Shelves.Checkpoints.Prefix))}
+				err, t.Folders.Checkpoints.Prefix))}
 		} else if err != nil {
 			return err
 		}

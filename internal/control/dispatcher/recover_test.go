@@ -41,7 +41,7 @@ func (c *cluster) terms(values ...int) {
 }
 
 func (c *cluster) checkpointFiles() []string {
-	return must(filepath.Glob(filepath.Join(c.dataDir, c.config.Shelves.Checkpoints.Prefix, "*.json")))
+	return must(filepath.Glob(filepath.Join(c.dataDir, c.config.Folders.Checkpoints.Prefix, "*.json")))
 }
 
 func TestTheLogIsTrimmedBehindTwoCheckpointsAndTheOlderOneServes(t *testing.T) {
@@ -138,7 +138,7 @@ func TestALeaderWhoseAppendIsRefusedReadsTheLogAgain(t *testing.T) {
 	c := newCluster(t)
 	c.dispatcher()
 	c.deploy(nodes(2))
-	log := must(queue.OpenLog(t.Context(), c.js, "w", c.config.Shelves.Bodies))
+	log := must(queue.OpenLog(t.Context(), c.js, "w", c.config.Folders.Bodies))
 	rival := jobs.Record{Events: []jobs.Event{{StateSet: &jobs.StateSet{Script: "s0", Value: json.RawMessage("5")}}}}
 	if err := log.Append(t.Context(), rival, must(log.Last(t.Context()))); err != nil {
 		t.Fatal(err)
@@ -161,27 +161,27 @@ func TestASweepKeepsWhatIsLiveOrUnresolved(t *testing.T) {
 		return &jobs.Failure{Message: "boom"}
 	})
 	runs := c.await(c.request(nodes(2)...))
-	shelves, ctx := c.config.Shelves, t.Context()
+	folders, ctx := c.config.Folders, t.Context()
 	stays := map[string]bool{
-		shelves.Logs.Prefix + storage.LogName(runs[0].ID, 1): false, shelves.Logs.Prefix + storage.LogName(runs[1].ID, 1): true,
-		shelves.Deployments.Prefix + "d": true, shelves.Deployments.Prefix + "old": false,
-		shelves.Versions.Prefix + "in/a.csv": false, shelves.Batches.Prefix + time.Now().UTC().AddDate(0, 0, -2).Format("2006-01-02T15") + "/part": false,
-		shelves.Values.Prefix + "variables/v": true, "a user's file": true,
+		folders.Logs.Prefix + storage.LogName(runs[0].ID, 1): false, folders.Logs.Prefix + storage.LogName(runs[1].ID, 1): true,
+		folders.Deployments.Prefix + "d": true, folders.Deployments.Prefix + "old": false,
+		folders.Versions.Prefix + "in/a.csv": false, folders.Batches.Prefix + time.Now().UTC().AddDate(0, 0, -2).Format("2006-01-02T15") + "/part": false,
+		folders.Values.Prefix + "variables/v": true, "a user's file": true,
 	}
 	old := time.Now().Add(-48 * time.Hour)
 	for key := range stays {
-		if err := errors.Join(storage.WriteAll(ctx, shelves.Logs.Store, key, nil), os.Chtimes(filepath.Join(c.dataDir, key), old, old)); err != nil {
+		if err := errors.Join(storage.WriteAll(ctx, folders.Logs.Store, key, nil), os.Chtimes(filepath.Join(c.dataDir, key), old, old)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if err := errors.Join(stop(), shelves.Checkpoints.Delete(ctx, sweptMarker)); err != nil {
+	if err := errors.Join(stop(), folders.Checkpoints.Delete(ctx, sweptMarker)); err != nil {
 		t.Fatal(err)
 	}
 	c.config.Retention = time.Nanosecond
 	c.dispatcher()
-	testenv.Eventually(t, "the sweep is done", func() bool { _, err := shelves.Checkpoints.Get(ctx, sweptMarker); return err == nil })
+	testenv.Eventually(t, "the sweep is done", func() bool { _, err := folders.Checkpoints.Get(ctx, sweptMarker); return err == nil })
 	for key, want := range stays {
-		if _, err := shelves.Logs.Store.Stat(ctx, key); (err == nil) != want {
+		if _, err := folders.Logs.Store.Stat(ctx, key); (err == nil) != want {
 			t.Errorf("%s: kept should be %v, but got %v", key, want, err)
 		}
 	}

@@ -25,12 +25,12 @@ const (
 )
 
 func (t *term) keepTidy(ctx context.Context) {
-	shelf := t.Shelves.Checkpoints
+	folder := t.Folders.Checkpoints
 	for {
-		marker, err := shelf.Store.Stat(ctx, shelf.Prefix+sweptMarker)
+		marker, err := folder.Store.Stat(ctx, folder.Prefix+sweptMarker)
 		if errors.Is(err, storage.ErrNotFound) || err == nil && time.Since(marker.Modified) > min(sweepEvery, t.Retention) {
 			if err = t.sweep(ctx, time.Now()); err == nil {
-				err = shelf.Write(ctx, sweptMarker, nil)
+				err = folder.Write(ctx, sweptMarker, nil)
 			}
 		}
 		if err != nil && ctx.Err() == nil {
@@ -62,7 +62,7 @@ func (t *term) sweep(ctx context.Context, now time.Time) error {
 		return err
 	}
 	for _, id := range live.Deployments {
-		old.spare(t.Shelves.Deployments.Prefix + id)
+		old.spare(t.Folders.Deployments.Prefix + id)
 	}
 	for _, inputs := range live.Inputs {
 		old.spareInputs(inputs)
@@ -71,12 +71,12 @@ func (t *term) sweep(ctx context.Context, now time.Time) error {
 		return err
 	}
 	for key := range old.keys {
-		if strings.HasPrefix(key, t.Shelves.Uploads.Prefix) {
-			if mark, err := t.Shelves.Uploads.Store.Stat(ctx, strings.TrimSuffix(key, storage.SentAgain)+storage.SentAgain); err == nil && now.Sub(mark.Modified) < objectGrace {
+		if strings.HasPrefix(key, t.Folders.Uploads.Prefix) {
+			if mark, err := t.Folders.Uploads.Store.Stat(ctx, strings.TrimSuffix(key, storage.ReuploadSuffix)+storage.ReuploadSuffix); err == nil && now.Sub(mark.Modified) < objectGrace {
 				continue
 			}
 		}
-		if err := t.Shelves.Logs.Store.Delete(ctx, key); err != nil {
+		if err := t.Folders.Logs.Store.Delete(ctx, key); err != nil {
 			return err
 		}
 	}
@@ -85,30 +85,30 @@ func (t *term) sweep(ctx context.Context, now time.Time) error {
 
 // doomed holds keys of the default storage. Starting from the old ones keeps it small, however many runs are kept.
 type doomed struct {
-	shelves storage.Shelves
+	folders storage.SystemFolders
 	keys    map[string]bool
 }
 
 func (t *term) oldObjects(ctx context.Context, now time.Time) (doomed, error) {
-	s := t.Shelves
-	old := doomed{shelves: s, keys: map[string]bool{}}
-	for _, shelf := range []storage.Shelf{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Batches, s.Spares, s.Partial, s.Checkpoints, s.Journal} {
+	s := t.Folders
+	old := doomed{folders: s, keys: map[string]bool{}}
+	for _, folder := range []storage.Folder{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Batches, s.UnreferencedVersions, s.Partial, s.Checkpoints, s.Journal} {
 		cutoff, prefixes := now.Add(-max(t.Retention, objectGrace)), []string{""}
-		switch shelf.Prefix {
-		case s.Spares.Prefix, s.Partial.Prefix:
+		switch folder.Prefix {
+		case s.UnreferencedVersions.Prefix, s.Partial.Prefix:
 			cutoff = now.Add(-objectGrace)
 		case s.Batches.Prefix:
 			prefixes = daysUpTo(cutoff)
 		}
 		for _, prefix := range prefixes {
-			found, err := shelf.List(ctx, prefix)
+			found, err := folder.List(ctx, prefix)
 			if err != nil {
 				return old, err
 			}
 			for _, info := range found {
-				ownCheckpoint := shelf.Prefix == s.Checkpoints.Prefix && (strings.HasPrefix(info.Key, t.checkpoints.log.String()) || info.Key == ownership.OwnerName)
+				ownCheckpoint := folder.Prefix == s.Checkpoints.Prefix && (strings.HasPrefix(info.Key, t.checkpoints.log.String()) || info.Key == ownership.OwnerName)
 				if !info.Modified.After(cutoff) && !ownCheckpoint {
-					old.keys[shelf.Prefix+info.Key] = true
+					old.keys[folder.Prefix+info.Key] = true
 				}
 			}
 		}
@@ -134,9 +134,9 @@ func daysUpTo(last time.Time) (prefixes []string) {
 func (k doomed) spare(key string) { delete(k.keys, key) }
 
 func (k doomed) spareRun(r jobs.Run) {
-	k.spare(k.shelves.Deployments.Prefix + r.Deployment)
+	k.spare(k.folders.Deployments.Prefix + r.Deployment)
 	for attempt := 1; attempt <= r.Attempts; attempt++ {
-		k.spare(k.shelves.Logs.Prefix + storage.LogName(r.ID, attempt))
+		k.spare(k.folders.Logs.Prefix + storage.LogName(r.ID, attempt))
 	}
 	k.spareInputs(r.Inputs)
 }
@@ -148,7 +148,7 @@ func (k doomed) spareInputs(inputs jobs.Inputs) {
 	}
 	for _, batch := range batches {
 		for i := 0; batch != nil && i < len(batch.Parts); i++ {
-			k.spare(k.shelves.Batches.Prefix + batch.Parts[i])
+			k.spare(k.folders.Batches.Prefix + batch.Parts[i])
 		}
 	}
 	for i := 0; inputs.Call != nil && i < len(inputs.Call.Uploads); i++ {

@@ -16,7 +16,7 @@ import (
 
 func TestASweepGoesByTheRetentionAndSparesTheVersionsOfAHeldInbox(t *testing.T) {
 	c := newCluster(t)
-	stop, s, ctx := c.dispatcher(), c.config.Shelves, t.Context()
+	stop, s, ctx := c.dispatcher(), c.config.Folders, t.Context()
 	object, loader := must(assets.Parse("s3:///in.csv")), nodes(1)
 	loader[0].Triggers = []assets.Asset{object}
 	c.deploy(loader)
@@ -30,10 +30,10 @@ func TestASweepGoesByTheRetentionAndSparesTheVersionsOfAHeldInbox(t *testing.T) 
 		days  int
 		stays bool
 	}
-	fates := map[string]fate{s.Versions.Prefix + "held": {31, true}, s.Versions.Prefix + "waiting": {31, true}, s.Spares.Prefix + "old": {2, false}, s.Spares.Prefix + "new": {0, true}}
-	fates[s.Uploads.Prefix+"again"], fates[s.Uploads.Prefix+"again"+storage.SentAgain] = fate{31, true}, fate{0, true}
-	for _, shelf := range []storage.Shelf{s.Versions, s.Logs, s.Uploads, s.Bodies, s.Deployments} {
-		fates[shelf.Prefix+"old"], fates[shelf.Prefix+"new"] = fate{31, false}, fate{29, true}
+	fates := map[string]fate{s.Versions.Prefix + "held": {31, true}, s.Versions.Prefix + "waiting": {31, true}, s.UnreferencedVersions.Prefix + "old": {2, false}, s.UnreferencedVersions.Prefix + "new": {0, true}}
+	fates[s.Uploads.Prefix+"again"], fates[s.Uploads.Prefix+"again"+storage.ReuploadSuffix] = fate{31, true}, fate{0, true}
+	for _, folder := range []storage.Folder{s.Versions, s.Logs, s.Uploads, s.Bodies, s.Deployments} {
+		fates[folder.Prefix+"old"], fates[folder.Prefix+"new"] = fate{31, false}, fate{29, true}
 	}
 	for key, f := range fates {
 		then := time.Now().AddDate(0, 0, -f.days)

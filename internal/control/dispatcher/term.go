@@ -79,7 +79,7 @@ type submission struct {
 func newTerm(d *Dispatcher, log *queue.Log, jobQueue *queue.Queue) *term {
 	return &term{
 		Dispatcher: d, log: log,
-		checkpoints: checkpoints{shelf: d.Shelves.Checkpoints, log: log.ID()},
+		checkpoints: checkpoints{folder: d.Folders.Checkpoints, log: log.ID()},
 		publisher:   newPublisher(jobQueue, d.Logger, d.OnTag),
 		recorder:    newRecorder(d.History, d.Logger),
 		workers:     newRoster(),

@@ -16,11 +16,11 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// Shelf keeps the parts of batches.
-type Shelf struct{ storage.Shelf }
+// Folder keeps the parts of batches.
+type Folder struct{ storage.Folder }
 
 // Store implements triggers.Store.
-func (s Shelf) Store(ctx context.Context, part io.Reader) (string, error) {
+func (s Folder) Store(ctx context.Context, part io.Reader) (string, error) {
 	name := partName(time.Now())
 	_, err := s.put(ctx, name, part)
 	return name, err
@@ -29,8 +29,8 @@ func (s Shelf) Store(ctx context.Context, part io.Reader) (string, error) {
 // partName puts an hour's parts in one folder, which keeps each small.
 func partName(now time.Time) string { return now.UTC().Format("2006-01-02T15") + "/" + rand.Text() }
 
-func (s Shelf) put(ctx context.Context, name string, part io.Reader) (size int64, err error) {
-	stored, err := s.Shelf.Store.Put(ctx, s.Prefix+name, part, time.Now())
+func (s Folder) put(ctx context.Context, name string, part io.Reader) (size int64, err error) {
+	stored, err := s.Folder.Store.Put(ctx, s.Prefix+name, part, time.Now())
 	if err != nil {
 		return 0, fmt.Errorf("store a batch: %w", err)
 	}

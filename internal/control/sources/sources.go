@@ -41,7 +41,7 @@ type Log interface {
 type Config struct {
 	Deployments *deploystore.Store
 	Values      values.Store
-	Batches     storage.Shelf
+	Batches     storage.Folder
 	Logger      *zap.Logger
 }
 

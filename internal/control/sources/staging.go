@@ -41,7 +41,7 @@ func (s *source) Store(ctx context.Context, part io.Reader) (string, error) {
 		s.staging.logged = true
 	}
 	name := s.staging.prefix + rand.Text()[:8]
-	size, err := Shelf{s.set.Batches}.put(ctx, name, part)
+	size, err := Folder{s.set.Batches}.put(ctx, name, part)
 	s.staging.bytes += size
 	return name, err
 }

@@ -27,7 +27,7 @@ var lakeFile = regexp.MustCompile(`^ducklake-[0-9a-f-]{36}(-delete)?\.(parquet|p
 // Lake is a catalog, and the folder of its files.
 type Lake struct {
 	Catalog *lake.Catalog
-	Folder  storage.Shelf
+	Folder  storage.Folder
 }
 
 // RemoveDiscarded deletes the files that no snapshot has needed since a time.

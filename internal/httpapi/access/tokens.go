@@ -45,7 +45,7 @@ type stored struct {
 
 // Tokens keeps each token under the hash of its text. The text is random, so the hash needs no salt.
 type Tokens struct {
-	Shelf storage.Shelf
+	Folder storage.Folder
 
 	recent sync.Map
 }
@@ -84,12 +84,12 @@ func (t *Tokens) Create(ctx context.Context, token api.Token) (string, error) {
 		return "", err
 	}
 	text := prefix + rand.Text() + rand.Text()
-	return text, t.Shelf.Write(ctx, hashOf(text), data)
+	return text, t.Folder.Write(ctx, hashOf(text), data)
 }
 
 func (t *Tokens) read(ctx context.Context, hash string) (api.Token, error) {
 	var found stored
-	data, err := t.Shelf.Get(ctx, hash)
+	data, err := t.Folder.Get(ctx, hash)
 	if err == nil {
 		err = jobs.Decode(data, format, &found)
 	}
@@ -101,7 +101,7 @@ func (t *Tokens) read(ctx context.Context, hash string) (api.Token, error) {
 
 // All returns the tokens by their hashes.
 func (t *Tokens) All(ctx context.Context) (map[string]api.Token, error) {
-	objects, err := t.Shelf.List(ctx, "")
+	objects, err := t.Folder.List(ctx, "")
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +127,7 @@ func (t *Tokens) Revoke(ctx context.Context, name string) error {
 		if token.Name != name {
 			continue
 		}
-		if err = t.Shelf.Delete(ctx, hash); err != nil {
+		if err = t.Folder.Delete(ctx, hash); err != nil {
 			return err
 		}
 		t.recent.Delete(hash)

@@ -28,7 +28,7 @@ var ErrForbidden = errors.New("permission denied")
 type Site struct {
 	Settings *settings.Settings
 	Stores   *storage.Set
-	Shelves  storage.Shelves
+	Folders  storage.SystemFolders
 }
 
 // Ledger belongs to one attempt. Its methods may be called concurrently.
@@ -85,9 +85,9 @@ func (l *Ledger) source(ctx context.Context, object assets.Asset) (storage.Store
 		object = copied
 	}
 	name, key := object.Object()
-	isUpload := name == settings.DefaultStorage && strings.HasPrefix(key, l.site.Shelves.Uploads.Prefix)
-	if strings.HasPrefix(key, storage.OwnPrefix) && !isUpload && !slices.Contains(slices.Collect(maps.Values(pins)), object) {
-		return nil, "", fmt.Errorf("%w: %s holds Millrace's own files", ErrForbidden, storage.OwnPrefix)
+	isUpload := name == settings.DefaultStorage && strings.HasPrefix(key, l.site.Folders.Uploads.Prefix)
+	if strings.HasPrefix(key, storage.SystemPrefix) && !isUpload && !slices.Contains(slices.Collect(maps.Values(pins)), object) {
+		return nil, "", fmt.Errorf("%w: %s holds Millrace's own files", ErrForbidden, storage.SystemPrefix)
 	}
 	store, err := l.site.Stores.Store(ctx, name)
 	return store, key, err
@@ -118,7 +118,7 @@ func (l *Ledger) List(ctx context.Context, storageName, prefix string) ([]storag
 		return nil, err
 	}
 	found, err := store.List(ctx, prefix)
-	return slices.DeleteFunc(found, func(info storage.Info) bool { return strings.HasPrefix(info.Key, storage.OwnPrefix) }), err
+	return slices.DeleteFunc(found, func(info storage.Info) bool { return strings.HasPrefix(info.Key, storage.SystemPrefix) }), err
 }
 
 // Matches lists the objects that a pattern stands for, each with its listing's stamp.
@@ -139,8 +139,8 @@ func (l *Ledger) target(ctx context.Context, object assets.Asset) (storage.Store
 	if l.subscribed == nil {
 		return nil, "", fmt.Errorf("%w: writing %s needs --write", ErrForbidden, object)
 	}
-	if strings.HasPrefix(key, storage.OwnPrefix) {
-		return nil, "", fmt.Errorf("%w: %s holds Millrace's own files; choose another key", ErrForbidden, storage.OwnPrefix)
+	if strings.HasPrefix(key, storage.SystemPrefix) {
+		return nil, "", fmt.Errorf("%w: %s holds Millrace's own files; choose another key", ErrForbidden, storage.SystemPrefix)
 	}
 	for lakeName, lake := range l.site.Settings.Lakes {
 		if lake.Storage == name && strings.HasPrefix(key, lake.Path+"/") {
@@ -161,15 +161,15 @@ func (l *Ledger) Write(ctx context.Context, object assets.Asset, body io.Reader)
 		return storage.Info{}, err
 	}
 	// A loader may be deployed before the version is named, so every landing gets its copy.
-	shelf, at := l.site.Shelves.Spares, time.Now()
+	folder, at := l.site.Folders.UnreferencedVersions, time.Now()
 	if l.subscribed(object) {
-		shelf = l.site.Shelves.Versions
+		folder = l.site.Folders.Versions
 	}
-	version := jobs.Version{Asset: object, Copy: shelf.Prefix + copyName(key, at)}
-	if _, err := shelf.Store.Put(ctx, version.Copy, body, at); err != nil {
+	version := jobs.Version{Asset: object, Copy: folder.Prefix + copyName(key, at)}
+	if _, err := folder.Store.Put(ctx, version.Copy, body, at); err != nil {
 		return storage.Info{}, err
 	}
-	copied, err := shelf.Store.Open(ctx, version.Copy, 0, -1)
+	copied, err := folder.Store.Open(ctx, version.Copy, 0, -1)
 	if err != nil {
 		return storage.Info{}, err
 	}
@@ -188,7 +188,7 @@ func (l *Ledger) Write(ctx context.Context, object assets.Asset, body io.Reader)
 
 // Landed reports whether an object that has a subscriber was written by a run, and not by another program.
 func (s Site) Landed(ctx context.Context, object storage.Info) (bool, error) {
-	_, err := s.Shelves.Versions.Store.Stat(ctx, s.Shelves.Versions.Prefix+copyName(object.Key, object.Modified))
+	_, err := s.Folders.Versions.Store.Stat(ctx, s.Folders.Versions.Prefix+copyName(object.Key, object.Modified))
 	if errors.Is(err, storage.ErrNotFound) {
 		return false, nil
 	}

@@ -45,13 +45,13 @@ func (l *Lakes) Names() []string {
 }
 
 // Folder holds a lake's files.
-func (l *Lakes) Folder(ctx context.Context, name string) (storage.Shelf, error) {
+func (l *Lakes) Folder(ctx context.Context, name string) (storage.Folder, error) {
 	config := l.Settings.Lakes[name]
 	store, err := l.Stores.Store(ctx, config.Storage)
 	if config.Path == "" {
-		return storage.Shelf{Store: store}, err
+		return storage.Folder{Store: store}, err
 	}
-	return storage.Shelf{Store: store, Prefix: config.Path + "/"}, err
+	return storage.Folder{Store: store, Prefix: config.Path + "/"}, err
 }
 
 // Lake is a lake as it was found.

@@ -27,8 +27,8 @@ const (
 // Not every storage has conditional writes. So each program writes an object of its own and then lists them all:
 // of two that overlap, at least one sees the other, and gives way.
 type Lease struct {
-	Shelf storage.Shelf
-	ID    string
+	Folder storage.Folder
+	ID     string
 	// Holder describes the program to those that wait.
 	Holder string
 
@@ -71,7 +71,7 @@ func (l *Lease) Acquire(ctx context.Context, inherit bool, waiting func(holder s
 
 // rival describes the holder of another lease that has not lapsed, if there is one.
 func (l *Lease) rival(ctx context.Context, skipOwn bool) (string, error) {
-	found, err := l.Shelf.List(ctx, leasePrefix)
+	found, err := l.Folder.List(ctx, leasePrefix)
 	if err != nil {
 		return "", err
 	}
@@ -79,13 +79,13 @@ func (l *Lease) rival(ctx context.Context, skipOwn bool) (string, error) {
 		if skipOwn && info.Key == leasePrefix+l.ID {
 			continue
 		}
-		data, err := l.Shelf.Get(ctx, info.Key)
+		data, err := l.Folder.Get(ctx, info.Key)
 		if errors.Is(err, storage.ErrNotFound) {
 			continue
 		}
 		var record leaseRecord
 		if err == nil {
-			err = decode(data, l.Shelf.Prefix+info.Key, &record)
+			err = decode(data, l.Folder.Prefix+info.Key, &record)
 		}
 		if err != nil || time.Now().Before(record.Until) {
 			return record.Holder, err
@@ -99,7 +99,7 @@ func (l *Lease) Renew(ctx context.Context) error {
 	until := time.Now().Add(LeaseTTL)
 	data, err := json.Marshal(leaseRecord{Format: format, Holder: l.Holder, Until: until.UTC()})
 	if err == nil {
-		err = l.Shelf.Write(ctx, leasePrefix+l.ID, data)
+		err = l.Folder.Write(ctx, leasePrefix+l.ID, data)
 	}
 	if err == nil {
 		l.until.Store(until.UnixNano())
@@ -113,5 +113,5 @@ func (l *Lease) Held() bool { return time.Now().Add(clockSkew).UnixNano() < l.un
 // Release lets the next program start at once.
 func (l *Lease) Release(ctx context.Context) error {
 	l.until.Store(0)
-	return l.Shelf.Delete(ctx, leasePrefix+l.ID)
+	return l.Folder.Delete(ctx, leasePrefix+l.ID)
 }

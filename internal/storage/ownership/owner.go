@@ -38,7 +38,7 @@ type Owner struct {
 }
 
 // ReadOwner returns nil for a storage that has no record.
-func ReadOwner(ctx context.Context, checkpoints storage.Shelf) (*Owner, error) {
+func ReadOwner(ctx context.Context, checkpoints storage.Folder) (*Owner, error) {
 	data, err := checkpoints.Get(ctx, OwnerName)
 	if errors.Is(err, storage.ErrNotFound) {
 		return nil, nil
@@ -50,7 +50,7 @@ func ReadOwner(ctx context.Context, checkpoints storage.Shelf) (*Owner, error) {
 }
 
 // Write replaces the record.
-func (o Owner) Write(ctx context.Context, checkpoints storage.Shelf) error {
+func (o Owner) Write(ctx context.Context, checkpoints storage.Folder) error {
 	o.Format = format
 	data, err := json.Marshal(o)
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// maxCached bounds a LakeFolder's memory of its objects.
+// maxCached bounds a LakeFolder's cache.
 const maxCached = 10_000
 
 // LakeFolder is a folder of a storage, served under any bucket's name. A lake's files never

@@ -66,7 +66,7 @@ func (e *Endpoint) Serve(w http.ResponseWriter, r *http.Request) error {
 	case slices.ContainsFunc(otherOperations, query.Has), query.Has("uploadId") && r.Header.Get(copySource) != "":
 		return fmt.Errorf("%w: Millrace's S3 endpoint only reads, writes, copies, lists and deletes objects", ErrBadRequest)
 	case key == "" && r.Method == http.MethodHead:
-		_, err := e.Objects.List(r.Context(), bucket, storage.OwnPrefix+"none/")
+		_, err := e.Objects.List(r.Context(), bucket, storage.SystemPrefix+"none/")
 		return err
 	case key == "" && r.Method == http.MethodGet:
 		return e.list(w, r, object)

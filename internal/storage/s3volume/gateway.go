@@ -25,11 +25,11 @@ type gateway struct {
 
 func (g *gateway) path(name string) string { return filepath.Join(g.dir, "buckets", name) }
 
-// waterwatermarkFile holds the time of the newest object that has been imported. The chart keeps MinIO off a volume that has it.
-func (g *gateway) waterwatermarkFile() string { return filepath.Join(g.dir, "imported") }
+// watermarkFile holds the time of the newest object that has been imported. The chart keeps MinIO off a volume that has it.
+func (g *gateway) watermarkFile() string { return filepath.Join(g.dir, "imported") }
 
 func (g *gateway) readWatermark() (int64, error) {
-	text, err := os.ReadFile(g.waterwatermarkFile())
+	text, err := os.ReadFile(g.watermarkFile())
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, nil
 	} else if err != nil {
@@ -37,17 +37,17 @@ func (g *gateway) readWatermark() (int64, error) {
 	}
 	watermark, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
 	if err != nil {
-		return 0, fmt.Errorf("%s holds no time: %w", g.waterwatermarkFile(), err)
+		return 0, fmt.Errorf("%s holds no time: %w", g.watermarkFile(), err)
 	}
 	return watermark, nil
 }
 
-// writeWatermark first makes durable all that the watermark vouches for.
+// writeWatermark first syncs every object that the watermark covers.
 func (g *gateway) writeWatermark(watermark int64) error {
 	if err := g.sync(); err != nil {
 		return err
 	}
-	if err := g.replace(g.waterwatermarkFile(), func(f *os.File) error { _, err := fmt.Fprintln(f, watermark); return err }); err != nil {
+	if err := g.replace(g.watermarkFile(), func(f *os.File) error { _, err := fmt.Fprintln(f, watermark); return err }); err != nil {
 		return err
 	}
 	return g.sync()

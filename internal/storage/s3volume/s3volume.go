@@ -62,7 +62,7 @@ func (v Volume) Prepare(ctx context.Context) error {
 		return v.importObjects(ctx, g, objects, watermark)
 	}
 	// Writing needs room, and a full volume must still be served.
-	if _, err := os.Stat(g.waterwatermarkFile()); err == nil {
+	if _, err := os.Stat(g.watermarkFile()); err == nil {
 		return nil
 	}
 	return g.writeWatermark(watermark)

@@ -173,7 +173,7 @@ func (r relatives) Progress(ctx context.Context, id string) (*int, error) {
 		}
 		id = run.ID
 	}
-	text, err := r.attempt.Site.Shelves.Logs.Get(ctx, progressName(id))
+	text, err := r.attempt.Site.Folders.Logs.Get(ctx, progressName(id))
 	if errors.Is(err, storage.ErrNotFound) {
 		return nil, nil
 	} else if err != nil {
@@ -191,7 +191,7 @@ func (r relatives) SetProgress(ctx context.Context, id string, percent int) erro
 	if id == r.attempt.Run {
 		r.attempt.Log(fmt.Sprintf("progress %d%%", percent))
 	}
-	return r.attempt.Site.Shelves.Logs.Write(ctx, progressName(id), []byte(strconv.Itoa(percent)))
+	return r.attempt.Site.Folders.Logs.Write(ctx, progressName(id), []byte(strconv.Itoa(percent)))
 }
 
 // Draining reports whether the worker has been asked to stop.

@@ -118,7 +118,7 @@ func (a *attempt) execute(ctx context.Context) {
 	if limit := a.script.Annotations.Timeout; limit.Value > 0 {
 		defer time.AfterFunc(limit.Value, func() { a.stop(a.timedOut(limit)) }).Stop()
 	}
-	a.log = startLog(a.Site.Shelves.Logs, storage.LogName(a.Run, a.Number), &a.mask, a.Logger, a.stop)
+	a.log = startLog(a.Site.Folders.Logs, storage.LogName(a.Run, a.Number), &a.mask, a.Logger, a.stop)
 	a.session = a.API.Open(ctx, scriptapi.Scope{
 		Objects: a.Site.Open(a.subscriptions.of(a.deployment)), Values: values.View{Store: a.Values, Deployment: a.deployment, Mask: &a.mask},
 		Run: a, Jobs: relatives{a, worker.SlotOf(ctx)}, StatePath: a.Script + "/user", Partition: a.Partition,

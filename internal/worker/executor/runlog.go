@@ -30,7 +30,7 @@ const (
 
 // runLog takes what an attempt prints, in bounded memory, and stores it while the attempt runs.
 type runLog struct {
-	shelf   storage.Shelf
+	folder  storage.Folder
 	name    string
 	logger  *zap.Logger
 	onFlood func(error)
@@ -49,8 +49,8 @@ type runLog struct {
 	timer *time.Timer
 }
 
-func startLog(shelf storage.Shelf, name string, mask *secrets.Mask, logger *zap.Logger, onFlood func(error)) *runLog {
-	return &runLog{shelf: shelf, name: name, printed: secrets.Stream{Mask: mask}, logger: logger, onFlood: onFlood}
+func startLog(folder storage.Folder, name string, mask *secrets.Mask, logger *zap.Logger, onFlood func(error)) *runLog {
+	return &runLog{folder: folder, name: name, printed: secrets.Stream{Mask: mask}, logger: logger, onFlood: onFlood}
 }
 
 func (l *runLog) Write(p []byte) (int, error) {
@@ -116,7 +116,7 @@ func (l *runLog) save() {
 	l.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), saveTimeout)
 	defer cancel()
-	switch err := l.shelf.Write(ctx, l.name, text); {
+	switch err := l.folder.Write(ctx, l.name, text); {
 	case err == nil:
 		l.failingSince = time.Time{}
 		return

@@ -38,7 +38,7 @@ func (a *attempt) mount(ctx context.Context, args jobs.Args) (*mounts, error) {
 		if err := ms.name(m, args); err != nil {
 			return ms, &jobs.Failure{File: a.script.File, Line: m.Line, Message: err.Error(), Fix: "pass letters, digits and ._- for each argument in the name", Permanent: true}
 		}
-		m.Volume, ms.list = volume.Open(a.Site.Shelves.Volumes, m.Name), append(ms.list, m)
+		m.Volume, ms.list = volume.Open(a.Site.Folders.Volumes, m.Name), append(ms.list, m)
 	}
 	// With one order for all runs, no two wait for each other.
 	slices.SortFunc(ms.list, func(a, b *mount) int { return strings.Compare(a.Name, b.Name) })

@@ -52,12 +52,12 @@ func (f *fixture) serveClients(run scriptapi.Run) (nextSession func()) {
 	must(f.t, err)
 	f.t.Cleanup(func() { must(f.t, server.Close()) })
 	stores := storage.NewSet(f.settings)
-	shelves, err := stores.Shelves(f.t.Context())
+	folders, err := stores.SystemFolders(f.t.Context())
 	must(f.t, err)
 	keys, err := secrets.Load(filepath.Join(f.t.TempDir(), "key"))
 	must(f.t, err)
-	site := landing.Site{Settings: f.settings, Stores: stores, Shelves: shelves}
-	view := values.View{Store: values.Store{Shelf: shelves.Values, Keys: keys}, Deployment: compile(f.settings, f.language, "", nil)}
+	site := landing.Site{Settings: f.settings, Stores: stores, Folders: folders}
+	view := values.View{Store: values.Store{Folder: folders.Values, Keys: keys}, Deployment: compile(f.settings, f.language, "", nil)}
 
 	var session *scriptapi.Session
 	nextSession = func() {

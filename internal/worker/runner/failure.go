@@ -23,7 +23,7 @@ const (
 	stackLimit   = 16 << 10
 )
 
-// locateFailure gives a fault of the script its place. Any other error passes through.
+// locateFailure gives a script's failure its file, and masks and shortens its text. Any other error passes through.
 func locateFailure(err error, request Request) error {
 	var failure *jobs.Failure
 	var failed *install.Error

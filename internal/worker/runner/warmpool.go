@@ -28,7 +28,7 @@ type launcher interface {
 	close()
 }
 
-// warmPool is one environment's supply of processes.
+// warmPool holds the idle processes of one environment.
 type warmPool struct {
 	key      string
 	launcher launcher
@@ -86,7 +86,7 @@ func (r *Runners) newLauncher(script *deploy.Script) launcher {
 	case deploy.TypeScript:
 		return &bunLauncher{toolchain: r.toolchain, work: r.work, packages: script.Packages}
 	default:
-		// Bash has no idle, and each of its runs brings a launcher of its own.
+		// Bash has no idle processes, and each of its runs brings a launcher of its own.
 		return &bashLauncher{}
 	}
 }

@@ -85,7 +85,7 @@ func (l *Lease) take(ctx context.Context, js jetstream.JetStream, workspace stri
 	return err
 }
 
-// isPermanent is true of a refusal that no wait will mend, such as a limit of the account.
+// isPermanent is true of an error that no retry will fix, such as a limit of the account.
 func isPermanent(err error) bool {
 	// This is the code of "no suitable peers", which lasts while a server of the cluster is unreachable.
 	const tooFewServers = 10005

@@ -56,14 +56,14 @@ type manifest struct {
 
 // Volume is one run's copy of a volume.
 type Volume struct {
-	shelf storage.Shelf
+	folder storage.Folder
 	// base is what the copy started from.
 	base manifest
 }
 
 // Open reads nothing yet. A volume that was never written is empty.
-func Open(volumes storage.Shelf, name string) *Volume {
-	return &Volume{shelf: storage.Shelf{Store: volumes.Store, Prefix: volumes.Prefix + name + "/"}}
+func Open(volumes storage.Folder, name string) *Volume {
+	return &Volume{folder: storage.Folder{Store: volumes.Store, Prefix: volumes.Prefix + name + "/"}}
 }
 
 // Download fills dir with the volume as of one commit.
@@ -85,7 +85,7 @@ func (v *Volume) Download(ctx context.Context, dir string) (err error) {
 
 func (v *Volume) readManifest(ctx context.Context) error {
 	v.base = manifest{Format: format}
-	data, err := v.shelf.Get(ctx, manifestName)
+	data, err := v.folder.Get(ctx, manifestName)
 	if errors.Is(err, storage.ErrNotFound) {
 		return nil
 	}
@@ -121,7 +121,7 @@ func (v *Volume) restore(ctx context.Context, root *os.Root, name string, e entr
 	case e.SHA256 == "":
 		return root.MkdirAll(name, 0o755)
 	}
-	content, err := v.shelf.Store.Open(ctx, v.shelf.Prefix+contentsDir+e.SHA256, 0, -1)
+	content, err := v.folder.Store.Open(ctx, v.folder.Prefix+contentsDir+e.SHA256, 0, -1)
 	if err != nil {
 		return err
 	}
@@ -178,17 +178,17 @@ func (v *Volume) commit(ctx context.Context, dir string, next manifest, stillHel
 		err = stillHeld(ctx)
 	}
 	if err == nil {
-		err = v.shelf.Write(ctx, manifestName, data)
+		err = v.folder.Write(ctx, manifestName, data)
 	}
 	if err != nil {
 		return err
 	}
 	// The last commit's contents stay for those who are reading it. What is not removed now goes with the next commit.
-	stored, _ := v.shelf.List(ctx, contentsDir)
+	stored, _ := v.folder.List(ctx, contentsDir)
 	if stillHeld(ctx) == nil {
 		for _, info := range stored {
 			if sum := path.Base(info.Key); before[sum] == "" && after[sum] == "" {
-				_ = v.shelf.Delete(ctx, info.Key)
+				_ = v.folder.Delete(ctx, info.Key)
 			}
 		}
 	}
@@ -201,7 +201,7 @@ func (v *Volume) store(ctx context.Context, name, sum string) error {
 		return err
 	}
 	defer file.Close()
-	_, err = v.shelf.Store.Put(ctx, v.shelf.Prefix+contentsDir+sum, file, time.Now())
+	_, err = v.folder.Store.Put(ctx, v.folder.Prefix+contentsDir+sum, file, time.Now())
 	return err
 }
 

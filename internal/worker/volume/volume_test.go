@@ -21,10 +21,10 @@ func must[T any](value T, err error) T {
 }
 
 func TestACommitIsWholeAndARetryReportsIt(t *testing.T) {
-	shelf := must(storage.NewSet(must(settings.Load(t.TempDir(), ""))).Shelves(t.Context())).Volumes
+	folder := must(storage.NewSet(must(settings.Load(t.TempDir(), ""))).SystemFolders(t.Context())).Volumes
 	// write returns what the run found in the file, and what it is said to have changed.
 	write := func(run, text string, lease error) string {
-		v, dir := volume.Open(shelf, "vol"), t.TempDir()
+		v, dir := volume.Open(folder, "vol"), t.TempDir()
 		if err := v.Download(t.Context(), dir); err != nil {
 			t.Fatal(err)
 		}
@@ -51,7 +51,7 @@ func TestACommitIsWholeAndARetryReportsIt(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", step.run, got, step.want)
 		}
 	}
-	if kept := must(shelf.List(t.Context(), "vol/contents/")); len(kept) != 2 {
+	if kept := must(folder.List(t.Context(), "vol/contents/")); len(kept) != 2 {
 		t.Errorf("%d contents are kept, and not those of the last two commits", len(kept))
 	}
 }
