@@ -37,7 +37,7 @@ func (s *Server) listProblems(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	analysis, err := Analyse(r.Context(), d, s.Site.Settings)
+	analysis, err := Analyse(r.Context(), d, s.Storage.Settings)
 	return append([]assets.Problem{}, deploy.ProblemsIn(analysis.Problems, r.URL.Query().Get("folder"))...), err
 }
 
@@ -92,7 +92,7 @@ func sqlName(asset assets.Asset) string {
 
 func (s *Server) addColumns(ctx context.Context, d *deploy.Deployment, a *api.Asset) error {
 	a.Columns = []lake.Column{}
-	analysis, stored, err := analyse(ctx, d, s.Site.Settings, func(script *deploy.Script) bool {
+	analysis, stored, err := analyse(ctx, d, s.Storage.Settings, func(script *deploy.Script) bool {
 		return slices.Contains(a.Producers, script.Path) || slices.Contains(a.Consumers, script.Path)
 	})
 	if a.Exists = stored[a.Asset] != nil; a.Exists {

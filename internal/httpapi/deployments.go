@@ -52,7 +52,7 @@ func (s *Server) deploy(r *http.Request) (any, error) {
 	}
 	deployed := api.Deployed{ID: d.ID, Nodes: len(d.NodesIn("")), Problems: append([]assets.Problem{}, d.Problems...), Differences: []api.Difference{}}
 	if !request.Partial {
-		analysis, err := Analyse(ctx, d, s.Site.Settings)
+		analysis, err := Analyse(ctx, d, s.Storage.Settings)
 		if err != nil {
 			return nil, err
 		}
@@ -98,7 +98,7 @@ func (s *Server) compile(files map[string][]byte) (*deploy.Deployment, error) {
 			return nil, badRequest(fmt.Errorf("%q is not a path inside a workspace", name))
 		}
 	}
-	return deploy.Compile(files, s.Site.Settings), nil
+	return deploy.Compile(files, s.Storage.Settings), nil
 }
 
 // installing says how a deployment is put in place. With force, the state that it orphans is only warned of.
@@ -175,7 +175,7 @@ func (s *Server) currentOrEmpty(ctx context.Context) (*deploy.Deployment, error)
 	} else if s.Host != nil && errors.Is(err, secrets.ErrOtherKey) {
 		// Another checkout, or a fleet, has sealed it. This one's own files are the nearest thing.
 		files, err := workspace.Read(s.Host.Root())
-		return deploy.Compile(files, s.Site.Settings), err
+		return deploy.Compile(files, s.Storage.Settings), err
 	}
 	return d, err
 }

@@ -59,7 +59,7 @@ func (s *Server) withFile(d *deploy.Deployment, file string, content []byte) (*d
 	files := map[string][]byte{}
 	maps.Copy(files, d.Files)
 	files[file] = content
-	changed := deploy.Compile(files, s.Site.Settings)
+	changed := deploy.Compile(files, s.Storage.Settings)
 	path, _ := workspace.CutScriptSuffix(file)
 	if script := changed.Scripts[path]; script != nil && script.File == file {
 		return changed, script
@@ -85,7 +85,7 @@ func (s *Server) tryDraft(r *http.Request) (api.Draft, *deploy.Deployment, *depl
 
 // problemsWith binds the one script's query.
 func (s *Server) problemsWith(ctx context.Context, d *deploy.Deployment, script *deploy.Script) ([]assets.Problem, error) {
-	analysis, _, err := analyse(ctx, d, s.Site.Settings, func(other *deploy.Script) bool { return other == script })
+	analysis, _, err := analyse(ctx, d, s.Storage.Settings, func(other *deploy.Script) bool { return other == script })
 	return append([]assets.Problem{}, analysis.Problems...), err
 }
 

@@ -52,10 +52,10 @@ func (s *survey) exists(ctx context.Context, asset assets.Asset) (bool, error) {
 func (s *survey) objectExists(ctx context.Context, object assets.Asset) (exists bool, err error) {
 	if object.IsPattern() {
 		var found []jobs.Version
-		found, err = s.Site.Open(nil).Matches(ctx, object)
+		found, err = s.Storage.Open(nil).Matches(ctx, object)
 		exists = len(found) > 0
 	} else {
-		_, err = s.Site.Open(nil).Stat(ctx, object)
+		_, err = s.Storage.Open(nil).Stat(ctx, object)
 		exists = err == nil
 	}
 	if errors.Is(err, storage.ErrNotFound) || errors.Is(err, storage.ErrBadKey) {

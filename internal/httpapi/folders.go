@@ -34,7 +34,7 @@ func (s *Server) showPipeline(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Draw(r.Context(), d, s.Site.Settings, r.URL.Query().Get("folder"))
+	return Draw(r.Context(), d, s.Storage.Settings, r.URL.Query().Get("folder"))
 }
 
 // Draw describes one folder of a deployment.
@@ -73,5 +73,5 @@ func (s *Server) documentPipeline(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Document(r.Context(), d, s.Site.Settings, r.URL.Query().Get("folder"))
+	return Document(r.Context(), d, s.Storage.Settings, r.URL.Query().Get("folder"))
 }

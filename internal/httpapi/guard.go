@@ -98,7 +98,7 @@ func (s *Server) admit(r *http.Request) (*http.Request, error) {
 	if err != nil {
 		return r, err
 	}
-	if name, own := r.PathValue("workspace"), s.Site.Settings.Workspace; name != "" && name != own {
+	if name, own := r.PathValue("workspace"), s.Storage.Settings.Workspace; name != "" && name != own {
 		return r, refuse(http.StatusNotFound, fmt.Errorf("this server runs the workspace %q, not %q", own, name))
 	}
 	return r.WithContext(context.WithValue(r.Context(), scopesKey{}, scopes)), nil

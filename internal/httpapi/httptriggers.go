@@ -35,7 +35,7 @@ func (s *Server) findRoute(d *deploy.Deployment, r *http.Request, method string)
 			continue
 		}
 		route, _ := webhook.Parse(t.Spec) // A file with a fault is not deployed.
-		match, rank, fits := route.Match(s.Site.Settings.Workspace, strings.TrimPrefix(r.URL.EscapedPath(), routePrefix))
+		match, rank, fits := route.Match(s.Storage.Settings.Workspace, strings.TrimPrefix(r.URL.EscapedPath(), routePrefix))
 		if fits && !strings.EqualFold(route.Method, method) {
 			status = http.StatusMethodNotAllowed
 		} else if fits && (best.trigger == nil || rank < bestRank) {

@@ -10,11 +10,11 @@ import (
 )
 
 func (s *Server) listLakes(*http.Request) (any, error) {
-	return slices.Sorted(maps.Keys(s.Site.Settings.Lakes)), nil
+	return slices.Sorted(maps.Keys(s.Storage.Settings.Lakes)), nil
 }
 
 func (s *Server) attachLake(r *http.Request) (any, error) {
-	sql, err := engine.AttachSQL(s.Site.Settings, r.PathValue("name"))
+	sql, err := engine.AttachSQL(s.Storage.Settings, r.PathValue("name"))
 	if err != nil {
 		return nil, refuse(http.StatusNotFound, err)
 	}

@@ -8,7 +8,7 @@ import (
 )
 
 // cookieName has the workspace in it, because cookies do not tell ports apart.
-func (s *Server) cookieName() string { return "millrace_" + s.Site.Settings.Workspace }
+func (s *Server) cookieName() string { return "millrace_" + s.Storage.Settings.Workspace }
 
 // tokenOf takes a cookie only from our own pages, so that no other site can act with it.
 func (s *Server) tokenOf(r *http.Request) string {
@@ -52,7 +52,7 @@ func (s *Server) login(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Server) identify(w http.ResponseWriter, r *http.Request) error {
-	identity := api.Identity{Workspace: s.Site.Settings.Workspace, Local: s.Host != nil, Open: s.isOpenTo(r)}
+	identity := api.Identity{Workspace: s.Storage.Settings.Workspace, Local: s.Host != nil, Open: s.isOpenTo(r)}
 	for _, scope := range []api.Scope{api.ScopeRead, api.ScopeRun, api.ScopeDeploy} {
 		if require(r.Context(), scope) == nil {
 			identity.Scopes = append(identity.Scopes, scope)

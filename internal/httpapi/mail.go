@@ -25,10 +25,10 @@ const mailPrefix = "windmill_emails/"
 
 // ReceiveMail listens where the settings say, if they do, until stop is called.
 func (s *Server) ReceiveMail(secure *tls.Config) (stop func(), err error) {
-	if s.Site.Settings.Email.Listen == "" {
+	if s.Storage.Settings.Email.Listen == "" {
 		return func() {}, nil
 	}
-	listener, err := net.Listen("tcp", s.Site.Settings.Email.Listen)
+	listener, err := net.Listen("tcp", s.Storage.Settings.Email.Listen)
 	if err != nil {
 		return nil, fmt.Errorf("receive mail: %w\n  fix: choose another email.listen in the settings", err)
 	}
@@ -55,7 +55,7 @@ func (p postOffice) mailboxOf(ctx context.Context, recipient string) (deploy.Tri
 	}
 	name, _ := email.Split(recipient)
 	for _, t := range d.Triggers {
-		if mailbox, _ := email.Parse(t.Spec); t.Kind == kinds.Email && t.Enabled && mailbox.Name(p.Site.Settings.Workspace) == name {
+		if mailbox, _ := email.Parse(t.Spec); t.Kind == kinds.Email && t.Enabled && mailbox.Name(p.Storage.Settings.Workspace) == name {
 			return t, nil
 		}
 	}
@@ -98,7 +98,7 @@ func (s mailSpool) Read(p []byte) (int, error) {
 func (p postOffice) Deliver(ctx context.Context, recipients []string, raw []byte) error {
 	mail, err := email.Read(raw, func(folder, name string, content []byte) (json.RawMessage, error) {
 		key := mailPrefix + folder + "/" + safeName(name)
-		if err := storage.WriteAll(ctx, p.Site.Folders.Uploads.Store, key, content); err != nil {
+		if err := storage.WriteAll(ctx, p.Storage.Folders.Uploads.Store, key, content); err != nil {
 			return nil, err
 		}
 		return json.Marshal(map[string]string{"s3": key})

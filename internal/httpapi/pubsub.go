@@ -37,7 +37,7 @@ func (s *Server) takePush(w http.ResponseWriter, r *http.Request) error {
 	if t != nil {
 		file, _ = gcp.Parse(t.Spec) // A file with a fault is not deployed.
 	}
-	if file.Delivery != "push" || !t.Enabled || r.PathValue("workspace") != s.Site.Settings.Workspace {
+	if file.Delivery != "push" || !t.Enabled || r.PathValue("workspace") != s.Storage.Settings.Workspace {
 		return refuse(http.StatusNotFound, fmt.Errorf("no Pub/Sub push trigger takes %s", r.URL.EscapedPath()))
 	}
 	if !file.Push.Authenticate {

@@ -13,7 +13,7 @@ import (
 
 // push returns once a record that was sent to a trigger is durable. A repeat of one that has an id is dropped.
 func (s *Server) push(ctx context.Context, t deploy.Trigger, record triggers.Record) error {
-	batch, err := triggers.StoreRecords(ctx, sources.Folder{Folder: s.Site.Folders.Batches}, t.Name, []triggers.Record{record})
+	batch, err := triggers.StoreRecords(ctx, sources.Folder{Folder: s.Storage.Folders.Batches}, t.Name, []triggers.Record{record})
 	if err != nil {
 		return refuse(http.StatusServiceUnavailable, err)
 	}

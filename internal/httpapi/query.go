@@ -43,7 +43,7 @@ func (s *Server) query(r *http.Request) (any, error) {
 
 func (s *Server) requestFor(d *deploy.Deployment, query api.QueryRequest) engine.Request {
 	request := engine.Request{File: "query", SQL: query.SQL, ReadOnly: !query.Write, Prelude: d.Prelude(nil, query.SQL)}
-	if _, configured := s.Site.Settings.Lakes[settings.DefaultLake]; configured {
+	if _, configured := s.Storage.Settings.Lakes[settings.DefaultLake]; configured {
 		request.UseLake = settings.DefaultLake
 	}
 	return request
@@ -73,7 +73,7 @@ func (s *Server) runQuery(r *http.Request, d *deploy.Deployment, request engine.
 		request.Dir, engines = query.Dir, s.Engines
 	case s.Host != nil && !request.NoNewLakes:
 		// A confined engine cannot create a lake.
-		for name := range s.Site.Settings.Lakes {
+		for name := range s.Storage.Settings.Lakes {
 			_ = s.Engines.EnsureLake(ctx, name) // A query that names it gets the reason.
 		}
 	}
@@ -81,7 +81,7 @@ func (s *Server) runQuery(r *http.Request, d *deploy.Deployment, request engine.
 	if query.Write {
 		subscribed = d.Subscriptions()
 	}
-	session := s.ScriptAPI.Open(ctx, scriptapi.Scope{Objects: s.Site.Open(subscribed)})
+	session := s.ScriptAPI.Open(ctx, scriptapi.Scope{Objects: s.Storage.Open(subscribed)})
 	request.Objects = engine.Objects{Endpoint: s.ScriptAPI.Address(), AccessKey: session.Token}
 	request.Resource = values.View{Store: s.Values, Deployment: d}.Resource
 

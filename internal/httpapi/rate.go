@@ -40,7 +40,7 @@ func (t *throttle) allow(sender string, perSecond int, now time.Time) bool {
 
 // pace counts a request against its sender, and refuses it if that has made too many, or has too many open.
 func (s *Server) pace(r *http.Request, sender string) error {
-	if limit := s.Site.Settings.Limits.RequestsPerSecond; !s.throttle.allow(sender, limit, time.Now()) {
+	if limit := s.Storage.Settings.Limits.RequestsPerSecond; !s.throttle.allow(sender, limit, time.Now()) {
 		return refuse(http.StatusTooManyRequests, fmt.Errorf(
 			"%s has sent more than %d requests a second\n  fix: send it again later, or raise limits.requests_per_second", sender, limit))
 	}

@@ -13,7 +13,7 @@ import (
 // reseal seals with the newest key all that an older one has sealed.
 func (s *Server) reseal(r *http.Request) (any, error) {
 	ctx, done := r.Context(), api.Resealed{}
-	for _, folder := range []storage.Folder{s.Site.Folders.Values, s.Site.Folders.Deployments} {
+	for _, folder := range []storage.Folder{s.Storage.Folders.Values, s.Storage.Folders.Deployments} {
 		objects, err := folder.List(ctx, "")
 		if err != nil {
 			return nil, err

@@ -60,7 +60,7 @@ func (s *Server) snapshotsOf(ctx context.Context, name string) (assets.Asset, []
 		return table, nil, err
 	}
 	lakeName, _, _ := table.Table()
-	if err := s.Site.Settings.Check(table); err != nil {
+	if err := s.Storage.Settings.Check(table); err != nil {
 		return table, nil, refuse(http.StatusNotFound, err)
 	}
 	snapshots, known, err := s.Engines.Snapshots(ctx, table)

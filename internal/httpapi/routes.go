@@ -144,8 +144,8 @@ func (s *Server) handle(next handler) http.Handler {
 			return
 		}
 		refusal := classify(err)
-		if refusal.Status >= http.StatusInternalServerError && !strings.Contains(refusal.Message, disk.Fix) && disk.IsFull(refusal.Message, s.Site.Settings) {
-			refusal = refuse(http.StatusServiceUnavailable, disk.Explain(err, s.Site.Settings))
+		if refusal.Status >= http.StatusInternalServerError && !strings.Contains(refusal.Message, disk.Fix) && disk.IsFull(refusal.Message, s.Storage.Settings) {
+			refusal = refuse(http.StatusServiceUnavailable, disk.Explain(err, s.Storage.Settings))
 		}
 		if refusal.Status >= http.StatusInternalServerError && r.Context().Err() == nil {
 			s.Logger.Info("request failed", zap.String("route", r.Pattern), zap.Error(err))

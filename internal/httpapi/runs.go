@@ -157,7 +157,7 @@ func (s *Server) runLogs(r *http.Request) (any, error) {
 	}
 	logs := api.Logs{ID: run.ID, Attempts: []api.AttemptLog{}}
 	for attempt := 1; attempt <= run.Attempts; attempt++ {
-		text, err := s.Site.Folders.Logs.Get(r.Context(), storage.LogName(run.ID, attempt))
+		text, err := s.Storage.Folders.Logs.Get(r.Context(), storage.LogName(run.ID, attempt))
 		if err != nil && !errors.Is(err, storage.ErrNotFound) {
 			return nil, err
 		}

@@ -55,7 +55,7 @@ type Host interface {
 
 // Server is the API of one workspace.
 type Server struct {
-	Site        landing.Site
+	Storage     landing.Storage
 	Deployments *deploystore.Store
 	Values      values.Store
 	History     *history.History

@@ -19,9 +19,9 @@ import (
 // lakesNamed is all of them if the name is empty.
 func (s *Server) lakesNamed(name string) ([]string, error) {
 	if name == "" {
-		return slices.Sorted(maps.Keys(s.Site.Settings.Lakes)), nil
+		return slices.Sorted(maps.Keys(s.Storage.Settings.Lakes)), nil
 	}
-	if _, err := s.Site.Settings.Lake(name); err != nil {
+	if _, err := s.Storage.Settings.Lake(name); err != nil {
 		return nil, refuse(http.StatusNotFound, err)
 	}
 	return []string{name}, nil

@@ -46,7 +46,7 @@ func (s *Server) upload(r *http.Request) (any, error) {
 }
 
 func (s *Server) checkUpload(size int64) error {
-	if limit := s.Site.Settings.Limits.Upload; size > limit {
+	if limit := s.Storage.Settings.Limits.Upload; size > limit {
 		return tooLarge("the upload", limit, "put the file in a storage and pass its s3:// URI, or raise limits.upload")
 	}
 	return nil
@@ -61,7 +61,7 @@ func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader
 	}
 	defer spool.Close()
 	sum := sha256.New()
-	size, err = io.Copy(io.MultiWriter(spool, sum), io.LimitReader(content, s.Site.Settings.Limits.Upload-earlier+1))
+	size, err = io.Copy(io.MultiWriter(spool, sum), io.LimitReader(content, s.Storage.Settings.Limits.Upload-earlier+1))
 	if errors.As(err, new(*fs.PathError)) || isRefusal(err) {
 		return "", 0, fmt.Errorf("receive the upload: %w", err)
 	} else if err != nil {
@@ -75,7 +75,7 @@ func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader
 		return "", 0, err
 	}
 	defer buffers.Release(buffered)
-	folder := s.Site.Folders.Uploads
+	folder := s.Storage.Folders.Uploads
 	key = fmt.Sprintf("%s%x/%s", folder.Prefix, sum.Sum(nil)[:16], safeName(name))
 	// Writing it again would give it a new stamp, and so make it a new input.
 	if _, err = folder.Store.Stat(ctx, key); err == nil {

@@ -161,7 +161,7 @@ func (s *Server) accept(ctx context.Context, in *incoming) error {
 	if err != nil {
 		return err
 	}
-	batch, err := triggers.StoreRecords(ctx, sources.Folder{Folder: s.Site.Folders.Batches}, feed, []triggers.Record{record})
+	batch, err := triggers.StoreRecords(ctx, sources.Folder{Folder: s.Storage.Folders.Batches}, feed, []triggers.Record{record})
 	if err != nil {
 		return refuse(http.StatusServiceUnavailable, err)
 	}

@@ -39,7 +39,7 @@ func RunWorker(drain, abort context.Context, o WorkerOptions) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, p.close()) }()
-	p.Stores = outage.NewStores(p.Settings, p.Site.Stores, p.JetStream)
+	p.Stores = outage.NewStores(p.Settings, p.Storage.Stores, p.JetStream)
 	w := p.NewWorker(o.Name, o.Tags)
 	defer context.AfterFunc(abort, w.Abort)()
 	defer context.AfterFunc(drain, func() { p.Logger.Info("draining: running jobs will finish; signal again to stop them") })()

@@ -59,7 +59,7 @@ type Options struct {
 // Parts are what a process shares between its services.
 type Parts struct {
 	Options
-	Site        landing.Site
+	Storage     landing.Storage
 	Deployments *deploystore.Store
 	Values      values.Store
 	Engines     *engine.Pool
@@ -96,7 +96,7 @@ func Open(ctx context.Context, o Options) (*Parts, error) {
 	}
 	p := &Parts{
 		Options: o, ScriptAPI: api,
-		Site:        landing.Site{Settings: o.Settings, Stores: stores, Folders: folders},
+		Storage:     landing.Storage{Settings: o.Settings, Stores: stores, Folders: folders},
 		Deployments: deploystore.New(folders.Deployments, keys),
 		Values:      values.Store{Folder: folders.Values, Keys: keys, Configured: o.Settings.Variables},
 		Engines: engine.NewPool(engine.Config{
@@ -115,7 +115,7 @@ func Open(ctx context.Context, o Options) (*Parts, error) {
 
 // Connect attaches the parts to NATS. The caller keeps the connection, and closes it.
 func (p *Parts) Connect(conn *nats.Conn) (err error) {
-	p.Leader = leader.NewClient(conn, p.Settings.Workspace, p.Site.Folders.Bodies)
+	p.Leader = leader.NewClient(conn, p.Settings.Workspace, p.Storage.Folders.Bodies)
 	p.JetStream, err = jetstream.New(conn)
 	return err
 }
@@ -153,9 +153,9 @@ func (p *Parts) lakeUsed(ctx context.Context) (bool, error) {
 func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
 	config := dispatcher.Config{
 		JetStream: p.JetStream, Queue: queue.Config{Workspace: p.Settings.Workspace}, Installation: leader.Describe(p.Settings),
-		Folders: p.Site.Folders, History: past, Retention: p.Settings.Retention.Runs, LakeUsed: p.lakeUsed, Lakes: p.Lakes,
+		Folders: p.Storage.Folders, History: past, Retention: p.Settings.Retention.Runs, LakeUsed: p.lakeUsed, Lakes: p.Lakes,
 		Logger:  p.Logger.Named("dispatcher"),
-		Sources: sources.Config{Deployments: p.Deployments, Values: p.Values, Batches: p.Site.Folders.Batches, Logger: p.Logger.Named("triggers")},
+		Sources: sources.Config{Deployments: p.Deployments, Values: p.Values, Batches: p.Storage.Folders.Batches, Logger: p.Logger.Named("triggers")},
 	}
 	for _, alert := range p.Settings.Alerts {
 		config.Alerts = append(config.Alerts, alerts.Receiver{Alert: alert, Workspace: p.Settings.Workspace, Logger: p.Logger.Named("alerts")})
@@ -170,9 +170,9 @@ func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
 // NewServer returns the API. host is nil in a fleet.
 func (p *Parts) NewServer(past *history.History, host httpapi.Host, token string) *httpapi.Server {
 	return &httpapi.Server{
-		Site: p.Site, Deployments: p.Deployments, Values: p.Values, History: past, Leader: p.Leader, Lakes: p.Lakes,
+		Storage: p.Storage, Deployments: p.Deployments, Values: p.Values, History: past, Leader: p.Leader, Lakes: p.Lakes,
 		Engines: p.Engines, Confined: p.Confined, ScriptAPI: p.ScriptAPI, Logger: p.Logger.Named("api"), Host: host,
-		Token: token, Tokens: &access.Tokens{Folder: p.Site.Folders.Tokens},
+		Token: token, Tokens: &access.Tokens{Folder: p.Storage.Folders.Tokens},
 	}
 }
 
@@ -183,7 +183,7 @@ func (p *Parts) NewWorker(name string, tags []string) *worker.Worker {
 		Name: name, Workspace: p.Settings.Workspace, Tags: tags, Slots: p.Slots,
 		JetStream: p.JetStream, Leader: p.Leader, Installation: leader.Describe(p.Settings), Logger: logger,
 		Executor: &executor.Executor{
-			Site: p.Site, Deployments: p.Deployments, Values: p.Values, Engines: p.Engines, Runners: p.Runners,
+			Storage: p.Storage, Deployments: p.Deployments, Values: p.Values, Engines: p.Engines, Runners: p.Runners,
 			API: p.ScriptAPI, Leader: p.Leader, JetStream: p.JetStream, Stores: p.Stores, Logger: logger, BatchDir: filepath.Join(p.WorkDir, "batches"),
 		},
 	})

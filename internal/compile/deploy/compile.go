@@ -48,7 +48,7 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 	c := &compiler{
 		Deployment: &Deployment{
 			Format: Format, ID: deploymentID(files, s), Files: files, Scripts: map[string]*Script{},
-			Schedules: items.Schedules, Triggers: items.Triggers, Problems: items.Problems, Upkeep: s.Upkeep,
+			Schedules: items.Schedules, Triggers: items.Triggers, Problems: items.Problems, Upkeep: s.Maintenance,
 		},
 		settings: s, items: items, modules: map[string]infer.Facts{}, pythonFiles: pythonModules(files),
 	}
@@ -111,7 +111,7 @@ func (c *compiler) fileProblems() {
 
 func deploymentID(files map[string][]byte, s *settings.Settings) string {
 	parts := []string{fmt.Sprint(
-		Format, s.ReadsTrigger, s.Email.Listen != "", s.Upkeep,
+		Format, s.ReadsTrigger, s.Email.Listen != "", s.Maintenance,
 		slices.Sorted(maps.Keys(s.Storages)), slices.Sorted(maps.Keys(s.Lakes)),
 		slices.Sorted(maps.Keys(s.DataTables)), slices.Sorted(maps.Keys(s.Warehouses)),
 	)}

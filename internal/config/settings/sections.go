@@ -53,7 +53,7 @@ func (r *reader) read(content []byte) {
 		},
 		"limits":  r.limits,
 		"lineage": r.lineage,
-		"upkeep":  r.upkeep,
+		"upkeep":  r.maintenance,
 		"alerts":  func(v value) { r.list(v, r.alert) },
 		"email":   r.email,
 	})
@@ -161,12 +161,12 @@ func (r *reader) size(v value, least int64) int64 {
 	return size
 }
 
-func (r *reader) upkeep(v value) {
+func (r *reader) maintenance(v value) {
 	r.mapping(v, fields{
-		"enabled": func(v value) { r.settings.Upkeep.Manual = !r.boolean(v) },
+		"enabled": func(v value) { r.settings.Maintenance.Manual = !r.boolean(v) },
 		"tag": func(v value) {
-			r.settings.Upkeep.Tag = r.text(v)
-			if err := assets.CheckTag(r.settings.Upkeep.Tag); err != nil {
+			r.settings.Maintenance.Tag = r.text(v)
+			if err := assets.CheckTag(r.settings.Maintenance.Tag); err != nil {
 				r.fail(v.line, fmt.Sprintf("%s: %v", v.name, err), "name a tag that a worker serves")
 			}
 		},

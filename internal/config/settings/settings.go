@@ -28,13 +28,13 @@ type Settings struct {
 	Warehouses   map[string]Database
 	Variables    map[string]string
 	// History is a postgres:// URL, or the path of a SQLite file.
-	History   string
-	Retention Retention
-	Email     Email
-	Upkeep    Upkeep
-	Alerts    []Alert
-	Lineage   Lineage
-	Limits    Limits
+	History     string
+	Retention   Retention
+	Email       Email
+	Maintenance Maintenance
+	Alerts      []Alert
+	Lineage     Lineage
+	Limits      Limits
 }
 
 // Limits are those that an installation may change.
@@ -63,8 +63,8 @@ type Lineage struct {
 	URL, APIKey, Namespace string
 }
 
-// Upkeep says how the lakes are looked after.
-type Upkeep struct {
+// Maintenance says how the lakes are looked after.
+type Maintenance struct {
 	// Manual leaves it to `ducklake maintain`.
 	Manual bool   `json:"manual,omitempty"`
 	Tag    string `json:"tag,omitempty"`

@@ -76,8 +76,8 @@ func (in invocation) run(ctx context.Context, runners *runner.Runners) (r report
 	return r, err
 }
 
-// Fill copies the project into the working folder.
-func (in invocation) Fill(_ context.Context, home string) error {
+// Restore copies the project into the working folder.
+func (in invocation) Restore(_ context.Context, home string) error {
 	for _, file := range in.project.Files(in.files) {
 		name := strings.TrimPrefix(file, in.project.Folder+"/")
 		if !filepath.IsLocal(name) {
@@ -91,8 +91,8 @@ func (in invocation) Fill(_ context.Context, home string) error {
 	return nil
 }
 
-// Keep keeps nothing: what dbt makes is in the warehouse.
-func (invocation) Keep(context.Context, string) error { return nil }
+// Save saves nothing: what dbt makes is in the warehouse.
+func (invocation) Save(context.Context, string) error { return nil }
 
 func varsFlag(vars jobs.Args) []string {
 	if len(vars) == 0 {

@@ -93,7 +93,7 @@ func (a *attempt) environment() map[string]string {
 	base := "http://" + a.API.Address()
 	env := map[string]string{
 		"BASE_INTERNAL_URL": base, "WM_BASE_URL": base, "WM_TOKEN": a.session.Token,
-		"WM_WORKSPACE": a.Site.Settings.Workspace, "WM_ROOT_WORKSPACE": a.Site.Settings.Workspace,
+		"WM_WORKSPACE": a.Storage.Settings.Workspace, "WM_ROOT_WORKSPACE": a.Storage.Settings.Workspace,
 		"WM_JOB_ID": a.Run, "WM_ROOT_JOB_ID": a.Run, "WM_JOB_PATH": a.Script, "WM_STATE_PATH": a.session.StatePath,
 		"WM_SCHEDULED_FOR": scheduledFor.UTC().Format(time.RFC3339), "WM_SCHEDULE_PATH": a.Schedule,
 		"WM_USERNAME": "millrace", "WM_PERMISSIONED_AS": "u/millrace", "WM_WORKER_GROUP": a.script.Tag,

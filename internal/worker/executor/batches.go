@@ -42,9 +42,9 @@ func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) 
 			return release, &jobs.Failure{Message: fmt.Sprintf("the batch has the format %q, which this version does not read", b.Shape), Fix: "upgrade Millrace"}
 		}
 		for i, part := range b.Parts {
-			file, isLocal := a.Site.Folders.Batches.File(part)
+			file, isLocal := a.Storage.Folders.Batches.File(part)
 			if isLocal {
-				_, err = a.Site.Folders.Batches.Stat(ctx, part)
+				_, err = a.Storage.Folders.Batches.Stat(ctx, part)
 			} else {
 				file, release = filepath.Join(folder, strconv.Itoa(len(a.batches))+"-"+strconv.Itoa(i)), func() { _ = os.RemoveAll(folder) }
 				err = a.download(ctx, part, file)
@@ -52,7 +52,7 @@ func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) 
 			if err == nil && b.Kind != kinds.Postgres {
 				err = checkIntact(file)
 			}
-			fix := fmt.Sprintf("restore %s%s in the default storage, or skip the run", a.Site.Folders.Batches.Prefix, part)
+			fix := fmt.Sprintf("restore %s%s in the default storage, or skip the run", a.Storage.Folders.Batches.Prefix, part)
 			switch {
 			case errors.Is(err, storage.ErrNotFound):
 				return release, &jobs.Failure{Message: fmt.Sprintf("the batch with %s is no longer stored", b.Range), Fix: fix}
@@ -80,7 +80,7 @@ func checkIntact(file string) error {
 
 func (e *Executor) download(ctx context.Context, part, path string) error {
 	e.tidied.Do(e.removeAbandoned)
-	folder := e.Site.Folders.Batches
+	folder := e.Storage.Folders.Batches
 	body, err := folder.Store.Open(ctx, folder.Prefix+part, 0, -1)
 	if err != nil {
 		return err

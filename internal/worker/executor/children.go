@@ -42,7 +42,7 @@ func (r relatives) Start(ctx context.Context, child scriptapi.Child) (string, er
 	if err != nil {
 		return "", err
 	}
-	if line, err := r.Lineage(ctx, a.Run); err != nil {
+	if line, err := r.Ancestry(ctx, a.Run); err != nil {
 		return "", err
 	} else if len(line) > maxDepth {
 		return "", fmt.Errorf("child runs are nested more than %d deep; does %s start itself?", maxDepth, script)
@@ -122,8 +122,8 @@ func (r relatives) Poll(ctx context.Context, id string) (jobs.Run, error) {
 	return run, err
 }
 
-// Lineage returns the id, and then those of the run's parent, grandparent and so on.
-func (r relatives) Lineage(ctx context.Context, id string) (line []string, err error) {
+// Ancestry returns the id, and then those of the run's parent, grandparent and so on.
+func (r relatives) Ancestry(ctx context.Context, id string) (line []string, err error) {
 	for id != "" {
 		run, err := r.Find(ctx, id)
 		if err != nil {
@@ -173,7 +173,7 @@ func (r relatives) Progress(ctx context.Context, id string) (*int, error) {
 		}
 		id = run.ID
 	}
-	text, err := r.attempt.Site.Folders.Logs.Get(ctx, progressName(id))
+	text, err := r.attempt.Storage.Folders.Logs.Get(ctx, progressName(id))
 	if errors.Is(err, storage.ErrNotFound) {
 		return nil, nil
 	} else if err != nil {
@@ -191,7 +191,7 @@ func (r relatives) SetProgress(ctx context.Context, id string, percent int) erro
 	if id == r.attempt.Run {
 		r.attempt.Log(fmt.Sprintf("progress %d%%", percent))
 	}
-	return r.attempt.Site.Folders.Logs.Write(ctx, progressName(id), []byte(strconv.Itoa(percent)))
+	return r.attempt.Storage.Folders.Logs.Write(ctx, progressName(id), []byte(strconv.Itoa(percent)))
 }
 
 // Draining reports whether the worker has been asked to stop.

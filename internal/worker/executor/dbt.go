@@ -12,7 +12,7 @@ import (
 
 // runDBT builds a project against its warehouse. The run's arguments are dbt's vars.
 func (a *attempt) runDBT(ctx context.Context, args jobs.Args) (json.RawMessage, error) {
-	warehouse, err := a.Site.Settings.Warehouse(a.script.DBT.Warehouse)
+	warehouse, err := a.Storage.Settings.Warehouse(a.script.DBT.Warehouse)
 	if err != nil {
 		return nil, err
 	}

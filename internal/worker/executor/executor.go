@@ -40,7 +40,7 @@ const resultLimit = 4 << 20
 
 // Executor is what all of a worker's attempts share.
 type Executor struct {
-	Site        landing.Site
+	Storage     landing.Storage
 	Deployments *deploystore.Store
 	Values      values.Store
 	Engines     *engine.Pool
@@ -118,9 +118,9 @@ func (a *attempt) execute(ctx context.Context) {
 	if limit := a.script.Annotations.Timeout; limit.Value > 0 {
 		defer time.AfterFunc(limit.Value, func() { a.stop(a.timedOut(limit)) }).Stop()
 	}
-	a.log = startLog(a.Site.Folders.Logs, storage.LogName(a.Run, a.Number), &a.mask, a.Logger, a.stop)
+	a.log = startLog(a.Storage.Folders.Logs, storage.LogName(a.Run, a.Number), &a.mask, a.Logger, a.stop)
 	a.session = a.API.Open(ctx, scriptapi.Scope{
-		Objects: a.Site.Open(a.subscriptions.of(a.deployment)), Values: values.View{Store: a.Values, Deployment: a.deployment, Mask: &a.mask},
+		Objects: a.Storage.Open(a.subscriptions.of(a.deployment)), Values: values.View{Store: a.Values, Deployment: a.deployment, Mask: &a.mask},
 		Run: a, Jobs: relatives{a, worker.SlotOf(ctx)}, StatePath: a.Script + "/user", Partition: a.Partition,
 	})
 
@@ -186,10 +186,10 @@ func (a *attempt) failure(err error) *jobs.Failure {
 	if failure.File == "" && a.script != nil {
 		failure.File, failure.Line = a.script.File, 0
 	}
-	if a.session != nil && strings.Contains(failure.Message, unexplainedWrite) && a.session.WriteFault() != nil {
-		failure.Message += ": " + a.session.WriteFault().Error()
+	if a.session != nil && strings.Contains(failure.Message, unexplainedWrite) && a.session.LastWriteError() != nil {
+		failure.Message += ": " + a.session.LastWriteError().Error()
 	}
-	if disk.IsFull(failure.Message, a.Site.Settings) {
+	if disk.IsFull(failure.Message, a.Storage.Settings) {
 		failure.Fix = disk.Fix
 	}
 	failure.Record = a.mask.Text(failure.Record)

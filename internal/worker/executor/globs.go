@@ -56,7 +56,7 @@ func (a *attempt) inboxItemIn(patterns []assets.Asset) (globs []engine.Glob) {
 // objectsOf gives each object the stamp that it would have in an inbox, which a bucket's listing lacks.
 func (a *attempt) objectsOf(ctx context.Context, pattern assets.Asset) (objects []engine.GlobObject, err error) {
 	name, _ := pattern.Object()
-	store, err := a.Site.Stores.Store(ctx, name)
+	store, err := a.Storage.Stores.Store(ctx, name)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (a *attempt) objectsOf(ctx context.Context, pattern assets.Asset) (objects 
 		object := engine.GlobObject{Asset: version.Asset, Stamp: info.Stamp}
 		// An inbox item goes to one partition, and the others may want its rows too.
 		if err == nil && a.ownPartition() == nil {
-			object.ViaInbox, err = a.Site.Landed(ctx, info)
+			object.ViaInbox, err = a.Storage.WrittenByRun(ctx, info)
 		}
 		if err != nil {
 			return nil, err

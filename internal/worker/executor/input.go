@@ -52,7 +52,7 @@ func (a *attempt) currentVersion(ctx context.Context, object assets.Asset) (curr
 		return pinned, nil
 	}
 	name, key := object.Object()
-	store, err := a.Site.Stores.Store(ctx, name)
+	store, err := a.Storage.Stores.Store(ctx, name)
 	if err != nil {
 		return current{}, err
 	}
@@ -65,7 +65,7 @@ func (a *attempt) currentVersion(ctx context.Context, object assets.Asset) (curr
 	if err != nil || !followed {
 		return found, err
 	}
-	if found.landed, err = a.Site.Landed(ctx, info); err != nil {
+	if found.landed, err = a.Storage.WrittenByRun(ctx, info); err != nil {
 		return found, err
 	}
 	switch {

@@ -22,9 +22,9 @@ const outagePatience = 30 * time.Second
 func (a *attempt) watchStores(watch outage.Watch) {
 	watchLake := func(name string) {
 		watch.Add(a.Stores.Catalogs[name])
-		watch.Add(a.Stores.Storages[a.Site.Settings.Lakes[name].Storage])
+		watch.Add(a.Stores.Storages[a.Storage.Settings.Lakes[name].Storage])
 	}
-	for name := range a.Site.Settings.Lakes {
+	for name := range a.Storage.Settings.Lakes {
 		if a.Script == jobs.UpkeepScript {
 			watchLake(name)
 		}

@@ -58,7 +58,7 @@ func (a *attempt) chooseDatabase(ctx context.Context, request *pgsql.Request) er
 		return a.useResource("the argument database", given, request)
 	case m != nil && m.Target.Kind == assets.Relation:
 		name, _, _ = strings.Cut(m.Target.Path, "/")
-		warehouse, err := a.Site.Settings.Warehouse(name)
+		warehouse, err := a.Storage.Settings.Warehouse(name)
 		request.URL = warehouse.URL
 		a.mask.Add(secrets.InURL(warehouse.URL)...)
 		return err
@@ -78,7 +78,7 @@ func (a *attempt) useDatabase(ctx context.Context, name string, request *pgsql.R
 	}
 	database, schema := infer.Database(name)
 	if database.Kind == assets.DataTable {
-		table, err := a.Site.Settings.DataTable(database.Path)
+		table, err := a.Storage.Settings.DataTable(database.Path)
 		request.URL, request.Schema = table.URL, schema
 		a.mask.Add(secrets.InURL(table.URL)...)
 		return err

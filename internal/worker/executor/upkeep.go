@@ -38,7 +38,7 @@ func (a *attempt) runUpkeep(ctx context.Context) (json.RawMessage, error) {
 	}
 	done := map[string]*api.Maintained{}
 	var notes []string
-	for _, name := range slices.Sorted(maps.Keys(a.Site.Settings.Lakes)) {
+	for _, name := range slices.Sorted(maps.Keys(a.Storage.Settings.Lakes)) {
 		if only != "" && name != only {
 			continue
 		}
@@ -66,7 +66,7 @@ func (a *attempt) tend(ctx context.Context, name string, l upkeep.Lake, depth st
 	ago := func(age time.Duration) time.Time {
 		return slices.MinFunc([]time.Time{time.Now().Add(-age), floor}, time.Time.Compare)
 	}
-	retention, task := a.Site.Settings.Retention, &engine.Upkeep{Lake: name, Thorough: depth == jobs.UpkeepThorough}
+	retention, task := a.Storage.Settings.Retention, &engine.Upkeep{Lake: name, Thorough: depth == jobs.UpkeepThorough}
 	if depth != jobs.UpkeepQuick {
 		task.ExpireBefore = ago(retention.Snapshots)
 	}
@@ -91,7 +91,7 @@ func (a *attempt) tend(ctx context.Context, name string, l upkeep.Lake, depth st
 }
 
 func (e *Executor) lakes() *ownership.Lakes {
-	return &ownership.Lakes{Settings: e.Site.Settings, Stores: e.Site.Stores, ReadCatalog: e.Engines.ReadCatalog}
+	return &ownership.Lakes{Settings: e.Storage.Settings, Stores: e.Storage.Stores, ReadCatalog: e.Engines.ReadCatalog}
 }
 
 // checkOwned fails unless the catalog that this worker reaches is the one that the lake's folder belongs to, with all

@@ -38,7 +38,7 @@ func (a *attempt) mount(ctx context.Context, args jobs.Args) (*mounts, error) {
 		if err := ms.name(m, args); err != nil {
 			return ms, &jobs.Failure{File: a.script.File, Line: m.Line, Message: err.Error(), Fix: "pass letters, digits and ._- for each argument in the name", Permanent: true}
 		}
-		m.Volume, ms.list = volume.Open(a.Site.Folders.Volumes, m.Name), append(ms.list, m)
+		m.Volume, ms.list = volume.Open(a.Storage.Folders.Volumes, m.Name), append(ms.list, m)
 	}
 	// With one order for all runs, no two wait for each other.
 	slices.SortFunc(ms.list, func(a, b *mount) int { return strings.Compare(a.Name, b.Name) })
@@ -49,7 +49,7 @@ func (a *attempt) mount(ctx context.Context, args jobs.Args) (*mounts, error) {
 			continue
 		}
 		var err error
-		m.lease, err = volume.Acquire(ctx, a.JetStream, a.Site.Settings.Workspace, m.Name, a.Run, func(holder string) {
+		m.lease, err = volume.Acquire(ctx, a.JetStream, a.Storage.Settings.Workspace, m.Name, a.Run, func(holder string) {
 			slot.Free()
 			a.Log(fmt.Sprintf("waiting for the volume %s, which the run %s holds", m.Name, holder))
 		})
@@ -61,7 +61,7 @@ func (a *attempt) mount(ctx context.Context, args jobs.Args) (*mounts, error) {
 }
 
 func (ms *mounts) name(m *mount, args jobs.Args) (err error) {
-	m.Name = deploy.ExpandVolumeName(m.Name, ms.attempt.Site.Settings.Workspace, func(name string) (text string) {
+	m.Name = deploy.ExpandVolumeName(m.Name, ms.attempt.Storage.Settings.Workspace, func(name string) (text string) {
 		if value := args[name]; json.Unmarshal(value, &text) != nil {
 			text = string(value)
 		}
@@ -93,8 +93,8 @@ func (ms *mounts) release(ctx context.Context) {
 	}
 }
 
-// Fill copies the volumes into the script's working folder.
-func (ms *mounts) Fill(ctx context.Context, home string) error {
+// Restore copies the volumes into the script's working folder.
+func (ms *mounts) Restore(ctx context.Context, home string) error {
 	for _, m := range ms.list {
 		if err := m.Download(ctx, filepath.Join(home, m.Path)); err != nil {
 			return ms.failure(m, err)
@@ -103,8 +103,8 @@ func (ms *mounts) Fill(ctx context.Context, home string) error {
 	return nil
 }
 
-// Keep stores the writable volumes, and notes those that changed as outputs.
-func (ms *mounts) Keep(ctx context.Context, home string) error {
+// Save stores the writable volumes, and notes those that changed as outputs.
+func (ms *mounts) Save(ctx context.Context, home string) error {
 	for _, m := range ms.list {
 		if m.ReadOnly {
 			continue

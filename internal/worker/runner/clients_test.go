@@ -56,7 +56,7 @@ func (f *fixture) serveClients(run scriptapi.Run) (nextSession func()) {
 	must(f.t, err)
 	keys, err := secrets.Load(filepath.Join(f.t.TempDir(), "key"))
 	must(f.t, err)
-	site := landing.Site{Settings: f.settings, Stores: stores, Folders: folders}
+	shared := landing.Storage{Settings: f.settings, Stores: stores, Folders: folders}
 	view := values.View{Store: values.Store{Folder: folders.Values, Keys: keys}, Deployment: compile(f.settings, f.language, "", nil)}
 
 	var session *scriptapi.Session
@@ -65,7 +65,7 @@ func (f *fixture) serveClients(run scriptapi.Run) (nextSession func()) {
 			session.Close()
 		}
 		session = server.Open(f.t.Context(), scriptapi.Scope{
-			Objects: site.Open(func(assets.Asset) bool { return false }), Values: view, Run: run, StatePath: scriptPath + "/user",
+			Objects: shared.Open(func(assets.Asset) bool { return false }), Values: view, Run: run, StatePath: scriptPath + "/user",
 		})
 		f.env = map[string]string{
 			"BASE_INTERNAL_URL": "http://" + server.Address(), "WM_TOKEN": session.Token, "WM_WORKSPACE": "test", "WM_STATE_PATH": session.StatePath,

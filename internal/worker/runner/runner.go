@@ -61,10 +61,10 @@ type Call struct {
 
 // Mounts are the files of a script's working folder that outlast the run.
 type Mounts interface {
-	// Fill is called before the script starts.
-	Fill(ctx context.Context, home string) error
-	// Keep is called once it has succeeded.
-	Keep(ctx context.Context, home string) error
+	// Restore is called before the script starts.
+	Restore(ctx context.Context, home string) error
+	// Save is called once it has succeeded.
+	Save(ctx context.Context, home string) error
 }
 
 var errClosed = errors.New("the worker is stopping")
@@ -172,7 +172,7 @@ func (r *Runners) runOnDemand(ctx context.Context, s *warmPool, request Request)
 // supervise surrounds a run with what every language needs.
 func (r *Runners) supervise(ctx context.Context, p *process, request Request, run func(log io.Writer) (json.RawMessage, error)) (json.RawMessage, error) {
 	if request.Mounts != nil {
-		if err := request.Mounts.Fill(ctx, p.folder.home()); err != nil {
+		if err := request.Mounts.Restore(ctx, p.folder.home()); err != nil {
 			return nil, err
 		}
 	}
@@ -183,7 +183,7 @@ func (r *Runners) supervise(ctx context.Context, p *process, request Request, ru
 	result, err := run(cmp.Or(request.Log, io.Discard))
 	r.reaper.forget(p.pid)
 	if err == nil && request.Mounts != nil {
-		err = request.Mounts.Keep(ctx, p.folder.home())
+		err = request.Mounts.Save(ctx, p.folder.home())
 	}
 	return result, err
 }

@@ -16,8 +16,8 @@ type Jobs interface {
 	Start(ctx context.Context, child Child) (string, error)
 	// Poll returns the record of a run that the script may be waiting for.
 	Poll(ctx context.Context, id string) (jobs.Run, error)
-	// Lineage returns the id, and then those of the run's ancestors.
-	Lineage(ctx context.Context, id string) ([]string, error)
+	// Ancestry returns the id, and then those of the run's ancestors.
+	Ancestry(ctx context.Context, id string) ([]string, error)
 	Running(ctx context.Context, script string) ([]jobs.Run, error)
 	Cancel(ctx context.Context, id string) error
 	Progress(ctx context.Context, id string) (percent *int, err error)
@@ -68,11 +68,11 @@ func showRun(view func(jobs.Run) (any, error)) handler {
 }
 
 func (s *Session) getRootJob(w http.ResponseWriter, r *http.Request) error {
-	line, err := s.Jobs.Lineage(r.Context(), r.PathValue("id"))
+	ids, err := s.Jobs.Ancestry(r.Context(), r.PathValue("id"))
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, line[len(line)-1])
+	return writeJSON(w, ids[len(ids)-1])
 }
 
 func (s *Session) listRunning(w http.ResponseWriter, r *http.Request) error {

@@ -54,16 +54,16 @@ func (s *Session) uploadObject(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		// Python does not look at the status, and reports only that the reply is not JSON.
 		s.Run.Log(fmt.Sprintf("writing %s failed: %v", l.object(), err))
-		s.writeFault.Store(&err)
+		s.lastWriteError.Store(&err)
 		_, _ = io.Copy(io.Discard, r.Body)
 		return err
 	}
 	return writeJSON(w, map[string]string{"file_key": l.key})
 }
 
-// WriteFault is why a client's call to write an object last failed, if one has.
-func (s *Session) WriteFault() error {
-	if fault := s.writeFault.Load(); fault != nil {
+// LastWriteError is why a client's call to write an object last failed, if one has.
+func (s *Session) LastWriteError() error {
+	if fault := s.lastWriteError.Load(); fault != nil {
 		return *fault
 	}
 	return nil

@@ -46,7 +46,7 @@ type Query struct {
 
 // Scope is what one token can reach. With a nil Run, that is only the S3 endpoint.
 type Scope struct {
-	Objects   *landing.Ledger
+	Objects   *landing.View
 	Values    values.View
 	Run       Run
 	Jobs      Jobs
@@ -57,7 +57,7 @@ type Scope struct {
 
 // Session is an open Scope.
 type Session struct {
-	writeFault atomic.Pointer[error]
+	lastWriteError atomic.Pointer[error]
 
 	Scope
 	Token string

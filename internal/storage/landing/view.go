@@ -1,5 +1,5 @@
 // Package landing is one run's view of object storage: it serves the versions
-// that the run is pinned to, and keeps account of what the run writes.
+// that the run is pinned to, and records what the run writes.
 package landing
 
 import (
@@ -24,16 +24,16 @@ import (
 // ErrForbidden says that a run may not touch a key.
 var ErrForbidden = errors.New("permission denied")
 
-// Site is what all the ledgers of a process share.
-type Site struct {
+// Storage is what all the views of a process share.
+type Storage struct {
 	Settings *settings.Settings
 	Stores   *storage.Set
 	Folders  storage.SystemFolders
 }
 
-// Ledger belongs to one attempt. Its methods may be called concurrently.
-type Ledger struct {
-	site Site
+// View belongs to one attempt. Its methods may be called concurrently.
+type View struct {
+	shared Storage
 	// subscribed reports whether a loader will want this very version.
 	subscribed func(assets.Asset) bool
 
@@ -42,15 +42,15 @@ type Ledger struct {
 	pending []jobs.Version
 }
 
-// Open returns an empty ledger. With a nil subscribed function it refuses every write.
-func (s Site) Open(subscribed func(assets.Asset) bool) *Ledger {
-	return &Ledger{site: s, subscribed: subscribed, pins: map[assets.Asset]assets.Asset{}}
+// Open returns an empty view. With a nil subscribed function it refuses every write.
+func (s Storage) Open(subscribed func(assets.Asset) bool) *View {
+	return &View{shared: s, subscribed: subscribed, pins: map[assets.Asset]assets.Asset{}}
 }
 
 // StorageOf returns the storage that an S3 client means by a bucket. That is the storage
 // of the name, or else the one that is the whole of a real bucket of the name.
-func (l *Ledger) StorageOf(bucket string) string {
-	storages := l.site.Settings.Storages
+func (v *View) StorageOf(bucket string) string {
+	storages := v.shared.Settings.Storages
 	if _, named := storages[bucket]; named || bucket == "" {
 		return bucket
 	}
@@ -63,39 +63,39 @@ func (l *Ledger) StorageOf(bucket string) string {
 }
 
 // Pin makes reads of the version's object see that version.
-func (l *Ledger) Pin(v jobs.Version) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if v.Copy != "" {
-		l.pins[v.Asset] = assets.NewObject(settings.DefaultStorage, v.Copy)
+func (v *View) Pin(version jobs.Version) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if version.Copy != "" {
+		v.pins[version.Asset] = assets.NewObject(settings.DefaultStorage, version.Copy)
 	}
 }
 
 // Pins maps each pinned object to the one that holds its content.
-func (l *Ledger) Pins() map[assets.Asset]assets.Asset {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return maps.Clone(l.pins)
+func (v *View) Pins() map[assets.Asset]assets.Asset {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return maps.Clone(v.pins)
 }
 
 // source finds where an object's content is.
-func (l *Ledger) source(ctx context.Context, object assets.Asset) (storage.Store, string, error) {
-	pins := l.Pins()
+func (v *View) source(ctx context.Context, object assets.Asset) (storage.Store, string, error) {
+	pins := v.Pins()
 	if copied, pinned := pins[object]; pinned {
 		object = copied
 	}
 	name, key := object.Object()
-	isUpload := name == settings.DefaultStorage && strings.HasPrefix(key, l.site.Folders.Uploads.Prefix)
+	isUpload := name == settings.DefaultStorage && strings.HasPrefix(key, v.shared.Folders.Uploads.Prefix)
 	if strings.HasPrefix(key, storage.SystemPrefix) && !isUpload && !slices.Contains(slices.Collect(maps.Values(pins)), object) {
 		return nil, "", fmt.Errorf("%w: %s holds Millrace's own files", ErrForbidden, storage.SystemPrefix)
 	}
-	store, err := l.site.Stores.Store(ctx, name)
+	store, err := v.shared.Stores.Store(ctx, name)
 	return store, key, err
 }
 
 // Stat describes an object.
-func (l *Ledger) Stat(ctx context.Context, object assets.Asset) (storage.Info, error) {
-	store, key, err := l.source(ctx, object)
+func (v *View) Stat(ctx context.Context, object assets.Asset) (storage.Info, error) {
+	store, key, err := v.source(ctx, object)
 	if err != nil {
 		return storage.Info{}, err
 	}
@@ -103,8 +103,8 @@ func (l *Ledger) Stat(ctx context.Context, object assets.Asset) (storage.Info, e
 }
 
 // Read reads length bytes from offset; a negative length reads to the end.
-func (l *Ledger) Read(ctx context.Context, object assets.Asset, offset, length int64) (io.ReadCloser, error) {
-	store, key, err := l.source(ctx, object)
+func (v *View) Read(ctx context.Context, object assets.Asset, offset, length int64) (io.ReadCloser, error) {
+	store, key, err := v.source(ctx, object)
 	if err != nil {
 		return nil, err
 	}
@@ -112,8 +112,8 @@ func (l *Ledger) Read(ctx context.Context, object assets.Asset, offset, length i
 }
 
 // List returns a storage's objects under a prefix, without Millrace's own.
-func (l *Ledger) List(ctx context.Context, storageName, prefix string) ([]storage.Info, error) {
-	store, err := l.site.Stores.Store(ctx, storageName)
+func (v *View) List(ctx context.Context, storageName, prefix string) ([]storage.Info, error) {
+	store, err := v.shared.Stores.Store(ctx, storageName)
 	if err != nil {
 		return nil, err
 	}
@@ -122,9 +122,9 @@ func (l *Ledger) List(ctx context.Context, storageName, prefix string) ([]storag
 }
 
 // Matches lists the objects that a pattern stands for, each with its listing's stamp.
-func (l *Ledger) Matches(ctx context.Context, pattern assets.Asset) (matches []jobs.Version, err error) {
+func (v *View) Matches(ctx context.Context, pattern assets.Asset) (matches []jobs.Version, err error) {
 	name, key := pattern.Object()
-	found, err := l.List(ctx, name, key[:strings.IndexAny(key+"*", "*?[{")])
+	found, err := v.List(ctx, name, key[:strings.IndexAny(key+"*", "*?[{")])
 	for _, info := range found {
 		if object := assets.NewObject(name, info.Key); pattern.Matches(object) {
 			matches = append(matches, jobs.Version{Asset: object, Stamp: info.Stamp})
@@ -134,20 +134,20 @@ func (l *Ledger) Matches(ctx context.Context, pattern assets.Asset) (matches []j
 }
 
 // target finds where an object is written, if it may be.
-func (l *Ledger) target(ctx context.Context, object assets.Asset) (storage.Store, string, error) {
+func (v *View) target(ctx context.Context, object assets.Asset) (storage.Store, string, error) {
 	name, key := object.Object()
-	if l.subscribed == nil {
+	if v.subscribed == nil {
 		return nil, "", fmt.Errorf("%w: writing %s needs --write", ErrForbidden, object)
 	}
 	if strings.HasPrefix(key, storage.SystemPrefix) {
 		return nil, "", fmt.Errorf("%w: %s holds Millrace's own files; choose another key", ErrForbidden, storage.SystemPrefix)
 	}
-	for lakeName, lake := range l.site.Settings.Lakes {
+	for lakeName, lake := range v.shared.Settings.Lakes {
 		if lake.Storage == name && strings.HasPrefix(key, lake.Path+"/") {
 			return nil, "", fmt.Errorf("%w: %s/ holds the files of the lake %s; choose another key", ErrForbidden, lake.Path, lakeName)
 		}
 	}
-	store, err := l.site.Stores.Store(ctx, name)
+	store, err := v.shared.Stores.Store(ctx, name)
 	if err != nil {
 		return nil, "", err
 	}
@@ -155,15 +155,15 @@ func (l *Ledger) target(ctx context.Context, object assets.Asset) (storage.Store
 }
 
 // Write lands an object. It is in storage at once, but is a version only when a checkpoint or a success names it.
-func (l *Ledger) Write(ctx context.Context, object assets.Asset, body io.Reader) (storage.Info, error) {
-	store, key, err := l.target(ctx, object)
+func (v *View) Write(ctx context.Context, object assets.Asset, body io.Reader) (storage.Info, error) {
+	store, key, err := v.target(ctx, object)
 	if err != nil {
 		return storage.Info{}, err
 	}
 	// A loader may be deployed before the version is named, so every landing gets its copy.
-	folder, at := l.site.Folders.UnreferencedVersions, time.Now()
-	if l.subscribed(object) {
-		folder = l.site.Folders.Versions
+	folder, at := v.shared.Folders.UnreferencedVersions, time.Now()
+	if v.subscribed(object) {
+		folder = v.shared.Folders.Versions
 	}
 	version := jobs.Version{Asset: object, Copy: folder.Prefix + copyName(key, at)}
 	if _, err := folder.Store.Put(ctx, version.Copy, body, at); err != nil {
@@ -179,15 +179,15 @@ func (l *Ledger) Write(ctx context.Context, object assets.Asset, body io.Reader)
 		return storage.Info{}, err
 	}
 	version.Stamp = info.Stamp
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.pins, object)
-	l.pending = append(l.pending, version)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	delete(v.pins, object)
+	v.pending = append(v.pending, version)
 	return info, nil
 }
 
-// Landed reports whether an object that has a subscriber was written by a run, and not by another program.
-func (s Site) Landed(ctx context.Context, object storage.Info) (bool, error) {
+// WrittenByRun reports whether an object that has a subscriber was written by a run, and not by another program.
+func (s Storage) WrittenByRun(ctx context.Context, object storage.Info) (bool, error) {
 	_, err := s.Folders.Versions.Store.Stat(ctx, s.Folders.Versions.Prefix+copyName(object.Key, object.Modified))
 	if errors.Is(err, storage.ErrNotFound) {
 		return false, nil
@@ -207,8 +207,8 @@ func copyName(key string, at time.Time) string {
 }
 
 // Delete removes an object. Its versions stay in their inboxes.
-func (l *Ledger) Delete(ctx context.Context, object assets.Asset) error {
-	store, key, err := l.target(ctx, object)
+func (v *View) Delete(ctx context.Context, object assets.Asset) error {
+	store, key, err := v.target(ctx, object)
 	if err != nil {
 		return err
 	}
@@ -216,15 +216,15 @@ func (l *Ledger) Delete(ctx context.Context, object assets.Asset) error {
 }
 
 // Pending returns the versions that no checkpoint has named, oldest first.
-func (l *Ledger) Pending() []jobs.Version {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Clone(l.pending)
+func (v *View) Pending() []jobs.Version {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return slices.Clone(v.pending)
 }
 
 // Confirm notes that a checkpoint has named the oldest count pending versions.
-func (l *Ledger) Confirm(count int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.pending = l.pending[count:]
+func (v *View) Confirm(count int) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.pending = v.pending[count:]
 }
