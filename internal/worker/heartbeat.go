@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/protocol/leader"
@@ -48,7 +49,7 @@ func (w *Worker) keepHeartbeat(ctx, pulling context.Context) {
 		for _, attempt := range reply.Unwanted {
 			w.stop(attempt)
 		}
-		if !pause(ctx, leader.HeartbeatEvery) {
+		if smithytime.SleepWithContext(ctx, leader.HeartbeatEvery) != nil {
 			break
 		}
 	}

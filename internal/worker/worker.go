@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
@@ -145,7 +146,7 @@ func (w *Worker) pull(ctx context.Context, tag string, work *sync.WaitGroup) {
 		if err != nil && ctx.Err() == nil {
 			w.Logger.Warn("cannot pull jobs", zap.String("tag", tag), zap.Error(err))
 			source = nil
-			pause(ctx, retryPause)
+			_ = smithytime.SleepWithContext(ctx, retryPause)
 		}
 		if delivery == nil {
 			continue
@@ -193,15 +194,5 @@ func (w *Worker) stop(attempt jobs.Attempt) {
 func (w *Worker) warn(err error, consequence string) {
 	if err != nil {
 		w.Logger.Warn(consequence, zap.Error(err))
-	}
-}
-
-// pause reports whether the whole time passed.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

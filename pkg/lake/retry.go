@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"strings"
 	"time"
+
+	smithytime "github.com/aws/smithy-go/time"
 )
 
 const (
@@ -29,7 +31,7 @@ func WhileBusy(ctx context.Context, read func() error) error {
 		if err == nil || try == busyTries || !isBusy(err) {
 			return err
 		}
-		if err := pause(ctx, try); err != nil {
+		if err := backOff(ctx, try); err != nil {
 			return err
 		}
 	}
@@ -40,17 +42,10 @@ func isBusy(err error) bool {
 	return !isCommitError(err) && !errors.As(err, new(committedError)) && strings.Contains(err.Error(), "database is locked")
 }
 
-// pause waits longer with each try, and for a random share of that time.
-func pause(ctx context.Context, try int) error {
+// backOff waits longer with each try, and for a random share of that time.
+func backOff(ctx context.Context, try int) error {
 	limit := min(firstPause<<min(try, 16), maxPause)
-	timer := time.NewTimer(limit/2 + rand.N(limit/2))
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-timer.C:
-		return nil
-	}
+	return smithytime.SleepWithContext(ctx, limit/2+rand.N(limit/2))
 }
 
 // contest follows one write through its failed commits.
@@ -66,7 +61,7 @@ func (c *contest) lost(ctx context.Context, start time.Time) bool {
 	c.losses++
 	c.lastLoss = time.Now()
 	c.longest = max(c.longest, c.lastLoss.Sub(start))
-	return c.losses < maxLosses && pause(ctx, c.losses) == nil
+	return c.losses < maxLosses && backOff(ctx, c.losses) == nil
 }
 
 // patiently runs a read of the catalog. After a failed commit it waits for the
@@ -74,7 +69,7 @@ func (c *contest) lost(ctx context.Context, start time.Time) bool {
 func (c *contest) patiently(ctx context.Context, read func() error) error {
 	for try := 0; ; try++ {
 		err := read()
-		if err == nil || c.losses == 0 || time.Since(c.lastLoss) > recoveryTime || pause(ctx, try) != nil {
+		if err == nil || c.losses == 0 || time.Since(c.lastLoss) > recoveryTime || backOff(ctx, try) != nil {
 			return err
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
+
+	smithytime "github.com/aws/smithy-go/time"
 )
 
 const (
@@ -28,15 +30,6 @@ func Keep(ctx context.Context, source Source, sink Sink, failed func(error)) {
 		if time.Since(began) > 2*longestBackoff {
 			backoff = firstBackoff
 		}
-		pause(ctx, backoff/2+rand.N(backoff/2)) //nolint:gosec // Jitter needs no secrecy.
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-	case <-timer.C:
+		_ = smithytime.SleepWithContext(ctx, backoff/2+rand.N(backoff/2)) //nolint:gosec // Jitter needs no secrecy.
 	}
 }

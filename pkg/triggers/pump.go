@@ -8,6 +8,8 @@ import (
 	"maps"
 	"sync"
 	"time"
+
+	smithytime "github.com/aws/smithy-go/time"
 )
 
 const (
@@ -104,7 +106,7 @@ func reportStatus(ctx context.Context, conn Conn, to Sink) {
 			to.Report(status)
 		}
 		cancel()
-		pause(ctx, statusEvery)
+		_ = smithytime.SleepWithContext(ctx, statusEvery)
 	}
 }
 
@@ -213,7 +215,7 @@ func (l Limits) fit(records []Record) (count int) {
 func outlasting(parent context.Context, by time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
 	stop := context.AfterFunc(parent, func() {
-		pause(ctx, by)
+		_ = smithytime.SleepWithContext(ctx, by)
 		cancel()
 	})
 	return ctx, func() {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
@@ -86,7 +87,7 @@ func (d *Dispatcher) keepLease(ctx context.Context, lease *ownership.Lease) (rel
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		for pause(renewing, ownership.RenewEvery) {
+		for smithytime.SleepWithContext(renewing, ownership.RenewEvery) == nil {
 			// Once a checkout's has lapsed, it may be another's turn.
 			if d.Sole && !lease.Held() {
 				return

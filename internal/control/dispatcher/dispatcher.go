@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
@@ -116,7 +117,7 @@ func (d *Dispatcher) Run(ctx context.Context) error {
 			return err
 		}
 		d.Logger.Warn("not leading; will try again", zap.Error(err))
-		if !pause(ctx, retryPause) {
+		if smithytime.SleepWithContext(ctx, retryPause) != nil {
 			return nil
 		}
 	}
@@ -149,16 +150,6 @@ func (d *Dispatcher) lead(ctx context.Context, hasLed bool, onLeading func()) (e
 type fatalError struct{ error }
 
 func (e fatalError) Unwrap() error { return e.error }
-
-// pause reports whether the whole time passed.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
 
 // signal wakes whoever waits on a channel of capacity one.
 func signal(c chan struct{}) {

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
+
 	"github.com/millrace/millrace/internal/control/sources"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -24,7 +26,7 @@ const (
 // watchHealth logs the conditions that come with time, or from outside the log.
 func (t *term) watchHealth(ctx context.Context) {
 	began, failingSince := time.Now(), map[string]time.Time{}
-	for pause(ctx, observeEvery) {
+	for smithytime.SleepWithContext(ctx, observeEvery) == nil {
 		blocked, now := map[string]string{}, time.Now()
 		unserved, states := t.workers.unserved(t.publisher.knownTags()), t.sources.States()
 		removed, err := t.sources.RemovedSlots(ctx)
@@ -73,7 +75,7 @@ func (t *term) sendAlerts(open, leading context.Context) {
 	sending, stop := context.WithCancel(open)
 	defer stop()
 	defer context.AfterFunc(leading, func() {
-		if pause(sending, lastAlerts) {
+		if smithytime.SleepWithContext(sending, lastAlerts) == nil {
 			stop()
 		}
 	})()

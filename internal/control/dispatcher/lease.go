@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
@@ -51,7 +52,7 @@ func acquireLease(ctx context.Context, bucket jetstream.KeyValue, holder string,
 	if errors.Is(err, lease.ErrTaken) {
 		logger.Info("standing by: another dispatcher holds the lease")
 	}
-	for errors.Is(err, lease.ErrTaken) && pause(ctx, leasePoll) {
+	for errors.Is(err, lease.ErrTaken) && smithytime.SleepWithContext(ctx, leasePoll) == nil {
 		err = l.write(ctx, l.Take)
 	}
 	if err != nil {
@@ -78,7 +79,7 @@ func acquireLease(ctx context.Context, bucket jetstream.KeyValue, holder string,
 
 // keep renews the lease until ctx ends, or the lease has lapsed.
 func (l *tenure) keep(ctx context.Context) error {
-	for wait := leaseRenew; pause(ctx, wait); {
+	for wait := leaseRenew; smithytime.SleepWithContext(ctx, wait) == nil; {
 		if !l.isCurrent() {
 			return errors.New("the leader lease was not renewed in time")
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/pkg/jobs"
@@ -84,7 +85,7 @@ func (p *publisher) run(ctx context.Context) {
 		}
 		if err := p.drain(ctx); err != nil && ctx.Err() == nil {
 			p.logger.Warn("jobs wait for the queue", zap.Error(err))
-			pause(ctx, retryPause)
+			_ = smithytime.SleepWithContext(ctx, retryPause)
 			signal(p.added)
 		}
 	}

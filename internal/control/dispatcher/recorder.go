@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/control/history"
@@ -76,12 +77,12 @@ func (r *recorder) run(ctx context.Context) {
 			return
 		case <-r.added:
 		}
-		if !pause(ctx, recordAfter) {
+		if smithytime.SleepWithContext(ctx, recordAfter) != nil {
 			return
 		}
 		if err := r.flush(ctx); err != nil && ctx.Err() == nil {
 			r.logger.Warn("history is behind the log", zap.Error(err))
-			pause(ctx, retryPause)
+			_ = smithytime.SleepWithContext(ctx, retryPause)
 			signal(r.added)
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
+
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -80,7 +82,7 @@ func (t *term) doubts(lost jobs.Lost) bool {
 // watchForSilence logs the losses that no redelivery shows, as when a tag's last worker dies.
 func (t *term) watchForSilence(ctx context.Context) {
 	limit := cmp.Or(t.Queue.LostAfter, queue.DefaultLostAfter) + absentAfter
-	for !t.Sole && pause(ctx, leader.HeartbeatEvery) {
+	for !t.Sole && smithytime.SleepWithContext(ctx, leader.HeartbeatEvery) == nil {
 		var running []jobs.Job
 		if t.read(func() { running = t.planner.Jobs(jobs.StatusRunning) }) != nil {
 			return

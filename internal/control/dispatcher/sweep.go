@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/control/planner"
@@ -36,7 +37,7 @@ func (t *term) keepTidy(ctx context.Context) {
 		if err != nil && ctx.Err() == nil {
 			t.Logger.Warn("old runs were not removed", zap.Error(err))
 		}
-		if !pause(ctx, time.Hour) {
+		if smithytime.SleepWithContext(ctx, time.Hour) != nil {
 			return
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/nats-io/nats.go"
 	"go.uber.org/zap"
 
@@ -299,7 +300,7 @@ func (t *term) keepCheckpoints(ctx context.Context) {
 			return
 		case <-t.appended:
 		}
-		if !pause(ctx, checkpointAfter) {
+		if smithytime.SleepWithContext(ctx, checkpointAfter) != nil {
 			return
 		}
 		if err := t.checkpoint(ctx); err != nil && ctx.Err() == nil {

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	smithytime "github.com/aws/smithy-go/time"
 )
 
 const (
@@ -57,7 +59,7 @@ func (s *Store) use() (faults int) {
 		var ctx context.Context
 		ctx, s.stop = context.WithCancel(context.Background())
 		go func() {
-			for s.answers(); pause(ctx); {
+			for s.answers(); smithytime.SleepWithContext(ctx, probeEvery) == nil; {
 				s.answers()
 			}
 		}()
@@ -93,7 +95,7 @@ func (w Watch) Fault() error {
 func (w Watch) Await(ctx context.Context, giveUp func() bool) {
 	for s := range w {
 		for !s.answers() {
-			if giveUp() || !pause(ctx) {
+			if giveUp() || smithytime.SleepWithContext(ctx, probeEvery) != nil {
 				return
 			}
 		}
@@ -108,14 +110,5 @@ func (w Watch) Close() {
 			s.stop()
 		}
 		s.mu.Unlock()
-	}
-}
-
-func pause(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(probeEvery):
-		return true
 	}
 }
