@@ -192,3 +192,76 @@ func TestAMigratedLakeRestoresToACommitOfTheFirstFormat(t *testing.T) {
 	w.ok("ducklake", "restore", "readings", "--before", loads[0].ID)
 	w.expectRows("SELECT n FROM readings", "1")
 }
+
+func TestATableThatARestoreRemovedStaysBlockedWhenARunMakesItAgain(t *testing.T) {
+	t.Parallel()
+	w := newCounting(t, "lakes: {main: {}, other: {}}")
+	w.run()
+	w.shell("cp -a .millrace/lake/main.sqlite* .")
+	w.write(files{
+		"f/p/samples.sql": table("samples", "append", "SELECT random() AS n"),
+		"f/p/totals.sql":  "-- pipeline\n-- on ducklake://main/total\n-- materialize ducklake://other/totals append\nFROM ducklake.main.total",
+	})
+	w.run()
+	w.shell("rm .millrace/lake/main.sqlite*; cp -a main.sqlite* .millrace/lake")
+	w.run()
+	w.exits(1, "ducklake", "verify").says("ducklake://main/samples is incomplete", "ducklake://other/totals is incomplete")
+}
+
+func TestALostWebhookThatCannotBeLoadedAgainBlocksItsTable(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{"f/p/hits.sql": hookTable})
+	send := func(n int) {
+		s := w.serve()
+		s.hit("hits", n, n)
+		s.process.kill()
+	}
+	send(1)
+	w.saveCatalog()
+	send(2)
+	w.restoreCatalog()
+	w.write(files{"f/p/hits.sql": hookTable + " WHERE CASE WHEN $n = 2 THEN error('not this one') ELSE true END"})
+	w.ok("deploy")
+	send(3)
+	w.exits(1, "pipeline", "status", "p").says("ducklake://main/hits is incomplete", "did not make it again")
+}
+
+func TestNewRowsWaitForThoseThatASQLiteCatalogHasLostUnderDev(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{"f/p/latest.sql": latestHook})
+	s := w.serve()
+	s.hit("latest", 1, 2)
+	catalog, saved := w.path(".millrace/lake/main.sqlite"), w.path("saved.sqlite")
+	backUp := func(from, to string) {
+		launch(t, w.dir, nil, "python3", "-c", "import sqlite3, sys; sqlite3.connect(sys.argv[1]).backup(sqlite3.connect(sys.argv[2]))", from, to).expectExit(0)
+	}
+	backUp(catalog, saved)
+	s.hit("latest", 3, 4)
+	w.ok("ducklake", "verify")
+	backUp(saved, catalog)
+	s.hit("latest", 5, 5)
+	w.ok("ducklake", "verify")
+	w.expectRows("SELECT n FROM latest", "5")
+}
+
+func TestAFleetWaitsForTheRestoreOfItsEmptiedCatalog(t *testing.T) {
+	f := newFleet(t, counting)
+	dispatcher := f.dispatcher()
+	worker := f.worker("w", "default")
+	f.ok("deploy")
+	f.run()
+	worker.kill()
+	dispatcher.signal(syscall.SIGTERM)
+	dispatcher.expectExit(0)
+	stores, _, _ := strings.Cut(f.config, "lakes:")
+	empty := testenv.Postgres(t)
+	f.config = stores + fmt.Sprintf("lakes: {main: {catalog: %q}}", empty)
+	waiting := f.launchDispatcher()
+	waiting.awaitOutput("is empty, although the lake main has had one")
+	execCatalog(t, empty, "CREATE TABLE ducklake_metadata (); DROP TABLE ducklake_metadata")
+	waiting.kill()
+	f.dispatcher("--take-over")
+	f.worker("w", "default")
+	f.run()
+	f.expectRows(countedIDs, "1 2")
+}

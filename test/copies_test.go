@@ -230,6 +230,7 @@ func TestCheckoutsThatShareTheirStoresTakeTurns(t *testing.T) {
 	dev := a.serve()
 	waiting := b.startRun()
 	waiting.awaitOutput("Waiting for the checkout")
+	b.expectRows("SELECT count(*) FROM events", "6")
 	a.run()
 	dev.process.signal(syscall.SIGINT)
 	waiting.expectExit(0)
@@ -303,5 +304,20 @@ func TestAReadingCommandCreatesNothingInSharedStores(t *testing.T) {
 	var tables int
 	if succeeds(t, db.QueryRow("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").Scan(&tables)); tables > 0 {
 		t.Errorf("the catalog's database has %d tables", tables)
+	}
+}
+
+func TestACopyThatSharesOnlyItsLakeOrOnlyItsCursorsCannotWrite(t *testing.T) {
+	t.Parallel()
+	for says, settings := range map[string]string{
+		"it is loaded with the cursors in": fmt.Sprintf("storages: {far: {path: %q}}\nlakes: {main: {catalog: %q, storage: far}}", t.TempDir(), testenv.Postgres(t)),
+		"is a copy of that":                fmt.Sprintf("storages: {default: {path: %q}, near: {path: data}}\nlakes: {main: {storage: near}}", t.TempDir()),
+	} {
+		w := newCounting(t, settings)
+		w.run()
+		w.copied("cp -a").exits(1, "pipeline", "run", "p").says(says, "millrace take-over")
+		w = w.copied("mv")
+		w.run()
+		w.expectRows(countedIDs, "1 2")
 	}
 }

@@ -177,6 +177,8 @@ type Checkpointed struct {
 	Versions []Version       `json:"versions,omitempty"`
 	// Done counts the records of a batch for which the script has been called and has returned.
 	Done int64 `json:"done,omitempty"`
+	// Commits are the attempt's latest to each table. If a catalog loses one, the progress is void too.
+	Commits []Output `json:"commits,omitempty"`
 }
 
 // Finished is the outcome of an attempt. It succeeded if Failure is nil.

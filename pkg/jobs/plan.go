@@ -39,8 +39,8 @@ type Node struct {
 	Managed  bool `json:"managed,omitempty"`
 	// NeedsEvent is set when the script cannot run without an event's arguments.
 	NeedsEvent bool `json:"needs_event,omitempty"`
-	// Unversioned is set when the script reads something that has no version, so that no later run can give what an earlier one did.
-	Unversioned bool `json:"unversioned,omitempty"`
+	// Versioned is set when all that the script reads has a version, so that a later run can give what an earlier one did.
+	Versioned bool `json:"versioned,omitempty"`
 	// Broken is set when the script has errors, so what it reads and writes may be misread.
 	Broken bool `json:"broken,omitempty"`
 	// Replaces is set when each run rebuilds the whole table, so that a later

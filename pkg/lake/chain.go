@@ -70,7 +70,7 @@ func (c *Catalog) Require(snapshots []jobs.Snapshot) { c.required = snapshots }
 
 // RequireRead adds a snapshot that has just been read, so that rows made from it cannot outlive it.
 func (c *Catalog) RequireRead(ctx context.Context, id int64) error {
-	if len(c.required) == 0 || !c.postgres || slices.ContainsFunc(c.required, func(s jobs.Snapshot) bool { return s.ID == id }) {
+	if len(c.required) == 0 || slices.ContainsFunc(c.required, func(s jobs.Snapshot) bool { return s.ID == id }) {
 		return nil
 	}
 	chain, err := c.Chain(ctx, []jobs.Snapshot{{ID: id}})
@@ -80,9 +80,9 @@ func (c *Catalog) RequireRead(ctx context.Context, id int64) error {
 	return err
 }
 
-// checkRequired is the last step before a commit. Only a server can fail over under an open lake.
+// checkRequired is the last step before a commit.
 func (c *Catalog) checkRequired(ctx context.Context) error {
-	if len(c.required) == 0 || !c.postgres {
+	if len(c.required) == 0 {
 		return nil
 	}
 	chain, err := c.Chain(ctx, c.required)

@@ -21,8 +21,8 @@ const (
 // mergePositions joins the ranges that no restore can part any more, since their snapshots have expired, and forgets those of expired tables.
 func (c *Catalog) mergePositions(ctx context.Context) error {
 	old := fmt.Sprintf("snapshot_id <= (SELECT min(snapshot_id) FROM %s)", c.qualify("ducklake_snapshot"))
-	histories, err := c.query(ctx, fmt.Sprintf(`SELECT table_id, history, max(snapshot_id) AS newest, CASE WHEN table_id IN (SELECT table_id FROM %s) THEN 1 END AS kept
-		FROM %s WHERE %s GROUP BY table_id, history`, c.qualify("ducklake_table"), c.qualify("millrace_positions"), old))
+	histories, err := c.query(ctx, fmt.Sprintf(`SELECT table_id, history, max(snapshot_id) AS newest, CASE WHEN table_id IN (SELECT table_id FROM %[1]s) THEN 1 END AS kept
+		FROM %[2]s WHERE %[3]s GROUP BY table_id, history HAVING count(*) > 1 OR table_id NOT IN (SELECT table_id FROM %[1]s)`, c.qualify("ducklake_table"), c.qualify("millrace_positions"), old))
 	for i := 0; err == nil && i < len(histories); i++ {
 		h := histories[i]
 		ours := fmt.Sprintf("table_id = %s AND history = %s AND snapshot_id <= %s", h[0], literal(h[1]), h[2])

@@ -76,7 +76,7 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 		return err
 	}
 	defer stopServing()
-	if api.History = p.awaitStores(ctx); api.History == nil {
+	if api.History = p.awaitStores(ctx, o.takeOver || o.acceptEmptyLog); api.History == nil {
 		return nil
 	}
 	defer func() { err = errors.Join(err, api.History.Close()) }()
@@ -107,9 +107,9 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 }
 
 // awaitStores waits out an outage. It returns no history if the context ends first.
-func (p *process) awaitStores(ctx context.Context) (past *history.History) {
+func (p *process) awaitStores(ctx context.Context, replace bool) (past *history.History) {
 	p.persist(ctx, "cannot start yet; will try again", func(ctx context.Context) (err error) {
-		if err = p.EnsureLakes(ctx); err == nil {
+		if err = p.EnsureLakes(ctx, replace); err == nil {
 			past, err = history.Open(ctx, p.Settings.History, p.Settings.Workspace)
 		}
 		return err

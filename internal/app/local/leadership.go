@@ -18,6 +18,8 @@ import (
 	"github.com/millrace/millrace/internal/storage/ownership"
 )
 
+const turnPoll = 500 * time.Millisecond
+
 // leadership is the host's dispatcher. Where another may share the stores, it only reads them until a command has something to change.
 type leadership struct {
 	config dispatcher.Config
@@ -46,8 +48,7 @@ func (h *host) startLeading(ctx context.Context, o Options, past *history.Histor
 	// The one worker cannot die apart from the dispatcher, and a laptop's sleep must not look like a loss.
 	config.Queue.LostAfter = 30 * 24 * time.Hour
 	if ownership.SharesStorage(o.Settings) {
-		id, name := ownership.Checkout(o.Settings)
-		config.Turns = &ownership.Lease{Folder: config.Folders.Checkpoints, ID: id, Holder: name}
+		config.Turns = ownership.CheckoutLease(o.Settings, config.Shelves.Checkpoints)
 		config.OnWait = func(holder string) {
 			fmt.Fprintf(o.Progress, "Waiting for %s, which is writing the same storage\n", holder)
 		}
@@ -59,7 +60,7 @@ func (h *host) startLeading(ctx context.Context, o Options, past *history.Histor
 		h.stopLeading()
 		return nil
 	})
-	if o.Writes || ownership.SelfContained(o.Settings) {
+	if o.Writes && h.otherCheckout(ctx) == "" || ownership.SelfContained(o.Settings) {
 		// A refusal is given again when the command comes to its first change, which it may never.
 		if err := h.lead(ctx, owning); !ownership.IsRefusal(err) {
 			return err
@@ -122,12 +123,34 @@ func (h *host) become(ctx context.Context, how access) error {
 	if h.Owns() && how == owning {
 		return nil
 	}
+	// The commands that only read are answered for as long as this one waits.
+	for told := false; how == owning; told = true {
+		holder := h.otherCheckout(ctx)
+		if holder == "" {
+			break
+		} else if !told {
+			h.config.OnWait(holder)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(turnPoll):
+		}
+	}
 	if err := h.lead(ctx, how); err != nil {
 		// The other commands go on reading.
 		return errors.Join(err, h.lead(context.WithoutCancel(ctx), readOnly))
 	}
 	h.settleWrites(ctx)
 	return nil
+}
+
+// otherCheckout describes the one whose turn it is, if any. A storage that cannot be read is left for the dispatcher to report.
+func (h *host) otherCheckout(ctx context.Context) (holder string) {
+	if h.config.Turns != nil {
+		holder, _ = h.config.Turns.OtherCheckout(ctx)
+	}
+	return holder
 }
 
 func (h *host) settleWrites(ctx context.Context) {

@@ -38,6 +38,7 @@ import (
 	"github.com/millrace/millrace/internal/worker/outage"
 	"github.com/millrace/millrace/internal/worker/runner"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
+	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
@@ -130,9 +131,23 @@ func (p *Parts) Close() error {
 	return errors.Join(p.Engines.Close(), p.Confined.Close(), <-runners, p.ScriptAPI.Close())
 }
 
-// EnsureLakes creates the configured lakes that do not exist.
-func (p *Parts) EnsureLakes(ctx context.Context) error {
+// EnsureLakes creates the configured lakes that do not exist. Without replace it fails for one that
+// did, since its database may be the wrong one, or have been emptied for a restore.
+func (p *Parts) EnsureLakes(ctx context.Context, replace bool) error {
+	owner, err := ownership.ReadOwner(ctx, p.Site.Shelves.Checkpoints)
+	if err != nil && !ownership.IsRefusal(err) {
+		return err
+	}
 	for _, name := range slices.Sorted(maps.Keys(p.Settings.Lakes)) {
+		if owner != nil && owner.Lakes[name].ID != "" && !replace {
+			found, err := p.Lakes.Inspect(ctx, name, nil)
+			if err == nil && found.ID == "" {
+				return &jobs.Failure{
+					Message: fmt.Sprintf("the catalog %s is empty, although the lake %s has had one", found.Catalog, name),
+					Fix:     "restore it, or correct the settings; to load the kept inputs into a new catalog, start a dispatcher with --take-over",
+				}
+			}
+		}
 		if err := p.Engines.EnsureLake(ctx, name); err != nil {
 			return err
 		}

@@ -41,7 +41,7 @@ func node(d *deploy.Deployment, s *deploy.Script) jobs.Node {
 	n := jobs.Node{
 		Path: s.Path, Hash: s.Hash, Tag: s.Tag, Retry: a.Retry, Broken: len(s.Errors) > 0,
 		Partitioned: a.Partitioned, Limit: s.Limit, Stateful: keepsState(d, s), NeedsEvent: s.NeedsEvent, ReadsBatches: s.ReadsBatches(),
-		Unversioned: s.Unversioned,
+		Versioned: !s.Unversioned,
 	}
 	if s.Node {
 		n.Triggers, n.Reads, n.Writes = s.Triggers, slices.Clip(s.Reads), s.Writes

@@ -41,6 +41,12 @@ func (d *Dispatcher) begin(ctx context.Context, first bool) (t *term, release fu
 	if !d.ReadOnly {
 		err = s.claim(ctx)
 	}
+	// A term's first step is an append, so no later checkpoint would empty a log that has filled up.
+	if err == nil && !d.ReadOnly && s.log.IsHalfFull() {
+		if err = s.save(ctx); err == nil {
+			err = s.log.Trim(ctx, s.last+1)
+		}
+	}
 	if err == nil {
 		err = s.resume(ctx, s.origin == ownLog && d.Sole && first || s.origin != ownLog && !d.ReadOnly)
 	}
@@ -60,8 +66,7 @@ func (s *survey) leaseToTake() *ownership.Lease {
 	case s.Sole:
 		return s.Turns
 	}
-	// A fleet's leaders follow each other by the lease in NATS, and share this one.
-	return &ownership.Lease{Folder: s.Folders.Checkpoints, ID: "fleet", Holder: "a fleet"}
+	return ownership.FleetLease(s.Shelves.Checkpoints)
 }
 
 // awaitTurn waits as long as it takes for another checkout. Anything else gets time for a lease to lapse, and no more.
@@ -149,6 +154,11 @@ func (s *survey) claim(ctx context.Context) error {
 	if err := next.Write(ctx, s.Folders.Checkpoints); err != nil {
 		return err
 	}
+	if earlier != nil && s.log.Follows(earlier.Log) {
+		if err := s.log.Rename(ctx, next.Log, uuid.Nil); err != nil {
+			return err
+		}
+	}
 	if s.owner = &next; earlier == nil || earlier.Log == next.Log || earlier.Fleet || s.Turns == nil || s.afresh {
 		return nil
 	}
@@ -183,7 +193,11 @@ func (s *survey) restartLog(ctx context.Context) error {
 	if err := s.save(ctx); err != nil || s.checkpoints.log == s.log.ID() {
 		return err
 	}
-	if err := s.log.Rename(ctx, s.checkpoints.log); err != nil {
+	var follows uuid.UUID
+	if s.owner != nil && !s.Sole {
+		follows = s.owner.Log
+	}
+	if err := s.log.Rename(ctx, s.checkpoints.log, follows); err != nil {
 		return err
 	}
 	return s.log.Trim(ctx, s.last+1)

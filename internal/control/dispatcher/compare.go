@@ -73,12 +73,17 @@ type seen struct {
 }
 
 func (t *term) inspect(ctx context.Context, name string) (found ownership.Lake, known seen, err error) {
-	if err := t.read(func() { known = seen{t.planner.Lakes[name], t.planner.Position, t.journal} }); err != nil {
+	var hasCursors bool
+	if err := t.read(func() {
+		known, hasCursors = seen{t.planner.Lakes[name], t.planner.Position, t.journal}, t.planner.HasInputs()
+	}); err != nil {
 		return found, known, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
-	found, err = t.Lakes.Inspect(ctx, name, known.Snapshots())
+	if found, err = t.Lakes.Inspect(ctx, name, known.Snapshots()); hasCursors {
+		found.ClaimCursors()
+	}
 	return found, known, err
 }
 
@@ -162,7 +167,7 @@ func (t *term) compare(ctx context.Context, name string) error {
 	}
 	if known.Catalog != "" && known.Catalog != found.ID {
 		// A restore may be under way, and only a start decides about another catalog.
-		fault := fmt.Sprintf("the catalog %s of the lake %s has been emptied or replaced; restore it, or start Millrace again to load the kept inputs into it", found.Catalog, name)
+		fault := fmt.Sprintf("the catalog %s of the lake %s has been emptied or replaced; restore it, or to load the kept inputs into it, start Millrace again, and a fleet with --take-over", found.Catalog, name)
 		if t.comparisons.setFault(name, fault) {
 			t.Logger.Warn(fault)
 		}

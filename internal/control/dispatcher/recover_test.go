@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/testenv"
@@ -188,4 +190,29 @@ func TestASweepKeepsWhatIsLiveOrUnresolved(t *testing.T) {
 	if left := c.runs(""); len(left) != 1 || left[0].ID != runs[1].ID {
 		t.Errorf("history holds %+v", left)
 	}
+}
+
+func TestALogThatIsNearlyFullIsSavedAndEmptiedAtTheStartOfATerm(t *testing.T) {
+	c := newCluster(t)
+	c.terms(1, 2)
+	stream := must(c.js.Stream(t.Context(), queue.Name("w", "log")))
+	config, last := stream.CachedInfo().Config, stream.CachedInfo().State.LastSeq
+	config.MaxBytes = int64(stream.CachedInfo().State.Bytes) + 10
+	must(c.js.UpdateStream(t.Context(), config))
+	c.dispatcher()
+	c.expectCursor("2")
+	if info := must(stream.Info(t.Context())); info.State.FirstSeq != last+1 || info.Config.MaxBytes != config.MaxBytes {
+		t.Errorf("the log starts at %d, not %d, and may take %d bytes", info.State.FirstSeq, last+1, info.Config.MaxBytes)
+	}
+}
+
+func TestAFleetFinishesAClaimThatWasCutShortAfterItsLogWasRenamed(t *testing.T) {
+	c := newCluster(t)
+	c.terms(1)
+	log := must(queue.OpenLog(t.Context(), c.js, "w", c.config.Shelves.Bodies))
+	if err := log.Rename(t.Context(), uuid.New(), log.ID()); err != nil {
+		t.Fatal(err)
+	}
+	c.dispatcher()
+	c.expectCursor("1")
 }

@@ -76,6 +76,8 @@ func (s *survey) judgeLog(ctx context.Context) error {
 	case s.Sole && fleets:
 		return refusal("the default storage belongs to a fleet, so this checkout can only read it",
 			"send the command to the fleet with --server, or use a storage and a catalog of your own; if the fleet is gone for good, run `millrace take-over`")
+	case !s.Sole && s.origin == otherLog && s.owner != nil && s.log.Follows(s.owner.Log):
+		// An earlier term was cut short between renaming the log and recording that.
 	case !s.Sole && s.origin == otherLog:
 		return refusal("the default storage has been taken over by another event log, so this one is out of date",
 			"point --nats at the server that holds that log; or to carry on from its last checkpoint, stop it and start one dispatcher with --take-over")

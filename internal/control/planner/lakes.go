@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -55,6 +56,9 @@ func (p *Planner) noteCommit(r *run, output jobs.Output) {
 	}
 	commit := jobs.Commit{Table: output.Asset, Snapshot: jobs.Snapshot{ID: output.Snapshot, Run: r.ID}, Script: r.Script, Position: p.Position}
 	l := p.Lakes[lakeOf(output.Asset)]
+	if slices.ContainsFunc(l.Reported, func(c jobs.Commit) bool { return c.Table == commit.Table && c.Snapshot == commit.Snapshot }) {
+		return
+	}
 	l.Reported = append(slices.Clip(l.Reported), commit)
 	p.Lakes[lakeOf(output.Asset)], p.effects.Commits = l, append(p.effects.Commits, commit)
 }
@@ -145,9 +149,18 @@ func LossFix(table assets.Asset) string {
 	return fmt.Sprintf("rebuild it with `millrace pipeline run <folder> --full-refresh`, or keep it as it is with `millrace ducklake accept-loss %s`", table)
 }
 
-// clearLosses follows a success that has made the script's table anew.
-func (p *Planner) clearLosses(v *vertex, r *run) {
-	if r.Status == jobs.StatusSucceeded && v.Managed && (r.FullRefresh || r.NewTable) && r.Reason != redoReason {
-		maps.DeleteFunc(p.Losses, func(table assets.Asset, _ string) bool { return slices.Contains(r.Produced, table) })
+// updateLosses follows the end of a run. Only making a table anew unblocks it: a run that creates an absent table gives no lost row back.
+func (p *Planner) updateLosses(v *vertex, r *run) {
+	// These stay due, or leave their node stale, until a later run does the same work.
+	comesAgain := r.Version != nil || r.Interrupted && r.Call != nil || !v.NeedsEvent && r.Call == nil && (r.Interrupted || r.Status == jobs.StatusFailed)
+	switch {
+	case r.Status == jobs.StatusSucceeded && v.Managed && (r.FullRefresh && r.Reason != redoReason || v.makesWholeTable()):
+		maps.DeleteFunc(p.Losses, func(table assets.Asset, _ string) bool { return v.writes(table) })
+	case r.Status != jobs.StatusSucceeded && r.Reason == redoReason && !comesAgain:
+		for _, table := range v.Writes {
+			if table.Kind == assets.Lake {
+				p.Losses[table] = cmp.Or(p.Losses[table], fmt.Sprintf("the catalog lost a commit, and run %.8s did not make it again", r.ID))
+			}
+		}
 	}
 }

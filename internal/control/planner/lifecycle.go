@@ -200,7 +200,7 @@ func (p *Planner) settled(e *jobs.Settled) error {
 	if v := p.graph.vertices[r.Script]; v != nil {
 		p.noteOutcome(v, n, r)
 		p.leaveLine(v, r)
-		p.clearLosses(v, r)
+		p.updateLosses(v, r)
 	}
 	p.noteHealth(r)
 	p.callHandlers(r)

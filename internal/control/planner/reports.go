@@ -54,6 +54,9 @@ func (p *Planner) checkpointed(e *jobs.Checkpointed) error {
 	r.Checkpoints, r.Losses, r.Afresh = e.Count, 0, false
 	p.node(r.Script).Cursor = cursor(e.State)
 	p.advance(r, e.Done, false)
+	for _, commit := range e.Commits {
+		p.noteCommit(r, commit)
+	}
 	produced := len(r.Produced)
 	for _, version := range e.Versions {
 		p.land(r, version)

@@ -30,6 +30,9 @@ func (p *Planner) rewound(lake string, e *jobs.Rewind, later []jobs.Commit) erro
 	redo, taken := map[string][]jobs.Run{}, set{}
 	for _, commit := range e.Lost {
 		old, known := e.Runs[commit.Snapshot.Run]
+		if unfinished := p.Runs[commit.Snapshot.Run]; !known && unfinished != nil {
+			old, known = unfinished.Run, true
+		}
 		v := p.graph.vertices[commit.Script]
 		cause := ""
 		switch _, isTaken := taken[old.ID]; {
@@ -48,6 +51,7 @@ func (p *Planner) rewound(lake string, e *jobs.Rewind, later []jobs.Commit) erro
 		if cause != "" {
 			p.lose(commit.Table, redo, fmt.Sprintf("the catalog lost the commit of run %.8s, %s", commit.Snapshot.Run, cause))
 		}
+		p.blockCopiesInOtherLakes(commit)
 	}
 	for table := range p.graph.writers {
 		if e.Beyond && lakeOf(table) == lake {
@@ -63,12 +67,31 @@ func (p *Planner) rewound(lake string, e *jobs.Rewind, later []jobs.Commit) erro
 	return nil
 }
 
+// blockCopiesInOtherLakes blocks the appends that may have taken a lost commit's rows and kept them,
+// since they cannot tell those from the rows of the commit that takes its place.
+func (p *Planner) blockCopiesInOtherLakes(lost jobs.Commit) {
+	for _, v := range p.graph.ranked {
+		n := p.Nodes[v.Path]
+		if n == nil || n.Settled < lost.Position || v.Replaces || v.Merges || !slices.Contains(v.Reads, lost.Table) {
+			continue
+		}
+		for _, table := range v.Writes {
+			if table.Kind == assets.Lake && lakeOf(table) != lakeOf(lost.Table) {
+				p.Losses[table] = cmp.Or(p.Losses[table], fmt.Sprintf("it has read a commit to %s that the catalog has since lost", lost.Table))
+			}
+		}
+	}
+}
+
+// makesWholeTable reports whether any one run of the script gives all of its table.
+func (v *vertex) makesWholeTable() bool { return v.Replaces && v.Partitioned == nil && !v.NeedsEvent }
+
 // canRedo reports whether running the script again gives what an earlier run gave, or what makes up for it.
 func (v *vertex) canRedo(old jobs.Run) bool {
 	switch {
 	case v.Replaces, old.Version != nil, old.Call != nil, v.NeedsEvent && len(old.Args) > 0:
 		return true
-	case v.Unversioned || v.Stateful:
+	case !v.Versioned || v.Stateful:
 		return false
 	}
 	// The changes of a followed table may fold into one run anyway, and a merge of tables depends on no earlier run.
@@ -79,7 +102,7 @@ func (v *vertex) canRedo(old jobs.Run) bool {
 // lose blocks a table, unless one run of its script makes all of it.
 func (p *Planner) lose(table assets.Asset, redo map[string][]jobs.Run, why string) {
 	for _, v := range p.graph.writers[table] {
-		if v.Replaces && v.Partitioned == nil && !v.NeedsEvent {
+		if v.makesWholeTable() {
 			redo[v.Path] = append(redo[v.Path], jobs.Run{})
 			return
 		}

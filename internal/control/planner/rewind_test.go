@@ -72,7 +72,7 @@ func TestAListOfLostCommitsIsRefusedOnceItsScriptHasReportedAnother(t *testing.T
 
 func TestALostCommitWithoutAKeptInputBlocksItsTableUntilThatIsAccepted(t *testing.T) {
 	sample := step("sample")
-	sample.Managed, sample.Unversioned = true, true
+	sample.Managed = true
 	h := newHarness(t, sample)
 	h.runAll()
 	h.write("sample")
@@ -85,5 +85,22 @@ func TestALostCommitWithoutAKeptInputBlocksItsTableUntilThatIsAccepted(t *testin
 	}
 	if h.do(jobs.Event{LossAccepted: &jobs.LossAccepted{Table: table("sample")}}); blocked() != "" {
 		t.Errorf("still blocked by %q", blocked())
+	}
+}
+
+func TestALostCommitOfARunUnderWayVoidsItsProgress(t *testing.T) {
+	h := loaderAndTotal(t)
+	h.runAll()
+	h.land("extract", 1)
+	first := h.start("load")
+	h.do(jobs.Event{Checkpointed: &jobs.Checkpointed{Attempt: first, Count: 1, Commits: h.output("load")}})
+	rewind := h.rewind()
+	clear(rewind.Compared.Rewind.Runs) // The journal has only the runs that have ended.
+	h.do(rewind)
+	if err := h.try(jobs.Event{Finished: &jobs.Finished{Attempt: first}}); !errors.Is(err, status.ErrStale) {
+		t.Fatalf("the report of the attempt gave %v", err)
+	}
+	if queued, lake := h.Jobs(jobs.StatusQueued), h.LakeStatus("main"); len(queued) != 1 || len(lake.Losses) > 0 {
+		t.Errorf("%v are queued, and the lake is %+v", queued, lake)
 	}
 }

@@ -26,6 +26,9 @@ type Binding struct {
 	ID      string `json:"id"`
 	Catalog Place  `json:"catalog"`
 	Folder  Place  `json:"folder"`
+	// Cursors are the default storages inside workspaces whose cursors feed the lake, by workspace id and path.
+	// Checkouts that each have their own cannot take turns, so only one may write.
+	Cursors map[string]Place `json:"cursors,omitempty"`
 }
 
 // Lakes reaches the lakes of an installation.
@@ -66,6 +69,19 @@ type Lake struct {
 	inCatalog, inFolder *Binding
 	// empty is set for a lake without tables, where that decides.
 	empty bool
+	// storage is the default one, and storageKey its key among the Cursors. That is empty if it is outside the workspace.
+	storage    Place
+	storageKey string
+}
+
+// ClaimCursors has the binding name this workspace's default storage, if no other checkout can share that.
+func (f *Lake) ClaimCursors() {
+	if f.storageKey != "" {
+		others := f.Cursors
+		f.Cursors = map[string]Place{}
+		maps.Copy(f.Cursors, others)
+		f.Cursors[f.storageKey] = f.storage
+	}
 }
 
 // Inspect reads how a lake stands, and looks up some snapshots in it. It writes nothing.
@@ -99,7 +115,13 @@ func (l *Lakes) Inspect(ctx context.Context, name string, snapshots []jobs.Snaps
 		return found, err
 	}
 	if found.inCatalog != nil {
-		found.Catalog = found.Catalog.after(found.inCatalog.Catalog)
+		found.Catalog, found.Cursors = found.Catalog.after(found.inCatalog.Catalog), found.inCatalog.Cursors
+	}
+	if found.storage = folderPlace(l.Settings, settings.Lake{Storage: settings.DefaultStorage}); found.storage.InWorkspace != "" {
+		found.storageKey = l.Settings.Workspace + " " + found.storage.InWorkspace
+	}
+	if _, claimed := found.Cursors[found.storageKey]; claimed {
+		found.ClaimCursors()
 	}
 	if found.Refusal() != nil {
 		tables, err := l.Tables(ctx, name)
@@ -157,6 +179,8 @@ func (f Lake) Refusal() error {
 			return refuse("its folder %s belongs to the catalog %s, and %s is a copy of that", f.Folder, recorded.Catalog, f.Catalog)
 		case !recorded.Folder.is(f.Folder) && !f.empty:
 			return refuse("its catalog %s keeps its files in %s, and not in %s", f.Catalog, recorded.Folder, f.Folder)
+		case recorded.Cursors[f.storageKey].Addresses != nil && !recorded.Cursors[f.storageKey].is(f.storage) && !f.empty:
+			return refuse("it is loaded with the cursors in %s, which this checkout's default storage %s does not share", recorded.Cursors[f.storageKey], f.storage)
 		}
 	}
 	if f.inCatalog != nil && f.inFolder == nil && !f.empty {

@@ -2,17 +2,25 @@ package ownership
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"sync/atomic"
 	"time"
 
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/storage"
 )
 
 const (
 	leasePrefix = "lease."
+	fleetHolder = "a fleet"
 	// LeaseTTL is how long a holder that was killed keeps the others waiting.
 	LeaseTTL = 15 * time.Second
 	// RenewEvery leaves room for one renewal to fail.
@@ -32,7 +40,36 @@ type Lease struct {
 	// Holder describes the program to those that wait.
 	Holder string
 
-	until atomic.Int64
+	until     atomic.Int64
+	nonce     []byte
+	nonceFile string
+}
+
+// CheckoutLease is the lease of a workspace on this machine, whose lock the caller holds. Its id has a random part, since cloned
+// machines agree in all else. That is kept in a file until the lease is released, so the command after a kill need not wait for it.
+func CheckoutLease(s *settings.Settings, shelf storage.Shelf) *Lease {
+	host, _ := os.Hostname()
+	l := &Lease{Shelf: shelf, Holder: fmt.Sprintf("the checkout %s on %s", filepath.Dir(s.StateDir), host), nonceFile: filepath.Join(s.StateDir, "lease")}
+	if l.nonce, _ = os.ReadFile(l.nonceFile); len(l.nonce) == 0 {
+		l.nonce = []byte(uuid.NewString())
+	}
+	sum := sha256.Sum256([]byte(l.Holder + inode(s.StateDir) + string(l.nonce)))
+	l.ID = fmt.Sprintf("%x", sum[:12])
+	return l
+}
+
+// FleetLease is shared by a fleet's leaders, which follow each other by the lease in NATS.
+func FleetLease(shelf storage.Shelf) *Lease {
+	return &Lease{Shelf: shelf, ID: "fleet", Holder: fleetHolder}
+}
+
+// OtherCheckout describes the checkout whose turn it is, or is empty.
+func (l *Lease) OtherCheckout(ctx context.Context) (string, error) {
+	holder, err := l.rival(ctx, true)
+	if holder == fleetHolder {
+		holder = ""
+	}
+	return holder, err
 }
 
 type leaseRecord struct {
@@ -47,6 +84,9 @@ func (l *Lease) Acquire(ctx context.Context, inherit bool, waiting func(holder s
 	for {
 		holder, err := l.rival(ctx, inherit)
 		if err == nil && holder == "" {
+			if l.nonceFile != "" {
+				_ = os.WriteFile(l.nonceFile, l.nonce, 0o600) // Without it, the command after a kill only waits.
+			}
 			if err = l.Renew(ctx); err == nil {
 				holder, err = l.rival(ctx, true)
 			}
@@ -113,5 +153,9 @@ func (l *Lease) Held() bool { return time.Now().Add(clockSkew).UnixNano() < l.un
 // Release lets the next program start at once.
 func (l *Lease) Release(ctx context.Context) error {
 	l.until.Store(0)
-	return l.Folder.Delete(ctx, leasePrefix+l.ID)
+	err := l.Shelf.Delete(ctx, leasePrefix+l.ID)
+	if err == nil && l.nonceFile != "" {
+		_ = os.Remove(l.nonceFile)
+	}
+	return err
 }

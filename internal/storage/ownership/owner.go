@@ -6,16 +6,12 @@ package ownership
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 
 	"github.com/google/uuid"
 
-	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -70,12 +66,4 @@ func decode(data []byte, name string, into any) error {
 // IsRefusal reports whether an error says that the stores may not be written, which no retry mends.
 func IsRefusal(err error) bool {
 	return errors.As(err, new(*jobs.Failure)) || errors.As(err, new(*jobs.FormatError))
-}
-
-// Checkout names a workspace on this machine: by an id that no copy of it has, and in words.
-func Checkout(s *settings.Settings) (id, name string) {
-	host, _ := os.Hostname()
-	name = fmt.Sprintf("the checkout %s on %s", filepath.Dir(s.StateDir), host)
-	sum := sha256.Sum256([]byte(name + inode(s.StateDir)))
-	return fmt.Sprintf("%x", sum[:12]), name
 }

@@ -21,7 +21,7 @@ type Place struct {
 	Addresses []string `json:"addresses"`
 	// Instance outlasts a move or another address, and not a copy: a folder's inode, or a running database.
 	Instance string `json:"instance,omitempty"`
-	// InWorkspace is the path from the workspace's root, if the place is inside it.
+	// InWorkspace is the path from the workspace's root, if the place and the default storage are both inside it.
 	InWorkspace string `json:"in_workspace,omitempty"`
 }
 
@@ -57,7 +57,7 @@ func catalogPlace(s *settings.Settings, catalog, instance string) Place {
 	if !settings.IsPostgres(catalog) {
 		file := resolve(catalog)
 		// SQLite's file is replaced by a restore, and shared by a copy made of hard links. Its folder is neither.
-		place := Place{Addresses: []string{file}, InWorkspace: inWorkspace(s, file)}
+		place := Place{Addresses: []string{file}, InWorkspace: portablePath(s, file)}
 		if folder := inode(filepath.Dir(file)); folder != "" {
 			place.Instance = folder + "/" + filepath.Base(file)
 		}
@@ -82,7 +82,15 @@ func folderPlace(s *settings.Settings, lake settings.Lake) Place {
 		return Place{Addresses: []string{strings.TrimSpace(storage.URL(lake.Path) + " " + storage.Account)}}
 	}
 	folder := resolve(filepath.Join(storage.Path, lake.Path))
-	return Place{Addresses: []string{folder}, Instance: inode(folder), InWorkspace: inWorkspace(s, folder)}
+	return Place{Addresses: []string{folder}, Instance: inode(folder), InWorkspace: portablePath(s, folder)}
+}
+
+// portablePath is empty unless a copy of the workspace takes along both the path and the cursors that go with it.
+func portablePath(s *settings.Settings, path string) string {
+	if SharesStorage(s) {
+		return ""
+	}
+	return inWorkspace(s, path)
 }
 
 // resolve follows the links in as much of a path as exists.

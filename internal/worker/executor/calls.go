@@ -35,7 +35,7 @@ func (a *attempt) Checkpoint(ctx context.Context, state json.RawMessage) error {
 	}
 	a.checkpoints++
 	versions := a.session.Objects.Pending()
-	event := &jobs.Checkpointed{Attempt: a.Attempt, Count: a.checkpoints, State: state, Versions: versions, Done: a.done.Load()}
+	event := &jobs.Checkpointed{Attempt: a.Attempt, Count: a.checkpoints, State: state, Versions: versions, Done: a.done.Load(), Commits: a.commits()}
 	if err := a.Leader.Submit(ctx, jobs.Event{Checkpointed: event}); err != nil {
 		// The event may be in the log. Going on could name its versions a second time.
 		a.mu.Lock()

@@ -70,7 +70,7 @@ func (a *attempt) excuse(ctx context.Context, watch outage.Watch) {
 
 // excuseRewind marks a failure that came while a catalog lacked commits. The leader then has those made again, ahead of this run.
 func (a *attempt) excuseRewind(ctx context.Context) {
-	for name, required := range a.Requires {
+	for name, required := range a.required() {
 		usesLake := func(asset assets.Asset) bool {
 			store, _, _ := asset.Table()
 			return asset.Kind == assets.Lake && store == name
@@ -78,7 +78,8 @@ func (a *attempt) excuseRewind(ctx context.Context) {
 		if a.script == nil || a.Script != jobs.UpkeepScript && !slices.ContainsFunc(slices.Concat(a.script.Reads, a.script.Writes), usesLake) {
 			continue
 		}
-		if found, err := a.lakes().Inspect(ctx, name, required); err != nil || !found.IsOnServer() || found.Chain.HasAll(required) {
+		// Nobody is restoring a SQLite catalog that has been deleted.
+		if found, err := a.lakes().Inspect(ctx, name, required); err != nil || found.ID == "" && !found.IsOnServer() || found.Chain.HasAll(required) {
 			continue
 		}
 		a.outcome.Failure.Outage = true

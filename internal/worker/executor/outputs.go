@@ -2,6 +2,7 @@ package executor
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -64,6 +65,24 @@ func (a *attempt) assume(write assets.Asset) {
 	if !slices.Contains(a.assumed, write) {
 		a.assumed = append(a.assumed, write)
 	}
+}
+
+// commits gives the attempt's latest commit to each table.
+func (a *attempt) commits() []jobs.Output {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(a.outcome.Outputs), func(o jobs.Output) bool { return o.Snapshot == 0 })
+}
+
+// required adds those to the snapshots of the assignment, so that a later commit cannot hide the loss of an earlier one.
+func (a *attempt) required() map[string][]jobs.Snapshot {
+	required := map[string][]jobs.Snapshot{}
+	maps.Copy(required, a.Requires)
+	for _, commit := range a.commits() {
+		name, _, _ := commit.Asset.Table()
+		required[name] = append(slices.Clip(required[name]), jobs.Snapshot{ID: commit.Snapshot, Run: a.Run})
+	}
+	return required
 }
 
 func (a *attempt) noteCommits(commits []engine.Commit) {

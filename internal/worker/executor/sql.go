@@ -75,7 +75,7 @@ func (a *attempt) reads() []assets.Asset {
 
 // runEngine runs a script or an inline call under the run's name, and notes its commits.
 func (a *attempt) runEngine(ctx context.Context, request engine.Request) (engine.Result, error) {
-	request.RunID, request.Attempt, request.Requires = a.Run, a.Number, a.Requires
+	request.RunID, request.Attempt, request.Requires = a.Run, a.Number, a.required()
 	request.Objects = engine.Objects{Endpoint: a.API.Address(), AccessKey: a.session.Token, Pinned: a.session.Objects.Pins()}
 	request.Resource, request.Prelude = a.session.Values.Resource, a.deployment.Prelude(a.script, request.SQL)
 	result, err := a.Engines.Run(ctx, request)

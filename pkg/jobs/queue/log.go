@@ -74,6 +74,12 @@ func (l *Log) Last(ctx context.Context) (uint64, error) {
 	return info.State.LastSeq, nil
 }
 
+// IsHalfFull reports whether the log had used half of its max_bytes when Last was called.
+func (l *Log) IsHalfFull() bool {
+	info := l.stream.CachedInfo()
+	return info.Config.MaxBytes > 0 && info.State.Bytes > uint64(info.Config.MaxBytes/2)
+}
+
 // Read returns the record with the given sequence.
 func (l *Log) Read(ctx context.Context, sequence uint64) (jobs.Record, error) {
 	var record jobs.Record

@@ -11,8 +11,11 @@ import (
 // walHistory is the history of every commit. Its time tells it from one that a restored server gave the same LSN.
 const walHistory = "wal"
 
-// Position is that of the change alone, for a script that is called for each.
+// Position is that of the change alone, for a script that is called for each. A row of a copy has none.
 func (c Change) Position() triggers.Position {
+	if c.Op == Copy {
+		return triggers.Position{}
+	}
 	history := walHistory + " " + c.Schema + "." + c.Table + " change " + strconv.FormatInt(c.Ordinal, 10)
 	return triggers.Position{History: history, Offset: int64(c.LSN), Time: c.CommittedAt.UnixMicro()} //nolint:gosec // An LSN counts bytes.
 }
