@@ -265,3 +265,15 @@ func TestAFleetWaitsForTheRestoreOfItsEmptiedCatalog(t *testing.T) {
 	f.run()
 	f.expectRows(countedIDs, "1 2")
 }
+
+func TestALoaderThatIsRenamedBeforeItHasMadeUpForARestoreLeavesItsTableBlocked(t *testing.T) {
+	t.Parallel()
+	w := newCounting(t, "")
+	w.run()
+	w.saveCatalog()
+	w.run()
+	w.restoreCatalog()
+	w.shell("mv f/p/events.sql f/p/renamed.sql")
+	w.run()
+	w.exits(1, "pipeline", "status", "p").says("ducklake://main/events is incomplete", "f/p/events, which stopped writing it")
+}

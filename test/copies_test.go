@@ -284,7 +284,7 @@ func TestSettingsWithAnotherCatalogDoNotTakeProductionsCursor(t *testing.T) {
 	w.run()
 	w.run()
 	w.runFails("--config", "dev.yaml").expect("")
-	w.exits(1, "pipeline", "run", "p", "--config", "dev.yaml").says("belong with another catalog", "a workspace id of their own")
+	w.exits(1, "pipeline", "run", "p", "--config", "dev.yaml").says("belong with another catalog", "a default storage of their own")
 	w.run("--config", "own.yaml")
 	w.run()
 	w.expectRows(countedIDs, "1 2 3")
@@ -307,10 +307,15 @@ func TestAReadingCommandCreatesNothingInSharedStores(t *testing.T) {
 	}
 }
 
+// lakeOutside keeps only the default storage, and so the cursors, in the workspace.
+func lakeOutside(t *testing.T) string {
+	return fmt.Sprintf("storages: {far: {path: %q}}\nlakes: {main: {catalog: %q, storage: far}}\n", t.TempDir(), testenv.Postgres(t))
+}
+
 func TestACopyThatSharesOnlyItsLakeOrOnlyItsCursorsCannotWrite(t *testing.T) {
 	t.Parallel()
 	for says, settings := range map[string]string{
-		"it is loaded with the cursors in": fmt.Sprintf("storages: {far: {path: %q}}\nlakes: {main: {catalog: %q, storage: far}}", t.TempDir(), testenv.Postgres(t)),
+		"it is loaded with the cursors of": lakeOutside(t),
 		"is a copy of that":                fmt.Sprintf("storages: {default: {path: %q}, near: {path: data}}\nlakes: {main: {storage: near}}", t.TempDir()),
 	} {
 		w := newCounting(t, settings)
@@ -319,5 +324,58 @@ func TestACopyThatSharesOnlyItsLakeOrOnlyItsCursorsCannotWrite(t *testing.T) {
 		w = w.copied("mv")
 		w.run()
 		w.expectRows(countedIDs, "1 2")
+	}
+}
+
+func TestOtherCursorsNeverLoadATableAgain(t *testing.T) {
+	t.Parallel()
+	settings := lakeOutside(t)
+	w := newCounting(t, settings)
+	w.write(files{"dev.yaml": settings + "workspace: dev"})
+	w.run()
+	w.shell("cp -a .millrace saved")
+	w.run()
+	w.run()
+	w.exits(1, "pipeline", "run", "p", "--config", "dev.yaml").says("ducklake://main/events cannot be written from here")
+	newCounting(t, settings).exits(1, "pipeline", "run", "p").says("ducklake://main/events cannot be written from here")
+	newWorkspace(t, files{"millrace.yaml": settings, "f/p/other.sql": table("other", "", "SELECT 1 AS n")}).run()
+
+	for _, loss := range []string{"rm -r .millrace", "rm -r .millrace; cp -a saved .millrace"} {
+		w.shell(loss)
+		w.exits(1, "pipeline", "run", "p").says("has been loaded further than the cursors", "millrace state set")
+	}
+	w.ok("take-over")
+	w.ok("state", "set", "extract", "3")
+	w.run()
+	w.expectRows(countedIDs, "1 2 3 4")
+}
+
+func TestRunsOfARestoredLogDoNotPassForThoseThatTheCatalogHas(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{"millrace.yaml": lakeOutside(t), "f/p/t.sql": table("t", "append", "SELECT random() AS n")})
+	w.run()
+	w.shell("cp -a .millrace saved")
+	w.run()
+	w.shell("rm -r .millrace; mv saved .millrace")
+	w.run()
+	w.expectRows("SELECT count(*) FROM t", "3")
+}
+
+func TestARestoredStorageBlocksTheTablesThatLackFilesUntilTheyAreRebuilt(t *testing.T) {
+	t.Parallel()
+	for _, restored := range []string{"storage", "storage queue"} {
+		w := newCounting(t, "")
+		w.write(files{"f/p/events.sql": strings.Replace(counting["f/p/events.sql"], "append", "key=id", 1)})
+		w.run()
+		w.shell("cp -a .millrace saved")
+		for range 3 {
+			w.run()
+		}
+		w.shell(`for part in $1; do rm -r .millrace/$part; cp -a saved/$part .millrace; done`, restored)
+		w.exits(1, "pipeline", "status", "p").says("is gone from the storage", "--full-refresh")
+		w.runFails()
+		<-w.start("pipeline", "run", "p", "--full-refresh").exited
+		w.expectRows(countedIDs, "1")
+		w.ok("pipeline", "status", "p")
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
@@ -48,7 +49,7 @@ func (h *host) startLeading(ctx context.Context, o Options, past *history.Histor
 	// The one worker cannot die apart from the dispatcher, and a laptop's sleep must not look like a loss.
 	config.Queue.LostAfter = 30 * 24 * time.Hour
 	if ownership.SharesStorage(o.Settings) {
-		config.Turns = ownership.CheckoutLease(o.Settings, config.Shelves.Checkpoints)
+		config.Turns = ownership.CheckoutLease(o.Settings, config.Folders.Checkpoints)
 		config.OnWait = func(holder string) {
 			fmt.Fprintf(o.Progress, "Waiting for %s, which is writing the same storage\n", holder)
 		}
@@ -131,10 +132,8 @@ func (h *host) become(ctx context.Context, how access) error {
 		} else if !told {
 			h.config.OnWait(holder)
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(turnPoll):
+		if err := smithytime.SleepWithContext(ctx, turnPoll); err != nil {
+			return err
 		}
 	}
 	if err := h.lead(ctx, how); err != nil {

@@ -134,7 +134,7 @@ func (p *Parts) Close() error {
 // EnsureLakes creates the configured lakes that do not exist. Without replace it fails for one that
 // did, since its database may be the wrong one, or have been emptied for a restore.
 func (p *Parts) EnsureLakes(ctx context.Context, replace bool) error {
-	owner, err := ownership.ReadOwner(ctx, p.Site.Shelves.Checkpoints)
+	owner, err := ownership.ReadOwner(ctx, p.Storage.Folders.Checkpoints)
 	if err != nil && !ownership.IsRefusal(err) {
 		return err
 	}

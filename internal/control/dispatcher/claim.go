@@ -23,6 +23,10 @@ var errNotOwner = errors.New("another event log has become the owner of the stor
 func (d *Dispatcher) begin(ctx context.Context, first bool) (t *term, release func(), err error) {
 	release = func() {}
 	s, err := d.survey(ctx, first)
+	if err != nil && d.Turns != nil {
+		// The checkout whose turn it is may have committed between the reading of its checkpoint and of its catalog.
+		s, err = d.survey(ctx, first)
+	}
 	if err != nil {
 		return nil, release, err
 	}
@@ -38,6 +42,8 @@ func (d *Dispatcher) begin(ctx context.Context, first bool) (t *term, release fu
 			}
 		}
 	}
+	// A restored log would otherwise give out the ids of runs whose receipts the catalog still has.
+	s.planner.SeedRunIDs(uuid.New())
 	if !d.ReadOnly {
 		err = s.claim(ctx)
 	}
@@ -66,7 +72,7 @@ func (s *survey) leaseToTake() *ownership.Lease {
 	case s.Sole:
 		return s.Turns
 	}
-	return ownership.FleetLease(s.Shelves.Checkpoints)
+	return ownership.FleetLease(s.Folders.Checkpoints)
 }
 
 // awaitTurn waits as long as it takes for another checkout. Anything else gets time for a lease to lapse, and no more.
@@ -135,6 +141,9 @@ func (s *survey) claim(ctx context.Context) error {
 		maps.Copy(next.Lakes, s.owner.Lakes)
 	}
 	for _, found := range s.lakes {
+		if s.takesOver {
+			found.ForgetLoaders()
+		}
 		if err := s.mend(ctx, found); err != nil {
 			return err
 		}
@@ -178,6 +187,7 @@ func (t *term) mend(ctx context.Context, found ownership.Lake) error {
 			return err
 		}
 	}
+	t.comparisons.setLake(found)
 	return t.Lakes.Bind(ctx, found)
 }
 

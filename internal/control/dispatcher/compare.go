@@ -44,10 +44,12 @@ type comparisons struct {
 
 	mu     sync.Mutex
 	faults map[string]string
+	// lakes are as they were last found.
+	lakes map[string]ownership.Lake
 }
 
 func newComparisons() comparisons {
-	return comparisons{wanted: make(chan chan struct{}), damaged: map[string]bool{}, faults: map[string]string{}}
+	return comparisons{wanted: make(chan chan struct{}), damaged: map[string]bool{}, faults: map[string]string{}, lakes: map[string]ownership.Lake{}}
 }
 
 // setFault reports whether the fault is news.
@@ -65,25 +67,51 @@ func (c *comparisons) fault(lake string) string {
 	return c.faults[lake]
 }
 
+func (c *comparisons) setLake(found ownership.Lake) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lakes[found.Name] = found
+}
+
+// checkDeploy refuses a plan that would write a table which another workspace's cursors feed.
+func (c *comparisons) checkDeploy(e *jobs.Deployed) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, found := range c.lakes {
+		if err := found.CheckWriters(e.Plan); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // seen is what the log knew of a lake at one position.
 type seen struct {
 	planner.Lake
 	position uint64
 	journal  segment
+	// cursorFault is set if the catalog has been loaded beyond that position.
+	cursorFault error
 }
 
 func (t *term) inspect(ctx context.Context, name string) (found ownership.Lake, known seen, err error) {
-	var hasCursors bool
-	if err := t.read(func() {
-		known, hasCursors = seen{t.planner.Lakes[name], t.planner.Position, t.journal}, t.planner.HasInputs()
-	}); err != nil {
+	var loaded []assets.Asset
+	var lastLoad uint64
+	err = t.read(func() {
+		known = seen{Lake: t.planner.Lakes[name], position: t.planner.Position, journal: t.journal}
+		loaded, lastLoad = t.planner.CursorTables(name)
+	})
+	if err != nil {
 		return found, known, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
-	if found, err = t.Lakes.Inspect(ctx, name, known.Snapshots()); hasCursors {
-		found.ClaimCursors()
+	found, err = t.Lakes.Inspect(ctx, name, known.Snapshots())
+	if !t.Sole {
+		lastLoad = 0
 	}
+	known.cursorFault = found.CheckCursors(known.position)
+	found.Load(loaded, lastLoad)
 	return found, known, err
 }
 
@@ -226,7 +254,7 @@ func (t *term) reconcile(ctx context.Context, found ownership.Lake, known seen, 
 			event.Rewind.Tables, err = t.Lakes.Tables(ctx, found.Name)
 		}
 	}
-	if err == nil && !t.ReadOnly && (checkFiles || event.Rewind != nil) {
+	if err == nil && (checkFiles || event.Rewind != nil && !t.ReadOnly) {
 		event.Damaged, err = t.missingFiles(ctx, found.Name)
 	}
 	unchanged := known.Compared && known.Catalog == found.ID && known.Newest.ID == event.Newest.ID && len(known.Reported) == 0

@@ -49,7 +49,12 @@ func (d *Dispatcher) recover(ctx context.Context) (*term, error) {
 		checkpoint, err = t.checkpoints.read(ctx, saved[len(saved)-1])
 	case named && (len(saved) > 0 || t.last > 0):
 		t.origin = ownLog
-		return t, t.replay(ctx, saved)
+		// A workspace's own log is further on than a storage that has been restored without it.
+		if err = t.replay(ctx, saved); !errors.Is(err, queue.ErrTrimmed) || !d.Sole || len(saved) == 0 {
+			return t, err
+		}
+		t.origin = otherLog
+		checkpoint, err = t.checkpoints.read(ctx, saved[len(saved)-1])
 	default:
 		if t.origin = otherLog; t.last == 0 {
 			t.origin = emptyLog
@@ -110,7 +115,7 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 				// Another leader has moved on meanwhile.
 				return errors.Join(err, listErr)
 			}
-			return fatalError{errors.Join(damage, fmt.Errorf("%w, and no checkpoint covers it\n  fix: restore %s in the default storage",
+			return fatalError{errors.Join(damage, fmt.Errorf("%w, and no checkpoint covers it\n  fix: restore %s in the default storage, or start on an empty NATS with --accept-empty-log",
 				err, t.Folders.Checkpoints.Prefix))}
 		} else if err != nil {
 			return err

@@ -209,7 +209,7 @@ func TestALogThatIsNearlyFullIsSavedAndEmptiedAtTheStartOfATerm(t *testing.T) {
 func TestAFleetFinishesAClaimThatWasCutShortAfterItsLogWasRenamed(t *testing.T) {
 	c := newCluster(t)
 	c.terms(1)
-	log := must(queue.OpenLog(t.Context(), c.js, "w", c.config.Shelves.Bodies))
+	log := must(queue.OpenLog(t.Context(), c.js, "w", c.config.Folders.Bodies))
 	if err := log.Rename(t.Context(), uuid.New(), log.ID()); err != nil {
 		t.Fatal(err)
 	}

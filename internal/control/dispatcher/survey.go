@@ -123,6 +123,9 @@ func (s *survey) judgeLake(found ownership.Lake) error {
 	} else if err := found.Refusal(); err != nil && !moved {
 		return err
 	}
+	if err := found.CheckWriters(s.planner.Plan); err != nil {
+		return err
+	}
 	known, written := s.seen[found.Name].Lake, s.planner.LastWritten(found.Name)
 	likely, surely := found.Replaces(recorded)
 	// Only the checkout that had the last turn can tell its own SQLite file from another machine's at the same path.
@@ -133,12 +136,12 @@ func (s *survey) judgeLake(found ownership.Lake) error {
 		!known.Compared && s.origin == behindLog && !isOurs,
 		known.Catalog != "" && known.Catalog != found.ID && !surely && (!likely || s.origin != ownLog):
 		return refusal(fmt.Sprintf("the cursors and inboxes in the default storage belong with another catalog of the lake %s than %s", found.Name, found.Catalog),
-			"give these settings a default storage or a workspace id of their own; if this catalog is to replace the other, "+ownership.TakeOver)
+			"give these settings a default storage of their own; if this catalog is to replace the other, "+ownership.TakeOver)
 	case !isOurs && !found.Chain.HasAll(known.Snapshots()):
-		return refusal(fmt.Sprintf("the lake %s can only be read here: another copy of this workspace has written it since its catalog %s was copied", found.Name, found.Catalog),
-			"write from the other copy; if this one is to replace it, "+ownership.TakeOver)
+		return refusal(fmt.Sprintf("the lake %s can only be read here: another copy of this workspace has written it since its catalog %s was copied or backed up", found.Name, found.Catalog),
+			"write from the other copy; if there is none, as after a restore, or this one is to replace it, "+ownership.TakeOver)
 	}
-	return nil
+	return s.seen[found.Name].cursorFault
 }
 
 // judgeEmptyLog carries on from the last checkpoint, unless the lakes that its pipelines wrote have been emptied too.
@@ -172,5 +175,14 @@ func (s *survey) judgeEmptyLog(ctx context.Context) error {
 
 // checksFiles is true where the storage may be older than the catalog, or another's.
 func (s *survey) checksFiles(found ownership.Lake) bool {
-	return !s.ReadOnly && (s.takesOver || s.origin != ownLog && found.Chain.Newest.ID > s.seen[found.Name].Last())
+	known := s.seen[found.Name]
+	ahead := found.Chain.Newest.ID > known.Last()
+	switch {
+	case !s.Sole:
+		// After a failover the catalog is ahead by the runs under way, and listing the lake would delay them.
+		return s.takesOver || ahead && s.origin != ownLog
+	case s.ReadOnly:
+		return ahead && known.Compared && s.owner != nil && !s.owner.Fleet
+	}
+	return s.takesOver || ahead && (known.Compared || s.origin != ownLog)
 }

@@ -191,7 +191,14 @@ func (t *term) commit(ctx context.Context, batch []submission) (replies []leader
 	record := jobs.Record{Time: time.Now().UTC()}
 	replies = make([]leader.Reply, len(batch))
 	for i, s := range batch {
-		if err := t.planner.Apply(record.Time, s.event); err != nil {
+		var err error
+		if s.event.Deployed != nil {
+			err = t.comparisons.checkDeploy(s.event.Deployed)
+		}
+		if err == nil {
+			err = t.planner.Apply(record.Time, s.event)
+		}
+		if err != nil {
 			replies[i].Refusal = err.Error()
 			continue
 		}

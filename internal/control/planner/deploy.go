@@ -42,6 +42,7 @@ func (p *Planner) deployed(e *jobs.Deployed) error {
 		p.Earlier = append(p.Earlier[max(0, len(p.Earlier)+1-rollbacksKept):], p.Plan.Deployment)
 	}
 	p.noteRemovedSlots(e.Plan)
+	p.blockAbandoned(e.Plan)
 	before := p.graph
 	if p.Plan = p.mended(e.Plan); p.Upkeep.LastFull.IsZero() {
 		p.Upkeep.LastFull = p.now

@@ -117,15 +117,18 @@ func (s *state) firstFree(n *node) int {
 // supersede drops a head that has failed, even if it was about to get another try, once a later item makes up for it.
 func (p *Planner) supersede(v *vertex) {
 	n := p.node(v.Path)
-	if head := n.Inbox[0]; head.HasFailed && head.Revives == nil && p.loading(n) == nil && v.supersedesHead(n) {
+	if head := n.Inbox[0]; head.HasFailed && head.Revives == nil && p.loading(n) == nil && p.supersedesHead(v, n) {
 		p.release(n, "a later version took its place")
 		p.dropItem(n)
 	}
 }
 
 // supersedesHead reports whether a later item makes up for the head of the inbox.
-func (v *vertex) supersedesHead(n *node) bool {
+func (p *Planner) supersedesHead(v *vertex, n *node) bool {
 	head := n.Inbox[0]
+	if p.isRebuilding(v, n) {
+		return true
+	}
 	if head.batch() != nil {
 		return v.Mirrors && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool { return w.Feed() == head.Feed() && w.batch().Whole })
 	}

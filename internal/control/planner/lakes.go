@@ -134,6 +134,52 @@ func (p *Planner) WritersOf(lake string) (scripts []string) {
 	return scripts
 }
 
+// CursorTables lists the tables of a lake that would get rows twice if a cursor went back,
+// and gives the position of the latest commit to one of them that no comparison has covered.
+func (p *Planner) CursorTables(lake string) (tables []assets.Asset, position uint64) {
+	fed := map[*vertex]bool{}
+	for _, v := range p.graph.ranked {
+		if n := p.Nodes[v.Path]; !fed[v] && (n == nil || n.Cursor == nil) {
+			continue
+		}
+		for _, follower := range v.fires {
+			fed[follower] = true
+		}
+		for _, table := range v.Writes {
+			if _, written := p.Changes[table]; written && lakeOf(table) == lake && v.Managed && !v.Replaces && !v.Merges {
+				tables = append(tables, table)
+			}
+		}
+	}
+	for _, commit := range p.Lakes[lake].Reported {
+		if slices.Contains(tables, commit.Table) {
+			position = commit.Position
+		}
+	}
+	return tables, position
+}
+
+// blockAbandoned blocks the tables whose lost commits wait for a script that, in the plan, no longer writes them.
+func (p *Planner) blockAbandoned(plan jobs.Plan) {
+	for _, v := range p.graph.ranked {
+		if p.redoing(p.Nodes[v.Path]) == 0 {
+			continue
+		}
+		for _, table := range v.Writes {
+			keeps := func(n jobs.Node) bool { return n.Path == v.Path && (n.Broken || slices.Contains(n.Writes, table)) }
+			if table.Kind == assets.Lake && !slices.ContainsFunc(plan.Nodes, keeps) {
+				p.Losses[table] = cmp.Or(p.Losses[table], fmt.Sprintf("the catalog lost commits of %s, which stopped writing it before they were made again", v.Path))
+			}
+		}
+	}
+}
+
+// isRebuilding reports whether a full refresh of a blocked table waits in the inbox, which makes up for all that is ahead of it.
+func (p *Planner) isRebuilding(v *vertex, n *node) bool {
+	return slices.ContainsFunc(v.Writes, func(table assets.Asset) bool { return p.Losses[table] != "" }) &&
+		slices.ContainsFunc(n.Inbox[1:], func(w *work) bool { return w.FullRefresh })
+}
+
 // lossesOf describes the blocked tables that a script writes or reads.
 func (p *Planner) lossesOf(v *vertex) (losses []string) {
 	for _, table := range slices.SortedFunc(maps.Keys(p.Losses), assets.Compare) {

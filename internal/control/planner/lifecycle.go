@@ -237,7 +237,7 @@ func (p *Planner) settleUndelivered(r *run, n *node) {
 	case r.Version == nil:
 	case r.Hash != v.Hash && r.Status == jobs.StatusFailed:
 		// A changed script was deployed meanwhile, and gets the item next.
-	case v.supersedesHead(n):
+	case p.supersedesHead(v, n):
 		p.dropItem(n)
 	default:
 		r.Holds, r.Note = true, fmt.Sprintf("holds the inbox of %s until it is retried or skipped", r.Script)

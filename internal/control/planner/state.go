@@ -184,6 +184,9 @@ func (p *Planner) Rebase(logID [16]byte, now time.Time) {
 	p.LogID, p.Position = logID, max(p.Position, firstPosition(now))
 }
 
+// SeedRunIDs starts another series of run ids. They are logged, so a replay needs no seed.
+func (p *Planner) SeedRunIDs(seed [16]byte) { p.LogID = seed }
+
 // firstPosition starts a log's count at the clock, ahead of all that an earlier log has left in history.
 func firstPosition(now time.Time) uint64 { return uint64(max(0, now.UnixMicro())) }
 

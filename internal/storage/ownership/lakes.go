@@ -26,9 +26,8 @@ type Binding struct {
 	ID      string `json:"id"`
 	Catalog Place  `json:"catalog"`
 	Folder  Place  `json:"folder"`
-	// Cursors are the default storages inside workspaces whose cursors feed the lake, by workspace id and path.
-	// Checkouts that each have their own cannot take turns, so only one may write.
-	Cursors map[string]Place `json:"cursors,omitempty"`
+	// Loaders are kept only in the catalog.
+	Loaders []Loader `json:"loaders,omitempty"`
 }
 
 // Lakes reaches the lakes of an installation.
@@ -69,19 +68,9 @@ type Lake struct {
 	inCatalog, inFolder *Binding
 	// empty is set for a lake without tables, where that decides.
 	empty bool
-	// storage is the default one, and storageKey its key among the Cursors. That is empty if it is outside the workspace.
-	storage    Place
-	storageKey string
-}
-
-// ClaimCursors has the binding name this workspace's default storage, if no other checkout can share that.
-func (f *Lake) ClaimCursors() {
-	if f.storageKey != "" {
-		others := f.Cursors
-		f.Cursors = map[string]Place{}
-		maps.Copy(f.Cursors, others)
-		f.Cursors[f.storageKey] = f.storage
-	}
+	// own is what this workspace's cursors feed, and others are the remaining loaders.
+	own    Loader
+	others []Loader
 }
 
 // Inspect reads how a lake stands, and looks up some snapshots in it. It writes nothing.
@@ -115,19 +104,16 @@ func (l *Lakes) Inspect(ctx context.Context, name string, snapshots []jobs.Snaps
 		return found, err
 	}
 	if found.inCatalog != nil {
-		found.Catalog, found.Cursors = found.Catalog.after(found.inCatalog.Catalog), found.inCatalog.Cursors
+		found.Catalog = found.Catalog.after(found.inCatalog.Catalog)
 	}
-	if found.storage = folderPlace(l.Settings, settings.Lake{Storage: settings.DefaultStorage}); found.storage.InWorkspace != "" {
-		found.storageKey = l.Settings.Workspace + " " + found.storage.InWorkspace
+	found.own = Loader{Workspace: l.Settings.Workspace, Storage: folderPlace(l.Settings, settings.Lake{Storage: settings.DefaultStorage})}
+	if found.inCatalog == nil || found.Refusal() == nil && len(found.inCatalog.Loaders) == 0 {
+		return found, nil
 	}
-	if _, claimed := found.Cursors[found.storageKey]; claimed {
-		found.ClaimCursors()
-	}
-	if found.Refusal() != nil {
-		tables, err := l.Tables(ctx, name)
-		found.empty = err == nil && len(tables) == 0
-	}
-	return found, nil
+	tables, err := l.Tables(ctx, name)
+	found.empty = err == nil && len(tables) == 0
+	found.sortLoaders(tables)
+	return found, err
 }
 
 func (l *Lakes) readMark(ctx context.Context, found Lake) (*Binding, error) {
@@ -179,8 +165,6 @@ func (f Lake) Refusal() error {
 			return refuse("its folder %s belongs to the catalog %s, and %s is a copy of that", f.Folder, recorded.Catalog, f.Catalog)
 		case !recorded.Folder.is(f.Folder) && !f.empty:
 			return refuse("its catalog %s keeps its files in %s, and not in %s", f.Catalog, recorded.Folder, f.Folder)
-		case recorded.Cursors[f.storageKey].Addresses != nil && !recorded.Cursors[f.storageKey].is(f.storage) && !f.empty:
-			return refuse("it is loaded with the cursors in %s, which this checkout's default storage %s does not share", recorded.Cursors[f.storageKey], f.storage)
 		}
 	}
 	if f.inCatalog != nil && f.inFolder == nil && !f.empty {
@@ -214,27 +198,45 @@ func (l *Lakes) Mend(ctx context.Context, name string) error {
 
 // Bind records where a lake now is. The folder comes first, since that is what stops an earlier owner.
 func (l *Lakes) Bind(ctx context.Context, f Lake) error {
-	if f.ID == "" || f.inFolder != nil && f.inFolder.Same(f.Binding) && f.inCatalog != nil && f.inCatalog.Same(f.Binding) {
+	if f.ID == "" {
+		return nil
+	}
+	if f.inFolder == nil || !f.inFolder.Same(f.Binding) {
+		if err := l.writeMark(ctx, f); err != nil {
+			return fmt.Errorf("mark the folder of the lake %s: %w", f.Name, err)
+		}
+	}
+	if f.Loaders = f.loaders(); f.inCatalog != nil && f.inCatalog.Same(f.Binding) {
 		return nil
 	}
 	data, err := json.Marshal(f.Binding)
 	if err != nil {
 		return err
 	}
-	folder, err := l.Folder(ctx, f.Name)
-	if err == nil {
-		err = folder.Write(ctx, MarkPrefix+f.ID, data)
-	}
-	if err != nil {
-		return fmt.Errorf("mark the folder of the lake %s: %w", f.Name, err)
-	}
 	return l.ReadCatalog(ctx, f.Name, func(catalog *lake.Catalog) error { return catalog.Bind(ctx, string(data)) })
+}
+
+func (l *Lakes) writeMark(ctx context.Context, f Lake) error {
+	data, err := json.Marshal(f.Binding)
+	if err != nil {
+		return err
+	}
+	folder, err := l.Folder(ctx, f.Name)
+	if err != nil {
+		return err
+	}
+	return folder.Write(ctx, MarkPrefix+f.ID, data)
 }
 
 // Same reports whether recording one binding in the place of the other would change nothing that counts.
 func (b Binding) Same(other Binding) bool {
 	b.Catalog.Addresses = slices.Sorted(slices.Values(b.Catalog.Addresses))
 	other.Catalog.Addresses = slices.Sorted(slices.Values(other.Catalog.Addresses))
+	// Each workspace puts its own last.
+	byStorage := func(a, b Loader) int {
+		return strings.Compare(a.Workspace+a.Storage.String(), b.Workspace+b.Storage.String())
+	}
+	b.Loaders, other.Loaders = slices.SortedFunc(slices.Values(b.Loaders), byStorage), slices.SortedFunc(slices.Values(other.Loaders), byStorage)
 	return reflect.DeepEqual(b, other)
 }
 

@@ -47,9 +47,9 @@ type Lease struct {
 
 // CheckoutLease is the lease of a workspace on this machine, whose lock the caller holds. Its id has a random part, since cloned
 // machines agree in all else. That is kept in a file until the lease is released, so the command after a kill need not wait for it.
-func CheckoutLease(s *settings.Settings, shelf storage.Shelf) *Lease {
+func CheckoutLease(s *settings.Settings, folder storage.Folder) *Lease {
 	host, _ := os.Hostname()
-	l := &Lease{Shelf: shelf, Holder: fmt.Sprintf("the checkout %s on %s", filepath.Dir(s.StateDir), host), nonceFile: filepath.Join(s.StateDir, "lease")}
+	l := &Lease{Folder: folder, Holder: fmt.Sprintf("the checkout %s on %s", filepath.Dir(s.StateDir), host), nonceFile: filepath.Join(s.StateDir, "lease")}
 	if l.nonce, _ = os.ReadFile(l.nonceFile); len(l.nonce) == 0 {
 		l.nonce = []byte(uuid.NewString())
 	}
@@ -59,8 +59,8 @@ func CheckoutLease(s *settings.Settings, shelf storage.Shelf) *Lease {
 }
 
 // FleetLease is shared by a fleet's leaders, which follow each other by the lease in NATS.
-func FleetLease(shelf storage.Shelf) *Lease {
-	return &Lease{Shelf: shelf, ID: "fleet", Holder: fleetHolder}
+func FleetLease(folder storage.Folder) *Lease {
+	return &Lease{Folder: folder, ID: "fleet", Holder: fleetHolder}
 }
 
 // OtherCheckout describes the checkout whose turn it is, or is empty.
@@ -153,7 +153,7 @@ func (l *Lease) Held() bool { return time.Now().Add(clockSkew).UnixNano() < l.un
 // Release lets the next program start at once.
 func (l *Lease) Release(ctx context.Context) error {
 	l.until.Store(0)
-	err := l.Shelf.Delete(ctx, leasePrefix+l.ID)
+	err := l.Folder.Delete(ctx, leasePrefix+l.ID)
 	if err == nil && l.nonceFile != "" {
 		_ = os.Remove(l.nonceFile)
 	}

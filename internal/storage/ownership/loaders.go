@@ -1,0 +1,75 @@
+package ownership
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Loader says whose cursors feed some tables of a lake. Other cursors, or an earlier copy of these, would append the same rows again.
+type Loader struct {
+	Workspace string `json:"workspace"`
+	// Storage is the default one, which holds the cursors.
+	Storage Place          `json:"storage"`
+	Tables  []assets.Asset `json:"tables"`
+	// Position is where the log has the latest commit to one of them. It is 0 for a fleet, whose log is restored only on purpose.
+	Position uint64 `json:"position,omitempty"`
+}
+
+// sortLoaders tells this workspace's record from the others, and leaves out the tables that have been dropped.
+func (f *Lake) sortLoaders(tables []assets.Asset) {
+	portable := f.Catalog.InWorkspace != "" && f.Folder.InWorkspace != ""
+	for _, l := range f.inCatalog.Loaders {
+		l.Tables = slices.DeleteFunc(slices.Clone(l.Tables), func(table assets.Asset) bool { return !slices.Contains(tables, table) })
+		switch {
+		case len(l.Tables) == 0:
+		case l.Workspace == f.own.Workspace && (l.Storage.is(f.own.Storage) || portable && l.Storage.movedWith(f.own.Storage)):
+			f.own.Tables, f.own.Position = l.Tables, l.Position
+		default:
+			f.others = append(f.others, l)
+		}
+	}
+}
+
+// Load has Bind record the tables that this workspace's cursors feed, and the position of a commit to one of them.
+func (f *Lake) Load(tables []assets.Asset, position uint64) {
+	f.own.Tables, f.own.Position = tables, max(f.own.Position, position)
+}
+
+// ForgetLoaders is part of taking over. Any other workspace records its tables again, unless this one has them by then.
+func (f *Lake) ForgetLoaders() { f.others, f.own.Position = nil, 0 }
+
+func (f Lake) loaders() []Loader {
+	if len(f.own.Tables) == 0 {
+		return f.others
+	}
+	return append(slices.Clip(f.others), f.own)
+}
+
+// CheckWriters refuses a plan that writes a table which other cursors feed.
+func (f Lake) CheckWriters(plan jobs.Plan) error {
+	for _, other := range f.others {
+		for _, node := range plan.Nodes {
+			if i := slices.IndexFunc(node.Writes, func(table assets.Asset) bool { return slices.Contains(other.Tables, table) }); i >= 0 {
+				return &jobs.Failure{
+					Message: fmt.Sprintf("%s cannot be written from here: it is loaded with the cursors of the workspace %s in %s", node.Writes[i], other.Workspace, other.Storage),
+					Fix:     "use a lake of your own, or share that storage and workspace id to take turns; if this workspace is to replace that one, " + TakeOver + ", and set its cursors",
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// CheckCursors refuses a log that ends before a commit to a table which its cursors feed.
+func (f Lake) CheckCursors(position uint64) error {
+	if f.own.Position <= position {
+		return nil
+	}
+	return &jobs.Failure{
+		Message: fmt.Sprintf("%s has been loaded further than the cursors in %s, which have been restored or deleted, so a run would append rows twice", f.own.Tables[0], f.own.Storage),
+		Fix:     "put the newer .millrace/ and storage back, or restore the catalog from the same backup; or run `millrace take-over`, and then `millrace state set` for each extractor",
+	}
+}
