@@ -88,3 +88,25 @@ func TestEveryLinkOfTheManualLeadsSomewhere(t *testing.T) {
 		}
 	}
 }
+
+func TestCommonSearchTermsAreInTheManualsHeadings(t *testing.T) {
+	pages := manual()
+	for term, name := range map[string]string{
+		"change data capture": "postgres",
+		"CDC":                 "postgres",
+		"TOAST":               "postgres",
+		"SCD type 2":          "lake",
+		"schema evolution":    "lake",
+		"time travel":         "lake",
+		"idempotent":          "lake",
+		"compaction":          "lake",
+		"backpressure":        "triggers",
+		"dead letter":         "triggers",
+	} {
+		// A comment in a fenced block looks like a heading.
+		headings := heading.FindAllString(fenced.ReplaceAllString(pages["../docs/"+name+".md"], ""), -1)
+		if !strings.Contains(strings.ToLower(strings.Join(headings, "\n")), strings.ToLower(term)) {
+			t.Errorf("no heading of docs/%s.md has %q", name, term)
+		}
+	}
+}
