@@ -1,10 +1,13 @@
 package test
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pglogrepl"
@@ -101,6 +104,66 @@ func TestASlotThatIsRenamedDroppedByHandOrTakenOverIsNotHarmed(t *testing.T) {
 	c.ok("triggers", "drop-slot", "taken", "--forget")
 	c.awaitFresh()
 	c.db.expect(slotNames, "lake taken")
+}
+
+func TestASlotIsNotTakenForRemovedWhileItsTriggerFileHasErrors(t *testing.T) {
+	t.Parallel()
+	const file = "f/p/items.postgres_trigger.yaml"
+	c := newCapture(t, itemsAndFiller, mirrorOf("items")).goLive()
+	c.awaitSame(itemsInBrief)
+	c.stop()
+	c.insertItems(1, 1)
+	sound := string(must(os.ReadFile(c.path(file))))
+	for _, broken := range []string{sound + "\nenabled: [", strings.Replace(sound, "script_path", "scrpt_path", 1), sound + "\nmode: enabeld"} {
+		c.write(files{file: broken})
+		refused := c.exits(1, "triggers", "drop-slot", "lake")
+		refused.says(file + " has errors")
+		status := c.exits(1, "pipeline", "status", "p")
+		status.says("correct the errors that `millrace pipeline check` shows in " + file)
+		if said := refused.stderr.String() + status.stdout.String(); strings.Contains(said, "drop-slot lake") {
+			t.Errorf("a drop is advised: %s", said)
+		}
+		if got := c.trigger("items").State; got != "failing" {
+			t.Errorf("the trigger is %s", got)
+		}
+	}
+	c.db.expect(slotNames, "lake")
+	c.write(files{file: sound})
+	c.goLive().awaitSame(itemsInBrief)
+}
+
+// asFirstFormat rewrites the checkpoints as the first release left them, with no record of where a removed trigger's slot is.
+func (c *capture) asFirstFormat() {
+	for _, name := range must(filepath.Glob(c.path(".millrace/storage/_millrace/checkpoints/default/*.0*.json"))) {
+		var state map[string]json.RawMessage
+		succeeds(c.t, json.Unmarshal(must(os.ReadFile(name)), &state))
+		delete(state, "source_facts")
+		state["format"] = json.RawMessage("1")
+		if sources := state["sources"]; sources != nil {
+			state["sources"] = bytes.ReplaceAll(sources, []byte(`"format":2`), []byte(`"format":1`))
+		}
+		succeeds(c.t, os.WriteFile(name, must(json.Marshal(state)), 0o600))
+	}
+}
+
+func TestASlotLeftUnderTheFirstReleaseIsListedOnlyIfItIsFound(t *testing.T) {
+	t.Parallel()
+	c := newCapture(t, itemsAndFiller, mirrorOf("items").with("f/p/db", "f/p/former"), files{"f/p/other.sql": "-- pipeline\nSELECT 1"})
+	c.write(files{"f/p/former.resource.yaml": c.db.resource("unused")})
+	c.write(captured("left", "items", "append", "FROM trigger_events").onOwnSlot("left"))
+	c.goLive().awaitRows(`SELECT count(*) FROM items, "left"`, "1")
+	c.stop()
+	c.removeFiles("items.postgres_trigger.yaml", "items.sql", "former.resource.yaml", "left.postgres_trigger.yaml", "left.sql")
+	c.ok("pipeline", "run", "p")
+	c.asFirstFormat()
+	c.awaitSource("SELECT bool_or(active) FROM pg_replication_slots", "f")
+	c.exec("SELECT pg_drop_replication_slot('lake')")
+
+	c.exits(1, "pipeline", "status", "p").says("drop-slot left")
+	c.ok("triggers", "drop-slot", "left")
+	c.awaitSource("SELECT count(*) FROM pg_replication_slots", "0")
+	c.ok("pipeline", "status", "p")
+	contains(t, c.ok("triggers", "list", "--json"), `"triggers": []`)
 }
 
 func TestLagAndRetainedWALStayCurrentWhileATriggerIsPausedOrWaitsForAnothersCopy(t *testing.T) {

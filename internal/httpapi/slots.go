@@ -39,6 +39,9 @@ func describeRemovedSlot(slot leader.Slot) api.Trigger {
 		State: api.TriggerRemoved, Reason: sources.DescribeRemoved(slot), Warnings: []string{},
 		Position: slot.Status.Position, LagBytes: slot.Status.LagBytes, RetainedBytes: slot.Status.RetainedBytes,
 	}
+	if len(slot.BrokenFiles) > 0 {
+		described.State = api.TriggerFailing
+	}
 	if slot.Error != "" {
 		described.Warnings = append(described.Warnings, "the slot cannot be measured: "+slot.Error)
 	}
@@ -66,6 +69,10 @@ func (s *Server) dropSlot(r *http.Request) (any, error) {
 	d, err := s.current(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if broken := d.BrokenTriggerFiles(kinds.Postgres); len(broken) > 0 {
+		return nil, refuse(http.StatusConflict, fmt.Errorf(
+			"%s has errors, and may be meant to read the slot %s\n  fix: correct what `millrace pipeline check` shows, or remove the file", broken[0], request.Slot))
 	}
 	reply, err := s.call(ctx, leader.Call{Triggers: true})
 	if err != nil {

@@ -128,6 +128,9 @@ func abandonedSources(before, after *deploy.Deployment) (warnings []assets.Probl
 		goesOn := slices.ContainsFunc(after.Triggers, func(next deploy.Trigger) bool { return next.Enabled && next.Source == t.Source })
 		if warning := whileStopped(t); t.Enabled && !goesOn && warning != "" {
 			message, fix, _ := strings.Cut(warning, "\n  fix: ")
+			if broken := after.BrokenTriggerFiles(t.Kind); len(broken) > 0 {
+				fix = "correct the errors in " + strings.Join(broken, " and ")
+			}
 			warnings = append(warnings, assets.Problem{File: t.File, Severity: assets.Warning, Message: "the trigger is stopped: " + message, Fix: fix})
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -28,6 +29,16 @@ func (d *Deployment) Trigger(name string) *Trigger {
 		return &d.Triggers[i]
 	}
 	return nil
+}
+
+// BrokenTriggerFiles lists the trigger files of a kind that were left out of Triggers for their errors.
+func (d *Deployment) BrokenTriggerFiles(kind string) (files []string) {
+	for _, problem := range d.Errors() {
+		if workspace.IsTriggerFile(problem.File, kind) && !slices.ContainsFunc(d.Triggers, func(t Trigger) bool { return t.File == problem.File }) {
+			files = append(files, problem.File)
+		}
+	}
+	return slices.Compact(files)
 }
 
 // FindTriggers finds the triggers of a path, or of a script, by its full or short name, with or without a kind.

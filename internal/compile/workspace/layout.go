@@ -33,6 +33,12 @@ func inItemFolder(file string) bool {
 	return rest != "" && slices.Contains(itemFolders, top)
 }
 
+// IsTriggerFile reports whether a file's name is that of a trigger of the kind.
+func IsTriggerFile(file, kind string) bool {
+	parts := itemFile.FindStringSubmatch(file)
+	return parts != nil && parts[2] == kind+"_trigger"
+}
+
 // CutScriptSuffix returns a script file's name without the suffix that tells its language.
 func CutScriptSuffix(file string) (stem string, ok bool) {
 	stem, language := cutLanguage(file)

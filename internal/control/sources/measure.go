@@ -35,7 +35,7 @@ type measurement struct {
 
 // Slots describes the replication slots that the log knows of, by source. It measures those that no stream is reporting on.
 func (s *Set) Slots(ctx context.Context) (map[string]leader.Slot, error) {
-	slots, deployed, err := s.loggedSlots()
+	slots, deployed, err := s.loggedSlots(ctx)
 	states := s.States()
 	var unread []leader.Slot
 	for source, slot := range slots {
@@ -49,14 +49,16 @@ func (s *Set) Slots(ctx context.Context) (map[string]leader.Slot, error) {
 
 // RemovedSlots gives the slots that no deployed trigger reads.
 func (s *Set) RemovedSlots(ctx context.Context) ([]leader.Slot, error) {
-	slots, deployed, err := s.loggedSlots()
+	slots, deployed, err := s.loggedSlots(ctx)
 	s.measure(ctx, slots, Removed(slots, deployed), deployed, removedEvery)
 	return Removed(slots, deployed), err
 }
 
-func (s *Set) loggedSlots() (slots map[string]leader.Slot, deployed []string, err error) {
+func (s *Set) loggedSlots(ctx context.Context) (slots map[string]leader.Slot, deployed []string, err error) {
+	var current string
 	slots = map[string]leader.Slot{}
 	_, err = s.log.Read(func(p *planner.Planner) {
+		current = p.Deployment()
 		for source, deployments := range p.SlotDeployments() {
 			_, name := kinds.SlotOf(source)
 			if slot, exists := postgres.SlotOf(name, p.Progress(source)); exists {
@@ -67,6 +69,13 @@ func (s *Set) loggedSlots() (slots map[string]leader.Slot, deployed []string, er
 			deployed = append(deployed, feed.Source)
 		}
 	})
+	for _, slot := range Removed(slots, deployed) {
+		// A deployment that cannot be read shows in the slot's measurement.
+		if d, err := s.Deployments.Load(ctx, current); err == nil {
+			slot.BrokenFiles = d.BrokenTriggerFiles(kinds.Postgres)
+			slots[slot.Source] = slot
+		}
+	}
 	return slots, deployed, err
 }
 
@@ -81,8 +90,19 @@ func (s *Set) measure(ctx context.Context, all map[string]leader.Slot, chosen []
 			// If this fails, the next look finds the same.
 			_ = s.log.Submit(ctx, jobs.Event{SlotReleased: &jobs.SlotReleased{Source: slot.Source, Sequence: slot.Sequence}})
 		}
+		slot.Unconfirmed = slot.FirstFormat && !s.wasFound(slot)
 		all[slot.Source] = slot
 	}
+}
+
+// wasFound reports whether this or an earlier measurement has found the slot, so that an outage does not pass for a recovery.
+func (s *Set) wasFound(measured leader.Slot) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if measured.Error == "" {
+		s.found[measured.Source] = !measured.Gone
+	}
+	return s.found[measured.Source]
 }
 
 func (s *Set) lookAt(ctx context.Context, slot leader.Slot, maxAge time.Duration) *measurement {

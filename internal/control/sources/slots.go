@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/compile/values"
@@ -16,6 +17,7 @@ import (
 )
 
 // Removed gives the slots that none of the sources reads, not even under another resource's name.
+// One that has BrokenFiles is unread, but its trigger may still be there, so it must not be dropped.
 func Removed(slots map[string]leader.Slot, sources []string) (removed []leader.Slot) {
 	for _, source := range slices.Sorted(maps.Keys(slots)) {
 		slot := slots[source]
@@ -24,7 +26,7 @@ func Removed(slots map[string]leader.Slot, sources []string) (removed []leader.S
 			theirs, hasConnected := slots[other]
 			return name == slot.Name && (!hasConnected || theirs.System == slot.System)
 		}
-		if !slot.Gone && !slices.ContainsFunc(sources, reads) {
+		if !slot.Gone && !slot.Unconfirmed && !slices.ContainsFunc(sources, reads) {
 			removed = append(removed, slot)
 		}
 	}
@@ -34,8 +36,11 @@ func Removed(slots map[string]leader.Slot, sources []string) (removed []leader.S
 // DescribeRemoved says what is wrong with a slot that Removed gives, and how to mend it.
 func DescribeRemoved(slot leader.Slot) string {
 	resource, _ := kinds.SlotOf(slot.Source)
-	return fmt.Sprintf("no trigger reads the replication slot %s of %s, so Postgres keeps WAL for it until its disk is full; "+
-		"run `millrace triggers drop-slot %[1]s`, or bring the trigger back", slot.Name, resource)
+	fix := fmt.Sprintf("run `millrace triggers drop-slot %s`, or bring the trigger back", slot.Name)
+	if len(slot.BrokenFiles) > 0 {
+		fix = "correct the errors that `millrace pipeline check` shows in " + strings.Join(slot.BrokenFiles, " and ")
+	}
+	return fmt.Sprintf("no trigger reads the replication slot %s of %s, so Postgres keeps WAL for it until its disk is full; %s", slot.Name, resource, fix)
 }
 
 // DropSlot succeeds if the slot is gone already.

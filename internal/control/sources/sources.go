@@ -55,11 +55,13 @@ type Set struct {
 	running map[string]*source
 	// measurements holds the latest of each slot.
 	measurements map[string]*measurement
+	// found holds the slots that their servers had when they last answered.
+	found map[string]bool
 }
 
 // New starts nothing.
 func New(config Config, log Log) *Set {
-	return &Set{Config: config, log: log, wake: make(chan struct{}, 1), running: map[string]*source{}, measurements: map[string]*measurement{}}
+	return &Set{Config: config, log: log, wake: make(chan struct{}, 1), running: map[string]*source{}, measurements: map[string]*measurement{}, found: map[string]bool{}}
 }
 
 // Review has the set look again at what should run.

@@ -34,6 +34,10 @@ type Slot struct {
 	Status   triggers.Status `json:"status"`
 	Gone     bool            `json:"gone,omitempty"`
 	Error    string          `json:"error,omitempty"`
+	// Unconfirmed is set for a slot of the first format that no server has been seen to have. It may be long gone.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
+	// BrokenFiles are the Postgres trigger files with errors. Any of them may be meant to read the slot.
+	BrokenFiles []string `json:"broken_files,omitempty"`
 }
 
 // Source gives a source's state, with the current lag and retained WAL of its slot even if it does not run.

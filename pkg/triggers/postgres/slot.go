@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -29,12 +30,17 @@ type Slot struct {
 	Position pglogrepl.LSN
 	// Triggers are those that have read it.
 	Triggers []string
+	// FirstFormat is set for progress of format 1, under which a slot was dropped by hand and no record was kept of that.
+	FirstFormat bool
 }
 
 // SlotOf reports false if the source has neither made a slot nor read one.
 func SlotOf(name string, progress triggers.Progress) (Slot, bool) {
 	s, err := readState(progress)
-	return Slot{Name: name, System: s.System, Position: s.Position, Triggers: slices.Sorted(maps.Keys(s.Members))}, err == nil && (s.Made || s.Position != 0)
+	var stored struct{ Format int }
+	_ = json.Unmarshal(progress.State, &stored) // readState has given the error.
+	slot := Slot{Name: name, System: s.System, Position: s.Position, Triggers: slices.Sorted(maps.Keys(s.Members)), FirstFormat: stored.Format == 1}
+	return slot, err == nil && (s.Made || s.Position != 0)
 }
 
 // HostOf gives the name of a resource's server.
