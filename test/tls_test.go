@@ -2,11 +2,17 @@ package test
 
 import (
 	"cmp"
+	"crypto/ecdsa"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -116,6 +122,44 @@ func TestAnAttachedResourceTrustsOnlyItsOwnRootCertificate(t *testing.T) {
 	contains(t, w.runFails().only("t").Error, "certificate verify failed")
 	use("verify-full", "not a certificate")
 	contains(t, w.runFails().only("t").Error, "root_certificate_pem of the resource f/p/db holds no certificate")
+
+	// The worker's own authority is for other servers.
+	w.write(files{"other.pem": string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: other.Certificate().Raw}))})
+	w.env = []string{"PGSSLROOTCERT=" + w.path("other.pem")}
+	use("require", "")
+	w.run().expect("t:succeeded")
+	w.write(files{"authority.pem": testenv.TLSIdentity().Authority})
+	w.env = append(w.env, "SSL_CERT_FILE=authority.pem")
+	use("verify-full", "")
+	w.run().expect("t:succeeded")
+}
+
+func TestTheClientKeysPasswordIsUsedAndNeverShown(t *testing.T) {
+	t.Parallel()
+	const password = "a key&secret"
+	identity := testenv.TLSIdentity()
+	key, _ := pem.Decode([]byte(identity.Key))
+	parsed := must(tls.X509KeyPair([]byte(identity.Certificate), []byte(identity.Key))).PrivateKey
+	if curve, ok := parsed.(*ecdsa.PrivateKey); ok {
+		key = &pem.Block{Type: "EC PRIVATE KEY", Bytes: must(x509.MarshalECPrivateKey(curve))}
+	}
+	key = must(x509.EncryptPEMBlock(rand.Reader, key.Type, key.Bytes, []byte(password), x509.PEMCipherAES256)) //nolint:staticcheck // pgx reads no other kind.
+	server := "postgres://postgres@" + postgresOnlyOverTLS(t)
+	w := newWorkspace(t, files{
+		"client.crt": identity.Certificate, "client.key": string(pem.EncodeToMemory(key)), "f/p/t.sql": table("t", "", "SELECT 7 AS n"),
+		"millrace.yaml": fmt.Sprintf("lakes: {main: {catalog: '%[1]s/lake?sslmode=require'}}\ndatatables: {main: {url: '%[1]s/app?sslmode=require'}}\n", server),
+	})
+	succeeds(t, os.Chmod(w.path("client.key"), 0o600))
+	w.env = []string{"PGSSLCERT=client.crt", "PGSSLKEY=client.key", "PGSSLPASSWORD=" + password}
+	w.run().expect("t:succeeded")
+	shown := w.exits(1, "query", "SELECT error(string_agg(path, ' ')) FROM duckdb_databases()").stderr.String()
+	if !strings.Contains(shown, "sslpassword=***") || strings.Contains(shown, "secret") {
+		t.Errorf("the catalog's URL shows as %s", shown)
+	}
+	// A server's engine has the password outside the URL.
+	served := w.serve().request("POST /query", `{"sql": "FROM t"}`)
+	served.is(http.StatusOK)
+	contains(t, served.body, `"n":7`)
 }
 
 func TestDoctorRefusesADatabaseThatOnlyTheEngineCannotReach(t *testing.T) {

@@ -45,8 +45,8 @@ func (duck *instance) confine() error {
 	return duck.orSpent(err)
 }
 
-// hidePassword moves a catalog's password out of its URL, which DuckDB shows to whoever lists the databases.
-func (duck *instance) hidePassword(lake, catalog string) (string, error) {
+// hidePasswords moves a catalog's passwords out of its URL, which DuckDB shows to whoever lists the databases.
+func (duck *instance) hidePasswords(lake, catalog string) (string, error) {
 	parsed, err := url.Parse(catalog)
 	if err != nil {
 		return "", fmt.Errorf("the catalog of the lake %s is not a URL", lake)
@@ -56,17 +56,34 @@ func (duck *instance) hidePassword(lake, catalog string) (string, error) {
 	for pair := range strings.SplitSeq(parsed.RawQuery, "&") {
 		if escaped, isPassword := strings.CutPrefix(pair, "password="); isPassword {
 			password, _ = url.PathUnescape(escaped)
+		} else if escaped, isPassword := strings.CutPrefix(pair, "sslpassword="); isPassword {
+			if err := duck.addService(lake, escaped); err != nil {
+				return "", err
+			}
+			kept = append(kept, "service="+lake)
 		} else if pair != "" {
 			kept = append(kept, pair)
 		}
 	}
-	if password == "" {
-		return catalog, nil
+	if parsed.RawQuery = strings.Join(kept, "&"); password == "" {
+		address, _, _ := strings.Cut(catalog, "?")
+		return strings.TrimSuffix(address+"?"+parsed.RawQuery, "?"), nil
 	}
-	if parsed.RawQuery = strings.Join(kept, "&"); parsed.User != nil {
+	if parsed.User != nil {
 		parsed.User = url.User(parsed.User.Username())
 	}
 	file := filepath.Join(duck.Dir, "password-"+lake)
 	entry := "*:*:*:*:" + strings.NewReplacer(`\`, `\\`, ":", `\:`).Replace(password) + "\n"
 	return pgclient.WithParameter(parsed.String(), "passfile", file), os.WriteFile(file, []byte(entry), 0o600)
+}
+
+// serviceFile is libpq's, in an engine's folder. Only a URL or this file can give libpq the password of a key.
+const serviceFile = "pg_service.conf"
+
+// addService appends a service that has nothing but a key's password.
+func (duck *instance) addService(name, escaped string) error {
+	password, _ := url.PathUnescape(escaped)
+	path := filepath.Join(duck.Dir, serviceFile)
+	services, _ := os.ReadFile(path) // The first service makes the file.
+	return os.WriteFile(path, fmt.Appendf(services, "[%s]\nsslpassword=%s\n", name, password), 0o600)
 }

@@ -75,7 +75,7 @@ func (p *Pool) answer(ctx context.Context, engine *process, t task, q question) 
 	case q.ProxyFor != "":
 		a.Proxy, err = engine.proxies.addressOf(ctx, p.config.Settings, p.stores, q.ProxyFor)
 	case q.Database != "":
-		a.Database, a.Password, err = pgclient.Standalone(q.Database, func() (string, error) { return authoritiesIn(engine.dir) })
+		a.Database, a.Passwords, err = pgclient.Standalone(q.Database, func() (string, error) { return authoritiesIn(engine.dir) })
 	case t.Run != nil && t.Run.Resource != nil:
 		a.Resource, err = t.Run.Resource(ctx, q.Resource)
 	default:

@@ -36,7 +36,7 @@ var (
 	missingTable     = regexp.MustCompile(`^Catalog Error: Table with name "?(?:[^\s"]+\.)?([^\s"]+)"? does not exist`)
 	missingSchema    = regexp.MustCompile(`^Catalog Error: .* because schema "(\w+)" does not exist`)
 	missingFile      = regexp.MustCompile(`^IO Error: No files found that match the pattern "[^/:"][^:"]*"`)
-	passwordInSource = regexp.MustCompile(`(://[^\s:/@]*:)[^\s@]+(@)|([?&\s]password=)[^\s&"']+`)
+	passwordInSource = regexp.MustCompile(`(://[^\s:/@]*:)[^\s@]+(@)|([?&\s](?:ssl)?password=)[^\s&"']+`)
 )
 
 // asFailure gives the place and the fix of any error that has them.

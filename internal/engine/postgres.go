@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/sql/pgclient"
@@ -25,7 +26,9 @@ const (
 // standalone adds to a Postgres URL what the user's environment has for it, such as its password and its certificates.
 func (duck *instance) standalone(database string) (string, error) {
 	found, err := duck.pool.ask(question{Database: database})
-	duck.remember(found.Password)
+	for _, password := range found.Passwords {
+		duck.remember(password)
+	}
 	return found.Database, err
 }
 
@@ -38,7 +41,7 @@ func (duck *instance) catalogURL(lake, configured string) (catalog string, err e
 		return "", fmt.Errorf("lake %s: %w", lake, err)
 	}
 	if duck.Confined {
-		return duck.hidePassword(lake, catalog)
+		return duck.hidePasswords(lake, catalog)
 	}
 	return catalog, nil
 }
@@ -66,7 +69,8 @@ func withoutIdleLimit(catalog string) (string, error) {
 	return pgclient.WithParameter(catalog, "options", noIdleLimit), nil
 }
 
-// resourceURL leads to the database of a postgresql resource.
+// resourceURL leads to the database of a postgresql resource. It takes nothing from the PG* variables or the home folder,
+// whose passwords and certificates are meant for other servers.
 func (duck *instance) resourceURL(path string) (string, error) {
 	found, err := duck.pool.ask(question{Resource: path})
 	if err != nil {
@@ -90,19 +94,23 @@ func (duck *instance) resourceURL(path string) (string, error) {
 		Host:   net.JoinHostPort(resource.Host, cmp.Or(resource.Port.String(), "5432")),
 		Path:   "/" + resource.DBName,
 	}
-	database := pgclient.WithParameter(address.String(), "sslmode", cmp.Or(resource.SSLMode, "prefer"))
-	if root := []byte(resource.RootCertificate); len(root) > 0 {
-		if !x509.NewCertPool().AppendCertsFromPEM(root) {
-			return "", &jobs.Failure{
-				Message: fmt.Sprintf("root_certificate_pem of the resource %s holds no certificate", path),
-				Fix:     "paste the whole PEM text, with its BEGIN and END lines",
-			}
+	mode, root := cmp.Or(resource.SSLMode, "prefer"), []byte(resource.RootCertificate)
+	database := pgclient.WithParameter(address.String(), "sslmode", mode)
+	var file string
+	switch {
+	case len(root) > 0 && !x509.NewCertPool().AppendCertsFromPEM(root):
+		return "", &jobs.Failure{
+			Message: fmt.Sprintf("root_certificate_pem of the resource %s holds no certificate", path),
+			Fix:     "paste the whole PEM text, with its BEGIN and END lines",
 		}
-		file := filepath.Join(duck.Dir, fmt.Sprintf("root-%x.pem", sha256.Sum256(root)))
-		if err := os.WriteFile(file, root, 0o600); err != nil {
-			return "", err
-		}
-		database = pgclient.WithParameter(database, "sslrootcert", file)
+	// Under prefer and allow, libpq would check the certificate, and go on in plain text if the check failed.
+	case len(root) > 0 && mode != "prefer" && mode != "allow":
+		file = filepath.Join(duck.Dir, fmt.Sprintf("root-%x.pem", sha256.Sum256(root)))
+		err = os.WriteFile(file, root, 0o600)
+	case strings.HasPrefix(mode, "verify-"):
+		file, err = authoritiesIn(duck.Dir)
+	default:
+		return database, nil
 	}
-	return duck.standalone(database)
+	return pgclient.WithParameter(database, "sslrootcert", file), err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -78,7 +79,7 @@ func spawn(dir string) (*process, error) {
 }
 
 func environment(dir string) []string {
-	env := append(networkVariables(), "TZ=UTC", "HOME="+dir, "TMPDIR="+dir)
+	env := append(networkVariables(), "TZ=UTC", "HOME="+dir, "TMPDIR="+dir, "PGSERVICEFILE="+filepath.Join(dir, serviceFile))
 	for _, name := range inheritedVariables {
 		if value, ok := os.LookupEnv(name); ok {
 			env = append(env, name+"="+value)

@@ -70,12 +70,12 @@ type question struct {
 
 // answer has the field that matches its question, or a failure.
 type answer struct {
-	Paths    []string
-	Resource []byte
-	Proxy    settings.Storage
-	Database string
-	Password string
-	Failure  *jobs.Failure
+	Paths     []string
+	Resource  []byte
+	Proxy     settings.Storage
+	Database  string
+	Passwords []string
+	Failure   *jobs.Failure
 }
 
 // outcome ends a task.

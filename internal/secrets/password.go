@@ -37,7 +37,7 @@ func InURL(address string) []string {
 	if err != nil {
 		return nil
 	}
-	found := parsed.Query()["password"]
+	found := append(parsed.Query()["password"], parsed.Query()["sslpassword"]...)
 	if password, ok := parsed.User.Password(); ok {
 		found = append(found, password)
 	}

@@ -24,14 +24,14 @@ var variables = map[string]string{
 var homeFiles = map[string]string{"sslrootcert": "root.crt", "sslcert": "postgresql.crt", "sslkey": "postgresql.key"}
 
 // Standalone writes into a URL what this process takes from its variables, its home folder and its
-// working folder, for a libpq that has none of them. It also returns the password.
+// working folder, for a libpq that has none of them. It also returns the passwords, of the login and of the key.
 //
 // authorities gives a file of the system's certificate authorities, which libpq cannot find by itself.
-func Standalone(database string, authorities func() (string, error)) (standalone, password string, err error) {
+func Standalone(database string, authorities func() (string, error)) (standalone string, passwords []string, err error) {
 	address, err := url.Parse(database)
 	config, configErr := pgconn.ParseConfig(database)
 	if err != nil || configErr != nil {
-		return database, "", nil //nolint:nilerr // A URL that only libpq understands is left to libpq.
+		return database, nil, nil //nolint:nilerr // A URL that only libpq understands is left to libpq.
 	}
 	parameters := parametersOf(address)
 	_, hasPassword := address.User.Password()
@@ -57,7 +57,7 @@ func Standalone(database string, authorities func() (string, error)) (standalone
 		fallthrough
 	case root == "" && strings.HasPrefix(mode, "verify-"):
 		if parameters["sslrootcert"], err = authorities(); err != nil {
-			return "", "", err
+			return "", nil, err
 		}
 	case mode == "prefer" || mode == "allow":
 		// libpq would check the certificate, and go on in plain text if the check failed.
@@ -66,7 +66,7 @@ func Standalone(database string, authorities func() (string, error)) (standalone
 	for name := range homeFiles {
 		if file := parameters[name]; file != "" {
 			if parameters[name], err = filepath.Abs(file); err != nil {
-				return "", "", err
+				return "", nil, err
 			}
 		}
 	}
@@ -74,7 +74,7 @@ func Standalone(database string, authorities func() (string, error)) (standalone
 	for _, name := range slices.Sorted(maps.Keys(parameters)) {
 		standalone = WithParameter(standalone, name, parameters[name])
 	}
-	return standalone, config.Password, nil
+	return standalone, []string{config.Password, parameters["sslpassword"]}, nil
 }
 
 // parametersOf differs from url.Query in that a plus is not a space.
