@@ -80,3 +80,23 @@ env: {FOLDER: in}`})
 	w.exits(1, "pipeline", "check").says("ignores engine", "ignores profile.profiles_yml", "profile.schema cannot come from an argument", "ignores retry_failed_nodes",
 		"wm_dbt.yaml:4: dbt ignores select and exclude", "each entry of select", `test_behavior is "never"`, "wm_dbt.yaml:7: run_date computes from day")
 }
+
+func TestArgumentsChooseWhatDbtBuilds(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, "SELECT 1")
+	const descriptor, built = "f/p/marts__dbt/wm_dbt.yaml", "SELECT string_agg(viewname, ' ' ORDER BY viewname) FROM pg_views WHERE schemaname = 'public'"
+	w := newWorkspace(t, files{
+		"millrace.yaml":                  fmt.Sprintf("warehouses:\n  main: {url: %q}\n", db.url),
+		"f/p/marts__dbt/dbt_project.yml": "name: marts\nprofile: anything\n",
+		"f/p/marts__dbt/selectors.yml":   "selectors: [{name: only_c, definition: {method: fqn, value: c}}]",
+		"f/p/marts__dbt/models/a.sql":    "{{ config(tags=['monday']) }} select 1 as n",
+		"f/p/marts__dbt/models/b.sql":    "{{ config(tags=['monday']) }} select 1 as n",
+		"f/p/marts__dbt/models/c.sql":    "select 1 as n",
+		descriptor:                       `{select: "tag:{{ day }}", exclude: ["{{ skip }}"]}`,
+	})
+	w.run("--arg", "marts:day=monday", "--arg", "marts:skip=b")
+	db.expect(built, "a")
+	w.write(files{descriptor: `selector: "only_{{ model_name }}"`})
+	w.run("--arg", "marts:model_name=c")
+	db.expect(built, "a c")
+}

@@ -108,8 +108,12 @@ func (p *DBTProject) describe(d *document) {
 		if DBTPlaceholder.MatchString(value) {
 			profile.fail(key, "profile."+key+" cannot come from an argument, since the graph names the project's relations", "write it out")
 		}
+		profile.checkPlaceholders(key, true)
 	}
 	p.Select, p.Exclude, p.Selector = d.selectors("select"), d.selectors("exclude"), d.text("selector")
+	for _, key := range []string{"select", "exclude", "selector"} {
+		d.checkPlaceholders(key, false)
+	}
 	if p.Selector != "" && len(p.Select)+len(p.Exclude) > 0 {
 		d.fail("selector", "dbt ignores select and exclude beside a selector", "remove them, or remove selector")
 	}
@@ -122,11 +126,12 @@ func (p *DBTProject) describe(d *document) {
 	}
 	p.Vars, p.Threads, p.FullRefresh = d.arguments("vars"), cmp.Or(d.count("threads"), p.Threads), d.boolean("full_refresh", false)
 	for name := range vars.fields {
-		vars.checkPlaceholders(name)
+		vars.checkPlaceholders(name, true)
 	}
 	p.Env = map[string]string{}
 	for name := range env.fields {
 		p.Env[name] = env.text(name)
+		env.checkPlaceholders(name, false)
 	}
 	if engine := d.text("engine"); engine != "" && engine != "dbt-core-1x" {
 		d.warn("engine", "Millrace ignores engine, and runs dbt-core 1.x", "remove it, or write dbt-core-1x")
