@@ -97,5 +97,14 @@ func TestValuesThatWereWrittenForMinIOKeepIt(t *testing.T) {
 		}
 		helm(t, "", "minio: "+values, "template", chartDir(), "--show-only", "templates/minio.yaml").expectExit(0).says("image: "+want+"\n", command)
 	}
+	for _, merge := range []string{
+		"container: {image: mirror/s3}", "container: {command: [start]}", "container: {args: [--quiet]}", "container: {envFrom: [{secretRef: {name: s3}}]}",
+		"container: {livenessProbe: {httpGet: {path: /minio/health/live}}}", "pod: {serviceAccountName: MinIO}",
+	} {
+		rendered := helm(t, "", "minio: {merge: {"+merge+"}}", "template", chartDir(), "--show-only", "templates/minio.yaml").expectExit(0).stdout.String()
+		if !strings.Contains(rendered, "MINIO_ROOT_USER") || strings.Contains(rendered, "prepare-s3-volume") {
+			t.Errorf("%s leaves MinIO: %s", merge, rendered)
+		}
+	}
 	helm(t, "", "minio: {merge: {pod: {initContainers: [{name: own, image: i}]}}}", "template", chartDir()).expectExit(0).says("name: own\n", "name: prepare\n")
 }

@@ -10,8 +10,9 @@ The bundled S3 server. It keeps the name minio, since its volume, its address an
 {{- $default := include "millrace.minioImage" . | fromYaml }}
 {{- $hasOwnImage := not (deepEqual (merge (deepCopy (.Values.minio.image | default dict)) $default) $default) }}
 {{- $container := (.Values.minio.merge | default dict).container | default dict }}
-{{- $namesMinIO := or (pick $container "image" "command" "args" | toJson | contains "minio") (toJson $container.env | contains "MINIO_") }}
-{{- .Values.minio.server | default (ternary "minio" "versitygw" (or $hasOwnImage $namesMinIO)) }}
+{{- $hasOwnProgram := not (empty (pick $container "image" "command" "args" "envFrom")) }}
+{{- $namesMinIO := toJson .Values.minio.merge | lower | contains "minio" }}
+{{- .Values.minio.server | default (ternary "minio" "versitygw" (or $hasOwnImage $hasOwnProgram $namesMinIO)) }}
 {{- end }}
 
 {{- define "millrace.gatewayPod" -}}
