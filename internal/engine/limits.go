@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"runtime"
 	"syscall"
 )
@@ -19,6 +20,14 @@ type limits struct {
 	// Memory and Spill are in bytes. A Spill of 0 is unknown.
 	Memory, Spill int64
 	Threads       int
+}
+
+// Fit gives how many engines fit in some memory, up to slots, and the limit of each. wanted is the limit that the settings ask for, or 0.
+func Fit(memory int64, slots int, wanted int64) (engines int, each int64) {
+	share := max(int64(float64(memory)*memoryShare), minMemory)
+	wanted = min(wanted, share)
+	engines = min(slots, int(share/cmp.Or(wanted, minMemory)))
+	return engines, cmp.Or(wanted, share/int64(engines))
 }
 
 // limitsFor divides memory and disk, which fail a run when they are used up.

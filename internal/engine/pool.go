@@ -31,6 +31,8 @@ type Config struct {
 	Slots int
 	// MemoryLimit is each engine's limit in bytes. Zero means its share of the machine.
 	MemoryLimit int64
+	// Reserved is memory that is kept for other uses. If it is set, Slots and MemoryLimit are lowered to fit in the rest.
+	Reserved int64
 	// CreateLakes has a lake created when a script first uses it. A fleet leaves that to its dispatcher.
 	CreateLakes bool
 	// Confined keeps queries from all but the lakes and the storages.
@@ -73,6 +75,9 @@ func NewPool(config Config) *Pool {
 		config.Logger = zap.NewNop()
 	}
 	config.Slots = max(config.Slots, 1)
+	if config.Reserved > 0 {
+		config.Slots, config.MemoryLimit = Fit(machineMemory()-config.Reserved, config.Slots, config.MemoryLimit)
+	}
 	p := &Pool{config: config, extensions: extensions.FromEnvironment(config.Progress), stores: storage.NewSet(config.Settings)}
 	// Beside the slots' own scripts there are their inline calls, and queries.
 	p.running = make(chan struct{}, 2*config.Slots)

@@ -15,15 +15,18 @@ import (
 	"github.com/millrace/millrace/internal/app/program"
 	"github.com/millrace/millrace/internal/control/dispatcher"
 	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/engine/sandbox"
 	"github.com/millrace/millrace/internal/httpapi"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
 const (
-	// querySlots shares the dispatcher's memory among the engines that answer `query`.
+	// querySlots is the most engines that answer `query`. They share what reservedMemory leaves.
 	querySlots = 4
-	startPause = time.Second
+	// reservedMemory is for the dispatcher itself, with the bodies in flight, and for the engines that check SQL.
+	reservedMemory = 800<<20 + sandbox.Engines*sandbox.EngineMemory
+	startPause     = time.Second
 )
 
 var errStarting = errors.New("the dispatcher is waiting for its database or its storage")
@@ -59,7 +62,7 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 	if o.lostAfter < time.Second {
 		return program.Usagef("--lost-after must be at least 1s")
 	}
-	p, err := start(ctx, o.Options, "dispatcher", querySlots)
+	p, err := start(ctx, o.Options, "dispatcher", querySlots, reservedMemory)
 	if err != nil {
 		return err
 	}

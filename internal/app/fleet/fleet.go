@@ -49,7 +49,7 @@ type process struct {
 	metrics *prometheus.Registry
 }
 
-func start(ctx context.Context, o Options, name string, slots int) (*process, error) {
+func start(ctx context.Context, o Options, name string, slots int, reserved int64) (*process, error) {
 	logger, err := program.NewLogger(os.Stderr, o.LogLevel, !program.IsTerminal(os.Stderr))
 	if err != nil {
 		return nil, err
@@ -74,7 +74,7 @@ func start(ctx context.Context, o Options, name string, slots int) (*process, er
 		return nil, err
 	}
 	parts, err := service.Open(ctx, service.Options{
-		Settings: config, WorkDir: workDir, Slots: slots, Logger: logger, Progress: &zapio.Writer{Log: logger},
+		Settings: config, WorkDir: workDir, Slots: slots, Reserved: reserved, Logger: logger, Progress: &zapio.Writer{Log: logger},
 	})
 	if err != nil {
 		conn.Close()

@@ -34,7 +34,7 @@ func RunWorker(drain, abort context.Context, o WorkerOptions) (err error) {
 			return program.Usagef("--tags: %w", err)
 		}
 	}
-	p, err := start(drain, o.Options, o.Name, o.Slots)
+	p, err := start(drain, o.Options, o.Name, o.Slots, 0)
 	if err != nil {
 		return err
 	}

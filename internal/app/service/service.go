@@ -52,7 +52,9 @@ type Options struct {
 	// CreateLakes has each lake created on its first use.
 	CreateLakes bool
 	Slots       int
-	Logger      *zap.Logger
+	// Reserved is the memory that the confined engines leave to the rest of the program.
+	Reserved int64
+	Logger   *zap.Logger
 	// Progress is told of installs.
 	Progress io.Writer
 }
@@ -105,7 +107,7 @@ func Open(ctx context.Context, o Options) (*Parts, error) {
 			Slots: o.Slots, MemoryLimit: o.Settings.Limits.EngineMemory, Logger: o.Logger, Progress: o.Progress,
 		}),
 		Confined: engine.NewPool(engine.Config{
-			Settings: o.Settings, WorkDir: filepath.Join(o.WorkDir, "engines"), Confined: true,
+			Settings: o.Settings, WorkDir: filepath.Join(o.WorkDir, "engines"), Confined: true, Reserved: o.Reserved,
 			Slots: o.Slots, MemoryLimit: o.Settings.Limits.EngineMemory, Logger: o.Logger, Progress: o.Progress,
 		}),
 		Runners: runner.New(runner.Config{WorkDir: filepath.Join(o.WorkDir, "runs"), Slots: o.Slots, Logger: o.Logger, Progress: o.Progress}),

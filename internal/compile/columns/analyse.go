@@ -5,6 +5,7 @@ package columns
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -17,13 +18,11 @@ import (
 )
 
 const (
-	engineCount  = 2
-	engineMemory = 768 << 20
+	// analysisSeconds bounds a whole analysis, so that others get their turn at the engine.
+	analysisSeconds = 60
 	// patience bounds the work on one script, whose constant expressions DuckDB evaluates.
 	patience = 10 * time.Second
 )
-
-var engines = sandbox.NewPool(engineCount, engineMemory)
 
 // Schemas holds the columns of tables. A type is empty where it is not known.
 type Schemas = map[assets.Asset][]lake.Column
@@ -43,6 +42,8 @@ type analyser struct {
 	engine *sandbox.Engine
 	// died is why the engine died on the script in hand, if it has.
 	died error
+	// unchecked are the scripts for which no time was left.
+	unchecked []*deploy.Script
 	// stored are the schemas that the lakes have now.
 	stored Schemas
 	// predicted holds the tables whose schema some script has decided.
@@ -58,7 +59,11 @@ func Analyse(ctx context.Context, d *deploy.Deployment, stored Schemas) (Analysi
 
 // AnalyseSome covers the chosen nodes, and those whose tables they depend on.
 func AnalyseSome(ctx context.Context, d *deploy.Deployment, stored Schemas, chosen func(*deploy.Script) bool) (Analysis, error) {
-	engine, err := engines.Open(ctx)
+	return analyseWithin(ctx, analysisSeconds*time.Second, d, stored, chosen)
+}
+
+func analyseWithin(ctx context.Context, limit time.Duration, d *deploy.Deployment, stored Schemas, chosen func(*deploy.Script) bool) (Analysis, error) {
+	engine, err := sandbox.Open(ctx)
 	if err != nil {
 		return Analysis{}, err
 	}
@@ -74,10 +79,16 @@ func AnalyseSome(ctx context.Context, d *deploy.Deployment, stored Schemas, chos
 			a.writers[asset] = append(a.writers[asset], node)
 		}
 	}
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
 	for _, node := range nodes {
 		if chosen(node) {
-			a.visit(ctx, node)
+			a.visit(limited, node)
 		}
+	}
+	if len(a.unchecked) > 0 {
+		a.report(a.unchecked[0], assets.Warning, 1, fmt.Sprintf("the check ran out of time here, and left %d of the queries unchecked", len(a.unchecked)),
+			"look for constant expressions that take long to work out")
 	}
 	slices.SortFunc(a.Analysis.Problems, assets.CompareProblems)
 	return a.Analysis, ctx.Err()
@@ -94,14 +105,23 @@ func (a *analyser) visit(ctx context.Context, node *deploy.Script) {
 		}
 	}
 	if node.Language == deploy.DuckDB && node.Library == nil && len(node.Errors) == 0 {
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		a.died = nil
-		if a.examine(ctx, readScript(a.Deployment, node)); a.died != nil {
-			a.report(node, assets.Warning, 1, "the query was not checked: "+a.died.Error(), "look for a constant expression that is huge; a run may fail in the same way")
+		if ctx.Err() == nil {
+			a.check(ctx, node)
+		}
+		if ctx.Err() != nil {
+			a.unchecked = append(a.unchecked, node)
 		}
 	}
 	a.override(node)
+}
+
+func (a *analyser) check(ctx context.Context, node *deploy.Script) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	a.died = nil
+	if a.examine(ctx, readScript(a.Deployment, node)); a.died != nil {
+		a.report(node, assets.Warning, 1, "the query was not checked: "+a.died.Error(), "look for a constant expression that is huge; a run may fail in the same way")
+	}
 }
 
 // query starts no second engine for a script that has killed one.

@@ -23,12 +23,11 @@ const (
 	// lead goes before each statement. json_serialize_sql parses all of its text and then gives up
 	// at the first statement that is no SELECT, so this saves building a tree that nobody reads.
 	lead = "CHECKPOINT;"
-	// parseTimeout only ends a parser that is stuck.
-	parseTimeout = 5 * time.Minute
+	// parseSeconds bounds one check, with its wait for an engine.
+	parseSeconds = 60
+	// parseBytes is about how much text the parser gets at once, so that a whole workspace need not fit in its memory.
+	parseBytes = 256 << 10
 )
-
-// parsers have no memory limit, since they evaluate nothing and a workspace has one on its size.
-var parsers = sandbox.NewPool(2, 0)
 
 // CheckSyntax asks DuckDB's parser about each script, and returns the faults of each, without File or Script.
 // The scripts are passed as values and never prepared or run.
@@ -105,25 +104,32 @@ type verdict struct {
 	Position string `json:"position"`
 }
 
-func parse(texts []string) ([]verdict, error) {
-	list, err := json.Marshal(texts)
-	if err != nil {
-		return nil, err
-	}
-	engine, err := parsers.Open(context.Background())
+func parse(texts []string) (verdicts []verdict, err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), parseSeconds*time.Second)
+	defer cancel()
+	engine, err := sandbox.Open(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer engine.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), parseTimeout)
-	defer cancel()
 	const query = `SELECT to_json(list_transform(from_json($1::VARCHAR, '["VARCHAR"]'), lambda text: json_serialize_sql(text)))::VARCHAR`
-	rows, err := engine.Query(ctx, query, string(list))
-	if err != nil {
-		return nil, err
+	for len(texts) > 0 {
+		count := 0
+		for size := 0; count < len(texts) && size < parseBytes; count++ {
+			size += len(texts[count])
+		}
+		list, _ := json.Marshal(texts[:count]) // Any text can be encoded.
+		rows, err := engine.Query(ctx, query, string(list))
+		var some []verdict
+		if err == nil {
+			err = json.Unmarshal([]byte(rows[0][0]), &some)
+		}
+		if err != nil {
+			return nil, err
+		}
+		verdicts, texts = append(verdicts, some...), texts[count:]
 	}
-	var verdicts []verdict
-	return verdicts, json.Unmarshal([]byte(rows[0][0]), &verdicts)
+	return verdicts, nil
 }
 
 func (v verdict) problem(firstLine int, text string) assets.Problem {

@@ -6,7 +6,6 @@ import (
 	"encoding/gob"
 	"os"
 	"os/signal"
-	"strconv"
 	"syscall"
 
 	_ "github.com/duckdb/duckdb-go/v2" // the "duckdb" driver
@@ -15,20 +14,18 @@ import (
 const (
 	childArgument = "__millrace-sandbox"
 	// options open a database that can reach no file and load no extension.
-	options = "?threads=1&memory_limit=512MB&enable_external_access=false&autoinstall_known_extensions=false&autoload_known_extensions=false"
+	options = "?threads=1&memory_limit=256MiB&enable_external_access=false&autoinstall_known_extensions=false&autoload_known_extensions=false"
 )
 
 // init takes over a process that was started as an engine, so that whatever can compile a workspace can also be one.
 func init() {
-	if len(os.Args) != 3 || os.Args[1] != childArgument {
+	if len(os.Args) != 2 || os.Args[1] != childArgument {
 		return
 	}
 	// A service manager signals every process of a service. The parent may want to finish first.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM)
-	if memory, _ := strconv.ParseUint(os.Args[2], 10, 64); memory > 0 {
-		// DuckDB's own limit leaves out expressions. This fails if a lower limit is set already.
-		_ = syscall.Setrlimit(syscall.RLIMIT_DATA, &syscall.Rlimit{Cur: memory, Max: memory})
-	}
+	// DuckDB's own limit leaves out expressions. This fails if a lower limit is set already.
+	_ = syscall.Setrlimit(syscall.RLIMIT_DATA, &syscall.Rlimit{Cur: EngineMemory, Max: EngineMemory})
 	requests := make(chan request)
 	go func() {
 		for decoder := gob.NewDecoder(os.Stdin); ; {

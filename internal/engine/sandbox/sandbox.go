@@ -30,20 +30,17 @@ type response struct {
 	Error string
 }
 
-// Pool bounds how many engines of one kind there are at once.
-type Pool struct {
-	slots  chan struct{}
-	memory int64
-}
+const (
+	// Engines is how many a process has at once, for parsing and binding together.
+	Engines = 2
+	// EngineMemory is the most that each has, where the system can enforce that.
+	EngineMemory = 256 << 20
+)
 
-// NewPool gives each engine at most memory bytes, where the system can enforce that. Zero means no limit.
-func NewPool(engines int, memory int64) *Pool {
-	return &Pool{slots: make(chan struct{}, engines), memory: memory}
-}
+var slots = make(chan struct{}, Engines)
 
 // Engine is a DuckDB for one goroutine. Its process starts with the first statement, and again after it has died.
 type Engine struct {
-	pool      *Pool
 	reconnect bool
 
 	cmd       *exec.Cmd
@@ -52,10 +49,10 @@ type Engine struct {
 }
 
 // Open waits for a free slot, which Close gives back.
-func (p *Pool) Open(ctx context.Context) (*Engine, error) {
+func Open(ctx context.Context) (*Engine, error) {
 	select {
-	case p.slots <- struct{}{}:
-		return &Engine{pool: p}, nil
+	case slots <- struct{}{}:
+		return &Engine{}, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -64,7 +61,7 @@ func (p *Pool) Open(ctx context.Context) (*Engine, error) {
 // Close stops the engine.
 func (e *Engine) Close() {
 	e.stop()
-	<-e.pool.slots
+	<-slots
 }
 
 // Reconnect has the next statement run on a new connection.
@@ -107,7 +104,7 @@ func (e *Engine) start() error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(binary, childArgument, fmt.Sprint(e.pool.memory))
+	cmd := exec.Command(binary, childArgument)
 	// Each thread's stack counts against the memory limit.
 	cmd.Env = []string{"TZ=UTC", "GOMAXPROCS=2", "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH")}
 	cmd.Dir = "/"

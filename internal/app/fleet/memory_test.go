@@ -1,0 +1,38 @@
+package fleet
+
+import (
+	"os"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/millrace/millrace/internal/config/yamltext"
+	"github.com/millrace/millrace/internal/engine"
+)
+
+func TestADispatchersLimitsAddUpToLessThanTheChartGivesIt(t *testing.T) {
+	var values struct {
+		Dispatcher struct {
+			Resources struct{ Limits struct{ Memory string } }
+		}
+	}
+	text, err := os.ReadFile("../../../charts/millrace/values.yaml")
+	if err == nil {
+		err = yaml.Unmarshal(text, &values)
+	}
+	chart, ok := yamltext.Size(values.Dispatcher.Resources.Limits.Memory)
+	if err != nil || !ok {
+		t.Fatalf("the chart gives %+v: %v", values, err)
+	}
+	// overshoot is what DuckDB uses beyond its limit.
+	const overshoot = 100 << 20
+	for _, c := range []struct {
+		memory, wanted, eachMiB int64
+		engines                 int
+	}{{chart, 0, 257, 2}, {chart, 8 << 30, 515, 1}, {3 << 30, 0, 308, 4}, {8 << 30, 1 << 30, 1024, 4}} {
+		engines, each := engine.Fit(c.memory-reservedMemory, querySlots, c.wanted)
+		if sum := reservedMemory + int64(engines)*(each+overshoot); sum >= c.memory || engines != c.engines || each>>20 != c.eachMiB {
+			t.Errorf("%+v: %d engines of %d MiB, and %d MiB in all", c, engines, each>>20, sum>>20)
+		}
+	}
+}
