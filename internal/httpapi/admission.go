@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/millrace/millrace/internal/engine/sandbox"
 )
 
 const (
@@ -41,20 +43,28 @@ const (
 
 // admission bounds what the requests in flight hold together.
 type admission struct {
-	requests, spooled              quota
-	small, large, uploads, engines *semaphore.Weighted
+	requests, spooled, uploaded quota
+	small, large, uploads       *semaphore.Weighted
+	// engines has a turn for each engine that runs queries, and checks for each that checks SQL.
+	engines, checks *semaphore.Weighted
+	// checksBySender holds a semaphore of one turn for each sender that has been let in.
+	checksBySender sync.Map
 }
 
 func (s *Server) admission() *admission {
-	s.admitOnce.Do(func() {
-		s.inFlight = &admission{
-			requests: quota{limit: openRequests, perSender: openRequestsPerSender},
-			spooled:  quota{limit: spooledBytes, perSender: spooledBytesPerSender},
-			small:    semaphore.NewWeighted(smallBodyBytes), large: semaphore.NewWeighted(largeBodyBytes),
-			uploads: semaphore.NewWeighted(uploadBytes), engines: semaphore.NewWeighted(int64(s.Confined.Slots())),
-		}
-	})
+	s.admitOnce.Do(func() { s.inFlight = newAdmission(s.Confined.Slots(), s.Storage.Settings.Limits.Upload) })
 	return s.inFlight
+}
+
+func newAdmission(queryEngines int, largestUpload int64) *admission {
+	uploaded := max(largestUpload, spooledBytesPerSender)
+	return &admission{
+		requests: quota{limit: openRequests, perSender: openRequestsPerSender},
+		spooled:  quota{limit: spooledBytes, perSender: spooledBytesPerSender},
+		uploaded: quota{limit: 2 * uploaded, perSender: uploaded},
+		small:    semaphore.NewWeighted(smallBodyBytes), large: semaphore.NewWeighted(largeBodyBytes), uploads: semaphore.NewWeighted(uploadBytes),
+		engines: semaphore.NewWeighted(int64(queryEngines)), checks: semaphore.NewWeighted(sandbox.Engines),
+	}
 }
 
 // everyone is the key under which a quota keeps its total.
@@ -100,7 +110,9 @@ type ticket struct {
 	weight     int64
 	// freeBody is set while a body is in memory.
 	freeBody func()
-	undo     []func()
+	// hasTurn is set once the request has had a turn at an engine.
+	hasTurn bool
+	undo    []func()
 }
 
 type ticketKey struct{}
@@ -155,20 +167,29 @@ func (t *ticket) take(q *quota, sender string, n int64) bool {
 	return taken
 }
 
-// wait takes n of a semaphore, in the order of arrival. what says what is short.
-func (t *ticket) wait(of *semaphore.Weighted, n int64, what string) (release func(), err error) {
+// wait takes n of each semaphore, in the order of arrival. what says what is short.
+func (t *ticket) wait(what string, n int64, semaphores ...*semaphore.Weighted) (release func(), err error) {
 	ctx := t.ctx
 	if !t.privileged {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, queueSeconds*time.Second)
 		defer cancel()
 	}
-	if err := of.Acquire(ctx, n); errors.Is(err, context.DeadlineExceeded) {
-		return nil, busy("the server has had no %s free for %d seconds", what, queueSeconds)
-	} else if err != nil {
-		return nil, err
+	var held []*semaphore.Weighted
+	release = sync.OnceFunc(func() {
+		for _, of := range held {
+			of.Release(n)
+		}
+	})
+	for _, of := range semaphores {
+		if err := of.Acquire(ctx, n); err != nil {
+			if release(); errors.Is(err, context.DeadlineExceeded) {
+				err = busy("the server has had no %s free for %d seconds", what, queueSeconds)
+			}
+			return nil, err
+		}
+		held = append(held, of)
 	}
-	release = sync.OnceFunc(func() { of.Release(n) })
 	t.undo = append(t.undo, release)
 	return release, nil
 }
@@ -179,7 +200,7 @@ func (t *ticket) holdBody(size int64) error {
 	if size <= smallBody {
 		share = t.small
 	}
-	release, err := t.wait(share, min(size, heaviestBody), "memory")
+	release, err := t.wait("memory", min(size, heaviestBody), share)
 	if err != nil {
 		return err
 	}

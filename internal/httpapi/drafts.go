@@ -100,8 +100,12 @@ func (s *Server) checkDraft(r *http.Request) (any, error) {
 }
 
 func (s *Server) previewDraft(r *http.Request) (any, error) {
-	draft, d, script, err := s.tryDraft(r)
+	release, err := ticketOf(r.Context()).awaitCheck()
 	if err != nil {
+		return nil, err
+	}
+	draft, d, script, err := s.tryDraft(r)
+	if release(); err != nil {
 		return nil, err
 	} else if script == nil || script.Language != deploy.DuckDB {
 		return nil, badRequest(errors.New("only a DuckDB script has a preview"))

@@ -83,6 +83,11 @@ func (s *Server) deploymentFor(ctx context.Context, files map[string][]byte) (*d
 	case s.Host == nil:
 		return nil, errPartialOnFleet
 	}
+	release, err := ticketOf(ctx).awaitCheck()
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	return s.compile(files)
 }
 

@@ -49,12 +49,9 @@ func (s *Server) requestFor(d *deploy.Deployment, query api.QueryRequest) engine
 	return request
 }
 
+// runQuery is for an endpoint that is inQueryTurn.
 func (s *Server) runQuery(r *http.Request, d *deploy.Deployment, request engine.Request, query api.QueryRequest) (any, error) {
 	ctx, engines, t := r.Context(), s.Confined, ticketOf(r.Context())
-	// The turn lasts until the answer is sent, since the rows are in memory until then.
-	if _, err := t.wait(t.engines, 1, "query engine"); err != nil {
-		return nil, err
-	}
 	defer func() { _ = t.control.SetWriteDeadline(time.Now().Add(answerTimeout)) }()
 	request.RunID, request.Attempt, request.Collect, request.Dialect = uuid.NewString(), 1, "last_statement_all_rows", engine.ExactJSON
 	if query.Limit > 0 {

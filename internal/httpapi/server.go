@@ -134,6 +134,9 @@ func readJSON[T any](r *http.Request) (T, error) {
 }
 
 func readJSONWithin[T any](r *http.Request, limit int64, fix string) (body T, err error) {
+	if ticketOf(r.Context()).hasTurn {
+		defer dropBody(r)
+	}
 	var text []byte
 	if r.ContentLength <= limit {
 		text, err = io.ReadAll(spooled(r, limit))

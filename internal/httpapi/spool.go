@@ -100,28 +100,56 @@ func unnamedFile() (*os.File, error) {
 
 // spooledBody receives up to one byte more than its limit at its first Read, so that a request that is refused sooner sends none.
 type spooledBody struct {
+	io.Closer
 	request *http.Request
 	limit   int64
 	spool   io.Reader
 }
 
 // spooled is how a body that will be held in memory must be read.
-func spooled(r *http.Request, limit int64) io.Reader {
+func spooled(r *http.Request, limit int64) *spooledBody {
+	if received, ok := r.Body.(*spooledBody); ok {
+		return received
+	}
 	// The copy keeps the real body, should the caller replace it with this one.
-	return &spooledBody{request: r.WithContext(r.Context()), limit: limit}
+	return &spooledBody{Closer: r.Body, request: r.WithContext(r.Context()), limit: limit}
+}
+
+// receiveBody takes in a whole body of JSON, and leaves it on disk. One that says that it is too large is left for readJSON to refuse.
+func receiveBody(r *http.Request) error {
+	if r.ContentLength > bodyLimit {
+		return nil
+	}
+	body := spooled(r, bodyLimit)
+	r.Body = body
+	err := body.receive()
+	if err != nil && !isRefusal(err) {
+		return badRequest(fmt.Errorf("the request's body: %w", err))
+	}
+	return err
+}
+
+func (b *spooledBody) receive() error {
+	t := ticketOf(b.request.Context())
+	if err := t.from(addressOf(b.request)); err != nil {
+		return err
+	}
+	received := t.newSpool()
+	if _, err := io.Copy(received, io.LimitReader(b.request.Body, b.limit+1)); err != nil {
+		return err
+	}
+	b.spool = received
+	if onDisk, ok := received.(*spool); ok {
+		return onDisk.fault
+	}
+	return nil
 }
 
 func (b *spooledBody) Read(p []byte) (int, error) {
 	if b.spool == nil {
-		t := ticketOf(b.request.Context())
-		if err := t.from(addressOf(b.request)); err != nil {
+		if err := b.receive(); err != nil {
 			return 0, err
 		}
-		spool := t.newSpool()
-		if _, err := io.Copy(spool, io.LimitReader(b.request.Body, b.limit+1)); err != nil {
-			return 0, err
-		}
-		b.spool = spool
 	}
 	return b.spool.Read(p)
 }

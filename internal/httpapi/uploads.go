@@ -55,13 +55,21 @@ func (s *Server) checkUpload(size int64) error {
 // storeUpload keeps a file under the hash of its content, so that the same file sent twice is the same input.
 // earlier is the size of the request's other files.
 func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader, earlier int64) (key string, size int64, err error) {
+	counted := &uploadCount{ticket: ticketOf(ctx)}
+	defer counted.release()
 	spool, err := unnamedFile()
 	if err != nil {
 		return "", 0, err
 	}
 	defer spool.Close()
 	sum := sha256.New()
-	size, err = io.Copy(io.MultiWriter(spool, sum), io.LimitReader(content, s.Storage.Settings.Limits.Upload-earlier+1))
+	size, err = io.Copy(io.MultiWriter(counted, spool, sum), io.LimitReader(content, s.Storage.Settings.Limits.Upload-earlier))
+	if err == nil {
+		// A byte past the limit is not counted, so that it gets 413 and not 429.
+		var extra int64
+		extra, err = io.Copy(io.Discard, io.LimitReader(content, 1))
+		size += extra
+	}
 	if errors.As(err, new(*fs.PathError)) || isRefusal(err) {
 		return "", 0, fmt.Errorf("receive the upload: %w", err)
 	} else if err != nil {
@@ -88,6 +96,32 @@ func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader
 		_, err = folder.Store.Put(ctx, key, io.NewSectionReader(spool, 0, size), time.Now())
 	}
 	return key, size, err
+}
+
+// uploadCount counts what is written to it among the uploads on the server's disk.
+type uploadCount struct {
+	ticket *ticket
+	size   int64
+}
+
+func (c *uploadCount) Write(p []byte) (int, error) {
+	t, n := c.ticket, int64(len(p))
+	if t.privileged {
+		return len(p), nil
+	}
+	if t.uploaded.add(t.sender, n) {
+		if t.uploaded.add(everyone, n) {
+			c.size += n
+			return len(p), nil
+		}
+		t.uploaded.add(t.sender, -n)
+	}
+	return 0, busy("too many uploads are on the server's disk")
+}
+
+func (c *uploadCount) release() {
+	c.ticket.uploaded.add(c.ticket.sender, -c.size)
+	c.ticket.uploaded.add(everyone, -c.size)
 }
 
 // uploadTo takes the body as one file, and runs a script on it. The query's other parameters are further arguments.

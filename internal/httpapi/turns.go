@@ -1,0 +1,59 @@
+package httpapi
+
+import (
+	"net/http"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// A request that needs an engine may wait and run for long, so it must not hold the memory that webhooks need.
+// Its body stays on disk until its turn, and from then on the number of turns bounds the memory.
+
+// inQueryTurn gives an endpoint a query engine. The turn lasts until the answer is sent, since the rows are in memory until then.
+func inQueryTurn(answer endpoint) endpoint {
+	return func(r *http.Request) (any, error) {
+		if err := receiveBody(r); err != nil {
+			return nil, err
+		}
+		t := ticketOf(r.Context())
+		if _, err := t.awaitTurn("query engine", t.engines); err != nil {
+			return nil, err
+		}
+		return answer(r)
+	}
+}
+
+// inCheckTurn gives an endpoint an engine that parses and binds SQL.
+func inCheckTurn(answer endpoint) endpoint {
+	return func(r *http.Request) (any, error) {
+		if err := receiveBody(r); err != nil {
+			return nil, err
+		}
+		release, err := ticketOf(r.Context()).awaitCheck()
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		return answer(r)
+	}
+}
+
+// awaitCheck gives a sender one turn at a time, so that it cannot keep out the others.
+func (t *ticket) awaitCheck() (release func(), err error) {
+	const what = "engine for checking SQL"
+	if t.privileged {
+		return t.awaitTurn(what, t.checks)
+	}
+	own, _ := t.checksBySender.LoadOrStore(t.sender, semaphore.NewWeighted(1))
+	return t.awaitTurn(what, own.(*semaphore.Weighted), t.checks)
+}
+
+func (t *ticket) awaitTurn(what string, semaphores ...*semaphore.Weighted) (release func(), err error) {
+	if t.freeBody != nil {
+		// Those who have the turns may be waiting for this memory.
+		t.freeBody()
+	}
+	release, err = t.wait(what, 1, semaphores...)
+	t.hasTurn = err == nil
+	return release, err
+}
