@@ -7,10 +7,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-
-	"go.yaml.in/yaml/v3"
-
-	"github.com/millrace/millrace/internal/config/yamltext"
 )
 
 // DBTPlaceholder matches {{ name }}, which a run's argument fills.
@@ -37,9 +33,6 @@ func IsDBTName(name string) bool {
 // checkPlaceholders refuses what looks like a placeholder and would not be filled.
 // rendered says that dbt reads the key's value as Jinja, in which an argument's name stands for nothing.
 func (d *document) checkPlaceholders(key string, rendered bool) {
-	if hasMappingAsKey(d.fields[key].value) {
-		d.fail(key, "YAML reads the placeholder of "+key+" as a mapping", "put quotes around it")
-	}
 	for tokens := json.NewDecoder(bytes.NewReader(d.json(key))); ; {
 		token, err := tokens.Token()
 		if err != nil {
@@ -53,15 +46,6 @@ func (d *document) checkPlaceholders(key string, rendered bool) {
 			d.fail(key, fmt.Sprintf("%s holds %s, and dbt does not read it as Jinja", key, tags[0][0]), "write the value out, or pass it as an argument and write {{ <name> }}")
 		}
 	}
-}
-
-// hasMappingAsKey finds {{ name }} without quotes, at any depth.
-func hasMappingAsKey(node *yaml.Node) bool {
-	if node == nil {
-		return false
-	}
-	node = yamltext.Resolve(node)
-	return node.Kind == yaml.MappingNode && len(node.Content) > 0 && node.Content[0].Kind == yaml.MappingNode || slices.ContainsFunc(node.Content, hasMappingAsKey)
 }
 
 // unknownName gives the first variable that the tags read, and that neither they nor dbt define. Jinja would take it for empty.

@@ -21,7 +21,7 @@ func TestJinjaThatNoArgumentWouldFillIsAnError(t *testing.T) {
 		`vars: {a: "{{ env_var('A', day) }}"}`:                   "a computes from day",
 		`vars: {a: "{% for d in days %}{{ d[0] }}{% endfor %}"}`: "a computes from days",
 		`vars: {a: {b: ["{{ day.year }}"]}}`:                     "a computes from day",
-		`vars: {a: [{{ day }}]}`:                                 "as a mapping",
+		`vars: {a: [{{ day }}]}`:                                 "a key must be a single value",
 
 		`{select: "tag:{{ day }}", exclude: ["{{- other -}}"], env: {A: '{"a": {"b": "{{day}}"}}'}}`:             "",
 		`vars: {a: "{{ env_var('day', default='{{ day }}') | as_number }} {{ var('day') }}"}`:                    "",
