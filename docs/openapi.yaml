@@ -452,7 +452,7 @@ paths:
             application/json:
               schema:
                 items:
-                  $ref: '#/components/schemas/deploy.Metrics'
+                  $ref: '#/components/schemas/Metrics'
                 nullable: true
                 type: array
           description: Done.
@@ -490,7 +490,7 @@ paths:
             application/json:
               schema:
                 items:
-                  $ref: '#/components/schemas/deploy.Folder'
+                  $ref: '#/components/schemas/Folder'
                 nullable: true
                 type: array
           description: Done.
@@ -894,7 +894,7 @@ paths:
         content:
           application/json:
             schema:
-              $ref: '#/components/schemas/access.Token'
+              $ref: '#/components/schemas/Token'
       responses:
         2XX:
           content:
@@ -1655,6 +1655,13 @@ components:
           nullable: true
           type: array
       type: object
+    Folder:
+      properties:
+        folder:
+          type: string
+        script_count:
+          type: integer
+      type: object
     Graph:
       properties:
         graph:
@@ -1714,6 +1721,21 @@ components:
         id:
           type: string
         lake:
+          type: string
+      type: object
+    Metrics:
+      properties:
+        dimensions:
+          items:
+            $ref: '#/components/schemas/assets.Metric'
+          nullable: true
+          type: array
+        measures:
+          items:
+            $ref: '#/components/schemas/assets.Metric'
+          nullable: true
+          type: array
+        table:
           type: string
       type: object
     MetricsRequest:
@@ -1968,11 +1990,27 @@ components:
         trigger:
           type: string
       type: object
+    Token:
+      properties:
+        created_at:
+          format: date-time
+          type: string
+        expires_at:
+          format: date-time
+          type: string
+        name:
+          type: string
+        scopes:
+          items:
+            type: string
+          nullable: true
+          type: array
+      type: object
     Tokens:
       properties:
         tokens:
           items:
-            $ref: '#/components/schemas/access.Token'
+            $ref: '#/components/schemas/Token'
           nullable: true
           type: array
       type: object
@@ -2064,22 +2102,6 @@ components:
         unchecked:
           type: integer
       type: object
-    access.Token:
-      properties:
-        created_at:
-          format: date-time
-          type: string
-        expires_at:
-          format: date-time
-          type: string
-        name:
-          type: string
-        scopes:
-          items:
-            type: string
-          nullable: true
-          type: array
-      type: object
     assets.Column:
       properties:
         asset:
@@ -2128,28 +2150,6 @@ components:
         max:
           type: integer
         max_text:
-          type: string
-      type: object
-    deploy.Folder:
-      properties:
-        folder:
-          type: string
-        script_count:
-          type: integer
-      type: object
-    deploy.Metrics:
-      properties:
-        dimensions:
-          items:
-            $ref: '#/components/schemas/assets.Metric'
-          nullable: true
-          type: array
-        measures:
-          items:
-            $ref: '#/components/schemas/assets.Metric'
-          nullable: true
-          type: array
-        table:
           type: string
       type: object
     graphview.Badge:
