@@ -75,7 +75,8 @@ func TestARemovedTriggersSlotIsListedAndAlertsUntilItIsDropped(t *testing.T) {
 	c.db.expect(slotNames, "lake theirs")
 
 	c.goLive()
-	c.ok("triggers", "drop-slot", "lake")
+	url := listeningAt.FindStringSubmatch(c.dev.String())[1]
+	newContract(&site{workspace: c.workspace, url: url, routes: url + "/api/w/default"}).call("POST /triggers/drop-slot", `{"slot": "lake"}`)
 	c.db.expect(slotNames, "theirs")
 	c.awaitFresh()
 	contains(t, c.ok("triggers", "list", "--json"), `"triggers": []`)

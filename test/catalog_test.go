@@ -224,6 +224,8 @@ func TestALostWebhookThatCannotBeLoadedAgainBlocksItsTable(t *testing.T) {
 	w.ok("deploy")
 	send(3)
 	w.exits(1, "pipeline", "status", "p").says("ducklake://main/hits is incomplete", "did not make it again")
+	newContract(w.serve()).call("POST /lakes/accept-loss", `{"table": "hits"}`)
+	w.ok("pipeline", "status", "p")
 }
 
 func TestNewRowsWaitForThoseThatASQLiteCatalogHasLostUnderDev(t *testing.T) {
@@ -233,7 +235,7 @@ func TestNewRowsWaitForThoseThatASQLiteCatalogHasLostUnderDev(t *testing.T) {
 	s.hit("latest", 1, 2)
 	catalog, saved := w.path(".millrace/lake/main.sqlite"), w.path("saved.sqlite")
 	backUp := func(from, to string) {
-		launch(t, w.dir, nil, "python3", "-c", "import sqlite3, sys; sqlite3.connect(sys.argv[1]).backup(sqlite3.connect(sys.argv[2]))", from, to).expectExit(0)
+		w.shell(`python3 -c 'import sqlite3, sys; sqlite3.connect(sys.argv[1]).backup(sqlite3.connect(sys.argv[2]))' "$@"`, from, to)
 	}
 	backUp(catalog, saved)
 	s.hit("latest", 3, 4)

@@ -45,9 +45,12 @@ func TestWhatMinIOEncryptedOrCompressedStopsTheImportAndIsLeftAlone(t *testing.T
 	client := testenv.S3Client(settings.Storage{Region: "us-east-1", Endpoint: "http://" + minio.address("9000"), AccessKey: "millrace", SecretKey: "a-password"})
 	for state, encryption := range map[string]types.ServerSideEncryption{"compressed": "", "encrypted": types.ServerSideEncryptionAes256} {
 		minio.awaitCheck("first write", func() bool {
-			return second(client.PutObject(t.Context(), &s3.PutObjectInput{
+			err := second(client.PutObject(t.Context(), &s3.PutObjectInput{
 				Bucket: aws.String("lake"), Key: aws.String("rows.csv"), Body: strings.NewReader(strings.Repeat("1,2\n", 9999)), ServerSideEncryption: encryption,
-			})) == nil
+			}))
+			// MinIO takes writes before it has read its settings.
+			meta, _ := os.ReadFile(minio.root.path("data/lake/rows.csv/xl.meta"))
+			return err == nil && strings.Contains(strings.ToLower(string(meta)), strings.TrimSuffix(state, "ed")+"ion")
 		})
 		minio.exec([]string{"millrace", "prepare-s3-volume", "/data/_versitygw", "lake", "--minio=/data"}).
 			expectExit(1).says("cannot import lake/rows.csv", "MinIO has "+state+" it", "stay on MinIO")

@@ -132,6 +132,7 @@ func TestWhatALaterVersionStoredIsRefusedAndLeftAlone(t *testing.T) {
 	t.Parallel()
 	const later = `{"format": 99, "position": "of another shape"}`
 	w := openStored(t, storedArchives(t)[0])
+	w.ok("deploy")
 	refused := func(command string) {
 		t.Helper()
 		w.exits(1, strings.Fields(command)...).says("it has format 99", "fix: upgrade Millrace")

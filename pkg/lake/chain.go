@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,12 +71,14 @@ func (c *Catalog) Require(snapshots []jobs.Snapshot) { c.required = snapshots }
 
 // RequireRead adds a snapshot that has just been read, so that rows made from it cannot outlive it.
 func (c *Catalog) RequireRead(ctx context.Context, id int64) error {
-	if len(c.required) == 0 || slices.ContainsFunc(c.required, func(s jobs.Snapshot) bool { return s.ID == id }) {
+	if len(c.required) == 0 || !c.postgres || slices.ContainsFunc(c.required, func(s jobs.Snapshot) bool { return s.ID == id }) {
 		return nil
 	}
-	chain, err := c.Chain(ctx, []jobs.Snapshot{{ID: id}})
+	chain, err := c.chainBesideTransaction(ctx, []jobs.Snapshot{{ID: id}})
 	if err == nil {
 		c.required = append(slices.Clip(c.required), jobs.Snapshot{ID: id, Time: chain.found[id].Time})
+	} else if errors.Is(err, errPoolExhausted) {
+		return nil // The script's own earlier commits are still required.
 	}
 	return err
 }
@@ -85,7 +88,7 @@ func (c *Catalog) checkRequired(ctx context.Context) error {
 	if len(c.required) == 0 {
 		return nil
 	}
-	chain, err := c.Chain(ctx, c.required)
+	chain, err := c.chainBesideTransaction(ctx, c.required)
 	switch {
 	case err != nil:
 		// The caller tries again, as when the connection is lost during COMMIT.
@@ -94,4 +97,21 @@ func (c *Catalog) checkRequired(ctx context.Context) error {
 		return ErrRewound
 	}
 	return nil
+}
+
+var errPoolExhausted = errors.New("no further connection to the catalog is free")
+
+// chainBesideTransaction waits only connectionLimit, since the caller holds another of the catalog's connections.
+func (c *Catalog) chainBesideTransaction(ctx context.Context, wanted []jobs.Snapshot) (Chain, error) {
+	if !c.postgres {
+		return c.Chain(ctx, wanted)
+	}
+	// The random part lets one of several such writers give way first.
+	bounded, cancel := context.WithTimeout(ctx, connectionLimit+rand.N(connectionLimit))
+	defer cancel()
+	chain, err := c.Chain(bounded, wanted)
+	if err != nil && bounded.Err() != nil && ctx.Err() == nil {
+		err = errPoolExhausted
+	}
+	return chain, err
 }

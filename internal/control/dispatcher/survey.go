@@ -1,6 +1,7 @@
 package dispatcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,11 +58,9 @@ func (d *Dispatcher) survey(ctx context.Context, first bool) (*survey, error) {
 			d.Logger.Info("a lake cannot be compared with the log yet", zap.Error(err))
 		}
 	}
-	if err := s.judgeLakes(); err != nil {
-		return nil, err
-	}
-	if t.origin == emptyLog {
-		err = s.judgeEmptyLog(ctx)
+	if err = s.judgeLakes(); t.origin == emptyLog {
+		// Consent to an empty log also takes the lakes over, so that is asked for first.
+		err = cmp.Or(s.judgeEmptyLog(ctx), err)
 	}
 	return s, err
 }
