@@ -610,7 +610,7 @@ paths:
             application/json:
               schema:
                 items:
-                  $ref: '#/components/schemas/assets.Problem'
+                  $ref: '#/components/schemas/diagnostic.Diagnostic'
                 nullable: true
                 type: array
           description: Done.
@@ -1339,7 +1339,7 @@ components:
       content:
         application/json:
           schema:
-            $ref: '#/components/schemas/Error'
+            $ref: '#/components/schemas/Refusal'
       description: The cause, and the fix where one is known.
   schemas:
     AcceptLossRequest:
@@ -1363,7 +1363,7 @@ components:
           type: array
         problems:
           items:
-            $ref: '#/components/schemas/assets.Problem'
+            $ref: '#/components/schemas/diagnostic.Diagnostic'
           nullable: true
           type: array
         request:
@@ -1600,7 +1600,7 @@ components:
           type: integer
         problems:
           items:
-            $ref: '#/components/schemas/assets.Problem'
+            $ref: '#/components/schemas/diagnostic.Diagnostic'
           nullable: true
           type: array
       type: object
@@ -1645,16 +1645,6 @@ components:
         slot:
           type: string
       type: object
-    Error:
-      properties:
-        error:
-          type: string
-        problems:
-          items:
-            $ref: '#/components/schemas/assets.Problem'
-          nullable: true
-          type: array
-      type: object
     Folder:
       properties:
         folder:
@@ -1668,7 +1658,7 @@ components:
           nullable: true
         problems:
           items:
-            $ref: '#/components/schemas/assets.Problem'
+            $ref: '#/components/schemas/diagnostic.Diagnostic'
           nullable: true
           type: array
         tree:
@@ -1850,6 +1840,22 @@ components:
         rows:
           nullable: true
       type: object
+    Refusal:
+      properties:
+        action:
+          $ref: '#/components/schemas/diagnostic.Action'
+        code:
+          type: string
+        error:
+          type: string
+        fix:
+          type: string
+        problems:
+          items:
+            $ref: '#/components/schemas/diagnostic.Diagnostic'
+          nullable: true
+          type: array
+      type: object
     ReplayRequest:
       properties:
         files:
@@ -1952,7 +1958,7 @@ components:
       properties:
         problems:
           items:
-            $ref: '#/components/schemas/assets.Problem'
+            $ref: '#/components/schemas/diagnostic.Diagnostic'
           nullable: true
           type: array
         script:
@@ -2016,6 +2022,11 @@ components:
       type: object
     Trigger:
       properties:
+        actions:
+          items:
+            $ref: '#/components/schemas/diagnostic.Action'
+          nullable: true
+          type: array
         held_by:
           type: string
         kind:
@@ -2120,21 +2131,6 @@ components:
         where:
           type: string
       type: object
-    assets.Problem:
-      properties:
-        file:
-          type: string
-        fix:
-          type: string
-        line:
-          type: integer
-        message:
-          type: string
-        script:
-          type: string
-        severity:
-          type: string
-      type: object
     assets.Retry:
       properties:
         backoff:
@@ -2150,6 +2146,36 @@ components:
         max:
           type: integer
         max_text:
+          type: string
+      type: object
+    diagnostic.Action:
+      properties:
+        kind:
+          type: string
+        target:
+          type: string
+      type: object
+    diagnostic.Diagnostic:
+      properties:
+        action:
+          $ref: '#/components/schemas/diagnostic.Action'
+        code:
+          type: string
+        field:
+          type: string
+        file:
+          type: string
+        fix:
+          type: string
+        line:
+          type: integer
+        message:
+          type: string
+        permanent:
+          type: boolean
+        script:
+          type: string
+        severity:
           type: string
       type: object
     graphview.Badge:
@@ -2172,7 +2198,7 @@ components:
           type: string
         problems:
           items:
-            $ref: '#/components/schemas/assets.Problem'
+            $ref: '#/components/schemas/diagnostic.Diagnostic'
           nullable: true
           type: array
         scripts:
@@ -2293,6 +2319,12 @@ components:
       type: object
     jobs.Failure:
       properties:
+        action:
+          $ref: '#/components/schemas/diagnostic.Action'
+        code:
+          type: string
+        field:
+          type: string
         file:
           type: string
         fix:
@@ -2309,6 +2341,10 @@ components:
         permanent:
           type: boolean
         record:
+          type: string
+        script:
+          type: string
+        severity:
           type: string
         stack:
           type: string

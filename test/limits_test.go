@@ -103,9 +103,9 @@ func (s *site) announce(route string, size int64) answer {
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	succeeds(s.t, err)
 	defer response.Body.Close()
-	var refusal api.Error
+	var refusal api.Refusal
 	_ = json.NewDecoder(response.Body).Decode(&refusal)
-	return answer{t: s.t, status: response.StatusCode, body: refusal.Message}
+	return answer{t: s.t, status: response.StatusCode, body: refusal.Text}
 }
 
 func TestRequestsAndMessagesPastTheirLimitsAreRefused(t *testing.T) {

@@ -31,7 +31,7 @@ func (a *app) backfillCommand() *cobra.Command {
 	c := a.command("backfill <script>", "Run the missing, failed and stale partitions of a range, and wait",
 		"millrace pipeline backfill daily_sales --start 2026-01-01 --end 2026-03-31", cobra.ExactArgs(1), func(args []string) error {
 			if request.Script = args[0]; request.Start == "" || request.End == "" {
-				return program.Usagef("a backfill needs --start and --end\n  fix: give each a partition's key, or a date")
+				return program.Usagef("a backfill needs --start and --end").WithFix("give each a partition's key, or a date")
 			}
 			// One slot more than the backfill may take is left for live work.
 			h := hosting{slots: max(service.DefaultSlots(), request.Parallel+1)}
@@ -72,5 +72,5 @@ func parseSince(text string, now time.Time) (time.Time, error) {
 	if age, err := assets.ParseDuration(text); err == nil {
 		return now.Add(-age).UTC(), nil
 	}
-	return time.Time{}, program.Usagef("--since %q is not a time\n  fix: write it like 2026-03-01 or 2026-03-01T06:00:00Z, or as an age such as 2d", text)
+	return time.Time{}, program.Usagef("--since %q is not a time", text).WithFix("write it like 2026-03-01 or 2026-03-01T06:00:00Z, or as an age such as 2d")
 }

@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/internal/app/program"
-	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // app is one run of the command.
@@ -76,7 +75,7 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 		if near := c.SuggestionsFor(args[0]); len(near) > 0 {
 			hint = fmt.Sprintf("did you mean `%s %s`?", c.CommandPath(), near[0])
 		}
-		return program.Usagef("%s has no command %q\n  fix: %s", c.CommandPath(), args[0], hint)
+		return program.Usagef("%s has no command %q", c.CommandPath(), args[0]).WithFix(hint)
 	}
 	g.AddCommand(commands...)
 	for _, c := range commands {
@@ -90,11 +89,11 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 func (a *app) command(use, short, example string, args cobra.PositionalArgs, run func(args []string) error) *cobra.Command {
 	return &cobra.Command{Use: use, Short: short, Example: "  " + example, Args: args, ValidArgsFunction: a.completeArguments(use), RunE: func(_ *cobra.Command, args []string) error {
 		err := run(args)
-		var refusal *api.Error
 		switch {
-		case errors.As(err, &refusal):
-			if a.printProblems(refusal.Problems); refusal.Status == http.StatusBadRequest {
-				return program.UsageError{Err: err}
+		case errors.Is(err, diagnostic.Refused):
+			problems, _ := errors.AsType[diagnostic.List](err)
+			if a.printProblems(problems); errors.Is(err, diagnostic.InvalidArgument) {
+				return diagnostic.Usage.Wrap(err)
 			}
 		case errors.Is(err, context.Canceled):
 			return errors.New("interrupted")

@@ -21,7 +21,7 @@ func (a *app) deployCommand() *cobra.Command {
 				return err
 			}
 			if len(request.Files) == 0 && !request.Force {
-				return program.Usagef("there is no workspace here, and deploying it would remove every script\n  fix: use -C <workspace>, or --force if that is meant")
+				return program.Usagef("there is no workspace here, and deploying it would remove every script").WithFix("use -C <workspace>, or --force if that is meant")
 			}
 			return a.use(hosting{}, func(t target) error { return a.deploy(t, request) })
 		})

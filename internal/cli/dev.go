@@ -15,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/httpapi"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -30,7 +31,7 @@ func (a *app) devCommand() *cobra.Command {
 	c := a.command("dev [folder]", "Run schedules and triggers, redeploy on save, and serve the pages and the API on loopback", "millrace pipeline dev shop --port 3201",
 		cobra.MaximumNArgs(1), func(args []string) error {
 			if a.isRemote() {
-				return program.Usagef("`pipeline dev` runs on this machine, but a server is set\n  fix: add --local")
+				return program.Usagef("`pipeline dev` runs on this machine, but a server is set").WithFix("add --local")
 			}
 			if folder := optional(args); folder != "" {
 				d, err := a.compile()
@@ -43,7 +44,7 @@ func (a *app) devCommand() *cobra.Command {
 			}
 			listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port))
 			if err != nil {
-				return fmt.Errorf("%w\n  fix: choose another --port", err)
+				return diagnostic.InvalidSettings.Wrap(err).WithFix("choose another --port")
 			}
 			defer listener.Close()
 			return a.use(hosting{slots: slots, startsWork: true}, func(t target) error { return a.develop(t, optional(args), live, listener) })

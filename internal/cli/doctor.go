@@ -19,7 +19,7 @@ import (
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/storage/ownership"
 	"github.com/millrace/millrace/internal/worker/toolchain"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -159,7 +159,7 @@ func (a *app) probeCatalog(f finding, lakes *ownership.Lakes, name string) findi
 	return a.probe(f.Name, f.Detail, func(ctx context.Context) error {
 		found, err := lakes.Inspect(ctx, name, nil)
 		if err == nil && found.Damage() != "" {
-			err = &jobs.Failure{Message: found.Damage(), Fix: "a dispatcher, or the next command that writes, puts that right"}
+			err = diagnostic.UnusableStore.New(found.Damage()).WithFix("a dispatcher, or the next command that writes, puts that right")
 		}
 		return cmp.Or(err, found.Refusal())
 	})

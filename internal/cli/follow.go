@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/app/program"
 	"github.com/millrace/millrace/internal/protocol/api"
-	"github.com/millrace/millrace/internal/protocol/client"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -88,9 +87,7 @@ func (a *app) poll(ctx context.Context, t target, request string, p *progress) e
 }
 
 func isOutage(err error) bool {
-	var unreachable *client.UnreachableError
-	var refusal *api.Error
-	return errors.As(err, &unreachable) || errors.As(err, &refusal) && refusal.Status > http.StatusNotImplemented
+	return errors.Is(err, diagnostic.NoAnswer) || errors.Is(err, diagnostic.Unavailable)
 }
 
 // withoutOvertakenSkips leaves out the skip of a node that the same command went on to run,

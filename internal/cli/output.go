@@ -9,7 +9,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 func (a *app) printJSON(value any) error {
@@ -31,7 +31,7 @@ func (a *app) report(value any, format string, args ...any) error {
 // say prints progress.
 func (a *app) say(format string, args ...any) { fmt.Fprintln(a.screen, fmt.Sprintf(format, args...)) }
 
-func (a *app) printProblems(problems []assets.Problem) {
+func (a *app) printProblems(problems []diagnostic.Diagnostic) {
 	for _, problem := range problems {
 		a.say("%s", printable(problem.String()))
 	}

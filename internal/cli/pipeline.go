@@ -11,7 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/httpapi"
 	"github.com/millrace/millrace/internal/protocol/api"
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 func (a *app) listCommand() *cobra.Command {
@@ -53,9 +53,9 @@ func (a *app) showCommand() *cobra.Command {
 }
 
 type checkView struct {
-	OK       bool             `json:"ok"`
-	Nodes    int              `json:"nodes"`
-	Problems []assets.Problem `json:"problems"`
+	OK       bool                    `json:"ok"`
+	Nodes    int                     `json:"nodes"`
+	Problems []diagnostic.Diagnostic `json:"problems"`
 }
 
 func (a *app) checkCommand() *cobra.Command {
@@ -66,8 +66,8 @@ func (a *app) checkCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		view.Problems = append([]assets.Problem{}, view.Problems...)
-		errors := len(slices.DeleteFunc(slices.Clone(view.Problems), func(p assets.Problem) bool { return !p.IsError() }))
+		view.Problems = append([]diagnostic.Diagnostic{}, view.Problems...)
+		errors := len(slices.DeleteFunc(slices.Clone(view.Problems), func(p diagnostic.Diagnostic) bool { return !p.IsError() }))
 		view.OK = errors == 0
 		a.printProblems(view.Problems)
 		err = a.report(view, "%s: %s, %s", count(view.Nodes, "node"), count(errors, "error"), count(len(view.Problems)-errors, "warning"))
@@ -91,7 +91,7 @@ func (a *app) bindAndCheck(w tree, folder string) (checkView, error) {
 func check(d *deploy.Deployment, folder string) (checkView, error) {
 	view := checkView{Nodes: len(d.NodesIn(folder)), Problems: d.ProblemsIn(folder)}
 	if err := d.CheckFolder(folder); err != nil && folder != "" && len(view.Problems) == 0 {
-		return view, program.UsageError{Err: err}
+		return view, diagnostic.Usage.Wrap(err)
 	}
 	return view, nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 type runFlags struct {
@@ -73,8 +74,8 @@ func (a *app) startAndFollow(h hosting, start func(target) (api.Accepted, error)
 	})
 	if !started && a.json {
 		view := runsView{Runs: []runView{}, Error: err.Error()}
-		if refusal := (*api.Error)(nil); errors.As(err, &refusal) {
-			view.Problems = refusal.Problems
+		if errors.Is(err, diagnostic.Refused) {
+			view.Problems, _ = errors.AsType[diagnostic.List](err)
 		}
 		return errors.Join(err, a.printJSON(view))
 	}
@@ -97,7 +98,7 @@ func (f *runFlags) parse() error {
 			return program.Usagef("--upload %s is not of the form <script>[:<name>]=<file>", text)
 		}
 		if info, err := os.Stat(file); !assets.IsURI(file) && (err != nil || !info.Mode().IsRegular()) {
-			return program.Usagef("--upload: %s is not a file\n  fix: give a path from the current folder", file)
+			return program.Usagef("--upload: %s is not a file", file).WithFix("give a path from the current folder")
 		}
 		f.uploads[i], f.Uploads = file, append(f.Uploads, api.Argument{Script: script, Name: name})
 	}

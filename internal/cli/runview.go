@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -34,9 +35,9 @@ type runView struct {
 }
 
 type runsView struct {
-	Runs     []runView        `json:"runs"`
-	Error    string           `json:"error,omitempty"`
-	Problems []assets.Problem `json:"problems,omitempty"`
+	Runs     []runView               `json:"runs"`
+	Error    string                  `json:"error,omitempty"`
+	Problems []diagnostic.Diagnostic `json:"problems,omitempty"`
 }
 
 func viewOf(r jobs.Run) runView {
@@ -148,7 +149,7 @@ func failureText(r jobs.Run) string {
 	}
 	if r.Holds {
 		id := shortID(r.ID)
-		text += fmt.Sprintf("\n  This run %s: `millrace runs retry %s`, `millrace runs skip %s`.", r.Note, id, id)
+		text += fmt.Sprintf("\n  This run %s: %s, %s.", r.Note, diagnostic.Retry.On(id), diagnostic.Skip.On(id))
 	}
 	return printable(text)
 }

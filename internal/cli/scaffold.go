@@ -112,11 +112,11 @@ func (a *app) scriptNewCommand() *cobra.Command {
 		cobra.ExactArgs(2), func(args []string) error {
 			script, language := args[0], cmp.Or(languageAliases[args[1]], deploy.Language(args[1]))
 			if !scriptPath.MatchString(script) {
-				return program.Usagef("%q is not a script's path\n  fix: write f/<folder>/<name> with letters, digits, _ and -, and no suffix", script)
+				return program.Usagef("%q is not a script's path", script).WithFix("write f/<folder>/<name> with letters, digits, _ and -, and no suffix")
 			}
 			source, err := templates.ReadFile("templates/scripts/" + string(language) + ".tmpl")
 			if err != nil || suffixes[language] == "" {
-				return program.Usagef("%q is not a language of Millrace\n  fix: use duckdb, python3, bun, postgresql or bash", args[1])
+				return program.Usagef("%q is not a language of Millrace", args[1]).WithFix("use duckdb, python3, bun, postgresql or bash")
 			}
 			file, name := script+suffixes[language], strings.ToLower(strings.ReplaceAll(path.Base(script), "-", "_"))
 			files := map[string][]byte{file: []byte(strings.ReplaceAll(string(source), "{{.}}", name))}

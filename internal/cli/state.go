@@ -4,13 +4,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/internal/app/program"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 var noState = json.RawMessage("null")
@@ -28,7 +28,7 @@ func (a *app) stateCommand() *cobra.Command {
 func (a *app) getState(script string) error {
 	return a.use(hosting{}, func(t target) error {
 		value, err := t.State(a.ctx, script)
-		if refusal := (*api.Error)(nil); t.session != nil && errors.As(err, &refusal) && refusal.Status == http.StatusNotFound {
+		if t.session != nil && errors.Is(err, diagnostic.NotFound) {
 			value, err = noState, a.findInWorkingTree(script)
 		}
 		if err == nil {
@@ -57,7 +57,7 @@ func (a *app) setStateFrom(args []string) error {
 	}
 	value := strings.TrimRight(string(input), "\r\n")
 	if value == "" {
-		return program.Usagef("no value was given\n  fix: pass one, or pipe it in; `millrace state clear` forgets the cursor")
+		return program.Usagef("no value was given").WithFix("pass one, or pipe it in; `millrace state clear` forgets the cursor")
 	}
 	return a.setState(args[0], jsonOrText(value))
 }

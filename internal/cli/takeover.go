@@ -10,7 +10,7 @@ func (a *app) takeOverCommand() *cobra.Command {
 	return a.command("take-over", "Make this workspace the owner of its storage and lakes, in the place of a fleet or the original of a copy",
 		"millrace take-over", cobra.NoArgs, func([]string) error {
 			if a.isRemote() {
-				return program.Usagef("a fleet does not take over through its API\n  fix: start one of its dispatchers with --take-over, or add --local")
+				return program.Usagef("a fleet does not take over through its API").WithFix("start one of its dispatchers with --take-over, or add --local")
 			}
 			return a.use(hosting{}, func(t target) error {
 				if err := t.session.TakeOver(a.ctx); err != nil {

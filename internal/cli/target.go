@@ -15,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/client"
 	"github.com/millrace/millrace/internal/worker/dbt"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // fleetRetries spans about three seconds.
@@ -123,8 +124,8 @@ func (a *app) use(h hosting, body func(target) error) error {
 		return err
 	}
 	err = body(target{Client: session.Client, session: session})
-	if gone := (*client.UnreachableError)(nil); errors.As(err, &gone) && a.ctx.Err() == nil {
-		err = errors.New("the command that was hosting this workspace has gone\n  fix: run this command again, which resumes unfinished work")
+	if errors.Is(err, diagnostic.NoAnswer) && a.ctx.Err() == nil {
+		err = diagnostic.NoAnswer.New("the command that was hosting this workspace has gone").WithFix("run this command again, which resumes unfinished work")
 	}
 	if closing := session.Close(a.insist); closing != nil {
 		return errors.Join(err, closing)

@@ -34,7 +34,7 @@ func (a *app) tokensCommand() *cobra.Command {
 // onFleet runs a command that means nothing on one machine.
 func (a *app) onFleet(body func(target) error) error {
 	if !a.isRemote() {
-		return program.Usagef("this command is for a fleet\n  fix: pass --server, or set MILLRACE_SERVER")
+		return program.Usagef("this command is for a fleet").WithFix("pass --server, or set MILLRACE_SERVER")
 	}
 	return a.use(hosting{}, body)
 }
@@ -47,7 +47,7 @@ func (a *app) createToken(name string, scopes []string, expires string) error {
 	if expires != "" {
 		lasts, err := assets.ParseDuration(expires)
 		if err != nil || lasts <= 0 {
-			return program.Usagef("--expires is %q\n  fix: write a time such as 12h or 90d", expires)
+			return program.Usagef("--expires is %q", expires).WithFix("write a time such as 12h or 90d")
 		}
 		token.ExpiresAt = time.Now().Add(lasts).UTC()
 	}

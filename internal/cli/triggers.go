@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/internal/protocol/api"
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -66,8 +66,8 @@ func (a *app) showTriggers(deploy func(target) (api.Deployed, error), ask func(t
 }
 
 // problemsOfTriggers explain why a file is not in the list.
-func problemsOfTriggers(all []assets.Problem) []assets.Problem {
-	return slices.DeleteFunc(all, func(p assets.Problem) bool { return !strings.Contains(p.File, "_trigger.") })
+func problemsOfTriggers(all []diagnostic.Diagnostic) []diagnostic.Diagnostic {
+	return slices.DeleteFunc(all, func(p diagnostic.Diagnostic) bool { return !strings.Contains(p.File, "_trigger.") })
 }
 
 func (a *app) printTriggers(list []api.Trigger) error {

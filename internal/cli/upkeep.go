@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/app/program"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 func (a *app) maintainCommand() *cobra.Command {
@@ -41,7 +42,7 @@ func (a *app) verifyCommand() *cobra.Command {
 					lines, damaged = append(lines, describeVerified(report)...), damaged || len(report.Damaged) > 0
 				}
 				if damaged {
-					lines = append(lines, "  fix: put the files back from a backup, or rebuild their tables with `millrace pipeline run <folder> --full-refresh`")
+					lines = []string{diagnostic.Text(strings.Join(lines, "\n"), "put the files back from a backup, or rebuild their tables with "+diagnostic.FullRefresh.Action().String())}
 				}
 				for _, report := range reports {
 					for _, problem := range report.Problems {

@@ -43,7 +43,7 @@ func (a *app) setVariable(path string, secret bool) error {
 
 // readVariable takes no value from a terminal, which would show it.
 func (a *app) readVariable() (string, error) {
-	noValue := program.Usagef("no value was given\n  fix: pipe it in, or redirect a file with <")
+	noValue := program.Usagef("no value was given").WithFix("pipe it in, or redirect a file with <")
 	if file, ok := a.stdin.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		return "", noValue
 	}
@@ -54,7 +54,7 @@ func (a *app) readVariable() (string, error) {
 	case len(input) == 0:
 		return "", noValue
 	case !utf8.Valid(input):
-		return "", program.Usagef("the value is not UTF-8 text\n  fix: encode it, for instance with base64")
+		return "", program.Usagef("the value is not UTF-8 text").WithFix("encode it, for instance with base64")
 	}
 	return strings.TrimSuffix(strings.TrimSuffix(string(input), "\n"), "\r"), nil
 }
@@ -63,7 +63,7 @@ func (a *app) readVariable() (string, error) {
 func (a *app) readInput(limit int) ([]byte, error) {
 	input, err := io.ReadAll(io.LimitReader(a.stdin, int64(limit)+1))
 	if len(input) > limit {
-		return nil, program.Usagef("the input is over %d MiB\n  fix: put bulk data in an object", limit>>20)
+		return nil, program.Usagef("the input is over %d MiB", limit>>20).WithFix("put bulk data in an object")
 	}
 	return input, err
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Families of declared types. A type in none of them is bound by its JSON value,
@@ -46,11 +46,8 @@ func declaredArguments(source string, given map[string]json.RawMessage) (map[str
 		a := typedArgument(strings.ToLower(declared.Type), value)
 		if declared.IsObject() && a.value != nil {
 			if a.value, ok = objectURI(value); !ok {
-				return nil, &jobs.Failure{
-					Line:    declared.Line,
-					Message: fmt.Sprintf("the argument %s is not an S3 object", declared.Name),
-					Fix:     `pass {"s3": "<key>"}, or a URI such as "s3:///<key>"`,
-				}
+				return nil, diagnostic.ScriptError.Errorf("the argument %s is not an S3 object", declared.Name).WithLine(declared.Line).
+					WithFix(`pass {"s3": "<key>"}, or a URI such as "s3:///<key>"`)
 			}
 		}
 		arguments[strings.ToLower(declared.Name)] = a
@@ -149,11 +146,8 @@ func (s *session) bind(statement sqltext.Statement, replaced []sqltext.Edit) (ed
 		name := strings.ToLower(token.Value())
 		a, ok := s.arguments[name]
 		if !ok {
-			return nil, nil, &jobs.Failure{
-				Line:    token.Line,
-				Message: fmt.Sprintf("the argument %s is not declared", token.Text),
-				Fix:     fmt.Sprintf("add a line such as `-- %s (text)`", token.Text),
-			}
+			return nil, nil, diagnostic.ScriptError.Errorf("the argument %s is not declared", token.Text).WithLine(token.Line).
+				WithFixf("add a line such as `-- %s (text)`", token.Text)
 		}
 		position := slices.Index(bound, name)
 		if position < 0 {

@@ -9,7 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -89,7 +89,7 @@ func (s *session) lakeEdits(statement sqltext.Statement) ([]sqltext.Edit, error)
 
 func (s *session) attach(ctx context.Context, attach sqltext.Attach) error {
 	if attach.Alias == "" {
-		return &jobs.Failure{Message: "this ATTACH gives the database no name", Fix: fmt.Sprintf("write ATTACH %s AS <name>", attach.Target.Text)}
+		return diagnostic.ScriptError.New("this ATTACH gives the database no name").WithFixf("write ATTACH %s AS <name>", attach.Target.Text)
 	}
 	if attach.IfNotExists || attach.OrReplace {
 		var exists bool
@@ -140,7 +140,7 @@ func (s *session) attachLake(ctx context.Context, attach sqltext.Attach) error {
 	for _, option := range attach.Options {
 		switch option.Name {
 		case "DATA_PATH", "METADATA_SCHEMA", "METADATA_PATH":
-			return &jobs.Failure{Message: option.Name + " cannot be set for a configured lake", Fix: "remove it; millrace.yaml says where the lake is"}
+			return diagnostic.ScriptError.New(option.Name + " cannot be set for a configured lake").WithFix("remove it; millrace.yaml says where the lake is")
 		case "TYPE", "OVERRIDE_DATA_PATH", "CREATE_IF_NOT_EXISTS", "AUTOMATIC_MIGRATION":
 			continue
 		case "READ_ONLY", "SNAPSHOT_VERSION", "SNAPSHOT_TIME":
@@ -241,10 +241,8 @@ func (s *session) postgresURL(attach sqltext.Attach) (string, error) {
 		return s.standalone(database.URL)
 	}
 	if kind, _ := attach.Option("TYPE"); !slices.Contains([]string{"postgres", "postgresql"}, strings.ToLower(kind)) {
-		return "", &jobs.Failure{
-			Message: "only a PostgreSQL resource can be attached, and the ATTACH must say that it is one",
-			Fix:     fmt.Sprintf("write ATTACH %s AS %s (TYPE postgres)", attach.Target.Text, attach.Alias),
-		}
+		return "", diagnostic.ScriptError.New("only a PostgreSQL resource can be attached, and the ATTACH must say that it is one").
+			WithFixf("write ATTACH %s AS %s (TYPE postgres)", attach.Target.Text, attach.Alias)
 	}
 	return s.resourceURL(attach.Name)
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
 
@@ -49,11 +49,8 @@ func readChanges(batches []Batch) (c changes, err error) {
 		}
 	}
 	if len(c.shapes) == 0 {
-		return c, &jobs.Failure{
-			Message:   "trigger_events has the columns of a Postgres table, so this script runs only when its trigger has changes for it",
-			Fix:       "start the trigger with `millrace pipeline dev`; `millrace triggers resync <trigger>` has it copy the table again",
-			Permanent: true,
-		}
+		return c, diagnostic.ScriptError.New("trigger_events has the columns of a Postgres table, so this script runs only when its trigger has changes for it").
+			WithFixf("start the trigger with `millrace pipeline dev`; %s has it copy the table again", diagnostic.Resync.Action()).WithoutRetry()
 	}
 	return c, nil
 }

@@ -2,10 +2,9 @@ package engine
 
 import (
 	"context"
-	"fmt"
 	"time"
 
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -15,10 +14,8 @@ const (
 )
 
 func resultTooLarge() error {
-	return &jobs.Failure{
-		Message: fmt.Sprintf("the result is too large: the limit is %d rows and %d MiB", maxResultRows, maxResultBytes>>20),
-		Fix:     "add a LIMIT or aggregate the rows, or write them to a table or with COPY to a file",
-	}
+	return diagnostic.ScriptError.Errorf("the result is too large: the limit is %d rows and %d MiB", maxResultRows, maxResultBytes>>20).
+		WithFix("add a LIMIT or aggregate the rows, or write them to a table or with COPY to a file")
 }
 
 // collectWithin stops a query of wide rows, which DuckDB gathers outside its memory limit before any can be measured.

@@ -2,11 +2,10 @@ package engine
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -30,7 +29,7 @@ func (s *session) prepareTests(ctx context.Context) ([]lake.Test, error) {
 		}
 		if err != nil {
 			cause := asFailure(err)
-			return nil, &jobs.Failure{Line: test.Line, Message: fmt.Sprintf("the data test %s cannot run: %s", test.Name(), s.respell(cause.Message)), Fix: cause.Fix}
+			return nil, diagnostic.ScriptError.Errorf("the data test %s cannot run: %s", test.Name(), s.respell(cause.Message)).WithLine(test.Line).WithFix(cause.Fix)
 		}
 	}
 	return tests, nil

@@ -12,10 +12,10 @@ import (
 
 	"github.com/duckdb/duckdb-go/v2"
 
-	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -41,18 +41,13 @@ var (
 
 // asFailure gives the place and the fix of any error that has them.
 func asFailure(err error) *jobs.Failure {
-	var failure *jobs.Failure
-	var syntax *sqltext.Error
-	var unknown *settings.NotConfiguredError
-	switch {
-	case errors.As(err, &failure):
+	if failure, ok := jobs.AsFailure(err); ok {
 		return failure
-	case errors.As(err, &syntax):
-		return &jobs.Failure{Line: syntax.Line, Message: syntax.Message, Fix: syntax.Fix}
-	case errors.As(err, &unknown):
-		return &jobs.Failure{Message: unknown.Message, Fix: unknown.Fix}
 	}
-	return &jobs.Failure{Message: err.Error()}
+	if d, ok := diagnostic.As(err, diagnostic.InvalidSQL, diagnostic.NotConfigured); ok {
+		return jobs.NewFailure(d)
+	}
+	return jobs.NewFailure(diagnostic.From(err, diagnostic.ScriptError))
 }
 
 func atLine(line int, err error) error {

@@ -3,14 +3,13 @@ package engine
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/engine/intake"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -83,11 +82,8 @@ func (s *session) narrowGlobs(ctx context.Context, target *openLake, write *lake
 func (s *session) checkNarrowed() error {
 	for pattern, chosen := range s.narrowed {
 		if !chosen.used && pattern.IsPattern() && s.Managed.Strategy == assets.Append {
-			return &jobs.Failure{
-				Message:   fmt.Sprintf("%s is put together from parts, so its new objects cannot be read alone", pattern),
-				Fix:       "write the URI as one string, in which {partition} may stand",
-				Permanent: true,
-			}
+			return diagnostic.ScriptError.Errorf("%s is put together from parts, so its new objects cannot be read alone", pattern).
+				WithFix("write the URI as one string, in which {partition} may stand").WithoutRetry()
 		}
 	}
 	return nil

@@ -2,22 +2,21 @@ package engine
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/internal/storage"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // checkRequestKey refuses a key that DuckDB's HTTP client would take for another.
 func checkRequestKey(key string) error {
 	if slices.ContainsFunc(strings.Split(key, "/"), func(part string) bool { return part == "." || part == ".." }) {
-		return &jobs.Failure{Message: storage.CheckKey(key).Error(), Fix: "choose a plainer key"}
+		return diagnostic.ScriptError.New(storage.CheckKey(key).Error()).WithFix("choose a plainer key")
 	}
 	if strings.Contains(key, "?") {
-		return &jobs.Failure{Message: fmt.Sprintf("DuckDB cannot open %q, since it takes what follows ? for options", key), Fix: "choose a key without ?, and in a pattern write *"}
+		return diagnostic.ScriptError.Errorf("DuckDB cannot open %q, since it takes what follows ? for options", key).WithFix("choose a key without ?, and in a pattern write *")
 	}
 	return nil
 }

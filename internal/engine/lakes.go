@@ -18,7 +18,7 @@ import (
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/sql/pgclient"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -105,10 +105,8 @@ func (p *Pool) requireLake(ctx context.Context, name string) error {
 		return err
 	}
 	if !ready {
-		return &jobs.Failure{
-			Message: fmt.Sprintf("the lake %s has not been created in its catalog", name),
-			Fix:     "check lakes." + name + ".catalog in millrace.yaml; a new lake is created when the dispatcher starts",
-		}
+		return diagnostic.ScriptError.Errorf("the lake %s has not been created in its catalog", name).
+			WithFix("check lakes." + name + ".catalog in millrace.yaml; a new lake is created when the dispatcher starts")
 	}
 	p.noteReady(ctx, name)
 	return nil

@@ -12,7 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -30,7 +30,7 @@ func (s *session) runManaged(ctx context.Context) (Result, error) {
 	}
 	lakeName, schema, table := s.Managed.Target.Table()
 	if s.Managed.Target.Kind != assets.Lake || table == "" {
-		return Result{}, &jobs.Failure{Message: fmt.Sprintf("%s is not a table of a lake", s.Managed.Target), Fix: "materialize ducklake://<lake>/<table>"}
+		return Result{}, diagnostic.ScriptError.Errorf("%s is not a table of a lake", s.Managed.Target).WithFix("materialize ducklake://<lake>/<table>")
 	}
 	target, err := s.reachLake(lakeName)
 	if err != nil {

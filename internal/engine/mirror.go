@@ -11,7 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/sql/mirror"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
@@ -49,7 +49,7 @@ func (s *session) planChanges(ctx context.Context, body *sqltext.Managed, write 
 		if !strings.EqualFold(name, r.Key[i]) && slices.ContainsFunc(r.table().Columns, func(c postgres.Column) bool {
 			return strings.EqualFold(c.Name, name) && slices.Contains(r.query.Outputs(c.Name), c.Name)
 		}) {
-			return false, &jobs.Failure{Line: body.Query.Line, Message: fmt.Sprintf("the query has two columns named %s, which is its key", name), Fix: "EXCLUDE one"}
+			return false, diagnostic.ScriptError.Errorf("the query has two columns named %s, which is its key", name).WithLine(body.Query.Line).WithFix("EXCLUDE one")
 		}
 	}
 	s.Events = nil // The reduction makes trigger_events.

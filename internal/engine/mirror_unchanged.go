@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // tracedTable says of each step which earlier one last had the value of column i, as sent<i>.
@@ -64,9 +64,6 @@ func (r reduction) checkComputable(ctx context.Context, column int) error {
 	if err != nil || !lacking {
 		return err
 	}
-	return &jobs.Failure{
-		Message:   fmt.Sprintf("the query computes from %s.%s, and an update came without that value", table, name),
-		Fix:       "compute it in a second node that reads the table; until then, `millrace triggers resync <trigger>` gets past this update",
-		Permanent: true,
-	}
+	return diagnostic.ScriptError.Errorf("the query computes from %s.%s, and an update came without that value", table, name).
+		WithFixf("compute it in a second node that reads the table; until then, %s gets past this update", diagnostic.Resync.Action()).WithoutRetry()
 }

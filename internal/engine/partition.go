@@ -11,7 +11,7 @@ import (
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Partition is the slice that a partitioned script makes.
@@ -88,7 +88,7 @@ func (s *session) definePartitionMacro(ctx context.Context, statements []sqltext
 		return nil
 	}
 	if _, err := s.conn.ExecContext(ctx, fmt.Sprintf("CREATE TEMP MACRO IF NOT EXISTS %s(ts) AS %s", sqltext.PartitionMacro, keyOfTime(s.Partition.Scheme))); err != nil {
-		return &jobs.Failure{Line: s.Partition.Scheme.Line, Message: sqltext.PartitionMacro + " cannot be made: " + err.Error(), Fix: "correct tz= or format="}
+		return diagnostic.ScriptError.New(sqltext.PartitionMacro + " cannot be made: " + err.Error()).WithLine(s.Partition.Scheme.Line).WithFix("correct tz= or format=")
 	}
 	return nil
 }

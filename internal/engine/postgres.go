@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/sql/pgclient"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -82,10 +82,7 @@ func (duck *instance) resourceURL(path string) (string, error) {
 		RootCertificate                       string `json:"root_certificate_pem"`
 	}
 	if json.Unmarshal(found.Resource, &resource) != nil || resource.Host == "" {
-		return "", &jobs.Failure{
-			Message: fmt.Sprintf("the resource %s does not describe a PostgreSQL database", path),
-			Fix:     "give it host, port, user, password and dbname",
-		}
+		return "", diagnostic.ScriptError.Errorf("the resource %s does not describe a PostgreSQL database", path).WithFix("give it host, port, user, password and dbname")
 	}
 	duck.remember(resource.Password)
 	address := url.URL{
@@ -99,10 +96,8 @@ func (duck *instance) resourceURL(path string) (string, error) {
 	var file string
 	switch {
 	case len(root) > 0 && !x509.NewCertPool().AppendCertsFromPEM(root):
-		return "", &jobs.Failure{
-			Message: fmt.Sprintf("root_certificate_pem of the resource %s holds no certificate", path),
-			Fix:     "paste the whole PEM text, with its BEGIN and END lines",
-		}
+		return "", diagnostic.ScriptError.Errorf("root_certificate_pem of the resource %s holds no certificate", path).
+			WithFix("paste the whole PEM text, with its BEGIN and END lines")
 	// Under prefer and allow, libpq would check the certificate, and go on in plain text if the check failed.
 	case len(root) > 0 && mode != "prefer" && mode != "allow":
 		file = filepath.Join(duck.Dir, fmt.Sprintf("root-%x.pem", sha256.Sum256(root)))

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -138,7 +139,7 @@ func (p *process) stop() {
 
 // crash describes the death of an engine that has exited.
 func (p *process) crash() *jobs.Failure {
-	failure := &jobs.Failure{Message: fmt.Sprintf("the DuckDB engine died (%s)", p.cmd.ProcessState)}
+	failure := jobs.NewFailure(diagnostic.ScriptError.Errorf("the DuckDB engine died (%s)", p.cmd.ProcessState))
 	if status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signal() == syscall.SIGKILL {
 		failure.Fix = "if the system killed it for lack of memory, run fewer slots or give the worker more memory"
 	}

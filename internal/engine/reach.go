@@ -8,7 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // writingFunctions change a database although they can be called from a query.
@@ -184,6 +184,6 @@ func refuseChange(statement sqltext.Statement) error {
 	return nil
 }
 
-func readOnlyFailure() *jobs.Failure {
-	return &jobs.Failure{Message: "this statement would change data, and the query is read-only without --write", Fix: "add --write to allow changes"}
+func readOnlyFailure() *diagnostic.Diagnostic {
+	return diagnostic.ScriptError.New("this statement would change data, and the query is read-only without --write").WithFix("add --write to allow changes")
 }

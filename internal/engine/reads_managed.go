@@ -14,7 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/engine/intake"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -42,11 +42,8 @@ func (s *session) emptyRead(call intake.Call) error {
 	if !s.Managed.replaces() && len(uris) > 0 && s.Events == nil && !otherFiles && (isInput || !otherTables) {
 		return errNothingToLoad
 	}
-	return &jobs.Failure{
-		Line:    call.Source[0].Line,
-		Message: fmt.Sprintf("%s is an empty file with no columns, so %s was left as it is", cmp.Or(strings.Join(uris, ", "), "the query's source"), s.Managed.Target),
-		Fix:     "send a file with rows or a header, or name the columns in the call, as in columns = {id: 'BIGINT'}",
-	}
+	return diagnostic.ScriptError.Errorf("%s is an empty file with no columns, so %s was left as it is", cmp.Or(strings.Join(uris, ", "), "the query's source"), s.Managed.Target).WithLine(call.Source[0].Line).
+		WithFix("send a file with rows or a header, or name the columns in the call, as in columns = {id: 'BIGINT'}")
 }
 
 // keepShape keeps a table's columns from following the accidents of one file: the case

@@ -10,7 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // harmlessFunctions are the table functions that a confined query may call with any argument.
@@ -27,10 +27,8 @@ var confinedVerbs = []string{
 }
 
 func beyondReach(line int, what string) error {
-	return &jobs.Failure{
-		Line: line, Message: "a query through a server reaches only the lakes and the storages, so it cannot " + what,
-		Fix: "name a lake's table or a literal s3:// path, or do this in a script",
-	}
+	return diagnostic.ScriptError.New("a query through a server reaches only the lakes and the storages, so it cannot " + what).WithLine(line).
+		WithFix("name a lake's table or a literal s3:// path, or do this in a script")
 }
 
 // screen refuses what DuckDB's own confinement lets through: the catalogs' databases, credentials, and S3 paths that name another server.

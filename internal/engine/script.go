@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -57,7 +57,7 @@ func intoBlocks(statements []sqltext.Statement, results *collection) ([]block, e
 		switch first := statement.Tokens.At(0); {
 		case first.Is("BEGIN", "START"):
 			if open != nil {
-				return nil, &jobs.Failure{Line: statement.Line, Message: "a transaction cannot begin within another", Fix: "COMMIT the first one"}
+				return nil, diagnostic.ScriptError.New("a transaction cannot begin within another").WithLine(statement.Line).WithFix("COMMIT the first one")
 			}
 			open = &block{end: statement, explicit: true, readOnly: mentions(statement, "only")}
 		case open == nil:
@@ -70,7 +70,7 @@ func intoBlocks(statements []sqltext.Statement, results *collection) ([]block, e
 		}
 	}
 	if open != nil {
-		return nil, &jobs.Failure{Line: open.end.Line, Message: "this transaction is never committed, so its changes would be lost", Fix: "end it with COMMIT or ROLLBACK"}
+		return nil, diagnostic.ScriptError.New("this transaction is never committed, so its changes would be lost").WithLine(open.end.Line).WithFix("end it with COMMIT or ROLLBACK")
 	}
 	return blocks, nil
 }
@@ -129,11 +129,8 @@ func (s *session) reachOfAll(steps []step) (all reach, err error) {
 	defer func(current string) { s.current = current }(s.current)
 	for _, st := range steps {
 		if isCheckpoint(st.Statement) && len(s.attached) > 0 {
-			return reach{}, &jobs.Failure{
-				Line:    st.Line,
-				Message: "CHECKPOINT cannot be used beside a lake, because it commits in a way that can lose files",
-				Fix:     "remove it, or call ducklake_merge_adjacent_files and the other maintenance functions one by one",
-			}
+			return reach{}, diagnostic.ScriptError.New("CHECKPOINT cannot be used beside a lake, because it commits in a way that can lose files").WithLine(st.Line).
+				WithFix("remove it, or call ducklake_merge_adjacent_files and the other maintenance functions one by one")
 		}
 		if st.Tokens.At(0).Is("USE", "SET", "RESET", "PRAGMA") && !st.Tokens.At(1).Is("VARIABLE") {
 			s.current = ""

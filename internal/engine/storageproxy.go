@@ -18,6 +18,7 @@ import (
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/storage/s3api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -152,8 +153,8 @@ func (all storageProxies) endTask(failure *jobs.Failure) {
 }
 
 func addStorageFault(failure *jobs.Failure, fault error) {
-	if setup, ok := errors.AsType[*storage.SetupError](fault); ok {
-		failure.Message, failure.Fix = setup.Message, setup.Fix
+	if setup, ok := diagnostic.As(fault, diagnostic.StorageSetup); ok {
+		failure.Code, failure.Message, failure.Fix = setup.Code, setup.Message, setup.Fix
 	} else {
 		failure.Message += "\n" + fault.Error()
 	}

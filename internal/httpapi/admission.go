@@ -3,7 +3,6 @@ package httpapi
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"runtime"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/millrace/millrace/internal/engine/sandbox"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -120,7 +120,7 @@ type ticketKey struct{}
 func ticketOf(ctx context.Context) *ticket { return ctx.Value(ticketKey{}).(*ticket) }
 
 func busy(format string, args ...any) error {
-	return refuse(http.StatusTooManyRequests, fmt.Errorf(format+"\n  fix: send it again later", args...))
+	return diagnostic.RateLimited.Errorf(format, args...).WithFix("send it again later")
 }
 
 // withTicket counts a request for as long as next runs.

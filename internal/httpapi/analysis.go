@@ -9,7 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // catalogPatience keeps a catalog that is out of reach from holding up a check.
@@ -27,10 +27,10 @@ func analyse(ctx context.Context, d *deploy.Deployment, s *settings.Settings, ch
 	defer cancel()
 	stored, unread := engine.Schemas(reading, s)
 	analysis, err := columns.AnalyseSome(ctx, d, stored, chosen)
-	analysis.Problems = slices.SortedFunc(slices.Values(slices.Concat(d.Problems, analysis.Problems)), assets.CompareProblems)
+	analysis.Problems = slices.SortedFunc(slices.Values(slices.Concat(d.Problems, analysis.Problems)), diagnostic.Compare)
 	if unread != nil {
-		analysis.Problems = append(analysis.Problems, assets.Problem{
-			Severity: assets.Warning, Message: "queries were not checked against the stored tables: " + unread.Error(), Fix: "run `millrace doctor`",
+		analysis.Problems = append(analysis.Problems, diagnostic.Diagnostic{
+			Code: diagnostic.Unavailable, Severity: diagnostic.Warning, Message: "queries were not checked against the stored tables: " + unread.Error(), Fix: "run `millrace doctor`",
 		})
 	}
 	return analysis, stored, err

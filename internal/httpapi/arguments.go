@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -46,15 +47,15 @@ func parameterName(script *deploy.Script, name string, isUpload bool) (string, e
 	case isUpload && name == "" && len(objects) == 1:
 		return objects[0], nil
 	case isUpload && name == "" && len(objects) == 0:
-		return "", fmt.Errorf("%s has no S3Object parameter to take the upload\n  fix: declare one, such as `-- $file (s3object)` or `file: wmill.S3Object`", script.Path)
+		return "", diagnostic.InvalidArgument.Errorf("%s has no S3Object parameter to take the upload", script.Path).WithFix("declare one, such as `-- $file (s3object)` or `file: wmill.S3Object`")
 	case isUpload && name == "":
-		return "", fmt.Errorf("%s takes several objects\n  fix: name one, as in --upload %s:%s=<file>", script.Path, script.Path, objects[0])
+		return "", diagnostic.InvalidArgument.Errorf("%s takes several objects", script.Path).WithFixf("name one, as in --upload %s:%s=<file>", script.Path, objects[0])
 	case slices.Contains(all, name) || script.AnyParams || namesPartition(script, name):
 		return name, nil
 	case len(all) == 0:
 		return "", fmt.Errorf("%s takes no arguments, so it has no %q", script.Path, name)
 	}
-	return "", fmt.Errorf("%s has no parameter %q\n  fix: use one of %s", script.Path, name, strings.Join(all, ", "))
+	return "", diagnostic.InvalidArgument.Errorf("%s has no parameter %q", script.Path, name).WithFixf("use one of %s", strings.Join(all, ", "))
 }
 
 // withDefaults fills in from the script's first schedule, an enabled one if there is one.

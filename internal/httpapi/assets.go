@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 )
@@ -38,14 +39,14 @@ func (s *Server) listProblems(r *http.Request) (any, error) {
 		return nil, err
 	}
 	analysis, err := Analyse(r.Context(), d, s.Storage.Settings)
-	return append([]assets.Problem{}, deploy.ProblemsIn(analysis.Problems, r.URL.Query().Get("folder"))...), err
+	return append([]diagnostic.Diagnostic{}, deploy.ProblemsIn(analysis.Problems, r.URL.Query().Get("folder"))...), err
 }
 
 func (s *Server) describeAsset(r *http.Request) (any, error) {
 	ctx := r.Context()
 	asset, err := assets.Parse(r.URL.Query().Get("uri"))
 	if err != nil {
-		return nil, badRequest(err)
+		return nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	d, err := s.currentOrEmpty(ctx)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -22,7 +23,7 @@ func (s *Server) scriptFor(ctx context.Context, request api.ScriptRequest) (*dep
 	}
 	script, err := d.FindScript("", request.Script)
 	if err != nil {
-		return nil, nil, badRequest(err)
+		return nil, nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	return d, script, checkRunnable(d, script)
 }
@@ -40,7 +41,7 @@ func (s *Server) backfill(r *http.Request) (any, error) {
 	nodes := []jobs.RequestedNode{{Script: script.Path, Args: withDefaults(d, script.Path, nil)}}
 	node := &nodes[0]
 	if node.Slices, err = backfillRange(script, request); err != nil {
-		return nil, badRequest(err)
+		return nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	scripts, accepted := []*deploy.Script{script}, acceptedFor(script.Path)
 	s.prepare(d, scripts)
@@ -67,11 +68,11 @@ func backfillRange(script *deploy.Script, request api.BackfillRequest) (wanted [
 	p := script.Annotations.Partitioned
 	switch {
 	case p == nil:
-		return nil, fmt.Errorf("%s is not partitioned\n  fix: add a line such as `partitioned daily` to %s", script.Path, script.File)
+		return nil, diagnostic.InvalidArgument.Errorf("%s is not partitioned", script.Path).WithFixf("add a line such as `partitioned daily` to %s", script.File)
 	case p.IsDynamic():
-		return nil, fmt.Errorf("%s:%d: dynamic partitions have no range\n  fix: use `pipeline run --from %s --partition <key>`", script.File, p.Line, script.Path)
+		return nil, diagnostic.InvalidArgument.Errorf("%s:%d: dynamic partitions have no range", script.File, p.Line).WithFixf("use `pipeline run --from %s --partition <key>`", script.Path)
 	case script.NeedsEvent:
-		return nil, fmt.Errorf("%s needs an event or an upload, which a backfill cannot give it\n  fix: run each partition with `pipeline run --partition <key> --upload …`", script.Path)
+		return nil, diagnostic.InvalidArgument.Errorf("%s needs an event or an upload, which a backfill cannot give it", script.Path).WithFix("run each partition with `pipeline run --partition <key> --upload …`")
 	case request.Parallel < 1:
 		return nil, errors.New("--parallel must be at least 1")
 	}
@@ -86,11 +87,11 @@ func backfillRange(script *deploy.Script, request api.BackfillRequest) (wanted [
 	periods := p.Between(first.From, last.To, planner.MaxPartitions+1)
 	switch {
 	case !first.From.Before(last.To):
-		return nil, fmt.Errorf("--start %s is after --end %s\n  fix: swap them", request.Start, request.End)
+		return nil, diagnostic.InvalidArgument.Errorf("--start %s is after --end %s", request.Start, request.End).WithFix("swap them")
 	case len(periods) == 0:
 		return nil, fmt.Errorf("%s:%d: the whole range is before start=%s", script.File, p.Line, p.Start)
 	case len(periods) > planner.MaxPartitions:
-		return nil, fmt.Errorf("the range has over %d partitions\n  fix: backfill it in parts", planner.MaxPartitions)
+		return nil, diagnostic.InvalidArgument.Errorf("the range has over %d partitions", planner.MaxPartitions).WithFix("backfill it in parts")
 	}
 	for _, period := range periods {
 		wanted = append(wanted, planner.SliceOf(period, true))

@@ -3,10 +3,10 @@ package httpapi
 import (
 	"encoding/csv"
 	"encoding/json"
-	"fmt"
 	"strings"
 
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // inFormat gives rows in the form that was asked for. Cells are text, because a browser would round a large number.
@@ -52,7 +52,7 @@ func inFormat(result api.QueryResult, query api.QueryRequest) (api.QueryResult, 
 		err = csv.NewWriter(&text).WriteAll(sheet)
 		result.Rows, result.CSV = json.RawMessage("[]"), text.String()
 	default:
-		err = badRequest(fmt.Errorf("%q is not a format\n  fix: use %s or %s", query.Format, api.AsCells, api.AsCSV))
+		err = diagnostic.InvalidArgument.Errorf("%q is not a format", query.Format).WithFixf("use %s or %s", api.AsCells, api.AsCSV)
 	}
 	return result, err
 }

@@ -3,7 +3,6 @@ package httpapi
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net/http"
 	"slices"
@@ -16,13 +15,13 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/secrets"
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 var (
-	errNothingDeployed = refuse(http.StatusConflict, errors.New("nothing has been deployed\n  fix: run `millrace deploy` in the workspace"))
-	errPartialOnFleet  = badRequest(errors.New("a fleet takes a workspace whole or not at all\n  fix: use `millrace deploy`"))
+	errNothingDeployed = diagnostic.Conflict.New("nothing has been deployed").WithFixf("run %s in the workspace", diagnostic.Deploy.Action())
+	errPartialOnFleet  = diagnostic.InvalidArgument.New("a fleet takes a workspace whole or not at all").WithFixf("use %s", diagnostic.Deploy.Action())
 )
 
 func (s *Server) deploy(r *http.Request) (any, error) {
@@ -50,23 +49,23 @@ func (s *Server) deploy(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	deployed := api.Deployed{ID: d.ID, Nodes: len(d.NodesIn("")), Problems: append([]assets.Problem{}, d.Problems...), Differences: []api.Difference{}}
+	deployed := api.Deployed{ID: d.ID, Nodes: len(d.NodesIn("")), Problems: append([]diagnostic.Diagnostic{}, d.Problems...), Differences: []api.Difference{}}
 	if !request.Partial {
 		analysis, err := Analyse(ctx, d, s.Storage.Settings)
 		if err != nil {
 			return nil, err
 		}
-		deployed.Problems = append([]assets.Problem{}, analysis.Problems...)
+		deployed.Problems = append([]diagnostic.Diagnostic{}, analysis.Problems...)
 	}
 	switch {
 	case request.CheckOnly:
 		return deployed, nil
 	case request.Partial:
 	case len(d.Errors()) > 0:
-		return nil, refuse(http.StatusUnprocessableEntity, errors.New("the workspace has errors, so nothing was deployed"), deployed.Problems...)
-	case slices.ContainsFunc(deployed.Problems, assets.Problem.IsError) && !request.Force:
-		return nil, refuse(http.StatusUnprocessableEntity, errors.New(
-			"some queries do not fit their tables, so nothing was deployed\n  fix: correct them, or pass --force if the next load brings the columns"), deployed.Problems...)
+		return nil, diagnostic.Unprocessable.New("the workspace has errors, so nothing was deployed").WithCause(diagnostic.List(deployed.Problems))
+	case slices.ContainsFunc(deployed.Problems, diagnostic.Diagnostic.IsError) && !request.Force:
+		return nil, diagnostic.Unprocessable.New("some queries do not fit their tables, so nothing was deployed").
+			WithFix("correct them, or pass --force if the next load brings the columns").WithCause(diagnostic.List(deployed.Problems))
 	}
 	before, warnings, err := s.install(ctx, d, how)
 	if deployed.Problems, deployed.Changed = append(deployed.Problems, warnings...), before != nil; deployed.Changed && !request.Partial {
@@ -82,7 +81,7 @@ func (s *Server) earlierFiles(ctx context.Context) (current string, files map[st
 		return "", nil, err
 	}
 	if reply.Overview.Earlier == "" {
-		return "", nil, refuse(http.StatusConflict, errors.New("there is no earlier deployment to go back to"))
+		return "", nil, diagnostic.Conflict.New("there is no earlier deployment to go back to")
 	}
 	earlier, err := s.Deployments.Load(ctx, reply.Overview.Earlier)
 	if err != nil {
@@ -95,7 +94,7 @@ func (s *Server) compile(files map[string][]byte) (*deploy.Deployment, error) {
 	// Workers write these files to disk.
 	for name := range files {
 		if !fs.ValidPath(name) || strings.ContainsRune(name, 0) {
-			return nil, badRequest(fmt.Errorf("%q is not a path inside a workspace", name))
+			return nil, diagnostic.InvalidArgument.Errorf("%q is not a path inside a workspace", name)
 		}
 	}
 	return deploy.Compile(files, s.Storage.Settings), nil
@@ -109,7 +108,7 @@ type installing struct {
 }
 
 // install makes a deployment the current one. before is nil if it was that already.
-func (s *Server) install(ctx context.Context, d *deploy.Deployment, how installing) (before *deploy.Deployment, warnings []assets.Problem, err error) {
+func (s *Server) install(ctx context.Context, d *deploy.Deployment, how installing) (before *deploy.Deployment, warnings []diagnostic.Diagnostic, err error) {
 	reply, err := s.call(ctx, leader.Call{})
 	if err != nil {
 		return nil, nil, err
@@ -132,10 +131,10 @@ func (s *Server) install(ctx context.Context, d *deploy.Deployment, how installi
 		}
 	}
 	if len(reply.Orphans) > 0 && !how.force {
-		return nil, nil, refuse(http.StatusConflict, planner.OrphansError(reply.Orphans))
+		return nil, nil, diagnostic.Conflict.Wrap(planner.OrphansError(reply.Orphans))
 	}
 	for _, orphan := range reply.Orphans {
-		warnings = append(warnings, assets.Problem{Severity: assets.Warning, Message: orphan, Fix: "it is kept, and is used again if the script comes back"})
+		warnings = append(warnings, diagnostic.Diagnostic{Code: diagnostic.Conflict, Severity: diagnostic.Warning, Message: orphan, Fix: "it is kept, and is used again if the script comes back"})
 	}
 	if how.dryRun {
 		return before, warnings, nil

@@ -3,7 +3,6 @@ package httpapi
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -15,7 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/protocol/api"
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -27,7 +26,7 @@ const (
 // sourceOf gives a script's file as it is now: on disk locally, and as deployed on a fleet. It is nil if there is none.
 func (s *Server) sourceOf(d *deploy.Deployment, file string) ([]byte, error) {
 	if err := workspace.CheckEditable(file); err != nil {
-		return nil, badRequest(err)
+		return nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	if s.Host == nil {
 		return d.Files[file], nil
@@ -45,11 +44,11 @@ func (s *Server) openDraft(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	} else if content == nil {
-		return nil, refuse(http.StatusNotFound, fmt.Errorf("there is no file %s", file))
+		return nil, diagnostic.NotFound.Errorf("there is no file %s", file)
 	}
 	text, err := workspace.ForEditing(content)
 	if err != nil {
-		return nil, refuse(http.StatusConflict, fmt.Errorf("%s: %w", file, err))
+		return nil, diagnostic.Conflict.Errorf("%s: %w", file, err)
 	}
 	return api.Draft{File: file, Text: text, Version: workspace.Version(content)}, nil
 }
@@ -73,7 +72,7 @@ func (s *Server) tryDraft(r *http.Request) (api.Draft, *deploy.Deployment, *depl
 	if err != nil {
 		return draft, nil, nil, err
 	} else if err := workspace.CheckEditable(draft.File); err != nil {
-		return draft, nil, nil, badRequest(err)
+		return draft, nil, nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	d, err := s.currentOrEmpty(r.Context())
 	if err != nil {
@@ -84,9 +83,9 @@ func (s *Server) tryDraft(r *http.Request) (api.Draft, *deploy.Deployment, *depl
 }
 
 // problemsWith binds the one script's query.
-func (s *Server) problemsWith(ctx context.Context, d *deploy.Deployment, script *deploy.Script) ([]assets.Problem, error) {
+func (s *Server) problemsWith(ctx context.Context, d *deploy.Deployment, script *deploy.Script) ([]diagnostic.Diagnostic, error) {
 	analysis, _, err := analyse(ctx, d, s.Storage.Settings, func(other *deploy.Script) bool { return other == script })
-	return append([]assets.Problem{}, analysis.Problems...), err
+	return append([]diagnostic.Diagnostic{}, analysis.Problems...), err
 }
 
 func (s *Server) checkDraft(r *http.Request) (any, error) {
@@ -108,7 +107,7 @@ func (s *Server) previewDraft(r *http.Request) (any, error) {
 	if release(); err != nil {
 		return nil, err
 	} else if script == nil || script.Language != deploy.DuckDB {
-		return nil, badRequest(errors.New("only a DuckDB script has a preview"))
+		return nil, diagnostic.InvalidArgument.New("only a DuckDB script has a preview")
 	}
 	if len(draft.Text) > deploy.MaxScriptBytes {
 		return nil, tooLarge("the script", deploy.MaxScriptBytes, "keep its data in an object, and read that")
@@ -122,7 +121,7 @@ func (s *Server) previewDraft(r *http.Request) (any, error) {
 			draft.Partition = p.KeyAt(time.Now())
 		}
 		if err := p.CheckKey(draft.Partition); err != nil {
-			return nil, badRequest(fmt.Errorf("%w\n  fix: name the partition to preview", err))
+			return nil, diagnostic.InvalidArgument.Wrap(err).WithFix("name the partition to preview")
 		}
 		request.Partition = &engine.Partition{Key: draft.Partition, Scheme: *p}
 	}
@@ -155,11 +154,11 @@ func (s *Server) trySave(ctx context.Context, draft *api.Draft) (any, error) {
 		return nil, err
 	}
 	if workspace.Version(old) != draft.Version {
-		return nil, refuse(http.StatusPreconditionFailed, fmt.Errorf("%s has changed since it was opened, so nothing was saved", draft.File))
+		return nil, diagnostic.PreconditionFailed.Errorf("%s has changed since it was opened, so nothing was saved", draft.File)
 	}
 	path, _ := workspace.CutScriptSuffix(draft.File)
 	if twin := current.Scripts[path]; old == nil && twin != nil && twin.File != draft.File {
-		return nil, refuse(http.StatusConflict, fmt.Errorf("%s has that name already\n  fix: choose another", twin.File))
+		return nil, diagnostic.Conflict.Errorf("%s has that name already", twin.File).WithFix("choose another")
 	}
 	content := workspace.InStyleOf(old, draft.Text)
 	d, script := s.withFile(current, draft.File, content)
@@ -169,11 +168,11 @@ func (s *Server) trySave(ctx context.Context, draft *api.Draft) (any, error) {
 	case s.Host != nil:
 		// The check took a while, so the version is compared again.
 		if err = workspace.Replace(s.Host.Root(), draft.File, draft.Version, content); errors.Is(err, workspace.ErrChanged) {
-			return nil, refuse(http.StatusPreconditionFailed, err)
+			return nil, diagnostic.PreconditionFailed.Wrap(err)
 		}
 		draft.Version = workspace.Version(content)
-	case slices.ContainsFunc(problems, assets.Problem.IsError):
-		err = refuse(http.StatusUnprocessableEntity, errors.New("the workspace would have errors, so nothing was deployed"), problems...)
+	case slices.ContainsFunc(problems, diagnostic.Diagnostic.IsError):
+		err = diagnostic.Unprocessable.New("the workspace would have errors, so nothing was deployed").WithCause(diagnostic.List(problems))
 	}
 	if err == nil {
 		_, _, err = s.install(ctx, d, installing{force: s.Host != nil, over: current.ID})

@@ -11,12 +11,13 @@ import (
 	"github.com/millrace/millrace/internal/compile/graphview"
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // checkFolder refuses a folder that has no node, with the problems that may be the cause.
 func checkFolder(d *deploy.Deployment, folder string) error {
 	if err := d.CheckFolder(folder); err != nil {
-		return refuse(http.StatusBadRequest, err, d.ProblemsIn(folder)...)
+		return diagnostic.InvalidArgument.Wrap(err).WithCause(diagnostic.List(d.ProblemsIn(folder)))
 	}
 	return nil
 }

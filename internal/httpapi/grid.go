@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -10,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -33,9 +33,9 @@ func (s *Server) showPartitions(r *http.Request) (any, error) {
 	}
 	script, err := d.FindScript("", query.Get("script"))
 	if err != nil {
-		return nil, refuse(http.StatusNotFound, err)
+		return nil, diagnostic.NotFound.Wrap(err)
 	} else if script.Annotations.Partitioned == nil {
-		return nil, badRequest(fmt.Errorf("%s is not partitioned", script.Path))
+		return nil, diagnostic.InvalidArgument.Errorf("%s is not partitioned", script.Path)
 	}
 	standings, _, err := s.standings(ctx, script)
 	if err != nil {
@@ -47,7 +47,7 @@ func (s *Server) showPartitions(r *http.Request) (any, error) {
 	}
 	grid, err := ledger.page(query.Get("end"), time.Now())
 	if err != nil {
-		return nil, badRequest(err)
+		return nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	unfinished := map[string]string{}
 	for _, status := range []jobs.Status{jobs.StatusQueued, jobs.StatusRunning, jobs.StatusRetrying} {

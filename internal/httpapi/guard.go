@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/url"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/internal/httpapi/access"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // ProxyHeader carries a local host's token on a request that `pipeline dev` passes on for someone without one.
@@ -23,8 +23,8 @@ const ProxyHeader = "Millrace-Proxy"
 const pageHeader = "Millrace-Page"
 
 var (
-	errNotLoopback = refuse(http.StatusForbidden, errors.New("without a token, this server answers only to localhost"))
-	errOtherSite   = refuse(http.StatusForbidden, errors.New("a page of another site may not use this server"))
+	errNotLoopback = diagnostic.PermissionDenied.New("without a token, this server answers only to localhost")
+	errOtherSite   = diagnostic.PermissionDenied.New("a page of another site may not use this server")
 )
 
 type scopesKey struct{}
@@ -85,9 +85,9 @@ func (s *Server) scopesOf(r *http.Request) (api.Scopes, error) {
 	token, err := s.Tokens.Find(r.Context(), given)
 	if errors.Is(err, access.ErrUnknown) {
 		return nil, cmp.Or[error](s.pace(r, addressOf(r)),
-			refuse(http.StatusUnauthorized, fmt.Errorf("%w\n  fix: pass one with --token or MILLRACE_TOKEN, or as a bearer token", err)))
+			diagnostic.Unauthenticated.Wrap(err).WithFix("pass one with --token or MILLRACE_TOKEN, or as a bearer token"))
 	} else if err != nil {
-		return nil, refuse(http.StatusServiceUnavailable, err)
+		return nil, diagnostic.Unavailable.Wrap(err)
 	}
 	return token.Scopes, s.pace(r, "the token "+token.Name)
 }
@@ -99,7 +99,7 @@ func (s *Server) admit(r *http.Request) (*http.Request, error) {
 		return r, err
 	}
 	if name, own := r.PathValue("workspace"), s.Storage.Settings.Workspace; name != "" && name != own {
-		return r, refuse(http.StatusNotFound, fmt.Errorf("this server runs the workspace %q, not %q", own, name))
+		return r, diagnostic.NotFound.Errorf("this server runs the workspace %q, not %q", own, name)
 	}
 	return r.WithContext(context.WithValue(r.Context(), scopesKey{}, scopes)), nil
 }
@@ -110,9 +110,9 @@ func require(ctx context.Context, wanted ...api.Scope) error {
 		return nil
 	}
 	if wanted[0] == api.ScopeAdmin {
-		return refuse(http.StatusForbidden, errors.New("only the dispatcher's own token may do this"))
+		return diagnostic.PermissionDenied.New("only the dispatcher's own token may do this")
 	}
-	return refuse(http.StatusForbidden, fmt.Errorf("the token lacks the scope %s\n  fix: use one from `millrace tokens create <name> --scope %[1]s`", wanted[0]))
+	return diagnostic.PermissionDenied.Errorf("the token lacks the scope %s", wanted[0]).WithFixf("use one from `millrace tokens create <name> --scope %s`", wanted[0])
 }
 
 // moveTokenToHeader serves senders that can be given nothing but an address.
@@ -135,7 +135,7 @@ func dropCredentials(r *http.Request) {
 func (s *Server) RequireOwnToken(next http.Handler) http.Handler {
 	return s.handle(func(w http.ResponseWriter, r *http.Request) error {
 		if !s.isOwnToken(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")) {
-			return refuse(http.StatusUnauthorized, access.ErrUnknown)
+			return diagnostic.Unauthenticated.Wrap(access.ErrUnknown)
 		}
 		next.ServeHTTP(w, r)
 		return nil

@@ -3,7 +3,6 @@ package httpapi
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -16,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers/webhook"
 )
 
@@ -29,7 +29,7 @@ type routed struct {
 }
 
 func (s *Server) findRoute(d *deploy.Deployment, r *http.Request, method string) (best routed, err error) {
-	bestRank, status := "", http.StatusNotFound
+	bestRank, code := "", diagnostic.NotFound
 	for i, t := range d.Triggers {
 		if t.Kind != kinds.HTTP || !t.Enabled {
 			continue
@@ -37,13 +37,13 @@ func (s *Server) findRoute(d *deploy.Deployment, r *http.Request, method string)
 		route, _ := webhook.Parse(t.Spec) // A file with a fault is not deployed.
 		match, rank, fits := route.Match(s.Storage.Settings.Workspace, strings.TrimPrefix(r.URL.EscapedPath(), routePrefix))
 		if fits && !strings.EqualFold(route.Method, method) {
-			status = http.StatusMethodNotAllowed
+			code = diagnostic.MethodNotAllowed
 		} else if fits && (best.trigger == nil || rank < bestRank) {
 			best, bestRank = routed{route, &d.Triggers[i], match}, rank
 		}
 	}
 	if best.trigger == nil {
-		return best, refuse(status, fmt.Errorf("no HTTP trigger takes %s %s", method, r.URL.EscapedPath()))
+		return best, code.Errorf("no HTTP trigger takes %s %s", method, r.URL.EscapedPath())
 	}
 	return best, nil
 }
@@ -103,7 +103,7 @@ func (s *Server) allowOrigin(w http.ResponseWriter, r *http.Request, route route
 	case !isFromAnotherSite(r):
 		return nil
 	case (open || len(route.AllowedOrigins) > 0) && !route.AllowsOrigin(origin):
-		return refuse(http.StatusForbidden, errors.New("the trigger does not allow this page's origin\n  fix: add it to allowed_origins in "+route.trigger.File))
+		return diagnostic.PermissionDenied.New("the trigger does not allow this page's origin").WithFix("add it to allowed_origins in " + route.trigger.File)
 	}
 	w.Header().Set("Access-Control-Allow-Origin", origin)
 	w.Header().Set("Access-Control-Allow-Methods", strings.ToUpper(route.Method))
@@ -138,7 +138,7 @@ func (s *Server) authenticate(w http.ResponseWriter, r *http.Request, d *deploy.
 	if err != nil {
 		// The sender has proved nothing yet, and is told no detail.
 		s.Logger.Warn(fmt.Sprintf("%s: %v", route.trigger.File, err), zap.String("trigger", route.trigger.Name))
-		return nil, refuse(http.StatusServiceUnavailable, errors.New("the trigger's authentication is not set up; the server's log says why"))
+		return nil, diagnostic.Unavailable.New("the trigger's authentication is not set up; the server's log says why")
 	}
 	var body []byte
 	if route.NeedsBody() {

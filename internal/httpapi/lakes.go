@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 func (s *Server) listLakes(*http.Request) (any, error) {
@@ -16,7 +17,7 @@ func (s *Server) listLakes(*http.Request) (any, error) {
 func (s *Server) attachLake(r *http.Request) (any, error) {
 	sql, err := engine.AttachSQL(s.Storage.Settings, r.PathValue("name"))
 	if err != nil {
-		return nil, refuse(http.StatusNotFound, err)
+		return nil, diagnostic.NotFound.Wrap(err)
 	}
 	return api.Attach{Lake: r.PathValue("name"), SQL: sql}, nil
 }

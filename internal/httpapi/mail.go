@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/httpapi/peer"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers/email"
 )
 
@@ -30,7 +31,7 @@ func (s *Server) ReceiveMail(secure *tls.Config) (stop func(), err error) {
 	}
 	listener, err := net.Listen("tcp", s.Storage.Settings.Email.Listen)
 	if err != nil {
-		return nil, fmt.Errorf("receive mail: %w\n  fix: choose another email.listen in the settings", err)
+		return nil, diagnostic.InvalidSettings.Errorf("receive mail: %w", err).WithFix("choose another email.listen in the settings")
 	}
 	if s.isPrivate() && IsLoopback(listener.Addr().String()) {
 		listener = peer.Listener{Listener: listener, Refusal: func(cause error) string { return fmt.Sprintf("554 5.7.1 %v\r\n", cause) }}

@@ -1,12 +1,12 @@
 package httpapi
 
 import (
-	"fmt"
 	"net/http"
 	"slices"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 func (s *Server) listMetrics(r *http.Request) (any, error) {
@@ -33,7 +33,7 @@ func (s *Server) queryMetrics(r *http.Request) (any, error) {
 	all := d.Metrics()
 	i := slices.IndexFunc(all, func(m api.Metrics) bool { return m.Table == table })
 	if i < 0 {
-		return nil, badRequest(fmt.Errorf("%s has no measures\n  fix: `millrace metrics list` shows the tables that do", table))
+		return nil, diagnostic.InvalidArgument.Errorf("%s has no measures", table).WithFix("`millrace metrics list` shows the tables that do")
 	}
 	// A faulty definition must not reach the SQL.
 	if err := checkRunnable(d, slices.DeleteFunc(d.NodesIn(""), func(s *deploy.Script) bool { return !slices.Contains(s.Writes, table) })...); err != nil {
@@ -41,7 +41,7 @@ func (s *Server) queryMetrics(r *http.Request) (any, error) {
 	}
 	sql, err := deploy.MetricsQuery(all[i], request.Measures, request.By, request.Where)
 	if err != nil {
-		return nil, badRequest(err)
+		return nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	query := api.QueryRequest{SQL: sql, Limit: request.Limit, Format: request.Format}
 	return s.runQuery(r, d, s.requestFor(d, query), query)

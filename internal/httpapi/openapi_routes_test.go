@@ -6,7 +6,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/graphview"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 )
@@ -34,7 +34,7 @@ var operations = map[string]operation{
 	"GET /pipelines":            {"List the folders that hold nodes", "", nil, []api.Folder{}},
 	"GET /pipelines/graph":      {"Draw a folder, as text and in Windmill's shape", "folder", nil, api.Graph{}},
 	"GET /pipelines/map":        {"Give a folder's nodes and edges, as the pages draw them", "folder", nil, graphview.Map{}},
-	"GET /pipelines/problems":   {"List a folder's errors and warnings", "folder", nil, []assets.Problem{}},
+	"GET /pipelines/problems":   {"List a folder's errors and warnings", "folder", nil, []diagnostic.Diagnostic{}},
 	"GET /pipelines/partitions": {"Give the states of a script's partitions", "script end", nil, api.Grid{}},
 	"GET /pipelines/latest":     {"Give the latest run of each script in a folder", "folder", nil, api.Runs{}},
 	"GET /pipelines/docs":       {"Describe a folder in Markdown", "folder", nil, api.Docs{}},

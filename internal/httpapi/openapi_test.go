@@ -72,7 +72,7 @@ func describeAPI(t *testing.T, needs map[string]string) any {
 		"3.0.3", object{"title": "Millrace", "version": "1", "description": "api.md introduces these routes."}, []object{{"token": []string{}}}, d.paths,
 		object{
 			"securitySchemes": object{"token": object{"type": "http", "scheme": "bearer"}},
-			"responses":       object{"Refusal": object{"description": "The cause, and the fix where one is known.", "content": d.content(api.Error{})}},
+			"responses":       object{"Refusal": object{"description": "The cause, and the fix where one is known.", "content": d.content(api.Refusal{})}},
 			"parameters":      declared, "schemas": d.schemas,
 		},
 	}

@@ -2,11 +2,11 @@ package httpapi
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 
 	"github.com/millrace/millrace/internal/httpapi/peer"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // NewHTTPServer gives the server that the API must be served by, since it can tell which user is connecting.
@@ -19,9 +19,9 @@ func RequireOwner(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch err := peer.CheckRequest(r); {
 		case errors.Is(err, peer.ErrOtherUser):
-			WriteError(w, refuse(http.StatusForbidden, fmt.Errorf("%w\n  fix: connect as that user, or share the workspace through a dispatcher with --token", err)))
+			WriteError(w, diagnostic.PermissionDenied.Wrap(err).WithFix("connect as that user, or share the workspace through a dispatcher with --token"))
 		case err != nil:
-			WriteError(w, refuse(http.StatusServiceUnavailable, err))
+			WriteError(w, diagnostic.Unavailable.Wrap(err))
 		default:
 			next.ServeHTTP(w, r)
 		}

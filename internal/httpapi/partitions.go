@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -57,7 +58,7 @@ func choosePartitions(scripts []*deploy.Script, nodes []jobs.RequestedNode, key 
 		case !p.IsDynamic():
 			node.Slices = convert(p, asked, now)
 		case node.Root:
-			return fmt.Errorf("%s:%d: the script is partitioned dynamic, and no partition was given\n  fix: pass --partition <key>", script.File, p.Line)
+			return diagnostic.InvalidArgument.Errorf("%s:%d: the script is partitioned dynamic, and no partition was given", script.File, p.Line).WithFix("pass --partition <key>")
 		}
 	}
 	return nil
@@ -93,7 +94,7 @@ func askedSlice(scripts []*deploy.Script, key string) (jobs.Slice, error) {
 		case err == nil:
 			dynamic = true
 		case firstRefusal == nil:
-			firstRefusal = fmt.Errorf("%s:%d: %w\n  fix: give --partition a key of this script", script.File, p.Line, err)
+			firstRefusal = diagnostic.InvalidArgument.Errorf("%s:%d: %w", script.File, p.Line, err).WithFix("give --partition a key of this script")
 		}
 	}
 	if dynamic {

@@ -2,8 +2,6 @@ package httpapi
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -11,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -94,15 +93,15 @@ func (s *Server) deploymentFor(ctx context.Context, files map[string][]byte) (*d
 // plan chooses the nodes, and refuses if any of them cannot run.
 func plan(d *deploy.Deployment, request api.RunRequest) (event jobs.Requested, accepted api.Accepted, scripts []*deploy.Script, err error) {
 	if err := d.CheckFolder(request.Folder); err != nil {
-		status := http.StatusBadRequest
-		if slices.ContainsFunc(d.ProblemsIn(request.Folder), assets.Problem.IsError) {
-			status = http.StatusUnprocessableEntity
+		code := diagnostic.InvalidArgument
+		if slices.ContainsFunc(d.ProblemsIn(request.Folder), diagnostic.Diagnostic.IsError) {
+			code = diagnostic.Unprocessable
 		}
-		return event, accepted, nil, refuse(status, err, d.ProblemsIn(request.Folder)...)
+		return event, accepted, nil, code.Wrap(err).WithCause(diagnostic.List(d.ProblemsIn(request.Folder)))
 	}
 	given, err := givenArguments(d, request)
 	if err != nil {
-		return event, accepted, nil, badRequest(err)
+		return event, accepted, nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	bound := map[string]bool{}
 	for path := range given {
@@ -110,7 +109,7 @@ func plan(d *deploy.Deployment, request api.RunRequest) (event jobs.Requested, a
 	}
 	selection, err := d.Select(request.Folder, request.From, request.To, bound)
 	if err != nil {
-		return event, accepted, nil, badRequest(err)
+		return event, accepted, nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	event = jobs.Requested{Force: request.Force, FullRefresh: request.FullRefresh, Bounded: len(request.To) > 0}
 	accepted = api.Accepted{Order: []string{}, Start: []string{}, LeftOut: []string{}}
@@ -128,26 +127,26 @@ func plan(d *deploy.Deployment, request api.RunRequest) (event jobs.Requested, a
 		accepted.LeftOut = append(accepted.LeftOut, script.Path)
 	}
 	for path := range given {
-		return event, accepted, nil, badRequest(fmt.Errorf("%s is given an argument, but is not among the nodes that would run", path))
+		return event, accepted, nil, diagnostic.InvalidArgument.Errorf("%s is given an argument, but is not among the nodes that would run", path)
 	}
 	if err := checkRunnable(d, selection.Nodes...); err != nil {
 		return event, accepted, nil, err
 	}
 	if err := choosePartitions(selection.Nodes, event.Nodes, request.Partition, time.Now()); err != nil {
-		return event, accepted, nil, badRequest(err)
+		return event, accepted, nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	accepted.Problems = d.ProblemsIn(request.Folder)
 	return event, accepted, selection.Nodes, nil
 }
 
 func checkRunnable(d *deploy.Deployment, scripts ...*deploy.Script) error {
-	var obstacles []assets.Problem
+	var obstacles []diagnostic.Diagnostic
 	for _, script := range scripts {
 		obstacles = append(obstacles, d.Obstacles(script)...)
 	}
 	if len(obstacles) == 0 {
 		return nil
 	}
-	slices.SortFunc(obstacles, assets.CompareProblems)
-	return refuse(http.StatusUnprocessableEntity, errors.New("nothing was run, because of the errors above"), slices.Compact(obstacles)...)
+	slices.SortFunc(obstacles, diagnostic.Compare)
+	return diagnostic.Unprocessable.New("nothing was run, because of the errors above").WithCause(diagnostic.List(slices.Compact(obstacles)))
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers/gcp"
 	"github.com/millrace/millrace/pkg/triggers/webhook"
 )
@@ -38,7 +38,7 @@ func (s *Server) takePush(w http.ResponseWriter, r *http.Request) error {
 		file, _ = gcp.Parse(t.Spec) // A file with a fault is not deployed.
 	}
 	if file.Delivery != "push" || !t.Enabled || r.PathValue("workspace") != s.Storage.Settings.Workspace {
-		return refuse(http.StatusNotFound, fmt.Errorf("no Pub/Sub push trigger takes %s", r.URL.EscapedPath()))
+		return diagnostic.NotFound.Errorf("no Pub/Sub push trigger takes %s", r.URL.EscapedPath())
 	}
 	if !file.Push.Authenticate {
 		moveTokenToHeader(r)
@@ -63,9 +63,9 @@ func (s *Server) takePush(w http.ResponseWriter, r *http.Request) error {
 	case isRefusal(err):
 		return err
 	case errors.Is(err, gcp.ErrUnauthenticated):
-		return refuse(http.StatusUnauthorized, err)
+		return diagnostic.Unauthenticated.Wrap(err)
 	case errors.Is(err, gcp.ErrMalformed):
-		return badRequest(err)
+		return diagnostic.InvalidArgument.Wrap(err)
 	case err != nil:
 		return s.cannotTake(t, mask.Text(err.Error()))
 	}
@@ -82,7 +82,7 @@ func (s *Server) takePush(w http.ResponseWriter, r *http.Request) error {
 // cannotTake tells the log the cause, and not the sender, who may have proved nothing yet.
 func (s *Server) cannotTake(t *deploy.Trigger, cause string) error {
 	s.Logger.Warn(t.File + ": " + cause)
-	return refuse(http.StatusServiceUnavailable, errors.New("the trigger cannot take messages now; the server's log says why"))
+	return diagnostic.Unavailable.New("the trigger cannot take messages now; the server's log says why")
 }
 
 func (s *Server) subscriptionOf(ctx context.Context, view values.View, t *deploy.Trigger) (*gcp.Broker, error) {

@@ -3,10 +3,10 @@ package httpapi
 import (
 	"context"
 	"crypto/rand"
-	"net/http"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/sources"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -15,7 +15,7 @@ import (
 func (s *Server) push(ctx context.Context, t deploy.Trigger, record triggers.Record) error {
 	batch, err := triggers.StoreRecords(ctx, sources.Folder{Folder: s.Storage.Folders.Batches}, t.Name, []triggers.Record{record})
 	if err != nil {
-		return refuse(http.StatusServiceUnavailable, err)
+		return diagnostic.Unavailable.Wrap(err)
 	}
 	if record.ID == "" {
 		record.ID = rand.Text()

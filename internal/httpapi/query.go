@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"errors"
 	"net/http"
 	"sync"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 )
@@ -103,8 +103,8 @@ func (s *Server) runQuery(r *http.Request, d *deploy.Deployment, request engine.
 
 // refuseFailure tells a fault of the request from one of the server.
 func refuseFailure(err error) error {
-	if errors.As(err, new(*jobs.Failure)) {
-		return refuse(http.StatusUnprocessableEntity, err)
+	if _, is := jobs.AsFailure(err); is {
+		return diagnostic.Unprocessable.Wrap(err)
 	}
 	return err
 }

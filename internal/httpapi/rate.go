@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"fmt"
 	"maps"
 	"net"
 	"net/http"
@@ -9,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // burstSeconds is how many seconds' worth of requests a sender may make at once.
@@ -41,8 +42,8 @@ func (t *throttle) allow(sender string, perSecond int, now time.Time) bool {
 // pace counts a request against its sender, and refuses it if that has made too many, or has too many open.
 func (s *Server) pace(r *http.Request, sender string) error {
 	if limit := s.Storage.Settings.Limits.RequestsPerSecond; !s.throttle.allow(sender, limit, time.Now()) {
-		return refuse(http.StatusTooManyRequests, fmt.Errorf(
-			"%s has sent more than %d requests a second\n  fix: send it again later, or raise limits.requests_per_second", sender, limit))
+		return diagnostic.RateLimited.Errorf("%s has sent more than %d requests a second", sender, limit).
+			WithFix("send it again later, or raise limits.requests_per_second")
 	}
 	return ticketOf(r.Context()).from(sender)
 }

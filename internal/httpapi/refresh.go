@@ -1,13 +1,12 @@
 package httpapi
 
 import (
-	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -16,7 +15,7 @@ func checkRefresh(d *deploy.Deployment, event jobs.Requested, scripts []*deploy.
 	if !event.FullRefresh || event.Force {
 		return nil
 	}
-	var problems []assets.Problem
+	var problems []diagnostic.Diagnostic
 	graph := d.Graph()
 	chosen := func(path string) bool { return slices.Contains(scripts, d.Scripts[path]) }
 	for i, script := range scripts {
@@ -39,13 +38,13 @@ func checkRefresh(d *deploy.Deployment, event jobs.Requested, scripts []*deploy.
 		default:
 			continue
 		}
-		problems = append(problems, assets.Problem{
-			File: script.File, Line: m.Line, Severity: assets.Error, Script: script.Path,
+		problems = append(problems, diagnostic.Diagnostic{
+			Code: diagnostic.Conflict, File: script.File, Line: m.Line, Severity: diagnostic.Error, Script: script.Path,
 			Message: fmt.Sprintf("a full refresh of %s would discard %s", m.Target, loss), Fix: fix,
 		})
 	}
 	if len(problems) > 0 {
-		return refuse(http.StatusConflict, errors.New("nothing was run, because of the errors above"), problems...)
+		return diagnostic.Conflict.New("nothing was run, because of the errors above").WithCause(diagnostic.List(problems))
 	}
 	return nil
 }

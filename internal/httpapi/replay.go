@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -94,11 +95,11 @@ func (s *Server) keptInputs(ctx context.Context, script *deploy.Script, request 
 	}
 	switch {
 	case len(replay.Inputs) == 0:
-		return replay, refuse(http.StatusConflict, fmt.Errorf(
-			"%s has no kept version since %s\n  fix: give an earlier --since; versions are kept as long as runs are", script.Path, request.Since.Format(time.RFC3339)))
+		return replay, diagnostic.Conflict.Errorf("%s has no kept version since %s", script.Path, request.Since.Format(time.RFC3339)).
+			WithFix("give an earlier --since; versions are kept as long as runs are")
 	case request.FullRefresh && before > 0 && !request.Force:
-		return replay, refuse(http.StatusConflict, fmt.Errorf(
-			"a full refresh would discard the %d versions before --since\n  fix: give an earlier --since, or pass --force", before))
+		return replay, diagnostic.Conflict.Errorf("a full refresh would discard the %d versions before --since", before).
+			WithFix("give an earlier --since, or pass --force")
 	case request.FullRefresh:
 		replay.Inputs[0].Force = request.Force
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -77,7 +78,7 @@ func (s *Server) replyWithResult(w http.ResponseWriter, r *http.Request, script,
 	}
 	for name := range headers {
 		if value := headers.Get(name); !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
-			return fmt.Errorf("the script returned %q: %q, which cannot be sent as a header\n  fix: encode its line breaks and control characters", name, value)
+			return diagnostic.Internal.Errorf("the script returned %q: %q, which cannot be sent as a header", name, value).WithFix("encode its line breaks and control characters")
 		}
 	}
 	maps.Copy(w.Header(), headers)
@@ -127,7 +128,7 @@ func (s *Server) showJob(view func(jobs.Run) (any, error)) handler {
 		}
 		value, err := view(run)
 		if err != nil {
-			return refuse(http.StatusNotFound, err)
+			return diagnostic.NotFound.Wrap(err)
 		}
 		writeJSON(w, http.StatusOK, value)
 		return nil

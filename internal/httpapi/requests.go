@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"cmp"
-	"errors"
 	"net/http"
 	"regexp"
 
@@ -10,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -26,7 +26,7 @@ func (s *Server) request(r *http.Request, id string, accepted *api.Accepted, eve
 func (s *Server) start(r *http.Request, id string, accepted *api.Accepted, event func(adopt bool) jobs.Event) error {
 	ctx := r.Context()
 	if accepted.Request = cmp.Or(id, uuid.NewString()); !requestID.MatchString(accepted.Request) {
-		return badRequest(errors.New("a request's id is up to 128 letters, digits and ._:-"))
+		return diagnostic.InvalidArgument.New("a request's id is up to 128 letters, digits and ._:-")
 	}
 	if made, err := s.History.HasRequest(ctx, accepted.Request); err != nil || made {
 		return err

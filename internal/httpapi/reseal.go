@@ -3,11 +3,11 @@ package httpapi
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"net/http"
 
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // reseal seals with the newest key all that an older one has sealed.
@@ -27,7 +27,7 @@ func (s *Server) reseal(r *http.Request) (any, error) {
 			}
 			fresh, err := s.Values.Keys.Reseal(stored)
 			if err != nil {
-				return nil, refuse(http.StatusConflict, fmt.Errorf("%s%s: %w", folder.Prefix, object.Key, err))
+				return nil, diagnostic.Conflict.Errorf("%s%s: %w", folder.Prefix, object.Key, err)
 			} else if fresh == nil {
 				continue
 			}

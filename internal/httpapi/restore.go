@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 )
@@ -49,7 +50,7 @@ func lakeTable(name string) (assets.Asset, error) {
 	}
 	table, err := assets.Parse(uri)
 	if _, _, tableName := table.Table(); err != nil || table.Kind != assets.Lake || tableName == "" {
-		return table, badRequest(fmt.Errorf("%q is not a table of a lake\n  fix: write it as orders, main/orders or ducklake://main/orders", name))
+		return table, diagnostic.InvalidArgument.Errorf("%q is not a table of a lake", name).WithFix("write it as orders, main/orders or ducklake://main/orders")
 	}
 	return table, nil
 }
@@ -61,7 +62,7 @@ func (s *Server) snapshotsOf(ctx context.Context, name string) (assets.Asset, []
 	}
 	lakeName, _, _ := table.Table()
 	if err := s.Storage.Settings.Check(table); err != nil {
-		return table, nil, refuse(http.StatusNotFound, err)
+		return table, nil, diagnostic.NotFound.Wrap(err)
 	}
 	snapshots, known, err := s.Engines.Snapshots(ctx, table)
 	if err != nil || known {
@@ -79,7 +80,7 @@ func (s *Server) snapshotsOf(ctx context.Context, name string) (assets.Asset, []
 	if nearest, ok := assets.Nearest(table.Path, paths); ok {
 		fix = fmt.Sprintf("did you mean %s?", nearest)
 	}
-	return table, nil, refuse(http.StatusNotFound, fmt.Errorf("there is no table %s\n  fix: %s", table, fix))
+	return table, nil, diagnostic.NotFound.Errorf("there is no table %s", table).WithFix(fix)
 }
 
 func (s *Server) restore(r *http.Request) (any, error) {
@@ -94,7 +95,7 @@ func (s *Server) restore(r *http.Request) (any, error) {
 	}
 	before, err := runAmong(snapshots, asked.Before)
 	if err != nil {
-		return nil, refuse(http.StatusNotFound, fmt.Errorf("%w\n  fix: `millrace ducklake snapshots %s` lists the runs that changed it", err, table.Path))
+		return nil, diagnostic.NotFound.Wrap(err).WithFixf("`millrace ducklake snapshots %s` lists the runs that changed it", table.Path)
 	}
 	request := engine.Request{RunID: uuid.NewString(), Attempt: 1, Restore: &engine.Restore{Table: table, Before: before}}
 	undone, err := s.partitionsSince(r, snapshots, before)

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"errors"
 	"net/http"
 	"strings"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/httpapi/web"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/storage/disk"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // endpoint returns the value to send as JSON.
@@ -143,16 +145,16 @@ func (s *Server) handle(next handler) http.Handler {
 		if err == nil {
 			return
 		}
-		refusal := classify(err)
-		if refusal.Status >= http.StatusInternalServerError && !strings.Contains(refusal.Message, disk.Fix) && disk.IsFull(refusal.Message, s.Storage.Settings) {
-			refusal = refuse(http.StatusServiceUnavailable, disk.Explain(err, s.Storage.Settings))
+		status, refusal := api.NewRefusal(err)
+		if status >= http.StatusInternalServerError && !errors.Is(err, diagnostic.DiskFull) && disk.IsFull(refusal.Text, s.Storage.Settings) {
+			status, refusal = api.NewRefusal(diagnostic.Unavailable.Wrap(disk.Explain(err, s.Storage.Settings)))
 		}
-		if refusal.Status >= http.StatusInternalServerError && r.Context().Err() == nil {
+		if status >= http.StatusInternalServerError && r.Context().Err() == nil {
 			s.Logger.Info("request failed", zap.String("route", r.Pattern), zap.Error(err))
 		}
-		if refusal.Status == http.StatusServiceUnavailable || refusal.Status == http.StatusTooManyRequests {
+		if status == http.StatusServiceUnavailable || status == http.StatusTooManyRequests {
 			w.Header().Set("Retry-After", "5")
 		}
-		WriteError(w, refusal)
+		writeJSON(w, status, refusal)
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -65,7 +66,7 @@ func (s *Server) changes(r *http.Request) (any, error) {
 func wholeNumber(query url.Values, name string) (uint64, error) {
 	n, err := strconv.ParseUint(cmp.Or(query.Get(name), "0"), 10, 63)
 	if err != nil {
-		return 0, badRequest(fmt.Errorf("%s is %q, which is not a whole number", name, query.Get(name)))
+		return 0, diagnostic.InvalidArgument.Errorf("%s is %q, which is not a whole number", name, query.Get(name))
 	}
 	return n, nil
 }
@@ -87,7 +88,7 @@ func (s *Server) listRuns(r *http.Request) (any, error) {
 		filter.Before = &last
 	}
 	if filter.Status != "" && !slices.Contains(jobs.Statuses(), filter.Status) {
-		return nil, badRequest(fmt.Errorf("%q is not a status\n  fix: use one of %v", filter.Status, jobs.Statuses()))
+		return nil, diagnostic.InvalidArgument.Errorf("%q is not a status", filter.Status).WithFixf("use one of %v", jobs.Statuses())
 	}
 	if name := query.Get("script"); name != "" {
 		d, err := s.currentOrEmpty(r.Context())
@@ -205,7 +206,7 @@ func (s *Server) retryRun(r *http.Request) (any, error) {
 		return nil, err
 	}
 	if run.Status == jobs.StatusSucceeded && !repeated {
-		return nil, refuse(http.StatusConflict, fmt.Errorf("run %s succeeded\n  fix: to run the script again, use `millrace pipeline run` with --from %s", run.ID, run.Script))
+		return nil, diagnostic.Conflict.Errorf("run %s succeeded", run.ID).WithFixf("to run the script again, use `millrace pipeline run` with --from %s", run.Script)
 	}
 	err = s.start(r, request.ID, &accepted, func(adopt bool) jobs.Event {
 		return jobs.Event{Retried: &jobs.Retried{Request: accepted.Request, Run: run, Adopt: adopt}}

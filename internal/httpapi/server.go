@@ -5,8 +5,6 @@ package httpapi
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"sync"
@@ -18,17 +16,14 @@ import (
 	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/config/yamltext"
 	"github.com/millrace/millrace/internal/control/history"
-	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/httpapi/access"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
-	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/storage/landing"
 	"github.com/millrace/millrace/internal/storage/ownership"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
-	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/triggers/webhook"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -85,39 +80,11 @@ type Server struct {
 	subscriptions sync.Map
 }
 
-func refuse(status int, err error, problems ...assets.Problem) *api.Error {
-	return &api.Error{Status: status, Message: err.Error(), Problems: problems}
+// WriteError sends the refusal that answers err.
+func WriteError(w http.ResponseWriter, err error) {
+	status, refusal := api.NewRefusal(err)
+	writeJSON(w, status, refusal)
 }
-
-func badRequest(err error) *api.Error { return refuse(http.StatusBadRequest, err) }
-
-func classify(err error) *api.Error {
-	var known *api.Error
-	switch {
-	case errors.As(err, &known):
-		return known
-	case errors.Is(err, history.ErrNoRun):
-		return refuse(http.StatusNotFound, err)
-	case errors.Is(err, webhook.ErrMalformed):
-		return badRequest(err)
-	case errors.Is(err, webhook.ErrTooLarge):
-		return refuse(http.StatusRequestEntityTooLarge, err)
-	case errors.Is(err, webhook.ErrUnauthorized):
-		return refuse(http.StatusUnauthorized, err)
-	case errors.Is(err, planner.ErrFull):
-		return refuse(http.StatusTooManyRequests, err)
-	case errors.Is(err, planner.ErrPaused):
-		return refuse(http.StatusServiceUnavailable, err)
-	case leader.IsRefusal(err), errors.Is(err, secrets.ErrNoKey):
-		return refuse(http.StatusConflict, err)
-	case errors.Is(err, leader.ErrUnreachable):
-		return refuse(http.StatusServiceUnavailable, err)
-	}
-	return refuse(http.StatusInternalServerError, err)
-}
-
-// WriteError sends a refusal.
-func WriteError(w http.ResponseWriter, refusal *api.Error) { writeJSON(w, refusal.Status, refusal) }
 
 func writeJSON(w http.ResponseWriter, status int, value any) {
 	w.Header().Set("Content-Type", "application/json")
@@ -147,13 +114,13 @@ func readJSONWithin[T any](r *http.Request, limit int64, fix string) (body T, er
 		err = json.Unmarshal(text, &body)
 	}
 	if err != nil && !isRefusal(err) {
-		err = badRequest(fmt.Errorf("the request's body: %w", err))
+		err = diagnostic.InvalidArgument.Errorf("the request's body: %w", err)
 	}
 	return body, err
 }
 
 func tooLarge(what string, limit int64, fix string) error {
-	return refuse(http.StatusRequestEntityTooLarge, fmt.Errorf("%s is over %s\n  fix: %s", what, yamltext.SizeText(limit), fix))
+	return diagnostic.LimitExceeded.Errorf("%s is over %s", what, yamltext.SizeText(limit)).WithFix(fix)
 }
 
 // call asks the leader, and gives up if there is none for too long.
@@ -170,7 +137,7 @@ func (s *Server) call(ctx context.Context, call leader.Call) (leader.Reply, erro
 	defer context.AfterFunc(s.Halted, cancel)()
 	reply, err := s.Leader.Call(ctx, call)
 	if err != nil && s.Halted.Err() != nil {
-		return reply, refuse(http.StatusServiceUnavailable, context.Cause(s.Halted))
+		return reply, diagnostic.Unavailable.Wrap(context.Cause(s.Halted))
 	}
 	return reply, err
 }
@@ -182,7 +149,7 @@ func (s *Server) own(ctx context.Context) error {
 	}
 	err := s.Host.Own(ctx)
 	if ownership.IsRefusal(err) {
-		return refuse(http.StatusConflict, err)
+		return diagnostic.Conflict.Wrap(err)
 	}
 	return err
 }

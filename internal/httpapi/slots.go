@@ -3,7 +3,7 @@ package httpapi
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/control/sources"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -71,8 +72,8 @@ func (s *Server) dropSlot(r *http.Request) (any, error) {
 		return nil, err
 	}
 	if broken := d.BrokenTriggerFiles(kinds.Postgres); len(broken) > 0 {
-		return nil, refuse(http.StatusConflict, fmt.Errorf(
-			"%s has errors, and may be meant to read the slot %s\n  fix: correct what `millrace pipeline check` shows, or remove the file", broken[0], request.Slot))
+		return nil, diagnostic.Conflict.Errorf("%s has errors, and may be meant to read the slot %s", broken[0], request.Slot).
+			WithFix("correct what `millrace pipeline check` shows, or remove the file")
 	}
 	reply, err := s.call(ctx, leader.Call{Triggers: true})
 	if err != nil {
@@ -85,10 +86,10 @@ func (s *Server) dropSlot(r *http.Request) (any, error) {
 	if len(slots) > 0 && !request.Forget {
 		latest := slices.MaxFunc(slots, func(a, b leader.Slot) int { return cmp.Compare(a.Position, b.Position) })
 		if err := (sources.Config{Deployments: s.Deployments, Values: s.Values}).DropSlot(ctx, latest); err != nil {
-			if !strings.Contains(err.Error(), "--forget") {
-				err = fmt.Errorf("the slot %s was not dropped: %w\n  fix: if its server is gone for good, pass --forget, which only stops listing it", latest.Name, err)
+			if !errors.Is(err, diagnostic.SlotInUse) {
+				err = diagnostic.Conflict.Errorf("the slot %s was not dropped: %w", latest.Name, err).WithFix("if its server is gone for good, pass --forget, which only stops listing it")
 			}
-			return nil, refuse(http.StatusConflict, err)
+			return nil, diagnostic.Conflict.Wrap(err)
 		}
 	}
 	for _, slot := range slots {
@@ -109,17 +110,17 @@ func findRemovedSlot(d *deploy.Deployment, known *leader.Triggers, name string) 
 	if i := slices.IndexFunc(found, func(slot leader.Slot) bool { return slot.System != found[0].System }); i >= 0 {
 		one, _ := kinds.SlotOf(found[0].Source)
 		other, _ := kinds.SlotOf(found[i].Source)
-		return nil, refuse(http.StatusConflict, fmt.Errorf("several servers have a slot %s\n  fix: write %s:%[1]s or %[3]s:%[1]s", name, one, other))
+		return nil, diagnostic.Conflict.Errorf("several servers have a slot %s", name).WithFixf("write %s:%s or %s:%[2]s", one, name, other)
 	} else if len(found) > 0 {
 		return found, nil
 	}
 	if i := slices.IndexFunc(d.Triggers, func(t deploy.Trigger) bool { return named(t.Source) }); i >= 0 {
-		return nil, refuse(http.StatusConflict, fmt.Errorf("the slot %s is in use by the trigger %s\n  fix: remove %s, and deploy", name, d.Triggers[i].Path, d.Triggers[i].File))
+		return nil, diagnostic.Conflict.Errorf("the slot %s is in use by the trigger %s", name, d.Triggers[i].Path).WithFixf("remove %s, and deploy", d.Triggers[i].File)
 	}
 	for source, slot := range known.Slots {
 		if named(source) && slot.Gone {
 			return nil, nil
 		}
 	}
-	return nil, refuse(http.StatusNotFound, fmt.Errorf("no removed trigger has left a slot %q\n  fix: `millrace triggers list` shows those that have", name))
+	return nil, diagnostic.NotFound.Errorf("no removed trigger has left a slot %q", name).WithFix("`millrace triggers list` shows those that have")
 }

@@ -3,13 +3,13 @@ package httpapi
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"time"
 
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -68,7 +68,7 @@ func (s *spool) writeFile(p []byte) (err error) {
 		_, err = s.file.Write(p)
 	}
 	if err != nil {
-		return refuse(http.StatusServiceUnavailable, fmt.Errorf("receive the body: %w\n  fix: give the server's temporary folder room, or set its TMPDIR", err))
+		return diagnostic.Unavailable.Errorf("receive the body: %w", err).WithFix("give the server's temporary folder room, or set its TMPDIR")
 	}
 	return nil
 }
@@ -124,7 +124,7 @@ func receiveBody(r *http.Request) error {
 	r.Body = body
 	err := body.receive()
 	if err != nil && !isRefusal(err) {
-		return badRequest(fmt.Errorf("the request's body: %w", err))
+		return diagnostic.InvalidArgument.Errorf("the request's body: %w", err)
 	}
 	return err
 }
@@ -164,11 +164,14 @@ func (b watchedBody) Read(p []byte) (int, error) {
 	_ = b.control.SetReadDeadline(time.Now().Add(stallSeconds * time.Second))
 	n, err := b.ReadCloser.Read(p)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return n, refuse(http.StatusRequestTimeout, fmt.Errorf("nothing more of the body came for %d seconds", stallSeconds))
+		return n, diagnostic.Timeout.Errorf("nothing more of the body came for %d seconds", stallSeconds)
 	}
 	// Left in place, the deadline would cancel a request that waits for its run.
 	_ = b.control.SetReadDeadline(time.Time{})
 	return n, err
 }
 
-func isRefusal(err error) bool { return errors.As(err, new(*api.Error)) }
+func isRefusal(err error) bool {
+	_, is := api.AsGeneral(err)
+	return is
+}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -22,7 +23,7 @@ func (s *Server) cursorOf(r *http.Request) (script string, cursor json.RawMessag
 	}
 	reply, err := s.call(r.Context(), leader.Call{CursorOf: script})
 	if unknown != nil && (script == "" || leader.IsRefusal(err)) {
-		return "", nil, refuse(http.StatusNotFound, unknown)
+		return "", nil, diagnostic.NotFound.Wrap(unknown)
 	}
 	return script, reply.Cursor, err
 }

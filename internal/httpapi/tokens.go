@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/httpapi/access"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 func (s *Server) listTokens(r *http.Request) (any, error) {
@@ -32,7 +33,7 @@ func (s *Server) createToken(r *http.Request) (any, error) {
 		if name := scope.Script(); name != "" && scope.Check() == nil {
 			script, err := d.FindScript("", name)
 			if err != nil {
-				return nil, refuse(http.StatusNotFound, err)
+				return nil, diagnostic.NotFound.Wrap(err)
 			}
 			token.Scopes[i] = api.Scope(strings.TrimSuffix(string(scope), name) + script.Path)
 		}
@@ -40,7 +41,7 @@ func (s *Server) createToken(r *http.Request) (any, error) {
 	token.CreatedAt = time.Now().UTC()
 	text, err := s.Tokens.Create(r.Context(), token)
 	if errors.Is(err, access.ErrInvalid) {
-		return nil, badRequest(err)
+		return nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	return api.NewToken{Token: token, Text: text}, err
 }
@@ -48,7 +49,7 @@ func (s *Server) createToken(r *http.Request) (any, error) {
 func (s *Server) revokeToken(r *http.Request) (any, error) {
 	err := s.Tokens.Revoke(r.Context(), r.PathValue("name"))
 	if errors.Is(err, access.ErrNoToken) {
-		return nil, refuse(http.StatusNotFound, err)
+		return nil, diagnostic.NotFound.Wrap(err)
 	}
 	return struct{}{}, err
 }

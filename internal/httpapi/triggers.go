@@ -15,7 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -62,6 +62,12 @@ func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Trigg
 	}
 	_, described.Slot = kinds.SlotOf(t.Source)
 	described.State, described.Reason = stateOf(d, t, known)
+	switch described.State {
+	case api.TriggerNeedsResync:
+		described.Actions = []diagnostic.Action{diagnostic.Resync.On(t.Name)}
+	case api.TriggerHeld:
+		described.Actions = []diagnostic.Action{diagnostic.Retry.On(feed.Held.ID), diagnostic.Skip.On(feed.Held.ID)}
+	}
 	if source.Error != "" {
 		described.LastError, described.LastErrorAt = source.Error, &source.ErrorAt
 	}
@@ -73,8 +79,8 @@ func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Trigg
 	for _, notice := range feed.Notices {
 		described.Warnings = append(described.Warnings, notice.At.Format(time.RFC3339)+" "+notice.Text)
 	}
-	if warning := whileStopped(t); warning != "" && (described.State == api.TriggerPaused || described.State == api.TriggerDisabled) {
-		described.Warnings = append(described.Warnings, warning)
+	if warning := whileStopped(t); warning != nil && (described.State == api.TriggerPaused || described.State == api.TriggerDisabled) {
+		described.Warnings = append(described.Warnings, warning.Error())
 	}
 	return described
 }
@@ -96,11 +102,12 @@ func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (ap
 	case pausedBy >= 0:
 		return api.TriggerPaused, "it shares its connection with " + d.Triggers[pausedBy].Path + ", which is paused"
 	case source.NeedsResync:
-		return api.TriggerNeedsResync, fmt.Sprintf("run `millrace triggers resync %s`", t.Path)
+		return api.TriggerNeedsResync, "run " + diagnostic.Resync.On(t.Path).String()
 	case feed.Gap != nil && !feed.Gap.Asked && !runs:
 		return api.TriggerNeedsResync, feed.Gap.Detail
 	case feed.Held != nil:
-		return api.TriggerHeld, fmt.Sprintf("mend the script, or run `millrace runs retry %.8s` or `millrace runs skip %.8[1]s`", feed.Held.ID)
+		run := fmt.Sprintf("%.8s", feed.Held.ID)
+		return api.TriggerHeld, fmt.Sprintf("mend the script, or run %s or %s", diagnostic.Retry.On(run), diagnostic.Skip.On(run))
 	case !known.Mode.Schedules || !runs && !strings.HasPrefix(t.Script, known.Mode.Prefix):
 		return api.TriggerStopped, "`millrace pipeline dev` runs it"
 	case source.Withheld != "":
@@ -115,23 +122,20 @@ func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (ap
 	return api.TriggerRunning, source.Activity
 }
 
-func whileStopped(t deploy.Trigger) string {
+func whileStopped(t deploy.Trigger) *diagnostic.Diagnostic {
 	if warn := kinds.All[t.Kind].WhileStopped; warn != nil {
 		return warn(t.Spec)
 	}
-	return ""
+	return nil
 }
 
 // abandonedSources warns of each source that a deploy stops, and for which its system goes on keeping data.
-func abandonedSources(before, after *deploy.Deployment) (warnings []assets.Problem) {
+func abandonedSources(before, after *deploy.Deployment) (warnings []diagnostic.Diagnostic) {
 	for _, t := range before.Triggers {
 		goesOn := slices.ContainsFunc(after.Triggers, func(next deploy.Trigger) bool { return next.Enabled && next.Source == t.Source })
-		if warning := whileStopped(t); t.Enabled && !goesOn && warning != "" {
-			message, fix, _ := strings.Cut(warning, "\n  fix: ")
-			if broken := after.BrokenTriggerFiles(t.Kind); len(broken) > 0 {
-				fix = "correct the errors in " + strings.Join(broken, " and ")
-			}
-			warnings = append(warnings, assets.Problem{File: t.File, Severity: assets.Warning, Message: "the trigger is stopped: " + message, Fix: fix})
+		if warning := whileStopped(t); t.Enabled && !goesOn && warning != nil {
+			warning.File, warning.Severity, warning.Message = t.File, diagnostic.Warning, "the trigger is stopped: "+warning.Message
+			warnings = append(warnings, *warning)
 		}
 	}
 	return warnings
@@ -149,11 +153,11 @@ func (s *Server) steerTrigger(r *http.Request) (any, error) {
 	}
 	found, err := d.FindTriggers(request.Trigger)
 	if err != nil {
-		return nil, refuse(http.StatusNotFound, err)
+		return nil, diagnostic.NotFound.Wrap(err)
 	}
 	for _, t := range found {
 		if request.Action == jobs.ResyncFromStart && !kinds.KeepsLog(t.Kind, t.Spec) {
-			return nil, refuse(http.StatusConflict, fmt.Errorf("%s cannot be read from the start, as only Kafka and JetStream can\n  fix: leave out --from-start", t.Name))
+			return nil, diagnostic.Conflict.Errorf("%s cannot be read from the start, as only Kafka and JetStream can", t.Name).WithFix("leave out --from-start")
 		}
 	}
 	id := cmp.Or(request.ID, uuid.NewString())

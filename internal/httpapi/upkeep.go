@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -22,7 +23,7 @@ func (s *Server) lakesNamed(name string) ([]string, error) {
 		return slices.Sorted(maps.Keys(s.Storage.Settings.Lakes)), nil
 	}
 	if _, err := s.Storage.Settings.Lake(name); err != nil {
-		return nil, refuse(http.StatusNotFound, err)
+		return nil, diagnostic.NotFound.Wrap(err)
 	}
 	return []string{name}, nil
 }
@@ -76,11 +77,11 @@ func problemsOf(status status.LakeStatus) []string {
 		problems = append(problems, status.Fault)
 	}
 	if status.Redoing > 0 {
-		problems = append(problems, fmt.Sprintf("the catalog has lost commits, and %d inputs wait to be loaded again\n  fix: %s", status.Redoing,
-			"a fleet or `pipeline dev` loads them by itself; otherwise run `millrace pipeline run <folder>`"))
+		problems = append(problems, diagnostic.Text(fmt.Sprintf("the catalog has lost commits, and %d inputs wait to be loaded again", status.Redoing),
+			"a fleet or `pipeline dev` loads them by itself; otherwise run "+diagnostic.Run.Action().String()))
 	}
 	for _, table := range slices.SortedFunc(maps.Keys(status.Losses), assets.Compare) {
-		problems = append(problems, fmt.Sprintf("%s is incomplete: %s\n  fix: %s", table, status.Losses[table], planner.LossFix(table)))
+		problems = append(problems, diagnostic.Text(fmt.Sprintf("%s is incomplete: %s", table, status.Losses[table]), planner.LossFix(table)))
 	}
 	return problems
 }
@@ -101,7 +102,7 @@ func (s *Server) acceptLoss(r *http.Request) (any, error) {
 	name, _, _ := table.Table()
 	loss := compared.Lakes[name].Losses[table]
 	if loss == "" {
-		return nil, refuse(http.StatusNotFound, fmt.Errorf("%s is not blocked by a loss\n  fix: `millrace ducklake verify` lists the tables that are", table))
+		return nil, diagnostic.NotFound.Errorf("%s is not blocked by a loss", table).WithFix("`millrace ducklake verify` lists the tables that are")
 	}
 	return api.AcceptedLoss{Table: table, Loss: loss}, s.submit(r.Context(), jobs.Event{LossAccepted: &jobs.LossAccepted{Table: table}})
 }

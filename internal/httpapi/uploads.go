@@ -19,6 +19,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers/webhook"
 )
 
@@ -73,7 +74,7 @@ func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader
 	if errors.As(err, new(*fs.PathError)) || isRefusal(err) {
 		return "", 0, fmt.Errorf("receive the upload: %w", err)
 	} else if err != nil {
-		return "", 0, badRequest(fmt.Errorf("the upload was cut short: %w", err))
+		return "", 0, diagnostic.InvalidArgument.Errorf("the upload was cut short: %w", err)
 	} else if err := s.checkUpload(earlier + size); err != nil {
 		return "", 0, err
 	}
@@ -136,7 +137,7 @@ func (s *Server) uploadTo(w http.ResponseWriter, r *http.Request) error {
 	query := r.URL.Query()
 	param, err := parameterName(script, query.Get("param"), true)
 	if err != nil {
-		return badRequest(err)
+		return diagnostic.InvalidArgument.Wrap(err)
 	}
 	in, err := s.expect(r, script, nil)
 	if err != nil {

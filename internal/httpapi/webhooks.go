@@ -18,6 +18,7 @@ import (
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/webhook"
@@ -71,7 +72,7 @@ func (s *Server) callable(r *http.Request, scope func(script string) api.Scope) 
 	if script := d.Scripts[path]; script != nil && script.Library == nil {
 		return script, nil
 	}
-	return nil, refuse(http.StatusNotFound, fmt.Errorf("there is no script %q to run\n  fix: write its whole path without the suffix, as in f/shop/orders", path))
+	return nil, diagnostic.NotFound.Errorf("there is no script %q to run", path).WithFix("write its whole path without the suffix, as in f/shop/orders")
 }
 
 // expect reads all of a request that is not its body.
@@ -89,13 +90,13 @@ func (s *Server) expect(r *http.Request, script *deploy.Script, trigger *deploy.
 	if query.Has("job_id") {
 		id, err := uuid.Parse(query.Get("job_id"))
 		if err != nil {
-			return nil, badRequest(fmt.Errorf("job_id is %q, and not a UUID", query.Get("job_id")))
+			return nil, diagnostic.InvalidArgument.Errorf("job_id is %q, and not a UUID", query.Get("job_id"))
 		}
 		in.run = id.String()
 	}
 	var err error
 	if in.overrides, err = scriptapi.ReadOverrides(query); err != nil {
-		return nil, badRequest(err)
+		return nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	if in.overrides.Tag != "" && in.overrides.Tag != script.Tag {
 		// A tag chooses the machines, and their credentials.
@@ -139,7 +140,7 @@ func (s *Server) webhook(answer reply) handler {
 // accept returns once the request is stored and its run is in the log.
 func (s *Server) accept(ctx context.Context, in *incoming) error {
 	if err := in.checkBody(); err != nil {
-		return badRequest(err)
+		return diagnostic.InvalidArgument.Wrap(err)
 	}
 	called := &jobs.Called{Run: in.run, Script: in.script.Path, Overrides: in.overrides}
 	called.Args = in.shownArgs()
@@ -147,7 +148,7 @@ func (s *Server) accept(ctx context.Context, in *incoming) error {
 		args, _ := in.call.Args()
 		var err error
 		if called.Partition, err = p.KeyIn(args); err != nil && (p.IsDynamic() || called.Partition != "") {
-			return badRequest(fmt.Errorf("%s is partitioned, and %w\n  fix: send its key as %s", in.script.Path, err, cmp.Or(p.Key, "the argument partition")))
+			return diagnostic.InvalidArgument.Errorf("%s is partitioned, and %w", in.script.Path, err).WithFixf("send its key as %s", cmp.Or(p.Key, "the argument partition"))
 		}
 	}
 	kind, feed, source, reason := kinds.Webhook, "", in.script.Path, "webhook"
@@ -163,7 +164,7 @@ func (s *Server) accept(ctx context.Context, in *incoming) error {
 	}
 	batch, err := triggers.StoreRecords(ctx, sources.Folder{Folder: s.Storage.Folders.Batches}, feed, []triggers.Record{record})
 	if err != nil {
-		return refuse(http.StatusServiceUnavailable, err)
+		return diagnostic.Unavailable.Wrap(err)
 	}
 	batch.Range = reason
 	called.Batch = jobs.Batch{Batch: batch, Kind: kind, Uploads: in.files.keys}
@@ -193,7 +194,7 @@ func (in *incoming) checkBody() error {
 	if cause == nil {
 		cause = errors.New("it is not UTF-8, or has another content type")
 	}
-	return fmt.Errorf("the body is neither JSON nor a form (%w)\n  fix: correct it, or give %s the parameter raw_string or trigger_events", cause, script.Path)
+	return diagnostic.InvalidArgument.Errorf("the body is neither JSON nor a form (%w)", cause).WithFixf("correct it, or give %s the parameter raw_string or trigger_events", script.Path)
 }
 
 // handOff logs what was sent to the API.

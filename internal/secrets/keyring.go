@@ -8,12 +8,13 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // KeysVariable holds the keys, newest first, separated by commas.
@@ -25,11 +26,11 @@ const keyBytes = 32
 var sealedHeader = []byte("millrace-sealed-1\n")
 
 // ErrNoKey says that a secret was met where no key is set.
-var ErrNoKey = errors.New("a secret or a password needs a key to seal it\n  fix: give every dispatcher and worker the same " +
+var ErrNoKey = diagnostic.NoSecretKey.New("a secret or a password needs a key to seal it").WithFix("give every dispatcher and worker the same " +
 	KeysVariable + ", such as the output of `openssl rand -base64 32`")
 
 // ErrOtherKey says that a value was sealed with a key that is not here.
-var ErrOtherKey = errors.New("none of the keys opens a sealed value\n  fix: add the key that sealed it to " + KeysVariable)
+var ErrOtherKey = diagnostic.WrongSecretKey.New("none of the keys opens a sealed value").WithFix("add the key that sealed it to " + KeysVariable)
 
 // Keyring seals with its newest key, and opens with any.
 type Keyring struct {
@@ -58,7 +59,7 @@ func parse(list, source string) (keys []cipher.AEAD, err error) {
 	for i, text := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == '\n' }) {
 		key, err := base64.StdEncoding.DecodeString(strings.TrimSpace(text))
 		if err != nil || len(key) != keyBytes {
-			return nil, fmt.Errorf("%s: key %d is not %d bytes in base64\n  fix: make one with `openssl rand -base64 32`", source, i+1, keyBytes)
+			return nil, diagnostic.InvalidSettings.Errorf("%s: key %d is not %d bytes in base64", source, i+1, keyBytes).WithFix("make one with `openssl rand -base64 32`")
 		}
 		block, err := aes.NewCipher(key)
 		if err != nil {

@@ -19,6 +19,7 @@ import (
 	gcsapi "google.golang.org/api/storage/v1"
 
 	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const tokenTimeout = 30 * time.Second
@@ -69,10 +70,8 @@ func newGoogleIdentity(p remote) (*googleIdentity, error) {
 	}
 	tokens, err := google.DefaultTokenSource(ctx, gcsapi.CloudPlatformScope)
 	if err != nil {
-		return nil, &SetupError{
-			Message: fmt.Sprintf("storage %s has no credentials: %v", p.name, err),
-			Fix:     "set credentials in millrace.yaml, or name a credentials file in GOOGLE_APPLICATION_CREDENTIALS",
-		}
+		return nil, diagnostic.StorageSetup.Errorf("storage %s has no credentials: %v", p.name, err).
+			WithFix("set credentials in millrace.yaml, or name a credentials file in GOOGLE_APPLICATION_CREDENTIALS")
 	}
 	return &googleIdentity{tokens, transport}, nil
 }
@@ -112,10 +111,8 @@ func newAzureIdentity(p remote) (*azureIdentity, error) {
 		DisableInstanceDiscovery: true,
 	})
 	if err != nil {
-		return nil, &SetupError{
-			Message: fmt.Sprintf("storage %s has neither a key nor a workload identity: %v", p.name, err),
-			Fix:     "set key in millrace.yaml, or give this process AZURE_CLIENT_ID, AZURE_TENANT_ID and AZURE_FEDERATED_TOKEN_FILE",
-		}
+		return nil, diagnostic.StorageSetup.Errorf("storage %s has neither a key nor a workload identity: %v", p.name, err).
+			WithFix("set key in millrace.yaml, or give this process AZURE_CLIENT_ID, AZURE_TENANT_ID and AZURE_FEDERATED_TOKEN_FILE")
 	}
 	return &azureIdentity{tokens, transport}, nil
 }

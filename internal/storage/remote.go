@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -25,11 +26,6 @@ const (
 
 // listPage is how many objects one request lists.
 var listPage int32 = 1000
-
-// SetupError says that a storage cannot be used as it is configured. It never holds a key.
-type SetupError struct{ Message, Fix string }
-
-func (e *SetupError) Error() string { return e.Message + "\n  fix: " + e.Fix }
 
 // replyError is a reply of Azure or GCS that is not a success.
 type replyError struct {
@@ -67,17 +63,13 @@ func (p remote) keyOf(name string) (key string, ok bool) {
 }
 
 func (p remote) missingError(what string) error {
-	return &SetupError{
-		Message: fmt.Sprintf("storage %s (%s): the %s %s does not exist", p.name, p.Storage, what, p.Bucket),
-		Fix:     fmt.Sprintf("create the %s, or correct storages.%s in millrace.yaml", what, p.name),
-	}
+	return diagnostic.StorageSetup.Errorf("storage %s (%s): the %s %s does not exist", p.name, p.Storage, what, p.Bucket).
+		WithFixf("create the %s, or correct storages.%s in millrace.yaml", what, p.name)
 }
 
 func (p remote) deniedError(verb, key, cause, keys string) error {
-	return &SetupError{
-		Message: fmt.Sprintf("storage %s (%s) refused to %s %q: %s", p.name, p.Storage, verb, key, cause),
-		Fix:     fmt.Sprintf("check the %s of storages.%s in millrace.yaml, and that they may read, write, list and delete there", keys, p.name),
-	}
+	return diagnostic.StorageSetup.Errorf("storage %s (%s) refused to %s %q: %s", p.name, p.Storage, verb, key, cause).
+		WithFixf("check the %s of storages.%s in millrace.yaml, and that they may read, write, list and delete there", keys, p.name)
 }
 
 func (p remote) wrapError(verb, key string, err error) error {

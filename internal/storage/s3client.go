@@ -17,6 +17,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go/encoding/httpbinding"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // expiryWindow is how long before it expires a role's key is replaced, so that none expires on its way to the server.
@@ -108,10 +110,8 @@ func (s signer) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	identity, err := o.Credentials.Retrieve(ctx)
 	if err != nil {
-		return nil, &SetupError{
-			Message: fmt.Sprintf("storage %s has no credentials: %v", s.name, err),
-			Fix:     "set access_key and secret_key in millrace.yaml, or give this process AWS credentials",
-		}
+		return nil, diagnostic.StorageSetup.Errorf("storage %s has no credentials: %v", s.name, err).
+			WithFix("set access_key and secret_key in millrace.yaml, or give this process AWS credentials")
 	}
 
 	out := r.Clone(ctx)

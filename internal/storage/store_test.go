@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/testenv/awkward"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -79,7 +80,7 @@ func expectSetupError(t *testing.T, store storage.Store, secret string, parts ..
 	_, statErr := store.Stat(t.Context(), "k")
 	_, listErr := store.List(t.Context(), "")
 	for call, err := range map[string]error{"put": putErr, "open": openErr, "stat": statErr, "list": listErr, "delete": store.Delete(t.Context(), "k")} {
-		if _, ok := errors.AsType[*storage.SetupError](err); !ok || strings.Contains(err.Error(), secret) {
+		if _, ok := diagnostic.As(err, diagnostic.StorageSetup); !ok || strings.Contains(err.Error(), secret) {
 			t.Errorf("%s gave %v", call, err)
 			continue
 		}

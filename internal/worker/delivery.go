@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -51,7 +52,7 @@ func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
 	logger.Info("attempt ended", zap.Bool("succeeded", outcome.Failure == nil))
 	err = w.report(event)
 	if leader.IsRefusal(err) && !errors.Is(err, status.ErrStale) {
-		outcome.Result, outcome.Failure = nil, &jobs.Failure{Message: "the result cannot be stored: " + err.Error(), Permanent: true}
+		outcome.Result, outcome.Failure = nil, jobs.NewFailure(diagnostic.ScriptError.New("the result cannot be stored: "+err.Error()).WithoutRetry())
 		err = w.report(event)
 	}
 	w.settle(delivery, err)

@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 func mustParse(t *testing.T, uri string) assets.Asset {
@@ -112,7 +113,7 @@ func TestNearest(t *testing.T) {
 }
 
 func TestProblemString(t *testing.T) {
-	problem := assets.Problem{File: "f/a/b.sql", Line: 3, Severity: assets.Warning, Message: "cause", Fix: "cure"}
+	problem := diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, File: "f/a/b.sql", Line: 3, Severity: diagnostic.Warning, Message: "cause", Fix: "cure"}
 	if got, want := problem.String(), "f/a/b.sql:3: warning: cause\n  fix: cure"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

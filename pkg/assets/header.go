@@ -5,11 +5,13 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // ParseAnnotations reads the comment lines at the top of a script. A faulty line is left out and
 // reported; prose is ignored. The problems have no File or Script.
-func ParseAnnotations(source string) (Annotations, []Problem) {
+func ParseAnnotations(source string) (Annotations, []diagnostic.Diagnostic) {
 	p := newParser()
 	headerEnd := 0
 	for text := range strings.Lines(strings.TrimPrefix(source, "\uFEFF")) {
@@ -25,7 +27,7 @@ func ParseAnnotations(source string) (Annotations, []Problem) {
 		}
 	}
 	p.checkCombinations()
-	slices.SortStableFunc(p.problems, CompareProblems)
+	slices.SortStableFunc(p.problems, diagnostic.Compare)
 	return p.Annotations, p.problems
 }
 
@@ -49,7 +51,7 @@ func cutWord(text string) (word, rest string) {
 // parser gathers the annotations of one script.
 type parser struct {
 	Annotations
-	problems []Problem
+	problems []diagnostic.Diagnostic
 	line     int
 	// first holds the line that counts for each keyword that may appear once.
 	first map[string]firstLine
@@ -64,8 +66,8 @@ type firstLine struct {
 
 func newParser() *parser { return &parser{first: map[string]firstLine{}, faulty: map[string]bool{}} }
 
-func (p *parser) report(severity Severity, line int, message, fix string) {
-	p.problems = append(p.problems, Problem{Line: line, Severity: severity, Message: message, Fix: fix})
+func (p *parser) report(severity diagnostic.Severity, line int, message, fix string) {
+	p.problems = append(p.problems, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, Line: line, Severity: severity, Message: message, Fix: fix})
 }
 
 func (p *parser) read(comment string) {
@@ -100,7 +102,7 @@ func (p *parser) checkStray(comment string, headerEnd int) {
 	if !known || k.everyday && k.word != "on" && (k.word != "pipeline" || p.Pipeline) || !k.accepts(rest) {
 		return
 	}
-	p.report(Warning, p.line,
+	p.report(diagnostic.Warning, p.line,
 		fmt.Sprintf("%q is ignored, because annotations end at the first line of code (line %d)", comment, headerEnd),
 		"move it to the top of the file, above any docstring, import or block comment")
 }
@@ -109,23 +111,23 @@ func (p *parser) checkStray(comment string, headerEnd int) {
 func (p *parser) checkCombinations() {
 	m := p.Materialize
 	if m != nil && m.Strategy == History && p.Partitioned != nil {
-		p.report(Error, m.Line, "a history table cannot be partitioned", "remove history, or the partitioned line")
+		p.report(diagnostic.Error, m.Line, "a history table cannot be partitioned", "remove history, or the partitioned line")
 	}
 	if m != nil && p.MacrosLine > 0 {
-		p.report(Error, m.Line, "a macro library cannot materialize a table", "move the query to a script of its own")
+		p.report(diagnostic.Error, m.Line, "a macro library cannot materialize a table", "move the query to a script of its own")
 	}
 	if m == nil && p.faulty["materialize"] {
 		return
 	}
 	if m == nil || m.Manual {
 		for _, test := range p.DataTests {
-			p.report(Error, test.Line, "data_test needs a managed table to test",
+			p.report(diagnostic.Error, test.Line, "data_test needs a managed table to test",
 				"add materialize ducklake://<lake>/<table>, without manual, or remove the test")
 		}
 	}
 	if m == nil || m.Target.Kind != Lake {
 		for _, metric := range slices.Concat(p.Measures, p.Dimensions) {
-			p.report(Warning, metric.Line, metric.Name+" is ignored, because the script materializes no lake table",
+			p.report(diagnostic.Warning, metric.Line, metric.Name+" is ignored, because the script materializes no lake table",
 				"move the line to the script that has the table's materialize line")
 		}
 	}

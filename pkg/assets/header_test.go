@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 func TestWholeGrammar(t *testing.T) {
@@ -181,21 +182,21 @@ func TestFaultyLineIsReportedAndLeftOut(t *testing.T) {
 
 func TestDoubtfulLines(t *testing.T) {
 	const table = "-- materialize ducklake://main/t"
-	for source, want := range map[string]assets.Severity{
-		"-- Pipeline":                                  assets.Warning,
-		"-- tags finance":                              assets.Warning,
-		"-- Timeout: 30s":                              assets.Warning,
-		"-- use with care":                             assets.Warning,
-		"-- in s3:///a.csv":                            assets.Warning,
-		"-- tag a\n-- tag b":                           assets.Warning,
-		"-- measure n = count(*)":                      assets.Warning,
-		"'''Docs.'''\n# pipeline":                      assets.Warning,
-		table + " append key=id":                       assets.Warning,
-		table + "\n" + table + "2":                     assets.Error,
-		table + "\n-- macros":                          assets.Error,
-		"-- data_test unique id":                       assets.Error,
-		table + " x\n-- data_test unique id":           assets.Error,
-		table + " key=a history\n-- partitioned daily": assets.Error,
+	for source, want := range map[string]diagnostic.Severity{
+		"-- Pipeline":                                  diagnostic.Warning,
+		"-- tags finance":                              diagnostic.Warning,
+		"-- Timeout: 30s":                              diagnostic.Warning,
+		"-- use with care":                             diagnostic.Warning,
+		"-- in s3:///a.csv":                            diagnostic.Warning,
+		"-- tag a\n-- tag b":                           diagnostic.Warning,
+		"-- measure n = count(*)":                      diagnostic.Warning,
+		"'''Docs.'''\n# pipeline":                      diagnostic.Warning,
+		table + " append key=id":                       diagnostic.Warning,
+		table + "\n" + table + "2":                     diagnostic.Error,
+		table + "\n-- macros":                          diagnostic.Error,
+		"-- data_test unique id":                       diagnostic.Error,
+		table + " x\n-- data_test unique id":           diagnostic.Error,
+		table + " key=a history\n-- partitioned daily": diagnostic.Error,
 	} {
 		if _, problems := assets.ParseAnnotations(source); len(problems) != 1 || problems[0].Severity != want {
 			t.Errorf("%q: got %v, want one %s", source, problems, want)

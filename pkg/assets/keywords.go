@@ -3,6 +3,8 @@ package assets
 import (
 	"slices"
 	"strings"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // keyword is one kind of annotation line.
@@ -16,7 +18,7 @@ type keyword struct {
 	// everyday is set for a word that often starts a sentence.
 	everyday bool
 	// ifRepeated is set for a line that counts once, and says how bad a different second one is.
-	ifRepeated Severity
+	ifRepeated diagnostic.Severity
 }
 
 var (
@@ -30,18 +32,18 @@ var keywords = []keyword{
 	{word: "on", usage: "on <uri> [debounce=<duration>], or on " + strings.Join(eventKinds, "|"), parse: (*parser).on, leads: eventKinds, everyday: true},
 	{word: "mute", usage: "mute <uri>, or mute all", parse: (*parser).mute},
 	{word: "trigger", usage: "trigger any, or trigger all", parse: (*parser).trigger},
-	{word: "debounce", usage: "debounce <duration>, such as debounce 30s", parse: (*parser).debounce, ifRepeated: Warning},
-	{word: "freshness", usage: "freshness <duration>, such as freshness 6h", parse: (*parser).freshness, ifRepeated: Warning},
-	{word: "timeout", usage: "timeout <duration>, such as timeout 10m", parse: (*parser).timeout, ifRepeated: Warning},
-	{word: "tag", usage: "tag <name>", parse: (*parser).tag, ifRepeated: Warning},
-	{word: "retry", usage: "retry <count> [<delay>] [backoff=<factor>] [max=<delay>], such as retry 3 10s", parse: (*parser).retry, ifRepeated: Warning},
+	{word: "debounce", usage: "debounce <duration>, such as debounce 30s", parse: (*parser).debounce, ifRepeated: diagnostic.Warning},
+	{word: "freshness", usage: "freshness <duration>, such as freshness 6h", parse: (*parser).freshness, ifRepeated: diagnostic.Warning},
+	{word: "timeout", usage: "timeout <duration>, such as timeout 10m", parse: (*parser).timeout, ifRepeated: diagnostic.Warning},
+	{word: "tag", usage: "tag <name>", parse: (*parser).tag, ifRepeated: diagnostic.Warning},
+	{word: "retry", usage: "retry <count> [<delay>] [backoff=<factor>] [max=<delay>], such as retry 3 10s", parse: (*parser).retry, ifRepeated: diagnostic.Warning},
 	{
 		word: "partitioned", usage: "partitioned hourly|daily|weekly|monthly [tz=] [format=] [start=] [lookback=], or partitioned dynamic [key=]",
-		parse: (*parser).partitioned, leads: partitionKinds, ifRepeated: Warning,
+		parse: (*parser).partitioned, leads: partitionKinds, ifRepeated: diagnostic.Warning,
 	},
 	{
 		word: "materialize", usage: "materialize [manual] ducklake://<lake>/<table> [append | key=<column> [history]]",
-		parse: (*parser).materialize, leads: []string{"manual", "scd2"}, ifRepeated: Error,
+		parse: (*parser).materialize, leads: []string{"manual", "scd2"}, ifRepeated: diagnostic.Error,
 	},
 	{
 		word: "data_test", parse: (*parser).dataTest,

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // This file parses the lines that say when and how a script runs.
@@ -91,7 +93,7 @@ func (p *parser) trigger(rest string) error {
 	}
 	all := rest == "all"
 	if p.TriggerLine > 0 && p.TriggerAll != all {
-		p.report(Warning, p.line, fmt.Sprintf("this line overrides the trigger line on line %d", p.TriggerLine), "remove one of the two")
+		p.report(diagnostic.Warning, p.line, fmt.Sprintf("this line overrides the trigger line on line %d", p.TriggerLine), "remove one of the two")
 	}
 	p.TriggerAll, p.TriggerLine = all, p.line
 	return nil

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // This file parses the lines that describe a script's table: how it is written, tested and measured.
@@ -56,11 +58,11 @@ func (p *parser) materialize(rest string) error {
 	}
 	switch {
 	case m.Manual && rest != "":
-		p.report(Warning, p.line, fmt.Sprintf("%q has no effect, because with manual the script writes the table itself", rest), "remove it, or remove manual")
+		p.report(diagnostic.Warning, p.line, fmt.Sprintf("%q has no effect, because with manual the script writes the table itself", rest), "remove it, or remove manual")
 	case appends && history:
-		p.report(Warning, p.line, "append has no effect beside history", "remove one of the two")
+		p.report(diagnostic.Warning, p.line, "append has no effect beside history", "remove one of the two")
 	case appends && m.Keys != nil:
-		p.report(Warning, p.line, "key= has no effect beside append, so rows with the same key pile up", "remove append to merge by key, or remove key=")
+		p.report(diagnostic.Warning, p.line, "key= has no effect beside append, so rows with the same key pile up", "remove append to merge by key, or remove key=")
 		m.Keys = nil
 	}
 	p.Materialize = m
@@ -232,7 +234,7 @@ func (p *parser) addMetric(metrics []Metric, metric Metric) []Metric {
 	if i < 0 {
 		return append(metrics, metric)
 	}
-	p.report(Warning, p.line, fmt.Sprintf("%s is already declared on line %d, which is the one that counts", metric.Name, metrics[i].Line), "rename or remove one of the two")
+	p.report(diagnostic.Warning, p.line, fmt.Sprintf("%s is already declared on line %d, which is the one that counts", metric.Name, metrics[i].Line), "rename or remove one of the two")
 	return metrics
 }
 

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Annotations share their comments with prose, and several keywords are everyday words.
@@ -16,17 +18,17 @@ var syntax = regexp.MustCompile(`\b(?:s3|ducklake|datatable|res|volume|dbt):|=|<
 // reportMalformed reports a line that starts with a keyword and does not parse, unless it is a sentence.
 func (p *parser) reportMalformed(k keyword, rest string, cause error) {
 	words := strings.Fields(rest)
-	severity := Error
+	severity := diagnostic.Error
 	if len(words) >= 2 && !k.isAttempt(words) {
 		if len(words) > 2 {
 			return
 		}
 		if k.everyday {
-			severity = Warning
+			severity = diagnostic.Warning
 		}
 	}
 	fix := "write it as: " + k.usage
-	if severity == Warning {
+	if severity == diagnostic.Warning {
 		fix += "; if the line is only a comment, start it with another word"
 	} else {
 		p.faulty[k.word] = true
@@ -62,14 +64,14 @@ func (p *parser) checkNearMiss(comment string) {
 	if !parses && (k.everyday || !IsURI(rest)) {
 		return
 	}
-	severity := Error
+	severity := diagnostic.Error
 	if !parses || k.mayBeProse(written, bare) {
-		severity = Warning
+		severity = diagnostic.Warning
 	} else {
 		p.faulty[k.word] = true
 	}
 	fix := "write it as: " + strings.TrimSpace(k.word+" "+rest)
-	if severity == Warning {
+	if severity == diagnostic.Warning {
 		fix += "; if the line is only a comment, reword it"
 	}
 	p.report(severity, p.line, fmt.Sprintf("%q is not an annotation; did you mean %q?", written, k.word), fix)

@@ -42,6 +42,7 @@ const (
 	UnusableStore   Code = "unusable_store" // a store is damaged, emptied, or of another version of DuckLake
 	NotOwner        Code = "not_owner"
 	EmptyLog        Code = "empty_log"
+	DamagedLog      Code = "damaged_log"
 	NoSecretKey     Code = "no_secret_key"
 	WrongSecretKey  Code = "wrong_secret_key"
 	NoLeader        Code = "no_leader"

@@ -3,6 +3,8 @@ package jobs
 import (
 	"encoding/json"
 	"fmt"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // The versions of stored jobs, and of the log's records.
@@ -11,11 +13,9 @@ const (
 	RecordFormat = 2
 )
 
-// FormatError refuses what a later version of Millrace has stored.
-type FormatError struct{ Found, Known int }
-
-func (e *FormatError) Error() string {
-	return fmt.Sprintf("it has format %d, and this version reads format %d\n  fix: upgrade Millrace", e.Found, e.Known)
+// NewerFormat refuses what a later version of Millrace has stored.
+func NewerFormat(found, known int) error {
+	return diagnostic.NewerFormat.Errorf("it has format %d, and this version reads format %d", found, known).WithFix("upgrade Millrace")
 }
 
 // Decode reads a stored JSON object. It looks at the key "format" first, since a later one may change all the others.
@@ -25,7 +25,7 @@ func Decode(data []byte, known int, into any) error {
 	case err != nil:
 		return err
 	case stored.Format > known:
-		return &FormatError{Found: stored.Format, Known: known}
+		return NewerFormat(stored.Format, known)
 	case stored.Format < 1:
 		return fmt.Errorf("it is damaged: %d is no format", stored.Format)
 	}

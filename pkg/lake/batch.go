@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // exampleLength bounds a value that an error quotes.
@@ -130,10 +130,8 @@ func (b batch) column(name string) (batchColumn, bool) {
 func (b batch) require(name, role, option string) (batchColumn, error) {
 	column, ok := b.column(name)
 	if !ok {
-		return column, &jobs.Failure{
-			Message: fmt.Sprintf("the %s column %q is not in the query's result, which has %s", role, name, quotedNames(b.shape())),
-			Fix:     fmt.Sprintf("select it, or correct %s on the materialize line", option),
-		}
+		return column, diagnostic.InvalidData.Errorf("the %s column %q is not in the query's result, which has %s", role, name, quotedNames(b.shape())).
+			WithFixf("select it, or correct %s on the materialize line", option)
 	}
 	return column, nil
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -67,12 +67,12 @@ func (test Test) Name() string {
 
 // runTests runs every test, so that one failure tells of all that is wrong.
 func (t *target) runTests(ctx context.Context) (outcomes []TestOutcome, err error) {
-	var failure *jobs.Failure
+	var failure *diagnostic.Diagnostic
 	for _, test := range t.asked.Tests {
 		outcome, err := t.runTest(ctx, test)
 		if err != nil && faultyQuery.MatchString(err.Error()) {
 			cause, _, _ := strings.Cut(err.Error(), "\nLINE ")
-			err = &jobs.Failure{Line: test.Line, Message: fmt.Sprintf("the data test %s cannot run: %s", test.Name(), strings.TrimSpace(cause)), Fix: "correct the test"}
+			err = diagnostic.InvalidData.Errorf("the data test %s cannot run: %s", test.Name(), strings.TrimSpace(cause)).WithLine(test.Line).WithFix("correct the test")
 		}
 		if err != nil {
 			return nil, err
@@ -81,11 +81,8 @@ func (t *target) runTests(ctx context.Context) (outcomes []TestOutcome, err erro
 		switch {
 		case outcome.Violating == 0 || test.Warn:
 		case failure == nil:
-			failure = &jobs.Failure{
-				Line:    test.Line,
-				Message: "the data test " + outcome.String(),
-				Fix:     fmt.Sprintf("correct the rows or the query, or add severity=warn to the test; %s is as it was", t.shortName()),
-			}
+			failure = diagnostic.InvalidData.New("the data test "+outcome.String()).WithLine(test.Line).
+				WithFixf("correct the rows or the query, or add severity=warn to the test; %s is as it was", t.shortName())
 		default:
 			failure.Message += fmt.Sprintf("\n  and on line %d, %s", test.Line, outcome)
 		}
@@ -134,11 +131,8 @@ func (t *target) violationsOf(test Test) (violations, error) {
 	for _, name := range test.Columns {
 		i := slices.IndexFunc(t.columns, func(c Column) bool { return sameName(c.Name, name) })
 		if i < 0 {
-			return violations{}, &jobs.Failure{
-				Line:    test.Line,
-				Message: fmt.Sprintf("the data test %s names the column %q, but %s has %s", test.Name(), name, t.shortName(), quotedNames(t.columns)),
-				Fix:     "correct the name, or select the column",
-			}
+			return violations{}, diagnostic.InvalidData.Errorf("the data test %s names the column %q, but %s has %s", test.Name(), name, t.shortName(), quotedNames(t.columns)).WithLine(test.Line).
+				WithFix("correct the name, or select the column")
 		}
 		columns = append(columns, t.columns[i])
 	}

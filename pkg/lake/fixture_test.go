@@ -20,6 +20,7 @@ import (
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/testenv/seed"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 )
@@ -173,7 +174,7 @@ func (w *writer) refuses(l load, parts ...string) {
 	w.t.Helper()
 	before := w.snapshots()
 	_, err := w.try(l)
-	if !errors.As(err, new(*jobs.Failure)) || w.snapshots() != before {
+	if !errors.Is(err, diagnostic.InvalidData) || w.snapshots() != before {
 		w.t.Errorf("%s: error = %v, want a failure that changes nothing", l.query, err)
 		return
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -25,10 +26,8 @@ func (t Table) Current() Table { return Table{Schema: t.Schema, Name: t.Name + "
 // stampHistory makes each row a version that opens now.
 func (b *batch) stampHistory(w Write) error {
 	if i := slices.IndexFunc(b.shape(), isHistoryColumn); i >= 0 {
-		return &jobs.Failure{
-			Message: fmt.Sprintf("the query has a column %q, but a history table keeps valid_from, valid_to and is_current itself", b.columns[i].Name),
-			Fix:     "rename the column, or leave it out, as in SELECT * EXCLUDE (valid_from, valid_to, is_current)",
-		}
+		return diagnostic.InvalidData.Errorf("the query has a column %q, but a history table keeps valid_from, valid_to and is_current itself", b.columns[i].Name).
+			WithFix("rename the column, or leave it out, as in SELECT * EXCLUDE (valid_from, valid_to, is_current)")
 	}
 	for _, name := range w.Track {
 		if _, err := b.require(name, "tracked", "track="); err != nil {

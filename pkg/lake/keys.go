@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -59,7 +59,7 @@ func (b *batch) inspectKeys(ctx context.Context, conn *sql.Conn, w Write) error 
 		}
 	}
 	if len(names) == 0 {
-		return &jobs.Failure{Message: "a merge needs a key", Fix: "name its columns with key=<column>"}
+		return diagnostic.InvalidData.New("a merge needs a key").WithFix("name its columns with key=<column>")
 	}
 	var columns, nulls, shown []string
 	for _, name := range names {
@@ -97,12 +97,10 @@ func (b *batch) inspectKeys(ctx context.Context, conn *sql.Conn, w Write) error 
 	for i, r := range repeats {
 		examples[i] = fmt.Sprintf("%s (%s rows)", r[0], r[1])
 	}
-	return &jobs.Failure{
-		Message: fmt.Sprintf("the batch has duplicate keys (%s in all): %s", repeats[0][2], strings.Join(examples, "; ")),
-		Fix: fmt.Sprintf("add order_by=<column> to keep each key's latest row; or keep one in the query, "+
+	return diagnostic.InvalidData.Errorf("the batch has duplicate keys (%s in all): %s", repeats[0][2], strings.Join(examples, "; ")).
+		WithFixf("add order_by=<column> to keep each key's latest row; or keep one in the query, "+
 			"as in QUALIFY row_number() OVER (PARTITION BY %s ORDER BY <column> DESC) = 1; "+
-			"or add the columns that tell the rows apart to key=", strings.Join(names, ", ")),
-	}
+			"or add the columns that tell the rows apart to key=", strings.Join(names, ", "))
 }
 
 // keepLatest reduces the batch to one row for each key. Of rows that tie, the last counts.

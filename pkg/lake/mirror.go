@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // StepColumn is the staged column that ties a row to one of a mirror's steps. It is not stored.
@@ -55,11 +55,8 @@ func (b batch) stepped() string {
 }
 
 func (t *target) missingMirror() error {
-	return &jobs.Failure{
-		Message:   fmt.Sprintf("%s does not exist, and these changes are only part of what it should hold", t.shortName()),
-		Fix:       "run `millrace triggers resync <trigger>`, which copies the source table again",
-		Permanent: true,
-	}
+	return diagnostic.InvalidData.Errorf("%s does not exist, and these changes are only part of what it should hold", t.shortName()).
+		WithFixf("run %s, which copies the source table again", diagnostic.Resync.Action()).WithoutRetry()
 }
 
 func mirrorRows(ctx context.Context, t *target, b batch) (done effect, err error) {
@@ -132,12 +129,8 @@ func (t *target) fillKept(ctx context.Context, b batch) (batch, error) {
 		return batch{}, err
 	}
 	if len(lacking) > 0 {
-		return batch{}, &jobs.Failure{
-			Message: fmt.Sprintf("an update of the row with %s = %s came without its large value of %q, and %s has no such row to take it from, as when a row enters the query's filter",
-				b.keys[0].name, lacking[0][1], lacking[0][0], t.shortName()),
-			Fix:       "follow the warning in `millrace triggers list`, or filter in a second node; then run `millrace triggers resync <trigger>`",
-			Permanent: true,
-		}
+		return batch{}, diagnostic.InvalidData.Errorf("an update of the row with %s = %s came without its large value of %q, and %s has no such row to take it from, as when a row enters the query's filter", b.keys[0].name, lacking[0][1], lacking[0][0], t.shortName()).
+			WithFixf("follow the warning in `millrace triggers list`, or filter in a second node; then run %s", diagnostic.Resync.Action()).WithoutRetry()
 	}
 	b.table = filledTable
 	return b, t.exec(ctx, fmt.Sprintf("CREATE OR REPLACE TEMP TABLE %s AS SELECT %s FROM (%s) AS b LEFT JOIN %s AS h ON h.step = b.%s",

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // objectInput is the input of each row of millrace_inputs that stands for an object of a glob.
@@ -59,8 +59,6 @@ func (l *Lake) refuseLoadedObjects(ctx context.Context, w Write) error {
 	if err != nil || slices.Equal(unloaded, w.Objects) {
 		return err
 	}
-	return &jobs.Failure{
-		Message: fmt.Sprintf("another run has meanwhile loaded some of these objects into %s", w.Table),
-		Fix:     "retry this run, which then loads only the others",
-	}
+	return diagnostic.InvalidData.Errorf("another run has meanwhile loaded some of these objects into %s", w.Table).
+		WithFix("retry this run, which then loads only the others")
 }

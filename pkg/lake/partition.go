@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // partitionColumn holds each row's key in a partitioned table, whose files are split by it.
@@ -38,10 +38,8 @@ func (c *Catalog) partitionSize(key string) string {
 // measurePartition counts the rows if the catalog could not.
 func (t *target) measurePartition(ctx context.Context) (err error) {
 	if !t.has(partitionColumn) {
-		return &jobs.Failure{
-			Message: fmt.Sprintf("%s was made without partitions, so its rows belong to none", t.shortName()),
-			Fix:     "rebuild it with `millrace pipeline run --full-refresh`, or give the partitioned script a table of its own",
-		}
+		return diagnostic.InvalidData.Errorf("%s was made without partitions, so its rows belong to none", t.shortName()).
+			WithFix("rebuild it with `millrace pipeline run --full-refresh`, or give the partitioned script a table of its own")
 	}
 	if t.size < 0 {
 		t.size, _, err = measure(ctx, t.conn, t.scope(), false)

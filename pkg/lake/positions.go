@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -107,10 +107,8 @@ func (l *Lake) refuseTakenPositions(ctx context.Context, w Write, now ledger) er
 	if err != nil || len(taken) <= w.looked.ranges && (same || w.looked.ranges == 0) {
 		return err
 	}
-	return &jobs.Failure{
-		Message: fmt.Sprintf("another run has meanwhile changed which of these records %s has taken", w.Table),
-		Fix:     "retry this run, which then loads only those that the table lacks",
-	}
+	return diagnostic.InvalidData.Errorf("another run has meanwhile changed which of these records %s has taken", w.Table).
+		WithFix("retry this run, which then loads only those that the table lacks")
 }
 
 func intoPositions(table string) string {

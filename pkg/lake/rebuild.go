@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // rebuild makes the table anew. It gets a new id, and so forgets its inputs.
@@ -25,7 +25,7 @@ func (t *target) rebuild(ctx context.Context, b batch) (done effect, err error) 
 // refuseLoss fails if a rebuild would discard what its query cannot give back.
 func (t *target) refuseLoss(ctx context.Context, b batch, rows int64) error {
 	refusal := func(format string, args ...any) error {
-		return &jobs.Failure{Message: "a full refresh would " + fmt.Sprintf(format, args...), Fix: "add --force if that is meant", Permanent: true}
+		return diagnostic.InvalidData.New("a full refresh would " + fmt.Sprintf(format, args...)).WithFix("add --force if that is meant").WithoutRetry()
 	}
 	switch {
 	case b.size == 0:

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // restoring is the strategy of a restore, which no script can ask for.
@@ -59,7 +59,7 @@ func (c *Catalog) pointBefore(ctx context.Context, table Table, run string) (res
 	}
 	first := slices.IndexFunc(changes, func(change Change) bool { return change.Table.is(table) })
 	if first < 0 {
-		return restorePoint{}, &jobs.Failure{Message: fmt.Sprintf("no snapshot that is kept has a change to %s by the run %s", table, run), Fix: seeSnapshots}
+		return restorePoint{}, diagnostic.InvalidData.Errorf("no snapshot that is kept has a change to %s by the run %s", table, run).WithFix(seeSnapshots)
 	}
 	point := restorePoint{Snapshot: changes[first].Snapshot - 1}
 	then := fmt.Sprintf("begin_snapshot <= %d AND (end_snapshot IS NULL OR end_snapshot > %[1]d)", point.Snapshot)
@@ -73,12 +73,10 @@ func (c *Catalog) pointBefore(ctx context.Context, table Table, run string) (res
 	case err != nil:
 		return restorePoint{}, fmt.Errorf("find %s in snapshot %d: %w", table, point.Snapshot, err)
 	case rows[0].number(0) == 0:
-		return restorePoint{}, &jobs.Failure{Message: fmt.Sprintf("snapshot %d, the last before the run %s, has expired", point.Snapshot, run), Fix: seeSnapshots}
+		return restorePoint{}, diagnostic.InvalidData.Errorf("snapshot %d, the last before the run %s, has expired", point.Snapshot, run).WithFix(seeSnapshots)
 	case rows[0][1] == "":
-		return restorePoint{}, &jobs.Failure{
-			Message: fmt.Sprintf("there was no table %s before the run %s", table, run),
-			Fix:     "name a later run, or drop the table with `millrace query --write`",
-		}
+		return restorePoint{}, diagnostic.InvalidData.Errorf("there was no table %s before the run %s", table, run).
+			WithFix("name a later run, or drop the table with `millrace query --write`")
 	}
 	point.TableID, point.partitioned = rows[0].number(1), rows[0].number(2) > 0
 	return point, nil

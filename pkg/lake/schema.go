@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake/sqltype"
 )
 
@@ -188,7 +188,7 @@ func asJSONWhereUntyped(value string, from, to sqltype.Type, depth int) string {
 	return value
 }
 
-func (t *target) frozen(drifts []drift) *jobs.Failure {
+func (t *target) frozen(drifts []drift) *diagnostic.Diagnostic {
 	problems := make([]string, len(drifts))
 	var added []string
 	for i, d := range drifts {
@@ -201,11 +201,8 @@ func (t *target) frozen(drifts []drift) *jobs.Failure {
 		offer = "; or put on_schema_change=add on the materialize line, which " + strings.Join(added, " and ")
 	}
 	name := t.shortName()
-	return &jobs.Failure{
-		Message: fmt.Sprintf("the schema of %s is frozen, and this batch does not match it: %s", name, strings.Join(problems, "; ")),
-		Fix: fmt.Sprintf("either select exactly the table's columns (%s), with casts where needed; "+
+	return diagnostic.InvalidData.Errorf("the schema of %s is frozen, and this batch does not match it: %s", name, strings.Join(problems, "; ")).
+		WithFixf("either select exactly the table's columns (%s), with casts where needed; "+
 			"or change the table (ALTER TABLE %s %s, with `millrace query --write`); "+
-			"or rebuild it (run with --full-refresh, or drop the table)%s",
-			quotedNames(slices.DeleteFunc(slices.Clone(t.columns), t.isStamped)), name, drifts[0].alter, offer),
-	}
+			"or rebuild it (run with --full-refresh, or drop the table)%s", quotedNames(slices.DeleteFunc(slices.Clone(t.columns), t.isStamped)), name, drifts[0].alter, offer)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -32,7 +33,7 @@ func (c *Catalog) format(ctx context.Context) (int, error) {
 	}
 	found := int(rows[0].number(0))
 	if found > format {
-		return 0, fmt.Errorf("read the catalog: %w", &jobs.FormatError{Found: found, Known: format})
+		return 0, fmt.Errorf("read the catalog: %w", jobs.NewerFormat(found, format))
 	}
 	return found, nil
 }
@@ -48,7 +49,7 @@ type Condition struct {
 // Sound reports whether the lake can be written as it is.
 func (c Condition) Sound() bool { return !c.Outdated && len(c.Damaged) == 0 }
 
-// Check examines a catalog that is ready, and changes nothing. Another version of DuckLake is a *jobs.Failure.
+// Check examines a catalog that is ready, and changes nothing. Another version of DuckLake has the code diagnostic.UnusableStore.
 func (c *Catalog) Check(ctx context.Context) (Condition, error) {
 	found, err := c.format(ctx)
 	if err != nil {
@@ -59,10 +60,8 @@ func (c *Catalog) Check(ctx context.Context) (Condition, error) {
 		return Condition{}, fmt.Errorf("read the catalog: %w", err)
 	}
 	if version := rows[0][0]; version != duckLakeVersion {
-		return Condition{}, &jobs.Failure{
-			Message: fmt.Sprintf("the catalog is of DuckLake %s, and this version of Millrace writes DuckLake %s", version, duckLakeVersion),
-			Fix:     "if another DuckDB has migrated the catalog, upgrade Millrace, or restore the catalog from a backup",
-		}
+		return Condition{}, diagnostic.UnusableStore.Errorf("the catalog is of DuckLake %s, and this version of Millrace writes DuckLake %s", version, duckLakeVersion).
+			WithFix("if another DuckDB has migrated the catalog, upgrade Millrace, or restore the catalog from a backup")
 	}
 	condition := Condition{Outdated: found < format}
 	damaged, err := c.damaged(ctx, c.query, !condition.Outdated)

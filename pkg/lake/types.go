@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake/sqltype"
 )
 
@@ -60,10 +60,8 @@ var limits = map[string]limit{
 func normalise(ctx context.Context, conn *sql.Conn, table string, column Column) (batchColumn, error) {
 	staged, value := sqltype.Parse(column.Type), identifier(column.Name)
 	if staged.Contains(func(t sqltype.Type) bool { return t.Name == sqltype.Union || t.Name == "BIT" }) {
-		return batchColumn{}, &jobs.Failure{
-			Message: fmt.Sprintf("column %q has the type %s, which a lake cannot store", column.Name, column.Type),
-			Fix:     "cast it to VARCHAR or JSON in the SELECT",
-		}
+		return batchColumn{}, diagnostic.InvalidData.Errorf("column %q has the type %s, which a lake cannot store", column.Name, column.Type).
+			WithFix("cast it to VARCHAR or JSON in the SELECT")
 	}
 	for _, check := range limitChecks(staged, value, 0) {
 		text, found, err := example(ctx, conn, table, value, check.exceeded)
@@ -71,7 +69,7 @@ func normalise(ctx context.Context, conn *sql.Conn, table string, column Column)
 			return batchColumn{}, err
 		}
 		if found {
-			return batchColumn{}, &jobs.Failure{Message: fmt.Sprintf("column %q has the value %s, but %s", column.Name, text, check.rule), Fix: check.fix}
+			return batchColumn{}, diagnostic.InvalidData.Errorf("column %q has the value %s, but %s", column.Name, text, check.rule).WithFix(check.fix)
 		}
 	}
 	if !staged.Contains(needsSubstitute) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -85,7 +86,7 @@ type Outcome struct {
 }
 
 // Write makes the staged rows take effect once. conn must have no open transaction.
-// A fault in the rows is a *jobs.Failure, and changes nothing.
+// A fault in the rows has the code diagnostic.InvalidData, and changes nothing.
 func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, error) {
 	w.Strategy = cmp.Or(w.Strategy, assets.Replace)
 	if strategies[w.Strategy] == nil || w.Strategy == assets.History && w.Partition != "" {
@@ -126,10 +127,8 @@ func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, err
 // writeEmptyFile changes nothing. It needs no receipt, since no later attempt would either.
 func (l *Lake) writeEmptyFile(ctx context.Context, conn *sql.Conn, w Write) (Outcome, error) {
 	if w.Strategy == assets.Replace || w.Rebuild {
-		return Outcome{}, &jobs.Failure{
-			Message: fmt.Sprintf("the query read an empty JSON file, which has no columns with which to replace %s", w.Table),
-			Fix:     "land no file when there are no rows, or name the columns, as in read_json(…, columns = {id: 'BIGINT'})",
-		}
+		return Outcome{}, diagnostic.InvalidData.Errorf("the query read an empty JSON file, which has no columns with which to replace %s", w.Table).
+			WithFix("land no file when there are no rows, or name the columns, as in read_json(…, columns = {id: 'BIGINT'})")
 	}
 	return l.Unchanged(ctx, conn, w)
 }
@@ -229,8 +228,9 @@ func (w *writer) overtaken(ctx context.Context, before ledger, err error) bool {
 	}
 	now, readErr := w.lake.Catalog.readLedger(ctx, w.write)
 	moved := readErr != nil || now.sequence != before.sequence || now.tableID != before.tableID
+	_, failed := jobs.AsFailure(err)
 	// After a lost connection, DuckDB may hand out other dead ones from its pool.
-	return moved || !errors.As(err, new(*jobs.Failure)) && (isBusy(err) || w.contest.losses > 0)
+	return moved || !failed && (isBusy(err) || w.contest.losses > 0)
 }
 
 func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outcome, error) {

@@ -8,6 +8,8 @@ import (
 	"encoding/json"
 	"io"
 	"time"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Source reads from one outside system.
@@ -65,8 +67,8 @@ type Status struct {
 	Activity string   `json:"activity,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
 	// Faults holds, by path, the triggers that a shared source has stopped while it serves the others.
-	Faults map[string]*Fault `json:"faults,omitempty"`
-	// Gaps holds, by path, why a trigger that goes on lacks something until a resync.
+	Faults map[string]*diagnostic.Diagnostic `json:"faults,omitempty"`
+	// Gaps holds, by path, why a trigger that goes on lacks something until a resync, and the command for that.
 	Gaps map[string]string `json:"gaps,omitempty"`
 }
 
@@ -80,23 +82,6 @@ type Limits struct {
 // DefaultLimits are those of a trigger file with no batch section.
 func DefaultLimits() Limits {
 	return Limits{MaxRecords: 10_000, MaxBytes: 16 << 20, MaxWait: 200 * time.Millisecond}
-}
-
-// Fault is an error whose fix is known.
-type Fault struct {
-	// Field is the key of the trigger file that is at fault, if one is.
-	Field   string
-	Message string
-	Fix     string
-	// NeedsResync says that records are missing for good, so that only `triggers resync` helps.
-	NeedsResync bool
-}
-
-func (f *Fault) Error() string {
-	if f.Fix == "" {
-		return f.Message
-	}
-	return f.Message + "\n  fix: " + f.Fix
 }
 
 // Spec is a trigger file, or a resource's value with its references resolved, as JSON.

@@ -1,4 +1,4 @@
-import type { Identity, Problem, Scope } from "./types";
+import type { FixAction, Identity, Problem, Scope } from "./types";
 
 export type Query = Record<string, string | number | boolean | undefined>;
 
@@ -8,6 +8,7 @@ export class Refusal extends Error {
     message: string,
     readonly status: number,
     readonly problems: Problem[] = [],
+    readonly action?: FixAction,
   ) {
     super(message);
   }
@@ -44,13 +45,13 @@ function answerOf(status: number, text: string): unknown {
     return /(^|[:,[])-?([\d.]{17}|9\d{15})/.test(text) ? parseExactly(text) : JSON.parse(text);
   }
   if (status === 401) dispatchEvent(new Event("signed-out"));
-  let body: { error?: string; problems?: Problem[] } = {};
+  let body: { error?: string; problems?: Problem[]; action?: FixAction } = {};
   try {
     body = JSON.parse(text) as typeof body;
   } catch {
     // A proxy answers in its own way.
   }
-  throw new Refusal(body.error ?? `The server answered with the status ${status}.`, status, body.problems);
+  throw new Refusal(body.error ?? `The server answered with the status ${status}.`, status, body.problems, body.action);
 }
 
 async function exchange<T>(method: string, url: string, body?: unknown, signal?: AbortSignal): Promise<T> {

@@ -6,7 +6,7 @@ import { useAction, useLoad } from "./load";
 import { links, useTitle } from "./router";
 import type { Fleet, Trigger } from "./types";
 import { Button } from "./ui/controls";
-import { Loaded, Trouble } from "./ui/feedback";
+import { FixButton, Loaded, Trouble } from "./ui/feedback";
 import { Status } from "./ui/status";
 import { Table } from "./ui/table";
 
@@ -36,6 +36,7 @@ function Triggers({ triggers }: { triggers: Trigger[] }): VNode {
               <td class="number">{retained !== null && bytes(retained)}</td>
               <td class="notes">{[...notes].filter(Boolean).map((note) => <p class="prose muted">{note}</p>)}{holder && <a href={links.run(holder)}>See the run that holds it</a>}</td>
               <td>
+                {trigger.actions?.map((fix) => <FixButton key={fix.kind} action={fix} />)}
                 {state !== "disabled" && state !== "removed" && (
                   <Button icon={paused ? "play" : "pause"} needs="run" disabled={action.busy}
                     onClick={() => { action.perform(() => post("/triggers/steer", { trigger: path, action: paused ? "resume" : "pause" })); }}>

@@ -14,12 +14,19 @@ export interface Folder {
   script_count: number;
 }
 
+/** A command that a fix names. Its target is missing where the server does not know it. */
+export interface FixAction {
+  kind: string;
+  target?: string;
+}
+
 export interface Problem {
   file: string;
   line: number;
   severity: "error" | "warning";
   message: string;
   fix?: string;
+  action?: FixAction;
   script?: string;
 }
 
@@ -87,6 +94,7 @@ export interface Failure {
   line?: number;
   record?: string;
   fix?: string;
+  action?: FixAction;
   stack?: string;
 }
 
@@ -220,6 +228,7 @@ export interface Trigger {
   lag_bytes: number | null;
   retained_bytes: number | null;
   waiting: number;
+  actions?: FixAction[];
   held_by?: string;
   last_error: string;
   warnings: string[] | null;

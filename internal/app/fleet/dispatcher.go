@@ -57,7 +57,7 @@ func (o *DispatcherOptions) Register(flags *pflag.FlagSet) {
 // RunDispatcher serves the API, and leads when it can, until the context ends.
 func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 	if o.token == "" && !httpapi.IsLoopback(o.listen) {
-		return program.Usagef("%s can be reached from other machines, so the API needs a token\n  fix: pass --token, or set MILLRACE_TOKEN", o.listen)
+		return program.Usagef("%s can be reached from other machines, so the API needs a token", o.listen).WithFix("pass --token, or set MILLRACE_TOKEN")
 	}
 	if o.lostAfter < time.Second {
 		return program.Usagef("--lost-after must be at least 1s")

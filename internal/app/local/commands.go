@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/httpapi"
-	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -57,7 +57,7 @@ func (h *host) registerCommands(mux *http.ServeMux) {
 	} {
 		mux.Handle("POST "+path, h.api.RequireOwnToken(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if err := handle(w, r); err != nil {
-				httpapi.WriteError(w, &api.Error{Status: http.StatusConflict, Message: err.Error()})
+				httpapi.WriteError(w, diagnostic.Conflict.Wrap(err))
 			}
 		})))
 	}
@@ -70,8 +70,8 @@ func (h *host) join(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if differences := describe(h.Settings).Differences(theirs, "the command that is running"); len(differences) > 0 {
-		return fmt.Errorf("another command is using this workspace with other settings: %s\n  fix: stop it, or use the same settings",
-			strings.Join(differences, "; "))
+		return diagnostic.Conflict.Errorf("another command is using this workspace with other settings: %s", strings.Join(differences, "; ")).
+			WithFix("stop it, or use the same settings")
 	}
 	id := r.Header.Get(commandHeader)
 	if !h.enter(id) {

@@ -24,6 +24,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage/disk"
 	"github.com/millrace/millrace/internal/worker"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // host is a NATS server, a dispatcher, a worker and the API, in the process of the first command.
@@ -95,7 +96,7 @@ func startHost(ctx context.Context, o Options) (_ *host, err error) {
 // haltIfFull gives up on a full disk, because NATS takes no write after one has failed, until it starts again.
 func (h *host) haltIfFull(err error) {
 	if disk.IsFull(err.Error(), h.Settings) {
-		h.halt(fmt.Errorf("%w\n  fix: %s", err, disk.Fix))
+		h.halt(diagnostic.DiskFull.Wrap(err).WithFix(disk.Fix))
 	}
 }
 

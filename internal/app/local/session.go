@@ -21,11 +21,11 @@ import (
 
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/httpapi"
-	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/client"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage/disk"
 	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -99,7 +99,7 @@ func Open(ctx context.Context, o Options) (*Session, error) {
 		}
 		// The holder may be starting or stopping, and the address an earlier one's.
 		err = s.join(ctx, o.StartsWork && time.Since(began) < readerPatience)
-		if refusal := (*api.Error)(nil); err == nil || errors.As(err, &refusal) && refusal.Status == http.StatusConflict {
+		if err == nil || errors.Is(err, diagnostic.Conflict) {
 			return s, err
 		}
 		select {
@@ -163,7 +163,7 @@ func (s *Session) join(ctx context.Context, outwaitBrief bool) error {
 		return err
 	}
 	if published.Format != addressFormat {
-		return &api.Error{Status: http.StatusConflict, Message: "another version of Millrace is using this workspace\n  fix: stop it first"}
+		return diagnostic.Conflict.New("another version of Millrace is using this workspace").WithFix("stop it first")
 	}
 	if published.Brief && outwaitBrief {
 		return errBriefHost

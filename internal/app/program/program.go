@@ -14,6 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Exit statuses.
@@ -22,15 +24,10 @@ const (
 	ExitUsage  = 2
 )
 
-// UsageError is a mistake on the command line.
-type UsageError struct{ Err error }
-
-func (e UsageError) Error() string { return e.Err.Error() }
-
-func (e UsageError) Unwrap() error { return e.Err }
-
-// Usagef returns a UsageError.
-func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(format, args...)} }
+// Usagef reports a mistake on the command line.
+func Usagef(format string, args ...any) *diagnostic.Diagnostic {
+	return diagnostic.Usage.Errorf(format, args...)
+}
 
 // ErrReported fails a command that has already said why.
 var ErrReported = errors.New("failed")
@@ -62,7 +59,7 @@ func Execute(root *cobra.Command, stderr io.Writer) int {
 		return ExitUsage
 	}
 	fmt.Fprintln(stderr, err)
-	if errors.As(err, &UsageError{}) {
+	if errors.Is(err, diagnostic.Usage) {
 		return ExitUsage
 	}
 	return ExitFailed

@@ -38,7 +38,7 @@ import (
 	"github.com/millrace/millrace/internal/worker/outage"
 	"github.com/millrace/millrace/internal/worker/runner"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
@@ -144,10 +144,8 @@ func (p *Parts) EnsureLakes(ctx context.Context, replace bool) error {
 		if owner != nil && owner.Lakes[name].ID != "" && !replace {
 			found, err := p.Lakes.Inspect(ctx, name, nil)
 			if err == nil && found.ID == "" {
-				return &jobs.Failure{
-					Message: fmt.Sprintf("the catalog %s is empty, although the lake %s has had one", found.Catalog, name),
-					Fix:     "restore it, or correct the settings; to load the kept inputs into a new catalog, start a dispatcher with --take-over",
-				}
+				return diagnostic.UnusableStore.Errorf("the catalog %s is empty, although the lake %s has had one", found.Catalog, name).
+					WithFix("restore it, or correct the settings; to load the kept inputs into a new catalog, start a dispatcher with --take-over")
 			}
 		}
 		if err := p.Engines.EnsureLake(ctx, name); err != nil {

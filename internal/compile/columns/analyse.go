@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/engine/sandbox"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -33,7 +34,7 @@ type Analysis struct {
 	Schemas Schemas
 	// Lineage holds, for each script, the output columns that come from some asset.
 	Lineage  map[string][]assets.Lineage
-	Problems []assets.Problem
+	Problems []diagnostic.Diagnostic
 }
 
 type analyser struct {
@@ -87,10 +88,10 @@ func analyseWithin(ctx context.Context, limit time.Duration, d *deploy.Deploymen
 		}
 	}
 	if len(a.unchecked) > 0 {
-		a.report(a.unchecked[0], assets.Warning, 1, fmt.Sprintf("the check ran out of time here, and left %d of the queries unchecked", len(a.unchecked)),
+		a.report(a.unchecked[0], diagnostic.Warning, 1, fmt.Sprintf("the check ran out of time here, and left %d of the queries unchecked", len(a.unchecked)),
 			"look for constant expressions that take long to work out")
 	}
-	slices.SortFunc(a.Analysis.Problems, assets.CompareProblems)
+	slices.SortFunc(a.Analysis.Problems, diagnostic.Compare)
 	return a.Analysis, ctx.Err()
 }
 
@@ -120,7 +121,7 @@ func (a *analyser) check(ctx context.Context, node *deploy.Script) {
 	defer cancel()
 	a.died = nil
 	if a.examine(ctx, readScript(a.Deployment, node)); a.died != nil {
-		a.report(node, assets.Warning, 1, "the query was not checked: "+a.died.Error(), "look for a constant expression that is huge; a run may fail in the same way")
+		a.report(node, diagnostic.Warning, 1, "the query was not checked: "+a.died.Error(), "look for a constant expression that is huge; a run may fail in the same way")
 	}
 }
 
@@ -229,12 +230,12 @@ func (a *analyser) override(node *deploy.Script) {
 		}
 		for _, from := range declared.From {
 			if columns, known := a.Schemas[from.Asset]; known {
-				a.requireColumn(node, assets.Warning, declared.Line, from.Asset.String(), columns, from.Name)
+				a.requireColumn(node, diagnostic.Warning, declared.Line, from.Asset.String(), columns, from.Name)
 			}
 		}
 	}
 }
 
-func (a *analyser) report(node *deploy.Script, severity assets.Severity, line int, message, fix string) {
-	a.Analysis.Problems = append(a.Analysis.Problems, assets.Problem{File: node.File, Line: line, Severity: severity, Message: message, Fix: fix, Script: node.Path})
+func (a *analyser) report(node *deploy.Script, severity diagnostic.Severity, line int, message, fix string) {
+	a.Analysis.Problems = append(a.Analysis.Problems, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, File: node.File, Line: line, Severity: severity, Message: message, Fix: fix, Script: node.Path})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -108,7 +109,7 @@ func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, comple
 		}
 		if last, err = b.try(ctx, statement); err != nil {
 			if line, cause, fix := b.blame(statement, err); cause != "" {
-				a.report(s.Script, assets.Error, line, cause, fix)
+				a.report(s.Script, diagnostic.Error, line, cause, fix)
 			}
 			return nil, false
 		}

@@ -9,22 +9,23 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
 // checkDeclarations compares the columns that a managed script's annotations name with those of its query.
 // Unless they are certain, they come from the table as it is, and the next file may bring others.
 func (a *analyser) checkDeclarations(ctx context.Context, s *script, queried []lake.Column, certain bool) {
-	severity, m := assets.Warning, s.managed
+	severity, m := diagnostic.Warning, s.managed
 	if certain {
-		severity = assets.Error
+		severity = diagnostic.Error
 	}
 	for _, name := range slices.Concat(m.Keys, m.Track, strings.FieldsFunc(m.OrderBy, func(rune) bool { return false })) {
 		a.requireColumn(s.Script, severity, m.Line, "the query", queried, name)
 	}
 	for _, name := range []string{"valid_from", "valid_to", "is_current"} {
 		if _, taken := find(queried, name); taken && certain && m.Strategy == assets.History {
-			a.report(s.Script, assets.Error, m.Line, fmt.Sprintf("the query has a column %q, which history adds itself", name), "rename the column, or leave it out")
+			a.report(s.Script, diagnostic.Error, m.Line, fmt.Sprintf("the query has a column %q, which history adds itself", name), "rename the column, or leave it out")
 		}
 	}
 	table := a.Schemas[m.Target]
@@ -33,18 +34,18 @@ func (a *analyser) checkDeclarations(ctx context.Context, s *script, queried []l
 			a.requireColumn(s.Script, severity, test.Line, m.Target.String(), table, name)
 		}
 		if target, known := a.Schemas[test.To.Asset]; known {
-			a.requireColumn(s.Script, assets.Warning, test.Line, test.To.Asset.String(), target, test.To.Name)
+			a.requireColumn(s.Script, diagnostic.Warning, test.Line, test.To.Asset.String(), target, test.To.Name)
 		}
 	}
 	for _, declared := range s.Annotations.Columns {
-		a.requireColumn(s.Script, assets.Warning, declared.Line, m.Target.String(), table, declared.Name)
+		a.requireColumn(s.Script, diagnostic.Warning, declared.Line, m.Target.String(), table, declared.Name)
 	}
 	if len(s.Annotations.Measures)+len(s.Annotations.Dimensions) > 0 {
 		a.checkMetrics(ctx, s, table)
 	}
 }
 
-func (a *analyser) requireColumn(node *deploy.Script, severity assets.Severity, line int, owner string, columns []lake.Column, name string) {
+func (a *analyser) requireColumn(node *deploy.Script, severity diagnostic.Severity, line int, owner string, columns []lake.Column, name string) {
 	if _, has := find(columns, name); has {
 		return
 	}
@@ -86,15 +87,15 @@ func (a *analyser) checkMetrics(ctx context.Context, s *script, table []lake.Col
 		switch {
 		case err == nil:
 		case strings.Contains(err.Error(), "GROUP BY clause cannot contain aggregates"):
-			a.report(s.Script, assets.Warning, metric.Line, "the dimension "+metric.Name+" is an aggregate", "make it a measure")
+			a.report(s.Script, diagnostic.Warning, metric.Line, "the dimension "+metric.Name+" is an aggregate", "make it a measure")
 		case strings.Contains(err.Error(), "must appear in the GROUP BY"):
 			// One with no call at all has had its warning.
 			if tokens, _ := sqltext.Expression(metric.Expression); len(tokens.Calls()) > 0 {
-				a.report(s.Script, assets.Warning, metric.Line, "the measure "+metric.Name+" is not an aggregate", "wrap it in one, such as sum(…), or make it a dimension")
+				a.report(s.Script, diagnostic.Warning, metric.Line, "the measure "+metric.Name+" is not an aggregate", "wrap it in one, such as sum(…), or make it a dimension")
 			}
 		default:
 			if _, cause, fix := b.blame(sqltext.Statement{}, err); cause != "" {
-				a.report(s.Script, assets.Warning, metric.Line, metric.Name+": "+cause, fix)
+				a.report(s.Script, diagnostic.Warning, metric.Line, metric.Name+": "+cause, fix)
 			}
 		}
 	}

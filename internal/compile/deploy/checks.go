@@ -2,7 +2,6 @@ package deploy
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -11,9 +10,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/millrace/millrace/internal/compile/infer"
-	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // checkSQL finds syntax errors in all DuckDB scripts at once, and then the faults of managed bodies that parse.
@@ -28,7 +27,7 @@ func (c *compiler) checkSQL() {
 	faults, err := infer.CheckSyntax(sources)
 	if err != nil {
 		c.warn(units[0], 1, "the syntax of the SQL scripts was not checked: "+err.Error(), "run `millrace doctor`")
-		faults = make([][]assets.Problem, len(units))
+		faults = make([][]diagnostic.Diagnostic, len(units))
 	}
 	for i, u := range units {
 		c.adopt(u, faults[i]...)
@@ -40,7 +39,7 @@ func (c *compiler) checkSQL() {
 			continue
 		}
 		_, err := sqltext.SplitManaged(u.source)
-		if fault, ok := errors.AsType[*sqltext.Error](err); ok {
+		if fault, ok := diagnostic.As(err, diagnostic.InvalidSQL); ok {
 			c.fail(u, fault.Line, fault.Message, fault.Fix)
 		}
 	}
@@ -144,13 +143,15 @@ func (c *compiler) checkEvent(u *unit, event assets.Event) {
 		c.checkUpload(u, event.Line)
 	case assets.OnSchedule:
 		scheduled := slices.ContainsFunc(c.Schedules, func(s Schedule) bool { return s.Script == u.Path })
-		faulty := slices.ContainsFunc(c.items.Problems, func(p assets.Problem) bool { return p.Script == u.Path && strings.Contains(p.File, ".schedule.") })
+		faulty := slices.ContainsFunc(c.items.Problems, func(p diagnostic.Diagnostic) bool {
+			return p.Script == u.Path && strings.Contains(p.File, ".schedule.")
+		})
 		if !scheduled && !faulty {
 			c.warn(u, event.Line, "no schedule file starts this script, so it runs only by hand",
 				fmt.Sprintf(`create %s.schedule.yaml with script_path: %[1]s, schedule: "0 0 6 * * *" and timezone: UTC`, u.Path))
 		}
 	default:
-		faulty := slices.ContainsFunc(c.items.Problems, func(p assets.Problem) bool {
+		faulty := slices.ContainsFunc(c.items.Problems, func(p diagnostic.Diagnostic) bool {
 			return p.Script == u.Path && strings.Contains(p.File, "."+event.Kind+"_trigger.")
 		})
 		if !faulty && !slices.ContainsFunc(c.Triggers, func(t Trigger) bool { return t.Script == u.Path && t.Kind == event.Kind }) {
@@ -190,7 +191,7 @@ func (c *compiler) checkStores(u *unit) {
 	for _, use := range uses {
 		if store := storeOf(use.Asset); !checked[store] {
 			checked[store] = true
-			if missing, ok := errors.AsType[*settings.NotConfiguredError](c.settings.Check(use.Asset)); ok {
+			if missing, ok := diagnostic.As(c.settings.Check(use.Asset), diagnostic.NotConfigured); ok {
 				c.fail(u, use.Line, missing.Message, missing.Fix)
 			}
 		}

@@ -1,13 +1,13 @@
 package deploy
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const addPartitioned = "add a line such as `-- partitioned daily`"
@@ -71,7 +71,7 @@ func (c *compiler) checkCustomTest(u *unit, test assets.DataTest) {
 		return
 	}
 	query, err := sqltext.SplitTest(source)
-	if fault, ok := errors.AsType[*sqltext.Error](err); ok {
+	if fault, ok := diagnostic.As(err, diagnostic.InvalidSQL); ok {
 		fail(fault.Line, fault.Message, fault.Fix)
 		return
 	}
@@ -90,17 +90,17 @@ func (c *compiler) checkCustomTest(u *unit, test assets.DataTest) {
 }
 
 // partitionFaults finds the uses of {partition} and wm_partition in SQL that u's partitions, or lack of any, cannot serve.
-func partitionFaults(u *unit, source string) (faults []assets.Problem) {
+func partitionFaults(u *unit, source string) (faults []diagnostic.Diagnostic) {
 	p := u.Annotations.Partitioned
-	report := func(severity assets.Severity, token sqltext.Token, message, fix string) {
-		faults = append(faults, assets.Problem{Line: token.Line, Severity: severity, Message: message, Fix: fix})
+	report := func(severity diagnostic.Severity, token sqltext.Token, message, fix string) {
+		faults = append(faults, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, Line: token.Line, Severity: severity, Message: message, Fix: fix})
 	}
 	tokens, _ := sqltext.Tokenize(source) // Its faults are reported with the syntax.
 	if i := tokens.CallOf(sqltext.PartitionMacro); i >= 0 && !tokens.At(i-1).Is("MACRO", "FUNCTION") {
 		if p == nil {
-			report(assets.Error, tokens[i], sqltext.PartitionMacro+" exists only in a partitioned script", addPartitioned)
+			report(diagnostic.Error, tokens[i], sqltext.PartitionMacro+" exists only in a partitioned script", addPartitioned)
 		} else if p.IsDynamic() {
-			report(assets.Error, tokens[i], sqltext.PartitionMacro+" does not exist for dynamic partitions, whose keys are not times", "compare the key's column itself with "+assets.PartitionToken)
+			report(diagnostic.Error, tokens[i], sqltext.PartitionMacro+" does not exist for dynamic partitions, whose keys are not times", "compare the key's column itself with "+assets.PartitionToken)
 		}
 	}
 	for i, token := range tokens {
@@ -110,14 +110,14 @@ func partitionFaults(u *unit, source string) (faults []assets.Problem) {
 		case !inString && !tokens.IsPartition(i):
 		case p != nil:
 			if tokens.At(i-1).Is("TIMESTAMP", "TIMESTAMPTZ", "DATE") && p.Format == "" && p.Kind != "daily" && !p.IsDynamic() && (!inString || token.Value() == assets.PartitionToken) {
-				report(assets.Warning, token, fmt.Sprintf("the key of a %s partition is not a %s", p.Kind, strings.ToUpper(tokens[i-1].Text)),
+				report(diagnostic.Warning, token, fmt.Sprintf("the key of a %s partition is not a %s", p.Kind, strings.ToUpper(tokens[i-1].Text)),
 					fmt.Sprintf("write %s(<column>) = %s", sqltext.PartitionMacro, assets.PartitionToken))
 			}
 		case isURI && u.loadsEveryPartition(token.Value()):
 		case inString && !isURI:
-			report(assets.Warning, token, assets.PartitionToken+" stays as it is, because the script is not partitioned", addPartitioned)
+			report(diagnostic.Warning, token, assets.PartitionToken+" stays as it is, because the script is not partitioned", addPartitioned)
 		default:
-			report(assets.Error, token, assets.PartitionToken+" has no value, because the script is not partitioned", addPartitioned)
+			report(diagnostic.Error, token, assets.PartitionToken+" has no value, because the script is not partitioned", addPartitioned)
 		}
 	}
 	return faults

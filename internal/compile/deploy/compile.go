@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // compiler holds what is needed only while a deployment is made.
@@ -83,15 +84,15 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 }
 
 func (c *compiler) fail(u *unit, line int, message, fix string) {
-	c.adopt(u, assets.Problem{Line: line, Severity: assets.Error, Message: message, Fix: fix})
+	c.adopt(u, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, Line: line, Severity: diagnostic.Error, Message: message, Fix: fix})
 }
 
 func (c *compiler) warn(u *unit, line int, message, fix string) {
-	c.adopt(u, assets.Problem{Line: line, Severity: assets.Warning, Message: message, Fix: fix})
+	c.adopt(u, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, Line: line, Severity: diagnostic.Warning, Message: message, Fix: fix})
 }
 
 // adopt records problems that were found in the unit's source.
-func (c *compiler) adopt(u *unit, problems ...assets.Problem) {
+func (c *compiler) adopt(u *unit, problems ...diagnostic.Diagnostic) {
 	for _, problem := range problems {
 		problem.File, problem.Script = u.File, u.Path
 		c.Problems = append(c.Problems, problem)
@@ -100,7 +101,7 @@ func (c *compiler) adopt(u *unit, problems ...assets.Problem) {
 
 // fileProblems sorts the problems and gives each script its errors.
 func (c *compiler) fileProblems() {
-	slices.SortFunc(c.Problems, assets.CompareProblems)
+	slices.SortFunc(c.Problems, diagnostic.Compare)
 	c.Problems = slices.Compact(c.Problems)
 	for _, problem := range c.Problems {
 		if script := c.Scripts[problem.Script]; script != nil && problem.IsError() {

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // readDBTProject makes a project a node that reads its sources and writes its models.
@@ -24,11 +25,11 @@ func (c *compiler) readDBTProject(u *unit) {
 	}
 	var graph workspace.DBTGraph
 	if json.Unmarshal(c.Files[project.GraphFile()], &graph) != nil {
-		c.fail(u, 1, "the dbt project came without its manifest", "deploy it with `millrace deploy`, which has dbt parse it")
+		c.fail(u, 1, "the dbt project came without its manifest", fmt.Sprintf("deploy it with %s, which has dbt parse it", diagnostic.Deploy.Action()))
 	}
 	if f := graph.Failure; f != nil {
-		c.Problems = append(c.Problems, assets.Problem{
-			File: cmp.Or(f.File, project.Folder+"/dbt_project.yml"), Line: max(1, f.Line), Severity: assets.Error, Script: u.Path,
+		c.Problems = append(c.Problems, diagnostic.Diagnostic{
+			Code: diagnostic.InvalidDefinition, File: cmp.Or(f.File, project.Folder+"/dbt_project.yml"), Line: max(1, f.Line), Severity: diagnostic.Error, Script: u.Path,
 			Message: f.Message, Fix: "correct the project until `dbt parse` accepts it",
 		})
 	}

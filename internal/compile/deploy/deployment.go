@@ -6,6 +6,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -30,7 +31,7 @@ type Deployment struct {
 	Macros map[string]Macro     `json:"macros,omitempty"`
 	Upkeep settings.Maintenance `json:"upkeep,omitzero"`
 	// Problems holds every error and warning, in order of place.
-	Problems []assets.Problem `json:"problems,omitempty"`
+	Problems []diagnostic.Diagnostic `json:"problems,omitempty"`
 }
 
 // Language is a script's language, by Windmill's name for it.
@@ -96,7 +97,7 @@ type Script struct {
 	NeedsEvent bool `json:"needs_event,omitempty"`
 
 	// Errors are the problems that stop this script from running, those in its schedule included.
-	Errors []assets.Problem `json:"errors,omitempty"`
+	Errors []diagnostic.Diagnostic `json:"errors,omitempty"`
 }
 
 // The parts of a deployment that are taken as they were read.

@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Graph builds the graph of the nodes. Callers that ask many questions should keep it.
@@ -27,19 +28,19 @@ func (d *Deployment) Graph() *assets.Graph {
 func (d *Deployment) Source(script *Script) string { return workspace.Text(d.Files[script.File]) }
 
 // Errors returns the problems that are not warnings.
-func (d *Deployment) Errors() []assets.Problem {
-	return slices.DeleteFunc(slices.Clone(d.Problems), func(p assets.Problem) bool { return !p.IsError() })
+func (d *Deployment) Errors() []diagnostic.Diagnostic {
+	return slices.DeleteFunc(slices.Clone(d.Problems), func(p diagnostic.Diagnostic) bool { return !p.IsError() })
 }
 
 // ProblemsIn returns the problems of a folder's files and scripts, and those of the workspace as a whole.
-func (d *Deployment) ProblemsIn(folder string) []assets.Problem {
+func (d *Deployment) ProblemsIn(folder string) []diagnostic.Diagnostic {
 	return ProblemsIn(d.Problems, folder)
 }
 
 // ProblemsIn is like the method, for problems that come without their deployment.
-func ProblemsIn(problems []assets.Problem, folder string) []assets.Problem {
+func ProblemsIn(problems []diagnostic.Diagnostic, folder string) []diagnostic.Diagnostic {
 	prefix := folderPrefix(folder)
-	return slices.DeleteFunc(slices.Clone(problems), func(p assets.Problem) bool {
+	return slices.DeleteFunc(slices.Clone(problems), func(p diagnostic.Diagnostic) bool {
 		return strings.Contains(p.File, "/") && !strings.HasPrefix(p.File, prefix) && !strings.HasPrefix(p.Script, prefix)
 	})
 }
@@ -93,7 +94,7 @@ func (d *Deployment) CheckFolder(folder string) error {
 	} else if len(names) > 0 {
 		fix = "the pipelines here are " + strings.Join(names, ", ")
 	}
-	return fmt.Errorf("there is no pipeline in %s\n  fix: %s", describeFolder(folder), fix)
+	return diagnostic.NotFound.Errorf("there is no pipeline in %s", describeFolder(folder)).WithFix(fix)
 }
 
 func describeFolder(folder string) string {
@@ -141,11 +142,11 @@ func (d *Deployment) FindScript(folder, name string) (*Script, error) {
 		return d.Scripts[matches[0]], nil
 	}
 	if len(matches) > 1 {
-		return nil, fmt.Errorf("%q could be %s\n  fix: write the full path", name, strings.Join(matches, " or "))
+		return nil, diagnostic.InvalidArgument.Errorf("%q could be %s", name, strings.Join(matches, " or ")).WithFix("write the full path")
 	}
 	fix := "`millrace pipeline list` and `millrace pipeline show` name the scripts"
 	if nearest, ok := assets.Nearest(stem, spellings); ok {
 		fix = fmt.Sprintf("did you mean %s?", all[slices.Index(spellings, nearest)/2])
 	}
-	return nil, fmt.Errorf("there is no script %q in %s\n  fix: %s", name, describeFolder(folder), fix)
+	return nil, diagnostic.NotFound.Errorf("there is no script %q in %s", name, describeFolder(folder)).WithFix(fix)
 }

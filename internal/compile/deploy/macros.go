@@ -8,7 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Macro is one definition in a library.
@@ -193,12 +193,12 @@ func (p *prelude) define(name string) {
 }
 
 // Obstacles are the problems that stop a script from running: its own, and those of the libraries that it needs.
-func (d *Deployment) Obstacles(script *Script) []assets.Problem {
+func (d *Deployment) Obstacles(script *Script) []diagnostic.Diagnostic {
 	problems := slices.Clone(script.Errors)
 	for _, use := range script.Annotations.Uses {
 		if library := d.Scripts[use.Script]; library == nil || library.Library == nil {
-			problems = append(problems, assets.Problem{
-				File: script.File, Line: use.Line, Severity: assets.Error, Message: "there is no macro library " + use.Script, Fix: "create it, or remove the line",
+			problems = append(problems, diagnostic.Diagnostic{
+				Code: diagnostic.InvalidDefinition, File: script.File, Line: use.Line, Severity: diagnostic.Error, Message: "there is no macro library " + use.Script, Fix: "create it, or remove the line",
 			})
 		}
 	}

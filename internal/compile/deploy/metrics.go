@@ -9,12 +9,13 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // checkMetrics refuses measures and dimensions that are not one expression. Their columns are checked when queries are bound.
 func (c *compiler) checkMetrics() {
 	var sources []string
-	var reports []func(assets.Problem)
+	var reports []func(diagnostic.Diagnostic)
 	for _, u := range c.units {
 		for i, metric := range slices.Concat(u.Annotations.Measures, u.Annotations.Dimensions) {
 			tokens, isOne := sqltext.Expression(metric.Expression)
@@ -31,7 +32,9 @@ func (c *compiler) checkMetrics() {
 				c.warn(u, metric.Line, "the measure "+metric.Name+" is not an aggregate", "wrap it in one, such as sum(…), or make it a dimension")
 			}
 			sources = append(sources, "SELECT "+MetricSQL(metric))
-			reports = append(reports, func(p assets.Problem) { c.fail(u, metric.Line, metric.Name+": "+p.Message, "correct the expression") })
+			reports = append(reports, func(p diagnostic.Diagnostic) {
+				c.fail(u, metric.Line, metric.Name+": "+p.Message, "correct the expression")
+			})
 		}
 	}
 	// If the parser cannot be asked, checkSQL has said so.
@@ -87,7 +90,7 @@ func metricNamed(metrics []assets.Metric, name string) (assets.Metric, bool) {
 // MetricsQuery is the SQL that gives some measures by some dimensions. A condition may name columns and dimensions.
 func MetricsQuery(m api.Metrics, measures, dimensions, conditions []string) (string, error) {
 	if len(measures) == 0 {
-		return "", fmt.Errorf("no measure was asked for\n  fix: pass --measure with %s", metricNames(m.Measures))
+		return "", diagnostic.InvalidArgument.New("no measure was asked for").WithFixf("pass --measure with %s", metricNames(m.Measures))
 	}
 	var items, positions, filters []string
 	for i, name := range slices.Concat(dimensions, measures) {
@@ -97,14 +100,14 @@ func MetricsQuery(m api.Metrics, measures, dimensions, conditions []string) (str
 		}
 		metric, found := metricNamed(declared, name)
 		if !found {
-			return "", fmt.Errorf("%s has no %s %q\n  fix: use %s", m.Table, kind, name, metricNames(declared))
+			return "", diagnostic.InvalidArgument.Errorf("%s has no %s %q", m.Table, kind, name).WithFixf("use %s", metricNames(declared))
 		}
 		items = append(items, MetricSQL(metric)+" AS "+sqltext.QuoteName(name))
 	}
 	for _, condition := range conditions {
 		tokens, isOne := sqltext.Expression(condition)
 		if !isOne {
-			return "", fmt.Errorf("--where %q is not one condition\n  fix: write it like region = 'north'; a quote inside text is doubled", condition)
+			return "", diagnostic.InvalidArgument.Errorf("--where %q is not one condition", condition).WithFix("write it like region = 'north'; a quote inside text is doubled")
 		}
 		filters = append(filters, "("+sqltext.Bare(sqltext.Apply(condition, expandDimensions(m, tokens)))+")")
 	}

@@ -3,7 +3,6 @@ package deploy
 import (
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/sql/mirror"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
 
@@ -76,7 +76,7 @@ func (c *compiler) checkMirrors() {
 		}
 		// A body that does not split has been reported.
 		if body, err := sqltext.SplitManaged(u.source); err == nil {
-			if fault, ok := errors.AsType[*sqltext.Error](checkMirrorQuery(body.Query, m.Keys)); ok {
+			if fault, ok := diagnostic.As(checkMirrorQuery(body.Query, m.Keys), diagnostic.InvalidSQL); ok {
 				c.fail(u, fault.Line, fault.Message, fault.Fix)
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -24,7 +25,7 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 	content := c.Files[item.File]
 	// A script that is too long keeps its annotations, and so its place in the graph.
 	u.source = workspace.Text(content[:min(len(content), MaxScriptBytes)])
-	var problems []assets.Problem
+	var problems []diagnostic.Diagnostic
 	// The comments of dbt_project.yml are dbt's own.
 	if item.DBT == nil || path.Base(u.File) == workspace.DBTDescriptor {
 		u.Annotations, problems = assets.ParseAnnotations(u.source)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Selection is the part of a pipeline that one `pipeline run` considers.
@@ -36,7 +37,7 @@ func (d *Deployment) Select(folder, from string, to []string, bound map[string]b
 	}
 	for _, path := range slices.Sorted(maps.Keys(bound)) {
 		if bound[path] && !chosen[path] {
-			return Selection{}, fmt.Errorf("%s is given an input but is not among the nodes of this run\n  fix: leave the input out, or widen the folder, --from or --to", path)
+			return Selection{}, diagnostic.InvalidArgument.Errorf("%s is given an input but is not among the nodes of this run", path).WithFix("leave the input out, or widen the folder, --from or --to")
 		}
 	}
 
@@ -85,7 +86,7 @@ func (s selector) between(from string, to []string) (start string, chosen map[st
 			return "", nil, err
 		}
 		if !slices.ContainsFunc(paths, func(path string) bool { return chosen[path] }) {
-			return "", nil, fmt.Errorf("%s does not lead to %s\n  fix: `millrace pipeline show %s` draws what does", start, end, s.folder)
+			return "", nil, diagnostic.InvalidArgument.Errorf("%s does not lead to %s", start, end).WithFixf("`millrace pipeline show %s` draws what does", s.folder)
 		}
 		ends = append(ends, paths...)
 	}
@@ -101,9 +102,9 @@ func (s selector) node(name string) (string, error) {
 	case err != nil:
 		return "", err
 	case !script.Node:
-		return "", fmt.Errorf("%s is not a node\n  fix: start %s with the comment `pipeline`", script.Path, script.File)
+		return "", diagnostic.InvalidArgument.Errorf("%s is not a node", script.Path).WithFixf("start %s with the comment `pipeline`", script.File)
 	case !s.contains(script.Path):
-		return "", fmt.Errorf("%s is not in %s\n  fix: run the folder that holds it", script.Path, describeFolder(s.folder))
+		return "", diagnostic.NotFound.Errorf("%s is not in %s", script.Path, describeFolder(s.folder)).WithFix("run the folder that holds it")
 	}
 	return script.Path, nil
 }
@@ -139,5 +140,5 @@ func (s selector) end(name string) ([]string, error) {
 	if nearest, ok := nearestAsset(asset, written); ok {
 		fix = fmt.Sprintf("did you mean %s?", nearest)
 	}
-	return nil, fmt.Errorf("no node in %s writes %s\n  fix: %s", describeFolder(s.folder), asset, fix)
+	return nil, diagnostic.NotFound.Errorf("no node in %s writes %s", describeFolder(s.folder), asset).WithFix(fix)
 }

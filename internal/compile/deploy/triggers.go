@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // EventsName is the table, or the parameter, by which a script takes a whole batch.
@@ -55,7 +56,7 @@ func (d *Deployment) FindTriggers(name string) ([]Trigger, error) {
 			}
 		}
 		if len(spellings) > 1 {
-			return nil, fmt.Errorf("%q could be %s\n  fix: write the full path", name, strings.Join(slices.Sorted(maps.Keys(spellings)), " or "))
+			return nil, diagnostic.InvalidArgument.Errorf("%q could be %s", name, strings.Join(slices.Sorted(maps.Keys(spellings)), " or ")).WithFix("write the full path")
 		} else if len(found) > 0 {
 			return found, nil
 		}
@@ -64,7 +65,7 @@ func (d *Deployment) FindTriggers(name string) ([]Trigger, error) {
 	if nearest, ok := assets.Nearest(name, names); ok {
 		fix = fmt.Sprintf("did you mean %s?", nearest)
 	}
-	return nil, fmt.Errorf("there is no trigger %q\n  fix: %s", name, fix)
+	return nil, diagnostic.NotFound.Errorf("there is no trigger %q", name).WithFix(fix)
 }
 
 // namesEvents reports whether a script asks for trigger_events.
@@ -85,26 +86,26 @@ func (u *unit) namesEvents() bool {
 func (c *compiler) checkTriggers() {
 	claimed := map[string]string{}
 	for _, t := range c.Triggers {
-		report := func(severity assets.Severity, line int, message, fix string) {
-			c.Problems = append(c.Problems, assets.Problem{File: t.File, Line: max(line, 1), Severity: severity, Message: message, Fix: fix, Script: t.Script})
+		report := func(severity diagnostic.Severity, line int, message, fix string) {
+			c.Problems = append(c.Problems, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, File: t.File, Line: max(line, 1), Severity: severity, Message: message, Fix: fix, Script: t.Script})
 		}
 		if _, exists := c.Resources[t.Resource]; t.Resource != "" && !exists {
 			fix := fmt.Sprintf("add %s.resource.yaml", t.Resource)
 			if nearest, ok := assets.Nearest(t.Resource, slices.Collect(maps.Keys(c.Resources))); ok {
 				fix = fmt.Sprintf("did you mean %s?", nearest)
 			}
-			report(assets.Warning, t.ResourceLine, fmt.Sprintf("the workspace has no resource %s", t.Resource), fix)
+			report(diagnostic.Warning, t.ResourceLine, fmt.Sprintf("the workspace has no resource %s", t.Resource), fix)
 		}
 		kind := kinds.All[t.Kind]
 		if kind.Claims != nil && t.Enabled {
 			claim := kind.Claims(t.Spec)
 			if first, taken := claimed[claim]; taken {
-				report(assets.Error, 1, fmt.Sprintf("%s also has %s", first, claim), "give each trigger its own")
+				report(diagnostic.Error, 1, fmt.Sprintf("%s also has %s", first, claim), "give each trigger its own")
 			}
 			claimed[claim] = t.File
 		}
 		if t.Kind == kinds.Email && t.Enabled && c.settings.Email.Listen == "" {
-			report(assets.Warning, 1, "no mail is received, because the settings have no email section", `add email: {listen: "127.0.0.1:2525"} to millrace.yaml`)
+			report(diagnostic.Warning, 1, "no mail is received, because the settings have no email section", `add email: {listen: "127.0.0.1:2525"} to millrace.yaml`)
 		}
 		u := c.units[slices.IndexFunc(c.units, func(u *unit) bool { return u.Path == t.Script })]
 		if p := u.Annotations.Partitioned; p != nil && p.IsDynamic() && t.Kind != kinds.HTTP {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Map is a folder's graph as the pages draw it.
@@ -18,7 +19,7 @@ type Map struct {
 	Scripts    []MapScript `json:"scripts"`
 	// Elsewhere gives, for an input that another folder makes, the script that does.
 	Elsewhere map[assets.Asset]string `json:"elsewhere"`
-	Problems  []assets.Problem        `json:"problems"`
+	Problems  []diagnostic.Diagnostic `json:"problems"`
 }
 
 // MapScript is one node.
@@ -66,7 +67,7 @@ type MapInput struct {
 func Draw(d *deploy.Deployment, folder string) Map {
 	m := Map{
 		Deployment: d.ID, Folder: deploy.FolderPath(folder), Scripts: []MapScript{}, Elsewhere: map[assets.Asset]string{},
-		Problems: append([]assets.Problem{}, d.ProblemsIn(folder)...),
+		Problems: append([]diagnostic.Diagnostic{}, d.ProblemsIn(folder)...),
 	}
 	writers := map[assets.Asset]string{}
 	var written, patterns []assets.Asset

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 var bashArgument = regexp.MustCompile(`^([A-Za-z_]\w*)="\$(?:(\d)|\{(\d+)(?::?[-?].*)?\})"\s*(?:#.*)?$`)
@@ -27,7 +27,7 @@ func Bash(source string) Facts {
 	gap := len(facts.Params) + 1
 	for position, name := range names {
 		if position > gap {
-			facts.report(assets.Warning, lines[position], name+" gets no value, because no line takes $"+strconv.Itoa(gap), "number the arguments from 1, without a gap")
+			facts.report(diagnostic.Warning, lines[position], name+" gets no value, because no line takes $"+strconv.Itoa(gap), "number the arguments from 1, without a gap")
 		}
 	}
 	return facts

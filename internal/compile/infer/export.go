@@ -2,12 +2,11 @@ package infer
 
 import (
 	"cmp"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Export is a `-- s3` line, which sends a script's rows to an object.
@@ -24,7 +23,7 @@ func (e *Export) Folder(script string) string { return cmp.Or(e.Prefix, "wmill_d
 var exportLine = regexp.MustCompile(`(?m)^--[ \t]*s3((?:[ \t]+\w+=\S*)*)[ \t\r]*$`)
 
 // ParseExport returns nil if the script has no such line.
-func ParseExport(source string) (*Export, *sqltext.Error) {
+func ParseExport(source string) (*Export, *diagnostic.Diagnostic) {
 	found := exportLine.FindStringSubmatchIndex(source)
 	if found == nil {
 		return nil, nil
@@ -34,12 +33,12 @@ func ParseExport(source string) (*Export, *sqltext.Error) {
 	for _, option := range strings.Fields(source[found[2]:found[3]]) {
 		name, value, _ := strings.Cut(option, "=")
 		if fields[name] == nil {
-			return nil, &sqltext.Error{Line: e.Line, Message: fmt.Sprintf("an s3 line has no option %s=", name), Fix: "use prefix=, storage= or format="}
+			return nil, diagnostic.InvalidSQL.Errorf("an s3 line has no option %s=", name).WithLine(e.Line).WithFix("use prefix=, storage= or format=")
 		}
 		*fields[name] = value
 	}
 	if e.Prefix = strings.Trim(e.Prefix, "/"); !slices.Contains([]string{"json", "csv", "parquet"}, e.Format) {
-		return nil, &sqltext.Error{Line: e.Line, Message: fmt.Sprintf("%q is not a format of an s3 line", e.Format), Fix: "use json, csv or parquet"}
+		return nil, diagnostic.InvalidSQL.Errorf("%q is not a format of an s3 line", e.Format).WithLine(e.Line).WithFix("use json, csv or parquet")
 	}
 	return e, nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Facts is what one script's text says.
@@ -27,7 +28,7 @@ type Facts struct {
 	PreprocessorParams []Param
 	Imports            []Import
 	// Problems have no File or Script.
-	Problems []assets.Problem
+	Problems []diagnostic.Diagnostic
 }
 
 // Access is what a script does with an asset.
@@ -95,7 +96,7 @@ func (f *Facts) addLocation(location string, access Access, line int) {
 	}
 	asset, err := assets.Parse(location)
 	if err != nil {
-		f.report(assets.Error, line, err.Error(), "write s3:///<key> for the default storage, or s3://<storage>/<key> for another")
+		f.report(diagnostic.Error, line, err.Error(), "write s3:///<key> for the default storage, or s3://<storage>/<key> for another")
 		return
 	}
 	f.add(asset, access, line)
@@ -108,8 +109,8 @@ func (f *Facts) addResource(path string, access Access, line int) {
 	f.Opaque = f.Opaque || access != Write
 }
 
-func (f *Facts) report(severity assets.Severity, line int, message, fix string) {
-	f.Problems = append(f.Problems, assets.Problem{Line: line, Severity: severity, Message: message, Fix: fix})
+func (f *Facts) report(severity diagnostic.Severity, line int, message, fix string) {
+	f.Problems = append(f.Problems, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, Line: line, Severity: severity, Message: message, Fix: fix})
 }
 
 // store is a database whose tables are assets. The zero store is one whose tables are not.

@@ -2,13 +2,13 @@ package infer
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // DuckDB reads a DuckDB script. CheckSyntax finds the faults that this does not.
@@ -22,8 +22,8 @@ func readSQL(source string, current *store) Facts {
 		facts.Params = append(facts.Params, Param{declaration.Name, declaration.Type, declaration.IsObject()})
 	}
 	statements, err := sqltext.Split(source)
-	if fault, ok := errors.AsType[*sqltext.Error](err); ok {
-		facts.report(assets.Error, fault.Line, fault.Message, fault.Fix)
+	if fault, ok := diagnostic.As(err, diagnostic.InvalidSQL); ok {
+		facts.report(diagnostic.Error, fault.Line, fault.Message, fault.Fix)
 	}
 	session := newSession(&facts, 0)
 	session.current = current
@@ -45,7 +45,7 @@ func (f *Facts) readPlaceholders(statements []sqltext.Statement) {
 			}
 			if name := strings.ToLower(token.Value()); !known[name] {
 				known[name] = true
-				f.report(assets.Warning, token.Line, token.Text+" is not declared, so it gets no value", "add a line with its type, such as `-- "+token.Text+" (text)`")
+				f.report(diagnostic.Warning, token.Line, token.Text+" is not declared, so it gets no value", "add a line with its type, such as `-- "+token.Text+" (text)`")
 			}
 		}
 	}
@@ -106,7 +106,7 @@ func (s *session) attach(statement sqltext.Statement) {
 	}
 	line := s.line(statement.Tokens[0])
 	if attach.Kind != "" && attach.Alias == "" {
-		s.facts.report(assets.Error, line, "this ATTACH has no alias", "add one: ATTACH "+attach.Target.Text+" AS db")
+		s.facts.report(diagnostic.Error, line, "this ATTACH has no alias", "add one: ATTACH "+attach.Target.Text+" AS db")
 	}
 	s.attached[strings.ToLower(attach.Alias)] = attached
 	s.facts.addStore(attached, line)

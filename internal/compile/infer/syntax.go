@@ -15,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/engine/sandbox"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -31,7 +32,7 @@ const (
 
 // CheckSyntax asks DuckDB's parser about each script, and returns the faults of each, without File or Script.
 // The scripts are passed as values and never prepared or run.
-func CheckSyntax(sources []string) ([][]assets.Problem, error) {
+func CheckSyntax(sources []string) ([][]diagnostic.Diagnostic, error) {
 	var (
 		owners     []int
 		statements []sqltext.Statement
@@ -46,7 +47,7 @@ func CheckSyntax(sources []string) ([][]assets.Problem, error) {
 			owners, statements, texts = append(owners, i), append(statements, statement), append(texts, lead+parsable(statement))
 		}
 	}
-	problems := make([][]assets.Problem, len(sources))
+	problems := make([][]diagnostic.Diagnostic, len(sources))
 	if len(texts) == 0 {
 		return problems, nil
 	}
@@ -132,7 +133,7 @@ func parse(texts []string) (verdicts []verdict, err error) {
 	return verdicts, nil
 }
 
-func (v verdict) problem(firstLine int, text string) assets.Problem {
+func (v verdict) problem(firstLine int, text string) diagnostic.Diagnostic {
 	line := firstLine
 	if position, err := strconv.Atoi(v.Position); err == nil && position > 0 {
 		characters := []rune(text)
@@ -143,5 +144,5 @@ func (v verdict) problem(firstLine int, text string) assets.Problem {
 	if strings.Contains(cause, "end of input") {
 		fix = "finish the statement; look for a bracket that is never closed"
 	}
-	return assets.Problem{Line: line, Severity: assets.Error, Message: "SQL error: " + cause, Fix: fix}
+	return diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, Line: line, Severity: diagnostic.Error, Message: "SQL error: " + cause, Fix: fix}
 }

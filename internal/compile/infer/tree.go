@@ -8,7 +8,7 @@ import (
 
 	sitter "github.com/smacker/go-tree-sitter"
 
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // maxNesting bounds the syntax tree, in which each link of a chain of calls or operators is a level.
@@ -32,18 +32,18 @@ func parseTree(facts *Facts, language *sitter.Language, name, source string) *no
 	parser.SetLanguage(language)
 	tree, err := parser.ParseCtx(context.Background(), nil, []byte(source))
 	if err != nil {
-		facts.report(assets.Warning, 1, "the script could not be read as "+name+": "+err.Error(), "check its syntax")
+		facts.report(diagnostic.Warning, 1, "the script could not be read as "+name+": "+err.Error(), "check its syntax")
 		return nil
 	}
 	defer tree.Close()
 	cursor := sitter.NewTreeCursor(tree.RootNode())
 	defer cursor.Close()
 	if line := lineTooDeep(cursor); line > 0 {
-		facts.report(assets.Error, line, fmt.Sprintf("the syntax is nested more than %d deep", maxNesting), "give the inner parts names of their own")
+		facts.report(diagnostic.Error, line, fmt.Sprintf("the syntax is nested more than %d deep", maxNesting), "give the inner parts names of their own")
 		return nil
 	}
 	if tree.RootNode().HasError() {
-		facts.report(assets.Warning, faultLine(cursor), "this looks like a "+name+" syntax error, so the script's inputs and outputs may be incomplete",
+		facts.report(diagnostic.Warning, faultLine(cursor), "this looks like a "+name+" syntax error, so the script's inputs and outputs may be incomplete",
 			"check the syntax on and above this line; if it is valid, the script still runs")
 	}
 	return copyNode(cursor, nil, source)
@@ -285,7 +285,7 @@ func objectURI(storage, key string) string {
 // addObject records the URI that a client's function is given. The clients refuse a bare key.
 func (f *Facts) addObject(uri string, access Access, line int) {
 	if uri != "" && !isComputed(uri) && !strings.Contains(uri, "://") {
-		f.report(assets.Warning, line, strconv.Quote(uri)+" is a bare key, which the client refuses", "write "+strconv.Quote("s3:///"+uri))
+		f.report(diagnostic.Warning, line, strconv.Quote(uri)+" is a bare key, which the client refuses", "write "+strconv.Quote("s3:///"+uri))
 	}
 	f.addLocation(uri, access, line)
 }

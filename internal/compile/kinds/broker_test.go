@@ -1,11 +1,10 @@
 package kinds
 
 import (
-	"errors"
 	"strings"
 	"testing"
 
-	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // brokerFiles are sound, and lack their closing brace. A key that is added again replaces the first.
@@ -48,7 +47,7 @@ func TestAFaultyBrokerFileNamesItsKeyAndTheFix(t *testing.T) {
 		{"gcp", `"delivery_config": {"endpoint": "here"}`, "delivery_config", "not a URL"},
 	} {
 		err := All[c.kind].Check([]byte(brokerFiles[c.kind] + ", " + c.change + "}"))
-		if fault, ok := errors.AsType[*triggers.Fault](err); !ok || fault.Field != c.field || fault.Fix == "" || !strings.Contains(err.Error(), c.says) {
+		if fault, ok := diagnostic.As(err, diagnostic.TriggerError, diagnostic.NeedsResync); !ok || fault.Field != c.field || fault.Fix == "" || !strings.Contains(err.Error(), c.says) {
 			t.Errorf("%s with %s: %#v", c.kind, c.change, err)
 		}
 	}

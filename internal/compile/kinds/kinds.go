@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/amqp"
 	"github.com/millrace/millrace/pkg/triggers/gcp"
@@ -21,14 +22,14 @@ type Kind struct {
 	ResourceField string
 	// Keys are the file's own. One that nearly matches is warned of, since an unknown key is ignored.
 	Keys []string
-	// Check reads a trigger file without any I/O. Its error is a *triggers.Fault, or several joined.
+	// Check reads a trigger file without any I/O. Its error is a *diagnostic.Diagnostic, or several joined.
 	Check func(file triggers.Spec) error
 	// Share, if set, names the source of a trigger. Those with the same name have one connection and one position.
 	Share func(file triggers.Spec) string
 	// Claims, if set, names what no two triggers may both have, such as an address.
 	Claims func(file triggers.Spec) string
 	// WhileStopped, if set, warns of what the outside system goes on keeping for a trigger that is paused, disabled or removed.
-	WhileStopped func(file triggers.Spec) string
+	WhileStopped func(file triggers.Spec) *diagnostic.Diagnostic
 	// Open is nil for a kind that is only ever sent to Millrace. It connects to nothing. It is given one trigger, unless they share. resource has its references resolved.
 	Open func(members []Member, resource triggers.Spec) (Opened, error)
 }

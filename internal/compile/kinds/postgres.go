@@ -1,10 +1,10 @@
 package kinds
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
@@ -29,9 +29,10 @@ func init() {
 			trigger := checked(file)
 			return strings.TrimPrefix(trigger.Resource, "$res:") + ":" + trigger.Slot
 		},
-		WhileStopped: func(file triggers.Spec) string {
-			return fmt.Sprintf("Postgres keeps its log for the slot %s until that is read again, which can fill its disk\n"+
-				"  fix: if nothing will read it, remove its triggers and run `millrace triggers drop-slot %[1]s`, or run SELECT pg_drop_replication_slot('%[1]s')", checked(file).Slot)
+		WhileStopped: func(file triggers.Spec) *diagnostic.Diagnostic {
+			slot := checked(file).Slot
+			return diagnostic.TriggerError.Errorf("Postgres keeps its log for the slot %s until that is read again, which can fill its disk", slot).
+				WithFixf("if nothing will read it, remove its triggers and run %s, or run SELECT pg_drop_replication_slot('%s')", diagnostic.DropSlot.On(slot), slot)
 		},
 		Open: openPostgres,
 	}

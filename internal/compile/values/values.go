@@ -15,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -124,7 +125,7 @@ func (v View) variable(ctx context.Context, path string) (deploy.Variable, error
 // SetVariable stores a variable. One that was secret stays so.
 func (v View) SetVariable(ctx context.Context, path string, variable deploy.Variable) error {
 	if _, ok := v.Configured[path]; ok {
-		return fmt.Errorf("variable %s %w\n  fix: change it there, or remove it from `variables:`", path, ErrFixed)
+		return diagnostic.Conflict.Errorf("variable %s %w", path, ErrFixed).WithFix("change it there, or remove it from `variables:`")
 	}
 	// A new secret does not look at the old one, so that it can replace one whose key is lost.
 	if !variable.Secret {

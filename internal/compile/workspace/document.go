@@ -14,6 +14,7 @@ import (
 
 	"github.com/millrace/millrace/internal/config/yamltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // document is a YAML or JSON mapping whose readers report faults with the line of the key.
@@ -62,18 +63,18 @@ func (d *document) over(key string, node *yaml.Node) *document {
 	return &inner
 }
 
-func (d *document) report(severity assets.Severity, key, message, fix string) {
-	d.parser.Problems = append(d.parser.Problems, assets.Problem{
-		File: d.file, Line: max(d.fields[key].line, 1), Severity: severity, Message: message, Fix: fix, Script: d.script,
+func (d *document) report(severity diagnostic.Severity, key, message, fix string) {
+	d.parser.Problems = append(d.parser.Problems, diagnostic.Diagnostic{
+		Code: diagnostic.InvalidDefinition, File: d.file, Line: max(d.fields[key].line, 1), Severity: severity, Message: message, Fix: fix, Script: d.script,
 	})
 }
 
-func (d *document) fail(key, message, fix string) { d.report(assets.Error, key, message, fix) }
-func (d *document) warn(key, message, fix string) { d.report(assets.Warning, key, message, fix) }
+func (d *document) fail(key, message, fix string) { d.report(diagnostic.Error, key, message, fix) }
+func (d *document) warn(key, message, fix string) { d.report(diagnostic.Warning, key, message, fix) }
 
 // sound reports whether the file has had no error so far.
 func (d *document) sound() bool {
-	return !slices.ContainsFunc(d.parser.Problems[d.firstProblem:], assets.Problem.IsError)
+	return !slices.ContainsFunc(d.parser.Problems[d.firstProblem:], diagnostic.Diagnostic.IsError)
 }
 
 func (d *document) require(key, example string) bool {

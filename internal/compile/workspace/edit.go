@@ -12,6 +12,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const byteOrderMark = "\uFEFF"
@@ -24,7 +26,7 @@ func CheckEditable(file string) error {
 	parts := strings.Split(file, "/")
 	if _, isScript := CutScriptSuffix(file); !isScript || !fs.ValidPath(file) || len(parts) < 3 || !slices.Contains(itemFolders, parts[0]) ||
 		slices.ContainsFunc(parts, Ignored) || strings.ContainsFunc(file, unicode.IsControl) || strings.Contains(file, `\`) || strings.Contains(file, ".resource.file.") || strings.Contains(file, ".fileset/") {
-		return fmt.Errorf("%q is not the file of a script\n  fix: write it like f/shop/orders.sql", file)
+		return diagnostic.InvalidArgument.Errorf("%q is not the file of a script", file).WithFix("write it like f/shop/orders.sql")
 	}
 	return nil
 }
@@ -46,7 +48,7 @@ func ReadOne(root, file string) ([]byte, error) {
 // ForEditing gives a file's text with plain line ends.
 func ForEditing(content []byte) (string, error) {
 	if !utf8.Valid(content) {
-		return "", errors.New("it is not UTF-8\n  fix: save it as UTF-8 in another editor")
+		return "", diagnostic.InvalidArgument.New("it is not UTF-8").WithFix("save it as UTF-8 in another editor")
 	}
 	return plain(content), nil
 }

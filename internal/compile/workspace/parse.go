@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -21,7 +22,7 @@ type Items struct {
 	Triggers  []Trigger
 	Variables map[string]Variable
 	Resources map[string]Resource
-	Problems  []assets.Problem
+	Problems  []diagnostic.Diagnostic
 }
 
 // Script is a script file, and what its metadata says.
@@ -100,9 +101,9 @@ func Text(content []byte) string {
 	return text
 }
 
-func duplicate(file, first, path string) assets.Problem {
-	return assets.Problem{
-		File: file, Line: 1, Severity: assets.Error, Script: path,
+func duplicate(file, first, path string) diagnostic.Diagnostic {
+	return diagnostic.Diagnostic{
+		Code: diagnostic.InvalidDefinition, File: file, Line: 1, Severity: diagnostic.Error, Script: path,
 		Message: fmt.Sprintf("%s is already defined by %s", path, first), Fix: "rename or remove one of the two files",
 	}
 }
@@ -142,8 +143,8 @@ func (p *parser) checkSuffix(file string) {
 		return
 	}
 	if kind, ok := assets.Nearest(parts[2], []string{"script", "schedule", "variable", "resource"}); ok {
-		p.Problems = append(p.Problems, assets.Problem{
-			File: file, Line: 1, Severity: assets.Warning, Message: "this file is ignored, because its name says nothing that Millrace knows",
+		p.Problems = append(p.Problems, diagnostic.Diagnostic{
+			Code: diagnostic.InvalidDefinition, File: file, Line: 1, Severity: diagnostic.Warning, Message: "this file is ignored, because its name says nothing that Millrace knows",
 			Fix: fmt.Sprintf("rename it to %s.%s.%s", parts[1], kind, parts[3]),
 		})
 	}
@@ -157,8 +158,8 @@ func (p *parser) checkStrayNode(file string) {
 		return
 	}
 	if annotations, _ := assets.ParseAnnotations(Text(p.files[file])); annotations.Pipeline {
-		p.Problems = append(p.Problems, assets.Problem{
-			File: file, Line: 1, Severity: assets.Warning, Message: "this file is ignored, because its suffix is not that of a script",
+		p.Problems = append(p.Problems, diagnostic.Diagnostic{
+			Code: diagnostic.InvalidDefinition, File: file, Line: 1, Severity: diagnostic.Warning, Message: "this file is ignored, because its suffix is not that of a script",
 			Fix: "end its name in .sql, .py or .ts, in lower case",
 		})
 	}

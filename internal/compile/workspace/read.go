@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -86,7 +88,7 @@ func (c *collector) collect(name string, parents []fs.FileInfo) error {
 	}
 	if info.Mode().IsRegular() && (info.Size() <= maxDataFile || isItemFile(name)) {
 		if c.total += info.Size(); c.total > maxTotal {
-			return fmt.Errorf("with %s, its files are over %d MiB\n  fix: keep data in a storage, and not beside the scripts", name, maxTotal>>20)
+			return diagnostic.LimitExceeded.Errorf("with %s, its files are over %d MiB", name, maxTotal>>20).WithFix("keep data in a storage, and not beside the scripts")
 		}
 		content, err := os.ReadFile(location)
 		if err == nil {

@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -12,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/config/yamltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -84,7 +84,7 @@ func (d *document) failFor(err error) {
 		for _, one := range several.Unwrap() {
 			d.failFor(one)
 		}
-	} else if fault, ok := errors.AsType[*triggers.Fault](err); ok {
+	} else if fault, ok := diagnostic.As(err, diagnostic.TriggerError, diagnostic.NeedsResync); ok {
 		key, _, _ := strings.Cut(fault.Field, ".")
 		d.fail(key, fault.Message, fault.Fix)
 	} else if err != nil {

@@ -10,24 +10,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// Error lists what is wrong with a settings file.
-type Error struct {
-	Problems []assets.Problem
-}
-
-func (e *Error) Error() string {
-	lines := make([]string, len(e.Problems))
-	for i, problem := range e.Problems {
-		lines[i] = problem.String()
-	}
-	return strings.Join(lines, "\n")
-}
-
 // Load reads configFile or, if that is empty, the millrace.yaml in root, which need not exist.
-// Faults in the file come back together as an *Error.
+// Faults in the file come back together as a diagnostic.List.
 func Load(root, configFile string) (*Settings, error) {
 	root, err := filepath.Abs(root)
 	if err != nil {
@@ -52,8 +39,8 @@ func Load(root, configFile string) (*Settings, error) {
 	r := &reader{settings: s, file: shown, lakeLines: map[string]int{}}
 	r.read(content)
 	if len(r.problems) > 0 {
-		slices.SortFunc(r.problems, assets.CompareProblems)
-		return nil, &Error{r.problems}
+		slices.SortFunc(r.problems, diagnostic.Compare)
+		return nil, diagnostic.List(r.problems)
 	}
 	if s.History == "" {
 		s.History = historyBeside(s.Lakes[DefaultLake].Catalog)

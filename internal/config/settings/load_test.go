@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 func write(t *testing.T, name, content string) (folder string) {
@@ -166,8 +167,8 @@ func TestFaultsNameLineCauseAndFix(t *testing.T) {
 		"\nemail: {listen: nowhere}":                                                          "is not an address",
 	} {
 		_, err := settings.Load(write(t, "millrace.yaml", content), "")
-		faults, ok := errors.AsType[*settings.Error](err)
-		if !ok || len(faults.Problems) != 1 {
+		faults, ok := errors.AsType[diagnostic.List](err)
+		if !ok || len(faults) != 1 {
 			t.Errorf("%q: got %v, want one problem", content, err)
 			continue
 		}

@@ -8,16 +8,8 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
-
-// NotConfiguredError says that a script names something that the installation lacks.
-type NotConfiguredError struct {
-	Message string
-	// Fix says what to add, and who can.
-	Fix string
-}
-
-func (e *NotConfiguredError) Error() string { return e.Message + "\n  fix: " + e.Fix }
 
 // Storage returns the named storage. An empty name and "_default_" mean the default one.
 func (s *Settings) Storage(name string) (Storage, error) {
@@ -48,7 +40,7 @@ func (s *Settings) Warehouse(name string) (Database, error) {
 
 const databaseExample = `{url: "postgres://user@host/database"}`
 
-// Check returns a *NotConfiguredError if the asset lives in a storage, lake, data table or warehouse that is not configured.
+// Check fails with diagnostic.NotConfigured if the asset lives in a storage, lake, data table or warehouse that is not configured.
 func (s *Settings) Check(asset assets.Asset) error {
 	var err error
 	store, _, _ := strings.Cut(asset.Path, "/")
@@ -79,5 +71,5 @@ func lookup[T any](configured map[string]T, what, name, section, example string,
 	}
 	hints = append(hints, fmt.Sprintf(
 		"add `%s: {%s: %s}` to millrace.yaml if you administer this installation, or ask its administrator to", section, name, example))
-	return value, &NotConfiguredError{message, strings.Join(hints, "; otherwise ")}
+	return value, diagnostic.NotConfigured.New(message).WithFix(strings.Join(hints, "; otherwise "))
 }

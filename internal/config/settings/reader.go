@@ -14,6 +14,7 @@ import (
 
 	"github.com/millrace/millrace/internal/config/yamltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // reader walks a settings file and gathers every fault in it. It never prints a value that
@@ -21,7 +22,7 @@ import (
 type reader struct {
 	settings  *Settings
 	file      string
-	problems  []assets.Problem
+	problems  []diagnostic.Diagnostic
 	lakeLines map[string]int
 }
 
@@ -37,8 +38,8 @@ type fields map[string]func(value)
 
 // fail keeps one problem for each line, since a second is nearly always a consequence of the first.
 func (r *reader) fail(line int, message, fix string) {
-	if !slices.ContainsFunc(r.problems, func(p assets.Problem) bool { return p.Line == line }) {
-		r.problems = append(r.problems, assets.Problem{File: r.file, Line: line, Severity: assets.Error, Message: message, Fix: fix})
+	if !slices.ContainsFunc(r.problems, func(p diagnostic.Diagnostic) bool { return p.Line == line }) {
+		r.problems = append(r.problems, diagnostic.Diagnostic{Code: diagnostic.InvalidSettings, File: r.file, Line: line, Severity: diagnostic.Error, Message: message, Fix: fix})
 	}
 }
 

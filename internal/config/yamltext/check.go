@@ -6,7 +6,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -17,21 +17,21 @@ const (
 
 const quotingFix = "check the indentation and the brackets, and put quotes around a value that holds any of : * { [ #"
 
-func problemAt(line int, message, fix string) *assets.Problem {
-	return &assets.Problem{Line: line, Severity: assets.Error, Message: message, Fix: fix}
+func problemAt(line int, message, fix string) *diagnostic.Diagnostic {
+	return &diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, Line: line, Severity: diagnostic.Error, Message: message, Fix: fix}
 }
 
-func nestedTooDeep(line int) *assets.Problem {
+func nestedTooDeep(line int) *diagnostic.Diagnostic {
 	return problemAt(line, fmt.Sprintf("values are nested more than %d deep", maxDepth), "flatten them, or pass the value as text")
 }
 
 // check finds what the parser lets pass. The library's decoder would find most of it too,
 // but takes time and memory by the square of a mapping's keys.
-func check(root *yaml.Node) *assets.Problem {
+func check(root *yaml.Node) *diagnostic.Diagnostic {
 	bytesLeft := maxBytes
 	// alias is the line of the outermost alias that led to the node, or 0.
-	var visit func(node *yaml.Node, depth, alias int) *assets.Problem
-	visit = func(node *yaml.Node, depth, alias int) *assets.Problem {
+	var visit func(node *yaml.Node, depth, alias int) *diagnostic.Diagnostic
+	visit = func(node *yaml.Node, depth, alias int) *diagnostic.Diagnostic {
 		if alias == 0 && node.Kind == yaml.AliasNode {
 			alias = node.Line
 		}
@@ -59,7 +59,7 @@ func check(root *yaml.Node) *assets.Problem {
 }
 
 // checkNode looks at a scalar's tag, or at a mapping's keys.
-func checkNode(node *yaml.Node) *assets.Problem {
+func checkNode(node *yaml.Node) *diagnostic.Diagnostic {
 	if node.Kind == yaml.ScalarNode && node.Style&yaml.TaggedStyle != 0 && node.Decode(new(any)) != nil {
 		return problemAt(node.Line, "not valid YAML: the value does not fit its tag "+node.Tag, "remove the tag")
 	} else if node.Kind != yaml.MappingNode {

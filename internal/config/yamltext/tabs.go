@@ -7,7 +7,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 var (
@@ -17,7 +17,7 @@ var (
 
 // parseWithTabs reads a file that is indented with tabs, which YAML forbids.
 // Among lines that are indented with spaces, every usual width of a tab that parses must mean the same.
-func parseWithTabs(content []byte) (found yaml.Node, problem *assets.Problem) {
+func parseWithTabs(content []byte) (found yaml.Node, problem *diagnostic.Diagnostic) {
 	widths := []int{4}
 	if spaceIndent.Match(content) {
 		widths = []int{4, 2, 8}

@@ -13,11 +13,11 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Parse returns the top node of a file, which is null for an empty one. The problem has no File.
-func Parse(content []byte) (*yaml.Node, *assets.Problem) {
+func Parse(content []byte) (*yaml.Node, *diagnostic.Diagnostic) {
 	if len(content) > maxBytes {
 		return nil, problemAt(1, fmt.Sprintf("the file is over %d MiB", maxBytes>>20), "keep a long value in a file of its own, or in an object")
 	}
@@ -59,11 +59,11 @@ func yamlEscape(escape []byte) []byte {
 	return []byte(text)
 }
 
-func describe(err error, content []byte) *assets.Problem {
+func describe(err error, content []byte) *diagnostic.Diagnostic {
 	// The parser's own complaint would point at a line that looks right.
 	if place := noBreakSpace.FindIndex(content); place != nil {
-		return &assets.Problem{
-			Line: 1 + bytes.Count(content[:place[0]], []byte("\n")), Severity: assets.Error,
+		return &diagnostic.Diagnostic{
+			Code: diagnostic.InvalidDefinition, Line: 1 + bytes.Count(content[:place[0]], []byte("\n")), Severity: diagnostic.Error,
 			Message: "not valid YAML: this line has a no-break space, as text pasted from a web page may", Fix: "type its spaces again",
 		}
 	}

@@ -3,7 +3,6 @@ package dispatcher
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"strings"
 	"sync"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -57,7 +57,7 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 	case call.Event != nil && call.Event.Called != nil:
 		return t.accept(ctx, *call.Event)
 	case call.Event != nil && call.Event.Lost != nil && t.doubts(*call.Event.Lost):
-		return leader.Reply{Refusal: status.ErrTaken.Error()}, nil
+		return leader.Refuse(status.ErrTaken), nil
 	case call.Fleet:
 		return t.describeFleet()
 	case call.Triggers:
@@ -86,7 +86,7 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 		case call.CursorOf != "":
 			var known bool
 			if reply.Cursor, known = t.planner.Cursor(call.CursorOf); !known {
-				reply.Refusal = call.CursorOf + " has not been deployed"
+				reply.Refusal = diagnostic.Refused.New(call.CursorOf + " has not been deployed")
 			}
 		case call.OrphansOf != nil:
 			reply.Orphans = t.planner.Orphans(*call.OrphansOf)
@@ -134,9 +134,9 @@ func (t *term) submit(ctx context.Context, event jobs.Event) (leader.Reply, erro
 
 func (t *term) heartbeat(ctx context.Context, beat leader.Heartbeat) (reply leader.Reply, err error) {
 	if differences := t.Installation.Differences(beat.Installation, "the dispatcher"); len(differences) > 0 {
-		reply.Refusal = fmt.Sprintf("%s\n  fix: give the worker and the dispatcher the same millrace.yaml; across hosts, a lake needs a Postgres catalog",
-			strings.Join(differences, "; "))
-		t.workers.saw(beat, reply.Refusal)
+		reply.Refusal = diagnostic.Refused.New(strings.Join(differences, "; ")).
+			WithFix("give the worker and the dispatcher the same millrace.yaml; across hosts, a lake needs a Postgres catalog")
+		t.workers.saw(beat, reply.Refusal.Error())
 		return reply, nil
 	}
 	for _, tag := range beat.Tags {

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -87,7 +88,7 @@ func (s *survey) awaitTurn(ctx context.Context, lease *ownership.Lease) error {
 			s.OnWait(holder)
 		}
 		if told = true; (s.takesOver || !s.Sole) && time.Since(began) > ownership.LeaseTTL+ownership.RenewEvery {
-			return &jobs.Failure{Message: fmt.Sprintf("%s is running on the same default storage", holder), Fix: "stop it first, or give each a storage or a workspace id of its own"}
+			return diagnostic.NotOwner.Errorf("%s is running on the same default storage", holder).WithFix("stop it first, or give each a storage or a workspace id of its own")
 		}
 		return nil
 	})

@@ -20,6 +20,7 @@ import (
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/storage/ownership"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 )
@@ -341,7 +342,7 @@ func (t *term) describeStandings(ctx context.Context, scripts []string) (standin
 	err = t.read(func() {
 		standings = t.planner.Standings(scripts, time.Now())
 		for _, name := range t.Lakes.Names() {
-			fault := strings.ReplaceAll(t.comparisons.fault(name), "\n  fix:", ";")
+			fault := diagnostic.OneLine(t.comparisons.fault(name))
 			if fault == "" {
 				continue
 			}

@@ -1,6 +1,7 @@
 package dispatcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -34,10 +36,7 @@ func (l sourceLog) Submit(ctx context.Context, event jobs.Event) error {
 	}
 	// A source must know the outcome before it reads its progress again, so only the end of the term cuts the wait short.
 	reply, err := l.term.submit(l.open, event)
-	if reply.Refusal != "" {
-		return &leader.RefusalError{Reason: reply.Refusal}
-	}
-	return err
+	return cmp.Or(reply.Err(), err)
 }
 
 func (t *term) describeTriggers(ctx context.Context) (reply leader.Reply, err error) {
@@ -60,7 +59,7 @@ func (t *term) accept(ctx context.Context, event jobs.Event) (reply leader.Reply
 	case errors.Is(err, history.ErrNoRun):
 		return t.submit(ctx, event)
 	case err == nil && earlier.Script != event.Called.Script:
-		reply.Refusal = "a run of another script has that id"
+		reply.Refusal = diagnostic.Refused.New("a run of another script has that id")
 	}
 	return reply, err
 }

@@ -11,13 +11,14 @@ import (
 
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
 // ErrEmptyLog refuses to start without the memory of what the lake already holds.
-var ErrEmptyLog = errors.New("the event log is empty, but the lake or the storage has been used, so cursors and inboxes may have been lost\n" +
-	"  fix: point --nats at the server that holds the log, or start once with --accept-empty-log to carry on from the last checkpoint")
+var ErrEmptyLog = diagnostic.EmptyLog.New("the event log is empty, but the lake or the storage has been used, so cursors and inboxes may have been lost").
+	WithFix("point --nats at the server that holds the log, or start once with --accept-empty-log to carry on from the last checkpoint")
 
 // recover rebuilds the planner, and writes to no store that another may share. The storage's owner record says whether
 // this log holds the workspace's state. If it does not, or has lost its tail, the planner is the last checkpoint's.
@@ -84,7 +85,7 @@ const (
 	otherLog
 )
 
-func isNewer(err error) bool { return errors.As(err, new(*jobs.FormatError)) }
+func isNewer(err error) bool { return errors.Is(err, diagnostic.NewerFormat) }
 
 func (t *term) replay(ctx context.Context, saved []uint64) error {
 	t.planner = planner.New(t.log.ID())
@@ -115,8 +116,8 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 				// Another leader has moved on meanwhile.
 				return errors.Join(err, listErr)
 			}
-			return fatalError{errors.Join(damage, fmt.Errorf("%w, and no checkpoint covers it\n  fix: restore %s in the default storage, or start on an empty NATS with --accept-empty-log",
-				err, t.Folders.Checkpoints.Prefix))}
+			return fatalError{errors.Join(damage, diagnostic.DamagedLog.Errorf("%w, and no checkpoint covers it", err).
+				WithFixf("restore %s in the default storage, or start on an empty NATS with --accept-empty-log", t.Folders.Checkpoints.Prefix))}
 		} else if err != nil {
 			return err
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/testenv"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -160,7 +161,7 @@ func TestASweepKeepsWhatIsLiveOrUnresolved(t *testing.T) {
 		if a.Script == "s0" {
 			return nil
 		}
-		return &jobs.Failure{Message: "boom"}
+		return jobs.NewFailure(diagnostic.ScriptError.New("boom"))
 	})
 	runs := c.await(c.request(nodes(2)...))
 	folders, ctx := c.config.Folders, t.Context()

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"go.uber.org/zap"
@@ -14,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -65,21 +65,19 @@ func (d *Dispatcher) survey(ctx context.Context, first bool) (*survey, error) {
 	return s, err
 }
 
-func refusal(cause, fix string) error { return &jobs.Failure{Message: cause, Fix: fix} }
-
 func (s *survey) judgeLog(ctx context.Context) error {
 	switch fleets, err := s.belongsToFleet(ctx); {
 	case err != nil:
 		return err
 	case s.takesOver || s.ReadOnly:
 	case s.Sole && fleets:
-		return refusal("the default storage belongs to a fleet, so this checkout can only read it",
-			"send the command to the fleet with --server, or use a storage and a catalog of your own; if the fleet is gone for good, run `millrace take-over`")
+		return diagnostic.NotOwner.New("the default storage belongs to a fleet, so this checkout can only read it").
+			WithFixf("send the command to the fleet with --server, or use a storage and a catalog of your own; if the fleet is gone for good, run %s", diagnostic.TakeOver.Action())
 	case !s.Sole && s.origin == otherLog && s.owner != nil && s.log.Follows(s.owner.Log):
 		// An earlier term was cut short between renaming the log and recording that.
 	case !s.Sole && s.origin == otherLog:
-		return refusal("the default storage has been taken over by another event log, so this one is out of date",
-			"point --nats at the server that holds that log; or to carry on from its last checkpoint, stop it and start one dispatcher with --take-over")
+		return diagnostic.NotOwner.New("the default storage has been taken over by another event log, so this one is out of date").
+			WithFix("point --nats at the server that holds that log; or to carry on from its last checkpoint, stop it and start one dispatcher with --take-over")
 	}
 	if s.origin == behindLog && s.Turns == nil {
 		s.warning = "the event log has lost its tail: carrying on from the last checkpoint; set sync_interval to always on the NATS servers"
@@ -134,11 +132,11 @@ func (s *survey) judgeLake(found ownership.Lake) error {
 	case !known.Compared && found.Chain.Newest.ID < written && (s.origin != emptyLog || s.Turns != nil),
 		!known.Compared && s.origin == behindLog && !isOurs,
 		known.Catalog != "" && known.Catalog != found.ID && !surely && (!likely || s.origin != ownLog):
-		return refusal(fmt.Sprintf("the cursors and inboxes in the default storage belong with another catalog of the lake %s than %s", found.Name, found.Catalog),
-			"give these settings a default storage of their own; if this catalog is to replace the other, "+ownership.TakeOver)
+		return diagnostic.NotOwner.Errorf("the cursors and inboxes in the default storage belong with another catalog of the lake %s than %s", found.Name, found.Catalog).
+			WithFixf("give these settings a default storage of their own; if this catalog is to replace the other, "+ownership.TakeOver, diagnostic.TakeOver.Action())
 	case !isOurs && !found.Chain.HasAll(known.Snapshots()):
-		return refusal(fmt.Sprintf("the lake %s can only be read here: another copy of this workspace has written it since its catalog %s was copied or backed up", found.Name, found.Catalog),
-			"write from the other copy; if there is none, as after a restore, or this one is to replace it, "+ownership.TakeOver)
+		return diagnostic.NotOwner.Errorf("the lake %s can only be read here: another copy of this workspace has written it since its catalog %s was copied or backed up", found.Name, found.Catalog).
+			WithFixf("write from the other copy; if there is none, as after a restore, or this one is to replace it, "+ownership.TakeOver, diagnostic.TakeOver.Action())
 	}
 	return s.seen[found.Name].cursorFault
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -20,7 +21,9 @@ func TestASweepGoesByTheRetentionAndSparesTheVersionsOfAHeldInbox(t *testing.T) 
 	object, loader := must(assets.Parse("s3:///in.csv")), nodes(1)
 	loader[0].Triggers = []assets.Asset{object}
 	c.deploy(loader)
-	c.worker("a", 1, func(context.Context, jobs.Assignment) *jobs.Failure { return &jobs.Failure{Message: "boom"} })
+	c.worker("a", 1, func(context.Context, jobs.Assignment) *jobs.Failure {
+		return jobs.NewFailure(diagnostic.ScriptError.New("boom"))
+	})
 	for _, name := range []string{"held", "waiting"} {
 		c.submit(jobs.Event{Wrote: &jobs.Wrote{ID: name, Run: name, Versions: []jobs.Version{{Asset: object, Stamp: name, Copy: s.Versions.Prefix + name}}}})
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/control/sources"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -142,7 +143,7 @@ func (t *term) refuseEvents(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case s := <-t.submissions:
-			s.reply <- leader.Reply{Refusal: "the workspace is open for reading only"}
+			s.reply <- leader.Reply{Refusal: diagnostic.Refused.New("the workspace is open for reading only")}
 		}
 	}
 }
@@ -199,7 +200,7 @@ func (t *term) commit(ctx context.Context, batch []submission) (replies []leader
 			err = t.planner.Apply(record.Time, s.event)
 		}
 		if err != nil {
-			replies[i].Refusal = err.Error()
+			replies[i].Refusal = diagnostic.From(err, diagnostic.Refused)
 			continue
 		}
 		record.Events = append(record.Events, s.event)

@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -99,7 +100,7 @@ func TestAWaitingRetryHoldsNoSlotAndNoMessage(t *testing.T) {
 		if a.Script == "s2" {
 			return nil
 		}
-		return &jobs.Failure{Message: "boom"}
+		return jobs.NewFailure(diagnostic.ScriptError.New("boom"))
 	})
 	waiting := c.request(all[:2]...)
 	testenv.Eventually(t, "both wait", func() bool {
@@ -155,7 +156,7 @@ func TestAnAbortedWorkersJobRunsElsewhereAndACancelStopsIt(t *testing.T) {
 	hang := func(ctx context.Context, a jobs.Assignment) *jobs.Failure {
 		running <- a
 		<-ctx.Done()
-		return &jobs.Failure{Message: "stopped"}
+		return jobs.NewFailure(diagnostic.ScriptError.New("stopped"))
 	}
 	first := c.worker("a", 1, hang)
 	request := c.request(nodes(1)...)

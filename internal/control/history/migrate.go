@@ -102,7 +102,7 @@ func (h *History) format(ctx context.Context, db rowQuerier, known int) (found i
 		return 0, err
 	}
 	if found > known {
-		return 0, &jobs.FormatError{Found: found, Known: known}
+		return 0, jobs.NewerFormat(found, known)
 	}
 	return found, nil
 }

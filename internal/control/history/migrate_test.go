@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/internal/testenv"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -38,7 +39,7 @@ func TestALaterFormatIsReachedWholeOrNotAtAllAndKeepsTheRuns(t *testing.T) {
 			if err := h.db.QueryRowContext(ctx, `SELECT id || ' ' || later FROM millrace_runs`).Scan(&row); err != nil || row != "old filled" {
 				t.Errorf("the migrated run is %q, %v", row, err)
 			}
-			if _, err := Open(ctx, location, "w"); !errors.As(err, new(*jobs.FormatError)) {
+			if _, err := Open(ctx, location, "w"); !errors.Is(err, diagnostic.NewerFormat) {
 				t.Errorf("the later format opens with %v", err)
 			}
 		})

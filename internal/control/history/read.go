@@ -8,11 +8,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // ErrNoRun says that an id names no single run.
-var ErrNoRun = errors.New("no such run")
+var ErrNoRun = diagnostic.RunNotFound.New("no such run")
 
 // Filter chooses runs. An empty field matches all.
 type Filter struct {
@@ -83,9 +84,9 @@ func (h *History) Find(ctx context.Context, prefix string) (jobs.Run, error) {
 	case err != nil:
 		return jobs.Run{}, err
 	case len(runs) == 0:
-		return jobs.Run{}, fmt.Errorf("%w: %s\n  fix: `millrace runs list` shows the ids", ErrNoRun, prefix)
+		return jobs.Run{}, diagnostic.RunNotFound.Errorf("%w: %s", ErrNoRun, prefix).WithFix("`millrace runs list` shows the ids")
 	case len(runs) > 1:
-		return jobs.Run{}, fmt.Errorf("%w: %s begins several ids\n  fix: give more of the id", ErrNoRun, prefix)
+		return jobs.Run{}, diagnostic.RunNotFound.Errorf("%w: %s begins several ids", ErrNoRun, prefix).WithFix("give more of the id")
 	}
 	return runs[0], nil
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -124,7 +125,7 @@ func (n *node) passOver() bool {
 // checkRetry refuses to apply a table's old changes over newer ones.
 func checkRetry(v *vertex, old jobs.Run) error {
 	if batches := old.Batches(); len(batches) > 0 && batches[0].Batch.Kind == "postgres" && v.Mirrors {
-		return fmt.Errorf("the changes of run %s would overwrite later ones\n  fix: run `millrace triggers resync %s`", old.ID, old.Feed())
+		return diagnostic.Refused.Errorf("the changes of run %s would overwrite later ones", old.ID).WithFixf("run %s", diagnostic.Resync.On(old.Feed()))
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -239,7 +240,7 @@ func TestCancellingARequestKeepsWhatIsDue(t *testing.T) {
 	if h.Wanted(running) {
 		t.Fatal("the worker is not told to stop")
 	}
-	h.finish(jobs.Finished{Attempt: running, Failure: &jobs.Failure{Message: "cancelled"}})
+	h.finish(jobs.Finished{Attempt: running, Failure: jobs.NewFailure(diagnostic.ScriptError.New("cancelled"))})
 	h.expect("c", "succeeded cancelled")
 	if h.IsOpen(request) {
 		t.Fatal("the request is still open")

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -81,7 +82,7 @@ func (p *Planner) retried(e *jobs.Retried) error {
 	}
 	isHeld := n.Held != nil && n.Held.ID == old.ID
 	if n.Held != nil && !isHeld {
-		return fmt.Errorf("%s is held by run %s\n  fix: retry or skip that run first", old.Script, n.Held.ID)
+		return diagnostic.Refused.Errorf("%s is held by run %s", old.Script, n.Held.ID).WithFix("retry or skip that run first")
 	}
 	if err := checkRetry(v, old); err != nil && !isHeld {
 		return err
@@ -142,7 +143,7 @@ func (p *Planner) stateSet(e *jobs.StateSet) error {
 	}
 	for _, r := range p.runsOf(n) {
 		if r.Status == jobs.StatusRunning {
-			return fmt.Errorf("%s is running, and would overwrite the value\n  fix: wait for run %s, or cancel it", e.Script, r.ID)
+			return diagnostic.Refused.Errorf("%s is running, and would overwrite the value", e.Script).WithFixf("wait for run %s, or cancel it", r.ID)
 		}
 	}
 	p.node(e.Script).Cursor = cursor(e.Value)

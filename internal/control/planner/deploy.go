@@ -2,7 +2,6 @@ package planner
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/config/cron"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -19,7 +19,7 @@ import (
 const rollbacksKept = 10
 
 // ErrDeployedSince refuses a deploy that was worked out from one which is no longer current.
-var ErrDeployedSince = errors.New("someone else has deployed meanwhile")
+var ErrDeployedSince = diagnostic.DeployedSince.New("someone else has deployed meanwhile")
 
 func (p *Planner) deployed(e *jobs.Deployed) error {
 	switch current := p.Plan.Deployment; {
@@ -80,8 +80,8 @@ func (p *Planner) deployed(e *jobs.Deployed) error {
 
 // OrphansError refuses a deploy for what Orphans found.
 func OrphansError(orphans []string) error {
-	return fmt.Errorf("the deploy would orphan live state:\n  %s\n  fix: restore the script, settle its inbox or clear its state; or deploy with --force",
-		strings.Join(orphans, "\n  "))
+	return diagnostic.Refused.Errorf("the deploy would orphan live state:\n  %s", strings.Join(orphans, "\n  ")).
+		WithFix("restore the script, settle its inbox or clear its state; or deploy with --force")
 }
 
 // mended gives each broken node its last sound edges too, so that what lands meanwhile still reaches its inbox.

@@ -1,10 +1,10 @@
 package planner
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -15,9 +15,9 @@ const inboxBatches = 2000
 // Refusals of a delivery.
 var (
 	// ErrOvertaken refuses a step that does not follow the logged progress.
-	ErrOvertaken = errors.New("the trigger's position has moved since it connected")
-	ErrPaused    = errors.New("the trigger is paused")
-	ErrFull      = errors.New("too many events are waiting for the script")
+	ErrOvertaken = diagnostic.PositionMoved.New("the trigger's position has moved since it connected")
+	ErrPaused    = diagnostic.TriggerPaused.New("the trigger is paused")
+	ErrFull      = diagnostic.Backpressure.New("too many events are waiting for the script")
 )
 
 func (p *Planner) delivered(e *jobs.Delivered) error {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -130,12 +131,12 @@ func TestEveryAcceptedEventIsLoadedOnce(t *testing.T) {
 			for _, job := range h.Jobs(jobs.StatusRunning) {
 				switch script := h.runs[job.Run].Script; luck {
 				case 0:
-					h.finish(jobs.Finished{Attempt: job.Attempt, Failure: &jobs.Failure{Message: "boom"}})
+					h.finish(jobs.Finished{Attempt: job.Attempt, Failure: jobs.NewFailure(diagnostic.ScriptError.New("boom"))})
 				case 1:
 					h.do(jobs.Event{Lost: &jobs.Lost{Attempt: job.Attempt, Blameless: true}})
 				case 2:
 					h.do(jobs.Event{Cancelled: &jobs.Cancelled{All: true}})
-					h.finish(jobs.Finished{Attempt: job.Attempt, Failure: &jobs.Failure{Message: "cancelled"}})
+					h.finish(jobs.Finished{Attempt: job.Attempt, Failure: jobs.NewFailure(diagnostic.ScriptError.New("cancelled"))})
 					h.do(jobs.Event{Resumed: &jobs.Resumed{}})
 					return
 				default:

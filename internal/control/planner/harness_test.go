@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -230,7 +231,7 @@ func (h *harness) idle(script string) {
 
 func (h *harness) fail(script string) {
 	h.t.Helper()
-	h.finish(jobs.Finished{Attempt: h.start(script), Failure: &jobs.Failure{Message: "boom"}})
+	h.finish(jobs.Finished{Attempt: h.start(script), Failure: jobs.NewFailure(diagnostic.ScriptError.New("boom"))})
 }
 
 // land runs an extractor, which lands the given number of versions.

@@ -1,9 +1,9 @@
 package planner
 
 import (
-	"errors"
 	"slices"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -149,7 +149,7 @@ func (p *Planner) dropItem(n *node) {
 }
 
 // ErrMoved refuses a replay that was worked out before the script's latest run.
-var ErrMoved = errors.New("the script ran while the replay was being prepared\n  fix: try again")
+var ErrMoved = diagnostic.RanSince.New("the script ran while the replay was being prepared").WithFix("try again")
 
 func (p *Planner) checkReplay(wanted jobs.RequestedNode) error {
 	if n := p.Nodes[wanted.Script]; wanted.Replay != nil && n != nil && n.Settled > wanted.Replay.AsOf {

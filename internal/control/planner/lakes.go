@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -192,7 +193,7 @@ func (p *Planner) lossesOf(v *vertex) (losses []string) {
 
 // LossFix gives the two ways to unblock a table.
 func LossFix(table assets.Asset) string {
-	return fmt.Sprintf("rebuild it with `millrace pipeline run <folder> --full-refresh`, or keep it as it is with `millrace ducklake accept-loss %s`", table)
+	return fmt.Sprintf("rebuild it with %s, or keep it as it is with %s", diagnostic.FullRefresh.Action(), diagnostic.AcceptLoss.On(table.String()))
 }
 
 // updateLosses follows the end of a run. Only making a table anew unblocks it: a run that creates an absent table gives no lost row back.

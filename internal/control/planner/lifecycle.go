@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -185,10 +186,8 @@ func (p *Planner) settled(e *jobs.Settled) error {
 		p.settleUndelivered(r, n)
 	default:
 		if r.Ended == endedLost {
-			r.Note, r.Failure = "", &jobs.Failure{
-				Message: fmt.Sprintf("%d attempts in a row were lost with their workers", r.Losses),
-				Fix:     "see whether the script exhausts the worker's memory, then retry the run",
-			}
+			r.Note, r.Failure = "", jobs.NewFailure(diagnostic.ScriptError.Errorf("%d attempts in a row were lost with their workers", r.Losses).
+				WithFix("see whether the script exhausts the worker's memory, then retry the run"))
 		}
 		p.settleUndelivered(r, n)
 	}

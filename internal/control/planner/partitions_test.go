@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -273,7 +274,7 @@ func TestAFullRefreshRebuildsFromTheFirstBatchAndKeepsTheCursorUntilThen(t *test
 		}
 		return attempt
 	}
-	h.finish(jobs.Finished{Attempt: refresh(), Failure: &jobs.Failure{Message: "boom"}})
+	h.finish(jobs.Finished{Attempt: refresh(), Failure: jobs.NewFailure(diagnostic.ScriptError.New("boom"))})
 	if cursor, _ := h.Cursor("source"); string(cursor) != "7" {
 		t.Fatalf("a refresh that landed nothing left the cursor %s, so the next run would double every row", cursor)
 	}
@@ -324,7 +325,7 @@ func TestPartitionedSimulation(t *testing.T) {
 					i := random.IntN(len(running))
 					outcome := jobs.Finished{Attempt: running[i], Outputs: h.output(h.runs[running[i].Run].Script)}
 					if dice == 19 {
-						outcome.Outputs, outcome.Failure = nil, &jobs.Failure{Message: "boom"}
+						outcome.Outputs, outcome.Failure = nil, jobs.NewFailure(diagnostic.ScriptError.New("boom"))
 					}
 					running, ended[outcome.Run] = slices.Delete(running, i, i+1), steps
 					h.finish(outcome)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -75,7 +76,7 @@ func (p *Planner) finished(e *jobs.Finished) error {
 	r.Failure, r.Result, r.Rows, r.Note, r.NewTable = e.Failure, e.Result, e.Rows, e.Note, e.NewTable
 	r.Losses, r.Unreported = 0, false
 	if cycle := p.closesCycle(r, e.Outputs, e.Versions); cycle != "" && r.Failure == nil {
-		r.Failure = &jobs.Failure{Message: cycle, Fix: "remove the write, or an `on` line of the cycle", Permanent: true}
+		r.Failure = jobs.NewFailure(diagnostic.ScriptError.New(cycle).WithFix("remove the write, or an `on` line of the cycle").WithoutRetry())
 	}
 	for _, output := range e.Outputs {
 		p.produce(r, output)

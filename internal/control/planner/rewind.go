@@ -2,20 +2,20 @@ package planner
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 const redoReason = "the catalog lost its commit"
 
 // ErrCommittedSince refuses a list of lost commits that may lack the latest ones.
-var ErrCommittedSince = errors.New("a script has committed since the catalog was compared")
+var ErrCommittedSince = diagnostic.CommittedSince.New("a script has committed since the catalog was compared")
 
 // rewound makes the runs whose commits a catalog has lost due again, in their order and ahead of all
 // later work. A table is blocked where that cannot give its rows back. later are the commits reported since.

@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -177,7 +178,7 @@ func (s *simulation) work() {
 		s.do(jobs.Event{Lost: &jobs.Lost{Attempt: a.Attempt, Message: 1, Blameless: s.chance(2)}})
 		return
 	case !s.Wanted(a.Attempt), !s.calm && s.chance(4):
-		if outcome.Failure = (&jobs.Failure{Message: "boom"}); isExtractor {
+		if outcome.Failure = (jobs.NewFailure(diagnostic.ScriptError.New("boom"))); isExtractor {
 			outcome.Versions = page(a.Script, a.page+1)
 		}
 	default:

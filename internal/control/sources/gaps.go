@@ -1,12 +1,12 @@
 package sources
 
 import (
-	"cmp"
 	"context"
 	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -14,15 +14,9 @@ import (
 // soundAfter is how long a connection must last before a gap counts as gone with no resync. A broker may find it again only at its first read.
 const soundAfter = 3 * time.Second
 
-const resyncFix = "run `millrace triggers resync <trigger>`"
-
-// describeGap gives one line, which names the command.
-func describeGap(trigger string, fault *triggers.Fault) string {
-	detail := fault.Message
-	if !strings.Contains(detail, "triggers resync") {
-		detail += "; " + cmp.Or(fault.Fix, resyncFix)
-	}
-	return strings.Join(strings.Fields(strings.ReplaceAll(detail, "<trigger>", trigger)), " ")
+// describeGap gives one line, which names the trigger in the command.
+func describeGap(trigger, text string) string {
+	return strings.Join(strings.Fields(strings.ReplaceAll(diagnostic.OneLine(text), "<trigger>", trigger)), " ")
 }
 
 // logGaps keeps in the log which triggers need a resync, so that it shows while no source runs.
@@ -35,10 +29,10 @@ func (s *source) logGaps(status triggers.Status) {
 	for _, t := range s.spec.Triggers {
 		now, before, fault := jobs.Gapped{Source: s.name, Feed: t.Name, Resyncs: s.resyncs[t.Name]}, logged[t.Name], status.Faults[t.Name]
 		switch {
-		case fault != nil && fault.NeedsResync:
-			now.Detail = s.mask.Text(describeGap(t.Name, fault))
+		case fault != nil && fault.Code == diagnostic.NeedsResync:
+			now.Detail = s.mask.Text(describeGap(t.Name, fault.Error()))
 		case status.Gaps[t.Name] != "":
-			now.Detail = s.mask.Text(describeGap(t.Name, &triggers.Fault{Message: status.Gaps[t.Name]}))
+			now.Detail = s.mask.Text(describeGap(t.Name, status.Gaps[t.Name]))
 		case before.Detail == "", fault != nil, status.Activity != "":
 			// A copy that is under way has mended nothing yet.
 			continue

@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
@@ -36,7 +37,7 @@ func Removed(slots map[string]leader.Slot, sources []string) (removed []leader.S
 // DescribeRemoved says what is wrong with a slot that Removed gives, and how to mend it.
 func DescribeRemoved(slot leader.Slot) string {
 	resource, _ := kinds.SlotOf(slot.Source)
-	fix := fmt.Sprintf("run `millrace triggers drop-slot %s`, or bring the trigger back", slot.Name)
+	fix := fmt.Sprintf("run %s, or bring the trigger back", diagnostic.DropSlot.On(slot.Name))
 	if len(slot.BrokenFiles) > 0 {
 		fix = "correct the errors that `millrace pipeline check` shows in " + strings.Join(slot.BrokenFiles, " and ")
 	}

@@ -2,7 +2,6 @@ package sources
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -17,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -97,9 +97,9 @@ func isRemote(host string) bool {
 
 func (s *source) failed(err error) {
 	text := s.mask.Text(err.Error())
-	fault, known := errors.AsType[*triggers.Fault](err)
-	if known && fault.NeedsResync {
-		all := map[string]*triggers.Fault{}
+	fault, needsResync := diagnostic.As(err, diagnostic.NeedsResync)
+	if needsResync {
+		all := map[string]*diagnostic.Diagnostic{}
 		for _, t := range s.spec.Triggers {
 			all[t.Name] = fault
 		}
@@ -109,7 +109,7 @@ func (s *source) failed(err error) {
 		if state.Connected || state.Error != text {
 			s.set.Logger.Warn(fmt.Sprintf("%s: %s", s.spec.Triggers[0].File, text))
 		}
-		state.Connected, state.Error, state.ErrorAt, state.NeedsResync = false, text, time.Now().UTC(), known && fault.NeedsResync
+		state.Connected, state.Error, state.ErrorAt, state.NeedsResync = false, text, time.Now().UTC(), needsResync
 	})
 }
 

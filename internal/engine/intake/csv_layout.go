@@ -2,6 +2,7 @@ package intake
 
 import (
 	"bytes"
+	"errors"
 	"regexp"
 	"slices"
 	"strings"
@@ -52,7 +53,8 @@ func sampleOf(head []byte, d dialect) (s sample) {
 	}
 	isCut := len(head) >= headSize-len(byteOrderMark) && len(s.rows) < layoutRows
 	if err := rows.err(); err != nil {
-		s.misquoted = !isCut || !strings.Contains(err.Error(), "never closed")
+		quote, _ := errors.AsType[quoteError](err)
+		s.misquoted = !isCut || !quote.unclosed
 	} else if isCut && len(s.rows) > 1 {
 		s.rows = s.rows[:len(s.rows)-1]
 	}

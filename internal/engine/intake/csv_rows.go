@@ -39,6 +39,8 @@ type rowReader struct {
 type quoteError struct {
 	line    int
 	problem string
+	// unclosed says that more of the file might have closed the quote.
+	unclosed bool
 }
 
 func (e quoteError) Error() string { return fmt.Sprintf("line %d: %s", e.line, e.problem) }
@@ -55,7 +57,7 @@ func (r *rowReader) next() bool { return r.source.Scan() }
 
 func (r *rowReader) err() error {
 	if errors.Is(r.source.Err(), bufio.ErrTooLong) {
-		return quoteError{r.nextLine, "the row is too long, or a quote is never closed"}
+		return quoteError{r.nextLine, "the row is too long, or a quote is never closed", true}
 	}
 	return r.source.Err()
 }
@@ -74,7 +76,7 @@ func (r *rowReader) split(b []byte, atEOF bool) (advance int, row []byte, err er
 		if i < len(b) && b[i] == r.quote && r.quote != 0 {
 			field, end := r.quoted(b, i+1)
 			if end < 0 && atEOF {
-				return 0, nil, quoteError{r.nextLine + breaks, "a quote is never closed"}
+				return 0, nil, quoteError{r.nextLine + breaks, "a quote is never closed", true}
 			} else if end < 0 {
 				return 0, nil, nil
 			}
@@ -83,7 +85,7 @@ func (r *rowReader) split(b []byte, atEOF bool) (advance int, row []byte, err er
 				r.untidy = true
 			}
 			if i < len(b) && !r.stops[b[i]] {
-				return 0, nil, quoteError{r.nextLine + breaks, "a quoted value has more text after its closing quote"}
+				return 0, nil, quoteError{r.nextLine + breaks, "a quoted value has more text after its closing quote", false}
 			}
 			r.fields, breaks = append(r.fields, field), breaks+bytes.Count(field, []byte{'\n'})
 		} else {

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -42,7 +42,7 @@ type File struct {
 }
 
 func (f File) failure(fix, format string, values ...any) error {
-	return &jobs.Failure{Message: f.Name + " " + fmt.Sprintf(format, values...), Fix: fix}
+	return diagnostic.InvalidData.New(f.Name + " " + fmt.Sprintf(format, values...)).WithFix(fix)
 }
 
 // Inspector is what an inspection needs of its engine.
@@ -79,7 +79,7 @@ type reading struct {
 	changed bool
 }
 
-// Inspect plans a call's reading of its files. A fault in them is a *jobs.Failure.
+// Inspect plans a call's reading of its files. A fault in them has the code diagnostic.InvalidData.
 func (in Inspector) Inspect(ctx context.Context, call Call, files []File) (Plan, error) {
 	r := &reading{Inspector: in, call: call, files: files, options: maps.Clone(call.options)}
 	r.Copies = map[string]File{}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -60,10 +61,10 @@ func hashOf(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(
 // Create returns the new token's text.
 func (t *Tokens) Create(ctx context.Context, token api.Token) (string, error) {
 	if !tokenName.MatchString(token.Name) {
-		return "", fmt.Errorf("%w: %q is not a name\n  fix: use up to 64 letters, digits, dots, dashes and underscores", ErrInvalid, token.Name)
+		return "", diagnostic.InvalidArgument.Errorf("%w: %q is not a name", ErrInvalid, token.Name).WithFix("use up to 64 letters, digits, dots, dashes and underscores")
 	}
 	if len(token.Scopes) == 0 {
-		return "", fmt.Errorf("%w: it has no scope\n  fix: pass --scope read, for example", ErrInvalid)
+		return "", diagnostic.InvalidArgument.Errorf("%w: it has no scope", ErrInvalid).WithFix("pass --scope read, for example")
 	}
 	for _, scope := range token.Scopes {
 		if err := scope.Check(); err != nil {
@@ -76,7 +77,7 @@ func (t *Tokens) Create(ctx context.Context, token api.Token) (string, error) {
 	}
 	for _, other := range all {
 		if other.Name == token.Name {
-			return "", fmt.Errorf("%w: one is named %s already\n  fix: choose another name, or revoke that one first", ErrInvalid, token.Name)
+			return "", diagnostic.InvalidArgument.Errorf("%w: one is named %s already", ErrInvalid, token.Name).WithFix("choose another name, or revoke that one first")
 		}
 	}
 	data, err := json.Marshal(stored{Format: format, Token: token})
@@ -122,7 +123,7 @@ func (t *Tokens) Revoke(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	err = fmt.Errorf("%w: %s\n  fix: `millrace tokens list` names them", ErrNoToken, name)
+	err = diagnostic.InvalidArgument.Errorf("%w: %s", ErrNoToken, name).WithFix("`millrace tokens list` names them")
 	for hash, token := range all {
 		if token.Name != name {
 			continue

@@ -4,19 +4,9 @@ package api
 import (
 	"encoding/json"
 
-	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
-
-// Error is the body of every refusal.
-type Error struct {
-	Message  string           `json:"error"`
-	Problems []assets.Problem `json:"problems,omitempty"`
-	// Status is the HTTP status.
-	Status int `json:"-"`
-}
-
-func (e *Error) Error() string { return e.Message }
 
 // Identity says which workspace a server runs.
 type Identity struct {
@@ -45,10 +35,10 @@ type DeployRequest struct {
 type Deployed struct {
 	ID string `json:"deployment"`
 	// Changed is false if the deployment was the current one already.
-	Changed     bool             `json:"changed"`
-	Nodes       int              `json:"nodes"`
-	Problems    []assets.Problem `json:"problems"`
-	Differences []Difference     `json:"changes"`
+	Changed     bool                    `json:"changed"`
+	Nodes       int                     `json:"nodes"`
+	Problems    []diagnostic.Diagnostic `json:"problems"`
+	Differences []Difference            `json:"changes"`
 }
 
 // RunRequest is `pipeline run`.
@@ -84,8 +74,8 @@ type Accepted struct {
 	Start   []string `json:"start"`
 	LeftOut []string `json:"left_out"`
 	// Resumed counts the unfinished runs and due nodes that the request took over.
-	Resumed  int              `json:"resumed,omitempty"`
-	Problems []assets.Problem `json:"problems,omitempty"`
+	Resumed  int                     `json:"resumed,omitempty"`
+	Problems []diagnostic.Diagnostic `json:"problems,omitempty"`
 	// Steps is how many runs of its script a backfill or a replay expects, and Notice says what it covers.
 	Steps  int    `json:"steps,omitempty"`
 	Notice string `json:"notice,omitempty"`
@@ -166,7 +156,7 @@ type Attach struct {
 
 // Graph is a folder's graph, drawn and in Windmill's shape.
 type Graph struct {
-	Tree     string           `json:"tree"`
-	Graph    json.RawMessage  `json:"graph"`
-	Problems []assets.Problem `json:"problems"`
+	Tree     string                  `json:"tree"`
+	Graph    json.RawMessage         `json:"graph"`
+	Problems []diagnostic.Diagnostic `json:"problems"`
 }

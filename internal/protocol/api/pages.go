@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 )
@@ -69,7 +70,7 @@ type Draft struct {
 
 // Saved answers the saving of a draft.
 type Saved struct {
-	Version  string           `json:"version"`
-	Script   string           `json:"script"`
-	Problems []assets.Problem `json:"problems"`
+	Version  string                  `json:"version"`
+	Script   string                  `json:"script"`
+	Problems []diagnostic.Diagnostic `json:"problems"`
 }

@@ -1,9 +1,10 @@
 package api
 
 import (
-	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Scope is one thing that a token allows.
@@ -36,7 +37,7 @@ func (s Scope) Check() error {
 	if script := s.Script(); s == ScopeRead || s == ScopeRun || s == ScopeDeploy || script != "" && (s == ScopeWebhook(script) || s == ScopeUpload(script)) {
 		return nil
 	}
-	return fmt.Errorf("%q is not a scope\n  fix: use read, run, deploy, webhook:<script> or upload:<script>", s)
+	return diagnostic.InvalidArgument.Errorf("%q is not a scope", s).WithFix("use read, run, deploy, webhook:<script> or upload:<script>")
 }
 
 // Scopes are all that a caller has.

@@ -3,6 +3,7 @@ package api
 import (
 	"time"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -37,8 +38,10 @@ type Trigger struct {
 	Script string       `json:"script"`
 	State  TriggerState `json:"state"`
 	// Reason explains the state, and says what to do.
-	Reason   string `json:"reason"`
-	Position string `json:"position"`
+	Reason string `json:"reason"`
+	// Actions are the commands that Reason names.
+	Actions  []diagnostic.Action `json:"actions,omitempty"`
+	Position string              `json:"position"`
 	// Lag counts records, and LagBytes bytes, that the source has yet to send. Like RetainedBytes, they are null where it cannot tell.
 	Lag           *int64 `json:"lag"`
 	LagBytes      *int64 `json:"lag_bytes"`

@@ -20,6 +20,7 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Options say where the server is.
@@ -98,7 +99,11 @@ func (c *Client) Open(ctx context.Context, method, path string, body any) (io.Re
 	}
 	response, err := c.http.Do(request)
 	if cause := (*url.Error)(nil); errors.As(err, &cause) {
-		return nil, &UnreachableError{URL: c.options.URL, Cause: cause.Err}
+		unreachable := diagnostic.NoAnswer.Errorf("cannot reach %s: %w", c.options.URL, cause.Err)
+		if errors.As(err, new(x509.UnknownAuthorityError)) {
+			unreachable = unreachable.WithFix("name the authority that signed its certificate with --ca-cert")
+		}
+		return nil, unreachable
 	} else if err != nil {
 		return nil, err
 	}
@@ -107,28 +112,12 @@ func (c *Client) Open(ctx context.Context, method, path string, body any) (io.Re
 	}
 	defer response.Body.Close()
 	text, _ := io.ReadAll(io.LimitReader(response.Body, 16<<20))
-	refusal := &api.Error{Status: response.StatusCode}
-	if json.Unmarshal(text, refusal) != nil || refusal.Message == "" {
-		refusal.Message = fmt.Sprintf("%s answered %s: %.200s", c.options.URL, response.Status, bytes.TrimSpace(text))
+	var refusal api.Refusal
+	if json.Unmarshal(text, &refusal) != nil || refusal.Text == "" {
+		refusal = api.Refusal{Text: fmt.Sprintf("%s answered %s: %.200s", c.options.URL, response.Status, bytes.TrimSpace(text))}
 	}
-	return nil, refusal
+	return nil, refusal.Err(response.StatusCode)
 }
-
-// UnreachableError says that the server gave no answer.
-type UnreachableError struct {
-	URL   string
-	Cause error
-}
-
-func (e *UnreachableError) Error() string {
-	text := fmt.Sprintf("cannot reach %s: %v", e.URL, e.Cause)
-	if errors.As(e.Cause, new(x509.UnknownAuthorityError)) {
-		text += "\n  fix: name the authority that signed its certificate with --ca-cert"
-	}
-	return text
-}
-
-func (e *UnreachableError) Unwrap() error { return e.Cause }
 
 func exchange[T any](ctx context.Context, c *Client, method, path string, body any) (answer T, err error) {
 	if _, isStream := body.(io.ReadSeeker); body != nil && !isStream {

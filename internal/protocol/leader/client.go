@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -21,7 +22,7 @@ const (
 )
 
 // ErrUnreachable says that the context ended before any leader answered.
-var ErrUnreachable = errors.New("no dispatcher is leading the workspace")
+var ErrUnreachable = diagnostic.NoLeader.New("no dispatcher is leading the workspace")
 
 // Client calls the leader.
 type Client struct {
@@ -78,13 +79,10 @@ func (c *Client) callOnce(ctx context.Context, call Call) (reply Reply, err erro
 	if err := queue.Unpack(ctx, c.bodies, msg.Header, msg.Data, &reply); err != nil {
 		return reply, err
 	}
-	switch {
-	case reply.Unavailable != "":
+	if reply.Unavailable != "" {
 		return reply, errors.New(reply.Unavailable)
-	case reply.Refusal != "":
-		return reply, &RefusalError{Reason: reply.Refusal}
 	}
-	return reply, nil
+	return reply, reply.Err()
 }
 
 // Submit returns once the event is durable in the log, or refused.

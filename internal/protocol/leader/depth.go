@@ -3,6 +3,8 @@ package leader
 import (
 	"encoding/json"
 	"fmt"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // maxDepth leaves room to wrap a value in a record, far under the depth at which Go refuses to decode it.
@@ -15,7 +17,7 @@ func encode(call Call) (json.RawMessage, error) {
 		err = fmt.Errorf("a value is nested more than %d deep", maxDepth)
 	}
 	if err != nil {
-		return nil, &RefusalError{Reason: err.Error()}
+		return nil, diagnostic.Refused.Wrap(err)
 	}
 	return data, nil
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -64,7 +65,7 @@ type Watch struct {
 // Reply answers a Call.
 type Reply struct {
 	// Refusal is set if the call was understood and turned down.
-	Refusal string `json:"refusal,omitempty"`
+	Refusal *diagnostic.Diagnostic `json:"refusal,omitempty"`
 	// Unavailable is set if the call should be made again.
 	Unavailable string `json:"unavailable,omitempty"`
 
@@ -99,16 +100,16 @@ type Overview struct {
 	Unserved []string `json:"unserved,omitempty"`
 }
 
-// RefusalError is the leader's "no".
-type RefusalError struct{ Reason string }
+// Refuse turns a call down.
+func Refuse(err error) Reply { return Reply{Refusal: diagnostic.From(err, diagnostic.Refused)} }
 
-func (e *RefusalError) Error() string { return e.Reason }
-
-// Is matches the planner's own refusals, which cross the wire as text.
-func (e *RefusalError) Is(target error) bool { return e.Reason == target.Error() }
+// Err is the reply's refusal, or nil. It matches its own code, and diagnostic.Refused.
+func (r Reply) Err() error {
+	if r.Refusal == nil {
+		return nil
+	}
+	return r.Refusal.WithCause(diagnostic.Refused)
+}
 
 // IsRefusal reports whether the leader turned a call down.
-func IsRefusal(err error) bool {
-	var refusal *RefusalError
-	return errors.As(err, &refusal)
-}
+func IsRefusal(err error) bool { return errors.Is(err, diagnostic.Refused) }

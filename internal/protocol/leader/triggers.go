@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
@@ -64,7 +65,7 @@ type SourceState struct {
 // For gives the state as it is for one trigger, which a shared source may have stopped while it serves the others.
 func (s SourceState) For(trigger string) SourceState {
 	if fault := s.Faults[trigger]; fault != nil {
-		s.Connected, s.Error, s.NeedsResync = false, fault.Error(), fault.NeedsResync
+		s.Connected, s.Error, s.NeedsResync = false, fault.Error(), fault.Code == diagnostic.NeedsResync
 	}
 	return s
 }

@@ -2,11 +2,11 @@
 package status
 
 import (
-	"errors"
 	"strings"
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -102,7 +102,7 @@ func (m Mode) Ticks(script string) bool { return m.Schedules && strings.HasPrefi
 // Refusals of a worker's report.
 var (
 	// ErrStale refuses the report of an attempt that is no longer current.
-	ErrStale = errors.New("the attempt is no longer current")
+	ErrStale = diagnostic.StaleAttempt.New("the attempt is no longer current")
 	// ErrTaken refuses a claim on a job message that another worker is running.
-	ErrTaken = errors.New("another worker holds the attempt")
+	ErrTaken = diagnostic.AttemptTaken.New("another worker holds the attempt")
 )

@@ -1,11 +1,11 @@
 package mirror_test
 
 import (
-	"errors"
 	"testing"
 
 	"github.com/millrace/millrace/internal/sql/mirror"
 	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 func FuzzQuery(f *testing.F) {
@@ -20,7 +20,7 @@ func FuzzQuery(f *testing.F) {
 		for _, statement := range statements {
 			q, err := mirror.Read(statement, []string{"id"})
 			if err != nil {
-				if fault, ok := errors.AsType[*sqltext.Error](err); !ok || fault.Line < 1 || fault.Fix == "" {
+				if fault, ok := diagnostic.As(err, diagnostic.InvalidSQL); !ok || fault.Line < 1 || fault.Fix == "" {
 					t.Fatalf("%#v", err)
 				}
 			} else if carrying := q.Carrying("extra"); len(q.Key) != 1 || len(carrying.Tokens) < len(statement.Tokens) {

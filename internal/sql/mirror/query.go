@@ -5,11 +5,11 @@
 package mirror
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -41,16 +41,16 @@ type passing struct{ from, to string }
 // star holds the columns that a * does not pass under their own names.
 type star struct{ except []string }
 
-func refuse(at sqltext.Token, what string) *sqltext.Error {
-	return &sqltext.Error{Line: at.Line, Message: "with key=, a query of Postgres changes may only pick, compute and filter the columns of trigger_events, but this one " + what, Fix: secondNode}
+func refuse(at sqltext.Token, what string) *diagnostic.Diagnostic {
+	return diagnostic.InvalidSQL.New("with key=, a query of Postgres changes may only pick, compute and filter the columns of trigger_events, but this one " + what).WithLine(at.Line).WithFix(secondNode)
 }
 
 // RefuseAggregate is the error for one of Calls that turns out to be an aggregate.
-func RefuseAggregate(call sqltext.Token) *sqltext.Error {
+func RefuseAggregate(call sqltext.Token) *diagnostic.Diagnostic {
 	return refuse(call, "aggregates rows with "+call.Value())
 }
 
-// Read checks a query. Its error is a *sqltext.Error.
+// Read checks a query. Its error is a *diagnostic.Diagnostic.
 func Read(statement sqltext.Statement, key []string) (*Query, error) {
 	q := &Query{statement: statement, Calls: statement.Tokens.Calls()}
 	clauses, err := split(statement.Tokens)
@@ -79,11 +79,8 @@ func Read(statement sqltext.Statement, key []string) (*Query, error) {
 	for _, column := range key {
 		from, ok := q.sourceOf(column)
 		if !ok {
-			return nil, &sqltext.Error{
-				Line:    statement.Line,
-				Message: fmt.Sprintf("with key=, a query of Postgres changes must pass its key through, but %s is not a plain column of trigger_events", column),
-				Fix:     "select the source's key as it is, and compute another in a second node that reads the mirror",
-			}
+			return nil, diagnostic.InvalidSQL.Errorf("with key=, a query of Postgres changes must pass its key through, but %s is not a plain column of trigger_events", column).WithLine(statement.Line).
+				WithFix("select the source's key as it is, and compute another in a second node that reads the mirror")
 		}
 		q.Key = append(q.Key, from)
 	}

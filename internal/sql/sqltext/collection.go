@@ -1,8 +1,9 @@
 package sqltext
 
 import (
-	"fmt"
 	"regexp"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 var (
@@ -17,7 +18,7 @@ type Collection struct {
 	Legacy bool
 }
 
-// ParseCollection reads a mode, or with none the one that the script names. The fault is an *Error.
+// ParseCollection reads a mode, or with none the one that the script names.
 func ParseCollection(mode, src string) (Collection, error) {
 	if line := collectionLine.FindStringSubmatch(src); mode == "" && line != nil {
 		mode = line[1]
@@ -27,10 +28,8 @@ func ParseCollection(mode, src string) (Collection, error) {
 	}
 	parts := collectionMode.FindStringSubmatch(mode)
 	if parts == nil {
-		return Collection{}, &Error{
-			Message: fmt.Sprintf("%q is not a result_collection mode", mode),
-			Fix:     "write last_statement or all_statements, then _all_rows or _first_row, then _scalar if only the first column is wanted",
-		}
+		return Collection{}, diagnostic.InvalidSQL.Errorf("%q is not a result_collection mode", mode).
+			WithFix("write last_statement or all_statements, then _all_rows or _first_row, then _scalar if only the first column is wanted")
 	}
 	return Collection{AllStatements: parts[1] == "all_statements", FirstRow: parts[2] == "first_row", Scalar: parts[3] != ""}, nil
 }

@@ -1,7 +1,6 @@
 package sqltext_test
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 func TestSplit(t *testing.T) {
@@ -41,7 +41,7 @@ func TestSplit(t *testing.T) {
 func TestUnclosedTokenNamesItsLine(t *testing.T) {
 	for _, opening := range []string{"'a", `"a`, "/* /* */", "$x$ a $y$", `E'a\'`} {
 		_, err := sqltext.Split("SELECT 1;\nSELECT " + opening + "\n\n")
-		if fault, ok := errors.AsType[*sqltext.Error](err); !ok || fault.Line != 2 {
+		if fault, ok := diagnostic.As(err, diagnostic.InvalidSQL); !ok || fault.Line != 2 {
 			t.Errorf("%s: got %v, want an error on line 2", opening, err)
 		}
 	}
@@ -176,7 +176,8 @@ func TestSplitManaged(t *testing.T) {
 		"SUMMARIZE t":                                "line 1: SUMMARIZE cannot be the query",
 		"SELECT 1;\nSELECT 2":                        "line 2: a script with materialize ends with its one query",
 	} {
-		if _, err := sqltext.SplitManaged(source); err == nil || !strings.HasPrefix(err.Error(), want) {
+		_, err := sqltext.SplitManaged(source)
+		if fault, ok := diagnostic.As(err, diagnostic.InvalidSQL); !ok || !strings.HasPrefix(fmt.Sprintf("line %d: %s", fault.Line, fault.Message), want) {
 			t.Errorf("%s: got %v, want %s", source, err, want)
 		}
 	}

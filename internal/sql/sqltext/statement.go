@@ -1,8 +1,9 @@
 package sqltext
 
 import (
-	"fmt"
 	"strings"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Statement is one statement of a script.
@@ -18,7 +19,7 @@ type Statement struct {
 // maxNesting bounds a statement's brackets, whose readers recurse, and pass over the tokens once for each level.
 const maxNesting = 200
 
-// Split cuts src at its semicolons and drops empty statements. With an *Error, it returns what
+// Split cuts src at its semicolons and drops empty statements. With an error, it returns what
 // came before the fault.
 func Split(src string) ([]Statement, error) {
 	tokens, err := Tokenize(src)
@@ -40,7 +41,7 @@ func Split(src string) ([]Statement, error) {
 		}
 		switch {
 		case depth > maxNesting:
-			return statements, &Error{token.Line, fmt.Sprintf("brackets are nested more than %d deep", maxNesting), "name the inner parts in a WITH clause, or in macros"}
+			return statements, diagnostic.InvalidSQL.Errorf("brackets are nested more than %d deep", maxNesting).WithLine(token.Line).WithFix("name the inner parts in a WITH clause, or in macros")
 		case token.Is(";"):
 			finish()
 			depth = 0
@@ -137,7 +138,7 @@ type Managed struct {
 	Query Statement
 }
 
-// SplitManaged splits a managed body. It returns an *Error unless src is any number of setup
+// SplitManaged splits a managed body. It returns an error unless src is any number of setup
 // statements followed by one query.
 func SplitManaged(src string) (Managed, error) {
 	statements, err := Split(src)
@@ -150,33 +151,23 @@ func SplitManaged(src string) (Managed, error) {
 		switch {
 		case statement.IsSetup():
 		case statement.Verb() == "CREATE" && i < len(statements)-1:
-			return Managed{}, &Error{
-				line, "CREATE is not allowed in a script with materialize, unless what it makes is temporary",
-				"write CREATE TEMP for a helper table, view or macro",
-			}
+			return Managed{}, diagnostic.InvalidSQL.New("CREATE is not allowed in a script with materialize, unless what it makes is temporary").WithLine(line).
+				WithFix("write CREATE TEMP for a helper table, view or macro")
 		case statement.Tokens.At(0).Is("SUMMARIZE", "DESCRIBE", "SHOW"):
-			return Managed{}, &Error{
-				line, statement.Verb() + " cannot be the query of a script with materialize",
-				fmt.Sprintf("write SELECT * FROM (%s …)", statement.Verb()),
-			}
+			return Managed{}, diagnostic.InvalidSQL.New(statement.Verb()+" cannot be the query of a script with materialize").WithLine(line).
+				WithFixf("write SELECT * FROM (%s …)", statement.Verb())
 		case !statement.IsQuery():
-			return Managed{}, &Error{
-				line,
-				fmt.Sprintf("%s is not allowed in a script with materialize, which writes the table for you", statement.Verb()),
-				"keep one final SELECT, after any ATTACH, INSTALL, LOAD, SET, PRAGMA, USE or CREATE TEMP; " +
-					"or remove the materialize line and write the table yourself",
-			}
+			return Managed{}, diagnostic.InvalidSQL.Errorf("%s is not allowed in a script with materialize, which writes the table for you", statement.Verb()).WithLine(line).
+				WithFix("keep one final SELECT, after any ATTACH, INSTALL, LOAD, SET, PRAGMA, USE or CREATE TEMP; " +
+					"or remove the materialize line and write the table yourself")
 		case i < len(statements)-1:
-			return Managed{}, &Error{
-				statements[i+1].Line,
-				fmt.Sprintf("a script with materialize ends with its one query, but this statement follows the query on line %d", line),
-				"move setup above the query, and turn an earlier query into a WITH clause or a CREATE TEMP TABLE",
-			}
+			return Managed{}, diagnostic.InvalidSQL.Errorf("a script with materialize ends with its one query, but this statement follows the query on line %d", line).WithLine(statements[i+1].Line).
+				WithFix("move setup above the query, and turn an earlier query into a WITH clause or a CREATE TEMP TABLE")
 		default:
 			return Managed{Setup: statements[:i], Query: statement}, nil
 		}
 	}
-	return Managed{}, &Error{line, "a script with materialize has no query", "end the script with the SELECT whose rows fill the table"}
+	return Managed{}, diagnostic.InvalidSQL.New("a script with materialize has no query").WithLine(line).WithFix("end the script with the SELECT whose rows fill the table")
 }
 
 // TargetLake is the name by which a managed script and its tests know the lake that it writes.
@@ -187,7 +178,7 @@ func (ts Tokens) IsTargetLake(i int) bool {
 	return ts.At(i).IsName() && ts.At(i+1).Is(".") && !ts.At(i-1).Is(".") && strings.EqualFold(ts[i].Value(), TargetLake)
 }
 
-// SplitTest gives the query of a custom data test. It returns an *Error unless src is one query.
+// SplitTest gives the query of a custom data test. It returns an error unless src is one query.
 func SplitTest(src string) (Statement, error) {
 	statements, err := Split(src)
 	if err != nil {
@@ -196,11 +187,11 @@ func SplitTest(src string) (Statement, error) {
 	const fix = "keep one SELECT, which gives the rows that are wrong"
 	for i, statement := range statements {
 		if i > 0 || !statement.IsQuery() {
-			return Statement{}, &Error{statement.Line, "a test script holds one query and nothing else", fix}
+			return Statement{}, diagnostic.InvalidSQL.New("a test script holds one query and nothing else").WithLine(statement.Line).WithFix(fix)
 		}
 	}
 	if len(statements) == 0 {
-		return Statement{}, &Error{1, "the test script has no query", fix}
+		return Statement{}, diagnostic.InvalidSQL.New("the test script has no query").WithLine(1).WithFix(fix)
 	}
 	return statements[0], nil
 }

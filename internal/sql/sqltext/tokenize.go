@@ -1,23 +1,15 @@
 package sqltext
 
 import (
-	"fmt"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// Error is a fault in SQL text.
-type Error struct {
-	Line    int
-	Message string
-	Fix     string
-}
-
-func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Message) }
-
 // Tokenize returns every token of src, comments included. The only fault is a string, name or
-// comment that is never closed; the tokens before it are returned with the *Error.
+// comment that is never closed; the tokens before it are returned with the error.
 func Tokenize(src string) (Tokens, error) {
 	tokens := make(Tokens, 0, len(src)/6)
 	line := 1
@@ -41,14 +33,14 @@ func Tokenize(src string) (Tokens, error) {
 	return tokens, nil
 }
 
-func unclosed(kind Kind, line int) *Error {
+func unclosed(kind Kind, line int) *diagnostic.Diagnostic {
 	switch kind {
 	case Comment:
-		return &Error{line, "this comment is never closed", "end it with */; comments nest, so each /* needs its own"}
+		return diagnostic.InvalidSQL.New("this comment is never closed").WithLine(line).WithFix("end it with */; comments nest, so each /* needs its own")
 	case QuotedName:
-		return &Error{line, "this quoted name is never closed", `end it with "`}
+		return diagnostic.InvalidSQL.New("this quoted name is never closed").WithLine(line).WithFix(`end it with "`)
 	default:
-		return &Error{line, "this string is never closed", "add the closing quote; a quote inside a string is written ''"}
+		return diagnostic.InvalidSQL.New("this string is never closed").WithLine(line).WithFix("add the closing quote; a quote inside a string is written ''")
 	}
 }
 

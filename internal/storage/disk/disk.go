@@ -2,12 +2,12 @@
 package disk
 
 import (
-	"fmt"
 	"path/filepath"
 	"regexp"
 	"syscall"
 
 	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Fix goes with every report of a full disk.
@@ -45,5 +45,5 @@ func Explain(err error, s *settings.Settings) error {
 	if err == nil || !IsFull(err.Error(), s) {
 		return err
 	}
-	return fmt.Errorf("%w\n  fix: %s", err, Fix)
+	return diagnostic.DiskFull.Wrap(err).WithFix(Fix)
 }

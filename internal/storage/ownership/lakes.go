@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 )
@@ -152,11 +153,8 @@ func (l *Lakes) Tables(ctx context.Context, name string) (tables []assets.Asset,
 // Refusal says why the lake may not be written from where it was found, or is nil.
 func (f Lake) Refusal() error {
 	refuse := func(format string, args ...any) error {
-		return &jobs.Failure{
-			Message:   fmt.Sprintf("the lake %s can only be read here: ", f.Name) + fmt.Sprintf(format, args...),
-			Fix:       "write from the original, or give the copy a storage and a catalog of its own; if this one is to replace the original, " + TakeOver,
-			Permanent: true,
-		}
+		return diagnostic.NotOwner.New(fmt.Sprintf("the lake %s can only be read here: ", f.Name)+fmt.Sprintf(format, args...)).
+			WithFixf("write from the original, or give the copy a storage and a catalog of its own; if this one is to replace the original, "+TakeOver, diagnostic.TakeOver.Action()).WithoutRetry()
 	}
 	for _, recorded := range []*Binding{f.inFolder, f.inCatalog} {
 		switch {

@@ -1,10 +1,10 @@
 package ownership
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -53,10 +53,8 @@ func (f Lake) CheckWriters(plan jobs.Plan) error {
 	for _, other := range f.others {
 		for _, node := range plan.Nodes {
 			if i := slices.IndexFunc(node.Writes, func(table assets.Asset) bool { return slices.Contains(other.Tables, table) }); i >= 0 {
-				return &jobs.Failure{
-					Message: fmt.Sprintf("%s cannot be written from here: it is loaded with the cursors of the workspace %s in %s", node.Writes[i], other.Workspace, other.Storage),
-					Fix:     "use a lake of your own, or share that storage and workspace id to take turns; if this workspace is to replace that one, " + TakeOver + ", and set its cursors",
-				}
+				return diagnostic.NotOwner.Errorf("%s cannot be written from here: it is loaded with the cursors of the workspace %s in %s", node.Writes[i], other.Workspace, other.Storage).
+					WithFixf("use a lake of your own, or share that storage and workspace id to take turns; if this workspace is to replace that one, "+TakeOver+", and set its cursors", diagnostic.TakeOver.Action())
 			}
 		}
 	}
@@ -68,8 +66,6 @@ func (f Lake) CheckCursors(position uint64) error {
 	if f.own.Position <= position {
 		return nil
 	}
-	return &jobs.Failure{
-		Message: fmt.Sprintf("%s has been loaded further than the cursors in %s, which have been restored or deleted, so a run would append rows twice", f.own.Tables[0], f.own.Storage),
-		Fix:     "put the newer .millrace/ and storage back, or restore the catalog from the same backup; or run `millrace take-over`, and then `millrace state set` for each extractor",
-	}
+	return diagnostic.NotOwner.Errorf("%s has been loaded further than the cursors in %s, which have been restored or deleted, so a run would append rows twice", f.own.Tables[0], f.own.Storage).
+		WithFixf("put the newer .millrace/ and storage back, or restore the catalog from the same backup; or run %s, and then `millrace state set` for each extractor", diagnostic.TakeOver.Action())
 }

@@ -8,11 +8,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 
 	"github.com/google/uuid"
 
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -20,9 +20,10 @@ const (
 	format = 1
 	// OwnerName is that of the record among the checkpoints, with which a backup copies it.
 	OwnerName = "owner"
-	// TakeOver is the way on from every refusal.
-	TakeOver = "run `millrace take-over`, or start a dispatcher with --take-over"
 )
+
+// TakeOver is the way on from every refusal. It is part of a format, and takes the action of that name.
+const TakeOver = "run %s, or start a dispatcher with --take-over"
 
 // Owner says whose checkpoints hold the workspace's state.
 type Owner struct {
@@ -57,13 +58,14 @@ func (o Owner) Write(ctx context.Context, checkpoints storage.Folder) error {
 
 func decode(data []byte, name string, into any) error {
 	err := jobs.Decode(data, format, into)
-	if err == nil || errors.As(err, new(*jobs.FormatError)) {
+	if err == nil || errors.Is(err, diagnostic.NewerFormat) {
 		return err
 	}
-	return &jobs.Failure{Message: fmt.Sprintf("%s cannot be read: %v", name, err), Fix: "restore it from a backup, or delete it"}
+	return diagnostic.UnusableStore.Errorf("%s cannot be read: %v", name, err).WithFix("restore it from a backup, or delete it")
 }
 
 // IsRefusal reports whether an error says that the stores may not be written, which no retry mends.
 func IsRefusal(err error) bool {
-	return errors.As(err, new(*jobs.Failure)) || errors.As(err, new(*jobs.FormatError))
+	_, is := diagnostic.As(err, diagnostic.NotOwner, diagnostic.UnusableStore, diagnostic.NewerFormat)
+	return is
 }

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // folderSuffix stands for the slash at the end of a key.
@@ -25,8 +27,8 @@ type object struct {
 }
 
 func (o object) importError(cause error) error {
-	return fmt.Errorf("cannot import %s from MinIO: %w\n  fix: restore %s from a backup, or move it off the volume to go on without it; "+
-		"or stay on MinIO, as docs/deploying.md shows", o.name, cause, o.dir)
+	return diagnostic.StorageSetup.Errorf("cannot import %s from MinIO: %w", o.name, cause).WithFixf("restore %s from a backup, or move it off the volume to go on without it; "+
+		"or stay on MinIO, as docs/deploying.md shows", o.dir)
 }
 
 // scanDrive lists a drive's buckets, and the objects that were written after a time. A drive that is not there has none.

@@ -13,6 +13,8 @@ import (
 	"syscall"
 
 	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Volume says where things are. No server may be running on it.
@@ -110,7 +112,7 @@ func importObject(g *gateway, o object, mustMove bool) error {
 		return o.importError(err)
 	}
 	if err := g.put(o, latest); isVolumeError(err) {
-		return fmt.Errorf("cannot import %s from MinIO: %w\n  fix: give the volume room for its largest object, and a file system with extended attributes", o.name, err)
+		return diagnostic.StorageSetup.Errorf("cannot import %s from MinIO: %w", o.name, err).WithFix("give the volume room for its largest object, and a file system with extended attributes")
 	} else if err != nil {
 		return o.importError(err)
 	}

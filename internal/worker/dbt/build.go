@@ -15,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/worker/runner"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -38,7 +39,7 @@ func Build(ctx context.Context, runners *runner.Runners, request Request) (json.
 	config, err := pgconn.ParseConfig(request.URL)
 	address, addressErr := url.Parse(request.URL)
 	if errors.Join(err, addressErr) != nil {
-		return nil, &jobs.Failure{Message: "the url of the warehouse " + p.Warehouse + " cannot be read", Fix: "write it like postgres://user:password@host/database", Permanent: true}
+		return nil, diagnostic.ScriptError.New("the url of the warehouse " + p.Warehouse + " cannot be read").WithFix("write it like postgres://user:password@host/database").WithoutRetry()
 	}
 	// dbt takes a profile for a template, and a variable's value for text. It also hides these variables in its log.
 	env := map[string]string{"DBT_ENV_SECRET_PASSWORD": config.Password, "MILLRACE_DBT_USER": config.User, "MILLRACE_DBT_DATABASE": cmp.Or(config.Database, config.User)}

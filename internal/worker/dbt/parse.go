@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/worker/runner"
 	"github.com/millrace/millrace/internal/worker/toolchain"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -56,7 +57,7 @@ func parse(ctx context.Context, runners *runner.Runners, files map[string][]byte
 		output: map[string]any{"host": "warehouse.invalid", "port": 5432, "user": "dbt", "password": "", "dbname": "warehouse"},
 	}.run(ctx, runners)
 	if err != nil {
-		r.Failure = &jobs.Failure{Message: err.Error()}
+		r.Failure = jobs.NewFailure(diagnostic.ScriptError.New(err.Error()))
 	}
 	r.Graph.Failure = r.Failure
 	return r.Graph

@@ -11,13 +11,14 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/compile/workspace"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // interpolator fills a descriptor's placeholders from a run's arguments, and keeps the first fault.
 type interpolator struct {
 	args  jobs.Args
-	fault *jobs.Failure
+	fault *diagnostic.Diagnostic
 }
 
 var jinjaStart = regexp.MustCompile(`\{[{%#]`)
@@ -105,7 +106,7 @@ func (f *interpolator) selection(key string, written ...string) (flags []string)
 }
 
 func (f *interpolator) fail(message, fix string) {
-	f.fault = cmp.Or(f.fault, &jobs.Failure{Message: message, Fix: fix, Permanent: true})
+	f.fault = cmp.Or(f.fault, diagnostic.ScriptError.New(message).WithFix(fix).WithoutRetry())
 }
 
 // literal is Jinja that gives the text, so that an argument can call nothing.

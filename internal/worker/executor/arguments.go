@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -57,10 +58,7 @@ func (a *attempt) partitionArgument() (json.RawMessage, error) {
 			err = p.CheckKey(a.Partition)
 		}
 		if err != nil {
-			return nil, &jobs.Failure{
-				File: a.script.File, Line: p.Line, Message: err.Error(), Permanent: true,
-				Fix: "run it with --partition, or have a partitioned script trigger it",
-			}
+			return nil, diagnostic.ScriptError.New(err.Error()).WithFile(a.script.File).WithLine(p.Line).WithFix("run it with --partition, or have a partitioned script trigger it").WithoutRetry()
 		}
 	}
 	if a.Partition == "" {

@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -39,7 +40,7 @@ func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) 
 		b := batch{Batch: *version.Batch, stamp: version.Stamp}
 		// The parts of Postgres name their own format.
 		if b.Kind != kinds.Postgres && !triggers.HoldsRecords(b.Shape) {
-			return release, &jobs.Failure{Message: fmt.Sprintf("the batch has the format %q, which this version does not read", b.Shape), Fix: "upgrade Millrace"}
+			return release, diagnostic.ScriptError.Errorf("the batch has the format %q, which this version does not read", b.Shape).WithFix("upgrade Millrace")
 		}
 		for i, part := range b.Parts {
 			file, isLocal := a.Storage.Folders.Batches.File(part)
@@ -55,9 +56,9 @@ func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) 
 			fix := fmt.Sprintf("restore %s%s in the default storage, or skip the run", a.Storage.Folders.Batches.Prefix, part)
 			switch {
 			case errors.Is(err, storage.ErrNotFound):
-				return release, &jobs.Failure{Message: fmt.Sprintf("the batch with %s is no longer stored", b.Range), Fix: fix}
+				return release, diagnostic.ScriptError.Errorf("the batch with %s is no longer stored", b.Range).WithFix(fix)
 			case errors.Is(err, errDamaged):
-				return release, &jobs.Failure{Message: fmt.Sprintf("the batch with %s does not match its checksum", b.Range), Fix: fix}
+				return release, diagnostic.ScriptError.Errorf("the batch with %s does not match its checksum", b.Range).WithFix(fix)
 			case err != nil:
 				return release, fmt.Errorf("fetch the batch with %s: %w", b.Range, err)
 			}

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -31,6 +30,7 @@ import (
 	"github.com/millrace/millrace/internal/worker/runner"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -158,31 +158,33 @@ func (a *attempt) load(ctx context.Context) (err error) {
 		return nil
 	}
 	if a.script = a.deployment.Scripts[a.Script]; a.script == nil {
-		return &jobs.Failure{Message: a.Script + " is not in its deployment", Permanent: true}
+		return diagnostic.ScriptError.New(a.Script + " is not in its deployment").WithoutRetry()
 	}
 	if problems := a.deployment.Obstacles(a.script); len(problems) > 0 {
 		first := problems[0]
-		return &jobs.Failure{File: first.File, Line: first.Line, Message: first.Message, Fix: first.Fix, Permanent: true}
+		return jobs.NewFailure(first.WithoutRetry())
 	}
 	return nil
 }
 
-func (a *attempt) timedOut(limit assets.Duration) *jobs.Failure {
+func (a *attempt) timedOut(limit assets.Duration) *diagnostic.Diagnostic {
 	fix := "make the script faster, or raise the limit on this line"
 	if limit.Line == 0 {
 		fix = "make the script faster, or raise timeout in " + a.Script + ".script.yaml"
 	}
-	return &jobs.Failure{File: a.script.File, Line: limit.Line, Message: "timed out after " + cmp.Or(limit.Text, limit.Value.String()), Fix: fix}
+	return diagnostic.ScriptError.New("timed out after " + cmp.Or(limit.Text, limit.Value.String())).WithFile(a.script.File).WithLine(limit.Line).WithFix(fix)
 }
 
 // unexplainedWrite is what the Python client raises, whatever the reason that it was given.
 const unexplainedWrite = "Could not write file to S3"
 
 func (a *attempt) failure(err error) *jobs.Failure {
-	failure := &jobs.Failure{Message: err.Error()}
-	if known := (*jobs.Failure)(nil); errors.As(err, &known) {
+	failure := jobs.NewFailure(diagnostic.From(err, diagnostic.ScriptError))
+	if known, ok := jobs.AsFailure(err); ok {
 		*failure = *known
 	}
+	// An interpreter's report has no code.
+	failure.Code = cmp.Or(failure.Code, diagnostic.ScriptError)
 	if failure.File == "" && a.script != nil {
 		failure.File, failure.Line = a.script.File, 0
 	}
@@ -190,7 +192,7 @@ func (a *attempt) failure(err error) *jobs.Failure {
 		failure.Message += ": " + a.session.LastWriteError().Error()
 	}
 	if disk.IsFull(failure.Message, a.Storage.Settings) {
-		failure.Fix = disk.Fix
+		failure.Code, failure.Fix, failure.Action = diagnostic.DiskFull, disk.Fix, diagnostic.Action{}
 	}
 	failure.Record = a.mask.Text(failure.Record)
 	failure.Message, failure.Fix, failure.Stack = a.mask.Text(failure.Message), a.mask.Text(failure.Fix), a.mask.Text(failure.Stack)

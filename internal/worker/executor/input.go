@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -72,10 +73,8 @@ func (a *attempt) currentVersion(ctx context.Context, object assets.Asset) (curr
 	case landing.Latest != nil && (found.landed || landing.Latest.Stamp == info.Stamp):
 		found.Version, found.landed = *landing.Latest, true
 	case found.landed && info.Modified.After(landing.Since):
-		return found, &jobs.Failure{
-			Message: fmt.Sprintf("%s has not landed: the run that wrote it has neither set its state nor succeeded", object),
-			Fix:     "run its producer, which lands it again",
-		}
+		return found, diagnostic.ScriptError.Errorf("%s has not landed: the run that wrote it has neither set its state nor succeeded", object).
+			WithFix("run its producer, which lands it again")
 	}
 	return found, nil
 }

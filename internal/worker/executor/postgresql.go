@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/internal/worker/pgsql"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -63,10 +64,8 @@ func (a *attempt) chooseDatabase(ctx context.Context, request *pgsql.Request) er
 		a.mask.Add(secrets.InURL(warehouse.URL)...)
 		return err
 	}
-	return &jobs.Failure{
-		Message: "the script names no database", Permanent: true,
-		Fix: "add the line `-- database datatable://main` or `-- database f/<folder>/<resource>`, or pass the argument database",
-	}
+	return diagnostic.ScriptError.New("the script names no database").
+		WithFix("add the line `-- database datatable://main` or `-- database f/<folder>/<resource>`, or pass the argument database").WithoutRetry()
 }
 
 // useDatabase points a request at a data table or a resource, and notes what it would write there.
@@ -84,7 +83,7 @@ func (a *attempt) useDatabase(ctx context.Context, name string, request *pgsql.R
 		return err
 	}
 	if strings.Contains(database.Path, "://") {
-		return &jobs.Failure{Message: "a database is a data table or a resource, not a URL", Fix: "write datatable://<name>, or the path of a postgresql resource", Permanent: true}
+		return diagnostic.ScriptError.New("a database is a data table or a resource, not a URL").WithFix("write datatable://<name>, or the path of a postgresql resource").WithoutRetry()
 	}
 	value, err := a.session.Values.Resource(ctx, database.Path)
 	if err != nil {
@@ -96,7 +95,7 @@ func (a *attempt) useDatabase(ctx context.Context, name string, request *pgsql.R
 func (a *attempt) useResource(what string, value json.RawMessage, request *pgsql.Request) error {
 	resource, ok := pgsql.ParseResource(value)
 	if !ok {
-		return &jobs.Failure{Message: what + " does not describe a PostgreSQL database", Fix: "give it host, port, user, password and dbname"}
+		return diagnostic.ScriptError.New(what + " does not describe a PostgreSQL database").WithFix("give it host, port, user, password and dbname")
 	}
 	request.Resource = resource
 	a.mask.Add(resource.Password)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/kinds"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -97,10 +97,8 @@ func (a *attempt) passText(e *event, payload []byte, encoded string) {
 	case utf8.Valid(payload) || language == deploy.Python || language == deploy.TypeScript:
 		e.args["msg"] = exactText(payload)
 	case a.script.Takes("msg"):
-		e.fault = &jobs.Failure{
-			Message: "the record is not UTF-8, so it cannot be passed as the text msg", Permanent: true,
-			Fix: "name the parameter payload, which is base64; or skip the run",
-		}
+		e.fault = diagnostic.ScriptError.New("the record is not UTF-8, so it cannot be passed as the text msg").
+			WithFix("name the parameter payload, which is base64; or skip the run").WithoutRetry()
 	}
 }
 

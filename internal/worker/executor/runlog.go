@@ -12,7 +12,7 @@ import (
 
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/storage"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -84,9 +84,7 @@ func (l *runLog) keep(p []byte) {
 		l.tail = l.tail[:copy(l.tail, l.tail[len(l.tail)-keptAtEachEnd:])]
 	}
 	if l.written += int64(len(p)); l.written > floodLimit {
-		l.onFlood(&jobs.Failure{
-			Message: fmt.Sprintf("the script printed more than %d MiB of log", floodLimit>>20), Fix: "print less, or write the text to an object",
-		})
+		l.onFlood(diagnostic.ScriptError.Errorf("the script printed more than %d MiB of log", floodLimit>>20).WithFix("print less, or write the text to an object"))
 	}
 	if l.timer == nil {
 		l.timer = time.AfterFunc(saveEvery, l.save)

@@ -4,12 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -50,7 +50,7 @@ func (a *attempt) checkKeyInPaths() error {
 			err = errors.New("DuckDB would read it as a pattern")
 		}
 		if err != nil {
-			return &jobs.Failure{Message: fmt.Sprintf("the partition %q cannot be part of %s: %v", a.Partition, read, err), Fix: "choose a plainer key", Permanent: true}
+			return diagnostic.ScriptError.Errorf("the partition %q cannot be part of %s: %v", a.Partition, read, err).WithFix("choose a plainer key").WithoutRetry()
 		}
 	}
 	return nil

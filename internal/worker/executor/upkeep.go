@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 )
@@ -54,10 +55,10 @@ func (a *attempt) runUpkeep(ctx context.Context) (json.RawMessage, error) {
 		}))
 	}
 	if a.outcome.Note = strings.Join(notes, "; "); err != nil {
-		if refusal, is := errors.AsType[*jobs.Failure](err); is && refusal.Permanent {
+		if refusal, is := jobs.AsFailure(err); is && refusal.Permanent {
 			return nil, refusal
 		}
-		return nil, &jobs.Failure{Message: err.Error(), Fix: "`millrace ducklake verify` shows whether files are damaged"}
+		return nil, diagnostic.ScriptError.New(err.Error()).WithFix("`millrace ducklake verify` shows whether files are damaged")
 	}
 	return json.Marshal(done)
 }

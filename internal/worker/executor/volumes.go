@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/internal/worker/volume"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -36,7 +37,7 @@ func (a *attempt) mount(ctx context.Context, args jobs.Args) (*mounts, error) {
 	for _, declared := range a.script.Annotations.Volumes {
 		m := &mount{Mount: declared}
 		if err := ms.name(m, args); err != nil {
-			return ms, &jobs.Failure{File: a.script.File, Line: m.Line, Message: err.Error(), Fix: "pass letters, digits and ._- for each argument in the name", Permanent: true}
+			return ms, diagnostic.ScriptError.New(err.Error()).WithFile(a.script.File).WithLine(m.Line).WithFix("pass letters, digits and ._- for each argument in the name").WithoutRetry()
 		}
 		m.Volume, ms.list = volume.Open(a.Storage.Folders.Volumes, m.Name), append(ms.list, m)
 	}
@@ -82,7 +83,7 @@ func (ms *mounts) name(m *mount, args jobs.Args) (err error) {
 }
 
 func (ms *mounts) failure(m *mount, err error) error {
-	return &jobs.Failure{File: ms.attempt.script.File, Line: m.Line, Message: fmt.Sprintf("volume %s: %v", m.Name, err)}
+	return diagnostic.ScriptError.Errorf("volume %s: %v", m.Name, err).WithFile(ms.attempt.script.File).WithLine(m.Line)
 }
 
 func (ms *mounts) release(ctx context.Context) {

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -47,7 +48,7 @@ func bind(ctx context.Context, conn *pgconn.PgConn, s sqltext.Statement, declare
 			continue
 		}
 		if _, ok := declared[position]; !ok {
-			return command{}, &sqltext.Error{Line: token.Line, Message: token.Text + " has no argument", Fix: "pass one, or declare it: -- " + token.Text + " name"}
+			return command{}, diagnostic.InvalidSQL.New(token.Text + " has no argument").WithLine(token.Line).WithFix("pass one, or declare it: -- " + token.Text + " name")
 		}
 		if !slices.Contains(positions, position) {
 			positions, types = append(positions, position), append(types, declaredTypes[strings.ToLower(declared[position].Type)])

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -53,10 +54,8 @@ func run(ctx context.Context, request Request, collector *collector) (json.RawMe
 	for _, statement := range statements {
 		// The server would wait for ever for rows, or send them where nothing reads.
 		if statement.Tokens[0].Is("COPY") && slices.ContainsFunc(statement.Tokens, func(t sqltext.Token) bool { return t.Is("STDIN", "STDOUT") }) {
-			return nil, &jobs.Failure{
-				File: request.File, Line: statement.Line, Message: "a script has no STDIN or STDOUT to COPY with", Permanent: true,
-				Fix: "read an object with `-- $1 file (s3object)`, or write one with a `-- s3` line",
-			}
+			return nil, diagnostic.ScriptError.New("a script has no STDIN or STDOUT to COPY with").WithFile(request.File).WithLine(statement.Line).
+				WithFix("read an object with `-- $1 file (s3object)`, or write one with a `-- s3` line").WithoutRetry()
 		}
 	}
 	s, err := connect(ctx, request, statements)
@@ -75,17 +74,17 @@ func run(ctx context.Context, request Request, collector *collector) (json.RawMe
 		}
 	}
 	if s.inTransaction() {
-		return nil, &jobs.Failure{File: request.File, Message: "a transaction was left open, and has been rolled back", Fix: "end it with COMMIT in the same call"}
+		return nil, diagnostic.ScriptError.New("a transaction was left open, and has been rolled back").WithFile(request.File).WithFix("end it with COMMIT in the same call")
 	}
 	return collector.result()
 }
 
-func (r Request) failure(err error, statement sqltext.Statement) *jobs.Failure {
-	failure := &jobs.Failure{File: r.File, Line: statement.Line, Message: err.Error()}
+func (r Request) failure(err error, statement sqltext.Statement) *diagnostic.Diagnostic {
+	failure := diagnostic.ScriptError.New(err.Error()).WithFile(r.File).WithLine(statement.Line)
 	var server *pgconn.PgError
-	var text *sqltext.Error
+	text, invalid := diagnostic.As(err, diagnostic.InvalidSQL)
 	switch {
-	case errors.As(err, &text):
+	case invalid:
 		failure.Line, failure.Message, failure.Fix = text.Line, text.Message, text.Fix
 	case errors.As(err, &server):
 		failure.Message, failure.Fix = server.Message, server.Hint

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/worker/pgsql"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -54,7 +55,7 @@ func testFailuresNameTheirLineAndChangeNothing(t *testing.T, url string) {
 		"-- result_collection=some\nSELECT 1": "not a result_collection mode",
 	} {
 		_, err := pgsql.Run(t.Context(), pgsql.Request{URL: url, File: "a.sql", SQL: sql})
-		if !errors.As(err, new(*jobs.Failure)) || !strings.Contains(err.Error(), want) {
+		if !errors.Is(err, diagnostic.ScriptError) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -41,7 +42,7 @@ func (l *bashLauncher) launch(_ context.Context, folder runFolder, pipes childPi
 	cmd.Env = append(baseVariables(folder.home()), "BASH_ENV="+escapeForExpansion.Replace(filepath.Join(l.work.program("bash"), "prelude.sh")))
 	pid, wait, err := startCommand(cmd, folder, pipes)
 	if errors.Is(err, exec.ErrNotFound) {
-		return 0, nil, &jobs.Failure{Message: "the worker has no bash on its PATH", Fix: "install Bash on the worker"}
+		return 0, nil, diagnostic.ScriptError.New("the worker has no bash on its PATH").WithFix("install Bash on the worker")
 	}
 	return pid, wait, err
 }
@@ -67,9 +68,7 @@ func bashJob(folder runFolder, j job) ([]byte, error) {
 			text = string(value)
 		}
 		if strings.ContainsRune(text, 0) {
-			return nil, &jobs.Failure{
-				Message: fmt.Sprintf("the argument %s holds a NUL character, which Bash cannot take", param.Name), Fix: "pass it as base64", Permanent: true,
-			}
+			return nil, diagnostic.ScriptError.Errorf("the argument %s holds a NUL character, which Bash cannot take", param.Name).WithFix("pass it as base64").WithoutRetry()
 		}
 		words = append(words, text)
 	}
@@ -115,7 +114,7 @@ func bashResult(home string, tail logTail) (json.RawMessage, error) {
 	case len(bytes.TrimSpace(text)) > 0:
 		var compact bytes.Buffer
 		if err := json.Compact(&compact, text); err != nil {
-			return nil, &jobs.Failure{Message: "result.json is not JSON: " + err.Error(), Fix: "write valid JSON, or write plain text to result.out"}
+			return nil, diagnostic.ScriptError.New("result.json is not JSON: " + err.Error()).WithFix("write valid JSON, or write plain text to result.out")
 		}
 		return compact.Bytes(), nil
 	}
@@ -142,7 +141,7 @@ func readResultFile(path string) ([]byte, error) {
 // bashFailure takes the line from the prelude's record, or else from Bash's own last complaint, such as a syntax error.
 func bashFailure(folder runFolder, file string, status int, printed string) *jobs.Failure {
 	script := filepath.Join(folder.code(), file)
-	failure := &jobs.Failure{Message: fmt.Sprintf("the script exited with status %d", status)}
+	failure := jobs.NewFailure(diagnostic.ScriptError.Errorf("the script exited with status %d", status))
 	// A syntax error takes two lines, of which the second quotes the source.
 	complaint := regexp.MustCompile(regexp.QuoteMeta(script) + `: line (\d+): (.*)\n(?:` + regexp.QuoteMeta(script) + ": line \\d+: `.*\n)?$")
 	var cause string

@@ -2,7 +2,6 @@ package runner
 
 import (
 	"errors"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/config/install"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -25,12 +25,10 @@ const (
 
 // locateFailure gives a script's failure its file, and masks and shortens its text. Any other error passes through.
 func locateFailure(err error, request Request) error {
-	var failure *jobs.Failure
-	var failed *install.Error
-	switch {
-	case errors.As(err, &failed):
-		failure = installFailure(failed, request)
-	case !errors.As(err, &failure):
+	failure, ok := jobs.AsFailure(err)
+	if failed, is := errors.AsType[*install.Error](err); is {
+		failure = jobs.NewFailure(installFailure(failed, request))
+	} else if !ok {
 		return err
 	}
 	if failure.File == "" {
@@ -49,28 +47,23 @@ func truncateMiddle(text string, limit int) string {
 }
 
 // crashFailure is for a process that ended without a report.
-func crashFailure(ended exit) *jobs.Failure {
+func crashFailure(ended exit) *diagnostic.Diagnostic {
 	switch status := ended.status; {
 	case !ended.known:
-		return &jobs.Failure{Message: "the script's process ended before main returned"}
+		return diagnostic.ScriptError.New("the script's process ended before main returned")
 	case !status.Signaled():
-		return &jobs.Failure{Message: fmt.Sprintf("the script's process exited with status %d before main returned", status.ExitStatus())}
+		return diagnostic.ScriptError.Errorf("the script's process exited with status %d before main returned", status.ExitStatus())
 	case status.Signal() == syscall.SIGKILL:
-		return &jobs.Failure{
-			Message: "the script's process was killed by SIGKILL",
-			Fix:     "if it ran out of memory, have it hold less at once, or give the worker more",
-		}
+		return diagnostic.ScriptError.New("the script's process was killed by SIGKILL").WithFix("if it ran out of memory, have it hold less at once, or give the worker more")
 	default:
-		return &jobs.Failure{Message: fmt.Sprintf("the script's process was killed by %s (%s)", unix.SignalName(status.Signal()), status.Signal())}
+		return diagnostic.ScriptError.Errorf("the script's process was killed by %s (%s)", unix.SignalName(status.Signal()), status.Signal())
 	}
 }
 
-func installFailure(failed *install.Error, request Request) *jobs.Failure {
+func installFailure(failed *install.Error, request Request) *diagnostic.Diagnostic {
 	script := request.Script
-	failure := &jobs.Failure{
-		Message: "the script's dependencies cannot be installed: " + failed.Error(),
-		Fix:     "check the package's name and version, and that the worker can reach the registry",
-	}
+	failure := diagnostic.ScriptError.New("the script's dependencies cannot be installed: " + failed.Error()).
+		WithFix("check the package's name and version, and that the worker can reach the registry")
 	if script.Language == deploy.Python {
 		failure.Fix += "; if the package is not named like its module, add `# pin: <package>` to the import"
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/storage/workdir"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -194,7 +195,7 @@ func (p *process) await(stop, complete, reportClosed <-chan struct{}) bool {
 }
 
 func errLargeResult() error {
-	return &jobs.Failure{Message: fmt.Sprintf("the result is over %d MiB", reportLimit>>20), Fix: "write the data to an object, and return its name"}
+	return diagnostic.ScriptError.Errorf("the result is over %d MiB", reportLimit>>20).WithFix("write the data to an object, and return its name")
 }
 
 func parseReport(line []byte) (json.RawMessage, error) {
@@ -206,7 +207,7 @@ func parseReport(line []byte) (json.RawMessage, error) {
 		Failure *jobs.Failure   `json:"failure"`
 	}
 	if err := json.Unmarshal(line, &report); err != nil {
-		return nil, &jobs.Failure{Message: "the script's result cannot be read: " + err.Error()}
+		return nil, diagnostic.ScriptError.New("the script's result cannot be read: " + err.Error())
 	}
 	if report.Failure != nil {
 		return nil, report.Failure

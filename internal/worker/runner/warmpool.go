@@ -11,7 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -51,7 +51,7 @@ func (r *Runners) poolLimit() int { return max(minWarmPools, r.config.Slots) }
 func (r *Runners) acquire(script *deploy.Script) (*warmPool, error) {
 	if !slices.Contains([]deploy.Language{deploy.Python, deploy.TypeScript, deploy.Bash}, script.Language) {
 		message, fix := script.Language.Refusal()
-		return nil, &jobs.Failure{File: script.File, Message: cmp.Or(message, "an SQL script has no interpreter"), Fix: fix, Permanent: true}
+		return nil, diagnostic.ScriptError.New(cmp.Or(message, "an SQL script has no interpreter")).WithFile(script.File).WithFix(fix).WithoutRetry()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // The server's codes for the refusals that say what it would accept instead.
@@ -99,7 +101,7 @@ func (p placement) shareOfAccount(ctx context.Context, js jetstream.JetStream, w
 func checkVersion(version string) error {
 	var major, minor int
 	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err == nil && (major < leastMajor || major == leastMajor && minor < leastMinor) {
-		return fmt.Errorf("the NATS server is version %s, and Millrace needs %d.%d or later\n  fix: upgrade the server", version, leastMajor, leastMinor)
+		return diagnostic.InvalidSettings.Errorf("the NATS server is version %s, and Millrace needs %d.%d or later", version, leastMajor, leastMinor).WithFix("upgrade the server")
 	}
 	return nil
 }
@@ -132,7 +134,7 @@ func grow(ctx context.Context, js jetstream.JetStream, name string) error {
 		_, err = js.UpdateStream(ctx, config)
 	}
 	if err != nil {
-		return fmt.Errorf("the stream %s is full, and its max_bytes cannot be raised: %w\n  fix: give the NATS account more storage", name, err)
+		return diagnostic.InvalidSettings.Errorf("the stream %s is full, and its max_bytes cannot be raised: %w", name, err).WithFix("give the NATS account more storage")
 	}
 	return nil
 }

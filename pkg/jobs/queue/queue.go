@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -137,7 +138,7 @@ func (s *Source) delivery(msg jetstream.Msg) (*Delivery, error) {
 	}
 	if err := jobs.Decode(msg.Data(), jobs.Format, &d.Job); err != nil {
 		// A later format is left for a worker that can read it.
-		if !errors.As(err, new(*jobs.FormatError)) {
+		if !errors.Is(err, diagnostic.NewerFormat) {
 			err = errors.Join(err, msg.Term())
 		}
 		return nil, fmt.Errorf("read job message %d: %w", d.Message, err)

@@ -11,6 +11,7 @@ import (
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
@@ -85,7 +86,7 @@ func (c *conn) consume() (err error) {
 			}
 			c.Fail(c.explain(cause))
 		default:
-			c.Fail(&triggers.Fault{Field: "queue_name", Message: fmt.Sprintf("the queue %q was deleted, or its node is down", c.trigger.Queue), Fix: "create the queue again"})
+			c.Fail(diagnostic.TriggerError.Errorf("the queue %q was deleted, or its node is down", c.trigger.Queue).WithField("queue_name").WithFix("create the queue again"))
 		}
 	}()
 	return nil
@@ -112,7 +113,7 @@ func (c *conn) declare() (err error) {
 	}
 	for _, key := range exchange.RoutingKeys {
 		if err := c.channel.QueueBind(c.trigger.Queue, key, exchange.Name, false, nil); codeOf(err) == amqp091.NotFound {
-			return &triggers.Fault{Field: "exchange", Message: fmt.Sprintf("the exchange %q does not exist", exchange.Name), Fix: "create the exchange, or correct exchange_name"}
+			return diagnostic.TriggerError.Errorf("the exchange %q does not exist", exchange.Name).WithField("exchange").WithFix("create the exchange, or correct exchange_name")
 		} else if err != nil {
 			return c.explain(err)
 		}
@@ -205,7 +206,7 @@ func (c *conn) explain(err error) error {
 	case code == amqp091.AccessRefused:
 		return adapter.Refused(ResourceField, c.server(), err)
 	case code == amqp091.NotFound:
-		return &triggers.Fault{Field: "queue_name", Message: fmt.Sprintf("the queue %q does not exist", c.trigger.Queue), Fix: "create the queue, correct queue_name, or set options.declare_queue to true"}
+		return diagnostic.TriggerError.Errorf("the queue %q does not exist", c.trigger.Queue).WithField("queue_name").WithFix("create the queue, correct queue_name, or set options.declare_queue to true")
 	case code == amqp091.PreconditionFailed, code == amqp091.ResourceLocked:
 		return fmt.Errorf("%s closed the channel: %w", c.server(), err)
 	}

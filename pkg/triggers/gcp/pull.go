@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/fieldmaskpb"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
@@ -83,7 +84,7 @@ func (b *Broker) dial() (*grpc.ClientConn, error) {
 		if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 			return nil, adapter.Refused(ResourceField, "Google", fmt.Errorf("%.200s", bytes.TrimSpace(refusal.Body)))
 		}
-		return nil, &triggers.Fault{Field: ResourceField, Message: "cannot sign in to Google: " + err.Error(), Fix: "check the resource's private_key, and that its token_uri can be reached"}
+		return nil, diagnostic.TriggerError.New("cannot sign in to Google: " + err.Error()).WithField(ResourceField).WithFix("check the resource's private_key, and that its token_uri can be reached")
 	}
 	return grpc.NewClient("passthrough:///"+b.endpoint, append(options, grpc.WithTransportCredentials(credentials.NewTLS(b.tls)), grpc.WithPerRPCCredentials(bearer{tokens}))...)
 }
@@ -112,14 +113,13 @@ func (c *conn) ensure(ctx context.Context) (*pubsubpb.Subscription, error) {
 	case !managed:
 		return found, nil
 	case !missing && found.Topic != c.topic:
-		return nil, &triggers.Fault{
-			Field: "topic_id", Message: fmt.Sprintf("%s reads %s, which cannot be changed", c.subscription, found.Topic), Fix: "choose another subscription_id, or correct topic_id",
-		}
+		return nil, diagnostic.TriggerError.Errorf("%s reads %s, which cannot be changed", c.subscription, found.Topic).WithField("topic_id").
+			WithFix("choose another subscription_id, or correct topic_id")
 	}
 	push := &pubsubpb.PushConfig{}
 	if c.pushed() {
 		if push.PushEndpoint = cmp.Or(c.trigger.Push.Endpoint, found.GetPushConfig().GetPushEndpoint()); push.PushEndpoint == "" {
-			return nil, &triggers.Fault{Field: "delivery_config", Message: "a new push subscription needs the URL to push to", Fix: endpointFix}
+			return nil, diagnostic.TriggerError.New("a new push subscription needs the URL to push to").WithField("delivery_config").WithFix(endpointFix)
 		}
 		if c.trigger.Push.Authenticate {
 			token := &pubsubpb.PushConfig_OidcToken{ServiceAccountEmail: c.trigger.Push.Account, Audience: c.trigger.Push.Audience}
@@ -133,7 +133,7 @@ func (c *conn) ensure(ctx context.Context) (*pubsubpb.Subscription, error) {
 		found, err = c.client.UpdateSubscription(ctx, &pubsubpb.UpdateSubscriptionRequest{Subscription: wanted, UpdateMask: &fieldmaskpb.FieldMask{Paths: []string{"push_config"}}})
 	}
 	if status.Code(err) == codes.NotFound {
-		return nil, &triggers.Fault{Field: "topic_id", Message: "the topic " + c.topic + " does not exist", Fix: "create the topic, or correct topic_id"}
+		return nil, diagnostic.TriggerError.New("the topic " + c.topic + " does not exist").WithField("topic_id").WithFix("create the topic, or correct topic_id")
 	}
 	return found, c.explain(err)
 }
@@ -179,9 +179,8 @@ func (b *Broker) explain(err error) error {
 	server := "Pub/Sub at " + b.endpoint
 	switch status.Code(err) {
 	case codes.NotFound:
-		return &triggers.Fault{
-			Field: "subscription_id", Message: "the subscription " + b.subscription + " does not exist", Fix: "correct subscription_id, or set subscription_mode to create_update",
-		}
+		return diagnostic.TriggerError.New("the subscription " + b.subscription + " does not exist").WithField("subscription_id").
+			WithFix("correct subscription_id, or set subscription_mode to create_update")
 	case codes.Unauthenticated, codes.PermissionDenied:
 		return adapter.Refused(ResourceField, server, err)
 	case codes.Unavailable, codes.DeadlineExceeded:

@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 	"github.com/youmark/pkcs8"
 
-	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
 
@@ -112,7 +112,7 @@ func (s security) openKey() ([]byte, error) {
 // explain gives the fix for the errors that have one. topic may be empty.
 func (b *Broker) explain(topic string, err error) error {
 	server := "Kafka at " + strings.Join(b.seeds, ", ")
-	if fault, ok := errors.AsType[*triggers.Fault](err); ok {
+	if fault, ok := diagnostic.As(err, diagnostic.TriggerError, diagnostic.NeedsResync); ok {
 		return fault
 	}
 	refusal, answered := errors.AsType[*kerr.Error](err)
@@ -120,9 +120,9 @@ func (b *Broker) explain(topic string, err error) error {
 	case kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState, kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed:
 		return adapter.Refused(ResourceField, server, err)
 	case kerr.UnknownTopicOrPartition:
-		return &triggers.Fault{Field: "topics", Message: fmt.Sprintf("the topic %q does not exist", topic), Fix: "create the topic, or correct topics"}
+		return diagnostic.TriggerError.Errorf("the topic %q does not exist", topic).WithField("topics").WithFix("create the topic, or correct topics")
 	case kerr.FencedInstanceID:
-		return &triggers.Fault{Field: "group_id", Message: "another process runs this trigger in the group " + b.trigger.Group, Fix: "give each installation a group_id of its own"}
+		return diagnostic.TriggerError.New("another process runs this trigger in the group " + b.trigger.Group).WithField("group_id").WithFix("give each installation a group_id of its own")
 	case kerr.OffsetOutOfRange:
 		return fmt.Errorf("the topic %q no longer holds the next record; the gap is measured on reconnecting", topic)
 	}
@@ -130,7 +130,7 @@ func (b *Broker) explain(topic string, err error) error {
 		return fmt.Errorf("%s: %w", server, err)
 	}
 	if errors.Is(err, io.EOF) {
-		return &triggers.Fault{Message: fmt.Sprintf("%s hung up: %v", server, err), Fix: "if the broker is running, check that security.label asks for SASL and TLS as it does"}
+		return diagnostic.TriggerError.Errorf("%s hung up: %v", server, err).WithFix("if the broker is running, check that security.label asks for SASL and TLS as it does")
 	}
 	return adapter.Unreachable(server, err)
 }

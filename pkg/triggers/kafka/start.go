@@ -3,11 +3,11 @@ package kafka
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -73,10 +73,8 @@ func (c *conn) resetGroup(ctx context.Context, extents map[partition]extent) err
 	_ = c.leave("")
 	err := c.admin.CommitAllOffsets(ctx, c.trigger.Group, starts)
 	if errors.Is(err, kerr.UnknownMemberID) {
-		return &triggers.Fault{
-			Field: "group_id", Message: fmt.Sprintf("the group %s cannot be moved to the start while it has members", c.trigger.Group),
-			Fix: "stop the group's other consumers; one that was killed leaves within a minute",
-		}
+		return diagnostic.TriggerError.Errorf("the group %s cannot be moved to the start while it has members", c.trigger.Group).WithField("group_id").
+			WithFix("stop the group's other consumers; one that was killed leaves within a minute")
 	}
 	return err
 }

@@ -2,11 +2,11 @@ package mqtt
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
@@ -79,9 +79,8 @@ func (c *conn) accept(r triggers.Record, qos byte, retained bool, packet uint16,
 }
 
 func (c *conn) denied(filter string) error {
-	return &triggers.Fault{
-		Field: "subscribe_topics", Message: fmt.Sprintf("%s denied the subscription to %q", c.server, filter), Fix: "let the user read that topic, or correct subscribe_topics",
-	}
+	return diagnostic.TriggerError.Errorf("%s denied the subscription to %q", c.server, filter).WithField("subscribe_topics").
+		WithFix("let the user read that topic, or correct subscribe_topics")
 }
 
 // Ack cannot wait for the broker, because MQTT has no reply to an acknowledgement. One that is lost causes a repeat.

@@ -8,6 +8,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 	"github.com/eclipse/paho.golang/paho/session/state"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
@@ -73,7 +74,7 @@ func (c *conn) join5(ctx context.Context) (resumed bool, err error) {
 
 func (c *conn) dismissed(reason byte) error {
 	if reason == packets.DisconnectSessionTakenOver {
-		return &triggers.Fault{Field: "client_id", Message: "another client connected as " + c.trigger.ClientID, Fix: "give each trigger, in each installation, a client_id of its own"}
+		return diagnostic.TriggerError.New("another client connected as " + c.trigger.ClientID).WithField("client_id").WithFix("give each trigger, in each installation, a client_id of its own")
 	}
 	return c.unreachable(fmt.Errorf("it closed the connection with the code 0x%02X", reason))
 }

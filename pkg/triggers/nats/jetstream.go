@@ -10,6 +10,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
@@ -184,24 +185,23 @@ func (c *consumer) Close() error {
 }
 
 func (c *consumer) explainStream(err error) error {
-	if fault, ok := errors.AsType[*triggers.Fault](err); ok {
+	if fault, ok := diagnostic.As(err, diagnostic.TriggerError, diagnostic.NeedsResync); ok {
 		return fault
 	}
 	t := c.trigger
 	switch {
 	case errors.Is(err, jetstream.ErrStreamNotFound):
-		return &triggers.Fault{Field: "stream_name", Message: fmt.Sprintf("the stream %q does not exist", t.Stream), Fix: "create the stream, or correct stream_name"}
+		return diagnostic.TriggerError.Errorf("the stream %q does not exist", t.Stream).WithField("stream_name").WithFix("create the stream, or correct stream_name")
 	case errors.Is(err, jetstream.ErrNotPullConsumer):
-		return &triggers.Fault{
-			Field: "consumer_name", Message: fmt.Sprintf("%q is not a pull consumer with explicit acknowledgements", t.Consumer), Fix: "choose a consumer_name that is not in use",
-		}
+		return diagnostic.TriggerError.Errorf("%q is not a pull consumer with explicit acknowledgements", t.Consumer).WithField("consumer_name").
+			WithFix("choose a consumer_name that is not in use")
 	case errors.Is(err, jetstream.ErrConsumerDeleted):
 		return fmt.Errorf("the consumer %q or its stream was deleted", t.Consumer)
 	case errors.Is(err, natsgo.ErrNoResponders), errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
-		return &triggers.Fault{Field: "use_jetstream", Message: "JetStream does not answer on this server, or for this account", Fix: "enable JetStream, or set use_jetstream to false"}
+		return diagnostic.TriggerError.New("JetStream does not answer on this server, or for this account").WithField("use_jetstream").WithFix("enable JetStream, or set use_jetstream to false")
 	}
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return &triggers.Fault{Field: "subjects", Message: "JetStream refused the consumer: " + refusal.Description, Fix: "list subjects of the stream that do not overlap, and check the stream's limits"}
+		return diagnostic.TriggerError.New("JetStream refused the consumer: " + refusal.Description).WithField("subjects").WithFix("list subjects of the stream that do not overlap, and check the stream's limits")
 	}
 	return c.explain(err)
 }

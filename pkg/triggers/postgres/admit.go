@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // admit decides which triggers are served. One that is at fault holds up no other.
@@ -55,7 +55,7 @@ func (m *member) wants() wants { return wants{m.PerMessage, m.OneTable, m.Mirror
 
 func (m *member) moved() bool { return m.PublishedIn != m.Publication }
 
-func (s *session) examine(ctx context.Context, m *member) (fault *triggers.Fault, err error) {
+func (s *session) examine(ctx context.Context, m *member) (fault *diagnostic.Diagnostic, err error) {
 	if m.finding, err = s.survey(ctx, m.Subscriber); err != nil {
 		return nil, err
 	}
@@ -78,7 +78,7 @@ func (s *session) examine(ctx context.Context, m *member) (fault *triggers.Fault
 		err = s.publish(ctx, m)
 	}
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Severity != "FATAL" {
-		return &triggers.Fault{Field: "tables", Message: "the tables cannot be published: " + refusal.Message, Fix: fixes[refusal.Code]}, nil
+		return diagnostic.TriggerError.New("the tables cannot be published: " + refusal.Message).WithField("tables").WithFix(fixes[refusal.Code]), nil
 	}
 	return m.fault, err
 }
@@ -180,7 +180,7 @@ func (s *session) leaveBehind() {
 func (s *session) followPartitions(ctx context.Context, m *member) error {
 	table, known := m.tables[0], m.Mirrored
 	drift := func(what string) {
-		known.Drift = fmt.Sprintf("%s, and the server sends no changes for that; `millrace triggers resync %s` copies %s again", what, m.Path, table)
+		known.Drift = fmt.Sprintf("%s, and the server sends no changes for that; %s copies %s again", what, diagnostic.Resync.On(m.Path), table)
 	}
 	if slices.ContainsFunc(known.Partitions, func(oid uint32) bool { return !slices.Contains(table.partitions(), oid) }) {
 		drift("a partition has been detached or dropped")

@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -39,8 +40,8 @@ type resource struct {
 	RootCertificate                                string `json:"root_certificate_pem"`
 }
 
-func resourceFault(message, fix string) *triggers.Fault {
-	return &triggers.Fault{Field: "postgres_resource_path", Message: message, Fix: fix}
+func resourceFault(message, fix string) *diagnostic.Diagnostic {
+	return diagnostic.TriggerError.New(message).WithField("postgres_resource_path").WithFix(fix)
 }
 
 func configure(value triggers.Spec) (*pgx.ConnConfig, error) {
@@ -120,7 +121,7 @@ var fixes = map[string]string{
 // explain adds the fix to a server's error, where one is known.
 func explain(err error) error {
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && fixes[refusal.Code] != "" {
-		return &triggers.Fault{Message: refusal.Message, Fix: fixes[refusal.Code]}
+		return diagnostic.TriggerError.New(refusal.Message).WithFix(fixes[refusal.Code])
 	}
 	return err
 }

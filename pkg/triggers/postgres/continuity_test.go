@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/millrace/millrace/internal/testenv"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
@@ -24,7 +25,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 type sink struct {
 	progress        triggers.Progress
 	records, wanted int64
-	outcome         chan *triggers.Fault
+	outcome         chan *diagnostic.Diagnostic
 }
 
 func (s *sink) Store(context.Context, io.Reader) (string, error)    { return "part", nil }
@@ -47,7 +48,7 @@ func (s *sink) Report(status triggers.Status) {
 	}
 }
 
-func (s *sink) end(fault *triggers.Fault) {
+func (s *sink) end(fault *diagnostic.Diagnostic) {
 	select {
 	case s.outcome <- fault:
 	default:
@@ -77,7 +78,7 @@ func TestAStateWithoutEvidenceIsTakenAsItStandsAndGuardedFromThenOn(t *testing.T
 	log := &sink{}
 	expect := func(records int64, cause string) {
 		t.Helper()
-		log.wanted, log.outcome = records, make(chan *triggers.Fault, 1)
+		log.wanted, log.outcome = records, make(chan *diagnostic.Diagnostic, 1)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		ended := make(chan error)

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // partFormat is the version of a stored part, and starts the Shape of a batch.
@@ -69,7 +71,7 @@ func decodeHeader(lines *json.Decoder) (h Header, err error) {
 		return h, fmt.Errorf("read a stored batch of changes: %w", err)
 	}
 	if h.Format != partFormat {
-		return h, fmt.Errorf("a stored batch has the format %q, and this version reads %q\n  fix: upgrade Millrace", h.Format, partFormat)
+		return h, diagnostic.NewerFormat.Errorf("a stored batch has the format %q, and this version reads %q", h.Format, partFormat).WithFix("upgrade Millrace")
 	}
 	return h, nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -12,6 +11,7 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -67,9 +67,9 @@ func (s Slot) Drop(ctx context.Context, resource triggers.Spec) error {
 		const fix = "if it has another reader now, pass --forget, which leaves the slot and stops listing it"
 		switch {
 		case now.Slot.Reader != 0:
-			return &triggers.Fault{Message: fmt.Sprintf("the slot %s is in use by the server's process %d", s.Name, now.Slot.Reader), Fix: fix}
+			return diagnostic.SlotInUse.Errorf("the slot %s is in use by the server's process %d", s.Name, now.Slot.Reader).WithFix(fix)
 		case s.Position != 0 && now.Slot.Confirmed > s.Position:
-			return &triggers.Fault{Message: fmt.Sprintf("the slot %s is in use: something else has read it from %s to %s", s.Name, s.Position, now.Slot.Confirmed), Fix: fix}
+			return diagnostic.SlotInUse.Errorf("the slot %s is in use: something else has read it from %s to %s", s.Name, s.Position, now.Slot.Confirmed).WithFix(fix)
 		}
 		_, err := c.conn.Exec(ctx, "SELECT pg_drop_replication_slot($1)", s.Name)
 		return err

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -90,10 +91,8 @@ func (s *session) run(ctx context.Context, from triggers.Progress) (err error) {
 		return err
 	}
 	if s.server.WALLevel != "logical" {
-		return &triggers.Fault{
-			Message: fmt.Sprintf("the server's wal_level is %s, and change capture needs logical", s.server.WALLevel),
-			Fix:     "run ALTER SYSTEM SET wal_level = logical, or on RDS or Aurora set rds.logical_replication to 1 in the parameter group; then restart the server",
-		}
+		return diagnostic.TriggerError.Errorf("the server's wal_level is %s, and change capture needs logical", s.server.WALLevel).
+			WithFix("run ALTER SYSTEM SET wal_level = logical, or on RDS or Aurora set rds.logical_replication to 1 in the parameter group; then restart the server")
 	}
 	if err := s.connectForReplication(ctx); err != nil {
 		return err
@@ -102,7 +101,7 @@ func (s *session) run(ctx context.Context, from triggers.Progress) (err error) {
 	if err = s.checkSlot(ctx); err == nil {
 		err = s.admit(ctx)
 	}
-	if fault, ok := errors.AsType[*triggers.Fault](err); ok && fault.NeedsResync {
+	if fault, ok := diagnostic.As(err, diagnostic.NeedsResync); ok {
 		for _, subscriber := range s.subscribers {
 			s.board.setFault(subscriber.Path, fault)
 		}
@@ -123,11 +122,8 @@ func (s *session) run(ctx context.Context, from triggers.Progress) (err error) {
 // checkSlot refuses to go on over a gap, until someone asks for a resync.
 func (s *session) checkSlot(ctx context.Context) error {
 	if slot := s.server.Slot; slot != nil && (slot.Plugin != "pgoutput" || slot.Database != s.server.Database) {
-		return &triggers.Fault{
-			Field:   "replication_slot_name",
-			Message: fmt.Sprintf("the slot %s is not a pgoutput slot of the database %s", s.slot, s.server.Database),
-			Fix:     "name a slot that does not exist yet, and it is made",
-		}
+		return diagnostic.TriggerError.Errorf("the slot %s is not a pgoutput slot of the database %s", s.slot, s.server.Database).WithField("replication_slot_name").
+			WithFix("name a slot that does not exist yet, and it is made")
 	}
 	// A reader that is on its way out may still move the slot.
 	if err := s.awaitSlot(ctx, closeTimeout); err != nil {
@@ -178,7 +174,7 @@ func (s *session) awaitSlot(ctx context.Context, patience time.Duration) (err er
 			return err
 		}
 		if time.Now().After(deadline) {
-			return &triggers.Fault{Message: fmt.Sprintf("the slot %s is in use by the server's process %d", s.slot, s.server.Slot.Reader), Fix: fixes[objectInUse]}
+			return diagnostic.TriggerError.Errorf("the slot %s is in use by the server's process %d", s.slot, s.server.Slot.Reader).WithFix(fixes[objectInUse])
 		}
 	}
 }
@@ -206,6 +202,6 @@ func (s *session) wantsResync(of Subscriber) bool {
 	return s.resyncs[of.Path] > done
 }
 
-func needsResync(cause string) *triggers.Fault {
-	return &triggers.Fault{Message: cause + ", so changes are missing", Fix: "run `millrace triggers resync <trigger>`, which copies the table again", NeedsResync: true}
+func needsResync(cause string) *diagnostic.Diagnostic {
+	return diagnostic.NeedsResync.New(cause+", so changes are missing").WithFixf("run %s, which copies the table again", diagnostic.Resync.Action())
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -96,7 +97,7 @@ func readState(progress triggers.Progress) (state, error) {
 		return s, fmt.Errorf("read the slot's position: %w", err)
 	}
 	if s.Format > stateFormat {
-		return s, fmt.Errorf("the slot's position has the format %d, and this version reads %d\n  fix: upgrade Millrace", s.Format, stateFormat)
+		return s, diagnostic.NewerFormat.Errorf("the slot's position has the format %d, and this version reads %d", s.Format, stateFormat).WithFix("upgrade Millrace")
 	}
 	s.Format = stateFormat
 	return s, nil

@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // generatedSince is the first version whose publications list a generated column only if they send it.
@@ -26,15 +26,15 @@ type finding struct {
 	// key is a mirror's, spelled as the catalog does.
 	key      []string
 	warnings []string
-	fault    *triggers.Fault
+	fault    *diagnostic.Diagnostic
 	// uncopyable is a fault only while a copy is needed.
-	uncopyable *triggers.Fault
+	uncopyable *diagnostic.Diagnostic
 }
 
 // survey changes nothing. Its error is the connection's, and what is wrong with the trigger is in the finding.
 func (s *session) survey(ctx context.Context, of Subscriber) (f finding, err error) {
 	if of.Broken {
-		return finding{fault: &triggers.Fault{Message: "the trigger's script has errors", Fix: "`millrace pipeline check` lists them"}}, nil
+		return finding{fault: diagnostic.TriggerError.New("the trigger's script has errors").WithFix("`millrace pipeline check` lists them")}, nil
 	}
 	f.serverVersion = s.server.Version
 	if f.publication, err = s.catalog.publication(ctx, of.Publication); err != nil {
@@ -49,8 +49,8 @@ func (s *session) survey(ctx context.Context, of Subscriber) (f finding, err err
 	return f, err
 }
 
-func tablesFault(fix, format string, args ...any) *triggers.Fault {
-	return &triggers.Fault{Field: "tables", Message: fmt.Sprintf(format, args...), Fix: fix}
+func tablesFault(fix, format string, args ...any) *diagnostic.Diagnostic {
+	return diagnostic.TriggerError.Errorf(format, args...).WithField("tables").WithFix(fix)
 }
 
 func (s *session) findTables(ctx context.Context, of Subscriber, f *finding) error {
@@ -71,10 +71,8 @@ func (s *session) findTables(ctx context.Context, of Subscriber, f *finding) err
 	switch {
 	case len(oids) > 0:
 	case f.publication == nil:
-		return &triggers.Fault{
-			Field: "publication_name", Message: fmt.Sprintf("the database %s has no publication %s", s.server.Database, of.Publication),
-			Fix: "add tables: [public.<table>] to the trigger file, and it is made",
-		}
+		return diagnostic.TriggerError.Errorf("the database %s has no publication %s", s.server.Database, of.Publication).WithField("publication_name").
+			WithFix("add tables: [public.<table>] to the trigger file, and it is made")
 	default:
 		for _, t := range f.publication.Tables {
 			oids = append(oids, t.OID)
@@ -174,11 +172,9 @@ func (f *finding) checkOperations(name string) error {
 	switch p := f.publication; {
 	case p == nil:
 	case !p.Insert || !p.Update:
-		return &triggers.Fault{
-			Field: "publication_name", Message: fmt.Sprintf("the publication %s leaves out inserts or updates, which a key= table needs", name),
-			// Publishing more in this one would break the updates of any of its tables whose identity does not fit.
-			Fix: "name a publication that does not exist yet, list the table under tables, and it is made",
-		}
+		// Publishing more in this one would break the updates of any of its tables whose identity does not fit.
+		return diagnostic.TriggerError.Errorf("the publication %s leaves out inserts or updates, which a key= table needs", name).WithField("publication_name").
+			WithFix("name a publication that does not exist yet, list the table under tables, and it is made")
 	case !p.Delete || !p.Truncate:
 		f.warn("the publication %s leaves out deletes or truncates, so the lake keeps the rows that those remove", name)
 	}

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -28,10 +29,10 @@ type Trigger struct {
 	Tables []string `json:"tables"`
 }
 
-// Parse reads a trigger file. Its error is a *triggers.Fault, or several joined.
+// Parse reads a trigger file. Its error is a *diagnostic.Diagnostic, or several joined.
 func Parse(file triggers.Spec) (t Trigger, err error) {
 	if err := json.Unmarshal(file, &t); err != nil {
-		fault := &triggers.Fault{Message: err.Error()}
+		fault := diagnostic.TriggerError.New(err.Error())
 		if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 			fault.Field, fault.Message = mismatch.Field, fmt.Sprintf("%s cannot hold a value of the type %s", mismatch.Field, mismatch.Value)
 			fault.Fix = "give each name as text, and tables as a list, such as [public.orders]"
@@ -41,7 +42,7 @@ func Parse(file triggers.Spec) (t Trigger, err error) {
 	var faults []error
 	require := func(holds bool, field, problem, fix string) {
 		if !holds {
-			faults = append(faults, &triggers.Fault{Field: field, Message: field + " " + problem, Fix: fix})
+			faults = append(faults, diagnostic.TriggerError.New(field+" "+problem).WithField(field).WithFix(fix))
 		}
 	}
 	require(t.Resource != "", "postgres_resource_path", "is missing", "name a resource of the type postgresql")

@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
-	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // watchEvery is how often the lag is measured, and the tables are looked at for changes of which the stream says nothing.
@@ -21,7 +21,7 @@ type board struct {
 	watched []watched
 
 	mu       sync.Mutex
-	faults   map[string]*triggers.Fault
+	faults   map[string]*diagnostic.Diagnostic
 	warnings map[string][]string
 	drift    map[string]string
 }
@@ -32,10 +32,10 @@ type watched struct {
 }
 
 func newBoard() *board {
-	return &board{faults: map[string]*triggers.Fault{}, warnings: map[string][]string{}, drift: map[string]string{}}
+	return &board{faults: map[string]*diagnostic.Diagnostic{}, warnings: map[string][]string{}, drift: map[string]string{}}
 }
 
-func (b *board) setFault(path string, fault *triggers.Fault) {
+func (b *board) setFault(path string, fault *diagnostic.Diagnostic) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if fault != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/aws/smithy-go"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
@@ -188,15 +189,13 @@ func (c *conn) explain(err error) error {
 	case "":
 		return adapter.Unreachable(server, err)
 	case "QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue", "InvalidAddress":
-		return &triggers.Fault{Field: "queue_url", Message: "the queue " + c.trigger.QueueURL + " does not exist", Fix: "create the queue, or correct queue_url"}
+		return diagnostic.TriggerError.New("the queue " + c.trigger.QueueURL + " does not exist").WithField("queue_url").WithFix("create the queue, or correct queue_url")
 	// Amazon's text for a wrong signature quotes the request, with its session token.
 	case "InvalidClientTokenId", "SignatureDoesNotMatch", "InvalidSignatureException", "UnrecognizedClientException", "InvalidSecurity", "ExpiredToken":
 		return adapter.Refused(ResourceField, server, errors.New(code))
 	case "AccessDenied", "AccessDeniedException":
-		return &triggers.Fault{
-			Field: ResourceField, Message: server + " denies access: " + err.Error(),
-			Fix: "allow sqs:ReceiveMessage, sqs:DeleteMessage and sqs:ChangeMessageVisibility on the queue",
-		}
+		return diagnostic.TriggerError.New(server + " denies access: " + err.Error()).WithField(ResourceField).
+			WithFix("allow sqs:ReceiveMessage, sqs:DeleteMessage and sqs:ChangeMessageVisibility on the queue")
 	}
 	return err
 }

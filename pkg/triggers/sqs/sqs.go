@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/smithy-go/logging"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
@@ -61,7 +62,7 @@ func Parse(file triggers.Spec) (t Trigger, err error) {
 func (t Trigger) queue() (*url.URL, error) {
 	queue, err := url.Parse(t.QueueURL)
 	if err != nil || queue.Scheme != "https" && queue.Scheme != "http" || queue.Host == "" || len(queue.Path) < 2 {
-		return nil, &triggers.Fault{Field: "queue_url", Message: "queue_url is missing, or is not a queue's URL", Fix: "write, for example, queue_url: " + exampleURL}
+		return nil, diagnostic.TriggerError.New("queue_url is missing, or is not a queue's URL").WithField("queue_url").WithFix("write, for example, queue_url: " + exampleURL)
 	}
 	return queue, nil
 }
@@ -127,10 +128,8 @@ func (b *Broker) client(ctx context.Context) (*awssqs.Client, error) {
 		_, err = settings.Credentials.Retrieve(ctx)
 	}
 	if err != nil {
-		return nil, &triggers.Fault{
-			Field: ResourceField, Message: "cannot sign in to AWS: " + err.Error(),
-			Fix: "check the resource's keys; for a roleArn, check that the role trusts those keys, or the token in AWS_WEB_IDENTITY_TOKEN_FILE",
-		}
+		return nil, diagnostic.TriggerError.New("cannot sign in to AWS: " + err.Error()).WithField(ResourceField).
+			WithFix("check the resource's keys; for a roleArn, check that the role trusts those keys, or the token in AWS_WEB_IDENTITY_TOKEN_FILE")
 	}
 	return awssqs.NewFromConfig(settings, b.chooseEndpoint), nil
 }

@@ -3,11 +3,11 @@ package webhook
 import (
 	"crypto/hmac"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"net/http"
 	"time"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
@@ -19,7 +19,7 @@ const (
 )
 
 // ErrUnauthorized refuses a request that its trigger's credentials do not vouch for.
-var ErrUnauthorized = errors.New("the request is not authorised")
+var ErrUnauthorized = diagnostic.BadCredentials.New("the request is not authorised")
 
 // Guard checks requests against the resource of a trigger.
 type Guard struct {

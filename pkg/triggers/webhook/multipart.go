@@ -9,6 +9,8 @@ import (
 	"net/url"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -38,7 +40,7 @@ func readParts(body io.Reader, boundary string, files Files) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		} else if !utf8.Valid(value) {
-			return nil, fmt.Errorf("%w: the field %q is not UTF-8\n  fix: send it as a file", ErrMalformed, text.name)
+			return nil, diagnostic.MalformedBody.Errorf("%w: the field %q is not UTF-8", ErrMalformed, text.name).WithFix("send it as a file")
 		}
 		values.Add(text.name, string(value))
 	}
@@ -49,7 +51,7 @@ func readParts(body io.Reader, boundary string, files Files) ([]byte, error) {
 	for field, all := range objects {
 		name, value := files.Bind(field, all)
 		if _, taken := fields[name]; taken {
-			return nil, fmt.Errorf("%w: several parts would be the argument %q\n  fix: name each field after its parameter", ErrMalformed, name)
+			return nil, diagnostic.MalformedBody.Errorf("%w: several parts would be the argument %q", ErrMalformed, name).WithFix("name each field after its parameter")
 		}
 		fields[name] = value
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers/internal/jsonsize"
 )
 
@@ -28,8 +29,8 @@ var byteOrderMark = []byte("\xef\xbb\xbf")
 
 // Errors that are the sender's fault.
 var (
-	ErrTooLarge  = fmt.Errorf("the body is over %d MiB\n  fix: send it as a file of a multipart form", BodyLimit>>20)
-	ErrMalformed = errors.New("the request cannot be read")
+	ErrTooLarge  = diagnostic.BodyTooLarge.Errorf("the body is over %d MiB", BodyLimit>>20).WithFix("send it as a file of a multipart form")
+	ErrMalformed = diagnostic.MalformedBody.New("the request cannot be read")
 )
 
 // Files stores the files of a form.
@@ -166,7 +167,8 @@ func fieldsOf(values url.Values) (map[string]any, error) {
 	for name, all := range values {
 		for _, text := range append([]string{name}, all...) {
 			if size += jsonsize.Of(text); size > fieldsLimit {
-				return nil, largeFieldsError{}
+				return nil, diagnostic.BodyTooLarge.Errorf("the form's fields are over %d MiB as JSON", fieldsLimit>>20).
+					WithFix("send the large one as a file of a multipart form")
 			}
 		}
 		if fields[name] = all; len(all) == 1 {
@@ -174,12 +176,4 @@ func fieldsOf(values url.Values) (map[string]any, error) {
 		}
 	}
 	return fields, nil
-}
-
-type largeFieldsError struct{}
-
-func (largeFieldsError) Is(target error) bool { return target == ErrTooLarge }
-
-func (largeFieldsError) Error() string {
-	return fmt.Sprintf("the form's fields are over %d MiB as JSON\n  fix: send the large one as a file of a multipart form", fieldsLimit>>20)
 }

@@ -3,7 +3,7 @@ import type { VNode } from "preact";
 import { shortID } from "../format";
 import { links } from "../router";
 import type { Run, TestOutcome } from "../types";
-import { Source } from "../ui/feedback";
+import { FixButton, Source } from "../ui/feedback";
 import { Status } from "../ui/status";
 import { Rows, cellsOf } from "../ui/table";
 
@@ -31,7 +31,7 @@ export const TestOutcomes = ({ tests }: { tests: TestOutcome[] }): VNode => (
 
 export function FailureNotice({ run, linked }: { run: Run; linked?: boolean }): VNode | null {
   if (!run.failure) return null;
-  const { message, file, line, record, fix, stack } = run.failure;
+  const { message, file, line, record, fix, action, stack } = run.failure;
   const failed = testsOf(run).filter((test) => test.violating > 0);
   return (
     <div class="notice bad stack">
@@ -42,6 +42,7 @@ export function FailureNotice({ run, linked }: { run: Run; linked?: boolean }): 
       {failed.length > 0 ? <TestOutcomes tests={failed} /> : <p class="prose">{message}</p>}
       {record && <p class="prose">Record: {record}</p>}
       {fix && <p class="prose">Fix: {fix}</p>}
+      <FixButton action={action?.kind === "resync" ? { target: run.version?.batch?.trigger, ...action } : action} />
       {stack && <details><summary>Traceback</summary><pre>{stack}</pre></details>}
     </div>
   );

@@ -1,9 +1,10 @@
 import type { ComponentChildren, VNode } from "preact";
 
-import { Refusal } from "../api";
-import type { Loading } from "../load";
+import { Refusal, post } from "../api";
+import { type Loading, useAction } from "../load";
 import { links } from "../router";
-import type { Problem } from "../types";
+import type { FixAction, Problem } from "../types";
+import { Button } from "./controls";
 import { Status } from "./status";
 
 const isScriptFile = (file: string): boolean => /^[fug]\/.*\.(sql|py|ts|sh)$/.test(file);
@@ -12,6 +13,26 @@ const isScriptFile = (file: string): boolean => /^[fug]\/.*\.(sql|py|ts|sh)$/.te
 export function Source({ file, line }: { file: string; line?: number }): VNode {
   const text = line ? `${file}:${line}` : file;
   return isScriptFile(file) ? <a class="mono" href={links.file(file, line)}>{text}</a> : <span class="mono">{text}</span>;
+}
+
+const calls: Partial<Record<string, { label: string; call: (target: string) => Promise<unknown> }>> = {
+  retry: { label: "Retry", call: (run) => post(`/runs/${run}/retry`) },
+  skip: { label: "Skip", call: (run) => post(`/runs/${run}/skip`) },
+  resync: { label: "Resync", call: (trigger) => post("/triggers/steer", { trigger, action: "resync" }) },
+};
+
+/** Carries out a fix, if the pages have a call for it and its target is known. */
+export function FixButton({ action }: { action?: FixAction }): VNode | null {
+  const { busy, error, perform } = useAction();
+  const known = action && calls[action.kind];
+  const target = action?.target;
+  if (!known || !target) return null;
+  return (
+    <div>
+      <Button needs="run" disabled={busy} onClick={() => { perform(() => known.call(target)); }}>{known.label}</Button>
+      <Trouble error={error} />
+    </div>
+  );
 }
 
 export const Problems = ({ problems }: { problems: Problem[] }): VNode => (
@@ -24,6 +45,7 @@ export const Problems = ({ problems }: { problems: Problem[] }): VNode => (
         </div>
         <p class="prose">{problem.message}</p>
         {problem.fix && <p class="prose muted">Fix: {problem.fix}</p>}
+        <FixButton action={problem.action} />
       </li>
     ))}
   </ul>
@@ -35,6 +57,7 @@ export function Trouble({ error }: { error?: Error }): VNode | null {
     <div class="notice bad" role="alert">
       <p class="prose">{error.message}</p>
       {error instanceof Refusal && error.problems.length > 0 && <Problems problems={error.problems} />}
+      {error instanceof Refusal && <FixButton action={error.action} />}
     </div>
   );
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -18,7 +19,7 @@ type Problems []error
 
 // Add records a fault of one field.
 func (p *Problems) Add(field, message, fix string) {
-	*p = append(*p, &triggers.Fault{Field: field, Message: message, Fix: fix})
+	*p = append(*p, diagnostic.TriggerError.New(message).WithField(field).WithFix(fix))
 }
 
 // Require records a fault if any of the field's values is empty, or it has none.
@@ -51,9 +52,9 @@ func DecodeFile(file triggers.Spec, into any) error {
 	err := json.Unmarshal(file, into)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
 		field, _, _ := strings.Cut(wrong.Field, ".")
-		return &triggers.Fault{Field: field, Message: wrong.Field + " has the wrong type", Fix: "make it " + inWords(wrong.Type)}
+		return diagnostic.TriggerError.New(wrong.Field + " has the wrong type").WithField(field).WithFix("make it " + inWords(wrong.Type))
 	} else if err != nil {
-		return &triggers.Fault{Message: "the trigger file is not a map of keys to values", Fix: "write one `key: value` on each line"}
+		return diagnostic.TriggerError.New("the trigger file is not a map of keys to values").WithFix("write one `key: value` on each line")
 	}
 	return nil
 }
@@ -71,24 +72,19 @@ func DecodeResource(field string, resource triggers.Spec, into any) error {
 
 // BadResource is a fault in the resource that a field names.
 func BadResource(field, cause, fix string) error {
-	return &triggers.Fault{Field: field, Message: "the resource in " + field + " cannot be used: " + cause, Fix: fix}
+	return diagnostic.TriggerError.New("the resource in " + field + " cannot be used: " + cause).WithField(field).WithFix(fix)
 }
 
 // Unreachable is the fault of a server that does not answer, or has stopped answering.
 func Unreachable(server string, cause error) error {
-	return &triggers.Fault{
-		Message: fmt.Sprintf("cannot reach %s: %v", server, cause),
-		Fix:     "check that the server is running, and that its address and TLS settings are right",
-	}
+	return diagnostic.TriggerError.Errorf("cannot reach %s: %v", server, cause).
+		WithFix("check that the server is running, and that its address and TLS settings are right")
 }
 
 // Refused is the fault of credentials that a server does not accept.
 func Refused(field, server string, cause error) error {
-	return &triggers.Fault{
-		Field:   field,
-		Message: fmt.Sprintf("%s refused the credentials: %v", server, cause),
-		Fix:     "correct the credentials in the resource that " + field + " names, or give that account access",
-	}
+	return diagnostic.TriggerError.Errorf("%s refused the credentials: %v", server, cause).WithField(field).
+		WithFix("correct the credentials in the resource that " + field + " names, or give that account access")
 }
 
 func inWords(t reflect.Type) string {
