@@ -18,6 +18,7 @@ import (
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/control/dispatcher"
 	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/internal/storage"
@@ -40,10 +41,10 @@ type standIn struct {
 	runs atomic.Int64
 }
 
-func (s *standIn) Execute(_ context.Context, a jobs.Assignment) jobs.Finished {
+func (s *standIn) Execute(_ context.Context, a events.Assignment) events.Finished {
 	time.Sleep(s.wait)
 	s.runs.Add(1)
-	return jobs.Finished{Attempt: a.Attempt}
+	return events.Finished{Attempt: a.Attempt}
 }
 
 // loops are a dispatcher and workers in this process, on a NATS server and a Postgres server of their own.
@@ -51,7 +52,7 @@ type loops struct {
 	script *standIn
 	client *leader.Client
 	past   *history.History
-	nodes  []jobs.Node
+	nodes  []events.Node
 }
 
 // withLoops ends them when use returns.
@@ -102,9 +103,9 @@ func withLoops(ctx context.Context, w workspace, wait time.Duration, use func(*l
 		}).Run)
 	}
 	for i := range scripts {
-		l.nodes = append(l.nodes, jobs.Node{Path: fmt.Sprint("s", i), Hash: "1", Tag: jobs.DefaultTag})
+		l.nodes = append(l.nodes, events.Node{Path: fmt.Sprint("s", i), Hash: "1", Tag: jobs.DefaultTag})
 	}
-	if err = l.client.Submit(ctx, jobs.Event{Deployed: &jobs.Deployed{Plan: jobs.Plan{Deployment: "d", Nodes: l.nodes}}}); err == nil {
+	if err = l.client.Submit(ctx, events.Event{Deployed: &events.Deployed{Plan: events.Plan{Deployment: "d", Nodes: l.nodes}}}); err == nil {
 		err = use(l)
 	}
 	stop()
@@ -114,12 +115,12 @@ func withLoops(ctx context.Context, w workspace, wait time.Duration, use func(*l
 
 // runAll times one run of each script, from the request until history has them all.
 func (l *loops) runAll(ctx context.Context) (time.Duration, error) {
-	request := &jobs.Requested{ID: uuid.NewString()}
+	request := &events.Requested{ID: uuid.NewString()}
 	for _, n := range l.nodes {
-		request.Nodes = append(request.Nodes, jobs.RequestedNode{Script: n.Path, Root: true})
+		request.Nodes = append(request.Nodes, events.RequestedNode{Script: n.Path, Root: true})
 	}
 	began, before := time.Now(), l.script.runs.Load()
-	if err := l.client.Submit(ctx, jobs.Event{Requested: request}); err != nil {
+	if err := l.client.Submit(ctx, events.Event{Requested: request}); err != nil {
 		return 0, err
 	}
 	overview, err := l.client.Watch(ctx, leader.Watch{Request: request.ID, Wait: 5 * time.Minute})

@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 func (a *app) triggersCommand() *cobra.Command {
-	steer := func(action jobs.Action, short string) *cobra.Command {
+	steer := func(action events.Action, short string) *cobra.Command {
 		return a.command(string(action)+" <trigger>", short, "millrace triggers "+string(action)+" f/shop/orders", cobra.ExactArgs(1), func(args []string) error {
 			return a.withTriggers(func(t target) (api.Triggers, error) { return t.Steer(a.ctx, args[0], action) })
 		})
@@ -25,17 +25,17 @@ func (a *app) triggersCommand() *cobra.Command {
 		a.command("list", "Show each trigger's state, position, lag and last error", "millrace triggers list", cobra.NoArgs, func([]string) error {
 			return a.showTriggers(a.deployIfPrivate, func(t target) (api.Triggers, error) { return t.Triggers(a.ctx) })
 		}),
-		steer(jobs.Pause, "Stop reading from the source; what has been read is still loaded"),
-		steer(jobs.Resume, "Go on from where the trigger was paused"),
+		steer(events.Pause, "Stop reading from the source; what has been read is still loaded"),
+		steer(events.Resume, "Go on from where the trigger was paused"),
 		a.resyncCommand(), a.dropSlotCommand())
 }
 
 func (a *app) resyncCommand() *cobra.Command {
 	var fromStart bool
 	cmd := a.command("resync <trigger>", "Copy Postgres tables again; for a broker, go by its own position", "millrace triggers resync f/shop/orders", cobra.ExactArgs(1), func(args []string) error {
-		action := jobs.Resync
+		action := events.Resync
 		if fromStart {
-			action = jobs.ResyncFromStart
+			action = events.ResyncFromStart
 		}
 		return a.withTriggers(func(t target) (api.Triggers, error) { return t.Steer(a.ctx, args[0], action) })
 	})

@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -38,14 +39,14 @@ func (s *Server) backfill(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	nodes := []jobs.RequestedNode{{Script: script.Path, Args: withDefaults(d, script.Path, nil)}}
+	nodes := []events.RequestedNode{{Script: script.Path, Args: withDefaults(d, script.Path, nil)}}
 	node := &nodes[0]
 	if node.Slices, err = backfillRange(script, request); err != nil {
 		return nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	scripts, accepted := []*deploy.Script{script}, acceptedFor(script.Path)
 	s.prepare(d, scripts)
-	absent, err := s.absent(ctx, scripts, []jobs.RequestedNode{{}})
+	absent, err := s.absent(ctx, scripts, []events.RequestedNode{{}})
 	if err == nil && request.Files != nil {
 		err = s.installFor(ctx, d, &accepted)
 	}
@@ -60,7 +61,7 @@ func (s *Server) backfill(r *http.Request) (any, error) {
 	}
 	accepted.Notice = fmt.Sprintf("%s, %s to %s: %d of %d partitions to run.",
 		script.Path, node.Slices[0].Key, node.Slices[len(node.Slices)-1].Key, accepted.Steps, len(node.Slices))
-	err = s.request(r, request.ID, &accepted, jobs.Requested{Nodes: nodes, Force: request.Force, Parallel: request.Parallel})
+	err = s.request(r, request.ID, &accepted, events.Requested{Nodes: nodes, Force: request.Force, Parallel: request.Parallel})
 	return accepted, err
 }
 

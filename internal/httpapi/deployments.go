@@ -13,10 +13,10 @@ import (
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 var (
@@ -103,7 +103,7 @@ func (s *Server) compile(files map[string][]byte) (*deploy.Deployment, error) {
 // installing says how a deployment is put in place. With force, the state that it orphans is only warned of.
 type installing struct {
 	force, dryRun bool
-	// undoes and over are as in jobs.Deployed.
+	// undoes and over are as in events.Deployed.
 	undoes, over string
 }
 
@@ -147,10 +147,10 @@ func (s *Server) install(ctx context.Context, d *deploy.Deployment, how installi
 	if err != nil {
 		return nil, nil, err
 	}
-	return before, warnings, s.submit(ctx, jobs.Event{Deployed: &jobs.Deployed{Plan: plan, Force: how.force, Undoes: how.undoes, Over: how.over, Present: present}})
+	return before, warnings, s.submit(ctx, events.Event{Deployed: &events.Deployed{Plan: plan, Force: how.force, Undoes: how.undoes, Over: how.over, Present: present}})
 }
 
-func (s *Server) submit(ctx context.Context, event jobs.Event) error {
+func (s *Server) submit(ctx context.Context, event events.Event) error {
 	_, err := s.call(ctx, leader.Call{Event: &event})
 	return err
 }

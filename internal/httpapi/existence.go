@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -65,7 +66,7 @@ func (s *survey) objectExists(ctx context.Context, object assets.Asset) (exists 
 }
 
 // absent lists the scripts' lake tables and trigger objects that do not exist. nodes say which partition of each is meant.
-func (s *Server) absent(ctx context.Context, scripts []*deploy.Script, nodes []jobs.RequestedNode) (missing []assets.Asset, err error) {
+func (s *Server) absent(ctx context.Context, scripts []*deploy.Script, nodes []events.RequestedNode) (missing []assets.Asset, err error) {
 	found := s.newSurvey()
 	for n, script := range scripts {
 		for i, asset := range slices.Concat(script.Triggers, script.Writes) {
@@ -89,7 +90,7 @@ func (s *Server) absent(ctx context.Context, scripts []*deploy.Script, nodes []j
 }
 
 // joinInputs lists the inputs of `trigger all` nodes that exist, which the planner may never have seen written.
-func (s *Server) joinInputs(ctx context.Context, plan jobs.Plan) (present []assets.Asset, err error) {
+func (s *Server) joinInputs(ctx context.Context, plan events.Plan) (present []assets.Asset, err error) {
 	found := s.newSurvey()
 	for _, node := range plan.Nodes {
 		for _, trigger := range node.Triggers {

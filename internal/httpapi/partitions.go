@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -32,7 +33,7 @@ func namedSlice(p *assets.Partitioned, key string) (jobs.Slice, error) {
 }
 
 // choosePartitions gives each node its partitions: the one in its arguments, or the request's, or the present period.
-func choosePartitions(scripts []*deploy.Script, nodes []jobs.RequestedNode, key string, now time.Time) error {
+func choosePartitions(scripts []*deploy.Script, nodes []events.RequestedNode, key string, now time.Time) error {
 	asked, err := askedSlice(scripts, key)
 	if err != nil {
 		return err

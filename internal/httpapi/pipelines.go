@@ -8,9 +8,9 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Selection is the scripts that a request may run.
@@ -91,7 +91,7 @@ func (s *Server) deploymentFor(ctx context.Context, files map[string][]byte) (*d
 }
 
 // plan chooses the nodes, and refuses if any of them cannot run.
-func plan(d *deploy.Deployment, request api.RunRequest) (event jobs.Requested, accepted api.Accepted, scripts []*deploy.Script, err error) {
+func plan(d *deploy.Deployment, request api.RunRequest) (event events.Requested, accepted api.Accepted, scripts []*deploy.Script, err error) {
 	if err := d.CheckFolder(request.Folder); err != nil {
 		code := diagnostic.InvalidArgument
 		if slices.ContainsFunc(d.ProblemsIn(request.Folder), diagnostic.Diagnostic.IsError) {
@@ -111,11 +111,11 @@ func plan(d *deploy.Deployment, request api.RunRequest) (event jobs.Requested, a
 	if err != nil {
 		return event, accepted, nil, diagnostic.InvalidArgument.Wrap(err)
 	}
-	event = jobs.Requested{Force: request.Force, FullRefresh: request.FullRefresh, Bounded: len(request.To) > 0}
+	event = events.Requested{Force: request.Force, FullRefresh: request.FullRefresh, Bounded: len(request.To) > 0}
 	accepted = api.Accepted{Order: []string{}, Start: []string{}, LeftOut: []string{}}
 	for _, script := range selection.Nodes {
 		path := script.Path
-		event.Nodes = append(event.Nodes, jobs.RequestedNode{
+		event.Nodes = append(event.Nodes, events.RequestedNode{
 			Script: path, Root: selection.Roots[path], Given: given[path] != nil, Args: withDefaults(d, path, given[path]),
 		})
 		delete(given, path)

@@ -6,8 +6,8 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/sources"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -20,5 +20,5 @@ func (s *Server) push(ctx context.Context, t deploy.Trigger, record triggers.Rec
 	if record.ID == "" {
 		record.ID = rand.Text()
 	}
-	return s.handOff(ctx, jobs.Event{Delivered: &jobs.Delivered{Source: t.Source, Pushed: record.Digest(), Items: []jobs.Delivery{sources.DeliveryOf(t, batch)}}})
+	return s.handOff(ctx, events.Event{Delivered: &events.Delivered{Source: t.Source, Pushed: record.Digest(), Items: []events.Delivery{sources.DeliveryOf(t, batch)}}})
 }

@@ -5,13 +5,13 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // checkRefresh refuses, before any cursor is cleared, a full refresh that would lose what no run can make again.
-func checkRefresh(d *deploy.Deployment, event jobs.Requested, scripts []*deploy.Script) error {
+func checkRefresh(d *deploy.Deployment, event events.Requested, scripts []*deploy.Script) error {
 	if !event.FullRefresh || event.Force {
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -30,9 +31,9 @@ func (s *Server) replay(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	replay := &jobs.Replay{}
+	replay := &events.Replay{}
 	scripts, accepted := []*deploy.Script{script}, acceptedFor(script.Path)
-	event := jobs.Requested{Force: request.Force, FullRefresh: request.FullRefresh, Nodes: []jobs.RequestedNode{{Script: script.Path, Replay: replay}}}
+	event := events.Requested{Force: request.Force, FullRefresh: request.FullRefresh, Nodes: []events.RequestedNode{{Script: script.Path, Replay: replay}}}
 	s.prepare(d, scripts)
 	if event.Absent, err = s.absent(ctx, scripts, event.Nodes); err == nil {
 		err = checkRefresh(d, event, scripts)
@@ -57,17 +58,17 @@ func (s *Server) replay(r *http.Request) (any, error) {
 }
 
 // keptInputs lists what the script was given since the request's time, each once, in the order of its landing.
-func (s *Server) keptInputs(ctx context.Context, script *deploy.Script, request api.ReplayRequest) (jobs.Replay, error) {
+func (s *Server) keptInputs(ctx context.Context, script *deploy.Script, request api.ReplayRequest) (events.Replay, error) {
 	reply, err := s.call(ctx, leader.Call{Watch: &leader.Watch{}})
 	if err != nil {
-		return jobs.Replay{}, err
+		return events.Replay{}, err
 	}
 	// All of history is read, since an earlier replay has given old versions new runs.
 	loads, err := s.History.Loads(ctx, script.Path)
 	if err != nil {
-		return jobs.Replay{}, err
+		return events.Replay{}, err
 	}
-	replay, m := jobs.Replay{AsOf: reply.Overview.Position}, script.Annotations.Materialize
+	replay, m := events.Replay{AsOf: reply.Overview.Position}, script.Annotations.Materialize
 	type identity struct{ stamp, partition string }
 	seen, before := map[identity]bool{}, 0
 	for _, load := range oneBatchEach(loads) {

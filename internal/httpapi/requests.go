@@ -8,22 +8,22 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 var requestID = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,128}$`)
 
-func (s *Server) request(r *http.Request, id string, accepted *api.Accepted, event jobs.Requested) error {
-	return s.start(r, id, accepted, func(adopt bool) jobs.Event {
+func (s *Server) request(r *http.Request, id string, accepted *api.Accepted, event events.Requested) error {
+	return s.start(r, id, accepted, func(adopt bool) events.Event {
 		event.ID, event.Adopt = accepted.Request, adopt
-		return jobs.Event{Requested: &event}
+		return events.Event{Requested: &event}
 	})
 }
 
 // start submits the event that opens a request, unless that request was made before.
-func (s *Server) start(r *http.Request, id string, accepted *api.Accepted, event func(adopt bool) jobs.Event) error {
+func (s *Server) start(r *http.Request, id string, accepted *api.Accepted, event func(adopt bool) events.Event) error {
 	ctx := r.Context()
 	if accepted.Request = cmp.Or(id, uuid.NewString()); !requestID.MatchString(accepted.Request) {
 		return diagnostic.InvalidArgument.New("a request's id is up to 128 letters, digits and ._:-")

@@ -15,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -165,15 +166,15 @@ func (s *Server) cascadeFrom(r *http.Request, tables []assets.Asset) (accepted a
 		subscribers = append(subscribers, graph.Subscribers(table)...)
 	}
 	descendants := graph.Descendants(subscribers...)
-	var nodes []jobs.RequestedNode
+	var nodes []events.RequestedNode
 	for _, path := range graph.Order() {
 		if descendants[path] {
-			accepted.Order, nodes = append(accepted.Order, path), append(nodes, jobs.RequestedNode{Script: path})
+			accepted.Order, nodes = append(accepted.Order, path), append(nodes, events.RequestedNode{Script: path})
 		}
 	}
 	if len(nodes) == 0 {
 		return accepted, nil
 	}
-	err = s.request(r, "", &accepted, jobs.Requested{Nodes: nodes})
+	err = s.request(r, "", &accepted, events.Requested{Nodes: nodes})
 	return accepted, err
 }

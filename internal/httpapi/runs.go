@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -168,7 +169,7 @@ func (s *Server) runLogs(r *http.Request) (any, error) {
 }
 
 // control submits an event about a run, and returns the run as it then stands.
-func (s *Server) control(r *http.Request, event func(id string) jobs.Event) (any, error) {
+func (s *Server) control(r *http.Request, event func(id string) events.Event) (any, error) {
 	run, err := s.findRun(r)
 	if err == nil {
 		err = s.submit(r.Context(), event(run.ID))
@@ -180,15 +181,15 @@ func (s *Server) control(r *http.Request, event func(id string) jobs.Event) (any
 }
 
 func (s *Server) cancelRun(r *http.Request) (any, error) {
-	return s.control(r, func(id string) jobs.Event { return jobs.Event{Cancelled: &jobs.Cancelled{Run: id}} })
+	return s.control(r, func(id string) events.Event { return events.Event{Cancelled: &events.Cancelled{Run: id}} })
 }
 
 func (s *Server) skipRun(r *http.Request) (any, error) {
-	return s.control(r, func(id string) jobs.Event { return jobs.Event{Dismissed: &jobs.Dismissed{Run: id}} })
+	return s.control(r, func(id string) events.Event { return events.Event{Dismissed: &events.Dismissed{Run: id}} })
 }
 
 func (s *Server) cancelRequest(r *http.Request) (any, error) {
-	return struct{}{}, s.submit(r.Context(), jobs.Event{Cancelled: &jobs.Cancelled{Request: r.PathValue("id")}})
+	return struct{}{}, s.submit(r.Context(), events.Event{Cancelled: &events.Cancelled{Request: r.PathValue("id")}})
 }
 
 func (s *Server) retryRun(r *http.Request) (any, error) {
@@ -208,8 +209,8 @@ func (s *Server) retryRun(r *http.Request) (any, error) {
 	if run.Status == jobs.StatusSucceeded && !repeated {
 		return nil, diagnostic.Conflict.Errorf("run %s succeeded", run.ID).WithFixf("to run the script again, use `millrace pipeline run` with --from %s", run.Script)
 	}
-	err = s.start(r, request.ID, &accepted, func(adopt bool) jobs.Event {
-		return jobs.Event{Retried: &jobs.Retried{Request: accepted.Request, Run: run, Adopt: adopt}}
+	err = s.start(r, request.ID, &accepted, func(adopt bool) events.Event {
+		return events.Event{Retried: &events.Retried{Request: accepted.Request, Run: run, Adopt: adopt}}
 	})
 	return accepted, err
 }

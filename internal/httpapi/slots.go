@@ -12,9 +12,9 @@ import (
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/control/sources"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // removedSlots gives the replication slots that none of a deployment's triggers reads.
@@ -93,7 +93,7 @@ func (s *Server) dropSlot(r *http.Request) (any, error) {
 		}
 	}
 	for _, slot := range slots {
-		if err := s.submit(ctx, jobs.Event{SlotReleased: &jobs.SlotReleased{Source: slot.Source, Sequence: slot.Sequence}}); err != nil {
+		if err := s.submit(ctx, events.Event{SlotReleased: &events.SlotReleased{Source: slot.Source, Sequence: slot.Sequence}}); err != nil {
 			return nil, err
 		}
 	}

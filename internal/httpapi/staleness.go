@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
@@ -69,7 +70,7 @@ func (l partitionLedger) fault(key string) string {
 }
 
 // markStale gives each partitioned script's node the faults of the partitions that it asks for.
-func (s *Server) markStale(ctx context.Context, scripts []*deploy.Script, nodes []jobs.RequestedNode, absent []assets.Asset) error {
+func (s *Server) markStale(ctx context.Context, scripts []*deploy.Script, nodes []events.RequestedNode, absent []assets.Asset) error {
 	partitioned := slices.DeleteFunc(slices.Clone(scripts), func(script *deploy.Script) bool { return script.Annotations.Partitioned == nil })
 	if len(partitioned) == 0 {
 		return nil

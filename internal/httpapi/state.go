@@ -5,9 +5,9 @@ import (
 	"net/http"
 
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // cursorOf resolves the script that a request names. A removed script is known only by its full path.
@@ -43,5 +43,5 @@ func (s *Server) setState(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return value, s.submit(r.Context(), jobs.Event{StateSet: &jobs.StateSet{Script: script, Value: value}})
+	return value, s.submit(r.Context(), events.Event{StateSet: &events.StateSet{Script: script, Value: value}})
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 func (s *Server) status(r *http.Request) (any, error) {
@@ -35,7 +35,7 @@ func (s *Server) status(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	absent, err := s.absent(ctx, sound, make([]jobs.RequestedNode, len(sound)))
+	absent, err := s.absent(ctx, sound, make([]events.RequestedNode, len(sound)))
 	if err != nil {
 		return nil, err
 	}

@@ -14,9 +14,9 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 const (
@@ -156,19 +156,19 @@ func (s *Server) steerTrigger(r *http.Request) (any, error) {
 		return nil, diagnostic.NotFound.Wrap(err)
 	}
 	for _, t := range found {
-		if request.Action == jobs.ResyncFromStart && !kinds.KeepsLog(t.Kind, t.Spec) {
+		if request.Action == events.ResyncFromStart && !kinds.KeepsLog(t.Kind, t.Spec) {
 			return nil, diagnostic.Conflict.Errorf("%s cannot be read from the start, as only Kafka and JetStream can", t.Name).WithFix("leave out --from-start")
 		}
 	}
 	id := cmp.Or(request.ID, uuid.NewString())
 	for _, t := range found {
-		if err := s.submit(ctx, jobs.Event{Steered: &jobs.Steered{ID: id + ":" + t.Name, Feed: t.Name, Action: request.Action}}); err != nil {
+		if err := s.submit(ctx, events.Event{Steered: &events.Steered{ID: id + ":" + t.Name, Feed: t.Name, Action: request.Action}}); err != nil {
 			return nil, err
 		}
 	}
 	affected := func(t deploy.Trigger) bool {
 		return slices.ContainsFunc(found, func(one deploy.Trigger) bool {
-			return one.Name == t.Name || one.Source == t.Source && request.Action != jobs.Resync
+			return one.Name == t.Name || one.Source == t.Source && request.Action != events.Resync
 		})
 	}
 	for deadline := time.Now().Add(pausePatience); ; time.Sleep(pausePoll) {

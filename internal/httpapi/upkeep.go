@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/engine/upkeep"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
@@ -36,7 +37,7 @@ func (s *Server) maintain(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	accepted := acceptedFor(jobs.UpkeepScript)
+	accepted := acceptedFor(events.UpkeepScript)
 	d, err := s.deploymentFor(r.Context(), request.Files)
 	if err == nil && request.Files != nil {
 		err = s.installFor(r.Context(), d, &accepted)
@@ -45,10 +46,10 @@ func (s *Server) maintain(r *http.Request) (any, error) {
 		return nil, err
 	}
 	args := jobs.Args{}
-	for name, value := range map[string]string{jobs.UpkeepLake: request.Lake, jobs.UpkeepDepth: jobs.UpkeepThorough} {
+	for name, value := range map[string]string{events.UpkeepLake: request.Lake, events.UpkeepDepth: events.UpkeepThorough} {
 		args[name], _ = json.Marshal(value) // Text always encodes.
 	}
-	err = s.request(r, request.ID, &accepted, jobs.Requested{Nodes: []jobs.RequestedNode{{Script: jobs.UpkeepScript, Root: true, Given: true, Args: args}}})
+	err = s.request(r, request.ID, &accepted, events.Requested{Nodes: []events.RequestedNode{{Script: events.UpkeepScript, Root: true, Given: true, Args: args}}})
 	return accepted, err
 }
 
@@ -104,5 +105,5 @@ func (s *Server) acceptLoss(r *http.Request) (any, error) {
 	if loss == "" {
 		return nil, diagnostic.NotFound.Errorf("%s is not blocked by a loss", table).WithFix("`millrace ducklake verify` lists the tables that are")
 	}
-	return api.AcceptedLoss{Table: table, Loss: loss}, s.submit(r.Context(), jobs.Event{LossAccepted: &jobs.LossAccepted{Table: table}})
+	return api.AcceptedLoss{Table: table, Loss: loss}, s.submit(r.Context(), events.Event{LossAccepted: &events.LossAccepted{Table: table}})
 }

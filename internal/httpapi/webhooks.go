@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/control/sources"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -142,7 +143,7 @@ func (s *Server) accept(ctx context.Context, in *incoming) error {
 	if err := in.checkBody(); err != nil {
 		return diagnostic.InvalidArgument.Wrap(err)
 	}
-	called := &jobs.Called{Run: in.run, Script: in.script.Path, Overrides: in.overrides}
+	called := &events.Called{Run: in.run, Script: in.script.Path, Overrides: in.overrides}
 	called.Args = in.shownArgs()
 	if p := in.script.Annotations.Partitioned; p != nil {
 		args, _ := in.call.Args()
@@ -168,7 +169,7 @@ func (s *Server) accept(ctx context.Context, in *incoming) error {
 	}
 	batch.Range = reason
 	called.Batch = jobs.Batch{Batch: batch, Kind: kind, Uploads: in.files.keys}
-	return s.handOff(ctx, jobs.Event{Called: called})
+	return s.handOff(ctx, events.Event{Called: called})
 }
 
 // shownArgs is nil for arguments that are too large or too deep for a run's record.
@@ -198,7 +199,7 @@ func (in *incoming) checkBody() error {
 }
 
 // handOff logs what was sent to the API.
-func (s *Server) handOff(ctx context.Context, event jobs.Event) error {
+func (s *Server) handOff(ctx context.Context, event events.Event) error {
 	faults.Pass(faults.BeforeHandOff)
 	err := s.submit(ctx, event)
 	if err == nil {

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -25,7 +26,7 @@ func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
 	attempt := delivery.Job.Attempt
 	if delivery.Redelivered {
 		// If the attempt was never claimed this is refused, and the claim below goes ahead.
-		err := w.Leader.Submit(w.attemptsCtx, jobs.Event{Lost: &jobs.Lost{Attempt: attempt, Message: delivery.Message}})
+		err := w.Leader.Submit(w.attemptsCtx, events.Event{Lost: &events.Lost{Attempt: attempt, Message: delivery.Message}})
 		if !leader.IsRefusal(err) {
 			w.settle(delivery, err)
 			return
@@ -33,8 +34,8 @@ func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
 	}
 	ctx, cancel := context.WithCancelCause(w.attemptsCtx)
 	defer cancel(nil)
-	claim := &jobs.Started{Attempt: attempt, Worker: w.Name, Claim: rand.Text(), Message: delivery.Message}
-	reply, err := w.Leader.Call(ctx, leader.Call{Event: &jobs.Event{Started: claim}})
+	claim := &events.Started{Attempt: attempt, Worker: w.Name, Claim: rand.Text(), Message: delivery.Message}
+	reply, err := w.Leader.Call(ctx, leader.Call{Event: &events.Event{Started: claim}})
 	if err != nil {
 		w.settle(delivery, err)
 		return
@@ -45,9 +46,9 @@ func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
 	logger := w.Logger.With(zap.String("run", attempt.Run), zap.Int("attempt", attempt.Number), zap.String("script", reply.Assignment.Script))
 	logger.Info("attempt started")
 	outcome := w.Executor.Execute(context.WithValue(ctx, slotKey{}, slot), *reply.Assignment)
-	event := jobs.Event{Finished: &outcome}
+	event := events.Event{Finished: &outcome}
 	if outcome.Failure != nil && (outcome.Failure.Outage || errors.Is(context.Cause(ctx), errAborted)) {
-		event = jobs.Event{Lost: &jobs.Lost{Attempt: attempt, Blameless: true}}
+		event = events.Event{Lost: &events.Lost{Attempt: attempt, Blameless: true}}
 	}
 	logger.Info("attempt ended", zap.Bool("succeeded", outcome.Failure == nil))
 	err = w.report(event)
@@ -59,7 +60,7 @@ func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
 }
 
 // report waits out an outage of the leader, unless the worker is aborted.
-func (w *Worker) report(event jobs.Event) error {
+func (w *Worker) report(event events.Event) error {
 	err := w.Leader.Submit(w.attemptsCtx, event)
 	if errors.Is(err, leader.ErrUnreachable) {
 		ctx, cancel := context.WithTimeout(context.Background(), abortedReportTimeout)

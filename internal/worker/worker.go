@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
@@ -32,7 +33,7 @@ var (
 
 // Executor runs a claimed attempt to its end. The outcome names what was written, even after a cancel.
 type Executor interface {
-	Execute(ctx context.Context, assignment jobs.Assignment) jobs.Finished
+	Execute(ctx context.Context, assignment events.Assignment) events.Finished
 }
 
 // Config wires a worker.

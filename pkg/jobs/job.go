@@ -1,5 +1,4 @@
-// Package jobs defines what dispatchers and workers say to each other: jobs,
-// the events of the log, and the record of a run.
+// Package jobs defines a job, the record of a run, and its failure.
 package jobs
 
 import (
@@ -31,28 +30,6 @@ type Job struct {
 	Format int `json:"format"`
 	Attempt
 	Tag string `json:"tag"`
-}
-
-// Assignment is all that a worker needs to run an attempt.
-type Assignment struct {
-	Attempt
-	Script     string    `json:"script"`
-	Deployment string    `json:"deployment"`
-	QueuedAt   time.Time `json:"queued_at"`
-	Inputs
-	// State is the script's cursor as of the claim.
-	State json.RawMessage `json:"state,omitempty"`
-	// Landings has an entry for each object that triggers the script.
-	Landings map[assets.Asset]Landing `json:"landings,omitempty"`
-	// Requires holds, by lake, the snapshots that its catalog must still have when the attempt commits.
-	Requires map[string][]Snapshot `json:"requires,omitempty"`
-}
-
-// Landing is what the planner knows of one key. Whatever else a run has
-// written there since Since was named by no checkpoint or success, and does not count.
-type Landing struct {
-	Since  time.Time `json:"since"`
-	Latest *Version  `json:"latest,omitempty"`
 }
 
 // Inputs are fixed when a run is first queued, and shared by all its attempts.
@@ -122,13 +99,6 @@ type Version struct {
 	Copy string `json:"copy,omitempty"`
 	// Batch is set in place of Asset and Copy.
 	Batch *Batch `json:"batch,omitempty"`
-}
-
-// Output is an asset, other than an object, that a run wrote.
-type Output struct {
-	Asset assets.Asset `json:"asset"`
-	// Snapshot is set for a lake table.
-	Snapshot int64 `json:"snapshot,omitempty"`
 }
 
 // Overrides are what a script asks for a child run, in place of the child's own annotations.

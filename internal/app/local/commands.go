@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/httpapi"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 const (
@@ -159,7 +159,7 @@ func (h *host) goLive(w http.ResponseWriter, r *http.Request) error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if err := h.Leader.Submit(r.Context(), jobs.Event{Resumed: &jobs.Resumed{}}); err != nil {
+	if err := h.Leader.Submit(r.Context(), events.Event{Resumed: &events.Resumed{}}); err != nil {
 		return err
 	}
 	overview, err := h.Leader.Overview(r.Context())
@@ -193,7 +193,7 @@ func (h *host) rest(_ http.ResponseWriter, r *http.Request) error {
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), cancelPatience)
 	defer cancel()
-	err := h.Leader.Submit(ctx, jobs.Event{Cancelled: &jobs.Cancelled{All: true}})
+	err := h.Leader.Submit(ctx, events.Event{Cancelled: &events.Cancelled{All: true}})
 	for err == nil {
 		var overview leader.Overview
 		if overview, err = h.Leader.Overview(ctx); err == nil && overview.Backlog.Runs == 0 {

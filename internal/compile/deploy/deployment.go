@@ -5,9 +5,9 @@ import (
 	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Format is the version of a stored Deployment.
@@ -92,7 +92,7 @@ type Script struct {
 	// the script reads a data table, a resource, a URL, a local file, a computed path, or nothing.
 	Unversioned bool `json:"unversioned,omitempty"`
 	// Limit is from the script's metadata.
-	Limit jobs.Limit `json:"limit,omitzero"`
+	Limit events.Limit `json:"limit,omitzero"`
 	// NeedsEvent is set when only a native event, a webhook or an upload can start the script.
 	NeedsEvent bool `json:"needs_event,omitempty"`
 

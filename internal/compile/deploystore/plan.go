@@ -8,22 +8,23 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Plan is what the planner needs of a deployment. Broken nodes are in it, so
 // that a cascade that reaches one fails visibly and keeps its input.
-func Plan(d *deploy.Deployment) jobs.Plan {
-	plan := jobs.Plan{Deployment: d.ID}
+func Plan(d *deploy.Deployment) events.Plan {
+	plan := events.Plan{Deployment: d.ID}
 	for _, path := range slices.Sorted(maps.Keys(d.Scripts)) {
 		plan.Nodes = append(plan.Nodes, node(d, d.Scripts[path]))
 	}
 	plan.Upkeep = !d.Upkeep.Manual
-	plan.Nodes = append(plan.Nodes, jobs.Node{Path: jobs.UpkeepScript, Hash: "1", Tag: cmp.Or(d.Upkeep.Tag, jobs.DefaultTag), Stateful: true})
+	plan.Nodes = append(plan.Nodes, events.Node{Path: events.UpkeepScript, Hash: "1", Tag: cmp.Or(d.Upkeep.Tag, jobs.DefaultTag), Stateful: true})
 	for _, s := range d.Schedules {
 		if s.Enabled && d.Scripts[s.Script] != nil {
-			plan.Schedules = append(plan.Schedules, jobs.Schedule{
+			plan.Schedules = append(plan.Schedules, events.Schedule{
 				Path: s.Path, Script: s.Script, Cron: s.Cron, Timezone: s.Timezone, PausedUntil: s.PausedUntil,
 				Args: s.Args, Tag: s.Tag, Retry: s.Retry,
 				NoOverlap: s.NoOverlap, OnFailure: s.OnFailure, OnRecovery: s.OnRecovery, OnSuccess: s.OnSuccess,
@@ -36,9 +37,9 @@ func Plan(d *deploy.Deployment) jobs.Plan {
 	return plan
 }
 
-func node(d *deploy.Deployment, s *deploy.Script) jobs.Node {
+func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 	a := s.Annotations
-	n := jobs.Node{
+	n := events.Node{
 		Path: s.Path, Hash: s.Hash, Tag: s.Tag, Retry: a.Retry, Broken: len(s.Errors) > 0,
 		Partitioned: a.Partitioned, Limit: s.Limit, Stateful: keepsState(d, s), NeedsEvent: s.NeedsEvent, ReadsBatches: s.ReadsBatches(),
 		Versioned: !s.Unversioned,

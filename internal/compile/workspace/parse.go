@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Items is what a workspace's files define. Lists are in the order of their files' names.
@@ -39,7 +39,7 @@ type Script struct {
 	Timeout, Debounce time.Duration
 	// DBT is set for a dbt project.
 	DBT   *DBTProject
-	Limit jobs.Limit
+	Limit events.Limit
 }
 
 // Variable is the content of a .variable.yaml file.
@@ -211,7 +211,7 @@ func (p *parser) addMetadata(d *document, path string) {
 	script.MetadataFile, script.Summary, script.Tag = d.file, d.text("summary"), d.tag()
 	script.Timeout, script.Debounce = d.seconds("timeout"), d.seconds("debounce_delay_s")
 	if count := d.count("concurrent_limit"); count > 0 {
-		script.Limit = jobs.Limit{Key: cmp.Or(d.text("concurrency_key"), path), Count: count, Window: d.seconds("concurrency_time_window_s")}
+		script.Limit = events.Limit{Key: cmp.Or(d.text("concurrency_key"), path), Count: count, Window: d.seconds("concurrency_time_window_s")}
 	}
 	d.warnIgnored(ignoredMetadata)
 	node := d.fields["lock"].value

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/config/cron"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Schedule starts a script at the times of a cron line.
@@ -29,15 +29,15 @@ type Schedule struct {
 	Tag   string        `json:"tag,omitempty"`
 	Retry *assets.Retry `json:"retry,omitempty"`
 	// NoOverlap drops a tick that comes while the last one's run goes on.
-	NoOverlap  bool          `json:"no_overlap,omitempty"`
-	OnFailure  *jobs.Handler `json:"on_failure,omitempty"`
-	OnRecovery *jobs.Handler `json:"on_recovery,omitempty"`
-	OnSuccess  *jobs.Handler `json:"on_success,omitempty"`
+	NoOverlap  bool            `json:"no_overlap,omitempty"`
+	OnFailure  *events.Handler `json:"on_failure,omitempty"`
+	OnRecovery *events.Handler `json:"on_recovery,omitempty"`
+	OnSuccess  *events.Handler `json:"on_success,omitempty"`
 }
 
 // Handlers lists those that the schedule has.
-func (s Schedule) Handlers() []*jobs.Handler {
-	return slices.DeleteFunc([]*jobs.Handler{s.OnFailure, s.OnRecovery, s.OnSuccess}, func(h *jobs.Handler) bool { return h == nil })
+func (s Schedule) Handlers() []*events.Handler {
+	return slices.DeleteFunc([]*events.Handler{s.OnFailure, s.OnRecovery, s.OnSuccess}, func(h *events.Handler) bool { return h == nil })
 }
 
 var scheduleKeys = []string{
@@ -75,7 +75,7 @@ func (p *parser) addSchedule(d *document, path string) {
 	}
 }
 
-func readHandler(d *document, key string) *jobs.Handler {
+func readHandler(d *document, key string) *events.Handler {
 	written := d.text(key)
 	path := strings.TrimPrefix(written, "script/")
 	switch {
@@ -85,7 +85,7 @@ func readHandler(d *document, key string) *jobs.Handler {
 	case d.parser.Scripts[path] == nil:
 		d.failNoScript(key, path)
 	default:
-		return &jobs.Handler{Script: path, Args: d.arguments(key + "_extra_args"), Times: max(1, d.count(key+"_times")), Exact: d.boolean(key+"_exact", false)}
+		return &events.Handler{Script: path, Args: d.arguments(key + "_extra_args"), Times: max(1, d.count(key+"_times")), Exact: d.boolean(key+"_exact", false)}
 	}
 	return nil
 }

@@ -10,9 +10,9 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/config/yamltext"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -25,7 +25,7 @@ var triggerKeys = []string{"enabled", "mode", "batch", "retry", "error_handler_p
 // Trigger is a .<kind>_trigger.yaml file.
 type Trigger struct {
 	// Feed has the name, the script and the source.
-	jobs.Feed
+	events.Feed
 	Path    string `json:"path"`
 	Kind    string `json:"kind"`
 	File    string `json:"file"`
@@ -50,7 +50,7 @@ func (p *parser) addTrigger(d *document, path, kindName string) {
 	}
 	name := path + "." + kindName
 	t := Trigger{
-		Feed: jobs.Feed{Name: name, Script: script, Source: name, Retry: readRetry(d.section("retry")), OnError: readErrorHandler(d)},
+		Feed: events.Feed{Name: name, Script: script, Source: name, Retry: readRetry(d.section("retry")), OnError: readErrorHandler(d)},
 		Path: path, Kind: kindName, File: d.file, Enabled: readEnabled(d), Spec: d.whole(),
 	}
 	t.Limits, t.InboxBytes = readBatch(d)
@@ -105,7 +105,7 @@ func readEnabled(d *document) bool {
 	}
 }
 
-func readErrorHandler(d *document) *jobs.Handler {
+func readErrorHandler(d *document) *events.Handler {
 	handler := readHandler(d, "error_handler_path")
 	if handler != nil {
 		handler.Args = d.arguments("error_handler_args")

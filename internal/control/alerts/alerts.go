@@ -16,7 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/control/outbound"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/control/sources"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/internal/protocol/events"
 )
 
 const (
@@ -43,7 +43,7 @@ func (r Receiver) Run(ctx, leading context.Context, log sources.Log) {
 	target, name := outbound.New(r.Webhook, ""), r.name()
 	defer target.Close()
 	for began := time.Now(); ; {
-		var unsent []jobs.Alert
+		var unsent []events.Alert
 		var known bool
 		last := leading.Err() != nil
 		changed, err := log.Read(func(p *planner.Planner) { unsent, known = p.Unsent(name) })
@@ -61,7 +61,7 @@ func (r Receiver) Run(ctx, leading context.Context, log sources.Log) {
 				err = nil
 			}
 			if err == nil && (wanted || i == len(unsent)-1) {
-				err = log.Submit(ctx, jobs.Event{Alerted: &jobs.Alerted{Receiver: name, Through: alert.Number}})
+				err = log.Submit(ctx, events.Event{Alerted: &events.Alerted{Receiver: name, Through: alert.Number}})
 			}
 			if err != nil {
 				r.Logger.Warn("an alert is kept, to be sent later", zap.Error(err))
@@ -81,31 +81,31 @@ func (r Receiver) Run(ctx, leading context.Context, log sources.Log) {
 }
 
 // wants leaves out a recovery from something of which the receiver was not told, unless recoveries are all that it takes.
-func (r Receiver) wants(alert jobs.Alert) bool {
-	takes := func(c jobs.Condition) bool { return slices.Contains(r.On, string(c)) }
+func (r Receiver) wants(alert events.Alert) bool {
+	takes := func(c events.Condition) bool { return slices.Contains(r.On, string(c)) }
 	return slices.ContainsFunc(alert.Conditions, takes) && (alert.Ended == nil || len(r.On) == 1 || slices.ContainsFunc(alert.Ended, takes))
 }
 
 // message has Slack's keys, and others that Slack ignores.
 type message struct {
-	Text      string           `json:"text"`
-	Markup    bool             `json:"mrkdwn"`
-	Event     jobs.Condition   `json:"event"`
-	Events    []jobs.Condition `json:"events"`
-	ID        string           `json:"id"`
-	Workspace string           `json:"workspace"`
-	Script    string           `json:"script"`
-	Run       string           `json:"run,omitempty"`
-	Detail    string           `json:"detail,omitempty"`
-	Time      time.Time        `json:"time"`
+	Text      string             `json:"text"`
+	Markup    bool               `json:"mrkdwn"`
+	Event     events.Condition   `json:"event"`
+	Events    []events.Condition `json:"events"`
+	ID        string             `json:"id"`
+	Workspace string             `json:"workspace"`
+	Script    string             `json:"script"`
+	Run       string             `json:"run,omitempty"`
+	Detail    string             `json:"detail,omitempty"`
+	Time      time.Time          `json:"time"`
 }
 
 // slackText keeps an error that quotes a row from making a link, or calling a whole channel.
 var slackText = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
 
-var phrases = map[jobs.Condition]string{jobs.Failed: "failed", jobs.Blocked: "is blocked", jobs.Stale: "is stale", jobs.Recovered: "has recovered"}
+var phrases = map[events.Condition]string{events.Failed: "failed", events.Blocked: "is blocked", events.Stale: "is stale", events.Recovered: "has recovered"}
 
-func (r Receiver) message(alert jobs.Alert) message {
+func (r Receiver) message(alert events.Alert) message {
 	var what []string
 	for _, c := range alert.Conditions {
 		what = append(what, phrases[c])

@@ -11,10 +11,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
@@ -117,7 +117,7 @@ func (t *term) overview() *leader.Overview {
 	return &leader.Overview{Deployment: t.planner.Deployment(), Position: t.planner.Position}
 }
 
-func (t *term) submit(ctx context.Context, event jobs.Event) (leader.Reply, error) {
+func (t *term) submit(ctx context.Context, event events.Event) (leader.Reply, error) {
 	s := submission{event: event, reply: make(chan leader.Reply, 1)}
 	select {
 	case t.submissions <- s:

@@ -12,9 +12,9 @@ import (
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/storage/ownership"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 var errNotOwner = errors.New("another event log has become the owner of the storage")
@@ -126,7 +126,7 @@ func (s *survey) claim(ctx context.Context) error {
 		// The log's end may have come from a server that is behind, and then this is refused.
 		fencing, cancel := context.WithTimeout(ctx, appendTimeout)
 		defer cancel()
-		if err := s.log.Append(fencing, jobs.Record{Time: time.Now().UTC()}, s.last); err != nil {
+		if err := s.log.Append(fencing, events.Record{Time: time.Now().UTC()}, s.last); err != nil {
 			return err
 		}
 		s.last++

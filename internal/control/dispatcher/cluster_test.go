@@ -15,6 +15,7 @@ import (
 
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/internal/storage"
@@ -78,13 +79,13 @@ func (c *cluster) background(run func(context.Context) error) (stop func() error
 
 func (c *cluster) dispatcher() (stop func() error) { return c.background(New(c.config).Run) }
 
-type script func(ctx context.Context, a jobs.Assignment) *jobs.Failure
+type script func(ctx context.Context, a events.Assignment) *jobs.Failure
 
-func (s script) Execute(ctx context.Context, a jobs.Assignment) jobs.Finished {
-	return jobs.Finished{Attempt: a.Attempt, Failure: s(ctx, a)}
+func (s script) Execute(ctx context.Context, a events.Assignment) events.Finished {
+	return events.Finished{Attempt: a.Attempt, Failure: s(ctx, a)}
 }
 
-func succeed(context.Context, jobs.Assignment) *jobs.Failure { return nil }
+func succeed(context.Context, events.Assignment) *jobs.Failure { return nil }
 
 func (c *cluster) workerConfig(name string, slots int, run script) worker.Config {
 	return worker.Config{
@@ -104,30 +105,30 @@ func (c *cluster) worker(name string, slots int, run script) *worker.Worker {
 	return c.startWorker(c.workerConfig(name, slots, run))
 }
 
-func (c *cluster) submit(event jobs.Event) {
+func (c *cluster) submit(event events.Event) {
 	c.t.Helper()
 	if err := c.client.Submit(c.t.Context(), event); err != nil {
 		c.t.Fatal(err)
 	}
 }
 
-func nodes(count int) (all []jobs.Node) {
+func nodes(count int) (all []events.Node) {
 	for i := range count {
-		all = append(all, jobs.Node{Path: fmt.Sprint("s", i), Hash: "1", Tag: jobs.DefaultTag})
+		all = append(all, events.Node{Path: fmt.Sprint("s", i), Hash: "1", Tag: jobs.DefaultTag})
 	}
 	return all
 }
 
-func (c *cluster) deploy(all []jobs.Node) {
-	c.submit(jobs.Event{Deployed: &jobs.Deployed{Plan: jobs.Plan{Deployment: "d", Nodes: all}}})
+func (c *cluster) deploy(all []events.Node) {
+	c.submit(events.Event{Deployed: &events.Deployed{Plan: events.Plan{Deployment: "d", Nodes: all}}})
 }
 
-func (c *cluster) request(all ...jobs.Node) string {
-	request := &jobs.Requested{ID: uuid.NewString()}
+func (c *cluster) request(all ...events.Node) string {
+	request := &events.Requested{ID: uuid.NewString()}
 	for _, n := range all {
-		request.Nodes = append(request.Nodes, jobs.RequestedNode{Script: n.Path, Root: true})
+		request.Nodes = append(request.Nodes, events.RequestedNode{Script: n.Path, Root: true})
 	}
-	c.submit(jobs.Event{Requested: request})
+	c.submit(events.Event{Requested: request})
 	return request.ID
 }
 
@@ -160,6 +161,6 @@ func (c *cluster) grab() *queue.Delivery {
 	return must(source.Next(c.t.Context(), time.Minute))
 }
 
-func claimOf(d *queue.Delivery) jobs.Event {
-	return jobs.Event{Started: &jobs.Started{Attempt: d.Job.Attempt, Worker: "by hand", Claim: uuid.NewString(), Message: d.Message}}
+func claimOf(d *queue.Delivery) events.Event {
+	return events.Event{Started: &events.Started{Attempt: d.Job.Attempt, Worker: "by hand", Claim: uuid.NewString(), Message: d.Message}}
 }

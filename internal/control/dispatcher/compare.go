@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/engine/upkeep"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/storage/ownership"
@@ -75,7 +76,7 @@ func (c *comparisons) setLake(found ownership.Lake) {
 }
 
 // checkDeploy refuses a plan that would write a table which another workspace's cursors feed.
-func (c *comparisons) checkDeploy(e *jobs.Deployed) error {
+func (c *comparisons) checkDeploy(e *events.Deployed) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, found := range c.lakes {
@@ -241,7 +242,7 @@ func (t *term) reconcile(ctx context.Context, found ownership.Lake, known seen, 
 		}
 		return chain
 	}
-	event := &jobs.Compared{Lake: found.Name, Through: known.position, Catalog: found.ID, Newest: found.Chain.Newest}
+	event := &events.Compared{Lake: found.Name, Through: known.position, Catalog: found.ID, Newest: found.Chain.Newest}
 	if !has(found.Chain).HasAll(known.Snapshots()) {
 		finder := lossFinder{folder: t.Folders.Journal, lake: found.Name, base: known.Base, has: func(wanted []jobs.Snapshot) (func(jobs.Snapshot) bool, error) {
 			var chain lake.Chain
@@ -262,7 +263,7 @@ func (t *term) reconcile(ctx context.Context, found ownership.Lake, known seen, 
 	if err != nil || unchanged && event.Rewind == nil && len(event.Damaged) == 0 {
 		return err
 	}
-	if err := t.note(ctx, jobs.Event{Compared: event}); err != nil {
+	if err := t.note(ctx, events.Event{Compared: event}); err != nil {
 		return err
 	}
 	if event.Rewind != nil && !t.ReadOnly {
@@ -273,7 +274,7 @@ func (t *term) reconcile(ctx context.Context, found ownership.Lake, known seen, 
 }
 
 // findLoss also gives history the runs that it may have lost with the catalog.
-func (t *term) findLoss(ctx context.Context, finder lossFinder, journal segment) (*jobs.Rewind, error) {
+func (t *term) findLoss(ctx context.Context, finder lossFinder, journal segment) (*events.Rewind, error) {
 	rewind, runs, unread, err := finder.find(ctx, journal)
 	if err != nil || t.ReadOnly {
 		return rewind, err

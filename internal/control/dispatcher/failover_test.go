@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/internal/testenv"
@@ -16,13 +17,13 @@ import (
 func TestTwoDispatchersStartOneRunForEachTick(t *testing.T) {
 	c := newCluster(t)
 	stop := c.dispatcher()
-	c.submit(jobs.Event{Deployed: &jobs.Deployed{Plan: jobs.Plan{
-		Deployment: "d", Nodes: nodes(1), Schedules: []jobs.Schedule{{Path: "often", Script: "s0", Cron: "* * * * * *", Timezone: "UTC"}},
+	c.submit(events.Event{Deployed: &events.Deployed{Plan: events.Plan{
+		Deployment: "d", Nodes: nodes(1), Schedules: []events.Schedule{{Path: "often", Script: "s0", Cron: "* * * * * *", Timezone: "UTC"}},
 	}}})
 	c.dispatcher()
 	var mu sync.Mutex
 	ticks := map[int64]string{}
-	c.worker("a", 2, func(_ context.Context, a jobs.Assignment) *jobs.Failure {
+	c.worker("a", 2, func(_ context.Context, a events.Assignment) *jobs.Failure {
 		mu.Lock()
 		defer mu.Unlock()
 		if other, seen := ticks[a.ScheduledFor.Unix()]; seen {
@@ -49,10 +50,10 @@ func TestAJobThatComesAgainWhileItsWorkerIsHeardFromIsNotLost(t *testing.T) {
 	held := c.grab()
 	c.submit(claimOf(held))
 	must(c.client.Call(t.Context(), leader.Call{Heartbeat: &leader.Heartbeat{Worker: "by hand", Installation: c.config.Installation, Running: []jobs.Attempt{held.Job.Attempt}}}))
-	if err := c.client.Submit(t.Context(), jobs.Event{Lost: &jobs.Lost{Attempt: held.Job.Attempt, Message: held.Message}}); !errors.Is(err, status.ErrTaken) {
+	if err := c.client.Submit(t.Context(), events.Event{Lost: &events.Lost{Attempt: held.Job.Attempt, Message: held.Message}}); !errors.Is(err, status.ErrTaken) {
 		t.Fatalf("the report of a loss gave %v", err)
 	}
-	c.submit(jobs.Event{Finished: &jobs.Finished{Attempt: held.Job.Attempt}})
+	c.submit(events.Event{Finished: &events.Finished{Attempt: held.Job.Attempt}})
 	if r := c.await(request)[0]; r.Status != jobs.StatusSucceeded || r.Attempts != 1 {
 		t.Errorf("the run is %+v", r)
 	}

@@ -7,10 +7,10 @@ import (
 
 	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // sourceLog is a term as its sources see it.
@@ -30,7 +30,7 @@ func (l sourceLog) Read(look func(*planner.Planner)) (changed <-chan struct{}, e
 	return changed, err
 }
 
-func (l sourceLog) Submit(ctx context.Context, event jobs.Event) error {
+func (l sourceLog) Submit(ctx context.Context, event events.Event) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -50,7 +50,7 @@ func (t *term) describeTriggers(ctx context.Context) (reply leader.Reply, err er
 }
 
 // accept logs a webhook, unless its run exists. The planner remembers only the latest, and history the rest.
-func (t *term) accept(ctx context.Context, event jobs.Event) (reply leader.Reply, err error) {
+func (t *term) accept(ctx context.Context, event events.Event) (reply leader.Reply, err error) {
 	earlier, pending := t.recorder.pending(event.Called.Run)
 	if !pending {
 		earlier, err = t.History.Find(ctx, event.Called.Run)

@@ -11,7 +11,7 @@ import (
 	smithytime "github.com/aws/smithy-go/time"
 
 	"github.com/millrace/millrace/internal/control/sources"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/internal/protocol/events"
 )
 
 const (
@@ -37,7 +37,7 @@ func (t *term) watchHealth(ctx context.Context) {
 		for _, slot := range removed {
 			unread[slot.Source] = sources.DescribeRemoved(slot)
 		}
-		var changes []jobs.Event
+		var changes []events.Event
 		err = t.read(func() {
 			for script, tag := range t.planner.QueuedBefore(now.Add(-unservedFor)) {
 				if !t.Sole && slices.Contains(unserved, tag) {
@@ -55,7 +55,7 @@ func (t *term) watchHealth(ctx context.Context) {
 				}
 				failingSince[feed.Name] = cmp.Or(failingSince[feed.Name], now)
 				// A source that has not connected since the last leader found it failing has not recovered.
-				if source.NeedsResync || now.Sub(failingSince[feed.Name]) > failingFor || now.Sub(began) <= failingFor+2*observeEvery && t.planner.Has(feed.Script, jobs.Blocked) {
+				if source.NeedsResync || now.Sub(failingSince[feed.Name]) > failingFor || now.Sub(began) <= failingFor+2*observeEvery && t.planner.Has(feed.Script, events.Blocked) {
 					blocked[feed.Script] = fmt.Sprintf("the trigger %s: %s", feed.Name, source.Error)
 				}
 			}

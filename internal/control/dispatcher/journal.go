@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -26,9 +27,9 @@ type segment struct {
 	// Before is how far the log had seen each lake at the start. A catalog that has all that needs no earlier segment.
 	Before  map[string]planner.Lake `json:"before,omitempty"`
 	Runs    []jobs.Run              `json:"runs,omitempty"`
-	Commits []jobs.Commit           `json:"commits,omitempty"`
+	Commits []events.Commit         `json:"commits,omitempty"`
 	// Lost are earlier commits that a catalog was found to lack, and that have been dealt with.
-	Lost []jobs.Commit `json:"lost,omitempty"`
+	Lost []events.Commit `json:"lost,omitempty"`
 }
 
 func (s *segment) reset(restored *planner.Planner) {
@@ -83,15 +84,15 @@ type lossFinder struct {
 }
 
 // find returns the lost commits, every run of the segments that it read, in the order of their last changes, and the next segment's name.
-func (f lossFinder) find(ctx context.Context, s segment) (rewind *jobs.Rewind, runs []jobs.Run, unread string, err error) {
-	rewind = &jobs.Rewind{Runs: map[string]jobs.Run{}}
-	latest, dealtWith := map[string]jobs.Run{}, map[jobs.Commit]bool{}
+func (f lossFinder) find(ctx context.Context, s segment) (rewind *events.Rewind, runs []jobs.Run, unread string, err error) {
+	rewind = &events.Rewind{Runs: map[string]jobs.Run{}}
+	latest, dealtWith := map[string]jobs.Run{}, map[events.Commit]bool{}
 	for {
 		before := []jobs.Snapshot{f.base}
 		if seen := s.Before[f.lake]; seen.Compared {
 			before = seen.Snapshots()
 		}
-		commits := slices.DeleteFunc(slices.Clone(s.Commits), func(c jobs.Commit) bool { name, _, _ := c.Table.Table(); return name != f.lake })
+		commits := slices.DeleteFunc(slices.Clone(s.Commits), func(c events.Commit) bool { name, _, _ := c.Table.Table(); return name != f.lake })
 		wanted := slices.Clone(before)
 		for _, commit := range commits {
 			wanted = append(wanted, commit.Snapshot)

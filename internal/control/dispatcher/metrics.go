@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/control/sources"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -56,7 +57,7 @@ func (m *Metrics) countRun(r jobs.Run) {
 	}
 }
 
-func (m *Metrics) countCommit(f *jobs.Finished) {
+func (m *Metrics) countCommit(f *events.Finished) {
 	if m != nil && f != nil && f.CommitTime > 0 {
 		m.commits.WithLabelValues().Observe(f.CommitTime.Seconds())
 	}
@@ -150,7 +151,7 @@ func (t *term) gaugeScripts(gauge gauges) {
 		return
 	}
 	for script, vitals := range all {
-		for _, c := range []jobs.Condition{jobs.Failed, jobs.Blocked, jobs.Stale} {
+		for _, c := range []events.Condition{events.Failed, events.Blocked, events.Stale} {
 			gauge("script_"+string(c), "1 while the script is "+string(c)+".", oneIf(slices.Contains(vitals.Conditions, c)), "script", script)
 		}
 		if !vitals.Succeeded.IsZero() {

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/storage/ownership"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -136,10 +137,10 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 func (t *term) resume(ctx context.Context, workersGone bool) error {
 	t.publisher.addTags(t.planner.Tags())
 	t.publisher.add(t.planner.Jobs(jobs.StatusQueued))
-	record := jobs.Record{Time: time.Now().UTC()}
+	record := events.Record{Time: time.Now().UTC()}
 	if workersGone {
 		for _, job := range t.planner.Jobs(jobs.StatusRunning) {
-			event := jobs.Event{Lost: &jobs.Lost{Attempt: job.Attempt, Blameless: true}}
+			event := events.Event{Lost: &events.Lost{Attempt: job.Attempt, Blameless: true}}
 			if err := t.planner.Apply(record.Time, event); err != nil {
 				return err
 			}

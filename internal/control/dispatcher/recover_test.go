@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/testenv"
@@ -21,7 +22,7 @@ import (
 )
 
 func (c *cluster) setCursor(value int) {
-	c.submit(jobs.Event{StateSet: &jobs.StateSet{Script: "s0", Value: json.RawMessage(strconv.Itoa(value))}})
+	c.submit(events.Event{StateSet: &events.StateSet{Script: "s0", Value: json.RawMessage(strconv.Itoa(value))}})
 }
 
 func (c *cluster) expectCursor(want string) {
@@ -142,7 +143,7 @@ func TestALeaderWhoseAppendIsRefusedReadsTheLogAgain(t *testing.T) {
 	c.dispatcher()
 	c.deploy(nodes(2))
 	log := must(queue.OpenLog(t.Context(), c.js, "w", c.config.Folders.Bodies))
-	rival := jobs.Record{Events: []jobs.Event{{StateSet: &jobs.StateSet{Script: "s0", Value: json.RawMessage("5")}}}}
+	rival := events.Record{Events: []events.Event{{StateSet: &events.StateSet{Script: "s0", Value: json.RawMessage("5")}}}}
 	if err := log.Append(t.Context(), rival, must(log.Last(t.Context()))); err != nil {
 		t.Fatal(err)
 	}
@@ -157,7 +158,7 @@ func TestASweepKeepsWhatIsLiveOrUnresolved(t *testing.T) {
 	c := newCluster(t)
 	stop := c.dispatcher()
 	c.deploy(nodes(2))
-	c.worker("a", 1, func(_ context.Context, a jobs.Assignment) *jobs.Failure {
+	c.worker("a", 1, func(_ context.Context, a events.Assignment) *jobs.Failure {
 		if a.Script == "s0" {
 			return nil
 		}

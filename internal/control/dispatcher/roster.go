@@ -10,6 +10,7 @@ import (
 
 	smithytime "github.com/aws/smithy-go/time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -71,7 +72,7 @@ func (r *roster) silent(running []jobs.Job, limit time.Duration) (found []jobs.A
 
 // doubts is true of a job that came again while its worker may be well, as after an outage of NATS.
 // If the worker is not, the job comes once more.
-func (t *term) doubts(lost jobs.Lost) bool {
+func (t *term) doubts(lost events.Lost) bool {
 	r := t.workers
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -88,7 +89,7 @@ func (t *term) watchForSilence(ctx context.Context) {
 			return
 		}
 		for _, attempt := range t.workers.silent(running, limit) {
-			if _, err := t.submit(ctx, jobs.Event{Lost: &jobs.Lost{Attempt: attempt}}); err != nil {
+			if _, err := t.submit(ctx, events.Event{Lost: &events.Lost{Attempt: attempt}}); err != nil {
 				return
 			}
 		}

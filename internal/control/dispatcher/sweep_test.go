@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
@@ -21,11 +22,11 @@ func TestASweepGoesByTheRetentionAndSparesTheVersionsOfAHeldInbox(t *testing.T) 
 	object, loader := must(assets.Parse("s3:///in.csv")), nodes(1)
 	loader[0].Triggers = []assets.Asset{object}
 	c.deploy(loader)
-	c.worker("a", 1, func(context.Context, jobs.Assignment) *jobs.Failure {
+	c.worker("a", 1, func(context.Context, events.Assignment) *jobs.Failure {
 		return jobs.NewFailure(diagnostic.ScriptError.New("boom"))
 	})
 	for _, name := range []string{"held", "waiting"} {
-		c.submit(jobs.Event{Wrote: &jobs.Wrote{ID: name, Run: name, Versions: []jobs.Version{{Asset: object, Stamp: name, Copy: s.Versions.Prefix + name}}}})
+		c.submit(events.Event{Wrote: &events.Wrote{ID: name, Run: name, Versions: []jobs.Version{{Asset: object, Stamp: name, Copy: s.Versions.Prefix + name}}}})
 	}
 	testenv.Eventually(t, "a run holds the inbox", func() bool { runs := c.runs(""); return len(runs) > 0 && runs[0].Holds })
 

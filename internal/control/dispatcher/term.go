@@ -15,6 +15,7 @@ import (
 
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/control/sources"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage/ownership"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -74,7 +75,7 @@ type term struct {
 }
 
 type submission struct {
-	event jobs.Event
+	event events.Event
 	reply chan leader.Reply
 }
 
@@ -189,7 +190,7 @@ func (t *term) commit(ctx context.Context, batch []submission) (replies []leader
 	if t.tainted {
 		return nil, wake, errTermOver
 	}
-	record := jobs.Record{Time: time.Now().UTC()}
+	record := events.Record{Time: time.Now().UTC()}
 	replies = make([]leader.Reply, len(batch))
 	for i, s := range batch {
 		var err error
@@ -228,13 +229,13 @@ func (t *term) commit(ctx context.Context, batch []submission) (replies []leader
 }
 
 // note logs one of the leader's own events, also before and after the loop runs. A term that only reads keeps it in memory.
-func (t *term) note(ctx context.Context, event jobs.Event) error {
+func (t *term) note(ctx context.Context, event events.Event) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.tainted {
 		return errTermOver
 	}
-	record := jobs.Record{Time: time.Now().UTC(), Events: []jobs.Event{event}}
+	record := events.Record{Time: time.Now().UTC(), Events: []events.Event{event}}
 	if err := t.planner.Apply(record.Time, event); err != nil || t.ReadOnly {
 		return err
 	}
@@ -251,7 +252,7 @@ func (t *term) keep(effects planner.Effects) {
 
 // append makes applied events durable, and then acts on them. A crash in between
 // loses nothing: the next leader derives the same effects from the log.
-func (t *term) append(ctx context.Context, record jobs.Record) error {
+func (t *term) append(ctx context.Context, record events.Record) error {
 	// A shutdown lets the append finish, so that the term can end with a checkpoint.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), appendTimeout)
 	defer cancel()

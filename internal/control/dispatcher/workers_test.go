@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/internal/testenv"
@@ -24,7 +25,7 @@ func TestJobsLongerThanTheAckWaitRunOnceAndSpreadOverWorkers(t *testing.T) {
 	c.deploy(nodes(4))
 	request := c.request(nodes(4)...)
 	var started atomic.Int32
-	long := func(context.Context, jobs.Assignment) *jobs.Failure {
+	long := func(context.Context, events.Assignment) *jobs.Failure {
 		started.Add(1)
 		// All four run at once only if the first worker has fetched no more than its slots.
 		testenv.Eventually(t, "all four jobs run", func() bool { return started.Load() >= 4 })
@@ -55,19 +56,19 @@ func TestAPausedWorkersLateReportAndAckChangeNothing(t *testing.T) {
 	c.submit(claimOf(paused))
 
 	again := c.grab()
-	c.submit(jobs.Event{Lost: &jobs.Lost{Attempt: again.Job.Attempt, Message: again.Message}})
+	c.submit(events.Event{Lost: &events.Lost{Attempt: again.Job.Attempt, Message: again.Message}})
 	if err := again.Done(); err != nil {
 		t.Fatal(err)
 	}
 	killed := c.grab()
 	c.submit(claimOf(killed))
 
-	late := c.client.Submit(t.Context(), jobs.Event{Finished: &jobs.Finished{Attempt: paused.Job.Attempt}})
+	late := c.client.Submit(t.Context(), events.Event{Finished: &events.Finished{Attempt: paused.Job.Attempt}})
 	if !errors.Is(late, status.ErrStale) {
 		t.Fatalf("the late report gave %v", late)
 	}
 	var executions atomic.Int32
-	c.worker("survivor", 1, func(context.Context, jobs.Assignment) *jobs.Failure { executions.Add(1); return nil })
+	c.worker("survivor", 1, func(context.Context, events.Assignment) *jobs.Failure { executions.Add(1); return nil })
 	if err := paused.Done(); err != nil {
 		t.Fatal(err)
 	}
@@ -96,7 +97,7 @@ func TestAWaitingRetryHoldsNoSlotAndNoMessage(t *testing.T) {
 	all := nodes(3)
 	all[0].Retry, all[1].Retry = assets.NewRetry(1, time.Hour), assets.NewRetry(1, time.Hour)
 	c.deploy(all)
-	c.worker("a", 2, func(_ context.Context, a jobs.Assignment) *jobs.Failure {
+	c.worker("a", 2, func(_ context.Context, a events.Assignment) *jobs.Failure {
 		if a.Script == "s2" {
 			return nil
 		}
@@ -130,7 +131,7 @@ func TestAWorkerOfManyTagsKeepsToItsSlots(t *testing.T) {
 	c.dispatcher()
 	all := nodes(12)
 	var busy, overfull atomic.Int32
-	config := c.workerConfig("a", 1, func(context.Context, jobs.Assignment) *jobs.Failure {
+	config := c.workerConfig("a", 1, func(context.Context, events.Assignment) *jobs.Failure {
 		overfull.Add(busy.Add(1) - 1)
 		time.Sleep(5 * time.Millisecond)
 		busy.Add(-1)
@@ -152,8 +153,8 @@ func TestAnAbortedWorkersJobRunsElsewhereAndACancelStopsIt(t *testing.T) {
 	c := newCluster(t)
 	c.dispatcher()
 	c.deploy(nodes(1))
-	running := make(chan jobs.Assignment)
-	hang := func(ctx context.Context, a jobs.Assignment) *jobs.Failure {
+	running := make(chan events.Assignment)
+	hang := func(ctx context.Context, a events.Assignment) *jobs.Failure {
 		running <- a
 		<-ctx.Done()
 		return jobs.NewFailure(diagnostic.ScriptError.New("stopped"))
@@ -164,7 +165,7 @@ func TestAnAbortedWorkersJobRunsElsewhereAndACancelStopsIt(t *testing.T) {
 	c.worker("b", 1, hang)
 	first.Abort()
 	second := <-running
-	c.submit(jobs.Event{Cancelled: &jobs.Cancelled{Run: second.Run}})
+	c.submit(events.Event{Cancelled: &events.Cancelled{Run: second.Run}})
 	if r := c.await(request)[0]; r.Status != jobs.StatusCancelled || r.Attempts != 2 || r.Worker != "b" {
 		t.Errorf("the run is %+v", r)
 	}
@@ -199,7 +200,7 @@ func TestARunWhoseLastWorkerDiedCanBeCancelled(t *testing.T) {
 	request := c.request(nodes(1)...)
 	dead := c.grab()
 	c.submit(claimOf(dead))
-	c.submit(jobs.Event{Cancelled: &jobs.Cancelled{Run: dead.Job.Run}})
+	c.submit(events.Event{Cancelled: &events.Cancelled{Run: dead.Job.Run}})
 	if r := c.await(request)[0]; r.Status != jobs.StatusCancelled {
 		t.Errorf("the run is %+v", r)
 	}

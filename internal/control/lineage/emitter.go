@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploystore"
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/control/outbound"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -52,7 +53,7 @@ func Start(config Config) *Emitter {
 
 // Note takes a change to a run. It never waits.
 func (e *Emitter) Note(run jobs.Run) {
-	if eventTypes[run.Status] == "" || run.Script == jobs.UpkeepScript || run.StartedAt.IsZero() {
+	if eventTypes[run.Status] == "" || run.Script == events.UpkeepScript || run.StartedAt.IsZero() {
 		return
 	}
 	select {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -18,7 +19,7 @@ func TestRetryWaitsGrowUpToTheMaximumAndKeepTheirDeployment(t *testing.T) {
 	h := newHarness(t, a)
 	h.runAll()
 	deployment := h.Deployment()
-	h.deploy(jobs.Plan{Nodes: edited(h.plan.Nodes, "a")})
+	h.deploy(events.Plan{Nodes: edited(h.plan.Nodes, "a")})
 	for _, base := range []time.Duration{time.Second, 3 * time.Second, 9 * time.Second, 20 * time.Second} {
 		h.fail("a")
 		wait := h.Wake(h.mode).Sub(h.now)
@@ -33,7 +34,7 @@ func TestRetryWaitsGrowUpToTheMaximumAndKeepTheirDeployment(t *testing.T) {
 	if got := h.latest("a"); got.Status != jobs.StatusFailed || got.Attempts != 5 || got.Deployment != deployment {
 		t.Errorf("the run is %+v", got)
 	}
-	h.do(jobs.Event{Retried: &jobs.Retried{Request: "r", Run: h.latest("a")}})
+	h.do(events.Event{Retried: &events.Retried{Request: "r", Run: h.latest("a")}})
 	if got := h.latest("a"); got.Attempts != 6 || got.Deployment != h.Deployment() {
 		t.Errorf("a retry by hand gave %+v", got)
 	}
@@ -41,7 +42,7 @@ func TestRetryWaitsGrowUpToTheMaximumAndKeepTheirDeployment(t *testing.T) {
 
 func (h *harness) lose(script string, blameless bool) {
 	h.t.Helper()
-	h.do(jobs.Event{Lost: &jobs.Lost{Attempt: h.start(script), Message: 1, Blameless: blameless}})
+	h.do(events.Event{Lost: &events.Lost{Attempt: h.start(script), Message: 1, Blameless: blameless}})
 }
 
 func TestAJobLostFiveTimesInARowFails(t *testing.T) {
@@ -54,7 +55,7 @@ func TestAJobLostFiveTimesInARowFails(t *testing.T) {
 		h.lose("a", true)
 	}
 	progress := h.start("a")
-	h.do(jobs.Event{Checkpointed: &jobs.Checkpointed{Attempt: progress, Count: 1}}, jobs.Event{Lost: &jobs.Lost{Attempt: progress, Message: 1}})
+	h.do(events.Event{Checkpointed: &events.Checkpointed{Attempt: progress, Count: 1}}, events.Event{Lost: &events.Lost{Attempt: progress, Message: 1}})
 	h.fail("a")
 	h.expect("a", "retrying")
 	h.advance(time.Minute)
@@ -73,10 +74,10 @@ func TestOnlyOneClaimOnAnAttemptIsAccepted(t *testing.T) {
 	h.runAll()
 	attempt := attemptOf(h.latest("a"))
 	claim := func(id string, message uint64) error {
-		return h.try(jobs.Event{Started: &jobs.Started{Attempt: attempt, Claim: id, Message: message}})
+		return h.try(events.Event{Started: &events.Started{Attempt: attempt, Claim: id, Message: message}})
 	}
 	lost := func(message uint64) error {
-		return h.try(jobs.Event{Lost: &jobs.Lost{Attempt: attempt, Message: message}})
+		return h.try(events.Event{Lost: &events.Lost{Attempt: attempt, Message: message}})
 	}
 	for i, c := range []struct{ got, want error }{
 		{lost(1), status.ErrStale},
@@ -86,7 +87,7 @@ func TestOnlyOneClaimOnAnAttemptIsAccepted(t *testing.T) {
 		{claim("copy", 2), status.ErrStale},
 		{lost(2), status.ErrStale},
 		{lost(1), nil},
-		{h.try(jobs.Event{Finished: &jobs.Finished{Attempt: attempt}}), status.ErrStale},
+		{h.try(events.Event{Finished: &events.Finished{Attempt: attempt}}), status.ErrStale},
 	} {
 		if !errors.Is(c.got, c.want) {
 			t.Errorf("report %d gave %v, want %v", i, c.got, c.want)
@@ -94,15 +95,15 @@ func TestOnlyOneClaimOnAnAttemptIsAccepted(t *testing.T) {
 	}
 }
 
-func scheduled(t *testing.T, s jobs.Schedule) *harness {
+func scheduled(t *testing.T, s events.Schedule) *harness {
 	h := newHarness(t, step("a"))
 	s.Path, s.Script = "s", "a"
-	h.deploy(jobs.Plan{Nodes: h.plan.Nodes, Schedules: []jobs.Schedule{s}})
+	h.deploy(events.Plan{Nodes: h.plan.Nodes, Schedules: []events.Schedule{s}})
 	return h
 }
 
 func TestAScheduleRunsOnceAfterDowntime(t *testing.T) {
-	h := scheduled(t, jobs.Schedule{Cron: "0 30 9 * * *", Timezone: "Asia/Kolkata", Tag: "nightly"})
+	h := scheduled(t, events.Schedule{Cron: "0 30 9 * * *", Timezone: "Asia/Kolkata", Tag: "nightly"})
 	if want := time.Date(2026, 3, 2, 4, 0, 0, 0, time.UTC); !h.Wake(h.mode).Equal(want) {
 		t.Fatalf("wakes at %s, want %s", h.Wake(h.mode), want)
 	}
@@ -117,7 +118,7 @@ func TestAScheduleRunsOnceAfterDowntime(t *testing.T) {
 }
 
 func TestTicksFoldWhileTheScriptIsBusy(t *testing.T) {
-	h := scheduled(t, jobs.Schedule{Cron: "* * * * * *", Timezone: "UTC"})
+	h := scheduled(t, events.Schedule{Cron: "* * * * * *", Timezone: "UTC"})
 	for range 10 {
 		h.advance(time.Second)
 	}
@@ -127,7 +128,7 @@ func TestTicksFoldWhileTheScriptIsBusy(t *testing.T) {
 }
 
 func TestSchedulesHeedTheModeAndAPause(t *testing.T) {
-	h := scheduled(t, jobs.Schedule{Cron: "* * * * * *", Timezone: "UTC", PausedUntil: time.Date(2026, 3, 1, 13, 0, 0, 0, time.UTC)})
+	h := scheduled(t, events.Schedule{Cron: "* * * * * *", Timezone: "UTC", PausedUntil: time.Date(2026, 3, 1, 13, 0, 0, 0, time.UTC)})
 	h.advance(time.Minute)
 	for _, h.mode = range []status.Mode{{Start: true}, {Start: true, Schedules: true, Prefix: "other/"}} {
 		h.advance(time.Hour)
@@ -149,9 +150,9 @@ func TestARetryOfAnOutdatedRecordIsRefused(t *testing.T) {
 	h.runAll()
 	h.fail("a")
 	read := h.latest("a")
-	h.do(jobs.Event{Retried: &jobs.Retried{Request: "first", Run: read}})
+	h.do(events.Event{Retried: &events.Retried{Request: "first", Run: read}})
 	h.fail("a")
-	if err := h.try(jobs.Event{Retried: &jobs.Retried{Request: "second", Run: read}}); err == nil {
+	if err := h.try(events.Event{Retried: &events.Retried{Request: "second", Run: read}}); err == nil {
 		t.Error("the second attempt was issued twice")
 	}
 }

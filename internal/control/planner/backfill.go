@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // backfill marks the partitions that are out of date, and takes up what an earlier backfill left undone downstream.
-func (p *Planner) backfill(e *jobs.Requested, v *vertex, wanted jobs.RequestedNode) {
+func (p *Planner) backfill(e *events.Requested, v *vertex, wanted events.RequestedNode) {
 	n, paced := p.node(v.Path), pace{Backfill: e.ID, Parallel: e.Parallel}
 	if n.Held != nil {
 		p.takeInbox(e, n)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -22,7 +23,7 @@ func (w *work) batch() *jobs.Batch {
 }
 
 // takeIn puts a batch in its script's inbox. That of a removed script keeps it.
-func (p *Planner) takeIn(delivery jobs.Delivery) {
+func (p *Planner) takeIn(delivery events.Delivery) {
 	n, v := p.node(delivery.Script), p.graph.vertices[delivery.Script]
 	item := work{Since: p.Position, Root: p.Position, Inputs: jobs.Inputs{Version: &jobs.Version{Stamp: delivery.Stamp, Batch: &delivery.Batch}}}
 	if v != nil {

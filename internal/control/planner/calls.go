@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -28,7 +29,7 @@ func (p *Planner) call(v *vertex, reason string, args jobs.Args, causes []jobs.S
 }
 
 // checkChild refuses a child that could never start, because it would wait for a run that waits for it.
-func (p *Planner) checkChild(e *jobs.Requested, wanted jobs.RequestedNode) error {
+func (p *Planner) checkChild(e *events.Requested, wanted events.RequestedNode) error {
 	if e.Parent == "" {
 		return nil
 	}
@@ -52,7 +53,7 @@ func (p *Planner) checkChild(e *jobs.Requested, wanted jobs.RequestedNode) error
 }
 
 // spawn starts a child run, for which its parent's commands wait too.
-func (p *Planner) spawn(e *jobs.Requested, v *vertex, wanted jobs.RequestedNode) {
+func (p *Planner) spawn(e *events.Requested, v *vertex, wanted events.RequestedNode) {
 	parent := p.Runs[e.Parent]
 	mark := p.call(v, "started by "+parent.Script, wanted.Args, parent.Slices)
 	mark.Parent, mark.Root, mark.Owner = parent.ID, parent.Root, e.ID
@@ -126,7 +127,7 @@ func (p *Planner) callHandlers(r *run) {
 	p.Streaks[s.Path] = now
 }
 
-func (p *Planner) handle(h *jobs.Handler, reason string, r *run, told map[string]any) {
+func (p *Planner) handle(h *events.Handler, reason string, r *run, told map[string]any) {
 	v := p.graph.vertices[h.Script]
 	if v == nil {
 		return

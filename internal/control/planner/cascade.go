@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -13,7 +14,7 @@ import (
 const producedKept = 1000
 
 // produce follows a write by a run to anything but an object.
-func (p *Planner) produce(r *run, output jobs.Output) {
+func (p *Planner) produce(r *run, output events.Output) {
 	// A later attempt reports the earlier ones' commits again.
 	repeated := output.Snapshot != 0 && output.Snapshot == p.Snapshots[output.Asset] && slices.Contains(r.Produced, output.Asset)
 	p.noteCommit(r, output)
@@ -24,7 +25,7 @@ func (p *Planner) produce(r *run, output jobs.Output) {
 }
 
 // announce makes the subscribers of a changed asset due.
-func (p *Planner) announce(r *run, output jobs.Output) {
+func (p *Planner) announce(r *run, output events.Output) {
 	for _, script := range p.followers(r, output.Asset) {
 		if output.Snapshot != 0 && p.graph.exact[output.Asset] != nil {
 			p.Snapshots[output.Asset] = output.Snapshot
@@ -68,7 +69,7 @@ func (p *Planner) followers(r *run, asset assets.Asset) []string {
 }
 
 // closesCycle describes the first cycle that the writes would form, if any.
-func (p *Planner) closesCycle(r *run, outputs []jobs.Output, versions []jobs.Version) string {
+func (p *Planner) closesCycle(r *run, outputs []events.Output, versions []jobs.Version) string {
 	var written []assets.Asset
 	for _, output := range outputs {
 		written = append(written, output.Asset)

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -30,7 +31,7 @@ func TestBottomOfADiamondRunsOnceAfterItsSlowSide(t *testing.T) {
 	slow := h.start("c")
 	h.write("b")
 	h.expect("d", "")
-	h.finish(jobs.Finished{Attempt: slow, Outputs: h.output("c")})
+	h.finish(events.Finished{Attempt: slow, Outputs: h.output("c")})
 	h.write("d")
 	h.expect("d", "succeeded")
 	if h.IsOpen(request) {
@@ -46,9 +47,9 @@ func TestChangesDuringARunFoldIntoExactlyOneMore(t *testing.T) {
 		busy := h.start("b")
 		h.mode.Start = !paused
 		for range 3 {
-			h.do(jobs.Event{Wrote: &jobs.Wrote{ID: fmt.Sprint(h.next()), Run: "by-hand", Outputs: h.output("a")}})
+			h.do(events.Event{Wrote: &events.Wrote{ID: fmt.Sprint(h.next()), Run: "by-hand", Outputs: h.output("a")}})
 		}
-		h.finish(jobs.Finished{Attempt: busy})
+		h.finish(events.Finished{Attempt: busy})
 		h.deploy(h.plan)
 		h.restart()
 		h.mode.Start = true
@@ -100,12 +101,12 @@ func TestAFailedAncestorReleasesItsDescendants(t *testing.T) {
 
 func TestASteadyStreamDoesNotStarveADescendant(t *testing.T) {
 	h := newHarness(t, step("a"), step("b", table("a")), step("c", table("b")))
-	change := func() { h.do(jobs.Event{Wrote: &jobs.Wrote{ID: fmt.Sprint(h.next()), Outputs: h.output("a")}}) }
+	change := func() { h.do(events.Event{Wrote: &events.Wrote{ID: fmt.Sprint(h.next()), Outputs: h.output("a")}}) }
 	change()
 	for range 2 {
 		busy := h.start("b")
 		change()
-		h.finish(jobs.Finished{Attempt: busy, Outputs: h.output("b")})
+		h.finish(events.Finished{Attempt: busy, Outputs: h.output("b")})
 	}
 	if h.latest("b").Status != jobs.StatusQueued {
 		t.Fatal("b should still have work")
@@ -114,18 +115,18 @@ func TestASteadyStreamDoesNotStarveADescendant(t *testing.T) {
 }
 
 func TestWhyARequestedNodeRuns(t *testing.T) {
-	for want, prepare := range map[string]func(*harness, *jobs.Requested){
-		"forced":                       func(_ *harness, r *jobs.Requested) { r.Force = true },
-		"ducklake://main/b is missing": func(_ *harness, r *jobs.Requested) { r.Absent = []assets.Asset{table("b")} },
-		"it was given arguments":       func(_ *harness, r *jobs.Requested) { r.Nodes[1].Given = true },
-		"its script changed": func(h *harness, _ *jobs.Requested) {
-			h.deploy(jobs.Plan{Nodes: edited(h.plan.Nodes, "b")})
+	for want, prepare := range map[string]func(*harness, *events.Requested){
+		"forced":                       func(_ *harness, r *events.Requested) { r.Force = true },
+		"ducklake://main/b is missing": func(_ *harness, r *events.Requested) { r.Absent = []assets.Asset{table("b")} },
+		"it was given arguments":       func(_ *harness, r *events.Requested) { r.Nodes[1].Given = true },
+		"its script changed": func(h *harness, _ *events.Requested) {
+			h.deploy(events.Plan{Nodes: edited(h.plan.Nodes, "b")})
 		},
 	} {
 		h := settledDiamond(t)
 		request := h.whole()
 		prepare(h, request)
-		h.do(jobs.Event{Requested: request})
+		h.do(events.Event{Requested: request})
 		h.idle("a")
 		if got := h.latest("b"); got.Status != jobs.StatusQueued || got.Reason != want {
 			t.Errorf("b is %s because %q, want queued because %q", got.Status, got.Reason, want)
@@ -133,7 +134,7 @@ func TestWhyARequestedNodeRuns(t *testing.T) {
 	}
 }
 
-func edited(nodes []jobs.Node, script string) (copied []jobs.Node) {
+func edited(nodes []events.Node, script string) (copied []events.Node) {
 	for _, n := range nodes {
 		if n.Path == script {
 			n.Hash += "'"
@@ -147,7 +148,7 @@ func TestANodeWhoseInputHasNeverExistedIsSkipped(t *testing.T) {
 	h := newHarness(t, extractor("e"), step("load", object("e")), step("sum", table("load")))
 	request := h.whole()
 	request.Absent = []assets.Asset{object("e"), table("load"), table("sum")}
-	h.do(jobs.Event{Requested: request})
+	h.do(events.Event{Requested: request})
 	h.idle("e")
 	h.expect("load", "skipped")
 	h.expect("sum", "skipped")
@@ -155,7 +156,7 @@ func TestANodeWhoseInputHasNeverExistedIsSkipped(t *testing.T) {
 
 func TestABoundedRequestKeepsTheRestForLater(t *testing.T) {
 	h := newHarness(t, extractor("e"), step("load", object("e")))
-	h.do(jobs.Event{Requested: &jobs.Requested{ID: "r", Bounded: true, Nodes: []jobs.RequestedNode{{Script: "e", Root: true}}}})
+	h.do(events.Event{Requested: &events.Requested{ID: "r", Bounded: true, Nodes: []events.RequestedNode{{Script: "e", Root: true}}}})
 	landed := h.land("e", 1)
 	h.expect("load", "")
 	if h.IsOpen("r") {
@@ -185,7 +186,7 @@ func TestAWriteThatClosesACycleFailsItsRun(t *testing.T) {
 	h := newHarness(t, step("a", table("feedback")), step("b", table("a")))
 	h.runOnly("a")
 	h.write("a")
-	h.finish(jobs.Finished{Attempt: h.start("b"), Outputs: h.output("feedback")})
+	h.finish(events.Finished{Attempt: h.start("b"), Outputs: h.output("feedback")})
 	h.expect("a", "succeeded")
 	if failure := h.latest("b").Failure; failure == nil || !strings.Contains(failure.Message, "b -> a -> b") {
 		t.Errorf("the failure does not print the cycle: %v", failure)
@@ -214,7 +215,7 @@ func TestATableThatChangedUnheardOfCascades(t *testing.T) {
 	unheard := h.output("a")
 	for range 2 {
 		h.runOnly("a")
-		h.finish(jobs.Finished{Attempt: h.start("a"), Seen: unheard})
+		h.finish(events.Finished{Attempt: h.start("a"), Seen: unheard})
 	}
 	h.idle("b")
 	h.expect("b", "succeeded succeeded")
@@ -222,7 +223,7 @@ func TestATableThatChangedUnheardOfCascades(t *testing.T) {
 
 func TestARepeatedRequestStartsNothing(t *testing.T) {
 	h := newHarness(t, step("a"))
-	request := jobs.Event{Requested: h.whole()}
+	request := events.Event{Requested: h.whole()}
 	h.do(request, request)
 	h.idle("a")
 	h.do(request)
@@ -236,11 +237,11 @@ func TestCancellingARequestKeepsWhatIsDue(t *testing.T) {
 	h.write("b")
 	running := h.start("c")
 	h.mode.Start = false
-	h.do(jobs.Event{Cancelled: &jobs.Cancelled{Request: request}})
+	h.do(events.Event{Cancelled: &events.Cancelled{Request: request}})
 	if h.Wanted(running) {
 		t.Fatal("the worker is not told to stop")
 	}
-	h.finish(jobs.Finished{Attempt: running, Failure: jobs.NewFailure(diagnostic.ScriptError.New("cancelled"))})
+	h.finish(events.Finished{Attempt: running, Failure: jobs.NewFailure(diagnostic.ScriptError.New("cancelled"))})
 	h.expect("c", "succeeded cancelled")
 	if h.IsOpen(request) {
 		t.Fatal("the request is still open")
@@ -248,7 +249,7 @@ func TestCancellingARequestKeepsWhatIsDue(t *testing.T) {
 
 	again := h.whole()
 	again.Adopt, h.mode.Start = true, true
-	h.do(jobs.Event{Requested: again})
+	h.do(events.Event{Requested: again})
 	h.idle("a")
 	h.idle("c")
 	h.idle("d")

@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-func (p *Planner) cancelled(e *jobs.Cancelled) error {
+func (p *Planner) cancelled(e *events.Cancelled) error {
 	if e.Run != "" {
 		r := p.Runs[e.Run]
 		if r != nil {
@@ -64,7 +65,7 @@ func (p *Planner) cancel(r *run) {
 	}
 }
 
-func (p *Planner) retried(e *jobs.Retried) error {
+func (p *Planner) retried(e *events.Retried) error {
 	if p.knows(e.Request) {
 		return nil
 	}
@@ -118,7 +119,7 @@ func (n *node) revives(id string) bool {
 	return n != nil && (slices.ContainsFunc(n.Inbox, continues) || slices.ContainsFunc(n.Marks, continues))
 }
 
-func (p *Planner) dismissed(e *jobs.Dismissed) error {
+func (p *Planner) dismissed(e *events.Dismissed) error {
 	for script, n := range p.Nodes {
 		if n.Held == nil || n.Held.ID != e.Run {
 			continue
@@ -136,7 +137,7 @@ func (p *Planner) dismissed(e *jobs.Dismissed) error {
 	return fmt.Errorf("run %s holds no inbox item, so there is nothing to skip", e.Run)
 }
 
-func (p *Planner) stateSet(e *jobs.StateSet) error {
+func (p *Planner) stateSet(e *events.StateSet) error {
 	n := p.Nodes[e.Script]
 	if n == nil && p.graph.vertices[e.Script] == nil {
 		return notDeployed(e.Script)
@@ -159,7 +160,7 @@ func cursor(value json.RawMessage) json.RawMessage {
 	return value
 }
 
-func (p *Planner) wrote(e *jobs.Wrote) {
+func (p *Planner) wrote(e *events.Wrote) {
 	if p.knows(e.ID) {
 		return
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -17,10 +18,10 @@ import (
 const maxLosses = 5
 
 // Decide applies every decision that is due at the given time, and returns them for the log.
-func (p *Planner) Decide(now time.Time, mode status.Mode) ([]jobs.Event, error) {
-	var made []jobs.Event
+func (p *Planner) Decide(now time.Time, mode status.Mode) ([]events.Event, error) {
+	var made []events.Event
 	var refusal error
-	decide := func(e jobs.Event) {
+	decide := func(e events.Event) {
 		if err := p.Apply(now, e); err != nil {
 			refusal = fmt.Errorf("the planner refused its own decision: %w", err)
 		}
@@ -63,9 +64,9 @@ func (p *Planner) takeCandidates() []*vertex {
 }
 
 // verdict says what follows an ended attempt.
-func (p *Planner) verdict(r *run, now time.Time, mode status.Mode) (jobs.Event, bool) {
-	settle := func(status jobs.Status) (jobs.Event, bool) {
-		return jobs.Event{Settled: &jobs.Settled{Run: r.ID, Status: status}}, true
+func (p *Planner) verdict(r *run, now time.Time, mode status.Mode) (events.Event, bool) {
+	settle := func(status jobs.Status) (events.Event, bool) {
+		return events.Event{Settled: &events.Settled{Run: r.ID, Status: status}}, true
 	}
 	switch {
 	case r.Ended == endedWell:
@@ -73,9 +74,9 @@ func (p *Planner) verdict(r *run, now time.Time, mode status.Mode) (jobs.Event, 
 	case r.Cancelling:
 		return settle(jobs.StatusCancelled)
 	case r.Ended == endedSplit, r.Ended == endedLost && r.Losses < maxLosses:
-		return jobs.Event{Requeued: &jobs.Requeued{Run: r.ID}}, mode.Start
+		return events.Event{Requeued: &events.Requeued{Run: r.ID}}, mode.Start
 	case r.Ended == endedBadly && r.Retry != nil && r.Failures <= r.Retry.Count && !r.Failure.Permanent:
-		return jobs.Event{Deferred: &jobs.Deferred{Run: r.ID, Until: now.Add(backoff(*r.Retry, r.Failures, r.attempt()))}}, true
+		return events.Event{Deferred: &events.Deferred{Run: r.ID, Until: now.Add(backoff(*r.Retry, r.Failures, r.attempt()))}}, true
 	}
 	return settle(jobs.StatusFailed)
 }
@@ -94,11 +95,11 @@ func backoff(retry assets.Retry, failures int, attempt jobs.Attempt) time.Durati
 }
 
 // next decides about the first piece of a node's work whose turn has come.
-func (p *Planner) next(v *vertex, now time.Time) (jobs.Event, bool) {
+func (p *Planner) next(v *vertex, now time.Time) (events.Event, bool) {
 	delete(p.alarms, v.Path)
 	n := p.Nodes[v.Path]
 	if n == nil {
-		return jobs.Event{}, false
+		return events.Event{}, false
 	}
 	line := p.lineOf(v, now)
 	// Within a lane, nothing overtakes work that waits for an ancestor.
@@ -116,7 +117,7 @@ func (p *Planner) next(v *vertex, now time.Time) (jobs.Event, bool) {
 		id := p.runID(p.RunCount + 1)
 		if skip := p.whyNot(v, n, w); skip.Reason != "" {
 			skip.Run, skip.Script, skip.Work = id, v.Path, w.ID
-			return jobs.Event{Skipped: &skip}, true
+			return events.Event{Skipped: &skip}, true
 		}
 		reason := p.why(v, n, w)
 		if w.Revives != nil {
@@ -125,7 +126,7 @@ func (p *Planner) next(v *vertex, now time.Time) (jobs.Event, bool) {
 		if w.Call != nil {
 			reason = w.Must
 		}
-		return jobs.Event{Queued: &jobs.Queued{Run: id, Script: v.Path, Work: w.ID, Reason: reason}}, true
+		return events.Event{Queued: &events.Queued{Run: id, Script: v.Path, Work: w.ID, Reason: reason}}, true
 	}
-	return jobs.Event{}, false
+	return events.Event{}, false
 }

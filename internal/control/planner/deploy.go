@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/config/cron"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -21,7 +22,7 @@ const rollbacksKept = 10
 // ErrDeployedSince refuses a deploy that was worked out from one which is no longer current.
 var ErrDeployedSince = diagnostic.DeployedSince.New("someone else has deployed meanwhile")
 
-func (p *Planner) deployed(e *jobs.Deployed) error {
+func (p *Planner) deployed(e *events.Deployed) error {
 	switch current := p.Plan.Deployment; {
 	case current == e.Plan.Deployment && current != "":
 		return nil
@@ -85,7 +86,7 @@ func OrphansError(orphans []string) error {
 }
 
 // mended gives each broken node its last sound edges too, so that what lands meanwhile still reaches its inbox.
-func (p *Planner) mended(plan jobs.Plan) jobs.Plan {
+func (p *Planner) mended(plan events.Plan) events.Plan {
 	plan.Nodes = slices.Clone(plan.Nodes)
 	union := func(a, b []assets.Asset) []assets.Asset {
 		return slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(a, b)), assets.Compare))
@@ -103,13 +104,13 @@ func (p *Planner) mended(plan jobs.Plan) jobs.Plan {
 // followAssets starts and stops keeping track of assets as triggers come and go.
 func (p *Planner) followAssets() {
 	maps.DeleteFunc(p.Snapshots, func(a assets.Asset, _ int64) bool { return p.graph.exact[a] == nil })
-	maps.DeleteFunc(p.Landings, func(a assets.Asset, _ jobs.Landing) bool { return p.graph.exact[a] == nil })
+	maps.DeleteFunc(p.Landings, func(a assets.Asset, _ events.Landing) bool { return p.graph.exact[a] == nil })
 	maps.DeleteFunc(p.Changes, func(a assets.Asset, _ status.Change) bool {
 		return p.graph.exact[a] == nil && p.graph.writers[a] == nil
 	})
 	for asset := range p.graph.exact {
 		if _, known := p.Landings[asset]; !known && asset.Kind == assets.Object && !asset.IsPattern() {
-			p.Landings[asset] = jobs.Landing{Since: p.now}
+			p.Landings[asset] = events.Landing{Since: p.now}
 		}
 	}
 }
@@ -145,8 +146,8 @@ func (p *Planner) startSchedules(before *graph) {
 }
 
 // Orphans describes each cursor and inbox that the plan would leave without a script.
-func (p *Planner) Orphans(plan jobs.Plan) []string {
-	next := map[string]jobs.Node{}
+func (p *Planner) Orphans(plan events.Plan) []string {
+	next := map[string]events.Node{}
 	for _, n := range p.mended(plan).Nodes {
 		next[n.Path] = n
 	}

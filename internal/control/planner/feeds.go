@@ -3,6 +3,7 @@ package planner
 import (
 	"fmt"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -20,7 +21,7 @@ var (
 	ErrFull      = diagnostic.Backpressure.New("too many events are waiting for the script")
 )
 
-func (p *Planner) delivered(e *jobs.Delivered) error {
+func (p *Planner) delivered(e *events.Delivered) error {
 	progress := p.Sources[e.Source]
 	switch {
 	case e.Pushed == nil && e.After != progress.Sequence:
@@ -46,7 +47,7 @@ func (p *Planner) delivered(e *jobs.Delivered) error {
 	return nil
 }
 
-func (p *Planner) steered(e *jobs.Steered) error {
+func (p *Planner) steered(e *events.Steered) error {
 	if p.knows(e.ID) {
 		return nil
 	}
@@ -55,12 +56,12 @@ func (p *Planner) steered(e *jobs.Steered) error {
 		return notDeployed(e.Feed)
 	}
 	switch e.Action {
-	case jobs.Pause:
+	case events.Pause:
 		p.Paused[e.Feed] = true
-	case jobs.Resume:
+	case events.Resume:
 		delete(p.Paused, e.Feed)
-	case jobs.Resync, jobs.ResyncFromStart:
-		p.Sources[feed.Source] = p.Sources[feed.Source].Resynced(e.Feed, e.Action == jobs.ResyncFromStart)
+	case events.Resync, events.ResyncFromStart:
+		p.Sources[feed.Source] = p.Sources[feed.Source].Resynced(e.Feed, e.Action == events.ResyncFromStart)
 	default:
 		return fmt.Errorf("%q cannot be done to a trigger", e.Action)
 	}
@@ -90,7 +91,7 @@ func (p *Planner) Feeds() map[string]status.FeedStanding {
 	return standings
 }
 
-func (p *Planner) standingOf(feed *jobs.Feed) status.FeedStanding {
+func (p *Planner) standingOf(feed *events.Feed) status.FeedStanding {
 	progress := p.Sources[feed.Source]
 	s := status.FeedStanding{Source: feed.Source, Paused: p.Paused[feed.Name], Resyncs: progress.Resyncs[feed.Name], Notices: progress.Notices, Gap: p.gapOf(feed)}
 	n := p.Nodes[feed.Script]

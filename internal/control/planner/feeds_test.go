@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
@@ -18,21 +19,21 @@ import (
 func fed(t testing.TB, inboxBytes int64) *harness {
 	h, load := newHarness(t), step("load")
 	load.NeedsEvent, load.ReadsBatches, load.Managed = true, true, true
-	h.deploy(jobs.Plan{
-		Nodes: []jobs.Node{load, step("sum", table("load"))},
-		Feeds: []jobs.Feed{{Name: "feed", Script: "load", Source: "source", InboxBytes: inboxBytes}},
+	h.deploy(events.Plan{
+		Nodes: []events.Node{load, step("sum", table("load"))},
+		Feeds: []events.Feed{{Name: "feed", Script: "load", Source: "source", InboxBytes: inboxBytes}},
 	})
 	return h
 }
 
-func (h *harness) delivery(stamp string) *jobs.Delivered {
+func (h *harness) delivery(stamp string) *events.Delivered {
 	batch := jobs.Batch{Batch: triggers.Batch{Trigger: "feed", Records: 1, Bytes: 10, Shape: "same"}, Kind: "kafka"}
-	return &jobs.Delivered{Source: "source", After: h.Progress("source").Sequence, Items: []jobs.Delivery{{Script: "load", Stamp: stamp, Batch: batch}}}
+	return &events.Delivered{Source: "source", After: h.Progress("source").Sequence, Items: []events.Delivery{{Script: "load", Stamp: stamp, Batch: batch}}}
 }
 
 func (h *harness) deliver(stamps ...string) {
 	for _, stamp := range stamps {
-		h.do(jobs.Event{Delivered: h.delivery(stamp)})
+		h.do(events.Event{Delivered: h.delivery(stamp)})
 	}
 }
 
@@ -61,21 +62,21 @@ func TestWaitingBatchesAreTakenTogetherAndAFailedGroupOneAtATime(t *testing.T) {
 	h.restart()
 	h.fail("load")
 	h.expectBatches("[c]")
-	h.do(jobs.Event{Dismissed: &jobs.Dismissed{Run: h.Feeds()["feed"].Held.ID}})
+	h.do(events.Event{Dismissed: &events.Dismissed{Run: h.Feeds()["feed"].Held.ID}})
 	h.expectBatches("[d]")
 }
 
 func TestAStepMustFollowTheLoggedProgressAndAFullInboxTakesNoPush(t *testing.T) {
 	h := fed(t, 25)
 	first := h.delivery("a")
-	h.do(jobs.Event{Delivered: first})
-	if err := h.try(jobs.Event{Delivered: first}); !errors.Is(err, planner.ErrOvertaken) {
+	h.do(events.Event{Delivered: first})
+	if err := h.try(events.Event{Delivered: first}); !errors.Is(err, planner.ErrOvertaken) {
 		t.Fatalf("a repeated step gave %v", err)
 	}
 	push := func(id string) error {
 		delivery := h.delivery(id)
 		delivery.Pushed = triggers.Record{ID: id}.Digest()
-		return h.try(jobs.Event{Delivered: delivery})
+		return h.try(events.Event{Delivered: delivery})
 	}
 	if err := errors.Join(push("b"), push("b"), push("c"), push("b")); err != nil || h.Feeds()["feed"].Batches != 3 || h.HasRoom("source") {
 		t.Fatalf("the pushes gave %v and %+v", err, h.Feeds())
@@ -90,9 +91,9 @@ func TestAStepMustFollowTheLoggedProgressAndAFullInboxTakesNoPush(t *testing.T) 
 
 func TestOnlySoManyWebhooksWaitForAScript(t *testing.T) {
 	h := fed(t, 1000)
-	calls := make([]jobs.Event, 10_001)
+	calls := make([]events.Event, 10_001)
 	for i := range calls {
-		calls[i].Called = &jobs.Called{Run: fmt.Sprint("call", i), Script: "load"}
+		calls[i].Called = &events.Called{Run: fmt.Sprint("call", i), Script: "load"}
 	}
 	h.do(calls[1:]...)
 	if err := h.try(calls[0]); !errors.Is(err, planner.ErrFull) {
@@ -126,28 +127,28 @@ func TestEveryAcceptedEventIsLoadedOnce(t *testing.T) {
 		}
 		work := func(luck int) {
 			for _, job := range h.Jobs(jobs.StatusQueued) {
-				h.do(jobs.Event{Started: &jobs.Started{Attempt: job.Attempt, Worker: "w", Claim: fmt.Sprint(h.next())}})
+				h.do(events.Event{Started: &events.Started{Attempt: job.Attempt, Worker: "w", Claim: fmt.Sprint(h.next())}})
 			}
 			for _, job := range h.Jobs(jobs.StatusRunning) {
 				switch script := h.runs[job.Run].Script; luck {
 				case 0:
-					h.finish(jobs.Finished{Attempt: job.Attempt, Failure: jobs.NewFailure(diagnostic.ScriptError.New("boom"))})
+					h.finish(events.Finished{Attempt: job.Attempt, Failure: jobs.NewFailure(diagnostic.ScriptError.New("boom"))})
 				case 1:
-					h.do(jobs.Event{Lost: &jobs.Lost{Attempt: job.Attempt, Blameless: true}})
+					h.do(events.Event{Lost: &events.Lost{Attempt: job.Attempt, Blameless: true}})
 				case 2:
-					h.do(jobs.Event{Cancelled: &jobs.Cancelled{All: true}})
-					h.finish(jobs.Finished{Attempt: job.Attempt, Failure: jobs.NewFailure(diagnostic.ScriptError.New("cancelled"))})
-					h.do(jobs.Event{Resumed: &jobs.Resumed{}})
+					h.do(events.Event{Cancelled: &events.Cancelled{All: true}})
+					h.finish(events.Finished{Attempt: job.Attempt, Failure: jobs.NewFailure(diagnostic.ScriptError.New("cancelled"))})
+					h.do(events.Event{Resumed: &events.Resumed{}})
 					return
 				default:
-					h.finish(jobs.Finished{Attempt: job.Attempt, Outputs: h.output(script)})
+					h.finish(events.Finished{Attempt: job.Attempt, Outputs: h.output(script)})
 				}
 			}
 		}
 		retryFailures := func() {
 			for _, r := range h.runsOf("load") {
 				if r = h.runs[r.ID]; r.Status == jobs.StatusFailed && (r.Holds || r.Call != nil && h.Feeds()["feed"].Held == nil) && !h.IsUnfinished("load", r.ID) {
-					h.do(jobs.Event{Retried: &jobs.Retried{Request: fmt.Sprint("retry", h.next()), Run: r}})
+					h.do(events.Event{Retried: &events.Retried{Request: fmt.Sprint("retry", h.next()), Run: r}})
 				}
 			}
 		}
@@ -158,7 +159,7 @@ func TestEveryAcceptedEventIsLoadedOnce(t *testing.T) {
 				h.deliver(sent[len(sent)-1])
 			case 3:
 				called = append(called, fmt.Sprint("call", h.next()))
-				call := jobs.Event{Called: &jobs.Called{Run: called[len(called)-1], Script: "load", Batch: jobs.Batch{Batch: triggers.Batch{Range: "webhook"}}}}
+				call := events.Event{Called: &events.Called{Run: called[len(called)-1], Script: "load", Batch: jobs.Batch{Batch: triggers.Batch{Range: "webhook"}}}}
 				h.do(call, call)
 			case 4:
 				h.restart()

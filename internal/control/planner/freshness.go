@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -39,7 +40,7 @@ func (p *Planner) hasLiveWork(v *vertex) bool {
 	return p.Nodes[v.Path] != nil && p.hasWork(v, func(_ uint64, pace pace, _ jobs.Slice) bool { return !pace.isBackfill() })
 }
 
-func (p *Planner) expired(e *jobs.Expired) error {
+func (p *Planner) expired(e *events.Expired) error {
 	v := p.graph.vertices[e.Script]
 	if v == nil {
 		return notDeployed(e.Script)

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/config/cron"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -18,7 +19,7 @@ type graph struct {
 	exact     map[assets.Asset][]*vertex
 	patterned []*vertex
 	schedules map[string]*schedule
-	feeds     map[string]*jobs.Feed
+	feeds     map[string]*events.Feed
 	// writers holds the vertices that are known to write each asset or pattern.
 	writers map[assets.Asset][]*vertex
 	// perishable are the vertices that run again when their freshness has passed.
@@ -26,7 +27,7 @@ type graph struct {
 }
 
 type vertex struct {
-	jobs.Node
+	events.Node
 	rank int
 	// fires are the vertices that this one's writes make due.
 	fires []*vertex
@@ -39,11 +40,11 @@ type vertex struct {
 }
 
 type schedule struct {
-	jobs.Schedule
+	events.Schedule
 	times cron.Schedule
 }
 
-func newGraph(plan jobs.Plan, learned map[string][]string) *graph {
+func newGraph(plan events.Plan, learned map[string][]string) *graph {
 	g := &graph{vertices: map[string]*vertex{}, exact: map[assets.Asset][]*vertex{}, schedules: map[string]*schedule{}}
 	all := make([]*vertex, len(plan.Nodes))
 	for i, n := range plan.Nodes {
@@ -64,7 +65,7 @@ func newGraph(plan jobs.Plan, learned map[string][]string) *graph {
 			g.schedules[s.Path] = &schedule{Schedule: s, times: times}
 		}
 	}
-	g.feeds = map[string]*jobs.Feed{}
+	g.feeds = map[string]*events.Feed{}
 	for _, feed := range plan.Feeds {
 		g.feeds[feed.Name] = &feed
 	}
@@ -190,7 +191,7 @@ func (g *graph) argsOf(script string) jobs.Args {
 
 func (v *vertex) subscribes(asset assets.Asset) bool { return subscribes(v.Node, asset) }
 
-func subscribes(n jobs.Node, asset assets.Asset) bool {
+func subscribes(n events.Node, asset assets.Asset) bool {
 	return slices.ContainsFunc(n.Triggers, func(t assets.Asset) bool { return t == asset || t.Matches(asset) })
 }
 

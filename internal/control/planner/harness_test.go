@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -19,13 +20,13 @@ func table(name string) assets.Asset  { return assets.NewTable(assets.Lake, "mai
 func object(name string) assets.Asset { return assets.NewObject("", name) }
 
 // step writes the table of its own name, and is triggered by the given assets.
-func step(name string, triggers ...assets.Asset) jobs.Node {
-	return jobs.Node{Path: name, Hash: "1", Tag: jobs.DefaultTag, Triggers: triggers, Writes: []assets.Asset{table(name)}}
+func step(name string, triggers ...assets.Asset) events.Node {
+	return events.Node{Path: name, Hash: "1", Tag: jobs.DefaultTag, Triggers: triggers, Writes: []assets.Asset{table(name)}}
 }
 
 // extractor lands the object of its own name.
-func extractor(name string) jobs.Node {
-	return jobs.Node{Path: name, Hash: "1", Tag: jobs.DefaultTag, Writes: []assets.Asset{object(name)}}
+func extractor(name string) events.Node {
+	return events.Node{Path: name, Hash: "1", Tag: jobs.DefaultTag, Writes: []assets.Asset{object(name)}}
 }
 
 // harness plays the dispatcher: it keeps the log, and the history of runs.
@@ -34,7 +35,7 @@ type harness struct {
 	t    testing.TB
 	now  time.Time
 	mode status.Mode
-	plan jobs.Plan
+	plan events.Plan
 
 	checkpoint []byte
 	log        [][]byte
@@ -45,22 +46,22 @@ type harness struct {
 	onRecord func(before, after jobs.Run)
 }
 
-func newHarness(t testing.TB, nodes ...jobs.Node) *harness {
+func newHarness(t testing.TB, nodes ...events.Node) *harness {
 	h := &harness{
 		Planner: planner.New([16]byte{1, 2, 3}), t: t, now: time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC),
 		mode: status.Mode{Start: true, Schedules: true}, runs: map[string]jobs.Run{},
 	}
 	h.save()
-	h.deploy(jobs.Plan{Nodes: nodes})
+	h.deploy(events.Plan{Nodes: nodes})
 	return h
 }
 
 func (h *harness) next() int { h.serial++; return h.serial }
 
 // try submits events as one record, and returns the first refusal.
-func (h *harness) try(events ...jobs.Event) error {
+func (h *harness) try(batch ...events.Event) error {
 	h.t.Helper()
-	for _, e := range events {
+	for _, e := range batch {
 		if err := h.Apply(h.now, e); err != nil {
 			return err
 		}
@@ -69,7 +70,7 @@ func (h *harness) try(events ...jobs.Event) error {
 	if err != nil {
 		h.t.Fatal(err)
 	}
-	record, err := json.Marshal(jobs.Record{Time: h.now, Events: slices.Concat(events, decisions)})
+	record, err := json.Marshal(events.Record{Time: h.now, Events: slices.Concat(batch, decisions)})
 	if err != nil {
 		h.t.Fatal(err)
 	}
@@ -86,7 +87,7 @@ func (h *harness) try(events ...jobs.Event) error {
 	return nil
 }
 
-func (h *harness) do(events ...jobs.Event) {
+func (h *harness) do(events ...events.Event) {
 	h.t.Helper()
 	if err := h.try(events...); err != nil {
 		h.t.Fatal(err)
@@ -95,11 +96,11 @@ func (h *harness) do(events ...jobs.Event) {
 
 func (h *harness) advance(d time.Duration) { h.now = h.now.Add(d); h.do() }
 
-func (h *harness) deploy(plan jobs.Plan) {
+func (h *harness) deploy(plan events.Plan) {
 	h.t.Helper()
 	plan.Deployment = fmt.Sprint("d", h.next())
 	h.plan = plan
-	h.do(jobs.Event{Deployed: &jobs.Deployed{Plan: plan}})
+	h.do(events.Event{Deployed: &events.Deployed{Plan: plan}})
 }
 
 func (h *harness) save() {
@@ -118,7 +119,7 @@ func (h *harness) restart() {
 		h.t.Fatal(err)
 	}
 	for _, data := range h.log {
-		var record jobs.Record
+		var record events.Record
 		if err := json.Unmarshal(data, &record); err != nil {
 			h.t.Fatal(err)
 		}
@@ -142,23 +143,23 @@ func (h *harness) restart() {
 }
 
 // whole is a request for every node, whose roots are those with no trigger.
-func (h *harness) whole() *jobs.Requested {
-	request := &jobs.Requested{ID: fmt.Sprint("request-", h.next())}
+func (h *harness) whole() *events.Requested {
+	request := &events.Requested{ID: fmt.Sprint("request-", h.next())}
 	for _, n := range h.plan.Nodes {
-		request.Nodes = append(request.Nodes, jobs.RequestedNode{Script: n.Path, Root: len(n.Triggers) == 0})
+		request.Nodes = append(request.Nodes, events.RequestedNode{Script: n.Path, Root: len(n.Triggers) == 0})
 	}
 	return request
 }
 
 func (h *harness) runAll() string {
 	request := h.whole()
-	h.do(jobs.Event{Requested: request})
+	h.do(events.Event{Requested: request})
 	return request.ID
 }
 
 func (h *harness) runOnly(script string) string {
 	id := fmt.Sprint("request-", h.next())
-	h.do(jobs.Event{Requested: &jobs.Requested{ID: id, Nodes: []jobs.RequestedNode{{Script: script, Root: true}}}})
+	h.do(events.Event{Requested: &events.Requested{ID: id, Nodes: []events.RequestedNode{{Script: script, Root: true}}}})
 	return id
 }
 
@@ -203,7 +204,7 @@ func (h *harness) start(script string) jobs.Attempt {
 		h.t.Fatalf("%s has no queued run: %+v", script, runs)
 	}
 	attempt := attemptOf(runs[i])
-	h.do(jobs.Event{Started: &jobs.Started{Attempt: attempt, Worker: "w", Claim: fmt.Sprint(h.next()), Message: 1}})
+	h.do(events.Event{Started: &events.Started{Attempt: attempt, Worker: "w", Claim: fmt.Sprint(h.next()), Message: 1}})
 	return attempt
 }
 
@@ -211,27 +212,27 @@ func (h *harness) version(name string) jobs.Version {
 	return jobs.Version{Asset: object(name), Stamp: fmt.Sprint("v", h.next())}
 }
 
-func (h *harness) output(name string) []jobs.Output {
-	return []jobs.Output{{Asset: table(name), Snapshot: int64(h.next())}}
+func (h *harness) output(name string) []events.Output {
+	return []events.Output{{Asset: table(name), Snapshot: int64(h.next())}}
 }
 
-func (h *harness) finish(f jobs.Finished) { h.t.Helper(); h.do(jobs.Event{Finished: &f}) }
+func (h *harness) finish(f events.Finished) { h.t.Helper(); h.do(events.Event{Finished: &f}) }
 
 // write runs the script, which changes its table.
 func (h *harness) write(script string) {
 	h.t.Helper()
-	h.finish(jobs.Finished{Attempt: h.start(script), Outputs: h.output(script)})
+	h.finish(events.Finished{Attempt: h.start(script), Outputs: h.output(script)})
 }
 
 // idle runs the script, which changes nothing.
 func (h *harness) idle(script string) {
 	h.t.Helper()
-	h.finish(jobs.Finished{Attempt: h.start(script)})
+	h.finish(events.Finished{Attempt: h.start(script)})
 }
 
 func (h *harness) fail(script string) {
 	h.t.Helper()
-	h.finish(jobs.Finished{Attempt: h.start(script), Failure: jobs.NewFailure(diagnostic.ScriptError.New("boom"))})
+	h.finish(events.Finished{Attempt: h.start(script), Failure: jobs.NewFailure(diagnostic.ScriptError.New("boom"))})
 }
 
 // land runs an extractor, which lands the given number of versions.
@@ -240,6 +241,6 @@ func (h *harness) land(script string, count int) (versions []jobs.Version) {
 	for range count {
 		versions = append(versions, h.version(script))
 	}
-	h.finish(jobs.Finished{Attempt: h.start(script), Versions: versions})
+	h.finish(events.Finished{Attempt: h.start(script), Versions: versions})
 	return versions
 }

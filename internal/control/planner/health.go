@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -21,43 +22,43 @@ const (
 // health is each script's conditions, and the latest changes to them.
 type health struct {
 	Troubles map[string]trouble `json:"troubles,omitempty"`
-	Alerts   []jobs.Alert       `json:"alerts,omitempty"`
+	Alerts   []events.Alert     `json:"alerts,omitempty"`
 	// Sent holds the number of the last alert that each receiver was sent.
 	Sent map[string]uint64 `json:"sent,omitempty"`
 }
 
 // trouble lasts from a script's first condition until it has none.
 type trouble struct {
-	Now []jobs.Condition `json:"now"`
+	Now []events.Condition `json:"now"`
 	// Ever holds each condition that there has been.
-	Ever []jobs.Condition `json:"ever"`
+	Ever []events.Condition `json:"ever"`
 }
 
 func (p *Planner) noteHealth(r *run) {
 	switch {
 	case r.Status == jobs.StatusSucceeded:
-		p.changeHealth(r.Script, r.ID, "", nil, jobs.Failed, jobs.Stale)
+		p.changeHealth(r.Script, r.ID, "", nil, events.Failed, events.Stale)
 	case r.Status == jobs.StatusFailed && r.Holds:
-		p.changeHealth(r.Script, r.ID, r.Failure.Error(), []jobs.Condition{jobs.Failed, jobs.Blocked})
+		p.changeHealth(r.Script, r.ID, r.Failure.Error(), []events.Condition{events.Failed, events.Blocked})
 	case r.Status == jobs.StatusFailed:
-		p.changeHealth(r.Script, r.ID, r.Failure.Error(), []jobs.Condition{jobs.Failed})
+		p.changeHealth(r.Script, r.ID, r.Failure.Error(), []events.Condition{events.Failed})
 	}
 }
 
-func (p *Planner) observed(e *jobs.Observed) {
+func (p *Planner) observed(e *events.Observed) {
 	if e.Detail == "" {
 		p.changeHealth(e.Script, "", "", nil, e.Condition)
 	} else {
-		p.changeHealth(e.Script, "", e.Detail, []jobs.Condition{e.Condition})
+		p.changeHealth(e.Script, "", e.Detail, []events.Condition{e.Condition})
 	}
 }
 
-func (p *Planner) changeHealth(script, run, detail string, begun []jobs.Condition, ended ...jobs.Condition) {
+func (p *Planner) changeHealth(script, run, detail string, begun []events.Condition, ended ...events.Condition) {
 	h := &p.Health
 	t, troubled := h.Troubles[script]
 	// A condition that comes back within one trouble is no news.
-	alert := jobs.Alert{At: p.now, Script: script, Run: run, Detail: strings.ToValidUTF8(detail[:min(len(detail), detailLimit)], "")}
-	t.Now = slices.DeleteFunc(t.Now, func(c jobs.Condition) bool { return slices.Contains(ended, c) || slices.Contains(begun, c) })
+	alert := events.Alert{At: p.now, Script: script, Run: run, Detail: strings.ToValidUTF8(detail[:min(len(detail), detailLimit)], "")}
+	t.Now = slices.DeleteFunc(t.Now, func(c events.Condition) bool { return slices.Contains(ended, c) || slices.Contains(begun, c) })
 	for _, c := range begun {
 		if t.Now = append(t.Now, c); !slices.Contains(t.Ever, c) {
 			t.Ever, alert.Conditions = append(t.Ever, c), append(alert.Conditions, c)
@@ -69,7 +70,7 @@ func (p *Planner) changeHealth(script, run, detail string, begun []jobs.Conditio
 		h.Troubles[script] = t
 	case troubled:
 		delete(h.Troubles, script)
-		alert.Conditions, alert.Ended = []jobs.Condition{jobs.Recovered}, t.Ever
+		alert.Conditions, alert.Ended = []events.Condition{events.Recovered}, t.Ever
 	}
 	if len(alert.Conditions) > 0 {
 		alert.Number = p.Position
@@ -77,13 +78,13 @@ func (p *Planner) changeHealth(script, run, detail string, begun []jobs.Conditio
 	}
 }
 
-func (p *Planner) alerted(e *jobs.Alerted) {
+func (p *Planner) alerted(e *events.Alerted) {
 	fill(&p.Health.Sent)
 	p.Health.Sent[e.Receiver] = max(p.Health.Sent[e.Receiver], e.Through)
 }
 
 // Unsent lists the kept alerts that a receiver has not been sent. known is false for one that has never been noted.
-func (p *Planner) Unsent(receiver string) (alerts []jobs.Alert, known bool) {
+func (p *Planner) Unsent(receiver string) (alerts []events.Alert, known bool) {
 	through, known := p.Health.Sent[receiver]
 	all := p.Health.Alerts
 	first := len(all)
@@ -94,13 +95,13 @@ func (p *Planner) Unsent(receiver string) (alerts []jobs.Alert, known bool) {
 }
 
 // Has reports whether a script has a condition.
-func (p *Planner) Has(script string, c jobs.Condition) bool {
+func (p *Planner) Has(script string, c events.Condition) bool {
 	return slices.Contains(p.Health.Troubles[script].Now, c)
 }
 
 // Vitals are what the metrics say of a script.
 type Vitals struct {
-	Conditions []jobs.Condition
+	Conditions []events.Condition
 	Succeeded  time.Time
 }
 
@@ -120,19 +121,19 @@ func (p *Planner) Vitals() map[string]Vitals {
 }
 
 // Observe gives the events that would bring the conditions up to date. blocked says, by script, what outside the log holds it up.
-func (p *Planner) Observe(now time.Time, mode status.Mode, blocked map[string]string) (changes []jobs.Event) {
+func (p *Planner) Observe(now time.Time, mode status.Mode, blocked map[string]string) (changes []events.Event) {
 	for _, v := range p.graph.ranked {
-		n, details := p.Nodes[v.Path], map[jobs.Condition]string{jobs.Blocked: cmp.Or(blocked[v.Path], strings.Join(p.lossesOf(v), "; "))}
+		n, details := p.Nodes[v.Path], map[events.Condition]string{events.Blocked: cmp.Or(blocked[v.Path], strings.Join(p.lossesOf(v), "; "))}
 		if n != nil && n.Held != nil {
-			details[jobs.Blocked] = fmt.Sprintf("the run %.8s holds its inbox", n.Held.ID)
+			details[events.Blocked] = fmt.Sprintf("the run %.8s holds its inbox", n.Held.ID)
 		}
 		if n != nil && v.Freshness > 0 && n.RanHash != "" && now.Sub(n.Succeeded) > v.Freshness+min(v.Freshness, longestGrace) {
-			details[jobs.Stale] = fmt.Sprintf("its last success was at %s, and its freshness is %s", n.Succeeded.Format(time.RFC3339), v.Freshness)
+			details[events.Stale] = fmt.Sprintf("its last success was at %s, and its freshness is %s", n.Succeeded.Format(time.RFC3339), v.Freshness)
 		}
-		for _, c := range []jobs.Condition{jobs.Blocked, jobs.Stale} {
+		for _, c := range []events.Condition{events.Blocked, events.Stale} {
 			// Freshness is only kept up while schedules are.
-			if p.Has(v.Path, c) != (details[c] != "") && (c != jobs.Stale || mode.Ticks(v.Path)) {
-				changes = append(changes, jobs.Event{Observed: &jobs.Observed{Script: v.Path, Condition: c, Detail: details[c]}})
+			if p.Has(v.Path, c) != (details[c] != "") && (c != events.Stale || mode.Ticks(v.Path)) {
+				changes = append(changes, events.Event{Observed: &events.Observed{Script: v.Path, Condition: c, Detail: details[c]}})
 			}
 		}
 	}

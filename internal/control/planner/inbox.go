@@ -3,6 +3,7 @@ package planner
 import (
 	"slices"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -11,7 +12,7 @@ import (
 func (p *Planner) land(r *run, version jobs.Version) {
 	p.credit(r, version.Asset)
 	if landing, followed := p.Landings[version.Asset]; followed {
-		p.Landings[version.Asset] = jobs.Landing{Since: landing.Since, Latest: &version}
+		p.Landings[version.Asset] = events.Landing{Since: landing.Since, Latest: &version}
 	}
 	for _, script := range p.followers(r, version.Asset) {
 		v := p.graph.vertices[script]
@@ -151,7 +152,7 @@ func (p *Planner) dropItem(n *node) {
 // ErrMoved refuses a replay that was worked out before the script's latest run.
 var ErrMoved = diagnostic.RanSince.New("the script ran while the replay was being prepared").WithFix("try again")
 
-func (p *Planner) checkReplay(wanted jobs.RequestedNode) error {
+func (p *Planner) checkReplay(wanted events.RequestedNode) error {
 	if n := p.Nodes[wanted.Script]; wanted.Replay != nil && n != nil && n.Settled > wanted.Replay.AsOf {
 		return ErrMoved
 	}
@@ -159,7 +160,7 @@ func (p *Planner) checkReplay(wanted jobs.RequestedNode) error {
 }
 
 // replay puts earlier inputs ahead of those that wait, so that the newest is still loaded last.
-func (p *Planner) replay(e *jobs.Requested, v *vertex, replay *jobs.Replay) {
+func (p *Planner) replay(e *events.Requested, v *vertex, replay *events.Replay) {
 	n := p.node(v.Path)
 	p.release(n, handedOn)
 	at := p.firstFree(n)

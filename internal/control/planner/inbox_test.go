@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -32,7 +33,7 @@ func (h *harness) expectLoads(versions []jobs.Version) {
 		if got, err := h.Assignment(attempt); err != nil || got.Version == nil || *got.Version != want {
 			h.t.Fatalf("the loader got %+v (%v), want %v", got.Version, err, want)
 		}
-		h.finish(jobs.Finished{Attempt: attempt})
+		h.finish(events.Finished{Attempt: attempt})
 	}
 	if left := h.Jobs(jobs.StatusQueued); len(left) > 0 {
 		h.t.Fatalf("%v is still queued", left)
@@ -42,7 +43,7 @@ func (h *harness) expectLoads(versions []jobs.Version) {
 func TestEachWayOutOfAHeldInbox(t *testing.T) {
 	t.Run("retry", func(t *testing.T) {
 		h, landed := heldInbox(t)
-		h.do(jobs.Event{Retried: &jobs.Retried{Request: "r", Run: h.latest("load")}})
+		h.do(events.Event{Retried: &events.Retried{Request: "r", Run: h.latest("load")}})
 		h.expectLoads(landed)
 		if first := h.runsOf("load")[0]; first.Attempts != 2 || first.Failure != nil {
 			t.Errorf("the retried run is %+v", first)
@@ -52,7 +53,7 @@ func TestEachWayOutOfAHeldInbox(t *testing.T) {
 		h, landed := heldInbox(t)
 		h.deploy(h.plan)
 		h.expect("load", "failed")
-		h.deploy(jobs.Plan{Nodes: edited(h.plan.Nodes, "load")})
+		h.deploy(events.Plan{Nodes: edited(h.plan.Nodes, "load")})
 		h.expectLoads(landed)
 	})
 	t.Run("run the pipeline", func(t *testing.T) {
@@ -63,10 +64,10 @@ func TestEachWayOutOfAHeldInbox(t *testing.T) {
 	})
 	t.Run("skip, and replay later", func(t *testing.T) {
 		h, landed := heldInbox(t)
-		h.do(jobs.Event{Dismissed: &jobs.Dismissed{Run: h.latest("load").ID}})
+		h.do(events.Event{Dismissed: &events.Dismissed{Run: h.latest("load").ID}})
 		h.expectLoads(landed[1:])
 		h.expect("load", "skipped succeeded succeeded")
-		h.do(jobs.Event{Retried: &jobs.Retried{Request: "r", Run: h.runsOf("load")[0]}})
+		h.do(events.Event{Retried: &events.Retried{Request: "r", Run: h.runsOf("load")[0]}})
 		h.expectLoads(landed[:1])
 	})
 }
@@ -113,17 +114,17 @@ func TestALaterVersionOfAnyOfItsObjectsSupersedesAFailedJoin(t *testing.T) {
 
 func TestADeployThatOrphansStateNeedsForce(t *testing.T) {
 	h, landed := heldInbox(t)
-	h.do(jobs.Event{StateSet: &jobs.StateSet{Script: "e", Value: json.RawMessage("7")}})
+	h.do(events.Event{StateSet: &events.StateSet{Script: "e", Value: json.RawMessage("7")}})
 	original := h.plan
-	for want, nodes := range map[string][]jobs.Node{
+	for want, nodes := range map[string][]events.Node{
 		"e is gone, and has a cursor":  {step("load", object("e"))},
 		"load no longer loads s3:///e": {extractor("e"), step("load", object("other"))},
 	} {
-		if err := h.try(jobs.Event{Deployed: &jobs.Deployed{Plan: jobs.Plan{Nodes: nodes}}}); err == nil || !strings.Contains(err.Error(), want) {
+		if err := h.try(events.Event{Deployed: &events.Deployed{Plan: events.Plan{Nodes: nodes}}}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	h.do(jobs.Event{Deployed: &jobs.Deployed{Force: true}})
+	h.do(events.Event{Deployed: &events.Deployed{Force: true}})
 	h.deploy(original)
 	if cursor, _ := h.Cursor("e"); string(cursor) != "7" {
 		t.Errorf("the cursor came back as %s", cursor)
@@ -137,36 +138,36 @@ func TestOnlyACheckpointOrASuccessLandsAVersion(t *testing.T) {
 	h := newHarness(t, e, step("load", object("e")))
 	h.runAll()
 	first, kept, dropped := h.start("e"), h.version("e"), h.version("e")
-	checkpoint := jobs.Event{Checkpointed: &jobs.Checkpointed{Attempt: first, Count: 1, State: json.RawMessage("1"), Versions: []jobs.Version{kept}}}
+	checkpoint := events.Event{Checkpointed: &events.Checkpointed{Attempt: first, Count: 1, State: json.RawMessage("1"), Versions: []jobs.Version{kept}}}
 	h.do(checkpoint, checkpoint)
-	h.finish(jobs.Finished{Attempt: first, Failure: &jobs.Failure{}, Versions: []jobs.Version{dropped}})
+	h.finish(events.Finished{Attempt: first, Failure: &jobs.Failure{}, Versions: []jobs.Version{dropped}})
 	h.advance(e.Retry.Max)
 
 	second := h.start("e")
 	if assignment, _ := h.Assignment(second); string(assignment.State) != "1" {
 		t.Errorf("the retry starts from %s", assignment.State)
 	}
-	late := jobs.Event{Checkpointed: &jobs.Checkpointed{Attempt: first, Count: 2, State: json.RawMessage("9"), Versions: []jobs.Version{dropped}}}
+	late := events.Event{Checkpointed: &events.Checkpointed{Attempt: first, Count: 2, State: json.RawMessage("9"), Versions: []jobs.Version{dropped}}}
 	if err := h.try(late); !errors.Is(err, status.ErrStale) {
 		t.Errorf("an earlier attempt's checkpoint gave %v", err)
 	}
-	if err := h.try(jobs.Event{StateSet: &jobs.StateSet{Script: "e"}}); err == nil {
+	if err := h.try(events.Event{StateSet: &events.StateSet{Script: "e"}}); err == nil {
 		t.Error("the state was cleared under a running script")
 	}
-	h.finish(jobs.Finished{Attempt: second})
+	h.finish(events.Finished{Attempt: second})
 
 	load := h.start("load")
 	if assignment, _ := h.Assignment(load); *assignment.Version != kept || *assignment.Landings[kept.Asset].Latest != kept {
 		t.Errorf("the loader got %+v", assignment)
 	}
-	h.finish(jobs.Finished{Attempt: load})
+	h.finish(events.Finished{Attempt: load})
 	h.expect("load", "succeeded")
 }
 
 func TestABrokenLoaderKeepsItsInbox(t *testing.T) {
 	h := newHarness(t, extractor("e"), step("load", object("e")))
 	sound := h.plan
-	h.deploy(jobs.Plan{Nodes: []jobs.Node{extractor("e"), {Path: "load", Hash: "typo", Broken: true}}})
+	h.deploy(events.Plan{Nodes: []events.Node{extractor("e"), {Path: "load", Hash: "typo", Broken: true}}})
 	h.runOnly("e")
 	landed := h.land("e", 2)
 	h.fail("load")
@@ -182,14 +183,14 @@ func TestSkippingAHeldItemReleasesATableChangeBehindIt(t *testing.T) {
 	h.fail("load")
 	h.runOnly("dim")
 	h.write("dim")
-	h.do(jobs.Event{Dismissed: &jobs.Dismissed{Run: h.runsOf("load")[0].ID}})
+	h.do(events.Event{Dismissed: &events.Dismissed{Run: h.runsOf("load")[0].ID}})
 	h.expect("load", "skipped skipped queued")
 }
 
 func TestARepeatedWriteByHandLandsOnce(t *testing.T) {
 	h := newHarness(t, step("load", object("e")))
 	landed := []jobs.Version{h.version("e")}
-	wrote := jobs.Event{Wrote: &jobs.Wrote{ID: "once", Versions: landed}}
+	wrote := events.Event{Wrote: &events.Wrote{ID: "once", Versions: landed}}
 	h.do(wrote, wrote)
 	h.expectLoads(landed)
 }
@@ -200,7 +201,7 @@ func TestStateDoesNotGrowWithTheKeysOfAGlob(t *testing.T) {
 	for range 2 {
 		for range 300 {
 			h.runOnly("e")
-			h.finish(jobs.Finished{Attempt: h.start("e"), Versions: []jobs.Version{h.version(fmt.Sprint("in/", h.next()))}})
+			h.finish(events.Finished{Attempt: h.start("e"), Versions: []jobs.Version{h.version(fmt.Sprint("in/", h.next()))}})
 			h.idle("load")
 		}
 		h.save()

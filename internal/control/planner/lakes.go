@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -22,7 +23,7 @@ type Lake struct {
 	// Compared is false until there has been one.
 	Compared bool `json:"compared,omitempty"`
 	// Reported are the commits that no comparison has covered.
-	Reported []jobs.Commit `json:"reported,omitempty"`
+	Reported []events.Commit `json:"reported,omitempty"`
 }
 
 // Snapshots are those that a catalog which has lost nothing has.
@@ -51,22 +52,22 @@ func lakeOf(asset assets.Asset) string {
 	return name
 }
 
-func (p *Planner) noteCommit(r *run, output jobs.Output) {
+func (p *Planner) noteCommit(r *run, output events.Output) {
 	if output.Snapshot == 0 {
 		return
 	}
-	commit := jobs.Commit{Table: output.Asset, Snapshot: jobs.Snapshot{ID: output.Snapshot, Run: r.ID}, Script: r.Script, Position: p.Position}
+	commit := events.Commit{Table: output.Asset, Snapshot: jobs.Snapshot{ID: output.Snapshot, Run: r.ID}, Script: r.Script, Position: p.Position}
 	l := p.Lakes[lakeOf(output.Asset)]
-	if slices.ContainsFunc(l.Reported, func(c jobs.Commit) bool { return c.Table == commit.Table && c.Snapshot == commit.Snapshot }) {
+	if slices.ContainsFunc(l.Reported, func(c events.Commit) bool { return c.Table == commit.Table && c.Snapshot == commit.Snapshot }) {
 		return
 	}
 	l.Reported = append(slices.Clip(l.Reported), commit)
 	p.Lakes[lakeOf(output.Asset)], p.effects.Commits = l, append(p.effects.Commits, commit)
 }
 
-func (p *Planner) compared(e *jobs.Compared) error {
+func (p *Planner) compared(e *events.Compared) error {
 	l := p.Lakes[e.Lake]
-	l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c jobs.Commit) bool { return c.Position <= e.Through })
+	l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c events.Commit) bool { return c.Position <= e.Through })
 	if e.Rewind != nil {
 		if err := p.rewound(e.Lake, e.Rewind, l.Reported); err != nil {
 			return err
@@ -87,7 +88,7 @@ func (p *Planner) compared(e *jobs.Compared) error {
 // commit of its script is made again first, or it would undo the run's newer rows.
 func (p *Planner) required(r *run) (required map[string][]jobs.Snapshot) {
 	for name, l := range p.Lakes {
-		l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c jobs.Commit) bool { return c.Script != r.Script && r.Script != jobs.UpkeepScript })
+		l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c events.Commit) bool { return c.Script != r.Script && r.Script != events.UpkeepScript })
 		if l.Last() > 0 {
 			fill(&required)
 			required[name] = l.Snapshots()
@@ -161,13 +162,13 @@ func (p *Planner) CursorTables(lake string) (tables []assets.Asset, position uin
 }
 
 // blockAbandoned blocks the tables whose lost commits wait for a script that, in the plan, no longer writes them.
-func (p *Planner) blockAbandoned(plan jobs.Plan) {
+func (p *Planner) blockAbandoned(plan events.Plan) {
 	for _, v := range p.graph.ranked {
 		if p.redoing(p.Nodes[v.Path]) == 0 {
 			continue
 		}
 		for _, table := range v.Writes {
-			keeps := func(n jobs.Node) bool { return n.Path == v.Path && (n.Broken || slices.Contains(n.Writes, table)) }
+			keeps := func(n events.Node) bool { return n.Path == v.Path && (n.Broken || slices.Contains(n.Writes, table)) }
 			if table.Kind == assets.Lake && !slices.ContainsFunc(plan.Nodes, keeps) {
 				p.Losses[table] = cmp.Or(p.Losses[table], fmt.Sprintf("the catalog lost commits of %s, which stopped writing it before they were made again", v.Path))
 			}

@@ -6,13 +6,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-func (p *Planner) queued(e *jobs.Queued) error {
+func (p *Planner) queued(e *events.Queued) error {
 	v, n := p.graph.vertices[e.Script], p.Nodes[e.Script]
 	lead := n.find(e.Work)
 	if v == nil || lead == nil || n.Active[lead.Lane] != "" {
@@ -112,7 +113,7 @@ func (p *Planner) beginAttempt(r *run) {
 	p.effects.Jobs = append(p.effects.Jobs, r.job())
 }
 
-func (p *Planner) skipped(e *jobs.Skipped) error {
+func (p *Planner) skipped(e *events.Skipped) error {
 	n := p.Nodes[e.Script]
 	w := n.find(e.Work)
 	if w == nil {
@@ -139,7 +140,7 @@ func (p *Planner) skipped(e *jobs.Skipped) error {
 	return nil
 }
 
-func (p *Planner) deferred(e *jobs.Deferred) error {
+func (p *Planner) deferred(e *events.Deferred) error {
 	r := p.Runs[e.Run]
 	if r == nil {
 		return status.ErrStale
@@ -151,7 +152,7 @@ func (p *Planner) deferred(e *jobs.Deferred) error {
 	return nil
 }
 
-func (p *Planner) requeued(e *jobs.Requeued) error {
+func (p *Planner) requeued(e *events.Requeued) error {
 	r := p.Runs[e.Run]
 	if r == nil {
 		return status.ErrStale
@@ -161,7 +162,7 @@ func (p *Planner) requeued(e *jobs.Requeued) error {
 	return nil
 }
 
-func (p *Planner) settled(e *jobs.Settled) error {
+func (p *Planner) settled(e *events.Settled) error {
 	r := p.Runs[e.Run]
 	if r == nil {
 		return status.ErrStale
@@ -224,7 +225,7 @@ func (p *Planner) settleUndelivered(r *run, n *node) {
 		// Nobody will read the lost attempt's snapshots, and a needless run is better than a stale table.
 		for _, output := range v.Writes {
 			if output.Kind == assets.Lake {
-				p.announce(r, jobs.Output{Asset: output})
+				p.announce(r, events.Output{Asset: output})
 			}
 		}
 	}

@@ -9,13 +9,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-func partitioned(kind string, n jobs.Node) jobs.Node {
+func partitioned(kind string, n events.Node) events.Node {
 	n.Partitioned, n.Managed = &assets.Partitioned{Kind: kind}, true
 	return n
 }
@@ -28,32 +29,32 @@ func days(first string, count int) (wanted []jobs.Slice) {
 	return wanted
 }
 
-func (h *harness) request(r jobs.Requested) string {
+func (h *harness) request(r events.Requested) string {
 	h.t.Helper()
 	r.ID = fmt.Sprint("request-", h.next())
-	h.do(jobs.Event{Requested: &r})
+	h.do(events.Event{Requested: &r})
 	return r.ID
 }
 
 func (h *harness) runDay(script, day string) string {
-	return h.request(jobs.Requested{Nodes: []jobs.RequestedNode{{Script: script, Root: true, Slices: days(day, 1)}}})
+	return h.request(events.Requested{Nodes: []events.RequestedNode{{Script: script, Root: true, Slices: days(day, 1)}}})
 }
 
 func (h *harness) backfill(script string, parallel int, wanted []jobs.Slice) string {
-	node := jobs.RequestedNode{Script: script, Slices: wanted, Stale: map[string]string{}}
+	node := events.RequestedNode{Script: script, Slices: wanted, Stale: map[string]string{}}
 	for _, slice := range wanted {
 		if !slices.ContainsFunc(h.runsOf(script), func(r jobs.Run) bool { return r.Partition == slice.Key && r.Status == jobs.StatusSucceeded }) {
 			node.Stale[slice.Key] = "missing"
 		}
 	}
-	return h.request(jobs.Requested{Parallel: parallel, Nodes: []jobs.RequestedNode{node}})
+	return h.request(events.Requested{Parallel: parallel, Nodes: []events.RequestedNode{node}})
 }
 
 // complete runs one queued attempt, which changes its script's table.
 func (h *harness) complete(attempt jobs.Attempt) {
 	h.t.Helper()
-	h.do(jobs.Event{Started: &jobs.Started{Attempt: attempt, Claim: fmt.Sprint(h.next()), Message: 1}})
-	h.finish(jobs.Finished{Attempt: attempt, Outputs: h.output(h.runs[attempt.Run].Script)})
+	h.do(events.Event{Started: &events.Started{Attempt: attempt, Claim: fmt.Sprint(h.next()), Message: 1}})
+	h.finish(events.Finished{Attempt: attempt, Outputs: h.output(h.runs[attempt.Run].Script)})
 }
 
 func (h *harness) completeAll() {
@@ -112,7 +113,7 @@ func TestLiveWorkOvertakesABackfill(t *testing.T) {
 }
 
 func TestABackfillKeepsItsLoadersInboxShort(t *testing.T) {
-	for _, load := range []jobs.Node{step("load", object("source")), partitioned("daily", step("load", object("source")))} {
+	for _, load := range []events.Node{step("load", object("source")), partitioned("daily", step("load", object("source")))} {
 		h := newHarness(t, partitioned("daily", extractor("source")), load)
 		h.backfill("source", 3, days("2026-01-01", 40))
 		for queued := h.Jobs(jobs.StatusQueued); len(queued) > 0; queued = h.Jobs(jobs.StatusQueued) {
@@ -136,7 +137,7 @@ func TestACancelledBackfillResumesWithItsCascade(t *testing.T) {
 	id := h.backfill("day", 1, days("2026-01-01", 3))
 	h.write("day")
 	h.mode.Start = false
-	h.do(jobs.Event{Cancelled: &jobs.Cancelled{Request: id}})
+	h.do(events.Event{Cancelled: &events.Cancelled{Request: id}})
 	id = h.backfill("day", 1, days("2026-01-01", 3))
 	h.mode.Start = true
 	h.do()
@@ -190,9 +191,9 @@ func TestThePartitionIsThatOfTheIntendedTimeWhateverRetriesTake(t *testing.T) {
 	source := step("source")
 	source.Retry = assets.NewRetry(1, time.Hour)
 	h := newHarness(t)
-	h.deploy(jobs.Plan{
-		Nodes:     []jobs.Node{source, partitioned("daily", step("day", table("source")))},
-		Schedules: []jobs.Schedule{{Path: "s", Script: "source", Cron: "0 59 23 * * *", Timezone: "UTC"}},
+	h.deploy(events.Plan{
+		Nodes:     []events.Node{source, partitioned("daily", step("day", table("source")))},
+		Schedules: []events.Schedule{{Path: "s", Script: "source", Cron: "0 59 23 * * *", Timezone: "UTC"}},
 	})
 	h.advance(11*time.Hour + 59*time.Minute)
 	h.fail("source")
@@ -207,7 +208,7 @@ func TestAScheduleRunsEveryMissedPartitionAcrossClockChanges(t *testing.T) {
 		hourly.Partitioned.Timezone = "America/New_York"
 		h := newHarness(t)
 		h.now, _ = time.Parse(time.RFC3339, day)
-		h.deploy(jobs.Plan{Nodes: []jobs.Node{hourly}, Schedules: []jobs.Schedule{{Path: "s", Script: "hour", Cron: "0 10,40 * * * *", Timezone: "UTC"}}})
+		h.deploy(events.Plan{Nodes: []events.Node{hourly}, Schedules: []events.Schedule{{Path: "s", Script: "hour", Cron: "0 10,40 * * * *", Timezone: "UTC"}}})
 		h.advance(30 * time.Hour)
 		h.completeAll()
 		keys := map[string]bool{}
@@ -227,7 +228,7 @@ func TestAnObjectsNameGivesItsPartition(t *testing.T) {
 	source.Writes = []assets.Asset{object("in/{partition}.csv")}
 	h := newHarness(t, source, partitioned("daily", step("load", object("in/{partition}.csv"))))
 	h.runOnly("source")
-	h.finish(jobs.Finished{Attempt: h.start("source"), Versions: []jobs.Version{h.version("in/2026-01-05.csv"), h.version("in/2026-01-02.csv")}})
+	h.finish(events.Finished{Attempt: h.start("source"), Versions: []jobs.Version{h.version("in/2026-01-05.csv"), h.version("in/2026-01-02.csv")}})
 	h.completeAll()
 	h.expectPartitions("load", "2026-01-05 2026-01-02")
 }
@@ -255,15 +256,15 @@ func TestWaitingWorkFollowsAChangeOfGrain(t *testing.T) {
 	h.runDay("a", "2026-01-05")
 	attempt := h.start("a")
 	h.mode.Start = false
-	h.finish(jobs.Finished{Attempt: attempt, Outputs: h.output("a")})
+	h.finish(events.Finished{Attempt: attempt, Outputs: h.output("a")})
 	h.mode.Start = true
-	h.deploy(jobs.Plan{Nodes: []jobs.Node{h.plan.Nodes[0], partitioned("monthly", step("b", table("a")))}})
+	h.deploy(events.Plan{Nodes: []events.Node{h.plan.Nodes[0], partitioned("monthly", step("b", table("a")))}})
 	h.expectPartitions("b", "2026-01")
 }
 
 func TestAFullRefreshRebuildsFromTheFirstBatchAndKeepsTheCursorUntilThen(t *testing.T) {
 	h := newHarness(t, extractor("source"), step("load", object("source")))
-	h.do(jobs.Event{StateSet: &jobs.StateSet{Script: "source", Value: json.RawMessage("7")}})
+	h.do(events.Event{StateSet: &events.StateSet{Script: "source", Value: json.RawMessage("7")}})
 	refresh := func() jobs.Attempt {
 		request := h.whole()
 		request.FullRefresh = true
@@ -274,11 +275,11 @@ func TestAFullRefreshRebuildsFromTheFirstBatchAndKeepsTheCursorUntilThen(t *test
 		}
 		return attempt
 	}
-	h.finish(jobs.Finished{Attempt: refresh(), Failure: jobs.NewFailure(diagnostic.ScriptError.New("boom"))})
+	h.finish(events.Finished{Attempt: refresh(), Failure: jobs.NewFailure(diagnostic.ScriptError.New("boom"))})
 	if cursor, _ := h.Cursor("source"); string(cursor) != "7" {
 		t.Fatalf("a refresh that landed nothing left the cursor %s, so the next run would double every row", cursor)
 	}
-	h.finish(jobs.Finished{Attempt: refresh(), Versions: []jobs.Version{h.version("source"), h.version("source")}})
+	h.finish(events.Finished{Attempt: refresh(), Versions: []jobs.Version{h.version("source"), h.version("source")}})
 	h.completeAll()
 	h.expect("load", "skipped succeeded succeeded")
 	if loads := h.runsOf("load"); !loads[1].FullRefresh || loads[2].FullRefresh {
@@ -294,7 +295,7 @@ func TestPartitionedSimulation(t *testing.T) {
 	for seed := range uint64(60) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 2))
-			nodes := []jobs.Node{partitioned("daily", step("n0"))}
+			nodes := []events.Node{partitioned("daily", step("n0"))}
 			for i := 1; i < 6; i++ {
 				n := step(fmt.Sprint("n", i), nodes[random.IntN(i)].Writes[0], nodes[random.IntN(i)].Writes[0])
 				if kind := []string{"", "daily", "daily", "weekly"}[random.IntN(4)]; kind != "" {
@@ -319,11 +320,11 @@ func TestPartitionedSimulation(t *testing.T) {
 					h.save()
 				case dice < 12 && len(queued) > 0:
 					attempt := queued[random.IntN(len(queued))].Attempt
-					h.do(jobs.Event{Started: &jobs.Started{Attempt: attempt, Claim: fmt.Sprint(h.next())}})
+					h.do(events.Event{Started: &events.Started{Attempt: attempt, Claim: fmt.Sprint(h.next())}})
 					running, began[attempt.Run] = append(running, attempt), steps
 				case len(running) > 0:
 					i := random.IntN(len(running))
-					outcome := jobs.Finished{Attempt: running[i], Outputs: h.output(h.runs[running[i].Run].Script)}
+					outcome := events.Finished{Attempt: running[i], Outputs: h.output(h.runs[running[i].Run].Script)}
 					if dice == 19 {
 						outcome.Outputs, outcome.Failure = nil, jobs.NewFailure(diagnostic.ScriptError.New("boom"))
 					}

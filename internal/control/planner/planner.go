@@ -10,6 +10,7 @@ import (
 	"math/big"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -51,7 +52,7 @@ type Effects struct {
 	// Opened are the requests that began.
 	Opened []string
 	// Commits are those that runs reported, and Lost those that a catalog was found to lack.
-	Commits, Lost []jobs.Commit
+	Commits, Lost []events.Commit
 }
 
 // New returns the planner of an empty log. Run ids include logID.
@@ -63,7 +64,7 @@ func New(logID [16]byte) *Planner {
 
 // Apply folds one event that happened at the given time. An error is a
 // refusal: the state is unchanged, and the event must not be logged.
-func (p *Planner) Apply(at time.Time, event jobs.Event) error {
+func (p *Planner) Apply(at time.Time, event events.Event) error {
 	before := p.Position
 	if p.now = at; before == 0 {
 		p.Position = firstPosition(at)
@@ -77,7 +78,7 @@ func (p *Planner) Apply(at time.Time, event jobs.Event) error {
 	return nil
 }
 
-func (p *Planner) fold(e jobs.Event) error {
+func (p *Planner) fold(e events.Event) error {
 	switch {
 	case e.Deployed != nil:
 		return p.deployed(e.Deployed)

@@ -3,32 +3,32 @@ package planner
 import (
 	"fmt"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // whyNot gives the reason to skip some work, if there is one.
-func (p *Planner) whyNot(v *vertex, n *node, w *work) jobs.Skipped {
-	because := func(format string, args ...any) jobs.Skipped {
-		return jobs.Skipped{Reason: fmt.Sprintf(format, args...)}
+func (p *Planner) whyNot(v *vertex, n *node, w *work) events.Skipped {
+	because := func(format string, args ...any) events.Skipped {
+		return events.Skipped{Reason: fmt.Sprintf(format, args...)}
 	}
 	// An accepted event is never passed over. If it cannot run, it fails in plain sight.
 	if w.Call != nil || w.batch() != nil {
-		return jobs.Skipped{}
+		return events.Skipped{}
 	}
 	if n.Held != nil {
-		return jobs.Skipped{Reason: fmt.Sprintf("held behind run %s, which failed: retry or skip it", n.Held.ID), Blame: v.Path}
+		return events.Skipped{Reason: fmt.Sprintf("held behind run %s, which failed: retry or skip it", n.Held.ID), Blame: v.Path}
 	}
 	if v.hasPeriods() && w.Partition == "" && v.Partitioned.Start != "" {
 		return because("its partitions start at %s", v.Partitioned.Start)
 	}
 	if v.JoinsAll && w.Must == "" && w.Revives == nil {
 		if lack, culprit := p.lacks(v, w); lack != "" {
-			return jobs.Skipped{Reason: "trigger all: " + lack, Blame: culprit, Incomplete: w.Trigger != nil}
+			return events.Skipped{Reason: "trigger all: " + lack, Blame: culprit, Incomplete: w.Trigger != nil}
 		}
 	}
 	if w.Version != nil {
-		return jobs.Skipped{}
+		return events.Skipped{}
 	}
 	if w.Must == "" && w.Trigger == nil {
 		if skip := p.whyNotAsked(v, n, w); skip.Reason != "" {
@@ -38,29 +38,29 @@ func (p *Planner) whyNot(v *vertex, n *node, w *work) jobs.Skipped {
 	if w.FullRefresh && !w.Force && n.HasLoaded && v.Managed && !v.Replaces && v.followsOneKey() && p.missingTable(v, w) == "" {
 		return because("no batch landed for the full refresh, and the last one alone would lose the earlier ones; --force accepts that")
 	}
-	return jobs.Skipped{}
+	return events.Skipped{}
 }
 
 // whyNotAsked judges a node that a request named, and that no change has reached.
-func (p *Planner) whyNotAsked(v *vertex, n *node, mark *work) jobs.Skipped {
+func (p *Planner) whyNotAsked(v *vertex, n *node, mark *work) events.Skipped {
 	req := p.Requests[mark.Owner]
 	for _, parent := range v.parents {
 		if culprit := req.Blame[parent.Path]; culprit != "" {
-			return jobs.Skipped{Reason: fmt.Sprintf("upstream %s failed", culprit), Blame: culprit}
+			return events.Skipped{Reason: fmt.Sprintf("upstream %s failed", culprit), Blame: culprit}
 		}
 	}
 	for _, input := range v.Triggers {
 		if req.Absent[input] {
-			return jobs.Skipped{Reason: fmt.Sprintf("%s does not exist yet", input.WithPartition(mark.Partition))}
+			return events.Skipped{Reason: fmt.Sprintf("%s does not exist yet", input.WithPartition(mark.Partition))}
 		}
 	}
 	switch {
 	case p.why(v, n, mark) == "":
-		return jobs.Skipped{Reason: "no input changed"}
+		return events.Skipped{Reason: "no input changed"}
 	case v.Partitioned != nil && mark.Partition == "":
-		return jobs.Skipped{Reason: "no input changed, and no partition was given"}
+		return events.Skipped{Reason: "no input changed, and no partition was given"}
 	}
-	return jobs.Skipped{}
+	return events.Skipped{}
 }
 
 // followsOneKey reports whether the node is fed batches that overwrite each other.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -18,7 +19,7 @@ func (p *Planner) running(a jobs.Attempt) (*run, error) {
 	return r, nil
 }
 
-func (p *Planner) started(e *jobs.Started) error {
+func (p *Planner) started(e *events.Started) error {
 	r := p.Runs[e.Run]
 	switch {
 	case r == nil || r.Attempts != e.Number || r.Ended != "":
@@ -44,7 +45,7 @@ func (p *Planner) started(e *jobs.Started) error {
 	return nil
 }
 
-func (p *Planner) checkpointed(e *jobs.Checkpointed) error {
+func (p *Planner) checkpointed(e *events.Checkpointed) error {
 	r, err := p.running(e.Attempt)
 	if err != nil || e.Count <= r.Checkpoints {
 		return err
@@ -68,7 +69,7 @@ func (p *Planner) checkpointed(e *jobs.Checkpointed) error {
 	return nil
 }
 
-func (p *Planner) finished(e *jobs.Finished) error {
+func (p *Planner) finished(e *events.Finished) error {
 	r, err := p.running(e.Attempt)
 	if err != nil {
 		return err
@@ -103,7 +104,7 @@ func (p *Planner) finished(e *jobs.Finished) error {
 	return nil
 }
 
-func (p *Planner) lost(e *jobs.Lost) error {
+func (p *Planner) lost(e *events.Lost) error {
 	r, err := p.running(e.Attempt)
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -15,7 +16,7 @@ const handedOn = "its input was handed to a later run"
 // closedRequestsKept need only cover the time until history knows a request.
 const closedRequestsKept = 256
 
-func (p *Planner) requested(e *jobs.Requested) error {
+func (p *Planner) requested(e *events.Requested) error {
 	if p.knows(e.ID) {
 		return nil
 	}
@@ -69,7 +70,7 @@ func (p *Planner) open(id string) *request {
 
 // ask marks one requested node. It also gives a held item another try: whoever
 // runs the pipeline again expects to see the item load, or fail once more.
-func (p *Planner) ask(e *jobs.Requested, v *vertex, wanted jobs.RequestedNode) {
+func (p *Planner) ask(e *events.Requested, v *vertex, wanted events.RequestedNode) {
 	n := p.node(v.Path)
 	p.takeInbox(e, n)
 	if v.JoinsAll {
@@ -112,12 +113,12 @@ func (p *Planner) ask(e *jobs.Requested, v *vertex, wanted jobs.RequestedNode) {
 	p.touch(v.Path)
 }
 
-func asks(e *jobs.Requested, script string) bool {
-	return slices.ContainsFunc(e.Nodes, func(n jobs.RequestedNode) bool { return n.Script == script })
+func asks(e *events.Requested, script string) bool {
+	return slices.ContainsFunc(e.Nodes, func(n events.RequestedNode) bool { return n.Script == script })
 }
 
 // takeInbox makes a request wait for all of a node's items, the held one included.
-func (p *Planner) takeInbox(e *jobs.Requested, n *node) {
+func (p *Planner) takeInbox(e *events.Requested, n *node) {
 	p.release(n, handedOn)
 	n.Parked = false
 	n.hastenInbox()

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -19,12 +20,12 @@ var ErrCommittedSince = diagnostic.CommittedSince.New("a script has committed si
 
 // rewound makes the runs whose commits a catalog has lost due again, in their order and ahead of all
 // later work. A table is blocked where that cannot give its rows back. later are the commits reported since.
-func (p *Planner) rewound(lake string, e *jobs.Rewind, later []jobs.Commit) error {
+func (p *Planner) rewound(lake string, e *events.Rewind, later []events.Commit) error {
 	affected := set{}
 	for _, commit := range e.Lost {
 		affected.add(commit.Script)
 	}
-	if slices.ContainsFunc(later, func(c jobs.Commit) bool { _, is := affected[c.Script]; return is }) {
+	if slices.ContainsFunc(later, func(c events.Commit) bool { _, is := affected[c.Script]; return is }) {
 		return ErrCommittedSince
 	}
 	redo, taken := map[string][]jobs.Run{}, set{}
@@ -69,7 +70,7 @@ func (p *Planner) rewound(lake string, e *jobs.Rewind, later []jobs.Commit) erro
 
 // blockCopiesInOtherLakes blocks the appends that may have taken a lost commit's rows and kept them,
 // since they cannot tell those from the rows of the commit that takes its place.
-func (p *Planner) blockCopiesInOtherLakes(lost jobs.Commit) {
+func (p *Planner) blockCopiesInOtherLakes(lost events.Commit) {
 	for _, v := range p.graph.ranked {
 		n := p.Nodes[v.Path]
 		if n == nil || n.Settled < lost.Position || v.Replaces || v.Merges || !slices.Contains(v.Reads, lost.Table) {
@@ -190,7 +191,7 @@ func (p *Planner) withdraw(v *vertex, n *node, r *run) {
 		p.effects.Stops = append(p.effects.Stops, r.attempt())
 	}
 	if r.Cancelling {
-		_ = p.settled(&jobs.Settled{Run: r.ID, Status: jobs.StatusCancelled}) // The run is unfinished, so this cannot be refused.
+		_ = p.settled(&events.Settled{Run: r.ID, Status: jobs.StatusCancelled}) // The run is unfinished, so this cannot be refused.
 		return
 	}
 	p.cancelChildren(r)

@@ -7,17 +7,18 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // rewind is the event for a catalog that has lost all the commits that were reported so far.
-func (h *harness) rewind() jobs.Event {
-	lost := &jobs.Rewind{Lost: h.Lakes["main"].Reported, Runs: map[string]jobs.Run{}}
+func (h *harness) rewind() events.Event {
+	lost := &events.Rewind{Lost: h.Lakes["main"].Reported, Runs: map[string]jobs.Run{}}
 	for _, commit := range lost.Lost {
 		lost.Runs[commit.Snapshot.Run] = h.runs[commit.Snapshot.Run]
 	}
-	return jobs.Event{Compared: &jobs.Compared{Lake: "main", Through: h.Position, Rewind: lost}}
+	return events.Event{Compared: &events.Compared{Lake: "main", Through: h.Position, Rewind: lost}}
 }
 
 func loaderAndTotal(t *testing.T) *harness {
@@ -38,15 +39,15 @@ func TestLostInputsAreLoadedAheadOfTheRunThatWasUnderWay(t *testing.T) {
 	}
 	h.do(h.rewind())
 	h.restart()
-	if err := h.try(jobs.Event{Finished: &jobs.Finished{Attempt: third}}); !errors.Is(err, status.ErrStale) {
+	if err := h.try(events.Event{Finished: &events.Finished{Attempt: third}}); !errors.Is(err, status.ErrStale) {
 		t.Fatalf("the report of the withdrawn attempt gave %v", err)
 	}
 	var loaded []jobs.Version
 	for range versions {
 		job := h.Jobs(jobs.StatusQueued)[0]
-		h.do(jobs.Event{Started: &jobs.Started{Attempt: job.Attempt, Claim: "c"}})
+		h.do(events.Event{Started: &events.Started{Attempt: job.Attempt, Claim: "c"}})
 		loaded = append(loaded, *h.runs[job.Run].Version)
-		h.finish(jobs.Finished{Attempt: job.Attempt, Outputs: h.output("load")})
+		h.finish(events.Finished{Attempt: job.Attempt, Outputs: h.output("load")})
 	}
 	if !slices.Equal(loaded, versions) {
 		t.Errorf("loaded %v, want %v", loaded, versions)
@@ -83,7 +84,7 @@ func TestALostCommitWithoutAKeptInputBlocksItsTableUntilThatIsAccepted(t *testin
 	if alerts := h.Observe(h.now, h.mode, nil); !strings.Contains(blocked(), "input was not kept") || len(alerts) != 1 {
 		t.Fatalf("blocked by %q, with the alerts %v", blocked(), alerts)
 	}
-	if h.do(jobs.Event{LossAccepted: &jobs.LossAccepted{Table: table("sample")}}); blocked() != "" {
+	if h.do(events.Event{LossAccepted: &events.LossAccepted{Table: table("sample")}}); blocked() != "" {
 		t.Errorf("still blocked by %q", blocked())
 	}
 }
@@ -93,11 +94,11 @@ func TestALostCommitOfARunUnderWayVoidsItsProgress(t *testing.T) {
 	h.runAll()
 	h.land("extract", 1)
 	first := h.start("load")
-	h.do(jobs.Event{Checkpointed: &jobs.Checkpointed{Attempt: first, Count: 1, Commits: h.output("load")}})
+	h.do(events.Event{Checkpointed: &events.Checkpointed{Attempt: first, Count: 1, Commits: h.output("load")}})
 	rewind := h.rewind()
 	clear(rewind.Compared.Rewind.Runs) // The journal has only the runs that have ended.
 	h.do(rewind)
-	if err := h.try(jobs.Event{Finished: &jobs.Finished{Attempt: first}}); !errors.Is(err, status.ErrStale) {
+	if err := h.try(events.Event{Finished: &events.Finished{Attempt: first}}); !errors.Is(err, status.ErrStale) {
 		t.Fatalf("the report of the attempt gave %v", err)
 	}
 	if queued, lake := h.Jobs(jobs.StatusQueued), h.LakeStatus("main"); len(queued) != 1 || len(lake.Losses) > 0 {

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
@@ -22,7 +23,7 @@ import (
 type simulation struct {
 	*harness
 	random    *rand.Rand
-	nodes     map[string]jobs.Node
+	nodes     map[string]events.Node
 	ancestors map[string]map[string]bool
 	// calm turns faults off.
 	calm bool
@@ -47,17 +48,17 @@ type simulation struct {
 }
 
 type simulatedAttempt struct {
-	jobs.Assignment
+	events.Assignment
 	page, checkpoints int
 }
 
 func newSimulation(t *testing.T, seed uint64) *simulation {
 	s := &simulation{
-		random: rand.New(rand.NewPCG(seed, 1)), nodes: map[string]jobs.Node{}, ancestors: map[string]map[string]bool{},
+		random: rand.New(rand.NewPCG(seed, 1)), nodes: map[string]events.Node{}, ancestors: map[string]map[string]bool{},
 		pages: map[string]int{}, loaded: map[[2]string]int{}, changes: map[assets.Asset]int{},
 		offered: map[string]int{}, sees: map[string]int{}, consumed: map[string]int{}, succeeded: map[string]bool{},
 	}
-	var nodes []jobs.Node
+	var nodes []events.Node
 	for i := range 2 + s.random.IntN(10) {
 		name := fmt.Sprint("n", i)
 		n := step(name)
@@ -133,7 +134,7 @@ func (s *simulation) checkNoWaste(before, r jobs.Run) {
 }
 
 func (s *simulation) claim(job jobs.Job) {
-	s.do(jobs.Event{Started: &jobs.Started{Attempt: job.Attempt, Claim: fmt.Sprint(s.next()), Message: 1}})
+	s.do(events.Event{Started: &events.Started{Attempt: job.Attempt, Claim: fmt.Sprint(s.next()), Message: 1}})
 	assignment, err := s.Assignment(job.Attempt)
 	if err != nil {
 		s.t.Fatal(err)
@@ -161,7 +162,7 @@ func (s *simulation) work() {
 	isExtractor := output.Kind == assets.Object
 	if isExtractor && s.Wanted(a.Attempt) && s.chance(2) {
 		a.page, a.checkpoints = a.page+1, a.checkpoints+1
-		event := jobs.Event{Checkpointed: &jobs.Checkpointed{
+		event := events.Event{Checkpointed: &events.Checkpointed{
 			Attempt: a.Attempt, Count: a.checkpoints, State: json.RawMessage(strconv.Itoa(a.page)), Versions: page(a.Script, a.page),
 		}}
 		s.pages[a.Script] = a.page
@@ -172,10 +173,10 @@ func (s *simulation) work() {
 	}
 	s.running = slices.Delete(s.running, i, i+1)
 	s.zombies = append(s.zombies, a.Attempt)
-	outcome := jobs.Finished{Attempt: a.Attempt}
+	outcome := events.Finished{Attempt: a.Attempt}
 	switch {
 	case !s.calm && s.chance(5):
-		s.do(jobs.Event{Lost: &jobs.Lost{Attempt: a.Attempt, Message: 1, Blameless: s.chance(2)}})
+		s.do(events.Event{Lost: &events.Lost{Attempt: a.Attempt, Message: 1, Blameless: s.chance(2)}})
 		return
 	case !s.Wanted(a.Attempt), !s.calm && s.chance(4):
 		if outcome.Failure = (jobs.NewFailure(diagnostic.ScriptError.New("boom"))); isExtractor {
@@ -209,10 +210,10 @@ func (s *simulation) step() bool {
 	case len(s.zombies) > 0 && s.chance(10):
 		zombie := s.zombies[s.random.IntN(len(s.zombies))]
 		script := s.runs[zombie.Run].Script
-		for _, event := range []jobs.Event{
-			{Checkpointed: &jobs.Checkpointed{Attempt: zombie, Count: 99, State: json.RawMessage("-1"), Versions: page(script, -1)}},
-			{Finished: &jobs.Finished{Attempt: zombie, Versions: page(script, -1)}},
-			{Started: &jobs.Started{Attempt: zombie, Claim: "zombie", Message: 1}},
+		for _, event := range []events.Event{
+			{Checkpointed: &events.Checkpointed{Attempt: zombie, Count: 99, State: json.RawMessage("-1"), Versions: page(script, -1)}},
+			{Finished: &events.Finished{Attempt: zombie, Versions: page(script, -1)}},
+			{Started: &events.Started{Attempt: zombie, Claim: "zombie", Message: 1}},
 		} {
 			if err := s.try(event); !errors.Is(err, status.ErrStale) {
 				s.t.Fatalf("a report of an ended attempt gave %v", err)
@@ -239,17 +240,17 @@ func (s *simulation) meddle() {
 	switch s.random.IntN(6) {
 	case 0:
 		if r.ID != "" && !r.Status.Final() {
-			s.do(jobs.Event{Cancelled: &jobs.Cancelled{Run: r.ID}})
+			s.do(events.Event{Cancelled: &events.Cancelled{Run: r.ID}})
 		}
 	case 1:
 		if len(s.requests) > 0 {
-			s.do(jobs.Event{Cancelled: &jobs.Cancelled{Request: s.requests[len(s.requests)-1]}})
+			s.do(events.Event{Cancelled: &events.Cancelled{Request: s.requests[len(s.requests)-1]}})
 		}
 	case 2:
 		// Only the run that holds an item is retried: an older one would be a replay, on purpose.
 		if r.Status == jobs.StatusFailed && (r.Version == nil || r.Holds) {
 			s.requests = append(s.requests, fmt.Sprint("retry-", s.next()))
-			_ = s.try(jobs.Event{Retried: &jobs.Retried{Request: s.requests[len(s.requests)-1], Run: r}})
+			_ = s.try(events.Event{Retried: &events.Retried{Request: s.requests[len(s.requests)-1], Run: r}})
 		}
 	default:
 		request := s.whole()
@@ -257,7 +258,7 @@ func (s *simulation) meddle() {
 			request.Bounded, request.Nodes = true, request.Nodes[:1+s.random.IntN(len(request.Nodes))]
 		}
 		s.requests = append(s.requests, request.ID)
-		s.do(jobs.Event{Requested: request})
+		s.do(events.Event{Requested: request})
 	}
 }
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // slotSource starts the name of a source that reads a replication slot.
@@ -16,7 +16,7 @@ const slotSource = "postgres:"
 // sourceFacts is what the log holds of a source beside its progress.
 type sourceFacts struct {
 	// Gaps holds the feeds that need a resync.
-	Gaps map[string]jobs.Gapped `json:"gaps,omitempty"`
+	Gaps map[string]events.Gapped `json:"gaps,omitempty"`
 	// Staged is the prefix of the parts that have been stored and not delivered.
 	Staged string `json:"staged,omitempty"`
 	// LastDeployment is the last that had a trigger on the slot. It is kept, since the slot's resource may have gone with the trigger.
@@ -32,7 +32,7 @@ func (p *Planner) changeFacts(source string, change func(*sourceFacts)) {
 	p.SourceFacts[source] = facts
 }
 
-func (p *Planner) gapped(e *jobs.Gapped) {
+func (p *Planner) gapped(e *events.Gapped) {
 	p.changeFacts(e.Source, func(facts *sourceFacts) {
 		fill(&facts.Gaps)
 		if facts.Gaps[e.Feed] = *e; e.Detail == "" {
@@ -47,28 +47,28 @@ func (p *Planner) staged(source, prefix string) {
 	}
 }
 
-func (p *Planner) slotReleased(e *jobs.SlotReleased) {
+func (p *Planner) slotReleased(e *events.SlotReleased) {
 	p.changeFacts(e.Source, func(facts *sourceFacts) { facts.Released = e.Sequence })
 }
 
 // noteRemovedSlots comes before the next plan takes the place of the current one.
-func (p *Planner) noteRemovedSlots(next jobs.Plan) {
+func (p *Planner) noteRemovedSlots(next events.Plan) {
 	for _, feed := range p.Plan.Feeds {
-		if strings.HasPrefix(feed.Source, slotSource) && !slices.ContainsFunc(next.Feeds, func(f jobs.Feed) bool { return f.Source == feed.Source }) {
+		if strings.HasPrefix(feed.Source, slotSource) && !slices.ContainsFunc(next.Feeds, func(f events.Feed) bool { return f.Source == feed.Source }) {
 			p.changeFacts(feed.Source, func(facts *sourceFacts) { facts.LastDeployment = p.Plan.Deployment })
 		}
 	}
 }
 
 // Gaps gives the feeds of a source that need a resync.
-func (p *Planner) Gaps(source string) map[string]jobs.Gapped {
+func (p *Planner) Gaps(source string) map[string]events.Gapped {
 	return maps.Clone(p.SourceFacts[source].Gaps)
 }
 
 // Staged gives the prefix of the parts that a source has stored and not delivered, if the log knows of any.
 func (p *Planner) Staged(source string) string { return p.SourceFacts[source].Staged }
 
-func (p *Planner) gapOf(feed *jobs.Feed) *status.Gap {
+func (p *Planner) gapOf(feed *events.Feed) *status.Gap {
 	found, has := p.SourceFacts[feed.Source].Gaps[feed.Name]
 	if !has {
 		return nil
@@ -106,10 +106,10 @@ func (p *Planner) SlotDeployments() map[string][]string {
 }
 
 // ObserveSlots is Observe for the slots that no trigger reads. Each source stands in the place of a script.
-func (p *Planner) ObserveSlots(details map[string]string) (changes []jobs.Event) {
+func (p *Planner) ObserveSlots(details map[string]string) (changes []events.Event) {
 	for _, source := range sortedKeys(p.Sources) {
-		if strings.HasPrefix(source, slotSource) && p.Has(source, jobs.Blocked) != (details[source] != "") {
-			changes = append(changes, jobs.Event{Observed: &jobs.Observed{Script: source, Condition: jobs.Blocked, Detail: details[source]}})
+		if strings.HasPrefix(source, slotSource) && p.Has(source, events.Blocked) != (details[source] != "") {
+			changes = append(changes, events.Event{Observed: &events.Observed{Script: source, Condition: events.Blocked, Detail: details[source]}})
 		}
 	}
 	return changes

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -24,8 +25,8 @@ type state struct {
 	Position uint64 `json:"position"`
 	RunCount uint64 `json:"run_count"`
 	// WorkCount numbers the pieces of work, so that a decision can name one.
-	WorkCount uint64    `json:"work_count"`
-	Plan      jobs.Plan `json:"plan"`
+	WorkCount uint64      `json:"work_count"`
+	Plan      events.Plan `json:"plan"`
 	// Learned holds, for a producer, the subscribers that it reached by writes that inference missed.
 	Learned map[string][]string `json:"learned,omitempty"`
 
@@ -37,8 +38,8 @@ type state struct {
 	// Ticks holds the time up to which each schedule has been served.
 	Ticks map[string]time.Time `json:"ticks,omitempty"`
 	// Snapshots and Landings cover only the assets that a trigger names, which bounds them.
-	Snapshots map[assets.Asset]int64        `json:"snapshots,omitempty"`
-	Landings  map[assets.Asset]jobs.Landing `json:"landings,omitempty"`
+	Snapshots map[assets.Asset]int64          `json:"snapshots,omitempty"`
+	Landings  map[assets.Asset]events.Landing `json:"landings,omitempty"`
 	// Changes holds the latest change to each asset that a script declares or follows.
 	Changes map[assets.Asset]status.Change `json:"changes,omitempty"`
 	// Present holds when each input of a `trigger all` node was last known to exist.

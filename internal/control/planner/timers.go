@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -55,7 +56,7 @@ func (p *Planner) servedUntil(s *schedule) time.Time {
 	return p.Ticks[s.Path]
 }
 
-func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []jobs.Event) {
+func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []events.Event) {
 	if !hasCome(p.Wake(mode), now) {
 		return nil
 	}
@@ -66,23 +67,23 @@ func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []jobs.Event) 
 	}
 	for _, id := range sortedKeys(p.Runs) {
 		if mode.Start && hasCome(p.Runs[id].RetryAt, now) {
-			due = append(due, jobs.Event{Requeued: &jobs.Requeued{Run: id}})
+			due = append(due, events.Event{Requeued: &events.Requeued{Run: id}})
 		}
 	}
 	for _, path := range sortedKeys(p.graph.schedules) {
 		if s := p.graph.schedules[path]; mode.Ticks(s.Script) {
 			for _, at := range p.ticksDue(s, now) {
-				due = append(due, jobs.Event{Ticked: &jobs.Ticked{Schedule: path, At: at.UTC()}})
+				due = append(due, events.Event{Ticked: &events.Ticked{Schedule: path, At: at.UTC()}})
 			}
 		}
 	}
 	for _, v := range p.graph.perishable {
 		if hasCome(p.expiry(v, mode), now) {
-			due = append(due, jobs.Event{Expired: &jobs.Expired{Script: v.Path}})
+			due = append(due, events.Event{Expired: &events.Expired{Script: v.Path}})
 		}
 	}
 	if hasCome(p.nextUpkeep(mode), now) {
-		due = append(due, jobs.Event{Tended: &jobs.Tended{Full: now.Sub(p.Upkeep.LastFull) >= fullUpkeepEvery}})
+		due = append(due, events.Event{Tended: &events.Tended{Full: now.Sub(p.Upkeep.LastFull) >= fullUpkeepEvery}})
 	}
 	return due
 }
@@ -120,7 +121,7 @@ func (s *schedule) latest(after, now time.Time) (last time.Time) {
 	return last
 }
 
-func (p *Planner) ticked(e *jobs.Ticked) error {
+func (p *Planner) ticked(e *events.Ticked) error {
 	s := p.graph.schedules[e.Schedule]
 	if s == nil {
 		return fmt.Errorf("schedule %s is not deployed", e.Schedule)

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -26,7 +27,7 @@ type upkeep struct {
 	Crowded assets.Asset         `json:"crowded,omitzero"`
 }
 
-func (u *upkeep) count(output jobs.Output, rows jobs.Rows) {
+func (u *upkeep) count(output events.Output, rows jobs.Rows) {
 	if output.Snapshot == 0 {
 		return
 	}
@@ -42,7 +43,7 @@ func (u *upkeep) count(output jobs.Output, rows jobs.Rows) {
 
 // nextUpkeep is zero while none should start.
 func (p *Planner) nextUpkeep(mode status.Mode) time.Time {
-	n := p.Nodes[jobs.UpkeepScript]
+	n := p.Nodes[events.UpkeepScript]
 	switch {
 	case !mode.Schedules || !p.Plan.Upkeep || n != nil && len(n.Marks)+len(n.Active) > 0:
 		return time.Time{}
@@ -52,16 +53,16 @@ func (p *Planner) nextUpkeep(mode status.Mode) time.Time {
 	return p.Upkeep.LastFull.Add(fullUpkeepEvery)
 }
 
-func (p *Planner) tended(e *jobs.Tended) error {
-	v := p.graph.vertices[jobs.UpkeepScript]
+func (p *Planner) tended(e *events.Tended) error {
+	v := p.graph.vertices[events.UpkeepScript]
 	if v == nil {
-		return notDeployed(jobs.UpkeepScript)
+		return notDeployed(events.UpkeepScript)
 	}
-	reason, depth := p.Upkeep.Crowded.String()+" has had many commits", jobs.UpkeepQuick
+	reason, depth := p.Upkeep.Crowded.String()+" has had many commits", events.UpkeepQuick
 	if p.Upkeep = (upkeep{LastFull: p.Upkeep.LastFull}); e.Full {
-		reason, depth, p.Upkeep.LastFull = "regular upkeep", jobs.UpkeepFull, p.now
+		reason, depth, p.Upkeep.LastFull = "regular upkeep", events.UpkeepFull, p.now
 	}
-	p.demand(v, reason, jobs.Args{jobs.UpkeepDepth: []byte(strconv.Quote(depth))}, p.now)
+	p.demand(v, reason, jobs.Args{events.UpkeepDepth: []byte(strconv.Quote(depth))}, p.now)
 	return nil
 }
 

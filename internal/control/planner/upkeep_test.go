@@ -4,16 +4,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 func TestUpkeepFallsDueByTimeAndByCommitsAndSparesWhatRuns(t *testing.T) {
 	h := newHarness(t)
-	plan := jobs.Plan{Nodes: []jobs.Node{step("a"), {Path: jobs.UpkeepScript, Hash: "1", Tag: "heavy", Stateful: true}}, Upkeep: true}
+	plan := events.Plan{Nodes: []events.Node{step("a"), {Path: events.UpkeepScript, Hash: "1", Tag: "heavy", Stateful: true}}, Upkeep: true}
 	h.deploy(plan)
 	expectDepth := func(want string) {
 		t.Helper()
-		if r := h.latest(jobs.UpkeepScript); r.Status != jobs.StatusQueued || r.Tag != "heavy" || string(r.Args[jobs.UpkeepDepth]) != `"`+want+`"` {
+		if r := h.latest(events.UpkeepScript); r.Status != jobs.StatusQueued || r.Tag != "heavy" || string(r.Args[events.UpkeepDepth]) != `"`+want+`"` {
 			t.Fatalf("the run is %+v, want a %s one", r, want)
 		}
 	}
@@ -21,36 +22,36 @@ func TestUpkeepFallsDueByTimeAndByCommitsAndSparesWhatRuns(t *testing.T) {
 		h.runOnly("a")
 		h.write("a")
 	}
-	h.expect(jobs.UpkeepScript, "queued")
-	expectDepth(jobs.UpkeepQuick)
-	h.idle(jobs.UpkeepScript)
+	h.expect(events.UpkeepScript, "queued")
+	expectDepth(events.UpkeepQuick)
+	h.idle(events.UpkeepScript)
 	h.restart()
 
 	h.runOnly("a")
 	h.start("a")
 	began := h.now
 	h.advance(6 * time.Hour)
-	expectDepth(jobs.UpkeepFull)
-	if h.start(jobs.UpkeepScript); !h.OldestWork().Equal(began) {
+	expectDepth(events.UpkeepFull)
+	if h.start(events.UpkeepScript); !h.OldestWork().Equal(began) {
 		t.Errorf("the oldest work is from %v, want %v", h.OldestWork(), began)
 	}
-	h.finish(jobs.Finished{Attempt: attemptOf(h.latest(jobs.UpkeepScript))})
+	h.finish(events.Finished{Attempt: attemptOf(h.latest(events.UpkeepScript))})
 
 	plan.Upkeep = false
 	h.deploy(plan)
 	h.advance(24 * time.Hour)
-	h.expect(jobs.UpkeepScript, "succeeded succeeded")
+	h.expect(events.UpkeepScript, "succeeded succeeded")
 }
 
 func TestCommitsThatUpdateRowsBringUpkeepSooner(t *testing.T) {
 	for rows, want := range map[jobs.Rows]int{{Inserted: 5, Deleted: 5}: 100, {Inserted: 5, Updated: 1}: 25, {Deleted: 1}: 25} {
 		h := newHarness(t)
-		h.deploy(jobs.Plan{Nodes: []jobs.Node{step("a"), {Path: jobs.UpkeepScript, Hash: "1", Stateful: true}}, Upkeep: true})
+		h.deploy(events.Plan{Nodes: []events.Node{step("a"), {Path: events.UpkeepScript, Hash: "1", Stateful: true}}, Upkeep: true})
 		for range want {
-			h.expect(jobs.UpkeepScript, "")
+			h.expect(events.UpkeepScript, "")
 			h.runOnly("a")
-			h.finish(jobs.Finished{Attempt: h.start("a"), Outputs: h.output("a"), Rows: rows})
+			h.finish(events.Finished{Attempt: h.start("a"), Outputs: h.output("a"), Rows: rows})
 		}
-		h.expect(jobs.UpkeepScript, "queued")
+		h.expect(events.UpkeepScript, "queued")
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -59,12 +60,12 @@ func (p *Planner) HasInputs() bool {
 }
 
 // Assignment describes a running attempt to its worker.
-func (p *Planner) Assignment(a jobs.Attempt) (jobs.Assignment, error) {
+func (p *Planner) Assignment(a jobs.Attempt) (events.Assignment, error) {
 	r, err := p.running(a)
 	if err != nil {
-		return jobs.Assignment{}, err
+		return events.Assignment{}, err
 	}
-	assignment := jobs.Assignment{
+	assignment := events.Assignment{
 		Attempt: a, Script: r.Script, Deployment: r.Deployment, QueuedAt: r.QueuedAt, Inputs: r.Inputs, State: p.Nodes[r.Script].Cursor,
 		Requires: p.required(r),
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -11,7 +12,7 @@ import (
 const waitingCalls = 10_000
 
 // called accepts a webhook. Its run is on record at once, and continues like one that is retried.
-func (p *Planner) called(e *jobs.Called) error {
+func (p *Planner) called(e *events.Called) error {
 	v := p.graph.vertices[e.Script]
 	switch {
 	case p.knows(e.Run) || p.IsUnfinished(e.Script, e.Run):

@@ -8,12 +8,13 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-func joining(n jobs.Node) jobs.Node { n.JoinsAll = true; return n }
+func joining(n events.Node) events.Node { n.JoinsAll = true; return n }
 
 // tick runs a script as a trigger would, with no command that names its descendants.
 func (h *harness) tick(script string) { h.runOnly(script); h.write(script) }
@@ -63,7 +64,7 @@ func TestTriggerAllLoadsAPartitionsObjectsInOneRunAndHoldsUpNoOther(t *testing.T
 	h := newHarness(t, extractor("source"), joining(partitioned("dynamic", step("join", object("x/{partition}"), object("y/{partition}")))))
 	for _, name := range []string{"x/north", "x/south", "y/south"} {
 		h.runOnly("source")
-		h.finish(jobs.Finished{Attempt: h.start("source"), Versions: []jobs.Version{h.version(name)}})
+		h.finish(events.Finished{Attempt: h.start("source"), Versions: []jobs.Version{h.version(name)}})
 	}
 	h.completeAll()
 	h.expectPartitions("join", "south")
@@ -128,11 +129,11 @@ func TestFreshnessRerunsAStaleNodeAndBacksOff(t *testing.T) {
 
 func TestAConcurrencyKeyIsSharedAndHasAWindow(t *testing.T) {
 	a, b := step("a"), step("b")
-	a.Limit = jobs.Limit{Key: "api", Count: 1, Window: time.Minute}
-	b.Limit = jobs.Limit{Key: "$args[service]", Count: 1}
+	a.Limit = events.Limit{Key: "api", Count: 1, Window: time.Minute}
+	b.Limit = events.Limit{Key: "$args[service]", Count: 1}
 	h := newHarness(t, a, b)
 	h.runOnly("a")
-	h.request(jobs.Requested{Nodes: []jobs.RequestedNode{{Script: "b", Root: true, Args: jobs.Args{"service": json.RawMessage(`"api"`)}}}})
+	h.request(events.Requested{Nodes: []events.RequestedNode{{Script: "b", Root: true, Args: jobs.Args{"service": json.RawMessage(`"api"`)}}}})
 	h.write("a")
 	h.advance(59 * time.Second)
 	h.expect("b", "")
@@ -143,12 +144,12 @@ func TestAConcurrencyKeyIsSharedAndHasAWindow(t *testing.T) {
 
 func TestHandlersFollowAScheduleInWindmillsWay(t *testing.T) {
 	h := newHarness(t)
-	h.deploy(jobs.Plan{
-		Nodes: []jobs.Node{step("job"), step("failed"), step("recovered"), step("succeeded")},
-		Schedules: []jobs.Schedule{{
+	h.deploy(events.Plan{
+		Nodes: []events.Node{step("job"), step("failed"), step("recovered"), step("succeeded")},
+		Schedules: []events.Schedule{{
 			Path: "s", Script: "job", Cron: "0 * * * * *", Timezone: "UTC", NoOverlap: true,
-			OnFailure:  &jobs.Handler{Script: "failed", Times: 2, Exact: true, Args: jobs.Args{"channel": json.RawMessage(`"ops"`)}},
-			OnRecovery: &jobs.Handler{Script: "recovered", Times: 2}, OnSuccess: &jobs.Handler{Script: "succeeded", Times: 1},
+			OnFailure:  &events.Handler{Script: "failed", Times: 2, Exact: true, Args: jobs.Args{"channel": json.RawMessage(`"ops"`)}},
+			OnRecovery: &events.Handler{Script: "recovered", Times: 2}, OnSuccess: &events.Handler{Script: "succeeded", Times: 1},
 		}},
 	})
 	for _, end := range []func(string){h.fail, h.fail, h.fail, h.idle, h.idle, h.idle} {
@@ -176,14 +177,14 @@ func TestChildRunsStartAtOnceAndEndWithTheirParent(t *testing.T) {
 	h.runOnly("parent")
 	attempt := h.start("parent")
 	for range 2 {
-		h.request(jobs.Requested{Parent: attempt.Run, Nodes: []jobs.RequestedNode{{Script: "child", Root: true}}})
+		h.request(events.Requested{Parent: attempt.Run, Nodes: []events.RequestedNode{{Script: "child", Root: true}}})
 	}
 	h.expect("child", "queued queued")
-	err := h.try(jobs.Event{Requested: &jobs.Requested{ID: "self", Parent: attempt.Run, Nodes: []jobs.RequestedNode{{Script: "parent"}}}})
+	err := h.try(events.Event{Requested: &events.Requested{ID: "self", Parent: attempt.Run, Nodes: []events.RequestedNode{{Script: "parent"}}}})
 	if err == nil || !strings.Contains(err.Error(), "its own child") {
 		t.Fatalf("a deadlock gave %v", err)
 	}
-	h.do(jobs.Event{Cancelled: &jobs.Cancelled{Run: attempt.Run}})
+	h.do(events.Event{Cancelled: &events.Cancelled{Run: attempt.Run}})
 	h.expect("child", "cancelled cancelled")
 	h.restart()
 }
@@ -194,9 +195,9 @@ func TestAReplayGoesAheadOfWhatWaits(t *testing.T) {
 	landed := h.land("source", 3)
 	h.write("load")
 	h.fail("load")
-	replay := &jobs.Replay{Inputs: []jobs.Inputs{{Version: &landed[0]}, {Version: &landed[1]}}}
-	request := jobs.Requested{ID: "replay", Nodes: []jobs.RequestedNode{{Script: "load", Replay: replay}}}
-	if err := h.try(jobs.Event{Requested: &request}); !errors.Is(err, planner.ErrMoved) {
+	replay := &events.Replay{Inputs: []jobs.Inputs{{Version: &landed[0]}, {Version: &landed[1]}}}
+	request := events.Requested{ID: "replay", Nodes: []events.RequestedNode{{Script: "load", Replay: replay}}}
+	if err := h.try(events.Event{Requested: &request}); !errors.Is(err, planner.ErrMoved) {
 		t.Fatalf("an outdated list gave %v", err)
 	}
 	replay.AsOf = h.Position

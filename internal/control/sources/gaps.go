@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -22,12 +22,12 @@ func describeGap(trigger, text string) string {
 // logGaps keeps in the log which triggers need a resync, so that it shows while no source runs.
 // A write that fails is made again with the next status.
 func (s *source) logGaps(status triggers.Status) {
-	var logged map[string]jobs.Gapped
+	var logged map[string]events.Gapped
 	if _, err := s.set.log.Read(func(p *planner.Planner) { logged = p.Gaps(s.name) }); err != nil {
 		return
 	}
 	for _, t := range s.spec.Triggers {
-		now, before, fault := jobs.Gapped{Source: s.name, Feed: t.Name, Resyncs: s.resyncs[t.Name]}, logged[t.Name], status.Faults[t.Name]
+		now, before, fault := events.Gapped{Source: s.name, Feed: t.Name, Resyncs: s.resyncs[t.Name]}, logged[t.Name], status.Faults[t.Name]
 		switch {
 		case fault != nil && fault.Code == diagnostic.NeedsResync:
 			now.Detail = s.mask.Text(describeGap(t.Name, fault.Error()))
@@ -41,7 +41,7 @@ func (s *source) logGaps(status triggers.Status) {
 		}
 		// A cause may hold a position that moves, which is no reason to log it again.
 		if (now.Detail == "") != (before.Detail == "") || now.Resyncs != before.Resyncs {
-			_ = s.set.log.Submit(context.Background(), jobs.Event{Gapped: &now})
+			_ = s.set.log.Submit(context.Background(), events.Event{Gapped: &now})
 		}
 	}
 }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
-	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
@@ -88,7 +88,7 @@ func (s *Set) measure(ctx context.Context, all map[string]leader.Slot, chosen []
 	for i, slot := range chosen {
 		if slot = looks[i].await(ctx, slot); slot.Gone && !slices.Contains(deployed, slot.Source) {
 			// If this fails, the next look finds the same.
-			_ = s.log.Submit(ctx, jobs.Event{SlotReleased: &jobs.SlotReleased{Source: slot.Source, Sequence: slot.Sequence}})
+			_ = s.log.Submit(ctx, events.Event{SlotReleased: &events.SlotReleased{Source: slot.Source, Sequence: slot.Sequence}})
 		}
 		slot.Unconfirmed = slot.FirstFormat && !s.wasFound(slot)
 		all[slot.Source] = slot

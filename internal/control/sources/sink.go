@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
@@ -38,8 +39,8 @@ func (s Folder) put(ctx context.Context, name string, part io.Reader) (size int6
 }
 
 // DeliveryOf addresses a batch to its trigger's script.
-func DeliveryOf(t deploy.Trigger, batch triggers.Batch) jobs.Delivery {
-	return jobs.Delivery{Script: t.Script, Stamp: rand.Text(), Batch: jobs.Batch{Batch: batch, Kind: t.Kind}}
+func DeliveryOf(t deploy.Trigger, batch triggers.Batch) events.Delivery {
+	return events.Delivery{Script: t.Script, Stamp: rand.Text(), Batch: jobs.Batch{Batch: batch, Kind: t.Kind}}
 }
 
 // Progress implements triggers.Sink.
@@ -51,7 +52,7 @@ func (s *source) Progress(context.Context) (progress triggers.Progress, err erro
 
 // HandOff implements triggers.Sink.
 func (s *source) HandOff(ctx context.Context, step triggers.Step, batches ...triggers.Batch) error {
-	event := &jobs.Delivered{Source: s.name, After: s.sequence, Step: step}
+	event := &events.Delivered{Source: s.name, After: s.sequence, Step: step}
 	for _, batch := range batches {
 		i := slices.IndexFunc(s.spec.Triggers, func(t deploy.Trigger) bool { return t.Name == batch.Trigger })
 		if i < 0 {
@@ -64,7 +65,7 @@ func (s *source) HandOff(ctx context.Context, step triggers.Step, batches ...tri
 		s.endStaging()
 		faults.Pass(faults.BeforeHandOff)
 	}
-	if err := s.set.log.Submit(ctx, jobs.Event{Delivered: event}); err != nil {
+	if err := s.set.log.Submit(ctx, events.Event{Delivered: event}); err != nil {
 		return fmt.Errorf("log a batch: %w", err)
 	}
 	if len(batches) > 0 {

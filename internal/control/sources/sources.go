@@ -19,10 +19,10 @@ import (
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/internal/storage"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // retryPause is the wait after the deployment could not be read.
@@ -33,7 +33,7 @@ type Log interface {
 	// Read looks at the durable state. The channel is closed when that next changes.
 	Read(look func(*planner.Planner)) (changed <-chan struct{}, err error)
 	// Submit returns once the event is durable, or refused.
-	Submit(ctx context.Context, event jobs.Event) error
+	Submit(ctx context.Context, event events.Event) error
 	Mode() status.Mode
 }
 

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/control/planner"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/internal/protocol/events"
 )
 
 const (
@@ -35,7 +35,7 @@ func (s *source) Store(ctx context.Context, part io.Reader) (string, error) {
 		s.staging.prefix = partName(time.Now()) + "-"
 	}
 	if s.staging.bytes >= largeBatch && !s.staging.logged {
-		if err := s.set.log.Submit(ctx, jobs.Event{Staged: &jobs.Staged{Source: s.name, Prefix: s.staging.prefix}}); err != nil {
+		if err := s.set.log.Submit(ctx, events.Event{Staged: &events.Staged{Source: s.name, Prefix: s.staging.prefix}}); err != nil {
 			return "", fmt.Errorf("log a batch: %w", err)
 		}
 		s.staging.logged = true
@@ -67,7 +67,7 @@ func (s *source) discardStaged(ctx context.Context) {
 func (s *source) discardAbandoned(ctx context.Context) {
 	var prefix string
 	if _, err := s.set.log.Read(func(p *planner.Planner) { prefix = p.Staged(s.name) }); err == nil && prefix != "" && s.deleteParts(ctx, prefix) {
-		_ = s.set.log.Submit(ctx, jobs.Event{Staged: &jobs.Staged{Source: s.name}}) // Otherwise they are looked for once more.
+		_ = s.set.log.Submit(ctx, events.Event{Staged: &events.Staged{Source: s.name}}) // Otherwise they are looked for once more.
 	}
 }
 

@@ -3,8 +3,8 @@ package api
 import (
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Triggers is `triggers list`.
@@ -59,7 +59,7 @@ type Trigger struct {
 // SteerRequest is `triggers pause`, `resume` or `resync`.
 type SteerRequest struct {
 	// ID makes the request safe to repeat.
-	ID      string      `json:"id,omitempty"`
-	Trigger string      `json:"trigger"`
-	Action  jobs.Action `json:"action"`
+	ID      string        `json:"id,omitempty"`
+	Trigger string        `json:"trigger"`
+	Action  events.Action `json:"action"`
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/millrace/millrace/internal/protocol/api"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/internal/protocol/events"
 )
 
 // Triggers says how each trigger stands.
@@ -16,7 +16,7 @@ func (c *Client) Triggers(ctx context.Context) (api.Triggers, error) {
 }
 
 // Steer pauses, resumes or resyncs a trigger, and returns those that this affects.
-func (c *Client) Steer(ctx context.Context, trigger string, action jobs.Action) (api.Triggers, error) {
+func (c *Client) Steer(ctx context.Context, trigger string, action events.Action) (api.Triggers, error) {
 	return call[api.Triggers](ctx, c, http.MethodPost, "/triggers/steer", api.SteerRequest{ID: uuid.NewString(), Trigger: trigger, Action: action})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
@@ -86,7 +87,7 @@ func (c *Client) callOnce(ctx context.Context, call Call) (reply Reply, err erro
 }
 
 // Submit returns once the event is durable in the log, or refused.
-func (c *Client) Submit(ctx context.Context, event jobs.Event) error {
+func (c *Client) Submit(ctx context.Context, event events.Event) error {
 	_, err := c.Call(ctx, Call{Event: &event})
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -22,15 +23,15 @@ func StopSubject(workspace string) string { return queue.Subject(workspace, "sto
 
 // Call is a request to the leader. One field is set; with none it asks for the Overview.
 type Call struct {
-	Event       *jobs.Event `json:"event,omitempty"`
-	Heartbeat   *Heartbeat  `json:"heartbeat,omitempty"`
-	Watch       *Watch      `json:"watch,omitempty"`
-	CursorOf    string      `json:"cursor_of,omitempty"`
-	OrphansOf   *jobs.Plan  `json:"orphans_of,omitempty"`
-	StandingsOf []string    `json:"standings_of,omitempty"`
-	Find        *Find       `json:"find,omitempty"`
-	Triggers    bool        `json:"triggers,omitempty"`
-	Fleet       bool        `json:"fleet,omitempty"`
+	Event       *events.Event `json:"event,omitempty"`
+	Heartbeat   *Heartbeat    `json:"heartbeat,omitempty"`
+	Watch       *Watch        `json:"watch,omitempty"`
+	CursorOf    string        `json:"cursor_of,omitempty"`
+	OrphansOf   *events.Plan  `json:"orphans_of,omitempty"`
+	StandingsOf []string      `json:"standings_of,omitempty"`
+	Find        *Find         `json:"find,omitempty"`
+	Triggers    bool          `json:"triggers,omitempty"`
+	Fleet       bool          `json:"fleet,omitempty"`
 	// Lakes has each catalog compared with the log first.
 	Lakes bool `json:"lakes,omitempty"`
 }
@@ -70,7 +71,7 @@ type Reply struct {
 	Unavailable string `json:"unavailable,omitempty"`
 
 	// Assignment answers a Started event.
-	Assignment *jobs.Assignment `json:"assignment,omitempty"`
+	Assignment *events.Assignment `json:"assignment,omitempty"`
 	// Unwanted answers a Heartbeat with the attempts that should stop.
 	Unwanted  []jobs.Attempt               `json:"unwanted,omitempty"`
 	Cursor    json.RawMessage              `json:"cursor,omitempty"`

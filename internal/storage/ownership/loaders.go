@@ -3,9 +3,9 @@ package ownership
 import (
 	"slices"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Loader says whose cursors feed some tables of a lake. Other cursors, or an earlier copy of these, would append the same rows again.
@@ -49,7 +49,7 @@ func (f Lake) loaders() []Loader {
 }
 
 // CheckWriters refuses a plan that writes a table which other cursors feed.
-func (f Lake) CheckWriters(plan jobs.Plan) error {
+func (f Lake) CheckWriters(plan events.Plan) error {
 	for _, other := range f.others {
 		for _, node := range plan.Nodes {
 			if i := slices.IndexFunc(node.Writes, func(table assets.Asset) bool { return slices.Contains(other.Tables, table) }); i >= 0 {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -75,7 +76,7 @@ func (a *attempt) isAuthored(name string, value json.RawMessage) bool {
 		return script == a.Script && json.Unmarshal(args[name], &authored) == nil && json.Unmarshal(value, &given) == nil && reflect.DeepEqual(authored, given)
 	}
 	for _, schedule := range a.deployment.Schedules {
-		if holds(schedule.Script, schedule.Args) || slices.ContainsFunc(schedule.Handlers(), func(h *jobs.Handler) bool { return holds(h.Script, h.Args) }) {
+		if holds(schedule.Script, schedule.Args) || slices.ContainsFunc(schedule.Handlers(), func(h *events.Handler) bool { return holds(h.Script, h.Args) }) {
 			return true
 		}
 	}

@@ -10,11 +10,11 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/internal/worker/pgsql"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 var _ scriptapi.Run = (*attempt)(nil)
@@ -35,8 +35,8 @@ func (a *attempt) Checkpoint(ctx context.Context, state json.RawMessage) error {
 	}
 	a.checkpoints++
 	versions := a.session.Objects.Pending()
-	event := &jobs.Checkpointed{Attempt: a.Attempt, Count: a.checkpoints, State: state, Versions: versions, Done: a.done.Load(), Commits: a.commits()}
-	if err := a.Leader.Submit(ctx, jobs.Event{Checkpointed: event}); err != nil {
+	event := &events.Checkpointed{Attempt: a.Attempt, Count: a.checkpoints, State: state, Versions: versions, Done: a.done.Load(), Commits: a.commits()}
+	if err := a.Leader.Submit(ctx, events.Event{Checkpointed: event}); err != nil {
 		// The event may be in the log. Going on could name its versions a second time.
 		a.mu.Lock()
 		a.checkpointFault = fmt.Errorf("the state was not stored: %w", err)
@@ -87,7 +87,7 @@ func (a *attempt) Query(ctx context.Context, q scriptapi.Query) (json.RawMessage
 
 // ResourceSet makes the resource one of the run's outputs.
 func (a *attempt) ResourceSet(path string) {
-	a.noteOutput(jobs.Output{Asset: assets.Asset{Kind: assets.Resource, Path: path}})
+	a.noteOutput(events.Output{Asset: assets.Asset{Kind: assets.Resource, Path: path}})
 }
 
 // Log adds a line of Millrace's own to the run's log.

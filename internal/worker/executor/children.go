@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/compile/values"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/worker"
@@ -47,11 +48,11 @@ func (r relatives) Start(ctx context.Context, child scriptapi.Child) (string, er
 	} else if len(line) > maxDepth {
 		return "", fmt.Errorf("child runs are nested more than %d deep; does %s start itself?", maxDepth, script)
 	}
-	request := &jobs.Requested{
+	request := &events.Requested{
 		ID: childRequest + a.Run + ":" + rand.Text(), Parent: a.Run,
-		Nodes: []jobs.RequestedNode{{Script: script, Root: true, Args: child.Args, Overrides: child.Overrides}},
+		Nodes: []events.RequestedNode{{Script: script, Root: true, Args: child.Args, Overrides: child.Overrides}},
 	}
-	if err := a.Leader.Submit(ctx, jobs.Event{Requested: request}); err != nil {
+	if err := a.Leader.Submit(ctx, events.Event{Requested: request}); err != nil {
 		return "", err
 	}
 	run, err := r.Find(ctx, request.ID)
@@ -145,14 +146,14 @@ func (r relatives) Cancel(ctx context.Context, id string) error {
 	run, err := r.Find(ctx, id)
 	if err == nil && strings.HasPrefix(run.ID, childRequest) {
 		// The child may be queued meanwhile, and is then cancelled as any run is.
-		if err = r.attempt.Leader.Submit(ctx, jobs.Event{Cancelled: &jobs.Cancelled{Request: run.ID}}); err == nil {
+		if err = r.attempt.Leader.Submit(ctx, events.Event{Cancelled: &events.Cancelled{Request: run.ID}}); err == nil {
 			run, err = r.Find(ctx, id)
 		}
 	}
 	if err != nil || run.Status.Final() {
 		return err
 	}
-	err = r.attempt.Leader.Submit(ctx, jobs.Event{Cancelled: &jobs.Cancelled{Run: run.ID}})
+	err = r.attempt.Leader.Submit(ctx, events.Event{Cancelled: &events.Cancelled{Run: run.ID}})
 	if leader.IsRefusal(err) {
 		if run, findErr := r.Find(ctx, id); findErr == nil && run.Status.Final() {
 			return nil

@@ -20,6 +20,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/storage"
@@ -61,7 +62,7 @@ type Executor struct {
 // attempt is one script, running.
 type attempt struct {
 	*Executor
-	jobs.Assignment
+	events.Assignment
 	deployment *deploy.Deployment
 	script     *deploy.Script
 	session    *scriptapi.Session
@@ -82,7 +83,7 @@ type attempt struct {
 
 	mu      sync.Mutex
 	state   json.RawMessage
-	outcome jobs.Finished
+	outcome events.Finished
 	// assumed are the writes of SQL that was sent to Postgres, which count if the attempt succeeds.
 	assumed []assets.Asset
 	// unsure is set when an engine may have committed more than it reported.
@@ -92,7 +93,7 @@ type attempt struct {
 }
 
 // Execute runs an attempt to its end.
-func (e *Executor) Execute(ctx context.Context, assignment jobs.Assignment) jobs.Finished {
+func (e *Executor) Execute(ctx context.Context, assignment events.Assignment) events.Finished {
 	a := &attempt{Executor: e, Assignment: assignment, state: assignment.State, unsure: assignment.Number > 1}
 	a.outcome.Attempt = assignment.Attempt
 	if a.Call != nil {
@@ -153,7 +154,7 @@ func (a *attempt) load(ctx context.Context) (err error) {
 	if a.deployment, err = a.Deployments.Load(ctx, a.Deployment); err != nil {
 		return err
 	}
-	if a.Script == jobs.UpkeepScript {
+	if a.Script == events.UpkeepScript {
 		a.script = &deploy.Script{Path: a.Script}
 		return nil
 	}
@@ -200,7 +201,7 @@ func (a *attempt) failure(err error) *jobs.Failure {
 }
 
 func (a *attempt) runScript(ctx context.Context) (json.RawMessage, error) {
-	if a.Script == jobs.UpkeepScript {
+	if a.Script == events.UpkeepScript {
 		return a.runUpkeep(ctx)
 	}
 	if err := a.pinInputs(ctx); err != nil {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
@@ -53,7 +54,7 @@ func (a *attempt) reportWrite(result engine.Result) {
 		}
 		for _, table := range result.Targets {
 			if !write.Changed {
-				a.outcome.Seen = append(a.outcome.Seen, jobs.Output{Asset: table, Snapshot: write.LastChange})
+				a.outcome.Seen = append(a.outcome.Seen, events.Output{Asset: table, Snapshot: write.LastChange})
 			}
 		}
 		for _, change := range describeDrift(result.Drift) {

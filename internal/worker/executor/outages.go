@@ -7,10 +7,10 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/internal/worker/outage"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -25,7 +25,7 @@ func (a *attempt) watchStores(watch outage.Watch) {
 		watch.Add(a.Stores.Storages[a.Storage.Settings.Lakes[name].Storage])
 	}
 	for name := range a.Storage.Settings.Lakes {
-		if a.Script == jobs.UpkeepScript {
+		if a.Script == events.UpkeepScript {
 			watchLake(name)
 		}
 	}
@@ -75,7 +75,7 @@ func (a *attempt) excuseRewind(ctx context.Context) {
 			store, _, _ := asset.Table()
 			return asset.Kind == assets.Lake && store == name
 		}
-		if a.script == nil || a.Script != jobs.UpkeepScript && !slices.ContainsFunc(slices.Concat(a.script.Reads, a.script.Writes), usesLake) {
+		if a.script == nil || a.Script != events.UpkeepScript && !slices.ContainsFunc(slices.Concat(a.script.Reads, a.script.Writes), usesLake) {
 			continue
 		}
 		// Nobody is restoring a SQLite catalog that has been deleted.

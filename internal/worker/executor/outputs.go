@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -24,7 +25,7 @@ func (a *attempt) gatherOutputs(ctx context.Context, succeeded bool) {
 	count := func(writes []assets.Asset, counts func(assets.Asset) bool) {
 		for _, asset := range writes {
 			if counts(asset) {
-				a.noteOutput(jobs.Output{Asset: a.inPartition(asset)})
+				a.noteOutput(events.Output{Asset: a.inPartition(asset)})
 			}
 		}
 	}
@@ -68,10 +69,10 @@ func (a *attempt) assume(write assets.Asset) {
 }
 
 // commits gives the attempt's latest commit to each table.
-func (a *attempt) commits() []jobs.Output {
+func (a *attempt) commits() []events.Output {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(a.outcome.Outputs), func(o jobs.Output) bool { return o.Snapshot == 0 })
+	return slices.DeleteFunc(slices.Clone(a.outcome.Outputs), func(o events.Output) bool { return o.Snapshot == 0 })
 }
 
 // required adds those to the snapshots of the assignment, so that a later commit cannot hide the loss of an earlier one.
@@ -87,15 +88,15 @@ func (a *attempt) required() map[string][]jobs.Snapshot {
 
 func (a *attempt) noteCommits(commits []engine.Commit) {
 	for _, commit := range commits {
-		a.noteOutput(jobs.Output{Asset: commit.Table, Snapshot: commit.Snapshot})
+		a.noteOutput(events.Output{Asset: commit.Table, Snapshot: commit.Snapshot})
 	}
 }
 
-func (a *attempt) noteOutput(output jobs.Output) {
+func (a *attempt) noteOutput(output events.Output) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	outputs := a.outcome.Outputs
-	if i := slices.IndexFunc(outputs, func(o jobs.Output) bool { return o.Asset == output.Asset }); i >= 0 {
+	if i := slices.IndexFunc(outputs, func(o events.Output) bool { return o.Asset == output.Asset }); i >= 0 {
 		outputs[i].Snapshot = max(outputs[i].Snapshot, output.Snapshot)
 	} else {
 		a.outcome.Outputs = append(a.outcome.Outputs, output)

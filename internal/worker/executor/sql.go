@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -23,7 +24,7 @@ func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, 
 		result, err := a.runEngine(ctx, request)
 		if err == nil && m != nil && m.Target.Kind == assets.Lake {
 			// The script may have written its table in a way that leaves no trace of the run.
-			a.noteOutput(jobs.Output{Asset: request.Partition.Resolve(m.Target)})
+			a.noteOutput(events.Output{Asset: request.Partition.Resolve(m.Target)})
 		}
 		return result.Value, err
 	}

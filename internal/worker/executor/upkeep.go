@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/upkeep"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage/ownership"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -27,7 +28,7 @@ const clockMargin = 10 * time.Minute
 // runUpkeep tends each lake, or the one that was asked for.
 func (a *attempt) runUpkeep(ctx context.Context) (json.RawMessage, error) {
 	var only, depth string
-	_, _ = json.Unmarshal(a.Args[jobs.UpkeepLake], &only), json.Unmarshal(a.Args[jobs.UpkeepDepth], &depth)
+	_, _ = json.Unmarshal(a.Args[events.UpkeepLake], &only), json.Unmarshal(a.Args[events.UpkeepDepth], &depth)
 	overview, err := a.Leader.Overview(ctx)
 	if err != nil {
 		return nil, err
@@ -67,8 +68,8 @@ func (a *attempt) tend(ctx context.Context, name string, l upkeep.Lake, depth st
 	ago := func(age time.Duration) time.Time {
 		return slices.MinFunc([]time.Time{time.Now().Add(-age), floor}, time.Time.Compare)
 	}
-	retention, task := a.Storage.Settings.Retention, &engine.Upkeep{Lake: name, Thorough: depth == jobs.UpkeepThorough}
-	if depth != jobs.UpkeepQuick {
+	retention, task := a.Storage.Settings.Retention, &engine.Upkeep{Lake: name, Thorough: depth == events.UpkeepThorough}
+	if depth != events.UpkeepQuick {
 		task.ExpireBefore = ago(retention.Snapshots)
 	}
 	if _, err := a.checkOwned(ctx, name); err != nil {
@@ -82,7 +83,7 @@ func (a *attempt) tend(ctx context.Context, name string, l upkeep.Lake, depth st
 		done.Removed, err = l.RemoveDiscarded(ctx, ago(retention.Files))
 	}
 	switch {
-	case err != nil || depth == jobs.UpkeepQuick:
+	case err != nil || depth == events.UpkeepQuick:
 	case whole:
 		done.Orphans, doubt, err = l.RemoveOrphans(ctx, ago(upkeep.OrphanGrace))
 	default:

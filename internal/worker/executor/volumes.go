@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/internal/worker/volume"
 	"github.com/millrace/millrace/pkg/assets"
@@ -123,7 +124,7 @@ func (ms *mounts) Save(ctx context.Context, home string) error {
 func (ms *mounts) announce(name string, changed []string) {
 	a := ms.attempt
 	if len(changed) > 0 {
-		a.noteOutput(jobs.Output{Asset: assets.Asset{Kind: assets.Volume, Path: name}})
+		a.noteOutput(events.Output{Asset: assets.Asset{Kind: assets.Volume, Path: name}})
 	}
 	followed, seen := a.subscriptions.of(a.deployment), map[string]bool{}
 	for _, file := range changed {
@@ -131,7 +132,7 @@ func (ms *mounts) announce(name string, changed []string) {
 			seen[at] = true
 			for _, spelling := range []string{at, at + "/"} {
 				if asset := (assets.Asset{Kind: assets.Volume, Path: spelling}); followed(asset) {
-					a.noteOutput(jobs.Output{Asset: asset})
+					a.noteOutput(events.Output{Asset: asset})
 				}
 			}
 		}

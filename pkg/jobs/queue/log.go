@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -81,8 +82,8 @@ func (l *Log) IsHalfFull() bool {
 }
 
 // Read returns the record with the given sequence.
-func (l *Log) Read(ctx context.Context, sequence uint64) (jobs.Record, error) {
-	var record jobs.Record
+func (l *Log) Read(ctx context.Context, sequence uint64) (events.Record, error) {
+	var record events.Record
 	msg, err := l.stream.GetMsg(ctx, sequence)
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		// A server that has fallen behind lacks the newest records, and not the oldest.
@@ -98,14 +99,14 @@ func (l *Log) Read(ctx context.Context, sequence uint64) (jobs.Record, error) {
 		err = jobs.Decode(data, jobs.RecordFormat, &record)
 	}
 	if err != nil {
-		return jobs.Record{}, fmt.Errorf("read record %d of the event log: %w", sequence, err)
+		return events.Record{}, fmt.Errorf("read record %d of the event log: %w", sequence, err)
 	}
 	return record, nil
 }
 
 // Append adds a record if last is still the newest sequence. It keeps trying through an election
 // among the servers, until ctx ends. After any error but ErrDeposed the record may or may not be in the log.
-func (l *Log) Append(ctx context.Context, record jobs.Record, last uint64) error {
+func (l *Log) Append(ctx context.Context, record events.Record, last uint64) error {
 	record.Format = jobs.RecordFormat
 	msg, err := Pack(ctx, l.bodies, l.subject, record)
 	if err != nil {

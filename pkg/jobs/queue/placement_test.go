@@ -9,8 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/testenv"
-	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
@@ -38,7 +38,7 @@ func TestTheQueueTakesAnEighthOfAStrictAccountAndKeepsWhatAnOperatorSets(t *test
 func TestAFullLogGrowsAsFarAsItsAccountAllowsAndDropsNothing(t *testing.T) {
 	ctx, js := t.Context(), strictAccount(t, "1MB")
 	log := must(queue.OpenLog(ctx, js, "w", nil))
-	record := jobs.Record{Events: []jobs.Event{{Called: &jobs.Called{Script: strings.Repeat("a", 20<<10)}}}}
+	record := events.Record{Events: []events.Event{{Called: &events.Called{Script: strings.Repeat("a", 20<<10)}}}}
 	var last uint64
 	err := log.Append(ctx, record, last)
 	for ; err == nil && last < 100; err = log.Append(ctx, record, last) {

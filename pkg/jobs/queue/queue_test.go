@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/testenv/awkward"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -158,11 +159,11 @@ func TestTheLogRefusesADeposedWriterAndHoldsLargeRecords(t *testing.T) {
 		t.Error("a log's id must be its own, and last")
 	}
 	state := json.RawMessage(`"` + strings.Repeat("x", 5<<20) + `"`)
-	large := jobs.Record{Events: []jobs.Event{{StateSet: &jobs.StateSet{Value: state}}}}
-	if err := errors.Join(first.Append(ctx, jobs.Record{}, 0), second.Append(ctx, large, 1)); err != nil {
+	large := events.Record{Events: []events.Event{{StateSet: &events.StateSet{Value: state}}}}
+	if err := errors.Join(first.Append(ctx, events.Record{}, 0), second.Append(ctx, large, 1)); err != nil {
 		t.Fatal(err)
 	}
-	if err := first.Append(ctx, jobs.Record{}, 1); !errors.Is(err, queue.ErrDeposed) {
+	if err := first.Append(ctx, events.Record{}, 1); !errors.Is(err, queue.ErrDeposed) {
 		t.Errorf("a stale append gave %v", err)
 	}
 	if err := errors.Join(first.Trim(ctx, 0), first.Trim(ctx, 2)); err != nil {

@@ -1,7 +1,8 @@
-package jobs
+package events
 
 import (
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -17,19 +18,6 @@ type Feed struct {
 	// Retry, when set, replaces the script's.
 	Retry   *assets.Retry `json:"retry,omitempty"`
 	OnError *Handler      `json:"on_error,omitempty"`
-}
-
-// Batch is stored records that wait for a script. It is never changed, only replaced.
-type Batch struct {
-	triggers.Batch
-	Kind string `json:"kind"`
-	// From is the first record that a script which is called for each has yet to get.
-	From int64 `json:"from,omitempty"`
-	// Stuck says that the call for that record failed. Only says that no later one is wanted.
-	Stuck bool `json:"stuck,omitempty"`
-	Only  bool `json:"only,omitempty"`
-	// Uploads are the keys of the files that came with a request.
-	Uploads []string `json:"uploads,omitempty"`
 }
 
 // Delivered hands batches off, and moves their source's progress on.
@@ -48,8 +36,8 @@ type Delivered struct {
 type Delivery struct {
 	Script string `json:"script"`
 	// Stamp tells the batch from every other.
-	Stamp string `json:"stamp"`
-	Batch Batch  `json:"batch"`
+	Stamp string     `json:"stamp"`
+	Batch jobs.Batch `json:"batch"`
 }
 
 // Action is something that an operator does to a trigger.
@@ -77,27 +65,8 @@ type Called struct {
 	Run    string `json:"run"`
 	Script string `json:"script"`
 	// Batch holds the request, as one record. Args repeat its arguments if they are small.
-	Batch     Batch     `json:"batch"`
-	Args      Args      `json:"args,omitempty"`
-	Partition string    `json:"partition,omitempty"`
-	Overrides Overrides `json:"overrides,omitzero"`
-}
-
-// Batches lists the inbox items that a run takes from a trigger.
-func (i Inputs) Batches() []Version {
-	if i.Version == nil || i.Version.Batch == nil {
-		return nil
-	}
-	return append([]Version{*i.Version}, i.With...)
-}
-
-// Feed names the trigger file that started the run, if one did.
-func (i Inputs) Feed() string {
-	switch {
-	case i.Call != nil:
-		return i.Call.Trigger
-	case i.Version != nil && i.Version.Batch != nil:
-		return i.Version.Batch.Trigger
-	}
-	return ""
+	Batch     jobs.Batch     `json:"batch"`
+	Args      jobs.Args      `json:"args,omitempty"`
+	Partition string         `json:"partition,omitempty"`
+	Overrides jobs.Overrides `json:"overrides,omitzero"`
 }

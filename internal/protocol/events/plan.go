@@ -1,9 +1,10 @@
-package jobs
+package events
 
 import (
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Plan is the part of a deployment that decides when scripts run.
@@ -68,7 +69,7 @@ type Schedule struct {
 	Cron        string    `json:"cron"`
 	Timezone    string    `json:"timezone"`
 	PausedUntil time.Time `json:"paused_until,omitzero"`
-	Args        Args      `json:"args,omitempty"`
+	Args        jobs.Args `json:"args,omitempty"`
 	// Tag and Retry, when set, replace the script's.
 	Tag   string        `json:"tag,omitempty"`
 	Retry *assets.Retry `json:"retry,omitempty"`
@@ -81,8 +82,8 @@ type Schedule struct {
 
 // Handler is a script that is told how a schedule's runs end.
 type Handler struct {
-	Script string `json:"script"`
-	Args   Args   `json:"args,omitempty"`
+	Script string    `json:"script"`
+	Args   jobs.Args `json:"args,omitempty"`
 	// Times is how many runs in a row must have ended that way. With Exact, more do not count.
 	Times int  `json:"times"`
 	Exact bool `json:"exact,omitempty"`

@@ -1,23 +1,14 @@
-package jobs
+package events
 
 import (
-	"time"
-
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
 )
-
-// Snapshot identifies a commit of a lake. A catalog that has lost its last commits gives their
-// numbers out again, so a number counts only with the run that made the commit, or else with its time.
-type Snapshot struct {
-	ID   int64     `json:"id"`
-	Run  string    `json:"run,omitempty"`
-	Time time.Time `json:"time,omitzero"`
-}
 
 // Commit is a change to a table that a run has reported.
 type Commit struct {
-	Table    assets.Asset `json:"table"`
-	Snapshot Snapshot     `json:"snapshot"`
+	Table    assets.Asset  `json:"table"`
+	Snapshot jobs.Snapshot `json:"snapshot"`
 	// Script is empty for a change by hand.
 	Script string `json:"script,omitempty"`
 	// Position is that of the report in the log.
@@ -29,8 +20,8 @@ type Compared struct {
 	Lake    string `json:"lake"`
 	Through uint64 `json:"through"`
 	// Catalog is the catalog's id, and Newest its last snapshot. Both are empty until the lake is created.
-	Catalog string   `json:"catalog,omitempty"`
-	Newest  Snapshot `json:"newest"`
+	Catalog string        `json:"catalog,omitempty"`
+	Newest  jobs.Snapshot `json:"newest"`
 	// Rewind is set if the catalog lacked some of them.
 	Rewind *Rewind `json:"rewind,omitempty"`
 	// Damaged names a file that is missing from each table that lacks any.
@@ -40,8 +31,8 @@ type Compared struct {
 // Rewind is what a catalog has lost, as by a restore or a failover.
 type Rewind struct {
 	// Lost are the commits, oldest first, and Runs those that made them, by id.
-	Lost []Commit       `json:"lost,omitempty"`
-	Runs map[string]Run `json:"runs,omitempty"`
+	Lost []Commit            `json:"lost,omitempty"`
+	Runs map[string]jobs.Run `json:"runs,omitempty"`
 	// Beyond says that the loss goes back further than the journal, so that any table may lack commits.
 	Beyond bool `json:"beyond,omitempty"`
 	// Tables are those that the catalog still has.

@@ -1,4 +1,4 @@
-package jobs
+package events
 
 // Gapped says that a trigger needs a resync, or with no detail that it no longer does.
 type Gapped struct {

@@ -1,4 +1,4 @@
-package jobs
+package events
 
 // UpkeepScript is the path of the runs that look after the lakes. No file can have it.
 const UpkeepScript = "millrace/upkeep"

@@ -1,10 +1,12 @@
-package jobs
+// Package events defines the records of the event log, and what a worker is given with an attempt.
+package events
 
 import (
 	"encoding/json"
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Record is one entry of the event log. Its events took effect together.
@@ -96,20 +98,20 @@ type RequestedNode struct {
 	// Root nodes run whether or not anything changed.
 	Root bool `json:"root,omitempty"`
 	// Given nodes were given arguments for this request, which count as a changed input.
-	Given bool `json:"given,omitempty"`
-	Args  Args `json:"args,omitempty"`
+	Given bool      `json:"given,omitempty"`
+	Args  jobs.Args `json:"args,omitempty"`
 	// Slices are the partitions that are asked for. With none, the clock decides.
-	Slices []Slice `json:"slices,omitempty"`
+	Slices []jobs.Slice `json:"slices,omitempty"`
 	// Stale says, by key, why history has a partition as out of date.
 	Stale  map[string]string `json:"stale,omitempty"`
 	Replay *Replay           `json:"replay,omitempty"`
 	// Overrides count only for a child run.
-	Overrides Overrides `json:"overrides,omitzero"`
+	Overrides jobs.Overrides `json:"overrides,omitzero"`
 }
 
 // Replay puts earlier inputs back in a script's inbox.
 type Replay struct {
-	Inputs []Inputs `json:"inputs"`
+	Inputs []jobs.Inputs `json:"inputs"`
 	// AsOf is the log position up to which Inputs are complete.
 	AsOf uint64 `json:"as_of"`
 }
@@ -123,8 +125,8 @@ type Cancelled struct {
 
 // Retried gives a run that has ended a new attempt, on the current deployment.
 type Retried struct {
-	Request string `json:"request"`
-	Run     Run    `json:"run"`
+	Request string   `json:"request"`
+	Run     jobs.Run `json:"run"`
 	// Adopt is as in Requested.
 	Adopt bool `json:"adopt,omitempty"`
 }
@@ -147,12 +149,12 @@ type Writing struct {
 
 // Wrote reports changes that were made by hand. A repeated ID is ignored.
 type Wrote struct {
-	ID       string    `json:"id"`
-	Run      string    `json:"run"`
-	Outputs  []Output  `json:"outputs,omitempty"`
-	Versions []Version `json:"versions,omitempty"`
+	ID       string         `json:"id"`
+	Run      string         `json:"run"`
+	Outputs  []Output       `json:"outputs,omitempty"`
+	Versions []jobs.Version `json:"versions,omitempty"`
 	// Slices are the partitions that changed. With none, the clock decides.
-	Slices []Slice `json:"slices,omitempty"`
+	Slices []jobs.Slice `json:"slices,omitempty"`
 }
 
 // Resumed releases the work that an interrupted or bounded request set aside.
@@ -160,7 +162,7 @@ type Resumed struct{}
 
 // Started claims an attempt for a worker.
 type Started struct {
-	Attempt
+	jobs.Attempt
 	Worker string `json:"worker"`
 	// Claim is unique to this delivery, so that a repeated report is recognised.
 	Claim string `json:"claim"`
@@ -170,11 +172,11 @@ type Started struct {
 
 // Checkpointed stores a cursor together with the versions landed since the last one.
 type Checkpointed struct {
-	Attempt
+	jobs.Attempt
 	// Count numbers the attempt's checkpoints from 1.
 	Count    int             `json:"count"`
 	State    json.RawMessage `json:"state,omitempty"`
-	Versions []Version       `json:"versions,omitempty"`
+	Versions []jobs.Version  `json:"versions,omitempty"`
 	// Done counts the records of a batch for which the script has been called and has returned.
 	Done int64 `json:"done,omitempty"`
 	// Commits are the attempt's latest to each table. If a catalog loses one, the progress is void too.
@@ -183,10 +185,10 @@ type Checkpointed struct {
 
 // Finished is the outcome of an attempt. It succeeded if Failure is nil.
 type Finished struct {
-	Attempt
-	Failure *Failure        `json:"failure,omitempty"`
+	jobs.Attempt
+	Failure *jobs.Failure   `json:"failure,omitempty"`
 	Result  json.RawMessage `json:"result,omitempty"`
-	Rows    Rows            `json:"rows,omitzero"`
+	Rows    jobs.Rows       `json:"rows,omitzero"`
 	Note    string          `json:"note,omitempty"`
 	// CommitTime is how long a managed write took once its rows were staged.
 	CommitTime time.Duration `json:"commit_time,omitempty"`
@@ -198,7 +200,7 @@ type Finished struct {
 	// only if the planner has not heard of their snapshot.
 	Seen []Output `json:"seen,omitempty"`
 	// Versions landed after the last checkpoint, and count only on success.
-	Versions []Version `json:"versions,omitempty"`
+	Versions []jobs.Version `json:"versions,omitempty"`
 	// Done is as in Checkpointed. Stuck says that the call for the next record failed.
 	Done  int64 `json:"done,omitempty"`
 	Stuck bool  `json:"stuck,omitempty"`
@@ -206,7 +208,7 @@ type Finished struct {
 
 // Lost says that the worker of a running attempt is gone.
 type Lost struct {
-	Attempt
+	jobs.Attempt
 	// Message is the sequence of the redelivered job, or 0 if the loss was noticed otherwise.
 	Message uint64 `json:"message,omitempty"`
 	// Blameless is set when the job cannot be the cause, as after a restart of the whole process.
@@ -258,6 +260,6 @@ type Requeued struct {
 
 // Settled ends a run.
 type Settled struct {
-	Run    string `json:"run"`
-	Status Status `json:"status"`
+	Run    string      `json:"run"`
+	Status jobs.Status `json:"status"`
 }

@@ -1,0 +1,38 @@
+package events
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Assignment is all that a worker needs to run an attempt.
+type Assignment struct {
+	jobs.Attempt
+	Script     string    `json:"script"`
+	Deployment string    `json:"deployment"`
+	QueuedAt   time.Time `json:"queued_at"`
+	jobs.Inputs
+	// State is the script's cursor as of the claim.
+	State json.RawMessage `json:"state,omitempty"`
+	// Landings has an entry for each object that triggers the script.
+	Landings map[assets.Asset]Landing `json:"landings,omitempty"`
+	// Requires holds, by lake, the snapshots that its catalog must still have when the attempt commits.
+	Requires map[string][]jobs.Snapshot `json:"requires,omitempty"`
+}
+
+// Landing is what the planner knows of one key. Whatever else a run has
+// written there since Since was named by no checkpoint or success, and does not count.
+type Landing struct {
+	Since  time.Time     `json:"since"`
+	Latest *jobs.Version `json:"latest,omitempty"`
+}
+
+// Output is an asset, other than an object, that a run wrote.
+type Output struct {
+	Asset assets.Asset `json:"asset"`
+	// Snapshot is set for a lake table.
+	Snapshot int64 `json:"snapshot,omitempty"`
+}

@@ -1,0 +1,35 @@
+package jobs
+
+import "github.com/millrace/millrace/pkg/triggers"
+
+// Batch is stored records that wait for a script. It is never changed, only replaced.
+type Batch struct {
+	triggers.Batch
+	Kind string `json:"kind"`
+	// From is the first record that a script which is called for each has yet to get.
+	From int64 `json:"from,omitempty"`
+	// Stuck says that the call for that record failed. Only says that no later one is wanted.
+	Stuck bool `json:"stuck,omitempty"`
+	Only  bool `json:"only,omitempty"`
+	// Uploads are the keys of the files that came with a request.
+	Uploads []string `json:"uploads,omitempty"`
+}
+
+// Batches lists the inbox items that a run takes from a trigger.
+func (i Inputs) Batches() []Version {
+	if i.Version == nil || i.Version.Batch == nil {
+		return nil
+	}
+	return append([]Version{*i.Version}, i.With...)
+}
+
+// Feed names the trigger file that started the run, if one did.
+func (i Inputs) Feed() string {
+	switch {
+	case i.Call != nil:
+		return i.Call.Trigger
+	case i.Version != nil && i.Version.Batch != nil:
+		return i.Version.Batch.Trigger
+	}
+	return ""
+}
