@@ -147,7 +147,7 @@ func (a *app) narrate(ctx context.Context, t target, position uint64) error {
 				continue
 			}
 			told := holding[r.ID].Equal(r.FinishedAt) && r.Status == jobs.StatusFailed
-			if delete(holding, r.ID); r.Holds {
+			if delete(holding, r.ID); r.Blocking {
 				holding[r.ID] = r.FinishedAt
 			}
 			if told {

@@ -147,7 +147,7 @@ func failureText(r jobs.Run) string {
 	if len(r.Failure.LogTail) > 0 {
 		text += "\n  last log lines:\n" + indent("| "+strings.Join(r.Failure.LogTail, "\n| "))
 	}
-	if r.Holds {
+	if r.Blocking {
 		id := shortID(r.ID)
 		text += fmt.Sprintf("\n  This run %s: %s, %s.", r.Note, diagnostic.Retry.On(id), diagnostic.Skip.On(id))
 	}

@@ -41,7 +41,7 @@ func (s *Server) backfill(r *http.Request) (any, error) {
 	}
 	nodes := []events.RequestedNode{{Script: script.Path, Args: withDefaults(d, script.Path, nil)}}
 	node := &nodes[0]
-	if node.Slices, err = backfillRange(script, request); err != nil {
+	if node.Partitions, err = backfillRange(script, request); err != nil {
 		return nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	scripts, accepted := []*deploy.Script{script}, acceptedFor(script.Path)
@@ -57,15 +57,15 @@ func (s *Server) backfill(r *http.Request) (any, error) {
 		return nil, err
 	}
 	if accepted.Steps = len(node.Stale); request.Force {
-		accepted.Steps = len(node.Slices)
+		accepted.Steps = len(node.Partitions)
 	}
 	accepted.Notice = fmt.Sprintf("%s, %s to %s: %d of %d partitions to run.",
-		script.Path, node.Slices[0].Key, node.Slices[len(node.Slices)-1].Key, accepted.Steps, len(node.Slices))
+		script.Path, node.Partitions[0].Key, node.Partitions[len(node.Partitions)-1].Key, accepted.Steps, len(node.Partitions))
 	err = s.request(r, request.ID, &accepted, events.Requested{Nodes: nodes, Force: request.Force, Parallel: request.Parallel})
 	return accepted, err
 }
 
-func backfillRange(script *deploy.Script, request api.BackfillRequest) (wanted []jobs.Slice, err error) {
+func backfillRange(script *deploy.Script, request api.BackfillRequest) (wanted []jobs.Partition, err error) {
 	p := script.Annotations.Partitioned
 	switch {
 	case p == nil:

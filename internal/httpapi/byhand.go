@@ -14,8 +14,8 @@ import (
 )
 
 // writeByHand runs a request that belongs to no script, and makes due whatever follows the tables and objects that it wrote.
-func (s *Server) writeByHand(ctx context.Context, engines *engine.Pool, request engine.Request, partitions []jobs.Slice, landed func() []jobs.Version) (engine.Result, error) {
-	if err := s.submit(ctx, events.Event{Writing: &events.Writing{Run: request.RunID}}); err != nil {
+func (s *Server) writeByHand(ctx context.Context, engines *engine.Pool, request engine.Request, partitions []jobs.Partition, landed func() []jobs.Version) (engine.Result, error) {
+	if err := s.submit(ctx, events.Event{ManualWriteStarted: &events.ManualWriteStarted{Run: request.RunID}}); err != nil {
 		return engine.Result{}, err
 	}
 	began := time.Now()
@@ -27,7 +27,7 @@ func (s *Server) writeByHand(ctx context.Context, engines *engine.Pool, request 
 		result.Commits, unread = s.Engines.CommitsOf(ctx, request.RunID, began)
 	}
 	if unread == nil {
-		unread = s.announce(ctx, events.Wrote{Run: request.RunID, Versions: landed(), Slices: partitions}, result.Commits)
+		unread = s.announce(ctx, events.ManualWriteFinished{Run: request.RunID, Versions: landed(), Partitions: partitions}, result.Commits)
 	}
 	if unread != nil {
 		err = errors.Join(err, fmt.Errorf("what was written cascades when the dispatcher next starts: %w", unread))
@@ -41,10 +41,10 @@ func (s *Server) SettleWrites(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for id, began := range overview.Writing {
+	for id, began := range overview.ManualWrites {
 		commits, err := s.Engines.CommitsOf(ctx, id, began)
 		if err == nil {
-			err = s.announce(ctx, events.Wrote{Run: id}, commits)
+			err = s.announce(ctx, events.ManualWriteFinished{Run: id}, commits)
 		}
 		if err != nil {
 			return err
@@ -53,10 +53,10 @@ func (s *Server) SettleWrites(ctx context.Context) error {
 	return nil
 }
 
-func (s *Server) announce(ctx context.Context, wrote events.Wrote, commits []engine.Commit) error {
+func (s *Server) announce(ctx context.Context, wrote events.ManualWriteFinished, commits []engine.Commit) error {
 	wrote.ID = uuid.NewString()
 	for _, commit := range commits {
 		wrote.Outputs = append(wrote.Outputs, events.Output{Asset: commit.Table, Snapshot: commit.Snapshot})
 	}
-	return s.submit(ctx, events.Event{Wrote: &wrote})
+	return s.submit(ctx, events.Event{ManualWriteFinished: &wrote})
 }

@@ -80,10 +80,10 @@ func (s *Server) earlierFiles(ctx context.Context) (current string, files map[st
 	if err != nil {
 		return "", nil, err
 	}
-	if reply.Overview.Earlier == "" {
+	if reply.Overview.Previous == "" {
 		return "", nil, diagnostic.Conflict.New("there is no earlier deployment to go back to")
 	}
-	earlier, err := s.Deployments.Load(ctx, reply.Overview.Earlier)
+	earlier, err := s.Deployments.Load(ctx, reply.Overview.Previous)
 	if err != nil {
 		return "", nil, err
 	}
@@ -147,7 +147,7 @@ func (s *Server) install(ctx context.Context, d *deploy.Deployment, how installi
 	if err != nil {
 		return nil, nil, err
 	}
-	return before, warnings, s.submit(ctx, events.Event{Deployed: &events.Deployed{Plan: plan, Force: how.force, Undoes: how.undoes, Over: how.over, Present: present}})
+	return before, warnings, s.submit(ctx, events.Event{Deployed: &events.Deployed{Plan: plan, Force: how.force, RollsBack: how.undoes, IfCurrent: how.over, Present: present}})
 }
 
 func (s *Server) submit(ctx context.Context, event events.Event) error {

@@ -74,7 +74,7 @@ func (s *Server) absent(ctx context.Context, scripts []*deploy.Script, nodes []e
 				continue
 			}
 			meant := asset
-			if wanted := nodes[n].Slices; len(wanted) == 1 {
+			if wanted := nodes[n].Partitions; len(wanted) == 1 {
 				meant = asset.WithPartition(wanted[0].Key)
 			}
 			exists, err := found.exists(ctx, meant)

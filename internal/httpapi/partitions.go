@@ -24,9 +24,9 @@ func namesPartition(script *deploy.Script, argument string) bool {
 	return argument == "partition" || argument == first
 }
 
-func namedSlice(p *assets.Partitioned, key string) (jobs.Slice, error) {
+func namedSlice(p *assets.Partitioned, key string) (jobs.Partition, error) {
 	if err := p.CheckKey(key); err != nil || p.IsDynamic() {
-		return jobs.Slice{Key: key, Explicit: true}, err
+		return jobs.Partition{Key: key, Explicit: true}, err
 	}
 	period, err := p.Period(key)
 	return planner.SliceOf(period, true), err
@@ -42,22 +42,22 @@ func choosePartitions(scripts []*deploy.Script, nodes []events.RequestedNode, ke
 		p, node := script.Annotations.Partitioned, &nodes[i]
 		if p == nil {
 			if key != "" {
-				node.Slices = []jobs.Slice{asked}
-				node.Slices[0].Unzoned = true
+				node.Partitions = []jobs.Partition{asked}
+				node.Partitions[0].Unzoned = true
 			}
 			continue
 		}
 		own, err := p.KeyIn(node.Args)
-		if key != "" && (!node.Given || errors.Is(err, assets.ErrNoKey)) {
+		if key != "" && (!node.HasArgs || errors.Is(err, assets.ErrNoKey)) {
 			own, err = key, nil
 		}
 		switch slice, invalid := namedSlice(p, own); {
 		case err != nil && !errors.Is(err, assets.ErrNoKey):
 			return fmt.Errorf("%s:%d: %w", script.File, p.Line, err)
 		case own != "" && invalid == nil:
-			node.Slices = []jobs.Slice{slice}
+			node.Partitions = []jobs.Partition{slice}
 		case !p.IsDynamic():
-			node.Slices = convert(p, asked, now)
+			node.Partitions = convert(p, asked, now)
 		case node.Root:
 			return diagnostic.InvalidArgument.Errorf("%s:%d: the script is partitioned dynamic, and no partition was given", script.File, p.Line).WithFix("pass --partition <key>")
 		}
@@ -66,21 +66,21 @@ func choosePartitions(scripts []*deploy.Script, nodes []events.RequestedNode, ke
 }
 
 // convert gives a node its own periods for one of another grain, or for the present if there is none.
-func convert(p *assets.Partitioned, asked jobs.Slice, now time.Time) (converted []jobs.Slice) {
+func convert(p *assets.Partitioned, asked jobs.Partition, now time.Time) (converted []jobs.Partition) {
 	for _, period := range planner.Periods(*p, asked, now) {
 		converted = append(converted, planner.SliceOf(period, !asked.From.IsZero()))
 	}
 	if len(converted) == 0 {
 		// It is before start=, which the planner says when it skips the node.
-		return []jobs.Slice{asked}
+		return []jobs.Partition{asked}
 	}
 	return converted
 }
 
 // askedSlice reads a request's key in the grain of the first script that has such a partition.
-func askedSlice(scripts []*deploy.Script, key string) (jobs.Slice, error) {
+func askedSlice(scripts []*deploy.Script, key string) (jobs.Partition, error) {
 	if key == "" {
-		return jobs.Slice{}, nil
+		return jobs.Partition{}, nil
 	}
 	var firstRefusal error
 	dynamic := false

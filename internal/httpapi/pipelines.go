@@ -116,7 +116,7 @@ func plan(d *deploy.Deployment, request api.RunRequest) (event events.Requested,
 	for _, script := range selection.Nodes {
 		path := script.Path
 		event.Nodes = append(event.Nodes, events.RequestedNode{
-			Script: path, Root: selection.Roots[path], Given: given[path] != nil, Args: withDefaults(d, path, given[path]),
+			Script: path, Root: selection.Roots[path], HasArgs: given[path] != nil, Args: withDefaults(d, path, given[path]),
 		})
 		delete(given, path)
 		if accepted.Order = append(accepted.Order, path); selection.Roots[path] {

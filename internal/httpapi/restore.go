@@ -116,7 +116,7 @@ func (s *Server) restore(r *http.Request) (any, error) {
 }
 
 // partitionsSince lists what a run and the later ones passed on, all of which a restore makes due again.
-func (s *Server) partitionsSince(r *http.Request, snapshots []lake.Snapshot, first string) (undone []jobs.Slice, err error) {
+func (s *Server) partitionsSince(r *http.Request, snapshots []lake.Snapshot, first string) (undone []jobs.Partition, err error) {
 	if _, err := s.catchUp(r, leader.Watch{}); err != nil {
 		return nil, err
 	}
@@ -129,7 +129,7 @@ func (s *Server) partitionsSince(r *http.Request, snapshots []lake.Snapshot, fir
 		if err != nil && !errors.Is(err, history.ErrNoRun) {
 			return nil, err
 		}
-		for _, slice := range run.Slices {
+		for _, slice := range run.Partitions {
 			slice.Explicit = true
 			undone = append(undone, slice)
 		}

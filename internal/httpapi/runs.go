@@ -185,7 +185,7 @@ func (s *Server) cancelRun(r *http.Request) (any, error) {
 }
 
 func (s *Server) skipRun(r *http.Request) (any, error) {
-	return s.control(r, func(id string) events.Event { return events.Event{Dismissed: &events.Dismissed{Run: id}} })
+	return s.control(r, func(id string) events.Event { return events.Event{InputSkipped: &events.InputSkipped{Run: id}} })
 }
 
 func (s *Server) cancelRequest(r *http.Request) (any, error) {

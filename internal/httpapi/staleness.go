@@ -32,8 +32,8 @@ type partitionLedger struct {
 }
 
 // partitionsOf expects history to have caught up.
-func (s *Server) partitionsOf(ctx context.Context, script *deploy.Script, standing status.Standing, absent []assets.Asset) (partitionLedger, error) {
-	ledger := partitionLedger{script: script, behind: standing.Behind, shifted: standing.Shifted.Truncate(time.Microsecond)}
+func (s *Server) partitionsOf(ctx context.Context, script *deploy.Script, standing status.Node, absent []assets.Asset) (partitionLedger, error) {
+	ledger := partitionLedger{script: script, behind: standing.StalePartitions, shifted: standing.UnpartitionedChange.Truncate(time.Microsecond)}
 	var err error
 	ledger.made, err = s.History.Partitions(ctx, script.Path)
 	if m := script.Annotations.Materialize; m != nil && !m.Manual && slices.Contains(absent, m.Target) {
@@ -88,7 +88,7 @@ func (s *Server) markStale(ctx context.Context, scripts []*deploy.Script, nodes 
 			return err
 		}
 		nodes[i].Stale = map[string]string{}
-		for _, slice := range nodes[i].Slices {
+		for _, slice := range nodes[i].Partitions {
 			if fault := ledger.fault(slice.Key); fault != "" {
 				nodes[i].Stale[slice.Key] = fault
 			}
@@ -98,15 +98,15 @@ func (s *Server) markStale(ctx context.Context, scripts []*deploy.Script, nodes 
 }
 
 // standings also brings history up to date.
-func (s *Server) standings(ctx context.Context, scripts ...*deploy.Script) (map[string]status.Standing, *leader.Overview, error) {
+func (s *Server) standings(ctx context.Context, scripts ...*deploy.Script) (map[string]status.Node, *leader.Overview, error) {
 	caughtUp, err := s.call(ctx, leader.Call{Watch: &leader.Watch{}})
 	if err != nil {
 		return nil, nil, err
 	}
 	var call leader.Call
 	for _, script := range scripts {
-		call.StandingsOf = append(call.StandingsOf, script.Path)
+		call.StatusOf = append(call.StatusOf, script.Path)
 	}
 	reply, err := s.call(ctx, call)
-	return reply.Standings, caughtUp.Overview, err
+	return reply.Nodes, caughtUp.Overview, err
 }

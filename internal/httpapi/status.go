@@ -70,7 +70,7 @@ func timeOrNull(t time.Time) *time.Time {
 	return &t
 }
 
-func (s *Server) scriptStatus(ctx context.Context, script *deploy.Script, standing status.Standing, absent []assets.Asset) (api.AssetStatus, error) {
+func (s *Server) scriptStatus(ctx context.Context, script *deploy.Script, standing status.Node, absent []assets.Asset) (api.AssetStatus, error) {
 	entry := api.AssetStatus{Script: script.Path, LastSuccess: timeOrNull(standing.Succeeded), WaitingOn: append([]string{}, standing.Waiting...)}
 	for _, problem := range script.Errors {
 		standing.Blocked = append(standing.Blocked, fmt.Sprintf("%s:%d: %s", problem.File, problem.Line, problem.Message))
@@ -94,8 +94,8 @@ func (s *Server) scriptStatus(ctx context.Context, script *deploy.Script, standi
 		entry.Partitions = ledger.summary(time.Now())
 		if failed := len(entry.Partitions.Failed); failed > 0 {
 			standing.Stale = append(standing.Stale, fmt.Sprintf("the last run of %s failed", describeKeys(entry.Partitions.Failed)))
-		} else if len(standing.Behind) > 0 {
-			standing.Stale = append(standing.Stale, fmt.Sprintf("an input of %s changed after its last success", describeKeys(standing.Behind)))
+		} else if len(standing.StalePartitions) > 0 {
+			standing.Stale = append(standing.Stale, fmt.Sprintf("an input of %s changed after its last success", describeKeys(standing.StalePartitions)))
 		}
 	}
 	entry.Reasons = append(append([]string{}, standing.Blocked...), standing.Stale...)

@@ -55,7 +55,7 @@ func (s *Server) describeTriggers(ctx context.Context, chosen func(deploy.Trigge
 
 func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) api.Trigger {
 	source, _ := known.Source(t.Source)
-	feed, source := known.Feeds[t.Name], source.For(t.Name)
+	feed, source := known.Files[t.Name], source.For(t.Name)
 	described := api.Trigger{
 		Path: t.Path, Kind: t.Kind, Script: t.Script, Waiting: feed.Records, Warnings: append([]string{}, source.Warnings...),
 		Position: source.Position, Lag: source.Lag, LagBytes: source.LagBytes, RetainedBytes: source.RetainedBytes,
@@ -66,12 +66,12 @@ func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Trigg
 	case api.TriggerNeedsResync:
 		described.Actions = []diagnostic.Action{diagnostic.Resync.On(t.Name)}
 	case api.TriggerHeld:
-		described.Actions = []diagnostic.Action{diagnostic.Retry.On(feed.Held.ID), diagnostic.Skip.On(feed.Held.ID)}
+		described.Actions = []diagnostic.Action{diagnostic.Retry.On(feed.BlockedBy.ID), diagnostic.Skip.On(feed.BlockedBy.ID)}
 	}
 	if source.Error != "" {
 		described.LastError, described.LastErrorAt = source.Error, &source.ErrorAt
 	}
-	if held := feed.Held; held != nil {
+	if held := feed.BlockedBy; held != nil {
 		if described.HeldBy = held.ID; held.Failure != nil && (source.Connected || source.Error == "") {
 			described.LastError, described.LastErrorAt = held.Failure.Error(), &held.FinishedAt
 		}
@@ -86,11 +86,11 @@ func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Trigg
 }
 
 func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (api.TriggerState, string) {
-	feed := known.Feeds[t.Name]
+	feed := known.Files[t.Name]
 	source, runs := known.Sources[t.Source]
 	source = source.For(t.Name)
 	pausedBy := slices.IndexFunc(d.Triggers, func(other deploy.Trigger) bool {
-		return other.Enabled && other.Source == t.Source && known.Feeds[other.Name].Paused
+		return other.Enabled && other.Source == t.Source && known.Files[other.Name].Paused
 	})
 	switch {
 	case !t.Enabled:
@@ -103,15 +103,15 @@ func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (ap
 		return api.TriggerPaused, "it shares its connection with " + d.Triggers[pausedBy].Path + ", which is paused"
 	case source.NeedsResync:
 		return api.TriggerNeedsResync, "run " + diagnostic.Resync.On(t.Path).String()
-	case feed.Gap != nil && !feed.Gap.Asked && !runs:
-		return api.TriggerNeedsResync, feed.Gap.Detail
-	case feed.Held != nil:
-		run := fmt.Sprintf("%.8s", feed.Held.ID)
+	case feed.Resync != nil && !feed.Resync.Requested && !runs:
+		return api.TriggerNeedsResync, feed.Resync.Detail
+	case feed.BlockedBy != nil:
+		run := fmt.Sprintf("%.8s", feed.BlockedBy.ID)
 		return api.TriggerHeld, fmt.Sprintf("mend the script, or run %s or %s", diagnostic.Retry.On(run), diagnostic.Skip.On(run))
 	case !known.Mode.Schedules || !runs && !strings.HasPrefix(t.Script, known.Mode.Prefix):
 		return api.TriggerStopped, "`millrace pipeline dev` runs it"
-	case source.Withheld != "":
-		return api.TriggerStopped, source.Withheld + " is not on this machine; `millrace pipeline dev --live` reads from it"
+	case source.RemoteHost != "":
+		return api.TriggerStopped, source.RemoteHost + " is not on this machine; `millrace pipeline dev --live` reads from it"
 	case !source.Connected && source.Error != "":
 		return api.TriggerFailing, "it keeps trying to connect"
 	case feed.Full:
@@ -162,7 +162,7 @@ func (s *Server) steerTrigger(r *http.Request) (any, error) {
 	}
 	id := cmp.Or(request.ID, uuid.NewString())
 	for _, t := range found {
-		if err := s.submit(ctx, events.Event{Steered: &events.Steered{ID: id + ":" + t.Name, Feed: t.Name, Action: request.Action}}); err != nil {
+		if err := s.submit(ctx, events.Event{TriggerAction: &events.TriggerAction{ID: id + ":" + t.Name, Trigger: t.Name, Action: request.Action}}); err != nil {
 			return nil, err
 		}
 	}

@@ -37,7 +37,7 @@ func (s *Server) maintain(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	accepted := acceptedFor(events.UpkeepScript)
+	accepted := acceptedFor(events.MaintenanceScript)
 	d, err := s.deploymentFor(r.Context(), request.Files)
 	if err == nil && request.Files != nil {
 		err = s.installFor(r.Context(), d, &accepted)
@@ -46,10 +46,10 @@ func (s *Server) maintain(r *http.Request) (any, error) {
 		return nil, err
 	}
 	args := jobs.Args{}
-	for name, value := range map[string]string{events.UpkeepLake: request.Lake, events.UpkeepDepth: events.UpkeepThorough} {
+	for name, value := range map[string]string{events.MaintenanceLake: request.Lake, events.MaintenanceDepth: events.MaintenanceThorough} {
 		args[name], _ = json.Marshal(value) // Text always encodes.
 	}
-	err = s.request(r, request.ID, &accepted, events.Requested{Nodes: []events.RequestedNode{{Script: events.UpkeepScript, Root: true, Given: true, Args: args}}})
+	err = s.request(r, request.ID, &accepted, events.Requested{Nodes: []events.RequestedNode{{Script: events.MaintenanceScript, Root: true, HasArgs: true, Args: args}}})
 	return accepted, err
 }
 
@@ -72,13 +72,13 @@ func (s *Server) verify(r *http.Request) (any, error) {
 	return reports, err
 }
 
-func problemsOf(status status.LakeStatus) []string {
+func problemsOf(status status.Lake) []string {
 	problems := []string{}
 	if status.Fault != "" {
 		problems = append(problems, status.Fault)
 	}
-	if status.Redoing > 0 {
-		problems = append(problems, diagnostic.Text(fmt.Sprintf("the catalog has lost commits, and %d inputs wait to be loaded again", status.Redoing),
+	if status.Recovering > 0 {
+		problems = append(problems, diagnostic.Text(fmt.Sprintf("the catalog has lost commits, and %d inputs wait to be loaded again", status.Recovering),
 			"a fleet or `pipeline dev` loads them by itself; otherwise run "+diagnostic.Run.Action().String()))
 	}
 	for _, table := range slices.SortedFunc(maps.Keys(status.Losses), assets.Compare) {

@@ -48,7 +48,7 @@ func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
 	outcome := w.Executor.Execute(context.WithValue(ctx, slotKey{}, slot), *reply.Assignment)
 	event := events.Event{Finished: &outcome}
 	if outcome.Failure != nil && (outcome.Failure.Outage || errors.Is(context.Cause(ctx), errAborted)) {
-		event = events.Event{Lost: &events.Lost{Attempt: attempt, Blameless: true}}
+		event = events.Event{Lost: &events.Lost{Attempt: attempt, Infrastructure: true}}
 	}
 	logger.Info("attempt ended", zap.Bool("succeeded", outcome.Failure == nil))
 	err = w.report(event)

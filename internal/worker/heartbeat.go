@@ -46,7 +46,7 @@ func (w *Worker) keepHeartbeat(ctx, pulling context.Context) {
 			w.Logger.Warn("waiting for a dispatcher", zap.Error(err))
 			continue
 		}
-		for _, attempt := range reply.Unwanted {
+		for _, attempt := range reply.Stop {
 			w.stop(attempt)
 		}
 		if smithytime.SleepWithContext(ctx, leader.HeartbeatEvery) != nil {

@@ -8,9 +8,9 @@ type Batch struct {
 	Kind string `json:"kind"`
 	// From is the first record that a script which is called for each has yet to get.
 	From int64 `json:"from,omitempty"`
-	// Stuck says that the call for that record failed. Only says that no later one is wanted.
-	Stuck bool `json:"stuck,omitempty"`
-	Only  bool `json:"only,omitempty"`
+	// RecordFailed says that the call for that record failed. Only says that no later one is wanted.
+	RecordFailed bool `json:"stuck,omitempty"`
+	Only         bool `json:"only,omitempty"`
 	// Uploads are the keys of the files that came with a request.
 	Uploads []string `json:"uploads,omitempty"`
 }
@@ -23,8 +23,8 @@ func (i Inputs) Batches() []Version {
 	return append([]Version{*i.Version}, i.With...)
 }
 
-// Feed names the trigger file that started the run, if one did.
-func (i Inputs) Feed() string {
+// TriggerFile names the trigger file that started the run, if one did.
+func (i Inputs) TriggerFile() string {
 	switch {
 	case i.Call != nil:
 		return i.Call.Trigger

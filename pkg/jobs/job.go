@@ -46,8 +46,8 @@ type Inputs struct {
 	// Partition is the key of the slice that the run makes. A script that is not
 	// partitioned may have one too, which it only passes on.
 	Partition string `json:"partition,omitempty"`
-	// Slices are what the run passes on: its own partition, or else those that made it due.
-	Slices []Slice `json:"slices,omitempty"`
+	// Partitions are what the run passes on: its own partition, or else those that made it due.
+	Partitions []Partition `json:"slices,omitempty"`
 	// Parent is the run whose script started this one.
 	Parent    string    `json:"parent,omitempty"`
 	Overrides Overrides `json:"overrides,omitzero"`
@@ -59,9 +59,9 @@ type Inputs struct {
 	ScheduledFor time.Time `json:"scheduled_for,omitzero"`
 }
 
-// Slice is a partition, as it passes from one script to the next. One without a
+// Partition is a partition, as it passes from one script to the next. One without a
 // key stands for whichever period holds From, the time that its cause was meant for.
-type Slice struct {
+type Partition struct {
 	Key string `json:"key,omitempty"`
 	// From and To are zero if the key names no period.
 	From time.Time `json:"from,omitzero"`
@@ -73,7 +73,7 @@ type Slice struct {
 }
 
 // Overlaps reports whether two slices may share rows. One without a key is the whole.
-func (s Slice) Overlaps(other Slice) bool {
+func (s Partition) Overlaps(other Partition) bool {
 	switch {
 	case s.Key == "" || other.Key == "" || s.From.IsZero() != other.From.IsZero():
 		return true

@@ -44,8 +44,8 @@ type Run struct {
 	Reason string `json:"reason"`
 	// Note says what the run waits for, or what is notable about its outcome.
 	Note string `json:"note,omitempty"`
-	// Holds is set while the run's inbox item keeps those behind it waiting.
-	Holds    bool   `json:"holds,omitempty"`
+	// Blocking is set while the run's inbox item keeps those behind it waiting.
+	Blocking bool   `json:"holds,omitempty"`
 	Attempts int    `json:"attempts"`
 	Worker   string `json:"worker,omitempty"`
 	Inputs

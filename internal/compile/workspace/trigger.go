@@ -25,7 +25,7 @@ var triggerKeys = []string{"enabled", "mode", "batch", "retry", "error_handler_p
 // Trigger is a .<kind>_trigger.yaml file.
 type Trigger struct {
 	// Feed has the name, the script and the source.
-	events.Feed
+	events.TriggerFile
 	Path    string `json:"path"`
 	Kind    string `json:"kind"`
 	File    string `json:"file"`
@@ -50,8 +50,8 @@ func (p *parser) addTrigger(d *document, path, kindName string) {
 	}
 	name := path + "." + kindName
 	t := Trigger{
-		Feed: events.Feed{Name: name, Script: script, Source: name, Retry: readRetry(d.section("retry")), OnError: readErrorHandler(d)},
-		Path: path, Kind: kindName, File: d.file, Enabled: readEnabled(d), Spec: d.whole(),
+		TriggerFile: events.TriggerFile{Name: name, Script: script, Source: name, Retry: readRetry(d.section("retry")), OnError: readErrorHandler(d)},
+		Path:        path, Kind: kindName, File: d.file, Enabled: readEnabled(d), Spec: d.whole(),
 	}
 	t.Limits, t.InboxBytes = readBatch(d)
 	if kind.ResourceField != "" {

@@ -65,10 +65,10 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 	case call.Lakes:
 		reply.Lakes, err = t.describeLakes(ctx)
 		return reply, err
-	case len(call.StandingsOf) > 0:
-		reply.Standings, err = t.describeStandings(ctx, call.StandingsOf)
+	case len(call.StatusOf) > 0:
+		reply.Nodes, err = t.describeStandings(ctx, call.StatusOf)
 		return reply, err
-	case call.Event != nil && call.Event.Writing != nil:
+	case call.Event != nil && call.Event.ManualWriteStarted != nil:
 		// Nothing else keeps a change by hand from going ahead of lost commits.
 		t.awaitComparison(ctx)
 		return t.submit(ctx, *call.Event)
@@ -94,9 +94,9 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 			reply.Overview = t.overview()
 			reply.Overview.Backlog, reply.Overview.OldestWork = t.planner.Backlog(), t.planner.OldestWork()
 			if earlier := t.planner.Earlier; len(earlier) > 0 {
-				reply.Overview.Earlier = earlier[len(earlier)-1]
+				reply.Overview.Previous = earlier[len(earlier)-1]
 			}
-			reply.Overview.Writing = maps.Clone(t.planner.Writing)
+			reply.Overview.ManualWrites = maps.Clone(t.planner.Writing)
 		}
 	})
 	return reply, err
@@ -148,7 +148,7 @@ func (t *term) heartbeat(ctx context.Context, beat leader.Heartbeat) (reply lead
 	err = t.read(func() {
 		for _, attempt := range beat.Running {
 			if !t.planner.Wanted(attempt) {
-				reply.Unwanted = append(reply.Unwanted, attempt)
+				reply.Stop = append(reply.Stop, attempt)
 			}
 		}
 	})

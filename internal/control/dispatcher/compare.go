@@ -242,7 +242,7 @@ func (t *term) reconcile(ctx context.Context, found ownership.Lake, known seen, 
 		}
 		return chain
 	}
-	event := &events.Compared{Lake: found.Name, Through: known.position, Catalog: found.ID, Newest: found.Chain.Newest}
+	event := &events.CatalogChecked{Lake: found.Name, Through: known.position, Catalog: found.ID, Newest: found.Chain.Newest}
 	if !has(found.Chain).HasAll(known.Snapshots()) {
 		finder := lossFinder{folder: t.Folders.Journal, lake: found.Name, base: known.Base, has: func(wanted []jobs.Snapshot) (func(jobs.Snapshot) bool, error) {
 			var chain lake.Chain
@@ -252,29 +252,29 @@ func (t *term) reconcile(ctx context.Context, found ownership.Lake, known seen, 
 			})
 			return has(chain).Has, err
 		}}
-		if event.Rewind, err = t.findLoss(ctx, finder, known.journal); err == nil && !replaced {
-			event.Rewind.Tables, err = t.Lakes.Tables(ctx, found.Name)
+		if event.Loss, err = t.findLoss(ctx, finder, known.journal); err == nil && !replaced {
+			event.Loss.Tables, err = t.Lakes.Tables(ctx, found.Name)
 		}
 	}
-	if err == nil && (checkFiles || event.Rewind != nil && !t.ReadOnly) {
+	if err == nil && (checkFiles || event.Loss != nil && !t.ReadOnly) {
 		event.Damaged, err = t.missingFiles(ctx, found.Name)
 	}
 	unchanged := known.Compared && known.Catalog == found.ID && known.Newest.ID == event.Newest.ID && len(known.Reported) == 0
-	if err != nil || unchanged && event.Rewind == nil && len(event.Damaged) == 0 {
+	if err != nil || unchanged && event.Loss == nil && len(event.Damaged) == 0 {
 		return err
 	}
-	if err := t.note(ctx, events.Event{Compared: event}); err != nil {
+	if err := t.note(ctx, events.Event{CatalogChecked: event}); err != nil {
 		return err
 	}
-	if event.Rewind != nil && !t.ReadOnly {
+	if event.Loss != nil && !t.ReadOnly {
 		t.Logger.Warn(fmt.Sprintf("the catalog of the lake %s has lost commits (%d of them Millrace's): their kept inputs are loaded again, and a table whose inputs were not kept is blocked",
-			found.Name, len(event.Rewind.Lost)))
+			found.Name, len(event.Loss.Commits)))
 	}
 	return nil
 }
 
 // findLoss also gives history the runs that it may have lost with the catalog.
-func (t *term) findLoss(ctx context.Context, finder lossFinder, journal segment) (*events.Rewind, error) {
+func (t *term) findLoss(ctx context.Context, finder lossFinder, journal segment) (*events.CatalogLoss, error) {
 	rewind, runs, unread, err := finder.find(ctx, journal)
 	if err != nil || t.ReadOnly {
 		return rewind, err
@@ -324,9 +324,9 @@ func (t *term) missingFiles(ctx context.Context, name string) (map[assets.Asset]
 }
 
 // describeLakes answers `pipeline status` and `ducklake verify`.
-func (t *term) describeLakes(ctx context.Context) (lakes map[string]status.LakeStatus, err error) {
+func (t *term) describeLakes(ctx context.Context) (lakes map[string]status.Lake, err error) {
 	t.awaitComparison(ctx)
-	lakes = map[string]status.LakeStatus{}
+	lakes = map[string]status.Lake{}
 	err = t.read(func() {
 		for _, name := range t.Lakes.Names() {
 			status := t.planner.LakeStatus(name)
@@ -338,7 +338,7 @@ func (t *term) describeLakes(ctx context.Context) (lakes map[string]status.LakeS
 }
 
 // describeStandings blocks the writers of a lake that has a fault.
-func (t *term) describeStandings(ctx context.Context, scripts []string) (standings map[string]status.Standing, err error) {
+func (t *term) describeStandings(ctx context.Context, scripts []string) (standings map[string]status.Node, err error) {
 	t.awaitComparison(ctx)
 	err = t.read(func() {
 		standings = t.planner.Standings(scripts, time.Now())

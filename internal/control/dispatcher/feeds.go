@@ -45,7 +45,7 @@ func (t *term) describeTriggers(ctx context.Context) (reply leader.Reply, err er
 		return reply, err
 	}
 	described := &leader.Triggers{Sources: t.sources.States(), Slots: slots, Mode: t.mode()}
-	err = t.read(func() { described.Deployment, described.Feeds = t.planner.Deployment(), t.planner.Feeds() })
+	err = t.read(func() { described.Deployment, described.Files = t.planner.Deployment(), t.planner.Feeds() })
 	return leader.Reply{Triggers: described}, err
 }
 

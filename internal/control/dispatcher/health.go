@@ -44,12 +44,12 @@ func (t *term) watchHealth(ctx context.Context) {
 					blocked[script] = fmt.Sprintf("no worker serves the tag %q", tag)
 				}
 			}
-			for _, feed := range t.planner.Plan.Feeds {
+			for _, feed := range t.planner.Plan.TriggerFiles {
 				source, runs := states[feed.Source]
 				if fault := source.Faults[feed.Name]; fault != nil {
 					source.Connected, source.Error, source.NeedsResync = false, fault.Message, true
 				}
-				if !runs || source.Connected || source.Withheld != "" {
+				if !runs || source.Connected || source.RemoteHost != "" {
 					delete(failingSince, feed.Name)
 					continue
 				}

@@ -125,7 +125,7 @@ func (t *term) gaugeTriggers(gauge gauges) {
 		}
 	}
 	var deployed []string
-	for name, feed := range reply.Triggers.Feeds {
+	for name, feed := range reply.Triggers.Files {
 		deployed = append(deployed, feed.Source)
 		gauge("trigger_waiting_records", "Records in the script's inbox.", float64(feed.Records), "trigger", name)
 		source, runs := reply.Triggers.Source(feed.Source)

@@ -140,7 +140,7 @@ func (t *term) resume(ctx context.Context, workersGone bool) error {
 	record := events.Record{Time: time.Now().UTC()}
 	if workersGone {
 		for _, job := range t.planner.Jobs(jobs.StatusRunning) {
-			event := events.Event{Lost: &events.Lost{Attempt: job.Attempt, Blameless: true}}
+			event := events.Event{Lost: &events.Lost{Attempt: job.Attempt, Infrastructure: true}}
 			if err := t.planner.Apply(record.Time, event); err != nil {
 				return err
 			}

@@ -26,9 +26,9 @@ func TestASweepGoesByTheRetentionAndSparesTheVersionsOfAHeldInbox(t *testing.T) 
 		return jobs.NewFailure(diagnostic.ScriptError.New("boom"))
 	})
 	for _, name := range []string{"held", "waiting"} {
-		c.submit(events.Event{Wrote: &events.Wrote{ID: name, Run: name, Versions: []jobs.Version{{Asset: object, Stamp: name, Copy: s.Versions.Prefix + name}}}})
+		c.submit(events.Event{ManualWriteFinished: &events.ManualWriteFinished{ID: name, Run: name, Versions: []jobs.Version{{Asset: object, Stamp: name, Copy: s.Versions.Prefix + name}}}})
 	}
-	testenv.Eventually(t, "a run holds the inbox", func() bool { runs := c.runs(""); return len(runs) > 0 && runs[0].Holds })
+	testenv.Eventually(t, "a run holds the inbox", func() bool { runs := c.runs(""); return len(runs) > 0 && runs[0].Blocking })
 
 	type fate struct {
 		days  int

@@ -273,7 +273,7 @@ func (t *term) append(ctx context.Context, record events.Record) error {
 		if t.Metrics.countCommit(event.Finished); event.Deployed != nil {
 			t.publisher.addTags(t.planner.Tags())
 		}
-		if event.Deployed != nil || event.Steered != nil {
+		if event.Deployed != nil || event.TriggerAction != nil {
 			t.sources.Review()
 		}
 	}

@@ -53,7 +53,7 @@ func Start(config Config) *Emitter {
 
 // Note takes a change to a run. It never waits.
 func (e *Emitter) Note(run jobs.Run) {
-	if eventTypes[run.Status] == "" || run.Script == events.UpkeepScript || run.StartedAt.IsZero() {
+	if eventTypes[run.Status] == "" || run.Script == events.MaintenanceScript || run.StartedAt.IsZero() {
 		return
 	}
 	select {

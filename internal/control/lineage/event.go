@@ -52,8 +52,8 @@ func (d describer) event(run jobs.Run) object {
 	if run.Status == jobs.StatusFailed && run.Failure != nil {
 		facets["errorMessage"] = facet("1-0-1", "ErrorMessageRunFacet", object{"message": run.Failure.Error(), "programmingLanguage": script.Language, "stackTrace": run.Failure.Stack})
 	}
-	if len(run.Slices) == 1 && !run.Slices[0].To.IsZero() {
-		facets["nominalTime"] = facet("1-0-1", "NominalTimeRunFacet", object{"nominalStartTime": run.Slices[0].From, "nominalEndTime": run.Slices[0].To})
+	if len(run.Partitions) == 1 && !run.Partitions[0].To.IsZero() {
+		facets["nominalTime"] = facet("1-0-1", "NominalTimeRunFacet", object{"nominalStartTime": run.Partitions[0].From, "nominalEndTime": run.Partitions[0].To})
 	}
 	inputs, outputs := []object{}, []object{}
 	for _, asset := range union(script.Reads, script.Triggers) {

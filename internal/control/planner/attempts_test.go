@@ -42,7 +42,7 @@ func TestRetryWaitsGrowUpToTheMaximumAndKeepTheirDeployment(t *testing.T) {
 
 func (h *harness) lose(script string, blameless bool) {
 	h.t.Helper()
-	h.do(events.Event{Lost: &events.Lost{Attempt: h.start(script), Message: 1, Blameless: blameless}})
+	h.do(events.Event{Lost: &events.Lost{Attempt: h.start(script), Message: 1, Infrastructure: blameless}})
 }
 
 func TestAJobLostFiveTimesInARowFails(t *testing.T) {

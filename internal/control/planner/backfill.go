@@ -19,7 +19,7 @@ func (p *Planner) backfill(e *events.Requested, v *vertex, wanted events.Request
 	for _, w := range n.Marks {
 		marked[w.Lane] = w
 	}
-	for _, slice := range wanted.Slices {
+	for _, slice := range wanted.Partitions {
 		reason := wanted.Stale[slice.Key]
 		if e.Force {
 			reason = cmp.Or(reason, "forced")
@@ -31,12 +31,12 @@ func (p *Planner) backfill(e *events.Requested, v *vertex, wanted events.Request
 		case running != nil && !e.Force && !running.Cancelling:
 			p.joinRun(running, e.ID)
 		default:
-			inputs := jobs.Inputs{Args: wanted.Args, Partition: slice.Key, Slices: []jobs.Slice{slice}, Force: e.Force}
+			inputs := jobs.Inputs{Args: wanted.Args, Partition: slice.Key, Partitions: []jobs.Partition{slice}, Force: e.Force}
 			mark = p.addMark(n, work{Since: p.Position, Root: p.Position, Lane: slice.Key, Pace: paced, Owner: e.ID, Must: "backfill: " + reason, Inputs: inputs})
 			p.join(&mark.Requests, e.ID)
 		}
 	}
-	inRange := func(slice jobs.Slice) bool { return slices.ContainsFunc(wanted.Slices, slice.Overlaps) }
+	inRange := func(slice jobs.Partition) bool { return slices.ContainsFunc(wanted.Partitions, slice.Overlaps) }
 	for _, reached := range p.graph.ranked {
 		if reached == v || reached.ancestors.Bit(v.rank) == 1 {
 			p.takeUp(reached, paced, inRange)
@@ -45,7 +45,7 @@ func (p *Planner) backfill(e *events.Requested, v *vertex, wanted events.Request
 }
 
 // takeUp gives a backfill the changes in its range that a node has yet to follow.
-func (p *Planner) takeUp(v *vertex, paced pace, inRange func(jobs.Slice) bool) {
+func (p *Planner) takeUp(v *vertex, paced pace, inRange func(jobs.Partition) bool) {
 	n := p.node(v.Path)
 	for _, lane := range sortedKeys(n.Owed) {
 		if n.Active[lane] == "" && inRange(v.slice(n.Owed[lane])) {

@@ -41,12 +41,12 @@ func (p *Planner) takeIn(delivery events.Delivery) {
 
 // dropBefore clears the way for a copy of a feed's whole source.
 func (p *Planner) dropBefore(n *node, feed string) {
-	if n.Held != nil && n.Held.Feed() == feed {
+	if n.Held != nil && n.Held.TriggerFile() == feed {
 		p.release(n, "a new copy of the source took its place")
 	}
 	taken := p.firstFree(n)
 	n.Inbox = append(n.Inbox[:taken], slices.DeleteFunc(n.Inbox[taken:], func(w *work) bool {
-		needless := w.Feed() == feed && w.Revives == nil
+		needless := w.TriggerFile() == feed && w.Revives == nil
 		if needless {
 			p.assign(&w.Requests, nil)
 		}
@@ -100,7 +100,7 @@ func (p *Planner) advance(r *run, done int64, stuck bool) {
 		// Each record has the whole retry budget.
 		r.Failures = 0
 	}
-	batch.From, batch.Stuck = max(batch.From, done), stuck
+	batch.From, batch.RecordFailed = max(batch.From, done), stuck
 	r.Version = withBatch(r.Version, batch)
 	p.Nodes[r.Script].Inbox[0].Version = r.Version
 }
@@ -114,11 +114,11 @@ func withBatch(version *jobs.Version, batch jobs.Batch) *jobs.Version {
 func (n *node) passOver() bool {
 	head := n.Inbox[0]
 	batch := head.batch()
-	if batch == nil || !batch.Stuck || batch.Only {
+	if batch == nil || !batch.RecordFailed || batch.Only {
 		return false
 	}
 	skipped, rest := *batch, *batch
-	skipped.Only, rest.From, rest.Stuck = true, batch.From+1, false
+	skipped.Only, rest.From, rest.RecordFailed = true, batch.From+1, false
 	n.Held.Version, head.Version, head.HasFailed = withBatch(head.Version, skipped), withBatch(head.Version, rest), false
 	return rest.From < rest.Records
 }
@@ -126,7 +126,7 @@ func (n *node) passOver() bool {
 // checkRetry refuses to apply a table's old changes over newer ones.
 func checkRetry(v *vertex, old jobs.Run) error {
 	if batches := old.Batches(); len(batches) > 0 && batches[0].Batch.Kind == "postgres" && v.Mirrors {
-		return diagnostic.Refused.Errorf("the changes of run %s would overwrite later ones", old.ID).WithFixf("run %s", diagnostic.Resync.On(old.Feed()))
+		return diagnostic.Refused.Errorf("the changes of run %s would overwrite later ones", old.ID).WithFixf("run %s", diagnostic.Resync.On(old.TriggerFile()))
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // call adds detached work. Unless it writes a managed table it has a lane of its own, named as no partition can be.
-func (p *Planner) call(v *vertex, reason string, args jobs.Args, causes []jobs.Slice) *work {
+func (p *Planner) call(v *vertex, reason string, args jobs.Args, causes []jobs.Partition) *work {
 	if v.Partitioned != nil {
 		if named := v.causesIn(args, p.now); named[0].Key != "" {
 			causes = named
@@ -55,7 +55,7 @@ func (p *Planner) checkChild(e *events.Requested, wanted events.RequestedNode) e
 // spawn starts a child run, for which its parent's commands wait too.
 func (p *Planner) spawn(e *events.Requested, v *vertex, wanted events.RequestedNode) {
 	parent := p.Runs[e.Parent]
-	mark := p.call(v, "started by "+parent.Script, wanted.Args, parent.Slices)
+	mark := p.call(v, "started by "+parent.Script, wanted.Args, parent.Partitions)
 	mark.Parent, mark.Root, mark.Owner = parent.ID, parent.Root, e.ID
 	if mark.Overrides = wanted.Overrides; mark.Overrides.Delay > 0 {
 		mark.NotBefore = p.now.Add(mark.Overrides.Delay)

@@ -96,7 +96,7 @@ func (p *Planner) changes(r *run, v *vertex, asset assets.Asset) []*work {
 	if window := v.debounce(asset); window > 0 && !p.names(change.Requests, v.Path) && !r.Pace.isBackfill() {
 		change.Requests, change.NotBefore, change.Deadline = nil, p.now.Add(window), p.now.Add(longestDebounce*window)
 	}
-	pieces := v.spread(change, v.causes(asset, r.Slices), p.now)
+	pieces := v.spread(change, v.causes(asset, r.Partitions), p.now)
 	if v.JoinsAll {
 		p.noteArrival(v, asset)
 		p.rejoin(v, change.Requests)
@@ -148,7 +148,7 @@ func (p *Planner) markChanged(script string, change *work) {
 	if mark.onlyChange() {
 		mark.postpone(change)
 	}
-	addSlices(&mark.Inputs, change.Slices)
+	addSlices(&mark.Inputs, change.Partitions)
 	p.join(&mark.Requests, change.Requests...)
 	p.touch(script)
 }
@@ -162,7 +162,7 @@ func (n *node) markOf(change *work) *work {
 	}
 	mark := n.findMark("", owned)
 	if mark != nil {
-		mark.Lane, mark.Slices = change.Lane, nil
+		mark.Lane, mark.Partitions = change.Lane, nil
 	}
 	return mark
 }

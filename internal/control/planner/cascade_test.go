@@ -47,7 +47,7 @@ func TestChangesDuringARunFoldIntoExactlyOneMore(t *testing.T) {
 		busy := h.start("b")
 		h.mode.Start = !paused
 		for range 3 {
-			h.do(events.Event{Wrote: &events.Wrote{ID: fmt.Sprint(h.next()), Run: "by-hand", Outputs: h.output("a")}})
+			h.do(events.Event{ManualWriteFinished: &events.ManualWriteFinished{ID: fmt.Sprint(h.next()), Run: "by-hand", Outputs: h.output("a")}})
 		}
 		h.finish(events.Finished{Attempt: busy})
 		h.deploy(h.plan)
@@ -101,7 +101,9 @@ func TestAFailedAncestorReleasesItsDescendants(t *testing.T) {
 
 func TestASteadyStreamDoesNotStarveADescendant(t *testing.T) {
 	h := newHarness(t, step("a"), step("b", table("a")), step("c", table("b")))
-	change := func() { h.do(events.Event{Wrote: &events.Wrote{ID: fmt.Sprint(h.next()), Outputs: h.output("a")}}) }
+	change := func() {
+		h.do(events.Event{ManualWriteFinished: &events.ManualWriteFinished{ID: fmt.Sprint(h.next()), Outputs: h.output("a")}})
+	}
 	change()
 	for range 2 {
 		busy := h.start("b")
@@ -118,7 +120,7 @@ func TestWhyARequestedNodeRuns(t *testing.T) {
 	for want, prepare := range map[string]func(*harness, *events.Requested){
 		"forced":                       func(_ *harness, r *events.Requested) { r.Force = true },
 		"ducklake://main/b is missing": func(_ *harness, r *events.Requested) { r.Absent = []assets.Asset{table("b")} },
-		"it was given arguments":       func(_ *harness, r *events.Requested) { r.Nodes[1].Given = true },
+		"it was given arguments":       func(_ *harness, r *events.Requested) { r.Nodes[1].HasArgs = true },
 		"its script changed": func(h *harness, _ *events.Requested) {
 			h.deploy(events.Plan{Nodes: edited(h.plan.Nodes, "b")})
 		},
@@ -215,7 +217,7 @@ func TestATableThatChangedUnheardOfCascades(t *testing.T) {
 	unheard := h.output("a")
 	for range 2 {
 		h.runOnly("a")
-		h.finish(events.Finished{Attempt: h.start("a"), Seen: unheard})
+		h.finish(events.Finished{Attempt: h.start("a"), Unchanged: unheard})
 	}
 	h.idle("b")
 	h.expect("b", "succeeded succeeded")

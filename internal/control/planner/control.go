@@ -119,7 +119,7 @@ func (n *node) revives(id string) bool {
 	return n != nil && (slices.ContainsFunc(n.Inbox, continues) || slices.ContainsFunc(n.Marks, continues))
 }
 
-func (p *Planner) dismissed(e *events.Dismissed) error {
+func (p *Planner) dismissed(e *events.InputSkipped) error {
 	for script, n := range p.Nodes {
 		if n.Held == nil || n.Held.ID != e.Run {
 			continue
@@ -160,16 +160,16 @@ func cursor(value json.RawMessage) json.RawMessage {
 	return value
 }
 
-func (p *Planner) wrote(e *events.Wrote) {
+func (p *Planner) wrote(e *events.ManualWriteFinished) {
 	if p.knows(e.ID) {
 		return
 	}
 	p.open(e.ID)
 	delete(p.Writing, e.Run)
-	byHand := &run{Run: jobs.Run{ID: e.Run, Inputs: jobs.Inputs{Slices: e.Slices}}, Root: p.Position}
+	byHand := &run{Run: jobs.Run{ID: e.Run, Inputs: jobs.Inputs{Partitions: e.Partitions}}, Root: p.Position}
 	for _, output := range e.Outputs {
 		p.produce(byHand, output)
-		p.outdate(output.Asset, e.Slices)
+		p.outdate(output.Asset, e.Partitions)
 	}
 	for _, version := range e.Versions {
 		p.land(byHand, version)
@@ -177,11 +177,11 @@ func (p *Planner) wrote(e *events.Wrote) {
 }
 
 // outdate leaves the partitions that were changed by hand for their script to make again.
-func (p *Planner) outdate(table assets.Asset, changed []jobs.Slice) {
+func (p *Planner) outdate(table assets.Asset, changed []jobs.Partition) {
 	for _, v := range p.graph.writers[table] {
 		for _, slice := range changed {
 			if lane := v.lane(slice.Key); lane != "" {
-				p.node(v.Path).owe(&work{Lane: lane, Inputs: jobs.Inputs{Trigger: &jobs.Trigger{Asset: table}, Slices: []jobs.Slice{slice}}})
+				p.node(v.Path).owe(&work{Lane: lane, Inputs: jobs.Inputs{Trigger: &jobs.Trigger{Asset: table}, Partitions: []jobs.Partition{slice}}})
 			}
 		}
 	}

@@ -66,7 +66,7 @@ func (p *Planner) takeCandidates() []*vertex {
 // verdict says what follows an ended attempt.
 func (p *Planner) verdict(r *run, now time.Time, mode status.Mode) (events.Event, bool) {
 	settle := func(status jobs.Status) (events.Event, bool) {
-		return events.Event{Settled: &events.Settled{Run: r.ID, Status: status}}, true
+		return events.Event{RunEnded: &events.RunEnded{Run: r.ID, Status: status}}, true
 	}
 	switch {
 	case r.Ended == endedWell:
@@ -76,7 +76,7 @@ func (p *Planner) verdict(r *run, now time.Time, mode status.Mode) (events.Event
 	case r.Ended == endedSplit, r.Ended == endedLost && r.Losses < maxLosses:
 		return events.Event{Requeued: &events.Requeued{Run: r.ID}}, mode.Start
 	case r.Ended == endedBadly && r.Retry != nil && r.Failures <= r.Retry.Count && !r.Failure.Permanent:
-		return events.Event{Deferred: &events.Deferred{Run: r.ID, Until: now.Add(backoff(*r.Retry, r.Failures, r.attempt()))}}, true
+		return events.Event{RetryScheduled: &events.RetryScheduled{Run: r.ID, Until: now.Add(backoff(*r.Retry, r.Failures, r.attempt()))}}, true
 	}
 	return settle(jobs.StatusFailed)
 }

@@ -26,7 +26,7 @@ func (p *Planner) deployed(e *events.Deployed) error {
 	switch current := p.Plan.Deployment; {
 	case current == e.Plan.Deployment && current != "":
 		return nil
-	case cmp.Or(e.Undoes, e.Over, current) != current:
+	case cmp.Or(e.RollsBack, e.IfCurrent, current) != current:
 		return ErrDeployedSince
 	}
 	for _, s := range e.Plan.Schedules {
@@ -37,7 +37,7 @@ func (p *Planner) deployed(e *events.Deployed) error {
 	if orphans := p.Orphans(e.Plan); len(orphans) > 0 && !e.Force {
 		return OrphansError(orphans)
 	}
-	if e.Undoes != "" {
+	if e.RollsBack != "" {
 		p.Earlier = p.Earlier[:max(0, len(p.Earlier)-1)]
 	} else if p.Plan.Deployment != "" {
 		p.Earlier = append(p.Earlier[max(0, len(p.Earlier)+1-rollbacksKept):], p.Plan.Deployment)

@@ -47,21 +47,21 @@ func (p *Planner) delivered(e *events.Delivered) error {
 	return nil
 }
 
-func (p *Planner) steered(e *events.Steered) error {
+func (p *Planner) steered(e *events.TriggerAction) error {
 	if p.knows(e.ID) {
 		return nil
 	}
-	feed := p.graph.feeds[e.Feed]
+	feed := p.graph.feeds[e.Trigger]
 	if feed == nil {
-		return notDeployed(e.Feed)
+		return notDeployed(e.Trigger)
 	}
 	switch e.Action {
 	case events.Pause:
-		p.Paused[e.Feed] = true
+		p.Paused[e.Trigger] = true
 	case events.Resume:
-		delete(p.Paused, e.Feed)
+		delete(p.Paused, e.Trigger)
 	case events.Resync, events.ResyncFromStart:
-		p.Sources[feed.Source] = p.Sources[feed.Source].Resynced(e.Feed, e.Action == events.ResyncFromStart)
+		p.Sources[feed.Source] = p.Sources[feed.Source].Resynced(e.Trigger, e.Action == events.ResyncFromStart)
 	default:
 		return fmt.Errorf("%q cannot be done to a trigger", e.Action)
 	}
@@ -83,23 +83,23 @@ func (p *Planner) HasRoom(source string) bool {
 }
 
 // Feeds describes the triggers of the current deployment, by name.
-func (p *Planner) Feeds() map[string]status.FeedStanding {
-	standings := map[string]status.FeedStanding{}
+func (p *Planner) Feeds() map[string]status.Trigger {
+	standings := map[string]status.Trigger{}
 	for name, feed := range p.graph.feeds {
 		standings[name] = p.standingOf(feed)
 	}
 	return standings
 }
 
-func (p *Planner) standingOf(feed *events.Feed) status.FeedStanding {
+func (p *Planner) standingOf(feed *events.TriggerFile) status.Trigger {
 	progress := p.Sources[feed.Source]
-	s := status.FeedStanding{Source: feed.Source, Paused: p.Paused[feed.Name], Resyncs: progress.Resyncs[feed.Name], Notices: progress.Notices, Gap: p.gapOf(feed)}
+	s := status.Trigger{Source: feed.Source, Paused: p.Paused[feed.Name], Resyncs: progress.Resyncs[feed.Name], Notices: progress.Notices, Resync: p.gapOf(feed)}
 	n := p.Nodes[feed.Script]
 	if n == nil {
 		return s
 	}
 	if n.Held != nil {
-		s.Held = new(*n.Held)
+		s.BlockedBy = new(*n.Held)
 	}
 	for _, w := range n.Inbox {
 		if b := w.batch(); b != nil && b.Trigger == feed.Name {
@@ -112,7 +112,7 @@ func (p *Planner) standingOf(feed *events.Feed) status.FeedStanding {
 
 // callErrorHandler follows the failure of a trigger's run, with the arguments that Windmill gives its handlers.
 func (p *Planner) callErrorHandler(r *run) {
-	if feed := p.graph.feeds[r.Feed()]; feed != nil && feed.OnError != nil && r.Status == jobs.StatusFailed {
+	if feed := p.graph.feeds[r.TriggerFile()]; feed != nil && feed.OnError != nil && r.Status == jobs.StatusFailed {
 		p.handle(feed.OnError, "error handler of the trigger "+feed.Name, r, map[string]any{
 			"error": errorOf(r), "started_at": r.StartedAt, "trigger_path": feed.Name,
 		})

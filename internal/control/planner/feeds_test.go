@@ -20,8 +20,8 @@ func fed(t testing.TB, inboxBytes int64) *harness {
 	h, load := newHarness(t), step("load")
 	load.NeedsEvent, load.ReadsBatches, load.Managed = true, true, true
 	h.deploy(events.Plan{
-		Nodes: []events.Node{load, step("sum", table("load"))},
-		Feeds: []events.Feed{{Name: "feed", Script: "load", Source: "source", InboxBytes: inboxBytes}},
+		Nodes:        []events.Node{load, step("sum", table("load"))},
+		TriggerFiles: []events.TriggerFile{{Name: "feed", Script: "load", Source: "source", InboxBytes: inboxBytes}},
 	})
 	return h
 }
@@ -62,7 +62,7 @@ func TestWaitingBatchesAreTakenTogetherAndAFailedGroupOneAtATime(t *testing.T) {
 	h.restart()
 	h.fail("load")
 	h.expectBatches("[c]")
-	h.do(events.Event{Dismissed: &events.Dismissed{Run: h.Feeds()["feed"].Held.ID}})
+	h.do(events.Event{InputSkipped: &events.InputSkipped{Run: h.Feeds()["feed"].BlockedBy.ID}})
 	h.expectBatches("[d]")
 }
 
@@ -134,7 +134,7 @@ func TestEveryAcceptedEventIsLoadedOnce(t *testing.T) {
 				case 0:
 					h.finish(events.Finished{Attempt: job.Attempt, Failure: jobs.NewFailure(diagnostic.ScriptError.New("boom"))})
 				case 1:
-					h.do(events.Event{Lost: &events.Lost{Attempt: job.Attempt, Blameless: true}})
+					h.do(events.Event{Lost: &events.Lost{Attempt: job.Attempt, Infrastructure: true}})
 				case 2:
 					h.do(events.Event{Cancelled: &events.Cancelled{All: true}})
 					h.finish(events.Finished{Attempt: job.Attempt, Failure: jobs.NewFailure(diagnostic.ScriptError.New("cancelled"))})
@@ -147,7 +147,7 @@ func TestEveryAcceptedEventIsLoadedOnce(t *testing.T) {
 		}
 		retryFailures := func() {
 			for _, r := range h.runsOf("load") {
-				if r = h.runs[r.ID]; r.Status == jobs.StatusFailed && (r.Holds || r.Call != nil && h.Feeds()["feed"].Held == nil) && !h.IsUnfinished("load", r.ID) {
+				if r = h.runs[r.ID]; r.Status == jobs.StatusFailed && (r.Blocking || r.Call != nil && h.Feeds()["feed"].BlockedBy == nil) && !h.IsUnfinished("load", r.ID) {
 					h.do(events.Event{Retried: &events.Retried{Request: fmt.Sprint("retry", h.next()), Run: r}})
 				}
 			}

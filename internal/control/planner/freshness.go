@@ -24,7 +24,7 @@ func (p *Planner) expiry(v *vertex, mode status.Mode) time.Time {
 	}
 	unfed := func(feeder *vertex) bool { return p.Nodes[feeder.Path] == nil || p.Nodes[feeder.Path].RanHash == "" }
 	switch {
-	case !mode.Ticks(v.Path) || n.Held != nil || p.hasLiveWork(v):
+	case !mode.AllowsSchedules(v.Path) || n.Held != nil || p.hasLiveWork(v):
 		return time.Time{}
 	case n.Expiries > 0:
 		return n.Expired.Add(min(v.Freshness, firstExpiryPause<<min(n.Expiries-1, 20)))
@@ -37,10 +37,10 @@ func (p *Planner) expiry(v *vertex, mode status.Mode) time.Time {
 }
 
 func (p *Planner) hasLiveWork(v *vertex) bool {
-	return p.Nodes[v.Path] != nil && p.hasWork(v, func(_ uint64, pace pace, _ jobs.Slice) bool { return !pace.isBackfill() })
+	return p.Nodes[v.Path] != nil && p.hasWork(v, func(_ uint64, pace pace, _ jobs.Partition) bool { return !pace.isBackfill() })
 }
 
-func (p *Planner) expired(e *events.Expired) error {
+func (p *Planner) expired(e *events.FreshnessExpired) error {
 	v := p.graph.vertices[e.Script]
 	if v == nil {
 		return notDeployed(e.Script)

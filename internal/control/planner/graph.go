@@ -19,7 +19,7 @@ type graph struct {
 	exact     map[assets.Asset][]*vertex
 	patterned []*vertex
 	schedules map[string]*schedule
-	feeds     map[string]*events.Feed
+	feeds     map[string]*events.TriggerFile
 	// writers holds the vertices that are known to write each asset or pattern.
 	writers map[assets.Asset][]*vertex
 	// perishable are the vertices that run again when their freshness has passed.
@@ -65,8 +65,8 @@ func newGraph(plan events.Plan, learned map[string][]string) *graph {
 			g.schedules[s.Path] = &schedule{Schedule: s, times: times}
 		}
 	}
-	g.feeds = map[string]*events.Feed{}
-	for _, feed := range plan.Feeds {
+	g.feeds = map[string]*events.TriggerFile{}
+	for _, feed := range plan.TriggerFiles {
 		g.feeds[feed.Name] = &feed
 	}
 	firing, ordering := g.edges(all, learned)

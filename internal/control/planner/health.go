@@ -38,14 +38,14 @@ func (p *Planner) noteHealth(r *run) {
 	switch {
 	case r.Status == jobs.StatusSucceeded:
 		p.changeHealth(r.Script, r.ID, "", nil, events.Failed, events.Stale)
-	case r.Status == jobs.StatusFailed && r.Holds:
+	case r.Status == jobs.StatusFailed && r.Blocking:
 		p.changeHealth(r.Script, r.ID, r.Failure.Error(), []events.Condition{events.Failed, events.Blocked})
 	case r.Status == jobs.StatusFailed:
 		p.changeHealth(r.Script, r.ID, r.Failure.Error(), []events.Condition{events.Failed})
 	}
 }
 
-func (p *Planner) observed(e *events.Observed) {
+func (p *Planner) observed(e *events.ConditionChanged) {
 	if e.Detail == "" {
 		p.changeHealth(e.Script, "", "", nil, e.Condition)
 	} else {
@@ -132,8 +132,8 @@ func (p *Planner) Observe(now time.Time, mode status.Mode, blocked map[string]st
 		}
 		for _, c := range []events.Condition{events.Blocked, events.Stale} {
 			// Freshness is only kept up while schedules are.
-			if p.Has(v.Path, c) != (details[c] != "") && (c != events.Stale || mode.Ticks(v.Path)) {
-				changes = append(changes, events.Event{Observed: &events.Observed{Script: v.Path, Condition: c, Detail: details[c]}})
+			if p.Has(v.Path, c) != (details[c] != "") && (c != events.Stale || mode.AllowsSchedules(v.Path)) {
+				changes = append(changes, events.Event{ConditionChanged: &events.ConditionChanged{Script: v.Path, Condition: c, Detail: details[c]}})
 			}
 		}
 	}

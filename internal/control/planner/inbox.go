@@ -131,7 +131,7 @@ func (p *Planner) supersedesHead(v *vertex, n *node) bool {
 		return true
 	}
 	if head.batch() != nil {
-		return v.Mirrors && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool { return w.Feed() == head.Feed() && w.batch().Whole })
+		return v.Mirrors && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool { return w.TriggerFile() == head.TriggerFile() && w.batch().Whole })
 	}
 	return v.Replaces && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool {
 		return w.Lane == head.Lane && (head.loads(*w.Version) || slices.ContainsFunc(w.With, head.loads))

@@ -64,7 +64,7 @@ func TestEachWayOutOfAHeldInbox(t *testing.T) {
 	})
 	t.Run("skip, and replay later", func(t *testing.T) {
 		h, landed := heldInbox(t)
-		h.do(events.Event{Dismissed: &events.Dismissed{Run: h.latest("load").ID}})
+		h.do(events.Event{InputSkipped: &events.InputSkipped{Run: h.latest("load").ID}})
 		h.expectLoads(landed[1:])
 		h.expect("load", "skipped succeeded succeeded")
 		h.do(events.Event{Retried: &events.Retried{Request: "r", Run: h.runsOf("load")[0]}})
@@ -183,14 +183,14 @@ func TestSkippingAHeldItemReleasesATableChangeBehindIt(t *testing.T) {
 	h.fail("load")
 	h.runOnly("dim")
 	h.write("dim")
-	h.do(events.Event{Dismissed: &events.Dismissed{Run: h.runsOf("load")[0].ID}})
+	h.do(events.Event{InputSkipped: &events.InputSkipped{Run: h.runsOf("load")[0].ID}})
 	h.expect("load", "skipped skipped queued")
 }
 
 func TestARepeatedWriteByHandLandsOnce(t *testing.T) {
 	h := newHarness(t, step("load", object("e")))
 	landed := []jobs.Version{h.version("e")}
-	wrote := events.Event{Wrote: &events.Wrote{ID: "once", Versions: landed}}
+	wrote := events.Event{ManualWriteFinished: &events.ManualWriteFinished{ID: "once", Versions: landed}}
 	h.do(wrote, wrote)
 	h.expectLoads(landed)
 }

@@ -16,8 +16,8 @@ const arrivalsKept = 400 * 24 * time.Hour
 
 // failure is a lane's latest run, which failed.
 type failure struct {
-	Run   string     `json:"run"`
-	Slice jobs.Slice `json:"slice,omitzero"`
+	Run   string         `json:"run"`
+	Slice jobs.Partition `json:"slice,omitzero"`
 }
 
 // coverage is the partitions that a script has made. Periods that touch are merged, so it stays small.
@@ -40,7 +40,7 @@ func (c *coverage) addPeriod(from, to time.Time) {
 	c.Spans = append(c.Spans, [2]time.Time{from, to})
 }
 
-func (c *coverage) overlaps(slice jobs.Slice) bool {
+func (c *coverage) overlaps(slice jobs.Partition) bool {
 	return c.Keys[slice.Key] || slices.ContainsFunc(c.Spans, func(span [2]time.Time) bool { return span[0].Before(slice.To) && slice.From.Before(span[1]) })
 }
 
@@ -104,9 +104,9 @@ func (p *Planner) noteAbsent(v *vertex, absent map[assets.Asset]bool) {
 // lacks says which input keeps a join from running, and which failed script is the cause, if one is.
 func (p *Planner) lacks(v *vertex, w *work) (lack, culprit string) {
 	// A node without partitions of its own is ready once any that it was passed is complete.
-	wanted := slices.DeleteFunc(slices.Clone(w.Slices), func(s jobs.Slice) bool { return s.Key == "" })
+	wanted := slices.DeleteFunc(slices.Clone(w.Partitions), func(s jobs.Partition) bool { return s.Key == "" })
 	if len(wanted) == 0 {
-		wanted = []jobs.Slice{{}}
+		wanted = []jobs.Partition{{}}
 	}
 	for _, slice := range wanted {
 		if lack, culprit = p.lacksFor(v, slice); lack == "" {
@@ -124,7 +124,7 @@ func (p *Planner) lacks(v *vertex, w *work) (lack, culprit string) {
 	return lack, culprit
 }
 
-func (p *Planner) lacksFor(v *vertex, slice jobs.Slice) (lack, culprit string) {
+func (p *Planner) lacksFor(v *vertex, slice jobs.Partition) (lack, culprit string) {
 	for _, feeder := range v.feeders {
 		if n := p.Nodes[feeder.Path]; n != nil {
 			for _, failed := range n.Failed {
@@ -147,7 +147,7 @@ func (p *Planner) lacksFor(v *vertex, slice jobs.Slice) (lack, culprit string) {
 }
 
 // exists takes a producer's success for a partition as the input, even if it had no rows.
-func (p *Planner) exists(v *vertex, trigger assets.Asset, slice jobs.Slice) bool {
+func (p *Planner) exists(v *vertex, trigger assets.Asset, slice jobs.Partition) bool {
 	named := slice.Key != "" && strings.Contains(trigger.Path, assets.PartitionToken)
 	if named {
 		if _, arrived := p.Present[trigger.WithPartition(slice.Key)]; arrived {
@@ -179,7 +179,7 @@ func (n *node) keepForJoin(w *work) {
 	}
 	kept := w.bareChange()
 	if i := slices.IndexFunc(n.Joining, func(other *work) bool { return other.Version == nil && other.Lane == w.Lane }); i >= 0 {
-		addSlices(&kept.Inputs, n.Joining[i].Slices)
+		addSlices(&kept.Inputs, n.Joining[i].Partitions)
 		n.Joining = slices.Delete(n.Joining, i, i+1)
 	}
 	n.Joining = append(n.Joining, &kept)

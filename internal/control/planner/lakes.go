@@ -65,18 +65,18 @@ func (p *Planner) noteCommit(r *run, output events.Output) {
 	p.Lakes[lakeOf(output.Asset)], p.effects.Commits = l, append(p.effects.Commits, commit)
 }
 
-func (p *Planner) compared(e *events.Compared) error {
+func (p *Planner) compared(e *events.CatalogChecked) error {
 	l := p.Lakes[e.Lake]
 	l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c events.Commit) bool { return c.Position <= e.Through })
-	if e.Rewind != nil {
-		if err := p.rewound(e.Lake, e.Rewind, l.Reported); err != nil {
+	if e.Loss != nil {
+		if err := p.rewound(e.Lake, e.Loss, l.Reported); err != nil {
 			return err
 		}
 	}
 	for table, file := range e.Damaged {
 		p.Losses[table] = fmt.Sprintf("its file %s is gone from the storage", file)
 	}
-	if !l.Compared || e.Rewind != nil && e.Rewind.Beyond {
+	if !l.Compared || e.Loss != nil && e.Loss.BeyondJournal {
 		l.Base = e.Newest
 	}
 	l.Catalog, l.Newest, l.Compared = e.Catalog, e.Newest, true
@@ -88,7 +88,7 @@ func (p *Planner) compared(e *events.Compared) error {
 // commit of its script is made again first, or it would undo the run's newer rows.
 func (p *Planner) required(r *run) (required map[string][]jobs.Snapshot) {
 	for name, l := range p.Lakes {
-		l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c events.Commit) bool { return c.Script != r.Script && r.Script != events.UpkeepScript })
+		l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c events.Commit) bool { return c.Script != r.Script && r.Script != events.MaintenanceScript })
 		if l.Last() > 0 {
 			fill(&required)
 			required[name] = l.Snapshots()
@@ -117,11 +117,11 @@ func (p *Planner) LastWritten(lake string) int64 {
 }
 
 // LakeStatus leaves out the Fault, which is not in the log.
-func (p *Planner) LakeStatus(lake string) status.LakeStatus {
-	status := status.LakeStatus{Losses: maps.Clone(p.Losses)}
+func (p *Planner) LakeStatus(lake string) status.Lake {
+	status := status.Lake{Losses: maps.Clone(p.Losses)}
 	maps.DeleteFunc(status.Losses, func(table assets.Asset, _ string) bool { return lakeOf(table) != lake })
 	for _, script := range p.WritersOf(lake) {
-		status.Redoing += p.redoing(p.Nodes[script])
+		status.Recovering += p.redoing(p.Nodes[script])
 	}
 	return status
 }

@@ -41,7 +41,7 @@ func (p *Planner) queued(e *events.Queued) error {
 		p.dropMark(n, mark)
 	}
 	if owed := n.Owed[r.Lane]; owed != nil {
-		addSlices(&r.Inputs, owed.Slices)
+		addSlices(&r.Inputs, owed.Partitions)
 	}
 	for _, id := range r.Requests {
 		if r.Args == nil && (r.Version != nil || v.Partitioned != nil) {
@@ -54,7 +54,7 @@ func (p *Planner) queued(e *events.Queued) error {
 	if r.Item != 0 {
 		p.group(v, n, r)
 	}
-	if feed := p.graph.feeds[r.Feed()]; feed != nil {
+	if feed := p.graph.feeds[r.TriggerFile()]; feed != nil {
 		r.Retry = cmp.Or(feed.Retry, r.Retry)
 	}
 	if s := p.graph.schedules[r.Schedule]; s != nil {
@@ -89,7 +89,7 @@ func (p *Planner) serve(r *run, n *node, mark *work) {
 	if !mark.Pace.isBackfill() {
 		r.Pace = pace{}
 	}
-	addSlices(&r.Inputs, mark.Slices)
+	addSlices(&r.Inputs, mark.Partitions)
 	n.owe(mark)
 	p.join(&r.Requests, mark.Requests...)
 }
@@ -97,7 +97,7 @@ func (p *Planner) serve(r *run, n *node, mark *work) {
 // release lets the inbox go on, and says on the failed run's record why it no longer holds it.
 func (p *Planner) release(n *node, note string) {
 	if n.Held != nil {
-		n.Held.Holds, n.Held.Note = false, note
+		n.Held.Blocking, n.Held.Note = false, note
 		p.record(n.Held)
 		n.Held = nil
 	}
@@ -124,8 +124,8 @@ func (p *Planner) skipped(e *events.Skipped) error {
 		ID: e.Run, Script: e.Script, Deployment: p.Plan.Deployment, Status: jobs.StatusSkipped, Reason: e.Reason,
 		Inputs: w.Inputs, QueuedAt: p.now, FinishedAt: p.now, Requests: w.Requests, Cascade: w.Root,
 	})
-	if e.Blame != "" {
-		p.blame(w.Requests, e.Script, e.Blame)
+	if e.FailedUpstream != "" {
+		p.blame(w.Requests, e.Script, e.FailedUpstream)
 	}
 	if w.Version != nil {
 		p.dropItem(n)
@@ -140,7 +140,7 @@ func (p *Planner) skipped(e *events.Skipped) error {
 	return nil
 }
 
-func (p *Planner) deferred(e *events.Deferred) error {
+func (p *Planner) deferred(e *events.RetryScheduled) error {
 	r := p.Runs[e.Run]
 	if r == nil {
 		return status.ErrStale
@@ -162,7 +162,7 @@ func (p *Planner) requeued(e *events.Requeued) error {
 	return nil
 }
 
-func (p *Planner) settled(e *events.Settled) error {
+func (p *Planner) settled(e *events.RunEnded) error {
 	r := p.Runs[e.Run]
 	if r == nil {
 		return status.ErrStale
@@ -240,7 +240,7 @@ func (p *Planner) settleUndelivered(r *run, n *node) {
 	case p.supersedesHead(v, n):
 		p.dropItem(n)
 	default:
-		r.Holds, r.Note = true, fmt.Sprintf("holds the inbox of %s until it is retried or skipped", r.Script)
+		r.Blocking, r.Note = true, fmt.Sprintf("holds the inbox of %s until it is retried or skipped", r.Script)
 		held := r.Run
 		held.Requests = nil
 		n.Held, n.Inbox[0].HasFailed = &held, true

@@ -173,7 +173,7 @@ func (l *line) blocker(w *work) *vertex {
 	for busy.Sign() != 0 {
 		rank := busy.BitLen() - 1
 		ancestor := l.graph.ranked[rank]
-		precedes := func(root uint64, pace pace, theirs jobs.Slice) bool {
+		precedes := func(root uint64, pace pace, theirs jobs.Partition) bool {
 			return root <= since && (patient || !pace.isBackfill()) && mine.Overlaps(theirs)
 		}
 		if l.hasWork(ancestor, precedes) {
@@ -184,7 +184,7 @@ func (l *line) blocker(w *work) *vertex {
 	return nil
 }
 
-func (p *Planner) hasWork(v *vertex, fits func(root uint64, pace pace, slice jobs.Slice) bool) bool {
+func (p *Planner) hasWork(v *vertex, fits func(root uint64, pace pace, slice jobs.Partition) bool) bool {
 	n := p.Nodes[v.Path]
 	for _, id := range n.Active {
 		if r := p.Runs[id]; fits(r.Root, r.Pace, v.slice(&r.Inputs)) {

@@ -15,13 +15,13 @@ const MaxPartitions = 10_000
 const zoneStep = 15 * time.Minute
 
 // byTheClock is the cause of work that names no partition.
-func byTheClock(intended time.Time) []jobs.Slice {
-	return []jobs.Slice{{From: intended.UTC().Truncate(zoneStep)}}
+func byTheClock(intended time.Time) []jobs.Partition {
+	return []jobs.Partition{{From: intended.UTC().Truncate(zoneStep)}}
 }
 
 // SliceOf is a period as it passes from one script to the next.
-func SliceOf(period assets.Period, explicit bool) jobs.Slice {
-	return jobs.Slice{Key: period.Key, From: period.From, To: period.To, Explicit: explicit}
+func SliceOf(period assets.Period, explicit bool) jobs.Partition {
+	return jobs.Partition{Key: period.Key, From: period.From, To: period.To, Explicit: explicit}
 }
 
 func (v *vertex) hasPeriods() bool { return v.Partitioned != nil && !v.Partitioned.IsDynamic() }
@@ -34,20 +34,20 @@ func (v *vertex) lane(partition string) string {
 }
 
 // slice is the part of the node's output that some work makes.
-func (v *vertex) slice(inputs *jobs.Inputs) jobs.Slice {
-	if v.Partitioned == nil || len(inputs.Slices) == 0 {
-		return jobs.Slice{}
+func (v *vertex) slice(inputs *jobs.Inputs) jobs.Partition {
+	if v.Partitioned == nil || len(inputs.Partitions) == 0 {
+		return jobs.Partition{}
 	}
-	return inputs.Slices[0]
+	return inputs.Partitions[0]
 }
 
 // named is the partition with the given key, if the node has one.
-func (v *vertex) named(key string) (jobs.Slice, bool) {
+func (v *vertex) named(key string) (jobs.Partition, bool) {
 	if !v.hasPeriods() {
-		return jobs.Slice{Key: key, Explicit: true}, true
+		return jobs.Partition{Key: key, Explicit: true}, true
 	}
 	period, err := v.Partitioned.Period(key)
-	return jobs.Slice{Key: key, From: period.From, To: period.To, Explicit: true}, err == nil
+	return jobs.Partition{Key: key, From: period.From, To: period.To, Explicit: true}, err == nil
 }
 
 // triggerOf is the first of the node's triggers that stands for the asset.
@@ -59,20 +59,20 @@ func (v *vertex) triggerOf(asset assets.Asset) assets.Asset {
 }
 
 // causes prefers the partition that an asset's own name gives to those that its producer passes on.
-func (v *vertex) causes(asset assets.Asset, passed []jobs.Slice) []jobs.Slice {
+func (v *vertex) causes(asset assets.Asset, passed []jobs.Partition) []jobs.Partition {
 	key, found := v.triggerOf(asset).PartitionIn(asset)
 	if slice, valid := v.named(key); found && valid && (v.hasPeriods() || len(passed) != 1 || passed[0].Key != key) {
-		return []jobs.Slice{slice}
+		return []jobs.Partition{slice}
 	}
 	return passed
 }
 
 // causesIn prefers the partition that arguments name to the clock.
-func (v *vertex) causesIn(args jobs.Args, intended time.Time) []jobs.Slice {
+func (v *vertex) causesIn(args jobs.Args, intended time.Time) []jobs.Partition {
 	if v.Partitioned != nil {
 		if key, err := v.Partitioned.KeyIn(args); err == nil {
 			slice, _ := v.named(key)
-			return []jobs.Slice{slice}
+			return []jobs.Partition{slice}
 		}
 	}
 	return byTheClock(intended)
@@ -80,18 +80,18 @@ func (v *vertex) causesIn(args jobs.Args, intended time.Time) []jobs.Slice {
 
 // spread copies some work once for each partition that its causes touch. If they touch
 // none, there is one piece without a key, which is skipped or fails in plain sight.
-func (v *vertex) spread(w work, causes []jobs.Slice, now time.Time) (pieces []*work) {
+func (v *vertex) spread(w work, causes []jobs.Partition, now time.Time) (pieces []*work) {
 	if len(causes) == 0 {
 		causes = byTheClock(now)
 	}
-	w.Lane, w.Partition, w.Slices = "", "", nil
+	w.Lane, w.Partition, w.Partitions = "", "", nil
 	if v.Partitioned == nil {
 		addSlices(&w.Inputs, causes)
 		return []*work{&w}
 	}
 	for _, slice := range v.partitions(causes, now, v.Partitioned.Lookback) {
 		piece := w
-		piece.Lane, piece.Partition, piece.Slices = slice.Key, slice.Key, []jobs.Slice{slice}
+		piece.Lane, piece.Partition, piece.Partitions = slice.Key, slice.Key, []jobs.Partition{slice}
 		pieces = append(pieces, &piece)
 	}
 	if len(pieces) == 0 {
@@ -101,9 +101,9 @@ func (v *vertex) spread(w work, causes []jobs.Slice, now time.Time) (pieces []*w
 }
 
 // partitions converts causes to the node's own grain, each followed by its lookback.
-func (v *vertex) partitions(causes []jobs.Slice, now time.Time, lookback int) (found []jobs.Slice) {
+func (v *vertex) partitions(causes []jobs.Partition, now time.Time, lookback int) (found []jobs.Partition) {
 	seen := set{}
-	add := func(slice jobs.Slice) {
+	add := func(slice jobs.Partition) {
 		if _, again := seen[slice.Key]; !again && slice.Key != "" {
 			seen.add(slice.Key)
 			found = append(found, slice)
@@ -130,7 +130,7 @@ func (v *vertex) partitions(causes []jobs.Slice, now time.Time, lookback int) (f
 }
 
 // Periods lists the periods that a slice overlaps. Of a longer slice, it leaves out those that have not begun.
-func Periods(p assets.Partitioned, slice jobs.Slice, now time.Time) []assets.Period {
+func Periods(p assets.Partitioned, slice jobs.Partition, now time.Time) []assets.Period {
 	from, to := slice.From, slice.To
 	if from.IsZero() || slice.Unzoned {
 		if period, err := p.Period(slice.Key); err == nil {
@@ -146,10 +146,10 @@ func Periods(p assets.Partitioned, slice jobs.Slice, now time.Time) []assets.Per
 }
 
 // addSlices widens what a run passes on. The list is shared, so it is replaced and never changed.
-func addSlices(inputs *jobs.Inputs, more []jobs.Slice) {
-	all := slices.Clip(inputs.Slices)
+func addSlices(inputs *jobs.Inputs, more []jobs.Partition) {
+	all := slices.Clip(inputs.Partitions)
 	for _, slice := range more {
-		i := slices.IndexFunc(all, func(s jobs.Slice) bool { return s.Key == slice.Key && s.From.Equal(slice.From) })
+		i := slices.IndexFunc(all, func(s jobs.Partition) bool { return s.Key == slice.Key && s.From.Equal(slice.From) })
 		switch {
 		case i < 0:
 			all = append(all, slice)
@@ -158,7 +158,7 @@ func addSlices(inputs *jobs.Inputs, more []jobs.Slice) {
 			all[i].Explicit = false
 		}
 	}
-	inputs.Slices, inputs.Partition = all, ""
+	inputs.Partitions, inputs.Partition = all, ""
 	if len(all) == 1 {
 		inputs.Partition = all[0].Key
 	}
@@ -177,7 +177,7 @@ func (p *Planner) repartition(v *vertex) {
 	n := p.Nodes[v.Path]
 	move := func(list []*work) (moved []*work) {
 		for _, w := range list {
-			for i, piece := range v.spread(*w, w.Slices, p.now) {
+			for i, piece := range v.spread(*w, w.Partitions, p.now) {
 				if i > 0 && (w.Call != nil || w.batch() != nil) {
 					break
 				} else if i > 0 {

@@ -21,10 +21,10 @@ func partitioned(kind string, n events.Node) events.Node {
 	return n
 }
 
-func days(first string, count int) (wanted []jobs.Slice) {
+func days(first string, count int) (wanted []jobs.Partition) {
 	from, _ := time.Parse(time.DateOnly, first)
 	for _, p := range (assets.Partitioned{Kind: "daily"}).Between(from, from.AddDate(0, 0, count), count) {
-		wanted = append(wanted, jobs.Slice{Key: p.Key, From: p.From, To: p.To, Explicit: true})
+		wanted = append(wanted, jobs.Partition{Key: p.Key, From: p.From, To: p.To, Explicit: true})
 	}
 	return wanted
 }
@@ -37,11 +37,11 @@ func (h *harness) request(r events.Requested) string {
 }
 
 func (h *harness) runDay(script, day string) string {
-	return h.request(events.Requested{Nodes: []events.RequestedNode{{Script: script, Root: true, Slices: days(day, 1)}}})
+	return h.request(events.Requested{Nodes: []events.RequestedNode{{Script: script, Root: true, Partitions: days(day, 1)}}})
 }
 
-func (h *harness) backfill(script string, parallel int, wanted []jobs.Slice) string {
-	node := events.RequestedNode{Script: script, Slices: wanted, Stale: map[string]string{}}
+func (h *harness) backfill(script string, parallel int, wanted []jobs.Partition) string {
+	node := events.RequestedNode{Script: script, Partitions: wanted, Stale: map[string]string{}}
 	for _, slice := range wanted {
 		if !slices.ContainsFunc(h.runsOf(script), func(r jobs.Run) bool { return r.Partition == slice.Key && r.Status == jobs.StatusSucceeded }) {
 			node.Stale[slice.Key] = "missing"
@@ -339,9 +339,9 @@ func TestPartitionedSimulation(t *testing.T) {
 				for _, trigger := range n.Triggers {
 					_, _, parent := trigger.Table()
 					for _, change := range h.runsOf(parent) {
-						for _, slice := range change.Slices {
+						for _, slice := range change.Partitions {
 							follows := func(r jobs.Run) bool {
-								return r.Status == jobs.StatusSucceeded && began[r.ID] > ended[change.ID] && slices.ContainsFunc(r.Slices, slice.Overlaps)
+								return r.Status == jobs.StatusSucceeded && began[r.ID] > ended[change.ID] && slices.ContainsFunc(r.Partitions, slice.Overlaps)
 							}
 							if change.Status == jobs.StatusSucceeded && !slices.ContainsFunc(h.runsOf(n.Path), follows) {
 								t.Fatalf("%s never followed %s of %s", n.Path, slice.Key, parent)

@@ -88,30 +88,30 @@ func (p *Planner) fold(e events.Event) error {
 		return p.cancelled(e.Cancelled)
 	case e.Retried != nil:
 		return p.retried(e.Retried)
-	case e.Dismissed != nil:
-		return p.dismissed(e.Dismissed)
+	case e.InputSkipped != nil:
+		return p.dismissed(e.InputSkipped)
 	case e.StateSet != nil:
 		return p.stateSet(e.StateSet)
-	case e.Writing != nil:
-		p.Writing[e.Writing.Run] = p.now
+	case e.ManualWriteStarted != nil:
+		p.Writing[e.ManualWriteStarted.Run] = p.now
 		return nil
-	case e.Wrote != nil:
-		p.wrote(e.Wrote)
+	case e.ManualWriteFinished != nil:
+		p.wrote(e.ManualWriteFinished)
 		return nil
 	case e.Resumed != nil:
 		p.resumed()
 		return nil
-	case e.Steered != nil:
-		return p.steered(e.Steered)
+	case e.TriggerAction != nil:
+		return p.steered(e.TriggerAction)
 	case e.Delivered != nil:
 		return p.delivered(e.Delivered)
 	case e.Called != nil:
 		return p.called(e.Called)
-	case e.Observed != nil:
-		p.observed(e.Observed)
+	case e.ConditionChanged != nil:
+		p.observed(e.ConditionChanged)
 		return nil
-	case e.Gapped != nil:
-		p.gapped(e.Gapped)
+	case e.ResyncNeeded != nil:
+		p.gapped(e.ResyncNeeded)
 		return nil
 	case e.Staged != nil:
 		p.staged(e.Staged.Source, e.Staged.Prefix)
@@ -119,8 +119,8 @@ func (p *Planner) fold(e events.Event) error {
 	case e.SlotReleased != nil:
 		p.slotReleased(e.SlotReleased)
 		return nil
-	case e.Compared != nil:
-		return p.compared(e.Compared)
+	case e.CatalogChecked != nil:
+		return p.compared(e.CatalogChecked)
 	case e.LossAccepted != nil:
 		delete(p.Losses, e.LossAccepted.Table)
 		return nil
@@ -137,20 +137,20 @@ func (p *Planner) fold(e events.Event) error {
 		return p.lost(e.Lost)
 	case e.Ticked != nil:
 		return p.ticked(e.Ticked)
-	case e.Expired != nil:
-		return p.expired(e.Expired)
-	case e.Tended != nil:
-		return p.tended(e.Tended)
+	case e.FreshnessExpired != nil:
+		return p.expired(e.FreshnessExpired)
+	case e.MaintenanceDue != nil:
+		return p.tended(e.MaintenanceDue)
 	case e.Queued != nil:
 		return p.queued(e.Queued)
 	case e.Skipped != nil:
 		return p.skipped(e.Skipped)
-	case e.Deferred != nil:
-		return p.deferred(e.Deferred)
+	case e.RetryScheduled != nil:
+		return p.deferred(e.RetryScheduled)
 	case e.Requeued != nil:
 		return p.requeued(e.Requeued)
-	case e.Settled != nil:
-		return p.settled(e.Settled)
+	case e.RunEnded != nil:
+		return p.settled(e.RunEnded)
 	}
 	return errors.New("the event is of a kind that this version does not know")
 }

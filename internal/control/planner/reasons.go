@@ -17,14 +17,14 @@ func (p *Planner) whyNot(v *vertex, n *node, w *work) events.Skipped {
 		return events.Skipped{}
 	}
 	if n.Held != nil {
-		return events.Skipped{Reason: fmt.Sprintf("held behind run %s, which failed: retry or skip it", n.Held.ID), Blame: v.Path}
+		return events.Skipped{Reason: fmt.Sprintf("held behind run %s, which failed: retry or skip it", n.Held.ID), FailedUpstream: v.Path}
 	}
 	if v.hasPeriods() && w.Partition == "" && v.Partitioned.Start != "" {
 		return because("its partitions start at %s", v.Partitioned.Start)
 	}
 	if v.JoinsAll && w.Must == "" && w.Revives == nil {
 		if lack, culprit := p.lacks(v, w); lack != "" {
-			return events.Skipped{Reason: "trigger all: " + lack, Blame: culprit, Incomplete: w.Trigger != nil}
+			return events.Skipped{Reason: "trigger all: " + lack, FailedUpstream: culprit, Incomplete: w.Trigger != nil}
 		}
 	}
 	if w.Version != nil {
@@ -46,7 +46,7 @@ func (p *Planner) whyNotAsked(v *vertex, n *node, mark *work) events.Skipped {
 	req := p.Requests[mark.Owner]
 	for _, parent := range v.parents {
 		if culprit := req.Blame[parent.Path]; culprit != "" {
-			return events.Skipped{Reason: fmt.Sprintf("upstream %s failed", culprit), Blame: culprit}
+			return events.Skipped{Reason: fmt.Sprintf("upstream %s failed", culprit), FailedUpstream: culprit}
 		}
 	}
 	for _, input := range v.Triggers {

@@ -82,7 +82,7 @@ func (p *Planner) finished(e *events.Finished) error {
 	for _, output := range e.Outputs {
 		p.produce(r, output)
 	}
-	for _, seen := range e.Seen {
+	for _, seen := range e.Unchanged {
 		if seen.Snapshot > p.Snapshots[seen.Asset] {
 			p.announce(r, seen)
 		}
@@ -98,7 +98,7 @@ func (p *Planner) finished(e *events.Finished) error {
 		p.end(r, endedSplit)
 		return nil
 	}
-	p.advance(r, e.Done, e.Stuck)
+	p.advance(r, e.Done, e.RecordFailed)
 	r.Failures++
 	p.end(r, endedBadly)
 	return nil
@@ -109,7 +109,7 @@ func (p *Planner) lost(e *events.Lost) error {
 	if err != nil {
 		return err
 	}
-	if !e.Blameless {
+	if !e.Infrastructure {
 		if e.Message != 0 && e.Message != r.Message {
 			// A spare copy of the job came back, which says nothing about the worker.
 			return status.ErrStale

@@ -78,10 +78,10 @@ func (p *Planner) ask(e *events.Requested, v *vertex, wanted events.RequestedNod
 		p.rejoin(v, []string{e.ID})
 	}
 	// A node that a run was seen to feed has a producer, although inference found none.
-	if wanted.Root && !wanted.Given && slices.ContainsFunc(v.feeders, func(feeder *vertex) bool { return asks(e, feeder.Path) }) {
+	if wanted.Root && !wanted.HasArgs && slices.ContainsFunc(v.feeders, func(feeder *vertex) bool { return asks(e, feeder.Path) }) {
 		wanted.Root = false
 	}
-	causes := wanted.Slices
+	causes := wanted.Partitions
 	if len(causes) == 0 {
 		causes = byTheClock(p.now)
 	}
@@ -95,12 +95,12 @@ func (p *Planner) ask(e *events.Requested, v *vertex, wanted events.RequestedNod
 		}
 		mark.Since, mark.Owner, mark.Pace, mark.NotBefore = p.Position, e.ID, pace{}, time.Time{}
 		mark.Args, mark.Force, mark.FullRefresh, mark.Stale = wanted.Args, e.Force, e.FullRefresh && i == 0, wanted.Stale[piece.Partition]
-		if mark.Given = wanted.Given; wanted.Root {
+		if mark.Given = wanted.HasArgs; wanted.Root {
 			mark.Must = "requested"
 		}
 		// A node that only follows passes on the partitions of what it follows.
-		if wanted.Root || v.Partitioned != nil || len(wanted.Slices) > 0 {
-			addSlices(&mark.Inputs, piece.Slices)
+		if wanted.Root || v.Partitioned != nil || len(wanted.Partitions) > 0 {
+			addSlices(&mark.Inputs, piece.Partitions)
 		}
 		p.join(&mark.Requests, e.ID)
 	}

@@ -20,16 +20,16 @@ var ErrCommittedSince = diagnostic.CommittedSince.New("a script has committed si
 
 // rewound makes the runs whose commits a catalog has lost due again, in their order and ahead of all
 // later work. A table is blocked where that cannot give its rows back. later are the commits reported since.
-func (p *Planner) rewound(lake string, e *events.Rewind, later []events.Commit) error {
+func (p *Planner) rewound(lake string, e *events.CatalogLoss, later []events.Commit) error {
 	affected := set{}
-	for _, commit := range e.Lost {
+	for _, commit := range e.Commits {
 		affected.add(commit.Script)
 	}
 	if slices.ContainsFunc(later, func(c events.Commit) bool { _, is := affected[c.Script]; return is }) {
 		return ErrCommittedSince
 	}
 	redo, taken := map[string][]jobs.Run{}, set{}
-	for _, commit := range e.Lost {
+	for _, commit := range e.Commits {
 		old, known := e.Runs[commit.Snapshot.Run]
 		if unfinished := p.Runs[commit.Snapshot.Run]; !known && unfinished != nil {
 			old, known = unfinished.Run, true
@@ -55,7 +55,7 @@ func (p *Planner) rewound(lake string, e *events.Rewind, later []events.Commit) 
 		p.blockCopiesInOtherLakes(commit)
 	}
 	for table := range p.graph.writers {
-		if e.Beyond && lakeOf(table) == lake {
+		if e.BeyondJournal && lakeOf(table) == lake {
 			p.lose(table, redo, "the catalog went back further than the runs that are kept")
 		}
 	}
@@ -64,7 +64,7 @@ func (p *Planner) rewound(lake string, e *events.Rewind, later []events.Commit) 
 	}
 	// The catalog gives these numbers out again.
 	maps.DeleteFunc(p.Snapshots, func(table assets.Asset, _ int64) bool { return lakeOf(table) == lake })
-	p.effects.Lost = append(p.effects.Lost, e.Lost...)
+	p.effects.Lost = append(p.effects.Lost, e.Commits...)
 	return nil
 }
 
@@ -191,7 +191,7 @@ func (p *Planner) withdraw(v *vertex, n *node, r *run) {
 		p.effects.Stops = append(p.effects.Stops, r.attempt())
 	}
 	if r.Cancelling {
-		_ = p.settled(&events.Settled{Run: r.ID, Status: jobs.StatusCancelled}) // The run is unfinished, so this cannot be refused.
+		_ = p.settled(&events.RunEnded{Run: r.ID, Status: jobs.StatusCancelled}) // The run is unfinished, so this cannot be refused.
 		return
 	}
 	p.cancelChildren(r)

@@ -14,11 +14,11 @@ import (
 
 // rewind is the event for a catalog that has lost all the commits that were reported so far.
 func (h *harness) rewind() events.Event {
-	lost := &events.Rewind{Lost: h.Lakes["main"].Reported, Runs: map[string]jobs.Run{}}
-	for _, commit := range lost.Lost {
+	lost := &events.CatalogLoss{Commits: h.Lakes["main"].Reported, Runs: map[string]jobs.Run{}}
+	for _, commit := range lost.Commits {
 		lost.Runs[commit.Snapshot.Run] = h.runs[commit.Snapshot.Run]
 	}
-	return events.Event{Compared: &events.Compared{Lake: "main", Through: h.Position, Rewind: lost}}
+	return events.Event{CatalogChecked: &events.CatalogChecked{Lake: "main", Through: h.Position, Loss: lost}}
 }
 
 func loaderAndTotal(t *testing.T) *harness {
@@ -34,8 +34,8 @@ func TestLostInputsAreLoadedAheadOfTheRunThatWasUnderWay(t *testing.T) {
 	h.write("load")
 	h.write("load")
 	third := h.start("load")
-	if assignment, _ := h.Assignment(third); len(assignment.Requires["main"]) != 3 {
-		t.Fatalf("the attempt requires %v, and not both commits of its script", assignment.Requires)
+	if assignment, _ := h.Assignment(third); len(assignment.RequiredSnapshots["main"]) != 3 {
+		t.Fatalf("the attempt requires %v, and not both commits of its script", assignment.RequiredSnapshots)
 	}
 	h.do(h.rewind())
 	h.restart()
@@ -54,7 +54,7 @@ func TestLostInputsAreLoadedAheadOfTheRunThatWasUnderWay(t *testing.T) {
 	}
 	h.write("total")
 	h.expect("total", "succeeded")
-	if r := h.runs[third.Run]; h.IsOpen(request) || r.Status != jobs.StatusSucceeded || r.Attempts != 2 || h.LakeStatus("main").Redoing != 0 {
+	if r := h.runs[third.Run]; h.IsOpen(request) || r.Status != jobs.StatusSucceeded || r.Attempts != 2 || h.LakeStatus("main").Recovering != 0 {
 		t.Errorf("the withdrawn run is %+v, and the lake %+v", r, h.LakeStatus("main"))
 	}
 }
@@ -96,7 +96,7 @@ func TestALostCommitOfARunUnderWayVoidsItsProgress(t *testing.T) {
 	first := h.start("load")
 	h.do(events.Event{Checkpointed: &events.Checkpointed{Attempt: first, Count: 1, Commits: h.output("load")}})
 	rewind := h.rewind()
-	clear(rewind.Compared.Rewind.Runs) // The journal has only the runs that have ended.
+	clear(rewind.CatalogChecked.Loss.Runs) // The journal has only the runs that have ended.
 	h.do(rewind)
 	if err := h.try(events.Event{Finished: &events.Finished{Attempt: first}}); !errors.Is(err, status.ErrStale) {
 		t.Fatalf("the report of the attempt gave %v", err)

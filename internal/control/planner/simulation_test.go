@@ -176,7 +176,7 @@ func (s *simulation) work() {
 	outcome := events.Finished{Attempt: a.Attempt}
 	switch {
 	case !s.calm && s.chance(5):
-		s.do(events.Event{Lost: &events.Lost{Attempt: a.Attempt, Message: 1, Blameless: s.chance(2)}})
+		s.do(events.Event{Lost: &events.Lost{Attempt: a.Attempt, Message: 1, Infrastructure: s.chance(2)}})
 		return
 	case !s.Wanted(a.Attempt), !s.calm && s.chance(4):
 		if outcome.Failure = (jobs.NewFailure(diagnostic.ScriptError.New("boom"))); isExtractor {
@@ -248,7 +248,7 @@ func (s *simulation) meddle() {
 		}
 	case 2:
 		// Only the run that holds an item is retried: an older one would be a replay, on purpose.
-		if r.Status == jobs.StatusFailed && (r.Version == nil || r.Holds) {
+		if r.Status == jobs.StatusFailed && (r.Version == nil || r.Blocking) {
 			s.requests = append(s.requests, fmt.Sprint("retry-", s.next()))
 			_ = s.try(events.Event{Retried: &events.Retried{Request: s.requests[len(s.requests)-1], Run: r}})
 		}

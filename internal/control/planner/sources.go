@@ -16,7 +16,7 @@ const slotSource = "postgres:"
 // sourceFacts is what the log holds of a source beside its progress.
 type sourceFacts struct {
 	// Gaps holds the feeds that need a resync.
-	Gaps map[string]events.Gapped `json:"gaps,omitempty"`
+	Gaps map[string]events.ResyncNeeded `json:"gaps,omitempty"`
 	// Staged is the prefix of the parts that have been stored and not delivered.
 	Staged string `json:"staged,omitempty"`
 	// LastDeployment is the last that had a trigger on the slot. It is kept, since the slot's resource may have gone with the trigger.
@@ -32,11 +32,11 @@ func (p *Planner) changeFacts(source string, change func(*sourceFacts)) {
 	p.SourceFacts[source] = facts
 }
 
-func (p *Planner) gapped(e *events.Gapped) {
+func (p *Planner) gapped(e *events.ResyncNeeded) {
 	p.changeFacts(e.Source, func(facts *sourceFacts) {
 		fill(&facts.Gaps)
-		if facts.Gaps[e.Feed] = *e; e.Detail == "" {
-			delete(facts.Gaps, e.Feed)
+		if facts.Gaps[e.Trigger] = *e; e.Detail == "" {
+			delete(facts.Gaps, e.Trigger)
 		}
 	})
 }
@@ -53,36 +53,36 @@ func (p *Planner) slotReleased(e *events.SlotReleased) {
 
 // noteRemovedSlots comes before the next plan takes the place of the current one.
 func (p *Planner) noteRemovedSlots(next events.Plan) {
-	for _, feed := range p.Plan.Feeds {
-		if strings.HasPrefix(feed.Source, slotSource) && !slices.ContainsFunc(next.Feeds, func(f events.Feed) bool { return f.Source == feed.Source }) {
+	for _, feed := range p.Plan.TriggerFiles {
+		if strings.HasPrefix(feed.Source, slotSource) && !slices.ContainsFunc(next.TriggerFiles, func(f events.TriggerFile) bool { return f.Source == feed.Source }) {
 			p.changeFacts(feed.Source, func(facts *sourceFacts) { facts.LastDeployment = p.Plan.Deployment })
 		}
 	}
 }
 
 // Gaps gives the feeds of a source that need a resync.
-func (p *Planner) Gaps(source string) map[string]events.Gapped {
+func (p *Planner) Gaps(source string) map[string]events.ResyncNeeded {
 	return maps.Clone(p.SourceFacts[source].Gaps)
 }
 
 // Staged gives the prefix of the parts that a source has stored and not delivered, if the log knows of any.
 func (p *Planner) Staged(source string) string { return p.SourceFacts[source].Staged }
 
-func (p *Planner) gapOf(feed *events.Feed) *status.Gap {
+func (p *Planner) gapOf(feed *events.TriggerFile) *status.Resync {
 	found, has := p.SourceFacts[feed.Source].Gaps[feed.Name]
 	if !has {
 		return nil
 	}
-	return &status.Gap{Detail: found.Detail, Asked: p.Sources[feed.Source].Resyncs[feed.Name] > found.Resyncs}
+	return &status.Resync{Detail: found.Detail, Requested: p.Sources[feed.Source].Resyncs[feed.Name] > found.Resyncs}
 }
 
 // Unsynced says, by script, which of its triggers need a resync.
 func (p *Planner) Unsynced() map[string][]string {
 	reasons := map[string][]string{}
-	for _, feed := range p.Plan.Feeds {
+	for _, feed := range p.Plan.TriggerFiles {
 		switch gap := p.gapOf(&feed); {
 		case gap == nil:
-		case gap.Asked:
+		case gap.Requested:
 			reasons[feed.Script] = append(reasons[feed.Script],
 				fmt.Sprintf("the resync of the trigger %s has not ended; a fleet or `millrace pipeline dev` carries it out", feed.Name))
 		default:
@@ -109,7 +109,7 @@ func (p *Planner) SlotDeployments() map[string][]string {
 func (p *Planner) ObserveSlots(details map[string]string) (changes []events.Event) {
 	for _, source := range sortedKeys(p.Sources) {
 		if strings.HasPrefix(source, slotSource) && p.Has(source, events.Blocked) != (details[source] != "") {
-			changes = append(changes, events.Event{Observed: &events.Observed{Script: source, Condition: events.Blocked, Detail: details[source]}})
+			changes = append(changes, events.Event{ConditionChanged: &events.ConditionChanged{Script: source, Condition: events.Blocked, Detail: details[source]}})
 		}
 	}
 	return changes

@@ -26,14 +26,14 @@ func (p *Planner) noteChange(r *run, asset assets.Asset) {
 }
 
 // Standings describes those of the scripts that are deployed.
-func (p *Planner) Standings(scripts []string, now time.Time) map[string]status.Standing {
-	standings, unsynced := map[string]status.Standing{}, p.Unsynced()
+func (p *Planner) Standings(scripts []string, now time.Time) map[string]status.Node {
+	standings, unsynced := map[string]status.Node{}, p.Unsynced()
 	for _, script := range scripts {
 		v, n := p.graph.vertices[script], p.Nodes[script]
 		if v == nil {
 			continue
 		}
-		s := status.Standing{Changes: map[assets.Asset]status.Change{}, Blocked: unsynced[script]}
+		s := status.Node{Changes: map[assets.Asset]status.Change{}, Blocked: unsynced[script]}
 		for _, asset := range v.Writes {
 			if change, changed := p.Changes[asset]; changed {
 				s.Changes[asset] = change
@@ -44,7 +44,7 @@ func (p *Planner) Standings(scripts []string, now time.Time) map[string]status.S
 		} else {
 			p.describeWork(&s, v, now)
 		}
-		s.Succeeded, s.RanHash, s.Shifted = n.Succeeded, n.RanHash, p.shifted(v)
+		s.Succeeded, s.RanHash, s.UnpartitionedChange = n.Succeeded, n.RanHash, p.shifted(v)
 		describeAge(&s, v, n, now)
 		s.Blocked = append(s.Blocked, p.lossesOf(v)...)
 		standings[script] = s
@@ -69,7 +69,7 @@ func addOnce(list *[]string, format string, args ...any) {
 	}
 }
 
-func (p *Planner) describeWork(s *status.Standing, v *vertex, now time.Time) {
+func (p *Planner) describeWork(s *status.Node, v *vertex, now time.Time) {
 	n := p.Nodes[v.Path]
 	for _, r := range p.runsOf(n) {
 		if s.Running = append(s.Running, r.ID); r.Status == jobs.StatusRetrying {
@@ -109,12 +109,12 @@ func (p *Planner) describeWork(s *status.Standing, v *vertex, now time.Time) {
 	}
 	for _, lane := range sortedKeys(n.Owed) {
 		if _, waits := joining[lane]; lane != "" && n.Active[lane] == "" && !waits {
-			s.Behind = append(s.Behind, lane)
+			s.StalePartitions = append(s.StalePartitions, lane)
 		}
 	}
 }
 
-func describeAge(s *status.Standing, v *vertex, n *node, now time.Time) {
+func describeAge(s *status.Node, v *vertex, n *node, now time.Time) {
 	switch age := now.Sub(n.Succeeded); {
 	case v.Freshness == 0:
 	case n.RanHash == "":

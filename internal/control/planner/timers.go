@@ -41,7 +41,7 @@ func (p *Planner) nextTick(mode status.Mode) time.Time {
 	if !p.tickKnown || p.tickMode != mode {
 		p.tick, p.tickKnown, p.tickMode = time.Time{}, true, mode
 		for _, s := range p.graph.schedules {
-			if mode.Ticks(s.Script) {
+			if mode.AllowsSchedules(s.Script) {
 				p.tick = sooner(p.tick, s.times.Next(p.servedUntil(s)))
 			}
 		}
@@ -71,7 +71,7 @@ func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []events.Event
 		}
 	}
 	for _, path := range sortedKeys(p.graph.schedules) {
-		if s := p.graph.schedules[path]; mode.Ticks(s.Script) {
+		if s := p.graph.schedules[path]; mode.AllowsSchedules(s.Script) {
 			for _, at := range p.ticksDue(s, now) {
 				due = append(due, events.Event{Ticked: &events.Ticked{Schedule: path, At: at.UTC()}})
 			}
@@ -79,11 +79,11 @@ func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []events.Event
 	}
 	for _, v := range p.graph.perishable {
 		if hasCome(p.expiry(v, mode), now) {
-			due = append(due, events.Event{Expired: &events.Expired{Script: v.Path}})
+			due = append(due, events.Event{FreshnessExpired: &events.FreshnessExpired{Script: v.Path}})
 		}
 	}
 	if hasCome(p.nextUpkeep(mode), now) {
-		due = append(due, events.Event{Tended: &events.Tended{Full: now.Sub(p.Upkeep.LastFull) >= fullUpkeepEvery}})
+		due = append(due, events.Event{MaintenanceDue: &events.MaintenanceDue{Full: now.Sub(p.Upkeep.LastFull) >= fullUpkeepEvery}})
 	}
 	return due
 }
@@ -151,7 +151,7 @@ func (p *Planner) demand(v *vertex, reason string, args jobs.Args, at time.Time)
 		}
 		mark.hasten(p.Position)
 		mark.Must, mark.Args, mark.NotBefore = reason, args, time.Time{}
-		addSlices(&mark.Inputs, piece.Slices)
+		addSlices(&mark.Inputs, piece.Partitions)
 		marks = append(marks, mark)
 	}
 	p.touch(v.Path)

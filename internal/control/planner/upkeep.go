@@ -43,9 +43,9 @@ func (u *upkeep) count(output events.Output, rows jobs.Rows) {
 
 // nextUpkeep is zero while none should start.
 func (p *Planner) nextUpkeep(mode status.Mode) time.Time {
-	n := p.Nodes[events.UpkeepScript]
+	n := p.Nodes[events.MaintenanceScript]
 	switch {
-	case !mode.Schedules || !p.Plan.Upkeep || n != nil && len(n.Marks)+len(n.Active) > 0:
+	case !mode.Schedules || !p.Plan.Maintenance || n != nil && len(n.Marks)+len(n.Active) > 0:
 		return time.Time{}
 	case p.Upkeep.Crowded != assets.Asset{}:
 		return longAgo
@@ -53,16 +53,16 @@ func (p *Planner) nextUpkeep(mode status.Mode) time.Time {
 	return p.Upkeep.LastFull.Add(fullUpkeepEvery)
 }
 
-func (p *Planner) tended(e *events.Tended) error {
-	v := p.graph.vertices[events.UpkeepScript]
+func (p *Planner) tended(e *events.MaintenanceDue) error {
+	v := p.graph.vertices[events.MaintenanceScript]
 	if v == nil {
-		return notDeployed(events.UpkeepScript)
+		return notDeployed(events.MaintenanceScript)
 	}
-	reason, depth := p.Upkeep.Crowded.String()+" has had many commits", events.UpkeepQuick
+	reason, depth := p.Upkeep.Crowded.String()+" has had many commits", events.MaintenanceQuick
 	if p.Upkeep = (upkeep{LastFull: p.Upkeep.LastFull}); e.Full {
-		reason, depth, p.Upkeep.LastFull = "regular upkeep", events.UpkeepFull, p.now
+		reason, depth, p.Upkeep.LastFull = "regular upkeep", events.MaintenanceFull, p.now
 	}
-	p.demand(v, reason, jobs.Args{events.UpkeepDepth: []byte(strconv.Quote(depth))}, p.now)
+	p.demand(v, reason, jobs.Args{events.MaintenanceDepth: []byte(strconv.Quote(depth))}, p.now)
 	return nil
 }
 

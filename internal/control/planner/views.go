@@ -67,7 +67,7 @@ func (p *Planner) Assignment(a jobs.Attempt) (events.Assignment, error) {
 	}
 	assignment := events.Assignment{
 		Attempt: a, Script: r.Script, Deployment: r.Deployment, QueuedAt: r.QueuedAt, Inputs: r.Inputs, State: p.Nodes[r.Script].Cursor,
-		Requires: p.required(r),
+		RequiredSnapshots: p.required(r),
 	}
 	if r.Afresh {
 		assignment.State = nil

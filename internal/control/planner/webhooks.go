@@ -25,7 +25,7 @@ func (p *Planner) called(e *events.Called) error {
 		return ErrFull
 	}
 	p.open(e.Run)
-	var causes []jobs.Slice
+	var causes []jobs.Partition
 	if slice, valid := v.named(e.Partition); valid && e.Partition != "" {
 		causes = append(causes, slice)
 	}

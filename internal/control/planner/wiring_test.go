@@ -19,7 +19,7 @@ func joining(n events.Node) events.Node { n.JoinsAll = true; return n }
 // tick runs a script as a trigger would, with no command that names its descendants.
 func (h *harness) tick(script string) { h.runOnly(script); h.write(script) }
 
-func (h *harness) standing(script string) status.Standing {
+func (h *harness) standing(script string) status.Node {
 	return h.Standings([]string{script}, h.now)[script]
 }
 

@@ -85,7 +85,7 @@ func (w *work) onlyChange() bool { return w.Owner == "" && w.Must == "" }
 func (w *work) bareChange() work {
 	return work{
 		ID: w.ID, Since: w.Since, Root: w.Root, Lane: w.Lane, Pace: w.Pace, Requests: w.Requests,
-		Inputs: jobs.Inputs{Trigger: w.Trigger, Partition: w.Partition, Slices: w.Slices},
+		Inputs: jobs.Inputs{Trigger: w.Trigger, Partition: w.Partition, Partitions: w.Partitions},
 	}
 }
 
@@ -152,7 +152,7 @@ func (n *node) owe(mark *work) {
 		n.Owed[mark.Lane] = &jobs.Inputs{}
 	}
 	n.Owed[mark.Lane].Trigger = mark.Trigger
-	addSlices(n.Owed[mark.Lane], mark.Slices)
+	addSlices(n.Owed[mark.Lane], mark.Partitions)
 }
 
 // recall makes a lane's owed change due again as w, if nothing else will serve it.

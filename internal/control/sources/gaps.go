@@ -22,12 +22,12 @@ func describeGap(trigger, text string) string {
 // logGaps keeps in the log which triggers need a resync, so that it shows while no source runs.
 // A write that fails is made again with the next status.
 func (s *source) logGaps(status triggers.Status) {
-	var logged map[string]events.Gapped
+	var logged map[string]events.ResyncNeeded
 	if _, err := s.set.log.Read(func(p *planner.Planner) { logged = p.Gaps(s.name) }); err != nil {
 		return
 	}
 	for _, t := range s.spec.Triggers {
-		now, before, fault := events.Gapped{Source: s.name, Feed: t.Name, Resyncs: s.resyncs[t.Name]}, logged[t.Name], status.Faults[t.Name]
+		now, before, fault := events.ResyncNeeded{Source: s.name, Trigger: t.Name, Resyncs: s.resyncs[t.Name]}, logged[t.Name], status.Faults[t.Name]
 		switch {
 		case fault != nil && fault.Code == diagnostic.NeedsResync:
 			now.Detail = s.mask.Text(describeGap(t.Name, fault.Error()))
@@ -41,7 +41,7 @@ func (s *source) logGaps(status triggers.Status) {
 		}
 		// A cause may hold a position that moves, which is no reason to log it again.
 		if (now.Detail == "") != (before.Detail == "") || now.Resyncs != before.Resyncs {
-			_ = s.set.log.Submit(context.Background(), events.Event{Gapped: &now})
+			_ = s.set.log.Submit(context.Background(), events.Event{ResyncNeeded: &now})
 		}
 	}
 }

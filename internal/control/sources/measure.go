@@ -65,7 +65,7 @@ func (s *Set) loggedSlots(ctx context.Context) (slots map[string]leader.Slot, de
 				slots[source] = leader.Slot{Slot: slot, Source: source, Sequence: p.Progress(source).Sequence, Deployments: deployments}
 			}
 		}
-		for _, feed := range p.Plan.Feeds {
+		for _, feed := range p.Plan.TriggerFiles {
 			deployed = append(deployed, feed.Source)
 		}
 	})

@@ -59,7 +59,7 @@ func (s *source) Run(ctx context.Context, from triggers.Progress, to triggers.Si
 		return err
 	}
 	if i := slices.IndexFunc(opened.Hosts, isRemote); i >= 0 && !s.spec.Remote {
-		s.update(func(state *leader.SourceState) { state.Withheld = opened.Hosts[i] })
+		s.update(func(state *leader.SourceState) { state.RemoteHost = opened.Hosts[i] })
 		s.set.Logger.Warn(fmt.Sprintf("the trigger %s is not started, because %s is not on this machine; pass --live to read from it", s.spec.Triggers[0].Name, opened.Hosts[i]))
 	} else if opened.Source != nil {
 		return opened.Source.Run(ctx, from, to)

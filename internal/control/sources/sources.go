@@ -114,7 +114,7 @@ func (s spec) equal(other spec) bool {
 // wanted gives the sources that should run, by name. Pausing one trigger of a shared source pauses all, so that none misses anything.
 func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
 	var id string
-	var feeds map[string]status.FeedStanding
+	var feeds map[string]status.Trigger
 	if _, err := s.log.Read(func(p *planner.Planner) { id, feeds = p.Deployment(), p.Feeds() }); err != nil {
 		return nil, err
 	}

@@ -19,8 +19,8 @@ type Assignment struct {
 	State json.RawMessage `json:"state,omitempty"`
 	// Landings has an entry for each object that triggers the script.
 	Landings map[assets.Asset]Landing `json:"landings,omitempty"`
-	// Requires holds, by lake, the snapshots that its catalog must still have when the attempt commits.
-	Requires map[string][]jobs.Snapshot `json:"requires,omitempty"`
+	// RequiredSnapshots holds, by lake, the snapshots that its catalog must still have when the attempt commits.
+	RequiredSnapshots map[string][]jobs.Snapshot `json:"requires,omitempty"`
 }
 
 // Landing is what the planner knows of one key. Whatever else a run has

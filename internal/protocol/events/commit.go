@@ -15,26 +15,26 @@ type Commit struct {
 	Position uint64 `json:"position"`
 }
 
-// Compared says how a lake's catalog stood against the commits that the log had at a position.
-type Compared struct {
+// CatalogChecked says how a lake's catalog stood against the commits that the log had at a position.
+type CatalogChecked struct {
 	Lake    string `json:"lake"`
 	Through uint64 `json:"through"`
 	// Catalog is the catalog's id, and Newest its last snapshot. Both are empty until the lake is created.
 	Catalog string        `json:"catalog,omitempty"`
 	Newest  jobs.Snapshot `json:"newest"`
-	// Rewind is set if the catalog lacked some of them.
-	Rewind *Rewind `json:"rewind,omitempty"`
+	// Loss is set if the catalog lacked some of them.
+	Loss *CatalogLoss `json:"rewind,omitempty"`
 	// Damaged names a file that is missing from each table that lacks any.
 	Damaged map[assets.Asset]string `json:"damaged,omitempty"`
 }
 
-// Rewind is what a catalog has lost, as by a restore or a failover.
-type Rewind struct {
-	// Lost are the commits, oldest first, and Runs those that made them, by id.
-	Lost []Commit            `json:"lost,omitempty"`
-	Runs map[string]jobs.Run `json:"runs,omitempty"`
-	// Beyond says that the loss goes back further than the journal, so that any table may lack commits.
-	Beyond bool `json:"beyond,omitempty"`
+// CatalogLoss is what a catalog has lost, as by a restore or a failover.
+type CatalogLoss struct {
+	// Commits are the commits, oldest first, and Runs those that made them, by id.
+	Commits []Commit            `json:"lost,omitempty"`
+	Runs    map[string]jobs.Run `json:"runs,omitempty"`
+	// BeyondJournal says that the loss goes back further than the journal, so that any table may lack commits.
+	BeyondJournal bool `json:"beyond,omitempty"`
 	// Tables are those that the catalog still has.
 	Tables []assets.Asset `json:"tables,omitempty"`
 }

@@ -19,31 +19,31 @@ type Record struct {
 // Event is one thing that happened. Exactly one field is set.
 type Event struct {
 	// What users asked for.
-	Deployed     *Deployed     `json:"deployed,omitempty"`
-	Requested    *Requested    `json:"requested,omitempty"`
-	Cancelled    *Cancelled    `json:"cancelled,omitempty"`
-	Retried      *Retried      `json:"retried,omitempty"`
-	Dismissed    *Dismissed    `json:"dismissed,omitempty"`
-	StateSet     *StateSet     `json:"state_set,omitempty"`
-	Writing      *Writing      `json:"writing,omitempty"`
-	Wrote        *Wrote        `json:"wrote,omitempty"`
-	Resumed      *Resumed      `json:"resumed,omitempty"`
-	LossAccepted *LossAccepted `json:"loss_accepted,omitempty"`
-	Steered      *Steered      `json:"steered,omitempty"`
+	Deployed            *Deployed            `json:"deployed,omitempty"`
+	Requested           *Requested           `json:"requested,omitempty"`
+	Cancelled           *Cancelled           `json:"cancelled,omitempty"`
+	Retried             *Retried             `json:"retried,omitempty"`
+	InputSkipped        *InputSkipped        `json:"dismissed,omitempty"`
+	StateSet            *StateSet            `json:"state_set,omitempty"`
+	ManualWriteStarted  *ManualWriteStarted  `json:"writing,omitempty"`
+	ManualWriteFinished *ManualWriteFinished `json:"wrote,omitempty"`
+	Resumed             *Resumed             `json:"resumed,omitempty"`
+	LossAccepted        *LossAccepted        `json:"loss_accepted,omitempty"`
+	TriggerAction       *TriggerAction       `json:"steered,omitempty"`
 
 	// What came from outside.
 	Delivered *Delivered `json:"delivered,omitempty"`
 	Called    *Called    `json:"called,omitempty"`
 
 	// What became of a source.
-	Gapped       *Gapped       `json:"gapped,omitempty"`
+	ResyncNeeded *ResyncNeeded `json:"gapped,omitempty"`
 	Staged       *Staged       `json:"staged,omitempty"`
 	SlotReleased *SlotReleased `json:"slot_released,omitempty"`
 
 	// What the leader has seen and told.
-	Observed *Observed `json:"observed,omitempty"`
-	Compared *Compared `json:"compared,omitempty"`
-	Alerted  *Alerted  `json:"alerted,omitempty"`
+	ConditionChanged *ConditionChanged `json:"observed,omitempty"`
+	CatalogChecked   *CatalogChecked   `json:"compared,omitempty"`
+	Alerted          *Alerted          `json:"alerted,omitempty"`
 
 	// What workers reported.
 	Started      *Started      `json:"started,omitempty"`
@@ -52,14 +52,14 @@ type Event struct {
 	Lost         *Lost         `json:"lost,omitempty"`
 
 	// What the planner decided.
-	Ticked   *Ticked   `json:"ticked,omitempty"`
-	Expired  *Expired  `json:"expired,omitempty"`
-	Tended   *Tended   `json:"tended,omitempty"`
-	Queued   *Queued   `json:"queued,omitempty"`
-	Skipped  *Skipped  `json:"skipped,omitempty"`
-	Deferred *Deferred `json:"deferred,omitempty"`
-	Requeued *Requeued `json:"requeued,omitempty"`
-	Settled  *Settled  `json:"settled,omitempty"`
+	Ticked           *Ticked           `json:"ticked,omitempty"`
+	FreshnessExpired *FreshnessExpired `json:"expired,omitempty"`
+	MaintenanceDue   *MaintenanceDue   `json:"tended,omitempty"`
+	Queued           *Queued           `json:"queued,omitempty"`
+	Skipped          *Skipped          `json:"skipped,omitempty"`
+	RetryScheduled   *RetryScheduled   `json:"deferred,omitempty"`
+	Requeued         *Requeued         `json:"requeued,omitempty"`
+	RunEnded         *RunEnded         `json:"settled,omitempty"`
 }
 
 // Deployed swaps in a deployment.
@@ -67,9 +67,9 @@ type Deployed struct {
 	Plan Plan `json:"plan"`
 	// Force accepts a plan that leaves a cursor or an inbox without its script.
 	Force bool `json:"force,omitempty"`
-	// Undoes is the deployment that a rollback replaces. Over, if set, is the one that must be current.
-	Undoes string `json:"undoes,omitempty"`
-	Over   string `json:"over,omitempty"`
+	// RollsBack is the deployment that a rollback replaces. Over, if set, is the one that must be current.
+	RollsBack string `json:"undoes,omitempty"`
+	IfCurrent string `json:"over,omitempty"`
 	// Present are the inputs of `trigger all` nodes that exist already.
 	Present []assets.Asset `json:"present,omitempty"`
 }
@@ -97,11 +97,11 @@ type RequestedNode struct {
 	Script string `json:"script"`
 	// Root nodes run whether or not anything changed.
 	Root bool `json:"root,omitempty"`
-	// Given nodes were given arguments for this request, which count as a changed input.
-	Given bool      `json:"given,omitempty"`
-	Args  jobs.Args `json:"args,omitempty"`
-	// Slices are the partitions that are asked for. With none, the clock decides.
-	Slices []jobs.Slice `json:"slices,omitempty"`
+	// HasArgs nodes were given arguments for this request, which count as a changed input.
+	HasArgs bool      `json:"given,omitempty"`
+	Args    jobs.Args `json:"args,omitempty"`
+	// Partitions are the partitions that are asked for. With none, the clock decides.
+	Partitions []jobs.Partition `json:"slices,omitempty"`
 	// Stale says, by key, why history has a partition as out of date.
 	Stale  map[string]string `json:"stale,omitempty"`
 	Replay *Replay           `json:"replay,omitempty"`
@@ -131,8 +131,8 @@ type Retried struct {
 	Adopt bool `json:"adopt,omitempty"`
 }
 
-// Dismissed gives up on the inbox item that a failed run holds.
-type Dismissed struct {
+// InputSkipped gives up on the inbox item that a failed run holds.
+type InputSkipped struct {
 	Run string `json:"run"`
 }
 
@@ -142,19 +142,19 @@ type StateSet struct {
 	Value  json.RawMessage `json:"value,omitempty"`
 }
 
-// Writing precedes changes made by hand, outside any script, so that a crash cannot hide them.
-type Writing struct {
+// ManualWriteStarted precedes changes made by hand, outside any script, so that a crash cannot hide them.
+type ManualWriteStarted struct {
 	Run string `json:"run"`
 }
 
-// Wrote reports changes that were made by hand. A repeated ID is ignored.
-type Wrote struct {
+// ManualWriteFinished reports changes that were made by hand. A repeated ID is ignored.
+type ManualWriteFinished struct {
 	ID       string         `json:"id"`
 	Run      string         `json:"run"`
 	Outputs  []Output       `json:"outputs,omitempty"`
 	Versions []jobs.Version `json:"versions,omitempty"`
-	// Slices are the partitions that changed. With none, the clock decides.
-	Slices []jobs.Slice `json:"slices,omitempty"`
+	// Partitions are the partitions that changed. With none, the clock decides.
+	Partitions []jobs.Partition `json:"slices,omitempty"`
 }
 
 // Resumed releases the work that an interrupted or bounded request set aside.
@@ -196,14 +196,14 @@ type Finished struct {
 	NewTable bool `json:"new_table,omitempty"`
 	// Outputs were written by this run, and count even if it failed.
 	Outputs []Output `json:"outputs,omitempty"`
-	// Seen are tables that the run left as they were. They count as changed
+	// Unchanged are tables that the run left as they were. They count as changed
 	// only if the planner has not heard of their snapshot.
-	Seen []Output `json:"seen,omitempty"`
+	Unchanged []Output `json:"seen,omitempty"`
 	// Versions landed after the last checkpoint, and count only on success.
 	Versions []jobs.Version `json:"versions,omitempty"`
 	// Done is as in Checkpointed. Stuck says that the call for the next record failed.
-	Done  int64 `json:"done,omitempty"`
-	Stuck bool  `json:"stuck,omitempty"`
+	Done         int64 `json:"done,omitempty"`
+	RecordFailed bool  `json:"stuck,omitempty"`
 }
 
 // Lost says that the worker of a running attempt is gone.
@@ -211,8 +211,8 @@ type Lost struct {
 	jobs.Attempt
 	// Message is the sequence of the redelivered job, or 0 if the loss was noticed otherwise.
 	Message uint64 `json:"message,omitempty"`
-	// Blameless is set when the job cannot be the cause, as after a restart of the whole process.
-	Blameless bool `json:"blameless,omitempty"`
+	// Infrastructure is set when the job cannot be the cause, as after a restart of the whole process.
+	Infrastructure bool `json:"blameless,omitempty"`
 }
 
 // Ticked makes a schedule's script due for the intended time At.
@@ -221,8 +221,8 @@ type Ticked struct {
 	At       time.Time `json:"at"`
 }
 
-// Expired makes a script due because its last success is older than its freshness.
-type Expired struct {
+// FreshnessExpired makes a script due because its last success is older than its freshness.
+type FreshnessExpired struct {
 	Script string `json:"script"`
 }
 
@@ -241,14 +241,14 @@ type Skipped struct {
 	Script string `json:"script"`
 	Work   uint64 `json:"work"`
 	Reason string `json:"reason"`
-	// Blame is the failed script that caused the skip, if one did.
-	Blame string `json:"blame,omitempty"`
+	// FailedUpstream is the failed script that caused the skip, if one did.
+	FailedUpstream string `json:"blame,omitempty"`
 	// Incomplete keeps the work until the other inputs of a `trigger all` node are ready.
 	Incomplete bool `json:"incomplete,omitempty"`
 }
 
-// Deferred sets the time of a failed run's next attempt.
-type Deferred struct {
+// RetryScheduled sets the time of a failed run's next attempt.
+type RetryScheduled struct {
 	Run   string    `json:"run"`
 	Until time.Time `json:"until"`
 }
@@ -258,8 +258,8 @@ type Requeued struct {
 	Run string `json:"run"`
 }
 
-// Settled ends a run.
-type Settled struct {
+// RunEnded ends a run.
+type RunEnded struct {
 	Run    string      `json:"run"`
 	Status jobs.Status `json:"status"`
 }

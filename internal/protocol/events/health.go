@@ -13,8 +13,8 @@ const (
 	Recovered Condition = "recovered"
 )
 
-// Observed says that a condition which no run's end shows has begun, or with no detail that it has ended.
-type Observed struct {
+// ConditionChanged says that a condition which no run's end shows has begun, or with no detail that it has ended.
+type ConditionChanged struct {
 	Script    string    `json:"script"`
 	Condition Condition `json:"condition"`
 	Detail    string    `json:"detail,omitempty"`

@@ -9,12 +9,12 @@ import (
 
 // Plan is the part of a deployment that decides when scripts run.
 type Plan struct {
-	Deployment string     `json:"deployment"`
-	Nodes      []Node     `json:"nodes"`
-	Schedules  []Schedule `json:"schedules,omitempty"`
-	Feeds      []Feed     `json:"feeds,omitempty"`
-	// Upkeep has the node UpkeepScript run by itself.
-	Upkeep bool `json:"upkeep,omitempty"`
+	Deployment   string        `json:"deployment"`
+	Nodes        []Node        `json:"nodes"`
+	Schedules    []Schedule    `json:"schedules,omitempty"`
+	TriggerFiles []TriggerFile `json:"feeds,omitempty"`
+	// Maintenance has the node UpkeepScript run by itself.
+	Maintenance bool `json:"upkeep,omitempty"`
 }
 
 // Node is a script as the planner sees it.

@@ -1,9 +1,9 @@
 package events
 
-// Gapped says that a trigger needs a resync, or with no detail that it no longer does.
-type Gapped struct {
-	Source string `json:"source"`
-	Feed   string `json:"feed"`
+// ResyncNeeded says that a trigger needs a resync, or with no detail that it no longer does.
+type ResyncNeeded struct {
+	Source  string `json:"source"`
+	Trigger string `json:"feed"`
 	// Detail gives the cause and the command that mends it.
 	Detail string `json:"detail,omitempty"`
 	// Resyncs is how many had been asked for when the source connected.

@@ -6,8 +6,8 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// Feed is a trigger file, as the planner sees it.
-type Feed struct {
+// TriggerFile is a trigger file, as the planner sees it.
+type TriggerFile struct {
 	// Name is the file's path and kind, as in f/shop/orders.kafka.
 	Name   string `json:"name"`
 	Script string `json:"script"`
@@ -52,12 +52,12 @@ const (
 	ResyncFromStart Action = "resync_from_start"
 )
 
-// Steered applies an action to a feed.
-type Steered struct {
+// TriggerAction applies an action to a feed.
+type TriggerAction struct {
 	// ID makes the event safe to repeat.
-	ID     string `json:"id"`
-	Feed   string `json:"feed"`
-	Action Action `json:"action"`
+	ID      string `json:"id"`
+	Trigger string `json:"feed"`
+	Action  Action `json:"action"`
 }
 
 // Called accepts a webhook or an upload, whose run has its id from the start. A repeated Run is ignored.

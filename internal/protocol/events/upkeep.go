@@ -1,22 +1,22 @@
 package events
 
-// UpkeepScript is the path of the runs that look after the lakes. No file can have it.
-const UpkeepScript = "millrace/upkeep"
+// MaintenanceScript is the path of the runs that look after the lakes. No file can have it.
+const MaintenanceScript = "millrace/upkeep"
 
 // The arguments of such a run.
 const (
-	UpkeepLake  = "lake"
-	UpkeepDepth = "depth"
+	MaintenanceLake  = "lake"
+	MaintenanceDepth = "depth"
 )
 
 // The depths. A quick run only compacts, and removes what earlier runs discarded.
 const (
-	UpkeepQuick    = "quick"
-	UpkeepFull     = "full"
-	UpkeepThorough = "thorough"
+	MaintenanceQuick    = "quick"
+	MaintenanceFull     = "full"
+	MaintenanceThorough = "thorough"
 )
 
-// Tended makes upkeep due.
-type Tended struct {
+// MaintenanceDue makes upkeep due.
+type MaintenanceDue struct {
 	Full bool `json:"full,omitempty"`
 }

@@ -23,15 +23,15 @@ func StopSubject(workspace string) string { return queue.Subject(workspace, "sto
 
 // Call is a request to the leader. One field is set; with none it asks for the Overview.
 type Call struct {
-	Event       *events.Event `json:"event,omitempty"`
-	Heartbeat   *Heartbeat    `json:"heartbeat,omitempty"`
-	Watch       *Watch        `json:"watch,omitempty"`
-	CursorOf    string        `json:"cursor_of,omitempty"`
-	OrphansOf   *events.Plan  `json:"orphans_of,omitempty"`
-	StandingsOf []string      `json:"standings_of,omitempty"`
-	Find        *Find         `json:"find,omitempty"`
-	Triggers    bool          `json:"triggers,omitempty"`
-	Fleet       bool          `json:"fleet,omitempty"`
+	Event     *events.Event `json:"event,omitempty"`
+	Heartbeat *Heartbeat    `json:"heartbeat,omitempty"`
+	Watch     *Watch        `json:"watch,omitempty"`
+	CursorOf  string        `json:"cursor_of,omitempty"`
+	OrphansOf *events.Plan  `json:"orphans_of,omitempty"`
+	StatusOf  []string      `json:"standings_of,omitempty"`
+	Find      *Find         `json:"find,omitempty"`
+	Triggers  bool          `json:"triggers,omitempty"`
+	Fleet     bool          `json:"fleet,omitempty"`
 	// Lakes has each catalog compared with the log first.
 	Lakes bool `json:"lakes,omitempty"`
 }
@@ -72,27 +72,27 @@ type Reply struct {
 
 	// Assignment answers a Started event.
 	Assignment *events.Assignment `json:"assignment,omitempty"`
-	// Unwanted answers a Heartbeat with the attempts that should stop.
-	Unwanted  []jobs.Attempt               `json:"unwanted,omitempty"`
-	Cursor    json.RawMessage              `json:"cursor,omitempty"`
-	Orphans   []string                     `json:"orphans,omitempty"`
-	Standings map[string]status.Standing   `json:"standings,omitempty"`
-	Overview  *Overview                    `json:"overview,omitempty"`
-	Runs      []jobs.Run                   `json:"runs,omitempty"`
-	Triggers  *Triggers                    `json:"triggers,omitempty"`
-	Lakes     map[string]status.LakeStatus `json:"lakes,omitempty"`
-	Fleet     *Fleet                       `json:"fleet,omitempty"`
+	// Stop answers a Heartbeat with the attempts that should stop.
+	Stop     []jobs.Attempt         `json:"unwanted,omitempty"`
+	Cursor   json.RawMessage        `json:"cursor,omitempty"`
+	Orphans  []string               `json:"orphans,omitempty"`
+	Nodes    map[string]status.Node `json:"standings,omitempty"`
+	Overview *Overview              `json:"overview,omitempty"`
+	Runs     []jobs.Run             `json:"runs,omitempty"`
+	Triggers *Triggers              `json:"triggers,omitempty"`
+	Lakes    map[string]status.Lake `json:"lakes,omitempty"`
+	Fleet    *Fleet                 `json:"fleet,omitempty"`
 }
 
 // Overview is the leader's state in brief.
 type Overview struct {
 	Deployment string `json:"deployment"`
-	// Earlier is the deployment that a rollback would return to.
-	Earlier  string         `json:"earlier,omitempty"`
+	// Previous is the deployment that a rollback would return to.
+	Previous string         `json:"earlier,omitempty"`
 	Position uint64         `json:"position"`
 	Backlog  status.Backlog `json:"backlog"`
-	// Writing holds the start of each change by hand that has not been reported.
-	Writing map[string]time.Time `json:"writing,omitempty"`
+	// ManualWrites holds the start of each change by hand that has not been reported.
+	ManualWrites map[string]time.Time `json:"writing,omitempty"`
 	// OldestWork is the start of the oldest run or change by hand that is under way.
 	OldestWork time.Time `json:"oldest_work,omitzero"`
 	// Open answers a Watch.

@@ -12,8 +12,8 @@ import (
 
 // Triggers is what the leader knows of a deployment's triggers.
 type Triggers struct {
-	Deployment string                         `json:"deployment"`
-	Feeds      map[string]status.FeedStanding `json:"feeds"`
+	Deployment string                    `json:"deployment"`
+	Files      map[string]status.Trigger `json:"feeds"`
 	// Sources has an entry for each one that is running, or trying to.
 	Sources map[string]SourceState `json:"sources"`
 	// Slots holds the replication slots that the log knows of, by source, whether or not a trigger reads them.
@@ -54,8 +54,8 @@ func (t *Triggers) Source(name string) (state SourceState, runs bool) {
 type SourceState struct {
 	triggers.Status
 	Connected bool `json:"connected,omitempty"`
-	// Withheld is the host that keeps the source from starting on a laptop.
-	Withheld string `json:"withheld,omitempty"`
+	// RemoteHost is the host that keeps the source from starting on a laptop.
+	RemoteHost string `json:"withheld,omitempty"`
 	// Error is the latest, and stays once the source has connected again.
 	Error       string    `json:"error,omitempty"`
 	ErrorAt     time.Time `json:"error_at,omitzero"`

@@ -20,8 +20,8 @@ type Load struct {
 	OldestQueued time.Time `json:"oldest_queued,omitzero"`
 }
 
-// Standing is where a node stands, with the reasons in words.
-type Standing struct {
+// Node is where a node stands, with the reasons in words.
+type Node struct {
 	// RanHash is the script's hash at its last success.
 	RanHash   string                  `json:"ran_hash,omitempty"`
 	Succeeded time.Time               `json:"succeeded,omitzero"`
@@ -31,10 +31,10 @@ type Standing struct {
 	Waiting []string `json:"waiting,omitempty"`
 	Stale   []string `json:"stale,omitempty"`
 	Blocked []string `json:"blocked,omitempty"`
-	// Behind lists the partitions whose inputs changed after their last success.
-	Behind []string `json:"behind,omitempty"`
-	// Shifted is the latest change to an input without partitions, which may bear on any partition.
-	Shifted time.Time `json:"shifted,omitzero"`
+	// StalePartitions lists the partitions whose inputs changed after their last success.
+	StalePartitions []string `json:"behind,omitempty"`
+	// UnpartitionedChange is the latest change to an input without partitions, which may bear on any partition.
+	UnpartitionedChange time.Time `json:"shifted,omitzero"`
 }
 
 // Change is the latest write to an asset.
@@ -43,10 +43,10 @@ type Change struct {
 	Run string    `json:"run"`
 }
 
-// LakeStatus is what a lake lacks of the commits that it had acknowledged.
-type LakeStatus struct {
-	// Redoing counts the inputs and runs that wait to be loaded or made again.
-	Redoing int `json:"redoing,omitempty"`
+// Lake is what a lake lacks of the commits that it had acknowledged.
+type Lake struct {
+	// Recovering counts the inputs and runs that wait to be loaded or made again.
+	Recovering int `json:"redoing,omitempty"`
 	// Losses says, for each table that cannot be healed, why.
 	Losses map[assets.Asset]string `json:"losses,omitempty"`
 	// Fault is what the leader has found wrong with the lake as a whole.
@@ -60,8 +60,8 @@ type Backlog struct {
 	Due int `json:"due"`
 }
 
-// FeedStanding is where a trigger stands, as far as the log knows.
-type FeedStanding struct {
+// Trigger is where a trigger stands, as far as the log knows.
+type Trigger struct {
 	Source string `json:"source"`
 	Paused bool   `json:"paused,omitempty"`
 	// Full says that the source must wait for the script.
@@ -70,19 +70,19 @@ type FeedStanding struct {
 	Batches int64 `json:"batches,omitempty"`
 	Records int64 `json:"records,omitempty"`
 	Bytes   int64 `json:"bytes,omitempty"`
-	// Held is the failed run that keeps the inbox waiting.
-	Held    *jobs.Run         `json:"held,omitempty"`
-	Resyncs int               `json:"resyncs,omitempty"`
-	Notices []triggers.Notice `json:"notices,omitempty"`
-	// Gap is set while the trigger needs a resync.
-	Gap *Gap `json:"gap,omitempty"`
+	// BlockedBy is the failed run that keeps the inbox waiting.
+	BlockedBy *jobs.Run         `json:"held,omitempty"`
+	Resyncs   int               `json:"resyncs,omitempty"`
+	Notices   []triggers.Notice `json:"notices,omitempty"`
+	// Resync is set while the trigger needs a resync.
+	Resync *Resync `json:"gap,omitempty"`
 }
 
-// Gap is a trigger's need of a resync.
-type Gap struct {
+// Resync is a trigger's need of a resync.
+type Resync struct {
 	Detail string `json:"detail"`
-	// Asked says that the resync has been asked for, and not yet carried out.
-	Asked bool `json:"asked,omitempty"`
+	// Requested says that the resync has been asked for, and not yet carried out.
+	Requested bool `json:"asked,omitempty"`
 }
 
 // Mode says what the planner may decide. Ended attempts are always settled.
@@ -96,8 +96,10 @@ type Mode struct {
 	Remote bool
 }
 
-// Ticks reports whether the script's schedules and sources may run.
-func (m Mode) Ticks(script string) bool { return m.Schedules && strings.HasPrefix(script, m.Prefix) }
+// AllowsSchedules reports whether the script's schedules and sources may run.
+func (m Mode) AllowsSchedules(script string) bool {
+	return m.Schedules && strings.HasPrefix(script, m.Prefix)
+}
 
 // Refusals of a worker's report.
 var (

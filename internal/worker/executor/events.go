@@ -156,7 +156,7 @@ func (a *attempt) runEach(ctx context.Context, args jobs.Args) (result json.RawM
 		return nil, err
 	}
 	failure := a.failure(err)
-	failure.Record, a.outcome.Stuck = c.current, a.outcome.Done == c.index && !a.keepsVolumes()
+	failure.Record, a.outcome.RecordFailed = c.current, a.outcome.Done == c.index && !a.keepsVolumes()
 	return nil, failure
 }
 

@@ -154,7 +154,7 @@ func (a *attempt) load(ctx context.Context) (err error) {
 	if a.deployment, err = a.Deployments.Load(ctx, a.Deployment); err != nil {
 		return err
 	}
-	if a.Script == events.UpkeepScript {
+	if a.Script == events.MaintenanceScript {
 		a.script = &deploy.Script{Path: a.Script}
 		return nil
 	}
@@ -201,7 +201,7 @@ func (a *attempt) failure(err error) *jobs.Failure {
 }
 
 func (a *attempt) runScript(ctx context.Context) (json.RawMessage, error) {
-	if a.Script == events.UpkeepScript {
+	if a.Script == events.MaintenanceScript {
 		return a.runUpkeep(ctx)
 	}
 	if err := a.pinInputs(ctx); err != nil {

@@ -54,7 +54,7 @@ func (a *attempt) reportWrite(result engine.Result) {
 		}
 		for _, table := range result.Targets {
 			if !write.Changed {
-				a.outcome.Seen = append(a.outcome.Seen, events.Output{Asset: table, Snapshot: write.LastChange})
+				a.outcome.Unchanged = append(a.outcome.Unchanged, events.Output{Asset: table, Snapshot: write.LastChange})
 			}
 		}
 		for _, change := range describeDrift(result.Drift) {

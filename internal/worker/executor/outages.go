@@ -25,7 +25,7 @@ func (a *attempt) watchStores(watch outage.Watch) {
 		watch.Add(a.Stores.Storages[a.Storage.Settings.Lakes[name].Storage])
 	}
 	for name := range a.Storage.Settings.Lakes {
-		if a.Script == events.UpkeepScript {
+		if a.Script == events.MaintenanceScript {
 			watchLake(name)
 		}
 	}
@@ -75,7 +75,7 @@ func (a *attempt) excuseRewind(ctx context.Context) {
 			store, _, _ := asset.Table()
 			return asset.Kind == assets.Lake && store == name
 		}
-		if a.script == nil || a.Script != events.UpkeepScript && !slices.ContainsFunc(slices.Concat(a.script.Reads, a.script.Writes), usesLake) {
+		if a.script == nil || a.Script != events.MaintenanceScript && !slices.ContainsFunc(slices.Concat(a.script.Reads, a.script.Writes), usesLake) {
 			continue
 		}
 		// Nobody is restoring a SQLite catalog that has been deleted.

@@ -78,7 +78,7 @@ func (a *attempt) commits() []events.Output {
 // required adds those to the snapshots of the assignment, so that a later commit cannot hide the loss of an earlier one.
 func (a *attempt) required() map[string][]jobs.Snapshot {
 	required := map[string][]jobs.Snapshot{}
-	maps.Copy(required, a.Requires)
+	maps.Copy(required, a.RequiredSnapshots)
 	for _, commit := range a.commits() {
 		name, _, _ := commit.Asset.Table()
 		required[name] = append(slices.Clip(required[name]), jobs.Snapshot{ID: commit.Snapshot, Run: a.Run})

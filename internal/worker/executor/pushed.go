@@ -29,6 +29,6 @@ func shapeCall(e *event, record triggers.Record) error {
 
 func (a *attempt) shapeMail(e *event, record triggers.Record) (err error) {
 	e.args, err = email.Args(record)
-	e.payload, e.extras = e.args, map[string]any{"trigger_path": strings.TrimSuffix(a.Feed(), "."+kinds.Email)}
+	e.payload, e.extras = e.args, map[string]any{"trigger_path": strings.TrimSuffix(a.TriggerFile(), "."+kinds.Email)}
 	return err
 }

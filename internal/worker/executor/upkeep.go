@@ -28,7 +28,7 @@ const clockMargin = 10 * time.Minute
 // runUpkeep tends each lake, or the one that was asked for.
 func (a *attempt) runUpkeep(ctx context.Context) (json.RawMessage, error) {
 	var only, depth string
-	_, _ = json.Unmarshal(a.Args[events.UpkeepLake], &only), json.Unmarshal(a.Args[events.UpkeepDepth], &depth)
+	_, _ = json.Unmarshal(a.Args[events.MaintenanceLake], &only), json.Unmarshal(a.Args[events.MaintenanceDepth], &depth)
 	overview, err := a.Leader.Overview(ctx)
 	if err != nil {
 		return nil, err
@@ -68,14 +68,14 @@ func (a *attempt) tend(ctx context.Context, name string, l upkeep.Lake, depth st
 	ago := func(age time.Duration) time.Time {
 		return slices.MinFunc([]time.Time{time.Now().Add(-age), floor}, time.Time.Compare)
 	}
-	retention, task := a.Storage.Settings.Retention, &engine.Upkeep{Lake: name, Thorough: depth == events.UpkeepThorough}
-	if depth != events.UpkeepQuick {
+	retention, task := a.Storage.Settings.Retention, &engine.Upkeep{Lake: name, Thorough: depth == events.MaintenanceThorough}
+	if depth != events.MaintenanceQuick {
 		task.ExpireBefore = ago(retention.Snapshots)
 	}
 	if _, err := a.checkOwned(ctx, name); err != nil {
 		return "", err
 	}
-	result, failure := a.Engines.Run(ctx, engine.Request{RunID: a.Run, Attempt: a.Number, Upkeep: task, Requires: a.Requires})
+	result, failure := a.Engines.Run(ctx, engine.Request{RunID: a.Run, Attempt: a.Number, Upkeep: task, Requires: a.RequiredSnapshots})
 	done.Compaction, done.Expired = result.Compaction, result.Expired
 	// Compaction may have taken long.
 	whole, err := a.checkOwned(ctx, name)
@@ -83,7 +83,7 @@ func (a *attempt) tend(ctx context.Context, name string, l upkeep.Lake, depth st
 		done.Removed, err = l.RemoveDiscarded(ctx, ago(retention.Files))
 	}
 	switch {
-	case err != nil || depth == events.UpkeepQuick:
+	case err != nil || depth == events.MaintenanceQuick:
 	case whole:
 		done.Orphans, doubt, err = l.RemoveOrphans(ctx, ago(upkeep.OrphanGrace))
 	default:
@@ -103,10 +103,10 @@ func (a *attempt) checkOwned(ctx context.Context, name string) (whole bool, err 
 	if err != nil {
 		return false, err
 	}
-	found, err := a.lakes().Inspect(ctx, name, a.Requires[name])
-	if err == nil && !found.Chain.HasAll(a.Requires[name]) {
+	found, err := a.lakes().Inspect(ctx, name, a.RequiredSnapshots[name])
+	if err == nil && !found.Chain.HasAll(a.RequiredSnapshots[name]) {
 		err = lake.ErrRewound
 	}
 	status := reply.Lakes[name]
-	return status.Redoing+len(status.Losses) == 0, cmp.Or(err, found.Refusal())
+	return status.Recovering+len(status.Losses) == 0, cmp.Or(err, found.Refusal())
 }
