@@ -19,12 +19,20 @@ linters:
     depguard:
       rules:
         pkg-stands-alone:
-          files: ["**/pkg/**", "!$test"]
+          files: ["**/pkg/**", "!**/pkg/jobs/queue/**", "!$test"]
           deny:
             - pkg: github.com/millrace/millrace/internal
               desc: imports point from cmd to internal to pkg
             - pkg: github.com/millrace/millrace/cmd
               desc: imports point from cmd to internal to pkg
+        # The job queue shares the naming and creation of streams with the event log, and users need neither.
+        queue:
+          files: ["**/pkg/jobs/queue/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/millrace/millrace/internal/protocol/streams]
+          deny:
+            - {pkg: github.com/millrace/millrace/internal, desc: imports point from cmd to internal to pkg}
+            - {pkg: github.com/millrace/millrace/cmd, desc: imports point from cmd to internal to pkg}
         internal-below-cmd:
           files: ["**/internal/**"]
           deny:

@@ -2360,6 +2360,21 @@ components:
         tag:
           type: string
       type: object
+    jobs.Partition:
+      properties:
+        explicit:
+          type: boolean
+        from:
+          format: date-time
+          type: string
+        key:
+          type: string
+        to:
+          format: date-time
+          type: string
+        unzoned:
+          type: boolean
+      type: object
     jobs.Rows:
       properties:
         deleted:
@@ -2443,7 +2458,7 @@ components:
           type: string
         slices:
           items:
-            $ref: '#/components/schemas/jobs.Slice'
+            $ref: '#/components/schemas/jobs.Partition'
           nullable: true
           type: array
         started_at:
@@ -2468,21 +2483,6 @@ components:
           type: array
         worker:
           type: string
-      type: object
-    jobs.Slice:
-      properties:
-        explicit:
-          type: boolean
-        from:
-          format: date-time
-          type: string
-        key:
-          type: string
-        to:
-          format: date-time
-          type: string
-        unzoned:
-          type: boolean
       type: object
     jobs.Trigger:
       properties:

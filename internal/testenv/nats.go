@@ -99,3 +99,9 @@ func natsRecipe(program, config string) recipe {
 }
 
 var natsProgram = sync.OnceValues(exec.Command("go", "tool", "-n", "nats-server").Output)
+
+// StrictJetStream connects to an account that requires max_bytes of each stream, and has the given amount of storage.
+func StrictJetStream(t testing.TB, storage string) jetstream.JetStream {
+	config := "accounts {a {users: [{user: u, password: p}], jetstream {max_bytes_required: true, max_file: " + storage + "}}}\nno_auth_user: u"
+	return ConnectJetStream(t, "nats://"+NATSBroker(t, config).Address)
+}

@@ -7,11 +7,8 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// The versions of stored jobs, and of the log's records.
-const (
-	Format       = 1
-	RecordFormat = 2
-)
+// Format is the version of a stored job.
+const Format = 1
 
 // NewerFormat refuses what a later version of Millrace has stored.
 func NewerFormat(found, known int) error {

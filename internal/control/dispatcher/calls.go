@@ -14,8 +14,8 @@ import (
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/internal/protocol/streams"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
 var errTermOver = errors.New("the dispatcher has stopped leading")
@@ -36,14 +36,14 @@ func (t *term) answerCalls(ctx context.Context, calls <-chan *nats.Msg) {
 func (t *term) answerMessage(ctx context.Context, msg *nats.Msg) {
 	var call leader.Call
 	var reply leader.Reply
-	err := queue.Unpack(ctx, t.Folders.Bodies, msg.Header, msg.Data, &call)
+	err := streams.Unpack(ctx, t.Folders.Bodies, msg.Header, msg.Data, &call)
 	if err == nil {
 		reply, err = t.answer(ctx, call)
 	}
 	if err != nil {
 		reply = leader.Reply{Unavailable: err.Error()}
 	}
-	answer, err := queue.Pack(ctx, t.Folders.Bodies, msg.Reply, reply)
+	answer, err := streams.Pack(ctx, t.Folders.Bodies, msg.Reply, reply)
 	if err == nil && t.lease.isCurrent() {
 		err = msg.RespondMsg(answer)
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/internal/protocol/streams"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/worker"
@@ -147,7 +148,7 @@ func (c *cluster) await(request string) []jobs.Run {
 }
 
 func (c *cluster) awaitEmptyQueue() {
-	stream := must(c.js.Stream(c.t.Context(), queue.Name("w", "jobs")))
+	stream := must(c.js.Stream(c.t.Context(), streams.Name("w", "jobs")))
 	testenv.Eventually(c.t, "the queue is empty", func() bool { return must(stream.Info(c.t.Context())).State.Msgs == 0 })
 }
 

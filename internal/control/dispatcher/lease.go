@@ -12,7 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/protocol/lease"
-	"github.com/millrace/millrace/pkg/jobs/queue"
+	"github.com/millrace/millrace/internal/protocol/streams"
 )
 
 const (
@@ -42,7 +42,7 @@ func openLeases(ctx context.Context, js jetstream.JetStream, workspace string) (
 	// A server that has just gone leaves a request unanswered.
 	ctx, cancel := context.WithTimeout(ctx, 2*leasePatience)
 	defer cancel()
-	return queue.OpenBucket(ctx, js, jetstream.KeyValueConfig{Bucket: queue.Name(workspace, "lease"), TTL: leaseTTL})
+	return streams.OpenBucket(ctx, js, jetstream.KeyValueConfig{Bucket: streams.Name(workspace, "lease"), TTL: leaseTTL})
 }
 
 // acquireLease waits for the workspace's lease. All of a process's terms have one holder, so none waits for the last to lapse.

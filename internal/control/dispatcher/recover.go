@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/eventlog"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/storage/ownership"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -24,7 +25,7 @@ var ErrEmptyLog = diagnostic.EmptyLog.New("the event log is empty, but the lake 
 // recover rebuilds the planner, and writes to no store that another may share. The storage's owner record says whether
 // this log holds the workspace's state. If it does not, or has lost its tail, the planner is the last checkpoint's.
 func (d *Dispatcher) recover(ctx context.Context) (*term, error) {
-	log, err := queue.OpenLog(ctx, d.JetStream, d.Queue.Workspace, d.Folders.Bodies)
+	log, err := eventlog.Open(ctx, d.JetStream, d.Queue.Workspace, d.Folders.Bodies)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +53,7 @@ func (d *Dispatcher) recover(ctx context.Context) (*term, error) {
 	case named && (len(saved) > 0 || t.last > 0):
 		t.origin = ownLog
 		// A workspace's own log is further on than a storage that has been restored without it.
-		if err = t.replay(ctx, saved); !errors.Is(err, queue.ErrTrimmed) || !d.Sole || len(saved) == 0 {
+		if err = t.replay(ctx, saved); !errors.Is(err, eventlog.ErrTrimmed) || !d.Sole || len(saved) == 0 {
 			return t, err
 		}
 		t.origin = otherLog
@@ -112,7 +113,7 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 	}
 	for sequence := from + 1; sequence <= t.last; sequence++ {
 		record, err := t.log.Read(ctx, sequence)
-		if errors.Is(err, queue.ErrTrimmed) {
+		if errors.Is(err, eventlog.ErrTrimmed) {
 			if now, listErr := t.checkpoints.list(ctx); listErr != nil || !slices.Equal(now, saved) {
 				// Another leader has moved on meanwhile.
 				return errors.Join(err, listErr)

@@ -12,13 +12,14 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/millrace/millrace/internal/protocol/eventlog"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/protocol/streams"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
-	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
 func (c *cluster) setCursor(value int) {
@@ -52,7 +53,7 @@ func TestTheLogIsTrimmedBehindTwoCheckpointsAndTheOlderOneServes(t *testing.T) {
 	c := newCluster(t)
 	c.terms(1, 2, 3, 4)
 	files := c.checkpointFiles()
-	state := must(must(c.js.Stream(t.Context(), queue.Name("w", "log"))).Info(t.Context())).State
+	state := must(must(c.js.Stream(t.Context(), streams.Name("w", "log"))).Info(t.Context())).State
 	if len(files) != 2 || state.Msgs != 3 {
 		t.Fatalf("%d checkpoints and %d records are kept", len(files), state.Msgs)
 	}
@@ -69,7 +70,7 @@ func TestTheLogIsTrimmedBehindTwoCheckpointsAndTheOlderOneServes(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if err := New(c.config).Run(t.Context()); !errors.Is(err, queue.ErrTrimmed) {
+	if err := New(c.config).Run(t.Context()); !errors.Is(err, eventlog.ErrTrimmed) {
 		t.Errorf("with no checkpoint for a trimmed log, got %v", err)
 	}
 }
@@ -101,7 +102,7 @@ func TestAnEmptyLogBesideAUsedLakeNeedsConsent(t *testing.T) {
 func TestALogThatLostItsTailYieldsToTheCheckpoint(t *testing.T) {
 	c := newCluster(t)
 	c.terms(1, 2)
-	config := must(c.js.Stream(t.Context(), queue.Name("w", "log"))).CachedInfo().Config
+	config := must(c.js.Stream(t.Context(), streams.Name("w", "log"))).CachedInfo().Config
 	c.replaceNATS()
 	must(c.js.CreateStream(t.Context(), config))
 	for _, value := range []int{2, 3} {
@@ -127,7 +128,7 @@ func TestAStandbyTakesOverAndPublishesWhatWasDecided(t *testing.T) {
 	default:
 	}
 	// As if the leader had died between its decisions and their publication.
-	if err := errors.Join(c.js.DeleteStream(t.Context(), queue.Name("w", "jobs")), stop()); err != nil {
+	if err := errors.Join(c.js.DeleteStream(t.Context(), streams.Name("w", "jobs")), stop()); err != nil {
 		t.Fatal(err)
 	}
 	c.worker("a", 2, succeed)
@@ -142,7 +143,7 @@ func TestALeaderWhoseAppendIsRefusedReadsTheLogAgain(t *testing.T) {
 	c := newCluster(t)
 	c.dispatcher()
 	c.deploy(nodes(2))
-	log := must(queue.OpenLog(t.Context(), c.js, "w", c.config.Folders.Bodies))
+	log := must(eventlog.Open(t.Context(), c.js, "w", c.config.Folders.Bodies))
 	rival := events.Record{Events: []events.Event{{StateSet: &events.StateSet{Script: "s0", Value: json.RawMessage("5")}}}}
 	if err := log.Append(t.Context(), rival, must(log.Last(t.Context()))); err != nil {
 		t.Fatal(err)
@@ -197,7 +198,7 @@ func TestASweepKeepsWhatIsLiveOrUnresolved(t *testing.T) {
 func TestALogThatIsNearlyFullIsSavedAndEmptiedAtTheStartOfATerm(t *testing.T) {
 	c := newCluster(t)
 	c.terms(1, 2)
-	stream := must(c.js.Stream(t.Context(), queue.Name("w", "log")))
+	stream := must(c.js.Stream(t.Context(), streams.Name("w", "log")))
 	config, last := stream.CachedInfo().Config, stream.CachedInfo().State.LastSeq
 	config.MaxBytes = int64(stream.CachedInfo().State.Bytes) + 10
 	must(c.js.UpdateStream(t.Context(), config))
@@ -211,7 +212,7 @@ func TestALogThatIsNearlyFullIsSavedAndEmptiedAtTheStartOfATerm(t *testing.T) {
 func TestAFleetFinishesAClaimThatWasCutShortAfterItsLogWasRenamed(t *testing.T) {
 	c := newCluster(t)
 	c.terms(1)
-	log := must(queue.OpenLog(t.Context(), c.js, "w", c.config.Folders.Bodies))
+	log := must(eventlog.Open(t.Context(), c.js, "w", c.config.Folders.Bodies))
 	if err := log.Rename(t.Context(), uuid.New(), log.ID()); err != nil {
 		t.Fatal(err)
 	}

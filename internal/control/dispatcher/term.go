@@ -15,6 +15,7 @@ import (
 
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/control/sources"
+	"github.com/millrace/millrace/internal/protocol/eventlog"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage/ownership"
@@ -35,7 +36,7 @@ const (
 type term struct {
 	*Dispatcher
 	lease       *tenure
-	log         *queue.Log
+	log         *eventlog.Log
 	checkpoints checkpoints
 	publisher   *publisher
 	recorder    *recorder
@@ -79,7 +80,7 @@ type submission struct {
 	reply chan leader.Reply
 }
 
-func newTerm(d *Dispatcher, log *queue.Log, jobQueue *queue.Queue) *term {
+func newTerm(d *Dispatcher, log *eventlog.Log, jobQueue *queue.Queue) *term {
 	return &term{
 		Dispatcher: d, log: log,
 		checkpoints: checkpoints{folder: d.Folders.Checkpoints, log: log.ID()},

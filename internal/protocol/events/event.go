@@ -9,6 +9,9 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
+// RecordFormat is the version of a stored Record.
+const RecordFormat = 2
+
 // Record is one entry of the event log. Its events took effect together.
 type Record struct {
 	Format int       `json:"format"`

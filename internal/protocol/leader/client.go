@@ -10,9 +10,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/internal/protocol/streams"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
-	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
 const (
@@ -32,11 +32,11 @@ type Client struct {
 
 	conn      *nats.Conn
 	workspace string
-	bodies    queue.Bodies
+	bodies    streams.Bodies
 }
 
 // NewClient returns a client of the workspace's leader.
-func NewClient(conn *nats.Conn, workspace string, bodies queue.Bodies) *Client {
+func NewClient(conn *nats.Conn, workspace string, bodies streams.Bodies) *Client {
 	return &Client{conn: conn, workspace: workspace, bodies: bodies}
 }
 
@@ -63,7 +63,7 @@ func (c *Client) callOnce(ctx context.Context, call Call) (reply Reply, err erro
 	if err != nil {
 		return reply, err
 	}
-	request, err := queue.Pack(ctx, c.bodies, CallSubject(c.workspace), encoded)
+	request, err := streams.Pack(ctx, c.bodies, CallSubject(c.workspace), encoded)
 	if err != nil {
 		return reply, err
 	}
@@ -77,7 +77,7 @@ func (c *Client) callOnce(ctx context.Context, call Call) (reply Reply, err erro
 	if err != nil {
 		return reply, err
 	}
-	if err := queue.Unpack(ctx, c.bodies, msg.Header, msg.Data, &reply); err != nil {
+	if err := streams.Unpack(ctx, c.bodies, msg.Header, msg.Data, &reply); err != nil {
 		return reply, err
 	}
 	if reply.Unavailable != "" {

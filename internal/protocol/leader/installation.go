@@ -10,7 +10,7 @@ import (
 	"strconv"
 
 	"github.com/millrace/millrace/internal/config/settings"
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/internal/protocol/events"
 )
 
 // Installation says where each lake and storage is, without any credential.
@@ -20,7 +20,7 @@ type Installation map[string]string
 // Describe returns the installation that the settings describe on this host.
 func Describe(s *settings.Settings) Installation {
 	// A worker of another version may not know the lakes' format, or report what the log needs.
-	described := Installation{"the log's format": strconv.Itoa(jobs.RecordFormat)}
+	described := Installation{"the log's format": strconv.Itoa(events.RecordFormat)}
 	for name, storage := range s.Storages {
 		described["storage "+name] = storage.String()
 	}

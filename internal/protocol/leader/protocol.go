@@ -10,16 +10,16 @@ import (
 
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/internal/protocol/streams"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
-	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
 // CallSubject is where the leader takes calls.
-func CallSubject(workspace string) string { return queue.Subject(workspace, "leader") }
+func CallSubject(workspace string) string { return streams.Subject(workspace, "leader") }
 
 // StopSubject is where the leader announces attempts to cancel.
-func StopSubject(workspace string) string { return queue.Subject(workspace, "stop") }
+func StopSubject(workspace string) string { return streams.Subject(workspace, "stop") }
 
 // Call is a request to the leader. One field is set; with none it asks for the Overview.
 type Call struct {

@@ -15,7 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/millrace/millrace/internal/protocol/lease"
-	"github.com/millrace/millrace/pkg/jobs/queue"
+	"github.com/millrace/millrace/internal/protocol/streams"
 )
 
 const (
@@ -70,8 +70,8 @@ func (l *Lease) take(ctx context.Context, js jetstream.JetStream, workspace stri
 	defer cancel()
 	if l.key.Bucket == nil {
 		// In memory, so that a local process that was killed leaves no lease behind.
-		bucket, err := queue.OpenBucket(ctx, js, jetstream.KeyValueConfig{
-			Bucket: queue.Name(workspace, "volumes"), TTL: leaseTTL, Storage: jetstream.MemoryStorage,
+		bucket, err := streams.OpenBucket(ctx, js, jetstream.KeyValueConfig{
+			Bucket: streams.Name(workspace, "volumes"), TTL: leaseTTL, Storage: jetstream.MemoryStorage,
 		})
 		if err != nil {
 			return err

@@ -1,3 +1,4 @@
+// Package queue keeps a workspace's job queues on NATS JetStream, one for each tag.
 package queue
 
 import (
@@ -10,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/millrace/millrace/internal/protocol/streams"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -47,8 +49,8 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (*Queue, e
 	if config.InMemory {
 		storage = jetstream.MemoryStorage
 	}
-	stream, err := placeStream(ctx, js, jetstream.StreamConfig{
-		Name: Name(config.Workspace, "jobs"), Subjects: []string{Subject(config.Workspace, "jobs") + ".*"},
+	stream, err := streams.Create(ctx, js, jetstream.StreamConfig{
+		Name: streams.Name(config.Workspace, "jobs"), Subjects: []string{streams.Subject(config.Workspace, "jobs") + ".*"},
 		Retention: jetstream.WorkQueuePolicy, Storage: storage,
 		MaxMsgs: cmp.Or(config.Capacity, defaultCapacity), Discard: jetstream.DiscardNew,
 	}, js.CreateOrUpdateStream)
@@ -62,7 +64,7 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (*Queue, e
 func (q *Queue) AddTag(ctx context.Context, tag string) error {
 	// Deliveries are unlimited and there is no back-off: the planner counts attempts and keeps the waits.
 	_, err := q.stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
-		Durable: consumerName(tag), FilterSubject: Subject(q.config.Workspace, "jobs", tag),
+		Durable: consumerName(tag), FilterSubject: streams.Subject(q.config.Workspace, "jobs", tag),
 		AckPolicy: jetstream.AckExplicitPolicy, AckWait: cmp.Or(q.config.LostAfter, DefaultLostAfter),
 		MaxDeliver: -1, MaxAckPending: -1, MaxWaiting: 65536,
 	})
@@ -72,13 +74,13 @@ func (q *Queue) AddTag(ctx context.Context, tag string) error {
 	return nil
 }
 
-func consumerName(tag string) string { return "tag_" + encode(tag) }
+func consumerName(tag string) string { return "tag_" + streams.Escape(tag) }
 
 // Publish offers a job. Doing so twice is harmless, since only one claim on an attempt is accepted.
 func (q *Queue) Publish(ctx context.Context, job jobs.Job) error {
 	data, err := json.Marshal(job)
 	if err == nil {
-		_, err = q.js.Publish(ctx, Subject(q.config.Workspace, "jobs", job.Tag), data, jetstream.WithMsgID(job.String()))
+		_, err = q.js.Publish(ctx, streams.Subject(q.config.Workspace, "jobs", job.Tag), data, jetstream.WithMsgID(job.String()))
 	}
 	if err != nil {
 		return fmt.Errorf("publish job %s: %w", job, err)
@@ -96,7 +98,7 @@ type Source struct {
 
 // OpenSource joins the workers of a tag.
 func OpenSource(ctx context.Context, js jetstream.JetStream, workspace, tag string) (*Source, error) {
-	consumer, err := js.Consumer(ctx, Name(workspace, "jobs"), consumerName(tag))
+	consumer, err := js.Consumer(ctx, streams.Name(workspace, "jobs"), consumerName(tag))
 	if errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) {
 		err = ErrNoTag
 	}

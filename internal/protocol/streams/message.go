@@ -1,4 +1,4 @@
-package queue
+package streams
 
 import (
 	"context"
@@ -14,7 +14,14 @@ const (
 	bodyHeader  = "Millrace-Body"
 )
 
-// Pack encodes a value of any size as a message, which may only refer to it.
+// Bodies stores what is too large for a NATS message.
+type Bodies interface {
+	// Put makes the body durable and returns a name for it.
+	Put(ctx context.Context, body []byte) (name string, err error)
+	Get(ctx context.Context, name string) ([]byte, error)
+}
+
+// Pack encodes a value as a message. A large value goes to bodies, and the message holds its name.
 func Pack(ctx context.Context, bodies Bodies, subject string, value any) (*nats.Msg, error) {
 	data, err := json.Marshal(value)
 	if err != nil {

@@ -1,4 +1,4 @@
-package queue
+package streams
 
 import (
 	"context"
@@ -38,7 +38,7 @@ type placement struct {
 // place makes or updates a stream in the way that the servers accept. A stream that exists keeps its storage and its max_bytes.
 func place[T any](ctx context.Context, js jetstream.JetStream, name string, storage jetstream.StorageType, wanted int64, create func(placement) (T, error)) (none T, err error) {
 	p := placement{storage: storage}
-	if p.replicas, err = Replicas(js); err != nil {
+	if p.replicas, err = replicas(js); err != nil {
 		return none, err
 	} else if err := checkVersion(js.Conn().ConnectedServerVersion()); err != nil {
 		return none, err
@@ -114,19 +114,16 @@ func OpenBucket(ctx context.Context, js jetstream.JetStream, config jetstream.Ke
 	})
 }
 
-// placeStream is place for a stream. create is CreateStream or CreateOrUpdateStream.
-func placeStream(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig, create func(context.Context, jetstream.StreamConfig) (jetstream.Stream, error)) (jetstream.Stream, error) {
+// Create is place for a stream. create is CreateStream or CreateOrUpdateStream.
+func Create(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig, create func(context.Context, jetstream.StreamConfig) (jetstream.Stream, error)) (jetstream.Stream, error) {
 	return place(ctx, js, config.Name, config.Storage, streamBytes, func(p placement) (jetstream.Stream, error) {
 		config.Replicas, config.Storage, config.MaxBytes = p.replicas, p.storage, p.maxBytes
 		return create(ctx, config)
 	})
 }
 
-// fullStream is the text of the refusal, whose code is that of any failed store.
-const fullStream = "maximum bytes exceeded"
-
-// grow doubles a stream's max_bytes. The log is trimmed only after an append, so a full one would stay so.
-func grow(ctx context.Context, js jetstream.JetStream, name string) error {
+// Grow doubles a stream's max_bytes. The log is trimmed only after an append, so a full one would stay so.
+func Grow(ctx context.Context, js jetstream.JetStream, name string) error {
 	stream, err := js.Stream(ctx, name)
 	if err == nil {
 		config := stream.CachedInfo().Config

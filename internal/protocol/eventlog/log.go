@@ -1,10 +1,13 @@
-package queue
+// Package eventlog keeps a workspace's event log on NATS JetStream. An append names the
+// sequence that it follows, so a dispatcher that has been replaced as leader cannot write.
+package eventlog
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/google/uuid"
@@ -12,20 +15,24 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/internal/protocol/streams"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 const (
-	logIDKey = "millrace.log_id"
+	logIDKey   = "millrace.log_id"
+	followsKey = "millrace.follows"
 	// appendHeader lets a writer know its own record when the acknowledgement was lost.
 	appendHeader = "Millrace-Append"
-	// ackPatience is how long an append waits before it is sent again.
-	ackPatience = 2 * time.Second
+	// ackTimeout is how long an append waits before it is sent again.
+	ackTimeout  = 2 * time.Second
 	appendPause = 100 * time.Millisecond
+	// fullStream is matched by its text, since the server gives every failed store the same code.
+	fullStream = "maximum bytes exceeded"
 )
 
-// ErrDeposed says that someone else has appended since the writer last read the log.
-var ErrDeposed = errors.New("another dispatcher has written to the log")
+// ErrFenced says that someone else has appended since the writer last read the log.
+var ErrFenced = errors.New("another dispatcher has written to the log")
 
 // ErrTrimmed says that a record has been removed from the log.
 var ErrTrimmed = errors.New("the record has been trimmed")
@@ -35,16 +42,16 @@ type Log struct {
 	js      jetstream.JetStream
 	stream  jetstream.Stream
 	subject string
-	bodies  Bodies
+	bodies  streams.Bodies
 	id      uuid.UUID
 }
 
-// OpenLog opens the workspace's log, and makes it if there is none.
-func OpenLog(ctx context.Context, js jetstream.JetStream, workspace string, bodies Bodies) (*Log, error) {
-	name, subject := Name(workspace, "log"), Subject(workspace, "log")
+// Open opens the workspace's log, and makes it if there is none.
+func Open(ctx context.Context, js jetstream.JetStream, workspace string, bodies streams.Bodies) (*Log, error) {
+	name, subject := streams.Name(workspace, "log"), streams.Subject(workspace, "log")
 	stream, err := js.Stream(ctx, name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = placeStream(ctx, js, jetstream.StreamConfig{
+		stream, err = streams.Create(ctx, js, jetstream.StreamConfig{
 			Name: name, Subjects: []string{subject}, Storage: jetstream.FileStorage,
 			Discard: jetstream.DiscardNew, Metadata: map[string]string{logIDKey: uuid.NewString()},
 		}, js.CreateStream)
@@ -93,10 +100,10 @@ func (l *Log) Read(ctx context.Context, sequence uint64) (events.Record, error) 
 	}
 	var data json.RawMessage
 	if err == nil {
-		err = Unpack(ctx, l.bodies, msg.Header, msg.Data, &data)
+		err = streams.Unpack(ctx, l.bodies, msg.Header, msg.Data, &data)
 	}
 	if err == nil {
-		err = jobs.Decode(data, jobs.RecordFormat, &record)
+		err = jobs.Decode(data, events.RecordFormat, &record)
 	}
 	if err != nil {
 		return events.Record{}, fmt.Errorf("read record %d of the event log: %w", sequence, err)
@@ -105,16 +112,16 @@ func (l *Log) Read(ctx context.Context, sequence uint64) (events.Record, error) 
 }
 
 // Append adds a record if last is still the newest sequence. It keeps trying through an election
-// among the servers, until ctx ends. After any error but ErrDeposed the record may or may not be in the log.
+// among the servers, until ctx ends. After any error but ErrFenced the record may or may not be in the log.
 func (l *Log) Append(ctx context.Context, record events.Record, last uint64) error {
-	record.Format = jobs.RecordFormat
-	msg, err := Pack(ctx, l.bodies, l.subject, record)
+	record.Format = events.RecordFormat
+	msg, err := streams.Pack(ctx, l.bodies, l.subject, record)
 	if err != nil {
 		return err
 	}
 	msg.Header.Set(appendHeader, uuid.NewString())
 	for repeated := false; ; repeated = true {
-		settled, err := l.offer(ctx, msg, last, repeated)
+		settled, err := l.tryAppend(ctx, msg, last, repeated)
 		if settled {
 			return err
 		}
@@ -126,9 +133,9 @@ func (l *Log) Append(ctx context.Context, record events.Record, last uint64) err
 	}
 }
 
-// offer sends a record once, and reports whether another try is pointless.
-func (l *Log) offer(ctx context.Context, msg *nats.Msg, last uint64, repeated bool) (settled bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, ackPatience)
+// tryAppend sends a record once, and reports whether another try is pointless.
+func (l *Log) tryAppend(ctx context.Context, msg *nats.Msg, last uint64, repeated bool) (settled bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, ackTimeout)
 	defer cancel()
 	_, err = l.js.PublishMsg(ctx, msg, jetstream.WithExpectLastSequence(last))
 	refusal, refused := errors.AsType[*jetstream.APIError](err)
@@ -138,18 +145,18 @@ func (l *Log) offer(ctx context.Context, msg *nats.Msg, last uint64, repeated bo
 	case !refused && !l.js.Conn().IsClosed():
 		return false, err
 	case refused && refusal.Description == fullStream:
-		if err := grow(ctx, l.js, l.stream.CachedInfo().Config.Name); err != nil {
+		if err := streams.Grow(ctx, l.js, l.stream.CachedInfo().Config.Name); err != nil {
 			return true, fmt.Errorf("append to the event log: %w", err)
 		}
 		return false, err
 	case !refused || refusal.ErrorCode != jetstream.JSErrCodeStreamWrongLastSequence && refusal.ErrorCode != jetstream.JSErrCodeStreamWrongLastSequenceConstant:
 		return true, fmt.Errorf("append to the event log: %w", err)
 	case !repeated:
-		return true, ErrDeposed
+		return true, ErrFenced
 	}
 	next, err := l.stream.GetMsg(ctx, last+1)
 	if err == nil && next.Header.Get(appendHeader) != msg.Header.Get(appendHeader) {
-		return true, ErrDeposed
+		return true, ErrFenced
 	}
 	return err == nil, err
 }
@@ -163,5 +170,23 @@ func (l *Log) Trim(ctx context.Context, before uint64) error {
 	if err := l.stream.Purge(ctx, jetstream.WithPurgeSequence(before)); err != nil {
 		return fmt.Errorf("trim the event log: %w", err)
 	}
+	return nil
+}
+
+// Follows reports whether the log was last renamed in order to take the place of the given one.
+func (l *Log) Follows(earlier uuid.UUID) bool {
+	return l.stream.CachedInfo().Config.Metadata[followsKey] == earlier.String()
+}
+
+// Rename gives the log an id, which no copy of it has if it is new, and notes the log that it is to follow.
+func (l *Log) Rename(ctx context.Context, id, follows uuid.UUID) error {
+	config := l.stream.CachedInfo().Config
+	config.Metadata = maps.Clone(config.Metadata)
+	config.Metadata[logIDKey], config.Metadata[followsKey] = id.String(), follows.String()
+	stream, err := l.js.UpdateStream(ctx, config)
+	if err != nil {
+		return fmt.Errorf("give the event log a new id: %w", err)
+	}
+	l.stream, l.id = stream, id
 	return nil
 }
