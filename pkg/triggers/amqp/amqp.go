@@ -38,11 +38,11 @@ type Trigger struct {
 // Parse checks a trigger file.
 func Parse(file triggers.Spec) (t Trigger, err error) {
 	t.Options.DeclareQueue = true
-	if err := adapter.DecodeFile(file, &t); err != nil {
+	if err := triggers.DecodeFile(file, &t); err != nil {
 		return t, err
 	}
 	t.Options.Prefetch = cmp.Or(t.Options.Prefetch, defaultPrefetch)
-	var problems adapter.Problems
+	var problems triggers.Problems
 	problems.Require(ResourceField, "f/shop/rabbit", t.Resource)
 	problems.Require("queue_name", "orders", t.Queue)
 	if len(t.Queue) > longestName {
@@ -74,11 +74,11 @@ func New(name string, t Trigger, resource triggers.Spec) (b *Broker, err error) 
 		TLS       bool         `json:"tls"`
 		Authority string       `json:"ca"`
 	}
-	if err := adapter.DecodeResource(ResourceField, resource, &r); err != nil {
+	if err := triggers.DecodeResource(ResourceField, resource, &r); err != nil {
 		return nil, err
 	}
 	if r.Host == "" || strings.ContainsAny(r.Host, "/@") {
-		return nil, adapter.BadResource(ResourceField, "its host is missing, or is a URL", "give host a name alone, such as rabbit.example.com")
+		return nil, triggers.BadResource(ResourceField, "its host is missing, or is a URL", "give host a name alone, such as rabbit.example.com")
 	}
 	b = &Broker{name: name, trigger: t, address: net.JoinHostPort(r.Host, r.Port.Or(5672)), user: r.User, password: r.Password, vhost: cmp.Or(r.VHost, "/")}
 	if r.User == "" {

@@ -202,7 +202,7 @@ func codeOf(err error) int {
 func (c *conn) explain(err error) error {
 	switch code := codeOf(err); {
 	case errors.Is(err, amqp091.ErrVhost), code == amqp091.NotAllowed:
-		return adapter.BadResource(ResourceField, fmt.Sprintf("its vhost %q does not exist, or is closed to its user", c.vhost), "correct vhost, or give the user permissions on it")
+		return triggers.BadResource(ResourceField, fmt.Sprintf("its vhost %q does not exist, or is closed to its user", c.vhost), "correct vhost, or give the user permissions on it")
 	case code == amqp091.AccessRefused:
 		return adapter.Refused(ResourceField, c.server(), err)
 	case code == amqp091.NotFound:

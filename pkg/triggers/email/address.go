@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/pkg/triggers"
-	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
 
 // Mailbox is an .email_trigger.yaml file.
@@ -21,10 +20,10 @@ var localPart = regexp.MustCompile(`^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$`)
 
 // Parse reads a trigger file.
 func Parse(file triggers.Spec) (m Mailbox, err error) {
-	if err := adapter.DecodeFile(file, &m); err != nil {
+	if err := triggers.DecodeFile(file, &m); err != nil {
 		return m, err
 	}
-	var problems adapter.Problems
+	var problems triggers.Problems
 	if problems.Require("local_part", "orders", m.LocalPart); m.LocalPart != "" && !localPart.MatchString(m.LocalPart) {
 		problems.Add("local_part", fmt.Sprintf("%q cannot stand before the @ of an address", m.LocalPart), "use letters, digits, dots, dashes and underscores, without the domain")
 	}

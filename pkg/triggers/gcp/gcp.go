@@ -50,11 +50,11 @@ type Trigger struct {
 
 // Parse checks a trigger file.
 func Parse(file triggers.Spec) (t Trigger, err error) {
-	if err := adapter.DecodeFile(file, &t); err != nil {
+	if err := triggers.DecodeFile(file, &t); err != nil {
 		return t, err
 	}
 	t.Delivery, t.Mode = cmp.Or(t.Delivery, "pull"), cmp.Or(t.Mode, "existing")
-	var problems adapter.Problems
+	var problems triggers.Problems
 	problems.Require(ResourceField, "f/shop/gcloud", t.Resource)
 	problems.Require("subscription_id", "orders-millrace", t.Subscription)
 	problems.OneOf("delivery_type", t.Delivery, "pull", "push")
@@ -95,7 +95,7 @@ func New(_ string, t Trigger, resource triggers.Spec) (*Broker, error) {
 		Emulator     string `json:"emulator_host"`
 		Authority    string `json:"ca"`
 	}
-	if err := adapter.DecodeResource(ResourceField, resource, &r); err != nil {
+	if err := triggers.DecodeResource(ResourceField, resource, &r); err != nil {
 		return nil, err
 	}
 	secure, err := adapter.TLS(ResourceField, r.Authority)
@@ -116,13 +116,13 @@ func New(_ string, t Trigger, resource triggers.Spec) (*Broker, error) {
 	_, _, malformed := net.SplitHostPort(b.endpoint)
 	switch {
 	case strings.HasPrefix(b.subscription, "projects//"), t.Mode == "create_update" && strings.HasPrefix(b.topic, "projects//"):
-		return nil, adapter.BadResource(ResourceField, "it has no project_id", "add project_id to it, or to the trigger file")
+		return nil, triggers.BadResource(ResourceField, "it has no project_id", "add project_id to it, or to the trigger file")
 	case malformed != nil || strings.Contains(b.endpoint, "/"):
-		return nil, adapter.BadResource(ResourceField, "its endpoint or emulator_host is not an address", "write a host and a port, such as localhost:8085")
+		return nil, triggers.BadResource(ResourceField, "its endpoint or emulator_host is not an address", "write a host and a port, such as localhost:8085")
 	case b.account != nil && b.connects() && (r.Email == "" || r.Key == ""):
-		return nil, adapter.BadResource(ResourceField, "it has no client_email or no private_key", "make its value a service account's whole JSON key")
+		return nil, triggers.BadResource(ResourceField, "it has no client_email or no private_key", "make its value a service account's whole JSON key")
 	case b.pushed() && t.Push.Authenticate && b.trigger.Push.Account == "":
-		return nil, adapter.BadResource(ResourceField, "it has no client_email to check tokens against", "add client_email, or set delivery_config.service_account")
+		return nil, triggers.BadResource(ResourceField, "it has no client_email to check tokens against", "add client_email, or set delivery_config.service_account")
 	}
 	return b, nil
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // filter judges a decoded payload, which is nil if it is not JSON.
@@ -21,7 +21,7 @@ type filterEntry struct {
 	NoneOf []filterEntry   `json:"none_of"`
 }
 
-func compileAll(entries []filterEntry, problems *adapter.Problems) (filters []filter) {
+func compileAll(entries []filterEntry, problems *triggers.Problems) (filters []filter) {
 	for _, e := range entries {
 		var forms []filter
 		if e.Key != nil && e.Value != nil {

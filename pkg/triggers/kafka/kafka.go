@@ -38,12 +38,12 @@ func Parse(file triggers.Spec) (Trigger, error) {
 		Logic   string        `json:"filter_logic"`
 	}
 	// Decoding the two apart keeps the embedded type's name out of errors.
-	if err := cmp.Or(adapter.DecodeFile(file, &t.Trigger), adapter.DecodeFile(file, &t)); err != nil {
+	if err := cmp.Or(triggers.DecodeFile(file, &t.Trigger), triggers.DecodeFile(file, &t)); err != nil {
 		return Trigger{}, err
 	}
 	t.StartAt, t.Logic = cmp.Or(t.StartAt, "latest"), cmp.Or(t.Logic, "and")
 	t.Topics = slices.Compact(slices.Sorted(slices.Values(t.Topics)))
-	var problems adapter.Problems
+	var problems triggers.Problems
 	problems.Require(ResourceField, "f/shop/kafka", t.Resource)
 	problems.Require("group_id", "millrace-orders", t.Group)
 	problems.Require("topics", "[orders]", t.Topics...)
@@ -77,11 +77,11 @@ type Broker struct {
 // New connects to nothing. The name is the trigger's, and also makes the group member's instance id.
 func New(name string, t Trigger, resource triggers.Spec) (*Broker, error) {
 	var r cluster
-	if err := adapter.DecodeResource(ResourceField, resource, &r); err != nil {
+	if err := triggers.DecodeResource(ResourceField, resource, &r); err != nil {
 		return nil, err
 	}
 	if len(r.Brokers) == 0 || kgo.ValidateOpts(kgo.SeedBrokers(r.Brokers...)) != nil {
-		return nil, adapter.BadResource(ResourceField, "its brokers are missing, or are not addresses", "write, for example, brokers: [kafka.example.com:9092]")
+		return nil, triggers.BadResource(ResourceField, "its brokers are missing, or are not addresses", "write, for example, brokers: [kafka.example.com:9092]")
 	}
 	security, err := r.options()
 	if err != nil {

@@ -17,13 +17,14 @@ import (
 	"github.com/youmark/pkcs8"
 
 	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
 
 // cluster is a resource. Its security settings are nested, or lie beside the brokers under other names.
 type cluster struct {
-	Brokers  adapter.List `json:"brokers"`
-	Security security     `json:"security"`
+	Brokers  triggers.List `json:"brokers"`
+	Security security      `json:"security"`
 
 	security
 	Protocol     string `json:"security_protocol"`
@@ -59,14 +60,14 @@ func (c cluster) options() (options []kgo.Opt, err error) {
 		options = append(options, kgo.DialTLSConfig(config))
 	default:
 		if s != (security{}) {
-			return nil, adapter.BadResource(ResourceField, "its security.label is missing or unknown", "use PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
+			return nil, triggers.BadResource(ResourceField, "its security.label is missing or unknown", "use PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
 		}
 	}
 	if !strings.HasPrefix(label, "SASL") {
 		return options, nil
 	}
 	if s.User == "" || s.Password == "" {
-		return nil, adapter.BadResource(ResourceField, "SASL has no username or no password", "give both")
+		return nil, triggers.BadResource(ResourceField, "SASL has no username or no password", "give both")
 	}
 	switch strings.ToUpper(cmp.Or(s.Mechanism, "PLAIN")) {
 	case "PLAIN":
@@ -76,7 +77,7 @@ func (c cluster) options() (options []kgo.Opt, err error) {
 	case "SCRAM-SHA-512":
 		return append(options, kgo.SASL(scram.Auth{User: s.User, Pass: s.Password}.AsSha512Mechanism())), nil
 	}
-	return nil, adapter.BadResource(ResourceField, "its SASL mechanism is not supported", "use PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+	return nil, triggers.BadResource(ResourceField, "its SASL mechanism is not supported", "use PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
 }
 
 func (s security) tls() (*tls.Config, error) {
@@ -86,11 +87,11 @@ func (s security) tls() (*tls.Config, error) {
 	}
 	key, err := s.openKey()
 	if err != nil {
-		return nil, adapter.BadResource(ResourceField, "its key cannot be decrypted", "correct key_password, and give the key as PKCS #8")
+		return nil, triggers.BadResource(ResourceField, "its key cannot be decrypted", "correct key_password, and give the key as PKCS #8")
 	}
 	pair, err := tls.X509KeyPair([]byte(s.Certificate), key)
 	if err != nil {
-		return nil, adapter.BadResource(ResourceField, "its certificate and key are not a pair: "+err.Error(), "give both in PEM, and an encrypted key as PKCS #8")
+		return nil, triggers.BadResource(ResourceField, "its certificate and key are not a pair: "+err.Error(), "give both in PEM, and an encrypted key as PKCS #8")
 	}
 	config.Certificates = []tls.Certificate{pair}
 	return config, nil

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/pkg/triggers"
-	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
 
 // ResourceField is the key of the trigger file that names the resource.
@@ -44,11 +43,11 @@ type Topic struct {
 // Parse checks a trigger file.
 func Parse(file triggers.Spec) (t Trigger, err error) {
 	t.V5.SessionSeconds = defaultSessionSeconds
-	if err := adapter.DecodeFile(file, &t); err != nil {
+	if err := triggers.DecodeFile(file, &t); err != nil {
 		return t, err
 	}
 	t.Version = cmp.Or(t.Version, "v5")
-	var problems adapter.Problems
+	var problems triggers.Problems
 	problems.Require(ResourceField, "f/shop/mqtt", t.Resource)
 	problems.OneOf("client_version", t.Version, "v3", "v5")
 	var filters []string

@@ -53,12 +53,12 @@ func readServer(resource triggers.Spec) (s server, err error) {
 		Credentials credentials  `json:"credentials"`
 		credentials
 	}
-	if err := adapter.DecodeResource(ResourceField, resource, &r); err != nil {
+	if err := triggers.DecodeResource(ResourceField, resource, &r); err != nil {
 		return s, err
 	}
 	host := cmp.Or(r.Broker, r.Host)
 	if host == "" || strings.ContainsAny(host, "/@") {
-		return s, adapter.BadResource(ResourceField, "its broker is missing, or is a URL", "give broker a name alone, such as mqtt.example.com")
+		return s, triggers.BadResource(ResourceField, "its broker is missing, or is a URL", "give broker a name alone, such as mqtt.example.com")
 	}
 	s = server{address: net.JoinHostPort(host, r.Port.Or(1883)), credentials: cmp.Or(r.Credentials, r.credentials)}
 	if !r.TLS.Enabled {
@@ -71,7 +71,7 @@ func readServer(resource triggers.Spec) (s server, err error) {
 	if r.TLS.Bundle != "" {
 		certificate, err := r.TLS.certificate()
 		if err != nil {
-			return s, adapter.BadResource(ResourceField, "its pkcs12_client_certificate cannot be read: "+err.Error(), "give the file in base64, with its pkcs12_certificate_password")
+			return s, triggers.BadResource(ResourceField, "its pkcs12_client_certificate cannot be read: "+err.Error(), "give the file in base64, with its pkcs12_certificate_password")
 		}
 		s.tls.Certificates = []tls.Certificate{certificate}
 	}

@@ -34,11 +34,11 @@ type Trigger struct {
 
 // Parse checks a trigger file.
 func Parse(file triggers.Spec) (t Trigger, err error) {
-	if err := adapter.DecodeFile(file, &t); err != nil {
+	if err := triggers.DecodeFile(file, &t); err != nil {
 		return t, err
 	}
 	t.Subjects = slices.Compact(slices.Sorted(slices.Values(t.Subjects)))
-	var problems adapter.Problems
+	var problems triggers.Problems
 	problems.Require(ResourceField, "f/shop/nats", t.Resource)
 	problems.Require("subjects", `["orders.>"]`, t.Subjects...)
 	for _, subject := range t.Subjects {
@@ -77,13 +77,13 @@ type Broker struct {
 // New connects to nothing. The server shows the connection under the name.
 func New(name string, t Trigger, resource triggers.Spec) (*Broker, error) {
 	var r struct {
-		Servers   adapter.List `json:"servers"`
-		TLS       bool         `json:"require_tls"`
-		Authority string       `json:"ca"`
-		Auth      auth         `json:"auth"`
+		Servers   triggers.List `json:"servers"`
+		TLS       bool          `json:"require_tls"`
+		Authority string        `json:"ca"`
+		Auth      auth          `json:"auth"`
 		auth
 	}
-	if err := adapter.DecodeResource(ResourceField, resource, &r); err != nil {
+	if err := triggers.DecodeResource(ResourceField, resource, &r); err != nil {
 		return nil, err
 	}
 	b := &Broker{name: name, trigger: t, servers: r.Servers}
@@ -96,7 +96,7 @@ func New(name string, t Trigger, resource triggers.Spec) (*Broker, error) {
 		}
 	}
 	if len(b.hosts) == 0 || len(b.hosts) != len(b.servers) {
-		return nil, adapter.BadResource(ResourceField, "its servers are missing, or are not addresses", "write, for example, servers: [nats.example.com:4222]")
+		return nil, triggers.BadResource(ResourceField, "its servers are missing, or are not addresses", "write, for example, servers: [nats.example.com:4222]")
 	}
 	signIn, err := cmp.Or(r.Auth, r.auth).option()
 	if err != nil {
@@ -121,7 +121,7 @@ func (a auth) option() (natsgo.Option, error) {
 	case is("JWT", a.JWT), is("NKEY", a.Seed):
 		key, err := nkeys.FromSeed([]byte(strings.TrimSpace(a.Seed)))
 		if err != nil {
-			return nil, adapter.BadResource(ResourceField, "its seed is not an NKey's seed", "give the user's seed, which starts with SU")
+			return nil, triggers.BadResource(ResourceField, "its seed is not an NKey's seed", "give the user's seed, which starts with SU")
 		}
 		if is("JWT", a.JWT) {
 			return natsgo.UserJWT(func() (string, error) { return strings.TrimSpace(a.JWT), nil }, key.Sign), nil
@@ -135,7 +135,7 @@ func (a auth) option() (natsgo.Option, error) {
 	case a.Label == "", a.Label == "NO_AUTH":
 		return nil, nil
 	}
-	return nil, adapter.BadResource(ResourceField, "its auth.label is unknown", "use NO_AUTH, TOKEN, USER_PASSWORD, NKEY or JWT")
+	return nil, triggers.BadResource(ResourceField, "its auth.label is unknown", "use NO_AUTH, TOKEN, USER_PASSWORD, NKEY or JWT")
 }
 
 // Hosts names the servers.

@@ -46,11 +46,11 @@ type Trigger struct {
 
 // Parse checks a trigger file.
 func Parse(file triggers.Spec) (t Trigger, err error) {
-	if err := adapter.DecodeFile(file, &t); err != nil {
+	if err := triggers.DecodeFile(file, &t); err != nil {
 		return t, err
 	}
 	t.AuthType = cmp.Or(t.AuthType, "credentials")
-	var problems adapter.Problems
+	var problems triggers.Problems
 	problems.Require(ResourceField, "f/shop/aws", t.Resource)
 	problems.OneOf("aws_auth_resource_type", t.AuthType, "credentials", "oidc")
 	if _, err := t.queue(); err != nil && !adapter.IsVariable(t.QueueURL) {
@@ -91,7 +91,7 @@ func New(_ string, t Trigger, resource triggers.Spec) (*Broker, error) {
 		return nil, err
 	}
 	var a account
-	if err := adapter.DecodeResource(ResourceField, resource, &a); err != nil {
+	if err := triggers.DecodeResource(ResourceField, resource, &a); err != nil {
 		return nil, err
 	}
 	a.KeyID, a.Secret = cmp.Or(a.KeyID, a.ShortKeyID), cmp.Or(a.Secret, a.ShortSecret)
@@ -102,10 +102,10 @@ func New(_ string, t Trigger, resource triggers.Spec) (*Broker, error) {
 	a.Region = cmp.Or(a.Region, "us-east-1")
 	switch {
 	case t.AuthType == "oidc" && a.Role == "":
-		return nil, adapter.BadResource(ResourceField, "it has no roleArn, which oidc needs", "add roleArn, or set aws_auth_resource_type to credentials")
+		return nil, triggers.BadResource(ResourceField, "it has no roleArn, which oidc needs", "add roleArn, or set aws_auth_resource_type to credentials")
 	// The machine's own credentials go to nobody but Amazon.
 	case (a.KeyID == "") != (a.Secret == ""), a.KeyID == "" && a.Role == "" && !amazons:
-		return nil, adapter.BadResource(ResourceField, "it lacks a key", "give it both awsAccessKeyId and awsSecretAccessKey")
+		return nil, triggers.BadResource(ResourceField, "it lacks a key", "give it both awsAccessKeyId and awsSecretAccessKey")
 	}
 	return &Broker{trigger: t, queue: queue, account: a}, nil
 }

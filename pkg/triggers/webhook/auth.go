@@ -9,7 +9,6 @@ import (
 
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
-	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
 
 const (
@@ -49,7 +48,7 @@ func (r Route) NeedsBody() bool { return r.Authentication == signature }
 // Guard refuses a resource with an empty secret, which anyone could match.
 func (r Route) Guard(resource triggers.Spec) (Guard, error) {
 	g := Guard{method: r.Authentication}
-	if err := adapter.DecodeResource(ResourceField, resource, &g.secret); err != nil {
+	if err := triggers.DecodeResource(ResourceField, resource, &g.secret); err != nil {
 		return g, err
 	}
 	var needs string
@@ -66,7 +65,7 @@ func (r Route) Guard(resource triggers.Spec) (Guard, error) {
 	default:
 		return g, nil
 	}
-	return g, adapter.BadResource(ResourceField, "it lacks a field that "+g.method+" needs", "give it "+needs)
+	return g, triggers.BadResource(ResourceField, "it lacks a field that "+g.method+" needs", "give it "+needs)
 }
 
 // Challenge is the answer that a provider wants when it tests an address. It starts no run.

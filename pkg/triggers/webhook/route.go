@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/pkg/triggers"
-	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
 
 // ResourceField is the key of a trigger file that names what to authenticate with.
@@ -31,15 +30,15 @@ const (
 
 // Route is an .http_trigger.yaml file.
 type Route struct {
-	Path           string       `json:"route_path"`
-	Method         string       `json:"http_method"`
-	RequestType    string       `json:"request_type"`
-	Authentication string       `json:"authentication_method"`
-	Resource       string       `json:"authentication_resource_path"`
-	Workspaced     bool         `json:"workspaced_route"`
-	Wrap           bool         `json:"wrap_body"`
-	Raw            bool         `json:"raw_string"`
-	AllowedOrigins adapter.List `json:"allowed_origins"`
+	Path           string        `json:"route_path"`
+	Method         string        `json:"http_method"`
+	RequestType    string        `json:"request_type"`
+	Authentication string        `json:"authentication_method"`
+	Resource       string        `json:"authentication_resource_path"`
+	Workspaced     bool          `json:"workspaced_route"`
+	Wrap           bool          `json:"wrap_body"`
+	Raw            bool          `json:"raw_string"`
+	AllowedOrigins triggers.List `json:"allowed_origins"`
 }
 
 var segmentText = regexp.MustCompile(`^[:*]?[^:*?#\s]+$`)
@@ -54,7 +53,7 @@ func Parse(file triggers.Spec) (Route, error) {
 		IsStatic     bool  `json:"is_static_website"`
 		StaticAsset  any   `json:"static_asset_config"`
 	}
-	if err := adapter.DecodeFile(file, &f); err != nil {
+	if err := triggers.DecodeFile(file, &f); err != nil {
 		return f.Route, err
 	}
 	if f.IsAsync != nil {
@@ -65,7 +64,7 @@ func Parse(file triggers.Spec) (Route, error) {
 	}
 	f.Path, f.Method, f.RequestType = strings.Trim(f.Path, "/"), strings.ToLower(f.Method), cmp.Or(f.RequestType, Sync)
 
-	var problems adapter.Problems
+	var problems triggers.Problems
 	problems.Require("route_path", "orders/:id", f.Path)
 	segments := strings.Split(f.Path, "/")
 	for i, segment := range segments {

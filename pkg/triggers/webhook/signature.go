@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // freshFor is how far a signed time may be from the clock. It bounds the replay of a request that was overheard.
@@ -57,7 +57,7 @@ func (s secret) scheme() (scheme, error) {
 	case "custom":
 		return s.Custom.scheme()
 	default:
-		return usual, adapter.BadResource(ResourceField, "its signature_provider is unknown", "use GitHub, Slack, Stripe, TikTok, Twitch, Zoom or Custom")
+		return usual, triggers.BadResource(ResourceField, "its signature_provider is unknown", "use GitHub, Slack, Stripe, TikTok, Twitch, Zoom or Custom")
 	}
 	return usual, nil
 }
@@ -71,7 +71,7 @@ func (c customProvider) scheme() (scheme, error) {
 		read: bodyOnly(c.Header, c.Prefix),
 	}
 	if s.hash == nil || s.encode == nil || c.Header == "" {
-		return s, adapter.BadResource(ResourceField, "its authentication_config is incomplete",
+		return s, triggers.BadResource(ResourceField, "its authentication_config is incomplete",
 			"give it signature_header_name, an algorithm of sha1, sha256 or sha512, and an encoding of hex, base64 or base64uri")
 	}
 	return s, nil

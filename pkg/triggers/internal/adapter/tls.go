@@ -5,6 +5,8 @@ import (
 	"crypto/x509"
 	"strings"
 	"time"
+
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // DialTimeout bounds opening a connection, and signing in on it.
@@ -16,7 +18,7 @@ func TLS(field, authority string) (*tls.Config, error) {
 	if strings.TrimSpace(authority) != "" {
 		config.RootCAs = x509.NewCertPool()
 		if !config.RootCAs.AppendCertsFromPEM([]byte(authority)) {
-			return nil, BadResource(field, "its certificate authority is not in PEM", "paste the whole certificate, from its BEGIN line to its END line")
+			return nil, triggers.BadResource(field, "its certificate authority is not in PEM", "paste the whole certificate, from its BEGIN line to its END line")
 		}
 	}
 	return config, nil

@@ -1,5 +1,4 @@
-// Package adapter holds what the brokers' adapters have in common.
-package adapter
+package triggers
 
 import (
 	"encoding/json"
@@ -7,11 +6,9 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // Problems collects the faults of a trigger file.
@@ -48,7 +45,7 @@ func (p Problems) Err() error {
 }
 
 // DecodeFile reads a trigger file, and ignores unknown keys.
-func DecodeFile(file triggers.Spec, into any) error {
+func DecodeFile(file Spec, into any) error {
 	err := json.Unmarshal(file, into)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
 		field, _, _ := strings.Cut(wrong.Field, ".")
@@ -60,7 +57,7 @@ func DecodeFile(file triggers.Spec, into any) error {
 }
 
 // DecodeResource reads the resource that a field names. Its errors quote no value, since any may be a secret.
-func DecodeResource(field string, resource triggers.Spec, into any) error {
+func DecodeResource(field string, resource Spec, into any) error {
 	err := json.Unmarshal(resource, into)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
 		return BadResource(field, "its "+wrong.Field+" has the wrong type", "make it "+inWords(wrong.Type))
@@ -73,18 +70,6 @@ func DecodeResource(field string, resource triggers.Spec, into any) error {
 // BadResource is a fault in the resource that a field names.
 func BadResource(field, cause, fix string) error {
 	return diagnostic.TriggerError.New("the resource in " + field + " cannot be used: " + cause).WithField(field).WithFix(fix)
-}
-
-// Unreachable is the fault of a server that does not answer, or has stopped answering.
-func Unreachable(server string, cause error) error {
-	return diagnostic.TriggerError.Errorf("cannot reach %s: %v", server, cause).
-		WithFix("check that the server is running, and that its address and TLS settings are right")
-}
-
-// Refused is the fault of credentials that a server does not accept.
-func Refused(field, server string, cause error) error {
-	return diagnostic.TriggerError.Errorf("%s refused the credentials: %v", server, cause).WithField(field).
-		WithFix("correct the credentials in the resource that " + field + " names, or give that account access")
 }
 
 func inWords(t reflect.Type) string {
@@ -115,28 +100,3 @@ func (l *List) UnmarshalJSON(data []byte) error {
 	*l = strings.Fields(strings.ReplaceAll(text, ",", " "))
 	return nil
 }
-
-// Port is a number, or the text that a variable makes of one.
-type Port uint16
-
-// UnmarshalJSON implements json.Unmarshaler.
-func (p *Port) UnmarshalJSON(data []byte) error {
-	if text, err := strconv.Unquote(string(data)); err == nil {
-		if number, err := strconv.ParseUint(text, 10, 16); err == nil {
-			*p = Port(number)
-			return nil
-		}
-	}
-	return json.Unmarshal(data, (*uint16)(p))
-}
-
-// Or gives the port as text, or the usual one if there is none.
-func (p Port) Or(usual int) string {
-	if p == 0 {
-		return strconv.Itoa(usual)
-	}
-	return strconv.Itoa(int(p))
-}
-
-// IsVariable reports whether a value is known only on connecting, when the file is checked again with it.
-func IsVariable(value string) bool { return strings.HasPrefix(value, "$var:") }

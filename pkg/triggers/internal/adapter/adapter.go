@@ -1,0 +1,47 @@
+// Package adapter holds what the brokers' adapters have in common.
+package adapter
+
+import (
+	"encoding/json"
+	"strconv"
+	"strings"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
+)
+
+// Unreachable is the fault of a server that does not answer, or has stopped answering.
+func Unreachable(server string, cause error) error {
+	return diagnostic.TriggerError.Errorf("cannot reach %s: %v", server, cause).
+		WithFix("check that the server is running, and that its address and TLS settings are right")
+}
+
+// Refused is the fault of credentials that a server does not accept.
+func Refused(field, server string, cause error) error {
+	return diagnostic.TriggerError.Errorf("%s refused the credentials: %v", server, cause).WithField(field).
+		WithFix("correct the credentials in the resource that " + field + " names, or give that account access")
+}
+
+// Port is a number, or the text that a variable makes of one.
+type Port uint16
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (p *Port) UnmarshalJSON(data []byte) error {
+	if text, err := strconv.Unquote(string(data)); err == nil {
+		if number, err := strconv.ParseUint(text, 10, 16); err == nil {
+			*p = Port(number)
+			return nil
+		}
+	}
+	return json.Unmarshal(data, (*uint16)(p))
+}
+
+// Or gives the port as text, or the usual one if there is none.
+func (p Port) Or(usual int) string {
+	if p == 0 {
+		return strconv.Itoa(usual)
+	}
+	return strconv.Itoa(int(p))
+}
+
+// IsVariable reports whether a value is known only on connecting, when the file is checked again with it.
+func IsVariable(value string) bool { return strings.HasPrefix(value, "$var:") }
