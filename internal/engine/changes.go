@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/cdc/postgres"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
 
 // postgresKind is the trigger whose batches hold the changes of one table.

@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/cdc/postgres"
 	"github.com/millrace/millrace/internal/sql/mirror"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
-	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
 
 const (

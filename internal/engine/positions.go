@@ -7,10 +7,10 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/millrace/millrace/internal/cdc/postgres"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/lake"
 	"github.com/millrace/millrace/pkg/triggers"
-	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
 
 // narrowPosition notes in the write the one record that the script is called for. It reports whether the table has taken that.

@@ -16,9 +16,9 @@ import (
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/httpapi/peer"
+	"github.com/millrace/millrace/internal/protocol/email"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/triggers/email"
 )
 
 // mailPrefix is where Windmill's scripts expect attachments, in the default storage.

@@ -12,10 +12,10 @@ import (
 	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/webhook"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers/gcp"
-	"github.com/millrace/millrace/pkg/triggers/webhook"
 )
 
 const pubsubRoute = "POST /api/gcp/w/{workspace}/{trigger...}"

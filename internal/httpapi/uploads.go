@@ -18,9 +18,9 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/webhook"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/triggers/webhook"
 )
 
 // nameLimit leaves room under the 255 bytes that a file's name may have.

@@ -18,11 +18,11 @@ import (
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/internal/protocol/webhook"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
-	"github.com/millrace/millrace/pkg/triggers/webhook"
 )
 
 // shownArgsLimit is the size up to which a request's arguments are repeated in its run's record.

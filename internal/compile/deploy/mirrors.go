@@ -7,13 +7,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/cdc/postgres"
 	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/sql/mirror"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
 
 // FollowsPostgres reports whether the script's trigger_events has a Postgres table's columns.

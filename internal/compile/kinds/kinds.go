@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/millrace/millrace/internal/cdc/postgres"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/amqp"
@@ -12,7 +13,6 @@ import (
 	"github.com/millrace/millrace/pkg/triggers/kafka"
 	"github.com/millrace/millrace/pkg/triggers/mqtt"
 	"github.com/millrace/millrace/pkg/triggers/nats"
-	"github.com/millrace/millrace/pkg/triggers/postgres"
 	"github.com/millrace/millrace/pkg/triggers/sqs"
 )
 

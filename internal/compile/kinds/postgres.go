@@ -3,10 +3,10 @@ package kinds
 import (
 	"strings"
 
+	"github.com/millrace/millrace/internal/cdc/postgres"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
-	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
 
 // Postgres is the kind whose batches hold changes instead of records.

@@ -1,9 +1,9 @@
 package kinds
 
 import (
+	"github.com/millrace/millrace/internal/protocol/email"
+	"github.com/millrace/millrace/internal/protocol/webhook"
 	"github.com/millrace/millrace/pkg/triggers"
-	"github.com/millrace/millrace/pkg/triggers/email"
-	"github.com/millrace/millrace/pkg/triggers/webhook"
 )
 
 var httpKind = pushedKind(webhook.ResourceField, webhook.Parse, webhook.Route.Shape)

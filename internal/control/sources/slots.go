@@ -8,13 +8,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/cdc/postgres"
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
-	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
 
 // Removed gives the slots that none of the sources reads, not even under another resource's name.

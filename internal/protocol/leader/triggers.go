@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/millrace/millrace/internal/cdc/postgres"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
-	"github.com/millrace/millrace/pkg/triggers/postgres"
 )
 
 // Triggers is what the leader knows of a deployment's triggers.

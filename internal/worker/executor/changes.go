@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
-	"github.com/millrace/millrace/pkg/triggers/postgres"
+	"github.com/millrace/millrace/internal/cdc/postgres"
 )
 
 // changesOf reads a batch of a Postgres trigger.

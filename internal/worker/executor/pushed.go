@@ -4,9 +4,9 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/internal/protocol/email"
+	"github.com/millrace/millrace/internal/protocol/webhook"
 	"github.com/millrace/millrace/pkg/triggers"
-	"github.com/millrace/millrace/pkg/triggers/email"
-	"github.com/millrace/millrace/pkg/triggers/webhook"
 )
 
 // shapeCall gives an event the arguments of a webhook or an HTTP trigger.

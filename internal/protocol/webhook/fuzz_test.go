@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/pkg/triggers/webhook"
+	"github.com/millrace/millrace/internal/protocol/webhook"
 )
 
 func FuzzRequest(f *testing.F) {

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/pkg/triggers/email"
+	"github.com/millrace/millrace/internal/protocol/email"
 )
 
 func FuzzMail(f *testing.F) {

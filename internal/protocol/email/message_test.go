@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/millrace/millrace/pkg/triggers/email"
+	"github.com/millrace/millrace/internal/protocol/email"
 )
 
 func TestOnlySoManyAttachmentsAreStored(t *testing.T) {

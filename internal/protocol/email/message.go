@@ -16,8 +16,8 @@ import (
 	_ "github.com/emersion/go-message/charset" // decodes text that is not UTF-8
 	"github.com/emersion/go-message/mail"
 
+	"github.com/millrace/millrace/internal/protocol/jsonsize"
 	"github.com/millrace/millrace/pkg/triggers"
-	"github.com/millrace/millrace/pkg/triggers/internal/jsonsize"
 )
 
 const (
