@@ -8,11 +8,11 @@ import (
 
 	"github.com/millrace/millrace/internal/app/fleet"
 	"github.com/millrace/millrace/internal/app/program"
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 )
 
 func main() {
-	engine.RunIfChild()
+	pool.RunIfChild()
 	var options fleet.DispatcherOptions
 	command := &cobra.Command{
 		Use:     "dispatcher",

@@ -5,10 +5,10 @@ import (
 	"os"
 
 	"github.com/millrace/millrace/internal/cli"
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 )
 
 func main() {
-	engine.RunIfChild()
+	pool.RunIfChild()
 	os.Exit(cli.Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }

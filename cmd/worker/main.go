@@ -9,12 +9,12 @@ import (
 	"github.com/millrace/millrace/internal/app/fleet"
 	"github.com/millrace/millrace/internal/app/program"
 	"github.com/millrace/millrace/internal/app/service"
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 func main() {
-	engine.RunIfChild()
+	pool.RunIfChild()
 	var options fleet.WorkerOptions
 	command := &cobra.Command{
 		Use:     "worker",

@@ -13,8 +13,8 @@ import (
 
 	"github.com/millrace/millrace/internal/app/program"
 	"github.com/millrace/millrace/internal/config/settings"
-	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/extensions"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/sql/pgclient"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/storage/ownership"
@@ -119,7 +119,7 @@ func (a *app) examineInstallation() []finding {
 
 // examineDatabases reaches each database as a run does: with pgx, and through an engine, whose clients are DuckDB's own.
 func (a *app) examineDatabases(s *settings.Settings) (findings []finding) {
-	engines := engine.NewPool(engine.Config{Settings: s})
+	engines := pool.New(pool.Config{Settings: s})
 	defer engines.Close()
 	for _, name := range slices.Sorted(maps.Keys(s.DataTables)) {
 		url := s.DataTables[name].URL
@@ -173,7 +173,7 @@ func (a *app) probeEngine(f finding, reach func(context.Context) error) finding 
 	ctx, cancel := context.WithTimeout(a.ctx, engineTimeout)
 	defer cancel()
 	err := reach(ctx)
-	if errors.Is(err, engine.ErrNotInstalled) {
+	if errors.Is(err, pool.ErrNotInstalled) {
 		return finding{f.Name, verdictMissing, "not checked until a run has installed what it needs: " + err.Error()}
 	}
 	return judge(f.Name, f.Detail, err)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/millrace/millrace/internal/app/program"
 	"github.com/millrace/millrace/internal/config/settings"
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/catalogs"
 	"github.com/millrace/millrace/internal/protocol/api"
 )
 
@@ -32,7 +32,7 @@ func (a *app) ducklakeCommand() *cobra.Command {
 				lake := cmp.Or(optional(args), settings.DefaultLake)
 				attach, err := look(a, a.settings,
 					func(s *settings.Settings) (api.Attach, error) {
-						sql, err := engine.AttachSQL(s, lake)
+						sql, err := catalogs.AttachSQL(s, lake)
 						return api.Attach{Lake: lake, SQL: sql}, err
 					},
 					func(t target) (api.Attach, error) { return t.Attach(a.ctx, lake) })

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -92,7 +92,7 @@ func BenchmarkColdStart(b *testing.B) {
 	f := setUp(b)
 	f.run(managed("t", assets.Replace, "FROM range(1000)"))
 	for b.Loop() {
-		pool := engine.NewPool(f.config)
+		pool := pool.New(f.config)
 		_, err := pool.Run(b.Context(), script("SELECT count(*) FROM ducklake.main.t"))
 		f.check(err)
 		f.check(pool.Close())

@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -17,7 +18,7 @@ type cutter struct {
 	replies, commits atomic.Int32
 }
 
-func (c *cutter) option(t testing.TB, config *engine.Config) {
+func (c *cutter) option(t testing.TB, config *pool.Config) {
 	catalog, err := url.Parse(config.Settings.Lakes["main"].Catalog)
 	if err != nil {
 		t.Fatal(err)
@@ -40,7 +41,7 @@ func take(count *atomic.Int32) bool {
 
 func TestAConnectionCutAtCommitLeavesTheRowsOnceAndReadable(t *testing.T) {
 	t.Parallel()
-	for name, storage := range map[string]option{"folder": func(testing.TB, *engine.Config) {}, "s3": s3Storage, "azure": cloudStorage(testenv.Azure), "gcs": cloudStorage(testenv.GCS)} {
+	for name, storage := range map[string]option{"folder": func(testing.TB, *pool.Config) {}, "s3": s3Storage, "azure": cloudStorage(testenv.Azure), "gcs": cloudStorage(testenv.GCS)} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			proxy := &cutter{}

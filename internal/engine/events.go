@@ -1,22 +1,12 @@
 package engine
 
 import (
-	"context"
 	"fmt"
-	"slices"
-	"strings"
-	"time"
+	"os"
+	"path/filepath"
 
-	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/pkg/lake"
+	"github.com/millrace/millrace/internal/cdc/postgres"
 	"github.com/millrace/millrace/pkg/triggers"
-)
-
-const (
-	// recordsTable holds the records as they were stored, unless they are read only once. Its rowid is their order.
-	recordsTable = "_millrace_records"
-	// searchPatience bounds the search for the record that a query fails on.
-	searchPatience = 20 * time.Second
 )
 
 // Events are the batches that a script reads as trigger_events.
@@ -38,128 +28,98 @@ type Batch struct {
 	Only bool
 }
 
-func (b Batch) identity() string {
+func (b Batch) Identity() string {
 	if b.From > 0 || b.Only {
 		return fmt.Sprintf("batch %s from %d %t", b.Stamp, b.From, b.Only)
 	}
 	return "batch " + b.Stamp
 }
 
-// narrowEvents passes over the batches that the table has taken, in whatever company, and then the
-// records. It notes the others in the write. It reports whether none is left.
-func (s *session) narrowEvents(ctx context.Context, target *openLake, write *lake.Write) (loaded bool, err error) {
-	if s.Events == nil || len(s.Events.Batches) == 0 {
-		return s.narrowPosition(ctx, target, write)
+// PositionOf keeps one trigger's positions apart from another's, which may read a log of the same name for the same table.
+func PositionOf(trigger string, p triggers.Position) triggers.Position {
+	if p.History != "" {
+		p.History = trigger + " " + p.History
 	}
-	asked := *write
-	asked.Objects = nil
-	for _, b := range s.Events.Batches {
-		asked.Objects = append(asked.Objects, b.identity())
-	}
-	if !write.Repeats() {
-		if asked.Objects, _, err = target.Unloaded(ctx, asked); err != nil {
-			return false, err
+	return p
+}
+
+// wants reports whether the run takes the record with that index. All changes are taken.
+func (b Batch) wants(index int64, isChanges bool) bool {
+	return isChanges || index == b.From || index > b.From && !b.Only
+}
+
+func (b Batch) Ranges(isChanges bool) ([]triggers.Range, error) {
+	var found triggers.Ranges
+	var index int64
+	read, visit := triggers.ReadPositions, func(p triggers.Position) {
+		if index++; p.History != "" && b.wants(index-1, isChanges) {
+			found.AddPosition(p)
 		}
 	}
-	s.Events.Batches = slices.DeleteFunc(s.Events.Batches, func(b Batch) bool { return !slices.Contains(asked.Objects, b.identity()) })
-	if write.Objects = append(write.Objects, asked.Objects...); len(asked.Objects) == 0 {
-		return true, nil
-	}
-	return s.narrowPositions(ctx, target, write)
-}
-
-// defineEvents makes trigger_events, if the script names it.
-func (s *session) defineEvents(ctx context.Context) error {
-	if s.Events == nil {
-		return nil
-	}
-	if s.Events.Kind == postgresKind {
-		return s.defineChangeLog(ctx)
-	}
-	// A managed query is evaluated once, so it reads from the files only the columns that it uses.
-	return s.defineRecords(ctx, s.Managed == nil)
-}
-
-// noRecords has the columns of a stored batch.
-const noRecords = `SELECT ''::BLOB AS payload, ''::BLOB AS "key", 0 AS payload_form, 0 AS key_form, '' AS source, '' AS id, 0::BIGINT AS "partition",
-	0::BIGINT AS "offset", false AS has_partition, false AS has_offset, now() AS "time", '' AS headers LIMIT 0`
-
-// eventColumns are those of trigger_events. A form is 0 for none, 1 for text and 2 for other bytes.
-const eventColumns = `CASE WHEN payload_form = 1 THEN decode(payload) END AS payload, CASE WHEN payload_form > 0 THEN payload END AS payload_bytes,
-	CASE key_form WHEN 1 THEN decode("key") WHEN 2 THEN "key"::VARCHAR END AS "key",
-	CASE WHEN headers = '' THEN MAP {} ELSE headers::JSON::MAP(VARCHAR, VARCHAR) END AS headers, nullif(source, '') AS source,
-	CASE WHEN has_partition THEN "partition"::INTEGER END AS "partition", CASE WHEN has_offset THEN "offset" END AS "offset", nullif(id, '') AS id, "time"`
-
-func (s *session) defineRecords(ctx context.Context, copied bool) error {
-	var files []string
-	rows, wanted := noRecords, ""
-	for _, b := range s.Events.Batches {
-		for _, file := range b.Files {
-			files = append(files, sqltext.QuoteString(sqltext.LiteralPath(file)))
-		}
-		if b.Only {
-			wanted = fmt.Sprintf("LIMIT 1 OFFSET %d", b.From)
-		} else if b.From > 0 {
-			wanted = fmt.Sprintf("OFFSET %d", b.From)
-		}
-	}
-	if len(files) > 0 {
-		rows = fmt.Sprintf("SELECT * EXCLUDE (extras) FROM read_parquet([%s], hive_partitioning = false, binary_as_string = false) %s", strings.Join(files, ", "), wanted)
-	}
-	if !copied {
-		return s.showRecords(ctx, "("+rows+")")
-	}
-	if _, err := s.conn.ExecContext(ctx, "CREATE TEMP TABLE "+recordsTable+" AS "+rows); err != nil {
-		return fmt.Errorf("read the trigger's batch: %w", err)
-	}
-	return s.showRecords(ctx, "temp.main."+recordsTable)
-}
-
-// showRecords makes trigger_events of some stored records.
-func (s *session) showRecords(ctx context.Context, records string) error {
-	_, err := s.conn.ExecContext(ctx, "CREATE OR REPLACE TEMP VIEW trigger_events AS SELECT "+eventColumns+" FROM "+records)
-	return err
-}
-
-// blameRecord names the first record on which alone a managed query fails, if there is one.
-// It halves the records, in transactions that it rolls back.
-func (s *session) blameRecord(ctx context.Context, try func(context.Context) error) (name string) {
-	var count int64
-	if s.Events == nil || s.Events.Kind == postgresKind || s.defineRecords(ctx, true) != nil ||
-		s.conn.QueryRowContext(ctx, "SELECT count(*) FROM temp.main."+recordsTable).Scan(&count) != nil {
-		return ""
-	}
-	deadline := time.Now().Add(searchPatience)
-	fails := func(from, to int64) bool {
-		var fault error
-		err := s.within(ctx, "BEGIN", "ROLLBACK", func(ctx context.Context) error {
-			err := s.showRecords(ctx, fmt.Sprintf("temp.main.%s WHERE rowid >= %d AND rowid < %d", recordsTable, from, to))
-			if err == nil {
-				fault = try(ctx)
+	if isChanges {
+		// A batch holds every commit between its first and its last, so one interval names them.
+		read, visit = postgres.ReadPositions, func(p triggers.Position) {
+			if len(found.List) > 0 {
+				r := &found.List[0]
+				r.Intervals[0].Last, r.Since, r.Until = p.Offset, min(r.Since, p.Time), max(r.Until, p.Time)
+			} else if p.History != "" {
+				found.AddPosition(p)
 			}
-			return err
-		})
-		return err == nil && fault != nil
-	}
-	if count == 0 || fails(0, 0) {
-		return ""
-	}
-	from, to := int64(0), count
-	for to-from > 1 && ctx.Err() == nil && time.Now().Before(deadline) {
-		if middle := (from + to) / 2; fails(from, middle) {
-			to = middle
-		} else {
-			from = middle
 		}
 	}
-	var record triggers.Record
-	if to-from > 1 || !fails(from, to) || s.conn.QueryRowContext(ctx, fmt.Sprintf(
-		`SELECT coalesce(source, ''), "partition", "offset", coalesce(id, '') FROM (SELECT %s FROM temp.main.%s WHERE rowid = %d)`, eventColumns, recordsTable, from),
-	).Scan(&record.Source, &record.Partition, &record.Offset, &record.ID) != nil {
-		return ""
+	for _, file := range b.Files {
+		part, err := os.ReadFile(file)
+		if err == nil {
+			err = read(part, visit)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read the trigger's batch: %w", err)
+		}
+		// The first part shows a copy, or a source that keeps no log.
+		if len(found.List) == 0 && b.From == 0 {
+			break
+		}
 	}
-	if record.Offset == nil && record.ID == "" {
-		return fmt.Sprintf("%s, number %d of the batch", record, from+1)
+	for i, r := range found.List {
+		found.List[i].History = PositionOf(b.Trigger, triggers.Position{History: r.History}).History
 	}
-	return record.String()
+	return found.List, nil
+}
+
+// LeaveOut gives the batch new parts in dir, without the records that are taken, and counts those.
+func (b *Batch) LeaveOut(taken func(triggers.Position) bool, isChanges bool, dir string) (left int, err error) {
+	filter := triggers.FilterRecords
+	if isChanges {
+		filter = postgres.FilterChanges
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return 0, err
+	}
+	var index int64
+	keep := func(p triggers.Position) bool {
+		if index++; !b.wants(index-1, isChanges) {
+			return false
+		}
+		if taken(PositionOf(b.Trigger, p)) {
+			left++
+			return false
+		}
+		return true
+	}
+	var files []string
+	for i, file := range b.Files {
+		part, err := os.ReadFile(file)
+		if err == nil {
+			part, err = filter(part, keep)
+		}
+		if err == nil && part != nil {
+			files = append(files, filepath.Join(dir, fmt.Sprint(i)))
+			err = os.WriteFile(files[len(files)-1], part, 0o600)
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	b.Files, b.From, b.Only = files, 0, false
+	return left, nil
 }

@@ -1,46 +1,15 @@
 package engine
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"maps"
-	"regexp"
-	"slices"
-	"strconv"
-	"strings"
-
-	"github.com/duckdb/duckdb-go/v2"
-
-	"github.com/millrace/millrace/internal/engine/extensions"
-	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-const (
-	mask = "***"
-	// shortestMasked keeps a password such as "app" from blotting out ordinary words.
-	// It is still masked within a connection string.
-	shortestMasked = 6
-)
+// Mask stands for a password in a message.
+const Mask = "***"
 
-var (
-	// excerpt is how DuckDB ends an error that it can place: a line of the statement, and a caret.
-	excerpt = regexp.MustCompile(`(?s)\s*\nLINE (\d+): .*\^\s*$`)
-	// installAdvice is how DuckDB names an extension that a statement needs.
-	installAdvice = regexp.MustCompile(`(?s)[Ee]xtension.*\bINSTALL (\w+)`)
-	// systemSuggestion is DuckDB offering one of its own views for a table that it cannot find.
-	systemSuggestion = regexp.MustCompile(`\nDid you mean "(pg_|pragma_|duckdb_|sqlite_|information_schema\.|__ducklake_)[^\n]*`)
-	missingTable     = regexp.MustCompile(`^Catalog Error: Table with name "?(?:[^\s"]+\.)?([^\s"]+)"? does not exist`)
-	missingSchema    = regexp.MustCompile(`^Catalog Error: .* because schema "(\w+)" does not exist`)
-	missingFile      = regexp.MustCompile(`^IO Error: No files found that match the pattern "[^/:"][^:"]*"`)
-	passwordInSource = regexp.MustCompile(`(://[^\s:/@]*:)[^\s@]+(@)|([?&\s](?:ssl)?password=)[^\s&"']+`)
-)
-
-// asFailure gives the place and the fix of any error that has them.
-func asFailure(err error) *jobs.Failure {
+// AsFailure gives the place and the fix of any error that has them.
+func AsFailure(err error) *jobs.Failure {
 	if failure, ok := jobs.AsFailure(err); ok {
 		return failure
 	}
@@ -50,120 +19,8 @@ func asFailure(err error) *jobs.Failure {
 	return jobs.NewFailure(diagnostic.From(err, diagnostic.ScriptError))
 }
 
-func atLine(line int, err error) error {
-	failure := asFailure(err)
+func AtLine(line int, err error) error {
+	failure := AsFailure(err)
 	failure.Line = line
 	return failure
-}
-
-// placedError is a failure that has been put in the author's terms. It keeps its
-// cause, by which callers decide whether to try again.
-type placedError struct {
-	failure *jobs.Failure
-	cause   error
-}
-
-func (e placedError) Error() string   { return e.failure.Error() }
-func (e placedError) Unwrap() []error { return []error{e.failure, e.cause} }
-
-// failureIn puts an error of a statement in the author's terms: their line, and
-// their names for what the engine renamed.
-func (s *session) failureIn(statement sqltext.Statement, err error) error {
-	if errors.As(err, new(placedError)) {
-		return err
-	}
-	failure := asFailure(err)
-	if failure.Line == 0 {
-		failure.Line = statement.Line
-	}
-	if place := excerpt.FindStringSubmatch(failure.Message); place != nil {
-		failure.Message = strings.TrimSuffix(failure.Message, place[0])
-		if line, _ := strconv.Atoi(place[1]); line <= strings.Count(statement.Text, "\n")+1 {
-			failure.Line = statement.Line + line - 1
-		}
-	}
-	failure.Message = systemSuggestion.ReplaceAllString(failure.Message, "")
-	failure.Fix = cmp.Or(s.adviceOn(statement, failure.Message), failure.Fix)
-	if s.ReadOnly && strings.Contains(failure.Message, "read-only mode") {
-		refusal := readOnlyFailure()
-		failure.Message, failure.Fix = refusal.Message, refusal.Fix
-	}
-	if isDuckDBError(err, duckdb.ErrorTypeOutOfMemory) {
-		// DuckDB's own advice is about settings that are not the author's to change.
-		failure.Message, _, _ = strings.Cut(failure.Message, "\n")
-		failure.Fix = "make the query hold less at once, or give it more: fewer slots, a larger worker, or a higher limits.engine_memory"
-	}
-	failure.Message = strings.TrimSpace(s.respell(failure.Message))
-	return placedError{failure, err}
-}
-
-// adviceOn gives the fix for a name that DuckDB could not find, where there is a likely one.
-func (s *session) adviceOn(statement sqltext.Statement, message string) string {
-	if missingFile.MatchString(message) {
-		return "a relative path does not start at the workspace; read the file from a storage, as s3:///<key>"
-	}
-	table := missingTable.FindStringSubmatch(message)
-	if table == nil {
-		return ""
-	}
-	if schema := missingSchema.FindStringSubmatch(message); schema != nil && !strings.EqualFold(schema[1], string(assets.Lake)) {
-		if edits, _ := s.lakeEdits(statement); len(edits) == 0 { // Its errors came before the statement ran.
-			return fmt.Sprintf("if %s stands for a lake or a data table, attach it first, as in ATTACH 'ducklake://main' AS %[1]s;", schema[1])
-		}
-	}
-	if !s.namesLake(statement) {
-		return "if it is a table of the lake main, write ducklake.main." + table[1]
-	}
-	if s.Managed != nil {
-		if _, _, target := s.Managed.Target.Table(); strings.EqualFold(target, table[1]) {
-			return "a script's own table does not exist before its first run; create it with `millrace query --write`, or run once without reading it"
-		}
-	}
-	return ""
-}
-
-// namesLake reports whether a statement, or the session's USE, leads to a lake.
-func (s *session) namesLake(statement sqltext.Statement) bool {
-	edits, _ := s.lakeEdits(statement) // Its errors came before the statement ran.
-	return len(edits) > 0 || s.attached[s.current] != nil || mentions(statement, slices.Collect(maps.Keys(s.attached))...)
-}
-
-// respell gives back the names that the engine replaced, the longest match first.
-func (s *session) respell(message string) string {
-	pairs := slices.Collect(slices.Chunk(s.spellings, 2))
-	for _, l := range s.lakes {
-		pairs = append(pairs, []string{l.dataPath, l.where.dataPath()}, []string{l.ownAlias(), "ducklake." + l.name})
-	}
-	slices.SortStableFunc(pairs, func(a, b []string) int { return len(b[0]) - len(a[0]) })
-	return strings.NewReplacer(slices.Concat(pairs...)...).Replace(message)
-}
-
-func isDuckDBError(err error, kinds ...duckdb.ErrorType) bool {
-	var duck *duckdb.Error
-	return errors.As(err, &duck) && slices.Contains(kinds, duck.Type)
-}
-
-// wantedExtension gives the extension for lack of which a statement failed, if any.
-func wantedExtension(err error) string {
-	if !isDuckDBError(err, duckdb.ErrorTypeCatalog, duckdb.ErrorTypeMissingExtension, duckdb.ErrorTypeBinder, duckdb.ErrorTypeIO) {
-		return ""
-	}
-	if advice := installAdvice.FindStringSubmatch(err.Error()); advice != nil {
-		return extensions.Canonical(advice[1])
-	}
-	return ""
-}
-
-func (duck *instance) remember(password string) {
-	if len(password) >= shortestMasked && !slices.Contains(duck.passwords, password) {
-		duck.passwords = append(duck.passwords, password)
-	}
-}
-
-func maskPasswords(message string, passwords []string) string {
-	message = passwordInSource.ReplaceAllString(message, "${1}${3}"+mask+"${2}")
-	for _, password := range passwords {
-		message = strings.ReplaceAll(message, password, mask)
-	}
-	return message
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/extensions"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
@@ -24,7 +25,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	engine.RunIfChild()
+	pool.RunIfChild()
 	runIfOwner()
 	testenv.Main(m)
 }
@@ -32,35 +33,35 @@ func TestMain(m *testing.M) {
 // fixture is a pool, with the lake main created.
 type fixture struct {
 	testing.TB
-	*engine.Pool
-	config engine.Config
+	*pool.Pool
+	config pool.Config
 	logs   *observer.ObservedLogs
 }
 
 // option changes an installation before its pool is made.
-type option func(t testing.TB, config *engine.Config)
+type option func(t testing.TB, config *pool.Config)
 
-func postgresCatalog(t testing.TB, config *engine.Config) {
+func postgresCatalog(t testing.TB, config *pool.Config) {
 	changeLake(config, func(l *settings.Lake) { l.Catalog = testenv.Postgres(t) })
 }
 
-func s3Storage(t testing.TB, config *engine.Config) {
+func s3Storage(t testing.TB, config *pool.Config) {
 	storage := testenv.S3(t)
 	storage.Prefix = "tenant"
 	config.Settings.Storages["bucket"] = storage
 	changeLake(config, func(l *settings.Lake) { l.Storage = "bucket" })
 }
 
-func changeLake(config *engine.Config, change func(*settings.Lake)) {
+func changeLake(config *pool.Config, change func(*settings.Lake)) {
 	l := config.Settings.Lakes["main"]
 	change(&l)
 	config.Settings.Lakes["main"] = l
 }
 
 // newConfig puts awkward characters in every path.
-func newConfig(t testing.TB, options ...option) engine.Config {
+func newConfig(t testing.TB, options ...option) pool.Config {
 	dir := filepath.Join(t.TempDir(), "it's a place")
-	config := engine.Config{
+	config := pool.Config{
 		Settings: &settings.Settings{
 			Storages:   map[string]settings.Storage{"default": {Path: filepath.Join(dir, "objects")}},
 			Lakes:      map[string]settings.Lake{"main": {Catalog: filepath.Join(dir, "main.sqlite"), Storage: "default", Path: "lake/main"}},
@@ -75,10 +76,10 @@ func newConfig(t testing.TB, options ...option) engine.Config {
 	return config
 }
 
-func newPool(t testing.TB, config engine.Config) *fixture {
+func newPool(t testing.TB, config pool.Config) *fixture {
 	core, logs := observer.New(zap.DebugLevel)
 	config.Logger = zap.New(core)
-	f := &fixture{TB: t, Pool: engine.NewPool(config), config: config, logs: logs}
+	f := &fixture{TB: t, Pool: pool.New(config), config: config, logs: logs}
 	t.Cleanup(func() { f.check(f.Close()) })
 	return f
 }
@@ -92,7 +93,7 @@ func setUp(t testing.TB, options ...option) *fixture {
 
 func onBothCatalogs(t *testing.T, test func(t *testing.T, catalog option)) {
 	t.Parallel()
-	for name, catalog := range map[string]option{"sqlite": func(testing.TB, *engine.Config) {}, "postgres": postgresCatalog} {
+	for name, catalog := range map[string]option{"sqlite": func(testing.TB, *pool.Config) {}, "postgres": postgresCatalog} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(t, catalog)

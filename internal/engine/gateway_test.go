@@ -6,14 +6,14 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/internal/config/settings"
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
 func cloudStorage(newBucket func(testing.TB) settings.Storage) option {
-	return func(t testing.TB, config *engine.Config) {
+	return func(t testing.TB, config *pool.Config) {
 		bucket := newBucket(t)
 		bucket.Prefix = "the tenant's"
 		config.Settings.Storages["bucket"] = bucket

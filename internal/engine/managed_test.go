@@ -12,6 +12,8 @@ import (
 
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/catalogs"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -213,7 +215,7 @@ func TestAStockDuckDBReadsTheLake(t *testing.T) {
 			f.run(script("ATTACH 'ducklake' AS dl; CREATE VIEW dl.total AS SELECT sum(amount)::INT AS amount FROM ducklake.main.orders"))
 			f.check(f.Close())
 
-			attach, err := engine.AttachSQL(f.config.Settings, "main")
+			attach, err := catalogs.AttachSQL(f.config.Settings, "main")
 			f.check(err)
 			db := stockDuckDB(t)
 			_, err = db.Exec(attach)
@@ -228,7 +230,7 @@ func TestAStockDuckDBReadsTheLake(t *testing.T) {
 }
 
 func TestALakeOnS3UsesTheUsualCredentialsWhenNoKeyIsSet(t *testing.T) {
-	f := setUp(t, s3Storage, func(_ testing.TB, config *engine.Config) {
+	f := setUp(t, s3Storage, func(_ testing.TB, config *pool.Config) {
 		storage := config.Settings.Storages["bucket"]
 		t.Setenv("AWS_ACCESS_KEY_ID", storage.AccessKey)
 		t.Setenv("AWS_SECRET_ACCESS_KEY", storage.SecretKey)

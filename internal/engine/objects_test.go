@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -43,7 +44,7 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func TestObjectsAreReadDirectlyOrThroughTheEndpoint(t *testing.T) {
 	t.Parallel()
-	f := setUp(t, func(_ testing.TB, config *engine.Config) {
+	f := setUp(t, func(_ testing.TB, config *pool.Config) {
 		config.Settings.Storages["cold"] = settings.Storage{Bucket: "archive"}
 	})
 	served := &endpoint{objects: map[string][]byte{"/cold/in/a.csv": []byte("way\ncold\n")}}

@@ -22,6 +22,7 @@ import (
 
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -132,7 +133,7 @@ func runIfOwner() {
 		return
 	}
 	core, logs := observer.New(zap.DebugLevel)
-	pool := engine.NewPool(engine.Config{Settings: &settings.Settings{}, WorkDir: dir, Logger: zap.New(core)})
+	pool := pool.New(pool.Config{Settings: &settings.Settings{}, WorkDir: dir, Logger: zap.New(core)})
 	go func() {
 		for started := []string(nil); len(started) == 0; time.Sleep(10 * time.Millisecond) {
 			started, _ = filepath.Glob(filepath.Join(dir, "*", "*", "files", "started.csv"))
@@ -266,7 +267,7 @@ func TestAWarmEngineServesTheFirstRun(t *testing.T) {
 		t.Errorf("started the engines %v", started)
 	}
 	f.check(f.Close())
-	if _, err := f.Run(t.Context(), script("SELECT 1")); !errors.Is(err, engine.ErrClosed) {
+	if _, err := f.Run(t.Context(), script("SELECT 1")); !errors.Is(err, pool.ErrClosed) {
 		t.Errorf("a closed pool gave %v", err)
 	}
 }

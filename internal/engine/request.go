@@ -8,6 +8,7 @@ package engine
 import (
 	"context"
 	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
@@ -161,3 +162,63 @@ type WriteOutcome struct {
 	// CommitTime is how long the write took once its rows were staged.
 	CommitTime time.Duration
 }
+
+// Glob is a pattern that a query reads, and the objects that may stand in its place.
+// An append passes over those that its table has taken.
+type Glob struct {
+	Pattern assets.Asset
+	Objects []GlobObject
+}
+
+// GlobObject is one version of an object.
+type GlobObject struct {
+	Asset assets.Asset
+	Stamp string
+	// ViaInbox marks one that has a run of its own, and is read here only to fill a table for the first time.
+	ViaInbox bool
+}
+
+func (o GlobObject) Identity() string { return o.Asset.String() + " " + o.Stamp }
+
+// Upkeep asks for a lake's files to be compacted, and its old snapshots expired.
+type Upkeep struct {
+	Lake     string
+	Thorough bool
+	// ExpireBefore is zero if no snapshot is to be expired.
+	ExpireBefore time.Time
+}
+
+// Partition is the slice that a partitioned script makes.
+type Partition struct {
+	Key    string
+	Scheme assets.Partitioned
+}
+
+// Resolve puts the key in the place of each {partition} in an asset's name.
+func (p *Partition) Resolve(asset assets.Asset) assets.Asset {
+	switch {
+	case p == nil || !strings.Contains(asset.Path, assets.PartitionToken):
+		return asset
+	case asset.Kind != assets.Lake && asset.Kind != assets.DataTable:
+		return asset.WithPartition(p.Key)
+	}
+	// The name is taken apart first, since a key may hold a dot or a slash.
+	store, schema, table := asset.Table()
+	fill := strings.NewReplacer(assets.PartitionToken, p.Key).Replace
+	return assets.NewTable(asset.Kind, store, fill(schema), fill(table))
+}
+
+func TableAsset(lakeName string, table lake.Table) assets.Asset {
+	return assets.NewTable(assets.Lake, lakeName, table.Schema, table.Name)
+}
+
+func CommitsIn(lakeName string, changes []lake.Change) []Commit {
+	var commits []Commit
+	for _, change := range changes {
+		commits = append(commits, Commit{Table: TableAsset(lakeName, change.Table), Snapshot: change.Snapshot})
+	}
+	return commits
+}
+
+// ObjectScheme begins the URI of an object in any storage.
+const ObjectScheme = "s3://"

@@ -14,6 +14,7 @@ import (
 
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -56,7 +57,7 @@ func TestAScriptsOwnWritesCarryItsRun(t *testing.T) {
 
 func TestEveryWayToNameALake(t *testing.T) {
 	t.Parallel()
-	f := setUp(t, func(_ testing.TB, config *engine.Config) {
+	f := setUp(t, func(_ testing.TB, config *pool.Config) {
 		main := config.Settings.Lakes["main"]
 		config.Settings.Lakes["cold-store"] = settings.Lake{Catalog: main.Catalog + "2", Storage: "default", Path: "lake/cold"}
 	})
@@ -266,7 +267,7 @@ func TestDataTablesAndResourcesAreRealPostgres(t *testing.T) {
 	database.User = url.UserPassword("postgres", password)
 	gone := *database
 	gone.Path = "/gone"
-	f := setUp(t, func(_ testing.TB, config *engine.Config) {
+	f := setUp(t, func(_ testing.TB, config *pool.Config) {
 		config.Settings.DataTables["main"] = settings.Database{URL: database.String()}
 		config.Settings.DataTables["gone"] = settings.Database{URL: gone.String()}
 	})

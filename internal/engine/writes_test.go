@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -47,7 +48,7 @@ func TestAScriptMayOutlastTheCatalogsLimitOnIdleTransactions(t *testing.T) {
 
 func TestDataTestsReachOtherStoresAndTheUncommittedRows(t *testing.T) {
 	t.Parallel()
-	f := setUp(t, func(t testing.TB, config *engine.Config) {
+	f := setUp(t, func(t testing.TB, config *pool.Config) {
 		config.Settings.DataTables["main"] = settings.Database{URL: testenv.Postgres(t)}
 	})
 	f.run(script("ATTACH 'datatable://main' AS pg; CREATE TABLE pg.users AS SELECT 1 AS id"))

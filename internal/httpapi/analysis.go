@@ -8,7 +8,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/columns"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/config/settings"
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/catalogs"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -25,7 +25,7 @@ func Analyse(ctx context.Context, d *deploy.Deployment, s *settings.Settings) (c
 func analyse(ctx context.Context, d *deploy.Deployment, s *settings.Settings, chosen func(*deploy.Script) bool) (columns.Analysis, columns.Schemas, error) {
 	reading, cancel := context.WithTimeout(ctx, catalogPatience)
 	defer cancel()
-	stored, unread := engine.Schemas(reading, s)
+	stored, unread := catalogs.Schemas(reading, s)
 	analysis, err := columns.AnalyseSome(ctx, d, stored, chosen)
 	analysis.Problems = slices.SortedFunc(slices.Values(slices.Concat(d.Problems, analysis.Problems)), diagnostic.Compare)
 	if unread != nil {

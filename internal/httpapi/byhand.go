@@ -9,12 +9,13 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // writeByHand runs a request that belongs to no script, and makes due whatever follows the tables and objects that it wrote.
-func (s *Server) writeByHand(ctx context.Context, engines *engine.Pool, request engine.Request, partitions []jobs.Partition, landed func() []jobs.Version) (engine.Result, error) {
+func (s *Server) writeByHand(ctx context.Context, engines *pool.Pool, request engine.Request, partitions []jobs.Partition, landed func() []jobs.Version) (engine.Result, error) {
 	if err := s.submit(ctx, events.Event{ManualWriteStarted: &events.ManualWriteStarted{Run: request.RunID}}); err != nil {
 		return engine.Result{}, err
 	}

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/catalogs"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
@@ -15,7 +15,7 @@ func (s *Server) listLakes(*http.Request) (any, error) {
 }
 
 func (s *Server) attachLake(r *http.Request) (any, error) {
-	sql, err := engine.AttachSQL(s.Storage.Settings, r.PathValue("name"))
+	sql, err := catalogs.AttachSQL(s.Storage.Settings, r.PathValue("name"))
 	if err != nil {
 		return nil, diagnostic.NotFound.Wrap(err)
 	}

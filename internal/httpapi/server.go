@@ -16,7 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/config/yamltext"
 	"github.com/millrace/millrace/internal/control/history"
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/httpapi/access"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
@@ -55,10 +55,10 @@ type Server struct {
 	Values      values.Store
 	History     *history.History
 	Leader      *leader.Client
-	Engines     *engine.Pool
+	Engines     *pool.Pool
 	Lakes       *ownership.Lakes
 	// Confined runs the queries of all but the commands of this machine.
-	Confined  *engine.Pool
+	Confined  *pool.Pool
 	ScriptAPI *scriptapi.Server
 	Logger    *zap.Logger
 	// Host is nil in a fleet.

@@ -7,7 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/millrace/millrace/internal/config/yamltext"
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 )
 
 func TestADispatchersLimitsAddUpToLessThanTheChartGivesIt(t *testing.T) {
@@ -30,7 +30,7 @@ func TestADispatchersLimitsAddUpToLessThanTheChartGivesIt(t *testing.T) {
 		memory, wanted, eachMiB int64
 		engines                 int
 	}{{chart, 0, 257, 2}, {chart, 8 << 30, 515, 1}, {3 << 30, 0, 308, 4}, {8 << 30, 1 << 30, 1024, 4}} {
-		engines, each := engine.Fit(c.memory-reservedMemory, querySlots, c.wanted)
+		engines, each := pool.Fit(c.memory-reservedMemory, querySlots, c.wanted)
 		if sum := reservedMemory + int64(engines)*(each+overshoot); sum >= c.memory || engines != c.engines || each>>20 != c.eachMiB {
 			t.Errorf("%+v: %d engines of %d MiB, and %d MiB in all", c, engines, each>>20, sum>>20)
 		}

@@ -25,7 +25,7 @@ import (
 	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/control/lineage"
 	"github.com/millrace/millrace/internal/control/sources"
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/httpapi"
 	"github.com/millrace/millrace/internal/httpapi/access"
 	"github.com/millrace/millrace/internal/protocol/leader"
@@ -65,10 +65,10 @@ type Parts struct {
 	Storage     landing.Storage
 	Deployments *deploystore.Store
 	Values      values.Store
-	Engines     *engine.Pool
+	Engines     *pool.Pool
 	Lakes       *ownership.Lakes
 	// Confined answers the queries that come through a server.
-	Confined  *engine.Pool
+	Confined  *pool.Pool
 	Runners   *runner.Runners
 	ScriptAPI *scriptapi.Server
 	// lineage is nil unless a dispatcher reports it.
@@ -102,11 +102,11 @@ func Open(ctx context.Context, o Options) (*Parts, error) {
 		Storage:     landing.Storage{Settings: o.Settings, Stores: stores, Folders: folders},
 		Deployments: deploystore.New(folders.Deployments, keys),
 		Values:      values.Store{Folder: folders.Values, Keys: keys, Configured: o.Settings.Variables},
-		Engines: engine.NewPool(engine.Config{
+		Engines: pool.New(pool.Config{
 			Settings: o.Settings, WorkDir: filepath.Join(o.WorkDir, "engines"), CreateLakes: o.CreateLakes,
 			Slots: o.Slots, MemoryLimit: o.Settings.Limits.EngineMemory, Logger: o.Logger, Progress: o.Progress,
 		}),
-		Confined: engine.NewPool(engine.Config{
+		Confined: pool.New(pool.Config{
 			Settings: o.Settings, WorkDir: filepath.Join(o.WorkDir, "engines"), Confined: true, Reserved: o.Reserved,
 			Slots: o.Slots, MemoryLimit: o.Settings.Limits.EngineMemory, Logger: o.Logger, Progress: o.Progress,
 		}),

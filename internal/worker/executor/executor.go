@@ -19,7 +19,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploystore"
 	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/config/settings"
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/secrets"
@@ -44,7 +44,7 @@ type Executor struct {
 	Storage     landing.Storage
 	Deployments *deploystore.Store
 	Values      values.Store
-	Engines     *engine.Pool
+	Engines     *pool.Pool
 	Runners     *runner.Runners
 	API         *scriptapi.Server
 	Leader      *leader.Client

@@ -1,0 +1,60 @@
+package catalogs
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/sql/pgclient"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+// Read calls read if the lake exists, and leaves no file behind if it does not.
+func Read(ctx context.Context, s *settings.Settings, name string, read func(*lake.Catalog) error) error {
+	config, err := s.Lake(name)
+	if err != nil {
+		return err
+	}
+	if !settings.IsPostgres(config.Catalog) {
+		if _, err := os.Stat(config.Catalog); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+	}
+	return With(name, config, func(catalog *lake.Catalog) error {
+		if exists, err := catalog.Exists(ctx); err != nil || !exists {
+			return err
+		}
+		return read(catalog)
+	})
+}
+
+func Open(config settings.Lake) (*sql.DB, error) {
+	if settings.IsPostgres(config.Catalog) {
+		return pgclient.Open(config.Catalog)
+	}
+	file := url.URL{Scheme: "file", Path: config.Catalog, RawQuery: fmt.Sprintf("_pragma=busy_timeout(%d)", busyTimeout.Milliseconds())}
+	return sql.Open("sqlite", file.String())
+}
+
+// With opens a catalog for the length of one call. These calls are rare,
+// and an idle pool then holds no connection to a server.
+func With(name string, config settings.Lake, use func(*lake.Catalog) error) error {
+	db, err := Open(config)
+	if err != nil {
+		return fmt.Errorf("lake %s: %w", name, err)
+	}
+	defer db.Close()
+	catalog := lake.SQLiteCatalog(db, config.Catalog)
+	if settings.IsPostgres(config.Catalog) {
+		catalog = lake.PostgresCatalog(db)
+	}
+	if err := use(catalog); err != nil {
+		return fmt.Errorf("lake %s: %w", name, err)
+	}
+	return nil
+}

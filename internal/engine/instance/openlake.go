@@ -1,0 +1,212 @@
+package instance
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/catalogs"
+	"github.com/millrace/millrace/internal/engine/storageproxy"
+	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/internal/sql/pgclient"
+	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+const (
+	// ownAliasPrefix begins the name under which a lake is attached between runs.
+	ownAliasPrefix = "_ducklake_"
+	// catalogIdleTime is how long an engine keeps an unused connection to a Postgres catalog.
+	catalogIdleTime = time.Minute
+	// uploadTimeout replaces DuckDB's 30 seconds for a request, since the one that ends an
+	// upload waits while the gateway sends the whole file on.
+	uploadTimeout = 10 * time.Minute
+)
+
+// Lake is a lake that stays attached for the life of the engine. Its Alias
+// changes while a script has it under a name of its own.
+type Lake struct {
+	lake.Lake
+	Name  string
+	Where catalogs.Location
+	// DataPath is the way by which this engine reaches the lake's files.
+	DataPath string
+	// server is the S3 endpoint on loopback behind dataPath, if there is one.
+	server settings.Storage
+}
+
+func (l *Lake) OwnAlias() string { return ownAliasPrefix + l.Name }
+
+// Lake attaches a lake on first use. It never creates one.
+func (duck *Instance) Lake(name string) (*Lake, error) {
+	if l, ok := duck.Lakes[name]; ok {
+		return l, nil
+	}
+	if err := duck.unreached[name]; err != nil {
+		return nil, err
+	}
+	if _, err := duck.Ask(Question{Lake: name}); err != nil {
+		return nil, err
+	}
+	l, err := duck.reach(name)
+	if err != nil {
+		return nil, err
+	}
+	if l.Where.InFolder() {
+		l.Folder = l.Where.DataPath()
+		err = duck.link(l)
+	} else {
+		l.CutOff = func() (func() error, error) { return duck.cutOffBucket(l) }
+	}
+	if duck.Fault == faults.NoCommitGuard {
+		l.CutOff = func() (func() error, error) { return func() error { return nil }, nil }
+	}
+	if err == nil {
+		err = lake.WhileBusy(context.Background(), func() error { return duck.Exec(l.AttachSQL(l.Alias)) })
+	}
+	if err == nil {
+		l.Catalog, err = duck.catalog(l)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("attach the lake %s: %w", name, err)
+	}
+	duck.Lakes[name] = l
+	return l, nil
+}
+
+func (l *Lake) AttachSQL(alias string, options ...string) string {
+	return l.Where.AttachSQL(sqltext.QuoteName(alias), l.DataPath, append(options, "CREATE_IF_NOT_EXISTS false")...)
+}
+
+// CreateLake has DuckLake make its tables. The pool holds the lake's lock meanwhile.
+func (duck *Instance) CreateLake(name string) error {
+	l, err := duck.reach(name)
+	if err != nil {
+		return err
+	}
+	const alias = "_millrace_new_lake"
+	statements := []string{l.Where.AttachSQL(alias, l.DataPath)}
+	if l.Where.BehindGateway() {
+		// Other clients need the real path, which DuckLake would take only with the cloud's own extension loaded.
+		schema := "main"
+		if l.Where.OnPostgres() {
+			schema = "public"
+		}
+		statements = append(statements, fmt.Sprintf("UPDATE __ducklake_metadata_%s.%s.ducklake_metadata SET value = %s WHERE key = 'data_path' AND value = %s",
+			alias, schema, sqltext.QuoteString(l.Where.DataPath()), sqltext.QuoteString(l.DataPath)))
+	}
+	return duck.Exec(append(statements, "DETACH "+alias)...)
+}
+
+// reach gets ready all that an ATTACH of the lake needs.
+func (duck *Instance) reach(name string) (*Lake, error) {
+	l, err := duck.address(name)
+	if err == nil && l.Where.InFolder() {
+		err = os.MkdirAll(l.DataPath, 0o755)
+	}
+	return l, err
+}
+
+// address finds this engine's ways to a lake's catalog and files, and changes neither.
+func (duck *Instance) address(name string) (*Lake, error) {
+	where, err := catalogs.Locate(duck.Settings, name)
+	if err != nil {
+		return nil, err
+	}
+	if err := duck.Load(where.Extensions()...); err != nil {
+		return nil, err
+	}
+	if where.OnPostgres() {
+		if where.Catalog, err = duck.catalogURL(name, where.Catalog); err != nil {
+			return nil, err
+		}
+	}
+	l := &Lake{Name: name, Where: where, DataPath: where.DataPath()}
+	l.Alias = l.OwnAlias()
+	if where.InFolder() {
+		return l, nil
+	}
+	found, err := duck.Ask(Question{ProxyFor: name})
+	if l.server = found.Proxy; err == nil && where.BehindGateway() {
+		l.DataPath = engine.ObjectScheme + storageproxy.GatewayBucketPrefix + name + "/"
+		err = duck.Exec(fmt.Sprintf("SET GLOBAL http_timeout = %.0f", uploadTimeout.Seconds()))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return l, duck.Exec(l.secret().CreateSQL())
+}
+
+func (duck *Instance) catalog(l *Lake) (*lake.Catalog, error) {
+	if !l.Where.OnPostgres() {
+		return lake.AttachedSQLiteCatalog(duck.side, l.Alias, l.Where.Catalog), nil
+	}
+	db, err := pgclient.Open(l.Where.Catalog)
+	if err != nil {
+		return nil, err
+	}
+	db.SetConnMaxIdleTime(catalogIdleTime)
+	return lake.PostgresCatalog(db), nil
+}
+
+// link has the engine reach a folder through a symbolic link of its own, which
+// it can take away without disturbing any other process.
+func (duck *Instance) link(l *Lake) error {
+	dir, err := os.MkdirTemp(duck.Dir, "lake-")
+	if err != nil {
+		return err
+	}
+	link := filepath.Join(dir, "data")
+	l.DataPath = link + "/"
+	restore := func() error { return duck.OrSpent(os.Symlink(l.Where.DataPath(), link)) }
+	cuts := 0 // A script may have the lake attached twice.
+	l.CutOff = func() (func() error, error) {
+		if cuts++; cuts > 1 {
+			return func() error { cuts--; return nil }, nil
+		}
+		return func() error { cuts--; return restore() }, duck.OrSpent(os.Remove(link))
+	}
+	return restore()
+}
+
+// cutOffBucket points the lake's secret at a server that refuses everything.
+func (duck *Instance) cutOffBucket(l *Lake) (restore func() error, err error) {
+	refused := l.secret()
+	if refused.Storage.Endpoint, err = duck.RefuserURL(); err != nil {
+		return nil, err
+	}
+	refused.Key = aws.Credentials{AccessKeyID: "none", SecretAccessKey: "none"}
+	return func() error { return duck.OrSpent(duck.Exec(l.secret().CreateSQL())) }, duck.OrSpent(duck.Exec(refused.CreateSQL()))
+}
+
+// RefuserURL gives a server that answers 403, which DuckDB does not retry as it does a closed port.
+func (duck *Instance) RefuserURL() (string, error) {
+	if duck.refuser == "" {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return "", err
+		}
+		refuse := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }
+		go func() { panic(http.Serve(listener, http.HandlerFunc(refuse))) }()
+		duck.refuser = "http://" + listener.Addr().String()
+	}
+	return duck.refuser, nil
+}
+
+func (l *Lake) secret() catalogs.S3Secret {
+	return catalogs.S3Secret{Name: "millrace_lake_" + l.Name, Scope: l.DataPath, Storage: l.server, Key: catalogs.ConfiguredKey(l.server)}
+}
+
+// OrSpent retires the engine if a step that keeps it in order has failed.
+func (duck *Instance) OrSpent(err error) error {
+	duck.Spent = duck.Spent || err != nil
+	return err
+}

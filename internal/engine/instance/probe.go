@@ -1,0 +1,44 @@
+package instance
+
+import (
+	"errors"
+
+	"github.com/millrace/millrace/internal/engine/extensions"
+	"github.com/millrace/millrace/internal/sql/sqltext"
+)
+
+// Probe asks an engine to reach a store as a run would, and to change nothing. One field is set.
+type Probe struct {
+	Lake string
+	// Database is a Postgres URL.
+	Database string
+}
+
+func (duck *Instance) Probe(what Probe) error {
+	if what.Database != "" {
+		database, err := duck.Standalone(what.Database)
+		if err != nil {
+			return err
+		}
+		return duck.probePostgres(database)
+	}
+	l, err := duck.address(what.Lake)
+	if err == nil && l.Where.OnPostgres() {
+		err = duck.probePostgres(l.Where.Catalog)
+	}
+	if err == nil && !l.Where.InFolder() {
+		// No table has this folder, so the listing is short.
+		err = duck.Exec("FROM glob(" + sqltext.QuoteString(l.DataPath+".probe/*") + ")")
+	}
+	return err
+}
+
+func (duck *Instance) probePostgres(database string) error {
+	if err := duck.Load(extensions.Postgres); err != nil {
+		return err
+	}
+	if err := duck.Exec("ATTACH " + sqltext.QuoteString(database) + " AS _millrace_probe (TYPE postgres, READ_ONLY)"); err != nil {
+		return err
+	}
+	return errors.Join(duck.Exec("FROM postgres_query('_millrace_probe', 'SELECT 1')"), duck.OrSpent(duck.Exec("DETACH _millrace_probe")))
+}

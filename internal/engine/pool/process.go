@@ -1,0 +1,169 @@
+package pool
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/millrace/millrace/internal/engine/instance"
+	"github.com/millrace/millrace/internal/engine/storageproxy"
+	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// keptOutput is how much of what an engine prints is kept, to explain a crash.
+const keptOutput = 4 << 10
+
+// inheritedVariables and networkVariables are all that an engine gets of the user's environment.
+var inheritedVariables = []string{"LD_LIBRARY_PATH", "GOCOVERDIR"}
+
+// process is the pool's end of one engine.
+type process struct {
+	cmd      *exec.Cmd
+	dir      string
+	lifeline *os.File
+	orders   *sender[order]
+	// reports is closed when the engine has died, just after exited.
+	reports chan report
+	exited  chan struct{}
+	output  head
+	proxies storageproxy.Set
+	// spent marks an engine that must not be used again.
+	spent bool
+}
+
+func startProcess(s instance.Config) (*process, error) {
+	p, err := spawn(s.Dir)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("start an engine: %w", err), os.RemoveAll(s.Dir))
+	}
+	p.send(order{Setup: &s})
+	return p, nil
+}
+
+func spawn(dir string) (*process, error) {
+	binary, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	theirOrders, orders, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer theirOrders.Close()
+	reports, theirReports, err := os.Pipe()
+	if err != nil {
+		return nil, errors.Join(err, orders.Close())
+	}
+	defer theirReports.Close()
+
+	p := &process{
+		cmd: exec.Command(binary, childArgument), dir: dir,
+		lifeline: orders, orders: newSender[order](orders),
+		reports: make(chan report), exited: make(chan struct{}), proxies: storageproxy.Set{},
+	}
+	p.cmd.Dir = dir
+	p.cmd.Env = environment(dir)
+	p.cmd.Stderr = &p.output
+	p.cmd.ExtraFiles = []*os.File{theirOrders, theirReports}
+	// Ctrl-C at a terminal goes to the pool's process, which decides what is cancelled.
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if err := p.cmd.Start(); err != nil {
+		return nil, errors.Join(err, orders.Close(), reports.Close())
+	}
+	go p.listen(reports)
+	return p, nil
+}
+
+func environment(dir string) []string {
+	env := append(instance.NetworkVariables(), "TZ=UTC", "HOME="+dir, "TMPDIR="+dir, "PGSERVICEFILE="+filepath.Join(dir, instance.ServiceFile))
+	for _, name := range inheritedVariables {
+		if value, ok := os.LookupEnv(name); ok {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
+}
+
+func (p *process) listen(pipe *os.File) {
+	defer close(p.reports)
+	defer close(p.exited)
+	defer pipe.Close()
+	decoder := gob.NewDecoder(pipe)
+	for {
+		var r report
+		if decoder.Decode(&r) != nil {
+			break
+		}
+		p.reports <- r
+	}
+	p.kill()
+	_ = p.cmd.Wait() // crash reads the exit status.
+}
+
+// send needs no result, because an engine that cannot be written to is dead and
+// its reports say so.
+func (p *process) send(o order) {
+	if p.orders.send(o) != nil {
+		p.kill()
+	}
+}
+
+func (p *process) alive() bool {
+	select {
+	case <-p.exited:
+		return false
+	default:
+		return true
+	}
+}
+
+func (p *process) kill() {
+	_ = p.cmd.Process.Kill() // It fails only if the process is gone.
+}
+
+// stop ends the engine and removes its folder. An engine holds nothing that is
+// worth a gentle stop.
+func (p *process) stop() {
+	_ = p.lifeline.Close()
+	p.kill()
+	for range p.reports { //nolint:revive // The channel closes when the process has been reaped.
+	}
+	p.proxies.Close()
+	_ = os.RemoveAll(p.dir) // What is left goes with the pool's own folder.
+}
+
+// crash describes the death of an engine that has exited.
+func (p *process) crash() *jobs.Failure {
+	failure := jobs.NewFailure(diagnostic.ScriptError.Errorf("the DuckDB engine died (%s)", p.cmd.ProcessState))
+	if status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signal() == syscall.SIGKILL {
+		failure.Fix = "if the system killed it for lack of memory, run fewer slots or give the worker more memory"
+	}
+	failure.Stack = strings.TrimSpace(p.output.String())
+	return failure
+}
+
+// head keeps the start of what is written to it, which is where a crash gives its cause.
+type head struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (h *head) Write(b []byte) (int, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.text = append(h.text, b[:min(len(b), keptOutput-len(h.text))]...)
+	return len(b), nil
+}
+
+func (h *head) String() string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return string(h.text)
+}

@@ -1,0 +1,68 @@
+package pool
+
+import (
+	"encoding/gob"
+	"io"
+	"sync"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/instance"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// The pool and an engine talk over two pipes of their own, so that nothing
+// which a script prints can disturb them. Both ends are the same binary, so the
+// messages need no version.
+const (
+	childArgument = "__millrace-engine"
+	ordersFD      = 3
+	reportsFD     = 4
+)
+
+// order is a message from the pool. One field is set.
+type order struct {
+	Setup  *instance.Config
+	Task   *task
+	Answer *instance.Answer
+	Cancel bool
+}
+
+// task is one piece of work. One field is set.
+type task struct {
+	Run        *engine.Request
+	CreateLake string
+	WarmLake   string
+	Probe      *instance.Probe
+}
+
+// report is a message from an engine. One field is set.
+type report struct {
+	Question *instance.Question
+	// Commits are sent as they happen, so that a crash does not hide them.
+	Commits []engine.Commit
+	Done    *outcome
+}
+
+// outcome ends a task.
+type outcome struct {
+	Result  engine.Result
+	Failure *jobs.Failure
+	// Spent says that the engine could not be made as good as new.
+	Spent bool
+}
+
+// sender lets several goroutines write messages to one pipe.
+type sender[T any] struct {
+	mu      sync.Mutex
+	encoder *gob.Encoder
+}
+
+func newSender[T any](w io.Writer) *sender[T] {
+	return &sender[T]{encoder: gob.NewEncoder(w)}
+}
+
+func (s *sender[T]) send(message T) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.encoder.Encode(message)
+}

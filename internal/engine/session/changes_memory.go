@@ -1,0 +1,58 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/instance"
+)
+
+// manyChanges is the size of stored changes from which a write spills to disk. Only one transaction, or a copy, is ever larger.
+const manyChanges = 64 << 20
+
+func loadsManyChanges(r engine.Request) bool {
+	if r.Managed == nil || r.Events == nil || r.Events.Kind != postgresKind || len(r.Events.Batches) != 1 {
+		return false
+	}
+	var size int64
+	for _, file := range r.Events.Batches[0].Files {
+		size += sizeOf(file)
+	}
+	return size > manyChanges
+}
+
+func sizeOf(file string) int64 {
+	info, err := os.Stat(file)
+	if err != nil {
+		return 0 // DuckDB says what is wrong with it.
+	}
+	return info.Size()
+}
+
+// runFrugally keeps the engine's memory from growing with the source's transactions, by giving the write as little as one
+// thread needs. Rows that are too wide for that get twice as much at each try, since a managed write is safe to repeat.
+func runFrugally(ctx context.Context, duck *instance.Instance, request engine.Request, announce func([]engine.Commit)) (engine.Result, error) {
+	limit := func(memory int64, threads int) error {
+		return duck.OrSpent(duck.Exec(fmt.Sprintf("SET threads = %d", threads), fmt.Sprintf("SET memory_limit = '%dB'", memory)))
+	}
+	for memory := int64(instance.ThreadMemory); memory < duck.Limits.Memory; memory *= 2 {
+		if err := limit(memory, 1); err != nil {
+			return engine.Result{}, err
+		}
+		try := request
+		try.Events = &engine.Events{Kind: postgresKind, Batches: slices.Clone(request.Events.Batches)}
+		result, err := runSession(ctx, duck, try, announce)
+		if limit(duck.Limits.Memory, duck.Limits.Threads) != nil || err == nil || !isOutOfMemory(err) {
+			return result, err
+		}
+	}
+	return runSession(ctx, duck, request, announce)
+}
+
+func isOutOfMemory(err error) bool {
+	return strings.Contains(strings.ToLower(err.Error()), "out of memory")
+}

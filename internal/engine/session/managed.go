@@ -1,0 +1,214 @@
+package session
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+// stagingTable holds a managed query's rows between its one evaluation and their write.
+const stagingTable = "_millrace_staged"
+
+// runManaged stages the script's query, and has the lake write the rows.
+func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
+	body, err := sqltext.SplitManaged(s.SQL)
+	if err != nil {
+		return engine.Result{}, err
+	}
+	if s.ReadOnly {
+		return engine.Result{}, readOnlyFailure()
+	}
+	lakeName, schema, table := s.Managed.Target.Table()
+	if s.Managed.Target.Kind != assets.Lake || table == "" {
+		return engine.Result{}, diagnostic.ScriptError.Errorf("%s is not a table of a lake", s.Managed.Target).WithFix("materialize ducklake://<lake>/<table>")
+	}
+	target, err := s.reachLake(lakeName)
+	if err != nil {
+		return engine.Result{}, err
+	}
+	write := lake.Write{
+		Origin: s.origin(), Table: lake.Table{Schema: schema, Name: table}, Partition: s.partitionKey(), Staged: stagingTable,
+		Strategy: s.Managed.Strategy, Keys: s.Managed.Keys, Rules: s.Managed.Rules, Input: s.Managed.Input, Versions: s.Managed.Versions,
+	}
+	if s.Fault == faults.NoReceiptCheck {
+		write.Input = rand.Text() // No receipt names it.
+	}
+	// An earlier attempt may have committed, and its source need not be there any more.
+	if s.Attempt > 1 && !s.Managed.InputSnapshots {
+		if outcome, done, err := target.Written(ctx, s.conn, write); err != nil || done {
+			return s.conclude(s.Managed.Target, outcome, nil, err)
+		}
+	}
+	defer os.RemoveAll(s.narrowedDir())
+	loaded, err := s.narrowGlobs(ctx, target, &write)
+	if err == nil && !loaded {
+		loaded, err = s.narrowEvents(ctx, target, &write)
+	}
+	if err == nil && !loaded {
+		loaded, err = s.planChanges(ctx, &body, &write)
+	}
+	if err != nil {
+		return engine.Result{}, err
+	} else if loaded {
+		outcome, err := target.Unchanged(ctx, s.conn, write)
+		outcome.AlreadyLoaded = true
+		return s.conclude(s.Managed.Target, outcome, nil, err)
+	}
+	read, err := s.stage(ctx, body)
+	if err == nil {
+		err = s.keepShape(ctx, sqltext.QuoteName(target.Alias, schema, table), body.Query)
+	}
+	if errors.Is(err, errNothingToLoad) {
+		outcome, err := target.Unchanged(ctx, s.conn, write)
+		return s.conclude(s.Managed.Target, outcome, nil, err)
+	} else if err != nil {
+		return engine.Result{}, err
+	}
+	write.Versions += read.versions
+	if write.Tests, err = s.prepareTests(ctx); err != nil {
+		return engine.Result{}, err
+	}
+	outcome, err := target.Write(ctx, s.conn, write)
+	if err != nil && outcome.Tests == nil {
+		err = s.failureIn(body.Query, err)
+	}
+	return s.conclude(s.Managed.Target, outcome, read.snapshots, err)
+}
+
+// reading says what a managed query saw of the lakes.
+type reading struct {
+	// snapshots has an entry for each lake that the script names.
+	snapshots map[string]int64
+	// versions identifies the tables read, if that is wanted.
+	versions string
+}
+
+// stage runs the setup and the query in one transaction, so that all their reads
+// of a lake see one snapshot.
+func (s *session) stage(ctx context.Context, body sqltext.Managed) (read reading, err error) {
+	if err := s.prepare(ctx, append(slices.Clone(body.Setup), body.Query)); err != nil {
+		return read, err
+	}
+	if err := s.checkNarrowed(); err != nil {
+		return read, engine.AtLine(body.Query.Line, err)
+	}
+	steps := make([]step, len(body.Setup))
+	for i, statement := range body.Setup {
+		steps[i].Statement = statement
+	}
+	if steps, err = s.attachFirst(ctx, steps); err != nil {
+		return read, err
+	}
+	tracked, err := s.trackedReads()
+	if err != nil {
+		return read, err
+	}
+	evaluate := func(ctx context.Context) error {
+		if err := s.bodyOf(steps)(ctx); err != nil {
+			return err
+		}
+		return s.stageQuery(ctx, body.Query)
+	}
+	err = s.persistently(ctx, func() error {
+		return s.within(ctx, "BEGIN", "COMMIT", func(ctx context.Context) (err error) {
+			if read.snapshots, err = s.fixSnapshots(ctx); err != nil {
+				return err
+			}
+			if read.versions, err = s.versionsOf(ctx, tracked); err != nil {
+				return err
+			}
+			return evaluate(ctx)
+		})
+	})
+	if err != nil && !errors.Is(err, errNothingToLoad) {
+		failure := engine.AsFailure(s.failureIn(body.Query, err))
+		failure.Record = s.blameRecord(ctx, evaluate)
+		return read, failure
+	}
+	return read, err
+}
+
+// fixSnapshots has the transaction that has just begun read each named lake at one snapshot.
+// A lake that is attached twice is two databases to DuckDB, and a commit may come between them.
+func (s *session) fixSnapshots(ctx context.Context) (map[string]int64, error) {
+	for {
+		snapshots, agree := map[string]int64{}, true
+		for _, a := range s.attached {
+			if !s.named[a.open] || a.past {
+				continue
+			}
+			snapshot, err := a.Snapshot(ctx, s.conn)
+			if err == nil {
+				err = a.Catalog.RequireRead(ctx, snapshot)
+			}
+			if err != nil {
+				return nil, err
+			}
+			other, seen := snapshots[a.open.Name]
+			snapshots[a.open.Name], agree = snapshot, agree && (!seen || other == snapshot)
+		}
+		if agree {
+			return snapshots, nil
+		}
+		if _, err := s.conn.ExecContext(ctx, "ROLLBACK; BEGIN"); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (s *session) stageQuery(ctx context.Context, query sqltext.Statement) error {
+	s.noteTraces(query)
+	text, values, err := s.translateToRun(ctx, query)
+	if err != nil {
+		return err
+	}
+	_, err = s.conn.ExecContext(ctx, "CREATE TEMP TABLE "+stagingTable+" AS "+text, values...)
+	return err
+}
+
+// trackedReads gives the lake tables whose versions are part of the input, and attaches their lakes.
+func (s *session) trackedReads() (tables []assets.Asset, err error) {
+	for _, read := range s.Managed.Reads {
+		if s.Managed.InputSnapshots && read.Kind == assets.Lake {
+			name, _, _ := read.Table()
+			if _, err := s.reachLake(name); err != nil {
+				return nil, err
+			}
+			tables = append(tables, read)
+		}
+	}
+	slices.SortFunc(tables, assets.Compare)
+	return slices.Compact(tables), nil
+}
+
+func (s *session) versionsOf(ctx context.Context, tables []assets.Asset) (string, error) {
+	versions := make([]string, len(tables))
+	for i, table := range tables {
+		name, schema, tableName := table.Table()
+		l, err := s.reachLake(name)
+		if err != nil {
+			return "", err
+		}
+		snapshot, err := l.Snapshot(ctx, s.conn)
+		if err != nil {
+			return "", err
+		}
+		version, err := l.Catalog.PartitionVersion(ctx, lake.Table{Schema: schema, Name: tableName}, s.partitionKey(), snapshot)
+		if err != nil {
+			return "", err
+		}
+		versions[i] = fmt.Sprintf("%s@%d", table.Path, version)
+	}
+	return strings.Join(versions, ","), nil
+}

@@ -1,0 +1,74 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+// summary is the one row of a managed run's result: Windmill's, and the snapshot of each lake that was read.
+type summary struct {
+	Materialized string             `json:"materialized"`
+	Partition    string             `json:"partition,omitempty"`
+	Rows         int64              `json:"rows"`
+	Snapshot     int64              `json:"snapshot_id"`
+	Schema       []lake.Column      `json:"output_schema"`
+	Drift        lake.Drift         `json:"schema_drift,omitzero"`
+	Tests        []lake.TestOutcome `json:"data_tests,omitempty"`
+	Inputs       map[string]int64   `json:"input_snapshots,omitempty"`
+}
+
+// rejection is the result of a run whose rows failed a test.
+type rejection struct {
+	Partition string             `json:"partition,omitempty"`
+	Tests     []lake.TestOutcome `json:"data_tests"`
+	Inputs    map[string]int64   `json:"input_snapshots,omitempty"`
+}
+
+// conclude announces what a write changed, and describes it.
+func (s *session) conclude(target assets.Asset, outcome lake.Outcome, inputs map[string]int64, failure error) (engine.Result, error) {
+	if failure != nil && outcome.Tests != nil {
+		value, err := json.Marshal([]rejection{{Partition: s.partitionKey(), Tests: outcome.Tests, Inputs: inputs}})
+		return engine.Result{Value: value, Tests: outcome.Tests}, cmp.Or(err, failure)
+	}
+	if failure != nil {
+		return engine.Result{}, failure
+	}
+	result := engine.Result{
+		Write: &engine.WriteOutcome{
+			Rows: outcome.Rows, Changed: outcome.Snapshot != 0, AlreadyLoaded: outcome.AlreadyLoaded, Created: outcome.Created, LastChange: outcome.LastChange,
+			CommitTime: outcome.Took,
+		},
+		Targets: []assets.Asset{target}, Drift: outcome.Drift, Tests: outcome.Tests,
+	}
+	if name, schema, table := target.Table(); outcome.HasCurrentView {
+		result.Targets = append(result.Targets, engine.TableAsset(name, lake.Table{Schema: schema, Name: table}.Current()))
+	}
+	if result.Write.Changed {
+		commits := make([]engine.Commit, len(result.Targets))
+		for i, table := range result.Targets {
+			commits[i] = engine.Commit{Table: table, Snapshot: outcome.Snapshot}
+		}
+		s.announce(commits)
+	}
+	value, err := json.Marshal([]summary{{
+		Materialized: target.String(), Partition: s.partitionKey(), Rows: outcome.Size, Snapshot: cmp.Or(outcome.Snapshot, outcome.LastChange),
+		Schema: outcome.Columns, Drift: outcome.Drift, Tests: outcome.Tests, Inputs: inputs,
+	}})
+	result.Value = value
+	return result, err
+}
+
+func (s *session) restore(ctx context.Context) (engine.Result, error) {
+	name, schema, table := s.Restore.Table.Table()
+	l, err := s.reachLake(name)
+	if err != nil {
+		return engine.Result{}, err
+	}
+	outcome, err := l.Restore(ctx, s.conn, s.origin(), lake.Table{Schema: schema, Name: table}, s.Restore.Before)
+	return s.conclude(s.Restore.Table, outcome, nil, err)
+}
