@@ -29,11 +29,11 @@ func checkRefresh(d *deploy.Deployment, event events.Requested, scripts []*deplo
 		}
 		loss, fix := "", "leave the node out with --from or --to, or pass --force"
 		switch {
-		case m.Strategy == assets.History:
+		case m.Strategy.Properties().KeepsHistory:
 			loss = "its history"
 		case script.Annotations.Partitioned != nil:
 			loss, fix = "its other partitions", "rebuild them with `pipeline backfill --force`, or pass --force"
-		case m.Strategy != assets.Replace && event.Nodes[i].Replay == nil && slices.ContainsFunc(script.Triggers, landedElsewhere):
+		case !m.Strategy.Properties().Replaces && event.Nodes[i].Replay == nil && slices.ContainsFunc(script.Triggers, landedElsewhere):
 			loss, fix = "all batches but the last", "refresh its extractor too, or use `pipeline replay --full-refresh`, or pass --force"
 		default:
 			continue

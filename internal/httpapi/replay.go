@@ -13,7 +13,6 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
-	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -82,12 +81,12 @@ func (s *Server) keptInputs(ctx context.Context, script *deploy.Script, request 
 		}
 		inputs := load.Inputs
 		// An append or a history is harmed by an input that it has loaded, unless its table starts again.
-		inputs.FullRefresh, inputs.Force = false, request.Force || request.FullRefresh || m == nil || m.Strategy == assets.Replace || m.Strategy == assets.Merge
-		if m != nil && !m.Manual && m.Strategy != assets.Replace && request.FullRefresh && inputs.Version.Batch != nil {
+		inputs.FullRefresh, inputs.Force = false, request.Force || request.FullRefresh || m == nil || m.Strategy.Properties().Idempotent
+		if m != nil && !m.Manual && !m.Strategy.Properties().Replaces && request.FullRefresh && inputs.Version.Batch != nil {
 			// Batches that were read twice share records, which the new table is to take once.
 			inputs.Force = false
 		}
-		if m != nil && !m.Manual && m.Strategy == assets.Replace && inputs.Version.Batch == nil {
+		if m != nil && !m.Manual && m.Strategy.Properties().Replaces && inputs.Version.Batch == nil {
 			replay.Inputs = slices.DeleteFunc(replay.Inputs, func(earlier jobs.Inputs) bool {
 				return earlier.Version.Asset == inputs.Version.Asset && earlier.Partition == inputs.Partition
 			})

@@ -59,7 +59,7 @@ func (l partitionLedger) fault(key string) string {
 		return partitionFailed
 	case behind:
 		return partitionBehind
-	case m != nil && m.Strategy == assets.Append:
+	case m != nil && m.Strategy.Properties().Appends:
 		// An append that ran again would keep the old rows too.
 	case partition.Hash != l.script.Hash:
 		return partitionEdited

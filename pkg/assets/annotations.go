@@ -88,17 +88,6 @@ type Partitioned struct {
 	Line int    `json:"line"`
 }
 
-// Strategy is how a managed query's rows reach their table.
-type Strategy string
-
-// The strategies, by Windmill's names.
-const (
-	Replace Strategy = "replace"
-	Append  Strategy = "append"
-	Merge   Strategy = "merge"
-	History Strategy = "scd2"
-)
-
 // Materialize is a `materialize` line.
 type Materialize struct {
 	Target Asset `json:"target"`

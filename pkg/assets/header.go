@@ -110,8 +110,9 @@ func (p *parser) checkStray(comment string, headerEnd int) {
 // checkCombinations reports lines that are sound alone but cannot stand together.
 func (p *parser) checkCombinations() {
 	m := p.Materialize
-	if m != nil && m.Strategy == History && p.Partitioned != nil {
-		p.report(diagnostic.Error, m.Line, "a history table cannot be partitioned", "remove history, or the partitioned line")
+	if m != nil && p.Partitioned != nil && !m.Strategy.Properties().Partitionable {
+		option := m.Strategy.Properties().Option
+		p.report(diagnostic.Error, m.Line, "a "+option+" table cannot be partitioned", "remove "+option+", or the partitioned line")
 	}
 	if m != nil && p.MacrosLine > 0 {
 		p.report(diagnostic.Error, m.Line, "a macro library cannot materialize a table", "move the query to a script of its own")

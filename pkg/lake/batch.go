@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -68,16 +67,16 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 		b.columns = append(b.columns, stored)
 	}
 	// A partition's rows are read anyway, so only a whole table gains from a checksum.
-	if b.size, b.checksum, err = measure(ctx, conn, "("+b.query()+")", w.Strategy == assets.Replace && w.Partition == ""); err != nil || b.isEmptyFile() {
+	if b.size, b.checksum, err = measure(ctx, conn, "("+b.query()+")", w.Strategy.Properties().Replaces && w.Partition == ""); err != nil || b.isEmptyFile() {
 		return b, err
 	}
 	if w.Partition != "" {
 		b.stampPartition(w.Partition)
 	}
-	if w.Strategy == assets.Merge || w.Strategy == assets.History {
+	if w.Strategy.Properties().Keyed {
 		err = b.inspectKeys(ctx, conn, w)
 	}
-	if err == nil && w.Strategy == assets.History {
+	if err == nil && w.Strategy.Properties().KeepsHistory {
 		err = b.stampHistory(w)
 	}
 	return b, err

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -165,7 +164,7 @@ func (c *Catalog) earlierQuery(w Write, r receipt) string {
 
 // companionOf is the SQL for a ledger's companion, where that matters.
 func (c *Catalog) companionOf(w Write) string {
-	if w.Strategy != assets.History && w.Strategy != restoring {
+	if !w.Strategy.Properties().KeepsHistory && w.Strategy != restoring {
 		return "NULL"
 	}
 	view := w.Table.Current()

@@ -5,8 +5,6 @@ import (
 	"database/sql"
 	"fmt"
 	"slices"
-
-	"github.com/millrace/millrace/pkg/assets"
 )
 
 // target is the table being written. Its columns and size follow the write.
@@ -39,7 +37,7 @@ func (t *target) shortName() string {
 	return t.String()
 }
 
-func (t *target) keepsHistory() bool { return t.asked.Strategy == assets.History }
+func (t *target) keepsHistory() bool { return t.asked.Strategy.Properties().KeepsHistory }
 
 func (t *target) has(column string) bool {
 	return slices.ContainsFunc(t.columns, func(c Column) bool { return sameName(c.Name, column) })

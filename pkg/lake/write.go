@@ -89,10 +89,10 @@ type Outcome struct {
 // A fault in the rows has the code diagnostic.InvalidData, and changes nothing.
 func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, error) {
 	w.Strategy = cmp.Or(w.Strategy, assets.Replace)
-	if strategies[w.Strategy] == nil || w.Strategy == assets.History && w.Partition != "" {
+	if strategies[w.Strategy] == nil || w.Partition != "" && !w.Strategy.Properties().Partitionable {
 		return Outcome{}, fmt.Errorf("%s cannot be written with the strategy %s", w.Table, w.Strategy)
 	}
-	if w.Mirror != nil && (w.Strategy != assets.Merge && w.Strategy != assets.History || w.Partition != "" || w.OrderBy != "") {
+	if w.Mirror != nil && (!w.Strategy.Properties().Keyed || w.Partition != "" || w.OrderBy != "") {
 		return Outcome{}, fmt.Errorf("%s can mirror a table only by key, with no partitions and no order_by", w.Table)
 	}
 	rows, err := inspectBatch(ctx, conn, w)
@@ -126,7 +126,7 @@ func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, err
 
 // writeEmptyFile changes nothing. It needs no receipt, since no later attempt would either.
 func (l *Lake) writeEmptyFile(ctx context.Context, conn *sql.Conn, w Write) (Outcome, error) {
-	if w.Strategy == assets.Replace || w.Rebuild {
+	if w.Strategy.Properties().Replaces || w.Rebuild {
 		return Outcome{}, diagnostic.InvalidData.Errorf("the query read an empty JSON file, which has no columns with which to replace %s", w.Table).
 			WithFix("land no file when there are no rows, or name the columns, as in read_json(…, columns = {id: 'BIGINT'})")
 	}

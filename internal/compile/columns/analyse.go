@@ -187,7 +187,7 @@ func (a *analyser) predict(s *script, table assets.Asset, columns []lake.Column)
 		if s.Annotations.Partitioned != nil {
 			columns = merge(columns, lake.Column{Name: "_wm_partition", Type: "VARCHAR"})
 		}
-		if m.Strategy == assets.History {
+		if m.Strategy.Properties().KeepsHistory {
 			columns = merge(columns, lake.Column{Name: "valid_from", Type: "TIMESTAMP"}, lake.Column{Name: "valid_to", Type: "TIMESTAMP"}, lake.Column{Name: "is_current", Type: "BOOLEAN"})
 			store, schema, name := table.Table()
 			a.Schemas[assets.NewTable(assets.Lake, store, schema, name+"_current")] = columns

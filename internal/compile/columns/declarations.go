@@ -24,7 +24,7 @@ func (a *analyser) checkDeclarations(ctx context.Context, s *script, queried []l
 		a.requireColumn(s.Script, severity, m.Line, "the query", queried, name)
 	}
 	for _, name := range []string{"valid_from", "valid_to", "is_current"} {
-		if _, taken := find(queried, name); taken && certain && m.Strategy == assets.History {
+		if _, taken := find(queried, name); taken && certain && m.Strategy.Properties().KeepsHistory {
 			a.report(s.Script, diagnostic.Error, m.Line, fmt.Sprintf("the query has a column %q, which history adds itself", name), "rename the column, or leave it out")
 		}
 	}

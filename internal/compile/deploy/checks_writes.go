@@ -42,9 +42,9 @@ func (c *compiler) checkMaterialize(u *unit, m assets.Materialize) {
 		c.fail(u, m.Line, "the target has "+assets.PartitionToken+", but the script is not partitioned", addPartitioned+", or name one table")
 	case m.Manual:
 		return
-	case m.Strategy == assets.History && m.OnSchemaChange == "sync":
+	case m.Strategy.Properties().KeepsHistory && m.OnSchemaChange == "sync":
 		c.warn(u, m.Line, policy+" has no effect on a history table, whose old versions would lose their columns", "use on_schema_change=add, or remove the option")
-	case m.Strategy == assets.Replace && !partitioned && slices.Contains([]string{"fail", "add"}, m.OnSchemaChange):
+	case m.Strategy.Properties().Replaces && !partitioned && slices.Contains([]string{"fail", "add"}, m.OnSchemaChange):
 		c.warn(u, m.Line, policy+" has no effect, because the replace of a whole table always takes the query's columns", "name the columns in the query, and remove the option")
 	}
 	statements, _ := sqltext.Split(u.source) // Its faults are reported with the syntax.

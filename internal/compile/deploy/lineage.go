@@ -99,7 +99,7 @@ func (c *compiler) checkReads(u *unit, graph *assets.Graph) {
 // checkTarget warns when two scripts manage one table and one of them would wipe the other's rows.
 func (c *compiler) checkTarget(u *unit, graph *assets.Graph, nodes map[string]*unit) {
 	m := u.Annotations.Materialize
-	if m == nil || m.Manual || m.Strategy != assets.Replace || u.Annotations.Partitioned != nil {
+	if m == nil || m.Manual || !m.Strategy.Properties().Replaces || u.Annotations.Partitioned != nil {
 		return
 	}
 	for _, path := range graph.Producers(m.Target) {

@@ -25,7 +25,7 @@ func (d *Deployment) FollowsPostgres(s *Script) bool {
 
 func (d *Deployment) mirrors(s *Script) bool {
 	m := s.Annotations.Materialize
-	return m != nil && !m.Manual && (m.Strategy == assets.Merge || m.Strategy == assets.History) && d.FollowsPostgres(s)
+	return m != nil && !m.Manual && m.Strategy.Properties().Keyed && d.FollowsPostgres(s)
 }
 
 // Mirror describes a script that keeps a table equal to its query of a Postgres table. It is nil for any other.

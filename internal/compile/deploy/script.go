@@ -92,7 +92,7 @@ func (c *compiler) gatherAssets(u *unit) {
 	}
 	if m := u.Annotations.Materialize; m != nil {
 		u.Writes = append(u.Writes, m.Target)
-		if m.Strategy == assets.History && !m.Manual {
+		if m.Strategy.Properties().KeepsHistory && !m.Manual {
 			lake, schema, table := m.Target.Table()
 			u.Writes = append(u.Writes, assets.NewTable(assets.Lake, lake, schema, table+"_current"))
 		}

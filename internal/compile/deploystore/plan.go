@@ -54,8 +54,8 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 		}
 	}
 	if m := a.Materialize; m != nil && !m.Manual {
-		n.Managed, n.Replaces = true, m.Strategy == assets.Replace
-		n.Merges, n.Mirrors = m.Strategy == assets.Merge, len(m.Keys) > 0
+		n.Managed, n.Replaces = true, m.Strategy.Properties().Replaces
+		n.Merges, n.Mirrors = m.Strategy.Properties().Upserts, len(m.Keys) > 0
 	}
 	return n
 }

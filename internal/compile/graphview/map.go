@@ -120,8 +120,10 @@ func badgesOf(node *deploy.Script) []Badge {
 		}
 	}
 	if m := a.Materialize; m != nil {
-		keys := strings.Join(m.Keys, ",")
-		text := map[assets.Strategy]string{assets.Merge: "key=" + keys, assets.History: "history key=" + keys}[m.Strategy]
+		text := m.Strategy.Properties().Option
+		if m.Strategy.Properties().Keyed {
+			text = strings.TrimSpace(text + " key=" + strings.Join(m.Keys, ","))
+		}
 		add(!m.Manual, "strategy", cmp.Or(text, string(m.Strategy)))
 		add(m.Manual, "strategy", "manual")
 	}

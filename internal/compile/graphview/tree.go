@@ -118,10 +118,8 @@ func strategy(node *deploy.Script, asset assets.Asset) string {
 		return ""
 	case m.Manual:
 		return " (manual)"
-	case m.Strategy == assets.Merge:
-		return " (merge by " + strings.Join(m.Keys, ", ") + ")"
-	case m.Strategy == assets.History:
-		return " (history by " + strings.Join(m.Keys, ", ") + ")"
+	case m.Strategy.Properties().Keyed:
+		return " (" + cmp.Or(m.Strategy.Properties().Option, string(m.Strategy)) + " by " + strings.Join(m.Keys, ", ") + ")"
 	default:
 		return " (" + string(m.Strategy) + ")"
 	}

@@ -24,7 +24,7 @@ type narrowing struct {
 // narrowGlobs chooses the objects to read, and notes an append's in its write.
 // It reports whether all have been loaded already.
 func (s *session) narrowGlobs(ctx context.Context, target *instance.Lake, write *lake.Write) (loaded bool, err error) {
-	appends := write.Strategy == assets.Append
+	appends := write.Strategy.Properties().Appends
 	wanted := func(engine.GlobObject) bool { return true }
 	if appends && !write.Repeats() && len(s.Managed.Globs) > 0 {
 		all := *write
@@ -66,7 +66,7 @@ func (s *session) narrowGlobs(ctx context.Context, target *instance.Lake, write 
 // checkNarrowed refuses an append whose glob was not found in the text, since it would load every object again.
 func (s *session) checkNarrowed() error {
 	for pattern, chosen := range s.narrowed {
-		if !chosen.used && pattern.IsPattern() && s.Managed.Strategy == assets.Append {
+		if !chosen.used && pattern.IsPattern() && s.Managed.Strategy.Properties().Appends {
 			return diagnostic.ScriptError.Errorf("%s is put together from parts, so its new objects cannot be read alone", pattern).
 				WithFix("write the URI as one string, in which {partition} may stand").WithoutRetry()
 		}

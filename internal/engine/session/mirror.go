@@ -11,7 +11,6 @@ import (
 	"github.com/millrace/millrace/internal/cdc/postgres"
 	"github.com/millrace/millrace/internal/sql/mirror"
 	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
@@ -30,12 +29,12 @@ func (s *session) planChanges(ctx context.Context, body *sqltext.Managed, write 
 		return false, nil
 	}
 	// The columns follow the source's unless the script says otherwise. Only a plain mirror has no use for a dropped one.
-	if write.Strategy == assets.Merge {
+	if write.Strategy.Properties().Upserts {
 		write.OnSchemaChange = cmp.Or(write.OnSchemaChange, "sync")
-	} else if write.OnSchemaChange = cmp.Or(write.OnSchemaChange, "add"); write.Strategy != assets.History {
+	} else if write.OnSchemaChange = cmp.Or(write.OnSchemaChange, "add"); !write.Strategy.Properties().KeepsHistory {
 		return false, nil
 	}
-	r := reduction{session: s, history: write.Strategy == assets.History}
+	r := reduction{session: s, history: write.Strategy.Properties().KeepsHistory}
 	if r.changes, err = readChanges(s.Events.Batches); err != nil {
 		return false, err
 	}

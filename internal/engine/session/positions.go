@@ -8,7 +8,6 @@ import (
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/instance"
-	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/lake"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -31,7 +30,7 @@ func (s *session) narrowPosition(ctx context.Context, target *instance.Lake, wri
 func (s *session) narrowPositions(ctx context.Context, target *instance.Lake, write *lake.Write) (loaded bool, err error) {
 	batches, isChanges := s.Events.Batches, s.Events.Kind == postgresKind
 	// A mirror ends up the same however often it is given a change.
-	if isChanges && write.Strategy == assets.Merge {
+	if isChanges && write.Strategy.Properties().Upserts {
 		return false, nil
 	}
 	var all triggers.Ranges

@@ -23,7 +23,7 @@ import (
 var errNothingToLoad = errors.New("there is nothing to load")
 
 func replaces(m *engine.Managed) bool {
-	return m.Strategy == assets.Replace || m.Strategy == "" || m.Rules.Rebuild
+	return m.Strategy.Properties().Replaces || m.Rules.Rebuild
 }
 
 // emptyRead passes over an empty file only where that cannot drop rows which come from elsewhere.

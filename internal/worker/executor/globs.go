@@ -17,12 +17,12 @@ func (a *attempt) followedGlobs(ctx context.Context, strategy assets.Strategy) (
 	var patterns []assets.Asset
 	for _, read := range a.script.Reads {
 		followed := func(trigger assets.Asset) bool { return trigger.IsPattern() && trigger.Overlaps(read) }
-		if strategy != assets.Replace && read.Kind == assets.Object && read.IsPattern() && slices.ContainsFunc(a.script.Triggers, followed) {
+		if !strategy.Properties().Replaces && read.Kind == assets.Object && read.IsPattern() && slices.ContainsFunc(a.script.Triggers, followed) {
 			patterns = append(patterns, a.ownPartition().Resolve(read))
 		}
 	}
 	globs := a.inboxItemIn(patterns)
-	if len(globs) > 0 || strategy != assets.Append {
+	if len(globs) > 0 || !strategy.Properties().Appends {
 		return globs, nil
 	}
 	for _, pattern := range patterns {

@@ -85,7 +85,7 @@ func versionIdentity(v jobs.Version) string { return v.Asset.String() + " " + v.
 // It leaves the name empty where the input is the run itself.
 func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) (err error) {
 	// An append to which globs are narrowed has a receipt for each object instead.
-	if appends := write.Strategy == assets.Append; appends && len(write.Globs) > 0 || !appends && a.Version == nil {
+	if appends := write.Strategy.Properties().Appends; appends && len(write.Globs) > 0 || !appends && a.Version == nil {
 		return nil
 	}
 	// What was read goes in Versions, so that a retry finds its own earlier write whatever has changed since.
