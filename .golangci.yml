@@ -19,8 +19,8 @@ linters:
     depguard:
       rules:
         pkg-stands-alone:
-          files: ["**/pkg/**", "!**/pkg/jobs/queue/**", "!$test"]
-          deny:
+          files: ["**/pkg/**", "!**/pkg/jobs/queue/**", "!**/pkg/assets/**", "!$test"]
+          deny: &above-pkg
             - pkg: github.com/millrace/millrace/internal
               desc: imports point from cmd to internal to pkg
             - pkg: github.com/millrace/millrace/cmd
@@ -30,9 +30,13 @@ linters:
           files: ["**/pkg/jobs/queue/**", "!$test"]
           list-mode: lax
           allow: [github.com/millrace/millrace/internal/protocol/streams]
-          deny:
-            - {pkg: github.com/millrace/millrace/internal, desc: imports point from cmd to internal to pkg}
-            - {pkg: github.com/millrace/millrace/cmd, desc: imports point from cmd to internal to pkg}
+          deny: *above-pkg
+        # Annotations suggest a spelling as settings and scripts do.
+        assets:
+          files: ["**/pkg/assets/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/millrace/millrace/internal/config/spelling]
+          deny: *above-pkg
         internal-below-cmd:
           files: ["**/internal/**"]
           deny:

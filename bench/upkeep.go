@@ -13,7 +13,7 @@ import (
 
 const (
 	smallBatches = 5000
-	// sampledBatches spans several runs of upkeep.
+	// sampledBatches spans several maintenance runs.
 	sampledBatches = 300
 	slowdownLimit  = 2.0
 )

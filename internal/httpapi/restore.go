@@ -12,6 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/protocol/api"
@@ -78,7 +79,7 @@ func (s *Server) snapshotsOf(ctx context.Context, name string) (assets.Asset, []
 		paths = append(paths, other.Path)
 	}
 	fix := "`millrace query \"SHOW ALL TABLES\"` lists the tables"
-	if nearest, ok := assets.Nearest(table.Path, paths); ok {
+	if nearest, ok := spelling.Nearest(table.Path, paths); ok {
 		fix = fmt.Sprintf("did you mean %s?", nearest)
 	}
 	return table, nil, diagnostic.NotFound.Errorf("there is no table %s", table).WithFix(fix)

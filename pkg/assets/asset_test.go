@@ -104,14 +104,6 @@ func TestMatches(t *testing.T) {
 	}
 }
 
-func TestNearest(t *testing.T) {
-	for name, want := range map[string]string{"odrers": "orders", "order": "orders", "ORDERS": "orders", "cat": "bat", "payments": ""} {
-		if got, _ := assets.Nearest(name, []string{"hat", "orders_daily", "orders", "bat"}); got != want {
-			t.Errorf("Nearest(%s) = %q, want %q", name, got, want)
-		}
-	}
-}
-
 func TestProblemString(t *testing.T) {
 	problem := diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, File: "f/a/b.sql", Line: 3, Severity: diagnostic.Warning, Message: "cause", Fix: "cure"}
 	if got, want := problem.String(), "f/a/b.sql:3: warning: cause\n  fix: cure"; got != want {

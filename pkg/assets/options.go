@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/millrace/millrace/internal/config/spelling"
 )
 
 // options maps the name of a flag, or of an option with its "=", to what takes the value.
@@ -100,7 +102,7 @@ func oneOf(what, word string, choices []string) error {
 	if word == "" {
 		return fmt.Errorf("the %s is missing", what)
 	}
-	if nearest, ok := Nearest(word, choices); ok {
+	if nearest, ok := spelling.Nearest(word, choices); ok {
 		return fmt.Errorf("unknown %s %q; did you mean %q?", what, word, nearest)
 	}
 	return fmt.Errorf("unknown %s %q; the choices are %s", what, word, strings.Join(choices, ", "))

@@ -41,7 +41,7 @@ func (p Partitioned) zone() *time.Location {
 	}
 	zone, err := time.LoadLocation(p.Timezone)
 	if err != nil {
-		// Check reports it.
+		// The parser has reported it.
 		zone = time.UTC
 	}
 	zones.Store(p.Timezone, zone)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -80,7 +81,7 @@ func (p *parser) checkNearMiss(comment string) {
 // nearKeyword allows one slip in a short keyword, and two in a longer one.
 func nearKeyword(word string) (keyword, bool) {
 	for _, k := range keywords {
-		if slips := min(1+len(k.word)/6, 2); k.word == otherForms[word] || distance(word, k.word, slips) <= slips {
+		if slips := min(1+len(k.word)/6, 2); k.word == otherForms[word] || spelling.Distance(word, k.word, slips) <= slips {
 			return k, true
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
@@ -54,7 +54,7 @@ func (a *analyser) requireColumn(node *deploy.Script, severity diagnostic.Severi
 		names = append(names, column.Name)
 	}
 	fix := "name one of " + strings.Join(names, ", ")
-	if nearest, near := assets.Nearest(name, names); near {
+	if nearest, near := spelling.Nearest(name, names); near {
 		fix = fmt.Sprintf("did you mean %s?", nearest)
 	}
 	a.report(node, severity, line, fmt.Sprintf("%s has no column %q", owner, name), fix)

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/millrace/millrace/internal/compile/infer"
+	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -225,7 +226,7 @@ func (c *compiler) checkReferences(u *unit) {
 }
 
 func (c *compiler) suggestScript(written string) string {
-	if nearest, ok := assets.Nearest(written, slices.Collect(maps.Keys(c.Scripts))); ok {
+	if nearest, ok := spelling.Nearest(written, slices.Collect(maps.Keys(c.Scripts))); ok {
 		return fmt.Sprintf("did you mean %s?", nearest)
 	}
 	return "create it, or correct the path, which has no suffix"

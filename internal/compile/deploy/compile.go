@@ -49,7 +49,7 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 	c := &compiler{
 		Deployment: &Deployment{
 			Format: Format, ID: deploymentID(files, s), Files: files, Scripts: map[string]*Script{},
-			Schedules: items.Schedules, Triggers: items.Triggers, Problems: items.Problems, Upkeep: s.Maintenance,
+			Schedules: items.Schedules, Triggers: items.Triggers, Problems: items.Problems, Maintenance: s.Maintenance,
 		},
 		settings: s, items: items, modules: map[string]infer.Facts{}, pythonFiles: pythonModules(files),
 	}

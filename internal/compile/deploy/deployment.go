@@ -28,8 +28,8 @@ type Deployment struct {
 	Variables map[string]Variable `json:"variables,omitempty"`
 	Resources map[string]Resource `json:"resources,omitempty"`
 	// Macros holds the macros of all libraries, by name in lower case.
-	Macros map[string]Macro     `json:"macros,omitempty"`
-	Upkeep settings.Maintenance `json:"upkeep,omitzero"`
+	Macros      map[string]Macro     `json:"macros,omitempty"`
+	Maintenance settings.Maintenance `json:"upkeep,omitzero"`
 	// Problems holds every error and warning, in order of place.
 	Problems []diagnostic.Diagnostic `json:"problems,omitempty"`
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -78,7 +79,7 @@ func nearestAsset(asset assets.Asset, candidates []assets.Asset) (assets.Asset, 
 			return candidate, true
 		}
 	}
-	path, ok := assets.Nearest(asset.Path, paths)
+	path, ok := spelling.Nearest(asset.Path, paths)
 	return assets.Asset{Kind: asset.Kind, Path: path}, ok
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/compile/workspace"
+	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -87,7 +88,7 @@ func (d *Deployment) CheckFolder(folder string) error {
 		names = append(names, known.Name)
 	}
 	fix := "put a script there whose first line is the comment `pipeline`, or run `millrace init` for a starter"
-	if nearest, ok := assets.Nearest(strings.TrimPrefix(FolderPath(folder), "f/"), names); hasScripts {
+	if nearest, ok := spelling.Nearest(strings.TrimPrefix(FolderPath(folder), "f/"), names); hasScripts {
 		fix = "start each script of the pipeline with the comment `pipeline`"
 	} else if ok {
 		fix = fmt.Sprintf("did you mean %s?", nearest)
@@ -145,7 +146,7 @@ func (d *Deployment) FindScript(folder, name string) (*Script, error) {
 		return nil, diagnostic.InvalidArgument.Errorf("%q could be %s", name, strings.Join(matches, " or ")).WithFix("write the full path")
 	}
 	fix := "`millrace pipeline list` and `millrace pipeline show` name the scripts"
-	if nearest, ok := assets.Nearest(stem, spellings); ok {
+	if nearest, ok := spelling.Nearest(stem, spellings); ok {
 		fix = fmt.Sprintf("did you mean %s?", all[slices.Index(spellings, nearest)/2])
 	}
 	return nil, diagnostic.NotFound.Errorf("there is no script %q in %s", name, describeFolder(folder)).WithFix(fix)

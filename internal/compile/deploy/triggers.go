@@ -8,8 +8,8 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/compile/workspace"
+	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -62,7 +62,7 @@ func (d *Deployment) FindTriggers(name string) ([]Trigger, error) {
 		}
 	}
 	fix := "`millrace triggers list` names them"
-	if nearest, ok := assets.Nearest(name, names); ok {
+	if nearest, ok := spelling.Nearest(name, names); ok {
 		fix = fmt.Sprintf("did you mean %s?", nearest)
 	}
 	return nil, diagnostic.NotFound.Errorf("there is no trigger %q", name).WithFix(fix)
@@ -91,7 +91,7 @@ func (c *compiler) checkTriggers() {
 		}
 		if _, exists := c.Resources[t.Resource]; t.Resource != "" && !exists {
 			fix := fmt.Sprintf("add %s.resource.yaml", t.Resource)
-			if nearest, ok := assets.Nearest(t.Resource, slices.Collect(maps.Keys(c.Resources))); ok {
+			if nearest, ok := spelling.Nearest(t.Resource, slices.Collect(maps.Keys(c.Resources))); ok {
 				fix = fmt.Sprintf("did you mean %s?", nearest)
 			}
 			report(diagnostic.Warning, t.ResourceLine, fmt.Sprintf("the workspace has no resource %s", t.Resource), fix)

@@ -20,8 +20,8 @@ func Plan(d *deploy.Deployment) events.Plan {
 	for _, path := range slices.Sorted(maps.Keys(d.Scripts)) {
 		plan.Nodes = append(plan.Nodes, node(d, d.Scripts[path]))
 	}
-	plan.Maintenance = !d.Upkeep.Manual
-	plan.Nodes = append(plan.Nodes, events.Node{Path: events.MaintenanceScript, Hash: "1", Tag: cmp.Or(d.Upkeep.Tag, jobs.DefaultTag), Stateful: true})
+	plan.Maintenance = !d.Maintenance.Manual
+	plan.Nodes = append(plan.Nodes, events.Node{Path: events.MaintenanceScript, Hash: "1", Tag: cmp.Or(d.Maintenance.Tag, jobs.DefaultTag), Stateful: true})
 	for _, s := range d.Schedules {
 		if s.Enabled && d.Scripts[s.Script] != nil {
 			plan.Schedules = append(plan.Schedules, events.Schedule{

@@ -12,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/internal/config/yamltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -81,7 +82,7 @@ func (d *document) require(key, example string) bool {
 	if _, present := d.fields[key]; present {
 		return true
 	}
-	if written, ok := assets.Nearest(key, slices.Collect(maps.Keys(d.fields))); ok {
+	if written, ok := spelling.Nearest(key, slices.Collect(maps.Keys(d.fields))); ok {
 		d.fail(written, key+" is missing", fmt.Sprintf("rename %s to %s", written, key))
 	} else {
 		d.fail(key, key+" is missing", "add "+example)
@@ -194,7 +195,7 @@ func (d *document) target() (string, bool) {
 func (d *document) failNoScript(key, path string) {
 	fix := "write the path of a script without its suffix, as in f/etl/orders"
 	stem, _ := CutScriptSuffix(path)
-	if nearest, ok := assets.Nearest(stem, slices.Collect(maps.Keys(d.parser.Scripts))); ok {
+	if nearest, ok := spelling.Nearest(stem, slices.Collect(maps.Keys(d.parser.Scripts))); ok {
 		fix = fmt.Sprintf("did you mean %s?", nearest)
 	}
 	d.fail(key, fmt.Sprintf("there is no script %q", path), fix)
@@ -283,7 +284,7 @@ func encode[T string | map[string]string](value T) []byte {
 // warnMisspelt finds the keys that nearly match a known one.
 func (d *document) warnMisspelt(known []string) {
 	for key := range d.fields {
-		if meant, near := assets.Nearest(key, known); near && meant != key {
+		if meant, near := spelling.Nearest(key, known); near && meant != key {
 			d.warn(key, fmt.Sprintf("the key %q is ignored", key), fmt.Sprintf("did you mean %q?", meant))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -142,7 +143,7 @@ func (p *parser) checkSuffix(file string) {
 	if parts == nil {
 		return
 	}
-	if kind, ok := assets.Nearest(parts[2], []string{"script", "schedule", "variable", "resource"}); ok {
+	if kind, ok := spelling.Nearest(parts[2], []string{"script", "schedule", "variable", "resource"}); ok {
 		p.Problems = append(p.Problems, diagnostic.Diagnostic{
 			Code: diagnostic.InvalidDefinition, File: file, Line: 1, Severity: diagnostic.Warning, Message: "this file is ignored, because its name says nothing that Millrace knows",
 			Fix: fmt.Sprintf("rename it to %s.%s.%s", parts[1], kind, parts[3]),

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/internal/config/yamltext"
 	"github.com/millrace/millrace/internal/protocol/events"
-	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -137,7 +137,7 @@ func readBatch(file *document) (limits triggers.Limits, inboxBytes int64) {
 			}
 		default:
 			fix := "use max_records, max_bytes, max_wait or inbox_bytes"
-			if meant, near := assets.Nearest(key, []string{"max_records", "max_bytes", "max_wait", "inbox_bytes"}); near {
+			if meant, near := spelling.Nearest(key, []string{"max_records", "max_bytes", "max_wait", "inbox_bytes"}); near {
 				fix = fmt.Sprintf("did you mean %s?", meant)
 			}
 			d.fail(key, fmt.Sprintf("batch has no key %q", key), fix)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
@@ -64,7 +65,7 @@ func lookup[T any](configured map[string]T, what, name, section, example string,
 	}
 	message := fmt.Sprintf("%s not configured: %q", what, name)
 	names := slices.Sorted(maps.Keys(configured))
-	if nearest, ok := assets.Nearest(name, names); ok {
+	if nearest, ok := spelling.Nearest(name, names); ok {
 		message += fmt.Sprintf("; did you mean %q?", nearest)
 	} else if len(names) > 0 {
 		message += " (configured: " + strings.Join(names, ", ") + ")"

@@ -12,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/internal/config/yamltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -72,7 +73,7 @@ func (r *reader) mapping(v value, known fields, required ...string) bool {
 		}
 		names := slices.Sorted(maps.Keys(known))
 		fix := "remove it; the keys here are " + strings.Join(names, ", ")
-		if nearest, ok := assets.Nearest(key, names); ok {
+		if nearest, ok := spelling.Nearest(key, names); ok {
 			fix = fmt.Sprintf("did you mean %q?", nearest)
 		}
 		r.fail(entry.line, fmt.Sprintf("unknown setting %q", entry.name), fix)

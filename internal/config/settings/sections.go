@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/internal/config/yamltext"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -193,7 +194,7 @@ func (r *reader) checkLakes() {
 		storage, ok := s.Storages[lake.Storage]
 		if !ok {
 			fix := "add it under storages:"
-			if nearest, ok := assets.Nearest(lake.Storage, slices.Collect(maps.Keys(s.Storages))); ok {
+			if nearest, ok := spelling.Nearest(lake.Storage, slices.Collect(maps.Keys(s.Storages))); ok {
 				fix = fmt.Sprintf("did you mean %q? Otherwise %s", nearest, fix)
 			}
 			r.fail(line, fmt.Sprintf("the lake %s uses the storage %q, which is not configured", name, lake.Storage), fix)

@@ -302,7 +302,7 @@ func (t *term) findLoss(ctx context.Context, finder lossFinder, journal segment)
 	return rewind, t.History.Write(ctx, runs, nil)
 }
 
-// missingFiles finds the tables whose files upkeep has removed since the catalog's backup, or that the storage never had.
+// missingFiles finds the tables whose files maintenance has removed since the catalog's backup, or that the storage never had.
 func (t *term) missingFiles(ctx context.Context, name string) (map[assets.Asset]string, error) {
 	tables, err := t.Lakes.Tables(ctx, name)
 	if err != nil {

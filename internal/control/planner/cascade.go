@@ -19,7 +19,7 @@ func (p *Planner) produce(r *run, output events.Output) {
 	repeated := output.Snapshot != 0 && output.Snapshot == p.Snapshots[output.Asset] && slices.Contains(r.Produced, output.Asset)
 	p.noteCommit(r, output)
 	if p.credit(r, output.Asset); !repeated {
-		p.Upkeep.count(output, r.Rows)
+		p.Maintenance.count(output, r.Rows)
 		p.announce(r, output)
 	}
 }

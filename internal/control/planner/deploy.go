@@ -45,8 +45,8 @@ func (p *Planner) deployed(e *events.Deployed) error {
 	p.noteRemovedSlots(e.Plan)
 	p.blockAbandoned(e.Plan)
 	before := p.graph
-	if p.Plan = p.mended(e.Plan); p.Upkeep.LastFull.IsZero() {
-		p.Upkeep.LastFull = p.now
+	if p.Plan = p.mended(e.Plan); p.Maintenance.LastFull.IsZero() {
+		p.Maintenance.LastFull = p.now
 	}
 	hashes := map[string]string{}
 	for _, n := range e.Plan.Nodes {

@@ -140,7 +140,7 @@ func (p *Planner) fold(e events.Event) error {
 	case e.FreshnessExpired != nil:
 		return p.expired(e.FreshnessExpired)
 	case e.MaintenanceDue != nil:
-		return p.tended(e.MaintenanceDue)
+		return p.startMaintenance(e.MaintenanceDue)
 	case e.Queued != nil:
 		return p.queued(e.Queued)
 	case e.Skipped != nil:

@@ -54,10 +54,10 @@ type state struct {
 	Sources     map[string]triggers.Progress `json:"sources,omitempty"`
 	SourceFacts map[string]sourceFacts       `json:"source_facts,omitempty"`
 	// Paused holds the names of feeds.
-	Paused map[string]bool `json:"paused,omitempty"`
-	Upkeep upkeep          `json:"upkeep,omitzero"`
-	Health health          `json:"health,omitzero"`
-	Lakes  map[string]Lake `json:"lakes,omitempty"`
+	Paused      map[string]bool  `json:"paused,omitempty"`
+	Maintenance maintenanceState `json:"upkeep,omitzero"`
+	Health      health           `json:"health,omitzero"`
+	Lakes       map[string]Lake  `json:"lakes,omitempty"`
 	// Losses says why each blocked table lacks commits that cannot be made again.
 	Losses map[assets.Asset]string `json:"losses,omitempty"`
 	// Journal names the journal's newest segment. It is set only in a checkpoint, and in a planner restored from one.

@@ -12,7 +12,7 @@ import (
 
 // Wake is the next time at which Decide has work without a new event, or zero if there is none.
 func (p *Planner) Wake(mode status.Mode) time.Time {
-	wake := sooner(p.nextTick(mode), p.nextUpkeep(mode))
+	wake := sooner(p.nextTick(mode), p.nextMaintenance(mode))
 	if mode.Start {
 		for _, r := range p.Runs {
 			wake = sooner(wake, r.RetryAt)
@@ -82,8 +82,8 @@ func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []events.Event
 			due = append(due, events.Event{FreshnessExpired: &events.FreshnessExpired{Script: v.Path}})
 		}
 	}
-	if hasCome(p.nextUpkeep(mode), now) {
-		due = append(due, events.Event{MaintenanceDue: &events.MaintenanceDue{Full: now.Sub(p.Upkeep.LastFull) >= fullUpkeepEvery}})
+	if hasCome(p.nextMaintenance(mode), now) {
+		due = append(due, events.Event{MaintenanceDue: &events.MaintenanceDue{Full: now.Sub(p.Maintenance.LastFull) >= fullMaintenanceEvery}})
 	}
 	return due
 }

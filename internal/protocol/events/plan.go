@@ -13,7 +13,7 @@ type Plan struct {
 	Nodes        []Node        `json:"nodes"`
 	Schedules    []Schedule    `json:"schedules,omitempty"`
 	TriggerFiles []TriggerFile `json:"feeds,omitempty"`
-	// Maintenance has the node UpkeepScript run by itself.
+	// Maintenance has the planner start MaintenanceScript whenever it is due.
 	Maintenance bool `json:"upkeep,omitempty"`
 }
 

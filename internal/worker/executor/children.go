@@ -11,12 +11,12 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/compile/values"
+	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
-	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -70,7 +70,7 @@ func (r relatives) scriptOf(child scriptapi.Child) (string, error) {
 		}
 	}
 	err := fmt.Errorf("script %s %w", child.Path+child.Hash, values.ErrNotFound)
-	if nearest, ok := assets.Nearest(child.Path, slices.Collect(maps.Keys(scripts))); ok {
+	if nearest, ok := spelling.Nearest(child.Path, slices.Collect(maps.Keys(scripts))); ok {
 		err = fmt.Errorf("%w; did you mean %s?", err, nearest)
 	}
 	return "", err

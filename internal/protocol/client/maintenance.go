@@ -10,7 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 )
 
-// Maintain starts a run of upkeep.
+// Maintain starts a maintenance run.
 func (c *Client) Maintain(ctx context.Context, request api.MaintainRequest) (api.Accepted, error) {
 	request.ID = uuid.NewString()
 	return call[api.Accepted](ctx, c, http.MethodPost, "/lakes/maintain", request)

@@ -1,4 +1,5 @@
-package assets
+// Package spelling finds the name that a misspelt one was meant to be.
+package spelling
 
 import "strings"
 
@@ -8,7 +9,7 @@ func Nearest(name string, candidates []string) (string, bool) {
 	limit := min(1+len(name)/5, 3)
 	best, found := "", false
 	for _, candidate := range candidates {
-		d := distance(strings.ToLower(name), strings.ToLower(candidate), limit)
+		d := Distance(strings.ToLower(name), strings.ToLower(candidate), limit)
 		if d < limit || d == limit && (!found || candidate < best) {
 			best, limit, found = candidate, d, true
 		}
@@ -16,9 +17,9 @@ func Nearest(name string, candidates []string) (string, bool) {
 	return best, found
 }
 
-// distance counts the insertions, deletions, changes and swaps of neighbours that turn a into b.
+// Distance counts the insertions, deletions, changes and swaps of neighbours that turn a into b.
 // It gives up, with some larger number, once that exceeds limit.
-func distance(a, b string, limit int) int {
+func Distance(a, b string, limit int) int {
 	for a != "" && b != "" && a[0] == b[0] {
 		a, b = a[1:], b[1:]
 	}
@@ -28,9 +29,9 @@ func distance(a, b string, limit int) int {
 	if limit == 0 {
 		return 1
 	}
-	rest := min(distance(a[1:], b[1:], limit-1), distance(a[1:], b, limit-1), distance(a, b[1:], limit-1))
+	rest := min(Distance(a[1:], b[1:], limit-1), Distance(a[1:], b, limit-1), Distance(a, b[1:], limit-1))
 	if len(a) > 1 && len(b) > 1 && a[0] == b[1] && a[1] == b[0] {
-		rest = min(rest, distance(a[2:], b[2:], limit-1))
+		rest = min(rest, Distance(a[2:], b[2:], limit-1))
 	}
 	return 1 + rest
 }

@@ -12,7 +12,7 @@ type MaintainRequest struct {
 	Lake  string            `json:"lake,omitempty"`
 }
 
-// Maintained is what upkeep did to one lake. Its run's result holds one for each, by name.
+// Maintained is what maintenance did to one lake. Its run's result holds one for each, by name.
 type Maintained struct {
 	lake.Compaction
 	Expired int64 `json:"snapshots_expired"`

@@ -1,6 +1,6 @@
 package events
 
-// MaintenanceScript is the path of the runs that look after the lakes. No file can have it.
+// MaintenanceScript is the path of the runs that maintain the lakes. No file can have it.
 const MaintenanceScript = "millrace/upkeep"
 
 // The arguments of such a run.
@@ -9,14 +9,14 @@ const (
 	MaintenanceDepth = "depth"
 )
 
-// The depths. A quick run only compacts, and removes what earlier runs discarded.
+// The depths. A quick run only compacts, and removes the files that earlier runs scheduled for deletion.
 const (
 	MaintenanceQuick    = "quick"
 	MaintenanceFull     = "full"
 	MaintenanceThorough = "thorough"
 )
 
-// MaintenanceDue makes upkeep due.
+// MaintenanceDue starts a run of MaintenanceScript.
 type MaintenanceDue struct {
 	Full bool `json:"full,omitempty"`
 }
