@@ -161,7 +161,7 @@ func (a *app) probeCatalog(f finding, lakes *ownership.Lakes, name string) findi
 		if err == nil && found.Damage() != "" {
 			err = diagnostic.UnusableStore.New(found.Damage()).WithFix("a dispatcher, or the next command that writes, puts that right")
 		}
-		return cmp.Or(err, found.Refusal())
+		return cmp.Or(err, found.CheckWritable())
 	})
 }
 

@@ -95,7 +95,7 @@ func backfillRange(script *deploy.Script, request api.BackfillRequest) (wanted [
 		return nil, diagnostic.InvalidArgument.Errorf("the range has over %d partitions", planner.MaxPartitions).WithFix("backfill it in parts")
 	}
 	for _, period := range periods {
-		wanted = append(wanted, planner.SliceOf(period, true))
+		wanted = append(wanted, planner.PartitionOf(period, true))
 	}
 	return wanted, nil
 }

@@ -147,7 +147,7 @@ func (s *Server) install(ctx context.Context, d *deploy.Deployment, how installi
 	if err != nil {
 		return nil, nil, err
 	}
-	return before, warnings, s.submit(ctx, events.Event{Deployed: &events.Deployed{Plan: plan, Force: how.force, RollsBack: how.undoes, IfCurrent: how.over, Present: present}})
+	return before, warnings, s.submit(ctx, events.Event{Deployed: &events.Deployed{Plan: plan, Force: how.force, RollsBack: how.undoes, IfCurrent: how.over, Existing: present}})
 }
 
 func (s *Server) submit(ctx context.Context, event events.Event) error {

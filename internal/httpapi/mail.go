@@ -65,7 +65,7 @@ func (p postOffice) mailboxOf(ctx context.Context, recipient string) (deploy.Tri
 
 // forSender keeps the installation's details from a stranger.
 func (p postOffice) forSender(err error) error {
-	if err == nil || errors.Is(err, planner.ErrPaused) || errors.Is(err, planner.ErrFull) || errors.Is(err, email.ErrTooLarge) {
+	if err == nil || errors.Is(err, planner.ErrPaused) || errors.Is(err, planner.ErrBackpressure) || errors.Is(err, email.ErrTooLarge) {
 		return err
 	}
 	p.Logger.Warn("a mail was turned away for now", zap.Error(err))

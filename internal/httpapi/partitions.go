@@ -29,7 +29,7 @@ func namedSlice(p *assets.Partitioned, key string) (jobs.Partition, error) {
 		return jobs.Partition{Key: key, Explicit: true}, err
 	}
 	period, err := p.Period(key)
-	return planner.SliceOf(period, true), err
+	return planner.PartitionOf(period, true), err
 }
 
 // choosePartitions gives each node its partitions: the one in its arguments, or the request's, or the present period.
@@ -68,7 +68,7 @@ func choosePartitions(scripts []*deploy.Script, nodes []events.RequestedNode, ke
 // convert gives a node its own periods for one of another grain, or for the present if there is none.
 func convert(p *assets.Partitioned, asked jobs.Partition, now time.Time) (converted []jobs.Partition) {
 	for _, period := range planner.Periods(*p, asked, now) {
-		converted = append(converted, planner.SliceOf(period, !asked.From.IsZero()))
+		converted = append(converted, planner.PartitionOf(period, !asked.From.IsZero()))
 	}
 	if len(converted) == 0 {
 		// It is before start=, which the planner says when it skips the node.

@@ -49,7 +49,7 @@ func (s *Server) replay(r *http.Request) (any, error) {
 		}
 		accepted.Steps = len(replay.Inputs)
 		accepted.Notice = fmt.Sprintf("%s: %d kept versions since %s.", script.Path, accepted.Steps, request.Since.Format(time.RFC3339))
-		if err = s.request(r, request.ID, &accepted, event); !errors.Is(err, planner.ErrMoved) {
+		if err = s.request(r, request.ID, &accepted, event); !errors.Is(err, planner.ErrRanSince) {
 			break
 		}
 	}

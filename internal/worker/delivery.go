@@ -28,7 +28,7 @@ func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
 		// If the attempt was never claimed this is refused, and the claim below goes ahead.
 		err := w.Leader.Submit(w.attemptsCtx, events.Event{Lost: &events.Lost{Attempt: attempt, Message: delivery.Message}})
 		if !leader.IsRefusal(err) {
-			w.settle(delivery, err)
+			w.acknowledge(delivery, err)
 			return
 		}
 	}
@@ -37,7 +37,7 @@ func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
 	claim := &events.Started{Attempt: attempt, Worker: w.Name, Claim: rand.Text(), Message: delivery.Message}
 	reply, err := w.Leader.Call(ctx, leader.Call{Event: &events.Event{Started: claim}})
 	if err != nil {
-		w.settle(delivery, err)
+		w.acknowledge(delivery, err)
 		return
 	}
 	w.track(attempt, cancel)
@@ -47,7 +47,7 @@ func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
 	logger.Info("attempt started")
 	outcome := w.Executor.Execute(context.WithValue(ctx, slotKey{}, slot), *reply.Assignment)
 	event := events.Event{Finished: &outcome}
-	if outcome.Failure != nil && (outcome.Failure.Outage || errors.Is(context.Cause(ctx), errAborted)) {
+	if outcome.Failure != nil && (outcome.Failure.Infrastructure || errors.Is(context.Cause(ctx), errAborted)) {
 		event = events.Event{Lost: &events.Lost{Attempt: attempt, Infrastructure: true}}
 	}
 	logger.Info("attempt ended", zap.Bool("succeeded", outcome.Failure == nil))
@@ -56,7 +56,7 @@ func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
 		outcome.Result, outcome.Failure = nil, jobs.NewFailure(diagnostic.ScriptError.New("the result cannot be stored: "+err.Error()).WithoutRetry())
 		err = w.report(event)
 	}
-	w.settle(delivery, err)
+	w.acknowledge(delivery, err)
 }
 
 // report waits out an outage of the leader, unless the worker is aborted.
@@ -70,9 +70,9 @@ func (w *Worker) report(event events.Event) error {
 	return err
 }
 
-// settle removes the job if the leader has logged the report, or has moved on.
+// acknowledge removes the job if the leader has logged the report, or has moved on.
 // A job that another worker is running stays, since only its redelivery would show that worker's loss.
-func (w *Worker) settle(delivery *queue.Delivery, report error) {
+func (w *Worker) acknowledge(delivery *queue.Delivery, report error) {
 	switch {
 	case report == nil || errors.Is(report, status.ErrStale):
 		w.warn(delivery.Done(), "the job will come again, and be dropped as stale")

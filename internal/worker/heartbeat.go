@@ -10,21 +10,21 @@ import (
 	"github.com/millrace/millrace/internal/protocol/leader"
 )
 
-const farewellTimeout = time.Second
+const shutdownTimeout = time.Second
 
 // Ready is nil while the worker takes jobs, and otherwise says why it does not.
 func (w *Worker) Ready() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.objection
+	return w.notReady
 }
 
-func (w *Worker) awaitAdmission(ctx context.Context) bool {
+func (w *Worker) awaitReady(ctx context.Context) bool {
 	w.mu.Lock()
-	admitted := w.admitted
+	ready := w.ready
 	w.mu.Unlock()
 	select {
-	case <-admitted:
+	case <-ready:
 		return true
 	case <-ctx.Done():
 		return false
@@ -41,7 +41,7 @@ func (w *Worker) keepHeartbeat(ctx, pulling context.Context) {
 		cancel()
 		switch {
 		case err == nil || leader.IsRefusal(err):
-			w.setObjection(err)
+			w.setNotReady(err)
 		case ctx.Err() == nil:
 			w.Logger.Warn("waiting for a dispatcher", zap.Error(err))
 			continue
@@ -53,26 +53,26 @@ func (w *Worker) keepHeartbeat(ctx, pulling context.Context) {
 			break
 		}
 	}
-	farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
+	shutdown, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
 	beat.Leaving, beat.Running = true, nil
-	if _, err := w.Leader.Call(farewell, leader.Call{Heartbeat: &beat}); err != nil {
+	if _, err := w.Leader.Call(shutdown, leader.Call{Heartbeat: &beat}); err != nil {
 		w.Logger.Debug("the leader will notice that the worker has left", zap.Error(err))
 	}
 }
 
-func (w *Worker) setObjection(objection error) {
+func (w *Worker) setNotReady(reason error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
-	case objection == nil && w.objection != nil:
-		close(w.admitted)
+	case reason == nil && w.notReady != nil:
+		close(w.ready)
 		w.Logger.Info("taking jobs", zap.Strings("tags", w.Tags), zap.Int("slots", w.Slots))
-	case objection != nil && w.objection == nil:
-		w.admitted = make(chan struct{})
+	case reason != nil && w.notReady == nil:
+		w.ready = make(chan struct{})
 	}
-	if objection != nil && (w.objection == nil || w.objection.Error() != objection.Error()) {
-		w.Logger.Error("taking no jobs, because this worker's settings differ from the dispatcher's", zap.Error(objection))
+	if reason != nil && (w.notReady == nil || w.notReady.Error() != reason.Error()) {
+		w.Logger.Error("taking no jobs, because this worker's settings differ from the dispatcher's", zap.Error(reason))
 	}
-	w.objection = objection
+	w.notReady = reason
 }

@@ -64,9 +64,9 @@ type Worker struct {
 	mu      sync.Mutex
 	tags    map[string]bool
 	running map[jobs.Attempt]context.CancelCauseFunc
-	// objection is why the worker takes no jobs; admitted is closed while there is none.
-	objection error
-	admitted  chan struct{}
+	// notReady is why the worker takes no jobs; admitted is closed while there is none.
+	notReady error
+	ready    chan struct{}
 }
 
 // New returns a worker that has not started.
@@ -74,7 +74,7 @@ func New(config Config) *Worker {
 	w := &Worker{
 		Config: config, slots: make(chan struct{}, config.Slots), tagsChanged: make(chan struct{}, 1),
 		tags: map[string]bool{}, running: map[jobs.Attempt]context.CancelCauseFunc{},
-		objection: leader.ErrUnreachable, admitted: make(chan struct{}),
+		notReady: leader.ErrUnreachable, ready: make(chan struct{}),
 	}
 	w.attemptsCtx, w.abort = context.WithCancelCause(context.Background())
 	for _, tag := range config.Tags {
@@ -112,8 +112,8 @@ func (w *Worker) Run(ctx context.Context) error {
 	defer func() { _ = unsubscribe() }()
 
 	beating, stopBeating := context.WithCancel(context.WithoutCancel(ctx))
-	var heart, work sync.WaitGroup
-	heart.Go(func() { w.keepHeartbeat(beating, ctx) })
+	var heartbeat, work sync.WaitGroup
+	heartbeat.Go(func() { w.keepHeartbeat(beating, ctx) })
 	for pulled := map[string]bool{}; ctx.Err() == nil; {
 		for _, tag := range w.servedTags() {
 			if !pulled[tag] {
@@ -128,14 +128,14 @@ func (w *Worker) Run(ctx context.Context) error {
 	}
 	work.Wait()
 	stopBeating()
-	heart.Wait()
+	heartbeat.Wait()
 	return nil
 }
 
 // pull asks for one job of the tag whenever a slot is free.
 func (w *Worker) pull(ctx context.Context, tag string, work *sync.WaitGroup) {
 	var source *queue.Source
-	for w.awaitAdmission(ctx) && w.awaitFreeSlot(ctx) {
+	for w.awaitReady(ctx) && w.awaitFreeSlot(ctx) {
 		var delivery *queue.Delivery
 		var err error
 		if source == nil {

@@ -15,8 +15,8 @@ type Failure struct {
 	Stack string `json:"stack,omitempty"`
 	// LogTail holds the last lines that the attempt printed.
 	LogTail []string `json:"log_tail,omitempty"`
-	// Outage says that a store was away meanwhile. The worker then reports the attempt as lost, and not as failed.
-	Outage bool `json:"-"`
+	// Infrastructure says that a store was away meanwhile. The worker then reports the attempt as lost, and not as failed.
+	Infrastructure bool `json:"-"`
 }
 
 // NewFailure records a diagnostic, without the error that it wraps.

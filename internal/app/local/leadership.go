@@ -44,12 +44,12 @@ const (
 
 func (h *host) startLeading(ctx context.Context, o Options, past *history.History, metrics *prometheus.Registry) error {
 	config := h.DispatcherConfig(past)
-	config.Sole, config.Queue.InMemory, config.AcceptEmptyLog = true, true, true
+	config.SingleProcess, config.Queue.InMemory, config.AcceptEmptyLog = true, true, true
 	config.OnTag, config.Metrics = h.worker.AddTag, dispatcher.NewMetrics(metrics)
 	// The one worker cannot die apart from the dispatcher, and a laptop's sleep must not look like a loss.
 	config.Queue.LostAfter = 30 * 24 * time.Hour
 	if ownership.SharesStorage(o.Settings) {
-		config.Turns = ownership.CheckoutLease(o.Settings, config.Folders.Checkpoints)
+		config.CheckoutLease = ownership.CheckoutLease(o.Settings, config.Folders.Checkpoints)
 		config.OnWait = func(holder string) {
 			fmt.Fprintf(o.Progress, "Waiting for %s, which is writing the same storage\n", holder)
 		}
@@ -146,8 +146,8 @@ func (h *host) become(ctx context.Context, how access) error {
 
 // otherCheckout describes the one whose turn it is, if any. A storage that cannot be read is left for the dispatcher to report.
 func (h *host) otherCheckout(ctx context.Context) (holder string) {
-	if h.config.Turns != nil {
-		holder, _ = h.config.Turns.OtherCheckout(ctx)
+	if h.config.CheckoutLease != nil {
+		holder, _ = h.config.CheckoutLease.OtherCheckout(ctx)
 	}
 	return holder
 }

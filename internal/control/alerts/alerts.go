@@ -21,8 +21,8 @@ import (
 
 const (
 	retryPause = 10 * time.Second
-	// newsFor is how old an alert may be for a receiver that has never been sent one.
-	newsFor = time.Minute
+	// maxFirstAlertAge is how old an alert may be for a receiver that has never been sent one.
+	maxFirstAlertAge = time.Minute
 )
 
 // Receiver is one entry of the settings.
@@ -52,7 +52,7 @@ func (r Receiver) Run(ctx, leading context.Context, log sources.Log) {
 		}
 		var again <-chan time.Time
 		for i, alert := range unsent {
-			wanted := r.wants(alert) && (known || began.Sub(alert.At) < newsFor)
+			wanted := r.wants(alert) && (known || began.Sub(alert.At) < maxFirstAlertAge)
 			if wanted {
 				err = target.Post(ctx, r.message(alert))
 			}

@@ -55,8 +55,8 @@ func (t *term) answerMessage(ctx context.Context, msg *nats.Msg) {
 func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply, err error) {
 	switch {
 	case call.Event != nil && call.Event.Called != nil:
-		return t.accept(ctx, *call.Event)
-	case call.Event != nil && call.Event.Lost != nil && t.doubts(*call.Event.Lost):
+		return t.acceptWebhook(ctx, *call.Event)
+	case call.Event != nil && call.Event.Lost != nil && t.mayBeAlive(*call.Event.Lost):
 		return leader.Refuse(status.ErrTaken), nil
 	case call.Fleet:
 		return t.describeFleet()
@@ -66,7 +66,7 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 		reply.Lakes, err = t.describeLakes(ctx)
 		return reply, err
 	case len(call.StatusOf) > 0:
-		reply.Nodes, err = t.describeStandings(ctx, call.StatusOf)
+		reply.Nodes, err = t.describeNodes(ctx, call.StatusOf)
 		return reply, err
 	case call.Event != nil && call.Event.ManualWriteStarted != nil:
 		// Nothing else keeps a change by hand from going ahead of lost commits.
@@ -93,10 +93,10 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 		default:
 			reply.Overview = t.overview()
 			reply.Overview.Backlog, reply.Overview.OldestWork = t.planner.Backlog(), t.planner.OldestWork()
-			if earlier := t.planner.Earlier; len(earlier) > 0 {
+			if earlier := t.planner.PreviousDeployments; len(earlier) > 0 {
 				reply.Overview.Previous = earlier[len(earlier)-1]
 			}
-			reply.Overview.ManualWrites = maps.Clone(t.planner.Writing)
+			reply.Overview.ManualWrites = maps.Clone(t.planner.ManualWrites)
 		}
 	})
 	return reply, err
@@ -106,7 +106,7 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 func (t *term) read(look func()) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.tainted {
+	if t.diverged {
 		return errTermOver
 	}
 	look()
@@ -136,7 +136,7 @@ func (t *term) heartbeat(ctx context.Context, beat leader.Heartbeat) (reply lead
 	if differences := t.Installation.Differences(beat.Installation, "the dispatcher"); len(differences) > 0 {
 		reply.Refusal = diagnostic.Refused.New(strings.Join(differences, "; ")).
 			WithFix("give the worker and the dispatcher the same millrace.yaml; across hosts, a lake needs a Postgres catalog")
-		t.workers.saw(beat, reply.Refusal.Error())
+		t.workers.noteHeartbeat(beat, reply.Refusal.Error())
 		return reply, nil
 	}
 	for _, tag := range beat.Tags {
@@ -144,7 +144,7 @@ func (t *term) heartbeat(ctx context.Context, beat leader.Heartbeat) (reply lead
 			return reply, err
 		}
 	}
-	t.workers.saw(beat, "")
+	t.workers.noteHeartbeat(beat, "")
 	err = t.read(func() {
 		for _, attempt := range beat.Running {
 			if !t.planner.Wanted(attempt) {
@@ -156,8 +156,8 @@ func (t *term) heartbeat(ctx context.Context, beat leader.Heartbeat) (reply lead
 }
 
 func (t *term) watch(ctx context.Context, w leader.Watch) (leader.Reply, error) {
-	patience := time.NewTimer(w.Wait)
-	defer patience.Stop()
+	timeout := time.NewTimer(w.Wait)
+	defer timeout.Stop()
 	for waiting := w.Wait > 0; ; {
 		var overview *leader.Overview
 		var advanced <-chan struct{}
@@ -168,14 +168,14 @@ func (t *term) watch(ctx context.Context, w leader.Watch) (leader.Reply, error) 
 			return leader.Reply{}, err
 		}
 		if quiet := w.Request+w.Run == "" && overview.Position <= w.After; !waiting || !overview.Open && !quiet {
-			if !t.Sole {
+			if !t.SingleProcess {
 				overview.Unserved = t.workers.unserved(t.publisher.knownTags())
 			}
 			return leader.Reply{Overview: overview}, t.recorder.flush(ctx)
 		}
 		select {
 		case <-advanced:
-		case <-patience.C:
+		case <-timeout.C:
 			waiting = false
 		case <-ctx.Done():
 			return leader.Reply{}, errTermOver

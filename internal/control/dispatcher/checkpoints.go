@@ -103,7 +103,7 @@ func (t *term) save(ctx context.Context) error {
 	t.saving.Lock()
 	defer t.saving.Unlock()
 	t.mu.Lock()
-	if !t.unsaved || t.tainted || t.ReadOnly {
+	if !t.unsaved || t.diverged || t.ReadOnly {
 		t.mu.Unlock()
 		return nil
 	}

@@ -32,9 +32,9 @@ const (
 	compareIdle = 20 * time.Second
 	// compareRecent is the age up to which a comparison also answers for a call that asks for one.
 	compareRecent = 250 * time.Millisecond
-	// comparePatience bounds what such a call waits, and inspectTimeout a look at one lake.
-	comparePatience = 3 * time.Second
-	inspectTimeout  = 10 * time.Second
+	// compareTimeout bounds what such a call waits, and inspectTimeout a look at one lake.
+	compareTimeout = 3 * time.Second
+	inspectTimeout = 10 * time.Second
 )
 
 // comparisons is the state of the comparing of the lakes with the log.
@@ -87,8 +87,8 @@ func (c *comparisons) checkDeploy(e *events.Deployed) error {
 	return nil
 }
 
-// seen is what the log knew of a lake at one position.
-type seen struct {
+// loggedLake is what the log knew of a lake at one position.
+type loggedLake struct {
 	planner.Lake
 	position uint64
 	journal  segment
@@ -96,11 +96,11 @@ type seen struct {
 	cursorFault error
 }
 
-func (t *term) inspect(ctx context.Context, name string) (found ownership.Lake, known seen, err error) {
+func (t *term) inspect(ctx context.Context, name string) (found ownership.Lake, known loggedLake, err error) {
 	var loaded []assets.Asset
 	var lastLoad uint64
 	err = t.read(func() {
-		known = seen{Lake: t.planner.Lakes[name], position: t.planner.Position, journal: t.journal}
+		known = loggedLake{Lake: t.planner.Lakes[name], position: t.planner.Position, journal: t.journal}
 		loaded, lastLoad = t.planner.CursorTables(name)
 	})
 	if err != nil {
@@ -109,11 +109,11 @@ func (t *term) inspect(ctx context.Context, name string) (found ownership.Lake, 
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
 	found, err = t.Lakes.Inspect(ctx, name, known.Snapshots())
-	if !t.Sole {
+	if !t.SingleProcess {
 		lastLoad = 0
 	}
 	known.cursorFault = found.CheckCursors(known.position)
-	found.Load(loaded, lastLoad)
+	found.SetLoaded(loaded, lastLoad)
 	return found, known, err
 }
 
@@ -146,7 +146,7 @@ func (t *term) awaitComparison(ctx context.Context) {
 	if t.ReadOnly {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, comparePatience)
+	ctx, cancel := context.WithTimeout(ctx, compareTimeout)
 	defer cancel()
 	done := make(chan struct{})
 	select {
@@ -185,7 +185,7 @@ func (t *term) compareLast(ctx context.Context) {
 	_ = t.read(func() {
 		written = slices.ContainsFunc(t.Lakes.Names(), func(name string) bool { return len(t.planner.Lakes[name].Reported) > 0 })
 	})
-	if written && t.Sole && !t.ReadOnly {
+	if written && t.SingleProcess && !t.ReadOnly {
 		t.compareAll(ctx)
 	}
 }
@@ -205,7 +205,7 @@ func (t *term) compare(ctx context.Context, name string) error {
 	}
 	t.comparisons.setFault(name, "")
 	recorded := t.owner.Lakes[name]
-	if err := found.Refusal(); err != nil && (t.Sole || !found.HeldBy(recorded)) {
+	if err := found.CheckWritable(); err != nil && (t.SingleProcess || !found.HeldBy(recorded)) {
 		return err
 	}
 	// A restore makes the triggers last, and is given a moment to.
@@ -214,7 +214,7 @@ func (t *term) compare(ctx context.Context, name string) error {
 		return nil
 	}
 	delete(t.comparisons.damaged, name)
-	if err := t.mend(ctx, found); err != nil {
+	if err := t.repairLake(ctx, found); err != nil {
 		return err
 	}
 	if !recorded.Same(found.Binding) {
@@ -233,7 +233,7 @@ func (t *term) compare(ctx context.Context, name string) error {
 }
 
 // reconcile logs how a catalog stands. If it has lost commits, the planner makes them again.
-func (t *term) reconcile(ctx context.Context, found ownership.Lake, known seen, checkFiles bool) (err error) {
+func (t *term) reconcile(ctx context.Context, found ownership.Lake, known loggedLake, checkFiles bool) (err error) {
 	replaced := known.Catalog != "" && known.Catalog != found.ID
 	has := func(chain lake.Chain) lake.Chain {
 		if replaced {
@@ -242,7 +242,7 @@ func (t *term) reconcile(ctx context.Context, found ownership.Lake, known seen, 
 		}
 		return chain
 	}
-	event := &events.CatalogChecked{Lake: found.Name, Through: known.position, Catalog: found.ID, Newest: found.Chain.Newest}
+	event := &events.CatalogCompared{Lake: found.Name, Through: known.position, Catalog: found.ID, Newest: found.Chain.Newest}
 	if !has(found.Chain).HasAll(known.Snapshots()) {
 		finder := lossFinder{folder: t.Folders.Journal, lake: found.Name, base: known.Base, has: func(wanted []jobs.Snapshot) (func(jobs.Snapshot) bool, error) {
 			var chain lake.Chain
@@ -263,7 +263,7 @@ func (t *term) reconcile(ctx context.Context, found ownership.Lake, known seen, 
 	if err != nil || unchanged && event.Loss == nil && len(event.Damaged) == 0 {
 		return err
 	}
-	if err := t.note(ctx, events.Event{CatalogChecked: event}); err != nil {
+	if err := t.logEvent(ctx, events.Event{CatalogCompared: event}); err != nil {
 		return err
 	}
 	if event.Loss != nil && !t.ReadOnly {
@@ -275,9 +275,9 @@ func (t *term) reconcile(ctx context.Context, found ownership.Lake, known seen, 
 
 // findLoss also gives history the runs that it may have lost with the catalog.
 func (t *term) findLoss(ctx context.Context, finder lossFinder, journal segment) (*events.CatalogLoss, error) {
-	rewind, runs, unread, err := finder.find(ctx, journal)
+	loss, runs, unread, err := finder.find(ctx, journal)
 	if err != nil || t.ReadOnly {
-		return rewind, err
+		return loss, err
 	}
 	// History may lack earlier runs too, whose commits were lost and made again once before.
 	for unread != "" {
@@ -299,7 +299,7 @@ func (t *term) findLoss(ctx context.Context, finder lossFinder, journal segment)
 	}
 	t.recorder.flushing.Lock()
 	defer t.recorder.flushing.Unlock()
-	return rewind, t.History.Write(ctx, runs, nil)
+	return loss, t.History.Write(ctx, runs, nil)
 }
 
 // missingFiles finds the tables whose files maintenance has removed since the catalog's backup, or that the storage never had.
@@ -337,23 +337,23 @@ func (t *term) describeLakes(ctx context.Context) (lakes map[string]status.Lake,
 	return lakes, err
 }
 
-// describeStandings blocks the writers of a lake that has a fault.
-func (t *term) describeStandings(ctx context.Context, scripts []string) (standings map[string]status.Node, err error) {
+// describeNodes blocks the writers of a lake that has a fault.
+func (t *term) describeNodes(ctx context.Context, scripts []string) (statuses map[string]status.Node, err error) {
 	t.awaitComparison(ctx)
 	err = t.read(func() {
-		standings = t.planner.Standings(scripts, time.Now())
+		statuses = t.planner.Statuses(scripts, time.Now())
 		for _, name := range t.Lakes.Names() {
 			fault := diagnostic.OneLine(t.comparisons.fault(name))
 			if fault == "" {
 				continue
 			}
 			for _, script := range t.planner.WritersOf(name) {
-				if standing, asked := standings[script]; asked {
-					standing.Blocked = append(standing.Blocked, fault)
-					standings[script] = standing
+				if node, asked := statuses[script]; asked {
+					node.Blocked = append(node.Blocked, fault)
+					statuses[script] = node
 				}
 			}
 		}
 	})
-	return standings, err
+	return statuses, err
 }

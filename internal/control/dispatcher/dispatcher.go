@@ -47,17 +47,17 @@ type Config struct {
 
 	// Mode is the planner's mode until SetMode is called.
 	Mode status.Mode
-	// Sole says that the dispatcher, its one worker and its NATS server share a
+	// SingleProcess says that the dispatcher, its one worker and its NATS server share a
 	// process. It then needs no lease, and no attempt has outlived a restart.
-	Sole bool
+	SingleProcess bool
 	// LakeUsed reports whether any lake has a table.
 	LakeUsed func(context.Context) (bool, error)
 	// AcceptEmptyLog allows a start on an empty log beside a used lake.
 	AcceptEmptyLog bool
 	// Lakes are compared with the log, and may be nil.
 	Lakes *ownership.Lakes
-	// Turns is set for a checkout whose storage others may use. It is the lease by which they take turns.
-	Turns *ownership.Lease
+	// CheckoutLease is set for a checkout whose storage others may use. It is the lease by which they take turns.
+	CheckoutLease *ownership.Lease
 	// OnWait, if set, is told who holds the turn.
 	OnWait func(holder string)
 	// TakeOver makes the first term the owner of the stores, whoever has them.
@@ -113,7 +113,7 @@ func (d *Dispatcher) Run(ctx context.Context) error {
 			return nil
 		}
 		var fatal fatalError
-		if errors.As(err, &fatal) || ownership.IsRefusal(err) || d.Sole && !hasLed {
+		if errors.As(err, &fatal) || ownership.IsRefusal(err) || d.SingleProcess && !hasLed {
 			return err
 		}
 		d.Logger.Warn("not leading; will try again", zap.Error(err))
@@ -125,8 +125,8 @@ func (d *Dispatcher) Run(ctx context.Context) error {
 
 // lead is one term: from taking the lease to losing it, or to the first append whose outcome is unknown.
 func (d *Dispatcher) lead(ctx context.Context, hasLed bool, onLeading func()) (err error) {
-	var l *tenure
-	if !d.Sole {
+	var l *leaderLease
+	if !d.SingleProcess {
 		bucket, err := openLeases(ctx, d.JetStream, d.Queue.Workspace)
 		if err != nil {
 			return fmt.Errorf("open the leader lease: %w", err)

@@ -19,8 +19,8 @@ const (
 	// unservedFor allows for a worker that is scaled up from none, and failingFor for a broker's restart.
 	unservedFor = 5 * time.Minute
 	failingFor  = time.Minute
-	// lastAlerts is how long a dispatcher that is stopping goes on sending alerts.
-	lastAlerts = 3 * time.Second
+	// alertsGrace is how long a dispatcher that is stopping goes on sending alerts.
+	alertsGrace = 3 * time.Second
 )
 
 // watchHealth logs the conditions that come with time, or from outside the log.
@@ -40,29 +40,29 @@ func (t *term) watchHealth(ctx context.Context) {
 		var changes []events.Event
 		err = t.read(func() {
 			for script, tag := range t.planner.QueuedBefore(now.Add(-unservedFor)) {
-				if !t.Sole && slices.Contains(unserved, tag) {
+				if !t.SingleProcess && slices.Contains(unserved, tag) {
 					blocked[script] = fmt.Sprintf("no worker serves the tag %q", tag)
 				}
 			}
-			for _, feed := range t.planner.Plan.TriggerFiles {
-				source, runs := states[feed.Source]
-				if fault := source.Faults[feed.Name]; fault != nil {
+			for _, file := range t.planner.Plan.TriggerFiles {
+				source, runs := states[file.Source]
+				if fault := source.Faults[file.Name]; fault != nil {
 					source.Connected, source.Error, source.NeedsResync = false, fault.Message, true
 				}
 				if !runs || source.Connected || source.RemoteHost != "" {
-					delete(failingSince, feed.Name)
+					delete(failingSince, file.Name)
 					continue
 				}
-				failingSince[feed.Name] = cmp.Or(failingSince[feed.Name], now)
+				failingSince[file.Name] = cmp.Or(failingSince[file.Name], now)
 				// A source that has not connected since the last leader found it failing has not recovered.
-				if source.NeedsResync || now.Sub(failingSince[feed.Name]) > failingFor || now.Sub(began) <= failingFor+2*observeEvery && t.planner.Has(feed.Script, events.Blocked) {
-					blocked[feed.Script] = fmt.Sprintf("the trigger %s: %s", feed.Name, source.Error)
+				if source.NeedsResync || now.Sub(failingSince[file.Name]) > failingFor || now.Sub(began) <= failingFor+2*observeEvery && t.planner.HasCondition(file.Script, events.Blocked) {
+					blocked[file.Script] = fmt.Sprintf("the trigger %s: %s", file.Name, source.Error)
 				}
 			}
-			for script, reasons := range t.planner.Unsynced() {
+			for script, reasons := range t.planner.ResyncReasons() {
 				blocked[script] = reasons[0]
 			}
-			changes = append(t.planner.Observe(now, t.mode(), blocked), t.planner.ObserveSlots(unread)...)
+			changes = append(t.planner.ConditionChanges(now, t.mode(), blocked), t.planner.SlotConditionChanges(unread)...)
 		})
 		for i := 0; err == nil && i < len(changes); i++ {
 			_, err = t.submit(ctx, changes[i])
@@ -75,7 +75,7 @@ func (t *term) sendAlerts(open, leading context.Context) {
 	sending, stop := context.WithCancel(open)
 	defer stop()
 	defer context.AfterFunc(leading, func() {
-		if smithytime.SleepWithContext(sending, lastAlerts) == nil {
+		if smithytime.SleepWithContext(sending, alertsGrace) == nil {
 			stop()
 		}
 	})()

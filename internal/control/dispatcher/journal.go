@@ -84,8 +84,8 @@ type lossFinder struct {
 }
 
 // find returns the lost commits, every run of the segments that it read, in the order of their last changes, and the next segment's name.
-func (f lossFinder) find(ctx context.Context, s segment) (rewind *events.CatalogLoss, runs []jobs.Run, unread string, err error) {
-	rewind = &events.CatalogLoss{Runs: map[string]jobs.Run{}}
+func (f lossFinder) find(ctx context.Context, s segment) (loss *events.CatalogLoss, runs []jobs.Run, unread string, err error) {
+	loss = &events.CatalogLoss{Runs: map[string]jobs.Run{}}
 	latest, dealtWith := map[string]jobs.Run{}, map[events.Commit]bool{}
 	for {
 		before := []jobs.Snapshot{f.base}
@@ -106,7 +106,7 @@ func (f lossFinder) find(ctx context.Context, s segment) (rewind *events.Catalog
 		}
 		for _, commit := range slices.Backward(commits) {
 			if !has(commit.Snapshot) && !dealtWith[commit] {
-				rewind.Commits = append(rewind.Commits, commit)
+				loss.Commits = append(loss.Commits, commit)
 			}
 		}
 		for _, r := range s.Runs {
@@ -116,24 +116,24 @@ func (f lossFinder) find(ctx context.Context, s segment) (rewind *events.Catalog
 		}
 		whole := !slices.ContainsFunc(before, func(s jobs.Snapshot) bool { return !has(s) })
 		if whole && s.Before[f.lake].Compared || s.Previous == "" {
-			rewind.BeyondJournal = !whole
+			loss.BeyondJournal = !whole
 			break
 		}
 		if s, err = f.read(ctx, s.Previous); errors.Is(err, storage.ErrNotFound) {
-			rewind.BeyondJournal = !whole
+			loss.BeyondJournal = !whole
 			break
 		} else if err != nil {
 			return nil, nil, "", err
 		}
 	}
-	slices.Reverse(rewind.Commits)
-	for _, commit := range rewind.Commits {
+	slices.Reverse(loss.Commits)
+	for _, commit := range loss.Commits {
 		if r, known := latest[commit.Snapshot.Run]; known {
 			r.Result, r.Failure = nil, nil
-			rewind.Runs[r.ID] = r
+			loss.Runs[r.ID] = r
 		}
 	}
-	return rewind, slices.SortedFunc(maps.Values(latest), func(a, b jobs.Run) int { return int(a.Position - b.Position) }), s.Previous, nil
+	return loss, slices.SortedFunc(maps.Values(latest), func(a, b jobs.Run) int { return int(a.Position - b.Position) }), s.Previous, nil
 }
 
 func (f lossFinder) read(ctx context.Context, name string) (s segment, err error) {

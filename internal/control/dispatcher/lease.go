@@ -20,13 +20,13 @@ const (
 	leaseTTL   = 5 * time.Second
 	leaseRenew = leaseTTL / 5
 	leasePoll  = 250 * time.Millisecond
-	// leasePatience bounds one request, so that a lost one leaves time for another.
-	leasePatience = 1500 * time.Millisecond
+	// leaseTimeout bounds one request, so that a lost one leaves time for another.
+	leaseTimeout = 1500 * time.Millisecond
 )
 
-// tenure is the right to lead. Writes are safe without it, by the expected sequence
+// leaderLease is the right to lead. Writes are safe without it, by the expected sequence
 // of each append. Answers that need no append are not, so they check it.
-type tenure struct {
+type leaderLease struct {
 	lease.Lease
 	// held ends when the lease is lost, or the dispatcher is asked to stop. Renewals go on until release.
 	held    context.Context
@@ -36,18 +36,18 @@ type tenure struct {
 }
 
 // isCurrent is false once another dispatcher may have taken over, as after a pause. A nil tenure never ends.
-func (l *tenure) isCurrent() bool { return l == nil || time.Since(*l.renewed.Load()) < leaseTTL }
+func (l *leaderLease) isCurrent() bool { return l == nil || time.Since(*l.renewed.Load()) < leaseTTL }
 
 func openLeases(ctx context.Context, js jetstream.JetStream, workspace string) (jetstream.KeyValue, error) {
 	// A server that has just gone leaves a request unanswered.
-	ctx, cancel := context.WithTimeout(ctx, 2*leasePatience)
+	ctx, cancel := context.WithTimeout(ctx, 2*leaseTimeout)
 	defer cancel()
 	return streams.OpenBucket(ctx, js, jetstream.KeyValueConfig{Bucket: streams.Name(workspace, "lease"), TTL: leaseTTL})
 }
 
 // acquireLease waits for the workspace's lease. All of a process's terms have one holder, so none waits for the last to lapse.
-func acquireLease(ctx context.Context, bucket jetstream.KeyValue, holder string, logger *zap.Logger) (*tenure, error) {
-	l := &tenure{Lease: lease.Lease{Bucket: bucket, Key: leaseKey, Holder: []byte(holder)}}
+func acquireLease(ctx context.Context, bucket jetstream.KeyValue, holder string, logger *zap.Logger) (*leaderLease, error) {
+	l := &leaderLease{Lease: lease.Lease{Bucket: bucket, Key: leaseKey, Holder: []byte(holder)}}
 	err := l.write(ctx, l.Take)
 	if errors.Is(err, lease.ErrTaken) {
 		logger.Info("standing by: another dispatcher holds the lease")
@@ -68,9 +68,9 @@ func acquireLease(ctx context.Context, bucket jetstream.KeyValue, holder string,
 		if !l.isCurrent() {
 			return
 		}
-		farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		shutdown, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
-		if err := l.Release(farewell); err != nil {
+		if err := l.Release(shutdown); err != nil {
 			logger.Info("the lease is left to expire", zap.Error(err))
 		}
 	}()
@@ -78,7 +78,7 @@ func acquireLease(ctx context.Context, bucket jetstream.KeyValue, holder string,
 }
 
 // keep renews the lease until ctx ends, or the lease has lapsed.
-func (l *tenure) keep(ctx context.Context) error {
+func (l *leaderLease) keep(ctx context.Context) error {
 	for wait := leaseRenew; smithytime.SleepWithContext(ctx, wait) == nil; {
 		if !l.isCurrent() {
 			return errors.New("the leader lease was not renewed in time")
@@ -92,8 +92,8 @@ func (l *tenure) keep(ctx context.Context) error {
 }
 
 // write takes or renews the lease.
-func (l *tenure) write(ctx context.Context, how func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, leasePatience)
+func (l *leaderLease) write(ctx context.Context, how func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, leaseTimeout)
 	defer cancel()
 	sent := time.Now()
 	err := how(ctx)

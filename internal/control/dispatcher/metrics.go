@@ -125,10 +125,10 @@ func (t *term) gaugeTriggers(gauge gauges) {
 		}
 	}
 	var deployed []string
-	for name, feed := range reply.Triggers.Files {
-		deployed = append(deployed, feed.Source)
-		gauge("trigger_waiting_records", "Records in the script's inbox.", float64(feed.Records), "trigger", name)
-		source, runs := reply.Triggers.Source(feed.Source)
+	for name, file := range reply.Triggers.Files {
+		deployed = append(deployed, file.Source)
+		gauge("trigger_waiting_records", "Records in the script's inbox.", float64(file.Records), "trigger", name)
+		source, runs := reply.Triggers.Source(file.Source)
 		if runs {
 			gauge("trigger_up", "1 while a source that should run is connected.", oneIf(source.Connected && source.Faults[name] == nil), "trigger", name)
 		}
@@ -146,8 +146,8 @@ func (t *term) gaugeTriggers(gauge gauges) {
 }
 
 func (t *term) gaugeScripts(gauge gauges) {
-	var all map[string]planner.Vitals
-	if t.read(func() { all = t.planner.Vitals() }) != nil {
+	var all map[string]planner.ScriptHealth
+	if t.read(func() { all = t.planner.ScriptHealth() }) != nil {
 		return
 	}
 	for script, vitals := range all {

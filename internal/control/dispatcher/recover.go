@@ -48,12 +48,12 @@ func (d *Dispatcher) recover(ctx context.Context) (*term, error) {
 	var checkpoint []byte
 	switch named := t.owner == nil || t.owner.Log == t.checkpoints.log; {
 	case named && len(saved) > 0 && saved[len(saved)-1] > t.last:
-		t.origin = behindLog
+		t.origin = truncatedLog
 		checkpoint, err = t.checkpoints.read(ctx, saved[len(saved)-1])
 	case named && (len(saved) > 0 || t.last > 0):
 		t.origin = ownLog
 		// A workspace's own log is further on than a storage that has been restored without it.
-		if err = t.replay(ctx, saved); !errors.Is(err, eventlog.ErrTrimmed) || !d.Sole || len(saved) == 0 {
+		if err = t.replay(ctx, saved); !errors.Is(err, eventlog.ErrTrimmed) || !d.SingleProcess || len(saved) == 0 {
 			return t, err
 		}
 		t.origin = otherLog
@@ -80,8 +80,8 @@ type origin int
 const (
 	// ownLog is the usual case: the log is the one that the storage names, and is whole.
 	ownLog origin = iota
-	// behindLog is that log without its tail, or a copy of it.
-	behindLog
+	// truncatedLog is that log without its tail, or a copy of it.
+	truncatedLog
 	emptyLog
 	// otherLog is one that another has followed as the owner.
 	otherLog
@@ -130,7 +130,7 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 		}
 	}
 	t.unsaved = t.last > from
-	t.keep(t.planner.TakeEffects())
+	t.recordEffects(t.planner.TakeEffects())
 	return nil
 }
 
@@ -148,7 +148,7 @@ func (t *term) resume(ctx context.Context, workersGone bool) error {
 			record.Events = append(record.Events, event)
 		}
 	}
-	if t.ReadOnly || t.Sole && t.last > 0 && len(record.Events) == 0 {
+	if t.ReadOnly || t.SingleProcess && t.last > 0 && len(record.Events) == 0 {
 		return nil
 	}
 	return t.append(ctx, record)

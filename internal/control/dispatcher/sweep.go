@@ -25,7 +25,7 @@ const (
 	objectGrace = 24 * time.Hour
 )
 
-func (t *term) keepTidy(ctx context.Context) {
+func (t *term) sweepWhenDue(ctx context.Context) {
 	folder := t.Folders.Checkpoints
 	for {
 		marker, err := folder.Store.Stat(ctx, folder.Prefix+sweptMarker)
@@ -63,17 +63,17 @@ func (t *term) sweep(ctx context.Context, now time.Time) error {
 		return err
 	}
 	for _, id := range live.Deployments {
-		old.spare(t.Folders.Deployments.Prefix + id)
+		old.keep(t.Folders.Deployments.Prefix + id)
 	}
 	for _, inputs := range live.Inputs {
-		old.spareInputs(inputs)
+		old.keepInputs(inputs)
 	}
-	if err := t.History.Each(ctx, old.spareRun); err != nil {
+	if err := t.History.Each(ctx, old.keepRun); err != nil {
 		return err
 	}
 	for key := range old.keys {
 		if strings.HasPrefix(key, t.Folders.Uploads.Prefix) {
-			if mark, err := t.Folders.Uploads.Store.Stat(ctx, strings.TrimSuffix(key, storage.ReuploadSuffix)+storage.ReuploadSuffix); err == nil && now.Sub(mark.Modified) < objectGrace {
+			if marker, err := t.Folders.Uploads.Store.Stat(ctx, strings.TrimSuffix(key, storage.ReuploadSuffix)+storage.ReuploadSuffix); err == nil && now.Sub(marker.Modified) < objectGrace {
 				continue
 			}
 		}
@@ -84,15 +84,15 @@ func (t *term) sweep(ctx context.Context, now time.Time) error {
 	return nil
 }
 
-// doomed holds keys of the default storage. Starting from the old ones keeps it small, however many runs are kept.
-type doomed struct {
+// expiredObjects holds keys of the default storage. Starting from the old ones keeps it small, however many runs are kept.
+type expiredObjects struct {
 	folders storage.SystemFolders
 	keys    map[string]bool
 }
 
-func (t *term) oldObjects(ctx context.Context, now time.Time) (doomed, error) {
+func (t *term) oldObjects(ctx context.Context, now time.Time) (expiredObjects, error) {
 	s := t.Folders
-	old := doomed{folders: s, keys: map[string]bool{}}
+	old := expiredObjects{folders: s, keys: map[string]bool{}}
 	for _, folder := range []storage.Folder{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Batches, s.UnreferencedVersions, s.Partial, s.Checkpoints, s.Journal} {
 		cutoff, prefixes := now.Add(-max(t.Retention, objectGrace)), []string{""}
 		switch folder.Prefix {
@@ -132,39 +132,39 @@ func daysUpTo(last time.Time) (prefixes []string) {
 	return prefixes
 }
 
-func (k doomed) spare(key string) { delete(k.keys, key) }
+func (k expiredObjects) keep(key string) { delete(k.keys, key) }
 
-func (k doomed) spareRun(r jobs.Run) {
-	k.spare(k.folders.Deployments.Prefix + r.Deployment)
+func (k expiredObjects) keepRun(r jobs.Run) {
+	k.keep(k.folders.Deployments.Prefix + r.Deployment)
 	for attempt := 1; attempt <= r.Attempts; attempt++ {
-		k.spare(k.folders.Logs.Prefix + storage.LogName(r.ID, attempt))
+		k.keep(k.folders.Logs.Prefix + storage.LogName(r.ID, attempt))
 	}
-	k.spareInputs(r.Inputs)
+	k.keepInputs(r.Inputs)
 }
 
-func (k doomed) spareInputs(inputs jobs.Inputs) {
+func (k expiredObjects) keepInputs(inputs jobs.Inputs) {
 	batches := []*jobs.Batch{inputs.Call}
 	for _, version := range inputs.Batches() {
 		batches = append(batches, version.Batch)
 	}
 	for _, batch := range batches {
 		for i := 0; batch != nil && i < len(batch.Parts); i++ {
-			k.spare(k.folders.Batches.Prefix + batch.Parts[i])
+			k.keep(k.folders.Batches.Prefix + batch.Parts[i])
 		}
 	}
 	for i := 0; inputs.Call != nil && i < len(inputs.Call.Uploads); i++ {
-		k.spare(inputs.Call.Uploads[i])
+		k.keep(inputs.Call.Uploads[i])
 	}
 	if inputs.Version != nil {
-		k.spare(inputs.Version.Copy)
+		k.keep(inputs.Version.Copy)
 	}
 	for _, version := range inputs.With {
-		k.spare(version.Copy)
+		k.keep(version.Copy)
 	}
 	for _, arg := range inputs.Args {
 		var upload struct{ S3 string }
 		if json.Unmarshal(arg, &upload) == nil {
-			k.spare(upload.S3)
+			k.keep(upload.S3)
 		}
 	}
 }

@@ -28,24 +28,24 @@ const (
 	// batchLimit bounds the events that share one append, and so one sync.
 	batchLimit    = 256
 	appendTimeout = 20 * time.Second
-	// farewellTimeout bounds the last checkpoint of a term.
-	farewellTimeout = 5 * time.Second
+	// shutdownTimeout bounds the last checkpoint of a term.
+	shutdownTimeout = 5 * time.Second
 )
 
 // term is one spell of leadership.
 type term struct {
 	*Dispatcher
-	lease       *tenure
+	lease       *leaderLease
 	log         *eventlog.Log
 	checkpoints checkpoints
 	publisher   *publisher
 	recorder    *recorder
-	workers     *roster
+	workers     *workerRegistry
 	sources     *sources.Set
 	submissions chan submission
 	appended    chan struct{}
-	// noted wakes the loop after an event that did not come through it.
-	noted chan struct{}
+	// eventLogged wakes the loop after an event that did not come through it.
+	eventLogged chan struct{}
 	// end stops the term, with a cause.
 	end context.CancelCauseFunc
 
@@ -69,8 +69,8 @@ type term struct {
 	journal segment
 	// unsaved is set while the log is ahead of the last checkpoint.
 	unsaved bool
-	// tainted is set when the planner may be ahead of the log. The term is then over.
-	tainted bool
+	// diverged is set when the planner may be ahead of the log. The term is then over.
+	diverged bool
 	// advanced is closed and replaced at every append.
 	advanced chan struct{}
 }
@@ -86,9 +86,9 @@ func newTerm(d *Dispatcher, log *eventlog.Log, jobQueue *queue.Queue) *term {
 		checkpoints: checkpoints{folder: d.Folders.Checkpoints, log: log.ID()},
 		publisher:   newPublisher(jobQueue, d.Logger, d.OnTag),
 		recorder:    newRecorder(d.History, d.Logger),
-		workers:     newRoster(),
+		workers:     newWorkerRegistry(),
 		submissions: make(chan submission, batchLimit), appended: make(chan struct{}, 1), advanced: make(chan struct{}),
-		noted: make(chan struct{}, 1), end: func(error) {}, comparisons: newComparisons(),
+		eventLogged: make(chan struct{}, 1), end: func(error) {}, comparisons: newComparisons(),
 	}
 }
 
@@ -97,15 +97,15 @@ func (t *term) serve(leading context.Context, onLeading func()) error {
 	ctx, stop := context.WithCancel(context.WithoutCancel(leading))
 	leading, t.end = context.WithCancelCause(leading)
 	t.sources = sources.New(t.Sources, sourceLog{t, ctx})
-	var helpers sync.WaitGroup
+	var tasks sync.WaitGroup
 	defer func() {
 		stop()
 		t.end(nil)
-		helpers.Wait()
-		farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
+		tasks.Wait()
+		shutdown, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 		defer cancel()
-		t.compareLast(farewell)
-		if err := t.checkpoint(farewell); err != nil {
+		t.compareLast(shutdown)
+		if err := t.checkpoint(shutdown); err != nil {
 			t.Logger.Warn("no last checkpoint; the next start replays the log", zap.Error(err))
 		}
 	}()
@@ -116,16 +116,16 @@ func (t *term) serve(leading context.Context, onLeading func()) error {
 		return err
 	}
 	defer func() { _ = subscription.Unsubscribe() }()
-	helpers.Go(func() { t.answerCalls(ctx, calls) })
+	tasks.Go(func() { t.answerCalls(ctx, calls) })
 	if t.ReadOnly {
 		onLeading()
 		t.refuseEvents(leading)
 		return nil
 	}
-	for _, helper := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.keepTidy, t.watchForSilence, t.watchHealth, t.watchStores} {
-		helpers.Go(func() { helper(ctx) })
+	for _, task := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.sweepWhenDue, t.watchHeartbeats, t.watchHealth, t.watchStores} {
+		tasks.Go(func() { task(ctx) })
 	}
-	helpers.Go(func() {
+	tasks.Go(func() {
 		defer stop()
 		var outside sync.WaitGroup
 		outside.Go(func() { t.sendAlerts(ctx, leading) })
@@ -163,13 +163,13 @@ func (t *term) loop(ctx context.Context) error {
 				batch = append(batch, <-t.submissions)
 			}
 		case <-timer.C:
-		case <-t.noted:
+		case <-t.eventLogged:
 		case <-t.modeChanged:
 			t.sources.Review()
 		}
 		replies, wake, err := t.commit(ctx, batch)
 		if err == nil {
-			err = t.saveForNextTurn(ctx)
+			err = t.saveForOtherCheckouts(ctx)
 		}
 		if err != nil {
 			return err
@@ -188,7 +188,7 @@ func (t *term) loop(ctx context.Context) error {
 func (t *term) commit(ctx context.Context, batch []submission) (replies []leader.Reply, wake time.Time, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.tainted {
+	if t.diverged {
 		return nil, wake, errTermOver
 	}
 	record := events.Record{Time: time.Now().UTC()}
@@ -209,7 +209,7 @@ func (t *term) commit(ctx context.Context, batch []submission) (replies []leader
 		if started := s.event.Started; started != nil {
 			assignment, err := t.planner.Assignment(started.Attempt)
 			if err != nil {
-				t.tainted = true
+				t.diverged = true
 				return nil, wake, err
 			}
 			replies[i].Assignment = &assignment
@@ -218,7 +218,7 @@ func (t *term) commit(ctx context.Context, batch []submission) (replies []leader
 	mode := t.mode()
 	decisions, err := t.planner.Decide(record.Time, mode)
 	if err != nil {
-		t.tainted = true
+		t.diverged = true
 		return nil, wake, err
 	}
 	if record.Events = append(record.Events, decisions...); len(record.Events) > 0 {
@@ -229,23 +229,23 @@ func (t *term) commit(ctx context.Context, batch []submission) (replies []leader
 	return replies, t.planner.Wake(mode), nil
 }
 
-// note logs one of the leader's own events, also before and after the loop runs. A term that only reads keeps it in memory.
-func (t *term) note(ctx context.Context, event events.Event) error {
+// logEvent logs one of the leader's own events, also before and after the loop runs. A term that only reads keeps it in memory.
+func (t *term) logEvent(ctx context.Context, event events.Event) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.tainted {
+	if t.diverged {
 		return errTermOver
 	}
 	record := events.Record{Time: time.Now().UTC(), Events: []events.Event{event}}
 	if err := t.planner.Apply(record.Time, event); err != nil || t.ReadOnly {
 		return err
 	}
-	defer signal(t.noted)
+	defer signal(t.eventLogged)
 	return t.append(ctx, record)
 }
 
-// keep passes effects on to history and the journal.
-func (t *term) keep(effects planner.Effects) {
+// recordEffects passes effects on to history and the journal.
+func (t *term) recordEffects(effects planner.Effects) {
 	if t.journal.add(effects); !t.ReadOnly {
 		t.recorder.add(effects)
 	}
@@ -258,7 +258,7 @@ func (t *term) append(ctx context.Context, record events.Record) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), appendTimeout)
 	defer cancel()
 	if err := t.log.Append(ctx, record, t.last); err != nil {
-		t.tainted = true
+		t.diverged = true
 		return err
 	}
 	t.last++
@@ -278,7 +278,7 @@ func (t *term) append(ctx context.Context, record events.Record) error {
 			t.sources.Review()
 		}
 	}
-	t.keep(effects)
+	t.recordEffects(effects)
 	t.observe(effects.Runs)
 	for _, attempt := range effects.Stops {
 		data, err := json.Marshal(attempt)

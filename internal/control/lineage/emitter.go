@@ -19,8 +19,8 @@ import (
 
 const (
 	backlog = 4096
-	// farewell is how long a process that is stopping goes on sending.
-	farewell = 3 * time.Second
+	// shutdownTimeout is how long a process that is stopping goes on sending.
+	shutdownTimeout = 3 * time.Second
 )
 
 // Config wires an emitter.
@@ -66,7 +66,7 @@ func (e *Emitter) Note(run jobs.Run) {
 // Close must follow the last Note.
 func (e *Emitter) Close() {
 	close(e.runs)
-	defer time.AfterFunc(farewell, e.stop).Stop()
+	defer time.AfterFunc(shutdownTimeout, e.stop).Stop()
 	<-e.ended
 	e.stop()
 }

@@ -8,59 +8,59 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// backfill marks the partitions that are out of date, and takes up what an earlier backfill left undone downstream.
-func (p *Planner) backfill(e *events.Requested, v *vertex, wanted events.RequestedNode) {
-	n, paced := p.node(v.Path), pace{Backfill: e.ID, Parallel: e.Parallel}
-	if n.Held != nil {
-		p.takeInbox(e, n)
+// startBackfill marks the partitions that are out of date, and takes up what an earlier backfill left undone downstream.
+func (p *Planner) startBackfill(e *events.Requested, v *vertex, wanted events.RequestedNode) {
+	n, b := p.node(v.Path), backfill{ID: e.ID, Parallel: e.Parallel}
+	if n.BlockedBy != nil {
+		p.awaitInbox(e, n)
 	}
 	// What is running or marked already is only waited for, so that a backfill that is asked for twice runs once.
-	marked := map[string]*work{}
-	for _, w := range n.Marks {
-		marked[w.Lane] = w
+	byKey := map[string]*work{}
+	for _, w := range n.PendingRuns {
+		byKey[w.OrderingKey] = w
 	}
-	for _, slice := range wanted.Partitions {
-		reason := wanted.Stale[slice.Key]
+	for _, partition := range wanted.Partitions {
+		reason := wanted.Stale[partition.Key]
 		if e.Force {
 			reason = cmp.Or(reason, "forced")
 		}
-		switch mark, running := marked[slice.Key], p.Runs[n.Active[slice.Key]]; {
+		switch pending, running := byKey[partition.Key], p.Runs[n.Active[partition.Key]]; {
 		case reason == "":
-		case mark != nil && !e.Force && (mark.Must != "" || mark.Trigger != nil):
-			p.join(&mark.Requests, e.ID)
+		case pending != nil && !e.Force && (pending.Reason != "" || pending.Trigger != nil):
+			p.addRequests(&pending.Requests, e.ID)
 		case running != nil && !e.Force && !running.Cancelling:
-			p.joinRun(running, e.ID)
+			p.addRequestToRun(running, e.ID)
 		default:
-			inputs := jobs.Inputs{Args: wanted.Args, Partition: slice.Key, Partitions: []jobs.Partition{slice}, Force: e.Force}
-			mark = p.addMark(n, work{Since: p.Position, Root: p.Position, Lane: slice.Key, Pace: paced, Owner: e.ID, Must: "backfill: " + reason, Inputs: inputs})
-			p.join(&mark.Requests, e.ID)
+			inputs := jobs.Inputs{Args: wanted.Args, Partition: partition.Key, Partitions: []jobs.Partition{partition}, Force: e.Force}
+			pending = p.addPending(n, work{Since: p.Position, Root: p.Position, OrderingKey: partition.Key, Backfill: b, Owner: e.ID, Reason: "backfill: " + reason, Inputs: inputs})
+			p.addRequests(&pending.Requests, e.ID)
 		}
 	}
-	inRange := func(slice jobs.Partition) bool { return slices.ContainsFunc(wanted.Partitions, slice.Overlaps) }
+	inRange := func(partition jobs.Partition) bool { return slices.ContainsFunc(wanted.Partitions, partition.Overlaps) }
 	for _, reached := range p.graph.ranked {
 		if reached == v || reached.ancestors.Bit(v.rank) == 1 {
-			p.takeUp(reached, paced, inRange)
+			p.adoptChanges(reached, b, inRange)
 		}
 	}
 }
 
-// takeUp gives a backfill the changes in its range that a node has yet to follow.
-func (p *Planner) takeUp(v *vertex, paced pace, inRange func(jobs.Partition) bool) {
+// adoptChanges gives a backfill the changes in its range that a node has yet to follow.
+func (p *Planner) adoptChanges(v *vertex, b backfill, inRange func(jobs.Partition) bool) {
 	n := p.node(v.Path)
-	for _, lane := range sortedKeys(n.Owed) {
-		if n.Active[lane] == "" && inRange(v.slice(n.Owed[lane])) {
-			p.recall(n, work{Since: p.Position, Root: p.Position, Lane: lane, Pace: paced})
+	for _, orderingKey := range sortedKeys(n.PendingChanges) {
+		if n.Active[orderingKey] == "" && inRange(v.partitionOf(n.PendingChanges[orderingKey])) {
+			p.requeueChange(n, work{Since: p.Position, Root: p.Position, OrderingKey: orderingKey, Backfill: b})
 		}
 	}
 	for _, w := range n.waiting() {
-		if (w.Version == nil || n.Held == nil) && w.onlyChange() && (n.Parked || w.Pace.isBackfill()) && inRange(v.slice(&w.Inputs)) {
+		if (w.Version == nil || n.BlockedBy == nil) && w.isOnlyChange() && (n.Suspended || w.Backfill.isSet()) && inRange(v.partitionOf(&w.Inputs)) {
 			w.Since = p.Position
-			if w.Pace.isBackfill() {
-				w.Pace = paced
+			if w.Backfill.isSet() {
+				w.Backfill = b
 			}
-			p.join(&w.Requests, paced.Backfill)
+			p.addRequests(&w.Requests, b.ID)
 		}
 	}
-	n.Parked = false
-	p.touch(v.Path)
+	n.Suspended = false
+	p.markDirty(v.Path)
 }

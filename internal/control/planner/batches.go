@@ -22,33 +22,33 @@ func (w *work) batch() *jobs.Batch {
 	return w.Version.Batch
 }
 
-// takeIn puts a batch in its script's inbox. That of a removed script keeps it.
-func (p *Planner) takeIn(delivery events.Delivery) {
+// enqueueBatch puts a batch in its script's inbox. That of a removed script keeps it.
+func (p *Planner) enqueueBatch(delivery events.Delivery) {
 	n, v := p.node(delivery.Script), p.graph.vertices[delivery.Script]
 	item := work{Since: p.Position, Root: p.Position, Inputs: jobs.Inputs{Version: &jobs.Version{Stamp: delivery.Stamp, Batch: &delivery.Batch}}}
 	if v != nil {
 		// The first piece is the present period. A lookback would load the records several times.
-		item = *v.spread(item, nil, p.now)[0]
+		item = *v.splitByPartition(item, nil, p.now)[0]
 		// A history has a use for the earlier changes, unless one of them cannot be loaded.
-		if delivery.Batch.Whole && (v.Merges || n.Held != nil) {
+		if delivery.Batch.Whole && (v.Merges || n.BlockedBy != nil) {
 			p.dropBefore(n, delivery.Batch.Trigger)
 		}
 	}
-	n.hastenInbox()
-	n.Inbox, n.Parked = append(n.Inbox, p.number(item)), false
-	p.touch(delivery.Script)
+	n.promoteInbox()
+	n.Inbox, n.Suspended = append(n.Inbox, p.newWork(item)), false
+	p.markDirty(delivery.Script)
 }
 
 // dropBefore clears the way for a copy of a feed's whole source.
-func (p *Planner) dropBefore(n *node, feed string) {
-	if n.Held != nil && n.Held.TriggerFile() == feed {
-		p.release(n, "a new copy of the source took its place")
+func (p *Planner) dropBefore(n *node, file string) {
+	if n.BlockedBy != nil && n.BlockedBy.TriggerFile() == file {
+		p.unblock(n, "a new copy of the source took its place")
 	}
-	taken := p.firstFree(n)
+	taken := p.firstWaiting(n)
 	n.Inbox = append(n.Inbox[:taken], slices.DeleteFunc(n.Inbox[taken:], func(w *work) bool {
-		needless := w.TriggerFile() == feed && w.Revives == nil
+		needless := w.TriggerFile() == file && w.Continues == nil
 		if needless {
-			p.assign(&w.Requests, nil)
+			p.setRequests(&w.Requests, nil)
 		}
 		return needless
 	})...)
@@ -59,21 +59,21 @@ func (p *Planner) dropBefore(n *node, feed string) {
 func (p *Planner) group(v *vertex, n *node, r *run) {
 	head := n.Inbox[0]
 	first := head.batch()
-	if first == nil || first.Shape == "" || !v.ReadsBatches || head.Alone || r.Attempts > 0 || head.FullRefresh || first.From > 0 || first.Only {
+	if first == nil || first.Shape == "" || !v.ReadsBatches || head.Ungrouped || r.Attempts > 0 || head.FullRefresh || first.From > 0 || first.Only {
 		return
 	}
 	size := first.Bytes
 	for _, w := range n.Inbox[1:min(len(n.Inbox), groupBatches)] {
 		b := w.batch()
 		if b == nil || b.Trigger != first.Trigger || b.Shape != first.Shape || b.Whole || b.From > 0 || b.Only ||
-			w.Alone || w.Revives != nil || w.Lane != head.Lane || w.Force != head.Force || w.FullRefresh {
+			w.Ungrouped || w.Continues != nil || w.OrderingKey != head.OrderingKey || w.Force != head.Force || w.FullRefresh {
 			return
 		}
 		if size += b.Bytes; size > groupBytes {
 			return
 		}
 		r.With = append(r.With, *w.Version)
-		p.join(&r.Requests, w.Requests...)
+		p.addRequests(&r.Requests, w.Requests...)
 	}
 }
 
@@ -84,14 +84,14 @@ func (p *Planner) split(r *run) bool {
 		return false
 	}
 	for _, w := range p.Nodes[r.Script].Inbox[:count] {
-		w.Alone = true
+		w.Ungrouped = true
 	}
 	r.With = nil
 	return true
 }
 
-// advance notes how far a run has called its script through a batch.
-func (p *Planner) advance(r *run, done int64, stuck bool) {
+// noteProgress notes how far a run has called its script through a batch.
+func (p *Planner) noteProgress(r *run, done int64, recordFailed bool) {
 	if len(r.Batches()) != 1 {
 		return
 	}
@@ -100,7 +100,7 @@ func (p *Planner) advance(r *run, done int64, stuck bool) {
 		// Each record has the whole retry budget.
 		r.Failures = 0
 	}
-	batch.From, batch.RecordFailed = max(batch.From, done), stuck
+	batch.From, batch.RecordFailed = max(batch.From, done), recordFailed
 	r.Version = withBatch(r.Version, batch)
 	p.Nodes[r.Script].Inbox[0].Version = r.Version
 }
@@ -109,9 +109,9 @@ func withBatch(version *jobs.Version, batch jobs.Batch) *jobs.Version {
 	return &jobs.Version{Stamp: version.Stamp, Batch: &batch}
 }
 
-// passOver leaves a held run with only the record that it failed on, and the inbox with
+// skipFailedRecord leaves a held run with only the record that it failed on, and the inbox with
 // those behind that. It reports whether the head of the inbox has any left.
-func (n *node) passOver() bool {
+func (n *node) skipFailedRecord() bool {
 	head := n.Inbox[0]
 	batch := head.batch()
 	if batch == nil || !batch.RecordFailed || batch.Only {
@@ -119,7 +119,7 @@ func (n *node) passOver() bool {
 	}
 	skipped, rest := *batch, *batch
 	skipped.Only, rest.From, rest.RecordFailed = true, batch.From+1, false
-	n.Held.Version, head.Version, head.HasFailed = withBatch(head.Version, skipped), withBatch(head.Version, rest), false
+	n.BlockedBy.Version, head.Version, head.HasFailed = withBatch(head.Version, skipped), withBatch(head.Version, rest), false
 	return rest.From < rest.Records
 }
 

@@ -12,20 +12,20 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// call adds detached work. Unless it writes a managed table it has a lane of its own, named as no partition can be.
-func (p *Planner) call(v *vertex, reason string, args jobs.Args, causes []jobs.Partition) *work {
+// addIndependentRun adds detached work. Unless it writes a managed table it has a lane of its own, named as no partition can be.
+func (p *Planner) addIndependentRun(v *vertex, reason string, args jobs.Args, causes []jobs.Partition) *work {
 	if v.Partitioned != nil {
-		if named := v.causesIn(args, p.now); named[0].Key != "" {
+		if named := v.partitionsFromArgs(args, p.now); named[0].Key != "" {
 			causes = named
 		}
 	}
-	piece := v.spread(work{Since: p.Position, Root: p.Position, Must: reason, Detached: true, Inputs: jobs.Inputs{Args: args}}, causes, p.now)[0]
-	mark := p.addMark(p.node(v.Path), *piece)
+	piece := v.splitByPartition(work{Since: p.Position, Root: p.Position, Reason: reason, Independent: true, Inputs: jobs.Inputs{Args: args}}, causes, p.now)[0]
+	pending := p.addPending(p.node(v.Path), *piece)
 	if !v.Managed {
-		mark.Lane = "\x00" + strconv.FormatUint(mark.ID, 10)
+		pending.OrderingKey = "\x00" + strconv.FormatUint(pending.ID, 10)
 	}
-	p.touch(v.Path)
-	return mark
+	p.markDirty(v.Path)
+	return pending
 }
 
 // checkChild refuses a child that could never start, because it would wait for a run that waits for it.
@@ -52,16 +52,16 @@ func (p *Planner) checkChild(e *events.Requested, wanted events.RequestedNode) e
 	return nil
 }
 
-// spawn starts a child run, for which its parent's commands wait too.
-func (p *Planner) spawn(e *events.Requested, v *vertex, wanted events.RequestedNode) {
+// startChild starts a child run, for which its parent's commands wait too.
+func (p *Planner) startChild(e *events.Requested, v *vertex, wanted events.RequestedNode) {
 	parent := p.Runs[e.Parent]
-	mark := p.call(v, "started by "+parent.Script, wanted.Args, parent.Partitions)
-	mark.Parent, mark.Root, mark.Owner = parent.ID, parent.Root, e.ID
-	if mark.Overrides = wanted.Overrides; mark.Overrides.Delay > 0 {
-		mark.NotBefore = p.now.Add(mark.Overrides.Delay)
+	pending := p.addIndependentRun(v, "started by "+parent.Script, wanted.Args, parent.Partitions)
+	pending.Parent, pending.Root, pending.Owner = parent.ID, parent.Root, e.ID
+	if pending.Overrides = wanted.Overrides; pending.Overrides.Delay > 0 {
+		pending.NotBefore = p.now.Add(pending.Overrides.Delay)
 	}
 	p.Requests[e.ID].Bounded = len(parent.Requests) > 0
-	p.join(&mark.Requests, append([]string{e.ID}, parent.Requests...)...)
+	p.addRequests(&pending.Requests, append([]string{e.ID}, parent.Requests...)...)
 }
 
 func (p *Planner) cancelChildren(parent *run) {
@@ -72,9 +72,9 @@ func (p *Planner) cancelChildren(parent *run) {
 	}
 	isChild := func(w *work) bool { return w.Parent == parent.ID }
 	for script, n := range p.Nodes {
-		if slices.ContainsFunc(n.Marks, isChild) {
-			p.disown(n, isChild)
-			p.touch(script)
+		if slices.ContainsFunc(n.PendingRuns, isChild) {
+			p.withdrawRequest(n, isChild)
+			p.markDirty(script)
 		}
 	}
 }
@@ -109,35 +109,35 @@ func (p *Planner) callHandlers(r *run) {
 	if r.Status == jobs.StatusFailed {
 		now = streak{Failures: now.Failures + 1, ErrorAt: r.StartedAt, Error: errorOf(r)}
 		if h := s.OnFailure; h != nil && (now.Failures == h.Times || now.Failures > h.Times && !h.Exact) {
-			p.handle(h, "on_failure of schedule "+s.Path, r, map[string]any{"error": now.Error, "failed_times": now.Failures, "started_at": r.StartedAt})
+			p.runHandler(h, "on_failure of schedule "+s.Path, r, map[string]any{"error": now.Error, "failed_times": now.Failures, "started_at": r.StartedAt})
 		}
 		p.Streaks[s.Path] = now
 		return
 	}
 	now.Failures, now.Successes = 0, now.Successes+1
-	told := map[string]any{"success_result": cursor(r.Result), "success_started_at": r.StartedAt}
+	fields := map[string]any{"success_result": cursor(r.Result), "success_started_at": r.StartedAt}
 	if s.OnSuccess != nil {
-		p.handle(s.OnSuccess, "on_success of schedule "+s.Path, r, told)
+		p.runHandler(s.OnSuccess, "on_success of schedule "+s.Path, r, fields)
 	}
 	if h := s.OnRecovery; h != nil && now.Error != nil && now.Successes >= h.Times {
-		told["error"], told["error_started_at"], told["success_times"] = now.Error, now.ErrorAt, now.Successes
-		p.handle(h, "on_recovery of schedule "+s.Path, r, told)
+		fields["error"], fields["error_started_at"], fields["success_times"] = now.Error, now.ErrorAt, now.Successes
+		p.runHandler(h, "on_recovery of schedule "+s.Path, r, fields)
 		now.Error, now.ErrorAt = nil, time.Time{}
 	}
 	p.Streaks[s.Path] = now
 }
 
-func (p *Planner) handle(h *events.Handler, reason string, r *run, told map[string]any) {
+func (p *Planner) runHandler(h *events.Handler, reason string, r *run, fields map[string]any) {
 	v := p.graph.vertices[h.Script]
 	if v == nil {
 		return
 	}
-	told["path"], told["is_flow"], told["schedule_path"], told["job_id"] = r.Script, false, r.Schedule, r.ID
+	fields["path"], fields["is_flow"], fields["schedule_path"], fields["job_id"] = r.Script, false, r.Schedule, r.ID
 	args := jobs.Args{}
-	for name, value := range told {
+	for name, value := range fields {
 		// Each is text, a number, a time, or JSON that came through the log.
 		args[name], _ = json.Marshal(value)
 	}
 	maps.Copy(args, h.Args)
-	p.call(v, reason, args, nil)
+	p.addIndependentRun(v, reason, args, nil)
 }

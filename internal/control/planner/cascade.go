@@ -13,31 +13,31 @@ import (
 // producedKept bounds a run's record when it lands objects under many keys.
 const producedKept = 1000
 
-// produce follows a write by a run to anything but an object.
-func (p *Planner) produce(r *run, output events.Output) {
+// noteOutput follows a write by a run to anything but an object.
+func (p *Planner) noteOutput(r *run, output events.Output) {
 	// A later attempt reports the earlier ones' commits again.
 	repeated := output.Snapshot != 0 && output.Snapshot == p.Snapshots[output.Asset] && slices.Contains(r.Produced, output.Asset)
 	p.noteCommit(r, output)
-	if p.credit(r, output.Asset); !repeated {
+	if p.noteProduced(r, output.Asset); !repeated {
 		p.Maintenance.count(output, r.Rows)
-		p.announce(r, output)
+		p.notifySubscribers(r, output)
 	}
 }
 
-// announce makes the subscribers of a changed asset due.
-func (p *Planner) announce(r *run, output events.Output) {
-	for _, script := range p.followers(r, output.Asset) {
+// notifySubscribers makes the subscribers of a changed asset due.
+func (p *Planner) notifySubscribers(r *run, output events.Output) {
+	for _, script := range p.scriptsTriggeredBy(r, output.Asset) {
 		if output.Snapshot != 0 && p.graph.exact[output.Asset] != nil {
 			p.Snapshots[output.Asset] = output.Snapshot
 		}
 		v := p.graph.vertices[script]
-		for _, change := range p.changes(r, v, output.Asset) {
-			p.markChanged(script, change)
+		for _, change := range p.workForChange(r, v, output.Asset) {
+			p.addChange(script, change)
 		}
 	}
 }
 
-func (p *Planner) credit(r *run, asset assets.Asset) {
+func (p *Planner) noteProduced(r *run, asset assets.Asset) {
 	if len(r.Produced) < producedKept && !slices.Contains(r.Produced, asset) {
 		r.Produced = append(slices.Clip(r.Produced), asset)
 	}
@@ -47,9 +47,9 @@ func (p *Planner) credit(r *run, asset assets.Asset) {
 	p.noteChange(r, asset)
 }
 
-// followers are the scripts that the run's write makes due. An edge that
+// scriptsTriggeredBy are the scripts that the run's write makes due. An edge that
 // inference missed is learned, so that later cascades wait along it too.
-func (p *Planner) followers(r *run, asset assets.Asset) []string {
+func (p *Planner) scriptsTriggeredBy(r *run, asset assets.Asset) []string {
 	var scripts []string
 	learned := false
 	producer := p.graph.vertices[r.Script]
@@ -57,8 +57,8 @@ func (p *Planner) followers(r *run, asset assets.Asset) []string {
 		if subscriber == producer || cycleThrough(producer, subscriber) != "" {
 			continue
 		}
-		if producer != nil && !slices.Contains(producer.fires, subscriber) && !slices.Contains(p.Learned[r.Script], subscriber.Path) {
-			p.Learned[r.Script], learned = append(p.Learned[r.Script], subscriber.Path), true
+		if producer != nil && !slices.Contains(producer.subscribers, subscriber) && !slices.Contains(p.LearnedEdges[r.Script], subscriber.Path) {
+			p.LearnedEdges[r.Script], learned = append(p.LearnedEdges[r.Script], subscriber.Path), true
 		}
 		scripts = append(scripts, subscriber.Path)
 	}
@@ -87,33 +87,33 @@ func (p *Planner) closesCycle(r *run, outputs []events.Output, versions []jobs.V
 	return ""
 }
 
-// changes is the work that a run's write means for a script: a piece for each partition.
-func (p *Planner) changes(r *run, v *vertex, asset assets.Asset) []*work {
-	change := work{Since: p.Position, Root: r.Root, Pace: r.Pace}
+// workForChange is the work that a run's write means for a script: a piece for each partition.
+func (p *Planner) workForChange(r *run, v *vertex, asset assets.Asset) []*work {
+	change := work{Since: p.Position, Root: r.Root, Backfill: r.Backfill}
 	change.Trigger = &jobs.Trigger{Asset: asset, Producer: r.Script, Run: r.ID}
-	change.Requests = p.reach(r, v.Path)
+	change.Requests = p.requestsReaching(r, v.Path)
 	// A command runs the nodes that it names at once, and does not sit out the debounce of others.
-	if window := v.debounce(asset); window > 0 && !p.names(change.Requests, v.Path) && !r.Pace.isBackfill() {
+	if window := v.debounce(asset); window > 0 && !p.isRequested(change.Requests, v.Path) && !r.Backfill.isSet() {
 		change.Requests, change.NotBefore, change.Deadline = nil, p.now.Add(window), p.now.Add(longestDebounce*window)
 	}
-	pieces := v.spread(change, v.causes(asset, r.Partitions), p.now)
+	pieces := v.splitByPartition(change, v.changedPartitions(asset, r.Partitions), p.now)
 	if v.JoinsAll {
 		p.noteArrival(v, asset)
-		p.rejoin(v, change.Requests)
+		p.resumeAwaiting(v, change.Requests)
 	}
 	return pieces
 }
 
-// reach gives the requests that wait for what a run makes due. It parks an idle
+// requestsReaching gives the requests that wait for what a run makes due. It parks an idle
 // script that the run's requests do not reach, and wakes one that they do.
-func (p *Planner) reach(r *run, script string) []string {
+func (p *Planner) requestsReaching(r *run, script string) []string {
 	n := p.node(script)
 	if p.reaches(r.Requests, script) && !r.Interrupted {
-		n.Parked = false
+		n.Suspended = false
 		return r.Requests
 	}
-	if len(n.Inbox) == 0 && len(n.Marks) == 0 {
-		n.Parked = true
+	if len(n.Inbox) == 0 && len(n.PendingRuns) == 0 {
+		n.Suspended = true
 	}
 	return nil
 }
@@ -130,39 +130,39 @@ func (v *vertex) debounce(asset assets.Asset) (window time.Duration) {
 	return window
 }
 
-// markChanged folds a change into a mark that has not started, or adds one.
-func (p *Planner) markChanged(script string, change *work) {
+// addChange folds a change into a mark that has not started, or adds one.
+func (p *Planner) addChange(script string, change *work) {
 	n := p.node(script)
-	mark := n.markOf(change)
-	if mark == nil {
-		mark = n.findMark(change.Lane, func(w *work) bool { return w.Revives == nil })
+	pending := n.pendingFor(change)
+	if pending == nil {
+		pending = n.findPending(change.OrderingKey, func(w *work) bool { return w.Continues == nil })
 	}
-	if mark == nil {
-		mark = p.addMark(n, work{Since: change.Since, Root: change.Root, Lane: change.Lane, Pace: change.Pace})
+	if pending == nil {
+		pending = p.addPending(n, work{Since: change.Since, Root: change.Root, OrderingKey: change.OrderingKey, Backfill: change.Backfill})
 	}
-	mark.Root, mark.Trigger = min(mark.Root, change.Root), change.Trigger
-	if !change.Pace.isBackfill() {
-		mark.hasten(change.Since)
-		n.hastenInbox()
+	pending.Root, pending.Trigger = min(pending.Root, change.Root), change.Trigger
+	if !change.Backfill.isSet() {
+		pending.promote(change.Since)
+		n.promoteInbox()
 	}
-	if mark.onlyChange() {
-		mark.postpone(change)
+	if pending.isOnlyChange() {
+		pending.extendDebounce(change)
 	}
-	addSlices(&mark.Inputs, change.Partitions)
-	p.join(&mark.Requests, change.Requests...)
-	p.touch(script)
+	addPartitions(&pending.Inputs, change.Partitions)
+	p.addRequests(&pending.Requests, change.Requests...)
+	p.markDirty(script)
 }
 
-// markOf finds the mark that one of a change's requests left for it. A dynamic
+// pendingFor finds the mark that one of a change's requests left for it. A dynamic
 // node that was asked for without a key takes that of the first change.
-func (n *node) markOf(change *work) *work {
+func (n *node) pendingFor(change *work) *work {
 	owned := func(w *work) bool { return slices.Contains(change.Requests, w.Owner) }
-	if mark := n.findMark(change.Lane, owned); mark != nil {
-		return mark
+	if pending := n.findPending(change.OrderingKey, owned); pending != nil {
+		return pending
 	}
-	mark := n.findMark("", owned)
-	if mark != nil {
-		mark.Lane, mark.Partitions = change.Lane, nil
+	pending := n.findPending("", owned)
+	if pending != nil {
+		pending.OrderingKey, pending.Partitions = change.OrderingKey, nil
 	}
-	return mark
+	return pending
 }

@@ -28,7 +28,7 @@ func (p *Planner) Decide(now time.Time, mode status.Mode) ([]events.Event, error
 		made = append(made, e)
 	}
 	for _, id := range sortedKeys(p.undecided) {
-		if e, ok := p.verdict(p.Runs[id], now, mode); ok {
+		if e, ok := p.afterAttempt(p.Runs[id], now, mode); ok {
 			decide(e)
 		}
 	}
@@ -54,7 +54,7 @@ func (p *Planner) takeCandidates() []*vertex {
 	}
 	p.candidates = set{}
 	place := func(v *vertex) int {
-		if n := p.Nodes[v.Path]; n != nil && n.nextItem() != nil && n.nextItem().Pace.isBackfill() {
+		if n := p.Nodes[v.Path]; n != nil && n.nextItem() != nil && n.nextItem().Backfill.isSet() {
 			return -1 - v.rank
 		}
 		return v.rank
@@ -63,19 +63,19 @@ func (p *Planner) takeCandidates() []*vertex {
 	return taken
 }
 
-// verdict says what follows an ended attempt.
-func (p *Planner) verdict(r *run, now time.Time, mode status.Mode) (events.Event, bool) {
+// afterAttempt says what follows an ended attempt.
+func (p *Planner) afterAttempt(r *run, now time.Time, mode status.Mode) (events.Event, bool) {
 	settle := func(status jobs.Status) (events.Event, bool) {
 		return events.Event{RunEnded: &events.RunEnded{Run: r.ID, Status: status}}, true
 	}
 	switch {
-	case r.Ended == endedWell:
+	case r.Ended == endedSucceeded:
 		return settle(jobs.StatusSucceeded)
 	case r.Cancelling:
 		return settle(jobs.StatusCancelled)
 	case r.Ended == endedSplit, r.Ended == endedLost && r.Losses < maxLosses:
 		return events.Event{Requeued: &events.Requeued{Run: r.ID}}, mode.Start
-	case r.Ended == endedBadly && r.Retry != nil && r.Failures <= r.Retry.Count && !r.Failure.Permanent:
+	case r.Ended == endedFailed && r.Retry != nil && r.Failures <= r.Retry.Count && !r.Failure.Permanent:
 		return events.Event{RetryScheduled: &events.RetryScheduled{Run: r.ID, Until: now.Add(backoff(*r.Retry, r.Failures, r.attempt()))}}, true
 	}
 	return settle(jobs.StatusFailed)
@@ -96,35 +96,35 @@ func backoff(retry assets.Retry, failures int, attempt jobs.Attempt) time.Durati
 
 // next decides about the first piece of a node's work whose turn has come.
 func (p *Planner) next(v *vertex, now time.Time) (events.Event, bool) {
-	delete(p.alarms, v.Path)
+	delete(p.wakeAt, v.Path)
 	n := p.Nodes[v.Path]
 	if n == nil {
 		return events.Event{}, false
 	}
-	line := p.lineOf(v, now)
+	admit := p.admissionFor(v, now)
 	// Within a lane, nothing overtakes work that waits for an ancestor.
 	stalled := map[string]bool{}
 	for w := range n.inOrder() {
-		if stalled[w.Lane] && !w.Detached {
+		if stalled[w.OrderingKey] && !w.Independent {
 			continue
 		}
-		if wait, waits := line.obstacle(w); waits {
+		if wait, waits := admit.waitOf(w); waits {
 			if p.await(v.Path, wait); wait.kind == forAncestor {
-				stalled[w.Lane] = true
+				stalled[w.OrderingKey] = true
 			}
 			continue
 		}
 		id := p.runID(p.RunCount + 1)
-		if skip := p.whyNot(v, n, w); skip.Reason != "" {
+		if skip := p.skipReason(v, n, w); skip.Reason != "" {
 			skip.Run, skip.Script, skip.Work = id, v.Path, w.ID
 			return events.Event{Skipped: &skip}, true
 		}
-		reason := p.why(v, n, w)
-		if w.Revives != nil {
-			id, reason = w.Revives.ID, cmp.Or(w.Must, "retried by hand")
+		reason := p.runReason(v, n, w)
+		if w.Continues != nil {
+			id, reason = w.Continues.ID, cmp.Or(w.Reason, "retried by hand")
 		}
 		if w.Call != nil {
-			reason = w.Must
+			reason = w.Reason
 		}
 		return events.Event{Queued: &events.Queued{Run: id, Script: v.Path, Work: w.ID, Reason: reason}}, true
 	}

@@ -38,14 +38,14 @@ func (p *Planner) deployed(e *events.Deployed) error {
 		return OrphansError(orphans)
 	}
 	if e.RollsBack != "" {
-		p.Earlier = p.Earlier[:max(0, len(p.Earlier)-1)]
+		p.PreviousDeployments = p.PreviousDeployments[:max(0, len(p.PreviousDeployments)-1)]
 	} else if p.Plan.Deployment != "" {
-		p.Earlier = append(p.Earlier[max(0, len(p.Earlier)+1-rollbacksKept):], p.Plan.Deployment)
+		p.PreviousDeployments = append(p.PreviousDeployments[max(0, len(p.PreviousDeployments)+1-rollbacksKept):], p.Plan.Deployment)
 	}
 	p.noteRemovedSlots(e.Plan)
 	p.blockAbandoned(e.Plan)
 	before := p.graph
-	if p.Plan = p.mended(e.Plan); p.Maintenance.LastFull.IsZero() {
+	if p.Plan = p.withLastValidEdges(e.Plan); p.Maintenance.LastFull.IsZero() {
 		p.Maintenance.LastFull = p.now
 	}
 	hashes := map[string]string{}
@@ -56,24 +56,24 @@ func (p *Planner) deployed(e *events.Deployed) error {
 		switch hash, kept := hashes[v.Path]; {
 		case !kept:
 			p.retire(v.Path)
-			delete(p.Health.Troubles, v.Path)
+			delete(p.Health.Incidents, v.Path)
 		case hash != v.Hash:
-			delete(p.Learned, v.Path)
-			p.release(p.node(v.Path), handedOn)
+			delete(p.LearnedEdges, v.Path)
+			p.unblock(p.node(v.Path), passedOnNote)
 		}
 	}
 	p.rebuildGraph()
 	p.startSchedules(before)
 	p.followAssets()
-	for _, asset := range e.Present {
-		p.Present[asset] = p.now
+	for _, asset := range e.Existing {
+		p.Existing[asset] = p.now
 	}
 	for _, v := range p.graph.ranked {
 		if old := before.vertices[v.Path]; p.Nodes[v.Path] != nil {
 			if old == nil || !old.isPartitionedAs(v) {
 				p.repartition(v)
 			}
-			p.rejoin(v, nil)
+			p.resumeAwaiting(v, nil)
 		}
 	}
 	return nil
@@ -85,8 +85,8 @@ func OrphansError(orphans []string) error {
 		WithFix("restore the script, settle its inbox or clear its state; or deploy with --force")
 }
 
-// mended gives each broken node its last sound edges too, so that what lands meanwhile still reaches its inbox.
-func (p *Planner) mended(plan events.Plan) events.Plan {
+// withLastValidEdges gives each broken node its last sound edges too, so that what lands meanwhile still reaches its inbox.
+func (p *Planner) withLastValidEdges(plan events.Plan) events.Plan {
 	plan.Nodes = slices.Clone(plan.Nodes)
 	union := func(a, b []assets.Asset) []assets.Asset {
 		return slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(a, b)), assets.Compare))
@@ -117,19 +117,19 @@ func (p *Planner) followAssets() {
 
 // retire keeps a removed script's cursor and inbox, in case it comes back.
 func (p *Planner) retire(script string) {
-	delete(p.Learned, script)
+	delete(p.LearnedEdges, script)
 	n := p.Nodes[script]
 	if n == nil {
 		return
 	}
-	p.endWaitingCalls(n, jobs.StatusCancelled, "its script was removed; a retry runs it once the script is back", func(string) bool { return true })
+	p.endWaitingWebhooks(n, jobs.StatusCancelled, "its script was removed; a retry runs it once the script is back", func(string) bool { return true })
 	for _, w := range n.waiting() {
-		p.assign(&w.Requests, nil)
-		n.owe(w)
+		p.setRequests(&w.Requests, nil)
+		n.keepChange(w)
 	}
-	n.Marks = nil
-	p.release(n, "its input is kept, though the script was removed")
-	if n.Cursor == nil && len(n.Inbox)+len(n.Joining)+len(n.Active) == 0 {
+	n.PendingRuns = nil
+	p.unblock(n, "its input is kept, though the script was removed")
+	if n.Cursor == nil && len(n.Inbox)+len(n.AwaitingInputs)+len(n.Active) == 0 {
 		delete(p.Nodes, script)
 	}
 }
@@ -148,7 +148,7 @@ func (p *Planner) startSchedules(before *graph) {
 // Orphans describes each cursor and inbox that the plan would leave without a script.
 func (p *Planner) Orphans(plan events.Plan) []string {
 	next := map[string]events.Node{}
-	for _, n := range p.mended(plan).Nodes {
+	for _, n := range p.withLastValidEdges(plan).Nodes {
 		next[n.Path] = n
 	}
 	var orphans []string
@@ -167,7 +167,7 @@ func (p *Planner) Orphans(plan events.Plan) []string {
 		stranded := func(w *work) bool {
 			return w.Version != nil && current.subscribes(w.Version.Asset) && !subscribes(successor, w.Version.Asset)
 		}
-		items := slices.Concat(n.Inbox, n.Joining)
+		items := slices.Concat(n.Inbox, n.AwaitingInputs)
 		if i := slices.IndexFunc(items, stranded); i >= 0 {
 			orphans = append(orphans, fmt.Sprintf("%s no longer loads %s, which waits in its inbox", script, items[i].Version.Asset))
 		}

@@ -22,31 +22,33 @@ func (p *Planner) expiry(v *vertex, mode status.Mode) time.Time {
 	if n == nil {
 		n = &node{}
 	}
-	unfed := func(feeder *vertex) bool { return p.Nodes[feeder.Path] == nil || p.Nodes[feeder.Path].RanHash == "" }
+	neverRan := func(producer *vertex) bool {
+		return p.Nodes[producer.Path] == nil || p.Nodes[producer.Path].RanHash == ""
+	}
 	switch {
-	case !mode.AllowsSchedules(v.Path) || n.Held != nil || p.hasLiveWork(v):
+	case !mode.AllowsSchedules(v.Path) || n.BlockedBy != nil || p.hasLiveWork(v):
 		return time.Time{}
 	case n.Expiries > 0:
 		return n.Expired.Add(min(v.Freshness, firstExpiryPause<<min(n.Expiries-1, 20)))
 	case n.RanHash != "":
 		return n.Succeeded.Add(v.Freshness)
-	case slices.ContainsFunc(v.feeders, unfed):
+	case slices.ContainsFunc(v.producers, neverRan):
 		return time.Time{}
 	}
 	return longAgo
 }
 
 func (p *Planner) hasLiveWork(v *vertex) bool {
-	return p.Nodes[v.Path] != nil && p.hasWork(v, func(_ uint64, pace pace, _ jobs.Partition) bool { return !pace.isBackfill() })
+	return p.Nodes[v.Path] != nil && p.hasWork(v, func(_ uint64, b backfill, _ jobs.Partition) bool { return !b.isSet() })
 }
 
-func (p *Planner) expired(e *events.FreshnessExpired) error {
+func (p *Planner) freshnessExpired(e *events.FreshnessExpired) error {
 	v := p.graph.vertices[e.Script]
 	if v == nil {
 		return notDeployed(e.Script)
 	}
 	n := p.node(v.Path)
 	n.Expiries, n.Expired = n.Expiries+1, p.now
-	p.demand(v, fmt.Sprintf("stale: no success within %s", v.Freshness), p.graph.argsOf(v.Path), p.now)
+	p.requireRun(v, fmt.Sprintf("stale: no success within %s", v.Freshness), p.graph.argsOf(v.Path), p.now)
 	return nil
 }

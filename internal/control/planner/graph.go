@@ -15,24 +15,24 @@ import (
 type graph struct {
 	vertices map[string]*vertex
 	// ranked is in topological order.
-	ranked    []*vertex
-	exact     map[assets.Asset][]*vertex
-	patterned []*vertex
-	schedules map[string]*schedule
-	feeds     map[string]*events.TriggerFile
+	ranked       []*vertex
+	exact        map[assets.Asset][]*vertex
+	patterned    []*vertex
+	schedules    map[string]*schedule
+	triggerFiles map[string]*events.TriggerFile
 	// writers holds the vertices that are known to write each asset or pattern.
 	writers map[assets.Asset][]*vertex
-	// perishable are the vertices that run again when their freshness has passed.
-	perishable []*vertex
+	// withFreshness are the vertices that run again when their freshness has passed.
+	withFreshness []*vertex
 }
 
 type vertex struct {
 	events.Node
 	rank int
-	// fires are the vertices that this one's writes make due.
-	fires []*vertex
-	// feeders are the vertices whose writes make this one due.
-	feeders []*vertex
+	// subscribers are the vertices that this one's writes make due.
+	subscribers []*vertex
+	// producers are the vertices whose writes make this one due.
+	producers []*vertex
 	// parents and children also hold the edges that only order.
 	parents, children []*vertex
 	// ancestors has a bit for each ancestor's rank.
@@ -57,7 +57,7 @@ func newGraph(plan events.Plan, learned map[string][]string) *graph {
 			g.patterned = append(g.patterned, v)
 		}
 		if n.Freshness > 0 && !n.Broken && !n.NeedsEvent && (n.Partitioned == nil || v.hasPeriods()) {
-			g.perishable = append(g.perishable, v)
+			g.withFreshness = append(g.withFreshness, v)
 		}
 	}
 	for _, s := range plan.Schedules {
@@ -65,13 +65,13 @@ func newGraph(plan events.Plan, learned map[string][]string) *graph {
 			g.schedules[s.Path] = &schedule{Schedule: s, times: times}
 		}
 	}
-	g.feeds = map[string]*events.TriggerFile{}
-	for _, feed := range plan.TriggerFiles {
-		g.feeds[feed.Name] = &feed
+	g.triggerFiles = map[string]*events.TriggerFile{}
+	for _, file := range plan.TriggerFiles {
+		g.triggerFiles[file.Name] = &file
 	}
-	firing, ordering := g.edges(all, learned)
-	if !g.link(all, firing, ordering, false) {
-		g.link(all, firing, ordering, true)
+	triggering, ordering := g.edges(all, learned)
+	if !g.link(all, triggering, ordering, false) {
+		g.link(all, triggering, ordering, true)
 	}
 	return g
 }
@@ -79,19 +79,19 @@ func newGraph(plan events.Plan, learned map[string][]string) *graph {
 type edge struct{ from, to *vertex }
 
 // edges lists the edges that fire, inferred ones first, and those that only order.
-func (g *graph) edges(all []*vertex, learned map[string][]string) (firing, ordering []edge) {
+func (g *graph) edges(all []*vertex, learned map[string][]string) (triggering, ordering []edge) {
 	g.writers = map[assets.Asset][]*vertex{}
-	var scattering []*vertex
+	var patternWriters []*vertex
 	for _, v := range all {
 		for _, asset := range v.Writes {
 			g.writers[asset] = append(g.writers[asset], v)
 		}
 		if slices.ContainsFunc(v.Writes, assets.Asset.IsPattern) {
-			scattering = append(scattering, v)
+			patternWriters = append(patternWriters, v)
 		}
 	}
 	producers := func(asset assets.Asset) []*vertex {
-		searched := scattering
+		searched := patternWriters
 		if asset.IsPattern() {
 			searched = all
 		}
@@ -100,14 +100,14 @@ func (g *graph) edges(all []*vertex, learned map[string][]string) (firing, order
 	for _, v := range all {
 		for _, asset := range v.Triggers {
 			for _, producer := range producers(asset) {
-				firing = append(firing, edge{producer, v})
+				triggering = append(triggering, edge{producer, v})
 			}
 		}
 	}
 	for _, v := range all {
 		for _, path := range learned[v.Path] {
 			if subscriber := g.vertices[path]; subscriber != nil {
-				firing = append(firing, edge{v, subscriber})
+				triggering = append(triggering, edge{v, subscriber})
 			}
 		}
 		for _, asset := range v.Reads {
@@ -116,26 +116,26 @@ func (g *graph) edges(all []*vertex, learned map[string][]string) (firing, order
 			}
 		}
 	}
-	return firing, ordering
+	return triggering, ordering
 }
 
 // link adds the edges and ranks the vertices, and reports whether they form no
 // cycle. With breakCycles it leaves out each edge that would close one.
-func (g *graph) link(all []*vertex, firing, ordering []edge, breakCycles bool) bool {
+func (g *graph) link(all []*vertex, triggering, ordering []edge, breakCycles bool) bool {
 	for _, v := range all {
-		v.fires, v.feeders, v.parents, v.children = nil, nil, nil, nil
+		v.subscribers, v.producers, v.parents, v.children = nil, nil, nil, nil
 	}
 	linked := map[edge]bool{}
 	children := func(v *vertex) []*vertex { return v.children }
-	for i, e := range slices.Concat(firing, ordering) {
-		if e.from == e.to || linked[e] || breakCycles && route(e.to, e.from, children) != nil {
+	for i, e := range slices.Concat(triggering, ordering) {
+		if e.from == e.to || linked[e] || breakCycles && findPath(e.to, e.from, children) != nil {
 			continue
 		}
 		linked[e] = true
 		e.from.children = append(e.from.children, e.to)
 		e.to.parents = append(e.to.parents, e.from)
-		if i < len(firing) {
-			e.from.fires, e.to.feeders = append(e.from.fires, e.to), append(e.to.feeders, e.from)
+		if i < len(triggering) {
+			e.from.subscribers, e.to.producers = append(e.from.subscribers, e.to), append(e.to.producers, e.from)
 		}
 	}
 	return g.rank(all)
@@ -197,18 +197,18 @@ func subscribes(n events.Node, asset assets.Asset) bool {
 
 // cycleThrough prints the cycle that an edge from producer to subscriber would close, if any.
 func cycleThrough(producer, subscriber *vertex) string {
-	if producer == nil || producer == subscriber || slices.Contains(producer.fires, subscriber) {
+	if producer == nil || producer == subscriber || slices.Contains(producer.subscribers, subscriber) {
 		return ""
 	}
-	back := route(subscriber, producer, func(v *vertex) []*vertex { return v.fires })
+	back := findPath(subscriber, producer, func(v *vertex) []*vertex { return v.subscribers })
 	if back == nil {
 		return ""
 	}
 	return producer.Path + " -> " + strings.Join(back, " -> ")
 }
 
-// route is a path between two vertices, ends included, or nil.
-func route(from, to *vertex, next func(*vertex) []*vertex) []string {
+// findPath is a path between two vertices, ends included, or nil.
+func findPath(from, to *vertex, next func(*vertex) []*vertex) []string {
 	cameFrom := map[*vertex]*vertex{from: nil}
 	for queue := []*vertex{from}; len(queue) > 0; queue = queue[1:] {
 		v := queue[0]

@@ -21,17 +21,17 @@ const (
 
 // health is each script's conditions, and the latest changes to them.
 type health struct {
-	Troubles map[string]trouble `json:"troubles,omitempty"`
-	Alerts   []events.Alert     `json:"alerts,omitempty"`
+	Incidents map[string]incident `json:"troubles,omitempty"`
+	Alerts    []events.Alert      `json:"alerts,omitempty"`
 	// Sent holds the number of the last alert that each receiver was sent.
 	Sent map[string]uint64 `json:"sent,omitempty"`
 }
 
-// trouble lasts from a script's first condition until it has none.
-type trouble struct {
-	Now []events.Condition `json:"now"`
-	// Ever holds each condition that there has been.
-	Ever []events.Condition `json:"ever"`
+// incident lasts from a script's first condition until it has none.
+type incident struct {
+	Active []events.Condition `json:"now"`
+	// All holds each condition that there has been.
+	All []events.Condition `json:"ever"`
 }
 
 func (p *Planner) noteHealth(r *run) {
@@ -45,7 +45,7 @@ func (p *Planner) noteHealth(r *run) {
 	}
 }
 
-func (p *Planner) observed(e *events.ConditionChanged) {
+func (p *Planner) conditionChanged(e *events.ConditionChanged) {
 	if e.Detail == "" {
 		p.changeHealth(e.Script, "", "", nil, e.Condition)
 	} else {
@@ -55,22 +55,22 @@ func (p *Planner) observed(e *events.ConditionChanged) {
 
 func (p *Planner) changeHealth(script, run, detail string, begun []events.Condition, ended ...events.Condition) {
 	h := &p.Health
-	t, troubled := h.Troubles[script]
+	t, hadIncident := h.Incidents[script]
 	// A condition that comes back within one trouble is no news.
 	alert := events.Alert{At: p.now, Script: script, Run: run, Detail: strings.ToValidUTF8(detail[:min(len(detail), detailLimit)], "")}
-	t.Now = slices.DeleteFunc(t.Now, func(c events.Condition) bool { return slices.Contains(ended, c) || slices.Contains(begun, c) })
+	t.Active = slices.DeleteFunc(t.Active, func(c events.Condition) bool { return slices.Contains(ended, c) || slices.Contains(begun, c) })
 	for _, c := range begun {
-		if t.Now = append(t.Now, c); !slices.Contains(t.Ever, c) {
-			t.Ever, alert.Conditions = append(t.Ever, c), append(alert.Conditions, c)
+		if t.Active = append(t.Active, c); !slices.Contains(t.All, c) {
+			t.All, alert.Conditions = append(t.All, c), append(alert.Conditions, c)
 		}
 	}
 	switch {
-	case len(t.Now) > 0:
-		fill(&h.Troubles)
-		h.Troubles[script] = t
-	case troubled:
-		delete(h.Troubles, script)
-		alert.Conditions, alert.Ended = []events.Condition{events.Recovered}, t.Ever
+	case len(t.Active) > 0:
+		fill(&h.Incidents)
+		h.Incidents[script] = t
+	case hadIncident:
+		delete(h.Incidents, script)
+		alert.Conditions, alert.Ended = []events.Condition{events.Recovered}, t.All
 	}
 	if len(alert.Conditions) > 0 {
 		alert.Number = p.Position
@@ -94,22 +94,22 @@ func (p *Planner) Unsent(receiver string) (alerts []events.Alert, known bool) {
 	return slices.Clone(all[first:]), known
 }
 
-// Has reports whether a script has a condition.
-func (p *Planner) Has(script string, c events.Condition) bool {
-	return slices.Contains(p.Health.Troubles[script].Now, c)
+// HasCondition reports whether a script has a condition.
+func (p *Planner) HasCondition(script string, c events.Condition) bool {
+	return slices.Contains(p.Health.Incidents[script].Active, c)
 }
 
-// Vitals are what the metrics say of a script.
-type Vitals struct {
+// ScriptHealth are what the metrics say of a script.
+type ScriptHealth struct {
 	Conditions []events.Condition
 	Succeeded  time.Time
 }
 
-// Vitals describes each deployed script that has run, or has a condition.
-func (p *Planner) Vitals() map[string]Vitals {
-	all := map[string]Vitals{}
+// ScriptHealth describes each deployed script that has run, or has a condition.
+func (p *Planner) ScriptHealth() map[string]ScriptHealth {
+	all := map[string]ScriptHealth{}
 	for script := range p.graph.vertices {
-		v := Vitals{Conditions: slices.Clone(p.Health.Troubles[script].Now)}
+		v := ScriptHealth{Conditions: slices.Clone(p.Health.Incidents[script].Active)}
 		if n := p.Nodes[script]; n != nil {
 			v.Succeeded = n.Succeeded
 		}
@@ -120,19 +120,19 @@ func (p *Planner) Vitals() map[string]Vitals {
 	return all
 }
 
-// Observe gives the events that would bring the conditions up to date. blocked says, by script, what outside the log holds it up.
-func (p *Planner) Observe(now time.Time, mode status.Mode, blocked map[string]string) (changes []events.Event) {
+// ConditionChanges gives the events that would bring the conditions up to date. blocked says, by script, what outside the log holds it up.
+func (p *Planner) ConditionChanges(now time.Time, mode status.Mode, blocked map[string]string) (changes []events.Event) {
 	for _, v := range p.graph.ranked {
 		n, details := p.Nodes[v.Path], map[events.Condition]string{events.Blocked: cmp.Or(blocked[v.Path], strings.Join(p.lossesOf(v), "; "))}
-		if n != nil && n.Held != nil {
-			details[events.Blocked] = fmt.Sprintf("the run %.8s holds its inbox", n.Held.ID)
+		if n != nil && n.BlockedBy != nil {
+			details[events.Blocked] = fmt.Sprintf("the run %.8s holds its inbox", n.BlockedBy.ID)
 		}
 		if n != nil && v.Freshness > 0 && n.RanHash != "" && now.Sub(n.Succeeded) > v.Freshness+min(v.Freshness, longestGrace) {
 			details[events.Stale] = fmt.Sprintf("its last success was at %s, and its freshness is %s", n.Succeeded.Format(time.RFC3339), v.Freshness)
 		}
 		for _, c := range []events.Condition{events.Blocked, events.Stale} {
 			// Freshness is only kept up while schedules are.
-			if p.Has(v.Path, c) != (details[c] != "") && (c != events.Stale || mode.AllowsSchedules(v.Path)) {
+			if p.HasCondition(v.Path, c) != (details[c] != "") && (c != events.Stale || mode.AllowsSchedules(v.Path)) {
 				changes = append(changes, events.Event{ConditionChanged: &events.ConditionChanged{Script: v.Path, Condition: c, Detail: details[c]}})
 			}
 		}

@@ -10,71 +10,71 @@ import (
 
 // land puts a version in the inbox of each subscriber.
 func (p *Planner) land(r *run, version jobs.Version) {
-	p.credit(r, version.Asset)
+	p.noteProduced(r, version.Asset)
 	if landing, followed := p.Landings[version.Asset]; followed {
 		p.Landings[version.Asset] = events.Landing{Since: landing.Since, Latest: &version}
 	}
-	for _, script := range p.followers(r, version.Asset) {
+	for _, script := range p.scriptsTriggeredBy(r, version.Asset) {
 		v := p.graph.vertices[script]
-		for _, item := range p.changes(r, v, version.Asset) {
-			if item.Version = &version; !p.accompany(v, item) {
-				p.deliver(r, v, p.number(*item))
+		for _, item := range p.workForChange(r, v, version.Asset) {
+			if item.Version = &version; !p.combineVersions(v, item) {
+				p.enqueueVersion(r, v, p.newWork(*item))
 			} else {
 				p.supersede(v)
 			}
 		}
-		p.touch(script)
+		p.markDirty(script)
 	}
 }
 
-func (p *Planner) deliver(r *run, v *vertex, item *work) {
+func (p *Planner) enqueueVersion(r *run, v *vertex, item *work) {
 	n := p.node(v.Path)
 	// The head speaks for the whole inbox, so it is as old and as urgent as anything behind it.
 	for i := len(n.Inbox) - 1; i >= 0 && n.Inbox[i].Root > item.Root; i-- {
 		n.Inbox[i].Root = item.Root
 	}
-	if !item.Pace.isBackfill() {
-		n.hastenInbox()
+	if !item.Backfill.isSet() {
+		n.promoteInbox()
 	}
 	if head := n.nextItem(); head != nil && !head.NotBefore.IsZero() {
-		head.postpone(item)
+		head.extendDebounce(item)
 	}
 	// A table is rebuilt from the first batch that its refreshed extractor lands, and takes the others as usual.
-	if i := slices.IndexFunc(n.Marks, func(w *work) bool { return w.FullRefresh && slices.Contains(item.Requests, w.Owner) }); i >= 0 && r.FullRefresh {
-		item.FullRefresh, item.Force, n.Marks[i].FullRefresh = true, n.Marks[i].Force, false
+	if i := slices.IndexFunc(n.PendingRuns, func(w *work) bool { return w.FullRefresh && slices.Contains(item.Requests, w.Owner) }); i >= 0 && r.FullRefresh {
+		item.FullRefresh, item.Force, n.PendingRuns[i].FullRefresh = true, n.PendingRuns[i].Force, false
 	}
 	n.Inbox = append(n.Inbox, item)
-	if p.supersede(v); n.Held != nil {
+	if p.supersede(v); n.BlockedBy != nil {
 		// The mark will be skipped, which shows whoever waits why nothing loads.
-		mark := item.bareChange()
-		p.markChanged(v.Path, &mark)
+		pending := item.changeOnly()
+		p.addChange(v.Path, &pending)
 		item.Requests = nil
 	}
 	p.retain(item.Requests)
 }
 
-// hastenInbox keeps a backfill's items from holding up the live work behind them.
-func (n *node) hastenInbox() {
-	for i := len(n.Inbox) - 1; i >= 0 && n.Inbox[i].Pace.isBackfill(); i-- {
-		n.Inbox[i].Pace = pace{}
+// promoteInbox keeps a backfill's items from holding up the live work behind them.
+func (n *node) promoteInbox() {
+	for i := len(n.Inbox) - 1; i >= 0 && n.Inbox[i].Backfill.isSet(); i-- {
+		n.Inbox[i].Backfill = backfill{}
 	}
 }
 
-// accompany adds an item's version to an item for another of the script's objects, so that
+// combineVersions adds an item's version to an item for another of the script's objects, so that
 // they are loaded together: one that the same event made, or under `trigger all` any that waits.
-func (p *Planner) accompany(v *vertex, item *work) bool {
+func (p *Planner) combineVersions(v *vertex, item *work) bool {
 	n, version := p.node(v.Path), *item.Version
 	named := func(version jobs.Version) bool { return v.JoinsAll || slices.Contains(v.Triggers, version.Asset) }
 	same := func(other jobs.Version) bool {
 		return v.triggerOf(other.Asset) == v.triggerOf(version.Asset)
 	}
 	var first *work
-	for i := len(n.Inbox) - 1; i >= p.firstFree(n) && named(version); i-- {
+	for i := len(n.Inbox) - 1; i >= p.firstWaiting(n) && named(version); i-- {
 		earlier := n.Inbox[i]
 		if earlier.Since != p.Position && !v.JoinsAll {
 			break
 		}
-		if earlier.Lane != item.Lane || earlier.batch() != nil {
+		if earlier.OrderingKey != item.OrderingKey || earlier.batch() != nil {
 			continue
 		}
 		if same(*earlier.Version) || slices.ContainsFunc(earlier.With, same) {
@@ -86,7 +86,7 @@ func (p *Planner) accompany(v *vertex, item *work) bool {
 	}
 	if first != nil {
 		first.With = append(first.With, version)
-		p.join(&first.Requests, item.Requests...)
+		p.addRequests(&first.Requests, item.Requests...)
 	}
 	return first != nil
 }
@@ -104,12 +104,12 @@ func (s *state) loading(n *node) *run {
 	return nil
 }
 
-// firstFree is the place of the first item that no run has or holds.
-func (s *state) firstFree(n *node) int {
+// firstWaiting is the place of the first item that no run has or holds.
+func (s *state) firstWaiting(n *node) int {
 	if r := s.loading(n); r != nil {
 		return max(1, len(r.Batches()))
 	}
-	if n.Held != nil {
+	if n.BlockedBy != nil {
 		return 1
 	}
 	return 0
@@ -118,8 +118,8 @@ func (s *state) firstFree(n *node) int {
 // supersede drops a head that has failed, even if it was about to get another try, once a later item makes up for it.
 func (p *Planner) supersede(v *vertex) {
 	n := p.node(v.Path)
-	if head := n.Inbox[0]; head.HasFailed && head.Revives == nil && p.loading(n) == nil && p.supersedesHead(v, n) {
-		p.release(n, "a later version took its place")
+	if head := n.Inbox[0]; head.HasFailed && head.Continues == nil && p.loading(n) == nil && p.supersedesHead(v, n) {
+		p.unblock(n, "a later version took its place")
 		p.dropItem(n)
 	}
 }
@@ -134,7 +134,7 @@ func (p *Planner) supersedesHead(v *vertex, n *node) bool {
 		return v.Mirrors && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool { return w.TriggerFile() == head.TriggerFile() && w.batch().Whole })
 	}
 	return v.Replaces && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool {
-		return w.Lane == head.Lane && (head.loads(*w.Version) || slices.ContainsFunc(w.With, head.loads))
+		return w.OrderingKey == head.OrderingKey && (head.loads(*w.Version) || slices.ContainsFunc(w.With, head.loads))
 	})
 }
 
@@ -145,16 +145,16 @@ func (w *work) loads(version jobs.Version) bool {
 }
 
 func (p *Planner) dropItem(n *node) {
-	p.assign(&n.Inbox[0].Requests, nil)
+	p.setRequests(&n.Inbox[0].Requests, nil)
 	n.Inbox = n.Inbox[1:]
 }
 
-// ErrMoved refuses a replay that was worked out before the script's latest run.
-var ErrMoved = diagnostic.RanSince.New("the script ran while the replay was being prepared").WithFix("try again")
+// ErrRanSince refuses a replay that was worked out before the script's latest run.
+var ErrRanSince = diagnostic.RanSince.New("the script ran while the replay was being prepared").WithFix("try again")
 
 func (p *Planner) checkReplay(wanted events.RequestedNode) error {
-	if n := p.Nodes[wanted.Script]; wanted.Replay != nil && n != nil && n.Settled > wanted.Replay.AsOf {
-		return ErrMoved
+	if n := p.Nodes[wanted.Script]; wanted.Replay != nil && n != nil && n.LastEnded > wanted.Replay.AsOf {
+		return ErrRanSince
 	}
 	return nil
 }
@@ -162,11 +162,11 @@ func (p *Planner) checkReplay(wanted events.RequestedNode) error {
 // replay puts earlier inputs ahead of those that wait, so that the newest is still loaded last.
 func (p *Planner) replay(e *events.Requested, v *vertex, replay *events.Replay) {
 	n := p.node(v.Path)
-	p.release(n, handedOn)
-	at := p.firstFree(n)
+	p.unblock(n, passedOnNote)
+	at := p.firstWaiting(n)
 	type identity struct{ stamp, partition string }
 	waiting := map[identity]bool{}
-	for _, w := range slices.Concat(n.Inbox[at:], n.Joining) {
+	for _, w := range slices.Concat(n.Inbox[at:], n.AwaitingInputs) {
 		// What is left of a batch does not stand for all of it.
 		if b := w.batch(); w.Version != nil && (b == nil || b.From == 0 && !b.Only) {
 			waiting[identity{w.Version.Stamp, w.Partition}] = true
@@ -175,13 +175,13 @@ func (p *Planner) replay(e *events.Requested, v *vertex, replay *events.Replay) 
 	var items []*work
 	for _, inputs := range replay.Inputs {
 		if inputs.Version != nil && !waiting[identity{inputs.Version.Stamp, inputs.Partition}] {
-			items = append(items, p.number(work{Since: p.Position, Root: p.Position, Lane: v.lane(inputs.Partition), Must: "replayed", Inputs: inputs}))
+			items = append(items, p.newWork(work{Since: p.Position, Root: p.Position, OrderingKey: v.orderingKey(inputs.Partition), Reason: "replayed", Inputs: inputs}))
 		}
 	}
 	n.Inbox = slices.Insert(n.Inbox, at, items...)
 	if e.FullRefresh && at < len(n.Inbox) {
 		n.Inbox[at].FullRefresh = true
 	}
-	p.takeInbox(e, n)
-	p.touch(v.Path)
+	p.awaitInbox(e, n)
+	p.markDirty(v.Path)
 }

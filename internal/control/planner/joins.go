@@ -16,8 +16,8 @@ const arrivalsKept = 400 * 24 * time.Hour
 
 // failure is a lane's latest run, which failed.
 type failure struct {
-	Run   string         `json:"run"`
-	Slice jobs.Partition `json:"slice,omitzero"`
+	Run       string         `json:"run"`
+	Partition jobs.Partition `json:"slice,omitzero"`
 }
 
 // coverage is the partitions that a script has made. Periods that touch are merged, so it stays small.
@@ -40,36 +40,36 @@ func (c *coverage) addPeriod(from, to time.Time) {
 	c.Spans = append(c.Spans, [2]time.Time{from, to})
 }
 
-func (c *coverage) overlaps(slice jobs.Partition) bool {
-	return c.Keys[slice.Key] || slices.ContainsFunc(c.Spans, func(span [2]time.Time) bool { return span[0].Before(slice.To) && slice.From.Before(span[1]) })
+func (c *coverage) overlaps(partition jobs.Partition) bool {
+	return c.Keys[partition.Key] || slices.ContainsFunc(c.Spans, func(span [2]time.Time) bool { return span[0].Before(partition.To) && partition.From.Before(span[1]) })
 }
 
 // noteOutcome remembers what the joins downstream need to know of an ended run.
 func (p *Planner) noteOutcome(v *vertex, n *node, r *run) {
-	slice := v.slice(&r.Inputs)
-	if r.Status == jobs.StatusFailed && r.Lane == v.lane(r.Partition) {
+	partition := v.partitionOf(&r.Inputs)
+	if r.Status == jobs.StatusFailed && r.OrderingKey == v.orderingKey(r.Partition) {
 		fill(&n.Failed)
-		n.Failed[r.Lane] = failure{Run: r.ID, Slice: slice}
+		n.Failed[r.OrderingKey] = failure{Run: r.ID, Partition: partition}
 	}
 	if r.Status != jobs.StatusSucceeded {
 		return
 	}
-	if delete(n.Failed, r.Lane); r.FullRefresh {
-		n.Made = coverage{}
+	if delete(n.Failed, r.OrderingKey); r.FullRefresh {
+		n.Materialized = coverage{}
 	}
-	if v.hasPeriods() && !slice.To.IsZero() {
-		n.Made.addPeriod(slice.From, slice.To)
+	if v.hasPeriods() && !partition.To.IsZero() {
+		n.Materialized.addPeriod(partition.From, partition.To)
 	}
-	for _, join := range v.fires {
+	for _, join := range v.subscribers {
 		if !join.JoinsAll {
 			continue
 		}
-		if slice.Key != "" && !v.hasPeriods() {
-			fill(&n.Made.Keys)
-			n.Made.Keys[slice.Key] = true
+		if partition.Key != "" && !v.hasPeriods() {
+			fill(&n.Materialized.Keys)
+			n.Materialized.Keys[partition.Key] = true
 		}
-		if len(p.node(join.Path).Joining) > 0 {
-			p.rejoin(join, p.reach(r, join.Path))
+		if len(p.node(join.Path).AwaitingInputs) > 0 {
+			p.resumeAwaiting(join, p.requestsReaching(r, join.Path))
 		}
 	}
 }
@@ -77,11 +77,11 @@ func (p *Planner) noteOutcome(v *vertex, n *node, r *run) {
 // noteArrival remembers that an input of a join exists.
 func (p *Planner) noteArrival(v *vertex, asset assets.Asset) {
 	trigger := v.triggerOf(asset)
-	p.Present[trigger] = p.now
+	p.Existing[trigger] = p.now
 	if key, found := trigger.PartitionIn(asset); found {
-		p.Present[trigger.WithPartition(key)] = p.now
-		if len(p.Present)%256 == 0 {
-			maps.DeleteFunc(p.Present, func(a assets.Asset, at time.Time) bool {
+		p.Existing[trigger.WithPartition(key)] = p.now
+		if len(p.Existing)%256 == 0 {
+			maps.DeleteFunc(p.Existing, func(a assets.Asset, at time.Time) bool {
 				return p.graph.exact[a] == nil && p.now.Sub(at) > arrivalsKept
 			})
 		}
@@ -94,74 +94,74 @@ func (p *Planner) noteAbsent(v *vertex, absent map[assets.Asset]bool) {
 		switch {
 		case trigger.IsPattern() || trigger.Kind != assets.Lake && trigger.Kind != assets.Object:
 		case absent[trigger]:
-			delete(p.Present, trigger)
+			delete(p.Existing, trigger)
 		default:
-			p.Present[trigger] = p.now
+			p.Existing[trigger] = p.now
 		}
 	}
 }
 
-// lacks says which input keeps a join from running, and which failed script is the cause, if one is.
-func (p *Planner) lacks(v *vertex, w *work) (lack, culprit string) {
+// missingInput says which input keeps a join from running, and which failed script is the cause, if one is.
+func (p *Planner) missingInput(v *vertex, w *work) (missing, failedScript string) {
 	// A node without partitions of its own is ready once any that it was passed is complete.
 	wanted := slices.DeleteFunc(slices.Clone(w.Partitions), func(s jobs.Partition) bool { return s.Key == "" })
 	if len(wanted) == 0 {
 		wanted = []jobs.Partition{{}}
 	}
-	for _, slice := range wanted {
-		if lack, culprit = p.lacksFor(v, slice); lack == "" {
+	for _, partition := range wanted {
+		if missing, failedScript = p.missingInputFor(v, partition); missing == "" {
 			break
 		}
 	}
-	for _, feeder := range v.feeders {
+	for _, producer := range v.producers {
 		for _, id := range w.Requests {
 			// A feeder that was skipped for a failure further up has no failure of its own.
-			if blamed := p.Requests[id].Blame[feeder.Path]; lack == "" && blamed != "" && blamed != feeder.Path && v.Partitioned == nil {
-				return fmt.Sprintf("upstream %s failed", blamed), blamed
+			if failedScript := p.Requests[id].FailedUpstream[producer.Path]; missing == "" && failedScript != "" && failedScript != producer.Path && v.Partitioned == nil {
+				return fmt.Sprintf("upstream %s failed", failedScript), failedScript
 			}
 		}
 	}
-	return lack, culprit
+	return missing, failedScript
 }
 
-func (p *Planner) lacksFor(v *vertex, slice jobs.Partition) (lack, culprit string) {
-	for _, feeder := range v.feeders {
-		if n := p.Nodes[feeder.Path]; n != nil {
+func (p *Planner) missingInputFor(v *vertex, partition jobs.Partition) (missing, failedScript string) {
+	for _, producer := range v.producers {
+		if n := p.Nodes[producer.Path]; n != nil {
 			for _, failed := range n.Failed {
-				if failed.Slice.Overlaps(slice) {
-					return fmt.Sprintf("upstream %s failed", feeder.Path), feeder.Path
+				if failed.Partition.Overlaps(partition) {
+					return fmt.Sprintf("upstream %s failed", producer.Path), producer.Path
 				}
 			}
 		}
 	}
 	for _, trigger := range v.Triggers {
-		if p.exists(v, trigger, slice) {
+		if p.exists(v, trigger, partition) {
 			continue
 		}
-		if slice.Key == "" {
+		if partition.Key == "" {
 			return fmt.Sprintf("%s does not exist yet", trigger), ""
 		}
-		return fmt.Sprintf("%s does not exist yet for %s", trigger, slice.Key), ""
+		return fmt.Sprintf("%s does not exist yet for %s", trigger, partition.Key), ""
 	}
 	return "", ""
 }
 
 // exists takes a producer's success for a partition as the input, even if it had no rows.
-func (p *Planner) exists(v *vertex, trigger assets.Asset, slice jobs.Partition) bool {
-	named := slice.Key != "" && strings.Contains(trigger.Path, assets.PartitionToken)
+func (p *Planner) exists(v *vertex, trigger assets.Asset, partition jobs.Partition) bool {
+	named := partition.Key != "" && strings.Contains(trigger.Path, assets.PartitionToken)
 	if named {
-		if _, arrived := p.Present[trigger.WithPartition(slice.Key)]; arrived {
+		if _, arrived := p.Existing[trigger.WithPartition(partition.Key)]; arrived {
 			return true
 		}
 	}
-	_, present := p.Present[trigger]
+	_, present := p.Existing[trigger]
 	byPartition := named
-	for _, feeder := range v.feeders {
-		n := p.Nodes[feeder.Path]
+	for _, producer := range v.producers {
+		n := p.Nodes[producer.Path]
 		switch {
-		case !feeder.writes(trigger):
-		case slice.Key != "" && feeder.Partitioned != nil && feeder.hasPeriods() != slice.From.IsZero():
-			if byPartition = true; n != nil && n.Made.overlaps(slice) {
+		case !producer.writes(trigger):
+		case partition.Key != "" && producer.Partitioned != nil && producer.hasPeriods() != partition.From.IsZero():
+			if byPartition = true; n != nil && n.Materialized.overlaps(partition) {
 				return true
 			}
 		case n != nil && n.RanHash != "" && trigger.Kind != assets.Object && trigger.Kind != assets.Lake:
@@ -171,43 +171,43 @@ func (p *Planner) exists(v *vertex, trigger assets.Asset, slice jobs.Partition) 
 	return present && !byPartition
 }
 
-// keepForJoin sets work aside until rejoin finds its inputs ready.
-func (n *node) keepForJoin(w *work) {
+// awaitInputs sets work aside until rejoin finds its inputs ready.
+func (n *node) awaitInputs(w *work) {
 	if w.Version != nil {
-		n.Joining = append(n.Joining, w)
+		n.AwaitingInputs = append(n.AwaitingInputs, w)
 		return
 	}
-	kept := w.bareChange()
-	if i := slices.IndexFunc(n.Joining, func(other *work) bool { return other.Version == nil && other.Lane == w.Lane }); i >= 0 {
-		addSlices(&kept.Inputs, n.Joining[i].Partitions)
-		n.Joining = slices.Delete(n.Joining, i, i+1)
+	kept := w.changeOnly()
+	if i := slices.IndexFunc(n.AwaitingInputs, func(other *work) bool { return other.Version == nil && other.OrderingKey == w.OrderingKey }); i >= 0 {
+		addPartitions(&kept.Inputs, n.AwaitingInputs[i].Partitions)
+		n.AwaitingInputs = slices.Delete(n.AwaitingInputs, i, i+1)
 	}
-	n.Joining = append(n.Joining, &kept)
+	n.AwaitingInputs = append(n.AwaitingInputs, &kept)
 }
 
-// rejoin makes the work that was set aside due again, where nothing is lacking any more.
-func (p *Planner) rejoin(v *vertex, requests []string) {
+// resumeAwaiting makes the work that was set aside due again, where nothing is lacking any more.
+func (p *Planner) resumeAwaiting(v *vertex, requests []string) {
 	n := p.node(v.Path)
 	var ready []*work
-	n.Joining = slices.DeleteFunc(n.Joining, func(w *work) bool {
-		lack, _ := p.lacks(v, w)
-		if lack == "" || !v.JoinsAll {
+	n.AwaitingInputs = slices.DeleteFunc(n.AwaitingInputs, func(w *work) bool {
+		missing, _ := p.missingInput(v, w)
+		if missing == "" || !v.JoinsAll {
 			ready = append(ready, w)
 		}
-		return lack == "" || !v.JoinsAll
+		return missing == "" || !v.JoinsAll
 	})
-	at := p.firstFree(n)
+	at := p.firstWaiting(n)
 	for _, w := range ready {
 		w.Since, w.NotBefore = p.Position, time.Time{}
 		if w.Version == nil {
 			w.Requests = requests
-			p.markChanged(v.Path, w)
+			p.addChange(v.Path, w)
 			continue
 		}
-		if n.Held == nil {
-			p.join(&w.Requests, requests...)
+		if n.BlockedBy == nil {
+			p.addRequests(&w.Requests, requests...)
 		}
 		n.Inbox, at = slices.Insert(n.Inbox, at, w), at+1
-		p.touch(v.Path)
+		p.markDirty(v.Path)
 	}
 }

@@ -65,11 +65,11 @@ func (p *Planner) noteCommit(r *run, output events.Output) {
 	p.Lakes[lakeOf(output.Asset)], p.effects.Commits = l, append(p.effects.Commits, commit)
 }
 
-func (p *Planner) compared(e *events.CatalogChecked) error {
+func (p *Planner) catalogCompared(e *events.CatalogCompared) error {
 	l := p.Lakes[e.Lake]
 	l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c events.Commit) bool { return c.Position <= e.Through })
 	if e.Loss != nil {
-		if err := p.rewound(e.Lake, e.Loss, l.Reported); err != nil {
+		if err := p.recoverCommits(e.Lake, e.Loss, l.Reported); err != nil {
 			return err
 		}
 	}
@@ -121,7 +121,7 @@ func (p *Planner) LakeStatus(lake string) status.Lake {
 	status := status.Lake{Losses: maps.Clone(p.Losses)}
 	maps.DeleteFunc(status.Losses, func(table assets.Asset, _ string) bool { return lakeOf(table) != lake })
 	for _, script := range p.WritersOf(lake) {
-		status.Recovering += p.redoing(p.Nodes[script])
+		status.Recovering += p.recovering(p.Nodes[script])
 	}
 	return status
 }
@@ -144,8 +144,8 @@ func (p *Planner) CursorTables(lake string) (tables []assets.Asset, position uin
 		if n := p.Nodes[v.Path]; !fed[v] && (n == nil || n.Cursor == nil) {
 			continue
 		}
-		for _, follower := range v.fires {
-			fed[follower] = true
+		for _, subscriber := range v.subscribers {
+			fed[subscriber] = true
 		}
 		for _, table := range v.Writes {
 			if _, written := p.Changes[table]; written && lakeOf(table) == lake && v.Managed && !v.Replaces && !v.Merges {
@@ -164,7 +164,7 @@ func (p *Planner) CursorTables(lake string) (tables []assets.Asset, position uin
 // blockAbandoned blocks the tables whose lost commits wait for a script that, in the plan, no longer writes them.
 func (p *Planner) blockAbandoned(plan events.Plan) {
 	for _, v := range p.graph.ranked {
-		if p.redoing(p.Nodes[v.Path]) == 0 {
+		if p.recovering(p.Nodes[v.Path]) == 0 {
 			continue
 		}
 		for _, table := range v.Writes {

@@ -16,17 +16,17 @@ import (
 func (p *Planner) queued(e *events.Queued) error {
 	v, n := p.graph.vertices[e.Script], p.Nodes[e.Script]
 	lead := n.find(e.Work)
-	if v == nil || lead == nil || n.Active[lead.Lane] != "" {
+	if v == nil || lead == nil || n.Active[lead.OrderingKey] != "" {
 		return fmt.Errorf("%s cannot be queued", e.Script)
 	}
-	mark := lead
-	r := &run{Root: lead.Root, Lane: lead.Lane, Pace: lead.Pace, Retry: v.Retry}
+	pending := lead
+	r := &run{Root: lead.Root, OrderingKey: lead.OrderingKey, Backfill: lead.Backfill, Retry: v.Retry}
 	if lead.Version != nil {
-		r.Item, mark = lead.ID, n.companion(lead)
+		r.Item, pending = lead.ID, n.pendingServedBy(lead)
 	}
 	var trigger *jobs.Trigger
-	if old := lead.Revives; old != nil {
-		r.Attempts, r.Produced, r.QueuedAt, trigger, lead.Revives = old.Attempts, old.Produced, old.QueuedAt, old.Trigger, nil
+	if old := lead.Continues; old != nil {
+		r.Attempts, r.Produced, r.QueuedAt, trigger, lead.Continues = old.Attempts, old.Produced, old.QueuedAt, old.Trigger, nil
 	} else {
 		p.RunCount++
 		r.QueuedAt = p.now
@@ -34,14 +34,14 @@ func (p *Planner) queued(e *events.Queued) error {
 	r.ID, r.Script, r.Deployment, r.Hash, r.Tag, r.Reason, r.Inputs = e.Run, e.Script, p.Plan.Deployment, v.Hash, v.Tag, e.Reason, lead.Inputs
 	r.Trigger = cmp.Or(r.Trigger, trigger)
 	// What an earlier attempt has landed was counted, so a retry by hand goes on from its cursor.
-	r.Afresh = r.FullRefresh && len(r.Produced) == 0
-	p.join(&r.Requests, lead.Requests...)
-	if mark != nil {
-		p.serve(r, n, mark)
-		p.dropMark(n, mark)
+	r.HideCursor = r.FullRefresh && len(r.Produced) == 0
+	p.addRequests(&r.Requests, lead.Requests...)
+	if pending != nil {
+		p.coalesce(r, n, pending)
+		p.dropPending(n, pending)
 	}
-	if owed := n.Owed[r.Lane]; owed != nil {
-		addSlices(&r.Inputs, owed.Partitions)
+	if change := n.PendingChanges[r.OrderingKey]; change != nil {
+		addPartitions(&r.Inputs, change.Partitions)
 	}
 	for _, id := range r.Requests {
 		if r.Args == nil && (r.Version != nil || v.Partitioned != nil) {
@@ -49,13 +49,13 @@ func (p *Planner) queued(e *events.Queued) error {
 		}
 	}
 	if r.Attempts == 0 {
-		p.absorbChanges(r, n)
+		p.coalesceChanges(r, n)
 	}
 	if r.Item != 0 {
 		p.group(v, n, r)
 	}
-	if feed := p.graph.feeds[r.TriggerFile()]; feed != nil {
-		r.Retry = cmp.Or(feed.Retry, r.Retry)
+	if file := p.graph.triggerFiles[r.TriggerFile()]; file != nil {
+		r.Retry = cmp.Or(file.Retry, r.Retry)
 	}
 	if s := p.graph.schedules[r.Schedule]; s != nil {
 		r.Tag, r.Retry = cmp.Or(s.Tag, r.Tag), cmp.Or(s.Retry, r.Retry)
@@ -63,43 +63,43 @@ func (p *Planner) queued(e *events.Queued) error {
 	r.Tag, r.Retry = cmp.Or(r.Overrides.Tag, r.Tag), cmp.Or(r.Overrides.Retry, r.Retry)
 	r.LimitKey = v.limitKey(r.Args)
 	fill(&n.Active)
-	n.Active[r.Lane], p.Runs[r.ID] = r.ID, r
+	n.Active[r.OrderingKey], p.Runs[r.ID] = r.ID, r
 	p.beginAttempt(r)
-	p.touch(e.Script)
+	p.markDirty(e.Script)
 	return nil
 }
 
-// absorbChanges lets a run that has read nothing yet answer for every change so far.
-func (p *Planner) absorbChanges(r *run, n *node) {
-	n.Marks = slices.DeleteFunc(n.Marks, func(w *work) bool {
-		if w.Trigger == nil || w.Lane != r.Lane {
+// coalesceChanges lets a run that has read nothing yet answer for every change so far.
+func (p *Planner) coalesceChanges(r *run, n *node) {
+	n.PendingRuns = slices.DeleteFunc(n.PendingRuns, func(w *work) bool {
+		if w.Trigger == nil || w.OrderingKey != r.OrderingKey {
 			return false
 		}
-		p.serve(r, n, w)
-		if w.Trigger = nil; w.onlyChange() {
-			p.assign(&w.Requests, nil)
+		p.coalesce(r, n, w)
+		if w.Trigger = nil; w.isOnlyChange() {
+			p.setRequests(&w.Requests, nil)
 		}
-		return w.onlyChange()
+		return w.isOnlyChange()
 	})
 }
 
-// serve makes a run answer for a mark.
-func (p *Planner) serve(r *run, n *node, mark *work) {
-	r.Root, r.Trigger = min(r.Root, mark.Root), cmp.Or(r.Trigger, mark.Trigger)
-	if !mark.Pace.isBackfill() {
-		r.Pace = pace{}
+// coalesce makes a run answer for a mark.
+func (p *Planner) coalesce(r *run, n *node, pending *work) {
+	r.Root, r.Trigger = min(r.Root, pending.Root), cmp.Or(r.Trigger, pending.Trigger)
+	if !pending.Backfill.isSet() {
+		r.Backfill = backfill{}
 	}
-	addSlices(&r.Inputs, mark.Partitions)
-	n.owe(mark)
-	p.join(&r.Requests, mark.Requests...)
+	addPartitions(&r.Inputs, pending.Partitions)
+	n.keepChange(pending)
+	p.addRequests(&r.Requests, pending.Requests...)
 }
 
-// release lets the inbox go on, and says on the failed run's record why it no longer holds it.
-func (p *Planner) release(n *node, note string) {
-	if n.Held != nil {
-		n.Held.Blocking, n.Held.Note = false, note
-		p.record(n.Held)
-		n.Held = nil
+// unblock lets the inbox go on, and says on the failed run's record why it no longer holds it.
+func (p *Planner) unblock(n *node, note string) {
+	if n.BlockedBy != nil {
+		n.BlockedBy.Blocking, n.BlockedBy.Note = false, note
+		p.record(n.BlockedBy)
+		n.BlockedBy = nil
 	}
 }
 
@@ -125,22 +125,22 @@ func (p *Planner) skipped(e *events.Skipped) error {
 		Inputs: w.Inputs, QueuedAt: p.now, FinishedAt: p.now, Requests: w.Requests, Cascade: w.Root,
 	})
 	if e.FailedUpstream != "" {
-		p.blame(w.Requests, e.Script, e.FailedUpstream)
+		p.noteFailure(w.Requests, e.Script, e.FailedUpstream)
 	}
 	if w.Version != nil {
 		p.dropItem(n)
 	} else {
-		n.owe(w)
-		p.dropMark(n, w)
+		n.keepChange(w)
+		p.dropPending(n, w)
 	}
 	if e.Incomplete {
-		n.keepForJoin(w)
+		n.awaitInputs(w)
 	}
-	p.touch(e.Script)
+	p.markDirty(e.Script)
 	return nil
 }
 
-func (p *Planner) deferred(e *events.RetryScheduled) error {
+func (p *Planner) retryScheduled(e *events.RetryScheduled) error {
 	r := p.Runs[e.Run]
 	if r == nil {
 		return status.ErrStale
@@ -157,12 +157,12 @@ func (p *Planner) requeued(e *events.Requeued) error {
 	if r == nil {
 		return status.ErrStale
 	}
-	r.Offered = p.now
+	r.RequeuedAt = p.now
 	p.beginAttempt(r)
 	return nil
 }
 
-func (p *Planner) settled(e *events.RunEnded) error {
+func (p *Planner) runEnded(e *events.RunEnded) error {
 	r := p.Runs[e.Run]
 	if r == nil {
 		return status.ErrStale
@@ -172,8 +172,8 @@ func (p *Planner) settled(e *events.RunEnded) error {
 	switch e.Status {
 	case jobs.StatusSucceeded:
 		n.RanHash, n.Succeeded, n.Expiries = r.Hash, p.now, 0
-		delete(n.Owed, r.Lane)
-		if r.Afresh {
+		delete(n.PendingChanges, r.OrderingKey)
+		if r.HideCursor {
 			n.Cursor = nil
 		}
 		if r.Version != nil {
@@ -184,35 +184,35 @@ func (p *Planner) settled(e *events.RunEnded) error {
 		}
 	case jobs.StatusCancelled:
 		r.Note, r.Failure = "stopped by hand", nil
-		p.settleUndelivered(r, n)
+		p.keepInputs(r, n)
 	default:
 		if r.Ended == endedLost {
 			r.Note, r.Failure = "", jobs.NewFailure(diagnostic.ScriptError.Errorf("%d attempts in a row were lost with their workers", r.Losses).
 				WithFix("see whether the script exhausts the worker's memory, then retry the run"))
 		}
-		p.settleUndelivered(r, n)
+		p.keepInputs(r, n)
 	}
 	p.record(&r.Run)
 	delete(p.Runs, r.ID)
 	delete(p.undecided, r.ID)
-	delete(n.Active, r.Lane)
-	n.Last, n.Settled = r.ID, p.Position
+	delete(n.Active, r.OrderingKey)
+	n.LastRun, n.LastEnded = r.ID, p.Position
 	if v := p.graph.vertices[r.Script]; v != nil {
 		p.noteOutcome(v, n, r)
-		p.leaveLine(v, r)
+		p.releaseLimits(v, r)
 		p.updateLosses(v, r)
 	}
 	p.noteHealth(r)
 	p.callHandlers(r)
 	p.callErrorHandler(r)
-	p.assign(&r.Requests, nil)
-	p.touch(r.Script)
+	p.setRequests(&r.Requests, nil)
+	p.markDirty(r.Script)
 	return nil
 }
 
-// settleUndelivered keeps what a failed or cancelled run was given.
-func (p *Planner) settleUndelivered(r *run, n *node) {
-	p.blame(r.Requests, r.Script, r.Script)
+// keepInputs keeps what a failed or cancelled run was given.
+func (p *Planner) keepInputs(r *run, n *node) {
+	p.noteFailure(r.Requests, r.Script, r.Script)
 	p.cancelChildren(r)
 	if len(r.Batches()) > 1 {
 		r.With = nil
@@ -225,15 +225,15 @@ func (p *Planner) settleUndelivered(r *run, n *node) {
 		// Nobody will read the lost attempt's snapshots, and a needless run is better than a stale table.
 		for _, output := range v.Writes {
 			if output.Kind == assets.Lake {
-				p.announce(r, events.Output{Asset: output})
+				p.notifySubscribers(r, events.Output{Asset: output})
 			}
 		}
 	}
 	switch {
 	case r.Interrupted && r.Call != nil:
-		p.callAgain(r, n)
+		p.requeueWebhook(r, n)
 	case r.Interrupted:
-		p.setAside(r, n)
+		p.suspend(r, n)
 	case r.Version == nil:
 	case r.Hash != v.Hash && r.Status == jobs.StatusFailed:
 		// A changed script was deployed meanwhile, and gets the item next.
@@ -241,20 +241,20 @@ func (p *Planner) settleUndelivered(r *run, n *node) {
 		p.dropItem(n)
 	default:
 		r.Blocking, r.Note = true, fmt.Sprintf("holds the inbox of %s until it is retried or skipped", r.Script)
-		held := r.Run
-		held.Requests = nil
-		n.Held, n.Inbox[0].HasFailed = &held, true
+		blocking := r.Run
+		blocking.Requests = nil
+		n.BlockedBy, n.Inbox[0].HasFailed = &blocking, true
 		for _, item := range n.Inbox {
-			p.assign(&item.Requests, nil)
+			p.setRequests(&item.Requests, nil)
 		}
 	}
 }
 
-// setAside keeps an interrupted run's inputs due without starting the run again at once.
-func (p *Planner) setAside(r *run, n *node) {
+// suspend keeps an interrupted run's inputs due without starting the run again at once.
+func (p *Planner) suspend(r *run, n *node) {
 	awaited := slices.ContainsFunc(n.waiting(), func(w *work) bool {
-		return len(w.Requests) > 0 || w.Must != "" || r.Pace.isBackfill() && !w.Pace.isBackfill()
+		return len(w.Requests) > 0 || w.Reason != "" || r.Backfill.isSet() && !w.Backfill.isSet()
 	})
-	p.recall(n, work{Since: p.Position, Root: r.Root, Lane: r.Lane, Pace: r.Pace})
-	n.Parked = !awaited && len(n.Inbox)+len(n.Marks) > 0
+	p.requeueChange(n, work{Since: p.Position, Root: r.Root, OrderingKey: r.OrderingKey, Backfill: r.Backfill})
+	n.Suspended = !awaited && len(n.Inbox)+len(n.PendingRuns) > 0
 }

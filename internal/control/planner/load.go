@@ -29,10 +29,10 @@ func (p *Planner) Loads() map[string]status.Load {
 }
 
 func (r *run) waitingSince() time.Time {
-	if r.Offered.IsZero() {
+	if r.RequeuedAt.IsZero() {
 		return r.QueuedAt
 	}
-	return r.Offered
+	return r.RequeuedAt
 }
 
 // QueuedBefore gives the tag of each script that has had an attempt in the queue since a time.

@@ -45,7 +45,7 @@ func (m *maintenanceState) count(output events.Output, rows jobs.Rows) {
 func (p *Planner) nextMaintenance(mode status.Mode) time.Time {
 	n := p.Nodes[events.MaintenanceScript]
 	switch {
-	case !mode.Schedules || !p.Plan.Maintenance || n != nil && len(n.Marks)+len(n.Active) > 0:
+	case !mode.Schedules || !p.Plan.Maintenance || n != nil && len(n.PendingRuns)+len(n.Active) > 0:
 		return time.Time{}
 	case p.Maintenance.BusyTable != assets.Asset{}:
 		return longAgo
@@ -62,7 +62,7 @@ func (p *Planner) startMaintenance(e *events.MaintenanceDue) error {
 	if p.Maintenance = (maintenanceState{LastFull: p.Maintenance.LastFull}); e.Full {
 		reason, depth, p.Maintenance.LastFull = "regular maintenance", events.MaintenanceFull, p.now
 	}
-	p.demand(v, reason, jobs.Args{events.MaintenanceDepth: []byte(strconv.Quote(depth))}, p.now)
+	p.requireRun(v, reason, jobs.Args{events.MaintenanceDepth: []byte(strconv.Quote(depth))}, p.now)
 	return nil
 }
 
@@ -73,7 +73,7 @@ func (p *Planner) OldestWork() (oldest time.Time) {
 			oldest = sooner(oldest, r.StartedAt)
 		}
 	}
-	for _, began := range p.Writing {
+	for _, began := range p.ManualWrites {
 		oldest = sooner(oldest, began)
 	}
 	return oldest

@@ -14,35 +14,35 @@ const MaxPartitions = 10_000
 // zoneStep divides every period of every time zone, so times within one step are in the same partitions.
 const zoneStep = 15 * time.Minute
 
-// byTheClock is the cause of work that names no partition.
-func byTheClock(intended time.Time) []jobs.Partition {
+// partitionsAt is the cause of work that names no partition.
+func partitionsAt(intended time.Time) []jobs.Partition {
 	return []jobs.Partition{{From: intended.UTC().Truncate(zoneStep)}}
 }
 
-// SliceOf is a period as it passes from one script to the next.
-func SliceOf(period assets.Period, explicit bool) jobs.Partition {
+// PartitionOf is a period as it passes from one script to the next.
+func PartitionOf(period assets.Period, explicit bool) jobs.Partition {
 	return jobs.Partition{Key: period.Key, From: period.From, To: period.To, Explicit: explicit}
 }
 
 func (v *vertex) hasPeriods() bool { return v.Partitioned != nil && !v.Partitioned.IsDynamic() }
 
-func (v *vertex) lane(partition string) string {
+func (v *vertex) orderingKey(partition string) string {
 	if v.Partitioned == nil {
 		return ""
 	}
 	return partition
 }
 
-// slice is the part of the node's output that some work makes.
-func (v *vertex) slice(inputs *jobs.Inputs) jobs.Partition {
+// partitionOf is the part of the node's output that some work makes.
+func (v *vertex) partitionOf(inputs *jobs.Inputs) jobs.Partition {
 	if v.Partitioned == nil || len(inputs.Partitions) == 0 {
 		return jobs.Partition{}
 	}
 	return inputs.Partitions[0]
 }
 
-// named is the partition with the given key, if the node has one.
-func (v *vertex) named(key string) (jobs.Partition, bool) {
+// partitionNamed is the partition with the given key, if the node has one.
+func (v *vertex) partitionNamed(key string) (jobs.Partition, bool) {
 	if !v.hasPeriods() {
 		return jobs.Partition{Key: key, Explicit: true}, true
 	}
@@ -58,40 +58,40 @@ func (v *vertex) triggerOf(asset assets.Asset) assets.Asset {
 	return asset
 }
 
-// causes prefers the partition that an asset's own name gives to those that its producer passes on.
-func (v *vertex) causes(asset assets.Asset, passed []jobs.Partition) []jobs.Partition {
+// changedPartitions prefers the partition that an asset's own name gives to those that its producer passes on.
+func (v *vertex) changedPartitions(asset assets.Asset, passed []jobs.Partition) []jobs.Partition {
 	key, found := v.triggerOf(asset).PartitionIn(asset)
-	if slice, valid := v.named(key); found && valid && (v.hasPeriods() || len(passed) != 1 || passed[0].Key != key) {
-		return []jobs.Partition{slice}
+	if partition, valid := v.partitionNamed(key); found && valid && (v.hasPeriods() || len(passed) != 1 || passed[0].Key != key) {
+		return []jobs.Partition{partition}
 	}
 	return passed
 }
 
-// causesIn prefers the partition that arguments name to the clock.
-func (v *vertex) causesIn(args jobs.Args, intended time.Time) []jobs.Partition {
+// partitionsFromArgs prefers the partition that arguments name to the clock.
+func (v *vertex) partitionsFromArgs(args jobs.Args, intended time.Time) []jobs.Partition {
 	if v.Partitioned != nil {
 		if key, err := v.Partitioned.KeyIn(args); err == nil {
-			slice, _ := v.named(key)
-			return []jobs.Partition{slice}
+			partition, _ := v.partitionNamed(key)
+			return []jobs.Partition{partition}
 		}
 	}
-	return byTheClock(intended)
+	return partitionsAt(intended)
 }
 
-// spread copies some work once for each partition that its causes touch. If they touch
+// splitByPartition copies some work once for each partition that its causes touch. If they touch
 // none, there is one piece without a key, which is skipped or fails in plain sight.
-func (v *vertex) spread(w work, causes []jobs.Partition, now time.Time) (pieces []*work) {
+func (v *vertex) splitByPartition(w work, causes []jobs.Partition, now time.Time) (pieces []*work) {
 	if len(causes) == 0 {
-		causes = byTheClock(now)
+		causes = partitionsAt(now)
 	}
-	w.Lane, w.Partition, w.Partitions = "", "", nil
+	w.OrderingKey, w.Partition, w.Partitions = "", "", nil
 	if v.Partitioned == nil {
-		addSlices(&w.Inputs, causes)
+		addPartitions(&w.Inputs, causes)
 		return []*work{&w}
 	}
-	for _, slice := range v.partitions(causes, now, v.Partitioned.Lookback) {
+	for _, partition := range v.partitions(causes, now, v.Partitioned.Lookback) {
 		piece := w
-		piece.Lane, piece.Partition, piece.Partitions = slice.Key, slice.Key, []jobs.Partition{slice}
+		piece.OrderingKey, piece.Partition, piece.Partitions = partition.Key, partition.Key, []jobs.Partition{partition}
 		pieces = append(pieces, &piece)
 	}
 	if len(pieces) == 0 {
@@ -103,10 +103,10 @@ func (v *vertex) spread(w work, causes []jobs.Partition, now time.Time) (pieces 
 // partitions converts causes to the node's own grain, each followed by its lookback.
 func (v *vertex) partitions(causes []jobs.Partition, now time.Time, lookback int) (found []jobs.Partition) {
 	seen := set{}
-	add := func(slice jobs.Partition) {
-		if _, again := seen[slice.Key]; !again && slice.Key != "" {
-			seen.add(slice.Key)
-			found = append(found, slice)
+	add := func(partition jobs.Partition) {
+		if _, again := seen[partition.Key]; !again && partition.Key != "" {
+			seen.add(partition.Key)
+			found = append(found, partition)
 		}
 	}
 	for _, cause := range causes {
@@ -116,44 +116,44 @@ func (v *vertex) partitions(causes []jobs.Partition, now time.Time, lookback int
 		}
 		periods := Periods(*v.Partitioned, cause, now)
 		for _, period := range periods {
-			add(SliceOf(period, cause.Explicit || lookback == 0 && v.Partitioned.Lookback > 0))
+			add(PartitionOf(period, cause.Explicit || lookback == 0 && v.Partitioned.Lookback > 0))
 		}
 		if cause.Explicit || len(periods) == 0 {
 			continue
 		}
 		for period, left := periods[0], lookback; left > 0 && period.From.After(v.Partitioned.Begins()); left-- {
 			period = v.Partitioned.PeriodAt(period.From.Add(-time.Nanosecond))
-			add(SliceOf(period, true))
+			add(PartitionOf(period, true))
 		}
 	}
 	return found
 }
 
 // Periods lists the periods that a slice overlaps. Of a longer slice, it leaves out those that have not begun.
-func Periods(p assets.Partitioned, slice jobs.Partition, now time.Time) []assets.Period {
-	from, to := slice.From, slice.To
-	if from.IsZero() || slice.Unzoned {
-		if period, err := p.Period(slice.Key); err == nil {
+func Periods(p assets.Partitioned, partition jobs.Partition, now time.Time) []assets.Period {
+	from, to := partition.From, partition.To
+	if from.IsZero() || partition.Unzoned {
+		if period, err := p.Period(partition.Key); err == nil {
 			from, to = period.From, period.To
 		} else if from.IsZero() {
 			from = now
 		}
 	}
-	if to = sooner(to, now); slice.To.IsZero() || !to.After(from) {
+	if to = sooner(to, now); partition.To.IsZero() || !to.After(from) {
 		to = from.Add(time.Nanosecond)
 	}
 	return p.Between(from, to, MaxPartitions)
 }
 
-// addSlices widens what a run passes on. The list is shared, so it is replaced and never changed.
-func addSlices(inputs *jobs.Inputs, more []jobs.Partition) {
+// addPartitions widens what a run passes on. The list is shared, so it is replaced and never changed.
+func addPartitions(inputs *jobs.Inputs, more []jobs.Partition) {
 	all := slices.Clip(inputs.Partitions)
-	for _, slice := range more {
-		i := slices.IndexFunc(all, func(s jobs.Partition) bool { return s.Key == slice.Key && s.From.Equal(slice.From) })
+	for _, partition := range more {
+		i := slices.IndexFunc(all, func(s jobs.Partition) bool { return s.Key == partition.Key && s.From.Equal(partition.From) })
 		switch {
 		case i < 0:
-			all = append(all, slice)
-		case all[i].Explicit && !slice.Explicit:
+			all = append(all, partition)
+		case all[i].Explicit && !partition.Explicit:
 			all = slices.Clone(all)
 			all[i].Explicit = false
 		}
@@ -177,12 +177,12 @@ func (p *Planner) repartition(v *vertex) {
 	n := p.Nodes[v.Path]
 	move := func(list []*work) (moved []*work) {
 		for _, w := range list {
-			for i, piece := range v.spread(*w, w.Partitions, p.now) {
+			for i, piece := range v.splitByPartition(*w, w.Partitions, p.now) {
 				if i > 0 && (w.Call != nil || w.batch() != nil) {
 					break
 				} else if i > 0 {
-					piece = p.number(*piece)
-					piece.Revives = nil
+					piece = p.newWork(*piece)
+					piece.Continues = nil
 					p.retain(piece.Requests)
 				}
 				moved = append(moved, piece)
@@ -190,11 +190,11 @@ func (p *Planner) repartition(v *vertex) {
 		}
 		return moved
 	}
-	kept := p.firstFree(n)
-	n.Inbox, n.Marks, n.Joining = append(n.Inbox[:kept:kept], move(n.Inbox[kept:])...), move(n.Marks), move(n.Joining)
-	n.Failed, n.Made = nil, coverage{}
-	if v.Partitioned != nil || n.Owed[""] == nil {
-		n.Owed = nil
+	kept := p.firstWaiting(n)
+	n.Inbox, n.PendingRuns, n.AwaitingInputs = append(n.Inbox[:kept:kept], move(n.Inbox[kept:])...), move(n.PendingRuns), move(n.AwaitingInputs)
+	n.Failed, n.Materialized = nil, coverage{}
+	if v.Partitioned != nil || n.PendingChanges[""] == nil {
+		n.PendingChanges = nil
 	}
-	p.touch(v.Path)
+	p.markDirty(v.Path)
 }

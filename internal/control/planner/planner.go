@@ -26,8 +26,8 @@ type Planner struct {
 	candidates set
 	// waiters holds the nodes last seen waiting for an ancestor, a backfill or a concurrency key.
 	waiters map[string]set
-	// alarms holds the time at which a node's debounce or concurrency window ends.
-	alarms map[string]time.Time
+	// wakeAt holds the time at which a node's debounce or concurrency window ends.
+	wakeAt map[string]time.Time
 	// undecided are the runs whose latest attempt has ended.
 	undecided set
 	// references counts the pieces of work that each open request waits for.
@@ -89,29 +89,29 @@ func (p *Planner) fold(e events.Event) error {
 	case e.Retried != nil:
 		return p.retried(e.Retried)
 	case e.InputSkipped != nil:
-		return p.dismissed(e.InputSkipped)
+		return p.inputSkipped(e.InputSkipped)
 	case e.StateSet != nil:
 		return p.stateSet(e.StateSet)
 	case e.ManualWriteStarted != nil:
-		p.Writing[e.ManualWriteStarted.Run] = p.now
+		p.ManualWrites[e.ManualWriteStarted.Run] = p.now
 		return nil
 	case e.ManualWriteFinished != nil:
-		p.wrote(e.ManualWriteFinished)
+		p.manualWriteFinished(e.ManualWriteFinished)
 		return nil
 	case e.Resumed != nil:
 		p.resumed()
 		return nil
 	case e.TriggerAction != nil:
-		return p.steered(e.TriggerAction)
+		return p.applyTriggerAction(e.TriggerAction)
 	case e.Delivered != nil:
 		return p.delivered(e.Delivered)
 	case e.Called != nil:
 		return p.called(e.Called)
 	case e.ConditionChanged != nil:
-		p.observed(e.ConditionChanged)
+		p.conditionChanged(e.ConditionChanged)
 		return nil
 	case e.ResyncNeeded != nil:
-		p.gapped(e.ResyncNeeded)
+		p.resyncNeeded(e.ResyncNeeded)
 		return nil
 	case e.Staged != nil:
 		p.staged(e.Staged.Source, e.Staged.Prefix)
@@ -119,8 +119,8 @@ func (p *Planner) fold(e events.Event) error {
 	case e.SlotReleased != nil:
 		p.slotReleased(e.SlotReleased)
 		return nil
-	case e.CatalogChecked != nil:
-		return p.compared(e.CatalogChecked)
+	case e.CatalogCompared != nil:
+		return p.catalogCompared(e.CatalogCompared)
 	case e.LossAccepted != nil:
 		delete(p.Losses, e.LossAccepted.Table)
 		return nil
@@ -138,7 +138,7 @@ func (p *Planner) fold(e events.Event) error {
 	case e.Ticked != nil:
 		return p.ticked(e.Ticked)
 	case e.FreshnessExpired != nil:
-		return p.expired(e.FreshnessExpired)
+		return p.freshnessExpired(e.FreshnessExpired)
 	case e.MaintenanceDue != nil:
 		return p.startMaintenance(e.MaintenanceDue)
 	case e.Queued != nil:
@@ -146,11 +146,11 @@ func (p *Planner) fold(e events.Event) error {
 	case e.Skipped != nil:
 		return p.skipped(e.Skipped)
 	case e.RetryScheduled != nil:
-		return p.deferred(e.RetryScheduled)
+		return p.retryScheduled(e.RetryScheduled)
 	case e.Requeued != nil:
 		return p.requeued(e.Requeued)
 	case e.RunEnded != nil:
-		return p.settled(e.RunEnded)
+		return p.runEnded(e.RunEnded)
 	}
 	return errors.New("the event is of a kind that this version does not know")
 }
@@ -182,16 +182,16 @@ func (p *Planner) reindex() {
 
 // rebuildGraph follows a change of the edges, after which any wait may have ended.
 func (p *Planner) rebuildGraph() {
-	p.graph = newGraph(p.Plan, p.Learned)
+	p.graph = newGraph(p.Plan, p.LearnedEdges)
 	p.busy = big.Int{}
-	p.candidates, p.waiters, p.alarms, p.tickKnown = set{}, map[string]set{}, map[string]time.Time{}, false
+	p.candidates, p.waiters, p.wakeAt, p.tickKnown = set{}, map[string]set{}, map[string]time.Time{}, false
 	for script := range p.Nodes {
-		p.touch(script)
+		p.markDirty(script)
 	}
 }
 
-// touch follows any change to a node's work.
-func (p *Planner) touch(script string) {
+// markDirty follows any change to a node's work.
+func (p *Planner) markDirty(script string) {
 	v := p.graph.vertices[script]
 	if v == nil {
 		return
@@ -202,11 +202,11 @@ func (p *Planner) touch(script string) {
 		p.candidates.add(script)
 	}
 	p.busy.SetBit(&p.busy, v.rank, bit)
-	p.rouse(script)
+	p.wakeWaiters(script)
 }
 
-// rouse has the next Decide look at the nodes that waited for something.
-func (p *Planner) rouse(awaited string) {
+// wakeWaiters has the next Decide look at the nodes that waited for something.
+func (p *Planner) wakeWaiters(awaited string) {
 	for waiter := range p.waiters[awaited] {
 		p.candidates.add(waiter)
 	}

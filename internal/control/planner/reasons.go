@@ -7,8 +7,8 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// whyNot gives the reason to skip some work, if there is one.
-func (p *Planner) whyNot(v *vertex, n *node, w *work) events.Skipped {
+// skipReason gives the reason to skip some work, if there is one.
+func (p *Planner) skipReason(v *vertex, n *node, w *work) events.Skipped {
 	because := func(format string, args ...any) events.Skipped {
 		return events.Skipped{Reason: fmt.Sprintf(format, args...)}
 	}
@@ -16,22 +16,22 @@ func (p *Planner) whyNot(v *vertex, n *node, w *work) events.Skipped {
 	if w.Call != nil || w.batch() != nil {
 		return events.Skipped{}
 	}
-	if n.Held != nil {
-		return events.Skipped{Reason: fmt.Sprintf("held behind run %s, which failed: retry or skip it", n.Held.ID), FailedUpstream: v.Path}
+	if n.BlockedBy != nil {
+		return events.Skipped{Reason: fmt.Sprintf("held behind run %s, which failed: retry or skip it", n.BlockedBy.ID), FailedUpstream: v.Path}
 	}
 	if v.hasPeriods() && w.Partition == "" && v.Partitioned.Start != "" {
 		return because("its partitions start at %s", v.Partitioned.Start)
 	}
-	if v.JoinsAll && w.Must == "" && w.Revives == nil {
-		if lack, culprit := p.lacks(v, w); lack != "" {
-			return events.Skipped{Reason: "trigger all: " + lack, FailedUpstream: culprit, Incomplete: w.Trigger != nil}
+	if v.JoinsAll && w.Reason == "" && w.Continues == nil {
+		if missing, failedScript := p.missingInput(v, w); missing != "" {
+			return events.Skipped{Reason: "trigger all: " + missing, FailedUpstream: failedScript, Incomplete: w.Trigger != nil}
 		}
 	}
 	if w.Version != nil {
 		return events.Skipped{}
 	}
-	if w.Must == "" && w.Trigger == nil {
-		if skip := p.whyNotAsked(v, n, w); skip.Reason != "" {
+	if w.Reason == "" && w.Trigger == nil {
+		if skip := p.skipReasonIfUnchanged(v, n, w); skip.Reason != "" {
 			return skip
 		}
 	}
@@ -41,23 +41,23 @@ func (p *Planner) whyNot(v *vertex, n *node, w *work) events.Skipped {
 	return events.Skipped{}
 }
 
-// whyNotAsked judges a node that a request named, and that no change has reached.
-func (p *Planner) whyNotAsked(v *vertex, n *node, mark *work) events.Skipped {
-	req := p.Requests[mark.Owner]
+// skipReasonIfUnchanged judges a node that a request named, and that no change has reached.
+func (p *Planner) skipReasonIfUnchanged(v *vertex, n *node, pending *work) events.Skipped {
+	req := p.Requests[pending.Owner]
 	for _, parent := range v.parents {
-		if culprit := req.Blame[parent.Path]; culprit != "" {
-			return events.Skipped{Reason: fmt.Sprintf("upstream %s failed", culprit), FailedUpstream: culprit}
+		if failedScript := req.FailedUpstream[parent.Path]; failedScript != "" {
+			return events.Skipped{Reason: fmt.Sprintf("upstream %s failed", failedScript), FailedUpstream: failedScript}
 		}
 	}
 	for _, input := range v.Triggers {
 		if req.Absent[input] {
-			return events.Skipped{Reason: fmt.Sprintf("%s does not exist yet", input.WithPartition(mark.Partition))}
+			return events.Skipped{Reason: fmt.Sprintf("%s does not exist yet", input.WithPartition(pending.Partition))}
 		}
 	}
 	switch {
-	case p.why(v, n, mark) == "":
+	case p.runReason(v, n, pending) == "":
 		return events.Skipped{Reason: "no input changed"}
-	case v.Partitioned != nil && mark.Partition == "":
+	case v.Partitioned != nil && pending.Partition == "":
 		return events.Skipped{Reason: "no input changed, and no partition was given"}
 	}
 	return events.Skipped{}
@@ -73,13 +73,13 @@ func (v *vertex) followsOneKey() bool {
 	return false
 }
 
-// why is the reason to run, or empty if there is none.
-func (p *Planner) why(v *vertex, n *node, w *work) string {
+// runReason is the reason to run, or empty if there is none.
+func (p *Planner) runReason(v *vertex, n *node, w *work) string {
 	switch {
 	case w.FullRefresh:
 		return "full refresh"
-	case w.Must != "":
-		return w.Must
+	case w.Reason != "":
+		return w.Reason
 	case w.batch() != nil:
 		return describeBatch(w.batch())
 	case w.Version != nil:
@@ -88,13 +88,13 @@ func (p *Planner) why(v *vertex, n *node, w *work) string {
 		return fmt.Sprintf("%s changed", w.Trigger.Asset)
 	case w.Force:
 		return "forced"
-	case w.Given:
+	case w.HasArgs:
 		return "it was given arguments"
 	case n.RanHash == "":
 		return "it has not succeeded before"
 	case n.RanHash != v.Hash:
 		return "its script changed"
-	case n.Owed[w.Lane] != nil:
+	case n.PendingChanges[w.OrderingKey] != nil:
 		return "an input changed after its last success"
 	case w.Stale != "":
 		return w.Stale

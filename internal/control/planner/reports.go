@@ -37,8 +37,8 @@ func (p *Planner) started(e *events.Started) error {
 		r.StartedAt = p.now
 		// Only the first attempt may: a later one finds the write of an earlier one, and reads nothing.
 		if r.Attempts == 1 {
-			p.absorbChanges(r, p.Nodes[r.Script])
-			p.touch(r.Script)
+			p.coalesceChanges(r, p.Nodes[r.Script])
+			p.markDirty(r.Script)
 		}
 	}
 	p.record(&r.Run)
@@ -53,9 +53,9 @@ func (p *Planner) checkpointed(e *events.Checkpointed) error {
 	if cycle := p.closesCycle(r, nil, e.Versions); cycle != "" {
 		return errors.New(cycle)
 	}
-	r.Checkpoints, r.Losses, r.Afresh = e.Count, 0, false
+	r.Checkpoints, r.Losses, r.HideCursor = e.Count, 0, false
 	p.node(r.Script).Cursor = cursor(e.State)
-	p.advance(r, e.Done, false)
+	p.noteProgress(r, e.Done, false)
 	for _, commit := range e.Commits {
 		p.noteCommit(r, commit)
 	}
@@ -80,27 +80,27 @@ func (p *Planner) finished(e *events.Finished) error {
 		r.Failure = jobs.NewFailure(diagnostic.ScriptError.New(cycle).WithFix("remove the write, or an `on` line of the cycle").WithoutRetry())
 	}
 	for _, output := range e.Outputs {
-		p.produce(r, output)
+		p.noteOutput(r, output)
 	}
 	for _, seen := range e.Unchanged {
 		if seen.Snapshot > p.Snapshots[seen.Asset] {
-			p.announce(r, seen)
+			p.notifySubscribers(r, seen)
 		}
 	}
 	if r.Failure == nil {
 		for _, version := range e.Versions {
 			p.land(r, version)
 		}
-		p.end(r, endedWell)
+		p.end(r, endedSucceeded)
 		return nil
 	}
 	if !r.Cancelling && p.split(r) {
 		p.end(r, endedSplit)
 		return nil
 	}
-	p.advance(r, e.Done, e.RecordFailed)
+	p.noteProgress(r, e.Done, e.RecordFailed)
 	r.Failures++
-	p.end(r, endedBadly)
+	p.end(r, endedFailed)
 	return nil
 }
 

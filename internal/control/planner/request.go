@@ -11,13 +11,13 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-const handedOn = "its input was handed to a later run"
+const passedOnNote = "its input was handed to a later run"
 
 // closedRequestsKept need only cover the time until history knows a request.
 const closedRequestsKept = 256
 
 func (p *Planner) requested(e *events.Requested) error {
-	if p.knows(e.ID) {
+	if p.isKnownRequest(e.ID) {
 		return nil
 	}
 	for _, n := range e.Nodes {
@@ -28,7 +28,7 @@ func (p *Planner) requested(e *events.Requested) error {
 			return err
 		}
 	}
-	req := p.open(e.ID)
+	req := p.openRequest(e.ID)
 	req.Bounded = e.Bounded
 	for _, asset := range e.Absent {
 		req.Absent[asset] = true
@@ -40,13 +40,13 @@ func (p *Planner) requested(e *events.Requested) error {
 		req.Args[wanted.Script] = wanted.Args
 		switch v := p.graph.vertices[wanted.Script]; {
 		case e.Parent != "":
-			p.spawn(e, v, wanted)
+			p.startChild(e, v, wanted)
 		case e.Parallel > 0:
-			p.backfill(e, v, wanted)
+			p.startBackfill(e, v, wanted)
 		case wanted.Replay != nil:
 			p.replay(e, v, wanted.Replay)
 		default:
-			p.ask(e, v, wanted)
+			p.requestNode(e, v, wanted)
 		}
 	}
 	return nil
@@ -56,11 +56,11 @@ func notDeployed(script string) error {
 	return fmt.Errorf("%s is not in the current deployment", script)
 }
 
-func (p *Planner) knows(id string) bool {
+func (p *Planner) isKnownRequest(id string) bool {
 	return p.Requests[id] != nil || slices.Contains(p.Closed, id)
 }
 
-func (p *Planner) open(id string) *request {
+func (p *Planner) openRequest(id string) *request {
 	req := &request{Args: map[string]jobs.Args{}, Absent: map[assets.Asset]bool{}}
 	p.Requests[id] = req
 	p.references[id] = 0
@@ -68,67 +68,67 @@ func (p *Planner) open(id string) *request {
 	return req
 }
 
-// ask marks one requested node. It also gives a held item another try: whoever
+// requestNode marks one requested node. It also gives a held item another try: whoever
 // runs the pipeline again expects to see the item load, or fail once more.
-func (p *Planner) ask(e *events.Requested, v *vertex, wanted events.RequestedNode) {
+func (p *Planner) requestNode(e *events.Requested, v *vertex, wanted events.RequestedNode) {
 	n := p.node(v.Path)
-	p.takeInbox(e, n)
+	p.awaitInbox(e, n)
 	if v.JoinsAll {
 		p.noteAbsent(v, p.Requests[e.ID].Absent)
-		p.rejoin(v, []string{e.ID})
+		p.resumeAwaiting(v, []string{e.ID})
 	}
 	// A node that a run was seen to feed has a producer, although inference found none.
-	if wanted.Root && !wanted.HasArgs && slices.ContainsFunc(v.feeders, func(feeder *vertex) bool { return asks(e, feeder.Path) }) {
+	if wanted.Root && !wanted.HasArgs && slices.ContainsFunc(v.producers, func(producer *vertex) bool { return requestsScript(e, producer.Path) }) {
 		wanted.Root = false
 	}
 	causes := wanted.Partitions
 	if len(causes) == 0 {
-		causes = byTheClock(p.now)
+		causes = partitionsAt(p.now)
 	}
 	if v.hasPeriods() && (!wanted.Root || e.FullRefresh) {
 		causes = v.partitions(causes, p.now, 0)
 	}
-	for i, piece := range v.spread(work{}, causes, p.now) {
-		mark := n.findMark(piece.Lane, (*work).onlyChange)
-		if mark == nil {
-			mark = p.addMark(n, work{Root: p.Position, Lane: piece.Lane})
+	for i, piece := range v.splitByPartition(work{}, causes, p.now) {
+		pending := n.findPending(piece.OrderingKey, (*work).isOnlyChange)
+		if pending == nil {
+			pending = p.addPending(n, work{Root: p.Position, OrderingKey: piece.OrderingKey})
 		}
-		mark.Since, mark.Owner, mark.Pace, mark.NotBefore = p.Position, e.ID, pace{}, time.Time{}
-		mark.Args, mark.Force, mark.FullRefresh, mark.Stale = wanted.Args, e.Force, e.FullRefresh && i == 0, wanted.Stale[piece.Partition]
-		if mark.Given = wanted.HasArgs; wanted.Root {
-			mark.Must = "requested"
+		pending.Since, pending.Owner, pending.Backfill, pending.NotBefore = p.Position, e.ID, backfill{}, time.Time{}
+		pending.Args, pending.Force, pending.FullRefresh, pending.Stale = wanted.Args, e.Force, e.FullRefresh && i == 0, wanted.Stale[piece.Partition]
+		if pending.HasArgs = wanted.HasArgs; wanted.Root {
+			pending.Reason = "requested"
 		}
 		// A node that only follows passes on the partitions of what it follows.
 		if wanted.Root || v.Partitioned != nil || len(wanted.Partitions) > 0 {
-			addSlices(&mark.Inputs, piece.Partitions)
+			addPartitions(&pending.Inputs, piece.Partitions)
 		}
-		p.join(&mark.Requests, e.ID)
+		p.addRequests(&pending.Requests, e.ID)
 	}
-	for _, mark := range n.Marks {
-		if mark.onlyChange() && !mark.Pace.isBackfill() {
-			mark.NotBefore = time.Time{}
-			p.join(&mark.Requests, e.ID)
+	for _, pending := range n.PendingRuns {
+		if pending.isOnlyChange() && !pending.Backfill.isSet() {
+			pending.NotBefore = time.Time{}
+			p.addRequests(&pending.Requests, e.ID)
 		}
 	}
-	p.touch(v.Path)
+	p.markDirty(v.Path)
 }
 
-func asks(e *events.Requested, script string) bool {
+func requestsScript(e *events.Requested, script string) bool {
 	return slices.ContainsFunc(e.Nodes, func(n events.RequestedNode) bool { return n.Script == script })
 }
 
-// takeInbox makes a request wait for all of a node's items, the held one included.
-func (p *Planner) takeInbox(e *events.Requested, n *node) {
-	p.release(n, handedOn)
-	n.Parked = false
-	n.hastenInbox()
+// awaitInbox makes a request wait for all of a node's items, the held one included.
+func (p *Planner) awaitInbox(e *events.Requested, n *node) {
+	p.unblock(n, passedOnNote)
+	n.Suspended = false
+	n.promoteInbox()
 	for _, item := range n.Inbox {
 		item.NotBefore = time.Time{}
 		item.Force = item.Force || item.FullRefresh && e.FullRefresh && e.Force
-		p.join(&item.Requests, e.ID)
+		p.addRequests(&item.Requests, e.ID)
 	}
 	if r := p.loading(n); r != nil {
-		p.joinRun(r, e.ID)
+		p.addRequestToRun(r, e.ID)
 	}
 }
 
@@ -138,34 +138,34 @@ func (p *Planner) adopt(id string) {
 	for _, script := range sortedKeys(p.Nodes) {
 		n := p.Nodes[script]
 		for _, r := range p.runsOf(n) {
-			p.assign(&r.Requests, only)
+			p.setRequests(&r.Requests, only)
 			p.record(&r.Run)
 		}
-		if n.Parked || p.graph.vertices[script] == nil {
+		if n.Suspended || p.graph.vertices[script] == nil {
 			continue
 		}
 		// A root's arguments may be an acknowledged upload, so such a mark is kept.
-		p.disown(n, func(w *work) bool { return w.Owner != "" && w.Revives == nil && (w.Must == "" || !w.Given) })
+		p.withdrawRequest(n, func(w *work) bool { return w.Owner != "" && w.Continues == nil && (w.Reason == "" || !w.HasArgs) })
 		for _, w := range n.waiting() {
-			if w.Version == nil || n.Held == nil {
-				p.assign(&w.Requests, only)
+			if w.Version == nil || n.BlockedBy == nil {
+				p.setRequests(&w.Requests, only)
 			}
 		}
-		p.touch(script)
+		p.markDirty(script)
 	}
 }
 
-// disown withdraws what a request wanted of the chosen marks. Changed inputs stay due.
-func (p *Planner) disown(n *node, chosen func(*work) bool) {
-	n.Marks = slices.DeleteFunc(n.Marks, func(w *work) bool {
+// withdrawRequest withdraws what a request wanted of the chosen marks. Changed inputs stay due.
+func (p *Planner) withdrawRequest(n *node, chosen func(*work) bool) {
+	n.PendingRuns = slices.DeleteFunc(n.PendingRuns, func(w *work) bool {
 		if !chosen(w) {
 			return false
 		}
 		if w.Trigger == nil {
-			p.assign(&w.Requests, nil)
+			p.setRequests(&w.Requests, nil)
 			return true
 		}
-		*w = w.bareChange()
+		*w = w.changeOnly()
 		return false
 	})
 }
@@ -176,8 +176,8 @@ func (p *Planner) retain(requests []string) {
 	}
 }
 
-// assign sets which requests wait for a piece of work.
-func (p *Planner) assign(field *[]string, requests []string) {
+// setRequests sets which requests wait for a piece of work.
+func (p *Planner) setRequests(field *[]string, requests []string) {
 	p.retain(requests)
 	for _, id := range *field {
 		p.references[id]--
@@ -185,23 +185,23 @@ func (p *Planner) assign(field *[]string, requests []string) {
 	*field = requests
 }
 
-func (p *Planner) join(field *[]string, requests ...string) {
+func (p *Planner) addRequests(field *[]string, requests ...string) {
 	joined := slices.Clip(*field)
 	for _, id := range requests {
 		if !slices.Contains(joined, id) {
 			joined = append(joined, id)
 		}
 	}
-	p.assign(field, joined)
+	p.setRequests(field, joined)
 }
 
-func (p *Planner) joinRun(r *run, id string) {
-	p.join(&r.Requests, id)
+func (p *Planner) addRequestToRun(r *run, id string) {
+	p.addRequests(&r.Requests, id)
 	p.record(&r.Run)
 }
 
-func (p *Planner) leave(field *[]string, id string) {
-	p.assign(field, slices.DeleteFunc(slices.Clone(*field), func(other string) bool { return other == id }))
+func (p *Planner) removeRequest(field *[]string, id string) {
+	p.setRequests(field, slices.DeleteFunc(slices.Clone(*field), func(other string) bool { return other == id }))
 }
 
 func (p *Planner) closeIdleRequests() {
@@ -220,17 +220,17 @@ func (p *Planner) closeIdleRequests() {
 	p.Closed = p.Closed[max(0, len(p.Closed)-closedRequestsKept):]
 }
 
-// blame notes, for the requests that wait for a node, that it did not deliver.
-func (p *Planner) blame(requests []string, script, culprit string) {
+// noteFailure notes, for the requests that wait for a node, that it did not deliver.
+func (p *Planner) noteFailure(requests []string, script, failedScript string) {
 	for _, id := range requests {
 		req := p.Requests[id]
-		fill(&req.Blame)
-		req.Blame[script] = culprit
+		fill(&req.FailedUpstream)
+		req.FailedUpstream[script] = failedScript
 	}
 }
 
-// names reports whether one of the requests asked for the script by name.
-func (p *Planner) names(requests []string, script string) bool {
+// isRequested reports whether one of the requests asked for the script by name.
+func (p *Planner) isRequested(requests []string, script string) bool {
 	return slices.ContainsFunc(requests, func(id string) bool {
 		_, requested := p.Requests[id].Args[script]
 		return requested
@@ -239,5 +239,5 @@ func (p *Planner) names(requests []string, script string) bool {
 
 // reaches reports whether a change made for these requests may start the script.
 func (p *Planner) reaches(requests []string, script string) bool {
-	return len(requests) == 0 || p.names(requests, script) || slices.ContainsFunc(requests, func(id string) bool { return !p.Requests[id].Bounded })
+	return len(requests) == 0 || p.isRequested(requests, script) || slices.ContainsFunc(requests, func(id string) bool { return !p.Requests[id].Bounded })
 }

@@ -27,8 +27,8 @@ type state struct {
 	// WorkCount numbers the pieces of work, so that a decision can name one.
 	WorkCount uint64      `json:"work_count"`
 	Plan      events.Plan `json:"plan"`
-	// Learned holds, for a producer, the subscribers that it reached by writes that inference missed.
-	Learned map[string][]string `json:"learned,omitempty"`
+	// LearnedEdges holds, for a producer, the subscribers that it reached by writes that inference missed.
+	LearnedEdges map[string][]string `json:"learned,omitempty"`
 
 	Nodes    map[string]*node    `json:"nodes,omitempty"`
 	Runs     map[string]*run     `json:"runs,omitempty"`
@@ -42,17 +42,17 @@ type state struct {
 	Landings  map[assets.Asset]events.Landing `json:"landings,omitempty"`
 	// Changes holds the latest change to each asset that a script declares or follows.
 	Changes map[assets.Asset]status.Change `json:"changes,omitempty"`
-	// Present holds when each input of a `trigger all` node was last known to exist.
-	Present map[assets.Asset]time.Time `json:"present,omitempty"`
-	// Cooling holds, for each concurrency key, the times until which ended runs still count.
-	Cooling map[string][]time.Time `json:"cooling,omitempty"`
+	// Existing holds when each input of a `trigger all` node was last known to exist.
+	Existing map[assets.Asset]time.Time `json:"present,omitempty"`
+	// LimitWindows holds, for each concurrency key, the times until which ended runs still count.
+	LimitWindows map[string][]time.Time `json:"cooling,omitempty"`
 	// Streaks is kept for the schedules that have handlers.
 	Streaks map[string]streak `json:"streaks,omitempty"`
-	// Writing holds the start of each change by hand that has not been reported.
-	Writing map[string]time.Time `json:"writing,omitempty"`
+	// ManualWrites holds the start of each change by hand that has not been reported.
+	ManualWrites map[string]time.Time `json:"writing,omitempty"`
 	// Sources outlast their trigger files, so that one which comes back goes on where it was.
-	Sources     map[string]triggers.Progress `json:"sources,omitempty"`
-	SourceFacts map[string]sourceFacts       `json:"source_facts,omitempty"`
+	Sources      map[string]triggers.Progress `json:"sources,omitempty"`
+	SourceStates map[string]sourceState       `json:"source_facts,omitempty"`
 	// Paused holds the names of feeds.
 	Paused      map[string]bool  `json:"paused,omitempty"`
 	Maintenance maintenanceState `json:"upkeep,omitzero"`
@@ -62,17 +62,17 @@ type state struct {
 	Losses map[assets.Asset]string `json:"losses,omitempty"`
 	// Journal names the journal's newest segment. It is set only in a checkpoint, and in a planner restored from one.
 	Journal string `json:"journal,omitempty"`
-	// Earlier are the deployments that a rollback can return to, oldest first.
-	Earlier []string `json:"earlier,omitempty"`
+	// PreviousDeployments are the deployments that a rollback can return to, oldest first.
+	PreviousDeployments []string `json:"earlier,omitempty"`
 }
 
 // ending is how an attempt ended.
 type ending string
 
 const (
-	endedWell  ending = "succeeded"
-	endedBadly ending = "failed"
-	endedLost  ending = "lost"
+	endedSucceeded ending = "succeeded"
+	endedFailed    ending = "failed"
+	endedLost      ending = "lost"
 	// endedSplit is the failure of several batches, of which the next attempt has only the first.
 	endedSplit     ending = "split"
 	endedCancelled ending = "cancelled"
@@ -81,24 +81,24 @@ const (
 // run is an unfinished run.
 type run struct {
 	jobs.Run
-	Root uint64 `json:"root"`
-	Lane string `json:"lane,omitempty"`
-	Pace pace   `json:"pace,omitzero"`
+	Root        uint64   `json:"root"`
+	OrderingKey string   `json:"lane,omitempty"`
+	Backfill    backfill `json:"pace,omitzero"`
 	// LimitKey is set while the run counts against a concurrency limit.
 	LimitKey string `json:"limit_key,omitempty"`
 	// Item is the inbox item that the run loads.
 	Item uint64 `json:"item,omitempty"`
-	// Afresh hides the cursor from a full refresh, until it has stored one of its own.
-	Afresh bool          `json:"afresh,omitempty"`
-	Retry  *assets.Retry `json:"retry,omitempty"`
+	// HideCursor hides the cursor from a full refresh, until it has stored one of its own.
+	HideCursor bool          `json:"afresh,omitempty"`
+	Retry      *assets.Retry `json:"retry,omitempty"`
 	// Failures spend the retry budget. Losses count lost attempts in a row.
 	Failures int `json:"failures,omitempty"`
 	Losses   int `json:"losses,omitempty"`
 	// Unreported is set while a lost attempt may have written what nobody has reported.
 	Unreported bool `json:"unreported,omitempty"`
 
-	// Offered is when a later attempt was queued.
-	Offered     time.Time `json:"offered,omitzero"`
+	// RequeuedAt is when a later attempt was queued.
+	RequeuedAt  time.Time `json:"offered,omitzero"`
 	Claim       string    `json:"claim,omitempty"`
 	Message     uint64    `json:"message,omitempty"`
 	Checkpoints int       `json:"checkpoints,omitempty"`
@@ -118,12 +118,12 @@ type request struct {
 	Args    map[string]jobs.Args  `json:"args,omitempty"`
 	Absent  map[assets.Asset]bool `json:"absent,omitempty"`
 	Bounded bool                  `json:"bounded,omitempty"`
-	// Blame maps each node that failed, or was skipped for a failure, to the node that failed.
-	Blame map[string]string `json:"blame,omitempty"`
+	// FailedUpstream maps each node that failed, or was skipped for a failure, to the node that failed.
+	FailedUpstream map[string]string `json:"blame,omitempty"`
 }
 
 func (s *state) fillMaps() {
-	fill(&s.Learned)
+	fill(&s.LearnedEdges)
 	fill(&s.Nodes)
 	fill(&s.Runs)
 	fill(&s.Requests)
@@ -131,10 +131,10 @@ func (s *state) fillMaps() {
 	fill(&s.Snapshots)
 	fill(&s.Landings)
 	fill(&s.Changes)
-	fill(&s.Present)
-	fill(&s.Cooling)
+	fill(&s.Existing)
+	fill(&s.LimitWindows)
 	fill(&s.Streaks)
-	fill(&s.Writing)
+	fill(&s.ManualWrites)
 	fill(&s.Sources)
 	fill(&s.Paused)
 	fill(&s.Lakes)

@@ -25,15 +25,15 @@ func (p *Planner) noteChange(r *run, asset assets.Asset) {
 	}
 }
 
-// Standings describes those of the scripts that are deployed.
-func (p *Planner) Standings(scripts []string, now time.Time) map[string]status.Node {
-	standings, unsynced := map[string]status.Node{}, p.Unsynced()
+// Statuses describes those of the scripts that are deployed.
+func (p *Planner) Statuses(scripts []string, now time.Time) map[string]status.Node {
+	statuses, resyncs := map[string]status.Node{}, p.ResyncReasons()
 	for _, script := range scripts {
 		v, n := p.graph.vertices[script], p.Nodes[script]
 		if v == nil {
 			continue
 		}
-		s := status.Node{Changes: map[assets.Asset]status.Change{}, Blocked: unsynced[script]}
+		s := status.Node{Changes: map[assets.Asset]status.Change{}, Blocked: resyncs[script]}
 		for _, asset := range v.Writes {
 			if change, changed := p.Changes[asset]; changed {
 				s.Changes[asset] = change
@@ -44,19 +44,19 @@ func (p *Planner) Standings(scripts []string, now time.Time) map[string]status.N
 		} else {
 			p.describeWork(&s, v, now)
 		}
-		s.Succeeded, s.RanHash, s.UnpartitionedChange = n.Succeeded, n.RanHash, p.shifted(v)
+		s.Succeeded, s.RanHash, s.UnpartitionedChange = n.Succeeded, n.RanHash, p.lastUnpartitionedChange(v)
 		describeAge(&s, v, n, now)
 		s.Blocked = append(s.Blocked, p.lossesOf(v)...)
-		standings[script] = s
+		statuses[script] = s
 	}
-	return standings
+	return statuses
 }
 
-// shifted leaves out objects, because a later batch says nothing about the partitions that earlier ones filled.
-func (p *Planner) shifted(v *vertex) (latest time.Time) {
+// lastUnpartitionedChange leaves out objects, because a later batch says nothing about the partitions that earlier ones filled.
+func (p *Planner) lastUnpartitionedChange(v *vertex) (latest time.Time) {
 	for _, input := range v.Triggers {
-		byPartition := func(feeder *vertex) bool { return feeder.Partitioned != nil && feeder.writes(input) }
-		if at := p.Changes[input].At; input.Kind != assets.Object && at.After(latest) && !slices.ContainsFunc(v.feeders, byPartition) {
+		byPartition := func(producer *vertex) bool { return producer.Partitioned != nil && producer.writes(input) }
+		if at := p.Changes[input].At; input.Kind != assets.Object && at.After(latest) && !slices.ContainsFunc(v.producers, byPartition) {
 			latest = at
 		}
 	}
@@ -76,40 +76,40 @@ func (p *Planner) describeWork(s *status.Node, v *vertex, now time.Time) {
 			addOnce(&s.Waiting, "a retry: %s", r.Note)
 		}
 	}
-	line := p.lineOf(v, now)
+	admit := p.admissionFor(v, now)
 	for w := range n.due() {
-		if wait, waits := line.obstacle(w); !waits {
+		if wait, waits := admit.waitOf(w); !waits {
 			addOnce(&s.Stale, "work is due, and nothing is running the pipeline")
 		} else if wait.kind != forItself {
 			addOnce(&s.Waiting, "%s", wait)
 		}
 	}
 	// Only the latest few say something new.
-	for _, w := range n.Joining[max(0, len(n.Joining)-3):] {
-		if lack, culprit := p.lacks(v, w); culprit != "" {
-			addOnce(&s.Blocked, "trigger all: %s", lack)
+	for _, w := range n.AwaitingInputs[max(0, len(n.AwaitingInputs)-3):] {
+		if missing, failedScript := p.missingInput(v, w); failedScript != "" {
+			addOnce(&s.Blocked, "trigger all: %s", missing)
 		} else {
-			addOnce(&s.Waiting, "all its inputs: %s", lack)
+			addOnce(&s.Waiting, "all its inputs: %s", missing)
 		}
 	}
 	switch failed, hasFailed := n.Failed[""]; {
-	case n.Held != nil:
-		addOnce(&s.Blocked, "run %.8s holds its inbox of %d; retry or skip that run", n.Held.ID, len(n.Inbox))
-	case n.Parked && len(n.waiting()) > 0:
+	case n.BlockedBy != nil:
+		addOnce(&s.Blocked, "run %.8s holds its inbox of %d; retry or skip that run", n.BlockedBy.ID, len(n.Inbox))
+	case n.Suspended && len(n.waiting()) > 0:
 		addOnce(&s.Stale, "an input changed, and the command that changed it stopped short of this node")
 	case len(n.Active) > 0:
 	case hasFailed:
 		addOnce(&s.Stale, "its last run, %.8s, failed", failed.Run)
-	case n.Owed[""] != nil && len(n.Joining) == 0 && !n.isBusy():
-		addOnce(&s.Stale, "%s changed after its last success", n.Owed[""].Trigger.Asset)
+	case n.PendingChanges[""] != nil && len(n.AwaitingInputs) == 0 && !n.isBusy():
+		addOnce(&s.Stale, "%s changed after its last success", n.PendingChanges[""].Trigger.Asset)
 	}
-	joining := set{}
-	for _, w := range n.Joining {
-		joining.add(w.Lane)
+	awaiting := set{}
+	for _, w := range n.AwaitingInputs {
+		awaiting.add(w.OrderingKey)
 	}
-	for _, lane := range sortedKeys(n.Owed) {
-		if _, waits := joining[lane]; lane != "" && n.Active[lane] == "" && !waits {
-			s.StalePartitions = append(s.StalePartitions, lane)
+	for _, orderingKey := range sortedKeys(n.PendingChanges) {
+		if _, waits := awaiting[orderingKey]; orderingKey != "" && n.Active[orderingKey] == "" && !waits {
+			s.StalePartitions = append(s.StalePartitions, orderingKey)
 		}
 	}
 }

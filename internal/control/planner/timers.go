@@ -17,11 +17,11 @@ func (p *Planner) Wake(mode status.Mode) time.Time {
 		for _, r := range p.Runs {
 			wake = sooner(wake, r.RetryAt)
 		}
-		for _, alarm := range p.alarms {
-			wake = sooner(wake, alarm)
+		for _, at := range p.wakeAt {
+			wake = sooner(wake, at)
 		}
 	}
-	for _, v := range p.graph.perishable {
+	for _, v := range p.graph.withFreshness {
 		wake = sooner(wake, p.expiry(v, mode))
 	}
 	return wake
@@ -60,8 +60,8 @@ func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []events.Event
 	if !hasCome(p.Wake(mode), now) {
 		return nil
 	}
-	for script, alarm := range p.alarms {
-		if hasCome(alarm, now) {
+	for script, at := range p.wakeAt {
+		if hasCome(at, now) {
 			p.candidates.add(script)
 		}
 	}
@@ -77,7 +77,7 @@ func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []events.Event
 			}
 		}
 	}
-	for _, v := range p.graph.perishable {
+	for _, v := range p.graph.withFreshness {
 		if hasCome(p.expiry(v, mode), now) {
 			due = append(due, events.Event{FreshnessExpired: &events.FreshnessExpired{Script: v.Path}})
 		}
@@ -133,27 +133,27 @@ func (p *Planner) ticked(e *events.Ticked) error {
 		return nil
 	}
 	// Ticks that pass while the script is busy fold into one run for each partition.
-	for _, mark := range p.demand(v, "schedule "+e.Schedule, s.Args, e.At) {
-		mark.Schedule, mark.ScheduledFor = e.Schedule, e.At
+	for _, pending := range p.requireRun(v, "schedule "+e.Schedule, s.Args, e.At) {
+		pending.Schedule, pending.ScheduledFor = e.Schedule, e.At
 	}
 	return nil
 }
 
-// demand makes a node run for the given time, whether or not an input changed.
-func (p *Planner) demand(v *vertex, reason string, args jobs.Args, at time.Time) (marks []*work) {
+// requireRun makes a node run for the given time, whether or not an input changed.
+func (p *Planner) requireRun(v *vertex, reason string, args jobs.Args, at time.Time) (pendingRuns []*work) {
 	n := p.node(v.Path)
-	n.Parked = false
-	n.hastenInbox()
-	for _, piece := range v.spread(work{}, v.causesIn(args, at), p.now) {
-		mark := n.findMark(piece.Lane, func(w *work) bool { return w.Revives == nil && (w.Must == reason || w.onlyChange()) })
-		if mark == nil {
-			mark = p.addMark(n, work{Since: p.Position, Root: p.Position, Lane: piece.Lane})
+	n.Suspended = false
+	n.promoteInbox()
+	for _, piece := range v.splitByPartition(work{}, v.partitionsFromArgs(args, at), p.now) {
+		pending := n.findPending(piece.OrderingKey, func(w *work) bool { return w.Continues == nil && (w.Reason == reason || w.isOnlyChange()) })
+		if pending == nil {
+			pending = p.addPending(n, work{Since: p.Position, Root: p.Position, OrderingKey: piece.OrderingKey})
 		}
-		mark.hasten(p.Position)
-		mark.Must, mark.Args, mark.NotBefore = reason, args, time.Time{}
-		addSlices(&mark.Inputs, piece.Partitions)
-		marks = append(marks, mark)
+		pending.promote(p.Position)
+		pending.Reason, pending.Args, pending.NotBefore = reason, args, time.Time{}
+		addPartitions(&pending.Inputs, piece.Partitions)
+		pendingRuns = append(pendingRuns, pending)
 	}
-	p.touch(v.Path)
-	return marks
+	p.markDirty(v.Path)
+	return pendingRuns
 }

@@ -69,7 +69,7 @@ func (p *Planner) Assignment(a jobs.Attempt) (events.Assignment, error) {
 		Attempt: a, Script: r.Script, Deployment: r.Deployment, QueuedAt: r.QueuedAt, Inputs: r.Inputs, State: p.Nodes[r.Script].Cursor,
 		RequiredSnapshots: p.required(r),
 	}
-	if r.Afresh {
+	if r.HideCursor {
 		assignment.State = nil
 	}
 	if v := p.graph.vertices[r.Script]; v != nil {
@@ -122,7 +122,7 @@ type References struct {
 
 // References returns the present ones.
 func (p *Planner) References() References {
-	refs := References{Deployments: append([]string{p.Plan.Deployment}, p.Earlier...)}
+	refs := References{Deployments: append([]string{p.Plan.Deployment}, p.PreviousDeployments...)}
 	for _, deployments := range p.SlotDeployments() {
 		refs.Deployments = append(refs.Deployments, deployments...)
 	}
@@ -135,10 +135,10 @@ func (p *Planner) References() References {
 		keep(&r.Run)
 	}
 	for _, n := range p.Nodes {
-		if n.Held != nil {
-			keep(n.Held)
+		if n.BlockedBy != nil {
+			keep(n.BlockedBy)
 		}
-		for _, w := range slices.Concat(n.waiting(), n.Joining) {
+		for _, w := range slices.Concat(n.waiting(), n.AwaitingInputs) {
 			refs.Inputs = append(refs.Inputs, w.Inputs)
 		}
 	}

@@ -20,7 +20,7 @@ func joining(n events.Node) events.Node { n.JoinsAll = true; return n }
 func (h *harness) tick(script string) { h.runOnly(script); h.write(script) }
 
 func (h *harness) standing(script string) status.Node {
-	return h.Standings([]string{script}, h.now)[script]
+	return h.Statuses([]string{script}, h.now)[script]
 }
 
 func TestTriggerAllNeedsEveryInputAndNoFailure(t *testing.T) {
@@ -197,7 +197,7 @@ func TestAReplayGoesAheadOfWhatWaits(t *testing.T) {
 	h.fail("load")
 	replay := &events.Replay{Inputs: []jobs.Inputs{{Version: &landed[0]}, {Version: &landed[1]}}}
 	request := events.Requested{ID: "replay", Nodes: []events.RequestedNode{{Script: "load", Replay: replay}}}
-	if err := h.try(events.Event{Requested: &request}); !errors.Is(err, planner.ErrMoved) {
+	if err := h.try(events.Event{Requested: &request}); !errors.Is(err, planner.ErrRanSince) {
 		t.Fatalf("an outdated list gave %v", err)
 	}
 	replay.AsOf = h.Position

@@ -22,27 +22,27 @@ type node struct {
 	Expiries int       `json:"expiries,omitempty"`
 	Expired  time.Time `json:"expired,omitzero"`
 	// Settled is the position at which the latest run, Last, ended.
-	Last    string `json:"last,omitempty"`
-	Settled uint64 `json:"settled,omitempty"`
+	LastRun   string `json:"last,omitempty"`
+	LastEnded uint64 `json:"settled,omitempty"`
 
 	// Active holds the unfinished run of each lane.
 	Active map[string]string `json:"active,omitempty"`
-	// Owed holds, for a lane, the changes other than landings that no success has followed.
-	Owed map[string]*jobs.Inputs `json:"owed,omitempty"`
+	// PendingChanges holds, for a lane, the changes other than landings that no success has followed.
+	PendingChanges map[string]*jobs.Inputs `json:"owed,omitempty"`
 	// Failed holds the lanes whose latest run failed.
-	Failed map[string]failure `json:"failed,omitempty"`
-	Made   coverage           `json:"made,omitzero"`
+	Failed       map[string]failure `json:"failed,omitempty"`
+	Materialized coverage           `json:"made,omitzero"`
 
 	// Inbox holds landed versions and batches, which never fold. The head stays until it is loaded.
 	Inbox []*work `json:"inbox,omitempty"`
-	// Marks are the other reasons to run.
-	Marks []*work `json:"marks,omitempty"`
-	// Joining holds the work of a `trigger all` node that waits for its other inputs.
-	Joining []*work `json:"joining,omitempty"`
-	// Held is the run that failed on the head of the inbox.
-	Held *jobs.Run `json:"held,omitempty"`
-	// Parked sets the inbox and the marks aside until a request or a change reaches the node.
-	Parked bool `json:"parked,omitempty"`
+	// PendingRuns are the other reasons to run.
+	PendingRuns []*work `json:"marks,omitempty"`
+	// AwaitingInputs holds the work of a `trigger all` node that waits for its other inputs.
+	AwaitingInputs []*work `json:"joining,omitempty"`
+	// BlockedBy is the run that failed on the head of the inbox.
+	BlockedBy *jobs.Run `json:"held,omitempty"`
+	// Suspended sets the inbox and the marks aside until a request or a change reaches the node.
+	Suspended bool `json:"parked,omitempty"`
 }
 
 // work is a reason for a node to run.
@@ -51,9 +51,9 @@ type work struct {
 	// Since is the position at which the work fell due, and Root that of its first cause.
 	Since uint64 `json:"since"`
 	Root  uint64 `json:"root"`
-	// Lane is the partition of a partitioned script. A lane has one run at a time, and work folds only within it.
-	Lane string `json:"lane,omitempty"`
-	Pace pace   `json:"pace,omitzero"`
+	// OrderingKey is the partition of a partitioned script. A lane has one run at a time, and work folds only within it.
+	OrderingKey string   `json:"lane,omitempty"`
+	Backfill    backfill `json:"pace,omitzero"`
 	// NotBefore is the end of the debounce, which further changes put off until Deadline.
 	NotBefore time.Time `json:"not_before,omitzero"`
 	Deadline  time.Time `json:"deadline,omitzero"`
@@ -61,70 +61,70 @@ type work struct {
 	Requests []string `json:"requests,omitempty"`
 	// Owner is the request that asked for this node by name.
 	Owner string `json:"owner,omitempty"`
-	// Must is why the node runs whether or not an input changed.
-	Must string `json:"must,omitempty"`
+	// Reason is why the node runs whether or not an input changed.
+	Reason string `json:"must,omitempty"`
 	// Stale is why the owner found the partition out of date.
 	Stale string `json:"stale,omitempty"`
-	// Given is set when the owner passed arguments of its own.
-	Given bool `json:"given,omitempty"`
-	// Detached work is a call with arguments of its own: it folds with nothing and waits for no ancestor.
-	Detached bool `json:"detached,omitempty"`
+	// HasArgs is set when the owner passed arguments of its own.
+	HasArgs bool `json:"given,omitempty"`
+	// Independent work is a call with arguments of its own: it folds with nothing and waits for no ancestor.
+	Independent bool `json:"detached,omitempty"`
 	// HasFailed is set on an item that has held the inbox.
 	HasFailed bool `json:"has_failed,omitempty"`
-	// Alone is set on a batch that has failed together with others.
-	Alone bool `json:"alone,omitempty"`
+	// Ungrouped is set on a batch that has failed together with others.
+	Ungrouped bool `json:"alone,omitempty"`
 	jobs.Inputs
-	// Revives is the ended run that this work continues.
-	Revives *jobs.Run `json:"revives,omitempty"`
+	// Continues is the ended run that this work continues.
+	Continues *jobs.Run `json:"revives,omitempty"`
 }
 
-// onlyChange reports whether the mark stands for changed inputs and nothing else.
-func (w *work) onlyChange() bool { return w.Owner == "" && w.Must == "" }
+// isOnlyChange reports whether the mark stands for changed inputs and nothing else.
+func (w *work) isOnlyChange() bool { return w.Owner == "" && w.Reason == "" }
 
-// bareChange is the mark without what a request wanted of it.
-func (w *work) bareChange() work {
+// changeOnly is the mark without what a request wanted of it.
+func (w *work) changeOnly() work {
 	return work{
-		ID: w.ID, Since: w.Since, Root: w.Root, Lane: w.Lane, Pace: w.Pace, Requests: w.Requests,
+		ID: w.ID, Since: w.Since, Root: w.Root, OrderingKey: w.OrderingKey, Backfill: w.Backfill, Requests: w.Requests,
 		Inputs: jobs.Inputs{Trigger: w.Trigger, Partition: w.Partition, Partitions: w.Partitions},
 	}
 }
 
-// hasten makes a backfill's work live, due from the given position.
-func (w *work) hasten(since uint64) {
-	if w.Pace.isBackfill() {
-		w.Pace, w.Since = pace{}, since
+// promote makes a backfill's work live, due from the given position.
+func (w *work) promote(since uint64) {
+	if w.Backfill.isSet() {
+		w.Backfill, w.Since = backfill{}, since
 	}
 }
 
-// postpone starts the debounce again with the window of a later change.
-func (w *work) postpone(change *work) {
+// extendDebounce starts the debounce again with the window of a later change.
+func (w *work) extendDebounce(change *work) {
 	if w.NotBefore = change.NotBefore; !w.NotBefore.IsZero() {
 		w.Deadline = sooner(w.Deadline, change.Deadline)
 		w.NotBefore = sooner(w.NotBefore, w.Deadline)
 	}
 }
 
-func (s *state) number(w work) *work {
+func (s *state) newWork(w work) *work {
 	s.WorkCount++
 	w.ID = s.WorkCount
 	return &w
 }
 
-func (s *state) addMark(n *node, w work) *work {
-	n.Marks = append(n.Marks, s.number(w))
-	return n.Marks[len(n.Marks)-1]
+func (s *state) addPending(n *node, w work) *work {
+	n.PendingRuns = append(n.PendingRuns, s.newWork(w))
+	return n.PendingRuns[len(n.PendingRuns)-1]
 }
 
-func (p *Planner) dropMark(n *node, mark *work) {
-	p.assign(&mark.Requests, nil)
-	i := slices.Index(n.Marks, mark)
-	n.Marks = slices.Delete(n.Marks, i, i+1)
+func (p *Planner) dropPending(n *node, pending *work) {
+	p.setRequests(&pending.Requests, nil)
+	i := slices.Index(n.PendingRuns, pending)
+	n.PendingRuns = slices.Delete(n.PendingRuns, i, i+1)
 }
 
-// findMark is the first mark of a lane that others may fold into, and that fits.
-func (n *node) findMark(lane string, fits func(*work) bool) *work {
-	for _, w := range n.Marks {
-		if w.Lane == lane && !w.Detached && fits(w) {
+// findPending is the first mark of a lane that others may fold into, and that fits.
+func (n *node) findPending(orderingKey string, fits func(*work) bool) *work {
+	for _, w := range n.PendingRuns {
+		if w.OrderingKey == orderingKey && !w.Independent && fits(w) {
 			return w
 		}
 	}
@@ -143,31 +143,31 @@ func (n *node) find(id uint64) *work {
 	return nil
 }
 
-// owe notes that a mark's change is being served or dropped.
-func (n *node) owe(mark *work) {
-	if mark.Trigger == nil || mark.Trigger.Asset.Kind == assets.Object {
+// keepChange notes that a mark's change is being served or dropped.
+func (n *node) keepChange(pending *work) {
+	if pending.Trigger == nil || pending.Trigger.Asset.Kind == assets.Object {
 		return
 	}
-	if fill(&n.Owed); n.Owed[mark.Lane] == nil {
-		n.Owed[mark.Lane] = &jobs.Inputs{}
+	if fill(&n.PendingChanges); n.PendingChanges[pending.OrderingKey] == nil {
+		n.PendingChanges[pending.OrderingKey] = &jobs.Inputs{}
 	}
-	n.Owed[mark.Lane].Trigger = mark.Trigger
-	addSlices(n.Owed[mark.Lane], mark.Partitions)
+	n.PendingChanges[pending.OrderingKey].Trigger = pending.Trigger
+	addPartitions(n.PendingChanges[pending.OrderingKey], pending.Partitions)
 }
 
-// recall makes a lane's owed change due again as w, if nothing else will serve it.
-func (s *state) recall(n *node, w work) {
-	if owed := n.Owed[w.Lane]; owed != nil && !slices.ContainsFunc(n.waiting(), func(other *work) bool { return other.Lane == w.Lane }) {
-		w.Inputs = *owed
-		s.addMark(n, w)
+// requeueChange makes a lane's owed change due again as w, if nothing else will serve it.
+func (s *state) requeueChange(n *node, w work) {
+	if change := n.PendingChanges[w.OrderingKey]; change != nil && !slices.ContainsFunc(n.waiting(), func(other *work) bool { return other.OrderingKey == w.OrderingKey }) {
+		w.Inputs = *change
+		s.addPending(n, w)
 	}
 }
 
-func (n *node) waiting() []*work { return slices.Concat(n.Inbox, n.Marks) }
+func (n *node) waiting() []*work { return slices.Concat(n.Inbox, n.PendingRuns) }
 
 // nextItem is the head of the inbox, unless a failure holds it.
 func (n *node) nextItem() *work {
-	if n.Held != nil || len(n.Inbox) == 0 {
+	if n.BlockedBy != nil || len(n.Inbox) == 0 {
 		return nil
 	}
 	return n.Inbox[0]
@@ -176,11 +176,11 @@ func (n *node) nextItem() *work {
 // due is the work that has not been set aside: the next item, then the marks.
 func (n *node) due() iter.Seq[*work] {
 	return func(yield func(*work) bool) {
-		if item := n.nextItem(); item != nil && !n.Parked && !yield(item) {
+		if item := n.nextItem(); item != nil && !n.Suspended && !yield(item) {
 			return
 		}
-		for _, mark := range n.Marks {
-			if (!n.Parked || mark.Detached) && !yield(mark) {
+		for _, pending := range n.PendingRuns {
+			if (!n.Suspended || pending.Independent) && !yield(pending) {
 				return
 			}
 		}
@@ -192,7 +192,7 @@ func (n *node) inOrder() iter.Seq[*work] {
 	return func(yield func(*work) bool) {
 		for _, backfills := range []bool{false, true} {
 			for w := range n.due() {
-				if w.Pace.isBackfill() == backfills && !yield(w) {
+				if w.Backfill.isSet() == backfills && !yield(w) {
 					return
 				}
 			}
@@ -210,20 +210,20 @@ func (n *node) isBusy() bool {
 	return len(n.Active) > 0
 }
 
-// companion is the mark that an item's run serves too, since it also sees every changed table.
-func (n *node) companion(item *work) *work {
-	mark := n.findMark(item.Lane, func(*work) bool { return true })
-	if mark == nil || mark.Revives != nil || mark.Schedule != "" || mark.FullRefresh {
+// pendingServedBy is the mark that an item's run serves too, since it also sees every changed table.
+func (n *node) pendingServedBy(item *work) *work {
+	pending := n.findPending(item.OrderingKey, func(*work) bool { return true })
+	if pending == nil || pending.Continues != nil || pending.Schedule != "" || pending.FullRefresh {
 		return nil
 	}
-	return mark
+	return pending
 }
 
 // runsOf lists a node's unfinished runs, by lane.
 func (s *state) runsOf(n *node) (runs []*run) {
 	if n != nil {
-		for _, lane := range sortedKeys(n.Active) {
-			runs = append(runs, s.Runs[n.Active[lane]])
+		for _, orderingKey := range sortedKeys(n.Active) {
+			runs = append(runs, s.Runs[n.Active[orderingKey]])
 		}
 	}
 	return runs

@@ -23,7 +23,7 @@ func describeGap(trigger, text string) string {
 // A write that fails is made again with the next status.
 func (s *source) logGaps(status triggers.Status) {
 	var logged map[string]events.ResyncNeeded
-	if _, err := s.set.log.Read(func(p *planner.Planner) { logged = p.Gaps(s.name) }); err != nil {
+	if _, err := s.set.log.Read(func(p *planner.Planner) { logged = p.ResyncsNeeded(s.name) }); err != nil {
 		return
 	}
 	for _, t := range s.spec.Triggers {

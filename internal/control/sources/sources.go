@@ -115,7 +115,7 @@ func (s spec) equal(other spec) bool {
 func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
 	var id string
 	var feeds map[string]status.Trigger
-	if _, err := s.log.Read(func(p *planner.Planner) { id, feeds = p.Deployment(), p.Feeds() }); err != nil {
+	if _, err := s.log.Read(func(p *planner.Planner) { id, feeds = p.Deployment(), p.Triggers() }); err != nil {
 		return nil, err
 	}
 	mode := s.log.Mode()

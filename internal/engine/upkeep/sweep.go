@@ -61,14 +61,14 @@ func (l Lake) RemoveOrphans(ctx context.Context, before time.Time) (removed int6
 		return 0, "", err
 	}
 	// A file's own name is unique, so the spelling of a path cannot make a live one look like an orphan.
-	known := map[string]bool{ownership.MarkPrefix + id: true}
+	known := map[string]bool{ownership.MarkerPrefix + id: true}
 	for _, file := range files {
 		known[path.Base(file.Path)] = true
 	}
 	var orphans []string
 	for _, info := range stored {
 		name := path.Base(info.Key)
-		switch isClaim, _ := path.Match(ownership.MarkPrefix+"*", name); {
+		switch isClaim, _ := path.Match(ownership.MarkerPrefix+"*", name); {
 		case known[name]:
 		case isClaim:
 			return 0, fmt.Sprintf("another catalog has used its folder; if that one is gone, delete %s%s", l.Folder.Prefix, info.Key), nil

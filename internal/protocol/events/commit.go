@@ -15,8 +15,8 @@ type Commit struct {
 	Position uint64 `json:"position"`
 }
 
-// CatalogChecked says how a lake's catalog stood against the commits that the log had at a position.
-type CatalogChecked struct {
+// CatalogCompared says how a lake's catalog stood against the commits that the log had at a position.
+type CatalogCompared struct {
 	Lake    string `json:"lake"`
 	Through uint64 `json:"through"`
 	// Catalog is the catalog's id, and Newest its last snapshot. Both are empty until the lake is created.

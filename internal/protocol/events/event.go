@@ -45,7 +45,7 @@ type Event struct {
 
 	// What the leader has seen and told.
 	ConditionChanged *ConditionChanged `json:"observed,omitempty"`
-	CatalogChecked   *CatalogChecked   `json:"compared,omitempty"`
+	CatalogCompared  *CatalogCompared  `json:"compared,omitempty"`
 	Alerted          *Alerted          `json:"alerted,omitempty"`
 
 	// What workers reported.
@@ -73,8 +73,8 @@ type Deployed struct {
 	// RollsBack is the deployment that a rollback replaces. Over, if set, is the one that must be current.
 	RollsBack string `json:"undoes,omitempty"`
 	IfCurrent string `json:"over,omitempty"`
-	// Present are the inputs of `trigger all` nodes that exist already.
-	Present []assets.Asset `json:"present,omitempty"`
+	// Existing are the inputs of `trigger all` nodes that exist already.
+	Existing []assets.Asset `json:"present,omitempty"`
 }
 
 // Requested asks for some nodes to be brought up to date. A repeated ID is ignored.

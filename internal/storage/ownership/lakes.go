@@ -18,15 +18,15 @@ import (
 	"github.com/millrace/millrace/pkg/lake"
 )
 
-// MarkPrefix starts the name of the object in which a lake's folder keeps its binding. The catalog's id follows.
-const MarkPrefix = "_catalog-"
+// MarkerPrefix starts the name of the object in which a lake's folder keeps its binding. The catalog's id follows.
+const MarkerPrefix = "_catalog-"
 
 // Binding says which catalog and which folder make a lake. Both keep it, since either may be copied alone.
 type Binding struct {
-	Format  int    `json:"format"`
-	ID      string `json:"id"`
-	Catalog Place  `json:"catalog"`
-	Folder  Place  `json:"folder"`
+	Format  int      `json:"format"`
+	ID      string   `json:"id"`
+	Catalog Location `json:"catalog"`
+	Folder  Location `json:"folder"`
 	// Loaders are kept only in the catalog.
 	Loaders []Loader `json:"loaders,omitempty"`
 }
@@ -97,36 +97,36 @@ func (l *Lakes) Inspect(ctx context.Context, name string, snapshots []jobs.Snaps
 		}
 		return err
 	})
-	found.Format, found.Catalog, found.Folder = format, catalogPlace(l.Settings, config.Catalog, instance), folderPlace(l.Settings, config)
+	found.Format, found.Catalog, found.Folder = format, catalogLocation(l.Settings, config.Catalog, instance), folderLocation(l.Settings, config)
 	if err != nil || found.ID == "" {
 		return found, err
 	}
-	if found.inFolder, err = l.readMark(ctx, found); err != nil {
+	if found.inFolder, err = l.readMarker(ctx, found); err != nil {
 		return found, err
 	}
 	if found.inCatalog != nil {
-		found.Catalog = found.Catalog.after(found.inCatalog.Catalog)
+		found.Catalog = found.Catalog.withAddressesOf(found.inCatalog.Catalog)
 	}
-	found.own = Loader{Workspace: l.Settings.Workspace, Storage: folderPlace(l.Settings, settings.Lake{Storage: settings.DefaultStorage})}
-	if found.inCatalog == nil || found.Refusal() == nil && len(found.inCatalog.Loaders) == 0 {
+	found.own = Loader{Workspace: l.Settings.Workspace, Storage: folderLocation(l.Settings, settings.Lake{Storage: settings.DefaultStorage})}
+	if found.inCatalog == nil || found.CheckWritable() == nil && len(found.inCatalog.Loaders) == 0 {
 		return found, nil
 	}
 	tables, err := l.Tables(ctx, name)
 	found.empty = err == nil && len(tables) == 0
-	found.sortLoaders(tables)
+	found.splitLoaders(tables)
 	return found, err
 }
 
-func (l *Lakes) readMark(ctx context.Context, found Lake) (*Binding, error) {
+func (l *Lakes) readMarker(ctx context.Context, found Lake) (*Binding, error) {
 	folder, err := l.Folder(ctx, found.Name)
 	if err != nil {
 		return nil, err
 	}
-	data, err := folder.Get(ctx, MarkPrefix+found.ID)
+	data, err := folder.Get(ctx, MarkerPrefix+found.ID)
 	if err != nil && !errors.Is(err, storage.ErrNotFound) {
 		return nil, err
 	}
-	return parseBinding(data, folder.Prefix+MarkPrefix+found.ID)
+	return parseBinding(data, folder.Prefix+MarkerPrefix+found.ID)
 }
 
 // parseBinding returns nil for no text, which is what a mark of the first format holds.
@@ -150,8 +150,8 @@ func (l *Lakes) Tables(ctx context.Context, name string) (tables []assets.Asset,
 	return tables, err
 }
 
-// Refusal says why the lake may not be written from where it was found, or is nil.
-func (f Lake) Refusal() error {
+// CheckWritable says why the lake may not be written from where it was found, or is nil.
+func (f Lake) CheckWritable() error {
 	refuse := func(format string, args ...any) error {
 		return diagnostic.NotOwner.New(fmt.Sprintf("the lake %s can only be read here: ", f.Name)+fmt.Sprintf(format, args...)).
 			WithFixf("write from the original, or give the copy a storage and a catalog of its own; if this one is to replace the original, "+TakeOver, diagnostic.TakeOver.Action()).WithoutRetry()
@@ -166,7 +166,7 @@ func (f Lake) Refusal() error {
 		}
 	}
 	if f.inCatalog != nil && f.inFolder == nil && !f.empty {
-		return refuse("its folder %s lacks the mark %s, so it is not the one that its catalog has written", f.Folder, MarkPrefix+f.ID)
+		return refuse("its folder %s lacks the mark %s, so it is not the one that its catalog has written", f.Folder, MarkerPrefix+f.ID)
 	}
 	return nil
 }
@@ -187,8 +187,8 @@ func (f Lake) Replaces(recorded Binding) (likely, surely bool) {
 // IsOnServer reports whether the catalog is in Postgres.
 func (f Lake) IsOnServer() bool { return f.Catalog.isPostgres() }
 
-// Mend migrates a lake's catalog and puts its triggers back. The caller must own it.
-func (l *Lakes) Mend(ctx context.Context, name string) error {
+// Repair migrates a lake's catalog and puts its triggers back. The caller must own it.
+func (l *Lakes) Repair(ctx context.Context, name string) error {
 	return l.ReadCatalog(ctx, name, func(catalog *lake.Catalog) error {
 		return catalog.SetUp(ctx, func(context.Context) error { return errors.New("the catalog has been emptied") })
 	})
@@ -200,7 +200,7 @@ func (l *Lakes) Bind(ctx context.Context, f Lake) error {
 		return nil
 	}
 	if f.inFolder == nil || !f.inFolder.Same(f.Binding) {
-		if err := l.writeMark(ctx, f); err != nil {
+		if err := l.writeMarker(ctx, f); err != nil {
 			return fmt.Errorf("mark the folder of the lake %s: %w", f.Name, err)
 		}
 	}
@@ -214,7 +214,7 @@ func (l *Lakes) Bind(ctx context.Context, f Lake) error {
 	return l.ReadCatalog(ctx, f.Name, func(catalog *lake.Catalog) error { return catalog.Bind(ctx, string(data)) })
 }
 
-func (l *Lakes) writeMark(ctx context.Context, f Lake) error {
+func (l *Lakes) writeMarker(ctx context.Context, f Lake) error {
 	data, err := json.Marshal(f.Binding)
 	if err != nil {
 		return err
@@ -223,7 +223,7 @@ func (l *Lakes) writeMark(ctx context.Context, f Lake) error {
 	if err != nil {
 		return err
 	}
-	return folder.Write(ctx, MarkPrefix+f.ID, data)
+	return folder.Write(ctx, MarkerPrefix+f.ID, data)
 }
 
 // Same reports whether recording one binding in the place of the other would change nothing that counts.

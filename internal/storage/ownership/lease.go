@@ -65,7 +65,7 @@ func FleetLease(folder storage.Folder) *Lease {
 
 // OtherCheckout describes the checkout whose turn it is, or is empty.
 func (l *Lease) OtherCheckout(ctx context.Context) (string, error) {
-	holder, err := l.rival(ctx, true)
+	holder, err := l.otherHolder(ctx, true)
 	if holder == fleetHolder {
 		holder = ""
 	}
@@ -82,13 +82,13 @@ type leaseRecord struct {
 // With inherit, a lease of the same id is known to be that of a program which has ended.
 func (l *Lease) Acquire(ctx context.Context, inherit bool, waiting func(holder string) error) error {
 	for {
-		holder, err := l.rival(ctx, inherit)
+		holder, err := l.otherHolder(ctx, inherit)
 		if err == nil && holder == "" {
 			if l.nonceFile != "" {
 				_ = os.WriteFile(l.nonceFile, l.nonce, 0o600) // Without it, the command after a kill only waits.
 			}
 			if err = l.Renew(ctx); err == nil {
-				holder, err = l.rival(ctx, true)
+				holder, err = l.otherHolder(ctx, true)
 			}
 			if err == nil && holder == "" {
 				return nil
@@ -109,8 +109,8 @@ func (l *Lease) Acquire(ctx context.Context, inherit bool, waiting func(holder s
 	}
 }
 
-// rival describes the holder of another lease that has not lapsed, if there is one.
-func (l *Lease) rival(ctx context.Context, skipOwn bool) (string, error) {
+// otherHolder describes the holder of another lease that has not lapsed, if there is one.
+func (l *Lease) otherHolder(ctx context.Context, skipOwn bool) (string, error) {
 	found, err := l.Folder.List(ctx, leasePrefix)
 	if err != nil {
 		return "", err

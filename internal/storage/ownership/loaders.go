@@ -12,14 +12,14 @@ import (
 type Loader struct {
 	Workspace string `json:"workspace"`
 	// Storage is the default one, which holds the cursors.
-	Storage Place          `json:"storage"`
+	Storage Location       `json:"storage"`
 	Tables  []assets.Asset `json:"tables"`
 	// Position is where the log has the latest commit to one of them. It is 0 for a fleet, whose log is restored only on purpose.
 	Position uint64 `json:"position,omitempty"`
 }
 
-// sortLoaders tells this workspace's record from the others, and leaves out the tables that have been dropped.
-func (f *Lake) sortLoaders(tables []assets.Asset) {
+// splitLoaders tells this workspace's record from the others, and leaves out the tables that have been dropped.
+func (f *Lake) splitLoaders(tables []assets.Asset) {
 	portable := f.Catalog.InWorkspace != "" && f.Folder.InWorkspace != ""
 	for _, l := range f.inCatalog.Loaders {
 		l.Tables = slices.DeleteFunc(slices.Clone(l.Tables), func(table assets.Asset) bool { return !slices.Contains(tables, table) })
@@ -33,8 +33,8 @@ func (f *Lake) sortLoaders(tables []assets.Asset) {
 	}
 }
 
-// Load has Bind record the tables that this workspace's cursors feed, and the position of a commit to one of them.
-func (f *Lake) Load(tables []assets.Asset, position uint64) {
+// SetLoaded has Bind record the tables that this workspace's cursors feed, and the position of a commit to one of them.
+func (f *Lake) SetLoaded(tables []assets.Asset, position uint64) {
 	f.own.Tables, f.own.Position = tables, max(f.own.Position, position)
 }
 

@@ -22,7 +22,7 @@ func (a *attempt) arguments(ctx context.Context) (jobs.Args, error) {
 	args := jobs.Args{}
 	maps.Copy(args, a.Args)
 	for name, value := range args {
-		if !a.isAuthored(name, value) {
+		if !a.isFromSchedule(name, value) {
 			continue
 		}
 		resolved, err := a.session.Values.Resolve(ctx, value)
@@ -68,9 +68,9 @@ func (a *attempt) partitionArgument() (json.RawMessage, error) {
 	return json.Marshal(a.Partition)
 }
 
-// isAuthored reports whether a schedule of the script holds this very argument. Any
+// isFromSchedule reports whether a schedule of the script holds this very argument. Any
 // other may have come from outside, and must not be able to name a secret.
-func (a *attempt) isAuthored(name string, value json.RawMessage) bool {
+func (a *attempt) isFromSchedule(name string, value json.RawMessage) bool {
 	holds := func(script string, args jobs.Args) bool {
 		var authored, given any
 		return script == a.Script && json.Unmarshal(args[name], &authored) == nil && json.Unmarshal(value, &given) == nil && reflect.DeepEqual(authored, given)

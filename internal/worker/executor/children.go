@@ -28,16 +28,16 @@ const (
 	maxDepth = 20
 )
 
-// relatives is an attempt's view of other runs.
-type relatives struct {
+// runClient is an attempt's view of other runs.
+type runClient struct {
 	attempt *attempt
 	slot    *worker.Slot
 }
 
-var _ scriptapi.Jobs = relatives{}
+var _ scriptapi.Jobs = runClient{}
 
 // Start requests a child run, and returns its id.
-func (r relatives) Start(ctx context.Context, child scriptapi.Child) (string, error) {
+func (r runClient) Start(ctx context.Context, child scriptapi.Child) (string, error) {
 	a := r.attempt
 	script, err := r.scriptOf(child)
 	if err != nil {
@@ -62,7 +62,7 @@ func (r relatives) Start(ctx context.Context, child scriptapi.Child) (string, er
 	return run.ID, err
 }
 
-func (r relatives) scriptOf(child scriptapi.Child) (string, error) {
+func (r runClient) scriptOf(child scriptapi.Child) (string, error) {
 	scripts := r.attempt.deployment.Scripts
 	for path, script := range scripts {
 		if path == child.Path || script.Hash == child.Hash {
@@ -77,7 +77,7 @@ func (r relatives) scriptOf(child scriptapi.Child) (string, error) {
 }
 
 // Find returns a run's record.
-func (r relatives) Find(ctx context.Context, id string) (jobs.Run, error) {
+func (r runClient) Find(ctx context.Context, id string) (jobs.Run, error) {
 	if strings.HasPrefix(id, childRequest) {
 		return r.findRequested(ctx, id)
 	}
@@ -92,7 +92,7 @@ func (r relatives) Find(ctx context.Context, id string) (jobs.Run, error) {
 }
 
 // findRequested makes up a record, under the request's id, for a child that has not been queued.
-func (r relatives) findRequested(ctx context.Context, request string) (jobs.Run, error) {
+func (r runClient) findRequested(ctx context.Context, request string) (jobs.Run, error) {
 	// This comes first, so that a request that has ended with no run was surely cancelled.
 	overview, err := r.attempt.Leader.Watch(ctx, leader.Watch{Request: request})
 	if err != nil {
@@ -111,7 +111,7 @@ func (r relatives) findRequested(ctx context.Context, request string) (jobs.Run,
 }
 
 // Poll frees the script's slot for as long as it asks after another run that has not ended.
-func (r relatives) Poll(ctx context.Context, id string) (jobs.Run, error) {
+func (r runClient) Poll(ctx context.Context, id string) (jobs.Run, error) {
 	run, err := r.Find(ctx, id)
 	switch {
 	case err != nil, id == r.attempt.Run:
@@ -124,7 +124,7 @@ func (r relatives) Poll(ctx context.Context, id string) (jobs.Run, error) {
 }
 
 // Ancestry returns the id, and then those of the run's parent, grandparent and so on.
-func (r relatives) Ancestry(ctx context.Context, id string) (line []string, err error) {
+func (r runClient) Ancestry(ctx context.Context, id string) (line []string, err error) {
 	for id != "" {
 		run, err := r.Find(ctx, id)
 		if err != nil {
@@ -136,13 +136,13 @@ func (r relatives) Ancestry(ctx context.Context, id string) (line []string, err 
 }
 
 // Running lists the running runs of a script.
-func (r relatives) Running(ctx context.Context, script string) ([]jobs.Run, error) {
+func (r runClient) Running(ctx context.Context, script string) ([]jobs.Run, error) {
 	runs, err := r.attempt.Leader.Find(ctx, leader.Find{RunningOf: script})
 	return slices.DeleteFunc(runs, func(run jobs.Run) bool { return run.Script != script }), err
 }
 
 // Cancel does nothing to a run that has ended.
-func (r relatives) Cancel(ctx context.Context, id string) error {
+func (r runClient) Cancel(ctx context.Context, id string) error {
 	run, err := r.Find(ctx, id)
 	if err == nil && strings.HasPrefix(run.ID, childRequest) {
 		// The child may be queued meanwhile, and is then cancelled as any run is.
@@ -166,7 +166,7 @@ func (r relatives) Cancel(ctx context.Context, id string) error {
 func progressName(run string) string { return run + ".progress" }
 
 // Progress returns nil for a run that has reported none.
-func (r relatives) Progress(ctx context.Context, id string) (*int, error) {
+func (r runClient) Progress(ctx context.Context, id string) (*int, error) {
 	if id != r.attempt.Run {
 		run, err := r.Poll(ctx, id)
 		if err != nil {
@@ -185,7 +185,7 @@ func (r relatives) Progress(ctx context.Context, id string) (*int, error) {
 }
 
 // SetProgress also notes a change of the script's own progress in its log.
-func (r relatives) SetProgress(ctx context.Context, id string, percent int) error {
+func (r runClient) SetProgress(ctx context.Context, id string, percent int) error {
 	if old, err := r.Progress(ctx, id); err != nil || old != nil && *old == percent {
 		return err
 	}
@@ -196,4 +196,4 @@ func (r relatives) SetProgress(ctx context.Context, id string, percent int) erro
 }
 
 // Draining reports whether the worker has been asked to stop.
-func (r relatives) Draining() bool { return r.slot.Draining() }
+func (r runClient) Draining() bool { return r.slot.Draining() }

@@ -70,7 +70,7 @@ type attempt struct {
 	// mask learns each secret that the attempt reads.
 	mask secrets.Mask
 	// inputs are the versions that the script is pinned to.
-	inputs  map[assets.Asset]current
+	inputs  map[assets.Asset]currentObject
 	stop    context.CancelCauseFunc
 	batches []batch
 	// calls is set while the script is called for each record, and done counts those that it has got through.
@@ -84,17 +84,17 @@ type attempt struct {
 	mu      sync.Mutex
 	state   json.RawMessage
 	outcome events.Finished
-	// assumed are the writes of SQL that was sent to Postgres, which count if the attempt succeeds.
-	assumed []assets.Asset
-	// unsure is set when an engine may have committed more than it reported.
-	unsure bool
+	// assumedWrites are the writes of SQL that was sent to Postgres, which count if the attempt succeeds.
+	assumedWrites []assets.Asset
+	// unreportedCommits is set when an engine may have committed more than it reported.
+	unreportedCommits bool
 	// checkpointFault fails the attempt even if the script ignored it.
 	checkpointFault error
 }
 
 // Execute runs an attempt to its end.
 func (e *Executor) Execute(ctx context.Context, assignment events.Assignment) events.Finished {
-	a := &attempt{Executor: e, Assignment: assignment, state: assignment.State, unsure: assignment.Number > 1}
+	a := &attempt{Executor: e, Assignment: assignment, state: assignment.State, unreportedCommits: assignment.Number > 1}
 	a.outcome.Attempt = assignment.Attempt
 	if a.Call != nil {
 		// The request's own record has them all, and none of them is an author's.
@@ -109,7 +109,7 @@ func (e *Executor) Execute(ctx context.Context, assignment events.Assignment) ev
 		a.watchStores(watch)
 		a.execute(ctx)
 	}
-	a.excuse(ctx, watch)
+	a.markInfrastructureFailure(ctx, watch)
 	return a.outcome
 }
 
@@ -122,7 +122,7 @@ func (a *attempt) execute(ctx context.Context) {
 	a.log = startLog(a.Storage.Folders.Logs, storage.LogName(a.Run, a.Number), &a.mask, a.Logger, a.stop)
 	a.session = a.API.Open(ctx, scriptapi.Scope{
 		Objects: a.Storage.Open(a.subscriptions.of(a.deployment)), Values: values.View{Store: a.Values, Deployment: a.deployment, Mask: &a.mask},
-		Run: a, Jobs: relatives{a, worker.SlotOf(ctx)}, StatePath: a.Script + "/user", Partition: a.Partition,
+		Run: a, Jobs: runClient{a, worker.SlotOf(ctx)}, StatePath: a.Script + "/user", Partition: a.Partition,
 	})
 
 	result, err := a.runScript(ctx)

@@ -21,10 +21,10 @@ func isPlainObject(a assets.Asset) bool { return a.Kind == assets.Object && !a.I
 
 // pinInputs makes the script read its inbox item, and of its other triggers the versions that count.
 func (a *attempt) pinInputs(ctx context.Context) error {
-	a.inputs = map[assets.Asset]current{}
+	a.inputs = map[assets.Asset]currentObject{}
 	if a.Version != nil && a.Version.Batch == nil {
 		for _, version := range append([]jobs.Version{*a.Version}, a.With...) {
-			a.inputs[version.Asset] = current{Version: version, landed: true}
+			a.inputs[version.Asset] = currentObject{Version: version, landed: true}
 		}
 	}
 	for object := range a.Landings {
@@ -40,25 +40,25 @@ func (a *attempt) pinInputs(ctx context.Context) error {
 	return nil
 }
 
-// current is the version of an object that counts. It has no stamp if there is no object.
-type current struct {
+// currentObject is the version of an object that counts. It has no stamp if there is no object.
+type currentObject struct {
 	jobs.Version
 	// landed is set if a run wrote it.
 	landed bool
 }
 
 // currentVersion passes over what a run has left in storage without a checkpoint or a success to name it.
-func (a *attempt) currentVersion(ctx context.Context, object assets.Asset) (current, error) {
+func (a *attempt) currentVersion(ctx context.Context, object assets.Asset) (currentObject, error) {
 	if pinned, ok := a.inputs[object]; ok {
 		return pinned, nil
 	}
 	name, key := object.Object()
 	store, err := a.Storage.Stores.Store(ctx, name)
 	if err != nil {
-		return current{}, err
+		return currentObject{}, err
 	}
 	info, err := store.Stat(ctx, key)
-	found := current{Version: jobs.Version{Asset: object, Stamp: info.Stamp}}
+	found := currentObject{Version: jobs.Version{Asset: object, Stamp: info.Stamp}}
 	if errors.Is(err, storage.ErrNotFound) || errors.Is(err, storage.ErrBadKey) {
 		return found, nil
 	}

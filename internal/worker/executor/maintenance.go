@@ -108,5 +108,5 @@ func (a *attempt) checkOwned(ctx context.Context, name string) (whole bool, err 
 		err = lake.ErrRewound
 	}
 	status := reply.Lakes[name]
-	return status.Recovering+len(status.Losses) == 0, cmp.Or(err, found.Refusal())
+	return status.Recovering+len(status.Losses) == 0, cmp.Or(err, found.CheckWritable())
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/millrace/millrace/pkg/lake"
 )
 
-// outagePatience is how long an attempt holds its slot for a store. Then the run queues again,
+// outageWait is how long an attempt holds its slot for a store. Then the run queues again,
 // so that other work gets a turn, and so does a worker that can reach the store.
-const outagePatience = 30 * time.Second
+const outageWait = 30 * time.Second
 
 // watchStores adds the stores that the script is known to use. No other's outage excuses its failure.
 func (a *attempt) watchStores(watch outage.Watch) {
@@ -47,20 +47,20 @@ func (a *attempt) watchStores(watch outage.Watch) {
 	}
 }
 
-// excuse marks a failure that came while a store was away, and waits for the store.
-func (a *attempt) excuse(ctx context.Context, watch outage.Watch) {
+// markInfrastructureFailure marks a failure that came while a store was away, and waits for the store.
+func (a *attempt) markInfrastructureFailure(ctx context.Context, watch outage.Watch) {
 	failure := a.outcome.Failure
 	if failure == nil || failure.Permanent || ctx.Err() != nil {
 		return
 	}
 	fault := watch.Fault()
 	if fault == nil {
-		a.excuseRewind(ctx)
+		a.markCatalogLoss(ctx)
 		return
 	}
-	failure.Outage = true
+	failure.Infrastructure = true
 	a.Logger.Warn("the attempt does not count, and the run waits", zap.String("run", a.Run), zap.Error(fault))
-	deadline := time.Now().Add(outagePatience)
+	deadline := time.Now().Add(outageWait)
 	watch.Await(ctx, func() bool { return worker.SlotOf(ctx).Draining() || time.Now().After(deadline) })
 	if a.log != nil {
 		a.Log("this attempt does not count, because " + fault.Error())
@@ -68,8 +68,8 @@ func (a *attempt) excuse(ctx context.Context, watch outage.Watch) {
 	}
 }
 
-// excuseRewind marks a failure that came while a catalog lacked commits. The leader then has those made again, ahead of this run.
-func (a *attempt) excuseRewind(ctx context.Context) {
+// markCatalogLoss marks a failure that came while a catalog lacked commits. The leader then has those made again, ahead of this run.
+func (a *attempt) markCatalogLoss(ctx context.Context) {
 	for name, required := range a.required() {
 		usesLake := func(asset assets.Asset) bool {
 			store, _, _ := asset.Table()
@@ -82,7 +82,7 @@ func (a *attempt) excuseRewind(ctx context.Context) {
 		if found, err := a.lakes().Inspect(ctx, name, required); err != nil || found.ID == "" && !found.IsOnServer() || found.Chain.HasAll(required) {
 			continue
 		}
-		a.outcome.Failure.Outage = true
+		a.outcome.Failure.Infrastructure = true
 		a.Logger.Warn("the attempt does not count", zap.String("run", a.Run), zap.String("lake", name), zap.Error(lake.ErrRewound))
 		// The pause keeps a catalog that is still being restored from being tried without rest.
 		select {

@@ -29,7 +29,7 @@ func (a *attempt) gatherOutputs(ctx context.Context, succeeded bool) {
 			}
 		}
 	}
-	if a.unsure {
+	if a.unreportedCommits {
 		ctx, cancel := context.WithTimeout(ctx, catalogTimeout)
 		defer cancel()
 		commits, err := a.Engines.CommitsOf(ctx, a.Run, a.QueuedAt)
@@ -40,7 +40,7 @@ func (a *attempt) gatherOutputs(ctx context.Context, succeeded bool) {
 		}
 	}
 	if succeeded {
-		count(a.assumed, isInPostgres)
+		count(a.assumedWrites, isInPostgres)
 		count(a.script.Writes, func(asset assets.Asset) bool {
 			// A PostgreSQL script may have run on another database than the one that was foreseen.
 			return asset.Kind == assets.Relation || isInPostgres(asset) && a.script.Language != deploy.PostgreSQL
@@ -60,11 +60,11 @@ func (a *attempt) inPartition(asset assets.Asset) assets.Asset {
 	return asset
 }
 
-func (a *attempt) assume(write assets.Asset) {
+func (a *attempt) assumeWrite(write assets.Asset) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if !slices.Contains(a.assumed, write) {
-		a.assumed = append(a.assumed, write)
+	if !slices.Contains(a.assumedWrites, write) {
+		a.assumedWrites = append(a.assumedWrites, write)
 	}
 }
 

@@ -72,7 +72,7 @@ func (a *attempt) chooseDatabase(ctx context.Context, request *pgsql.Request) er
 func (a *attempt) useDatabase(ctx context.Context, name string, request *pgsql.Request) error {
 	for _, use := range infer.PostgreSQLOn(name, request.SQL).Uses {
 		if use.Access == infer.Write {
-			a.assume(use.Asset)
+			a.assumeWrite(use.Asset)
 		}
 	}
 	database, schema := infer.Database(name)

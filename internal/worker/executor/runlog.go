@@ -18,8 +18,8 @@ import (
 const (
 	// keptAtEachEnd is how much of a long log's start and end is stored.
 	keptAtEachEnd = 1 << 20
-	// floodLimit stops a script that prints without end.
-	floodLimit    = 256 << 20
+	// maxLogBytes stops a script that prints without end.
+	maxLogBytes   = 256 << 20
 	tailLines     = 20
 	tailLineBytes = 500
 	saveEvery     = time.Second
@@ -30,10 +30,10 @@ const (
 
 // runLog takes what an attempt prints, in bounded memory, and stores it while the attempt runs.
 type runLog struct {
-	folder  storage.Folder
-	name    string
-	logger  *zap.Logger
-	onFlood func(error)
+	folder     storage.Folder
+	name       string
+	logger     *zap.Logger
+	onOverflow func(error)
 
 	// saving keeps an older copy from being stored over a newer one.
 	saving sync.Mutex
@@ -50,7 +50,7 @@ type runLog struct {
 }
 
 func startLog(folder storage.Folder, name string, mask *secrets.Mask, logger *zap.Logger, onFlood func(error)) *runLog {
-	return &runLog{folder: folder, name: name, printed: secrets.Stream{Mask: mask}, logger: logger, onFlood: onFlood}
+	return &runLog{folder: folder, name: name, printed: secrets.Stream{Mask: mask}, logger: logger, onOverflow: onFlood}
 }
 
 func (l *runLog) Write(p []byte) (int, error) {
@@ -83,8 +83,8 @@ func (l *runLog) keep(p []byte) {
 	if len(l.tail) > 2*keptAtEachEnd {
 		l.tail = l.tail[:copy(l.tail, l.tail[len(l.tail)-keptAtEachEnd:])]
 	}
-	if l.written += int64(len(p)); l.written > floodLimit {
-		l.onFlood(diagnostic.ScriptError.Errorf("the script printed more than %d MiB of log", floodLimit>>20).WithFix("print less, or write the text to an object"))
+	if l.written += int64(len(p)); l.written > maxLogBytes {
+		l.onOverflow(diagnostic.ScriptError.Errorf("the script printed more than %d MiB of log", maxLogBytes>>20).WithFix("print less, or write the text to an object"))
 	}
 	if l.timer == nil {
 		l.timer = time.AfterFunc(saveEvery, l.save)

@@ -86,7 +86,7 @@ func (a *attempt) runEngine(ctx context.Context, request engine.Request) (engine
 	}
 	if err != nil {
 		a.mu.Lock()
-		a.unsure = true
+		a.unreportedCommits = true
 		a.mu.Unlock()
 	}
 	return result, err

@@ -115,13 +115,13 @@ func (ms *mounts) Save(ctx context.Context, home string) error {
 		if err != nil {
 			return ms.failure(m, err)
 		}
-		ms.announce(m.Name, changed)
+		ms.noteChanges(m.Name, changed)
 	}
 	return nil
 }
 
-// announce names the volume, and each changed path or folder above one that a script follows.
-func (ms *mounts) announce(name string, changed []string) {
+// noteChanges names the volume, and each changed path or folder above one that a script follows.
+func (ms *mounts) noteChanges(name string, changed []string) {
 	a := ms.attempt
 	if len(changed) > 0 {
 		a.noteOutput(events.Output{Asset: assets.Asset{Kind: assets.Volume, Path: name}})

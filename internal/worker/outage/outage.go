@@ -13,8 +13,8 @@ import (
 
 const (
 	probeEvery = 500 * time.Millisecond
-	// probePatience is how long a store may be silent before it counts as away.
-	probePatience = 5 * time.Second
+	// probeTimeout is how long a store may be silent before it counts as away.
+	probeTimeout = 5 * time.Second
 )
 
 // Probe fails if its store is away, or has been since the last call. A refusal is an answer, and no failure.
@@ -38,10 +38,10 @@ type Store struct {
 // NewStore probes nothing yet.
 func NewStore(name string, probe Probe) *Store { return &Store{name: name, probe: probe} }
 
-func (s *Store) answers() bool {
+func (s *Store) isReachable() bool {
 	s.probing.Lock()
 	defer s.probing.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), probePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
 	err := s.probe(ctx)
 	if err != nil {
@@ -59,8 +59,8 @@ func (s *Store) use() (faults int) {
 		var ctx context.Context
 		ctx, s.stop = context.WithCancel(context.Background())
 		go func() {
-			for s.answers(); smithytime.SleepWithContext(ctx, probeEvery) == nil; {
-				s.answers()
+			for s.isReachable(); smithytime.SleepWithContext(ctx, probeEvery) == nil; {
+				s.isReachable()
 			}
 		}()
 	}
@@ -80,7 +80,7 @@ func (w Watch) Add(s *Store) {
 // Fault says which store is away, or was since it was added. It is nil if none.
 func (w Watch) Fault() error {
 	for s, before := range w {
-		s.answers()
+		s.isReachable()
 		s.mu.Lock()
 		fault, faults := s.fault, s.faults
 		s.mu.Unlock()
@@ -94,7 +94,7 @@ func (w Watch) Fault() error {
 // Await returns when each store has answered, ctx has ended, or giveUp is true.
 func (w Watch) Await(ctx context.Context, giveUp func() bool) {
 	for s := range w {
-		for !s.answers() {
+		for !s.isReachable() {
 			if giveUp() || smithytime.SleepWithContext(ctx, probeEvery) != nil {
 				return
 			}

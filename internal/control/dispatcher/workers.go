@@ -19,25 +19,25 @@ import (
 
 const (
 	absentAfter = 3 * leader.HeartbeatEvery
-	// introductions is how long a new leader waits to hear from workers before it calls a tag unserved.
-	introductions = 3 * time.Second
+	// startupGrace is how long a new leader waits to hear from workers before it calls a tag unserved.
+	startupGrace = 3 * time.Second
 )
 
-// roster is the workers that the leader has heard from, and the attempts that they have vouched for.
-type roster struct {
-	since   time.Time
-	mu      sync.Mutex
-	workers map[string]leader.Worker
-	vouched map[jobs.Attempt]time.Time
-	// noticed is when each running attempt was first looked for, or last vouched for.
-	noticed map[jobs.Attempt]time.Time
+// workerRegistry is the workers that the leader has heard from, and the attempts that they have vouched for.
+type workerRegistry struct {
+	since    time.Time
+	mu       sync.Mutex
+	workers  map[string]leader.Worker
+	reported map[jobs.Attempt]time.Time
+	// lastSeen is when each running attempt was first looked for, or last vouched for.
+	lastSeen map[jobs.Attempt]time.Time
 }
 
-func newRoster() *roster {
-	return &roster{since: time.Now(), workers: map[string]leader.Worker{}, vouched: map[jobs.Attempt]time.Time{}}
+func newWorkerRegistry() *workerRegistry {
+	return &workerRegistry{since: time.Now(), workers: map[string]leader.Worker{}, reported: map[jobs.Attempt]time.Time{}}
 }
 
-func (r *roster) saw(beat leader.Heartbeat, refusal string) {
+func (r *workerRegistry) noteHeartbeat(beat leader.Heartbeat, refusal string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	worker := leader.Worker{Name: beat.Worker, Tags: beat.Tags, Slots: beat.Slots, Running: len(beat.Running), State: leader.Ready, Reason: refusal, SeenAt: time.Now().UTC()}
@@ -50,40 +50,40 @@ func (r *roster) saw(beat leader.Heartbeat, refusal string) {
 		delete(r.workers, beat.Worker)
 	}
 	for _, attempt := range beat.Running {
-		r.vouched[attempt] = time.Now()
+		r.reported[attempt] = time.Now()
 	}
 }
 
 // silent returns the running attempts that no worker has vouched for in the given time, and forgets all others.
-func (r *roster) silent(running []jobs.Job, limit time.Duration) (found []jobs.Attempt) {
+func (r *workerRegistry) silent(running []jobs.Job, limit time.Duration) (found []jobs.Attempt) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	noticed := map[jobs.Attempt]time.Time{}
+	lastSeen := map[jobs.Attempt]time.Time{}
 	for _, job := range running {
-		noticed[job.Attempt] = cmp.Or(r.vouched[job.Attempt], r.noticed[job.Attempt], time.Now())
-		if time.Since(noticed[job.Attempt]) > limit {
+		lastSeen[job.Attempt] = cmp.Or(r.reported[job.Attempt], r.lastSeen[job.Attempt], time.Now())
+		if time.Since(lastSeen[job.Attempt]) > limit {
 			found = append(found, job.Attempt)
 		}
 	}
-	r.noticed = noticed
-	maps.DeleteFunc(r.vouched, func(a jobs.Attempt, _ time.Time) bool { return noticed[a].IsZero() })
+	r.lastSeen = lastSeen
+	maps.DeleteFunc(r.reported, func(a jobs.Attempt, _ time.Time) bool { return lastSeen[a].IsZero() })
 	return found
 }
 
-// doubts is true of a job that came again while its worker may be well, as after an outage of NATS.
+// mayBeAlive is true of a job that came again while its worker may be well, as after an outage of NATS.
 // If the worker is not, the job comes once more.
-func (t *term) doubts(lost events.Lost) bool {
+func (t *term) mayBeAlive(lost events.Lost) bool {
 	r := t.workers
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	silence := time.Since(cmp.Or(r.vouched[lost.Attempt], r.since))
-	return !t.Sole && lost.Message != 0 && silence < min(cmp.Or(t.Queue.LostAfter, queue.DefaultLostAfter)/2, absentAfter)
+	silence := time.Since(cmp.Or(r.reported[lost.Attempt], r.since))
+	return !t.SingleProcess && lost.Message != 0 && silence < min(cmp.Or(t.Queue.LostAfter, queue.DefaultLostAfter)/2, absentAfter)
 }
 
-// watchForSilence logs the losses that no redelivery shows, as when a tag's last worker dies.
-func (t *term) watchForSilence(ctx context.Context) {
+// watchHeartbeats logs the losses that no redelivery shows, as when a tag's last worker dies.
+func (t *term) watchHeartbeats(ctx context.Context) {
 	limit := cmp.Or(t.Queue.LostAfter, queue.DefaultLostAfter) + absentAfter
-	for !t.Sole && smithytime.SleepWithContext(ctx, leader.HeartbeatEvery) == nil {
+	for !t.SingleProcess && smithytime.SleepWithContext(ctx, leader.HeartbeatEvery) == nil {
 		var running []jobs.Job
 		if t.read(func() { running = t.planner.Jobs(jobs.StatusRunning) }) != nil {
 			return
@@ -97,7 +97,7 @@ func (t *term) watchForSilence(ctx context.Context) {
 }
 
 // present lists the workers by name, and forgets those that have gone silent.
-func (r *roster) present() []leader.Worker {
+func (r *workerRegistry) present() []leader.Worker {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	maps.DeleteFunc(r.workers, func(_ string, w leader.Worker) bool { return time.Since(w.SeenAt) > absentAfter })
@@ -111,9 +111,9 @@ func serves(w leader.Worker, tag string) bool {
 }
 
 // unserved returns those of the tags that no present worker serves.
-func (r *roster) unserved(tags []string) []string {
+func (r *workerRegistry) unserved(tags []string) []string {
 	workers := r.present()
-	if len(workers) == 0 && time.Since(r.since) < introductions {
+	if len(workers) == 0 && time.Since(r.since) < startupGrace {
 		return nil
 	}
 	return slices.DeleteFunc(tags, func(tag string) bool {

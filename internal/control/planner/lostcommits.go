@@ -18,9 +18,9 @@ const redoReason = "the catalog lost its commit"
 // ErrCommittedSince refuses a list of lost commits that may lack the latest ones.
 var ErrCommittedSince = diagnostic.CommittedSince.New("a script has committed since the catalog was compared")
 
-// rewound makes the runs whose commits a catalog has lost due again, in their order and ahead of all
+// recoverCommits makes the runs whose commits a catalog has lost due again, in their order and ahead of all
 // later work. A table is blocked where that cannot give its rows back. later are the commits reported since.
-func (p *Planner) rewound(lake string, e *events.CatalogLoss, later []events.Commit) error {
+func (p *Planner) recoverCommits(lake string, e *events.CatalogLoss, later []events.Commit) error {
 	affected := set{}
 	for _, commit := range e.Commits {
 		affected.add(commit.Script)
@@ -50,13 +50,13 @@ func (p *Planner) rewound(lake string, e *events.CatalogLoss, later []events.Com
 			redo[v.Path] = append(redo[v.Path], old)
 		}
 		if cause != "" {
-			p.lose(commit.Table, redo, fmt.Sprintf("the catalog lost the commit of run %.8s, %s", commit.Snapshot.Run, cause))
+			p.rebuildOrBlock(commit.Table, redo, fmt.Sprintf("the catalog lost the commit of run %.8s, %s", commit.Snapshot.Run, cause))
 		}
 		p.blockCopiesInOtherLakes(commit)
 	}
 	for table := range p.graph.writers {
 		if e.BeyondJournal && lakeOf(table) == lake {
-			p.lose(table, redo, "the catalog went back further than the runs that are kept")
+			p.rebuildOrBlock(table, redo, "the catalog went back further than the runs that are kept")
 		}
 	}
 	for _, script := range sortedKeys(redo) {
@@ -73,7 +73,7 @@ func (p *Planner) rewound(lake string, e *events.CatalogLoss, later []events.Com
 func (p *Planner) blockCopiesInOtherLakes(lost events.Commit) {
 	for _, v := range p.graph.ranked {
 		n := p.Nodes[v.Path]
-		if n == nil || n.Settled < lost.Position || v.Replaces || v.Merges || !slices.Contains(v.Reads, lost.Table) {
+		if n == nil || n.LastEnded < lost.Position || v.Replaces || v.Merges || !slices.Contains(v.Reads, lost.Table) {
 			continue
 		}
 		for _, table := range v.Writes {
@@ -100,8 +100,8 @@ func (v *vertex) canRedo(old jobs.Run) bool {
 	return onlyTables && (v.Merges || old.Trigger != nil && old.Trigger.Asset.Kind == assets.Lake)
 }
 
-// lose blocks a table, unless one run of its script makes all of it.
-func (p *Planner) lose(table assets.Asset, redo map[string][]jobs.Run, why string) {
+// rebuildOrBlock blocks a table, unless one run of its script makes all of it.
+func (p *Planner) rebuildOrBlock(table assets.Asset, redo map[string][]jobs.Run, why string) {
 	for _, v := range p.graph.writers[table] {
 		if v.makesWholeTable() {
 			redo[v.Path] = append(redo[v.Path], jobs.Run{})
@@ -116,22 +116,22 @@ type itemKey struct{ stamp, partition string }
 func (p *Planner) redo(v *vertex, runs []jobs.Run) {
 	n := p.node(v.Path)
 	for _, r := range p.runsOf(n) {
-		p.withdraw(v, n, r)
+		p.returnToWork(v, n, r)
 	}
-	p.release(n, handedOn)
+	p.unblock(n, passedOnNote)
 	root := p.Position
 	waiting, continued := map[itemKey]*work{}, set{}
 	for _, w := range n.waiting() {
 		if root = min(root, w.Root); w.Version != nil {
 			waiting[itemKey{w.Version.Stamp, w.Partition}] = w
 		}
-		if w.Revives != nil {
-			continued.add(w.Revives.ID)
+		if w.Continues != nil {
+			continued.add(w.Continues.ID)
 		}
 	}
-	var items, marks []*work
+	var items, pendingRuns []*work
 	for _, old := range runs {
-		again := work{Since: p.Position, Root: root, Lane: v.lane(old.Partition), Must: redoReason, Inputs: old.Inputs}
+		again := work{Since: p.Position, Root: root, OrderingKey: v.orderingKey(old.Partition), Reason: redoReason, Inputs: old.Inputs}
 		again.Trigger, again.Parent, again.Schedule = nil, "", ""
 		switch _, isContinued := continued[old.ID]; {
 		case old.Version != nil:
@@ -140,24 +140,24 @@ func (p *Planner) redo(v *vertex, runs []jobs.Run) {
 		case old.Call != nil:
 			// A webhook's receipt names its run, so it keeps its id.
 			old.Status, old.Note, old.Failure, old.Requests, old.FinishedAt = jobs.StatusQueued, redoReason, nil, nil, time.Time{}
-			again.Detached, again.Revives = true, &old
+			again.Independent, again.Continues = true, &old
 			p.record(&old)
-			marks = append(marks, p.number(again))
+			pendingRuns = append(pendingRuns, p.newWork(again))
 		case v.NeedsEvent:
-			again.Detached = true
-			marks = append(marks, p.number(again))
+			again.Independent = true
+			pendingRuns = append(pendingRuns, p.newWork(again))
 		default:
 			// Such a run reads its inputs as they are now, so one for each partition is enough.
-			marks = slices.DeleteFunc(marks, func(w *work) bool {
-				folds := !w.Detached && w.Lane == again.Lane
+			pendingRuns = slices.DeleteFunc(pendingRuns, func(w *work) bool {
+				folds := !w.Independent && w.OrderingKey == again.OrderingKey
 				again.FullRefresh = again.FullRefresh || folds && w.FullRefresh
 				return folds
 			})
-			marks = append(marks, p.number(again))
+			pendingRuns = append(pendingRuns, p.newWork(again))
 		}
 	}
-	n.Inbox, n.Marks, n.Parked = append(items, n.Inbox...), append(marks, n.Marks...), false
-	p.touch(v.Path)
+	n.Inbox, n.PendingRuns, n.Suspended = append(items, n.Inbox...), append(pendingRuns, n.PendingRuns...), false
+	p.markDirty(v.Path)
 }
 
 // redoItems gives an inbox item for a lost run's version, or for each of its batches, from the first record.
@@ -178,20 +178,20 @@ func (p *Planner) redoItems(again work, waiting map[itemKey]*work) (items []*wor
 			continue
 		}
 		again.Version = &version
-		waiting[key] = p.number(again)
+		waiting[key] = p.newWork(again)
 		items, again.FullRefresh = append(items, waiting[key]), false
 	}
 	return items
 }
 
-// withdraw turns an unfinished run back into work, so that what was lost can go first. Its attempt can no longer
+// returnToWork turns an unfinished run back into work, so that what was lost can go first. Its attempt can no longer
 // commit if it came after a lost one, and otherwise the next attempt finds its receipt.
-func (p *Planner) withdraw(v *vertex, n *node, r *run) {
+func (p *Planner) returnToWork(v *vertex, n *node, r *run) {
 	if r.Status == jobs.StatusRunning && r.Ended == "" {
 		p.effects.Stops = append(p.effects.Stops, r.attempt())
 	}
 	if r.Cancelling {
-		_ = p.settled(&events.RunEnded{Run: r.ID, Status: jobs.StatusCancelled}) // The run is unfinished, so this cannot be refused.
+		_ = p.runEnded(&events.RunEnded{Run: r.ID, Status: jobs.StatusCancelled}) // The run is unfinished, so this cannot be refused.
 		return
 	}
 	p.cancelChildren(r)
@@ -199,28 +199,28 @@ func (p *Planner) withdraw(v *vertex, n *node, r *run) {
 	p.record(&r.Run)
 	old := r.Run
 	old.Requests = nil
-	again := p.number(work{Since: p.Position, Root: r.Root, Lane: r.Lane, Pace: r.Pace, Detached: r.Call != nil || r.Parent != "", Inputs: r.Inputs})
+	again := p.newWork(work{Since: p.Position, Root: r.Root, OrderingKey: r.OrderingKey, Backfill: r.Backfill, Independent: r.Call != nil || r.Parent != "", Inputs: r.Inputs})
 	if r.Item != 0 {
 		again = n.Inbox[0]
 	} else {
-		n.Marks = slices.Insert(n.Marks, 0, again)
+		n.PendingRuns = slices.Insert(n.PendingRuns, 0, again)
 	}
-	again.Must, again.Revives = r.Reason, &old
-	p.join(&again.Requests, r.Requests...)
-	p.assign(&r.Requests, nil)
+	again.Reason, again.Continues = r.Reason, &old
+	p.addRequests(&again.Requests, r.Requests...)
+	p.setRequests(&r.Requests, nil)
 	delete(p.Runs, r.ID)
 	delete(p.undecided, r.ID)
-	delete(n.Active, r.Lane)
-	p.leaveLine(v, r)
+	delete(n.Active, r.OrderingKey)
+	p.releaseLimits(v, r)
 }
 
-// redoing counts a node's work and runs that make up for lost commits.
-func (p *Planner) redoing(n *node) (count int) {
+// recovering counts a node's work and runs that make up for lost commits.
+func (p *Planner) recovering(n *node) (count int) {
 	if n == nil {
 		return 0
 	}
 	for _, w := range n.waiting() {
-		if w.Must == redoReason {
+		if w.Reason == redoReason {
 			count++
 		}
 	}

@@ -17,39 +17,39 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// surveyTries allows for an owner that replaces its checkpoints while they are being read.
-const surveyTries = 5
+// preflightTries allows for an owner that replaces its checkpoints while they are being read.
+const preflightTries = 5
 
-// survey is a term before it has written anything, with the lakes as they were found.
-type survey struct {
+// preflight is a term before it has written anything, with the lakes as they were found.
+type preflight struct {
 	*term
 	takesOver bool
 	// lakes leaves out those that cannot be reached, which are compared once they can.
-	lakes []ownership.Lake
-	seen  map[string]seen
-	// afresh says that the lakes were emptied together with the log, so that nothing is carried on.
-	afresh  bool
-	warning string
+	lakes  []ownership.Lake
+	logged map[string]loggedLake
+	// wasReset says that the lakes were emptied together with the log, so that nothing is carried on.
+	wasReset bool
+	warning  string
 }
 
-// survey reads the stores. Unless the term only reads, it refuses stores that are not this log's to write.
-func (d *Dispatcher) survey(ctx context.Context, first bool) (*survey, error) {
+// runPreflight reads the stores. Unless the term only reads, it refuses stores that are not this log's to write.
+func (d *Dispatcher) runPreflight(ctx context.Context, first bool) (*preflight, error) {
 	t, err := d.recover(ctx)
-	for try := 1; errors.Is(err, storage.ErrNotFound) && try < surveyTries; try++ {
+	for try := 1; errors.Is(err, storage.ErrNotFound) && try < preflightTries; try++ {
 		t, err = d.recover(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	s := &survey{term: t, seen: map[string]seen{}, takesOver: d.TakeOver && first || !d.Sole && d.AcceptEmptyLog && t.origin == emptyLog}
-	if err := s.judgeLog(ctx); err != nil {
+	s := &preflight{term: t, logged: map[string]loggedLake{}, takesOver: d.TakeOver && first || !d.SingleProcess && d.AcceptEmptyLog && t.origin == emptyLog}
+	if err := s.checkLog(ctx); err != nil {
 		return nil, err
 	}
 	for _, name := range d.Lakes.Names() {
 		found, known, err := t.inspect(ctx, name)
 		switch {
 		case err == nil:
-			s.lakes, s.seen[name] = append(s.lakes, found), known
+			s.lakes, s.logged[name] = append(s.lakes, found), known
 		case ownership.IsRefusal(err) && !d.ReadOnly:
 			return nil, err
 		case ownership.IsRefusal(err):
@@ -58,35 +58,35 @@ func (d *Dispatcher) survey(ctx context.Context, first bool) (*survey, error) {
 			d.Logger.Info("a lake cannot be compared with the log yet", zap.Error(err))
 		}
 	}
-	if err = s.judgeLakes(); t.origin == emptyLog {
+	if err = s.checkLakes(); t.origin == emptyLog {
 		// Consent to an empty log also takes the lakes over, so that is asked for first.
-		err = cmp.Or(s.judgeEmptyLog(ctx), err)
+		err = cmp.Or(s.checkEmptyLog(ctx), err)
 	}
 	return s, err
 }
 
-func (s *survey) judgeLog(ctx context.Context) error {
+func (s *preflight) checkLog(ctx context.Context) error {
 	switch fleets, err := s.belongsToFleet(ctx); {
 	case err != nil:
 		return err
 	case s.takesOver || s.ReadOnly:
-	case s.Sole && fleets:
+	case s.SingleProcess && fleets:
 		return diagnostic.NotOwner.New("the default storage belongs to a fleet, so this checkout can only read it").
 			WithFixf("send the command to the fleet with --server, or use a storage and a catalog of your own; if the fleet is gone for good, run %s", diagnostic.TakeOver.Action())
-	case !s.Sole && s.origin == otherLog && s.owner != nil && s.log.Follows(s.owner.Log):
+	case !s.SingleProcess && s.origin == otherLog && s.owner != nil && s.log.Follows(s.owner.Log):
 		// An earlier term was cut short between renaming the log and recording that.
-	case !s.Sole && s.origin == otherLog:
+	case !s.SingleProcess && s.origin == otherLog:
 		return diagnostic.NotOwner.New("the default storage has been taken over by another event log, so this one is out of date").
 			WithFix("point --nats at the server that holds that log; or to carry on from its last checkpoint, stop it and start one dispatcher with --take-over")
 	}
-	if s.origin == behindLog && s.Turns == nil {
+	if s.origin == truncatedLog && s.CheckoutLease == nil {
 		s.warning = "the event log has lost its tail: carrying on from the last checkpoint; set sync_interval to always on the NATS servers"
 	}
 	return nil
 }
 
-func (s *survey) belongsToFleet(ctx context.Context) (bool, error) {
-	if s.owner != nil || !s.Sole {
+func (s *preflight) belongsToFleet(ctx context.Context) (bool, error) {
+	if s.owner != nil || !s.SingleProcess {
 		return s.owner != nil && s.owner.Fleet, nil
 	}
 	// A storage of the first format has no record of its owner, but each run names its worker.
@@ -94,10 +94,10 @@ func (s *survey) belongsToFleet(ctx context.Context) (bool, error) {
 	return len(latest) > 0 && latest[0].Worker != leader.LocalWorker && s.planner.Position > 0, err
 }
 
-// judgeLakes leaves a term that only reads with the lakes that are its own, and a fault for each of the others.
-func (s *survey) judgeLakes() (first error) {
+// checkLakes leaves a term that only reads with the lakes that are its own, and a fault for each of the others.
+func (s *preflight) checkLakes() (first error) {
 	s.lakes = slices.DeleteFunc(s.lakes, func(found ownership.Lake) bool {
-		err := s.judgeLake(found)
+		err := s.checkLake(found)
 		if err != nil && s.ReadOnly {
 			s.comparisons.setFault(found.Name, err.Error())
 		} else if first == nil {
@@ -108,29 +108,29 @@ func (s *survey) judgeLakes() (first error) {
 	return first
 }
 
-func (s *survey) judgeLake(found ownership.Lake) error {
+func (s *preflight) checkLake(found ownership.Lake) error {
 	var recorded ownership.Binding
 	if s.owner != nil {
 		recorded = s.owner.Lakes[found.Name]
 	}
 	// A fleet's settings are changed on purpose, as after a failover, and its log cannot have been copied along with them.
-	moved := !s.Sole && s.origin == ownLog && found.HeldBy(recorded)
+	moved := !s.SingleProcess && s.origin == ownLog && found.HeldBy(recorded)
 	if s.takesOver {
 		return nil
-	} else if err := found.Refusal(); err != nil && !moved {
+	} else if err := found.CheckWritable(); err != nil && !moved {
 		return err
 	}
 	if err := found.CheckWriters(s.planner.Plan); err != nil {
 		return err
 	}
-	known, written := s.seen[found.Name].Lake, s.planner.LastWritten(found.Name)
+	known, written := s.logged[found.Name].Lake, s.planner.LastWritten(found.Name)
 	likely, surely := found.Replaces(recorded)
 	// Only the checkout that had the last turn can tell its own SQLite file from another machine's at the same path.
-	isOurs := s.origin == ownLog || s.Turns == nil || found.IsOnServer()
+	isOurs := s.origin == ownLog || s.CheckoutLease == nil || found.IsOnServer()
 	switch {
 	case written == 0:
-	case !known.Compared && found.Chain.Newest.ID < written && (s.origin != emptyLog || s.Turns != nil),
-		!known.Compared && s.origin == behindLog && !isOurs,
+	case !known.Compared && found.Chain.Newest.ID < written && (s.origin != emptyLog || s.CheckoutLease != nil),
+		!known.Compared && s.origin == truncatedLog && !isOurs,
 		known.Catalog != "" && known.Catalog != found.ID && !surely && (!likely || s.origin != ownLog):
 		return diagnostic.NotOwner.Errorf("the cursors and inboxes in the default storage belong with another catalog of the lake %s than %s", found.Name, found.Catalog).
 			WithFixf("give these settings a default storage of their own; if this catalog is to replace the other, "+ownership.TakeOver, diagnostic.TakeOver.Action())
@@ -138,11 +138,11 @@ func (s *survey) judgeLake(found ownership.Lake) error {
 		return diagnostic.NotOwner.Errorf("the lake %s can only be read here: another copy of this workspace has written it since its catalog %s was copied or backed up", found.Name, found.Catalog).
 			WithFixf("write from the other copy; if there is none, as after a restore, or this one is to replace it, "+ownership.TakeOver, diagnostic.TakeOver.Action())
 	}
-	return s.seen[found.Name].cursorFault
+	return s.logged[found.Name].cursorFault
 }
 
-// judgeEmptyLog carries on from the last checkpoint, unless the lakes that its pipelines wrote have been emptied too.
-func (s *survey) judgeEmptyLog(ctx context.Context) error {
+// checkEmptyLog carries on from the last checkpoint, unless the lakes that its pipelines wrote have been emptied too.
+func (s *preflight) checkEmptyLog(ctx context.Context) error {
 	if s.ReadOnly && s.owner != nil {
 		return nil
 	}
@@ -152,16 +152,16 @@ func (s *survey) judgeEmptyLog(ctx context.Context) error {
 	}
 	used = used || s.planner.HasStateBeyondLakes()
 	replaced := slices.ContainsFunc(s.lakes, func(found ownership.Lake) bool {
-		known := s.seen[found.Name]
+		known := s.logged[found.Name]
 		return known.Last() > 0 && known.Catalog != found.ID
 	})
 	switch {
 	case !used && (s.owner == nil || replaced && !s.takesOver):
-		s.planner, s.journal, s.afresh = planner.New(s.log.ID()), segment{}, true
-		clear(s.seen)
+		s.planner, s.journal, s.wasReset = planner.New(s.log.ID()), segment{}, true
+		clear(s.logged)
 	case !s.AcceptEmptyLog && !s.takesOver && (used || s.planner.HasInputs()):
 		return fatalError{ErrEmptyLog}
-	case !used || s.Turns != nil && s.owner != nil:
+	case !used || s.CheckoutLease != nil && s.owner != nil:
 	case s.planner.Position == 0:
 		s.warning = "the event log is empty beside a used lake, and there is no checkpoint: scripts start without their cursors"
 	default:
@@ -170,12 +170,12 @@ func (s *survey) judgeEmptyLog(ctx context.Context) error {
 	return nil
 }
 
-// checksFiles is true where the storage may be older than the catalog, or another's.
-func (s *survey) checksFiles(found ownership.Lake) bool {
-	known := s.seen[found.Name]
+// shouldCheckFiles is true where the storage may be older than the catalog, or another's.
+func (s *preflight) shouldCheckFiles(found ownership.Lake) bool {
+	known := s.logged[found.Name]
 	ahead := found.Chain.Newest.ID > known.Last()
 	switch {
-	case !s.Sole:
+	case !s.SingleProcess:
 		// After a failover the catalog is ahead by the runs under way, and listing the lake would delay them.
 		return s.takesOver || ahead && s.origin != ownLog
 	case s.ReadOnly:

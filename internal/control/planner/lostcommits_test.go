@@ -18,7 +18,7 @@ func (h *harness) rewind() events.Event {
 	for _, commit := range lost.Commits {
 		lost.Runs[commit.Snapshot.Run] = h.runs[commit.Snapshot.Run]
 	}
-	return events.Event{CatalogChecked: &events.CatalogChecked{Lake: "main", Through: h.Position, Loss: lost}}
+	return events.Event{CatalogCompared: &events.CatalogCompared{Lake: "main", Through: h.Position, Loss: lost}}
 }
 
 func loaderAndTotal(t *testing.T) *harness {
@@ -80,8 +80,8 @@ func TestALostCommitWithoutAKeptInputBlocksItsTableUntilThatIsAccepted(t *testin
 	h.do(h.rewind())
 	h.restart()
 	h.expect("sample", "succeeded")
-	blocked := func() string { return strings.Join(h.Standings([]string{"sample"}, h.now)["sample"].Blocked, "") }
-	if alerts := h.Observe(h.now, h.mode, nil); !strings.Contains(blocked(), "input was not kept") || len(alerts) != 1 {
+	blocked := func() string { return strings.Join(h.Statuses([]string{"sample"}, h.now)["sample"].Blocked, "") }
+	if alerts := h.ConditionChanges(h.now, h.mode, nil); !strings.Contains(blocked(), "input was not kept") || len(alerts) != 1 {
 		t.Fatalf("blocked by %q, with the alerts %v", blocked(), alerts)
 	}
 	if h.do(events.Event{LossAccepted: &events.LossAccepted{Table: table("sample")}}); blocked() != "" {
@@ -96,7 +96,7 @@ func TestALostCommitOfARunUnderWayVoidsItsProgress(t *testing.T) {
 	first := h.start("load")
 	h.do(events.Event{Checkpointed: &events.Checkpointed{Attempt: first, Count: 1, Commits: h.output("load")}})
 	rewind := h.rewind()
-	clear(rewind.CatalogChecked.Loss.Runs) // The journal has only the runs that have ended.
+	clear(rewind.CatalogCompared.Loss.Runs) // The journal has only the runs that have ended.
 	h.do(rewind)
 	if err := h.try(events.Event{Finished: &events.Finished{Attempt: first}}); !errors.Is(err, status.ErrStale) {
 		t.Fatalf("the report of the attempt gave %v", err)

@@ -15,17 +15,17 @@ const inboxBatches = 2000
 
 // Refusals of a delivery.
 var (
-	// ErrOvertaken refuses a step that does not follow the logged progress.
-	ErrOvertaken = diagnostic.PositionMoved.New("the trigger's position has moved since it connected")
-	ErrPaused    = diagnostic.TriggerPaused.New("the trigger is paused")
-	ErrFull      = diagnostic.Backpressure.New("too many events are waiting for the script")
+	// ErrPositionMoved refuses a step that does not follow the logged progress.
+	ErrPositionMoved = diagnostic.PositionMoved.New("the trigger's position has moved since it connected")
+	ErrPaused        = diagnostic.TriggerPaused.New("the trigger is paused")
+	ErrBackpressure  = diagnostic.Backpressure.New("too many events are waiting for the script")
 )
 
 func (p *Planner) delivered(e *events.Delivered) error {
 	progress := p.Sources[e.Source]
 	switch {
 	case e.Pushed == nil && e.After != progress.Sequence:
-		return ErrOvertaken
+		return ErrPositionMoved
 	case e.Pushed == nil:
 		progress = progress.After(e.Step, p.now)
 	case progress.HasSeen(e.Pushed):
@@ -33,7 +33,7 @@ func (p *Planner) delivered(e *events.Delivered) error {
 	case p.Paused[e.Items[0].Batch.Trigger]:
 		return ErrPaused
 	case !p.HasRoom(e.Source):
-		return ErrFull
+		return ErrBackpressure
 	default:
 		progress = progress.Remembering(e.Pushed)
 	}
@@ -42,17 +42,17 @@ func (p *Planner) delivered(e *events.Delivered) error {
 		p.staged(e.Source, "")
 	}
 	for _, item := range e.Items {
-		p.takeIn(item)
+		p.enqueueBatch(item)
 	}
 	return nil
 }
 
-func (p *Planner) steered(e *events.TriggerAction) error {
-	if p.knows(e.ID) {
+func (p *Planner) applyTriggerAction(e *events.TriggerAction) error {
+	if p.isKnownRequest(e.ID) {
 		return nil
 	}
-	feed := p.graph.feeds[e.Trigger]
-	if feed == nil {
+	file := p.graph.triggerFiles[e.Trigger]
+	if file == nil {
 		return notDeployed(e.Trigger)
 	}
 	switch e.Action {
@@ -61,11 +61,11 @@ func (p *Planner) steered(e *events.TriggerAction) error {
 	case events.Resume:
 		delete(p.Paused, e.Trigger)
 	case events.Resync, events.ResyncFromStart:
-		p.Sources[feed.Source] = p.Sources[feed.Source].Resynced(e.Trigger, e.Action == events.ResyncFromStart)
+		p.Sources[file.Source] = p.Sources[file.Source].Resynced(e.Trigger, e.Action == events.ResyncFromStart)
 	default:
 		return fmt.Errorf("%q cannot be done to a trigger", e.Action)
 	}
-	p.open(e.ID)
+	p.openRequest(e.ID)
 	return nil
 }
 
@@ -74,47 +74,47 @@ func (p *Planner) Progress(source string) triggers.Progress { return p.Sources[s
 
 // HasRoom reports whether every inbox that the source fills is within its limits.
 func (p *Planner) HasRoom(source string) bool {
-	for _, feed := range p.graph.feeds {
-		if feed.Source == source && p.standingOf(feed).Full {
+	for _, file := range p.graph.triggerFiles {
+		if file.Source == source && p.triggerStatus(file).Full {
 			return false
 		}
 	}
 	return true
 }
 
-// Feeds describes the triggers of the current deployment, by name.
-func (p *Planner) Feeds() map[string]status.Trigger {
-	standings := map[string]status.Trigger{}
-	for name, feed := range p.graph.feeds {
-		standings[name] = p.standingOf(feed)
+// Triggers describes the triggers of the current deployment, by name.
+func (p *Planner) Triggers() map[string]status.Trigger {
+	statuses := map[string]status.Trigger{}
+	for name, file := range p.graph.triggerFiles {
+		statuses[name] = p.triggerStatus(file)
 	}
-	return standings
+	return statuses
 }
 
-func (p *Planner) standingOf(feed *events.TriggerFile) status.Trigger {
-	progress := p.Sources[feed.Source]
-	s := status.Trigger{Source: feed.Source, Paused: p.Paused[feed.Name], Resyncs: progress.Resyncs[feed.Name], Notices: progress.Notices, Resync: p.gapOf(feed)}
-	n := p.Nodes[feed.Script]
+func (p *Planner) triggerStatus(file *events.TriggerFile) status.Trigger {
+	progress := p.Sources[file.Source]
+	s := status.Trigger{Source: file.Source, Paused: p.Paused[file.Name], Resyncs: progress.Resyncs[file.Name], Notices: progress.Notices, Resync: p.resyncOf(file)}
+	n := p.Nodes[file.Script]
 	if n == nil {
 		return s
 	}
-	if n.Held != nil {
-		s.BlockedBy = new(*n.Held)
+	if n.BlockedBy != nil {
+		s.BlockedBy = new(*n.BlockedBy)
 	}
 	for _, w := range n.Inbox {
-		if b := w.batch(); b != nil && b.Trigger == feed.Name {
+		if b := w.batch(); b != nil && b.Trigger == file.Name {
 			s.Batches, s.Records, s.Bytes = s.Batches+1, s.Records+b.Records-b.From, s.Bytes+b.Bytes
 		}
 	}
-	s.Full = s.Bytes >= feed.InboxBytes || s.Batches >= inboxBatches
+	s.Full = s.Bytes >= file.InboxBytes || s.Batches >= inboxBatches
 	return s
 }
 
 // callErrorHandler follows the failure of a trigger's run, with the arguments that Windmill gives its handlers.
 func (p *Planner) callErrorHandler(r *run) {
-	if feed := p.graph.feeds[r.TriggerFile()]; feed != nil && feed.OnError != nil && r.Status == jobs.StatusFailed {
-		p.handle(feed.OnError, "error handler of the trigger "+feed.Name, r, map[string]any{
-			"error": errorOf(r), "started_at": r.StartedAt, "trigger_path": feed.Name,
+	if file := p.graph.triggerFiles[r.TriggerFile()]; file != nil && file.OnError != nil && r.Status == jobs.StatusFailed {
+		p.runHandler(file.OnError, "error handler of the trigger "+file.Name, r, map[string]any{
+			"error": errorOf(r), "started_at": r.StartedAt, "trigger_path": file.Name,
 		})
 	}
 }

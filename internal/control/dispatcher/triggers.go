@@ -45,12 +45,12 @@ func (t *term) describeTriggers(ctx context.Context) (reply leader.Reply, err er
 		return reply, err
 	}
 	described := &leader.Triggers{Sources: t.sources.States(), Slots: slots, Mode: t.mode()}
-	err = t.read(func() { described.Deployment, described.Files = t.planner.Deployment(), t.planner.Feeds() })
+	err = t.read(func() { described.Deployment, described.Files = t.planner.Deployment(), t.planner.Triggers() })
 	return leader.Reply{Triggers: described}, err
 }
 
-// accept logs a webhook, unless its run exists. The planner remembers only the latest, and history the rest.
-func (t *term) accept(ctx context.Context, event events.Event) (reply leader.Reply, err error) {
+// acceptWebhook logs a webhook, unless its run exists. The planner remembers only the latest, and history the rest.
+func (t *term) acceptWebhook(ctx context.Context, event events.Event) (reply leader.Reply, err error) {
 	earlier, pending := t.recorder.pending(event.Called.Run)
 	if !pending {
 		earlier, err = t.History.Find(ctx, event.Called.Run)

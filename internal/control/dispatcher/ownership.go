@@ -23,22 +23,22 @@ var errNotOwner = errors.New("another event log has become the owner of the stor
 // been found to be this log's own, or are being taken over. release is never nil, and ends the turn.
 func (d *Dispatcher) begin(ctx context.Context, first bool) (t *term, release func(), err error) {
 	release = func() {}
-	s, err := d.survey(ctx, first)
-	if err != nil && d.Turns != nil {
+	s, err := d.runPreflight(ctx, first)
+	if err != nil && d.CheckoutLease != nil {
 		// The checkout whose turn it is may have committed between the reading of its checkpoint and of its catalog.
-		s, err = d.survey(ctx, first)
+		s, err = d.runPreflight(ctx, first)
 	}
 	if err != nil {
 		return nil, release, err
 	}
 	if lease := s.leaseToTake(); lease != nil {
-		if err := s.awaitTurn(ctx, lease); err != nil {
+		if err := s.awaitLease(ctx, lease); err != nil {
 			return nil, release, err
 		}
 		release = d.keepLease(ctx, lease)
 		// The last holder may have gone on until now.
-		if d.Sole || s.origin != ownLog {
-			if s, err = d.survey(ctx, first); err != nil {
+		if d.SingleProcess || s.origin != ownLog {
+			if s, err = d.runPreflight(ctx, first); err != nil {
 				return nil, release, err
 			}
 		}
@@ -46,7 +46,7 @@ func (d *Dispatcher) begin(ctx context.Context, first bool) (t *term, release fu
 	// A restored log would otherwise give out the ids of runs whose receipts the catalog still has.
 	s.planner.SeedRunIDs(uuid.New())
 	if !d.ReadOnly {
-		err = s.claim(ctx)
+		err = s.takeOwnership(ctx)
 	}
 	// A term's first step is an append, so no later checkpoint would empty a log that has filled up.
 	if err == nil && !d.ReadOnly && s.log.IsHalfFull() {
@@ -55,39 +55,39 @@ func (d *Dispatcher) begin(ctx context.Context, first bool) (t *term, release fu
 		}
 	}
 	if err == nil {
-		err = s.resume(ctx, s.origin == ownLog && d.Sole && first || s.origin != ownLog && !d.ReadOnly)
+		err = s.resume(ctx, s.origin == ownLog && d.SingleProcess && first || s.origin != ownLog && !d.ReadOnly)
 	}
 	for _, found := range s.lakes {
 		if err == nil {
-			err = s.reconcile(ctx, found, s.seen[found.Name], s.checksFiles(found))
+			err = s.reconcile(ctx, found, s.logged[found.Name], s.shouldCheckFiles(found))
 		}
 	}
 	return s.term, release, err
 }
 
 // leaseToTake is nil if no other program can be writing the storage, or this one will not.
-func (s *survey) leaseToTake() *ownership.Lease {
+func (s *preflight) leaseToTake() *ownership.Lease {
 	switch {
 	case s.ReadOnly:
 		return nil
-	case s.Sole:
-		return s.Turns
+	case s.SingleProcess:
+		return s.CheckoutLease
 	}
 	return ownership.FleetLease(s.Folders.Checkpoints)
 }
 
-// awaitTurn waits as long as it takes for another checkout. Anything else gets time for a lease to lapse, and no more.
-func (s *survey) awaitTurn(ctx context.Context, lease *ownership.Lease) error {
-	if !s.Sole && s.origin == ownLog {
+// awaitLease waits as long as it takes for another checkout. Anything else gets time for a lease to lapse, and no more.
+func (s *preflight) awaitLease(ctx context.Context, lease *ownership.Lease) error {
+	if !s.SingleProcess && s.origin == ownLog {
 		_ = lease.Renew(ctx) // It is tried again soon, and must not keep a fleet without a leader.
 		return nil
 	}
 	began, told := time.Now(), false
-	return lease.Acquire(ctx, s.Sole, func(holder string) error {
+	return lease.Acquire(ctx, s.SingleProcess, func(holder string) error {
 		if !told && s.OnWait != nil {
 			s.OnWait(holder)
 		}
-		if told = true; (s.takesOver || !s.Sole) && time.Since(began) > ownership.LeaseTTL+ownership.RenewEvery {
+		if told = true; (s.takesOver || !s.SingleProcess) && time.Since(began) > ownership.LeaseTTL+ownership.RenewEvery {
 			return diagnostic.NotOwner.Errorf("%s is running on the same default storage", holder).WithFix("stop it first, or give each a storage or a workspace id of its own")
 		}
 		return nil
@@ -101,7 +101,7 @@ func (d *Dispatcher) keepLease(ctx context.Context, lease *ownership.Lease) (rel
 		defer close(stopped)
 		for smithytime.SleepWithContext(renewing, ownership.RenewEvery) == nil {
 			// Once a checkout's has lapsed, it may be another's turn.
-			if d.Sole && !lease.Held() {
+			if d.SingleProcess && !lease.Held() {
 				return
 			}
 			if err := lease.Renew(renewing); err != nil && renewing.Err() == nil {
@@ -112,17 +112,17 @@ func (d *Dispatcher) keepLease(ctx context.Context, lease *ownership.Lease) (rel
 	return func() {
 		stop()
 		<-stopped
-		farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		shutdown, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
-		if err := lease.Release(farewell); err != nil {
+		if err := lease.Release(shutdown); err != nil {
 			d.Logger.Info("the lease on the storage is left to lapse", zap.Error(err))
 		}
 	}
 }
 
-// claim records this log as the owner. The record comes last, so a crash leaves the earlier owner's state in force.
-func (s *survey) claim(ctx context.Context) error {
-	if s.origin == behindLog || s.origin == otherLog {
+// takeOwnership records this log as the owner. The record comes last, so a crash leaves the earlier owner's state in force.
+func (s *preflight) takeOwnership(ctx context.Context) error {
+	if s.origin == truncatedLog || s.origin == otherLog {
 		// The log's end may have come from a server that is behind, and then this is refused.
 		fencing, cancel := context.WithTimeout(ctx, appendTimeout)
 		defer cancel()
@@ -137,7 +137,7 @@ func (s *survey) claim(ctx context.Context) error {
 	if err := s.History.Migrate(ctx); err != nil {
 		return err
 	}
-	next := ownership.Owner{Log: s.checkpoints.log, Fleet: !s.Sole, Lakes: map[string]ownership.Binding{}}
+	next := ownership.Owner{Log: s.checkpoints.log, Fleet: !s.SingleProcess, Lakes: map[string]ownership.Binding{}}
 	if s.owner != nil {
 		maps.Copy(next.Lakes, s.owner.Lakes)
 	}
@@ -145,13 +145,13 @@ func (s *survey) claim(ctx context.Context) error {
 		if s.takesOver {
 			found.ForgetLoaders()
 		}
-		if err := s.mend(ctx, found); err != nil {
+		if err := s.repairLake(ctx, found); err != nil {
 			return err
 		}
 		next.Lakes[found.Name] = found.Binding
 	}
 	// A checkout's log gets a new id with each turn, so that of two copies only the one that ran last is ever continued.
-	if s.origin != ownLog || s.Turns != nil {
+	if s.origin != ownLog || s.CheckoutLease != nil {
 		if err := s.restartLog(ctx); err != nil {
 			return err
 		}
@@ -169,7 +169,7 @@ func (s *survey) claim(ctx context.Context) error {
 			return err
 		}
 	}
-	if s.owner = &next; earlier == nil || earlier.Log == next.Log || earlier.Fleet || s.Turns == nil || s.afresh {
+	if s.owner = &next; earlier == nil || earlier.Log == next.Log || earlier.Fleet || s.CheckoutLease == nil || s.wasReset {
 		return nil
 	}
 	// The last turn's checkpoints would otherwise pile up until the sweep.
@@ -178,13 +178,13 @@ func (s *survey) claim(ctx context.Context) error {
 	return errors.Join(err, last.remove(ctx, saved, func(uint64) bool { return true }))
 }
 
-// mend migrates a lake that this term owns, puts its triggers back, and records where it is.
-func (t *term) mend(ctx context.Context, found ownership.Lake) error {
+// repairLake migrates a lake that this term owns, puts its triggers back, and records where it is.
+func (t *term) repairLake(ctx context.Context, found ownership.Lake) error {
 	if !found.Condition.Sound() {
 		if damage := found.Damage(); damage != "" {
 			t.Logger.Warn(damage + "; putting that right")
 		}
-		if err := t.Lakes.Mend(ctx, found.Name); err != nil {
+		if err := t.Lakes.Repair(ctx, found.Name); err != nil {
 			return err
 		}
 	}
@@ -193,7 +193,7 @@ func (t *term) mend(ctx context.Context, found ownership.Lake) error {
 }
 
 // restartLog makes the planner's state the start of the log, under an id that no checkpoint has.
-func (s *survey) restartLog(ctx context.Context) error {
+func (s *preflight) restartLog(ctx context.Context) error {
 	if s.origin != emptyLog || s.owner != nil && s.owner.Log == s.checkpoints.log {
 		s.checkpoints.log = uuid.New()
 	}
@@ -205,7 +205,7 @@ func (s *survey) restartLog(ctx context.Context) error {
 		return err
 	}
 	var follows uuid.UUID
-	if s.owner != nil && !s.Sole {
+	if s.owner != nil && !s.SingleProcess {
 		follows = s.owner.Log
 	}
 	if err := s.log.Rename(ctx, s.checkpoints.log, follows); err != nil {
@@ -229,17 +229,17 @@ func (t *term) checkOwner(ctx context.Context) ([]uint64, error) {
 	if err := t.read(func() { last = t.last }); err != nil {
 		return nil, err
 	}
-	if owner == nil || owner.Log != t.checkpoints.log || len(saved) > 0 && slices.Max(saved) > last || t.Turns != nil && !t.Turns.Held() {
+	if owner == nil || owner.Log != t.checkpoints.log || len(saved) > 0 && slices.Max(saved) > last || t.CheckoutLease != nil && !t.CheckoutLease.Held() {
 		t.end(errNotOwner)
 		return nil, errNotOwner
 	}
 	return saved, nil
 }
 
-// saveForNextTurn puts what has been logged in the storage, before anyone is answered and any attempt
+// saveForOtherCheckouts puts what has been logged in the storage, before anyone is answered and any attempt
 // starts. If this process is killed, the next turn may be that of a checkout which cannot read this log.
-func (t *term) saveForNextTurn(ctx context.Context) error {
-	if t.Turns == nil || !t.mustSave.Swap(false) {
+func (t *term) saveForOtherCheckouts(ctx context.Context) error {
+	if t.CheckoutLease == nil || !t.mustSave.Swap(false) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), appendTimeout)
@@ -247,7 +247,7 @@ func (t *term) saveForNextTurn(ctx context.Context) error {
 	if err := t.save(ctx); err != nil {
 		return fmt.Errorf("save the workspace's state in the storage: %w", err)
 	}
-	if !t.Turns.Held() {
+	if !t.CheckoutLease.Held() {
 		return errNotOwner
 	}
 	return nil

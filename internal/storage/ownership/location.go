@@ -15,8 +15,8 @@ import (
 // addressesKept bounds the addresses that are remembered for one Postgres database.
 const addressesKept = 8
 
-// Place says where a catalog or a folder is. A copy has its original's id and content, so only this tells them apart.
-type Place struct {
+// Location says where a catalog or a folder is. A copy has its original's id and content, so only this tells them apart.
+type Location struct {
 	// Addresses are paths or URLs without credentials, the present one first.
 	Addresses []string `json:"addresses"`
 	// Instance outlasts a move or another address, and not a copy: a folder's inode, or a running database.
@@ -25,7 +25,7 @@ type Place struct {
 	InWorkspace string `json:"in_workspace,omitempty"`
 }
 
-func (p Place) String() string {
+func (p Location) String() string {
 	if len(p.Addresses) == 0 {
 		return "an unknown place"
 	}
@@ -33,19 +33,19 @@ func (p Place) String() string {
 }
 
 // is reports whether a place as it was recorded is the present one.
-func (p Place) is(present Place) bool {
+func (p Location) is(present Location) bool {
 	return slices.Contains(p.Addresses, present.String()) || p.Instance != "" && p.Instance == present.Instance
 }
 
 // movedWith reports whether a place as it was recorded is where the present one is in its workspace.
-func (p Place) movedWith(present Place) bool {
+func (p Location) movedWith(present Location) bool {
 	return p.InWorkspace != "" && p.InWorkspace == present.InWorkspace
 }
 
-func (p Place) isPostgres() bool { return settings.IsPostgres(p.String()) }
+func (p Location) isPostgres() bool { return settings.IsPostgres(p.String()) }
 
-// after keeps the other addresses of a database, which may be all that proves it after its server's next restart.
-func (p Place) after(recorded Place) Place {
+// withAddressesOf keeps the other addresses of a database, which may be all that proves it after its server's next restart.
+func (p Location) withAddressesOf(recorded Location) Location {
 	if p.isPostgres() && recorded.is(p) {
 		others := slices.DeleteFunc(slices.Clone(recorded.Addresses), func(address string) bool { return address == p.String() })
 		p.Addresses = append([]string{p.String()}, others[:min(len(others), addressesKept-1)]...)
@@ -53,15 +53,15 @@ func (p Place) after(recorded Place) Place {
 	return p
 }
 
-func catalogPlace(s *settings.Settings, catalog, instance string) Place {
+func catalogLocation(s *settings.Settings, catalog, instance string) Location {
 	if !settings.IsPostgres(catalog) {
 		file := resolve(catalog)
 		// SQLite's file is replaced by a restore, and shared by a copy made of hard links. Its folder is neither.
-		place := Place{Addresses: []string{file}, InWorkspace: portablePath(s, file)}
+		location := Location{Addresses: []string{file}, InWorkspace: portablePath(s, file)}
 		if folder := inode(filepath.Dir(file)); folder != "" {
-			place.Instance = folder + "/" + filepath.Base(file)
+			location.Instance = folder + "/" + filepath.Base(file)
 		}
-		return place
+		return location
 	}
 	address := "postgres://"
 	if parsed, err := url.Parse(catalog); err == nil {
@@ -72,17 +72,17 @@ func catalogPlace(s *settings.Settings, catalog, instance string) Place {
 			}
 		}
 	}
-	return Place{Addresses: []string{address}, Instance: instance}
+	return Location{Addresses: []string{address}, Instance: instance}
 }
 
-// folderPlace leaves a bucket's endpoint out, since one bucket may have many.
-func folderPlace(s *settings.Settings, lake settings.Lake) Place {
+// folderLocation leaves a bucket's endpoint out, since one bucket may have many.
+func folderLocation(s *settings.Settings, lake settings.Lake) Location {
 	storage := s.Storages[lake.Storage]
 	if storage.Path == "" {
-		return Place{Addresses: []string{strings.TrimSpace(storage.URL(lake.Path) + " " + storage.Account)}}
+		return Location{Addresses: []string{strings.TrimSpace(storage.URL(lake.Path) + " " + storage.Account)}}
 	}
 	folder := resolve(filepath.Join(storage.Path, lake.Path))
-	return Place{Addresses: []string{folder}, Instance: inode(folder), InWorkspace: portablePath(s, folder)}
+	return Location{Addresses: []string{folder}, Instance: inode(folder), InWorkspace: portablePath(s, folder)}
 }
 
 // portablePath is empty unless a copy of the workspace takes along both the path and the cursors that go with it.

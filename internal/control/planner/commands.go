@@ -19,8 +19,8 @@ func (p *Planner) cancelled(e *events.Cancelled) error {
 			return nil
 		}
 		for script, n := range p.Nodes {
-			if p.endWaitingCalls(n, jobs.StatusCancelled, "stopped by hand", func(id string) bool { return id == e.Run }) {
-				p.touch(script)
+			if p.endWaitingWebhooks(n, jobs.StatusCancelled, "stopped by hand", func(id string) bool { return id == e.Run }) {
+				p.markDirty(script)
 				return nil
 			}
 		}
@@ -33,19 +33,19 @@ func (p *Planner) cancelled(e *events.Cancelled) error {
 			p.cancel(r)
 		default:
 			// Another command may still wait for this run.
-			p.leave(&r.Requests, e.Request)
+			p.removeRequest(&r.Requests, e.Request)
 		}
 	}
 	for script, n := range p.Nodes {
-		p.disown(n, func(w *work) bool { return w.Owner != "" && (e.All || w.Owner == e.Request) })
+		p.withdrawRequest(n, func(w *work) bool { return w.Owner != "" && (e.All || w.Owner == e.Request) })
 		for _, w := range n.waiting() {
 			if e.All {
-				p.assign(&w.Requests, nil)
+				p.setRequests(&w.Requests, nil)
 			} else {
-				p.leave(&w.Requests, e.Request)
+				p.removeRequest(&w.Requests, e.Request)
 			}
 		}
-		p.touch(script)
+		p.markDirty(script)
 	}
 	return nil
 }
@@ -66,7 +66,7 @@ func (p *Planner) cancel(r *run) {
 }
 
 func (p *Planner) retried(e *events.Retried) error {
-	if p.knows(e.Request) {
+	if p.isKnownRequest(e.Request) {
 		return nil
 	}
 	old := e.Run
@@ -74,64 +74,64 @@ func (p *Planner) retried(e *events.Retried) error {
 	if v == nil {
 		return notDeployed(old.Script)
 	}
-	if p.Runs[old.ID] != nil || p.Nodes[old.Script].revives(old.ID) {
+	if p.Runs[old.ID] != nil || p.Nodes[old.Script].continues(old.ID) {
 		return fmt.Errorf("run %s has not ended", old.ID)
 	}
 	n := p.node(old.Script)
-	if n.Last == old.ID && n.Settled > old.Position {
+	if n.LastRun == old.ID && n.LastEnded > old.Position {
 		return fmt.Errorf("run %s has just been retried", old.ID)
 	}
-	isHeld := n.Held != nil && n.Held.ID == old.ID
-	if n.Held != nil && !isHeld {
-		return diagnostic.Refused.Errorf("%s is held by run %s", old.Script, n.Held.ID).WithFix("retry or skip that run first")
+	isBlocking := n.BlockedBy != nil && n.BlockedBy.ID == old.ID
+	if n.BlockedBy != nil && !isBlocking {
+		return diagnostic.Refused.Errorf("%s is held by run %s", old.Script, n.BlockedBy.ID).WithFix("retry or skip that run first")
 	}
-	if err := checkRetry(v, old); err != nil && !isHeld {
+	if err := checkRetry(v, old); err != nil && !isBlocking {
 		return err
 	}
-	p.open(e.Request)
+	p.openRequest(e.Request)
 	if e.Adopt {
 		p.adopt(e.Request)
 	}
-	n.Held, n.Parked = nil, false
+	n.BlockedBy, n.Suspended = nil, false
 	old.Requests = nil
-	retry := work{Since: p.Position, Root: p.Position, Lane: v.lane(old.Partition), Must: "retried by hand", Inputs: old.Inputs, Revives: &old}
+	retry := work{Since: p.Position, Root: p.Position, OrderingKey: v.orderingKey(old.Partition), Reason: "retried by hand", Inputs: old.Inputs, Continues: &old}
 	// The old trigger is not a new change.
 	retry.Trigger, retry.Parent = nil, ""
 	switch {
-	case isHeld:
-		n.Inbox[0].Revives, n.Inbox[0].Args = &old, old.Args
+	case isBlocking:
+		n.Inbox[0].Continues, n.Inbox[0].Args = &old, old.Args
 	case old.Version != nil && (!v.Replaces || old.Version.Batch != nil):
-		n.Inbox = append(n.Inbox, p.number(retry))
+		n.Inbox = append(n.Inbox, p.newWork(retry))
 	default:
 		// Under replace an old version would undo a newer one, so the current object is read.
 		retry.Version, retry.With, retry.Owner = nil, nil, e.Request
-		p.join(&p.addMark(n, retry).Requests, e.Request)
+		p.addRequests(&p.addPending(n, retry).Requests, e.Request)
 	}
 	for _, item := range n.Inbox {
-		p.join(&item.Requests, e.Request)
+		p.addRequests(&item.Requests, e.Request)
 	}
-	p.touch(old.Script)
+	p.markDirty(old.Script)
 	return nil
 }
 
-func (n *node) revives(id string) bool {
-	continues := func(w *work) bool { return w.Revives != nil && w.Revives.ID == id }
-	return n != nil && (slices.ContainsFunc(n.Inbox, continues) || slices.ContainsFunc(n.Marks, continues))
+func (n *node) continues(id string) bool {
+	continues := func(w *work) bool { return w.Continues != nil && w.Continues.ID == id }
+	return n != nil && (slices.ContainsFunc(n.Inbox, continues) || slices.ContainsFunc(n.PendingRuns, continues))
 }
 
-func (p *Planner) dismissed(e *events.InputSkipped) error {
+func (p *Planner) inputSkipped(e *events.InputSkipped) error {
 	for script, n := range p.Nodes {
-		if n.Held == nil || n.Held.ID != e.Run {
+		if n.BlockedBy == nil || n.BlockedBy.ID != e.Run {
 			continue
 		}
-		n.Held.Status, n.Parked = jobs.StatusSkipped, false
-		lane, hasMore := n.Inbox[0].Lane, n.passOver()
-		if p.release(n, "skipped by hand; a retry loads it after all"); !hasMore {
+		n.BlockedBy.Status, n.Suspended = jobs.StatusSkipped, false
+		orderingKey, hasMore := n.Inbox[0].OrderingKey, n.skipFailedRecord()
+		if p.unblock(n, "skipped by hand; a retry loads it after all"); !hasMore {
 			p.dropItem(n)
 		}
-		delete(n.Failed, lane)
-		p.recall(n, work{Since: p.Position, Root: p.Position, Lane: lane})
-		p.touch(script)
+		delete(n.Failed, orderingKey)
+		p.requeueChange(n, work{Since: p.Position, Root: p.Position, OrderingKey: orderingKey})
+		p.markDirty(script)
 		return nil
 	}
 	return fmt.Errorf("run %s holds no inbox item, so there is nothing to skip", e.Run)
@@ -148,7 +148,7 @@ func (p *Planner) stateSet(e *events.StateSet) error {
 		}
 	}
 	p.node(e.Script).Cursor = cursor(e.Value)
-	p.touch(e.Script)
+	p.markDirty(e.Script)
 	return nil
 }
 
@@ -160,28 +160,28 @@ func cursor(value json.RawMessage) json.RawMessage {
 	return value
 }
 
-func (p *Planner) wrote(e *events.ManualWriteFinished) {
-	if p.knows(e.ID) {
+func (p *Planner) manualWriteFinished(e *events.ManualWriteFinished) {
+	if p.isKnownRequest(e.ID) {
 		return
 	}
-	p.open(e.ID)
-	delete(p.Writing, e.Run)
-	byHand := &run{Run: jobs.Run{ID: e.Run, Inputs: jobs.Inputs{Partitions: e.Partitions}}, Root: p.Position}
+	p.openRequest(e.ID)
+	delete(p.ManualWrites, e.Run)
+	manual := &run{Run: jobs.Run{ID: e.Run, Inputs: jobs.Inputs{Partitions: e.Partitions}}, Root: p.Position}
 	for _, output := range e.Outputs {
-		p.produce(byHand, output)
-		p.outdate(output.Asset, e.Partitions)
+		p.noteOutput(manual, output)
+		p.invalidatePartitions(output.Asset, e.Partitions)
 	}
 	for _, version := range e.Versions {
-		p.land(byHand, version)
+		p.land(manual, version)
 	}
 }
 
-// outdate leaves the partitions that were changed by hand for their script to make again.
-func (p *Planner) outdate(table assets.Asset, changed []jobs.Partition) {
+// invalidatePartitions leaves the partitions that were changed by hand for their script to make again.
+func (p *Planner) invalidatePartitions(table assets.Asset, changed []jobs.Partition) {
 	for _, v := range p.graph.writers[table] {
-		for _, slice := range changed {
-			if lane := v.lane(slice.Key); lane != "" {
-				p.node(v.Path).owe(&work{Lane: lane, Inputs: jobs.Inputs{Trigger: &jobs.Trigger{Asset: table}, Partitions: []jobs.Partition{slice}}})
+		for _, partition := range changed {
+			if orderingKey := v.orderingKey(partition.Key); orderingKey != "" {
+				p.node(v.Path).keepChange(&work{OrderingKey: orderingKey, Inputs: jobs.Inputs{Trigger: &jobs.Trigger{Asset: table}, Partitions: []jobs.Partition{partition}}})
 			}
 		}
 	}
@@ -189,9 +189,9 @@ func (p *Planner) outdate(table assets.Asset, changed []jobs.Partition) {
 
 func (p *Planner) resumed() {
 	for script, n := range p.Nodes {
-		if n.Parked {
-			n.Parked = false
-			p.touch(script)
+		if n.Suspended {
+			n.Suspended = false
+			p.markDirty(script)
 		}
 	}
 }

@@ -62,7 +62,7 @@ func TestWaitingBatchesAreTakenTogetherAndAFailedGroupOneAtATime(t *testing.T) {
 	h.restart()
 	h.fail("load")
 	h.expectBatches("[c]")
-	h.do(events.Event{InputSkipped: &events.InputSkipped{Run: h.Feeds()["feed"].BlockedBy.ID}})
+	h.do(events.Event{InputSkipped: &events.InputSkipped{Run: h.Triggers()["feed"].BlockedBy.ID}})
 	h.expectBatches("[d]")
 }
 
@@ -70,7 +70,7 @@ func TestAStepMustFollowTheLoggedProgressAndAFullInboxTakesNoPush(t *testing.T) 
 	h := fed(t, 25)
 	first := h.delivery("a")
 	h.do(events.Event{Delivered: first})
-	if err := h.try(events.Event{Delivered: first}); !errors.Is(err, planner.ErrOvertaken) {
+	if err := h.try(events.Event{Delivered: first}); !errors.Is(err, planner.ErrPositionMoved) {
 		t.Fatalf("a repeated step gave %v", err)
 	}
 	push := func(id string) error {
@@ -78,10 +78,10 @@ func TestAStepMustFollowTheLoggedProgressAndAFullInboxTakesNoPush(t *testing.T) 
 		delivery.Pushed = triggers.Record{ID: id}.Digest()
 		return h.try(events.Event{Delivered: delivery})
 	}
-	if err := errors.Join(push("b"), push("b"), push("c"), push("b")); err != nil || h.Feeds()["feed"].Batches != 3 || h.HasRoom("source") {
-		t.Fatalf("the pushes gave %v and %+v", err, h.Feeds())
+	if err := errors.Join(push("b"), push("b"), push("c"), push("b")); err != nil || h.Triggers()["feed"].Batches != 3 || h.HasRoom("source") {
+		t.Fatalf("the pushes gave %v and %+v", err, h.Triggers())
 	}
-	if err := push("d"); !errors.Is(err, planner.ErrFull) {
+	if err := push("d"); !errors.Is(err, planner.ErrBackpressure) {
 		t.Fatalf("a push to a full inbox gave %v", err)
 	}
 	if h.write("load"); !h.HasRoom("source") {
@@ -96,7 +96,7 @@ func TestOnlySoManyWebhooksWaitForAScript(t *testing.T) {
 		calls[i].Called = &events.Called{Run: fmt.Sprint("call", i), Script: "load"}
 	}
 	h.do(calls[1:]...)
-	if err := h.try(calls[0]); !errors.Is(err, planner.ErrFull) {
+	if err := h.try(calls[0]); !errors.Is(err, planner.ErrBackpressure) {
 		t.Fatalf("a call past the limit gave %v", err)
 	}
 	h.write("load")
@@ -147,7 +147,7 @@ func TestEveryAcceptedEventIsLoadedOnce(t *testing.T) {
 		}
 		retryFailures := func() {
 			for _, r := range h.runsOf("load") {
-				if r = h.runs[r.ID]; r.Status == jobs.StatusFailed && (r.Blocking || r.Call != nil && h.Feeds()["feed"].BlockedBy == nil) && !h.IsUnfinished("load", r.ID) {
+				if r = h.runs[r.ID]; r.Status == jobs.StatusFailed && (r.Blocking || r.Call != nil && h.Triggers()["feed"].BlockedBy == nil) && !h.IsUnfinished("load", r.ID) {
 					h.do(events.Event{Retried: &events.Retried{Request: fmt.Sprint("retry", h.next()), Run: r}})
 				}
 			}

@@ -1,0 +1,248 @@
+package planner
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math/big"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// maxLivePartitions bounds the partitions of one script that run at once outside a
+// backfill, so that a change to a whole month does not fill the queue.
+const maxLivePartitions = 8
+
+// backfill marks the work of a backfill. The zero pace is live work.
+type backfill struct {
+	ID       string `json:"backfill"`
+	Parallel int    `json:"parallel"`
+}
+
+func (p backfill) isSet() bool { return p.ID != "" }
+
+// wait is why a piece of work cannot start yet.
+type wait struct {
+	kind waitKind
+	// on is the ancestor, backfill or concurrency key that is awaited.
+	on    string
+	until time.Time
+}
+
+type waitKind int
+
+const (
+	forItself waitKind = iota
+	forDebounce
+	forAncestor
+	forBackfill
+	forLimit
+)
+
+func (w wait) String() string {
+	switch w.kind {
+	case forDebounce:
+		return "its inputs to be quiet, until " + w.until.UTC().Format(time.RFC3339)
+	case forAncestor:
+		return w.on
+	case forBackfill:
+		return "its turn in a backfill"
+	case forLimit:
+		return fmt.Sprintf("the concurrency limit %q", w.on)
+	default:
+		return "its own earlier work"
+	}
+}
+
+// await arranges for a node to be looked at again when the wait may have ended.
+func (p *Planner) await(script string, w wait) {
+	if !w.until.IsZero() {
+		p.wakeAt[script] = sooner(p.wakeAt[script], w.until)
+	}
+	if w.on != "" {
+		if p.waiters[w.on] == nil {
+			p.waiters[w.on] = set{}
+		}
+		p.waiters[w.on].add(script)
+	}
+}
+
+// admission answers, for one node at one moment, whose turn it is.
+type admission struct {
+	*Planner
+	v   *vertex
+	n   *node
+	now time.Time
+	// backfillRuns counts the unfinished runs of each backfill, once it is needed.
+	backfillRuns map[string]int
+	// refresh is the first due work that rebuilds the table, which nothing later may overtake.
+	refresh *work
+}
+
+func (p *Planner) admissionFor(v *vertex, now time.Time) *admission {
+	a := &admission{Planner: p, v: v, n: p.Nodes[v.Path], now: now}
+	for w := range a.n.due() {
+		if w.FullRefresh {
+			a.refresh = w
+			break
+		}
+	}
+	return a
+}
+
+// waitOf finds what the work waits for, trying the cheapest tests first.
+func (a *admission) waitOf(w *work) (wait, bool) {
+	if w.Backfill.isSet() && a.runsInBackfill(w.Backfill.ID) >= w.Backfill.Parallel {
+		return wait{kind: forBackfill, on: w.Backfill.ID}, true
+	}
+	if loader := a.backloggedLoader(w); loader != nil {
+		return wait{kind: forBackfill, on: loader.Path}, true
+	}
+	if a.overlapsItself(w) {
+		return wait{kind: forItself}, true
+	}
+	if w.NotBefore.After(a.now) {
+		return wait{kind: forDebounce, until: w.NotBefore}, true
+	}
+	if ancestor := a.busyAncestor(w); ancestor != nil {
+		return wait{kind: forAncestor, on: ancestor.Path}, true
+	}
+	return a.limited(w)
+}
+
+func (a *admission) runsInBackfill(backfill string) int {
+	if a.backfillRuns == nil {
+		a.backfillRuns = map[string]int{}
+		for _, r := range a.Runs {
+			a.backfillRuns[r.Backfill.ID]++
+		}
+	}
+	return a.backfillRuns[backfill]
+}
+
+// backloggedLoader is a child that has enough of a backfill's batches to load. More would stand in the way of the next live one.
+func (a *admission) backloggedLoader(w *work) *vertex {
+	for _, child := range a.v.subscribers {
+		if n := a.Nodes[child.Path]; w.Backfill.isSet() && n != nil && len(n.Inbox) > w.Backfill.Parallel && a.loading(n) != nil {
+			return child
+		}
+	}
+	return nil
+}
+
+func (a *admission) overlapsItself(w *work) bool {
+	n := a.n
+	if n.Active[w.OrderingKey] != "" || a.refresh != nil && a.refresh.ID < w.ID && w.Version == nil && !w.Independent {
+		return true
+	}
+	// A mark is served with the next item of its lane, or after it.
+	if w.Version == nil && !w.Independent && n.BlockedBy == nil && !n.Suspended && slices.ContainsFunc(n.Inbox, func(item *work) bool { return item.OrderingKey == w.OrderingKey }) {
+		return true
+	}
+	live := 0
+	for _, id := range n.Active {
+		r := a.Runs[id]
+		if a.v.Stateful || n.Cursor != nil || w.FullRefresh || r.FullRefresh || r.Item == w.ID {
+			return true
+		}
+		if !r.Backfill.isSet() {
+			live++
+		}
+	}
+	return live >= maxLivePartitions && !w.Independent && !w.Backfill.isSet()
+}
+
+// busyAncestor is the nearest ancestor with work on an overlapping partition whose root
+// cause is no later than this work. Live work does not wait for a backfill.
+func (a *admission) busyAncestor(w *work) *vertex {
+	if w.Independent {
+		return nil
+	}
+	since, mine := w.Since, a.v.partitionOf(&w.Inputs)
+	if w.Version != nil {
+		if pending := a.n.pendingServedBy(w); pending != nil {
+			since = max(since, pending.Since)
+		}
+	}
+	// Items never fold, so an unpartitioned loader gains nothing by waiting for the rest of a backfill.
+	waitsForBackfills := w.Backfill.isSet() && (w.Version == nil || a.v.Partitioned != nil || a.v.JoinsAll)
+	busy := new(big.Int).And(&a.v.ancestors, &a.busy)
+	for busy.Sign() != 0 {
+		rank := busy.BitLen() - 1
+		ancestor := a.graph.ranked[rank]
+		precedes := func(root uint64, b backfill, theirs jobs.Partition) bool {
+			return root <= since && (waitsForBackfills || !b.isSet()) && mine.Overlaps(theirs)
+		}
+		if a.hasWork(ancestor, precedes) {
+			return ancestor
+		}
+		busy.SetBit(busy, rank, 0)
+	}
+	return nil
+}
+
+func (p *Planner) hasWork(v *vertex, fits func(root uint64, b backfill, partition jobs.Partition) bool) bool {
+	n := p.Nodes[v.Path]
+	for _, id := range n.Active {
+		if r := p.Runs[id]; fits(r.Root, r.Backfill, v.partitionOf(&r.Inputs)) {
+			return true
+		}
+	}
+	for w := range n.due() {
+		if fits(w.Root, w.Backfill, v.partitionOf(&w.Inputs)) {
+			return true
+		}
+	}
+	// The head of an inbox speaks for the roots behind it, but not for their partitions.
+	return v.Partitioned != nil && !n.Suspended && n.BlockedBy == nil &&
+		slices.ContainsFunc(n.Inbox, func(w *work) bool { return fits(w.Root, w.Backfill, v.partitionOf(&w.Inputs)) })
+}
+
+var argumentReference = regexp.MustCompile(`\$args\[([^\]]+)\]`)
+
+// limitKey is empty for a script without a concurrency limit.
+func (v *vertex) limitKey(args jobs.Args) string {
+	if v.Limit.Count == 0 {
+		return ""
+	}
+	return argumentReference.ReplaceAllStringFunc(v.Limit.Key, func(reference string) string {
+		value := args[argumentReference.FindStringSubmatch(reference)[1]]
+		text := string(value)
+		_ = json.Unmarshal(value, &text)
+		return text
+	})
+}
+
+func (a *admission) limited(w *work) (wait, bool) {
+	key := a.v.limitKey(w.Args)
+	if key == "" {
+		return wait{}, false
+	}
+	limit, count := wait{kind: forLimit, on: key}, 0
+	for _, r := range a.Runs {
+		if r.LimitKey == key {
+			count++
+		}
+	}
+	for _, until := range a.LimitWindows[key] {
+		if until.After(a.now) {
+			count, limit.until = count+1, sooner(limit.until, until)
+		}
+	}
+	return limit, count >= a.v.Limit.Count
+}
+
+// releaseLimits frees an ended run's place in its backfill and under its limit.
+func (p *Planner) releaseLimits(v *vertex, r *run) {
+	p.wakeWaiters(r.Backfill.ID)
+	p.wakeWaiters(r.LimitKey)
+	if r.LimitKey == "" || v.Limit.Window == 0 {
+		return
+	}
+	over := func(until time.Time) bool { return !until.After(p.now) }
+	maps.DeleteFunc(p.LimitWindows, func(_ string, times []time.Time) bool { return over(slices.MaxFunc(times, time.Time.Compare)) })
+	p.LimitWindows[r.LimitKey] = append(slices.DeleteFunc(p.LimitWindows[r.LimitKey], over), p.now.Add(v.Limit.Window))
+}
