@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/httpapi"
+	"github.com/millrace/millrace/internal/compile/analysis"
 	"github.com/millrace/millrace/internal/protocol/api"
 )
 
@@ -26,7 +26,7 @@ func (a *app) docsCommand() *cobra.Command {
 }
 
 func (a *app) writeDocs(w tree, folder string) (api.Docs, error) {
-	docs, err := httpapi.Document(a.ctx, w.Deployment, w.settings, folder)
+	docs, err := analysis.Document(a.ctx, w.Deployment, w.settings, folder)
 	if err != nil {
 		return docs, err
 	}

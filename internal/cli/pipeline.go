@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/internal/app/program"
+	"github.com/millrace/millrace/internal/compile/analysis"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/config/settings"
-	"github.com/millrace/millrace/internal/httpapi"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
@@ -38,7 +38,7 @@ func (a *app) listCommand() *cobra.Command {
 func (a *app) showCommand() *cobra.Command {
 	return a.command("show <folder>", "Draw a pipeline; --json has Windmill's shape", "millrace pipeline show shop", cobra.ExactArgs(1), func(args []string) error {
 		graph, err := look(a, a.readTree,
-			func(w tree) (api.Graph, error) { return httpapi.Draw(a.ctx, w.Deployment, w.settings, args[0]) },
+			func(w tree) (api.Graph, error) { return analysis.Draw(a.ctx, w.Deployment, w.settings, args[0]) },
 			func(t target) (api.Graph, error) { return t.Graph(a.ctx, args[0]) })
 		if err != nil {
 			return err
@@ -80,11 +80,11 @@ func (a *app) checkCommand() *cobra.Command {
 
 func (a *app) bindAndCheck(w tree, folder string) (checkView, error) {
 	d := w.Deployment
-	analysis, err := httpapi.Analyse(a.ctx, d, w.settings)
+	bound, err := analysis.All(a.ctx, d, w.settings)
 	if err != nil {
 		return checkView{}, err
 	}
-	d.Problems = analysis.Problems
+	d.Problems = bound.Problems
 	return check(d, folder)
 }
 

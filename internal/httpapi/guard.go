@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/millrace/millrace/internal/control/operations"
 	"github.com/millrace/millrace/internal/httpapi/access"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -101,7 +102,11 @@ func (s *Server) admit(r *http.Request) (*http.Request, error) {
 	if name, own := r.PathValue("workspace"), s.Storage.Settings.Workspace; name != "" && name != own {
 		return r, diagnostic.NotFound.Errorf("this server runs the workspace %q, not %q", own, name)
 	}
-	return r.WithContext(context.WithValue(r.Context(), scopesKey{}, scopes)), nil
+	ctx := context.WithValue(r.Context(), scopesKey{}, scopes)
+	if s.Host != nil && !s.isOpenTo(r) {
+		ctx = operations.AsLocalCommand(ctx)
+	}
+	return r.WithContext(ctx), nil
 }
 
 // require refuses a request that has none of the scopes.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -29,4 +31,23 @@ func RegisterProbes(mux *http.ServeMux, ready func(context.Context) error) {
 // RegisterMetrics adds /metrics, which needs no token.
 func RegisterMetrics(mux *http.ServeMux, metrics prometheus.Gatherer) {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+}
+
+// RegisterDemand adds /demand, from which an autoscaler reads how many jobs some tags have to run. Like /metrics, it needs no token.
+// Any dispatcher gives the leader's count, or an error, so that a change of leader never looks like an empty queue.
+func (s *Server) RegisterDemand(mux *http.ServeMux) {
+	mux.Handle("GET /demand", s.handle(func(w http.ResponseWriter, r *http.Request) error {
+		fleet, err := s.Fleet(r.Context())
+		if err != nil {
+			return err
+		}
+		wanted, jobs := strings.Split(r.URL.Query().Get("tags"), ","), 0
+		for _, tag := range fleet.Tags {
+			if slices.Contains(wanted, tag.Name) || wanted[0] == "" {
+				jobs += tag.Queued + tag.Running
+			}
+		}
+		writeJSON(w, http.StatusOK, map[string]int{"jobs": jobs})
+		return nil
+	}))
 }

@@ -49,7 +49,7 @@ func (s *Server) findRoute(d *deploy.Deployment, r *http.Request, method string)
 }
 
 func (s *Server) serveRoute(w http.ResponseWriter, r *http.Request) error {
-	d, err := s.currentOrEmpty(r.Context())
+	d, err := s.CurrentOrEmpty(r.Context())
 	if err != nil {
 		return err
 	}

@@ -50,7 +50,7 @@ func (s *Server) ReceiveMail(secure *tls.Config) (stop func(), err error) {
 type postOffice struct{ *Server }
 
 func (p postOffice) mailboxOf(ctx context.Context, recipient string) (deploy.Trigger, error) {
-	d, err := p.current(ctx)
+	d, err := p.Current(ctx)
 	if err != nil {
 		return deploy.Trigger{}, p.forSender(err)
 	}
@@ -117,7 +117,7 @@ func (p postOffice) Deliver(ctx context.Context, recipients []string, raw []byte
 		}
 		record, err := mail.Record(recipient, time.Now())
 		if err == nil {
-			err = p.push(ctx, t, record)
+			err = p.Push(ctx, t, record)
 		}
 		if err != nil {
 			return p.forSender(err)

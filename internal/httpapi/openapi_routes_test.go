@@ -29,7 +29,7 @@ const (
 	anyMedia    = "*/*"
 )
 
-var operations = map[string]operation{
+var described = map[string]operation{
 	"POST /deployments":         {"Deploy a workspace's files, or check them; deploying needs the scope deploy", "", api.DeployRequest{}, api.Deployed{}},
 	"GET /pipelines":            {"List the folders that hold nodes", "", nil, []api.Folder{}},
 	"GET /pipelines/graph":      {"Draw a folder, as text and in Windmill's shape", "folder", nil, api.Graph{}},

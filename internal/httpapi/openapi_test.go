@@ -35,8 +35,8 @@ func TestTheOpenAPIDocumentHasEveryRouteAsItIs(t *testing.T) {
 	for pattern := range s.webhookRoutes() {
 		needs[pattern] = "Needs the scope run, or one for this script alone."
 	}
-	if served, described := slices.Sorted(maps.Keys(needs)), slices.Sorted(maps.Keys(operations)); !slices.Equal(served, described) {
-		t.Fatalf("the routes are\n%q\nand those described are\n%q", served, described)
+	if served, listed := slices.Sorted(maps.Keys(needs)), slices.Sorted(maps.Keys(described)); !slices.Equal(served, listed) {
+		t.Fatalf("the routes are\n%q\nand those described are\n%q", served, listed)
 	}
 	text := bytes.NewBufferString("# Written by: go test ./internal/httpapi -run OpenAPI -update\n")
 	encoder := yaml.NewEncoder(text)
@@ -56,7 +56,7 @@ func TestTheOpenAPIDocumentHasEveryRouteAsItIs(t *testing.T) {
 
 func describeAPI(t *testing.T, needs map[string]string) any {
 	d := description{t: t, paths: map[string]object{}, schemas: object{}}
-	for pattern, o := range operations {
+	for pattern, o := range described {
 		d.add(strings.Replace(pattern, " ", " /api/w/{workspace}", 1), o)["description"] = needs[pattern]
 	}
 	for pattern, o := range outerOperations {

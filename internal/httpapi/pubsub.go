@@ -29,7 +29,7 @@ type subscription struct {
 
 // takePush answers with success only once the message is durable, since Pub/Sub takes that as the acknowledgement.
 func (s *Server) takePush(w http.ResponseWriter, r *http.Request) error {
-	d, err := s.currentOrEmpty(r.Context())
+	d, err := s.CurrentOrEmpty(r.Context())
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (s *Server) takePush(w http.ResponseWriter, r *http.Request) error {
 	case err != nil:
 		return s.cannotTake(t, mask.Text(err.Error()))
 	}
-	if err := s.push(r.Context(), *t, record); err != nil {
+	if err := s.Push(r.Context(), *t, record); err != nil {
 		return err
 	}
 	faults.Pass(faults.BeforeAck)

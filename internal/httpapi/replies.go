@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/protocol/api"
-	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -35,23 +33,9 @@ func replyWithID(w http.ResponseWriter, _ *http.Request, _, run string) error {
 	return nil
 }
 
-// await returns the run once it has ended, and calls ping now and then until it has.
-func (s *Server) await(ctx context.Context, script, id string, ping func()) (jobs.Run, error) {
-	for {
-		reply, err := s.call(ctx, leader.Call{Watch: &leader.Watch{Script: script, Run: id, Wait: pingEvery}})
-		if err != nil {
-			return jobs.Run{}, fmt.Errorf("the run %s was accepted, but its outcome is not known: %w", id, err)
-		}
-		if !reply.Overview.Open {
-			return s.History.Find(ctx, id)
-		}
-		ping()
-	}
-}
-
 func (s *Server) replyWithResult(w http.ResponseWriter, r *http.Request, script, id string) error {
 	w.Header().Set(runHeader, id)
-	run, err := s.await(r.Context(), script, id, func() {})
+	run, err := s.AwaitRun(r.Context(), script, id, pingEvery, func() {})
 	if err != nil {
 		return err
 	}
@@ -105,7 +89,7 @@ func (s *Server) replyWithEvents(w http.ResponseWriter, r *http.Request, script,
 		_ = http.NewResponseController(w).Flush()
 	}
 	send(map[string]any{"type": "update", "job_id": id, "running": true})
-	if run, err := s.await(r.Context(), script, id, func() { send(map[string]any{"type": "ping"}) }); err != nil {
+	if run, err := s.AwaitRun(r.Context(), script, id, pingEvery, func() { send(map[string]any{"type": "ping"}) }); err != nil {
 		send(map[string]any{"type": "error", "error": err.Error()})
 	} else {
 		send(map[string]any{"type": "update", "completed": true, "success": run.Status == jobs.StatusSucceeded, "only_result": scriptapi.ResultOf(run)})
@@ -116,7 +100,7 @@ func (s *Server) replyWithEvents(w http.ResponseWriter, r *http.Request, script,
 // showJob serves the sender of a webhook, who knows its run's whole id.
 func (s *Server) showJob(view func(jobs.Run) (any, error)) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		run, err := s.findRun(r)
+		run, err := s.FindRun(r.Context(), r.PathValue("id"))
 		if err == nil && run.ID != r.PathValue("id") {
 			err = history.ErrNoRun
 		}

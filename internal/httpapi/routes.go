@@ -13,9 +13,6 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// endpoint returns the value to send as JSON.
-type endpoint func(r *http.Request) (any, error)
-
 // handler writes its own answer, unless it returns an error.
 type handler func(w http.ResponseWriter, r *http.Request) error
 
@@ -23,60 +20,60 @@ type handler func(w http.ResponseWriter, r *http.Request) error
 func (s *Server) endpoints() map[api.Scope]map[string]endpoint {
 	return map[api.Scope]map[string]endpoint{
 		api.ScopeRead: {
-			"POST /deployments":         inCheckTurn(s.deploy),
-			"GET /pipelines":            s.listPipelines,
-			"GET /pipelines/graph":      inCheckTurn(s.showPipeline),
-			"POST /pipelines/status":    s.status,
-			"GET /pipelines/map":        s.drawMap,
-			"GET /pipelines/problems":   inCheckTurn(s.listProblems),
-			"GET /pipelines/partitions": s.showPartitions,
-			"GET /pipelines/latest":     s.latestRuns,
-			"GET /assets":               inCheckTurn(s.describeAsset),
-			"GET /drafts":               s.openDraft,
-			"POST /drafts/check":        inCheckTurn(s.checkDraft),
-			"POST /drafts/preview":      inQueryTurn(s.previewDraft),
-			"GET /pipelines/docs":       inCheckTurn(s.documentPipeline),
-			"GET /metrics":              s.listMetrics,
-			"POST /metrics/query":       inQueryTurn(s.queryMetrics),
-			"GET /triggers":             s.listTriggers,
+			"POST /deployments":         inCheckTurn(withBody(s.deploy)),
+			"GET /pipelines":            withNothing(s.Pipelines),
+			"GET /pipelines/graph":      inCheckTurn(withParameter("folder", s.Graph)),
+			"POST /pipelines/status":    withBody(s.Status),
+			"GET /pipelines/map":        withParameter("folder", s.Map),
+			"GET /pipelines/problems":   inCheckTurn(withParameter("folder", s.Problems)),
+			"GET /pipelines/partitions": s.partitionGrid,
+			"GET /pipelines/latest":     withParameter("folder", s.LatestRuns),
+			"GET /assets":               inCheckTurn(withParameter("uri", s.Asset)),
+			"GET /drafts":               withParameter("file", s.OpenDraft),
+			"POST /drafts/check":        inCheckTurn(withBody(s.CheckDraft)),
+			"POST /drafts/preview":      inQueryTurn(withBody(s.PreviewDraft)),
+			"GET /pipelines/docs":       inCheckTurn(withParameter("folder", s.Docs)),
+			"GET /metrics":              withNothing(s.Metrics),
+			"POST /metrics/query":       inQueryTurn(withBody(s.QueryMetrics)),
+			"GET /triggers":             withNothing(s.Triggers),
 			"GET /changes":              s.changes,
 			"GET /runs":                 s.listRuns,
-			"GET /runs/{id}":            s.showRun,
-			"GET /runs/{id}/logs":       s.runLogs,
-			"GET /state/{script...}":    s.getState,
-			"POST /query":               inQueryTurn(s.query),
-			"GET /lakes":                s.listLakes,
-			"GET /workers":              s.listWorkers,
-			"GET /lakes/verify":         s.verify,
+			"GET /runs/{id}":            withPath("id", s.FindRun),
+			"GET /runs/{id}/logs":       withPath("id", s.Logs),
+			"GET /state/{script...}":    withPath("script", s.State),
+			"POST /query":               inQueryTurn(withBody(s.query)),
+			"GET /lakes":                withNothing(s.LakeNames),
+			"GET /workers":              withNothing(s.Fleet),
+			"GET /lakes/verify":         withParameter("lake", s.Verify),
 			"GET /lakes/snapshots":      s.listSnapshots,
 		},
 		api.ScopeRun: {
-			"POST /pipelines/run":        s.runPipeline,
-			"POST /pipelines/backfill":   s.backfill,
-			"POST /pipelines/replay":     s.replay,
-			"POST /lakes/maintain":       s.maintain,
+			"POST /pipelines/run":        withBody(s.Run),
+			"POST /pipelines/backfill":   withBody(s.Backfill),
+			"POST /pipelines/replay":     withBody(s.Replay),
+			"POST /lakes/maintain":       withBody(s.Maintain),
 			"POST /uploads":              s.upload,
-			"POST /triggers/steer":       s.steerTrigger,
-			"POST /requests/{id}/cancel": s.cancelRequest,
-			"POST /runs/{id}/cancel":     s.cancelRun,
-			"POST /runs/{id}/retry":      s.retryRun,
-			"POST /runs/{id}/skip":       s.skipRun,
-			"PUT /state/{script...}":     s.setState,
+			"POST /triggers/steer":       withBody(s.ControlTrigger),
+			"POST /requests/{id}/cancel": withPath("id", s.CancelRequest),
+			"POST /runs/{id}/cancel":     withPath("id", s.CancelRun),
+			"POST /runs/{id}/retry":      withPathAndBody("id", s.RetryRun),
+			"POST /runs/{id}/skip":       withPath("id", s.SkipRun),
+			"PUT /state/{script...}":     withPathAndBody("script", s.SetState),
 		},
 		api.ScopeDeploy: {
-			"PUT /variables/{path...}": s.setVariable,
-			"PUT /drafts":              inCheckTurn(s.saveDraft),
-			"POST /lakes/accept-loss":  s.acceptLoss,
-			"POST /lakes/restore":      s.restore,
-			"POST /triggers/drop-slot": s.dropSlot,
+			"PUT /variables/{path...}": withPathAndBody("path", s.SetVariable),
+			"PUT /drafts":              inCheckTurn(withBody(s.SaveDraft)),
+			"POST /lakes/accept-loss":  withBody(s.AcceptLoss),
+			"POST /lakes/restore":      withBody(s.Restore),
+			"POST /triggers/drop-slot": withBody(s.DropSlot),
 		},
 		api.ScopeAdmin: {
 			// Its answer holds the catalog's password and the storage's key.
-			"GET /lakes/{name}/attach": s.attachLake,
-			"POST /secrets/reseal":     s.reseal,
-			"GET /tokens":              s.listTokens,
-			"POST /tokens":             s.createToken,
-			"DELETE /tokens/{name}":    s.revokeToken,
+			"GET /lakes/{name}/attach": withPath("name", s.Attach),
+			"POST /secrets/reseal":     withNothing(s.Reseal),
+			"GET /tokens":              withNothing(s.listTokens),
+			"POST /tokens":             withBody(s.createToken),
+			"DELETE /tokens/{name}":    withPath("name", s.revokeToken),
 		},
 	}
 }
@@ -115,7 +112,7 @@ func (s *Server) serve(scope api.Scope, changes bool, answer endpoint) http.Hand
 			return err
 		}
 		if changes {
-			if err := s.own(r.Context()); err != nil {
+			if err := s.Own(r.Context()); err != nil {
 				return err
 			}
 		}

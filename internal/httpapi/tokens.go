@@ -1,9 +1,9 @@
 package httpapi
 
 import (
+	"context"
 	"errors"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -13,19 +13,15 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-func (s *Server) listTokens(r *http.Request) (any, error) {
-	all, err := s.Tokens.All(r.Context())
+func (s *Server) listTokens(ctx context.Context) (api.Tokens, error) {
+	all, err := s.Tokens.All(ctx)
 	tokens := slices.AppendSeq([]api.Token{}, maps.Values(all))
 	slices.SortFunc(tokens, func(a, b api.Token) int { return strings.Compare(a.Name, b.Name) })
 	return api.Tokens{Tokens: tokens}, err
 }
 
-func (s *Server) createToken(r *http.Request) (any, error) {
-	token, err := readJSON[api.Token](r)
-	if err != nil {
-		return nil, err
-	}
-	d, err := s.currentOrEmpty(r.Context())
+func (s *Server) createToken(ctx context.Context, token api.Token) (any, error) {
+	d, err := s.CurrentOrEmpty(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -39,15 +35,15 @@ func (s *Server) createToken(r *http.Request) (any, error) {
 		}
 	}
 	token.CreatedAt = time.Now().UTC()
-	text, err := s.Tokens.Create(r.Context(), token)
+	text, err := s.Tokens.Create(ctx, token)
 	if errors.Is(err, access.ErrInvalid) {
 		return nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	return api.NewToken{Token: token, Text: text}, err
 }
 
-func (s *Server) revokeToken(r *http.Request) (any, error) {
-	err := s.Tokens.Revoke(r.Context(), r.PathValue("name"))
+func (s *Server) revokeToken(ctx context.Context, name string) (any, error) {
+	err := s.Tokens.Revoke(ctx, name)
 	if errors.Is(err, access.ErrNoToken) {
 		return nil, diagnostic.NotFound.Wrap(err)
 	}

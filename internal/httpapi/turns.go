@@ -1,13 +1,18 @@
 package httpapi
 
 import (
+	"context"
 	"net/http"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 )
 
 // A request that needs an engine may wait and run for long, so it must not hold the memory that webhooks need.
 // Its body stays on disk until its turn, and from then on the number of turns bounds the memory.
+
+// answerTimeout keeps a client that does not read its rows from holding an engine's turn for good.
+const answerTimeout = 5 * time.Minute
 
 // inQueryTurn gives an endpoint a query engine. The turn lasts until the answer is sent, since the rows are in memory until then.
 func inQueryTurn(answer endpoint) endpoint {
@@ -19,6 +24,7 @@ func inQueryTurn(answer endpoint) endpoint {
 		if _, err := t.awaitTurn("query engine", t.engines); err != nil {
 			return nil, err
 		}
+		defer func() { _ = t.control.SetWriteDeadline(time.Now().Add(answerTimeout)) }()
 		return answer(r)
 	}
 }
@@ -29,7 +35,7 @@ func inCheckTurn(answer endpoint) endpoint {
 		if err := receiveBody(r); err != nil {
 			return nil, err
 		}
-		release, err := ticketOf(r.Context()).awaitCheck()
+		release, err := AwaitCheckSlot(r.Context())
 		if err != nil {
 			return nil, err
 		}
@@ -38,8 +44,9 @@ func inCheckTurn(answer endpoint) endpoint {
 	}
 }
 
-// awaitCheck gives a sender one turn at a time, so that it cannot keep out the others.
-func (t *ticket) awaitCheck() (release func(), err error) {
+// AwaitCheckSlot gives the sender of the request that ctx belongs to one slot at a time, so that it cannot keep out the others.
+func AwaitCheckSlot(ctx context.Context) (release func(), err error) {
+	t := ticketOf(ctx)
 	const what = "engine for checking SQL"
 	if t.privileged {
 		return t.awaitTurn(what, t.checks)

@@ -14,12 +14,11 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/control/operations"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/webhook"
-	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -48,7 +47,7 @@ func (s *Server) upload(r *http.Request) (any, error) {
 
 func (s *Server) checkUpload(size int64) error {
 	if limit := s.Storage.Settings.Limits.Upload; size > limit {
-		return tooLarge("the upload", limit, "put the file in a storage and pass its s3:// URI, or raise limits.upload")
+		return operations.TooLarge("the upload", limit, "put the file in a storage and pass its s3:// URI, or raise limits.upload")
 	}
 	return nil
 }
@@ -84,18 +83,7 @@ func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader
 		return "", 0, err
 	}
 	defer buffers.Release(buffered)
-	folder := s.Storage.Folders.Uploads
-	key = fmt.Sprintf("%s%x/%s", folder.Prefix, sum.Sum(nil)[:16], safeName(name))
-	// Writing it again would give it a new stamp, and so make it a new input.
-	if _, err = folder.Store.Stat(ctx, key); err == nil {
-		// It may be old enough to be swept before a run refers to it.
-		if _, err = folder.Store.Put(ctx, key+storage.ReuploadSuffix, strings.NewReader(""), time.Now()); err == nil {
-			_, err = folder.Store.Stat(ctx, key)
-		}
-	}
-	if errors.Is(err, storage.ErrNotFound) {
-		_, err = folder.Store.Put(ctx, key, io.NewSectionReader(spool, 0, size), time.Now())
-	}
+	key, err = s.StoreUpload(ctx, sum.Sum(nil), safeName(name), io.NewSectionReader(spool, 0, size))
 	return key, size, err
 }
 
@@ -135,7 +123,7 @@ func (s *Server) uploadTo(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	query := r.URL.Query()
-	param, err := parameterName(script, query.Get("param"), true)
+	param, err := operations.ParameterName(script, query.Get("param"), true)
 	if err != nil {
 		return diagnostic.InvalidArgument.Wrap(err)
 	}
@@ -192,7 +180,7 @@ func (f *formFiles) Spool() io.ReadWriter { return ticketOf(f.ctx).newSpool() }
 
 // Bind gives a list, as Windmill does, unless the script takes one S3Object there.
 func (f *formFiles) Bind(field string, objects []json.RawMessage) (string, any) {
-	if only, err := parameterName(f.script, "", true); err == nil && only != "" && !f.script.Takes(field) && !f.script.HasPreprocessor {
+	if only, err := operations.ParameterName(f.script, "", true); err == nil && only != "" && !f.script.Takes(field) && !f.script.HasPreprocessor {
 		field = only
 	}
 	if len(objects) == 1 && slices.ContainsFunc(f.script.Params, func(p deploy.Param) bool { return p.Name == field && p.Object }) {

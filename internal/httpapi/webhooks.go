@@ -14,15 +14,12 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/kinds"
-	"github.com/millrace/millrace/internal/control/sources"
-	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/webhook"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
-	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // shownArgsLimit is the size up to which a request's arguments are repeated in its run's record.
@@ -66,7 +63,7 @@ func (s *Server) callable(r *http.Request, scope func(script string) api.Scope) 
 	if err := require(r.Context(), scope(path)); err != nil {
 		return nil, err
 	}
-	d, err := s.current(r.Context())
+	d, err := s.Current(r.Context())
 	if err != nil {
 		return nil, err
 	}
@@ -163,13 +160,8 @@ func (s *Server) accept(ctx context.Context, in *incoming) error {
 	if err != nil {
 		return err
 	}
-	batch, err := triggers.StoreRecords(ctx, sources.Folder{Folder: s.Storage.Folders.Batches}, feed, []triggers.Record{record})
-	if err != nil {
-		return diagnostic.Unavailable.Wrap(err)
-	}
-	batch.Range = reason
-	called.Batch = jobs.Batch{Batch: batch, Kind: kind, Uploads: in.files.keys}
-	return s.handOff(ctx, events.Event{Called: called})
+	called.Batch.Kind, called.Batch.Uploads = kind, in.files.keys
+	return s.Call(ctx, called, feed, reason, record)
 }
 
 // shownArgs is nil for arguments that are too large or too deep for a run's record.
@@ -196,14 +188,4 @@ func (in *incoming) checkBody() error {
 		cause = errors.New("it is not UTF-8, or has another content type")
 	}
 	return diagnostic.InvalidArgument.Errorf("the body is neither JSON nor a form (%w)", cause).WithFixf("correct it, or give %s the parameter raw_string or trigger_events", script.Path)
-}
-
-// handOff logs what was sent to the API.
-func (s *Server) handOff(ctx context.Context, event events.Event) error {
-	faults.Pass(faults.BeforeHandOff)
-	err := s.submit(ctx, event)
-	if err == nil {
-		faults.Pass(faults.AfterHandOff)
-	}
-	return err
 }

@@ -132,9 +132,18 @@ func (h *host) applyRoles() {
 	h.dispatcher.SetMode(status.Mode{Start: highest >= running, Schedules: highest == live, Prefix: h.prefix, Remote: len(h.remote) > 0})
 }
 
+type commandKey struct{}
+
+// identifyCommand puts the id of the command that sent a request in its context.
+func identifyCommand(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), commandKey{}, r.Header.Get(commandHeader))))
+	})
+}
+
 // assume changes the role of the command that sent a request, if it has joined.
-func (h *host) assume(r *http.Request, next role) {
-	id := r.Header.Get(commandHeader)
+func (h *host) assume(ctx context.Context, next role) {
+	id, _ := ctx.Value(commandKey{}).(string)
 	if _, joined := h.roles[id]; joined {
 		h.roles[id] = next
 		h.applyRoles()
@@ -142,13 +151,13 @@ func (h *host) assume(r *http.Request, next role) {
 }
 
 // Admit logs a request before any work starts, so that what is resumed folds into it and runs once.
-func (h *host) Admit(r *http.Request, submit func(adopt bool) error) error {
+func (h *host) Admit(ctx context.Context, submit func(adopt bool) error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if err := submit(h.highestRole() == reading); err != nil {
 		return err
 	}
-	h.assume(r, running)
+	h.assume(ctx, running)
 	return nil
 }
 
@@ -179,7 +188,7 @@ func (h *host) goLive(w http.ResponseWriter, r *http.Request) error {
 	if h.prefix = prefix; r.URL.Query().Get("remote") == "true" {
 		h.remote[r.Header.Get(commandHeader)] = true
 	}
-	h.assume(r, live)
+	h.assume(r.Context(), live)
 	return json.NewEncoder(w).Encode(overview.Backlog.Runs + overview.Backlog.Due)
 }
 
@@ -188,7 +197,7 @@ func (h *host) rest(_ http.ResponseWriter, r *http.Request) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	wasLive := h.roles[r.Header.Get(commandHeader)] == live
-	if h.assume(r, reading); !wasLive || h.highestRole() != reading {
+	if h.assume(r.Context(), reading); !wasLive || h.highestRole() != reading {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), cancelPatience)

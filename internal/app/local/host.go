@@ -137,7 +137,7 @@ func (h *host) listen(metrics *prometheus.Registry) error {
 	h.registerCommands(mux)
 	httpapi.RegisterMetrics(mux, metrics)
 	httpapi.RegisterProbes(mux, func(context.Context) error { return nil })
-	web := httpapi.NewHTTPServer(h.api.KeepPrivate(mux))
+	web := httpapi.NewHTTPServer(h.api.KeepPrivate(identifyCommand(mux)))
 	go func() { _ = web.Serve(listener) }()
 	h.undo = append(h.undo, web.Close, func() error { h.mu.Lock(); defer h.mu.Unlock(); h.closeMailbox(); return nil })
 	return nil
@@ -151,12 +151,12 @@ func (h *host) stop() (err error) {
 }
 
 // Prepare starts the interpreters that the scripts need while the request is being logged.
-func (h *host) Prepare(selection httpapi.Selection) {
-	if slices.ContainsFunc(selection.Scripts, func(s *deploy.Script) bool { return s.Language == deploy.DuckDB }) {
+func (h *host) Prepare(d *deploy.Deployment, scripts []*deploy.Script) {
+	if slices.ContainsFunc(scripts, func(s *deploy.Script) bool { return s.Language == deploy.DuckDB }) {
 		h.Engines.Warm()
 	}
-	h.Runners.Warm(selection.Deployment, selection.Scripts)
+	h.Runners.Warm(d, scripts)
 }
 
-// Root implements httpapi.Host.
+// Root implements operations.Host.
 func (h *host) Root() string { return filepath.Dir(h.Settings.StateDir) }

@@ -108,10 +108,10 @@ func (h *host) lead(ctx context.Context, how access) error {
 	return nil
 }
 
-// Owns implements server.Host.
+// Owns implements operations.Host.
 func (h *host) Owns() bool { return h.owns.Load() }
 
-// Own implements server.Host.
+// Own implements operations.Host.
 func (h *host) Own(ctx context.Context) error { return h.become(ctx, owning) }
 
 func (h *host) takeOver(_ http.ResponseWriter, r *http.Request) error {

@@ -24,7 +24,9 @@ import (
 	"github.com/millrace/millrace/internal/control/dispatcher"
 	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/control/lineage"
+	"github.com/millrace/millrace/internal/control/operations"
 	"github.com/millrace/millrace/internal/control/sources"
+	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/httpapi"
 	"github.com/millrace/millrace/internal/httpapi/access"
@@ -176,19 +178,26 @@ func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
 		config.Alerts = append(config.Alerts, alerts.Receiver{Alert: alert, Workspace: p.Settings.Workspace, Logger: p.Logger.Named("alerts")})
 	}
 	if p.Settings.Lineage.URL != "" {
-		p.lineage = lineage.Start(lineage.Config{Settings: p.Settings, Deployments: p.Deployments, Analyse: httpapi.Analyse, Logger: p.Logger.Named("lineage")})
+		p.lineage = lineage.Start(lineage.Config{Settings: p.Settings, Deployments: p.Deployments, Logger: p.Logger.Named("lineage")})
 		config.OnRun = p.lineage.Note
 	}
 	return config
 }
 
 // NewServer returns the API. host is nil in a fleet.
-func (p *Parts) NewServer(past *history.History, host httpapi.Host, token string) *httpapi.Server {
+func (p *Parts) NewServer(past *history.History, host operations.Host, token string) *httpapi.Server {
 	return &httpapi.Server{
-		Storage: p.Storage, Deployments: p.Deployments, Values: p.Values, History: past, Leader: p.Leader, Lakes: p.Lakes,
-		Engines: p.Engines, Confined: p.Confined, ScriptAPI: p.ScriptAPI, Logger: p.Logger.Named("api"), Host: host,
-		Token: token, Tokens: &access.Tokens{Folder: p.Storage.Folders.Tokens},
+		Service: operations.Service{
+			Storage: p.Storage, Deployments: p.Deployments, Values: p.Values, History: past, Leader: p.Leader, Lakes: p.Lakes,
+			Engines: p.Engines, Confined: p.Confined, ServeObjects: p.serveObjects, AwaitCheckSlot: httpapi.AwaitCheckSlot, Host: host,
+		},
+		Logger: p.Logger.Named("api"), Token: token, Tokens: &access.Tokens{Folder: p.Storage.Folders.Tokens},
 	}
+}
+
+func (p *Parts) serveObjects(ctx context.Context, view *landing.View) (engine.Objects, func()) {
+	session := p.ScriptAPI.Open(ctx, scriptapi.Scope{Objects: view})
+	return engine.Objects{Endpoint: p.ScriptAPI.Address(), AccessKey: session.Token}, session.Close
 }
 
 // NewWorker returns a worker that has not started.

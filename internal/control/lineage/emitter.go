@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/compile/analysis"
 	"github.com/millrace/millrace/internal/compile/columns"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/deploystore"
@@ -27,7 +28,6 @@ const (
 type Config struct {
 	Settings    *settings.Settings
 	Deployments *deploystore.Store
-	Analyse     func(context.Context, *deploy.Deployment, *settings.Settings) (columns.Analysis, error)
 	Logger      *zap.Logger
 }
 
@@ -101,7 +101,7 @@ func (e *Emitter) send(ctx context.Context) {
 func (e *Emitter) analysisOf(ctx context.Context, d *deploy.Deployment, run jobs.Run) columns.Analysis {
 	if run.Status == jobs.StatusSucceeded && (e.analysed != d.ID || run.NewTable && e.analysis.Lineage[run.Script] == nil) {
 		// Without it, an event only lacks its columns' lineage.
-		e.analysis, _ = e.Analyse(ctx, d, e.Settings)
+		e.analysis, _ = analysis.All(ctx, d, e.Settings)
 		e.analysed = d.ID
 	}
 	return e.analysis

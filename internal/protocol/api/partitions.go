@@ -74,3 +74,11 @@ type PartitionStatus struct {
 	Failed  []string `json:"failed"`
 	Stale   []string `json:"stale"`
 }
+
+// TimeOrNull gives nil for the zero time.
+func TimeOrNull(t time.Time) *time.Time {
+	if t.IsZero() {
+		return nil
+	}
+	return &t
+}

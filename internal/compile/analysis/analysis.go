@@ -1,0 +1,81 @@
+// Package analysis checks and describes a deployment against the tables that its lakes hold.
+package analysis
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/internal/compile/columns"
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/graphview"
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/engine/catalogs"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
+)
+
+// catalogTimeout keeps an unreachable catalog from holding up a check.
+const catalogTimeout = 5 * time.Second
+
+// All binds a deployment's queries against the lakes' schemas. Its problems include the deployment's own.
+func All(ctx context.Context, d *deploy.Deployment, s *settings.Settings) (columns.Analysis, error) {
+	bound, _, err := Some(ctx, d, s, func(*deploy.Script) bool { return true })
+	return bound, err
+}
+
+// Some binds the chosen nodes and their ancestors. It also gives the schemas of the tables that exist.
+func Some(ctx context.Context, d *deploy.Deployment, s *settings.Settings, chosen func(*deploy.Script) bool) (columns.Analysis, columns.Schemas, error) {
+	reading, cancel := context.WithTimeout(ctx, catalogTimeout)
+	defer cancel()
+	stored, unread := catalogs.Schemas(reading, s)
+	bound, err := columns.AnalyseSome(ctx, d, stored, chosen)
+	bound.Problems = slices.SortedFunc(slices.Values(slices.Concat(d.Problems, bound.Problems)), diagnostic.Compare)
+	if unread != nil {
+		bound.Problems = append(bound.Problems, diagnostic.Diagnostic{
+			Code: diagnostic.Unavailable, Severity: diagnostic.Warning, Message: "queries were not checked against the stored tables: " + unread.Error(), Fix: "run `millrace doctor`",
+		})
+	}
+	return bound, stored, err
+}
+
+// CheckFolder refuses a folder that has no node, with the problems that may be the cause.
+func CheckFolder(d *deploy.Deployment, folder string) error {
+	if err := d.CheckFolder(folder); err != nil {
+		return diagnostic.InvalidArgument.Wrap(err).WithCause(diagnostic.List(d.ProblemsIn(folder)))
+	}
+	return nil
+}
+
+// Draw describes one folder of a deployment.
+func Draw(ctx context.Context, d *deploy.Deployment, s *settings.Settings, folder string) (api.Graph, error) {
+	if err := CheckFolder(d, folder); err != nil {
+		return api.Graph{}, err
+	}
+	var tree strings.Builder
+	if err := graphview.Tree(&tree, d, folder); err != nil {
+		return api.Graph{}, err
+	}
+	nodes := d.NodesIn(folder)
+	bound, _, err := Some(ctx, d, s, func(script *deploy.Script) bool { return slices.Contains(nodes, script) })
+	if err != nil {
+		return api.Graph{}, err
+	}
+	graph, err := json.Marshal(graphview.JSON(d, folder, bound.Lineage))
+	return api.Graph{Tree: tree.String(), Graph: graph, Problems: d.ProblemsIn(folder)}, err
+}
+
+// Document describes one folder of a deployment in Markdown.
+func Document(ctx context.Context, d *deploy.Deployment, s *settings.Settings, folder string) (api.Docs, error) {
+	if err := CheckFolder(d, folder); err != nil {
+		return api.Docs{}, err
+	}
+	bound, err := All(ctx, d, s)
+	if err != nil {
+		return api.Docs{}, err
+	}
+	markdown, err := graphview.Markdown(d, folder, bound)
+	return api.Docs{Folder: deploy.FolderPath(folder), Markdown: markdown}, err
+}

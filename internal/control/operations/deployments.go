@@ -1,0 +1,188 @@
+package operations
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/compile/analysis"
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/deploystore"
+	"github.com/millrace/millrace/internal/compile/workspace"
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/pkg/diagnostic"
+)
+
+var (
+	errNothingDeployed = diagnostic.Conflict.New("nothing has been deployed").WithFixf("run %s in the workspace", diagnostic.Deploy.Action())
+	errPartialOnFleet  = diagnostic.InvalidArgument.New("a fleet takes a workspace whole or not at all").WithFixf("use %s", diagnostic.Deploy.Action())
+)
+
+// Deploy compiles a workspace's files, and makes them the current deployment.
+func (s *Service) Deploy(ctx context.Context, request api.DeployRequest) (api.Deployed, error) {
+	if !request.CheckOnly && !request.DryRun {
+		if err := s.Own(ctx); err != nil {
+			return api.Deployed{}, err
+		}
+	}
+	if request.Partial && s.Host == nil {
+		return api.Deployed{}, errPartialOnFleet
+	}
+	how := installOptions{force: request.Force || request.Partial, dryRun: request.DryRun}
+	if request.Rollback {
+		var err error
+		if how.undoes, request.Files, err = s.earlierFiles(ctx); err != nil {
+			return api.Deployed{}, err
+		}
+	}
+	d, err := s.compile(request.Files)
+	if err != nil {
+		return api.Deployed{}, err
+	}
+	deployed := api.Deployed{ID: d.ID, Nodes: len(d.NodesIn("")), Problems: append([]diagnostic.Diagnostic{}, d.Problems...), Differences: []api.Difference{}}
+	if !request.Partial {
+		bound, err := analysis.All(ctx, d, s.Storage.Settings)
+		if err != nil {
+			return api.Deployed{}, err
+		}
+		deployed.Problems = append([]diagnostic.Diagnostic{}, bound.Problems...)
+	}
+	switch {
+	case request.CheckOnly:
+		return deployed, nil
+	case request.Partial:
+	case len(d.Errors()) > 0:
+		return api.Deployed{}, diagnostic.Unprocessable.New("the workspace has errors, so nothing was deployed").WithCause(diagnostic.List(deployed.Problems))
+	case slices.ContainsFunc(deployed.Problems, diagnostic.Diagnostic.IsError) && !request.Force:
+		return api.Deployed{}, diagnostic.Unprocessable.New("some queries do not fit their tables, so nothing was deployed").
+			WithFix("correct them, or pass --force if the next load brings the columns").WithCause(diagnostic.List(deployed.Problems))
+	}
+	before, warnings, err := s.install(ctx, d, how)
+	if deployed.Problems, deployed.Changed = append(deployed.Problems, warnings...), before != nil; deployed.Changed && !request.Partial {
+		deployed.Differences = differences(before, d)
+	}
+	return deployed, err
+}
+
+// earlierFiles are compiled again by a rollback, because the settings may have changed since.
+func (s *Service) earlierFiles(ctx context.Context) (current string, files map[string][]byte, err error) {
+	reply, err := s.call(ctx, leader.Call{})
+	if err != nil {
+		return "", nil, err
+	}
+	if reply.Overview.Previous == "" {
+		return "", nil, diagnostic.Conflict.New("there is no earlier deployment to go back to")
+	}
+	earlier, err := s.Deployments.Load(ctx, reply.Overview.Previous)
+	if err != nil {
+		return "", nil, err
+	}
+	return reply.Overview.Deployment, earlier.Files, nil
+}
+
+func (s *Service) compile(files map[string][]byte) (*deploy.Deployment, error) {
+	// Workers write these files to disk.
+	for name := range files {
+		if !fs.ValidPath(name) || strings.ContainsRune(name, 0) {
+			return nil, diagnostic.InvalidArgument.Errorf("%q is not a path inside a workspace", name)
+		}
+	}
+	return deploy.Compile(files, s.Storage.Settings), nil
+}
+
+// installOptions says how a deployment is put in place. With force, the state that it orphans is only warned of.
+type installOptions struct {
+	force, dryRun bool
+	// undoes and over are as in events.Deployed.
+	undoes, over string
+}
+
+// install makes a deployment the current one. before is nil if it was that already.
+func (s *Service) install(ctx context.Context, d *deploy.Deployment, how installOptions) (before *deploy.Deployment, warnings []diagnostic.Diagnostic, err error) {
+	reply, err := s.call(ctx, leader.Call{})
+	if err != nil {
+		return nil, nil, err
+	}
+	if reply.Overview.Deployment == d.ID {
+		// The last turn may have been that of a checkout which sealed it with a key of its own.
+		if _, err := s.Deployments.Load(ctx, d.ID); s.Host != nil && !how.dryRun && errors.Is(err, secrets.ErrOtherKey) {
+			return nil, nil, s.Deployments.Save(ctx, d)
+		}
+		return nil, nil, nil
+	}
+	plan, current := deploystore.Plan(d), reply.Overview.Deployment
+	if before = (&deploy.Deployment{}); current != "" {
+		// A deployment that cannot be read must not stand in the way of its successor.
+		if loaded, err := s.Deployments.Load(ctx, current); err == nil {
+			before, warnings = loaded, abandonedSources(loaded, d)
+		}
+		if reply, err = s.call(ctx, leader.Call{OrphansOf: &plan}); err != nil {
+			return nil, nil, err
+		}
+	}
+	if len(reply.Orphans) > 0 && !how.force {
+		return nil, nil, diagnostic.Conflict.Wrap(planner.OrphansError(reply.Orphans))
+	}
+	for _, orphan := range reply.Orphans {
+		warnings = append(warnings, diagnostic.Diagnostic{Code: diagnostic.Conflict, Severity: diagnostic.Warning, Message: orphan, Fix: "it is kept, and is used again if the script comes back"})
+	}
+	if how.dryRun {
+		return before, warnings, nil
+	}
+	// The files are stored first, so that the log never names a deployment that no worker can read.
+	if err := s.Deployments.Save(ctx, d); err != nil {
+		return nil, nil, err
+	}
+	present, err := s.joinInputs(ctx, plan)
+	if err != nil {
+		return nil, nil, err
+	}
+	return before, warnings, s.submit(ctx, events.Event{Deployed: &events.Deployed{Plan: plan, Force: how.force, RollsBack: how.undoes, IfCurrent: how.over, Existing: present}})
+}
+
+// Current returns the deployment that is in force.
+func (s *Service) Current(ctx context.Context) (*deploy.Deployment, error) {
+	reply, err := s.call(ctx, leader.Call{})
+	if err != nil {
+		return nil, err
+	}
+	if reply.Overview.Deployment == "" {
+		return nil, errNothingDeployed
+	}
+	return s.Deployments.Load(ctx, reply.Overview.Deployment)
+}
+
+// CurrentOrEmpty is like Current, but gives an empty deployment before the first deploy.
+func (s *Service) CurrentOrEmpty(ctx context.Context) (*deploy.Deployment, error) {
+	d, err := s.Current(ctx)
+	if errors.Is(err, errNothingDeployed) {
+		return &deploy.Deployment{}, nil
+	} else if s.Host != nil && errors.Is(err, secrets.ErrOtherKey) {
+		// Another checkout, or a fleet, has sealed it. This one's own files are the nearest thing.
+		files, err := workspace.Read(s.Host.Root())
+		return deploy.Compile(files, s.Storage.Settings), err
+	}
+	return d, err
+}
+
+// deploymentFor compiles the working tree that came with a request. With none, it gives the current deployment.
+func (s *Service) deploymentFor(ctx context.Context, files map[string][]byte) (*deploy.Deployment, error) {
+	switch {
+	case files == nil:
+		return s.Current(ctx)
+	case s.Host == nil:
+		return nil, errPartialOnFleet
+	}
+	release, err := s.AwaitCheckSlot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	return s.compile(files)
+}

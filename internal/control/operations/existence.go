@@ -1,0 +1,110 @@
+package operations
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// survey finds out which tables and objects exist, and lists each lake once.
+type survey struct {
+	*Service
+	listed map[string]bool
+	known  map[assets.Asset]bool
+}
+
+func (s *Service) newSurvey() *survey {
+	return &survey{Service: s, listed: map[string]bool{}, known: map[assets.Asset]bool{}}
+}
+
+// canSurvey reports whether exists can tell of the asset.
+func canSurvey(asset assets.Asset) bool {
+	return asset.Kind == assets.Object || asset.Kind == assets.Lake && !asset.IsPattern()
+}
+
+func (s *survey) exists(ctx context.Context, asset assets.Asset) (bool, error) {
+	if exists, known := s.known[asset]; known {
+		return exists, nil
+	}
+	if asset.Kind == assets.Object {
+		exists, err := s.objectExists(ctx, asset)
+		s.known[asset] = exists
+		return exists, err
+	}
+	if lake, _, _ := asset.Table(); !s.listed[lake] {
+		s.listed[lake] = true
+		tables, err := s.Engines.Tables(ctx, lake)
+		if err != nil {
+			return false, err
+		}
+		for _, table := range tables {
+			s.known[table] = true
+		}
+	}
+	return s.known[asset], nil
+}
+
+func (s *survey) objectExists(ctx context.Context, object assets.Asset) (exists bool, err error) {
+	if object.IsPattern() {
+		var found []jobs.Version
+		found, err = s.Storage.Open(nil).Matches(ctx, object)
+		exists = len(found) > 0
+	} else {
+		_, err = s.Storage.Open(nil).Stat(ctx, object)
+		exists = err == nil
+	}
+	if errors.Is(err, storage.ErrNotFound) || errors.Is(err, storage.ErrBadKey) {
+		return false, nil
+	}
+	return exists, err
+}
+
+// absent lists the scripts' lake tables and trigger objects that do not exist. nodes say which partition of each is meant.
+func (s *Service) absent(ctx context.Context, scripts []*deploy.Script, nodes []events.RequestedNode) (missing []assets.Asset, err error) {
+	found := s.newSurvey()
+	for n, script := range scripts {
+		for i, asset := range slices.Concat(script.Triggers, script.Writes) {
+			if !canSurvey(asset) || asset.Kind == assets.Object && i >= len(script.Triggers) || slices.Contains(missing, asset) {
+				continue
+			}
+			meant := asset
+			if wanted := nodes[n].Partitions; len(wanted) == 1 {
+				meant = asset.WithPartition(wanted[0].Key)
+			}
+			exists, err := found.exists(ctx, meant)
+			if err != nil {
+				return nil, err
+			}
+			if !exists {
+				missing = append(missing, asset)
+			}
+		}
+	}
+	return missing, nil
+}
+
+// joinInputs lists the inputs of `trigger all` nodes that exist, which the planner may never have seen written.
+func (s *Service) joinInputs(ctx context.Context, plan events.Plan) (present []assets.Asset, err error) {
+	found := s.newSurvey()
+	for _, node := range plan.Nodes {
+		for _, trigger := range node.Triggers {
+			if !node.JoinsAll || node.Broken || !canSurvey(trigger) {
+				continue
+			}
+			exists, err := found.exists(ctx, trigger)
+			if err != nil {
+				return nil, err
+			}
+			if exists {
+				present = append(present, trigger)
+			}
+		}
+	}
+	return present, nil
+}

@@ -1,0 +1,112 @@
+package operations
+
+import (
+	"context"
+	"sync"
+
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/values"
+	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/config/yamltext"
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake"
+)
+
+type localCommandKey struct{}
+
+// AsLocalCommand marks the caller as a command of the user who hosts the workspace, whose queries may read that user's files.
+func AsLocalCommand(ctx context.Context) context.Context {
+	return context.WithValue(ctx, localCommandKey{}, true)
+}
+
+// TooLarge refuses something that is over a limit in bytes.
+func TooLarge(what string, limit int64, fix string) error {
+	return diagnostic.LimitExceeded.Errorf("%s is over %s", what, yamltext.SizeText(limit)).WithFix(fix)
+}
+
+// Query runs SQL on the lakes.
+func (s *Service) Query(ctx context.Context, query api.QueryRequest) (api.QueryResult, error) {
+	if query.Write {
+		if err := s.Own(ctx); err != nil {
+			return api.QueryResult{}, err
+		}
+	}
+	if len(query.SQL) > deploy.MaxScriptBytes {
+		return api.QueryResult{}, TooLarge("the query", deploy.MaxScriptBytes, "keep its data in an object, and read that")
+	}
+	d, err := s.CurrentOrEmpty(ctx)
+	if err != nil {
+		return api.QueryResult{}, err
+	}
+	return s.runQuery(ctx, d, s.requestFor(d, query), query)
+}
+
+func (s *Service) requestFor(d *deploy.Deployment, query api.QueryRequest) engine.Request {
+	request := engine.Request{File: "query", SQL: query.SQL, ReadOnly: !query.Write, Prelude: d.Prelude(nil, query.SQL)}
+	if _, configured := s.Storage.Settings.Lakes[settings.DefaultLake]; configured {
+		request.UseLake = settings.DefaultLake
+	}
+	return request
+}
+
+func (s *Service) runQuery(ctx context.Context, d *deploy.Deployment, request engine.Request, query api.QueryRequest) (api.QueryResult, error) {
+	request.RunID, request.Attempt, request.Collect, request.Dialect = uuid.NewString(), 1, "last_statement_all_rows", engine.ExactJSON
+	if query.Limit > 0 {
+		// One more shows whether there are more.
+		request.Limit = query.Limit + 1
+	}
+	if request.NoNewLakes = s.Host != nil && !s.Host.Owns(); request.NoNewLakes && request.UseLake != "" {
+		created := false
+		err := s.Engines.ReadCatalog(ctx, request.UseLake, func(*lake.Catalog) error { created = true; return nil })
+		if err == nil && !created {
+			request.UseLake = ""
+		}
+	}
+	engines := s.Confined
+	switch {
+	case s.Host != nil && ctx.Value(localCommandKey{}) != nil:
+		request.Dir, engines = query.Dir, s.Engines
+	case s.Host != nil && !request.NoNewLakes:
+		// A confined engine cannot create a lake.
+		for name := range s.Storage.Settings.Lakes {
+			_ = s.Engines.EnsureLake(ctx, name) // A query that names it gets the reason.
+		}
+	}
+	var subscribed func(assets.Asset) bool
+	if query.Write {
+		subscribed = d.Subscriptions()
+	}
+	view := s.Storage.Open(subscribed)
+	objects, stop := s.ServeObjects(ctx, view)
+	stop = sync.OnceFunc(stop)
+	defer stop()
+	request.Objects, request.Resource = objects, values.View{Store: s.Values, Deployment: d}.Resource
+	var result engine.Result
+	var err error
+	if query.Write {
+		result, err = s.writeByHand(ctx, engines, request, nil, func() []jobs.Version {
+			stop()
+			return view.Pending()
+		})
+	} else {
+		result, err = engines.Run(ctx, request)
+	}
+	if err != nil {
+		return api.QueryResult{}, refuseFailure(err)
+	}
+	return inFormat(api.QueryResult{Columns: result.Columns, Rows: result.Value, Notes: result.Notes}, query)
+}
+
+// refuseFailure tells a fault of the request from one of the server.
+func refuseFailure(err error) error {
+	if _, is := jobs.AsFailure(err); is {
+		return diagnostic.Unprocessable.Wrap(err)
+	}
+	return err
+}

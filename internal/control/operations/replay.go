@@ -1,0 +1,111 @@
+package operations
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// replayTries is how often a replay is worked out again because its script ran meanwhile.
+const replayTries = 20
+
+// Replay has a script load again the versions and batches that it was given since some time.
+func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accepted api.Accepted, err error) {
+	p, err := s.planScript(ctx, request.ScriptRequest)
+	if err != nil {
+		return accepted, err
+	}
+	script, replay := p.scripts[0], &events.Replay{}
+	p.event.FullRefresh, p.event.Nodes[0].Replay = request.FullRefresh, replay
+	if err = s.prepare(ctx, p); err == nil {
+		err = s.installWorkingTree(ctx, p, request.Files)
+	}
+	if err != nil {
+		return accepted, err
+	}
+	for try := 1; ; try++ {
+		overview, err := s.catchUp(ctx, leader.Watch{})
+		if err != nil {
+			return accepted, err
+		}
+		// All of history is read, since an earlier replay has given old versions new runs.
+		loads, err := s.History.Loads(ctx, script.Path)
+		if err == nil {
+			*replay, err = planReplay(script, loads, request)
+		}
+		if err != nil {
+			return accepted, err
+		}
+		replay.AsOf, p.accepted.Steps = overview.Position, len(replay.Inputs)
+		p.accepted.Notice = fmt.Sprintf("%s: %d kept versions since %s.", script.Path, p.accepted.Steps, request.Since.Format(time.RFC3339))
+		if accepted, err = s.submitPlan(ctx, request.ID, p); try == replayTries || !errors.Is(err, planner.ErrRanSince) {
+			return accepted, err
+		}
+	}
+}
+
+// planReplay picks from a script's past loads the inputs since the request's time, each once, in the order in which they landed.
+func planReplay(script *deploy.Script, loads []jobs.Run, request api.ReplayRequest) (replay events.Replay, err error) {
+	m := script.Annotations.Materialize
+	type identity struct{ stamp, partition string }
+	seen, before := map[identity]bool{}, 0
+	for _, load := range oneBatchEach(loads) {
+		id := identity{load.Version.Stamp, load.Partition}
+		if seen[id] {
+			continue
+		}
+		if seen[id] = true; load.QueuedAt.Before(request.Since) {
+			before++
+			continue
+		}
+		inputs := load.Inputs
+		// An append or a history is harmed by an input that it has loaded, unless its table starts again.
+		inputs.FullRefresh, inputs.Force = false, request.Force || request.FullRefresh || m == nil || m.Strategy.Properties().Idempotent
+		if m != nil && !m.Manual && !m.Strategy.Properties().Replaces && request.FullRefresh && inputs.Version.Batch != nil {
+			// Batches that were read twice share records, which the new table is to take once.
+			inputs.Force = false
+		}
+		if m != nil && !m.Manual && m.Strategy.Properties().Replaces && inputs.Version.Batch == nil {
+			replay.Inputs = slices.DeleteFunc(replay.Inputs, func(earlier jobs.Inputs) bool {
+				return earlier.Version.Asset == inputs.Version.Asset && earlier.Partition == inputs.Partition
+			})
+		}
+		replay.Inputs = append(replay.Inputs, inputs)
+	}
+	switch {
+	case len(replay.Inputs) == 0:
+		return replay, diagnostic.Conflict.Errorf("%s has no kept version since %s", script.Path, request.Since.Format(time.RFC3339)).
+			WithFix("give an earlier --since; versions are kept as long as runs are")
+	case request.FullRefresh && before > 0 && !request.Force:
+		return replay, diagnostic.Conflict.Errorf("a full refresh would discard the %d versions before --since", before).
+			WithFix("give an earlier --since, or pass --force")
+	case request.FullRefresh:
+		replay.Inputs[0].Force = request.Force
+	}
+	return replay, nil
+}
+
+// oneBatchEach gives each of a trigger's batches a load of its own, from its first record.
+func oneBatchEach(loads []jobs.Run) (each []jobs.Run) {
+	for _, load := range loads {
+		if load.Version.Batch == nil {
+			each = append(each, load)
+		}
+		for _, version := range load.Batches() {
+			version.Batch = &jobs.Batch{Batch: version.Batch.Batch, Kind: version.Batch.Kind}
+			load.Version, load.With = &version, nil
+			each = append(each, load)
+		}
+	}
+	return each
+}
