@@ -19,8 +19,8 @@ import (
 // abortedReportTimeout is how long an aborted worker goes on trying to report.
 const abortedReportTimeout = 2 * time.Second
 
-// handle sees a job through. The job is acknowledged last, so a crash on any
-// line leaves it to be delivered again, and the attempt to be logged as lost.
+// handle claims, runs and reports a job. The job is acknowledged last, so after a crash at
+// any point it is delivered again, and the attempt is logged as lost.
 func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
 	defer w.keepProgress(delivery)()
 	attempt := delivery.Job.Attempt
@@ -70,7 +70,7 @@ func (w *Worker) report(event events.Event) error {
 	return err
 }
 
-// acknowledge removes the job if the leader has logged the report, or has moved on.
+// acknowledge removes the job from the queue if the leader has logged the report, or the attempt is no longer current.
 // A job that another worker is running stays, since only its redelivery would show that worker's loss.
 func (w *Worker) acknowledge(delivery *queue.Delivery, report error) {
 	switch {

@@ -31,7 +31,7 @@ func (w *Worker) awaitReady(ctx context.Context) bool {
 	}
 }
 
-// keepHeartbeat has the leader check the worker's settings, and hears of cancels whose announcement was missed.
+// keepHeartbeat sends heartbeats. The leader checks the worker's settings in each, and replies with any cancels that the worker missed.
 func (w *Worker) keepHeartbeat(ctx, pulling context.Context) {
 	beat := leader.Heartbeat{Worker: w.Name, Installation: w.Installation, Slots: w.Slots}
 	for {

@@ -53,7 +53,7 @@ type Config struct {
 // Worker serves some tags of one workspace.
 type Worker struct {
 	Config
-	// slots holds a token for each job in hand.
+	// slots holds a token for each job that the worker has taken.
 	slots chan struct{}
 	// tagsChanged wakes Run to start a puller.
 	tagsChanged chan struct{}
@@ -64,7 +64,7 @@ type Worker struct {
 	mu      sync.Mutex
 	tags    map[string]bool
 	running map[jobs.Attempt]context.CancelCauseFunc
-	// notReady is why the worker takes no jobs; admitted is closed while there is none.
+	// notReady is why the worker takes no jobs. The channel ready is closed while it is nil.
 	notReady error
 	ready    chan struct{}
 }
@@ -100,10 +100,10 @@ func (w *Worker) servedTags() []string {
 	return slices.Sorted(maps.Keys(w.tags))
 }
 
-// Abort stops the running attempts, which the planner then queues again at no cost to their budgets.
+// Abort stops the running attempts. The planner queues them again, and they do not count against the retries.
 func (w *Worker) Abort() { w.abort(errAborted) }
 
-// Run takes jobs until the context ends, and returns when those in hand have ended too.
+// Run takes jobs until the context ends, and returns when the running ones have ended too.
 func (w *Worker) Run(ctx context.Context) error {
 	unsubscribe, err := w.Leader.OnStop(w.stop)
 	if err != nil {

@@ -6,9 +6,9 @@ import "github.com/millrace/millrace/pkg/triggers"
 type Batch struct {
 	triggers.Batch
 	Kind string `json:"kind"`
-	// From is the first record that a script which is called for each has yet to get.
+	// From is the first record not yet processed, for a script that is called once for each record.
 	From int64 `json:"from,omitempty"`
-	// RecordFailed says that the call for that record failed. Only says that no later one is wanted.
+	// RecordFailed says that the script failed on the record From. Only limits the batch to that one record.
 	RecordFailed bool `json:"stuck,omitempty"`
 	Only         bool `json:"only,omitempty"`
 	// Uploads are the keys of the files that came with a request.

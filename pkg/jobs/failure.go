@@ -15,14 +15,14 @@ type Failure struct {
 	Stack string `json:"stack,omitempty"`
 	// LogTail holds the last lines that the attempt printed.
 	LogTail []string `json:"log_tail,omitempty"`
-	// Infrastructure says that a store was away meanwhile. The worker then reports the attempt as lost, and not as failed.
+	// Infrastructure says that an outage caused the failure. The attempt is then reported as lost, and does not count against the retries.
 	Infrastructure bool `json:"-"`
 }
 
 // NewFailure records a diagnostic, without the error that it wraps.
 func NewFailure(d *diagnostic.Diagnostic) *Failure { return &Failure{Diagnostic: *d.WithCause(nil)} }
 
-// AsFailure finds in err a failure, or a diagnostic that blames the script, its rows or the store that it writes.
+// AsFailure finds in err a failure, or a diagnostic about the script, its rows or the store that it writes.
 func AsFailure(err error) (*Failure, bool) {
 	if failure, ok := errors.AsType[*Failure](err); ok {
 		return failure, true

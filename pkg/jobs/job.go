@@ -37,16 +37,16 @@ type Inputs struct {
 	Args Args `json:"args,omitempty"`
 	// Version is the inbox item that the run loads.
 	Version *Version `json:"version,omitempty"`
-	// With are versions of the script's other objects, which the same event named; or the batches behind the first.
+	// With are further inputs that the run loads: versions of the script's other objects from the same event, or the batches after the first.
 	With []Version `json:"with,omitempty"`
 	// Call holds the request of a webhook.
 	Call *Batch `json:"call,omitempty"`
 	// Trigger is the latest change that made the run due.
 	Trigger *Trigger `json:"trigger,omitempty"`
-	// Partition is the key of the slice that the run makes. A script that is not
+	// Partition is the key of the partition that the run writes. A script that is not
 	// partitioned may have one too, which it only passes on.
 	Partition string `json:"partition,omitempty"`
-	// Partitions are what the run passes on: its own partition, or else those that made it due.
+	// Partitions are those that the run passes downstream: its own, or else those that made it due.
 	Partitions []Partition `json:"slices,omitempty"`
 	// Parent is the run whose script started this one.
 	Parent    string    `json:"parent,omitempty"`
@@ -59,8 +59,8 @@ type Inputs struct {
 	ScheduledFor time.Time `json:"scheduled_for,omitzero"`
 }
 
-// Partition is a partition, as it passes from one script to the next. One without a
-// key stands for whichever period holds From, the time that its cause was meant for.
+// Partition is a period or a key, as it passes from one script to the next. One
+// without a Key stands for whichever period holds the time From.
 type Partition struct {
 	Key string `json:"key,omitempty"`
 	// From and To are zero if the key names no period.
@@ -68,11 +68,11 @@ type Partition struct {
 	To   time.Time `json:"to,omitzero"`
 	// Explicit is set if someone named the partition, so that no lookback applies.
 	Explicit bool `json:"explicit,omitempty"`
-	// Unzoned is set on a command's key until it reaches a partitioned script, which reads it in its own zone if it can.
+	// Unzoned is set on a key from the command line, which the first partitioned script that it reaches reads in its own time zone.
 	Unzoned bool `json:"unzoned,omitempty"`
 }
 
-// Overlaps reports whether two slices may share rows. One without a key is the whole.
+// Overlaps reports whether two partitions may share rows. One without a key overlaps all.
 func (s Partition) Overlaps(other Partition) bool {
 	switch {
 	case s.Key == "" || other.Key == "" || s.From.IsZero() != other.From.IsZero():

@@ -7,7 +7,7 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// Status is where a run stands.
+// Status is the state of a run.
 type Status string
 
 // The statuses of a run. The last four are final, short of a retry by hand.
@@ -44,7 +44,7 @@ type Run struct {
 	Reason string `json:"reason"`
 	// Note says what the run waits for, or what is notable about its outcome.
 	Note string `json:"note,omitempty"`
-	// Blocking is set while the run's inbox item keeps those behind it waiting.
+	// Blocking is set while the run's failure keeps the rest of its script's inbox waiting.
 	Blocking bool   `json:"holds,omitempty"`
 	Attempts int    `json:"attempts"`
 	Worker   string `json:"worker,omitempty"`

@@ -21,7 +21,7 @@ import (
 
 const (
 	retryPause = 10 * time.Second
-	// maxFirstAlertAge is how old an alert may be for a receiver that has never been sent one.
+	// maxFirstAlertAge keeps a new receiver from being sent old alerts.
 	maxFirstAlertAge = time.Minute
 )
 

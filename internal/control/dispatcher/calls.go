@@ -69,7 +69,7 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 		reply.Nodes, err = t.describeNodes(ctx, call.StatusOf)
 		return reply, err
 	case call.Event != nil && call.Event.ManualWriteStarted != nil:
-		// Nothing else keeps a change by hand from going ahead of lost commits.
+		// A manual write requires no snapshots, so only this keeps it from committing before lost commits are noticed.
 		t.awaitComparison(ctx)
 		return t.submit(ctx, *call.Event)
 	case call.Event != nil:

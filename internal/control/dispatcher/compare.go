@@ -27,21 +27,21 @@ import (
 )
 
 const (
-	// The stores are compared often while the log moves, and seldom while it rests.
+	// The stores are compared with the log often while there are events, and seldom while there are none.
 	compareBusy = 2 * time.Second
 	compareIdle = 20 * time.Second
-	// compareRecent is the age up to which a comparison also answers for a call that asks for one.
+	// compareRecent is the age up to which a comparison is reused for a call that asks for one.
 	compareRecent = 250 * time.Millisecond
-	// compareTimeout bounds what such a call waits, and inspectTimeout a look at one lake.
+	// compareTimeout bounds how long such a call waits, and inspectTimeout the reading of one lake.
 	compareTimeout = 3 * time.Second
 	inspectTimeout = 10 * time.Second
 )
 
-// comparisons is the state of the comparing of the lakes with the log.
+// comparisons holds what comparing the lakes' catalogs with the log has found.
 type comparisons struct {
 	// wanted takes a channel to close after the next comparison.
 	wanted chan chan struct{}
-	// damaged holds the lakes that lacked a trigger at the last one.
+	// damaged holds the lakes whose catalogs lacked one of Millrace's SQL triggers at the last comparison.
 	damaged map[string]bool
 
 	mu     sync.Mutex
@@ -54,7 +54,7 @@ func newComparisons() comparisons {
 	return comparisons{wanted: make(chan chan struct{}), damaged: map[string]bool{}, faults: map[string]string{}, lakes: map[string]ownership.Lake{}}
 }
 
-// setFault reports whether the fault is news.
+// setFault reports whether the fault has changed.
 func (c *comparisons) setFault(lake, fault string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -75,7 +75,7 @@ func (c *comparisons) setLake(found ownership.Lake) {
 	c.lakes[found.Name] = found
 }
 
-// checkDeploy refuses a plan that would write a table which another workspace's cursors feed.
+// checkDeploy refuses a plan that would write a table which another workspace loads from its own cursors.
 func (c *comparisons) checkDeploy(e *events.Deployed) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -92,7 +92,7 @@ type loggedLake struct {
 	planner.Lake
 	position uint64
 	journal  segment
-	// cursorFault is set if the catalog has been loaded beyond that position.
+	// cursorFault is set if the catalog holds rows from a later position, so that the cursors are out of date.
 	cursorFault error
 }
 
@@ -141,7 +141,8 @@ func (t *term) watchStores(ctx context.Context) {
 	}
 }
 
-// awaitComparison has an answer take in what has just happened to a catalog. A store that is unreachable does not hold it up.
+// awaitComparison waits for a fresh comparison, so that an answer reflects a restore that has just happened.
+// It gives up on a store that is unreachable.
 func (t *term) awaitComparison(ctx context.Context) {
 	if t.ReadOnly {
 		return
@@ -179,7 +180,7 @@ func (t *term) compareAll(ctx context.Context) {
 	}
 }
 
-// compareLast covers the lakes that a short command has made or written.
+// compareLast compares once more as a term ends, since a short command may not have lasted until a periodic comparison.
 func (t *term) compareLast(ctx context.Context) {
 	var written bool
 	_ = t.read(func() {
@@ -196,7 +197,7 @@ func (t *term) compare(ctx context.Context, name string) error {
 		return err
 	}
 	if known.Catalog != "" && known.Catalog != found.ID {
-		// A restore may be under way, and only a start decides about another catalog.
+		// A restore may be under way, so another catalog is accepted only at the start of a term.
 		fault := fmt.Sprintf("the catalog %s of the lake %s has been emptied or replaced; restore it, or to load the kept inputs into it, start Millrace again, and a fleet with --take-over", found.Catalog, name)
 		if t.comparisons.setFault(name, fault) {
 			t.Logger.Warn(fault)
@@ -208,7 +209,7 @@ func (t *term) compare(ctx context.Context, name string) error {
 	if err := found.CheckWritable(); err != nil && (t.SingleProcess || !found.HeldBy(recorded)) {
 		return err
 	}
-	// A restore makes the triggers last, and is given a moment to.
+	// A restore creates the SQL triggers last, so they are repaired only if the next comparison misses them too.
 	if found.Damage() != "" && !t.comparisons.damaged[name] {
 		t.comparisons.damaged[name] = true
 		return nil
@@ -232,7 +233,7 @@ func (t *term) compare(ctx context.Context, name string) error {
 	return t.reconcile(ctx, found, known, false)
 }
 
-// reconcile logs how a catalog stands. If it has lost commits, the planner makes them again.
+// reconcile logs the result of a comparison. If the catalog has lost commits, the planner redoes them.
 func (t *term) reconcile(ctx context.Context, found ownership.Lake, known loggedLake, checkFiles bool) (err error) {
 	replaced := known.Catalog != "" && known.Catalog != found.ID
 	has := func(chain lake.Chain) lake.Chain {
@@ -273,13 +274,13 @@ func (t *term) reconcile(ctx context.Context, found ownership.Lake, known logged
 	return nil
 }
 
-// findLoss also gives history the runs that it may have lost with the catalog.
+// findLoss lists the lost commits. It also writes their runs to the run history, which may have been restored with the catalog.
 func (t *term) findLoss(ctx context.Context, finder lossFinder, journal segment) (*events.CatalogLoss, error) {
 	loss, runs, unread, err := finder.find(ctx, journal)
 	if err != nil || t.ReadOnly {
 		return loss, err
 	}
-	// History may lack earlier runs too, whose commits were lost and made again once before.
+	// The run history may also lack earlier runs, whose commits were lost and redone once before.
 	for unread != "" {
 		s, err := finder.read(ctx, unread)
 		if errors.Is(err, storage.ErrNotFound) {

@@ -48,7 +48,7 @@ type Config struct {
 	// Mode is the planner's mode until SetMode is called.
 	Mode status.Mode
 	// SingleProcess says that the dispatcher, its one worker and its NATS server share a
-	// process. It then needs no lease, and no attempt has outlived a restart.
+	// process. It then needs no leader lease, and no attempt outlives a restart.
 	SingleProcess bool
 	// LakeUsed reports whether any lake has a table.
 	LakeUsed func(context.Context) (bool, error)
@@ -56,9 +56,9 @@ type Config struct {
 	AcceptEmptyLog bool
 	// Lakes are compared with the log, and may be nil.
 	Lakes *ownership.Lakes
-	// CheckoutLease is set for a checkout whose storage others may use. It is the lease by which they take turns.
+	// CheckoutLease is set for a checkout whose storage others may use. Only its holder writes.
 	CheckoutLease *ownership.Lease
-	// OnWait, if set, is told who holds the turn.
+	// OnWait, if set, is told who holds the lease on the storage while this dispatcher waits for it.
 	OnWait func(holder string)
 	// TakeOver makes the first term the owner of the stores, whoever has them.
 	TakeOver bool
@@ -100,7 +100,7 @@ func (d *Dispatcher) mode() status.Mode {
 // Leading is closed when the dispatcher first takes calls.
 func (d *Dispatcher) Leading() <-chan struct{} { return d.leading }
 
-// Run leads or stands by until the context ends. It returns early only for a fault that waiting cannot mend.
+// Run leads or stands by until the context ends. It returns early only for an error that waiting cannot fix.
 func (d *Dispatcher) Run(ctx context.Context) error {
 	for hasLed := false; ; {
 		err := d.lead(ctx, hasLed, func() {
@@ -146,7 +146,7 @@ func (d *Dispatcher) lead(ctx context.Context, hasLed bool, onLeading func()) (e
 	return t.serve(ctx, onLeading)
 }
 
-// fatalError is a fault that only the operator can mend.
+// fatalError is an error that only the operator can fix.
 type fatalError struct{ error }
 
 func (e fatalError) Unwrap() error { return e.error }

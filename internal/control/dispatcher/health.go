@@ -23,7 +23,7 @@ const (
 	alertsGrace = 3 * time.Second
 )
 
-// watchHealth logs the conditions that come with time, or from outside the log.
+// watchHealth logs the conditions that no event causes: staleness, unserved tags and failing sources.
 func (t *term) watchHealth(ctx context.Context) {
 	began, failingSince := time.Now(), map[string]time.Time{}
 	for smithytime.SleepWithContext(ctx, observeEvery) == nil {
@@ -54,7 +54,7 @@ func (t *term) watchHealth(ctx context.Context) {
 					continue
 				}
 				failingSince[file.Name] = cmp.Or(failingSince[file.Name], now)
-				// A source that has not connected since the last leader found it failing has not recovered.
+				// A new leader keeps a script blocked until its source connects, so that a failover sends no false recovery.
 				if source.NeedsResync || now.Sub(failingSince[file.Name]) > failingFor || now.Sub(began) <= failingFor+2*observeEvery && t.planner.HasCondition(file.Script, events.Blocked) {
 					blocked[file.Script] = fmt.Sprintf("the trigger %s: %s", file.Name, source.Error)
 				}

@@ -17,14 +17,14 @@ import (
 
 const journalFormat = 1
 
-// segment is the part of the journal between two checkpoints. The journal keeps, in the storage, which run made each
-// commit and from what: the log is trimmed within seconds, and history is usually lost together with the catalog.
+// segment is the part of the journal between two checkpoints. The journal records, in the storage, which run made each commit and
+// from which inputs. Nothing else keeps that: the log is trimmed within seconds, and the run history is usually lost with the catalog.
 //
-// A checkpoint names the newest segment, and each names the one before, so a restored checkpoint has exactly its own past.
+// A checkpoint names the newest segment, and each segment the one before, so a restored checkpoint sees only its own history.
 type segment struct {
 	Format   int    `json:"format"`
 	Previous string `json:"previous,omitempty"`
-	// Before is how far the log had seen each lake at the start. A catalog that has all that needs no earlier segment.
+	// Before is what the log knew of each lake at the start. A catalog that has all of that needs no earlier segment.
 	Before  map[string]planner.Lake `json:"before,omitempty"`
 	Runs    []jobs.Run              `json:"runs,omitempty"`
 	Commits []events.Commit         `json:"commits,omitempty"`
@@ -45,7 +45,7 @@ func (s *segment) add(effects planner.Effects) {
 	s.Commits, s.Lost = append(s.Commits, effects.Commits...), append(s.Lost, effects.Lost...)
 }
 
-// nextName is that of the newest segment once this one has been written.
+// nextName is the name of the newest segment once this one has been written. An empty one is not written.
 func (s segment) nextName(position uint64) string {
 	if len(s.Runs)+len(s.Commits)+len(s.Lost) == 0 {
 		return s.Previous

@@ -24,8 +24,8 @@ const (
 	leaseTimeout = 1500 * time.Millisecond
 )
 
-// leaderLease is the right to lead. Writes are safe without it, by the expected sequence
-// of each append. Answers that need no append are not, so they check it.
+// leaderLease is the right to lead. Appends are safe without it, since each names the sequence that it expects.
+// Answers that need no append are not, so they check it.
 type leaderLease struct {
 	lease.Lease
 	// held ends when the lease is lost, or the dispatcher is asked to stop. Renewals go on until release.
@@ -45,7 +45,7 @@ func openLeases(ctx context.Context, js jetstream.JetStream, workspace string) (
 	return streams.OpenBucket(ctx, js, jetstream.KeyValueConfig{Bucket: streams.Name(workspace, "lease"), TTL: leaseTTL})
 }
 
-// acquireLease waits for the workspace's lease. All of a process's terms have one holder, so none waits for the last to lapse.
+// acquireLease waits for the leader lease. A process always uses the same holder id, so a new term need not wait for its last lease to expire.
 func acquireLease(ctx context.Context, bucket jetstream.KeyValue, holder string, logger *zap.Logger) (*leaderLease, error) {
 	l := &leaderLease{Lease: lease.Lease{Bucket: bucket, Key: leaseKey, Holder: []byte(holder)}}
 	err := l.write(ctx, l.Take)

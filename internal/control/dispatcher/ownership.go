@@ -19,13 +19,13 @@ import (
 
 var errNotOwner = errors.New("another event log has become the owner of the storage")
 
-// begin starts a term. Nothing is written to a store that another may share until all of them have
-// been found to be this log's own, or are being taken over. release is never nil, and ends the turn.
+// begin starts a term. It writes to no shared store until all of them are known to belong to this
+// log, or are being taken over. release is never nil, and releases the lease on the storage.
 func (d *Dispatcher) begin(ctx context.Context, first bool) (t *term, release func(), err error) {
 	release = func() {}
 	s, err := d.runPreflight(ctx, first)
 	if err != nil && d.CheckoutLease != nil {
-		// The checkout whose turn it is may have committed between the reading of its checkpoint and of its catalog.
+		// The checkout that holds the lease may have committed between the reading of its checkpoint and of its catalog.
 		s, err = d.runPreflight(ctx, first)
 	}
 	if err != nil {
@@ -36,7 +36,7 @@ func (d *Dispatcher) begin(ctx context.Context, first bool) (t *term, release fu
 			return nil, release, err
 		}
 		release = d.keepLease(ctx, lease)
-		// The last holder may have gone on until now.
+		// The last holder of the lease may have written since the first preflight.
 		if d.SingleProcess || s.origin != ownLog {
 			if s, err = d.runPreflight(ctx, first); err != nil {
 				return nil, release, err
@@ -76,7 +76,7 @@ func (s *preflight) leaseToTake() *ownership.Lease {
 	return ownership.FleetLease(s.Folders.Checkpoints)
 }
 
-// awaitLease waits as long as it takes for another checkout. Anything else gets time for a lease to lapse, and no more.
+// awaitLease takes the lease on the storage. One checkout waits for another without limit. A fleet, or a take-over, waits only until a lease would expire.
 func (s *preflight) awaitLease(ctx context.Context, lease *ownership.Lease) error {
 	if !s.SingleProcess && s.origin == ownLog {
 		_ = lease.Renew(ctx) // It is tried again soon, and must not keep a fleet without a leader.
@@ -100,7 +100,7 @@ func (d *Dispatcher) keepLease(ctx context.Context, lease *ownership.Lease) (rel
 	go func() {
 		defer close(stopped)
 		for smithytime.SleepWithContext(renewing, ownership.RenewEvery) == nil {
-			// Once a checkout's has lapsed, it may be another's turn.
+			// Once a checkout's lease has expired, another checkout may hold it.
 			if d.SingleProcess && !lease.Held() {
 				return
 			}
@@ -120,10 +120,10 @@ func (d *Dispatcher) keepLease(ctx context.Context, lease *ownership.Lease) (rel
 	}
 }
 
-// takeOwnership records this log as the owner. The record comes last, so a crash leaves the earlier owner's state in force.
+// takeOwnership records this log as the owner of the stores. The record is written last, so a crash leaves the earlier owner in place.
 func (s *preflight) takeOwnership(ctx context.Context) error {
 	if s.origin == truncatedLog || s.origin == otherLog {
-		// The log's end may have come from a server that is behind, and then this is refused.
+		// The last sequence may have been read from a NATS server that is behind. This append then fails.
 		fencing, cancel := context.WithTimeout(ctx, appendTimeout)
 		defer cancel()
 		if err := s.log.Append(fencing, events.Record{Time: time.Now().UTC()}, s.last); err != nil {
@@ -150,7 +150,7 @@ func (s *preflight) takeOwnership(ctx context.Context) error {
 		}
 		next.Lakes[found.Name] = found.Binding
 	}
-	// A checkout's log gets a new id with each turn, so that of two copies only the one that ran last is ever continued.
+	// A checkout's log gets a new id whenever it takes the lease, so that of two copies only the one that ran last is ever continued.
 	if s.origin != ownLog || s.CheckoutLease != nil {
 		if err := s.restartLog(ctx); err != nil {
 			return err
@@ -172,13 +172,13 @@ func (s *preflight) takeOwnership(ctx context.Context) error {
 	if s.owner = &next; earlier == nil || earlier.Log == next.Log || earlier.Fleet || s.CheckoutLease == nil || s.wasReset {
 		return nil
 	}
-	// The last turn's checkpoints would otherwise pile up until the sweep.
+	// The previous checkout's checkpoints would otherwise pile up until the sweep.
 	last := checkpoints{folder: s.Folders.Checkpoints, log: earlier.Log}
 	saved, err := last.list(ctx)
 	return errors.Join(err, last.remove(ctx, saved, func(uint64) bool { return true }))
 }
 
-// repairLake migrates a lake that this term owns, puts its triggers back, and records where it is.
+// repairLake migrates a lake that this term owns, restores its catalog's SQL triggers, and records where it is.
 func (t *term) repairLake(ctx context.Context, found ownership.Lake) error {
 	if !found.Condition.Sound() {
 		if damage := found.Damage(); damage != "" {
@@ -236,8 +236,8 @@ func (t *term) checkOwner(ctx context.Context) ([]uint64, error) {
 	return saved, nil
 }
 
-// saveForOtherCheckouts puts what has been logged in the storage, before anyone is answered and any attempt
-// starts. If this process is killed, the next turn may be that of a checkout which cannot read this log.
+// saveForOtherCheckouts writes a checkpoint before any call is answered and any attempt starts.
+// If this process is killed, the next to run may be a checkout that cannot read this log.
 func (t *term) saveForOtherCheckouts(ctx context.Context) error {
 	if t.CheckoutLease == nil || !t.mustSave.Swap(false) {
 		return nil

@@ -20,19 +20,19 @@ import (
 // preflightTries allows for an owner that replaces its checkpoints while they are being read.
 const preflightTries = 5
 
-// preflight is a term before it has written anything, with the lakes as they were found.
+// preflight checks, before a term writes anything, that the log, the storage and the lakes belong together.
 type preflight struct {
 	*term
 	takesOver bool
 	// lakes leaves out those that cannot be reached, which are compared once they can.
 	lakes  []ownership.Lake
 	logged map[string]loggedLake
-	// wasReset says that the lakes were emptied together with the log, so that nothing is carried on.
+	// wasReset says that the lakes were emptied together with the log, so that the state starts from nothing.
 	wasReset bool
 	warning  string
 }
 
-// runPreflight reads the stores. Unless the term only reads, it refuses stores that are not this log's to write.
+// runPreflight reads the stores. Unless the term is read-only, it refuses those that this log may not write.
 func (d *Dispatcher) runPreflight(ctx context.Context, first bool) (*preflight, error) {
 	t, err := d.recover(ctx)
 	for try := 1; errors.Is(err, storage.ErrNotFound) && try < preflightTries; try++ {
@@ -94,7 +94,7 @@ func (s *preflight) belongsToFleet(ctx context.Context) (bool, error) {
 	return len(latest) > 0 && latest[0].Worker != leader.LocalWorker && s.planner.Position > 0, err
 }
 
-// checkLakes leaves a term that only reads with the lakes that are its own, and a fault for each of the others.
+// checkLakes keeps only the lakes that this log may write. For the others it returns the first error, or in a read-only term records each.
 func (s *preflight) checkLakes() (first error) {
 	s.lakes = slices.DeleteFunc(s.lakes, func(found ownership.Lake) bool {
 		err := s.checkLake(found)
@@ -125,7 +125,7 @@ func (s *preflight) checkLake(found ownership.Lake) error {
 	}
 	known, written := s.logged[found.Name].Lake, s.planner.LastWritten(found.Name)
 	likely, surely := found.Replaces(recorded)
-	// Only the checkout that had the last turn can tell its own SQLite file from another machine's at the same path.
+	// Only the checkout that ran last can tell its own SQLite file from another machine's at the same path.
 	isOurs := s.origin == ownLog || s.CheckoutLease == nil || found.IsOnServer()
 	switch {
 	case written == 0:
@@ -141,7 +141,7 @@ func (s *preflight) checkLake(found ownership.Lake) error {
 	return s.logged[found.Name].cursorFault
 }
 
-// checkEmptyLog carries on from the last checkpoint, unless the lakes that its pipelines wrote have been emptied too.
+// checkEmptyLog decides how to start on an empty log: from the last checkpoint, with consent, or from nothing if the lakes were emptied too.
 func (s *preflight) checkEmptyLog(ctx context.Context) error {
 	if s.ReadOnly && s.owner != nil {
 		return nil
@@ -170,7 +170,7 @@ func (s *preflight) checkEmptyLog(ctx context.Context) error {
 	return nil
 }
 
-// shouldCheckFiles is true where the storage may be older than the catalog, or another's.
+// shouldCheckFiles reports whether the storage may lack files of the catalog, because it is older or belongs to another.
 func (s *preflight) shouldCheckFiles(found ownership.Lake) bool {
 	known := s.logged[found.Name]
 	ahead := found.Chain.Newest.ID > known.Last()

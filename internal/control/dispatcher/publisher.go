@@ -13,7 +13,7 @@ import (
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
-// publisher puts logged decisions on the job queues, in order, and keeps trying while they are full or away.
+// publisher puts logged attempts on the job queues, in order, and keeps trying while they are full or unreachable.
 type publisher struct {
 	queue  *queue.Queue
 	logger *zap.Logger

@@ -16,7 +16,7 @@ import (
 // recordAfter gathers changes into one transaction. Readers flush first, so they never see the delay.
 const recordAfter = 250 * time.Millisecond
 
-// recorder writes history off the path that runs take.
+// recorder writes the run history in the background, so that it does not delay runs.
 type recorder struct {
 	history *history.History
 	logger  *zap.Logger

@@ -18,7 +18,7 @@ import (
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
-// ErrEmptyLog refuses to start without the memory of what the lake already holds.
+// ErrEmptyLog refuses to start on an empty log when the lake holds data, since inputs could be loaded twice.
 var ErrEmptyLog = diagnostic.EmptyLog.New("the event log is empty, but the lake or the storage has been used, so cursors and inboxes may have been lost").
 	WithFix("point --nats at the server that holds the log, or start once with --accept-empty-log to carry on from the last checkpoint")
 
@@ -52,7 +52,7 @@ func (d *Dispatcher) recover(ctx context.Context) (*term, error) {
 		checkpoint, err = t.checkpoints.read(ctx, saved[len(saved)-1])
 	case named && (len(saved) > 0 || t.last > 0):
 		t.origin = ownLog
-		// A workspace's own log is further on than a storage that has been restored without it.
+		// The storage may have been restored without the local log, which is then trimmed past the storage's checkpoints.
 		if err = t.replay(ctx, saved); !errors.Is(err, eventlog.ErrTrimmed) || !d.SingleProcess || len(saved) == 0 {
 			return t, err
 		}
@@ -83,7 +83,7 @@ const (
 	// truncatedLog is that log without its tail, or a copy of it.
 	truncatedLog
 	emptyLog
-	// otherLog is one that another has followed as the owner.
+	// otherLog is a log that another has replaced as the owner.
 	otherLog
 )
 
@@ -104,7 +104,7 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 			t.journal.reset(restored)
 			break
 		}
-		// An older checkpoint would do, but carrying on from it would overwrite this one.
+		// An older checkpoint could be read, but continuing from it would overwrite this one.
 		if isNewer(err) {
 			return err
 		}
@@ -134,7 +134,7 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 	return nil
 }
 
-// resume fences any earlier leader, and offers again the jobs that it may not have published.
+// resume appends to the log, which fences any earlier leader, and publishes again the jobs that it may not have published.
 func (t *term) resume(ctx context.Context, workersGone bool) error {
 	t.publisher.addTags(t.planner.Tags())
 	t.publisher.add(t.planner.Jobs(jobs.StatusQueued))

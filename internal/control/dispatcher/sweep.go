@@ -84,7 +84,8 @@ func (t *term) sweep(ctx context.Context, now time.Time) error {
 	return nil
 }
 
-// expiredObjects holds keys of the default storage. Starting from the old ones keeps it small, however many runs are kept.
+// expiredObjects holds the keys in the default storage to delete. It starts with all the old ones, and those
+// still in use are taken out, so it stays small however many runs are kept.
 type expiredObjects struct {
 	folders storage.SystemFolders
 	keys    map[string]bool

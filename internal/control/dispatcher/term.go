@@ -32,7 +32,7 @@ const (
 	shutdownTimeout = 5 * time.Second
 )
 
-// term is one spell of leadership.
+// term is one period of leadership, from taking the leader lease to losing it.
 type term struct {
 	*Dispatcher
 	lease       *leaderLease
@@ -44,7 +44,7 @@ type term struct {
 	sources     *sources.Set
 	submissions chan submission
 	appended    chan struct{}
-	// eventLogged wakes the loop after an event that did not come through it.
+	// eventLogged wakes the loop after logEvent, which bypasses it.
 	eventLogged chan struct{}
 	// end stops the term, with a cause.
 	end context.CancelCauseFunc
@@ -54,10 +54,10 @@ type term struct {
 	owner       *ownership.Owner
 	comparisons comparisons
 
-	// saving keeps checkpoints in order, and guards untrimmed, which is set after each.
+	// saving keeps checkpoints in order, and guards untrimmed, which says that the log has not been trimmed since the last.
 	saving    sync.Mutex
 	untrimmed bool
-	// mustSave is set by any event but a claim, which the next turn takes as lost anyway.
+	// mustSave is set by any event but Started, since another checkout treats a running attempt as lost anyway.
 	mustSave atomic.Bool
 
 	// mu is held from the first Apply of a batch until its append has returned, so
@@ -184,7 +184,7 @@ func (t *term) loop(ctx context.Context) error {
 	}
 }
 
-// commit folds a batch, and logs it with the decisions that follow.
+// commit applies a batch, and logs it with the decisions that follow.
 func (t *term) commit(ctx context.Context, batch []submission) (replies []leader.Reply, wake time.Time, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -229,7 +229,7 @@ func (t *term) commit(ctx context.Context, batch []submission) (replies []leader
 	return replies, t.planner.Wake(mode), nil
 }
 
-// logEvent logs one of the leader's own events, also before and after the loop runs. A term that only reads keeps it in memory.
+// logEvent logs one of the leader's own events, and works whether or not the loop runs. A read-only term only applies it.
 func (t *term) logEvent(ctx context.Context, event events.Event) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -13,7 +13,7 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// sourceLog is a term as its sources see it.
+// sourceLog gives the sources and the alerts access to a term's log.
 type sourceLog struct {
 	term *term
 	// open ends when the term takes no more events.

@@ -23,13 +23,13 @@ const (
 	startupGrace = 3 * time.Second
 )
 
-// workerRegistry is the workers that the leader has heard from, and the attempts that they have vouched for.
+// workerRegistry holds the workers that have sent heartbeats, and when each attempt was last reported in one.
 type workerRegistry struct {
 	since    time.Time
 	mu       sync.Mutex
 	workers  map[string]leader.Worker
 	reported map[jobs.Attempt]time.Time
-	// lastSeen is when each running attempt was first looked for, or last vouched for.
+	// lastSeen is when each running attempt was last reported, or else when the leader first looked for it.
 	lastSeen map[jobs.Attempt]time.Time
 }
 
@@ -54,7 +54,7 @@ func (r *workerRegistry) noteHeartbeat(beat leader.Heartbeat, refusal string) {
 	}
 }
 
-// silent returns the running attempts that no worker has vouched for in the given time, and forgets all others.
+// silent returns the running attempts that no heartbeat has reported in the given time, and forgets those that have ended.
 func (r *workerRegistry) silent(running []jobs.Job, limit time.Duration) (found []jobs.Attempt) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -70,8 +70,8 @@ func (r *workerRegistry) silent(running []jobs.Job, limit time.Duration) (found 
 	return found
 }
 
-// mayBeAlive is true of a job that came again while its worker may be well, as after an outage of NATS.
-// If the worker is not, the job comes once more.
+// mayBeAlive reports whether a job was redelivered although its worker may still be running it, as after an outage
+// of NATS. If the worker is dead, the job is redelivered once more.
 func (t *term) mayBeAlive(lost events.Lost) bool {
 	r := t.workers
 	r.mu.Lock()
@@ -80,7 +80,7 @@ func (t *term) mayBeAlive(lost events.Lost) bool {
 	return !t.SingleProcess && lost.Message != 0 && silence < min(cmp.Or(t.Queue.LostAfter, queue.DefaultLostAfter)/2, absentAfter)
 }
 
-// watchHeartbeats logs the losses that no redelivery shows, as when a tag's last worker dies.
+// watchHeartbeats logs the lost attempts that no redelivery reveals, as when a tag's last worker dies.
 func (t *term) watchHeartbeats(ctx context.Context) {
 	limit := cmp.Or(t.Queue.LostAfter, queue.DefaultLostAfter) + absentAfter
 	for !t.SingleProcess && smithytime.SleepWithContext(ctx, leader.HeartbeatEvery) == nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// Write stores run records and notes requests. It is safe to repeat, and an
+// Write stores run records and the ids of requests. It is idempotent, and an
 // older record never replaces a newer one, so the log can be replayed into it.
 func (h *History) Write(ctx context.Context, runs []jobs.Run, requests []string) error {
 	err := h.transact(ctx, func(tx *sql.Tx) error {

@@ -16,7 +16,7 @@ import (
 // backfill, so that a change to a whole month does not fill the queue.
 const maxLivePartitions = 8
 
-// backfill marks the work of a backfill. The zero pace is live work.
+// backfill is the backfill that some work belongs to. It is zero for live work, which is all the rest.
 type backfill struct {
 	ID       string `json:"backfill"`
 	Parallel int    `json:"parallel"`
@@ -70,15 +70,15 @@ func (p *Planner) await(script string, w wait) {
 	}
 }
 
-// admission answers, for one node at one moment, whose turn it is.
+// admission decides, for one node at one moment, which of its work may start.
 type admission struct {
 	*Planner
 	v   *vertex
 	n   *node
 	now time.Time
-	// backfillRuns counts the unfinished runs of each backfill, once it is needed.
+	// backfillRuns counts the unfinished runs of each backfill. It is filled on first use.
 	backfillRuns map[string]int
-	// refresh is the first due work that rebuilds the table, which nothing later may overtake.
+	// refresh is the first full refresh that is due. Later work must not start before it.
 	refresh *work
 }
 
@@ -123,7 +123,7 @@ func (a *admission) runsInBackfill(backfill string) int {
 	return a.backfillRuns[backfill]
 }
 
-// backloggedLoader is a child that has enough of a backfill's batches to load. More would stand in the way of the next live one.
+// backloggedLoader is a subscriber whose inbox is already full of a backfill's batches. More would delay the next live batch.
 func (a *admission) backloggedLoader(w *work) *vertex {
 	for _, child := range a.v.subscribers {
 		if n := a.Nodes[child.Path]; w.Backfill.isSet() && n != nil && len(n.Inbox) > w.Backfill.Parallel && a.loading(n) != nil {
@@ -138,7 +138,7 @@ func (a *admission) overlapsItself(w *work) bool {
 	if n.Active[w.OrderingKey] != "" || a.refresh != nil && a.refresh.ID < w.ID && w.Version == nil && !w.Independent {
 		return true
 	}
-	// A mark is served with the next item of its lane, or after it.
+	// A pending run waits for the inbox items of its ordering key, whose runs may make it needless.
 	if w.Version == nil && !w.Independent && n.BlockedBy == nil && !n.Suspended && slices.ContainsFunc(n.Inbox, func(item *work) bool { return item.OrderingKey == w.OrderingKey }) {
 		return true
 	}
@@ -155,8 +155,8 @@ func (a *admission) overlapsItself(w *work) bool {
 	return live >= maxLivePartitions && !w.Independent && !w.Backfill.isSet()
 }
 
-// busyAncestor is the nearest ancestor with work on an overlapping partition whose root
-// cause is no later than this work. Live work does not wait for a backfill.
+// busyAncestor is the nearest ancestor with work on an overlapping partition, in a cascade that began
+// no later than this work fell due. Live work does not wait for a backfill.
 func (a *admission) busyAncestor(w *work) *vertex {
 	if w.Independent {
 		return nil
@@ -167,7 +167,7 @@ func (a *admission) busyAncestor(w *work) *vertex {
 			since = max(since, pending.Since)
 		}
 	}
-	// Items never fold, so an unpartitioned loader gains nothing by waiting for the rest of a backfill.
+	// Inbox items are never coalesced, so an unpartitioned loader gains nothing by waiting for the rest of a backfill.
 	waitsForBackfills := w.Backfill.isSet() && (w.Version == nil || a.v.Partitioned != nil || a.v.JoinsAll)
 	busy := new(big.Int).And(&a.v.ancestors, &a.busy)
 	for busy.Sign() != 0 {
@@ -196,7 +196,7 @@ func (p *Planner) hasWork(v *vertex, fits func(root uint64, b backfill, partitio
 			return true
 		}
 	}
-	// The head of an inbox speaks for the roots behind it, but not for their partitions.
+	// The first inbox item has the earliest Root of all, but those behind it may be for other partitions.
 	return v.Partitioned != nil && !n.Suspended && n.BlockedBy == nil &&
 		slices.ContainsFunc(n.Inbox, func(w *work) bool { return fits(w.Root, w.Backfill, v.partitionOf(&w.Inputs)) })
 }

@@ -8,13 +8,13 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// startBackfill marks the partitions that are out of date, and takes up what an earlier backfill left undone downstream.
+// startBackfill adds a pending run for each stale partition, and adopts what an earlier backfill left undone downstream.
 func (p *Planner) startBackfill(e *events.Requested, v *vertex, wanted events.RequestedNode) {
 	n, b := p.node(v.Path), backfill{ID: e.ID, Parallel: e.Parallel}
 	if n.BlockedBy != nil {
 		p.awaitInbox(e, n)
 	}
-	// What is running or marked already is only waited for, so that a backfill that is asked for twice runs once.
+	// What is already running or pending is only waited for, so that a backfill that is asked for twice runs once.
 	byKey := map[string]*work{}
 	for _, w := range n.PendingRuns {
 		byKey[w.OrderingKey] = w
@@ -44,7 +44,7 @@ func (p *Planner) startBackfill(e *events.Requested, v *vertex, wanted events.Re
 	}
 }
 
-// adoptChanges gives a backfill the changes in its range that a node has yet to follow.
+// adoptChanges gives a backfill the changes in its range that a node has not read yet.
 func (p *Planner) adoptChanges(v *vertex, b backfill, inRange func(jobs.Partition) bool) {
 	n := p.node(v.Path)
 	for _, orderingKey := range sortedKeys(n.PendingChanges) {

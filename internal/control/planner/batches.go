@@ -22,14 +22,14 @@ func (w *work) batch() *jobs.Batch {
 	return w.Version.Batch
 }
 
-// enqueueBatch puts a batch in its script's inbox. That of a removed script keeps it.
+// enqueueBatch puts a batch in its script's inbox, even if the script has been removed.
 func (p *Planner) enqueueBatch(delivery events.Delivery) {
 	n, v := p.node(delivery.Script), p.graph.vertices[delivery.Script]
 	item := work{Since: p.Position, Root: p.Position, Inputs: jobs.Inputs{Version: &jobs.Version{Stamp: delivery.Stamp, Batch: &delivery.Batch}}}
 	if v != nil {
 		// The first piece is the present period. A lookback would load the records several times.
 		item = *v.splitByPartition(item, nil, p.now)[0]
-		// A history has a use for the earlier changes, unless one of them cannot be loaded.
+		// A full copy of the source replaces earlier batches. An SCD type 2 table still needs them, unless one blocks its inbox.
 		if delivery.Batch.Whole && (v.Merges || n.BlockedBy != nil) {
 			p.dropBefore(n, delivery.Batch.Trigger)
 		}
@@ -39,7 +39,7 @@ func (p *Planner) enqueueBatch(delivery events.Delivery) {
 	p.markDirty(delivery.Script)
 }
 
-// dropBefore clears the way for a copy of a feed's whole source.
+// dropBefore drops a trigger's waiting batches, before a full copy of its source is queued.
 func (p *Planner) dropBefore(n *node, file string) {
 	if n.BlockedBy != nil && n.BlockedBy.TriggerFile() == file {
 		p.unblock(n, "a new copy of the source took its place")
@@ -54,8 +54,8 @@ func (p *Planner) dropBefore(n *node, file string) {
 	})...)
 }
 
-// group gives a new run the batches behind its own that it can read together with it.
-// A run that is retried takes none, because its receipt would pass for theirs.
+// group adds to a new run the following batches that it can read together with its first.
+// A retried run gets none, because its earlier receipt would make them look loaded.
 func (p *Planner) group(v *vertex, n *node, r *run) {
 	head := n.Inbox[0]
 	first := head.batch()
@@ -90,7 +90,7 @@ func (p *Planner) split(r *run) bool {
 	return true
 }
 
-// noteProgress notes how far a run has called its script through a batch.
+// noteProgress records how many records of its batch a run has processed.
 func (p *Planner) noteProgress(r *run, done int64, recordFailed bool) {
 	if len(r.Batches()) != 1 {
 		return
@@ -109,8 +109,8 @@ func withBatch(version *jobs.Version, batch jobs.Batch) *jobs.Version {
 	return &jobs.Version{Stamp: version.Stamp, Batch: &batch}
 }
 
-// skipFailedRecord leaves a held run with only the record that it failed on, and the inbox with
-// those behind that. It reports whether the head of the inbox has any left.
+// skipFailedRecord leaves the blocking run with only the record that it failed on, and the
+// first inbox item with the records after it. It reports whether there are any.
 func (n *node) skipFailedRecord() bool {
 	head := n.Inbox[0]
 	batch := head.batch()
@@ -123,7 +123,7 @@ func (n *node) skipFailedRecord() bool {
 	return rest.From < rest.Records
 }
 
-// checkRetry refuses to apply a table's old changes over newer ones.
+// checkRetry refuses to apply old CDC changes over newer ones.
 func checkRetry(v *vertex, old jobs.Run) error {
 	if batches := old.Batches(); len(batches) > 0 && batches[0].Batch.Kind == "postgres" && v.Mirrors {
 		return diagnostic.Refused.Errorf("the changes of run %s would overwrite later ones", old.ID).WithFixf("run %s", diagnostic.Resync.On(old.TriggerFile()))

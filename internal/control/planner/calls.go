@@ -12,7 +12,8 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// addIndependentRun adds detached work. Unless it writes a managed table it has a lane of its own, named as no partition can be.
+// addIndependentRun adds a pending run that is never coalesced. Unless the script writes a managed table,
+// the run gets an ordering key of its own, which no partition can have, so that it runs beside others.
 func (p *Planner) addIndependentRun(v *vertex, reason string, args jobs.Args, causes []jobs.Partition) *work {
 	if v.Partitioned != nil {
 		if named := v.partitionsFromArgs(args, p.now); named[0].Key != "" {
@@ -99,7 +100,7 @@ func errorOf(r *run) *handledError {
 	return &handledError{Name: "Error", Message: r.Failure.Error(), Stack: r.Failure.Stack}
 }
 
-// callHandlers follows the end of a scheduled run, with the arguments that Windmill gives its handlers.
+// callHandlers starts a schedule's handlers after one of its runs, with the arguments that Windmill gives them.
 func (p *Planner) callHandlers(r *run) {
 	s := p.graph.schedules[r.Schedule]
 	if s == nil || s.OnFailure == nil && s.OnRecovery == nil && s.OnSuccess == nil || r.Status == jobs.StatusCancelled {

@@ -13,7 +13,7 @@ import (
 // producedKept bounds a run's record when it lands objects under many keys.
 const producedKept = 1000
 
-// noteOutput follows a write by a run to anything but an object.
+// noteOutput handles a run's write to anything but an object.
 func (p *Planner) noteOutput(r *run, output events.Output) {
 	// A later attempt reports the earlier ones' commits again.
 	repeated := output.Snapshot != 0 && output.Snapshot == p.Snapshots[output.Asset] && slices.Contains(r.Produced, output.Asset)
@@ -47,8 +47,8 @@ func (p *Planner) noteProduced(r *run, asset assets.Asset) {
 	p.noteChange(r, asset)
 }
 
-// scriptsTriggeredBy are the scripts that the run's write makes due. An edge that
-// inference missed is learned, so that later cascades wait along it too.
+// scriptsTriggeredBy lists the scripts that the run's write makes due. It records any
+// edge that inference missed, so that later cascades are ordered by it too.
 func (p *Planner) scriptsTriggeredBy(r *run, asset assets.Asset) []string {
 	var scripts []string
 	learned := false
@@ -87,12 +87,12 @@ func (p *Planner) closesCycle(r *run, outputs []events.Output, versions []jobs.V
 	return ""
 }
 
-// workForChange is the work that a run's write means for a script: a piece for each partition.
+// workForChange is the work that a run's write gives a subscriber: one piece for each partition.
 func (p *Planner) workForChange(r *run, v *vertex, asset assets.Asset) []*work {
 	change := work{Since: p.Position, Root: r.Root, Backfill: r.Backfill}
 	change.Trigger = &jobs.Trigger{Asset: asset, Producer: r.Script, Run: r.ID}
 	change.Requests = p.requestsReaching(r, v.Path)
-	// A command runs the nodes that it names at once, and does not sit out the debounce of others.
+	// A command runs the nodes that it names at once, and does not wait for the debounce of any others.
 	if window := v.debounce(asset); window > 0 && !p.isRequested(change.Requests, v.Path) && !r.Backfill.isSet() {
 		change.Requests, change.NotBefore, change.Deadline = nil, p.now.Add(window), p.now.Add(longestDebounce*window)
 	}
@@ -104,8 +104,8 @@ func (p *Planner) workForChange(r *run, v *vertex, asset assets.Asset) []*work {
 	return pieces
 }
 
-// requestsReaching gives the requests that wait for what a run makes due. It parks an idle
-// script that the run's requests do not reach, and wakes one that they do.
+// requestsReaching returns the requests that wait for what a run makes due in a script. If the run
+// was interrupted, or its requests are bounded and leave the script out, an idle script is suspended.
 func (p *Planner) requestsReaching(r *run, script string) []string {
 	n := p.node(script)
 	if p.reaches(r.Requests, script) && !r.Interrupted {
@@ -130,7 +130,7 @@ func (v *vertex) debounce(asset assets.Asset) (window time.Duration) {
 	return window
 }
 
-// addChange folds a change into a mark that has not started, or adds one.
+// addChange coalesces a change into a pending run, or adds one.
 func (p *Planner) addChange(script string, change *work) {
 	n := p.node(script)
 	pending := n.pendingFor(change)
@@ -153,8 +153,8 @@ func (p *Planner) addChange(script string, change *work) {
 	p.markDirty(script)
 }
 
-// pendingFor finds the mark that one of a change's requests left for it. A dynamic
-// node that was asked for without a key takes that of the first change.
+// pendingFor finds the pending run that one of the change's requests added. If that is for a
+// dynamically partitioned node and has no key yet, it takes the key of the change.
 func (n *node) pendingFor(change *work) *work {
 	owned := func(w *work) bool { return slices.Contains(change.Requests, w.Owner) }
 	if pending := n.findPending(change.OrderingKey, owned); pending != nil {

@@ -176,7 +176,7 @@ func (p *Planner) manualWriteFinished(e *events.ManualWriteFinished) {
 	}
 }
 
-// invalidatePartitions leaves the partitions that were changed by hand for their script to make again.
+// invalidatePartitions makes the partitions that a manual write changed stale, so that their script runs for them again.
 func (p *Planner) invalidatePartitions(table assets.Asset, changed []jobs.Partition) {
 	for _, v := range p.graph.writers[table] {
 		for _, partition := range changed {

@@ -14,7 +14,7 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// maxLosses is how many attempts in a row may be lost before the job is blamed.
+// maxLosses is how many attempts in a row may lose their worker before the run fails.
 const maxLosses = 5
 
 // Decide applies every decision that is due at the given time, and returns them for the log.
@@ -45,8 +45,8 @@ func (p *Planner) Decide(now time.Time, mode status.Mode) ([]events.Event, error
 	return made, refusal
 }
 
-// takeCandidates gives ancestors first, so that a skip releases its descendants in the same pass.
-// Before them come the loaders of a backfill's batches, or its extractor would take every place.
+// takeCandidates puts ancestors first, so that a skip unblocks their descendants in the same pass. Loaders of
+// a backfill's batches come before all, or the extractor would use up the backfill's parallel runs.
 func (p *Planner) takeCandidates() []*vertex {
 	taken := make([]*vertex, 0, len(p.candidates))
 	for script := range p.candidates {
@@ -63,7 +63,7 @@ func (p *Planner) takeCandidates() []*vertex {
 	return taken
 }
 
-// afterAttempt says what follows an ended attempt.
+// afterAttempt decides whether a run whose attempt has ended is retried, or ends.
 func (p *Planner) afterAttempt(r *run, now time.Time, mode status.Mode) (events.Event, bool) {
 	settle := func(status jobs.Status) (events.Event, bool) {
 		return events.Event{RunEnded: &events.RunEnded{Run: r.ID, Status: status}}, true
@@ -94,7 +94,7 @@ func backoff(retry assets.Retry, failures int, attempt jobs.Attempt) time.Durati
 	return time.Duration(min(wait, float64(max(retry.Max, retry.Delay))))
 }
 
-// next decides about the first piece of a node's work whose turn has come.
+// next queues or skips the first piece of a node's work that waits for nothing.
 func (p *Planner) next(v *vertex, now time.Time) (events.Event, bool) {
 	delete(p.wakeAt, v.Path)
 	n := p.Nodes[v.Path]
@@ -102,7 +102,7 @@ func (p *Planner) next(v *vertex, now time.Time) (events.Event, bool) {
 		return events.Event{}, false
 	}
 	admit := p.admissionFor(v, now)
-	// Within a lane, nothing overtakes work that waits for an ancestor.
+	// Work that waits for an ancestor also holds back later work with its ordering key.
 	stalled := map[string]bool{}
 	for w := range n.inOrder() {
 		if stalled[w.OrderingKey] && !w.Independent {

@@ -85,7 +85,7 @@ func OrphansError(orphans []string) error {
 		WithFix("restore the script, settle its inbox or clear its state; or deploy with --force")
 }
 
-// withLastValidEdges gives each broken node its last sound edges too, so that what lands meanwhile still reaches its inbox.
+// withLastValidEdges adds to each broken node the edges that it had before, so that what lands meanwhile still reaches its inbox.
 func (p *Planner) withLastValidEdges(plan events.Plan) events.Plan {
 	plan.Nodes = slices.Clone(plan.Nodes)
 	union := func(a, b []assets.Asset) []assets.Asset {
@@ -134,7 +134,7 @@ func (p *Planner) retire(script string) {
 	}
 }
 
-// startSchedules makes a new or retimed schedule count from now, so that it has missed nothing.
+// startSchedules makes a new or changed schedule start from now, so that it has no missed ticks.
 func (p *Planner) startSchedules(before *graph) {
 	maps.DeleteFunc(p.Ticks, func(path string, _ time.Time) bool { return p.graph.schedules[path] == nil })
 	maps.DeleteFunc(p.Streaks, func(path string, _ streak) bool { return p.graph.schedules[path] == nil })

@@ -29,11 +29,11 @@ type graph struct {
 type vertex struct {
 	events.Node
 	rank int
-	// subscribers are the vertices that this one's writes make due.
+	// subscribers are the vertices that this one's writes trigger.
 	subscribers []*vertex
-	// producers are the vertices whose writes make this one due.
+	// producers are the vertices whose writes trigger this one.
 	producers []*vertex
-	// parents and children also hold the edges that only order.
+	// parents and children also hold the edges of plain reads, which order runs and trigger none.
 	parents, children []*vertex
 	// ancestors has a bit for each ancestor's rank.
 	ancestors big.Int
@@ -78,7 +78,7 @@ func newGraph(plan events.Plan, learned map[string][]string) *graph {
 
 type edge struct{ from, to *vertex }
 
-// edges lists the edges that fire, inferred ones first, and those that only order.
+// edges lists the edges that trigger a run, inferred ones first, and those that only order runs.
 func (g *graph) edges(all []*vertex, learned map[string][]string) (triggering, ordering []edge) {
 	g.writers = map[assets.Asset][]*vertex{}
 	var patternWriters []*vertex

@@ -30,7 +30,7 @@ type health struct {
 // incident lasts from a script's first condition until it has none.
 type incident struct {
 	Active []events.Condition `json:"now"`
-	// All holds each condition that there has been.
+	// All also holds the conditions that have ended.
 	All []events.Condition `json:"ever"`
 }
 
@@ -56,7 +56,7 @@ func (p *Planner) conditionChanged(e *events.ConditionChanged) {
 func (p *Planner) changeHealth(script, run, detail string, begun []events.Condition, ended ...events.Condition) {
 	h := &p.Health
 	t, hadIncident := h.Incidents[script]
-	// A condition that comes back within one trouble is no news.
+	// A condition that comes back within one incident raises no second alert.
 	alert := events.Alert{At: p.now, Script: script, Run: run, Detail: strings.ToValidUTF8(detail[:min(len(detail), detailLimit)], "")}
 	t.Active = slices.DeleteFunc(t.Active, func(c events.Condition) bool { return slices.Contains(ended, c) || slices.Contains(begun, c) })
 	for _, c := range begun {
@@ -99,7 +99,7 @@ func (p *Planner) HasCondition(script string, c events.Condition) bool {
 	return slices.Contains(p.Health.Incidents[script].Active, c)
 }
 
-// ScriptHealth are what the metrics say of a script.
+// ScriptHealth is what the metrics say of a script.
 type ScriptHealth struct {
 	Conditions []events.Condition
 	Succeeded  time.Time
@@ -120,7 +120,7 @@ func (p *Planner) ScriptHealth() map[string]ScriptHealth {
 	return all
 }
 
-// ConditionChanges gives the events that would bring the conditions up to date. blocked says, by script, what outside the log holds it up.
+// ConditionChanges returns the events that would bring the conditions up to date. blocked says, by script, what blocks it that the log does not know of.
 func (p *Planner) ConditionChanges(now time.Time, mode status.Mode, blocked map[string]string) (changes []events.Event) {
 	for _, v := range p.graph.ranked {
 		n, details := p.Nodes[v.Path], map[events.Condition]string{events.Blocked: cmp.Or(blocked[v.Path], strings.Join(p.lossesOf(v), "; "))}
@@ -131,7 +131,7 @@ func (p *Planner) ConditionChanges(now time.Time, mode status.Mode, blocked map[
 			details[events.Stale] = fmt.Sprintf("its last success was at %s, and its freshness is %s", n.Succeeded.Format(time.RFC3339), v.Freshness)
 		}
 		for _, c := range []events.Condition{events.Blocked, events.Stale} {
-			// Freshness is only kept up while schedules are.
+			// No run is started for freshness while schedules are off, so no alert is raised for it either.
 			if p.HasCondition(v.Path, c) != (details[c] != "") && (c != events.Stale || mode.AllowsSchedules(v.Path)) {
 				changes = append(changes, events.Event{ConditionChanged: &events.ConditionChanged{Script: v.Path, Condition: c, Detail: details[c]}})
 			}

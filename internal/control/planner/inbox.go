@@ -29,7 +29,7 @@ func (p *Planner) land(r *run, version jobs.Version) {
 
 func (p *Planner) enqueueVersion(r *run, v *vertex, item *work) {
 	n := p.node(v.Path)
-	// The head speaks for the whole inbox, so it is as old and as urgent as anything behind it.
+	// Only the first item is looked at when scheduling, so earlier items inherit the earliest Root, and the priority, of those behind them.
 	for i := len(n.Inbox) - 1; i >= 0 && n.Inbox[i].Root > item.Root; i-- {
 		n.Inbox[i].Root = item.Root
 	}
@@ -39,13 +39,13 @@ func (p *Planner) enqueueVersion(r *run, v *vertex, item *work) {
 	if head := n.nextItem(); head != nil && !head.NotBefore.IsZero() {
 		head.extendDebounce(item)
 	}
-	// A table is rebuilt from the first batch that its refreshed extractor lands, and takes the others as usual.
+	// In a full refresh, the extractor's first batch rebuilds the table, and the others are loaded as usual.
 	if i := slices.IndexFunc(n.PendingRuns, func(w *work) bool { return w.FullRefresh && slices.Contains(item.Requests, w.Owner) }); i >= 0 && r.FullRefresh {
 		item.FullRefresh, item.Force, n.PendingRuns[i].FullRefresh = true, n.PendingRuns[i].Force, false
 	}
 	n.Inbox = append(n.Inbox, item)
 	if p.supersede(v); n.BlockedBy != nil {
-		// The mark will be skipped, which shows whoever waits why nothing loads.
+		// This pending run will be skipped, and its reason tells whoever waits that the inbox is blocked.
 		pending := item.changeOnly()
 		p.addChange(v.Path, &pending)
 		item.Requests = nil
@@ -53,15 +53,15 @@ func (p *Planner) enqueueVersion(r *run, v *vertex, item *work) {
 	p.retain(item.Requests)
 }
 
-// promoteInbox keeps a backfill's items from holding up the live work behind them.
+// promoteInbox makes a backfill's items live work, so that they do not delay the live work behind them.
 func (n *node) promoteInbox() {
 	for i := len(n.Inbox) - 1; i >= 0 && n.Inbox[i].Backfill.isSet(); i-- {
 		n.Inbox[i].Backfill = backfill{}
 	}
 }
 
-// combineVersions adds an item's version to an item for another of the script's objects, so that
-// they are loaded together: one that the same event made, or under `trigger all` any that waits.
+// combineVersions adds an item's version to a waiting item for another of the script's objects, so that one run
+// loads both, and reports whether it did. The two must come from one event, except under `trigger all`.
 func (p *Planner) combineVersions(v *vertex, item *work) bool {
 	n, version := p.node(v.Path), *item.Version
 	named := func(version jobs.Version) bool { return v.JoinsAll || slices.Contains(v.Triggers, version.Asset) }
@@ -91,7 +91,7 @@ func (p *Planner) combineVersions(v *vertex, item *work) bool {
 	return first != nil
 }
 
-// loading is the run that has the head of the inbox, or nil.
+// loading is the run of the first inbox item, or nil.
 func (s *state) loading(n *node) *run {
 	if len(n.Inbox) == 0 {
 		return nil
@@ -104,7 +104,7 @@ func (s *state) loading(n *node) *run {
 	return nil
 }
 
-// firstWaiting is the place of the first item that no run has or holds.
+// firstWaiting is the index of the first inbox item that no run is loading or blocking.
 func (s *state) firstWaiting(n *node) int {
 	if r := s.loading(n); r != nil {
 		return max(1, len(r.Batches()))
@@ -115,7 +115,7 @@ func (s *state) firstWaiting(n *node) int {
 	return 0
 }
 
-// supersede drops a head that has failed, even if it was about to get another try, once a later item makes up for it.
+// supersede drops a first item that has failed, even if a retry was about to start, once a later item replaces it.
 func (p *Planner) supersede(v *vertex) {
 	n := p.node(v.Path)
 	if head := n.Inbox[0]; head.HasFailed && head.Continues == nil && p.loading(n) == nil && p.supersedesHead(v, n) {
@@ -124,7 +124,7 @@ func (p *Planner) supersede(v *vertex) {
 	}
 }
 
-// supersedesHead reports whether a later item makes up for the head of the inbox.
+// supersedesHead reports whether a later item makes it needless to load the first.
 func (p *Planner) supersedesHead(v *vertex, n *node) bool {
 	head := n.Inbox[0]
 	if p.isRebuilding(v, n) {
@@ -167,7 +167,7 @@ func (p *Planner) replay(e *events.Requested, v *vertex, replay *events.Replay) 
 	type identity struct{ stamp, partition string }
 	waiting := map[identity]bool{}
 	for _, w := range slices.Concat(n.Inbox[at:], n.AwaitingInputs) {
-		// What is left of a batch does not stand for all of it.
+		// A partly loaded batch is replayed whole.
 		if b := w.batch(); w.Version != nil && (b == nil || b.From == 0 && !b.Only) {
 			waiting[identity{w.Version.Stamp, w.Partition}] = true
 		}

@@ -14,7 +14,7 @@ import (
 // arrivalsKept is how long `trigger all` remembers that the object of one partition has landed.
 const arrivalsKept = 400 * 24 * time.Hour
 
-// failure is a lane's latest run, which failed.
+// failure is the latest run of an ordering key, which failed.
 type failure struct {
 	Run       string         `json:"run"`
 	Partition jobs.Partition `json:"slice,omitzero"`
@@ -44,7 +44,7 @@ func (c *coverage) overlaps(partition jobs.Partition) bool {
 	return c.Keys[partition.Key] || slices.ContainsFunc(c.Spans, func(span [2]time.Time) bool { return span[0].Before(partition.To) && partition.From.Before(span[1]) })
 }
 
-// noteOutcome remembers what the joins downstream need to know of an ended run.
+// noteOutcome remembers what the `trigger all` nodes downstream need to know of an ended run.
 func (p *Planner) noteOutcome(v *vertex, n *node, r *run) {
 	partition := v.partitionOf(&r.Inputs)
 	if r.Status == jobs.StatusFailed && r.OrderingKey == v.orderingKey(r.Partition) {
@@ -74,7 +74,7 @@ func (p *Planner) noteOutcome(v *vertex, n *node, r *run) {
 	}
 }
 
-// noteArrival remembers that an input of a join exists.
+// noteArrival remembers that an input of a `trigger all` node exists.
 func (p *Planner) noteArrival(v *vertex, asset assets.Asset) {
 	trigger := v.triggerOf(asset)
 	p.Existing[trigger] = p.now
@@ -88,7 +88,7 @@ func (p *Planner) noteArrival(v *vertex, asset assets.Asset) {
 	}
 }
 
-// noteAbsent takes a request's word for which of a join's inputs exist.
+// noteAbsent records which inputs of a `trigger all` node existed when a request was made.
 func (p *Planner) noteAbsent(v *vertex, absent map[assets.Asset]bool) {
 	for _, trigger := range v.Triggers {
 		switch {
@@ -101,7 +101,7 @@ func (p *Planner) noteAbsent(v *vertex, absent map[assets.Asset]bool) {
 	}
 }
 
-// missingInput says which input keeps a join from running, and which failed script is the cause, if one is.
+// missingInput says which input a `trigger all` node lacks, and which failed script is the cause, if one is.
 func (p *Planner) missingInput(v *vertex, w *work) (missing, failedScript string) {
 	// A node without partitions of its own is ready once any that it was passed is complete.
 	wanted := slices.DeleteFunc(slices.Clone(w.Partitions), func(s jobs.Partition) bool { return s.Key == "" })
@@ -115,7 +115,7 @@ func (p *Planner) missingInput(v *vertex, w *work) (missing, failedScript string
 	}
 	for _, producer := range v.producers {
 		for _, id := range w.Requests {
-			// A feeder that was skipped for a failure further up has no failure of its own.
+			// A producer that was skipped for a failure further upstream has no failure of its own.
 			if failedScript := p.Requests[id].FailedUpstream[producer.Path]; missing == "" && failedScript != "" && failedScript != producer.Path && v.Partitioned == nil {
 				return fmt.Sprintf("upstream %s failed", failedScript), failedScript
 			}
@@ -146,7 +146,7 @@ func (p *Planner) missingInputFor(v *vertex, partition jobs.Partition) (missing,
 	return "", ""
 }
 
-// exists takes a producer's success for a partition as the input, even if it had no rows.
+// exists reports whether an input exists for a partition. A producer's success counts, even if it wrote no rows.
 func (p *Planner) exists(v *vertex, trigger assets.Asset, partition jobs.Partition) bool {
 	named := partition.Key != "" && strings.Contains(trigger.Path, assets.PartitionToken)
 	if named {
@@ -171,7 +171,7 @@ func (p *Planner) exists(v *vertex, trigger assets.Asset, partition jobs.Partiti
 	return present && !byPartition
 }
 
-// awaitInputs sets work aside until rejoin finds its inputs ready.
+// awaitInputs keeps work back until resumeAwaiting finds all the node's inputs ready.
 func (n *node) awaitInputs(w *work) {
 	if w.Version != nil {
 		n.AwaitingInputs = append(n.AwaitingInputs, w)
@@ -185,7 +185,7 @@ func (n *node) awaitInputs(w *work) {
 	n.AwaitingInputs = append(n.AwaitingInputs, &kept)
 }
 
-// resumeAwaiting makes the work that was set aside due again, where nothing is lacking any more.
+// resumeAwaiting makes the work whose inputs are now all ready due again.
 func (p *Planner) resumeAwaiting(v *vertex, requests []string) {
 	n := p.node(v.Path)
 	var ready []*work

@@ -13,14 +13,14 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// Lake is how far the log has seen a lake's catalog.
+// Lake is what the log knows of a lake's catalog, against which the catalog is compared to detect a restore.
 type Lake struct {
 	Catalog string `json:"catalog,omitempty"`
 	// Base is the newest snapshot at the first comparison. The journal has every commit that was reported since.
 	Base jobs.Snapshot `json:"base"`
-	// Newest is that at the latest comparison. A catalog that has it has all the commits that were compared.
+	// Newest is the newest snapshot at the latest comparison. A catalog that has it has all the commits that were compared.
 	Newest jobs.Snapshot `json:"newest"`
-	// Compared is false until there has been one.
+	// Compared is false until the first comparison.
 	Compared bool `json:"compared,omitempty"`
 	// Reported are the commits that no comparison has covered.
 	Reported []events.Commit `json:"reported,omitempty"`
@@ -84,8 +84,8 @@ func (p *Planner) catalogCompared(e *events.CatalogCompared) error {
 	return nil
 }
 
-// required gives the snapshots without which a run must not commit: a lost
-// commit of its script is made again first, or it would undo the run's newer rows.
+// required returns the snapshots without which a run must not commit. A lost
+// commit of its script has to be redone first, or it would later overwrite the run's newer rows.
 func (p *Planner) required(r *run) (required map[string][]jobs.Snapshot) {
 	for name, l := range p.Lakes {
 		l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c events.Commit) bool { return c.Script != r.Script && r.Script != events.MaintenanceScript })
@@ -97,7 +97,7 @@ func (p *Planner) required(r *run) (required map[string][]jobs.Snapshot) {
 	return required
 }
 
-// LastWritten is the highest snapshot of a lake that any part of the state knows, also of one that was never compared.
+// LastWritten is the highest snapshot of a lake that the state mentions, even if the lake was never compared.
 func (p *Planner) LastWritten(lake string) int64 {
 	if l := p.Lakes[lake]; l.Compared {
 		return l.Last()
@@ -161,7 +161,7 @@ func (p *Planner) CursorTables(lake string) (tables []assets.Asset, position uin
 	return tables, position
 }
 
-// blockAbandoned blocks the tables whose lost commits wait for a script that, in the plan, no longer writes them.
+// blockAbandoned blocks each table with lost commits to redo whose script no longer writes it in the plan.
 func (p *Planner) blockAbandoned(plan events.Plan) {
 	for _, v := range p.graph.ranked {
 		if p.recovering(p.Nodes[v.Path]) == 0 {
@@ -176,7 +176,7 @@ func (p *Planner) blockAbandoned(plan events.Plan) {
 	}
 }
 
-// isRebuilding reports whether a full refresh of a blocked table waits in the inbox, which makes up for all that is ahead of it.
+// isRebuilding reports whether a full refresh of a blocked table waits in the inbox, which makes the items before it needless.
 func (p *Planner) isRebuilding(v *vertex, n *node) bool {
 	return slices.ContainsFunc(v.Writes, func(table assets.Asset) bool { return p.Losses[table] != "" }) &&
 		slices.ContainsFunc(n.Inbox[1:], func(w *work) bool { return w.FullRefresh })
@@ -197,9 +197,10 @@ func LossFix(table assets.Asset) string {
 	return fmt.Sprintf("rebuild it with %s, or keep it as it is with %s", diagnostic.FullRefresh.Action(), diagnostic.AcceptLoss.On(table.String()))
 }
 
-// updateLosses follows the end of a run. Only making a table anew unblocks it: a run that creates an absent table gives no lost row back.
+// updateLosses blocks or unblocks a script's tables when its run ends. Only a rebuild
+// unblocks a table: a run that merely creates a missing table brings no lost row back.
 func (p *Planner) updateLosses(v *vertex, r *run) {
-	// These stay due, or leave their node stale, until a later run does the same work.
+	// In these cases the work stays due, or the node stays stale, until a later run does it.
 	comesAgain := r.Version != nil || r.Interrupted && r.Call != nil || !v.NeedsEvent && r.Call == nil && (r.Interrupted || r.Status == jobs.StatusFailed)
 	switch {
 	case r.Status == jobs.StatusSucceeded && v.Managed && (r.FullRefresh && r.Reason != redoReason || v.makesWholeTable()):

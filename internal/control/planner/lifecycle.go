@@ -33,7 +33,7 @@ func (p *Planner) queued(e *events.Queued) error {
 	}
 	r.ID, r.Script, r.Deployment, r.Hash, r.Tag, r.Reason, r.Inputs = e.Run, e.Script, p.Plan.Deployment, v.Hash, v.Tag, e.Reason, lead.Inputs
 	r.Trigger = cmp.Or(r.Trigger, trigger)
-	// What an earlier attempt has landed was counted, so a retry by hand goes on from its cursor.
+	// What an earlier attempt of a full refresh landed is already downstream, so a manual retry resumes from its cursor.
 	r.HideCursor = r.FullRefresh && len(r.Produced) == 0
 	p.addRequests(&r.Requests, lead.Requests...)
 	if pending != nil {
@@ -69,7 +69,7 @@ func (p *Planner) queued(e *events.Queued) error {
 	return nil
 }
 
-// coalesceChanges lets a run that has read nothing yet answer for every change so far.
+// coalesceChanges gives a run that has read nothing yet all the changes so far, since it will see them.
 func (p *Planner) coalesceChanges(r *run, n *node) {
 	n.PendingRuns = slices.DeleteFunc(n.PendingRuns, func(w *work) bool {
 		if w.Trigger == nil || w.OrderingKey != r.OrderingKey {
@@ -83,7 +83,7 @@ func (p *Planner) coalesceChanges(r *run, n *node) {
 	})
 }
 
-// coalesce makes a run answer for a mark.
+// coalesce merges a pending run into a run.
 func (p *Planner) coalesce(r *run, n *node, pending *work) {
 	r.Root, r.Trigger = min(r.Root, pending.Root), cmp.Or(r.Trigger, pending.Trigger)
 	if !pending.Backfill.isSet() {
@@ -94,7 +94,7 @@ func (p *Planner) coalesce(r *run, n *node, pending *work) {
 	p.addRequests(&r.Requests, pending.Requests...)
 }
 
-// unblock lets the inbox go on, and says on the failed run's record why it no longer holds it.
+// unblock lets the inbox be loaded again, and notes why on the failed run's record.
 func (p *Planner) unblock(n *node, note string) {
 	if n.BlockedBy != nil {
 		n.BlockedBy.Blocking, n.BlockedBy.Note = false, note
@@ -222,7 +222,7 @@ func (p *Planner) keepInputs(r *run, n *node) {
 		return
 	}
 	if r.Unreported {
-		// Nobody will read the lost attempt's snapshots, and a needless run is better than a stale table.
+		// The lost attempt's commits will never be reported, and a needless run downstream is better than a stale table.
 		for _, output := range v.Writes {
 			if output.Kind == assets.Lake {
 				p.notifySubscribers(r, events.Output{Asset: output})
@@ -250,7 +250,7 @@ func (p *Planner) keepInputs(r *run, n *node) {
 	}
 }
 
-// suspend keeps an interrupted run's inputs due without starting the run again at once.
+// suspend keeps an interrupted run's inputs due, without starting the run again unless something waits for it.
 func (p *Planner) suspend(r *run, n *node) {
 	awaited := slices.ContainsFunc(n.waiting(), func(w *work) bool {
 		return len(w.Requests) > 0 || w.Reason != "" || r.Backfill.isSet() && !w.Backfill.isSet()

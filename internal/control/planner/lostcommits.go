@@ -18,8 +18,8 @@ const redoReason = "the catalog lost its commit"
 // ErrCommittedSince refuses a list of lost commits that may lack the latest ones.
 var ErrCommittedSince = diagnostic.CommittedSince.New("a script has committed since the catalog was compared")
 
-// recoverCommits makes the runs whose commits a catalog has lost due again, in their order and ahead of all
-// later work. A table is blocked where that cannot give its rows back. later are the commits reported since.
+// recoverCommits queues again the runs whose commits a catalog has lost, in their order and before all later work.
+// It blocks each table whose rows that cannot restore. later are the commits reported since the comparison.
 func (p *Planner) recoverCommits(lake string, e *events.CatalogLoss, later []events.Commit) error {
 	affected := set{}
 	for _, commit := range e.Commits {
@@ -62,14 +62,14 @@ func (p *Planner) recoverCommits(lake string, e *events.CatalogLoss, later []eve
 	for _, script := range sortedKeys(redo) {
 		p.redo(p.graph.vertices[script], redo[script])
 	}
-	// The catalog gives these numbers out again.
+	// The catalog will reuse these snapshot ids.
 	maps.DeleteFunc(p.Snapshots, func(table assets.Asset, _ int64) bool { return lakeOf(table) == lake })
 	p.effects.Lost = append(p.effects.Lost, e.Commits...)
 	return nil
 }
 
-// blockCopiesInOtherLakes blocks the appends that may have taken a lost commit's rows and kept them,
-// since they cannot tell those from the rows of the commit that takes its place.
+// blockCopiesInOtherLakes blocks the append tables of other lakes that may have copied a lost
+// commit's rows, since they would append them again when the commit is redone.
 func (p *Planner) blockCopiesInOtherLakes(lost events.Commit) {
 	for _, v := range p.graph.ranked {
 		n := p.Nodes[v.Path]
@@ -87,7 +87,7 @@ func (p *Planner) blockCopiesInOtherLakes(lost events.Commit) {
 // makesWholeTable reports whether any one run of the script gives all of its table.
 func (v *vertex) makesWholeTable() bool { return v.Replaces && v.Partitioned == nil && !v.NeedsEvent }
 
-// canRedo reports whether running the script again gives what an earlier run gave, or what makes up for it.
+// canRedo reports whether running the script again restores what an earlier run wrote.
 func (v *vertex) canRedo(old jobs.Run) bool {
 	switch {
 	case v.Replaces, old.Version != nil, old.Call != nil, v.NeedsEvent && len(old.Args) > 0:
@@ -95,12 +95,12 @@ func (v *vertex) canRedo(old jobs.Run) bool {
 	case !v.Versioned || v.Stateful:
 		return false
 	}
-	// The changes of a followed table may fold into one run anyway, and a merge of tables depends on no earlier run.
+	// Changes to a triggering table may be coalesced into one run anyway, and a merge of tables depends on no earlier run.
 	onlyTables := !slices.ContainsFunc(v.Reads, func(a assets.Asset) bool { return a.Kind != assets.Lake })
 	return onlyTables && (v.Merges || old.Trigger != nil && old.Trigger.Asset.Kind == assets.Lake)
 }
 
-// rebuildOrBlock blocks a table, unless one run of its script makes all of it.
+// rebuildOrBlock adds to redo a run that rebuilds the whole table, if its script can, and otherwise blocks the table.
 func (p *Planner) rebuildOrBlock(table assets.Asset, redo map[string][]jobs.Run, why string) {
 	for _, v := range p.graph.writers[table] {
 		if v.makesWholeTable() {
@@ -184,8 +184,8 @@ func (p *Planner) redoItems(again work, waiting map[itemKey]*work) (items []*wor
 	return items
 }
 
-// returnToWork turns an unfinished run back into work, so that what was lost can go first. Its attempt can no longer
-// commit if it came after a lost one, and otherwise the next attempt finds its receipt.
+// returnToWork turns an unfinished run back into waiting work, so that the lost commits are redone first. If its attempt
+// came after a lost commit it can no longer commit. Otherwise it may, and the next attempt then finds its receipt.
 func (p *Planner) returnToWork(v *vertex, n *node, r *run) {
 	if r.Status == jobs.StatusRunning && r.Ended == "" {
 		p.effects.Stops = append(p.effects.Stops, r.attempt())
@@ -214,7 +214,7 @@ func (p *Planner) returnToWork(v *vertex, n *node, r *run) {
 	p.releaseLimits(v, r)
 }
 
-// recovering counts a node's work and runs that make up for lost commits.
+// recovering counts a node's work and runs that redo lost commits.
 func (p *Planner) recovering(n *node) (count int) {
 	if n == nil {
 		return 0

@@ -14,12 +14,12 @@ const MaxPartitions = 10_000
 // zoneStep divides every period of every time zone, so times within one step are in the same partitions.
 const zoneStep = 15 * time.Minute
 
-// partitionsAt is the cause of work that names no partition.
+// partitionsAt stands for whichever period holds a time. It is for work that names no partition.
 func partitionsAt(intended time.Time) []jobs.Partition {
 	return []jobs.Partition{{From: intended.UTC().Truncate(zoneStep)}}
 }
 
-// PartitionOf is a period as it passes from one script to the next.
+// PartitionOf converts a period to the form in which it passes from one script to the next.
 func PartitionOf(period assets.Period, explicit bool) jobs.Partition {
 	return jobs.Partition{Key: period.Key, From: period.From, To: period.To, Explicit: explicit}
 }
@@ -58,7 +58,7 @@ func (v *vertex) triggerOf(asset assets.Asset) assets.Asset {
 	return asset
 }
 
-// changedPartitions prefers the partition that an asset's own name gives to those that its producer passes on.
+// changedPartitions returns the partition in the asset's own name, if any, or else those that its producer passed on.
 func (v *vertex) changedPartitions(asset assets.Asset, passed []jobs.Partition) []jobs.Partition {
 	key, found := v.triggerOf(asset).PartitionIn(asset)
 	if partition, valid := v.partitionNamed(key); found && valid && (v.hasPeriods() || len(passed) != 1 || passed[0].Key != key) {
@@ -67,7 +67,7 @@ func (v *vertex) changedPartitions(asset assets.Asset, passed []jobs.Partition) 
 	return passed
 }
 
-// partitionsFromArgs prefers the partition that arguments name to the clock.
+// partitionsFromArgs returns the partition that the arguments name, or else the one that holds the time.
 func (v *vertex) partitionsFromArgs(args jobs.Args, intended time.Time) []jobs.Partition {
 	if v.Partitioned != nil {
 		if key, err := v.Partitioned.KeyIn(args); err == nil {
@@ -78,8 +78,8 @@ func (v *vertex) partitionsFromArgs(args jobs.Args, intended time.Time) []jobs.P
 	return partitionsAt(intended)
 }
 
-// splitByPartition copies some work once for each partition that its causes touch. If they touch
-// none, there is one piece without a key, which is skipped or fails in plain sight.
+// splitByPartition copies some work once for each of the node's partitions that the causes overlap. If they
+// overlap none, it returns one piece without a key, so that a skipped or failed run shows the problem.
 func (v *vertex) splitByPartition(w work, causes []jobs.Partition, now time.Time) (pieces []*work) {
 	if len(causes) == 0 {
 		causes = partitionsAt(now)
@@ -100,7 +100,7 @@ func (v *vertex) splitByPartition(w work, causes []jobs.Partition, now time.Time
 	return pieces
 }
 
-// partitions converts causes to the node's own grain, each followed by its lookback.
+// partitions converts the partitions that changed to the node's own grain, and adds the lookback of each.
 func (v *vertex) partitions(causes []jobs.Partition, now time.Time, lookback int) (found []jobs.Partition) {
 	seen := set{}
 	add := func(partition jobs.Partition) {
@@ -129,7 +129,7 @@ func (v *vertex) partitions(causes []jobs.Partition, now time.Time, lookback int
 	return found
 }
 
-// Periods lists the periods that a slice overlaps. Of a longer slice, it leaves out those that have not begun.
+// Periods lists the periods that a partition of any grain overlaps. Of a longer one, it leaves out those that have not begun.
 func Periods(p assets.Partitioned, partition jobs.Partition, now time.Time) []assets.Period {
 	from, to := partition.From, partition.To
 	if from.IsZero() || partition.Unzoned {
@@ -145,7 +145,7 @@ func Periods(p assets.Partitioned, partition jobs.Partition, now time.Time) []as
 	return p.Between(from, to, MaxPartitions)
 }
 
-// addPartitions widens what a run passes on. The list is shared, so it is replaced and never changed.
+// addPartitions adds to the partitions that a run passes on. The list is shared, so it is replaced and never changed.
 func addPartitions(inputs *jobs.Inputs, more []jobs.Partition) {
 	all := slices.Clip(inputs.Partitions)
 	for _, partition := range more {
@@ -172,7 +172,7 @@ func (v *vertex) isPartitionedAs(other *vertex) bool {
 	return a.Kind == b.Kind && a.Timezone == b.Timezone && a.Layout() == b.Layout()
 }
 
-// repartition moves a node's waiting work to the lanes of its new grain.
+// repartition moves a node's waiting work to the partitions of its new grain.
 func (p *Planner) repartition(v *vertex) {
 	n := p.Nodes[v.Path]
 	move := func(list []*work) (moved []*work) {

@@ -1,6 +1,8 @@
-// Package planner says which runs are due. It is pure: Apply folds an event
-// into the state, and Decide proposes the next events for a given time. Neither
-// reads a clock, does I/O or starts a goroutine.
+// Package planner decides which runs are due. It is pure: Apply applies an event to the state, and Decide
+// makes the events that are due at a given time. Neither reads a clock, does I/O or starts a goroutine.
+//
+// A script's work is either an item of its inbox, which gets a run of its own, or a pending run, into which
+// changes are coalesced until it starts. Times within the log are positions, which rise by one with each event.
 package planner
 
 import (
@@ -20,11 +22,11 @@ type Planner struct {
 	state
 	graph *graph
 
-	// busy has the bit of each node, by rank, that has work.
+	// busy has a bit, at its topological rank, for each node that has work.
 	busy big.Int
 	// candidates are the nodes to look at in the next Decide.
 	candidates set
-	// waiters holds the nodes last seen waiting for an ancestor, a backfill or a concurrency key.
+	// waiters maps an ancestor, a backfill or a concurrency key to the nodes that wait for it.
 	waiters map[string]set
 	// wakeAt holds the time at which a node's debounce or concurrency window ends.
 	wakeAt map[string]time.Time
@@ -41,7 +43,7 @@ type Planner struct {
 	effects Effects
 }
 
-// Effects are what the world must be told once the applied events are durable.
+// Effects are what the dispatcher must act on once the applied events are durable.
 type Effects struct {
 	// Runs are the records that changed, oldest change first.
 	Runs []jobs.Run
@@ -62,8 +64,8 @@ func New(logID [16]byte) *Planner {
 	return p
 }
 
-// Apply folds one event that happened at the given time. An error is a
-// refusal: the state is unchanged, and the event must not be logged.
+// Apply applies one event that happened at the given time. After an error
+// the state is unchanged, and the event must not be logged.
 func (p *Planner) Apply(at time.Time, event events.Event) error {
 	before := p.Position
 	if p.now = at; before == 0 {
@@ -180,7 +182,7 @@ func (p *Planner) reindex() {
 	p.rebuildGraph()
 }
 
-// rebuildGraph follows a change of the edges, after which any wait may have ended.
+// rebuildGraph is called when the edges change. Any wait may then have ended, so every node is looked at again.
 func (p *Planner) rebuildGraph() {
 	p.graph = newGraph(p.Plan, p.LearnedEdges)
 	p.busy = big.Int{}
@@ -190,7 +192,7 @@ func (p *Planner) rebuildGraph() {
 	}
 }
 
-// markDirty follows any change to a node's work.
+// markDirty must be called after any change to a node's work, so that the next Decide looks at the node and its waiters.
 func (p *Planner) markDirty(script string) {
 	v := p.graph.vertices[script]
 	if v == nil {
@@ -218,8 +220,8 @@ func (p *Planner) record(r *jobs.Run) {
 	p.effects.Runs = append(p.effects.Runs, *r)
 }
 
-// runID is a UUID, as scripts expect of WM_JOB_ID. The count comes first, from
-// a random start, so that eight characters name a run even among those of an earlier log.
+// runID is a UUID, as scripts expect of WM_JOB_ID. It begins with the run count plus a random
+// offset, so that the first eight characters tell a run from all others, even those of an earlier log.
 func (p *Planner) runID(count uint64) string {
 	id := p.LogID
 	count += uint64(binary.BigEndian.Uint32(id[:]) >> 1)

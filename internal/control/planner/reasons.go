@@ -12,7 +12,7 @@ func (p *Planner) skipReason(v *vertex, n *node, w *work) events.Skipped {
 	because := func(format string, args ...any) events.Skipped {
 		return events.Skipped{Reason: fmt.Sprintf(format, args...)}
 	}
-	// An accepted event is never passed over. If it cannot run, it fails in plain sight.
+	// An accepted event is never skipped. If it cannot run, it fails, so that it is seen and can be retried.
 	if w.Call != nil || w.batch() != nil {
 		return events.Skipped{}
 	}
@@ -41,7 +41,7 @@ func (p *Planner) skipReason(v *vertex, n *node, w *work) events.Skipped {
 	return events.Skipped{}
 }
 
-// skipReasonIfUnchanged judges a node that a request named, and that no change has reached.
+// skipReasonIfUnchanged is skipReason for a node that a request named, and none of whose inputs has changed.
 func (p *Planner) skipReasonIfUnchanged(v *vertex, n *node, pending *work) events.Skipped {
 	req := p.Requests[pending.Owner]
 	for _, parent := range v.parents {
@@ -63,7 +63,7 @@ func (p *Planner) skipReasonIfUnchanged(v *vertex, n *node, pending *work) event
 	return events.Skipped{}
 }
 
-// followsOneKey reports whether the node is fed batches that overwrite each other.
+// followsOneKey reports whether an object with a fixed key triggers the node, so that each version overwrites the last.
 func (v *vertex) followsOneKey() bool {
 	for _, trigger := range v.Triggers {
 		if trigger.Kind == assets.Object && !trigger.IsPattern() {

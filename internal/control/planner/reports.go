@@ -35,7 +35,7 @@ func (p *Planner) started(e *events.Started) error {
 	r.Status, r.Worker, r.Claim, r.Message, r.Note = jobs.StatusRunning, e.Worker, e.Claim, e.Message, ""
 	if r.StartedAt.IsZero() {
 		r.StartedAt = p.now
-		// Only the first attempt may: a later one finds the write of an earlier one, and reads nothing.
+		// Only the first attempt takes on new changes: a later one may find an earlier one's receipt, and read nothing.
 		if r.Attempts == 1 {
 			p.coalesceChanges(r, p.Nodes[r.Script])
 			p.markDirty(r.Script)
@@ -111,7 +111,7 @@ func (p *Planner) lost(e *events.Lost) error {
 	}
 	if !e.Infrastructure {
 		if e.Message != 0 && e.Message != r.Message {
-			// A spare copy of the job came back, which says nothing about the worker.
+			// A duplicate of the job was redelivered, which says nothing about the worker.
 			return status.ErrStale
 		}
 		r.Losses++

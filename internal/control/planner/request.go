@@ -13,7 +13,7 @@ import (
 
 const passedOnNote = "its input was handed to a later run"
 
-// closedRequestsKept need only cover the time until history knows a request.
+// closedRequestsKept need only cover the moments until a request is in the run history.
 const closedRequestsKept = 256
 
 func (p *Planner) requested(e *events.Requested) error {
@@ -68,8 +68,8 @@ func (p *Planner) openRequest(id string) *request {
 	return req
 }
 
-// requestNode marks one requested node. It also gives a held item another try: whoever
-// runs the pipeline again expects to see the item load, or fail once more.
+// requestNode adds a pending run for one node of a request. It also retries an item that blocks the inbox:
+// whoever runs the pipeline again expects to see the item load, or fail once more.
 func (p *Planner) requestNode(e *events.Requested, v *vertex, wanted events.RequestedNode) {
 	n := p.node(v.Path)
 	p.awaitInbox(e, n)
@@ -77,7 +77,7 @@ func (p *Planner) requestNode(e *events.Requested, v *vertex, wanted events.Requ
 		p.noteAbsent(v, p.Requests[e.ID].Absent)
 		p.resumeAwaiting(v, []string{e.ID})
 	}
-	// A node that a run was seen to feed has a producer, although inference found none.
+	// A node with a learned edge into it is no root, although inference found no producer.
 	if wanted.Root && !wanted.HasArgs && slices.ContainsFunc(v.producers, func(producer *vertex) bool { return requestsScript(e, producer.Path) }) {
 		wanted.Root = false
 	}
@@ -98,7 +98,7 @@ func (p *Planner) requestNode(e *events.Requested, v *vertex, wanted events.Requ
 		if pending.HasArgs = wanted.HasArgs; wanted.Root {
 			pending.Reason = "requested"
 		}
-		// A node that only follows passes on the partitions of what it follows.
+		// An unpartitioned node that is no root gets its partitions from the changes that reach it.
 		if wanted.Root || v.Partitioned != nil || len(wanted.Partitions) > 0 {
 			addPartitions(&pending.Inputs, piece.Partitions)
 		}
@@ -117,7 +117,7 @@ func requestsScript(e *events.Requested, script string) bool {
 	return slices.ContainsFunc(e.Nodes, func(n events.RequestedNode) bool { return n.Script == script })
 }
 
-// awaitInbox makes a request wait for all of a node's items, the held one included.
+// awaitInbox unblocks a node's inbox, and makes a request wait for all of its items.
 func (p *Planner) awaitInbox(e *events.Requested, n *node) {
 	p.unblock(n, passedOnNote)
 	n.Suspended = false
@@ -144,7 +144,7 @@ func (p *Planner) adopt(id string) {
 		if n.Suspended || p.graph.vertices[script] == nil {
 			continue
 		}
-		// A root's arguments may be an acknowledged upload, so such a mark is kept.
+		// A root's arguments may name an upload that was already acknowledged, so such a pending run is kept.
 		p.withdrawRequest(n, func(w *work) bool { return w.Owner != "" && w.Continues == nil && (w.Reason == "" || !w.HasArgs) })
 		for _, w := range n.waiting() {
 			if w.Version == nil || n.BlockedBy == nil {
@@ -155,7 +155,7 @@ func (p *Planner) adopt(id string) {
 	}
 }
 
-// withdrawRequest withdraws what a request wanted of the chosen marks. Changed inputs stay due.
+// withdrawRequest removes the chosen pending runs. One whose inputs have changed stays, without the request's options.
 func (p *Planner) withdrawRequest(n *node, chosen func(*work) bool) {
 	n.PendingRuns = slices.DeleteFunc(n.PendingRuns, func(w *work) bool {
 		if !chosen(w) {
@@ -220,7 +220,7 @@ func (p *Planner) closeIdleRequests() {
 	p.Closed = p.Closed[max(0, len(p.Closed)-closedRequestsKept):]
 }
 
-// noteFailure notes, for the requests that wait for a node, that it did not deliver.
+// noteFailure tells the requests that wait for a script that it failed, or was skipped because failedScript did.
 func (p *Planner) noteFailure(requests []string, script, failedScript string) {
 	for _, id := range requests {
 		req := p.Requests[id]

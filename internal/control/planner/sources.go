@@ -15,11 +15,11 @@ const slotSource = "postgres:"
 
 // sourceState is what the log holds of a source beside its progress.
 type sourceState struct {
-	// ResyncsNeeded holds the feeds that need a resync.
+	// ResyncsNeeded is keyed by trigger file.
 	ResyncsNeeded map[string]events.ResyncNeeded `json:"gaps,omitempty"`
 	// Staged is the prefix of the parts that have been stored and not delivered.
 	Staged string `json:"staged,omitempty"`
-	// LastDeployment is the last that had a trigger on the slot. It is kept, since the slot's resource may have gone with the trigger.
+	// LastDeployment is the last deployment with a trigger on the replication slot. The slot's resource may have been removed with the trigger.
 	LastDeployment string `json:"last_deployment,omitempty"`
 	// Released is the sequence of the progress at which the slot was released.
 	Released uint64 `json:"released,omitempty"`
@@ -51,7 +51,7 @@ func (p *Planner) slotReleased(e *events.SlotReleased) {
 	p.updateSource(e.Source, func(s *sourceState) { s.Released = e.Sequence })
 }
 
-// noteRemovedSlots comes before the next plan takes the place of the current one.
+// noteRemovedSlots records the replication slots that the next plan no longer reads. It must be called before the plan is replaced.
 func (p *Planner) noteRemovedSlots(next events.Plan) {
 	for _, file := range p.Plan.TriggerFiles {
 		if strings.HasPrefix(file.Source, slotSource) && !slices.ContainsFunc(next.TriggerFiles, func(f events.TriggerFile) bool { return f.Source == file.Source }) {
@@ -60,7 +60,7 @@ func (p *Planner) noteRemovedSlots(next events.Plan) {
 	}
 }
 
-// ResyncsNeeded gives the feeds of a source that need a resync.
+// ResyncsNeeded returns those of a source's trigger files that need a resync.
 func (p *Planner) ResyncsNeeded(source string) map[string]events.ResyncNeeded {
 	return maps.Clone(p.SourceStates[source].ResyncsNeeded)
 }
@@ -105,7 +105,7 @@ func (p *Planner) SlotDeployments() map[string][]string {
 	return slots
 }
 
-// SlotConditionChanges is Observe for the slots that no trigger reads. Each source stands in the place of a script.
+// SlotConditionChanges is ConditionChanges for the replication slots that no trigger reads. Their alerts name the source in place of a script.
 func (p *Planner) SlotConditionChanges(details map[string]string) (changes []events.Event) {
 	for _, source := range sortedKeys(p.Sources) {
 		if strings.HasPrefix(source, slotSource) && p.HasCondition(source, events.Blocked) != (details[source] != "") {

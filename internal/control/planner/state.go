@@ -27,20 +27,20 @@ type state struct {
 	// WorkCount numbers the pieces of work, so that a decision can name one.
 	WorkCount uint64      `json:"work_count"`
 	Plan      events.Plan `json:"plan"`
-	// LearnedEdges holds, for a producer, the subscribers that it reached by writes that inference missed.
+	// LearnedEdges holds, for a producer, the subscribers that it has triggered through writes that inference missed.
 	LearnedEdges map[string][]string `json:"learned,omitempty"`
 
 	Nodes    map[string]*node    `json:"nodes,omitempty"`
 	Runs     map[string]*run     `json:"runs,omitempty"`
 	Requests map[string]*request `json:"requests,omitempty"`
-	// Closed are the latest requests to end, so that a repeat of one is ignored.
+	// Closed are the ids of the latest requests to end, so that a repeat of one is ignored.
 	Closed []string `json:"closed,omitempty"`
-	// Ticks holds the time up to which each schedule has been served.
+	// Ticks holds the time of each schedule's last tick.
 	Ticks map[string]time.Time `json:"ticks,omitempty"`
-	// Snapshots and Landings cover only the assets that a trigger names, which bounds them.
+	// Snapshots and Landings hold each asset's latest write. To stay small, they cover only assets that trigger a script.
 	Snapshots map[assets.Asset]int64          `json:"snapshots,omitempty"`
 	Landings  map[assets.Asset]events.Landing `json:"landings,omitempty"`
-	// Changes holds the latest change to each asset that a script declares or follows.
+	// Changes holds the latest change to each asset that a script writes or is triggered by.
 	Changes map[assets.Asset]status.Change `json:"changes,omitempty"`
 	// Existing holds when each input of a `trigger all` node was last known to exist.
 	Existing map[assets.Asset]time.Time `json:"present,omitempty"`
@@ -48,17 +48,17 @@ type state struct {
 	LimitWindows map[string][]time.Time `json:"cooling,omitempty"`
 	// Streaks is kept for the schedules that have handlers.
 	Streaks map[string]streak `json:"streaks,omitempty"`
-	// ManualWrites holds the start of each change by hand that has not been reported.
+	// ManualWrites holds the start of each write made outside a script that has not finished.
 	ManualWrites map[string]time.Time `json:"writing,omitempty"`
-	// Sources outlast their trigger files, so that one which comes back goes on where it was.
+	// Sources holds each source's progress. It outlasts the trigger file, so that one which is added again resumes where it was.
 	Sources      map[string]triggers.Progress `json:"sources,omitempty"`
 	SourceStates map[string]sourceState       `json:"source_facts,omitempty"`
-	// Paused holds the names of feeds.
+	// Paused holds the names of the paused trigger files.
 	Paused      map[string]bool  `json:"paused,omitempty"`
 	Maintenance maintenanceState `json:"upkeep,omitzero"`
 	Health      health           `json:"health,omitzero"`
 	Lakes       map[string]Lake  `json:"lakes,omitempty"`
-	// Losses says why each blocked table lacks commits that cannot be made again.
+	// Losses says, for each blocked table, why its lost commits cannot be redone.
 	Losses map[assets.Asset]string `json:"losses,omitempty"`
 	// Journal names the journal's newest segment. It is set only in a checkpoint, and in a planner restored from one.
 	Journal string `json:"journal,omitempty"`
@@ -73,7 +73,7 @@ const (
 	endedSucceeded ending = "succeeded"
 	endedFailed    ending = "failed"
 	endedLost      ending = "lost"
-	// endedSplit is the failure of several batches, of which the next attempt has only the first.
+	// endedSplit is a failure on several batches at once. The next attempt gets only the first, to find the bad one.
 	endedSplit     ending = "split"
 	endedCancelled ending = "cancelled"
 )
@@ -88,16 +88,16 @@ type run struct {
 	LimitKey string `json:"limit_key,omitempty"`
 	// Item is the inbox item that the run loads.
 	Item uint64 `json:"item,omitempty"`
-	// HideCursor hides the cursor from a full refresh, until it has stored one of its own.
+	// HideCursor makes a full refresh start without a cursor, until it has stored one of its own.
 	HideCursor bool          `json:"afresh,omitempty"`
 	Retry      *assets.Retry `json:"retry,omitempty"`
-	// Failures spend the retry budget. Losses count lost attempts in a row.
+	// Failures counts against the retries. Losses counts the attempts in a row whose worker was lost.
 	Failures int `json:"failures,omitempty"`
 	Losses   int `json:"losses,omitempty"`
-	// Unreported is set while a lost attempt may have written what nobody has reported.
+	// Unreported is set after a lost attempt, which may have committed without reporting it.
 	Unreported bool `json:"unreported,omitempty"`
 
-	// RequeuedAt is when a later attempt was queued.
+	// RequeuedAt is when the latest attempt was queued, unless that is the first.
 	RequeuedAt  time.Time `json:"offered,omitzero"`
 	Claim       string    `json:"claim,omitempty"`
 	Message     uint64    `json:"message,omitempty"`
@@ -106,8 +106,8 @@ type run struct {
 	// Ended is set from the end of an attempt until the decision about it.
 	Ended   ending    `json:"ended,omitempty"`
 	RetryAt time.Time `json:"retry_at,omitzero"`
-	// Cancelling is set once a cancel was asked for. Interrupted says that it was
-	// aimed at a whole command, so the run's inputs are set aside and not held.
+	// Cancelling is set once a cancel was asked for. Interrupted says that the cancel was for a whole
+	// command, as by Ctrl-C, so the node is suspended and its inbox is not blocked.
 	Cancelling  bool `json:"cancelling,omitempty"`
 	Interrupted bool `json:"interrupted,omitempty"`
 }
@@ -180,7 +180,7 @@ func Restore(checkpoint []byte) (*Planner, error) {
 	return p, nil
 }
 
-// Rebase carries the state of a lost log over to a new one.
+// Rebase moves the state of a lost log to a new one.
 func (p *Planner) Rebase(logID [16]byte, now time.Time) {
 	p.LogID, p.Position = logID, max(p.Position, firstPosition(now))
 }
@@ -188,7 +188,7 @@ func (p *Planner) Rebase(logID [16]byte, now time.Time) {
 // SeedRunIDs starts another series of run ids. They are logged, so a replay needs no seed.
 func (p *Planner) SeedRunIDs(seed [16]byte) { p.LogID = seed }
 
-// firstPosition starts a log's count at the clock, ahead of all that an earlier log has left in history.
+// firstPosition starts a log's positions at the clock, so that they exceed those of any earlier log in the run history.
 func firstPosition(now time.Time) uint64 { return uint64(max(0, now.UnixMicro())) }
 
 type set map[string]struct{}

@@ -10,7 +10,7 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// noteChange keeps to the names in the plan, which bounds the map.
+// noteChange records a change only under the names in the plan, which bounds the map.
 func (p *Planner) noteChange(r *run, asset assets.Asset) {
 	change := status.Change{At: p.now, Run: r.ID}
 	if p.graph.exact[asset] != nil || p.graph.writers[asset] != nil {
@@ -52,7 +52,8 @@ func (p *Planner) Statuses(scripts []string, now time.Time) map[string]status.No
 	return statuses
 }
 
-// lastUnpartitionedChange leaves out objects, because a later batch says nothing about the partitions that earlier ones filled.
+// lastUnpartitionedChange is when an input without partitions last changed. It leaves out
+// objects, because a later batch says nothing about the partitions that earlier ones filled.
 func (p *Planner) lastUnpartitionedChange(v *vertex) (latest time.Time) {
 	for _, input := range v.Triggers {
 		byPartition := func(producer *vertex) bool { return producer.Partitioned != nil && producer.writes(input) }

@@ -132,7 +132,7 @@ func (p *Planner) ticked(e *events.Ticked) error {
 	if v == nil || s.NoOverlap && slices.ContainsFunc(p.runsOf(p.Nodes[s.Script]), overlaps) {
 		return nil
 	}
-	// Ticks that pass while the script is busy fold into one run for each partition.
+	// Ticks that pass while the script is busy are coalesced into one run for each partition.
 	for _, pending := range p.requireRun(v, "schedule "+e.Schedule, s.Args, e.At) {
 		pending.Schedule, pending.ScheduledFor = e.Schedule, e.At
 	}

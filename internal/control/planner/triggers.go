@@ -10,7 +10,7 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// inboxBatches bounds the planner's state where batches are too small to reach a feed's limit in bytes.
+// inboxBatches bounds the planner's state where batches are too small to reach a trigger's limit in bytes.
 const inboxBatches = 2000
 
 // Refusals of a delivery.
@@ -110,7 +110,7 @@ func (p *Planner) triggerStatus(file *events.TriggerFile) status.Trigger {
 	return s
 }
 
-// callErrorHandler follows the failure of a trigger's run, with the arguments that Windmill gives its handlers.
+// callErrorHandler starts a trigger's error handler after a failed run, with the arguments that Windmill gives it.
 func (p *Planner) callErrorHandler(r *run) {
 	if file := p.graph.triggerFiles[r.TriggerFile()]; file != nil && file.OnError != nil && r.Status == jobs.StatusFailed {
 		p.runHandler(file.OnError, "error handler of the trigger "+file.Name, r, map[string]any{

@@ -39,7 +39,7 @@ func (p *Planner) Cursor(script string) (value json.RawMessage, known bool) {
 }
 
 // HasStateBeyondLakes reports whether there are cursors or inboxes although no node writes
-// a lake, so that an empty lake does not show that the workspace was reset.
+// a lake. An empty lake is then no sign that the workspace was reset.
 func (p *Planner) HasStateBeyondLakes() bool {
 	for _, n := range p.Plan.Nodes {
 		if slices.ContainsFunc(n.Writes, func(a assets.Asset) bool { return a.Kind == assets.Lake }) {

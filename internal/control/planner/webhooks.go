@@ -11,7 +11,7 @@ import (
 // maxWaitingWebhooks bounds the webhooks that wait for one script.
 const maxWaitingWebhooks = 10_000
 
-// called accepts a webhook. Its run is on record at once, and continues like one that is retried.
+// called accepts a webhook. Its run's record is made at once, so that the caller can look it up while it waits.
 func (p *Planner) called(e *events.Called) error {
 	v := p.graph.vertices[e.Script]
 	switch {
@@ -46,7 +46,7 @@ func (p *Planner) IsUnfinished(script, run string) bool {
 	return p.Runs[run] != nil || p.Nodes[script].continues(run)
 }
 
-// requeueWebhook keeps an accepted webhook whose run was stopped with the whole command.
+// requeueWebhook keeps an accepted webhook whose run was interrupted.
 func (p *Planner) requeueWebhook(r *run, n *node) {
 	r.Status, r.Note, r.FinishedAt = jobs.StatusQueued, "interrupted; it runs when the pipeline next does", time.Time{}
 	again := r.Run

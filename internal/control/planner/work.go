@@ -18,70 +18,71 @@ type node struct {
 	Succeeded time.Time `json:"succeeded,omitzero"`
 	// HasLoaded is set once an inbox item has been loaded.
 	HasLoaded bool `json:"has_loaded,omitempty"`
-	// Expiries counts the runs for freshness since the last success. The latest fell due at Expired.
+	// Expiries counts the runs that an expired freshness has started since the last success. The latest fell due at Expired.
 	Expiries int       `json:"expiries,omitempty"`
 	Expired  time.Time `json:"expired,omitzero"`
-	// Settled is the position at which the latest run, Last, ended.
+	// LastRun is the latest run to end, and LastEnded the log position at which it did.
 	LastRun   string `json:"last,omitempty"`
 	LastEnded uint64 `json:"settled,omitempty"`
 
-	// Active holds the unfinished run of each lane.
+	// Active holds the id of the unfinished run of each ordering key.
 	Active map[string]string `json:"active,omitempty"`
-	// PendingChanges holds, for a lane, the changes other than landings that no success has followed.
+	// PendingChanges holds, by ordering key, the changes to input tables that no successful run has read yet.
 	PendingChanges map[string]*jobs.Inputs `json:"owed,omitempty"`
-	// Failed holds the lanes whose latest run failed.
+	// Failed holds the ordering keys whose latest run failed.
 	Failed       map[string]failure `json:"failed,omitempty"`
 	Materialized coverage           `json:"made,omitzero"`
 
-	// Inbox holds landed versions and batches, which never fold. The head stays until it is loaded.
+	// Inbox holds landed versions and batches, which are never coalesced. The first stays until it has been loaded.
 	Inbox []*work `json:"inbox,omitempty"`
-	// PendingRuns are the other reasons to run.
+	// PendingRuns is all other work that has not started: changed tables, schedule ticks, requests and webhooks.
 	PendingRuns []*work `json:"marks,omitempty"`
 	// AwaitingInputs holds the work of a `trigger all` node that waits for its other inputs.
 	AwaitingInputs []*work `json:"joining,omitempty"`
-	// BlockedBy is the run that failed on the head of the inbox.
+	// BlockedBy is the run that failed on the first inbox item. No other item is loaded until it is retried or skipped.
 	BlockedBy *jobs.Run `json:"held,omitempty"`
-	// Suspended sets the inbox and the marks aside until a request or a change reaches the node.
+	// Suspended keeps the work from starting until a request or a change reaches the node. An interrupted or bounded request sets it.
 	Suspended bool `json:"parked,omitempty"`
 }
 
-// work is a reason for a node to run.
+// work is an inbox item or a pending run.
 type work struct {
 	ID uint64 `json:"id"`
-	// Since is the position at which the work fell due, and Root that of its first cause.
+	// Since is the log position at which the work fell due, and Root that of the event which began its cascade.
 	Since uint64 `json:"since"`
 	Root  uint64 `json:"root"`
-	// OrderingKey is the partition of a partitioned script. A lane has one run at a time, and work folds only within it.
+	// OrderingKey is the partition of a partitioned script, and empty for most other work. Work with
+	// the same key runs one at a time, and only such work is coalesced.
 	OrderingKey string   `json:"lane,omitempty"`
 	Backfill    backfill `json:"pace,omitzero"`
-	// NotBefore is the end of the debounce, which further changes put off until Deadline.
+	// NotBefore is the end of the debounce. Further changes extend it, but not past Deadline.
 	NotBefore time.Time `json:"not_before,omitzero"`
 	Deadline  time.Time `json:"deadline,omitzero"`
-	// Requests wait for the work. The slice is shared, so it is replaced and never changed.
+	// Requests are the commands that wait for the work. The list is shared, so it is replaced and never changed.
 	Requests []string `json:"requests,omitempty"`
 	// Owner is the request that asked for this node by name.
 	Owner string `json:"owner,omitempty"`
-	// Reason is why the node runs whether or not an input changed.
+	// Reason, if set, is why the node runs even if no input changed.
 	Reason string `json:"must,omitempty"`
 	// Stale is why the owner found the partition out of date.
 	Stale string `json:"stale,omitempty"`
 	// HasArgs is set when the owner passed arguments of its own.
 	HasArgs bool `json:"given,omitempty"`
-	// Independent work is a call with arguments of its own: it folds with nothing and waits for no ancestor.
+	// Independent work is a webhook, a child run or a handler. It is never coalesced, and waits for no ancestor.
 	Independent bool `json:"detached,omitempty"`
-	// HasFailed is set on an item that has held the inbox.
+	// HasFailed is set on an item that has blocked the inbox.
 	HasFailed bool `json:"has_failed,omitempty"`
-	// Ungrouped is set on a batch that has failed together with others.
+	// Ungrouped is set on a batch that failed in a group of several, so that it gets a run of its own.
 	Ungrouped bool `json:"alone,omitempty"`
 	jobs.Inputs
-	// Continues is the ended run that this work continues.
+	// Continues is the run whose id and record this work takes over, as for a manual retry.
 	Continues *jobs.Run `json:"revives,omitempty"`
 }
 
-// isOnlyChange reports whether the mark stands for changed inputs and nothing else.
+// isOnlyChange reports whether changed inputs are the only reason for a pending run.
 func (w *work) isOnlyChange() bool { return w.Owner == "" && w.Reason == "" }
 
-// changeOnly is the mark without what a request wanted of it.
+// changeOnly copies a pending run without the arguments and options that a request gave it.
 func (w *work) changeOnly() work {
 	return work{
 		ID: w.ID, Since: w.Since, Root: w.Root, OrderingKey: w.OrderingKey, Backfill: w.Backfill, Requests: w.Requests,
@@ -89,14 +90,14 @@ func (w *work) changeOnly() work {
 	}
 }
 
-// promote makes a backfill's work live, due from the given position.
+// promote turns a backfill's work into live work, due from the given position.
 func (w *work) promote(since uint64) {
 	if w.Backfill.isSet() {
 		w.Backfill, w.Since = backfill{}, since
 	}
 }
 
-// extendDebounce starts the debounce again with the window of a later change.
+// extendDebounce starts the debounce again after a later change.
 func (w *work) extendDebounce(change *work) {
 	if w.NotBefore = change.NotBefore; !w.NotBefore.IsZero() {
 		w.Deadline = sooner(w.Deadline, change.Deadline)
@@ -121,7 +122,7 @@ func (p *Planner) dropPending(n *node, pending *work) {
 	n.PendingRuns = slices.Delete(n.PendingRuns, i, i+1)
 }
 
-// findPending is the first mark of a lane that others may fold into, and that fits.
+// findPending returns the first pending run of an ordering key that fits, and into which other work may be coalesced.
 func (n *node) findPending(orderingKey string, fits func(*work) bool) *work {
 	for _, w := range n.PendingRuns {
 		if w.OrderingKey == orderingKey && !w.Independent && fits(w) {
@@ -131,7 +132,7 @@ func (n *node) findPending(orderingKey string, fits func(*work) bool) *work {
 	return nil
 }
 
-// find is the head of the inbox or the mark with the given id, or nil.
+// find returns the due work with the given id, or nil.
 func (n *node) find(id uint64) *work {
 	if n != nil {
 		for w := range n.due() {
@@ -143,7 +144,7 @@ func (n *node) find(id uint64) *work {
 	return nil
 }
 
-// keepChange notes that a mark's change is being served or dropped.
+// keepChange remembers the change behind a pending run that is starting or being dropped, until a run succeeds.
 func (n *node) keepChange(pending *work) {
 	if pending.Trigger == nil || pending.Trigger.Asset.Kind == assets.Object {
 		return
@@ -155,7 +156,7 @@ func (n *node) keepChange(pending *work) {
 	addPartitions(n.PendingChanges[pending.OrderingKey], pending.Partitions)
 }
 
-// requeueChange makes a lane's owed change due again as w, if nothing else will serve it.
+// requeueChange adds w as a pending run for its ordering key's remembered change, unless other work will read that.
 func (s *state) requeueChange(n *node, w work) {
 	if change := n.PendingChanges[w.OrderingKey]; change != nil && !slices.ContainsFunc(n.waiting(), func(other *work) bool { return other.OrderingKey == w.OrderingKey }) {
 		w.Inputs = *change
@@ -165,7 +166,7 @@ func (s *state) requeueChange(n *node, w work) {
 
 func (n *node) waiting() []*work { return slices.Concat(n.Inbox, n.PendingRuns) }
 
-// nextItem is the head of the inbox, unless a failure holds it.
+// nextItem is the first inbox item, or nil if a failed run blocks it.
 func (n *node) nextItem() *work {
 	if n.BlockedBy != nil || len(n.Inbox) == 0 {
 		return nil
@@ -173,7 +174,7 @@ func (n *node) nextItem() *work {
 	return n.Inbox[0]
 }
 
-// due is the work that has not been set aside: the next item, then the marks.
+// due is the work that is neither blocked nor suspended: the next inbox item, then the pending runs.
 func (n *node) due() iter.Seq[*work] {
 	return func(yield func(*work) bool) {
 		if item := n.nextItem(); item != nil && !n.Suspended && !yield(item) {
@@ -210,7 +211,7 @@ func (n *node) isBusy() bool {
 	return len(n.Active) > 0
 }
 
-// pendingServedBy is the mark that an item's run serves too, since it also sees every changed table.
+// pendingServedBy is the pending run that an item's run makes needless, since that run also reads every changed table.
 func (n *node) pendingServedBy(item *work) *work {
 	pending := n.findPending(item.OrderingKey, func(*work) bool { return true })
 	if pending == nil || pending.Continues != nil || pending.Schedule != "" || pending.FullRefresh {
@@ -219,7 +220,7 @@ func (n *node) pendingServedBy(item *work) *work {
 	return pending
 }
 
-// runsOf lists a node's unfinished runs, by lane.
+// runsOf lists a node's unfinished runs, sorted by ordering key.
 func (s *state) runsOf(n *node) (runs []*run) {
 	if n != nil {
 		for _, orderingKey := range sortedKeys(n.Active) {

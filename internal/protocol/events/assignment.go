@@ -23,8 +23,8 @@ type Assignment struct {
 	RequiredSnapshots map[string][]jobs.Snapshot `json:"requires,omitempty"`
 }
 
-// Landing is what the planner knows of one key. Whatever else a run has
-// written there since Since was named by no checkpoint or success, and does not count.
+// Landing is the latest landed version of an object. Anything else that a run has written
+// there after Since was confirmed by no checkpoint or success, and is ignored.
 type Landing struct {
 	Since  time.Time     `json:"since"`
 	Latest *jobs.Version `json:"latest,omitempty"`

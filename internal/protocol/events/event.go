@@ -38,12 +38,12 @@ type Event struct {
 	Delivered *Delivered `json:"delivered,omitempty"`
 	Called    *Called    `json:"called,omitempty"`
 
-	// What became of a source.
+	// What sources reported.
 	ResyncNeeded *ResyncNeeded `json:"gapped,omitempty"`
 	Staged       *Staged       `json:"staged,omitempty"`
 	SlotReleased *SlotReleased `json:"slot_released,omitempty"`
 
-	// What the leader has seen and told.
+	// What the leader found, and which alerts it sent.
 	ConditionChanged *ConditionChanged `json:"observed,omitempty"`
 	CatalogCompared  *CatalogCompared  `json:"compared,omitempty"`
 	Alerted          *Alerted          `json:"alerted,omitempty"`
@@ -70,7 +70,7 @@ type Deployed struct {
 	Plan Plan `json:"plan"`
 	// Force accepts a plan that leaves a cursor or an inbox without its script.
 	Force bool `json:"force,omitempty"`
-	// RollsBack is the deployment that a rollback replaces. Over, if set, is the one that must be current.
+	// RollsBack is the deployment that a rollback replaces. IfCurrent, if set, refuses the deploy unless that deployment is current.
 	RollsBack string `json:"undoes,omitempty"`
 	IfCurrent string `json:"over,omitempty"`
 	// Existing are the inputs of `trigger all` nodes that exist already.
@@ -85,13 +85,13 @@ type Requested struct {
 	Absent      []assets.Asset `json:"absent,omitempty"`
 	Force       bool           `json:"force,omitempty"`
 	FullRefresh bool           `json:"full_refresh,omitempty"`
-	// Bounded keeps the cascade inside Nodes. What it leaves undone waits for a later one.
+	// Bounded keeps the cascade inside Nodes. Work that it makes due elsewhere waits for a later request.
 	Bounded bool `json:"bounded,omitempty"`
-	// Adopt takes over all unfinished work, whose own requesters are gone.
+	// Adopt makes this request wait for all unfinished work, since the commands that asked for it have exited.
 	Adopt bool `json:"adopt,omitempty"`
-	// Parallel makes the request a backfill, which has at most that many runs out and gives way to live work.
+	// Parallel makes the request a backfill, which has at most that many unfinished runs, and lower priority than other work.
 	Parallel int `json:"parallel,omitempty"`
-	// Parent is the run that asks. Its children fold with nothing, and wait for no ancestor.
+	// Parent is the run that asks. Its child runs are never coalesced, and wait for no ancestor.
 	Parent string `json:"parent,omitempty"`
 }
 
@@ -100,12 +100,12 @@ type RequestedNode struct {
 	Script string `json:"script"`
 	// Root nodes run whether or not anything changed.
 	Root bool `json:"root,omitempty"`
-	// HasArgs nodes were given arguments for this request, which count as a changed input.
+	// HasArgs says that the request gave the node arguments, which count as a changed input.
 	HasArgs bool      `json:"given,omitempty"`
 	Args    jobs.Args `json:"args,omitempty"`
-	// Partitions are the partitions that are asked for. With none, the clock decides.
+	// Partitions are those that are asked for. With none, the current period is meant.
 	Partitions []jobs.Partition `json:"slices,omitempty"`
-	// Stale says, by key, why history has a partition as out of date.
+	// Stale says, by partition key, why the run history shows a partition as stale.
 	Stale  map[string]string `json:"stale,omitempty"`
 	Replay *Replay           `json:"replay,omitempty"`
 	// Overrides count only for a child run.
@@ -134,7 +134,7 @@ type Retried struct {
 	Adopt bool `json:"adopt,omitempty"`
 }
 
-// InputSkipped gives up on the inbox item that a failed run holds.
+// InputSkipped skips the inbox item on which a failed run is blocking.
 type InputSkipped struct {
 	Run string `json:"run"`
 }
@@ -145,22 +145,22 @@ type StateSet struct {
 	Value  json.RawMessage `json:"value,omitempty"`
 }
 
-// ManualWriteStarted precedes changes made by hand, outside any script, so that a crash cannot hide them.
+// ManualWriteStarted is logged before a write made outside any script, so that a crash cannot hide the write.
 type ManualWriteStarted struct {
 	Run string `json:"run"`
 }
 
-// ManualWriteFinished reports changes that were made by hand. A repeated ID is ignored.
+// ManualWriteFinished reports what a write outside any script changed. A repeated ID is ignored.
 type ManualWriteFinished struct {
 	ID       string         `json:"id"`
 	Run      string         `json:"run"`
 	Outputs  []Output       `json:"outputs,omitempty"`
 	Versions []jobs.Version `json:"versions,omitempty"`
-	// Partitions are the partitions that changed. With none, the clock decides.
+	// Partitions are those that changed. With none, the current period is meant.
 	Partitions []jobs.Partition `json:"slices,omitempty"`
 }
 
-// Resumed releases the work that an interrupted or bounded request set aside.
+// Resumed starts the work that an interrupted or bounded request left suspended.
 type Resumed struct{}
 
 // Started claims an attempt for a worker.
@@ -182,7 +182,7 @@ type Checkpointed struct {
 	Versions []jobs.Version  `json:"versions,omitempty"`
 	// Done counts the records of a batch for which the script has been called and has returned.
 	Done int64 `json:"done,omitempty"`
-	// Commits are the attempt's latest to each table. If a catalog loses one, the progress is void too.
+	// Commits are the attempt's latest to each table. If a catalog loses one, the batch is loaded again from its start.
 	Commits []Output `json:"commits,omitempty"`
 }
 
@@ -199,12 +199,12 @@ type Finished struct {
 	NewTable bool `json:"new_table,omitempty"`
 	// Outputs were written by this run, and count even if it failed.
 	Outputs []Output `json:"outputs,omitempty"`
-	// Unchanged are tables that the run left as they were. They count as changed
-	// only if the planner has not heard of their snapshot.
+	// Unchanged are tables that the run left as they were. They trigger their subscribers only if
+	// their snapshot is new to the planner, as when an earlier attempt committed and did not report it.
 	Unchanged []Output `json:"seen,omitempty"`
 	// Versions landed after the last checkpoint, and count only on success.
 	Versions []jobs.Version `json:"versions,omitempty"`
-	// Done is as in Checkpointed. Stuck says that the call for the next record failed.
+	// Done is as in Checkpointed. RecordFailed says that the script failed on the next record.
 	Done         int64 `json:"done,omitempty"`
 	RecordFailed bool  `json:"stuck,omitempty"`
 }
@@ -214,7 +214,7 @@ type Lost struct {
 	jobs.Attempt
 	// Message is the sequence of the redelivered job, or 0 if the loss was noticed otherwise.
 	Message uint64 `json:"message,omitempty"`
-	// Infrastructure is set when the job cannot be the cause, as after a restart of the whole process.
+	// Infrastructure is set when the job cannot be the cause, as after an outage or a restart. The loss is then not counted.
 	Infrastructure bool `json:"blameless,omitempty"`
 }
 
@@ -238,7 +238,7 @@ type Queued struct {
 	Reason string `json:"reason"`
 }
 
-// Skipped passes over a piece of a script's work.
+// Skipped drops a piece of a script's work without running it.
 type Skipped struct {
 	Run    string `json:"run"`
 	Script string `json:"script"`

@@ -13,7 +13,7 @@ const (
 	Recovered Condition = "recovered"
 )
 
-// ConditionChanged says that a condition which no run's end shows has begun, or with no detail that it has ended.
+// ConditionChanged says that a condition has begun, or with no detail that it has ended. A run's own failure needs no such event.
 type ConditionChanged struct {
 	Script    string    `json:"script"`
 	Condition Condition `json:"condition"`

@@ -42,10 +42,10 @@ type Node struct {
 	NeedsEvent bool `json:"needs_event,omitempty"`
 	// Versioned is set when all that the script reads has a version, so that a later run can give what an earlier one did.
 	Versioned bool `json:"versioned,omitempty"`
-	// Broken is set when the script has errors, so what it reads and writes may be misread.
+	// Broken is set when the script has errors, so its inferred reads and writes may be wrong.
 	Broken bool `json:"broken,omitempty"`
 	// Replaces is set when each run rebuilds the whole table, so that a later
-	// version of an object makes up for an earlier one that failed.
+	// version of an object supersedes an earlier one that failed.
 	Replaces bool `json:"replaces,omitempty"`
 	// Merges is set under key=, and Mirrors under key= with or without history.
 	Merges  bool `json:"merges,omitempty"`

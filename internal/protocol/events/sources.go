@@ -4,7 +4,7 @@ package events
 type ResyncNeeded struct {
 	Source  string `json:"source"`
 	Trigger string `json:"feed"`
-	// Detail gives the cause and the command that mends it.
+	// Detail gives the cause and the command that fixes it.
 	Detail string `json:"detail,omitempty"`
 	// Resyncs is how many had been asked for when the source connected.
 	Resyncs int `json:"resyncs,omitempty"`

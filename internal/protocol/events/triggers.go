@@ -11,7 +11,7 @@ type TriggerFile struct {
 	// Name is the file's path and kind, as in f/shop/orders.kafka.
 	Name   string `json:"name"`
 	Script string `json:"script"`
-	// Source names the progress, which several feeds may share.
+	// Source names the connection and its stored position, which several trigger files may share.
 	Source string `json:"source"`
 	// InboxBytes is how much may wait for the script before the source pauses.
 	InboxBytes int64 `json:"inbox_bytes"`
@@ -20,7 +20,7 @@ type TriggerFile struct {
 	OnError *Handler      `json:"on_error,omitempty"`
 }
 
-// Delivered hands batches off, and moves their source's progress on.
+// Delivered puts batches in inboxes and advances their source's position, in one event.
 type Delivered struct {
 	Source string `json:"source"`
 	// After is the sequence of the progress that the step follows.
@@ -52,7 +52,7 @@ const (
 	ResyncFromStart Action = "resync_from_start"
 )
 
-// TriggerAction applies an action to a feed.
+// TriggerAction pauses, resumes or resyncs a trigger.
 type TriggerAction struct {
 	// ID makes the event safe to repeat.
 	ID      string `json:"id"`

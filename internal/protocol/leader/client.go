@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// replyTimeout bounds the wait for a leader that died with a call in hand.
+	// replyTimeout bounds the wait for a leader that died before it replied.
 	replyTimeout = 5 * time.Second
 	firstPause   = 5 * time.Millisecond
 	longestPause = 500 * time.Millisecond

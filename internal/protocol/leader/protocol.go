@@ -91,11 +91,11 @@ type Overview struct {
 	Previous string         `json:"earlier,omitempty"`
 	Position uint64         `json:"position"`
 	Backlog  status.Backlog `json:"backlog"`
-	// ManualWrites holds the start of each change by hand that has not been reported.
+	// ManualWrites holds the start of each write made outside a script that has not finished.
 	ManualWrites map[string]time.Time `json:"writing,omitempty"`
-	// OldestWork is the start of the oldest run or change by hand that is under way.
+	// OldestWork is the start of the oldest run or manual write that is under way.
 	OldestWork time.Time `json:"oldest_work,omitzero"`
-	// Open answers a Watch.
+	// Open answers a Watch, and says that the request or the run has not ended.
 	Open bool `json:"open,omitempty"`
 	// Unserved are the tags in use that no live worker serves.
 	Unserved []string `json:"unserved,omitempty"`

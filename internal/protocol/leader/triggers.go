@@ -30,7 +30,7 @@ type Slot struct {
 	Sequence uint64 `json:"sequence"`
 	// Deployments may have its resource.
 	Deployments []string `json:"deployments"`
-	// Measured says that its server was asked just now, as it is unless a stream reports on the slot. The rest is the answer.
+	// Measured says that its server was just queried, which is done unless a running stream reports on the slot. Status, Gone and Error are the result.
 	Measured bool            `json:"measured,omitempty"`
 	Status   triggers.Status `json:"status"`
 	Gone     bool            `json:"gone,omitempty"`
@@ -50,11 +50,11 @@ func (t *Triggers) Source(name string) (state SourceState, runs bool) {
 	return state, runs
 }
 
-// SourceState is how a running source stands.
+// SourceState is the status of a running source.
 type SourceState struct {
 	triggers.Status
 	Connected bool `json:"connected,omitempty"`
-	// RemoteHost is the host that keeps the source from starting on a laptop.
+	// RemoteHost is set if the source was not started because this host is not on loopback, and remote sources are not allowed.
 	RemoteHost string `json:"withheld,omitempty"`
 	// Error is the latest, and stays once the source has connected again.
 	Error       string    `json:"error,omitempty"`

@@ -35,7 +35,7 @@ func (l *Lease) Renew(ctx context.Context) error {
 	return l.settle(ctx, revision, err)
 }
 
-// settle looks into a refusal, whose cause may be a write of our own that lost its answer.
+// settle records the result of a write. A conflict may come from an earlier write of this holder whose reply was lost, so it reads the key to tell.
 func (l *Lease) settle(ctx context.Context, revision uint64, err error) error {
 	if isRefusal(err) {
 		switch entry, readErr := l.Bucket.Get(ctx, l.Key); {

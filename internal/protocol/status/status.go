@@ -20,7 +20,7 @@ type Load struct {
 	OldestQueued time.Time `json:"oldest_queued,omitzero"`
 }
 
-// Node is where a node stands, with the reasons in words.
+// Node is a node's status, with the reasons in words.
 type Node struct {
 	// RanHash is the script's hash at its last success.
 	RanHash   string                  `json:"ran_hash,omitempty"`
@@ -33,7 +33,7 @@ type Node struct {
 	Blocked []string `json:"blocked,omitempty"`
 	// StalePartitions lists the partitions whose inputs changed after their last success.
 	StalePartitions []string `json:"behind,omitempty"`
-	// UnpartitionedChange is the latest change to an input without partitions, which may bear on any partition.
+	// UnpartitionedChange is when an input without partitions last changed, which may affect any partition.
 	UnpartitionedChange time.Time `json:"shifted,omitzero"`
 }
 
@@ -43,34 +43,34 @@ type Change struct {
 	Run string    `json:"run"`
 }
 
-// Lake is what a lake lacks of the commits that it had acknowledged.
+// Lake is a lake's status after its catalog has been compared with the log.
 type Lake struct {
-	// Recovering counts the inputs and runs that wait to be loaded or made again.
+	// Recovering counts the inputs and runs whose lost commits have not been redone yet.
 	Recovering int `json:"redoing,omitempty"`
-	// Losses says, for each table that cannot be healed, why.
+	// Losses says, for each table whose lost commits cannot be redone, why.
 	Losses map[assets.Asset]string `json:"losses,omitempty"`
 	// Fault is what the leader has found wrong with the lake as a whole.
 	Fault string `json:"fault,omitempty"`
 }
 
-// Backlog counts the work that has not ended. Held and parked work is not counted.
+// Backlog counts the work that has not ended. Blocked and suspended work is not counted.
 type Backlog struct {
 	Runs int `json:"runs"`
 	// Due counts the nodes with a changed input or a waiting item, and no run yet.
 	Due int `json:"due"`
 }
 
-// Trigger is where a trigger stands, as far as the log knows.
+// Trigger is a trigger's status, as far as the log knows.
 type Trigger struct {
 	Source string `json:"source"`
 	Paused bool   `json:"paused,omitempty"`
-	// Full says that the source must wait for the script.
+	// Full says that the inbox is at its limit, so the source is under backpressure.
 	Full bool `json:"full,omitempty"`
 	// Batches, Records and Bytes count what is in the inbox.
 	Batches int64 `json:"batches,omitempty"`
 	Records int64 `json:"records,omitempty"`
 	Bytes   int64 `json:"bytes,omitempty"`
-	// BlockedBy is the failed run that keeps the inbox waiting.
+	// BlockedBy is the failed run that blocks the waiting batches.
 	BlockedBy *jobs.Run         `json:"held,omitempty"`
 	Resyncs   int               `json:"resyncs,omitempty"`
 	Notices   []triggers.Notice `json:"notices,omitempty"`
@@ -78,7 +78,7 @@ type Trigger struct {
 	Resync *Resync `json:"gap,omitempty"`
 }
 
-// Resync is a trigger's need of a resync.
+// Resync says why a trigger needs a resync.
 type Resync struct {
 	Detail string `json:"detail"`
 	// Requested says that the resync has been asked for, and not yet carried out.

@@ -114,7 +114,7 @@ func OpenBucket(ctx context.Context, js jetstream.JetStream, config jetstream.Ke
 	})
 }
 
-// Create is place for a stream. create is CreateStream or CreateOrUpdateStream.
+// Create makes a stream with the replicas, storage and max_bytes that the servers accept. create is CreateStream or CreateOrUpdateStream.
 func Create(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig, create func(context.Context, jetstream.StreamConfig) (jetstream.Stream, error)) (jetstream.Stream, error) {
 	return place(ctx, js, config.Name, config.Storage, streamBytes, func(p placement) (jetstream.Stream, error) {
 		config.Replicas, config.Storage, config.MaxBytes = p.replicas, p.storage, p.maxBytes

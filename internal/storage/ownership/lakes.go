@@ -18,7 +18,7 @@ import (
 	"github.com/millrace/millrace/pkg/lake"
 )
 
-// MarkerPrefix starts the name of the object in which a lake's folder keeps its binding. The catalog's id follows.
+// MarkerPrefix starts the name of the marker file in which a lake's folder keeps its Binding. The catalog's id follows.
 const MarkerPrefix = "_catalog-"
 
 // Binding says which catalog and which folder make a lake. Both keep it, since either may be copied alone.
@@ -67,14 +67,14 @@ type Lake struct {
 
 	// inCatalog and inFolder are what the two have recorded, if anything.
 	inCatalog, inFolder *Binding
-	// empty is set for a lake without tables, where that decides.
+	// empty is set for a lake without tables. It is worked out only where a check depends on it.
 	empty bool
-	// own is what this workspace's cursors feed, and others are the remaining loaders.
+	// own lists the tables that this workspace loads from its cursors, and others those of other workspaces.
 	own    Loader
 	others []Loader
 }
 
-// Inspect reads how a lake stands, and looks up some snapshots in it. It writes nothing.
+// Inspect reads a lake's state, and looks up some snapshots in it. It writes nothing.
 func (l *Lakes) Inspect(ctx context.Context, name string, snapshots []jobs.Snapshot) (Lake, error) {
 	found, instance := Lake{Name: name}, ""
 	config := l.Settings.Lakes[name]
@@ -129,7 +129,7 @@ func (l *Lakes) readMarker(ctx context.Context, found Lake) (*Binding, error) {
 	return parseBinding(data, folder.Prefix+MarkerPrefix+found.ID)
 }
 
-// parseBinding returns nil for no text, which is what a mark of the first format holds.
+// parseBinding returns nil for no text, since a marker file of format 1 is empty.
 func parseBinding(data []byte, name string) (*Binding, error) {
 	if len(data) == 0 {
 		return nil, nil
@@ -150,7 +150,7 @@ func (l *Lakes) Tables(ctx context.Context, name string) (tables []assets.Asset,
 	return tables, err
 }
 
-// CheckWritable says why the lake may not be written from where it was found, or is nil.
+// CheckWritable returns an error if the catalog or the folder is a copy, or if they do not belong together.
 func (f Lake) CheckWritable() error {
 	refuse := func(format string, args ...any) error {
 		return diagnostic.NotOwner.New(fmt.Sprintf("the lake %s can only be read here: ", f.Name)+fmt.Sprintf(format, args...)).
@@ -176,8 +176,8 @@ func (f Lake) HeldBy(recorded Binding) bool {
 	return f.inFolder != nil && recorded.ID == f.ID && f.inFolder.Catalog.is(recorded.Catalog) && f.inFolder.Folder.is(recorded.Folder)
 }
 
-// Replaces reports whether the catalog is where a recorded one was. Two machines can
-// have the same path, so of a SQLite file outside a self-contained lake that is only likely.
+// Replaces reports whether the catalog is at the location of a recorded one. Two machines can have
+// the same path, so for a SQLite file outside a self-contained workspace that is only likely.
 func (f Lake) Replaces(recorded Binding) (likely, surely bool) {
 	contained := recorded.Catalog.movedWith(f.Catalog) && recorded.Folder.movedWith(f.Folder)
 	likely = contained || recorded.Catalog.is(f.Catalog)
@@ -187,7 +187,7 @@ func (f Lake) Replaces(recorded Binding) (likely, surely bool) {
 // IsOnServer reports whether the catalog is in Postgres.
 func (f Lake) IsOnServer() bool { return f.Catalog.isPostgres() }
 
-// Repair migrates a lake's catalog and puts its triggers back. The caller must own it.
+// Repair migrates a lake's catalog and restores its SQL triggers. The caller must own it.
 func (l *Lakes) Repair(ctx context.Context, name string) error {
 	return l.ReadCatalog(ctx, name, func(catalog *lake.Catalog) error {
 		return catalog.SetUp(ctx, func(context.Context) error { return errors.New("the catalog has been emptied") })
@@ -230,7 +230,7 @@ func (l *Lakes) writeMarker(ctx context.Context, f Lake) error {
 func (b Binding) Same(other Binding) bool {
 	b.Catalog.Addresses = slices.Sorted(slices.Values(b.Catalog.Addresses))
 	other.Catalog.Addresses = slices.Sorted(slices.Values(other.Catalog.Addresses))
-	// Each workspace puts its own last.
+	// The order of the loaders depends on which workspace wrote them.
 	byStorage := func(a, b Loader) int {
 		return strings.Compare(a.Workspace+a.Storage.String(), b.Workspace+b.Storage.String())
 	}
@@ -238,7 +238,7 @@ func (b Binding) Same(other Binding) bool {
 	return reflect.DeepEqual(b, other)
 }
 
-// Damage says in words what Mend would put back, or is empty.
+// Damage describes what Repair would restore, or is empty.
 func (f Lake) Damage() string {
 	if len(f.Condition.Damaged) == 0 {
 		return ""

@@ -45,8 +45,8 @@ type Lease struct {
 	nonceFile string
 }
 
-// CheckoutLease is the lease of a workspace on this machine, whose lock the caller holds. Its id has a random part, since cloned
-// machines agree in all else. That is kept in a file until the lease is released, so the command after a kill need not wait for it.
+// CheckoutLease is the lease of a workspace on this machine, whose lock the caller holds. Its id has a random part, since cloned machines
+// agree in all else. That part is kept in a file until the release, so that after a kill the next command can reuse the lease at once.
 func CheckoutLease(s *settings.Settings, folder storage.Folder) *Lease {
 	host, _ := os.Hostname()
 	l := &Lease{Folder: folder, Holder: fmt.Sprintf("the checkout %s on %s", filepath.Dir(s.StateDir), host), nonceFile: filepath.Join(s.StateDir, "lease")}
@@ -63,7 +63,7 @@ func FleetLease(folder storage.Folder) *Lease {
 	return &Lease{Folder: folder, ID: "fleet", Holder: fleetHolder}
 }
 
-// OtherCheckout describes the checkout whose turn it is, or is empty.
+// OtherCheckout describes the other checkout that holds the lease, or is empty.
 func (l *Lease) OtherCheckout(ctx context.Context) (string, error) {
 	holder, err := l.otherHolder(ctx, true)
 	if holder == fleetHolder {
@@ -147,7 +147,7 @@ func (l *Lease) Renew(ctx context.Context) error {
 	return err
 }
 
-// Held is false once another program may have taken its turn. It reads the wall clock, which goes on while a laptop sleeps.
+// Held is false once another program may have taken the lease. It reads the wall clock, which goes on while a laptop sleeps.
 func (l *Lease) Held() bool { return time.Now().Add(clockSkew).UnixNano() < l.until.Load() }
 
 // Release lets the next program start at once.

@@ -8,7 +8,7 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// Loader says whose cursors feed some tables of a lake. Other cursors, or an earlier copy of these, would append the same rows again.
+// Loader records which workspace loads some tables of a lake from its cursors. Other cursors, or an earlier copy of these, would append the same rows again.
 type Loader struct {
 	Workspace string `json:"workspace"`
 	// Storage is the default one, which holds the cursors.
@@ -18,7 +18,7 @@ type Loader struct {
 	Position uint64 `json:"position,omitempty"`
 }
 
-// splitLoaders tells this workspace's record from the others, and leaves out the tables that have been dropped.
+// splitLoaders separates this workspace's record from the others, and leaves out the tables that have been dropped.
 func (f *Lake) splitLoaders(tables []assets.Asset) {
 	portable := f.Catalog.InWorkspace != "" && f.Folder.InWorkspace != ""
 	for _, l := range f.inCatalog.Loaders {
@@ -33,7 +33,7 @@ func (f *Lake) splitLoaders(tables []assets.Asset) {
 	}
 }
 
-// SetLoaded has Bind record the tables that this workspace's cursors feed, and the position of a commit to one of them.
+// SetLoaded sets what Bind records for this workspace: the tables that it loads from its cursors, and the log position of a commit to one of them.
 func (f *Lake) SetLoaded(tables []assets.Asset, position uint64) {
 	f.own.Tables, f.own.Position = tables, max(f.own.Position, position)
 }
@@ -61,7 +61,7 @@ func (f Lake) CheckWriters(plan events.Plan) error {
 	return nil
 }
 
-// CheckCursors refuses a log that ends before a commit to a table which its cursors feed.
+// CheckCursors refuses a log that ends before the recorded commit, since its cursors are then older than the tables.
 func (f Lake) CheckCursors(position uint64) error {
 	if f.own.Position <= position {
 		return nil

@@ -19,9 +19,9 @@ const addressesKept = 8
 type Location struct {
 	// Addresses are paths or URLs without credentials, the present one first.
 	Addresses []string `json:"addresses"`
-	// Instance outlasts a move or another address, and not a copy: a folder's inode, or a running database.
+	// Instance stays the same after a move or a change of address, and differs in a copy: a folder's inode, or a running database's id.
 	Instance string `json:"instance,omitempty"`
-	// InWorkspace is the path from the workspace's root, if the place and the default storage are both inside it.
+	// InWorkspace is the path from the workspace's root, if the location and the default storage are both inside it.
 	InWorkspace string `json:"in_workspace,omitempty"`
 }
 
@@ -32,19 +32,19 @@ func (p Location) String() string {
 	return p.Addresses[0]
 }
 
-// is reports whether a place as it was recorded is the present one.
+// is reports whether a recorded location is the present one.
 func (p Location) is(present Location) bool {
 	return slices.Contains(p.Addresses, present.String()) || p.Instance != "" && p.Instance == present.Instance
 }
 
-// movedWith reports whether a place as it was recorded is where the present one is in its workspace.
+// movedWith reports whether a recorded location and the present one have the same path within their workspaces.
 func (p Location) movedWith(present Location) bool {
 	return p.InWorkspace != "" && p.InWorkspace == present.InWorkspace
 }
 
 func (p Location) isPostgres() bool { return settings.IsPostgres(p.String()) }
 
-// withAddressesOf keeps the other addresses of a database, which may be all that proves it after its server's next restart.
+// withAddressesOf adds a database's recorded addresses. Its Instance changes when its server restarts, and then only they identify it.
 func (p Location) withAddressesOf(recorded Location) Location {
 	if p.isPostgres() && recorded.is(p) {
 		others := slices.DeleteFunc(slices.Clone(recorded.Addresses), func(address string) bool { return address == p.String() })

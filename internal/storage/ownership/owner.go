@@ -1,7 +1,7 @@
-// Package ownership records which stores belong together, so that a copy of one never changes what is another's.
+// Package ownership records which stores belong together, so that a copy of one never changes the original's data.
 //
 // The default storage names the event log that holds the workspace's cursors and inboxes. Each lake's catalog and
-// folder both name the places of the two. Nothing here takes anything over unless it is told to.
+// folder both record the locations of the two. Nothing here takes anything over unless it is told to.
 package ownership
 
 import (
@@ -18,11 +18,11 @@ import (
 
 const (
 	format = 1
-	// OwnerName is that of the record among the checkpoints, with which a backup copies it.
+	// OwnerName is the name of the Owner record. It is kept beside the checkpoints, so that a backup copies them together.
 	OwnerName = "owner"
 )
 
-// TakeOver is the way on from every refusal. It is part of a format, and takes the action of that name.
+// TakeOver ends the fix of every ownership error. It is a format string, whose argument is diagnostic.TakeOver's action.
 const TakeOver = "run %s, or start a dispatcher with --take-over"
 
 // Owner says whose checkpoints hold the workspace's state.
@@ -64,7 +64,7 @@ func decode(data []byte, name string, into any) error {
 	return diagnostic.UnusableStore.Errorf("%s cannot be read: %v", name, err).WithFix("restore it from a backup, or delete it")
 }
 
-// IsRefusal reports whether an error says that the stores may not be written, which no retry mends.
+// IsRefusal reports whether an error says that the stores may not be written, which no retry fixes.
 func IsRefusal(err error) bool {
 	_, is := diagnostic.As(err, diagnostic.NotOwner, diagnostic.UnusableStore, diagnostic.NewerFormat)
 	return is

@@ -21,14 +21,14 @@ import (
 )
 
 const (
-	// childRequest starts the id of a child's request, which goes on with the parent's id.
-	// That id stands for the child, if it was not queued at once and so had none of its own.
+	// childRequest starts the id of a child's request, and the parent's id follows.
+	// A child that is not queued at once has no run id yet, so the request's id stands for it.
 	childRequest = "child:"
 	// maxDepth stops a script that starts itself without end, since a waiting parent holds no slot.
 	maxDepth = 20
 )
 
-// runClient is an attempt's view of other runs.
+// runClient lets a script start, look up and cancel other runs.
 type runClient struct {
 	attempt *attempt
 	slot    *worker.Slot
@@ -110,7 +110,7 @@ func (r runClient) findRequested(ctx context.Context, request string) (jobs.Run,
 	return run, err
 }
 
-// Poll frees the script's slot for as long as it asks after another run that has not ended.
+// Poll is Find, and frees the script's slot while the other run has not ended, so that the other can start.
 func (r runClient) Poll(ctx context.Context, id string) (jobs.Run, error) {
 	run, err := r.Find(ctx, id)
 	switch {

@@ -97,7 +97,7 @@ func (e *Executor) Execute(ctx context.Context, assignment events.Assignment) ev
 	a := &attempt{Executor: e, Assignment: assignment, state: assignment.State, unreportedCommits: assignment.Number > 1}
 	a.outcome.Attempt = assignment.Attempt
 	if a.Call != nil {
-		// The request's own record has them all, and none of them is an author's.
+		// A webhook's stored request holds all its arguments. They come from outside, so no reference in them may be resolved.
 		a.Args = nil
 	}
 	watch := outage.Watch{}
@@ -224,7 +224,7 @@ func (a *attempt) runScript(ctx context.Context) (json.RawMessage, error) {
 	return a.runOnce(ctx, args, nil)
 }
 
-// runOnce starts the script in its language. With calls, its process makes those in the place of one with args.
+// runOnce starts the script in its language. If calls is set, the process fetches the arguments of each call, and args is not used for one.
 func (a *attempt) runOnce(ctx context.Context, args jobs.Args, calls *calls) (json.RawMessage, error) {
 	switch a.script.Language {
 	case deploy.DuckDB:

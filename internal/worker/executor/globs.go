@@ -11,8 +11,8 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// followedGlobs gives the objects to read in the place of each pattern that the script both reads and
-// subscribes to: the inbox item, or else for an append all that there are. A replace reads its globs whole.
+// followedGlobs returns the objects to read in place of each glob that the script both reads and is triggered by: the
+// inbox item, or for an append without one, all that match. Under replace, globs are read whole.
 func (a *attempt) followedGlobs(ctx context.Context, strategy assets.Strategy) ([]engine.Glob, error) {
 	var patterns []assets.Asset
 	for _, read := range a.script.Reads {
@@ -53,7 +53,7 @@ func (a *attempt) inboxItemIn(patterns []assets.Asset) (globs []engine.Glob) {
 	return globs
 }
 
-// objectsOf gives each object the stamp that it would have in an inbox, which a bucket's listing lacks.
+// objectsOf lists a glob's objects. It looks each up for the stamp that it would have in an inbox, which a bucket's listing lacks.
 func (a *attempt) objectsOf(ctx context.Context, pattern assets.Asset) (objects []engine.GlobObject, err error) {
 	name, _ := pattern.Object()
 	store, err := a.Storage.Stores.Store(ctx, name)

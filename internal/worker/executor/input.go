@@ -19,7 +19,7 @@ import (
 
 func isPlainObject(a assets.Asset) bool { return a.Kind == assets.Object && !a.IsPattern() }
 
-// pinInputs makes the script read its inbox item, and of its other triggers the versions that count.
+// pinInputs fixes the versions that the script reads: its inbox item, and the current version of each other object that triggers it.
 func (a *attempt) pinInputs(ctx context.Context) error {
 	a.inputs = map[assets.Asset]currentObject{}
 	if a.Version != nil && a.Version.Batch == nil {
@@ -40,14 +40,14 @@ func (a *attempt) pinInputs(ctx context.Context) error {
 	return nil
 }
 
-// currentObject is the version of an object that counts. It has no stamp if there is no object.
+// currentObject is the version of an object that a run should read. It has no stamp if the object does not exist.
 type currentObject struct {
 	jobs.Version
 	// landed is set if a run wrote it.
 	landed bool
 }
 
-// currentVersion passes over what a run has left in storage without a checkpoint or a success to name it.
+// currentVersion ignores a version that a run has written but that no checkpoint or success has confirmed.
 func (a *attempt) currentVersion(ctx context.Context, object assets.Asset) (currentObject, error) {
 	if pinned, ok := a.inputs[object]; ok {
 		return pinned, nil
@@ -81,10 +81,10 @@ func (a *attempt) currentVersion(ctx context.Context, object assets.Asset) (curr
 
 func versionIdentity(v jobs.Version) string { return v.Asset.String() + " " + v.Stamp }
 
-// identifyInput names what a managed write loads, so that the table takes it once.
-// It leaves the name empty where the input is the run itself.
+// identifyInput names the input of a managed write, which makes the write idempotent.
+// It leaves the name empty where the run's id is the only identity.
 func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) (err error) {
-	// An append to which globs are narrowed has a receipt for each object instead.
+	// An append that reads globs object by object has a receipt for each object instead.
 	if appends := write.Strategy.Properties().Appends; appends && len(write.Globs) > 0 || !appends && a.Version == nil {
 		return nil
 	}
@@ -114,8 +114,8 @@ func (a *attempt) identifyEvent(ctx context.Context, write *engine.Managed, args
 	return nil
 }
 
-// landingsIdentity is the same for an inbox item and for a later run by hand on the same objects.
-// Beside other triggers, a file that no run has landed is only something to look up in.
+// landingsIdentity is the same for an inbox item and for a later manual run on the same objects.
+// If the script has other triggers too, a file that no run landed is taken for a lookup table, and left out.
 func (a *attempt) landingsIdentity() string {
 	var landed, placed []string
 	for _, input := range a.inputs {

@@ -14,11 +14,11 @@ import (
 	"github.com/millrace/millrace/pkg/lake"
 )
 
-// outageWait is how long an attempt holds its slot for a store. Then the run queues again,
-// so that other work gets a turn, and so does a worker that can reach the store.
+// outageWait is how long an attempt keeps its slot while it waits for a store. Then the run is queued
+// again, so that other work can run, and a worker that can reach the store may take it.
 const outageWait = 30 * time.Second
 
-// watchStores adds the stores that the script is known to use. No other's outage excuses its failure.
+// watchStores adds the stores that the script is known to use, since only their outages can explain its failure.
 func (a *attempt) watchStores(watch outage.Watch) {
 	watchLake := func(name string) {
 		watch.Add(a.Stores.Catalogs[name])
@@ -47,7 +47,7 @@ func (a *attempt) watchStores(watch outage.Watch) {
 	}
 }
 
-// markInfrastructureFailure marks a failure that came while a store was away, and waits for the store.
+// markInfrastructureFailure keeps a failure from counting against the retries if a store was unreachable meanwhile, and waits for the store.
 func (a *attempt) markInfrastructureFailure(ctx context.Context, watch outage.Watch) {
 	failure := a.outcome.Failure
 	if failure == nil || failure.Permanent || ctx.Err() != nil {
@@ -68,7 +68,7 @@ func (a *attempt) markInfrastructureFailure(ctx context.Context, watch outage.Wa
 	}
 }
 
-// markCatalogLoss marks a failure that came while a catalog lacked commits. The leader then has those made again, ahead of this run.
+// markCatalogLoss keeps a failure from counting if a catalog has lost commits. The leader then redoes those before this run.
 func (a *attempt) markCatalogLoss(ctx context.Context) {
 	for name, required := range a.required() {
 		usesLake := func(asset assets.Asset) bool {
@@ -84,7 +84,7 @@ func (a *attempt) markCatalogLoss(ctx context.Context) {
 		}
 		a.outcome.Failure.Infrastructure = true
 		a.Logger.Warn("the attempt does not count", zap.String("run", a.Run), zap.String("lake", name), zap.Error(lake.ErrRewound))
-		// The pause keeps a catalog that is still being restored from being tried without rest.
+		// The pause avoids a busy loop while a catalog is still being restored.
 		select {
 		case <-ctx.Done():
 		case <-time.After(time.Second):

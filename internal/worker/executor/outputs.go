@@ -48,7 +48,7 @@ func (a *attempt) gatherOutputs(ctx context.Context, succeeded bool) {
 	}
 }
 
-// isInPostgres reports whether the asset is a table whose changes nothing observes.
+// isInPostgres reports whether the asset is a Postgres table, whose changes Millrace cannot observe.
 func isInPostgres(asset assets.Asset) bool {
 	return asset.Kind == assets.DataTable || asset.Kind == assets.Resource && strings.Contains(asset.Path, "?table=")
 }
@@ -75,7 +75,7 @@ func (a *attempt) commits() []events.Output {
 	return slices.DeleteFunc(slices.Clone(a.outcome.Outputs), func(o events.Output) bool { return o.Snapshot == 0 })
 }
 
-// required adds those to the snapshots of the assignment, so that a later commit cannot hide the loss of an earlier one.
+// required adds the attempt's own commits to the assignment's required snapshots, so that a later commit cannot hide the loss of an earlier one.
 func (a *attempt) required() map[string][]jobs.Snapshot {
 	required := map[string][]jobs.Snapshot{}
 	maps.Copy(required, a.RequiredSnapshots)

@@ -24,7 +24,7 @@ const (
 	tailLineBytes = 500
 	saveEvery     = time.Second
 	saveTimeout   = 30 * time.Second
-	// saveFor is how long a log is kept in memory for a storage that is away.
+	// saveFor is how long a log is kept in memory while the storage is unreachable.
 	saveFor = 10 * time.Minute
 )
 
@@ -60,7 +60,7 @@ func (l *runLog) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// note adds a line that must not come between the halves of a secret that the script is printing.
+// note adds a line of Millrace's own. It bypasses the script's stream, where it could split a secret and defeat the masking.
 func (l *runLog) note(line string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -120,7 +120,7 @@ func (ms *mounts) Save(ctx context.Context, home string) error {
 	return nil
 }
 
-// noteChanges names the volume, and each changed path or folder above one that a script follows.
+// noteChanges notes as outputs the volume, and each changed path, or folder above one, that triggers a script.
 func (ms *mounts) noteChanges(name string, changed []string) {
 	a := ms.attempt
 	if len(changed) > 0 {

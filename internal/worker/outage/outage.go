@@ -1,4 +1,4 @@
-// Package outage tells a worker whether a store was away while an attempt ran.
+// Package outage tells a worker whether a store was unreachable while an attempt ran.
 // It asks the stores themselves, because an error's wording proves nothing.
 package outage
 
@@ -13,11 +13,11 @@ import (
 
 const (
 	probeEvery = 500 * time.Millisecond
-	// probeTimeout is how long a store may be silent before it counts as away.
+	// probeTimeout is how long a store may be silent before it counts as unreachable.
 	probeTimeout = 5 * time.Second
 )
 
-// Probe fails if its store is away, or has been since the last call. A refusal is an answer, and no failure.
+// Probe fails if its store is unreachable, or has been since the last call. An error that the store itself sends, such as a denied login, does not count.
 type Probe func(context.Context) error
 
 // Store is probed for as long as an attempt depends on it.
@@ -70,14 +70,14 @@ func (s *Store) use() (faults int) {
 // Watch follows the stores of one attempt, each with its count of faults at the start.
 type Watch map[*Store]int
 
-// Add follows a store from now until Close. A nil store is always there.
+// Add watches a store from now until Close. It ignores nil, which stands for a local store.
 func (w Watch) Add(s *Store) {
 	if _, followed := w[s]; s != nil && !followed {
 		w[s] = s.use()
 	}
 }
 
-// Fault says which store is away, or was since it was added. It is nil if none.
+// Fault says which store is unreachable, or has been since it was added. It is nil if none.
 func (w Watch) Fault() error {
 	for s, before := range w {
 		s.isReachable()

@@ -21,7 +21,7 @@ const DefaultLostAfter = 15 * time.Second
 
 const defaultCapacity = 1_000_000
 
-// pullHeartbeat shows that a pull still stands. A server that restarts, or stops leading, forgets it without a word.
+// pullHeartbeat detects a pull that the server has silently dropped, as it does when it restarts or stops leading.
 const pullHeartbeat = time.Second
 
 // Config shapes a workspace's job queues.
@@ -148,7 +148,7 @@ func (s *Source) delivery(msg jetstream.Msg) (*Delivery, error) {
 	return d, nil
 }
 
-// Delivery is a job in a worker's hands.
+// Delivery is a job that a worker has fetched.
 type Delivery struct {
 	Job jobs.Job
 	// Message is the job's sequence in the queue.
