@@ -88,6 +88,21 @@ linters:
             - *worker
             - *compile
             - &engine {pkg: github.com/millrace/millrace/internal/engine, desc: it is not in a lower row}
+        cdc:
+          files: ["**/internal/cdc/**", "!$test"]
+          deny:
+            - *cli
+            - *app
+            - *httpapi
+            - *control
+            - *worker
+            - *compile
+            - *engine
+            - &protocol {pkg: github.com/millrace/millrace/internal/protocol, desc: it is not in a lower row}
+        cdc-adapters:
+          files: ["!**/internal/compile/kinds/**", "!**/internal/cdc/*/**", "!$test"]
+          deny:
+            - {pkg: github.com/millrace/millrace/internal/cdc/, desc: only kinds names an adapter; use cdc.Adapter}
         storage:
           files: ["**/internal/storage/**", "!$test"]
           deny:
@@ -98,7 +113,8 @@ linters:
             - *worker
             - *compile
             - *engine
-            - &protocol {pkg: github.com/millrace/millrace/internal/protocol, desc: it is not in a lower row}
+            - *protocol
+            - &cdc {pkg: github.com/millrace/millrace/internal/cdc, desc: it is not in a lower row}
             - &sql {pkg: github.com/millrace/millrace/internal/sql, desc: it is not in a lower row}
         sql:
           files: ["**/internal/sql/**", "!$test"]
@@ -111,6 +127,7 @@ linters:
             - *compile
             - *engine
             - *protocol
+            - *cdc
             - &storage {pkg: github.com/millrace/millrace/internal/storage, desc: it is not in a lower row}
         config:
           files: ["**/internal/config/**", "!$test"]
@@ -123,6 +140,7 @@ linters:
             - *compile
             - *engine
             - *protocol
+            - *cdc
             - *storage
             - *sql
             - &secrets {pkg: github.com/millrace/millrace/internal/secrets, desc: it is not in a lower row}
@@ -137,6 +155,7 @@ linters:
             - *compile
             - *engine
             - *protocol
+            - *cdc
             - *storage
             - *sql
             - &config {pkg: github.com/millrace/millrace/internal/config, desc: it is not in a lower row}

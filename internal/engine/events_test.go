@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -34,7 +35,7 @@ func TestTriggerEventsTellsNoneFromEmptyAndTextFromBytes(t *testing.T) {
 		{Payload: []byte("\xed\xa0\x80"), Key: []byte("\xffk")},
 	})
 	f.check(err)
-	events := &engine.Events{Kind: "kafka", Batches: []engine.Batch{{Stamp: "1", Files: batch.Parts}}}
+	events := &batches.Events{Batches: []batches.Batch{{Stamp: "1", Files: batch.Parts}}}
 	const (
 		columns = `[payload, hex(payload_bytes), key, to_json(headers)::VARCHAR, source, id, partition::VARCHAR, "offset"::VARCHAR, time::VARCHAR]`
 		want    = `[[null,null,null,"{}",null,null,null,null,"0001-01-01 00:00:00+00"],` +
@@ -43,13 +44,13 @@ func TestTriggerEventsTellsNoneFromEmptyAndTextFromBytes(t *testing.T) {
 			`[null,"EDA080","\\xFFk","{}",null,null,null,null,"0001-01-01 00:00:00+00"]]`
 		types = "SELECT list(column_name || ' ' || column_type) FROM (DESCRIBE trigger_events)"
 	)
-	ask := func(events *engine.Events, query string) engine.Request {
+	ask := func(events *batches.Events, query string) engine.Request {
 		request := script(query)
 		request.Collect, request.Events = "last_statement_first_row_scalar", events
 		return request
 	}
 	f.gives(ask(events, "SELECT list("+columns+") FROM trigger_events"), want)
-	for _, events := range []*engine.Events{events, {}} {
+	for _, events := range []*batches.Events{events, {}} {
 		f.gives(ask(events, types), `["payload VARCHAR","payload_bytes BLOB","key VARCHAR","headers MAP(VARCHAR, VARCHAR)","source VARCHAR",`+
 			`"partition INTEGER","offset BIGINT","id VARCHAR","time TIMESTAMP WITH TIME ZONE"]`)
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -36,7 +37,7 @@ type Request struct {
 	// script's statements run as they are.
 	Managed *Managed
 	// Events is set for a script that names trigger_events.
-	Events *Events
+	Events *batches.Events
 	// Restore has the engine restore a table, and run no SQL.
 	Restore *Restore
 	// Upkeep has it look after a lake, and run no SQL.

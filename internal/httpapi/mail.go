@@ -13,11 +13,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
-	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/httpapi/peer"
 	"github.com/millrace/millrace/internal/protocol/email"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -56,7 +56,7 @@ func (p postOffice) mailboxOf(ctx context.Context, recipient string) (deploy.Tri
 	}
 	name, _ := email.Split(recipient)
 	for _, t := range d.Triggers {
-		if mailbox, _ := email.Parse(t.Spec); t.Kind == kinds.Email && t.Enabled && mailbox.Name(p.Storage.Settings.Workspace) == name {
+		if mailbox, _ := email.Parse(t.Spec); t.Kind == assets.OnEmail && t.Enabled && mailbox.Name(p.Storage.Settings.Workspace) == name {
 			return t, nil
 		}
 	}

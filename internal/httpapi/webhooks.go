@@ -18,6 +18,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/webhook"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -149,7 +150,7 @@ func (s *Server) accept(ctx context.Context, in *incoming) error {
 			return diagnostic.InvalidArgument.Errorf("%s is partitioned, and %w", in.script.Path, err).WithFixf("send its key as %s", cmp.Or(p.Key, "the argument partition"))
 		}
 	}
-	kind, feed, source, reason := kinds.Webhook, "", in.script.Path, "webhook"
+	kind, feed, source, reason := assets.OnWebhook, "", in.script.Path, "webhook"
 	if in.trigger != nil {
 		kind, feed, source = kinds.HTTP, in.trigger.Name, in.call.Match.Path
 		reason = "http trigger " + in.trigger.Path

@@ -42,17 +42,30 @@ type Input struct {
 
 // Event is an `on <kind>` line: something other than an asset starts the script.
 type Event struct {
-	// Kind is schedule, webhook, data_upload, email, kafka, mqtt, amqp, nats, postgres, sqs or gcp.
+	// Kind is one of the On constants.
 	Kind string `json:"kind"`
 	Line int    `json:"line"`
 }
 
-// The kinds of event that need no message broker.
+// The kinds of event.
 const (
 	OnSchedule = "schedule"
 	OnWebhook  = "webhook"
 	OnUpload   = "data_upload"
+	OnEmail    = "email"
+	OnKafka    = "kafka"
+	OnMQTT     = "mqtt"
+	OnAMQP     = "amqp"
+	OnNATS     = "nats"
+	OnPostgres = "postgres"
+	OnSQS      = "sqs"
+	OnGCP      = "gcp"
 )
+
+// TriggerKinds lists the kinds of event that a .<kind>_trigger.yaml file sets up.
+func TriggerKinds() []string {
+	return []string{OnEmail, OnKafka, OnMQTT, OnAMQP, OnNATS, OnPostgres, OnSQS, OnGCP}
+}
 
 // Retry says how often a failed run is tried again, and how long it waits first.
 type Retry struct {

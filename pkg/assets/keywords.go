@@ -22,7 +22,7 @@ type keyword struct {
 }
 
 var (
-	eventKinds     = []string{OnSchedule, OnWebhook, OnUpload, "email", "kafka", "mqtt", "amqp", "nats", "postgres", "sqs", "gcp"}
+	eventKinds     = append([]string{OnSchedule, OnWebhook, OnUpload}, TriggerKinds()...)
 	partitionKinds = []string{"hourly", "daily", "weekly", "monthly", "dynamic"}
 	joinModes      = []string{"any", "all"}
 )

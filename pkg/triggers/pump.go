@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"sync"
 	"time"
 
@@ -23,24 +22,9 @@ const (
 
 // Broker is the adapter of a kind whose messages are records.
 type Broker interface {
-	// Connect subscribes. offsets holds the last record of each lane that has been handed off.
-	// The context bounds only the call: the connection lasts until it is closed.
-	Connect(ctx context.Context, offsets map[string]int64) (Conn, error)
-}
-
-// Resumer is a Broker that keeps a log, and checks that it is still the one that the progress belongs to.
-type Resumer interface {
-	// Resume takes the place of Connect.
-	Resume(ctx context.Context, from Progress) (Conn, error)
-}
-
-// Connect subscribes to a broker, with as much of the progress as it takes.
-func Connect(ctx context.Context, broker Broker, from Progress) (Conn, error) {
-	from.Offsets = maps.Clone(from.Offsets)
-	if resumer, ok := broker.(Resumer); ok {
-		return resumer.Resume(ctx, from)
-	}
-	return broker.Connect(ctx, from.Offsets)
+	// Connect subscribes, to go on from the progress, which it must not change. A broker that keeps a log checks that
+	// this is still the one that was read. The context bounds only the call: the connection lasts until it is closed.
+	Connect(ctx context.Context, from Progress) (Conn, error)
 }
 
 // Conn is one connection to a broker. Only Status is called beside another method.
@@ -77,7 +61,7 @@ func (p Pump) Run(ctx context.Context, from Progress, to Sink) error {
 	defaults := DefaultLimits()
 	p.Limits.MaxRecords, p.Limits.MaxBytes = cmp.Or(p.Limits.MaxRecords, defaults.MaxRecords), cmp.Or(p.Limits.MaxBytes, defaults.MaxBytes)
 	connecting, cancel := context.WithTimeout(ctx, patience)
-	conn, err := Connect(connecting, p.Broker, from)
+	conn, err := p.Broker.Connect(connecting, from)
 	cancel()
 	if err != nil {
 		return err

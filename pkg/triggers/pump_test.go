@@ -43,10 +43,10 @@ func newWorld(records ...Record) *world {
 	return w
 }
 
-func (w *world) Connect(context.Context, map[string]int64) (Conn, error) { return w, nil }
-func (w *world) Status(context.Context) Status                           { return Status{} }
-func (w *world) Report(Status)                                           {}
-func (w *world) Progress(context.Context) (Progress, error)              { return w.progress, nil }
+func (w *world) Connect(context.Context, Progress) (Conn, error) { return w, nil }
+func (w *world) Status(context.Context) Status                   { return Status{} }
+func (w *world) Report(Status)                                   {}
+func (w *world) Progress(context.Context) (Progress, error)      { return w.progress, nil }
 
 func (w *world) Close() error {
 	w.waiting, w.sent = slices.Concat(w.sent, w.waiting), nil

@@ -16,7 +16,7 @@ import (
 func (s *session) admit(ctx context.Context) error {
 	for _, subscriber := range s.subscribers {
 		subscriber = s.asLastSound(subscriber)
-		m := &member{Subscriber: subscriber, membership: s.state.Members[subscriber.Path]}
+		m := &member{subscriber: subscriber, membership: s.state.Members[subscriber.Path]}
 		if m.membership != nil && (s.wantsResync(subscriber) && (!m.PerMessage || m.Stopped != "" || m.moved()) || m.Mirror != nil && m.version() != m.Version) {
 			m.membership = nil
 		}
@@ -44,19 +44,17 @@ func (s *session) admit(ctx context.Context) error {
 }
 
 // asLastSound keeps a slip in a script from costing it changes, which wait in its inbox while the slot moves on.
-func (s *session) asLastSound(of Subscriber) Subscriber {
+func (s *session) asLastSound(of subscriber) subscriber {
 	if m := s.state.Members[of.Path]; m != nil && of.Broken {
-		of.Broken, of.PerMessage, of.OneTable, of.Mirror = false, m.Wants.PerMessage, m.Wants.OneTable, m.Wants.Mirror
+		of.Broken, of.Script = false, m.LastScript
 	}
 	return of
 }
 
-func (m *member) wants() wants { return wants{m.PerMessage, m.OneTable, m.Mirror} }
-
 func (m *member) moved() bool { return m.PublishedIn != m.Publication }
 
 func (s *session) examine(ctx context.Context, m *member) (fault *diagnostic.Diagnostic, err error) {
-	if m.finding, err = s.survey(ctx, m.Subscriber); err != nil {
+	if m.finding, err = s.survey(ctx, m.subscriber); err != nil {
 		return nil, err
 	}
 	if m.membership != nil && m.Stopped == "" && m.fault == nil {
@@ -74,7 +72,7 @@ func (s *session) examine(ctx context.Context, m *member) (fault *diagnostic.Dia
 	case m.Mirror != nil:
 		err = s.followPartitions(ctx, m)
 	default:
-		m.Resyncs, m.Version, m.Mirrored, m.Wants = s.resyncs[m.Path], "", nil, m.wants()
+		m.Resyncs, m.Version, m.Mirrored, m.LastScript = s.resyncs[m.Path], "", nil, m.Script
 		err = s.publish(ctx, m)
 	}
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Severity != "FATAL" {
@@ -120,7 +118,7 @@ func (s *session) publish(ctx context.Context, m *member) (err error) {
 	if m.membership != nil {
 		s.notices = append(s.notices, fmt.Sprintf("%s now follows %s, and has nothing of that from before", m.Path, strings.ReplaceAll(strings.Join(missing, ", "), "ONLY ", "")))
 	}
-	if m.finding, err = s.survey(ctx, m.Subscriber); err != nil || m.fault != nil {
+	if m.finding, err = s.survey(ctx, m.subscriber); err != nil || m.fault != nil {
 		return err
 	}
 	for _, table := range m.tables {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
+
+	"github.com/millrace/millrace/internal/cdc"
 )
 
 // catalogTimeout is how long the server may take to answer before it counts as gone.
@@ -169,7 +171,7 @@ func (r *relation) files() string {
 	for _, l := range r.Leaves {
 		files = append(files, l.File)
 	}
-	return digest(files)
+	return cdc.Digest(files)
 }
 
 // relationQuery reads only catalogs, so that it waits for no lock on the table. %[1]s stands for the table's oid.

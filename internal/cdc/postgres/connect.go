@@ -41,7 +41,7 @@ type resource struct {
 }
 
 func resourceFault(message, fix string) *diagnostic.Diagnostic {
-	return diagnostic.TriggerError.New(message).WithField("postgres_resource_path").WithFix(fix)
+	return diagnostic.TriggerError.New(message).WithField(ResourceField).WithFix(fix)
 }
 
 func configure(value triggers.Spec) (*pgx.ConnConfig, error) {

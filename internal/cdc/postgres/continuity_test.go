@@ -13,6 +13,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/cdc/postgres"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -71,8 +72,9 @@ func TestAStateWithoutEvidenceIsTakenAsItStandsAndGuardedFromThenOn(t *testing.T
 		succeed(errors.Join(err, conn.Close(t.Context())))
 	}
 	host, port, _ := net.SplitHostPort(server.Address)
-	source, err := postgres.New([]postgres.Subscriber{{
-		Trigger: postgres.Trigger{Publication: "lake", Slot: "lake", Tables: []string{"items"}}, Path: "items", OneTable: true, Limits: triggers.DefaultLimits(),
+	source, err := postgres.Adapter{}.Open([]cdc.Subscriber{{
+		File: []byte(`{"postgres_resource_path": "f/db", "publication_name": "lake", "replication_slot_name": "lake", "tables": ["items"]}`),
+		Path: "items", Script: cdc.Script{OneTable: true}, Limits: triggers.DefaultLimits(),
 	}}, fmt.Appendf(nil, `{"host": %q, "port": %s, "dbname": "postgres"}`, host, port))
 	succeed(err)
 	log := &sink{}

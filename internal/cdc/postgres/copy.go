@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -36,7 +37,7 @@ func (s *session) join(ctx context.Context) error {
 	for _, m := range s.members {
 		switch inherits := fresh && s.server.Slot != nil && !slices.Contains(s.madePublications, m.Publication); {
 		case m.membership != nil:
-		case inherits && (m.PerMessage || m.Mirror == nil && !s.state.Made && !s.wantsResync(m.Subscriber)):
+		case inherits && (m.PerMessage || m.Mirror == nil && !s.state.Made && !s.wantsResync(m.subscriber)):
 			// It carries on from whoever read the slot before.
 			s.enrol(m, s.state.Position)
 		default:
@@ -82,7 +83,7 @@ func (s *session) join(ctx context.Context) error {
 }
 
 func (s *session) enrol(m *member, from pglogrepl.LSN) {
-	m.membership = &membership{From: from, PublishedIn: m.Publication, Version: m.version(), Resyncs: s.resyncs[m.Path], Wants: m.wants()}
+	m.membership = &membership{From: from, PublishedIn: m.Publication, Version: m.version(), Resyncs: s.resyncs[m.Path], LastScript: m.Script}
 	s.state.Members[m.Path] = m.membership
 }
 
@@ -135,31 +136,27 @@ func (s *session) askSnapshot(ctx context.Context, into any, query string) error
 }
 
 func (s *session) copyTables(ctx context.Context, m *member, point snapshot) (triggers.Batch, error) {
-	g := m.newGathering(s.sink)
-	g.header.CopiedAt = point.at.UTC()
-	// The next commit may be at the very position of the snapshot, and the copy must sort before it.
-	in := &transaction{lsn: point.lsn - 1, at: point.at}
+	w := m.newWriter(s.sink)
+	in := w.BeginCopy(uint64(point.lsn), point.at)
 	for _, table := range m.tables {
-		if err := s.copyTable(ctx, m, table, g, in); err != nil {
+		if err := s.copyTable(ctx, m, table, w, in); err != nil {
 			return triggers.Batch{}, err
 		}
 	}
-	batch, err := g.finish(ctx)
-	batch.Shape, batch.Whole, batch.Range = "", m.Mirror != nil, "the copy at "+point.lsn.String()
-	return batch, err
+	return w.Finish(ctx)
 }
 
-func (s *session) copyTable(ctx context.Context, m *member, source *relation, g *gathering, in *transaction) error {
+func (s *session) copyTable(ctx context.Context, m *member, source *relation, w *cdc.Writer, in *cdc.Transaction) error {
 	sent := m.sent(source)
-	table, names := &Table{Schema: source.Schema, Name: source.Name}, make([]string, len(sent))
+	table, names := &cdc.Table{Schema: source.Schema, Name: source.Name}, make([]string, len(sent))
 	for i, a := range sent {
 		kind, err := s.catalog.typeOf(ctx, a.Type, a.Modifier, a.Dimensions)
 		if err != nil {
 			return err
 		}
-		table.Columns, names[i] = append(table.Columns, Column{Name: a.Name, Type: kind}), quoteName(a.Name)
+		table.Columns, names[i] = append(table.Columns, cdc.Column{Name: a.Name, Type: kind}), quoteName(a.Name)
 	}
-	g.index(table)
+	w.Declare(table)
 	query := "SELECT " + strings.Join(names, ", ") + " FROM "
 	if !source.partitioned() {
 		query += "ONLY "
@@ -168,7 +165,7 @@ func (s *session) copyTable(ctx context.Context, m *member, source *relation, g 
 	if entry, _ := m.publication.find(source.OID); entry.Filter != "" {
 		query += " WHERE " + entry.Filter
 	}
-	if err := s.copyRows(ctx, query, table, g, in); err != nil {
+	if err := s.copyRows(ctx, query, table, w, in); err != nil {
 		return err
 	}
 	// A table that was written anew after the snapshot looks empty in it. The copy's lock now keeps it still.
@@ -199,20 +196,20 @@ func sameColumn(a, b attribute) bool {
 	return a.Name == b.Name && a.Number == b.Number && a.Type == b.Type && a.Modifier == b.Modifier
 }
 
-func (s *session) copyRows(ctx context.Context, query string, table *Table, g *gathering, in *transaction) error {
+func (s *session) copyRows(ctx context.Context, query string, table *cdc.Table, w *cdc.Writer, in *cdc.Transaction) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s.report("copying " + table.String())
-	results, row := s.replication.Exec(ctx, query), make([]cell, len(table.Columns))
+	results, row := s.replication.Exec(ctx, query), make([]cdc.Cell, len(table.Columns))
 	for results.NextResult() {
 		for rows := results.ResultReader(); rows.NextRow(); {
 			for i, value := range rows.Values() {
-				row[i].text = value
+				row[i].Text = value
 			}
-			if in.ordinal++; in.ordinal%reportEvery == 0 {
-				s.report(fmt.Sprintf("copying %s: %d rows so far", table, in.ordinal))
+			if in.Ordinal++; in.Ordinal%reportEvery == 0 {
+				s.report(fmt.Sprintf("copying %s: %d rows so far", table, in.Ordinal))
 			}
-			if err := g.add(ctx, in, Copy, table, row, nil); err != nil {
+			if err := w.Write(ctx, in, cdc.Copy, cdc.KeyedTable{Table: table}, row, nil); err != nil {
 				cancel()
 				_ = results.Close() // It can only say that it was cancelled.
 				return err

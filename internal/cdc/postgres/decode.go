@@ -6,6 +6,8 @@ import (
 	"errors"
 
 	"github.com/jackc/pglogrepl"
+
+	"github.com/millrace/millrace/internal/cdc"
 )
 
 var errGarbled = errors.New("the server sent a change that cannot be read")
@@ -27,11 +29,11 @@ func (st *stream) receive(ctx context.Context, data []byte) error {
 	}
 	switch pglogrepl.MessageType(record.WALData[0]) {
 	case pglogrepl.MessageTypeInsert:
-		return st.receiveRow(ctx, Insert, record.WALData[1:])
+		return st.receiveRow(ctx, cdc.Insert, record.WALData[1:])
 	case pglogrepl.MessageTypeUpdate:
-		return st.receiveRow(ctx, Update, record.WALData[1:])
+		return st.receiveRow(ctx, cdc.Update, record.WALData[1:])
 	case pglogrepl.MessageTypeDelete:
-		return st.receiveRow(ctx, Delete, record.WALData[1:])
+		return st.receiveRow(ctx, cdc.Delete, record.WALData[1:])
 	}
 	message, err := pglogrepl.Parse(record.WALData)
 	switch message := message.(type) {
@@ -39,11 +41,11 @@ func (st *stream) receive(ctx context.Context, data []byte) error {
 		if message.FinalLSN >= st.until {
 			st.advance(st.until)
 		} else {
-			st.open = &transaction{lsn: message.FinalLSN, at: message.CommitTime}
+			st.open = &cdc.Transaction{LSN: uint64(message.FinalLSN), At: message.CommitTime}
 		}
 	case *pglogrepl.CommitMessage:
 		if e := st.state.Evidence; st.open != nil {
-			e.Through, e.Commit = max(e.Through, message.TransactionEndLSN), &commit{LSN: st.open.lsn, At: st.open.at.UTC(), Publications: st.publications}
+			e.Through, e.Commit = max(e.Through, message.TransactionEndLSN), &commit{LSN: pglogrepl.LSN(st.open.LSN), At: st.open.At.UTC(), Publications: st.publications}
 		}
 		st.open = nil
 		st.advance(message.TransactionEndLSN)
@@ -51,7 +53,7 @@ func (st *stream) receive(ctx context.Context, data []byte) error {
 		st.relations[message.RelationID] = &announced{RelationMessage: message}
 	case *pglogrepl.TruncateMessage:
 		for _, oid := range message.RelationIDs {
-			if err := st.deliver(ctx, Truncate, oid, nil, nil); err != nil {
+			if err := st.deliver(ctx, cdc.Truncate, oid, nil, nil); err != nil {
 				return err
 			}
 		}
@@ -64,7 +66,7 @@ func (st *stream) receiveRow(ctx context.Context, op string, data []byte) (err e
 	if len(data) < 4 {
 		return errGarbled
 	}
-	var row, old []cell
+	var row, old []cdc.Cell
 	oid, data := binary.BigEndian.Uint32(data), data[4:]
 	for len(data) > 0 && err == nil {
 		if data[0] == 'N' {
@@ -78,19 +80,19 @@ func (st *stream) receiveRow(ctx context.Context, op string, data []byte) (err e
 	if err != nil {
 		return err
 	}
-	if op == Delete {
+	if op == cdc.Delete {
 		row, old = old, nil
 	}
 	for i := range min(len(row), len(old)) {
-		// A value that is large is never NULL, so NULL here means that the old row leaves it out too.
-		if row[i].unchanged && old[i].text != nil {
+		// A TOAST value is never NULL, so NULL here means that the old row leaves it out too.
+		if row[i].Unchanged && old[i].Text != nil {
 			row[i] = old[i]
 		}
 	}
 	return st.deliver(ctx, op, oid, row, old)
 }
 
-func readTuple(cells []cell, data []byte) ([]cell, []byte, error) {
+func readTuple(cells []cdc.Cell, data []byte) ([]cdc.Cell, []byte, error) {
 	if len(data) < 2 {
 		return nil, nil, errGarbled
 	}
@@ -98,10 +100,10 @@ func readTuple(cells []cell, data []byte) ([]cell, []byte, error) {
 	for range count {
 		switch {
 		case len(data) > 0 && (data[0] == pglogrepl.TupleDataTypeNull || data[0] == pglogrepl.TupleDataTypeToast):
-			cells, data = append(cells, cell{unchanged: data[0] == pglogrepl.TupleDataTypeToast}), data[1:]
+			cells, data = append(cells, cdc.Cell{Unchanged: data[0] == pglogrepl.TupleDataTypeToast}), data[1:]
 		case len(data) >= 5 && data[0] == pglogrepl.TupleDataTypeText && int(binary.BigEndian.Uint32(data[1:])) <= len(data)-5:
 			end := 5 + int(binary.BigEndian.Uint32(data[1:]))
-			cells, data = append(cells, cell{text: data[5:end]}), data[end:]
+			cells, data = append(cells, cdc.Cell{Text: data[5:end]}), data[end:]
 		default:
 			return nil, nil, errGarbled
 		}
@@ -110,14 +112,14 @@ func readTuple(cells []cell, data []byte) ([]cell, []byte, error) {
 }
 
 // deliver gives a change to each trigger that follows its table, and whose copy does not hold it.
-func (st *stream) deliver(ctx context.Context, op string, oid uint32, row, old []cell) error {
+func (st *stream) deliver(ctx context.Context, op string, oid uint32, row, old []cdc.Cell) error {
 	source := st.relations[oid]
-	if st.open == nil || source == nil || op != Truncate && len(row) != len(source.Columns) || old != nil && len(old) != len(row) {
+	if st.open == nil || source == nil || op != cdc.Truncate && len(row) != len(source.Columns) || old != nil && len(old) != len(row) {
 		return errGarbled
 	}
-	st.open.ordinal++
+	st.open.Ordinal++
 	for _, m := range st.members {
-		if m.Stopped != "" || st.open.lsn < m.From {
+		if m.Stopped != "" || pglogrepl.LSN(st.open.LSN) < m.From {
 			continue
 		}
 		f := m.feeds[oid]
@@ -128,13 +130,13 @@ func (st *stream) deliver(ctx context.Context, op string, oid uint32, row, old [
 			}
 			m.feeds[oid] = f
 		}
-		if f.table == nil || op == Truncate && m.PerMessage {
+		if f.Table == nil || op == cdc.Truncate && m.PerMessage {
 			continue
 		}
-		if m.gathering.batch.Records == 0 {
+		if m.writer.Empty() {
 			st.dueWithin(m.Limits.MaxWait)
 		}
-		if err := m.take(ctx, st.open, op, f, row, old); err != nil {
+		if err := m.writer.Write(ctx, st.open, op, f.KeyedTable, row, old); err != nil {
 			return err
 		}
 	}

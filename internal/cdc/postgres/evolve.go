@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/jackc/pglogrepl"
+
+	"github.com/millrace/millrace/internal/cdc"
 )
 
 const (
@@ -21,7 +23,7 @@ const (
 // announced is a table as it was at some point of the stream. The server says nothing else of DDL.
 type announced struct {
 	*pglogrepl.RelationMessage
-	table *Table
+	table *cdc.Table
 	// now is the table at the time of reading, which may be much later. It is empty if the table is gone.
 	now *relation
 }
@@ -47,14 +49,14 @@ func (a *announced) describe(ctx context.Context, c *catalog) (err error) {
 		}
 		time.Sleep(catalogPause)
 	}
-	table := &Table{Schema: a.Namespace, Name: a.RelationName}
+	table := &cdc.Table{Schema: a.Namespace, Name: a.RelationName}
 	for _, column := range a.Columns {
 		now, _ := a.now.attribute(column.Name)
 		kind, err := c.typeOf(ctx, column.DataType, column.TypeModifier, now.Dimensions)
 		if err != nil {
 			return err
 		}
-		table.Columns = append(table.Columns, Column{Name: column.Name, Type: kind})
+		table.Columns = append(table.Columns, cdc.Column{Name: column.Name, Type: kind})
 	}
 	a.table = table
 	return nil
@@ -91,7 +93,7 @@ func (st *stream) openFeed(ctx context.Context, m *member, source *announced) (*
 	table, key := source.table, source.identity()
 	if m.Mirror != nil {
 		if m.Stopped = m.Mirrored.follow(source, m.key); m.Stopped != "" {
-			m.gathering.discard()
+			m.writer.Discard()
 			st.board.setFault(m.Path, needsResync(m.Stopped))
 			st.report("")
 			return f, nil
@@ -99,13 +101,13 @@ func (st *stream) openFeed(ctx context.Context, m *member, source *announced) (*
 		table, key = new(m.Mirrored.Table), m.key
 	}
 	// The server announces a table again after every truncate and ANALYZE.
-	if before := m.feeds[source.RelationID]; before != nil && digest(before.table) == digest(table) {
-		table = before.table
+	if before := m.feeds[source.RelationID]; before != nil && cdc.Digest(before.Table) == cdc.Digest(table) {
+		table = before.Table
 	}
-	f.table = table
+	f.Table = table
 	for _, name := range key {
 		if i := table.Index(name); i >= 0 {
-			f.key = append(f.key, i)
+			f.Key = append(f.Key, i)
 		}
 	}
 	return f, nil
@@ -153,7 +155,7 @@ func (m *mirrored) follow(source *announced, key []string) (unexplained string) 
 			return fmt.Sprintf("%s.%s has been dropped and added again", next, column.Name)
 		case current.Missing != nil:
 			if values, _ := splitArray(*current.Missing); len(values) == 1 && values[0] != nil {
-				next.Columns[i].Before = new(string(column.store([]byte(*values[0]))))
+				next.Columns[i].Before = new(string(Adapter{}.Encode(column, []byte(*values[0]))))
 			}
 		case rewritten || current.Generated:
 			return fmt.Sprintf("%s was written anew as it got the column %s, whose values in the older rows were not sent", next, column.Name)

@@ -17,34 +17,16 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// Source reads one slot for all the triggers that name it.
-type Source struct {
-	// Confirming, if set, is called in place of each confirmation of batches, and must make it.
-	Confirming func(confirm func() error) error
-
+// source reads one slot for all the triggers that name it.
+type source struct {
 	config      *pgx.ConnConfig
 	slot        string
-	subscribers []Subscriber
+	subscribers []subscriber
 }
-
-// New connects to nothing. The subscribers, of which there must be one, name the same slot.
-func New(subscribers []Subscriber, resource triggers.Spec) (*Source, error) {
-	if len(subscribers) == 0 || slices.ContainsFunc(subscribers, func(s Subscriber) bool { return s.Slot != subscribers[0].Slot || !slotName.MatchString(s.Slot) }) {
-		return nil, errors.New("the triggers of a source must name one valid slot")
-	}
-	config, err := configure(resource)
-	if err != nil {
-		return nil, err
-	}
-	return &Source{config: config, slot: subscribers[0].Slot, subscribers: subscribers}, nil
-}
-
-// Hosts gives the server's name.
-func (s *Source) Hosts() []string { return []string{s.config.Host} }
 
 // session is one Run.
 type session struct {
-	*Source
+	*source
 	sink        triggers.Sink
 	resyncs     map[string]int
 	catalog     *catalog
@@ -68,8 +50,8 @@ type session struct {
 var errChanged = errors.New("the source has changed")
 
 // Run implements triggers.Source. It returns nil if it only needs to be run again.
-func (s *Source) Run(ctx context.Context, from triggers.Progress, to triggers.Sink) error {
-	err := (&session{Source: s, sink: to, resyncs: from.Resyncs, logged: string(from.State), board: newBoard()}).run(ctx, from)
+func (s *source) Run(ctx context.Context, from triggers.Progress, to triggers.Sink) error {
+	err := (&session{source: s, sink: to, resyncs: from.Resyncs, logged: string(from.State), board: newBoard()}).run(ctx, from)
 	if errors.Is(err, errChanged) {
 		return nil
 	}
@@ -91,7 +73,7 @@ func (s *session) run(ctx context.Context, from triggers.Progress) (err error) {
 		return err
 	}
 	if s.server.WALLevel != "logical" {
-		return diagnostic.TriggerError.Errorf("the server's wal_level is %s, and change capture needs logical", s.server.WALLevel).
+		return diagnostic.TriggerError.Errorf("the server's wal_level is %s, and CDC needs logical", s.server.WALLevel).
 			WithFix("run ALTER SYSTEM SET wal_level = logical, or on RDS or Aurora set rds.logical_replication to 1 in the parameter group; then restart the server")
 	}
 	if err := s.connectForReplication(ctx); err != nil {
@@ -194,7 +176,7 @@ func (s *session) gap(now server) string {
 	return ""
 }
 
-func (s *session) wantsResync(of Subscriber) bool {
+func (s *session) wantsResync(of subscriber) bool {
 	done := 0
 	if m := s.state.Members[of.Path]; m != nil {
 		done = m.Resyncs

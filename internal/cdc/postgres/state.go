@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -36,23 +37,16 @@ type membership struct {
 	Resyncs     int           `json:"resyncs,omitempty"`
 	// Stopped says why the trigger lacks changes that the slot can no longer give.
 	Stopped string `json:"stopped,omitempty"`
-	// Wants is kept for a time when the script has errors.
-	Wants wants `json:"wants"`
+	// LastScript is kept for a time when the script has errors.
+	LastScript cdc.Script `json:"wants"`
 	// Mirrored is set for a mirror.
 	Mirrored *mirrored `json:"mirrored,omitempty"`
 }
 
-// wants is what a Subscriber says of its script.
-type wants struct {
-	PerMessage bool    `json:"per_message,omitempty"`
-	OneTable   bool    `json:"one_table,omitempty"`
-	Mirror     *Mirror `json:"mirror,omitempty"`
-}
-
 // mirrored is the source table as a mirror last saw it.
 type mirrored struct {
-	Table Table  `json:"table"`
-	OID   uint32 `json:"oid"`
+	Table cdc.Table `json:"table"`
+	OID   uint32    `json:"oid"`
 	// Numbers are the columns' in the catalog. They tell a column from a later one of the same name.
 	Numbers map[string]int `json:"numbers"`
 	// Definitions change when a column is altered.

@@ -18,6 +18,9 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/millrace/millrace/internal/cdc"
+	"github.com/millrace/millrace/internal/faults"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -40,7 +43,7 @@ type stream struct {
 
 	relations map[uint32]*announced
 	// open is the transaction being received. Nothing is handed off meanwhile.
-	open *transaction
+	open *cdc.Transaction
 	// reached is the position before which every commit has been gathered.
 	reached pglogrepl.LSN
 	// due is when what has been gathered must be handed off, and zero if there is nothing.
@@ -49,13 +52,15 @@ type stream struct {
 	until pglogrepl.LSN
 	// publications are those that the server was asked for.
 	publications string
-	row, old     []cell
+	row, old     []cdc.Cell
 }
 
 func (s *session) stream(ctx context.Context) error {
 	st := &stream{session: s, socket: s.replication.Conn(), relations: map[uint32]*announced{}, reached: s.state.Position}
 	for _, m := range s.members {
-		m.gathering, m.feeds = m.newGathering(s.sink), map[uint32]*feed{}
+		m.writer, m.feeds = m.newWriter(s.sink), map[uint32]*feed{}
+		// A key comes twice with no delete between if the publication leaves that out, or if a partition has been emptied.
+		m.writer.KeysRepeat = m.Mirror != nil && (!m.publication.Delete || !m.publication.Truncate || m.tables[0].partitioned())
 	}
 	if err := st.start(ctx); err != nil {
 		return err
@@ -106,7 +111,7 @@ func (st *stream) start(ctx context.Context) (err error) {
 
 func (s *session) startReplication(ctx context.Context, from pglogrepl.LSN, publications string) error {
 	return pglogrepl.StartReplication(ctx, s.replication, quoteName(s.slot), from, pglogrepl.StartReplicationOptions{
-		Mode: pglogrepl.LogicalReplication, PluginArgs: []string{"proto_version '1'", "publication_names " + quoteText(publications)},
+		Mode: pglogrepl.LogicalReplication, PluginArgs: []string{"proto_version '1'", "publication_names " + sqltext.QuoteString(publications)},
 	})
 }
 
@@ -194,19 +199,16 @@ func (st *stream) dueWithin(wait time.Duration) {
 }
 
 func (st *stream) ripe() bool {
-	return st.reached == st.until || !st.due.IsZero() && !time.Now().Before(st.due) || slices.ContainsFunc(st.members, (*member).full)
+	return st.reached == st.until || !st.due.IsZero() && !time.Now().Before(st.due) || slices.ContainsFunc(st.members, func(m *member) bool { return m.writer.Full() })
 }
 
 func (st *stream) flush(ctx context.Context) error {
 	var batches []triggers.Batch
 	for _, m := range st.members {
-		if m.gathering.batch.Records > 0 {
-			batch, err := m.gathering.finish(ctx)
+		if !m.writer.Empty() {
+			batch, err := m.writer.Finish(ctx)
 			if err != nil {
 				return err
-			}
-			if !m.OneTable && m.Mirror == nil {
-				batch.Shape = partFormat // Rows of any shape can be read together.
 			}
 			batches = append(batches, batch)
 		}
@@ -216,11 +218,14 @@ func (st *stream) flush(ctx context.Context) error {
 	if err := st.handOff(ctx, batches...); err != nil {
 		return err
 	}
-	confirm := st.sendStatus
-	if st.Confirming != nil && len(batches) > 0 {
-		confirm = func() error { return st.Confirming(st.sendStatus) }
+	if len(batches) > 0 {
+		faults.Pass(faults.BeforeAck)
 	}
-	if err := confirm(); err != nil {
+	err := st.sendStatus()
+	if len(batches) > 0 {
+		faults.Pass(faults.AfterAck)
+	}
+	if err != nil {
 		return err
 	}
 	if st.reached == st.until || !slices.ContainsFunc(st.members, func(m *member) bool { return m.Stopped == "" }) {

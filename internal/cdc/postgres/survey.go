@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -32,7 +33,7 @@ type finding struct {
 }
 
 // survey changes nothing. Its error is the connection's, and what is wrong with the trigger is in the finding.
-func (s *session) survey(ctx context.Context, of Subscriber) (f finding, err error) {
+func (s *session) survey(ctx context.Context, of subscriber) (f finding, err error) {
 	if of.Broken {
 		return finding{fault: diagnostic.TriggerError.New("the trigger's script has errors").WithFix("`millrace pipeline check` lists them")}, nil
 	}
@@ -53,7 +54,7 @@ func tablesFault(fix, format string, args ...any) *diagnostic.Diagnostic {
 	return diagnostic.TriggerError.Errorf(format, args...).WithField("tables").WithFix(fix)
 }
 
-func (s *session) findTables(ctx context.Context, of Subscriber, f *finding) error {
+func (s *session) findTables(ctx context.Context, of subscriber, f *finding) error {
 	var oids []uint32
 	for _, name := range of.Tables {
 		oid, err := s.catalog.findTable(ctx, name)
@@ -102,7 +103,7 @@ func (f *finding) warn(format string, args ...any) {
 	f.warnings = append(f.warnings, fmt.Sprintf(format, args...))
 }
 
-func (f *finding) check(of Subscriber) error {
+func (f *finding) check(of subscriber) error {
 	f.warnOfConflicts()
 	for _, table := range f.tables {
 		if _, isPublished := f.publication.find(table.OID); !isPublished {
@@ -142,7 +143,7 @@ func (f *finding) sent(table *relation) []attribute {
 }
 
 // checkPublishable comes before a table is published, since the server then refuses updates of one whose identity does not fit.
-func (f *finding) checkPublishable(of Subscriber, table *relation) error {
+func (f *finding) checkPublishable(of subscriber, table *relation) error {
 	if table.Kind != "r" && !table.partitioned() {
 		return tablesFault("name the tables that hold its rows", "%s is not a table", table)
 	}
@@ -181,7 +182,7 @@ func (f *finding) checkOperations(name string) error {
 	return nil
 }
 
-func (f *finding) checkMirror(of Subscriber, table *relation) error {
+func (f *finding) checkMirror(of subscriber, table *relation) error {
 	m, sent := of.Mirror, f.sent(table)
 	for _, name := range m.Key {
 		i := slices.IndexFunc(sent, func(a attribute) bool { return strings.EqualFold(a.Name, name) })
@@ -225,7 +226,7 @@ func within(some, all []string) bool {
 }
 
 // signature is equal for findings from which a session would go on in the same way.
-func (f finding) signature(of Subscriber) string {
+func (f finding) signature(of subscriber) string {
 	facts := []any{f.fault, f.uncopyable, f.publication != nil}
 	for _, table := range f.tables {
 		if of.Mirror != nil || of.OneTable || len(of.Tables) > 0 {
@@ -238,7 +239,7 @@ func (f finding) signature(of Subscriber) string {
 			facts = append(facts, table.partitions())
 		}
 	}
-	return digest(facts)
+	return cdc.Digest(facts)
 }
 
 func (f finding) entry(table *relation) string {

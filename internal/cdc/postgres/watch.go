@@ -27,7 +27,7 @@ type board struct {
 }
 
 type watched struct {
-	Subscriber
+	subscriber
 	signature string
 }
 
@@ -93,11 +93,11 @@ func (s *session) watch(ctx context.Context) error {
 		s.server = server
 		s.board.mu.Unlock()
 		for _, w := range s.board.watched {
-			now, err := s.survey(ctx, w.Subscriber)
+			now, err := s.survey(ctx, w.subscriber)
 			if err != nil {
 				return err
 			}
-			if now.signature(w.Subscriber) != w.signature {
+			if now.signature(w.subscriber) != w.signature {
 				return errChanged
 			}
 			s.board.setWarnings(w.Path, now.warnings)

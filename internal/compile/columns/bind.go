@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -49,7 +50,7 @@ func (a *analyser) connect(ctx context.Context, s *script) (*binder, func(), err
 	}
 	setup := []string{"ATTACH ':memory:' AS " + scratch, "USE " + scratch, "CREATE TEMP MACRO wm_partition(t) AS t::VARCHAR"}
 	if s.readsRecords {
-		setup = append(setup, recordsStandIn)
+		setup = append(setup, "CREATE TEMP TABLE trigger_events AS "+batches.NoRecords)
 	}
 	for name, store := range s.stores {
 		setup = append(setup, b.standIns(name, store, a.Schemas)...)
@@ -62,9 +63,6 @@ func (a *analyser) connect(ctx context.Context, s *script) (*binder, func(), err
 	}
 	return b, end, nil
 }
-
-const recordsStandIn = `CREATE TEMP TABLE trigger_events (payload VARCHAR, payload_bytes BLOB, "key" VARCHAR, headers MAP(VARCHAR, VARCHAR),
-	source VARCHAR, "partition" INTEGER, "offset" BIGINT, id VARCHAR, "time" TIMESTAMPTZ)`
 
 // scratch takes what a script makes in memory.
 const scratch = "_millrace_scratch"

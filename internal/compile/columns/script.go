@@ -41,8 +41,7 @@ func readScript(d *deploy.Deployment, node *deploy.Script) *script {
 	if m := node.Annotations.Materialize; m != nil && !m.Manual {
 		s.managed = m
 	}
-	s.readsRecords = node.NamesEvents && !slices.ContainsFunc(d.Triggers, func(t deploy.Trigger) bool { return t.Script == node.Path && t.Kind == "postgres" }) &&
-		!slices.ContainsFunc(node.Annotations.Events, func(e assets.Event) bool { return e.Kind == "postgres" })
+	s.readsRecords = node.NamesEvents && !d.HasCDCTrigger(node)
 	for _, param := range node.Params {
 		if !param.Object {
 			s.types[strings.ToLower(param.Name)] = param.Type

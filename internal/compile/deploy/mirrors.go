@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/internal/cdc/postgres"
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/sql/mirror"
@@ -16,20 +16,24 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// FollowsPostgres reports whether the script's trigger_events has a Postgres table's columns.
-func (d *Deployment) FollowsPostgres(s *Script) bool {
-	declared := slices.ContainsFunc(s.Annotations.Events, func(e assets.Event) bool { return e.Kind == kinds.Postgres })
-	return s.Language == DuckDB && s.ReadsBatches() && (declared ||
-		slices.ContainsFunc(d.Triggers, func(t Trigger) bool { return t.Script == s.Path && t.Kind == kinds.Postgres }))
+// HasCDCTrigger reports whether the script has the `on` line or the trigger file of a CDC kind.
+func (d *Deployment) HasCDCTrigger(s *Script) bool {
+	return slices.ContainsFunc(s.Annotations.Events, func(e assets.Event) bool { return kinds.All[e.Kind].CDC != nil }) ||
+		slices.ContainsFunc(d.Triggers, func(t Trigger) bool { return t.Script == s.Path && kinds.All[t.Kind].CDC != nil })
+}
+
+// ReadsChanges reports whether the script's trigger_events has a source table's columns.
+func (d *Deployment) ReadsChanges(s *Script) bool {
+	return s.Language == DuckDB && s.ReadsBatches() && d.HasCDCTrigger(s)
 }
 
 func (d *Deployment) mirrors(s *Script) bool {
 	m := s.Annotations.Materialize
-	return m != nil && !m.Manual && m.Strategy.Properties().Keyed && d.FollowsPostgres(s)
+	return m != nil && !m.Manual && m.Strategy.Properties().Keyed && d.ReadsChanges(s)
 }
 
-// Mirror describes a script that keeps a table equal to its query of a Postgres table. It is nil for any other.
-func (d *Deployment) Mirror(s *Script) (*postgres.Mirror, error) {
+// Mirror describes a script that keeps a table equal to its query of a source table. It is nil for any other.
+func (d *Deployment) Mirror(s *Script) (*cdc.Mirror, error) {
 	if !d.mirrors(s) {
 		return nil, nil
 	}
@@ -54,7 +58,7 @@ func (d *Deployment) Mirror(s *Script) (*postgres.Mirror, error) {
 		}
 	}
 	encoded, err := json.Marshal(meaning)
-	return &postgres.Mirror{Key: query.Key, Computed: query.Computed, Filtered: query.Filtered, Version: fmt.Sprintf("%x", sha256.Sum256(encoded))}, err
+	return &cdc.Mirror{Key: query.Key, Computed: query.Computed, Filtered: query.Filtered, Version: fmt.Sprintf("%x", sha256.Sum256(encoded))}, err
 }
 
 // checkMirrors refuses what would keep a table from being equal to its query of the source.
@@ -65,13 +69,13 @@ func (c *compiler) checkMirrors() {
 		}
 		m := u.Annotations.Materialize
 		if p := u.Annotations.Partitioned; p != nil {
-			c.fail(u, p.Line, "a key= table that follows Postgres cannot be partitioned, because a change may touch any row", "partition a second node that reads it")
+			c.fail(u, p.Line, "a key= table that is fed by CDC cannot be partitioned, because a change may touch any row", "partition a second node that reads it")
 		}
 		if m.OrderBy != "" {
-			c.fail(u, m.Line, "order_by= has no meaning for Postgres changes, which apply in the order of their commits", "remove it")
+			c.fail(u, m.Line, "order_by= has no meaning for CDC changes, which apply in the order of their commits", "remove it")
 		}
 		if own := slices.DeleteFunc(slices.Clone(c.Triggers), func(t Trigger) bool { return t.Script != u.Path || !t.Enabled }); len(own) > 1 {
-			c.fail(u, m.Line, fmt.Sprintf("a key= table follows one Postgres table, but both %s and %s start this script", own[0].File, own[1].File),
+			c.fail(u, m.Line, fmt.Sprintf("a key= table follows one source table, but both %s and %s start this script", own[0].File, own[1].File),
 				"give each a script and a table of its own, and combine those in a second node")
 		}
 		// A body that does not split has been reported.

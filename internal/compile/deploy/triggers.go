@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -32,10 +33,10 @@ func (d *Deployment) Trigger(name string) *Trigger {
 	return nil
 }
 
-// BrokenTriggerFiles lists the trigger files of a kind that were left out of Triggers for their errors.
-func (d *Deployment) BrokenTriggerFiles(kind string) (files []string) {
+// BrokenCDCFiles lists the CDC trigger files that were left out of Triggers for their errors.
+func (d *Deployment) BrokenCDCFiles() (files []string) {
 	for _, problem := range d.Errors() {
-		if workspace.IsTriggerFile(problem.File, kind) && !slices.ContainsFunc(d.Triggers, func(t Trigger) bool { return t.File == problem.File }) {
+		if kinds.All[workspace.TriggerKind(problem.File)].CDC != nil && !slices.ContainsFunc(d.Triggers, func(t Trigger) bool { return t.File == problem.File }) {
 			files = append(files, problem.File)
 		}
 	}
@@ -97,14 +98,14 @@ func (c *compiler) checkTriggers() {
 			report(diagnostic.Warning, t.ResourceLine, fmt.Sprintf("the workspace has no resource %s", t.Resource), fix)
 		}
 		kind := kinds.All[t.Kind]
-		if kind.Claims != nil && t.Enabled {
-			claim := kind.Claims(t.Spec)
+		if kind.Address != nil && t.Enabled {
+			claim := kind.Address(t.Spec)
 			if first, taken := claimed[claim]; taken {
 				report(diagnostic.Error, 1, fmt.Sprintf("%s also has %s", first, claim), "give each trigger its own")
 			}
 			claimed[claim] = t.File
 		}
-		if t.Kind == kinds.Email && t.Enabled && c.settings.Email.Listen == "" {
+		if t.Kind == assets.OnEmail && t.Enabled && c.settings.Email.Listen == "" {
 			report(diagnostic.Warning, 1, "no mail is received, because the settings have no email section", `add email: {listen: "127.0.0.1:2525"} to millrace.yaml`)
 		}
 		u := c.units[slices.IndexFunc(c.units, func(u *unit) bool { return u.Path == t.Script })]

@@ -1,9 +1,12 @@
 package kinds
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/millrace/millrace/internal/cdc"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -90,7 +93,7 @@ func TestABrokersResourceGivesItsHostsOrAFaultWithoutItsSecrets(t *testing.T) {
 		{"gcp", `{"client_email": "e", "private_key": "hush"}`, "no project_id"},
 		{"gcp", `{"project_id": "p"}`, "no client_email"},
 	} {
-		opened, err := All[c.kind].Open([]Member{{Path: "f/t", File: []byte(brokerFiles[c.kind] + "}")}}, []byte(c.resource))
+		opened, err := All[c.kind].Open([]cdc.Subscriber{{Path: "f/t", File: []byte(brokerFiles[c.kind] + "}")}}, []byte(c.resource))
 		if err == nil && strings.Join(opened.Hosts, " ") != c.want || err != nil && (!strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hush")) {
 			t.Errorf("%s with %s has the hosts %q (%v)", c.kind, c.resource, opened.Hosts, err)
 		}
@@ -100,8 +103,15 @@ func TestABrokersResourceGivesItsHostsOrAFaultWithoutItsSecrets(t *testing.T) {
 func TestTheMachinesOwnAWSCredentialsAreForAmazonAlone(t *testing.T) {
 	for host, allowed := range map[string]bool{"sqs.eu-west-1.amazonaws.com": true, "amazonaws.com.example": false, "127.0.0.1:9324": false} {
 		file := `{"aws_resource_path": "f/r", "queue_url": "https://` + host + `/1/q"}`
-		if _, err := All["sqs"].Open([]Member{{File: []byte(file)}}, []byte(`{}`)); (err == nil) != allowed {
+		if _, err := All["sqs"].Open([]cdc.Subscriber{{File: []byte(file)}}, []byte(`{}`)); (err == nil) != allowed {
 			t.Errorf("%s without keys: %v", host, err)
 		}
+	}
+}
+
+func TestEachKindOfAnOnLineThatHasAFileHasAnAdapter(t *testing.T) {
+	want := slices.Sorted(slices.Values(append(assets.TriggerKinds(), HTTP)))
+	if !slices.Equal(Names(), want) {
+		t.Errorf("the adapters are %v, and the kinds %v", Names(), want)
 	}
 }

@@ -1,12 +1,17 @@
-// Package kinds lists the kinds of trigger that have a source, and ties each to its adapter.
+// Package kinds ties each kind of trigger file to its adapter, and holds all that differs between the kinds.
 package kinds
 
 import (
 	"maps"
+	"reflect"
 	"slices"
+	"strings"
 
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/cdc/postgres"
-	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/internal/protocol/email"
+	"github.com/millrace/millrace/internal/protocol/webhook"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/amqp"
 	"github.com/millrace/millrace/pkg/triggers/gcp"
@@ -16,6 +21,25 @@ import (
 	"github.com/millrace/millrace/pkg/triggers/sqs"
 )
 
+// HTTP is the one kind of file that has no `on` line of its own.
+const HTTP = "http"
+
+// All holds the kinds by the name that their files have.
+var All = map[string]Kind{
+	assets.OnAMQP:     brokerKind(amqp.ResourceField, amqp.Parse, amqp.New, ByteList, nil),
+	assets.OnGCP:      brokerKind(gcp.ResourceField, gcp.Parse, gcp.New, Base64, nil),
+	assets.OnKafka:    brokerKind(kafka.ResourceField, kafka.Parse, kafka.New, Base64OrText, func(kafka.Trigger) bool { return true }, "filters", "filter_logic"),
+	assets.OnMQTT:     brokerKind(mqtt.ResourceField, mqtt.Parse, mqtt.New, ByteList, nil),
+	assets.OnNATS:     brokerKind(nats.ResourceField, nats.Parse, nats.New, Base64OrText, func(t nats.Trigger) bool { return t.JetStream }),
+	assets.OnSQS:      brokerKind(sqs.ResourceField, sqs.Parse, sqs.New, Text, nil),
+	assets.OnPostgres: cdcKind(postgres.ResourceField, postgres.Parse, postgres.Adapter{}),
+	assets.OnEmail:    pushedKind("", email.Parse, func(m email.Mailbox) string { return "the address " + m.Name("<workspace>") }),
+	HTTP:              pushedKind(webhook.ResourceField, webhook.Parse, webhook.Route.Shape),
+}
+
+// Names lists the kinds in order.
+func Names() []string { return slices.Sorted(maps.Keys(All)) }
+
 // Kind is one kind of trigger file.
 type Kind struct {
 	// ResourceField is the key that names the resource to connect with.
@@ -24,29 +48,31 @@ type Kind struct {
 	Keys []string
 	// Check reads a trigger file without any I/O. Its error is a *diagnostic.Diagnostic, or several joined.
 	Check func(file triggers.Spec) error
-	// Share, if set, names the source of a trigger. Those with the same name have one connection and one position.
-	Share func(file triggers.Spec) string
-	// Claims, if set, names what no two triggers may both have, such as an address.
-	Claims func(file triggers.Spec) string
-	// WhileStopped, if set, warns of what the outside system goes on keeping for a trigger that is paused, disabled or removed.
-	WhileStopped func(file triggers.Spec) *diagnostic.Diagnostic
-	// Open is nil for a kind that is only ever sent to Millrace. It connects to nothing. It is given one trigger, unless they share. resource has its references resolved.
-	Open func(members []Member, resource triggers.Spec) (Opened, error)
+	// Open is nil for a kind that is only ever sent to Millrace. It connects to nothing.
+	// It is given one trigger, or all those of a CDC slot. resource has its references resolved.
+	Open func(subscribers []cdc.Subscriber, resource triggers.Spec) (Opened, error)
+	// Address, if set, names where senders reach the trigger. No two triggers may have the same.
+	Address func(file triggers.Spec) string
+	// KeepsLog reports whether a broker can send again what has been acknowledged.
+	KeepsLog func(file triggers.Spec) bool
+	Payload  PayloadForm
+	// CDC is set for a kind whose batches hold a database's changes instead of records.
+	CDC cdc.Adapter
 }
 
-// Member is one trigger of a source.
-type Member struct {
-	// Path is the trigger's name, which its batches carry.
-	Path   string
-	File   triggers.Spec
-	Limits triggers.Limits
-	// PerMessage says that the script is called for each record, and Typed that it reads them as a DuckDB table.
-	PerMessage, Typed bool
-	// Broken says that the script has errors, so that what it will want is not known.
-	Broken bool
-	// Mirror is set for a key= table that follows Postgres.
-	Mirror *postgres.Mirror
-}
+// PayloadForm is how Windmill passes a broker's message to a script.
+type PayloadForm int
+
+const (
+	// Base64 is the argument payload, in base64.
+	Base64 PayloadForm = iota
+	// Base64OrText adds the argument msg, as text, for a script that takes it.
+	Base64OrText
+	// Text is the argument msg.
+	Text
+	// ByteList is as Base64, but a list of numbers for a parameter of that type.
+	ByteList
+)
 
 // Opened is a source that has not been run.
 type Opened struct {
@@ -56,25 +82,27 @@ type Opened struct {
 	Hosts []string
 }
 
-// All holds the kinds by the name that their files have.
-var All = map[string]Kind{
-	"amqp":  brokerKind(amqp.ResourceField, amqp.Parse, amqp.New),
-	Email:   emailKind,
-	HTTP:    httpKind,
-	"gcp":   brokerKind(gcp.ResourceField, gcp.Parse, gcp.New),
-	"kafka": brokerKind(kafka.ResourceField, kafka.Parse, kafka.New, "filters", "filter_logic"),
-	"mqtt":  brokerKind(mqtt.ResourceField, mqtt.Parse, mqtt.New),
-	"nats":  brokerKind(nats.ResourceField, nats.Parse, nats.New),
-	"sqs":   brokerKind(sqs.ResourceField, sqs.Parse, sqs.New),
+// fileKind has what all kinds have. The keys are the JSON names of T's fields.
+func fileKind[T any](resourceField string, parse func(triggers.Spec) (T, error)) Kind {
+	kind := Kind{ResourceField: resourceField, KeepsLog: func(triggers.Spec) bool { return false }}
+	kind.Check = func(file triggers.Spec) error {
+		_, err := parse(file)
+		return err
+	}
+	for field := range reflect.TypeFor[T]().Fields() {
+		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" {
+			kind.Keys = append(kind.Keys, key)
+		}
+	}
+	return kind
 }
 
-// The kinds that other packages treat in a way of their own.
-const (
-	Email = "email"
-	HTTP  = "http"
-	// Webhook has no file.
-	Webhook = "webhook"
-)
-
-// Names lists the kinds in order.
-func Names() []string { return slices.Sorted(maps.Keys(All)) }
+// pushedKind is a kind whose senders come to Millrace, each to an address of its own.
+func pushedKind[T any](resourceField string, parse func(triggers.Spec) (T, error), address func(T) string) Kind {
+	kind := fileKind(resourceField, parse)
+	kind.Address = func(file triggers.Spec) string {
+		parsed, _ := parse(file) // Check has passed.
+		return address(parsed)
+	}
+	return kind
+}

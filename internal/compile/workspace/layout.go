@@ -33,10 +33,12 @@ func inItemFolder(file string) bool {
 	return rest != "" && slices.Contains(itemFolders, top)
 }
 
-// IsTriggerFile reports whether a file's name is that of a trigger of the kind.
-func IsTriggerFile(file, kind string) bool {
-	parts := itemFile.FindStringSubmatch(file)
-	return parts != nil && parts[2] == kind+"_trigger"
+// TriggerKind gives the kind that a trigger file's name has. It is empty for any other file.
+func TriggerKind(file string) string {
+	if parts := itemFile.FindStringSubmatch(file); parts != nil && strings.HasSuffix(parts[2], "_trigger") {
+		return strings.TrimSuffix(parts[2], "_trigger")
+	}
+	return ""
 }
 
 // CutScriptSuffix returns a script file's name without the suffix that tells its language.

@@ -50,7 +50,7 @@ func (p *parser) addTrigger(d *document, path, kindName string) {
 	}
 	name := path + "." + kindName
 	t := Trigger{
-		TriggerFile: events.TriggerFile{Name: name, Script: script, Source: name, Retry: readRetry(d.section("retry")), OnError: readErrorHandler(d)},
+		TriggerFile: events.TriggerFile{Name: name, Script: script, Retry: readRetry(d.section("retry")), OnError: readErrorHandler(d)},
 		Path:        path, Kind: kindName, File: d.file, Enabled: readEnabled(d), Spec: d.whole(),
 	}
 	t.Limits, t.InboxBytes = readBatch(d)
@@ -62,9 +62,7 @@ func (p *parser) addTrigger(d *document, path, kindName string) {
 	if !d.sound() {
 		return
 	}
-	if kind.Share != nil {
-		t.Source = kindName + ":" + kind.Share(t.Spec)
-	}
+	t.Source = kinds.SourceName(kindName, name, t.Spec)
 	p.Triggers = append(p.Triggers, t)
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
@@ -113,7 +114,7 @@ func (s *Service) PreviewDraft(ctx context.Context, draft api.Draft) (api.QueryR
 	}
 	request := engine.Request{File: draft.File, SQL: d.Source(script), Args: withDefaults(d, script.Path, draft.Args), ReadOnly: true}
 	if request.Prelude = d.Prelude(script, request.SQL); script.NamesEvents {
-		request.Events = &engine.Events{}
+		request.Events = &batches.Events{}
 	}
 	if p := script.Annotations.Partitioned; p != nil {
 		if draft.Partition == "" && !p.IsDynamic() {

@@ -34,8 +34,9 @@ func lastReader(slot leader.Slot) string {
 }
 
 func describeRemovedSlot(slot leader.Slot) api.Trigger {
+	kind, _, _ := kinds.SlotOf(slot.Source)
 	described := api.Trigger{
-		Path: strings.TrimSuffix(lastReader(slot), "."+kinds.Postgres), Kind: kinds.Postgres, Slot: slot.Name,
+		Path: strings.TrimSuffix(lastReader(slot), "."+kind), Kind: kind, Slot: slot.Name,
 		State: api.TriggerRemoved, Reason: sources.DescribeRemoved(slot), Warnings: []string{},
 		Position: slot.Status.Position, LagBytes: slot.Status.LagBytes, RetainedBytes: slot.Status.RetainedBytes,
 	}
@@ -66,7 +67,7 @@ func (s *Service) DropSlot(ctx context.Context, request api.DropSlotRequest) (ap
 	if err != nil {
 		return api.Triggers{}, err
 	}
-	if broken := d.BrokenTriggerFiles(kinds.Postgres); len(broken) > 0 {
+	if broken := d.BrokenCDCFiles(); len(broken) > 0 {
 		return api.Triggers{}, diagnostic.Conflict.Errorf("%s has errors, and may be meant to read the slot %s", broken[0], request.Slot).
 			WithFix("correct what `millrace pipeline check` shows, or remove the file")
 	}
@@ -98,13 +99,13 @@ func (s *Service) DropSlot(ctx context.Context, request api.DropSlotRequest) (ap
 // findRemovedSlot gives one slot, under each resource's name by which it was read. It gives none if the slot has just been found gone.
 func findRemovedSlot(d *deploy.Deployment, known *leader.Triggers, name string) ([]leader.Slot, error) {
 	named := func(source string) bool {
-		resource, slot := kinds.SlotOf(source)
+		_, resource, slot := kinds.SlotOf(source)
 		return slot != "" && (name == slot || name == resource+":"+slot)
 	}
 	found := slices.DeleteFunc(removedSlots(d, known), func(slot leader.Slot) bool { return !named(slot.Source) })
 	if i := slices.IndexFunc(found, func(slot leader.Slot) bool { return slot.System != found[0].System }); i >= 0 {
-		one, _ := kinds.SlotOf(found[0].Source)
-		other, _ := kinds.SlotOf(found[i].Source)
+		_, one, _ := kinds.SlotOf(found[0].Source)
+		_, other, _ := kinds.SlotOf(found[i].Source)
 		return nil, diagnostic.Conflict.Errorf("several servers have a slot %s", name).WithFixf("write %s:%s or %s:%[2]s", one, name, other)
 	} else if len(found) > 0 {
 		return found, nil

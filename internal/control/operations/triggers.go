@@ -60,7 +60,7 @@ func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Trigg
 		Path: t.Path, Kind: t.Kind, Script: t.Script, Waiting: feed.Records, Warnings: append([]string{}, source.Warnings...),
 		Position: source.Position, Lag: source.Lag, LagBytes: source.LagBytes, RetainedBytes: source.RetainedBytes,
 	}
-	_, described.Slot = kinds.SlotOf(t.Source)
+	_, _, described.Slot = kinds.SlotOf(t.Source)
 	described.State, described.Reason = stateOf(d, t, known)
 	switch described.State {
 	case api.TriggerNeedsResync:
@@ -123,8 +123,8 @@ func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (ap
 }
 
 func whileStopped(t deploy.Trigger) *diagnostic.Diagnostic {
-	if warn := kinds.All[t.Kind].WhileStopped; warn != nil {
-		return warn(t.Spec)
+	if kind, _, slot := kinds.SlotOf(t.Source); kind != "" {
+		return kinds.All[kind].CDC.WhileStopped(slot)
 	}
 	return nil
 }
@@ -152,7 +152,7 @@ func (s *Service) ControlTrigger(ctx context.Context, request api.SteerRequest) 
 		return api.Triggers{}, diagnostic.NotFound.Wrap(err)
 	}
 	for _, t := range found {
-		if request.Action == events.ResyncFromStart && !kinds.KeepsLog(t.Kind, t.Spec) {
+		if request.Action == events.ResyncFromStart && !kinds.All[t.Kind].KeepsLog(t.Spec) {
 			return api.Triggers{}, diagnostic.Conflict.Errorf("%s cannot be read from the start, as only Kafka and JetStream can", t.Name).WithFix("leave out --from-start")
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // One run takes at most this much of an inbox.
@@ -125,7 +126,7 @@ func (n *node) skipFailedRecord() bool {
 
 // checkRetry refuses to apply old CDC changes over newer ones.
 func checkRetry(v *vertex, old jobs.Run) error {
-	if batches := old.Batches(); len(batches) > 0 && batches[0].Batch.Kind == "postgres" && v.Mirrors {
+	if batches := old.Batches(); len(batches) > 0 && !triggers.HoldsRecords(batches[0].Batch.Shape) && v.Mirrors {
 		return diagnostic.Refused.Errorf("the changes of run %s would overwrite later ones", old.ID).WithFixf("run %s", diagnostic.Resync.On(old.TriggerFile()))
 	}
 	return nil

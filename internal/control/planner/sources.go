@@ -3,15 +3,15 @@ package planner
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 )
 
-// slotSource starts the name of a source that reads a replication slot.
-const slotSource = "postgres:"
+// slotSource matches <kind>:<resource>:<slot>, the name of a CDC source. Any other source is named by a path.
+var slotSource = regexp.MustCompile(`^\w+:.+:`)
 
 // sourceState is what the log holds of a source beside its progress.
 type sourceState struct {
@@ -54,7 +54,7 @@ func (p *Planner) slotReleased(e *events.SlotReleased) {
 // noteRemovedSlots records the replication slots that the next plan no longer reads. It must be called before the plan is replaced.
 func (p *Planner) noteRemovedSlots(next events.Plan) {
 	for _, file := range p.Plan.TriggerFiles {
-		if strings.HasPrefix(file.Source, slotSource) && !slices.ContainsFunc(next.TriggerFiles, func(f events.TriggerFile) bool { return f.Source == file.Source }) {
+		if slotSource.MatchString(file.Source) && !slices.ContainsFunc(next.TriggerFiles, func(f events.TriggerFile) bool { return f.Source == file.Source }) {
 			p.updateSource(file.Source, func(s *sourceState) { s.LastDeployment = p.Plan.Deployment })
 		}
 	}
@@ -96,7 +96,7 @@ func (p *Planner) ResyncReasons() map[string][]string {
 func (p *Planner) SlotDeployments() map[string][]string {
 	slots := map[string][]string{}
 	for source, progress := range p.Sources {
-		if s := p.SourceStates[source]; strings.HasPrefix(source, slotSource) && s.Released != progress.Sequence {
+		if s := p.SourceStates[source]; slotSource.MatchString(source) && s.Released != progress.Sequence {
 			if slots[source] = []string{p.Plan.Deployment}; s.LastDeployment != "" {
 				slots[source] = append(slots[source], s.LastDeployment)
 			}
@@ -108,7 +108,7 @@ func (p *Planner) SlotDeployments() map[string][]string {
 // SlotConditionChanges is ConditionChanges for the replication slots that no trigger reads. Their alerts name the source in place of a script.
 func (p *Planner) SlotConditionChanges(details map[string]string) (changes []events.Event) {
 	for _, source := range sortedKeys(p.Sources) {
-		if strings.HasPrefix(source, slotSource) && p.HasCondition(source, events.Blocked) != (details[source] != "") {
+		if slotSource.MatchString(source) && p.HasCondition(source, events.Blocked) != (details[source] != "") {
 			changes = append(changes, events.Event{ConditionChanged: &events.ConditionChanged{Script: source, Condition: events.Blocked, Detail: details[source]}})
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace/internal/cdc/postgres"
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/events"
@@ -60,8 +60,11 @@ func (s *Set) loggedSlots(ctx context.Context) (slots map[string]leader.Slot, de
 	_, err = s.log.Read(func(p *planner.Planner) {
 		current = p.Deployment()
 		for source, deployments := range p.SlotDeployments() {
-			_, name := kinds.SlotOf(source)
-			if slot, exists := postgres.SlotOf(name, p.Progress(source)); exists {
+			kind, _, name := kinds.SlotOf(source)
+			if kind == "" {
+				continue
+			}
+			if slot, exists := kinds.All[kind].CDC.Slot(name, p.Progress(source)); exists {
 				slots[source] = leader.Slot{Slot: slot, Source: source, Sequence: p.Progress(source).Sequence, Deployments: deployments}
 			}
 		}
@@ -72,7 +75,7 @@ func (s *Set) loggedSlots(ctx context.Context) (slots map[string]leader.Slot, de
 	for _, slot := range Removed(slots, deployed) {
 		// A deployment that cannot be read shows in the slot's measurement.
 		if d, err := s.Deployments.Load(ctx, current); err == nil {
-			slot.BrokenFiles = d.BrokenTriggerFiles(kinds.Postgres)
+			slot.BrokenFiles = d.BrokenCDCFiles()
 			slots[slot.Source] = slot
 		}
 	}
@@ -123,12 +126,12 @@ func (s *Set) lookAt(ctx context.Context, slot leader.Slot, maxAge time.Duration
 		defer close(m.done)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), measureTimeout)
 		defer cancel()
-		gone, err := s.reach(ctx, slot, func(resource triggers.Spec) error {
-			host, err := postgres.HostOf(resource)
+		gone, err := s.reach(ctx, slot, func(adapter cdc.Adapter, resource triggers.Spec) error {
+			host, err := adapter.Host(resource)
 			if err == nil && isRemote(host) && !remote {
 				return fmt.Errorf("%s is not on this machine, so the slot is measured only by `millrace pipeline dev --live`", host)
 			} else if err == nil {
-				m.slot.Status, err = slot.Measure(ctx, resource)
+				m.slot.Status, err = adapter.Measure(ctx, slot.Slot, resource)
 			}
 			return err
 		})

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/internal/cdc/postgres"
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/protocol/leader"
@@ -22,10 +22,11 @@ import (
 func Removed(slots map[string]leader.Slot, sources []string) (removed []leader.Slot) {
 	for _, source := range slices.Sorted(maps.Keys(slots)) {
 		slot := slots[source]
+		ownKind, _, _ := kinds.SlotOf(source)
 		reads := func(other string) bool {
-			_, name := kinds.SlotOf(other)
+			kind, _, name := kinds.SlotOf(other)
 			theirs, hasConnected := slots[other]
-			return name == slot.Name && (!hasConnected || theirs.System == slot.System)
+			return kind == ownKind && name == slot.Name && (!hasConnected || theirs.System == slot.System)
 		}
 		if !slot.Gone && !slot.Unconfirmed && !slices.ContainsFunc(sources, reads) {
 			removed = append(removed, slot)
@@ -34,25 +35,25 @@ func Removed(slots map[string]leader.Slot, sources []string) (removed []leader.S
 	return removed
 }
 
-// DescribeRemoved says what is wrong with a slot that Removed gives, and how to mend it.
+// DescribeRemoved says what is wrong with a slot that Removed gives, and how to fix it.
 func DescribeRemoved(slot leader.Slot) string {
-	resource, _ := kinds.SlotOf(slot.Source)
+	kind, resource, _ := kinds.SlotOf(slot.Source)
 	fix := fmt.Sprintf("run %s, or bring the trigger back", diagnostic.DropSlot.On(slot.Name))
 	if len(slot.BrokenFiles) > 0 {
 		fix = "correct the errors that `millrace pipeline check` shows in " + strings.Join(slot.BrokenFiles, " and ")
 	}
-	return fmt.Sprintf("no trigger reads the replication slot %s of %s, so Postgres keeps WAL for it until its disk is full; %s", slot.Name, resource, fix)
+	return fmt.Sprintf("no trigger reads the replication slot %s of %s, so %s for it until its disk is full; %s", slot.Name, resource, kinds.All[kind].CDC.Retention(), fix)
 }
 
 // DropSlot succeeds if the slot is gone already.
 func (c Config) DropSlot(ctx context.Context, slot leader.Slot) error {
-	_, err := c.reach(ctx, slot, func(resource triggers.Spec) error { return slot.Drop(ctx, resource) })
+	_, err := c.reach(ctx, slot, func(adapter cdc.Adapter, resource triggers.Spec) error { return adapter.Drop(ctx, slot.Slot, resource) })
 	return err
 }
 
 // reach tries the slot's resource as each deployment has it, since the current one may have changed or removed it.
-func (c Config) reach(ctx context.Context, slot leader.Slot, do func(resource triggers.Spec) error) (gone bool, err error) {
-	path, _ := kinds.SlotOf(slot.Source)
+func (c Config) reach(ctx context.Context, slot leader.Slot, do func(cdc.Adapter, triggers.Spec) error) (gone bool, err error) {
+	kind, path, _ := kinds.SlotOf(slot.Source)
 	var mask secrets.Mask
 	var tried triggers.Spec
 	var failure error
@@ -68,10 +69,10 @@ func (c Config) reach(ctx context.Context, slot leader.Slot, do func(resource tr
 		if err != nil || slices.Equal(resource, tried) {
 			continue
 		}
-		if err = do(resource); err == nil || errors.Is(err, postgres.ErrSlotGone) {
+		if err = do(kinds.All[kind].CDC, resource); err == nil || errors.Is(err, cdc.ErrSlotGone) {
 			return err != nil, nil
 		}
-		if tried == nil || errors.Is(failure, postgres.ErrOtherCluster) {
+		if tried == nil || errors.Is(failure, cdc.ErrOtherCluster) {
 			failure = err
 		}
 		tried = resource

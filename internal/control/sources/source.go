@@ -72,15 +72,15 @@ func (s *source) Run(ctx context.Context, from triggers.Progress, to triggers.Si
 
 func (s *source) open(ctx context.Context) (kinds.Opened, error) {
 	view := values.View{Store: s.set.Values, Deployment: s.spec.deployment, Mask: &s.mask}
-	first, members := s.spec.Triggers[0], slices.Clone(s.spec.Members)
+	first, subscribers := s.spec.Triggers[0], slices.Clone(s.spec.Subscribers)
 	resource, err := view.Resource(ctx, first.Resource)
-	for i := 0; err == nil && i < len(members); i++ {
-		members[i].File, err = view.Resolve(ctx, members[i].File)
+	for i := 0; err == nil && i < len(subscribers); i++ {
+		subscribers[i].File, err = view.Resolve(ctx, subscribers[i].File)
 	}
 	if err != nil {
 		return kinds.Opened{}, err
 	}
-	return kinds.All[first.Kind].Open(members, resource)
+	return kinds.All[first.Kind].Open(subscribers, resource)
 }
 
 // isRemote looks no name up: whatever is not plainly this machine counts as another.

@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/deploystore"
 	"github.com/millrace/millrace/internal/compile/kinds"
@@ -95,10 +96,10 @@ func (s *Set) Run(ctx context.Context) {
 
 // spec is all that a running source depends on. A change to it starts the source again.
 type spec struct {
-	Triggers []deploy.Trigger
-	Members  []kinds.Member
-	Resyncs  []int
-	Remote   bool
+	Triggers    []deploy.Trigger
+	Subscribers []cdc.Subscriber
+	Resyncs     []int
+	Remote      bool
 	// Resource is a digest of the connection's settings, which the deployment or a variable may change.
 	Resource string
 
@@ -132,7 +133,7 @@ func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
 			continue
 		}
 		sp := specs[t.Source]
-		sp.Triggers, sp.Members, sp.Resyncs = append(sp.Triggers, t), append(sp.Members, memberOf(d, t)), append(sp.Resyncs, feeds[t.Name].Resyncs)
+		sp.Triggers, sp.Subscribers, sp.Resyncs = append(sp.Triggers, t), append(sp.Subscribers, subscriberOf(d, t)), append(sp.Resyncs, feeds[t.Name].Resyncs)
 		sp.Remote, sp.deployment, sp.Resource = mode.Remote, d, s.digest(ctx, d, t)
 		specs[t.Source] = sp
 		paused[t.Source] = paused[t.Source] || feeds[t.Name].Paused
@@ -142,15 +143,15 @@ func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
 	return specs, nil
 }
 
-// memberOf tells an adapter about a trigger and its script.
-func memberOf(d *deploy.Deployment, t deploy.Trigger) kinds.Member {
-	member := kinds.Member{Path: t.Name, File: t.Spec, Limits: t.Limits}
+// subscriberOf tells an adapter about a trigger and its script.
+func subscriberOf(d *deploy.Deployment, t deploy.Trigger) cdc.Subscriber {
+	subscriber := cdc.Subscriber{Path: t.Name, File: t.Spec, Limits: t.Limits}
 	if script := d.Scripts[t.Script]; script != nil {
-		member.PerMessage, member.Typed = !script.ReadsBatches(), script.ReadsBatches() && script.Language == deploy.DuckDB
-		member.Broken = len(script.Errors) > 0
-		member.Mirror, _ = d.Mirror(script) // Its fault is among the script's errors.
+		subscriber.PerMessage, subscriber.OneTable = !script.ReadsBatches(), script.ReadsBatches() && script.Language == deploy.DuckDB
+		subscriber.Broken = len(script.Errors) > 0
+		subscriber.Mirror, _ = d.Mirror(script) // Its fault is among the script's errors.
 	}
-	return member
+	return subscriber
 }
 
 // reconcile waits for nothing: a source that is slow to stop holds up only its own successor.

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
@@ -50,13 +52,11 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 			return s.conclude(s.Managed.Target, outcome, nil, err)
 		}
 	}
-	defer os.RemoveAll(s.narrowedDir())
+	parts := filepath.Join(s.Config.Dir, "spill", "narrowed")
+	defer os.RemoveAll(parts)
 	loaded, err := s.narrowGlobs(ctx, target, &write)
 	if err == nil && !loaded {
-		loaded, err = s.narrowEvents(ctx, target, &write)
-	}
-	if err == nil && !loaded {
-		loaded, err = s.planChanges(ctx, &body, &write)
+		loaded, err = s.planEvents(ctx, &target.Lake, &body, &write, parts)
 	}
 	if err != nil {
 		return engine.Result{}, err
@@ -84,6 +84,26 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 		err = s.failureIn(body.Query, err)
 	}
 	return s.conclude(s.Managed.Target, outcome, read.snapshots, err)
+}
+
+// planEvents fits the write to the trigger's batches or its one record, and reports whether the table has loaded all of that.
+func (s *session) planEvents(ctx context.Context, target *lake.Lake, body *sqltext.Managed, write *lake.Write, dir string) (loaded bool, err error) {
+	if s.Events == nil || len(s.Events.Batches) == 0 {
+		loaded, err = batches.PositionLoaded(ctx, target, write, s.Managed.Position)
+	} else {
+		var skipped int
+		if skipped, err = s.Events.SkipLoaded(ctx, target, write, dir); skipped > 0 {
+			s.notes = append(s.notes, fmt.Sprintf("records left out because the table takes each position once: %d", skipped))
+		}
+		loaded = len(s.Events.Batches) == 0
+	}
+	if err != nil || loaded || s.Events == nil {
+		return loaded, err
+	}
+	if loaded, err = s.Events.PlanWrite(ctx, s.conn, body, write); write.Mirror != nil {
+		s.Events = nil // trigger_events has been made.
+	}
+	return loaded, err
 }
 
 // reading says what a managed query saw of the lakes.
@@ -133,7 +153,7 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read reading
 	})
 	if err != nil && !errors.Is(err, errNothingToLoad) {
 		failure := engine.AsFailure(s.failureIn(body.Query, err))
-		failure.Record = s.blameRecord(ctx, evaluate)
+		failure.Record = s.Events.FailingRecord(ctx, s.conn, evaluate)
 		return read, failure
 	}
 	return read, err

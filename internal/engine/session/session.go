@@ -48,7 +48,7 @@ type session struct {
 // Run runs one request on a connection of its own. It calls announce with each commit as soon as that is made.
 func Run(ctx context.Context, duck *instance.Instance, request engine.Request, announce func([]engine.Commit)) (engine.Result, error) {
 	if loadsManyChanges(request) {
-		return runFrugally(ctx, duck, request, announce)
+		return runWithLowMemory(ctx, duck, request, announce)
 	}
 	return runSession(ctx, duck, request, announce)
 }
@@ -93,8 +93,10 @@ func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (
 	if s.Partition != nil {
 		s.arguments["partition"] = argument{value: s.Partition.Key, casts: s.arguments["partition"].casts}
 	}
-	if err := s.defineEvents(ctx); err != nil {
-		return err
+	if s.Events != nil {
+		if err := s.Events.Define(ctx, s.conn, s.Managed != nil); err != nil {
+			return err
+		}
 	}
 	if err := s.definePartitionMacro(ctx, append(s.preludeStatements(), statements...)); err != nil {
 		return err

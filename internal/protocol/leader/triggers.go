@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/millrace/millrace/internal/cdc/postgres"
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
@@ -24,7 +24,7 @@ type Triggers struct {
 
 // Slot is a replication slot that a source has made or read.
 type Slot struct {
-	postgres.Slot
+	cdc.Slot
 	Source string `json:"source"`
 	// Sequence is that of the source's progress.
 	Sequence uint64 `json:"sequence"`
@@ -37,7 +37,7 @@ type Slot struct {
 	Error    string          `json:"error,omitempty"`
 	// Unconfirmed is set for a slot of the first format that no server has been seen to have. It may be long gone.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
-	// BrokenFiles are the Postgres trigger files with errors. Any of them may be meant to read the slot.
+	// BrokenFiles are the CDC trigger files with errors. Any of them may be meant to read the slot.
 	BrokenFiles []string `json:"broken_files,omitempty"`
 }
 

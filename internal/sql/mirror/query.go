@@ -1,4 +1,4 @@
-// Package mirror reads the query of a key= table that follows a Postgres table.
+// Package mirror reads the query of a key= table that mirrors a source table by CDC.
 //
 // Such a table can be kept equal to its query only if each source row gives at most one
 // row, under the same key, whatever other rows there are.
@@ -42,7 +42,7 @@ type passing struct{ from, to string }
 type star struct{ except []string }
 
 func refuse(at sqltext.Token, what string) *diagnostic.Diagnostic {
-	return diagnostic.InvalidSQL.New("with key=, a query of Postgres changes may only pick, compute and filter the columns of trigger_events, but this one " + what).WithLine(at.Line).WithFix(secondNode)
+	return diagnostic.InvalidSQL.New("with key=, a query of CDC changes may only pick, compute and filter the columns of trigger_events, but this one " + what).WithLine(at.Line).WithFix(secondNode)
 }
 
 // RefuseAggregate is the error for one of Calls that turns out to be an aggregate.
@@ -79,7 +79,7 @@ func Read(statement sqltext.Statement, key []string) (*Query, error) {
 	for _, column := range key {
 		from, ok := q.sourceOf(column)
 		if !ok {
-			return nil, diagnostic.InvalidSQL.Errorf("with key=, a query of Postgres changes must pass its key through, but %s is not a plain column of trigger_events", column).WithLine(statement.Line).
+			return nil, diagnostic.InvalidSQL.Errorf("with key=, a query of CDC changes must pass its key through, but %s is not a plain column of trigger_events", column).WithLine(statement.Line).
 				WithFix("select the source's key as it is, and compute another in a second node that reads the mirror")
 		}
 		q.Key = append(q.Key, from)
@@ -87,7 +87,7 @@ func Read(statement sqltext.Statement, key []string) (*Query, error) {
 	return q, nil
 }
 
-// forbidden words make a row's fate depend on other rows.
+// forbidden words make a row's result depend on other rows.
 var forbidden = map[string]string{
 	"GROUP": "groups rows", "HAVING": "groups rows", "DISTINCT": "has DISTINCT", "LIMIT": "has a LIMIT", "OFFSET": "has an OFFSET", "FETCH": "has a LIMIT",
 	"QUALIFY": "has a window", "WINDOW": "has a window", "USING": "joins or samples", "TABLESAMPLE": "takes a sample",

@@ -10,8 +10,9 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/compile/kinds"
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -28,6 +29,9 @@ type batch struct {
 	files []string
 }
 
+// adapter is nil unless the batch holds CDC changes.
+func (b batch) adapter() cdc.Adapter { return kinds.All[b.Kind].CDC }
+
 // fetchBatches finds the run's batches. release removes any copies, and is never nil.
 func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) {
 	versions := a.Batches()
@@ -38,8 +42,8 @@ func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) 
 	release = func() {}
 	for _, version := range versions {
 		b := batch{Batch: *version.Batch, stamp: version.Stamp}
-		// The parts of Postgres name their own format.
-		if b.Kind != kinds.Postgres && !triggers.HoldsRecords(b.Shape) {
+		// The parts of CDC changes name their own format.
+		if b.adapter() == nil && !triggers.HoldsRecords(b.Shape) {
 			return release, diagnostic.ScriptError.Errorf("the batch has the format %q, which this version does not read", b.Shape).WithFix("upgrade Millrace")
 		}
 		for i, part := range b.Parts {
@@ -50,7 +54,7 @@ func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) 
 				file, release = filepath.Join(folder, strconv.Itoa(len(a.batches))+"-"+strconv.Itoa(i)), func() { _ = os.RemoveAll(folder) }
 				err = a.download(ctx, part, file)
 			}
-			if err == nil && b.Kind != kinds.Postgres {
+			if err == nil && b.adapter() == nil {
 				err = checkIntact(file)
 			}
 			fix := fmt.Sprintf("restore %s%s in the default storage, or skip the run", a.Storage.Folders.Batches.Prefix, part)
@@ -108,17 +112,14 @@ func (e *Executor) removeAbandoned() {
 }
 
 // eventsTable describes trigger_events for a DuckDB script that names it. With no batch, the table is empty.
-func (a *attempt) eventsTable() *engine.Events {
+func (a *attempt) eventsTable() *batches.Events {
 	if !a.script.NamesEvents {
 		return nil
 	}
-	events := &engine.Events{}
-	if a.deployment.FollowsPostgres(a.script) {
-		events.Kind = kinds.Postgres
-	}
+	events := &batches.Events{Changes: a.deployment.ReadsChanges(a.script)}
 	for _, b := range a.batches {
-		events.Kind = b.Kind
-		events.Batches = append(events.Batches, engine.Batch{Stamp: b.stamp, Trigger: b.Trigger, Files: b.files, From: b.From, Only: b.Only})
+		events.Changes = b.adapter() != nil
+		events.Batches = append(events.Batches, batches.Batch{Stamp: b.stamp, Trigger: b.Trigger, Files: b.files, From: b.From, Only: b.Only})
 	}
 	return events
 }

@@ -7,13 +7,14 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/infer"
-	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/worker/runner"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -41,10 +42,32 @@ type event struct {
 
 // eventsOf reads a batch from its start.
 func (a *attempt) eventsOf(b batch) iter.Seq2[event, error] {
-	if b.Kind == kinds.Postgres {
-		return changesOf(b)
+	return func(yield func(event, error) bool) {
+		for _, path := range b.files {
+			if !a.yieldPart(b, path, yield) {
+				return
+			}
+		}
 	}
-	return a.recordsOf(b)
+}
+
+// yieldPart reports whether the next part is wanted.
+func (a *attempt) yieldPart(b batch, path string, yield func(event, error) bool) bool {
+	part, err := os.Open(path)
+	if err != nil {
+		yield(event{}, err)
+		return false
+	}
+	defer part.Close()
+	if b.adapter() == nil {
+		return a.yieldRecords(b.Kind, part, yield)
+	}
+	for change, err := range cdc.ReadChanges(part) {
+		if !yield(changeEvent(b.adapter(), change), err) || err != nil {
+			return false
+		}
+	}
+	return true
 }
 
 // runBatches runs a script on its batches: once, or once for each record.

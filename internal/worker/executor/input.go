@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -104,7 +105,7 @@ func (a *attempt) identifyEvent(ctx context.Context, write *engine.Managed, args
 	switch {
 	case a.calls == nil:
 	case a.Call == nil:
-		write.Input, write.Position = a.calls.identity(), engine.PositionOf(a.calls.batch.Trigger, a.calls.position)
+		write.Input, write.Position = a.calls.identity(), batches.PositionOf(a.calls.batch.Trigger, a.calls.position)
 	default:
 		// Two webhooks are two events, however alike. A file is the same input however it was sent.
 		if a.Args = args; len(a.objectArguments()) > 0 {

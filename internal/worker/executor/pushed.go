@@ -3,14 +3,14 @@ package executor
 import (
 	"strings"
 
-	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/protocol/email"
 	"github.com/millrace/millrace/internal/protocol/webhook"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// shapeCall gives an event the arguments of a webhook or an HTTP trigger.
-func shapeCall(e *event, record triggers.Record) error {
+// passCall gives an event the arguments of a webhook or an HTTP trigger.
+func passCall(e *event, record triggers.Record) error {
 	call, err := webhook.CallOf(record)
 	if err != nil {
 		return err
@@ -27,8 +27,8 @@ func shapeCall(e *event, record triggers.Record) error {
 	return nil
 }
 
-func (a *attempt) shapeMail(e *event, record triggers.Record) (err error) {
+func (a *attempt) passMail(e *event, record triggers.Record) (err error) {
 	e.args, err = email.Args(record)
-	e.payload, e.extras = e.args, map[string]any{"trigger_path": strings.TrimSuffix(a.TriggerFile(), "."+kinds.Email)}
+	e.payload, e.extras = e.args, map[string]any{"trigger_path": strings.TrimSuffix(a.TriggerFile(), "."+assets.OnEmail)}
 	return err
 }

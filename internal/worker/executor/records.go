@@ -4,8 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"iter"
-	"os"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -13,29 +12,14 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// recordsOf reads a batch of a broker's messages, of mail or of a webhook.
-func (a *attempt) recordsOf(b batch) iter.Seq2[event, error] {
-	return func(yield func(event, error) bool) {
-		for _, path := range b.files {
-			if !a.yieldRecords(b.Kind, path, yield) {
-				return
-			}
-		}
-	}
-}
-
-func (a *attempt) yieldRecords(kind, path string, yield func(event, error) bool) bool {
-	file, err := os.Open(path)
-	if err != nil {
-		yield(event{}, err)
-		return false
-	}
-	defer file.Close()
-	for record, err := range triggers.ReadRecords(file) {
+// yieldRecords reads a part with a broker's messages, mail or a webhook.
+func (a *attempt) yieldRecords(kind string, part io.Reader, yield func(event, error) bool) bool {
+	for record, err := range triggers.ReadRecords(part) {
 		e := event{name: "a " + kind + " event", extras: record.Extras, position: record.Position()}
 		if name := record.String(); name != "" {
 			e.name = name
@@ -46,12 +30,12 @@ func (a *attempt) yieldRecords(kind, path string, yield func(event, error) bool)
 		switch {
 		case err != nil:
 		case a.Call != nil:
-			err = shapeCall(&e, record)
+			err = passCall(&e, record)
 		case a.script.ReadsBatches():
-		case kind == kinds.Email:
-			err = a.shapeMail(&e, record)
+		case kind == assets.OnEmail:
+			err = a.passMail(&e, record)
 		default:
-			a.shape(&e, kind, record.Payload)
+			a.passMessage(&e, kind, record.Payload)
 		}
 		if !yield(e, err) || err != nil {
 			return false
@@ -60,19 +44,19 @@ func (a *attempt) yieldRecords(kind, path string, yield func(event, error) bool)
 	return true
 }
 
-// shape gives an event the arguments that Windmill passes for its kind.
-func (a *attempt) shape(e *event, kind string, payload []byte) {
+// passMessage gives an event the arguments that Windmill passes for its kind.
+func (a *attempt) passMessage(e *event, kind string, payload []byte) {
 	encoded := base64.StdEncoding.EncodeToString(payload)
 	e.args, e.payload = map[string]any{"payload": encoded}, map[string]any{"payload": encoded}
-	switch kind {
-	case "kafka", "nats":
+	switch kinds.All[kind].Payload {
+	case kinds.Base64OrText:
 		if e.legacy = map[string]any{"msg": exactText(payload)}; a.script.Takes("msg") {
 			a.passText(e, payload, encoded)
 		}
-	case "sqs":
+	case kinds.Text:
 		e.payload = map[string]any{"msg": exactText(payload)}
 		a.passText(e, payload, encoded)
-	case "mqtt", "amqp":
+	case kinds.ByteList:
 		e.legacy = map[string]any{"payload": byteList(payload)}
 		if written := strings.ToLower(a.typeOf("payload")); strings.HasPrefix(written, "list") || strings.Contains(written, "[]") || strings.HasPrefix(written, "array") {
 			e.args = e.legacy

@@ -30,7 +30,7 @@ type conn struct {
 }
 
 // Connect implements triggers.Broker.
-func (b *Broker) Connect(ctx context.Context, _ map[string]int64) (triggers.Conn, error) {
+func (b *Broker) Connect(ctx context.Context, _ triggers.Progress) (triggers.Conn, error) {
 	socket, err := (&net.Dialer{Timeout: adapter.DialTimeout}).DialContext(ctx, "tcp", b.address)
 	if err != nil {
 		return nil, adapter.Unreachable(b.server(), err)

@@ -48,7 +48,7 @@ type conn struct {
 }
 
 // Connect implements triggers.Broker.
-func (b *Broker) Connect(ctx context.Context, _ map[string]int64) (triggers.Conn, error) {
+func (b *Broker) Connect(ctx context.Context, _ triggers.Progress) (triggers.Conn, error) {
 	link, err := b.dial()
 	if err != nil {
 		return nil, err

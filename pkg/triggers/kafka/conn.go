@@ -58,12 +58,7 @@ type conn struct {
 }
 
 // Connect implements triggers.Broker.
-func (b *Broker) Connect(ctx context.Context, offsets map[string]int64) (triggers.Conn, error) {
-	return b.Resume(ctx, triggers.Progress{Offsets: offsets})
-}
-
-// Resume implements triggers.Resumer.
-func (b *Broker) Resume(ctx context.Context, from triggers.Progress) (_ triggers.Conn, err error) {
+func (b *Broker) Connect(ctx context.Context, from triggers.Progress) (_ triggers.Conn, err error) {
 	c := &conn{Broker: b, logged: map[string]int64{}, lanes: map[partition]lane{}}
 	maps.Copy(c.logged, from.Offsets)
 	c.common = slices.Clip(append([]kgo.Opt{

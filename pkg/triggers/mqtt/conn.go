@@ -31,7 +31,7 @@ type conn struct {
 type ack func() error
 
 // Connect implements triggers.Broker.
-func (b *Broker) Connect(ctx context.Context, offsets map[string]int64) (triggers.Conn, error) {
+func (b *Broker) Connect(ctx context.Context, from triggers.Progress) (triggers.Conn, error) {
 	socket, err := b.dial(ctx)
 	if err != nil {
 		return nil, b.unreachable(err)
@@ -50,7 +50,7 @@ func (b *Broker) Connect(ctx context.Context, offsets map[string]int64) (trigger
 	}
 	// The log notes that there has been a session, so that its loss is seen.
 	lane := "session " + b.trigger.ClientID
-	if _, existed := offsets[lane]; !existed && b.trigger.keepsSession() {
+	if _, existed := from.Offsets[lane]; !existed && b.trigger.keepsSession() {
 		c.Put(triggers.Record{Lane: lane, Offset: new(int64), Filtered: true})
 	} else if !resumed && b.trigger.keepsSession() {
 		c.Gap("the broker no longer had the session of " + b.trigger.ClientID + ", so any messages that were sent while the trigger was away are gone")

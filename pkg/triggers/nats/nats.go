@@ -142,12 +142,7 @@ func (a auth) option() (natsgo.Option, error) {
 func (b *Broker) Hosts() []string { return b.hosts }
 
 // Connect implements triggers.Broker.
-func (b *Broker) Connect(ctx context.Context, _ map[string]int64) (triggers.Conn, error) {
-	return b.Resume(ctx, triggers.Progress{})
-}
-
-// Resume implements triggers.Resumer.
-func (b *Broker) Resume(ctx context.Context, from triggers.Progress) (triggers.Conn, error) {
+func (b *Broker) Connect(ctx context.Context, from triggers.Progress) (triggers.Conn, error) {
 	if b.trigger.JetStream {
 		return b.consume(ctx, from)
 	}

@@ -42,7 +42,7 @@ type conn struct {
 }
 
 // Connect implements triggers.Broker.
-func (b *Broker) Connect(ctx context.Context, _ map[string]int64) (triggers.Conn, error) {
+func (b *Broker) Connect(ctx context.Context, _ triggers.Progress) (triggers.Conn, error) {
 	client, err := b.client(ctx)
 	if err != nil {
 		return nil, err

@@ -1,4 +1,4 @@
-package postgres
+package cdc
 
 import (
 	"bytes"
@@ -8,7 +8,7 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// walHistory is the history of every commit. Its time tells it from one that a restored server gave the same LSN.
+// walHistory names the database's write-ahead log in every position. A commit's time tells it from one that a restored server gave the same LSN.
 const walHistory = "wal"
 
 // Position is that of the change alone, for a script that is called for each. A row of a copy has none.

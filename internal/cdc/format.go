@@ -1,27 +1,27 @@
-package postgres
+package cdc
 
 import (
-	"bufio"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// partFormat is the version of a stored part, and starts the Shape of a batch.
+// format is the version of a stored part, and starts the Shape of a batch.
 //
 // A part is lines of JSON. The first is a Header. Each other is a change: its "op", the "lsn" of its commit, the time
 // "at" which that was, its ordinal "n" in the transaction and the index "t" of its table. The value of column i is
 // the string "c<i>", and its old one "o<i>"; NULL is left out. "u" lists the columns that the server did not send.
-const partFormat = "postgres/1"
+const format = "changes/2"
+
+// firstFormat differs only in its name.
+const firstFormat = "postgres/1"
 
 // The operations of a change.
 const (
@@ -70,8 +70,8 @@ func decodeHeader(lines *json.Decoder) (h Header, err error) {
 	if err := lines.Decode(&h); err != nil {
 		return h, fmt.Errorf("read a stored batch of changes: %w", err)
 	}
-	if h.Format != partFormat {
-		return h, diagnostic.NewerFormat.Errorf("a stored batch has the format %q, and this version reads %q", h.Format, partFormat).WithFix("upgrade Millrace")
+	if h.Format != format && h.Format != firstFormat {
+		return h, diagnostic.NewerFormat.Errorf("a stored batch has the format %q, and this version reads %q", h.Format, format).WithFix("upgrade Millrace")
 	}
 	return h, nil
 }
@@ -85,85 +85,15 @@ func Scan(files []string, longest, index int, table Table) string {
 	}
 	quoted := make([]string, len(files))
 	for i, file := range files {
-		quoted[i] = quoteText(file)
+		quoted[i] = sqltext.QuoteString(sqltext.LiteralPath(file))
 	}
 	return fmt.Sprintf(`SELECT * EXCLUDE (t, u) REPLACE (make_timestamptz("at") AS "at"), u AS unchanged
 		FROM read_json([%s], format = 'newline_delimited', compression = 'uncompressed', hive_partitioning = false, maximum_object_size = %d, columns = {%s})
 		WHERE t = %d`, strings.Join(quoted, ", "), longest+1<<20, strings.Join(fields, ", "), index)
 }
 
-// Change is one change, with values as JSON can hold them.
-type Change struct {
-	Op            string
-	Schema, Table string
-	// LSN is that of the commit. With Ordinal it identifies the change, and gives its order.
-	LSN         uint64
-	Ordinal     int64
-	CommittedAt time.Time
-	// Row is the new row, or what the server tells of a deleted one. Old is what it tells of an updated one, if anything.
-	Row, Old map[string]any
-	// Unchanged names the large values that Row lacks.
-	Unchanged []string
-}
-
-// ReadChanges reads a part. It ends with the first error.
-func ReadChanges(part io.Reader) iter.Seq2[Change, error] {
-	return func(yield func(Change, error) bool) {
-		lines := json.NewDecoder(bufio.NewReader(part))
-		lines.UseNumber()
-		header, err := decodeHeader(lines)
-		for err == nil {
-			var line map[string]any
-			var change Change
-			if err = lines.Decode(&line); errors.Is(err, io.EOF) {
-				return
-			} else if err == nil {
-				change, err = header.change(line)
-			}
-			if err == nil && !yield(change, nil) {
-				return
-			}
-		}
-		yield(Change{}, err)
-	}
-}
-
-func (h Header) change(line map[string]any) (Change, error) {
-	number := func(field string) int64 {
-		digits, _ := line[field].(json.Number)
-		n, _ := digits.Int64()
-		return n
-	}
-	index := number("t")
-	if index < 0 || index >= int64(len(h.Tables)) {
-		return Change{}, errors.New("a stored change names a table that its part lacks")
-	}
-	table := h.Tables[index]
-	c := Change{Schema: table.Schema, Table: table.Name, LSN: uint64(number("lsn")), Ordinal: number("n"), CommittedAt: time.UnixMicro(number("at")).UTC()}
-	c.Op, _ = line["op"].(string)
-	values := func(prefix string) (row map[string]any, found bool) {
-		row = make(map[string]any, len(table.Columns))
-		for i, column := range table.Columns {
-			row[column.Name] = nil
-			if stored, ok := line[prefix+strconv.Itoa(i)].(string); ok {
-				row[column.Name], found = column.value(stored), true
-			}
-		}
-		return row, found
-	}
-	c.Row, _ = values("c")
-	if old, found := values("o"); found {
-		c.Old = old
-	}
-	unchanged, _ := line["u"].([]any)
-	for _, name := range unchanged {
-		c.Unchanged = append(c.Unchanged, fmt.Sprint(name))
-		delete(c.Row, fmt.Sprint(name))
-	}
-	return c, nil
-}
-
-func digest(value any) string {
+// Digest is a short hash of plain data.
+func Digest(value any) string {
 	encoded, _ := json.Marshal(value) // Only plain data is given.
 	return fmt.Sprintf("%x", sha256.Sum256(encoded))[:16]
 }

@@ -1,4 +1,4 @@
-package postgres
+package cdc
 
 // appendString adds valid UTF-8 as a JSON string. With encoding/json, this would be most of the cost of a change.
 func appendString[T string | []byte](line []byte, text T) []byte {

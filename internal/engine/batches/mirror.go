@@ -1,4 +1,4 @@
-package session
+package batches
 
 import (
 	"cmp"
@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/internal/cdc/postgres"
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/sql/mirror"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -18,14 +18,15 @@ import (
 const (
 	// changesTable holds the changes as they were stored. Its rowid is their order.
 	changesTable = "temp.main._millrace_changes"
-	// lastTable has the touches that count: the last of each key, or for a history its last in each transaction.
+	// lastTable has the last step of each key, or for SCD type 2 its last in each transaction.
 	lastTable  = "temp.main._millrace_last"
 	stepsTable = "_millrace_steps"
 )
 
-// planChanges sets a managed write up for Postgres changes. It reports whether there is nothing to write.
-func (s *session) planChanges(ctx context.Context, body *sqltext.Managed, write *lake.Write) (needless bool, err error) {
-	if s.Events == nil || s.Events.Kind != postgresKind {
+// PlanWrite sets a managed write up for CDC changes, and reports whether there is nothing to write.
+// If it sets write.Mirror, it has made trigger_events, and Define must not be called.
+func (e *Events) PlanWrite(ctx context.Context, conn *sql.Conn, body *sqltext.Managed, write *lake.Write) (needless bool, err error) {
+	if !e.Changes {
 		return false, nil
 	}
 	// The columns follow the source's unless the script says otherwise. Only a plain mirror has no use for a dropped one.
@@ -34,8 +35,8 @@ func (s *session) planChanges(ctx context.Context, body *sqltext.Managed, write 
 	} else if write.OnSchemaChange = cmp.Or(write.OnSchemaChange, "add"); !write.Strategy.Properties().KeepsHistory {
 		return false, nil
 	}
-	r := reduction{session: s, history: write.Strategy.Properties().KeepsHistory}
-	if r.changes, err = readChanges(s.Events.Batches); err != nil {
+	r := reduction{conn: conn, history: write.Strategy.Properties().KeepsHistory}
+	if r.changes, err = readChanges(e.Batches); err != nil {
 		return false, err
 	}
 	if r.query, err = mirror.Read(body.Query, write.Keys); err != nil {
@@ -45,13 +46,12 @@ func (s *session) planChanges(ctx context.Context, body *sqltext.Managed, write 
 		return true, nil // The batch is from before an edit of the script, and the edit brings a new copy.
 	}
 	for i, name := range write.Keys {
-		if !strings.EqualFold(name, r.Key[i]) && slices.ContainsFunc(r.table().Columns, func(c postgres.Column) bool {
+		if !strings.EqualFold(name, r.Key[i]) && slices.ContainsFunc(r.table().Columns, func(c cdc.Column) bool {
 			return strings.EqualFold(c.Name, name) && slices.Contains(r.query.Outputs(c.Name), c.Name)
 		}) {
 			return false, diagnostic.ScriptError.Errorf("the query has two columns named %s, which is its key", name).WithLine(body.Query.Line).WithFix("EXCLUDE one")
 		}
 	}
-	s.Events = nil // The reduction makes trigger_events.
 	if write.Mirror, err = r.reduce(ctx); err == nil && write.Mirror.Steps != "" {
 		body.Query = r.query.Carrying(lake.StepColumn)
 	}
@@ -60,15 +60,15 @@ func (s *session) planChanges(ctx context.Context, body *sqltext.Managed, write 
 
 // reduction turns changes into the rows that they leave, as trigger_events, and the steps by which a mirror follows.
 //
-// A change touches its key. One that changes the key touches the old key first, as if to delete it. Touches are numbered
-// in order as steps, of which the even ones have a row. Keys are compared as stored, since a value has one spelling.
+// A step is what one change does to one key. A change of the key is two steps: the old key's comes first, as if to delete it.
+// Steps are numbered in order, and the even ones have a row. Keys are compared as stored, since a value has one spelling.
 type reduction struct {
 	changes
-	session *session
+	conn    *sql.Conn
 	query   *mirror.Query
 	history bool
-	// cut is the truncate before which no change counts, or -1. A history keeps them all.
-	cut int64
+	// lastTruncate is the rowid of the last truncate, before which no change counts, or -1. SCD type 2 keeps them all.
+	lastTruncate int64
 }
 
 func (r reduction) reduce(ctx context.Context) (*lake.Mirror, error) {
@@ -81,52 +81,49 @@ func (r reduction) reduce(ctx context.Context) (*lake.Mirror, error) {
 			}
 		}
 	}
-	all := r.inOrder(r.inLatestShape, "lsn", "n")
+	all := r.inOrder(r.inLatestSchema, "lsn", "n")
 	if m.Copy || !r.Revises && !r.history {
-		return m, r.session.defineView(ctx, fmt.Sprintf("SELECT %s FROM (%s) AS stored", strings.Join(typed(table, asStored), ", "), all))
+		return m, defineView(ctx, r.conn, fmt.Sprintf("SELECT %s FROM (%s) AS stored", strings.Join(typed(table, asStored), ", "), all))
 	}
 	if err := r.exec(ctx, "CREATE TEMP TABLE %s AS %s", changesTable, all); err != nil {
 		return nil, err
 	}
 	var firstTruncate sql.NullTime
-	if err := r.session.conn.QueryRowContext(ctx, `SELECT coalesce(max(rowid), -1), arg_min("at", rowid) FROM `+changesTable+` WHERE op = 'truncate'`).Scan(&r.cut, &firstTruncate); err != nil {
+	if err := r.conn.QueryRowContext(ctx, `SELECT coalesce(max(rowid), -1), arg_min("at", rowid) FROM `+changesTable+` WHERE op = 'truncate'`).Scan(&r.lastTruncate, &firstTruncate); err != nil {
 		return nil, err
 	}
 	m.Cleared, m.At, m.Steps = firstTruncate.Valid, firstTruncate.Time, stepsTable
 	group := r.eachKey("k%d")
 	if r.history {
-		group, r.cut = group+", lsn", -1
+		group, r.lastTruncate = group+", lsn", -1
 	}
-	touches := r.touches()
+	steps := r.steps()
 	if r.history && m.Cleared {
-		touches = r.touchesWithTruncates()
+		steps = r.stepsWithTruncates()
 	}
 	if err := r.exec(ctx, `CREATE TEMP TABLE %s AS SELECT max(step) AS step, max("at") AS "at", %s FROM (%s) GROUP BY %s`,
-		lastTable, r.eachKey("k%d"), touches, group); err != nil {
+		lastTable, r.eachKey("k%d"), steps, group); err != nil {
 		return nil, err
 	}
-	large, err := r.traceUnchanged(ctx)
+	omitted, err := r.traceUnchanged(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for _, i := range large {
+	for _, i := range omitted {
 		m.Kept = append(m.Kept, r.query.Outputs(table.Columns[i].Name)...)
 	}
-	if err := r.defineSteps(ctx, large); err != nil {
+	if err := r.defineSteps(ctx, omitted); err != nil {
 		return nil, err
 	}
-	return m, r.defineRows(ctx, large)
+	return m, r.defineRows(ctx, omitted)
 }
 
 func (r reduction) exec(ctx context.Context, format string, args ...any) error {
-	if _, err := r.session.conn.ExecContext(ctx, fmt.Sprintf(format, args...)); err != nil {
-		return fmt.Errorf("read the trigger's batch: %w", err)
-	}
-	return nil
+	return exec(ctx, r.conn, fmt.Sprintf(format, args...))
 }
 
-// inLatestShape gives a row the columns that were added after it. old<i> is the i-th column of a key that was changed.
-func (r reduction) inLatestShape(s shape) []string {
+// inLatestSchema gives a row the columns that were added after it. old<i> is the i-th column of a key that was changed.
+func (r reduction) inLatestSchema(s schema) []string {
 	selected := []string{"op", "lsn", "n", `"at"`, "unchanged"}
 	for i, c := range r.table().Columns {
 		value := "CAST(NULL AS VARCHAR)"
@@ -152,36 +149,36 @@ func (r reduction) eachKey(format string) string {
 	return strings.Join(parts, ", ")
 }
 
-// touches says of each whether a row arrives under the key there.
-func (r reduction) touches() string {
+// steps gives a query of the steps. arrives says that the key gets a new row there, by an insert or a change of key.
+func (r reduction) steps() string {
 	return fmt.Sprintf(`
 		SELECT rowid * 2 + 2 AS step, lsn, "at", op = 'insert' OR old0 IS NOT NULL AS arrives, unchanged, %[3]s FROM %[1]s WHERE rowid > %[2]d AND op <> 'truncate'
 		UNION ALL SELECT rowid * 2 + 1, lsn, "at", false, NULL, %[4]s FROM %[1]s WHERE rowid > %[2]d AND old0 IS NOT NULL`,
-		changesTable, r.cut, r.eachKey("c%c AS k%d"), r.eachKey("old%d"))
+		changesTable, r.lastTruncate, r.eachKey("c%c AS k%d"), r.eachKey("old%d"))
 }
 
-// touchesWithTruncates has the first truncate touch every key, and each later one those that were touched since the one before.
-func (r reduction) touchesWithTruncates() string {
+// stepsWithTruncates adds a step for every key at the first truncate, and at each later one for the keys that changed since the one before.
+func (r reduction) stepsWithTruncates() string {
 	return fmt.Sprintf(`
-		WITH touches AS (%[1]s), truncates AS (SELECT rowid * 2 + 1 AS step, lsn, "at" FROM %[2]s WHERE op = 'truncate')
-		SELECT step, lsn, "at", %[3]s FROM touches
-		UNION ALL SELECT t.*, %[3]s FROM touches, (FROM truncates ORDER BY step LIMIT 1) AS t
-		UNION ALL SELECT t.*, %[3]s FROM touches ASOF JOIN truncates AS t ON touches.step < t.step`,
-		r.touches(), changesTable, r.eachKey("k%d"))
+		WITH steps AS (%[1]s), truncates AS (SELECT rowid * 2 + 1 AS step, lsn, "at" FROM %[2]s WHERE op = 'truncate')
+		SELECT step, lsn, "at", %[3]s FROM steps
+		UNION ALL SELECT t.*, %[3]s FROM steps, (FROM truncates ORDER BY step LIMIT 1) AS t
+		UNION ALL SELECT t.*, %[3]s FROM steps ASOF JOIN truncates AS t ON steps.step < t.step`,
+		r.steps(), changesTable, r.eachKey("k%d"))
 }
 
-func (r reduction) defineSteps(ctx context.Context, large []int) error {
+func (r reduction) defineSteps(ctx context.Context, omitted []int) error {
 	table := r.table()
 	selected, from := []string{"step", `CAST("at" AS TIMESTAMP) AS "at"`}, lastTable
 	for i, name := range r.Key {
 		key := table.Columns[table.Index(name)]
-		if selected = append(selected, fmt.Sprintf("%s AS key%d", key.Cast(fmt.Sprintf("k%d", i)), i)); len(large) > 0 {
+		if selected = append(selected, fmt.Sprintf("%s AS key%d", key.Cast(fmt.Sprintf("k%d", i)), i)); len(omitted) > 0 {
 			selected = append(selected, fmt.Sprintf("%s AS origin%d", key.Cast(fmt.Sprintf("first%d", i)), i))
 		}
 	}
-	if len(large) > 0 {
+	if len(omitted) > 0 {
 		kept := []string{"CAST(NULL AS VARCHAR)"}
-		for _, i := range large {
+		for _, i := range omitted {
 			for _, output := range r.query.Outputs(table.Columns[i].Name) {
 				kept = append(kept, fmt.Sprintf("CASE WHEN sent%d IS NULL THEN %s END", i, sqltext.QuoteString(output)))
 			}
@@ -192,18 +189,18 @@ func (r reduction) defineSteps(ctx context.Context, large []int) error {
 	return r.exec(ctx, "CREATE TEMP TABLE %s AS SELECT %s FROM %s", stepsTable, strings.Join(selected, ", "), from)
 }
 
-func (r reduction) defineRows(ctx context.Context, large []int) error {
+func (r reduction) defineRows(ctx context.Context, omitted []int) error {
 	steps, joins := lastTable, ""
-	for _, i := range large {
+	for _, i := range omitted {
 		steps = tracedTable
 		joins += fmt.Sprintf(" LEFT JOIN %s AS earlier%d ON earlier%[2]d.rowid * 2 + 2 = s.sent%[2]d", changesTable, i)
 	}
 	values := typed(r.table(), func(i int) string {
-		if slices.Contains(large, i) {
+		if slices.Contains(omitted, i) {
 			return fmt.Sprintf("earlier%d.c%[1]d", i)
 		}
 		return asStored(i)
 	})
-	return r.session.defineView(ctx, fmt.Sprintf("SELECT %s, s.step AS %s FROM %s AS stored JOIN %s AS s ON stored.rowid * 2 + 2 = s.step%s WHERE stored.op <> 'delete'",
+	return defineView(ctx, r.conn, fmt.Sprintf("SELECT %s, s.step AS %s FROM %s AS stored JOIN %s AS s ON stored.rowid * 2 + 2 = s.step%s WHERE stored.op <> 'delete'",
 		strings.Join(values, ", "), lake.StepColumn, changesTable, steps, joins))
 }

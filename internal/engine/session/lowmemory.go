@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/internal/engine/instance"
 )
 
@@ -15,27 +16,22 @@ import (
 const manyChanges = 64 << 20
 
 func loadsManyChanges(r engine.Request) bool {
-	if r.Managed == nil || r.Events == nil || r.Events.Kind != postgresKind || len(r.Events.Batches) != 1 {
+	if r.Managed == nil || r.Events == nil || !r.Events.Changes || len(r.Events.Batches) != 1 {
 		return false
 	}
 	var size int64
 	for _, file := range r.Events.Batches[0].Files {
-		size += sizeOf(file)
+		// DuckDB says what is wrong with a file that cannot be read.
+		if info, err := os.Stat(file); err == nil {
+			size += info.Size()
+		}
 	}
 	return size > manyChanges
 }
 
-func sizeOf(file string) int64 {
-	info, err := os.Stat(file)
-	if err != nil {
-		return 0 // DuckDB says what is wrong with it.
-	}
-	return info.Size()
-}
-
-// runFrugally keeps the engine's memory from growing with the source's transactions, by giving the write as little as one
+// runWithLowMemory keeps the engine's memory from growing with the source's transactions, by giving the write as little as one
 // thread needs. Rows that are too wide for that get twice as much at each try, since a managed write is safe to repeat.
-func runFrugally(ctx context.Context, duck *instance.Instance, request engine.Request, announce func([]engine.Commit)) (engine.Result, error) {
+func runWithLowMemory(ctx context.Context, duck *instance.Instance, request engine.Request, announce func([]engine.Commit)) (engine.Result, error) {
 	limit := func(memory int64, threads int) error {
 		return duck.OrSpent(duck.Exec(fmt.Sprintf("SET threads = %d", threads), fmt.Sprintf("SET memory_limit = '%dB'", memory)))
 	}
@@ -44,7 +40,7 @@ func runFrugally(ctx context.Context, duck *instance.Instance, request engine.Re
 			return engine.Result{}, err
 		}
 		try := request
-		try.Events = &engine.Events{Kind: postgresKind, Batches: slices.Clone(request.Events.Batches)}
+		try.Events = &batches.Events{Changes: true, Batches: slices.Clone(request.Events.Batches)}
 		result, err := runSession(ctx, duck, try, announce)
 		if limit(duck.Limits.Memory, duck.Limits.Threads) != nil || err == nil || !isOutOfMemory(err) {
 			return result, err

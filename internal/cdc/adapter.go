@@ -1,0 +1,90 @@
+// Package cdc is change data capture (CDC) apart from any one database: the format in which changes
+// are stored, and the contract of an Adapter, which reads them. Each adapter is a subpackage.
+package cdc
+
+import (
+	"context"
+	"errors"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// Adapter is one kind of database.
+//
+// A slot is a reader's named place in the database's log. All the triggers that name a slot are served by one source, which
+// gives each a Writer, hands off whole transactions only, and confirms to the database only a position that the event log holds.
+type Adapter interface {
+	// SlotName reads the resource's path and the slot's name from a valid trigger file.
+	SlotName(file triggers.Spec) (resource, slot string)
+	// Host names the server of a resource.
+	Host(resource triggers.Spec) (string, error)
+	// Open connects to nothing. There is at least one subscriber, and all name the same slot.
+	Open(subscribers []Subscriber, resource triggers.Spec) (triggers.Source, error)
+
+	// Encode turns the database's text for a value into the text that Column describes.
+	Encode(column Column, value []byte) []byte
+	// FormatLSN writes a position as the database's own tools do.
+	FormatLSN(lsn uint64) string
+
+	// Slot reads a source's progress. It reports false if the source has neither made a slot nor read one.
+	Slot(name string, progress triggers.Progress) (Slot, bool)
+	// Measure gives a slot's position, lag and retained log, while no source runs.
+	Measure(ctx context.Context, slot Slot, resource triggers.Spec) (triggers.Status, error)
+	// Drop refuses a slot that something reads, or has read beyond its position.
+	Drop(ctx context.Context, slot Slot, resource triggers.Spec) error
+	// Retention says what an unread slot costs, in words such as "Postgres keeps WAL".
+	Retention() string
+	// WhileStopped is the warning for a trigger of the slot that is paused, disabled or removed.
+	WhileStopped(slot string) *diagnostic.Diagnostic
+}
+
+// Why Measure or Drop did not find a slot.
+var (
+	ErrSlotGone     = errors.New("the slot does not exist")
+	ErrOtherCluster = errors.New("the resource no longer leads to the cluster that has the slot")
+)
+
+// Slot is a slot as a source's progress has it.
+type Slot struct {
+	Name string
+	// System is the id of its cluster.
+	System string
+	// Position is 0 until the first copy has ended.
+	Position uint64
+	// Triggers are those that have read it.
+	Triggers []string
+	// FirstFormat is set for progress of format 1, under which a slot was dropped by hand and no record was kept of that.
+	FirstFormat bool
+}
+
+// Subscriber is one trigger of a source.
+type Subscriber struct {
+	// Path is the trigger's name, which its batches carry.
+	Path   string
+	File   triggers.Spec
+	Limits triggers.Limits
+	Script
+	// Broken is set for a script that has errors, so that Script may be wrong.
+	Broken bool
+}
+
+// Script says how a trigger's script takes the changes.
+type Script struct {
+	// PerMessage is set for a script that is called for each change. It gets old rows, but no copy and no truncates.
+	PerMessage bool `json:"per_message,omitempty"`
+	// OneTable is set for a script that reads the changes as one typed table.
+	OneTable bool `json:"one_table,omitempty"`
+	// Mirror is set for a script that keeps a table equal to its query of the source's.
+	Mirror *Mirror `json:"mirror,omitempty"`
+}
+
+// Mirror describes the query of a mirror, in the source's column names.
+type Mirror struct {
+	Key []string
+	// Computed holds every name that an expression or the filter mentions.
+	Computed []string
+	Filtered bool
+	// Version changes when the query or its target does, and the table is then copied again.
+	Version string
+}

@@ -1,0 +1,56 @@
+// Package batches turns the batches of a trigger into the DuckDB table trigger_events: a broker's records, a log of
+// CDC changes, or the rows that such changes leave in a mirror. It leaves out what the target table has loaded before.
+package batches
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+)
+
+// Events are the batches that a script reads as trigger_events.
+type Events struct {
+	// Changes says that the batches hold CDC changes, and not records.
+	Changes bool
+	Batches []Batch
+}
+
+// Batch is one batch of a trigger.
+type Batch struct {
+	Stamp string
+	// Trigger is the name of the trigger that read it.
+	Trigger string
+	// Files are its parts, on this machine.
+	Files []string
+	// From is the first record that is wanted, and Only says that no other is. A batch with either set comes alone.
+	From int64
+	Only bool
+}
+
+// identity names the batch in a receipt.
+func (b Batch) identity() string {
+	if b.From > 0 || b.Only {
+		return fmt.Sprintf("batch %s from %d %t", b.Stamp, b.From, b.Only)
+	}
+	return "batch " + b.Stamp
+}
+
+// Define makes trigger_events. If that is read only once, it reads from the files only the columns that the query uses.
+func (e *Events) Define(ctx context.Context, conn *sql.Conn, readOnce bool) error {
+	if e.Changes {
+		return e.defineChangeLog(ctx, conn)
+	}
+	return e.defineRecords(ctx, conn, readOnce)
+}
+
+// defineView leaves the casts to the query, so that a value which it does not read cannot fail it.
+func defineView(ctx context.Context, conn *sql.Conn, query string) error {
+	return exec(ctx, conn, "CREATE OR REPLACE TEMP VIEW trigger_events AS "+query)
+}
+
+func exec(ctx context.Context, conn *sql.Conn, statement string) error {
+	if _, err := conn.ExecContext(ctx, statement); err != nil {
+		return fmt.Errorf("read the trigger's batch: %w", err)
+	}
+	return nil
+}

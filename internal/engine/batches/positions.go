@@ -1,0 +1,168 @@
+package batches
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/millrace/millrace/internal/cdc"
+	"github.com/millrace/millrace/pkg/lake"
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// PositionLoaded notes in the write the one record that a script is called for. It reports whether the table has loaded that.
+func PositionLoaded(ctx context.Context, target *lake.Lake, write *lake.Write, p triggers.Position) (bool, error) {
+	if p.History == "" {
+		return false, nil
+	}
+	if write.Ranges = []triggers.Range{p.Range()}; write.Repeats() {
+		return false, nil
+	}
+	taken, err := target.Taken(ctx, write)
+	return triggers.Within(taken)(p), err
+}
+
+// SkipLoaded removes the batches that the table has loaded, and notes the others in the write. It then leaves out of those the
+// records that the table has loaded in other batches, or that an earlier batch holds, and counts them. New parts go in dir.
+func (e *Events) SkipLoaded(ctx context.Context, target *lake.Lake, write *lake.Write, dir string) (skipped int, err error) {
+	asked := *write
+	asked.Objects = nil
+	for _, b := range e.Batches {
+		asked.Objects = append(asked.Objects, b.identity())
+	}
+	if !write.Repeats() {
+		if asked.Objects, _, err = target.Unloaded(ctx, asked); err != nil {
+			return 0, err
+		}
+	}
+	e.Batches = slices.DeleteFunc(e.Batches, func(b Batch) bool { return !slices.Contains(asked.Objects, b.identity()) })
+	// A mirror ends up the same however often it is given a change.
+	if write.Objects = append(write.Objects, asked.Objects...); len(e.Batches) == 0 || e.Changes && write.Strategy.Properties().Upserts {
+		return 0, nil
+	}
+	return e.skipPositions(ctx, target, write, dir)
+}
+
+func (e *Events) skipPositions(ctx context.Context, target *lake.Lake, write *lake.Write, dir string) (skipped int, err error) {
+	var all triggers.Ranges
+	own := make([][]triggers.Range, len(e.Batches))
+	for i, b := range e.Batches {
+		if own[i], err = b.ranges(e.Changes); err != nil {
+			return 0, err
+		}
+		for _, r := range own[i] {
+			all.Add(r)
+		}
+	}
+	if write.Ranges = all.List; len(all.List) == 0 || write.Repeats() {
+		return 0, nil
+	}
+	taken, err := target.Taken(ctx, write)
+	if err != nil || len(taken) == 0 && !all.Repeats() {
+		return 0, err
+	}
+	for i := range e.Batches {
+		if len(own[i]) == 0 {
+			continue
+		}
+		count, err := e.Batches[i].leaveOut(triggers.Within(taken), e.Changes, filepath.Join(dir, fmt.Sprint(i)))
+		if err != nil {
+			return 0, fmt.Errorf("read the trigger's batch: %w", err)
+		}
+		skipped, taken = skipped+count, append(taken, own[i]...)
+	}
+	e.Batches = slices.DeleteFunc(e.Batches, func(b Batch) bool { return len(b.Files) == 0 })
+	return skipped, nil
+}
+
+// PositionOf keeps one trigger's positions apart from another's, which may read a log of the same name for the same table.
+func PositionOf(trigger string, p triggers.Position) triggers.Position {
+	if p.History != "" {
+		p.History = trigger + " " + p.History
+	}
+	return p
+}
+
+// wants reports whether the run takes the record with that index. All changes are taken.
+func (b Batch) wants(index int64, isChanges bool) bool {
+	return isChanges || index == b.From || index > b.From && !b.Only
+}
+
+// ranges gives the positions of the records that the run takes.
+func (b Batch) ranges(isChanges bool) ([]triggers.Range, error) {
+	var found triggers.Ranges
+	var index int64
+	read, visit := triggers.ReadPositions, func(p triggers.Position) {
+		if index++; p.History != "" && b.wants(index-1, isChanges) {
+			found.AddPosition(p)
+		}
+	}
+	if isChanges {
+		// A batch holds every commit between its first and its last, so one interval names them.
+		read, visit = cdc.ReadPositions, func(p triggers.Position) {
+			if len(found.List) > 0 {
+				r := &found.List[0]
+				r.Intervals[0].Last, r.Since, r.Until = p.Offset, min(r.Since, p.Time), max(r.Until, p.Time)
+			} else if p.History != "" {
+				found.AddPosition(p)
+			}
+		}
+	}
+	for _, file := range b.Files {
+		part, err := os.ReadFile(file)
+		if err == nil {
+			err = read(part, visit)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read the trigger's batch: %w", err)
+		}
+		// The first part shows a copy, or a source that keeps no log.
+		if len(found.List) == 0 && b.From == 0 {
+			break
+		}
+	}
+	for i, r := range found.List {
+		found.List[i].History = PositionOf(b.Trigger, triggers.Position{History: r.History}).History
+	}
+	return found.List, nil
+}
+
+// leaveOut gives the batch new parts in dir, without the records that are taken, and counts those.
+func (b *Batch) leaveOut(taken func(triggers.Position) bool, isChanges bool, dir string) (left int, err error) {
+	filter := triggers.FilterRecords
+	if isChanges {
+		filter = cdc.FilterChanges
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return 0, err
+	}
+	var index int64
+	keep := func(p triggers.Position) bool {
+		if index++; !b.wants(index-1, isChanges) {
+			return false
+		}
+		if taken(PositionOf(b.Trigger, p)) {
+			left++
+			return false
+		}
+		return true
+	}
+	var files []string
+	for i, file := range b.Files {
+		part, err := os.ReadFile(file)
+		if err == nil {
+			part, err = filter(part, keep)
+		}
+		if err == nil && part != nil {
+			files = append(files, filepath.Join(dir, fmt.Sprint(i)))
+			err = os.WriteFile(files[len(files)-1], part, 0o600)
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	b.Files, b.From, b.Only = files, 0, false
+	return left, nil
+}
