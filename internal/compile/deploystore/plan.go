@@ -16,25 +16,42 @@ import (
 // Plan is what the planner needs of a deployment. Broken nodes are in it, so
 // that a cascade that reaches one fails visibly and keeps its input.
 func Plan(d *deploy.Deployment) events.Plan {
-	plan := events.Plan{Deployment: d.ID}
+	plan := schedulesOf(d)
 	for _, path := range slices.Sorted(maps.Keys(d.Scripts)) {
 		plan.Nodes = append(plan.Nodes, node(d, d.Scripts[path]))
 	}
 	plan.Maintenance = !d.Maintenance.Manual
 	plan.Nodes = append(plan.Nodes, events.Node{Path: events.MaintenanceScript, Hash: "1", Tag: cmp.Or(d.Maintenance.Tag, jobs.DefaultTag), Stateful: true})
-	for _, s := range d.Schedules {
-		if s.Enabled && d.Scripts[s.Script] != nil {
-			plan.Schedules = append(plan.Schedules, events.Schedule{
-				Path: s.Path, Script: s.Script, Cron: s.Cron, Timezone: s.Timezone, PausedUntil: s.PausedUntil,
-				Args: s.Args, Tag: s.Tag, Retry: s.Retry,
-				NoOverlap: s.NoOverlap, OnFailure: s.OnFailure, OnRecovery: s.OnRecovery, OnSuccess: s.OnSuccess,
-			})
-		}
-	}
 	for _, t := range d.Triggers {
 		plan.TriggerFiles = append(plan.TriggerFiles, t.TriggerFile)
 	}
 	return plan
+}
+
+func schedulesOf(d *deploy.Deployment) events.Plan {
+	plan := events.Plan{Deployment: d.ID}
+	for _, s := range d.Schedules {
+		list := &plan.Schedules
+		if !s.Enabled {
+			list = &plan.DisabledSchedules
+		}
+		*list = append(*list, events.Schedule{
+			Path: s.Path, Script: s.Script, Cron: s.Cron, Timezone: s.Timezone, PausedUntil: s.PausedUntil,
+			Args: s.Args, Tag: s.Tag, Retry: s.Retry,
+			NoOverlap: s.NoOverlap, OnFailure: s.OnFailure, OnRecovery: s.OnRecovery, OnSuccess: s.OnSuccess,
+		})
+	}
+	return plan
+}
+
+// WithDefaults adds a script's default arguments to those that are given.
+func WithDefaults(d *deploy.Deployment, script string, given jobs.Args) jobs.Args {
+	args := maps.Clone(schedulesOf(d).DefaultArgs(script))
+	if len(args) == 0 {
+		return given
+	}
+	maps.Copy(args, given)
+	return args
 }
 
 func node(d *deploy.Deployment, s *deploy.Script) events.Node {

@@ -2,7 +2,6 @@ package operations
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -56,20 +55,4 @@ func ParameterName(script *deploy.Script, name string, isUpload bool) (string, e
 		return "", fmt.Errorf("%s takes no arguments, so it has no %q", script.Path, name)
 	}
 	return "", diagnostic.InvalidArgument.Errorf("%s has no parameter %q", script.Path, name).WithFixf("use one of %s", strings.Join(all, ", "))
-}
-
-// withDefaults fills in from the script's first schedule, an enabled one if there is one.
-func withDefaults(d *deploy.Deployment, script string, given jobs.Args) jobs.Args {
-	var chosen *deploy.Schedule
-	for i, schedule := range d.Schedules {
-		if schedule.Script == script && (chosen == nil || schedule.Enabled && !chosen.Enabled) {
-			chosen = &d.Schedules[i]
-		}
-	}
-	if chosen == nil || len(chosen.Args) == 0 {
-		return given
-	}
-	args := maps.Clone(chosen.Args)
-	maps.Copy(args, given)
-	return args
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/deploystore"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/events"
@@ -25,7 +26,7 @@ func (s *Service) Backfill(ctx context.Context, request api.BackfillRequest) (ap
 	if node.Partitions, err = backfillRange(script, request); err != nil {
 		return api.Accepted{}, diagnostic.InvalidArgument.Wrap(err)
 	}
-	node.Args, p.event.Parallel = withDefaults(p.deployment, script.Path, nil), request.Parallel
+	node.Args, p.event.Parallel = deploystore.WithDefaults(p.deployment, script.Path, nil), request.Parallel
 	s.warmUp(p)
 	absent, err := s.absent(ctx, p.scripts, []events.RequestedNode{{}})
 	if err == nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/analysis"
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/deploystore"
 	"github.com/millrace/millrace/internal/compile/graphview"
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/control/planner"
@@ -112,7 +113,7 @@ func (s *Service) PreviewDraft(ctx context.Context, draft api.Draft) (api.QueryR
 	if len(draft.Text) > deploy.MaxScriptBytes {
 		return api.QueryResult{}, TooLarge("the script", deploy.MaxScriptBytes, "keep its data in an object, and read that")
 	}
-	request := engine.Request{File: draft.File, SQL: d.Source(script), Args: withDefaults(d, script.Path, draft.Args), ReadOnly: true}
+	request := engine.Request{File: draft.File, SQL: d.Source(script), Args: deploystore.WithDefaults(d, script.Path, draft.Args), ReadOnly: true}
 	if request.Prelude = d.Prelude(script, request.SQL); script.NamesEvents {
 		request.Events = &batches.Events{}
 	}

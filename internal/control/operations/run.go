@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/deploystore"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
@@ -72,7 +73,7 @@ func planRun(d *deploy.Deployment, request api.RunRequest, now time.Time) (*plan
 	for _, script := range selection.Nodes {
 		path := script.Path
 		event.Nodes = append(event.Nodes, events.RequestedNode{
-			Script: path, Root: selection.Roots[path], HasArgs: given[path] != nil, Args: withDefaults(d, path, given[path]),
+			Script: path, Root: selection.Roots[path], HasArgs: given[path] != nil, Args: deploystore.WithDefaults(d, path, given[path]),
 		})
 		delete(given, path)
 		if accepted.Order = append(accepted.Order, path); selection.Roots[path] {

@@ -49,6 +49,6 @@ func (p *Planner) freshnessExpired(e *events.FreshnessExpired) error {
 	}
 	n := p.node(v.Path)
 	n.Expiries, n.Expired = n.Expiries+1, p.now
-	p.requireRun(v, fmt.Sprintf("stale: no success within %s", v.Freshness), p.graph.argsOf(v.Path), p.now)
+	p.requireRun(v, fmt.Sprintf("stale: no success within %s", v.Freshness), p.Plan.DefaultArgs(v.Path), p.now)
 	return nil
 }

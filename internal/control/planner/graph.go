@@ -8,7 +8,6 @@ import (
 	"github.com/millrace/millrace/internal/config/cron"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // graph indexes a plan for the questions that the planner asks on every event.
@@ -177,16 +176,6 @@ func (g *graph) subscribers(asset assets.Asset) []*vertex {
 
 func (v *vertex) writes(asset assets.Asset) bool {
 	return slices.ContainsFunc(v.Writes, asset.Overlaps)
-}
-
-// argsOf are the arguments of a script's first schedule, which are its defaults.
-func (g *graph) argsOf(script string) jobs.Args {
-	for _, path := range sortedKeys(g.schedules) {
-		if g.schedules[path].Script == script {
-			return g.schedules[path].Args
-		}
-	}
-	return nil
 }
 
 func (v *vertex) subscribes(asset assets.Asset) bool { return subscribes(v.Node, asset) }

@@ -42,7 +42,7 @@ func declaredArguments(source string, given map[string]json.RawMessage) (map[str
 	for _, declared := range sqltext.Declarations(source) {
 		value, ok := given[declared.Name]
 		if !ok {
-			value = defaultValue(declared.Default)
+			value = declared.DefaultValue()
 		}
 		a := typedArgument(strings.ToLower(declared.Type), value)
 		if declared.IsObject() && a.value != nil {
@@ -54,24 +54,6 @@ func declaredArguments(source string, given map[string]json.RawMessage) (map[str
 		arguments[strings.ToLower(declared.Name)] = a
 	}
 	return arguments, nil
-}
-
-// defaultValue reads a default, which may be written as JSON, as a SQL string or bare.
-func defaultValue(written string) json.RawMessage {
-	written = strings.TrimSpace(written)
-	switch lower := strings.ToLower(written); {
-	case lower == "", lower == "null":
-		return nil
-	case lower == "true", lower == "false":
-		return json.RawMessage(lower)
-	case json.Valid([]byte(written)):
-		return json.RawMessage(written)
-	}
-	if tokens, err := sqltext.Tokenize(written); err == nil && tokens.At(0).Kind == sqltext.String {
-		written = tokens[0].Value()
-	}
-	quoted, _ := json.Marshal(written) // A string always has a JSON form.
-	return quoted
 }
 
 func typedArgument(declared string, raw json.RawMessage) argument {

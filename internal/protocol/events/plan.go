@@ -1,6 +1,7 @@
 package events
 
 import (
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
@@ -13,8 +14,20 @@ type Plan struct {
 	Nodes        []Node        `json:"nodes"`
 	Schedules    []Schedule    `json:"schedules,omitempty"`
 	TriggerFiles []TriggerFile `json:"feeds,omitempty"`
+	// DisabledSchedules start nothing, and count only for DefaultArgs.
+	DisabledSchedules []Schedule `json:"disabled_schedules,omitempty"`
 	// Maintenance has the planner start MaintenanceScript whenever it is due.
 	Maintenance bool `json:"upkeep,omitempty"`
+}
+
+// DefaultArgs are the arguments of a run that no schedule started: those of the script's first schedule, an enabled one if there is one.
+func (p Plan) DefaultArgs(script string) jobs.Args {
+	for _, schedule := range slices.Concat(p.Schedules, p.DisabledSchedules) {
+		if schedule.Script == script {
+			return schedule.Args
+		}
+	}
+	return nil
 }
 
 // Node is a script as the planner sees it.

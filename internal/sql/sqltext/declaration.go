@@ -1,6 +1,7 @@
 package sqltext
 
 import (
+	"encoding/json"
 	"regexp"
 	"strconv"
 	"strings"
@@ -18,6 +19,24 @@ type Declaration struct {
 	// Default is as written, quotes included, or empty.
 	Default string
 	Line    int
+}
+
+// DefaultValue reads the default, which may be written as JSON, as a SQL string or bare. It is nil for none, and for NULL.
+func (d Declaration) DefaultValue() json.RawMessage {
+	written := strings.TrimSpace(d.Default)
+	switch lower := strings.ToLower(written); {
+	case lower == "", lower == "null":
+		return nil
+	case lower == "true", lower == "false":
+		return json.RawMessage(lower)
+	case json.Valid([]byte(written)):
+		return json.RawMessage(written)
+	}
+	if tokens, err := Tokenize(written); err == nil && tokens.At(0).Kind == String {
+		written = tokens[0].Value()
+	}
+	quoted, _ := json.Marshal(written) // A string always has a JSON form.
+	return quoted
 }
 
 // IsObject reports whether the argument is an S3Object.

@@ -67,8 +67,8 @@ func bind(ctx context.Context, conn *pgconn.PgConn, s sqltext.Statement, declare
 	for i, position := range positions {
 		d := declared[position]
 		value, given := args[d.Name]
-		if !given && d.Default != "" {
-			value = defaultValue(d.Default)
+		if !given {
+			value = d.DefaultValue()
 		}
 		bound.values[i] = encode(value, description.ParamOIDs[i])
 	}
@@ -97,16 +97,6 @@ func describe(ctx context.Context, conn *pgconn.PgConn, sql string, types []uint
 		return conn.Prepare(ctx, "", sql, nil)
 	}
 	return description, nil
-}
-
-func defaultValue(text string) json.RawMessage {
-	if tokens, err := sqltext.Tokenize(text); err == nil && len(tokens) == 1 && tokens[0].Kind == sqltext.String {
-		text = tokens[0].Value()
-	} else if strings.EqualFold(text, "null") {
-		return nil
-	}
-	quoted, _ := json.Marshal(text)
-	return quoted
 }
 
 // encode writes a JSON value as the text that Postgres reads for the type. nil is NULL.
