@@ -21,7 +21,7 @@ mkdir -p "$top/bin/extensions" "$top/completions"
 if [ -n "$programs" ]; then
 	cp "$programs"/{millrace,dispatcher,worker} "$top/bin/"
 else
-	go build -ldflags "-s -w -X github.com/millrace/millrace/internal/app/program.release=$version" -o "$top/bin/" ./cmd/...
+	go build -ldflags "-s -w -X github.com/millrace/millrace/internal/config/version.release=$version" -o "$top/bin/" ./cmd/...
 fi
 extensions="$(go run ./scripts/parts extensions)"
 while read -r file; do install -m 644 "$file" "$top/bin/extensions/"; done <<<"$extensions"

@@ -20,7 +20,7 @@ esac
 
 case "$1" in
 programs)
-	go build -ldflags "-s -w -X github.com/millrace/millrace/internal/app/program.release=${VERSION:-}" -o "$bin/" ./cmd/...
+	go build -ldflags "-s -w -X github.com/millrace/millrace/internal/config/version.release=${VERSION:-}" -o "$bin/" ./cmd/...
 	;;
 parts)
 	parts="$(go run ./scripts/parts tools && go run ./scripts/parts extensions)"

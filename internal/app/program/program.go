@@ -9,12 +9,15 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/millrace/millrace/internal/config/version"
+	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -34,7 +37,8 @@ var ErrReported = errors.New("failed")
 
 // Execute runs a command line and returns the exit status.
 func Execute(root *cobra.Command, stderr io.Writer) int {
-	root.SilenceErrors, root.SilenceUsage, root.Version = true, true, version()
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.Version = fmt.Sprintf("%s (DuckDB %s, %s/%s)", version.Name(), strings.TrimPrefix(extensions.DuckDBVersion, "v"), runtime.GOOS, runtime.GOARCH)
 	root.CompletionOptions.DisableDefaultCmd = true
 	// Cobra gives plain errors for a wrong command line, so they are told by their coming before any RunE.
 	began := false

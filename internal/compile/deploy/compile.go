@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/config/version"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -43,7 +44,7 @@ type unit struct {
 }
 
 // Compile checks a workspace and builds its graph. It never fails: what is wrong is in the
-// deployment's Problems. The same files and settings always give the same deployment.
+// deployment's Problems. In one build, the same files and settings always give the same deployment.
 func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 	items := workspace.Parse(files)
 	c := &compiler{
@@ -110,8 +111,9 @@ func (c *compiler) fileProblems() {
 	}
 }
 
+// deploymentID covers the compiler's version, so that a fix to the compiler takes effect on files that have not changed.
 func deploymentID(files map[string][]byte, s *settings.Settings) string {
-	parts := []string{fmt.Sprint(
+	parts := []string{version.Build, fmt.Sprint(
 		Format, s.ReadsTrigger, s.Email.Listen != "", s.Maintenance,
 		slices.Sorted(maps.Keys(s.Storages)), slices.Sorted(maps.Keys(s.Lakes)),
 		slices.Sorted(maps.Keys(s.DataTables)), slices.Sorted(maps.Keys(s.Warehouses)),

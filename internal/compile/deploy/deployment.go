@@ -17,7 +17,7 @@ const Format = 2
 // It survives a round trip through encoding/json.
 type Deployment struct {
 	Format int `json:"format"`
-	// ID is a hash of the files and of the settings that steer compilation.
+	// ID is a hash of the files, the settings that affect compilation, and the compiler's version.
 	ID string `json:"id"`
 	// Files holds the workspace's files by their slash-separated relative path.
 	Files map[string][]byte `json:"files"`

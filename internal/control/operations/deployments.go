@@ -1,9 +1,11 @@
 package operations
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 
@@ -70,7 +72,7 @@ func (s *Service) Deploy(ctx context.Context, request api.DeployRequest) (api.De
 	return deployed, err
 }
 
-// earlierFiles are compiled again by a rollback, because the settings may have changed since.
+// earlierFiles are compiled again by a rollback, because the settings or the compiler may have changed since.
 func (s *Service) earlierFiles(ctx context.Context) (current string, files map[string][]byte, err error) {
 	reply, err := s.call(ctx, leader.Call{})
 	if err != nil {
@@ -143,7 +145,9 @@ func (s *Service) install(ctx context.Context, d *deploy.Deployment, how install
 	if err != nil {
 		return nil, nil, err
 	}
-	return before, warnings, s.submit(ctx, events.Event{Deployed: &events.Deployed{Plan: plan, Force: how.force, RollsBack: how.undoes, IfCurrent: how.over, Existing: present}})
+	recompiled := before.ID != "" && maps.EqualFunc(before.Files, d.Files, bytes.Equal)
+	deployed := events.Deployed{Plan: plan, Force: how.force, RollsBack: how.undoes, IfCurrent: how.over, Existing: present, Recompiled: recompiled}
+	return before, warnings, s.submit(ctx, events.Event{Deployed: &deployed})
 }
 
 // Current returns the deployment that is in force.

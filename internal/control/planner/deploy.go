@@ -39,7 +39,7 @@ func (p *Planner) deployed(e *events.Deployed) error {
 	}
 	if e.RollsBack != "" {
 		p.PreviousDeployments = p.PreviousDeployments[:max(0, len(p.PreviousDeployments)-1)]
-	} else if p.Plan.Deployment != "" {
+	} else if p.Plan.Deployment != "" && !e.Recompiled {
 		p.PreviousDeployments = append(p.PreviousDeployments[max(0, len(p.PreviousDeployments)+1-rollbacksKept):], p.Plan.Deployment)
 	}
 	p.noteRemovedSlots(e.Plan)

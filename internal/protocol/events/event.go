@@ -73,6 +73,8 @@ type Deployed struct {
 	// RollsBack is the deployment that a rollback replaces. IfCurrent, if set, refuses the deploy unless that deployment is current.
 	RollsBack string `json:"undoes,omitempty"`
 	IfCurrent string `json:"over,omitempty"`
+	// Recompiled says that the files are those of the current deployment, to which a rollback therefore does not return.
+	Recompiled bool `json:"recompiled,omitempty"`
 	// Existing are the inputs of `trigger all` nodes that exist already.
 	Existing []assets.Asset `json:"present,omitempty"`
 }
