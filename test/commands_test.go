@@ -192,6 +192,36 @@ func TestATerminalShowsLiveProgressThenASummary(t *testing.T) {
 	}
 }
 
+func TestDevOpensTheBrowserOnATerminal(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{"f/p/a.sh": "# pipeline\necho 1"})
+	openers := t.TempDir()
+	for _, name := range []string{"xdg-open", "open"} {
+		if err := os.WriteFile(openers+"/"+name, []byte("#!/bin/sh\necho \"$1\" >> \"$OPENED\""), 0o755); err != nil {
+			t.Fatal(err)
+		}
+	}
+	env := []string{"TERM=xterm", "PATH=" + openers + ":" + os.Getenv("PATH"), "OPENED=" + openers + "/opened"}
+	onTerminal := func(flags ...string) string {
+		cmd := exec.Command(binDir+"/millrace", append([]string{"-C", w.dir, "pipeline", "dev", "p", "--port", "0"}, flags...)...)
+		cmd.Env = append(os.Environ(), env...)
+		terminal := must(pty.Start(cmd))
+		t.Cleanup(func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), terminal.Close() })
+		var screen buffer
+		go func() { _, _ = io.Copy(&screen, terminal) }()
+		testenv.Eventually(t, "the address is shown", func() bool { return strings.Contains(screen.String(), "/pipeline/p") })
+		return regexp.MustCompile(`http\S+/pipeline/p`).FindString(screen.String())
+	}
+	// Each has its own port, so the file shows which of them opened a browser.
+	w.serve(env...)
+	onTerminal("--no-open")
+	page := onTerminal()
+	testenv.Eventually(t, "only the last has opened its page", func() bool {
+		opened, _ := os.ReadFile(openers + "/opened")
+		return string(opened) == page+"\n"
+	})
+}
+
 func TestARunDoesNotMakeAReaderItsHost(t *testing.T) {
 	t.Parallel()
 	g := newGate(t)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pkg/browser"
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
@@ -27,8 +28,8 @@ const (
 
 func (a *app) devCommand() *cobra.Command {
 	var port, slots int
-	var live bool
-	c := a.command("dev [folder]", "Run schedules and triggers, redeploy on save, and serve the pages and the API on loopback", "millrace pipeline dev shop --port 3201",
+	var live, noOpen bool
+	c := a.command("dev [folder]", "Run schedules and triggers, redeploy on save, and serve the web UI and the API on loopback", "millrace pipeline dev shop --port 3201",
 		cobra.MaximumNArgs(1), func(args []string) error {
 			if a.isRemote() {
 				return program.Usagef("`pipeline dev` runs on this machine, but a server is set").WithFix("add --local")
@@ -47,16 +48,16 @@ func (a *app) devCommand() *cobra.Command {
 				return diagnostic.InvalidSettings.Wrap(err).WithFix("choose another --port")
 			}
 			defer listener.Close()
-			return a.use(hosting{slots: slots, startsWork: true}, func(t target) error { return a.develop(t, optional(args), live, listener) })
+			return a.use(hosting{slots: slots, startsWork: true}, func(t target) error { return a.develop(t, optional(args), live, !noOpen, listener) })
 		})
 	c.Flags().IntVar(&port, "port", defaultDevPort, "the API's port; 0 takes a free one")
 	c.Flags().IntVar(&slots, "slots", 0, "how many scripts run at once (default: the cores, and at least 4)")
 	c.Flags().BoolVar(&live, "live", false, "also read from brokers and databases that are not on this machine")
-	c.Flags().Bool("no-open", false, "accepted for Windmill's sake; no browser is opened")
+	c.Flags().BoolVar(&noOpen, "no-open", false, "do not open the web UI in a browser, as is otherwise done on a terminal")
 	return c
 }
 
-func (a *app) develop(t target, folder string, live bool, listener net.Listener) error {
+func (a *app) develop(t target, folder string, live, open bool, listener net.Listener) error {
 	root, err := a.root()
 	if err != nil {
 		return err
@@ -90,8 +91,14 @@ func (a *app) develop(t target, folder string, live bool, listener net.Listener)
 	go func() { _ = web.Serve(listener) }()
 	defer web.Close()
 	url := "http://" + listener.Addr().String()
-	if err := a.report(map[string]string{"url": url}, "Schedules are live, and the API is at %s. Ctrl-C stops.\nSee the pipeline at %[1]s/pipeline/%s", url, strings.TrimPrefix(deploy.FolderPath(folder), "f/")); err != nil {
+	page := url + "/pipeline/" + strings.TrimPrefix(deploy.FolderPath(folder), "f/")
+	if err := a.report(map[string]string{"url": url}, "Schedules are live, and the API is at %s. Ctrl-C stops.\nSee the pipeline at %s", url, page); err != nil {
 		return err
+	}
+	if open && program.IsTerminal(a.stdout) {
+		browser.Stdout, browser.Stderr = nil, nil
+		// The call may last as long as the browser does. If it fails, the address has been printed.
+		go func() { _ = browser.OpenURL(page) }()
 	}
 
 	tasks, ctx := errgroup.WithContext(a.ctx)
