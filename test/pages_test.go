@@ -267,6 +267,21 @@ func TestRunsAreListedCancelledRetriedAndSkippedInTheBrowser(t *testing.T) {
 	s.request("GET /runs?cascade=1e3", "").is(400, "cascade")
 }
 
+func TestABlockedTriggerOffersItsFixesAsButtons(t *testing.T) {
+	n := newNumbers(t, "max_records: 1", files{"f/p/numbers.sql": numbersQuery})
+	n.publish("1 two 3")
+	failed := n.awaitTrigger("f/p/numbers", inState(api.TriggerHeld))
+	b := openPage(t, n.url+"/pipeline/p/-/operations")
+	b.Click("td button", "Retry")
+	n.awaitTrigger("f/p/numbers", func(t api.Trigger) bool {
+		return t.State == api.TriggerHeld && t.LastErrorAt.After(*failed.LastErrorAt)
+	})
+	b.Open(n.url + "/pipeline/p/-/operations")
+	b.Click("td button", "Skip")
+	n.awaitNumbers("1 3")
+	b.Miss("td button", "Skip")
+}
+
 func TestASaveNeverOverwritesAnOutsideChangeUnseen(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t, files{"f/p/t.sql": table("t", "", "SELECT 1 AS n")})
