@@ -133,6 +133,26 @@ func TestASlotIsNotTakenForRemovedWhileItsTriggerFileHasErrors(t *testing.T) {
 	c.goLive().awaitSame(itemsInBrief)
 }
 
+func TestASharedSlotWaitsForATriggerWhoseFileHasErrors(t *testing.T) {
+	t.Parallel()
+	log := captured("log", "items", "append", "SELECT _op, id FROM trigger_events")
+	c := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items VALUES (1)", mirrorOf("items"), log).goLive()
+	c.awaitRows("SELECT count(*) FROM items, log", "1")
+
+	c.write(log.with("tables: [", "tables: [["))
+	c.awaitTrigger("items", "failing", "f/p/log.postgres_trigger.yaml has errors")
+	c.exec("INSERT INTO items VALUES (2)")
+	c.write(log)
+	c.awaitRows("FROM log ORDER BY id", "copy,1 insert,2")
+	c.awaitSame("SELECT id FROM items ORDER BY id")
+
+	c.write(log.with("tables: [", "tables: [["))
+	c.awaitTrigger("items", "failing")
+	c.removeFiles("log.postgres_trigger.yaml")
+	c.exec("INSERT INTO items VALUES (3)")
+	c.awaitSame("SELECT id FROM items ORDER BY id")
+}
+
 // asFirstFormat rewrites the checkpoints as the first release left them, with no record of where a removed trigger's slot is.
 func (c *capture) asFirstFormat() {
 	for _, name := range must(filepath.Glob(c.path(".millrace/storage/_millrace/checkpoints/default/*.0*.json"))) {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/cdc"
-	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
@@ -60,11 +59,7 @@ func (s *Set) loggedSlots(ctx context.Context) (slots map[string]leader.Slot, de
 	_, err = s.log.Read(func(p *planner.Planner) {
 		current = p.Deployment()
 		for source, deployments := range p.SlotDeployments() {
-			kind, _, name := kinds.SlotOf(source)
-			if kind == "" {
-				continue
-			}
-			if slot, exists := kinds.All[kind].CDC.Slot(name, p.Progress(source)); exists {
+			if slot, exists := slotOf(source, p.Progress(source)); exists {
 				slots[source] = leader.Slot{Slot: slot, Source: source, Sequence: p.Progress(source).Sequence, Deployments: deployments}
 			}
 		}

@@ -17,6 +17,27 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
+// slotOf reports false for a source that is not CDC, or that has no slot yet.
+func slotOf(source string, progress triggers.Progress) (cdc.Slot, bool) {
+	kind, _, name := kinds.SlotOf(source)
+	if kind == "" {
+		return cdc.Slot{}, false
+	}
+	return kinds.All[kind].CDC.Slot(name, progress)
+}
+
+// brokenReader finds, among the trigger files with errors, one whose trigger has read the source's slot. The
+// deployment lacks that trigger, so if the others went on, the database would discard changes that it has not had.
+func brokenReader(source string, progress triggers.Progress, broken []string) string {
+	for _, file := range broken {
+		slot, _ := slotOf(source, progress)
+		if slices.ContainsFunc(slot.Triggers, func(name string) bool { return strings.HasPrefix(file, name+"_trigger.") }) {
+			return file
+		}
+	}
+	return ""
+}
+
 // Removed gives the slots that none of the sources reads, not even under another resource's name.
 // One that has BrokenFiles is unread, but its trigger may still be there, so it must not be dropped.
 func Removed(slots map[string]leader.Slot, sources []string) (removed []leader.Slot) {

@@ -54,6 +54,10 @@ func (s *source) Run(ctx context.Context, from triggers.Progress, to triggers.Si
 	}()
 	s.discardAbandoned(ctx)
 	defer s.discardStaged(ctx)
+	if file := s.spec.BrokenFile; file != "" {
+		return diagnostic.TriggerError.Errorf("%s has errors, and would miss changes if the slot that it shares moved on", file).
+			WithFix("correct what `millrace pipeline check` shows, or remove the file")
+	}
 	opened, err := s.open(ctx)
 	if err != nil {
 		return err

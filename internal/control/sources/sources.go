@@ -102,6 +102,8 @@ type spec struct {
 	Remote      bool
 	// Resource is a digest of the connection's settings, which the deployment or a variable may change.
 	Resource string
+	// BrokenFile is a trigger file with errors whose trigger has read the same slot. The source does not run while there is one.
+	BrokenFile string
 
 	deployment *deploy.Deployment
 }
@@ -140,7 +142,14 @@ func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
 		asked[t.Source] = asked[t.Source] || strings.HasPrefix(t.Script, mode.Prefix)
 	}
 	maps.DeleteFunc(specs, func(name string, _ spec) bool { return paused[name] || !asked[name] })
-	return specs, nil
+	broken := d.BrokenCDCFiles()
+	_, err = s.log.Read(func(p *planner.Planner) {
+		for name, sp := range specs {
+			sp.BrokenFile = brokenReader(name, p.Progress(name), broken)
+			specs[name] = sp
+		}
+	})
+	return specs, err
 }
 
 // subscriberOf tells an adapter about a trigger and its script.
