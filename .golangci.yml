@@ -19,7 +19,7 @@ linters:
     depguard:
       rules:
         pkg-stands-alone:
-          files: ["**/pkg/**", "!**/pkg/jobs/queue/**", "!**/pkg/assets/**", "!$test"]
+          files: ["**/pkg/**", "!**/pkg/jobs/queue/**", "!**/pkg/assets/**", "!**/pkg/lake/**", "!$test"]
           deny: &above-pkg
             - pkg: github.com/millrace/millrace/internal
               desc: imports point from cmd to internal to pkg
@@ -36,6 +36,12 @@ linters:
           files: ["**/pkg/assets/**", "!$test"]
           list-mode: lax
           allow: [github.com/millrace/millrace/internal/config/spelling]
+          deny: *above-pkg
+        # A lake's write shares its receipts and its commit with the engine, and users need neither.
+        lake:
+          files: ["**/pkg/lake/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/millrace/millrace/internal/catalog]
           deny: *above-pkg
         internal-below-cmd:
           files: ["**/internal/**"]
@@ -144,6 +150,7 @@ linters:
             - *storage
             - *sql
             - &secrets {pkg: github.com/millrace/millrace/internal/secrets, desc: it is not in a lower row}
+            - &catalog {pkg: github.com/millrace/millrace/internal/catalog, desc: it is not in a lower row}
         secrets:
           files: ["**/internal/secrets/**", "!$test"]
           deny:
@@ -159,6 +166,10 @@ linters:
             - *storage
             - *sql
             - &config {pkg: github.com/millrace/millrace/internal/config, desc: it is not in a lower row}
+            - *catalog
+        catalog:
+          files: ["**/internal/catalog/**", "!$test"]
+          deny: [*cli, *app, *httpapi, *control, *worker, *compile, *engine, *protocol, *storage, *sql, *secrets, *config]
         pure:
           files: ["**/pkg/assets/**", "**/internal/control/planner/**", "!$test"]
           deny:

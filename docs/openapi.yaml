@@ -415,7 +415,7 @@ paths:
             application/json:
               schema:
                 items:
-                  $ref: '#/components/schemas/lake.Snapshot'
+                  $ref: '#/components/schemas/catalog.Snapshot'
                 nullable: true
                 type: array
           description: Done.
@@ -1400,7 +1400,7 @@ components:
           type: string
         columns:
           items:
-            $ref: '#/components/schemas/lake.Column'
+            $ref: '#/components/schemas/catalog.Column'
           nullable: true
           type: array
         consumers:
@@ -2148,6 +2148,36 @@ components:
         max_text:
           type: string
       type: object
+    catalog.Column:
+      properties:
+        name:
+          type: string
+        type:
+          type: string
+      type: object
+    catalog.Snapshot:
+      properties:
+        changes:
+          items:
+            type: string
+          nullable: true
+          type: array
+        message:
+          type: string
+        partition:
+          type: string
+        rows:
+          allOf:
+            - $ref: '#/components/schemas/jobs.Rows'
+          nullable: true
+        run:
+          type: string
+        snapshot_id:
+          type: integer
+        time:
+          format: date-time
+          type: string
+      type: object
     diagnostic.Action:
       properties:
         kind:
@@ -2504,36 +2534,6 @@ components:
         copy:
           type: string
         stamp:
-          type: string
-      type: object
-    lake.Column:
-      properties:
-        name:
-          type: string
-        type:
-          type: string
-      type: object
-    lake.Snapshot:
-      properties:
-        changes:
-          items:
-            type: string
-          nullable: true
-          type: array
-        message:
-          type: string
-        partition:
-          type: string
-        rows:
-          allOf:
-            - $ref: '#/components/schemas/jobs.Rows'
-          nullable: true
-        run:
-          type: string
-        snapshot_id:
-          type: integer
-        time:
-          format: date-time
           type: string
       type: object
     leader.Fleet:

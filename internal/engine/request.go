@@ -11,7 +11,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/engine/batches"
+	"github.com/millrace/millrace/internal/engine/maintenance"
+	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -40,8 +43,8 @@ type Request struct {
 	Events *batches.Events
 	// Restore has the engine restore a table, and run no SQL.
 	Restore *Restore
-	// Upkeep has it look after a lake, and run no SQL.
-	Upkeep *Upkeep
+	// Maintenance has it expire and compact a lake, and run no SQL.
+	Maintenance *maintenance.Task
 	// Collect is a result_collection mode. Empty means the one that the script
 	// names, or else last_statement_all_rows.
 	Collect string
@@ -138,9 +141,8 @@ type Result struct {
 	Tests []lake.TestOutcome
 	// Notes say how files were adjusted for reading, and are valid beside an error too.
 	Notes []string
-	// Compaction and Expired answer Upkeep.
-	Compaction lake.Compaction
-	Expired    int64
+	// Maintained answers Maintenance.
+	Maintained api.Maintained
 }
 
 // Commit is a change to one table in one snapshot.
@@ -181,14 +183,6 @@ type GlobObject struct {
 
 func (o GlobObject) Identity() string { return o.Asset.String() + " " + o.Stamp }
 
-// Upkeep asks for a lake's files to be compacted, and its old snapshots expired.
-type Upkeep struct {
-	Lake     string
-	Thorough bool
-	// ExpireBefore is zero if no snapshot is to be expired.
-	ExpireBefore time.Time
-}
-
 // Partition is the slice that a partitioned script makes.
 type Partition struct {
 	Key    string
@@ -213,7 +207,7 @@ func TableAsset(lakeName string, table lake.Table) assets.Asset {
 	return assets.NewTable(assets.Lake, lakeName, table.Schema, table.Name)
 }
 
-func CommitsIn(lakeName string, changes []lake.Change) []Commit {
+func CommitsIn(lakeName string, changes []catalog.Change) []Commit {
 	var commits []Commit
 	for _, change := range changes {
 		commits = append(commits, Commit{Table: TableAsset(lakeName, change.Table), Snapshot: change.Snapshot})

@@ -3,12 +3,12 @@ package httpapi
 import (
 	"encoding/json"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/compile/graphview"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
-	"github.com/millrace/millrace/pkg/lake"
 )
 
 // operation describes a route. A body is a value of its type, or a media type as text, and nil if there is none.
@@ -68,7 +68,7 @@ var described = map[string]operation{
 	"POST /metrics/query":      {"Compute measures", "", api.MetricsRequest{}, api.QueryResult{}},
 	"GET /lakes":               {"List the lakes", "", nil, []string{}},
 	"GET /lakes/{name}/attach": {"Give the SQL, credentials included, with which DuckDB reads a lake", "", nil, api.Attach{}},
-	"GET /lakes/snapshots":     {"List the commits that changed a table", "table", nil, []lake.Snapshot{}},
+	"GET /lakes/snapshots":     {"List the commits that changed a table", "table", nil, []catalog.Snapshot{}},
 	"GET /lakes/verify":        {"Check that a lake's files are whole", "lake", nil, []api.Verified{}},
 	"POST /lakes/maintain":     {"Start upkeep", "", api.MaintainRequest{}, api.Accepted{}},
 	"POST /lakes/accept-loss":  {"Unblock a table that lacks commits", "", api.AcceptLossRequest{}, api.AcceptedLoss{}},

@@ -19,7 +19,7 @@ func ParseAnnotations(source string) (Annotations, []diagnostic.Diagnostic) {
 		comment, isComment := cutComment(text)
 		switch {
 		case headerEnd > 0 && isComment:
-			p.checkStray(comment, headerEnd)
+			p.checkMisplaced(comment, headerEnd)
 		case isComment:
 			p.read(comment)
 		case headerEnd == 0 && strings.TrimSpace(text) != "":
@@ -95,11 +95,11 @@ func (p *parser) read(comment string) {
 	}
 }
 
-// checkStray warns of an annotation that comes too late to count.
-func (p *parser) checkStray(comment string, headerEnd int) {
+// checkMisplaced warns of an annotation that comes too late to count.
+func (p *parser) checkMisplaced(comment string, headerEnd int) {
 	word, rest := cutWord(comment)
 	k, known := findKeyword(word)
-	if !known || k.everyday && k.word != "on" && (k.word != "pipeline" || p.Pipeline) || !k.accepts(rest) {
+	if !known || k.commonWord && k.word != "on" && (k.word != "pipeline" || p.Pipeline) || !k.accepts(rest) {
 		return
 	}
 	p.report(diagnostic.Warning, p.line,

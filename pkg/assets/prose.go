@@ -20,11 +20,11 @@ var syntax = regexp.MustCompile(`\b(?:s3|ducklake|datatable|res|volume|dbt):|=|<
 func (p *parser) reportMalformed(k keyword, rest string, cause error) {
 	words := strings.Fields(rest)
 	severity := diagnostic.Error
-	if len(words) >= 2 && !k.isAttempt(words) {
+	if len(words) >= 2 && !k.looksLikeAnnotation(words) {
 		if len(words) > 2 {
 			return
 		}
-		if k.everyday {
+		if k.commonWord {
 			severity = diagnostic.Warning
 		}
 	}
@@ -37,11 +37,11 @@ func (p *parser) reportMalformed(k keyword, rest string, cause error) {
 	p.report(severity, p.line, fmt.Sprintf("malformed %s line: %v", strings.TrimSuffix(k.word, ":"), cause), fix)
 }
 
-// isAttempt reports whether the words after the keyword begin as an annotation would.
-func (k keyword) isAttempt(words []string) bool {
+// looksLikeAnnotation reports whether the words after the keyword begin as an annotation would.
+func (k keyword) looksLikeAnnotation(words []string) bool {
 	return k.word == "data_test" ||
-		slices.Contains(k.leads, words[0]) ||
-		!k.everyday && strings.ContainsAny(words[0][:1], "+-0123456789") ||
+		slices.Contains(k.nextWords, words[0]) ||
+		!k.commonWord && strings.ContainsAny(words[0][:1], "+-0123456789") ||
 		slices.Contains([]string{"--", "#", "//"}, words[1]) ||
 		syntax.MatchString(strings.Join(words[:2], " "))
 }
@@ -62,7 +62,7 @@ func (p *parser) checkNearMiss(comment string) {
 		return
 	}
 	parses := k.accepts(rest)
-	if !parses && (k.everyday || !IsURI(rest)) {
+	if !parses && (k.commonWord || !IsURI(rest)) {
 		return
 	}
 	severity := diagnostic.Error
@@ -99,6 +99,6 @@ func (k keyword) mayBeProse(written, bare string) bool {
 	case k.word == "pipeline":
 		return bare == "pipeline" || bare == "pipelines"
 	default:
-		return k.everyday || k.word == "tag" || bare == "test" || bare == "tests"
+		return k.commonWord || k.word == "tag" || bare == "test" || bare == "tests"
 	}
 }

@@ -8,17 +8,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // exampleLength bounds a value that an error quotes.
 const exampleLength = 60
-
-// Column is a column's name and its DuckDB type.
-type Column struct {
-	Name string `json:"name"`
-	Type string `json:"type"`
-}
 
 // batch is staged rows, seen with the types in which they will be stored.
 type batch struct {
@@ -51,7 +46,7 @@ func (c batchColumn) withValue(ctx context.Context, conn *sql.Conn, table, value
 // inspectBatch does all the checking that needs only the staged rows, so that
 // it holds up no other writer.
 func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
-	b := batch{table: identifier("temp", "main", w.Staged)}
+	b := batch{table: catalog.Identifier("temp", "main", w.Staged)}
 	staged, err := describe(ctx, conn, b.table)
 	if err != nil {
 		return batch{}, err
@@ -71,13 +66,13 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 		return b, err
 	}
 	if w.Partition != "" {
-		b.stampPartition(w.Partition)
+		b.addPartitionColumn(w.Partition)
 	}
 	if w.Strategy.Properties().Keyed {
 		err = b.inspectKeys(ctx, conn, w)
 	}
 	if err == nil && w.Strategy.Properties().KeepsHistory {
-		err = b.stampHistory(w)
+		err = b.addHistoryColumns(w)
 	}
 	return b, err
 }
@@ -88,11 +83,11 @@ func measure(ctx context.Context, conn *sql.Conn, rows string, summed bool) (siz
 	if summed {
 		sum = "CAST(sum(hash(*COLUMNS(*))) AS VARCHAR)"
 	}
-	r, err := queryRow(ctx, conn, fmt.Sprintf("SELECT count(*), %s FROM %s", sum, rows))
+	r, err := catalog.QueryRow(ctx, conn, fmt.Sprintf("SELECT count(*), %s FROM %s", sum, rows))
 	if err != nil {
 		return 0, "", err
 	}
-	return r.number(0), r[1], nil
+	return r.Int(0), r[1], nil
 }
 
 // isEmptyFile recognises what DuckDB makes of a JSON file with nothing in it:
@@ -104,12 +99,12 @@ func (b batch) isEmptyFile() bool {
 func (b batch) query() string {
 	values := make([]string, len(b.columns))
 	for i, column := range b.columns {
-		values[i] = column.value + " AS " + identifier(column.Name)
+		values[i] = column.value + " AS " + catalog.Identifier(column.Name)
 	}
 	return fmt.Sprintf("SELECT %s FROM %s", strings.Join(values, ", "), b.table)
 }
 
-func (b batch) shape() []Column {
+func (b batch) schema() []Column {
 	columns := make([]Column, len(b.columns))
 	for i, column := range b.columns {
 		columns[i] = column.Column
@@ -118,7 +113,7 @@ func (b batch) shape() []Column {
 }
 
 func (b batch) column(name string) (batchColumn, bool) {
-	i := slices.IndexFunc(b.columns, func(c batchColumn) bool { return sameName(c.Name, name) })
+	i := slices.IndexFunc(b.columns, func(c batchColumn) bool { return catalog.SameName(c.Name, name) })
 	if i < 0 {
 		return batchColumn{}, false
 	}
@@ -129,14 +124,14 @@ func (b batch) column(name string) (batchColumn, bool) {
 func (b batch) require(name, role, option string) (batchColumn, error) {
 	column, ok := b.column(name)
 	if !ok {
-		return column, diagnostic.InvalidData.Errorf("the %s column %q is not in the query's result, which has %s", role, name, quotedNames(b.shape())).
+		return column, diagnostic.InvalidData.Errorf("the %s column %q is not in the query's result, which has %s", role, name, quotedNames(b.schema())).
 			WithFixf("select it, or correct %s on the materialize line", option)
 	}
 	return column, nil
 }
 
 func describe(ctx context.Context, conn *sql.Conn, table string) ([]Column, error) {
-	rows, err := queryRows(ctx, conn, "DESCRIBE "+table)
+	rows, err := catalog.QueryRows(ctx, conn, "DESCRIBE "+table)
 	if err != nil {
 		return nil, err
 	}
@@ -149,28 +144,17 @@ func describe(ctx context.Context, conn *sql.Conn, table string) ([]Column, erro
 
 // example finds a value of a table for which the condition holds.
 func example(ctx context.Context, conn *sql.Conn, table, value, condition string) (text string, found bool, err error) {
-	rows, err := queryRows(ctx, conn, fmt.Sprintf("SELECT left(CAST(%s AS VARCHAR), %d) FROM %s WHERE %s LIMIT 1", value, exampleLength, table, condition))
+	rows, err := catalog.QueryRows(ctx, conn, fmt.Sprintf("SELECT left(CAST(%s AS VARCHAR), %d) FROM %s WHERE %s LIMIT 1", value, exampleLength, table, condition))
 	if err != nil || len(rows) == 0 {
 		return "", false, err
 	}
 	return rows[0][0], true, nil
 }
 
-// sameName compares as DuckDB does, which ignores the case of ASCII letters only.
-func sameName(a, b string) bool {
-	lower := func(r rune) rune {
-		if 'A' <= r && r <= 'Z' {
-			return r + 'a' - 'A'
-		}
-		return r
-	}
-	return strings.Map(lower, a) == strings.Map(lower, b)
-}
-
 func columnList(columns []Column) string {
 	names := make([]string, len(columns))
 	for i, column := range columns {
-		names[i] = identifier(column.Name)
+		names[i] = catalog.Identifier(column.Name)
 	}
 	return strings.Join(names, ", ")
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
@@ -111,7 +112,7 @@ func (t *target) runTest(ctx context.Context, test Test) (TestOutcome, error) {
 		return outcome, err
 	}
 	outcome.Finding = counted(outcome.Violating, violations.noun)
-	rows, err := queryRows(ctx, t.conn, fmt.Sprintf(
+	rows, err := catalog.QueryRows(ctx, t.conn, fmt.Sprintf(
 		"SELECT left(CAST(to_json(_millrace_row) AS VARCHAR), %d) FROM (%s\n) AS _millrace_row LIMIT %d", sampleRowLength, violations.rows, sampleRows), test.Args...)
 	for _, r := range rows {
 		sample := json.RawMessage(r[0])
@@ -129,7 +130,7 @@ type violations struct{ counted, rows, noun string }
 func (t *target) violationsOf(test Test) (violations, error) {
 	var columns []Column
 	for _, name := range test.Columns {
-		i := slices.IndexFunc(t.columns, func(c Column) bool { return sameName(c.Name, name) })
+		i := slices.IndexFunc(t.columns, func(c Column) bool { return catalog.SameName(c.Name, name) })
 		if i < 0 {
 			return violations{}, diagnostic.InvalidData.Errorf("the data test %s names the column %q, but %s has %s", test.Name(), name, t.shortName(), quotedNames(t.columns)).WithLine(test.Line).
 				WithFix("correct the name, or select the column")
@@ -142,7 +143,7 @@ func (t *target) violationsOf(test Test) (violations, error) {
 	case "unique":
 		var present []string
 		for _, column := range columns {
-			present = append(present, identifier(column.Name)+" IS NOT NULL")
+			present = append(present, catalog.Identifier(column.Name)+" IS NOT NULL")
 		}
 		from += " WHERE " + strings.Join(present, " OR ")
 		return violations{
@@ -155,20 +156,20 @@ func (t *target) violationsOf(test Test) (violations, error) {
 	case "accepted_values":
 		rows = fmt.Sprintf("%s WHERE %s IS NOT NULL AND NOT %s", from, list, isAmong(columns[0], test.Values))
 	case "relationships":
-		rows = fmt.Sprintf("%s ANTI JOIN %s AS r ON t.%s = r.%s WHERE t.%[3]s IS NOT NULL", from, test.SQL, list, identifier(test.To.Name))
+		rows = fmt.Sprintf("%s ANTI JOIN %s AS r ON t.%s = r.%s WHERE t.%[3]s IS NOT NULL", from, test.SQL, list, catalog.Identifier(test.To.Name))
 	}
 	return violations{counted: rows, rows: rows, noun: "bad row"}, nil
 }
 
 // isAmong reads the values in the column's type. One that is not of that type matches nothing.
 func isAmong(column Column, values []string) string {
-	name, as := identifier(column.Name), column.Type
+	name, as := catalog.Identifier(column.Name), column.Type
 	if as == untyped {
 		name, as = "("+name+" ->> '$')", "VARCHAR"
 	}
 	casts := make([]string, len(values))
 	for i, value := range values {
-		casts[i] = fmt.Sprintf("TRY_CAST(%s AS %s)", literal(value), as)
+		casts[i] = fmt.Sprintf("TRY_CAST(%s AS %s)", catalog.Literal(value), as)
 	}
 	return fmt.Sprintf("coalesce(%s IN (%s), false)", name, strings.Join(casts, ", "))
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+
+	"github.com/millrace/millrace/internal/catalog"
 )
 
 // retypedTable holds a table's rows while one of its columns is made anew.
@@ -30,12 +32,12 @@ func (t *target) evolve(ctx context.Context, b batch) (evolved batch, reshaped b
 	for _, column := range staged {
 		switch {
 		case t.has(column.Name):
-		case policy == "ignore" && !b.isKey(column.Name) && !sameName(column.Name, t.asked.OrderBy):
+		case policy == "ignore" && !b.isKey(column.Name) && !catalog.SameName(column.Name, t.asked.OrderBy):
 			t.drift.Ignored = append(t.drift.Ignored, column.Name)
 			continue
 		case policy == "add" || t.syncs():
 			t.drift.Added, t.columns = append(t.drift.Added, column.Name), append(t.columns, column.Column)
-			clauses = append(clauses, "ADD COLUMN "+identifier(column.Name)+" "+column.Type)
+			clauses = append(clauses, "ADD COLUMN "+catalog.Identifier(column.Name)+" "+column.Type)
 		}
 		b.columns = append(b.columns, column)
 	}
@@ -47,7 +49,7 @@ func (t *target) evolve(ctx context.Context, b batch) (evolved batch, reshaped b
 			b.columns = append(b.columns, batchColumn{column, "CAST(NULL AS " + column.Type + ")"})
 		case t.syncs():
 			t.drift.Removed, t.columns = append(t.drift.Removed, column.Name), without(t.columns, column)
-			clauses = append(clauses, "DROP COLUMN "+identifier(column.Name))
+			clauses = append(clauses, "DROP COLUMN "+catalog.Identifier(column.Name))
 		}
 	}
 	return b, len(clauses) > 0, t.alter(ctx, clauses...)
@@ -79,7 +81,7 @@ func (t *target) followTypes(ctx context.Context, b batch) (reshaped bool, err e
 var integerWidths = []string{"TINYINT", "SMALLINT", "INTEGER", "BIGINT"}
 
 func (t *target) retype(ctx context.Context, column Column, to string) (retyped bool, err error) {
-	name := identifier(column.Name)
+	name := catalog.Identifier(column.Name)
 	if from := slices.Index(integerWidths, column.Type); from >= 0 && slices.Index(integerWidths, to) > from {
 		t.columns[slices.Index(t.columns, column)].Type = to
 		return true, t.alter(ctx, "ALTER COLUMN "+name+" TYPE "+to)

@@ -15,6 +15,8 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 	_ "modernc.org/sqlite"
 
+	"github.com/millrace/millrace/internal/catalog"
+	"github.com/millrace/millrace/internal/catalog/commit"
 	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/internal/testenv"
@@ -56,22 +58,22 @@ func newSite(t *testing.T, postgres bool) site {
 	if postgres {
 		s.source = testenv.Postgres(t)
 	}
-	db, catalog := s.direct()
+	db, c := s.direct()
 	defer db.Close()
-	check(t, catalog.SetUp(t.Context(), func(context.Context) error {
+	check(t, c.SetUp(t.Context(), func(context.Context) error {
 		return s.attach().Close()
 	}))
 	return s
 }
 
 // direct opens the catalog without DuckDB. On SQLite no writer may be at work meanwhile.
-func (s site) direct() (*sql.DB, *lake.Catalog) {
+func (s site) direct() (*sql.DB, *catalog.Catalog) {
 	if s.postgres {
 		db := open(s.t, "pgx", s.source)
-		return db, lake.PostgresCatalog(db)
+		return db, catalog.Postgres(db)
 	}
 	db := open(s.t, "sqlite", s.source)
-	return db, lake.SQLiteCatalog(db, s.source)
+	return db, catalog.SQLite(db, s.source)
 }
 
 func (s site) attach() *sql.DB {
@@ -92,7 +94,8 @@ func (s site) attach() *sql.DB {
 type writer struct {
 	t *testing.T
 	lake.Lake
-	conn *sql.Conn
+	attached *commit.Lake
+	conn     *sql.Conn
 	// beforeCommit runs at the last moment before each COMMIT.
 	beforeCommit func()
 }
@@ -105,8 +108,9 @@ func (s site) writer() *writer {
 		return func() error { return nil }, nil
 	}}
 	if s.postgres {
-		_, w.Catalog = s.direct()
+		w.Catalog = lake.PostgresCatalog(open(s.t, "pgx", s.source))
 	}
+	w.attached = &commit.Lake{Alias: w.Alias, Catalog: (*catalog.Catalog)(w.Catalog), CutOff: w.CutOff}
 	var err error
 	w.conn, err = db.Conn(s.t.Context())
 	check(s.t, err)
@@ -190,7 +194,7 @@ func (w *writer) snapshots() string { return w.text("FROM lake.current_snapshot(
 // text gives a query's rows, sorted, with commas between values and spaces between rows.
 func (w *writer) text(query string) (rows string) {
 	w.t.Helper()
-	check(w.t, lake.WhileBusy(w.t.Context(), func() error {
+	check(w.t, catalog.RetryOnBusy(w.t.Context(), func() error {
 		return w.conn.QueryRowContext(w.t.Context(), fmt.Sprintf(`
 			SELECT coalesce(string_agg(line, ' ' ORDER BY line), '')
 			FROM (SELECT concat_ws(',', *COLUMNS(*)) AS line FROM (SELECT coalesce(COLUMNS(*)::VARCHAR, 'NULL') FROM (%s)))`, query)).Scan(&rows)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -17,15 +18,12 @@ var (
 )
 
 func isHistoryColumn(c Column) bool {
-	return sameName(c.Name, validFrom.Name) || sameName(c.Name, validTo.Name) || sameName(c.Name, isCurrent.Name)
+	return catalog.SameName(c.Name, validFrom.Name) || catalog.SameName(c.Name, validTo.Name) || catalog.SameName(c.Name, isCurrent.Name)
 }
 
-// Current names the view that holds the current rows of a history table.
-func (t Table) Current() Table { return Table{Schema: t.Schema, Name: t.Name + "_current"} }
-
-// stampHistory makes each row a version that opens now.
-func (b *batch) stampHistory(w Write) error {
-	if i := slices.IndexFunc(b.shape(), isHistoryColumn); i >= 0 {
+// addHistoryColumns makes each row a version that opens now.
+func (b *batch) addHistoryColumns(w Write) error {
+	if i := slices.IndexFunc(b.schema(), isHistoryColumn); i >= 0 {
 		return diagnostic.InvalidData.Errorf("the query has a column %q, but a history table keeps valid_from, valid_to and is_current itself", b.columns[i].Name).
 			WithFix("rename the column, or leave it out, as in SELECT * EXCLUDE (valid_from, valid_to, is_current)")
 	}
@@ -49,25 +47,25 @@ func keepHistory(ctx context.Context, t *target, b batch) (done effect, err erro
 	if err != nil {
 		return effect{}, err
 	}
-	if b, done.reshaped, err = t.fit(ctx, b); err != nil {
+	if b, done.altered, err = t.fit(ctx, b); err != nil {
 		return effect{}, err
 	}
-	done.reshaped = done.reshaped || adopted
+	done.altered = done.altered || adopted
 	found, err := t.match(ctx, b)
 	if err != nil {
 		return effect{}, err
 	}
 	// A clock that is behind the last writer's must not open a version before the one that it follows.
-	table, err := queryRow(ctx, t.conn, fmt.Sprintf(
+	table, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf(
 		"SELECT count(*) FILTER (is_current), CAST(greatest(TIMESTAMP %s, max(greatest(valid_from, valid_to)) + INTERVAL 1 MICROSECOND) AS VARCHAR) FROM %s", b.now, t.sql()))
 	if err != nil {
 		return effect{}, err
 	}
-	at := "TIMESTAMP " + literal(table[1])
+	at := "TIMESTAMP " + catalog.Literal(table[1])
 	done.rows = jobs.Rows{Inserted: b.size - found.keys, Updated: found.changed, Deleted: found.surplus}
 	closing := fmt.Sprintf("EXISTS (FROM %s AS m WHERE m.changed AND %s)", matchesTable, b.sameKey(inTable("t"), inMatches))
 	if t.asked.CloseDeletes {
-		done.rows.Deleted += table.number(0) - found.rows
+		done.rows.Deleted += table.Int(0) - found.rows
 		closing = fmt.Sprintf("NOT EXISTS (FROM %s AS m WHERE NOT m.changed AND %s)", matchesTable, b.sameKey(inTable("t"), inMatches))
 	}
 	if done.rows.Updated+done.rows.Deleted > 0 {
@@ -75,7 +73,7 @@ func keepHistory(ctx context.Context, t *target, b batch) (done effect, err erro
 			return effect{}, err
 		}
 	}
-	b.columns[slices.IndexFunc(b.shape(), func(c Column) bool { return sameName(c.Name, validFrom.Name) })].value = at
+	b.columns[slices.IndexFunc(b.schema(), func(c Column) bool { return catalog.SameName(c.Name, validFrom.Name) })].value = at
 	return done, t.insertUnmatched(ctx, b, found)
 }
 
@@ -90,5 +88,5 @@ func (t *target) adoptHistory(ctx context.Context, now string) (adopted bool, er
 
 // createCurrentView names its table alone, so that it works whatever a reader calls the lake.
 func (t *target) createCurrentView(ctx context.Context) error {
-	return t.exec(ctx, fmt.Sprintf("CREATE VIEW %s AS SELECT * FROM %s WHERE is_current", identifier(t.alias, t.Schema, t.Current().Name), identifier(t.Name)))
+	return t.exec(ctx, fmt.Sprintf("CREATE VIEW %s AS SELECT * FROM %s WHERE is_current", catalog.Identifier(t.alias, t.Schema, t.Current().Name), catalog.Identifier(t.Name)))
 }

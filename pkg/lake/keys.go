@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -23,14 +24,14 @@ type key struct {
 }
 
 func (b batch) isKey(column string) bool {
-	return slices.ContainsFunc(b.keys, func(k key) bool { return sameName(k.name, column) })
+	return slices.ContainsFunc(b.keys, func(k key) bool { return catalog.SameName(k.name, column) })
 }
 
 // keyPlace gives the SQL for the i-th key column on one side of a join.
 type keyPlace func(i int, k key) string
 
 func inTable(alias string) keyPlace {
-	return func(_ int, k key) string { return identifier(alias, k.name) }
+	return func(_ int, k key) string { return catalog.Identifier(alias, k.name) }
 }
 
 func inMatches(i int, _ key) string { return fmt.Sprintf("m.key%d", i) }
@@ -68,23 +69,23 @@ func (b *batch) inspectKeys(ctx context.Context, conn *sql.Conn, w Write) error 
 			return err
 		}
 		b.keys = append(b.keys, key{name: column.Name})
-		quoted := identifier(column.Name)
+		quoted := catalog.Identifier(column.Name)
 		columns = append(columns, quoted)
 		nulls = append(nulls, "bool_or("+quoted+" IS NULL)")
-		shown = append(shown, fmt.Sprintf("%s || '=' || coalesce(left(%s::VARCHAR, %d), 'NULL')", literal(column.Name), quoted, exampleLength))
+		shown = append(shown, fmt.Sprintf("%s || '=' || coalesce(left(%s::VARCHAR, %d), 'NULL')", catalog.Literal(column.Name), quoted, exampleLength))
 	}
 	if w.Mirror != nil {
 		return nil // A source's key is unique and never NULL, and each step has one row.
 	}
 	keys := strings.Join(columns, ", ")
-	hasNull, err := queryRow(ctx, conn, fmt.Sprintf("SELECT %s FROM (%s)", strings.Join(nulls, ", "), b.query()))
+	hasNull, err := catalog.QueryRow(ctx, conn, fmt.Sprintf("SELECT %s FROM (%s)", strings.Join(nulls, ", "), b.query()))
 	if err != nil {
 		return err
 	}
 	for i := range b.keys {
 		b.keys[i].hasNull = hasNull[i] == "true"
 	}
-	repeats, err := queryRows(ctx, conn, fmt.Sprintf(
+	repeats, err := catalog.QueryRows(ctx, conn, fmt.Sprintf(
 		"SELECT concat_ws(', ', %s), count(*), count(*) OVER () FROM (%s) GROUP BY %s HAVING count(*) > 1 ORDER BY 2 DESC, 1 LIMIT %d",
 		strings.Join(shown, ", "), b.query(), keys, duplicateExamples))
 	if err != nil || len(repeats) == 0 {
@@ -110,13 +111,13 @@ func (b *batch) keepLatest(ctx context.Context, conn *sql.Conn, orderBy string) 
 		column, _ := b.column(k.name)
 		keys = append(keys, column.value)
 	}
-	kept, err := queryRow(ctx, conn, fmt.Sprintf(`
+	kept, err := catalog.QueryRow(ctx, conn, fmt.Sprintf(`
 		CREATE OR REPLACE TEMP TABLE %s AS FROM (SELECT *, row_number() OVER () AS _millrace_position FROM %s)
 		QUALIFY row_number() OVER (PARTITION BY %s ORDER BY %s DESC NULLS LAST, _millrace_position DESC) = 1`,
-		latestTable, b.table, strings.Join(keys, ", "), identifier(orderBy)))
+		latestTable, b.table, strings.Join(keys, ", "), catalog.Identifier(orderBy)))
 	if err != nil {
 		return err
 	}
-	b.table, b.size = latestTable, kept.number(0)
+	b.table, b.size = latestTable, kept.Int(0)
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -17,7 +18,7 @@ const (
 // mergeRows deletes the rows whose key has new values, then inserts those and the
 // new keys. Rows that are the same already are left alone.
 func mergeRows(ctx context.Context, t *target, b batch) (done effect, err error) {
-	if b, done.reshaped, err = t.fit(ctx, b); err != nil {
+	if b, done.altered, err = t.fit(ctx, b); err != nil {
 		return effect{}, err
 	}
 	found, err := t.match(ctx, b)
@@ -58,7 +59,7 @@ type matches struct {
 func (t *target) match(ctx context.Context, b batch) (matches, error) {
 	var keys []string
 	for i, key := range b.keys {
-		keys = append(keys, fmt.Sprintf("%s AS key%d", identifier("b", key.name), i))
+		keys = append(keys, fmt.Sprintf("%s AS key%d", catalog.Identifier("b", key.name), i))
 	}
 	key, pairs := strings.Join(keys, ", "), fmt.Sprintf("%s AS t JOIN (%s) AS b ON %s", t.scope(), b.query(), b.sameKey(inTable("t"), inTable("b")))
 	statements := []string{fmt.Sprintf("CREATE TEMP TABLE %s AS SELECT %s, count(*) AS copies, %s AS changed FROM %s GROUP BY ALL", matchesTable, key, t.supersedes(b), pairs)}
@@ -73,11 +74,11 @@ func (t *target) match(ctx context.Context, b batch) (matches, error) {
 	if err := t.exec(ctx, statements...); err != nil {
 		return matches{}, err
 	}
-	counts, err := queryRow(ctx, t.conn, "SELECT count(*), count(*) FILTER (changed), sum(copies)::BIGINT, (sum(copies - 1) FILTER (changed))::BIGINT FROM "+matchesTable)
+	counts, err := catalog.QueryRow(ctx, t.conn, "SELECT count(*), count(*) FILTER (changed), sum(copies)::BIGINT, (sum(copies - 1) FILTER (changed))::BIGINT FROM "+matchesTable)
 	if err != nil {
 		return matches{}, err
 	}
-	return matches{keys: counts.number(0), changed: counts.number(1), rows: counts.number(2), surplus: counts.number(3)}, nil
+	return matches{keys: counts.Int(0), changed: counts.Int(1), rows: counts.Int(2), surplus: counts.Int(3)}, nil
 }
 
 // differs compares the tracked columns of the batch's row b and the table's row t.
@@ -85,7 +86,7 @@ func (t *target) differs(b batch) string {
 	differs := []string{"false"}
 	for _, column := range b.columns {
 		if t.tracks(column.Column) && !b.isKey(column.Name) {
-			differs = append(differs, identifier("b", column.Name)+" IS DISTINCT FROM "+identifier("t", column.Name))
+			differs = append(differs, catalog.Identifier("b", column.Name)+" IS DISTINCT FROM "+catalog.Identifier("t", column.Name))
 		}
 	}
 	return strings.Join(differs, " OR ")
@@ -97,5 +98,5 @@ func (t *target) supersedes(b batch) string {
 	if t.asked.OrderBy == "" {
 		return changed
 	}
-	return fmt.Sprintf("%s AND bool_and(t.%[2]s IS NULL OR coalesce(b.%[2]s >= t.%[2]s, false))", changed, identifier(t.asked.OrderBy))
+	return fmt.Sprintf("%s AND bool_and(t.%[2]s IS NULL OR coalesce(b.%[2]s >= t.%[2]s, false))", changed, catalog.Identifier(t.asked.OrderBy))
 }

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/lake"
 )
 
 // alter changes the catalog behind Millrace's back, with the statement for its database.
@@ -26,15 +26,15 @@ func (s site) alter(onSQLite, onPostgres string) {
 // mend expects SetUp to find the named safeguards damaged, and to leave the catalog sound.
 func (s site) mend(damaged ...string) {
 	s.t.Helper()
-	db, catalog := s.direct()
+	db, c := s.direct()
 	defer db.Close()
-	before, err := catalog.Check(s.t.Context())
+	before, err := c.Check(s.t.Context())
 	if check(s.t, err); !slices.Equal(before.Damaged, damaged) {
 		s.t.Fatalf("the catalog is %+v, want %v damaged", before, damaged)
 	}
-	check(s.t, catalog.SetUp(s.t.Context(), func(context.Context) error { return errors.New("the lake was made again") }))
-	after, err := catalog.Check(s.t.Context())
-	if check(s.t, err); !after.Sound() {
+	check(s.t, c.SetUp(s.t.Context(), func(context.Context) error { return errors.New("the lake was made again") }))
+	after, err := c.Check(s.t.Context())
+	if check(s.t, err); !after.Writable() {
 		s.t.Fatalf("after its set-up the catalog is %+v", after)
 	}
 }
@@ -70,8 +70,8 @@ func TestAnotherVersionOfDuckLakeIsRefused(t *testing.T) {
 	onBothCatalogs(t, func(s site) {
 		const migrated = "UPDATE ducklake_metadata SET value = '7.0' WHERE key = 'version'"
 		s.alter(migrated, migrated)
-		_, catalog := s.direct()
-		if err := catalog.SetUp(s.t.Context(), nil); err == nil || !strings.Contains(err.Error(), "DuckLake 7.0") {
+		_, c := s.direct()
+		if err := c.SetUp(s.t.Context(), nil); err == nil || !strings.Contains(err.Error(), "DuckLake 7.0") {
 			s.t.Errorf("error = %v", err)
 		}
 	})
@@ -83,9 +83,9 @@ func TestARunsCommitsAreFoundWhateverTheFormatOfTheirStamp(t *testing.T) {
 		s.writer().write(l)
 		const restamped = `UPDATE ducklake_snapshot_changes SET commit_extra_info = replace(commit_extra_info, '{"format":1,', '{"format":12,')`
 		s.alter(restamped, restamped)
-		_, catalog := s.direct()
-		changes, err := catalog.ChangesOf(s.t.Context(), l.Origin.Run, time.Now())
-		if check(s.t, err); !slices.Equal(changes, []lake.Change{{Table: l.Table, Snapshot: 1}}) {
+		_, c := s.direct()
+		changes, err := c.ChangesOf(s.t.Context(), l.Origin.Run, time.Now())
+		if check(s.t, err); !slices.Equal(changes, []catalog.Change{{Table: l.Table, Snapshot: 1}}) {
 			s.t.Errorf("the run changed %v", changes)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -42,7 +43,7 @@ type Mirror struct {
 	Before map[string]string
 }
 
-func (m *Mirror) steps() string { return identifier("temp", "main", m.Steps) }
+func (m *Mirror) steps() string { return catalog.Identifier("temp", "main", m.Steps) }
 
 func inSteps(prefix string) keyPlace {
 	return func(i int, _ key) string { return fmt.Sprintf("s.%s%d", prefix, i) }
@@ -84,7 +85,7 @@ func mirrorRows(ctx context.Context, t *target, b batch) (done effect, err error
 	default:
 		done, err = t.mergeSteps(ctx, b)
 	}
-	done.reshaped = done.reshaped || reshaped
+	done.altered = done.altered || reshaped
 	return done, err
 }
 
@@ -93,7 +94,7 @@ func (t *target) fillAdded(ctx context.Context) error {
 	var values []string
 	for _, name := range t.drift.Added {
 		if value, ok := t.asked.Mirror.Before[name]; ok {
-			values = append(values, identifier(name)+" = "+value)
+			values = append(values, catalog.Identifier(name)+" = "+value)
 		}
 	}
 	if len(values) == 0 {
@@ -110,11 +111,11 @@ func (t *target) fillKept(ctx context.Context, b batch) (batch, error) {
 	b.columns = slices.Clone(b.columns)
 	stepped := b.stepped()
 	for i, column := range b.columns {
-		name := identifier(column.Name)
+		name := catalog.Identifier(column.Name)
 		value := "b." + name
-		if at := slices.IndexFunc(m.Kept, func(kept string) bool { return sameName(kept, column.Name) }); at >= 0 {
+		if at := slices.IndexFunc(m.Kept, func(kept string) bool { return catalog.SameName(kept, column.Name) }); at >= 0 {
 			held = append(held, fmt.Sprintf("t.%s AS value%d", name, i))
-			value = fmt.Sprintf("CASE WHEN list_contains(h.kept, %s) THEN h.value%d ELSE %s END", literal(m.Kept[at]), i, value)
+			value = fmt.Sprintf("CASE WHEN list_contains(h.kept, %s) THEN h.value%d ELSE %s END", catalog.Literal(m.Kept[at]), i, value)
 		}
 		values, b.columns[i].value = append(values, value+" AS "+name), name
 	}
@@ -122,7 +123,7 @@ func (t *target) fillKept(ctx context.Context, b batch) (batch, error) {
 		heldTable, strings.Join(held, ", "), t.scope(), m.steps(), b.sameKey(inTable("t"), inSteps("origin")))); err != nil {
 		return batch{}, err
 	}
-	lacking, err := queryRows(ctx, t.conn, fmt.Sprintf(
+	lacking, err := catalog.QueryRows(ctx, t.conn, fmt.Sprintf(
 		"SELECT kept[1], left(CAST(key0 AS VARCHAR), %d) FROM %s WHERE len(kept) > 0 AND step IN (SELECT %s FROM %s) AND step NOT IN (SELECT step FROM %s) LIMIT 1",
 		exampleLength, m.steps(), StepColumn, b.table, heldTable))
 	if err != nil {

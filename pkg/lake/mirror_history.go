@@ -6,26 +6,29 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // turnsTable has a row for each key's current version, as step -1, and for each step that differs from the one before it.
 const turnsTable = "temp.main._millrace_turns"
 
-func timeLiteral(at time.Time) string { return literal(at.UTC().Format("2006-01-02 15:04:05.999999")) }
+func timeLiteral(at time.Time) string {
+	return catalog.Literal(at.UTC().Format("2006-01-02 15:04:05.999999"))
+}
 
 // addVersions gives each step a version from the time of its change, so that the history does not depend on how changes were batched.
 func (t *target) addVersions(ctx context.Context, b batch) (done effect, err error) {
 	if err := t.exec(ctx, fmt.Sprintf("CREATE TEMP TABLE %s AS %s", turnsTable, t.turns(b))); err != nil {
 		return effect{}, err
 	}
-	counts, err := queryRow(ctx, t.conn, `SELECT count(*) FILTER (present AND NOT follows AND step >= 0), count(*) FILTER (present AND follows),
+	counts, err := catalog.QueryRow(ctx, t.conn, `SELECT count(*) FILTER (present AND NOT follows AND step >= 0), count(*) FILTER (present AND follows),
 		count(*) FILTER (NOT present), count(*) FILTER (step < 0 AND until IS NOT NULL) FROM `+turnsTable)
 	if err != nil {
 		return effect{}, err
 	}
-	done.rows = jobs.Rows{Inserted: counts.number(0), Updated: counts.number(1), Deleted: counts.number(2)}
-	if counts.number(3) > 0 {
+	done.rows = jobs.Rows{Inserted: counts.Int(0), Updated: counts.Int(1), Deleted: counts.Int(2)}
+	if counts.Int(3) > 0 {
 		if err := t.exec(ctx, fmt.Sprintf("UPDATE %s AS t SET valid_to = s.until, is_current = false FROM (FROM %s WHERE step < 0 AND until IS NOT NULL) AS s WHERE t.is_current AND %s",
 			t.sql(), turnsTable, b.sameKey(inTable("t"), inSteps("key")))); err != nil {
 			return effect{}, err
@@ -45,13 +48,13 @@ func (t *target) turns(b batch) string {
 	m := t.asked.Mirror
 	var keys, ownKeys []string
 	for i, k := range b.keys {
-		keys, ownKeys = append(keys, fmt.Sprintf("key%d", i)), append(ownKeys, identifier("t", k.name))
+		keys, ownKeys = append(keys, fmt.Sprintf("key%d", i)), append(ownKeys, catalog.Identifier("t", k.name))
 	}
 	tracked := func(alias string) string {
 		fields := []string{"present := true"}
 		for i, column := range b.columns {
 			if t.tracks(column.Column) {
-				fields = append(fields, fmt.Sprintf("value%d := %s", i, identifier(alias, column.Name)))
+				fields = append(fields, fmt.Sprintf("value%d := %s", i, catalog.Identifier(alias, column.Name)))
 			}
 		}
 		return "struct_pack(" + strings.Join(fields, ", ") + ")"

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -32,13 +33,13 @@ func (t *target) refuseLoss(ctx context.Context, b batch, rows int64) error {
 		return refusal("leave %s empty: it has %s, and the query gave none", t.shortName(), counted(rows, "row"))
 	case t.keepsHistory() && slices.ContainsFunc(t.columns, isHistoryColumn):
 		return refusal("discard the history in %s, which has %s", t.shortName(), counted(rows, "version"))
-	case t.asked.Partition == "" || !t.has(partitionColumn):
+	case t.asked.Partition == "" || !t.has(catalog.PartitionColumn):
 		return nil
 	}
-	others, err := queryRow(ctx, t.conn, fmt.Sprintf("SELECT count(DISTINCT %s), count(*) FROM %s WHERE (%s) IS NOT true", identifier(partitionColumn), t.sql(), t.inScope()))
-	if err != nil || others.number(1) == 0 {
+	others, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf("SELECT count(DISTINCT %s), count(*) FROM %s WHERE (%s) IS NOT true", catalog.Identifier(catalog.PartitionColumn), t.sql(), t.inScope()))
+	if err != nil || others.Int(1) == 0 {
 		return err
 	}
 	return refusal("keep only the partition %s of %s, and discard %s in %s",
-		t.asked.Partition, t.shortName(), counted(others.number(1), "row"), counted(others.number(0), "other partition"))
+		t.asked.Partition, t.shortName(), counted(others.Int(1), "row"), counted(others.Int(0), "other partition"))
 }

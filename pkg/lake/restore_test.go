@@ -30,9 +30,7 @@ func TestARestoredTableKnowsExactlyTheInputsOfItsRows(t *testing.T) {
 		}
 		unloaded := func(want ...string) {
 			s.t.Helper()
-			l := object(0)
-			l.Objects = []string{"2", "4"}
-			if got, begun, err := w.Unloaded(s.t.Context(), l.Write); err != nil || !begun || !slices.Equal(got, want) {
+			if got, begun, err := w.attached.Catalog.Unloaded(s.t.Context(), table, "p", []string{"2", "4"}); err != nil || !begun || !slices.Equal(got, want) {
 				s.t.Errorf("unloaded are %v (%v), want %v", got, err, want)
 			}
 		}
@@ -59,7 +57,7 @@ func TestARestoredTableKnowsExactlyTheInputsOfItsRows(t *testing.T) {
 		w.holds("SELECT n, extra FROM lake.t", "1,NULL 2,NULL 3,NULL 4,NULL")
 		unloaded()
 
-		snapshots, known, err := w.Catalog.Snapshots(s.t.Context(), table)
+		snapshots, known, err := w.attached.Catalog.Snapshots(s.t.Context(), table)
 		if err != nil || !known || len(snapshots) != 8 {
 			s.t.Fatalf("the snapshots are %+v (%v)", snapshots, err)
 		}

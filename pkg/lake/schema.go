@@ -6,18 +6,19 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/catalog"
+	"github.com/millrace/millrace/internal/catalog/sqltype"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/lake/sqltype"
 )
 
 // untyped is the type that DuckDB gives a JSON field in which it has seen only null.
 const untyped = "JSON"
 
-// shapeless is the type that DuckDB gives a JSON field in which it has seen only {}.
-const shapeless = "MAP(VARCHAR, JSON)"
+// emptyObjectType is the type that DuckDB gives a JSON field in which it has seen only {}.
+const emptyObjectType = "MAP(VARCHAR, JSON)"
 
-// drift is one way in which a batch does not fit a frozen table.
-type drift struct {
+// mismatch is one way in which a batch does not fit a frozen table.
+type mismatch struct {
 	problem string
 	// alter is the clause of an ALTER TABLE that would make the table fit.
 	alter string
@@ -54,35 +55,35 @@ func (t *target) fit(ctx context.Context, b batch) (fitted batch, reshaped bool,
 			return batch{}, false, err
 		}
 		if loss != "" {
-			drifts = append(drifts, drift{
+			drifts = append(drifts, mismatch{
 				problem: fmt.Sprintf("column %q is %s in the table but %s in the batch, and the value %s does not fit", column.Name, column.Type, staged.Type, loss),
-				alter:   fmt.Sprintf("ALTER COLUMN %s TYPE %s if that only widens it", identifier(column.Name), staged.Type),
+				alter:   fmt.Sprintf("ALTER COLUMN %s TYPE %s if that only widens it", catalog.Identifier(column.Name), staged.Type),
 			})
 		}
 		fitted.columns = append(fitted.columns, batchColumn{column, value})
 	}
 	if len(drifts) > 0 {
-		return batch{}, false, t.frozen(drifts)
+		return batch{}, false, t.mismatchError(drifts)
 	}
 	return fitted, reshaped, nil
 }
 
-func (t *target) differentNames(b batch) []drift {
-	var drifts []drift
+func (t *target) differentNames(b batch) []mismatch {
+	var drifts []mismatch
 	for _, staged := range b.columns {
 		if !t.has(staged.Name) {
-			drifts = append(drifts, drift{
+			drifts = append(drifts, mismatch{
 				problem: fmt.Sprintf("column %q (%s) is new", staged.Name, staged.Type),
-				alter:   fmt.Sprintf("ADD COLUMN %s %s", identifier(staged.Name), staged.Type),
+				alter:   fmt.Sprintf("ADD COLUMN %s %s", catalog.Identifier(staged.Name), staged.Type),
 				added:   "adds a new column",
 			})
 		}
 	}
 	for _, column := range t.columns {
 		if _, ok := b.column(column.Name); !ok {
-			drifts = append(drifts, drift{
+			drifts = append(drifts, mismatch{
 				problem: fmt.Sprintf("column %q (%s) is missing", column.Name, column.Type),
-				alter:   "DROP COLUMN " + identifier(column.Name),
+				alter:   "DROP COLUMN " + catalog.Identifier(column.Name),
 				added:   "fills a missing column with NULL",
 			})
 		}
@@ -98,8 +99,8 @@ func (t *target) settleTypes(ctx context.Context, b batch) (reshaped bool, err e
 		if column.Type != untyped || staged.Type == untyped || len(t.columns) == 1 {
 			continue
 		}
-		name := identifier(column.Name)
-		first, err := queryRow(ctx, t.conn, fmt.Sprintf("SELECT EXISTS (FROM %s WHERE %s IS NOT NULL) AND NOT EXISTS (FROM %s WHERE %s IS NOT NULL)",
+		name := catalog.Identifier(column.Name)
+		first, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf("SELECT EXISTS (FROM %s WHERE %s IS NOT NULL) AND NOT EXISTS (FROM %s WHERE %s IS NOT NULL)",
 			b.table, name, t.sql(), name))
 		if err != nil {
 			return false, err
@@ -158,14 +159,14 @@ func asJSONWhereUntyped(value string, from, to sqltype.Type, depth int) string {
 	switch {
 	case from.Text == to.Text:
 		return value
-	case from.Text == shapeless && to.Name == sqltype.Struct:
+	case from.Text == emptyObjectType && to.Name == sqltype.Struct:
 		return fmt.Sprintf("CASE WHEN cardinality(%[1]s) = 0 THEN CAST(struct_pack(%[2]s := NULL) AS %[3]s) WHEN %[1]s IS NOT NULL THEN error(%[4]s) END",
-			value, identifier(to.Fields[0].Name), to.Text, literal("the batch has a "+shapeless+" where the table has a "+to.Text+"; cast it in the SELECT"))
-	case !to.Contains(func(t sqltype.Type) bool { return t.Name == untyped }) && !from.Contains(func(t sqltype.Type) bool { return t.Text == shapeless }):
+			value, catalog.Identifier(to.Fields[0].Name), to.Text, catalog.Literal("the batch has a "+emptyObjectType+" where the table has a "+to.Text+"; cast it in the SELECT"))
+	case !to.Contains(func(t sqltype.Type) bool { return t.Name == untyped }) && !from.Contains(func(t sqltype.Type) bool { return t.Text == emptyObjectType }):
 		return value
-	case from.Name == sqltype.Struct && to.Text == shapeless:
+	case from.Name == sqltype.Struct && to.Text == emptyObjectType:
 		// A struct has the keys of every row in its batch. The patch drops those that this row lacks.
-		return fmt.Sprintf("CASE WHEN %[1]s IS NOT NULL THEN CAST(json_merge_patch('{}', to_json(%[1]s)) AS %[2]s) END", value, shapeless)
+		return fmt.Sprintf("CASE WHEN %[1]s IS NOT NULL THEN CAST(json_merge_patch('{}', to_json(%[1]s)) AS %[2]s) END", value, emptyObjectType)
 	case to.Name == untyped && from.Name == "VARCHAR":
 		// Text is a JSON string, unless it spells an object or an array.
 		return fmt.Sprintf(`CASE WHEN regexp_matches(%[1]s, '^\s*[\[{]') AND json_valid(%[1]s) THEN CAST(%[1]s AS JSON) ELSE to_json(%[1]s) END`, value)
@@ -178,17 +179,17 @@ func asJSONWhereUntyped(value string, from, to sqltype.Type, depth int) string {
 		fields := make([]string, len(from.Fields))
 		for i, field := range from.Fields {
 			part := member(value, field.Name)
-			if j := slices.IndexFunc(to.Fields, func(f sqltype.Field) bool { return sameName(f.Name, field.Name) }); j >= 0 {
+			if j := slices.IndexFunc(to.Fields, func(f sqltype.Field) bool { return catalog.SameName(f.Name, field.Name) }); j >= 0 {
 				part = asJSONWhereUntyped(part, field.Type, to.Fields[j].Type, depth)
 			}
-			fields[i] = identifier(field.Name) + " := " + part
+			fields[i] = catalog.Identifier(field.Name) + " := " + part
 		}
 		return fmt.Sprintf("CASE WHEN %s IS NOT NULL THEN struct_pack(%s) END", value, strings.Join(fields, ", "))
 	}
 	return value
 }
 
-func (t *target) frozen(drifts []drift) *diagnostic.Diagnostic {
+func (t *target) mismatchError(drifts []mismatch) *diagnostic.Diagnostic {
 	problems := make([]string, len(drifts))
 	var added []string
 	for i, d := range drifts {
@@ -204,5 +205,5 @@ func (t *target) frozen(drifts []drift) *diagnostic.Diagnostic {
 	return diagnostic.InvalidData.Errorf("the schema of %s is frozen, and this batch does not match it: %s", name, strings.Join(problems, "; ")).
 		WithFixf("either select exactly the table's columns (%s), with casts where needed; "+
 			"or change the table (ALTER TABLE %s %s, with `millrace query --write`); "+
-			"or rebuild it (run with --full-refresh, or drop the table)%s", quotedNames(slices.DeleteFunc(slices.Clone(t.columns), t.isStamped)), name, drifts[0].alter, offer)
+			"or rebuild it (run with --full-refresh, or drop the table)%s", quotedNames(slices.DeleteFunc(slices.Clone(t.columns), t.isGenerated)), name, drifts[0].alter, offer)
 }

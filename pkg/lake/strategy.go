@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -22,51 +23,51 @@ var strategies = map[assets.Strategy]strategy{
 
 // effect is what a strategy did. The zero effect is no change at all.
 type effect struct {
-	rows     jobs.Rows
-	reshaped bool
+	rows    jobs.Rows
+	altered bool
 }
 
 // write issues DDL only when something differs, because each DDL makes every
 // reader of the lake load its whole catalog again.
-func (t *target) write(ctx context.Context, state ledger, b batch) (done effect, err error) {
+func (t *target) write(ctx context.Context, state catalog.TableState, b batch) (done effect, err error) {
 	apply := strategies[t.asked.Strategy]
 	if t.asked.Mirror != nil {
 		apply = mirrorRows
 	}
 	switch {
-	case t.asked.Mirror != nil && !t.asked.Mirror.Copy && (state.tableID == "" || t.asked.Rebuild):
+	case t.asked.Mirror != nil && !t.asked.Mirror.Copy && (state.TableID == "" || t.asked.Rebuild):
 		err = t.missingMirror()
-	case state.tableID == "":
-		if err = t.exec(ctx, "CREATE SCHEMA IF NOT EXISTS "+identifier(t.alias, t.Schema)); err == nil {
+	case state.TableID == "":
+		if err = t.exec(ctx, "CREATE SCHEMA IF NOT EXISTS "+catalog.Identifier(t.alias, t.Schema)); err == nil {
 			done, err = t.create(ctx, "CREATE TABLE", b)
 		}
 	case t.asked.Rebuild:
-		if err = t.survey(ctx); err == nil {
+		if err = t.inspect(ctx); err == nil {
 			done, err = t.rebuild(ctx, b)
 		}
 	default:
-		if err = t.survey(ctx); err == nil {
+		if err = t.inspect(ctx); err == nil {
 			done, err = apply(ctx, t, b)
 		}
 	}
-	if err == nil && t.keepsHistory() && state.companion == "" {
-		done.reshaped, err = true, t.createCurrentView(ctx)
+	if err == nil && t.keepsHistory() && state.CurrentView == "" {
+		done.altered, err = true, t.createCurrentView(ctx)
 	}
 	return done, err
 }
 
 func (t *target) create(ctx context.Context, verb string, b batch) (done effect, err error) {
-	t.columns, t.size = b.shape(), b.size
-	if t.asked.Partition != "" || t.asked.restores.partitioned && t.has(partitionColumn) {
+	t.columns, t.size = b.schema(), b.size
+	if t.asked.Partition != "" || t.asked.restores.Partitioned && t.has(catalog.PartitionColumn) {
 		err = t.createPartitioned(ctx, verb, b)
 	} else {
 		err = t.exec(ctx, fmt.Sprintf("%s %s AS %s", verb, t.sql(), b.query()))
 	}
-	return effect{rows: jobs.Rows{Inserted: b.size}, reshaped: true}, err
+	return effect{rows: jobs.Rows{Inserted: b.size}, altered: true}, err
 }
 
 func appendRows(ctx context.Context, t *target, b batch) (done effect, err error) {
-	if b, done.reshaped, err = t.fit(ctx, b); err != nil {
+	if b, done.altered, err = t.fit(ctx, b); err != nil {
 		return effect{}, err
 	}
 	done.rows.Inserted, err = t.insert(ctx, b.query())
@@ -77,10 +78,10 @@ func appendRows(ctx context.Context, t *target, b batch) (done effect, err error
 func replaceRows(ctx context.Context, t *target, b batch) (done effect, err error) {
 	switch {
 	case t.asked.Partition != "":
-		if b, done.reshaped, err = t.fit(ctx, b); err != nil {
+		if b, done.altered, err = t.fit(ctx, b); err != nil {
 			return effect{}, err
 		}
-	case !slices.Equal(t.columns, b.shape()):
+	case !slices.Equal(t.columns, b.schema()):
 		before := t.size
 		done, err = t.create(ctx, "CREATE OR REPLACE TABLE", b)
 		done.rows.Deleted = before
@@ -119,7 +120,7 @@ func (t *target) holdsExactly(ctx context.Context, b batch) (bool, error) {
 
 // sameRows compares a query's rows with a relation's, repeats included.
 func (t *target) sameRows(ctx context.Context, query, relation string) (bool, error) {
-	differing, err := queryRows(ctx, t.conn, fmt.Sprintf(`
+	differing, err := catalog.QueryRows(ctx, t.conn, fmt.Sprintf(`
 		SELECT 1 FROM (SELECT *, 1 AS _millrace_side FROM (%s) UNION ALL SELECT *, -1 FROM %s)
 		GROUP BY %s HAVING sum(_millrace_side) <> 0 LIMIT 1`, query, relation, columnList(t.columns)))
 	return len(differing) == 0, err

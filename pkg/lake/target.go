@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"fmt"
 	"slices"
+
+	"github.com/millrace/millrace/internal/catalog"
 )
 
 // target is the table being written. Its columns and size follow the write.
@@ -23,11 +25,11 @@ type target struct {
 	rewritten bool
 }
 
-func (l *Lake) target(conn *sql.Conn, w Write, state ledger) *target {
-	return &target{Table: w.Table, conn: conn, alias: l.Alias, asked: w, size: state.size, checksum: state.checksum}
+func (l *Lake) target(conn *sql.Conn, w Write, state catalog.TableState) *target {
+	return &target{Table: w.Table, conn: conn, alias: l.Alias, asked: w, size: state.Size, checksum: state.Checksum}
 }
 
-func (t *target) sql() string { return identifier(t.alias, t.Schema, t.Name) }
+func (t *target) sql() string { return catalog.Identifier(t.alias, t.Schema, t.Name) }
 
 // shortName is how a query of the lake names the table.
 func (t *target) shortName() string {
@@ -40,25 +42,25 @@ func (t *target) shortName() string {
 func (t *target) keepsHistory() bool { return t.asked.Strategy.Properties().KeepsHistory }
 
 func (t *target) has(column string) bool {
-	return slices.ContainsFunc(t.columns, func(c Column) bool { return sameName(c.Name, column) })
+	return slices.ContainsFunc(t.columns, func(c Column) bool { return catalog.SameName(c.Name, column) })
 }
 
-// isStamped is true of the columns that the write fills, and not the query.
-func (t *target) isStamped(c Column) bool {
+// isGenerated is true of the columns that the write fills, and not the query.
+func (t *target) isGenerated(c Column) bool {
 	return t.asked.Partition != "" && isPartitionColumn(c) || t.keepsHistory() && isHistoryColumn(c)
 }
 
 // tracks is true of the columns in which a difference counts as a change.
 func (t *target) tracks(c Column) bool {
-	named := slices.ContainsFunc(t.asked.Track, func(name string) bool { return sameName(name, c.Name) })
-	return (named || len(t.asked.Track) == 0) && !t.isStamped(c)
+	named := slices.ContainsFunc(t.asked.Track, func(name string) bool { return catalog.SameName(name, c.Name) })
+	return (named || len(t.asked.Track) == 0) && !t.isGenerated(c)
 }
 
 // inScope is true of the rows that the write matches and tests.
 func (t *target) inScope() string {
 	switch {
 	case t.asked.Partition != "":
-		return identifier(partitionColumn) + " = " + literal(t.asked.Partition)
+		return catalog.Identifier(catalog.PartitionColumn) + " = " + catalog.Literal(t.asked.Partition)
 	case t.keepsHistory():
 		return isCurrent.Name
 	}
@@ -73,9 +75,9 @@ func (t *target) scope() string {
 	return fmt.Sprintf("(FROM %s WHERE %s)", t.sql(), t.inScope())
 }
 
-// survey learns what the ledger does not say of a table that exists.
-func (t *target) survey(ctx context.Context) (err error) {
-	if t.columns, err = describe(ctx, t.conn, t.sql()); err != nil || t.asked.Partition == "" || t.asked.Rebuild && !t.has(partitionColumn) {
+// inspect learns what the ledger does not say of a table that exists.
+func (t *target) inspect(ctx context.Context) (err error) {
+	if t.columns, err = describe(ctx, t.conn, t.sql()); err != nil || t.asked.Partition == "" || t.asked.Rebuild && !t.has(catalog.PartitionColumn) {
 		return err
 	}
 	return t.measurePartition(ctx)

@@ -6,8 +6,9 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/millrace/millrace/internal/catalog"
+	"github.com/millrace/millrace/internal/catalog/sqltype"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/lake/sqltype"
 )
 
 // substitutes maps the types that a lake lacks, or would round, to those that hold their values.
@@ -58,7 +59,7 @@ var limits = map[string]limit{
 // normalise gives a staged column the type in which it will be stored, and
 // refuses one that would not read back the same.
 func normalise(ctx context.Context, conn *sql.Conn, table string, column Column) (batchColumn, error) {
-	staged, value := sqltype.Parse(column.Type), identifier(column.Name)
+	staged, value := sqltype.Parse(column.Type), catalog.Identifier(column.Name)
 	if staged.Contains(func(t sqltype.Type) bool { return t.Name == sqltype.Union || t.Name == "BIT" }) {
 		return batchColumn{}, diagnostic.InvalidData.Errorf("column %q has the type %s, which a lake cannot store", column.Name, column.Type).
 			WithFix("cast it to VARCHAR or JSON in the SELECT")
@@ -94,7 +95,7 @@ func storedType(t sqltype.Type) string {
 	for i, field := range t.Fields {
 		fields[i] = storedType(field.Type)
 		if t.Name == sqltype.Struct {
-			fields[i] = identifier(field.Name) + " " + fields[i]
+			fields[i] = catalog.Identifier(field.Name) + " " + fields[i]
 		}
 	}
 	switch t.Name {
@@ -131,7 +132,7 @@ func limitChecks(t sqltype.Type, value string, depth int) []limit {
 }
 
 func member(value, name string) string {
-	return fmt.Sprintf("struct_extract(%s, %s)", value, literal(name))
+	return fmt.Sprintf("struct_extract(%s, %s)", value, catalog.Literal(name))
 }
 
 // elementName names the parameter of a lambda that is nested in depth others.

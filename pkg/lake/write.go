@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millrace/millrace/internal/catalog"
+	"github.com/millrace/millrace/internal/catalog/commit"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -39,8 +41,8 @@ type Write struct {
 	// Mirror is set when the rows are what has changed in a source table.
 	Mirror *Mirror
 
-	restores restorePoint
-	looked   lookup
+	restores catalog.RestorePoint
+	lookup   positionLookup
 }
 
 // Rules refine a strategy.
@@ -104,18 +106,18 @@ func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, err
 	}
 	began := time.Now()
 	if w.Partition != "" {
-		defer l.Catalog.lockTable(ctx, w.Table)()
+		defer l.catalog().LockTable(ctx, w.Table)()
 	}
 	writing := writer{lake: l, conn: conn, write: w, batch: rows}
 	for {
 		start := time.Now()
 		outcome, err := writing.try(ctx)
-		if !isCommitError(err) && !errors.Is(err, errOvertaken) {
+		if !catalog.IsCommitError(err) && !errors.Is(err, errConflict) {
 			outcome.Took = time.Since(began)
 			return outcome, err
 		}
 		// The error's wording proves nothing. The receipts say what happened.
-		if !writing.contest.lost(ctx, start) {
+		if !writing.retries.Again(ctx, start) {
 			if outcome, done, _ := l.Written(ctx, conn, w); done {
 				return outcome, nil
 			}
@@ -135,46 +137,45 @@ func (l *Lake) writeEmptyFile(ctx context.Context, conn *sql.Conn, w Write) (Out
 
 // Unchanged gives the outcome of a write that has nothing to load.
 func (l *Lake) Unchanged(ctx context.Context, conn *sql.Conn, w Write) (Outcome, error) {
-	state, err := l.Catalog.readLedger(ctx, w)
-	if err != nil || state.tableID == "" {
+	state, err := l.catalog().ReadState(ctx, w.load())
+	if err != nil || state.TableID == "" {
 		return Outcome{}, err
 	}
-	state.earlier = &earlierWrite{run: w.Origin.Run}
-	return l.recall(ctx, conn, w, state)
+	state.Earlier = &catalog.EarlierWrite{Run: w.Origin.Run}
+	return l.earlierOutcome(ctx, conn, w, state)
 }
 
 // Written gives the outcome of a write that needs no doing, and reports whether
 // this is one. It does not use the staged rows, so it may be asked before staging.
 func (l *Lake) Written(ctx context.Context, conn *sql.Conn, w Write) (Outcome, bool, error) {
-	state, err := l.Catalog.readLedger(ctx, w)
-	if err != nil || state.earlier == nil {
+	state, err := l.catalog().ReadState(ctx, w.load())
+	if err != nil || state.Earlier == nil {
 		return Outcome{}, false, err
 	}
-	outcome, err := l.recall(ctx, conn, w, state)
+	outcome, err := l.earlierOutcome(ctx, conn, w, state)
 	return outcome, err == nil, err
 }
 
-// recall gives the outcome that an earlier receipt stands for.
-func (l *Lake) recall(ctx context.Context, conn *sql.Conn, w Write, state ledger) (outcome Outcome, err error) {
-	outcome = Outcome{AlreadyLoaded: state.earlier.run != w.Origin.Run, LastChange: state.lastChange, HasCurrentView: state.companion == "view"}
+// earlierOutcome gives the outcome that an earlier receipt stands for.
+func (l *Lake) earlierOutcome(ctx context.Context, conn *sql.Conn, w Write, state catalog.TableState) (outcome Outcome, err error) {
+	outcome = Outcome{AlreadyLoaded: state.Earlier.Run != w.Origin.Run, LastChange: state.LastChange, HasCurrentView: state.CurrentView == "view"}
 	if !outcome.AlreadyLoaded {
-		outcome.Snapshot, outcome.Rows = state.earlier.snapshot, state.earlier.rows
+		outcome.Snapshot, outcome.Rows = state.Earlier.Snapshot, state.Earlier.Rows
 	}
 	t := l.target(conn, w, state)
-	err = WhileBusy(ctx, func() error { return t.survey(ctx) })
+	err = catalog.RetryOnBusy(ctx, func() error { return t.inspect(ctx) })
 	return t.describe(outcome), err
 }
 
-func (w Write) receipt() receipt {
-	return receipt{
-		Target: identifier(w.Table.Schema, w.Table.Name), Schema: w.Table.Schema, Table: w.Table.Name,
-		Part: storable(w.Partition), Input: storable(cmp.Or(w.Input, "run:"+w.Origin.Run)), Versions: storable(w.Versions),
-		Objects: objectDigests(w.Objects), Positions: storedRanges(w.Ranges), restorePoint: w.restores,
+func (w Write) load() catalog.Load {
+	return catalog.Load{
+		Origin: w.Origin, Table: w.Table, Partition: w.Partition, Input: w.Input, Versions: w.Versions, Objects: w.Objects, Ranges: w.Ranges,
+		Restores: w.restores, Repeats: w.Repeats(), MayHaveView: w.Strategy.Properties().KeepsHistory || w.Strategy == restoring,
 	}
 }
 
-// errOvertaken marks a try that failed before its commit for a reason that the next need not meet.
-var errOvertaken = errors.New("the write was overtaken")
+// errConflict marks a try that failed before its commit for a reason that the next need not meet.
+var errConflict = errors.New("the write conflicted with another")
 
 // writer carries one write through its tries.
 type writer struct {
@@ -182,12 +183,11 @@ type writer struct {
 	conn    *sql.Conn
 	write   Write
 	batch   batch
-	contest contest
+	retries catalog.Retries
 }
 
 func (w *writer) try(ctx context.Context) (Outcome, error) {
-	catalog := w.lake.Catalog
-	unlock, err := catalog.lockWriters(ctx, w.contest)
+	unlock, err := w.lake.catalog().LockWriters(ctx, w.retries)
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -195,16 +195,16 @@ func (w *writer) try(ctx context.Context) (Outcome, error) {
 
 	// The receipts are read before BEGIN, so the transaction sees every commit that
 	// they count. Any commit that they miss has taken the sequence number, and defeats ours.
-	next := w.write.receipt()
-	var state ledger
+	next := w.write.load().Receipt()
+	var state catalog.TableState
 	var outcome Outcome
-	err = w.contest.patiently(ctx, func() (err error) {
-		if state, err = catalog.readLedger(ctx, w.write); err == nil && state.earlier != nil {
-			outcome, err = w.lake.recall(ctx, w.conn, w.write, state)
+	err = w.retries.RetryRead(ctx, func() (err error) {
+		if state, err = w.lake.catalog().ReadState(ctx, w.write.load()); err == nil && state.Earlier != nil {
+			outcome, err = w.lake.earlierOutcome(ctx, w.conn, w.write, state)
 		}
 		return err
 	})
-	if err != nil || state.earlier != nil {
+	if err != nil || state.Earlier != nil {
 		return outcome, err
 	}
 	if err := w.lake.refuseLoadedObjects(ctx, w.write); err != nil {
@@ -213,29 +213,30 @@ func (w *writer) try(ctx context.Context) (Outcome, error) {
 	if err := w.lake.refuseTakenPositions(ctx, w.write, state); err != nil {
 		return Outcome{}, err
 	}
-	next.Sequence = state.sequence + 1
-	if outcome, err = w.transact(ctx, state, next); err != nil && w.overtaken(ctx, state, err) {
-		return Outcome{}, fmt.Errorf("%w: %w", errOvertaken, err)
+	next.Sequence = state.Sequence + 1
+	if outcome, err = w.transact(ctx, state, next); err != nil && w.mayBeConflict(ctx, state, err) {
+		return Outcome{}, fmt.Errorf("%w: %w", errConflict, err)
 	}
 	return outcome, err
 }
 
-// overtaken reports whether an error before the commit may come from the catalog
+// mayBeConflict reports whether an error before the commit may come from the catalog
 // or from another writer, rather than from the rows.
-func (w *writer) overtaken(ctx context.Context, before ledger, err error) bool {
-	if isCommitError(err) || ctx.Err() != nil {
+func (w *writer) mayBeConflict(ctx context.Context, before catalog.TableState, err error) bool {
+	if catalog.IsCommitError(err) || ctx.Err() != nil {
 		return false
 	}
-	now, readErr := w.lake.Catalog.readLedger(ctx, w.write)
-	moved := readErr != nil || now.sequence != before.sequence || now.tableID != before.tableID
+	now, readErr := w.lake.catalog().ReadState(ctx, w.write.load())
+	moved := readErr != nil || now.Sequence != before.Sequence || now.TableID != before.TableID
 	_, failed := jobs.AsFailure(err)
 	// After a lost connection, DuckDB may hand out other dead ones from its pool.
-	return moved || !failed && (isBusy(err) || w.contest.losses > 0)
+	return moved || !failed && (catalog.IsBusy(err) || w.retries.Failures > 0)
 }
 
-func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outcome, error) {
-	added := w.lake.trackAdditions(w.write.Table)
-	defer added.stop()
+func (w *writer) transact(ctx context.Context, state catalog.TableState, next catalog.Receipt) (Outcome, error) {
+	attached := &commit.Lake{Alias: w.lake.Alias, Catalog: w.lake.catalog(), Folder: w.lake.Folder, CutOff: w.lake.CutOff}
+	added := attached.TrackNewFiles(w.write.Table)
+	defer added.Stop()
 	if _, err := w.conn.ExecContext(ctx, "BEGIN"); err != nil {
 		return Outcome{}, err
 	}
@@ -246,42 +247,42 @@ func (w *writer) transact(ctx context.Context, state ledger, next receipt) (Outc
 		tests, err = t.runTests(ctx)
 	}
 	if err != nil {
-		rollback(ctx, w.conn)
+		commit.Rollback(ctx, w.conn)
 		return Outcome{Tests: tests}, err
 	}
 	outcome := t.describe(Outcome{
-		Rows: done.rows, Created: state.tableID == "", LastChange: state.lastChange, Tests: tests,
-		HasCurrentView: state.companion == "view" || state.companion == "" && t.keepsHistory(),
+		Rows: done.rows, Created: state.TableID == "", LastChange: state.LastChange, Tests: tests,
+		HasCurrentView: state.CurrentView == "view" || state.CurrentView == "" && t.keepsHistory(),
 	})
 	if done == (effect{}) {
-		rollback(ctx, w.conn)
-		if err := w.lake.Catalog.checkRequired(ctx); err != nil {
+		commit.Rollback(ctx, w.conn)
+		if err := w.lake.catalog().CheckRequired(ctx); err != nil {
 			return Outcome{}, err
 		}
-		if err := w.lake.Catalog.insertReceipt(ctx, state, w.write.Origin, next); err != nil {
-			return Outcome{}, commitError{err}
+		if err := w.lake.catalog().InsertReceipt(ctx, state, w.write.Origin, next); err != nil {
+			return Outcome{}, catalog.CommitError{Cause: err}
 		}
 		return outcome, nil
 	}
 
 	next.Rows, next.Checksum = done.rows, w.batch.checksum
-	end := ending{
-		lakes:   []*Lake{w.lake},
-		stamp:   stamp{Origin: w.write.Origin, receipt: &next},
-		message: fmt.Sprintf("%s %s in run %s", w.write.Strategy, w.write.Table, w.write.Origin.Run),
-		added:   []*additions{added},
-		deletes: done.rows.Updated+done.rows.Deleted > 0 || t.rewritten,
-		contest: w.contest,
+	end := commit.Request{
+		Lakes:   []*commit.Lake{attached},
+		Info:    catalog.CommitInfo{Origin: w.write.Origin, Receipt: &next},
+		Message: fmt.Sprintf("%s %s in run %s", w.write.Strategy, w.write.Table, w.write.Origin.Run),
+		Files:   []*commit.NewFiles{added},
+		Deletes: done.rows.Updated+done.rows.Deleted > 0 || t.rewritten,
+		Retries: w.retries,
 	}
-	if err := end.commit(ctx, w.conn); err != nil {
-		rollback(ctx, w.conn)
+	if err := end.Commit(ctx, w.conn); err != nil {
+		commit.Rollback(ctx, w.conn)
 		return Outcome{}, err
 	}
 	// The lake's newest snapshot may be another writer's by now. This one belongs to our attachment.
-	own, err := queryRow(context.WithoutCancel(ctx), w.conn, "FROM ducklake_last_committed_snapshot("+literal(w.lake.Alias)+")")
+	own, err := catalog.QueryRow(context.WithoutCancel(ctx), w.conn, "FROM ducklake_last_committed_snapshot("+catalog.Literal(w.lake.Alias)+")")
 	if err != nil {
-		return Outcome{}, commitError{err}
+		return Outcome{}, catalog.CommitError{Cause: err}
 	}
-	outcome.Snapshot, outcome.LastChange = own.number(0), own.number(0)
+	outcome.Snapshot, outcome.LastChange = own.Int(0), own.Int(0)
 	return outcome, nil
 }

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/millrace/millrace/internal/catalog"
+	"github.com/millrace/millrace/internal/catalog/commit"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
@@ -171,15 +173,15 @@ func TestAScriptsTransactionIsRunAgainWhenItLosesTheRace(t *testing.T) {
 	w, other := s.writer(), s.writer()
 	w.exec("CREATE TABLE lake.t AS SELECT range AS id, 0 AS n FROM range(100); DELETE FROM lake.t WHERE id = 0")
 	w.once(func() { other.exec("DELETE FROM lake.t WHERE id = 1") })
-	changes, err := lake.Transaction{
-		Origin: lake.Origin{Run: "run", Attempt: 1}, Lakes: []*lake.Lake{&w.Lake}, Deletes: true, Repeatable: true,
+	changes, err := commit.Transaction{
+		Origin: lake.Origin{Run: "run", Attempt: 1}, Lakes: []*commit.Lake{w.attached}, Deletes: true, Repeatable: true,
 		Body: func(ctx context.Context) error {
 			_, err := w.conn.ExecContext(ctx, "UPDATE lake.t SET n = n + 1 WHERE id < 10")
 			return err
 		},
 	}.Run(t.Context(), w.conn)
 	check(t, err)
-	if got := changes[w.Catalog]; len(got) != 1 || got[0] != (lake.Change{Table: lake.Table{Schema: "main", Name: "t"}, Snapshot: 4}) {
+	if got := changes[w.attached.Catalog]; len(got) != 1 || got[0] != (catalog.Change{Table: lake.Table{Schema: "main", Name: "t"}, Snapshot: 4}) {
 		t.Errorf("changes = %v", got)
 	}
 	w.holds("SELECT count(*), sum(n) FROM lake.t", "98,8")

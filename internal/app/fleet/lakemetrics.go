@@ -7,12 +7,12 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/millrace/millrace/pkg/lake"
+	"github.com/millrace/millrace/internal/catalog"
 )
 
 const (
-	censusEvery    = time.Minute
-	censusPatience = 3 * time.Second
+	statsEvery   = time.Minute
+	statsTimeout = 3 * time.Second
 )
 
 var (
@@ -33,7 +33,7 @@ func (*lakeMetrics) Describe(out chan<- *prometheus.Desc) { out <- lakeFiles; ou
 func (m *lakeMetrics) Collect(out chan<- prometheus.Metric) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if time.Since(m.counted) > censusEvery {
+	if time.Since(m.counted) > statsEvery {
 		m.count()
 	}
 	for _, metric := range m.series {
@@ -42,7 +42,7 @@ func (m *lakeMetrics) Collect(out chan<- prometheus.Metric) {
 }
 
 func (m *lakeMetrics) count() {
-	ctx, cancel := context.WithTimeout(context.Background(), censusPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), statsTimeout)
 	defer cancel()
 	m.series, m.counted = nil, time.Now()
 	add := func(desc *prometheus.Desc, value int64, labels ...string) {
@@ -52,13 +52,13 @@ func (m *lakeMetrics) count() {
 	}
 	for name := range m.Settings.Lakes {
 		// A lake that cannot be read has no series, which is truer than old ones.
-		_ = m.Engines.ReadCatalog(ctx, name, func(catalog *lake.Catalog) error {
-			census, err := catalog.Census(ctx)
+		_ = m.Engines.ReadCatalog(ctx, name, func(c *catalog.Catalog) error {
+			stats, err := c.Stats(ctx)
 			if err != nil {
 				return err
 			}
-			add(lakeSnapshots, census.Snapshots, name)
-			for _, table := range census.Tables {
+			add(lakeSnapshots, stats.Snapshots, name)
+			for _, table := range stats.Tables {
 				add(lakeFiles, table.DataFiles, name, table.Table.String(), "data")
 				add(lakeFiles, table.DeleteFiles, name, table.Table.String(), "delete")
 			}

@@ -12,9 +12,10 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/control/planner"
-	"github.com/millrace/millrace/internal/engine/upkeep"
+	"github.com/millrace/millrace/internal/engine/maintenance"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
@@ -23,7 +24,6 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
-	"github.com/millrace/millrace/pkg/lake"
 )
 
 const (
@@ -236,7 +236,7 @@ func (t *term) compare(ctx context.Context, name string) error {
 // reconcile logs the result of a comparison. If the catalog has lost commits, the planner redoes them.
 func (t *term) reconcile(ctx context.Context, found ownership.Lake, known loggedLake, checkFiles bool) (err error) {
 	replaced := known.Catalog != "" && known.Catalog != found.ID
-	has := func(chain lake.Chain) lake.Chain {
+	has := func(chain catalog.Chain) catalog.Chain {
 		if replaced {
 			// What another catalog has expired says nothing about this one's commits.
 			chain.Oldest = 0
@@ -246,9 +246,9 @@ func (t *term) reconcile(ctx context.Context, found ownership.Lake, known logged
 	event := &events.CatalogCompared{Lake: found.Name, Through: known.position, Catalog: found.ID, Newest: found.Chain.Newest}
 	if !has(found.Chain).HasAll(known.Snapshots()) {
 		finder := lossFinder{folder: t.Folders.Journal, lake: found.Name, base: known.Base, has: func(wanted []jobs.Snapshot) (func(jobs.Snapshot) bool, error) {
-			var chain lake.Chain
-			err := t.Lakes.ReadCatalog(ctx, found.Name, func(catalog *lake.Catalog) (err error) {
-				chain, err = catalog.Chain(ctx, wanted)
+			var chain catalog.Chain
+			err := t.Lakes.ReadCatalog(ctx, found.Name, func(c *catalog.Catalog) (err error) {
+				chain, err = c.Chain(ctx, wanted)
 				return err
 			})
 			return has(chain).Has, err
@@ -310,17 +310,14 @@ func (t *term) missingFiles(ctx context.Context, name string) (map[assets.Asset]
 		return nil, err
 	}
 	missing := map[assets.Asset]string{}
-	err = upkeep.With(ctx, t.Lakes, name, func(l upkeep.Lake) error {
-		report, err := l.Verify(ctx)
-		for _, table := range tables {
-			_, schema, tableName := table.Table()
-			isLive := func(d api.DamagedFile) bool { return d.Live && strings.EqualFold(d.Table, schema+"."+tableName) }
-			if i := slices.IndexFunc(report.Damaged, isLive); i >= 0 {
-				missing[table] = report.Damaged[i].File
-			}
+	report, err := maintenance.Verify(ctx, t.Lakes, name)
+	for _, table := range tables {
+		_, schema, tableName := table.Table()
+		isLive := func(d api.DamagedFile) bool { return d.Live && strings.EqualFold(d.Table, schema+"."+tableName) }
+		if i := slices.IndexFunc(report.Damaged, isLive); i >= 0 {
+			missing[table] = report.Damaged[i].File
 		}
-		return err
-	})
+	}
 	return missing, err
 }
 

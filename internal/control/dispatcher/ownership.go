@@ -180,7 +180,7 @@ func (s *preflight) takeOwnership(ctx context.Context) error {
 
 // repairLake migrates a lake that this term owns, restores its catalog's SQL triggers, and records where it is.
 func (t *term) repairLake(ctx context.Context, found ownership.Lake) error {
-	if !found.Condition.Sound() {
+	if !found.Condition.Writable() {
 		if damage := found.Damage(); damage != "" {
 			t.Logger.Warn(damage + "; putting that right")
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/engine/catalogs"
-	"github.com/millrace/millrace/internal/engine/upkeep"
+	"github.com/millrace/millrace/internal/engine/maintenance"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
@@ -60,12 +60,9 @@ func (s *Service) Verify(ctx context.Context, lake string) ([]api.Verified, erro
 	}
 	reports := []api.Verified{}
 	for i := 0; err == nil && i < len(names); i++ {
-		report := api.Verified{Damaged: []api.DamagedFile{}}
-		err = upkeep.With(ctx, s.Lakes, names[i], func(l upkeep.Lake) (err error) {
-			report, err = l.Verify(ctx)
-			return err
-		})
-		report.Lake, report.Problems = names[i], problemsOf(compared.Lakes[names[i]])
+		var report api.Verified
+		report, err = maintenance.Verify(ctx, s.Lakes, names[i])
+		report.Problems = problemsOf(compared.Lakes[names[i]])
 		reports = append(reports, report)
 	}
 	return reports, err

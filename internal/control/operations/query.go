@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/config/settings"
@@ -15,7 +16,6 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
-	"github.com/millrace/millrace/pkg/lake"
 )
 
 type localCommandKey struct{}
@@ -63,7 +63,7 @@ func (s *Service) runQuery(ctx context.Context, d *deploy.Deployment, request en
 	}
 	if request.NoNewLakes = s.Host != nil && !s.Host.Owns(); request.NoNewLakes && request.UseLake != "" {
 		created := false
-		err := s.Engines.ReadCatalog(ctx, request.UseLake, func(*lake.Catalog) error { created = true; return nil })
+		err := s.Engines.ReadCatalog(ctx, request.UseLake, func(*catalog.Catalog) error { created = true; return nil })
 		if err == nil && !created {
 			request.UseLake = ""
 		}

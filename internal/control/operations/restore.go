@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/config/spelling"
 	"github.com/millrace/millrace/internal/control/history"
@@ -20,11 +21,10 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
-	"github.com/millrace/millrace/pkg/lake"
 )
 
 // Snapshots lists the commits that changed a table, or with no table those of the default lake. A limit of 0 means all.
-func (s *Service) Snapshots(ctx context.Context, table string, limit int) (snapshots []lake.Snapshot, err error) {
+func (s *Service) Snapshots(ctx context.Context, table string, limit int) (snapshots []catalog.Snapshot, err error) {
 	if table != "" {
 		_, snapshots, err = s.snapshotsOf(ctx, table)
 	} else {
@@ -33,7 +33,7 @@ func (s *Service) Snapshots(ctx context.Context, table string, limit int) (snaps
 	if limit > 0 {
 		snapshots = snapshots[:min(limit, len(snapshots))]
 	}
-	return append([]lake.Snapshot{}, snapshots...), err
+	return append([]catalog.Snapshot{}, snapshots...), err
 }
 
 // lakeTable reads a table that is written t, main/t or as its URI.
@@ -52,7 +52,7 @@ func lakeTable(name string) (assets.Asset, error) {
 	return table, nil
 }
 
-func (s *Service) snapshotsOf(ctx context.Context, name string) (assets.Asset, []lake.Snapshot, error) {
+func (s *Service) snapshotsOf(ctx context.Context, name string) (assets.Asset, []catalog.Snapshot, error) {
 	table, err := lakeTable(name)
 	if err != nil {
 		return table, nil, err
@@ -108,12 +108,12 @@ func (s *Service) Restore(ctx context.Context, asked api.RestoreRequest) (api.Re
 }
 
 // partitionsSince lists what a run and the later ones passed on, all of which a restore makes due again.
-func (s *Service) partitionsSince(ctx context.Context, snapshots []lake.Snapshot, first string) (undone []jobs.Partition, err error) {
+func (s *Service) partitionsSince(ctx context.Context, snapshots []catalog.Snapshot, first string) (undone []jobs.Partition, err error) {
 	if _, err := s.catchUp(ctx, leader.Watch{}); err != nil {
 		return nil, err
 	}
-	snapshots = slices.SortedFunc(slices.Values(snapshots), func(a, b lake.Snapshot) int { return cmp.Compare(a.ID, b.ID) })
-	for _, snapshot := range snapshots[slices.IndexFunc(snapshots, func(s lake.Snapshot) bool { return s.Run == first }):] {
+	snapshots = slices.SortedFunc(slices.Values(snapshots), func(a, b catalog.Snapshot) int { return cmp.Compare(a.ID, b.ID) })
+	for _, snapshot := range snapshots[slices.IndexFunc(snapshots, func(s catalog.Snapshot) bool { return s.Run == first }):] {
 		if snapshot.Run == "" {
 			continue
 		}
@@ -130,7 +130,7 @@ func (s *Service) partitionsSince(ctx context.Context, snapshots []lake.Snapshot
 }
 
 // runAmong completes the start of a run's id. A change by hand has an id too, but no place in the history of runs.
-func runAmong(snapshots []lake.Snapshot, prefix string) (string, error) {
+func runAmong(snapshots []catalog.Snapshot, prefix string) (string, error) {
 	var runs []string
 	for _, snapshot := range snapshots {
 		if prefix != "" && strings.HasPrefix(snapshot.Run, prefix) && !slices.Contains(runs, snapshot.Run) {

@@ -9,13 +9,13 @@ import (
 	"net/url"
 	"os"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/sql/pgclient"
-	"github.com/millrace/millrace/pkg/lake"
 )
 
 // Read calls read if the lake exists, and leaves no file behind if it does not.
-func Read(ctx context.Context, s *settings.Settings, name string, read func(*lake.Catalog) error) error {
+func Read(ctx context.Context, s *settings.Settings, name string, read func(*catalog.Catalog) error) error {
 	config, err := s.Lake(name)
 	if err != nil {
 		return err
@@ -25,11 +25,11 @@ func Read(ctx context.Context, s *settings.Settings, name string, read func(*lak
 			return nil
 		}
 	}
-	return With(name, config, func(catalog *lake.Catalog) error {
-		if exists, err := catalog.Exists(ctx); err != nil || !exists {
+	return With(name, config, func(c *catalog.Catalog) error {
+		if exists, err := c.Exists(ctx); err != nil || !exists {
 			return err
 		}
-		return read(catalog)
+		return read(c)
 	})
 }
 
@@ -43,17 +43,17 @@ func Open(config settings.Lake) (*sql.DB, error) {
 
 // With opens a catalog for the length of one call. These calls are rare,
 // and an idle pool then holds no connection to a server.
-func With(name string, config settings.Lake, use func(*lake.Catalog) error) error {
+func With(name string, config settings.Lake, use func(*catalog.Catalog) error) error {
 	db, err := Open(config)
 	if err != nil {
 		return fmt.Errorf("lake %s: %w", name, err)
 	}
 	defer db.Close()
-	catalog := lake.SQLiteCatalog(db, config.Catalog)
+	c := catalog.SQLite(db, config.Catalog)
 	if settings.IsPostgres(config.Catalog) {
-		catalog = lake.PostgresCatalog(db)
+		c = catalog.Postgres(db)
 	}
-	if err := use(catalog); err != nil {
+	if err := use(c); err != nil {
 		return fmt.Errorf("lake %s: %w", name, err)
 	}
 	return nil

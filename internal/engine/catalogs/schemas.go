@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/pkg/assets"
@@ -16,8 +17,8 @@ func Schemas(ctx context.Context, s *settings.Settings) (map[assets.Asset][]lake
 	schemas := map[assets.Asset][]lake.Column{}
 	var errs []error
 	for name := range s.Lakes {
-		errs = append(errs, Read(ctx, s, name, func(catalog *lake.Catalog) error {
-			tables, err := catalog.Columns(ctx)
+		errs = append(errs, Read(ctx, s, name, func(c *catalog.Catalog) error {
+			tables, err := c.Columns(ctx)
 			for table, columns := range tables {
 				schemas[engine.TableAsset(name, table)] = columns
 			}

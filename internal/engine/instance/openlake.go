@@ -11,6 +11,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
+	"github.com/millrace/millrace/internal/catalog"
+	"github.com/millrace/millrace/internal/catalog/commit"
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/catalogs"
@@ -34,7 +36,7 @@ const (
 // Lake is a lake that stays attached for the life of the engine. Its Alias
 // changes while a script has it under a name of its own.
 type Lake struct {
-	lake.Lake
+	commit.Lake
 	Name  string
 	Where catalogs.Location
 	// DataPath is the way by which this engine reaches the lake's files.
@@ -67,10 +69,10 @@ func (duck *Instance) Lake(name string) (*Lake, error) {
 		l.CutOff = func() (func() error, error) { return duck.cutOffBucket(l) }
 	}
 	if duck.Fault == faults.NoCommitGuard {
-		l.CutOff = func() (func() error, error) { return func() error { return nil }, nil }
+		l.CutOff = nil
 	}
 	if err == nil {
-		err = lake.WhileBusy(context.Background(), func() error { return duck.Exec(l.AttachSQL(l.Alias)) })
+		err = catalog.RetryOnBusy(context.Background(), func() error { return duck.Exec(l.AttachSQL(l.Alias)) })
 	}
 	if err == nil {
 		l.Catalog, err = duck.catalog(l)
@@ -80,6 +82,11 @@ func (duck *Instance) Lake(name string) (*Lake, error) {
 	}
 	duck.Lakes[name] = l
 	return l, nil
+}
+
+// Writer makes managed writes to the lake, under its present alias.
+func (l *Lake) Writer() *lake.Lake {
+	return &lake.Lake{Alias: l.Alias, Catalog: (*lake.Catalog)(l.Catalog), Folder: l.Folder, CutOff: l.CutOff}
 }
 
 func (l *Lake) AttachSQL(alias string, options ...string) string {
@@ -96,12 +103,7 @@ func (duck *Instance) CreateLake(name string) error {
 	statements := []string{l.Where.AttachSQL(alias, l.DataPath)}
 	if l.Where.BehindGateway() {
 		// Other clients need the real path, which DuckLake would take only with the cloud's own extension loaded.
-		schema := "main"
-		if l.Where.OnPostgres() {
-			schema = "public"
-		}
-		statements = append(statements, fmt.Sprintf("UPDATE __ducklake_metadata_%s.%s.ducklake_metadata SET value = %s WHERE key = 'data_path' AND value = %s",
-			alias, schema, sqltext.QuoteString(l.Where.DataPath()), sqltext.QuoteString(l.DataPath)))
+		statements = append(statements, catalog.MoveDataPath(alias, l.Where.OnPostgres(), l.DataPath, l.Where.DataPath()))
 	}
 	return duck.Exec(append(statements, "DETACH "+alias)...)
 }
@@ -145,16 +147,16 @@ func (duck *Instance) address(name string) (*Lake, error) {
 	return l, duck.Exec(l.secret().CreateSQL())
 }
 
-func (duck *Instance) catalog(l *Lake) (*lake.Catalog, error) {
+func (duck *Instance) catalog(l *Lake) (*catalog.Catalog, error) {
 	if !l.Where.OnPostgres() {
-		return lake.AttachedSQLiteCatalog(duck.side, l.Alias, l.Where.Catalog), nil
+		return catalog.AttachedSQLite(duck.side, l.Alias, l.Where.Catalog), nil
 	}
 	db, err := pgclient.Open(l.Where.Catalog)
 	if err != nil {
 		return nil, err
 	}
 	db.SetConnMaxIdleTime(catalogIdleTime)
-	return lake.PostgresCatalog(db), nil
+	return catalog.Postgres(db), nil
 }
 
 // link has the engine reach a folder through a symbolic link of its own, which

@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 	"strings"
 
+	"github.com/millrace/millrace/internal/catalog/sqltype"
 	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/pkg/lake/sqltype"
 )
 
 // otherKeys stands for every key that is met once there are too many shapes. No real key is spelled so.

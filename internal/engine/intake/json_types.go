@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/millrace/millrace/pkg/lake/sqltype"
+	"github.com/millrace/millrace/internal/catalog/sqltype"
 )
 
 func (r *reading) checkJSONValues(ctx context.Context, all *shape) error {

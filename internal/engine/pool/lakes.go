@@ -12,6 +12,7 @@ import (
 
 	_ "modernc.org/sqlite" // The driver "sqlite", for the pool's process only.
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/catalogs"
@@ -35,11 +36,11 @@ func (p *Pool) EnsureLake(ctx context.Context, name string) error {
 			return fmt.Errorf("lake %s: %w", name, err)
 		}
 	}
-	err = catalogs.With(name, config, func(catalog *lake.Catalog) error {
-		if ready, err := catalog.Ready(ctx); ready {
+	err = catalogs.With(name, config, func(c *catalog.Catalog) error {
+		if ready, err := c.Ready(ctx); ready {
 			return err
 		}
-		return catalog.SetUp(ctx, func(ctx context.Context) error {
+		return c.SetUp(ctx, func(ctx context.Context) error {
 			_, err := p.perform(ctx, task{CreateLake: name})
 			return err
 		})
@@ -54,8 +55,8 @@ func (p *Pool) EnsureLake(ctx context.Context, name string) error {
 // has not been created has none.
 func (p *Pool) Tables(ctx context.Context, name string) ([]assets.Asset, error) {
 	var found []assets.Asset
-	err := catalogs.Read(ctx, p.config.Settings, name, func(catalog *lake.Catalog) error {
-		tables, err := catalog.Tables(ctx)
+	err := catalogs.Read(ctx, p.config.Settings, name, func(c *catalog.Catalog) error {
+		tables, err := c.Tables(ctx)
 		for _, table := range tables {
 			found = append(found, engine.TableAsset(name, table))
 		}
@@ -65,10 +66,10 @@ func (p *Pool) Tables(ctx context.Context, name string) ([]assets.Asset, error) 
 }
 
 // Snapshots lists the commits that changed a table, newest first, and reports whether its lake knows the name.
-func (p *Pool) Snapshots(ctx context.Context, table assets.Asset) (snapshots []lake.Snapshot, known bool, err error) {
+func (p *Pool) Snapshots(ctx context.Context, table assets.Asset) (snapshots []catalog.Snapshot, known bool, err error) {
 	name, schema, tableName := table.Table()
-	err = catalogs.Read(ctx, p.config.Settings, name, func(catalog *lake.Catalog) (err error) {
-		snapshots, known, err = catalog.Snapshots(ctx, lake.Table{Schema: schema, Name: tableName})
+	err = catalogs.Read(ctx, p.config.Settings, name, func(c *catalog.Catalog) (err error) {
+		snapshots, known, err = c.Snapshots(ctx, lake.Table{Schema: schema, Name: tableName})
 		return err
 	})
 	return snapshots, known, err
@@ -80,8 +81,8 @@ func (p *Pool) CommitsOf(ctx context.Context, runID string, since time.Time) ([]
 	var commits []engine.Commit
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(p.config.Settings.Lakes)) {
-		errs = append(errs, catalogs.Read(ctx, p.config.Settings, name, func(catalog *lake.Catalog) error {
-			changes, err := catalog.ChangesOf(ctx, runID, since)
+		errs = append(errs, catalogs.Read(ctx, p.config.Settings, name, func(c *catalog.Catalog) error {
+			changes, err := c.ChangesOf(ctx, runID, since)
 			commits = append(commits, engine.CommitsIn(name, changes)...)
 			return err
 		}))
@@ -95,8 +96,8 @@ func (p *Pool) requireLake(ctx context.Context, name string) error {
 		return nil
 	}
 	ready := false
-	err := catalogs.Read(ctx, p.config.Settings, name, func(catalog *lake.Catalog) (err error) {
-		ready, err = catalog.Ready(ctx)
+	err := catalogs.Read(ctx, p.config.Settings, name, func(c *catalog.Catalog) (err error) {
+		ready, err = c.Ready(ctx)
 		return err
 	})
 	if err != nil {
@@ -111,12 +112,12 @@ func (p *Pool) requireLake(ctx context.Context, name string) error {
 }
 
 // ReadCatalog calls read if Millrace has made the lake ready. It needs no engine.
-func (p *Pool) ReadCatalog(ctx context.Context, name string, read func(*lake.Catalog) error) error {
-	return catalogs.Read(ctx, p.config.Settings, name, func(catalog *lake.Catalog) error {
-		if ready, err := catalog.Ready(ctx); !ready {
+func (p *Pool) ReadCatalog(ctx context.Context, name string, read func(*catalog.Catalog) error) error {
+	return catalogs.Read(ctx, p.config.Settings, name, func(c *catalog.Catalog) error {
+		if ready, err := c.Ready(ctx); !ready {
 			return err
 		}
-		return read(catalog)
+		return read(c)
 	})
 }
 
@@ -132,7 +133,7 @@ func (p *Pool) noteReady(ctx context.Context, name string) {
 		return
 	}
 	// A connection joins the log with its first read. Without one, commits are only slower.
-	_, _ = db.ExecContext(ctx, "SELECT version FROM millrace_format")
+	_, _ = catalog.SQLite(db, config.Catalog).Ready(ctx)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.held = append(p.held, db)

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/engine/catalogs"
 	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/engine/instance"
-	"github.com/millrace/millrace/pkg/lake"
 )
 
 // ErrNotInstalled says that a probe was not made, because it would have to install an extension.
@@ -21,7 +21,7 @@ func (p *Pool) ProbeLake(ctx context.Context, name string) error {
 		return err
 	}
 	exists := false
-	if err := p.ReadCatalog(ctx, name, func(*lake.Catalog) error { exists = true; return nil }); err != nil {
+	if err := p.ReadCatalog(ctx, name, func(*catalog.Catalog) error { exists = true; return nil }); err != nil {
 		return err
 	}
 	if where.OnPostgres() || !where.InFolder() {

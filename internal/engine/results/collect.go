@@ -12,9 +12,9 @@ import (
 
 	"github.com/duckdb/duckdb-go/v2"
 
+	"github.com/millrace/millrace/internal/catalog/sqltype"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/pkg/lake/sqltype"
 )
 
 // A result is held in memory several times over on its way to the caller.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/duckdb/duckdb-go/v2"
 
+	"github.com/millrace/millrace/internal/catalog/sqltype"
 	"github.com/millrace/millrace/internal/engine"
-	"github.com/millrace/millrace/pkg/lake/sqltype"
 )
 
 // jsonText marks a column that DuckDB has written as JSON already.

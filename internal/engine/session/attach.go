@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/catalog/commit"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/catalogs"
 	"github.com/millrace/millrace/internal/engine/extensions"
@@ -13,12 +14,11 @@ import (
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/lake"
 )
 
 // attachment is one name under which a script can reach a lake.
 type attachment struct {
-	*lake.Lake
+	*commit.Lake
 	open *instance.Lake
 	// schema is where USE of the alias leads, if the ATTACH named one.
 	schema   string
@@ -138,7 +138,7 @@ func (s *session) attachLake(ctx context.Context, attach sqltext.Attach) error {
 		return beyondReach(0, "give the lake "+l.Name+" this further name")
 	}
 
-	a := &attachment{Lake: &lake.Lake{Alias: attach.Alias, Catalog: l.Catalog, Folder: l.Folder, CutOff: l.CutOff}, open: l, schema: attach.Schema}
+	a := &attachment{Lake: &commit.Lake{Alias: attach.Alias, Catalog: l.Catalog, Folder: l.Folder, CutOff: l.CutOff}, open: l, schema: attach.Schema}
 	var options []string
 	for _, option := range attach.Options {
 		switch option.Name {

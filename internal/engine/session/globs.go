@@ -33,7 +33,7 @@ func (s *session) narrowGlobs(ctx context.Context, target *instance.Lake, write 
 				all.Objects = append(all.Objects, object.Identity())
 			}
 		}
-		list, begun, err := target.Unloaded(ctx, all)
+		list, begun, err := target.Writer().Unloaded(ctx, all)
 		if err != nil {
 			return false, err
 		}

@@ -48,7 +48,7 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 	}
 	// An earlier attempt may have committed, and its source need not be there any more.
 	if s.Attempt > 1 && !s.Managed.InputSnapshots {
-		if outcome, done, err := target.Written(ctx, s.conn, write); err != nil || done {
+		if outcome, done, err := target.Writer().Written(ctx, s.conn, write); err != nil || done {
 			return s.conclude(s.Managed.Target, outcome, nil, err)
 		}
 	}
@@ -56,12 +56,12 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 	defer os.RemoveAll(parts)
 	loaded, err := s.narrowGlobs(ctx, target, &write)
 	if err == nil && !loaded {
-		loaded, err = s.planEvents(ctx, &target.Lake, &body, &write, parts)
+		loaded, err = s.planEvents(ctx, target.Writer(), &body, &write, parts)
 	}
 	if err != nil {
 		return engine.Result{}, err
 	} else if loaded {
-		outcome, err := target.Unchanged(ctx, s.conn, write)
+		outcome, err := target.Writer().Unchanged(ctx, s.conn, write)
 		outcome.AlreadyLoaded = true
 		return s.conclude(s.Managed.Target, outcome, nil, err)
 	}
@@ -70,7 +70,7 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 		err = s.keepShape(ctx, sqltext.QuoteName(target.Alias, schema, table), body.Query)
 	}
 	if errors.Is(err, errNothingToLoad) {
-		outcome, err := target.Unchanged(ctx, s.conn, write)
+		outcome, err := target.Writer().Unchanged(ctx, s.conn, write)
 		return s.conclude(s.Managed.Target, outcome, nil, err)
 	} else if err != nil {
 		return engine.Result{}, err
@@ -79,7 +79,7 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 	if write.Tests, err = s.prepareTests(ctx); err != nil {
 		return engine.Result{}, err
 	}
-	outcome, err := target.Write(ctx, s.conn, write)
+	outcome, err := target.Writer().Write(ctx, s.conn, write)
 	if err != nil && outcome.Tests == nil {
 		err = s.failureIn(body.Query, err)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/duckdb/duckdb-go/v2"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/intake"
 	"github.com/millrace/millrace/internal/sql/sqltext"
@@ -63,7 +64,7 @@ func (s *session) keepShape(ctx context.Context, table string, query sqltext.Sta
 		return nil
 	}
 	var kept []lake.Column
-	err := lake.WhileBusy(ctx, func() (err error) {
+	err := catalog.RetryOnBusy(ctx, func() (err error) {
 		kept, err = s.describe(ctx, table)
 		return err
 	})

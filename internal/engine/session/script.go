@@ -4,11 +4,12 @@ import (
 	"context"
 	"slices"
 
+	"github.com/millrace/millrace/internal/catalog"
+	"github.com/millrace/millrace/internal/catalog/commit"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/results"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/lake"
 )
 
 // step is a statement, and the collector of its rows if they are wanted.
@@ -159,15 +160,15 @@ func (s *session) bodyOf(steps []step) func(context.Context) error {
 }
 
 func (s *session) commitToLakes(ctx context.Context, written reach, body func(context.Context) error) error {
-	transaction := lake.Transaction{Origin: s.origin(), Deletes: written.deletes, Repeatable: !written.elsewhere, Body: body}
-	names := map[*lake.Catalog]string{}
+	transaction := commit.Transaction{Origin: s.origin(), Deletes: written.deletes, Repeatable: !written.elsewhere, Body: body}
+	names := map[*catalog.Catalog]string{}
 	for _, a := range written.lakes {
 		transaction.Lakes = append(transaction.Lakes, a.Lake)
 		names[a.Catalog] = a.open.Name
 	}
 	changes, err := transaction.Run(ctx, s.conn)
-	for catalog, changed := range changes {
-		s.announce(engine.CommitsIn(names[catalog], changed))
+	for c, changed := range changes {
+		s.announce(engine.CommitsIn(names[c], changed))
 	}
 	return err
 }

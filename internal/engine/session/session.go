@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/engine/instance"
@@ -71,8 +72,8 @@ func runSession(ctx context.Context, duck *instance.Instance, request engine.Req
 	switch {
 	case request.Managed != nil:
 		result, err = s.runManaged(ctx)
-	case request.Upkeep != nil:
-		result, err = s.tend(ctx)
+	case request.Maintenance != nil:
+		result, err = s.maintain(ctx)
 	case request.Restore != nil:
 		result, err = s.restore(ctx)
 	default:
@@ -124,7 +125,7 @@ func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (
 		if err != nil {
 			return err
 		}
-		err = lake.WhileBusy(ctx, func() error {
+		err = catalog.RetryOnBusy(ctx, func() error {
 			_, err := s.conn.ExecContext(ctx, "USE "+sqltext.QuoteName(l.Alias))
 			return err
 		})
@@ -255,7 +256,7 @@ func (s *session) loadForScript(name string, load bool) error {
 // again if SQLite was busy, or after loading an extension that DuckDB asks for.
 func (s *session) persistently(ctx context.Context, work func() error) error {
 	for {
-		err := lake.WhileBusy(ctx, work)
+		err := catalog.RetryOnBusy(ctx, work)
 		name := wantedExtension(err)
 		if name == "" || s.Has(name) {
 			return err
@@ -292,4 +293,12 @@ func mentions(statement sqltext.Statement, words ...string) bool {
 	return slices.ContainsFunc(statement.Tokens, func(token sqltext.Token) bool {
 		return token.IsName() && slices.Contains(words, strings.ToLower(token.Value()))
 	})
+}
+
+func (s *session) maintain(ctx context.Context) (result engine.Result, err error) {
+	l, err := s.reachLake(s.Maintenance.Lake)
+	if err == nil {
+		result.Maintained, err = s.Maintenance.Run(ctx, &l.Lake, s.conn, s.origin())
+	}
+	return result, err
 }

@@ -69,6 +69,6 @@ func (s *session) restore(ctx context.Context) (engine.Result, error) {
 	if err != nil {
 		return engine.Result{}, err
 	}
-	outcome, err := l.Restore(ctx, s.conn, s.origin(), lake.Table{Schema: schema, Name: table}, s.Restore.Before)
+	outcome, err := l.Writer().Restore(ctx, s.conn, s.origin(), lake.Table{Schema: schema, Name: table}, s.Restore.Before)
 	return s.conclude(s.Restore.Table, outcome, nil, err)
 }

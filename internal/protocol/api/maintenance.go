@@ -1,9 +1,6 @@
 package api
 
-import (
-	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/lake"
-)
+import "github.com/millrace/millrace/pkg/assets"
 
 // MaintainRequest is `ducklake maintain`. With no lake, it is for all.
 type MaintainRequest struct {
@@ -12,9 +9,15 @@ type MaintainRequest struct {
 	Lake  string            `json:"lake,omitempty"`
 }
 
+// Compaction counts the files that were merged or rewritten, and those that took their place.
+type Compaction struct {
+	Replaced int64 `json:"files_replaced"`
+	Written  int64 `json:"files_written"`
+}
+
 // Maintained is what maintenance did to one lake. Its run's result holds one for each, by name.
 type Maintained struct {
-	lake.Compaction
+	Compaction
 	Expired int64 `json:"snapshots_expired"`
 	Removed int64 `json:"files_removed"`
 	Orphans int64 `json:"orphans_removed"`

@@ -5,13 +5,13 @@ import (
 	"net/http"
 	"net/url"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/protocol/api"
-	"github.com/millrace/millrace/pkg/lake"
 )
 
 // Snapshots lists the commits that changed a table, newest first.
-func (c *Client) Snapshots(ctx context.Context, table string) ([]lake.Snapshot, error) {
-	return call[[]lake.Snapshot](ctx, c, http.MethodGet, "/lakes/snapshots?table="+url.QueryEscape(table), nil)
+func (c *Client) Snapshots(ctx context.Context, table string) ([]catalog.Snapshot, error) {
+	return call[[]catalog.Snapshot](ctx, c, http.MethodGet, "/lakes/snapshots?table="+url.QueryEscape(table), nil)
 }
 
 // Restore gives a table the rows that it had before a run, and starts the cascade.

@@ -10,12 +10,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
-	"github.com/millrace/millrace/pkg/lake"
 )
 
 // MarkerPrefix starts the name of the marker file in which a lake's folder keeps its Binding. The catalog's id follows.
@@ -36,7 +36,7 @@ type Lakes struct {
 	Settings *settings.Settings
 	Stores   *storage.Set
 	// ReadCatalog calls read if the lake has been created.
-	ReadCatalog func(ctx context.Context, name string, read func(*lake.Catalog) error) error
+	ReadCatalog func(ctx context.Context, name string, read func(*catalog.Catalog) error) error
 }
 
 // Names lists the lakes. A nil Lakes has none.
@@ -62,8 +62,8 @@ type Lake struct {
 	Name string
 	// Binding is where it is now. The id is empty if it has not been created.
 	Binding
-	Condition lake.Condition
-	Chain     lake.Chain
+	Condition catalog.Condition
+	Chain     catalog.Chain
 
 	// inCatalog and inFolder are what the two have recorded, if anything.
 	inCatalog, inFolder *Binding
@@ -78,20 +78,20 @@ type Lake struct {
 func (l *Lakes) Inspect(ctx context.Context, name string, snapshots []jobs.Snapshot) (Lake, error) {
 	found, instance := Lake{Name: name}, ""
 	config := l.Settings.Lakes[name]
-	err := l.ReadCatalog(ctx, name, func(catalog *lake.Catalog) (err error) {
-		if found.ID, _, err = catalog.Identity(ctx); err != nil {
+	err := l.ReadCatalog(ctx, name, func(c *catalog.Catalog) (err error) {
+		if found.ID, _, err = c.Identity(ctx); err != nil {
 			return err
 		}
-		if found.Condition, err = catalog.Check(ctx); err != nil {
+		if found.Condition, err = c.Check(ctx); err != nil {
 			return err
 		}
-		if instance, err = catalog.Instance(ctx); err != nil {
+		if instance, err = c.Instance(ctx); err != nil {
 			return err
 		}
-		if found.Chain, err = catalog.Chain(ctx, snapshots); err != nil {
+		if found.Chain, err = c.Chain(ctx, snapshots); err != nil {
 			return err
 		}
-		recorded, err := catalog.Binding(ctx)
+		recorded, err := c.Binding(ctx)
 		if err == nil {
 			found.inCatalog, err = parseBinding([]byte(recorded), "the binding in millrace_format")
 		}
@@ -140,8 +140,8 @@ func parseBinding(data []byte, name string) (*Binding, error) {
 
 // Tables lists a lake's tables and views.
 func (l *Lakes) Tables(ctx context.Context, name string) (tables []assets.Asset, err error) {
-	err = l.ReadCatalog(ctx, name, func(catalog *lake.Catalog) error {
-		found, err := catalog.Tables(ctx)
+	err = l.ReadCatalog(ctx, name, func(c *catalog.Catalog) error {
+		found, err := c.Tables(ctx)
 		for _, table := range found {
 			tables = append(tables, assets.NewTable(assets.Lake, name, table.Schema, table.Name))
 		}
@@ -189,8 +189,8 @@ func (f Lake) IsOnServer() bool { return f.Catalog.isPostgres() }
 
 // Repair migrates a lake's catalog and restores its SQL triggers. The caller must own it.
 func (l *Lakes) Repair(ctx context.Context, name string) error {
-	return l.ReadCatalog(ctx, name, func(catalog *lake.Catalog) error {
-		return catalog.SetUp(ctx, func(context.Context) error { return errors.New("the catalog has been emptied") })
+	return l.ReadCatalog(ctx, name, func(c *catalog.Catalog) error {
+		return c.SetUp(ctx, func(context.Context) error { return errors.New("the catalog has been emptied") })
 	})
 }
 
@@ -211,7 +211,7 @@ func (l *Lakes) Bind(ctx context.Context, f Lake) error {
 	if err != nil {
 		return err
 	}
-	return l.ReadCatalog(ctx, f.Name, func(catalog *lake.Catalog) error { return catalog.Bind(ctx, string(data)) })
+	return l.ReadCatalog(ctx, f.Name, func(c *catalog.Catalog) error { return c.Bind(ctx, string(data)) })
 }
 
 func (l *Lakes) writeMarker(ctx context.Context, f Lake) error {

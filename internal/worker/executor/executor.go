@@ -202,7 +202,7 @@ func (a *attempt) failure(err error) *jobs.Failure {
 
 func (a *attempt) runScript(ctx context.Context) (json.RawMessage, error) {
 	if a.Script == events.MaintenanceScript {
-		return a.runUpkeep(ctx)
+		return a.runMaintenance(ctx)
 	}
 	if err := a.pinInputs(ctx); err != nil {
 		return nil, err

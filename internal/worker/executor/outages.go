@@ -7,11 +7,11 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/internal/worker/outage"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/lake"
 )
 
 // outageWait is how long an attempt keeps its slot while it waits for a store. Then the run is queued
@@ -83,7 +83,7 @@ func (a *attempt) markCatalogLoss(ctx context.Context) {
 			continue
 		}
 		a.outcome.Failure.Infrastructure = true
-		a.Logger.Warn("the attempt does not count", zap.String("run", a.Run), zap.String("lake", name), zap.Error(lake.ErrRewound))
+		a.Logger.Warn("the attempt does not count", zap.String("run", a.Run), zap.String("lake", name), zap.Error(catalog.ErrRewound))
 		// The pause avoids a busy loop while a catalog is still being restored.
 		select {
 		case <-ctx.Done():

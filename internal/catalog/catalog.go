@@ -1,0 +1,148 @@
+// Package catalog holds all SQL on a lake's catalog: DuckLake's own tables, and the
+// receipts that Millrace keeps beside them. The catalog is in SQLite or Postgres.
+package catalog
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// metadataPrefix begins the name under which DuckDB attaches a lake's catalog. The lake's alias follows.
+const metadataPrefix = "__ducklake_metadata_"
+
+// Table names a table or a view within a lake.
+type Table struct {
+	Schema, Name string
+}
+
+// String gives schema.name.
+func (t Table) String() string { return t.Schema + "." + t.Name }
+
+// Current names the view that holds the current rows of a history table.
+func (t Table) Current() Table { return Table{Schema: t.Schema, Name: t.Name + "_current"} }
+
+func (t Table) is(other Table) bool {
+	return SameName(t.Schema, other.Schema) && SameName(t.Name, other.Name)
+}
+
+// Catalog is the database in which a lake keeps its snapshots and Millrace its receipts.
+type Catalog struct {
+	db       *sql.DB
+	postgres bool
+	// file is a SQLite catalog's path.
+	file string
+	// attachedAs is DuckDB's name for a SQLite catalog that is reached through DuckDB.
+	attachedAs string
+	// required are the snapshots that Require was given.
+	required []jobs.Snapshot
+}
+
+// Postgres is the catalog in the public schema of db.
+func Postgres(db *sql.DB) *Catalog {
+	return &Catalog{db: db, postgres: true}
+}
+
+// SQLite is the catalog in file, which db has open.
+//
+// Two copies of SQLite in one process break each other's file locks, so a
+// process in which DuckDB has the lake attached must use AttachedSQLite.
+func SQLite(db *sql.DB, file string) *Catalog {
+	return &Catalog{db: db, file: file}
+}
+
+// AttachedSQLite is the catalog in file of the lake that duckdb first attached as alias.
+func AttachedSQLite(duckdb *sql.DB, alias, file string) *Catalog {
+	return &Catalog{db: duckdb, file: file, attachedAs: metadataPrefix + alias}
+}
+
+// File is the path of a SQLite catalog, and empty for one in Postgres.
+func (c *Catalog) File() string { return c.file }
+
+// Tables lists the lake's tables and views.
+func (c *Catalog) Tables(ctx context.Context) ([]Table, error) {
+	rows, err := c.query(ctx, `
+		SELECT s.schema_name, o.name
+		FROM (SELECT schema_id, table_name AS name FROM `+c.qualify("ducklake_table")+` WHERE end_snapshot IS NULL
+		      UNION ALL
+		      SELECT schema_id, view_name FROM `+c.qualify("ducklake_view")+` WHERE end_snapshot IS NULL) o
+		JOIN `+c.qualify("ducklake_schema")+` s ON s.schema_id = o.schema_id AND s.end_snapshot IS NULL
+		ORDER BY 1, 2`)
+	if err != nil {
+		return nil, fmt.Errorf("list tables: %w", err)
+	}
+	tables := make([]Table, len(rows))
+	for i, r := range rows {
+		tables[i] = Table{Schema: r[0], Name: r[1]}
+	}
+	return tables, nil
+}
+
+// query runs SQL in the dialect that SQLite and Postgres share. It takes no
+// parameters, because DuckDB cannot pass them on to SQLite.
+func (c *Catalog) query(ctx context.Context, query string) (rows []Row, err error) {
+	err = RetryOnBusy(ctx, func() error {
+		if c.attachedAs != "" {
+			rows, err = c.queryAttached(ctx, query)
+			return err
+		}
+		rows, err = QueryRows(ctx, c.db, query)
+		// Just after a failover, each idle connection of the pool is dead, and fails once.
+		for idle := c.db.Stats().Idle + 1; err != nil && c.postgres && idle > 0 && ctx.Err() == nil; idle-- {
+			rows, err = QueryRows(ctx, c.db, query)
+		}
+		return err
+	})
+	return rows, err
+}
+
+// queryAttached needs its transaction. sqlite_query keeps the SQLite handle with
+// which it was prepared, and without one that handle is closed before it runs.
+func (c *Catalog) queryAttached(ctx context.Context, query string) ([]Row, error) {
+	tx, err := c.db.BeginTx(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := QueryRows(ctx, tx, fmt.Sprintf("FROM sqlite_query(%s, %s)", Literal(c.attachedAs), Literal(query)))
+	if err != nil {
+		return nil, errors.Join(err, tx.Rollback())
+	}
+	return rows, tx.Commit()
+}
+
+func (c *Catalog) qualify(table string) string {
+	if c.postgres {
+		return "public." + table
+	}
+	return table
+}
+
+// writable names a table in a statement that changes it.
+func (c *Catalog) writable(table string) string {
+	if c.attachedAs != "" {
+		return Identifier(c.attachedAs, "main", table)
+	}
+	return c.qualify(table)
+}
+
+// change runs statements outside any commit of the lake. On SQLite that would fail an open write, so it waits its turn.
+func (c *Catalog) change(ctx context.Context, statements string) error {
+	unlock, err := c.LockWriters(ctx, Retries{})
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	_, err = c.db.ExecContext(ctx, statements)
+	return err
+}
+
+// tableIDQuery selects the id of the live table whose schema and name the two expressions give.
+func (c *Catalog) tableIDQuery(schema, name string) string {
+	return fmt.Sprintf(`SELECT t.table_id FROM %s t JOIN %s s ON s.schema_id = t.schema_id
+		WHERE t.end_snapshot IS NULL AND s.end_snapshot IS NULL
+		AND lower(s.schema_name) = lower(%s) AND lower(t.table_name) = lower(%s)`,
+		c.qualify("ducklake_table"), c.qualify("ducklake_schema"), schema, name)
+}

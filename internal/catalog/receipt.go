@@ -1,0 +1,130 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"unicode"
+
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+const (
+	// infoFormat is the version of the JSON in a commit's extra info. Commits keep theirs when the catalog is migrated.
+	infoFormat = 1
+	// Author is that of every commit that Millrace makes.
+	Author         = "millrace"
+	receiptColumns = "table_id, snapshot_id, target, part, input, versions, run, sequence, attempt, inserted, updated, deleted"
+	maxInputLength = 256
+)
+
+// Origin says which attempt of which run makes a commit.
+type Origin struct {
+	Run     string `json:"run"`
+	Attempt int    `json:"attempt"`
+}
+
+// CommitInfo is the extra info of a commit. Format and the run stay first, so that a
+// run's commits can be found by a prefix.
+type CommitInfo struct {
+	Format int `json:"format"`
+	Origin
+	// Token tells the commits of a script's own statements apart.
+	Token string `json:"token,omitempty"`
+	// Keeps is set by upkeep.
+	Keeps *TableVersion `json:"keeps,omitempty"`
+	*Receipt
+}
+
+// Receipt records that a table has taken an input.
+type Receipt struct {
+	Target   string `json:"target"`
+	Sequence int64  `json:"sequence"`
+	Schema   string `json:"schema"`
+	Table    string `json:"table"`
+	// Part is the partition, and empty for a table that has none.
+	Part     string `json:"part"`
+	Input    string `json:"input"`
+	Versions string `json:"versions"`
+	jobs.Rows
+	// Checksum is that of the rows with which a replace filled the whole table.
+	Checksum string `json:"checksum,omitempty"`
+	// Objects are digests of the objects of a glob that the write took.
+	Objects []string `json:"objects,omitempty"`
+	// Positions are the ranges of source positions that it took.
+	Positions []storedRange `json:"positions,omitempty"`
+	RestorePoint
+}
+
+// Load says which input a managed write gives to which table. The fields are those of lake.Write.
+type Load struct {
+	Origin                     Origin
+	Table                      Table
+	Partition, Input, Versions string
+	Objects                    []string
+	Ranges                     []triggers.Range
+	Restores                   RestorePoint
+	// Repeats says that another run's receipt for the input does not count.
+	Repeats bool
+	// MayHaveView says that the table may have a view of its current rows.
+	MayHaveView bool
+}
+
+// Receipt is the one that the load would leave, without its sequence number and counts.
+func (l Load) Receipt() Receipt {
+	return Receipt{
+		Target: Identifier(l.Table.Schema, l.Table.Name), Schema: l.Table.Schema, Table: l.Table.Name,
+		Part: storable(l.Partition), Input: storable(cmp.Or(l.Input, "run:"+l.Origin.Run)), Versions: storable(l.Versions),
+		Objects: objectDigests(l.Objects), Positions: storedRanges(l.Ranges), RestorePoint: l.Restores,
+	}
+}
+
+func (s CommitInfo) String() string {
+	s.Format = infoFormat
+	text, _ := json.Marshal(s) // It holds only strings and integers.
+	return string(text)
+}
+
+// parseCommitInfo reads a commit's extra info. The receipt is empty if the commit has none.
+func parseCommitInfo(text string) (CommitInfo, error) {
+	s := CommitInfo{Receipt: &Receipt{}}
+	err := json.Unmarshal([]byte(text), &s)
+	return s, err
+}
+
+// runPrefix is how every stamp of a run begins.
+func runPrefix(run string) string {
+	quoted, _ := json.Marshal(run) // A string always has a JSON form.
+	return fmt.Sprintf(`{"format":%d,"run":%s,`, infoFormat, quoted)
+}
+
+// storable keeps an identity readable if it can, and short enough to index.
+func storable(identity string) string {
+	awkward := func(r rune) bool { return r == unicode.ReplacementChar || r == '\\' || !unicode.IsPrint(r) }
+	if len(identity) <= maxInputLength && !strings.ContainsFunc(identity, awkward) {
+		return identity
+	}
+	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(identity)))
+}
+
+// InsertReceipt records a write that changed nothing, and so has no commit to
+// carry its receipt. Without one, a stale attempt could later undo newer rows.
+func (c *Catalog) InsertReceipt(ctx context.Context, state TableState, origin Origin, r Receipt) error {
+	insert := fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s, NULL, %s, %s, %s, %s, %s, %d, %d, 0, 0, 0)",
+		c.writable("millrace_receipts"), receiptColumns, state.TableID, Literal(r.Target), Literal(r.Part), Literal(r.Input), Literal(r.Versions),
+		Literal(origin.Run), r.Sequence, origin.Attempt)
+	if len(r.Positions) == 0 {
+		_, err := c.db.ExecContext(ctx, insert)
+		return err
+	}
+	// The rows that made it needless are those of the last change, so a restore to before that forgets these positions too.
+	return c.transact(ctx, func(tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, insert+"; "+c.insertPositions(state.TableID, state.LastChange, r.Positions))
+		return err
+	})
+}

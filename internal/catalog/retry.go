@@ -1,0 +1,69 @@
+package catalog
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	smithytime "github.com/aws/smithy-go/time"
+)
+
+const (
+	firstPause = 4 * time.Millisecond
+	maxPause   = time.Second
+	busyTries  = 12
+	// recoveryTime bounds how long a write waits for a catalog that went away
+	// while the outcome of its commit was unknown.
+	recoveryTime = time.Minute
+	// failuresBeforePriority is how many commits a writer may lose before it makes the others wait.
+	failuresBeforePriority = 2
+	// maxFailures ends a write whose commit fails even though it has the lake to itself.
+	maxFailures = 8
+)
+
+// RetryOnBusy runs read again while SQLite turns it away, which now and then
+// happens to a reader as another process opens or closes the catalog.
+func RetryOnBusy(ctx context.Context, read func() error) error {
+	for try := 0; ; try++ {
+		err := read()
+		if err == nil || try == busyTries || !IsBusy(err) {
+			return err
+		}
+		if err := backOff(ctx, try); err != nil {
+			return err
+		}
+	}
+}
+
+// backOff waits longer with each try, and for a random share of that time.
+func backOff(ctx context.Context, try int) error {
+	limit := min(firstPause<<min(try, 16), maxPause)
+	return smithytime.SleepWithContext(ctx, limit/2+rand.N(limit/2))
+}
+
+// Retries follows one write through its failed commits.
+type Retries struct {
+	Failures    int
+	lastFailure time.Time
+	// longest is the time that the slowest try took.
+	longest time.Duration
+}
+
+// Again notes a failed commit of a try that began at start, and reports whether another is due.
+func (c *Retries) Again(ctx context.Context, start time.Time) bool {
+	c.Failures++
+	c.lastFailure = time.Now()
+	c.longest = max(c.longest, c.lastFailure.Sub(start))
+	return c.Failures < maxFailures && backOff(ctx, c.Failures) == nil
+}
+
+// RetryRead runs a read of the catalog. After a failed commit it waits for the
+// catalog to come back, because only the catalog knows what became of that commit.
+func (c *Retries) RetryRead(ctx context.Context, read func() error) error {
+	for try := 0; ; try++ {
+		err := read()
+		if err == nil || c.Failures == 0 || time.Since(c.lastFailure) > recoveryTime || backOff(ctx, try) != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,111 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// Snapshot is one commit that changed a table.
+type Snapshot struct {
+	ID   int64     `json:"snapshot_id"`
+	Time time.Time `json:"time"`
+	// Run is empty for a commit that another program made.
+	Run string `json:"run,omitempty"`
+	// Changes holds any of created, dropped, altered, inserted and deleted.
+	Changes []string `json:"changes"`
+	Message string   `json:"message,omitempty"`
+	// Partition and Rows are known of a managed write.
+	Partition string     `json:"partition,omitempty"`
+	Rows      *jobs.Rows `json:"rows,omitempty"`
+}
+
+var changeWords = map[string]string{
+	"created_table": "created", "created_view": "created", "dropped_table": "dropped", "dropped_view": "dropped",
+	"altered_table": "altered", "altered_view": "altered",
+	"inserted_into_table": "inserted", "inlined_insert": "inserted", "deleted_from_table": "deleted", "inlined_delete": "deleted",
+}
+
+// Snapshots lists, newest first, the kept snapshots that changed a table or a view, or an earlier one of its name.
+// It reports whether the lake knows the name. A table without a name stands for all.
+func (c *Catalog) Snapshots(ctx context.Context, table Table) (snapshots []Snapshot, known bool, err error) {
+	found, err := c.query(ctx, c.everyIDQuery("table", table)+" UNION "+c.everyIDQuery("view", table))
+	all := table.Name == ""
+	if err != nil || len(found) == 0 && !all {
+		return nil, false, err
+	}
+	ids := map[string]bool{}
+	for _, r := range found {
+		ids[r[0]] = true
+	}
+	rows, err := c.query(ctx, fmt.Sprintf(`
+		SELECT s.snapshot_id, s.snapshot_time, c.changes_made, c.commit_message, c.commit_extra_info
+		FROM %s s JOIN %s c ON c.snapshot_id = s.snapshot_id ORDER BY s.snapshot_id DESC`,
+		c.qualify("ducklake_snapshot"), c.qualify("ducklake_snapshot_changes")))
+	if err != nil {
+		return nil, true, fmt.Errorf("read snapshots: %w", err)
+	}
+	for _, r := range rows {
+		snapshot := Snapshot{ID: r.Int(0), Message: r[3]}
+		for _, entry := range changeEntry.FindAllStringSubmatch(r[2], -1) {
+			if word := changeWords[entry[1]]; word != "" && !slices.Contains(snapshot.Changes, word) && (all || ids[entry[2]] || createdIn(entry).is(table)) {
+				snapshot.Changes = append(snapshot.Changes, word)
+			}
+		}
+		if len(snapshot.Changes) == 0 {
+			continue
+		}
+		snapshot.Time = parseTime(r[1])
+		if info, err := parseCommitInfo(r[4]); err == nil && info.Format > 0 {
+			if snapshot.Run = info.Run; info.Sequence > 0 {
+				snapshot.Partition, snapshot.Rows = info.Part, &info.Rows
+			}
+		}
+		snapshots = append(snapshots, snapshot)
+	}
+	return snapshots, true, nil
+}
+
+// everyIDQuery selects the id of each table, or each view, that has had a name.
+func (c *Catalog) everyIDQuery(kind string, table Table) string {
+	return fmt.Sprintf(`SELECT o.%[1]s_id FROM %[2]s o JOIN %[3]s s ON s.schema_id = o.schema_id
+		WHERE lower(s.schema_name) = lower(%[4]s) AND lower(o.%[1]s_name) = lower(%[5]s)`,
+		kind, c.qualify("ducklake_"+kind), c.qualify("ducklake_schema"), Literal(table.Schema), Literal(table.Name))
+}
+
+// parseTime reads an instant as Postgres's driver gives it, or as DuckDB writes it to SQLite.
+func parseTime(text string) time.Time {
+	for _, layout := range []string{time.RFC3339Nano, "2006-01-02T15:04:05.999999Z07"} {
+		if t, err := time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil {
+			return t.UTC()
+		}
+	}
+	return time.Time{}
+}
+
+// SnapshotsBefore lists the first few of the snapshots that came before the one that was current at a time.
+func (c *Catalog) SnapshotsBefore(ctx context.Context, at time.Time, limit int) (ids []string, err error) {
+	rows, err := c.query(ctx, fmt.Sprintf("SELECT snapshot_id FROM %s WHERE snapshot_id < %s ORDER BY 1 LIMIT %d", c.qualify("ducklake_snapshot"), c.snapshotAt(at), limit))
+	for _, r := range rows {
+		ids = append(ids, r[0])
+	}
+	return ids, err
+}
+
+// snapshotAt is the SQL for the last snapshot made before a time, or 0.
+func (c *Catalog) snapshotAt(at time.Time) string {
+	return fmt.Sprintf("coalesce((SELECT snapshot_id FROM %s WHERE %s ORDER BY snapshot_id DESC LIMIT 1), 0)", c.qualify("ducklake_snapshot"), c.before("snapshot_time", at))
+}
+
+// before is the SQL that compares one of DuckLake's times. SQLite has them as text, in the zone of whoever committed.
+func (c *Catalog) before(column string, at time.Time) string {
+	limit := Literal(at.UTC().Format("2006-01-02 15:04:05.000") + "+00:00")
+	if c.postgres {
+		return column + " < " + limit
+	}
+	return fmt.Sprintf("coalesce(julianday(%[1]s || ':00'), julianday(%[1]s)) < julianday(%[2]s)", column, limit)
+}

@@ -1,0 +1,133 @@
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// PartitionColumn holds each row's key in a partitioned table, whose files are split by it.
+const PartitionColumn = "_wm_partition"
+
+// TableState is what the catalog knows of a table at one moment.
+type TableState struct {
+	// TableID is empty when there is no such table.
+	TableID    string
+	Sequence   int64
+	LastChange int64
+	// Size is that of the write's partition, if it has one, and negative if only the rows can tell.
+	Size int64
+	// Checksum is that of the table's rows, if the commit that wrote them all recorded it.
+	Checksum string
+	// CurrentView says what has the name of the table's view of current rows: "view", "table" or nothing.
+	CurrentView string
+	// Earlier is the receipt that makes this write needless, if there is one.
+	Earlier *EarlierWrite
+}
+
+// EarlierWrite is what a receipt says of the write that left it.
+type EarlierWrite struct {
+	Run      string
+	Snapshot int64
+	Rows     jobs.Rows
+}
+
+// ReadState uses one statement, so that the sequence number and the search for
+// a receipt see the same commits.
+func (c *Catalog) ReadState(ctx context.Context, load Load) (TableState, error) {
+	r := load.Receipt()
+	samePart := ""
+	if r.Part != "" {
+		samePart = "AND part <> '' AND part = " + Literal(r.Part) // The first condition is that of an index.
+	}
+	rows, err := c.query(ctx, fmt.Sprintf(`
+		WITH live AS (%[1]s), earlier AS (%[2]s),
+		latest AS (SELECT snapshot_id, table_id FROM %[3]s WHERE target = %[4]s %[5]s AND snapshot_id IS NOT NULL ORDER BY sequence DESC LIMIT 1)
+		SELECT (SELECT table_id FROM live) AS table_id,
+			(SELECT max(sequence) FROM %[3]s WHERE target = %[4]s) AS last_sequence,
+			(SELECT snapshot_id FROM latest) AS last_change,
+			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted, %[6]s AS companion, %[7]s
+		FROM (SELECT 1) AS one LEFT JOIN earlier e ON true`,
+		c.tableIDQuery(Literal(r.Schema), Literal(r.Table)), c.earlierQuery(load, r), c.qualify("millrace_receipts"), Literal(r.Target), samePart,
+		c.currentViewKind(load), c.contentsOf(load)))
+	if err != nil {
+		return TableState{}, fmt.Errorf("read the receipts of %s: %w", r.Target, err)
+	}
+	got := rows[0]
+	state := TableState{TableID: got[0], Sequence: got.Int(1), LastChange: got.Int(2), CurrentView: got[9], Size: got.Int(10) - got.Int(11)}
+	// With no file added and no column altered since that commit, any other change has left fewer rows.
+	var last Receipt
+	if json.Unmarshal([]byte(got[12]), &last) == nil && last.Inserted == state.Size {
+		state.Checksum = last.Checksum
+	}
+	if got[3] != "" {
+		state.Earlier = &EarlierWrite{
+			Run:      got[4],
+			Snapshot: got.Int(5),
+			Rows:     jobs.Rows{Inserted: got.Int(6), Updated: got.Int(7), Deleted: got.Int(8)},
+		}
+	}
+	return state, nil
+}
+
+// earlierQuery selects the receipt that makes a write needless. One counts if this
+// run made it: from the same input whatever has happened since, or in a later attempt.
+// So does one that names the input and the present table, or that a restore has handed on to it.
+func (c *Catalog) earlierQuery(load Load, r Receipt) string {
+	const isLive = "table_id IN (SELECT table_id FROM live)"
+	receipts := fmt.Sprintf("SELECT sequence, run, snapshot_id, inserted, updated, deleted FROM %s WHERE target = %s AND part = %s",
+		c.qualify("millrace_receipts"), Literal(r.Target), Literal(r.Part))
+	query := fmt.Sprintf("%s AND run = %s AND (input = %s OR attempt > %d) AND EXISTS (SELECT 1 FROM live)", receipts, Literal(load.Origin.Run), Literal(r.Input), load.Origin.Attempt)
+	if load.Input != "" && !load.Repeats {
+		input := fmt.Sprintf("input = %s AND versions = %s AND %s", Literal(r.Input), Literal(r.Versions), isLive)
+		query += fmt.Sprintf(" UNION ALL %s AND %s UNION ALL SELECT 0, '', NULL, 0, 0, 0 FROM %s WHERE part = %s AND %[2]s",
+			receipts, input, c.qualify("millrace_inputs"), Literal(r.Part))
+	}
+	return fmt.Sprintf("SELECT * FROM (%s) AS found ORDER BY sequence DESC LIMIT 1", query)
+}
+
+// currentViewKind is the SQL for TableState.CurrentView.
+func (c *Catalog) currentViewKind(load Load) string {
+	if !load.MayHaveView {
+		return "NULL"
+	}
+	view := load.Table.Current()
+	return fmt.Sprintf("CASE WHEN EXISTS (%s AND o.end_snapshot IS NULL) THEN 'view' WHEN EXISTS (%s AND o.end_snapshot IS NULL) THEN 'table' END",
+		c.everyIDQuery("view", view), c.everyIDQuery("table", view))
+}
+
+// contentsOf is the SQL for the rows that a whole table's files hold, those deleted from
+// them, and the stamp of its last managed change if that may still describe them.
+// A delete file stays listed when its data file has gone.
+func (c *Catalog) contentsOf(load Load) string {
+	if load.Partition != "" {
+		return c.partitionSize(load.Partition) + " AS stored, 0 AS removed, NULL AS last_stamp"
+	}
+	return fmt.Sprintf(`
+		(SELECT sum(record_count) FROM %[1]s WHERE table_id IN (SELECT table_id FROM live) AND end_snapshot IS NULL) AS stored,
+		(SELECT sum(d.delete_count) FROM %[2]s d JOIN %[1]s f ON f.data_file_id = d.data_file_id
+			WHERE d.table_id IN (SELECT table_id FROM live) AND d.end_snapshot IS NULL AND f.end_snapshot IS NULL) AS removed,
+		(SELECT commit_extra_info FROM %[3]s c JOIN latest l ON l.snapshot_id = c.snapshot_id
+			WHERE l.table_id IN (SELECT table_id FROM live)
+			AND NOT EXISTS (SELECT 1 FROM %[1]s WHERE table_id = l.table_id AND coalesce(partial_max, begin_snapshot) > l.snapshot_id)
+			AND NOT EXISTS (SELECT 1 FROM %[4]s WHERE table_id = l.table_id AND coalesce(end_snapshot, begin_snapshot) > l.snapshot_id)) AS last_stamp`,
+		c.qualify("ducklake_data_file"), c.qualify("ducklake_delete_file"), c.qualify("ducklake_snapshot_changes"), c.qualify("ducklake_column"))
+}
+
+// partitionSize is the SQL for the number of rows in a partition of the table live, which costs far less than
+// a scan. It gives -1 if a hand edit has left a file with several keys, or rows in the catalog itself.
+func (c *Catalog) partitionSize(key string) string {
+	const isLive = "table_id IN (SELECT table_id FROM live)"
+	return fmt.Sprintf(`(
+		SELECT CASE WHEN count(*) = (SELECT count(*) FROM %[1]s WHERE %[2]s AND end_snapshot IS NULL) AND NOT EXISTS (SELECT 1 FROM %[3]s WHERE %[2]s)
+			THEN coalesce(sum(CASE WHEN s.min_value = %[4]s THEN f.record_count - coalesce(
+				(SELECT sum(delete_count) FROM %[5]s d WHERE d.data_file_id = f.data_file_id AND d.end_snapshot IS NULL), 0) END), 0)
+			ELSE -1 END
+		FROM %[6]s s JOIN %[1]s f ON f.data_file_id = s.data_file_id
+		WHERE s.%[2]s AND f.end_snapshot IS NULL AND s.min_value = s.max_value AND s.null_count = 0 AND s.column_id IN (
+			SELECT column_id FROM %[7]s WHERE %[2]s AND end_snapshot IS NULL AND parent_column IS NULL AND column_name = %[8]s))`,
+		c.qualify("ducklake_data_file"), isLive, c.qualify("ducklake_inlined_data_tables"), Literal(key), c.qualify("ducklake_delete_file"),
+		c.qualify("ducklake_file_column_stats"), c.qualify("ducklake_column"), Literal(PartitionColumn))
+}

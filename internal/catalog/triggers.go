@@ -1,0 +1,190 @@
+package catalog
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// schemaObject is a trigger or an index on which exactly-once rests.
+type schemaObject struct {
+	name string
+	// definition is the text that the database keeps of it, if that can be compared.
+	definition string
+	// install makes it, in place of any other of its name.
+	install string
+}
+
+func (c *Catalog) schemaObjects() []schemaObject {
+	if c.postgres {
+		return c.postgresObjects()
+	}
+	return c.sqliteObjects()
+}
+
+// damaged lists the safeguards that are missing or turned off. With exact, it also lists those whose text differs.
+func (c *Catalog) damaged(ctx context.Context, query func(context.Context, string) ([]Row, error), exact bool) ([]schemaObject, error) {
+	statement := "SELECT name, sql FROM sqlite_master WHERE type = 'trigger'"
+	if c.postgres {
+		statement = `SELECT t.tgname::text, p.prosrc FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
+			WHERE t.tgrelid IN ('public.ducklake_snapshot'::regclass, 'public.ducklake_snapshot_changes'::regclass) AND t.tgenabled IN ('O', 'A')
+			UNION ALL SELECT c.relname::text, '' FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
+			WHERE c.relnamespace = 'public'::regnamespace AND i.indisunique AND i.indisvalid`
+	}
+	rows, err := query(ctx, statement)
+	if err != nil {
+		return nil, fmt.Errorf("read the catalog's triggers: %w", err)
+	}
+	return slices.DeleteFunc(c.schemaObjects(), func(s schemaObject) bool {
+		return slices.ContainsFunc(rows, func(r Row) bool {
+			return r[0] == s.name && (!exact || slices.Equal(strings.Fields(r[1]), strings.Fields(s.definition)))
+		})
+	}), nil
+}
+
+// installTriggers leaves sound ones alone, since on Postgres dropping one waits for every reader of the lake.
+func (c *Catalog) installTriggers(ctx context.Context, tx *sql.Tx) error {
+	damaged, err := c.damaged(ctx, func(ctx context.Context, query string) ([]Row, error) { return QueryRows(ctx, tx, query) }, true)
+	if err != nil {
+		return err
+	}
+	for _, s := range damaged {
+		if _, err := tx.ExecContext(ctx, s.install); err != nil {
+			return fmt.Errorf("install %s in the catalog: %w", s.name, err)
+		}
+	}
+	return c.recoverReceipts(ctx, tx)
+}
+
+// recoverReceipts shows the triggers each managed commit that was made without them. Such
+// commits all took the same sequence number, so each gets the next one.
+func (c *Catalog) recoverReceipts(ctx context.Context, tx *sql.Tx) error {
+	changes, receipts := c.qualify("ducklake_snapshot_changes"), c.qualify("millrace_receipts")
+	rows, err := QueryRows(ctx, tx, fmt.Sprintf(`SELECT snapshot_id, commit_extra_info, changes_made, commit_message FROM %s WHERE %s
+		AND snapshot_id IN (SELECT snapshot_id FROM %[1]s EXCEPT SELECT snapshot_id FROM %[3]s) ORDER BY snapshot_id`,
+		changes, strings.ReplaceAll(isManagedCommit, "NEW.", ""), receipts))
+	if err != nil {
+		return err
+	}
+	for _, r := range rows {
+		s, err := parseCommitInfo(r[1])
+		if err != nil {
+			return fmt.Errorf("read the receipt in snapshot %s: %w", r[0], err)
+		}
+		state, err := QueryRow(ctx, tx, fmt.Sprintf("SELECT (SELECT max(sequence) FROM %s WHERE target = %s), (SELECT min(begin_snapshot) FROM %s WHERE table_id IN (%s))",
+			receipts, Literal(s.Target), c.qualify("ducklake_table"), c.tableIDQuery(Literal(s.Schema), Literal(s.Table))))
+		if err != nil {
+			return err
+		}
+		// A table that has been dropped since has forgotten its inputs.
+		if state[1] == "" || state.Int(1) > r.Int(0) {
+			continue
+		}
+		s.Sequence = state.Int(0) + 1
+		if _, err := tx.ExecContext(ctx, fmt.Sprintf(`DELETE FROM %s WHERE snapshot_id = %d;
+			INSERT INTO %[1]s (snapshot_id, changes_made, author, commit_message, commit_extra_info) VALUES (%[2]d, %s, %s, %s, %s)`,
+			changes, r.Int(0), Literal(r[2]), Literal(Author), Literal(r[3]), Literal(s.String()))); err != nil {
+			return fmt.Errorf("recover the receipt of snapshot %s: %w", r[0], err)
+		}
+	}
+	return nil
+}
+
+// copyReceipt is the statement by which a trigger turns a commit's stamp into a
+// receipt. The field function gives the SQL that reads one field of the stamp.
+func (c *Catalog) copyReceipt(field func(name string) string) string {
+	values := []string{"(" + c.tableIDQuery(field("schema"), field("table")) + ")", "NEW.snapshot_id"}
+	for _, name := range []string{"target", "part", "input", "versions", "run"} {
+		values = append(values, field(name))
+	}
+	for _, name := range []string{"sequence", "attempt", "inserted", "updated", "deleted"} {
+		values = append(values, "CAST("+field(name)+" AS BIGINT)")
+	}
+	return fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)", c.qualify("millrace_receipts"), receiptColumns, strings.Join(values, ", "))
+}
+
+// copyObjects is the statement by which a trigger notes the objects that a stamp lists, which are the values of elements.
+func (c *Catalog) copyObjects(field func(name string) string, elements string) string {
+	return fmt.Sprintf("INSERT INTO %s SELECT (%s), %s, '%s', value, NEW.snapshot_id FROM %s",
+		c.qualify("millrace_inputs"), c.tableIDQuery(field("schema"), field("table")), field("part"), objectInput, elements)
+}
+
+// copyRestored is the statement by which a trigger gives a restored table the inputs that its rows came from.
+func (c *Catalog) copyRestored(field func(name string) string) string {
+	const columns = "part, input, versions, snapshot_id"
+	then := fmt.Sprintf("table_id = CAST(%s AS BIGINT) AND snapshot_id <= CAST(%s AS BIGINT)", field("restored_table"), field("restored_snapshot"))
+	return fmt.Sprintf(`INSERT INTO %[1]s SELECT (%[2]s), %[3]s FROM (SELECT %[3]s FROM %[1]s WHERE %[4]s
+		UNION ALL SELECT %[3]s FROM %[5]s WHERE %[4]s AND input NOT LIKE 'run:%%') AS taken`,
+		c.qualify("millrace_inputs"), c.tableIDQuery(field("schema"), field("table")), columns, then, c.qualify("millrace_receipts"))
+}
+
+// isManagedCommit is true of the new row of ducklake_snapshot_changes when it carries a receipt.
+const isManagedCommit = `NEW.author = '` + Author + `' AND NEW.commit_extra_info LIKE '{"format":%"sequence":%'`
+
+// isRewrite is true of it when upkeep has left a table's rows as they were.
+const isRewrite = `NEW.author = '` + Author + `' AND NEW.commit_extra_info LIKE '{"format":%"keeps":{"table":%'`
+
+func (c *Catalog) sqliteObjects() []schemaObject {
+	field := func(name string) string { return "json_extract(NEW.commit_extra_info, '$." + name + "')" }
+	trigger := func(name, when string, statements ...string) schemaObject {
+		definition := fmt.Sprintf("CREATE TRIGGER %s AFTER INSERT ON ducklake_snapshot_changes WHEN %s BEGIN %s; END", name, when, strings.Join(statements, "; "))
+		return schemaObject{name, definition, "DROP TRIGGER IF EXISTS " + name + "; " + definition}
+	}
+	return []schemaObject{
+		trigger("millrace_receipt", isManagedCommit, c.copyReceipt(field), c.copyObjects(field, "json_each(NEW.commit_extra_info, '$.objects')"),
+			c.copyPositions(field, "json_each(NEW.commit_extra_info, '$.positions')")),
+		trigger("millrace_restore", isManagedCommit+" AND "+field("restored_table")+" IS NOT NULL", c.copyRestored(field), c.copyRestoredPositions(field)),
+		trigger("millrace_version", isRewrite,
+			fmt.Sprintf("INSERT INTO millrace_versions VALUES (%s, NEW.snapshot_id, %s)", field("keeps.table"), field("keeps.version"))),
+	}
+}
+
+// postgresObjects also mend two faults that show when writers overlap: a
+// process that pauses inside its commit would block every other, and two deletes
+// from one file would both commit and double its rows.
+func (c *Catalog) postgresObjects() []schemaObject {
+	field := func(name string) string { return "(stamp ->> '" + name + "')" }
+	trigger := func(name, timing, table, when, body string) schemaObject {
+		return schemaObject{name, body, fmt.Sprintf(`
+			CREATE OR REPLACE FUNCTION public.%[1]s() RETURNS trigger LANGUAGE plpgsql AS $$ %[5]s $$;
+			DO $$ BEGIN
+				IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'public.%[3]s'::regclass AND tgname = '%[1]s') THEN
+					CREATE TRIGGER %[1]s %[2]s INSERT ON public.%[3]s FOR EACH ROW WHEN (%[4]s) EXECUTE FUNCTION public.%[1]s();
+				END IF;
+			END $$;
+			ALTER TABLE public.%[3]s ENABLE TRIGGER %[1]s`, name, timing, table, when, body)}
+	}
+	index := func(name, on string) schemaObject {
+		return schemaObject{name, "", fmt.Sprintf("DROP INDEX IF EXISTS public.%s; CREATE UNIQUE INDEX %[1]s ON public.%s", name, on)}
+	}
+	return []schemaObject{
+		index("millrace_receipts_pkey", "millrace_receipts (target, sequence)"),
+		index("millrace_one_delete_file", "ducklake_delete_file (data_file_id) WHERE end_snapshot IS NULL"),
+		trigger("millrace_receipt", "AFTER", "ducklake_snapshot_changes", isManagedCommit, fmt.Sprintf(`
+			DECLARE stamp jsonb := NEW.commit_extra_info;
+			BEGIN
+				%s ON CONFLICT DO NOTHING;
+				IF NOT FOUND THEN
+					RAISE EXCEPTION 'another writer of the table was first';
+				END IF;
+				IF stamp -> 'objects' IS NOT NULL THEN %s; END IF;
+				IF stamp -> 'positions' IS NOT NULL THEN %s; END IF;
+				IF stamp -> 'restored_table' IS NOT NULL THEN %s; %s; END IF;
+				RETURN NULL;
+			END`, c.copyReceipt(field), c.copyObjects(field, "jsonb_array_elements_text(stamp -> 'objects')"),
+			c.copyPositions(field, "jsonb_array_elements(stamp -> 'positions')"), c.copyRestored(field), c.copyRestoredPositions(field))),
+		trigger("millrace_version", "AFTER", "ducklake_snapshot_changes", isRewrite, `
+			DECLARE kept jsonb := NEW.commit_extra_info::jsonb -> 'keeps';
+			BEGIN
+				INSERT INTO public.millrace_versions VALUES ((kept ->> 'table')::bigint, NEW.snapshot_id, (kept ->> 'version')::bigint);
+				RETURN NULL;
+			END`),
+		trigger("millrace_limit_stall", "BEFORE", "ducklake_snapshot", "true", fmt.Sprintf(`
+			BEGIN
+				PERFORM set_config('idle_in_transaction_session_timeout', '%d', true);
+				RETURN NEW;
+			END`, stallLimit.Milliseconds())),
+	}
+}

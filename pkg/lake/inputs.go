@@ -1,0 +1,62 @@
+package lake
+
+import (
+	"context"
+	"slices"
+
+	"github.com/millrace/millrace/internal/catalog"
+	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/triggers"
+)
+
+// positionLookup is what Taken saw of the table, by which Write tells whether that has changed.
+type positionLookup struct {
+	tableID  string
+	sequence int64
+	ranges   int
+}
+
+// Taken gives the ranges that the table has taken, in any partition, and that may share positions with the write's.
+// The caller leaves those records out of the staged rows, and then passes w to Write.
+func (l *Lake) Taken(ctx context.Context, w *Write) ([]triggers.Range, error) {
+	tableID, sequence, err := l.catalog().Latest(ctx, w.Table)
+	if err != nil {
+		return nil, err
+	}
+	taken, err := l.catalog().Overlapping(ctx, tableID, w.Ranges)
+	w.lookup = positionLookup{tableID: tableID, sequence: sequence, ranges: len(taken)}
+	return taken, err
+}
+
+// refuseTakenPositions stops a write whose rows were staged before another run took some of their positions, or before the table forgot some.
+func (l *Lake) refuseTakenPositions(ctx context.Context, w Write, now catalog.TableState) error {
+	same := now.TableID == w.lookup.tableID
+	if len(w.Ranges) == 0 || w.Repeats() || same && now.Sequence == w.lookup.sequence {
+		return nil
+	}
+	taken, err := l.catalog().Overlapping(ctx, now.TableID, w.Ranges)
+	if err != nil || len(taken) <= w.lookup.ranges && (same || w.lookup.ranges == 0) {
+		return err
+	}
+	return diagnostic.InvalidData.Errorf("another run has meanwhile changed which of these records %s has taken", w.Table).
+		WithFix("retry this run, which then loads only those that the table lacks")
+}
+
+// Unloaded gives those of the write's Objects that its table, or its partition, has not taken.
+// It reports whether that has taken any object at all.
+func (l *Lake) Unloaded(ctx context.Context, w Write) (objects []string, begun bool, err error) {
+	return l.catalog().Unloaded(ctx, w.Table, w.Partition, w.Objects)
+}
+
+// refuseLoadedObjects stops a write whose rows were staged before another run loaded some of them.
+func (l *Lake) refuseLoadedObjects(ctx context.Context, w Write) error {
+	if len(w.Objects) == 0 || w.Repeats() {
+		return nil
+	}
+	unloaded, _, err := l.Unloaded(ctx, w)
+	if err != nil || slices.Equal(unloaded, w.Objects) {
+		return err
+	}
+	return diagnostic.InvalidData.Errorf("another run has meanwhile loaded some of these objects into %s", w.Table).
+		WithFix("retry this run, which then loads only the others")
+}
