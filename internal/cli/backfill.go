@@ -15,14 +15,14 @@ import (
 const defaultParallel = 4
 
 // startOnScript completes a request about one script, sends it, and follows it.
-func (a *app) startOnScript(h hosting, request *api.ScriptRequest, send func(target) (api.Accepted, error)) error {
+func (a *app) startOnScript(h hostOptions, request *api.ScriptRequest, send func(target) (api.Accepted, error)) error {
 	return a.startAndFollow(h, func(t target) (accepted api.Accepted, err error) {
 		request.ID = uuid.NewString()
 		if request.Files, err = a.workingTree(t); err != nil {
 			return accepted, err
 		}
 		accepted, err = send(t)
-		return accepted, a.withdraw(t, request.ID, err)
+		return accepted, a.cancelIfInterrupted(t, request.ID, err)
 	})
 }
 
@@ -34,7 +34,7 @@ func (a *app) backfillCommand() *cobra.Command {
 				return program.Usagef("a backfill needs --start and --end").WithFix("give each a partition's key, or a date")
 			}
 			// One slot more than the backfill may take is left for live work.
-			h := hosting{slots: max(service.DefaultSlots(), request.Parallel+1)}
+			h := hostOptions{slots: max(service.DefaultSlots(), request.Parallel+1)}
 			return a.startOnScript(h, &request.ScriptRequest, func(t target) (api.Accepted, error) { return t.Backfill(a.ctx, request) })
 		})
 	flags := c.Flags()
@@ -54,7 +54,7 @@ func (a *app) replayCommand() *cobra.Command {
 			if request.Since, err = parseSince(since, time.Now()); err != nil {
 				return err
 			}
-			return a.startOnScript(hosting{}, &request.ScriptRequest, func(t target) (api.Accepted, error) { return t.Replay(a.ctx, request) })
+			return a.startOnScript(hostOptions{}, &request.ScriptRequest, func(t target) (api.Accepted, error) { return t.Replay(a.ctx, request) })
 		})
 	flags := c.Flags()
 	flags.StringVar(&since, "since", "", "a `time` such as 2026-03-01 or 2026-03-01T06:00:00Z (UTC unless it says), or an age such as 2d")

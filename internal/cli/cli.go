@@ -19,8 +19,8 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	screen         *screen
-	// ctx ends at the first Ctrl-C, and insist at the second.
-	ctx, insist context.Context
+	// ctx ends at the first Ctrl-C, and abort at the second.
+	ctx, abort context.Context
 
 	dir, config   string
 	server, token string
@@ -33,7 +33,7 @@ type app struct {
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, screen: &screen{out: stderr}}
 	var release func()
-	a.ctx, a.insist, release = program.Signals()
+	a.ctx, a.abort, release = program.Signals()
 	defer release()
 
 	root := group("millrace", "Run a folder of annotated scripts as a data pipeline",

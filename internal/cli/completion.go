@@ -44,7 +44,7 @@ func (a *app) completeArguments(use string) cobra.CompletionFunc {
 		if len(given) > 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		d := a.glance()
+		d := a.compileForCompletion()
 		if slices.Contains(wanted, "folder") {
 			for _, folder := range d.Folders() {
 				names = append(names, folder.Name)
@@ -58,8 +58,8 @@ func (a *app) completeArguments(use string) cobra.CompletionFunc {
 	}
 }
 
-// glance compiles what it can of the working tree. Unlike readTree it leaves dbt out, which may have to be installed.
-func (a *app) glance() *deploy.Deployment {
+// compileForCompletion compiles what it can of the working tree. Unlike readTree it leaves dbt out, which may have to be installed.
+func (a *app) compileForCompletion() *deploy.Deployment {
 	root, _ := a.root()
 	s, err := a.settings()
 	if err != nil {

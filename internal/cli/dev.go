@@ -48,7 +48,7 @@ func (a *app) devCommand() *cobra.Command {
 				return diagnostic.InvalidSettings.Wrap(err).WithFix("choose another --port")
 			}
 			defer listener.Close()
-			return a.use(hosting{slots: slots, startsWork: true}, func(t target) error { return a.develop(t, optional(args), live, !noOpen, listener) })
+			return a.use(hostOptions{slots: slots, startsWork: true}, func(t target) error { return a.develop(t, optional(args), live, !noOpen, listener) })
 		})
 	c.Flags().IntVar(&port, "port", defaultDevPort, "the API's port; 0 takes a free one")
 	c.Flags().IntVar(&slots, "slots", 0, "how many scripts run at once (default: the cores, and at least 4)")
@@ -102,7 +102,7 @@ func (a *app) develop(t target, folder string, live, open bool, listener net.Lis
 	}
 
 	tasks, ctx := errgroup.WithContext(a.ctx)
-	tasks.Go(func() error { return a.narrate(ctx, t, position) })
+	tasks.Go(func() error { return a.printFinishedRuns(ctx, t, position) })
 	tasks.Go(func() error {
 		for {
 			settingsChanged, err := watcher.Next(ctx)
@@ -121,7 +121,7 @@ func (a *app) develop(t target, folder string, live, open bool, listener net.Lis
 		return err
 	}
 	a.say("Stopping. Landed data and due nodes are kept for the next run.")
-	if err := t.session.Rest(a.insist); !errors.Is(err, context.Canceled) {
+	if err := t.session.StopWork(a.abort); !errors.Is(err, context.Canceled) {
 		return err
 	}
 	return nil
@@ -138,10 +138,10 @@ func (a *app) redeploy(t target, folder, shown string) (string, error) {
 	return deployed.ID, nil
 }
 
-// narrate prints each run as it ends.
-func (a *app) narrate(ctx context.Context, t target, position uint64) error {
-	// A failed run's record changes once more, when it stops holding its inbox.
-	holding := map[string]time.Time{}
+// printFinishedRuns prints each run as it ends.
+func (a *app) printFinishedRuns(ctx context.Context, t target, position uint64) error {
+	// A failed run's record changes once more, when it stops blocking its inbox.
+	blocking := map[string]time.Time{}
 	for {
 		changes, err := t.Changes(ctx, "", position, idlePoll)
 		if err != nil {
@@ -153,9 +153,9 @@ func (a *app) narrate(ctx context.Context, t target, position uint64) error {
 			if r.Position > position || !r.Status.Final() && r.Status != jobs.StatusRetrying {
 				continue
 			}
-			told := holding[r.ID].Equal(r.FinishedAt) && r.Status == jobs.StatusFailed
-			if delete(holding, r.ID); r.Blocking {
-				holding[r.ID] = r.FinishedAt
+			told := blocking[r.ID].Equal(r.FinishedAt) && r.Status == jobs.StatusFailed
+			if delete(blocking, r.ID); r.Blocking {
+				blocking[r.ID] = r.FinishedAt
 			}
 			if told {
 				continue

@@ -15,7 +15,7 @@ const docsFile = "PIPELINE.md"
 func (a *app) docsCommand() *cobra.Command {
 	return a.command("docs <folder>", "Describe a pipeline in Markdown; locally, also as "+docsFile+" in its folder", "millrace pipeline docs shop",
 		cobra.ExactArgs(1), func(args []string) error {
-			docs, err := look(a, a.readTree,
+			docs, err := localOrRemote(a, a.readTree,
 				func(w tree) (api.Docs, error) { return a.writeDocs(w, args[0]) },
 				func(t target) (api.Docs, error) { return t.Docs(a.ctx, args[0]) })
 			if err != nil {

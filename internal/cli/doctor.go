@@ -28,11 +28,11 @@ const (
 	engineTimeout = time.Minute
 )
 
-// Verdicts of a check-up. What is missing is installed on first need; what is broken needs a person.
+// The statuses of a check. What is missing is installed on first need; what is broken needs a person.
 const (
-	verdictOK      = "ok"
-	verdictMissing = "missing"
-	verdictBroken  = "broken"
+	statusOK      = "ok"
+	statusMissing = "missing"
+	statusBroken  = "broken"
 )
 
 type finding struct {
@@ -41,17 +41,17 @@ type finding struct {
 	Detail string `json:"detail"`
 }
 
-func judge(name, detail string, err error) finding {
+func newFinding(name, detail string, err error) finding {
 	if err != nil {
-		return finding{name, verdictBroken, strings.Join(strings.Fields(err.Error()), " ")}
+		return finding{name, statusBroken, strings.Join(strings.Fields(err.Error()), " ")}
 	}
-	return finding{name, verdictOK, detail}
+	return finding{name, statusOK, detail}
 }
 
 func (a *app) doctorCommand() *cobra.Command {
 	return a.command("doctor", "Say what is missing on this machine, and how to get it; install nothing", "millrace doctor", cobra.NoArgs, func([]string) error {
 		findings := slices.Concat(examineTools(), examineExtensions(), a.examineInstallation())
-		healthy := !slices.ContainsFunc(findings, func(f finding) bool { return f.Status == verdictBroken })
+		healthy := !slices.ContainsFunc(findings, func(f finding) bool { return f.Status == statusBroken })
 		var rows [][]string
 		for _, f := range findings {
 			rows = append(rows, []string{f.Name, f.Status, f.Detail})
@@ -71,9 +71,9 @@ func (a *app) doctorCommand() *cobra.Command {
 
 func examineTools() (findings []finding) {
 	for _, state := range toolchain.Status() {
-		f := judge(state.Name, state.Path, state.Err)
+		f := newFinding(state.Name, state.Path, state.Err)
 		if state.Err == nil && state.Path == "" {
-			f.Status, f.Detail = verdictMissing, state.Note
+			f.Status, f.Detail = statusMissing, state.Note
 		}
 		findings = append(findings, f)
 	}
@@ -82,9 +82,9 @@ func examineTools() (findings []finding) {
 
 func examineExtensions() (findings []finding) {
 	for _, state := range extensions.Status() {
-		f := judge("extension "+state.Name, state.Path, state.Err)
+		f := newFinding("extension "+state.Name, state.Path, state.Err)
 		if state.Err == nil && state.Path == "" {
-			f.Status = verdictMissing
+			f.Status = statusMissing
 			f.Detail = "installed on first need; offline, put DuckDB " + extensions.DuckDBVersion + "'s file in MILLRACE_EXTENSION_DIR"
 		}
 		findings = append(findings, f)
@@ -94,16 +94,16 @@ func examineExtensions() (findings []finding) {
 
 func (a *app) examineInstallation() []finding {
 	if a.isRemote() {
-		return []finding{judge("server", a.server, a.use(hosting{}, func(t target) error {
+		return []finding{newFinding("server", a.server, a.use(hostOptions{}, func(t target) error {
 			_, err := t.Position(a.ctx)
 			return err
 		}))}
 	}
 	s, err := a.settings()
 	if err != nil {
-		return []finding{judge("settings", "", err)}
+		return []finding{newFinding("settings", "", err)}
 	}
-	findings := []finding{judge("settings", cmp.Or(s.File, "none, so everything is in "+s.StateDir), nil)}
+	findings := []finding{newFinding("settings", cmp.Or(s.File, "none, so everything is in "+s.StateDir), nil)}
 	stores := storage.NewSet(s)
 	for _, name := range slices.Sorted(maps.Keys(s.Storages)) {
 		findings = append(findings, a.probe("storage "+name, "reachable: "+s.Storages[name].String(), func(ctx context.Context) error {
@@ -140,7 +140,7 @@ func (a *app) examineDatabases(s *settings.Settings) (findings []finding) {
 
 func (a *app) probeDatabase(name, location string) finding {
 	if !settings.IsPostgres(location) {
-		return judge(name, location, nil)
+		return newFinding(name, location, nil)
 	}
 	return a.probe(name, "reachable", func(ctx context.Context) error {
 		conn, err := pgclient.Connect(ctx, location)
@@ -153,7 +153,7 @@ func (a *app) probeDatabase(name, location string) finding {
 
 // probeCatalog lets a lake stay ok only if it has our version, our triggers and the folder that it is given.
 func (a *app) probeCatalog(f finding, lakes *ownership.Lakes, name string) finding {
-	if f.Status != verdictOK {
+	if f.Status != statusOK {
 		return f
 	}
 	return a.probe(f.Name, f.Detail, func(ctx context.Context) error {
@@ -167,20 +167,20 @@ func (a *app) probeCatalog(f finding, lakes *ownership.Lakes, name string) findi
 
 // probeEngine lets a finding stay ok only if an engine agrees.
 func (a *app) probeEngine(f finding, reach func(context.Context) error) finding {
-	if f.Status != verdictOK {
+	if f.Status != statusOK {
 		return f
 	}
 	ctx, cancel := context.WithTimeout(a.ctx, engineTimeout)
 	defer cancel()
 	err := reach(ctx)
 	if errors.Is(err, pool.ErrNotInstalled) {
-		return finding{f.Name, verdictMissing, "not checked until a run has installed what it needs: " + err.Error()}
+		return finding{f.Name, statusMissing, "not checked until a run has installed what it needs: " + err.Error()}
 	}
-	return judge(f.Name, f.Detail, err)
+	return newFinding(f.Name, f.Detail, err)
 }
 
 func (a *app) probe(name, detail string, reach func(context.Context) error) finding {
 	ctx, cancel := context.WithTimeout(a.ctx, probeTimeout)
 	defer cancel()
-	return judge(name, detail, reach(ctx))
+	return newFinding(name, detail, reach(ctx))
 }

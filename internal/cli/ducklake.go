@@ -17,9 +17,9 @@ import (
 )
 
 func (a *app) ducklakeCommand() *cobra.Command {
-	return group("ducklake", "See the lakes, look after them, and restore their tables", a.snapshotsCommand(), a.restoreCommand(), a.maintainCommand(), a.verifyCommand(), a.acceptLossCommand(),
+	return group("ducklake", "See the lakes, maintain them, and restore their tables", a.snapshotsCommand(), a.restoreCommand(), a.maintainCommand(), a.verifyCommand(), a.acceptLossCommand(),
 		a.command("list", "List the lakes", "millrace ducklake list", cobra.NoArgs, func([]string) error {
-			names, err := look(a, a.settings,
+			names, err := localOrRemote(a, a.settings,
 				func(s *settings.Settings) ([]string, error) { return slices.Sorted(maps.Keys(s.Lakes)), nil },
 				func(t target) ([]string, error) { return t.Lakes(a.ctx) })
 			if err != nil {
@@ -30,7 +30,7 @@ func (a *app) ducklakeCommand() *cobra.Command {
 		a.command("attach [lake]", "Print the SQL with which a stock DuckDB reads a lake", `duckdb -cmd "$(millrace ducklake attach)"`,
 			cobra.MaximumNArgs(1), func(args []string) error {
 				lake := cmp.Or(optional(args), settings.DefaultLake)
-				attach, err := look(a, a.settings,
+				attach, err := localOrRemote(a, a.settings,
 					func(s *settings.Settings) (api.Attach, error) {
 						sql, err := catalogs.AttachSQL(s, lake)
 						return api.Attach{Lake: lake, SQL: sql}, err
@@ -46,7 +46,7 @@ func (a *app) ducklakeCommand() *cobra.Command {
 func (a *app) snapshotsCommand() *cobra.Command {
 	return a.command("snapshots [table]", "List the commits that changed a table, or any of the lake main, newest first", "millrace ducklake snapshots orders",
 		cobra.MaximumNArgs(1), func(args []string) error {
-			return a.use(hosting{}, func(t target) error {
+			return a.use(hostOptions{}, func(t target) error {
 				snapshots, err := t.Snapshots(a.ctx, strings.Join(args, ""))
 				if err != nil {
 					return err
@@ -74,7 +74,7 @@ func (a *app) restoreCommand() *cobra.Command {
 			if before == "" {
 				return program.Usagef("name a run with --before; `millrace ducklake snapshots %s` lists them", args[0])
 			}
-			return a.use(hosting{warmEngine: true, startsWork: true}, func(t target) error {
+			return a.use(hostOptions{warmEngine: true, startsWork: true}, func(t target) error {
 				if _, err := a.deployWorkingTree(t); err != nil {
 					return err
 				}

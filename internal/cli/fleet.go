@@ -14,7 +14,7 @@ import (
 
 func (a *app) workersCommand() *cobra.Command {
 	return a.command("workers", "Show who serves which tag, and what each tag has to do", "millrace workers", cobra.NoArgs, func([]string) error {
-		return a.use(hosting{}, func(t target) error {
+		return a.use(hostOptions{}, func(t target) error {
 			fleet, err := t.Workers(a.ctx)
 			if err != nil {
 				return err
@@ -63,7 +63,7 @@ func (a *app) printFleet(fleet leader.Fleet, isLocal bool) error {
 func (a *app) secretsCommand() *cobra.Command {
 	return group("secrets", "Rotate the keys that seal secrets",
 		a.command("reseal", "Seal every stored secret with the first key of MILLRACE_SECRET_KEYS", "millrace secrets reseal", cobra.NoArgs, func([]string) error {
-			return a.use(hosting{}, func(t target) error {
+			return a.use(hostOptions{}, func(t target) error {
 				done, err := t.Reseal(a.ctx)
 				if err != nil {
 					return err

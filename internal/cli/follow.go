@@ -18,10 +18,10 @@ const (
 	// A poll returns at once when the request ends, so these only pace the display.
 	liveRefresh  = 100 * time.Millisecond
 	plainRefresh = 500 * time.Millisecond
-	// outagePatience is how long a command waits for a fleet's dispatcher to come back.
-	outagePatience = 5 * time.Minute
-	// cancelPatience is how long an interrupted command waits for its scripts to stop.
-	cancelPatience = 15 * time.Second
+	// outageTimeout is how long a command waits for a fleet's dispatcher to come back.
+	outageTimeout = 5 * time.Minute
+	// cancelTimeout is how long an interrupted command waits for its scripts to stop.
+	cancelTimeout = 15 * time.Second
 )
 
 // follow shows a request's progress until it ends, and then its summary. Ctrl-C cancels its runs.
@@ -39,14 +39,14 @@ func (a *app) follow(t target, accepted api.Accepted) error {
 	interrupted := a.ctx.Err() != nil
 	if interrupted {
 		a.say("Interrupted: cancelling. Landed data and due nodes are kept for the next run.")
-		ctx, cancel := context.WithTimeout(a.insist, cancelPatience)
+		ctx, cancel := context.WithTimeout(a.abort, cancelTimeout)
 		defer cancel()
 		if err = a.cancelRequest(ctx, t, accepted.Request); err == nil {
 			err = a.poll(ctx, t, accepted.Request, p)
 		}
 	}
 	p.finish()
-	succeeded, printing := a.summarise(withoutOvertakenSkips(p.runs), time.Since(began))
+	succeeded, printing := a.summarise(withoutSupersededSkips(p.runs), time.Since(began))
 	if err = errors.Join(err, printing); err == nil && (!succeeded || interrupted) {
 		return program.ErrReported
 	}
@@ -54,9 +54,9 @@ func (a *app) follow(t target, accepted api.Accepted) error {
 }
 
 func (a *app) cancelRequest(ctx context.Context, t target, request string) error {
-	// Resting comes first, or the cancel would release the descendants that it should leave due.
+	// Work is stopped first, or the cancel would release the descendants that it should leave due.
 	if t.session != nil {
-		if err := t.session.Rest(ctx); err != nil {
+		if err := t.session.StopWork(ctx); err != nil {
 			return err
 		}
 	}
@@ -73,7 +73,7 @@ func (a *app) poll(ctx context.Context, t target, request string, p *progress) e
 	for lastAnswer := time.Now(); ; {
 		changes, err := t.Changes(ctx, request, position, refresh)
 		if err != nil {
-			if t.session != nil || !isOutage(err) || ctx.Err() != nil || time.Since(lastAnswer) > outagePatience {
+			if t.session != nil || !isOutage(err) || ctx.Err() != nil || time.Since(lastAnswer) > outageTimeout {
 				return err
 			}
 			a.say("%v; the run goes on, and this command keeps asking", err)
@@ -90,17 +90,17 @@ func isOutage(err error) bool {
 	return errors.Is(err, diagnostic.NoAnswer) || errors.Is(err, diagnostic.Unavailable)
 }
 
-// withoutOvertakenSkips leaves out the skip of a node that the same command went on to run,
+// withoutSupersededSkips leaves out the skip of a node that the same command went on to run,
 // as when its input came from a write that inference had missed.
-func withoutOvertakenSkips(runs []jobs.Run) (kept []jobs.Run) {
-	type lane struct{ script, partition string }
-	ran := map[lane]bool{}
+func withoutSupersededSkips(runs []jobs.Run) (kept []jobs.Run) {
+	type key struct{ script, partition string }
+	ran := map[key]bool{}
 	for _, r := range slices.Backward(runs) {
 		skipped := r.Status == jobs.StatusSkipped && r.Attempts == 0
 		if !skipped {
-			ran[lane{r.Script, r.Partition}], ran[lane{script: r.Script}] = true, true
+			ran[key{r.Script, r.Partition}], ran[key{script: r.Script}] = true, true
 		}
-		if !skipped || !ran[lane{r.Script, r.Partition}] {
+		if !skipped || !ran[key{r.Script, r.Partition}] {
 			kept = append(kept, r)
 		}
 	}
@@ -140,7 +140,7 @@ func (a *app) summarise(runs []jobs.Run, took time.Duration) (succeeded bool, er
 	if err := printTable(a.stdout, []string{"NODE", "STATUS", "ROWS", "TIME", "DETAIL"}, summaryRows(runs)); err != nil {
 		return succeeded, err
 	}
-	return succeeded, a.report(nil, "\n%s in %s", strings.Join(totals, ", "), brief(took))
+	return succeeded, a.report(nil, "\n%s in %s", strings.Join(totals, ", "), durationText(took))
 }
 
 // mostPartitionRows is how many successful partitions of a script are listed one by one.
@@ -158,7 +158,7 @@ func summaryRows(runs []jobs.Run) (rows [][]string) {
 	for _, r := range runs {
 		switch all := series[r.Script]; {
 		case !inSeries(r) || len(all) <= mostPartitionRows:
-			rows = append(rows, []string{nameOf(r), statusText(r), rowsText(r.Rows), elapsed(r), gist(r)})
+			rows = append(rows, []string{nameOf(r), statusText(r), rowsText(r.Rows), elapsed(r), detailOf(r)})
 		case r.ID == all[0].ID:
 			var keys []string
 			r.Rows = jobs.Rows{}

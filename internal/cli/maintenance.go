@@ -14,7 +14,7 @@ import (
 func (a *app) maintainCommand() *cobra.Command {
 	return a.command("maintain [lake]", "Compact files, expire old snapshots and remove what nothing needs", "millrace ducklake maintain",
 		cobra.MaximumNArgs(1), func(args []string) error {
-			return a.use(hosting{warmEngine: true, startsWork: true}, func(t target) error {
+			return a.use(hostOptions{warmEngine: true, startsWork: true}, func(t target) error {
 				files, err := a.workingTree(t)
 				if err != nil {
 					return err
@@ -31,7 +31,7 @@ func (a *app) maintainCommand() *cobra.Command {
 func (a *app) verifyCommand() *cobra.Command {
 	return a.command("verify [lake]", "Check that the catalog has all its commits, and that every file of every kept snapshot is whole", "millrace ducklake verify",
 		cobra.MaximumNArgs(1), func(args []string) error {
-			return a.use(hosting{}, func(t target) error {
+			return a.use(hostOptions{}, func(t target) error {
 				reports, err := t.Verify(a.ctx, optional(args))
 				if err != nil {
 					return err
@@ -75,7 +75,7 @@ func describeVerified(report api.Verified) []string {
 func (a *app) acceptLossCommand() *cobra.Command {
 	return a.command("accept-loss <table>", "Keep a table as it is, although its catalog has lost commits that cannot be made again",
 		"millrace ducklake accept-loss orders", cobra.ExactArgs(1), func(args []string) error {
-			return a.use(hosting{}, func(t target) error {
+			return a.use(hostOptions{}, func(t target) error {
 				accepted, err := t.AcceptLoss(a.ctx, args[0])
 				if err != nil {
 					return err

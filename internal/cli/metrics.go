@@ -17,7 +17,7 @@ func (a *app) metricsCommand() *cobra.Command {
 }
 
 func (a *app) listMetrics() error {
-	all, err := look(a, a.compile,
+	all, err := localOrRemote(a, a.compile,
 		func(d *deploy.Deployment) ([]api.Metrics, error) { return d.Metrics(), nil },
 		func(t target) ([]api.Metrics, error) { return t.Metrics(a.ctx) })
 	if err != nil {
@@ -50,7 +50,7 @@ func (a *app) metricsQueryCommand() *cobra.Command {
 			if request.Table = args[0]; asCSV && a.json {
 				return program.Usagef("choose one of --csv and --json")
 			}
-			return a.use(hosting{warmEngine: true}, func(t target) (err error) {
+			return a.use(hostOptions{warmEngine: true}, func(t target) (err error) {
 				if request.Files, err = a.workingTree(t); err != nil {
 					return err
 				}

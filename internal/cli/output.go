@@ -59,7 +59,7 @@ func printTable(out io.Writer, header []string, rows [][]string) error {
 	return nil
 }
 
-// printable keeps users' text from steering the terminal.
+// printable keeps users' text from sending control codes to the terminal.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) && r != '\n' && r != '\t' {
@@ -84,7 +84,7 @@ func count(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
-func brief(d time.Duration) string {
+func durationText(d time.Duration) string {
 	switch {
 	case d < time.Second:
 		return fmt.Sprintf("%d ms", d.Milliseconds())

@@ -16,7 +16,7 @@ import (
 
 func (a *app) listCommand() *cobra.Command {
 	return a.command("list", "List the pipelines", "millrace pipeline list", cobra.NoArgs, func([]string) error {
-		folders, err := look(a, a.compile,
+		folders, err := localOrRemote(a, a.compile,
 			func(d *deploy.Deployment) ([]api.Folder, error) {
 				return append([]api.Folder{}, d.Folders()...), nil
 			},
@@ -37,7 +37,7 @@ func (a *app) listCommand() *cobra.Command {
 
 func (a *app) showCommand() *cobra.Command {
 	return a.command("show <folder>", "Draw a pipeline; --json has Windmill's shape", "millrace pipeline show shop", cobra.ExactArgs(1), func(args []string) error {
-		graph, err := look(a, a.readTree,
+		graph, err := localOrRemote(a, a.readTree,
 			func(w tree) (api.Graph, error) { return analysis.Draw(a.ctx, w.Deployment, w.settings, args[0]) },
 			func(t target) (api.Graph, error) { return t.Graph(a.ctx, args[0]) })
 		if err != nil {
@@ -60,7 +60,7 @@ type checkView struct {
 
 func (a *app) checkCommand() *cobra.Command {
 	return a.command("check [folder]", "Find the mistakes in the working tree, and run nothing", "millrace pipeline check", cobra.MaximumNArgs(1), func(args []string) error {
-		view, err := look(a, a.readTree,
+		view, err := localOrRemote(a, a.readTree,
 			func(w tree) (checkView, error) { return a.bindAndCheck(w, optional(args)) },
 			func(t target) (checkView, error) { return a.checkOnFleet(t, optional(args)) })
 		if err != nil {

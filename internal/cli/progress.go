@@ -81,7 +81,7 @@ func eventLine(r jobs.Run) string {
 	if r.Status.Final() && elapsed(r) != "" {
 		line += " in " + elapsed(r)
 	}
-	return line + ": " + gist(r)
+	return line + ": " + detailOf(r)
 }
 
 var marks = map[jobs.Status]string{
@@ -114,7 +114,7 @@ func (p *progress) lines() []string {
 			if r.Status == jobs.StatusRunning {
 				mark = string(spinner[p.frame%len(spinner)])
 			}
-			line = fmt.Sprintf("%s %-*s  %-9s %7s  %s", mark, width, node, statusText(r), elapsed(r), strings.TrimSpace(r.Partition+" "+gist(r)))
+			line = fmt.Sprintf("%s %-*s  %-9s %7s  %s", mark, width, node, statusText(r), elapsed(r), strings.TrimSpace(r.Partition+" "+detailOf(r)))
 		}
 		lines = append(lines, strings.TrimRight(line, " "))
 	}

@@ -32,7 +32,7 @@ func (a *app) runCommand() *cobra.Command {
 		"millrace pipeline run shop\n  millrace pipeline run shop --from orders --arg orders:since=2026-01-01\n  millrace pipeline run shop --upload prices=./prices.csv",
 		cobra.ExactArgs(1), func(args []string) error {
 			f.Folder = args[0]
-			return a.startAndFollow(hosting{slots: f.slots, dryRun: f.DryRun, warmEngine: !f.DryRun && a.holdsSQL(f.Folder)}, func(t target) (api.Accepted, error) { return a.requestRun(t, f) })
+			return a.startAndFollow(hostOptions{slots: f.slots, dryRun: f.DryRun, warmEngine: !f.DryRun && a.hasSQL(f.Folder)}, func(t target) (api.Accepted, error) { return a.requestRun(t, f) })
 		})
 	flags := c.Flags()
 	flags.StringVar(&f.From, "from", "", "start at this node, and consider only its descendants")
@@ -48,15 +48,15 @@ func (a *app) runCommand() *cobra.Command {
 	return c
 }
 
-// holdsSQL guesses, before the workspace is read, whether a folder's run needs an engine.
-func (a *app) holdsSQL(folder string) bool {
+// hasSQL guesses, before the workspace is read, whether a folder's run needs an engine.
+func (a *app) hasSQL(folder string) bool {
 	root, _ := a.root() // A fault shows when the workspace is read.
 	entries, _ := os.ReadDir(filepath.Join(root, deploy.FolderPath(folder)))
 	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return filepath.Ext(entry.Name()) == ".sql" })
 }
 
 // startAndFollow prints the JSON of runs even when the request is refused.
-func (a *app) startAndFollow(h hosting, start func(target) (api.Accepted, error)) error {
+func (a *app) startAndFollow(h hostOptions, start func(target) (api.Accepted, error)) error {
 	started := false
 	h.startsWork = true
 	err := a.use(h, func(t target) error {
@@ -133,15 +133,15 @@ func (a *app) requestRun(t target, f runFlags) (accepted api.Accepted, err error
 		}
 	}
 	accepted, err = t.Run(a.ctx, request)
-	return accepted, a.withdraw(t, request.ID, err)
+	return accepted, a.cancelIfInterrupted(t, request.ID, err)
 }
 
-// withdraw cancels a request that Ctrl-C cut short, since it may have arrived.
-func (a *app) withdraw(t target, id string, err error) error {
+// cancelIfInterrupted cancels a request that Ctrl-C cut short, since it may have arrived.
+func (a *app) cancelIfInterrupted(t target, id string, err error) error {
 	if a.ctx.Err() == nil || err == nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(a.insist, cancelPatience)
+	ctx, cancel := context.WithTimeout(a.abort, cancelTimeout)
 	defer cancel()
 	return errors.Join(err, a.cancelRequest(ctx, t, id))
 }

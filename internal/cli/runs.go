@@ -19,17 +19,17 @@ const listedByDefault = 50
 func (a *app) runsCommand() *cobra.Command {
 	onRun := func(verb, short string, do func(t target, id string) error) *cobra.Command {
 		return a.command(verb+" <id>", short, "millrace runs "+verb+" 3fa91c07", cobra.ExactArgs(1), func(args []string) error {
-			return a.use(hosting{}, func(t target) error { return do(t, args[0]) })
+			return a.use(hostOptions{}, func(t target) error { return do(t, args[0]) })
 		})
 	}
 	return group("runs", "See and control runs; the start of an id is enough", a.runsListCommand(),
 		onRun("show", "Describe a run", a.showRun),
 		onRun("logs", "Print what a run's attempts printed", a.printLogs),
 		onRun("cancel", "Stop a run", a.cancelRun),
-		onRun("skip", "Give up on the inbox item that a failed run holds", a.skipRun),
+		onRun("skip", "Give up on a failed run's input, so that the batches behind it load", a.skipRun),
 		a.command("retry <id>", "Give a run another attempt on the current deployment, and wait", "millrace runs retry 3fa91c07",
 			cobra.ExactArgs(1), func(args []string) error {
-				return a.startAndFollow(hosting{}, func(t target) (api.Accepted, error) { return a.retryRun(t, args[0]) })
+				return a.startAndFollow(hostOptions{}, func(t target) (api.Accepted, error) { return a.retryRun(t, args[0]) })
 			}))
 }
 
@@ -43,7 +43,7 @@ func (a *app) runsListCommand() *cobra.Command {
 		if limit == 0 && !a.json {
 			limit = listedByDefault
 		}
-		return a.use(hosting{}, func(t target) error {
+		return a.use(hostOptions{}, func(t target) error {
 			runs, err := t.Runs(a.ctx, script, status, limit)
 			if err != nil {
 				return err
@@ -53,7 +53,7 @@ func (a *app) runsListCommand() *cobra.Command {
 			}
 			var rows [][]string
 			for _, r := range runs {
-				rows = append(rows, []string{shortID(r.ID), r.QueuedAt.Local().Format(time.DateTime), nameOf(r), statusText(r), elapsed(r), gist(r)})
+				rows = append(rows, []string{shortID(r.ID), r.QueuedAt.Local().Format(time.DateTime), nameOf(r), statusText(r), elapsed(r), detailOf(r)})
 			}
 			return printTable(a.stdout, []string{"ID", "QUEUED", "SCRIPT", "STATUS", "TIME", "DETAIL"}, rows)
 		})
@@ -123,7 +123,7 @@ func (a *app) printLogs(t target, id string) error {
 func (a *app) cancelRun(t target, id string) error {
 	r, err := t.Cancel(a.ctx, id)
 	position := r.Position
-	for deadline := time.Now().Add(cancelPatience); err == nil && !r.Status.Final() && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(cancelTimeout); err == nil && !r.Status.Final() && time.Now().Before(deadline); {
 		var changes api.Changes
 		if changes, err = t.Changes(a.ctx, "", position, time.Second); err == nil {
 			position = changes.Position

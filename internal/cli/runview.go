@@ -92,9 +92,9 @@ func elapsed(r jobs.Run) string {
 	case r.StartedAt.IsZero():
 		return ""
 	case r.FinishedAt.IsZero():
-		return brief(max(0, time.Since(r.StartedAt)))
+		return durationText(max(0, time.Since(r.StartedAt)))
 	}
-	return brief(r.FinishedAt.Sub(r.StartedAt))
+	return durationText(r.FinishedAt.Sub(r.StartedAt))
 }
 
 func rowsText(rows jobs.Rows) string {
@@ -107,8 +107,8 @@ func rowsText(rows jobs.Rows) string {
 	return strings.Join(parts, ", ")
 }
 
-// gist is the one thing most worth knowing about a run.
-func gist(r jobs.Run) string {
+// detailOf is the one thing most worth knowing about a run.
+func detailOf(r jobs.Run) string {
 	var outputs []string
 	for _, asset := range r.Produced[:min(2, len(r.Produced))] {
 		outputs = append(outputs, asset.String())

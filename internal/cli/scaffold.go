@@ -125,7 +125,7 @@ func (a *app) scriptNewCommand() *cobra.Command {
 					return err
 				}
 			}
-			root, err := a.vacantRoot(script)
+			root, err := a.rootForNewScript(script)
 			if err != nil {
 				return err
 			}
@@ -140,8 +140,8 @@ func (a *app) scriptNewCommand() *cobra.Command {
 	return c
 }
 
-// vacantRoot is the workspace's root, if no script in any language has the path yet.
-func (a *app) vacantRoot(script string) (string, error) {
+// rootForNewScript is the workspace's root, if no script in any language has the path yet.
+func (a *app) rootForNewScript(script string) (string, error) {
 	files, err := a.files()
 	if err != nil {
 		return "", err

@@ -9,7 +9,7 @@ import (
 func (a *app) dropSlotCommand() *cobra.Command {
 	var forget bool
 	cmd := a.command("drop-slot <slot>", "Drop the replication slot that a removed trigger has left", "millrace triggers drop-slot shop_lake", cobra.ExactArgs(1), func(args []string) error {
-		return a.use(hosting{}, func(t target) error {
+		return a.use(hostOptions{}, func(t target) error {
 			if _, err := a.deployWorkingTree(t); err != nil {
 				return err
 			}

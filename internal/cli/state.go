@@ -26,7 +26,7 @@ func (a *app) stateCommand() *cobra.Command {
 }
 
 func (a *app) getState(script string) error {
-	return a.use(hosting{}, func(t target) error {
+	return a.use(hostOptions{}, func(t target) error {
 		value, err := t.State(a.ctx, script)
 		if t.session != nil && errors.Is(err, diagnostic.NotFound) {
 			value, err = noState, a.findInWorkingTree(script)
@@ -63,7 +63,7 @@ func (a *app) setStateFrom(args []string) error {
 }
 
 func (a *app) setState(script string, value json.RawMessage) error {
-	return a.use(hosting{}, func(t target) error {
+	return a.use(hostOptions{}, func(t target) error {
 		if _, err := a.deployWorkingTree(t); err != nil {
 			return err
 		}

@@ -15,7 +15,7 @@ import (
 func (a *app) statusCommand() *cobra.Command {
 	return a.command("status <folder>", "Say why anything is stale or waiting; exit 1 if something is stale or blocked",
 		"millrace pipeline status shop", cobra.ExactArgs(1), func(args []string) error {
-			return a.use(hosting{}, func(t target) error {
+			return a.use(hostOptions{}, func(t target) error {
 				files, err := a.workingTree(t)
 				if err != nil {
 					return err

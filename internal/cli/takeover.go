@@ -12,7 +12,7 @@ func (a *app) takeOverCommand() *cobra.Command {
 			if a.isRemote() {
 				return program.Usagef("a fleet does not take over through its API").WithFix("start one of its dispatchers with --take-over, or add --local")
 			}
-			return a.use(hosting{}, func(t target) error {
+			return a.use(hostOptions{}, func(t target) error {
 				if err := t.session.TakeOver(a.ctx); err != nil {
 					return err
 				}

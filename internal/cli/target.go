@@ -84,8 +84,8 @@ type target struct {
 	session *local.Session
 }
 
-// hosting is how a command wants a local host set up, if it becomes the host.
-type hosting struct {
+// hostOptions is how a command wants a local host set up, if it becomes the host.
+type hostOptions struct {
 	slots      int
 	warmEngine bool
 	startsWork bool
@@ -94,7 +94,7 @@ type hosting struct {
 }
 
 // use runs a command's body against its target.
-func (a *app) use(h hosting, body func(target) error) error {
+func (a *app) use(h hostOptions, body func(target) error) error {
 	if a.isRemote() {
 		authorities, err := a.authorities()
 		if err != nil {
@@ -127,7 +127,7 @@ func (a *app) use(h hosting, body func(target) error) error {
 	if errors.Is(err, diagnostic.NoAnswer) && a.ctx.Err() == nil {
 		err = diagnostic.NoAnswer.New("the command that was hosting this workspace has gone").WithFix("run this command again, which resumes unfinished work")
 	}
-	if closing := session.Close(a.insist); closing != nil {
+	if closing := session.Close(a.abort); closing != nil {
 		return errors.Join(err, closing)
 	}
 	return err
@@ -184,10 +184,10 @@ func (a *app) deployIfPrivate(t target) (api.Deployed, error) {
 	return api.Deployed{Problems: d.Problems}, nil
 }
 
-// look answers from what load reads on this machine, which needs no host, or from a fleet.
-func look[L, T any](a *app, load func() (L, error), here func(L) (T, error), there func(target) (T, error)) (answer T, err error) {
+// localOrRemote answers from what load reads on this machine, which needs no host, or from a fleet.
+func localOrRemote[L, T any](a *app, load func() (L, error), here func(L) (T, error), there func(target) (T, error)) (answer T, err error) {
 	if a.isRemote() {
-		err = a.use(hosting{}, func(t target) error { answer, err = there(t); return err })
+		err = a.use(hostOptions{}, func(t target) error { answer, err = there(t); return err })
 		return answer, err
 	}
 	loaded, err := load()

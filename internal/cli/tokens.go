@@ -36,7 +36,7 @@ func (a *app) onFleet(body func(target) error) error {
 	if !a.isRemote() {
 		return program.Usagef("this command is for a fleet").WithFix("pass --server, or set MILLRACE_SERVER")
 	}
-	return a.use(hosting{}, body)
+	return a.use(hostOptions{}, body)
 }
 
 func (a *app) createToken(name string, scopes []string, expires string) error {

@@ -16,17 +16,17 @@ import (
 )
 
 func (a *app) triggersCommand() *cobra.Command {
-	steer := func(action events.Action, short string) *cobra.Command {
+	control := func(action events.Action, short string) *cobra.Command {
 		return a.command(string(action)+" <trigger>", short, "millrace triggers "+string(action)+" f/shop/orders", cobra.ExactArgs(1), func(args []string) error {
-			return a.withTriggers(func(t target) (api.Triggers, error) { return t.Steer(a.ctx, args[0], action) })
+			return a.withTriggers(func(t target) (api.Triggers, error) { return t.ControlTrigger(a.ctx, args[0], action) })
 		})
 	}
-	return group("triggers", "See and steer native triggers",
+	return group("triggers", "See and control native triggers",
 		a.command("list", "Show each trigger's state, position, lag and last error", "millrace triggers list", cobra.NoArgs, func([]string) error {
 			return a.showTriggers(a.deployIfPrivate, func(t target) (api.Triggers, error) { return t.Triggers(a.ctx) })
 		}),
-		steer(events.Pause, "Stop reading from the source; what has been read is still loaded"),
-		steer(events.Resume, "Go on from where the trigger was paused"),
+		control(events.Pause, "Stop reading from the source; what has been read is still loaded"),
+		control(events.Resume, "Go on from where the trigger was paused"),
 		a.resyncCommand(), a.dropSlotCommand())
 }
 
@@ -37,7 +37,7 @@ func (a *app) resyncCommand() *cobra.Command {
 		if fromStart {
 			action = events.ResyncFromStart
 		}
-		return a.withTriggers(func(t target) (api.Triggers, error) { return t.Steer(a.ctx, args[0], action) })
+		return a.withTriggers(func(t target) (api.Triggers, error) { return t.ControlTrigger(a.ctx, args[0], action) })
 	})
 	cmd.Flags().BoolVar(&fromStart, "from-start", false, "read all that a Kafka topic or a JetStream stream still has")
 	return cmd
@@ -48,7 +48,7 @@ func (a *app) withTriggers(ask func(target) (api.Triggers, error)) error {
 }
 
 func (a *app) showTriggers(deploy func(target) (api.Deployed, error), ask func(target) (api.Triggers, error)) error {
-	return a.use(hosting{}, func(t target) error {
+	return a.use(hostOptions{}, func(t target) error {
 		deployed, err := deploy(t)
 		if err != nil {
 			return err

@@ -26,7 +26,7 @@ func (a *app) setVariable(path string, secret bool) error {
 	if err != nil {
 		return err
 	}
-	return a.use(hosting{}, func(t target) error {
+	return a.use(hostOptions{}, func(t target) error {
 		if _, err := a.deployWorkingTree(t); err != nil {
 			return err
 		}

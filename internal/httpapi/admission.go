@@ -26,10 +26,10 @@ const (
 
 	// largeBodyBytes is how much of large bodies is in memory at once. Decoding and storing one takes several times its size.
 	largeBodyBytes = 48 << 20
-	// heaviestBody is the most that one body counts for. Two such never fit together, and one need not wait until all else has ended.
-	heaviestBody = 32 << 20
-	// collectAfter is the size of body whose garbage is collected before another is let in. Left alone, the heap would double first.
-	collectAfter = 8 << 20
+	// maxBodyWeight is the most that one body counts for. Two such never fit together, and one need not wait until all else has ended.
+	maxBodyWeight = 32 << 20
+	// gcAfterBytes is the size of body whose garbage is collected before another is let in. Left alone, the heap would double first.
+	gcAfterBytes = 8 << 20
 	// Small bodies have a share of their own, so that they never wait behind a large one.
 	smallBody      = 1 << 20
 	smallBodyBytes = 16 << 20
@@ -45,9 +45,9 @@ const (
 type admission struct {
 	requests, spooled, uploaded quota
 	small, large, uploads       *semaphore.Weighted
-	// engines has a turn for each engine that runs queries, and checks for each that checks SQL.
+	// engines has a slot for each engine that runs queries, and checks for each that checks SQL.
 	engines, checks *semaphore.Weighted
-	// checksBySender holds a semaphore of one turn for each sender that has been let in.
+	// checksBySender holds a semaphore of one slot for each sender that has been let in.
 	checksBySender sync.Map
 }
 
@@ -98,8 +98,8 @@ func (q *quota) add(sender string, n int64) bool {
 	return true
 }
 
-// ticket is what one request or mail holds, until it ends. Only that request's goroutine uses it.
-type ticket struct {
+// reservation is what one request or mail holds, until it ends. Only that request's goroutine uses it.
+type reservation struct {
 	*admission
 	ctx context.Context
 	// control is nil for a mail.
@@ -110,28 +110,30 @@ type ticket struct {
 	weight     int64
 	// freeBody is set while a body is in memory.
 	freeBody func()
-	// hasTurn is set once the request has had a turn at an engine.
-	hasTurn bool
+	// hasSlot is set once the request has had an engine slot.
+	hasSlot bool
 	undo    []func()
 }
 
-type ticketKey struct{}
+type reservationKey struct{}
 
-func ticketOf(ctx context.Context) *ticket { return ctx.Value(ticketKey{}).(*ticket) }
+func reservationOf(ctx context.Context) *reservation {
+	return ctx.Value(reservationKey{}).(*reservation)
+}
 
 func busy(format string, args ...any) error {
 	return diagnostic.RateLimited.Errorf(format, args...).WithFix("send it again later")
 }
 
-// withTicket counts a request for as long as next runs.
-func (s *Server) withTicket(w http.ResponseWriter, r *http.Request, next handler) error {
-	t := &ticket{admission: s.admission(), ctx: r.Context(), control: http.NewResponseController(w), privileged: s.hasOwnToken(r), weight: 1 + headerSize(r)/headerUnit}
+// withReservation counts a request for as long as next runs.
+func (s *Server) withReservation(w http.ResponseWriter, r *http.Request, next handler) error {
+	t := &reservation{admission: s.admission(), ctx: r.Context(), control: http.NewResponseController(w), privileged: s.hasOwnToken(r), weight: 1 + headerSize(r)/headerUnit}
 	defer t.end()
 	if !t.take(&t.requests, everyone, t.weight) {
 		return busy("the server has %d requests open", openRequests)
 	}
-	r = r.WithContext(context.WithValue(r.Context(), ticketKey{}, t))
-	r.Body = watchedBody{r.Body, t.control}
+	r = r.WithContext(context.WithValue(r.Context(), reservationKey{}, t))
+	r.Body = idleTimeoutBody{r.Body, t.control}
 	return next(w, r)
 }
 
@@ -145,8 +147,8 @@ func headerSize(r *http.Request) int64 {
 	return int64(size)
 }
 
-// from counts the request against its sender, the first time that one is named.
-func (t *ticket) from(sender string) error {
+// setSender counts the request against its sender, the first time that one is named.
+func (t *reservation) setSender(sender string) error {
 	if t.sender != "" {
 		return nil
 	}
@@ -156,7 +158,7 @@ func (t *ticket) from(sender string) error {
 	return nil
 }
 
-func (t *ticket) take(q *quota, sender string, n int64) bool {
+func (t *reservation) take(q *quota, sender string, n int64) bool {
 	if t.privileged {
 		return true
 	}
@@ -168,7 +170,7 @@ func (t *ticket) take(q *quota, sender string, n int64) bool {
 }
 
 // wait takes n of each semaphore, in the order of arrival. what says what is short.
-func (t *ticket) wait(what string, n int64, semaphores ...*semaphore.Weighted) (release func(), err error) {
+func (t *reservation) wait(what string, n int64, semaphores ...*semaphore.Weighted) (release func(), err error) {
 	ctx := t.ctx
 	if !t.privileged {
 		var cancel context.CancelFunc
@@ -194,18 +196,18 @@ func (t *ticket) wait(what string, n int64, semaphores ...*semaphore.Weighted) (
 	return release, nil
 }
 
-// holdBody waits until a body of that size may be in memory.
-func (t *ticket) holdBody(size int64) error {
+// reserveMemory waits until a body of that size may be in memory.
+func (t *reservation) reserveMemory(size int64) error {
 	share := t.large
 	if size <= smallBody {
 		share = t.small
 	}
-	release, err := t.wait("memory", min(size, heaviestBody), share)
+	release, err := t.wait("memory", min(size, maxBodyWeight), share)
 	if err != nil {
 		return err
 	}
 	t.freeBody = sync.OnceFunc(func() {
-		if size >= collectAfter {
+		if size >= gcAfterBytes {
 			runtime.GC()
 		}
 		release()
@@ -217,12 +219,12 @@ func (t *ticket) holdBody(size int64) error {
 // dropBody is for a request that goes on long after its body has been stored.
 func dropBody(r *http.Request) {
 	r.Body = http.NoBody
-	if t := ticketOf(r.Context()); t.freeBody != nil {
+	if t := reservationOf(r.Context()); t.freeBody != nil {
 		t.freeBody()
 	}
 }
 
-func (t *ticket) end() {
+func (t *reservation) end() {
 	for _, undo := range slices.Backward(t.undo) {
 		undo()
 	}

@@ -37,7 +37,7 @@ func underLoad(t *testing.T, test func(load)) {
 func (l load) send(sender string, answer endpoint, body io.Reader) *httptest.ResponseRecorder {
 	recorded := httptest.NewRecorder()
 	l.handle(func(_ http.ResponseWriter, r *http.Request) error {
-		err := ticketOf(r.Context()).from(sender)
+		err := reservationOf(r.Context()).setSender(sender)
 		if err == nil {
 			_, err = answer(r)
 		}
@@ -86,26 +86,26 @@ func TestABodyGets429WhenNoMemoryComesFree(t *testing.T) {
 
 func TestSlowQueriesHoldNoMemoryAndTheNextGets429(t *testing.T) {
 	underLoad(t, func(l load) {
-		l.hold("reader", 2*smallBodyBytes/smallBody, smallBody, inQueryTurn)
+		l.hold("reader", 2*smallBodyBytes/smallBody, smallBody, withQuerySlot)
 		if !l.inFlight.small.TryAcquire(smallBodyBytes) {
 			l.t.Fatal("the queries hold memory that webhooks need")
 		}
 		l.inFlight.small.Release(smallBodyBytes)
-		l.expect("other", inQueryTurn(decode), 1, "no query engine free for 60 seconds")
+		l.expect("other", withQuerySlot(decode), 1, "no query engine free for 60 seconds")
 	})
 }
 
 func TestOneSendersSlowChecksHoldUpNoOther(t *testing.T) {
 	underLoad(t, func(l load) {
-		l.hold("reader", 2*smallBodyBytes/smallBody, smallBody, inCheckTurn)
+		l.hold("reader", 2*smallBodyBytes/smallBody, smallBody, withCheckSlot)
 		if !l.inFlight.small.TryAcquire(smallBodyBytes) {
 			l.t.Fatal("the checks hold memory that webhooks need")
 		}
 		l.inFlight.small.Release(smallBodyBytes)
-		l.expect("deployer", inCheckTurn(decode), 1, "")
-		l.expect("reader", inCheckTurn(decode), 1, "no engine for checking SQL free for 60 seconds")
-		l.hold("second", 1, 1, inCheckTurn)
-		l.expect("deployer", inCheckTurn(decode), 1, "no engine for checking SQL free for 60 seconds")
+		l.expect("deployer", withCheckSlot(decode), 1, "")
+		l.expect("reader", withCheckSlot(decode), 1, "no engine for checking SQL free for 60 seconds")
+		l.hold("second", 1, 1, withCheckSlot)
+		l.expect("deployer", withCheckSlot(decode), 1, "no engine for checking SQL free for 60 seconds")
 	})
 }
 
@@ -117,7 +117,7 @@ func TestABodyGets429WhenTheDisksQuotaIsUsedUp(t *testing.T) {
 		l.expect("a", decode, spoolStep, refusal)
 		l.expect("b", decode, spoolStep, "")
 		l.hold("b", 1, spoolStep, withNoTurn)
-		l.expect("c", inQueryTurn(decode), spoolStep, refusal)
+		l.expect("c", withQuerySlot(decode), spoolStep, refusal)
 		l.expect("c", decode, spoolAfter, "")
 	})
 }

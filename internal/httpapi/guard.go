@@ -20,7 +20,7 @@ import (
 // ProxyHeader carries a local host's token on a request that `pipeline dev` passes on for someone without one.
 const ProxyHeader = "Millrace-Proxy"
 
-// pageHeader marks a request of our own pages.
+// pageHeader marks a request of the web UI.
 const pageHeader = "Millrace-Page"
 
 var (
@@ -63,12 +63,12 @@ func (s *Server) isOwnToken(given string) bool {
 
 func (s *Server) hasOwnToken(r *http.Request) bool { return s.isOwnToken(s.tokenOf(r)) }
 
-// isOpenTo reports whether the request came by a way in that asks for no token.
+// isOpenTo reports whether the request came through a listener that asks for no token.
 func (s *Server) isOpenTo(r *http.Request) bool {
 	return s.Token == "" || s.Host != nil && s.isOwnToken(r.Header.Get(ProxyHeader))
 }
 
-// scopesOf says what the sender of a request may do, and holds it to the rate.
+// scopesOf says what the sender of a request may do, and applies the rate limit.
 func (s *Server) scopesOf(r *http.Request) (api.Scopes, error) {
 	given := s.tokenOf(r)
 	switch open := s.isOpenTo(r); {
@@ -77,20 +77,20 @@ func (s *Server) scopesOf(r *http.Request) (api.Scopes, error) {
 	case open && isFromAnotherSite(r):
 		return nil, errOtherSite
 	case open:
-		return api.Scopes{api.ScopeAdmin}, s.pace(r, addressOf(r))
+		return api.Scopes{api.ScopeAdmin}, s.limitRate(r, addressOf(r))
 	case s.isOwnToken(given):
 		// No flood keeps out the operator, or a local command.
-		ticketOf(r.Context()).privileged = true
+		reservationOf(r.Context()).privileged = true
 		return api.Scopes{api.ScopeAdmin}, nil
 	}
 	token, err := s.Tokens.Find(r.Context(), given)
 	if errors.Is(err, access.ErrUnknown) {
-		return nil, cmp.Or[error](s.pace(r, addressOf(r)),
+		return nil, cmp.Or[error](s.limitRate(r, addressOf(r)),
 			diagnostic.Unauthenticated.Wrap(err).WithFix("pass one with --token or MILLRACE_TOKEN, or as a bearer token"))
 	} else if err != nil {
 		return nil, diagnostic.Unavailable.Wrap(err)
 	}
-	return token.Scopes, s.pace(r, "the token "+token.Name)
+	return token.Scopes, s.limitRate(r, "the token "+token.Name)
 }
 
 // admit returns the request with its sender's scopes, for require.
@@ -129,7 +129,7 @@ func moveTokenToHeader(r *http.Request) {
 	}
 }
 
-// dropCredentials keeps what vouched for a request from being stored with it.
+// dropCredentials keeps a request's credentials from being stored with it.
 func dropCredentials(r *http.Request) {
 	for _, name := range []string{"Authorization", "Cookie", ProxyHeader} {
 		r.Header.Del(name)

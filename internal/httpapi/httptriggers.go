@@ -21,14 +21,14 @@ import (
 
 const routePrefix = "/api/r/"
 
-// routed is the HTTP trigger that a request is for.
-type routed struct {
+// matchedRoute is the HTTP trigger that a request is for.
+type matchedRoute struct {
 	webhook.Route
 	trigger *deploy.Trigger
 	match   webhook.Match
 }
 
-func (s *Server) findRoute(d *deploy.Deployment, r *http.Request, method string) (best routed, err error) {
+func (s *Server) findRoute(d *deploy.Deployment, r *http.Request, method string) (best matchedRoute, err error) {
 	bestRank, code := "", diagnostic.NotFound
 	for i, t := range d.Triggers {
 		if t.Kind != kinds.HTTP || !t.Enabled {
@@ -39,7 +39,7 @@ func (s *Server) findRoute(d *deploy.Deployment, r *http.Request, method string)
 		if fits && !strings.EqualFold(route.Method, method) {
 			code = diagnostic.MethodNotAllowed
 		} else if fits && (best.trigger == nil || rank < bestRank) {
-			best, bestRank = routed{route, &d.Triggers[i], match}, rank
+			best, bestRank = matchedRoute{route, &d.Triggers[i], match}, rank
 		}
 	}
 	if best.trigger == nil {
@@ -75,7 +75,7 @@ func (s *Server) serveRoute(w http.ResponseWriter, r *http.Request) error {
 		_, _ = w.Write(challenge.Body)
 		return nil
 	}
-	in, err := s.expect(r, d.Scripts[route.trigger.Script], route.trigger)
+	in, err := s.readIncoming(r, d.Scripts[route.trigger.Script], route.trigger)
 	if err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (s *Server) serveRoute(w http.ResponseWriter, r *http.Request) error {
 }
 
 // allowOrigin lets in the pages that a trigger names. If it names none, a fleet with a token lets in all, and any other server none.
-func (s *Server) allowOrigin(w http.ResponseWriter, r *http.Request, route routed) error {
+func (s *Server) allowOrigin(w http.ResponseWriter, r *http.Request, route matchedRoute) error {
 	open, origin := s.isOpenTo(r), r.Header.Get("Origin")
 	switch w.Header().Add("Vary", "Origin"); {
 	case open && !IsLoopback(r.Host):
@@ -113,13 +113,13 @@ func (s *Server) allowOrigin(w http.ResponseWriter, r *http.Request, route route
 }
 
 // authenticate leaves the request without its credentials, unless the script is to check them.
-func (s *Server) authenticate(w http.ResponseWriter, r *http.Request, d *deploy.Deployment, route routed) (*webhook.Challenge, error) {
+func (s *Server) authenticate(w http.ResponseWriter, r *http.Request, d *deploy.Deployment, route matchedRoute) (*webhook.Challenge, error) {
 	defer r.Header.Del(ProxyHeader)
 	defer r.Header.Del("Cookie")
 	if route.Authentication == webhook.ByToken {
 		defer dropCredentials(r)
 		if moveTokenToHeader(r); s.isOpenTo(r) {
-			return nil, s.pace(r, addressOf(r))
+			return nil, s.limitRate(r, addressOf(r))
 		}
 		admitted, err := s.admit(r)
 		if err != nil {
@@ -127,7 +127,7 @@ func (s *Server) authenticate(w http.ResponseWriter, r *http.Request, d *deploy.
 		}
 		return nil, require(admitted.Context(), api.ScopeWebhook(route.trigger.Script))
 	}
-	if err := s.pace(r, addressOf(r)); err != nil || !route.NeedsGuard() {
+	if err := s.limitRate(r, addressOf(r)); err != nil || !route.NeedsGuard() {
 		return nil, err
 	}
 	var guard webhook.Guard

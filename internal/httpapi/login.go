@@ -10,7 +10,7 @@ import (
 // cookieName has the workspace in it, because cookies do not tell ports apart.
 func (s *Server) cookieName() string { return "millrace_" + s.Storage.Settings.Workspace }
 
-// tokenOf takes a cookie only from our own pages, so that no other site can act with it.
+// tokenOf takes a cookie only from the web UI, so that no other site can act with it.
 func (s *Server) tokenOf(r *http.Request) string {
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		return token
@@ -22,7 +22,7 @@ func (s *Server) tokenOf(r *http.Request) string {
 	return ""
 }
 
-// login keeps the token where the pages' own scripts cannot read it, until the browser closes.
+// login keeps the token where the web UI's own scripts cannot read it, until the browser closes.
 func (s *Server) login(w http.ResponseWriter, r *http.Request) error {
 	login, err := readJSONWithin[api.Login](r, 4096, "send only the token")
 	if err != nil {

@@ -40,19 +40,19 @@ func (s *Server) ReceiveMail(secure *tls.Config) (stop func(), err error) {
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		if err := email.Serve(ctx, listener, secure, postOffice{s}); err != nil {
+		if err := email.Serve(ctx, listener, secure, mailHandler{s}); err != nil {
 			s.Logger.Error("mail is no longer received", zap.Error(err))
 		}
 	}()
 	return func() { cancel(); <-ended }, nil
 }
 
-type postOffice struct{ *Server }
+type mailHandler struct{ *Server }
 
-func (p postOffice) mailboxOf(ctx context.Context, recipient string) (deploy.Trigger, error) {
+func (p mailHandler) mailboxOf(ctx context.Context, recipient string) (deploy.Trigger, error) {
 	d, err := p.Current(ctx)
 	if err != nil {
-		return deploy.Trigger{}, p.forSender(err)
+		return deploy.Trigger{}, p.redact(err)
 	}
 	name, _ := email.Split(recipient)
 	for _, t := range d.Triggers {
@@ -63,40 +63,40 @@ func (p postOffice) mailboxOf(ctx context.Context, recipient string) (deploy.Tri
 	return deploy.Trigger{}, email.ErrNoMailbox
 }
 
-// forSender keeps the installation's details from a stranger.
-func (p postOffice) forSender(err error) error {
+// redact keeps the installation's details from a stranger.
+func (p mailHandler) redact(err error) error {
 	if err == nil || errors.Is(err, planner.ErrPaused) || errors.Is(err, planner.ErrBackpressure) || errors.Is(err, email.ErrTooLarge) {
 		return err
 	}
-	p.Logger.Warn("a mail was turned away for now", zap.Error(err))
+	p.Logger.Warn("a mail was deferred", zap.Error(err))
 	return errors.New("the mail cannot be stored")
 }
 
-func (p postOffice) Accepts(ctx context.Context, recipient string) error {
+func (p mailHandler) Accepts(ctx context.Context, recipient string) error {
 	_, err := p.mailboxOf(ctx, recipient)
 	return err
 }
 
 // Spool implements email.Spooler. All mail counts as one sender.
-func (p postOffice) Spool(ctx context.Context) (io.ReadWriter, func()) {
-	t := &ticket{admission: p.admission(), ctx: ctx, sender: "mail"}
+func (p mailHandler) Spool(ctx context.Context) (io.ReadWriter, func()) {
+	t := &reservation{admission: p.admission(), ctx: ctx, sender: "mail"}
 	return mailSpool{t.newSpool(), p}, t.end
 }
 
 type mailSpool struct {
 	io.ReadWriter
-	office postOffice
+	handler mailHandler
 }
 
 func (s mailSpool) Read(p []byte) (int, error) {
 	n, err := s.ReadWriter.Read(p)
 	if isRefusal(err) {
-		err = s.office.forSender(err)
+		err = s.handler.redact(err)
 	}
 	return n, err
 }
 
-func (p postOffice) Deliver(ctx context.Context, recipients []string, raw []byte) error {
+func (p mailHandler) Deliver(ctx context.Context, recipients []string, raw []byte) error {
 	mail, err := email.Read(raw, func(folder, name string, content []byte) (json.RawMessage, error) {
 		key := mailPrefix + folder + "/" + safeName(name)
 		if err := storage.WriteAll(ctx, p.Storage.Folders.Uploads.Store, key, content); err != nil {
@@ -105,7 +105,7 @@ func (p postOffice) Deliver(ctx context.Context, recipients []string, raw []byte
 		return json.Marshal(map[string]string{"s3": key})
 	})
 	if err != nil {
-		return p.forSender(err)
+		return p.redact(err)
 	}
 	for _, recipient := range recipients {
 		t, err := p.mailboxOf(ctx, recipient)
@@ -120,7 +120,7 @@ func (p postOffice) Deliver(ctx context.Context, recipients []string, raw []byte
 			err = p.Push(ctx, t, record)
 		}
 		if err != nil {
-			return p.forSender(err)
+			return p.redact(err)
 		}
 	}
 	return nil

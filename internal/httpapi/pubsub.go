@@ -27,8 +27,8 @@ type subscription struct {
 	settings []byte
 }
 
-// takePush answers with success only once the message is durable, since Pub/Sub takes that as the acknowledgement.
-func (s *Server) takePush(w http.ResponseWriter, r *http.Request) error {
+// servePush answers with success only once the message is durable, since Pub/Sub takes that as the acknowledgement.
+func (s *Server) servePush(w http.ResponseWriter, r *http.Request) error {
 	d, err := s.CurrentOrEmpty(r.Context())
 	if err != nil {
 		return err
@@ -48,14 +48,14 @@ func (s *Server) takePush(w http.ResponseWriter, r *http.Request) error {
 		if err := require(r.Context(), api.ScopeWebhook(t.Script)); err != nil {
 			return err
 		}
-	} else if err := s.pace(r, addressOf(r)); err != nil {
+	} else if err := s.limitRate(r, addressOf(r)); err != nil {
 		return err
 	}
 	r.Header.Del(ProxyHeader)
 	var mask secrets.Mask
 	broker, err := s.subscriptionOf(r.Context(), values.View{Store: s.Values, Deployment: d, Mask: &mask}, t)
 	if err != nil {
-		return s.cannotTake(t, mask.Text(err.Error()))
+		return s.pushUnavailable(t, mask.Text(err.Error()))
 	}
 	r.Body = io.NopCloser(spooled(r, webhook.BodyLimit))
 	record, err := broker.Accept(r)
@@ -67,7 +67,7 @@ func (s *Server) takePush(w http.ResponseWriter, r *http.Request) error {
 	case errors.Is(err, gcp.ErrMalformed):
 		return diagnostic.InvalidArgument.Wrap(err)
 	case err != nil:
-		return s.cannotTake(t, mask.Text(err.Error()))
+		return s.pushUnavailable(t, mask.Text(err.Error()))
 	}
 	if err := s.Push(r.Context(), *t, record); err != nil {
 		return err
@@ -79,8 +79,8 @@ func (s *Server) takePush(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// cannotTake tells the log the cause, and not the sender, who may have proved nothing yet.
-func (s *Server) cannotTake(t *deploy.Trigger, cause string) error {
+// pushUnavailable tells the log the cause, and not the sender, who may have proved nothing yet.
+func (s *Server) pushUnavailable(t *deploy.Trigger, cause string) error {
 	s.Logger.Warn(t.File + ": " + cause)
 	return diagnostic.Unavailable.New("the trigger cannot take messages now; the server's log says why")
 }

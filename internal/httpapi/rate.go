@@ -39,13 +39,13 @@ func (t *throttle) allow(sender string, perSecond int, now time.Time) bool {
 	return t.senders[sender].AllowN(now, 1)
 }
 
-// pace counts a request against its sender, and refuses it if that has made too many, or has too many open.
-func (s *Server) pace(r *http.Request, sender string) error {
+// limitRate counts a request against its sender, and refuses it if that has made too many, or has too many open.
+func (s *Server) limitRate(r *http.Request, sender string) error {
 	if limit := s.Storage.Settings.Limits.RequestsPerSecond; !s.throttle.allow(sender, limit, time.Now()) {
 		return diagnostic.RateLimited.Errorf("%s has sent more than %d requests a second", sender, limit).
 			WithFix("send it again later, or raise limits.requests_per_second")
 	}
-	return ticketOf(r.Context()).from(sender)
+	return reservationOf(r.Context()).setSender(sender)
 }
 
 // addressOf names a sender that has shown no good token.

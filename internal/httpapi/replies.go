@@ -43,21 +43,21 @@ func (s *Server) replyWithResult(w http.ResponseWriter, r *http.Request, script,
 		writeJSON(w, http.StatusUnprocessableEntity, scriptapi.ResultOf(run))
 		return nil
 	}
-	var steered struct {
+	var custom struct {
 		Status      int               `json:"windmill_status_code"`
 		ContentType string            `json:"windmill_content_type"`
 		Headers     map[string]string `json:"windmill_headers"`
 		Result      json.RawMessage   `json:"result"`
 	}
-	if json.Unmarshal(run.Result, &steered) != nil || steered.Status == 0 && steered.ContentType == "" && steered.Headers == nil {
+	if json.Unmarshal(run.Result, &custom) != nil || custom.Status == 0 && custom.ContentType == "" && custom.Headers == nil {
 		writeJSON(w, http.StatusOK, run.Result)
 		return nil
 	}
-	if steered.Status = cmp.Or(steered.Status, http.StatusOK); steered.Status < 200 || steered.Status > 599 {
-		return fmt.Errorf("the script returned the windmill_status_code %d, which is not from 200 to 599", steered.Status)
+	if custom.Status = cmp.Or(custom.Status, http.StatusOK); custom.Status < 200 || custom.Status > 599 {
+		return fmt.Errorf("the script returned the windmill_status_code %d, which is not from 200 to 599", custom.Status)
 	}
-	headers := http.Header{"Content-Type": {cmp.Or(steered.ContentType, "application/json")}}
-	for name, value := range steered.Headers {
+	headers := http.Header{"Content-Type": {cmp.Or(custom.ContentType, "application/json")}}
+	for name, value := range custom.Headers {
 		headers.Set(name, value)
 	}
 	for name := range headers {
@@ -70,11 +70,11 @@ func (s *Server) replyWithResult(w http.ResponseWriter, r *http.Request, script,
 	// A script's page may hold a sender's text, and must not act as one of ours.
 	w.Header().Set("Content-Security-Policy", "sandbox allow-scripts allow-forms")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	body := []byte(steered.Result)
+	body := []byte(custom.Result)
 	if text := ""; w.Header().Get("Content-Type") != "application/json" && json.Unmarshal(body, &text) == nil {
 		body = []byte(text)
 	}
-	w.WriteHeader(steered.Status)
+	w.WriteHeader(custom.Status)
 	_, _ = w.Write(body)
 	return nil
 }

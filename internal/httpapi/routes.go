@@ -20,28 +20,28 @@ type handler func(w http.ResponseWriter, r *http.Request) error
 func (s *Server) endpoints() map[api.Scope]map[string]endpoint {
 	return map[api.Scope]map[string]endpoint{
 		api.ScopeRead: {
-			"POST /deployments":         inCheckTurn(withBody(s.deploy)),
+			"POST /deployments":         withCheckSlot(withBody(s.deploy)),
 			"GET /pipelines":            withNothing(s.Pipelines),
-			"GET /pipelines/graph":      inCheckTurn(withParameter("folder", s.Graph)),
+			"GET /pipelines/graph":      withCheckSlot(withParameter("folder", s.Graph)),
 			"POST /pipelines/status":    withBody(s.Status),
 			"GET /pipelines/map":        withParameter("folder", s.Map),
-			"GET /pipelines/problems":   inCheckTurn(withParameter("folder", s.Problems)),
+			"GET /pipelines/problems":   withCheckSlot(withParameter("folder", s.Problems)),
 			"GET /pipelines/partitions": s.partitionGrid,
 			"GET /pipelines/latest":     withParameter("folder", s.LatestRuns),
-			"GET /assets":               inCheckTurn(withParameter("uri", s.Asset)),
+			"GET /assets":               withCheckSlot(withParameter("uri", s.Asset)),
 			"GET /drafts":               withParameter("file", s.OpenDraft),
-			"POST /drafts/check":        inCheckTurn(withBody(s.CheckDraft)),
-			"POST /drafts/preview":      inQueryTurn(withBody(s.PreviewDraft)),
-			"GET /pipelines/docs":       inCheckTurn(withParameter("folder", s.Docs)),
+			"POST /drafts/check":        withCheckSlot(withBody(s.CheckDraft)),
+			"POST /drafts/preview":      withQuerySlot(withBody(s.PreviewDraft)),
+			"GET /pipelines/docs":       withCheckSlot(withParameter("folder", s.Docs)),
 			"GET /metrics":              withNothing(s.Metrics),
-			"POST /metrics/query":       inQueryTurn(withBody(s.QueryMetrics)),
+			"POST /metrics/query":       withQuerySlot(withBody(s.QueryMetrics)),
 			"GET /triggers":             withNothing(s.Triggers),
 			"GET /changes":              s.changes,
 			"GET /runs":                 s.listRuns,
 			"GET /runs/{id}":            withPath("id", s.FindRun),
 			"GET /runs/{id}/logs":       withPath("id", s.Logs),
 			"GET /state/{script...}":    withPath("script", s.State),
-			"POST /query":               inQueryTurn(withBody(s.query)),
+			"POST /query":               withQuerySlot(withBody(s.query)),
 			"GET /lakes":                withNothing(s.LakeNames),
 			"GET /workers":              withNothing(s.Fleet),
 			"GET /lakes/verify":         withParameter("lake", s.Verify),
@@ -62,7 +62,7 @@ func (s *Server) endpoints() map[api.Scope]map[string]endpoint {
 		},
 		api.ScopeDeploy: {
 			"PUT /variables/{path...}": withPathAndBody("path", s.SetVariable),
-			"PUT /drafts":              inCheckTurn(withBody(s.SaveDraft)),
+			"PUT /drafts":              withCheckSlot(withBody(s.SaveDraft)),
 			"POST /lakes/accept-loss":  withBody(s.AcceptLoss),
 			"POST /lakes/restore":      withBody(s.Restore),
 			"POST /triggers/drop-slot": withBody(s.DropSlot),
@@ -86,7 +86,7 @@ func (s *Server) Register(mux *http.ServeMux) {
 	inWorkspace := func(pattern string) string { return strings.Replace(pattern, " ", " /api/w/{workspace}", 1) }
 	for scope, endpoints := range s.endpoints() {
 		for pattern, answer := range endpoints {
-			mux.Handle(inWorkspace(pattern), s.serve(scope, changes(scope, pattern), answer))
+			mux.Handle(inWorkspace(pattern), s.serve(scope, alwaysWrites(scope, pattern), answer))
 		}
 	}
 	for pattern, handle := range s.webhookRoutes() {
@@ -98,11 +98,11 @@ func (s *Server) Register(mux *http.ServeMux) {
 	}
 	// These senders prove themselves as their trigger files say.
 	mux.Handle(routePrefix, s.handle(s.serveRoute))
-	mux.Handle(pubsubRoute, s.handle(s.takePush))
+	mux.Handle(pubsubRoute, s.handle(s.servePush))
 }
 
-// changes reports whether a route always changes something. The others say so themselves, when a request does.
-func changes(scope api.Scope, pattern string) bool {
+// alwaysWrites reports whether a route always changes something. The others say so themselves, when a request does.
+func alwaysWrites(scope api.Scope, pattern string) bool {
 	return scope != api.ScopeRead && !strings.HasPrefix(pattern, http.MethodGet) && pattern != "POST /pipelines/run"
 }
 
@@ -138,7 +138,7 @@ func (s *Server) admitted(next handler) http.Handler {
 // handle checks no token.
 func (s *Server) handle(next handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		err := s.withTicket(w, r, next)
+		err := s.withReservation(w, r, next)
 		if err == nil {
 			return
 		}

@@ -56,7 +56,7 @@ func readJSON[T any](r *http.Request) (T, error) {
 }
 
 func readJSONWithin[T any](r *http.Request, limit int64, fix string) (body T, err error) {
-	if ticketOf(r.Context()).hasTurn {
+	if reservationOf(r.Context()).hasSlot {
 		defer dropBody(r)
 	}
 	var text []byte

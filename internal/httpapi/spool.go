@@ -24,36 +24,36 @@ const (
 // spool keeps a body on disk while it arrives, so that a slow sender holds no memory and the size is known.
 // The first Read waits until the body may be in memory.
 type spool struct {
-	ticket *ticket
-	head   bytes.Buffer
-	file   *os.File
-	// size is what has been written, and counted what the ticket has taken of the disk.
+	reservation *reservation
+	head        bytes.Buffer
+	file        *os.File
+	// size is what has been written, and counted what the reservation has taken of the disk.
 	size, counted int64
-	// fault is kept for Read. A sender that is cut off in the middle would not see the answer.
-	fault  error
+	// err is kept for Read. A sender that is cut off in the middle would not see the answer.
+	err    error
 	reader io.Reader
 }
 
-func (t *ticket) newSpool() io.ReadWriter {
+func (t *reservation) newSpool() io.ReadWriter {
 	if t.freeBody != nil {
 		// The body is in memory already, and a second wait could be for itself.
 		return new(bytes.Buffer)
 	}
-	return &spool{ticket: t}
+	return &spool{reservation: t}
 }
 
 func (s *spool) Write(p []byte) (int, error) {
 	switch s.size += int64(len(p)); {
 	case s.size <= spoolAfter:
 		s.head.Write(p)
-	case s.fault == nil:
-		s.fault = s.writeFile(p)
+	case s.err == nil:
+		s.err = s.writeFile(p)
 	}
 	return len(p), nil
 }
 
 func (s *spool) writeFile(p []byte) (err error) {
-	t := s.ticket
+	t := s.reservation
 	for ; s.counted < s.size; s.counted += spoolStep {
 		if !t.take(&t.spooled, t.sender, spoolStep) || !t.take(&t.spooled, everyone, spoolStep) {
 			return busy("too many large bodies are waiting on the server's disk")
@@ -74,14 +74,14 @@ func (s *spool) writeFile(p []byte) (err error) {
 }
 
 func (s *spool) Read(p []byte) (int, error) {
-	if s.reader == nil && s.fault == nil {
-		s.reader, s.fault = &s.head, s.ticket.holdBody(s.size)
+	if s.reader == nil && s.err == nil {
+		s.reader, s.err = &s.head, s.reservation.reserveMemory(s.size)
 		if s.file != nil {
 			s.reader = io.MultiReader(&s.head, io.NewSectionReader(s.file, 0, s.size))
 		}
 	}
-	if s.fault != nil {
-		return 0, s.fault
+	if s.err != nil {
+		return 0, s.err
 	}
 	return s.reader.Read(p)
 }
@@ -130,8 +130,8 @@ func receiveBody(r *http.Request) error {
 }
 
 func (b *spooledBody) receive() error {
-	t := ticketOf(b.request.Context())
-	if err := t.from(addressOf(b.request)); err != nil {
+	t := reservationOf(b.request.Context())
+	if err := t.setSender(addressOf(b.request)); err != nil {
 		return err
 	}
 	received := t.newSpool()
@@ -140,7 +140,7 @@ func (b *spooledBody) receive() error {
 	}
 	b.spool = received
 	if onDisk, ok := received.(*spool); ok {
-		return onDisk.fault
+		return onDisk.err
 	}
 	return nil
 }
@@ -154,13 +154,13 @@ func (b *spooledBody) Read(p []byte) (int, error) {
 	return b.spool.Read(p)
 }
 
-// watchedBody gives up on a sender that has stalled, which would hold its share for good.
-type watchedBody struct {
+// idleTimeoutBody gives up on a sender that has stalled, which would hold its share for good.
+type idleTimeoutBody struct {
 	io.ReadCloser
 	control *http.ResponseController
 }
 
-func (b watchedBody) Read(p []byte) (int, error) {
+func (b idleTimeoutBody) Read(p []byte) (int, error) {
 	_ = b.control.SetReadDeadline(time.Now().Add(stallSeconds * time.Second))
 	n, err := b.ReadCloser.Read(p)
 	if errors.Is(err, os.ErrDeadlineExceeded) {

@@ -55,7 +55,7 @@ func (s *Server) checkUpload(size int64) error {
 // storeUpload keeps a file under the hash of its content, so that the same file sent twice is the same input.
 // earlier is the size of the request's other files.
 func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader, earlier int64) (key string, size int64, err error) {
-	counted := &uploadCount{ticket: ticketOf(ctx)}
+	counted := &uploadCount{reservation: reservationOf(ctx)}
 	defer counted.release()
 	spool, err := unnamedFile()
 	if err != nil {
@@ -89,12 +89,12 @@ func (s *Server) storeUpload(ctx context.Context, name string, content io.Reader
 
 // uploadCount counts what is written to it among the uploads on the server's disk.
 type uploadCount struct {
-	ticket *ticket
-	size   int64
+	reservation *reservation
+	size        int64
 }
 
 func (c *uploadCount) Write(p []byte) (int, error) {
-	t, n := c.ticket, int64(len(p))
+	t, n := c.reservation, int64(len(p))
 	if t.privileged {
 		return len(p), nil
 	}
@@ -109,8 +109,8 @@ func (c *uploadCount) Write(p []byte) (int, error) {
 }
 
 func (c *uploadCount) release() {
-	c.ticket.uploaded.add(c.ticket.sender, -c.size)
-	c.ticket.uploaded.add(everyone, -c.size)
+	c.reservation.uploaded.add(c.reservation.sender, -c.size)
+	c.reservation.uploaded.add(everyone, -c.size)
 }
 
 // uploadTo takes the body as one file, and runs a script on it. The query's other parameters are further arguments.
@@ -127,7 +127,7 @@ func (s *Server) uploadTo(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return diagnostic.InvalidArgument.Wrap(err)
 	}
-	in, err := s.expect(r, script, nil)
+	in, err := s.readIncoming(r, script, nil)
 	if err != nil {
 		return err
 	}
@@ -176,7 +176,7 @@ func (f *formFiles) Save(name string, content io.Reader) (json.RawMessage, error
 }
 
 // Spool implements webhook.Spooler.
-func (f *formFiles) Spool() io.ReadWriter { return ticketOf(f.ctx).newSpool() }
+func (f *formFiles) Spool() io.ReadWriter { return reservationOf(f.ctx).newSpool() }
 
 // Bind gives a list, as Windmill does, unless the script takes one S3Object there.
 func (f *formFiles) Bind(field string, objects []json.RawMessage) (string, any) {

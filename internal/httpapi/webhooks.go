@@ -26,8 +26,8 @@ import (
 // shownArgsLimit is the size up to which a request's arguments are repeated in its run's record.
 const shownArgsLimit = 16 << 10
 
-// keyedRuns is the namespace of the ids that are derived from an Idempotency-Key.
-var keyedRuns = uuid.MustParse("6d696c6c-7261-4365-8b65-79656472756e")
+// idempotencyNamespace is the namespace of the ids that are derived from an Idempotency-Key.
+var idempotencyNamespace = uuid.MustParse("6d696c6c-7261-4365-8b65-79656472756e")
 
 // reply answers a request whose run has been accepted.
 type reply func(w http.ResponseWriter, r *http.Request, script, run string) error
@@ -74,11 +74,11 @@ func (s *Server) callable(r *http.Request, scope func(script string) api.Scope) 
 	return nil, diagnostic.NotFound.Errorf("there is no script %q to run", path).WithFix("write its whole path without the suffix, as in f/shop/orders")
 }
 
-// expect reads all of a request that is not its body.
-func (s *Server) expect(r *http.Request, script *deploy.Script, trigger *deploy.Trigger) (*incoming, error) {
+// readIncoming reads all of a request that is not its body.
+func (s *Server) readIncoming(r *http.Request, script *deploy.Script, trigger *deploy.Trigger) (*incoming, error) {
 	in := &incoming{script: script, trigger: trigger, run: uuid.NewString(), files: &formFiles{server: s, ctx: r.Context(), script: script}}
 	if key := r.Header.Get("Idempotency-Key"); key != "" {
-		in.run = uuid.NewSHA1(keyedRuns, fmt.Appendf(nil, "%q%q", script.Path, key)).String()
+		in.run = uuid.NewSHA1(idempotencyNamespace, fmt.Appendf(nil, "%q%q", script.Path, key)).String()
 	}
 	if trigger != nil {
 		// The query of a route is the script's own.
@@ -113,7 +113,7 @@ func (s *Server) webhook(answer reply) handler {
 		if r.Method == http.MethodHead {
 			return nil
 		}
-		in, err := s.expect(r, script, nil)
+		in, err := s.readIncoming(r, script, nil)
 		if err != nil {
 			return err
 		}
@@ -150,9 +150,9 @@ func (s *Server) accept(ctx context.Context, in *incoming) error {
 			return diagnostic.InvalidArgument.Errorf("%s is partitioned, and %w", in.script.Path, err).WithFixf("send its key as %s", cmp.Or(p.Key, "the argument partition"))
 		}
 	}
-	kind, feed, source, reason := assets.OnWebhook, "", in.script.Path, "webhook"
+	kind, trigger, source, reason := assets.OnWebhook, "", in.script.Path, "webhook"
 	if in.trigger != nil {
-		kind, feed, source = kinds.HTTP, in.trigger.Name, in.call.Match.Path
+		kind, trigger, source = kinds.HTTP, in.trigger.Name, in.call.Match.Path
 		reason = "http trigger " + in.trigger.Path
 	} else if len(in.files.keys) > 0 {
 		reason = "upload"
@@ -162,7 +162,7 @@ func (s *Server) accept(ctx context.Context, in *incoming) error {
 		return err
 	}
 	called.Batch.Kind, called.Batch.Uploads = kind, in.files.keys
-	return s.Call(ctx, called, feed, reason, record)
+	return s.Call(ctx, called, trigger, reason, record)
 }
 
 // shownArgs is nil for arguments that are too large or too deep for a run's record.

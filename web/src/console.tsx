@@ -4,11 +4,11 @@ import { useEffect, useRef, useState } from "preact/hooks";
 import { post } from "./api";
 import { duration, number } from "./format";
 import { useAction } from "./load";
-import { amended, go, useTitle, type Place } from "./router";
+import { withQuery, go, useTitle, type Place } from "./router";
 import type { Cells } from "./types";
 import { Code } from "./ui/code";
 import { Button } from "./ui/controls";
-import { Trouble, Waiting } from "./ui/feedback";
+import { ErrorNotice, Waiting } from "./ui/feedback";
 import { Rows } from "./ui/table";
 
 const [mostShown, mostDownloaded] = [500, 100_000];
@@ -48,7 +48,7 @@ export function ConsolePage({ query }: Place): VNode {
   };
   const run = (): void => {
     if (action.busy) return;
-    go(amended({ q: sql.length <= longestInAddress ? sql : undefined }), true);
+    go(withQuery({ q: sql.length <= longestInAddress ? sql : undefined }), true);
     setResult(undefined);
     action.perform(async () => {
       const began = performance.now();
@@ -73,7 +73,7 @@ export function ConsolePage({ query }: Place): VNode {
         <Button icon="download" disabled={action.busy} onClick={() => { action.perform(download); }}>Download CSV</Button>
         {result && <small>{duration(result.took)}</small>}
       </div>
-      <Trouble error={action.error} />
+      <ErrorNotice error={action.error} />
       {result ? <Rows cells={result.cells} /> : action.busy && <Waiting />}
     </div>
   );

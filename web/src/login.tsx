@@ -5,7 +5,7 @@ import { Refusal, signIn } from "./api";
 import { useAction } from "./load";
 import { useTitle } from "./router";
 import { Button, Form } from "./ui/controls";
-import { Trouble } from "./ui/feedback";
+import { ErrorNotice } from "./ui/feedback";
 
 export function LoginPage({ onSignIn }: { onSignIn: () => void }): VNode {
   useTitle("Sign in");
@@ -20,7 +20,7 @@ export function LoginPage({ onSignIn }: { onSignIn: () => void }): VNode {
           <span>API token</span>
           <input type="password" name="token" required autofocus autocomplete="current-password" value={token} onInput={(event) => { setToken(event.currentTarget.value); }} />
         </label>
-        <Trouble error={unknown ? new Error("This token is not known. It may have been revoked.") : action.error} />
+        <ErrorNotice error={unknown ? new Error("This token is not known. It may have been revoked.") : action.error} />
         <Button primary disabled={action.busy}>Sign in</Button>
         <p class="muted">An operator makes one with <code>millrace tokens create</code>.</p>
       </Form>

@@ -6,7 +6,7 @@ import { useAction, useLoad } from "./load";
 import { links, useTitle } from "./router";
 import type { Fleet, Trigger } from "./types";
 import { Button } from "./ui/controls";
-import { FixButton, Loaded, Trouble } from "./ui/feedback";
+import { FixButton, Loaded, ErrorNotice } from "./ui/feedback";
 import { Status } from "./ui/status";
 import { Table } from "./ui/table";
 
@@ -20,7 +20,7 @@ function Triggers({ triggers }: { triggers: Trigger[] }): VNode {
   if (triggers.length === 0) return <p class="box muted">No script has a trigger file, such as one for Kafka, SQS or Postgres.</p>;
   return (
     <>
-      <Trouble error={action.error} />
+      <ErrorNotice error={action.error} />
       <Table headings={["Trigger", "Kind", "State", "#Lag", "#Waiting", "#Retained", "Notes", ""]}>
         {triggers.map((trigger) => {
           const { path, kind, script, state, reason, waiting, retained_bytes: retained, held_by: holder } = trigger;
@@ -34,7 +34,7 @@ function Triggers({ triggers }: { triggers: Trigger[] }): VNode {
               <td class="number">{lagOf(trigger)}</td>
               <td class="number">{number(waiting)}</td>
               <td class="number">{retained !== null && bytes(retained)}</td>
-              <td class="notes">{[...notes].filter(Boolean).map((note) => <p class="prose muted">{note}</p>)}{holder && <a href={links.run(holder)}>See the run that holds it</a>}</td>
+              <td class="notes">{[...notes].filter(Boolean).map((note) => <p class="prose muted">{note}</p>)}{holder && <a href={links.run(holder)}>See the run that blocks it</a>}</td>
               <td>
                 {trigger.actions?.map((fix) => <FixButton key={fix.kind} action={fix} />)}
                 {state !== "disabled" && state !== "removed" && (

@@ -48,7 +48,7 @@ export const links = {
 };
 
 /** The present address with some of its query changed. */
-export const amended = (query: Query): string => location.pathname + queryString({ ...Object.fromEntries(here().query), ...query });
+export const withQuery = (query: Query): string => location.pathname + queryString({ ...Object.fromEntries(here().query), ...query });
 
 export function go(url: string, replace = false): void {
   history[replace ? "replaceState" : "pushState"](null, "", url);

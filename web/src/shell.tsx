@@ -20,7 +20,7 @@ import { CascadePage } from "./runs/timeline";
 import { switchTheme } from "./theme";
 import type { Folder } from "./types";
 import { Button } from "./ui/controls";
-import { Empty, Loaded, Trouble } from "./ui/feedback";
+import { Empty, Loaded, ErrorNotice } from "./ui/feedback";
 import { Status } from "./ui/status";
 import { UploadsPage } from "./uploads";
 
@@ -82,7 +82,7 @@ function View({ place }: { place: Place }): VNode {
     reportError(error);
   }) as [unknown, unknown];
   const Page = Object.values(sections).find((views) => Object.hasOwn(views, place.view))?.[place.view];
-  if (thrown) return <Trouble error={new Error(`This view could not be shown: ${asError(thrown).message}`)} />;
+  if (thrown) return <ErrorNotice error={new Error(`This view could not be shown: ${asError(thrown).message}`)} />;
   return Page ? <Page {...place} /> : <Empty title="There is no such page"><p>Go to <a href={address("")}>the graph</a>.</p></Empty>;
 }
 

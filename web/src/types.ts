@@ -1,4 +1,4 @@
-// The bodies of the HTTP API, as far as the pages use them.
+// The bodies of the HTTP API, as far as the web UI uses them.
 
 export type Scope = "read" | "run" | "deploy";
 
@@ -38,7 +38,7 @@ export interface Param {
   object?: boolean;
 }
 
-export interface Starter {
+export interface ScriptTrigger {
   kind: string;
   path?: string;
   detail?: string;
@@ -54,7 +54,7 @@ export interface Script {
   partitioned?: string;
   badges: { kind: string; text: string }[];
   params: Param[];
-  starters: Starter[];
+  starters: ScriptTrigger[];
   inputs: { asset: string; triggers: boolean; sources?: string[] }[];
   writes: string[];
   libraries?: string[];

@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 
 import { lastPart } from "./format";
-import { useMap } from "./graph/standing";
+import { useMap } from "./graph/status";
 import { links, useTitle, type Place } from "./router";
 import { RequestOutcome } from "./runs/request";
 import { StartForm } from "./runs/start";

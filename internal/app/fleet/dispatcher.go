@@ -44,7 +44,7 @@ type DispatcherOptions struct {
 // Register adds the flags.
 func (o *DispatcherOptions) Register(flags *pflag.FlagSet) {
 	o.Options.Register(flags)
-	flags.StringVar(&o.listen, "listen", "127.0.0.1:8080", "the address of the API, the pages and the probes")
+	flags.StringVar(&o.listen, "listen", "127.0.0.1:8080", "the address of the API, the web UI and the probes")
 	flags.StringVar(&o.metricsListen, "metrics-listen", "", "an address of their own, without TLS, for /metrics and /demand; /healthz and /readyz are on both")
 	flags.StringVar(&o.token, "token", "", "the token that may do everything; needed off loopback, and for other users")
 	flags.StringVar(&o.certificate, "tls-cert", "", "a PEM file with the certificate of the API and of mail; it is read again when it changes")
@@ -101,7 +101,7 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 	go func() {
 		select {
 		case <-d.Leading():
-			p.persist(ctx, "an interrupted query may have changed tables without cascading yet", api.SettleWrites)
+			p.retry(ctx, "an interrupted query may have changed tables without cascading yet", api.RecoverManualWrites)
 		case <-ctx.Done():
 		}
 	}()
@@ -111,7 +111,7 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 
 // awaitStores waits out an outage. It returns no history if the context ends first.
 func (p *process) awaitStores(ctx context.Context, replace bool) (past *history.History) {
-	p.persist(ctx, "cannot start yet; will try again", func(ctx context.Context) (err error) {
+	p.retry(ctx, "cannot start yet; will try again", func(ctx context.Context) (err error) {
 		if err = p.EnsureLakes(ctx, replace); err == nil {
 			past, err = history.Open(ctx, p.Settings.History, p.Settings.Workspace)
 		}
@@ -120,8 +120,8 @@ func (p *process) awaitStores(ctx context.Context, replace bool) (past *history.
 	return past
 }
 
-// persist repeats a step until it succeeds or the context ends.
-func (p *process) persist(ctx context.Context, warning string, step func(context.Context) error) {
+// retry repeats a step until it succeeds or the context ends.
+func (p *process) retry(ctx context.Context, warning string, step func(context.Context) error) {
 	for err := step(ctx); err != nil && ctx.Err() == nil; err = step(ctx) {
 		p.Logger.Warn(warning, zap.Error(err))
 		select {

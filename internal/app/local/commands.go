@@ -19,8 +19,8 @@ import (
 const (
 	// commandHeader names the command that sends a request.
 	commandHeader = "Millrace-Command"
-	// cancelPatience bounds the wait for cancelled scripts to stop.
-	cancelPatience = 10 * time.Second
+	// cancelTimeout bounds the wait for cancelled scripts to stop.
+	cancelTimeout = 10 * time.Second
 )
 
 // role is what a command has the host do.
@@ -40,7 +40,7 @@ type commands struct {
 	prefix string
 	// remote holds the live commands that allow sources beyond loopback.
 	remote map[string]bool
-	// closing turns joiners away, who then take the lock themselves.
+	// closing refuses further commands, which then take the lock themselves.
 	closing bool
 	left    chan struct{}
 	// stopMail is set while mail is received.
@@ -53,7 +53,7 @@ func newCommands() commands {
 
 func (h *host) registerCommands(mux *http.ServeMux) {
 	for path, handle := range map[string]func(http.ResponseWriter, *http.Request) error{
-		"/local/join": h.join, "/local/live": h.goLive, "/local/rest": h.rest, "/local/take-over": h.takeOver,
+		"/local/join": h.join, "/local/live": h.goLive, "/local/stop-work": h.stopWork, "/local/take-over": h.takeOver,
 	} {
 		mux.Handle("POST "+path, h.api.RequireOwnToken(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if err := handle(w, r); err != nil {
@@ -141,8 +141,8 @@ func identifyCommand(next http.Handler) http.Handler {
 	})
 }
 
-// assume changes the role of the command that sent a request, if it has joined.
-func (h *host) assume(ctx context.Context, next role) {
+// setRole changes the role of the command that sent a request, if it has joined.
+func (h *host) setRole(ctx context.Context, next role) {
 	id, _ := ctx.Value(commandKey{}).(string)
 	if _, joined := h.roles[id]; joined {
 		h.roles[id] = next
@@ -157,7 +157,7 @@ func (h *host) Admit(ctx context.Context, submit func(adopt bool) error) error {
 	if err := submit(h.highestRole() == reading); err != nil {
 		return err
 	}
-	h.assume(ctx, running)
+	h.setRole(ctx, running)
 	return nil
 }
 
@@ -188,19 +188,19 @@ func (h *host) goLive(w http.ResponseWriter, r *http.Request) error {
 	if h.prefix = prefix; r.URL.Query().Get("remote") == "true" {
 		h.remote[r.Header.Get(commandHeader)] = true
 	}
-	h.assume(r.Context(), live)
+	h.setRole(r.Context(), live)
 	return json.NewEncoder(w).Encode(overview.Backlog.Runs + overview.Backlog.Due)
 }
 
-// rest stops work from starting on a command's behalf. If the command was live and no other wants work, all runs are cancelled.
-func (h *host) rest(_ http.ResponseWriter, r *http.Request) error {
+// stopWork stops work from starting on a command's behalf. If the command was live and no other wants work, all runs are cancelled.
+func (h *host) stopWork(_ http.ResponseWriter, r *http.Request) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	wasLive := h.roles[r.Header.Get(commandHeader)] == live
-	if h.assume(r.Context(), reading); !wasLive || h.highestRole() != reading {
+	if h.setRole(r.Context(), reading); !wasLive || h.highestRole() != reading {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), cancelPatience)
+	ctx, cancel := context.WithTimeout(r.Context(), cancelTimeout)
 	defer cancel()
 	err := h.Leader.Submit(ctx, events.Event{Cancelled: &events.Cancelled{All: true}})
 	for err == nil {
@@ -208,7 +208,7 @@ func (h *host) rest(_ http.ResponseWriter, r *http.Request) error {
 		if overview, err = h.Leader.Overview(ctx); err == nil && overview.Backlog.Runs == 0 {
 			break
 		} else if err == nil {
-			_, err = h.Leader.Watch(ctx, leader.Watch{After: overview.Position, Wait: cancelPatience})
+			_, err = h.Leader.Watch(ctx, leader.Watch{After: overview.Position, Wait: cancelTimeout})
 		}
 	}
 	return err

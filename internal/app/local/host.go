@@ -89,7 +89,7 @@ func startHost(ctx context.Context, o Options) (_ *host, err error) {
 	h.prepareWorker()
 	h.api = h.NewServer(past, h, rand.Text())
 	h.api.Halted = h.halted
-	h.settleWrites(ctx)
+	h.recoverManualWrites(ctx)
 	return h, h.listen(metrics)
 }
 

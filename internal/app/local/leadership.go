@@ -19,7 +19,7 @@ import (
 	"github.com/millrace/millrace/internal/storage/ownership"
 )
 
-const turnPoll = 500 * time.Millisecond
+const leasePoll = 500 * time.Millisecond
 
 // leadership is the host's dispatcher. Where another may share the stores, it only reads them until a command has something to change.
 type leadership struct {
@@ -132,7 +132,7 @@ func (h *host) become(ctx context.Context, how access) error {
 		} else if !told {
 			h.config.OnWait(holder)
 		}
-		if err := smithytime.SleepWithContext(ctx, turnPoll); err != nil {
+		if err := smithytime.SleepWithContext(ctx, leasePoll); err != nil {
 			return err
 		}
 	}
@@ -140,11 +140,11 @@ func (h *host) become(ctx context.Context, how access) error {
 		// The other commands go on reading.
 		return errors.Join(err, h.lead(context.WithoutCancel(ctx), readOnly))
 	}
-	h.settleWrites(ctx)
+	h.recoverManualWrites(ctx)
 	return nil
 }
 
-// otherCheckout describes the one whose turn it is, if any. A storage that cannot be read is left for the dispatcher to report.
+// otherCheckout describes the checkout that has the storage's lease, if any. A storage that cannot be read is left for the dispatcher to report.
 func (h *host) otherCheckout(ctx context.Context) (holder string) {
 	if h.config.CheckoutLease != nil {
 		holder, _ = h.config.CheckoutLease.OtherCheckout(ctx)
@@ -152,11 +152,11 @@ func (h *host) otherCheckout(ctx context.Context) (holder string) {
 	return holder
 }
 
-func (h *host) settleWrites(ctx context.Context) {
+func (h *host) recoverManualWrites(ctx context.Context) {
 	if !h.Owns() {
 		return
 	}
-	if err := h.api.SettleWrites(ctx); err != nil {
+	if err := h.api.RecoverManualWrites(ctx); err != nil {
 		h.Logger.Warn("an interrupted query may have changed tables without cascading", zap.Error(err))
 	}
 }

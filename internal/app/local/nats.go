@@ -25,13 +25,13 @@ type embeddedNATS struct {
 	conn   *nats.Conn
 }
 
-// startNATS tells onFault of each error that the server logs.
-func startNATS(dir string, logger *zap.Logger, onFault func(error)) (*embeddedNATS, error) {
+// startNATS tells onError of each error that the server logs.
+func startNATS(dir string, logger *zap.Logger, onError func(error)) (*embeddedNATS, error) {
 	server, err := natsserver.NewServer(natsOptions(dir))
 	if err != nil {
 		return nil, fmt.Errorf("start the queue: %w", err)
 	}
-	log := &natsLog{SugaredLogger: logger.Named("nats").Sugar(), onFault: onFault}
+	log := &natsLog{SugaredLogger: logger.Named("nats").Sugar(), onError: onError}
 	server.SetLogger(log, false, false)
 	server.Start()
 	if !server.JetStreamEnabled() {
@@ -55,12 +55,12 @@ func (e *embeddedNATS) close() {
 // natsLog passes the server's log to zap. Its warnings are about recoveries that it has handled.
 type natsLog struct {
 	*zap.SugaredLogger
-	onFault func(error)
+	onError func(error)
 }
 
 func (l *natsLog) Errorf(format string, v ...any) {
 	l.SugaredLogger.Errorf(format, v...)
-	l.onFault(fmt.Errorf("the queue: %s", fmt.Sprintf(format, v...)))
+	l.onError(fmt.Errorf("the queue: %s", fmt.Sprintf(format, v...)))
 }
 
 func (l *natsLog) Noticef(format string, v ...any) { l.Debugf(format, v...) }

@@ -33,8 +33,8 @@ const (
 	joinPause     = 20 * time.Millisecond
 	// quietWait is how long a command waits before it says what for.
 	quietWait = 2 * time.Second
-	// readerPatience is how long a command that starts work lets one that does not finish, rather than keep it waiting as its host.
-	readerPatience = 10 * time.Second
+	// readerTimeout is how long a command that starts work lets one that does not finish, rather than keep it waiting as its host.
+	readerTimeout = 10 * time.Second
 )
 
 // Options describe a local command.
@@ -57,8 +57,8 @@ type address struct {
 	Format int    `json:"format"`
 	URL    string `json:"url"`
 	Token  string `json:"token"`
-	// Brief is set if the host's own command starts no work.
-	Brief bool `json:"brief,omitempty"`
+	// ShortLived is set if the host's own command starts no work.
+	ShortLived bool `json:"brief,omitempty"`
 }
 
 // Session is one command's part in a workspace.
@@ -86,7 +86,7 @@ func Open(ctx context.Context, o Options) (*Session, error) {
 		return nil, disk.Explain(err, o.Settings)
 	}
 	s := &Session{options: o, id: rand.Text(), lock: flock.New(filepath.Join(o.Settings.StateDir, "lock"))}
-	for began, complaint := time.Now(), time.After(quietWait); ; {
+	for began, notice := time.Now(), time.After(quietWait); ; {
 		locked, err := s.lock.TryLock()
 		if err != nil {
 			return nil, fmt.Errorf("lock %s: %w", s.lock.Path(), err)
@@ -98,14 +98,14 @@ func Open(ctx context.Context, o Options) (*Session, error) {
 			return s, nil
 		}
 		// The holder may be starting or stopping, and the address an earlier one's.
-		err = s.join(ctx, o.StartsWork && time.Since(began) < readerPatience)
+		err = s.join(ctx, o.StartsWork && time.Since(began) < readerTimeout)
 		if err == nil || errors.Is(err, diagnostic.Conflict) {
 			return s, err
 		}
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		case <-complaint:
+		case <-notice:
 			fmt.Fprintf(o.Progress, "Waiting for the command that holds %s\n", s.lock.Path())
 		case <-time.After(joinPause):
 		}
@@ -143,7 +143,7 @@ func (s *Session) startHosting(ctx context.Context) (err error) {
 	}
 	s.host.enter(s.id)
 	s.connect(s.host.address)
-	s.address.Brief = !s.options.StartsWork
+	s.address.ShortLived = !s.options.StartsWork
 	published, err := json.Marshal(s.address)
 	if err == nil {
 		err = os.WriteFile(s.addressFile(), published, 0o600)
@@ -154,9 +154,9 @@ func (s *Session) startHosting(ctx context.Context) (err error) {
 	return nil
 }
 
-var errBriefHost = errors.New("the host is about to finish")
+var errShortLivedHost = errors.New("the host is about to finish")
 
-func (s *Session) join(ctx context.Context, outwaitBrief bool) error {
+func (s *Session) join(ctx context.Context, waitForShortLived bool) error {
 	var published address
 	data, err := os.ReadFile(s.addressFile())
 	if err = errors.Join(err, json.Unmarshal(data, &published)); err != nil {
@@ -165,8 +165,8 @@ func (s *Session) join(ctx context.Context, outwaitBrief bool) error {
 	if published.Format != addressFormat {
 		return diagnostic.Conflict.New("another version of Millrace is using this workspace").WithFix("stop it first")
 	}
-	if published.Brief && outwaitBrief {
-		return errBriefHost
+	if published.ShortLived && waitForShortLived {
+		return errShortLivedHost
 	}
 	s.connect(published)
 	body, err := json.Marshal(describe(s.options.Settings))
@@ -191,9 +191,9 @@ func (s *Session) GoLive(ctx context.Context, prefix string, remote bool) (resum
 	return resumed, json.NewDecoder(answer).Decode(&resumed)
 }
 
-// Rest stops work from starting for this command. After GoLive, it also cancels what no other command wants.
-func (s *Session) Rest(ctx context.Context) error {
-	answer, err := s.Open(ctx, http.MethodPost, "/local/rest", nil)
+// StopWork stops work from starting for this command. After GoLive, it also cancels what no other command wants.
+func (s *Session) StopWork(ctx context.Context) error {
+	answer, err := s.Open(ctx, http.MethodPost, "/local/stop-work", nil)
 	if err != nil {
 		return err
 	}
@@ -241,11 +241,11 @@ func (s *Session) Close(ctx context.Context) error {
 		return s.link.Close()
 	}
 	s.host.leave(s.id)
-	for complaint := time.After(quietWait); !s.host.closeIfAlone() && ctx.Err() == nil; {
+	for notice := time.After(quietWait); !s.host.closeIfAlone() && ctx.Err() == nil; {
 		select {
 		case <-s.host.left:
 		case <-ctx.Done():
-		case <-complaint:
+		case <-notice:
 			fmt.Fprintln(s.options.Progress, "Done; staying until the other commands in this workspace finish.")
 		}
 	}

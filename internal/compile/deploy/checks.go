@@ -16,7 +16,7 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// checkSQL finds syntax errors in all DuckDB scripts at once, and then the faults of managed bodies that parse.
+// checkSQL finds syntax errors in all DuckDB scripts at once, and then the errors of managed bodies that parse.
 func (c *compiler) checkSQL() {
 	var units []*unit
 	var sources []string
@@ -31,10 +31,10 @@ func (c *compiler) checkSQL() {
 		faults = make([][]diagnostic.Diagnostic, len(units))
 	}
 	for i, u := range units {
-		c.adopt(u, faults[i]...)
+		c.report(u, faults[i]...)
 		m := u.Annotations.Materialize
 		if m == nil && u.Node {
-			c.checkLastingTable(u)
+			c.checkInMemoryTable(u)
 		}
 		if m == nil || m.Manual || len(faults[i]) > 0 {
 			continue
@@ -46,8 +46,8 @@ func (c *compiler) checkSQL() {
 	}
 }
 
-// checkLastingTable warns of a node that ends by making a table in memory, where nothing can read it.
-func (c *compiler) checkLastingTable(u *unit) {
+// checkInMemoryTable warns of a node that ends by making a table in memory, where nothing can read it.
+func (c *compiler) checkInMemoryTable(u *unit) {
 	statements, err := sqltext.Split(u.source)
 	if err != nil || len(statements) == 0 || slices.ContainsFunc(statements, func(s sqltext.Statement) bool { return s.Tokens.At(0).Is("USE", "SET") }) {
 		return
@@ -105,7 +105,7 @@ func (c *compiler) checkScript(u *unit) {
 	c.checkStores(u)
 	c.checkReferences(u)
 	if !u.Node {
-		c.checkOutsider(u)
+		c.checkNonNode(u)
 		return
 	}
 	if !strings.Contains(path.Dir(u.Path), "/") {
@@ -120,8 +120,8 @@ func (c *compiler) checkScript(u *unit) {
 	}
 }
 
-// checkOutsider warns of wiring in a script that forgot to join the pipeline.
-func (c *compiler) checkOutsider(u *unit) {
+// checkNonNode warns of on or materialize lines in a script that has no pipeline line.
+func (c *compiler) checkNonNode(u *unit) {
 	var lines []int
 	for _, input := range u.Annotations.On {
 		lines = append(lines, input.Line)

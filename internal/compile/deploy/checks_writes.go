@@ -31,7 +31,7 @@ func (c *compiler) checkWrites(u *unit) {
 	}
 	// Any other script may be the test of one that is partitioned.
 	if u.Language == DuckDB && u.Annotations.Pipeline {
-		c.adopt(u, partitionFaults(u, u.source)...)
+		c.report(u, partitionProblems(u, u.source)...)
 	}
 }
 
@@ -47,7 +47,7 @@ func (c *compiler) checkMaterialize(u *unit, m assets.Materialize) {
 	case m.Strategy.Properties().Replaces && !partitioned && slices.Contains([]string{"fail", "add"}, m.OnSchemaChange):
 		c.warn(u, m.Line, policy+" has no effect, because the replace of a whole table always takes the query's columns", "name the columns in the query, and remove the option")
 	}
-	statements, _ := sqltext.Split(u.source) // Its faults are reported with the syntax.
+	statements, _ := sqltext.Split(u.source) // Its errors are reported with the syntax.
 	for _, statement := range statements {
 		if attach, ok := sqltext.ParseAttach(statement); ok && strings.EqualFold(attach.Alias, sqltext.TargetLake) {
 			c.fail(u, statement.Line, sqltext.TargetLake+" already stands for the lake that the script writes", "remove this ATTACH, or choose another name")
@@ -82,20 +82,20 @@ func (c *compiler) checkCustomTest(u *unit, test assets.DataTest) {
 	if _, schema, table := m.Target.Table(); !readsTarget {
 		fail(query.Line, "it does not read the table under test", "read it as "+sqltext.TargetLake+"."+strings.TrimPrefix(schema+"."+table, "main."))
 	}
-	for _, fault := range partitionFaults(u, source) {
+	for _, fault := range partitionProblems(u, source) {
 		if fault.IsError() {
 			fail(fault.Line, fault.Message, fault.Fix)
 		}
 	}
 }
 
-// partitionFaults finds the uses of {partition} and wm_partition in SQL that u's partitions, or lack of any, cannot serve.
-func partitionFaults(u *unit, source string) (faults []diagnostic.Diagnostic) {
+// partitionProblems finds the uses of {partition} and wm_partition in SQL that u's partitions, or lack of any, cannot serve.
+func partitionProblems(u *unit, source string) (faults []diagnostic.Diagnostic) {
 	p := u.Annotations.Partitioned
 	report := func(severity diagnostic.Severity, token sqltext.Token, message, fix string) {
 		faults = append(faults, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, Line: token.Line, Severity: severity, Message: message, Fix: fix})
 	}
-	tokens, _ := sqltext.Tokenize(source) // Its faults are reported with the syntax.
+	tokens, _ := sqltext.Tokenize(source) // Its errors are reported with the syntax.
 	if i := tokens.CallOf(sqltext.PartitionMacro); i >= 0 && !tokens.At(i-1).Is("MACRO", "FUNCTION") {
 		if p == nil {
 			report(diagnostic.Error, tokens[i], sqltext.PartitionMacro+" exists only in a partitioned script", addPartitioned)

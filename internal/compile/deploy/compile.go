@@ -80,28 +80,28 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 	c.checkMirrors()
 	c.linkVolumes()
 	c.checkGraph()
-	c.fileProblems()
+	c.assignProblems()
 	return c.Deployment
 }
 
 func (c *compiler) fail(u *unit, line int, message, fix string) {
-	c.adopt(u, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, Line: line, Severity: diagnostic.Error, Message: message, Fix: fix})
+	c.report(u, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, Line: line, Severity: diagnostic.Error, Message: message, Fix: fix})
 }
 
 func (c *compiler) warn(u *unit, line int, message, fix string) {
-	c.adopt(u, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, Line: line, Severity: diagnostic.Warning, Message: message, Fix: fix})
+	c.report(u, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, Line: line, Severity: diagnostic.Warning, Message: message, Fix: fix})
 }
 
-// adopt records problems that were found in the unit's source.
-func (c *compiler) adopt(u *unit, problems ...diagnostic.Diagnostic) {
+// report records problems that were found in the unit's source.
+func (c *compiler) report(u *unit, problems ...diagnostic.Diagnostic) {
 	for _, problem := range problems {
 		problem.File, problem.Script = u.File, u.Path
 		c.Problems = append(c.Problems, problem)
 	}
 }
 
-// fileProblems sorts the problems and gives each script its errors.
-func (c *compiler) fileProblems() {
+// assignProblems sorts the problems and gives each script its errors.
+func (c *compiler) assignProblems() {
 	slices.SortFunc(c.Problems, diagnostic.Compare)
 	c.Problems = slices.Compact(c.Problems)
 	for _, problem := range c.Problems {

@@ -84,7 +84,7 @@ type Script struct {
 
 	Reads  []assets.Asset `json:"reads,omitempty"`
 	Writes []assets.Asset `json:"writes,omitempty"`
-	// Mentions are the stores and resources that the script opens to an unknown end.
+	// Mentions are the stores and resources that the script opens, where it is not known whether it reads or writes them.
 	Mentions []assets.Asset `json:"mentions,omitempty"`
 	// Triggers are the assets whose change makes the script due. Like Reads, they may be patterns.
 	Triggers []assets.Asset `json:"triggers,omitempty"`

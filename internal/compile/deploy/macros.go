@@ -28,7 +28,7 @@ type Library struct {
 
 // readLibrary takes the macros out of a library.
 func (c *compiler) readLibrary(u *unit) {
-	statements, _ := sqltext.Split(u.source) // The script's facts report a fault.
+	statements, _ := sqltext.Split(u.source) // The script's facts report an error.
 	if c.Macros == nil {
 		c.Macros = map[string]Macro{}
 	}
@@ -121,7 +121,7 @@ func (d *Deployment) prelude(script *Script, sql string) *prelude {
 	if len(d.Macros) == 0 {
 		return p
 	}
-	statements, _ := sqltext.Split(sql) // The run reports a fault.
+	statements, _ := sqltext.Split(sql) // The run reports an error.
 	var calls, own []string
 	for _, statement := range statements {
 		if name, _, isMacro := statement.Macro(); isMacro {
@@ -192,8 +192,8 @@ func (p *prelude) define(name string) {
 	p.snippets, p.given[macro.Library] = append(p.snippets, macro.Snippet), append(p.given[macro.Library], name)
 }
 
-// Obstacles are the problems that stop a script from running: its own, and those of the libraries that it needs.
-func (d *Deployment) Obstacles(script *Script) []diagnostic.Diagnostic {
+// BlockingErrors are the problems that stop a script from running: its own, and those of the libraries that it needs.
+func (d *Deployment) BlockingErrors(script *Script) []diagnostic.Diagnostic {
 	problems := slices.Clone(script.Errors)
 	for _, use := range script.Annotations.Uses {
 		if library := d.Scripts[use.Script]; library == nil || library.Library == nil {
@@ -208,8 +208,8 @@ func (d *Deployment) Obstacles(script *Script) []diagnostic.Diagnostic {
 	return problems
 }
 
-// adoptMacros makes what a script's macros read its own, so that they trigger it.
-func (c *compiler) adoptMacros(u *unit) {
+// addMacroReads counts what a script's macros read among its own reads, so that they trigger it.
+func (c *compiler) addMacroReads(u *unit) {
 	if u.Language != DuckDB {
 		return
 	}

@@ -35,8 +35,8 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 	} else if u.readable {
 		u.facts = c.factsOf(u.File, u.Language)
 	}
-	c.adopt(u, problems...)
-	c.adopt(u, u.facts.Problems...)
+	c.report(u, problems...)
+	c.report(u, u.facts.Problems...)
 
 	u.Node = u.Annotations.Pipeline || u.Annotations.MacrosLine > 0
 	u.Tag = cmp.Or(u.Annotations.Tag, item.Tag, jobs.DefaultTag)
@@ -54,12 +54,12 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 	return u
 }
 
-// wire gives a script its assets. What a library's macros read belongs to the scripts that call them.
+// wire works out what a script reads, writes and is triggered by. What a library's macros read belongs to the scripts that call them.
 func (c *compiler) wire(u *unit) {
 	if u.Library != nil {
 		return
 	}
-	c.adoptMacros(u)
+	c.addMacroReads(u)
 	if c.gatherAssets(u); u.Node {
 		u.chooseTriggers(c.settings.ReadsTrigger)
 	}

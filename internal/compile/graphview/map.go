@@ -12,7 +12,7 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// Map is a folder's graph as the pages draw it.
+// Map is a folder's graph as the web UI draws it.
 type Map struct {
 	Deployment string      `json:"deployment"`
 	Folder     string      `json:"folder"`
@@ -33,7 +33,7 @@ type MapScript struct {
 	Partitioned string         `json:"partitioned,omitempty"`
 	Badges      []Badge        `json:"badges"`
 	Params      []deploy.Param `json:"params"`
-	Starters    []Starter      `json:"starters"`
+	Starters    []MapTrigger   `json:"starters"`
 	Inputs      []MapInput     `json:"inputs"`
 	Writes      []assets.Asset `json:"writes"`
 	// Libraries are those whose macros the script calls.
@@ -46,8 +46,8 @@ type Badge struct {
 	Text string `json:"text"`
 }
 
-// Starter is something other than an asset that starts a script.
-type Starter struct {
+// MapTrigger is something other than an asset that starts a script.
+type MapTrigger struct {
 	Kind string `json:"kind"`
 	// Path is that of its file, if it has one, and Detail a schedule's times.
 	Path     string `json:"path,omitempty"`
@@ -63,7 +63,7 @@ type MapInput struct {
 	Sources []assets.Asset `json:"sources,omitempty"`
 }
 
-// Draw describes a folder for the pages.
+// Draw describes a folder for the web UI.
 func Draw(d *deploy.Deployment, folder string) Map {
 	m := Map{
 		Deployment: d.ID, Folder: deploy.FolderPath(folder), Scripts: []MapScript{}, Elsewhere: map[assets.Asset]string{},
@@ -81,7 +81,7 @@ func Draw(d *deploy.Deployment, folder string) Map {
 	for _, node := range d.NodesIn(folder) {
 		script := MapScript{
 			Path: node.Path, File: node.File, Language: node.Language, Summary: node.Summary, Library: node.Library != nil, Badges: badgesOf(node),
-			Params: append([]deploy.Param{}, node.Params...), Starters: startersOf(d, node), Inputs: []MapInput{}, Writes: append([]assets.Asset{}, node.Writes...),
+			Params: append([]deploy.Param{}, node.Params...), Starters: triggersOf(d, node), Inputs: []MapInput{}, Writes: append([]assets.Asset{}, node.Writes...),
 		}
 		if p := node.Annotations.Partitioned; p != nil {
 			script.Partitioned = p.Kind
@@ -141,21 +141,21 @@ func badgesOf(node *deploy.Script) []Badge {
 	return badges
 }
 
-func startersOf(d *deploy.Deployment, node *deploy.Script) []Starter {
-	starters := []Starter{}
+func triggersOf(d *deploy.Deployment, node *deploy.Script) []MapTrigger {
+	starters := []MapTrigger{}
 	for _, s := range d.Schedules {
 		if s.Script == node.Path {
-			starters = append(starters, Starter{Kind: assets.OnSchedule, Path: s.Path, Detail: s.Cron, Disabled: !s.Enabled})
+			starters = append(starters, MapTrigger{Kind: assets.OnSchedule, Path: s.Path, Detail: s.Cron, Disabled: !s.Enabled})
 		}
 	}
 	for _, t := range d.Triggers {
 		if t.Script == node.Path {
-			starters = append(starters, Starter{Kind: t.Kind, Path: t.Path, Disabled: !t.Enabled})
+			starters = append(starters, MapTrigger{Kind: t.Kind, Path: t.Path, Disabled: !t.Enabled})
 		}
 	}
 	for _, event := range node.Annotations.Events {
-		if !slices.ContainsFunc(starters, func(s Starter) bool { return s.Kind == event.Kind }) {
-			starters = append(starters, Starter{Kind: event.Kind, Disabled: event.Kind != assets.OnWebhook && event.Kind != assets.OnUpload})
+		if !slices.ContainsFunc(starters, func(s MapTrigger) bool { return s.Kind == event.Kind }) {
+			starters = append(starters, MapTrigger{Kind: event.Kind, Disabled: event.Kind != assets.OnWebhook && event.Kind != assets.OnUpload})
 		}
 	}
 	return starters

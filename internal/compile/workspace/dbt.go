@@ -59,7 +59,7 @@ func (p *DBTProject) Files(all map[string][]byte) []string {
 	})
 }
 
-// DBTProjects lists the projects among a workspace's files. Parse reports their faults.
+// DBTProjects lists the projects among a workspace's files. Parse reports their errors.
 func DBTProjects(files map[string][]byte) (projects []*DBTProject) {
 	p := &parser{files: files, Items: Items{Scripts: map[string]*Script{}}}
 	p.addDBTProjects()

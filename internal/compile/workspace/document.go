@@ -18,12 +18,12 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// document is a YAML or JSON mapping whose readers report faults with the line of the key.
+// document is a YAML or JSON mapping whose readers report errors with the line of the key.
 // Unknown keys are allowed, because Windmill writes many that mean nothing here.
 type document struct {
 	parser *parser
 	file   string
-	// script is the script that the file's faults concern, if known.
+	// script is the script that the file's errors concern, if known.
 	script string
 	fields map[string]field
 	// firstProblem is where this file's problems start in the parser's list.
@@ -43,13 +43,13 @@ func (p *parser) open(file, script string) (*document, bool) {
 		p.Problems = append(p.Problems, *fault)
 		return nil, false
 	}
-	return d.over("", root), d.sound()
+	return d.withFields("", root), d.valid()
 }
 
 // section returns the mapping under a key, which is empty if the key is absent.
-func (d *document) section(key string) *document { return d.over(key, d.fields[key].value) }
+func (d *document) section(key string) *document { return d.withFields(key, d.fields[key].value) }
 
-func (d *document) over(key string, node *yaml.Node) *document {
+func (d *document) withFields(key string, node *yaml.Node) *document {
 	inner := *d
 	inner.fields = map[string]field{}
 	if yamltext.IsNull(node) {
@@ -73,8 +73,8 @@ func (d *document) report(severity diagnostic.Severity, key, message, fix string
 func (d *document) fail(key, message, fix string) { d.report(diagnostic.Error, key, message, fix) }
 func (d *document) warn(key, message, fix string) { d.report(diagnostic.Warning, key, message, fix) }
 
-// sound reports whether the file has had no error so far.
-func (d *document) sound() bool {
+// valid reports whether the file has had no error so far.
+func (d *document) valid() bool {
 	return !slices.ContainsFunc(d.parser.Problems[d.firstProblem:], diagnostic.Diagnostic.IsError)
 }
 

@@ -21,7 +21,7 @@ const byteOrderMark = "\uFEFF"
 // ErrChanged refuses to replace a file that someone else has changed.
 var ErrChanged = errors.New("the file has changed since it was opened, so nothing was saved")
 
-// CheckEditable lets only scripts be read and written from the pages. Other files may hold secrets.
+// CheckEditable lets only scripts be read and written from the web UI. Other files may hold secrets.
 func CheckEditable(file string) error {
 	parts := strings.Split(file, "/")
 	if _, isScript := CutScriptSuffix(file); !isScript || !fs.ValidPath(file) || len(parts) < 3 || !slices.Contains(itemFolders, parts[0]) ||

@@ -167,7 +167,7 @@ func (p *parser) checkStrayNode(file string) {
 }
 
 func (p *parser) addItem(file, path, kind string) {
-	// Until a schedule or trigger is parsed, its name is the best guess at the script that its faults concern.
+	// Until a schedule or trigger is parsed, its name is the best guess at the script that its errors concern.
 	owner := ""
 	if p.Scripts[path] != nil && kind != "variable" && kind != "resource" {
 		owner = path
@@ -183,12 +183,12 @@ func (p *parser) addItem(file, path, kind string) {
 		p.addSchedule(d, path)
 	case "variable":
 		d.require("value", "value: <text>")
-		if variable := (Variable{Value: d.text("value"), Secret: d.boolean("is_secret", false)}); d.sound() {
+		if variable := (Variable{Value: d.text("value"), Secret: d.boolean("is_secret", false)}); d.valid() {
 			p.Variables[path] = variable
 		}
 	case "resource":
 		d.require("value", "value: {<field>: <value>}")
-		if resource := (Resource{Type: d.text("resource_type"), Value: d.json("value")}); d.sound() {
+		if resource := (Resource{Type: d.text("resource_type"), Value: d.json("value")}); d.valid() {
 			p.Resources[path] = resource
 		}
 	default:

@@ -70,7 +70,7 @@ func (p *parser) addSchedule(d *document, path string) {
 	}
 	d.warnIgnored(map[string]string{"dynamic_skip": "return early from the script; a run that writes nothing starts nothing"})
 	d.warnMisspelt(scheduleKeys)
-	if d.sound() {
+	if d.valid() {
 		p.Schedules = append(p.Schedules, schedule)
 	}
 }
@@ -128,7 +128,7 @@ func readCron(d *document) string {
 // readRetry folds Windmill's two kinds of retry into one policy. When both are set, the attempts
 // add up and the constant wait applies to all.
 func readRetry(d *document) *assets.Retry {
-	d.warnIgnored(map[string]string{"retry_if": "remove it: every failure is retried, unless no retry can mend it"})
+	d.warnIgnored(map[string]string{"retry_if": "remove it: every failure is retried, unless no retry can fix it"})
 	constant, exponential := d.section("constant"), d.section("exponential")
 	steady, growing := constant.count("attempts"), exponential.count("attempts")
 	switch {

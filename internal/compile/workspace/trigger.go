@@ -59,7 +59,7 @@ func (p *parser) addTrigger(d *document, path, kindName string) {
 	}
 	d.warnMisspelt(slices.Concat(triggerKeys, kind.Keys))
 	d.failFor(kind.Check(t.Spec))
-	if !d.sound() {
+	if !d.valid() {
 		return
 	}
 	t.Source = kinds.SourceName(kindName, name, t.Spec)
@@ -76,7 +76,7 @@ func (d *document) whole() json.RawMessage {
 	return whole
 }
 
-// failFor reports an adapter's faults at the lines of their keys.
+// failFor reports an adapter's errors at the lines of their keys.
 func (d *document) failFor(err error) {
 	if several, ok := err.(interface{ Unwrap() []error }); ok {
 		for _, one := range several.Unwrap() {

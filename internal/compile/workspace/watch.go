@@ -12,8 +12,8 @@ import (
 	"github.com/fsnotify/fsnotify"
 )
 
-// settleTime lets an editor finish a save that it makes in several steps.
-const settleTime = 100 * time.Millisecond
+// debounceTime lets an editor finish a save that it makes in several steps.
+const debounceTime = 100 * time.Millisecond
 
 // Watcher reports saves in a workspace.
 type Watcher struct {
@@ -73,13 +73,13 @@ func (w *Watcher) Next(ctx context.Context) (settingsChanged bool, err error) {
 			return settingsChanged, w.addFolders()
 		case <-w.notify.Errors:
 			// Events were dropped, and any file may have changed.
-			settled = time.After(settleTime)
+			settled = time.After(debounceTime)
 		case event := <-w.notify.Events:
 			name, atRoot := filepath.Base(event.Name), filepath.Dir(event.Name) == w.root
 			isSettings := atRoot && (name == "millrace.yaml" || name == "millrace.yml")
 			isSource := !Ignored(name) && (!atRoot || slices.Contains(itemFolders, name) || slices.Contains(supportEntries, name))
 			if event.Op != fsnotify.Chmod && (isSettings || isSource) {
-				settingsChanged, settled = settingsChanged || isSettings, time.After(settleTime)
+				settingsChanged, settled = settingsChanged || isSettings, time.After(debounceTime)
 			}
 		}
 	}

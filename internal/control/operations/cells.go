@@ -31,7 +31,7 @@ func inFormat(result api.QueryResult, query api.QueryRequest) (api.QueryResult, 
 			if cells[i], result.Numeric[j] = append(cells[i], text), result.Numeric[j] || isNumber; isNumber {
 				line[j] = *text
 			} else if text != nil {
-				line[j] = inert(*text)
+				line[j] = escapeFormula(*text)
 			}
 		}
 		sheet = append(sheet, line)
@@ -46,7 +46,7 @@ func inFormat(result api.QueryResult, query api.QueryRequest) (api.QueryResult, 
 		result.Rows, err = json.Marshal(cells)
 	case api.AsCSV:
 		for j, column := range result.Columns {
-			sheet[0][j] = inert(column)
+			sheet[0][j] = escapeFormula(column)
 		}
 		var text strings.Builder
 		err = csv.NewWriter(&text).WriteAll(sheet)
@@ -78,8 +78,8 @@ var afterSeparator = func() *strings.Replacer {
 	return strings.NewReplacer(pairs...)
 }()
 
-// inert keeps a spreadsheet from taking text for a formula.
-func inert(text string) string {
+// escapeFormula keeps a spreadsheet from taking text for a formula.
+func escapeFormula(text string) string {
 	if strings.IndexAny(text, formulaStarts) == 0 || strings.IndexAny(strings.TrimLeft(text, " \n\""), formulaStarts) == 0 {
 		text = "'" + text
 	}

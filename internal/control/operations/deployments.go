@@ -39,7 +39,7 @@ func (s *Service) Deploy(ctx context.Context, request api.DeployRequest) (api.De
 	how := installOptions{force: request.Force || request.Partial, dryRun: request.DryRun}
 	if request.Rollback {
 		var err error
-		if how.undoes, request.Files, err = s.earlierFiles(ctx); err != nil {
+		if how.rollsBack, request.Files, err = s.previousFiles(ctx); err != nil {
 			return api.Deployed{}, err
 		}
 	}
@@ -72,8 +72,8 @@ func (s *Service) Deploy(ctx context.Context, request api.DeployRequest) (api.De
 	return deployed, err
 }
 
-// earlierFiles are compiled again by a rollback, because the settings or the compiler may have changed since.
-func (s *Service) earlierFiles(ctx context.Context) (current string, files map[string][]byte, err error) {
+// previousFiles are compiled again by a rollback, because the settings or the compiler may have changed since.
+func (s *Service) previousFiles(ctx context.Context) (current string, files map[string][]byte, err error) {
 	reply, err := s.call(ctx, leader.Call{})
 	if err != nil {
 		return "", nil, err
@@ -98,11 +98,11 @@ func (s *Service) compile(files map[string][]byte) (*deploy.Deployment, error) {
 	return deploy.Compile(files, s.Storage.Settings), nil
 }
 
-// installOptions says how a deployment is put in place. With force, the state that it orphans is only warned of.
+// installOptions say how a deployment is put in place. With force, the state that it orphans is only warned of.
 type installOptions struct {
 	force, dryRun bool
-	// undoes and over are as in events.Deployed.
-	undoes, over string
+	// rollsBack and over are as in events.Deployed.
+	rollsBack, ifCurrent string
 }
 
 // install makes a deployment the current one. before is nil if it was that already.
@@ -112,7 +112,7 @@ func (s *Service) install(ctx context.Context, d *deploy.Deployment, how install
 		return nil, nil, err
 	}
 	if reply.Overview.Deployment == d.ID {
-		// The last turn may have been that of a checkout which sealed it with a key of its own.
+		// Another checkout that shares the storage may have encrypted it with a key of its own.
 		if _, err := s.Deployments.Load(ctx, d.ID); s.Host != nil && !how.dryRun && errors.Is(err, secrets.ErrOtherKey) {
 			return nil, nil, s.Deployments.Save(ctx, d)
 		}
@@ -146,7 +146,7 @@ func (s *Service) install(ctx context.Context, d *deploy.Deployment, how install
 		return nil, nil, err
 	}
 	recompiled := before.ID != "" && maps.EqualFunc(before.Files, d.Files, bytes.Equal)
-	deployed := events.Deployed{Plan: plan, Force: how.force, RollsBack: how.undoes, IfCurrent: how.over, Existing: present, Recompiled: recompiled}
+	deployed := events.Deployed{Plan: plan, Force: how.force, RollsBack: how.rollsBack, IfCurrent: how.ifCurrent, Existing: present, Recompiled: recompiled}
 	return before, warnings, s.submit(ctx, events.Event{Deployed: &deployed})
 }
 

@@ -172,7 +172,7 @@ func (s *Service) trySave(ctx context.Context, draft *api.Draft) (api.Saved, err
 		err = diagnostic.Unprocessable.New("the workspace would have errors, so nothing was deployed").WithCause(diagnostic.List(problems))
 	}
 	if err == nil {
-		_, _, err = s.install(ctx, d, installOptions{force: s.Host != nil, over: current.ID})
+		_, _, err = s.install(ctx, d, installOptions{force: s.Host != nil, ifCurrent: current.ID})
 	}
 	return api.Saved{Version: workspace.Version(content), Script: path, Problems: problems}, err
 }

@@ -12,23 +12,23 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// survey finds out which tables and objects exist, and lists each lake once.
-type survey struct {
+// existenceCache finds out which tables and objects exist, and lists each lake once.
+type existenceCache struct {
 	*Service
 	listed map[string]bool
 	known  map[assets.Asset]bool
 }
 
-func (s *Service) newSurvey() *survey {
-	return &survey{Service: s, listed: map[string]bool{}, known: map[assets.Asset]bool{}}
+func (s *Service) newExistenceCache() *existenceCache {
+	return &existenceCache{Service: s, listed: map[string]bool{}, known: map[assets.Asset]bool{}}
 }
 
-// canSurvey reports whether exists can tell of the asset.
-func canSurvey(asset assets.Asset) bool {
+// canCheckExistence reports whether exists can tell of the asset.
+func canCheckExistence(asset assets.Asset) bool {
 	return asset.Kind == assets.Object || asset.Kind == assets.Lake && !asset.IsPattern()
 }
 
-func (s *survey) exists(ctx context.Context, asset assets.Asset) (bool, error) {
+func (s *existenceCache) exists(ctx context.Context, asset assets.Asset) (bool, error) {
 	if exists, known := s.known[asset]; known {
 		return exists, nil
 	}
@@ -50,7 +50,7 @@ func (s *survey) exists(ctx context.Context, asset assets.Asset) (bool, error) {
 	return s.known[asset], nil
 }
 
-func (s *survey) objectExists(ctx context.Context, object assets.Asset) (exists bool, err error) {
+func (s *existenceCache) objectExists(ctx context.Context, object assets.Asset) (exists bool, err error) {
 	if object.IsPattern() {
 		var found []jobs.Version
 		found, err = s.Storage.Open(nil).Matches(ctx, object)
@@ -67,10 +67,10 @@ func (s *survey) objectExists(ctx context.Context, object assets.Asset) (exists 
 
 // absent lists the scripts' lake tables and trigger objects that do not exist. nodes say which partition of each is meant.
 func (s *Service) absent(ctx context.Context, scripts []*deploy.Script, nodes []events.RequestedNode) (missing []assets.Asset, err error) {
-	found := s.newSurvey()
+	found := s.newExistenceCache()
 	for n, script := range scripts {
 		for i, asset := range slices.Concat(script.Triggers, script.Writes) {
-			if !canSurvey(asset) || asset.Kind == assets.Object && i >= len(script.Triggers) || slices.Contains(missing, asset) {
+			if !canCheckExistence(asset) || asset.Kind == assets.Object && i >= len(script.Triggers) || slices.Contains(missing, asset) {
 				continue
 			}
 			meant := asset
@@ -91,10 +91,10 @@ func (s *Service) absent(ctx context.Context, scripts []*deploy.Script, nodes []
 
 // joinInputs lists the inputs of `trigger all` nodes that exist, which the planner may never have seen written.
 func (s *Service) joinInputs(ctx context.Context, plan events.Plan) (present []assets.Asset, err error) {
-	found := s.newSurvey()
+	found := s.newExistenceCache()
 	for _, node := range plan.Nodes {
 		for _, trigger := range node.Triggers {
-			if !node.JoinsAll || node.Broken || !canSurvey(trigger) {
+			if !node.JoinsAll || node.Broken || !canCheckExistence(trigger) {
 				continue
 			}
 			exists, err := found.exists(ctx, trigger)

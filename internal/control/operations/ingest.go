@@ -27,7 +27,7 @@ func (s *Service) Push(ctx context.Context, t deploy.Trigger, record triggers.Re
 	if record.ID == "" {
 		record.ID = rand.Text()
 	}
-	return s.handOff(ctx, events.Event{Delivered: &events.Delivered{Source: t.Source, Pushed: record.Digest(), Items: []events.Delivery{sources.DeliveryOf(t, batch)}}})
+	return s.submitInput(ctx, events.Event{Delivered: &events.Delivered{Source: t.Source, Pushed: record.Digest(), Items: []events.Delivery{sources.DeliveryOf(t, batch)}}})
 }
 
 // Call returns once a webhook's request is stored and its run is in the log. trigger is empty unless an HTTP trigger took it.
@@ -36,11 +36,11 @@ func (s *Service) Call(ctx context.Context, called *events.Called, trigger, reas
 		return diagnostic.Unavailable.Wrap(err)
 	}
 	called.Batch.Range = reason
-	return s.handOff(ctx, events.Event{Called: called})
+	return s.submitInput(ctx, events.Event{Called: called})
 }
 
-// handOff logs what was sent to the API.
-func (s *Service) handOff(ctx context.Context, event events.Event) error {
+// submitInput logs what was sent to the API.
+func (s *Service) submitInput(ctx context.Context, event events.Event) error {
 	faults.Pass(faults.BeforeHandOff)
 	err := s.submit(ctx, event)
 	if err == nil {

@@ -14,8 +14,8 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// writeByHand runs a request that belongs to no script, and makes due whatever follows the tables and objects that it wrote.
-func (s *Service) writeByHand(ctx context.Context, engines *pool.Pool, request engine.Request, partitions []jobs.Partition, landed func() []jobs.Version) (engine.Result, error) {
+// writeManually runs a request that belongs to no script, and makes due whatever follows the tables and objects that it wrote.
+func (s *Service) writeManually(ctx context.Context, engines *pool.Pool, request engine.Request, partitions []jobs.Partition, landed func() []jobs.Version) (engine.Result, error) {
 	if err := s.submit(ctx, events.Event{ManualWriteStarted: &events.ManualWriteStarted{Run: request.RunID}}); err != nil {
 		return engine.Result{}, err
 	}
@@ -28,7 +28,7 @@ func (s *Service) writeByHand(ctx context.Context, engines *pool.Pool, request e
 		result.Commits, unread = s.Engines.CommitsOf(ctx, request.RunID, began)
 	}
 	if unread == nil {
-		unread = s.announce(ctx, events.ManualWriteFinished{Run: request.RunID, Versions: landed(), Partitions: partitions}, result.Commits)
+		unread = s.reportManualWrite(ctx, events.ManualWriteFinished{Run: request.RunID, Versions: landed(), Partitions: partitions}, result.Commits)
 	}
 	if unread != nil {
 		err = errors.Join(err, fmt.Errorf("what was written cascades when the dispatcher next starts: %w", unread))
@@ -36,8 +36,8 @@ func (s *Service) writeByHand(ctx context.Context, engines *pool.Pool, request e
 	return result, err
 }
 
-// SettleWrites cascades the commits of each change by hand that was killed before it could report them.
-func (s *Service) SettleWrites(ctx context.Context) error {
+// RecoverManualWrites cascades the commits of each manual write that was killed before it could report them.
+func (s *Service) RecoverManualWrites(ctx context.Context) error {
 	overview, err := s.Leader.Overview(ctx)
 	if err != nil {
 		return err
@@ -45,7 +45,7 @@ func (s *Service) SettleWrites(ctx context.Context) error {
 	for id, began := range overview.ManualWrites {
 		commits, err := s.Engines.CommitsOf(ctx, id, began)
 		if err == nil {
-			err = s.announce(ctx, events.ManualWriteFinished{Run: id}, commits)
+			err = s.reportManualWrite(ctx, events.ManualWriteFinished{Run: id}, commits)
 		}
 		if err != nil {
 			return err
@@ -54,7 +54,7 @@ func (s *Service) SettleWrites(ctx context.Context) error {
 	return nil
 }
 
-func (s *Service) announce(ctx context.Context, wrote events.ManualWriteFinished, commits []engine.Commit) error {
+func (s *Service) reportManualWrite(ctx context.Context, wrote events.ManualWriteFinished, commits []engine.Commit) error {
 	wrote.ID = uuid.NewString()
 	for _, commit := range commits {
 		wrote.Outputs = append(wrote.Outputs, events.Output{Asset: commit.Table, Snapshot: commit.Snapshot})

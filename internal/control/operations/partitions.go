@@ -24,7 +24,7 @@ func namesPartition(script *deploy.Script, argument string) bool {
 	return argument == "partition" || argument == first
 }
 
-func namedSlice(p *assets.Partitioned, key string) (jobs.Partition, error) {
+func namedPartition(p *assets.Partitioned, key string) (jobs.Partition, error) {
 	if err := p.CheckKey(key); err != nil || p.IsDynamic() {
 		return jobs.Partition{Key: key, Explicit: true}, err
 	}
@@ -34,7 +34,7 @@ func namedSlice(p *assets.Partitioned, key string) (jobs.Partition, error) {
 
 // choosePartitions gives each node its partitions: the one in its arguments, or the request's, or the present period.
 func choosePartitions(scripts []*deploy.Script, nodes []events.RequestedNode, key string, now time.Time) error {
-	asked, err := askedSlice(scripts, key)
+	asked, err := requestedPartition(scripts, key)
 	if err != nil {
 		return err
 	}
@@ -51,11 +51,11 @@ func choosePartitions(scripts []*deploy.Script, nodes []events.RequestedNode, ke
 		if key != "" && (!node.HasArgs || errors.Is(err, assets.ErrNoKey)) {
 			own, err = key, nil
 		}
-		switch slice, invalid := namedSlice(p, own); {
+		switch partition, invalid := namedPartition(p, own); {
 		case err != nil && !errors.Is(err, assets.ErrNoKey):
 			return fmt.Errorf("%s:%d: %w", script.File, p.Line, err)
 		case own != "" && invalid == nil:
-			node.Partitions = []jobs.Partition{slice}
+			node.Partitions = []jobs.Partition{partition}
 		case !p.IsDynamic():
 			node.Partitions = convert(p, asked, now)
 		case node.Root:
@@ -65,7 +65,7 @@ func choosePartitions(scripts []*deploy.Script, nodes []events.RequestedNode, ke
 	return nil
 }
 
-// convert gives a node its own periods for one of another grain, or for the present if there is none.
+// convert gives the periods of a node's own grain that overlap the requested one. With none requested, it gives the present period.
 func convert(p *assets.Partitioned, asked jobs.Partition, now time.Time) (converted []jobs.Partition) {
 	for _, period := range planner.Periods(*p, asked, now) {
 		converted = append(converted, planner.PartitionOf(period, !asked.From.IsZero()))
@@ -77,8 +77,8 @@ func convert(p *assets.Partitioned, asked jobs.Partition, now time.Time) (conver
 	return converted
 }
 
-// askedSlice reads a request's key in the grain of the first script that has such a partition.
-func askedSlice(scripts []*deploy.Script, key string) (jobs.Partition, error) {
+// requestedPartition reads a request's key in the grain of the first script that has such a partition.
+func requestedPartition(scripts []*deploy.Script, key string) (jobs.Partition, error) {
 	if key == "" {
 		return jobs.Partition{}, nil
 	}
@@ -89,9 +89,9 @@ func askedSlice(scripts []*deploy.Script, key string) (jobs.Partition, error) {
 		if p == nil {
 			continue
 		}
-		switch slice, err := namedSlice(p, key); {
+		switch partition, err := namedPartition(p, key); {
 		case err == nil && !p.IsDynamic():
-			return slice, nil
+			return partition, nil
 		case err == nil:
 			dynamic = true
 		case firstRefusal == nil:
@@ -101,6 +101,6 @@ func askedSlice(scripts []*deploy.Script, key string) (jobs.Partition, error) {
 	if dynamic {
 		firstRefusal = nil
 	}
-	slice, err := namedSlice(&assets.Partitioned{Kind: "dynamic"}, key)
-	return slice, errors.Join(firstRefusal, err)
+	partition, err := namedPartition(&assets.Partitioned{Kind: "dynamic"}, key)
+	return partition, errors.Join(firstRefusal, err)
 }

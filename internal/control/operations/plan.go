@@ -50,15 +50,15 @@ func (s *Service) installWorkingTree(ctx context.Context, p *plan, files map[str
 }
 
 func checkRunnable(d *deploy.Deployment, scripts ...*deploy.Script) error {
-	var obstacles []diagnostic.Diagnostic
+	var problems []diagnostic.Diagnostic
 	for _, script := range scripts {
-		obstacles = append(obstacles, d.Obstacles(script)...)
+		problems = append(problems, d.BlockingErrors(script)...)
 	}
-	if len(obstacles) == 0 {
+	if len(problems) == 0 {
 		return nil
 	}
-	slices.SortFunc(obstacles, diagnostic.Compare)
-	return diagnostic.Unprocessable.New("nothing was run, because of the errors above").WithCause(diagnostic.List(slices.Compact(obstacles)))
+	slices.SortFunc(problems, diagnostic.Compare)
+	return diagnostic.Unprocessable.New("nothing was run, because of the errors above").WithCause(diagnostic.List(slices.Compact(problems)))
 }
 
 var requestID = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,128}$`)

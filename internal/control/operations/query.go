@@ -90,7 +90,7 @@ func (s *Service) runQuery(ctx context.Context, d *deploy.Deployment, request en
 	var result engine.Result
 	var err error
 	if query.Write {
-		result, err = s.writeByHand(ctx, engines, request, nil, func() []jobs.Version {
+		result, err = s.writeManually(ctx, engines, request, nil, func() []jobs.Version {
 			stop()
 			return view.Pending()
 		})

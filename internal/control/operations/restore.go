@@ -95,7 +95,7 @@ func (s *Service) Restore(ctx context.Context, asked api.RestoreRequest) (api.Re
 	if err != nil {
 		return api.Restored{}, err
 	}
-	result, err := s.writeByHand(ctx, s.Engines, request, undone, func() []jobs.Version { return nil })
+	result, err := s.writeManually(ctx, s.Engines, request, undone, func() []jobs.Version { return nil })
 	if err != nil {
 		return api.Restored{}, refuseFailure(err)
 	}
@@ -121,15 +121,15 @@ func (s *Service) partitionsSince(ctx context.Context, snapshots []catalog.Snaps
 		if err != nil && !errors.Is(err, history.ErrNoRun) {
 			return nil, err
 		}
-		for _, slice := range run.Partitions {
-			slice.Explicit = true
-			undone = append(undone, slice)
+		for _, partition := range run.Partitions {
+			partition.Explicit = true
+			undone = append(undone, partition)
 		}
 	}
 	return undone, nil
 }
 
-// runAmong completes the start of a run's id. A change by hand has an id too, but no place in the history of runs.
+// runAmong completes the start of a run's id. A manual write has an id too, but no place in the history of runs.
 func runAmong(snapshots []catalog.Snapshot, prefix string) (string, error) {
 	var runs []string
 	for _, snapshot := range snapshots {

@@ -20,8 +20,8 @@ import (
 
 const longestWait = 30 * time.Second
 
-// explain says of each queued run if no worker serves its tag.
-func explain(runs []jobs.Run, overview *leader.Overview) []jobs.Run {
+// noteUnservedTags says of each queued run if no worker serves its tag.
+func noteUnservedTags(runs []jobs.Run, overview *leader.Overview) []jobs.Run {
 	for i, run := range runs {
 		if run.Status == jobs.StatusQueued && slices.Contains(overview.Unserved, run.Tag) {
 			runs[i].Note = fmt.Sprintf("no worker serves the tag %q; start one with --tags %s", run.Tag, run.Tag)
@@ -46,7 +46,7 @@ func (s *Service) Changes(ctx context.Context, watch leader.Watch, listRuns bool
 		watch.After = 0
 	}
 	runs, err := s.History.Changed(ctx, watch.Request, watch.After)
-	changes.Runs = explain(runs, overview)
+	changes.Runs = noteUnservedTags(runs, overview)
 	return changes, err
 }
 
@@ -90,13 +90,13 @@ func (s *Service) Runs(ctx context.Context, query RunQuery) (api.Runs, error) {
 	}
 	runs, err := s.History.List(ctx, filter)
 	if query.Brief {
-		abridge(runs)
+		dropLargeFields(runs)
 	}
-	return api.Runs{Runs: explain(runs, overview)}, err
+	return api.Runs{Runs: noteUnservedTags(runs, overview)}, err
 }
 
-// abridge leaves out what may be large, and no list shows.
-func abridge(runs []jobs.Run) {
+// dropLargeFields leaves out what may be large, and no list shows.
+func dropLargeFields(runs []jobs.Run) {
 	for i := range runs {
 		run := &runs[i]
 		if run.Result, run.Inputs = nil, (jobs.Inputs{Partition: run.Partition}); run.Failure != nil {
@@ -120,8 +120,8 @@ func (s *Service) LatestRuns(ctx context.Context, folder string) (api.Runs, erro
 		scripts = append(scripts, node.Path)
 	}
 	runs, err := s.History.Latest(ctx, scripts)
-	abridge(runs)
-	return api.Runs{Runs: explain(runs, overview)}, err
+	dropLargeFields(runs)
+	return api.Runs{Runs: noteUnservedTags(runs, overview)}, err
 }
 
 // FindRun returns the one run whose id starts with the given text.
@@ -131,7 +131,7 @@ func (s *Service) FindRun(ctx context.Context, id string) (jobs.Run, error) {
 		return jobs.Run{}, err
 	}
 	run, err := s.History.Find(ctx, id)
-	return explain([]jobs.Run{run}, overview)[0], err
+	return noteUnservedTags([]jobs.Run{run}, overview)[0], err
 }
 
 // Logs gives what each of a run's attempts printed.

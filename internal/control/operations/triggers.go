@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	// pausePatience is how long a pause waits for its source to hand off what it holds.
-	pausePatience = 15 * time.Second
-	pausePoll     = 20 * time.Millisecond
+	// pauseTimeout is how long a pause waits for its source to store what it has read.
+	pauseTimeout = 15 * time.Second
+	pausePoll    = 20 * time.Millisecond
 )
 
 // Triggers gives the state of each trigger, and of each slot that a removed one has left.
@@ -55,9 +55,9 @@ func (s *Service) describeTriggers(ctx context.Context, chosen func(deploy.Trigg
 
 func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) api.Trigger {
 	source, _ := known.Source(t.Source)
-	feed, source := known.Files[t.Name], source.For(t.Name)
+	file, source := known.Files[t.Name], source.For(t.Name)
 	described := api.Trigger{
-		Path: t.Path, Kind: t.Kind, Script: t.Script, Waiting: feed.Records, Warnings: append([]string{}, source.Warnings...),
+		Path: t.Path, Kind: t.Kind, Script: t.Script, Waiting: file.Records, Warnings: append([]string{}, source.Warnings...),
 		Position: source.Position, Lag: source.Lag, LagBytes: source.LagBytes, RetainedBytes: source.RetainedBytes,
 	}
 	_, _, described.Slot = kinds.SlotOf(t.Source)
@@ -66,17 +66,17 @@ func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Trigg
 	case api.TriggerNeedsResync:
 		described.Actions = []diagnostic.Action{diagnostic.Resync.On(t.Name)}
 	case api.TriggerHeld:
-		described.Actions = []diagnostic.Action{diagnostic.Retry.On(feed.BlockedBy.ID), diagnostic.Skip.On(feed.BlockedBy.ID)}
+		described.Actions = []diagnostic.Action{diagnostic.Retry.On(file.BlockedBy.ID), diagnostic.Skip.On(file.BlockedBy.ID)}
 	}
 	if source.Error != "" {
 		described.LastError, described.LastErrorAt = source.Error, &source.ErrorAt
 	}
-	if held := feed.BlockedBy; held != nil {
-		if described.HeldBy = held.ID; held.Failure != nil && (source.Connected || source.Error == "") {
-			described.LastError, described.LastErrorAt = held.Failure.Error(), &held.FinishedAt
+	if blocking := file.BlockedBy; blocking != nil {
+		if described.HeldBy = blocking.ID; blocking.Failure != nil && (source.Connected || source.Error == "") {
+			described.LastError, described.LastErrorAt = blocking.Failure.Error(), &blocking.FinishedAt
 		}
 	}
-	for _, notice := range feed.Notices {
+	for _, notice := range file.Notices {
 		described.Warnings = append(described.Warnings, notice.At.Format(time.RFC3339)+" "+notice.Text)
 	}
 	if warning := whileStopped(t); warning != nil && (described.State == api.TriggerPaused || described.State == api.TriggerDisabled) {
@@ -86,7 +86,7 @@ func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Trigg
 }
 
 func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (api.TriggerState, string) {
-	feed := known.Files[t.Name]
+	file := known.Files[t.Name]
 	source, runs := known.Sources[t.Source]
 	source = source.For(t.Name)
 	pausedBy := slices.IndexFunc(d.Triggers, func(other deploy.Trigger) bool {
@@ -96,25 +96,25 @@ func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (ap
 	case !t.Enabled:
 		return api.TriggerDisabled, t.File + " disables it"
 	case pausedBy >= 0 && runs:
-		return api.TriggerPausing, "it is handing off what it has read"
-	case feed.Paused:
+		return api.TriggerPausing, "it is storing what it has read"
+	case file.Paused:
 		return api.TriggerPaused, ""
 	case pausedBy >= 0:
 		return api.TriggerPaused, "it shares its connection with " + d.Triggers[pausedBy].Path + ", which is paused"
 	case source.NeedsResync:
 		return api.TriggerNeedsResync, "run " + diagnostic.Resync.On(t.Path).String()
-	case feed.Resync != nil && !feed.Resync.Requested && !runs:
-		return api.TriggerNeedsResync, feed.Resync.Detail
-	case feed.BlockedBy != nil:
-		run := fmt.Sprintf("%.8s", feed.BlockedBy.ID)
-		return api.TriggerHeld, fmt.Sprintf("mend the script, or run %s or %s", diagnostic.Retry.On(run), diagnostic.Skip.On(run))
+	case file.Resync != nil && !file.Resync.Requested && !runs:
+		return api.TriggerNeedsResync, file.Resync.Detail
+	case file.BlockedBy != nil:
+		run := fmt.Sprintf("%.8s", file.BlockedBy.ID)
+		return api.TriggerHeld, fmt.Sprintf("fix the script, or run %s or %s", diagnostic.Retry.On(run), diagnostic.Skip.On(run))
 	case !known.Mode.Schedules || !runs && !strings.HasPrefix(t.Script, known.Mode.Prefix):
 		return api.TriggerStopped, "`millrace pipeline dev` runs it"
 	case source.RemoteHost != "":
 		return api.TriggerStopped, source.RemoteHost + " is not on this machine; `millrace pipeline dev --live` reads from it"
 	case !source.Connected && source.Error != "":
 		return api.TriggerFailing, "it keeps trying to connect"
-	case feed.Full:
+	case file.Full:
 		return api.TriggerFull, "it waits for its script to catch up"
 	case !source.Connected && kinds.All[t.Kind].Open != nil:
 		return api.TriggerConnecting, ""
@@ -142,7 +142,7 @@ func abandonedSources(before, after *deploy.Deployment) (warnings []diagnostic.D
 }
 
 // ControlTrigger pauses, resumes or resyncs a trigger, and returns those that this affects.
-func (s *Service) ControlTrigger(ctx context.Context, request api.SteerRequest) (api.Triggers, error) {
+func (s *Service) ControlTrigger(ctx context.Context, request api.TriggerActionRequest) (api.Triggers, error) {
 	d, err := s.Current(ctx)
 	if err != nil {
 		return api.Triggers{}, err
@@ -167,7 +167,7 @@ func (s *Service) ControlTrigger(ctx context.Context, request api.SteerRequest) 
 			return one.Name == t.Name || one.Source == t.Source && request.Action != events.Resync
 		})
 	}
-	for deadline := time.Now().Add(pausePatience); ; time.Sleep(pausePoll) {
+	for deadline := time.Now().Add(pauseTimeout); ; time.Sleep(pausePoll) {
 		list, err := s.describeTriggers(ctx, affected)
 		if err != nil || time.Now().After(deadline) || !slices.ContainsFunc(list.Triggers, func(t api.Trigger) bool { return t.State == api.TriggerPausing }) {
 			return list, err

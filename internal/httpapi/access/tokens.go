@@ -23,8 +23,8 @@ const (
 	format = 1
 	// prefix lets a secret scanner recognise a token.
 	prefix = "mlr_"
-	// trustedFor is how long another dispatcher may go on taking a token that was revoked.
-	trustedFor = 2 * time.Second
+	// cacheTTL is how long another dispatcher may go on taking a token that was revoked.
+	cacheTTL = 2 * time.Second
 )
 
 var (
@@ -51,7 +51,7 @@ type Tokens struct {
 	recent sync.Map
 }
 
-type sighting struct {
+type cachedToken struct {
 	token api.Token
 	at    time.Time
 }
@@ -143,8 +143,8 @@ func (t *Tokens) Find(ctx context.Context, text string) (api.Token, error) {
 	}
 	hash := hashOf(text)
 	value, _ := t.recent.Load(hash)
-	seen, _ := value.(sighting)
-	if time.Since(seen.at) > trustedFor {
+	seen, _ := value.(cachedToken)
+	if time.Since(seen.at) > cacheTTL {
 		var err error
 		seen.at = time.Now()
 		seen.token, err = t.read(ctx, hash)

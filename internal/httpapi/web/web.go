@@ -1,4 +1,4 @@
-// Package web serves the pages. Their source is in web/, and scripts/bundle-web.sh makes the bundle that is embedded here.
+// Package web serves the web UI. Its source is in web/, and scripts/bundle-web.sh makes the bundle that is embedded here.
 package web
 
 import (
@@ -33,11 +33,11 @@ const shell = `<!doctype html>
 <link rel="stylesheet" href="/static/main.css" nonce="%s">
 <script type="module" src="/static/main.js"></script>
 <div id="app"></div>
-<noscript>These pages need JavaScript.</noscript>
+<noscript>The web UI needs JavaScript.</noscript>
 </html>
 `
 
-// Register adds the pages. They hold no data, so they need no token: what they ask of the API does.
+// Register adds the web UI. Its files hold no data, so they need no token: its calls to the API do.
 func Register(mux *http.ServeMux) {
 	mux.Handle("GET /{$}", http.RedirectHandler("/pipeline/", http.StatusFound))
 	mux.HandleFunc("GET /pipeline/", func(w http.ResponseWriter, _ *http.Request) {

@@ -20,7 +20,7 @@ type Identity struct {
 // DeployRequest sends a workspace's files.
 type DeployRequest struct {
 	Files map[string][]byte `json:"files"`
-	// Partial deploys the sound nodes and marks the broken ones. Only a local host accepts it.
+	// Partial deploys the valid nodes and marks the broken ones. Only a local host accepts it.
 	Partial bool `json:"partial,omitempty"`
 	Force   bool `json:"force,omitempty"`
 	// CheckOnly changes nothing.

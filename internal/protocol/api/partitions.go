@@ -37,7 +37,7 @@ type StatusRequest struct {
 	Files map[string][]byte `json:"files,omitzero"`
 }
 
-// Status is where the assets of a folder stand.
+// Status is the status of the assets of a folder.
 type Status struct {
 	// OK is false if anything is stale or blocked.
 	OK     bool          `json:"ok"`
@@ -53,7 +53,7 @@ const (
 	Fresh   = "fresh"
 )
 
-// AssetStatus is where one output of a script stands. Asset is null for a script with no known output.
+// AssetStatus is the status of one output of a script. Asset is null for a script with no known output.
 type AssetStatus struct {
 	Asset  *assets.Asset `json:"asset"`
 	Script string        `json:"script"`

@@ -18,7 +18,7 @@ const (
 	ScopeAdmin  Scope = "admin"
 )
 
-var ladder = []Scope{ScopeRead, ScopeRun, ScopeDeploy, ScopeAdmin}
+var scopeOrder = []Scope{ScopeRead, ScopeRun, ScopeDeploy, ScopeAdmin}
 
 // ScopeWebhook allows starting one script, and reading the outcome.
 func ScopeWebhook(script string) Scope { return Scope("webhook:" + script) }
@@ -46,11 +46,11 @@ type Scopes []Scope
 // Allow reports whether one of the scopes is, or includes, one of those wanted.
 func (have Scopes) Allow(wanted ...Scope) bool {
 	for _, want := range wanted {
-		rung := slices.Index(ladder, want)
+		rank := slices.Index(scopeOrder, want)
 		if want.Script() != "" {
-			rung = slices.Index(ladder, ScopeRun)
+			rank = slices.Index(scopeOrder, ScopeRun)
 		}
-		if slices.ContainsFunc(have, func(s Scope) bool { return s == want || rung >= 0 && slices.Index(ladder, s) >= rung }) {
+		if slices.ContainsFunc(have, func(s Scope) bool { return s == want || rank >= 0 && slices.Index(scopeOrder, s) >= rank }) {
 			return true
 		}
 	}

@@ -12,7 +12,7 @@ type Triggers struct {
 	Triggers []Trigger `json:"triggers"`
 }
 
-// TriggerState is a word for how a trigger stands.
+// TriggerState names the state of a trigger.
 type TriggerState string
 
 // The states of a trigger.
@@ -31,7 +31,7 @@ const (
 	TriggerRemoved TriggerState = "removed"
 )
 
-// Trigger is how one trigger stands.
+// Trigger is the status of one trigger.
 type Trigger struct {
 	Path   string       `json:"path"`
 	Kind   string       `json:"kind"`
@@ -56,8 +56,8 @@ type Trigger struct {
 	Warnings    []string   `json:"warnings"`
 }
 
-// SteerRequest is `triggers pause`, `resume` or `resync`.
-type SteerRequest struct {
+// TriggerActionRequest is `triggers pause`, `resume` or `resync`.
+type TriggerActionRequest struct {
 	// ID makes the request safe to repeat.
 	ID      string        `json:"id,omitempty"`
 	Trigger string        `json:"trigger"`

@@ -45,7 +45,7 @@ func (c *Client) Replay(ctx context.Context, request api.ReplayRequest) (api.Acc
 	return call[api.Accepted](ctx, c, http.MethodPost, "/pipelines/replay", request)
 }
 
-// Status says where a folder's assets stand.
+// Status gives the status of a folder's assets.
 func (c *Client) Status(ctx context.Context, request api.StatusRequest) (api.Status, error) {
 	return call[api.Status](ctx, c, http.MethodPost, "/pipelines/status", request)
 }
@@ -55,7 +55,7 @@ func (c *Client) Upload(ctx context.Context, name string, file io.ReadSeeker) (a
 	return call[api.Object](ctx, c, http.MethodPost, "/uploads?name="+url.QueryEscape(name), file)
 }
 
-// Position is where the log stands, for a first call of Changes.
+// Position is the end of the log, for a first call of Changes.
 func (c *Client) Position(ctx context.Context) (uint64, error) {
 	changes, err := call[api.Changes](ctx, c, http.MethodGet, "/changes", nil)
 	return changes.Position, err
@@ -97,7 +97,7 @@ func (c *Client) Cancel(ctx context.Context, id string) (jobs.Run, error) {
 	return call[jobs.Run](once(ctx), c, http.MethodPost, runRoute(id)+"/cancel", nil)
 }
 
-// Skip gives up on the inbox item that a run holds.
+// Skip gives up on a failed run's input.
 func (c *Client) Skip(ctx context.Context, id string) (jobs.Run, error) {
 	return call[jobs.Run](once(ctx), c, http.MethodPost, runRoute(id)+"/skip", nil)
 }

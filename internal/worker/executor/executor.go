@@ -161,7 +161,7 @@ func (a *attempt) load(ctx context.Context) (err error) {
 	if a.script = a.deployment.Scripts[a.Script]; a.script == nil {
 		return diagnostic.ScriptError.New(a.Script + " is not in its deployment").WithoutRetry()
 	}
-	if problems := a.deployment.Obstacles(a.script); len(problems) > 0 {
+	if problems := a.deployment.BlockingErrors(a.script); len(problems) > 0 {
 		first := problems[0]
 		return jobs.NewFailure(first.WithoutRetry())
 	}

@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 
 import { lastPart } from "../format";
-import { useMap, useStandings } from "../graph/standing";
+import { useMap, useStatuses } from "../graph/status";
 import { address, links, useTitle, type Place } from "../router";
 import type { AssetStatus } from "../types";
 import { AssetLink, When } from "../ui/controls";
@@ -36,11 +36,11 @@ function Assets({ statuses }: { statuses: AssetStatus[] }): VNode {
 export function AssetsPage({ folder }: Place): VNode {
   useTitle("Assets");
   const map = useMap(folder);
-  const standings = useStandings(map.value);
+  const nodeStatuses = useStatuses(map.value);
   return (
     <div class="page">
       <h1>Assets</h1>
-      <Loaded from={map}>{() => <Loaded from={standings}>{({ statuses }) => <Assets statuses={[...statuses.values()].flat()} />}</Loaded>}</Loaded>
+      <Loaded from={map}>{() => <Loaded from={nodeStatuses}>{({ statuses }) => <Assets statuses={[...statuses.values()].flat()} />}</Loaded>}</Loaded>
     </div>
   );
 }

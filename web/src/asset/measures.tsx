@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 
 import { post } from "../api";
 import { useLoad } from "../load";
-import { amended, go } from "../router";
+import { withQuery, go } from "../router";
 import type { Asset, Cells, Metric } from "../types";
 import { Bars, Chart } from "../ui/chart";
 import { Choice } from "../ui/controls";
@@ -40,8 +40,8 @@ export function Measures({ asset, query }: { asset: Asset; query: URLSearchParam
   return (
     <>
       <div class="row wrap inline">
-        <Choice label="Measure" name="measure" value={measure.name} options={optionsOf(measures)} onChange={(name) => { go(amended({ measure: name })); }} />
-        <Choice label="By" name="by" value={by?.name ?? total} options={[...optionsOf(dimensions), [total, "nothing"]]} onChange={(name) => { go(amended({ by: name })); }} />
+        <Choice label="Measure" name="measure" value={measure.name} options={optionsOf(measures)} onChange={(name) => { go(withQuery({ measure: name })); }} />
+        <Choice label="By" name="by" value={by?.name ?? total} options={[...optionsOf(dimensions), [total, "nothing"]]} onChange={(name) => { go(withQuery({ by: name })); }} />
         <code class="muted">{measure.expression}{measure.where && ` where ${measure.where}`}</code>
       </div>
       {asset.exists ? <Measured table={asset.asset} measure={measure.name} by={by?.name} /> : <Empty title="The table has not been made" />}

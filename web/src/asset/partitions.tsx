@@ -3,11 +3,11 @@ import { useState } from "preact/hooks";
 
 import { get, post } from "../api";
 import { useAction, useLoad } from "../load";
-import { amended, links, useTitle, type Place } from "../router";
+import { withQuery, links, useTitle, type Place } from "../router";
 import { RequestOutcome } from "../runs/request";
 import type { Accepted, Grid, Partition } from "../types";
 import { Button, Field, Form, LinkButton, Tick } from "../ui/controls";
-import { Empty, Loaded, Trouble } from "../ui/feedback";
+import { Empty, Loaded, ErrorNotice } from "../ui/feedback";
 import { Status, lookOf } from "../ui/status";
 
 interface Range {
@@ -75,7 +75,7 @@ function Backfill({ script, range, onChange }: { script: string; range: Range; o
         <Tick label="Also those that are made" checked={force} onChange={setForce} />
         <Button primary icon="play" needs="run" disabled={action.busy}>Backfill</Button>
       </Form>
-      <Trouble error={action.error} />
+      <ErrorNotice error={action.error} />
       {accepted && <RequestOutcome key={accepted.request} accepted={accepted} />}
     </div>
   );
@@ -93,8 +93,8 @@ export function Partitions({ script, query }: { script: string; query: URLSearch
             <div class="row wrap spread">
               <div class="row wrap">{[...Map.groupBy(grid.cells, (cell) => cell.state)].map(([state, cells]) => <Status state={state} label={`${cells.length} ${state}`} />)}</div>
               <div class="row">
-                {grid.earlier && <LinkButton href={amended({ end: grid.earlier })}>Earlier</LinkButton>}
-                {end && <LinkButton href={amended({ end: undefined })}>Latest</LinkButton>}
+                {grid.earlier && <LinkButton href={withQuery({ end: grid.earlier })}>Earlier</LinkButton>}
+                {end && <LinkButton href={withQuery({ end: undefined })}>Latest</LinkButton>}
               </div>
             </div>
             {grid.cells.length > 0 ? <Calendar grid={grid} range={range} onChange={setRange} /> : <Empty title="It has no partitions yet" />}

@@ -6,7 +6,7 @@ import { useLoad } from "../load";
 import { address, links } from "../router";
 import type { Cells, Snapshot } from "../types";
 import { Chart } from "../ui/chart";
-import { Empty, Loaded, Trouble } from "../ui/feedback";
+import { Empty, Loaded, ErrorNotice } from "../ui/feedback";
 import { Table } from "../ui/table";
 
 const mostSnapshots = 40;
@@ -25,7 +25,7 @@ function History({ table, snapshots }: { table: string; snapshots: Snapshot[] })
   const { value: counts, error } = useLoad((signal) => countRows(table, ids, signal), [table, ids]);
   return (
     <>
-      <Trouble error={error} />
+      <ErrorNotice error={error} />
       {ids.length > 1 && <Chart series={{ name: "rows", shape: "steps", times: readable.map(({ time }) => Date.parse(time) / 1000), values: ids.map((id) => counts?.get(id) ?? null) }} />}
       <Table headings={["Snapshot", "Time", "#Rows", "Change", "Partition", "Run"]}>
         {snapshots.map(({ snapshot_id: id, time, rows, changes, partition, run }) => (

@@ -3,12 +3,12 @@ import { useState } from "preact/hooks";
 
 import { get } from "../api";
 import { languageNames } from "../format";
-import { useMap } from "../graph/standing";
+import { useMap } from "../graph/status";
 import { useAction } from "../load";
-import { address, amended, go, pathOf, useTitle, type Place } from "../router";
+import { address, withQuery, go, pathOf, useTitle, type Place } from "../router";
 import type { Asset } from "../types";
 import { Button, Choice, Field, Form } from "../ui/controls";
-import { Trouble } from "../ui/feedback";
+import { ErrorNotice } from "../ui/feedback";
 import { beginFile } from "./draft";
 import { firstText, suffixOf, writableLanguages, type Writable } from "./templates";
 
@@ -36,9 +36,9 @@ export function CreatePage({ folder, query }: Place): VNode {
       <Form layout="box stack" onSubmit={() => { action.perform(create); }}>
         <Field label="Name" name="name" required hint="daily_orders" value={name} onChange={setName} />
         <Choice label="Language" name="language" value={language} options={writableLanguages.map((option) => [option, languageNames[option]])} onChange={(option) => { setLanguage(option as Writable); }} />
-        <Choice label="Runs after" name="after" value={after} options={[["", "nothing"], ...assets.map((uri): [string, string] => [uri, uri])]} onChange={(uri) => { go(amended({ after: uri }), true); }} />
+        <Choice label="Runs after" name="after" value={after} options={[["", "nothing"], ...assets.map((uri): [string, string] => [uri, uri])]} onChange={(uri) => { go(withQuery({ after: uri }), true); }} />
         <p class="muted">Nothing is written until you save{name.trim() && <> <code>{file}</code></>}.</p>
-        <Trouble error={action.error} />
+        <ErrorNotice error={action.error} />
         <div><Button primary disabled={action.busy}>Open in the editor</Button></div>
       </Form>
     </div>

@@ -4,7 +4,7 @@ import { useState } from "preact/hooks";
 import { encodePath, get, parseExactly, put } from "../api";
 import { useAction, useLoad } from "../load";
 import { Button, Form } from "../ui/controls";
-import { Loaded, Trouble } from "../ui/feedback";
+import { Loaded, ErrorNotice } from "../ui/feedback";
 
 export function Cursor({ script }: { script: string }): VNode {
   const route = `/state/${encodePath(script)}`;
@@ -32,7 +32,7 @@ export function Cursor({ script }: { script: string }): VNode {
             <span>{text === "null" ? "It has no cursor. A script stores one with set_state." : "The next run starts from this cursor."}</span>
             <textarea class="mono" name="cursor" rows={5} spellcheck={false} value={typed ?? text} onInput={(event) => { setTyped(event.currentTarget.value); }} />
           </label>
-          <Trouble error={action.error} />
+          <ErrorNotice error={action.error} />
           <div class="row">
             <Button needs="run" disabled={action.busy || typed === undefined}>Set the cursor</Button>
             <Button needs="run" disabled={action.busy || text === "null"} onClick={() => { if (confirm("Clear the cursor? The script's next run starts from the beginning.")) store("null"); }}>Clear</Button>

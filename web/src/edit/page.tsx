@@ -4,17 +4,17 @@ import { useEffect, useMemo, useState } from "preact/hooks";
 import { may, post, session } from "../api";
 import { lastPart } from "../format";
 import { Canvas } from "../graph/canvas";
-import { graphOf, kinOf, only } from "../graph/model";
-import { useMap, useStandings } from "../graph/standing";
+import { graphOf, relativesOf, only } from "../graph/model";
+import { useMap, useStatuses } from "../graph/status";
 import { sleep } from "../live";
 import { useAction, useLoad } from "../load";
-import { amended, go, links, useTitle, type Place } from "../router";
+import { withQuery, go, links, useTitle, type Place } from "../router";
 import { RequestOutcome } from "../runs/request";
 import { ArgumentFields, PartitionField, StartForm, argumentsOf } from "../runs/start";
 import type { Accepted, Cells, Draft, PipelineMap, Script } from "../types";
 import { Code } from "../ui/code";
 import { Button, Form, Tabs } from "../ui/controls";
-import { Problems, Trouble, Waiting } from "../ui/feedback";
+import { Problems, ErrorNotice, Waiting } from "../ui/feedback";
 import { Status } from "../ui/status";
 import { Rows } from "../ui/table";
 import { Cursor } from "./cursor";
@@ -49,10 +49,10 @@ const Clash = ({ theirs, keep }: { theirs: Draft; keep: Editing["keep"] }): VNod
 function Neighbourhood({ map, deployed, script }: { map: PipelineMap; deployed?: PipelineMap; script?: Script }): VNode {
   const graph = useMemo(() => {
     const whole = graphOf(map);
-    return script ? only(whole, kinOf(whole, script.path)) : whole;
+    return script ? only(whole, relativesOf(whole, script.path)) : whole;
   }, [JSON.stringify(map.scripts)]);
   const hrefOf = ({ file, path, language }: Script): string => (language === "dbt" ? links.node(path) : links.file(file));
-  return <Canvas graph={graph} standings={useStandings(deployed).value} problems={map.problems} chosen={script?.path} hrefOf={hrefOf} />;
+  return <Canvas graph={graph} nodeStatuses={useStatuses(deployed).value} problems={map.problems} chosen={script?.path} hrefOf={hrefOf} />;
 }
 
 function Workbench({ place: { folder, query }, file, text, draft }: { place: Place; file: string; text: string; draft: Editing }): VNode {
@@ -75,7 +75,7 @@ function Workbench({ place: { folder, query }, file, text, draft }: { place: Pla
   };
   const preview = (): void => {
     if (!hasPreview) return;
-    go(amended({ tab: "preview" }), true);
+    go(withQuery({ tab: "preview" }), true);
     setRows(undefined);
     previewing.perform(async () => {
       setRows(await post("/drafts/preview", { file, text, partition, args: Object.fromEntries(argumentsOf(texts)) }));
@@ -83,7 +83,7 @@ function Workbench({ place: { folder, query }, file, text, draft }: { place: Pla
   };
   const saveAndRun = async (node: Script): Promise<void> => {
     await draft.save();
-    go(amended({ tab: "run" }), true);
+    go(withQuery({ tab: "run" }), true);
     // A node that takes a file is started from the form, which has a picker.
     if (node.params.some((param) => param.object)) return;
     const args = argumentsOf(texts).map(([name, value]) => ({ script: node.path, name, value }));
@@ -110,19 +110,19 @@ function Workbench({ place: { folder, query }, file, text, draft }: { place: Pla
           {!draft.unsaved ? "Run" : session().local ? "Save and run" : "Deploy and run"}
         </Button>
       </div>
-      {draft.theirs ? <Clash theirs={draft.theirs} keep={draft.keep} /> : <Trouble error={saving.error} />}
+      {draft.theirs ? <Clash theirs={draft.theirs} keep={draft.keep} /> : <ErrorNotice error={saving.error} />}
       <div class="editing">
         <Code file={file} text={text} problems={own} line={Number(query.get("line")) || undefined} onChange={draft.change} shortcuts={{ "Mod-s": save, "Mod-Enter": preview }} />
         {map ? <Neighbourhood map={map} deployed={deployed} script={script} /> : <div class="canvas" />}
         <section class="results">
           <Tabs tabs={tabs} chosen={tab} />
           <div class="stack">
-            {tab === "problems" && <Trouble error={error} />}
+            {tab === "problems" && <ErrorNotice error={error} />}
             {tab === "problems" && map && (problems.length > 0 ? <Problems problems={problems} /> : <Status state="passed" label="The checker finds nothing wrong." />)}
             {tab === "preview" && (
               <>
                 <Form layout="row wrap bottom" onSubmit={preview}>{inputs}<Button disabled={previewing.busy}>Show the rows</Button><small>A preview writes nothing.</small></Form>
-                <Trouble error={previewing.error} />
+                <ErrorNotice error={previewing.error} />
                 {previewing.busy ? <Waiting /> : rows && <Rows cells={rows} />}
               </>
             )}
@@ -143,7 +143,7 @@ function Workbench({ place: { folder, query }, file, text, draft }: { place: Pla
 function Editor({ place, file }: { place: Place; file: string }): VNode {
   const draft = useDraft(file);
   useTitle((draft.unsaved ? "• " : "") + lastPart(file));
-  if (draft.text === undefined) return draft.error ? <Trouble error={draft.error} /> : <Waiting />;
+  if (draft.text === undefined) return draft.error ? <ErrorNotice error={draft.error} /> : <Waiting />;
   return <Workbench place={place} file={file} text={draft.text} draft={draft} />;
 }
 

@@ -5,13 +5,13 @@ import type { Problem, Script } from "../types";
 import { Button } from "../ui/controls";
 import { AssetPill, ScriptCard, TriggerPill } from "./cards";
 import { draw } from "./layout";
-import { kinOf, matches, type Graph, type Node } from "./model";
-import { standingOf, type Standings } from "./standing";
+import { relativesOf, matches, type Graph, type Node } from "./model";
+import { statusOf, type NodeStatuses } from "./status";
 import { Viewport } from "./viewport";
 
 interface Props {
   graph: Graph;
-  standings?: Standings;
+  nodeStatuses?: NodeStatuses;
   problems: Problem[];
   chosen?: string;
   search?: string;
@@ -23,13 +23,13 @@ const openingScale = 0.7;
 
 export const problemsOf = (script: Script, problems: Problem[]): Problem[] => problems.filter((p) => p.script === script.path || p.file === script.file);
 
-export function Canvas({ graph, standings, problems, chosen, search, hrefOf }: Props): VNode {
+export function Canvas({ graph, nodeStatuses, problems, chosen, search, hrefOf }: Props): VNode {
   const frame = useRef<HTMLDivElement>(null);
   const layer = useRef<HTMLDivElement>(null);
   const viewport = useRef<Viewport | undefined>(undefined);
   const drawing = useMemo(() => draw(graph), [graph]);
   const found = search ? graph.nodes.filter((node) => matches(node, search)).map((node) => node.id) : undefined;
-  const kin = useMemo(() => (chosen ? kinOf(graph, chosen) : undefined), [graph, chosen]);
+  const kin = useMemo(() => (chosen ? relativesOf(graph, chosen) : undefined), [graph, chosen]);
   const lit = found ? new Set(found) : kin;
   const wanted = drawing.nodes.find(({ node }) => node.id === (found?.[0] ?? chosen))?.box;
 
@@ -58,10 +58,10 @@ export function Canvas({ graph, standings, problems, chosen, search, hrefOf }: P
   const contentOf = (node: Node): VNode => {
     if (node.kind === "asset") return <AssetPill uri={node.uri} maker={node.maker} />;
     if (node.kind === "trigger") return <TriggerPill starter={node.starter} script={node.script} />;
-    return <ScriptCard script={node.script} href={hrefOf(node.script)} standing={standingOf(node.script, standings)} problems={problemsOf(node.script, problems)} />;
+    return <ScriptCard script={node.script} href={hrefOf(node.script)} nodeStatus={statusOf(node.script, nodeStatuses)} problems={problemsOf(node.script, problems)} />;
   };
   const isLit = (id: string): boolean => lit?.has(id) ?? true;
-  const isRunning = (id: string): boolean => standings?.latest.get(id)?.status === "running";
+  const isRunning = (id: string): boolean => nodeStatuses?.latest.get(id)?.status === "running";
   return (
     <div class="canvas">
       <div class="frame" ref={frame} tabIndex={0} role="group" aria-label="The graph. Arrow keys pan, plus and minus zoom, and 0 shows it all." onDragStart={(event) => { event.preventDefault(); }}>

@@ -2,12 +2,12 @@ import type { VNode } from "preact";
 
 import { assetName, counted, isTable, languageNames, lastPart } from "../format";
 import { address, folderOf, links } from "../router";
-import type { Problem, Script, Starter } from "../types";
+import type { Problem, Script, ScriptTrigger } from "../types";
 import { AssetLink } from "../ui/controls";
 import { Icon } from "../ui/icon";
 import { Status, lookOf } from "../ui/status";
 import { badgeRows, mostOutputs } from "./layout";
-import type { Standing } from "./standing";
+import type { NodeStatus } from "./status";
 
 export const Badges = ({ badges }: { badges: Script["badges"] }): VNode => (
   <div class="badges">{badges.map(({ kind, text }) => <span class={`badge badge-${kind}`} title={`${kind}: ${text}`}>{text}</span>)}</div>
@@ -25,11 +25,11 @@ function ProblemCount({ problems }: { problems: Problem[] }): VNode {
 interface CardProps {
   script: Script;
   href: string;
-  standing: Standing;
+  nodeStatus: NodeStatus;
   problems: Problem[];
 }
 
-export function ScriptCard({ script, href, standing: { state, why }, problems }: CardProps): VNode {
+export function ScriptCard({ script, href, nodeStatus: { state, why }, problems }: CardProps): VNode {
   const outputs = script.writes.length > mostOutputs ? script.writes.slice(0, mostOutputs - 1) : script.writes;
   return (
     <div class={`card ${lookOf(state).tone}`} data-state={state}>
@@ -60,7 +60,7 @@ export const AssetPill = ({ uri, maker }: { uri: string; maker?: string }): VNod
   </a>
 );
 
-export function TriggerPill({ starter: { kind, path, detail, disabled }, script }: { starter: Starter; script: string }): VNode {
+export function TriggerPill({ starter: { kind, path, detail, disabled }, script }: { starter: ScriptTrigger; script: string }): VNode {
   const uploads = kind === "data_upload";
   const href = uploads ? address("uploads") : path && kind !== "schedule" ? address("operations") : links.node(script);
   const note = disabled ? (path ? "disabled" : "has no file") : (detail ?? (path && lastPart(path)));

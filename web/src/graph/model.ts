@@ -1,11 +1,11 @@
 // A script is a card with its outputs attached. Triggers, and assets that the folder does not make, stand alone.
 
-import type { PipelineMap, Script, Starter } from "../types";
+import type { PipelineMap, Script, ScriptTrigger } from "../types";
 
 export type Node = { id: string } & (
   | { kind: "script"; script: Script }
   | { kind: "asset"; uri: string; maker?: string }
-  | { kind: "trigger"; starter: Starter; script: string }
+  | { kind: "trigger"; starter: ScriptTrigger; script: string }
 );
 
 export interface Edge {
@@ -44,7 +44,7 @@ export function graphOf({ scripts, elsewhere }: PipelineMap): Graph {
 }
 
 /** A node with all that is upstream and downstream of it. */
-export function kinOf({ edges }: Graph, id: string): Set<string> {
+export function relativesOf({ edges }: Graph, id: string): Set<string> {
   const reach = (near: "from" | "to", far: "from" | "to"): Set<string> => {
     const [next, found] = [Map.groupBy(edges, (edge) => edge[near]), new Set([id])];
     for (const node of found) next.get(node)?.forEach((edge) => found.add(edge[far]));

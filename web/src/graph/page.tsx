@@ -4,17 +4,17 @@ import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { get } from "../api";
 import { counted } from "../format";
 import { useLoad } from "../load";
-import { address, amended, go, useTitle, type Place } from "../router";
+import { address, withQuery, go, useTitle, type Place } from "../router";
 import { RequestBar } from "../runs/request";
 import { StartForm } from "../runs/start";
 import type { Accepted, PipelineMap, Problem, Script } from "../types";
 import { Button, Dialog, Form, LinkButton } from "../ui/controls";
-import { Empty, Loaded, Problems, Trouble } from "../ui/feedback";
+import { Empty, Loaded, Problems, ErrorNotice } from "../ui/feedback";
 import { Status } from "../ui/status";
 import { Canvas, problemsOf } from "./canvas";
-import { graphOf, kinOf, matches, only } from "./model";
+import { graphOf, relativesOf, matches, only } from "./model";
 import { Panel } from "./panel";
-import { standingOf, useMap, useStandings } from "./standing";
+import { statusOf, useMap, useStatuses } from "./status";
 
 /** The problems that only binding the queries finds come later than the graph. */
 function useProblems({ folder, deployment, problems }: PipelineMap, ready: boolean): Problem[] {
@@ -26,7 +26,7 @@ function Search({ text, found, onPick }: { text: string; found: number; onPick: 
   useEffect(() => {
     const onKey = (event: KeyboardEvent): void => {
       if (event.target instanceof Element && event.target.closest("input, select, dialog")) return;
-      if (event.key === "Escape") go(amended({ node: undefined, focus: undefined, search: undefined }), true);
+      if (event.key === "Escape") go(withQuery({ node: undefined, focus: undefined, search: undefined }), true);
       if (event.key !== "/") return;
       event.preventDefault();
       input.current?.focus();
@@ -39,22 +39,22 @@ function Search({ text, found, onPick }: { text: string; found: number; onPick: 
   return (
     <Form layout="row search" onSubmit={onPick}>
       <input ref={input} type="search" name="search" aria-label="Find a script or an asset" placeholder="Find a script or an asset ( / )" value={text} autocomplete="off"
-        onInput={(event) => { go(amended({ search: event.currentTarget.value }), true); }} />
+        onInput={(event) => { go(withQuery({ search: event.currentTarget.value }), true); }} />
       {text && <small role="status">{found} found</small>}
     </Form>
   );
 }
 
 function Pipeline({ map, query }: { map: PipelineMap; query: URLSearchParams }): VNode {
-  const standings = useStandings(map);
-  const problems = useProblems(map, standings.value !== undefined);
+  const nodeStatuses = useStatuses(map);
+  const problems = useProblems(map, nodeStatuses.value !== undefined);
   const [dialog, setDialog] = useState<{ from?: Script } | "problems">();
   const [request, setRequest] = useState<Accepted>();
   const chosen = map.scripts.find((script) => script.path === query.get("node"));
   const [focus, search] = [query.has("focus") ? chosen?.path : undefined, query.get("search") ?? ""];
   const graph = useMemo(() => {
     const whole = graphOf(map);
-    return focus ? only(whole, kinOf(whole, focus)) : whole;
+    return focus ? only(whole, relativesOf(whole, focus)) : whole;
   }, [map.deployment, map.folder, focus]);
   const found = search ? graph.nodes.filter((node) => matches(node, search)) : [];
   const close = (): void => {
@@ -64,7 +64,7 @@ function Pipeline({ map, query }: { map: PipelineMap; query: URLSearchParams }):
     <div class="workbench">
       <div class="toolbar">
         <h1 class="unseen">{map.folder}</h1>
-        <Search text={search} found={found.length} onPick={() => { go(amended({ search: undefined, node: found.find((node) => node.kind === "script")?.id })); }} />
+        <Search text={search} found={found.length} onPick={() => { go(withQuery({ search: undefined, node: found.find((node) => node.kind === "script")?.id })); }} />
         {problems.length > 0 && (
           <Button onClick={() => { setDialog("problems"); }}>
             <Status state={problems.some((problem) => problem.severity === "error") ? "error" : "warning"} label={counted(problems.length, "problem")} />
@@ -73,12 +73,12 @@ function Pipeline({ map, query }: { map: PipelineMap; query: URLSearchParams }):
         <LinkButton icon="plus" href={address("new")}>New node</LinkButton>
         <Button primary icon="play" needs="run" onClick={() => { setDialog({}); }}>Run pipeline</Button>
       </div>
-      {!standings.value && <Trouble error={standings.error} />}
+      {!nodeStatuses.value && <ErrorNotice error={nodeStatuses.error} />}
       {request && <RequestBar key={request.request} accepted={request} onClose={() => { setRequest(undefined); }} />}
       <div class="beside">
-        <Canvas key={focus} graph={graph} standings={standings.value} problems={problems} chosen={chosen?.path} search={search} hrefOf={({ path }) => amended({ node: path, search: undefined })} />
+        <Canvas key={focus} graph={graph} nodeStatuses={nodeStatuses.value} problems={problems} chosen={chosen?.path} search={search} hrefOf={({ path }) => withQuery({ node: path, search: undefined })} />
         {chosen && (
-          <Panel script={chosen} standing={standingOf(chosen, standings.value)} problems={problemsOf(chosen, problems)} focused={focus !== undefined} onRun={() => { setDialog({ from: chosen }); }} />
+          <Panel script={chosen} nodeStatus={statusOf(chosen, nodeStatuses.value)} problems={problemsOf(chosen, problems)} focused={focus !== undefined} onRun={() => { setDialog({ from: chosen }); }} />
         )}
       </div>
       {dialog === "problems" && <Dialog title="Problems" onClose={close}><Problems problems={problems} /></Dialog>}

@@ -3,17 +3,17 @@ import type { VNode } from "preact";
 import { get } from "../api";
 import { languageNames, lastPart, took } from "../format";
 import { useLoad } from "../load";
-import { address, amended, go, links } from "../router";
+import { address, withQuery, go, links } from "../router";
 import type { Problem, Runs, Script } from "../types";
 import { AssetLink, Button, Facts, LinkButton, When } from "../ui/controls";
 import { Loaded, Problems } from "../ui/feedback";
 import { Status } from "../ui/status";
 import { Badges } from "./cards";
-import type { Standing } from "./standing";
+import type { NodeStatus } from "./status";
 
 interface Props {
   script: Script;
-  standing: Standing;
+  nodeStatus: NodeStatus;
   problems: Problem[];
   focused: boolean;
   onRun: () => void;
@@ -40,14 +40,14 @@ function RecentRuns({ script }: { script: string }): VNode {
   );
 }
 
-export function Panel({ script, standing: { state, why, run }, problems, focused, onRun }: Props): VNode {
+export function Panel({ script, nodeStatus: { state, why, run }, problems, focused, onRun }: Props): VNode {
   const lines = (items: VNode[]): VNode[] => items.map((item) => <div>{item}</div>);
   const [output] = script.writes;
   return (
     <aside class="panel stack" aria-label={script.path}>
       <header class="row spread">
         <h2 class="clipped">{lastPart(script.path)}</h2>
-        <Button icon="close" label="Close" onClick={() => { go(amended({ node: undefined, focus: undefined })); }} />
+        <Button icon="close" label="Close" onClick={() => { go(withQuery({ node: undefined, focus: undefined })); }} />
       </header>
       {script.summary && <p>{script.summary}</p>}
       {state && (
@@ -59,7 +59,7 @@ export function Panel({ script, standing: { state, why, run }, problems, focused
       <div class="row wrap">
         {!script.library && <Button primary icon="play" needs="run" onClick={onRun}>Run from here</Button>}
         {script.language !== "dbt" && <LinkButton icon="edit" href={links.file(script.file)}>Edit</LinkButton>}
-        <LinkButton icon="focus" href={amended({ focus: focused ? undefined : 1 })}>{focused ? "Show all" : "Focus"}</LinkButton>
+        <LinkButton icon="focus" href={withQuery({ focus: focused ? undefined : 1 })}>{focused ? "Show all" : "Focus"}</LinkButton>
         {output && <LinkButton icon="plus" href={address("new", { after: output })}>Add downstream</LinkButton>}
         {script.starters.some(({ kind }) => kind === "data_upload") && <LinkButton icon="upload" href={address("uploads")}>Upload</LinkButton>}
         {script.partitioned && <LinkButton icon="table" href={address("partitions", { script: script.path })}>Partitions</LinkButton>}

@@ -7,7 +7,7 @@ import { useAction, useClock, useLoad } from "../load";
 import { links, useTitle, type Place } from "../router";
 import type { Accepted, Run } from "../types";
 import { AssetLink, Button, Facts, LinkButton } from "../ui/controls";
-import { Loaded, Trouble } from "../ui/feedback";
+import { Loaded, ErrorNotice } from "../ui/feedback";
 import { Status } from "../ui/status";
 import { Logs } from "./logs";
 import { FailureNotice, TestOutcomes, testsOf } from "./outcome";
@@ -51,7 +51,7 @@ function Detail({ run, attempt }: { run: Run; attempt: number }): VNode {
           {(run.status === "failed" || run.status === "cancelled") && <Button primary icon="retry" needs="run" disabled={action.busy} onClick={control("retry")}>Retry</Button>}
         </div>
       </header>
-      <Trouble error={action.error} />
+      <ErrorNotice error={action.error} />
       {retried && <div class="box flush"><RequestBar key={retried.request} accepted={retried} onClose={() => { setRetried(undefined); }} /></div>}
       <FailureNotice run={run} />
       {run.note && <p class="notice prose">Note: {run.note}</p>}

@@ -2,9 +2,9 @@ import type { VNode } from "preact";
 
 import { get } from "../api";
 import { firstLine, rowChanges, shortID, took } from "../format";
-import { useMap } from "../graph/standing";
+import { useMap } from "../graph/status";
 import { useLoad } from "../load";
-import { address, amended, go, links, pathOf, useTitle, type Place } from "../router";
+import { address, withQuery, go, links, pathOf, useTitle, type Place } from "../router";
 import { runStatuses, type Run, type Runs } from "../types";
 import { Choice, LinkButton, When } from "../ui/controls";
 import { Empty, Loaded } from "../ui/feedback";
@@ -33,7 +33,7 @@ export function RunsPage({ folder, query }: Place): VNode {
   const page = useLoad((signal) => get<Runs>("/runs", filter, signal), [filter], "events");
   const scripts = new Set([...(useMap(folder).value?.scripts.filter((s) => !s.library).map((s) => s.path) ?? []), script]);
   const choose = (name: string) => (value: string) => {
-    go(amended({ [name]: value, before: undefined }));
+    go(withQuery({ [name]: value, before: undefined }));
   };
   return (
     <div class="page">
@@ -56,8 +56,8 @@ export function RunsPage({ folder, query }: Place): VNode {
               {runs.slice(0, pageSize).map((run) => <RunRow key={run.id} run={run} prefix={`${pathOf(folder)}/`} />)}
             </Table>
             <nav class="row" aria-label="Pages">
-              {before && <LinkButton href={amended({ before: undefined })}>Newest</LinkButton>}
-              {runs.length > pageSize && <LinkButton href={amended({ before: runs[pageSize - 1]?.id })}>Older</LinkButton>}
+              {before && <LinkButton href={withQuery({ before: undefined })}>Newest</LinkButton>}
+              {runs.length > pageSize && <LinkButton href={withQuery({ before: runs[pageSize - 1]?.id })}>Older</LinkButton>}
             </nav>
           </>
         )}

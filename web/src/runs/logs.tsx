@@ -4,7 +4,7 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { get } from "../api";
 import { hasEnded } from "../format";
 import { useLoad } from "../load";
-import { amended } from "../router";
+import { withQuery } from "../router";
 import type { Run } from "../types";
 import { Loaded } from "../ui/feedback";
 
@@ -38,7 +38,7 @@ export function Logs({ run, attempt }: { run: Run; attempt: number }): VNode {
       <h2>Log</h2>
       {run.attempts > 1 && (
         <nav class="tabs" aria-label="Attempts">
-          {Array.from({ length: run.attempts }, (_, i) => <a href={amended({ attempt: i + 1 })} aria-current={i + 1 === shown ? "page" : undefined}>Attempt {i + 1}</a>)}
+          {Array.from({ length: run.attempts }, (_, i) => <a href={withQuery({ attempt: i + 1 })} aria-current={i + 1 === shown ? "page" : undefined}>Attempt {i + 1}</a>)}
         </nav>
       )}
       <Loaded from={logs}>{({ attempts }) => <Tail text={attempts[shown - 1]?.text ?? ""} />}</Loaded>

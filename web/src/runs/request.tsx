@@ -9,7 +9,7 @@ import { useAction, useLoad, type Loading } from "../load";
 import { links } from "../router";
 import { runStatuses, type Accepted, type Changes, type Run } from "../types";
 import { Button } from "../ui/controls";
-import { Trouble } from "../ui/feedback";
+import { ErrorNotice } from "../ui/feedback";
 import { Status } from "../ui/status";
 import { FailureNotice } from "./outcome";
 
@@ -46,7 +46,7 @@ function Summary({ accepted, progress }: { accepted: Accepted; progress: Loading
       {accepted.left_out.length > 0 && <small>Left out, as they need an event or a file: {accepted.left_out.map(lastPart).join(", ")}</small>}
       {cascade !== undefined && <a href={links.cascade(cascade)}>Timeline</a>}
       {open && <Button needs="run" disabled={cancelling.busy} onClick={() => { cancelling.perform(() => post(`/requests/${accepted.request}/cancel`)); }}>Cancel</Button>}
-      <Trouble error={cancelling.error ?? progress.error} />
+      <ErrorNotice error={cancelling.error ?? progress.error} />
     </div>
   );
 }

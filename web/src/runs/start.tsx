@@ -6,7 +6,7 @@ import { bytes } from "../format";
 import { useAction } from "../load";
 import type { Accepted, PipelineMap, Script } from "../types";
 import { Button, Field, Form, Tick } from "../ui/controls";
-import { Trouble } from "../ui/feedback";
+import { ErrorNotice } from "../ui/feedback";
 import { Icon } from "../ui/icon";
 
 /** Millrace gives these their values. */
@@ -86,7 +86,7 @@ export function StartForm({ map, from, onStart }: { map: PipelineMap; from?: Scr
           <small>{Math.floor(100 * sent.share)}% of {sent.name} sent</small>
         </label>
       )}
-      <Trouble error={action.error} />
+      <ErrorNotice error={action.error} />
       <div>
         <Button primary icon={takesUpload ? "upload" : "play"} needs="run" disabled={action.busy}>{takesUpload ? "Upload and run" : "Run"}</Button>
       </div>

@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 
 import { useLoad } from "../load";
-import { Trouble } from "./feedback";
+import { ErrorNotice } from "./feedback";
 import type { Series } from "./plot";
 
 export function Chart({ series }: { series: Series }): VNode {
@@ -11,7 +11,7 @@ export function Chart({ series }: { series: Series }): VNode {
   useEffect(() => (holder.current ? library?.plot(holder.current, series) : undefined), [library, JSON.stringify(series)]);
   return (
     <figure class="box" aria-label={`A chart of ${series.name} over time`}>
-      <Trouble error={error} />
+      <ErrorNotice error={error} />
       <div class="chart" ref={holder} />
     </figure>
   );

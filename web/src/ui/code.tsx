@@ -4,9 +4,9 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { useLoad } from "../load";
 import type { Problem } from "../types";
 import type { Editor, Options } from "./codemirror";
-import { Trouble } from "./feedback";
+import { ErrorNotice } from "./feedback";
 
-/** The editor is most of the pages' weight, so it is fetched when first shown. */
+/** The editor is most of the web UI's size, so it is fetched when first shown. */
 export function Code(props: Options & { problems?: Problem[]; line?: number }): VNode {
   const holder = useRef<HTMLDivElement>(null);
   const latest = useRef(props);
@@ -28,5 +28,5 @@ export function Code(props: Options & { problems?: Problem[]; line?: number }): 
   useLayoutEffect(() => editor?.setText(props.text), [editor, props.text]);
   useLayoutEffect(() => editor?.mark(props.problems ?? []), [editor, props.problems]);
   useLayoutEffect(() => editor?.goTo(props.line ?? 1), [editor, props.line]);
-  return error ? <Trouble error={error} /> : <div class="code" ref={holder} />;
+  return error ? <ErrorNotice error={error} /> : <div class="code" ref={holder} />;
 }

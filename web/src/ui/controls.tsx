@@ -4,7 +4,7 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { may } from "../api";
 import { ago, assetName, instant, isTable } from "../format";
 import { useClock } from "../load";
-import { amended, links } from "../router";
+import { withQuery, links } from "../router";
 import type { Scope } from "../types";
 import { Icon, type IconName } from "./icon";
 
@@ -90,7 +90,7 @@ export const Tick = ({ label, checked, onChange }: { label: string; checked: boo
 /** Tabs are links, so that each has an address. */
 export const Tabs = ({ tabs, chosen }: { tabs: string[]; chosen: string }): VNode => (
   <nav class="tabs" aria-label="Sections">
-    {tabs.map((tab) => <a href={amended({ tab })} aria-current={tab === chosen ? "page" : undefined}>{tab.charAt(0).toUpperCase() + tab.slice(1)}</a>)}
+    {tabs.map((tab) => <a href={withQuery({ tab })} aria-current={tab === chosen ? "page" : undefined}>{tab.charAt(0).toUpperCase() + tab.slice(1)}</a>)}
   </nav>
 );
 

@@ -21,7 +21,7 @@ const calls: Partial<Record<string, { label: string; call: (target: string) => P
   resync: { label: "Resync", call: (trigger) => post("/triggers/steer", { trigger, action: "resync" }) },
 };
 
-/** Carries out a fix, if the pages have a call for it and its target is known. */
+/** Carries out a fix, if the web UI has a call for it and its target is known. */
 export function FixButton({ action }: { action?: FixAction }): VNode | null {
   const { busy, error, perform } = useAction();
   const known = action && calls[action.kind];
@@ -30,7 +30,7 @@ export function FixButton({ action }: { action?: FixAction }): VNode | null {
   return (
     <div>
       <Button needs="run" disabled={busy} onClick={() => { perform(() => known.call(target)); }}>{known.label}</Button>
-      <Trouble error={error} />
+      <ErrorNotice error={error} />
     </div>
   );
 }
@@ -51,7 +51,7 @@ export const Problems = ({ problems }: { problems: Problem[] }): VNode => (
   </ul>
 );
 
-export function Trouble({ error }: { error?: Error }): VNode | null {
+export function ErrorNotice({ error }: { error?: Error }): VNode | null {
   if (!error) return null;
   return (
     <div class="notice bad" role="alert">
@@ -78,5 +78,5 @@ export const Waiting = (): VNode => (
 /** Shows a value once it is there. The last one stays while the server is away. */
 export function Loaded<T>({ from, children }: { from: Loading<T>; children: (value: T) => ComponentChildren }): VNode {
   if (from.value !== undefined) return <>{children(from.value)}</>;
-  return from.error ? <Trouble error={from.error} /> : <Waiting />;
+  return from.error ? <ErrorNotice error={from.error} /> : <Waiting />;
 }

@@ -9,19 +9,19 @@ import (
 )
 
 // A request that needs an engine may wait and run for long, so it must not hold the memory that webhooks need.
-// Its body stays on disk until its turn, and from then on the number of turns bounds the memory.
+// Its body stays on disk until it has a slot, and from then on the number of slots bounds the memory.
 
-// answerTimeout keeps a client that does not read its rows from holding an engine's turn for good.
+// answerTimeout keeps a client that does not read its rows from keeping an engine's slot for good.
 const answerTimeout = 5 * time.Minute
 
-// inQueryTurn gives an endpoint a query engine. The turn lasts until the answer is sent, since the rows are in memory until then.
-func inQueryTurn(answer endpoint) endpoint {
+// withQuerySlot gives an endpoint a query engine. The slot is kept until the answer is sent, since the rows are in memory until then.
+func withQuerySlot(answer endpoint) endpoint {
 	return func(r *http.Request) (any, error) {
 		if err := receiveBody(r); err != nil {
 			return nil, err
 		}
-		t := ticketOf(r.Context())
-		if _, err := t.awaitTurn("query engine", t.engines); err != nil {
+		t := reservationOf(r.Context())
+		if _, err := t.awaitSlot("query engine", t.engines); err != nil {
 			return nil, err
 		}
 		defer func() { _ = t.control.SetWriteDeadline(time.Now().Add(answerTimeout)) }()
@@ -29,8 +29,8 @@ func inQueryTurn(answer endpoint) endpoint {
 	}
 }
 
-// inCheckTurn gives an endpoint an engine that parses and binds SQL.
-func inCheckTurn(answer endpoint) endpoint {
+// withCheckSlot gives an endpoint an engine that parses and binds SQL.
+func withCheckSlot(answer endpoint) endpoint {
 	return func(r *http.Request) (any, error) {
 		if err := receiveBody(r); err != nil {
 			return nil, err
@@ -46,21 +46,21 @@ func inCheckTurn(answer endpoint) endpoint {
 
 // AwaitCheckSlot gives the sender of the request that ctx belongs to one slot at a time, so that it cannot keep out the others.
 func AwaitCheckSlot(ctx context.Context) (release func(), err error) {
-	t := ticketOf(ctx)
+	t := reservationOf(ctx)
 	const what = "engine for checking SQL"
 	if t.privileged {
-		return t.awaitTurn(what, t.checks)
+		return t.awaitSlot(what, t.checks)
 	}
 	own, _ := t.checksBySender.LoadOrStore(t.sender, semaphore.NewWeighted(1))
-	return t.awaitTurn(what, own.(*semaphore.Weighted), t.checks)
+	return t.awaitSlot(what, own.(*semaphore.Weighted), t.checks)
 }
 
-func (t *ticket) awaitTurn(what string, semaphores ...*semaphore.Weighted) (release func(), err error) {
+func (t *reservation) awaitSlot(what string, semaphores ...*semaphore.Weighted) (release func(), err error) {
 	if t.freeBody != nil {
-		// Those who have the turns may be waiting for this memory.
+		// Those who have the slots may be waiting for this memory.
 		t.freeBody()
 	}
 	release, err = t.wait(what, 1, semaphores...)
-	t.hasTurn = err == nil
+	t.hasSlot = err == nil
 	return release, err
 }

@@ -4,13 +4,13 @@ import { useLoad, type Loading } from "../load";
 import type { AssetStatus, PipelineMap, Run, Runs, Script } from "../types";
 
 /** Where a node stands, and why. */
-export interface Standing {
+export interface NodeStatus {
   state: string;
   why: string;
   run?: Run;
 }
 
-export interface Standings {
+export interface NodeStatuses {
   statuses: Map<string, AssetStatus[]>;
   latest: Map<string, Run>;
 }
@@ -20,7 +20,7 @@ const lookEvery = 15_000;
 
 export const useMap = (folder: string): Loading<PipelineMap> => useLoad((signal) => get("/pipelines/map", { folder }, signal), [folder], "deploys");
 
-export function useStandings(map?: PipelineMap): Loading<Standings> {
+export function useStatuses(map?: PipelineMap): Loading<NodeStatuses> {
   const folder = map?.scripts.length ? map.folder : undefined;
   return useLoad(async (signal) => {
     if (folder === undefined) return { statuses: new Map(), latest: new Map() };
@@ -32,10 +32,10 @@ export function useStandings(map?: PipelineMap): Loading<Standings> {
   }, [folder], lookEvery);
 }
 
-export function standingOf(script: Script, standings?: Standings): Standing {
-  const [status, run] = [standings?.statuses.get(script.path)?.[0], standings?.latest.get(script.path)];
+export function statusOf(script: Script, nodeStatuses?: NodeStatuses): NodeStatus {
+  const [status, run] = [nodeStatuses?.statuses.get(script.path)?.[0], nodeStatuses?.latest.get(script.path)];
   const folder = script.path.slice(0, script.path.lastIndexOf("/") + 1);
-  const is = (state: string, why = ""): Standing => ({ state, why: why.replaceAll(folder, ""), run });
+  const is = (state: string, why = ""): NodeStatus => ({ state, why: why.replaceAll(folder, ""), run });
   if (script.library) return is("library", "macros");
   if (!status) return is("");
   const reasons = status.reasons.join("; ");
