@@ -155,9 +155,9 @@ func TestAMirrorFollowsAddedColumnsAndStopsAtWhatNoChangeTells(t *testing.T) {
 
 	for _, change := range []struct{ sql, cause, columns string }{
 		{"ALTER TABLE items RENAME d TO e", "renamed", "id, a, e"},
-		{"ALTER TABLE items ADD f serial", "written anew", "id, a, e, f"},
+		{"ALTER TABLE items ADD f serial", "rewritten", "id, a, e, f"},
 		{"ALTER TABLE items ALTER f TYPE bigint USING f * 10000000000", "from INTEGER to BIGINT", "id, a, e, f"},
-		{"ALTER TABLE items ALTER f TYPE bigint USING f + 1", "written anew", "id, a, e, f"},
+		{"ALTER TABLE items ALTER f TYPE bigint USING f + 1", "rewritten", "id, a, e, f"},
 	} {
 		c.exec(change.sql, "UPDATE items SET a = a + 1 WHERE id = 1")
 		c.awaitTrigger("items", "needs_resync", change.cause)

@@ -77,7 +77,7 @@ func (p mailHandler) Accepts(ctx context.Context, recipient string) error {
 	return err
 }
 
-// Spool implements email.Spooler. All mail counts as one sender.
+// Spool implements email.Receiver. All mail counts as one sender.
 func (p mailHandler) Spool(ctx context.Context) (io.ReadWriter, func()) {
 	t := &reservation{admission: p.admission(), ctx: ctx, sender: "mail"}
 	return mailSpool{t.newSpool(), p}, t.end

@@ -175,7 +175,7 @@ func (f *formFiles) Save(name string, content io.Reader) (json.RawMessage, error
 	return json.Marshal(map[string]string{"s3": key, "filename": name})
 }
 
-// Spool implements webhook.Spooler.
+// Spool implements webhook.Files.
 func (f *formFiles) Spool() io.ReadWriter { return reservationOf(f.ctx).newSpool() }
 
 // Bind gives a list, as Windmill does, unless the script takes one S3Object there.

@@ -37,8 +37,8 @@ func (r Range) Bounds() Interval {
 	return Interval{r.Intervals[0].First, r.Intervals[len(r.Intervals)-1].Last}
 }
 
-// Contains reports whether the range has the offset, from the same time.
-func (r Range) Contains(p Position) bool {
+// contains reports whether the range has the offset, from the same time.
+func (r Range) contains(p Position) bool {
 	i := sort.Search(len(r.Intervals), func(i int) bool { return r.Intervals[i].Last >= p.Offset })
 	return p.History == r.History && r.Since <= p.Time && p.Time <= r.Until && i < len(r.Intervals) && r.Intervals[i].First <= p.Offset
 }
@@ -103,7 +103,7 @@ func Within(ranges []Range) func(Position) bool {
 			return cmp.Or(cmp.Compare(sorted[i].History, p.History), cmp.Compare(sorted[i].Bounds().First, p.Offset)) > 0
 		})
 		for i := after - 1; i >= 0 && sorted[i].History == p.History && reach[i] >= p.Offset; i-- {
-			if sorted[i].Contains(p) {
+			if sorted[i].contains(p) {
 				return true
 			}
 		}

@@ -22,9 +22,9 @@ const (
 type Progress struct {
 	// Sequence counts the steps so far.
 	Sequence uint64 `json:"sequence"`
-	// Offsets holds, for each lane, the offset of the last record that was handed off.
+	// Offsets holds, for each stream partition, the offset of the last record that was handed off.
 	Offsets map[string]int64 `json:"offsets,omitempty"`
-	// Last holds the newest record of each lane, or of each history that has no lane.
+	// Last holds the newest record of each stream partition, or of each history that has no stream partition.
 	Last map[string]Fingerprint `json:"last,omitempty"`
 	// FromStart asks for all that the broker still has. The next step clears it.
 	FromStart bool `json:"from_start,omitempty"`
@@ -55,7 +55,7 @@ type Notice struct {
 
 // Step moves a source's progress on.
 type Step struct {
-	// Offsets and Last hold the lanes that moved. State, if set, replaces the source's.
+	// Offsets and Last hold the stream partitions that moved. State, if set, replaces the source's.
 	Offsets map[string]int64       `json:"offsets,omitempty"`
 	Last    map[string]Fingerprint `json:"last,omitempty"`
 	State   json.RawMessage        `json:"state,omitempty"`

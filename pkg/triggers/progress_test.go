@@ -20,7 +20,7 @@ func stepOf(from, to int, confirms bool) Step {
 	return step
 }
 
-func recognises(p Progress, r Record) bool { return !remember(p).admit(&r, &Step{}) }
+func recognises(p Progress, r Record) bool { return !newDeduplicator(p).isNew(&r, &Step{}) }
 
 func TestAStepMovesOnlyWhatItNamesAndLeavesTheOldProgressAlone(t *testing.T) {
 	before := Progress{}.After(Step{Offsets: map[string]int64{"a": 1, "b": 2}, State: json.RawMessage(`1`), IDs: message(0).Digest(), Notices: []string{"first"}}, noon)

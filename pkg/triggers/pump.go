@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// farewell bounds the hand-off of what was gathered when a source is stopped or cut off.
-	farewell = 10 * time.Second
-	// patience bounds connecting and acknowledging, so that a broker that has gone silent shows as an error.
-	patience = time.Minute
+	// shutdownTimeout bounds the hand-off of what was gathered when a source is stopped or cut off.
+	shutdownTimeout = 10 * time.Second
+	// callTimeout bounds connecting and acknowledging, so that a broker that has gone silent shows as an error.
+	callTimeout = time.Minute
 	// statusEvery is how often a broker is asked how far behind the source is.
 	statusEvery = 2 * time.Second
 )
@@ -60,7 +60,7 @@ type Pump struct {
 func (p Pump) Run(ctx context.Context, from Progress, to Sink) error {
 	defaults := DefaultLimits()
 	p.Limits.MaxRecords, p.Limits.MaxBytes = cmp.Or(p.Limits.MaxRecords, defaults.MaxRecords), cmp.Or(p.Limits.MaxBytes, defaults.MaxBytes)
-	connecting, cancel := context.WithTimeout(ctx, patience)
+	connecting, cancel := context.WithTimeout(ctx, callTimeout)
 	conn, err := p.Broker.Connect(connecting, from)
 	cancel()
 	if err != nil {
@@ -69,7 +69,7 @@ func (p Pump) Run(ctx context.Context, from Progress, to Sink) error {
 	watching, stopWatching := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() { reportStatus(watching, conn, to) })
-	flow := flow{Pump: p, conn: conn, sink: to, known: remember(from)}
+	flow := pumpRun{Pump: p, conn: conn, sink: to, seen: newDeduplicator(from)}
 	for err == nil {
 		if err = to.AwaitRoom(ctx); err == nil {
 			err = flow.round(ctx)
@@ -94,28 +94,28 @@ func reportStatus(ctx context.Context, conn Conn, to Sink) {
 	}
 }
 
-// flow is a pump with a connection.
-type flow struct {
+// pumpRun is a pump with a connection.
+type pumpRun struct {
 	Pump
-	conn  Conn
-	sink  Sink
-	known *memory
+	conn Conn
+	sink Sink
+	seen *deduplicator
 	// stepped is set once the last step is this connection's. It has then been acknowledged, or the connection would have ended.
 	stepped bool
-	// spare is the emptied list of the round before.
-	spare []Record
+	// buffer is the emptied list of the round before.
+	buffer []Record
 }
 
 // round takes records from receipt to acknowledgement.
-func (f *flow) round(ctx context.Context) error {
+func (f *pumpRun) round(ctx context.Context) error {
 	got, ended := f.gather(ctx)
-	f.spare = got.Records
-	defer clear(f.spare)
+	f.buffer = got.Records
+	defer clear(f.buffer)
 	if len(got.Records)+len(got.Gaps) == 0 {
 		return ended
 	}
 	// Some brokers cannot send a record again, so what has been received is handed off whatever happens.
-	finishing, cancel := outlasting(ctx, farewell)
+	finishing, cancel := withGracePeriod(ctx, shutdownTimeout)
 	defer cancel()
 	if err := f.handOff(finishing, got); err != nil {
 		return err
@@ -123,7 +123,7 @@ func (f *flow) round(ctx context.Context) error {
 	if ended != nil && ctx.Err() == nil || len(got.Records) == 0 {
 		return ended
 	}
-	acknowledging, cancel := context.WithTimeout(finishing, patience)
+	acknowledging, cancel := context.WithTimeout(finishing, callTimeout)
 	defer cancel()
 	if err := f.conn.Ack(acknowledging, got.Records); err != nil {
 		return fmt.Errorf("acknowledge: %w", err)
@@ -132,10 +132,10 @@ func (f *flow) round(ctx context.Context) error {
 }
 
 // gather waits for a first record, and then for the limits. It returns what it has beside any error.
-func (f *flow) gather(ctx context.Context) (got Poll, err error) {
+func (f *pumpRun) gather(ctx context.Context) (got Poll, err error) {
 	waiting, size := ctx, int64(0)
-	got.Records = f.spare[:0]
-	// Near the limit it spares a poll that might not fit, since the few records too many would be a batch of their own.
+	got.Records = f.buffer[:0]
+	// Near the limit it skips a poll that might not fit, since the few records too many would be a batch of their own.
 	for margin := 1; len(got.Records)+margin <= f.Limits.MaxRecords && size < f.Limits.MaxBytes && !got.Full && len(got.Gaps) == 0; {
 		poll, err := f.conn.Receive(waiting)
 		got = Poll{Records: append(got.Records, poll.Records...), Gaps: poll.Gaps, Full: poll.Full}
@@ -166,9 +166,9 @@ func (r *Record) size() int64 {
 	return int64(size)
 }
 
-func (f *flow) handOff(ctx context.Context, got Poll) error {
+func (f *pumpRun) handOff(ctx context.Context, got Poll) error {
 	step := Step{Offsets: map[string]int64{}, Last: map[string]Fingerprint{}, Notices: got.Gaps, Confirms: f.stepped}
-	fresh := f.known.admitAll(got.Records, &step)
+	fresh := f.seen.newRecords(got.Records, &step)
 	if len(fresh)+len(step.Offsets)+len(step.Notices) == 0 {
 		return nil
 	}
@@ -195,8 +195,8 @@ func (l Limits) fit(records []Record) (count int) {
 	return count
 }
 
-// outlasting returns a context that ends some time after its parent does.
-func outlasting(parent context.Context, by time.Duration) (context.Context, context.CancelFunc) {
+// withGracePeriod returns a context that ends some time after its parent does.
+func withGracePeriod(parent context.Context, by time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
 	stop := context.AfterFunc(parent, func() {
 		_ = smithytime.SleepWithContext(ctx, by)

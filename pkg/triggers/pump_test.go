@@ -137,10 +137,10 @@ func (w *world) expectStory(t *testing.T, want string) {
 	}
 }
 
-// sized gives records of a lane with payloads of these lengths.
+// sized gives records of a stream partition with payloads of these lengths.
 func sized(lengths ...int) (records []Record) {
 	for i, length := range lengths {
-		records = append(records, Record{Payload: bytes.Repeat([]byte("x"), length), Source: "orders", Lane: "l", Offset: new(int64(i))})
+		records = append(records, Record{Payload: bytes.Repeat([]byte("x"), length), Source: "orders", StreamPartition: "l", Offset: new(int64(i))})
 	}
 	return records
 }
@@ -228,7 +228,7 @@ func TestNoFailureLosesOrDoublesARecordThatCanBeRecognised(t *testing.T) {
 		var want []string
 		for i := range rapid.IntRange(1, 30).Draw(rt, "records") {
 			r := Record{Payload: fmt.Append(nil, i), Filtered: rapid.IntRange(0, 5).Draw(rt, "filter") == 0}
-			if r.Lane = rapid.SampledFrom([]string{"", "a", "b"}).Draw(rt, "lane"); r.Lane == "" {
+			if r.StreamPartition = rapid.SampledFrom([]string{"", "a", "b"}).Draw(rt, "lane"); r.StreamPartition == "" {
 				r.ID = "reused"
 			} else {
 				r.Offset = new(int64(i))

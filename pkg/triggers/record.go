@@ -28,9 +28,9 @@ type Record struct {
 
 	// The rest is not stored.
 
-	// Lane names a sequence in which Offset only rises, and is never used for another.
+	// StreamPartition names a sequence in which Offset only rises, and is never used for another.
 	// A record without one is recognised by its ID and payload, if it has an ID.
-	Lane string
+	StreamPartition string
 	// Filtered records are acknowledged, and reach no script.
 	Filtered bool
 	// Handle is whatever the adapter needs to acknowledge the record.
@@ -71,4 +71,12 @@ func (r Record) String() string {
 		name += " id " + r.ID
 	}
 	return strings.TrimSpace(name)
+}
+
+// Position is that of a stored record. It has no History if the broker keeps no log.
+func (r Record) Position() Position {
+	if r.Offset == nil {
+		return Position{}
+	}
+	return Position{History: r.History, Offset: *r.Offset, Time: r.Time.UnixMicro()}
 }

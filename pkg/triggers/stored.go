@@ -18,11 +18,11 @@ import (
 	"github.com/parquet-go/parquet-go/compress/snappy"
 )
 
-// RecordFormat is the version of a stored batch of records, which is a Parquet file. It is also such a batch's Shape.
-const RecordFormat = "records/2"
+// recordFormat is the version of a stored batch of records, which is a Parquet file. It is also such a batch's Shape.
+const recordFormat = "records/2"
 
 // HoldsRecords reports whether a batch of that Shape can be read as records. The first format lacks only their history.
-func HoldsRecords(shape string) bool { return shape == RecordFormat || shape == "records/1" }
+func HoldsRecords(shape string) bool { return shape == recordFormat || shape == "records/1" }
 
 // chunkRecords is how many records pass to or from the library at once.
 const chunkRecords = 1024
@@ -35,7 +35,7 @@ func StoreRecords(ctx context.Context, to Store, trigger string, records []Recor
 		return Batch{}, err
 	}
 	defer encoders.Put(e)
-	batch := Batch{Trigger: trigger, Records: int64(len(records)), Bytes: size, Shape: RecordFormat, Range: records[0].String()}
+	batch := Batch{Trigger: trigger, Records: int64(len(records)), Bytes: size, Shape: recordFormat, Range: records[0].String()}
 	if len(records) > 1 {
 		batch.Range += " to " + records[len(records)-1].String()
 	}
@@ -54,7 +54,7 @@ type encoder struct {
 var encoders = sync.Pool{New: func() any {
 	options := []parquet.WriterOption{
 		parquet.Compression(&quickSnappy{}), parquet.DefaultEncodingFor(parquet.ByteArray, &parquet.Plain), parquet.WriteBufferSize(0),
-		parquet.KeyValueMetadata("millrace", RecordFormat+checksumLabel+strings.Repeat("0", checksumDigits)),
+		parquet.KeyValueMetadata("millrace", recordFormat+checksumLabel+strings.Repeat("0", checksumDigits)),
 	}
 	// A batch is read whole, so statistics would only repeat its values.
 	for _, column := range parquet.SchemaOf(row{}).Columns() {
@@ -134,7 +134,7 @@ func decode(r io.Reader, yield func(Record) bool) error {
 		return err
 	}
 	if !Intact(content) {
-		return errors.New("it is damaged, or is not in the format " + RecordFormat)
+		return errors.New("it is damaged, or is not in the format " + recordFormat)
 	}
 	file, err := parquet.OpenFile(bytes.NewReader(content), int64(len(content)), parquet.SkipPageIndex(true))
 	if err != nil {

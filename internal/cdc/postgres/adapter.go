@@ -103,10 +103,10 @@ func withSlot(ctx context.Context, s cdc.Slot, resource triggers.Spec, do func(*
 	if err != nil {
 		return explain(err)
 	}
-	defer hangUp(conn)
+	defer disconnect(conn)
 	c := &catalog{conn: conn}
 	var system int64
-	if _, err := c.ask(ctx, &system, "SELECT system_identifier FROM pg_control_system()"); err != nil {
+	if _, err := c.query(ctx, &system, "SELECT system_identifier FROM pg_control_system()"); err != nil {
 		return err
 	}
 	switch now, err := c.server(ctx, s.Name); {

@@ -23,8 +23,8 @@ type catalog struct {
 	conn *pgx.Conn
 }
 
-// ask reads the JSON that a query gives, and reports whether it gave any.
-func (c *catalog) ask(ctx context.Context, into any, query string, args ...any) (found bool, err error) {
+// query reads the JSON that a query gives, and reports whether it gave any.
+func (c *catalog) query(ctx context.Context, into any, query string, args ...any) (found bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, catalogTimeout)
@@ -55,7 +55,7 @@ type slot struct {
 }
 
 func (c *catalog) server(ctx context.Context, slotName string) (s server, err error) {
-	_, err = c.ask(ctx, &s, `SELECT json_build_object(
+	_, err = c.query(ctx, &s, `SELECT json_build_object(
 		'Version', current_setting('server_version_num')::int / 10000, 'WALLevel', current_setting('wal_level'), 'Database', current_database(),
 		'Standby', pg_is_in_recovery(), 'End', CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END - '0/0',
 		'SlotTimeout', (SELECT setting::int FROM pg_settings WHERE name = 'idle_replication_slot_timeout'),
@@ -94,7 +94,7 @@ func (p *publication) find(oid uint32) (published, bool) {
 
 // publication gives nil if there is none. Column lists and filters came with Postgres 15.
 func (c *catalog) publication(ctx context.Context, name string) (p *publication, err error) {
-	_, err = c.ask(ctx, &p, `SELECT json_build_object(
+	_, err = c.query(ctx, &p, `SELECT json_build_object(
 		'Insert', pubinsert, 'Update', pubupdate, 'Delete', pubdelete, 'Truncate', pubtruncate, 'ViaRoot', pubviaroot, 'Owned', pg_has_role(pubowner, 'USAGE'),
 		'Generated', to_jsonb(p) ->> 'pubgencols' = 's',
 		'Tables', (SELECT json_agg(json_build_object('OID', c.oid::bigint, 'Columns', to_jsonb(t) -> 'attnames', 'Filter', to_jsonb(t) -> 'rowfilter',
@@ -108,7 +108,7 @@ func (c *catalog) publication(ctx context.Context, name string) (p *publication,
 
 // findTable takes a name as it is spelled, or else as SQL would. It gives 0 if there is no such table.
 func (c *catalog) findTable(ctx context.Context, name string) (oid uint32, err error) {
-	_, err = c.ask(ctx, &oid, `SELECT coalesce(
+	_, err = c.query(ctx, &oid, `SELECT coalesce(
 		(SELECT min(c.oid) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1 AND relname = $2),
 		to_regclass($3)::oid, 0)`, schemaOf(name), strings.TrimPrefix(name, schemaOf(name)+"."), name)
 	return oid, err
@@ -140,7 +140,7 @@ type attribute struct {
 	Number, Dimensions   int
 	Type                 uint32
 	Modifier             int32
-	Generated, CanBeHuge bool
+	Generated, Toastable bool
 	Readable             bool
 	// Altered is the transaction that last changed the column's definition.
 	Altered string
@@ -165,7 +165,7 @@ func (r *relation) attribute(name string) (attribute, bool) {
 	return r.Attributes[i], true
 }
 
-// files changes whenever the table is truncated or written anew.
+// files changes whenever the table is truncated or rewritten.
 func (r *relation) files() string {
 	var files []uint32
 	for _, l := range r.Leaves {
@@ -192,14 +192,14 @@ const relationQuery = `
 		'Attributes', (SELECT json_agg(json_build_object('Name', attname, 'Number', attnum, 'Type', atttypid::bigint, 'Modifier', atttypmod,
 				'Dimensions', attndims, 'Generated', attgenerated <> '', 'Altered', a.xmin::text,
 				'Readable', has_column_privilege(attrelid, attnum, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE') AND NOT row_security_active(attrelid),
-				'CanBeHuge', attstorage IN ('x', 'e') AND NOT (atttypid IN ('varchar'::regtype, 'bpchar'::regtype) AND atttypmod BETWEEN 0 AND 504),
+				'Toastable', attstorage IN ('x', 'e') AND NOT (atttypid IN ('varchar'::regtype, 'bpchar'::regtype) AND atttypmod BETWEEN 0 AND 504),
 				'Missing', (SELECT min(m.attmissingval::text) FROM leaves l JOIN pg_attribute m ON m.attrelid = l.oid WHERE m.attname = a.attname AND m.atthasmissing)) ORDER BY attnum)
 			FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped))
 	FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = %[1]s`
 
 // relation gives nil if the table is gone.
 func (c *catalog) relation(ctx context.Context, oid uint32) (r *relation, err error) {
-	_, err = c.ask(ctx, &r, strings.ReplaceAll(relationQuery, "%[1]s", "$1::oid"), oid)
+	_, err = c.query(ctx, &r, strings.ReplaceAll(relationQuery, "%[1]s", "$1::oid"), oid)
 	return r, err
 }
 
@@ -213,7 +213,7 @@ func (c *catalog) typeOf(ctx context.Context, oid uint32, modifier int32, dimens
 		Modifier      int32
 		Dimensions    int
 	}
-	_, err := c.ask(ctx, &t, `SELECT json_build_object('Base', typbasetype::bigint, 'Modifier', typtypmod, 'Dimensions', typndims,
+	_, err := c.query(ctx, &t, `SELECT json_build_object('Base', typbasetype::bigint, 'Modifier', typtypmod, 'Dimensions', typndims,
 		'Element', CASE WHEN typinput = 'array_in'::regproc AND typdelim = ',' THEN typelem::bigint END) FROM pg_type WHERE oid = $1`, oid)
 	switch {
 	case err != nil:

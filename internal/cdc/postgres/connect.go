@@ -91,7 +91,7 @@ func (s *session) connectForReplication(ctx context.Context) error {
 	return err
 }
 
-func hangUp(conn interface{ Close(context.Context) error }) {
+func disconnect(conn interface{ Close(context.Context) error }) {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	_ = conn.Close(ctx) // The socket is closed whatever the server says.
@@ -110,7 +110,7 @@ func hasCode(err error, code string) bool {
 // fixes are keyed by SQLSTATE, since the server may word its errors in any language.
 var fixes = map[string]string{
 	"28P01":               "correct the user and the password in the resource",
-	"28000":               "correct the user in the resource, or admit it in the server's pg_hba.conf",
+	"28000":               "correct the user in the resource, or allow it in the server's pg_hba.conf",
 	"3D000":               "correct dbname in the resource",
 	"53400":               "raise max_replication_slots, or drop a slot that nothing uses; a later copy takes a second slot as it begins",
 	"53300":               "raise max_wal_senders or max_connections on the server",

@@ -23,7 +23,7 @@ type evidence struct {
 	Through pglogrepl.LSN `json:"through"`
 	// Timeline is 0 on a standby, whose timeline can change during a connection.
 	Timeline int32 `json:"timeline,omitempty"`
-	// Commit vouches for the stream, and Marker for what came by other ways, such as a copy.
+	// Commit is the evidence for the stream, and Marker for what came by other ways, such as a copy.
 	Commit *commit `json:"commit,omitempty"`
 	Marker *marker `json:"marker,omitempty"`
 }
@@ -73,7 +73,7 @@ func (s *session) divergence(ctx context.Context) (string, error) {
 		return "", err
 	}
 	// A connection streams only once.
-	hangUp(s.replication)
+	disconnect(s.replication)
 	if err := cmp.Or(s.awaitSlot(ctx, catalogTimeout), s.connectForReplication(ctx)); err != nil || found {
 		return "", err
 	}
@@ -134,8 +134,12 @@ func (s *session) findCommit(ctx context.Context, want *commit) (found bool, err
 		}
 		switch message := message.(type) {
 		case *pgproto3.CopyData:
-			begin, alive, err := parseOpening(message.Data)
-			if begin != nil {
+			wal, alive, err := unwrap(message.Data)
+			var first pglogrepl.Message
+			if wal != nil {
+				first, err = pglogrepl.Parse(wal)
+			}
+			if begin, ok := first.(*pglogrepl.BeginMessage); ok {
 				return begin.FinalLSN == want.LSN && begin.CommitTime.Equal(want.At), nil
 			} else if err != nil || alive.ServerWALEnd > want.LSN {
 				return false, err
@@ -159,24 +163,6 @@ func (s *session) findCommit(ctx context.Context, want *commit) (found bool, err
 	return false, ctx.Err()
 }
 
-// parseOpening reads a message from before a stream's first change, which is a BEGIN or a keepalive.
-func parseOpening(data []byte) (begin *pglogrepl.BeginMessage, alive pglogrepl.PrimaryKeepaliveMessage, err error) {
-	if len(data) == 0 {
-		return nil, alive, errGarbled
-	}
-	if data[0] == pglogrepl.PrimaryKeepaliveMessageByteID {
-		alive, err = pglogrepl.ParsePrimaryKeepaliveMessage(data[1:])
-		return nil, alive, err
-	}
-	record, err := pglogrepl.ParseXLogData(data[1:])
-	if err != nil || len(record.WALData) == 0 {
-		return nil, alive, errGarbled
-	}
-	message, err := pglogrepl.Parse(record.WALData)
-	begin, _ = message.(*pglogrepl.BeginMessage)
-	return begin, alive, err
-}
-
 // resume goes back over the WAL that held nothing for the triggers, since a server that lost only that may now have commits there.
 func (s *session) resume() {
 	if e := s.state.Evidence; e != nil && s.server.Slot != nil {
@@ -192,8 +178,8 @@ func (s *session) primaryTimeline() int32 {
 	return s.timeline
 }
 
-// vouchFor gathers the evidence for a position that the stream has not led to.
-func (s *session) vouchFor(ctx context.Context, position pglogrepl.LSN) (err error) {
+// recordEvidence gathers the evidence for a position that the stream has not led to.
+func (s *session) recordEvidence(ctx context.Context, position pglogrepl.LSN) (err error) {
 	if s.state.Evidence == nil {
 		s.state.Evidence = &evidence{Timeline: s.primaryTimeline()}
 	}

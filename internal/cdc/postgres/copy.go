@@ -39,14 +39,14 @@ func (s *session) join(ctx context.Context) error {
 		case m.membership != nil:
 		case inherits && (m.PerMessage || m.Mirror == nil && !s.state.Made && !s.wantsResync(m.subscriber)):
 			// It carries on from whoever read the slot before.
-			s.enrol(m, s.state.Position)
+			s.register(m, s.state.Position)
 		default:
 			joining = append(joining, m)
 		}
 	}
 	if len(joining) == 0 {
 		if s.state.Evidence == nil {
-			if err := s.vouchFor(ctx, s.state.Position); err != nil {
+			if err := s.recordEvidence(ctx, s.state.Position); err != nil {
 				return err
 			}
 		}
@@ -57,12 +57,12 @@ func (s *session) join(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := s.vouchFor(ctx, point.lsn); err != nil {
+	if err := s.recordEvidence(ctx, point.lsn); err != nil {
 		return err
 	}
 	var batches []triggers.Batch
 	for _, m := range joining {
-		if s.enrol(m, point.lsn); m.PerMessage || len(m.tables) == 0 {
+		if s.register(m, point.lsn); m.PerMessage || len(m.tables) == 0 {
 			continue
 		}
 		batch, err := s.copyTables(ctx, m, point)
@@ -82,7 +82,7 @@ func (s *session) join(ctx context.Context) error {
 	return s.handOff(ctx, batches...)
 }
 
-func (s *session) enrol(m *member, from pglogrepl.LSN) {
+func (s *session) register(m *member, from pglogrepl.LSN) {
 	m.membership = &membership{From: from, PublishedIn: m.Publication, Version: m.version(), Resyncs: s.resyncs[m.Path], LastScript: m.Script}
 	s.state.Members[m.Path] = m.membership
 }
@@ -121,10 +121,10 @@ func (s *session) openSnapshot(ctx context.Context) (point snapshot, err error) 
 			return point, err
 		}
 	}
-	return point, s.askSnapshot(ctx, &point.at, "SELECT to_json(clock_timestamp())")
+	return point, s.querySnapshot(ctx, &point.at, "SELECT to_json(clock_timestamp())")
 }
 
-func (s *session) askSnapshot(ctx context.Context, into any, query string) error {
+func (s *session) querySnapshot(ctx context.Context, into any, query string) error {
 	results, err := s.replication.Exec(ctx, query).ReadAll()
 	if err != nil {
 		return err
@@ -168,9 +168,9 @@ func (s *session) copyTable(ctx context.Context, m *member, source *relation, w 
 	if err := s.copyRows(ctx, query, table, w, in); err != nil {
 		return err
 	}
-	// A table that was written anew after the snapshot looks empty in it. The copy's lock now keeps it still.
+	// A table that was rewritten after the snapshot looks empty in it. The copy's lock now keeps it still.
 	var then *relation
-	if err := s.askSnapshot(ctx, &then, fmt.Sprintf(relationQuery, strconv.FormatUint(uint64(source.OID), 10))); err != nil {
+	if err := s.querySnapshot(ctx, &then, fmt.Sprintf(relationQuery, strconv.FormatUint(uint64(source.OID), 10))); err != nil {
 		return err
 	}
 	now, err := s.catalog.relation(ctx, source.OID)

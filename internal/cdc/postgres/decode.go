@@ -10,32 +10,41 @@ import (
 	"github.com/millrace/millrace/internal/cdc"
 )
 
-var errGarbled = errors.New("the server sent a change that cannot be read")
+var errMalformed = errors.New("the server sent a change that cannot be read")
 
-func (st *stream) receive(ctx context.Context, data []byte) error {
+// unwrap reads a message of the stream. wal is nil if it is a keepalive.
+func unwrap(data []byte) (wal []byte, alive pglogrepl.PrimaryKeepaliveMessage, err error) {
 	if len(data) == 0 {
-		return errGarbled
+		return nil, alive, errMalformed
 	}
 	if data[0] == pglogrepl.PrimaryKeepaliveMessageByteID {
-		alive, err := pglogrepl.ParsePrimaryKeepaliveMessage(data[1:])
+		alive, err = pglogrepl.ParsePrimaryKeepaliveMessage(data[1:])
+		return nil, alive, err
+	}
+	record, err := pglogrepl.ParseXLogData(data[1:])
+	if err != nil || len(record.WALData) == 0 {
+		return nil, alive, errMalformed
+	}
+	return record.WALData, alive, nil
+}
+
+func (st *stream) receive(ctx context.Context, data []byte) error {
+	wal, alive, err := unwrap(data)
+	if wal == nil {
 		if err == nil && st.open == nil {
 			st.advance(alive.ServerWALEnd)
 		}
 		return err
 	}
-	record, err := pglogrepl.ParseXLogData(data[1:])
-	if err != nil || len(record.WALData) == 0 {
-		return errGarbled
-	}
-	switch pglogrepl.MessageType(record.WALData[0]) {
+	switch pglogrepl.MessageType(wal[0]) {
 	case pglogrepl.MessageTypeInsert:
-		return st.receiveRow(ctx, cdc.Insert, record.WALData[1:])
+		return st.receiveRow(ctx, cdc.Insert, wal[1:])
 	case pglogrepl.MessageTypeUpdate:
-		return st.receiveRow(ctx, cdc.Update, record.WALData[1:])
+		return st.receiveRow(ctx, cdc.Update, wal[1:])
 	case pglogrepl.MessageTypeDelete:
-		return st.receiveRow(ctx, cdc.Delete, record.WALData[1:])
+		return st.receiveRow(ctx, cdc.Delete, wal[1:])
 	}
-	message, err := pglogrepl.Parse(record.WALData)
+	message, err := pglogrepl.Parse(wal)
 	switch message := message.(type) {
 	case *pglogrepl.BeginMessage:
 		if message.FinalLSN >= st.until {
@@ -50,7 +59,7 @@ func (st *stream) receive(ctx context.Context, data []byte) error {
 		st.open = nil
 		st.advance(message.TransactionEndLSN)
 	case *pglogrepl.RelationMessage:
-		st.relations[message.RelationID] = &announced{RelationMessage: message}
+		st.relations[message.RelationID] = &streamedTable{RelationMessage: message}
 	case *pglogrepl.TruncateMessage:
 		for _, oid := range message.RelationIDs {
 			if err := st.deliver(ctx, cdc.Truncate, oid, nil, nil); err != nil {
@@ -64,7 +73,7 @@ func (st *stream) receive(ctx context.Context, data []byte) error {
 // receiveRow reads the row where it lies, since pglogrepl would allocate for every value.
 func (st *stream) receiveRow(ctx context.Context, op string, data []byte) (err error) {
 	if len(data) < 4 {
-		return errGarbled
+		return errMalformed
 	}
 	var row, old []cdc.Cell
 	oid, data := binary.BigEndian.Uint32(data), data[4:]
@@ -94,7 +103,7 @@ func (st *stream) receiveRow(ctx context.Context, op string, data []byte) (err e
 
 func readTuple(cells []cdc.Cell, data []byte) ([]cdc.Cell, []byte, error) {
 	if len(data) < 2 {
-		return nil, nil, errGarbled
+		return nil, nil, errMalformed
 	}
 	count, data := binary.BigEndian.Uint16(data), data[2:]
 	for range count {
@@ -105,7 +114,7 @@ func readTuple(cells []cdc.Cell, data []byte) ([]cdc.Cell, []byte, error) {
 			end := 5 + int(binary.BigEndian.Uint32(data[1:]))
 			cells, data = append(cells, cdc.Cell{Text: data[5:end]}), data[end:]
 		default:
-			return nil, nil, errGarbled
+			return nil, nil, errMalformed
 		}
 	}
 	return cells, data, nil
@@ -115,20 +124,20 @@ func readTuple(cells []cdc.Cell, data []byte) ([]cdc.Cell, []byte, error) {
 func (st *stream) deliver(ctx context.Context, op string, oid uint32, row, old []cdc.Cell) error {
 	source := st.relations[oid]
 	if st.open == nil || source == nil || op != cdc.Truncate && len(row) != len(source.Columns) || old != nil && len(old) != len(row) {
-		return errGarbled
+		return errMalformed
 	}
 	st.open.Ordinal++
 	for _, m := range st.members {
 		if m.Stopped != "" || pglogrepl.LSN(st.open.LSN) < m.From {
 			continue
 		}
-		f := m.feeds[oid]
+		f := m.mappings[oid]
 		if f == nil || f.source != source {
 			var err error
-			if f, err = st.openFeed(ctx, m, source); err != nil {
+			if f, err = st.mapTable(ctx, m, source); err != nil {
 				return err
 			}
-			m.feeds[oid] = f
+			m.mappings[oid] = f
 		}
 		if f.Table == nil || op == cdc.Truncate && m.PerMessage {
 			continue

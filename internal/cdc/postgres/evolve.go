@@ -20,15 +20,15 @@ const (
 	identityFlag = 1
 )
 
-// announced is a table as it was at some point of the stream. The server says nothing else of DDL.
-type announced struct {
+// streamedTable is a table as it was at some point of the stream. The server says nothing else of DDL.
+type streamedTable struct {
 	*pglogrepl.RelationMessage
 	table *cdc.Table
 	// now is the table at the time of reading, which may be much later. It is empty if the table is gone.
 	now *relation
 }
 
-func (a *announced) describe(ctx context.Context, c *catalog) (err error) {
+func (a *streamedTable) describe(ctx context.Context, c *catalog) (err error) {
 	if a.table != nil {
 		return nil
 	}
@@ -63,7 +63,7 @@ func (a *announced) describe(ctx context.Context, c *catalog) (err error) {
 }
 
 // identity names the columns by which a change log tells rows apart.
-func (a *announced) identity() (names []string) {
+func (a *streamedTable) identity() (names []string) {
 	if a.ReplicaIdentity == 'f' {
 		if len(a.now.Unique) == 0 {
 			return nil
@@ -73,7 +73,7 @@ func (a *announced) identity() (names []string) {
 	return a.sentWithDeletes()
 }
 
-func (a *announced) sentWithDeletes() (names []string) {
+func (a *streamedTable) sentWithDeletes() (names []string) {
 	for _, column := range a.Columns {
 		if column.Flags&identityFlag != 0 {
 			names = append(names, column.Name)
@@ -82,8 +82,15 @@ func (a *announced) sentWithDeletes() (names []string) {
 	return names
 }
 
-func (st *stream) openFeed(ctx context.Context, m *member, source *announced) (*feed, error) {
-	f := &feed{source: source}
+// tableMapping is how a trigger takes the changes of one table, until the server describes the table again.
+type tableMapping struct {
+	source *streamedTable
+	// Table is nil if the trigger does not follow it.
+	cdc.KeyedTable
+}
+
+func (st *stream) mapTable(ctx context.Context, m *member, source *streamedTable) (*tableMapping, error) {
+	f := &tableMapping{source: source}
 	if follows, err := st.follows(ctx, m, source.RelationID); err != nil || !follows {
 		return f, err
 	}
@@ -94,14 +101,14 @@ func (st *stream) openFeed(ctx context.Context, m *member, source *announced) (*
 	if m.Mirror != nil {
 		if m.Stopped = m.Mirrored.follow(source, m.key); m.Stopped != "" {
 			m.writer.Discard()
-			st.board.setFault(m.Path, needsResync(m.Stopped))
+			st.shared.setFault(m.Path, needsResync(m.Stopped))
 			st.report("")
 			return f, nil
 		}
 		table, key = new(m.Mirrored.Table), m.key
 	}
-	// The server announces a table again after every truncate and ANALYZE.
-	if before := m.feeds[source.RelationID]; before != nil && cdc.Digest(before.Table) == cdc.Digest(table) {
+	// The server describes a table again after every truncate and ANALYZE.
+	if before := m.mappings[source.RelationID]; before != nil && cdc.Digest(before.Table) == cdc.Digest(table) {
 		table = before.Table
 	}
 	f.Table = table
@@ -125,10 +132,10 @@ func (st *stream) follows(ctx context.Context, m *member, oid uint32) (bool, err
 	return added, err
 }
 
-// follow takes on the table's new columns, or else says what has happened to its rows that no change tells.
-func (m *mirrored) follow(source *announced, key []string) (unexplained string) {
+// follow takes on the table's new columns, or else says what has happened to its rows that the stream does not show.
+func (m *mirrored) follow(source *streamedTable, key []string) (unexplained string) {
 	next, now, numbers := *source.table, source.now, maps.Clone(m.Numbers)
-	if !now.partitioned() && !within(key, source.sentWithDeletes()) {
+	if !now.partitioned() && !isSubset(key, source.sentWithDeletes()) {
 		return fmt.Sprintf("the replica identity of %s no longer holds the key", next)
 	}
 	rewritten := now.files() != m.Files
@@ -143,7 +150,7 @@ func (m *mirrored) follow(source *announced, key []string) (unexplained string) 
 				return fmt.Sprintf("%s.%s has been replaced by another column of that name", next, column.Name)
 			}
 			if exists && rewritten && !m.Definitions[column.Name].holdsFor(current) {
-				return fmt.Sprintf("%s was written anew and its column %s was altered, which may have changed values that were not sent", next, column.Name)
+				return fmt.Sprintf("%s was rewritten and its column %s was altered, which may have changed values that were not sent", next, column.Name)
 			}
 			next.Columns[i] = m.Table.Columns[known]
 			continue
@@ -158,7 +165,7 @@ func (m *mirrored) follow(source *announced, key []string) (unexplained string) 
 				next.Columns[i].Before = new(string(Adapter{}.Encode(column, []byte(*values[0]))))
 			}
 		case rewritten || current.Generated:
-			return fmt.Sprintf("%s was written anew as it got the column %s, whose values in the older rows were not sent", next, column.Name)
+			return fmt.Sprintf("%s was rewritten as it got the column %s, whose values in the older rows were not sent", next, column.Name)
 		}
 		numbers[column.Name] = current.Number
 	}

@@ -59,7 +59,7 @@ func (c *catalog) identities(ctx context.Context, version int, tables []uint32) 
 	if version >= schemasSince {
 		bySchema = "OR EXISTS (SELECT FROM pg_publication_namespace JOIN pg_class a ON a.relnamespace = pnnspid JOIN lineage ON member = a.oid WHERE pnpubid = p.oid)"
 	}
-	_, err = c.ask(ctx, &found, fmt.Sprintf(identityQuery, bySchema), tables)
+	_, err = c.query(ctx, &found, fmt.Sprintf(identityQuery, bySchema), tables)
 	return found, err
 }
 
@@ -89,9 +89,9 @@ func (id identity) conflictWith(p publishing, version int) *conflict {
 			cause: fmt.Sprintf("the publication %s has a column list for it, which Postgres does not allow with whole old rows", p.Name),
 			fix:   "make a primary key its replica identity, or publish it without a column list",
 		}
-	case p.Listed != nil && !within(id.Columns, p.Listed):
+	case p.Listed != nil && !isSubset(id.Columns, p.Listed):
 		return &conflict{cause: fmt.Sprintf("the column list of the publication %s leaves out part of its replica identity", p.Name), fix: "add those columns to the list"}
-	case !id.Full && !within(p.Filtered, id.Columns):
+	case !id.Full && !isSubset(p.Filtered, id.Columns):
 		return &conflict{cause: fmt.Sprintf("the row filter of the publication %s uses a column outside its replica identity", p.Name), fix: "filter in the script's query instead"}
 	case virtual >= 0:
 		return &conflict{
@@ -108,7 +108,7 @@ func (id identity) conflictWith(p publishing, version int) *conflict {
 }
 
 // warnOfConflicts reports what breaks the application already, whoever made it so.
-func (f *finding) warnOfConflicts() {
+func (f *inspection) warnOfConflicts() {
 	for _, id := range f.identities {
 		for _, p := range id.Publications {
 			if c := id.conflictWith(p, f.serverVersion); c != nil {
@@ -118,12 +118,12 @@ func (f *finding) warnOfConflicts() {
 	}
 }
 
-func (f *finding) identitiesOf(table *relation) []identity {
+func (f *inspection) identitiesOf(table *relation) []identity {
 	return slices.DeleteFunc(slices.Clone(f.identities), func(id identity) bool { return id.Table != table.OID })
 }
 
 // planned is how the trigger's publication would have a table that it lacks. It is empty if that could bring no conflict.
-func (f *finding) planned(name string, id identity) []publishing {
+func (f *inspection) planned(name string, id identity) []publishing {
 	p := f.publication
 	if _, isPublished := p.find(id.Table); isPublished || p != nil && !p.Update && !p.Delete {
 		return nil
@@ -136,8 +136,8 @@ func (p *publication) mayGenerate() bool {
 	return !slices.ContainsFunc(p.Tables, func(t published) bool { return t.Stored })
 }
 
-// fullOr advises REPLICA IDENTITY FULL beside another way, but only where the application's updates would go on working.
-func (f *finding) fullOr(otherWay, publication string, id identity) string {
+// fullIdentityOr advises REPLICA IDENTITY FULL beside another way, but only where the application's updates would go on working.
+func (f *inspection) fullIdentityOr(otherWay, publication string, id identity) string {
 	id.Full = true
 	first := ""
 	for _, p := range slices.Concat(id.Publications, f.planned(publication, id)) {

@@ -53,7 +53,7 @@ func (c *catalog) makeMarker(ctx context.Context) (*marker, error) {
 	}
 	for end := string(results[len(results)-1].Rows[0][0]); ; time.Sleep(pollEvery) {
 		var flushed bool
-		if _, err := c.ask(ctx, &flushed, "SELECT pg_current_wal_flush_lsn() >= $1::text::pg_lsn", end); err != nil || flushed {
+		if _, err := c.query(ctx, &flushed, "SELECT pg_current_wal_flush_lsn() >= $1::text::pg_lsn", end); err != nil || flushed {
 			return m, err
 		}
 	}
@@ -62,7 +62,7 @@ func (c *catalog) makeMarker(ctx context.Context) (*marker, error) {
 // hasMarker takes a marker for found once it is so old that the server has forgotten how its transactions ended.
 func (c *catalog) hasMarker(ctx context.Context, m *marker) (found bool, err error) {
 	const invalidParameter = "22023" // The id has not been given out yet.
-	_, err = c.ask(ctx, &found, `SELECT NOT EXISTS (SELECT FROM unnest($1::bigint[]) id WHERE pg_xact_status(id::text::xid8) <> 'committed')
+	_, err = c.query(ctx, &found, `SELECT NOT EXISTS (SELECT FROM unnest($1::bigint[]) id WHERE pg_xact_status(id::text::xid8) <> 'committed')
 		AND NOT EXISTS (SELECT FROM unnest($2::bigint[]) id WHERE pg_xact_status(id::text::xid8) <> 'aborted')`, m.Committed, m.Aborted)
 	if hasCode(err, invalidParameter) {
 		return false, nil

@@ -35,7 +35,7 @@ type session struct {
 	timeline    int32
 	// members are the triggers that are served.
 	members []*member
-	board   *board
+	shared  *sharedStatus
 	// madePublications are newer than the slot's position.
 	madePublications []string
 
@@ -51,7 +51,7 @@ var errChanged = errors.New("the source has changed")
 
 // Run implements triggers.Source. It returns nil if it only needs to be run again.
 func (s *source) Run(ctx context.Context, from triggers.Progress, to triggers.Sink) error {
-	err := (&session{source: s, sink: to, resyncs: from.Resyncs, logged: string(from.State), board: newBoard()}).run(ctx, from)
+	err := (&session{source: s, sink: to, resyncs: from.Resyncs, logged: string(from.State), shared: newSharedStatus()}).run(ctx, from)
 	if errors.Is(err, errChanged) {
 		return nil
 	}
@@ -67,7 +67,7 @@ func (s *session) run(ctx context.Context, from triggers.Progress) (err error) {
 	if err != nil {
 		return err
 	}
-	defer hangUp(conn)
+	defer disconnect(conn)
 	s.catalog = &catalog{conn: conn}
 	if s.server, err = s.catalog.server(ctx, s.slot); err != nil {
 		return err
@@ -79,20 +79,20 @@ func (s *session) run(ctx context.Context, from triggers.Progress) (err error) {
 	if err := s.connectForReplication(ctx); err != nil {
 		return err
 	}
-	defer func() { hangUp(s.replication) }()
+	defer func() { disconnect(s.replication) }()
 	if err = s.checkSlot(ctx); err == nil {
-		err = s.admit(ctx)
+		err = s.selectMembers(ctx)
 	}
 	if fault, ok := diagnostic.As(err, diagnostic.NeedsResync); ok {
 		for _, subscriber := range s.subscribers {
-			s.board.setFault(subscriber.Path, fault)
+			s.shared.setFault(subscriber.Path, fault)
 		}
 	} else if err != nil {
 		return err
 	}
 	if len(s.members) == 0 {
 		// The slot stays where it is, so that nothing is lost while the faults last. The log that it retains is still reported.
-		hangUp(s.replication)
+		disconnect(s.replication)
 		return s.watch(ctx)
 	}
 	if err := s.join(ctx); err != nil {
@@ -150,8 +150,8 @@ func (s *session) checkSlot(ctx context.Context) error {
 }
 
 // awaitSlot returns once nothing holds the slot, with what the server then says.
-func (s *session) awaitSlot(ctx context.Context, patience time.Duration) (err error) {
-	for deadline := time.Now().Add(patience); ; time.Sleep(pollEvery) {
+func (s *session) awaitSlot(ctx context.Context, timeout time.Duration) (err error) {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(pollEvery) {
 		if s.server, err = s.catalog.server(ctx, s.slot); err != nil || s.server.Slot == nil || s.server.Slot.Reader == 0 {
 			return err
 		}
@@ -165,7 +165,7 @@ func (s *session) awaitSlot(ctx context.Context, patience time.Duration) (err er
 func (s *session) gap(now server) string {
 	switch position := s.state.Position; {
 	case now.Slot != nil && now.Slot.Lost:
-		return fmt.Sprintf("the server has given up the log that the slot %s needs, as it does beyond max_slot_wal_keep_size or idle_replication_slot_timeout", s.slot)
+		return fmt.Sprintf("the server has removed the WAL that the slot %s needs, as it does beyond max_slot_wal_keep_size or idle_replication_slot_timeout", s.slot)
 	case position == 0:
 		return ""
 	case now.Slot == nil:

@@ -29,7 +29,7 @@ const (
 	statusEvery = 500 * time.Millisecond
 	// advanceEvery is how often, at most, a position is logged that no batch comes with.
 	advanceEvery = time.Second
-	never        = pglogrepl.LSN(math.MaxUint64)
+	maxLSN       = pglogrepl.LSN(math.MaxUint64)
 )
 
 var errStreamEnded = errors.New("the server has ended the stream")
@@ -41,7 +41,7 @@ type stream struct {
 	// writing orders the status messages, which are all that is written to the socket.
 	writing sync.Mutex
 
-	relations map[uint32]*announced
+	relations map[uint32]*streamedTable
 	// open is the transaction being received. Nothing is handed off meanwhile.
 	open *cdc.Transaction
 	// reached is the position before which every commit has been gathered.
@@ -56,9 +56,9 @@ type stream struct {
 }
 
 func (s *session) stream(ctx context.Context) error {
-	st := &stream{session: s, socket: s.replication.Conn(), relations: map[uint32]*announced{}, reached: s.state.Position}
+	st := &stream{session: s, socket: s.replication.Conn(), relations: map[uint32]*streamedTable{}, reached: s.state.Position}
 	for _, m := range s.members {
-		m.writer, m.feeds = m.newWriter(s.sink), map[uint32]*feed{}
+		m.writer, m.mappings = m.newWriter(s.sink), map[uint32]*tableMapping{}
 		// A key comes twice with no delete between if the publication leaves that out, or if a partition has been emptied.
 		m.writer.KeysRepeat = m.Mirror != nil && (!m.publication.Delete || !m.publication.Truncate || m.tables[0].partitioned())
 	}
@@ -86,7 +86,7 @@ func (st *stream) start(ctx context.Context) (err error) {
 			needed[m.Publication] = m.From
 		}
 	}
-	st.reached, st.until = max(st.reached, slices.Min(slices.Collect(maps.Values(needed)))), never
+	st.reached, st.until = max(st.reached, slices.Min(slices.Collect(maps.Values(needed)))), maxLSN
 	var names []string
 	for name, from := range needed {
 		if from <= st.reached {
@@ -99,7 +99,7 @@ func (st *stream) start(ctx context.Context) (err error) {
 	if err := st.startReplication(ctx, st.reached, st.publications); err != nil {
 		return err
 	}
-	// Only now can nothing else move the slot. The server would start from there without a word.
+	// Only now can nothing else move the slot. The server would start from there, and report no error.
 	if st.server, err = st.catalog.server(ctx, st.slot); err != nil {
 		return err
 	}
@@ -175,7 +175,7 @@ func (st *stream) read(ctx context.Context) error {
 				deadline, err = time.Time{}, st.socket.SetReadDeadline(time.Time{})
 			}
 		}
-		if err == nil && st.open == nil && st.ripe() {
+		if err == nil && st.open == nil && st.flushDue() {
 			err = st.flush(ctx)
 		}
 		if err != nil {
@@ -198,7 +198,7 @@ func (st *stream) dueWithin(wait time.Duration) {
 	}
 }
 
-func (st *stream) ripe() bool {
+func (st *stream) flushDue() bool {
 	return st.reached == st.until || !st.due.IsZero() && !time.Now().Before(st.due) || slices.ContainsFunc(st.members, func(m *member) bool { return m.writer.Full() })
 }
 

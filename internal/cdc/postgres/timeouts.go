@@ -28,7 +28,7 @@ func (s *session) keepSlotInUse(ctx context.Context) (stop func()) {
 	toucher.Go(func() {
 		for {
 			// Advancing a slot to where it is counts as use. If that fails, the stream says what has become of the slot.
-			_, _ = s.catalog.ask(ctx, nil, "SELECT pg_replication_slot_advance(slot_name, confirmed_flush_lsn) FROM pg_replication_slots WHERE slot_name = $1 AND NOT active", s.slot)
+			_, _ = s.catalog.query(ctx, nil, "SELECT pg_replication_slot_advance(slot_name, confirmed_flush_lsn) FROM pg_replication_slots WHERE slot_name = $1 AND NOT active", s.slot)
 			select {
 			case <-done:
 				return

@@ -15,8 +15,8 @@ import (
 // watchEvery is how often the lag is measured, and the tables are looked at for changes of which the stream says nothing.
 const watchEvery = 2 * time.Second
 
-// board holds what is reported of a session. The stream and its watcher both write to it.
-type board struct {
+// sharedStatus holds what is reported of a session. The stream and its watcher both write to it.
+type sharedStatus struct {
 	// watched is fixed before the stream starts.
 	watched []watched
 
@@ -31,11 +31,11 @@ type watched struct {
 	signature string
 }
 
-func newBoard() *board {
-	return &board{faults: map[string]*diagnostic.Diagnostic{}, warnings: map[string][]string{}, drift: map[string]string{}}
+func newSharedStatus() *sharedStatus {
+	return &sharedStatus{faults: map[string]*diagnostic.Diagnostic{}, warnings: map[string][]string{}, drift: map[string]string{}}
 }
 
-func (b *board) setFault(path string, fault *diagnostic.Diagnostic) {
+func (b *sharedStatus) setFault(path string, fault *diagnostic.Diagnostic) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if fault != nil {
@@ -43,13 +43,13 @@ func (b *board) setFault(path string, fault *diagnostic.Diagnostic) {
 	}
 }
 
-func (b *board) setWarnings(path string, warnings []string) {
+func (b *sharedStatus) setWarnings(path string, warnings []string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.warnings[path] = warnings
 }
 
-func (b *board) setDrift(path, drift string) {
+func (b *sharedStatus) setDrift(path, drift string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if drift != "" {
@@ -59,20 +59,20 @@ func (b *board) setDrift(path, drift string) {
 
 // report holds the lock throughout, so that an older status cannot overtake a newer.
 func (s *session) report(activity string) {
-	s.board.mu.Lock()
-	defer s.board.mu.Unlock()
+	s.shared.mu.Lock()
+	defer s.shared.mu.Unlock()
 	status := s.server.status(pglogrepl.LSN(s.durable.Load()))
-	status.Activity, status.Faults, status.Gaps = activity, maps.Clone(s.board.faults), maps.Clone(s.board.drift)
-	status.Warnings = slices.Collect(maps.Values(s.board.drift))
+	status.Activity, status.Faults, status.Gaps = activity, maps.Clone(s.shared.faults), maps.Clone(s.shared.drift)
+	status.Warnings = slices.Collect(maps.Values(s.shared.drift))
 	for _, subscriber := range s.subscribers {
-		status.Warnings = append(status.Warnings, s.board.warnings[subscriber.Path]...)
+		status.Warnings = append(status.Warnings, s.shared.warnings[subscriber.Path]...)
 	}
 	slices.Sort(status.Warnings)
 	status.Warnings = slices.Compact(status.Warnings)
 	s.sink.Report(status)
 }
 
-// watch returns when the session must end. It is also what notices a server that has vanished without a word.
+// watch returns when the session must end. It is also what notices a server that has vanished without closing the connection.
 func (s *session) watch(ctx context.Context) error {
 	ticker := time.NewTicker(watchEvery)
 	defer ticker.Stop()
@@ -89,18 +89,18 @@ func (s *session) watch(ctx context.Context) error {
 		} else if server.Standby != s.server.Standby {
 			return errChanged
 		}
-		s.board.mu.Lock()
+		s.shared.mu.Lock()
 		s.server = server
-		s.board.mu.Unlock()
-		for _, w := range s.board.watched {
-			now, err := s.survey(ctx, w.subscriber)
+		s.shared.mu.Unlock()
+		for _, w := range s.shared.watched {
+			now, err := s.inspect(ctx, w.subscriber)
 			if err != nil {
 				return err
 			}
 			if now.signature(w.subscriber) != w.signature {
 				return errChanged
 			}
-			s.board.setWarnings(w.Path, now.warnings)
+			s.shared.setWarnings(w.Path, now.warnings)
 		}
 	}
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// soundAfter is how long a connection must last before a gap counts as gone with no resync. A broker may find it again only at its first read.
-const soundAfter = 3 * time.Second
+// healthyAfter is how long a connection must last before a gap counts as gone with no resync. A broker may find it again only at its first read.
+const healthyAfter = 3 * time.Second
 
 // describeGap gives one line, which names the trigger in the command.
 func describeGap(trigger, text string) string {
@@ -34,9 +34,9 @@ func (s *source) logGaps(status triggers.Status) {
 		case status.Gaps[t.Name] != "":
 			now.Detail = s.mask.Text(describeGap(t.Name, status.Gaps[t.Name]))
 		case before.Detail == "", fault != nil, status.Activity != "":
-			// A copy that is under way has mended nothing yet.
+			// A copy that is under way has fixed nothing yet.
 			continue
-		case now.Resyncs == before.Resyncs && time.Since(s.connectedAt) < soundAfter:
+		case now.Resyncs == before.Resyncs && time.Since(s.connectedAt) < healthyAfter:
 			continue
 		}
 		// A cause may hold a position that moves, which is no reason to log it again.

@@ -15,17 +15,17 @@ import (
 )
 
 const (
-	// measurePatience is how long a caller waits for a server, which is well within the time that a leader has to answer.
-	measurePatience = 3 * time.Second
-	measureTimeout  = 20 * time.Second
-	// removedEvery is how often a slot with no trigger is looked at unasked, to see whether it has been dropped by hand.
+	// measureWait is how long a caller waits for a server, which is well within the time that a leader has to answer.
+	measureWait    = 3 * time.Second
+	measureTimeout = 20 * time.Second
+	// removedEvery is how often a slot with no trigger is measured in the background, to see whether it has been dropped by hand.
 	removedEvery = 10 * time.Second
 )
 
-// measurement is one look at a slot. Callers that come meanwhile share it.
+// measurement is one query of a slot. Callers that come meanwhile share it.
 type measurement struct {
 	began time.Time
-	// failedBefore is the error of the last look, if that was slow to come. This one is then not worth a wait.
+	// failedBefore is the error of the last one, if that was slow to come. This one is then not worth a wait.
 	failedBefore string
 	done         chan struct{}
 	slot         leader.Slot
@@ -79,13 +79,13 @@ func (s *Set) loggedSlots(ctx context.Context) (slots map[string]leader.Slot, de
 
 // measure brings the chosen slots up to date in all, and releases those that are gone and have no trigger.
 func (s *Set) measure(ctx context.Context, all map[string]leader.Slot, chosen []leader.Slot, deployed []string, maxAge time.Duration) {
-	looks := make([]*measurement, len(chosen))
+	started := make([]*measurement, len(chosen))
 	for i, slot := range chosen {
-		looks[i] = s.lookAt(ctx, slot, maxAge)
+		started[i] = s.startMeasurement(ctx, slot, maxAge)
 	}
 	for i, slot := range chosen {
-		if slot = looks[i].await(ctx, slot); slot.Gone && !slices.Contains(deployed, slot.Source) {
-			// If this fails, the next look finds the same.
+		if slot = started[i].await(ctx, slot); slot.Gone && !slices.Contains(deployed, slot.Source) {
+			// If this fails, the next measurement finds the same.
 			_ = s.log.Submit(ctx, events.Event{SlotReleased: &events.SlotReleased{Source: slot.Source, Sequence: slot.Sequence}})
 		}
 		slot.Unconfirmed = slot.FirstFormat && !s.wasFound(slot)
@@ -103,7 +103,7 @@ func (s *Set) wasFound(measured leader.Slot) bool {
 	return s.found[measured.Source]
 }
 
-func (s *Set) lookAt(ctx context.Context, slot leader.Slot, maxAge time.Duration) *measurement {
+func (s *Set) startMeasurement(ctx context.Context, slot leader.Slot, maxAge time.Duration) *measurement {
 	remote := s.log.Mode().Remote
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -121,7 +121,7 @@ func (s *Set) lookAt(ctx context.Context, slot leader.Slot, maxAge time.Duration
 		defer close(m.done)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), measureTimeout)
 		defer cancel()
-		gone, err := s.reach(ctx, slot, func(adapter cdc.Adapter, resource triggers.Spec) error {
+		gone, err := s.withResource(ctx, slot, func(adapter cdc.Adapter, resource triggers.Spec) error {
 			host, err := adapter.Host(resource)
 			if err == nil && isRemote(host) && !remote {
 				return fmt.Errorf("%s is not on this machine, so the slot is measured only by `millrace pipeline dev --live`", host)
@@ -131,7 +131,7 @@ func (s *Set) lookAt(ctx context.Context, slot leader.Slot, maxAge time.Duration
 			return err
 		})
 		if m.slot.Gone = gone; err != nil {
-			m.slot.Error, m.slow = err.Error(), time.Since(m.began) > measurePatience
+			m.slot.Error, m.slow = err.Error(), time.Since(m.began) > measureWait
 		}
 	}()
 	return m
@@ -149,7 +149,7 @@ func (m *measurement) ended() bool {
 // await gives the slot with what was measured of it, or else with the reason why nothing was.
 func (m *measurement) await(ctx context.Context, slot leader.Slot) leader.Slot {
 	if m.failedBefore == "" {
-		ctx, cancel := context.WithDeadline(ctx, m.began.Add(measurePatience))
+		ctx, cancel := context.WithDeadline(ctx, m.began.Add(measureWait))
 		defer cancel()
 		select {
 		case <-m.done:

@@ -68,12 +68,12 @@ func DescribeRemoved(slot leader.Slot) string {
 
 // DropSlot succeeds if the slot is gone already.
 func (c Config) DropSlot(ctx context.Context, slot leader.Slot) error {
-	_, err := c.reach(ctx, slot, func(adapter cdc.Adapter, resource triggers.Spec) error { return adapter.Drop(ctx, slot.Slot, resource) })
+	_, err := c.withResource(ctx, slot, func(adapter cdc.Adapter, resource triggers.Spec) error { return adapter.Drop(ctx, slot.Slot, resource) })
 	return err
 }
 
-// reach tries the slot's resource as each deployment has it, since the current one may have changed or removed it.
-func (c Config) reach(ctx context.Context, slot leader.Slot, do func(cdc.Adapter, triggers.Spec) error) (gone bool, err error) {
+// withResource tries the slot's resource as each deployment has it, since the current one may have changed or removed it.
+func (c Config) withResource(ctx context.Context, slot leader.Slot, do func(cdc.Adapter, triggers.Spec) error) (gone bool, err error) {
 	kind, path, _ := kinds.SlotOf(slot.Source)
 	var mask secrets.Mask
 	var tried triggers.Spec

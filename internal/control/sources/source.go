@@ -20,7 +20,7 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// source is one connection to an outside system, kept up.
+// source is one connection to an outside system, which is opened again whenever it fails.
 type source struct {
 	set  *Set
 	name string

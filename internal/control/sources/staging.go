@@ -16,8 +16,8 @@ import (
 const (
 	// largeBatch is the size from which the log is told of a batch that goes on growing, so that not even a crash leaves it behind.
 	largeBatch = 1 << 20
-	// tidyPatience bounds how long a source that is stopping deletes parts. The next to run deletes the rest.
-	tidyPatience = 5 * time.Second
+	// cleanupTimeout bounds how long a source that is stopping deletes parts. The next to run deletes the rest.
+	cleanupTimeout = 5 * time.Second
 )
 
 // staging is the parts that have been stored since the last hand-off of batches.
@@ -57,7 +57,7 @@ func (s *source) endStaging() (prefix string) {
 // discardStaged deletes the parts that a connection stored and never tried to hand off.
 func (s *source) discardStaged(ctx context.Context) {
 	if prefix := s.endStaging(); prefix != "" {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyPatience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 		defer cancel()
 		s.deleteParts(ctx, prefix)
 	}

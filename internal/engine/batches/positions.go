@@ -94,7 +94,7 @@ func (b Batch) wants(index int64, isChanges bool) bool {
 func (b Batch) ranges(isChanges bool) ([]triggers.Range, error) {
 	var found triggers.Ranges
 	var index int64
-	read, visit := triggers.ReadPositions, func(p triggers.Position) {
+	read, visit := readRecordPositions, func(p triggers.Position) {
 		if index++; p.History != "" && b.wants(index-1, isChanges) {
 			found.AddPosition(p)
 		}
@@ -131,7 +131,7 @@ func (b Batch) ranges(isChanges bool) ([]triggers.Range, error) {
 
 // leaveOut gives the batch new parts in dir, without the records that are taken, and counts those.
 func (b *Batch) leaveOut(taken func(triggers.Position) bool, isChanges bool, dir string) (left int, err error) {
-	filter := triggers.FilterRecords
+	filter := filterRecords
 	if isChanges {
 		filter = cdc.FilterChanges
 	}

@@ -1,7 +1,6 @@
 package email
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -21,32 +20,29 @@ const (
 	sizeLimit       = 40 << 20
 	connectionLimit = 32
 	recipientLimit  = 100
-	patience        = 5 * time.Minute
+	ioTimeout       = 5 * time.Minute
 )
 
 // ErrNoMailbox refuses an address for good. After any other error but ErrTooLarge, the sender tries again later.
 var ErrNoMailbox = errors.New("no trigger has this address")
 
-// Office is where mail goes.
-type Office interface {
+// Receiver is where mail goes.
+type Receiver interface {
 	Accepts(ctx context.Context, recipient string) error
 	// Deliver returns once the mail is durable for every recipient.
 	Deliver(ctx context.Context, recipients []string, raw []byte) error
-}
-
-// Spooler is an Office that bounds the memory that mails take up.
-type Spooler interface {
-	// Spool gives a place that a whole mail is written to, and then read from. done is called once it has been delivered.
+	// Spool gives a place that a whole mail is written to, and then read from, which bounds the memory that mails take.
+	// done is called once it has been delivered.
 	Spool(ctx context.Context) (spool io.ReadWriter, done func())
 }
 
 // Serve receives mail until the context ends. It relays nothing. With a TLS configuration it offers STARTTLS.
-func Serve(ctx context.Context, listener net.Listener, secure *tls.Config, office Office) error {
+func Serve(ctx context.Context, listener net.Listener, secure *tls.Config, receiver Receiver) error {
 	server := smtp.NewServer(smtp.BackendFunc(func(c *smtp.Conn) (smtp.Session, error) {
-		return &session{ctx: ctx, office: office, meter: meterOf(c.Conn())}, nil
+		return &session{ctx: ctx, receiver: receiver, meter: meterOf(c.Conn())}, nil
 	}))
 	server.Domain, server.TLSConfig, server.EnableSMTPUTF8, server.ErrorLog = "millrace", secure, true, log.New(io.Discard, "", 0)
-	server.MaxMessageBytes, server.MaxRecipients, server.ReadTimeout, server.WriteTimeout = sizeLimit, recipientLimit, patience, patience
+	server.MaxMessageBytes, server.MaxRecipients, server.ReadTimeout, server.WriteTimeout = sizeLimit, recipientLimit, ioTimeout, ioTimeout
 	// Senders break the standard's limit on a line, and their mail is still wanted.
 	server.MaxLineLength = sizeLimit
 	defer context.AfterFunc(ctx, func() { _, _ = server.Close(), listener.Close() })()
@@ -58,7 +54,7 @@ func Serve(ctx context.Context, listener net.Listener, secure *tls.Config, offic
 
 type session struct {
 	ctx        context.Context
-	office     Office
+	receiver   Receiver
 	meter      *meteredConn
 	recipients []string
 }
@@ -72,7 +68,7 @@ func (s *session) Logout() error                        { return nil }
 func (s *session) Mail(string, *smtp.MailOptions) error { return nil }
 
 func (s *session) Rcpt(to string, _ *smtp.RcptOptions) error {
-	if err := s.office.Accepts(s.ctx, to); err != nil {
+	if err := s.receiver.Accepts(s.ctx, to); err != nil {
 		return reply(err)
 	}
 	s.recipients = append(s.recipients, to)
@@ -80,12 +76,8 @@ func (s *session) Rcpt(to string, _ *smtp.RcptOptions) error {
 }
 
 func (s *session) Data(r io.Reader) error {
-	var spool io.ReadWriter = new(bytes.Buffer)
-	if spooler, spools := s.office.(Spooler); spools {
-		var done func()
-		spool, done = spooler.Spool(s.ctx)
-		defer done()
-	}
+	spool, done := s.receiver.Spool(s.ctx)
+	defer done()
 	if _, err := io.Copy(spool, messageReader{r, s.meter}); err != nil {
 		// The library reads the rest of a mail that is too large before it answers, and keeps none of it.
 		if errors.Is(err, smtp.ErrDataTooLarge) {
@@ -97,7 +89,7 @@ func (s *session) Data(r io.Reader) error {
 	if err != nil {
 		return reply(err)
 	}
-	return reply(s.office.Deliver(s.ctx, s.recipients, raw))
+	return reply(s.receiver.Deliver(s.ctx, s.recipients, raw))
 }
 
 func reply(err error) error {

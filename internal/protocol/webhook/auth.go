@@ -17,7 +17,7 @@ const (
 	signature = "signature"
 )
 
-// ErrUnauthorized refuses a request that its trigger's credentials do not vouch for.
+// ErrUnauthorized refuses a request that lacks its trigger's credentials.
 var ErrUnauthorized = diagnostic.BadCredentials.New("the request is not authorised")
 
 // Guard checks requests against the resource of a trigger.

@@ -29,7 +29,7 @@ type textPart struct {
 
 // readParts stores a form's files, and gives its fields as JSON.
 func readParts(body io.Reader, boundary string, files Files) ([]byte, error) {
-	spool := spoolOf(files)
+	spool := files.Spool()
 	texts, objects, err := receiveParts(body, boundary, files, spool)
 	if err != nil {
 		return nil, err

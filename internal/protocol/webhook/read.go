@@ -39,19 +39,8 @@ type Files interface {
 	Save(name string, content io.Reader) (json.RawMessage, error)
 	// Bind gives the argument for the files of one field.
 	Bind(field string, objects []json.RawMessage) (name string, value any)
-}
-
-// Spooler is a Files that bounds the memory that bodies take up.
-type Spooler interface {
-	// Spool gives a place that all of a body but its files is written to, and then read from.
+	// Spool gives a place that all of a body but its files is written to, and then read from, which bounds the memory that bodies take.
 	Spool() io.ReadWriter
-}
-
-func spoolOf(files Files) io.ReadWriter {
-	if spooler, spools := files.(Spooler); spools {
-		return spooler.Spool()
-	}
-	return new(bytes.Buffer)
 }
 
 // Read takes in a request. Without files, a form is kept as the bytes that it is.
@@ -84,7 +73,10 @@ func Read(r *http.Request, files Files) (c Call, err error) {
 	if r.ContentLength > BodyLimit {
 		return c, ErrTooLarge
 	}
-	spool := spoolOf(files)
+	var spool io.ReadWriter = new(bytes.Buffer)
+	if files != nil {
+		spool = files.Spool()
+	}
 	size, err := receive(spool, r.Body, BodyLimit)
 	if err == nil {
 		c.Payload, err = readBack(spool, size)
@@ -105,13 +97,9 @@ func Read(r *http.Request, files Files) (c Call, err error) {
 
 // ReadBody reads at most limit bytes.
 func ReadBody(body io.Reader, limit int) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(body, int64(limit)+1))
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrMalformed, err)
-	} else if len(data) > limit {
-		return nil, ErrTooLarge
-	}
-	return data, nil
+	var data bytes.Buffer
+	_, err := receive(&data, body, int64(limit))
+	return data.Bytes(), err
 }
 
 // receive copies at most limit bytes.

@@ -20,8 +20,8 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// freshFor is how far a signed time may be from the clock. It bounds the replay of a request that was overheard.
-const freshFor = 10 * time.Minute
+// maxClockSkew is how far a signed time may be from the clock. It bounds the replay of a request that was overheard.
+const maxClockSkew = 10 * time.Minute
 
 // scheme is how one provider signs.
 type scheme struct {
@@ -121,8 +121,8 @@ func (s scheme) check(key string, h http.Header, body []byte, now time.Time) (*C
 	switch {
 	case !slices.ContainsFunc(offered, func(one string) bool { return same(strings.TrimRight(one, "="), right) }):
 		return nil, fmt.Errorf("%w: the signature is missing or wrong", ErrUnauthorized)
-	case at != nil && now.Sub(readTime(*at)).Abs() > freshFor:
-		return nil, fmt.Errorf("%w: it was signed more than %s from the server's time", ErrUnauthorized, freshFor)
+	case at != nil && now.Sub(readTime(*at)).Abs() > maxClockSkew:
+		return nil, fmt.Errorf("%w: it was signed more than %s from the server's time", ErrUnauthorized, maxClockSkew)
 	case s.challenge == nil:
 		return nil, nil
 	}

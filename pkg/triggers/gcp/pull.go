@@ -29,11 +29,11 @@ const (
 	perCall      = 1000
 	largestReply = 64 << 20
 	pullTimeout  = 90 * time.Second
-	// usualTerm is Pub/Sub's default deadline, and its shortest. longestTerm bounds how long a crash delays an extended message.
-	usualTerm   = 10 * time.Second
-	longestTerm = time.Minute
-	// keyLull is the silence after which every ordering key is taken to wait for an acknowledgement.
-	keyLull = 50 * time.Millisecond
+	// defaultDeadline is Pub/Sub's default deadline, and its shortest. maxDeadline bounds how long a crash delays an extended message.
+	defaultDeadline = 10 * time.Second
+	maxDeadline     = time.Minute
+	// keyIdle is the silence after which every ordering key is taken to wait for an acknowledgement.
+	keyIdle = 50 * time.Millisecond
 	// pingEvery is long, because Google hangs up on a client that pings often.
 	pingEvery = 5 * time.Minute
 )
@@ -62,10 +62,10 @@ func (b *Broker) Connect(ctx context.Context, _ triggers.Progress) (triggers.Con
 	if b.pushed() {
 		return &idle{}, link.Close()
 	}
-	c.Lender, c.Pulls, c.PerCall = c, pulls, perCall
-	c.Term = min(cmp.Or(time.Duration(subscription.GetAckDeadlineSeconds())*time.Second, usualTerm), longestTerm)
+	c.Queue, c.Pulls, c.PerCall = c, pulls, perCall
+	c.Duration = min(cmp.Or(time.Duration(subscription.GetAckDeadlineSeconds())*time.Second, defaultDeadline), maxDeadline)
 	if subscription.GetEnableMessageOrdering() {
-		c.Lull = keyLull
+		c.IdleAfter = keyIdle
 	}
 	c.Start()
 	return c, nil
@@ -126,7 +126,7 @@ func (c *conn) ensure(ctx context.Context) (*pubsubpb.Subscription, error) {
 			push.AuthenticationMethod = &pubsubpb.PushConfig_OidcToken_{OidcToken: token}
 		}
 	}
-	wanted := &pubsubpb.Subscription{Name: c.subscription, Topic: c.topic, PushConfig: push, AckDeadlineSeconds: int32(usualTerm.Seconds())}
+	wanted := &pubsubpb.Subscription{Name: c.subscription, Topic: c.topic, PushConfig: push, AckDeadlineSeconds: int32(defaultDeadline.Seconds())}
 	if missing {
 		found, err = c.client.CreateSubscription(ctx, wanted)
 	} else if c.pushed() || found.GetPushConfig().GetPushEndpoint() != "" {
@@ -193,5 +193,4 @@ func (b *Broker) explain(err error) error {
 type idle struct{ adapter.Feed }
 
 func (*idle) Ack(context.Context, []triggers.Record) error { return nil }
-func (*idle) Status(context.Context) triggers.Status       { return triggers.Status{} }
 func (*idle) Close() error                                 { return nil }

@@ -36,39 +36,39 @@ const (
 
 type conn struct {
 	*Broker
-	// asker is a client outside the group, and member the one that reads.
-	asker, member *kgo.Client
+	// plain is a client that is outside the group, and member the one that reads.
+	plain, member *kgo.Client
 	// common are the options of every client.
 	common  []kgo.Opt
 	admin   *kadm.Client
 	ids     map[string][16]byte
 	stop    context.CancelFunc
 	watcher sync.WaitGroup
-	// holding is set from the receipt of a record to its commit. A rebalance waits for that, and sets hurry.
-	holding bool
-	hurry   atomic.Bool
+	// holding is set from the receipt of a record to its commit. A rebalance waits for that, and sets rebalancing.
+	holding     bool
+	rebalancing atomic.Bool
 
 	mu sync.Mutex
-	// logged is the last offset of each lane that has been handed off, or will be before anything later.
+	// logged is the last offset of each stream partition that has been handed off, or will be before anything later.
 	logged map[string]int64
-	// lanes are those of the partitions that are assigned.
-	lanes   map[partition]lane
-	pending triggers.Poll
-	err     error
+	// assigned holds the partitions that the group has given this member.
+	assigned map[partition]streamPartition
+	pending  triggers.Poll
+	err      error
 }
 
 // Connect implements triggers.Broker.
 func (b *Broker) Connect(ctx context.Context, from triggers.Progress) (_ triggers.Conn, err error) {
-	c := &conn{Broker: b, logged: map[string]int64{}, lanes: map[partition]lane{}}
+	c := &conn{Broker: b, logged: map[string]int64{}, assigned: map[partition]streamPartition{}}
 	maps.Copy(c.logged, from.Offsets)
 	c.common = slices.Clip(append([]kgo.Opt{
 		kgo.SeedBrokers(b.seeds...), kgo.ClientID("millrace"), kgo.DialTimeout(adapter.DialTimeout),
 		kgo.MetadataMinAge(250 * time.Millisecond), kgo.DisableClientMetrics(),
 	}, b.security...))
-	if c.asker, err = kgo.NewClient(append(c.common, kgo.RetryTimeout(retryFor))...); err != nil {
+	if c.plain, err = kgo.NewClient(append(c.common, kgo.RetryTimeout(retryFor))...); err != nil {
 		return nil, err
 	}
-	c.admin = kadm.NewClient(c.asker)
+	c.admin = kadm.NewClient(c.plain)
 	if c.ids, err = c.topics(ctx); err == nil {
 		err = c.chooseStart(ctx, from)
 	}
@@ -76,7 +76,7 @@ func (b *Broker) Connect(ctx context.Context, from triggers.Progress) (_ trigger
 		c.member, err = kgo.NewClient(append(c.common, c.memberOptions()...)...)
 	}
 	if err != nil {
-		c.asker.Close()
+		c.plain.Close()
 		return nil, b.explain(strings.Join(b.trigger.Topics, ", "), err)
 	}
 	watching, stop := context.WithCancel(context.Background())
@@ -91,7 +91,7 @@ func (c *conn) memberOptions() []kgo.Opt {
 		// The second is for a group that another library's clients are in.
 		kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer()),
 		kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(),
-		kgo.OnPartitionsCallbackBlocked(func(context.Context, *kgo.Client) { c.hurry.Store(true) }),
+		kgo.OnPartitionsCallbackBlocked(func(context.Context, *kgo.Client) { c.rebalancing.Store(true) }),
 		kgo.AdjustFetchOffsetsFn(c.assign), kgo.OnPartitionsRevoked(c.release), kgo.OnPartitionsLost(c.release),
 		// An offset that is out of range ends the connection, so that the next one measures the gap.
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
@@ -107,10 +107,10 @@ func (c *conn) Receive(ctx context.Context) (triggers.Poll, error) {
 			c.member.AllowRebalance()
 		}
 		slice, cancel := context.WithTimeout(ctx, pollSlice)
-		poll, err := c.digest(c.member.PollRecords(slice, pollRecords))
+		poll, err := c.toPoll(c.member.PollRecords(slice, pollRecords))
 		cancel()
 		c.holding = c.holding || len(poll.Records) > 0
-		if poll.Full = c.hurry.Swap(false) && c.holding; err != nil || poll.Full || len(poll.Records)+len(poll.Gaps) > 0 {
+		if poll.Full = c.rebalancing.Swap(false) && c.holding; err != nil || poll.Full || len(poll.Records)+len(poll.Gaps) > 0 {
 			return poll, err
 		}
 	}
@@ -120,16 +120,16 @@ func (c *conn) Receive(ctx context.Context) (triggers.Poll, error) {
 	return triggers.Poll{}, ctx.Err()
 }
 
-// digest puts what the callbacks have left before the records, which follow it.
-func (c *conn) digest(fetched kgo.Fetches) (triggers.Poll, error) {
+// toPoll puts what the callbacks have left before the records, which follow it.
+func (c *conn) toPoll(fetched kgo.Fetches) (triggers.Poll, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	fetched.EachError(func(topic string, number int32, err error) {
 		p := partition{topic, number}
 		if loss, ok := errors.AsType[*kgo.ErrDataLoss](err); ok {
-			l := c.lanes[p]
-			l.era++
-			c.lanes[p], c.pending.Gaps = l, append(c.pending.Gaps, rewound(l, loss.ConsumedTo, loss.ResetTo))
+			l := c.assigned[p]
+			l.generation++
+			c.assigned[p], c.pending.Gaps = l, append(c.pending.Gaps, rewound(l, loss.ConsumedTo, loss.ResetTo))
 			c.mark(l, loss.ResetTo)
 		} else if err != context.DeadlineExceeded && err != context.Canceled && c.err == nil { //nolint:errorlint // Wrapped, these are a request's and not the poll's.
 			c.err = c.explain(topic, err)
@@ -143,7 +143,7 @@ func (c *conn) digest(fetched kgo.Fetches) (triggers.Poll, error) {
 				if len(part.Records) == 0 {
 					continue
 				}
-				l, assigned := c.lanes[partition{topic.Topic, part.Partition}]
+				l, assigned := c.assigned[partition{topic.Topic, part.Partition}]
 				if !assigned || topic.TopicID != [16]byte{} && topic.TopicID != l.id {
 					return poll, fmt.Errorf("the topic %q changed while it was being read", topic.Topic)
 				}
@@ -162,9 +162,9 @@ func (c *conn) digest(fetched kgo.Fetches) (triggers.Poll, error) {
 	return poll, c.err
 }
 
-func (c *conn) record(lane, history string, partition *int64, k *kgo.Record) triggers.Record {
+func (c *conn) record(name, history string, partition *int64, k *kgo.Record) triggers.Record {
 	r := triggers.Record{
-		Payload: k.Value, Key: k.Key, Source: k.Topic, Partition: partition, Offset: &k.Offset, Time: k.Timestamp, Lane: lane, History: history, Handle: k,
+		Payload: k.Value, Key: k.Key, Source: k.Topic, Partition: partition, Offset: &k.Offset, Time: k.Timestamp, StreamPartition: name, History: history, Handle: k,
 		Filtered: k.Attrs.IsControl() || c.trigger.wanted != nil && !c.trigger.wanted(decode(k.Value)),
 		Extras:   c.extras[k.Topic],
 	}
@@ -181,8 +181,8 @@ func (c *conn) record(lane, history string, partition *int64, k *kgo.Record) tri
 func (c *conn) Ack(ctx context.Context, records []triggers.Record) error {
 	last := map[partition]*kgo.Record{}
 	for i := range records {
-		// Records come in runs of one lane.
-		if i == len(records)-1 || records[i].Lane != records[i+1].Lane {
+		// Records come in runs of one stream partition.
+		if i == len(records)-1 || records[i].StreamPartition != records[i+1].StreamPartition {
 			k := records[i].Handle.(*kgo.Record)
 			last[partition{k.Topic, k.Partition}] = k
 		}
@@ -202,7 +202,7 @@ func (c *conn) Status(ctx context.Context) (status triggers.Status) {
 	defer c.mu.Unlock()
 	var positions []string
 	var lag int64
-	for p, l := range c.lanes {
+	for p, l := range c.assigned {
 		next := c.logged[l.name()] + 1
 		end, _ := ends.Lookup(p.topic, p.number)
 		positions, lag = append(positions, fmt.Sprintf("%s/%d@%d", p.topic, p.number, next)), lag+max(0, end.Offset-next)
@@ -211,7 +211,7 @@ func (c *conn) Status(ctx context.Context) (status triggers.Status) {
 		positions = append(positions[:shownPositions], fmt.Sprintf("and %d more", len(positions)-shownPositions))
 	}
 	status.Position = strings.Join(positions, " ")
-	if len(c.lanes) == 0 {
+	if len(c.assigned) == 0 {
 		status.Activity = "waiting for the group to assign partitions"
 	} else if err == nil && ends.Error() == nil {
 		status.Lag = &lag
@@ -222,7 +222,7 @@ func (c *conn) Status(ctx context.Context) (status triggers.Status) {
 func (c *conn) Close() error {
 	c.stop()
 	c.watcher.Wait()
-	defer c.asker.Close()
+	defer c.plain.Close()
 	member, _ := c.member.GroupMetadata()
 	if c.member.CloseAllowingRebalance(); member == "" {
 		return nil

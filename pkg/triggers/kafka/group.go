@@ -27,7 +27,7 @@ func (c *conn) topics(ctx context.Context) (map[string][16]byte, error) {
 	for _, topic := range c.trigger.Topics {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 	}
-	reply, err := request.RequestWith(ctx, c.asker)
+	reply, err := request.RequestWith(ctx, c.plain)
 	if err != nil {
 		return nil, c.explain("", err)
 	}
@@ -91,7 +91,7 @@ func (c *conn) assign(ctx context.Context, offsets map[string]map[int32]kgo.Offs
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// Marks count as logged only afterwards, lest the first partition of a new topic make the rest look added.
+	// Marks count as logged only afterwards, or the first partition of a new topic would make the rest look added.
 	logged := maps.Clone(c.logged)
 	for topic, partitions := range offsets {
 		for number, committed := range partitions {
@@ -104,8 +104,8 @@ func (c *conn) assign(ctx context.Context, offsets map[string]map[int32]kgo.Offs
 			if err := c.checkEnd(p, e); err != nil {
 				return nil, err
 			}
-			l, next, gaps := resume(lane{partition: p, id: c.ids[topic]}, e, logged, c.trigger.StartAt)
-			c.lanes[p], c.pending.Gaps = l, append(c.pending.Gaps, gaps...)
+			l, next, gaps := resume(streamPartition{partition: p, id: c.ids[topic]}, e, logged, c.trigger.StartAt)
+			c.assigned[p], c.pending.Gaps = l, append(c.pending.Gaps, gaps...)
 			if last, known := logged[l.name()]; !known || last != next-1 || next != e.committed {
 				c.mark(l, next)
 			}
@@ -119,10 +119,10 @@ func (c *conn) assign(ctx context.Context, offsets map[string]map[int32]kgo.Offs
 }
 
 // mark makes a position durable, in the log and then in the group, with a record that reaches no script. It needs the lock.
-func (c *conn) mark(l lane, next int64) {
+func (c *conn) mark(l streamPartition, next int64) {
 	c.logged[l.name()] = next - 1
 	c.pending.Records = append(c.pending.Records, triggers.Record{
-		Lane: l.name(), Offset: new(next - 1), Filtered: true,
+		StreamPartition: l.name(), Offset: new(next - 1), Filtered: true,
 		Handle: &kgo.Record{Topic: l.topic, Partition: l.number, Offset: next - 1, LeaderEpoch: -1},
 	})
 }
@@ -130,7 +130,7 @@ func (c *conn) mark(l lane, next int64) {
 func (c *conn) release(_ context.Context, _ *kgo.Client, revoked map[string][]int32) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.lanes, func(p partition, _ lane) bool { return slices.Contains(revoked[p.topic], p.number) })
+	maps.DeleteFunc(c.assigned, func(p partition, _ streamPartition) bool { return slices.Contains(revoked[p.topic], p.number) })
 }
 
 // leave gives up the membership, which a member with an instance id would otherwise keep until its session ran out.
@@ -140,6 +140,6 @@ func (c *conn) leave(member string) error {
 	request := kmsg.NewPtrLeaveGroupRequest()
 	request.Group, request.MemberID = c.trigger.Group, member
 	request.Members = []kmsg.LeaveGroupRequestMember{{MemberID: member, InstanceID: &c.instance}}
-	_, err := request.RequestWith(ctx, c.asker)
+	_, err := request.RequestWith(ctx, c.plain)
 	return err
 }

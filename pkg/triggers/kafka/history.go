@@ -20,7 +20,7 @@ const probeBytes = 16 << 10
 func (c *conn) checkHistory(ctx context.Context, extents map[partition]extent, inUse map[string]bool, last map[string]triggers.Fingerprint) error {
 	wanted := map[partition]int64{}
 	for p, e := range extents {
-		l, _ := lane{partition: p, id: c.ids[p.topic]}.latest(c.logged)
+		l, _ := streamPartition{partition: p, id: c.ids[p.topic]}.latest(c.logged)
 		read, known := last[l.name()]
 		switch isNew := c.hasNewID(p.topic); {
 		case isNew && inUse[p.topic]:
@@ -39,7 +39,7 @@ func (c *conn) checkHistory(ctx context.Context, extents map[partition]extent, i
 		return err
 	}
 	for p, k := range found {
-		l, _ := lane{partition: p, id: c.ids[p.topic]}.latest(c.logged)
+		l, _ := streamPartition{partition: p, id: c.ids[p.topic]}.latest(c.logged)
 		now := c.record("", "", nil, k).Fingerprint()
 		if !c.hasNewID(p.topic) {
 			// Compaction may have removed the record, which proves nothing.
@@ -59,7 +59,7 @@ func (c *conn) checkHistory(ctx context.Context, extents map[partition]extent, i
 
 // checkEnd refuses a partition that ends before the logged position. Nothing tells at which offset its new records begin.
 func (c *conn) checkEnd(p partition, e extent) error {
-	l, next := lane{partition: p, id: c.ids[p.topic]}.latest(c.logged)
+	l, next := streamPartition{partition: p, id: c.ids[p.topic]}.latest(c.logged)
 	// Where a cluster gives topics no ids, this is how one looks that was made again.
 	if next <= e.end || l.id == [16]byte{} && e.committed == unknown {
 		return nil

@@ -16,28 +16,30 @@ type partition struct {
 
 func (p partition) String() string { return fmt.Sprintf("%s partition %d", p.topic, p.number) }
 
-// lane is a run of a partition in which no offset is used twice. A topic that is made again has a new id,
-// and a log that loses its tail starts a new era.
-type lane struct {
+// streamPartition is a run of a partition in which no offset is used twice. A topic that is made again has a new id,
+// and a log that loses its tail starts a new generation.
+type streamPartition struct {
 	partition
-	id  [16]byte
-	era int
+	id         [16]byte
+	generation int
 }
 
-func (l lane) prefix() string { return fmt.Sprintf("%s/%d/%x/", l.topic, l.number, l.id) }
+func (l streamPartition) prefix() string { return fmt.Sprintf("%s/%d/%x/", l.topic, l.number, l.id) }
 
-func (l lane) name() string { return l.prefix() + strconv.Itoa(l.era) }
+func (l streamPartition) name() string { return l.prefix() + strconv.Itoa(l.generation) }
 
-// history names the records that one leader wrote. Unlike an era it can be read from the record, so it outlasts a restore of the event log.
-func (l lane) history(epoch int32) string { return l.prefix() + "epoch " + strconv.Itoa(int(epoch)) }
+// history names the records that one leader wrote. Unlike a generation it can be read from the record, so it outlasts a restore of the event log.
+func (l streamPartition) history(epoch int32) string {
+	return l.prefix() + "epoch " + strconv.Itoa(int(epoch))
+}
 
-// latest gives the lane's newest era, and its next offset if the log has one.
-func (l lane) latest(logged map[string]int64) (_ lane, next int64) {
+// latest gives the stream partition's newest generation, and its next offset if the log has one.
+func (l streamPartition) latest(logged map[string]int64) (_ streamPartition, next int64) {
 	next = unknown
 	for name, last := range logged {
 		if text, ours := strings.CutPrefix(name, l.prefix()); ours {
-			if era, _ := strconv.Atoi(text); era >= l.era {
-				l.era, next = era, last+1
+			if generation, _ := strconv.Atoi(text); generation >= l.generation {
+				l.generation, next = generation, last+1
 			}
 		}
 	}
@@ -53,8 +55,8 @@ type extent struct {
 	committed int64
 }
 
-// resume chooses where to read from, given the last offset of each lane that has been handed off, and describes any gaps.
-func resume(l lane, e extent, logged map[string]int64, startAt string) (_ lane, next int64, gaps []string) {
+// resume chooses where to read from, given the last offset of each stream partition that has been handed off, and describes any gaps.
+func resume(l streamPartition, e extent, logged map[string]int64, startAt string) (_ streamPartition, next int64, gaps []string) {
 	l, next = l.latest(logged)
 	var topicKnown, replaced bool
 	for name := range logged {
@@ -80,19 +82,19 @@ func resume(l lane, e extent, logged map[string]int64, startAt string) (_ lane, 
 	case next < e.first:
 		return l, e.first, append(gaps, gap(l, next, e.first, "the broker deleted them first"))
 	case next > e.end && l.id == [16]byte{}:
-		l.era++
+		l.generation++
 		return l, e.first, append(gaps, fmt.Sprintf("%s ends before offset %d, so it is taken to have been made again, and is read from its start", l, next))
 	case next > e.end:
-		l.era++
+		l.generation++
 		return l, e.stable, append(gaps, rewound(l, next, e.stable))
 	}
 	return l, next, gaps
 }
 
-func gap(l lane, from, to int64, why string) string {
+func gap(l streamPartition, from, to int64, why string) string {
 	return fmt.Sprintf("a gap of %d records in %s: offsets %d to %d were not read, because %s", to-from, l, from, to-1, why)
 }
 
-func rewound(l lane, from, to int64) string {
+func rewound(l streamPartition, from, to int64) string {
 	return fmt.Sprintf("%s went back by %d records, from offset %d to %d: the broker lost the end of its log, and what replaced it may be partly unread", l, from-to, from, to)
 }

@@ -34,9 +34,9 @@ func (c *conn) chooseStart(ctx context.Context, from triggers.Progress) error {
 	if err := c.checkHistory(ctx, extents, inUse, from.Last); err != nil {
 		return err
 	}
-	var pins kadm.Offsets
+	var starts kadm.Offsets
 	for p, e := range extents {
-		// After a crash, a pin in a topic that was made again would pass for a mirrored offset.
+		// After a crash, a starting offset in a topic that was made again would pass for a mirrored offset.
 		if e.committed != unknown || c.hasNewID(p.topic) {
 			continue
 		}
@@ -44,15 +44,15 @@ func (c *conn) chooseStart(ctx context.Context, from triggers.Progress) error {
 		if len(from.Resyncs) > 0 && inUse[p.topic] {
 			startAt = "earliest" // The group has read nothing of this partition.
 		}
-		_, next, _ := resume(lane{partition: p, id: c.ids[p.topic]}, e, c.logged, startAt)
-		pins.AddOffset(p.topic, p.number, next, -1)
+		_, next, _ := resume(streamPartition{partition: p, id: c.ids[p.topic]}, e, c.logged, startAt)
+		starts.AddOffset(p.topic, p.number, next, -1)
 	}
-	return c.pin(ctx, pins)
+	return c.commitStart(ctx, starts)
 }
 
-// pin commits where a first start begins, before the trigger is shown as connected. Otherwise a crash before
+// commitStart commits where a first start begins, before the trigger is shown as connected. Otherwise a crash before
 // the first hand-off would let `latest` choose again, and skip what had come since.
-func (c *conn) pin(ctx context.Context, offsets kadm.Offsets) error {
+func (c *conn) commitStart(ctx context.Context, offsets kadm.Offsets) error {
 	if len(offsets) == 0 {
 		return nil
 	}

@@ -14,8 +14,8 @@ import (
 const (
 	keepAlive    = 30 * time.Second
 	closeTimeout = 3 * time.Second
-	// windowLull is the silence after which the broker is taken to wait for acknowledgements. Some send only 20 at a time.
-	windowLull = 10 * time.Millisecond
+	// windowIdle is the silence after which the broker is taken to wait for acknowledgements. Some send only 20 at a time.
+	windowIdle = 10 * time.Millisecond
 	// firstRefusal is the lowest code that denies a subscription, in both versions.
 	firstRefusal = 0x80
 )
@@ -37,7 +37,7 @@ func (b *Broker) Connect(ctx context.Context, from triggers.Progress) (triggers.
 		return nil, b.unreachable(err)
 	}
 	c := &conn{Broker: b, socket: socket, disconnect: func() {}}
-	c.Lull = windowLull
+	c.IdleAfter = windowIdle
 	defer c.within(ctx)()
 	join := c.join5
 	if b.trigger.Version == "v3" {
@@ -49,11 +49,11 @@ func (b *Broker) Connect(ctx context.Context, from triggers.Progress) (triggers.
 		return nil, err
 	}
 	// The log notes that there has been a session, so that its loss is seen.
-	lane := "session " + b.trigger.ClientID
-	if _, existed := from.Offsets[lane]; !existed && b.trigger.keepsSession() {
-		c.Put(triggers.Record{Lane: lane, Offset: new(int64), Filtered: true})
+	session := "session " + b.trigger.ClientID
+	if _, existed := from.Offsets[session]; !existed && b.trigger.keepsSession() {
+		c.Put(triggers.Record{StreamPartition: session, Offset: new(int64), Filtered: true})
 	} else if !resumed && b.trigger.keepsSession() {
-		c.Gap("the broker no longer had the session of " + b.trigger.ClientID + ", so any messages that were sent while the trigger was away are gone")
+		c.Gap("the broker no longer had the session of " + b.trigger.ClientID + ", so any messages that were sent while the trigger was disconnected are gone")
 	}
 	return c, nil
 }
@@ -99,7 +99,7 @@ func (c *conn) Ack(ctx context.Context, records []triggers.Record) error {
 
 func (c *conn) Status(context.Context) (status triggers.Status) {
 	if !c.trigger.keepsSession() || slices.ContainsFunc(c.trigger.Topics, func(t Topic) bool { return t.QoS == "qos0" }) {
-		status.Warnings = []string{"with qos0, a clean session or no session expiry, messages are lost while the trigger is away"}
+		status.Warnings = []string{"with qos0, a clean session or no session expiry, messages are lost while the trigger is disconnected"}
 	}
 	return status
 }

@@ -93,7 +93,7 @@ func (t Topic) matches(topic string) bool {
 	return len(parts) == len(given)
 }
 
-// keepsSession reports whether the broker is asked to hold messages while the trigger is away.
+// keepsSession reports whether the broker is asked to hold messages while the trigger is disconnected.
 func (t Trigger) keepsSession() bool {
 	if t.Version == "v3" {
 		return !t.V3.CleanSession

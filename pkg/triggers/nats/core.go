@@ -52,8 +52,6 @@ func (s *subscription) Ack(context.Context, []triggers.Record) error {
 	return nil
 }
 
-func (s *subscription) Status(context.Context) triggers.Status { return triggers.Status{} }
-
 func (s *subscription) Close() error {
 	s.link.Close()
 	return nil

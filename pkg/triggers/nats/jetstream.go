@@ -67,7 +67,7 @@ func (c *consumer) open(ctx context.Context, fromStart bool) error {
 		return err
 	}
 	config := c.durable.CachedInfo().Config
-	c.Lender, c.Term, c.Pulls, c.PerCall, c.Window = c, max(config.AckWait, 100*time.Millisecond), 1, window, config.MaxAckPending
+	c.Queue, c.Duration, c.Pulls, c.PerCall, c.Window = c, max(config.AckWait, 100*time.Millisecond), 1, window, config.MaxAckPending
 	records, size, expiry := pullRecords, max(pullBytes, 2*int(c.link.MaxPayload())), pullExpiry
 	if config.MaxRequestBatch > 0 {
 		records = min(records, config.MaxRequestBatch)
@@ -127,7 +127,7 @@ func (c *consumer) Pull(ctx context.Context) ([]triggers.Record, error) {
 
 // stored gives a record its place in the stream.
 func (c *consumer) stored(r triggers.Record, sequence uint64, at time.Time) triggers.Record {
-	// A message that is sent again comes after later ones, so the sequence is no lane. With the time beside it,
+	// A message that is sent again comes after later ones, so the sequence is no stream partition. With the time beside it,
 	// it also differs from the same sequence of a stream that was deleted and made again.
 	r.ID = fmt.Sprintf("%d@%d", sequence, at.UnixNano())
 	r.History, r.Offset, r.Time = c.trigger.Stream, new(int64(sequence)), at

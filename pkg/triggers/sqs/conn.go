@@ -26,8 +26,8 @@ const (
 	// The queue's own visibility timeout is kept within these, since it is also how long a crash delays a message.
 	shortestTerm = 2 * time.Second
 	longestTerm  = time.Minute
-	// groupLull is the silence after which every group of a FIFO queue is taken to be locked.
-	groupLull   = 50 * time.Millisecond
+	// groupIdle is the silence after which every group of a FIFO queue is taken to be locked.
+	groupIdle   = 50 * time.Millisecond
 	deleteTries = 5
 	// lagEvery is long because each call is billed, and Amazon's count is slow to change.
 	lagEvery = 10 * time.Second
@@ -48,15 +48,15 @@ func (b *Broker) Connect(ctx context.Context, _ triggers.Progress) (triggers.Con
 		return nil, err
 	}
 	c := &conn{Broker: b, sqs: client}
-	c.Lender, c.Term, c.Pulls, c.PerCall = c, longestTerm, pulls, perCall
+	c.Queue, c.Duration, c.Pulls, c.PerCall = c, longestTerm, pulls, perCall
 	// An account may be allowed to read a queue and not its attributes.
 	if seconds, err := c.attribute(ctx, types.QueueAttributeNameVisibilityTimeout); err == nil {
-		c.Term = min(max(time.Duration(seconds)*time.Second, shortestTerm), longestTerm)
+		c.Duration = min(max(time.Duration(seconds)*time.Second, shortestTerm), longestTerm)
 	} else if !strings.HasPrefix(codeOf(err), "AccessDenied") {
 		return nil, c.explain(err)
 	}
 	if strings.HasSuffix(b.queue.Path, ".fifo") {
-		c.Lull = groupLull
+		c.IdleAfter = groupIdle
 	}
 	c.Start()
 	return c, nil
@@ -78,7 +78,7 @@ func (c *conn) Pull(ctx context.Context) ([]triggers.Record, error) {
 		names = []string{"All"}
 	}
 	reply, err := c.sqs.ReceiveMessage(ctx, &awssqs.ReceiveMessageInput{
-		QueueUrl: &c.trigger.QueueURL, MaxNumberOfMessages: perCall, WaitTimeSeconds: int32(longPoll.Seconds()), VisibilityTimeout: int32(c.Term.Seconds()),
+		QueueUrl: &c.trigger.QueueURL, MaxNumberOfMessages: perCall, WaitTimeSeconds: int32(longPoll.Seconds()), VisibilityTimeout: int32(c.Duration.Seconds()),
 		MessageAttributeNames: names, MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
 	})
 	if err != nil {

@@ -14,9 +14,9 @@ const (
 	// A feed has room while it is under both of these.
 	aheadRecords = 5_000
 	aheadBytes   = 16 << 20
-	// spillBytes is how much may wait of the records that a broker sends unasked. Each also counts for recordCost.
-	spillBytes = 128 << 20
-	recordCost = 512
+	// overflowBytes is how much may wait of the records that a broker sends unasked. Each also counts for recordCost.
+	overflowBytes = 128 << 20
+	recordCost    = 512
 	// smallestWindow is the fewest unacknowledged records at which a broker is likely to stop sending.
 	smallestWindow = 10
 )
@@ -25,8 +25,8 @@ const (
 type Feed struct {
 	// Window is how many unacknowledged records the broker allows, if that is known.
 	Window int
-	// Lull, if set, is the silence after which a broker with an unknown window is taken to have reached it.
-	Lull time.Duration
+	// IdleAfter, if set, is the silence after which a broker with an unknown window is taken to have reached it.
+	IdleAfter time.Duration
 
 	mu sync.Mutex
 	// held have been received, and waiting have not.
@@ -67,12 +67,12 @@ func (f *Feed) Put(records ...triggers.Record) {
 // Offer is Put for a broker that cannot be slowed down. It drops the record, and reports that, if too much waits.
 func (f *Feed) Offer(record triggers.Record) {
 	f.mu.Lock()
-	spills := f.waitingBytes+recordCost*len(f.waiting) >= spillBytes
-	if spills {
+	overflows := f.waitingBytes+recordCost*len(f.waiting) >= overflowBytes
+	if overflows {
 		f.dropped++
 	}
 	f.mu.Unlock()
-	if !spills {
+	if !overflows {
 		f.Put(record)
 	}
 }
@@ -115,21 +115,21 @@ func (f *Feed) AwaitRoom(ctx context.Context) bool {
 
 // Receive implements triggers.Conn.
 func (f *Feed) Receive(ctx context.Context) (triggers.Poll, error) {
-	var lull <-chan time.Time
+	var idle <-chan time.Time
 	for {
 		f.mu.Lock()
 		if len(f.waiting)+len(f.gaps) > 0 || f.err != nil {
 			defer f.mu.Unlock()
 			return f.take(), f.err
 		}
-		if lull == nil && f.Lull > 0 && len(f.held) >= smallestWindow {
-			lull = time.After(f.Lull)
+		if idle == nil && f.IdleAfter > 0 && len(f.held) >= smallestWindow {
+			idle = time.After(f.IdleAfter)
 		}
 		changed := f.next()
 		f.mu.Unlock()
 		select {
 		case <-changed:
-		case <-lull:
+		case <-idle:
 			return triggers.Poll{Full: true}, nil
 		case <-ctx.Done():
 			return triggers.Poll{}, ctx.Err()
@@ -147,6 +147,9 @@ func (f *Feed) take() triggers.Poll {
 	f.notify()
 	return poll
 }
+
+// Status implements triggers.Conn, for a broker that tells nothing.
+func (*Feed) Status(context.Context) triggers.Status { return triggers.Status{} }
 
 // Settle forgets the records that have been received. Ack calls it.
 func (f *Feed) Settle() {

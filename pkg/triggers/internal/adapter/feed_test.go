@@ -17,7 +17,7 @@ import (
 
 func TestAFeedDropsOnlyWhatItCannotSlowDownAndSaysHowMany(t *testing.T) {
 	var f Feed
-	large := triggers.Record{Payload: make([]byte, spillBytes/2)}
+	large := triggers.Record{Payload: make([]byte, overflowBytes/2)}
 	for range 5 {
 		f.Offer(large)
 	}
@@ -50,8 +50,8 @@ func (l *lender) Pull(ctx context.Context) ([]triggers.Record, error) {
 	return records, ctx.Err()
 }
 
-func (l *lender) Extend(_ context.Context, records []triggers.Record, term time.Duration) error {
-	return l.note(term.String(), records)
+func (l *lender) Extend(_ context.Context, records []triggers.Record, lease time.Duration) error {
+	return l.note(lease.String(), records)
 }
 
 func (l *lender) Acknowledge(_ context.Context, records []triggers.Record) error {
@@ -80,7 +80,7 @@ func (l *lender) expect(t *testing.T, want ...string) {
 func TestLeasesAreExtendedAndAcknowledgedByTheirNewestReceipts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		broker := &lender{records: []triggers.Record{{ID: "a", Handle: "stale"}, {ID: "b", Handle: "b"}, {ID: "a", Handle: "a"}, {ID: "c", Handle: "c"}}}
-		l := &Leases{Lender: broker, Term: 4 * time.Second, Pulls: 2, PerCall: 2}
+		l := &Leases{Queue: broker, Duration: 4 * time.Second, Pulls: 2, PerCall: 2}
 		l.Start()
 		poll, _ := l.Receive(t.Context())
 		time.Sleep(time.Second)
@@ -98,7 +98,7 @@ func TestLeasesAreExtendedAndAcknowledgedByTheirNewestReceipts(t *testing.T) {
 
 func TestLeasesStopPullingWhileNothingIsReceived(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := &Leases{Lender: &lender{records: make([]triggers.Record, 100), endless: true}, Term: time.Minute, Pulls: 4, PerCall: 10}
+		l := &Leases{Queue: &lender{records: make([]triggers.Record, 100), endless: true}, Duration: time.Minute, Pulls: 4, PerCall: 10}
 		l.Start()
 		defer l.Close()
 		for range 2 {

@@ -19,23 +19,23 @@ const (
 	releaseTimeout = 3 * time.Second
 )
 
-// Lender is a broker that hides a message for a term once it is pulled, and sends it again unless it is acknowledged by then.
-type Lender interface {
+// Queue is a broker that hides a message for a lease once it is pulled, and sends it again unless it is acknowledged by then.
+type Queue interface {
 	// Pull may return nothing, after a wait.
 	Pull(ctx context.Context) ([]triggers.Record, error)
-	// Extend starts a new term for the records. A term of 0 gives them back.
-	Extend(ctx context.Context, records []triggers.Record, term time.Duration) error
+	// Extend starts a new lease for the records. A lease of 0 gives them back.
+	Extend(ctx context.Context, records []triggers.Record, lease time.Duration) error
 	Acknowledge(ctx context.Context, records []triggers.Record) error
 }
 
-// Leases is most of a triggers.Conn for a lender. It pulls ahead, and extends each term until the acknowledgement.
+// Leases is most of a triggers.Conn for a queue. It pulls ahead, and extends each lease until the acknowledgement.
 type Leases struct {
 	Feed
-	Lender Lender
-	Term   time.Duration
+	Queue    Queue
+	Duration time.Duration
 	// Pulls is the most that are under way at once. A quiet queue has one.
 	Pulls int
-	// PerCall is the most records that the lender extends or acknowledges at a time.
+	// PerCall is the most records that the queue extends or acknowledges at a time.
 	PerCall int
 
 	stop    context.CancelFunc
@@ -70,7 +70,7 @@ func (l *Leases) Start() {
 // pullUntilEmpty wakes another puller each time that it finds several records. It is false once the connection has ended.
 func (l *Leases) pullUntilEmpty(ctx context.Context, busy chan<- struct{}) bool {
 	for l.AwaitRoom(ctx) {
-		records, err := l.Lender.Pull(ctx)
+		records, err := l.Queue.Pull(ctx)
 		if err != nil {
 			l.Fail(err)
 			return false
@@ -88,9 +88,9 @@ func (l *Leases) pullUntilEmpty(ctx context.Context, busy chan<- struct{}) bool 
 	return false
 }
 
-// extend renews the records that were already here at its last turn, so that a brisk stream costs no such calls.
+// extend renews the records that were already here at its last turn, so that a fast stream costs no such calls.
 func (l *Leases) extend(ctx context.Context) {
-	turns := time.NewTicker(l.Term / 4)
+	turns := time.NewTicker(l.Duration / 4)
 	defer turns.Stop()
 	for total := 0; ; {
 		select {
@@ -104,15 +104,15 @@ func (l *Leases) extend(ctx context.Context) {
 		}
 		// A failure costs only a repeat, which the pump recognises.
 		var warnings []string
-		if err := l.setTerm(ctx, old, l.Term); err != nil {
+		if err := l.setDuration(ctx, old, l.Duration); err != nil {
 			warnings = []string{"waiting messages may be sent again, because their deadline was not extended: " + err.Error()}
 		}
 		l.warning.Store(&warnings)
 	}
 }
 
-func (l *Leases) setTerm(ctx context.Context, records []triggers.Record, term time.Duration) error {
-	return l.inCalls(records, func(some []triggers.Record) error { return l.Lender.Extend(ctx, some, term) })
+func (l *Leases) setDuration(ctx context.Context, records []triggers.Record, lease time.Duration) error {
+	return l.inCalls(records, func(some []triggers.Record) error { return l.Queue.Extend(ctx, some, lease) })
 }
 
 // inCalls drops all but the last copy of each message, since only the newest receipt is sure to be honoured.
@@ -136,7 +136,7 @@ func (l *Leases) inCalls(records []triggers.Record, call func([]triggers.Record)
 
 // Ack implements triggers.Conn.
 func (l *Leases) Ack(ctx context.Context, records []triggers.Record) error {
-	err := l.inCalls(records, func(some []triggers.Record) error { return l.Lender.Acknowledge(ctx, some) })
+	err := l.inCalls(records, func(some []triggers.Record) error { return l.Queue.Acknowledge(ctx, some) })
 	if err == nil {
 		l.Settle()
 	}
@@ -151,12 +151,12 @@ func (l *Leases) Status(context.Context) (status triggers.Status) {
 	return status
 }
 
-// Close implements triggers.Conn. What it fails to give back returns at the end of its term.
+// Close implements triggers.Conn. What it fails to give back returns at the end of its lease.
 func (l *Leases) Close() error {
 	l.stop()
 	l.workers.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
 	defer cancel()
 	records, _ := l.unsettled(math.MaxInt)
-	return l.setTerm(ctx, records, 0)
+	return l.setDuration(ctx, records, 0)
 }

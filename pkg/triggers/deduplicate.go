@@ -10,16 +10,16 @@ import (
 // recentLimit is how many messages, at least, a connection recognises beyond those that the log remembers.
 const recentLimit = 100_000
 
-// memory recognises the records that have been handed off.
-type memory struct {
+// deduplicator recognises the records that have been handed off.
+type deduplicator struct {
 	offsets map[string]int64
 	last    map[string]Fingerprint
 	// logged is never forgotten. recent takes the place of older when it is full.
 	logged, recent, older map[string]bool
 }
 
-func remember(p Progress) *memory {
-	m := &memory{offsets: map[string]int64{}, last: map[string]Fingerprint{}, logged: map[string]bool{}, recent: map[string]bool{}}
+func newDeduplicator(p Progress) *deduplicator {
+	m := &deduplicator{offsets: map[string]int64{}, last: map[string]Fingerprint{}, logged: map[string]bool{}, recent: map[string]bool{}}
 	maps.Copy(m.last, p.Last)
 	maps.Copy(m.offsets, p.Offsets)
 	ids := slices.Clone(p.Seen)
@@ -32,16 +32,16 @@ func remember(p Progress) *memory {
 	return m
 }
 
-// admitAll gives the records that a script is to get. It copies the list only if that is not all of them.
-func (m *memory) admitAll(records []Record, step *Step) (fresh []Record) {
+// newRecords gives the records that a script is to get. It copies the list only if that is not all of them.
+func (m *deduplicator) newRecords(records []Record, step *Step) (fresh []Record) {
 	newest := map[string]*Record{}
 	for i := range records {
 		r := &records[i]
-		if !m.admit(r, step) {
+		if !m.isNew(r, step) {
 			continue
 		}
-		// Without a lane, a record that is sent again may come after later ones.
-		if key := cmp.Or(r.Lane, r.History); r.History != "" && (r.Lane != "" || newest[key] == nil || !r.Time.Before(newest[key].Time)) {
+		// Without a stream partition, a record that is sent again may come after later ones.
+		if key := cmp.Or(r.StreamPartition, r.History); r.History != "" && (r.StreamPartition != "" || newest[key] == nil || !r.Time.Before(newest[key].Time)) {
 			newest[key] = r
 		}
 		if r.Filtered {
@@ -57,7 +57,7 @@ func (m *memory) admitAll(records []Record, step *Step) (fresh []Record) {
 		}
 	}
 	for key, r := range newest {
-		if r.Lane != "" || r.Time.UnixMicro() >= m.last[key].Time {
+		if r.StreamPartition != "" || r.Time.UnixMicro() >= m.last[key].Time {
 			m.last[key] = r.Fingerprint()
 			step.Last[key] = m.last[key]
 		}
@@ -65,14 +65,14 @@ func (m *memory) admitAll(records []Record, step *Step) (fresh []Record) {
 	return fresh
 }
 
-// admit reports whether a record is new, and if so adds it to the step.
-func (m *memory) admit(r *Record, step *Step) bool {
+// isNew reports whether a record is new, and if so adds it to the step.
+func (m *deduplicator) isNew(r *Record, step *Step) bool {
 	switch {
-	case r.Lane != "" && r.Offset != nil:
-		if last, known := m.offsets[r.Lane]; known && *r.Offset <= last {
+	case r.StreamPartition != "" && r.Offset != nil:
+		if last, known := m.offsets[r.StreamPartition]; known && *r.Offset <= last {
 			return false
 		}
-		m.offsets[r.Lane], step.Offsets[r.Lane] = *r.Offset, *r.Offset
+		m.offsets[r.StreamPartition], step.Offsets[r.StreamPartition] = *r.Offset, *r.Offset
 	case r.ID != "":
 		id := string(r.Digest())
 		if m.logged[id] || m.recent[id] || m.older[id] {

@@ -16,8 +16,8 @@ import (
 // generatedSince is the first version whose publications list a generated column only if they send it.
 const generatedSince = 18
 
-// finding is what the catalog says of one trigger's tables.
-type finding struct {
+// inspection is what the catalog says of one trigger's tables.
+type inspection struct {
 	serverVersion int
 	publication   *publication
 	// tables is empty for a script that is called for whatever the publication has.
@@ -28,14 +28,14 @@ type finding struct {
 	key      []string
 	warnings []string
 	fault    *diagnostic.Diagnostic
-	// uncopyable is a fault only while a copy is needed.
-	uncopyable *diagnostic.Diagnostic
+	// copyError is a fault only while a copy is needed.
+	copyError *diagnostic.Diagnostic
 }
 
-// survey changes nothing. Its error is the connection's, and what is wrong with the trigger is in the finding.
-func (s *session) survey(ctx context.Context, of subscriber) (f finding, err error) {
+// inspect reads the catalog, and changes nothing. It returns the connection's errors, and puts the trigger's own in the inspection.
+func (s *session) inspect(ctx context.Context, of subscriber) (f inspection, err error) {
 	if of.Broken {
-		return finding{fault: diagnostic.TriggerError.New("the trigger's script has errors").WithFix("`millrace pipeline check` lists them")}, nil
+		return inspection{fault: diagnostic.TriggerError.New("the trigger's script has errors").WithFix("`millrace pipeline check` lists them")}, nil
 	}
 	f.serverVersion = s.server.Version
 	if f.publication, err = s.catalog.publication(ctx, of.Publication); err != nil {
@@ -54,7 +54,7 @@ func tablesFault(fix, format string, args ...any) *diagnostic.Diagnostic {
 	return diagnostic.TriggerError.Errorf(format, args...).WithField("tables").WithFix(fix)
 }
 
-func (s *session) findTables(ctx context.Context, of subscriber, f *finding) error {
+func (s *session) findTables(ctx context.Context, of subscriber, f *inspection) error {
 	var oids []uint32
 	for _, name := range of.Tables {
 		oid, err := s.catalog.findTable(ctx, name)
@@ -99,11 +99,11 @@ func (s *session) findTables(ctx context.Context, of subscriber, f *finding) err
 	return nil
 }
 
-func (f *finding) warn(format string, args ...any) {
+func (f *inspection) warn(format string, args ...any) {
 	f.warnings = append(f.warnings, fmt.Sprintf(format, args...))
 }
 
-func (f *finding) check(of subscriber) error {
+func (f *inspection) check(of subscriber) error {
 	f.warnOfConflicts()
 	for _, table := range f.tables {
 		if _, isPublished := f.publication.find(table.OID); !isPublished {
@@ -113,7 +113,7 @@ func (f *finding) check(of subscriber) error {
 		}
 		sent := f.sent(table)
 		if !of.PerMessage && slices.ContainsFunc(sent, func(a attribute) bool { return !a.Readable }) {
-			f.uncopyable = tablesFault(fmt.Sprintf("run GRANT SELECT ON %s TO <user>, and give the user BYPASSRLS if the table has row security", table.sql()),
+			f.copyError = tablesFault(fmt.Sprintf("run GRANT SELECT ON %s TO <user>, and give the user BYPASSRLS if the table has row security", table.sql()),
 				"the resource's user cannot read all of %s, and so cannot copy it", table)
 		}
 		for _, a := range table.Attributes {
@@ -132,18 +132,18 @@ func (f *finding) check(of subscriber) error {
 }
 
 // sent is the one list of columns, for the copy and the stream.
-func (f *finding) sent(table *relation) []attribute {
+func (f *inspection) sent(table *relation) []attribute {
 	entry, isPublished := f.publication.find(table.OID)
 	return slices.DeleteFunc(slices.Clone(table.Attributes), func(a attribute) bool {
 		if !isPublished && f.serverVersion >= generatedSince {
-			return false // The table is surveyed again once it is published.
+			return false // The table is inspected again once it is published.
 		}
 		return entry.Columns != nil && !slices.Contains(entry.Columns, a.Name) || a.Generated && (f.serverVersion < generatedSince || entry.Columns == nil)
 	})
 }
 
 // checkPublishable comes before a table is published, since the server then refuses updates of one whose identity does not fit.
-func (f *finding) checkPublishable(of subscriber, table *relation) error {
+func (f *inspection) checkPublishable(of subscriber, table *relation) error {
 	if table.Kind != "r" && !table.partitioned() {
 		return tablesFault("name the tables that hold its rows", "%s is not a table", table)
 	}
@@ -156,7 +156,7 @@ func (f *finding) checkPublishable(of subscriber, table *relation) error {
 			switch c := id.conflictWith(p, f.serverVersion); {
 			case c == nil:
 			case !id.Full && id.Columns == nil:
-				return tablesFault(f.fullOr(c.fix, of.Publication, id),
+				return tablesFault(f.fullIdentityOr(c.fix, of.Publication, id),
 					"%s has no primary key or other replica identity, so publishing it would make the application's updates and deletes fail", id.Name)
 			default:
 				if c.onlyOption {
@@ -169,7 +169,7 @@ func (f *finding) checkPublishable(of subscriber, table *relation) error {
 	return nil
 }
 
-func (f *finding) checkOperations(name string) error {
+func (f *inspection) checkOperations(name string) error {
 	switch p := f.publication; {
 	case p == nil:
 	case !p.Insert || !p.Update:
@@ -182,7 +182,7 @@ func (f *finding) checkOperations(name string) error {
 	return nil
 }
 
-func (f *finding) checkMirror(of subscriber, table *relation) error {
+func (f *inspection) checkMirror(of subscriber, table *relation) error {
 	m, sent := of.Mirror, f.sent(table)
 	for _, name := range m.Key {
 		i := slices.IndexFunc(sent, func(a attribute) bool { return strings.EqualFold(a.Name, name) })
@@ -192,7 +192,7 @@ func (f *finding) checkMirror(of subscriber, table *relation) error {
 		f.key = append(f.key, sent[i].Name)
 	}
 	key := strings.Join(f.key, ",")
-	if !slices.ContainsFunc(table.Unique, func(unique []string) bool { return within(unique, f.key) }) {
+	if !slices.ContainsFunc(table.Unique, func(unique []string) bool { return isSubset(unique, f.key) }) {
 		fix := "give the table a primary key that is not deferrable, or keep the change log with append"
 		if len(table.Unique) > 0 {
 			fix = "use key=" + strings.Join(table.Unique[0], ",")
@@ -203,31 +203,31 @@ func (f *finding) checkMirror(of subscriber, table *relation) error {
 		if id.Full {
 			continue
 		}
-		if !within(f.key, id.Columns) {
-			return tablesFault(f.fullOr("use its primary key", of.Publication, id), "the server does not send key=%s with the updates and deletes of %s", key, id.Name)
+		if !isSubset(f.key, id.Columns) {
+			return tablesFault(f.fullIdentityOr("use its primary key", of.Publication, id), "the server does not send key=%s with the updates and deletes of %s", key, id.Name)
 		}
 		for _, a := range sent {
-			if a.CanBeHuge && !slices.Contains(f.key, a.Name) && slices.ContainsFunc(m.Computed, func(name string) bool { return strings.EqualFold(name, a.Name) }) {
-				return tablesFault(f.fullOr("compute it in a second node", of.Publication, id),
-					"the query computes from %s.%s, which may be large, and the server leaves a large value out of an update that does not change it", table, a.Name)
+			if a.Toastable && !slices.Contains(f.key, a.Name) && slices.ContainsFunc(m.Computed, func(name string) bool { return strings.EqualFold(name, a.Name) }) {
+				return tablesFault(f.fullIdentityOr("compute it in a second node", of.Publication, id),
+					"the query computes from %s.%s, which may be large, and the server leaves a TOAST value out of an update that does not change it", table, a.Name)
 			}
 		}
-		if m.Filtered && slices.ContainsFunc(sent, func(a attribute) bool { return a.CanBeHuge }) {
-			f.warn("a row that an update brings into the query's filter comes without its large values, and would hold the trigger; %s",
-				f.fullOr("filter in a second node", of.Publication, id))
+		if m.Filtered && slices.ContainsFunc(sent, func(a attribute) bool { return a.Toastable }) {
+			f.warn("a row that an update brings into the query's filter comes without its TOAST values, and would block the trigger; %s",
+				f.fullIdentityOr("filter in a second node", of.Publication, id))
 			break
 		}
 	}
 	return nil
 }
 
-func within(some, all []string) bool {
+func isSubset(some, all []string) bool {
 	return !slices.ContainsFunc(some, func(name string) bool { return !slices.Contains(all, name) })
 }
 
-// signature is equal for findings from which a session would go on in the same way.
-func (f finding) signature(of subscriber) string {
-	facts := []any{f.fault, f.uncopyable, f.publication != nil}
+// signature is equal for inspections from which a session would go on in the same way.
+func (f inspection) signature(of subscriber) string {
+	facts := []any{f.fault, f.copyError, f.publication != nil}
 	for _, table := range f.tables {
 		if of.Mirror != nil || of.OneTable || len(of.Tables) > 0 {
 			facts = append(facts, table.OID, f.entry(table))
@@ -242,7 +242,7 @@ func (f finding) signature(of subscriber) string {
 	return cdc.Digest(facts)
 }
 
-func (f finding) entry(table *relation) string {
+func (f inspection) entry(table *relation) string {
 	entry, _ := f.publication.find(table.OID)
 	return entry.Entry
 }
