@@ -171,7 +171,7 @@ func TestAFleetWaitsOutServerErrorsOfAzureAndGCS(t *testing.T) {
 			})
 			failing.Store(false)
 			ran := command.expectExit(0).runs().expect("t:succeeded").only("t")
-			contains(t, f.ok("runs", "logs", ran.ID), "the storage cloud was away", "HTTP 503")
+			contains(t, f.ok("runs", "logs", ran.ID), "the storage cloud was unreachable", "HTTP 503")
 			f.expectRows("FROM t", "7")
 		})
 	}

@@ -82,7 +82,7 @@ func TestAFailedBatchHoldsTheRestUntilItIsRetriedOrSkipped(t *testing.T) {
 	w := newWorkspace(t, ingestion(pagedExtractor))
 	w.write(picky(5))
 	held := w.runFails("--arg", "extract:pages=3").expect("extract:succeeded events:succeeded events:failed total:succeeded").all("events")[1]
-	contains(t, held.Reason, "holds the inbox")
+	contains(t, held.Reason, "blocks the inbox")
 	contains(t, w.ok("runs", "show", held.ID[:8]), "bad id", "runs retry", "runs skip")
 	w.expectRows("FROM total", "5,5")
 

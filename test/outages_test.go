@@ -42,8 +42,8 @@ func TestAFleetStartsDuringAnOutageAndWaitsOutOneOfEachServer(t *testing.T) {
 		witness *member
 		says    string
 	}{
-		{[]*testenv.Broker{r.s3.Broker}, worker, "the storage default was away"},
-		{[]*testenv.Broker{r.postgres.Broker}, worker, "the catalog of the lake main was away"},
+		{[]*testenv.Broker{r.s3.Broker}, worker, "the storage default was unreachable"},
+		{[]*testenv.Broker{r.postgres.Broker}, worker, "the catalog of the lake main was unreachable"},
 		{cluster, dispatcher, "not leading"},
 	} {
 		g, pages := newGate(t), 2*(i+1)

@@ -49,7 +49,7 @@ func TestDevDebouncesKeepsFreshAndCallsHandlers(t *testing.T) {
 	w.await("page", "succeeded").expectResult(t, `["f/p/job", "ops", true, true]`)
 	testenv.Eventually(t, "the stale node runs again", func() bool { return len(w.history("--status", "succeeded").all("clock")) > 1 })
 	contains(t, w.await("clock", "succeeded").Reason, "stale")
-	contains(t, w.status(1, "calm").WaitingOn[0], "its inputs to be quiet")
+	contains(t, w.status(1, "calm").WaitingOn[0], "its debounce to end")
 	if ran := w.history().all("calm"); len(ran) > 0 {
 		t.Fatalf("the debounced node ran: %+v", ran)
 	}

@@ -182,7 +182,7 @@ func (s *preflight) takeOwnership(ctx context.Context) error {
 func (t *term) repairLake(ctx context.Context, found ownership.Lake) error {
 	if !found.Condition.Writable() {
 		if damage := found.Damage(); damage != "" {
-			t.Logger.Warn(damage + "; putting that right")
+			t.Logger.Warn(damage + "; repairing it")
 		}
 		if err := t.Lakes.Repair(ctx, found.Name); err != nil {
 			return err

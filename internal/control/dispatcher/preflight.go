@@ -80,7 +80,7 @@ func (s *preflight) checkLog(ctx context.Context) error {
 			WithFix("point --nats at the server that holds that log; or to carry on from its last checkpoint, stop it and start one dispatcher with --take-over")
 	}
 	if s.origin == truncatedLog && s.CheckoutLease == nil {
-		s.warning = "the event log has lost its tail: carrying on from the last checkpoint; set sync_interval to always on the NATS servers"
+		s.warning = "the event log has lost its last records: carrying on from the last checkpoint; set sync_interval to always on the NATS servers"
 	}
 	return nil
 }

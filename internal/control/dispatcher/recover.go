@@ -23,7 +23,7 @@ var ErrEmptyLog = diagnostic.EmptyLog.New("the event log is empty, but the lake 
 	WithFix("point --nats at the server that holds the log, or start once with --accept-empty-log to carry on from the last checkpoint")
 
 // recover rebuilds the planner, and writes to no store that another may share. The storage's owner record says whether
-// this log holds the workspace's state. If it does not, or has lost its tail, the planner is the last checkpoint's.
+// this log holds the workspace's state. If it does not, or has lost its last records, the planner is the last checkpoint's.
 func (d *Dispatcher) recover(ctx context.Context) (*term, error) {
 	log, err := eventlog.Open(ctx, d.JetStream, d.Queue.Workspace, d.Folders.Bodies)
 	if err != nil {
@@ -80,7 +80,7 @@ type origin int
 const (
 	// ownLog is the usual case: the log is the one that the storage names, and is whole.
 	ownLog origin = iota
-	// truncatedLog is that log without its tail, or a copy of it.
+	// truncatedLog is that log without its last records, or a copy of it.
 	truncatedLog
 	emptyLog
 	// otherLog is a log that another has replaced as the owner.
@@ -109,7 +109,7 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 			return err
 		}
 		damage = errors.Join(damage, err)
-		t.Logger.Warn("passing over a checkpoint that cannot be read", zap.Uint64("sequence", saved[i]), zap.Error(err))
+		t.Logger.Warn("skipping a checkpoint that cannot be read", zap.Uint64("sequence", saved[i]), zap.Error(err))
 	}
 	for sequence := from + 1; sequence <= t.last; sequence++ {
 		record, err := t.log.Read(ctx, sequence)

@@ -28,7 +28,7 @@ func TestASweepGoesByTheRetentionAndSparesTheVersionsOfAHeldInbox(t *testing.T) 
 	for _, name := range []string{"held", "waiting"} {
 		c.submit(events.Event{ManualWriteFinished: &events.ManualWriteFinished{ID: name, Run: name, Versions: []jobs.Version{{Asset: object, Stamp: name, Copy: s.Versions.Prefix + name}}}})
 	}
-	testenv.Eventually(t, "a run holds the inbox", func() bool { runs := c.runs(""); return len(runs) > 0 && runs[0].Blocking })
+	testenv.Eventually(t, "a run blocks the inbox", func() bool { runs := c.runs(""); return len(runs) > 0 && runs[0].Blocking })
 
 	type fate struct {
 		days  int

@@ -45,7 +45,7 @@ const (
 func (w wait) String() string {
 	switch w.kind {
 	case forDebounce:
-		return "its inputs to be quiet, until " + w.until.UTC().Format(time.RFC3339)
+		return "its debounce to end, at " + w.until.UTC().Format(time.RFC3339)
 	case forAncestor:
 		return w.on
 	case forBackfill:

@@ -83,7 +83,7 @@ func (p *Planner) retried(e *events.Retried) error {
 	}
 	isBlocking := n.BlockedBy != nil && n.BlockedBy.ID == old.ID
 	if n.BlockedBy != nil && !isBlocking {
-		return diagnostic.Refused.Errorf("%s is held by run %s", old.Script, n.BlockedBy.ID).WithFix("retry or skip that run first")
+		return diagnostic.Refused.Errorf("%s is blocked by run %s", old.Script, n.BlockedBy.ID).WithFix("retry or skip that run first")
 	}
 	if err := checkRetry(v, old); err != nil && !isBlocking {
 		return err
@@ -134,7 +134,7 @@ func (p *Planner) inputSkipped(e *events.InputSkipped) error {
 		p.markDirty(script)
 		return nil
 	}
-	return fmt.Errorf("run %s holds no inbox item, so there is nothing to skip", e.Run)
+	return fmt.Errorf("run %s blocks no inbox, so there is nothing to skip", e.Run)
 }
 
 func (p *Planner) stateSet(e *events.StateSet) error {

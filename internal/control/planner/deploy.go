@@ -82,7 +82,7 @@ func (p *Planner) deployed(e *events.Deployed) error {
 // OrphansError refuses a deploy for what Orphans found.
 func OrphansError(orphans []string) error {
 	return diagnostic.Refused.Errorf("the deploy would orphan live state:\n  %s", strings.Join(orphans, "\n  ")).
-		WithFix("restore the script, settle its inbox or clear its state; or deploy with --force")
+		WithFix("restore the script, empty its inbox or clear its state; or deploy with --force")
 }
 
 // withLastValidEdges adds to each broken node the edges that it had before, so that what lands meanwhile still reaches its inbox.

@@ -125,7 +125,7 @@ func (p *Planner) ConditionChanges(now time.Time, mode status.Mode, blocked map[
 	for _, v := range p.graph.ranked {
 		n, details := p.Nodes[v.Path], map[events.Condition]string{events.Blocked: cmp.Or(blocked[v.Path], strings.Join(p.lossesOf(v), "; "))}
 		if n != nil && n.BlockedBy != nil {
-			details[events.Blocked] = fmt.Sprintf("the run %.8s holds its inbox", n.BlockedBy.ID)
+			details[events.Blocked] = n.describeBlock()
 		}
 		if n != nil && v.Freshness > 0 && n.RanHash != "" && now.Sub(n.Succeeded) > v.Freshness+min(v.Freshness, longestGrace) {
 			details[events.Stale] = fmt.Sprintf("its last success was at %s, and its freshness is %s", n.Succeeded.Format(time.RFC3339), v.Freshness)

@@ -20,7 +20,7 @@ func heldInbox(t *testing.T) (*harness, []jobs.Version) {
 	landed := h.land("e", 3)
 	h.fail("load")
 	h.expect("load", "failed")
-	if h.IsOpen(request) || !strings.Contains(h.latest("load").Note, "holds the inbox") {
+	if h.IsOpen(request) || !strings.Contains(h.latest("load").Note, "blocks the inbox") {
 		t.Fatalf("the hold is not visible: %+v", h.latest("load"))
 	}
 	return h, landed

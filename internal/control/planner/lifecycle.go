@@ -240,7 +240,7 @@ func (p *Planner) keepInputs(r *run, n *node) {
 	case p.supersedesHead(v, n):
 		p.dropItem(n)
 	default:
-		r.Blocking, r.Note = true, fmt.Sprintf("holds the inbox of %s until it is retried or skipped", r.Script)
+		r.Blocking, r.Note = true, fmt.Sprintf("blocks the inbox of %s until it is retried or skipped", r.Script)
 		blocking := r.Run
 		blocking.Requests = nil
 		n.BlockedBy, n.Inbox[0].HasFailed = &blocking, true

@@ -17,7 +17,7 @@ func (p *Planner) skipReason(v *vertex, n *node, w *work) events.Skipped {
 		return events.Skipped{}
 	}
 	if n.BlockedBy != nil {
-		return events.Skipped{Reason: fmt.Sprintf("held behind run %s, which failed: retry or skip it", n.BlockedBy.ID), FailedUpstream: v.Path}
+		return events.Skipped{Reason: fmt.Sprintf("blocked by run %s, which failed: retry or skip it", n.BlockedBy.ID), FailedUpstream: v.Path}
 	}
 	if v.hasPeriods() && w.Partition == "" && v.Partitioned.Start != "" {
 		return because("its partitions start at %s", v.Partitioned.Start)

@@ -95,9 +95,9 @@ func (p *Planner) describeWork(s *status.Node, v *vertex, now time.Time) {
 	}
 	switch failed, hasFailed := n.Failed[""]; {
 	case n.BlockedBy != nil:
-		addOnce(&s.Blocked, "run %.8s holds its inbox of %d; retry or skip that run", n.BlockedBy.ID, len(n.Inbox))
+		addOnce(&s.Blocked, "%s; retry or skip that run", n.describeBlock())
 	case n.Suspended && len(n.waiting()) > 0:
-		addOnce(&s.Stale, "an input changed, and the command that changed it stopped short of this node")
+		addOnce(&s.Stale, "an input changed, and the command that changed it did not run this node")
 	case len(n.Active) > 0:
 	case hasFailed:
 		addOnce(&s.Stale, "its last run, %.8s, failed", failed.Run)
@@ -113,6 +113,14 @@ func (p *Planner) describeWork(s *status.Node, v *vertex, now time.Time) {
 			s.StalePartitions = append(s.StalePartitions, orderingKey)
 		}
 	}
+}
+
+// describeBlock counts the batch that failed, which waits too.
+func (n *node) describeBlock() string {
+	if len(n.Inbox) == 1 {
+		return fmt.Sprintf("run %.8s blocks 1 waiting batch", n.BlockedBy.ID)
+	}
+	return fmt.Sprintf("run %.8s blocks %d waiting batches", n.BlockedBy.ID, len(n.Inbox))
 }
 
 func describeAge(s *status.Node, v *vertex, n *node, now time.Time) {

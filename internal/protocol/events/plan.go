@@ -43,7 +43,7 @@ type Node struct {
 	Partitioned *assets.Partitioned `json:"partitioned,omitempty"`
 	// JoinsAll holds the node back until every trigger exists.
 	JoinsAll bool `json:"joins_all,omitempty"`
-	// Debounce is how long each trigger must be quiet.
+	// Debounce is how long each trigger must go without a change before the node runs.
 	Debounce map[assets.Asset]time.Duration `json:"debounce,omitempty"`
 	// Freshness is the age of its last success at which the node runs again.
 	Freshness time.Duration `json:"freshness,omitempty"`

@@ -166,7 +166,7 @@ func (f Lake) CheckWritable() error {
 		}
 	}
 	if f.inCatalog != nil && f.inFolder == nil && !f.empty {
-		return refuse("its folder %s lacks the mark %s, so it is not the one that its catalog has written", f.Folder, MarkerPrefix+f.ID)
+		return refuse("its folder %s lacks the marker file %s, so it is not the one that its catalog has written", f.Folder, MarkerPrefix+f.ID)
 	}
 	return nil
 }
@@ -201,7 +201,7 @@ func (l *Lakes) Bind(ctx context.Context, f Lake) error {
 	}
 	if f.inFolder == nil || !f.inFolder.Same(f.Binding) {
 		if err := l.writeMarker(ctx, f); err != nil {
-			return fmt.Errorf("mark the folder of the lake %s: %w", f.Name, err)
+			return fmt.Errorf("write the marker file of the lake %s: %w", f.Name, err)
 		}
 	}
 	if f.Loaders = f.loaders(); f.inCatalog != nil && f.inCatalog.Same(f.Binding) {
@@ -243,5 +243,5 @@ func (f Lake) Damage() string {
 	if len(f.Condition.Damaged) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("the catalog of the lake %s lacks %s, on which exactly-once loading rests", f.Name, strings.Join(f.Condition.Damaged, ", "))
+	return fmt.Sprintf("the catalog of the lake %s lacks %s, which idempotent writes depend on", f.Name, strings.Join(f.Condition.Damaged, ", "))
 }

@@ -48,13 +48,13 @@ func (f Lake) loaders() []Loader {
 	return append(slices.Clip(f.others), f.own)
 }
 
-// CheckWriters refuses a plan that writes a table which other cursors feed.
+// CheckWriters refuses a plan that writes a table which another workspace loads from its cursors.
 func (f Lake) CheckWriters(plan events.Plan) error {
 	for _, other := range f.others {
 		for _, node := range plan.Nodes {
 			if i := slices.IndexFunc(node.Writes, func(table assets.Asset) bool { return slices.Contains(other.Tables, table) }); i >= 0 {
 				return diagnostic.NotOwner.Errorf("%s cannot be written from here: it is loaded with the cursors of the workspace %s in %s", node.Writes[i], other.Workspace, other.Storage).
-					WithFixf("use a lake of your own, or share that storage and workspace id to take turns; if this workspace is to replace that one, "+TakeOver+", and set its cursors", diagnostic.TakeOver.Action())
+					WithFixf("use a lake of your own, or share that storage and workspace id, so that one writes at a time; if this workspace is to replace that one, "+TakeOver+", and set its cursors", diagnostic.TakeOver.Action())
 			}
 		}
 	}

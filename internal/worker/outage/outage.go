@@ -47,7 +47,7 @@ func (s *Store) isReachable() bool {
 	if err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.fault, s.faults = fmt.Errorf("%s was away: %w", s.name, err), s.faults+1
+		s.fault, s.faults = fmt.Errorf("%s was unreachable: %w", s.name, err), s.faults+1
 	}
 	return err == nil
 }
