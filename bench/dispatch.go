@@ -93,7 +93,7 @@ func withLoops(ctx context.Context, w workspace, wait time.Duration, use func(*l
 	run := func(i int, loop func(context.Context) error) { running.Go(func() { errs[i] = loop(ctx); stop() }) }
 	run(0, dispatcher.New(dispatcher.Config{
 		JetStream: links[0], Queue: queue.Config{Workspace: benchWorkspace}, Installation: leader.Describe(s), Folders: folders, History: l.past,
-		Retention: time.Hour, Logger: zap.NewNop(), Mode: status.Mode{Start: true}, LakeUsed: func(context.Context) (bool, error) { return false, nil },
+		Retention: time.Hour, Logger: zap.NewNop(), Mode: status.Mode{Start: true},
 	}).Run)
 	for i := 1; i < len(links); i++ {
 		l.client = leader.NewClient(links[i].Conn(), benchWorkspace, folders.Bodies)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // duckLakeVersion is that of the specification which the DuckLake extension writes, and our SQL on its tables assumes.
@@ -33,7 +32,7 @@ func (c *Catalog) format(ctx context.Context) (int, error) {
 	}
 	found := int(rows[0].Int(0))
 	if found > format {
-		return 0, fmt.Errorf("read the catalog: %w", jobs.NewerFormat(found, format))
+		return 0, fmt.Errorf("read the catalog: %w", diagnostic.NewerFormatError(found, format))
 	}
 	return found, nil
 }

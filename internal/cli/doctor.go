@@ -129,7 +129,7 @@ func (a *app) examineDatabases(s *settings.Settings) (findings []finding) {
 	findings = append(findings, a.probeDatabase("history", s.History))
 	for _, name := range slices.Sorted(maps.Keys(s.Lakes)) {
 		f := a.probeDatabase("lake "+name, s.Lakes[name].Catalog)
-		f = a.probeCatalog(f, &ownership.Lakes{Settings: s, Stores: storage.NewSet(s), ReadCatalog: engines.ReadCatalog}, name)
+		f = a.probeCatalog(f, &ownership.Lakes{Settings: s, Stores: storage.NewSet(s), Catalogs: engines}, name)
 		findings = append(findings, a.probeEngine(f, func(ctx context.Context) error { return engines.ProbeLake(ctx, name) }))
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Warehouses)) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -50,6 +51,15 @@ func (s *Set) SystemFolders(ctx context.Context) (SystemFolders, error) {
 // Write stores an object under a name.
 func (s Folder) Write(ctx context.Context, name string, data []byte) error {
 	return WriteAll(ctx, s.Store, s.Prefix+name, data)
+}
+
+// WriteJSON is Write for a value, which it encodes.
+func (s Folder) WriteJSON(ctx context.Context, name string, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return s.Write(ctx, name, data)
 }
 
 // Get returns the object with the given name.

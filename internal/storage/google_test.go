@@ -31,12 +31,12 @@ type google struct {
 	signIns, requests, cuts atomic.Int32
 }
 
-func newKey() *rsa.PrivateKey { return must(rsa.GenerateKey(rand.Reader, 2048)) }
+func newKey() *rsa.PrivateKey { return testenv.Must(rsa.GenerateKey(rand.Reader, 2048)) }
 
 func newGoogle(t *testing.T, bucket settings.Storage) *google {
 	const token = "a-test-token"
 	g := &google{bucket: bucket, key: newKey()}
-	emulator := httputil.NewSingleHostReverseProxy(must(url.Parse(bucket.Endpoint)))
+	emulator := httputil.NewSingleHostReverseProxy(testenv.Must(url.Parse(bucket.Endpoint)))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case r.URL.Path == "/token" && jws.Verify(r.FormValue("assertion"), &g.key.PublicKey) != nil:
@@ -52,7 +52,7 @@ func newGoogle(t *testing.T, bucket settings.Storage) *google {
 		case strings.HasPrefix(r.Header.Get("Content-Range"), "bytes 0-"):
 			const kept = 256 << 10
 			g.cuts.Add(1)
-			r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(must(io.ReadAll(r.Body))[:kept])), kept
+			r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(testenv.Must(io.ReadAll(r.Body))[:kept])), kept
 			r.Header.Set("Content-Range", fmt.Sprintf("bytes 0-%d/*", kept-1))
 			fallthrough
 		default:
@@ -67,9 +67,9 @@ func newGoogle(t *testing.T, bucket settings.Storage) *google {
 // account gives the bucket's settings for a service account that signs with key.
 func (g *google) account(key *rsa.PrivateKey) settings.Storage {
 	bucket := g.bucket
-	bucket.Credentials = string(must(json.Marshal(map[string]string{
+	bucket.Credentials = string(testenv.Must(json.Marshal(map[string]string{
 		"type": "service_account", "client_email": "loader@example.test", "token_uri": bucket.Endpoint + "/token",
-		"private_key": string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(key))})),
+		"private_key": string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: testenv.Must(x509.MarshalPKCS8PrivateKey(key))})),
 	})))
 	return bucket
 }
@@ -77,8 +77,8 @@ func (g *google) account(key *rsa.PrivateKey) settings.Storage {
 func TestAServiceAccountSignsInOnceAndItsUploadOutlastsPassingFaults(t *testing.T) {
 	g := newGoogle(t, testenv.GCS(t))
 	store := open(t, g.account(g.key))
-	must(put(t, store, "large", bytes.NewReader(large)))
-	if !bytes.Equal(must(storage.ReadAll(t.Context(), store, "large")), large) {
+	testenv.Must(put(t, store, "large", bytes.NewReader(large)))
+	if !bytes.Equal(testenv.Must(storage.ReadAll(t.Context(), store, "large")), large) {
 		t.Error("the object came back changed")
 	}
 	if g.signIns.Load() != 1 || g.cuts.Load() != 1 {

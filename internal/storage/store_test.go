@@ -22,13 +22,6 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func put(t *testing.T, store storage.Store, key string, body io.Reader) (storage.Info, error) {
 	return store.Put(t.Context(), key, body, time.Now())
 }
@@ -37,7 +30,7 @@ func put(t *testing.T, store storage.Store, key string, body io.Reader) (storage
 var servers = map[string]func(testing.TB) settings.Storage{"s3": testenv.S3, "versitygw": testenv.Gateway, "azure": testenv.Azure, "gcs": testenv.GCS}
 
 func open(t *testing.T, config settings.Storage) storage.Store {
-	return must(storage.NewSet(&settings.Settings{Storages: map[string]settings.Storage{"cold": config}}).Store(t.Context(), "cold"))
+	return testenv.Must(storage.NewSet(&settings.Settings{Storages: map[string]settings.Storage{"cold": config}}).Store(t.Context(), "cold"))
 }
 
 // eachStore holds every kind of storage to one contract.
@@ -47,7 +40,7 @@ func eachStore(t *testing.T, test func(*testing.T, storage.Store)) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			config := newBucket(t)
-			must(put(t, open(t, config), "some/prefix beside", strings.NewReader("never listed")))
+			testenv.Must(put(t, open(t, config), "some/prefix beside", strings.NewReader("never listed")))
 			config.Prefix = "some/prefix"
 			test(t, open(t, config))
 		})
@@ -59,9 +52,9 @@ func TestAListingSpansPages(t *testing.T) {
 		var want, got []string
 		for i := range 3*storage.ListPage + 1 {
 			want = append(want, fmt.Sprintf("many/%02d é", i))
-			must(put(t, store, want[i], strings.NewReader("four")))
+			testenv.Must(put(t, store, want[i], strings.NewReader("four")))
 		}
-		for _, info := range must(store.List(t.Context(), "many/")) {
+		for _, info := range testenv.Must(store.List(t.Context(), "many/")) {
 			if got = append(got, info.Key); info.Size != 4 || info.Stamp == "" || info.Modified.IsZero() {
 				t.Errorf("listed %+v", info)
 			}
@@ -113,14 +106,14 @@ func TestAwkwardKeysRoundTripAndAreListedInOrder(t *testing.T) {
 	keys := []string{"in/a b+c%20.csv", `in/it's "so" <?#&=*;>.csv`, "in/sub/é世.csv", "in.csv", "other/x"}
 	eachStore(t, func(t *testing.T, store storage.Store) {
 		for _, key := range keys {
-			must(put(t, store, key, strings.NewReader(key)))
-			if got := string(must(storage.ReadAll(t.Context(), store, key))); got != key {
+			testenv.Must(put(t, store, key, strings.NewReader(key)))
+			if got := string(testenv.Must(storage.ReadAll(t.Context(), store, key))); got != key {
 				t.Errorf("%s holds %s", key, got)
 			}
 		}
 		for prefix, want := range map[string][]string{"in/": keys[:3], "in": {keys[3], keys[0], keys[1], keys[2]}, "in/su": keys[2:3], "none/": nil} {
 			var got []string
-			for _, info := range must(store.List(t.Context(), prefix)) {
+			for _, info := range testenv.Must(store.List(t.Context(), prefix)) {
 				got = append(got, info.Key)
 			}
 			if !slices.Equal(got, want) {
@@ -142,7 +135,7 @@ func TestAnyKeyIsKeptExactlyOrRefused(t *testing.T) {
 			}
 			kept = append(kept, key)
 		}
-		for _, info := range must(store.List(t.Context(), "")) {
+		for _, info := range testenv.Must(store.List(t.Context(), "")) {
 			listed = append(listed, info.Key)
 		}
 		if slices.Sort(kept); !slices.Equal(listed, kept) || len(kept) < 25 {
@@ -155,8 +148,8 @@ func TestEveryWriteHasItsOwnStamp(t *testing.T) {
 	eachStore(t, func(t *testing.T, store storage.Store) {
 		seen := map[string]bool{}
 		for range 20 {
-			stamp := must(put(t, store, "k", strings.NewReader("the same"))).Stamp
-			if got := must(store.Stat(t.Context(), "k")); seen[stamp] || got.Stamp != stamp || got.Size != 8 {
+			stamp := testenv.Must(put(t, store, "k", strings.NewReader("the same"))).Stamp
+			if got := testenv.Must(store.Stat(t.Context(), "k")); seen[stamp] || got.Stamp != stamp || got.Size != 8 {
 				t.Fatalf("after a write stamped %s, the object is %+v", stamp, got)
 			}
 			seen[stamp] = true
@@ -165,16 +158,16 @@ func TestEveryWriteHasItsOwnStamp(t *testing.T) {
 }
 
 // large spans three blocks, no two of which are alike.
-var large = must(io.ReadAll(io.LimitReader(rand.NewChaCha8([32]byte{}), 2*storage.BlockSize+1234)))
+var large = testenv.Must(io.ReadAll(io.LimitReader(rand.NewChaCha8([32]byte{}), 2*storage.BlockSize+1234)))
 
 func TestLargeObjectsAndRanges(t *testing.T) {
 	eachStore(t, func(t *testing.T, store storage.Store) {
 		for _, size := range []int64{0, storage.BlockSize, 2 * storage.BlockSize, int64(len(large))} {
-			written := must(put(t, store, "large", iotest.HalfReader(bytes.NewReader(large[:size]))))
-			if got := must(store.Stat(t.Context(), "large")); got.Stamp != written.Stamp || !got.Modified.Equal(written.Modified) || got.Size != written.Size || got.Size != size {
+			written := testenv.Must(put(t, store, "large", iotest.HalfReader(bytes.NewReader(large[:size]))))
+			if got := testenv.Must(store.Stat(t.Context(), "large")); got.Stamp != written.Stamp || !got.Modified.Equal(written.Modified) || got.Size != written.Size || got.Size != size {
 				t.Errorf("wrote %+v, found %+v", written, got)
 			}
-			if !bytes.Equal(must(storage.ReadAll(t.Context(), store, "large")), large[:size]) {
+			if !bytes.Equal(testenv.Must(storage.ReadAll(t.Context(), store, "large")), large[:size]) {
 				t.Errorf("an object of %d bytes came back changed", size)
 			}
 		}
@@ -183,8 +176,8 @@ func TestLargeObjectsAndRanges(t *testing.T) {
 			if span[1] >= 0 {
 				want = want[:span[1]]
 			}
-			body := must(store.Open(t.Context(), "large", span[0], span[1]))
-			if got := must(io.ReadAll(body)); !bytes.Equal(got, want) || body.Close() != nil {
+			body := testenv.Must(store.Open(t.Context(), "large", span[0], span[1]))
+			if got := testenv.Must(io.ReadAll(body)); !bytes.Equal(got, want) || body.Close() != nil {
 				t.Errorf("range %v holds %.20x, want %x", span, got, want)
 			}
 		}
@@ -193,7 +186,7 @@ func TestLargeObjectsAndRanges(t *testing.T) {
 
 func TestABrokenWriteLeavesTheOldObject(t *testing.T) {
 	eachStore(t, func(t *testing.T, store storage.Store) {
-		must(put(t, store, "dir/k", strings.NewReader("old")))
+		testenv.Must(put(t, store, "dir/k", strings.NewReader("old")))
 		for _, fault := range []error{errors.New("cut off"), io.ErrUnexpectedEOF} {
 			for _, size := range []int{4, storage.BlockSize + 4} {
 				if _, err := put(t, store, "dir/k", io.MultiReader(bytes.NewReader(large[:size]), iotest.ErrReader(fault))); err == nil {
@@ -201,7 +194,7 @@ func TestABrokenWriteLeavesTheOldObject(t *testing.T) {
 				}
 			}
 		}
-		if got := string(must(storage.ReadAll(t.Context(), store, "dir/k"))); got != "old" || len(must(store.List(t.Context(), ""))) != 1 {
+		if got := string(testenv.Must(storage.ReadAll(t.Context(), store, "dir/k"))); got != "old" || len(testenv.Must(store.List(t.Context(), ""))) != 1 {
 			t.Errorf("the object holds %.20q, or something was left behind", got)
 		}
 	})
@@ -209,7 +202,7 @@ func TestABrokenWriteLeavesTheOldObject(t *testing.T) {
 
 func TestAbsentObjectsAndBadKeys(t *testing.T) {
 	eachStore(t, func(t *testing.T, store storage.Store) {
-		must(put(t, store, "dir/k", strings.NewReader("")))
+		testenv.Must(put(t, store, "dir/k", strings.NewReader("")))
 		for range 2 {
 			if err := store.Delete(t.Context(), "dir/k"); err != nil {
 				t.Error(err)

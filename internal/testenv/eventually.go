@@ -18,3 +18,11 @@ func Eventually(t testing.TB, what string, holds func() bool) {
 		time.Sleep(pause)
 	}
 }
+
+// Must returns the value of a call that a test needs to succeed, and panics if it fails.
+func Must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}

@@ -4,8 +4,12 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"maps"
+	"slices"
+	"sync"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/protocol/events"
@@ -81,24 +85,18 @@ func (w *Worker) acknowledge(delivery *queue.Delivery, report error) {
 	}
 }
 
+// keepProgress keeps the job from being delivered again, until stop is called.
 func (w *Worker) keepProgress(delivery *queue.Delivery) (stop func()) {
-	done, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		ticker := time.NewTicker(delivery.ProgressEvery)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-done:
-				return
-			case <-ticker.C:
-				if err := delivery.Progress(); err != nil {
-					w.Logger.Debug("progress was not reported", zap.Error(err))
-				}
+	ctx, cancel := context.WithCancel(context.Background())
+	var reporting sync.WaitGroup
+	reporting.Go(func() {
+		for smithytime.SleepWithContext(ctx, delivery.ProgressEvery) == nil {
+			if err := delivery.Progress(); err != nil {
+				w.Logger.Debug("progress was not reported", zap.Error(err))
 			}
 		}
-	}()
-	return func() { close(done); <-stopped }
+	})
+	return func() { cancel(); reporting.Wait() }
 }
 
 // track notes a claimed attempt, or with nil forgets it.
@@ -110,11 +108,8 @@ func (w *Worker) track(attempt jobs.Attempt, cancel context.CancelCauseFunc) {
 	}
 }
 
-func (w *Worker) claimed() (attempts []jobs.Attempt) {
+func (w *Worker) claimed() []jobs.Attempt {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for attempt := range w.running {
-		attempts = append(attempts, attempt)
-	}
-	return attempts
+	return slices.Collect(maps.Keys(w.running))
 }

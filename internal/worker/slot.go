@@ -9,7 +9,7 @@ import (
 type Slot struct {
 	slots chan struct{}
 	// pulling ends when the worker stops taking jobs.
-	pulling <-chan struct{}
+	pulling context.Context
 
 	mu    sync.Mutex
 	freed bool
@@ -53,14 +53,4 @@ func (s *Slot) Retake() {
 }
 
 // Draining reports whether the worker has been asked to stop.
-func (s *Slot) Draining() bool {
-	if s == nil {
-		return false
-	}
-	select {
-	case <-s.pulling:
-		return true
-	default:
-		return false
-	}
-}
+func (s *Slot) Draining() bool { return s != nil && s.pulling.Err() != nil }

@@ -158,7 +158,7 @@ func (w *Worker) pull(ctx context.Context, tag string, work *sync.WaitGroup) {
 			continue
 		}
 		work.Go(func() {
-			slot := &Slot{slots: w.slots, pulling: ctx.Done()}
+			slot := &Slot{slots: w.slots, pulling: ctx}
 			defer slot.Free()
 			w.handle(delivery, slot)
 		})

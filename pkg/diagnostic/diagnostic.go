@@ -197,3 +197,8 @@ func (l List) Error() string {
 	}
 	return strings.Join(lines, "\n")
 }
+
+// NewerFormatError refuses what a later version of Millrace has stored.
+func NewerFormatError(found, known int) error {
+	return NewerFormat.Errorf("it has format %d, and this version reads format %d", found, known).WithFix("upgrade Millrace")
+}

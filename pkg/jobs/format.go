@@ -10,11 +10,6 @@ import (
 // Format is the version of a stored job.
 const Format = 1
 
-// NewerFormat refuses what a later version of Millrace has stored.
-func NewerFormat(found, known int) error {
-	return diagnostic.NewerFormat.Errorf("it has format %d, and this version reads format %d", found, known).WithFix("upgrade Millrace")
-}
-
 // Decode reads a stored JSON object. It looks at the key "format" first, since a later one may change all the others.
 func Decode(data []byte, known int, into any) error {
 	var stored struct{ Format int }
@@ -22,7 +17,7 @@ func Decode(data []byte, known int, into any) error {
 	case err != nil:
 		return err
 	case stored.Format > known:
-		return NewerFormat(stored.Format, known)
+		return diagnostic.NewerFormatError(stored.Format, known)
 	case stored.Format < 1:
 		return fmt.Errorf("it is damaged: %d is no format", stored.Format)
 	}

@@ -114,7 +114,7 @@ func Open(ctx context.Context, o Options) (*Parts, error) {
 		}),
 		Runners: runner.New(runner.Config{WorkDir: filepath.Join(o.WorkDir, "runs"), Slots: o.Slots, Logger: o.Logger, Progress: o.Progress}),
 	}
-	p.Lakes = &ownership.Lakes{Settings: o.Settings, Stores: stores, ReadCatalog: p.Engines.ReadCatalog}
+	p.Lakes = &ownership.Lakes{Settings: o.Settings, Stores: stores, Catalogs: p.Engines}
 	return p, nil
 }
 
@@ -157,20 +157,11 @@ func (p *Parts) EnsureLakes(ctx context.Context, replace bool) error {
 	return nil
 }
 
-func (p *Parts) lakeUsed(ctx context.Context) (bool, error) {
-	for name := range p.Settings.Lakes {
-		if tables, err := p.Engines.Tables(ctx, name); err != nil || len(tables) > 0 {
-			return len(tables) > 0, err
-		}
-	}
-	return false, nil
-}
-
 // DispatcherConfig is the part of a dispatcher's configuration that every program shares.
 func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
 	config := dispatcher.Config{
 		JetStream: p.JetStream, Queue: queue.Config{Workspace: p.Settings.Workspace}, Installation: leader.Describe(p.Settings),
-		Folders: p.Storage.Folders, History: past, Retention: p.Settings.Retention.Runs, LakeUsed: p.lakeUsed, Lakes: p.Lakes,
+		Folders: p.Storage.Folders, History: past, Retention: p.Settings.Retention.Runs, Lakes: p.Lakes,
 		Logger:  p.Logger.Named("dispatcher"),
 		Sources: sources.Config{Deployments: p.Deployments, Values: p.Values, Batches: p.Storage.Folders.Batches, Logger: p.Logger.Named("triggers")},
 	}

@@ -48,15 +48,8 @@ func (c checkpoints) read(ctx context.Context, sequence uint64) ([]byte, error) 
 	return c.folder.Get(ctx, c.name(sequence))
 }
 
-func (c checkpoints) write(ctx context.Context, sequence uint64, data []byte) error {
-	return c.folder.Write(ctx, c.name(sequence), data)
-}
-
-func (c checkpoints) remove(ctx context.Context, sequences []uint64, chosen func(uint64) bool) error {
+func (c checkpoints) remove(ctx context.Context, sequences []uint64) error {
 	for _, sequence := range sequences {
-		if !chosen(sequence) {
-			continue
-		}
 		if err := c.folder.Delete(ctx, c.name(sequence)); err != nil {
 			return err
 		}
@@ -109,7 +102,7 @@ func (t *term) save(ctx context.Context) error {
 	}
 	sequence, lakes, pending := t.last, maps.Clone(t.planner.Lakes), t.journal
 	head := pending.nextName(t.planner.Position)
-	data, err := t.planner.CheckpointWith(head)
+	data, err := t.planner.Checkpoint(head)
 	t.mu.Unlock()
 	if err != nil {
 		return err
@@ -121,7 +114,7 @@ func (t *term) save(ctx context.Context) error {
 	if err := pending.write(ctx, t.Folders.Journal, head); err != nil {
 		return err
 	}
-	if err := t.checkpoints.write(ctx, sequence, data); err != nil {
+	if err := t.checkpoints.folder.Write(ctx, t.checkpoints.name(sequence), data); err != nil {
 		return err
 	}
 	t.mu.Lock()
@@ -145,9 +138,13 @@ func (t *term) checkpoint(ctx context.Context) error {
 	if t.untrimmed = err != nil; err != nil || len(saved) < 2 {
 		return err
 	}
-	oldestKept := saved[len(saved)-2]
-	if err := t.checkpoints.remove(ctx, saved, func(s uint64) bool { return s < oldestKept }); err != nil {
+	oldestKept := len(saved) - 2
+	if err := t.checkpoints.remove(ctx, saved[:oldestKept]); err != nil {
 		return err
 	}
-	return t.log.Trim(ctx, oldestKept+1)
+	return t.log.Trim(ctx, saved[oldestKept]+1)
+}
+
+func (t *term) keepCheckpoints(ctx context.Context) {
+	onSignal(ctx, t.appended, checkpointAfter, t.checkpoint, t.Logger, "checkpoint failed; the log is kept until one succeeds")
 }

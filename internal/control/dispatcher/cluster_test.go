@@ -28,13 +28,6 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // cluster is real dispatchers and workers on a real NATS server. Only the scripts are played by the test.
 type cluster struct {
 	t       *testing.T
@@ -48,15 +41,30 @@ func newCluster(t *testing.T) *cluster {
 	t.Parallel()
 	c := &cluster{t: t, dataDir: t.TempDir()}
 	s := &settings.Settings{Workspace: "w", Storages: map[string]settings.Storage{settings.DefaultStorage: {Path: c.dataDir}}}
-	past := must(history.Open(t.Context(), filepath.Join(t.TempDir(), "history.sqlite"), "w"))
+	past := testenv.Must(history.Open(t.Context(), filepath.Join(t.TempDir(), "history.sqlite"), "w"))
 	t.Cleanup(func() { _ = past.Close() })
 	c.config = Config{
-		Queue: queue.Config{Workspace: "w"}, Installation: leader.Describe(s), Folders: must(storage.NewSet(s).SystemFolders(t.Context())),
+		Queue: queue.Config{Workspace: "w"}, Installation: leader.Describe(s), Folders: testenv.Must(storage.NewSet(s).SystemFolders(t.Context())),
 		History: past, Retention: 30 * 24 * time.Hour, Logger: zap.NewNop(), Mode: status.Mode{Start: true, Schedules: true},
-		LakeUsed: func(context.Context) (bool, error) { return false, nil },
 	}
 	c.replaceNATS()
 	return c
+}
+
+// withRequest starts a dispatcher, deploys some scripts and requests them all.
+func withRequest(t *testing.T, scripts int, lostAfter time.Duration) (c *cluster, request string) {
+	c = newCluster(t)
+	c.config.Queue.LostAfter = lostAfter
+	c.dispatcher()
+	c.deploy(nodes(scripts))
+	return c, c.request(nodes(scripts)...)
+}
+
+func (c *cluster) check(err error) {
+	c.t.Helper()
+	if err != nil {
+		c.t.Fatal(err)
+	}
 }
 
 func (c *cluster) replaceNATS() {
@@ -108,9 +116,7 @@ func (c *cluster) worker(name string, slots int, run script) *worker.Worker {
 
 func (c *cluster) submit(event events.Event) {
 	c.t.Helper()
-	if err := c.client.Submit(c.t.Context(), event); err != nil {
-		c.t.Fatal(err)
-	}
+	c.check(c.client.Submit(c.t.Context(), event))
 }
 
 func nodes(count int) (all []events.Node) {
@@ -134,22 +140,22 @@ func (c *cluster) request(all ...events.Node) string {
 }
 
 func (c *cluster) runs(request string) []jobs.Run {
-	must(c.client.Watch(c.t.Context(), leader.Watch{}))
-	return must(c.config.History.Changed(c.t.Context(), request, 0))
+	testenv.Must(c.client.Watch(c.t.Context(), leader.Watch{}))
+	return testenv.Must(c.config.History.Changed(c.t.Context(), request, 0))
 }
 
 // await returns a request's runs once it has ended.
 func (c *cluster) await(request string) []jobs.Run {
 	c.t.Helper()
-	if must(c.client.Watch(c.t.Context(), leader.Watch{Request: request, Wait: 2 * time.Minute})).Open {
+	if testenv.Must(c.client.Watch(c.t.Context(), leader.Watch{Request: request, Wait: 2 * time.Minute})).Open {
 		c.t.Fatalf("the request did not end: %+v", c.runs(request))
 	}
 	return c.runs(request)
 }
 
 func (c *cluster) awaitEmptyQueue() {
-	stream := must(c.js.Stream(c.t.Context(), streams.Name("w", "jobs")))
-	testenv.Eventually(c.t, "the queue is empty", func() bool { return must(stream.Info(c.t.Context())).State.Msgs == 0 })
+	stream := testenv.Must(c.js.Stream(c.t.Context(), streams.Name("w", "jobs")))
+	testenv.Eventually(c.t, "the queue is empty", func() bool { return testenv.Must(stream.Info(c.t.Context())).State.Msgs == 0 })
 }
 
 // grab takes the next job as a worker would, and leaves the rest to the test.
@@ -159,7 +165,7 @@ func (c *cluster) grab() *queue.Delivery {
 		source, _ = queue.OpenSource(c.t.Context(), c.js, "w", jobs.DefaultTag)
 		return source != nil
 	})
-	return must(source.Next(c.t.Context(), time.Minute))
+	return testenv.Must(source.Next(c.t.Context(), time.Minute))
 }
 
 func claimOf(d *queue.Delivery) events.Event {

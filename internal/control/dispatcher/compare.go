@@ -220,10 +220,8 @@ func (t *term) compare(ctx context.Context, name string) error {
 	}
 	if !recorded.Same(found.Binding) {
 		next := *t.owner
-		next.Lakes = maps.Clone(next.Lakes)
-		if next.Lakes == nil {
-			next.Lakes = map[string]ownership.Binding{}
-		}
+		next.Lakes = map[string]ownership.Binding{}
+		maps.Copy(next.Lakes, t.owner.Lakes)
 		next.Lakes[name] = found.Binding
 		if err := next.Write(ctx, t.Folders.Checkpoints); err != nil {
 			return err
@@ -253,11 +251,11 @@ func (t *term) reconcile(ctx context.Context, found ownership.Lake, known logged
 			})
 			return has(chain).Has, err
 		}}
-		if event.Loss, err = t.findLoss(ctx, finder, known.journal); err == nil && !replaced {
+		if event.Loss, err = t.findLoss(ctx, finder, known.journal); err == nil && !replaced && found.ID != "" {
 			event.Loss.Tables, err = t.Lakes.Tables(ctx, found.Name)
 		}
 	}
-	if err == nil && (checkFiles || event.Loss != nil && !t.ReadOnly) {
+	if err == nil && found.ID != "" && (checkFiles || event.Loss != nil && !t.ReadOnly) {
 		event.Damaged, err = t.missingFiles(ctx, found.Name)
 	}
 	unchanged := known.Compared && known.Catalog == found.ID && known.Newest.ID == event.Newest.ID && len(known.Reported) == 0

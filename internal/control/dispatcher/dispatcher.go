@@ -50,8 +50,6 @@ type Config struct {
 	// SingleProcess says that the dispatcher, its one worker and its NATS server share a
 	// process. It then needs no leader lease, and no attempt outlives a restart.
 	SingleProcess bool
-	// LakeUsed reports whether any lake has a table.
-	LakeUsed func(context.Context) (bool, error)
 	// AcceptEmptyLog allows a start on an empty log beside a used lake.
 	AcceptEmptyLog bool
 	// Lakes are compared with the log, and may be nil.
@@ -156,5 +154,25 @@ func signal(c chan struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:
+	}
+}
+
+// onSignal does some work after each signal, until ctx ends. The delay lets one go at the work cover several
+// signals. Work that fails is logged with the warning, and tried again.
+func onSignal(ctx context.Context, c chan struct{}, delay time.Duration, work func(context.Context) error, logger *zap.Logger, warning string) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c:
+		}
+		if delay > 0 && smithytime.SleepWithContext(ctx, delay) != nil {
+			return
+		}
+		if err := work(ctx); err != nil && ctx.Err() == nil {
+			logger.Warn(warning, zap.Error(err))
+			_ = smithytime.SleepWithContext(ctx, retryPause)
+			signal(c)
+		}
 	}
 }

@@ -34,22 +34,16 @@ func TestTwoDispatchersStartOneRunForEachTick(t *testing.T) {
 	})
 	count := func() int { mu.Lock(); defer mu.Unlock(); return len(ticks) }
 	testenv.Eventually(t, "two ticks have run", func() bool { return count() >= 2 })
-	if err := stop(); err != nil {
-		t.Fatal(err)
-	}
+	c.check(stop())
 	before := count()
 	testenv.Eventually(t, "two more have", func() bool { return count() >= before+2 })
 }
 
 func TestAJobThatComesAgainWhileItsWorkerIsHeardFromIsNotLost(t *testing.T) {
-	c := newCluster(t)
-	c.config.Queue.LostAfter = time.Hour
-	c.dispatcher()
-	c.deploy(nodes(1))
-	request := c.request(nodes(1)...)
+	c, request := withRequest(t, 1, time.Hour)
 	held := c.grab()
 	c.submit(claimOf(held))
-	must(c.client.Call(t.Context(), leader.Call{Heartbeat: &leader.Heartbeat{Worker: "by hand", Installation: c.config.Installation, Running: []jobs.Attempt{held.Job.Attempt}}}))
+	testenv.Must(c.client.Call(t.Context(), leader.Call{Heartbeat: &leader.Heartbeat{Worker: "by hand", Installation: c.config.Installation, Running: []jobs.Attempt{held.Job.Attempt}}}))
 	if err := c.client.Submit(t.Context(), events.Event{Lost: &events.Lost{Attempt: held.Job.Attempt, Message: held.Message}}); !errors.Is(err, status.ErrTaken) {
 		t.Fatalf("the report of a loss gave %v", err)
 	}

@@ -3,7 +3,6 @@ package dispatcher
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -58,11 +57,7 @@ func (s segment) write(ctx context.Context, folder storage.Folder, name string) 
 		return nil
 	}
 	s.Format = journalFormat
-	data, err := json.Marshal(s)
-	if err != nil {
-		return err
-	}
-	return folder.Write(ctx, name, data)
+	return folder.WriteJSON(ctx, name, s)
 }
 
 // advance drops what a checkpoint has covered.

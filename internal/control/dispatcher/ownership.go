@@ -175,7 +175,7 @@ func (s *preflight) takeOwnership(ctx context.Context) error {
 	// The previous checkout's checkpoints would otherwise pile up until the sweep.
 	last := checkpoints{folder: s.Folders.Checkpoints, log: earlier.Log}
 	saved, err := last.list(ctx)
-	return errors.Join(err, last.remove(ctx, saved, func(uint64) bool { return true }))
+	return errors.Join(err, last.remove(ctx, saved))
 }
 
 // repairLake migrates a lake that this term owns, restores its catalog's SQL triggers, and records where it is.

@@ -146,7 +146,7 @@ func (s *preflight) checkEmptyLog(ctx context.Context) error {
 	if s.ReadOnly && s.owner != nil {
 		return nil
 	}
-	used, err := s.LakeUsed(ctx)
+	used, err := s.Lakes.Used(ctx)
 	if err != nil {
 		return err
 	}

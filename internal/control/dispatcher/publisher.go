@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync"
 
-	smithytime "github.com/aws/smithy-go/time"
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/pkg/jobs"
@@ -77,18 +76,7 @@ func (p *publisher) ensureTag(ctx context.Context, tag string) error {
 }
 
 func (p *publisher) run(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-p.added:
-		}
-		if err := p.drain(ctx); err != nil && ctx.Err() == nil {
-			p.logger.Warn("jobs wait for the queue", zap.Error(err))
-			_ = smithytime.SleepWithContext(ctx, retryPause)
-			signal(p.added)
-		}
-	}
+	onSignal(ctx, p.added, 0, p.drain, p.logger, "jobs wait for the queue")
 }
 
 func (p *publisher) drain(ctx context.Context) error {

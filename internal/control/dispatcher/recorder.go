@@ -5,7 +5,6 @@ import (
 	"sync"
 	"time"
 
-	smithytime "github.com/aws/smithy-go/time"
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/control/history"
@@ -71,19 +70,5 @@ func (r *recorder) flush(ctx context.Context) error {
 }
 
 func (r *recorder) run(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-r.added:
-		}
-		if smithytime.SleepWithContext(ctx, recordAfter) != nil {
-			return
-		}
-		if err := r.flush(ctx); err != nil && ctx.Err() == nil {
-			r.logger.Warn("history is behind the log", zap.Error(err))
-			_ = smithytime.SleepWithContext(ctx, retryPause)
-			signal(r.added)
-		}
-	}
+	onSignal(ctx, r.added, recordAfter, r.flush, r.logger, "history is behind the log")
 }

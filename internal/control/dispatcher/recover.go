@@ -87,8 +87,6 @@ const (
 	otherLog
 )
 
-func isNewer(err error) bool { return errors.Is(err, diagnostic.NewerFormat) }
-
 func (t *term) replay(ctx context.Context, saved []uint64) error {
 	t.planner = planner.New(t.log.ID())
 	from := uint64(0)
@@ -105,7 +103,7 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 			break
 		}
 		// An older checkpoint could be read, but continuing from it would overwrite this one.
-		if isNewer(err) {
+		if errors.Is(err, diagnostic.NewerFormat) {
 			return err
 		}
 		damage = errors.Join(damage, err)

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	smithytime "github.com/aws/smithy-go/time"
 	"github.com/nats-io/nats.go"
 	"go.uber.org/zap"
 
@@ -299,23 +298,6 @@ func (t *term) observe(runs []jobs.Run) {
 		if r.Status.Final() {
 			t.Metrics.countRun(r)
 			t.Logger.Info("run ended", zap.String("run", r.ID), zap.String("script", r.Script), zap.String("status", string(r.Status)))
-		}
-	}
-}
-
-func (t *term) keepCheckpoints(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-t.appended:
-		}
-		if smithytime.SleepWithContext(ctx, checkpointAfter) != nil {
-			return
-		}
-		if err := t.checkpoint(ctx); err != nil && ctx.Err() == nil {
-			t.Logger.Warn("checkpoint failed; the log is kept until one succeeds", zap.Error(err))
-			signal(t.appended)
 		}
 	}
 }

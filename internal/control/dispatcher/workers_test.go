@@ -16,14 +16,11 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
 func TestJobsLongerThanTheAckWaitRunOnceAndSpreadOverWorkers(t *testing.T) {
-	c := newCluster(t)
-	c.config.Queue.LostAfter = 1500 * time.Millisecond
-	c.dispatcher()
-	c.deploy(nodes(4))
-	request := c.request(nodes(4)...)
+	c, request := withRequest(t, 4, 1500*time.Millisecond)
 	var started atomic.Int32
 	long := func(context.Context, events.Assignment) *jobs.Failure {
 		started.Add(1)
@@ -47,19 +44,13 @@ func TestJobsLongerThanTheAckWaitRunOnceAndSpreadOverWorkers(t *testing.T) {
 }
 
 func TestAPausedWorkersLateReportAndAckChangeNothing(t *testing.T) {
-	c := newCluster(t)
-	c.config.Queue.LostAfter = time.Second
-	c.dispatcher()
-	c.deploy(nodes(1))
-	request := c.request(nodes(1)...)
+	c, request := withRequest(t, 1, time.Second)
 	paused := c.grab()
 	c.submit(claimOf(paused))
 
 	again := c.grab()
 	c.submit(events.Event{Lost: &events.Lost{Attempt: again.Job.Attempt, Message: again.Message}})
-	if err := again.Done(); err != nil {
-		t.Fatal(err)
-	}
+	c.check(again.Done())
 	killed := c.grab()
 	c.submit(claimOf(killed))
 
@@ -69,9 +60,7 @@ func TestAPausedWorkersLateReportAndAckChangeNothing(t *testing.T) {
 	}
 	var executions atomic.Int32
 	c.worker("survivor", 1, func(context.Context, events.Assignment) *jobs.Failure { executions.Add(1); return nil })
-	if err := paused.Done(); err != nil {
-		t.Fatal(err)
-	}
+	c.check(paused.Done())
 	if r := c.await(request)[0]; r.Status != jobs.StatusSucceeded || r.Attempts != 3 || executions.Load() != 1 {
 		t.Errorf("after %d executions the run is %+v", executions.Load(), r)
 	}
@@ -79,11 +68,7 @@ func TestAPausedWorkersLateReportAndAckChangeNothing(t *testing.T) {
 }
 
 func TestAJobThatWasFetchedButNeverClaimedCostsNoAttempt(t *testing.T) {
-	c := newCluster(t)
-	c.config.Queue.LostAfter = time.Second
-	c.dispatcher()
-	c.deploy(nodes(1))
-	request := c.request(nodes(1)...)
+	c, request := withRequest(t, 1, time.Second)
 	c.grab()
 	c.worker("a", 1, succeed)
 	if r := c.await(request)[0]; r.Status != jobs.StatusSucceeded || r.Attempts != 1 {
@@ -172,10 +157,7 @@ func TestAnAbortedWorkersJobRunsElsewhereAndACancelStopsIt(t *testing.T) {
 }
 
 func TestAWorkerWithOtherLakesTakesNoJobsAndSaysWhy(t *testing.T) {
-	c := newCluster(t)
-	c.dispatcher()
-	c.deploy(nodes(1))
-	request := c.request(nodes(1)...)
+	c, request := withRequest(t, 1, queue.DefaultLostAfter)
 	config := c.workerConfig("stranger", 1, succeed)
 	config.Installation = leader.Installation{"storage default": "the folder /elsewhere"}
 	stranger := c.startWorker(config)
@@ -184,7 +166,7 @@ func TestAWorkerWithOtherLakesTakesNoJobsAndSaysWhy(t *testing.T) {
 		t.Errorf("the reason is %q", why)
 	}
 	testenv.Eventually(t, "the tag shows as unserved", func() bool {
-		return slices.Contains(must(c.client.Watch(t.Context(), leader.Watch{})).Unserved, jobs.DefaultTag)
+		return slices.Contains(testenv.Must(c.client.Watch(t.Context(), leader.Watch{})).Unserved, jobs.DefaultTag)
 	})
 	c.worker("proper", 1, succeed)
 	if r := c.await(request)[0]; r.Worker != "proper" {
@@ -193,11 +175,7 @@ func TestAWorkerWithOtherLakesTakesNoJobsAndSaysWhy(t *testing.T) {
 }
 
 func TestARunWhoseLastWorkerDiedCanBeCancelled(t *testing.T) {
-	c := newCluster(t)
-	c.config.Queue.LostAfter = time.Second
-	c.dispatcher()
-	c.deploy(nodes(1))
-	request := c.request(nodes(1)...)
+	c, request := withRequest(t, 1, time.Second)
 	dead := c.grab()
 	c.submit(claimOf(dead))
 	c.submit(events.Event{Cancelled: &events.Cancelled{Run: dead.Job.Run}})

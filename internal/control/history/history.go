@@ -29,13 +29,15 @@ type History struct {
 // Open connects to a postgres:// URL or a SQLite file. It writes nothing, so Migrate must come before Write.
 func Open(ctx context.Context, location, workspace string) (*History, error) {
 	h := &History{workspace: workspace}
-	driver, source := "pgx", location
-	if !settings.IsPostgres(location) {
+	var db *sql.DB
+	var err error
+	if settings.IsPostgres(location) {
+		db, err = pgclient.Open(location)
+	} else {
 		h.file = location
 		options := "_pragma=busy_timeout(10000)&_pragma=journal_mode(wal)&_pragma=synchronous(full)&_txlock=immediate"
-		driver, source = "sqlite", (&url.URL{Scheme: "file", Path: location, RawQuery: options}).String()
+		db, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: location, RawQuery: options}).String())
 	}
-	db, err := openDatabase(driver, source)
 	if err != nil {
 		return nil, fmt.Errorf("open run history: %w", err)
 	}
@@ -45,13 +47,6 @@ func Open(ctx context.Context, location, workspace string) (*History, error) {
 		return nil, errors.Join(fmt.Errorf("open run history: %w", err), db.Close())
 	}
 	return h, nil
-}
-
-func openDatabase(driver, source string) (*sql.DB, error) {
-	if driver == "pgx" {
-		return pgclient.Open(source)
-	}
-	return sql.Open(driver, source)
 }
 
 func (h *History) transact(ctx context.Context, body func(*sql.Tx) error) error {

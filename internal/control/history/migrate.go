@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // migrationLock keeps two dispatchers from migrating the tables at once on Postgres.
@@ -102,7 +102,7 @@ func (h *History) format(ctx context.Context, db rowQuerier, known int) (found i
 		return 0, err
 	}
 	if found > known {
-		return 0, jobs.NewerFormat(found, known)
+		return 0, diagnostic.NewerFormatError(found, known)
 	}
 	return found, nil
 }

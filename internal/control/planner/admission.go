@@ -66,7 +66,7 @@ func (p *Planner) await(script string, w wait) {
 		if p.waiters[w.on] == nil {
 			p.waiters[w.on] = set{}
 		}
-		p.waiters[w.on].add(script)
+		p.waiters[w.on][script] = true
 	}
 }
 

@@ -105,7 +105,7 @@ func (h *harness) deploy(plan events.Plan) {
 
 func (h *harness) save() {
 	var err error
-	if h.checkpoint, err = h.Checkpoint(); err != nil {
+	if h.checkpoint, err = h.Checkpoint(""); err != nil {
 		h.t.Fatal(err)
 	}
 	h.log = nil
@@ -130,8 +130,8 @@ func (h *harness) restart() {
 		}
 	}
 	restored.TakeEffects()
-	want, _ := h.Checkpoint()
-	if got, _ := restored.Checkpoint(); string(got) != string(want) {
+	want, _ := h.Checkpoint("")
+	if got, _ := restored.Checkpoint(""); string(got) != string(want) {
 		h.t.Fatalf("replay gave another state\n got %s\nwant %s", got, want)
 	}
 	// The rebuilt indexes must agree too: the old planner had nothing left to decide.

@@ -164,17 +164,16 @@ func (p *Planner) replay(e *events.Requested, v *vertex, replay *events.Replay) 
 	n := p.node(v.Path)
 	p.unblock(n, passedOnNote)
 	at := p.firstWaiting(n)
-	type identity struct{ stamp, partition string }
-	waiting := map[identity]bool{}
+	waiting := map[itemKey]bool{}
 	for _, w := range slices.Concat(n.Inbox[at:], n.AwaitingInputs) {
 		// A partly loaded batch is replayed whole.
 		if b := w.batch(); w.Version != nil && (b == nil || b.From == 0 && !b.Only) {
-			waiting[identity{w.Version.Stamp, w.Partition}] = true
+			waiting[itemKey{w.Version.Stamp, w.Partition}] = true
 		}
 	}
 	var items []*work
 	for _, inputs := range replay.Inputs {
-		if inputs.Version != nil && !waiting[identity{inputs.Version.Stamp, inputs.Partition}] {
+		if inputs.Version != nil && !waiting[itemKey{inputs.Version.Stamp, inputs.Partition}] {
 			items = append(items, p.newWork(work{Since: p.Position, Root: p.Position, OrderingKey: v.orderingKey(inputs.Partition), Reason: "replayed", Inputs: inputs}))
 		}
 	}

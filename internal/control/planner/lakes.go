@@ -161,6 +161,11 @@ func (p *Planner) CursorTables(lake string) (tables []assets.Asset, position uin
 	return tables, position
 }
 
+// blockTable keeps the first reason that it is given.
+func (p *Planner) blockTable(table assets.Asset, why string) {
+	p.Losses[table] = cmp.Or(p.Losses[table], why)
+}
+
 // blockAbandoned blocks each table with lost commits to redo whose script no longer writes it in the plan.
 func (p *Planner) blockAbandoned(plan events.Plan) {
 	for _, v := range p.graph.ranked {
@@ -170,7 +175,7 @@ func (p *Planner) blockAbandoned(plan events.Plan) {
 		for _, table := range v.Writes {
 			keeps := func(n events.Node) bool { return n.Path == v.Path && (n.Broken || slices.Contains(n.Writes, table)) }
 			if table.Kind == assets.Lake && !slices.ContainsFunc(plan.Nodes, keeps) {
-				p.Losses[table] = cmp.Or(p.Losses[table], fmt.Sprintf("the catalog lost commits of %s, which stopped writing it before they were made again", v.Path))
+				p.blockTable(table, fmt.Sprintf("the catalog lost commits of %s, which stopped writing it before they were made again", v.Path))
 			}
 		}
 	}
@@ -208,7 +213,7 @@ func (p *Planner) updateLosses(v *vertex, r *run) {
 	case r.Status != jobs.StatusSucceeded && r.Reason == redoReason && !comesAgain:
 		for _, table := range v.Writes {
 			if table.Kind == assets.Lake {
-				p.Losses[table] = cmp.Or(p.Losses[table], fmt.Sprintf("the catalog lost a commit, and run %.8s did not make it again", r.ID))
+				p.blockTable(table, fmt.Sprintf("the catalog lost a commit, and run %.8s did not make it again", r.ID))
 			}
 		}
 	}

@@ -1,7 +1,6 @@
 package planner
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -23,9 +22,9 @@ var ErrCommittedSince = diagnostic.CommittedSince.New("a script has committed si
 func (p *Planner) recoverCommits(lake string, e *events.CatalogLoss, later []events.Commit) error {
 	affected := set{}
 	for _, commit := range e.Commits {
-		affected.add(commit.Script)
+		affected[commit.Script] = true
 	}
-	if slices.ContainsFunc(later, func(c events.Commit) bool { _, is := affected[c.Script]; return is }) {
+	if slices.ContainsFunc(later, func(c events.Commit) bool { return affected[c.Script] }) {
 		return ErrCommittedSince
 	}
 	redo, taken := map[string][]jobs.Run{}, set{}
@@ -36,7 +35,7 @@ func (p *Planner) recoverCommits(lake string, e *events.CatalogLoss, later []eve
 		}
 		v := p.graph.vertices[commit.Script]
 		cause := ""
-		switch _, isTaken := taken[old.ID]; {
+		switch {
 		case commit.Script == "" || !known:
 			cause = "which was made by hand"
 		case v == nil:
@@ -45,8 +44,8 @@ func (p *Planner) recoverCommits(lake string, e *events.CatalogLoss, later []eve
 			cause = "whose input was not kept"
 		case old.NewTable && !v.Replaces && slices.Contains(e.Tables, commit.Table) && v.writes(commit.Table):
 			cause = "and the drop of the table before it"
-		case !isTaken:
-			taken.add(old.ID)
+		case !taken[old.ID]:
+			taken[old.ID] = true
 			redo[v.Path] = append(redo[v.Path], old)
 		}
 		if cause != "" {
@@ -78,7 +77,7 @@ func (p *Planner) blockCopiesInOtherLakes(lost events.Commit) {
 		}
 		for _, table := range v.Writes {
 			if table.Kind == assets.Lake && lakeOf(table) != lakeOf(lost.Table) {
-				p.Losses[table] = cmp.Or(p.Losses[table], fmt.Sprintf("it has read a commit to %s that the catalog has since lost", lost.Table))
+				p.blockTable(table, fmt.Sprintf("it has read a commit to %s that the catalog has since lost", lost.Table))
 			}
 		}
 	}
@@ -108,9 +107,10 @@ func (p *Planner) rebuildOrBlock(table assets.Asset, redo map[string][]jobs.Run,
 			return
 		}
 	}
-	p.Losses[table] = cmp.Or(p.Losses[table], why)
+	p.blockTable(table, why)
 }
 
+// itemKey identifies an inbox item.
 type itemKey struct{ stamp, partition string }
 
 func (p *Planner) redo(v *vertex, runs []jobs.Run) {
@@ -126,17 +126,17 @@ func (p *Planner) redo(v *vertex, runs []jobs.Run) {
 			waiting[itemKey{w.Version.Stamp, w.Partition}] = w
 		}
 		if w.Continues != nil {
-			continued.add(w.Continues.ID)
+			continued[w.Continues.ID] = true
 		}
 	}
 	var items, pendingRuns []*work
 	for _, old := range runs {
 		again := work{Since: p.Position, Root: root, OrderingKey: v.orderingKey(old.Partition), Reason: redoReason, Inputs: old.Inputs}
 		again.Trigger, again.Parent, again.Schedule = nil, "", ""
-		switch _, isContinued := continued[old.ID]; {
+		switch {
 		case old.Version != nil:
 			items = append(items, p.redoItems(again, waiting)...)
-		case isContinued:
+		case continued[old.ID]:
 		case old.Call != nil:
 			// A webhook's receipt names its run, so it keeps its id.
 			old.Status, old.Note, old.Failure, old.Requests, old.FinishedAt = jobs.StatusQueued, redoReason, nil, nil, time.Time{}

@@ -47,7 +47,7 @@ func (v *vertex) partitionNamed(key string) (jobs.Partition, bool) {
 		return jobs.Partition{Key: key, Explicit: true}, true
 	}
 	period, err := v.Partitioned.Period(key)
-	return jobs.Partition{Key: key, From: period.From, To: period.To, Explicit: true}, err == nil
+	return PartitionOf(period, true), err == nil
 }
 
 // triggerOf is the first of the node's triggers that stands for the asset.
@@ -104,8 +104,8 @@ func (v *vertex) splitByPartition(w work, causes []jobs.Partition, now time.Time
 func (v *vertex) partitions(causes []jobs.Partition, now time.Time, lookback int) (found []jobs.Partition) {
 	seen := set{}
 	add := func(partition jobs.Partition) {
-		if _, again := seen[partition.Key]; !again && partition.Key != "" {
-			seen.add(partition.Key)
+		if !seen[partition.Key] && partition.Key != "" {
+			seen[partition.Key] = true
 			found = append(found, partition)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
@@ -24,7 +25,7 @@ func partitioned(kind string, n events.Node) events.Node {
 func days(first string, count int) (wanted []jobs.Partition) {
 	from, _ := time.Parse(time.DateOnly, first)
 	for _, p := range (assets.Partitioned{Kind: "daily"}).Between(from, from.AddDate(0, 0, count), count) {
-		wanted = append(wanted, jobs.Partition{Key: p.Key, From: p.From, To: p.To, Explicit: true})
+		wanted = append(wanted, planner.PartitionOf(p, true))
 	}
 	return wanted
 }

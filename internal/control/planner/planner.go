@@ -72,7 +72,7 @@ func (p *Planner) Apply(at time.Time, event events.Event) error {
 		p.Position = firstPosition(at)
 	}
 	p.Position++
-	if err := p.fold(event); err != nil {
+	if err := p.dispatch(event); err != nil {
 		p.Position = before
 		return err
 	}
@@ -80,7 +80,7 @@ func (p *Planner) Apply(at time.Time, event events.Event) error {
 	return nil
 }
 
-func (p *Planner) fold(e events.Event) error {
+func (p *Planner) dispatch(e events.Event) error {
 	switch {
 	case e.Deployed != nil:
 		return p.deployed(e.Deployed)
@@ -96,13 +96,10 @@ func (p *Planner) fold(e events.Event) error {
 		return p.stateSet(e.StateSet)
 	case e.ManualWriteStarted != nil:
 		p.ManualWrites[e.ManualWriteStarted.Run] = p.now
-		return nil
 	case e.ManualWriteFinished != nil:
 		p.manualWriteFinished(e.ManualWriteFinished)
-		return nil
 	case e.Resumed != nil:
 		p.resumed()
-		return nil
 	case e.TriggerAction != nil:
 		return p.applyTriggerAction(e.TriggerAction)
 	case e.Delivered != nil:
@@ -111,24 +108,18 @@ func (p *Planner) fold(e events.Event) error {
 		return p.called(e.Called)
 	case e.ConditionChanged != nil:
 		p.conditionChanged(e.ConditionChanged)
-		return nil
 	case e.ResyncNeeded != nil:
 		p.resyncNeeded(e.ResyncNeeded)
-		return nil
 	case e.Staged != nil:
 		p.staged(e.Staged.Source, e.Staged.Prefix)
-		return nil
 	case e.SlotReleased != nil:
 		p.slotReleased(e.SlotReleased)
-		return nil
 	case e.CatalogCompared != nil:
 		return p.catalogCompared(e.CatalogCompared)
 	case e.LossAccepted != nil:
 		delete(p.Losses, e.LossAccepted.Table)
-		return nil
 	case e.Alerted != nil:
 		p.alerted(e.Alerted)
-		return nil
 	case e.Started != nil:
 		return p.started(e.Started)
 	case e.Checkpointed != nil:
@@ -153,8 +144,10 @@ func (p *Planner) fold(e events.Event) error {
 		return p.requeued(e.Requeued)
 	case e.RunEnded != nil:
 		return p.runEnded(e.RunEnded)
+	default:
+		return errors.New("the event is of a kind that this version does not know")
 	}
-	return errors.New("the event is of a kind that this version does not know")
+	return nil
 }
 
 // TakeEffects returns the effects of the events applied since the last call.
@@ -171,7 +164,7 @@ func (p *Planner) reindex() {
 	for id, r := range p.Runs {
 		p.retain(r.Requests)
 		if r.Ended != "" {
-			p.undecided.add(id)
+			p.undecided[id] = true
 		}
 	}
 	for _, n := range p.Nodes {
@@ -201,7 +194,7 @@ func (p *Planner) markDirty(script string) {
 	bit := uint(0)
 	if p.Nodes[script].isBusy() {
 		bit = 1
-		p.candidates.add(script)
+		p.candidates[script] = true
 	}
 	p.busy.SetBit(&p.busy, v.rank, bit)
 	p.wakeWaiters(script)
@@ -210,7 +203,7 @@ func (p *Planner) markDirty(script string) {
 // wakeWaiters has the next Decide look at the nodes that waited for something.
 func (p *Planner) wakeWaiters(awaited string) {
 	for waiter := range p.waiters[awaited] {
-		p.candidates.add(waiter)
+		p.candidates[waiter] = true
 	}
 	delete(p.waiters, awaited)
 }

@@ -126,5 +126,5 @@ func (p *Planner) lost(e *events.Lost) error {
 
 func (p *Planner) end(r *run, how ending) {
 	r.Ended = how
-	p.undecided.add(r.ID)
+	p.undecided[r.ID] = true
 }

@@ -158,11 +158,8 @@ func (r *run) attempt() jobs.Attempt { return jobs.Attempt{Run: r.ID, Number: r.
 
 func (r *run) job() jobs.Job { return jobs.Job{Format: jobs.Format, Attempt: r.attempt(), Tag: r.Tag} }
 
-// Checkpoint returns the state in the form that Restore reads.
-func (p *Planner) Checkpoint() ([]byte, error) { return json.Marshal(p.state) }
-
-// CheckpointWith is Checkpoint for a state whose journal ends with the named segment.
-func (p *Planner) CheckpointWith(journal string) ([]byte, error) {
+// Checkpoint returns the state in the form that Restore reads. journal names the journal's newest segment.
+func (p *Planner) Checkpoint(journal string) ([]byte, error) {
 	saved := p.state
 	saved.Journal = journal
 	return json.Marshal(saved)
@@ -191,8 +188,7 @@ func (p *Planner) SeedRunIDs(seed [16]byte) { p.LogID = seed }
 // firstPosition starts a log's positions at the clock, so that they exceed those of any earlier log in the run history.
 func firstPosition(now time.Time) uint64 { return uint64(max(0, now.UnixMicro())) }
 
-type set map[string]struct{}
-
-func (s set) add(member string) { s[member] = struct{}{} }
+// set holds only true values.
+type set map[string]bool
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

@@ -106,10 +106,10 @@ func (p *Planner) describeWork(s *status.Node, v *vertex, now time.Time) {
 	}
 	awaiting := set{}
 	for _, w := range n.AwaitingInputs {
-		awaiting.add(w.OrderingKey)
+		awaiting[w.OrderingKey] = true
 	}
 	for _, orderingKey := range sortedKeys(n.PendingChanges) {
-		if _, waits := awaiting[orderingKey]; orderingKey != "" && n.Active[orderingKey] == "" && !waits {
+		if orderingKey != "" && n.Active[orderingKey] == "" && !awaiting[orderingKey] {
 			s.StalePartitions = append(s.StalePartitions, orderingKey)
 		}
 	}

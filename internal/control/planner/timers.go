@@ -62,7 +62,7 @@ func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []events.Event
 	}
 	for script, at := range p.wakeAt {
 		if hasCome(at, now) {
-			p.candidates.add(script)
+			p.candidates[script] = true
 		}
 	}
 	for _, id := range sortedKeys(p.Runs) {

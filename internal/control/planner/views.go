@@ -15,17 +15,17 @@ func (p *Planner) Deployment() string { return p.Plan.Deployment }
 
 // Tags lists the tags that the current plan and the unfinished runs use.
 func (p *Planner) Tags() []string {
-	tags := set{jobs.DefaultTag: {}}
+	tags := set{jobs.DefaultTag: true}
 	for _, n := range p.Plan.Nodes {
-		tags.add(n.Tag)
+		tags[n.Tag] = true
 	}
 	for _, s := range p.Plan.Schedules {
 		if s.Tag != "" {
-			tags.add(s.Tag)
+			tags[s.Tag] = true
 		}
 	}
 	for _, r := range p.Runs {
-		tags.add(r.Tag)
+		tags[r.Tag] = true
 	}
 	return sortedKeys(tags)
 }

@@ -6,16 +6,11 @@ import (
 	"os"
 	"syscall"
 	"testing"
+
+	"github.com/millrace/millrace/internal/testenv"
 )
 
 const otherUser, thirdUser = 65533, 65532
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // connection is a client whose socket belongs to a user other than root, and the addresses as its server sees them.
 type connection struct {
@@ -25,14 +20,14 @@ type connection struct {
 }
 
 func connect(t *testing.T, host string) connection {
-	listener := must(net.Listen("tcp", net.JoinHostPort(host, "0")))
+	listener := testenv.Must(net.Listen("tcp", net.JoinHostPort(host, "0")))
 	defer listener.Close()
-	c := connection{TCPConn: must(net.Dial("tcp", listener.Addr().String())).(*net.TCPConn), uid: os.Geteuid()}
-	accepted := must(listener.Accept())
+	c := connection{TCPConn: testenv.Must(net.Dial("tcp", listener.Addr().String())).(*net.TCPConn), uid: os.Geteuid()}
+	accepted := testenv.Must(listener.Accept())
 	t.Cleanup(func() { _, _ = c.Close(), accepted.Close() })
 	if c.client, c.server = addressOf(accepted.RemoteAddr()), addressOf(accepted.LocalAddr()); c.uid == 0 {
 		c.uid = otherUser
-		_ = must(c.SyscallConn()).Control(func(fd uintptr) { must(0, syscall.Fchown(int(fd), otherUser, -1)) })
+		_ = testenv.Must(c.SyscallConn()).Control(func(fd uintptr) { testenv.Must(0, syscall.Fchown(int(fd), otherUser, -1)) })
 	}
 	return c
 }
@@ -49,7 +44,7 @@ func loopbacks() []string {
 func TestAConnectionBelongsToItsUserUntilItIsClosed(t *testing.T) {
 	for _, host := range loopbacks() {
 		c := connect(t, host)
-		listed := must(fromProc(c.client, c.server))
+		listed := testenv.Must(fromProc(c.client, c.server))
 		if listed.uid != uint64(c.uid) || listed.inode == 0 {
 			t.Errorf("%s: /proc has %+v, want the user %d", host, listed, c.uid)
 		}
@@ -58,12 +53,12 @@ func TestAConnectionBelongsToItsUserUntilItIsClosed(t *testing.T) {
 		} else if found != listed {
 			t.Errorf("%s: sock_diag has %+v, and /proc %+v", host, found, listed)
 		}
-		if !must(belongsTo(c.uid, c.client, c.server)) || must(belongsTo(thirdUser, c.client, c.server)) {
+		if !testenv.Must(belongsTo(c.uid, c.client, c.server)) || testenv.Must(belongsTo(thirdUser, c.client, c.server)) {
 			t.Errorf("%s: the connection is not only its user's", host)
 		}
 		// The kernel now lists it as root's.
 		_ = c.Close()
-		if must(belongsTo(0, c.client, c.server)) {
+		if testenv.Must(belongsTo(0, c.client, c.server)) {
 			t.Errorf("%s: a connection that was closed passes for root's", host)
 		}
 	}
@@ -72,7 +67,7 @@ func TestAConnectionBelongsToItsUserUntilItIsClosed(t *testing.T) {
 func TestLsofFindsOnlyTheClientsEndAmongItsUsersProcesses(t *testing.T) {
 	for _, host := range loopbacks() {
 		c := connect(t, host)
-		listed := func(uid int) bool { return must(listedByLsof("lsof", uid, c.client, c.server)) }
+		listed := func(uid int) bool { return testenv.Must(listedByLsof("lsof", uid, c.client, c.server)) }
 		if !listed(os.Geteuid()) || listed(thirdUser) {
 			t.Errorf("%s: the connection is not only its user's", host)
 		}

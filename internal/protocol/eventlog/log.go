@@ -10,6 +10,7 @@ import (
 	"maps"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/google/uuid"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -125,10 +126,8 @@ func (l *Log) Append(ctx context.Context, record events.Record, last uint64) err
 		if settled {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if smithytime.SleepWithContext(ctx, appendPause) != nil {
 			return fmt.Errorf("append to the event log: %w", err)
-		case <-time.After(appendPause):
 		}
 	}
 }

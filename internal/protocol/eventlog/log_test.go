@@ -14,13 +14,6 @@ import (
 	"github.com/millrace/millrace/internal/testenv"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 type bodies map[string][]byte
 
 func (b bodies) Put(_ context.Context, body []byte) (string, error) {
@@ -34,8 +27,8 @@ func (b bodies) Get(_ context.Context, name string) ([]byte, error) { return b[n
 func TestTheLogRefusesADeposedWriterAndHoldsLargeRecords(t *testing.T) {
 	t.Parallel()
 	ctx, js, kept := t.Context(), testenv.JetStream(t), bodies{}
-	first, second := must(eventlog.Open(ctx, js, "w", kept)), must(eventlog.Open(ctx, js, "w", kept))
-	if other := must(eventlog.Open(ctx, js, "other", kept)); first.ID() != second.ID() || first.ID() == other.ID() {
+	first, second := testenv.Must(eventlog.Open(ctx, js, "w", kept)), testenv.Must(eventlog.Open(ctx, js, "w", kept))
+	if other := testenv.Must(eventlog.Open(ctx, js, "other", kept)); first.ID() != second.ID() || first.ID() == other.ID() {
 		t.Error("a log's id must be its own, and last")
 	}
 	state := json.RawMessage(`"` + strings.Repeat("x", 5<<20) + `"`)
@@ -52,10 +45,10 @@ func TestTheLogRefusesADeposedWriterAndHoldsLargeRecords(t *testing.T) {
 	if _, err := first.Read(ctx, 1); !errors.Is(err, eventlog.ErrTrimmed) {
 		t.Errorf("a trimmed record gave %v", err)
 	}
-	if got := must(first.Read(ctx, 2)); string(got.Events[0].StateSet.Value) != string(state) || must(first.Last(ctx)) != 2 {
+	if got := testenv.Must(first.Read(ctx, 2)); string(got.Events[0].StateSet.Value) != string(state) || testenv.Must(first.Last(ctx)) != 2 {
 		t.Error("the large record did not come back whole")
 	}
-	must(js.Publish(ctx, streams.Subject("w", "log"), []byte(`{"format": 99, "events": "of another shape"}`)))
+	testenv.Must(js.Publish(ctx, streams.Subject("w", "log"), []byte(`{"format": 99, "events": "of another shape"}`)))
 	if _, err := first.Read(ctx, 3); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("a newer format gave %v", err)
 	}
@@ -63,7 +56,7 @@ func TestTheLogRefusesADeposedWriterAndHoldsLargeRecords(t *testing.T) {
 
 func TestAFullLogGrowsAsFarAsItsAccountAllowsAndDropsNothing(t *testing.T) {
 	ctx, js := t.Context(), testenv.StrictJetStream(t, "1MB")
-	log := must(eventlog.Open(ctx, js, "w", nil))
+	log := testenv.Must(eventlog.Open(ctx, js, "w", nil))
 	record := events.Record{Events: []events.Event{{Called: &events.Called{Script: strings.Repeat("a", 20<<10)}}}}
 	var last uint64
 	err := log.Append(ctx, record, last)
@@ -74,7 +67,7 @@ func TestAFullLogGrowsAsFarAsItsAccountAllowsAndDropsNothing(t *testing.T) {
 	if last < 24 || last == 100 {
 		t.Errorf("the log took %d records, and then said %v", last, err)
 	}
-	if must(log.Last(ctx)) != last || len(must(log.Read(ctx, 1)).Events) != 1 {
+	if testenv.Must(log.Last(ctx)) != last || len(testenv.Must(log.Read(ctx, 1)).Events) != 1 {
 		t.Errorf("the log does not hold its %d records", last)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/nats-io/nats.go"
 
 	"github.com/millrace/millrace/internal/protocol/events"
@@ -50,10 +51,8 @@ func (c *Client) Call(ctx context.Context, call Call) (Reply, error) {
 		} else if c.OnFault != nil {
 			c.OnFault(err)
 		}
-		select {
-		case <-ctx.Done():
+		if smithytime.SleepWithContext(ctx, pause) != nil {
 			return Reply{}, fmt.Errorf("%w: %w", ErrUnreachable, err)
-		case <-time.After(pause):
 		}
 	}
 }

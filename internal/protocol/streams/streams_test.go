@@ -17,32 +17,25 @@ import (
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func TestAnyTextIsOneTokenOfASubjectOfItsOwn(t *testing.T) {
 	conn := testenv.ConnectJetStream(t, testenv.NATS(t)).Conn()
 	texts := awkward.Texts(200)
 	var subscriptions []*nats.Subscription
 	for _, text := range texts {
-		subscriptions = append(subscriptions, must(conn.SubscribeSync(streams.Subject(text, text))))
+		subscriptions = append(subscriptions, testenv.Must(conn.SubscribeSync(streams.Subject(text, text))))
 	}
-	all := must(conn.SubscribeSync("millrace.*.*"))
+	all := testenv.Must(conn.SubscribeSync("millrace.*.*"))
 	for _, text := range texts {
 		if err := conn.Publish(streams.Subject(text, text), []byte(text)); err != nil {
 			t.Fatal(err)
 		}
-		must(all.NextMsg(time.Minute))
+		testenv.Must(all.NextMsg(time.Minute))
 	}
 	if err := conn.Flush(); err != nil {
 		t.Fatal(err)
 	}
 	for i, subscription := range subscriptions {
-		if count, _, _ := subscription.Pending(); count != 1 || string(must(subscription.NextMsg(time.Minute)).Data) != texts[i] {
+		if count, _, _ := subscription.Pending(); count != 1 || string(testenv.Must(subscription.NextMsg(time.Minute)).Data) != texts[i] {
 			t.Errorf("%s has %d messages, want only its own", subscription.Subject, count)
 		}
 	}
@@ -51,24 +44,24 @@ func TestAnyTextIsOneTokenOfASubjectOfItsOwn(t *testing.T) {
 func TestTheQueueTakesAnEighthOfAStrictAccountAndKeepsWhatAnOperatorSets(t *testing.T) {
 	ctx, js := t.Context(), testenv.StrictJetStream(t, "64MB")
 	open := func() jetstream.StreamConfig {
-		must(queue.Open(ctx, js, queue.Config{Workspace: "w"}))
-		return must(js.Stream(ctx, streams.Name("w", "jobs"))).CachedInfo().Config
+		testenv.Must(queue.Open(ctx, js, queue.Config{Workspace: "w"}))
+		return testenv.Must(js.Stream(ctx, streams.Name("w", "jobs"))).CachedInfo().Config
 	}
 	config := open()
 	if config.MaxBytes != 8<<20 {
 		t.Errorf("max_bytes is %d", config.MaxBytes)
 	}
 	config.MaxBytes = 20 << 20
-	if must(js.UpdateStream(ctx, config)); open().MaxBytes != 20<<20 {
+	if testenv.Must(js.UpdateStream(ctx, config)); open().MaxBytes != 20<<20 {
 		t.Error("the operator's max_bytes was not kept")
 	}
 }
 
 func TestAServerThatIsTooOldIsRefusedByItsVersion(t *testing.T) {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := testenv.Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
 	go func() {
-		conn := must(listener.Accept())
+		conn := testenv.Must(listener.Accept())
 		defer conn.Close()
 		fmt.Fprint(conn, `INFO {"server_id": "old", "version": "2.9.25", "headers": true, "max_payload": 1048576}`+"\r\n")
 		for lines := bufio.NewScanner(conn); lines.Scan(); {

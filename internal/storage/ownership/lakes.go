@@ -35,8 +35,15 @@ type Binding struct {
 type Lakes struct {
 	Settings *settings.Settings
 	Stores   *storage.Set
-	// ReadCatalog calls read if the lake has been created.
-	ReadCatalog func(ctx context.Context, name string, read func(*catalog.Catalog) error) error
+	Catalogs
+}
+
+// Catalogs reads the lakes' catalogs.
+type Catalogs interface {
+	// ReadCatalog calls read if Millrace has set the lake up.
+	ReadCatalog(ctx context.Context, name string, read func(*catalog.Catalog) error) error
+	// Tables lists a lake's tables and views, whoever set it up.
+	Tables(ctx context.Context, name string) ([]assets.Asset, error)
 }
 
 // Names lists the lakes. A nil Lakes has none.
@@ -138,16 +145,14 @@ func parseBinding(data []byte, name string) (*Binding, error) {
 	return binding, decode(data, name, binding)
 }
 
-// Tables lists a lake's tables and views.
-func (l *Lakes) Tables(ctx context.Context, name string) (tables []assets.Asset, err error) {
-	err = l.ReadCatalog(ctx, name, func(c *catalog.Catalog) error {
-		found, err := c.Tables(ctx)
-		for _, table := range found {
-			tables = append(tables, assets.NewTable(assets.Lake, name, table.Schema, table.Name))
+// Used reports whether any lake has a table, even one that Millrace has not set up.
+func (l *Lakes) Used(ctx context.Context) (bool, error) {
+	for _, name := range l.Names() {
+		if tables, err := l.Tables(ctx, name); err != nil || len(tables) > 0 {
+			return len(tables) > 0, err
 		}
-		return err
-	})
-	return tables, err
+	}
+	return false, nil
 }
 
 // CheckWritable returns an error if the catalog or the folder is a copy, or if they do not belong together.
@@ -215,15 +220,11 @@ func (l *Lakes) Bind(ctx context.Context, f Lake) error {
 }
 
 func (l *Lakes) writeMarker(ctx context.Context, f Lake) error {
-	data, err := json.Marshal(f.Binding)
-	if err != nil {
-		return err
-	}
 	folder, err := l.Folder(ctx, f.Name)
 	if err != nil {
 		return err
 	}
-	return folder.Write(ctx, MarkerPrefix+f.ID, data)
+	return folder.WriteJSON(ctx, MarkerPrefix+f.ID, f.Binding)
 }
 
 // Same reports whether recording one binding in the place of the other would change nothing that counts.

@@ -3,7 +3,6 @@ package ownership
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -12,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/google/uuid"
 
 	"github.com/millrace/millrace/internal/config/settings"
@@ -98,13 +98,11 @@ func (l *Lease) Acquire(ctx context.Context, inherit bool, waiting func(holder s
 		if err == nil {
 			err = waiting(holder)
 		}
+		if err == nil {
+			err = smithytime.SleepWithContext(ctx, leasePoll/2+rand.N(leasePoll))
+		}
 		if err != nil {
 			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(leasePoll/2 + rand.N(leasePoll)):
 		}
 	}
 }
@@ -137,10 +135,7 @@ func (l *Lease) otherHolder(ctx context.Context, skipOwn bool) (string, error) {
 // Renew writes the lease, whoever else has one.
 func (l *Lease) Renew(ctx context.Context) error {
 	until := time.Now().Add(LeaseTTL)
-	data, err := json.Marshal(leaseRecord{Format: format, Holder: l.Holder, Until: until.UTC()})
-	if err == nil {
-		err = l.Folder.Write(ctx, leasePrefix+l.ID, data)
-	}
+	err := l.Folder.WriteJSON(ctx, leasePrefix+l.ID, leaseRecord{Format: format, Holder: l.Holder, Until: until.UTC()})
 	if err == nil {
 		l.until.Store(until.UnixNano())
 	}

@@ -6,7 +6,6 @@ package ownership
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 
 	"github.com/google/uuid"
@@ -49,11 +48,7 @@ func ReadOwner(ctx context.Context, checkpoints storage.Folder) (*Owner, error) 
 // Write replaces the record.
 func (o Owner) Write(ctx context.Context, checkpoints storage.Folder) error {
 	o.Format = format
-	data, err := json.Marshal(o)
-	if err != nil {
-		return err
-	}
-	return checkpoints.Write(ctx, OwnerName, data)
+	return checkpoints.WriteJSON(ctx, OwnerName, o)
 }
 
 func decode(data []byte, name string, into any) error {

@@ -27,15 +27,8 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func noise(size int) []byte {
-	return must(io.ReadAll(io.LimitReader(rand.NewChaCha8([32]byte{byte(size)}), int64(size))))
+	return testenv.Must(io.ReadAll(io.LimitReader(rand.NewChaCha8([32]byte{byte(size)}), int64(size))))
 }
 
 // bucket is one on either server.
@@ -52,27 +45,27 @@ func (b bucket) put(key string, body []byte) {
 		o.PartSizeBytes, o.MultipartUploadThreshold = 5<<20, 5<<20
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 	})
-	must(uploader.UploadObject(b.t.Context(), &transfermanager.UploadObjectInput{
+	testenv.Must(uploader.UploadObject(b.t.Context(), &transfermanager.UploadObjectInput{
 		Bucket: &b.Bucket, Key: &key, Body: bytes.NewReader(body), ContentType: aws.String("text/csv"), CacheControl: aws.String("no-cache"),
 		Metadata: map[string]string{"millrace-stamp": fmt.Sprint("stamp-", len(body)), "Other": `a "b"`}, Tagging: aws.String("team=data"),
 	}))
 }
 
 func (b bucket) remove(key string) {
-	must(b.client().DeleteObject(b.t.Context(), &s3.DeleteObjectInput{Bucket: &b.Bucket, Key: &key}))
+	testenv.Must(b.client().DeleteObject(b.t.Context(), &s3.DeleteObjectInput{Bucket: &b.Bucket, Key: &key}))
 }
 
 // describe gives all that a client can learn of each object.
 func (b bucket) describe() map[string]string {
 	all, client, ctx := map[string]string{}, b.client(), b.t.Context()
-	for _, listed := range must(client.ListObjectsV2(ctx, &s3.ListObjectsV2Input{Bucket: &b.Bucket})).Contents {
+	for _, listed := range testenv.Must(client.ListObjectsV2(ctx, &s3.ListObjectsV2Input{Bucket: &b.Bucket})).Contents {
 		if all[*listed.Key] = "a folder"; strings.HasSuffix(*listed.Key, "/") {
 			continue
 		}
-		o := must(client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.Bucket, Key: listed.Key}))
-		text := fmt.Sprintf("%x", sha256.Sum256(must(io.ReadAll(o.Body))))
-		must(0, o.Body.Close())
-		for _, tag := range must(client.GetObjectTagging(ctx, &s3.GetObjectTaggingInput{Bucket: &b.Bucket, Key: listed.Key})).TagSet {
+		o := testenv.Must(client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.Bucket, Key: listed.Key}))
+		text := fmt.Sprintf("%x", sha256.Sum256(testenv.Must(io.ReadAll(o.Body))))
+		testenv.Must(0, o.Body.Close())
+		for _, tag := range testenv.Must(client.GetObjectTagging(ctx, &s3.GetObjectTaggingInput{Bucket: &b.Bucket, Key: listed.Key})).TagSet {
 			text += " " + *tag.Key + "=" + *tag.Value
 		}
 		all[*listed.Key] = fmt.Sprintln(text, *listed.Size, *listed.ETag, *o.ETag, o.LastModified, aws.ToString(o.ContentType), aws.ToString(o.CacheControl), o.Metadata)
@@ -115,7 +108,7 @@ func (v *volume) fill() map[string]string {
 	if len(all) != 12 {
 		v.t.Fatalf("MinIO holds %v", all)
 	}
-	must(0, v.server.Kill())
+	testenv.Must(0, v.server.Kill())
 	return all
 }
 
@@ -128,9 +121,9 @@ func (v *volume) serve(name string) bucket {
 }
 
 func (v *volume) minioFiles() (size int64) {
-	must(0, filepath.WalkDir(filepath.Join(v.MinIO, v.minio.Bucket), func(_ string, entry fs.DirEntry, err error) error {
+	testenv.Must(0, filepath.WalkDir(filepath.Join(v.MinIO, v.minio.Bucket), func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
-			size += must(entry.Info()).Size()
+			size += testenv.Must(entry.Info()).Size()
 		}
 		return err
 	}))
@@ -148,13 +141,13 @@ func TestEveryObjectIsImportedOnceAndARollbacksWritesFollow(t *testing.T) {
 	want = gateway.describe()
 	v.serve(v.minio.Bucket).expect(want)
 
-	must(0, v.server.Start())
+	testenv.Must(0, v.server.Start())
 	if all := v.minio.describe(); len(all) != 12 {
 		t.Errorf("after a rollback MinIO holds %v", all)
 	}
 	v.minio.put("late", []byte("after the rollback"))
 	want["late"] = v.minio.describe()["late"]
-	must(0, v.server.Kill())
+	testenv.Must(0, v.server.Kill())
 	v.serve(v.minio.Bucket).expect(want)
 }
 
@@ -186,7 +179,7 @@ func TestAVolumeWithNoRoomForTwoCopiesHasItsObjectsMovedThoughInterrupted(t *tes
 
 func TestAVersionedBucketGivesItsLatestVersionsAndKeepsItsOlderOnes(t *testing.T) {
 	v := newVolume(t)
-	must(v.minio.client().PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
+	testenv.Must(v.minio.client().PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
 		Bucket: &v.minio.Bucket, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
 	}))
 	for _, text := range []string{"first", "second"} {
@@ -195,7 +188,7 @@ func TestAVersionedBucketGivesItsLatestVersionsAndKeepsItsOlderOnes(t *testing.T
 	}
 	v.minio.remove("deleted")
 	want := v.minio.describe()
-	must(0, v.server.Kill())
+	testenv.Must(0, v.server.Kill())
 	before := v.minioFiles()
 	s3volume.LeaveRoom(t, 0)
 	if v.serve(v.minio.Bucket).expect(want); len(want) != 1 || v.minioFiles() != before {
@@ -220,13 +213,13 @@ func TestADamagedObjectStopsTheImportUntilItIsRestored(t *testing.T) {
 		{"sizes/11534339/*/part.2", flip(3 << 20), "data does not match its checksum"},
 		{"sizes/11534339/*/part.3", func(content []byte) []byte { return content[:len(content)-1] }, "cut short"},
 	} {
-		file := must(filepath.Glob(filepath.Join(v.MinIO, v.minio.Bucket, c.file)))[0]
-		whole := must(os.ReadFile(file))
-		must(0, os.WriteFile(file, c.damage(bytes.Clone(whole)), 0o600))
+		file := testenv.Must(filepath.Glob(filepath.Join(v.MinIO, v.minio.Bucket, c.file)))[0]
+		whole := testenv.Must(os.ReadFile(file))
+		testenv.Must(0, os.WriteFile(file, c.damage(bytes.Clone(whole)), 0o600))
 		if err := fmt.Sprint(v.Prepare(t.Context())); !strings.Contains(err, c.want) || !strings.Contains(err, "fix: restore "+v.MinIO+"/own/sizes/1") {
 			t.Errorf("damage to %s gave %s", c.file, err)
 		}
-		must(0, os.WriteFile(file, whole, 0o600))
+		testenv.Must(0, os.WriteFile(file, whole, 0o600))
 	}
 	v.serve(v.minio.Bucket).expect(want)
 }
@@ -235,7 +228,7 @@ func TestAKeyThatIsAlsoAFolderIsRefusedBeforeAnythingIsWritten(t *testing.T) {
 	v := newVolume(t)
 	v.minio.put("out/part", nil)
 	v.minio.put("out", nil)
-	must(0, v.server.Kill())
+	testenv.Must(0, v.server.Kill())
 	if err := v.Prepare(t.Context()); !strings.Contains(fmt.Sprint(err), "own/out is an object too") {
 		t.Errorf("the import gave %v", err)
 	}

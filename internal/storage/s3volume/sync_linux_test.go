@@ -13,7 +13,7 @@ import (
 func TestWhatTheGatewayWritesIsSyncedOrTheLogSaysOtherwise(t *testing.T) {
 	var log strings.Builder
 	dir := t.TempDir()
-	must(0, s3volume.Volume{Gateway: dir, Bucket: "millrace", MinIO: filepath.Join(dir, "absent"), Log: &log}.Prepare(t.Context()))
+	testenv.Must(0, s3volume.Volume{Gateway: dir, Bucket: "millrace", MinIO: filepath.Join(dir, "absent"), Log: &log}.Prepare(t.Context()))
 	bucket{t, testenv.GatewayOver(t, filepath.Join(dir, "buckets"), "millrace")}.put("new/key", []byte("x"))
 
 	canSync := exec.Command("chattr", "+S", t.TempDir()).Run() == nil

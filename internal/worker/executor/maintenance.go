@@ -21,5 +21,5 @@ func (a *attempt) runMaintenance(ctx context.Context) (result json.RawMessage, e
 }
 
 func (e *Executor) lakes() *ownership.Lakes {
-	return &ownership.Lakes{Settings: e.Storage.Settings, Stores: e.Storage.Stores, ReadCatalog: e.Engines.ReadCatalog}
+	return &ownership.Lakes{Settings: e.Storage.Settings, Stores: e.Storage.Stores, Catalogs: e.Engines}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/catalog"
@@ -85,10 +86,7 @@ func (a *attempt) markCatalogLoss(ctx context.Context) {
 		a.outcome.Failure.Infrastructure = true
 		a.Logger.Warn("the attempt does not count", zap.String("run", a.Run), zap.String("lake", name), zap.Error(catalog.ErrRewound))
 		// The pause avoids a busy loop while a catalog is still being restored.
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Second):
-		}
+		_ = smithytime.SleepWithContext(ctx, time.Second)
 		return
 	}
 }

@@ -10,18 +10,12 @@ import (
 
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/worker/volume"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func TestACommitIsWholeAndARetryReportsIt(t *testing.T) {
-	folder := must(storage.NewSet(must(settings.Load(t.TempDir(), ""))).SystemFolders(t.Context())).Volumes
+	folder := testenv.Must(storage.NewSet(testenv.Must(settings.Load(t.TempDir(), ""))).SystemFolders(t.Context())).Volumes
 	// write returns what the run found in the file, and what it is said to have changed.
 	write := func(run, text string, lease error) string {
 		v, dir := volume.Open(folder, "vol"), t.TempDir()
@@ -51,7 +45,7 @@ func TestACommitIsWholeAndARetryReportsIt(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", step.run, got, step.want)
 		}
 	}
-	if kept := must(folder.List(t.Context(), "vol/contents/")); len(kept) != 2 {
+	if kept := testenv.Must(folder.List(t.Context(), "vol/contents/")); len(kept) != 2 {
 		t.Errorf("%d contents are kept, and not those of the last two commits", len(kept))
 	}
 }
