@@ -6,24 +6,15 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/millrace/millrace/internal/catalog"
-	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/control/planner"
-	"github.com/millrace/millrace/internal/engine/maintenance"
-	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/events"
-	"github.com/millrace/millrace/internal/protocol/status"
-	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/storage/ownership"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 const (
@@ -229,127 +220,4 @@ func (t *term) compare(ctx context.Context, name string) error {
 		t.owner = &next
 	}
 	return t.reconcile(ctx, found, known, false)
-}
-
-// reconcile logs the result of a comparison. If the catalog has lost commits, the planner redoes them.
-func (t *term) reconcile(ctx context.Context, found ownership.Lake, known loggedLake, checkFiles bool) (err error) {
-	replaced := known.Catalog != "" && known.Catalog != found.ID
-	has := func(chain catalog.Chain) catalog.Chain {
-		if replaced {
-			// What another catalog has expired says nothing about this one's commits.
-			chain.Oldest = 0
-		}
-		return chain
-	}
-	event := &events.CatalogCompared{Lake: found.Name, Through: known.position, Catalog: found.ID, Newest: found.Chain.Newest}
-	if !has(found.Chain).HasAll(known.Snapshots()) {
-		finder := lossFinder{folder: t.Folders.Journal, lake: found.Name, base: known.Base, has: func(wanted []jobs.Snapshot) (func(jobs.Snapshot) bool, error) {
-			var chain catalog.Chain
-			err := t.Lakes.ReadCatalog(ctx, found.Name, func(c *catalog.Catalog) (err error) {
-				chain, err = c.Chain(ctx, wanted)
-				return err
-			})
-			return has(chain).Has, err
-		}}
-		if event.Loss, err = t.findLoss(ctx, finder, known.journal); err == nil && !replaced && found.ID != "" {
-			event.Loss.Tables, err = t.Lakes.Tables(ctx, found.Name)
-		}
-	}
-	if err == nil && found.ID != "" && (checkFiles || event.Loss != nil && !t.ReadOnly) {
-		event.Damaged, err = t.missingFiles(ctx, found.Name)
-	}
-	unchanged := known.Compared && known.Catalog == found.ID && known.Newest.ID == event.Newest.ID && len(known.Reported) == 0
-	if err != nil || unchanged && event.Loss == nil && len(event.Damaged) == 0 {
-		return err
-	}
-	if err := t.logEvent(ctx, events.Event{CatalogCompared: event}); err != nil {
-		return err
-	}
-	if event.Loss != nil && !t.ReadOnly {
-		t.Logger.Warn(fmt.Sprintf("the catalog of the lake %s has lost commits (%d of them Millrace's): their kept inputs are loaded again, and a table whose inputs were not kept is blocked",
-			found.Name, len(event.Loss.Commits)))
-	}
-	return nil
-}
-
-// findLoss lists the lost commits. It also writes their runs to the run history, which may have been restored with the catalog.
-func (t *term) findLoss(ctx context.Context, finder lossFinder, journal segment) (*events.CatalogLoss, error) {
-	loss, runs, unread, err := finder.find(ctx, journal)
-	if err != nil || t.ReadOnly {
-		return loss, err
-	}
-	// The run history may also lack earlier runs, whose commits were lost and redone once before.
-	for unread != "" {
-		s, err := finder.read(ctx, unread)
-		if errors.Is(err, storage.ErrNotFound) {
-			break
-		} else if err != nil {
-			return nil, err
-		}
-		runs, unread = slices.Concat(s.Runs, runs), s.Previous
-		if len(s.Runs) == 0 {
-			continue
-		}
-		if _, err := t.History.Find(ctx, s.Runs[0].ID); err == nil {
-			break
-		} else if !errors.Is(err, history.ErrNoRun) {
-			return nil, err
-		}
-	}
-	t.recorder.flushing.Lock()
-	defer t.recorder.flushing.Unlock()
-	return loss, t.History.Write(ctx, runs, nil)
-}
-
-// missingFiles finds the tables whose files maintenance has removed since the catalog's backup, or that the storage never had.
-func (t *term) missingFiles(ctx context.Context, name string) (map[assets.Asset]string, error) {
-	tables, err := t.Lakes.Tables(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	missing := map[assets.Asset]string{}
-	report, err := maintenance.Verify(ctx, t.Lakes, name)
-	for _, table := range tables {
-		_, schema, tableName := table.Table()
-		isLive := func(d api.DamagedFile) bool { return d.Live && strings.EqualFold(d.Table, schema+"."+tableName) }
-		if i := slices.IndexFunc(report.Damaged, isLive); i >= 0 {
-			missing[table] = report.Damaged[i].File
-		}
-	}
-	return missing, err
-}
-
-// describeLakes answers `pipeline status` and `ducklake verify`.
-func (t *term) describeLakes(ctx context.Context) (lakes map[string]status.Lake, err error) {
-	t.awaitComparison(ctx)
-	lakes = map[string]status.Lake{}
-	err = t.read(func() {
-		for _, name := range t.Lakes.Names() {
-			status := t.planner.LakeStatus(name)
-			status.Fault = t.comparisons.fault(name)
-			lakes[name] = status
-		}
-	})
-	return lakes, err
-}
-
-// describeNodes blocks the writers of a lake that has a fault.
-func (t *term) describeNodes(ctx context.Context, scripts []string) (statuses map[string]status.Node, err error) {
-	t.awaitComparison(ctx)
-	err = t.read(func() {
-		statuses = t.planner.Statuses(scripts, time.Now())
-		for _, name := range t.Lakes.Names() {
-			fault := diagnostic.OneLine(t.comparisons.fault(name))
-			if fault == "" {
-				continue
-			}
-			for _, script := range t.planner.WritersOf(name) {
-				if node, asked := statuses[script]; asked {
-					node.Blocked = append(node.Blocked, fault)
-					statuses[script] = node
-				}
-			}
-		}
-	})
-	return statuses, err
 }

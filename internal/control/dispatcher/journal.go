@@ -3,7 +3,6 @@ package dispatcher
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -66,78 +65,4 @@ func (s *segment) advance(written segment, name string, lakes map[string]planner
 		Previous: name, Before: lakes,
 		Runs: slices.Clone(s.Runs[len(written.Runs):]), Commits: slices.Clone(s.Commits[len(written.Commits):]), Lost: slices.Clone(s.Lost[len(written.Lost):]),
 	}
-}
-
-// lossFinder reads the journal backwards for the commits that a catalog lacks.
-type lossFinder struct {
-	folder storage.Folder
-	lake   string
-	// base is the snapshot at which the journal begins to cover the lake.
-	base jobs.Snapshot
-	// has looks some snapshots up in the catalog.
-	has func([]jobs.Snapshot) (func(jobs.Snapshot) bool, error)
-}
-
-// find returns the lost commits, every run of the segments that it read, in the order of their last changes, and the next segment's name.
-func (f lossFinder) find(ctx context.Context, s segment) (loss *events.CatalogLoss, runs []jobs.Run, unread string, err error) {
-	loss = &events.CatalogLoss{Runs: map[string]jobs.Run{}}
-	latest, dealtWith := map[string]jobs.Run{}, map[events.Commit]bool{}
-	for {
-		before := []jobs.Snapshot{f.base}
-		if seen := s.Before[f.lake]; seen.Compared {
-			before = seen.Snapshots()
-		}
-		commits := slices.DeleteFunc(slices.Clone(s.Commits), func(c events.Commit) bool { name, _, _ := c.Table.Table(); return name != f.lake })
-		wanted := slices.Clone(before)
-		for _, commit := range commits {
-			wanted = append(wanted, commit.Snapshot)
-		}
-		has, err := f.has(wanted)
-		if err != nil {
-			return nil, nil, "", err
-		}
-		for _, commit := range s.Lost {
-			dealtWith[commit] = true
-		}
-		for _, commit := range slices.Backward(commits) {
-			if !has(commit.Snapshot) && !dealtWith[commit] {
-				loss.Commits = append(loss.Commits, commit)
-			}
-		}
-		for _, r := range s.Runs {
-			if r.Position >= latest[r.ID].Position {
-				latest[r.ID] = r
-			}
-		}
-		whole := !slices.ContainsFunc(before, func(s jobs.Snapshot) bool { return !has(s) })
-		if whole && s.Before[f.lake].Compared || s.Previous == "" {
-			loss.BeyondJournal = !whole
-			break
-		}
-		if s, err = f.read(ctx, s.Previous); errors.Is(err, storage.ErrNotFound) {
-			loss.BeyondJournal = !whole
-			break
-		} else if err != nil {
-			return nil, nil, "", err
-		}
-	}
-	slices.Reverse(loss.Commits)
-	for _, commit := range loss.Commits {
-		if r, known := latest[commit.Snapshot.Run]; known {
-			r.Result, r.Failure = nil, nil
-			loss.Runs[r.ID] = r
-		}
-	}
-	return loss, slices.SortedFunc(maps.Values(latest), func(a, b jobs.Run) int { return int(a.Position - b.Position) }), s.Previous, nil
-}
-
-func (f lossFinder) read(ctx context.Context, name string) (s segment, err error) {
-	data, err := f.folder.Get(ctx, name)
-	if err == nil {
-		err = jobs.Decode(data, journalFormat, &s)
-	}
-	if err != nil {
-		return s, fmt.Errorf("read %s%s: %w", f.folder.Prefix, name, err)
-	}
-	return s, nil
 }

@@ -39,16 +39,6 @@ func (l sourceLog) Submit(ctx context.Context, event events.Event) error {
 	return cmp.Or(reply.Err(), err)
 }
 
-func (t *term) describeTriggers(ctx context.Context) (reply leader.Reply, err error) {
-	slots, err := t.sources.Slots(ctx)
-	if err != nil {
-		return reply, err
-	}
-	described := &leader.Triggers{Sources: t.sources.States(), Slots: slots, Mode: t.mode()}
-	err = t.read(func() { described.Deployment, described.Files = t.planner.Deployment(), t.planner.Triggers() })
-	return leader.Reply{Triggers: described}, err
-}
-
 // acceptWebhook logs a webhook, unless its run exists. The planner remembers only the latest, and history the rest.
 func (t *term) acceptWebhook(ctx context.Context, event events.Event) (reply leader.Reply, err error) {
 	earlier, pending := t.recorder.pending(event.Called.Run)

@@ -12,7 +12,6 @@ import (
 
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
-	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
 )
@@ -119,22 +118,4 @@ func (r *workerRegistry) unserved(tags []string) []string {
 	return slices.DeleteFunc(tags, func(tag string) bool {
 		return slices.ContainsFunc(workers, func(w leader.Worker) bool { return serves(w, tag) })
 	})
-}
-
-func (t *term) describeFleet() (leader.Reply, error) {
-	var loads map[string]status.Load
-	if err := t.read(func() { loads = t.planner.Loads() }); err != nil {
-		return leader.Reply{}, err
-	}
-	fleet := &leader.Fleet{Workers: t.workers.present()}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(t.publisher.knownTags(), maps.Keys(loads))))) {
-		tag := leader.Tag{Name: name, Load: loads[name]}
-		for _, w := range fleet.Workers {
-			if serves(w, name) {
-				tag.Workers, tag.Slots = tag.Workers+1, tag.Slots+w.Slots
-			}
-		}
-		fleet.Tags = append(fleet.Tags, tag)
-	}
-	return leader.Reply{Fleet: fleet}, nil
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -108,13 +107,4 @@ func (p *Planner) triggerStatus(file *events.TriggerFile) status.Trigger {
 	}
 	s.Full = s.Bytes >= file.InboxBytes || s.Batches >= inboxBatches
 	return s
-}
-
-// callErrorHandler starts a trigger's error handler after a failed run, with the arguments that Windmill gives it.
-func (p *Planner) callErrorHandler(r *run) {
-	if file := p.graph.triggerFiles[r.TriggerFile()]; file != nil && file.OnError != nil && r.Status == jobs.StatusFailed {
-		p.runHandler(file.OnError, "error handler of the trigger "+file.Name, r, map[string]any{
-			"error": errorOf(r), "started_at": r.StartedAt, "trigger_path": file.Name,
-		})
-	}
 }

@@ -120,3 +120,9 @@ func (c *Client) OnStop(stop func(jobs.Attempt)) (unsubscribe func() error, err 
 	}
 	return subscription.Unsubscribe, nil
 }
+
+// Find returns the records of runs, as of the last event that was logged.
+func (c *Client) Find(ctx context.Context, f Find) ([]jobs.Run, error) {
+	reply, err := c.Call(ctx, Call{Find: &f})
+	return reply.Runs, err
+}

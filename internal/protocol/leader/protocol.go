@@ -114,3 +114,12 @@ func (r Reply) Err() error {
 
 // IsRefusal reports whether the leader turned a call down.
 func IsRefusal(err error) bool { return errors.Is(err, diagnostic.Refused) }
+
+// Find chooses runs by one of its fields.
+type Find struct {
+	// Run is a whole id.
+	Run     string `json:"run,omitempty"`
+	Request string `json:"request,omitempty"`
+	// RunningOf is the path of a script.
+	RunningOf string `json:"running_of,omitempty"`
+}
