@@ -71,7 +71,7 @@ func (c *comparisons) checkDeploy(e *events.Deployed) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, found := range c.lakes {
-		if err := found.CheckWriters(e.Plan); err != nil {
+		if err := found.CheckWrites(e.Plan.Writes()); err != nil {
 			return err
 		}
 	}

@@ -120,7 +120,7 @@ func (s *preflight) checkLake(found ownership.Lake) error {
 	} else if err := found.CheckWritable(); err != nil && !moved {
 		return err
 	}
-	if err := found.CheckWriters(s.planner.Plan); err != nil {
+	if err := found.CheckWrites(s.planner.Plan.Writes()); err != nil {
 		return err
 	}
 	known, written := s.logged[found.Name].Lake, s.planner.LastWritten(found.Name)

@@ -30,6 +30,14 @@ func (p Plan) DefaultArgs(script string) jobs.Args {
 	return nil
 }
 
+// Writes lists what the nodes are known to write.
+func (p Plan) Writes() (writes []assets.Asset) {
+	for _, n := range p.Nodes {
+		writes = append(writes, n.Writes...)
+	}
+	return writes
+}
+
 // Node is a script as the planner sees it.
 type Node struct {
 	Path  string        `json:"path"`

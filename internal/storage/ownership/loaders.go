@@ -3,7 +3,6 @@ package ownership
 import (
 	"slices"
 
-	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
@@ -48,12 +47,12 @@ func (f Lake) loaders() []Loader {
 	return append(slices.Clip(f.others), f.own)
 }
 
-// CheckWriters refuses a plan that writes a table which another workspace loads from its cursors.
-func (f Lake) CheckWriters(plan events.Plan) error {
+// CheckWrites refuses to write a table that another workspace loads from its cursors.
+func (f Lake) CheckWrites(writes []assets.Asset) error {
 	for _, other := range f.others {
-		for _, node := range plan.Nodes {
-			if i := slices.IndexFunc(node.Writes, func(table assets.Asset) bool { return slices.Contains(other.Tables, table) }); i >= 0 {
-				return diagnostic.NotOwner.Errorf("%s cannot be written from here: it is loaded with the cursors of the workspace %s in %s", node.Writes[i], other.Workspace, other.Storage).
+		for _, table := range writes {
+			if slices.Contains(other.Tables, table) {
+				return diagnostic.NotOwner.Errorf("%s cannot be written from here: it is loaded with the cursors of the workspace %s in %s", table, other.Workspace, other.Storage).
 					WithFixf("use a lake of your own, or share that storage and workspace id, so that one writes at a time; if this workspace is to replace that one, "+TakeOver+", and set its cursors", diagnostic.TakeOver.Action())
 			}
 		}
