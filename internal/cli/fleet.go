@@ -9,7 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/internal/app/program"
 	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/storage/s3volume"
 )
 
 func (a *app) workersCommand() *cobra.Command {
@@ -75,4 +77,33 @@ func (a *app) secretsCommand() *cobra.Command {
 				return a.report(done, "Sealed %s again. %s", count(done.Resealed, "object"), next)
 			})
 		}))
+}
+
+func (a *app) takeOverCommand() *cobra.Command {
+	return a.command("take-over", "Make this workspace the owner of its storage and lakes, in the place of a fleet or the original of a copy",
+		"millrace take-over", cobra.NoArgs, func([]string) error {
+			if a.isRemote() {
+				return program.Usagef("a fleet does not take over through its API").WithFix("start one of its dispatchers with --take-over, or add --local")
+			}
+			return a.use(hostOptions{}, func(t target) error {
+				if err := t.session.TakeOver(a.ctx); err != nil {
+					return err
+				}
+				return a.report(map[string]bool{"owner": true},
+					"This workspace now owns its storage and its lakes. `millrace ducklake verify` says whether they lack anything.")
+			})
+		})
+}
+
+// s3VolumeCommand is run by the chart and by Compose, and not by people.
+func (a *app) s3VolumeCommand() *cobra.Command {
+	volume := s3volume.Volume{Log: a.stderr}
+	c := a.command("prepare-s3-volume <folder> <bucket>", "Prepare the bundled S3 server's folder, and import MinIO's objects",
+		"millrace prepare-s3-volume /data/_versitygw millrace --minio /data/drive", cobra.ExactArgs(2), func(args []string) error {
+			volume.Gateway, volume.Bucket = args[0], args[1]
+			return volume.Prepare(a.ctx)
+		})
+	c.Hidden = true
+	c.Flags().StringVar(&volume.MinIO, "minio", "", "the drive that MinIO served")
+	return c
 }

@@ -160,3 +160,34 @@ type Graph struct {
 	Graph    json.RawMessage         `json:"graph"`
 	Problems []diagnostic.Diagnostic `json:"problems"`
 }
+
+// Resealed is `secrets reseal`.
+type Resealed struct {
+	Resealed int `json:"resealed"`
+	// Changing counts the values that were being set meanwhile, and were left.
+	Changing int `json:"changing"`
+}
+
+// Difference is one thing that a deploy changes.
+type Difference struct {
+	// Kind is script, schedule, trigger, variable, resource or file. Change is added, changed or removed.
+	Kind   string `json:"kind"`
+	Path   string `json:"path"`
+	Change string `json:"change"`
+}
+
+// Variable is the body with which a variable is set.
+type Variable struct {
+	Value  string `json:"value"`
+	Secret bool   `json:"secret"`
+}
+
+// VariableSet answers it, and never holds the value.
+type VariableSet struct {
+	Path string `json:"path"`
+	// Secret is also set for a variable that already was one.
+	Secret bool `json:"secret"`
+}
+
+// ValueLimit bounds the JSON that sets a variable, a resource or a script's state.
+const ValueLimit = 8 << 20

@@ -21,3 +21,56 @@ type Restored struct {
 	Rows     jobs.Rows `json:"rows"`
 	Cascade  Accepted  `json:"cascade"`
 }
+
+// MaintainRequest is `ducklake maintain`. With no lake, it is for all.
+type MaintainRequest struct {
+	ID    string            `json:"id,omitempty"`
+	Files map[string][]byte `json:"files,omitzero"`
+	Lake  string            `json:"lake,omitempty"`
+}
+
+// Compaction counts the files that were merged or rewritten, and those that took their place.
+type Compaction struct {
+	Replaced int64 `json:"files_replaced"`
+	Written  int64 `json:"files_written"`
+}
+
+// Maintained is what maintenance did to one lake. Its run's result holds one for each, by name.
+type Maintained struct {
+	Compaction
+	Expired int64 `json:"snapshots_expired"`
+	Removed int64 `json:"files_removed"`
+	Orphans int64 `json:"orphans_removed"`
+}
+
+// Verified is `ducklake verify` for one lake.
+type Verified struct {
+	Lake  string `json:"lake"`
+	Files int64  `json:"files"`
+	Bytes int64  `json:"bytes"`
+	// Unchecked counts the files that lie outside the lake's folder.
+	Unchecked int64         `json:"unchecked"`
+	Damaged   []DamagedFile `json:"damaged"`
+	// Problems say, each with its fix, what the catalog lacks of the commits that it had acknowledged.
+	Problems []string `json:"problems"`
+}
+
+// DamagedFile is one that is not as the catalog has it.
+type DamagedFile struct {
+	Table   string `json:"table"`
+	File    string `json:"file"`
+	Problem string `json:"problem"`
+	// Live is false if only earlier snapshots read the file.
+	Live bool `json:"live"`
+}
+
+// AcceptLossRequest is `ducklake accept-loss`.
+type AcceptLossRequest struct {
+	Table string `json:"table"`
+}
+
+// AcceptedLoss says what the table was blocked for.
+type AcceptedLoss struct {
+	Table assets.Asset `json:"table"`
+	Loss  string       `json:"loss"`
+}

@@ -9,7 +9,10 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -134,4 +137,39 @@ func (c *Client) Lakes(ctx context.Context) ([]string, error) {
 // Attach returns the SQL with which a stock DuckDB reads a lake.
 func (c *Client) Attach(ctx context.Context, lake string) (api.Attach, error) {
 	return call[api.Attach](ctx, c, http.MethodGet, "/lakes/"+url.PathEscape(lake)+"/attach", nil)
+}
+
+// Docs describes a deployed folder.
+func (c *Client) Docs(ctx context.Context, folder string) (api.Docs, error) {
+	return call[api.Docs](ctx, c, http.MethodGet, "/pipelines/docs?folder="+url.QueryEscape(folder), nil)
+}
+
+// Metrics lists the declared measures and dimensions.
+func (c *Client) Metrics(ctx context.Context) ([]api.Metrics, error) {
+	return call[[]api.Metrics](ctx, c, http.MethodGet, "/metrics", nil)
+}
+
+// QueryMetrics computes declared measures.
+func (c *Client) QueryMetrics(ctx context.Context, request api.MetricsRequest) (api.QueryResult, error) {
+	return call[api.QueryResult](ctx, c, http.MethodPost, "/metrics/query", request)
+}
+
+// Triggers gives the status of each trigger.
+func (c *Client) Triggers(ctx context.Context) (api.Triggers, error) {
+	return call[api.Triggers](ctx, c, http.MethodGet, "/triggers", nil)
+}
+
+// ControlTrigger pauses, resumes or resyncs a trigger, and returns those that this affects.
+func (c *Client) ControlTrigger(ctx context.Context, trigger string, action events.Action) (api.Triggers, error) {
+	return call[api.Triggers](ctx, c, http.MethodPost, "/triggers/steer", api.TriggerActionRequest{ID: uuid.NewString(), Trigger: trigger, Action: action})
+}
+
+// DropSlot drops the replication slot of a removed trigger, and returns the triggers.
+func (c *Client) DropSlot(ctx context.Context, request api.DropSlotRequest) (api.Triggers, error) {
+	return call[api.Triggers](ctx, c, http.MethodPost, "/triggers/drop-slot", request)
+}
+
+// SetVariable stores a variable.
+func (c *Client) SetVariable(ctx context.Context, path string, variable api.Variable) (api.VariableSet, error) {
+	return call[api.VariableSet](ctx, c, http.MethodPut, "/variables/"+url.PathEscape(path), variable)
 }
