@@ -56,12 +56,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		for _, f := range findings {
 			rows = append(rows, []string{f.Name, f.Status, f.Detail})
 		}
-		var err error
-		if a.json {
-			err = a.printJSON(map[string]any{"ok": healthy, "checks": findings})
-		} else {
-			err = printTable(a.stdout, []string{"CHECK", "STATUS", "DETAIL"}, rows)
-		}
+		err := a.reportTable(map[string]any{"ok": healthy, "checks": findings}, "", rows, "CHECK", "STATUS", "DETAIL")
 		if err == nil && !healthy {
 			return program.ErrReported
 		}

@@ -51,9 +51,6 @@ func (a *app) snapshotsCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				if a.json || len(snapshots) == 0 {
-					return a.report(snapshots, "No such snapshot is kept.")
-				}
 				var rows [][]string
 				for _, s := range snapshots {
 					change := strings.Join(s.Changes, ", ")
@@ -62,7 +59,7 @@ func (a *app) snapshotsCommand() *cobra.Command {
 					}
 					rows = append(rows, []string{fmt.Sprint(s.ID), s.Time.Local().Format(time.DateTime), shortID(s.Run), s.Partition, change})
 				}
-				return printTable(a.stdout, []string{"SNAPSHOT", "TIME", "RUN", "PARTITION", "CHANGE"}, rows)
+				return a.reportTable(snapshots, "No such snapshot is kept.", rows, "SNAPSHOT", "TIME", "RUN", "PARTITION", "CHANGE")
 			})
 		})
 }
@@ -74,10 +71,7 @@ func (a *app) restoreCommand() *cobra.Command {
 			if before == "" {
 				return program.Usagef("name a run with --before; `millrace ducklake snapshots %s` lists them", args[0])
 			}
-			return a.use(hostOptions{warmEngine: true, startsWork: true}, func(t target) error {
-				if _, err := a.deployWorkingTree(t); err != nil {
-					return err
-				}
+			return a.useDeployed(hostOptions{warmEngine: true, startsWork: true}, func(t target) error {
 				restored, err := t.Restore(a.ctx, api.RestoreRequest{Table: args[0], Before: before})
 				if err != nil {
 					return err

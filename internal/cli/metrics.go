@@ -23,9 +23,6 @@ func (a *app) listMetrics() error {
 	if err != nil {
 		return err
 	}
-	if a.json || len(all) == 0 {
-		return a.report(all, "No script declares a measure or a dimension.")
-	}
 	var rows [][]string
 	for _, m := range all {
 		for i, metric := range slices.Concat(m.Measures, m.Dimensions) {
@@ -39,7 +36,7 @@ func (a *app) listMetrics() error {
 			rows = append(rows, []string{m.Table.String(), kind, metric.Name, definition})
 		}
 	}
-	return printTable(a.stdout, []string{"TABLE", "KIND", "NAME", "DEFINITION"}, rows)
+	return a.reportTable(all, "No script declares a measure or a dimension.", rows, "TABLE", "KIND", "NAME", "DEFINITION")
 }
 
 func (a *app) metricsQueryCommand() *cobra.Command {

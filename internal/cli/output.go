@@ -28,6 +28,14 @@ func (a *app) report(value any, format string, args ...any) error {
 	return err
 }
 
+// reportTable is report for a table. With no rows it prints ifEmpty, if that is set.
+func (a *app) reportTable(value any, ifEmpty string, rows [][]string, header ...string) error {
+	if a.json || len(rows) == 0 && ifEmpty != "" {
+		return a.report(value, "%s", ifEmpty)
+	}
+	return printTable(a.stdout, header, rows)
+}
+
 // say prints progress.
 func (a *app) say(format string, args ...any) { fmt.Fprintln(a.screen, fmt.Sprintf(format, args...)) }
 

@@ -26,14 +26,11 @@ func (a *app) listCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if a.json || len(folders) == 0 {
-			return a.report(folders, "There is no pipeline here. `millrace init` makes a starter.")
-		}
 		var rows [][]string
 		for _, folder := range folders {
 			rows = append(rows, []string{folder.Name, fmt.Sprint(folder.Nodes)})
 		}
-		return printTable(a.stdout, []string{"FOLDER", "NODES"}, rows)
+		return a.reportTable(folders, "There is no pipeline here. `millrace init` makes a starter.", rows, "FOLDER", "NODES")
 	})
 }
 

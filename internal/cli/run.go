@@ -173,12 +173,10 @@ func (a *app) upload(t target, name string) (json.RawMessage, error) {
 
 func (a *app) printPlan(plan api.Accepted) error {
 	a.printProblems(plan.Problems)
-	if a.json {
-		return a.printJSON(struct {
-			Runs []runView `json:"runs"`
-			api.Accepted
-		}{[]runView{}, plan})
-	}
+	view := struct {
+		Runs []runView `json:"runs"`
+		api.Accepted
+	}{[]runView{}, plan}
 	var rows [][]string
 	for i, script := range plan.Order {
 		when := "if an input or its script changed, or its table is missing"
@@ -190,5 +188,5 @@ func (a *app) printPlan(plan api.Accepted) error {
 	for _, script := range plan.LeftOut {
 		rows = append(rows, []string{"-", script, "left out: it waits for an event or an upload"})
 	}
-	return printTable(a.stdout, []string{"#", "NODE", "RUNS"}, rows)
+	return a.reportTable(view, "", rows, "#", "NODE", "RUNS")
 }

@@ -48,14 +48,11 @@ func (a *app) runsListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if a.json || len(runs) == 0 {
-				return a.report(viewsOf(runs), "There are no such runs.")
-			}
 			var rows [][]string
 			for _, r := range runs {
 				rows = append(rows, []string{shortID(r.ID), r.QueuedAt.Local().Format(time.DateTime), nameOf(r), statusText(r), elapsed(r), detailOf(r)})
 			}
-			return printTable(a.stdout, []string{"ID", "QUEUED", "SCRIPT", "STATUS", "TIME", "DETAIL"}, rows)
+			return a.reportTable(viewsOf(runs), "There are no such runs.", rows, "ID", "QUEUED", "SCRIPT", "STATUS", "TIME", "DETAIL")
 		})
 	})
 	c.Flags().StringVar(&script, "script", "", "only this script's runs")
@@ -130,23 +127,17 @@ func (a *app) cancelRun(t target, id string) error {
 			r, err = t.FindRun(a.ctx, r.ID)
 		}
 	}
+	return a.reportRun(r, err)
+}
+
+func (a *app) reportRun(r jobs.Run, err error) error {
 	if err != nil {
 		return err
 	}
-	return a.reportRun(r)
-}
-
-func (a *app) reportRun(r jobs.Run) error {
 	return a.report(viewOf(r), "%s %s", shortID(r.ID), oneLine(eventLine(r)))
 }
 
-func (a *app) skipRun(t target, id string) error {
-	r, err := t.Skip(a.ctx, id)
-	if err != nil {
-		return err
-	}
-	return a.reportRun(r)
-}
+func (a *app) skipRun(t target, id string) error { return a.reportRun(t.Skip(a.ctx, id)) }
 
 func (a *app) retryRun(t target, id string) (api.Accepted, error) {
 	if _, err := a.deployWorkingTree(t); err != nil {

@@ -63,10 +63,7 @@ func (a *app) setStateFrom(args []string) error {
 }
 
 func (a *app) setState(script string, value json.RawMessage) error {
-	return a.use(hostOptions{}, func(t target) error {
-		if _, err := a.deployWorkingTree(t); err != nil {
-			return err
-		}
+	return a.useDeployed(hostOptions{}, func(t target) error {
 		if err := t.SetState(a.ctx, script, value); err != nil {
 			return err
 		}

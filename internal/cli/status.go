@@ -33,9 +33,6 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 func (a *app) printStatus(status api.Status) error {
-	if a.json {
-		return a.printJSON(status)
-	}
 	var rows [][]string
 	for _, entry := range status.Assets {
 		asset, changed := "-", "never"
@@ -54,7 +51,7 @@ func (a *app) printStatus(status api.Status) error {
 		}
 		rows = append(rows, []string{asset, entry.Script, entry.State, changed, strings.Join(details, "; ")})
 	}
-	return printTable(a.stdout, []string{"ASSET", "NODE", "STATE", "CHANGED", "DETAIL"}, rows)
+	return a.reportTable(status, "", rows, "ASSET", "NODE", "STATE", "CHANGED", "DETAIL")
 }
 
 func someKeys(what string, keys []string) string {

@@ -172,6 +172,16 @@ func (a *app) deployWorkingTree(t target) (api.Deployed, error) {
 	return t.Deploy(a.ctx, api.DeployRequest{Files: files, Partial: true})
 }
 
+// useDeployed is use for a command that needs the working tree deployed first.
+func (a *app) useDeployed(h hostOptions, body func(target) error) error {
+	return a.use(h, func(t target) error {
+		if _, err := a.deployWorkingTree(t); err != nil {
+			return err
+		}
+		return body(t)
+	})
+}
+
 // deployIfPrivate is deployWorkingTree for a command that only reads, and so must leave stores that another may share alone.
 func (a *app) deployIfPrivate(t target) (api.Deployed, error) {
 	if t.session == nil || t.session.OwnsPrivateStores() {

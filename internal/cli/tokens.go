@@ -68,8 +68,6 @@ func (a *app) listTokens(t target) error {
 	list, err := t.Tokens(a.ctx)
 	if err != nil {
 		return err
-	} else if a.json {
-		return a.printJSON(list)
 	}
 	var rows [][]string
 	for _, token := range list.Tokens {
@@ -79,5 +77,5 @@ func (a *app) listTokens(t target) error {
 		}
 		rows = append(rows, []string{token.Name, strings.Trim(fmt.Sprint(token.Scopes), "[]"), token.CreatedAt.Format(time.RFC3339), expires})
 	}
-	return printTable(a.stdout, []string{"NAME", "SCOPES", "CREATED", "EXPIRES"}, rows)
+	return a.reportTable(list, "", rows, "NAME", "SCOPES", "CREATED", "EXPIRES")
 }

@@ -18,7 +18,7 @@ import (
 func (a *app) triggersCommand() *cobra.Command {
 	control := func(action events.Action, short string) *cobra.Command {
 		return a.command(string(action)+" <trigger>", short, "millrace triggers "+string(action)+" f/shop/orders", cobra.ExactArgs(1), func(args []string) error {
-			return a.withTriggers(func(t target) (api.Triggers, error) { return t.ControlTrigger(a.ctx, args[0], action) })
+			return a.showTriggers(a.deployWorkingTree, func(t target) (api.Triggers, error) { return t.ControlTrigger(a.ctx, args[0], action) })
 		})
 	}
 	return group("triggers", "See and control native triggers",
@@ -37,14 +37,10 @@ func (a *app) resyncCommand() *cobra.Command {
 		if fromStart {
 			action = events.ResyncFromStart
 		}
-		return a.withTriggers(func(t target) (api.Triggers, error) { return t.ControlTrigger(a.ctx, args[0], action) })
+		return a.showTriggers(a.deployWorkingTree, func(t target) (api.Triggers, error) { return t.ControlTrigger(a.ctx, args[0], action) })
 	})
 	cmd.Flags().BoolVar(&fromStart, "from-start", false, "read all that a Kafka topic or a JetStream stream still has")
 	return cmd
-}
-
-func (a *app) withTriggers(ask func(target) (api.Triggers, error)) error {
-	return a.showTriggers(a.deployWorkingTree, ask)
 }
 
 func (a *app) showTriggers(deploy func(target) (api.Deployed, error), ask func(target) (api.Triggers, error)) error {
@@ -121,10 +117,7 @@ func byteSize(bytes *int64) string {
 func (a *app) dropSlotCommand() *cobra.Command {
 	var forget bool
 	cmd := a.command("drop-slot <slot>", "Drop the replication slot that a removed trigger has left", "millrace triggers drop-slot shop_lake", cobra.ExactArgs(1), func(args []string) error {
-		return a.use(hostOptions{}, func(t target) error {
-			if _, err := a.deployWorkingTree(t); err != nil {
-				return err
-			}
+		return a.useDeployed(hostOptions{}, func(t target) error {
 			list, err := t.DropSlot(a.ctx, api.DropSlotRequest{Slot: args[0], Forget: forget})
 			switch {
 			case err != nil:

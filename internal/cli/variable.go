@@ -26,10 +26,7 @@ func (a *app) setVariable(path string, secret bool) error {
 	if err != nil {
 		return err
 	}
-	return a.use(hostOptions{}, func(t target) error {
-		if _, err := a.deployWorkingTree(t); err != nil {
-			return err
-		}
+	return a.useDeployed(hostOptions{}, func(t target) error {
 		set, err := t.SetVariable(a.ctx, path, api.Variable{Value: value, Secret: secret})
 		if err != nil {
 			return err

@@ -2,13 +2,11 @@ package httpapi
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/internal/httpapi/access"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
@@ -36,16 +34,9 @@ func (s *Server) createToken(ctx context.Context, token api.Token) (any, error) 
 	}
 	token.CreatedAt = time.Now().UTC()
 	text, err := s.Tokens.Create(ctx, token)
-	if errors.Is(err, access.ErrInvalid) {
-		return nil, diagnostic.InvalidArgument.Wrap(err)
-	}
 	return api.NewToken{Token: token, Text: text}, err
 }
 
 func (s *Server) revokeToken(ctx context.Context, name string) (any, error) {
-	err := s.Tokens.Revoke(ctx, name)
-	if errors.Is(err, access.ErrNoToken) {
-		return nil, diagnostic.NotFound.Wrap(err)
-	}
-	return struct{}{}, err
+	return struct{}{}, s.Tokens.Revoke(ctx, name)
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/spf13/pflag"
 	"go.uber.org/zap"
 
@@ -124,10 +125,8 @@ func (p *process) awaitStores(ctx context.Context, replace bool) (past *history.
 func (p *process) retry(ctx context.Context, warning string, step func(context.Context) error) {
 	for err := step(ctx); err != nil && ctx.Err() == nil; err = step(ctx) {
 		p.Logger.Warn(warning, zap.Error(err))
-		select {
-		case <-ctx.Done():
+		if smithytime.SleepWithContext(ctx, startPause) != nil {
 			return
-		case <-time.After(startPause):
 		}
 	}
 }

@@ -193,11 +193,7 @@ func (s *Session) GoLive(ctx context.Context, prefix string, remote bool) (resum
 
 // StopWork stops work from starting for this command. After GoLive, it also cancels what no other command wants.
 func (s *Session) StopWork(ctx context.Context) error {
-	answer, err := s.Open(ctx, http.MethodPost, "/local/stop-work", nil)
-	if err != nil {
-		return err
-	}
-	return answer.Close()
+	return s.post(ctx, "/local/stop-work")
 }
 
 // OwnsPrivateStores reports whether the host may write, and no other workspace can share what it writes.
@@ -207,7 +203,11 @@ func (s *Session) OwnsPrivateStores() bool {
 
 // TakeOver makes this workspace the owner of its storage and its lakes, whoever had them.
 func (s *Session) TakeOver(ctx context.Context) error {
-	answer, err := s.Open(ctx, http.MethodPost, "/local/take-over", nil)
+	return s.post(ctx, "/local/take-over")
+}
+
+func (s *Session) post(ctx context.Context, path string) error {
+	answer, err := s.Open(ctx, http.MethodPost, path, nil)
 	if err != nil {
 		return err
 	}

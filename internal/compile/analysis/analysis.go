@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/compile/columns"
@@ -54,17 +53,13 @@ func Draw(ctx context.Context, d *deploy.Deployment, s *settings.Settings, folde
 	if err := CheckFolder(d, folder); err != nil {
 		return api.Graph{}, err
 	}
-	var tree strings.Builder
-	if err := graphview.Tree(&tree, d, folder); err != nil {
-		return api.Graph{}, err
-	}
 	nodes := d.NodesIn(folder)
 	bound, _, err := Some(ctx, d, s, func(script *deploy.Script) bool { return slices.Contains(nodes, script) })
 	if err != nil {
 		return api.Graph{}, err
 	}
 	graph, err := json.Marshal(graphview.JSON(d, folder, bound.Lineage))
-	return api.Graph{Tree: tree.String(), Graph: graph, Problems: d.ProblemsIn(folder)}, err
+	return api.Graph{Tree: graphview.Tree(d, folder), Graph: graph, Problems: d.ProblemsIn(folder)}, err
 }
 
 // Document describes one folder of a deployment in Markdown.
@@ -76,6 +71,5 @@ func Document(ctx context.Context, d *deploy.Deployment, s *settings.Settings, f
 	if err != nil {
 		return api.Docs{}, err
 	}
-	markdown, err := graphview.Markdown(d, folder, bound)
-	return api.Docs{Folder: deploy.FolderPath(folder), Markdown: markdown}, err
+	return api.Docs{Folder: deploy.FolderPath(folder), Markdown: graphview.Markdown(d, folder, bound)}, nil
 }

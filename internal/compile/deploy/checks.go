@@ -226,8 +226,5 @@ func (c *compiler) checkReferences(u *unit) {
 }
 
 func (c *compiler) suggestScript(written string) string {
-	if nearest, ok := spelling.Nearest(written, slices.Collect(maps.Keys(c.Scripts))); ok {
-		return fmt.Sprintf("did you mean %s?", nearest)
-	}
-	return "create it, or correct the path, which has no suffix"
+	return spelling.Suggest(written, slices.Collect(maps.Keys(c.Scripts)), "create it, or correct the path, which has no suffix")
 }

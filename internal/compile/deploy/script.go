@@ -108,7 +108,7 @@ func (c *compiler) gatherAssets(u *unit) {
 	u.Mentions = slices.DeleteFunc(u.Mentions, func(mention assets.Asset) bool {
 		return slices.ContainsFunc(used, func(asset assets.Asset) bool { return storeOf(asset) == mention })
 	})
-	u.Reads, u.Writes, u.Mentions = assetSet(u.Reads), assetSet(u.Writes), assetSet(u.Mentions)
+	u.Reads, u.Writes, u.Mentions = AssetSet(u.Reads), AssetSet(u.Writes), AssetSet(u.Mentions)
 	u.Unversioned = u.facts.Opaque || len(u.Reads) == 0 || slices.ContainsFunc(u.Reads, func(read assets.Asset) bool { return !hasVersions(read) })
 }
 
@@ -116,12 +116,9 @@ func hasVersions(asset assets.Asset) bool {
 	return asset.Kind == assets.Lake || asset.Kind == assets.Object
 }
 
-func assetSet(list []assets.Asset) []assets.Asset {
-	if len(list) == 0 {
-		return nil
-	}
-	slices.SortFunc(list, assets.Compare)
-	return slices.Compact(list)
+// AssetSet joins lists of assets, sorted and without repeats. It is nil if they are empty.
+func AssetSet(lists ...[]assets.Asset) []assets.Asset {
+	return slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(lists...)), assets.Compare))
 }
 
 // chooseTriggers lets `on` lines decide. A node without any follows what it reads.
@@ -141,7 +138,7 @@ func (u *unit) chooseTriggers(readsTrigger bool) {
 			add(read.Asset, read.Line)
 		}
 	}
-	u.Triggers = assetSet(u.Triggers)
+	u.Triggers = AssetSet(u.Triggers)
 	scheduled := slices.ContainsFunc(a.Events, func(event assets.Event) bool { return event.Kind == assets.OnSchedule })
 	u.NeedsEvent = len(a.Events) > 0 && !scheduled && len(a.On) == 0
 }

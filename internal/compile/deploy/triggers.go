@@ -62,10 +62,7 @@ func (d *Deployment) FindTriggers(name string) ([]Trigger, error) {
 			return found, nil
 		}
 	}
-	fix := "`millrace triggers list` names them"
-	if nearest, ok := spelling.Nearest(name, names); ok {
-		fix = fmt.Sprintf("did you mean %s?", nearest)
-	}
+	fix := spelling.Suggest(name, names, "`millrace triggers list` names them")
 	return nil, diagnostic.NotFound.Errorf("there is no trigger %q", name).WithFix(fix)
 }
 
@@ -91,10 +88,7 @@ func (c *compiler) checkTriggers() {
 			c.Problems = append(c.Problems, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, File: t.File, Line: max(line, 1), Severity: severity, Message: message, Fix: fix, Script: t.Script})
 		}
 		if _, exists := c.Resources[t.Resource]; t.Resource != "" && !exists {
-			fix := fmt.Sprintf("add %s.resource.yaml", t.Resource)
-			if nearest, ok := spelling.Nearest(t.Resource, slices.Collect(maps.Keys(c.Resources))); ok {
-				fix = fmt.Sprintf("did you mean %s?", nearest)
-			}
+			fix := spelling.Suggest(t.Resource, slices.Collect(maps.Keys(c.Resources)), fmt.Sprintf("add %s.resource.yaml", t.Resource))
 			report(diagnostic.Warning, t.ResourceLine, fmt.Sprintf("the workspace has no resource %s", t.Resource), fix)
 		}
 		kind := kinds.All[t.Kind]

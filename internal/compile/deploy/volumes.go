@@ -40,7 +40,7 @@ func (c *compiler) linkVolumes() {
 			}
 			for _, u := range c.units {
 				if u != follower && slices.ContainsFunc(u.Writes, whole.Overlaps) {
-					u.Writes = assetSet(append(u.Writes, trigger))
+					u.Writes = AssetSet(append(u.Writes, trigger))
 				}
 			}
 		}

@@ -27,17 +27,8 @@ func compile(t *testing.T, texts map[string]string) *deploy.Deployment {
 	return deploy.Compile(files, s)
 }
 
-func draw(t *testing.T, d *deploy.Deployment) string {
-	t.Helper()
-	var out strings.Builder
-	if err := graphview.Tree(&out, d, "p"); err != nil {
-		t.Fatal(err)
-	}
-	return out.String()
-}
-
 func TestTree(t *testing.T) {
-	got := draw(t, compile(t, map[string]string{
+	got := draw(compile(t, map[string]string{
 		"f/p/top.sql":    "-- on schedule\n-- retry 2 5s\n-- materialize ducklake://main/top key=id\nFROM 's3:///in.csv'",
 		"f/p/side.sql":   "-- tag big\n-- materialize ducklake://main/side append\nFROM ducklake.main.top",
 		"f/p/bottom.sql": "-- materialize ducklake://main/bottom\nFROM ducklake.main.top, ducklake.main.side",
@@ -70,7 +61,7 @@ func TestTreeOfALongCycleStaysNarrow(t *testing.T) {
 	for i := range size {
 		texts[fmt.Sprintf("f/p/s%d.sql", i)] = fmt.Sprintf("-- materialize ducklake://main/t%d\nFROM ducklake.main.t%d", (i+1)%size, i)
 	}
-	got := draw(t, compile(t, texts))
+	got := draw(compile(t, texts))
 	if drawn := strings.Count(got, "writes "); drawn != size || strings.Contains(got, strings.Repeat(" ", 60)) {
 		t.Errorf("drew %d scripts:\n%s", drawn, got)
 	}
@@ -133,3 +124,5 @@ func decode(t *testing.T, text string) (value any) {
 	}
 	return value
 }
+
+func draw(d *deploy.Deployment) string { return graphview.Tree(d, "p") }

@@ -108,7 +108,7 @@ func JSON(d *deploy.Deployment, folder string, lineage map[string][]assets.Linea
 		for _, library := range slices.Sorted(maps.Keys(macros)) {
 			graph.MacroEdges = append(graph.MacroEdges, macroEdge{library, node.Path, macros[library]})
 		}
-		for _, asset := range sortedSet(node.Reads, node.Writes, node.Mentions) {
+		for _, asset := range deploy.AssetSet(node.Reads, node.Writes, node.Mentions) {
 			graph.Edges = append(graph.Edges, edge{to(asset), access(node, asset)})
 		}
 		for _, event := range node.Annotations.Events {
@@ -129,13 +129,7 @@ func assetsOf(nodes []*deploy.Script) []assets.Asset {
 	for _, node := range nodes {
 		lists = append(lists, node.Reads, node.Writes, node.Mentions, node.Triggers)
 	}
-	return sortedSet(lists...)
-}
-
-func sortedSet(lists ...[]assets.Asset) []assets.Asset {
-	all := slices.Concat(lists...)
-	slices.SortFunc(all, assets.Compare)
-	return slices.Compact(all)
+	return deploy.AssetSet(lists...)
 }
 
 func access(node *deploy.Script, asset assets.Asset) string {

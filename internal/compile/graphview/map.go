@@ -87,7 +87,7 @@ func Draw(d *deploy.Deployment, folder string) Map {
 			script.Partitioned = p.Kind
 		}
 		script.Libraries = slices.Sorted(maps.Keys(d.MacrosOf(node)))
-		for _, asset := range sortedSet(node.Reads, node.Triggers) {
+		for _, asset := range deploy.AssetSet(node.Reads, node.Triggers) {
 			if slices.Contains(node.Writes, asset) {
 				continue
 			}

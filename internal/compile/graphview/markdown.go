@@ -14,15 +14,11 @@ import (
 )
 
 // Markdown describes a folder: its graph, and each node with the columns, tests and metrics of what it writes.
-func Markdown(d *deploy.Deployment, folder string, analysis columns.Analysis) (string, error) {
-	var tree strings.Builder
-	if err := Tree(&tree, d, folder); err != nil {
-		return "", err
-	}
+func Markdown(d *deploy.Deployment, folder string, analysis columns.Analysis) string {
 	page := &page{}
 	page.paragraph("# Pipeline %s", code(deploy.FolderPath(folder)))
 	page.paragraph("Written by `millrace pipeline docs`, which replaces any edit.")
-	page.paragraph("    %s", strings.ReplaceAll(strings.TrimSpace(tree.String()), "\n", "\n    "))
+	page.paragraph("    %s", strings.ReplaceAll(strings.TrimSpace(Tree(d, folder)), "\n", "\n    "))
 	for _, node := range d.NodesIn(folder) {
 		page.paragraph("## %s", code(node.Path))
 		if node.Summary != "" {
@@ -38,7 +34,7 @@ func Markdown(d *deploy.Deployment, folder string, analysis columns.Analysis) (s
 		}
 		page.metrics(node.Annotations)
 	}
-	return strings.TrimSuffix(page.String(), "\n"), nil
+	return strings.TrimSuffix(page.String(), "\n")
 }
 
 type page struct{ strings.Builder }

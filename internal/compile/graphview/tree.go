@@ -3,7 +3,6 @@ package graphview
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -14,9 +13,9 @@ import (
 // maxDepth is how many scripts deep a branch goes before it continues at the left margin.
 const maxDepth = 8
 
-// Tree writes the folder's pipeline as trees: each script, the assets that it writes, and the scripts
+// Tree draws the folder's pipeline as trees: each script, the assets that it writes, and the scripts
 // that those trigger. A script with several inputs is drawn in full once.
-func Tree(w io.Writer, d *deploy.Deployment, folder string) error {
+func Tree(d *deploy.Deployment, folder string) string {
 	nodes := d.NodesIn(folder)
 	t := &tree{deployment: d, graph: d.Graph(), folder: deploy.FolderPath(folder), inFolder: map[string]bool{}, drawn: map[string]bool{}}
 	for _, node := range nodes {
@@ -29,8 +28,7 @@ func Tree(w io.Writer, d *deploy.Deployment, folder string) error {
 			t.draw(t.script(node, assets.Asset{}, 0), "", "")
 		}
 	}
-	_, err := io.WriteString(w, t.out.String())
-	return err
+	return t.out.String()
 }
 
 type tree struct {
@@ -61,7 +59,7 @@ func (t *tree) script(node *deploy.Script, through assets.Asset, depth int) bran
 	for _, badge := range badges(node) {
 		b.label += " [" + badge + "]"
 	}
-	for _, input := range sortedSet(node.Triggers, node.Reads) {
+	for _, input := range deploy.AssetSet(node.Triggers, node.Reads) {
 		switch {
 		case input == through, slices.Contains(node.Writes, input):
 		case slices.Contains(node.Triggers, input):

@@ -193,11 +193,8 @@ func (d *document) target() (string, bool) {
 }
 
 func (d *document) failNoScript(key, path string) {
-	fix := "write the path of a script without its suffix, as in f/etl/orders"
 	stem, _ := CutScriptSuffix(path)
-	if nearest, ok := spelling.Nearest(stem, slices.Collect(maps.Keys(d.parser.Scripts))); ok {
-		fix = fmt.Sprintf("did you mean %s?", nearest)
-	}
+	fix := spelling.Suggest(stem, slices.Collect(maps.Keys(d.parser.Scripts)), "write the path of a script without its suffix, as in f/etl/orders")
 	d.fail(key, fmt.Sprintf("there is no script %q", path), fix)
 }
 

@@ -134,10 +134,7 @@ func readBatch(file *document) (limits triggers.Limits, inboxBytes int64) {
 				d.fail(key, fmt.Sprintf("%s is %q", key, text), "write a time of at most an hour, such as 500ms or 10s")
 			}
 		default:
-			fix := "use max_records, max_bytes, max_wait or inbox_bytes"
-			if meant, near := spelling.Nearest(key, []string{"max_records", "max_bytes", "max_wait", "inbox_bytes"}); near {
-				fix = fmt.Sprintf("did you mean %s?", meant)
-			}
+			fix := spelling.Suggest(key, []string{"max_records", "max_bytes", "max_wait", "inbox_bytes"}, "use max_records, max_bytes, max_wait or inbox_bytes")
 			d.fail(key, fmt.Sprintf("batch has no key %q", key), fix)
 		}
 	}

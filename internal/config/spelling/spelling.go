@@ -35,3 +35,11 @@ func Distance(a, b string, limit int) int {
 	}
 	return 1 + rest
 }
+
+// Suggest gives the fix for an unknown name: the nearest candidate if there is one, and otherwise the fallback.
+func Suggest(name string, candidates []string, fallback string) string {
+	if nearest, ok := Nearest(name, candidates); ok {
+		return "did you mean " + nearest + "?"
+	}
+	return fallback
+}

@@ -73,10 +73,7 @@ func (s *Service) snapshotsOf(ctx context.Context, name string) (assets.Asset, [
 	for _, other := range tables {
 		paths = append(paths, other.Path)
 	}
-	fix := "`millrace query \"SHOW ALL TABLES\"` lists the tables"
-	if nearest, ok := spelling.Nearest(table.Path, paths); ok {
-		fix = fmt.Sprintf("did you mean %s?", nearest)
-	}
+	fix := spelling.Suggest(table.Path, paths, "`millrace query \"SHOW ALL TABLES\"` lists the tables")
 	return table, nil, diagnostic.NotFound.Errorf("there is no table %s", table).WithFix(fix)
 }
 

@@ -32,12 +32,8 @@ var (
 	tokenName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$`)
 )
 
-// Errors that are the caller's fault.
-var (
-	ErrUnknown = errors.New("the token is missing, wrong, expired or revoked")
-	ErrInvalid = errors.New("the token cannot be made")
-	ErrNoToken = errors.New("there is no such token")
-)
+// ErrUnknown refuses a token.
+var ErrUnknown = errors.New("the token is missing, wrong, expired or revoked")
 
 type stored struct {
 	Format int `json:"format"`
@@ -61,14 +57,14 @@ func hashOf(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(
 // Create returns the new token's text.
 func (t *Tokens) Create(ctx context.Context, token api.Token) (string, error) {
 	if !tokenName.MatchString(token.Name) {
-		return "", diagnostic.InvalidArgument.Errorf("%w: %q is not a name", ErrInvalid, token.Name).WithFix("use up to 64 letters, digits, dots, dashes and underscores")
+		return "", diagnostic.InvalidArgument.Errorf("%q is not a name for a token", token.Name).WithFix("use up to 64 letters, digits, dots, dashes and underscores")
 	}
 	if len(token.Scopes) == 0 {
-		return "", diagnostic.InvalidArgument.Errorf("%w: it has no scope", ErrInvalid).WithFix("pass --scope read, for example")
+		return "", diagnostic.InvalidArgument.New("the token has no scope").WithFix("pass --scope read, for example")
 	}
 	for _, scope := range token.Scopes {
 		if err := scope.Check(); err != nil {
-			return "", fmt.Errorf("%w: %w", ErrInvalid, err)
+			return "", err
 		}
 	}
 	all, err := t.All(ctx)
@@ -77,7 +73,7 @@ func (t *Tokens) Create(ctx context.Context, token api.Token) (string, error) {
 	}
 	for _, other := range all {
 		if other.Name == token.Name {
-			return "", diagnostic.InvalidArgument.Errorf("%w: one is named %s already", ErrInvalid, token.Name).WithFix("choose another name, or revoke that one first")
+			return "", diagnostic.InvalidArgument.Errorf("a token is named %s already", token.Name).WithFix("choose another name, or revoke that one first")
 		}
 	}
 	data, err := json.Marshal(stored{Format: format, Token: token})
@@ -123,7 +119,7 @@ func (t *Tokens) Revoke(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	err = diagnostic.InvalidArgument.Errorf("%w: %s", ErrNoToken, name).WithFix("`millrace tokens list` names them")
+	err = diagnostic.NotFound.Errorf("there is no such token: %s", name).WithFix("`millrace tokens list` names them")
 	for hash, token := range all {
 		if token.Name != name {
 			continue
