@@ -382,7 +382,7 @@ paths:
           description: Done.
         default:
           $ref: '#/components/responses/Refusal'
-      summary: Start upkeep
+      summary: Start maintenance
   /api/w/{workspace}/lakes/restore:
     post:
       description: Needs the scope deploy.
@@ -580,7 +580,7 @@ paths:
           description: Done.
         default:
           $ref: '#/components/responses/Refusal'
-      summary: Give a folder's nodes and edges, as the pages draw them
+      summary: Give a folder's nodes and edges, as the web UI draws them
   /api/w/{workspace}/pipelines/partitions:
     get:
       description: Needs the scope read.
@@ -676,7 +676,7 @@ paths:
           description: Done.
         default:
           $ref: '#/components/responses/Refusal'
-      summary: Say where each asset of a folder stands
+      summary: Give the status of each asset of a folder
   /api/w/{workspace}/query:
     post:
       description: Needs the scope read.
@@ -819,7 +819,7 @@ paths:
           description: Done.
         default:
           $ref: '#/components/responses/Refusal'
-      summary: Let the inbox that a failed run holds move on
+      summary: Skip a failed run's input, so that the batches behind it load
   /api/w/{workspace}/secrets/reseal:
     post:
       description: Needs the scope admin.
@@ -936,7 +936,7 @@ paths:
           description: Done.
         default:
           $ref: '#/components/responses/Refusal'
-      summary: Say how each trigger stands
+      summary: Give the status of each trigger
   /api/w/{workspace}/triggers/drop-slot:
     post:
       description: Needs the scope deploy.
@@ -966,7 +966,7 @@ paths:
         content:
           application/json:
             schema:
-              $ref: '#/components/schemas/SteerRequest'
+              $ref: '#/components/schemas/TriggerActionRequest'
       responses:
         2XX:
           content:
@@ -1987,15 +1987,6 @@ components:
         folder:
           type: string
       type: object
-    SteerRequest:
-      properties:
-        action:
-          type: string
-        id:
-          type: string
-        trigger:
-          type: string
-      type: object
     Token:
       properties:
         created_at:
@@ -2069,6 +2060,15 @@ components:
             type: string
           nullable: true
           type: array
+      type: object
+    TriggerActionRequest:
+      properties:
+        action:
+          type: string
+        id:
+          type: string
+        trigger:
+          type: string
       type: object
     Triggers:
       properties:
@@ -2283,7 +2283,7 @@ components:
           type: string
         starters:
           items:
-            $ref: '#/components/schemas/graphview.Starter'
+            $ref: '#/components/schemas/graphview.MapTrigger'
           nullable: true
           type: array
         summary:
@@ -2294,7 +2294,7 @@ components:
           nullable: true
           type: array
       type: object
-    graphview.Starter:
+    graphview.MapTrigger:
       properties:
         detail:
           type: string

@@ -1,0 +1,75 @@
+package staleness
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+var day1 = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// freshFacts describe a script whose last run succeeded, and whose partition 2026-01-01 ran that day.
+func freshFacts(lines string) Facts {
+	annotations, _ := assets.ParseAnnotations("-- pipeline\n-- materialize ducklake://main/t" + lines)
+	return Facts{
+		Script:     &deploy.Script{Path: "f/p/t", Hash: "same", Tag: "gpu", Annotations: annotations},
+		Planner:    status.Node{RanHash: "same"},
+		Partitions: map[string]history.Partition{"2026-01-01": {Status: jobs.StatusSucceeded, Hash: "same", StartedAt: day1}},
+	}
+}
+
+func edit(f *Facts)      { f.Script.Hash = "edited" }
+func dropTable(f *Facts) { f.Absent = []assets.Asset{f.Script.Annotations.Materialize.Target} }
+
+func TestAScriptsStatus(t *testing.T) {
+	for want, change := range map[string]func(*Facts){
+		"fresh []":                                          func(*Facts) {},
+		"stale [it has never succeeded]":                    func(f *Facts) { f.Planner.RanHash = "" },
+		"stale [its table is missing]":                      dropTable,
+		"stale [its script changed after its last success]": edit,
+		"waiting []":                                        func(f *Facts) { f.Planner.RanHash, f.Script.NeedsEvent = "", true },
+		"running []":                                        func(f *Facts) { edit(f); f.Planner.Running = []string{"run"} },
+		`blocked [no worker serves the tag "gpu"]`:          func(f *Facts) { f.Planner.Running, f.NoWorker = []string{"run"}, true },
+	} {
+		f := freshFacts("")
+		change(&f)
+		if got := f.Status(day1); fmt.Sprint(got.State, " ", got.Reasons) != want {
+			t.Errorf("got %+v, want %s", got, want)
+		}
+	}
+}
+
+func TestWhyAPartitionIsOutOfDate(t *testing.T) {
+	const key = "2026-01-01"
+	for i, c := range []struct {
+		options string
+		change  func(*Facts)
+		want    Reason
+	}{
+		{"", func(f *Facts) { f.Planner.UnpartitionedChange = day1.Add(time.Nanosecond) }, UpToDate},
+		{"", func(f *Facts) { f.Planner.UnpartitionedChange = day1.Add(time.Second) }, InputChanged},
+		{"", func(f *Facts) { f.Partitions[key] = history.Partition{Status: jobs.StatusFailed}; dropTable(f) }, Failed},
+		{"", dropTable, Missing},
+		{"", edit, ScriptChanged},
+		{" append", edit, UpToDate},
+		{" append", func(f *Facts) { f.Planner.StalePartitions = []string{key} }, InputChanged},
+	} {
+		f := freshFacts(c.options + "\n-- partitioned daily")
+		if c.change(&f); f.Partition(key) != c.want {
+			t.Errorf("case %d: got %q, want %q", i, f.Partition(key), c.want)
+		}
+	}
+}
+
+func TestAPeriodIsMissingOnceItHasEnded(t *testing.T) {
+	got := freshFacts("\n-- partitioned daily").Status(day1.AddDate(0, 0, 2)).Partitions
+	if got.Made != 1 || fmt.Sprint(got.Missing) != "[2026-01-02]" {
+		t.Errorf("got %+v", got)
+	}
+}
