@@ -8,10 +8,12 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 type files map[string]string
@@ -208,7 +210,8 @@ func TestDeploymentIsRepeatableAndSurvivesJSON(t *testing.T) {
 	if err := json.Unmarshal(encoded, &decoded); err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(d, &decoded) + cmp.Diff(d, compile(t, texts)); diff != "" {
+	stored := cmpopts.IgnoreUnexported(diagnostic.Diagnostic{})
+	if diff := cmp.Diff(d, &decoded, stored) + cmp.Diff(d, compile(t, texts), stored); diff != "" {
 		t.Error(diff)
 	}
 	if source := decoded.Source(decoded.Scripts["f/p/a"]); !strings.HasPrefix(source, "-- pipeline") {
