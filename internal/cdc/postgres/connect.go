@@ -1,21 +1,17 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
-	"crypto/x509"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"net"
-	"net/url"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 
+	"github.com/millrace/millrace/internal/sql/pgclient"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -33,44 +29,27 @@ var sessionSettings = map[string]string{
 	"statement_timeout": "0", "idle_in_transaction_session_timeout": "0",
 }
 
-// resource is the value of a postgresql resource.
-type resource struct {
-	Host, User, Password, DBName, SSLMode, Options string
-	Port                                           json.Number
-	RootCertificate                                string `json:"root_certificate_pem"`
-}
-
 func resourceFault(message, fix string) *diagnostic.Diagnostic {
 	return diagnostic.TriggerError.New(message).WithField(ResourceField).WithFix(fix)
 }
 
 func configure(value triggers.Spec) (*pgx.ConnConfig, error) {
-	var r resource
-	if json.Unmarshal(value, &r) != nil || r.Host == "" || r.DBName == "" {
+	r, ok := pgclient.ParseResource(value)
+	if !ok {
 		return nil, resourceFault("the resource does not describe a Postgres database", "give it host and dbname, and port, user and password as needed")
 	}
-	mode := cmp.Or(r.SSLMode, "prefer")
-	if mode == "require" && r.RootCertificate != "" {
-		mode = "verify-ca" // As in libpq, a certificate that is given is used.
-	}
-	address := url.URL{
-		Scheme: "postgres", User: url.User(cmp.Or(r.User, "postgres")), Host: net.JoinHostPort(r.Host, cmp.Or(r.Port.String(), "5432")),
-		Path: "/" + r.DBName, RawQuery: url.Values{"sslmode": {mode}}.Encode(),
-	}
-	config, err := pgx.ParseConfig(address.String())
+	config, err := pgx.ParseConfig(r.URL())
 	if err != nil {
 		return nil, resourceFault(err.Error(), "correct the resource's host, port or sslmode")
 	}
-	config.Password, config.ConnectTimeout, config.RuntimeParams = r.Password, connectTimeout, maps.Clone(sessionSettings)
-	config.AfterConnect = liftTimeouts
-	if r.Options != "" {
-		config.RuntimeParams["options"] = r.Options
+	if config.TLSConfig == nil {
+		r.RootCertificate = ""
 	}
-	if r.RootCertificate != "" && config.TLSConfig != nil {
-		if config.TLSConfig.RootCAs = x509.NewCertPool(); !config.TLSConfig.RootCAs.AppendCertsFromPEM([]byte(r.RootCertificate)) {
-			return nil, resourceFault("root_certificate_pem holds no certificate", "paste the whole PEM text, with its BEGIN and END lines")
-		}
+	if err := r.Configure(&config.Config); err != nil {
+		return nil, resourceFault(err.Error(), "paste the whole PEM text, with its BEGIN and END lines")
 	}
+	config.ConnectTimeout, config.AfterConnect = connectTimeout, liftTimeouts
+	maps.Copy(config.RuntimeParams, sessionSettings)
 	// Closing the socket alone would leave the server copying, or waiting to make a slot.
 	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
 		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: closeTimeout}

@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/intake"
 	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/internal/sql/pgclient"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/internal/worker/pgsql"
 	"github.com/millrace/millrace/pkg/assets"
@@ -93,7 +94,7 @@ func (a *attempt) useDatabase(ctx context.Context, name string, request *pgsql.R
 }
 
 func (a *attempt) useResource(what string, value json.RawMessage, request *pgsql.Request) error {
-	resource, ok := pgsql.ParseResource(value)
+	resource, ok := pgclient.ParseResource(value)
 	if !ok {
 		return diagnostic.ScriptError.New(what + " does not describe a PostgreSQL database").WithFix("give it host, port, user, password and dbname")
 	}

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/millrace/millrace/internal/sql/pgclient"
 )
 
 func TestRequiredTLSTrustsOnlyTheCertificateThatIsGiven(t *testing.T) {
@@ -23,10 +25,10 @@ func TestRequiredTLSTrustsOnlyTheCertificateThatIsGiven(t *testing.T) {
 		return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 	}
 	for root, trusted := range map[string]bool{"": true, asPEM(server.Certificate().Raw): true, asPEM(other): false} {
-		r := &Resource{Host: "127.0.0.1", DBName: "d", SSLMode: "require", RootCertificate: root}
-		config, err := pgconn.ParseConfig(r.url())
+		r := &pgclient.Resource{Host: "127.0.0.1", DBName: "d", SSLMode: "require", RootCertificate: root}
+		config, err := pgconn.ParseConfig(r.URL())
 		if err == nil {
-			err = r.configure(config)
+			err = r.Configure(config)
 		}
 		if err != nil {
 			t.Fatal(err)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/millrace/millrace/internal/sql/pgclient"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -21,7 +22,7 @@ import (
 type Request struct {
 	// URL is the database, unless Resource is set.
 	URL      string
-	Resource *Resource
+	Resource *pgclient.Resource
 	// Schema, if set, is where unqualified tables are.
 	Schema string
 	// File names the script in errors, and is empty for an inline call.
