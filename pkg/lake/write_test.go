@@ -215,3 +215,11 @@ func TestALakeInALaterFormatIsRefused(t *testing.T) {
 		}
 	})
 }
+
+func TestALakeWithoutCutOffIsWritten(t *testing.T) {
+	onBothCatalogs(t, func(s site) {
+		w := s.writer()
+		w.CutOff = nil
+		w.changes(newLoad(assets.Append, "t", "FROM range(3)"), 3, 0, 0)
+	})
+}

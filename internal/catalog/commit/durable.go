@@ -1,15 +1,17 @@
 package commit
 
 import (
+	"encoding/binary"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/catalog"
@@ -58,13 +60,7 @@ func (n *NewFiles) sync() error {
 	var syncs errgroup.Group
 	syncs.SetLimit(syncsAtOnce)
 	for _, path := range paths {
-		syncs.Go(func() error {
-			// Another writer's file may be gone again, after its rollback.
-			if err := syncPath(path); !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
-			return nil
-		})
+		syncs.Go(func() error { return syncPath(path) })
 	}
 	return syncs.Wait()
 }
@@ -82,28 +78,29 @@ func (n *NewFiles) paths() (paths []string, err error) {
 	} else if n.table != "" {
 		paths, err = newPaths(n.table, n.since)
 	}
-	if err != nil || len(paths) == 0 {
+	// With no new file of DuckLake's there, the table's folder may be another one.
+	if err != nil || !slices.ContainsFunc(paths, isDuckLakeFile) {
 		return newPaths(n.root, n.since)
 	}
 	return append(paths, filepath.Dir(n.table), n.root), nil
 }
 
-// newPaths lists the files under dir that were made since a time, and the folders that lead to them.
+// newPaths lists the files under dir that may have been made since a time, and the folders that lead to them.
 func newPaths(dir string, since time.Time) (paths []string, err error) {
 	entries, err := entriesIfChanged(dir, since)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	for _, entry := range entries {
-		switch {
+		switch path := filepath.Join(dir, entry.Name()); {
 		case entry.IsDir():
-			below, err := newPaths(filepath.Join(dir, entry.Name()), since)
+			below, err := newPaths(path, since)
 			if err != nil {
 				return nil, err
 			}
 			paths = append(paths, below...)
-		case madeSince(entry, since):
-			paths = append(paths, filepath.Join(dir, entry.Name()))
+		case needsSync(path, entry, since):
+			paths = append(paths, path)
 		}
 	}
 	if len(paths) > 0 {
@@ -136,24 +133,48 @@ func isLeaf(folder fs.FileInfo) bool {
 	return ok && stat.Nlink == 2
 }
 
-// madeSince reads the time in a DuckLake file's name if that holds a version 7 UUID, which spares a system call.
-func madeSince(entry fs.DirEntry, since time.Time) bool {
-	id, ok := strings.CutPrefix(entry.Name(), "ducklake-")
-	if !ok {
-		return false
-	}
-	if parts := strings.SplitN(id, "-", 3); len(parts) == 3 && strings.HasPrefix(parts[2], "7") {
-		if milliseconds, err := strconv.ParseInt(parts[0]+parts[1], 16, 64); err == nil {
-			return milliseconds >= since.UnixMilli()
-		}
+// needsSync is false only of a file that is sure to need none. One whose name is not understood
+// always does, since another version of DuckLake may name its files in another way.
+func needsSync(path string, entry fs.DirEntry, since time.Time) bool {
+	id, understood := fileID(path)
+	switch {
+	case !understood:
+		// A pipe or a device holds no data, and opening it may block.
+		return entry.Type().IsRegular() && !isOpenSQLite(path)
+	case id.Version() == 7:
+		// Such a UUID begins with its time in milliseconds, which saves a system call.
+		return int64(binary.BigEndian.Uint64(id[:])>>16) >= since.UnixMilli()
 	}
 	info, err := entry.Info()
-	return err == nil && info.ModTime().After(since.Add(-mtimeSlack))
+	return err != nil || info.ModTime().After(since.Add(-mtimeSlack))
+}
+
+// fileID reads the UUID in a name that DuckLake gives its files.
+func fileID(path string) (id uuid.UUID, understood bool) {
+	const idLength = 36
+	rest, ok := strings.CutPrefix(filepath.Base(path), "ducklake-")
+	id, err := uuid.Parse(rest[:min(idLength, len(rest))])
+	return id, ok && err == nil
+}
+
+func isDuckLakeFile(path string) bool {
+	_, understood := fileID(path)
+	return understood
+}
+
+// isOpenSQLite recognises a catalog that is kept in the lake's folder. SQLite syncs
+// it, and closing any descriptor of its files would drop this process's locks on them.
+func isOpenSQLite(path string) bool {
+	_, err := os.Lstat(strings.TrimSuffix(strings.TrimSuffix(path, "-shm"), "-wal") + "-wal")
+	return err == nil
 }
 
 func syncPath(path string) error {
 	file, err := os.Open(path)
-	if err != nil {
+	// Another writer's file may be gone after its rollback, and this process can open any that it wrote.
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && !isDuckLakeFile(path) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	defer file.Close()
