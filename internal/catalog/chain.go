@@ -47,7 +47,7 @@ func (c *Catalog) Chain(ctx context.Context, wanted []jobs.Snapshot) (Chain, err
 	for _, s := range wanted {
 		ids = append(ids, strconv.FormatInt(s.ID, 10))
 	}
-	rows, err := c.query(ctx, fmt.Sprintf(`SELECT s.snapshot_id, s.snapshot_time, substr(c.commit_extra_info, 1, 300) AS stamp
+	rows, err := c.query(ctx, fmt.Sprintf(`SELECT s.snapshot_id, s.snapshot_time, substr(c.commit_extra_info, 1, 300) AS info
 		FROM %s s LEFT JOIN %s c ON c.snapshot_id = s.snapshot_id WHERE s.snapshot_id IN (%s) ORDER BY s.snapshot_id`,
 		snapshots, c.qualify("ducklake_snapshot_changes"), strings.Join(ids, ", ")))
 	if err != nil {

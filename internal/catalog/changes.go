@@ -29,10 +29,6 @@ func createdIn(entry []string) Table {
 	return Table{Schema: strings.ReplaceAll(entry[3], `""`, `"`), Name: strings.ReplaceAll(entry[4], `""`, `"`)}
 }
 
-// changesByID are the entries that alter what a reader sees. Compaction does
-// not, and a table that is dropped has not been produced.
-var changesByID = []string{"inserted_into_table", "deleted_from_table", "inlined_insert", "inlined_delete", "altered_table", "altered_view"}
-
 // ChangesOf lists what the commits of a run changed, over all its attempts.
 // No snapshot much older than since is looked at.
 func (c *Catalog) ChangesOf(ctx context.Context, run string, since time.Time) ([]Change, error) {
@@ -40,7 +36,7 @@ func (c *Catalog) ChangesOf(ctx context.Context, run string, since time.Time) ([
 	return changes, err
 }
 
-// changesWithPrefix reads the snapshots after the given one whose stamp begins with
+// changesWithPrefix reads the snapshots after the given one whose commit info begins with
 // prefix, whatever its format, and reports whether there are any.
 func (c *Catalog) changesWithPrefix(ctx context.Context, after, prefix string) (changes []Change, found bool, err error) {
 	_, afterFormat, _ := strings.Cut(prefix, ",")
@@ -71,10 +67,11 @@ func (c *Catalog) tablesChanged(ctx context.Context, snapshot int64, changesMade
 	var tables []Table
 	var ids []string
 	for _, entry := range changeEntry.FindAllStringSubmatch(changesMade, -1) {
-		switch kind := entry[1]; {
-		case kind == "created_table" || kind == "created_view":
+		// A table that is dropped has not been produced.
+		switch changeWords[entry[1]] {
+		case "created":
 			tables = append(tables, createdIn(entry))
-		case slices.Contains(changesByID, kind):
+		case "altered", "inserted", "deleted":
 			ids = append(ids, entry[2])
 		}
 	}

@@ -30,19 +30,19 @@ const connectionLimit = 2 * time.Second
 // SQLite fails a transaction if any other has committed since it began, so there
 // writers take turns. On Postgres they overlap, and only one that keeps losing
 // the race for the next snapshot makes the others wait.
-func (c *Catalog) LockWriters(ctx context.Context, so Retries) (unlock func(), err error) {
+func (c *Catalog) LockWriters(ctx context.Context, retries Retries) (unlock func(), err error) {
 	switch {
 	case !c.postgres:
 		return lockFile(ctx, c.file+".lock")
-	case so.Failures < failuresBeforePriority:
+	case retries.Failures < failuresBeforePriority:
 		return func() {}, nil
 	}
-	return c.lockForFairness(ctx, "pg_advisory_xact_lock", commitLockKey, stallLimit+2*so.longest), nil
+	return c.lockForFairness(ctx, "pg_advisory_xact_lock", commitLockKey, stallLimit+2*retries.longest), nil
 }
 
 // LockCommit takes the lock that spans a commit, by which it yields to a starving writer.
-func (c *Catalog) LockCommit(ctx context.Context, so Retries) (unlock func()) {
-	if !c.postgres || so.Failures >= failuresBeforePriority {
+func (c *Catalog) LockCommit(ctx context.Context, retries Retries) (unlock func()) {
+	if !c.postgres || retries.Failures >= failuresBeforePriority {
 		return func() {}
 	}
 	return c.lockForFairness(ctx, "pg_advisory_xact_lock_shared", commitLockKey, stallLimit)
@@ -73,16 +73,18 @@ func (c *Catalog) lockForFairness(ctx context.Context, function string, key int6
 	return func() { unlock(); cancel() }
 }
 
-// lockAdvisory holds a lock in a transaction on a connection of its own, which
-// the server ends if the holder stays idle for too long.
-func (c *Catalog) lockAdvisory(ctx context.Context, function string, key int64, idleLimit time.Duration) (unlock func(), err error) {
+func (c *Catalog) lockSetup(ctx context.Context) (unlock func(), err error) {
+	if !c.postgres {
+		return c.LockWriters(ctx, Retries{})
+	}
 	tx, err := c.db.BeginTx(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
-	return lockIn(ctx, tx, function, key, idleLimit)
+	return lockIn(ctx, tx, "pg_advisory_xact_lock", setupLockKey, setupLimit)
 }
 
+// lockIn holds an advisory lock in tx, which the server ends if the holder stays idle for too long.
 func lockIn(ctx context.Context, tx *sql.Tx, function string, key int64, idleLimit time.Duration) (unlock func(), err error) {
 	// A rollback fails only when the connection is gone, and the lock with it.
 	unlock = func() { _ = tx.Rollback() }

@@ -11,7 +11,7 @@ import (
 // objectInput is the input of each row of millrace_inputs that stands for an object of a glob.
 const objectInput = "object"
 
-// objectDigests keep a stamp small when it names many objects.
+// objectDigests keep a commit's info small when it names many objects.
 func objectDigests(objects []string) []string {
 	digests := make([]string, len(objects))
 	for i, object := range objects {

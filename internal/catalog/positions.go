@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// rangeColumns are those of millrace_positions that a storedRange fills, and also its names in a stamp.
+	// rangeColumns are those of millrace_positions that a storedRange fills, and also its names in a commit's info.
 	rangeColumns = "history, first_offset, last_offset, gaps, first_time, last_time"
 	// rangesPerQuery keeps within SQLite's limit on the parts of a UNION.
 	rangesPerQuery = 200
@@ -99,7 +99,7 @@ func (c *Catalog) insertPositions(tableID string, snapshot int64, ranges []store
 	return intoPositions(c.writable("millrace_positions")) + " VALUES " + strings.Join(values, ", ")
 }
 
-// copyPositions is the statement by which a trigger notes the ranges that a stamp lists, which are the values of elements.
+// copyPositions is the statement by which a trigger notes the ranges that a commit's info lists, which are the values of elements.
 func (c *Catalog) copyPositions(field func(name string) string, elements string) string {
 	of := func(name string) string {
 		if c.postgres {

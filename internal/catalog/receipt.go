@@ -36,7 +36,7 @@ type CommitInfo struct {
 	Origin
 	// Token tells the commits of a script's own statements apart.
 	Token string `json:"token,omitempty"`
-	// Keeps is set by upkeep.
+	// Keeps is set by compaction.
 	Keeps *TableVersion `json:"keeps,omitempty"`
 	*Receipt
 }
@@ -97,7 +97,7 @@ func parseCommitInfo(text string) (CommitInfo, error) {
 	return s, err
 }
 
-// runPrefix is how every stamp of a run begins.
+// runPrefix is how the info of each of a run's commits begins.
 func runPrefix(run string) string {
 	quoted, _ := json.Marshal(run) // A string always has a JSON form.
 	return fmt.Sprintf(`{"format":%d,"run":%s,`, infoFormat, quoted)

@@ -8,7 +8,7 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// RestorePoint is a table as one snapshot had it. In a commit's stamp, it has the
+// RestorePoint is a table as one snapshot had it. In a commit's info, it has the
 // catalog give the restored table the inputs that it had taken by then.
 type RestorePoint struct {
 	TableID     int64 `json:"restored_table,omitempty"`

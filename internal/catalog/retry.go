@@ -12,7 +12,7 @@ const (
 	firstPause = 4 * time.Millisecond
 	maxPause   = time.Second
 	busyTries  = 12
-	// recoveryTime bounds how long a write waits for a catalog that went away
+	// recoveryTime bounds how long a write waits for a catalog that became unreachable
 	// while the outcome of its commit was unknown.
 	recoveryTime = time.Minute
 	// failuresBeforePriority is how many commits a writer may lose before it makes the others wait.
@@ -41,7 +41,7 @@ func backOff(ctx context.Context, try int) error {
 	return smithytime.SleepWithContext(ctx, limit/2+rand.N(limit/2))
 }
 
-// Retries follows one write through its failed commits.
+// Retries counts the failed commits of one write.
 type Retries struct {
 	Failures    int
 	lastFailure time.Time
@@ -50,19 +50,19 @@ type Retries struct {
 }
 
 // Again notes a failed commit of a try that began at start, and reports whether another is due.
-func (c *Retries) Again(ctx context.Context, start time.Time) bool {
-	c.Failures++
-	c.lastFailure = time.Now()
-	c.longest = max(c.longest, c.lastFailure.Sub(start))
-	return c.Failures < maxFailures && backOff(ctx, c.Failures) == nil
+func (r *Retries) Again(ctx context.Context, start time.Time) bool {
+	r.Failures++
+	r.lastFailure = time.Now()
+	r.longest = max(r.longest, r.lastFailure.Sub(start))
+	return r.Failures < maxFailures && backOff(ctx, r.Failures) == nil
 }
 
 // RetryRead runs a read of the catalog. After a failed commit it waits for the
 // catalog to come back, because only the catalog knows what became of that commit.
-func (c *Retries) RetryRead(ctx context.Context, read func() error) error {
+func (r *Retries) RetryRead(ctx context.Context, read func() error) error {
 	for try := 0; ; try++ {
 		err := read()
-		if err == nil || c.Failures == 0 || time.Since(c.lastFailure) > recoveryTime || backOff(ctx, try) != nil {
+		if err == nil || r.Failures == 0 || time.Since(r.lastFailure) > recoveryTime || backOff(ctx, try) != nil {
 			return err
 		}
 	}

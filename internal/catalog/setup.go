@@ -88,7 +88,7 @@ func (c *Catalog) has(ctx context.Context, table string) (bool, error) {
 }
 
 // SetUp makes the lake ready to be written, however many processes call it. Under a lock, it migrates an earlier
-// format and mends the triggers. For a lake that is not ready it first calls create, to have DuckDB make the
+// format and repairs the triggers. For a lake that is not ready it first calls create, to have DuckDB make the
 // DuckLake, or check one that exists. A set-up that is cut short is finished by the next.
 func (c *Catalog) SetUp(ctx context.Context, create func(context.Context) error) error {
 	unlock, err := c.lockSetup(ctx)
@@ -116,13 +116,6 @@ func (c *Catalog) SetUp(ctx context.Context, create func(context.Context) error)
 		return err
 	}
 	return c.migrate(ctx, 0)
-}
-
-func (c *Catalog) lockSetup(ctx context.Context) (unlock func(), err error) {
-	if !c.postgres {
-		return c.LockWriters(ctx, Retries{})
-	}
-	return c.lockAdvisory(ctx, "pg_advisory_xact_lock", setupLockKey, setupLimit)
 }
 
 // MoveDataPath is the DuckDB statement that changes the data path of the lake that is attached as alias.

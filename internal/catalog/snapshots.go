@@ -24,6 +24,7 @@ type Snapshot struct {
 	Rows      *jobs.Rows `json:"rows,omitempty"`
 }
 
+// changeWords names the entries of changes_made that alter what a reader sees, which compaction does not.
 var changeWords = map[string]string{
 	"created_table": "created", "created_view": "created", "dropped_table": "dropped", "dropped_view": "dropped",
 	"altered_table": "altered", "altered_view": "altered",

@@ -48,7 +48,7 @@ func (c *Catalog) ReadState(ctx context.Context, load Load) (TableState, error) 
 		SELECT (SELECT table_id FROM live) AS table_id,
 			(SELECT max(sequence) FROM %[3]s WHERE target = %[4]s) AS last_sequence,
 			(SELECT snapshot_id FROM latest) AS last_change,
-			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted, %[6]s AS companion, %[7]s
+			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted, %[6]s AS current_view, %[7]s
 		FROM (SELECT 1) AS one LEFT JOIN earlier e ON true`,
 		c.tableIDQuery(Literal(r.Schema), Literal(r.Table)), c.earlierQuery(load, r), c.qualify("millrace_receipts"), Literal(r.Target), samePart,
 		c.currentViewKind(load), c.contentsOf(load)))
@@ -74,7 +74,7 @@ func (c *Catalog) ReadState(ctx context.Context, load Load) (TableState, error) 
 
 // earlierQuery selects the receipt that makes a write needless. One counts if this
 // run made it: from the same input whatever has happened since, or in a later attempt.
-// So does one that names the input and the present table, or that a restore has handed on to it.
+// So does one that names the input and the present table, or that a restore has copied to it.
 func (c *Catalog) earlierQuery(load Load, r Receipt) string {
 	const isLive = "table_id IN (SELECT table_id FROM live)"
 	receipts := fmt.Sprintf("SELECT sequence, run, snapshot_id, inserted, updated, deleted FROM %s WHERE target = %s AND part = %s",
@@ -99,11 +99,11 @@ func (c *Catalog) currentViewKind(load Load) string {
 }
 
 // contentsOf is the SQL for the rows that a whole table's files hold, those deleted from
-// them, and the stamp of its last managed change if that may still describe them.
+// them, and the commit info of its last managed change if that may still describe them.
 // A delete file stays listed when its data file has gone.
 func (c *Catalog) contentsOf(load Load) string {
 	if load.Partition != "" {
-		return c.partitionSize(load.Partition) + " AS stored, 0 AS removed, NULL AS last_stamp"
+		return c.partitionSize(load.Partition) + " AS stored, 0 AS removed, NULL AS last_info"
 	}
 	return fmt.Sprintf(`
 		(SELECT sum(record_count) FROM %[1]s WHERE table_id IN (SELECT table_id FROM live) AND end_snapshot IS NULL) AS stored,
@@ -112,7 +112,7 @@ func (c *Catalog) contentsOf(load Load) string {
 		(SELECT commit_extra_info FROM %[3]s c JOIN latest l ON l.snapshot_id = c.snapshot_id
 			WHERE l.table_id IN (SELECT table_id FROM live)
 			AND NOT EXISTS (SELECT 1 FROM %[1]s WHERE table_id = l.table_id AND coalesce(partial_max, begin_snapshot) > l.snapshot_id)
-			AND NOT EXISTS (SELECT 1 FROM %[4]s WHERE table_id = l.table_id AND coalesce(end_snapshot, begin_snapshot) > l.snapshot_id)) AS last_stamp`,
+			AND NOT EXISTS (SELECT 1 FROM %[4]s WHERE table_id = l.table_id AND coalesce(end_snapshot, begin_snapshot) > l.snapshot_id)) AS last_info`,
 		c.qualify("ducklake_data_file"), c.qualify("ducklake_delete_file"), c.qualify("ducklake_snapshot_changes"), c.qualify("ducklake_column"))
 }
 

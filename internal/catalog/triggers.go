@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// schemaObject is a trigger or an index on which exactly-once rests.
+// schemaObject is a trigger or an index that exactly-once loading needs.
 type schemaObject struct {
 	name string
 	// definition is the text that the database keeps of it, if that can be compared.
@@ -24,7 +24,7 @@ func (c *Catalog) schemaObjects() []schemaObject {
 	return c.sqliteObjects()
 }
 
-// damaged lists the safeguards that are missing or turned off. With exact, it also lists those whose text differs.
+// damaged lists the triggers and indexes that are missing or turned off. With exact, it also lists those whose text differs.
 func (c *Catalog) damaged(ctx context.Context, query func(context.Context, string) ([]Row, error), exact bool) ([]schemaObject, error) {
 	statement := "SELECT name, sql FROM sqlite_master WHERE type = 'trigger'"
 	if c.postgres {
@@ -44,7 +44,7 @@ func (c *Catalog) damaged(ctx context.Context, query func(context.Context, strin
 	}), nil
 }
 
-// installTriggers leaves sound ones alone, since on Postgres dropping one waits for every reader of the lake.
+// installTriggers leaves intact ones alone, since on Postgres dropping one waits for every reader of the lake.
 func (c *Catalog) installTriggers(ctx context.Context, tx *sql.Tx) error {
 	damaged, err := c.damaged(ctx, func(ctx context.Context, query string) ([]Row, error) { return QueryRows(ctx, tx, query) }, true)
 	if err != nil {
@@ -58,7 +58,7 @@ func (c *Catalog) installTriggers(ctx context.Context, tx *sql.Tx) error {
 	return c.recoverReceipts(ctx, tx)
 }
 
-// recoverReceipts shows the triggers each managed commit that was made without them. Such
+// recoverReceipts inserts again each managed commit that was made while the triggers were missing, so that they fire. Such
 // commits all took the same sequence number, so each gets the next one.
 func (c *Catalog) recoverReceipts(ctx context.Context, tx *sql.Tx) error {
 	changes, receipts := c.qualify("ducklake_snapshot_changes"), c.qualify("millrace_receipts")
@@ -92,8 +92,8 @@ func (c *Catalog) recoverReceipts(ctx context.Context, tx *sql.Tx) error {
 	return nil
 }
 
-// copyReceipt is the statement by which a trigger turns a commit's stamp into a
-// receipt. The field function gives the SQL that reads one field of the stamp.
+// copyReceipt is the statement by which a trigger turns a commit's info into a
+// receipt. The field function gives the SQL that reads one field of the info.
 func (c *Catalog) copyReceipt(field func(name string) string) string {
 	values := []string{"(" + c.tableIDQuery(field("schema"), field("table")) + ")", "NEW.snapshot_id"}
 	for _, name := range []string{"target", "part", "input", "versions", "run"} {
@@ -105,7 +105,7 @@ func (c *Catalog) copyReceipt(field func(name string) string) string {
 	return fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)", c.qualify("millrace_receipts"), receiptColumns, strings.Join(values, ", "))
 }
 
-// copyObjects is the statement by which a trigger notes the objects that a stamp lists, which are the values of elements.
+// copyObjects is the statement by which a trigger notes the objects that a commit's info lists, which are the values of elements.
 func (c *Catalog) copyObjects(field func(name string) string, elements string) string {
 	return fmt.Sprintf("INSERT INTO %s SELECT (%s), %s, '%s', value, NEW.snapshot_id FROM %s",
 		c.qualify("millrace_inputs"), c.tableIDQuery(field("schema"), field("table")), field("part"), objectInput, elements)
@@ -123,7 +123,7 @@ func (c *Catalog) copyRestored(field func(name string) string) string {
 // isManagedCommit is true of the new row of ducklake_snapshot_changes when it carries a receipt.
 const isManagedCommit = `NEW.author = '` + Author + `' AND NEW.commit_extra_info LIKE '{"format":%"sequence":%'`
 
-// isRewrite is true of it when upkeep has left a table's rows as they were.
+// isRewrite is true of it when compaction has left a table's rows as they were.
 const isRewrite = `NEW.author = '` + Author + `' AND NEW.commit_extra_info LIKE '{"format":%"keeps":{"table":%'`
 
 func (c *Catalog) sqliteObjects() []schemaObject {
@@ -141,7 +141,7 @@ func (c *Catalog) sqliteObjects() []schemaObject {
 	}
 }
 
-// postgresObjects also mend two faults that show when writers overlap: a
+// postgresObjects also fix two faults that show when writers overlap: a
 // process that pauses inside its commit would block every other, and two deletes
 // from one file would both commit and double its rows.
 func (c *Catalog) postgresObjects() []schemaObject {

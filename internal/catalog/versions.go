@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// TableVersion says that a table's last change was at Version, whatever marks its files have.
+// TableVersion says that a table's last change was at Version, whichever snapshots its files name.
 type TableVersion struct {
 	Table   int64 `json:"table"`
 	Version int64 `json:"version"`
@@ -15,22 +15,22 @@ type TableVersion struct {
 // Version gives the last snapshot, up to the given one, that changed a table.
 // For a view, whose rows may change with any table, it gives that snapshot itself.
 func (c *Catalog) Version(ctx context.Context, table Table, upTo int64) (int64, error) {
-	// Expiry removes a snapshot's list of changes, but not its mark on files and columns.
-	var marks []string
+	// Expiry removes a snapshot's list of changes, but not its number on the rows of files and columns.
+	var sources []string
 	for _, source := range []string{"ducklake_data_file", "ducklake_delete_file", "ducklake_column"} {
-		marks = append(marks, fmt.Sprintf(
+		sources = append(sources, fmt.Sprintf(
 			`SELECT max(CASE WHEN end_snapshot <= %[2]d THEN end_snapshot ELSE begin_snapshot END) AS snapshot
 			FROM %[1]s WHERE table_id IN (SELECT table_id FROM live) AND begin_snapshot <= %[2]d`, c.qualify(source), upTo))
 	}
-	// A later delete from the same file leaves its mark only here, and so does the last of the files that were merged into one.
+	// A later delete from the same file is recorded only in partial_max, and so is the last of the files that were merged into one.
 	for _, source := range []string{"ducklake_data_file", "ducklake_delete_file"} {
-		marks = append(marks, fmt.Sprintf(
+		sources = append(sources, fmt.Sprintf(
 			"SELECT max(partial_max) FROM %s WHERE table_id IN (SELECT table_id FROM live) AND begin_snapshot <= %d", c.qualify(source), upTo))
 	}
-	// Upkeep adds marks and removes them, and notes what the version was.
-	rows, err := c.query(ctx, fmt.Sprintf(`WITH live AS (%s), marked AS (SELECT max(snapshot) AS snapshot FROM (%s) AS marks)
-		SELECT coalesce((SELECT max(version) FROM %s WHERE table_id IN (SELECT table_id FROM live) AND through >= marked.snapshot AND version <= %d), snapshot) AS version
-		FROM marked`, c.tableIDQuery(Literal(table.Schema), Literal(table.Name)), strings.Join(marks, " UNION ALL "), c.qualify("millrace_versions"), upTo))
+	// Maintenance changes those numbers though no row has changed, so it records the true version, which holds up to the snapshot `through`.
+	rows, err := c.query(ctx, fmt.Sprintf(`WITH live AS (%s), newest AS (SELECT max(snapshot) AS snapshot FROM (%s) AS sources)
+		SELECT coalesce((SELECT max(version) FROM %s WHERE table_id IN (SELECT table_id FROM live) AND through >= newest.snapshot AND version <= %d), snapshot) AS version
+		FROM newest`, c.tableIDQuery(Literal(table.Schema), Literal(table.Name)), strings.Join(sources, " UNION ALL "), c.qualify("millrace_versions"), upTo))
 	if err != nil {
 		return 0, fmt.Errorf("find the last change of %s: %w", table, err)
 	}
@@ -59,7 +59,7 @@ func (c *Catalog) PartitionVersion(ctx context.Context, table Table, partition s
 	return rows[0].Int(0), nil
 }
 
-// RecordVersions notes each table's last change, since expiry may remove the only file that has its mark.
+// RecordVersions notes each table's last change, since expiry may remove the only file that names that snapshot.
 func (c *Catalog) RecordVersions(ctx context.Context) error {
 	rows, err := c.query(ctx, fmt.Sprintf(`
 		SELECT t.table_id, s.schema_name, t.table_name, (SELECT max(snapshot_id) FROM %s) AS latest

@@ -2,7 +2,7 @@ package assets
 
 import "time"
 
-// Annotations is what the comment lines at the top of a script declare. Only sound lines are in it.
+// Annotations is what the comment lines at the top of a script declare. Only valid lines are in it.
 // Every Line counts from 1, and a field named ...Line is 0 when the script has no such line.
 type Annotations struct {
 	Pipeline bool `json:"pipeline,omitempty"`

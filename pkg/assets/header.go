@@ -107,7 +107,7 @@ func (p *parser) checkMisplaced(comment string, headerEnd int) {
 		"move it to the top of the file, above any docstring, import or block comment")
 }
 
-// checkCombinations reports lines that are sound alone but cannot stand together.
+// checkCombinations reports lines that are valid alone but cannot stand together.
 func (p *parser) checkCombinations() {
 	m := p.Materialize
 	if m != nil && p.Partitioned != nil && !m.Strategy.Properties().Partitionable {

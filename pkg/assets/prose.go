@@ -78,10 +78,10 @@ func (p *parser) checkNearMiss(comment string) {
 	p.report(severity, p.line, fmt.Sprintf("%q is not an annotation; did you mean %q?", written, k.word), fix)
 }
 
-// nearKeyword allows one slip in a short keyword, and two in a longer one.
+// nearKeyword allows one typo in a short keyword, and two in a longer one.
 func nearKeyword(word string) (keyword, bool) {
 	for _, k := range keywords {
-		if slips := min(1+len(k.word)/6, 2); k.word == otherForms[word] || spelling.Distance(word, k.word, slips) <= slips {
+		if typos := min(1+len(k.word)/6, 2); k.word == otherForms[word] || spelling.Distance(word, k.word, typos) <= typos {
 			return k, true
 		}
 	}

@@ -19,8 +19,8 @@ const (
 	sampleRowLength = 1000
 )
 
-// faultyQuery matches the errors that come from a test's own SQL, and not from the lake.
-var faultyQuery = regexp.MustCompile(`^(Binder|Catalog|Parser|Conversion|Invalid Input|Out of Range|Mismatch Type) Error`)
+// invalidQuery matches the errors that come from a test's own SQL, and not from the lake.
+var invalidQuery = regexp.MustCompile(`^(Binder|Catalog|Parser|Conversion|Invalid Input|Out of Range|Mismatch Type) Error`)
 
 // Test is a data test, ready to run inside a write's transaction.
 type Test struct {
@@ -69,9 +69,9 @@ func (test Test) Name() string {
 // runTests runs every test, so that one failure tells of all that is wrong.
 func (t *target) runTests(ctx context.Context) (outcomes []TestOutcome, err error) {
 	var failure *diagnostic.Diagnostic
-	for _, test := range t.asked.Tests {
+	for _, test := range t.request.Tests {
 		outcome, err := t.runTest(ctx, test)
-		if err != nil && faultyQuery.MatchString(err.Error()) {
+		if err != nil && invalidQuery.MatchString(err.Error()) {
 			cause, _, _ := strings.Cut(err.Error(), "\nLINE ")
 			err = diagnostic.InvalidData.Errorf("the data test %s cannot run: %s", test.Name(), strings.TrimSpace(cause)).WithLine(test.Line).WithFix("correct the test")
 		}

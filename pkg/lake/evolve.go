@@ -22,17 +22,17 @@ type Drift struct {
 }
 
 // syncs is never true of a history table, whose closed versions would lose their values.
-func (t *target) syncs() bool { return t.asked.OnSchemaChange == "sync" && !t.keepsHistory() }
+func (t *target) syncs() bool { return t.request.OnSchemaChange == "sync" && !t.keepsHistory() }
 
 // evolve brings the names of the batch's columns and the table's together, as far as on_schema_change lets it.
-func (t *target) evolve(ctx context.Context, b batch) (evolved batch, reshaped bool, err error) {
+func (t *target) evolve(ctx context.Context, b batch) (evolved batch, altered bool, err error) {
 	var clauses []string
-	policy, staged := t.asked.OnSchemaChange, b.columns
+	policy, staged := t.request.OnSchemaChange, b.columns
 	b.columns = nil
 	for _, column := range staged {
 		switch {
 		case t.has(column.Name):
-		case policy == "ignore" && !b.isKey(column.Name) && !catalog.SameName(column.Name, t.asked.OrderBy):
+		case policy == "ignore" && !b.isKey(column.Name) && !catalog.SameName(column.Name, t.request.OrderBy):
 			t.drift.Ignored = append(t.drift.Ignored, column.Name)
 			continue
 		case policy == "add" || t.syncs():
@@ -56,7 +56,7 @@ func (t *target) evolve(ctx context.Context, b batch) (evolved batch, reshaped b
 }
 
 // followTypes gives a column the batch's type where the batch's values do not fit it, but the table's fit the batch's.
-func (t *target) followTypes(ctx context.Context, b batch) (reshaped bool, err error) {
+func (t *target) followTypes(ctx context.Context, b batch) (altered bool, err error) {
 	for _, column := range slices.Clone(t.columns) {
 		staged, _ := b.column(column.Name)
 		_, loss, err := t.convert(ctx, b.table, staged, column.Type)
@@ -71,10 +71,10 @@ func (t *target) followTypes(ctx context.Context, b batch) (reshaped bool, err e
 			return false, err
 		}
 		if retyped {
-			t.drift.Retyped, reshaped = append(t.drift.Retyped, column.Name), true
+			t.drift.Retyped, altered = append(t.drift.Retyped, column.Name), true
 		}
 	}
-	return reshaped, nil
+	return altered, nil
 }
 
 // integerWidths are the types that DuckLake can widen to any later one, without touching a file.

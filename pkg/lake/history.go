@@ -62,9 +62,9 @@ func keepHistory(ctx context.Context, t *target, b batch) (done effect, err erro
 		return effect{}, err
 	}
 	at := "TIMESTAMP " + catalog.Literal(table[1])
-	done.rows = jobs.Rows{Inserted: b.size - found.keys, Updated: found.changed, Deleted: found.surplus}
+	done.rows = jobs.Rows{Inserted: b.size - found.keys, Updated: found.changed, Deleted: found.duplicates}
 	closing := fmt.Sprintf("EXISTS (FROM %s AS m WHERE m.changed AND %s)", matchesTable, b.sameKey(inTable("t"), inMatches))
-	if t.asked.CloseDeletes {
+	if t.request.CloseDeletes {
 		done.rows.Deleted += table.Int(0) - found.rows
 		closing = fmt.Sprintf("NOT EXISTS (FROM %s AS m WHERE NOT m.changed AND %s)", matchesTable, b.sameKey(inTable("t"), inMatches))
 	}

@@ -27,10 +27,10 @@ func (b batch) isKey(column string) bool {
 	return slices.ContainsFunc(b.keys, func(k key) bool { return catalog.SameName(k.name, column) })
 }
 
-// keyPlace gives the SQL for the i-th key column on one side of a join.
-type keyPlace func(i int, k key) string
+// keyExpr gives the SQL for the i-th key column on one side of a join.
+type keyExpr func(i int, k key) string
 
-func inTable(alias string) keyPlace {
+func inTable(alias string) keyExpr {
 	return func(_ int, k key) string { return catalog.Identifier(alias, k.name) }
 }
 
@@ -38,7 +38,7 @@ func inMatches(i int, _ key) string { return fmt.Sprintf("m.key%d", i) }
 
 // sameKey matches NULL with NULL, but says so only for a column in which the batch
 // has one. With plain equality DuckDB skips the files that cannot hold a key.
-func (b batch) sameKey(left, right keyPlace) string {
+func (b batch) sameKey(left, right keyExpr) string {
 	var conditions []string
 	for i, k := range b.keys {
 		operator := " = "

@@ -25,7 +25,7 @@ func mergeRows(ctx context.Context, t *target, b batch) (done effect, err error)
 	if err != nil {
 		return effect{}, err
 	}
-	done.rows = jobs.Rows{Inserted: b.size - found.keys, Updated: found.changed, Deleted: found.surplus}
+	done.rows = jobs.Rows{Inserted: b.size - found.keys, Updated: found.changed, Deleted: found.duplicates}
 	if found.changed > 0 {
 		if _, err := t.deleteWhere(ctx, "(FROM "+matchesTable+" WHERE changed) AS m", b.sameKey(inTable("t"), inMatches)+" AND "+t.inScope()); err != nil {
 			return effect{}, err
@@ -52,8 +52,8 @@ func (t *target) insertUnmatched(ctx context.Context, b batch, found matches) er
 type matches struct {
 	keys, changed int64
 	// rows counts the table's rows with those keys. It may have a key more than once if
-	// another strategy first filled it, and surplus counts the extra rows of changed keys.
-	rows, surplus int64
+	// another strategy first filled it, and duplicates counts the extra rows of changed keys.
+	rows, duplicates int64
 }
 
 func (t *target) match(ctx context.Context, b batch) (matches, error) {
@@ -63,7 +63,7 @@ func (t *target) match(ctx context.Context, b batch) (matches, error) {
 	}
 	key, pairs := strings.Join(keys, ", "), fmt.Sprintf("%s AS t JOIN (%s) AS b ON %s", t.scope(), b.query(), b.sameKey(inTable("t"), inTable("b")))
 	statements := []string{fmt.Sprintf("CREATE TEMP TABLE %s AS SELECT %s, count(*) AS copies, %s AS changed FROM %s GROUP BY ALL", matchesTable, key, t.supersedes(b), pairs)}
-	if t.asked.Mirror != nil {
+	if t.request.Mirror != nil {
 		// A large transaction is written in little memory, in which a join and a grouping cannot both spill.
 		statements = []string{
 			fmt.Sprintf("CREATE TEMP TABLE %s AS SELECT %s, %s AS differs FROM %s", pairsTable, key, t.differs(b), pairs),
@@ -78,7 +78,7 @@ func (t *target) match(ctx context.Context, b batch) (matches, error) {
 	if err != nil {
 		return matches{}, err
 	}
-	return matches{keys: counts.Int(0), changed: counts.Int(1), rows: counts.Int(2), surplus: counts.Int(3)}, nil
+	return matches{keys: counts.Int(0), changed: counts.Int(1), rows: counts.Int(2), duplicates: counts.Int(3)}, nil
 }
 
 // differs compares the tracked columns of the batch's row b and the table's row t.
@@ -95,8 +95,8 @@ func (t *target) differs(b batch) string {
 // supersedes is an aggregate over one key that is true if the batch's row b is to take the place of the table's rows t.
 func (t *target) supersedes(b batch) string {
 	changed := fmt.Sprintf("(count(*) > 1 OR bool_or(%s))", t.differs(b))
-	if t.asked.OrderBy == "" {
+	if t.request.OrderBy == "" {
 		return changed
 	}
-	return fmt.Sprintf("%s AND bool_and(t.%[2]s IS NULL OR coalesce(b.%[2]s >= t.%[2]s, false))", changed, catalog.Identifier(t.asked.OrderBy))
+	return fmt.Sprintf("%s AND bool_and(t.%[2]s IS NULL OR coalesce(b.%[2]s >= t.%[2]s, false))", changed, catalog.Identifier(t.request.OrderBy))
 }

@@ -15,8 +15,8 @@ import (
 const StepColumn = "_millrace_step"
 
 const (
-	// heldTable has the values that steps take from the table, and filledTable the batch with those in it.
-	heldTable   = "temp.main._millrace_held"
+	// toastTable has the values that steps take from the table, and filledTable the batch with those in it.
+	toastTable  = "temp.main._millrace_toast"
 	filledTable = "temp.main._millrace_filled"
 )
 
@@ -45,31 +45,31 @@ type Mirror struct {
 
 func (m *Mirror) steps() string { return catalog.Identifier("temp", "main", m.Steps) }
 
-func inSteps(prefix string) keyPlace {
+func inSteps(prefix string) keyExpr {
 	return func(i int, _ key) string { return fmt.Sprintf("s.%s%d", prefix, i) }
 }
 
-// stepped is the batch's query, with each row's step.
-func (b batch) stepped() string {
+// queryWithSteps is the batch's query, with each row's step.
+func (b batch) queryWithSteps() string {
 	b.columns = append(slices.Clone(b.columns), batchColumn{Column{Name: StepColumn}, StepColumn})
 	return b.query()
 }
 
-func (t *target) missingMirror() error {
+func (t *target) missingTableError() error {
 	return diagnostic.InvalidData.Errorf("%s does not exist, and these changes are only part of what it should hold", t.shortName()).
 		WithFixf("run %s, which copies the source table again", diagnostic.Resync.Action()).WithoutRetry()
 }
 
 func mirrorRows(ctx context.Context, t *target, b batch) (done effect, err error) {
-	m := t.asked.Mirror
+	m := t.request.Mirror
 	switch {
 	case m.Copy && t.keepsHistory():
-		t.asked.CloseDeletes = true
+		t.request.CloseDeletes = true
 		return keepHistory(ctx, t, b)
 	case m.Copy && t.syncs():
 		return replaceRows(ctx, t, b)
 	}
-	b, reshaped, err := t.fit(ctx, b)
+	b, altered, err := t.fit(ctx, b)
 	if err == nil && !m.Copy {
 		err = t.fillAdded(ctx)
 	}
@@ -85,7 +85,7 @@ func mirrorRows(ctx context.Context, t *target, b batch) (done effect, err error
 	default:
 		done, err = t.mergeSteps(ctx, b)
 	}
-	done.altered = done.altered || reshaped
+	done.altered = done.altered || altered
 	return done, err
 }
 
@@ -93,7 +93,7 @@ func mirrorRows(ctx context.Context, t *target, b batch) (done effect, err error
 func (t *target) fillAdded(ctx context.Context) error {
 	var values []string
 	for _, name := range t.drift.Added {
-		if value, ok := t.asked.Mirror.Before[name]; ok {
+		if value, ok := t.request.Mirror.Before[name]; ok {
 			values = append(values, catalog.Identifier(name)+" = "+value)
 		}
 	}
@@ -104,12 +104,12 @@ func (t *target) fillAdded(ctx context.Context) error {
 	return t.exec(ctx, fmt.Sprintf("UPDATE %s SET %s WHERE %s", t.sql(), strings.Join(values, ", "), t.inScope()))
 }
 
-// fillKept takes from the table the large values that updates did not change, before any row leaves it.
+// fillKept takes from the table the TOAST values that updates did not change, before any row leaves it.
 func (t *target) fillKept(ctx context.Context, b batch) (batch, error) {
-	m := t.asked.Mirror
+	m := t.request.Mirror
 	held, values := []string{"s.step", "s.kept"}, []string{"b." + StepColumn}
 	b.columns = slices.Clone(b.columns)
-	stepped := b.stepped()
+	stepped := b.queryWithSteps()
 	for i, column := range b.columns {
 		name := catalog.Identifier(column.Name)
 		value := "b." + name
@@ -120,28 +120,28 @@ func (t *target) fillKept(ctx context.Context, b batch) (batch, error) {
 		values, b.columns[i].value = append(values, value+" AS "+name), name
 	}
 	if err := t.exec(ctx, fmt.Sprintf("CREATE TEMP TABLE %s AS SELECT %s FROM %s AS t JOIN (FROM %s WHERE len(kept) > 0) AS s ON %s",
-		heldTable, strings.Join(held, ", "), t.scope(), m.steps(), b.sameKey(inTable("t"), inSteps("origin")))); err != nil {
+		toastTable, strings.Join(held, ", "), t.scope(), m.steps(), b.sameKey(inTable("t"), inSteps("origin")))); err != nil {
 		return batch{}, err
 	}
 	lacking, err := catalog.QueryRows(ctx, t.conn, fmt.Sprintf(
 		"SELECT kept[1], left(CAST(key0 AS VARCHAR), %d) FROM %s WHERE len(kept) > 0 AND step IN (SELECT %s FROM %s) AND step NOT IN (SELECT step FROM %s) LIMIT 1",
-		exampleLength, m.steps(), StepColumn, b.table, heldTable))
+		exampleLength, m.steps(), StepColumn, b.table, toastTable))
 	if err != nil {
 		return batch{}, err
 	}
 	if len(lacking) > 0 {
-		return batch{}, diagnostic.InvalidData.Errorf("an update of the row with %s = %s came without its large value of %q, and %s has no such row to take it from, as when a row enters the query's filter", b.keys[0].name, lacking[0][1], lacking[0][0], t.shortName()).
+		return batch{}, diagnostic.InvalidData.Errorf("an update of the row with %s = %s came without its TOAST value of %q, and %s has no such row to take it from, as when a row enters the query's filter", b.keys[0].name, lacking[0][1], lacking[0][0], t.shortName()).
 			WithFixf("follow the warning in `millrace triggers list`, or filter in a second node; then run %s", diagnostic.Resync.Action()).WithoutRetry()
 	}
 	b.table = filledTable
 	return b, t.exec(ctx, fmt.Sprintf("CREATE OR REPLACE TEMP TABLE %s AS SELECT %s FROM (%s) AS b LEFT JOIN %s AS h ON h.step = b.%s",
-		filledTable, strings.Join(values, ", "), stepped, heldTable, StepColumn), "DROP TABLE "+heldTable)
+		filledTable, strings.Join(values, ", "), stepped, toastTable, StepColumn), "DROP TABLE "+toastTable)
 }
 
 // mergeSteps removes the keys that were deleted, changed or filtered out, and merges the rest.
 func (t *target) mergeSteps(ctx context.Context, b batch) (done effect, err error) {
 	var deleted int64
-	if m := t.asked.Mirror; m.Steps != "" {
+	if m := t.request.Mirror; m.Steps != "" {
 		gone := fmt.Sprintf("FROM %s ANTI JOIN %s AS b ON step = b.%s", m.steps(), b.table, StepColumn)
 		count, _, err := measure(ctx, t.conn, "("+gone+")", false)
 		if err == nil && count > 0 {

@@ -1,14 +1,12 @@
 package lake_test
 
 import (
-	"crypto/rand"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/lake"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -66,7 +64,7 @@ func TestATableKnowsExactlyThePositionsOfItsRows(t *testing.T) {
 		w.write(second)
 		w.hasTaken("0 1 2 4 5 6 9 12 13 14 16 17 18 19")
 
-		_, err := w.Restore(s.t.Context(), w.conn, lake.Origin{Run: rand.Text(), Attempt: 1}, bad.Table, bad.Origin.Run)
+		_, _, err := w.restore(bad.Origin.Run)
 		check(s.t, err)
 		w.hasTaken("0 1 2 9 12 13 14")
 		refresh := row(6).at(2, 3)
@@ -94,7 +92,7 @@ func TestExpiryMergesThePositionsThatNoRestoreCanPart(t *testing.T) {
 		w.expire(floor)
 		w.holds("SELECT first_offset, last_offset FROM __ducklake_metadata_lake.millrace_positions", "0,8 9,9")
 		w.hasTaken("0 1 2 5 7 8 9")
-		_, err := w.Restore(s.t.Context(), w.conn, lake.Origin{Run: rand.Text(), Attempt: 1}, recent.Table, recent.Origin.Run)
+		_, _, err := w.restore(recent.Origin.Run)
 		check(s.t, err)
 		w.hasTaken("0 1 2 5 7 8")
 	})

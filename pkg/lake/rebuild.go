@@ -12,7 +12,7 @@ import (
 // rebuild makes the table anew. It gets a new id, and so forgets its inputs.
 func (t *target) rebuild(ctx context.Context, b batch) (done effect, err error) {
 	before, _, err := measure(ctx, t.conn, t.sql(), false)
-	if err == nil && before > 0 && !t.asked.Force {
+	if err == nil && before > 0 && !t.request.Force {
 		err = t.refuseLoss(ctx, b, before)
 	}
 	if err != nil {
@@ -33,7 +33,7 @@ func (t *target) refuseLoss(ctx context.Context, b batch, rows int64) error {
 		return refusal("leave %s empty: it has %s, and the query gave none", t.shortName(), counted(rows, "row"))
 	case t.keepsHistory() && slices.ContainsFunc(t.columns, isHistoryColumn):
 		return refusal("discard the history in %s, which has %s", t.shortName(), counted(rows, "version"))
-	case t.asked.Partition == "" || !t.has(catalog.PartitionColumn):
+	case t.request.Partition == "" || !t.has(catalog.PartitionColumn):
 		return nil
 	}
 	others, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf("SELECT count(DISTINCT %s), count(*) FROM %s WHERE (%s) IS NOT true", catalog.Identifier(catalog.PartitionColumn), t.sql(), t.inScope()))
@@ -41,5 +41,5 @@ func (t *target) refuseLoss(ctx context.Context, b batch, rows int64) error {
 		return err
 	}
 	return refusal("keep only the partition %s of %s, and discard %s in %s",
-		t.asked.Partition, t.shortName(), counted(others.Int(1), "row"), counted(others.Int(0), "other partition"))
+		t.request.Partition, t.shortName(), counted(others.Int(1), "row"), counted(others.Int(0), "other partition"))
 }

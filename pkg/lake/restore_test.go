@@ -1,7 +1,6 @@
 package lake_test
 
 import (
-	"crypto/rand"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +10,13 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/lake"
 )
+
+// restore takes the table t back to before a run, and gives the run that did so.
+func (w *writer) restore(before string) (string, lake.Outcome, error) {
+	l := newLoad("", "t", "")
+	outcome, err := w.Restore(w.t.Context(), w.conn, l.Origin, l.Table, before)
+	return l.Origin.Run, outcome, err
+}
 
 func TestARestoredTableKnowsExactlyTheInputsOfItsRows(t *testing.T) {
 	onBothCatalogs(t, func(s site) {
@@ -22,11 +28,6 @@ func TestARestoredTableKnowsExactlyTheInputsOfItsRows(t *testing.T) {
 			l := batch(n).of("")
 			l.Objects = []string{fmt.Sprint(n)}
 			return l
-		}
-		restore := func(before string) (string, lake.Outcome, error) {
-			origin := lake.Origin{Run: rand.Text(), Attempt: 1}
-			outcome, err := w.Restore(s.t.Context(), w.conn, origin, table, before)
-			return origin.Run, outcome, err
 		}
 		unloaded := func(want ...string) {
 			s.t.Helper()
@@ -41,18 +42,18 @@ func TestARestoredTableKnowsExactlyTheInputsOfItsRows(t *testing.T) {
 		w.refuses(object(4), "another run has meanwhile loaded")
 		w.exec("ALTER TABLE lake.t ADD COLUMN extra INT")
 
-		undo, _, err := restore(bad.Origin.Run)
+		undo, _, err := w.restore(bad.Origin.Run)
 		check(s.t, err)
 		w.holds("FROM lake.t", "1,p 2,p")
 		w.holds("SELECT count(*) FROM __ducklake_metadata_lake.ducklake_partition_info WHERE end_snapshot IS NULL", "1")
-		if _, outcome, err := restore(bad.Origin.Run); err != nil || outcome.Snapshot != 0 {
+		if _, outcome, err := w.restore(bad.Origin.Run); err != nil || outcome.Snapshot != 0 {
 			s.t.Errorf("the same restore again gave %+v and %v", outcome, err)
 		}
 		w.changes(batch(1), 0, 0, 0)
 		w.changes(batch(3), 1, 0, 0)
 		unloaded("4")
 
-		_, _, err = restore(undo)
+		_, _, err = w.restore(undo)
 		check(s.t, err)
 		w.holds("SELECT n, extra FROM lake.t", "1,NULL 2,NULL 3,NULL 4,NULL")
 		unloaded()
@@ -70,7 +71,7 @@ func TestARestoredTableKnowsExactlyTheInputsOfItsRows(t *testing.T) {
 
 		w.exec("CALL ducklake_expire_snapshots('lake', versions => [2])")
 		for run, want := range map[string]string{first.Origin.Run: "there was no table", "unknown": "no snapshot that is kept", bad.Origin.Run: "has expired"} {
-			if _, _, err := restore(run); err == nil || !strings.Contains(err.Error(), want) {
+			if _, _, err := w.restore(run); err == nil || !strings.Contains(err.Error(), want) {
 				s.t.Errorf("got %v, want %q", err, want)
 			}
 		}

@@ -28,20 +28,20 @@ type mismatch struct {
 
 // fit gives the batch the table's columns, in order and by name, if that loses
 // nothing. It reports whether it had to change the table's.
-func (t *target) fit(ctx context.Context, b batch) (fitted batch, reshaped bool, err error) {
-	if b, reshaped, err = t.evolve(ctx, b); err != nil {
+func (t *target) fit(ctx context.Context, b batch) (fitted batch, altered bool, err error) {
+	if b, altered, err = t.evolve(ctx, b); err != nil {
 		return batch{}, false, err
 	}
-	drifts := t.differentNames(b)
-	if len(drifts) == 0 {
+	mismatches := t.differentNames(b)
+	if len(mismatches) == 0 {
 		var settled, followed bool
-		if settled, err = t.settleTypes(ctx, b); err == nil && t.syncs() {
+		if settled, err = t.typeNullColumns(ctx, b); err == nil && t.syncs() {
 			followed, err = t.followTypes(ctx, b)
 		}
 		if err != nil {
 			return batch{}, false, err
 		}
-		reshaped = reshaped || settled || followed
+		altered = altered || settled || followed
 	}
 	fitted = b
 	fitted.columns = nil
@@ -55,24 +55,24 @@ func (t *target) fit(ctx context.Context, b batch) (fitted batch, reshaped bool,
 			return batch{}, false, err
 		}
 		if loss != "" {
-			drifts = append(drifts, mismatch{
+			mismatches = append(mismatches, mismatch{
 				problem: fmt.Sprintf("column %q is %s in the table but %s in the batch, and the value %s does not fit", column.Name, column.Type, staged.Type, loss),
 				alter:   fmt.Sprintf("ALTER COLUMN %s TYPE %s if that only widens it", catalog.Identifier(column.Name), staged.Type),
 			})
 		}
 		fitted.columns = append(fitted.columns, batchColumn{column, value})
 	}
-	if len(drifts) > 0 {
-		return batch{}, false, t.mismatchError(drifts)
+	if len(mismatches) > 0 {
+		return batch{}, false, t.mismatchError(mismatches)
 	}
-	return fitted, reshaped, nil
+	return fitted, altered, nil
 }
 
 func (t *target) differentNames(b batch) []mismatch {
-	var drifts []mismatch
+	var mismatches []mismatch
 	for _, staged := range b.columns {
 		if !t.has(staged.Name) {
-			drifts = append(drifts, mismatch{
+			mismatches = append(mismatches, mismatch{
 				problem: fmt.Sprintf("column %q (%s) is new", staged.Name, staged.Type),
 				alter:   fmt.Sprintf("ADD COLUMN %s %s", catalog.Identifier(staged.Name), staged.Type),
 				added:   "adds a new column",
@@ -81,19 +81,19 @@ func (t *target) differentNames(b batch) []mismatch {
 	}
 	for _, column := range t.columns {
 		if _, ok := b.column(column.Name); !ok {
-			drifts = append(drifts, mismatch{
+			mismatches = append(mismatches, mismatch{
 				problem: fmt.Sprintf("column %q (%s) is missing", column.Name, column.Type),
 				alter:   "DROP COLUMN " + catalog.Identifier(column.Name),
 				added:   "fills a missing column with NULL",
 			})
 		}
 	}
-	return drifts
+	return mismatches
 }
 
-// settleTypes gives a column that has held only JSON nulls the type of its first
+// typeNullColumns gives a column that has held only JSON nulls the type of its first
 // values. DuckLake can change a type only by widening it, so the column is made anew.
-func (t *target) settleTypes(ctx context.Context, b batch) (reshaped bool, err error) {
+func (t *target) typeNullColumns(ctx context.Context, b batch) (altered bool, err error) {
 	for _, column := range slices.Clone(t.columns) {
 		staged, _ := b.column(column.Name)
 		if column.Type != untyped || staged.Type == untyped || len(t.columns) == 1 {
@@ -112,9 +112,9 @@ func (t *target) settleTypes(ctx context.Context, b batch) (reshaped bool, err e
 			return false, err
 		}
 		t.columns = append(without(t.columns, column), Column{column.Name, staged.Type})
-		reshaped = true
+		altered = true
 	}
-	return reshaped, nil
+	return altered, nil
 }
 
 // convert gives the SQL for a staged column in another type, or a value that
@@ -189,10 +189,10 @@ func asJSONWhereUntyped(value string, from, to sqltype.Type, depth int) string {
 	return value
 }
 
-func (t *target) mismatchError(drifts []mismatch) *diagnostic.Diagnostic {
-	problems := make([]string, len(drifts))
+func (t *target) mismatchError(mismatches []mismatch) *diagnostic.Diagnostic {
+	problems := make([]string, len(mismatches))
 	var added []string
-	for i, d := range drifts {
+	for i, d := range mismatches {
 		if problems[i] = d.problem; d.added != "" && !slices.Contains(added, d.added) {
 			added = append(added, d.added)
 		}
@@ -205,5 +205,5 @@ func (t *target) mismatchError(drifts []mismatch) *diagnostic.Diagnostic {
 	return diagnostic.InvalidData.Errorf("the schema of %s is frozen, and this batch does not match it: %s", name, strings.Join(problems, "; ")).
 		WithFixf("either select exactly the table's columns (%s), with casts where needed; "+
 			"or change the table (ALTER TABLE %s %s, with `millrace query --write`); "+
-			"or rebuild it (run with --full-refresh, or drop the table)%s", quotedNames(slices.DeleteFunc(slices.Clone(t.columns), t.isGenerated)), name, drifts[0].alter, offer)
+			"or rebuild it (run with --full-refresh, or drop the table)%s", quotedNames(slices.DeleteFunc(slices.Clone(t.columns), t.isGenerated)), name, mismatches[0].alter, offer)
 }

@@ -30,18 +30,18 @@ type effect struct {
 // write issues DDL only when something differs, because each DDL makes every
 // reader of the lake load its whole catalog again.
 func (t *target) write(ctx context.Context, state catalog.TableState, b batch) (done effect, err error) {
-	apply := strategies[t.asked.Strategy]
-	if t.asked.Mirror != nil {
+	apply := strategies[t.request.Strategy]
+	if t.request.Mirror != nil {
 		apply = mirrorRows
 	}
 	switch {
-	case t.asked.Mirror != nil && !t.asked.Mirror.Copy && (state.TableID == "" || t.asked.Rebuild):
-		err = t.missingMirror()
+	case t.request.Mirror != nil && !t.request.Mirror.Copy && (state.TableID == "" || t.request.Rebuild):
+		err = t.missingTableError()
 	case state.TableID == "":
 		if err = t.exec(ctx, "CREATE SCHEMA IF NOT EXISTS "+catalog.Identifier(t.alias, t.Schema)); err == nil {
 			done, err = t.create(ctx, "CREATE TABLE", b)
 		}
-	case t.asked.Rebuild:
+	case t.request.Rebuild:
 		if err = t.inspect(ctx); err == nil {
 			done, err = t.rebuild(ctx, b)
 		}
@@ -58,7 +58,7 @@ func (t *target) write(ctx context.Context, state catalog.TableState, b batch) (
 
 func (t *target) create(ctx context.Context, verb string, b batch) (done effect, err error) {
 	t.columns, t.size = b.schema(), b.size
-	if t.asked.Partition != "" || t.asked.restores.Partitioned && t.has(catalog.PartitionColumn) {
+	if t.request.Partition != "" || t.request.restores.Partitioned && t.has(catalog.PartitionColumn) {
 		err = t.createPartitioned(ctx, verb, b)
 	} else {
 		err = t.exec(ctx, fmt.Sprintf("%s %s AS %s", verb, t.sql(), b.query()))
@@ -77,7 +77,7 @@ func appendRows(ctx context.Context, t *target, b batch) (done effect, err error
 // replaceRows lets the columns of a whole table change. Those of a partition are shared with the others.
 func replaceRows(ctx context.Context, t *target, b batch) (done effect, err error) {
 	switch {
-	case t.asked.Partition != "":
+	case t.request.Partition != "":
 		if b, done.altered, err = t.fit(ctx, b); err != nil {
 			return effect{}, err
 		}
@@ -90,7 +90,7 @@ func replaceRows(ctx context.Context, t *target, b batch) (done effect, err erro
 	if same, err := t.holdsExactly(ctx, b); err != nil || same {
 		return done, err
 	}
-	if t.size > 0 || t.asked.Partition == "" {
+	if t.size > 0 || t.request.Partition == "" {
 		if done.rows.Deleted, err = t.deleteWhere(ctx, "", t.inScope()); err != nil {
 			return effect{}, err
 		}

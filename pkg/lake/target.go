@@ -14,7 +14,7 @@ type target struct {
 	Table
 	conn    *sql.Conn
 	alias   string
-	asked   Write
+	request Write
 	columns []Column
 	// size counts the rows of the partition, if the write has one.
 	size int64
@@ -26,7 +26,7 @@ type target struct {
 }
 
 func (l *Lake) target(conn *sql.Conn, w Write, state catalog.TableState) *target {
-	return &target{Table: w.Table, conn: conn, alias: l.Alias, asked: w, size: state.Size, checksum: state.Checksum}
+	return &target{Table: w.Table, conn: conn, alias: l.Alias, request: w, size: state.Size, checksum: state.Checksum}
 }
 
 func (t *target) sql() string { return catalog.Identifier(t.alias, t.Schema, t.Name) }
@@ -39,7 +39,7 @@ func (t *target) shortName() string {
 	return t.String()
 }
 
-func (t *target) keepsHistory() bool { return t.asked.Strategy.Properties().KeepsHistory }
+func (t *target) keepsHistory() bool { return t.request.Strategy.Properties().KeepsHistory }
 
 func (t *target) has(column string) bool {
 	return slices.ContainsFunc(t.columns, func(c Column) bool { return catalog.SameName(c.Name, column) })
@@ -47,20 +47,20 @@ func (t *target) has(column string) bool {
 
 // isGenerated is true of the columns that the write fills, and not the query.
 func (t *target) isGenerated(c Column) bool {
-	return t.asked.Partition != "" && isPartitionColumn(c) || t.keepsHistory() && isHistoryColumn(c)
+	return t.request.Partition != "" && isPartitionColumn(c) || t.keepsHistory() && isHistoryColumn(c)
 }
 
 // tracks is true of the columns in which a difference counts as a change.
 func (t *target) tracks(c Column) bool {
-	named := slices.ContainsFunc(t.asked.Track, func(name string) bool { return catalog.SameName(name, c.Name) })
-	return (named || len(t.asked.Track) == 0) && !t.isGenerated(c)
+	named := slices.ContainsFunc(t.request.Track, func(name string) bool { return catalog.SameName(name, c.Name) })
+	return (named || len(t.request.Track) == 0) && !t.isGenerated(c)
 }
 
 // inScope is true of the rows that the write matches and tests.
 func (t *target) inScope() string {
 	switch {
-	case t.asked.Partition != "":
-		return catalog.Identifier(catalog.PartitionColumn) + " = " + catalog.Literal(t.asked.Partition)
+	case t.request.Partition != "":
+		return catalog.Identifier(catalog.PartitionColumn) + " = " + catalog.Literal(t.request.Partition)
 	case t.keepsHistory():
 		return isCurrent.Name
 	}
@@ -69,15 +69,15 @@ func (t *target) inScope() string {
 
 // scope is the partition being written, the current rows of a history table, or else the whole table.
 func (t *target) scope() string {
-	if t.asked.Partition == "" && !t.keepsHistory() {
+	if t.request.Partition == "" && !t.keepsHistory() {
 		return t.sql()
 	}
 	return fmt.Sprintf("(FROM %s WHERE %s)", t.sql(), t.inScope())
 }
 
-// inspect learns what the ledger does not say of a table that exists.
+// inspect learns the columns of a table that exists, and the size of the write's partition.
 func (t *target) inspect(ctx context.Context) (err error) {
-	if t.columns, err = describe(ctx, t.conn, t.sql()); err != nil || t.asked.Partition == "" || t.asked.Rebuild && !t.has(catalog.PartitionColumn) {
+	if t.columns, err = describe(ctx, t.conn, t.sql()); err != nil || t.request.Partition == "" || t.request.Rebuild && !t.has(catalog.PartitionColumn) {
 		return err
 	}
 	return t.measurePartition(ctx)
@@ -86,7 +86,7 @@ func (t *target) inspect(ctx context.Context) (err error) {
 // describe completes an outcome with the table as it now is.
 func (t *target) describe(outcome Outcome) Outcome {
 	outcome.Size, outcome.Columns, outcome.Drift = t.size, t.columns, t.drift
-	if t.asked.Partition != "" {
+	if t.request.Partition != "" {
 		outcome.Columns = slices.DeleteFunc(slices.Clone(t.columns), isPartitionColumn)
 	}
 	return outcome
@@ -119,7 +119,7 @@ func (t *target) insert(ctx context.Context, query string) (int64, error) {
 // deleteWhere deletes the rows t that meet a condition, which may join them to a relation.
 //
 // DuckDB plans a statement when it is prepared and again when it runs, and each plan of a DELETE
-// reads the catalog's whole list of files. A parameter of unknown type spares the first.
+// reads the catalog's whole list of files. A parameter of unknown type skips the first.
 func (t *target) deleteWhere(ctx context.Context, using, condition string) (int64, error) {
 	if using != "" {
 		using = " USING " + using

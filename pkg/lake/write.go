@@ -174,7 +174,7 @@ func (w Write) load() catalog.Load {
 	}
 }
 
-// errConflict marks a try that failed before its commit for a reason that the next need not meet.
+// errConflict marks a try that failed before its commit for a reason that may not recur.
 var errConflict = errors.New("the write conflicted with another")
 
 // writer carries one write through its tries.

@@ -189,16 +189,10 @@ func TestAScriptsTransactionIsRunAgainWhenItLosesTheRace(t *testing.T) {
 
 func TestACommitThatCannotSucceedFailsWithoutShowingRows(t *testing.T) {
 	onBothCatalogs(t, func(s site) {
-		db, _ := s.direct()
-		refuse := "CREATE TRIGGER refuse BEFORE INSERT ON ducklake_data_file BEGIN SELECT RAISE(ABORT, 'no room'); END"
-		if s.postgres {
-			refuse = `CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE EXCEPTION 'no room'; END $$;
-				CREATE TRIGGER refuse BEFORE INSERT ON ducklake_data_file FOR EACH ROW EXECUTE FUNCTION refuse()`
-		}
-		_, err := db.Exec(refuse)
-		check(s.t, err)
-		check(s.t, db.Close())
-		_, err = s.writer().try(newLoad(assets.Append, "t", "SELECT 'a private value'"))
+		s.alter("CREATE TRIGGER refuse BEFORE INSERT ON ducklake_data_file BEGIN SELECT RAISE(ABORT, 'no room'); END",
+			`CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE EXCEPTION 'no room'; END $$;
+			CREATE TRIGGER refuse BEFORE INSERT ON ducklake_data_file FOR EACH ROW EXECUTE FUNCTION refuse()`)
+		_, err := s.writer().try(newLoad(assets.Append, "t", "SELECT 'a private value'"))
 		if err == nil || !strings.Contains(err.Error(), "no room") || strings.Contains(err.Error(), "private") {
 			s.t.Errorf("error = %v", err)
 		}

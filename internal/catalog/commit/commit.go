@@ -14,7 +14,7 @@ import (
 )
 
 // appendRetries is how often DuckLake itself retries a commit that only adds,
-// which spares the rewriting of its files. Its waits add up to under a second.
+// which avoids writing its files again. Its waits add up to under a second.
 const appendRetries = 10
 
 // Lake is a DuckLake as one DuckDB has it attached. The fields are those of lake.Lake, which explains them.
@@ -70,7 +70,7 @@ func (r Request) Commit(ctx context.Context, conn *sql.Conn) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	// A crash from here on leaves either the whole commit with its stamp, or orphan files.
+	// A crash from here on leaves either the whole commit with its receipt, or orphan files.
 	if _, err := conn.ExecContext(context.WithoutCancel(ctx), "COMMIT"); err != nil {
 		return catalog.CommitError{Cause: err}
 	}

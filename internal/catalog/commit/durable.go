@@ -65,7 +65,7 @@ func (n *NewFiles) sync() error {
 	return syncs.Wait()
 }
 
-// paths lists the files, and the folders that lead to them. It may be called once.
+// paths lists the files, and the folders that lead to them. It may be called only once.
 func (n *NewFiles) paths() (paths []string, err error) {
 	if n.root == "" {
 		return nil, nil
@@ -109,7 +109,7 @@ func newPaths(dir string, since time.Time) (paths []string, err error) {
 	return paths, nil
 }
 
-// entriesIfChanged spares the listing of a folder that has no subfolder and no recent change.
+// entriesIfChanged does not list a folder that has no subfolder and no recent change.
 func entriesIfChanged(dir string, since time.Time) ([]fs.DirEntry, error) {
 	info, err := os.Stat(dir)
 	if err != nil {

@@ -73,7 +73,7 @@ func (r *transactionRun) try(ctx context.Context) (map[*catalog.Catalog][]catalo
 	var changes map[*catalog.Catalog][]catalog.Change
 	var committed bool
 	// The search comes after the snapshot is fixed. A commit that comes later than
-	// that takes the next snapshot's number, and so defeats this try.
+	// that takes the next snapshot's number, and so makes this try's commit fail.
 	err := r.retries.RetryRead(ctx, func() (err error) {
 		if err = r.begin(ctx); err == nil && r.retries.Failures > 0 {
 			changes, committed, err = r.find(ctx)
@@ -126,7 +126,7 @@ func (r *transactionRun) begin(ctx context.Context) error {
 	return nil
 }
 
-// find looks for the snapshot that carries this transaction's stamp.
+// find looks for the snapshot that carries this transaction's commit info.
 func (r *transactionRun) find(ctx context.Context) (map[*catalog.Catalog][]catalog.Change, bool, error) {
 	for c, before := range r.before {
 		changes, committed, err := c.FindCommit(ctx, before, r.info)

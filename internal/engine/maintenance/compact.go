@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// usualMinFiles is how many needless files make a step worth its commit.
+	// usualMinFiles is how many small files make a step worth its commit, unless compaction is thorough.
 	usualMinFiles = 8
-	// One step reads at most about this much, so that its memory and its hold on the lake stay bounded.
+	// One step reads at most about this much, so that its memory and the time for which it locks the lake stay bounded.
 	stepFiles = 1000
 	stepBytes = 256 << 20
 	// stepLimit ends the work on a table whose writers keep up with it.
@@ -43,7 +43,7 @@ func Compact(ctx context.Context, l *commit.Lake, conn *sql.Conn, origin catalog
 			continue
 		}
 		c.id, c.table = table.ID, table.Table
-		// One damaged table does not stop the care of the others.
+		// One damaged table does not stop the compaction of the others.
 		if failure := c.compactTable(ctx); failure != nil && ctx.Err() == nil {
 			err = errors.Join(err, fmt.Errorf("compact %s: %w", c.table, failure))
 		}
@@ -62,7 +62,7 @@ type compactor struct {
 	table catalog.Table
 }
 
-// step is one call of DuckLake's.
+// step is one call of a DuckLake function that compacts.
 type step struct {
 	function, options string
 	targetSize        int64
@@ -86,7 +86,7 @@ func (c *compactor) compactTable(ctx context.Context) error {
 				return failure
 			}
 			c.done.Replaced, c.done.Written = c.done.Replaced+made.Replaced, c.done.Written+made.Written
-			// What is left after a small step has come since, and can wait for more.
+			// After a small merge, only files that were written meanwhile are left. They wait for the next run.
 			if files, err = c.lake.Catalog.LiveFiles(ctx, c.id); made.Replaced <= usualMinFiles && !next.rewrites || made.Replaced == 0 {
 				break
 			}
@@ -110,17 +110,17 @@ func (c *compactor) planRewrite(files []catalog.LiveFile) *step {
 		inTier[tierOf(f)]++
 	}
 	var cost, gain, best, threshold float64
-	crowded := false
+	manyInTier := false
 	for i, f := range files {
 		if cost += float64(f.Size); (cost > stepBytes || i >= stepFiles) && threshold > 0 {
 			break
 		}
 		gain += writeAmplification * f.DeletedShare() * float64(f.Size)
-		// Merging passes over files with deleted rows, so a tier that they crowd is rewritten.
+		// Merging skips files with deleted rows, so a tier that has many of them is rewritten.
 		if tier := tierOf(f); tier >= 0 && inTier[tier] >= c.minFiles {
-			gain, crowded = gain+float64(tiers[tier][1]), true
+			gain, manyInTier = gain+float64(tiers[tier][1]), true
 		}
-		if gain-cost >= best && (crowded || cost >= minRewriteBytes) {
+		if gain-cost >= best && (manyInTier || cost >= minRewriteBytes) {
 			best, threshold = gain-cost, f.DeletedShare()
 		}
 	}
