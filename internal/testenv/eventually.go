@@ -26,3 +26,11 @@ func Must[T any](value T, err error) T {
 	}
 	return value
 }
+
+// Check ends the test if a step that it needs has failed.
+func Check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -60,13 +60,6 @@ func withRequest(t *testing.T, scripts int, lostAfter time.Duration) (c *cluster
 	return c, c.request(nodes(scripts)...)
 }
 
-func (c *cluster) check(err error) {
-	c.t.Helper()
-	if err != nil {
-		c.t.Fatal(err)
-	}
-}
-
 func (c *cluster) replaceNATS() {
 	c.js = testenv.JetStream(c.t)
 	c.config.JetStream, c.client = c.js, leader.NewClient(c.js.Conn(), "w", c.config.Folders.Bodies)
@@ -116,7 +109,7 @@ func (c *cluster) worker(name string, slots int, run script) *worker.Worker {
 
 func (c *cluster) submit(event events.Event) {
 	c.t.Helper()
-	c.check(c.client.Submit(c.t.Context(), event))
+	testenv.Check(c.t, c.client.Submit(c.t.Context(), event))
 }
 
 func nodes(count int) (all []events.Node) {

@@ -34,7 +34,7 @@ func TestTwoDispatchersStartOneRunForEachTick(t *testing.T) {
 	})
 	count := func() int { mu.Lock(); defer mu.Unlock(); return len(ticks) }
 	testenv.Eventually(t, "two ticks have run", func() bool { return count() >= 2 })
-	c.check(stop())
+	testenv.Check(c.t, stop())
 	before := count()
 	testenv.Eventually(t, "two more have", func() bool { return count() >= before+2 })
 }

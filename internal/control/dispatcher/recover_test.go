@@ -41,7 +41,7 @@ func (c *cluster) terms(values ...int) {
 		stop := c.dispatcher()
 		c.deploy(nodes(1))
 		c.setCursor(value)
-		c.check(stop())
+		testenv.Check(c.t, stop())
 	}
 }
 
@@ -57,12 +57,12 @@ func TestTheLogIsTrimmedBehindTwoCheckpointsAndTheOlderOneServes(t *testing.T) {
 	if len(files) != 2 || state.Msgs != 3 {
 		t.Fatalf("%d checkpoints and %d records are kept", len(files), state.Msgs)
 	}
-	c.check(os.WriteFile(files[1], []byte("{damaged"), 0o600))
+	testenv.Check(c.t, os.WriteFile(files[1], []byte("{damaged"), 0o600))
 	stop := c.dispatcher()
 	c.expectCursor("4")
-	c.check(stop())
+	testenv.Check(c.t, stop())
 	for _, file := range c.checkpointFiles() {
-		c.check(os.Remove(file))
+		testenv.Check(c.t, os.Remove(file))
 	}
 	if err := New(c.config).Run(t.Context()); !errors.Is(err, eventlog.ErrTrimmed) {
 		t.Errorf("with no checkpoint for a trimmed log, got %v", err)
@@ -96,7 +96,7 @@ func TestAnEmptyLogBesideAUsedLakeNeedsConsent(t *testing.T) {
 	for _, c.config.AcceptEmptyLog = range []bool{true, false} {
 		stop := c.dispatcher()
 		c.expectCursor("7")
-		c.check(stop())
+		testenv.Check(c.t, stop())
 	}
 }
 
@@ -110,7 +110,7 @@ func TestALogThatLostItsTailYieldsToTheCheckpoint(t *testing.T) {
 		stop := c.dispatcher()
 		c.expectCursor(strconv.Itoa(value))
 		c.setCursor(value + 1)
-		c.check(stop())
+		testenv.Check(c.t, stop())
 	}
 }
 
@@ -127,7 +127,7 @@ func TestAStandbyTakesOverAndPublishesWhatWasDecided(t *testing.T) {
 	default:
 	}
 	// As if the leader had died between its decisions and their publication.
-	c.check(errors.Join(c.js.DeleteStream(t.Context(), streams.Name("w", "jobs")), stop()))
+	testenv.Check(c.t, errors.Join(c.js.DeleteStream(t.Context(), streams.Name("w", "jobs")), stop()))
 	c.worker("a", 2, succeed)
 	for _, r := range c.await(request) {
 		if r.Status != jobs.StatusSucceeded || r.Attempts != 1 {
@@ -142,7 +142,7 @@ func TestALeaderWhoseAppendIsRefusedReadsTheLogAgain(t *testing.T) {
 	c.deploy(nodes(2))
 	log := testenv.Must(eventlog.Open(t.Context(), c.js, "w", c.config.Folders.Bodies))
 	rival := events.Record{Events: []events.Event{{StateSet: &events.StateSet{Script: "s0", Value: json.RawMessage("5")}}}}
-	c.check(log.Append(t.Context(), rival, testenv.Must(log.Last(t.Context()))))
+	testenv.Check(c.t, log.Append(t.Context(), rival, testenv.Must(log.Last(t.Context()))))
 	request := c.request(nodes(2)[1])
 	c.expectCursor("5")
 	if runs := c.runs(request); len(runs) != 1 {
@@ -168,7 +168,7 @@ func TestAFleetFinishesAClaimThatWasCutShortAfterItsLogWasRenamed(t *testing.T) 
 	c := newCluster(t)
 	c.terms(1)
 	log := testenv.Must(eventlog.Open(t.Context(), c.js, "w", c.config.Folders.Bodies))
-	c.check(log.Rename(t.Context(), uuid.New(), log.ID()))
+	testenv.Check(c.t, log.Rename(t.Context(), uuid.New(), log.ID()))
 	c.dispatcher()
 	c.expectCursor("1")
 }

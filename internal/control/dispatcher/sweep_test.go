@@ -27,9 +27,9 @@ func (c *cluster) expectSweep(stop func() error, retention time.Duration, fates 
 	s, ctx := c.config.Folders, c.t.Context()
 	for key, f := range fates {
 		then := time.Now().AddDate(0, 0, -f.days)
-		c.check(errors.Join(storage.WriteAll(ctx, s.Logs.Store, key, nil), os.Chtimes(filepath.Join(c.dataDir, key), then, then)))
+		testenv.Check(c.t, errors.Join(storage.WriteAll(ctx, s.Logs.Store, key, nil), os.Chtimes(filepath.Join(c.dataDir, key), then, then)))
 	}
-	c.check(errors.Join(stop(), s.Checkpoints.Delete(ctx, sweptMarker)))
+	testenv.Check(c.t, errors.Join(stop(), s.Checkpoints.Delete(ctx, sweptMarker)))
 	c.config.Retention = retention
 	c.dispatcher()
 	testenv.Eventually(c.t, "the sweep is done", func() bool { _, err := s.Checkpoints.Get(ctx, sweptMarker); return err == nil })

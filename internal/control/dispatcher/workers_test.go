@@ -50,7 +50,7 @@ func TestAPausedWorkersLateReportAndAckChangeNothing(t *testing.T) {
 
 	again := c.grab()
 	c.submit(events.Event{Lost: &events.Lost{Attempt: again.Job.Attempt, Message: again.Message}})
-	c.check(again.Done())
+	testenv.Check(c.t, again.Done())
 	killed := c.grab()
 	c.submit(claimOf(killed))
 
@@ -60,7 +60,7 @@ func TestAPausedWorkersLateReportAndAckChangeNothing(t *testing.T) {
 	}
 	var executions atomic.Int32
 	c.worker("survivor", 1, func(context.Context, events.Assignment) *jobs.Failure { executions.Add(1); return nil })
-	c.check(paused.Done())
+	testenv.Check(c.t, paused.Done())
 	if r := c.await(request)[0]; r.Status != jobs.StatusSucceeded || r.Attempts != 3 || executions.Load() != 1 {
 		t.Errorf("after %d executions the run is %+v", executions.Load(), r)
 	}

@@ -25,13 +25,8 @@ func eachDatabase(t *testing.T, test func(t *testing.T, h, neighbour *history.Hi
 	for name, location := range map[string]string{"sqlite": filepath.Join(t.TempDir(), "it's a ?#%.sqlite"), "postgres": testenv.Postgres(t)} {
 		t.Run(name, func(t *testing.T) {
 			open := func(workspace string) *history.History {
-				h, err := history.Open(t.Context(), location, workspace)
-				if err == nil {
-					err = h.Migrate(t.Context())
-				}
-				if err != nil {
-					t.Fatal(err)
-				}
+				h := testenv.Must(history.Open(t.Context(), location, workspace))
+				testenv.Check(t, h.Migrate(t.Context()))
 				t.Cleanup(func() { _ = h.Close() })
 				return h
 			}
@@ -39,9 +34,7 @@ func eachDatabase(t *testing.T, test func(t *testing.T, h, neighbour *history.Hi
 			odd := run("ab-1", "f/é/a", jobs.StatusFailed, 1)
 			odd.Result = json.RawMessage(`"\u0000 and ` + "\xff" + `"`)
 			all := []jobs.Run{odd, run("ab-2", "f/é/a", jobs.StatusSucceeded, 2), run("cd-3", "f/éa/b", jobs.StatusFailed, 3), run("ef-4", "f/é/c", jobs.StatusQueued, 4)}
-			if err := h.Write(t.Context(), all, []string{"r"}); err != nil {
-				t.Fatal(err)
-			}
+			testenv.Check(t, h.Write(t.Context(), all, []string{"r"}))
 			test(t, h, open("neighbour"))
 		})
 	}
@@ -78,9 +71,7 @@ func TestQueries(t *testing.T) {
 
 func TestAReplayedRecordDoesNotUndoANewerOne(t *testing.T) {
 	eachDatabase(t, func(t *testing.T, h, _ *history.History) {
-		if err := h.Write(t.Context(), []jobs.Run{run("ab-2", "f/é/a", jobs.StatusRunning, 1)}, []string{"r"}); err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, h.Write(t.Context(), []jobs.Run{run("ab-2", "f/é/a", jobs.StatusRunning, 1)}, []string{"r"}))
 		expect(t, "ab-2")(h.List(t.Context(), history.Filter{Status: jobs.StatusSucceeded}))
 	})
 }
@@ -89,12 +80,8 @@ func TestExpiryKeepsUnresolvedFailuresAndLiveRuns(t *testing.T) {
 	eachDatabase(t, func(t *testing.T, h, _ *history.History) {
 		hook := run("gh-0", "f/é/a", jobs.StatusFailed, 0)
 		hook.Call = &jobs.Batch{}
-		if err := h.Write(t.Context(), []jobs.Run{hook}, nil); err != nil {
-			t.Fatal(err)
-		}
-		if err := h.Expire(t.Context(), time.Now().Add(time.Hour), []string{"ef-4"}); err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, h.Write(t.Context(), []jobs.Run{hook}, nil))
+		testenv.Check(t, h.Expire(t.Context(), time.Now().Add(time.Hour), []string{"ef-4"}))
 		expect(t, "ef-4 cd-3 gh-0")(h.List(t.Context(), history.Filter{}))
 		if found, err := h.HasRequest(t.Context(), "r"); found || err != nil {
 			t.Errorf("the request is still known (%v)", err)

@@ -1,6 +1,7 @@
 package planner_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -66,15 +68,8 @@ func (h *harness) try(batch ...events.Event) error {
 			return err
 		}
 	}
-	decisions, err := h.Decide(h.now, h.mode)
-	if err != nil {
-		h.t.Fatal(err)
-	}
-	record, err := json.Marshal(events.Record{Time: h.now, Events: slices.Concat(batch, decisions)})
-	if err != nil {
-		h.t.Fatal(err)
-	}
-	h.log = append(h.log, record)
+	decisions := testenv.Must(h.Decide(h.now, h.mode))
+	h.log = append(h.log, testenv.Must(json.Marshal(events.Record{Time: h.now, Events: slices.Concat(batch, decisions)})))
 	for _, r := range h.TakeEffects().Runs {
 		before, seen := h.runs[r.ID]
 		if !seen {
@@ -89,9 +84,7 @@ func (h *harness) try(batch ...events.Event) error {
 
 func (h *harness) do(events ...events.Event) {
 	h.t.Helper()
-	if err := h.try(events...); err != nil {
-		h.t.Fatal(err)
-	}
+	testenv.Check(h.t, h.try(events...))
 }
 
 func (h *harness) advance(d time.Duration) { h.now = h.now.Add(d); h.do() }
@@ -103,26 +96,15 @@ func (h *harness) deploy(plan events.Plan) {
 	h.do(events.Event{Deployed: &events.Deployed{Plan: plan}})
 }
 
-func (h *harness) save() {
-	var err error
-	if h.checkpoint, err = h.Checkpoint(""); err != nil {
-		h.t.Fatal(err)
-	}
-	h.log = nil
-}
+func (h *harness) save() { h.checkpoint, h.log = testenv.Must(h.Checkpoint("")), nil }
 
 // restart rebuilds the planner from the checkpoint and the log, and checks that nothing differs.
 func (h *harness) restart() {
 	h.t.Helper()
-	restored, err := planner.Restore(h.checkpoint)
-	if err != nil {
-		h.t.Fatal(err)
-	}
+	restored := testenv.Must(planner.Restore(h.checkpoint))
 	for _, data := range h.log {
 		var record events.Record
-		if err := json.Unmarshal(data, &record); err != nil {
-			h.t.Fatal(err)
-		}
+		testenv.Check(h.t, json.Unmarshal(data, &record))
 		for _, e := range record.Events {
 			if err := restored.Apply(record.Time, e); err != nil {
 				h.t.Fatalf("replay refused %s: %v", data, err)
@@ -151,16 +133,17 @@ func (h *harness) whole() *events.Requested {
 	return request
 }
 
-func (h *harness) runAll() string {
-	request := h.whole()
-	h.do(events.Event{Requested: request})
-	return request.ID
+func (h *harness) request(r events.Requested) string {
+	h.t.Helper()
+	r.ID = cmp.Or(r.ID, fmt.Sprint("request-", h.next()))
+	h.do(events.Event{Requested: &r})
+	return r.ID
 }
 
+func (h *harness) runAll() string { return h.request(*h.whole()) }
+
 func (h *harness) runOnly(script string) string {
-	id := fmt.Sprint("request-", h.next())
-	h.do(events.Event{Requested: &events.Requested{ID: id, Nodes: []events.RequestedNode{{Script: script, Root: true}}}})
-	return id
+	return h.request(events.Requested{Nodes: []events.RequestedNode{{Script: script, Root: true}}})
 }
 
 func (h *harness) runsOf(script string) (runs []jobs.Run) {

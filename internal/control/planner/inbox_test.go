@@ -74,6 +74,9 @@ func TestEachWayOutOfAHeldInbox(t *testing.T) {
 
 func TestAVersionBehindAHeldOneSaysWhyItWaits(t *testing.T) {
 	h, _ := heldInbox(t)
+	if blocked := fmt.Sprint(h.standing("load").Blocked); !strings.Contains(blocked, "blocks 3 waiting batches") {
+		t.Errorf("the status is %s", blocked)
+	}
 	request := h.runOnly("e")
 	h.land("e", 1)
 	if got := h.latest("load"); got.Status != jobs.StatusSkipped || !strings.Contains(got.Reason, h.runsOf("load")[0].ID) || h.IsOpen(request) {

@@ -30,13 +30,6 @@ func days(first string, count int) (wanted []jobs.Partition) {
 	return wanted
 }
 
-func (h *harness) request(r events.Requested) string {
-	h.t.Helper()
-	r.ID = fmt.Sprint("request-", h.next())
-	h.do(events.Event{Requested: &r})
-	return r.ID
-}
-
 func (h *harness) runDay(script, day string) string {
 	return h.request(events.Requested{Nodes: []events.RequestedNode{{Script: script, Root: true, Partitions: days(day, 1)}}})
 }

@@ -135,10 +135,7 @@ func (s *simulation) checkNoWaste(before, r jobs.Run) {
 
 func (s *simulation) claim(job jobs.Job) {
 	s.do(events.Event{Started: &events.Started{Attempt: job.Attempt, Claim: fmt.Sprint(s.next()), Message: 1}})
-	assignment, err := s.Assignment(job.Attempt)
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	assignment := testenv.Must(s.Assignment(job.Attempt))
 	if job.Number == 1 {
 		s.offered[assignment.Script] = s.inputs(assignment.Script)
 		s.sees[job.Run] = s.inputs(assignment.Script)

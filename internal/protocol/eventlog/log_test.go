@@ -33,15 +33,11 @@ func TestTheLogRefusesADeposedWriterAndHoldsLargeRecords(t *testing.T) {
 	}
 	state := json.RawMessage(`"` + strings.Repeat("x", 5<<20) + `"`)
 	large := events.Record{Events: []events.Event{{StateSet: &events.StateSet{Value: state}}}}
-	if err := errors.Join(first.Append(ctx, events.Record{}, 0), second.Append(ctx, large, 1)); err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, errors.Join(first.Append(ctx, events.Record{}, 0), second.Append(ctx, large, 1)))
 	if err := first.Append(ctx, events.Record{}, 1); !errors.Is(err, eventlog.ErrFenced) {
 		t.Errorf("a stale append gave %v", err)
 	}
-	if err := errors.Join(first.Trim(ctx, 0), first.Trim(ctx, 2)); err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, errors.Join(first.Trim(ctx, 0), first.Trim(ctx, 2)))
 	if _, err := first.Read(ctx, 1); !errors.Is(err, eventlog.ErrTrimmed) {
 		t.Errorf("a trimmed record gave %v", err)
 	}

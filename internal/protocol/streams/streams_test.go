@@ -26,14 +26,10 @@ func TestAnyTextIsOneTokenOfASubjectOfItsOwn(t *testing.T) {
 	}
 	all := testenv.Must(conn.SubscribeSync("millrace.*.*"))
 	for _, text := range texts {
-		if err := conn.Publish(streams.Subject(text, text), []byte(text)); err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, conn.Publish(streams.Subject(text, text), []byte(text)))
 		testenv.Must(all.NextMsg(time.Minute))
 	}
-	if err := conn.Flush(); err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, conn.Flush())
 	for i, subscription := range subscriptions {
 		if count, _, _ := subscription.Pending(); count != 1 || string(testenv.Must(subscription.NextMsg(time.Minute)).Data) != texts[i] {
 			t.Errorf("%s has %d messages, want only its own", subscription.Subject, count)

@@ -37,9 +37,7 @@ func openQueues(t *testing.T, config queue.Config, tags ...string) queues {
 		if _, err := queue.OpenSource(t.Context(), js, "w", tag); !errors.Is(err, queue.ErrNoTag) {
 			t.Fatalf("before the tag is added, got %v", err)
 		}
-		if err := q.AddTag(t.Context(), tag); err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, q.AddTag(t.Context(), tag))
 		q.sources[tag] = must(queue.OpenSource(t.Context(), js, "w", tag))
 	}
 	return q
@@ -47,9 +45,7 @@ func openQueues(t *testing.T, config queue.Config, tags ...string) queues {
 
 func (q queues) publish(all ...jobs.Job) {
 	for _, j := range all {
-		if err := q.Publish(q.t.Context(), j); err != nil {
-			q.t.Fatal(err)
-		}
+		testenv.Check(q.t, q.Publish(q.t.Context(), j))
 	}
 }
 
@@ -64,9 +60,7 @@ func (q queues) expect(want jobs.Job) *queue.Delivery {
 
 func (q queues) finish(want jobs.Job) {
 	q.t.Helper()
-	if err := q.expect(want).Done(); err != nil {
-		q.t.Fatal(err)
-	}
+	testenv.Check(q.t, q.expect(want).Done())
 }
 
 func TestAnyTagHasAQueueOfItsOwn(t *testing.T) {
