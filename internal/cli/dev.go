@@ -15,7 +15,6 @@ import (
 	"github.com/millrace/millrace/internal/app/program"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/workspace"
-	"github.com/millrace/millrace/internal/httpapi"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -83,13 +82,12 @@ func (a *app) develop(t target, folder string, live, open bool, listener net.Lis
 	if resumed > 0 {
 		a.say("Resuming unfinished work first: %s.", count(resumed, "node"))
 	}
-	handler, err := t.session.Handler()
+	proxy, err := t.session.Proxy()
 	if err != nil {
 		return err
 	}
-	web := httpapi.NewHTTPServer(httpapi.RequireOwner(handler))
-	go func() { _ = web.Serve(listener) }()
-	defer web.Close()
+	go func() { _ = proxy.Serve(listener) }()
+	defer proxy.Close()
 	url := "http://" + listener.Addr().String()
 	page := url + "/pipeline/" + strings.TrimPrefix(deploy.FolderPath(folder), "f/")
 	if err := a.report(map[string]string{"url": url}, "Schedules are live, and the API is at %s. Ctrl-C stops.\nSee the pipeline at %s", url, page); err != nil {

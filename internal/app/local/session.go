@@ -214,8 +214,8 @@ func (s *Session) post(ctx context.Context, path string) error {
 	return answer.Close()
 }
 
-// Handler passes requests from this machine on to the host's API.
-func (s *Session) Handler() (http.Handler, error) {
+// Proxy returns a server that passes this user's requests on to the host's API, and asks for no token.
+func (s *Session) Proxy() (*http.Server, error) {
 	target, err := url.Parse(s.address.URL)
 	if err != nil {
 		return nil, err
@@ -231,7 +231,7 @@ func (s *Session) Handler() (http.Handler, error) {
 			r.Out.Header.Del(commandHeader)
 		},
 	})
-	return httpapi.RequireLoopback(mux), nil
+	return httpapi.NewHTTPServer(httpapi.RequireOwner(httpapi.RequireLoopback(mux))), nil
 }
 
 // Close leaves the workspace. A host first waits for the commands that have joined it, unless the context ends.
