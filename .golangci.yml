@@ -38,10 +38,11 @@ linters:
           allow: [github.com/millrace/millrace/internal/config/spelling]
           deny: *above-pkg
         # A lake's write shares its receipts and its commit with the engine, and users need neither.
+        # The patterns over DuckDB's messages are all in one package, which imports nothing of ours.
         lake:
           files: ["**/pkg/lake/**", "!$test"]
           list-mode: lax
-          allow: [github.com/millrace/millrace/internal/catalog]
+          allow: [github.com/millrace/millrace/internal/catalog, github.com/millrace/millrace/internal/sql/duckerr]
           deny: *above-pkg
         internal-below-cmd:
           files: ["**/internal/**"]

@@ -3,25 +3,15 @@ package catalog
 import (
 	"errors"
 	"fmt"
-	"strings"
+
+	"github.com/millrace/millrace/internal/sql/duckerr"
 )
 
 // CommitError is a COMMIT that returned an error, and may have happened all the same.
 type CommitError struct{ Cause error }
 
 // Error leaves out the SQL that DuckLake quotes, which holds values from the rows.
-func (e CommitError) Error() string {
-	text := e.Cause.Error()
-	if before, quoted, found := strings.Cut(text, `Failed to execute query "`); found {
-		reason := ""
-		if end := strings.LastIndex(quoted, `": `); end >= 0 {
-			reason, _, _ = strings.Cut(quoted[end+len(`": `):], "\n")
-		}
-		text = before + reason
-	}
-	text, _, _ = strings.Cut(text, "\nLINE ")
-	return strings.Join(strings.Fields(text), " ")
-}
+func (e CommitError) Error() string { return duckerr.WithoutSQL(e.Cause.Error()) }
 
 // IsCommitError reports whether err holds a CommitError.
 func IsCommitError(err error) bool { return errors.As(err, new(CommitError)) }
@@ -35,5 +25,5 @@ func (e AfterCommitError) Error() string {
 
 // IsBusy reports whether SQLite was locked. It is never true of an error that came with or after a commit.
 func IsBusy(err error) bool {
-	return !IsCommitError(err) && !errors.As(err, new(AfterCommitError)) && strings.Contains(err.Error(), "database is locked")
+	return !IsCommitError(err) && !errors.As(err, new(AfterCommitError)) && duckerr.SQLiteBusy.In(err.Error())
 }

@@ -4,11 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/catalog"
+	"github.com/millrace/millrace/internal/sql/duckerr"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
@@ -18,9 +18,6 @@ const (
 	// sampleRowLength bounds the JSON of one sample row.
 	sampleRowLength = 1000
 )
-
-// invalidQuery matches the errors that come from a test's own SQL, and not from the lake.
-var invalidQuery = regexp.MustCompile(`^(Binder|Catalog|Parser|Conversion|Invalid Input|Out of Range|Mismatch Type) Error`)
 
 // Test is a data test, ready to run inside a write's transaction.
 type Test struct {
@@ -71,8 +68,8 @@ func (t *target) runTests(ctx context.Context) (outcomes []TestOutcome, err erro
 	var failure *diagnostic.Diagnostic
 	for _, test := range t.request.Tests {
 		outcome, err := t.runTest(ctx, test)
-		if err != nil && invalidQuery.MatchString(err.Error()) {
-			cause, _, _ := strings.Cut(err.Error(), "\nLINE ")
+		if err != nil && duckerr.FaultyQuery.In(err.Error()) {
+			cause, _ := duckerr.CutExcerpt(err.Error())
 			err = diagnostic.InvalidData.Errorf("the data test %s cannot run: %s", test.Name(), strings.TrimSpace(cause)).WithLine(test.Line).WithFix("correct the test")
 		}
 		if err != nil {

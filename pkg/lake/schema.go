@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/catalog/sqltype"
+	"github.com/millrace/millrace/internal/sql/duckerr"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -144,7 +145,7 @@ func (t *target) convert(ctx context.Context, table string, staged batchColumn, 
 	back := fmt.Sprintf("TRY_CAST(TRY_CAST(%s AS %s) AS %s)", staged.value, to, staged.Type)
 	loss, lossy, err := example(ctx, t.conn, table, staged.value, back+" IS DISTINCT FROM "+staged.value)
 	switch {
-	case err != nil && strings.HasPrefix(err.Error(), "Binder Error"):
+	case err != nil && duckerr.Binder.In(err.Error()):
 		return "", sample, nil // There is no such cast.
 	case lossy && loss == "":
 		return "", "''", nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/config/spelling"
+	"github.com/millrace/millrace/internal/sql/duckerr"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
@@ -86,15 +87,15 @@ func (a *analyser) checkMetrics(ctx context.Context, s *script, table []lake.Col
 		_, err := b.describe(ctx, query)
 		switch {
 		case err == nil:
-		case strings.Contains(err.Error(), "GROUP BY clause cannot contain aggregates"):
+		case duckerr.GroupedAggregate.In(err.Error()):
 			a.report(s.Script, diagnostic.Warning, metric.Line, "the dimension "+metric.Name+" is an aggregate", "make it a measure")
-		case strings.Contains(err.Error(), "must appear in the GROUP BY"):
+		case duckerr.NotAggregated.In(err.Error()):
 			// One with no call at all has had its warning.
 			if tokens, _ := sqltext.Expression(metric.Expression); len(tokens.Calls()) > 0 {
 				a.report(s.Script, diagnostic.Warning, metric.Line, "the measure "+metric.Name+" is not an aggregate", "wrap it in one, such as sum(…), or make it a dimension")
 			}
 		default:
-			if _, cause, fix := b.blame(sqltext.Statement{}, err); cause != "" {
+			if _, cause, fix := b.explain(sqltext.Statement{}, err); cause != "" {
 				a.report(s.Script, diagnostic.Warning, metric.Line, metric.Name+": "+cause, fix)
 			}
 		}

@@ -5,30 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/duckdb/duckdb-go/v2"
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/extensions"
+	"github.com/millrace/millrace/internal/sql/duckerr"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
-)
-
-var (
-	// excerpt is how DuckDB ends an error that it can place: a line of the statement, and a caret.
-	excerpt = regexp.MustCompile(`(?s)\s*\nLINE (\d+): .*\^\s*$`)
-	// installAdvice is how DuckDB names an extension that a statement needs.
-	installAdvice = regexp.MustCompile(`(?s)[Ee]xtension.*\bINSTALL (\w+)`)
-	// systemSuggestion is DuckDB offering one of its own views for a table that it cannot find.
-	systemSuggestion = regexp.MustCompile(`\nDid you mean "(pg_|pragma_|duckdb_|sqlite_|information_schema\.|__ducklake_)[^\n]*`)
-	missingTable     = regexp.MustCompile(`^Catalog Error: Table with name "?(?:[^\s"]+\.)?([^\s"]+)"? does not exist`)
-	missingSchema    = regexp.MustCompile(`^Catalog Error: .* because schema "(\w+)" does not exist`)
-	missingFile      = regexp.MustCompile(`^IO Error: No files found that match the pattern "[^/:"][^:"]*"`)
 )
 
 // placedError is a failure that has been put in the author's terms. It keeps its
@@ -51,15 +38,13 @@ func (s *session) failureIn(statement sqltext.Statement, err error) error {
 	if failure.Line == 0 {
 		failure.Line = statement.Line
 	}
-	if place := excerpt.FindStringSubmatch(failure.Message); place != nil {
-		failure.Message = strings.TrimSuffix(failure.Message, place[0])
-		if line, _ := strconv.Atoi(place[1]); line <= strings.Count(statement.Text, "\n")+1 {
-			failure.Line = statement.Line + line - 1
-		}
+	message, line := duckerr.CutExcerpt(failure.Message)
+	if line > 0 && line <= strings.Count(statement.Text, "\n")+1 {
+		failure.Line = statement.Line + line - 1
 	}
-	failure.Message = systemSuggestion.ReplaceAllString(failure.Message, "")
+	failure.Message = duckerr.SystemSuggestion.Remove(message)
 	failure.Fix = cmp.Or(s.adviceOn(statement, failure.Message), failure.Fix)
-	if s.ReadOnly && strings.Contains(failure.Message, "read-only mode") {
+	if s.ReadOnly && duckerr.ReadOnly.In(failure.Message) {
 		refusal := readOnlyFailure()
 		failure.Message, failure.Fix = refusal.Message, refusal.Fix
 	}
@@ -74,23 +59,23 @@ func (s *session) failureIn(statement sqltext.Statement, err error) error {
 
 // adviceOn gives the fix for a name that DuckDB could not find, where there is a likely one.
 func (s *session) adviceOn(statement sqltext.Statement, message string) string {
-	if missingFile.MatchString(message) {
+	if duckerr.MissingRelativeFile.In(message) {
 		return "a relative path does not start at the workspace; read the file from a storage, as s3:///<key>"
 	}
-	table := missingTable.FindStringSubmatch(message)
-	if table == nil {
+	table := duckerr.MissingTable.Find(message)
+	if table == "" {
 		return ""
 	}
-	if schema := missingSchema.FindStringSubmatch(message); schema != nil && !strings.EqualFold(schema[1], string(assets.Lake)) {
+	if schema := duckerr.MissingSchema.Find(message); schema != "" && !strings.EqualFold(schema, string(assets.Lake)) {
 		if edits, _ := s.lakeEdits(statement); len(edits) == 0 { // Its errors came before the statement ran.
-			return fmt.Sprintf("if %s stands for a lake or a data table, attach it first, as in ATTACH 'ducklake://main' AS %[1]s;", schema[1])
+			return fmt.Sprintf("if %s stands for a lake or a data table, attach it first, as in ATTACH 'ducklake://main' AS %[1]s;", schema)
 		}
 	}
 	if !s.namesLake(statement) {
-		return "if it is a table of the lake main, write ducklake.main." + table[1]
+		return "if it is a table of the lake main, write ducklake.main." + table
 	}
 	if s.Managed != nil {
-		if _, _, target := s.Managed.Target.Table(); strings.EqualFold(target, table[1]) {
+		if _, _, target := s.Managed.Target.Table(); strings.EqualFold(target, table) {
 			return "a script's own table does not exist before its first run; create it with `millrace query --write`, or run once without reading it"
 		}
 	}
@@ -123,8 +108,5 @@ func wantedExtension(err error) string {
 	if !isDuckDBError(err, duckdb.ErrorTypeCatalog, duckdb.ErrorTypeMissingExtension, duckdb.ErrorTypeBinder, duckdb.ErrorTypeIO) {
 		return ""
 	}
-	if advice := installAdvice.FindStringSubmatch(err.Error()); advice != nil {
-		return extensions.Canonical(advice[1])
-	}
-	return ""
+	return extensions.Canonical(duckerr.MissingExtension.Find(err.Error()))
 }

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/internal/engine/instance"
+	"github.com/millrace/millrace/internal/sql/duckerr"
 )
 
 // manyChanges is the size of stored changes from which a write spills to disk. Only one transaction, or a copy, is ever larger.
@@ -42,13 +42,9 @@ func runWithLowMemory(ctx context.Context, duck *instance.Instance, request engi
 		try := request
 		try.Events = &batches.Events{Changes: true, Batches: slices.Clone(request.Events.Batches)}
 		result, err := runSession(ctx, duck, try, announce)
-		if limit(duck.Limits.Memory, duck.Limits.Threads) != nil || err == nil || !isOutOfMemory(err) {
+		if limit(duck.Limits.Memory, duck.Limits.Threads) != nil || err == nil || !duckerr.OutOfMemory.In(err.Error()) {
 			return result, err
 		}
 	}
 	return runSession(ctx, duck, request, announce)
-}
-
-func isOutOfMemory(err error) bool {
-	return strings.Contains(strings.ToLower(err.Error()), "out of memory")
 }

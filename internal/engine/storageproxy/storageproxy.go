@@ -18,6 +18,7 @@ import (
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/catalogs"
+	"github.com/millrace/millrace/internal/sql/duckerr"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/storage/s3api"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -148,7 +149,7 @@ func (all Set) EndTask(failure *jobs.Failure) {
 		}
 		failure.Message = p.realPaths.Replace(failure.Message)
 		// DuckDB retries a request to S3, so its fault may not be the failure's cause.
-		if fault != nil && (p.gateway != nil || strings.Contains(failure.Message, "HTTP")) {
+		if fault != nil && (p.gateway != nil || duckerr.HTTP.In(failure.Message)) {
 			addStorageFault(failure, *fault)
 		}
 	}
