@@ -21,8 +21,8 @@ import (
 const (
 	// analysisSeconds bounds a whole analysis, so that others get their turn at the engine.
 	analysisSeconds = 60
-	// patience bounds the work on one script, whose constant expressions DuckDB evaluates.
-	patience = 10 * time.Second
+	// scriptTimeout bounds the work on one script, whose constant expressions DuckDB evaluates.
+	scriptTimeout = 10 * time.Second
 )
 
 // Schemas holds the columns of tables. A type is empty where it is not known.
@@ -41,7 +41,7 @@ type analyser struct {
 	Analysis
 	*deploy.Deployment
 	engine *sandbox.Engine
-	// died is why the engine died on the script in hand, if it has.
+	// died is why the engine died on the current script, if it has.
 	died error
 	// unchecked are the scripts for which no time was left.
 	unchecked []*deploy.Script
@@ -117,10 +117,10 @@ func (a *analyser) visit(ctx context.Context, node *deploy.Script) {
 }
 
 func (a *analyser) check(ctx context.Context, node *deploy.Script) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, scriptTimeout)
 	defer cancel()
 	a.died = nil
-	if a.examine(ctx, readScript(a.Deployment, node)); a.died != nil {
+	if a.analyseScript(ctx, readScript(a.Deployment, node)); a.died != nil {
 		a.report(node, diagnostic.Warning, 1, "the query was not checked: "+a.died.Error(), "look for a constant expression that is huge; a run may fail in the same way")
 	}
 }
@@ -137,7 +137,7 @@ func (a *analyser) query(ctx context.Context, sql string, args ...string) ([][]s
 	return rows, err
 }
 
-func (a *analyser) examine(ctx context.Context, s *script) {
+func (a *analyser) analyseScript(ctx context.Context, s *script) {
 	outputs := a.trace(ctx, s)
 	bound, complete := a.bind(ctx, s)
 	for _, table := range s.Writes {

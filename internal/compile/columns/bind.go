@@ -5,12 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/millrace/millrace/internal/engine/batches"
+	"github.com/millrace/millrace/internal/sql/duckerr"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -21,7 +20,7 @@ import (
 type binder struct {
 	*script
 	query func(ctx context.Context, sql string, args ...string) ([][]string, error)
-	// typed is false if some column's type was a guess, so that only errors about names can be believed.
+	// typed is false if some column's type was a guess, so that only errors about names are reliable.
 	typed bool
 }
 
@@ -39,10 +38,10 @@ func (a *analyser) connect(ctx context.Context, s *script) (*binder, func(), err
 		if !a.engine.Running() {
 			return
 		}
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), scriptTimeout)
 		defer cancel()
 		_ = b.exec(ctx, "USE memory")
-		for name := range s.stores {
+		for name := range s.lakes {
 			_ = b.exec(ctx, "DETACH DATABASE IF EXISTS "+sqltext.QuoteName(name))
 		}
 		_ = b.exec(ctx, "DETACH DATABASE IF EXISTS "+scratch)
@@ -52,8 +51,8 @@ func (a *analyser) connect(ctx context.Context, s *script) (*binder, func(), err
 	if s.readsRecords {
 		setup = append(setup, "CREATE TEMP TABLE trigger_events AS "+batches.NoRecords)
 	}
-	for name, store := range s.stores {
-		setup = append(setup, b.standIns(name, store, a.Schemas)...)
+	for name, of := range s.lakes {
+		setup = append(setup, b.standIns(name, of, a.Schemas)...)
 	}
 	for _, statement := range append(setup, prelude...) {
 		if err := b.exec(ctx, statement); err != nil {
@@ -67,12 +66,12 @@ func (a *analyser) connect(ctx context.Context, s *script) (*binder, func(), err
 // scratch takes what a script makes in memory.
 const scratch = "_millrace_scratch"
 
-// standIns makes a database of the tables of one store that the script uses, and whose columns are known.
-func (b *binder) standIns(name string, of store, schemas Schemas) []string {
+// standIns makes a database of the tables of one lake that the script uses, and whose columns are known.
+func (b *binder) standIns(name, of string, schemas Schemas) []string {
 	statements := []string{"ATTACH ':memory:' AS " + sqltext.QuoteName(name)}
 	for _, asset := range slices.Concat(b.Reads, b.Writes) {
 		lakeName, schema, table := asset.Table()
-		if of.kind != assets.Lake || asset.Kind != assets.Lake || !strings.EqualFold(lakeName, of.name) {
+		if asset.Kind != assets.Lake || lakeName != of {
 			continue
 		}
 		statements = append(statements, "CREATE SCHEMA IF NOT EXISTS "+sqltext.QuoteName(name, schema))
@@ -93,7 +92,7 @@ func (b *binder) createTable(what string, columns []lake.Column) string {
 }
 
 // bind has DuckDB bind each statement, and returns the columns of what the script writes.
-// It gives up without a word at anything that it has no stand-in for, such as a file.
+// It gives up silently at anything that it has no stand-in for, such as a file.
 func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, complete bool) {
 	b, end, err := a.connect(ctx, s)
 	if err != nil {
@@ -106,21 +105,21 @@ func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, comple
 			return nil, false
 		}
 		if last, err = b.try(ctx, statement); err != nil {
-			if line, cause, fix := b.blame(statement, err); cause != "" {
+			if line, cause, fix := b.explain(statement, err); cause != "" {
 				a.report(s.Script, diagnostic.Error, line, cause, fix)
 			}
 			return nil, false
 		}
 	}
 	if s.managed != nil {
-		return Schemas{s.managed.Target: b.believed(last)}, true
+		return Schemas{s.managed.Target: b.withoutGuessedTypes(last)}, true
 	}
 	written = Schemas{}
-	for name, store := range s.stores {
+	for name, of := range s.lakes {
 		for _, asset := range s.Writes {
-			if lakeName, schema, table := asset.Table(); asset.Kind == assets.Lake && lakeName == store.name {
+			if lakeName, schema, table := asset.Table(); asset.Kind == assets.Lake && lakeName == of {
 				if columns, err := b.describe(ctx, "FROM "+sqltext.QuoteName(name, schema, table)); err == nil {
-					written[asset] = merge(written[asset], b.believed(columns)...)
+					written[asset] = merge(written[asset], b.withoutGuessedTypes(columns)...)
 				}
 			}
 		}
@@ -130,13 +129,10 @@ func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, comple
 
 // pivotsOnValues reports whether rows may decide a statement's columns, which an empty table would leave out.
 func pivotsOnValues(statement sqltext.Statement) bool {
-	has := func(words ...string) bool {
-		return slices.ContainsFunc(statement.Tokens, func(t sqltext.Token) bool { return t.Is(words...) })
-	}
-	return has("PIVOT", "PIVOT_WIDER") && has("ON")
+	return statement.Tokens.Has("PIVOT", "PIVOT_WIDER") && statement.Tokens.Has("ON")
 }
 
-func (b *binder) believed(columns []lake.Column) []lake.Column {
+func (b *binder) withoutGuessedTypes(columns []lake.Column) []lake.Column {
 	for i := range columns {
 		if !b.typed {
 			columns[i].Type = ""
@@ -148,12 +144,12 @@ func (b *binder) believed(columns []lake.Column) []lake.Column {
 // try binds a statement without computing a row. It returns the columns of a query.
 func (b *binder) try(ctx context.Context, statement sqltext.Statement) ([]lake.Column, error) {
 	text := statement.Text
-	created, isCreation := readCreation(statement)
+	query := queryOffset(statement)
 	switch first := statement.Tokens[0]; {
 	case statement.IsQuery():
 		return b.describe(ctx, text)
-	case isCreation:
-		text = text[:created.query] + "SELECT * FROM (" + text[created.query:] + ") LIMIT 0"
+	case query > 0:
+		text = text[:query] + "SELECT * FROM (" + text[query:] + ") LIMIT 0"
 	case slices.Contains([]string{"INSERT", "UPDATE", "DELETE", "MERGE"}, statement.Verb()):
 		text = "EXPLAIN " + text
 	case first.Is("COPY") && statement.Tokens.At(1).Is("("):
@@ -164,8 +160,7 @@ func (b *binder) try(ctx context.Context, statement sqltext.Statement) ([]lake.C
 		// An extension may bring any function or type.
 		b.typed = false
 		return nil, nil
-	case first.Is("CREATE") && statement.Tokens.At(len(statement.Tokens)-1).Is(")") && slices.ContainsFunc(statement.Tokens, func(t sqltext.Token) bool { return t.Is("SECRET") }),
-		!first.Is("CREATE", "ALTER", "DROP", "USE"):
+	case statement.Create().Kind.Is("SECRET"), !first.Is("CREATE", "ALTER", "DROP", "USE"):
 		b.typed = b.typed && !statement.Tokens.At(1).Is("VARIABLE")
 		return nil, nil
 	}
@@ -188,30 +183,18 @@ func (b *binder) describe(ctx context.Context, query string) (columns []lake.Col
 	return columns, err
 }
 
-var (
-	wrongName = regexp.MustCompile(`^Binder Error: (Referenced column|(Table|Values list) .* does not have a column|Column .* (in \w+ list not found|does not exist on)|Ambiguous reference|Referenced update column|Referenced table .* not found)`)
-	// hiddenColumn matches the columns that a DuckLake table has and its stand-in lacks.
-	hiddenColumn = regexp.MustCompile(`(?i)^[^\n]*"(rowid|snapshot_id|filename|file_row_number|file_index)"`)
-	wrongUse     = regexp.MustCompile(`^(Binder Error: (No function matches|.* must appear in the GROUP BY|Macro .* does not support)|Catalog Error: (Scalar|Aggregate) Function with name \S+ does not exist)`)
-	candidates   = regexp.MustCompile(`(?m)^(?:Candidate bindings: ?:? ?|Did you mean )("[^"]+")`)
-	errorLine    = regexp.MustCompile(`\nLINE (\d+):`)
-)
-
-// blame puts an error in the author's terms. The cause is empty unless a run would meet the error too.
-func (b *binder) blame(statement sqltext.Statement, err error) (line int, cause, fix string) {
-	message := err.Error()
-	if hiddenColumn.MatchString(message) || !wrongName.MatchString(message) && (!b.typed || !wrongUse.MatchString(message)) {
+// explain puts an error in the author's terms. The cause is empty unless a run would meet the error too.
+func (b *binder) explain(statement sqltext.Statement, err error) (line int, cause, fix string) {
+	message, within := duckerr.CutExcerpt(err.Error())
+	// A DuckLake table has virtual columns, which its stand-in lacks.
+	if duckerr.VirtualColumn.In(message) || !duckerr.WrongName.In(message) && (!b.typed || !duckerr.WrongUse.In(message)) {
 		return 0, "", ""
 	}
-	line = statement.Line
-	if place := errorLine.FindStringSubmatch(message); place != nil {
-		offset, _ := strconv.Atoi(place[1])
-		line += min(offset-1, strings.Count(statement.Text, "\n"))
-	}
+	line = statement.Line + min(max(within-1, 0), strings.Count(statement.Text, "\n"))
 	cause, _, _ = strings.Cut(message, "\n")
 	fix = "correct the query; `millrace pipeline docs` lists the columns of each table"
-	if nearest := candidates.FindStringSubmatch(message); nearest != nil {
-		fix = "did you mean " + nearest[1] + "? `millrace pipeline docs` lists the columns of each table"
+	if nearest := duckerr.Suggestion.Find(message); nearest != "" {
+		fix = "did you mean " + nearest + "? `millrace pipeline docs` lists the columns of each table"
 	}
 	return line, strings.TrimSuffix(cause, "!"), fix
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -15,31 +16,29 @@ import (
 type tracer struct {
 	*script
 	schemas Schemas
-	current store
-	// local holds the tables and views that the script has made in memory, by name in lower case.
+	// session follows the statements as they are traced.
+	session *resolve.Resolver
+	// local holds the tables and views that the script has made in memory, by their Table.Local.
 	local map[string]relation
 }
 
 // trace gives the query that fills each table of a script.
 func (a *analyser) trace(ctx context.Context, s *script) map[assets.Asset]relation {
-	t := &tracer{script: s, schemas: a.Schemas, local: map[string]relation{}}
+	t := &tracer{script: s, schemas: a.Schemas, session: s.names.New(s.written), local: map[string]relation{}}
 	outputs := map[assets.Asset]relation{}
 	for i, statement := range s.statements {
-		created, isCreation := readCreation(statement)
-		switch name, _ := statement.Tokens.Name(1); {
-		case statement.Tokens[0].Is("USE") && len(name) > 0:
-			t.current = s.stores[strings.ToLower(name[0])]
-			t.current.schema = cmp.Or(strings.Join(name[1:], ""), t.current.schema)
-		case isCreation:
-			filled := t.query(a.parse(ctx, statement.Text[created.query:]), nil)
-			if table, isAsset := s.resolve(created.name, t.current); isAsset && !created.temporary && s.writes(table) {
-				outputs[table] = filled
-			} else {
-				t.local[strings.ToLower(created.name[len(created.name)-1])] = filled
+		if offset := queryOffset(statement); offset > 0 {
+			filled := t.query(a.parse(ctx, statement.Text[offset:]), nil)
+			table, _ := t.session.Created(s.written[i])
+			if asset, isAsset := table.Asset(); isAsset {
+				outputs[asset] = filled
+			} else if table.Local != "" {
+				t.local[table.Local] = filled
 			}
-		case s.managed != nil && i == len(s.statements)-1:
+		} else if s.managed != nil && i == len(s.statements)-1 {
 			outputs[s.managed.Target] = t.query(a.parse(ctx, statement.Text), nil)
 		}
+		t.session.Follow(s.written[i])
 	}
 	return outputs
 }
@@ -150,20 +149,23 @@ func (t *tracer) join(ref tree, s *scope) {
 
 func (t *tracer) table(ref tree, s *scope) relation {
 	name := ref.text("table_name")
-	parts := slices.DeleteFunc([]string{ref.text("catalog_name"), ref.text("schema_name"), name}, func(part string) bool { return part == "" })
+	parts := append(slices.DeleteFunc([]string{ref.text("catalog_name"), ref.text("schema_name")}, func(part string) bool { return part == "" }), name)
 	if len(parts) == 1 {
 		if r, isCTE := s.cte(name); isCTE {
-			return r
-		}
-		if r, isLocal := t.local[strings.ToLower(name)]; isLocal {
 			return r
 		}
 		if assets.IsURI(name) {
 			return relation{isOpen: true, sources: t.objects(name)}
 		}
 	}
-	if table, isAsset := t.resolve(parts, t.current); isAsset {
-		return tableRelation(table, t.schemas)
+	if lake, joined := strings.CutPrefix(parts[0], lakePrefix); joined && len(parts) > 1 {
+		parts = append([]string{string(assets.Lake), lake}, parts[1:]...)
+	}
+	table := t.session.Table(parts)
+	if asset, isAsset := table.Asset(); isAsset {
+		return tableRelation(asset, t.schemas)
+	} else if r, isLocal := t.local[table.Local]; isLocal {
+		return r
 	}
 	return relation{isOpen: true}
 }

@@ -224,7 +224,7 @@ func (c *compiler) addMacroReads(u *unit) {
 		known := len(called.snippets)
 		called.define(strings.ToLower(call.Value()))
 		for _, snippet := range called.snippets[known:] {
-			facts := infer.DuckDB(snippet.SQL)
+			facts := infer.DuckDB(snippet.SQL, c.scopeOf(u))
 			for _, use := range facts.Uses {
 				use.Line = call.Line
 				u.facts.Uses = append(slices.Clip(u.facts.Uses), use)

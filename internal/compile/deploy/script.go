@@ -2,11 +2,13 @@ package deploy
 
 import (
 	"cmp"
+	"maps"
 	"path"
 	"slices"
 
 	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/compile/workspace"
+	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -32,6 +34,8 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 	}
 	if u.readable = c.checkSize(u) && c.checkEncoding(u); u.readable && u.Language == PostgreSQL {
 		u.facts = c.postgreSQLFacts(u)
+	} else if u.readable && u.Language == DuckDB {
+		u.facts = infer.DuckDB(u.source, c.scopeOf(u))
 	} else if u.readable {
 		u.facts = c.factsOf(u.File, u.Language)
 	}
@@ -65,14 +69,21 @@ func (c *compiler) wire(u *unit) {
 	}
 }
 
+// scopeOf says what the names in a DuckDB script and its macros mean.
+func (c *compiler) scopeOf(u *unit) resolve.Scope {
+	scope := resolve.Scope{Lakes: slices.Sorted(maps.Keys(c.settings.Lakes))}
+	if m := u.Annotations.Materialize; m != nil && !m.Manual {
+		scope.Target, _, _ = m.Target.Table()
+	}
+	return scope
+}
+
 func (c *compiler) factsOf(file string, language Language) infer.Facts {
 	facts, known := c.modules[file]
 	if known || len(c.Files[file]) > MaxScriptBytes {
 		return facts
 	}
 	switch source := workspace.Text(c.Files[file]); language {
-	case DuckDB:
-		facts = infer.DuckDB(source)
 	case Bash:
 		facts = infer.Bash(source)
 	case Python:

@@ -26,7 +26,7 @@ func fuzzFacts(f *testing.F, read func(string) infer.Facts, seeds ...string) {
 }
 
 func FuzzDuckDB(f *testing.F) {
-	fuzzFacts(f, infer.DuckDB,
+	fuzzFacts(f, duckDB,
 		"ATTACH 'ducklake://main' AS dl; USE dl.s; SET VARIABLE v = 's3:///a'; WITH c AS (FROM t) MERGE INTO u USING c ON true; DETACH dl",
 		"COPY (FROM read_csv(['s3:///a', 's3:///' || {partition}]) JOIN (a, b)) TO 's3:///b' (PARTITION_BY x); COPY t FROM ('s3:///c')",
 		"CREATE OR REPLACE TEMP TABLE t AS SELECT extract(a FROM b), $x FROM ducklake.main.t; ALTER TABLE a RENAME TO b; DROP TABLE a, b; INSERT OR REPLACE INTO t TABLE u")

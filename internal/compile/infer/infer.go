@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -113,55 +114,42 @@ func (f *Facts) report(severity diagnostic.Severity, line int, message, fix stri
 	f.Problems = append(f.Problems, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, Line: line, Severity: severity, Message: message, Fix: fix})
 }
 
-// store is a database whose tables are assets. The zero store is one whose tables are not.
-type store struct {
-	kind assets.Kind
-	name string
-	// schema is where unqualified tables are; empty means the usual place.
-	schema string
-}
-
 // clientStore returns the store that a client's ducklake(name) or datatable(name) opens.
-func clientStore(kind assets.Kind, name string) store {
+func clientStore(kind assets.Kind, name string) resolve.Database {
 	if isComputed(name) {
-		return store{}
+		return resolve.Database{}
 	}
 	name, schema, _ := strings.Cut(name, ":")
-	return store{kind, cmp.Or(name, assets.DefaultStore), schema}
+	return resolve.Database{Kind: kind, Name: cmp.Or(name, assets.DefaultStore), Schema: schema}
 }
 
-func (s store) asset() assets.Asset { return assets.Asset{Kind: s.kind, Path: s.name} }
-
-func (f *Facts) addStore(s store, line int) {
-	if s.kind != "" {
-		f.add(s.asset(), Mention, line)
+func (f *Facts) addStore(s resolve.Database, line int) {
+	if s.Kind != "" && !isComputed(s.Name) {
+		f.add(assets.Asset{Kind: s.Kind, Path: s.Name}, Mention, line)
 	}
 }
 
-func (f *Facts) addTable(s store, schema, table string, access Access, line int) {
-	schema = cmp.Or(schema, s.schema)
-	switch {
-	case s.kind == "" || isComputed(schema+table):
+func (f *Facts) addTable(s resolve.Database, schema, table string, access Access, line int) {
+	s.Schema = cmp.Or(schema, s.Schema)
+	if asset, ok := (resolve.Table{Database: s, Name: table}).Asset(); ok && !isComputed(asset.Path) {
+		f.add(asset, access, line)
+	} else {
 		f.addUnknown(access)
-	case s.kind == assets.Resource:
-		f.add(assets.Asset{Kind: s.kind, Path: s.name + "?table=" + strings.TrimPrefix(schema+"."+table, ".")}, access, line)
-	default:
-		f.add(assets.NewTable(s.kind, s.name, schema, table), access, line)
 	}
 }
 
 // addQuery records what SQL does when a client sends it to a store. The SQL starts on the given line.
-func (f *Facts) addQuery(s store, sql string, line int) {
+func (f *Facts) addQuery(s resolve.Database, sql string, line int) {
 	if sql == computed || sql == partitionValue {
 		f.Opaque = true
 		return
 	}
-	session := newSession(f, line-1)
-	session.current = &s
-	if s.kind == assets.Lake {
-		session.attached["dl"] = store{kind: s.kind, name: s.name} // the clients' own alias
-	}
 	// A fault in the SQL shows when it runs; what comes before it is still worth knowing.
 	statements, _ := sqltext.Split(sql)
-	session.run(statements)
+	names, alias := resolve.Scope{}.New(statements), ""
+	if s.Kind == assets.Lake {
+		alias = "dl" // the clients' own
+	}
+	names.Connect(alias, s)
+	f.addReferences(names, statements, line-1)
 }

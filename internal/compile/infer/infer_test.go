@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/millrace/millrace/internal/compile/infer"
+	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -42,7 +43,7 @@ func checkSummaries(t *testing.T, read func(string) infer.Facts, prelude string,
 }
 
 func TestDuckDBNames(t *testing.T) {
-	checkSummaries(t, infer.DuckDB, "", [][2]string{
+	checkSummaries(t, duckDB, "", [][2]string{
 		{`FROM ducklake.main.A, DuckLake.cold.stg."b c"`, "r:a r:ducklake://cold/stg.b c"},
 		{"ATTACH 'ducklake' AS L; FROM l.a JOIN l.main.b USING (id) JOIN l.s.c ON true", "r:a r:b r:s.c"},
 		{"ATTACH 'ducklake://x' AS ducklake; FROM ducklake.main.a", "r:ducklake://x/a"},
@@ -64,7 +65,7 @@ func TestDuckDBNames(t *testing.T) {
 }
 
 func TestDuckDBStatements(t *testing.T) {
-	checkSummaries(t, infer.DuckDB, "ATTACH 'ducklake://main' AS dl; USE dl;", [][2]string{
+	checkSummaries(t, duckDB, "ATTACH 'ducklake://main' AS dl; USE dl;", [][2]string{
 		{"WITH a AS (FROM a), b AS (FROM a, c) SELECT * FROM b UNION ALL SELECT * FROM d", "r:a r:c r:d"},
 		{"WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n) FROM n", ""},
 		{"FROM (WITH a AS (SELECT 1) FROM a), a", "r:a"},
@@ -234,10 +235,12 @@ func TestBrokenScriptsYieldOnlyCanonicalAssets(t *testing.T) {
 		import def export function main = { } " f" ${ +`), "`", "\n"))
 	rapid.Check(t, func(t *rapid.T) {
 		source := strings.Join(rapid.SliceOfN(word, 0, 14).Draw(t, "words"), " ")
-		for _, use := range slices.Concat(infer.DuckDB(source).Uses, infer.Python(source).Uses, infer.TypeScript(source).Uses) {
+		for _, use := range slices.Concat(duckDB(source).Uses, infer.Python(source).Uses, infer.TypeScript(source).Uses) {
 			if parsed, err := assets.Parse(use.Asset.String()); err != nil || parsed != use.Asset {
 				t.Fatalf("%s is read back as %s, %v", use.Asset, parsed, err)
 			}
 		}
 	})
 }
+
+func duckDB(source string) infer.Facts { return infer.DuckDB(source, resolve.Scope{}) }

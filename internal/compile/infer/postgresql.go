@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -25,17 +25,17 @@ func DatabaseLine(source string) (database string, line int) {
 // Database reads datatable://<name>[:<schema>], or else the path of a resource, with or without its prefix.
 func Database(text string) (database assets.Asset, schema string) {
 	s := databaseStore(text)
-	return s.asset(), s.schema
+	return assets.Asset{Kind: s.Kind, Path: s.Name}, s.Schema
 }
 
-func databaseStore(text string) store {
+func databaseStore(text string) resolve.Database {
 	if name, ok := strings.CutPrefix(text, "datatable://"); ok {
 		return clientStore(assets.DataTable, name)
 	}
 	if text == "" {
-		return store{}
+		return resolve.Database{}
 	}
-	return store{kind: assets.Resource, name: strings.TrimPrefix(strings.TrimPrefix(text, "$res:"), "res://")}
+	return resolve.Database{Kind: assets.Resource, Name: strings.TrimPrefix(strings.TrimPrefix(text, "$res:"), "res://")}
 }
 
 // PostgreSQL reads a PostgreSQL script. Its tables are assets only if a `-- database` line says where they are.
@@ -48,31 +48,10 @@ func PostgreSQLOn(database, source string) Facts {
 		database = own
 	}
 	current := databaseStore(database)
-	facts := readSQL(source, &current)
+	facts := readSQL(source, resolve.Scope{}, &current)
 	if own == "" {
 		facts.Params = append(facts.Params, Param{Name: DatabaseArgument})
 	}
 	facts.addStore(current, max(line, 1))
 	return facts
-}
-
-// block finds the changes that the body of a DO statement spells out.
-func (s *session) block(tokens sqltext.Tokens) {
-	for _, body := range tokens {
-		if body.Kind != sqltext.String {
-			continue
-		}
-		statements, _ := sqltext.Split(body.Value())
-		s.lineOffset += body.Line - 1
-		for _, statement := range statements {
-			for i, token := range statement.Tokens {
-				starts := i == 0 || statement.Tokens[i-1].Is("BEGIN", "THEN", "ELSE", "LOOP")
-				if starts && token.Is("INSERT", "UPDATE", "DELETE", "MERGE", "WITH", "CREATE", "DROP", "ALTER", "TRUNCATE") {
-					s.run([]sqltext.Statement{{Tokens: statement.Tokens[i:]}})
-					break
-				}
-			}
-		}
-		s.lineOffset -= body.Line - 1
-	}
 }

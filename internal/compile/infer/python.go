@@ -6,6 +6,7 @@ import (
 
 	"github.com/smacker/go-tree-sitter/python"
 
+	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -186,7 +187,7 @@ func (s *pythonScript) call(n *node) {
 }
 
 // store returns what a call of ducklake() or datatable() opens.
-func (s *pythonScript) store(call *node) (store, bool) {
+func (s *pythonScript) store(call *node) (resolve.Database, bool) {
 	kind := assets.Kind(s.clientFunction(call))
 	return clientStore(kind, s.text(argument(call, 0, "name"))), kind == assets.Lake || kind == assets.DataTable
 }

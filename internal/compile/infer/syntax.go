@@ -2,10 +2,8 @@ package infer
 
 import (
 	"context"
-	"database/sql"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,17 +11,17 @@ import (
 	_ "github.com/duckdb/duckdb-go/v2" // the "duckdb" driver
 
 	"github.com/millrace/millrace/internal/engine/sandbox"
+	"github.com/millrace/millrace/internal/sql/duckerr"
+	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
-	// parserOnly opens a database in this process, to list DuckDB's functions. It is never given a user's text.
-	parserOnly = "?threads=1&enable_external_access=false&autoinstall_known_extensions=false&autoload_known_extensions=false"
-	// lead goes before each statement. json_serialize_sql parses all of its text and then gives up
+	// skipTree goes before each statement. json_serialize_sql parses all of its text and then gives up
 	// at the first statement that is no SELECT, so this saves building a tree that nobody reads.
-	lead = "CHECKPOINT;"
+	skipTree = "CHECKPOINT;"
 	// parseSeconds bounds one check, with its wait for an engine.
 	parseSeconds = 60
 	// parseBytes is about how much text the parser gets at once, so that a whole workspace need not fit in its memory.
@@ -43,69 +41,52 @@ func CheckSyntax(sources []string) ([][]diagnostic.Diagnostic, error) {
 		if err != nil {
 			continue // an unclosed token is among the script's own Facts.Problems
 		}
+		names := resolve.Scope{}.New(split)
 		for _, statement := range split {
-			owners, statements, texts = append(owners, i), append(statements, statement), append(texts, lead+parsable(statement))
+			owners, statements, texts = append(owners, i), append(statements, statement), append(texts, skipTree+parsable(names, statement))
 		}
 	}
 	problems := make([][]diagnostic.Diagnostic, len(sources))
 	if len(texts) == 0 {
 		return problems, nil
 	}
-	verdicts, err := parse(texts)
+	results, err := parse(texts)
 	if err != nil {
 		return nil, fmt.Errorf("ask DuckDB's parser: %w", err)
 	}
-	for i, verdict := range verdicts {
-		if verdict.Type == "parser" {
-			problems[owners[i]] = append(problems[owners[i]], verdict.problem(statements[i].Line, texts[i]))
+	for i, result := range results {
+		if result.Type == "parser" {
+			problems[owners[i]] = append(problems[owners[i]], result.problem(statements[i].Line, texts[i]))
 		}
 	}
 	return problems, nil
 }
 
-// BuiltIn returns those of the lower-case names that are functions of DuckDB.
-func BuiltIn(names []string) (found []string, err error) {
-	if len(names) == 0 {
-		return nil, nil
-	}
-	db, err := sql.Open("duckdb", parserOnly)
-	if err != nil {
-		return nil, err
-	}
-	defer db.Close()
-	var all string
-	if err := db.QueryRow(`SELECT string_agg(DISTINCT lower(function_name), ' ') FROM duckdb_functions()`).Scan(&all); err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(append(strings.Fields(all), "wm_partition"), func(name string) bool { return !slices.Contains(names, name) }), nil
-}
-
 // parsable rewrites the two things that Millrace adds to DuckDB's syntax.
-func parsable(statement sqltext.Statement) string {
+func parsable(names *resolve.Resolver, statement sqltext.Statement) string {
 	var edits []sqltext.Edit
 	tokens := statement.Tokens
-	for i, token := range tokens {
+	for i := range tokens {
 		if tokens.IsPartition(i) {
-			edits = append(edits, sqltext.Edit{Start: token.Offset, End: tokens[i+2].End(), Text: sqltext.QuoteString(assets.PartitionToken)})
-		} else if token.IsName() && strings.EqualFold(token.Value(), "ducklake") && !tokens.At(i-1).Is(".") {
-			// With a schema, ducklake.<lake>.<schema>.<table> has a part more than DuckDB allows.
-			if parts, _ := tokens.Name(i); len(parts) > 2 {
-				edits = append(edits, sqltext.Edit{Start: token.Offset, End: tokens[i+1].End(), Text: " "})
-			}
+			edits = append(edits, tokens[i:i+3].Replace(sqltext.QuoteString(assets.PartitionToken)))
 		}
+	}
+	// With a schema, ducklake.<lake>.<schema>.<table> has a part more than DuckDB allows.
+	for _, prefix := range names.Prefixes(tokens) {
+		edits = append(edits, prefix.Tokens.Replace(`"lake"`))
 	}
 	return strings.ToValidUTF8(statement.Apply(edits), "?")
 }
 
-// verdict is the answer of json_serialize_sql.
-type verdict struct {
+// parseResult is the answer of json_serialize_sql.
+type parseResult struct {
 	Type    string `json:"error_type"`
 	Message string `json:"error_message"`
 	// Position counts characters, not bytes.
 	Position string `json:"position"`
 }
 
-func parse(texts []string) (verdicts []verdict, err error) {
+func parse(texts []string) (results []parseResult, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), parseSeconds*time.Second)
 	defer cancel()
 	engine, err := sandbox.Open(ctx)
@@ -121,19 +102,19 @@ func parse(texts []string) (verdicts []verdict, err error) {
 		}
 		list, _ := json.Marshal(texts[:count]) // Any text can be encoded.
 		rows, err := engine.Query(ctx, query, string(list))
-		var some []verdict
+		var some []parseResult
 		if err == nil {
 			err = json.Unmarshal([]byte(rows[0][0]), &some)
 		}
 		if err != nil {
 			return nil, err
 		}
-		verdicts, texts = append(verdicts, some...), texts[count:]
+		results, texts = append(results, some...), texts[count:]
 	}
-	return verdicts, nil
+	return results, nil
 }
 
-func (v verdict) problem(firstLine int, text string) diagnostic.Diagnostic {
+func (v parseResult) problem(firstLine int, text string) diagnostic.Diagnostic {
 	line := firstLine
 	if position, err := strconv.Atoi(v.Position); err == nil && position > 0 {
 		characters := []rune(text)
@@ -141,7 +122,7 @@ func (v verdict) problem(firstLine int, text string) diagnostic.Diagnostic {
 	}
 	cause, _, _ := strings.Cut(v.Message, "\n")
 	fix := "correct the SQL here or just before; look for a misspelt keyword, or a missing comma, bracket or semicolon"
-	if strings.Contains(cause, "end of input") {
+	if duckerr.EndOfInput.In(cause) {
 		fix = "finish the statement; look for a bracket that is never closed"
 	}
 	return diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, Line: line, Severity: diagnostic.Error, Message: "SQL error: " + cause, Fix: fix}

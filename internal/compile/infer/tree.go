@@ -43,7 +43,7 @@ func parseTree(facts *Facts, language *sitter.Language, name, source string) *no
 		return nil
 	}
 	if tree.RootNode().HasError() {
-		facts.report(diagnostic.Warning, faultLine(cursor), "this looks like a "+name+" syntax error, so the script's inputs and outputs may be incomplete",
+		facts.report(diagnostic.Warning, errorLine(cursor), "this looks like a "+name+" syntax error, so the script's inputs and outputs may be incomplete",
 			"check the syntax on and above this line; if it is valid, the script still runs")
 	}
 	return copyNode(cursor, nil, source)
@@ -84,8 +84,8 @@ func copyNode(cursor *sitter.TreeCursor, parent *node, source string) *node {
 	return n
 }
 
-// faultLine leaves the cursor where it was.
-func faultLine(cursor *sitter.TreeCursor) int {
+// errorLine leaves the cursor where it was.
+func errorLine(cursor *sitter.TreeCursor) int {
 	line := int(cursor.CurrentNode().StartPoint().Row) + 1
 	if !cursor.GoToFirstChild() {
 		return line
@@ -93,7 +93,7 @@ func faultLine(cursor *sitter.TreeCursor) int {
 	defer cursor.GoToParent()
 	for more := true; more; more = cursor.GoToNextSibling() {
 		if child := cursor.CurrentNode(); child.HasError() || child.IsMissing() {
-			return faultLine(cursor)
+			return errorLine(cursor)
 		}
 	}
 	return line

@@ -7,6 +7,7 @@ import (
 
 	"github.com/smacker/go-tree-sitter/typescript/typescript"
 
+	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -197,7 +198,7 @@ func (s *typeScript) call(n *node) {
 }
 
 // store returns what a call of ducklake() or datatable() opens.
-func (s *typeScript) store(call *node) (store, bool) {
+func (s *typeScript) store(call *node) (resolve.Database, bool) {
 	kind := assets.Kind(s.calledName(call))
 	return clientStore(kind, s.text(call.get("arguments").at(0))), kind == assets.Lake || kind == assets.DataTable
 }

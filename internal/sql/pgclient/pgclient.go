@@ -65,7 +65,7 @@ func ConnectWith(ctx context.Context, config *pgconn.Config, parameters map[stri
 // It gives them the same code as it gives its outages.
 var poolerRefusals = []string{"authentication failed", "no such user", "no such database", "does not exist", "unsupported startup parameter", "SSL required"}
 
-// IsRefusal reports whether a failure to connect comes of wrong settings, so that waiting will not mend it.
+// IsRefusal reports whether a failure to connect comes of wrong settings, so that waiting will not fix it.
 func IsRefusal(err error) bool {
 	if errors.As(err, new(x509.UnknownAuthorityError)) || errors.As(err, new(x509.HostnameError)) {
 		return true

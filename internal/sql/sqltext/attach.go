@@ -97,24 +97,18 @@ func (a *Attach) resolve(target string) {
 	}
 }
 
-func (s Statement) options(list Tokens) []Option {
-	var options []Option
-	for len(list) > 0 {
-		end := 0
-		for end < len(list) && !list[end].Is(",") {
-			end = list.Skip(end)
+func (s Statement) options(list Tokens) (options []Option) {
+	for _, entry := range list.SplitCommas() {
+		if len(entry) == 0 {
+			continue
 		}
-		if end > 0 {
-			last := list[end-1].End() - s.Offset
-			option := Option{Name: strings.ToUpper(list[0].Value()), Text: s.Text[list[0].Offset-s.Offset : last]}
-			if end == 2 {
-				option.Value = list[1].Value()
-			} else if end > 2 {
-				option.Value = s.Text[list[1].Offset-s.Offset : last]
-			}
-			options = append(options, option)
+		option := Option{Name: strings.ToUpper(entry[0].Value()), Text: s.TextOf(entry)}
+		if len(entry) == 2 {
+			option.Value = entry[1].Value()
+		} else if len(entry) > 2 {
+			option.Value = s.TextOf(entry[1:])
 		}
-		list = list[min(end+1, len(list)):]
+		options = append(options, option)
 	}
 	return options
 }

@@ -69,7 +69,7 @@ func Declarations(src string) []Declaration {
 	return declarations
 }
 
-// withPlainSpaces mends the no-break spaces of text pasted from a web page, up to any quoted default.
+// withPlainSpaces replaces the no-break spaces of text pasted from a web page, up to any quoted default.
 func withPlainSpaces(comment string) string {
 	end := span(comment, func(r rune) bool { return r != '\'' && r != '"' })
 	return strings.ReplaceAll(comment[:end], "\u00a0", " ") + comment[end:]

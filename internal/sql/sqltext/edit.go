@@ -33,6 +33,14 @@ type Edit struct {
 	Text       string
 }
 
+// Covers reports whether one of the edits replaces the byte at offset.
+func Covers(edits []Edit, offset int) bool {
+	return slices.ContainsFunc(edits, func(e Edit) bool { return e.Start <= offset && offset < e.End })
+}
+
+// Replace returns the edit that puts text in the place of the tokens.
+func (ts Tokens) Replace(text string) Edit { return Edit{ts[0].Offset, ts[len(ts)-1].End(), text} }
+
 // Apply returns src with the edits made. They may come in any order, and must not overlap.
 // Line breaks that an edit removes are put back after it, so a database's errors still name the author's lines.
 func Apply(src string, edits []Edit) string { return apply(src, 0, edits) }

@@ -7,17 +7,11 @@ import (
 
 // Macro reads a CREATE MACRO statement: the macro's name in lower case, and the index of the name's token.
 func (s Statement) Macro() (name string, at int, ok bool) {
-	tokens := s.Tokens
-	for at = 1; tokens.At(at).Is("OR", "REPLACE", "TEMP", "TEMPORARY"); {
-		at++
+	c := s.Create()
+	if token := s.Tokens.At(c.At); c.IsMacro() && token.IsName() {
+		return strings.ToLower(token.Value()), c.At, true
 	}
-	if !tokens.At(0).Is("CREATE") || !tokens.At(at).Is("MACRO", "FUNCTION") {
-		return "", 0, false
-	}
-	if at++; tokens.At(at).Is("IF") && tokens.At(at+1).Is("NOT") {
-		at += 3
-	}
-	return strings.ToLower(tokens.At(at).Value()), at, tokens.At(at).IsName()
+	return "", 0, false
 }
 
 // Calls lists the tokens that stand before an opening parenthesis, as the name of a function does.

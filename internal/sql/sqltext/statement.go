@@ -1,6 +1,7 @@
 package sqltext
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -56,6 +57,16 @@ func Split(src string) ([]Statement, error) {
 // End is the offset just past the statement's last token.
 func (s Statement) End() int { return s.Offset + len(s.Text) }
 
+// TextOf returns the part of the statement from the first of some of its tokens to the last.
+func (s Statement) TextOf(tokens Tokens) string {
+	return s.Text[tokens[0].Offset-s.Offset : tokens[len(tokens)-1].End()-s.Offset]
+}
+
+// Mentions reports whether the statement has one of the given lower-case names, in quotes or not.
+func (s Statement) Mentions(names ...string) bool {
+	return slices.ContainsFunc(s.Tokens, func(t Token) bool { return t.Names(names...) })
+}
+
 // Verb is the keyword, in upper case, that says what the statement does.
 // It looks past opening parentheses and a WITH clause.
 func (s Statement) Verb() string {
@@ -94,14 +105,11 @@ func (ts Tokens) With(i int) (ctes []CTE, next int) {
 		if !ts.At(i).Is("AS") {
 			break
 		}
-		for ts.At(i).Is("AS", "NOT", "MATERIALIZED") {
-			i++
-		}
-		if !ts.At(i).Is("(") {
+		if i = ts.SkipWords(i, "AS", "NOT", "MATERIALIZED"); !ts.At(i).Is("(") {
 			break
 		}
 		next = ts.Skip(i)
-		ctes = append(ctes, CTE{name, ts[i+1 : max(next-1, i+1)]})
+		ctes = append(ctes, CTE{name, ts.Inside(i)})
 		if !ts.At(next).Is(",") {
 			break
 		}
@@ -121,77 +129,42 @@ func (s Statement) IsQuery() bool {
 
 // IsSetup reports whether the statement only prepares its session.
 func (s Statement) IsSetup() bool {
+	return s.Create().Temporary || s.Tokens.At(0).Is("ATTACH", "INSTALL", "LOAD", "SET", "PRAGMA", "USE")
+}
+
+// Create is the start of a CREATE statement.
+type Create struct {
+	// Kind is the keyword that says what is made, such as TABLE or SECRET.
+	Kind      Token
+	Temporary bool
+	// At is the index of the token at which the name starts.
+	At int
+}
+
+// Create is zero for any other statement.
+func (s Statement) Create() Create {
 	tokens := s.Tokens
-	if tokens.At(0).Is("CREATE") {
-		i := 1
-		if tokens.At(i).Is("OR") {
-			i += 2
-		}
-		return tokens.At(i).Is("TEMP", "TEMPORARY")
+	if !tokens.At(0).Is("CREATE") {
+		return Create{}
 	}
-	return tokens.At(0).Is("ATTACH", "INSTALL", "LOAD", "SET", "PRAGMA", "USE")
+	i := tokens.SkipWords(1, "OR", "REPLACE", "TEMP", "TEMPORARY", "PERSISTENT", "UNLOGGED", "MATERIALIZED", "RECURSIVE")
+	c := Create{Kind: tokens.At(i), Temporary: tokens[:i].Has("TEMP", "TEMPORARY"), At: i + 1}
+	if tokens.At(c.At).Is("IF") && tokens.At(c.At+1).Is("NOT") {
+		c.At += 3
+	}
+	return c
 }
 
-// Managed is the body of a script whose table is written for it.
-type Managed struct {
-	Setup []Statement
-	Query Statement
-}
+// IsMacro reports whether what is made is a macro, by either of its keywords.
+func (c Create) IsMacro() bool { return c.Kind.Is("MACRO", "FUNCTION") }
 
-// SplitManaged splits a managed body. It returns an error unless src is any number of setup
-// statements followed by one query.
-func SplitManaged(src string) (Managed, error) {
-	statements, err := Split(src)
-	if err != nil {
-		return Managed{}, err
-	}
-	line := 1
-	for i, statement := range statements {
-		line = statement.Line
-		switch {
-		case statement.IsSetup():
-		case statement.Verb() == "CREATE" && i < len(statements)-1:
-			return Managed{}, diagnostic.InvalidSQL.New("CREATE is not allowed in a script with materialize, unless what it makes is temporary").WithLine(line).
-				WithFix("write CREATE TEMP for a helper table, view or macro")
-		case statement.Tokens.At(0).Is("SUMMARIZE", "DESCRIBE", "SHOW"):
-			return Managed{}, diagnostic.InvalidSQL.New(statement.Verb()+" cannot be the query of a script with materialize").WithLine(line).
-				WithFixf("write SELECT * FROM (%s …)", statement.Verb())
-		case !statement.IsQuery():
-			return Managed{}, diagnostic.InvalidSQL.Errorf("%s is not allowed in a script with materialize, which writes the table for you", statement.Verb()).WithLine(line).
-				WithFix("keep one final SELECT, after any ATTACH, INSTALL, LOAD, SET, PRAGMA, USE or CREATE TEMP; " +
-					"or remove the materialize line and write the table yourself")
-		case i < len(statements)-1:
-			return Managed{}, diagnostic.InvalidSQL.Errorf("a script with materialize ends with its one query, but this statement follows the query on line %d", line).WithLine(statements[i+1].Line).
-				WithFix("move setup above the query, and turn an earlier query into a WITH clause or a CREATE TEMP TABLE")
-		default:
-			return Managed{Setup: statements[:i], Query: statement}, nil
+// CopyFile returns the index of the token after the TO or FROM of a COPY, or -1, and whether that file is written.
+func (s Statement) CopyFile() (at int, written bool) {
+	tokens := s.Tokens
+	for i := 1; tokens.At(0).Is("COPY") && i < len(tokens); i = tokens.Skip(i) {
+		if tokens[i].Is("TO", "FROM") && !tokens[i-1].Is(".") {
+			return i + 1, tokens[i].Is("TO")
 		}
 	}
-	return Managed{}, diagnostic.InvalidSQL.New("a script with materialize has no query").WithLine(line).WithFix("end the script with the SELECT whose rows fill the table")
-}
-
-// TargetLake is the name by which a managed script and its tests know the lake that it writes.
-const TargetLake = "_wm_target"
-
-// IsTargetLake reports whether token i begins the name of something in TargetLake.
-func (ts Tokens) IsTargetLake(i int) bool {
-	return ts.At(i).IsName() && ts.At(i+1).Is(".") && !ts.At(i-1).Is(".") && strings.EqualFold(ts[i].Value(), TargetLake)
-}
-
-// SplitTest gives the query of a custom data test. It returns an error unless src is one query.
-func SplitTest(src string) (Statement, error) {
-	statements, err := Split(src)
-	if err != nil {
-		return Statement{}, err
-	}
-	const fix = "keep one SELECT, which gives the rows that are wrong"
-	for i, statement := range statements {
-		if i > 0 || !statement.IsQuery() {
-			return Statement{}, diagnostic.InvalidSQL.New("a test script holds one query and nothing else").WithLine(statement.Line).WithFix(fix)
-		}
-	}
-	if len(statements) == 0 {
-		return Statement{}, diagnostic.InvalidSQL.New("the test script has no query").WithLine(1).WithFix(fix)
-	}
-	return statements[0], nil
+	return -1, false
 }

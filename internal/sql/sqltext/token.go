@@ -3,6 +3,7 @@
 package sqltext
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -57,6 +58,11 @@ func (t Token) Is(texts ...string) bool {
 // IsName reports whether the token can name something.
 func (t Token) IsName() bool { return t.Kind == Word || t.Kind == QuotedName }
 
+// Names reports whether the token is one of the given lower-case names, in quotes or not.
+func (t Token) Names(names ...string) bool {
+	return t.IsName() && slices.Contains(names, strings.ToLower(t.Value()))
+}
+
 // Value is what the token stands for: a string or a name with its quoting undone,
 // or a parameter's name without the dollar sign.
 func (t Token) Value() string {
@@ -103,6 +109,48 @@ func (ts Tokens) Skip(i int) int {
 		}
 	}
 	return len(ts)
+}
+
+// SkipWords returns the index of the first token, from i on, that is none of the given keywords or symbols.
+func (ts Tokens) SkipWords(i int, words ...string) int {
+	for ts.At(i).Is(words...) {
+		i++
+	}
+	return i
+}
+
+// Inside returns the tokens between the bracket at i and its partner.
+func (ts Tokens) Inside(i int) Tokens { return ts[i+1 : max(ts.Skip(i)-1, i+1)] }
+
+// Enclosing returns the index of the innermost bracket that is open at token i, or -1.
+func (ts Tokens) Enclosing(i int) int {
+	for depth := 0; i > 0; {
+		if i--; ts[i].Is(")", "]", "}") {
+			depth++
+		} else if ts[i].Is("(", "[", "{") {
+			if depth--; depth < 0 {
+				return i
+			}
+		}
+	}
+	return -1
+}
+
+// SplitCommas cuts the tokens at each comma that is outside all brackets.
+func (ts Tokens) SplitCommas() (items []Tokens) {
+	for len(ts) > 0 {
+		end := 0
+		for end < len(ts) && !ts[end].Is(",") {
+			end = ts.Skip(end)
+		}
+		items, ts = append(items, ts[:end]), ts[min(end+1, len(ts)):]
+	}
+	return items
+}
+
+// Has reports whether any token is one of the given keywords or symbols.
+func (ts Tokens) Has(words ...string) bool {
+	return slices.ContainsFunc(ts, func(t Token) bool { return t.Is(words...) })
 }
 
 // Name reads the dotted name that starts at token i, and returns its parts and the index after it.

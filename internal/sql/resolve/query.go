@@ -1,4 +1,4 @@
-package infer
+package resolve
 
 import (
 	"regexp"
@@ -27,42 +27,37 @@ var (
 	fileFunctions = regexp.MustCompile(`(?i)^(read_\w+|parquet_\w+|(delta|iceberg)_scan|st_read|sniff_csv|glob)$`)
 )
 
-// inside returns the tokens between the bracket at i and its partner.
-func inside(tokens sqltext.Tokens, i int) sqltext.Tokens {
-	return tokens[i+1 : max(tokens.Skip(i)-1, i+1)]
-}
-
 // walk reads the tokens of one level of brackets. ctes are the names that enclosing WITH clauses define.
-func (s *session) walk(tokens sqltext.Tokens, ctes []string) { s.walkFrom(tokens, 0, false, ctes) }
+func (r *Resolver) walk(tokens sqltext.Tokens, ctes []string) { r.walkFrom(tokens, 0, false, ctes) }
 
-func (s *session) walkFrom(tokens sqltext.Tokens, i int, inFrom bool, ctes []string) {
+func (r *Resolver) walkFrom(tokens sqltext.Tokens, i int, inFrom bool, ctes []string) {
 	// start is where the current statement's verb may stand.
 	start, wantsUsing := 0, false
 	for i < len(tokens) {
 		token, before := tokens[i], tokens.At(i-1)
 		switch {
 		case token.Is("(", "[", "{"):
-			s.brackets(tokens, i, ctes)
+			r.brackets(tokens, i, ctes)
 			i = tokens.Skip(i)
 		case token.Kind == sqltext.Word && (before.Is(".") || before.Is("AS") && !token.Is(queryStarts...)):
 			i++ // a keyword used as a name
 		case token.Is("WITH"):
-			ctes, i = s.with(tokens, i, ctes)
+			ctes, i = r.with(tokens, i, ctes)
 			start = i
 		case i == start && token.Is("INSERT", "UPDATE", "DELETE", "MERGE"):
 			wantsUsing = token.Is("DELETE", "MERGE")
-			i = s.target(tokens, i)
+			i = r.target(tokens, i)
 		case token.Is("USING") && wantsUsing:
 			inFrom, wantsUsing = tokens[start].Is("DELETE"), false
-			i = s.source(tokens, i+1, ctes)
+			i = r.source(tokens, i+1, ctes)
 		case token.Is("FROM") && before.Is("DISTINCT"):
 			i++
 		case token.Is("FROM", "JOIN"), token.Is(",") && inFrom:
 			inFrom = true
-			i = s.source(tokens, i+1, ctes)
+			i = r.source(tokens, i+1, ctes)
 		case token.Is("TABLE") && !tokens.At(i+1).Is(fromClauseEnds...),
 			token.Is(tableVerbs...) && (i == start || before.Is("AS")):
-			i = s.source(tokens, i+1, ctes)
+			i = r.source(tokens, i+1, ctes)
 		default:
 			inFrom = inFrom && !token.Is(fromClauseEnds...)
 			i++
@@ -70,21 +65,21 @@ func (s *session) walkFrom(tokens sqltext.Tokens, i int, inFrom bool, ctes []str
 	}
 }
 
-func (s *session) brackets(tokens sqltext.Tokens, i int, ctes []string) {
-	inner := inside(tokens, i)
+func (r *Resolver) brackets(tokens sqltext.Tokens, i int, ctes []string) {
+	inner := tokens.Inside(i)
 	if !tokens.At(i - 1).Is(fromFunctions...) {
-		s.walk(inner, ctes)
+		r.walk(inner, ctes)
 		return
 	}
 	for j := 0; j < len(inner); j = inner.Skip(j) {
 		if inner[j].Is("(", "[", "{") {
-			s.brackets(inner, j, ctes)
+			r.brackets(inner, j, ctes)
 		}
 	}
 }
 
 // with reads a WITH clause, and returns the names in scope after it and the index where it ends.
-func (s *session) with(tokens sqltext.Tokens, i int, ctes []string) ([]string, int) {
+func (r *Resolver) with(tokens sqltext.Tokens, i int, ctes []string) ([]string, int) {
 	defined, next := tokens.With(i)
 	for _, cte := range defined {
 		widened := append(slices.Clip(ctes), strings.ToLower(cte.Name))
@@ -92,41 +87,37 @@ func (s *session) with(tokens sqltext.Tokens, i int, ctes []string) ([]string, i
 		if tokens[i+1].Is("RECURSIVE") {
 			ctes = widened
 		}
-		s.walk(cte.Body, ctes)
+		r.walk(cte.Body, ctes)
 		ctes = widened
 	}
 	return ctes, next
 }
 
 // target records the table that the INSERT, UPDATE, DELETE or MERGE at i changes.
-func (s *session) target(tokens sqltext.Tokens, i int) (next int) {
+func (r *Resolver) target(tokens sqltext.Tokens, i int) (next int) {
 	if i++; tokens.At(i).Is("OR") {
 		i += 2
 	}
-	i = skipWords(tokens, i, "INTO", "FROM", "ONLY")
-	parts, next := tokens.Name(i)
-	if len(parts) > 0 {
-		s.table(parts, Write, tokens[i])
-	}
+	_, next = r.table(tokens, tokens.SkipWords(i, "INTO", "FROM", "ONLY"), true)
 	return next
 }
 
 // source records the item of a FROM clause that starts at i.
-func (s *session) source(tokens sqltext.Tokens, i int, ctes []string) (next int) {
-	if i = skipWords(tokens, i, "LATERAL", "ONLY"); tokens.At(i + 1).Is(":") {
+func (r *Resolver) source(tokens sqltext.Tokens, i int, ctes []string) (next int) {
+	if i = tokens.SkipWords(i, "LATERAL", "ONLY"); tokens.At(i + 1).Is(":") {
 		i += 2 // alias: table
 	}
 	first := tokens.At(i)
 	switch {
 	case first.Is("("):
-		if inner := inside(tokens, i); inner.At(0).Is(queryStarts...) {
-			s.walk(inner, ctes)
+		if inner := tokens.Inside(i); inner.At(0).Is(queryStarts...) {
+			r.walk(inner, ctes)
 		} else {
-			s.walkFrom(inner, s.source(inner, 0, ctes), true, ctes)
+			r.walkFrom(inner, r.source(inner, 0, ctes), true, ctes)
 		}
 		return tokens.Skip(i)
 	case first.Kind == sqltext.String, first.Kind == sqltext.QuotedName && strings.Contains(first.Text, "://"):
-		s.facts.addLocation(first.Value(), Read, s.line(first))
+		r.file(first.Value(), false, first)
 		return i + 1
 	case !first.IsName(), first.Is(queryStarts...):
 		return i
@@ -134,44 +125,32 @@ func (s *session) source(tokens sqltext.Tokens, i int, ctes []string) (next int)
 	parts, next := tokens.Name(i)
 	switch {
 	case tokens.At(next).Is("("):
-		s.function(parts[len(parts)-1], inside(tokens, next))
+		r.function(parts[len(parts)-1], tokens.Inside(next))
 	case len(parts) > 1 || !slices.Contains(ctes, strings.ToLower(parts[0])):
-		s.table(parts, Read, first)
+		r.table(tokens, i, false)
 	}
 	return next
 }
 
 // function records what a table function reads.
-func (s *session) function(name string, arguments sqltext.Tokens) {
+func (r *Resolver) function(name string, arguments sqltext.Tokens) {
 	if pureFunctions.MatchString(name) {
 		return
 	}
 	if !fileFunctions.MatchString(name) || len(arguments) == 0 {
-		s.facts.Opaque = true
+		r.found = append(r.found, Reference{})
 		return
 	}
-	files := splitCommas(arguments)[:1]
+	files := arguments.SplitCommas()[:1]
 	if list := files[0]; list.At(0).Is("[") && list.Skip(0) == len(list) {
-		files = splitCommas(inside(list, 0))
+		files = list.Inside(0).SplitCommas()
 	}
 	for _, file := range files {
-		s.facts.addLocation(constant(file), Read, s.line(file.At(0)))
+		r.file(constant(file), false, file.At(0))
 	}
 }
 
-func splitCommas(tokens sqltext.Tokens) []sqltext.Tokens {
-	var items []sqltext.Tokens
-	for len(tokens) > 0 {
-		end := 0
-		for end < len(tokens) && !tokens[end].Is(",") {
-			end = tokens.Skip(end)
-		}
-		items, tokens = append(items, tokens[:end]), tokens[min(end+1, len(tokens)):]
-	}
-	return items
-}
-
-// constant returns the value of strings and {partition} joined by ||, or computed for any other expression.
+// constant returns the value of strings and {partition} joined by ||, or nothing for any other expression.
 func constant(tokens sqltext.Tokens) string {
 	var value strings.Builder
 	for i := 0; i < len(tokens); i = tokens.Skip(i) {
@@ -181,7 +160,7 @@ func constant(tokens sqltext.Tokens) string {
 		case tokens.IsPartition(i):
 			value.WriteString(assets.PartitionToken)
 		case !tokens[i].Is("|"):
-			return computed
+			return ""
 		}
 	}
 	return value.String()
