@@ -320,6 +320,16 @@ func TestNestedJSONKeepsEveryDigit(t *testing.T) {
 	f.scalar("PIVOT (SELECT 'k' AS k, 'v' AS v) ON k USING list(v)", `["v"]`)
 }
 
+func TestAReturnedQueryRunsOnce(t *testing.T) {
+	t.Parallel()
+	f := newPool(t, newConfig(t))
+	for value, want := range map[string]string{
+		"to_json(n)": `1`, "[to_json(n)]": `[1]`, "n::VARIANT": `1`, "(n, 'a')": `{"":1,"":"a"}`, "{'JSON': n::DECIMAL(3, 1)}": `{"JSON":1.0}`,
+	} {
+		f.scalar("CREATE TEMP SEQUENCE runs; SELECT "+value+" FROM (SELECT nextval('runs') AS n)", want)
+	}
+}
+
 func TestAMissingNameComesWithItsLikelyFix(t *testing.T) {
 	t.Parallel()
 	f := setUp(t)

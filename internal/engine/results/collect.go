@@ -1,3 +1,4 @@
+// Package results collects the rows that a script returns, and writes them as JSON.
 package results
 
 import (
@@ -8,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/duckdb/duckdb-go/v2"
 
@@ -32,6 +32,7 @@ type Collection struct {
 	collectors []*Collector
 }
 
+// NewCollection prepares to collect the rows of a script with so many statements.
 func NewCollection(request engine.Request, statements int) (*Collection, error) {
 	mode, err := sqltext.ParseCollection(request.Collect, request.SQL)
 	if err != nil {
@@ -46,8 +47,10 @@ func NewCollection(request engine.Request, statements int) (*Collection, error) 
 	return c, nil
 }
 
+// Of is nil if the statement's rows are not wanted.
 func (c *Collection) Of(statement int) *Collector { return c.collectors[statement] }
 
+// Result gives what has been collected.
 func (c *Collection) Result() engine.Result {
 	last := &Collector{Collection: c}
 	if len(c.collectors) > 0 {
@@ -96,45 +99,29 @@ func asArray(elements []byte) []byte { return slices.Concat([]byte("["), element
 type Query struct {
 	Text   string
 	Values []any
-	// IsSelect says that it can stand as a subquery, and be run twice.
+	// IsSelect says that it can stand as a subquery.
 	IsSelect bool
 }
+
+// needsText is true of the columns that the driver cannot read, or reads with losses, as it does the large numbers
+// and the order of keys in JSON. Those are JSON, VARIANT, TIME_NS and structs without names, at any depth.
+// The type is put in a list because DuckDB does not take the type of a bare NULL for a constant.
+const needsText = `regexp_matches(regexp_replace(typeof([COLUMNS(*)]), '"[^"]*"|''[^'']*''', 'quoted', 'g'), '\b(JSON|VARIANT|TIME_NS)[[,)]|STRUCT\(\w+([[(,)]| WITH )')`
+
+// readableColumns has DuckDB write those columns as JSON, each in a struct whose one field is jsonField, and leaves the
+// others as they are. It chooses while it binds the query, so the query is bound and run only once.
+const readableColumns = `struct_extract({'false': COLUMNS(*), 'true': {'` + jsonField + `': CASE WHEN ` + needsText +
+	` THEN CAST(CAST(COLUMNS(*) AS JSON) AS VARCHAR) END}}, CAST(` + needsText + ` AS VARCHAR))`
 
 // collect runs a statement. A query is given a limit, because the driver holds a
 // whole result in memory before it hands over the first row.
 func (c *Collector) collect(ctx context.Context, conn *sql.Conn, q Query) error {
-	c.columns, c.encoded = nil, nil
-	rows, types, err := c.open(ctx, conn, q, "*")
-	if err != nil {
-		return err
+	text, limit := q.Text, c.limit
+	if c.FirstRow {
+		limit = 1
 	}
-	if q.IsSelect && slices.ContainsFunc(types, mayHideJSON) {
-		if err := revealJSON(ctx, conn, q, types); err != nil {
-			return errors.Join(err, rows.Close())
-		}
-	}
-	if q.IsSelect && slices.ContainsFunc(types, needsText) {
-		if err := rows.Close(); err != nil {
-			return err
-		}
-		names := c.columns
-		if rows, _, err = c.open(ctx, conn, q, asText(types)); err != nil {
-			return err
-		}
-		c.columns = names
-	}
-	defer rows.Close()
-	return c.read(rows, types)
-}
-
-func (c *Collector) open(ctx context.Context, conn *sql.Conn, q Query, columns string) (*sql.Rows, []sqltype.Type, error) {
-	text := q.Text
 	if q.IsSelect {
-		limit := c.limit
-		if c.FirstRow {
-			limit = 1
-		}
-		text = fmt.Sprintf("SELECT %s FROM (%s) LIMIT %d", columns, q.Text, limit)
+		text = fmt.Sprintf("SELECT %s FROM (%s) LIMIT %d", readableColumns, q.Text, limit)
 	}
 	rows, err := conn.QueryContext(ctx, text, q.Values...)
 	if duck, ok := errors.AsType[*duckdb.Error](err); ok && q.IsSelect && duck.Type == duckdb.ErrorTypeParser {
@@ -143,72 +130,24 @@ func (c *Collector) open(ctx context.Context, conn *sql.Conn, q Query, columns s
 		err = cmp.Or(own, err)
 	}
 	if err != nil {
-		return nil, nil, err
-	}
-	described, err := rows.ColumnTypes()
-	if err != nil {
-		return nil, nil, errors.Join(err, rows.Close())
-	}
-	types := make([]sqltype.Type, len(described))
-	c.columns = make([]string, len(described))
-	for i, column := range described {
-		c.columns[i], types[i] = column.Name(), sqltype.Parse(column.DatabaseTypeName())
-	}
-	return rows, types, nil
-}
-
-// needsText is true of the types that the driver cannot read, or reads with
-// losses, as it does the large numbers and the order of keys in JSON.
-func needsText(t sqltype.Type) bool {
-	return t.Contains(func(t sqltype.Type) bool {
-		unnamed := t.Name == sqltype.Struct && len(t.Fields) > 0 && t.Fields[0].Name == ""
-		return unnamed || slices.Contains([]string{"JSON", "VARIANT", "TIME_NS", ""}, t.Name)
-	})
-}
-
-// mayHideJSON is true of nested types with text in them, which is what the driver calls nested JSON.
-func mayHideJSON(t sqltype.Type) bool {
-	return len(t.Fields) > 0 && t.Contains(func(t sqltype.Type) bool { return t.Name == "VARCHAR" })
-}
-
-// revealJSON puts DuckDB's own types in place of the driver's, for the columns that hold JSON.
-func revealJSON(ctx context.Context, conn *sql.Conn, q Query, types []sqltype.Type) error {
-	rows, err := conn.QueryContext(ctx, fmt.Sprintf("SELECT column_type FROM (DESCRIBE FROM (%s))", q.Text), q.Values...)
-	if err != nil {
 		return err
 	}
 	defer rows.Close()
-	for i := 0; i < len(types) && rows.Next(); i++ {
-		var text string
-		if err := rows.Scan(&text); err != nil {
-			return err
-		}
-		if t := sqltype.Parse(text); t.Contains(func(t sqltype.Type) bool { return t.Name == "JSON" }) {
-			types[i] = t
-		}
-	}
-	return rows.Err()
+	return c.read(rows)
 }
 
-// asText gives a select list in which DuckDB writes such columns as JSON, and marks them so in types.
-func asText(types []sqltype.Type) string {
-	columns := make([]string, len(types))
-	for i, t := range types {
-		columns[i] = fmt.Sprintf("#%d", i+1)
-		if needsText(t) {
-			columns[i] = "CAST(CAST(" + columns[i] + " AS JSON) AS VARCHAR)"
-			types[i] = sqltype.Type{Name: jsonText}
-		}
+func (c *Collector) read(rows *sql.Rows) error {
+	columns, err := rows.ColumnTypes()
+	if err != nil {
+		return err
 	}
-	return strings.Join(columns, ", ")
-}
-
-func (c *Collector) read(rows *sql.Rows, types []sqltype.Type) error {
-	values := make([]any, len(types))
-	targets := make([]any, len(types))
-	fields := make([]sqltype.Field, len(types))
-	for i := range values {
-		targets[i], fields[i] = &values[i], sqltype.Field{Name: c.columns[i], Type: types[i]}
+	values := make([]any, len(columns))
+	targets := make([]any, len(columns))
+	fields := make([]sqltype.Field, len(columns))
+	c.columns, c.encoded = make([]string, len(columns)), nil
+	for i, column := range columns {
+		c.columns[i], targets[i] = column.Name(), &values[i]
+		fields[i] = sqltype.Field{Name: column.Name(), Type: sqltype.Parse(column.DatabaseTypeName())}
 	}
 	room := maxResultBytes - c.size()
 	e := encoder{dialect: c.dialect}
@@ -220,7 +159,7 @@ func (c *Collector) read(rows *sql.Rows, types []sqltype.Type) error {
 			e.raw(",")
 		}
 		if c.Scalar {
-			e.value(values[0], types[0])
+			e.value(values[0], fields[0].Type)
 		} else {
 			e.object(fields, func(i int) any { return values[i] })
 		}

@@ -16,8 +16,8 @@ import (
 	"github.com/millrace/millrace/internal/engine"
 )
 
-// jsonText marks a column that DuckDB has written as JSON already.
-const jsonText = "JSON text"
+// jsonField marks a column that DuckDB has written as JSON already.
+const jsonField = "_millrace_json"
 
 // encoder writes the driver's values as JSON.
 type encoder struct {
@@ -69,12 +69,7 @@ func (e *encoder) value(value any, t sqltype.Type) {
 	case nil:
 		e.raw("null")
 	case string:
-		// DuckDB's JSON may hold NaN, which nobody else's does.
-		if compact := new(bytes.Buffer); t.Name == jsonText && json.Compact(compact, []byte(v)) == nil {
-			e.raw(compact.String())
-		} else {
-			e.text(v)
-		}
+		e.text(v)
 	case bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64:
 		e.out = fmt.Append(e.out, v)
 	case float32:
@@ -108,11 +103,13 @@ func (e *encoder) nested(value any, t sqltype.Type) {
 	case []any:
 		e.each("[]", len(v), func(i int) { e.value(v[i], part(0)) })
 	case map[string]any:
-		if t.Name != sqltype.Struct {
+		if written, isJSON := v[jsonField]; isJSON {
+			e.json(written)
+		} else if t.Name == sqltype.Struct {
+			e.object(t.Fields, func(i int) any { return v[t.Fields[i].Name] })
+		} else {
 			e.other(v)
-			return
 		}
-		e.object(t.Fields, func(i int) any { return v[t.Fields[i].Name] })
 	case duckdb.OrderedMap:
 		keys, values := v.Keys(), v.Values()
 		e.each("{}", len(keys), func(i int) {
@@ -137,6 +134,16 @@ func (e *encoder) nested(value any, t sqltype.Type) {
 		e.text(v.String())
 	default:
 		e.other(v)
+	}
+}
+
+// json writes DuckDB's JSON, or quotes it if it holds NaN, which nobody else's does.
+func (e *encoder) json(value any) {
+	var compact bytes.Buffer
+	if text, ok := value.(string); ok && json.Compact(&compact, []byte(text)) == nil {
+		e.raw(compact.String())
+	} else {
+		e.value(value, sqltype.Type{})
 	}
 }
 
