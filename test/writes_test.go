@@ -98,3 +98,17 @@ def main(page: int = 1):
 	w.run("--from", "appended", "--full-refresh")
 	w.expectRows(pages, `"[1,2,3,4,8,9]",[4],6`)
 }
+
+func TestAReadOfTheTargetLakeDrawsItsEdge(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{
+		"f/p/a_total.sql": table("a_total", "", "SELECT sum(n) AS n FROM _wm_target.z_rows"),
+		"f/p/z_rows.sql":  table("z_rows", "", "SELECT 1 AS n"),
+	})
+	w.run().expect("z_rows:succeeded a_total:succeeded")
+
+	// A script's own table is no edge, so it makes no cycle.
+	w.write(files{"f/p/z_rows.sql": table("z_rows", "", "SELECT n + 1 AS n FROM _wm_target.z_rows")})
+	w.run().expect("z_rows:succeeded a_total:succeeded")
+	w.expectRows("FROM a_total", "2")
+}

@@ -19,6 +19,7 @@ func AsFailure(err error) *jobs.Failure {
 	return jobs.NewFailure(diagnostic.From(err, diagnostic.ScriptError))
 }
 
+// AtLine places an error on a line of the script.
 func AtLine(line int, err error) error {
 	failure := AsFailure(err)
 	failure.Line = line

@@ -3,6 +3,9 @@
 // An engine is the running binary started again with a hidden argument. The
 // process that holds a Pool never runs a user's SQL, so a crash or a runaway
 // query costs one attempt and nothing else.
+//
+// This package holds a request and its result. Package pool sends a request to an engine, where package
+// session runs it on the DuckDB of package instance.
 package engine
 
 import (
@@ -59,6 +62,9 @@ type Request struct {
 	Requires map[string][]jobs.Snapshot
 	// UseLake is the lake in which bare table names resolve, if any.
 	UseLake string
+	// Substitutes holds, for some tables, the query that the script and its macros read in their place, such as
+	// FROM ducklake.branch.orders. It should name its tables in full. Writes and data tests still reach the real tables.
+	Substitutes map[assets.Asset]string
 	// Dir is where relative file names start. Empty means a folder that ends with the run.
 	Dir     string
 	Objects Objects
@@ -87,7 +93,7 @@ type Managed struct {
 	Tests    []Test
 	// Globs are those of which the query is to read only some objects.
 	Globs []Glob
-	// Input identifies what is being loaded. A table takes each input once.
+	// Input identifies what is being loaded. Loading it again changes nothing.
 	// Empty means the run itself.
 	Input string
 	// Versions is the rest of that identity, which may differ between the attempts of a run.
@@ -167,7 +173,7 @@ type WriteOutcome struct {
 }
 
 // Glob is a pattern that a query reads, and the objects that may stand in its place.
-// An append passes over those that its table has taken.
+// An append skips those that its table has loaded.
 type Glob struct {
 	Pattern assets.Asset
 	Objects []GlobObject
@@ -181,6 +187,7 @@ type GlobObject struct {
 	ViaInbox bool
 }
 
+// Identity is how a table's receipts name this version.
 func (o GlobObject) Identity() string { return o.Asset.String() + " " + o.Stamp }
 
 // Partition is the slice that a partitioned script makes.
@@ -203,10 +210,12 @@ func (p *Partition) Resolve(asset assets.Asset) assets.Asset {
 	return assets.NewTable(asset.Kind, store, fill(schema), fill(table))
 }
 
+// TableAsset names a table of a lake.
 func TableAsset(lakeName string, table lake.Table) assets.Asset {
 	return assets.NewTable(assets.Lake, lakeName, table.Schema, table.Name)
 }
 
+// CommitsIn names the tables that changed in a lake.
 func CommitsIn(lakeName string, changes []catalog.Change) []Commit {
 	var commits []Commit
 	for _, change := range changes {

@@ -54,6 +54,8 @@ func TestLineage(t *testing.T) {
 		"SELECT tag, list_transform(tags, lambda id: id || shop) AS l FROM" + sales + ", unnest(tags) u(tag)":      "tag<sales.tags l<sales.shop,sales.tags",
 		"WITH RECURSIVE r AS (SELECT id FROM" + sales + "UNION SELECT shop FROM r," + shops + ") FROM r":           "id<sales.id,shops.shop",
 		"ATTACH 'ducklake' AS dl; USE dl; CREATE TEMP VIEW v AS SELECT COLUMNS('^a') FROM sales; SELECT * FROM v":  "amount<sales.amount",
+		"SELECT ducklake.id FROM _wm_target.sales AS ducklake":                                                     "id<sales.id",
+		"ATTACH 'ducklake://MAIN' AS dl; SET search_path = 'dl'; SELECT id FROM sales":                             "id<sales.id",
 		"SELECT upper(name) AS name FROM read_csv('s3:///in/a.csv')":                                               "name<in/a.csv.name",
 		"-- column b <- ducklake://main/shops.shop\nSELECT id AS a, id AS b FROM" + sales:                          "a<sales.id b<shops.shop",
 		"SELECT sum(amount) OVER (PARTITION BY shop) AS w, CASE WHEN id > 1 THEN 'x' END AS c FROM" + sales:        "c<sales.id w<sales.amount,sales.shop",
@@ -90,6 +92,7 @@ func TestBindingFindsWrongNames(t *testing.T) {
 	const sales = " ducklake.main.sales"
 	for _, c := range []struct{ script, want string }{
 		{"\nSELECT id,\n  amuont\nFROM" + sales, `x.sql:4: Binder Error: Referenced column "amuont" not found in FROM clause` + "\n  fix: did you mean \"amount\"?"},
+		{"\nSELECT price FROM _wm_target.sales", `"price" not found`},
 		{"\nSELECT s.price FROM" + sales + " s", `does not have a column named "price"`},
 		{"\nSELECT shop FROM ducklake.main.narrow", `"shop" not found`},
 		{"\nSELECT label FROM ducklake.main.loaded", `"label" not found`},

@@ -28,6 +28,7 @@ type Location struct {
 	storage settings.Storage
 }
 
+// Locate finds a lake in the settings.
 func Locate(s *settings.Settings, name string) (Location, error) {
 	config, err := s.Lake(name)
 	if err != nil {
@@ -37,11 +38,13 @@ func Locate(s *settings.Settings, name string) (Location, error) {
 	return Location{Lake: config, storage: storage}, err
 }
 
+// OnPostgres is false for a catalog in SQLite.
 func (l Location) OnPostgres() bool { return settings.IsPostgres(l.Catalog) }
 
+// InFolder is false for a lake in a bucket.
 func (l Location) InFolder() bool { return l.storage.Path != "" }
 
-// BehindGateway is true of the storages that an engine reaches through a gateway.
+// BehindGateway is true of the storages that an engine reaches through an S3 gateway: Azure and GCS.
 func (l Location) BehindGateway() bool { return l.storage.Service != settings.S3 }
 
 // DataPath ends in a slash.
@@ -52,6 +55,7 @@ func (l Location) DataPath() string {
 	return l.storage.URL(l.Path)
 }
 
+// Extensions are those that DuckDB needs to attach the lake.
 func (l Location) Extensions() []string {
 	names := []string{extensions.DuckLake, extensions.SQLite}
 	if l.OnPostgres() {
@@ -120,6 +124,7 @@ type S3Secret struct {
 	Key aws.Credentials
 }
 
+// CreateSQL gives the statement that makes or replaces the secret.
 func (s S3Secret) CreateSQL() string {
 	options := []string{"TYPE s3"}
 	add := func(name, value string) {
@@ -144,6 +149,7 @@ func (s S3Secret) CreateSQL() string {
 	return fmt.Sprintf("CREATE OR REPLACE SECRET %s (%s)", sqltext.QuoteName(s.Name), strings.Join(options, ", "))
 }
 
+// ConfiguredKey is the key in the settings, which may be empty.
 func ConfiguredKey(storage settings.Storage) aws.Credentials {
 	return aws.Credentials{AccessKeyID: storage.AccessKey, SecretAccessKey: storage.SecretKey}
 }

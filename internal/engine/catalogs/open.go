@@ -14,8 +14,8 @@ import (
 	"github.com/millrace/millrace/internal/sql/pgclient"
 )
 
-// Read calls read if the lake exists, and leaves no file behind if it does not.
-func Read(ctx context.Context, s *settings.Settings, name string, read func(*catalog.Catalog) error) error {
+// readIfExists calls read if the lake exists, and leaves no file behind if it does not.
+func readIfExists(ctx context.Context, s *settings.Settings, name string, read func(*catalog.Catalog) error) error {
 	config, err := s.Lake(name)
 	if err != nil {
 		return err
@@ -25,7 +25,7 @@ func Read(ctx context.Context, s *settings.Settings, name string, read func(*cat
 			return nil
 		}
 	}
-	return With(name, config, func(c *catalog.Catalog) error {
+	return withCatalog(name, config, func(c *catalog.Catalog) error {
 		if exists, err := c.Exists(ctx); err != nil || !exists {
 			return err
 		}
@@ -33,7 +33,7 @@ func Read(ctx context.Context, s *settings.Settings, name string, read func(*cat
 	})
 }
 
-func Open(config settings.Lake) (*sql.DB, error) {
+func open(config settings.Lake) (*sql.DB, error) {
 	if settings.IsPostgres(config.Catalog) {
 		return pgclient.Open(config.Catalog)
 	}
@@ -41,10 +41,10 @@ func Open(config settings.Lake) (*sql.DB, error) {
 	return sql.Open("sqlite", file.String())
 }
 
-// With opens a catalog for the length of one call. These calls are rare,
+// withCatalog opens a catalog for the length of one call. These calls are rare,
 // and an idle pool then holds no connection to a server.
-func With(name string, config settings.Lake, use func(*catalog.Catalog) error) error {
-	db, err := Open(config)
+func withCatalog(name string, config settings.Lake, use func(*catalog.Catalog) error) error {
+	db, err := open(config)
 	if err != nil {
 		return fmt.Errorf("lake %s: %w", name, err)
 	}

@@ -1,3 +1,4 @@
+// Package instance is the DuckDB inside an engine's process, with the extensions and the lakes that stay ready between runs.
 package instance
 
 import (
@@ -9,15 +10,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/duckdb/duckdb-go/v2"
 
-	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine/catalogs"
 	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // postgresPool bounds what an engine keeps open to each Postgres database. A connection that
@@ -40,17 +38,18 @@ type Instance struct {
 	Sessions, side *sql.DB
 	loaded         []string
 	Lakes          map[string]*Lake
-	// refuser is the address of a server that refuses every S3 request, once one is needed.
-	refuser string
+	// forbiddenURL is the address of a server that refuses every S3 request, once one is needed.
+	forbiddenURL string
 	// passwords are masked in errors.
 	passwords []string
-	// TableFunctions is set once the engine is confined. unreached then holds why a lake could not be attached.
+	// TableFunctions is set once the engine is confined. attachErrors then holds why a lake could not be attached.
 	TableFunctions []string
-	unreached      map[string]error
-	// Spent is set when something has changed that cannot be put back.
-	Spent bool
+	attachErrors   map[string]error
+	// Discard is set when something has changed that cannot be put back.
+	Discard bool
 }
 
+// Open starts DuckDB.
 func Open(s Config, ask func(Question) (Answer, error)) (*Instance, error) {
 	options := url.Values{
 		"threads":             {strconv.Itoa(s.Limits.Threads)},
@@ -69,7 +68,7 @@ func Open(s Config, ask func(Question) (Answer, error)) (*Instance, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start DuckDB: %w", err)
 	}
-	duck := &Instance{Config: s, Ask: ask, Sessions: sql.OpenDB(connector), side: sql.OpenDB(connector), Lakes: map[string]*Lake{}, unreached: map[string]error{}}
+	duck := &Instance{Config: s, Ask: ask, Sessions: sql.OpenDB(connector), side: sql.OpenDB(connector), Lakes: map[string]*Lake{}, attachErrors: map[string]error{}}
 	duck.Sessions.SetMaxIdleConns(0)
 
 	var version string
@@ -114,7 +113,7 @@ func (duck *Instance) setUp(extension string) error {
 		// Or else each scan of a catalog's table opens the file again, and parses its whole schema.
 		return duck.Exec("SET GLOBAL sqlite_disable_multithreaded_scans = true")
 	case extensions.HTTPFS:
-		authorities, err := AuthoritiesIn(duck.Dir)
+		authorities, err := CABundle(duck.Dir)
 		if err != nil {
 			return err
 		}
@@ -145,6 +144,7 @@ func (duck *Instance) Load(names ...string) error {
 	return nil
 }
 
+// Has reports whether an extension is built in or loaded.
 func (duck *Instance) Has(extension string) bool {
 	builtIn := []string{"core_functions", "icu", "json", "parquet"}
 	return slices.Contains(builtIn, extension) || slices.Contains(duck.loaded, extension)
@@ -162,80 +162,12 @@ func (duck *Instance) Enter(dir string) (leave func() error, err error) {
 	return func() error { return errors.Join(os.Chdir(duck.Dir), os.RemoveAll(scratch)) }, os.Chdir(dir)
 }
 
-// Config is what an engine is told once, before its first task.
-type Config struct {
-	// Fault names the safeguard that a test build does without.
-	Fault    string
-	Settings *settings.Settings
-	// Dir is the engine's private folder.
-	Dir string
-	// ExtensionDir is where extensions that a script installs for itself go.
-	ExtensionDir string
-	Limits       Limits
-	Confined     bool
-}
-
-// Question asks the pool for something that needs the user's environment, which
-// an engine does not have. One field is set.
-type Question struct {
-	Extensions []string
-	Resource   string
-	// ProxyFor names a lake in a bucket, for which the engine needs a storageProxy.
-	ProxyFor string
-	// Lake names a lake that is about to be attached, and must exist.
-	Lake string
-	// Database is a Postgres URL, whose password and certificates may be in PG* variables or the home folder.
-	Database string
-}
-
-// Answer has the field that matches its question, or a failure.
-type Answer struct {
-	Paths     []string
-	Resource  []byte
-	Proxy     settings.Storage
-	Database  string
-	Passwords []string
-	Failure   *jobs.Failure
-}
-
-// Limits is one engine's share of the machine. Left alone, each DuckDB assumes that it has all of it.
-type Limits struct {
-	// Memory and Spill are in bytes. A Spill of 0 is unknown.
-	Memory, Spill int64
-	Threads       int
-}
-
-func (duck *Instance) GlobalSettings() ([]string, error) {
-	return duck.List("SELECT name || '=' || coalesce(value, '') FROM duckdb_settings() ORDER BY name")
-}
-
-// ResetDatabases detaches all but the warm lakes, and puts an empty "memory" in place.
-func (duck *Instance) ResetDatabases() error {
-	extra, err := duck.List("SELECT database_name FROM duckdb_databases() WHERE NOT internal")
-	if err != nil {
-		return err
-	}
-	for _, l := range duck.Lakes {
-		i := slices.Index(extra, l.OwnAlias())
-		if i < 0 {
-			return errors.New("a lake was detached")
-		}
-		extra = slices.Delete(extra, i, i+1)
-	}
-	// The database in use cannot be detached, so another stands in for a moment.
-	statements := []string{"ATTACH ':memory:' AS _millrace_spare", "USE _millrace_spare"}
-	for _, name := range extra {
-		statements = append(statements, "DETACH DATABASE IF EXISTS "+sqltext.QuoteName(name))
-	}
-	statements = append(statements, "ATTACH ':memory:' AS memory", "USE memory", "DETACH _millrace_spare", "RESET search_path")
-	return duck.Exec(strings.Join(statements, ";"))
-}
-
 // List runs one of the engine's own queries that gives a column of text.
 func (duck *Instance) List(query string) ([]string, error) {
 	return ScanTexts(duck.side.Query(query))
 }
 
+// ScanTexts reads the rows of a query of one column.
 func ScanTexts(rows *sql.Rows, err error) ([]string, error) {
 	if err != nil {
 		return nil, err
@@ -251,6 +183,3 @@ func ScanTexts(rows *sql.Rows, err error) ([]string, error) {
 	}
 	return values, rows.Err()
 }
-
-// ThreadMemory is what DuckDB needs for each thread to spill instead of failing.
-const ThreadMemory = 128 << 20

@@ -14,7 +14,7 @@ const shortestMasked = 6
 
 var passwordInSource = regexp.MustCompile(`(://[^\s:/@]*:)[^\s@]+(@)|([?&\s](?:ssl)?password=)[^\s&"']+`)
 
-func (duck *Instance) remember(password string) {
+func (duck *Instance) addPassword(password string) {
 	if len(password) >= shortestMasked && !slices.Contains(duck.passwords, password) {
 		duck.passwords = append(duck.passwords, password)
 	}

@@ -46,16 +46,16 @@ func NetworkVariables() (env []string) {
 	return env
 }
 
-// AuthoritiesIn gives a file in an engine's folder that holds the system's certificate authorities
+// CABundle gives a file in an engine's folder that holds the system's certificate authorities
 // and those that the variables name. The curl and the libpq in DuckDB each take only one file.
-func AuthoritiesIn(dir string) (string, error) {
+func CABundle(dir string) (string, error) {
 	path := filepath.Join(dir, "authorities.pem")
 	if _, err := os.Stat(path); err == nil {
 		return path, nil
 	}
 	files := append([]string{os.Getenv("SSL_CERT_FILE"), os.Getenv("CURL_CA_BUNDLE")}, systemAuthorityFiles...)
 	for _, folder := range append(filepath.SplitList(os.Getenv("SSL_CERT_DIR")), systemAuthorityDirs...) {
-		entries, _ := os.ReadDir(folder) // As in Go and OpenSSL, what cannot be read vouches for nobody.
+		entries, _ := os.ReadDir(folder) // As in Go and OpenSSL, what cannot be read is skipped.
 		for _, entry := range entries {
 			files = append(files, filepath.Join(folder, entry.Name()))
 		}

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/engine/confine"
 	"github.com/millrace/millrace/internal/sql/pgclient"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
@@ -27,7 +28,7 @@ const (
 func (duck *Instance) Standalone(database string) (string, error) {
 	found, err := duck.Ask(Question{Database: database})
 	for _, password := range found.Passwords {
-		duck.remember(password)
+		duck.addPassword(password)
 	}
 	return found.Database, err
 }
@@ -41,7 +42,7 @@ func (duck *Instance) catalogURL(lake, configured string) (catalog string, err e
 		return "", fmt.Errorf("lake %s: %w", lake, err)
 	}
 	if duck.Confined {
-		return duck.hidePasswords(lake, catalog)
+		return confine.HidePasswords(duck.Dir, lake, catalog)
 	}
 	return catalog, nil
 }
@@ -84,7 +85,7 @@ func (duck *Instance) ResourceURL(path string) (string, error) {
 	if json.Unmarshal(found.Resource, &resource) != nil || resource.Host == "" {
 		return "", diagnostic.ScriptError.Errorf("the resource %s does not describe a PostgreSQL database", path).WithFix("give it host, port, user, password and dbname")
 	}
-	duck.remember(resource.Password)
+	duck.addPassword(resource.Password)
 	address := url.URL{
 		Scheme: "postgres",
 		User:   url.UserPassword(cmp.Or(resource.User, "postgres"), resource.Password),
@@ -103,7 +104,7 @@ func (duck *Instance) ResourceURL(path string) (string, error) {
 		file = filepath.Join(duck.Dir, fmt.Sprintf("root-%x.pem", sha256.Sum256(root)))
 		err = os.WriteFile(file, root, 0o600)
 	case strings.HasPrefix(mode, "verify-"):
-		file, err = AuthoritiesIn(duck.Dir)
+		file, err = CABundle(duck.Dir)
 	default:
 		return database, nil
 	}

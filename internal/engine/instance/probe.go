@@ -14,6 +14,7 @@ type Probe struct {
 	Database string
 }
 
+// Probe reaches a store as a run would, and changes nothing.
 func (duck *Instance) Probe(what Probe) error {
 	if what.Database != "" {
 		database, err := duck.Standalone(what.Database)
@@ -22,7 +23,7 @@ func (duck *Instance) Probe(what Probe) error {
 		}
 		return duck.probePostgres(database)
 	}
-	l, err := duck.address(what.Lake)
+	l, err := duck.locateLake(what.Lake)
 	if err == nil && l.Where.OnPostgres() {
 		err = duck.probePostgres(l.Where.Catalog)
 	}
@@ -40,5 +41,5 @@ func (duck *Instance) probePostgres(database string) error {
 	if err := duck.Exec("ATTACH " + sqltext.QuoteString(database) + " AS _millrace_probe (TYPE postgres, READ_ONLY)"); err != nil {
 		return err
 	}
-	return errors.Join(duck.Exec("FROM postgres_query('_millrace_probe', 'SELECT 1')"), duck.OrSpent(duck.Exec("DETACH _millrace_probe")))
+	return errors.Join(duck.Exec("FROM postgres_query('_millrace_probe', 'SELECT 1')"), duck.DiscardOnError(duck.Exec("DETACH _millrace_probe")))
 }

@@ -79,7 +79,7 @@ func (l *poolLink) serve() {
 	duck, err := instance.Open(<-l.setups, l.ask)
 	for a := range l.tasks {
 		if err != nil {
-			l.report(report{Done: &outcome{Failure: engine.AsFailure(err), Spent: true}})
+			l.report(report{Done: &outcome{Failure: engine.AsFailure(err), Discard: true}})
 			continue
 		}
 		l.report(report{Done: l.perform(a.ctx, duck, a.task)})
@@ -125,8 +125,8 @@ func (l *poolLink) perform(ctx context.Context, duck *instance.Instance, t task)
 		done.Failure = engine.AsFailure(err)
 		done.Failure.Message = duck.MaskPasswords(done.Failure.Message)
 		// A fatal error leaves DuckDB refusing every statement.
-		duck.Spent = duck.Spent || duck.Exec("SELECT 1") != nil
+		duck.Discard = duck.Discard || duck.Exec("SELECT 1") != nil
 	}
-	done.Spent = duck.Spent || instance.ResidentMemory() > retainedMemory
+	done.Discard = duck.Discard || instance.ResidentMemory() > retainedMemory
 	return &done
 }

@@ -1,8 +1,8 @@
+// Package pool starts engines, keeps them warm between runs, and answers what they ask.
 package pool
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"io"
 	"os"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/catalogs"
 	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/engine/instance"
 	"github.com/millrace/millrace/internal/faults"
@@ -47,11 +48,10 @@ type Config struct {
 
 // Pool keeps engines warm between runs. Its methods may be called concurrently.
 type Pool struct {
+	*catalogs.Set
 	config     Config
 	extensions *extensions.Store
 	stores     *storage.Set
-	// readyLakes holds the names of the lakes that are known to exist.
-	readyLakes sync.Map
 	// lifetime ends with Close, which then waits for tasks.
 	lifetime context.Context
 	end      context.CancelFunc
@@ -64,8 +64,6 @@ type Pool struct {
 	home *workdir.Dir
 	// idle ends with the engine that was used last, whose caches are warmest.
 	idle []*process
-	// held are the SQLite catalogs that the pool keeps open.
-	held []*sql.DB
 	// warming is closed when the engine that Warm started is idle. It is nil
 	// when there is none, or a task is waiting for it already.
 	warming chan struct{}
@@ -80,7 +78,7 @@ func New(config Config) *Pool {
 	if config.Reserved > 0 {
 		config.Slots, config.MemoryLimit = Fit(instance.MachineMemory()-config.Reserved, config.Slots, config.MemoryLimit)
 	}
-	p := &Pool{config: config, extensions: extensions.FromEnvironment(config.Progress), stores: storage.NewSet(config.Settings)}
+	p := &Pool{Set: &catalogs.Set{Settings: config.Settings}, config: config, extensions: extensions.FromEnvironment(config.Progress), stores: storage.NewSet(config.Settings)}
 	// Beside the slots' own scripts there are their inline calls, and queries.
 	p.running = make(chan struct{}, 2*config.Slots)
 	p.lifetime, p.end = context.WithCancel(context.Background())
@@ -110,6 +108,15 @@ func (p *Pool) Run(ctx context.Context, request engine.Request) (engine.Result, 
 	return result, err
 }
 
+// EnsureLake creates a lake unless it exists. Nothing else does, and any number
+// of processes may call it at once.
+func (p *Pool) EnsureLake(ctx context.Context, name string) error {
+	return p.Ensure(ctx, name, func(ctx context.Context) error {
+		_, err := p.perform(ctx, task{CreateLake: name})
+		return err
+	})
+}
+
 // Warm starts an engine in the background unless one is idle, and attaches the
 // lake main to it if that exists.
 func (p *Pool) Warm() {
@@ -123,7 +130,7 @@ func (p *Pool) Warm() {
 	p.tasks.Go(func() {
 		child, err := p.start()
 		if err == nil {
-			_, err = p.converse(p.lifetime, child, task{WarmLake: settings.DefaultLake})
+			_, err = p.runOn(p.lifetime, child, task{WarmLake: settings.DefaultLake})
 			p.release(child)
 		}
 		if err != nil {
@@ -151,10 +158,8 @@ func (p *Pool) Close() error {
 	for _, child := range p.idle {
 		child.stop()
 	}
-	for _, db := range p.held {
-		_ = db.Close() // It has only read.
-	}
-	p.idle, p.held = nil, nil
+	p.Set.Close()
+	p.idle = nil
 	home := p.home
 	if p.home = nil; home == nil {
 		return nil
@@ -189,7 +194,7 @@ func (p *Pool) perform(ctx context.Context, t task) (engine.Result, error) {
 	if err != nil {
 		return engine.Result{}, err
 	}
-	result, err := p.converse(ctx, child, t)
+	result, err := p.runOn(ctx, child, t)
 	if !p.release(child) {
 		p.Warm()
 	}
@@ -232,7 +237,7 @@ func (p *Pool) takeIdle() (child *process, warming <-chan struct{}) {
 func (p *Pool) release(child *process) (kept bool) {
 	p.mu.Lock()
 	// A script's inline calls need engines too, so there can be more than slots.
-	if kept = !child.spent && len(p.idle) <= p.config.Slots; kept {
+	if kept = !child.discard && len(p.idle) <= p.config.Slots; kept {
 		p.idle = append(p.idle, child)
 	}
 	p.mu.Unlock()

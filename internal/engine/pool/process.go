@@ -11,6 +11,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/millrace/millrace/internal/engine/confine"
 	"github.com/millrace/millrace/internal/engine/instance"
 	"github.com/millrace/millrace/internal/engine/storageproxy"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -25,17 +26,17 @@ var inheritedVariables = []string{"LD_LIBRARY_PATH", "GOCOVERDIR"}
 
 // process is the pool's end of one engine.
 type process struct {
-	cmd      *exec.Cmd
-	dir      string
-	lifeline *os.File
-	orders   *sender[order]
+	cmd        *exec.Cmd
+	dir        string
+	ordersPipe *os.File
+	orders     *sender[order]
 	// reports is closed when the engine has died, just after exited.
 	reports chan report
 	exited  chan struct{}
-	output  head
+	output  startBuffer
 	proxies storageproxy.Set
-	// spent marks an engine that must not be used again.
-	spent bool
+	// discard marks an engine that must not be used again.
+	discard bool
 }
 
 func startProcess(s instance.Config) (*process, error) {
@@ -65,7 +66,7 @@ func spawn(dir string) (*process, error) {
 
 	p := &process{
 		cmd: exec.Command(binary, childArgument), dir: dir,
-		lifeline: orders, orders: newSender[order](orders),
+		ordersPipe: orders, orders: newSender[order](orders),
 		reports: make(chan report), exited: make(chan struct{}), proxies: storageproxy.Set{},
 	}
 	p.cmd.Dir = dir
@@ -82,7 +83,7 @@ func spawn(dir string) (*process, error) {
 }
 
 func environment(dir string) []string {
-	env := append(instance.NetworkVariables(), "TZ=UTC", "HOME="+dir, "TMPDIR="+dir, "PGSERVICEFILE="+filepath.Join(dir, instance.ServiceFile))
+	env := append(instance.NetworkVariables(), "TZ=UTC", "HOME="+dir, "TMPDIR="+dir, "PGSERVICEFILE="+filepath.Join(dir, confine.ServiceFile))
 	for _, name := range inheritedVariables {
 		if value, ok := os.LookupEnv(name); ok {
 			env = append(env, name+"="+value)
@@ -131,7 +132,7 @@ func (p *process) kill() {
 // stop ends the engine and removes its folder. An engine holds nothing that is
 // worth a gentle stop.
 func (p *process) stop() {
-	_ = p.lifeline.Close()
+	_ = p.ordersPipe.Close()
 	p.kill()
 	for range p.reports { //nolint:revive // The channel closes when the process has been reaped.
 	}
@@ -149,21 +150,21 @@ func (p *process) crash() *jobs.Failure {
 	return failure
 }
 
-// head keeps the start of what is written to it, which is where a crash gives its cause.
-type head struct {
+// startBuffer keeps the start of what is written to it, which is where a crash gives its cause.
+type startBuffer struct {
 	mu   sync.Mutex
 	text []byte
 }
 
-func (h *head) Write(b []byte) (int, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.text = append(h.text, b[:min(len(b), keptOutput-len(h.text))]...)
+func (s *startBuffer) Write(b []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.text = append(s.text, b[:min(len(b), keptOutput-len(s.text))]...)
 	return len(b), nil
 }
 
-func (h *head) String() string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return string(h.text)
+func (s *startBuffer) String() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return string(s.text)
 }

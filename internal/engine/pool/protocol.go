@@ -47,8 +47,8 @@ type report struct {
 type outcome struct {
 	Result  engine.Result
 	Failure *jobs.Failure
-	// Spent says that the engine could not be made as good as new.
-	Spent bool
+	// Discard says that the engine could not be reset, and must not be used again.
+	Discard bool
 }
 
 // sender lets several goroutines write messages to one pipe.

@@ -81,14 +81,14 @@ func (e *Engine) Query(ctx context.Context, sql string, args ...string) ([][]str
 		}
 	}
 	process := e.cmd.Process
-	spare := context.AfterFunc(ctx, func() { _ = process.Kill() })
+	cancelKill := context.AfterFunc(ctx, func() { _ = process.Kill() })
 	var answer response
 	err := e.requests.Encode(request{SQL: sql, Args: args, Reconnect: e.reconnect})
 	if e.reconnect = false; err == nil {
 		err = e.responses.Decode(&answer)
 	}
 	switch {
-	case !spare():
+	case !cancelKill():
 		e.stop()
 		return nil, ctx.Err()
 	case err != nil:

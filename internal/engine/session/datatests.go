@@ -4,19 +4,17 @@ import (
 	"context"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/rewrite"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
-// referencePrefix begins the name under which a data table is attached for a relationships test.
-const referencePrefix = "_millrace_datatable_"
-
 // prepareTests attaches what the data tests read, and puts their SQL in DuckDB's terms.
 // It follows the script's own statements, which may rename a lake.
 func (s *session) prepareTests(ctx context.Context) ([]lake.Test, error) {
-	s.narrowed = nil // A test that reads a glob reads all of it.
+	s.objects.Globs = nil // A test that reads a glob reads all of it.
 	tests := make([]lake.Test, len(s.Managed.Tests))
 	for i, given := range s.Managed.Tests {
 		test := &tests[i]
@@ -24,23 +22,40 @@ func (s *session) prepareTests(ctx context.Context) ([]lake.Test, error) {
 		var err error
 		switch test.Type {
 		case "relationships":
-			test.SQL, err = s.reachTable(ctx, s.Partition.Resolve(test.To.Asset))
+			test.SQL, err = s.databases.openTable(ctx, s.Partition.Resolve(test.To.Asset))
 		case "custom":
 			test.SQL, test.Args, err = s.translateTest(ctx, given.SQL)
 		}
 		if err != nil {
 			cause := engine.AsFailure(err)
-			return nil, diagnostic.ScriptError.Errorf("the data test %s cannot run: %s", test.Name(), s.respell(cause.Message)).WithLine(test.Line).WithFix(cause.Fix)
+			return nil, diagnostic.ScriptError.Errorf("the data test %s cannot run: %s", test.Name(), s.originals.Restore(cause.Message)).WithLine(test.Line).WithFix(cause.Fix)
 		}
 	}
 	return tests, nil
 }
 
-// reachTable gives the name under which DuckDB has a table of a lake or of a data table.
-func (s *session) reachTable(ctx context.Context, table assets.Asset) (string, error) {
+func (s *session) translateTest(ctx context.Context, source string) (text string, values []any, err error) {
+	query, err := sqltext.SplitTest(rewrite.WithPartition(s.Partition, source))
+	if err != nil {
+		return "", nil, err
+	}
+	if err := s.definePartitionMacro(ctx, query); err != nil {
+		return "", nil, err
+	}
+	if text, values, err = s.translate(query); err != nil {
+		return "", nil, err
+	}
+	return text, values, s.openObjects()
+}
+
+// referencePrefix begins the name under which a data table is attached for a relationships test.
+const referencePrefix = "_millrace_datatable_"
+
+// openTable gives the name under which DuckDB has a table of a lake or of a data table.
+func (d *databases) openTable(ctx context.Context, table assets.Asset) (string, error) {
 	store, schema, name := table.Table()
 	if table.Kind == assets.Lake {
-		l, err := s.reachLake(store)
+		l, err := d.open(store)
 		if err != nil {
 			return "", err
 		}
@@ -51,20 +66,6 @@ func (s *session) reachTable(ctx context.Context, table assets.Asset) (string, e
 		Kind:   assets.DataTable, Name: store, Alias: referencePrefix + store, IfNotExists: true,
 		Options: []sqltext.Option{{Name: "READ_ONLY", Text: "READ_ONLY"}},
 	}
-	s.spellings = append(s.spellings, attach.Alias, attach.Target.Value())
-	return sqltext.QuoteName(attach.Alias, schema, name), s.attach(ctx, attach)
-}
-
-func (s *session) translateTest(ctx context.Context, source string) (text string, values []any, err error) {
-	query, err := sqltext.SplitTest(withPartition(s.Partition, source))
-	if err != nil {
-		return "", nil, err
-	}
-	if err := s.definePartitionMacro(ctx, []sqltext.Statement{query}); err != nil {
-		return "", nil, err
-	}
-	if text, values, err = s.translate(query); err != nil {
-		return "", nil, err
-	}
-	return text, values, s.openObjects()
+	d.originals.Add(attach.Alias, attach.Target.Value())
+	return sqltext.QuoteName(attach.Alias, schema, name), d.attach(ctx, attach)
 }

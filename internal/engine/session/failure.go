@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/duckdb/duckdb-go/v2"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/confine"
 	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/sql/duckerr"
 	"github.com/millrace/millrace/internal/sql/sqltext"
@@ -43,9 +43,9 @@ func (s *session) failureIn(statement sqltext.Statement, err error) error {
 		failure.Line = statement.Line + line - 1
 	}
 	failure.Message = duckerr.SystemSuggestion.Remove(message)
-	failure.Fix = cmp.Or(s.adviceOn(statement, failure.Message), failure.Fix)
+	failure.Fix = cmp.Or(s.likelyFix(statement, failure.Message), failure.Fix)
 	if s.ReadOnly && duckerr.ReadOnly.In(failure.Message) {
-		refusal := readOnlyFailure()
+		refusal := confine.ReadOnlyRefusal()
 		failure.Message, failure.Fix = refusal.Message, refusal.Fix
 	}
 	if isDuckDBError(err, duckdb.ErrorTypeOutOfMemory) {
@@ -53,12 +53,12 @@ func (s *session) failureIn(statement sqltext.Statement, err error) error {
 		failure.Message, _, _ = strings.Cut(failure.Message, "\n")
 		failure.Fix = "make the query hold less at once, or give it more: fewer slots, a larger worker, or a higher limits.engine_memory"
 	}
-	failure.Message = strings.TrimSpace(s.respell(failure.Message))
+	failure.Message = strings.TrimSpace(s.originals.Restore(failure.Message))
 	return placedError{failure, err}
 }
 
-// adviceOn gives the fix for a name that DuckDB could not find, where there is a likely one.
-func (s *session) adviceOn(statement sqltext.Statement, message string) string {
+// likelyFix gives the fix for a name that DuckDB could not find, where there is a likely one.
+func (s *session) likelyFix(statement sqltext.Statement, message string) string {
 	if duckerr.MissingRelativeFile.In(message) {
 		return "a relative path does not start at the workspace; read the file from a storage, as s3:///<key>"
 	}
@@ -66,12 +66,10 @@ func (s *session) adviceOn(statement sqltext.Statement, message string) string {
 	if table == "" {
 		return ""
 	}
-	if schema := duckerr.MissingSchema.Find(message); schema != "" && !strings.EqualFold(schema, string(assets.Lake)) {
-		if edits, _ := s.lakeEdits(statement); len(edits) == 0 { // Its errors came before the statement ran.
-			return fmt.Sprintf("if %s stands for a lake or a data table, attach it first, as in ATTACH 'ducklake://main' AS %[1]s;", schema)
-		}
+	if schema := duckerr.MissingSchema.Find(message); schema != "" && !strings.EqualFold(schema, string(assets.Lake)) && len(s.databases.names.Prefixes(statement.Tokens)) == 0 {
+		return fmt.Sprintf("if %s stands for a lake or a data table, attach it first, as in ATTACH 'ducklake://main' AS %[1]s;", schema)
 	}
-	if !s.namesLake(statement) {
+	if !s.databases.namesLake(statement) {
 		return "if it is a table of the lake main, write ducklake.main." + table
 	}
 	if s.Managed != nil {
@@ -80,22 +78,6 @@ func (s *session) adviceOn(statement sqltext.Statement, message string) string {
 		}
 	}
 	return ""
-}
-
-// namesLake reports whether a statement, or the session's USE, leads to a lake.
-func (s *session) namesLake(statement sqltext.Statement) bool {
-	edits, _ := s.lakeEdits(statement) // Its errors came before the statement ran.
-	return len(edits) > 0 || s.attached[s.current] != nil || mentions(statement, slices.Collect(maps.Keys(s.attached))...)
-}
-
-// respell gives back the names that the engine replaced, the longest match first.
-func (s *session) respell(message string) string {
-	pairs := slices.Collect(slices.Chunk(s.spellings, 2))
-	for _, l := range s.Lakes {
-		pairs = append(pairs, []string{l.DataPath, l.Where.DataPath()}, []string{l.OwnAlias(), "ducklake." + l.Name})
-	}
-	slices.SortStableFunc(pairs, func(a, b []string) int { return len(b[0]) - len(a[0]) })
-	return strings.NewReplacer(slices.Concat(pairs...)...).Replace(message)
 }
 
 func isDuckDBError(err error, kinds ...duckdb.ErrorType) bool {

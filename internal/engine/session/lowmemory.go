@@ -33,7 +33,7 @@ func loadsManyChanges(r engine.Request) bool {
 // thread needs. Rows that are too wide for that get twice as much at each try, since a managed write is safe to repeat.
 func runWithLowMemory(ctx context.Context, duck *instance.Instance, request engine.Request, announce func([]engine.Commit)) (engine.Result, error) {
 	limit := func(memory int64, threads int) error {
-		return duck.OrSpent(duck.Exec(fmt.Sprintf("SET threads = %d", threads), fmt.Sprintf("SET memory_limit = '%dB'", memory)))
+		return duck.DiscardOnError(duck.Exec(fmt.Sprintf("SET threads = %d", threads), fmt.Sprintf("SET memory_limit = '%dB'", memory)))
 	}
 	for memory := int64(instance.ThreadMemory); memory < duck.Limits.Memory; memory *= 2 {
 		if err := limit(memory, 1); err != nil {

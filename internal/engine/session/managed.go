@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/batches"
+	"github.com/millrace/millrace/internal/engine/confine"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
@@ -29,13 +30,13 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 		return engine.Result{}, err
 	}
 	if s.ReadOnly {
-		return engine.Result{}, readOnlyFailure()
+		return engine.Result{}, confine.ReadOnlyRefusal()
 	}
 	lakeName, schema, table := s.Managed.Target.Table()
 	if s.Managed.Target.Kind != assets.Lake || table == "" {
 		return engine.Result{}, diagnostic.ScriptError.Errorf("%s is not a table of a lake", s.Managed.Target).WithFix("materialize ducklake://<lake>/<table>")
 	}
-	target, err := s.reachLake(lakeName)
+	target, err := s.databases.open(lakeName)
 	if err != nil {
 		return engine.Result{}, err
 	}
@@ -49,7 +50,7 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 	// An earlier attempt may have committed, and its source need not be there any more.
 	if s.Attempt > 1 && !s.Managed.InputSnapshots {
 		if outcome, done, err := target.Writer().Written(ctx, s.conn, write); err != nil || done {
-			return s.conclude(s.Managed.Target, outcome, nil, err)
+			return s.finishWrite(s.Managed.Target, outcome, nil, err)
 		}
 	}
 	parts := filepath.Join(s.Config.Dir, "spill", "narrowed")
@@ -63,15 +64,15 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 	} else if loaded {
 		outcome, err := target.Writer().Unchanged(ctx, s.conn, write)
 		outcome.AlreadyLoaded = true
-		return s.conclude(s.Managed.Target, outcome, nil, err)
+		return s.finishWrite(s.Managed.Target, outcome, nil, err)
 	}
 	read, err := s.stage(ctx, body)
 	if err == nil {
-		err = s.keepShape(ctx, sqltext.QuoteName(target.Alias, schema, table), body.Query)
+		err = s.keepColumns(ctx, sqltext.QuoteName(target.Alias, schema, table), body.Query)
 	}
 	if errors.Is(err, errNothingToLoad) {
 		outcome, err := target.Writer().Unchanged(ctx, s.conn, write)
-		return s.conclude(s.Managed.Target, outcome, nil, err)
+		return s.finishWrite(s.Managed.Target, outcome, nil, err)
 	} else if err != nil {
 		return engine.Result{}, err
 	}
@@ -83,7 +84,7 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 	if err != nil && outcome.Tests == nil {
 		err = s.failureIn(body.Query, err)
 	}
-	return s.conclude(s.Managed.Target, outcome, read.snapshots, err)
+	return s.finishWrite(s.Managed.Target, outcome, read.snapshots, err)
 }
 
 // planEvents fits the write to the trigger's batches or its one record, and reports whether the table has loaded all of that.
@@ -93,7 +94,7 @@ func (s *session) planEvents(ctx context.Context, target *lake.Lake, body *sqlte
 	} else {
 		var skipped int
 		if skipped, err = s.Events.SkipLoaded(ctx, target, write, dir); skipped > 0 {
-			s.notes = append(s.notes, fmt.Sprintf("records left out because the table takes each position once: %d", skipped))
+			s.note(fmt.Sprintf("records left out because the table takes each position once: %d", skipped))
 		}
 		loaded = len(s.Events.Batches) == 0
 	}
@@ -106,8 +107,8 @@ func (s *session) planEvents(ctx context.Context, target *lake.Lake, body *sqlte
 	return loaded, err
 }
 
-// reading says what a managed query saw of the lakes.
-type reading struct {
+// inputs says what a managed query saw of the lakes.
+type inputs struct {
 	// snapshots has an entry for each lake that the script names.
 	snapshots map[string]int64
 	// versions identifies the tables read, if that is wanted.
@@ -116,7 +117,7 @@ type reading struct {
 
 // stage runs the setup and the query in one transaction, so that all their reads
 // of a lake see one snapshot.
-func (s *session) stage(ctx context.Context, body sqltext.Managed) (read reading, err error) {
+func (s *session) stage(ctx context.Context, body sqltext.Managed) (read inputs, err error) {
 	if err := s.prepare(ctx, append(slices.Clone(body.Setup), body.Query)); err != nil {
 		return read, err
 	}
@@ -140,9 +141,9 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read reading
 		}
 		return s.stageQuery(ctx, body.Query)
 	}
-	err = s.persistently(ctx, func() error {
-		return s.within(ctx, "BEGIN", "COMMIT", func(ctx context.Context) (err error) {
-			if read.snapshots, err = s.fixSnapshots(ctx); err != nil {
+	err = s.withRetry(ctx, func() error {
+		return s.inTransaction(ctx, "BEGIN", "COMMIT", func(ctx context.Context) (err error) {
+			if read.snapshots, err = s.databases.pinSnapshots(ctx); err != nil {
 				return err
 			}
 			if read.versions, err = s.versionsOf(ctx, tracked); err != nil {
@@ -159,36 +160,7 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read reading
 	return read, err
 }
 
-// fixSnapshots has the transaction that has just begun read each named lake at one snapshot.
-// A lake that is attached twice is two databases to DuckDB, and a commit may come between them.
-func (s *session) fixSnapshots(ctx context.Context) (map[string]int64, error) {
-	for {
-		snapshots, agree := map[string]int64{}, true
-		for _, a := range s.attached {
-			if !s.named[a.open] || a.past {
-				continue
-			}
-			snapshot, err := a.Snapshot(ctx, s.conn)
-			if err == nil {
-				err = a.Catalog.RequireRead(ctx, snapshot)
-			}
-			if err != nil {
-				return nil, err
-			}
-			other, seen := snapshots[a.open.Name]
-			snapshots[a.open.Name], agree = snapshot, agree && (!seen || other == snapshot)
-		}
-		if agree {
-			return snapshots, nil
-		}
-		if _, err := s.conn.ExecContext(ctx, "ROLLBACK; BEGIN"); err != nil {
-			return nil, err
-		}
-	}
-}
-
 func (s *session) stageQuery(ctx context.Context, query sqltext.Statement) error {
-	s.noteTraces(query)
 	text, values, err := s.translateToRun(ctx, query)
 	if err != nil {
 		return err
@@ -202,7 +174,7 @@ func (s *session) trackedReads() (tables []assets.Asset, err error) {
 	for _, read := range s.Managed.Reads {
 		if s.Managed.InputSnapshots && read.Kind == assets.Lake {
 			name, _, _ := read.Table()
-			if _, err := s.reachLake(name); err != nil {
+			if _, err := s.databases.open(name); err != nil {
 				return nil, err
 			}
 			tables = append(tables, read)
@@ -216,7 +188,7 @@ func (s *session) versionsOf(ctx context.Context, tables []assets.Asset) (string
 	versions := make([]string, len(tables))
 	for i, table := range tables {
 		name, schema, tableName := table.Table()
-		l, err := s.reachLake(name)
+		l, err := s.databases.open(name)
 		if err != nil {
 			return "", err
 		}

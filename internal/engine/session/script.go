@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"slices"
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/catalog/commit"
@@ -62,7 +61,7 @@ func intoBlocks(statements []sqltext.Statement, results *results.Collection) ([]
 			if open != nil {
 				return nil, diagnostic.ScriptError.New("a transaction cannot begin within another").WithLine(statement.Line).WithFix("COMMIT the first one")
 			}
-			open = &block{end: statement, explicit: true, readOnly: mentions(statement, "only")}
+			open = &block{end: statement, explicit: true, readOnly: statement.Mentions("only")}
 		case open == nil:
 			blocks = append(blocks, block{steps: []step{{statement, results.Of(i)}}, end: statement})
 		case first.Is("COMMIT", "END", "ROLLBACK", "ABORT"):
@@ -80,13 +79,13 @@ func intoBlocks(statements []sqltext.Statement, results *results.Collection) ([]
 
 func (s *session) runBlock(ctx context.Context, b block) error {
 	if !b.explicit && !s.needsTransaction(b.end) {
-		return s.persistently(ctx, func() error { return s.execute(ctx, b.end, b.steps[0].rows) })
+		return s.withRetry(ctx, func() error { return s.execute(ctx, b.end, b.steps[0].rows) })
 	}
 	steps, err := s.attachFirst(ctx, b.steps)
 	if err != nil {
 		return err
 	}
-	written, err := s.reachOfAll(steps)
+	written, err := s.databases.writesOfAll(steps)
 	if err != nil {
 		return err
 	}
@@ -98,9 +97,9 @@ func (s *session) runBlock(ctx context.Context, b block) error {
 	if b.end.Tokens.At(0).Is("ROLLBACK", "ABORT") {
 		end, written.lakes = "ROLLBACK", nil
 	}
-	return s.persistently(ctx, func() error {
+	return s.withRetry(ctx, func() error {
 		if len(written.lakes) == 0 {
-			return s.within(ctx, begin, end, body)
+			return s.inTransaction(ctx, begin, end, body)
 		}
 		return s.commitToLakes(ctx, written, body)
 	})
@@ -112,7 +111,7 @@ func (s *session) needsTransaction(statement sqltext.Statement) bool {
 	if statement.Tokens.At(0).Is("COMMIT", "END", "ROLLBACK", "ABORT") {
 		return false // DuckDB says that there is nothing to end.
 	}
-	return s.ReadOnly || statement.IsQuery() || len(s.reachOf(statement).lakes) > 0 || isCheckpoint(statement) && len(s.attached) > 0
+	return s.ReadOnly || statement.IsQuery() || len(s.databases.writesOf(statement).lakes) > 0 || isCheckpoint(statement) && len(s.databases.attached) > 0
 }
 
 // attachFirst runs the ATTACH statements of a transaction before it begins, so
@@ -121,31 +120,11 @@ func (s *session) attachFirst(ctx context.Context, steps []step) (rest []step, e
 	for _, st := range steps {
 		if !st.Tokens.At(0).Is("ATTACH", "INSTALL", "LOAD") {
 			rest = append(rest, st)
-		} else if err := s.persistently(ctx, func() error { return s.execute(ctx, st.Statement, nil) }); err != nil {
+		} else if err := s.withRetry(ctx, func() error { return s.execute(ctx, st.Statement, nil) }); err != nil {
 			return nil, err
 		}
 	}
 	return rest, nil
-}
-
-func (s *session) reachOfAll(steps []step) (all reach, err error) {
-	defer func(current string) { s.current = current }(s.current)
-	for _, st := range steps {
-		if isCheckpoint(st.Statement) && len(s.attached) > 0 {
-			return reach{}, diagnostic.ScriptError.New("CHECKPOINT cannot be used beside a lake, because it commits in a way that can lose files").WithLine(st.Line).
-				WithFix("remove it, or call ducklake_merge_adjacent_files and the other maintenance functions one by one")
-		}
-		if st.Tokens.At(0).Is("USE", "SET", "RESET", "PRAGMA") && !st.Tokens.At(1).Is("VARIABLE") {
-			s.current = ""
-		}
-		all.add(s.reachOf(st.Statement))
-	}
-	return all, nil
-}
-
-func isCheckpoint(statement sqltext.Statement) bool {
-	return slices.ContainsFunc(statement.Tokens[:min(2, len(statement.Tokens))], func(t sqltext.Token) bool { return t.Is("CHECKPOINT") }) &&
-		statement.Tokens.At(0).Is("CHECKPOINT", "FORCE", "CALL")
 }
 
 func (s *session) bodyOf(steps []step) func(context.Context) error {
@@ -159,7 +138,7 @@ func (s *session) bodyOf(steps []step) func(context.Context) error {
 	}
 }
 
-func (s *session) commitToLakes(ctx context.Context, written reach, body func(context.Context) error) error {
+func (s *session) commitToLakes(ctx context.Context, written writeSet, body func(context.Context) error) error {
 	transaction := commit.Transaction{Origin: s.origin(), Deletes: written.deletes, Repeatable: !written.elsewhere, Body: body}
 	names := map[*catalog.Catalog]string{}
 	for _, a := range written.lakes {

@@ -1,18 +1,24 @@
+// Package session runs one request in an engine, on a connection of its own, and leaves the engine as it found it.
 package session
 
 import (
 	"context"
 	"database/sql"
 	"errors"
+	"maps"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/confine"
 	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/engine/instance"
 	"github.com/millrace/millrace/internal/engine/intake"
 	"github.com/millrace/millrace/internal/engine/results"
+	"github.com/millrace/millrace/internal/engine/rewrite"
+	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/lake"
@@ -25,24 +31,13 @@ type session struct {
 	engine.Request
 	announce  func([]engine.Commit)
 	conn      *sql.Conn
-	arguments map[string]argument
-	// attached holds the lakes that the script can reach, by their aliases in lower case.
-	attached map[string]*attachment
-	// current is the database in which bare names resolve, or empty if that is not known.
-	current string
-	// keepsLakeNames is set when a lake's warm attachment must not be renamed.
-	keepsLakeNames bool
-	// ownsLakeName is set when the script itself attaches something as "ducklake".
-	ownsLakeName bool
-	// spellings pairs each text that the engine put in the SQL with what the author wrote.
-	spellings []string
-	traces    traces
-	// named holds the lakes that the script's own text leads to.
-	named map[*instance.Lake]bool
-	// narrowed holds the globs of which only some objects are read.
-	narrowed map[assets.Asset]*narrowing
-	// plans has how each inspected call reads its files, and notes what the run's log is to say of them.
-	plans map[callSite]intake.Plan
+	databases *databases
+	objects   *rewrite.Objects
+	files     *fileReads
+	originals rewrite.Originals
+	// settingsBefore holds the global settings from before the run, if it may change one.
+	settingsBefore []string
+	// notes are for the run's log.
 	notes []string
 }
 
@@ -54,9 +49,28 @@ func Run(ctx context.Context, duck *instance.Instance, request engine.Request, a
 	return runSession(ctx, duck, request, announce)
 }
 
+func newSession(duck *instance.Instance, conn *sql.Conn, request engine.Request, announce func([]engine.Commit)) *session {
+	s := &session{Instance: duck, Request: request, announce: announce, conn: conn}
+	scope := resolve.Scope{Lakes: slices.Sorted(maps.Keys(duck.Settings.Lakes)), Current: request.UseLake, Substitutes: request.Substitutes}
+	if request.Managed != nil {
+		scope.Target, _, _ = request.Managed.Target.Table()
+	}
+	s.databases = &databases{
+		duck: duck, conn: conn, request: &s.Request, names: scope.New(nil), originals: &s.originals,
+		attached: map[string]*attachment{}, named: map[*instance.Lake]bool{}, current: "memory",
+	}
+	for _, l := range duck.Lakes {
+		s.databases.addOriginals(l) // DuckDB suggests tables of any lake that is attached.
+	}
+	s.objects = &rewrite.Objects{
+		Settings: duck.Settings, Pinned: request.Objects.Pinned, NoFiles: duck.Confined, AnyPartition: request.Partition == nil && request.Managed != nil,
+		Originals: &s.originals, UseEndpoint: func() error { return duck.Load(extensions.HTTPFS) }, Exists: s.fileExists,
+	}
+	s.files = &fileReads{duck: duck, conn: conn, endpoint: request.Objects, originals: &s.originals, plans: map[callSite]intake.Plan{}, note: s.note}
+	return s
+}
+
 func runSession(ctx context.Context, duck *instance.Instance, request engine.Request, announce func([]engine.Commit)) (result engine.Result, err error) {
-	request.SQL = withPartition(request.Partition, request.SQL)
-	s := &session{Instance: duck, Request: request, announce: announce, attached: map[string]*attachment{}, named: map[*instance.Lake]bool{}, current: "memory"}
 	if duck.Confined {
 		if err := duck.Confine(); err != nil {
 			return engine.Result{}, err
@@ -64,12 +78,15 @@ func runSession(ctx context.Context, duck *instance.Instance, request engine.Req
 	}
 	leave, err := duck.Enter(request.Dir)
 	if err != nil {
-		return engine.Result{}, duck.OrSpent(err)
+		return engine.Result{}, duck.DiscardOnError(err)
 	}
-	if s.conn, err = duck.Sessions.Conn(ctx); err != nil {
-		return engine.Result{}, duck.OrSpent(err)
+	conn, err := duck.Sessions.Conn(ctx)
+	if err != nil {
+		return engine.Result{}, duck.DiscardOnError(err)
 	}
-	switch {
+	s := newSession(duck, conn, request, announce)
+	switch err = s.rewriteSources(); {
+	case err != nil:
 	case request.Managed != nil:
 		result, err = s.runManaged(ctx)
 	case request.Maintenance != nil:
@@ -81,34 +98,29 @@ func runSession(ctx context.Context, duck *instance.Instance, request engine.Req
 	}
 	result.Notes = s.shortNotes()
 	// What the run did stands even if the engine cannot be used again.
-	_ = duck.OrSpent(errors.Join(s.conn.Close(), leave(), s.removeCopies(), s.reset()))
+	_ = duck.DiscardOnError(errors.Join(s.conn.Close(), leave(), os.RemoveAll(s.files.copiesDir()), s.reset()))
 	return result, err
 }
 
 // prepare finds what the statements will need before any of them runs, so that
 // a script with an unknown lake, storage or argument changes nothing.
 func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (err error) {
-	if s.arguments, err = declaredArguments(s.SQL, s.Args); err != nil {
+	if s.objects.Arguments, err = rewrite.NewArguments(s.Request); err != nil {
 		return err
 	}
-	if s.Partition != nil {
-		s.arguments["partition"] = argument{value: s.Partition.Key, casts: s.arguments["partition"].casts}
-	}
+	s.files.arguments, s.databases.names = s.objects.Arguments, s.databases.names.New(statements)
+	all := append(s.preludeStatements(), statements...)
 	if s.Events != nil {
 		if err := s.Events.Define(ctx, s.conn, s.Managed != nil); err != nil {
 			return err
 		}
 	}
-	if err := s.definePartitionMacro(ctx, append(s.preludeStatements(), statements...)); err != nil {
+	if err := s.definePartitionMacro(ctx, all...); err != nil {
 		return err
 	}
-	s.ownsLakeName = slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
-		attach, ok := sqltext.ParseAttach(statement)
-		return ok && strings.EqualFold(attach.Alias, string(assets.Lake))
-	})
 	for _, statement := range statements {
 		if s.Confined {
-			err = s.screen(statement)
+			err = confine.Guard{TableFunctions: s.TableFunctions, Arguments: s.objects.Arguments}.Check(statement)
 		}
 		if err == nil {
 			err = s.prepareStatement(statement)
@@ -121,7 +133,7 @@ func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (
 		return err
 	}
 	if s.UseLake != "" {
-		l, err := s.reachLake(s.UseLake)
+		l, err := s.databases.open(s.UseLake)
 		if err != nil {
 			return err
 		}
@@ -132,12 +144,12 @@ func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (
 		if err != nil {
 			return err
 		}
-		s.current = strings.ToLower(l.Alias)
+		s.databases.current = strings.ToLower(l.Alias)
 	}
 	if err := s.openObjects(); err != nil {
 		return err
 	}
-	if err := s.watchSettings(append(s.preludeStatements(), statements...)); err != nil {
+	if err := s.watchSettings(all); err != nil {
 		return err
 	}
 	return s.runPrelude(ctx)
@@ -145,14 +157,14 @@ func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (
 
 func (s *session) prepareStatement(statement sqltext.Statement) error {
 	if s.ReadOnly {
-		if err := refuseChange(statement); err != nil {
+		if err := confine.CheckReadOnly(statement); err != nil {
 			return err
 		}
 	}
 	attach, _ := sqltext.ParseAttach(statement)
 	switch attach.Kind {
 	case assets.Lake:
-		_, err := s.nameLake(attach.Name)
+		_, err := s.databases.openNamed(attach.Name)
 		return err
 	case assets.DataTable:
 		_, err := s.Settings.DataTable(attach.Name)
@@ -160,28 +172,6 @@ func (s *session) prepareStatement(statement sqltext.Statement) error {
 	}
 	_, _, err := s.translate(statement)
 	return err
-}
-
-// translate gives the SQL that DuckDB runs for a statement, and the values to bind to it.
-func (s *session) translate(statement sqltext.Statement) (text string, values []any, err error) {
-	objectEdits, err := s.objectEdits(statement)
-	if err != nil {
-		return "", nil, err
-	}
-	return s.translateWith(statement, objectEdits)
-}
-
-func (s *session) translateWith(statement sqltext.Statement, objectEdits []sqltext.Edit) (text string, values []any, err error) {
-	lakeEdits, err := s.lakeEdits(statement)
-	if err != nil {
-		return "", nil, err
-	}
-	lakeEdits = slices.DeleteFunc(lakeEdits, func(e sqltext.Edit) bool { return covered(objectEdits, e.Start) })
-	argumentEdits, values, err := s.bind(statement, objectEdits)
-	if err != nil {
-		return "", nil, err
-	}
-	return statement.Apply(slices.Concat(lakeEdits, objectEdits, argumentEdits)), values, nil
 }
 
 // execute runs one statement. With a collector, it keeps the statement's rows.
@@ -194,18 +184,17 @@ func (s *session) execute(ctx context.Context, statement sqltext.Statement, rows
 	if handled, err := s.intercept(ctx, statement); handled {
 		return err
 	}
-	s.noteTraces(statement)
 	text, values, err := s.translateToRun(ctx, statement)
 	if err != nil {
 		return err
 	}
 	if rows != nil {
-		err = rows.Collect(ctx, s.conn, results.Query{Text: text, Values: values, IsSelect: isPlainQuery(statement)}, s.Limits.Memory)
+		err = rows.Collect(ctx, s.conn, results.Query{Text: text, Values: values, IsSelect: statement.IsQuery() && !confine.CallsWritingFunction(statement)}, s.Limits.Memory)
 	} else {
 		_, err = s.conn.ExecContext(ctx, text, values...)
 	}
-	if err == nil && mentions(statement, "search_path", "schema") && slices.Contains([]string{"SET", "RESET", "PRAGMA"}, statement.Verb()) {
-		s.current = ""
+	if err == nil && statement.Mentions("search_path", "schema") && slices.Contains([]string{"SET", "RESET", "PRAGMA"}, statement.Verb()) {
+		s.databases.current = ""
 	}
 	return err
 }
@@ -216,14 +205,14 @@ func (s *session) intercept(ctx context.Context, statement sqltext.Statement) (b
 	switch statement.Verb() {
 	case "ATTACH":
 		if attach, ok := sqltext.ParseAttach(statement); ok && attach.Kind != "" {
-			return true, s.attach(ctx, attach)
+			return true, s.databases.attach(ctx, attach)
 		}
 	case "DETACH":
-		if alias := tokens.At(len(tokens) - 1).Value(); s.attached[strings.ToLower(alias)] != nil {
-			return true, s.detach(ctx, alias)
+		if alias := tokens.At(len(tokens) - 1).Value(); s.databases.attached[strings.ToLower(alias)] != nil {
+			return true, s.databases.detach(ctx, alias)
 		}
 	case "USE":
-		return true, s.use(ctx, statement)
+		return true, s.databases.use(ctx, statement)
 	case "INSTALL", "LOAD":
 		// An extension from a file or another repository is left to DuckDB.
 		if name := strings.ToLower(tokens.At(1).Value()); len(tokens) == 2 && !strings.ContainsAny(name, "./") {
@@ -244,7 +233,7 @@ func (s *session) loadForScript(name string, load bool) error {
 	}
 	// Millrace's own extensions may be loaded in any engine. Others would change what a later script sees.
 	if !slices.Contains([]string{extensions.DuckLake, extensions.SQLite, extensions.Postgres, extensions.HTTPFS, extensions.Excel}, name) {
-		s.Spent = true
+		s.Discard = true
 	}
 	if err := s.Load(name); err != nil {
 		return err
@@ -252,9 +241,9 @@ func (s *session) loadForScript(name string, load bool) error {
 	return s.openObjects()
 }
 
-// persistently runs work that leaves nothing behind when it fails. It runs it
+// withRetry runs work that leaves nothing behind when it fails. It runs it
 // again if SQLite was busy, or after loading an extension that DuckDB asks for.
-func (s *session) persistently(ctx context.Context, work func() error) error {
+func (s *session) withRetry(ctx context.Context, work func() error) error {
 	for {
 		err := catalog.RetryOnBusy(ctx, work)
 		name := wantedExtension(err)
@@ -269,8 +258,8 @@ func (s *session) persistently(ctx context.Context, work func() error) error {
 	}
 }
 
-// within runs body in a transaction that writes no lake, and ends it with the given statement.
-func (s *session) within(ctx context.Context, begin, end string, body func(context.Context) error) error {
+// inTransaction runs body in a transaction that writes no lake, and ends it with the given statement.
+func (s *session) inTransaction(ctx context.Context, begin, end string, body func(context.Context) error) error {
 	if _, err := s.conn.ExecContext(ctx, begin); err != nil {
 		return err
 	}
@@ -288,17 +277,18 @@ func (s *session) origin() lake.Origin {
 	return lake.Origin{Run: s.RunID, Attempt: s.Attempt}
 }
 
-// mentions reports whether a statement has one of the given words, in quotes or not.
-func mentions(statement sqltext.Statement, words ...string) bool {
-	return slices.ContainsFunc(statement.Tokens, func(token sqltext.Token) bool {
-		return token.IsName() && slices.Contains(words, strings.ToLower(token.Value()))
-	})
-}
-
 func (s *session) maintain(ctx context.Context) (result engine.Result, err error) {
-	l, err := s.reachLake(s.Maintenance.Lake)
+	l, err := s.databases.open(s.Maintenance.Lake)
 	if err == nil {
 		result.Maintained, err = s.Maintenance.Run(ctx, &l.Lake, s.conn, s.origin())
 	}
 	return result, err
+}
+
+// partitionKey is empty for a script that is not partitioned.
+func (s *session) partitionKey() string {
+	if s.Partition == nil {
+		return ""
+	}
+	return s.Partition.Key
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/pkg/assets"
@@ -29,8 +30,8 @@ type rejection struct {
 	Inputs    map[string]int64   `json:"input_snapshots,omitempty"`
 }
 
-// conclude announces what a write changed, and describes it.
-func (s *session) conclude(target assets.Asset, outcome lake.Outcome, inputs map[string]int64, failure error) (engine.Result, error) {
+// finishWrite announces what a write changed, and describes it.
+func (s *session) finishWrite(target assets.Asset, outcome lake.Outcome, inputs map[string]int64, failure error) (engine.Result, error) {
 	if failure != nil && outcome.Tests != nil {
 		value, err := json.Marshal([]rejection{{Partition: s.partitionKey(), Tests: outcome.Tests, Inputs: inputs}})
 		return engine.Result{Value: value, Tests: outcome.Tests}, cmp.Or(err, failure)
@@ -65,10 +66,22 @@ func (s *session) conclude(target assets.Asset, outcome lake.Outcome, inputs map
 
 func (s *session) restore(ctx context.Context) (engine.Result, error) {
 	name, schema, table := s.Restore.Table.Table()
-	l, err := s.reachLake(name)
+	l, err := s.databases.open(name)
 	if err != nil {
 		return engine.Result{}, err
 	}
 	outcome, err := l.Writer().Restore(ctx, s.conn, s.origin(), lake.Table{Schema: schema, Name: table}, s.Restore.Before)
-	return s.conclude(s.Restore.Table, outcome, nil, err)
+	return s.finishWrite(s.Restore.Table, outcome, nil, err)
 }
+
+// mostNotes keeps a glob of many files from filling the log.
+const mostNotes = 50
+
+func (s *session) shortNotes() []string {
+	if more := len(s.notes) - mostNotes; more > 0 {
+		return append(s.notes[:mostNotes], fmt.Sprintf("and %d more notes on files", more))
+	}
+	return s.notes
+}
+
+func (s *session) note(notes ...string) { s.notes = append(s.notes, notes...) }

@@ -1,3 +1,4 @@
+// Package storageproxy gives an engine an S3 endpoint on loopback for each lake in a bucket, so that it never holds a storage's key.
 package storageproxy
 
 import (
@@ -28,10 +29,10 @@ import (
 // GatewayBucketPrefix cannot begin a storage's name, so a lake's bucket is never taken for a script's objects.
 const GatewayBucketPrefix = "_lake_"
 
-// storageProxy is the S3 endpoint on loopback through which an engine reaches a lake's bucket. It runs in the
+// proxy is the S3 endpoint on loopback through which an engine reaches a lake's bucket. It runs in the
 // pool's process and uses the storage's own client, so a lake gets the identity, the HTTP proxy and the certificate
 // authorities that objects do, and a fresh credential even in the middle of a file.
-type storageProxy struct {
+type proxy struct {
 	// address is how DuckDB reaches the proxy.
 	address settings.Storage
 	server  http.Server
@@ -39,13 +40,14 @@ type storageProxy struct {
 	gateway *s3api.Endpoint
 	// realPaths turns the proxy's paths in a message into the storage's.
 	realPaths *strings.Replacer
-	// fault is the last error in this task, of which DuckDB reports only the status.
-	fault atomic.Pointer[error]
+	// lastError is the last error in this task, of which DuckDB reports only the status.
+	lastError atomic.Pointer[error]
 }
 
-// Set are kept by the lake's name, for the life of an engine.
-type Set map[string]*storageProxy
+// Set holds the proxies by the lake's name, for the life of an engine.
+type Set map[string]*proxy
 
+// AddressOf starts the lake's proxy, unless it is running, and says how DuckDB reaches it.
 func (all Set) AddressOf(ctx context.Context, s *settings.Settings, stores *storage.Set, lake string) (settings.Storage, error) {
 	if p := all[lake]; p != nil {
 		return p.address, nil
@@ -54,7 +56,7 @@ func (all Set) AddressOf(ctx context.Context, s *settings.Settings, stores *stor
 	if err != nil {
 		return settings.Storage{}, err
 	}
-	p := &storageProxy{}
+	p := &proxy{}
 	if where.BehindGateway() {
 		p.server.Handler, err = p.translate(ctx, stores, where)
 	} else {
@@ -77,7 +79,7 @@ func (all Set) AddressOf(ctx context.Context, s *settings.Settings, stores *stor
 
 // translate serves a lake's folder on Azure or GCS as an S3 bucket. DuckDB cannot use a Google
 // service account, and with one protocol the guard around a commit covers every cloud.
-func (p *storageProxy) translate(ctx context.Context, stores *storage.Set, where catalogs.Location) (http.HandlerFunc, error) {
+func (p *proxy) translate(ctx context.Context, stores *storage.Set, where catalogs.Location) (http.HandlerFunc, error) {
 	store, err := stores.Store(ctx, where.Storage)
 	p.gateway = &s3api.Endpoint{Objects: &s3api.LakeFolder{Store: store, Prefix: strings.TrimPrefix(where.Path+"/", "/")}}
 	return func(w http.ResponseWriter, r *http.Request) {
@@ -89,7 +91,7 @@ func (p *storageProxy) translate(ctx context.Context, stores *storage.Set, where
 		case errors.Is(err, storage.ErrNotFound):
 			s3api.WriteError(w, http.StatusNotFound, err)
 		case err != nil:
-			p.fault.Store(&err)
+			p.lastError.Store(&err)
 			// The storage's client has tried again already, and DuckDB does not retry this status.
 			s3api.WriteError(w, http.StatusBadRequest, err)
 		}
@@ -97,18 +99,18 @@ func (p *storageProxy) translate(ctx context.Context, stores *storage.Set, where
 }
 
 // sign forwards the requests for a lake's folder on S3, signed with the storage's key.
-func (p *storageProxy) sign(ctx context.Context, stores *storage.Set, where catalogs.Location) (http.HandlerFunc, error) {
+func (p *proxy) sign(ctx context.Context, stores *storage.Set, where catalogs.Location) (http.HandlerFunc, error) {
 	signer, err := stores.Signer(ctx, where.Storage)
 	forward := &httputil.ReverseProxy{
 		Rewrite: func(*httputil.ProxyRequest) {}, Transport: signer, ErrorLog: log.New(io.Discard, "", 0),
 		ModifyResponse: func(response *http.Response) error {
 			if response.StatusCode == http.StatusForbidden {
-				p.fault.Store(new(fmt.Errorf("check the key of storages.%s, and that it may read, write, list and delete there", where.Storage)))
+				p.lastError.Store(new(fmt.Errorf("check the key of storages.%s, and that it may read, write, list and delete there", where.Storage)))
 			}
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			p.fault.Store(&err)
+			p.lastError.Store(&err)
 			w.WriteHeader(http.StatusServiceUnavailable) // DuckDB tries again after this status.
 		},
 	}
@@ -143,26 +145,27 @@ func (all Set) EndTask(failure *jobs.Failure) {
 		if p.gateway != nil {
 			p.gateway.DiscardUploads()
 		}
-		fault := p.fault.Swap(nil)
+		cause := p.lastError.Swap(nil)
 		if failure == nil {
 			continue
 		}
 		failure.Message = p.realPaths.Replace(failure.Message)
-		// DuckDB retries a request to S3, so its fault may not be the failure's cause.
-		if fault != nil && (p.gateway != nil || duckerr.HTTP.In(failure.Message)) {
-			addStorageFault(failure, *fault)
+		// DuckDB retries a request to S3, so its last error may not be the failure's cause.
+		if cause != nil && (p.gateway != nil || duckerr.HTTP.In(failure.Message)) {
+			addStorageError(failure, *cause)
 		}
 	}
 }
 
-func addStorageFault(failure *jobs.Failure, fault error) {
-	if setup, ok := diagnostic.As(fault, diagnostic.StorageSetup); ok {
+func addStorageError(failure *jobs.Failure, cause error) {
+	if setup, ok := diagnostic.As(cause, diagnostic.StorageSetup); ok {
 		failure.Code, failure.Message, failure.Fix = setup.Code, setup.Message, setup.Fix
 	} else {
-		failure.Message += "\n" + fault.Error()
+		failure.Message += "\n" + cause.Error()
 	}
 }
 
+// Close stops the proxies.
 func (all Set) Close() {
 	for _, p := range all {
 		_ = p.server.Close() // The engine is gone, so nothing is lost.

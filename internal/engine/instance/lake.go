@@ -45,6 +45,7 @@ type Lake struct {
 	server settings.Storage
 }
 
+// OwnAlias is the name under which the lake is attached between runs.
 func (l *Lake) OwnAlias() string { return ownAliasPrefix + l.Name }
 
 // Lake attaches a lake on first use. It never creates one.
@@ -52,13 +53,13 @@ func (duck *Instance) Lake(name string) (*Lake, error) {
 	if l, ok := duck.Lakes[name]; ok {
 		return l, nil
 	}
-	if err := duck.unreached[name]; err != nil {
+	if err := duck.attachErrors[name]; err != nil {
 		return nil, err
 	}
 	if _, err := duck.Ask(Question{Lake: name}); err != nil {
 		return nil, err
 	}
-	l, err := duck.reach(name)
+	l, err := duck.prepareLake(name)
 	if err != nil {
 		return nil, err
 	}
@@ -89,13 +90,14 @@ func (l *Lake) Writer() *lake.Lake {
 	return &lake.Lake{Alias: l.Alias, Catalog: (*lake.Catalog)(l.Catalog), Folder: l.Folder, CutOff: l.CutOff}
 }
 
+// AttachSQL gives the statement that attaches the lake under an alias.
 func (l *Lake) AttachSQL(alias string, options ...string) string {
 	return l.Where.AttachSQL(sqltext.QuoteName(alias), l.DataPath, append(options, "CREATE_IF_NOT_EXISTS false")...)
 }
 
 // CreateLake has DuckLake make its tables. The pool holds the lake's lock meanwhile.
 func (duck *Instance) CreateLake(name string) error {
-	l, err := duck.reach(name)
+	l, err := duck.prepareLake(name)
 	if err != nil {
 		return err
 	}
@@ -108,17 +110,17 @@ func (duck *Instance) CreateLake(name string) error {
 	return duck.Exec(append(statements, "DETACH "+alias)...)
 }
 
-// reach gets ready all that an ATTACH of the lake needs.
-func (duck *Instance) reach(name string) (*Lake, error) {
-	l, err := duck.address(name)
+// prepareLake gets ready all that an ATTACH of the lake needs.
+func (duck *Instance) prepareLake(name string) (*Lake, error) {
+	l, err := duck.locateLake(name)
 	if err == nil && l.Where.InFolder() {
 		err = os.MkdirAll(l.DataPath, 0o755)
 	}
 	return l, err
 }
 
-// address finds this engine's ways to a lake's catalog and files, and changes neither.
-func (duck *Instance) address(name string) (*Lake, error) {
+// locateLake finds this engine's ways to a lake's catalog and files, and changes neither.
+func (duck *Instance) locateLake(name string) (*Lake, error) {
 	where, err := catalogs.Locate(duck.Settings, name)
 	if err != nil {
 		return nil, err
@@ -168,13 +170,13 @@ func (duck *Instance) link(l *Lake) error {
 	}
 	link := filepath.Join(dir, "data")
 	l.DataPath = link + "/"
-	restore := func() error { return duck.OrSpent(os.Symlink(l.Where.DataPath(), link)) }
+	restore := func() error { return duck.DiscardOnError(os.Symlink(l.Where.DataPath(), link)) }
 	cuts := 0 // A script may have the lake attached twice.
 	l.CutOff = func() (func() error, error) {
 		if cuts++; cuts > 1 {
 			return func() error { cuts--; return nil }, nil
 		}
-		return func() error { cuts--; return restore() }, duck.OrSpent(os.Remove(link))
+		return func() error { cuts--; return restore() }, duck.DiscardOnError(os.Remove(link))
 	}
 	return restore()
 }
@@ -182,33 +184,27 @@ func (duck *Instance) link(l *Lake) error {
 // cutOffBucket points the lake's secret at a server that refuses everything.
 func (duck *Instance) cutOffBucket(l *Lake) (restore func() error, err error) {
 	refused := l.secret()
-	if refused.Storage.Endpoint, err = duck.RefuserURL(); err != nil {
+	if refused.Storage.Endpoint, err = duck.ForbiddenURL(); err != nil {
 		return nil, err
 	}
 	refused.Key = aws.Credentials{AccessKeyID: "none", SecretAccessKey: "none"}
-	return func() error { return duck.OrSpent(duck.Exec(l.secret().CreateSQL())) }, duck.OrSpent(duck.Exec(refused.CreateSQL()))
+	return func() error { return duck.DiscardOnError(duck.Exec(l.secret().CreateSQL())) }, duck.DiscardOnError(duck.Exec(refused.CreateSQL()))
 }
 
-// RefuserURL gives a server that answers 403, which DuckDB does not retry as it does a closed port.
-func (duck *Instance) RefuserURL() (string, error) {
-	if duck.refuser == "" {
+// ForbiddenURL gives a server that answers 403, which DuckDB does not retry as it does a closed port.
+func (duck *Instance) ForbiddenURL() (string, error) {
+	if duck.forbiddenURL == "" {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			return "", err
 		}
 		refuse := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }
 		go func() { panic(http.Serve(listener, http.HandlerFunc(refuse))) }()
-		duck.refuser = "http://" + listener.Addr().String()
+		duck.forbiddenURL = "http://" + listener.Addr().String()
 	}
-	return duck.refuser, nil
+	return duck.forbiddenURL, nil
 }
 
 func (l *Lake) secret() catalogs.S3Secret {
 	return catalogs.S3Secret{Name: "millrace_lake_" + l.Name, Scope: l.DataPath, Storage: l.server, Key: catalogs.ConfiguredKey(l.server)}
-}
-
-// OrSpent retires the engine if a step that keeps it in order has failed.
-func (duck *Instance) OrSpent(err error) error {
-	duck.Spent = duck.Spent || err != nil
-	return err
 }

@@ -1,4 +1,6 @@
-package session
+// Package confine refuses the statements that a query through a server, or a read-only one, must not run.
+// It covers what DuckDB's own settings and read-only transactions let through.
+package confine
 
 import (
 	"cmp"
@@ -9,6 +11,7 @@ import (
 	"unicode"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/rewrite"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -27,60 +30,50 @@ var confinedVerbs = []string{
 	"CREATE", "DROP", "ALTER", "INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "COPY", "WITH",
 }
 
-func beyondReach(line int, what string) error {
+// Refusal says what a confined query cannot do.
+func Refusal(line int, what string) error {
 	return diagnostic.ScriptError.New("a query through a server reaches only the lakes and the storages, so it cannot " + what).WithLine(line).
 		WithFix("name a lake's table or a literal s3:// path, or do this in a script")
 }
 
-// screen refuses what DuckDB's own confinement lets through: the catalogs' databases, credentials, and S3 paths that name another server.
-func (s *session) screen(statement sqltext.Statement) error {
+// Guard checks the statements of one confined query.
+type Guard struct {
+	// TableFunctions are all that DuckDB has.
+	TableFunctions []string
+	Arguments      rewrite.Arguments
+}
+
+// Check refuses what DuckDB's own confinement lets through: the catalogs' databases, credentials, and S3 paths that name another server.
+func (g Guard) Check(statement sqltext.Statement) error {
 	tokens := statement.Tokens
 	if tokens.At(0).Is("EXPLAIN") {
-		rest := 1
-		for tokens.At(rest).Is("ANALYZE", "ANALYSE", "VERBOSE") {
-			rest++
-		}
+		rest := tokens.SkipWords(1, "ANALYZE", "ANALYSE", "VERBOSE")
 		if explained := (sqltext.Statement{Tokens: tokens[rest:]}); len(explained.Tokens) == 0 || tokens.At(rest).Is("(") || !explained.IsQuery() {
-			return beyondReach(statement.Line, "explain anything but a plain query")
+			return Refusal(statement.Line, "explain anything but a plain query")
 		}
 	}
+	copied, _ := statement.CopyFile()
 	attach, _ := sqltext.ParseAttach(statement)
 	switch verb := statement.Verb(); {
 	case !statement.IsQuery() && !slices.Contains(confinedVerbs, verb),
 		verb == "ATTACH" && (attach.Kind != assets.Lake || len(attach.Options) > 0),
 		(verb == "SET" || verb == "RESET") && !tokens.At(1).Is("VARIABLE", "TimeZone"),
-		verb == "ALTER" && tokens.At(1).Is("DATABASE"), verb == "COPY" && tokens.At(1).Is("FROM"), !statement.IsQuery() && creates(statement, "SECRET"):
-		return beyondReach(statement.Line, "run this "+verb)
-	case verb == "COPY" && s.uriIn(copiedFile(tokens)) == "":
-		return beyondReach(statement.Line, "copy with this path")
+		verb == "ALTER" && tokens.At(1).Is("DATABASE"), verb == "COPY" && tokens.At(1).Is("FROM"), !statement.IsQuery() && statement.Create().Kind.Is("SECRET"):
+		return Refusal(statement.Line, "run this "+verb)
+	case verb == "COPY" && g.Arguments.URI(tokens.At(copied)) == "":
+		return Refusal(statement.Line, "copy with this path")
 	}
 	for i, token := range tokens {
-		if what := s.objectionTo(tokens, i); what != "" {
-			return beyondReach(token.Line, what)
+		if what := g.forbiddenAt(tokens, i); what != "" {
+			return Refusal(token.Line, what)
 		}
 	}
 	return nil
 }
 
-// copiedFile is the start of the path that a COPY reads or writes. An expression there begins with a bracket.
-func copiedFile(tokens sqltext.Tokens) sqltext.Token {
-	depth := 0
-	for i, token := range tokens {
-		switch {
-		case token.Is("("):
-			depth++
-		case token.Is(")"):
-			depth--
-		case depth == 0 && token.Is("FROM", "TO") && !tokens.At(i-1).Is("."):
-			return tokens.At(i + 1)
-		}
-	}
-	return sqltext.Token{}
-}
-
-func (s *session) objectionTo(tokens sqltext.Tokens, i int) string {
+func (g Guard) forbiddenAt(tokens sqltext.Tokens, i int) string {
 	token := tokens[i]
-	text := strings.ToLower(cmp.Or(s.uriIn(token), token.Value()))
+	text := strings.ToLower(cmp.Or(g.Arguments.URI(token), token.Value()))
 	switch {
 	// DuckDB reads these differently from the tokenizer, or joins them to their neighbours.
 	case token.Kind == sqltext.Word && strings.ContainsFunc(text, func(r rune) bool { return unicode.Is(unicode.Cf, r) }),
@@ -94,14 +87,14 @@ func (s *session) objectionTo(tokens sqltext.Tokens, i int) string {
 		return "call " + text
 	case namesServer(text), strings.HasPrefix(text, engine.ObjectScheme) && strings.Contains(text, "/.."):
 		return "use this path"
-	case !token.IsName() || !tokens.At(i+1).Is("(") || !slices.Contains(s.TableFunctions, text) || slices.Contains(harmlessFunctions, text):
+	case !token.IsName() || !tokens.At(i+1).Is("(") || !slices.Contains(g.TableFunctions, text) || slices.Contains(harmlessFunctions, text):
 		return ""
 	case text == "histogram" && !startsTableReference(tokens, i):
 		// It is also an aggregate.
 		return ""
 	case !strings.HasPrefix(text, "read_") && !strings.HasPrefix(text, "parquet_") && text != "glob" && text != "sniff_csv" || text == "read_duckdb":
 		return "call " + text
-	case !s.namesObjects(tokens[i+2:]):
+	case !g.namesObjects(tokens[i+2:]):
 		return fmt.Sprintf("give %s this path", text)
 	}
 	return ""
@@ -134,9 +127,11 @@ func namesServer(text string) bool {
 	return false
 }
 
-// namesObjects reports whether a call's first argument is an s3:// path that the screen can see, or a list of them.
-func (s *session) namesObjects(arguments sqltext.Tokens) bool {
-	isObject := func(i int) bool { return arguments.At(i).Kind != sqltext.QuotedName && s.uriIn(arguments.At(i)) != "" }
+// namesObjects reports whether a call's first argument is an s3:// path in plain sight, or a list of them.
+func (g Guard) namesObjects(arguments sqltext.Tokens) bool {
+	isObject := func(i int) bool {
+		return arguments.At(i).Kind != sqltext.QuotedName && g.Arguments.URI(arguments.At(i)) != ""
+	}
 	if !arguments.At(0).Is("[") {
 		return isObject(0) && arguments.At(1).Is(",", ")")
 	}

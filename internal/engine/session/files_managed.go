@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/intake"
+	"github.com/millrace/millrace/internal/engine/rewrite"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -27,19 +28,20 @@ func replaces(m *engine.Managed) bool {
 	return m.Strategy.Properties().Replaces || m.Rules.Rebuild
 }
 
-// emptyRead passes over an empty file only where that cannot drop rows which come from elsewhere.
+// emptyRead skips an empty file only where that cannot drop rows which come from elsewhere.
 func (s *session) emptyRead(call intake.Call) error {
 	var uris []string
 	isInput := false
 	for _, token := range call.Source {
-		if uri := s.uriIn(token); uri != "" {
-			storage, key, _ := strings.Cut(strings.TrimPrefix(uri, engine.ObjectScheme), "/")
-			_, pinned := s.Objects.Pinned[assets.NewObject(storage, key)]
-			uris, isInput = append(uris, uri), isInput || pinned || token.Kind == sqltext.Param || s.narrowed[assets.NewObject(storage, key)] != nil
+		if uri := s.objects.Arguments.URI(token); uri != "" {
+			_, pinned := s.Objects.Pinned[rewrite.ObjectOf(uri)]
+			uris, isInput = append(uris, uri), isInput || pinned || token.Kind == sqltext.Param || s.objects.Globs[rewrite.ObjectOf(uri)] != nil
 		}
 	}
 	script, _ := sqltext.Tokenize(s.SQL) // It has been split already.
-	otherFiles := slices.ContainsFunc(script, func(t sqltext.Token) bool { return s.uriIn(t) != "" && !slices.Contains(uris, s.uriIn(t)) })
+	otherFiles := slices.ContainsFunc(script, func(t sqltext.Token) bool {
+		return s.objects.Arguments.URI(t) != "" && !slices.Contains(uris, s.objects.Arguments.URI(t))
+	})
 	otherTables := slices.ContainsFunc(s.Managed.Reads, func(read assets.Asset) bool { return read.Kind != assets.Object && read != s.Managed.Target })
 	if !replaces(s.Managed) && len(uris) > 0 && s.Events == nil && !otherFiles && (isInput || !otherTables) {
 		return errNothingToLoad
@@ -48,12 +50,12 @@ func (s *session) emptyRead(call intake.Call) error {
 		WithFix("send a file with rows or a header, or name the columns in the call, as in columns = {id: 'BIGINT'}")
 }
 
-// keepShape keeps a table's columns from following the accidents of one file: the case
+// keepColumns keeps a table's columns from following the accidents of one file: the case
 // of its header, or the type that DuckDB makes up for a column without values.
-func (s *session) keepShape(ctx context.Context, table string, query sqltext.Statement) error {
+func (s *session) keepColumns(ctx context.Context, table string, query sqltext.Statement) error {
 	var header, blank []string
 	noRows := false
-	for _, plan := range s.plans {
+	for _, plan := range s.files.plans {
 		header, blank, noRows = append(header, plan.Header...), append(blank, plan.Blank...), noRows || plan.NoRows
 	}
 	// Any other write fits the rows to its table, by names in which only ASCII letters may differ in case.
@@ -65,18 +67,18 @@ func (s *session) keepShape(ctx context.Context, table string, query sqltext.Sta
 	}
 	var kept []lake.Column
 	err := catalog.RetryOnBusy(ctx, func() (err error) {
-		kept, err = s.describe(ctx, table)
+		kept, err = s.files.describe(ctx, table)
 		return err
 	})
 	if isDuckDBError(err, duckdb.ErrorTypeCatalog) {
-		if noRows && len(s.plans) == 1 && !replaces(s.Managed) && s.stagedLacks(ctx, "true") {
+		if noRows && len(s.files.plans) == 1 && !replaces(s.Managed) && s.stagedLacks(ctx, "true") {
 			return errNothingToLoad // A lone header would make every column text.
 		}
 		return nil
 	} else if err != nil {
 		return err
 	}
-	staged, err := s.describe(ctx, stagingTable)
+	staged, err := s.files.describe(ctx, stagingTable)
 	for _, column := range staged {
 		i := slices.IndexFunc(kept, func(c lake.Column) bool { return strings.EqualFold(c.Name, column.Name) })
 		if i < 0 || err != nil {
@@ -89,7 +91,7 @@ func (s *session) keepShape(ctx context.Context, table string, query sqltext.Sta
 		spelledByScript := slices.ContainsFunc(query.Tokens, func(t sqltext.Token) bool { return t.IsName() && t.Value() == column.Name })
 		if err == nil && column.Name != kept[i].Name && slices.Contains(header, column.Name) && !spelledByScript {
 			_, err = s.conn.ExecContext(ctx, fmt.Sprintf("ALTER TABLE %s RENAME %s TO %s", stagingTable, name, sqltext.QuoteName(kept[i].Name)))
-			s.notes = append(s.notes, fmt.Sprintf("the header %q was read as the table's column %q", column.Name, kept[i].Name))
+			s.note(fmt.Sprintf("the header %q was read as the table's column %q", column.Name, kept[i].Name))
 		}
 	}
 	return err
@@ -97,6 +99,6 @@ func (s *session) keepShape(ctx context.Context, table string, query sqltext.Sta
 
 // stagedLacks reports whether an expression is sure to be NULL in every staged row.
 func (s *session) stagedLacks(ctx context.Context, value string) bool {
-	found, err := s.texts(ctx, fmt.Sprintf("SELECT '' FROM %s WHERE %s IS NOT NULL LIMIT 1", stagingTable, value))
+	found, err := s.files.texts(ctx, fmt.Sprintf("SELECT '' FROM %s WHERE %s IS NOT NULL LIMIT 1", stagingTable, value))
 	return err == nil && len(found) == 0
 }

@@ -1,8 +1,7 @@
-package session
+package rewrite
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"regexp"
 	"slices"
@@ -12,10 +11,10 @@ import (
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-func withPartition(p *engine.Partition, source string) string {
+// WithPartition fills in {partition}, if the script is partitioned.
+func WithPartition(p *engine.Partition, source string) string {
 	if p == nil {
 		return source
 	}
@@ -53,17 +52,12 @@ func boundFilters(p *engine.Partition, source string) string {
 	return sqltext.Apply(source, edits)
 }
 
-// definePartitionMacro makes wm_partition if one of the statements calls it.
-func (s *session) definePartitionMacro(ctx context.Context, statements []sqltext.Statement) error {
-	if s.Partition == nil || s.Partition.Scheme.IsDynamic() || !slices.ContainsFunc(statements, func(statement sqltext.Statement) bool {
-		return statement.Tokens.CallOf(sqltext.PartitionMacro) >= 0
-	}) {
-		return nil
+// PartitionMacro returns the SQL that makes wm_partition, or nothing if none of the statements calls it.
+func PartitionMacro(p *engine.Partition, statements []sqltext.Statement) string {
+	if p == nil || p.Scheme.IsDynamic() || !slices.ContainsFunc(statements, func(s sqltext.Statement) bool { return s.Tokens.CallOf(sqltext.PartitionMacro) >= 0 }) {
+		return ""
 	}
-	if _, err := s.conn.ExecContext(ctx, fmt.Sprintf("CREATE TEMP MACRO IF NOT EXISTS %s(ts) AS %s", sqltext.PartitionMacro, keyOfTime(s.Partition.Scheme))); err != nil {
-		return diagnostic.ScriptError.New(sqltext.PartitionMacro + " cannot be made: " + err.Error()).WithLine(s.Partition.Scheme.Line).WithFix("correct tz= or format=")
-	}
-	return nil
+	return fmt.Sprintf("CREATE TEMP MACRO IF NOT EXISTS %s(ts) AS %s", sqltext.PartitionMacro, keyOfTime(p.Scheme))
 }
 
 // keyOfTime is the SQL that gives for ts what Partitioned.KeyAt does. A TIMESTAMP is
@@ -96,8 +90,8 @@ func keyOfTime(p assets.Partitioned) string {
 var (
 	// layoutPiece matches one directive, or the text between two.
 	layoutPiece = regexp.MustCompile(`%-?.|[^%]+`)
-	// longhand spells out the directives that DuckDB lacks.
-	longhand = map[string]string{"%F": "%Y-%m-%d", "%D": "%m/%d/%y", "%R": "%H:%M", "%T": "%H:%M:%S", "%h": "%b"}
+	// expansions spells out the directives that DuckDB lacks.
+	expansions = map[string]string{"%F": "%Y-%m-%d", "%D": "%m/%d/%y", "%R": "%H:%M", "%T": "%H:%M:%S", "%h": "%b"}
 )
 
 // formatTime is strftime for a reading of the clock and the same moment in UTC.
@@ -120,7 +114,7 @@ func formatTime(layout, clock, utc string) string {
 			flush()
 			parts = append(parts, sql)
 		} else {
-			plain += cmp.Or(longhand[piece], piece)
+			plain += cmp.Or(expansions[piece], piece)
 		}
 	}
 	flush()
@@ -130,12 +124,4 @@ func formatTime(layout, clock, utc string) string {
 func zoneOffset(clock, utc string) string {
 	minutes := fmt.Sprintf("date_diff('minute', %s, %s)", utc, clock)
 	return fmt.Sprintf("printf('%%+05d', %[1]s // 60 * 100 + %[1]s %% 60)", minutes)
-}
-
-// partitionKey is empty for a script that is not partitioned.
-func (s *session) partitionKey() string {
-	if s.Partition == nil {
-		return ""
-	}
-	return s.Partition.Key
 }

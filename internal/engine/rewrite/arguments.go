@@ -1,4 +1,4 @@
-package session
+package rewrite
 
 import (
 	"bytes"
@@ -33,13 +33,16 @@ type argument struct {
 	casts []string
 }
 
-// declaredArguments gives the arguments by their names in lower case, which is how DuckDB compares them.
-func declaredArguments(source string, given map[string]json.RawMessage) (map[string]argument, error) {
-	arguments := map[string]argument{}
+// Arguments holds a run's arguments by their names in lower case, which is how DuckDB compares them.
+type Arguments map[string]argument
+
+// NewArguments gives the request's arguments the types and the defaults that its script declares.
+func NewArguments(request engine.Request) (Arguments, error) {
+	arguments, given := Arguments{}, request.Args
 	for name, value := range given {
 		arguments[strings.ToLower(name)] = typedArgument("", value)
 	}
-	for _, declared := range sqltext.Declarations(source) {
+	for _, declared := range sqltext.Declarations(request.SQL) {
 		value, ok := given[declared.Name]
 		if !ok {
 			value = declared.DefaultValue()
@@ -53,7 +56,28 @@ func declaredArguments(source string, given map[string]json.RawMessage) (map[str
 		}
 		arguments[strings.ToLower(declared.Name)] = a
 	}
+	if request.Partition != nil {
+		arguments["partition"] = argument{value: request.Partition.Key, casts: arguments["partition"].casts}
+	}
 	return arguments, nil
+}
+
+// Value is nil for an argument that is NULL or unknown.
+func (all Arguments) Value(name string) any { return all[strings.ToLower(name)].value }
+
+// URI returns the s3:// URI that a literal or an argument holds, if any.
+func (all Arguments) URI(token sqltext.Token) string {
+	var text string
+	switch token.Kind {
+	case sqltext.String, sqltext.QuotedName:
+		text = token.Value()
+	case sqltext.Param:
+		text, _ = all.Value(token.Value()).(string)
+	}
+	if !strings.HasPrefix(text, engine.ObjectScheme) {
+		return ""
+	}
+	return text
 }
 
 func typedArgument(declared string, raw json.RawMessage) argument {
@@ -115,19 +139,19 @@ func objectURI(raw json.RawMessage) (string, bool) {
 	return assets.NewObject(object.Storage, object.S3).String(), true
 }
 
-// bind gives the values of the arguments that a statement mentions, and the edits
-// that cast them. It passes over those that other edits have replaced.
-func (s *session) bind(statement sqltext.Statement, replaced []sqltext.Edit) (edits []sqltext.Edit, values []any, err error) {
+// Bind gives the values of the arguments that a statement mentions, and the edits
+// that cast them. It skips those that other edits have replaced.
+func (all Arguments) Bind(statement sqltext.Statement, replaced []sqltext.Edit) (edits []sqltext.Edit, values []any, err error) {
 	if statement.Tokens.At(0).Is("PREPARE") {
 		return nil, nil, nil // Its parameters are EXECUTE's to fill.
 	}
 	var bound []string
 	for _, token := range statement.Tokens {
-		if token.Kind != sqltext.Param || covered(replaced, token.Offset) {
+		if token.Kind != sqltext.Param || sqltext.Covers(replaced, token.Offset) {
 			continue
 		}
 		name := strings.ToLower(token.Value())
-		a, ok := s.arguments[name]
+		a, ok := all[name]
 		if !ok {
 			return nil, nil, diagnostic.ScriptError.Errorf("the argument %s is not declared", token.Text).WithLine(token.Line).
 				WithFixf("add a line such as `-- %s (text)`", token.Text)

@@ -14,9 +14,9 @@ import (
 // interruptGrace is how long a cancelled engine has to stop before it is killed.
 const interruptGrace = 2 * time.Second
 
-// converse gives an engine a task and answers its questions until it is done or dead.
-func (p *Pool) converse(ctx context.Context, child *process, t task) (engine.Result, error) {
-	// The killer runs beside the conversation, which a frozen engine can block by not reading.
+// runOn gives an engine a task and answers its questions until it is done or dead.
+func (p *Pool) runOn(ctx context.Context, child *process, t task) (engine.Result, error) {
+	// The kill has a goroutine of its own, because a frozen engine can block this one by not reading.
 	finished := make(chan struct{})
 	defer close(finished)
 	defer context.AfterFunc(ctx, func() {
@@ -39,13 +39,13 @@ func (p *Pool) converse(ctx context.Context, child *process, t task) (engine.Res
 			commits = append(commits, r.Commits...)
 			switch {
 			case !alive:
-				child.spent = true
+				child.discard = true
 				return engine.Result{Commits: commits}, unlessCancelled(ctx, child.crash())
 			case r.Question != nil:
 				child.send(order{Answer: p.answer(ctx, child, t, *r.Question)})
 			case r.Done != nil:
 				// A cancelled engine may be killed at any moment from here on.
-				child.spent = r.Done.Spent || ctx.Err() != nil
+				child.discard = r.Done.Discard || ctx.Err() != nil
 				r.Done.Result.Commits = commits
 				child.proxies.EndTask(r.Done.Failure)
 				if r.Done.Failure != nil {
@@ -73,11 +73,11 @@ func (p *Pool) answer(ctx context.Context, child *process, t task, q instance.Qu
 	case q.Lake != "" && p.config.CreateLakes && t.Run != nil && !t.Run.NoNewLakes:
 		err = p.EnsureLake(ctx, q.Lake)
 	case q.Lake != "":
-		err = p.requireLake(ctx, q.Lake)
+		err = p.Require(ctx, q.Lake)
 	case q.ProxyFor != "":
 		a.Proxy, err = child.proxies.AddressOf(ctx, p.config.Settings, p.stores, q.ProxyFor)
 	case q.Database != "":
-		a.Database, a.Passwords, err = pgclient.Standalone(q.Database, func() (string, error) { return instance.AuthoritiesIn(child.dir) })
+		a.Database, a.Passwords, err = pgclient.Standalone(q.Database, func() (string, error) { return instance.CABundle(child.dir) })
 	case t.Run != nil && t.Run.Resource != nil:
 		a.Resource, err = t.Run.Resource(ctx, q.Resource)
 	default:

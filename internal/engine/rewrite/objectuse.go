@@ -1,7 +1,6 @@
-package session
+package rewrite
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
@@ -21,8 +20,8 @@ const (
 	asPlainRead
 )
 
-// nameRevealers are the functions and columns whose results hold the names of files.
-var nameRevealers = []string{
+// showFileNames are the functions and columns whose results hold the names of files.
+var showFileNames = []string{
 	"filename", "glob", "read_text", "read_blob", "sniff_csv", "store_rejects", "rejects_table", "rejects_scan",
 	"parquet_metadata", "parquet_schema", "parquet_file_metadata", "parquet_kv_metadata", "parquet_full_metadata",
 }
@@ -31,19 +30,19 @@ var nameRevealers = []string{
 func useOf(statement sqltext.Statement, i int) objectUse {
 	tokens := statement.Tokens
 	read := asPlainRead
-	if mentions(statement, nameRevealers...) || keepsItsText(statement) {
+	if statement.Mentions(showFileNames...) || RunsLater(statement) {
 		read = asRead
 	}
-	if copied := copyDestination(statement); copied >= 0 && i >= copied {
+	if at, written := statement.CopyFile(); written && i >= at {
 		return asPath
 	}
-	if isTableName(tokens, i) {
+	if IsTableName(tokens, i) {
 		return read
 	}
 	if tokens[i].Kind == sqltext.QuotedName {
 		return asData
 	}
-	for open := enclosing(tokens, i); open >= 0; open = enclosing(tokens, open) {
+	for open := tokens.Enclosing(i); open >= 0; open = tokens.Enclosing(open) {
 		switch {
 		case !tokens[open].Is("("):
 		case isReader(tokens.At(open - 1)):
@@ -51,12 +50,12 @@ func useOf(statement sqltext.Statement, i int) objectUse {
 				return read
 			}
 			return asPath
-		case tokens.At(open-1).IsName() && !tokens.At(open-1).Is("unnest", "VALUES", "LATERAL") && isTableName(tokens, open-1):
+		case tokens.At(open-1).IsName() && !tokens.At(open-1).Is("unnest", "VALUES", "LATERAL") && IsTableName(tokens, open-1):
 			return asPath // A table macro may open it.
 		}
 	}
 	switch {
-	case tokens.At(0).Is("SET", "ATTACH", "EXPORT", "IMPORT", "CALL", "EXECUTE", "PRAGMA"), definesMacro(statement):
+	case tokens.At(0).Is("SET", "ATTACH", "EXPORT", "IMPORT", "CALL", "EXECUTE", "PRAGMA"), statement.Create().IsMacro():
 		return asPath
 	case tokens.At(i-2).Is("filename") && !tokens.At(i-1).Is(","), tokens.At(i-2).Is("filename") && tokens.At(i-3).Is("("):
 		return asPath // It is compared with a name that the endpoint gave.
@@ -64,23 +63,13 @@ func useOf(statement sqltext.Statement, i int) objectUse {
 	return asData
 }
 
-// keepsItsText is true of a statement whose SQL is stored and run later.
-func keepsItsText(statement sqltext.Statement) bool {
-	return creates(statement, "VIEW") && !statement.IsSetup() || definesMacro(statement)
+// RunsLater is true of a statement whose SQL is stored and run later.
+func RunsLater(statement sqltext.Statement) bool {
+	return statement.Create().Kind.Is("VIEW") && !statement.IsSetup() || statement.Create().IsMacro()
 }
 
-func definesMacro(statement sqltext.Statement) bool { return creates(statement, "MACRO", "FUNCTION") }
-
-func creates(statement sqltext.Statement, kinds ...string) bool {
-	tokens, i := statement.Tokens, 1
-	for tokens.At(i).Is("OR", "REPLACE", "TEMP", "TEMPORARY", "PERSISTENT") {
-		i++
-	}
-	return tokens.At(0).Is("CREATE") && tokens.At(i).Is(kinds...)
-}
-
-// isTableName reports whether token i stands where a table does.
-func isTableName(tokens sqltext.Tokens, i int) bool {
+// IsTableName reports whether token i stands where a table does.
+func IsTableName(tokens sqltext.Tokens, i int) bool {
 	before := tokens.At(i - 1)
 	if !before.Is(",") {
 		return before.Is("JOIN", "DESCRIBE", "SUMMARIZE", "TABLE", "PIVOT", "UNPIVOT") || before.Is("FROM") && !tokens.At(i-2).Is("DISTINCT") ||
@@ -88,7 +77,7 @@ func isTableName(tokens sqltext.Tokens, i int) bool {
 	}
 	// After a comma, it depends on the clause.
 	inFrom := false
-	for j := enclosing(tokens, i) + 1; j < i; j = tokens.Skip(j) {
+	for j := tokens.Enclosing(i) + 1; j < i; j = tokens.Skip(j) {
 		if tokens[j].Is("FROM", "SELECT", "WHERE", "GROUP", "ORDER", "HAVING", "QUALIFY", "SET", "RETURNING", "VALUES") {
 			inFrom = tokens[j].Is("FROM") && !tokens.At(j-1).Is("DISTINCT")
 		}
@@ -99,7 +88,7 @@ func isTableName(tokens sqltext.Tokens, i int) bool {
 func isReader(function sqltext.Token) bool {
 	name := strings.ToLower(function.Value())
 	return function.IsName() && (strings.HasPrefix(name, "read_") || strings.HasPrefix(name, "parquet_") ||
-		strings.HasSuffix(name, "_scan") || slices.Contains([]string{"glob", "sniff_csv", "st_read"}, name))
+		strings.HasSuffix(name, "_scan") || function.Names("glob", "sniff_csv", "st_read"))
 }
 
 // isFirstArgument reports whether token i is the whole first argument of the call
@@ -109,23 +98,6 @@ func isFirstArgument(tokens sqltext.Tokens, open, i int) bool {
 		return tokens.At(i+1).Is(",", ")")
 	}
 	list := open + 1
-	return tokens[list].Is("[") && enclosing(tokens, i) == list && tokens.At(tokens.Skip(list)).Is(",", ")") &&
+	return tokens[list].Is("[") && tokens.Enclosing(i) == list && tokens.At(tokens.Skip(list)).Is(",", ")") &&
 		tokens[i-1].Is("[", ",") && tokens.At(i+1).Is(",", "]")
-}
-
-// enclosing gives the index of the innermost bracket that is open at token i, or -1.
-func enclosing(tokens sqltext.Tokens, i int) int {
-	depth := 0
-	for i--; i >= 0; i-- {
-		switch {
-		case tokens[i].Is(")", "]", "}"):
-			depth++
-		case tokens[i].Is("(", "[", "{"):
-			if depth == 0 {
-				return i
-			}
-			depth--
-		}
-	}
-	return -1
 }
