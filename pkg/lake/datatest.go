@@ -68,7 +68,7 @@ func (t *target) runTests(ctx context.Context) (outcomes []TestOutcome, err erro
 	var failure *diagnostic.Diagnostic
 	for _, test := range t.request.Tests {
 		outcome, err := t.runTest(ctx, test)
-		if err != nil && duckerr.FaultyQuery.In(err.Error()) {
+		if err != nil && duckerr.InvalidQuery.In(err.Error()) {
 			cause, _ := duckerr.CutExcerpt(err.Error())
 			err = diagnostic.InvalidData.Errorf("the data test %s cannot run: %s", test.Name(), strings.TrimSpace(cause)).WithLine(test.Line).WithFix("correct the test")
 		}

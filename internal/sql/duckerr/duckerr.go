@@ -29,8 +29,8 @@ func (p Pattern) Remove(message string) string { return p.re.ReplaceAllString(me
 
 // Mistakes in a statement.
 var (
-	// FaultyQuery is an error that comes from a statement's own SQL or values, and not from a catalog or a storage.
-	FaultyQuery = pattern(`^(Binder|Catalog|Parser|Conversion|Invalid Input|Out of Range|Mismatch Type) Error`)
+	// InvalidQuery is an error that comes from a statement's own SQL or values, and not from a catalog or a storage.
+	InvalidQuery = pattern(`^(Binder|Catalog|Parser|Conversion|Invalid Input|Out of Range|Mismatch Type) Error`)
 	// Binder is any error in matching names and types.
 	Binder     = pattern(`^Binder Error`)
 	EndOfInput = pattern(`end of input`)

@@ -58,7 +58,7 @@ func TestEachPatternMatchesWhatDuckDBSays(t *testing.T) {
 		captured   string
 		statements []string
 	}{
-		{FaultyQuery, "", []string{"SELECT x", "FROM x", "SELEC", "SELECT 'a'::INT", "SELECT error('')", "SELECT 127::TINYINT + 1::TINYINT", "SELECT {'a': 1}::STRUCT(b INT)"}},
+		{InvalidQuery, "", []string{"SELECT x", "FROM x", "SELEC", "SELECT 'a'::INT", "SELECT error('')", "SELECT 127::TINYINT + 1::TINYINT", "SELECT {'a': 1}::STRUCT(b INT)"}},
 		{Binder, "", []string{"SELECT x"}},
 		{EndOfInput, "", []string{"SELECT (1"}},
 		{WrongName, "", []string{

@@ -13,7 +13,7 @@ import (
 // afterTable are the keywords that may follow a table's name, and so are not its alias.
 var afterTable = append([]string{
 	"JOIN", "INNER", "LEFT", "RIGHT", "FULL", "CROSS", "NATURAL", "POSITIONAL", "ASOF", "SEMI", "ANTI",
-	"ON", "USING", "PIVOT", "UNPIVOT", "TABLESAMPLE",
+	"ON", "USING", "PIVOT", "UNPIVOT", "TABLESAMPLE", "WITH",
 }, fromClauseEnds...)
 
 // Substitute rewrites a script to read each of the Substitutes in the place of its table, and keeps its lines.
