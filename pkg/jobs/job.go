@@ -3,10 +3,13 @@ package jobs
 
 import (
 	"encoding/json"
+	"fmt"
 	"strconv"
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // DefaultTag is the tag of a script that names none.
@@ -107,4 +110,53 @@ type Overrides struct {
 	Retry *assets.Retry `json:"retry,omitempty"`
 	// Delay is how long after the request the child is queued.
 	Delay time.Duration `json:"delay,omitempty"`
+}
+
+// Batch is stored records that wait for a script. It is never changed, only replaced.
+type Batch struct {
+	triggers.Batch
+	Kind string `json:"kind"`
+	// From is the first record not yet processed, for a script that is called once for each record.
+	From int64 `json:"from,omitempty"`
+	// RecordFailed says that the script failed on the record From. Only limits the batch to that one record.
+	RecordFailed bool `json:"stuck,omitempty"`
+	Only         bool `json:"only,omitempty"`
+	// Uploads are the keys of the files that came with a request.
+	Uploads []string `json:"uploads,omitempty"`
+}
+
+// Batches lists the inbox items that a run takes from a trigger.
+func (i Inputs) Batches() []Version {
+	if i.Version == nil || i.Version.Batch == nil {
+		return nil
+	}
+	return append([]Version{*i.Version}, i.With...)
+}
+
+// TriggerFile names the trigger file that started the run, if one did.
+func (i Inputs) TriggerFile() string {
+	switch {
+	case i.Call != nil:
+		return i.Call.Trigger
+	case i.Version != nil && i.Version.Batch != nil:
+		return i.Version.Batch.Trigger
+	}
+	return ""
+}
+
+// Format is the version of a stored job.
+const Format = 1
+
+// Decode reads a stored JSON object. It looks at the key "format" first, since a later one may change all the others.
+func Decode(data []byte, known int, into any) error {
+	var stored struct{ Format int }
+	switch err := json.Unmarshal(data, &stored); {
+	case err != nil:
+		return err
+	case stored.Format > known:
+		return diagnostic.NewerFormatError(stored.Format, known)
+	case stored.Format < 1:
+		return fmt.Errorf("it is damaged: %d is no format", stored.Format)
+	}
+	return json.Unmarshal(data, into)
 }

@@ -1,6 +1,10 @@
 package api
 
-import "github.com/millrace/millrace/pkg/assets"
+import (
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+)
 
 // Metrics is what is declared about one table.
 type Metrics struct {
@@ -34,4 +38,81 @@ type MetricsRequest struct {
 	// Limit and Format are as in QueryRequest.
 	Limit  int    `json:"limit,omitempty"`
 	Format string `json:"format,omitempty"`
+}
+
+// ScriptRequest is what the requests about one script share. Its fields are as in RunRequest.
+type ScriptRequest struct {
+	ID     string            `json:"id,omitempty"`
+	Files  map[string][]byte `json:"files,omitzero"`
+	Script string            `json:"script"`
+	Force  bool              `json:"force,omitempty"`
+}
+
+// BackfillRequest is `pipeline backfill`.
+type BackfillRequest struct {
+	ScriptRequest
+	// Start and End are partition keys or dates, both included.
+	Start    string `json:"start"`
+	End      string `json:"end"`
+	Parallel int    `json:"parallel"`
+}
+
+// ReplayRequest is `pipeline replay`.
+type ReplayRequest struct {
+	ScriptRequest
+	Since       time.Time `json:"since"`
+	FullRefresh bool      `json:"full_refresh,omitempty"`
+}
+
+// StatusRequest is `pipeline status`.
+type StatusRequest struct {
+	Folder string `json:"folder"`
+	// Files, if set, are compared with what has run. They are not deployed.
+	Files map[string][]byte `json:"files,omitzero"`
+}
+
+// Status is the status of the assets of a folder.
+type Status struct {
+	// OK is false if anything is stale or blocked.
+	OK     bool          `json:"ok"`
+	Assets []AssetStatus `json:"assets"`
+}
+
+// The states of an asset, from worst to best.
+const (
+	Blocked = "blocked"
+	Stale   = "stale"
+	Running = "running"
+	Waiting = "waiting"
+	Fresh   = "fresh"
+)
+
+// AssetStatus is the status of one output of a script. Asset is null for a script with no known output.
+type AssetStatus struct {
+	Asset  *assets.Asset `json:"asset"`
+	Script string        `json:"script"`
+	State  string        `json:"state"`
+	// Reasons say why it is stale or blocked.
+	Reasons     []string   `json:"reasons"`
+	WaitingOn   []string   `json:"waiting_on"`
+	LastChange  *time.Time `json:"last_change"`
+	LastSuccess *time.Time `json:"last_success"`
+	// Partitions is set for a partitioned script.
+	Partitions *PartitionStatus `json:"partitions,omitempty"`
+}
+
+// PartitionStatus lists keys in order.
+type PartitionStatus struct {
+	Made    int      `json:"made"`
+	Missing []string `json:"missing"`
+	Failed  []string `json:"failed"`
+	Stale   []string `json:"stale"`
+}
+
+// TimeOrNull gives nil for the zero time.
+func TimeOrNull(t time.Time) *time.Time {
+	if t.IsZero() {
+		return nil
+	}
+	return &t
 }

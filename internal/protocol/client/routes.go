@@ -11,8 +11,10 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -172,4 +174,62 @@ func (c *Client) DropSlot(ctx context.Context, request api.DropSlotRequest) (api
 // SetVariable stores a variable.
 func (c *Client) SetVariable(ctx context.Context, path string, variable api.Variable) (api.VariableSet, error) {
 	return call[api.VariableSet](ctx, c, http.MethodPut, "/variables/"+url.PathEscape(path), variable)
+}
+
+// Snapshots lists the commits that changed a table, newest first.
+func (c *Client) Snapshots(ctx context.Context, table string) ([]catalog.Snapshot, error) {
+	return call[[]catalog.Snapshot](ctx, c, http.MethodGet, "/lakes/snapshots?table="+url.QueryEscape(table), nil)
+}
+
+// Restore gives a table the rows that it had before a run, and starts the cascade.
+func (c *Client) Restore(ctx context.Context, request api.RestoreRequest) (api.Restored, error) {
+	return call[api.Restored](once(ctx), c, http.MethodPost, "/lakes/restore", request)
+}
+
+// Maintain starts a maintenance run.
+func (c *Client) Maintain(ctx context.Context, request api.MaintainRequest) (api.Accepted, error) {
+	request.ID = uuid.NewString()
+	return call[api.Accepted](ctx, c, http.MethodPost, "/lakes/maintain", request)
+}
+
+// Verify compares a lake, or every lake, with its storage.
+func (c *Client) Verify(ctx context.Context, lake string) ([]api.Verified, error) {
+	return call[[]api.Verified](ctx, c, http.MethodGet, "/lakes/verify?lake="+url.QueryEscape(lake), nil)
+}
+
+// AcceptLoss unblocks a table that lacks some of its commits.
+func (c *Client) AcceptLoss(ctx context.Context, table string) (api.AcceptedLoss, error) {
+	return call[api.AcceptedLoss](ctx, c, http.MethodPost, "/lakes/accept-loss", api.AcceptLossRequest{Table: table})
+}
+
+// Workers says who serves which tag.
+func (c *Client) Workers(ctx context.Context) (leader.Fleet, error) {
+	return call[leader.Fleet](ctx, c, http.MethodGet, "/workers", nil)
+}
+
+// Reseal has every secret sealed with the newest key.
+func (c *Client) Reseal(ctx context.Context) (api.Resealed, error) {
+	return call[api.Resealed](ctx, c, http.MethodPost, "/secrets/reseal", nil)
+}
+
+// RollBack undoes the last deploy. A repeat would undo the one before, so it is sent once.
+func (c *Client) RollBack(ctx context.Context, request api.DeployRequest) (api.Deployed, error) {
+	request.Rollback = true
+	return c.Deploy(once(ctx), request)
+}
+
+// Tokens lists the stored API tokens.
+func (c *Client) Tokens(ctx context.Context) (api.Tokens, error) {
+	return call[api.Tokens](ctx, c, http.MethodGet, "/tokens", nil)
+}
+
+// CreateToken makes an API token.
+func (c *Client) CreateToken(ctx context.Context, token api.Token) (api.NewToken, error) {
+	return call[api.NewToken](once(ctx), c, http.MethodPost, "/tokens", token)
+}
+
+// RevokeToken ends an API token.
+func (c *Client) RevokeToken(ctx context.Context, name string) error {
+	_, err := call[struct{}](ctx, c, http.MethodDelete, "/tokens/"+url.PathEscape(name), nil)
+	return err
 }
