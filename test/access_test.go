@@ -2,16 +2,13 @@ package test
 
 import (
 	"encoding/base64"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"net/url"
 	"os"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"github.com/millrace/millrace/internal/protocol/api"
@@ -73,7 +70,7 @@ func TestATokenAllowsOnlyItsScopesUntilItIsRevoked(t *testing.T) {
 	listed := f.ok("tokens", "list")
 	contains(t, listed, "webhook:f/p/hits")
 	for _, entry := range must(os.ReadDir(store + "/_millrace/tokens/prod")) {
-		listed += entry.Name() + string(must(os.ReadFile(store+"/_millrace/tokens/prod/"+entry.Name())))
+		listed += entry.Name() + readFile(store+"/_millrace/tokens/prod/"+entry.Name())
 	}
 	if strings.Contains(listed, "mlr_") {
 		t.Errorf("a token's text is kept: %s", listed)
@@ -89,25 +86,22 @@ func TestAQueryThroughAServerReadsOnlyTheLakesAndTheStorages(t *testing.T) {
 		"f/p/t.sql": table("t", "", "SELECT 7 AS n"), "f/p/land.sql": "-- pipeline\nCOPY (SELECT 8 AS n) TO 's3:///in/a.csv'", "private.csv": "word\nprivate",
 	})
 	var visits atomic.Int64
-	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { visits.Add(1); _, _ = io.WriteString(w, "n\n1") }))
-	defer other.Close()
+	other := serve(t, false, func(w http.ResponseWriter, _ *http.Request) { visits.Add(1); _, _ = io.WriteString(w, "n\n1") })
 	catalog, storage := must(url.Parse(testenv.Postgres(t))), testenv.S3(t)
 	catalog.User = url.UserPassword(catalog.User.Username(), "hunter:2")
 	f.config = fmt.Sprintf("workspace: prod\nstorages:\n  default: %s\nlakes:\n  main: {catalog: %q}\ndatatables:\n  main: {url: %[2]q}\n", storageYAML(storage), catalog)
-	f.dispatcher()
-	f.worker("w", "default")
-	f.ok("deploy")
+	f.startAndDeploy()
 	f.run()
 	local := newWorkspace(t, files{"f/p/t.sql": table("t", "", "SELECT 7 AS n"), ".millrace/storage/in/a.csv": "n\n8"})
 	local.run()
 
-	private, address := f.path("private.csv"), strings.TrimPrefix(other.URL, "http://")
+	private, address := f.path("private.csv"), strings.TrimPrefix(other, "http://")
 	quoted := "'" + strings.ReplaceAll(private, "'", "''") + "'"
 	f.write(files{"private.xlsx": workbook("word\nhunter")})
 	book := strings.Replace(quoted, "private.csv", "private.xlsx", 1)
 	for _, s := range []*site{f.site(fleetToken), local.serve()} {
 		ask := func(sql string, write bool) answer {
-			return s.request("POST /query", string(must(json.Marshal(api.QueryRequest{SQL: sql, Write: write}))))
+			return s.request("POST /query", asJSON(api.QueryRequest{SQL: sql, Write: write}))
 		}
 		for _, sql := range []string{
 			"FROM t", "SELECT n - 1 AS n FROM 's3:///in/a.csv'", "SELECT n - 1 AS n FROM read_csv(['s3:///in/*.csv'], header = true)", "ATTACH 'ducklake://main' AS dl; FROM dl.t",
@@ -117,8 +111,8 @@ func TestAQueryThroughAServerReadsOnlyTheLakesAndTheStorages(t *testing.T) {
 		}
 		for _, sql := range []string{
 			"FROM " + quoted, `FROM "` + private + `"`, "FROM read_text(" + quoted + ")", "FROM glob('/*')", "CREATE TEMP TABLE x (w TEXT); COPY x FROM " + quoted,
-			"FROM " + book, "FROM read_xlsx(" + book + ")", "FROM '" + other.URL + "/a.xlsx'", "COPY (SELECT 1) TO " + book + " (FORMAT xlsx)",
-			"FROM '" + other.URL + "/a.csv'", "FROM 's3://default/a.csv?s3_use_ssl=false&s3_endpoint=" + address + "'", "FROM 's3://default/a.csv?s3_%65ndpoint=" + address + "'",
+			"FROM " + book, "FROM read_xlsx(" + book + ")", "FROM '" + other + "/a.xlsx'", "COPY (SELECT 1) TO " + book + " (FORMAT xlsx)",
+			"FROM '" + other + "/a.csv'", "FROM 's3://default/a.csv?s3_use_ssl=false&s3_endpoint=" + address + "'", "FROM 's3://default/a.csv?s3_%65ndpoint=" + address + "'",
 			"FROM read_csv('s3://default/a.csv?s3_end' || 'point=" + address + "')", "SET s3_endpoint = '" + address + "'", "SET enable_external_access = true",
 			"FROM read_text('s3:///_millrace/checkpoints/prod/swept')", "FROM duckdb_secrets()", "FROM duckdb_databases", "FROM 'duckdb_data'\n'bases'", "PRAGMA database_list",
 			"FROM query('FROM duckdb_' || 'secrets()')", "FROM histogram('duckdb_data' || 'bases', path)", "FROM __ducklake_metadata__ducklake_main.ducklake_snapshot",
@@ -149,7 +143,7 @@ func TestAQueryThroughAServerReadsOnlyTheLakesAndTheStorages(t *testing.T) {
 	} {
 		local.exits(1, "query", sql).says("--write")
 	}
-	if visits.Load() > 0 || string(must(os.ReadFile(private))) != "word\nprivate" {
+	if visits.Load() > 0 || readFile(private) != "word\nprivate" {
 		t.Errorf("another server had %d visits, or a file was changed", visits.Load())
 	}
 }
@@ -175,12 +169,10 @@ func TestAFleetUsesTLSAndCredentialsAndItsSecretKeysCanBeReplaced(t *testing.T) 
 	private := freeAddress()
 	withKeys := func(keys string, body func()) {
 		f.programEnv = []string{"MILLRACE_SECRET_KEYS=" + keys}
-		programs := []*process{f.dispatcher(toNATS("right", "--tls-cert", certificate, "--tls-key", key, "--metrics-listen", private)...), f.worker("w", "default", toNATS("right")...)}
+		dispatcher := f.dispatcher(toNATS("right", "--tls-cert", certificate, "--tls-key", key, "--metrics-listen", private)...)
+		worker := f.worker("w", "default", toNATS("right")...)
 		body()
-		for _, p := range []*process{programs[1], programs[0]} {
-			p.signal(syscall.SIGTERM)
-			p.expectExit(0)
-		}
+		terminate(worker, dispatcher)
 	}
 	f.env = append(f.env, "MILLRACE_SERVER=https://"+f.address)
 	withKeys(keyOf("a"), func() {

@@ -3,11 +3,9 @@ package test
 import (
 	"bytes"
 	"io"
-	"maps"
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -18,20 +16,50 @@ import (
 	"github.com/millrace/millrace/internal/testenv"
 )
 
-// copyBucket keeps each object's metadata and not its time, and goes backwards, since no order is promised.
-func copyBucket(t *testing.T, from, to settings.Storage) {
-	source, target, keys := testenv.S3Client(from), testenv.S3Client(to), map[string]bool{}
-	for pages := s3.NewListObjectsV2Paginator(source, &s3.ListObjectsV2Input{Bucket: &from.Bucket}); pages.HasMorePages(); {
-		for _, object := range must(pages.NextPage(t.Context())).Contents {
-			keys[*object.Key] = true
+// storedObject has an object's metadata, and not its time.
+type storedObject struct {
+	Key      string
+	Metadata map[string]string
+	Body     []byte
+}
+
+func everyKey(string) bool { return true }
+
+func readObjects(t *testing.T, bucket settings.Storage, wanted func(key string) bool) (objects []storedObject) {
+	client := testenv.S3Client(bucket)
+	for pages := s3.NewListObjectsV2Paginator(client, &s3.ListObjectsV2Input{Bucket: &bucket.Bucket}); pages.HasMorePages(); {
+		for _, listed := range must(pages.NextPage(t.Context())).Contents {
+			if !wanted(*listed.Key) {
+				continue
+			}
+			object := must(client.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &bucket.Bucket, Key: listed.Key}))
+			objects = append(objects, storedObject{Key: *listed.Key, Metadata: object.Metadata, Body: must(io.ReadAll(object.Body))})
+			succeeds(t, object.Body.Close())
 		}
 	}
-	for _, key := range slices.Backward(slices.Sorted(maps.Keys(keys))) {
-		object := must(source.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &from.Bucket, Key: &key}))
-		body := must(io.ReadAll(object.Body))
-		succeeds(t, object.Body.Close())
-		must(target.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &to.Bucket, Key: &key, Body: bytes.NewReader(body), Metadata: object.Metadata}))
+	return objects
+}
+
+func writeObjects(t *testing.T, bucket settings.Storage, objects []storedObject) {
+	client := testenv.S3Client(bucket)
+	for _, o := range objects {
+		must(client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &bucket.Bucket, Key: &o.Key, Body: bytes.NewReader(o.Body), Metadata: o.Metadata}))
 	}
+}
+
+// copyObjects writes in reverse order of keys, since no backup tool promises an order.
+func copyObjects(t *testing.T, from, to settings.Storage, wanted func(key string) bool) {
+	objects := readObjects(t, from, wanted)
+	slices.Reverse(objects)
+	writeObjects(t, to, objects)
+}
+
+// useNewServers gives the programs that start from here on an empty NATS server, S3 server and catalog.
+func (f *fleet) useNewServers() (minio *testenv.Broker, bucket settings.Storage, catalog string) {
+	minio, bucket = testenv.OwnS3(f.t)
+	f.nats, catalog = testenv.NATS(f.t), testenv.Postgres(f.t)
+	f.config = fleetSettings(bucket, catalog)
+	return minio, bucket, catalog
 }
 
 func postgresTool(t *testing.T, name string, args ...string) {
@@ -44,15 +72,8 @@ func postgresTool(t *testing.T, name string, args ...string) {
 // The steps are those of docs/failures.md.
 func TestABackupIsRestoredOnNewServersWithItsCursorsInboxesStreamsAndHistory(t *testing.T) {
 	t.Parallel()
-	f := &fleet{workspace: newWorkspace(t, ingestion(pagedExtractor)), address: freeAddress()}
-	f.env = []string{"MILLRACE_SERVER=http://" + f.address, "MILLRACE_TOKEN=" + fleetToken}
-	newSite := func() (minio *testenv.Broker, bucket settings.Storage, catalog string) {
-		minio, bucket = testenv.OwnS3(t)
-		f.nats, catalog = testenv.NATS(t), testenv.Postgres(t)
-		f.config = "workspace: prod\nstorages:\n  default: " + storageYAML(bucket) + "\nlakes:\n  main: {catalog: \"" + catalog + "\"}\n"
-		return minio, bucket, catalog
-	}
-	minio, bucket, catalog := newSite()
+	f := newFleetOn(t, ingestion(pagedExtractor), "", "")
+	minio, bucket, catalog := f.useNewServers()
 	f.write(files{"f/p/events.sql": table("events", "append\n-- tag loader", "SELECT id FROM read_json_auto('"+landed+"')", landed)})
 	topic := kafkaChannel(t, 1)
 	topic.publish(numbered(0, 10)...)
@@ -66,28 +87,22 @@ func TestABackupIsRestoredOnNewServersWithItsCursorsInboxesStreamsAndHistory(t *
 		site.awaitCell("SELECT count(*) FROM items", items)
 	}
 	dispatcher, extractor, loader := f.dispatcher(), f.worker("extractor", "default"), f.worker("loader", "loader")
-	stop := func(programs ...*process) {
-		for _, p := range programs {
-			p.signal(syscall.SIGTERM)
-			p.expectExit(0)
-		}
-	}
 	f.ok("deploy")
 	awaitStreams("10", "1")
 	first := f.run().only("extract")
 	snapshot := f.rows("SELECT max(snapshot_id) FROM events")
 	// Two pages wait in the loader's inbox when the backup is taken.
-	stop(loader)
+	terminate(loader)
 	waiting := f.startRun("--arg", "extract:pages=3")
 	testenv.Eventually(t, "the extractor has run twice", func() bool { return len(f.history("--status", "succeeded").all("extract")) == 2 })
 	waiting.kill()
 
-	stop(extractor, dispatcher)
+	terminate(extractor, dispatcher)
 	dump, saved := filepath.Join(t.TempDir(), "lake.dump"), testenv.S3(t)
 	postgresTool(t, "pg_dump", "--format=custom", "--file", dump, catalog)
-	copyBucket(t, bucket, saved)
+	copyObjects(t, bucket, saved, everyKey)
 
-	// The sources are read on after the backup, and then all that the site has is lost.
+	// The sources are read on after the backup, and then all the fleet's servers are lost.
 	topic.publish(numbered(10, 20)...)
 	source.exec("INSERT INTO items VALUES (2)")
 	position := source.sourceRows("SELECT pg_current_wal_lsn()")
@@ -96,12 +111,12 @@ func TestABackupIsRestoredOnNewServersWithItsCursorsInboxesStreamsAndHistory(t *
 	testenv.Eventually(t, "both sources have been acknowledged", func() bool {
 		return topic.drained() && source.sourceRows("SELECT confirmed_flush_lsn >= '"+position+"' FROM pg_replication_slots") == "t"
 	})
-	stop(extractor, dispatcher)
+	terminate(extractor, dispatcher)
 	succeeds(t, minio.Kill())
 
-	_, bucket, catalog = newSite()
+	_, bucket, catalog = f.useNewServers()
 	postgresTool(t, "pg_restore", "--no-owner", "--exit-on-error", "--dbname", catalog, dump)
-	copyBucket(t, saved, bucket)
+	copyObjects(t, saved, bucket, everyKey)
 	succeeds(t, must(kadm.NewClient(testenv.Kafka(t).Client(t)).DeleteGroup(t.Context(), topic.name)).Err)
 	f.launchDispatcher().expectExit(1).says("--accept-empty-log")
 	f.dispatcher("--accept-empty-log")

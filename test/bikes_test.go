@@ -23,7 +23,7 @@ type bikes struct {
 const rideStation, rideStart, rideMinutes, rideRefunded, rideUpdated = 2, 3, 4, 5, 6
 
 func (b *bikes) read(name string) [][]string {
-	return must(csv.NewReader(strings.NewReader(string(must(os.ReadFile(b.path("exports/" + b.export + "/" + name)))))).ReadAll())[1:]
+	return must(csv.NewReader(strings.NewReader(readFile(b.path("exports/" + b.export + "/" + name)))).ReadAll())[1:]
 }
 
 // night switches to an export, of which the rides of the given days should be loaded.
@@ -116,9 +116,7 @@ func (b *bikes) expectEveryTable() {
 func TestThreeDaysOfTheBikesExample(t *testing.T) {
 	t.Parallel()
 	b := &bikes{workspace: newWorkspace(t, nil), rides: map[string][]string{}, plans: map[string][]string{}}
-	if err := os.CopyFS(b.dir, os.DirFS("../examples/bikes")); err != nil {
-		t.Fatal(err)
-	}
+	succeeds(t, os.CopyFS(b.dir, os.DirFS("../examples/bikes")))
 	runDay := func(status int, day string, flags ...string) *process {
 		return b.exits(status, append([]string{"pipeline", "run", "bikes", "--json", "--partition", day}, flags...)...)
 	}

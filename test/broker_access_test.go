@@ -7,12 +7,10 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
-	"encoding/json"
 	"encoding/pem"
 	"fmt"
 	"maps"
 	"net/http"
-	"net/http/httptest"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -52,15 +50,14 @@ const serviceAccount = "lake@shop.iam.example"
 
 // googleChannel is pulled over TLS, with the token that a mock gives for an assertion of the service account.
 func googleChannel(t *testing.T) brokerChannel {
-	tokens := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	tokens := serve(t, false, func(w http.ResponseWriter, r *http.Request) {
 		assertion := r.FormValue("assertion")
 		if claims, err := jws.Decode(assertion); err != nil || claims.Iss != serviceAccount || jws.Verify(assertion, &googleKey().PublicKey) != nil {
 			http.Error(w, `{"error": "invalid_grant"}`, http.StatusBadRequest)
 			return
 		}
 		fmt.Fprint(w, `{"access_token": "granted", "token_type": "Bearer", "expires_in": 3600}`)
-	}))
-	t.Cleanup(tokens.Close)
+	})
 	c, server := pullChannel(t)
 	secure := credentials.NewTLS(&tls.Config{Certificates: []tls.Certificate{testenv.TLSIdentity().Pair}})
 	front := pubsub.Front(t, server, grpc.Creds(secure), grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
@@ -71,7 +68,7 @@ func googleChannel(t *testing.T) brokerChannel {
 	}))
 	key := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(googleKey()))})
 	return c.but(nil, keyed{
-		"emulator_host": nil, "endpoint": front, "ca": testenv.TLSIdentity().Authority, "client_email": serviceAccount, "private_key": string(key), "token_uri": tokens.URL,
+		"emulator_host": nil, "endpoint": front, "ca": testenv.TLSIdentity().Authority, "client_email": serviceAccount, "private_key": string(key), "token_uri": tokens,
 	})
 }
 
@@ -198,7 +195,7 @@ func TestEachWayIntoABrokerWorksBesideTriggersThatSayWhyTheyCannotConnect(t *tes
 
 	listed := w.ok("triggers", "list")
 	contains(t, listed, `the topic "absent" does not exist`, "fix: create the topic", "with qos0")
-	if shown := listed + h.String() + string(must(json.Marshal(must(h.api.Triggers(t.Context()))))); strings.Contains(shown, wrongPassword) || strings.Contains(shown, testenv.BrokerPassword) {
+	if shown := listed + h.String() + asJSON(must(h.api.Triggers(t.Context()))); strings.Contains(shown, wrongPassword) || strings.Contains(shown, testenv.BrokerPassword) {
 		t.Errorf("a password is shown:\n%s", shown)
 	}
 	// A trigger needs no restart once its cause is gone.

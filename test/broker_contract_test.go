@@ -3,7 +3,6 @@ package test
 import (
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/millrace/millrace/internal/faults"
@@ -78,8 +77,7 @@ func keepContract(t *testing.T, c brokerChannel, promised guarantee) {
 		for _, point := range slices.Concat(points, points) {
 			h := r.host()
 			r.check(h)
-			h.signal(syscall.SIGINT)
-			h.expectExit(0)
+			h.interrupt()
 			r.killAt(point)
 		}
 	}

@@ -170,7 +170,7 @@ func (h *brokerHost) awaitOnce(table string, c brokerChannel, count int) {
 	h.t.Helper()
 	h.until("the broker is drained", c.drained)
 	h.until("the inbox is empty", func() bool { t := h.trigger(table); return t.Path != "" && t.Waiting == 0 })
-	h.awaitValue("SELECT count(*) || ' ' || count(DISTINCT payload) FROM "+table, fmt.Sprint(count, count))
+	h.awaitRows(table, count, count)
 }
 
 func (h *brokerHost) awaitKill() {
@@ -187,14 +187,3 @@ func sideBySide(t *testing.T, tests map[string]func(*testing.T)) {
 	}
 	all.Wait()
 }
-
-func succeeds(t *testing.T, errs ...error) {
-	t.Helper()
-	for _, err := range errs {
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-}
-
-func second[T any](_ T, err error) error { return err }

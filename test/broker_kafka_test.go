@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -184,14 +183,13 @@ func TestTheKafkaExample(t *testing.T) {
 	contains(t, w.ok("pipeline", "check"), "0 errors, 0 warnings")
 	server.CreateTopic(t, "clicks", 1)
 	producer := server.Client(t, kgo.DefaultProduceTopic("clicks"))
-	for line := range strings.Lines(string(must(os.ReadFile(w.path("clicks.jsonl"))))) {
+	for line := range strings.Lines(w.read("clicks.jsonl")) {
 		succeeds(t, producer.ProduceSync(t.Context(), kgo.StringRecord(strings.TrimSpace(line))).FirstErr())
 	}
 	h := w.hostBrokers()
 	h.awaitValue("SELECT sum(views) FROM views_by_hour", "6")
 	h.awaitValue("SELECT count(*) FROM rejects", "2")
-	h.signal(syscall.SIGINT)
-	h.expectExit(0)
+	h.interrupt()
 	w.expectRows("SELECT hour(hour), page, views, visitors FROM views_by_hour ORDER BY ALL", "9,/,3,2 9,/prices,1,1 10,/prices,2,2")
 	w.expectRows(`SELECT "offset" FROM rejects ORDER BY ALL`, "3 7")
 }

@@ -202,9 +202,7 @@ func TestAFleetTakesAPushOnGooglesTokenOrOnOneOfItsOwn(t *testing.T) {
 	c := pushTrigger(newGoogleSigner(t))
 	f := newFleet(t, c.loads("events", "SELECT payload FROM trigger_events"))
 	f.write(c.but(keyed{"delivery_config": nil}, nil).feeds("plain", "events"))
-	f.dispatcher()
-	f.worker("only", "default")
-	f.ok("deploy")
+	f.startAndDeploy()
 	token := func(name, scope string) string { return "?token=" + f.ok("tokens", "create", name, "--scope", scope) }
 	google, own := oidcToken(googleKey(), nil), token("own", "webhook:f/p/events")
 	for i, c := range []struct {

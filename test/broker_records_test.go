@@ -2,7 +2,6 @@ package test
 
 import (
 	"crypto/md5"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -203,7 +202,7 @@ func TestABrokersRecordsTakeTheFormThatTheSignatureAsksFor(t *testing.T) {
 	for _, c := range cases {
 		name := strings.TrimSuffix(c.file, filepath.Ext(c.file))
 		logs[c.file] = newCallLog(t)
-		quoted := string(must(json.Marshal(logs[c.file])))
+		quoted := asJSON(logs[c.file])
 		w.write(c.c.feeds(name, name))
 		w.write(files{"f/p/" + c.file: strings.NewReplacer(`"LOG"`, quoted, "LOG", quoted).Replace(c.script)})
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"os"
@@ -38,9 +37,7 @@ func behindFront(t *testing.T, c brokerChannel, key string) (brokerChannel, *sqs
 	queue := must(url.Parse(c.file["queue_url"].(string)))
 	f := &sqsFront{key: key, proxy: httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: queue.Host}), entries: map[string][]int{}}
 	f.proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
-	server := httptest.NewServer(f)
-	t.Cleanup(func() { server.CloseClientConnections(); server.Close() })
-	return c.but(keyed{"queue_url": server.URL + queue.Path}, nil), f
+	return c.but(keyed{"queue_url": serve(t, false, f.ServeHTTP) + queue.Path}, nil), f
 }
 
 func (f *sqsFront) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -120,7 +117,7 @@ func TestAFIFOGroupKeepsItsOrderWhenAMessageFails(t *testing.T) {
 
 // mockSTS gives the key ROLEKEY for the role reader: to the key STATICKEY, or for the token "web token".
 func mockSTS(t *testing.T) (env []string) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	sts := serve(t, false, func(w http.ResponseWriter, r *http.Request) {
 		trusted := strings.Contains(r.Header.Get("Authorization"), "Credential=STATICKEY/") || r.FormValue("WebIdentityToken") == "web token"
 		if !trusted || path.Base(r.FormValue("RoleArn")) != "reader" {
 			http.Error(w, "<ErrorResponse><Error><Code>AccessDenied</Code><Message>not trusted</Message></Error></ErrorResponse>", http.StatusForbidden)
@@ -129,10 +126,9 @@ func mockSTS(t *testing.T) (env []string) {
 		fmt.Fprintf(w, "<%[1]sResponse><%[1]sResult><Credentials><AccessKeyId>ROLEKEY</AccessKeyId><SecretAccessKey>s</SecretAccessKey>"+
 			"<SessionToken>t</SessionToken><Expiration>%[2]s</Expiration></Credentials></%[1]sResult></%[1]sResponse>",
 			r.FormValue("Action"), time.Now().Add(time.Hour).UTC().Format(time.RFC3339))
-	}))
-	t.Cleanup(server.Close)
+	})
 	tokens := newWorkspace(t, files{"token": "web token"})
-	return []string{"AWS_ENDPOINT_URL_STS=" + server.URL, "AWS_WEB_IDENTITY_TOKEN_FILE=" + tokens.path("token"), "AWS_ROLE_ARN=" + awsRole + "pod"}
+	return []string{"AWS_ENDPOINT_URL_STS=" + sts, "AWS_WEB_IDENTITY_TOKEN_FILE=" + tokens.path("token"), "AWS_ROLE_ARN=" + awsRole + "pod"}
 }
 
 const awsRole = "arn:aws:iam::123456789012:role/"

@@ -29,9 +29,5 @@ func TestABrokersNeedOfAResyncShowsInStatusWhileNoSourceRuns(t *testing.T) {
 
 	w.ok("triggers", "resync", "clicks")
 	w.hostBrokers()
-	testenv.Eventually(t, "the status is good", func() bool {
-		status := w.start("pipeline", "status", "p")
-		<-status.exited
-		return status.cmd.ProcessState.Success()
-	})
+	testenv.Eventually(t, "the status is good", func() bool { return w.start("pipeline", "status", "p").succeeded() })
 }

@@ -1,10 +1,8 @@
 package test
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/url"
-	"os"
 	"testing"
 
 	"github.com/millrace/millrace/internal/config/settings"
@@ -202,7 +200,7 @@ def main():
     return [polars.storage_options["aws_endpoint_url"], polars.s3fs_args["secret"]]`,
 	})
 	w.run().only("light").expectResult(t, fmt.Sprintf(`[%q, "***"]`, outside.Endpoint))
-	connect := string(must(os.ReadFile(w.path(".millrace/storage/settings.sql"))))
+	connect := w.read(".millrace/storage/settings.sql")
 	if got := stockQuery(t, connect, "SELECT n::TEXT FROM 's3://"+outside.Bucket+"/a.csv'"); got != "4" {
 		t.Errorf("a stock DuckDB reads %s", got)
 	}
@@ -231,7 +229,7 @@ def main(httpfs: str):
     return sums`})
 	paths := must(extensions.FromEnvironment(nil).Ensure(t.Context(), extensions.HTTPFS))
 	for _, path := range paths {
-		heavy := w.run("--from", "heavy", "--arg", "heavy:httpfs="+string(must(json.Marshal(path)))).only("heavy")
+		heavy := w.run("--from", "heavy", "--arg", "heavy:httpfs="+asJSON(path)).only("heavy")
 		if heavy.expectResult(t, "[77, 77]"); len(heavy.Produced) != 3 {
 			t.Errorf("the run produced %v, and not the three objects of the default storage", heavy.Produced)
 		}

@@ -9,11 +9,9 @@ import (
 
 func TestTheChangeCaptureExample(t *testing.T) {
 	t.Parallel()
-	read := func(name string) string { return string(must(os.ReadFile("../examples/orders/" + name))) }
+	read := func(name string) string { return readFile("../examples/orders/" + name) }
 	c := newCapture(t, read("schema.sql"))
-	if err := os.CopyFS(c.dir, os.DirFS("../examples/orders")); err != nil {
-		t.Fatal(err)
-	}
+	succeeds(t, os.CopyFS(c.dir, os.DirFS("../examples/orders")))
 	const resource = "f/orders/db.resource.yaml"
 	c.write(files{resource: read(resource)}.with("5432", must(url.Parse(c.cluster.URL)).Port(), "dbname: shop", "dbname: postgres"))
 	c.env = []string{"SHOP_PASSWORD=unchecked"}

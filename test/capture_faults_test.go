@@ -188,7 +188,7 @@ func TestAWrongSetUpGivesItsCauseAndHarmsNothing(t *testing.T) {
 	c.exec("UPDATE keyless SET id = 2", "INSERT INTO items VALUES (1, 'a')")
 	c.awaitRows("FROM items", "1,a")
 	c.db.expect("SELECT string_agg(pubname || '.' || tablename, ' ') FROM pg_publication_tables", "lake.items")
-	c.db.expect("SELECT string_agg(slot_name, ' ') FROM pg_replication_slots", "lake")
+	c.db.expect(slotNames, "lake")
 	if said := c.ok("triggers", "list") + c.dev.String(); strings.Contains(said, "a wrong one") {
 		t.Fatalf("the password is shown:\n%s", said)
 	}
@@ -205,8 +205,7 @@ func TestAFleetGoesOnCapturingUnderANewLeader(t *testing.T) {
 	f.worker("only", "default")
 	c.ok("deploy")
 	c.awaitRows("FROM items ORDER BY id", "1,1 2,2")
-	c.dev.signal(syscall.SIGTERM)
-	c.dev.expectExit(0)
+	terminate(c.dev)
 	c.exec("DELETE FROM items WHERE id = 1; UPDATE items SET n = 3")
 	c.dev = f.dispatcher()
 	c.awaitRows("FROM items", "2,3")

@@ -87,7 +87,7 @@ func (f files) with(pairs ...string) files {
 func (f files) onOwnSlot(name string) files { return f.with("_name: lake\n", "_name: "+name+"\n") }
 
 func (c *capture) launchDev(env ...string) {
-	c.dev = launch(c.t, c.dir, append(env, c.env...), "millrace", "pipeline", "dev", "--port", "0")
+	c.dev = c.launch(append(env, c.env...), "pipeline", "dev", "--port", "0")
 }
 
 func (c *capture) goLive(env ...string) *capture {
@@ -116,9 +116,7 @@ func (c *capture) exec(transactions ...string) {
 
 func (c *capture) restartPostgres(how syscall.Signal) {
 	c.t.Helper()
-	if err := c.cluster.Restart(how); err != nil {
-		c.t.Fatal(err)
-	}
+	succeeds(c.t, c.cluster.Restart(how))
 	c.db.conn = c.connect()
 }
 
@@ -174,7 +172,7 @@ func (c *capture) awaitRows(sql, want string) {
 	c.t.Helper()
 	c.until(func() string {
 		query := c.start("query", "--csv", sql)
-		if <-query.exited; !query.cmd.ProcessState.Success() {
+		if !query.succeeded() {
 			return query.String()
 		}
 		return difference(sql, strings.Join(strings.Split(strings.TrimSpace(query.stdout.String()), "\n")[1:], " "), want)
@@ -199,9 +197,7 @@ type captureStatus struct {
 func (c *capture) trigger(name string) captureStatus {
 	c.t.Helper()
 	var list struct{ Triggers []captureStatus }
-	if err := json.Unmarshal([]byte(c.ok("triggers", "list", "--json")), &list); err != nil {
-		c.t.Fatal(err)
-	}
+	succeeds(c.t, json.Unmarshal([]byte(c.ok("triggers", "list", "--json")), &list))
 	i := slices.IndexFunc(list.Triggers, func(s captureStatus) bool { return path.Base(s.Path) == name })
 	if i < 0 {
 		c.t.Fatalf("there is no trigger %s in %+v", name, list)
@@ -227,7 +223,7 @@ func (c *capture) awaitFresh() {
 	c.t.Helper()
 	c.until(func() string {
 		status := c.start("pipeline", "status", "p")
-		if <-status.exited; !status.cmd.ProcessState.Success() {
+		if !status.succeeded() {
 			return status.String()
 		}
 		return ""

@@ -69,9 +69,7 @@ func killCaptureRepeatedly(t *testing.T, seed uint64, kills int) {
 		}
 	}
 	stopWriting()
-	if err := writers.Wait(); err != nil {
-		t.Fatal(err)
-	}
+	succeeds(t, writers.Wait())
 
 	c.goLive()
 	const values = `SELECT concat_ws('|', shop, id, coalesce(n::text, '-'), coalesce(amount::text, '-'), coalesce(seen::text, '-'),
@@ -83,7 +81,7 @@ func killCaptureRepeatedly(t *testing.T, seed uint64, kills int) {
 	c.awaitRows(digest+"(FROM log QUALIFY row_number() OVER (PARTITION BY id ORDER BY _lsn DESC, _ordinal DESC) = 1) WHERE _op <> 'delete'", c.sourceRows(digest+"entries"))
 	c.expectRows("SELECT count(*) - count(DISTINCT (_lsn, _ordinal)), count(*) FILTER (_op IN ('copy', 'insert')) - count(DISTINCT id), count(DISTINCT _op) FROM log", "0,0,4")
 	c.expectRows("SELECT count(*) FROM (FROM versions QUALIFY coalesce(valid_to, 'infinity') > lead(valid_from) OVER (PARTITION BY shop, id ORDER BY valid_from, valid_to))", "0")
-	c.db.expect("SELECT string_agg(slot_name, ' ') FROM pg_replication_slots", "lake")
+	c.db.expect(slotNames, "lake")
 }
 
 // writeAtRandom commits transactions until the context ends. Those that clash with another's are lost, as a user's would be.

@@ -114,7 +114,7 @@ func TestASlotIsNotTakenForRemovedWhileItsTriggerFileHasErrors(t *testing.T) {
 	c.awaitSame(itemsInBrief)
 	c.stop()
 	c.insertItems(1, 1)
-	sound := string(must(os.ReadFile(c.path(file))))
+	sound := c.read(file)
 	for _, broken := range []string{sound + "\nenabled: [", strings.Replace(sound, "script_path", "scrpt_path", 1), sound + "\nmode: enabeld"} {
 		c.write(files{file: broken})
 		refused := c.exits(1, "triggers", "drop-slot", "lake")

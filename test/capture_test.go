@@ -36,7 +36,7 @@ func TestAMirrorKeepsLargeValuesThroughUpdatesKeyChangesAndTruncates(t *testing.
 	c.awaitRows("SELECT count(*) FROM sizes", "0")
 	c.exec("UPDATE notes SET n = 2, id = 7")
 	c.awaitRows("FROM sizes", "7,102400")
-	c.db.expect("SELECT string_agg(slot_name, ' ') FROM pg_replication_slots", "lake")
+	c.db.expect(slotNames, "lake")
 }
 
 func TestChangesAreKeptAsAHistoryALogOrAnArchive(t *testing.T) {
@@ -213,7 +213,7 @@ func TestAnEditedMirrorIsCopiedAfreshAndABrokenScriptMissesNothing(t *testing.T)
 	c.ok("triggers", "resync", "items")
 	c.awaitRows("FROM items ORDER BY id", "2,21 3,31")
 	c.expectRows("SELECT count(*) FROM log", "3")
-	c.db.expect("SELECT string_agg(slot_name, ' ') FROM pg_replication_slots", "lake")
+	c.db.expect(slotNames, "lake")
 }
 
 func TestAMirrorsQueryMayOnlyProjectAndFilter(t *testing.T) {

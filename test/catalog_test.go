@@ -33,15 +33,12 @@ func (w *workspace) restoreCatalog() { w.shell("rm -r .millrace/lake; cp -a save
 func TestAFleetWhoseCatalogFailsOverLoadsTheLostInputsAgainInTheirOrder(t *testing.T) {
 	t.Parallel()
 	primary := testenv.OwnPostgres(t, "lake")
-	f := &fleet{workspace: newWorkspace(t, counting), nats: testenv.NATS(t), address: freeAddress()}
-	f.config = fmt.Sprintf("workspace: prod\nstorages:\n  default: %s\nlakes:\n  main: {catalog: %q}\n", storageYAML(testenv.S3(t)), databaseAt(primary.Address, "lake"))
-	f.env = []string{"MILLRACE_SERVER=http://" + f.address, "MILLRACE_TOKEN=" + fleetToken}
+	f := newFleetOn(t, counting, testenv.NATS(t), fleetSettings(testenv.S3(t), databaseAt(primary.Address, "lake")))
 	topic := kafkaChannel(t, 1)
 	f.write(topic.loads("clicks", eventColumns))
 	f.write(files{"f/p/hits.sql": hookTable, "f/p/latest.sql": latestHook, "f/p/seen.sql": table("seen", "", hitsTotal, "hits")})
-	site, dispatcher := f.site(fleetToken), f.dispatcher()
-	f.worker("w", "default")
-	f.ok("deploy")
+	site := f.site(fleetToken)
+	dispatcher, _ := f.startAndDeploy()
 	load := func(from, through, clicks int) {
 		site.hit("hits", from, through)
 		site.hit("latest", from, through)
@@ -248,13 +245,10 @@ func TestNewRowsWaitForThoseThatASQLiteCatalogHasLostUnderDev(t *testing.T) {
 
 func TestAFleetWaitsForTheRestoreOfItsEmptiedCatalog(t *testing.T) {
 	f := newFleet(t, counting)
-	dispatcher := f.dispatcher()
-	worker := f.worker("w", "default")
-	f.ok("deploy")
+	dispatcher, worker := f.startAndDeploy()
 	f.run()
 	worker.kill()
-	dispatcher.signal(syscall.SIGTERM)
-	dispatcher.expectExit(0)
+	terminate(dispatcher)
 	stores, _, _ := strings.Cut(f.config, "lakes:")
 	empty := testenv.Postgres(t)
 	f.config = stores + fmt.Sprintf("lakes: {main: {catalog: %q}}", empty)

@@ -161,12 +161,8 @@ func eachRow(db *sql.DB, query string, visit func(int64, string)) {
 	for rows.Next() {
 		var number int64
 		var text string
-		if err := rows.Scan(&number, &text); err != nil {
-			panic(err)
-		}
+		must(0, rows.Scan(&number, &text))
 		visit(number, text)
 	}
-	if err := rows.Err(); err != nil {
-		panic(err)
-	}
+	must(0, rows.Err())
 }

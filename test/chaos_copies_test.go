@@ -79,9 +79,7 @@ func (c *chaos) resyncIfAsked() {
 		site := c.site(fleetToken)
 		if !asked && strings.Contains(site.request("GET /triggers", "").body, string(api.TriggerNeedsResync)) {
 			c.exits(1, "pipeline", "status", "p")
-			steered := c.start("triggers", "resync", "items")
-			<-steered.exited
-			if asked = steered.cmd.ProcessState.Success(); asked {
+			if asked = c.start("triggers", "resync", "items").succeeded(); asked {
 				c.resyncs++
 			}
 		}

@@ -123,7 +123,7 @@ func (c *chaos) everyFault() []fault {
 	deck := []fault{
 		{"deploy", "deploy", byCommand, func(*rand.Rand) func() { c.write(c.pipeline()); return c.command("deploy") }},
 		{"deploy", "deploy", byCommand, func(*rand.Rand) func() { c.write(c.pipeline()); return c.command("deploy") }},
-		{"upkeep", "compact the lake", byCommand, func(*rand.Rand) func() { return c.command("ducklake", "maintain") }},
+		{"maintenance", "compact the lake", byCommand, func(*rand.Rand) func() { return c.command("ducklake", "maintain") }},
 		{"kill", "kill the standby", atAnyTime, c.against("the standby", c.killing)},
 	}
 	for _, role := range []string{"the leader", "a worker"} {
@@ -164,7 +164,7 @@ func (c *chaos) command(args ...string) (heal func()) {
 			if !first.hasExited() {
 				return false
 			}
-			if first.cmd.ProcessState.Success() {
+			if first.succeeded() {
 				return true
 			}
 			c.awaitLeader()

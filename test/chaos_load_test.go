@@ -144,9 +144,7 @@ func (l *load) end() map[string]int64 {
 	l.rest()
 	l.noteStates()
 	var steps int64
-	if err := l.source.QueryRow("SELECT max(step) FROM states").Scan(&steps); err != nil {
-		panic(err)
-	}
+	must(0, l.source.QueryRow("SELECT max(step) FROM states").Scan(&steps))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.lastPage = l.highestPage + 2 - l.highestPage%2

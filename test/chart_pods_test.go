@@ -168,7 +168,7 @@ func (p *pod) passes(kind string) bool {
 		conn, err := net.Dial("tcp", p.port(probe.text("tcpSocket.port")))
 		return err == nil && conn.Close() == nil
 	case probe.text("exec") != "":
-		return p.succeeds(probe.words("exec.command"))
+		return p.exec(probe.words("exec.command")).succeeded()
 	}
 	p.t.Fatalf("%s has no %s", p.name, kind)
 	return false

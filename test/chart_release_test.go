@@ -69,9 +69,7 @@ func (r *release) try(route, body string) ([]byte, error) {
 func (r *release) call(route, body string) jsonPart {
 	r.t.Helper()
 	answer, err := r.try(route, body)
-	if err != nil {
-		r.t.Fatal(err)
-	}
+	succeeds(r.t, err)
 	return parseJSONPart(answer)
 }
 

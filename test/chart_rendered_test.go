@@ -52,6 +52,16 @@ func (r *release) sync(manifests string) {
 	r.kubectlApply(manifests, "--prune", "--selector=app.kubernetes.io/instance="+r.name, "--prune-allowlist=core/v1/Secret")
 }
 
+// generatedSecret checks that the chart has made five different values, one of them a key of 32 bytes.
+func (r *release) generatedSecret() files {
+	r.t.Helper()
+	secret := r.secret("millrace-secrets")
+	if distinct := slices.Compact(slices.Sorted(maps.Values(secret))); len(distinct) != 5 || len(must(base64.StdEncoding.DecodeString(secret["secret-keys"]))) != 32 {
+		r.t.Fatalf("the Secret holds %v", secret)
+	}
+	return secret
+}
+
 func (r *release) expectSecret(want files) {
 	r.t.Helper()
 	if got := r.secret("millrace-secrets"); !maps.Equal(got, want) {
@@ -67,10 +77,7 @@ func TestARenderedChartKeepsItsSealedSecretsOverEachApply(t *testing.T) {
 	}
 	r.kubectlApply(manifests)
 	r.runJobs()
-	secret := r.secret("millrace-secrets")
-	if distinct := slices.Compact(slices.Sorted(maps.Values(secret))); len(distinct) != 5 || len(must(base64.StdEncoding.DecodeString(secret["secret-keys"]))) != 32 {
-		t.Fatalf("the Secret holds %v", secret)
-	}
+	secret := r.generatedSecret()
 	r.startPods()
 	w, all := runsAPipeline(t, r.clientEnv()...)
 

@@ -27,8 +27,7 @@ func TestTheChartsDefaultsRunAPipelineAndPassItsOwnTest(t *testing.T) {
 	r.helmTest(0).says("storage default", "lake main", "millrace-worker-default-0")
 
 	worker := r.podsOf(r.get("services/millrace-workers"))[0].process
-	worker.signal(syscall.SIGTERM)
-	worker.expectExit(0)
+	terminate(worker)
 	r.helmTest(1).says("The group default has no ready worker.")
 }
 

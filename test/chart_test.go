@@ -3,7 +3,6 @@ package test
 import (
 	"encoding/base64"
 	"fmt"
-	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -108,16 +107,7 @@ func TestTheChartsValuesReachTheirObjects(t *testing.T) {
 func TestAnUpgradeOfTheChartKeepsPasswordsAndTheAutoscalersCount(t *testing.T) {
 	r := newRelease(t)
 	r.apply(everythingOn).expectExit(0)
-	passwords := r.secret("millrace-secrets")
-	if distinct := slices.Compact(slices.Sorted(maps.Values(passwords))); len(distinct) != 5 || len(must(base64.StdEncoding.DecodeString(passwords["secret-keys"]))) != 32 {
-		t.Fatalf("the Secret holds %v", passwords)
-	}
-	expectPasswords := func() {
-		t.Helper()
-		if got := r.secret("millrace-secrets"); !maps.Equal(got, passwords) {
-			t.Fatalf("the Secret went from %v to %v", passwords, got)
-		}
-	}
+	passwords := r.generatedSecret()
 	// An operator adds a key, and KEDA scales a group.
 	passwords["secret-keys"] = base64.StdEncoding.EncodeToString(make([]byte, 32)) + "," + passwords["secret-keys"]
 	r.call("PATCH secrets/millrace-secrets", fmt.Sprintf(`{"stringData": {"secret-keys": %q}}`, passwords["secret-keys"]))
@@ -125,7 +115,7 @@ func TestAnUpgradeOfTheChartKeepsPasswordsAndTheAutoscalersCount(t *testing.T) {
 
 	before := r.workloads()
 	r.apply(everythingOn, "--set", "settings.retention.runs=90d,workerGroups.parked=null").expectExit(0)
-	expectPasswords()
+	r.expectSecret(passwords)
 	r.get("deployments/millrace-worker-heavy").expect(t, "spec.replicas", "5")
 	r.expectSoundPods(6)
 	for i, now := range r.workloads() {
@@ -142,7 +132,7 @@ func TestAnUpgradeOfTheChartKeepsPasswordsAndTheAutoscalersCount(t *testing.T) {
 
 	r.helm("", "uninstall", r.name).expectExit(0)
 	r.apply("").expectExit(0)
-	expectPasswords()
+	r.expectSecret(passwords)
 }
 
 func TestTheManualsProductionValuesInstallUnderALongName(t *testing.T) {
@@ -177,7 +167,7 @@ func TestEachWayToSignInToNATSRendersFlagsThatTheProgramsHave(t *testing.T) {
 func TestTheChartRendersOfflineAndRefusesBadValues(t *testing.T) {
 	t.Parallel()
 	helm(t, "", "", "lint", "--strict", chartDir()).expectExit(0)
-	natsVersion := regexp.MustCompile(`nats-server/v2 v(\S+)`).FindStringSubmatch(string(must(os.ReadFile("../go.mod"))))[1]
+	natsVersion := regexp.MustCompile(`nats-server/v2 v(\S+)`).FindStringSubmatch(readFile("../go.mod"))[1]
 	helm(t, "", "", "template", chartDir()).expectExit(0).says("image: nats:" + natsVersion + "-alpine")
 	if own := helm(t, "", "existingSecret: mine", "template", chartDir()).expectExit(0).says("name: mine"); strings.Contains(own.stdout.String(), "-secrets") {
 		t.Errorf("the generated Secret is still used: %s", own)

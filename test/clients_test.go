@@ -3,10 +3,7 @@ package test
 import (
 	"database/sql"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
-	"strings"
 	"testing"
 
 	_ "github.com/duckdb/duckdb-go/v2"
@@ -150,15 +147,7 @@ def main(authored: dict, given: str):
 	done := w.run("--arg", "a:given=$var:f/p/key")
 	done.only("a").expectResult(t, `[24, "$var:f/p/key", {"text": "$var:f/p/key"}, 21]`)
 	done.only("b").expectResult(t, `"f/p/a"`)
-	err := filepath.WalkDir(w.path(".millrace"), func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() && strings.Contains(string(must(os.ReadFile(name))), "hunter2-of") {
-			t.Errorf("%s holds a secret as plain text", name)
-		}
-		return err
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	w.expectNoPlainText("hunter2-of")
 }
 
 func TestNamedStoragesAndComputedPaths(t *testing.T) {
@@ -184,9 +173,7 @@ func stockQuery(t *testing.T, attach, query string) (value string) {
 	t.Helper()
 	db := stockLake(t, attach)
 	defer db.Close()
-	if err := db.QueryRow(query).Scan(&value); err != nil {
-		t.Fatal(err)
-	}
+	succeeds(t, db.QueryRow(query).Scan(&value))
 	return value
 }
 

@@ -159,9 +159,7 @@ func TestAFleetWaitsOutServerErrorsOfAzureAndGCS(t *testing.T) {
 			f.config = fmt.Sprintf("storages: {default: %s, cloud: %s}\nlakes: {main: {catalog: %q, storage: cloud}}\n",
 				storageYAML(testenv.S3(t)), cloudYAML(bucket), testenv.Postgres(t))
 			f.write(files{"f/p/t.sql": table("t", "", g.query(t))})
-			f.dispatcher()
-			worker := f.worker("w", "default")
-			f.ok("deploy")
+			_, worker := f.startAndDeploy()
 			command := f.startRun()
 			g.await(t, 1)
 			failing.Store(true)

@@ -145,8 +145,7 @@ func TestDevRunsSchedulesAndRedeploysOnSave(t *testing.T) {
 			t.Errorf("a request with another %s got %d", name, status)
 		}
 	}
-	dev.signal(syscall.SIGINT)
-	dev.expectExit(0)
+	dev.interrupt()
 
 	ticks := len(w.history().all("tick"))
 	w.run("--from", "copy")
@@ -197,9 +196,7 @@ func TestDevOpensTheBrowserOnATerminal(t *testing.T) {
 	w := newWorkspace(t, files{"f/p/a.sh": "# pipeline\necho 1"})
 	openers := t.TempDir()
 	for _, name := range []string{"xdg-open", "open"} {
-		if err := os.WriteFile(openers+"/"+name, []byte("#!/bin/sh\necho \"$1\" >> \"$OPENED\""), 0o755); err != nil {
-			t.Fatal(err)
-		}
+		succeeds(t, os.WriteFile(openers+"/"+name, []byte("#!/bin/sh\necho \"$1\" >> \"$OPENED\""), 0o755))
 	}
 	env := []string{"TERM=xterm", "PATH=" + openers + ":" + os.Getenv("PATH"), "OPENED=" + openers + "/opened"}
 	onTerminal := func(flags ...string) string {

@@ -4,7 +4,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"maps"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -31,7 +30,7 @@ func newComposition(t *testing.T) *composition {
 }
 
 func (c *composition) config(file string) *process {
-	c.write(files{"compose.yaml": string(must(os.ReadFile(file)))})
+	c.write(files{"compose.yaml": readFile(file)})
 	return launch(c.t, c.dir, nil, testenv.Program(c.t, "docker-compose"), "config", "--format", "json")
 }
 
@@ -56,7 +55,7 @@ func (c *composition) up(file string) []string {
 	}
 	for _, name := range []string{"dispatcher", "worker"} {
 		c.containers[name].awaitCheck("health check", func() bool {
-			return c.containers[name].succeeds(c.project.words("services." + name + ".healthcheck.test")[1:])
+			return c.containers[name].exec(c.project.words("services." + name + ".healthcheck.test")[1:]).succeeded()
 		})
 	}
 	published := c.project.list("services.dispatcher.ports")[0]
@@ -100,7 +99,7 @@ func (c *composition) startService(name string, waiting map[string]bool) {
 func TestTheComposeFilesFleetRunsAPipeline(t *testing.T) {
 	c := newComposition(t)
 	runsAPipeline(t, c.up("../compose.yaml")...)
-	chart := string(must(os.ReadFile("../charts/millrace/values.yaml")))
+	chart := readFile("../charts/millrace/values.yaml")
 	for name := range c.containers {
 		if repository, tag, _ := strings.Cut(c.project.text("services."+name+".image"), ":"); repository != "millrace" {
 			contains(t, chart, fmt.Sprintf("{repository: %s, tag: %s}", repository, tag))

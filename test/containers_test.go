@@ -44,9 +44,7 @@ func (c *container) address(port string) string { return net.JoinHostPort(c.ip, 
 
 func (c *container) mount(path string) {
 	c.mounts[path] = c.root.path(path)
-	if err := os.MkdirAll(c.root.path(path), 0o755); err != nil {
-		c.t.Fatal(err)
-	}
+	succeeds(c.t, os.MkdirAll(c.root.path(path), 0o755))
 }
 
 // stop leaves it to be started again, with the same files and other variables.
@@ -111,12 +109,6 @@ func (c *container) awaitCheck(what string, passes func() bool) {
 		}
 		return passes()
 	})
-}
-
-func (c *container) succeeds(command []string) bool {
-	p := c.exec(command)
-	<-p.exited
-	return p.cmd.ProcessState.Success()
 }
 
 // runsAPipeline deploys one that needs the catalog, the storage and the secret keys.

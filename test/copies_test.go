@@ -70,7 +70,7 @@ func expectUntouched(t *testing.T, root string, act func()) {
 	}
 }
 
-// ageLake makes all that a lake has old enough for upkeep to take as orphaned.
+// ageLake makes all that a lake has old enough for maintenance to take as orphaned.
 func ageLake(t *testing.T, folder, catalog string) {
 	then := time.Now().AddDate(0, 0, -3)
 	for name := range folderState(t, folder) {
@@ -202,10 +202,6 @@ func TestASelfContainedWorkspaceIsCopiedAndMovedWhole(t *testing.T) {
 	}
 }
 
-func sharedSettings(t *testing.T) string {
-	return fmt.Sprintf("workspace: prod\nstorages:\n  default: %s\nlakes:\n  main: {catalog: %q}\n", storageYAML(testenv.S3(t)), testenv.Postgres(t))
-}
-
 func TestCheckoutsThatShareTheirStoresTakeTurns(t *testing.T) {
 	t.Parallel()
 	settings := sharedSettings(t)
@@ -254,9 +250,7 @@ func TestACheckoutCarriesOnFromOneThatWasKilled(t *testing.T) {
 func TestACheckoutTakesOverFromAFleetOnlyWhenAsked(t *testing.T) {
 	f := newFleet(t, counting)
 	checkout := newCounting(t, f.config)
-	dispatcher := f.dispatcher()
-	f.worker("w", "default")
-	f.ok("deploy")
+	dispatcher, _ := f.startAndDeploy()
 	f.run()
 	refused := func() {
 		t.Helper()
@@ -265,8 +259,7 @@ func TestACheckoutTakesOverFromAFleetOnlyWhenAsked(t *testing.T) {
 	refused()
 	checkout.expectRows(countedIDs, "1")
 	f.run()
-	dispatcher.signal(syscall.SIGTERM)
-	dispatcher.expectExit(0)
+	terminate(dispatcher)
 	refused()
 
 	checkout.ok("take-over")

@@ -50,9 +50,7 @@ def main(parsed_email: dict, raw_email, email_extra_args: dict):
 	s := w.serve()
 	odd := mailWith("odd", "odd", "Content-Type: multipart/mixed\n\n\xff\xfe"+strings.Repeat("x", 10<<20))
 	for _, message := range [][]byte{mailWith(faults.BeforeHandOff, faults.BeforeHandOff, "\nbody"), mailWith(faults.AfterHandOff, faults.AfterHandOff, "\nbody"), odd} {
-		if err := post(message, log); err != nil {
-			t.Fatal(err)
-		}
+		succeeds(t, post(message, log))
 	}
 	s.awaitCell("SELECT string_agg(subject, ' ' ORDER BY subject) || ' ' || max(size) FROM log", fmt.Sprint("after-hand-off before-hand-off odd ", len(odd)))
 
@@ -60,7 +58,7 @@ def main(parsed_email: dict, raw_email, email_extra_args: dict):
 	w.ok("triggers", "pause", "log")
 	refused(post(mailWith("paused", "paused", "\nbody"), log), "451")
 
-	if err := post(mailWith("order", "=?iso-8859-1?q?caf=E9?=", `Content-Type: multipart/mixed; boundary=b
+	succeeds(t, post(mailWith("order", "=?iso-8859-1?q?caf=E9?=", `Content-Type: multipart/mixed; boundary=b
 
 --b
 Content-Type: text/plain; charset=iso-8859-1
@@ -80,9 +78,7 @@ Content-Type: image/png
 Content-Disposition: attachment; filename="../../up*.png"
 Content-Transfer-Encoding: base64
 
-`+base64.StdEncoding.EncodeToString(make([]byte, 2<<20))+"\n--b--"), "ORDERS+shop=eu&day=1@any.example"); err != nil {
-		t.Fatal(err)
-	}
+`+base64.StdEncoding.EncodeToString(make([]byte, 2<<20))+"\n--b--"), "ORDERS+shop=eu&day=1@any.example"))
 	w.await("read", "succeeded").expectResult(t, `["déjà", "<p>hi</p>", {"shop": "eu", "day": "1"}, {"name": "Subject", "value": "café"},
 		"id", "id", ["windmill_emails", "up_.png"], 2097152, true]`)
 }

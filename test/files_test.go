@@ -94,7 +94,7 @@ func onOneLine(query string) string {
 
 // shown gives a query's table on one line, or else its error. It also gives the notes on its files.
 func (s *site) shown(query string) (table, notes string) {
-	a := s.request("POST /query", string(must(json.Marshal(api.QueryRequest{SQL: onOneLine(query), Write: true}))))
+	a := s.request("POST /query", asJSON(api.QueryRequest{SQL: onOneLine(query), Write: true}))
 	var result struct {
 		Rows  []struct{ Text string }
 		Notes []string
@@ -188,7 +188,7 @@ func TestUploadsAsPeopleSaveThem(t *testing.T) {
 	s.upload("book", "sums.xlsx", sums).is(http.StatusUnprocessableEntity, "not an Excel workbook", "read_csv")
 
 	s.ok("query", "--write", "COPY (FROM sheet) TO 's3:///out.parquet'")
-	parquet := string(must(os.ReadFile(s.path(".millrace/storage/out.parquet"))))
+	parquet := s.read(".millrace/storage/out.parquet")
 	s.upload("columns", "out.parquet", parquet).is(http.StatusOK)
 	s.expectTable("FROM columns", cleanTable)
 	s.upload("sheet", "out.csv", parquet).is(http.StatusUnprocessableEntity, "read_parquet")

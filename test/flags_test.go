@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -55,8 +54,7 @@ func TestLocalFlagsAndTheirVariables(t *testing.T) {
 	dev.says("http://" + address)
 	w.exits(0, "workers").says("0/3")
 	w.exits(1, "pipeline", "dev", "--port", port).says(address, "choose another --port")
-	dev.signal(syscall.SIGINT)
-	dev.expectExit(0)
+	dev.interrupt()
 	w.start("pipeline", "dev", "--port", "0", "--slots", "7").awaitOutput("Ctrl-C stops")
 	w.exits(0, "workers").says("0/7")
 }
@@ -142,7 +140,7 @@ func TestAFleetsFoldersLogsPatienceAndUpkeepTag(t *testing.T) {
 
 	f.ok("query", "--write", "CREATE TABLE t AS SELECT 1 AS n")
 	if ran := f.exits(0, "ducklake", "maintain", "--json").runs().only("upkeep"); ran.Worker != "janitor" {
-		t.Errorf("upkeep ran on %q", ran.Worker)
+		t.Errorf("maintenance ran on %q", ran.Worker)
 	}
 	janitor.says(`"level":"debug"`)
 	if strings.Contains(dispatcher.stderr.String(), `"level":"info"`) {

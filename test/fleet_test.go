@@ -29,12 +29,36 @@ func storageYAML(s settings.Storage) string {
 
 func freeAddress() string { return must(testenv.ReserveAddress()) }
 
+func fleetSettings(bucket settings.Storage, catalog string) string {
+	return fmt.Sprintf("workspace: prod\nstorages:\n  default: %s\nlakes:\n  main: {catalog: %q}\n", storageYAML(bucket), catalog)
+}
+
+// sharedSettings name a new bucket and a new catalog.
+func sharedSettings(t *testing.T) string { return fleetSettings(testenv.S3(t), testenv.Postgres(t)) }
+
+// newFleet also makes the test parallel.
 func newFleet(t *testing.T, content files) *fleet {
 	t.Parallel()
-	f := &fleet{workspace: newWorkspace(t, content), nats: testenv.NATS(t), address: freeAddress()}
-	f.config = fmt.Sprintf("workspace: prod\nstorages:\n  default: %s\nlakes:\n  main: {catalog: %q}\n", storageYAML(testenv.S3(t)), testenv.Postgres(t))
-	f.env = []string{"MILLRACE_SERVER=http://" + f.address, "MILLRACE_TOKEN=" + fleetToken}
+	return newFleetOn(t, content, testenv.NATS(t), sharedSettings(t))
+}
+
+func newFleetOn(t *testing.T, content files, nats, config string) *fleet {
+	f := &fleet{workspace: newWorkspace(t, content), nats: nats, config: config}
+	f.use(freeAddress())
 	return f
+}
+
+// use has commands go to the dispatcher at an address.
+func (f *fleet) use(address string) {
+	f.address, f.env = address, []string{"MILLRACE_SERVER=http://" + address, "MILLRACE_TOKEN=" + fleetToken}
+}
+
+// startAndDeploy starts a dispatcher and the worker w, and deploys the workspace.
+func (f *fleet) startAndDeploy() (dispatcher, worker *process) {
+	f.t.Helper()
+	dispatcher, worker = f.dispatcher(), f.worker("w", "default")
+	f.ok("deploy")
+	return dispatcher, worker
 }
 
 func (f *fleet) program(name, config string, args ...string) *process {
@@ -129,10 +153,7 @@ func TestAFleetSurvivesTheLossOfAWorkerAndOfTheDispatcher(t *testing.T) {
 	}
 	f.expectRows("FROM total", "15,15")
 
-	for _, program := range []*process{heir, dispatcher} {
-		program.signal(syscall.SIGTERM)
-		program.expectExit(0)
-	}
+	terminate(heir, dispatcher)
 	f.nats = testenv.NATS(t)
 	f.launchDispatcher().expectExit(1).says("--accept-empty-log")
 	f.dispatcher("--accept-empty-log")
@@ -193,9 +214,7 @@ func TestAFleetsDeploysSchedulesAndGuards(t *testing.T) {
 	f.write(files{"f/r/bad.sql": "SELECT 1", "f/r/db.resource.yaml": "resource_type: postgresql\nvalue: {password: hunter2}\n"})
 	f.exits(1, "deploy").says("MILLRACE_SECRET_KEYS")
 	for _, name := range []string{"f/p", "f/r/db.resource.yaml"} {
-		if err := os.RemoveAll(f.path(name)); err != nil {
-			t.Fatal(err)
-		}
+		succeeds(t, os.RemoveAll(f.path(name)))
 	}
 	f.exits(1, "deploy").says("f/p/tick is gone, and has a cursor", "--force")
 	f.ok("deploy", "--force")
@@ -214,16 +233,9 @@ func TestAFleetsDeploysSchedulesAndGuards(t *testing.T) {
 
 func TestARequestRepeatedLongAfterStartsNoSecondRun(t *testing.T) {
 	f := newFleet(t, files{"f/p/t.sql": table("t", "append", "SELECT 1 AS n"), "f/q/none.sql": "-- pipeline\n-- on webhook\nSELECT 1"})
-	f.dispatcher()
-	f.worker("w", "default")
-	f.ok("deploy")
+	f.startAndDeploy()
 	post := func(id, folder string) {
-		body := strings.NewReader(fmt.Sprintf(`{"id": %q, "folder": %q}`, id, folder))
-		request := must(http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+f.address+"/api/w/prod/pipelines/run", body))
-		request.Header.Set("Authorization", "Bearer "+fleetToken)
-		if status, answer := send(t, request); status != http.StatusOK {
-			t.Fatalf("%d: %s", status, answer)
-		}
+		f.site(fleetToken).request("POST /pipelines/run", fmt.Sprintf(`{"id": %q, "folder": %q}`, id, folder)).is(http.StatusOK)
 	}
 	post("once", "p")
 	f.await("t", "succeeded")

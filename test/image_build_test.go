@@ -89,7 +89,7 @@ func TestTheDockerfileBuildsAnImageThatRunsAPipelineAsItsOwnUser(t *testing.T) {
 		t.Fatal("debootstrap and Buildah need root")
 	}
 	b, root := builder{t, t.TempDir()}, must(filepath.Abs(".."))
-	mounts := b.makeBaseImages(string(must(os.ReadFile("../Dockerfile"))))
+	mounts := b.makeBaseImages(readFile("../Dockerfile"))
 	b.buildah(slices.Concat([]string{"build", "--pull-never", "--tag=millrace", "--build-arg=VERSION=9.8.7", "--build-arg=MILLRACE_EXTENSION_SOURCE=pypi"}, mounts, []string{root})...)
 
 	config := parseJSONPart([]byte(b.buildah("inspect", "--type=image", "millrace").stdout.String())).at("OCIv1.config")

@@ -16,7 +16,7 @@ import (
 func imageContext(t *testing.T) string {
 	dir, root := t.TempDir(), must(filepath.Abs(".."))
 	copying := "set -e"
-	for line := range strings.FieldsSeq(string(must(os.ReadFile("../.dockerignore")))) {
+	for line := range strings.FieldsSeq(readFile("../.dockerignore")) {
 		if name, isKept := strings.CutPrefix(line, "!"); isKept {
 			copying += fmt.Sprintf("; cp -R %q .", filepath.Join(root, name))
 		} else if name, isNested := strings.CutPrefix(line, "**/"); isNested {
@@ -33,7 +33,7 @@ func TestTheFilledImageRunsEachLanguageWithNothingButPackagesToInstall(t *testin
 	// This finds a file that the programs embed and the context lacks.
 	launch(t, source, nil, "/usr/bin/env", "go", "list", "-deps", "./cmd/...", "./scripts/...").expectExit(0)
 	source = must(filepath.Abs(".."))
-	dockerfile := string(must(os.ReadFile("../Dockerfile")))
+	dockerfile := readFile("../Dockerfile")
 	for _, step := range regexp.MustCompile(`(?m)^RUN (scripts/fill-image.sh) (\w+) (\S+)$`).FindAllStringSubmatch(dockerfile, -1) {
 		if target := filepath.Join(root, step[3]); step[2] != "programs" {
 			launch(t, source, nil, filepath.Join(source, step[1]), step[2], target).expectExit(0)

@@ -1,10 +1,12 @@
 package test
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -43,9 +45,7 @@ func TestAnInstalledProgramNeedsNeitherItsSourceNorAHomeFolder(t *testing.T) {
 		install = `git clone --quiet "file://$0" . && go install ./cmd/...`
 	}
 	launch(t, clone, []string{"GOBIN=" + bin}, "/bin/sh", "-c", install, must(filepath.Abs("..")), binDir).expectExit(0)
-	if err := os.RemoveAll(clone); err != nil {
-		t.Fatal(err)
-	}
+	succeeds(t, os.RemoveAll(clone))
 	millrace := func(args ...string) *process {
 		env := []string{"HOME=" + home, "XDG_CACHE_HOME=", "MILLRACE_CACHE_DIR=", "MILLRACE_EXTENSION_DIR="}
 		return launch(t, home, env, bin+"/millrace", args...).expectExit(0)
@@ -69,9 +69,7 @@ func helpPages(t *testing.T, program string, words ...string) map[string]string 
 	_, listing, _ := strings.Cut(help, "Available Commands:")
 	for _, match := range listedCommand.FindAllStringSubmatch(listing, -1) {
 		if match[1] != "help" {
-			for name, page := range helpPages(t, program, append(words[:len(words):len(words)], match[1])...) {
-				pages[name] = page
-			}
+			maps.Copy(pages, helpPages(t, program, append(slices.Clip(words), match[1])...))
 		}
 	}
 	return pages

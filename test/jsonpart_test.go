@@ -29,7 +29,7 @@ func (v jsonPart) String() string {
 	if text, isText := v.value.(string); isText || v.value == nil {
 		return text
 	}
-	return string(must(json.Marshal(v.value)))
+	return asJSON(v.value)
 }
 
 func (v jsonPart) text(path string) string { return v.at(path).String() }

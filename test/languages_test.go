@@ -1,10 +1,8 @@
 package test
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/url"
-	"os"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -118,7 +116,7 @@ func TestEveryLanguageKeepsOneContract(t *testing.T) {
 				"f/p/echo" + c.suffix: c.echo, "f/p/fail" + c.suffix: c.fail, "f/p/endless" + c.suffix: c.endless, "f/p/db.resource.yaml": db.resource(""),
 			})
 			w.env = []string{"WORKER_SECRET=leaked", "AWS_SESSION_TOKEN=leaked", "PGOPTIONS=-c worker.secret=leaked", "TZ=Asia/Tokyo", "PGTZ=Asia/Tokyo"}
-			text := string(must(json.Marshal(awkwardText)))
+			text := asJSON(awkwardText)
 			p := w.startRun("--arg", "echo:text="+text, "--arg", "echo:count=41")
 			p.awaitOutput("f/p/fail failed")
 			w.ok("runs", "cancel", w.await("endless", "running").ID)
@@ -157,7 +155,7 @@ INSERT INTO people SELECT *, 123456789012345678.91 FROM jsonb_to_recordset($1) A
 		"f/p/audited.sql":         table("audited", "", "ATTACH '$res:f/p/db' AS db (TYPE postgres);\nFROM db.audit", "res://f/p/db?table=audit"),
 	})
 	done := w.run("--upload", "load=people.csv").expect("load:succeeded export:succeeded nobody:succeeded count:succeeded audited:succeeded")
-	if csv := string(must(os.ReadFile(w.path(".millrace/storage/wmill_datalake/f/p/nobody/" + done.only("nobody").ID + ".csv")))); csv != "id,name,owes\n" {
+	if csv := w.read(".millrace/storage/wmill_datalake/f/p/nobody/" + done.only("nobody").ID + ".csv"); csv != "id,name,owes\n" {
 		t.Errorf("no rows are exported as %q", csv)
 	}
 	done.only("count").expectResult(t, "2")

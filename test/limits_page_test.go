@@ -6,7 +6,6 @@ import (
 	"go/token"
 	"go/types"
 	"net/http"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -98,7 +97,7 @@ func TestTheLimitsPageHasTheCodesFigures(t *testing.T) {
 		want[row] = constantIn(t, dir, name)
 	}
 	stated := map[string]int64{}
-	for _, row := range regexp.MustCompile(`(?m)^\| ([^|]+) \| (\d[^|]*) \|`).FindAllStringSubmatch(string(must(os.ReadFile("../docs/limits.md"))), -1) {
+	for _, row := range regexp.MustCompile(`(?m)^\| ([^|]+) \| (\d[^|]*) \|`).FindAllStringSubmatch(readFile("../docs/limits.md"), -1) {
 		stated[row[1]], _ = yamltext.Size(strings.ReplaceAll(row[2], ",", ""))
 	}
 	if diff := cmp.Diff(want, stated); diff != "" {

@@ -3,6 +3,7 @@ package test
 
 import (
 	"cmp"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
@@ -46,9 +47,24 @@ func build() (err error) {
 	return nil
 }
 
+func succeeds(t *testing.T, errs ...error) {
+	t.Helper()
+	for _, err := range errs {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func second[T any](_ T, err error) error { return err }
+
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
 	}
 	return value
 }
+
+func readFile(path string) string { return string(must(os.ReadFile(path))) }
+
+func asJSON(value any) string { return string(must(json.Marshal(value))) }

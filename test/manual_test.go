@@ -23,7 +23,7 @@ func manual() map[string]string {
 	pages := map[string]string{}
 	for _, pattern := range []string{"../*.md", "../docs/*.md", "../examples/*/*.md"} {
 		for _, name := range must(filepath.Glob(pattern)) {
-			pages[name] = string(must(os.ReadFile(name)))
+			pages[name] = readFile(name)
 		}
 	}
 	return pages
@@ -34,7 +34,7 @@ func TestTheExamplesOfTheManual(t *testing.T) {
 	for _, name := range []string{"tutorial", "annotations", "from-dbt"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			page := string(must(os.ReadFile("../docs/" + name + ".md")))
+			page := readFile("../docs/" + name + ".md")
 			blocks := example.FindAllStringSubmatch(page, -1)
 			if fences := strings.Count(page, "```"); len(blocks)*2 != fences {
 				t.Fatalf("%d of the page's %d blocks can be run", len(blocks), fences/2)

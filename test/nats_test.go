@@ -2,7 +2,6 @@ package test
 
 import (
 	"fmt"
-	"syscall"
 	"testing"
 
 	"github.com/millrace/millrace/internal/testenv"
@@ -34,12 +33,9 @@ func TestAFleetLeadsOnAStrictAccountALeafNodeAndTheOldestNATS(t *testing.T) {
 
 // expectToLeadTwice uses every stream and bucket, under a dispatcher that makes them and then one that finds them.
 func (f *fleet) expectToLeadTwice() {
-	first := f.dispatcher()
-	f.worker("w", "default")
-	f.ok("deploy")
+	first, _ := f.startAndDeploy()
 	f.run().only("count").expectResult(f.t, `"1"`)
-	first.signal(syscall.SIGTERM)
-	first.expectExit(0)
+	terminate(first)
 	f.dispatcher()
 	f.run().only("count").expectResult(f.t, `"2"`)
 }

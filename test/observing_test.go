@@ -183,14 +183,10 @@ func TestWorkersDemandAndMetricsCountEachTagsJobs(t *testing.T) {
 func TestADryRunListsADeploysChangesAndARollbackUndoesIt(t *testing.T) {
 	version := func(n int) string { return fmt.Sprintf("# pipeline\ndef main():\n    return %d", n) }
 	f := newFleet(t, files{"f/p/a.py": version(1), "f/p/old.py": version(0), "f/p/v.variable.yaml": "value: one"})
-	f.dispatcher()
-	f.worker("w", "default")
-	f.ok("deploy")
+	f.startAndDeploy()
 	f.exits(1, "deploy", "--rollback").says("no earlier deployment")
 	f.write(files{"f/p/a.py": version(2), "f/p/a.schedule.yaml": schedule("f/p/a", "0 0 0 1 1 *"), "f/p/v.variable.yaml": "value: two"})
-	if err := os.Remove(f.path("f/p/old.py")); err != nil {
-		t.Fatal(err)
-	}
+	succeeds(t, os.Remove(f.path("f/p/old.py")))
 	contains(t, strings.Join(strings.Fields(f.ok("deploy", "--dry-run")), " "),
 		"added schedule f/p/a changed script f/p/a removed script f/p/old changed variable f/p/v Would deploy")
 	f.run().expect("a:succeeded old:succeeded").only("a").expectResult(t, "1")

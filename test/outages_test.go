@@ -97,9 +97,7 @@ func TestADrainingWorkerFinishesItsJobAndLeavesTheRestToOneThatJoins(t *testing.
 
 func TestAPartitionKeyThatNoSubjectCouldHoldPassesThroughAFleet(t *testing.T) {
 	f := newFleet(t, files{"f/p/t.sql": table("t", "\n-- partitioned dynamic", "SELECT {partition} AS given")})
-	f.dispatcher()
-	f.worker("w", "default")
-	f.ok("deploy")
+	f.startAndDeploy()
 	const key = "a b.*>é"
 	f.run("--partition", key).expectPartitions("t", key)
 	f.expectRows("SELECT given, _wm_partition FROM t", key+","+key)

@@ -3,7 +3,6 @@ package test
 import (
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -62,23 +61,20 @@ func TestAnotherSiteCannotDriveTheLoopbackServer(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t, files{"f/p/hook.sh": "# pipeline\n# on webhook\necho called"})
 	s := w.serve()
-	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<!doctype html><title>other</title>") }))
-	defer other.Close()
-	b := openPage(t, other.URL, "403", "Content Security Policy")
+	other := serve(t, false, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<!doctype html><title>other</title>") })
+	b := openPage(t, other, "403", "Content Security Policy")
 	b.Eval(fmt.Sprintf(`Promise.all([
 		fetch("%s/pipelines/run", {method: "POST", mode: "no-cors", body: '{"folder": "p"}'}),
 		fetch("%[1]s/jobs/run/p/f/p/hook", {method: "POST", mode: "no-cors", body: "{}"}),
 		fetch("%[1]s/jobs/run_wait_result/p/f/p/hook", {mode: "no-cors"}),
 	].map((sent) => sent.catch(String)))`, s.routes))
 	w.history().expect("")
-	s.request("PUT /drafts", `{"file": "f/p/x.sh"}`, "Origin: "+other.URL).is(http.StatusForbidden, "another site")
+	s.request("PUT /drafts", `{"file": "f/p/x.sh"}`, "Origin: "+other).is(http.StatusForbidden, "another site")
 	for _, address := range []string{s.routes + "/runs", s.url + "/pipeline/p"} {
 		rebound := must(http.NewRequestWithContext(t.Context(), http.MethodGet, address, nil))
 		rebound.Host = "rebound.example"
 		response, err := http.DefaultClient.Do(rebound)
-		if err != nil {
-			t.Fatal(err)
-		}
+		succeeds(t, err)
 		if response.Body.Close(); response.StatusCode != http.StatusForbidden {
 			t.Errorf("%s answered %d to another name", address, response.StatusCode)
 		}
@@ -89,7 +85,7 @@ func TestAnotherSiteCannotDriveTheLoopbackServer(t *testing.T) {
 	if got := b.Eval(fmt.Sprintf(`(async () => {
 		document.body.append(Object.assign(document.createElement("script"), {textContent: "window.ran = true"}));
 		return [window.ran ?? false, await fetch(%q, {mode: "no-cors"}).then(() => true, () => false)];
-	})()`, other.URL)); got != "false,false" {
+	})()`, other)); got != "false,false" {
 		t.Errorf("an inline script ran, another server was reached: %s", got)
 	}
 	contains(t, b.Eval(`fetch(location).then((r) => r.headers.get("Content-Security-Policy"))`), "default-src 'none'", "frame-ancestors 'none'")
@@ -97,9 +93,7 @@ func TestAnotherSiteCannotDriveTheLoopbackServer(t *testing.T) {
 
 func TestAFleetsPagesNeedATokenAndASaveNeedsTheDeployScope(t *testing.T) {
 	f := newFleet(t, files{"f/p/t.sql": table("t", "", "SELECT 1 AS n"), "f/p/big.sql": table("big", "", "-- tag heavy\nFROM ducklake.main.t", "t")})
-	f.dispatcher()
-	f.worker("w", "default")
-	f.ok("deploy")
+	f.startAndDeploy()
 	reader, author := f.ok("tokens", "create", "reader", "--scope", "read"), f.ok("tokens", "create", "author", "--scope", "deploy")
 	s := f.site(fleetToken)
 	b := openPage(t, s.url+"/pipeline/p/-/edit?file=f/p/t.sql", "401", "422")

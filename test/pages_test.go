@@ -29,8 +29,6 @@ func openPage(t *testing.T, url string, expected ...string) *browser.Tab {
 
 func card(name string) string { return fmt.Sprintf(`[data-node="f/p/%s"]`, name) }
 
-func (w *workspace) read(name string) string { return string(must(os.ReadFile(w.path(name)))) }
-
 const (
 	editor      = ".cm-content"
 	ordersQuery = "-- data_test unique id\n-- measure revenue = sum(amount)\n-- dimension city = city\nFROM read_csv('s3:///orders.csv')"
@@ -325,9 +323,7 @@ func TestASaveNeverOverwritesAnOutsideChangeUnseen(t *testing.T) {
 func TestEveryViewHasAnAddressAndFitsWideAndNarrow(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t, files{})
-	if err := os.CopyFS(w.dir, os.DirFS("../examples/bikes")); err != nil {
-		t.Fatal(err)
-	}
+	succeeds(t, os.CopyFS(w.dir, os.DirFS("../examples/bikes")))
 	run := func(status int, export, day string, flags ...string) runs {
 		w.env = []string{"EXPORTS=exports/" + export}
 		return w.exits(status, append([]string{"pipeline", "run", "bikes", "--json", "--partition", day}, flags...)...).runs()
@@ -340,7 +336,7 @@ func TestEveryViewHasAnAddressAndFitsWideAndNarrow(t *testing.T) {
 	}
 	for _, name := range must(filepath.Glob(w.path("f/bikes/*.schedule.yaml"))) {
 		// Or else a schedule could fall due during the test.
-		text := strings.Replace(string(must(os.ReadFile(name))), "enabled: true", "enabled: false", 1)
+		text := strings.Replace(readFile(name), "enabled: true", "enabled: false", 1)
 		w.write(files{"f/bikes/" + filepath.Base(name): text})
 	}
 	s := w.serve()

@@ -1,19 +1,14 @@
 package test
 
 import (
-	"bytes"
 	"fmt"
-	"io"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
-	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/testenv"
 )
@@ -71,22 +66,6 @@ func TestTwoTriggersThatReadOneTopicIntoOneTableEachLoadAllOfIt(t *testing.T) {
 	w.hostBrokers().awaitRows("events", 10, 5)
 }
 
-// copyObjects copies the objects whose keys are wanted, with their metadata.
-func copyObjects(t *testing.T, from, to settings.Storage, wanted func(key string) bool) {
-	source, target := testenv.S3Client(from), testenv.S3Client(to)
-	for pages := s3.NewListObjectsV2Paginator(source, &s3.ListObjectsV2Input{Bucket: &from.Bucket}); pages.HasMorePages(); {
-		for _, listed := range must(pages.NextPage(t.Context())).Contents {
-			if !wanted(*listed.Key) {
-				continue
-			}
-			object := must(source.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &from.Bucket, Key: listed.Key}))
-			body := must(io.ReadAll(object.Body))
-			succeeds(t, object.Body.Close())
-			must(target.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &to.Bucket, Key: listed.Key, Body: bytes.NewReader(body), Metadata: object.Metadata}))
-		}
-	}
-}
-
 func TestTheManualsBackupOfARunningFleetRestoresEachInputOnce(t *testing.T) {
 	t.Parallel()
 	restoreRunningFleet(t, false)
@@ -99,15 +78,8 @@ func TestALogThatIsRestoredBehindItsCatalogLoadsEachPositionOnce(t *testing.T) {
 
 // restoreRunningFleet backs a fleet up while its sources go on, and restores it on other servers.
 func restoreRunningFleet(t *testing.T, checkpointsFirst bool) {
-	f := &fleet{workspace: newWorkspace(t, nil), address: freeAddress()}
-	f.env = []string{"MILLRACE_SERVER=http://" + f.address, "MILLRACE_TOKEN=" + fleetToken}
-	newSite := func() (minio *testenv.Broker, bucket settings.Storage, catalog string) {
-		minio, bucket = testenv.OwnS3(t)
-		f.nats, catalog = testenv.NATS(t), testenv.Postgres(t)
-		f.config = fmt.Sprintf("workspace: prod\nstorages:\n  default: %s\nlakes:\n  main: {catalog: %q}\n", storageYAML(bucket), catalog)
-		return minio, bucket, catalog
-	}
-	minio, bucket, catalog := newSite()
+	f := newFleetOn(t, nil, "", "")
+	minio, bucket, catalog := f.useNewServers()
 	topic, stream := kafkaChannel(t, 3), newJetStreamSite(t, "", nil)
 	few, source := kafkaChannel(t, 1), newCapture(t, "CREATE TABLE items (id int PRIMARY KEY, n int); INSERT INTO items VALUES (1, 0)")
 	f.write(topic.loads("clicks", eventColumns))
@@ -138,12 +110,6 @@ func restoreRunningFleet(t *testing.T, checkpointsFirst bool) {
 		expect("changes", "n", 2*round+1)
 		expect("versions", "n", 2*round+1)
 	}
-	stop := func(programs ...*process) {
-		for _, p := range programs {
-			p.signal(syscall.SIGTERM)
-			p.expectExit(0)
-		}
-	}
 	dispatcher, worker := f.dispatcher(), f.worker("old", "default")
 	f.ok("deploy")
 	site.awaitCell("SELECT count(*) FROM changes, versions", "1")
@@ -157,7 +123,7 @@ func restoreRunningFleet(t *testing.T, checkpointsFirst bool) {
 	steps := []func(){
 		func() { postgresTool(t, "pg_dump", "--format=custom", "--file", dump, catalog) },
 		func() {
-			stop(dispatcher) // This saves a checkpoint, for which the manual waits ten seconds.
+			terminate(dispatcher) // This saves a checkpoint, for which the manual waits ten seconds.
 			dispatcher = f.dispatcher()
 			copyObjects(t, bucket, saved, isCheckpoint)
 		},
@@ -174,13 +140,13 @@ func restoreRunningFleet(t *testing.T, checkpointsFirst bool) {
 	send(3)
 	await(3)
 	copyObjects(t, bucket, saved, func(key string) bool { return !isCheckpoint(key) })
-	stop(worker, dispatcher)
+	terminate(worker, dispatcher)
 	succeeds(t, minio.Kill())
 	send(4)
 
-	_, bucket, catalog = newSite()
+	_, bucket, catalog = f.useNewServers()
 	postgresTool(t, "pg_restore", "--no-owner", "--exit-on-error", "--dbname", catalog, dump)
-	copyBucket(t, saved, bucket)
+	copyObjects(t, saved, bucket, everyKey)
 	admin := kadm.NewClient(testenv.Kafka(t).Client(t))
 	succeeds(t, must(admin.DeleteGroups(t.Context(), topic.name, few.name)).Error(), stream.client().DeleteConsumer(t.Context(), "orders", "lake"))
 	source.awaitSource("SELECT count(*) FROM pg_replication_slots WHERE active", "0")

@@ -51,9 +51,7 @@ func launch(t *testing.T, dir string, env []string, program string, args ...stri
 	p := &process{t: t, cmd: exec.Command(program, args...), exited: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = dir, append(os.Environ(), env...), &p.stdout, &p.stderr
 	p.cmd.WaitDelay = time.Second
-	if err := p.cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	succeeds(t, p.cmd.Start())
 	go func() {
 		_ = p.cmd.Wait()
 		close(p.exited)
@@ -85,6 +83,28 @@ func (p *process) signal(s syscall.Signal) { _ = p.cmd.Process.Signal(s) }
 func (p *process) kill() {
 	p.signal(syscall.SIGKILL)
 	<-p.exited
+}
+
+// terminate stops each program in turn with SIGTERM, and expects a clean exit.
+func terminate(programs ...*process) {
+	for _, p := range programs {
+		p.t.Helper()
+		p.signal(syscall.SIGTERM)
+		p.expectExit(0)
+	}
+}
+
+// interrupt presses Ctrl-C, and expects a clean exit.
+func (p *process) interrupt() {
+	p.t.Helper()
+	p.signal(syscall.SIGINT)
+	p.expectExit(0)
+}
+
+// succeeded waits for the process, and reports whether its status was 0.
+func (p *process) succeeded() bool {
+	<-p.exited
+	return p.cmd.ProcessState.Success()
 }
 
 // expectExit waits for the process, and checks its status.

@@ -43,8 +43,7 @@ func newRig(t *testing.T, content files, onCommit func(testenv.Commit) testenv.F
 	minio, bucket := testenv.OwnS3(t)
 	r.s3 = &server{minio, []*testenv.Relay{testenv.NewRelay(t, minio.Address)}}
 	bucket.Endpoint = "http://" + r.s3.relays[0].Address
-	r.config = fmt.Sprintf("workspace: prod\nstorages:\n  default: %s\nlakes:\n  main: {catalog: \"%s&application_name=MEMBER\"}\n",
-		storageYAML(bucket), databaseAt(r.postgres.relays[0].Address, "lake"))
+	r.config = fleetSettings(bucket, databaseAt(r.postgres.relays[0].Address, "lake")+"&application_name=MEMBER")
 	return r
 }
 
@@ -72,12 +71,8 @@ func (r *rig) addDispatcher(args ...string) *member {
 	address := freeAddress()
 	m := r.join("dispatcher", fmt.Sprint("dispatcher-", len(r.dispatchers)), append(args, "--listen", address, "--token", fleetToken)...)
 	m.address, r.dispatchers = address, append(r.dispatchers, m)
-	r.use(m)
+	r.use(address)
 	return m
-}
-
-func (r *rig) use(dispatcher *member) {
-	r.address, r.env = dispatcher.address, []string{"MILLRACE_SERVER=http://" + dispatcher.address, "MILLRACE_TOKEN=" + fleetToken}
 }
 
 func (r *rig) addWorker() *member {
@@ -104,7 +99,7 @@ func (r *rig) awaitLeader() (leader *member) {
 		}
 		return count == 1
 	})
-	r.use(leader)
+	r.use(leader.address)
 	return leader
 }
 

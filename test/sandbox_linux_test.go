@@ -1,7 +1,6 @@
 package test
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
@@ -38,7 +37,7 @@ func TestCheckingAQueryTakesNoneOfTheDispatchersMemoryByAnyRoute(t *testing.T) {
 		"GET /pipelines/problems":                nil,
 		"GET /assets?uri=ducklake://main/greedy": nil,
 	} {
-		reader.request(route, string(must(json.Marshal(body)))).is(http.StatusOK)
+		reader.request(route, asJSON(body)).is(http.StatusOK)
 		expectSmall(route)
 	}
 	f.worker("w", "default")

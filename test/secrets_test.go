@@ -15,6 +15,17 @@ func (w *workspace) setVariable(value string, args ...string) *process {
 	return launch(w.t, w.dir, append([]string{"VALUE=" + value}, w.env...), "/bin/sh", append(command, args...)...)
 }
 
+// expectNoPlainText looks for a secret in every file that Millrace keeps.
+func (w *workspace) expectNoPlainText(secret string) {
+	w.t.Helper()
+	succeeds(w.t, filepath.WalkDir(w.path(".millrace"), func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() && strings.Contains(readFile(name), secret) {
+			w.t.Errorf("%s holds a secret as plain text", name)
+		}
+		return err
+	}))
+}
+
 func TestSecretsAreSealedAtRestAndMaskedEverywhere(t *testing.T) {
 	t.Parallel()
 	const core = "tr0ub4dor"
@@ -61,14 +72,9 @@ def main():
 	if strings.Contains(shown, core) {
 		t.Errorf("a secret is shown:\n%s", shown)
 	}
-	err := filepath.WalkDir(w.path(".millrace"), func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() && strings.Contains(string(must(os.ReadFile(name))), core) {
-			t.Errorf("%s holds a secret as plain text", name)
-		}
-		return err
-	})
-	if mode := must(os.Stat(w.path(".millrace/secret.key"))).Mode().Perm(); err != nil || mode != 0o600 {
-		t.Errorf("the key file has the mode %v (%v)", mode, err)
+	w.expectNoPlainText(core)
+	if mode := must(os.Stat(w.path(".millrace/secret.key"))).Mode().Perm(); mode != 0o600 {
+		t.Errorf("the key file has the mode %v", mode)
 	}
 
 	w.env = []string{"MILLRACE_SECRET_KEYS=" + strings.Repeat("A", 43) + "="}

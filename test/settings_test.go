@@ -7,9 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"testing"
 
@@ -58,22 +55,21 @@ func TestUpkeepThatIsTurnedOffWaitsForTheCommand(t *testing.T) {
 func TestAGCSStorageSignsInWithItsKeyFileAndPrintsItsHMACKey(t *testing.T) {
 	t.Parallel()
 	bucket := testenv.GCS(t)
-	emulator := httputil.NewSingleHostReverseProxy(must(url.Parse(bucket.Endpoint)))
-	google := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	emulator := forwardTo(bucket.Endpoint)
+	google := serve(t, false, func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case r.URL.Path == "/token":
 			w.Header().Set("Content-Type", "application/json")
 			fmt.Fprint(w, `{"access_token": "granted", "token_type": "Bearer", "expires_in": 3600}`)
 		case r.Header.Get("Authorization") == "Bearer granted":
-			emulator.ServeHTTP(w, r)
+			emulator(w, r)
 		default:
 			w.WriteHeader(http.StatusUnauthorized)
 		}
-	}))
-	t.Cleanup(google.Close)
+	})
 	key := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(googleKey()))})
 	config := func(keys string) files {
-		return files{"millrace.yaml": fmt.Sprintf("storages: {default: {gcs: {bucket: %s, endpoint: %q, %s}}}", bucket.Bucket, google.URL, keys)}
+		return files{"millrace.yaml": fmt.Sprintf("storages: {default: {gcs: {bucket: %s, endpoint: %q, %s}}}", bucket.Bucket, google, keys)}
 	}
 	w := newWorkspace(t, config("hmac_key: GOOG1, hmac_secret: hush"))
 	contains(t, w.ok("ducklake", "attach"), "TYPE gcs", "KEY_ID 'GOOG1'", "SECRET 'hush'")
@@ -81,7 +77,7 @@ func TestAGCSStorageSignsInWithItsKeyFileAndPrintsItsHMACKey(t *testing.T) {
 
 	w.write(config("credentials: account.json"))
 	w.write(files{"account.json": string(must(json.Marshal(map[string]string{
-		"type": "service_account", "client_email": serviceAccount, "private_key": string(key), "token_uri": google.URL + "/token",
+		"type": "service_account", "client_email": serviceAccount, "private_key": string(key), "token_uri": google + "/token",
 	})))})
 	contains(t, w.ok("doctor"), "reachable")
 }

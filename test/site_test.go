@@ -95,7 +95,7 @@ func decoded[T any](a answer) (value T) {
 
 // cell is the one value of a query as JSON, or else the error.
 func (s *site) cell(sql string) string {
-	a := s.request("POST /query", string(must(json.Marshal(api.QueryRequest{SQL: "SELECT (" + sql + ") AS cell"}))))
+	a := s.request("POST /query", asJSON(api.QueryRequest{SQL: "SELECT (" + sql + ") AS cell"}))
 	var result struct {
 		Rows []struct{ Cell json.RawMessage }
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -13,7 +12,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -53,18 +51,10 @@ type storedFleet struct {
 	catalog   string
 }
 
-type storedObject struct {
-	Key      string
-	Metadata map[string]string
-	Body     []byte
-}
-
 func newStoredFleet(t *testing.T) *storedFleet {
 	f := &storedFleet{jetStream: testenv.NATSBroker(t, ""), kafka: testenv.OwnKafka(t), catalog: testenv.Postgres(t)}
 	_, f.bucket = testenv.OwnS3(t)
-	f.fleet = &fleet{workspace: newWorkspace(t, files{"stores/token": ""}), nats: "nats://" + f.jetStream.Address, address: freeAddress()}
-	f.config = fmt.Sprintf("workspace: prod\nstorages:\n  default: %s\nlakes:\n  main: {catalog: %q}\n%s", storageYAML(f.bucket), f.catalog, storedFiles["millrace.yaml"])
-	f.env = []string{"MILLRACE_SERVER=http://" + f.address, "MILLRACE_TOKEN=" + fleetToken}
+	f.fleet = newFleetOn(t, files{"stores/token": ""}, "nats://"+f.jetStream.Address, fleetSettings(f.bucket, f.catalog)+storedFiles["millrace.yaml"])
 	f.programEnv = []string{"MILLRACE_SECRET_KEYS=" + base64.StdEncoding.EncodeToString(bytes.Repeat([]byte{1}, 32))}
 	return f
 }
@@ -127,7 +117,7 @@ func storeFleet(t *testing.T, archive string) {
 	worker.kill()
 
 	f.dumpCatalog()
-	f.write(files{"stores/objects.json": string(must(json.Marshal(readObjects(t, f.bucket))))})
+	f.write(files{"stores/objects.json": asJSON(readObjects(t, f.bucket, everyKey))})
 	succeeds(t, f.jetStream.Kill(), f.kafka.Kill())
 	// Kafka makes its large, sparse indexes again.
 	f.shell(`cp -R "$1/jetstream" stores/; cp -R "$2/data" stores/kafka
@@ -138,19 +128,7 @@ func storeFleet(t *testing.T, archive string) {
 func (f *storedFleet) dumpCatalog() {
 	postgresTool(f.t, "pg_dump", "--no-owner", "--inserts", "--file", f.path("stores/catalog.sql"), f.catalog)
 	unportable := regexp.MustCompile(`(?m)^(\\(un)?restrict|SET transaction_timeout|-- Dumped) .*\n`)
-	f.write(files{"stores/catalog.sql": unportable.ReplaceAllString(string(must(os.ReadFile(f.path("stores/catalog.sql")))), "")})
-}
-
-func readObjects(t *testing.T, bucket settings.Storage) (objects []storedObject) {
-	client := testenv.S3Client(bucket)
-	for pages := s3.NewListObjectsV2Paginator(client, &s3.ListObjectsV2Input{Bucket: &bucket.Bucket}); pages.HasMorePages(); {
-		for _, listed := range must(pages.NextPage(t.Context())).Contents {
-			object := must(client.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &bucket.Bucket, Key: listed.Key}))
-			objects = append(objects, storedObject{Key: *listed.Key, Metadata: object.Metadata, Body: must(io.ReadAll(object.Body))})
-			succeeds(t, object.Body.Close())
-		}
-	}
-	return objects
+	f.write(files{"stores/catalog.sql": unportable.ReplaceAllString(f.read("stores/catalog.sql"), "")})
 }
 
 // openStoredFleet fills new servers from an archive, and starts none of our programs.
@@ -161,13 +139,10 @@ func openStoredFleet(t *testing.T, archive string) *storedFleet {
 	succeeds(t, f.jetStream.Start(), f.kafka.Start())
 
 	conn := must(pgx.Connect(t.Context(), f.catalog))
-	succeeds(t, second(conn.Exec(t.Context(), string(must(os.ReadFile(f.path("stores/catalog.sql")))))), conn.Close(t.Context()))
+	succeeds(t, second(conn.Exec(t.Context(), f.read("stores/catalog.sql"))), conn.Close(t.Context()))
 	var objects []storedObject
 	succeeds(t, json.Unmarshal(must(os.ReadFile(f.path("stores/objects.json"))), &objects))
-	client := testenv.S3Client(f.bucket)
-	for _, o := range objects {
-		must(client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &f.bucket.Bucket, Key: &o.Key, Body: bytes.NewReader(o.Body), Metadata: o.Metadata}))
-	}
+	writeObjects(t, f.bucket, objects)
 	return f
 }
 
@@ -189,7 +164,7 @@ func carryOnAsAFleet(t *testing.T, f *storedFleet) {
 	f.dispatcher()
 	f.expectState("pages", "2")
 	f.awaitStreams(5, "1 2")
-	reader := f.site(string(must(os.ReadFile(f.path("stores/token")))))
+	reader := f.site(f.read("stores/token"))
 	reader.request("GET /triggers", "").is(http.StatusOK, "f/t/clicks")
 	reader.request("POST /jobs/run/p/f/q/hits", `{"n": "9"}`).is(http.StatusForbidden)
 

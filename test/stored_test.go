@@ -174,9 +174,7 @@ func TestADamagedBatchIsNotLoadedUntilItIsRestored(t *testing.T) {
 		for _, name := range must(filepath.Glob(w.path(".millrace/storage/_millrace/batches/default/*/*"))) {
 			content := must(os.ReadFile(name))
 			content[40] ^= 1
-			if err := os.WriteFile(name, content, 0o600); err != nil {
-				t.Fatal(err)
-			}
+			succeeds(t, os.WriteFile(name, content, 0o600))
 		}
 	}
 	flipABit()

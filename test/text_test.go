@@ -18,8 +18,6 @@ import (
 	"github.com/millrace/millrace/internal/testenv/awkward"
 )
 
-func asJSON(value any) string { return string(must(json.Marshal(value))) }
-
 // isKey is the manual's rule for an object's key.
 func isKey(key string) bool {
 	return !strings.Contains(key, "\x00") && !slices.ContainsFunc(strings.Split(key, "/"), func(part string) bool { return part == "" || part == "." || part == ".." })

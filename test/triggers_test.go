@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -117,8 +116,7 @@ func TestDeploysAndPausesInMidStreamLoseNoRecord(t *testing.T) {
 	advances()
 
 	contains(t, n.ok("triggers", "pause", "numbers"), "paused")
-	n.process.signal(syscall.SIGINT)
-	n.process.expectExit(0)
+	n.process.interrupt()
 	n.site = n.serve()
 	n.awaitTrigger("f/p/numbers", func(t api.Trigger) bool { return t.State == api.TriggerPaused && t.Waiting == 0 })
 	before := n.cell("SELECT count(*) FROM numbers")

@@ -106,8 +106,7 @@ func TestADispatcherServesOtherUsersOnlyIfItHasAToken(t *testing.T) {
 	contains(t, other.run(s.url+"/healthz"), "status=200")
 	contains(t, owner.run(s.routes+"/runs"), "status=200")
 	f.history().expect("")
-	open.signal(syscall.SIGTERM)
-	open.expectExit(0)
+	terminate(open)
 
 	f.dispatcher()
 	contains(t, other.run(s.routes+"/runs"), "status=401")

@@ -57,7 +57,7 @@ func TestAWebhooksBodyBecomesItsArguments(t *testing.T) {
 
 	page := s.request(wait+"page", "").is(http.StatusAccepted)
 	if page.body != "<b>hi</b>" || page.header.Get("X-Shop") != "eu" || !strings.HasPrefix(page.header.Get("Content-Security-Policy"), "sandbox") {
-		t.Errorf("the steered reply is %+v", page)
+		t.Errorf("the reply that the script shaped is %+v", page)
 	}
 	s.request("POST /jobs/run_and_stream/p/f/p/plain", `{"n": 1}`).is(http.StatusOK, `data: {"completed":true,"only_result":1,`)
 

@@ -2,7 +2,6 @@ package test
 
 import (
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/millrace/millrace/internal/testenv"
@@ -53,8 +52,7 @@ func TestDevDebouncesKeepsFreshAndCallsHandlers(t *testing.T) {
 	if ran := w.history().all("calm"); len(ran) > 0 {
 		t.Fatalf("the debounced node ran: %+v", ran)
 	}
-	dev.signal(syscall.SIGINT)
-	dev.expectExit(0)
+	dev.interrupt()
 }
 
 func TestTimeoutsAndTheConcurrencyLimitOfTheMetadata(t *testing.T) {

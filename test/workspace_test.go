@@ -34,13 +34,13 @@ func newWorkspace(t *testing.T, content files) *workspace {
 
 func (w *workspace) path(name string) string { return filepath.Join(w.dir, name) }
 
+func (w *workspace) read(name string) string { return readFile(w.path(name)) }
+
 func (w *workspace) write(content files) {
 	w.t.Helper()
 	for name, text := range content {
-		err := os.MkdirAll(filepath.Dir(w.path(name)), 0o755)
-		if err = errors.Join(err, os.WriteFile(w.path(name), []byte(strings.TrimPrefix(text, "\n")), 0o644)); err != nil {
-			w.t.Fatal(err)
-		}
+		succeeds(w.t, os.MkdirAll(filepath.Dir(w.path(name)), 0o755))
+		succeeds(w.t, os.WriteFile(w.path(name), []byte(strings.TrimPrefix(text, "\n")), 0o644))
 	}
 }
 
@@ -181,7 +181,7 @@ func (r run) expectResult(t *testing.T, want string) {
 	t.Helper()
 	var got, wanted any
 	if err := errors.Join(json.Unmarshal(r.Result, &got), json.Unmarshal([]byte(want), &wanted)); err != nil ||
-		string(must(json.Marshal(got))) != string(must(json.Marshal(wanted))) {
+		asJSON(got) != asJSON(wanted) {
 		t.Fatalf("%s returned %s, want %s (%v)", r.Script, r.Result, want, err)
 	}
 }
