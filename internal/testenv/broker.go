@@ -129,3 +129,6 @@ func javaCommand(folder string) ([]string, error) {
 	}
 	return nil, fmt.Errorf("%s is not installed: `make test` installs it", folder)
 }
+
+// Folder is where the server keeps its files. They may be copied or replaced between Kill and Start.
+func (b *Broker) Folder() string { return b.server.dir }
