@@ -17,17 +17,11 @@ type schemaObject struct {
 	install string
 }
 
-func (c *Catalog) schemaObjects() []schemaObject {
-	if c.postgres {
-		return c.postgresObjects()
-	}
-	return c.sqliteObjects()
-}
-
 // damaged lists the triggers and indexes that are missing or turned off. With exact, it also lists those whose text differs.
 func (c *Catalog) damaged(ctx context.Context, query func(context.Context, string) ([]Row, error), exact bool) ([]schemaObject, error) {
-	statement := "SELECT name, sql FROM sqlite_master WHERE type = 'trigger'"
+	expected, statement := c.sqliteObjects, "SELECT name, sql FROM sqlite_master WHERE type = 'trigger'"
 	if c.postgres {
+		expected = c.postgresObjects
 		statement = `SELECT t.tgname::text, p.prosrc FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
 			WHERE t.tgrelid IN ('public.ducklake_snapshot'::regclass, 'public.ducklake_snapshot_changes'::regclass) AND t.tgenabled IN ('O', 'A')
 			UNION ALL SELECT c.relname::text, '' FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
@@ -37,7 +31,7 @@ func (c *Catalog) damaged(ctx context.Context, query func(context.Context, strin
 	if err != nil {
 		return nil, fmt.Errorf("read the catalog's triggers: %w", err)
 	}
-	return slices.DeleteFunc(c.schemaObjects(), func(s schemaObject) bool {
+	return slices.DeleteFunc(expected(), func(s schemaObject) bool {
 		return slices.ContainsFunc(rows, func(r Row) bool {
 			return r[0] == s.name && (!exact || slices.Equal(strings.Fields(r[1]), strings.Fields(s.definition)))
 		})

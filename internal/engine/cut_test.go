@@ -19,10 +19,7 @@ type cutter struct {
 }
 
 func (c *cutter) option(t testing.TB, config *pool.Config) {
-	catalog, err := url.Parse(config.Settings.Lakes["main"].Catalog)
-	if err != nil {
-		t.Fatal(err)
-	}
+	catalog := testenv.Must(url.Parse(config.Settings.Lakes["main"].Catalog))
 	catalog.Host = testenv.NewCatalogRelay(t, catalog.Host, func(testenv.Commit) testenv.Fate {
 		switch {
 		case take(&c.commits):

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
@@ -45,11 +44,19 @@ func postgresCatalog(t testing.TB, config *pool.Config) {
 	changeLake(config, func(l *settings.Lake) { l.Catalog = testenv.Postgres(t) })
 }
 
-func s3Storage(t testing.TB, config *pool.Config) {
-	storage := testenv.S3(t)
-	storage.Prefix = "tenant"
-	config.Settings.Storages["bucket"] = storage
-	changeLake(config, func(l *settings.Lake) { l.Storage = "bucket" })
+var s3Storage = bucketStorage(testenv.S3, "tenant")
+
+func cloudStorage(newBucket func(testing.TB) settings.Storage) option {
+	return bucketStorage(newBucket, "the tenant's")
+}
+
+func bucketStorage(newBucket func(testing.TB) settings.Storage, prefix string) option {
+	return func(t testing.TB, config *pool.Config) {
+		bucket := newBucket(t)
+		bucket.Prefix = prefix
+		config.Settings.Storages["bucket"] = bucket
+		changeLake(config, func(l *settings.Lake) { l.Storage = "bucket" })
+	}
 }
 
 func changeLake(config *pool.Config, change func(*settings.Lake)) {
@@ -118,13 +125,7 @@ func managed(name string, strategy assets.Strategy, text string, keys ...string)
 	return request
 }
 
-func table(name string) assets.Asset {
-	asset, err := assets.Parse("ducklake://main/" + name)
-	if err != nil {
-		panic(err)
-	}
-	return asset
-}
+func table(name string) assets.Asset { return testenv.Must(assets.Parse("ducklake://main/" + name)) }
 
 func (f *fixture) run(request engine.Request) engine.Result {
 	f.Helper()
@@ -189,29 +190,12 @@ func withArgs(request engine.Request, args string) engine.Request {
 // stockDuckDB has nothing of Millrace's but the extension files, which it could not download here.
 func stockDuckDB(t testing.TB) *sql.DB {
 	t.Helper()
-	paths, err := extensions.FromEnvironment(nil).Ensure(t.Context(), extensions.DuckLake, extensions.SQLite, extensions.Postgres, extensions.HTTPFS)
-	if err != nil {
-		t.Fatal(err)
-	}
-	db, err := sql.Open("duckdb", "?autoinstall_known_extensions=false")
-	if err != nil {
-		t.Fatal(err)
-	}
+	paths := testenv.Must(extensions.FromEnvironment(nil).Ensure(t.Context(), extensions.DuckLake, extensions.SQLite, extensions.Postgres, extensions.HTTPFS))
+	db := testenv.Must(sql.Open("duckdb", "?autoinstall_known_extensions=false"))
 	t.Cleanup(func() { db.Close() })
 	db.SetMaxOpenConns(1)
 	for _, path := range paths {
-		if _, err := db.Exec("LOAD " + sqltext.QuoteString(path)); err != nil {
-			t.Fatal(err)
-		}
+		testenv.Must(db.Exec("LOAD " + sqltext.QuoteString(path)))
 	}
 	return db
-}
-
-func eventually(t testing.TB, what string, condition func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !condition(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
 }

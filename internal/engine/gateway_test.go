@@ -6,22 +6,12 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/internal/config/settings"
-	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-func cloudStorage(newBucket func(testing.TB) settings.Storage) option {
-	return func(t testing.TB, config *pool.Config) {
-		bucket := newBucket(t)
-		bucket.Prefix = "the tenant's"
-		config.Settings.Storages["bucket"] = bucket
-		changeLake(config, func(l *settings.Lake) { l.Storage = "bucket" })
-	}
-}
-
-func TestALakeBehindAGatewayIsKeptUpAndExplainsItsStorage(t *testing.T) {
+func TestALakeBehindAGatewayIsMaintainedAndExplainsItsStorage(t *testing.T) {
 	t.Parallel()
 	for name, newBucket := range map[string]func(testing.TB) settings.Storage{"azure": testenv.Azure, "gcs": testenv.GCS} {
 		t.Run(name, func(t *testing.T) {

@@ -23,6 +23,7 @@ import (
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/pool"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -162,7 +163,7 @@ func TestAnEngineEndsWithItsOwnerAndItsFolderIsSwept(t *testing.T) {
 	if group != pid {
 		t.Errorf("the engine %d is in the process group %d, which a terminal would signal", pid, group)
 	}
-	eventually(t, "the engine has ended", func() bool {
+	testenv.Eventually(t, "the engine has ended", func() bool {
 		// An orphan stays a zombie where nothing reaps it.
 		state, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 		return syscall.Kill(pid, 0) != nil || strings.Contains(string(state), ") Z ")

@@ -260,10 +260,7 @@ func TestReadOnlyRefusesEveryChange(t *testing.T) {
 func TestDataTablesAndResourcesAreRealPostgres(t *testing.T) {
 	t.Parallel()
 	const password = "s3cret pass/word"
-	database, err := url.Parse(testenv.Postgres(t))
-	if err != nil {
-		t.Fatal(err)
-	}
+	database := testenv.Must(url.Parse(testenv.Postgres(t)))
 	database.User = url.UserPassword("postgres", password)
 	gone := *database
 	gone.Path = "/gone"

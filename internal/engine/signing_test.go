@@ -8,7 +8,7 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-func TestALakeOnS3IsKeptUpWithinItsFolderAndExplainsARefusal(t *testing.T) {
+func TestALakeOnS3IsMaintainedWithinItsFolderAndExplainsARefusal(t *testing.T) {
 	t.Parallel()
 	f := setUp(t, s3Storage)
 	bucket := f.config.Settings.Storages["bucket"]

@@ -17,15 +17,12 @@ import (
 func TestAScriptMayOutlastTheCatalogsLimitOnIdleTransactions(t *testing.T) {
 	t.Parallel()
 	config := newConfig(t, postgresCatalog)
-	db, err := sql.Open("pgx", config.Settings.Lakes["main"].Catalog)
-	if err != nil {
-		t.Fatal(err)
-	}
+	db := testenv.Must(sql.Open("pgx", config.Settings.Lakes["main"].Catalog))
 	defer db.Close()
 	f := newPool(t, config)
 	f.check(f.EnsureLake(t.Context(), "main"))
 	f.run(managed("up", assets.Append, "SELECT 1 AS n"))
-	_, err = db.Exec(`DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET idle_in_transaction_session_timeout = 200', current_database()); END $$`)
+	_, err := db.Exec(`DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET idle_in_transaction_session_timeout = 200', current_database()); END $$`)
 	f.check(err)
 
 	slowScript := func() error {

@@ -16,7 +16,7 @@ import (
 	"github.com/millrace/millrace/pkg/lake"
 )
 
-var maintenanceRun = lake.Origin{Run: "upkeep", Attempt: 1}
+var maintenanceRun = lake.Origin{Run: "maintenance", Attempt: 1}
 
 func (w *writer) compact(thorough bool) api.Compaction {
 	w.t.Helper()
@@ -69,8 +69,8 @@ func TestCompactionBesideWritesKeepsEveryRowAndFailsNoWrite(t *testing.T) {
 		for i := range count {
 			add(i)
 		}
-		var upkeep sync.WaitGroup
-		upkeep.Go(func() {
+		var compacting sync.WaitGroup
+		compacting.Go(func() {
 			if _, err := maintenance.Compact(s.t.Context(), keeper.attached, keeper.conn, maintenanceRun, true); err != nil {
 				s.t.Error(err)
 			}
@@ -78,7 +78,7 @@ func TestCompactionBesideWritesKeepsEveryRowAndFailsNoWrite(t *testing.T) {
 		for i := range 8 {
 			add(count + i)
 		}
-		upkeep.Wait()
+		compacting.Wait()
 		total := count + 8
 		w.holds("SELECT count(*), count(DISTINCT n), sum(n) FROM lake.log", fmt.Sprintf("%d,%[1]d,%d", total, total*(total-1)/2))
 		w.holds("SELECT count(*), count(*) FILTER (n = 4 * k) FROM lake.latest", fmt.Sprintf("%d,%d", total/4+1, total/4))
@@ -91,7 +91,7 @@ func TestCompactionBesideWritesKeepsEveryRowAndFailsNoWrite(t *testing.T) {
 	})
 }
 
-func TestUpkeepChangesNoKeptSnapshotAndNoTablesVersion(t *testing.T) {
+func TestMaintenanceChangesNoKeptSnapshotAndNoTablesVersion(t *testing.T) {
 	onBothCatalogs(t, func(s site) {
 		w, random := s.writer(), rand.New(rand.NewPCG(1, 2))
 		w.write(newLoad(assets.Append, "t", "SELECT 0 AS k, 0 AS n"))
@@ -119,7 +119,7 @@ func TestUpkeepChangesNoKeptSnapshotAndNoTablesVersion(t *testing.T) {
 			}
 			s.removeDiscarded(w, time.Now().Add(time.Second))
 			if after := w.version("t"); after != version {
-				s.t.Errorf("at step %d, upkeep moved the version from %d to %d", i, version, after)
+				s.t.Errorf("at step %d, maintenance moved the version from %d to %d", i, version, after)
 			}
 			for snapshot, want := range states {
 				w.holds("FROM lake.t AT (VERSION => "+snapshot+")", want)

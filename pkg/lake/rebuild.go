@@ -9,8 +9,8 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// rebuild makes the table anew. It gets a new id, and so forgets its inputs.
-func (t *target) rebuild(ctx context.Context, b batch) (done effect, err error) {
+// rebuildTable makes the table anew. It gets a new id, and so forgets its inputs.
+func rebuildTable(ctx context.Context, t *target, b batch) (done effect, err error) {
 	before, _, err := measure(ctx, t.conn, t.sql(), false)
 	if err == nil && before > 0 && !t.request.Force {
 		err = t.refuseLoss(ctx, b, before)

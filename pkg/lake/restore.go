@@ -40,5 +40,5 @@ func restoreRows(ctx context.Context, t *target, b batch) (effect, error) {
 			return effect{}, err
 		}
 	}
-	return t.rebuild(ctx, b)
+	return rebuildTable(ctx, t, b)
 }

@@ -31,7 +31,9 @@ type effect struct {
 // reader of the lake load its whole catalog again.
 func (t *target) write(ctx context.Context, state catalog.TableState, b batch) (done effect, err error) {
 	apply := strategies[t.request.Strategy]
-	if t.request.Mirror != nil {
+	if t.request.Rebuild {
+		apply = rebuildTable
+	} else if t.request.Mirror != nil {
 		apply = mirrorRows
 	}
 	switch {
@@ -40,10 +42,6 @@ func (t *target) write(ctx context.Context, state catalog.TableState, b batch) (
 	case state.TableID == "":
 		if err = t.exec(ctx, "CREATE SCHEMA IF NOT EXISTS "+catalog.Identifier(t.alias, t.Schema)); err == nil {
 			done, err = t.create(ctx, "CREATE TABLE", b)
-		}
-	case t.request.Rebuild:
-		if err = t.inspect(ctx); err == nil {
-			done, err = t.rebuild(ctx, b)
 		}
 	default:
 		if err = t.inspect(ctx); err == nil {

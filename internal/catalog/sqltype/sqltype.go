@@ -1,7 +1,10 @@
 // Package sqltype takes apart the names of types as DuckDB prints them.
 package sqltype
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // The names of the types that hold others.
 const (
@@ -52,12 +55,7 @@ func Parse(text string) Type {
 
 // Contains reports whether match is true of t or of any type within it.
 func (t Type) Contains(match func(Type) bool) bool {
-	for _, field := range t.Fields {
-		if field.Type.Contains(match) {
-			return true
-		}
-	}
-	return match(t)
+	return slices.ContainsFunc(t.Fields, func(f Field) bool { return f.Type.Contains(match) }) || match(t)
 }
 
 // cutOutside cuts at the first separator that is in neither quotes nor parentheses.

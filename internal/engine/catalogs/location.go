@@ -140,7 +140,7 @@ func (s S3Secret) CreateSQL() string {
 	add("KEY_ID", s.Key.AccessKeyID)
 	add("SECRET", s.Key.SecretAccessKey)
 	add("SESSION_TOKEN", s.Key.SessionToken)
-	add("REGION", regionOf(s.Storage))
+	add("REGION", cmp.Or(s.Storage.Region, "us-east-1"))
 	if endpoint, err := url.Parse(s.Storage.Endpoint); err == nil && endpoint.Host != "" {
 		add("ENDPOINT", endpoint.Host+strings.TrimSuffix(endpoint.Path, "/"))
 		options = append(options, "URL_STYLE 'path'", fmt.Sprintf("USE_SSL %t", endpoint.Scheme != "http"))
@@ -152,8 +152,4 @@ func (s S3Secret) CreateSQL() string {
 // ConfiguredKey is the key in the settings, which may be empty.
 func ConfiguredKey(storage settings.Storage) aws.Credentials {
 	return aws.Credentials{AccessKeyID: storage.AccessKey, SecretAccessKey: storage.SecretKey}
-}
-
-func regionOf(storage settings.Storage) string {
-	return cmp.Or(storage.Region, "us-east-1")
 }

@@ -29,6 +29,9 @@ const (
 	Excel    = "excel"
 )
 
+// Standard lists them all.
+var Standard = []string{DuckLake, SQLite, Postgres, HTTPFS, Excel}
+
 const (
 	fileSuffix        = ".duckdb_extension"
 	defaultRepository = "https://extensions.duckdb.org"

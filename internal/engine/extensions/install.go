@@ -15,12 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/config/install"
 )
 
-var (
-	validName = regexp.MustCompile(`^[a-z][a-z0-9_]*$`)
-	// onPyPI lists the extensions whose wheels are known. Anyone can publish
-	// under any other name, so no other is asked for.
-	onPyPI = []string{DuckLake, SQLite, Postgres, HTTPFS, Excel}
-)
+var validName = regexp.MustCompile(`^[a-z][a-z0-9_]*$`)
 
 // Ensure gives the paths of the named extensions, and installs those that are
 // missing. Several processes may call it at once.
@@ -108,7 +103,8 @@ func (s *Store) download(ctx context.Context, name, scratch string) error {
 func (s *Store) unpackWheels(ctx context.Context, names []string, scratch string) error {
 	arguments := []string{"install", "--quiet", "--no-deps", "--only-binary", ":all:", "--target", scratch}
 	for _, name := range names {
-		if !slices.Contains(onPyPI, name) {
+		// Anyone can publish a wheel under any other name.
+		if !slices.Contains(Standard, name) {
 			return fmt.Errorf("%s comes only from DuckDB's repository", name)
 		}
 		arguments = append(arguments, "duckdb-extension-"+strings.ReplaceAll(name, "_", "-")+"=="+DuckDBVersion[1:])

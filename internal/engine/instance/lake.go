@@ -41,7 +41,7 @@ type Lake struct {
 	Where catalogs.Location
 	// DataPath is the way by which this engine reaches the lake's files.
 	DataPath string
-	// server is the S3 endpoint on loopback behind dataPath, if there is one.
+	// server is the S3 endpoint on loopback behind DataPath, if there is one.
 	server settings.Storage
 }
 

@@ -132,16 +132,13 @@ func (c *compactor) planRewrite(files []catalog.LiveFile) *step {
 }
 
 func (c *compactor) planMerge(files []catalog.LiveFile, tier [2]int64) *step {
-	var count, bytes int64
+	var count, bytes, fullest int64
 	partitions := map[string]int64{}
 	for _, f := range files {
 		if f.Deleted == 0 && f.Size >= tier[0] && f.Size < tier[1] {
 			count, bytes, partitions[f.Partition] = count+1, bytes+f.Size, partitions[f.Partition]+1
+			fullest = max(fullest, partitions[f.Partition])
 		}
-	}
-	fullest := int64(0)
-	for _, held := range partitions {
-		fullest = max(fullest, held)
 	}
 	if fullest <= int64(c.minFiles) {
 		return nil

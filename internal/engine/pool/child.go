@@ -23,7 +23,7 @@ func RunIfChild() {
 	// A service manager signals every process of a service. The pool may want to finish its runs first.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM)
 	link := &poolLink{
-		reports: newSender[report](os.NewFile(reportsFD, "reports")),
+		reports: gob.NewEncoder(os.NewFile(reportsFD, "reports")),
 		setups:  make(chan instance.Config, 1),
 		tasks:   make(chan assignment, 1),
 		answers: make(chan instance.Answer, 1),
@@ -38,7 +38,7 @@ func RunIfChild() {
 
 // poolLink is an engine's end of its pipes.
 type poolLink struct {
-	reports *sender[report]
+	reports *gob.Encoder
 	setups  chan instance.Config
 	tasks   chan assignment
 	answers chan instance.Answer
@@ -97,7 +97,7 @@ func (l *poolLink) ask(q instance.Question) (instance.Answer, error) {
 }
 
 func (l *poolLink) report(r report) {
-	if err := l.reports.send(r); errors.Is(err, syscall.EPIPE) {
+	if err := l.reports.Encode(r); errors.Is(err, syscall.EPIPE) {
 		os.Exit(0)
 	} else if err != nil {
 		panic(err)

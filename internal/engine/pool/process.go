@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 
 	"github.com/millrace/millrace/internal/engine/confine"
@@ -21,7 +20,7 @@ import (
 // keptOutput is how much of what an engine prints is kept, to explain a crash.
 const keptOutput = 4 << 10
 
-// inheritedVariables and networkVariables are all that an engine gets of the user's environment.
+// inheritedVariables and instance.NetworkVariables are all that an engine gets of the user's environment.
 var inheritedVariables = []string{"LD_LIBRARY_PATH", "GOCOVERDIR"}
 
 // process is the pool's end of one engine.
@@ -29,11 +28,11 @@ type process struct {
 	cmd        *exec.Cmd
 	dir        string
 	ordersPipe *os.File
-	orders     *sender[order]
+	orders     *gob.Encoder
 	// reports is closed when the engine has died, just after exited.
 	reports chan report
 	exited  chan struct{}
-	output  startBuffer
+	output  headBuffer
 	proxies storageproxy.Set
 	// discard marks an engine that must not be used again.
 	discard bool
@@ -66,7 +65,7 @@ func spawn(dir string) (*process, error) {
 
 	p := &process{
 		cmd: exec.Command(binary, childArgument), dir: dir,
-		ordersPipe: orders, orders: newSender[order](orders),
+		ordersPipe: orders, orders: gob.NewEncoder(orders),
 		reports: make(chan report), exited: make(chan struct{}), proxies: storageproxy.Set{},
 	}
 	p.cmd.Dir = dir
@@ -111,7 +110,7 @@ func (p *process) listen(pipe *os.File) {
 // send needs no result, because an engine that cannot be written to is dead and
 // its reports say so.
 func (p *process) send(o order) {
-	if p.orders.send(o) != nil {
+	if p.orders.Encode(o) != nil {
 		p.kill()
 	}
 }
@@ -146,25 +145,15 @@ func (p *process) crash() *jobs.Failure {
 	if status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signal() == syscall.SIGKILL {
 		failure.Fix = "if the system killed it for lack of memory, run fewer slots or give the worker more memory"
 	}
-	failure.Stack = strings.TrimSpace(p.output.String())
+	failure.Stack = strings.TrimSpace(string(p.output))
 	return failure
 }
 
-// startBuffer keeps the start of what is written to it, which is where a crash gives its cause.
-type startBuffer struct {
-	mu   sync.Mutex
-	text []byte
-}
+// headBuffer keeps the start of what is written to it, which is where a crash gives its cause.
+// It is read only after the process has been waited for, so it needs no lock.
+type headBuffer []byte
 
-func (s *startBuffer) Write(b []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.text = append(s.text, b[:min(len(b), keptOutput-len(s.text))]...)
+func (h *headBuffer) Write(b []byte) (int, error) {
+	*h = append(*h, b[:min(len(b), keptOutput-len(*h))]...)
 	return len(b), nil
-}
-
-func (s *startBuffer) String() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return string(s.text)
 }

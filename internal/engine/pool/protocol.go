@@ -1,10 +1,6 @@
 package pool
 
 import (
-	"encoding/gob"
-	"io"
-	"sync"
-
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/instance"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -12,7 +8,7 @@ import (
 
 // The pool and an engine talk over two pipes of their own, so that nothing
 // which a script prints can disturb them. Both ends are the same binary, so the
-// messages need no version.
+// messages need no version. Each pipe is written by one goroutine at a time.
 const (
 	childArgument = "__millrace-engine"
 	ordersFD      = 3
@@ -49,20 +45,4 @@ type outcome struct {
 	Failure *jobs.Failure
 	// Discard says that the engine could not be reset, and must not be used again.
 	Discard bool
-}
-
-// sender lets several goroutines write messages to one pipe.
-type sender[T any] struct {
-	mu      sync.Mutex
-	encoder *gob.Encoder
-}
-
-func newSender[T any](w io.Writer) *sender[T] {
-	return &sender[T]{encoder: gob.NewEncoder(w)}
-}
-
-func (s *sender[T]) send(message T) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.encoder.Encode(message)
 }

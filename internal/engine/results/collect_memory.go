@@ -20,7 +20,8 @@ func resultTooLarge() error {
 		WithFix("add a LIMIT or aggregate the rows, or write them to a table or with COPY to a file")
 }
 
-// Collect stops a query of wide rows, which DuckDB gathers outside its memory limit before any can be measured.
+// Collect runs a statement and keeps its rows. It stops a query whose result outgrows the engine's memory,
+// since DuckDB gathers the rows outside its own limit before any can be measured.
 func (c *Collector) Collect(ctx context.Context, conn *sql.Conn, q Query, memoryLimit int64) error {
 	if !q.IsSelect {
 		return c.collect(ctx, conn, q)

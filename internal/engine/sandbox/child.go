@@ -17,7 +17,7 @@ const (
 	options = "?threads=1&memory_limit=256MiB&enable_external_access=false&autoinstall_known_extensions=false&autoload_known_extensions=false"
 )
 
-// init takes over a process that was started as an engine, so that whatever can compile a workspace can also be one.
+// init takes over a process that was started as a sandbox, so that any program which imports this package can serve as its own child.
 func init() {
 	if len(os.Args) != 2 || os.Args[1] != childArgument {
 		return

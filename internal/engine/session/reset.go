@@ -12,11 +12,9 @@ import (
 func (s *session) noteSideEffects(statement sqltext.Statement) {
 	tokens := statement.Tokens
 	switch verb := statement.Verb(); {
-	case verb == "LOAD", verb == "ALTER" && tokens.At(1).Is("DATABASE"):
-		s.Discard = true
-	case statement.Create().Kind.Is("SECRET"), verb == "DROP" && statement.Mentions("secret"):
-		s.Discard = true
-	case statement.Mentions("enable_logging", "enable_profiling"):
+	case verb == "LOAD", verb == "ALTER" && tokens.At(1).Is("DATABASE"),
+		statement.Create().Kind.Is("SECRET"), verb == "DROP" && statement.Mentions("secret"),
+		statement.Mentions("enable_logging", "enable_profiling"):
 		s.Discard = true
 	case verb == "ATTACH", verb == "DETACH", verb == "PRAGMA", s.databases.writesOf(statement).elsewhere:
 		s.databases.changed = true

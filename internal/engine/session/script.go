@@ -33,11 +33,11 @@ func (s *session) runScript(ctx context.Context) (engine.Result, error) {
 	if err != nil {
 		return engine.Result{}, err
 	}
-	results, err := results.NewCollection(s.Request, len(statements))
+	collection, err := results.NewCollection(s.Request, len(statements))
 	if err != nil {
 		return engine.Result{}, err
 	}
-	blocks, err := intoBlocks(statements, results)
+	blocks, err := intoBlocks(statements, collection)
 	if err != nil {
 		return engine.Result{}, err
 	}
@@ -49,10 +49,10 @@ func (s *session) runScript(ctx context.Context) (engine.Result, error) {
 			return engine.Result{}, s.failureIn(b.end, err)
 		}
 	}
-	return results.Result(), nil
+	return collection.Result(), nil
 }
 
-func intoBlocks(statements []sqltext.Statement, results *results.Collection) ([]block, error) {
+func intoBlocks(statements []sqltext.Statement, collection *results.Collection) ([]block, error) {
 	var blocks []block
 	var open *block
 	for i, statement := range statements {
@@ -63,12 +63,12 @@ func intoBlocks(statements []sqltext.Statement, results *results.Collection) ([]
 			}
 			open = &block{end: statement, explicit: true, readOnly: statement.Mentions("only")}
 		case open == nil:
-			blocks = append(blocks, block{steps: []step{{statement, results.Of(i)}}, end: statement})
+			blocks = append(blocks, block{steps: []step{{statement, collection.Of(i)}}, end: statement})
 		case first.Is("COMMIT", "END", "ROLLBACK", "ABORT"):
 			open.end = statement
 			blocks, open = append(blocks, *open), nil
 		default:
-			open.steps = append(open.steps, step{statement, results.Of(i)})
+			open.steps = append(open.steps, step{statement, collection.Of(i)})
 		}
 	}
 	if open != nil {

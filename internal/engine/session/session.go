@@ -232,7 +232,7 @@ func (s *session) loadForScript(name string, load bool) error {
 		return err
 	}
 	// Millrace's own extensions may be loaded in any engine. Others would change what a later script sees.
-	if !slices.Contains([]string{extensions.DuckLake, extensions.SQLite, extensions.Postgres, extensions.HTTPFS, extensions.Excel}, name) {
+	if !slices.Contains(extensions.Standard, name) {
 		s.Discard = true
 	}
 	if err := s.Load(name); err != nil {

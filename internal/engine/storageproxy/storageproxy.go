@@ -72,7 +72,7 @@ func (all Set) AddressOf(ctx context.Context, s *settings.Settings, stores *stor
 	p.address = settings.Storage{Endpoint: "http://" + listener.Addr().String(), AccessKey: rand.Text(), SecretKey: "unchecked"}
 	base, bucket := p.address.Endpoint+"/", GatewayBucketPrefix+lake+"/"
 	p.realPaths = strings.NewReplacer(base+bucket, where.DataPath(), engine.ObjectScheme+bucket, where.DataPath(), base, engine.ObjectScheme, p.address.AccessKey, engine.Mask)
-	go func() { _ = p.server.Serve(listener) }() // It ends with close.
+	go func() { _ = p.server.Serve(listener) }() // It ends with Close.
 	all[lake] = p
 	return p.address, nil
 }

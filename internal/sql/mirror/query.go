@@ -5,6 +5,7 @@
 package mirror
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -112,7 +113,7 @@ func split(tokens sqltext.Tokens) (map[string]sqltext.Tokens, error) {
 		}
 	}
 	clauses, clause := map[string]sqltext.Tokens{}, ""
-	for i := 0; i < len(tokens); i = max(i+1, tokens.Skip(i)) {
+	for i := 0; i < len(tokens); i = tokens.Skip(i) {
 		token, before := tokens[i], tokens.At(i-1)
 		word := strings.ToUpper(token.Text)
 		switch named := before.Is(".", "AS") || token.Is("DISTINCT") && before.Is("IS", "NOT") || token.Is("FROM") && before.Is("DISTINCT"); {
@@ -121,7 +122,7 @@ func split(tokens sqltext.Tokens) (map[string]sqltext.Tokens, error) {
 		case !named && token.Kind == sqltext.Word && forbidden[word] != "":
 			return nil, refuse(token, forbidden[word])
 		default:
-			clauses[clause] = append(clauses[clause], tokens[i:max(i+1, tokens.Skip(i))]...)
+			clauses[clause] = append(clauses[clause], tokens[i:tokens.Skip(i)]...)
 		}
 	}
 	return clauses, nil
@@ -139,24 +140,15 @@ func checkFrom(from sqltext.Tokens, first sqltext.Token) error {
 	return refuse(from[1], "joins it, or renames its columns in FROM")
 }
 
-// items splits a list at its own commas.
-func items(list sqltext.Tokens) (all []sqltext.Tokens) {
-	for start, i := 0, 0; start < len(list); i = max(i+1, list.Skip(i)) {
-		if i >= len(list) || list[i].Is(",") {
-			if i > start {
-				all = append(all, list[start:i])
-			}
-			start = i + 1
-		}
-	}
-	return all
+// items splits a list at its own commas, and allows a trailing one.
+func items(list sqltext.Tokens) []sqltext.Tokens {
+	return slices.DeleteFunc(list.SplitCommas(), func(item sqltext.Tokens) bool { return len(item) == 0 })
 }
 
 // inParentheses gives the items of the list at i, which needs no parentheses if it has one item, and what follows it.
 func inParentheses(tokens sqltext.Tokens, i int) ([]sqltext.Tokens, int) {
 	if tokens.At(i).Is("(") {
-		end := tokens.Skip(i)
-		return items(tokens[i+1 : end-1]), end
+		return items(tokens.Inside(i)), tokens.Skip(i)
 	}
 	end := i
 	for end < len(tokens) && (!tokens[end].Is("REPLACE", "RENAME") || end == i) {
@@ -192,10 +184,7 @@ func (q *Query) readItem(item sqltext.Tokens) {
 		return
 	}
 	from := parts[len(parts)-1]
-	if name == "" {
-		name = from
-	}
-	q.passed = append(q.passed, passing{from, name})
+	q.passed = append(q.passed, passing{from, cmp.Or(name, from)})
 }
 
 // isSource is true of the table's name or alias. Anything else before a dot is a column, of which a field is taken.

@@ -120,11 +120,7 @@ func (ts Tokens) With(i int) (ctes []CTE, next int) {
 
 // IsQuery reports whether the statement only returns rows.
 func (s Statement) IsQuery() bool {
-	switch s.Verb() {
-	case "SELECT", "FROM", "VALUES", "TABLE", "PIVOT", "UNPIVOT", "PIVOT_WIDER", "PIVOT_LONGER":
-		return true
-	}
-	return false
+	return slices.Contains([]string{"SELECT", "FROM", "VALUES", "TABLE", "PIVOT", "UNPIVOT", "PIVOT_WIDER", "PIVOT_LONGER"}, s.Verb())
 }
 
 // IsSetup reports whether the statement only prepares its session.

@@ -48,10 +48,7 @@ func unclosed(kind Kind, line int) *diagnostic.Diagnostic {
 func scan(s string) (Kind, int) {
 	switch c := s[0]; {
 	case strings.HasPrefix(s, "--"):
-		if end := strings.IndexAny(s, "\r\n"); end >= 0 {
-			return Comment, end
-		}
-		return Comment, len(s)
+		return Comment, span(s, func(r rune) bool { return r != '\r' && r != '\n' })
 	case strings.HasPrefix(s, "/*"):
 		return Comment, blockComment(s)
 	case c == '\'':
