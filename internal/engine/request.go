@@ -20,6 +20,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 	"github.com/millrace/millrace/pkg/triggers"
@@ -226,3 +227,24 @@ func CommitsIn(lakeName string, changes []catalog.Change) []Commit {
 
 // ObjectScheme begins the URI of an object in any storage.
 const ObjectScheme = "s3://"
+
+// Mask stands for a password in a message.
+const Mask = "***"
+
+// AsFailure gives the place and the fix of any error that has them.
+func AsFailure(err error) *jobs.Failure {
+	if failure, ok := jobs.AsFailure(err); ok {
+		return failure
+	}
+	if d, ok := diagnostic.As(err, diagnostic.InvalidSQL, diagnostic.NotConfigured); ok {
+		return jobs.NewFailure(d)
+	}
+	return jobs.NewFailure(diagnostic.From(err, diagnostic.ScriptError))
+}
+
+// AtLine places an error on a line of the script.
+func AtLine(line int, err error) error {
+	failure := AsFailure(err)
+	failure.Line = line
+	return failure
+}

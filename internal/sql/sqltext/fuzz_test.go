@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/internal/testenv/seed"
 )
 
 var sqlSeeds = []string{
@@ -65,4 +66,9 @@ func FuzzPartitionKey(f *testing.F) {
 			t.Fatalf("it becomes %q (%v)", sqltext.WithPartition(source, key), err)
 		}
 	})
+}
+
+func TestMain(m *testing.M) {
+	seed.Fix()
+	m.Run()
 }

@@ -182,3 +182,11 @@ func TestSplitManaged(t *testing.T) {
 		}
 	}
 }
+
+func TestASnippetCostsNothingForTheLinesAboveIt(t *testing.T) {
+	const line = 1 << 50
+	s := sqltext.Snippet{Line: line, SQL: "SELECT\n1"}.Statement()
+	if s.Line != line || s.Tokens[0].Line != line || s.Tokens[1].Line != line+1 {
+		t.Fatalf("%+v", s)
+	}
+}
