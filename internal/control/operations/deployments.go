@@ -23,7 +23,8 @@ import (
 )
 
 var (
-	errNothingDeployed = diagnostic.Conflict.New("nothing has been deployed").WithFixf("run %s in the workspace", diagnostic.Deploy.Action())
+	// errNothingDeployed is a plain error, since a diagnostic would match every other conflict too.
+	errNothingDeployed = errors.New("nothing has been deployed")
 	errPartialOnFleet  = diagnostic.InvalidArgument.New("a fleet takes a workspace whole or not at all").WithFixf("use %s", diagnostic.Deploy.Action())
 )
 
@@ -158,7 +159,7 @@ func (s *Service) Current(ctx context.Context) (*deploy.Deployment, error) {
 		return nil, err
 	}
 	if reply.Overview.Deployment == "" {
-		return nil, errNothingDeployed
+		return nil, diagnostic.Conflict.Wrap(errNothingDeployed).WithFixf("run %s in the workspace", diagnostic.Deploy.Action())
 	}
 	return s.Deployments.Load(ctx, reply.Overview.Deployment)
 }

@@ -132,7 +132,7 @@ func (s *source) Report(status triggers.Status) {
 			}
 		}
 		for _, t := range s.spec.Triggers {
-			if fault, before := status.Faults[t.Name], state.Faults[t.Name]; fault != nil && (before == nil || *before != *fault) {
+			if fault, before := status.Faults[t.Name], state.Faults[t.Name]; fault != nil && (before == nil || before.Error() != fault.Error()) {
 				s.set.Logger.Warn(fmt.Sprintf("%s: %s", t.File, fault))
 				state.ErrorAt = time.Now().UTC()
 			}
