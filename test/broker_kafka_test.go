@@ -24,7 +24,7 @@ func TestAKafkaBacklogWhoseScriptFailsOnceLandsInAFewCommits(t *testing.T) {
 	c.publish(numbered(0, 10_000)...)
 	w := newWorkspace(t, c.loads("events", eventColumns+", read_csv('s3:///needed.csv')"))
 	h := w.hostBrokers()
-	held := h.awaitState("events", api.TriggerHeld).HeldBy
+	held := h.awaitState("events", api.TriggerBlocked).BlockedBy
 	// The offsets are committed though no row has landed, because the batches are safe in the inbox.
 	h.until("the group has committed everything", c.drained)
 	h.until("all records wait", func() bool { return h.trigger("events").Waiting == 10_000 })

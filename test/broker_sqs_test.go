@@ -103,13 +103,13 @@ func TestAFIFOGroupKeepsItsOrderWhenAMessageFails(t *testing.T) {
 	w.write(files{"f/p/events.py": fmt.Sprintf("import os\ndef main(msg: str):\n    assert msg != 'A1' or os.path.exists(%q)\n    ", mended) + calls.python("msg")})
 	c.publish(brokerMessage{"a", "A0"}, brokerMessage{"a", "A1"}, brokerMessage{"a", "A2"})
 	h := w.hostBrokers()
-	held := h.awaitState("events", api.TriggerHeld)
+	held := h.awaitState("events", api.TriggerBlocked)
 	contains(t, held.LastError, c.name+" id ")
 	c.publish(brokerMessage{"a", "A3"})
 	h.until("the later messages wait", func() bool { return c.drained() && h.trigger("events").Waiting == 3 })
 
 	succeeds(t, os.WriteFile(mended, nil, 0o600))
-	w.ok("runs", "retry", held.HeldBy)
+	w.ok("runs", "retry", held.BlockedBy)
 	if got := strings.Join(calls.await(h, 4), " "); got != "A0 A1 A2 A3" {
 		t.Errorf("the script got through %s", got)
 	}

@@ -268,11 +268,11 @@ func TestRunsAreListedCancelledRetriedAndSkippedInTheBrowser(t *testing.T) {
 func TestABlockedTriggerOffersItsFixesAsButtons(t *testing.T) {
 	n := newNumbers(t, "max_records: 1", files{"f/p/numbers.sql": numbersQuery})
 	n.publish("1 two 3")
-	failed := n.awaitTrigger("f/p/numbers", inState(api.TriggerHeld))
+	failed := n.awaitTrigger("f/p/numbers", inState(api.TriggerBlocked))
 	b := openPage(t, n.url+"/pipeline/p/-/operations")
 	b.Click("td button", "Retry")
 	n.awaitTrigger("f/p/numbers", func(t api.Trigger) bool {
-		return t.State == api.TriggerHeld && t.LastErrorAt.After(*failed.LastErrorAt)
+		return t.State == api.TriggerBlocked && t.LastErrorAt.After(*failed.LastErrorAt)
 	})
 	b.Open(n.url + "/pipeline/p/-/operations")
 	b.Click("td button", "Skip")

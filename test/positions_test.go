@@ -28,7 +28,7 @@ func TestATableTakesEachOffsetOnceUntilItIsToldToForget(t *testing.T) {
 	w.ok("triggers", "pause", "events")
 	c.publish(numbered(5, 10)...)
 	w.ok("triggers", "resume", "events")
-	skipped := h.awaitState("events", api.TriggerHeld).HeldBy
+	skipped := h.awaitState("events", api.TriggerBlocked).BlockedBy
 	w.ok("runs", "skip", skipped)
 	c.publish(numbered(10, 15)...)
 	h.awaitOnce("events", c, 10)

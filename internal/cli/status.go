@@ -47,7 +47,7 @@ func (a *app) printStatus(status api.Status) error {
 			details = append(details, "waits for "+awaited)
 		}
 		if p := entry.Partitions; p != nil {
-			details = append(details, count(p.Made, "partition")+someKeys("missing", p.Missing)+someKeys("stale", p.Stale))
+			details = append(details, count(p.Materialized, "partition")+someKeys("missing", p.Missing)+someKeys("stale", p.Stale))
 		}
 		rows = append(rows, []string{asset, entry.Script, entry.State, changed, strings.Join(details, "; ")})
 	}

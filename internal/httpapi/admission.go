@@ -124,7 +124,7 @@ func reservationOf(ctx context.Context) *reservation {
 	return ctx.Value(reservationKey{}).(*reservation)
 }
 
-func busy(format string, args ...any) error {
+func tooBusy(format string, args ...any) error {
 	return diagnostic.RateLimited.Errorf(format, args...).WithFix("send it again later")
 }
 
@@ -133,7 +133,7 @@ func (s *Server) withReservation(w http.ResponseWriter, r *http.Request, next ha
 	t := &reservation{admission: s.admission(), ctx: r.Context(), control: http.NewResponseController(w), privileged: s.hasOwnToken(r), weight: 1 + headerSize(r)/headerUnit}
 	defer t.end()
 	if !t.take(&t.requests, everyone, t.weight) {
-		return busy("the server has %d requests open", openRequests)
+		return tooBusy("the server has %d requests open", openRequests)
 	}
 	r = r.WithContext(context.WithValue(r.Context(), reservationKey{}, t))
 	r.Body = idleTimeoutBody{r.Body, t.control}
@@ -156,7 +156,7 @@ func (t *reservation) setSender(sender string) error {
 		return nil
 	}
 	if t.sender = sender; !t.take(&t.requests, sender, t.weight) {
-		return busy("%s has %d requests open", sender, openRequestsPerSender)
+		return tooBusy("%s has %d requests open", sender, openRequestsPerSender)
 	}
 	return nil
 }
@@ -189,7 +189,7 @@ func (t *reservation) wait(what string, n int64, semaphores ...*semaphore.Weight
 	for _, of := range semaphores {
 		if err := of.Acquire(ctx, n); err != nil {
 			if release(); errors.Is(err, context.DeadlineExceeded) {
-				err = busy("the server has had no %s free for %d seconds", what, queueSeconds)
+				err = tooBusy("the server has had no %s free for %d seconds", what, queueSeconds)
 			}
 			return nil, err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/testenv"
 )
 
 // load sends requests to a server with one query engine. Under synctest, a wait runs out as soon as nothing else can go on.
@@ -20,15 +21,10 @@ type load struct {
 
 func underLoad(t *testing.T, test func(load)) {
 	synctest.Test(t, func(t *testing.T) {
-		config, err := settings.Load(t.TempDir(), "")
-		if err != nil {
-			t.Fatal(err)
-		}
+		config := testenv.Must(settings.Load(t.TempDir(), ""))
 		s := &Server{}
 		s.Storage.Settings = config
-		if s.Storage.Folders, err = storage.NewSet(config).SystemFolders(t.Context()); err != nil {
-			t.Fatal(err)
-		}
+		s.Storage.Folders = testenv.Must(storage.NewSet(config).SystemFolders(t.Context()))
 		s.admitOnce.Do(func() { s.inFlight = newAdmission(1, config.Limits.Upload) })
 		test(load{s, t})
 	})
@@ -59,9 +55,9 @@ func (l load) expect(sender string, answer endpoint, size int, refusal string) {
 }
 
 // hold starts requests that read their bodies, and then last until the test ends.
-func (l load) hold(sender string, count, size int, turn func(endpoint) endpoint) {
+func (l load) hold(sender string, count, size int, withSlot func(endpoint) endpoint) {
 	for range count {
-		go l.send(sender, turn(func(r *http.Request) (any, error) {
+		go l.send(sender, withSlot(func(r *http.Request) (any, error) {
 			_, err := decode(r)
 			<-l.t.Context().Done()
 			return nil, err
@@ -74,11 +70,11 @@ func jsonOfSize(size int) io.Reader { return strings.NewReader("0" + strings.Rep
 
 func decode(r *http.Request) (any, error) { return readJSON[int](r) }
 
-func withNoTurn(answer endpoint) endpoint { return answer }
+func withNoSlot(answer endpoint) endpoint { return answer }
 
 func TestABodyGets429WhenNoMemoryComesFree(t *testing.T) {
 	underLoad(t, func(l load) {
-		l.hold("a", smallBodyBytes/smallBody, smallBody, withNoTurn)
+		l.hold("a", smallBodyBytes/smallBody, smallBody, withNoSlot)
 		l.expect("b", decode, 1, "no memory free for 60 seconds")
 		l.expect("b", decode, smallBody+1, "")
 	})
@@ -113,10 +109,10 @@ func TestABodyGets429WhenTheDisksQuotaIsUsedUp(t *testing.T) {
 	underLoad(t, func(l load) {
 		const refusal = "too many large bodies"
 		l.inFlight.spooled.limit, l.inFlight.spooled.perSender = 2*spoolStep, spoolStep
-		l.hold("a", 1, spoolStep, withNoTurn)
+		l.hold("a", 1, spoolStep, withNoSlot)
 		l.expect("a", decode, spoolStep, refusal)
 		l.expect("b", decode, spoolStep, "")
-		l.hold("b", 1, spoolStep, withNoTurn)
+		l.hold("b", 1, spoolStep, withNoSlot)
 		l.expect("c", withQuerySlot(decode), spoolStep, refusal)
 		l.expect("c", decode, spoolAfter, "")
 	})

@@ -117,7 +117,7 @@ func (p mailHandler) Deliver(ctx context.Context, recipients []string, raw []byt
 		}
 		record, err := mail.Record(recipient, time.Now())
 		if err == nil {
-			err = p.Push(ctx, t, record)
+			err = p.SubmitRecord(ctx, t, record)
 		}
 		if err != nil {
 			return p.redact(err)

@@ -18,6 +18,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/testenv"
 )
 
 var update = flag.Bool("update", false, "write docs/openapi.yaml")
@@ -41,13 +42,9 @@ func TestTheOpenAPIDocumentHasEveryRouteAsItIs(t *testing.T) {
 	text := bytes.NewBufferString("# Written by: go test ./internal/httpapi -run OpenAPI -update\n")
 	encoder := yaml.NewEncoder(text)
 	encoder.SetIndent(2)
-	if err := encoder.Encode(describeAPI(t, needs)); err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, encoder.Encode(describeAPI(t, needs)))
 	if *update {
-		if err := os.WriteFile(file, text.Bytes(), 0o644); err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, os.WriteFile(file, text.Bytes(), 0o644))
 	}
 	if committed, _ := os.ReadFile(file); !bytes.Equal(committed, text.Bytes()) {
 		t.Error("docs/openapi.yaml is out of date: run this test with -update")

@@ -69,7 +69,7 @@ func (s *Server) servePush(w http.ResponseWriter, r *http.Request) error {
 	case err != nil:
 		return s.pushUnavailable(t, mask.Text(err.Error()))
 	}
-	if err := s.Push(r.Context(), *t, record); err != nil {
+	if err := s.SubmitRecord(r.Context(), *t, record); err != nil {
 		return err
 	}
 	faults.Pass(faults.BeforeAck)

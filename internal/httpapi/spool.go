@@ -56,7 +56,7 @@ func (s *spool) writeFile(p []byte) (err error) {
 	t := s.reservation
 	for ; s.counted < s.size; s.counted += spoolStep {
 		if !t.take(&t.spooled, t.sender, spoolStep) || !t.take(&t.spooled, everyone, spoolStep) {
-			return busy("too many large bodies are waiting on the server's disk")
+			return tooBusy("too many large bodies are waiting on the server's disk")
 		}
 	}
 	if s.file == nil {
@@ -172,6 +172,6 @@ func (b idleTimeoutBody) Read(p []byte) (int, error) {
 }
 
 func isRefusal(err error) bool {
-	_, is := api.AsGeneral(err)
+	_, is := api.AsHTTPError(err)
 	return is
 }

@@ -105,7 +105,7 @@ func (c *uploadCount) Write(p []byte) (int, error) {
 		}
 		t.uploaded.add(t.sender, -n)
 	}
-	return 0, busy("too many uploads are on the server's disk")
+	return 0, tooBusy("too many uploads are on the server's disk")
 }
 
 func (c *uploadCount) release() {
@@ -115,7 +115,7 @@ func (c *uploadCount) release() {
 
 // uploadTo takes the body as one file, and runs a script on it. The query's other parameters are further arguments.
 func (s *Server) uploadTo(w http.ResponseWriter, r *http.Request) error {
-	script, err := s.callable(r, api.ScopeUpload)
+	script, err := s.scriptOfRequest(r, api.ScopeUpload)
 	if err == nil {
 		err = s.checkUpload(r.ContentLength)
 	}

@@ -23,8 +23,8 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// shownArgsLimit is the size up to which a request's arguments are repeated in its run's record.
-const shownArgsLimit = 16 << 10
+// recordedArgsLimit is the size up to which a request's arguments are repeated in its run's record.
+const recordedArgsLimit = 16 << 10
 
 // idempotencyNamespace is the namespace of the ids that are derived from an Idempotency-Key.
 var idempotencyNamespace = uuid.MustParse("6d696c6c-7261-4365-8b65-79656472756e")
@@ -58,8 +58,8 @@ type incoming struct {
 	call      webhook.Call
 }
 
-// callable finds the script that a request's path names, for a sender with that scope on it.
-func (s *Server) callable(r *http.Request, scope func(script string) api.Scope) (*deploy.Script, error) {
+// scriptOfRequest finds the script that a request's path names, for a sender with that scope on it.
+func (s *Server) scriptOfRequest(r *http.Request, scope func(script string) api.Scope) (*deploy.Script, error) {
 	path := r.PathValue("path")
 	if err := require(r.Context(), scope(path)); err != nil {
 		return nil, err
@@ -106,7 +106,7 @@ func (s *Server) readIncoming(r *http.Request, script *deploy.Script, trigger *d
 
 func (s *Server) webhook(answer reply) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		script, err := s.callable(r, api.ScopeWebhook)
+		script, err := s.scriptOfRequest(r, api.ScopeWebhook)
 		if err != nil {
 			return err
 		}
@@ -141,8 +141,7 @@ func (s *Server) accept(ctx context.Context, in *incoming) error {
 	if err := in.checkBody(); err != nil {
 		return diagnostic.InvalidArgument.Wrap(err)
 	}
-	called := &events.Called{Run: in.run, Script: in.script.Path, Overrides: in.overrides}
-	called.Args = in.shownArgs()
+	called := &events.Called{Run: in.run, Script: in.script.Path, Overrides: in.overrides, Args: in.argsForRecord()}
 	if p := in.script.Annotations.Partitioned; p != nil {
 		args, _ := in.call.Args()
 		var err error
@@ -162,17 +161,17 @@ func (s *Server) accept(ctx context.Context, in *incoming) error {
 		return err
 	}
 	called.Batch.Kind, called.Batch.Uploads = kind, in.files.keys
-	return s.Call(ctx, called, trigger, reason, record)
+	return s.SubmitWebhook(ctx, called, trigger, reason, record)
 }
 
-// shownArgs is nil for arguments that are too large or too deep for a run's record.
-func (in *incoming) shownArgs() map[string]json.RawMessage {
+// argsForRecord is nil for arguments that are too large or too deep for a run's record.
+func (in *incoming) argsForRecord() map[string]json.RawMessage {
 	// Decoding a large body would take many times its size, to no end.
 	if len(in.call.Payload) > smallBody {
 		return nil
 	}
 	args, _ := in.call.Args()
-	if shown, err := json.Marshal(args); err != nil || len(shown) > shownArgsLimit || bytes.Count(shown, []byte("["))+bytes.Count(shown, []byte("{")) >= 500 {
+	if shown, err := json.Marshal(args); err != nil || len(shown) > recordedArgsLimit || bytes.Count(shown, []byte("["))+bytes.Count(shown, []byte("{")) >= 500 {
 		return nil
 	}
 	return args

@@ -21,9 +21,7 @@ func TestAConnectionOutlastsAnyNumberOfFailedTries(t *testing.T) {
 	var tries atomic.Int64
 	conn, err := natsOptions{url: relay.Address}.connect("test", zap.NewNop(),
 		nats.CustomReconnectDelay(func(int) time.Duration { tries.Add(1); return time.Millisecond }))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	defer conn.Close()
 	testenv.Eventually(t, "it is connected", conn.IsConnected)
 	relay.Cut()

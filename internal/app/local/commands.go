@@ -28,8 +28,8 @@ type role int
 
 const (
 	reading role = iota
-	running
-	live
+	running      // it has asked for runs
+	live         // it also wants schedules and triggers, as `pipeline dev` does
 )
 
 // commands are the ones that have joined a host. The planner starts work only while one of them wants it.
@@ -45,10 +45,6 @@ type commands struct {
 	left    chan struct{}
 	// stopMail is set while mail is received.
 	stopMail func()
-}
-
-func newCommands() commands {
-	return commands{roles: map[string]role{}, remote: map[string]bool{}, left: make(chan struct{}, 1)}
 }
 
 func (h *host) registerCommands(mux *http.ServeMux) {

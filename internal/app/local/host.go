@@ -46,7 +46,7 @@ type host struct {
 }
 
 func startHost(ctx context.Context, o Options) (_ *host, err error) {
-	h := &host{commands: newCommands()}
+	h := &host{commands: commands{roles: map[string]role{}, remote: map[string]bool{}, left: make(chan struct{}, 1)}}
 	h.halted, h.halt = context.WithCancelCause(context.Background())
 	defer func() {
 		if err != nil {

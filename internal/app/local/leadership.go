@@ -112,13 +112,13 @@ func (h *host) lead(ctx context.Context, how access) error {
 func (h *host) Owns() bool { return h.owns.Load() }
 
 // Own implements operations.Host.
-func (h *host) Own(ctx context.Context) error { return h.become(ctx, owning) }
+func (h *host) Own(ctx context.Context) error { return h.changeAccess(ctx, owning) }
 
 func (h *host) takeOver(_ http.ResponseWriter, r *http.Request) error {
-	return h.become(r.Context(), takingOver)
+	return h.changeAccess(r.Context(), takingOver)
 }
 
-func (h *host) become(ctx context.Context, how access) error {
+func (h *host) changeAccess(ctx context.Context, how access) error {
 	h.changing.Lock()
 	defer h.changing.Unlock()
 	if h.Owns() && how == owning {

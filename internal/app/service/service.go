@@ -170,7 +170,7 @@ func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
 	}
 	if p.Settings.Lineage.URL != "" {
 		p.lineage = lineage.Start(lineage.Config{Settings: p.Settings, Deployments: p.Deployments, Logger: p.Logger.Named("lineage")})
-		config.OnRun = p.lineage.Note
+		config.OnRun = p.lineage.Record
 	}
 	return config
 }

@@ -46,7 +46,7 @@ func (r Receiver) Run(ctx, leading context.Context, log sources.Log) {
 		var unsent []events.Alert
 		var known bool
 		last := leading.Err() != nil
-		changed, err := log.Read(func(p *planner.Planner) { unsent, known = p.Unsent(name) })
+		changed, err := log.Read(func(p *planner.Planner) { unsent, known = p.UnsentAlerts(name) })
 		if err != nil {
 			return
 		}

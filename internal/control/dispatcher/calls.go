@@ -150,7 +150,7 @@ func (t *term) heartbeat(ctx context.Context, beat leader.Heartbeat) (reply lead
 	t.workers.noteHeartbeat(beat, "")
 	err = t.read(func() {
 		for _, attempt := range beat.Running {
-			if !t.planner.Wanted(attempt) {
+			if !t.planner.IsAttemptWanted(attempt) {
 				reply.Stop = append(reply.Stop, attempt)
 			}
 		}
@@ -186,16 +186,16 @@ func (t *term) watch(ctx context.Context, w leader.Watch) (leader.Reply, error) 
 	}
 }
 
-// sourceLog gives the sources and the alerts access to a term's log.
-type sourceLog struct {
+// termLog gives the sources and the alerts access to a term's log.
+type termLog struct {
 	term *term
 	// open ends when the term takes no more events.
 	open context.Context
 }
 
-func (l sourceLog) Mode() status.Mode { return l.term.mode() }
+func (l termLog) Mode() status.Mode { return l.term.mode() }
 
-func (l sourceLog) Read(look func(*planner.Planner)) (changed <-chan struct{}, err error) {
+func (l termLog) Read(look func(*planner.Planner)) (changed <-chan struct{}, err error) {
 	err = l.term.read(func() {
 		look(l.term.planner)
 		changed = l.term.advanced
@@ -203,7 +203,7 @@ func (l sourceLog) Read(look func(*planner.Planner)) (changed <-chan struct{}, e
 	return changed, err
 }
 
-func (l sourceLog) Submit(ctx context.Context, event events.Event) error {
+func (l termLog) Submit(ctx context.Context, event events.Event) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}

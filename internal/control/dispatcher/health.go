@@ -81,7 +81,7 @@ func (t *term) sendAlerts(open, leading context.Context) {
 	})()
 	var receivers sync.WaitGroup
 	for _, receiver := range t.Alerts {
-		receivers.Go(func() { receiver.Run(sending, leading, sourceLog{t, open}) })
+		receivers.Go(func() { receiver.Run(sending, leading, termLog{t, open}) })
 	}
 	receivers.Wait()
 }

@@ -37,7 +37,7 @@ type leaderLease struct {
 	renewed atomic.Pointer[time.Time]
 }
 
-// isCurrent is false once another dispatcher may have taken over, as after a pause. A nil tenure never ends.
+// isCurrent is false once another dispatcher may have taken over, as after a pause. A nil lease never ends.
 func (l *leaderLease) isCurrent() bool { return l == nil || time.Since(*l.renewed.Load()) < leaseTTL }
 
 func openLeases(ctx context.Context, js jetstream.JetStream, workspace string) (jetstream.KeyValue, error) {

@@ -140,7 +140,7 @@ func (t *term) gaugeTriggers(gauge gauges) {
 		}
 		retained(name, source.Status)
 	}
-	for _, slot := range sources.Removed(reply.Triggers.Slots, deployed) {
+	for _, slot := range sources.FilterRemoved(reply.Triggers.Slots, deployed) {
 		retained(slot.Source, slot.Status)
 	}
 }
@@ -150,12 +150,12 @@ func (t *term) gaugeScripts(gauge gauges) {
 	if t.read(func() { all = t.planner.ScriptHealth() }) != nil {
 		return
 	}
-	for script, vitals := range all {
+	for script, health := range all {
 		for _, c := range []events.Condition{events.Failed, events.Blocked, events.Stale} {
-			gauge("script_"+string(c), "1 while the script is "+string(c)+".", oneIf(slices.Contains(vitals.Conditions, c)), "script", script)
+			gauge("script_"+string(c), "1 while the script is "+string(c)+".", oneIf(slices.Contains(health.Conditions, c)), "script", script)
 		}
-		if !vitals.Succeeded.IsZero() {
-			gauge("script_last_success_timestamp_seconds", "When the script last succeeded.", float64(vitals.Succeeded.UnixMilli())/1000, "script", script)
+		if !health.Succeeded.IsZero() {
+			gauge("script_last_success_timestamp_seconds", "When the script last succeeded.", float64(health.Succeeded.UnixMilli())/1000, "script", script)
 		}
 	}
 }

@@ -66,11 +66,11 @@ func (d *Dispatcher) runPreflight(ctx context.Context, first bool) (*preflight, 
 }
 
 func (s *preflight) checkLog(ctx context.Context) error {
-	switch fleets, err := s.belongsToFleet(ctx); {
+	switch ownedByFleet, err := s.belongsToFleet(ctx); {
 	case err != nil:
 		return err
 	case s.takesOver || s.ReadOnly:
-	case s.SingleProcess && fleets:
+	case s.SingleProcess && ownedByFleet:
 		return diagnostic.NotOwner.New("the default storage belongs to a fleet, so this checkout can only read it").
 			WithFixf("send the command to the fleet with --server, or use a storage and a catalog of your own; if the fleet is gone for good, run %s", diagnostic.TakeOver.Action())
 	case !s.SingleProcess && s.origin == otherLog && s.owner != nil && s.log.Follows(s.owner.Log):

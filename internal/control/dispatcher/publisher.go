@@ -25,10 +25,6 @@ type publisher struct {
 	tags map[string]bool
 }
 
-func newPublisher(q *queue.Queue, logger *zap.Logger, onTag func(string)) *publisher {
-	return &publisher{queue: q, logger: logger, onTag: onTag, added: make(chan struct{}, 1), tags: map[string]bool{}}
-}
-
 func (p *publisher) add(due []jobs.Job) {
 	if len(due) == 0 {
 		return

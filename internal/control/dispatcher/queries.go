@@ -61,7 +61,7 @@ func (t *term) describeTriggers(ctx context.Context) (reply leader.Reply, err er
 
 func (t *term) describeFleet() (leader.Reply, error) {
 	var loads map[string]status.Load
-	if err := t.read(func() { loads = t.planner.Loads() }); err != nil {
+	if err := t.read(func() { loads = t.planner.LoadByTag() }); err != nil {
 		return leader.Reply{}, err
 	}
 	fleet := &leader.Fleet{Workers: t.workers.present()}

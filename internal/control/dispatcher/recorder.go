@@ -2,6 +2,7 @@ package dispatcher
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -28,10 +29,6 @@ type recorder struct {
 	requests []string
 }
 
-func newRecorder(h *history.History, logger *zap.Logger) *recorder {
-	return &recorder{history: h, logger: logger, added: make(chan struct{}, 1)}
-}
-
 func (r *recorder) add(effects planner.Effects) {
 	r.mu.Lock()
 	r.runs, r.requests = append(r.runs, effects.Runs...), append(r.requests, effects.Opened...)
@@ -43,10 +40,8 @@ func (r *recorder) add(effects planner.Effects) {
 func (r *recorder) pending(id string) (jobs.Run, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for i := range r.runs {
-		if r.runs[i].ID == id {
-			return r.runs[i], true
-		}
+	if i := slices.IndexFunc(r.runs, func(run jobs.Run) bool { return run.ID == id }); i >= 0 {
+		return r.runs[i], true
 	}
 	return jobs.Run{}, false
 }

@@ -40,7 +40,7 @@ func (c *cluster) expectSweep(stop func() error, retention time.Duration, fates 
 	}
 }
 
-func TestASweepGoesByTheRetentionAndSparesTheVersionsOfAHeldInbox(t *testing.T) {
+func TestASweepGoesByTheRetentionAndSparesTheVersionsOfABlockedInbox(t *testing.T) {
 	c := newCluster(t)
 	stop, s := c.dispatcher(), c.config.Folders
 	object, loader := testenv.Must(assets.Parse("s3:///in.csv")), nodes(1)

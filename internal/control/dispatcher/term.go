@@ -83,8 +83,8 @@ func newTerm(d *Dispatcher, log *eventlog.Log, jobQueue *queue.Queue) *term {
 	return &term{
 		Dispatcher: d, log: log,
 		checkpoints: checkpoints{folder: d.Folders.Checkpoints, log: log.ID()},
-		publisher:   newPublisher(jobQueue, d.Logger, d.OnTag),
-		recorder:    newRecorder(d.History, d.Logger),
+		publisher:   &publisher{queue: jobQueue, logger: d.Logger, onTag: d.OnTag, added: make(chan struct{}, 1), tags: map[string]bool{}},
+		recorder:    &recorder{history: d.History, logger: d.Logger, added: make(chan struct{}, 1)},
 		workers:     newWorkerRegistry(),
 		submissions: make(chan submission, batchLimit), appended: make(chan struct{}, 1), advanced: make(chan struct{}),
 		eventLogged: make(chan struct{}, 1), end: func(error) {}, comparisons: newComparisons(),
@@ -95,7 +95,7 @@ func (t *term) serve(leading context.Context, onLeading func()) error {
 	// The log stays open until the sources have handed off what they have read.
 	ctx, stop := context.WithCancel(context.WithoutCancel(leading))
 	leading, t.end = context.WithCancelCause(leading)
-	t.sources = sources.New(t.Sources, sourceLog{t, ctx})
+	t.sources = sources.New(t.Sources, termLog{t, ctx})
 	var tasks sync.WaitGroup
 	defer func() {
 		stop()
@@ -164,7 +164,7 @@ func (t *term) loop(ctx context.Context) error {
 		case <-timer.C:
 		case <-t.eventLogged:
 		case <-t.modeChanged:
-			t.sources.Review()
+			t.sources.Refresh()
 		}
 		replies, wake, err := t.commit(ctx, batch)
 		if err == nil {
@@ -225,7 +225,7 @@ func (t *term) commit(ctx context.Context, batch []submission) (replies []leader
 			return nil, wake, err
 		}
 	}
-	return replies, t.planner.Wake(mode), nil
+	return replies, t.planner.NextWake(mode), nil
 }
 
 // logEvent logs one of the leader's own events, and works whether or not the loop runs. A read-only term only applies it.
@@ -274,11 +274,11 @@ func (t *term) append(ctx context.Context, record events.Record) error {
 			t.publisher.addTags(t.planner.Tags())
 		}
 		if event.Deployed != nil || event.TriggerAction != nil {
-			t.sources.Review()
+			t.sources.Refresh()
 		}
 	}
 	t.recordEffects(effects)
-	t.observe(effects.Runs)
+	t.reportRuns(effects.Runs)
 	for _, attempt := range effects.Stops {
 		data, err := json.Marshal(attempt)
 		if err = errors.Join(err, t.JetStream.Conn().Publish(leader.StopSubject(t.Queue.Workspace), data)); err != nil {
@@ -290,7 +290,7 @@ func (t *term) append(ctx context.Context, record events.Record) error {
 	return nil
 }
 
-func (t *term) observe(runs []jobs.Run) {
+func (t *term) reportRuns(runs []jobs.Run) {
 	for _, r := range runs {
 		if t.OnRun != nil {
 			t.OnRun(r)

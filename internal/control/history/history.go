@@ -33,22 +33,20 @@ type History struct {
 // Open connects to a postgres:// URL or a SQLite file. It writes nothing, so Migrate must come before Write.
 func Open(ctx context.Context, location, workspace string) (*History, error) {
 	h := &History{workspace: workspace}
-	var db *sql.DB
 	var err error
 	if settings.IsPostgres(location) {
-		db, err = pgclient.Open(location)
+		h.db, err = pgclient.Open(location)
 	} else {
 		h.file = location
 		options := "_pragma=busy_timeout(10000)&_pragma=journal_mode(wal)&_pragma=synchronous(full)&_txlock=immediate"
-		db, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: location, RawQuery: options}).String())
+		h.db, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: location, RawQuery: options}).String())
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open run history: %w", err)
 	}
-	db.SetMaxOpenConns(4)
-	h.db = db
+	h.db.SetMaxOpenConns(4)
 	if _, err := h.exists(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("open run history: %w", err), db.Close())
+		return nil, errors.Join(fmt.Errorf("open run history: %w", err), h.db.Close())
 	}
 	return h, nil
 }

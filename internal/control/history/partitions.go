@@ -72,8 +72,8 @@ func (h *History) Partitions(ctx context.Context, script string) (map[string]Par
 	return found, rows.Err()
 }
 
-// Loads returns the runs of a script that were given a landed version, oldest first.
-func (h *History) Loads(ctx context.Context, script string) (loads []jobs.Run, err error) {
+// RunsWithVersions returns the runs of a script that were given a landed version, oldest first.
+func (h *History) RunsWithVersions(ctx context.Context, script string) (loads []jobs.Run, err error) {
 	err = h.scanRuns(ctx, func(r jobs.Run) {
 		if r.Version != nil {
 			loads = append(loads, r)

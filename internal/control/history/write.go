@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,8 +42,7 @@ func (h *History) writeRuns(ctx context.Context, tx *sql.Tx, runs []jobs.Run) er
 
 	// Only a run's latest record is worth writing, but any of them may name a request.
 	written, linked := map[string]bool{}, map[[2]string]bool{}
-	for i := len(runs) - 1; i >= 0; i-- {
-		r := runs[i]
+	for _, r := range slices.Backward(runs) {
 		for _, request := range r.Requests {
 			if pair := [2]string{request, r.ID}; !linked[pair] {
 				linked[pair] = true

@@ -51,8 +51,8 @@ func Start(config Config) *Emitter {
 	return e
 }
 
-// Note takes a change to a run. It never waits.
-func (e *Emitter) Note(run jobs.Run) {
+// Record takes a change to a run. It never waits.
+func (e *Emitter) Record(run jobs.Run) {
 	if eventTypes[run.Status] == "" || run.Script == events.MaintenanceScript || run.StartedAt.IsZero() {
 		return
 	}
@@ -63,7 +63,7 @@ func (e *Emitter) Note(run jobs.Run) {
 	}
 }
 
-// Close must follow the last Note.
+// Close must follow the last Record.
 func (e *Emitter) Close() {
 	close(e.runs)
 	defer time.AfterFunc(shutdownTimeout, e.stop).Stop()

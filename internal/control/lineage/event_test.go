@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -21,10 +22,7 @@ func TestEachKindOfAssetHasANamespaceAndAName(t *testing.T) {
 		"volume://cache":           {"volume", "cache"},
 		"dbt://warehouse/public/t": {"dbt", "warehouse/public/t"},
 	} {
-		asset, err := assets.Parse(uri)
-		if err != nil {
-			t.Fatal(err)
-		}
+		asset := testenv.Must(assets.Parse(uri))
 		if got := d.dataset(asset); got["namespace"] != want[0] || got["name"] != want[1] {
 			t.Errorf("%s is %v, want %q", uri, got, want)
 		}

@@ -28,7 +28,7 @@ func (s *Service) Backfill(ctx context.Context, request api.BackfillRequest) (ap
 	}
 	node.Args, p.event.Parallel = deploystore.WithDefaults(p.deployment, script.Path, nil), request.Parallel
 	s.warmUp(p)
-	absent, err := s.absent(ctx, p.scripts, []events.RequestedNode{{}})
+	absent, err := s.missingAssets(ctx, p.scripts, []events.RequestedNode{{}})
 	if err == nil {
 		err = s.installWorkingTree(ctx, p, request.Files)
 	}

@@ -103,7 +103,7 @@ func (s *Service) compile(files map[string][]byte) (*deploy.Deployment, error) {
 // installOptions say how a deployment is put in place. With force, the state that it orphans is only warned of.
 type installOptions struct {
 	force, dryRun bool
-	// rollsBack and over are as in events.Deployed.
+	// rollsBack and ifCurrent are as in events.Deployed.
 	rollsBack, ifCurrent string
 }
 

@@ -10,24 +10,15 @@ import (
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/config/version"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/testenv"
 )
 
 func TestANewCompilerRedeploysUnchangedFilesAndRerunsNothing(t *testing.T) {
-	config, err := settings.Load(t.TempDir(), "")
-	if err != nil {
-		t.Fatal(err)
-	}
-	session, err := local.Open(t.Context(), local.Options{Settings: config, Slots: 1, Logger: zap.NewNop(), Progress: io.Discard})
-	if err != nil {
-		t.Fatal(err)
-	}
+	config := testenv.Must(settings.Load(t.TempDir(), ""))
+	session := testenv.Must(local.Open(t.Context(), local.Options{Settings: config, Slots: 1, Logger: zap.NewNop(), Progress: io.Discard}))
 	defer session.Close(t.Context())
 	deploy := func(request api.DeployRequest) api.Deployed {
-		deployed, err := session.Deploy(t.Context(), request)
-		if err != nil {
-			t.Fatal(err)
-		}
-		return deployed
+		return testenv.Must(session.Deploy(t.Context(), request))
 	}
 	deploy(api.DeployRequest{Files: map[string][]byte{"f/p/a.sh": []byte("# pipeline\necho 1")}})
 	second := api.DeployRequest{Files: map[string][]byte{"f/p/a.sh": []byte("# pipeline\necho 2")}}

@@ -38,7 +38,7 @@ func (s *Service) Asset(ctx context.Context, uri string) (*api.Asset, error) {
 		Asset: asset, SQL: sqlName(asset), Producers: []string{}, Consumers: []string{}, Tests: []string{}, Measures: []assets.Metric{}, Dimensions: []assets.Metric{},
 		Upstream: map[string][]assets.Column{}, Downstream: map[string][]assets.Column{},
 	}
-	is := func(other assets.Asset) bool { return other == asset || other.Matches(asset) }
+	is := func(other assets.Asset) bool { return other.Matches(asset) }
 	for _, node := range d.NodesIn("") {
 		if slices.ContainsFunc(node.Writes, is) {
 			described.Producers = append(described.Producers, node.Path)
@@ -54,7 +54,7 @@ func (s *Service) Asset(ctx context.Context, uri string) (*api.Asset, error) {
 	if err := s.addColumns(ctx, d, described); err != nil {
 		return nil, err
 	}
-	if _, err := s.catchUp(ctx, leader.Watch{}); err != nil {
+	if _, err := s.syncHistory(ctx, leader.Watch{}); err != nil {
 		return nil, err
 	}
 	return described, s.addTests(ctx, d, described)
@@ -74,14 +74,13 @@ func sqlName(asset assets.Asset) string {
 }
 
 func (s *Service) addColumns(ctx context.Context, d *deploy.Deployment, a *api.Asset) error {
-	a.Columns = []lake.Column{}
 	bound, stored, err := analysis.Some(ctx, d, s.Storage.Settings, func(script *deploy.Script) bool {
 		return slices.Contains(a.Producers, script.Path) || slices.Contains(a.Consumers, script.Path)
 	})
 	if a.Exists = stored[a.Asset] != nil; a.Exists {
 		a.Columns = stored[a.Asset]
 	} else {
-		a.Columns = append(a.Columns, bound.Schemas[a.Asset]...)
+		a.Columns = append([]lake.Column{}, bound.Schemas[a.Asset]...)
 	}
 	for _, script := range a.Producers {
 		for _, column := range bound.Lineage[script] {

@@ -65,8 +65,8 @@ func (s *existenceCache) objectExists(ctx context.Context, object assets.Asset) 
 	return exists, err
 }
 
-// absent lists the scripts' lake tables and trigger objects that do not exist. nodes say which partition of each is meant.
-func (s *Service) absent(ctx context.Context, scripts []*deploy.Script, nodes []events.RequestedNode) (missing []assets.Asset, err error) {
+// missingAssets lists the scripts' lake tables and trigger objects that do not exist. nodes say which partition of each is meant.
+func (s *Service) missingAssets(ctx context.Context, scripts []*deploy.Script, nodes []events.RequestedNode) (missing []assets.Asset, err error) {
 	found := s.newExistenceCache()
 	for n, script := range scripts {
 		for i, asset := range slices.Concat(script.Triggers, script.Writes) {

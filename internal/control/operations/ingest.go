@@ -18,9 +18,9 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// Push returns once a record that was sent to a trigger is durable. A repeat of one that has an id is dropped.
-func (s *Service) Push(ctx context.Context, t deploy.Trigger, record triggers.Record) error {
-	batch, err := triggers.StoreRecords(ctx, sources.Folder{Folder: s.Storage.Folders.Batches}, t.Name, []triggers.Record{record})
+// SubmitRecord returns once a record that was sent to a trigger is durable. A repeat of one that has an id is dropped.
+func (s *Service) SubmitRecord(ctx context.Context, t deploy.Trigger, record triggers.Record) error {
+	batch, err := triggers.StoreRecords(ctx, sources.PartStore{Folder: s.Storage.Folders.Batches}, t.Name, []triggers.Record{record})
 	if err != nil {
 		return diagnostic.Unavailable.Wrap(err)
 	}
@@ -30,9 +30,9 @@ func (s *Service) Push(ctx context.Context, t deploy.Trigger, record triggers.Re
 	return s.submitInput(ctx, events.Event{Delivered: &events.Delivered{Source: t.Source, Pushed: record.Digest(), Items: []events.Delivery{sources.DeliveryOf(t, batch)}}})
 }
 
-// Call returns once a webhook's request is stored and its run is in the log. trigger is empty unless an HTTP trigger took it.
-func (s *Service) Call(ctx context.Context, called *events.Called, trigger, reason string, record triggers.Record) (err error) {
-	if called.Batch.Batch, err = triggers.StoreRecords(ctx, sources.Folder{Folder: s.Storage.Folders.Batches}, trigger, []triggers.Record{record}); err != nil {
+// SubmitWebhook returns once a webhook's request is stored and its run is in the log. trigger is empty unless an HTTP trigger took it.
+func (s *Service) SubmitWebhook(ctx context.Context, called *events.Called, trigger, reason string, record triggers.Record) (err error) {
+	if called.Batch.Batch, err = triggers.StoreRecords(ctx, sources.PartStore{Folder: s.Storage.Folders.Batches}, trigger, []triggers.Record{record}); err != nil {
 		return diagnostic.Unavailable.Wrap(err)
 	}
 	called.Batch.Range = reason

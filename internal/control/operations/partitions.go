@@ -57,7 +57,7 @@ func choosePartitions(scripts []*deploy.Script, nodes []events.RequestedNode, ke
 		case own != "" && invalid == nil:
 			node.Partitions = []jobs.Partition{partition}
 		case !p.IsDynamic():
-			node.Partitions = convert(p, asked, now)
+			node.Partitions = periodsOverlapping(p, asked, now)
 		case node.Root:
 			return diagnostic.InvalidArgument.Errorf("%s:%d: the script is partitioned dynamic, and no partition was given", script.File, p.Line).WithFix("pass --partition <key>")
 		}
@@ -65,8 +65,8 @@ func choosePartitions(scripts []*deploy.Script, nodes []events.RequestedNode, ke
 	return nil
 }
 
-// convert gives the periods of a node's own grain that overlap the requested one. With none requested, it gives the present period.
-func convert(p *assets.Partitioned, asked jobs.Partition, now time.Time) (converted []jobs.Partition) {
+// periodsOverlapping gives the periods of a node's own grain that overlap the requested one. With none requested, it gives the present period.
+func periodsOverlapping(p *assets.Partitioned, asked jobs.Partition, now time.Time) (converted []jobs.Partition) {
 	for _, period := range planner.Periods(*p, asked, now) {
 		converted = append(converted, planner.PartitionOf(period, !asked.From.IsZero()))
 	}

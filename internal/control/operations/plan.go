@@ -29,7 +29,7 @@ type plan struct {
 // prepare readies the worker, records which of the plan's assets do not exist, and refuses a full refresh that would lose data.
 func (s *Service) prepare(ctx context.Context, p *plan) (err error) {
 	s.warmUp(p)
-	if p.event.Absent, err = s.absent(ctx, p.scripts, p.event.Nodes); err != nil {
+	if p.event.Absent, err = s.missingAssets(ctx, p.scripts, p.event.Nodes); err != nil {
 		return err
 	}
 	return p.checkRefresh()

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -19,10 +20,7 @@ var day1 = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // pipeline compiles an extractor with a disabled schedule, and a loader with the given options.
 func pipeline(t *testing.T, options string) *deploy.Deployment {
-	config, err := settings.Load(t.TempDir(), "")
-	if err != nil {
-		t.Fatal(err)
-	}
+	config := testenv.Must(settings.Load(t.TempDir(), ""))
 	return deploy.Compile(map[string][]byte{
 		"f/p/fetch.py":            []byte("# pipeline\nimport wmill\ndef main(a: int, b: int):\n    wmill.write_s3_file('s3:///in.csv', b'')"),
 		"f/p/fetch.schedule.yaml": []byte("script_path: f/p/fetch\nschedule: '@daily'\nenabled: false\nargs: {a: 1, b: 1}"),
@@ -74,10 +72,7 @@ func TestAFullRefreshThatWouldLoseDataIsRefused(t *testing.T) {
 		{"key=id history", "", "would discard its history"},
 		{"\n-- partitioned daily", "", "would discard its other partitions"},
 	} {
-		p, err := planRun(pipeline(t, c.options), api.RunRequest{Folder: "p", From: c.from, FullRefresh: true}, day1)
-		if err != nil {
-			t.Fatal(err)
-		}
+		p := testenv.Must(planRun(pipeline(t, c.options), api.RunRequest{Folder: "p", From: c.from, FullRefresh: true}, day1))
 		expect(t, "allowed", p.checkRefresh(), c.want)
 		p.event.Force = true
 		expect(t, "allowed", p.checkRefresh(), "allowed")

@@ -34,12 +34,12 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 		return accepted, err
 	}
 	for try := 1; ; try++ {
-		overview, err := s.catchUp(ctx, leader.Watch{})
+		overview, err := s.syncHistory(ctx, leader.Watch{})
 		if err != nil {
 			return accepted, err
 		}
 		// All of history is read, since an earlier replay has given old versions new runs.
-		loads, err := s.History.Loads(ctx, script.Path)
+		loads, err := s.History.RunsWithVersions(ctx, script.Path)
 		if err == nil {
 			*replay, err = planReplay(script, loads, request)
 		}

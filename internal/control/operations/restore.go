@@ -83,7 +83,7 @@ func (s *Service) Restore(ctx context.Context, asked api.RestoreRequest) (api.Re
 	if err != nil {
 		return api.Restored{}, err
 	}
-	before, err := runAmong(snapshots, asked.Before)
+	before, err := findRunByPrefix(snapshots, asked.Before)
 	if err != nil {
 		return api.Restored{}, diagnostic.NotFound.Wrap(err).WithFixf("`millrace ducklake snapshots %s` lists the runs that changed it", table.Path)
 	}
@@ -106,7 +106,7 @@ func (s *Service) Restore(ctx context.Context, asked api.RestoreRequest) (api.Re
 
 // partitionsSince lists what a run and the later ones passed on, all of which a restore makes due again.
 func (s *Service) partitionsSince(ctx context.Context, snapshots []catalog.Snapshot, first string) (undone []jobs.Partition, err error) {
-	if _, err := s.catchUp(ctx, leader.Watch{}); err != nil {
+	if _, err := s.syncHistory(ctx, leader.Watch{}); err != nil {
 		return nil, err
 	}
 	snapshots = slices.SortedFunc(slices.Values(snapshots), func(a, b catalog.Snapshot) int { return cmp.Compare(a.ID, b.ID) })
@@ -126,8 +126,8 @@ func (s *Service) partitionsSince(ctx context.Context, snapshots []catalog.Snaps
 	return undone, nil
 }
 
-// runAmong completes the start of a run's id. A manual write has an id too, but no place in the history of runs.
-func runAmong(snapshots []catalog.Snapshot, prefix string) (string, error) {
+// findRunByPrefix completes the start of a run's id. A manual write has an id too, but no place in the history of runs.
+func findRunByPrefix(snapshots []catalog.Snapshot, prefix string) (string, error) {
 	var runs []string
 	for _, snapshot := range snapshots {
 		if prefix != "" && strings.HasPrefix(snapshot.Run, prefix) && !slices.Contains(runs, snapshot.Run) {

@@ -33,7 +33,7 @@ func noteUnservedTags(runs []jobs.Run, overview *leader.Overview) []jobs.Run {
 // Changes is a long poll on one request's runs, or on all. Without listRuns it gives only the log's position.
 func (s *Service) Changes(ctx context.Context, watch leader.Watch, listRuns bool) (api.Changes, error) {
 	watch.Wait = min(watch.Wait, longestWait)
-	overview, err := s.catchUp(ctx, watch)
+	overview, err := s.syncHistory(ctx, watch)
 	if err != nil {
 		return api.Changes{}, err
 	}
@@ -84,7 +84,7 @@ func (s *Service) Runs(ctx context.Context, query RunQuery) (api.Runs, error) {
 			filter.Script, filter.Exact = script.Path, true
 		}
 	}
-	overview, err := s.catchUp(ctx, leader.Watch{})
+	overview, err := s.syncHistory(ctx, leader.Watch{})
 	if err != nil {
 		return api.Runs{}, err
 	}
@@ -111,7 +111,7 @@ func (s *Service) LatestRuns(ctx context.Context, folder string) (api.Runs, erro
 	if err != nil {
 		return api.Runs{}, err
 	}
-	overview, err := s.catchUp(ctx, leader.Watch{})
+	overview, err := s.syncHistory(ctx, leader.Watch{})
 	if err != nil {
 		return api.Runs{}, err
 	}
@@ -126,7 +126,7 @@ func (s *Service) LatestRuns(ctx context.Context, folder string) (api.Runs, erro
 
 // FindRun returns the one run whose id starts with the given text.
 func (s *Service) FindRun(ctx context.Context, id string) (jobs.Run, error) {
-	overview, err := s.catchUp(ctx, leader.Watch{})
+	overview, err := s.syncHistory(ctx, leader.Watch{})
 	if err != nil {
 		return jobs.Run{}, err
 	}
@@ -151,8 +151,8 @@ func (s *Service) Logs(ctx context.Context, id string) (api.Logs, error) {
 	return logs, nil
 }
 
-// control submits an event about a run, and returns the run in its new state.
-func (s *Service) control(ctx context.Context, id string, event func(id string) events.Event) (jobs.Run, error) {
+// submitForRun submits an event about a run, and returns the run in its new state.
+func (s *Service) submitForRun(ctx context.Context, id string, event func(id string) events.Event) (jobs.Run, error) {
 	run, err := s.FindRun(ctx, id)
 	if err == nil {
 		err = s.submit(ctx, event(run.ID))
@@ -165,12 +165,12 @@ func (s *Service) control(ctx context.Context, id string, event func(id string) 
 
 // CancelRun stops a run.
 func (s *Service) CancelRun(ctx context.Context, id string) (jobs.Run, error) {
-	return s.control(ctx, id, func(id string) events.Event { return events.Event{Cancelled: &events.Cancelled{Run: id}} })
+	return s.submitForRun(ctx, id, func(id string) events.Event { return events.Event{Cancelled: &events.Cancelled{Run: id}} })
 }
 
 // SkipRun gives up on the input of a failed run, so that those behind it can load.
 func (s *Service) SkipRun(ctx context.Context, id string) (jobs.Run, error) {
-	return s.control(ctx, id, func(id string) events.Event { return events.Event{InputSkipped: &events.InputSkipped{Run: id}} })
+	return s.submitForRun(ctx, id, func(id string) events.Event { return events.Event{InputSkipped: &events.InputSkipped{Run: id}} })
 }
 
 // CancelRequest stops a request's runs.

@@ -99,8 +99,8 @@ func (s *Service) submit(ctx context.Context, event events.Event) error {
 	return err
 }
 
-// catchUp waits as asked, and returns once history is up to date.
-func (s *Service) catchUp(ctx context.Context, watch leader.Watch) (*leader.Overview, error) {
+// syncHistory waits as asked, and returns once history is up to date.
+func (s *Service) syncHistory(ctx context.Context, watch leader.Watch) (*leader.Overview, error) {
 	reply, err := s.call(ctx, leader.Call{Watch: &watch})
 	return reply.Overview, err
 }

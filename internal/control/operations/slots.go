@@ -22,7 +22,7 @@ func removedSlots(d *deploy.Deployment, known *leader.Triggers) []leader.Slot {
 	for _, t := range d.Triggers {
 		read = append(read, t.Source)
 	}
-	return sources.Removed(known.Slots, read)
+	return sources.FilterRemoved(known.Slots, read)
 }
 
 // lastReader names a trigger that the slot had. One that never finished its first copy is not known.

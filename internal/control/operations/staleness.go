@@ -19,7 +19,7 @@ import (
 
 // facts gathers, for each script, what the leader and the run history say about its staleness.
 func (s *Service) facts(ctx context.Context, scripts ...*deploy.Script) ([]staleness.Facts, error) {
-	overview, err := s.catchUp(ctx, leader.Watch{})
+	overview, err := s.syncHistory(ctx, leader.Watch{})
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 	}
 	// The tables are listed second, so that one whose run has just succeeded is not taken for missing.
 	valid := slices.DeleteFunc(scripts, func(script *deploy.Script) bool { return len(script.Errors) > 0 })
-	absent, err := s.absent(ctx, valid, make([]events.RequestedNode, len(valid)))
+	absent, err := s.missingAssets(ctx, valid, make([]events.RequestedNode, len(valid)))
 	if err != nil {
 		return api.Status{}, err
 	}

@@ -65,14 +65,14 @@ func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Trigg
 	switch described.State {
 	case api.TriggerNeedsResync:
 		described.Actions = []diagnostic.Action{diagnostic.Resync.On(t.Name)}
-	case api.TriggerHeld:
+	case api.TriggerBlocked:
 		described.Actions = []diagnostic.Action{diagnostic.Retry.On(file.BlockedBy.ID), diagnostic.Skip.On(file.BlockedBy.ID)}
 	}
 	if source.Error != "" {
 		described.LastError, described.LastErrorAt = source.Error, &source.ErrorAt
 	}
 	if blocking := file.BlockedBy; blocking != nil {
-		if described.HeldBy = blocking.ID; blocking.Failure != nil && (source.Connected || source.Error == "") {
+		if described.BlockedBy = blocking.ID; blocking.Failure != nil && (source.Connected || source.Error == "") {
 			described.LastError, described.LastErrorAt = blocking.Failure.Error(), &blocking.FinishedAt
 		}
 	}
@@ -107,7 +107,7 @@ func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (ap
 		return api.TriggerNeedsResync, file.Resync.Detail
 	case file.BlockedBy != nil:
 		run := fmt.Sprintf("%.8s", file.BlockedBy.ID)
-		return api.TriggerHeld, fmt.Sprintf("fix the script, or run %s or %s", diagnostic.Retry.On(run), diagnostic.Skip.On(run))
+		return api.TriggerBlocked, fmt.Sprintf("fix the script, or run %s or %s", diagnostic.Retry.On(run), diagnostic.Skip.On(run))
 	case !known.Mode.Schedules || !runs && !strings.HasPrefix(t.Script, known.Mode.Prefix):
 		return api.TriggerStopped, "`millrace pipeline dev` runs it"
 	case source.RemoteHost != "":
@@ -115,7 +115,7 @@ func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (ap
 	case !source.Connected && source.Error != "":
 		return api.TriggerFailing, "it keeps trying to connect"
 	case file.Full:
-		return api.TriggerFull, "it waits for its script to catch up"
+		return api.TriggerBackpressure, "it waits for its script to catch up"
 	case !source.Connected && kinds.All[t.Kind].Open != nil:
 		return api.TriggerConnecting, ""
 	}

@@ -60,7 +60,7 @@ func (w wait) String() string {
 // await arranges for a node to be looked at again when the wait may have ended.
 func (p *Planner) await(script string, w wait) {
 	if !w.until.IsZero() {
-		p.wakeAt[script] = sooner(p.wakeAt[script], w.until)
+		p.wakeAt[script] = earliest(p.wakeAt[script], w.until)
 	}
 	if w.on != "" {
 		if p.waiters[w.on] == nil {
@@ -70,7 +70,7 @@ func (p *Planner) await(script string, w wait) {
 	}
 }
 
-// admission decides, for one node at one moment, which of its work may start.
+// admission decides, for one node at one moment, which of its work may start. v is its place in the graph, and n its state.
 type admission struct {
 	*Planner
 	v   *vertex
@@ -229,7 +229,7 @@ func (a *admission) limited(w *work) (wait, bool) {
 	}
 	for _, until := range a.LimitWindows[key] {
 		if until.After(a.now) {
-			count, limit.until = count+1, sooner(limit.until, until)
+			count, limit.until = count+1, earliest(limit.until, until)
 		}
 	}
 	return limit, count >= a.v.Limit.Count

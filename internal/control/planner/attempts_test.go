@@ -22,7 +22,7 @@ func TestRetryWaitsGrowUpToTheMaximumAndKeepTheirDeployment(t *testing.T) {
 	h.deploy(events.Plan{Nodes: edited(h.plan.Nodes, "a")})
 	for _, base := range []time.Duration{time.Second, 3 * time.Second, 9 * time.Second, 20 * time.Second} {
 		h.fail("a")
-		wait := h.Wake(h.mode).Sub(h.now)
+		wait := h.NextWake(h.mode).Sub(h.now)
 		if wait < base || wait > min(base*6/5, a.Retry.Max) {
 			t.Errorf("waits %s, want %s plus jitter", wait, base)
 		}
@@ -40,9 +40,9 @@ func TestRetryWaitsGrowUpToTheMaximumAndKeepTheirDeployment(t *testing.T) {
 	}
 }
 
-func (h *harness) lose(script string, blameless bool) {
+func (h *harness) lose(script string, infrastructure bool) {
 	h.t.Helper()
-	h.do(events.Event{Lost: &events.Lost{Attempt: h.start(script), Message: 1, Infrastructure: blameless}})
+	h.do(events.Event{Lost: &events.Lost{Attempt: h.start(script), Message: 1, Infrastructure: infrastructure}})
 }
 
 func TestAJobLostFiveTimesInARowFails(t *testing.T) {
@@ -104,8 +104,8 @@ func scheduled(t *testing.T, s events.Schedule) *harness {
 
 func TestAScheduleRunsOnceAfterDowntime(t *testing.T) {
 	h := scheduled(t, events.Schedule{Cron: "0 30 9 * * *", Timezone: "Asia/Kolkata", Tag: "nightly"})
-	if want := time.Date(2026, 3, 2, 4, 0, 0, 0, time.UTC); !h.Wake(h.mode).Equal(want) {
-		t.Fatalf("wakes at %s, want %s", h.Wake(h.mode), want)
+	if want := time.Date(2026, 3, 2, 4, 0, 0, 0, time.UTC); !h.NextWake(h.mode).Equal(want) {
+		t.Fatalf("wakes at %s, want %s", h.NextWake(h.mode), want)
 	}
 	h.advance(400 * 24 * time.Hour)
 	h.idle("a")

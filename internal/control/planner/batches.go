@@ -1,7 +1,6 @@
 package planner
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/millrace/millrace/internal/protocol/events"
@@ -12,8 +11,8 @@ import (
 
 // One run takes at most this much of an inbox.
 const (
-	groupBatches = 100
-	groupBytes   = 64 << 20
+	maxGroupBatches = 100
+	maxGroupBytes   = 64 << 20
 )
 
 func (w *work) batch() *jobs.Batch {
@@ -55,22 +54,22 @@ func (p *Planner) dropBefore(n *node, file string) {
 	})...)
 }
 
-// group adds to a new run the following batches that it can read together with its first.
+// groupBatches adds to a new run the following batches that it can read together with its first.
 // A retried run gets none, because its earlier receipt would make them look loaded.
-func (p *Planner) group(v *vertex, n *node, r *run) {
+func (p *Planner) groupBatches(v *vertex, n *node, r *run) {
 	head := n.Inbox[0]
 	first := head.batch()
 	if first == nil || first.Shape == "" || !v.ReadsBatches || head.Ungrouped || r.Attempts > 0 || head.FullRefresh || first.From > 0 || first.Only {
 		return
 	}
 	size := first.Bytes
-	for _, w := range n.Inbox[1:min(len(n.Inbox), groupBatches)] {
+	for _, w := range n.Inbox[1:min(len(n.Inbox), maxGroupBatches)] {
 		b := w.batch()
 		if b == nil || b.Trigger != first.Trigger || b.Shape != first.Shape || b.Whole || b.From > 0 || b.Only ||
 			w.Ungrouped || w.Continues != nil || w.OrderingKey != head.OrderingKey || w.Force != head.Force || w.FullRefresh {
 			return
 		}
-		if size += b.Bytes; size > groupBytes {
+		if size += b.Bytes; size > maxGroupBytes {
 			return
 		}
 		r.With = append(r.With, *w.Version)
@@ -78,8 +77,8 @@ func (p *Planner) group(v *vertex, n *node, r *run) {
 	}
 }
 
-// split leaves a run that has several batches with the first, and has the others run one at a time.
-func (p *Planner) split(r *run) bool {
+// ungroupBatches leaves a run that has several batches with the first, and has the others run one at a time.
+func (p *Planner) ungroupBatches(r *run) bool {
 	count := len(r.Batches())
 	if count < 2 {
 		return false
@@ -130,8 +129,4 @@ func checkRetry(v *vertex, old jobs.Run) error {
 		return diagnostic.Refused.Errorf("the changes of run %s would overwrite later ones", old.ID).WithFixf("run %s", diagnostic.Resync.On(old.TriggerFile()))
 	}
 	return nil
-}
-
-func describeBatch(batch *jobs.Batch) string {
-	return fmt.Sprintf("%s trigger: %s", batch.Kind, batch.Range)
 }

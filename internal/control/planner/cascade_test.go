@@ -179,15 +179,13 @@ func TestAReadOrdersANodeWithoutTriggeringIt(t *testing.T) {
 	h.expect("reader", "")
 	h.write("a")
 	h.idle("reader")
-	h.runOnly("a")
-	h.write("a")
+	h.runAndWrite("a")
 	h.expect("reader", "succeeded")
 }
 
 func TestAWriteThatClosesACycleFailsItsRun(t *testing.T) {
 	h := newHarness(t, step("a", table("feedback")), step("b", table("a")))
-	h.runOnly("a")
-	h.write("a")
+	h.runAndWrite("a")
 	h.finish(events.Finished{Attempt: h.start("b"), Outputs: h.output("feedback")})
 	h.expect("a", "succeeded")
 	if failure := h.latest("b").Failure; failure == nil || !strings.Contains(failure.Message, "b -> a -> b") {
@@ -199,13 +197,11 @@ func TestAnObservedWriteBecomesAnEdgeToWaitAlong(t *testing.T) {
 	hidden := step("hidden", table("a"))
 	hidden.Writes = nil
 	h := newHarness(t, step("a"), hidden, step("join", table("a"), table("hidden")))
-	h.runOnly("a")
-	h.write("a")
+	h.runAndWrite("a")
 	h.idle("join")
 	h.write("hidden")
 	h.idle("join")
-	h.runOnly("a")
-	h.write("a")
+	h.runAndWrite("a")
 	h.expect("join", "succeeded succeeded")
 	h.write("hidden")
 	h.idle("join")
@@ -240,7 +236,7 @@ func TestCancellingARequestKeepsWhatIsDue(t *testing.T) {
 	running := h.start("c")
 	h.mode.Start = false
 	h.do(events.Event{Cancelled: &events.Cancelled{Request: request}})
-	if h.Wanted(running) {
+	if h.IsAttemptWanted(running) {
 		t.Fatal("the worker is not told to stop")
 	}
 	h.finish(events.Finished{Attempt: running, Failure: jobs.NewFailure(diagnostic.ScriptError.New("cancelled"))})

@@ -13,8 +13,7 @@ import (
 
 func (p *Planner) cancelled(e *events.Cancelled) error {
 	if e.Run != "" {
-		r := p.Runs[e.Run]
-		if r != nil {
+		if r := p.Runs[e.Run]; r != nil {
 			p.cancel(r)
 			return nil
 		}
@@ -147,13 +146,13 @@ func (p *Planner) stateSet(e *events.StateSet) error {
 			return diagnostic.Refused.Errorf("%s is running, and would overwrite the value", e.Script).WithFixf("wait for run %s, or cancel it", r.ID)
 		}
 	}
-	p.node(e.Script).Cursor = cursor(e.Value)
+	p.node(e.Script).Cursor = nilIfNull(e.Value)
 	p.markDirty(e.Script)
 	return nil
 }
 
-// cursor treats null as no state, as the clients do.
-func cursor(value json.RawMessage) json.RawMessage {
+// nilIfNull treats null as no state, as the clients do.
+func nilIfNull(value json.RawMessage) json.RawMessage {
 	if len(value) == 0 || string(value) == "null" {
 		return nil
 	}

@@ -55,11 +55,11 @@ func (p *Planner) deployed(e *events.Deployed) error {
 	for _, v := range before.ranked {
 		switch hash, kept := hashes[v.Path]; {
 		case !kept:
-			p.retire(v.Path)
+			p.removeScript(v.Path)
 			delete(p.Health.Incidents, v.Path)
 		case hash != v.Hash:
 			delete(p.LearnedEdges, v.Path)
-			p.unblock(p.node(v.Path), passedOnNote)
+			p.unblock(p.node(v.Path), handedOverNote)
 		}
 	}
 	p.rebuildGraph()
@@ -115,8 +115,8 @@ func (p *Planner) followAssets() {
 	}
 }
 
-// retire keeps a removed script's cursor and inbox, in case it comes back.
-func (p *Planner) retire(script string) {
+// removeScript keeps a removed script's cursor and inbox, in case it comes back.
+func (p *Planner) removeScript(script string) {
 	delete(p.LearnedEdges, script)
 	n := p.Nodes[script]
 	if n == nil {

@@ -25,6 +25,7 @@ type graph struct {
 	withFreshness []*vertex
 }
 
+// vertex is a deployed script with its edges. What is remembered about the script is in its node.
 type vertex struct {
 	events.Node
 	rank int
@@ -181,7 +182,7 @@ func (v *vertex) writes(asset assets.Asset) bool {
 func (v *vertex) subscribes(asset assets.Asset) bool { return subscribes(v.Node, asset) }
 
 func subscribes(n events.Node, asset assets.Asset) bool {
-	return slices.ContainsFunc(n.Triggers, func(t assets.Asset) bool { return t == asset || t.Matches(asset) })
+	return slices.ContainsFunc(n.Triggers, func(t assets.Asset) bool { return t.Matches(asset) })
 }
 
 // cycleThrough prints the cycle that an edge from producer to subscriber would close, if any.

@@ -45,7 +45,7 @@ func (p *Planner) callHandlers(r *run) {
 		return
 	}
 	now.Failures, now.Successes = 0, now.Successes+1
-	fields := map[string]any{"success_result": cursor(r.Result), "success_started_at": r.StartedAt}
+	fields := map[string]any{"success_result": nilIfNull(r.Result), "success_started_at": r.StartedAt}
 	if s.OnSuccess != nil {
 		p.runHandler(s.OnSuccess, "on_success of schedule "+s.Path, r, fields)
 	}

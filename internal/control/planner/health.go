@@ -66,7 +66,7 @@ func (p *Planner) changeHealth(script, run, detail string, begun []events.Condit
 	}
 	switch {
 	case len(t.Active) > 0:
-		fill(&h.Incidents)
+		ensureMap(&h.Incidents)
 		h.Incidents[script] = t
 	case hadIncident:
 		delete(h.Incidents, script)
@@ -79,12 +79,12 @@ func (p *Planner) changeHealth(script, run, detail string, begun []events.Condit
 }
 
 func (p *Planner) alerted(e *events.Alerted) {
-	fill(&p.Health.Sent)
+	ensureMap(&p.Health.Sent)
 	p.Health.Sent[e.Receiver] = max(p.Health.Sent[e.Receiver], e.Through)
 }
 
-// Unsent lists the kept alerts that a receiver has not been sent. known is false for one that has never been noted.
-func (p *Planner) Unsent(receiver string) (alerts []events.Alert, known bool) {
+// UnsentAlerts lists the kept alerts that a receiver has not been sent. known is false for one that has never been noted.
+func (p *Planner) UnsentAlerts(receiver string) (alerts []events.Alert, known bool) {
 	through, known := p.Health.Sent[receiver]
 	all := p.Health.Alerts
 	first := len(all)

@@ -162,7 +162,7 @@ func (p *Planner) checkReplay(wanted events.RequestedNode) error {
 // replay puts earlier inputs ahead of those that wait, so that the newest is still loaded last.
 func (p *Planner) replay(e *events.Requested, v *vertex, replay *events.Replay) {
 	n := p.node(v.Path)
-	p.unblock(n, passedOnNote)
+	p.unblock(n, handedOverNote)
 	at := p.firstWaiting(n)
 	waiting := map[itemKey]bool{}
 	for _, w := range slices.Concat(n.Inbox[at:], n.AwaitingInputs) {

@@ -13,15 +13,15 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// heldInbox has three landed versions, and a loader that has failed on the first.
-func heldInbox(t *testing.T) (*harness, []jobs.Version) {
+// blockedInbox has three landed versions, and a loader that has failed on the first.
+func blockedInbox(t *testing.T) (*harness, []jobs.Version) {
 	h := newHarness(t, extractor("e"), step("load", object("e")))
 	request := h.runAll()
 	landed := h.land("e", 3)
 	h.fail("load")
 	h.expect("load", "failed")
 	if h.IsOpen(request) || !strings.Contains(h.latest("load").Note, "blocks the inbox") {
-		t.Fatalf("the hold is not visible: %+v", h.latest("load"))
+		t.Fatalf("the block is not visible: %+v", h.latest("load"))
 	}
 	return h, landed
 }
@@ -40,9 +40,9 @@ func (h *harness) expectLoads(versions []jobs.Version) {
 	}
 }
 
-func TestEachWayOutOfAHeldInbox(t *testing.T) {
+func TestEachWayOutOfABlockedInbox(t *testing.T) {
 	t.Run("retry", func(t *testing.T) {
-		h, landed := heldInbox(t)
+		h, landed := blockedInbox(t)
 		h.do(events.Event{Retried: &events.Retried{Request: "r", Run: h.latest("load")}})
 		h.expectLoads(landed)
 		if first := h.runsOf("load")[0]; first.Attempts != 2 || first.Failure != nil {
@@ -50,20 +50,20 @@ func TestEachWayOutOfAHeldInbox(t *testing.T) {
 		}
 	})
 	t.Run("deploy a changed script", func(t *testing.T) {
-		h, landed := heldInbox(t)
+		h, landed := blockedInbox(t)
 		h.deploy(h.plan)
 		h.expect("load", "failed")
 		h.deploy(events.Plan{Nodes: edited(h.plan.Nodes, "load")})
 		h.expectLoads(landed)
 	})
 	t.Run("run the pipeline", func(t *testing.T) {
-		h, landed := heldInbox(t)
+		h, landed := blockedInbox(t)
 		h.runAll()
 		h.idle("e")
 		h.expectLoads(landed)
 	})
 	t.Run("skip, and replay later", func(t *testing.T) {
-		h, landed := heldInbox(t)
+		h, landed := blockedInbox(t)
 		h.do(events.Event{InputSkipped: &events.InputSkipped{Run: h.latest("load").ID}})
 		h.expectLoads(landed[1:])
 		h.expect("load", "skipped succeeded succeeded")
@@ -72,9 +72,9 @@ func TestEachWayOutOfAHeldInbox(t *testing.T) {
 	})
 }
 
-func TestAVersionBehindAHeldOneSaysWhyItWaits(t *testing.T) {
-	h, _ := heldInbox(t)
-	if blocked := fmt.Sprint(h.standing("load").Blocked); !strings.Contains(blocked, "blocks 3 waiting batches") {
+func TestAVersionBehindABlockedOneSaysWhyItWaits(t *testing.T) {
+	h, _ := blockedInbox(t)
+	if blocked := fmt.Sprint(h.statusOf("load").Blocked); !strings.Contains(blocked, "blocks 3 waiting batches") {
 		t.Errorf("the status is %s", blocked)
 	}
 	request := h.runOnly("e")
@@ -116,7 +116,7 @@ func TestALaterVersionOfAnyOfItsObjectsSupersedesAFailedJoin(t *testing.T) {
 }
 
 func TestADeployThatOrphansStateNeedsForce(t *testing.T) {
-	h, landed := heldInbox(t)
+	h, landed := blockedInbox(t)
 	h.do(events.Event{StateSet: &events.StateSet{Script: "e", Value: json.RawMessage("7")}})
 	original := h.plan
 	for want, nodes := range map[string][]events.Node{
@@ -179,18 +179,17 @@ func TestABrokenLoaderKeepsItsInbox(t *testing.T) {
 	h.expectLoads(landed)
 }
 
-func TestSkippingAHeldItemReleasesATableChangeBehindIt(t *testing.T) {
+func TestSkippingABlockedItemReleasesATableChangeBehindIt(t *testing.T) {
 	h := newHarness(t, extractor("e"), step("dim"), step("load", object("e"), table("dim")))
 	h.runOnly("e")
 	h.land("e", 1)
 	h.fail("load")
-	h.runOnly("dim")
-	h.write("dim")
+	h.runAndWrite("dim")
 	h.do(events.Event{InputSkipped: &events.InputSkipped{Run: h.runsOf("load")[0].ID}})
 	h.expect("load", "skipped skipped queued")
 }
 
-func TestARepeatedWriteByHandLandsOnce(t *testing.T) {
+func TestARepeatedManualWriteLandsOnce(t *testing.T) {
 	h := newHarness(t, step("load", object("e")))
 	landed := []jobs.Version{h.version("e")}
 	wrote := events.Event{ManualWriteFinished: &events.ManualWriteFinished{ID: "once", Versions: landed}}

@@ -48,7 +48,7 @@ func (c *coverage) overlaps(partition jobs.Partition) bool {
 func (p *Planner) noteOutcome(v *vertex, n *node, r *run) {
 	partition := v.partitionOf(&r.Inputs)
 	if r.Status == jobs.StatusFailed && r.OrderingKey == v.orderingKey(r.Partition) {
-		fill(&n.Failed)
+		ensureMap(&n.Failed)
 		n.Failed[r.OrderingKey] = failure{Run: r.ID, Partition: partition}
 	}
 	if r.Status != jobs.StatusSucceeded {
@@ -65,7 +65,7 @@ func (p *Planner) noteOutcome(v *vertex, n *node, r *run) {
 			continue
 		}
 		if partition.Key != "" && !v.hasPeriods() {
-			fill(&n.Materialized.Keys)
+			ensureMap(&n.Materialized.Keys)
 			n.Materialized.Keys[partition.Key] = true
 		}
 		if len(p.node(join.Path).AwaitingInputs) > 0 {

@@ -84,13 +84,13 @@ func (p *Planner) catalogCompared(e *events.CatalogCompared) error {
 	return nil
 }
 
-// required returns the snapshots without which a run must not commit. A lost
+// requiredSnapshots returns the snapshots without which a run must not commit. A lost
 // commit of its script has to be redone first, or it would later overwrite the run's newer rows.
-func (p *Planner) required(r *run) (required map[string][]jobs.Snapshot) {
+func (p *Planner) requiredSnapshots(r *run) (required map[string][]jobs.Snapshot) {
 	for name, l := range p.Lakes {
 		l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c events.Commit) bool { return c.Script != r.Script && r.Script != events.MaintenanceScript })
 		if l.Last() > 0 {
-			fill(&required)
+			ensureMap(&required)
 			required[name] = l.Snapshots()
 		}
 	}
@@ -99,10 +99,10 @@ func (p *Planner) required(r *run) (required map[string][]jobs.Snapshot) {
 
 // LastWritten is the highest snapshot of a lake that the state mentions, even if the lake was never compared.
 func (p *Planner) LastWritten(lake string) int64 {
-	if l := p.Lakes[lake]; l.Compared {
-		return l.Last()
-	}
 	last := p.Lakes[lake].Last()
+	if p.Lakes[lake].Compared {
+		return last
+	}
 	for asset, snapshot := range p.Snapshots {
 		if lakeOf(asset) == lake {
 			last = max(last, snapshot)

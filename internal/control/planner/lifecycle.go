@@ -15,27 +15,27 @@ import (
 
 func (p *Planner) queued(e *events.Queued) error {
 	v, n := p.graph.vertices[e.Script], p.Nodes[e.Script]
-	lead := n.find(e.Work)
-	if v == nil || lead == nil || n.Active[lead.OrderingKey] != "" {
+	first := n.find(e.Work)
+	if v == nil || first == nil || n.Active[first.OrderingKey] != "" {
 		return fmt.Errorf("%s cannot be queued", e.Script)
 	}
-	pending := lead
-	r := &run{Root: lead.Root, OrderingKey: lead.OrderingKey, Backfill: lead.Backfill, Retry: v.Retry}
-	if lead.Version != nil {
-		r.Item, pending = lead.ID, n.pendingServedBy(lead)
+	pending := first
+	r := &run{Root: first.Root, OrderingKey: first.OrderingKey, Backfill: first.Backfill, Retry: v.Retry}
+	if first.Version != nil {
+		r.Item, pending = first.ID, n.pendingServedBy(first)
 	}
 	var trigger *jobs.Trigger
-	if old := lead.Continues; old != nil {
-		r.Attempts, r.Produced, r.QueuedAt, trigger, lead.Continues = old.Attempts, old.Produced, old.QueuedAt, old.Trigger, nil
+	if old := first.Continues; old != nil {
+		r.Attempts, r.Produced, r.QueuedAt, trigger, first.Continues = old.Attempts, old.Produced, old.QueuedAt, old.Trigger, nil
 	} else {
 		p.RunCount++
 		r.QueuedAt = p.now
 	}
-	r.ID, r.Script, r.Deployment, r.Hash, r.Tag, r.Reason, r.Inputs = e.Run, e.Script, p.Plan.Deployment, v.Hash, v.Tag, e.Reason, lead.Inputs
+	r.ID, r.Script, r.Deployment, r.Hash, r.Tag, r.Reason, r.Inputs = e.Run, e.Script, p.Plan.Deployment, v.Hash, v.Tag, e.Reason, first.Inputs
 	r.Trigger = cmp.Or(r.Trigger, trigger)
 	// What an earlier attempt of a full refresh landed is already downstream, so a manual retry resumes from its cursor.
 	r.HideCursor = r.FullRefresh && len(r.Produced) == 0
-	p.addRequests(&r.Requests, lead.Requests...)
+	p.addRequests(&r.Requests, first.Requests...)
 	if pending != nil {
 		p.coalesce(r, n, pending)
 		p.dropPending(n, pending)
@@ -52,7 +52,7 @@ func (p *Planner) queued(e *events.Queued) error {
 		p.coalesceChanges(r, n)
 	}
 	if r.Item != 0 {
-		p.group(v, n, r)
+		p.groupBatches(v, n, r)
 	}
 	if file := p.graph.triggerFiles[r.TriggerFile()]; file != nil {
 		r.Retry = cmp.Or(file.Retry, r.Retry)
@@ -62,7 +62,7 @@ func (p *Planner) queued(e *events.Queued) error {
 	}
 	r.Tag, r.Retry = cmp.Or(r.Overrides.Tag, r.Tag), cmp.Or(r.Overrides.Retry, r.Retry)
 	r.LimitKey = v.limitKey(r.Args)
-	fill(&n.Active)
+	ensureMap(&n.Active)
 	n.Active[r.OrderingKey], p.Runs[r.ID] = r.ID, r
 	p.beginAttempt(r)
 	p.markDirty(e.Script)

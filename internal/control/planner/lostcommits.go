@@ -118,7 +118,7 @@ func (p *Planner) redo(v *vertex, runs []jobs.Run) {
 	for _, r := range p.runsOf(n) {
 		p.returnToWork(v, n, r)
 	}
-	p.unblock(n, passedOnNote)
+	p.unblock(n, handedOverNote)
 	root := p.Position
 	waiting, continued := map[itemKey]*work{}, set{}
 	for _, w := range n.waiting() {
@@ -149,9 +149,9 @@ func (p *Planner) redo(v *vertex, runs []jobs.Run) {
 		default:
 			// Such a run reads its inputs as they are now, so one for each partition is enough.
 			pendingRuns = slices.DeleteFunc(pendingRuns, func(w *work) bool {
-				folds := !w.Independent && w.OrderingKey == again.OrderingKey
-				again.FullRefresh = again.FullRefresh || folds && w.FullRefresh
-				return folds
+				coalesces := !w.Independent && w.OrderingKey == again.OrderingKey
+				again.FullRefresh = again.FullRefresh || coalesces && w.FullRefresh
+				return coalesces
 			})
 			pendingRuns = append(pendingRuns, p.newWork(again))
 		}

@@ -12,8 +12,8 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// rewind is the event for a catalog that has lost all the commits that were reported so far.
-func (h *harness) rewind() events.Event {
+// loseCommits is the event for a catalog that has lost all the commits that were reported so far.
+func (h *harness) loseCommits() events.Event {
 	lost := &events.CatalogLoss{Commits: h.Lakes["main"].Reported, Runs: map[string]jobs.Run{}}
 	for _, commit := range lost.Commits {
 		lost.Runs[commit.Snapshot.Run] = h.runs[commit.Snapshot.Run]
@@ -37,7 +37,7 @@ func TestLostInputsAreLoadedAheadOfTheRunThatWasUnderWay(t *testing.T) {
 	if assignment, _ := h.Assignment(third); len(assignment.RequiredSnapshots["main"]) != 3 {
 		t.Fatalf("the attempt requires %v, and not both commits of its script", assignment.RequiredSnapshots)
 	}
-	h.do(h.rewind())
+	h.do(h.loseCommits())
 	h.restart()
 	if err := h.try(events.Event{Finished: &events.Finished{Attempt: third}}); !errors.Is(err, status.ErrStale) {
 		t.Fatalf("the report of the withdrawn attempt gave %v", err)
@@ -64,7 +64,7 @@ func TestAListOfLostCommitsIsRefusedOnceItsScriptHasReportedAnother(t *testing.T
 	h.runAll()
 	h.land("extract", 2)
 	h.write("load")
-	stale := h.rewind()
+	stale := h.loseCommits()
 	h.write("load")
 	if err := h.try(stale); !errors.Is(err, planner.ErrCommittedSince) {
 		t.Errorf("got %v", err)
@@ -77,10 +77,10 @@ func TestALostCommitWithoutAKeptInputBlocksItsTableUntilThatIsAccepted(t *testin
 	h := newHarness(t, sample)
 	h.runAll()
 	h.write("sample")
-	h.do(h.rewind())
+	h.do(h.loseCommits())
 	h.restart()
 	h.expect("sample", "succeeded")
-	blocked := func() string { return strings.Join(h.Statuses([]string{"sample"}, h.now)["sample"].Blocked, "") }
+	blocked := func() string { return strings.Join(h.statusOf("sample").Blocked, "") }
 	if alerts := h.ConditionChanges(h.now, h.mode, nil); !strings.Contains(blocked(), "input was not kept") || len(alerts) != 1 {
 		t.Fatalf("blocked by %q, with the alerts %v", blocked(), alerts)
 	}
@@ -95,9 +95,9 @@ func TestALostCommitOfARunUnderWayVoidsItsProgress(t *testing.T) {
 	h.land("extract", 1)
 	first := h.start("load")
 	h.do(events.Event{Checkpointed: &events.Checkpointed{Attempt: first, Count: 1, Commits: h.output("load")}})
-	rewind := h.rewind()
-	clear(rewind.CatalogCompared.Loss.Runs) // The journal has only the runs that have ended.
-	h.do(rewind)
+	loss := h.loseCommits()
+	clear(loss.CatalogCompared.Loss.Runs) // The journal has only the runs that have ended.
+	h.do(loss)
 	if err := h.try(events.Event{Finished: &events.Finished{Attempt: first}}); !errors.Is(err, status.ErrStale) {
 		t.Fatalf("the report of the attempt gave %v", err)
 	}

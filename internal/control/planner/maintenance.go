@@ -31,7 +31,7 @@ func (m *maintenanceState) count(output events.Output, rows jobs.Rows) {
 	if output.Snapshot == 0 {
 		return
 	}
-	fill(&m.Commits)
+	ensureMap(&m.Commits)
 	weight := 1
 	if rows.Updated > 0 || rows.Deleted > 0 && rows.Inserted == 0 {
 		weight = updateWeight
@@ -70,11 +70,11 @@ func (p *Planner) startMaintenance(e *events.MaintenanceDue) error {
 func (p *Planner) OldestWork() (oldest time.Time) {
 	for _, r := range p.Runs {
 		if r.Status == jobs.StatusRunning {
-			oldest = sooner(oldest, r.StartedAt)
+			oldest = earliest(oldest, r.StartedAt)
 		}
 	}
 	for _, began := range p.ManualWrites {
-		oldest = sooner(oldest, began)
+		oldest = earliest(oldest, began)
 	}
 	return oldest
 }

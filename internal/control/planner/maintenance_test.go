@@ -8,7 +8,7 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-func TestUpkeepFallsDueByTimeAndByCommitsAndSparesWhatRuns(t *testing.T) {
+func TestMaintenanceFallsDueByTimeAndByCommitsAndSparesWhatRuns(t *testing.T) {
 	h := newHarness(t)
 	plan := events.Plan{Nodes: []events.Node{step("a"), {Path: events.MaintenanceScript, Hash: "1", Tag: "heavy", Stateful: true}}, Maintenance: true}
 	h.deploy(plan)
@@ -19,8 +19,7 @@ func TestUpkeepFallsDueByTimeAndByCommitsAndSparesWhatRuns(t *testing.T) {
 		}
 	}
 	for range 150 {
-		h.runOnly("a")
-		h.write("a")
+		h.runAndWrite("a")
 	}
 	h.expect(events.MaintenanceScript, "queued")
 	expectDepth(events.MaintenanceQuick)
@@ -43,7 +42,7 @@ func TestUpkeepFallsDueByTimeAndByCommitsAndSparesWhatRuns(t *testing.T) {
 	h.expect(events.MaintenanceScript, "succeeded succeeded")
 }
 
-func TestCommitsThatUpdateRowsBringUpkeepSooner(t *testing.T) {
+func TestCommitsThatUpdateRowsBringMaintenanceSooner(t *testing.T) {
 	for rows, want := range map[jobs.Rows]int{{Inserted: 5, Deleted: 5}: 100, {Inserted: 5, Updated: 1}: 25, {Deleted: 1}: 25} {
 		h := newHarness(t)
 		h.deploy(events.Plan{Nodes: []events.Node{step("a"), {Path: events.MaintenanceScript, Hash: "1", Stateful: true}}, Maintenance: true})

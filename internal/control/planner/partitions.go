@@ -139,7 +139,7 @@ func Periods(p assets.Partitioned, partition jobs.Partition, now time.Time) []as
 			from = now
 		}
 	}
-	if to = sooner(to, now); partition.To.IsZero() || !to.After(from) {
+	if to = earliest(to, now); partition.To.IsZero() || !to.After(from) {
 		to = from.Add(time.Nanosecond)
 	}
 	return p.Between(from, to, MaxPartitions)

@@ -36,9 +36,9 @@ func (h *harness) runDay(script, day string) string {
 
 func (h *harness) backfill(script string, parallel int, wanted []jobs.Partition) string {
 	node := events.RequestedNode{Script: script, Partitions: wanted, Stale: map[string]string{}}
-	for _, slice := range wanted {
-		if !slices.ContainsFunc(h.runsOf(script), func(r jobs.Run) bool { return r.Partition == slice.Key && r.Status == jobs.StatusSucceeded }) {
-			node.Stale[slice.Key] = "missing"
+	for _, partition := range wanted {
+		if !slices.ContainsFunc(h.runsOf(script), func(r jobs.Run) bool { return r.Partition == partition.Key && r.Status == jobs.StatusSucceeded }) {
+			node.Stale[partition.Key] = "missing"
 		}
 	}
 	return h.request(events.Requested{Parallel: parallel, Nodes: []events.RequestedNode{node}})
@@ -333,12 +333,12 @@ func TestPartitionedSimulation(t *testing.T) {
 				for _, trigger := range n.Triggers {
 					_, _, parent := trigger.Table()
 					for _, change := range h.runsOf(parent) {
-						for _, slice := range change.Partitions {
+						for _, partition := range change.Partitions {
 							follows := func(r jobs.Run) bool {
-								return r.Status == jobs.StatusSucceeded && began[r.ID] > ended[change.ID] && slices.ContainsFunc(r.Partitions, slice.Overlaps)
+								return r.Status == jobs.StatusSucceeded && began[r.ID] > ended[change.ID] && slices.ContainsFunc(r.Partitions, partition.Overlaps)
 							}
 							if change.Status == jobs.StatusSucceeded && !slices.ContainsFunc(h.runsOf(n.Path), follows) {
-								t.Fatalf("%s never followed %s of %s", n.Path, slice.Key, parent)
+								t.Fatalf("%s never followed %s of %s", n.Path, partition.Key, parent)
 							}
 						}
 					}

@@ -2,6 +2,7 @@ package planner
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
@@ -65,12 +66,7 @@ func (p *Planner) skipReasonIfUnchanged(v *vertex, n *node, pending *work) event
 
 // followsOneKey reports whether an object with a fixed key triggers the node, so that each version overwrites the last.
 func (v *vertex) followsOneKey() bool {
-	for _, trigger := range v.Triggers {
-		if trigger.Kind == assets.Object && !trigger.IsPattern() {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(v.Triggers, func(t assets.Asset) bool { return t.Kind == assets.Object && !t.IsPattern() })
 }
 
 // runReason is the reason to run, or empty if there is none.
@@ -81,7 +77,7 @@ func (p *Planner) runReason(v *vertex, n *node, w *work) string {
 	case w.Reason != "":
 		return w.Reason
 	case w.batch() != nil:
-		return describeBatch(w.batch())
+		return fmt.Sprintf("%s trigger: %s", w.batch().Kind, w.batch().Range)
 	case w.Version != nil:
 		return fmt.Sprintf("%s landed", w.Version.Asset)
 	case w.Trigger != nil:

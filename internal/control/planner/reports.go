@@ -54,7 +54,7 @@ func (p *Planner) checkpointed(e *events.Checkpointed) error {
 		return errors.New(cycle)
 	}
 	r.Checkpoints, r.Losses, r.HideCursor = e.Count, 0, false
-	p.node(r.Script).Cursor = cursor(e.State)
+	p.node(r.Script).Cursor = nilIfNull(e.State)
 	p.noteProgress(r, e.Done, false)
 	for _, commit := range e.Commits {
 		p.noteCommit(r, commit)
@@ -94,7 +94,7 @@ func (p *Planner) finished(e *events.Finished) error {
 		p.end(r, endedSucceeded)
 		return nil
 	}
-	if !r.Cancelling && p.split(r) {
+	if !r.Cancelling && p.ungroupBatches(r) {
 		p.end(r, endedSplit)
 		return nil
 	}
@@ -115,7 +115,7 @@ func (p *Planner) lost(e *events.Lost) error {
 			return status.ErrStale
 		}
 		r.Losses++
-		p.split(r)
+		p.ungroupBatches(r)
 	}
 	r.Unreported = true
 	r.Status, r.Note = jobs.StatusRetrying, fmt.Sprintf("attempt %d was lost with its worker", r.Attempts)

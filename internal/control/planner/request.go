@@ -11,7 +11,7 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-const passedOnNote = "its input was handed to a later run"
+const handedOverNote = "its input was handed to a later run"
 
 // closedRequestsKept need only cover the moments until a request is in the run history.
 const closedRequestsKept = 256
@@ -119,7 +119,7 @@ func requestsScript(e *events.Requested, script string) bool {
 
 // awaitInbox unblocks a node's inbox, and makes a request wait for all of its items.
 func (p *Planner) awaitInbox(e *events.Requested, n *node) {
-	p.unblock(n, passedOnNote)
+	p.unblock(n, handedOverNote)
 	n.Suspended = false
 	n.promoteInbox()
 	for _, item := range n.Inbox {
@@ -224,7 +224,7 @@ func (p *Planner) closeIdleRequests() {
 func (p *Planner) noteFailure(requests []string, script, failedScript string) {
 	for _, id := range requests {
 		req := p.Requests[id]
-		fill(&req.FailedUpstream)
+		ensureMap(&req.FailedUpstream)
 		req.FailedUpstream[script] = failedScript
 	}
 }

@@ -25,8 +25,7 @@ type simulation struct {
 	random    *rand.Rand
 	nodes     map[string]events.Node
 	ancestors map[string]map[string]bool
-	// calm turns faults off.
-	calm bool
+	noFaults  bool
 
 	running []*simulatedAttempt
 	zombies []jobs.Attempt
@@ -157,7 +156,7 @@ func (s *simulation) work() {
 	a := s.running[i]
 	output := s.nodes[a.Script].Writes[0]
 	isExtractor := output.Kind == assets.Object
-	if isExtractor && s.Wanted(a.Attempt) && s.chance(2) {
+	if isExtractor && s.IsAttemptWanted(a.Attempt) && s.chance(2) {
 		a.page, a.checkpoints = a.page+1, a.checkpoints+1
 		event := events.Event{Checkpointed: &events.Checkpointed{
 			Attempt: a.Attempt, Count: a.checkpoints, State: json.RawMessage(strconv.Itoa(a.page)), Versions: page(a.Script, a.page),
@@ -172,11 +171,11 @@ func (s *simulation) work() {
 	s.zombies = append(s.zombies, a.Attempt)
 	outcome := events.Finished{Attempt: a.Attempt}
 	switch {
-	case !s.calm && s.chance(5):
+	case !s.noFaults && s.chance(5):
 		s.do(events.Event{Lost: &events.Lost{Attempt: a.Attempt, Message: 1, Infrastructure: s.chance(2)}})
 		return
-	case !s.Wanted(a.Attempt), !s.calm && s.chance(4):
-		if outcome.Failure = (jobs.NewFailure(diagnostic.ScriptError.New("boom"))); isExtractor {
+	case !s.IsAttemptWanted(a.Attempt), !s.noFaults && s.chance(4):
+		if outcome.Failure = jobs.NewFailure(diagnostic.ScriptError.New("boom")); isExtractor {
 			outcome.Versions = page(a.Script, a.page+1)
 		}
 	default:
@@ -220,16 +219,16 @@ func (s *simulation) step() bool {
 		s.claim(queued[s.random.IntN(len(queued))])
 	case len(s.running) > 0:
 		s.work()
-	case !s.Wake(s.mode).IsZero():
-		s.advance(s.Wake(s.mode).Sub(s.now))
+	case !s.NextWake(s.mode).IsZero():
+		s.advance(s.NextWake(s.mode).Sub(s.now))
 	default:
 		return false
 	}
 	return true
 }
 
-// meddle does one thing that a user might.
-func (s *simulation) meddle() {
+// actAsUser does one thing that a user might.
+func (s *simulation) actAsUser() {
 	r := jobs.Run{}
 	if len(s.order) > 0 {
 		r = s.runs[s.order[max(0, len(s.order)-1-s.random.IntN(6))]]
@@ -321,12 +320,12 @@ func TestSimulationLosesNothingAndWastesNothing(t *testing.T) {
 			s.soloCascade()
 			for range 200 {
 				if !s.step() || s.chance(12) {
-					s.meddle()
+					s.actAsUser()
 				}
 			}
 			s.drain()
 			s.soloCascade()
-			s.calm = true
+			s.noFaults = true
 			s.soloCascade()
 			if behind := s.behind(); len(behind) > 0 {
 				t.Fatalf("%v never caught up", behind)

@@ -28,13 +28,13 @@ type sourceState struct {
 func (p *Planner) updateSource(source string, change func(*sourceState)) {
 	s := p.SourceStates[source]
 	change(&s)
-	fill(&p.SourceStates)
+	ensureMap(&p.SourceStates)
 	p.SourceStates[source] = s
 }
 
 func (p *Planner) resyncNeeded(e *events.ResyncNeeded) {
 	p.updateSource(e.Source, func(s *sourceState) {
-		fill(&s.ResyncsNeeded)
+		ensureMap(&s.ResyncsNeeded)
 		if s.ResyncsNeeded[e.Trigger] = *e; e.Detail == "" {
 			delete(s.ResyncsNeeded, e.Trigger)
 		}

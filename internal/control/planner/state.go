@@ -123,25 +123,25 @@ type request struct {
 }
 
 func (s *state) fillMaps() {
-	fill(&s.LearnedEdges)
-	fill(&s.Nodes)
-	fill(&s.Runs)
-	fill(&s.Requests)
-	fill(&s.Ticks)
-	fill(&s.Snapshots)
-	fill(&s.Landings)
-	fill(&s.Changes)
-	fill(&s.Existing)
-	fill(&s.LimitWindows)
-	fill(&s.Streaks)
-	fill(&s.ManualWrites)
-	fill(&s.Sources)
-	fill(&s.Paused)
-	fill(&s.Lakes)
-	fill(&s.Losses)
+	ensureMap(&s.LearnedEdges)
+	ensureMap(&s.Nodes)
+	ensureMap(&s.Runs)
+	ensureMap(&s.Requests)
+	ensureMap(&s.Ticks)
+	ensureMap(&s.Snapshots)
+	ensureMap(&s.Landings)
+	ensureMap(&s.Changes)
+	ensureMap(&s.Existing)
+	ensureMap(&s.LimitWindows)
+	ensureMap(&s.Streaks)
+	ensureMap(&s.ManualWrites)
+	ensureMap(&s.Sources)
+	ensureMap(&s.Paused)
+	ensureMap(&s.Lakes)
+	ensureMap(&s.Losses)
 }
 
-func fill[K comparable, V any](m *map[K]V) {
+func ensureMap[K comparable, V any](m *map[K]V) {
 	if *m == nil {
 		*m = map[K]V{}
 	}

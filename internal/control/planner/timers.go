@@ -10,46 +10,46 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// Wake is the next time at which Decide has work without a new event, or zero if there is none.
-func (p *Planner) Wake(mode status.Mode) time.Time {
-	wake := sooner(p.nextTick(mode), p.nextMaintenance(mode))
+// NextWake is the next time at which Decide has work without a new event, or zero if there is none.
+func (p *Planner) NextWake(mode status.Mode) time.Time {
+	wake := earliest(p.nextTick(mode), p.nextMaintenance(mode))
 	if mode.Start {
 		for _, r := range p.Runs {
-			wake = sooner(wake, r.RetryAt)
+			wake = earliest(wake, r.RetryAt)
 		}
 		for _, at := range p.wakeAt {
-			wake = sooner(wake, at)
+			wake = earliest(wake, at)
 		}
 	}
 	for _, v := range p.graph.withFreshness {
-		wake = sooner(wake, p.expiry(v, mode))
+		wake = earliest(wake, p.expiry(v, mode))
 	}
 	return wake
 }
 
-// sooner treats the zero time as never.
-func sooner(a, b time.Time) time.Time {
+// earliest treats the zero time as never.
+func earliest(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b
 	}
 	return a
 }
 
-func hasCome(t, now time.Time) bool { return !t.IsZero() && !t.After(now) }
+func isDue(t, now time.Time) bool { return !t.IsZero() && !t.After(now) }
 
 func (p *Planner) nextTick(mode status.Mode) time.Time {
 	if !p.tickKnown || p.tickMode != mode {
 		p.tick, p.tickKnown, p.tickMode = time.Time{}, true, mode
 		for _, s := range p.graph.schedules {
 			if mode.AllowsSchedules(s.Script) {
-				p.tick = sooner(p.tick, s.times.Next(p.servedUntil(s)))
+				p.tick = earliest(p.tick, s.times.Next(p.tickedUntil(s)))
 			}
 		}
 	}
 	return p.tick
 }
 
-func (p *Planner) servedUntil(s *schedule) time.Time {
+func (p *Planner) tickedUntil(s *schedule) time.Time {
 	if s.PausedUntil.After(p.Ticks[s.Path]) {
 		return s.PausedUntil
 	}
@@ -57,16 +57,16 @@ func (p *Planner) servedUntil(s *schedule) time.Time {
 }
 
 func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []events.Event) {
-	if !hasCome(p.Wake(mode), now) {
+	if !isDue(p.NextWake(mode), now) {
 		return nil
 	}
 	for script, at := range p.wakeAt {
-		if hasCome(at, now) {
+		if isDue(at, now) {
 			p.candidates[script] = true
 		}
 	}
 	for _, id := range sortedKeys(p.Runs) {
-		if mode.Start && hasCome(p.Runs[id].RetryAt, now) {
+		if mode.Start && isDue(p.Runs[id].RetryAt, now) {
 			due = append(due, events.Event{Requeued: &events.Requeued{Run: id}})
 		}
 	}
@@ -78,11 +78,11 @@ func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []events.Event
 		}
 	}
 	for _, v := range p.graph.withFreshness {
-		if hasCome(p.expiry(v, mode), now) {
+		if isDue(p.expiry(v, mode), now) {
 			due = append(due, events.Event{FreshnessExpired: &events.FreshnessExpired{Script: v.Path}})
 		}
 	}
-	if hasCome(p.nextMaintenance(mode), now) {
+	if isDue(p.nextMaintenance(mode), now) {
 		due = append(due, events.Event{MaintenanceDue: &events.MaintenanceDue{Full: now.Sub(p.Maintenance.LastFull) >= fullMaintenanceEvery}})
 	}
 	return due
@@ -91,10 +91,10 @@ func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []events.Event
 // ticksDue is the last tick that has passed, or for a partitioned script the last of each period.
 func (p *Planner) ticksDue(s *schedule, now time.Time) (ticks []time.Time) {
 	v := p.graph.vertices[s.Script]
-	for served := p.servedUntil(s); hasCome(s.times.Next(served), now) && len(ticks) < MaxPartitions; {
+	for served := p.tickedUntil(s); isDue(s.times.Next(served), now) && len(ticks) < MaxPartitions; {
 		end := now
 		if v != nil && v.hasPeriods() {
-			end = sooner(now, v.Partitioned.PeriodAt(s.times.Next(served)).To.Add(-time.Nanosecond))
+			end = earliest(now, v.Partitioned.PeriodAt(s.times.Next(served)).To.Add(-time.Nanosecond))
 		}
 		served = s.latest(served, end)
 		ticks = append(ticks, served)

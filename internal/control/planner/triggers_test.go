@@ -15,8 +15,8 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// fed has a loader with a trigger, and a node that follows it.
-func fed(t testing.TB, inboxBytes int64) *harness {
+// withTrigger has a loader with a trigger, and a node that follows it.
+func withTrigger(t testing.TB, inboxBytes int64) *harness {
 	h, load := newHarness(t), step("load")
 	load.NeedsEvent, load.ReadsBatches, load.Managed = true, true, true
 	h.deploy(events.Plan{
@@ -52,7 +52,7 @@ func (h *harness) expectBatches(want string) {
 }
 
 func TestWaitingBatchesAreTakenTogetherAndAFailedGroupOneAtATime(t *testing.T) {
-	h := fed(t, 1000)
+	h := withTrigger(t, 1000)
 	h.deliver("a", "b", "c", "d")
 	h.write("load")
 	h.expectBatches("[b c d]")
@@ -67,7 +67,7 @@ func TestWaitingBatchesAreTakenTogetherAndAFailedGroupOneAtATime(t *testing.T) {
 }
 
 func TestAStepMustFollowTheLoggedProgressAndAFullInboxTakesNoPush(t *testing.T) {
-	h := fed(t, 25)
+	h := withTrigger(t, 25)
 	first := h.delivery("a")
 	h.do(events.Event{Delivered: first})
 	if err := h.try(events.Event{Delivered: first}); !errors.Is(err, planner.ErrPositionMoved) {
@@ -90,7 +90,7 @@ func TestAStepMustFollowTheLoggedProgressAndAFullInboxTakesNoPush(t *testing.T) 
 }
 
 func TestOnlySoManyWebhooksWaitForAScript(t *testing.T) {
-	h := fed(t, 1000)
+	h := withTrigger(t, 1000)
 	calls := make([]events.Event, 10_001)
 	for i := range calls {
 		calls[i].Called = &events.Called{Run: fmt.Sprint("call", i), Script: "load"}
@@ -104,7 +104,7 @@ func TestOnlySoManyWebhooksWaitForAScript(t *testing.T) {
 }
 
 func TestASteadyStreamDoesNotStarveWhatFollowsIt(t *testing.T) {
-	h := fed(t, 1000)
+	h := withTrigger(t, 1000)
 	h.deliver("first")
 	for i := range 3 {
 		h.deliver(fmt.Sprint(i))
@@ -116,7 +116,7 @@ func TestASteadyStreamDoesNotStarveWhatFollowsIt(t *testing.T) {
 // Whatever happens to their runs, each batch is loaded once and in order, and so is each webhook.
 func TestEveryAcceptedEventIsLoadedOnce(t *testing.T) {
 	for seed := range uint64(150) {
-		random, h := rand.New(rand.NewPCG(seed, 5)), fed(t, 1<<20)
+		random, h := rand.New(rand.NewPCG(seed, 5)), withTrigger(t, 1<<20)
 		var sent, loaded, called, answered []string
 		h.onRecord = func(before, after jobs.Run) {
 			if after.Status == jobs.StatusSucceeded && before.Status != after.Status {

@@ -42,12 +42,7 @@ func (p *Planner) Cursor(script string) (value json.RawMessage, known bool) {
 // HasStateBeyondLakes reports whether there are cursors or inboxes although no node writes
 // a lake. An empty lake is then no sign that the workspace was reset.
 func (p *Planner) HasStateBeyondLakes() bool {
-	for _, n := range p.Plan.Nodes {
-		if slices.ContainsFunc(n.Writes, func(a assets.Asset) bool { return a.Kind == assets.Lake }) {
-			return false
-		}
-	}
-	return p.HasInputs()
+	return !slices.ContainsFunc(p.Plan.Writes(), func(a assets.Asset) bool { return a.Kind == assets.Lake }) && p.HasInputs()
 }
 
 // HasInputs reports whether there is any cursor, inbox or position of a source.
@@ -68,7 +63,7 @@ func (p *Planner) Assignment(a jobs.Attempt) (events.Assignment, error) {
 	}
 	assignment := events.Assignment{
 		Attempt: a, Script: r.Script, Deployment: r.Deployment, QueuedAt: r.QueuedAt, Inputs: r.Inputs, State: p.Nodes[r.Script].Cursor,
-		RequiredSnapshots: p.required(r),
+		RequiredSnapshots: p.requiredSnapshots(r),
 	}
 	if r.HideCursor {
 		assignment.State = nil
@@ -76,7 +71,7 @@ func (p *Planner) Assignment(a jobs.Attempt) (events.Assignment, error) {
 	if v := p.graph.vertices[r.Script]; v != nil {
 		for _, trigger := range v.Triggers {
 			if landing, followed := p.Landings[trigger]; followed {
-				fill(&assignment.Landings)
+				ensureMap(&assignment.Landings)
 				assignment.Landings[trigger] = landing
 			}
 		}
@@ -84,8 +79,8 @@ func (p *Planner) Assignment(a jobs.Attempt) (events.Assignment, error) {
 	return assignment, nil
 }
 
-// Wanted reports whether a worker should go on with an attempt.
-func (p *Planner) Wanted(a jobs.Attempt) bool {
+// IsAttemptWanted reports whether a worker should go on with an attempt.
+func (p *Planner) IsAttemptWanted(a jobs.Attempt) bool {
 	r, err := p.running(a)
 	return err == nil && !r.Cancelling
 }
@@ -149,8 +144,8 @@ func (p *Planner) References() References {
 	return refs
 }
 
-// Loads has an entry for each tag in use.
-func (p *Planner) Loads() map[string]status.Load {
+// LoadByTag has an entry for each tag in use.
+func (p *Planner) LoadByTag() map[string]status.Load {
 	loads := map[string]status.Load{}
 	for _, tag := range p.Tags() {
 		loads[tag] = status.Load{}
@@ -159,7 +154,7 @@ func (p *Planner) Loads() map[string]status.Load {
 		load := loads[r.Tag]
 		switch r.Status {
 		case jobs.StatusQueued:
-			load.Queued, load.OldestQueued = load.Queued+1, sooner(load.OldestQueued, r.waitingSince())
+			load.Queued, load.OldestQueued = load.Queued+1, earliest(load.OldestQueued, r.waitingSince())
 		case jobs.StatusRunning:
 			load.Running++
 		default:

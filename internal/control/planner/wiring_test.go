@@ -16,23 +16,23 @@ import (
 
 func joining(n events.Node) events.Node { n.JoinsAll = true; return n }
 
-// tick runs a script as a trigger would, with no command that names its descendants.
-func (h *harness) tick(script string) { h.runOnly(script); h.write(script) }
+// runAndWrite runs a script as a trigger would, with no command that names its descendants.
+func (h *harness) runAndWrite(script string) { h.runOnly(script); h.write(script) }
 
-func (h *harness) standing(script string) status.Node {
+func (h *harness) statusOf(script string) status.Node {
 	return h.Statuses([]string{script}, h.now)[script]
 }
 
 func TestTriggerAllNeedsEveryInputAndNoFailure(t *testing.T) {
 	h := newHarness(t, step("a"), step("b"), joining(step("join", table("a"), table("b"))))
-	h.tick("a")
+	h.runAndWrite("a")
 	h.expect("join", "skipped")
-	if waiting := h.standing("join").Waiting; len(waiting) != 1 || !strings.Contains(waiting[0], "ducklake://main/b does not exist") {
+	if waiting := h.statusOf("join").Waiting; len(waiting) != 1 || !strings.Contains(waiting[0], "ducklake://main/b does not exist") {
 		t.Fatalf("it waits for %q", waiting)
 	}
-	h.tick("b")
+	h.runAndWrite("b")
 	h.write("join")
-	h.tick("a")
+	h.runAndWrite("a")
 	h.write("join")
 
 	h.runAll()
@@ -78,20 +78,20 @@ func TestDebounceWaitsForQuietButNotForEver(t *testing.T) {
 	calm.Debounce = map[assets.Asset]time.Duration{table("a"): 10 * time.Second}
 	h := newHarness(t, step("a"), calm, step("after", table("calm"), table("a")))
 	for range 3 {
-		h.tick("a")
+		h.runAndWrite("a")
 		h.advance(9 * time.Second)
 	}
 	h.restart()
 	h.expect("calm", "")
 	h.expect("after", "")
-	if wake := h.Wake(h.mode); !wake.Equal(h.now.Add(time.Second)) || len(h.standing("calm").Waiting) != 1 {
+	if wake := h.NextWake(h.mode); !wake.Equal(h.now.Add(time.Second)) || len(h.statusOf("calm").Waiting) != 1 {
 		t.Fatalf("the planner wakes at %v", wake)
 	}
 	h.advance(time.Second)
 	h.completeAll()
 	h.expect("after", "succeeded")
 	for range 12 {
-		h.tick("a")
+		h.runAndWrite("a")
 		h.advance(9 * time.Second)
 	}
 	h.expect("calm", "succeeded queued")
@@ -111,14 +111,14 @@ func TestFreshnessRerunsAStaleNodeAndBacksOff(t *testing.T) {
 	h.expect("fresh", "succeeded")
 	h.mode.Schedules = false
 	h.advance(2 * time.Minute)
-	if stale := h.standing("fresh").Stale; len(stale) != 1 || len(h.runsOf("fresh")) != 1 {
+	if stale := h.statusOf("fresh").Stale; len(stale) != 1 || len(h.runsOf("fresh")) != 1 {
 		t.Fatalf("without schedules it is %q", stale)
 	}
 	h.mode.Schedules = true
 	h.do()
 	for _, pause := range []time.Duration{time.Minute, 2 * time.Minute, 4 * time.Minute} {
 		h.fail("fresh")
-		if wake := h.Wake(h.mode); wake.Sub(h.now) != pause {
+		if wake := h.NextWake(h.mode); wake.Sub(h.now) != pause {
 			t.Fatalf("the next try is in %v, want %v", wake.Sub(h.now), pause)
 		}
 		h.advance(pause)

@@ -100,8 +100,8 @@ func (w *work) promote(since uint64) {
 // extendDebounce starts the debounce again after a later change.
 func (w *work) extendDebounce(change *work) {
 	if w.NotBefore = change.NotBefore; !w.NotBefore.IsZero() {
-		w.Deadline = sooner(w.Deadline, change.Deadline)
-		w.NotBefore = sooner(w.NotBefore, w.Deadline)
+		w.Deadline = earliest(w.Deadline, change.Deadline)
+		w.NotBefore = earliest(w.NotBefore, w.Deadline)
 	}
 }
 
@@ -149,7 +149,7 @@ func (n *node) keepChange(pending *work) {
 	if pending.Trigger == nil || pending.Trigger.Asset.Kind == assets.Object {
 		return
 	}
-	if fill(&n.PendingChanges); n.PendingChanges[pending.OrderingKey] == nil {
+	if ensureMap(&n.PendingChanges); n.PendingChanges[pending.OrderingKey] == nil {
 		n.PendingChanges[pending.OrderingKey] = &jobs.Inputs{}
 	}
 	n.PendingChanges[pending.OrderingKey].Trigger = pending.Trigger

@@ -49,8 +49,8 @@ func (s *Set) Slots(ctx context.Context) (map[string]leader.Slot, error) {
 // RemovedSlots gives the slots that no deployed trigger reads.
 func (s *Set) RemovedSlots(ctx context.Context) ([]leader.Slot, error) {
 	slots, deployed, err := s.loggedSlots(ctx)
-	s.measure(ctx, slots, Removed(slots, deployed), deployed, removedEvery)
-	return Removed(slots, deployed), err
+	s.measure(ctx, slots, FilterRemoved(slots, deployed), deployed, removedEvery)
+	return FilterRemoved(slots, deployed), err
 }
 
 func (s *Set) loggedSlots(ctx context.Context) (slots map[string]leader.Slot, deployed []string, err error) {
@@ -63,11 +63,11 @@ func (s *Set) loggedSlots(ctx context.Context) (slots map[string]leader.Slot, de
 				slots[source] = leader.Slot{Slot: slot, Source: source, Sequence: p.Progress(source).Sequence, Deployments: deployments}
 			}
 		}
-		for _, feed := range p.Plan.TriggerFiles {
-			deployed = append(deployed, feed.Source)
+		for _, file := range p.Plan.TriggerFiles {
+			deployed = append(deployed, file.Source)
 		}
 	})
-	for _, slot := range Removed(slots, deployed) {
+	for _, slot := range FilterRemoved(slots, deployed) {
 		// A deployment that cannot be read shows in the slot's measurement.
 		if d, err := s.Deployments.Load(ctx, current); err == nil {
 			slot.BrokenFiles = d.BrokenCDCFiles()

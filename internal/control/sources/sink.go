@@ -19,11 +19,11 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// Folder keeps the parts of batches.
-type Folder struct{ storage.Folder }
+// PartStore keeps the parts of batches.
+type PartStore struct{ storage.Folder }
 
 // Store implements triggers.Store.
-func (s Folder) Store(ctx context.Context, part io.Reader) (string, error) {
+func (s PartStore) Store(ctx context.Context, part io.Reader) (string, error) {
 	name := partName(time.Now())
 	_, err := s.put(ctx, name, part)
 	return name, err
@@ -32,7 +32,7 @@ func (s Folder) Store(ctx context.Context, part io.Reader) (string, error) {
 // partName puts an hour's parts in one folder, which keeps each small.
 func partName(now time.Time) string { return now.UTC().Format("2006-01-02T15") + "/" + rand.Text() }
 
-func (s Folder) put(ctx context.Context, name string, part io.Reader) (size int64, err error) {
+func (s PartStore) put(ctx context.Context, name string, part io.Reader) (size int64, err error) {
 	stored, err := s.Folder.Store.Put(ctx, s.Prefix+name, part, time.Now())
 	if err != nil {
 		return 0, fmt.Errorf("store a batch: %w", err)
@@ -74,7 +74,9 @@ func (s *source) HandOff(ctx context.Context, step triggers.Step, batches ...tri
 		faults.Pass(faults.AfterHandOff)
 	}
 	s.sequence++
-	s.notify(step.Notices)
+	for _, notice := range step.Notices {
+		s.set.Logger.Warn(notice, zap.String("trigger", s.spec.Triggers[0].Name))
+	}
 	return nil
 }
 
@@ -122,7 +124,7 @@ func (s *source) Store(ctx context.Context, part io.Reader) (string, error) {
 		s.staging.logged = true
 	}
 	name := s.staging.prefix + rand.Text()[:8]
-	size, err := Folder{s.set.Batches}.put(ctx, name, part)
+	size, err := PartStore{s.set.Batches}.put(ctx, name, part)
 	s.staging.bytes += size
 	return name, err
 }

@@ -38,9 +38,9 @@ func brokenReader(source string, progress triggers.Progress, broken []string) st
 	return ""
 }
 
-// Removed gives the slots that none of the sources reads, not even under another resource's name.
+// FilterRemoved gives the slots that none of the sources reads, not even under another resource's name.
 // One that has BrokenFiles is unread, but its trigger may still be there, so it must not be dropped.
-func Removed(slots map[string]leader.Slot, sources []string) (removed []leader.Slot) {
+func FilterRemoved(slots map[string]leader.Slot, sources []string) (removed []leader.Slot) {
 	for _, source := range slices.Sorted(maps.Keys(slots)) {
 		slot := slots[source]
 		ownKind, _, _ := kinds.SlotOf(source)
@@ -56,7 +56,7 @@ func Removed(slots map[string]leader.Slot, sources []string) (removed []leader.S
 	return removed
 }
 
-// DescribeRemoved says what is wrong with a slot that Removed gives, and how to fix it.
+// DescribeRemoved says what is wrong with a slot that FilterRemoved gives, and how to fix it.
 func DescribeRemoved(slot leader.Slot) string {
 	kind, resource, _ := kinds.SlotOf(slot.Source)
 	fix := fmt.Sprintf("run %s, or bring the trigger back", diagnostic.DropSlot.On(slot.Name))

@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/control/planner"
@@ -40,11 +38,6 @@ type source struct {
 
 	mu    sync.Mutex
 	state leader.SourceState
-}
-
-func (s *source) keep(ctx context.Context) {
-	defer s.stop()
-	triggers.Keep(ctx, s, s, s.failed)
 }
 
 // Run reads the resource at each connection, so that a new password is taken up.
@@ -109,7 +102,7 @@ func (s *source) failed(err error) {
 		for _, t := range s.spec.Triggers {
 			all[t.Name] = fault
 		}
-		s.logGaps(triggers.Status{Faults: all})
+		s.logResyncsNeeded(triggers.Status{Faults: all})
 	}
 	s.update(func(state *leader.SourceState) {
 		if state.Connected || state.Error != text {
@@ -124,7 +117,7 @@ func (s *source) Report(status triggers.Status) {
 	if s.connectedAt.IsZero() {
 		s.connectedAt = time.Now()
 	}
-	s.logGaps(status)
+	s.logResyncsNeeded(status)
 	s.update(func(state *leader.SourceState) {
 		for _, warning := range status.Warnings {
 			if !slices.Contains(state.Warnings, warning) {
@@ -153,12 +146,6 @@ func (s *source) describe() leader.SourceState {
 	return s.state
 }
 
-func (s *source) notify(notices []string) {
-	for _, notice := range notices {
-		s.set.Logger.Warn(notice, zap.String("trigger", s.spec.Triggers[0].Name))
-	}
-}
-
 // healthyAfter is how long a connection must last before a gap counts as gone with no resync. A broker may find it again only at its first read.
 const healthyAfter = 3 * time.Second
 
@@ -167,9 +154,9 @@ func describeGap(trigger, text string) string {
 	return strings.Join(strings.Fields(strings.ReplaceAll(diagnostic.OneLine(text), "<trigger>", trigger)), " ")
 }
 
-// logGaps keeps in the log which triggers need a resync, so that it shows while no source runs.
+// logResyncsNeeded keeps in the log which triggers need a resync, so that it shows while no source runs.
 // A write that fails is made again with the next status.
-func (s *source) logGaps(status triggers.Status) {
+func (s *source) logResyncsNeeded(status triggers.Status) {
 	var logged map[string]events.ResyncNeeded
 	if _, err := s.set.log.Read(func(p *planner.Planner) { logged = p.ResyncsNeeded(s.name) }); err != nil {
 		return

@@ -24,6 +24,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // retryPause is the wait after the deployment could not be read.
@@ -65,8 +66,8 @@ func New(config Config, log Log) *Set {
 	return &Set{Config: config, log: log, wake: make(chan struct{}, 1), running: map[string]*source{}, measurements: map[string]*measurement{}, found: map[string]bool{}}
 }
 
-// Review has the set look again at what should run.
-func (s *Set) Review() {
+// Refresh has the set look again at what should run.
+func (s *Set) Refresh() {
 	select {
 	case s.wake <- struct{}{}:
 	default:
@@ -117,12 +118,12 @@ func (s spec) equal(other spec) bool {
 // wanted gives the sources that should run, by name. Pausing one trigger of a shared source pauses all, so that none misses anything.
 func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
 	var id string
-	var feeds map[string]status.Trigger
-	if _, err := s.log.Read(func(p *planner.Planner) { id, feeds = p.Deployment(), p.Triggers() }); err != nil {
+	var statuses map[string]status.Trigger
+	if _, err := s.log.Read(func(p *planner.Planner) { id, statuses = p.Deployment(), p.Triggers() }); err != nil {
 		return nil, err
 	}
 	mode := s.log.Mode()
-	if !mode.Schedules || len(feeds) == 0 {
+	if !mode.Schedules || len(statuses) == 0 {
 		return nil, nil
 	}
 	d, err := s.Deployments.Load(ctx, id)
@@ -135,10 +136,10 @@ func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
 			continue
 		}
 		sp := specs[t.Source]
-		sp.Triggers, sp.Subscribers, sp.Resyncs = append(sp.Triggers, t), append(sp.Subscribers, subscriberOf(d, t)), append(sp.Resyncs, feeds[t.Name].Resyncs)
+		sp.Triggers, sp.Subscribers, sp.Resyncs = append(sp.Triggers, t), append(sp.Subscribers, subscriberOf(d, t)), append(sp.Resyncs, statuses[t.Name].Resyncs)
 		sp.Remote, sp.deployment, sp.Resource = mode.Remote, d, s.digest(ctx, d, t)
 		specs[t.Source] = sp
-		paused[t.Source] = paused[t.Source] || feeds[t.Name].Paused
+		paused[t.Source] = paused[t.Source] || statuses[t.Name].Paused
 		asked[t.Source] = asked[t.Source] || strings.HasPrefix(t.Script, mode.Prefix)
 	}
 	maps.DeleteFunc(specs, func(name string, _ spec) bool { return paused[name] || !asked[name] })
@@ -181,11 +182,12 @@ func (s *Set) reconcile(ctx context.Context, wanted map[string]spec, all *sync.W
 		running, src.stop = context.WithCancel(ctx)
 		s.running[name] = src
 		all.Go(func() {
-			src.keep(running)
+			triggers.Keep(running, src, src, src.failed)
+			src.stop()
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			delete(s.running, name)
-			s.Review()
+			s.Refresh()
 		})
 	}
 }

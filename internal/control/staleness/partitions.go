@@ -73,7 +73,7 @@ func (f Facts) summary(now time.Time) *api.PartitionStatus {
 		case InputChanged, ScriptChanged:
 			summary.Stale = append(summary.Stale, key)
 		}
-		summary.Made++
+		summary.Materialized++
 	}
 	if from.IsZero() {
 		return summary

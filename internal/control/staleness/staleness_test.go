@@ -69,7 +69,7 @@ func TestWhyAPartitionIsOutOfDate(t *testing.T) {
 
 func TestAPeriodIsMissingOnceItHasEnded(t *testing.T) {
 	got := freshFacts("\n-- partitioned daily").Status(day1.AddDate(0, 0, 2)).Partitions
-	if got.Made != 1 || fmt.Sprint(got.Missing) != "[2026-01-02]" {
+	if got.Materialized != 1 || fmt.Sprint(got.Missing) != "[2026-01-02]" {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
@@ -76,12 +75,8 @@ func (t *Tokens) Create(ctx context.Context, token api.Token) (string, error) {
 			return "", diagnostic.InvalidArgument.Errorf("a token is named %s already", token.Name).WithFix("choose another name, or revoke that one first")
 		}
 	}
-	data, err := json.Marshal(stored{Format: format, Token: token})
-	if err != nil {
-		return "", err
-	}
 	text := prefix + rand.Text() + rand.Text()
-	return text, t.Folder.Write(ctx, hashOf(text), data)
+	return text, t.Folder.WriteJSON(ctx, hashOf(text), stored{Format: format, Token: token})
 }
 
 func (t *Tokens) read(ctx context.Context, hash string) (api.Token, error) {

@@ -33,10 +33,8 @@ func Check(conn net.Conn) error {
 
 func addressOf(address net.Addr) netip.AddrPort {
 	tcp, _ := address.(*net.TCPAddr)
-	return unmapped(tcp.AddrPort())
+	return netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap(), tcp.AddrPort().Port())
 }
-
-func unmapped(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }
 
 type checkKey struct{}
 

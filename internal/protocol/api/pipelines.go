@@ -103,10 +103,10 @@ type AssetStatus struct {
 
 // PartitionStatus lists keys in order.
 type PartitionStatus struct {
-	Made    int      `json:"made"`
-	Missing []string `json:"missing"`
-	Failed  []string `json:"failed"`
-	Stale   []string `json:"stale"`
+	Materialized int      `json:"made"`
+	Missing      []string `json:"missing"`
+	Failed       []string `json:"failed"`
+	Stale        []string `json:"stale"`
 }
 
 // TimeOrNull gives nil for the zero time.

@@ -36,8 +36,8 @@ var statuses = map[int][]diagnostic.Code{
 	http.StatusServiceUnavailable:    {diagnostic.Unavailable, diagnostic.TriggerPaused, diagnostic.NoLeader, diagnostic.DiskFull},
 }
 
-// AsGeneral returns the first diagnostic in err's chain that has the general code of an HTTP status.
-func AsGeneral(err error) (*diagnostic.Diagnostic, bool) {
+// AsHTTPError returns the first diagnostic in err's chain that has the general code of an HTTP status.
+func AsHTTPError(err error) (*diagnostic.Diagnostic, bool) {
 	var general []diagnostic.Code
 	for _, codes := range statuses {
 		general = append(general, codes[0])
@@ -48,7 +48,7 @@ func AsGeneral(err error) (*diagnostic.Diagnostic, bool) {
 // NewRefusal gives the status and the body that answer err. A general code wins over what wraps it: a body that
 // is cut off at a limit is not malformed.
 func NewRefusal(err error) (int, Refusal) {
-	if general, ok := AsGeneral(err); ok {
+	if general, ok := AsHTTPError(err); ok {
 		err = general
 	}
 	d := diagnostic.From(err, diagnostic.Internal)

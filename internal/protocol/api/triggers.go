@@ -17,16 +17,16 @@ type TriggerState string
 
 // The states of a trigger.
 const (
-	TriggerRunning     TriggerState = "running"
-	TriggerConnecting  TriggerState = "connecting"
-	TriggerFailing     TriggerState = "failing"
-	TriggerNeedsResync TriggerState = "needs_resync"
-	TriggerHeld        TriggerState = "held"
-	TriggerFull        TriggerState = "full"
-	TriggerPausing     TriggerState = "pausing"
-	TriggerPaused      TriggerState = "paused"
-	TriggerDisabled    TriggerState = "disabled"
-	TriggerStopped     TriggerState = "stopped"
+	TriggerRunning      TriggerState = "running"
+	TriggerConnecting   TriggerState = "connecting"
+	TriggerFailing      TriggerState = "failing"
+	TriggerNeedsResync  TriggerState = "needs_resync"
+	TriggerBlocked      TriggerState = "held"
+	TriggerBackpressure TriggerState = "full"
+	TriggerPausing      TriggerState = "pausing"
+	TriggerPaused       TriggerState = "paused"
+	TriggerDisabled     TriggerState = "disabled"
+	TriggerStopped      TriggerState = "stopped"
 	// TriggerRemoved is that of a trigger whose file is gone, and whose replication slot is not.
 	TriggerRemoved TriggerState = "removed"
 )
@@ -50,7 +50,7 @@ type Trigger struct {
 	Slot string `json:"slot,omitempty"`
 	// Waiting counts the records in the script's inbox.
 	Waiting     int64      `json:"waiting"`
-	HeldBy      string     `json:"held_by,omitempty"`
+	BlockedBy   string     `json:"held_by,omitempty"`
 	LastError   string     `json:"last_error"`
 	LastErrorAt *time.Time `json:"last_error_at"`
 	Warnings    []string   `json:"warnings"`

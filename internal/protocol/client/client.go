@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -91,9 +92,7 @@ func (c *Client) Open(ctx context.Context, method, path string, body any) (io.Re
 			request.ContentLength = info.Size()
 		}
 	}
-	for name, values := range c.options.Header {
-		request.Header[name] = values
-	}
+	maps.Copy(request.Header, c.options.Header)
 	if c.options.Token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.options.Token)
 	}

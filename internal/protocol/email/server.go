@@ -62,7 +62,7 @@ type session struct {
 
 func (s *session) Reset() {
 	s.recipients = nil
-	s.meter.unclaimed.Store(0)
+	s.meter.commandBytesRead.Store(0)
 }
 
 func (s *session) Logout() error                        { return nil }
@@ -82,7 +82,7 @@ func (s *session) Data(r io.Reader) error {
 	if _, err := io.Copy(spool, messageReader{r, s.meter}); err != nil {
 		// The library reads the rest of a mail that is too large before it answers, and keeps none of it.
 		if errors.Is(err, smtp.ErrDataTooLarge) {
-			s.meter.unclaimed.Store(math.MinInt64)
+			s.meter.commandBytesRead.Store(math.MinInt64)
 		}
 		return err
 	}
@@ -124,8 +124,8 @@ func (l meteredListener) Accept() (net.Conn, error) {
 
 type meteredConn struct {
 	net.Conn
-	// unclaimed is what has been read since the last part of a message.
-	unclaimed atomic.Int64
+	// commandBytesRead is what has been read since the last part of a message.
+	commandBytesRead atomic.Int64
 }
 
 func meterOf(conn net.Conn) *meteredConn {
@@ -136,11 +136,11 @@ func meterOf(conn net.Conn) *meteredConn {
 }
 
 func (c *meteredConn) Read(p []byte) (int, error) {
-	if c.unclaimed.Load() > commandBytes {
+	if c.commandBytesRead.Load() > commandBytes {
 		return 0, errLongCommand
 	}
 	n, err := c.Conn.Read(p)
-	c.unclaimed.Add(int64(n))
+	c.commandBytesRead.Add(int64(n))
 	return n, err
 }
 
@@ -151,6 +151,6 @@ type messageReader struct {
 }
 
 func (r messageReader) Read(p []byte) (int, error) {
-	r.meter.unclaimed.Store(0)
+	r.meter.commandBytesRead.Store(0)
 	return r.Reader.Read(p)
 }

@@ -68,7 +68,7 @@ type Node struct {
 	// Replaces is set when each run rebuilds the whole table, so that a later
 	// version of an object supersedes an earlier one that failed.
 	Replaces bool `json:"replaces,omitempty"`
-	// Merges is set under key=, and Mirrors under key= with or without history.
+	// Merges is set when the script upserts by key=. Mirrors is also set for SCD type 2: the table then follows its source, so a full copy supersedes earlier batches.
 	Merges  bool `json:"merges,omitempty"`
 	Mirrors bool `json:"mirrors,omitempty"`
 	// ReadsBatches is set when one run can take several batches of a trigger.

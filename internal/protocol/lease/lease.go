@@ -26,17 +26,17 @@ type Lease struct {
 // Take makes a vacant key this holder's, or renews one that is already.
 func (l *Lease) Take(ctx context.Context) error {
 	revision, err := l.Bucket.Create(ctx, l.Key, l.Holder)
-	return l.settle(ctx, revision, err)
+	return l.recordWrite(ctx, revision, err)
 }
 
 // Renew never takes a vacant key, which another may have held meanwhile.
 func (l *Lease) Renew(ctx context.Context) error {
 	revision, err := l.Bucket.Update(ctx, l.Key, l.Holder, l.revision)
-	return l.settle(ctx, revision, err)
+	return l.recordWrite(ctx, revision, err)
 }
 
-// settle records the result of a write. A conflict may come from an earlier write of this holder whose reply was lost, so it reads the key to tell.
-func (l *Lease) settle(ctx context.Context, revision uint64, err error) error {
+// recordWrite records the result of a write. A conflict may come from an earlier write of this holder whose reply was lost, so it reads the key to tell.
+func (l *Lease) recordWrite(ctx context.Context, revision uint64, err error) error {
 	if isRefusal(err) {
 		switch entry, readErr := l.Bucket.Get(ctx, l.Key); {
 		case readErr == nil && bytes.Equal(entry.Value(), l.Holder):

@@ -35,8 +35,8 @@ type placement struct {
 	maxBytes int64
 }
 
-// place makes or updates a stream in the way that the servers accept. A stream that exists keeps its storage and its max_bytes.
-func place[T any](ctx context.Context, js jetstream.JetStream, name string, storage jetstream.StorageType, wanted int64, create func(placement) (T, error)) (none T, err error) {
+// createWithPlacement makes or updates a stream in the way that the servers accept. A stream that exists keeps its storage and its max_bytes.
+func createWithPlacement[T any](ctx context.Context, js jetstream.JetStream, name string, storage jetstream.StorageType, wanted int64, create func(placement) (T, error)) (none T, err error) {
 	p := placement{storage: storage}
 	if p.replicas, err = replicas(js); err != nil {
 		return none, err
@@ -108,7 +108,7 @@ func checkVersion(version string) error {
 
 // OpenBucket makes or updates a bucket for a few small keys, with the replicas and the max_bytes that the servers call for.
 func OpenBucket(ctx context.Context, js jetstream.JetStream, config jetstream.KeyValueConfig) (jetstream.KeyValue, error) {
-	return place(ctx, js, "KV_"+config.Bucket, config.Storage, bucketBytes, func(p placement) (jetstream.KeyValue, error) {
+	return createWithPlacement(ctx, js, "KV_"+config.Bucket, config.Storage, bucketBytes, func(p placement) (jetstream.KeyValue, error) {
 		config.Replicas, config.Storage, config.MaxBytes = p.replicas, p.storage, p.maxBytes
 		return js.CreateOrUpdateKeyValue(ctx, config)
 	})
@@ -116,7 +116,7 @@ func OpenBucket(ctx context.Context, js jetstream.JetStream, config jetstream.Ke
 
 // Create makes a stream with the replicas, storage and max_bytes that the servers accept. create is CreateStream or CreateOrUpdateStream.
 func Create(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig, create func(context.Context, jetstream.StreamConfig) (jetstream.Stream, error)) (jetstream.Stream, error) {
-	return place(ctx, js, config.Name, config.Storage, streamBytes, func(p placement) (jetstream.Stream, error) {
+	return createWithPlacement(ctx, js, config.Name, config.Storage, streamBytes, func(p placement) (jetstream.Stream, error) {
 		config.Replicas, config.Storage, config.MaxBytes = p.replicas, p.storage, p.maxBytes
 		return create(ctx, config)
 	})

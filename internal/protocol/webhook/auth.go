@@ -79,13 +79,13 @@ func (g Guard) Check(r *http.Request, body []byte, now time.Time) (*Challenge, e
 	switch g.method {
 	case apiKey:
 		given := r.Header.Get(g.secret.Header)
-		if r.Header.Del(g.secret.Header); !same(given, g.secret.Key) {
+		if r.Header.Del(g.secret.Header); !constantTimeEqual(given, g.secret.Key) {
 			return nil, fmt.Errorf("%w: the API key is missing or wrong", ErrUnauthorized)
 		}
 		return nil, nil
 	case basic:
 		username, password, _ := r.BasicAuth()
-		if r.Header.Del("Authorization"); !same(username+":"+password, g.secret.Username+":"+g.secret.Password) {
+		if r.Header.Del("Authorization"); !constantTimeEqual(username+":"+password, g.secret.Username+":"+g.secret.Password) {
 			return nil, fmt.Errorf("%w: the user name or the password is missing or wrong", ErrUnauthorized)
 		}
 		return nil, nil
@@ -100,8 +100,8 @@ func (g Guard) Check(r *http.Request, body []byte, now time.Time) (*Challenge, e
 // AsksForPassword reports whether a refusal should make a browser prompt.
 func (g Guard) AsksForPassword() bool { return g.method == basic }
 
-// same takes as long whatever the texts and their lengths.
-func same(a, b string) bool {
+// constantTimeEqual takes as long whatever the texts and their lengths.
+func constantTimeEqual(a, b string) bool {
 	first, second := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
 	return hmac.Equal(first[:], second[:])
 }

@@ -75,7 +75,7 @@ func Parse(file triggers.Spec) (Route, error) {
 	problems.OneOf("http_method", f.Method, "get", "post", "put", "patch", "delete")
 	problems.OneOf("request_type", f.RequestType, Sync, Async, Streamed)
 	problems.OneOf("authentication_method", f.Authentication, None, ByToken, apiKey, basic, CustomScript, signature)
-	if slices.Contains([]string{apiKey, basic, signature}, f.Authentication) {
+	if f.NeedsGuard() {
 		problems.Require(ResourceField, "f/shop/hook_secret", f.Resource)
 	}
 	if f.IsStatic || f.StaticAsset != nil {

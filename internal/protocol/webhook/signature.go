@@ -45,9 +45,9 @@ func (s secret) scheme() (scheme, error) {
 	case "github":
 		usual.read = bodyOnly("X-Hub-Signature-256", "sha256=")
 	case "slack":
-		usual.read, usual.challenge = versionZero("X-Slack-Signature", "X-Slack-Request-Timestamp"), slackChallenge
+		usual.read, usual.challenge = signedV0("X-Slack-Signature", "X-Slack-Request-Timestamp"), slackChallenge
 	case "zoom":
-		usual.read, usual.challenge = versionZero("X-Zm-Signature", "X-Zm-Request-Timestamp"), zoomChallenge
+		usual.read, usual.challenge = signedV0("X-Zm-Signature", "X-Zm-Request-Timestamp"), zoomChallenge
 	case "stripe":
 		usual.read = listed("Stripe-Signature", "v1")
 	case "tiktok":
@@ -83,7 +83,8 @@ func bodyOnly(header, prefix string) func(http.Header) ([]string, string, *strin
 	}
 }
 
-func versionZero(header, timeHeader string) func(http.Header) ([]string, string, *string) {
+// signedV0 reads the scheme of Slack and Zoom, which sign v0:<time>:<body>.
+func signedV0(header, timeHeader string) func(http.Header) ([]string, string, *string) {
 	return func(h http.Header) ([]string, string, *string) {
 		at := h.Get(timeHeader)
 		return []string{strings.TrimPrefix(h.Get(header), "v0=")}, "v0:" + at + ":", &at
@@ -119,7 +120,7 @@ func (s scheme) check(key string, h http.Header, body []byte, now time.Time) (*C
 	mac.Write(body)
 	right := strings.TrimRight(s.encode(mac.Sum(nil)), "=")
 	switch {
-	case !slices.ContainsFunc(offered, func(one string) bool { return same(strings.TrimRight(one, "="), right) }):
+	case !slices.ContainsFunc(offered, func(one string) bool { return constantTimeEqual(strings.TrimRight(one, "="), right) }):
 		return nil, fmt.Errorf("%w: the signature is missing or wrong", ErrUnauthorized)
 	case at != nil && now.Sub(readTime(*at)).Abs() > maxClockSkew:
 		return nil, fmt.Errorf("%w: it was signed more than %s from the server's time", ErrUnauthorized, maxClockSkew)
