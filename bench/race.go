@@ -74,15 +74,15 @@ func (r race) report(table io.Writer) (missed error) {
 	ours, _ := summarise(r.contenders[0].times)
 	for _, c := range r.contenders {
 		theirs, text := summarise(c.times)
-		ratio, memory, standing, target := ours.Seconds()/theirs.Seconds(), "", "", ""
+		ratio, memory, relative, target := ours.Seconds()/theirs.Seconds(), "", "", ""
 		if c.peak > 0 {
 			memory = fmt.Sprint(c.peak, " MiB")
 		}
 		switch {
 		case c.within > 0:
-			standing, target = fmt.Sprintf("takes %.2f times as long", ratio), fmt.Sprint("at most ", c.within)
+			relative, target = fmt.Sprintf("takes %.2f times as long", ratio), fmt.Sprint("at most ", c.within)
 		case c != r.contenders[0]:
-			standing = fmt.Sprintf("is %.2f times as fast", 1/ratio)
+			relative = fmt.Sprintf("is %.2f times as fast", 1/ratio)
 		}
 		if c.beaten > 0 {
 			target = fmt.Sprint("at least ", c.beaten)
@@ -90,7 +90,7 @@ func (r race) report(table io.Writer) (missed error) {
 		if c.within > 0 && ratio > c.within || ratio*c.beaten > 1 {
 			missed = errors.Join(missed, fmt.Errorf("the target against %s was missed", c.name))
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.name, text, memory, standing, target)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.name, text, memory, relative, target)
 	}
 	return missed
 }

@@ -156,7 +156,7 @@ func TestAFleetUsesTLSAndCredentialsAndItsSecretKeysCanBeReplaced(t *testing.T) 
 	identity := testenv.TLSIdentity()
 	f.write(files{"ca.pem": identity.Authority, "cert.pem": identity.Certificate, "key.pem": identity.Key})
 	authority, certificate, key := f.path("ca.pem"), f.path("cert.pem"), f.path("key.pem")
-	f.nats = "tls://" + testenv.NATSBroker(t, fmt.Sprintf("authorization {user: fleet, password: right}\ntls {cert_file: \"%s\", key_file: \"%s\", ca_file: \"%s\", verify: true}",
+	f.nats = "tls://" + testenv.NATSServer(t, fmt.Sprintf("authorization {user: fleet, password: right}\ntls {cert_file: \"%s\", key_file: \"%s\", ca_file: \"%s\", verify: true}",
 		certificate, key, authority)).Address
 	toNATS := func(password string, more ...string) []string {
 		return append(more, "--nats-user", "fleet", "--nats-password", password, "--nats-ca", authority, "--nats-cert", certificate, "--nats-key", key)

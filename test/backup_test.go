@@ -55,7 +55,7 @@ func copyObjects(t *testing.T, from, to settings.Storage, wanted func(key string
 }
 
 // useNewServers gives the programs that start from here on an empty NATS server, S3 server and catalog.
-func (f *fleet) useNewServers() (minio *testenv.Broker, bucket settings.Storage, catalog string) {
+func (f *fleet) useNewServers() (minio *testenv.Server, bucket settings.Storage, catalog string) {
 	minio, bucket = testenv.OwnS3(f.t)
 	f.nats, catalog = testenv.NATS(f.t), testenv.Postgres(f.t)
 	f.config = fleetSettings(bucket, catalog)

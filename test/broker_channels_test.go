@@ -110,7 +110,7 @@ var natsAccount = fmt.Sprintf("authorization {user: %q, password: %q}", testenv.
 
 // natsChannel is the subject orders.new of a new server, with the given configuration and a client that it accepts.
 func natsChannel(t *testing.T, config string, signIn ...nats.Option) (brokerChannel, *nats.Conn) {
-	server := testenv.NATSBroker(t, "max_payload: 16MB\n"+config)
+	server := testenv.NATSServer(t, "max_payload: 16MB\n"+config)
 	conn := must(nats.Connect(server.Address, append(signIn, nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond))...))
 	t.Cleanup(conn.Close)
 	return brokerChannel{

@@ -126,11 +126,11 @@ func TestAKafkaLogThatWasCutBackWaitsForADecision(t *testing.T) {
 type jetStreamSite struct {
 	brokerChannel
 	t      *testing.T
-	server *testenv.Broker
+	server *testenv.Server
 }
 
 func newJetStreamSite(t *testing.T, config string, auth keyed) *jetStreamSite {
-	s := &jetStreamSite{t: t, server: testenv.NATSBroker(t, config)}
+	s := &jetStreamSite{t: t, server: testenv.NATSServer(t, config)}
 	s.brokerChannel = brokerChannel{
 		kind: "nats", resource: keyed{"servers": []string{s.server.Address}, "auth": auth},
 		file: keyed{"subjects": []string{"orders.>"}, "use_jetstream": true, "stream_name": "orders", "consumer_name": "lake"},

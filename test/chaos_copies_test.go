@@ -23,16 +23,16 @@ func (c *chaos) operatorFaults() []fault {
 }
 
 // rewinder takes a copy of a server, and returns what puts that copy in its place.
-type rewinder func(*testenv.Broker) (rewind func())
+type rewinder func(*testenv.Server) (rewind func())
 
-func (c *chaos) restoring(b *testenv.Broker) func() {
+func (c *chaos) restoring(b *testenv.Server) func() {
 	snapshot := must(b.Snapshot())
 	return func() { succeeds(c.t, b.Restore(snapshot), os.RemoveAll(snapshot)) }
 }
 
-func (c *chaos) failingOver(b *testenv.Broker) func() {
+func (c *chaos) failingOver(b *testenv.Server) func() {
 	standby := must(b.NewStandby())
-	if b == c.sourceServer.Broker {
+	if b == c.sourceServer.Server {
 		succeeds(c.t, standby.AwaitSlot("lake"))
 	}
 	succeeds(c.t, standby.CatchUp(), standby.Disconnect())
@@ -48,7 +48,7 @@ func (c *chaos) awaitCommits() {
 
 func (c *chaos) rewindingCatalog(how rewinder) func(victim) func() {
 	return func(victim) func() {
-		rewind := how(c.postgres.Broker)
+		rewind := how(c.postgres.Server)
 		c.awaitCommits()
 		return rewind
 	}
@@ -56,7 +56,7 @@ func (c *chaos) rewindingCatalog(how rewinder) func(victim) func() {
 
 func (c *chaos) rewindingSource(how rewinder) func(victim) func() {
 	return func(victim) func() {
-		rewind := how(c.sourceServer.Broker)
+		rewind := how(c.sourceServer.Server)
 		c.awaitCommits()
 		return func() {
 			c.stepping.Lock()

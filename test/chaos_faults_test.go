@@ -37,7 +37,7 @@ type victim struct {
 	relays []*testenv.Relay
 }
 
-func serverVictim(b *testenv.Broker, relays []*testenv.Relay) victim {
+func serverVictim(b *testenv.Server, relays []*testenv.Relay) victim {
 	return victim{b, b.Kill, b.Start, b.Pause, relays}
 }
 
@@ -77,20 +77,20 @@ func severing(how func(*testenv.Relay)) func(victim) func() {
 func (c *chaos) victims(role string) (all []victim) {
 	switch role {
 	case "Postgres":
-		return []victim{serverVictim(c.postgres.Broker, c.postgres.relays)}
+		return []victim{serverVictim(c.postgres.Server, c.postgres.relays)}
 	case "the source":
-		return []victim{serverVictim(c.sourceServer.Broker, c.sourceServer.relays)}
+		return []victim{serverVictim(c.sourceServer.Server, c.sourceServer.relays)}
 	case "Kafka":
-		return []victim{serverVictim(c.kafka.Broker, nil)}
+		return []victim{serverVictim(c.kafka.Server, nil)}
 	case "S3":
-		return []victim{serverVictim(c.s3.Broker, c.s3.relays)}
+		return []victim{serverVictim(c.s3.Server, c.s3.relays)}
 	case "a NATS server":
 		for i, node := range c.nodes {
 			relays := slices.Clone(node.Routes)
 			for _, m := range slices.Concat(c.dispatchers, c.workers) {
 				relays = append(relays, m.links[i])
 			}
-			all = append(all, serverVictim(node.Broker, relays))
+			all = append(all, serverVictim(node.Server, relays))
 		}
 	case "a worker":
 		for _, m := range c.workers {

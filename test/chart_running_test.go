@@ -53,7 +53,7 @@ func TestTheChartUsesExternalServersAndScalesAGroupFromZero(t *testing.T) {
 	r.addSecret("nats-user", files{"seed.nk": string(must(user.Seed()))})
 	g := newGate(t)
 	w := newWorkspace(t, certificate)
-	nats := testenv.NATSBroker(t, fmt.Sprintf("authorization {users: [{nkey: %s}]}\ntls {cert_file: \"%s\", key_file: \"%s\", ca_file: \"%s\", verify: true}",
+	nats := testenv.NATSServer(t, fmt.Sprintf("authorization {users: [{nkey: %s}]}\ntls {cert_file: \"%s\", key_file: \"%s\", ca_file: \"%s\", verify: true}",
 		must(user.PublicKey()), w.path("tls.crt"), w.path("tls.key"), w.path("ca.crt")))
 	r.apply(r.externalStores() + fmt.Sprintf(`  nats: {url: "tls://%s", auth: nkey, existingSecret: nats-user, tls: {existingSecret: certificate, clientCertificate: true}}
 nats: {enabled: false}

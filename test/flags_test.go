@@ -111,7 +111,7 @@ func TestAFleetSignsInToNATSInEachWay(t *testing.T) {
 	} {
 		t.Run(flag, func(t *testing.T) {
 			f := newFleet(t, files{"f/p/a.sh": "# pipeline\necho done\n"})
-			f.nats = "nats://" + testenv.NATSBroker(t, way.server).Address
+			f.nats = "nats://" + testenv.NATSServer(t, way.server).Address
 			stranger := f.program("worker", f.config)
 			stranger.awaitOutput("uthorization")
 			stranger.kill()

@@ -277,13 +277,13 @@ no_auth_user: fleet`
 
 func TestAFleetLeadsOnAStrictAccountALeafNodeAndTheOldestNATS(t *testing.T) {
 	t.Parallel()
-	for name, server := range map[string]func(*testing.T) *testenv.Broker{
-		"max_bytes":          func(t *testing.T) *testenv.Broker { return testenv.NATSBroker(t, strictAccount) },
-		"the oldest version": func(t *testing.T) *testenv.Broker { return testenv.OldestNATS(t, strictAccount) },
-		"leaf node": func(t *testing.T) *testenv.Broker {
+	for name, server := range map[string]func(*testing.T) *testenv.Server{
+		"max_bytes":          func(t *testing.T) *testenv.Server { return testenv.NATSServer(t, strictAccount) },
+		"the oldest version": func(t *testing.T) *testenv.Server { return testenv.OldestNATS(t, strictAccount) },
+		"leaf node": func(t *testing.T) *testenv.Server {
 			hub := freeAddress()
-			testenv.NATSBroker(t, fmt.Sprintf("jetstream {domain: hub}\nleafnodes {listen: %q}", hub))
-			return testenv.NATSBroker(t, fmt.Sprintf("server_name: leaf\nleafnodes {remotes: [{url: %q}]}", "nats://"+hub))
+			testenv.NATSServer(t, fmt.Sprintf("jetstream {domain: hub}\nleafnodes {listen: %q}", hub))
+			return testenv.NATSServer(t, fmt.Sprintf("server_name: leaf\nleafnodes {remotes: [{url: %q}]}", "nats://"+hub))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -14,15 +14,15 @@ import (
 func TestAFleetStartsDuringAnOutageAndWaitsOutOneOfEachServer(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, nil, func(testenv.Commit) testenv.Fate { return testenv.Deliver })
-	cluster := []*testenv.Broker{r.nodes[0].Broker, r.nodes[1].Broker, r.nodes[2].Broker}
-	each := func(act func(*testenv.Broker) error, servers ...*testenv.Broker) {
+	cluster := []*testenv.Server{r.nodes[0].Server, r.nodes[1].Server, r.nodes[2].Server}
+	each := func(act func(*testenv.Server) error, servers ...*testenv.Server) {
 		for _, s := range servers {
 			succeeds(t, act(s))
 		}
 	}
-	kill, start := (*testenv.Broker).Kill, (*testenv.Broker).Start
+	kill, start := (*testenv.Server).Kill, (*testenv.Server).Start
 
-	each(kill, append(cluster, r.postgres.Broker, r.s3.Broker)...)
+	each(kill, append(cluster, r.postgres.Server, r.s3.Server)...)
 	dispatcher, worker := r.addDispatcher(), r.addWorker()
 	dispatcher.awaitOutput("cannot start yet")
 	worker.awaitOutput("cannot reach NATS")
@@ -31,19 +31,19 @@ func TestAFleetStartsDuringAnOutageAndWaitsOutOneOfEachServer(t *testing.T) {
 			t.Errorf("%s gave %d: %s", path, status, body)
 		}
 	}
-	each(start, r.postgres.Broker, cluster[0])
+	each(start, r.postgres.Server, cluster[0])
 	dispatcher.awaitOutput("not leading")
-	each(start, cluster[1], cluster[2], r.s3.Broker)
+	each(start, cluster[1], cluster[2], r.s3.Server)
 	r.awaitLeader()
 	r.expectThreeReplicas()
 
 	for i, outage := range []struct {
-		servers []*testenv.Broker
+		servers []*testenv.Server
 		witness *member
 		says    string
 	}{
-		{[]*testenv.Broker{r.s3.Broker}, worker, "the storage default was unreachable"},
-		{[]*testenv.Broker{r.postgres.Broker}, worker, "the catalog of the lake main was unreachable"},
+		{[]*testenv.Server{r.s3.Server}, worker, "the storage default was unreachable"},
+		{[]*testenv.Server{r.postgres.Server}, worker, "the catalog of the lake main was unreachable"},
 		{cluster, dispatcher, "not leading"},
 	} {
 		g, pages := newGate(t), 2*(i+1)
@@ -65,7 +65,7 @@ func TestAFleetStartsDuringAnOutageAndWaitsOutOneOfEachServer(t *testing.T) {
 
 	// Last, the servers come back without their files.
 	each(kill, cluster...)
-	each(func(b *testenv.Broker) error { return b.Lose("jetstream") }, cluster...)
+	each(func(b *testenv.Server) error { return b.Lose("jetstream") }, cluster...)
 	each(start, cluster...)
 	dispatcher.expectExit(1).says("--accept-empty-log")
 	r.addDispatcher("--accept-empty-log")

@@ -22,7 +22,7 @@ type rig struct {
 
 // server is a server with the relays that lead to it.
 type server struct {
-	*testenv.Broker
+	*testenv.Server
 	relays []*testenv.Relay
 }
 

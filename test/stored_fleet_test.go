@@ -45,14 +45,14 @@ def main():
 // JetStream's and Kafka's folders, a dump of the catalog and the history, the bucket's objects, and a token.
 type storedFleet struct {
 	*fleet
-	jetStream *testenv.Broker
+	jetStream *testenv.Server
 	kafka     *testenv.KafkaBroker
 	bucket    settings.Storage
 	catalog   string
 }
 
 func newStoredFleet(t *testing.T) *storedFleet {
-	f := &storedFleet{jetStream: testenv.NATSBroker(t, ""), kafka: testenv.OwnKafka(t), catalog: testenv.Postgres(t)}
+	f := &storedFleet{jetStream: testenv.NATSServer(t, ""), kafka: testenv.OwnKafka(t), catalog: testenv.Postgres(t)}
 	_, f.bucket = testenv.OwnS3(t)
 	f.fleet = newFleetOn(t, files{"stores/token": ""}, "nats://"+f.jetStream.Address, fleetSettings(f.bucket, f.catalog)+storedFiles["millrace.yaml"])
 	f.programEnv = []string{"MILLRACE_SECRET_KEYS=" + base64.StdEncoding.EncodeToString(bytes.Repeat([]byte{1}, 32))}

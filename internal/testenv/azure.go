@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
@@ -28,11 +27,8 @@ var (
 // Azure gives a new, empty container on Azurite, Microsoft's emulator.
 func Azure(t testing.TB) settings.Storage {
 	t.Helper()
-	s, err := azuriteServer()
-	if err != nil {
-		t.Fatal(err)
-	}
-	storage, err := newContainer(t.Context(), s.address)
+	s := orFail(t, azuriteServer)
+	storage, err := newContainer(t.Context(), s.Address)
 	if err != nil {
 		t.Fatalf("create a test container: %v", err)
 	}
@@ -69,7 +65,7 @@ func newContainer(ctx context.Context, address string) (settings.Storage, error)
 	return storage, err
 }
 
-func startAzurite() (*server, error) {
+func startAzurite() (*Server, error) {
 	azurite, err := findProgram("azurite-blob")
 	if err != nil {
 		return nil, err
@@ -89,9 +85,7 @@ func startAzurite() (*server, error) {
 				"--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent",
 			}, nil
 		},
-		ready: func(address string) error {
-			ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-			defer cancel()
+		ready: func(ctx context.Context, address string) error {
 			_, err := newContainer(ctx, address)
 			return err
 		},

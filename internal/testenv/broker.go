@@ -19,56 +19,39 @@ const (
 // largestMessage is the limit of the brokers that let it be set.
 const largestMessage = 16 << 20
 
-// Broker is a message broker, or another server, that keeps its address and its files over a restart.
-type Broker struct {
-	Address string
-	server  *server
-}
-
-func startBroker(r recipe) (*Broker, error) {
-	s, err := start(r)
-	if err != nil {
-		return nil, err
-	}
-	return &Broker{Address: s.address, server: s}, nil
-}
-
-// ownBroker starts one that ends with the test.
-func ownBroker(t testing.TB, r recipe) *Broker {
+// ownServer starts one that ends with the test.
+func ownServer(t testing.TB, r recipe) *Server {
 	t.Helper()
-	b := orFail(t, func() (*Broker, error) { return startBroker(r) })
+	b := orFail(t, func() (*Server, error) { return start(r) })
 	b.endWith(t)
 	return b
 }
 
-func (b *Broker) endWith(t testing.TB) {
+func (s *Server) endWith(t testing.TB) {
 	t.Cleanup(func() {
-		if err := errors.Join(b.server.stop(), os.RemoveAll(b.server.dir)); err != nil {
+		if err := errors.Join(s.Stop(), os.RemoveAll(s.dir)); err != nil {
 			t.Error(err)
 		}
 	})
 }
 
-// Restart ends the broker, with SIGKILL unless it saves only at a clean exit, and waits until it serves again.
-// A test that restarts a shared broker must not be parallel.
-func (b *Broker) Restart(t testing.TB) {
+// Restart ends the server, with SIGKILL unless it saves only at a clean exit, and waits until it serves again.
+// A test that restarts a shared server must not be parallel.
+func (s *Server) Restart(t testing.TB) {
 	t.Helper()
-	if err := cmp.Or(b.Kill(), b.Start()); err != nil {
-		t.Fatal(err)
-	}
+	Check(t, cmp.Or(s.Kill(), s.Start()))
 }
 
-// Kill is the first half of Restart.
-func (b *Broker) Kill() error {
-	return errors.Join(os.WriteFile(filepath.Join(b.server.dir, keepMark), nil, 0o600), b.server.stop())
+// Kill ends the server, and keeps its files for Start.
+func (s *Server) Kill() error {
+	return errors.Join(os.WriteFile(filepath.Join(s.dir, keepMark), nil, 0o600), s.Stop())
 }
 
-// Start is the second half.
-func (b *Broker) Start() (err error) {
-	s := b.server
+// Start starts a killed server at the same address, and waits until it serves.
+func (s *Server) Start() (err error) {
 	for range startTries {
-		var next *server
-		if next, err = startIn(s.recipe, s.dir, portOf(s.address)); err == nil {
+		var next *Server
+		if next, err = startIn(s.recipe, s.dir, portOf(s.Address)); err == nil {
 			s.lifeline, s.exited, s.pid = next.lifeline, next.exited, next.pid
 			return os.Remove(filepath.Join(s.dir, keepMark))
 		}
@@ -77,17 +60,15 @@ func (b *Broker) Start() (err error) {
 }
 
 // Lose removes a file or a folder of a server that has been killed.
-func (b *Broker) Lose(name string) error { return os.RemoveAll(filepath.Join(b.server.dir, name)) }
+func (s *Server) Lose(name string) error { return os.RemoveAll(filepath.Join(s.dir, name)) }
 
 // Pause freezes the server until resume is called.
-func (b *Broker) Pause() (resume func(), err error) { return Pause(b.server.pid) }
+func (s *Server) Pause() (resume func(), err error) { return Pause(s.pid) }
 
 func orFail[T any](t testing.TB, get func() (T, error)) T {
 	t.Helper()
 	value, err := get()
-	if err != nil {
-		t.Fatal(err)
-	}
+	Check(t, err)
 	return value
 }
 
@@ -131,4 +112,4 @@ func javaCommand(folder string) ([]string, error) {
 }
 
 // Folder is where the server keeps its files. They may be copied or replaced between Kill and Start.
-func (b *Broker) Folder() string { return b.server.dir }
+func (s *Server) Folder() string { return s.dir }

@@ -32,25 +32,17 @@ var TLSIdentity = sync.OnceValue(func() Identity {
 		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 	}
 	return Identity{
-		Authority: text("CERTIFICATE", authority.Raw), Certificate: text("CERTIFICATE", leaf.Raw), Key: text("PRIVATE KEY", sure(x509.MarshalPKCS8PrivateKey(key))),
+		Authority: text("CERTIFICATE", authority.Raw), Certificate: text("CERTIFICATE", leaf.Raw), Key: text("PRIVATE KEY", Must(x509.MarshalPKCS8PrivateKey(key))),
 		Pair: tls.Certificate{Certificate: [][]byte{leaf.Raw}, PrivateKey: key, Leaf: leaf},
 	}
 })
 
 // issue makes a certificate that signs itself if it has no issuer.
 func issue(template, issuer *x509.Certificate, issuerKey *ecdsa.PrivateKey) (*x509.Certificate, *ecdsa.PrivateKey) {
-	key := sure(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	key := Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	if issuer == nil {
 		issuer, issuerKey = template, key
 	}
 	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
-	return sure(x509.ParseCertificate(sure(x509.CreateCertificate(rand.Reader, template, issuer, key.Public(), issuerKey)))), key
-}
-
-// sure is for calls that only a mistake in this package makes fail.
-func sure[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
+	return Must(x509.ParseCertificate(Must(x509.CreateCertificate(rand.Reader, template, issuer, key.Public(), issuerKey)))), key
 }

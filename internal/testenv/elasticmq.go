@@ -5,7 +5,6 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
@@ -17,7 +16,7 @@ var sharedElasticMQ = sync.OnceValues(startElasticMQ)
 // SQS gives the address of the shared ElasticMQ, and a client. The server takes any credentials, and keeps nothing on disk.
 func SQS(t testing.TB) (address string, client *sqs.Client) {
 	t.Helper()
-	address = orFail(t, sharedElasticMQ).address
+	address = orFail(t, sharedElasticMQ).Address
 	return address, sqsClient(address)
 }
 
@@ -27,7 +26,7 @@ func sqsClient(address string) *sqs.Client {
 	})
 }
 
-func startElasticMQ() (*server, error) {
+func startElasticMQ() (*Server, error) {
 	java, err := javaCommand("elasticmq")
 	if err != nil {
 		return nil, err
@@ -38,9 +37,7 @@ func startElasticMQ() (*server, error) {
 			return append(slices.Clip(java), "-Drest-sqs.bind-hostname=127.0.0.1", "-Drest-sqs.bind-port="+port,
 				"-Dnode-address.host=127.0.0.1", "-Dnode-address.port="+port, "-Drest-stats.enabled=false", "org.elasticmq.server.Main"), nil
 		},
-		ready: func(address string) error {
-			ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
-			defer cancel()
+		ready: func(ctx context.Context, address string) error {
 			_, err := sqsClient(address).ListQueues(ctx, &sqs.ListQueuesInput{}, func(o *sqs.Options) { o.RetryMaxAttempts = 1 })
 			return err
 		},

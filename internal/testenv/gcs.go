@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -16,11 +17,8 @@ var fakeGCSServer = sync.OnceValues(startFakeGCS)
 // GCS gives a new, empty bucket on fake-gcs-server, which asks for no credentials.
 func GCS(t testing.TB) settings.Storage {
 	t.Helper()
-	s, err := fakeGCSServer()
-	if err != nil {
-		t.Fatal(err)
-	}
-	storage, err := newGCSBucket(s.address)
+	s := orFail(t, fakeGCSServer)
+	storage, err := newGCSBucket(s.Address)
 	if err != nil {
 		t.Fatalf("create a test bucket: %v", err)
 	}
@@ -41,7 +39,7 @@ func newGCSBucket(address string) (settings.Storage, error) {
 	return storage, nil
 }
 
-func startFakeGCS() (*server, error) {
+func startFakeGCS() (*Server, error) {
 	program, err := findProgram("fake-gcs-server")
 	if err != nil {
 		return nil, err
@@ -57,7 +55,7 @@ func startFakeGCS() (*server, error) {
 				"-public-host", address, "-external-url", "http://" + address, "-log-level", "error",
 			}, nil
 		},
-		ready: func(address string) error {
+		ready: func(_ context.Context, address string) error {
 			_, err := newGCSBucket(address)
 			return err
 		},

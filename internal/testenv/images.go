@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
@@ -37,15 +36,13 @@ func PostgresContainer(t testing.TB, host string, env map[string]string, command
 		variables = append(variables, name+"="+env[name])
 	}
 	database := url.URL{Scheme: "postgres", User: url.UserPassword(env["POSTGRES_USER"], env["POSTGRES_PASSWORD"]), Host: net.JoinHostPort(host, "5432"), Path: env["POSTGRES_DB"]}
-	ownBroker(t, recipe{
+	ownServer(t, recipe{
 		name: "postgres", user: orFail(t, postgresOwner), stopSignal: "QUIT",
 		command: func(string, string) ([]string, error) {
 			line := append(append([]string{"env"}, variables...), "/bin/sh", "-ec", postgresEntrypoint, "sh")
 			return append(append(line, command...), "-h", host), nil
 		},
-		ready: func(string) error {
-			ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-			defer cancel()
+		ready: func(ctx context.Context, _ string) error {
 			conn, err := pgconn.Connect(ctx, database.String())
 			if err != nil {
 				return err

@@ -18,13 +18,13 @@ import (
 
 // KafkaBroker is a cluster of one Apache Kafka node. Its Address asks for no credentials.
 type KafkaBroker struct {
-	*Broker
+	*Server
 	// SASL and SecureSASL take the broker account, by PLAIN or SCRAM. MutualTLS takes TLSIdentity.
 	SASL, SecureSASL, MutualTLS string
 	topics                      atomic.Int64
 }
 
-var sharedKafka = sync.OnceValues(startKafka)
+var sharedKafka = sync.OnceValues(NewKafka)
 
 // Kafka gives the test binary's shared broker.
 func Kafka(t testing.TB) *KafkaBroker {
@@ -32,13 +32,10 @@ func Kafka(t testing.TB) *KafkaBroker {
 	return orFail(t, sharedKafka)
 }
 
-// NewKafka starts a broker that Stop ends.
-func NewKafka() (*KafkaBroker, error) { return startKafka() }
-
 // OwnKafka starts a broker that ends with the test, which may restart it at any time.
 func OwnKafka(t testing.TB) *KafkaBroker {
 	t.Helper()
-	k := orFail(t, startKafka)
+	k := orFail(t, NewKafka)
 	k.endWith(t)
 	return k
 }
@@ -50,9 +47,7 @@ func (k *KafkaBroker) Client(t testing.TB, options ...kgo.Opt) *kgo.Client {
 		kgo.SeedBrokers(k.Address), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(50 * time.Millisecond),
 		kgo.ProducerBatchMaxBytes(largestMessage), kgo.RecordDeliveryTimeout(patience), kgo.UnknownTopicRetries(-1), kgo.DisableClientMetrics(),
 	}, options...)...)
-	if err != nil {
-		t.Fatal(err)
-	}
+	Check(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
@@ -80,13 +75,14 @@ func (k *KafkaBroker) CreateTopic(t testing.TB, name string, partitions int32) {
 	})
 }
 
-func startKafka() (*KafkaBroker, error) {
+// NewKafka starts a broker that Stop ends.
+func NewKafka() (*KafkaBroker, error) {
 	java, err := javaCommand("kafka")
 	if err != nil {
 		return nil, err
 	}
 	k, controller := &KafkaBroker{}, ""
-	k.Broker, err = startBroker(recipe{
+	k.Server, err = start(recipe{
 		name: "kafka", stopSignal: "KILL", ready: kafkaReady,
 		command: func(dir, port string) ([]string, error) {
 			config := filepath.Join(dir, "server.properties")
@@ -139,14 +135,12 @@ func formatKafka(java []string, config string) error {
 }
 
 // kafkaReady asks about a group, which makes the broker set up its coordinator.
-func kafkaReady(address string) error {
+func kafkaReady(ctx context.Context, address string) error {
 	client, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.RequestRetries(0))
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
 	if err := kadm.NewClient(client).FindGroupCoordinators(ctx, "ready").Error(); err != nil {
 		time.Sleep(100 * time.Millisecond) // A new client for each try is costly.
 		return err

@@ -76,13 +76,13 @@ func startKubernetes() (*APIServer, error) {
 		command: func(dir, port string) ([]string, error) {
 			k.Address, k.Config = "127.0.0.1:"+port, filepath.Join(dir, "kubeconfig")
 			return []string{
-				program, "--etcd-servers=http://" + etcd.address, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port=" + port,
+				program, "--etcd-servers=http://" + etcd.Address, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port=" + port,
 				"--tls-cert-file=cert.pem", "--tls-private-key-file=key.pem", "--token-auth-file=tokens.csv", "--endpoint-reconciler-type=none",
 				"--service-account-issuer=tests", "--service-account-key-file=cert.pem", "--service-account-signing-key-file=key.pem",
 				"--service-cluster-ip-range=10.0.0.0/16", "--enable-priority-and-fairness=false", "--authorization-mode=RBAC",
 			}, k.writeFiles(dir)
 		},
-		ready: func(string) error { return k.has("/readyz") },
+		ready: func(context.Context, string) error { return k.has("/readyz") },
 	})
 	if err != nil {
 		return nil, err
@@ -108,7 +108,7 @@ func (k *APIServer) writeFiles(dir string) error {
 			"contexts: [{name: test, context: {cluster: test, user: test}}]"))
 }
 
-func (k *APIServer) defineKinds(s *server) error {
+func (k *APIServer) defineKinds(s *Server) error {
 	paths := map[string]string{
 		"keda.sh_scaledobjects.yaml":                 "/apis/keda.sh/v1alpha1/scaledobjects",
 		"monitoring.coreos.com_servicemonitors.yaml": "/apis/monitoring.coreos.com/v1/servicemonitors",
@@ -124,7 +124,7 @@ func (k *APIServer) defineKinds(s *server) error {
 		}
 	}
 	// Helm finds a kind through discovery, and checks it against the OpenAPI document. Each lags the definition.
-	return s.await(func(string) (err error) {
+	return s.await(func() (err error) {
 		for _, path := range paths {
 			err = errors.Join(err, k.has(path), k.has(filepath.Dir(path)), k.has("/openapi/v3"+filepath.Dir(path)))
 		}
@@ -142,7 +142,7 @@ func PublishedSchema(name string) ([]byte, error) {
 	return nil, fmt.Errorf("%s is not installed: `make test` installs it", name)
 }
 
-func startEtcd() (*server, error) {
+func startEtcd() (*Server, error) {
 	program, err := findProgram("etcd")
 	if err != nil {
 		return nil, err
@@ -157,7 +157,7 @@ func startEtcd() (*server, error) {
 				"--listen-peer-urls=" + peers, "--initial-advertise-peer-urls=" + peers, "--initial-cluster=default=" + peers,
 			}, err
 		},
-		ready: func(address string) error { return answers("http://" + address + "/health") },
+		ready: func(_ context.Context, address string) error { return answers("http://" + address + "/health") },
 	})
 }
 

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net"
 	"os/exec"
@@ -11,7 +12,7 @@ import (
 
 // MQTTBroker is a Mosquitto that takes the broker account.
 type MQTTBroker struct {
-	*Broker
+	*Server
 	// MutualTLS also asks for TLSIdentity.
 	MutualTLS string
 }
@@ -22,7 +23,7 @@ func Mosquitto(t testing.TB) *MQTTBroker {
 	program := orFail(t, func() (string, error) { return findProgram("mosquitto", "/usr/sbin") })
 	passwords := orFail(t, func() (string, error) { return findProgram("mosquitto_passwd") })
 	m := &MQTTBroker{}
-	m.Broker = ownBroker(t, recipe{
+	m.Server = ownServer(t, recipe{
 		// It writes its sessions to disk when it exits.
 		name: "mosquitto", stopSignal: "TERM",
 		command: func(dir, port string) ([]string, error) {
@@ -47,7 +48,7 @@ func Mosquitto(t testing.TB) *MQTTBroker {
 	return m
 }
 
-func accepts(address string) error {
+func accepts(_ context.Context, address string) error {
 	conn, err := net.Dial("tcp", address)
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os/exec"
@@ -21,9 +22,7 @@ func JetStream(t testing.TB) jetstream.JetStream {
 	server, err := natsserver.NewServer(&natsserver.Options{
 		Host: "127.0.0.1", Port: natsserver.RANDOM_PORT, NoSigs: true, NoLog: true, JetStream: true, StoreDir: t.TempDir(),
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	Check(t, err)
 	server.Start()
 	t.Cleanup(func() { server.Shutdown(); server.WaitForShutdown() })
 	if !server.ReadyForConnections(30 * time.Second) {
@@ -36,44 +35,38 @@ func JetStream(t testing.TB) jetstream.JetStream {
 func ConnectJetStream(t testing.TB, url string) jetstream.JetStream {
 	t.Helper()
 	conn, err := nats.Connect(url)
-	if err != nil {
-		t.Fatal(err)
-	}
+	Check(t, err)
 	t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn)
-	if err != nil {
-		t.Fatal(err)
-	}
+	Check(t, err)
 	return js
 }
 
 // NATS starts the module's pinned nats-server as a process of its own, and gives its URL.
 func NATS(t testing.TB) string {
 	t.Helper()
-	return "nats://" + NATSBroker(t, "").Address
+	return "nats://" + NATSServer(t, "").Address
 }
 
-// NATSBroker is such a server for one test, with further lines of configuration.
-func NATSBroker(t testing.TB, config string) *Broker {
+// NATSServer is such a server for one test, with further lines of configuration.
+func NATSServer(t testing.TB, config string) *Server {
 	t.Helper()
-	b := orFail(t, func() (*Broker, error) { return NewNATS(config) })
-	b.endWith(t)
-	return b
+	return ownServer(t, natsRecipe(Program(t, "nats-server"), config))
 }
 
-// NewNATS is NATSBroker for a program that is not a test.
-func NewNATS(config string) (*Broker, error) {
+// NewNATS is NATSServer for a program that is not a test.
+func NewNATS(config string) (*Server, error) {
 	program, err := natsProgram()
 	if err != nil {
 		return nil, fmt.Errorf("build nats-server: %w", err)
 	}
-	return startBroker(natsRecipe(strings.TrimSpace(string(program)), config))
+	return start(natsRecipe(strings.TrimSpace(string(program)), config))
 }
 
-// OldestNATS is NATSBroker for the last release of the oldest series that Millrace supports.
-func OldestNATS(t testing.TB, config string) *Broker {
+// OldestNATS is NATSServer for the last release of the oldest series that Millrace supports.
+func OldestNATS(t testing.TB, config string) *Server {
 	t.Helper()
-	return ownBroker(t, natsRecipe(Program(t, "nats-server-oldest"), config))
+	return ownServer(t, natsRecipe(Program(t, "nats-server-oldest"), config))
 }
 
 func natsRecipe(program, config string) recipe {
@@ -84,7 +77,7 @@ func natsRecipe(program, config string) recipe {
 			line := []string{program, "--config", file, "--jetstream", "--store_dir", dir, "--addr", "127.0.0.1", "--port", port}
 			return line, writeLines(file, "host: 127.0.0.1", config)
 		},
-		ready: func(address string) error {
+		ready: func(_ context.Context, address string) error {
 			conn, err := net.Dial("tcp", address)
 			if err != nil {
 				return err
@@ -103,12 +96,12 @@ var natsProgram = sync.OnceValues(exec.Command("go", "tool", "-n", "nats-server"
 // StrictJetStream connects to an account that requires max_bytes of each stream, and has the given amount of storage.
 func StrictJetStream(t testing.TB, storage string) jetstream.JetStream {
 	config := "accounts {a {users: [{user: u, password: p}], jetstream {max_bytes_required: true, max_file: " + storage + "}}}\nno_auth_user: u"
-	return ConnectJetStream(t, "nats://"+NATSBroker(t, config).Address)
+	return ConnectJetStream(t, "nats://"+NATSServer(t, config).Address)
 }
 
 // NATSNode is one server of a cluster.
 type NATSNode struct {
-	*Broker
+	*Server
 	// Routes carry all that it exchanges with the others.
 	Routes []*Relay
 }
@@ -117,9 +110,7 @@ type NATSNode struct {
 func NATSCluster(t testing.TB) []*NATSNode {
 	t.Helper()
 	nodes, listens := []*NATSNode{{}, {}, {}}, make([]string, 3)
-	if err := chooseAddresses(t.TempDir(), &listens[0], &listens[1], &listens[2]); err != nil {
-		t.Fatal(err)
-	}
+	Check(t, chooseAddresses(t.TempDir(), &listens[0], &listens[1], &listens[2]))
 	// A server tells its peers where to find it, and they must not get round the relays.
 	nowhere := NewRelay(t, listens[0])
 	nowhere.Cut()
@@ -132,7 +123,7 @@ func NATSCluster(t testing.TB) []*NATSNode {
 				routes = append(routes, fmt.Sprintf("%q", "nats://"+relay.Address))
 			}
 		}
-		node.Broker = NATSBroker(t, fmt.Sprintf("server_name: n%d\njetstream: {sync_interval: always}\n"+
+		node.Server = NATSServer(t, fmt.Sprintf("server_name: n%d\njetstream: {sync_interval: always}\n"+
 			"cluster: {name: test, listen: %q, advertise: %q, no_advertise: true, routes: [%s]}", i, listens[i], nowhere.Address, strings.Join(routes, ", ")))
 	}
 	return nodes

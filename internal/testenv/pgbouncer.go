@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -20,7 +19,7 @@ func PgBouncer(t testing.TB, database string, poolSize int) string {
 	program := orFail(t, func() (string, error) { return findProgram("pgbouncer", "/usr/sbin") })
 	address := orFail(t, func() (*url.URL, error) { return url.Parse(database) })
 	name := address.Path[1:]
-	pooler := ownBroker(t, recipe{
+	pooler := ownServer(t, recipe{
 		name: "pgbouncer", user: orFail(t, postgresOwner), stopSignal: "KILL", ready: accepts,
 		command: func(dir, port string) ([]string, error) {
 			users, settings := filepath.Join(dir, "users"), filepath.Join(dir, "pgbouncer.ini")
@@ -33,16 +32,14 @@ func PgBouncer(t testing.TB, database string, poolSize int) string {
 				os.Chmod(users, 0o644), os.Chmod(settings, 0o644))
 		},
 	})
-	pooled := "postgres://postgres:pooled@" + net.JoinHostPort("127.0.0.1", portOf(pooler.Address)) + "/" + name + "?sslmode=disable"
+	pooled := "postgres://postgres:pooled@" + pooler.Address + "/" + name + "?sslmode=disable"
 	// The pooler opens a server connection only when all that it has are in use.
 	for range min(poolSize, 3) {
 		conn := orFail(t, func() (*pgconn.PgConn, error) { return pgconn.Connect(t.Context(), pooled) })
 		defer func() {
 			_ = cmp.Or(conn.Exec(context.Background(), "COMMIT").Close(), conn.Close(context.Background()))
 		}()
-		if err := conn.Exec(t.Context(), "BEGIN").Close(); err != nil {
-			t.Fatal(err)
-		}
+		Check(t, conn.Exec(t.Context(), "BEGIN").Close())
 	}
 	return pooled
 }

@@ -13,7 +13,7 @@ func TestAReservedPortIsNoneThatTheSystemHandsOut(t *testing.T) {
 	low, high := ephemeralRange()
 	seen := map[string]bool{}
 	for range 200 {
-		chosen := sure(net.Listen("tcp", "127.0.0.1:0"))
+		chosen := Must(net.Listen("tcp", "127.0.0.1:0"))
 		if port := netip.MustParseAddrPort(chosen.Addr().String()).Port(); port < low || port > high {
 			t.Fatalf("the system chose %d, outside %d to %d", port, low, high)
 		}
@@ -49,7 +49,7 @@ func TestAnotherProcessCannotReserveThePortOfAServerThatIsDown(t *testing.T) {
 }
 
 func TestAPortThatAnotherProgramListensOnIsPassedOver(t *testing.T) {
-	listener := sure(net.Listen("tcp", "127.0.0.1:0"))
+	listener := Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
 	if reserveExactly(listener.Addr().String()) == nil {
 		t.Errorf("%s was reserved", listener.Addr())

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,7 +14,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -28,9 +28,7 @@ var (
 func Postgres(t testing.TB) string {
 	t.Helper()
 	url, err := NewDatabase(t.Context())
-	if err != nil {
-		t.Fatal(err)
-	}
+	Check(t, err)
 	return url
 }
 
@@ -41,10 +39,10 @@ func NewDatabase(ctx context.Context) (string, error) {
 		return "", err
 	}
 	name := fmt.Sprintf("test_%d", databases.Add(1))
-	if err := administer(ctx, s.address, "CREATE DATABASE "+name); err != nil {
+	if err := administer(ctx, s.Address, "CREATE DATABASE "+name); err != nil {
 		return "", fmt.Errorf("create a test database: %w", err)
 	}
-	return databaseURL(s.address, name), nil
+	return databaseURL(s.Address, name), nil
 }
 
 func databaseURL(address, name string) string {
@@ -61,7 +59,7 @@ func administer(ctx context.Context, address, statement string) error {
 	return err
 }
 
-func startPostgres() (*server, error) {
+func startPostgres() (*Server, error) {
 	r, err := postgresRecipe()
 	if err != nil {
 		return nil, err
@@ -70,25 +68,23 @@ func startPostgres() (*server, error) {
 }
 
 // OwnPostgres starts a server for one test, with the given databases. Its user postgres needs no password.
-func OwnPostgres(t testing.TB, databases ...string) *Broker {
+func OwnPostgres(t testing.TB, databases ...string) *Server {
 	t.Helper()
 	return ownPostgres(t, orFail(t, postgresRecipe), databases)
 }
 
 // OwnPostgres18 is OwnPostgres for what older versions lack, such as slots that follow to a standby.
-func OwnPostgres18(t testing.TB, databases ...string) *Broker {
+func OwnPostgres18(t testing.TB, databases ...string) *Server {
 	t.Helper()
 	initdb := orFail(t, initdb18)
 	return ownPostgres(t, orFail(t, func() (recipe, error) { return postgresRecipeOf(initdb) }), databases)
 }
 
-func ownPostgres(t testing.TB, r recipe, databases []string) *Broker {
+func ownPostgres(t testing.TB, r recipe, databases []string) *Server {
 	t.Helper()
-	b := ownBroker(t, r)
+	b := ownServer(t, r)
 	for _, name := range databases {
-		if err := administer(t.Context(), b.Address, "CREATE DATABASE "+name); err != nil {
-			t.Fatal(err)
-		}
+		Check(t, administer(t.Context(), b.Address, "CREATE DATABASE "+name))
 	}
 	return b
 }
@@ -133,9 +129,7 @@ func postgresRecipeOf(initdb string, wrapper ...string) (recipe, error) {
 			// ALTER SYSTEM can change what is in this file, but not what is on the command line.
 			return line, os.WriteFile(filepath.Join(data, "postgresql.auto.conf"), []byte("wal_level = logical\ntimezone = 'UTC'\n"), 0o600)
 		},
-		ready: func(address string) error {
-			ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-			defer cancel()
+		ready: func(ctx context.Context, address string) error {
 			return administer(ctx, address, "SELECT 1")
 		},
 	}, nil
@@ -152,13 +146,7 @@ func postgresOwner() (*syscall.Credential, error) {
 			return nil, fmt.Errorf("find a user other than root to run Postgres: %w", err)
 		}
 	}
-	uid, err := strconv.ParseUint(account.Uid, 10, 32)
-	if err != nil {
-		return nil, err
-	}
-	gid, err := strconv.ParseUint(account.Gid, 10, 32)
-	if err != nil {
-		return nil, err
-	}
-	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}, nil
+	uid, uidErr := strconv.ParseUint(account.Uid, 10, 32)
+	gid, gidErr := strconv.ParseUint(account.Gid, 10, 32)
+	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}, errors.Join(uidErr, gidErr)
 }

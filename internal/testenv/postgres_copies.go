@@ -15,12 +15,12 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// The methods in this file are for a Broker that is a Postgres server.
+// The methods in this file are for a Server that is a Postgres server.
 
 // slotSyncSince is the first version whose standbys keep copies of logical slots.
 const slotSyncSince = 17
 
-func (b *Broker) dataFolder() string { return filepath.Join(b.server.dir, "data") }
+func (s *Server) dataFolder() string { return filepath.Join(s.dir, "data") }
 
 func copyFolder(from, to string) error {
 	if output, err := exec.Command("cp", "-Rp", from, to).CombinedOutput(); err != nil {
@@ -31,72 +31,72 @@ func copyFolder(from, to string) error {
 
 // Snapshot copies the data folder at one instant, slots included, as a disk snapshot does. The server runs on.
 // The copy is removed with the server.
-func (b *Broker) Snapshot() (snapshot string, err error) {
-	resume, err := b.Pause()
+func (s *Server) Snapshot() (snapshot string, err error) {
+	resume, err := s.Pause()
 	if err != nil {
 		return "", err
 	}
 	defer resume()
-	snapshot = filepath.Join(b.server.dir, "snapshot-"+rand.Text())
-	return snapshot, copyFolder(b.dataFolder(), snapshot)
+	snapshot = filepath.Join(s.dir, "snapshot-"+rand.Text())
+	return snapshot, copyFolder(s.dataFolder(), snapshot)
 }
 
 // Restore kills the server, and starts it at the same address and on the snapshot's timeline. A snapshot can be used many times.
-func (b *Broker) Restore(snapshot string) error {
-	if err := b.Kill(); err != nil {
+func (s *Server) Restore(snapshot string) error {
+	if err := s.Kill(); err != nil {
 		return err
 	}
-	if err := os.RemoveAll(b.dataFolder()); err != nil {
+	if err := os.RemoveAll(s.dataFolder()); err != nil {
 		return err
 	}
-	if err := copyFolder(snapshot, b.dataFolder()); err != nil {
+	if err := copyFolder(snapshot, s.dataFolder()); err != nil {
 		return err
 	}
-	if err := os.RemoveAll(filepath.Join(b.dataFolder(), "postmaster.pid")); err != nil {
+	if err := os.RemoveAll(filepath.Join(s.dataFolder(), "postmaster.pid")); err != nil {
 		return err
 	}
-	return b.Start()
+	return s.Start()
 }
 
 // Standby is an asynchronous physical replica. From Postgres 17 on, it syncs the primary's failover slots.
 type Standby struct {
-	*Broker
-	primary *Broker
+	*Server
+	primary *Server
 }
 
 // NewStandby starts a standby of the server. It lasts until it is promoted or stopped, or the tests end.
-func (b *Broker) NewStandby() (*Standby, error) {
-	r := b.server.recipe
+func (s *Server) NewStandby() (*Standby, error) {
+	r := s.recipe
 	serve := r.command
 	r.command = func(dir, port string) ([]string, error) {
 		if !isRestart(dir) {
-			if err := b.baseBackup(filepath.Join(dir, "data")); err != nil {
+			if err := s.baseBackup(filepath.Join(dir, "data")); err != nil {
 				return nil, err
 			}
 		}
 		return serve(dir, port)
 	}
-	standby, err := startBroker(r)
+	standby, err := start(r)
 	if err != nil {
 		return nil, err
 	}
-	return &Standby{Broker: standby, primary: b}, nil
+	return &Standby{Server: standby, primary: s}, nil
 }
 
-func (b *Broker) baseBackup(data string) error {
-	text, err := os.ReadFile(filepath.Join(b.dataFolder(), "PG_VERSION"))
+func (s *Server) baseBackup(data string) error {
+	text, err := os.ReadFile(filepath.Join(s.dataFolder(), "PG_VERSION"))
 	if err != nil {
 		return err
 	}
 	version, _ := strconv.Atoi(strings.TrimSpace(string(text)))
 	// The server's own programs, which an older pg_basebackup cannot stand in for.
 	var programs string
-	if err := b.ask(&programs, "SELECT setting FROM pg_config WHERE name = 'BINDIR'"); err != nil {
+	if err := s.ask(&programs, "SELECT setting FROM pg_config WHERE name = 'BINDIR'"); err != nil {
 		return err
 	}
-	cmd := exec.Command(filepath.Join(programs, "pg_basebackup"), "--pgdata", data, "--dbname", databaseURL(b.Address, "postgres"),
+	cmd := exec.Command(filepath.Join(programs, "pg_basebackup"), "--pgdata", data, "--dbname", databaseURL(s.Address, "postgres"),
 		"--checkpoint=fast", "--no-sync", "--no-manifest", "--write-recovery-conf", "--create-slot", "--slot", "standby_"+strings.ToLower(rand.Text()))
-	cmd.Dir, cmd.SysProcAttr = filepath.Dir(data), &syscall.SysProcAttr{Credential: b.server.recipe.user}
+	cmd.Dir, cmd.SysProcAttr = filepath.Dir(data), &syscall.SysProcAttr{Credential: s.recipe.user}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("pg_basebackup: %w\n%s", err, output)
 	}
@@ -112,10 +112,10 @@ func (b *Broker) baseBackup(data string) error {
 	return errors.Join(err, settings.Close())
 }
 
-func (b *Broker) ask(into any, query string, args ...any) error {
+func (s *Server) ask(into any, query string, args ...any) error {
 	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 	defer cancel()
-	conn, err := pgx.Connect(ctx, databaseURL(b.Address, "postgres"))
+	conn, err := pgx.Connect(ctx, databaseURL(s.Address, "postgres"))
 	if err != nil {
 		return err
 	}
@@ -123,10 +123,10 @@ func (b *Broker) ask(into any, query string, args ...any) error {
 	return conn.QueryRow(ctx, query, args...).Scan(into)
 }
 
-func (b *Broker) awaitTrue(query string, args ...any) error {
-	return b.server.await(func(string) error {
+func (s *Server) awaitTrue(query string, args ...any) error {
+	return s.await(func() error {
 		var holds bool
-		if err := b.ask(&holds, query, args...); err != nil || holds {
+		if err := s.ask(&holds, query, args...); err != nil || holds {
 			return err
 		}
 		return fmt.Errorf("%s is false", query)
@@ -149,7 +149,7 @@ func (s *Standby) CatchUp() error {
 // AwaitSlot returns once the standby has a copy of a failover slot that would outlast a promotion.
 // Something must be reading the slot, since a copy is kept only when the slot has moved past the standby's start.
 func (s *Standby) AwaitSlot(name string) error {
-	return s.server.await(func(string) error {
+	return s.await(func() error {
 		var synced bool
 		// The reload wakes the worker that syncs slots.
 		err := errors.Join(s.primary.ask(nil, "SELECT pg_log_standby_snapshot()"), s.ask(&synced,
@@ -171,13 +171,13 @@ func (s *Standby) Disconnect() error {
 }
 
 // Promote kills the primary, and promotes the standby at the primary's address, as a failover behind one name does.
-// The primary's Broker stands for the promoted server from then on. Call CatchUp first to lose nothing.
+// The primary's Server stands for the promoted server from then on. Call CatchUp first to lose nothing.
 func (s *Standby) Promote() error {
 	if err := errors.Join(s.Disconnect(), s.primary.Kill(), s.Kill()); err != nil {
 		return err
 	}
 	data := s.primary.dataFolder()
-	if err := errors.Join(os.RemoveAll(data), os.Rename(s.dataFolder(), data), os.RemoveAll(s.server.dir)); err != nil {
+	if err := errors.Join(os.RemoveAll(data), os.Rename(s.dataFolder(), data), os.RemoveAll(s.dir)); err != nil {
 		return err
 	}
 	if err := s.primary.Start(); err != nil {
@@ -188,6 +188,3 @@ func (s *Standby) Promote() error {
 	}
 	return s.primary.awaitTrue("SELECT NOT pg_is_in_recovery()")
 }
-
-// Stop ends a standby that is not to be promoted, and removes its files.
-func (s *Standby) Stop() error { return s.server.stop() }

@@ -6,32 +6,26 @@ import (
 )
 
 func TestARestoreAndAFailoverLoseWhatCameAfterTheCopy(t *testing.T) {
-	for name, own := range map[string]func(testing.TB, ...string) *Broker{"default": OwnPostgres, "18": OwnPostgres18} {
+	for name, own := range map[string]func(testing.TB, ...string) *Server{"default": OwnPostgres, "18": OwnPostgres18} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			b := own(t)
-			succeed := func(errs ...error) {
-				t.Helper()
-				if err := errors.Join(errs...); err != nil {
-					t.Fatal(err)
-				}
-			}
 			run := func(sql string) error { return administer(t.Context(), b.Address, sql) }
 			expect := func(want string) {
 				t.Helper()
 				var got string
-				succeed(b.ask(&got, "SELECT string_agg(id::text, ',' ORDER BY id) || ' on ' || left(pg_walfile_name(pg_current_wal_lsn()), 8)::int FROM items"))
+				Check(t, b.ask(&got, "SELECT string_agg(id::text, ',' ORDER BY id) || ' on ' || left(pg_walfile_name(pg_current_wal_lsn()), 8)::int FROM items"))
 				if got != want {
 					t.Fatalf("got %s, want %s", got, want)
 				}
 			}
-			succeed(run("CREATE TABLE items AS SELECT 1 AS id"))
+			Check(t, run("CREATE TABLE items AS SELECT 1 AS id"))
 			snapshot := orFail(t, b.Snapshot)
-			succeed(run("INSERT INTO items VALUES (2)"), b.Restore(snapshot))
+			Check(t, errors.Join(run("INSERT INTO items VALUES (2)"), b.Restore(snapshot)))
 			expect("1 on 1")
 
 			standby := orFail(t, b.NewStandby)
-			succeed(run("INSERT INTO items VALUES (3)"), standby.CatchUp(), standby.Disconnect(), run("INSERT INTO items VALUES (4)"), standby.Promote())
+			Check(t, errors.Join(run("INSERT INTO items VALUES (3)"), standby.CatchUp(), standby.Disconnect(), run("INSERT INTO items VALUES (4)"), standby.Promote()))
 			expect("1,3 on 2")
 		})
 	}

@@ -28,7 +28,7 @@ done
 type Cluster struct {
 	// URL leads to an empty database, as a superuser.
 	URL string
-	*Broker
+	*Server
 }
 
 // NewCluster starts a server whose wal_level is logical.
@@ -45,11 +45,11 @@ func newCluster(initdb string, err error) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	b, err := startBroker(r)
+	b, err := start(r)
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{URL: databaseURL(b.Address, "postgres"), Broker: b}, nil
+	return &Cluster{URL: databaseURL(b.Address, "postgres"), Server: b}, nil
 }
 
 func initdb18() (string, error) {
@@ -65,9 +65,6 @@ func initdb18() (string, error) {
 	return "", errors.New("there is no Postgres 18: `make test` installs it")
 }
 
-// Stop ends the server and removes its files.
-func (c *Cluster) Stop() error { return c.server.stop() }
-
 // Restart returns once the server is up again. SIGINT shuts it down cleanly, and SIGQUIT as a crash would.
 func (c *Cluster) Restart(how syscall.Signal) error {
 	before, err := c.postmaster()
@@ -77,7 +74,7 @@ func (c *Cluster) Restart(how syscall.Signal) error {
 	if err := syscall.Kill(before, how); err != nil {
 		return fmt.Errorf("stop Postgres: %w", err)
 	}
-	return c.server.await(func(string) error {
+	return c.await(func() error {
 		now, err := c.postmaster()
 		if err == nil && now == before {
 			return errors.New("the server has not stopped")
@@ -118,7 +115,7 @@ func (c *Cluster) RequireTLS() error {
 	} {
 		file := filepath.Join(data, name)
 		err := os.WriteFile(file, []byte(text), 0o600)
-		if owner := c.server.recipe.user; err == nil && owner != nil {
+		if owner := c.recipe.user; err == nil && owner != nil {
 			err = os.Chown(file, int(owner.Uid), int(owner.Gid))
 		}
 		if err != nil {
@@ -128,7 +125,7 @@ func (c *Cluster) RequireTLS() error {
 	if err := c.ask(nil, "SELECT pg_reload_conf()"); err != nil {
 		return err
 	}
-	return c.server.await(func(string) error {
+	return c.await(func() error {
 		err := c.ask(nil, "SELECT 1")
 		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == "28000" {
 			return nil

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net"
 	"net/url"
@@ -14,7 +15,7 @@ import (
 
 // AMQPBroker is a RabbitMQ that takes the broker account.
 type AMQPBroker struct {
-	*Broker
+	*Server
 	// TLS shows TLSIdentity.
 	TLS string
 }
@@ -68,10 +69,10 @@ func startRabbitMQ() (*AMQPBroker, error) {
 		return nil, err
 	}
 	b, peers := &AMQPBroker{}, ""
-	b.Broker, err = startBroker(recipe{
+	b.Server, err = start(recipe{
 		name: "rabbitmq", stopSignal: "KILL",
 		env: []string{
-			"LC_ALL=C.UTF-8", "PATH=" + filepath.Dir(epmd) + ":/usr/bin:/bin", "ERL_EPMD_ADDRESS=127.0.0.1", "ERL_EPMD_PORT=" + portOf(names.address),
+			"LC_ALL=C.UTF-8", "PATH=" + filepath.Dir(epmd) + ":/usr/bin:/bin", "ERL_EPMD_ADDRESS=127.0.0.1", "ERL_EPMD_PORT=" + portOf(names.Address),
 			"RABBITMQ_NODENAME=tests@localhost", "RABBITMQ_LOGS=-",
 			// With this the script becomes the server, so that the signal reaches it.
 			"RUNNING_UNDER_SYSTEMD=true",
@@ -91,7 +92,7 @@ func startRabbitMQ() (*AMQPBroker, error) {
 				"listeners.ssl.1 = "+b.TLS, "ssl_options.certfile = "+in("keys.pem"), "ssl_options.keyfile = "+in("keys.pem"), "ssl_options.verify = verify_none",
 				"default_user = "+BrokerUser, "default_pass = "+BrokerPassword, fmt.Sprint("max_message_size = ", largestMessage)))
 		},
-		ready: func(address string) error {
+		ready: func(_ context.Context, address string) error {
 			conn, err := dialAMQP(address)
 			if err != nil {
 				return err

@@ -10,7 +10,7 @@ import (
 // Relay passes connections on to a server, and can cut or stall them.
 type Relay struct {
 	Address string
-	// watch, if set, gives each connection a judge of what its client sends.
+	// watch, if set, gives each connection a function that decides the fate of what its client sends.
 	watch func() func(sent []byte) Fate
 
 	mu   sync.Mutex
@@ -23,7 +23,7 @@ type Relay struct {
 // Fate is what becomes of something that a client sends.
 type Fate int
 
-// The fates. The last two end the connection.
+// Deliver passes it on. LoseCommit drops it, and LoseReply drops the answer to it; both then end the connection.
 const (
 	Deliver Fate = iota
 	LoseCommit
@@ -74,20 +74,20 @@ func (r *Relay) join(client net.Conn, to string) {
 	}
 	defer server.Close()
 	answered := make(chan struct{})
-	deaf := make(chan struct{})
+	dropReplies := make(chan struct{})
 	go func() {
 		defer close(answered)
 		defer client.Close()
-		r.pass(client, server, func([]byte) bool { return !isClosed(deaf) })
+		r.pass(client, server, func([]byte) bool { return !isClosed(dropReplies) })
 	}()
-	judge := func([]byte) Fate { return Deliver }
+	decide := func([]byte) Fate { return Deliver }
 	if r.watch != nil {
-		judge = r.watch()
+		decide = r.watch()
 	}
 	r.pass(server, client, func(sent []byte) bool {
-		fate := judge(sent)
+		fate := decide(sent)
 		if fate == LoseReply {
-			close(deaf)
+			close(dropReplies)
 			if _, err := server.Write(sent); err == nil {
 				<-answered
 			}

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
@@ -32,20 +31,9 @@ var (
 // S3 gives a new, empty bucket on a MinIO server.
 func S3(t testing.TB) settings.Storage {
 	t.Helper()
-	storage, err := NewBucket(t.Context())
-	if err != nil {
-		t.Fatal(err)
-	}
+	storage, err := newBucketAt(t.Context(), orFail(t, minioServer).Address, fmt.Sprintf("test-%d", buckets.Add(1)))
+	Check(t, err)
 	return storage
-}
-
-// NewBucket is S3 for a program that is not a test.
-func NewBucket(ctx context.Context) (settings.Storage, error) {
-	s, err := minioServer()
-	if err != nil {
-		return settings.Storage{}, err
-	}
-	return newBucketAt(ctx, s.address, fmt.Sprintf("test-%d", buckets.Add(1)))
 }
 
 func newBucketAt(ctx context.Context, address, name string) (settings.Storage, error) {
@@ -57,7 +45,7 @@ func newBucketAt(ctx context.Context, address, name string) (settings.Storage, e
 	return storage, nil
 }
 
-// S3Client gives a client for a storage that S3 or NewBucket made.
+// S3Client gives a client for a storage on one of these servers.
 func S3Client(storage settings.Storage) *s3.Client {
 	return s3.New(s3.Options{
 		Region:       storage.Region,
@@ -72,15 +60,14 @@ func storageAt(address string) settings.Storage {
 }
 
 // OwnS3 starts a MinIO server for one test, with an empty bucket whose name is always the same.
-func OwnS3(t testing.TB) (*Broker, settings.Storage) {
+func OwnS3(t testing.TB) (*Server, settings.Storage) {
 	t.Helper()
-	s := orFail(t, startMinIO)
-	b := &Broker{Address: s.address, server: s}
+	b := orFail(t, startMinIO)
 	b.endWith(t)
-	return b, orFail(t, func() (settings.Storage, error) { return newBucketAt(t.Context(), s.address, "own") })
+	return b, orFail(t, func() (settings.Storage, error) { return newBucketAt(t.Context(), b.Address, "own") })
 }
 
-func startMinIO() (*server, error) {
+func startMinIO() (*Server, error) {
 	minio, err := findProgram("minio")
 	if err != nil {
 		return nil, err
@@ -98,38 +85,32 @@ func startMinIO() (*server, error) {
 				"--certs-dir", filepath.Join(dir, "certs"), filepath.Join(dir, "data"),
 			}, nil
 		},
-		ready: func(address string) error {
-			ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-			defer cancel()
-			once := func(o *s3.Options) { o.RetryMaxAttempts = 1 }
-			_, err := S3Client(storageAt(address)).ListBuckets(ctx, &s3.ListBucketsInput{}, once)
-			return err
-		},
+		ready: s3Ready,
 	})
 }
 
-var sharedGateway = sync.OnceValues(func() (*server, error) { return startGateway("buckets") })
+var sharedGateway = sync.OnceValues(func() (*Server, error) { return startGateway("buckets") })
 
 // Gateway gives a new, empty bucket on the Versity S3 Gateway, which the chart and Compose bundle.
 func Gateway(t testing.TB) settings.Storage {
 	t.Helper()
 	return orFail(t, func() (settings.Storage, error) {
-		return newBucketAt(t.Context(), orFail(t, sharedGateway).address, uuid.NewString())
+		return newBucketAt(t.Context(), orFail(t, sharedGateway).Address, uuid.NewString())
 	})
 }
 
 // GatewayOver serves a folder of buckets until the test ends, and gives the settings of one.
 func GatewayOver(t testing.TB, buckets, bucket string) settings.Storage {
 	t.Helper()
-	s := orFail(t, func() (*server, error) { return startGateway(buckets) })
-	(&Broker{server: s}).endWith(t)
-	storage := storageAt(s.address)
+	s := orFail(t, func() (*Server, error) { return startGateway(buckets) })
+	s.endWith(t)
+	storage := storageAt(s.Address)
 	storage.Bucket = bucket
 	return storage
 }
 
 // startGateway takes a relative path to be in the server's own folder.
-func startGateway(buckets string) (*server, error) {
+func startGateway(buckets string) (*Server, error) {
 	program, err := findProgram("versitygw")
 	if err != nil {
 		return nil, err
@@ -139,11 +120,11 @@ func startGateway(buckets string) (*server, error) {
 		command: func(dir, port string) ([]string, error) {
 			return []string{program, "--quiet", "--keep-alive", "--port=127.0.0.1:" + port, "posix", buckets}, os.Mkdir(filepath.Join(dir, "buckets"), 0o755)
 		},
-		ready: func(address string) error {
-			ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-			defer cancel()
-			_, err := S3Client(storageAt(address)).ListBuckets(ctx, &s3.ListBucketsInput{}, func(o *s3.Options) { o.RetryMaxAttempts = 1 })
-			return err
-		},
+		ready: s3Ready,
 	})
+}
+
+func s3Ready(ctx context.Context, address string) error {
+	_, err := S3Client(storageAt(address)).ListBuckets(ctx, &s3.ListBucketsInput{}, func(o *s3.Options) { o.RetryMaxAttempts = 1 })
+	return err
 }

@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 const (
 	// startTimeout allows for a JVM or an Erlang node on a busy machine.
 	startTimeout = 3 * time.Minute
+	probeTimeout = 10 * time.Second
 	// startTries is for a restart, since the children of a killed server may outlive it for a moment.
 	startTries = 3
 )
@@ -37,11 +39,11 @@ cd / && { [ -e "$dir/` + keepMark + `" ] || rm -rf "$dir"; }
 // keepMark is a file in the folder of a server that is to be started again.
 const keepMark = ".keep"
 
-// server is a supervised process.
-type server struct {
+// Server is a supervised process, such as a broker or a database. It keeps its address and its files over a restart.
+type Server struct {
+	Address string
 	recipe  recipe
 	dir     string
-	address string
 	// pid is the supervisor's.
 	pid      int
 	lifeline io.Closer
@@ -57,10 +59,10 @@ type recipe struct {
 	stopSignal string
 	// command prepares dir and gives the command line.
 	command func(dir, port string) ([]string, error)
-	ready   func(address string) error
+	ready   func(ctx context.Context, address string) error
 }
 
-func start(r recipe) (*server, error) {
+func start(r recipe) (*Server, error) {
 	port, err := freePort()
 	if err != nil {
 		return nil, err
@@ -79,7 +81,7 @@ func start(r recipe) (*server, error) {
 	return s, nil
 }
 
-func startIn(r recipe, dir, port string) (*server, error) {
+func startIn(r recipe, dir, port string) (*Server, error) {
 	log, err := os.CreateTemp("", "millrace-"+r.name+"-*.log")
 	if err != nil {
 		return nil, err
@@ -91,14 +93,19 @@ func startIn(r recipe, dir, port string) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.await(r.ready); err != nil {
+	probe := func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
+		defer cancel()
+		return r.ready(ctx, s.Address)
+	}
+	if err := s.await(probe); err != nil {
 		output, _ := os.ReadFile(log.Name())
-		return nil, errors.Join(fmt.Errorf("%w\n%s", err, output), s.stop())
+		return nil, errors.Join(fmt.Errorf("%w\n%s", err, output), s.Stop())
 	}
 	return s, nil
 }
 
-func supervise(r recipe, dir, port string, log *os.File) (*server, error) {
+func supervise(r recipe, dir, port string, log *os.File) (*Server, error) {
 	if r.user != nil {
 		if err := os.Chown(dir, int(r.user.Uid), int(r.user.Gid)); err != nil {
 			return nil, err
@@ -121,7 +128,7 @@ func supervise(r recipe, dir, port string, log *os.File) (*server, error) {
 		return nil, err
 	}
 	exited := make(chan struct{})
-	s := &server{recipe: r, dir: dir, address: net.JoinHostPort("127.0.0.1", port), pid: cmd.Process.Pid, lifeline: lifeline, exited: exited}
+	s := &Server{recipe: r, dir: dir, Address: net.JoinHostPort("127.0.0.1", port), pid: cmd.Process.Pid, lifeline: lifeline, exited: exited}
 	go func() {
 		defer close(exited)
 		_ = cmd.Wait() // An early exit is reported by await, with the server's log.
@@ -129,10 +136,10 @@ func supervise(r recipe, dir, port string, log *os.File) (*server, error) {
 	return s, nil
 }
 
-func (s *server) await(ready func(address string) error) error {
+func (s *Server) await(ready func() error) error {
 	deadline := time.After(startTimeout)
 	for {
-		err := ready(s.address)
+		err := ready()
 		if err == nil {
 			return nil
 		}
@@ -146,13 +153,14 @@ func (s *server) await(ready func(address string) error) error {
 	}
 }
 
-func (s *server) stop() error {
+// Stop ends the server and removes its files.
+func (s *Server) Stop() error {
 	_ = s.lifeline.Close() // It is closed already if the server has exited.
 	select {
 	case <-s.exited:
 		return nil
 	case <-time.After(startTimeout):
-		return fmt.Errorf("the server at %s did not stop", s.address)
+		return fmt.Errorf("the server at %s did not stop", s.Address)
 	}
 }
 

@@ -16,13 +16,13 @@ import (
 
 var (
 	mu      sync.Mutex
-	running []*server
+	running []*Server
 )
 
 // Main runs a package's tests, stops the servers that they started and exits.
 // Call it from TestMain.
 func Main(m *testing.M) {
-	Isolate()
+	isolate()
 	code := m.Run()
 	if err := Stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "testenv:", err)
@@ -31,9 +31,9 @@ func Main(m *testing.M) {
 	os.Exit(code)
 }
 
-// Isolate sets the variables that keep this process, and those that it starts,
-// from calling anything but a package registry. Main does it for tests.
-func Isolate() {
+// isolate sets the variables that keep this process, and those that it starts,
+// from calling anything but a package registry.
+func isolate() {
 	for name, value := range map[string]string{
 		"AWS_EC2_METADATA_DISABLED": "true",
 		"MILLRACE_EXTENSION_SOURCE": "pypi",
@@ -52,7 +52,7 @@ func Stop() error {
 	defer mu.Unlock()
 	var errs []error
 	for _, s := range running {
-		errs = append(errs, s.stop())
+		errs = append(errs, s.Stop())
 	}
 	running = nil
 	return errors.Join(errs...)

@@ -17,7 +17,7 @@ import (
 
 // The client's own limit is 60 tries. These are hurried, and as many as five minutes would bring.
 func TestAConnectionOutlastsAnyNumberOfFailedTries(t *testing.T) {
-	relay := testenv.NewRelay(t, testenv.NATSBroker(t, "").Address)
+	relay := testenv.NewRelay(t, testenv.NATSServer(t, "").Address)
 	var tries atomic.Int64
 	conn, err := natsOptions{url: relay.Address}.connect("test", zap.NewNop(),
 		nats.CustomReconnectDelay(func(int) time.Duration { tries.Add(1); return time.Millisecond }))

@@ -84,7 +84,7 @@ func (b bucket) expect(want map[string]string) {
 type volume struct {
 	s3volume.Volume
 	t      *testing.T
-	server *testenv.Broker
+	server *testenv.Server
 	minio  bucket
 }
 

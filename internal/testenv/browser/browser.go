@@ -79,13 +79,18 @@ func (b *Tab) Close(expected ...string) []string {
 	})
 }
 
+func (b *Tab) check(what string, err error) {
+	b.t.Helper()
+	if err != nil {
+		b.t.Fatalf("%s: %v", what, err)
+	}
+}
+
 func (b *Tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()
 	ctx, cancel := context.WithTimeout(b.ctx, patience)
 	defer cancel()
-	if err := chromedp.Do(ctx, steps...); err != nil {
-		b.t.Fatalf("browser: %v", err)
-	}
+	b.check("browser", chromedp.Do(ctx, steps...))
 }
 
 // Open loads an address afresh.
@@ -101,9 +106,7 @@ func (b *Tab) Resize(width, height int64) {
 func (b *Tab) Eval(expression string) string {
 	b.t.Helper()
 	value, err := b.eval(expression)
-	if err != nil {
-		b.t.Fatalf("evaluate %s: %v", expression, err)
-	}
+	b.check("evaluate "+expression, err)
 	return value
 }
 
@@ -153,9 +156,8 @@ func (b *Tab) Click(selector, text string) {
 		await new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve)));
 		return e && !e.disabled && before === middle() && e.contains(document.elementFromPoint(...before.split(" "))) && before;
 	})(` + find(selector, text) + ")")
-	if _, err := fmt.Sscan(middle, &x, &y); err != nil {
-		b.t.Fatalf("find %s: %v", selector, err)
-	}
+	_, err := fmt.Sscan(middle, &x, &y)
+	b.check("find "+selector, err)
 	b.do(chromedp.MouseClickXY(x, y))
 }
 
@@ -176,9 +178,8 @@ func (b *Tab) Fill(selector, text string) {
 	b.t.Helper()
 	b.Click(selector, "")
 	b.Press("a", kb.ModifierCtrl)
-	if _, err := chromedp.Call(b.ctx, input.InsertText, input.InsertTextParams{Text: text}); err != nil {
-		b.t.Fatalf("type into %s: %v", selector, err)
-	}
+	_, err := chromedp.Call(b.ctx, input.InsertText, input.InsertTextParams{Text: text})
+	b.check("type into "+selector, err)
 }
 
 // Choose picks an option of a list, whose menu is not part of the page.
@@ -196,19 +197,14 @@ func (b *Tab) Pick(selector, file string) {
 // DownloadTo names the folder for downloads.
 func (b *Tab) DownloadTo(dir string) {
 	b.t.Helper()
-	if _, err := chromedp.CallBrowser(b.ctx, cdpbrowser.SetDownloadBehavior, cdpbrowser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: dir}); err != nil {
-		b.t.Fatalf("allow downloads: %v", err)
-	}
+	_, err := chromedp.CallBrowser(b.ctx, cdpbrowser.SetDownloadBehavior, cdpbrowser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: dir})
+	b.check("allow downloads", err)
 }
 
 // Photograph writes what is on the screen to a PNG file.
 func (b *Tab) Photograph(file string) {
 	b.t.Helper()
 	picture, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
-	if err == nil {
-		err = os.WriteFile(file, picture, 0o644)
-	}
-	if err != nil {
-		b.t.Fatalf("take a screenshot: %v", err)
-	}
+	b.check("take a screenshot", err)
+	b.check("save a screenshot", os.WriteFile(file, picture, 0o644))
 }

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc"
 )
 
-// allowShortDeadlines spares tests the wait of ten seconds for a message to come again.
+// allowShortDeadlines saves tests the wait of ten seconds for a message to come again.
 var allowShortDeadlines = sync.OnceFunc(func() { pstest.SetMinAckDeadline(time.Second) })
 
 // Start gives a server that ends with the test. It keeps nothing on disk.
