@@ -128,8 +128,8 @@ func (c *Catalog) writable(table string) string {
 	return c.qualify(table)
 }
 
-// change runs statements outside any commit of the lake. On SQLite that would fail an open write, so it waits its turn.
-func (c *Catalog) change(ctx context.Context, statements string) error {
+// exec runs statements outside any commit of the lake. On SQLite that would fail an open write, so it waits its turn.
+func (c *Catalog) exec(ctx context.Context, statements string) error {
 	unlock, err := c.LockWriters(ctx, Retries{})
 	if err != nil {
 		return err

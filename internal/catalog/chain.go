@@ -12,10 +12,10 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// ErrRewound refuses a write to a catalog that has lost commits, which must be made again first.
-var ErrRewound = errors.New("the catalog lacks commits that it had acknowledged")
+// ErrLostCommits refuses a write to a catalog that has lost commits, which must be made again first.
+var ErrLostCommits = errors.New("the catalog lacks commits that it had acknowledged")
 
-// Chain is part of a catalog's snapshots, as of one moment. The zero Chain is that of a lake which does not exist.
+// Chain is a catalog's oldest and newest snapshots, and those that were asked for. The zero Chain is that of a lake which does not exist.
 type Chain struct {
 	// Oldest is the first snapshot that has not expired.
 	Oldest int64
@@ -66,10 +66,10 @@ func (c *Catalog) Chain(ctx context.Context, wanted []jobs.Snapshot) (Chain, err
 	return chain, nil
 }
 
-// Require has every later write fail with ErrRewound unless the catalog has these snapshots. Call it between writes.
+// Require has every later write fail with ErrLostCommits unless the catalog has these snapshots. Call it between writes.
 func (c *Catalog) Require(snapshots []jobs.Snapshot) { c.required = snapshots }
 
-// RequireRead adds a snapshot that has just been read, so that rows made from it cannot outlive it.
+// RequireRead also requires a snapshot that has just been read, so that no rows are committed from one that a failover has lost.
 func (c *Catalog) RequireRead(ctx context.Context, id int64) error {
 	if len(c.required) == 0 || !c.postgres || slices.ContainsFunc(c.required, func(s jobs.Snapshot) bool { return s.ID == id }) {
 		return nil
@@ -94,7 +94,7 @@ func (c *Catalog) CheckRequired(ctx context.Context) error {
 		// The caller tries again, as when the connection is lost during COMMIT.
 		return CommitError{err}
 	case !chain.HasAll(c.required):
-		return ErrRewound
+		return ErrLostCommits
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func (c *Catalog) DeleteScheduledFiles(ctx context.Context, since time.Time, rem
 			paths, literals = append(paths, r[0]), append(literals, Literal(r[0]))
 		}
 		if err = remove(paths); err == nil {
-			err = c.change(ctx, fmt.Sprintf("DELETE FROM %s WHERE path IN (%s)", c.writable(table), strings.Join(literals, ", ")))
+			err = c.exec(ctx, fmt.Sprintf("DELETE FROM %s WHERE path IN (%s)", c.writable(table), strings.Join(literals, ", ")))
 		}
 		if err != nil {
 			return removed, err

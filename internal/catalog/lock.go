@@ -65,7 +65,7 @@ func (c *Catalog) lockForFairness(ctx context.Context, function string, key int6
 	giveUp := time.AfterFunc(connectionLimit, cancel)
 	tx, err := c.db.BeginTx(ctx, nil)
 	if giveUp.Stop(); err == nil {
-		unlock, err = lockIn(ctx, tx, function, key, idleLimit)
+		unlock, err = advisoryLock(ctx, tx, function, key, idleLimit)
 	}
 	if err != nil {
 		return cancel
@@ -81,11 +81,11 @@ func (c *Catalog) lockSetup(ctx context.Context) (unlock func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	return lockIn(ctx, tx, "pg_advisory_xact_lock", setupLockKey, setupLimit)
+	return advisoryLock(ctx, tx, "pg_advisory_xact_lock", setupLockKey, setupLimit)
 }
 
-// lockIn holds an advisory lock in tx, which the server ends if the holder stays idle for too long.
-func lockIn(ctx context.Context, tx *sql.Tx, function string, key int64, idleLimit time.Duration) (unlock func(), err error) {
+// advisoryLock holds an advisory lock in tx, which the server ends if the holder stays idle for too long.
+func advisoryLock(ctx context.Context, tx *sql.Tx, function string, key int64, idleLimit time.Duration) (unlock func(), err error) {
 	// A rollback fails only when the connection is gone, and the lock with it.
 	unlock = func() { _ = tx.Rollback() }
 	_, err = tx.ExecContext(ctx, fmt.Sprintf(

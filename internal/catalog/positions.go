@@ -37,7 +37,7 @@ func storedRanges(ranges []triggers.Range) (stored []storedRange) {
 			before := r.Intervals[i]
 			gaps = fmt.Appendf(gaps, " %d %d", before.Last-before.First+1, next.First-before.Last-1)
 		}
-		stored = append(stored, storedRange{storable(r.History), r.Bounds().First, r.Bounds().Last, strings.TrimSpace(string(gaps)), r.Since, r.Until})
+		stored = append(stored, storedRange{indexable(r.History), r.Bounds().First, r.Bounds().Last, strings.TrimSpace(string(gaps)), r.Since, r.Until})
 	}
 	return stored
 }
@@ -72,8 +72,8 @@ func (c *Catalog) Overlapping(ctx context.Context, tableID string, ranges []trig
 	for some := range slices.Chunk(ranges, rangesPerQuery) {
 		selects, histories := make([]string, len(some)), map[string]string{}
 		for i, r := range some {
-			histories[storable(r.History)] = r.History
-			ours := fmt.Sprintf("FROM %s WHERE table_id = %s AND history = %s", c.qualify("millrace_positions"), tableID, Literal(storable(r.History)))
+			histories[indexable(r.History)] = r.History
+			ours := fmt.Sprintf("FROM %s WHERE table_id = %s AND history = %s", c.qualify("millrace_positions"), tableID, Literal(indexable(r.History)))
 			selects[i] = fmt.Sprintf("SELECT %s %s AND last_offset BETWEEN %d AND %d + (SELECT width %[2]s ORDER BY width DESC LIMIT 1) AND first_offset <= %[4]d",
 				rangeColumns, ours, r.Bounds().First, r.Bounds().Last)
 		}
@@ -143,7 +143,7 @@ func (c *Catalog) MergePositions(ctx context.Context) error {
 		h := histories[i]
 		ours := fmt.Sprintf("table_id = %s AND history = %s AND snapshot_id <= %s", h[0], Literal(h[1]), h[2])
 		if h[3] == "" {
-			err = c.change(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s", c.writable("millrace_positions"), ours))
+			err = c.exec(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s", c.writable("millrace_positions"), ours))
 			continue
 		}
 		for after, more := int64(-1), true; more && err == nil; {

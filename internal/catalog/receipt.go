@@ -37,8 +37,8 @@ type CommitInfo struct {
 	Origin
 	// Token tells the commits of a script's own statements apart.
 	Token string `json:"token,omitempty"`
-	// Keeps is set by compaction.
-	Keeps *TableVersion `json:"keeps,omitempty"`
+	// DataVersion is set by compaction, and names the snapshot that last changed the table's rows.
+	DataVersion *TableVersion `json:"keeps,omitempty"`
 	*Receipt
 }
 
@@ -70,8 +70,8 @@ type Load struct {
 	Objects                    []string
 	Ranges                     []triggers.Range
 	Restores                   RestorePoint
-	// Repeats says that another run's receipt for the input does not count.
-	Repeats bool
+	// Reloads says that another run's receipt for the input does not count.
+	Reloads bool
 	// MayHaveView says that the table may have a view of its current rows.
 	MayHaveView bool
 }
@@ -80,7 +80,7 @@ type Load struct {
 func (l Load) Receipt() Receipt {
 	return Receipt{
 		Target: Identifier(l.Table.Schema, l.Table.Name), Schema: l.Table.Schema, Table: l.Table.Name,
-		Part: storable(l.Partition), Input: storable(cmp.Or(l.Input, "run:"+l.Origin.Run)), Versions: storable(l.Versions),
+		Part: indexable(l.Partition), Input: indexable(cmp.Or(l.Input, "run:"+l.Origin.Run)), Versions: indexable(l.Versions),
 		Objects: objectDigests(l.Objects), Positions: storedRanges(l.Ranges), RestorePoint: l.Restores,
 	}
 }
@@ -104,8 +104,8 @@ func runPrefix(run string) string {
 	return fmt.Sprintf(`{"format":%d,"run":%s,`, infoFormat, quoted)
 }
 
-// storable keeps an identity readable if it can, and short enough to index.
-func storable(identity string) string {
+// indexable returns an identity as it is if it is short and printable, and otherwise its hash.
+func indexable(identity string) string {
 	awkward := func(r rune) bool { return r == unicode.ReplacementChar || r == '\\' || !unicode.IsPrint(r) }
 	if len(identity) <= maxInputLength && !strings.ContainsFunc(identity, awkward) {
 		return identity
@@ -151,7 +151,7 @@ func (c *Catalog) Unloaded(ctx context.Context, table Table, partition string, o
 		listed = append(listed, Literal(digest))
 	}
 	taken := fmt.Sprintf("SELECT versions FROM %s WHERE table_id IN (%s) AND part = %s AND input = %s",
-		c.qualify("millrace_inputs"), c.tableIDQuery(Literal(table.Schema), Literal(table.Name)), Literal(storable(partition)), Literal(objectInput))
+		c.qualify("millrace_inputs"), c.tableIDQuery(Literal(table.Schema), Literal(table.Name)), Literal(indexable(partition)), Literal(objectInput))
 	rows, err := c.query(ctx, fmt.Sprintf("%[1]s AND versions IN (%[2]s) UNION ALL SELECT versions FROM (%[1]s LIMIT 1) AS one", taken, strings.Join(listed, ", ")))
 	if err != nil {
 		return nil, false, fmt.Errorf("read the inputs of %s: %w", table, err)

@@ -37,8 +37,8 @@ func (c *Catalog) format(ctx context.Context) (int, error) {
 	return found, nil
 }
 
-// Condition is what SetUp would change in a catalog that is ready.
-type Condition struct {
+// Health is what SetUp would change in a catalog that is ready.
+type Health struct {
 	// Outdated says that the catalog has an earlier format.
 	Outdated bool
 	// Damaged names the triggers and indexes that are missing, turned off or altered.
@@ -46,23 +46,23 @@ type Condition struct {
 }
 
 // Writable reports whether the lake can be written as it is.
-func (c Condition) Writable() bool { return !c.Outdated && len(c.Damaged) == 0 }
+func (c Health) Writable() bool { return !c.Outdated && len(c.Damaged) == 0 }
 
 // Check examines a catalog that is ready, and changes nothing. Another version of DuckLake has the code diagnostic.UnusableStore.
-func (c *Catalog) Check(ctx context.Context) (Condition, error) {
+func (c *Catalog) Check(ctx context.Context) (Health, error) {
 	found, err := c.format(ctx)
 	if err != nil {
-		return Condition{}, err
+		return Health{}, err
 	}
 	rows, err := c.query(ctx, "SELECT max(value) FROM "+c.qualify("ducklake_metadata")+" WHERE key = 'version'")
 	if err != nil {
-		return Condition{}, fmt.Errorf("read the catalog: %w", err)
+		return Health{}, fmt.Errorf("read the catalog: %w", err)
 	}
 	if version := rows[0][0]; version != duckLakeVersion {
-		return Condition{}, diagnostic.UnusableStore.Errorf("the catalog is of DuckLake %s, and this version of Millrace writes DuckLake %s", version, duckLakeVersion).
+		return Health{}, diagnostic.UnusableStore.Errorf("the catalog is of DuckLake %s, and this version of Millrace writes DuckLake %s", version, duckLakeVersion).
 			WithFix("if another DuckDB has migrated the catalog, upgrade Millrace, or restore the catalog from a backup")
 	}
-	condition := Condition{Outdated: found < format}
+	condition := Health{Outdated: found < format}
 	damaged, err := c.damaged(ctx, c.query, !condition.Outdated)
 	for _, s := range damaged {
 		condition.Damaged = append(condition.Damaged, s.name)
@@ -128,7 +128,7 @@ func MoveDataPath(alias string, postgres bool, from, to string) string {
 		Identifier(metadataPrefix+alias, schema, "ducklake_metadata"), Literal(to), Literal(from))
 }
 
-// Binding gives the text that Bind stored, or nothing.
+// Binding gives the catalog's record of its own address and its lake's folder, which Bind stored, or nothing.
 func (c *Catalog) Binding(ctx context.Context) (string, error) {
 	// The first format lacks the column.
 	rows, err := c.query(ctx, "SELECT * FROM "+c.qualify("millrace_format"))
@@ -140,7 +140,7 @@ func (c *Catalog) Binding(ctx context.Context) (string, error) {
 
 // Bind records in the catalog where it is, and which folder it belongs with.
 func (c *Catalog) Bind(ctx context.Context, binding string) error {
-	return c.change(ctx, fmt.Sprintf("UPDATE %s SET binding = %s", c.writable("millrace_format"), Literal(binding)))
+	return c.exec(ctx, fmt.Sprintf("UPDATE %s SET binding = %s", c.writable("millrace_format"), Literal(binding)))
 }
 
 // Instance is the same for all connections to one Postgres database, by whatever address, until its server

@@ -120,8 +120,8 @@ type RestorePoint struct {
 	Partitioned bool  `json:"-"`
 }
 
-// PointBefore finds a table as it was just before a run first changed it.
-func (c *Catalog) PointBefore(ctx context.Context, table Table, run string) (RestorePoint, error) {
+// RestorePointBefore finds a table as it was just before a run first changed it.
+func (c *Catalog) RestorePointBefore(ctx context.Context, table Table, run string) (RestorePoint, error) {
 	const seeSnapshots = "`millrace ducklake snapshots` lists the runs that changed a table"
 	changes, _, err := c.changesWithPrefix(ctx, "0", runPrefix(run))
 	if err != nil {

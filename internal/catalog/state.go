@@ -80,7 +80,7 @@ func (c *Catalog) earlierQuery(load Load, r Receipt) string {
 	receipts := fmt.Sprintf("SELECT sequence, run, snapshot_id, inserted, updated, deleted FROM %s WHERE target = %s AND part = %s",
 		c.qualify("millrace_receipts"), Literal(r.Target), Literal(r.Part))
 	query := fmt.Sprintf("%s AND run = %s AND (input = %s OR attempt > %d) AND EXISTS (SELECT 1 FROM live)", receipts, Literal(load.Origin.Run), Literal(r.Input), load.Origin.Attempt)
-	if load.Input != "" && !load.Repeats {
+	if load.Input != "" && !load.Reloads {
 		input := fmt.Sprintf("input = %s AND versions = %s AND %s", Literal(r.Input), Literal(r.Versions), isLive)
 		query += fmt.Sprintf(" UNION ALL %s AND %s UNION ALL SELECT 0, '', NULL, 0, 0, 0 FROM %s WHERE part = %s AND %[2]s",
 			receipts, input, c.qualify("millrace_inputs"), Literal(r.Part))

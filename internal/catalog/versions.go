@@ -48,7 +48,7 @@ func (c *Catalog) PartitionVersion(ctx context.Context, table Table, partition s
 	}
 	rows, err := c.query(ctx, fmt.Sprintf(
 		"SELECT max(snapshot_id) FROM %s WHERE target = %s AND part <> '' AND part = %s AND snapshot_id <= %d AND table_id IN (%s)",
-		c.qualify("millrace_receipts"), Literal(Identifier(table.Schema, table.Name)), Literal(storable(partition)), upTo,
+		c.qualify("millrace_receipts"), Literal(Identifier(table.Schema, table.Name)), Literal(indexable(partition)), upTo,
 		c.tableIDQuery(Literal(table.Schema), Literal(table.Name))))
 	switch {
 	case err != nil:
@@ -76,6 +76,6 @@ func (c *Catalog) RecordVersions(ctx context.Context) error {
 		}
 		values[i] = fmt.Sprintf("(%d, %d, %d)", r.Int(0), latest, version)
 	}
-	return c.change(ctx, fmt.Sprintf("INSERT INTO %[1]s VALUES %[2]s; DELETE FROM %[1]s WHERE through < %[3]d",
+	return c.exec(ctx, fmt.Sprintf("INSERT INTO %[1]s VALUES %[2]s; DELETE FROM %[1]s WHERE through < %[3]d",
 		c.writable("millrace_versions"), strings.Join(values, ", "), latest))
 }

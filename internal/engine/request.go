@@ -184,7 +184,7 @@ type Glob struct {
 type GlobObject struct {
 	Asset assets.Asset
 	Stamp string
-	// ViaInbox marks one that has a run of its own, and is read here only to fill a table for the first time.
+	// ViaInbox marks a landed object, which gets a run of its own. The glob reads it only when the table is first filled.
 	ViaInbox bool
 }
 

@@ -62,7 +62,7 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 		b.columns = append(b.columns, stored)
 	}
 	// A partition's rows are read anyway, so only a whole table gains from a checksum.
-	if b.size, b.checksum, err = measure(ctx, conn, "("+b.query()+")", w.Strategy.Properties().Replaces && w.Partition == ""); err != nil || b.isEmptyFile() {
+	if b.size, b.checksum, err = countRows(ctx, conn, "("+b.query()+")", w.Strategy.Properties().Replaces && w.Partition == ""); err != nil || b.isEmptyFile() {
 		return b, err
 	}
 	if w.Partition != "" {
@@ -77,8 +77,8 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 	return b, err
 }
 
-// measure counts rows, and sums their hashes if asked to.
-func measure(ctx context.Context, conn *sql.Conn, rows string, summed bool) (size int64, checksum string, err error) {
+// countRows counts rows, and sums their hashes if asked to.
+func countRows(ctx context.Context, conn *sql.Conn, rows string, summed bool) (size int64, checksum string, err error) {
 	sum := "NULL"
 	if summed {
 		sum = "CAST(sum(hash(*COLUMNS(*))) AS VARCHAR)"
@@ -142,8 +142,8 @@ func describe(ctx context.Context, conn *sql.Conn, table string) ([]Column, erro
 	return columns, nil
 }
 
-// example finds a value of a table for which the condition holds.
-func example(ctx context.Context, conn *sql.Conn, table, value, condition string) (text string, found bool, err error) {
+// findExample finds a value of a table for which the condition holds.
+func findExample(ctx context.Context, conn *sql.Conn, table, value, condition string) (text string, found bool, err error) {
 	rows, err := catalog.QueryRows(ctx, conn, fmt.Sprintf("SELECT left(CAST(%s AS VARCHAR), %d) FROM %s WHERE %s LIMIT 1", value, exampleLength, table, condition))
 	if err != nil || len(rows) == 0 {
 		return "", false, err

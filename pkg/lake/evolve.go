@@ -55,8 +55,8 @@ func (t *target) evolve(ctx context.Context, b batch) (evolved batch, altered bo
 	return b, len(clauses) > 0, t.alter(ctx, clauses...)
 }
 
-// followTypes gives a column the batch's type where the batch's values do not fit it, but the table's fit the batch's.
-func (t *target) followTypes(ctx context.Context, b batch) (altered bool, err error) {
+// syncTypes gives a column the batch's type where the batch's values do not fit it, but the table's fit the batch's.
+func (t *target) syncTypes(ctx context.Context, b batch) (altered bool, err error) {
 	for _, column := range slices.Clone(t.columns) {
 		staged, _ := b.column(column.Name)
 		_, loss, err := t.convert(ctx, b.table, staged, column.Type)

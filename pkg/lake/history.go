@@ -44,11 +44,11 @@ func (b *batch) addHistoryColumns(w Write) error {
 
 // keepHistory closes the current version of each key that has changed, and opens the next at the same moment.
 func keepHistory(ctx context.Context, t *target, b batch) (done effect, err error) {
-	adopted, err := t.adoptHistory(ctx, b.now)
+	adopted, err := t.convertToHistory(ctx, b.now)
 	if err != nil {
 		return effect{}, err
 	}
-	if b, done.altered, err = t.fit(ctx, b); err != nil {
+	if b, done.altered, err = t.conform(ctx, b); err != nil {
 		return effect{}, err
 	}
 	done.altered = done.altered || adopted
@@ -78,8 +78,8 @@ func keepHistory(ctx context.Context, t *target, b batch) (done effect, err erro
 	return done, t.insertUnmatched(ctx, b, found)
 }
 
-// adoptHistory makes the rows of a table that another strategy filled its first versions.
-func (t *target) adoptHistory(ctx context.Context, now string) (adopted bool, err error) {
+// convertToHistory makes the rows of a table that another strategy filled its first versions.
+func (t *target) convertToHistory(ctx context.Context, now string) (adopted bool, err error) {
 	if slices.ContainsFunc(t.columns, isHistoryColumn) {
 		return false, nil
 	}
@@ -143,7 +143,7 @@ func (t *target) versionsQuery(b batch) string {
 	}
 	key, ownKey, same := strings.Join(keys, ", "), strings.Join(ownKeys, ", "), b.sameKey(inTable("t"), inSteps("key"))
 	current := fmt.Sprintf("SELECT %s, -1, t.valid_from, %s FROM %s AS t", ownKey, tracked("t"), t.scope())
-	if m.Cleared {
+	if m.Truncated {
 		current += fmt.Sprintf(" UNION ALL SELECT %s, 0, TIMESTAMP %s, NULL FROM %s AS t ANTI JOIN %s AS s ON %s", ownKey, timeLiteral(m.At), t.scope(), m.steps(), same)
 	} else {
 		current += fmt.Sprintf(" SEMI JOIN %s AS s ON %s", m.steps(), same)

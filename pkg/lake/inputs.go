@@ -9,16 +9,16 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// positionLookup is what Taken saw of the table, by which Write tells whether that has changed.
+// positionLookup is what LoadedRanges saw of the table, by which Write tells whether that has changed.
 type positionLookup struct {
 	tableID  string
 	sequence int64
 	ranges   int
 }
 
-// Taken gives the ranges that the table has taken, in any partition, and that may share positions with the write's.
+// LoadedRanges gives the ranges that the table has taken, in any partition, and that may share positions with the write's.
 // The caller leaves those records out of the staged rows, and then passes w to Write.
-func (l *Lake) Taken(ctx context.Context, w *Write) ([]triggers.Range, error) {
+func (l *Lake) LoadedRanges(ctx context.Context, w *Write) ([]triggers.Range, error) {
 	tableID, sequence, err := l.catalog().Latest(ctx, w.Table)
 	if err != nil {
 		return nil, err
@@ -28,10 +28,10 @@ func (l *Lake) Taken(ctx context.Context, w *Write) ([]triggers.Range, error) {
 	return taken, err
 }
 
-// refuseTakenPositions stops a write whose rows were staged before another run took some of their positions, or before the table forgot some.
-func (l *Lake) refuseTakenPositions(ctx context.Context, w Write, now catalog.TableState) error {
+// refuseLoadedPositions stops a write whose rows were staged before another run took some of their positions, or before the table forgot some.
+func (l *Lake) refuseLoadedPositions(ctx context.Context, w Write, now catalog.TableState) error {
 	same := now.TableID == w.lookup.tableID
-	if len(w.Ranges) == 0 || w.Repeats() || same && now.Sequence == w.lookup.sequence {
+	if len(w.Ranges) == 0 || w.Reloads() || same && now.Sequence == w.lookup.sequence {
 		return nil
 	}
 	taken, err := l.catalog().Overlapping(ctx, now.TableID, w.Ranges)
@@ -50,7 +50,7 @@ func (l *Lake) Unloaded(ctx context.Context, w Write) (objects []string, begun b
 
 // refuseLoadedObjects stops a write whose rows were staged before another run loaded some of them.
 func (l *Lake) refuseLoadedObjects(ctx context.Context, w Write) error {
-	if len(w.Objects) == 0 || w.Repeats() {
+	if len(w.Objects) == 0 || w.Reloads() {
 		return nil
 	}
 	unloaded, _, err := l.Unloaded(ctx, w)

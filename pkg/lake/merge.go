@@ -18,7 +18,7 @@ const (
 // mergeRows deletes the rows whose key has new values, then inserts those and the
 // new keys. Rows that are the same already are left alone.
 func mergeRows(ctx context.Context, t *target, b batch) (done effect, err error) {
-	if b, done.altered, err = t.fit(ctx, b); err != nil {
+	if b, done.altered, err = t.conform(ctx, b); err != nil {
 		return effect{}, err
 	}
 	found, err := t.match(ctx, b)

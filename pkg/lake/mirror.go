@@ -20,12 +20,12 @@ const (
 	filledTable = "temp.main._millrace_filled"
 )
 
-// Mirror makes a Merge or a History follow a source table, whose rows also go.
+// Mirror makes a Merge or a History follow a source table by CDC, deletes included.
 type Mirror struct {
 	// Copy says that the staged rows are all that the source has. Nothing else makes the table.
 	Copy bool
-	// Cleared says that the source was emptied before the staged rows came.
-	Cleared bool
+	// Truncated says that the source was emptied before the staged rows came.
+	Truncated bool
 	// At is when the source was copied, or first emptied.
 	At time.Time
 	// Steps names a temporary table with a row for each key that changed, and for History one for each time that it did.
@@ -37,10 +37,10 @@ type Mirror struct {
 	//	kept       a list of the columns whose values the source did not send
 	//	origin<i>  the key of the table's row that has those
 	Steps string
-	// Kept names every column that some step keeps.
-	Kept []string
-	// Before holds, for a column that the table may lack, the SQL of the value that its older rows have.
-	Before map[string]string
+	// UnchangedColumns names every column that is in some step's kept list.
+	UnchangedColumns []string
+	// AddedDefaults holds, for a column that the table may lack, the SQL of the value that its older rows have.
+	AddedDefaults map[string]string
 }
 
 func (m *Mirror) steps() string { return catalog.Identifier("temp", "main", m.Steps) }
@@ -69,18 +69,18 @@ func mirrorRows(ctx context.Context, t *target, b batch) (done effect, err error
 	case m.Copy && t.syncs():
 		return replaceRows(ctx, t, b)
 	}
-	b, altered, err := t.fit(ctx, b)
+	b, altered, err := t.conform(ctx, b)
 	if err == nil && !m.Copy {
 		err = t.fillAdded(ctx)
 	}
-	if err == nil && len(m.Kept) > 0 {
-		b, err = t.fillKept(ctx, b)
+	if err == nil && len(m.UnchangedColumns) > 0 {
+		b, err = t.fillUnchanged(ctx, b)
 	}
 	switch {
 	case err != nil:
 	case t.keepsHistory():
 		done, err = t.addVersions(ctx, b)
-	case m.Copy || m.Cleared:
+	case m.Copy || m.Truncated:
 		done, err = replaceRows(ctx, t, b)
 	default:
 		done, err = t.mergeSteps(ctx, b)
@@ -89,11 +89,11 @@ func mirrorRows(ctx context.Context, t *target, b batch) (done effect, err error
 	return done, err
 }
 
-// fillAdded gives the older rows what the source's have in a new column, which no change will tell.
+// fillAdded backfills a new column with the source's default, for which CDC sends no changes.
 func (t *target) fillAdded(ctx context.Context) error {
 	var values []string
 	for _, name := range t.drift.Added {
-		if value, ok := t.request.Mirror.Before[name]; ok {
+		if value, ok := t.request.Mirror.AddedDefaults[name]; ok {
 			values = append(values, catalog.Identifier(name)+" = "+value)
 		}
 	}
@@ -104,8 +104,8 @@ func (t *target) fillAdded(ctx context.Context) error {
 	return t.exec(ctx, fmt.Sprintf("UPDATE %s SET %s WHERE %s", t.sql(), strings.Join(values, ", "), t.inScope()))
 }
 
-// fillKept takes from the table the TOAST values that updates did not change, before any row leaves it.
-func (t *target) fillKept(ctx context.Context, b batch) (batch, error) {
+// fillUnchanged takes from the table the TOAST values that updates did not change, before any row leaves it.
+func (t *target) fillUnchanged(ctx context.Context, b batch) (batch, error) {
 	m := t.request.Mirror
 	held, values := []string{"s.step", "s.kept"}, []string{"b." + StepColumn}
 	b.columns = slices.Clone(b.columns)
@@ -113,9 +113,9 @@ func (t *target) fillKept(ctx context.Context, b batch) (batch, error) {
 	for i, column := range b.columns {
 		name := catalog.Identifier(column.Name)
 		value := "b." + name
-		if at := slices.IndexFunc(m.Kept, func(kept string) bool { return catalog.SameName(kept, column.Name) }); at >= 0 {
+		if at := slices.IndexFunc(m.UnchangedColumns, func(kept string) bool { return catalog.SameName(kept, column.Name) }); at >= 0 {
 			held = append(held, fmt.Sprintf("t.%s AS value%d", name, i))
-			value = fmt.Sprintf("CASE WHEN list_contains(h.kept, %s) THEN h.value%d ELSE %s END", catalog.Literal(m.Kept[at]), i, value)
+			value = fmt.Sprintf("CASE WHEN list_contains(h.kept, %s) THEN h.value%d ELSE %s END", catalog.Literal(m.UnchangedColumns[at]), i, value)
 		}
 		values, b.columns[i].value = append(values, value+" AS "+name), name
 	}
@@ -143,7 +143,7 @@ func (t *target) mergeSteps(ctx context.Context, b batch) (done effect, err erro
 	var deleted int64
 	if m := t.request.Mirror; m.Steps != "" {
 		gone := fmt.Sprintf("FROM %s ANTI JOIN %s AS b ON step = b.%s", m.steps(), b.table, StepColumn)
-		count, _, err := measure(ctx, t.conn, "("+gone+")", false)
+		count, _, err := countRows(ctx, t.conn, "("+gone+")", false)
 		if err == nil && count > 0 {
 			deleted, err = t.deleteWhere(ctx, "("+gone+") AS s", b.sameKey(inTable("t"), inSteps("key")))
 		}

@@ -29,7 +29,7 @@ func (w *writer) hasTaken(want string) {
 	var got []string
 	for offset := range int64(20) {
 		l := newLoad(assets.Append, "t", "").at(offset)
-		taken, err := w.Taken(w.t.Context(), &l.Write)
+		taken, err := w.LoadedRanges(w.t.Context(), &l.Write)
 		if check(w.t, err); triggers.Within(taken)(triggers.Position{History: awkwardHistory, Offset: offset, Time: offset}) {
 			got = append(got, fmt.Sprint(offset))
 		}
@@ -54,7 +54,7 @@ func TestATableKnowsExactlyThePositionsOfItsRows(t *testing.T) {
 		// Both runs look before either writes.
 		first, second, apart := row(3).at(4, 5), row(4).at(5, 6), row(5).at(19)
 		for _, l := range []*load{&first, &second, &apart} {
-			_, err := w.Taken(s.t.Context(), &l.Write)
+			_, err := w.LoadedRanges(s.t.Context(), &l.Write)
 			check(s.t, err)
 		}
 		w.write(first)

@@ -13,7 +13,7 @@ import (
 
 // rebuildTable makes the table anew. It gets a new id, and so forgets its inputs.
 func rebuildTable(ctx context.Context, t *target, b batch) (done effect, err error) {
-	before, _, err := measure(ctx, t.conn, t.sql(), false)
+	before, _, err := countRows(ctx, t.conn, t.sql(), false)
 	if err == nil && before > 0 && !t.request.Force {
 		err = t.refuseLoss(ctx, b, before)
 	}
@@ -55,7 +55,7 @@ const restoredTable = "_millrace_restored"
 // Restore gives a table the rows and columns that it had before a run first changed it, in a new commit.
 // conn must have no open transaction.
 func (l *Lake) Restore(ctx context.Context, conn *sql.Conn, origin Origin, table Table, before string) (Outcome, error) {
-	point, err := l.catalog().PointBefore(ctx, table, before)
+	point, err := l.catalog().RestorePointBefore(ctx, table, before)
 	if err != nil {
 		return Outcome{}, err
 	}

@@ -27,9 +27,9 @@ type mismatch struct {
 	added string
 }
 
-// fit gives the batch the table's columns, in order and by name, if that loses
+// conform gives the batch the table's columns, in order and by name, if that loses
 // nothing. It reports whether it had to change the table's.
-func (t *target) fit(ctx context.Context, b batch) (fitted batch, altered bool, err error) {
+func (t *target) conform(ctx context.Context, b batch) (fitted batch, altered bool, err error) {
 	if b, altered, err = t.evolve(ctx, b); err != nil {
 		return batch{}, false, err
 	}
@@ -37,7 +37,7 @@ func (t *target) fit(ctx context.Context, b batch) (fitted batch, altered bool, 
 	if len(mismatches) == 0 {
 		var settled, followed bool
 		if settled, err = t.typeNullColumns(ctx, b); err == nil && t.syncs() {
-			followed, err = t.followTypes(ctx, b)
+			followed, err = t.syncTypes(ctx, b)
 		}
 		if err != nil {
 			return batch{}, false, err
@@ -125,7 +125,7 @@ func (t *target) convert(ctx context.Context, table string, staged batchColumn, 
 	if staged.Type == to {
 		return staged.value, "", nil
 	}
-	sample, hasValues, err := example(ctx, t.conn, table, staged.value, staged.value+" IS NOT NULL")
+	sample, hasValues, err := findExample(ctx, t.conn, table, staged.value, staged.value+" IS NOT NULL")
 	switch {
 	case err != nil:
 		return "", "", err
@@ -143,7 +143,7 @@ func (t *target) convert(ctx context.Context, table string, staged batchColumn, 
 		}
 	}
 	back := fmt.Sprintf("TRY_CAST(TRY_CAST(%s AS %s) AS %s)", staged.value, to, staged.Type)
-	loss, lossy, err := example(ctx, t.conn, table, staged.value, back+" IS DISTINCT FROM "+staged.value)
+	loss, lossy, err := findExample(ctx, t.conn, table, staged.value, back+" IS DISTINCT FROM "+staged.value)
 	switch {
 	case err != nil && duckerr.Binder.In(err.Error()):
 		return "", sample, nil // There is no such cast.

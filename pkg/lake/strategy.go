@@ -65,7 +65,7 @@ func (t *target) create(ctx context.Context, verb string, b batch) (done effect,
 }
 
 func appendRows(ctx context.Context, t *target, b batch) (done effect, err error) {
-	if b, done.altered, err = t.fit(ctx, b); err != nil {
+	if b, done.altered, err = t.conform(ctx, b); err != nil {
 		return effect{}, err
 	}
 	done.rows.Inserted, err = t.insert(ctx, b.query())
@@ -76,7 +76,7 @@ func appendRows(ctx context.Context, t *target, b batch) (done effect, err error
 func replaceRows(ctx context.Context, t *target, b batch) (done effect, err error) {
 	switch {
 	case t.request.Partition != "":
-		if b, done.altered, err = t.fit(ctx, b); err != nil {
+		if b, done.altered, err = t.conform(ctx, b); err != nil {
 			return effect{}, err
 		}
 	case !slices.Equal(t.columns, b.schema()):
@@ -106,7 +106,7 @@ func (t *target) holdsExactly(ctx context.Context, b batch) (bool, error) {
 	}
 	if t.checksum == "" && b.checksum != "" {
 		var err error
-		if _, t.checksum, err = measure(ctx, t.conn, t.sql(), true); err != nil {
+		if _, t.checksum, err = countRows(ctx, t.conn, t.sql(), true); err != nil {
 			return false, err
 		}
 	}

@@ -65,7 +65,7 @@ func normalise(ctx context.Context, conn *sql.Conn, table string, column Column)
 			WithFix("cast it to VARCHAR or JSON in the SELECT")
 	}
 	for _, check := range limitChecks(staged, value, 0) {
-		text, found, err := example(ctx, conn, table, value, check.exceeded)
+		text, found, err := findExample(ctx, conn, table, value, check.exceeded)
 		if err != nil {
 			return batchColumn{}, err
 		}

@@ -36,7 +36,7 @@ type Write struct {
 	Input, Versions string
 	// Objects identifies each object of a glob that was staged. A table takes each once.
 	Objects []string
-	// Ranges are the source positions of the staged records, and of those that Taken had left out. A table takes each once.
+	// Ranges are the source positions of the staged records, and of those that LoadedRanges had left out. A table takes each once.
 	Ranges []triggers.Range
 	// Mirror is set when the rows are what has changed in a source table.
 	Mirror *Mirror
@@ -61,8 +61,8 @@ type Rules struct {
 	Force bool
 }
 
-// Repeats reports whether an input is loaded even though another run has loaded it.
-func (r Rules) Repeats() bool { return r.Force || r.Rebuild }
+// Reloads reports whether an input is loaded even though another run has loaded it.
+func (r Rules) Reloads() bool { return r.Force || r.Rebuild }
 
 // Outcome is what became of a write.
 type Outcome struct {
@@ -170,7 +170,7 @@ func (l *Lake) earlierOutcome(ctx context.Context, conn *sql.Conn, w Write, stat
 func (w Write) load() catalog.Load {
 	return catalog.Load{
 		Origin: w.Origin, Table: w.Table, Partition: w.Partition, Input: w.Input, Versions: w.Versions, Objects: w.Objects, Ranges: w.Ranges,
-		Restores: w.restores, Repeats: w.Repeats(), MayHaveView: w.Strategy.Properties().KeepsHistory || w.Strategy == restoring,
+		Restores: w.restores, Reloads: w.Reloads(), MayHaveView: w.Strategy.Properties().KeepsHistory || w.Strategy == restoring,
 	}
 }
 
@@ -210,7 +210,7 @@ func (w *writer) try(ctx context.Context) (Outcome, error) {
 	if err := w.lake.refuseLoadedObjects(ctx, w.write); err != nil {
 		return Outcome{}, err
 	}
-	if err := w.lake.refuseTakenPositions(ctx, w.write, state); err != nil {
+	if err := w.lake.refuseLoadedPositions(ctx, w.write, state); err != nil {
 		return Outcome{}, err
 	}
 	next.Sequence = state.Sequence + 1

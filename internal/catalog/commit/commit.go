@@ -111,7 +111,7 @@ func Rollback(ctx context.Context, conn *sql.Conn) {
 	_, _ = conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK")
 }
 
-// Snapshot gives the snapshot that the open transaction on conn reads, and fixes it if nothing has yet.
+// Snapshot gives the snapshot that the open transaction on conn reads, and pins it if no read has yet.
 func (l *Lake) Snapshot(ctx context.Context, conn *sql.Conn) (int64, error) {
 	r, err := catalog.QueryRow(ctx, conn, "FROM ducklake_current_snapshot("+catalog.Literal(l.Alias)+")")
 	if err != nil {

@@ -23,15 +23,15 @@ type Transaction struct {
 	Repeatable bool
 	// Table is the only one written, if that is known.
 	Table catalog.Table
-	// Keeps is for a Body that rewrites files and changes no row, and which fills it in.
-	Keeps *catalog.TableVersion
+	// DataVersion is for a Body that rewrites files and changes no row, and which fills it in.
+	DataVersion *catalog.TableVersion
 	// Body runs the statements. It is called again for each try.
 	Body func(context.Context) error
 }
 
 // Run runs the transaction on conn, and returns what it changed in each catalog.
 func (t Transaction) Run(ctx context.Context, conn *sql.Conn) (map[*catalog.Catalog][]catalog.Change, error) {
-	r := &transactionRun{Transaction: t, conn: conn, info: catalog.CommitInfo{Origin: t.Origin, Token: rand.Text(), Keeps: t.Keeps}}
+	r := &transactionRun{Transaction: t, conn: conn, info: catalog.CommitInfo{Origin: t.Origin, Token: rand.Text(), DataVersion: t.DataVersion}}
 	for {
 		start := time.Now()
 		changes, err := r.try(ctx)
@@ -72,7 +72,7 @@ func (r *transactionRun) try(ctx context.Context) (map[*catalog.Catalog][]catalo
 	}
 	var changes map[*catalog.Catalog][]catalog.Change
 	var committed bool
-	// The search comes after the snapshot is fixed. A commit that comes later than
+	// The search comes after the snapshot is pinned. A commit that comes later than
 	// that takes the next snapshot's number, and so makes this try's commit fail.
 	err := r.retries.RetryRead(ctx, func() (err error) {
 		if err = r.begin(ctx); err == nil && r.retries.Failures > 0 {

@@ -49,9 +49,9 @@ func (c *compiler) checkMetrics() {
 // MetricSQL is a measure or a dimension as an item of a select list.
 func MetricSQL(metric assets.Metric) string {
 	if metric.Where != "" {
-		return fmt.Sprintf("%s FILTER (WHERE %s)", sqltext.Bare(metric.Expression), sqltext.Bare(metric.Where))
+		return fmt.Sprintf("%s FILTER (WHERE %s)", sqltext.TrimComments(metric.Expression), sqltext.TrimComments(metric.Where))
 	}
-	return "(" + sqltext.Bare(metric.Expression) + ")"
+	return "(" + sqltext.TrimComments(metric.Expression) + ")"
 }
 
 // Metrics lists the tables with measures or dimensions. Of two scripts that declare a name for one table, the first counts.
@@ -109,7 +109,7 @@ func MetricsQuery(m api.Metrics, measures, dimensions, conditions []string) (str
 		if !isOne {
 			return "", diagnostic.InvalidArgument.Errorf("--where %q is not one condition", condition).WithFix("write it like region = 'north'; a quote inside text is doubled")
 		}
-		filters = append(filters, "("+sqltext.Bare(sqltext.Apply(condition, expandDimensions(m, tokens)))+")")
+		filters = append(filters, "("+sqltext.TrimComments(sqltext.Apply(condition, expandDimensions(m, tokens)))+")")
 	}
 	lake, schema, table := m.Table.Table()
 	sql := fmt.Sprintf("SELECT %s FROM ducklake.%s", strings.Join(items, ", "), sqltext.QuoteName(lake, schema, table))

@@ -17,6 +17,7 @@ type Events struct {
 
 // Batch is one batch of a trigger.
 type Batch struct {
+	// Stamp identifies the batch.
 	Stamp string
 	// Trigger is the name of the trigger that read it.
 	Trigger string

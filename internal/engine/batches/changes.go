@@ -77,8 +77,8 @@ func (c changes) inOrder(selected func(schema) []string, lsn, ordinal string) st
 	return fmt.Sprintf("%s ORDER BY %s, %s", strings.Join(scans, " UNION ALL BY NAME "), lsn, ordinal)
 }
 
-// typed casts a table's stored values, which stored gives by position.
-func typed(table cdc.Table, stored func(i int) string) []string {
+// castColumns casts a table's stored values, which stored gives by position.
+func castColumns(table cdc.Table, stored func(i int) string) []string {
 	values := make([]string, len(table.Columns))
 	for i, column := range table.Columns {
 		values[i] = column.Cast(stored(i)) + " AS " + sqltext.QuoteName(column.Name)
@@ -86,8 +86,8 @@ func typed(table cdc.Table, stored func(i int) string) []string {
 	return values
 }
 
-// asStored names the alias, because a bare name might be taken for that of a source column.
-func asStored(i int) string { return fmt.Sprintf("stored.c%d", i) }
+// storedColumn names the alias, because a bare name might be taken for that of a source column.
+func storedColumn(i int) string { return fmt.Sprintf("stored.c%d", i) }
 
 // defineChangeLog makes trigger_events with a row for each change.
 func (e *Events) defineChangeLog(ctx context.Context, conn *sql.Conn) error {
@@ -96,7 +96,7 @@ func (e *Events) defineChangeLog(ctx context.Context, conn *sql.Conn) error {
 		return err
 	}
 	return defineView(ctx, conn, c.inOrder(func(s schema) []string {
-		return append(typed(s.Table, asStored),
+		return append(castColumns(s.Table, storedColumn),
 			"stored.op AS _op", "stored.lsn AS _lsn", `stored."at" AS _committed_at`, "stored.n AS _ordinal", "stored.unchanged AS _unchanged")
 	}, "_lsn", "_ordinal"))
 }

@@ -53,7 +53,7 @@ func (e *Events) PlanWrite(ctx context.Context, conn *sql.Conn, body *sqltext.Ma
 		}
 	}
 	if write.Mirror, err = r.reduce(ctx); err == nil && write.Mirror.Steps != "" {
-		body.Query = r.query.Carrying(lake.StepColumn)
+		body.Query = r.query.WithColumn(lake.StepColumn)
 	}
 	return false, err
 }
@@ -73,17 +73,17 @@ type reduction struct {
 
 func (r reduction) reduce(ctx context.Context) (*lake.Mirror, error) {
 	table := r.table()
-	m := &lake.Mirror{Copy: !r.CopiedAt.IsZero(), At: r.CopiedAt, Before: map[string]string{}}
+	m := &lake.Mirror{Copy: !r.CopiedAt.IsZero(), At: r.CopiedAt, AddedDefaults: map[string]string{}}
 	for _, c := range table.Columns {
 		for _, output := range r.query.Outputs(c.Name) {
 			if c.Before != nil {
-				m.Before[output] = c.Cast(sqltext.QuoteString(*c.Before))
+				m.AddedDefaults[output] = c.Cast(sqltext.QuoteString(*c.Before))
 			}
 		}
 	}
 	all := r.inOrder(r.inLatestSchema, "lsn", "n")
 	if m.Copy || !r.Revises && !r.history {
-		return m, defineView(ctx, r.conn, fmt.Sprintf("SELECT %s FROM (%s) AS stored", strings.Join(typed(table, asStored), ", "), all))
+		return m, defineView(ctx, r.conn, fmt.Sprintf("SELECT %s FROM (%s) AS stored", strings.Join(castColumns(table, storedColumn), ", "), all))
 	}
 	if err := r.exec(ctx, "CREATE TEMP TABLE %s AS %s", changesTable, all); err != nil {
 		return nil, err
@@ -92,13 +92,13 @@ func (r reduction) reduce(ctx context.Context) (*lake.Mirror, error) {
 	if err := r.conn.QueryRowContext(ctx, `SELECT coalesce(max(rowid), -1), arg_min("at", rowid) FROM `+changesTable+` WHERE op = 'truncate'`).Scan(&r.lastTruncate, &firstTruncate); err != nil {
 		return nil, err
 	}
-	m.Cleared, m.At, m.Steps = firstTruncate.Valid, firstTruncate.Time, stepsTable
+	m.Truncated, m.At, m.Steps = firstTruncate.Valid, firstTruncate.Time, stepsTable
 	group := r.eachKey("k%d")
 	if r.history {
 		group, r.lastTruncate = group+", lsn", -1
 	}
 	steps := r.steps()
-	if r.history && m.Cleared {
+	if r.history && m.Truncated {
 		steps = r.stepsWithTruncates()
 	}
 	if err := r.exec(ctx, `CREATE TEMP TABLE %s AS SELECT max(step) AS step, max("at") AS "at", %s FROM (%s) GROUP BY %s`,
@@ -110,7 +110,7 @@ func (r reduction) reduce(ctx context.Context) (*lake.Mirror, error) {
 		return nil, err
 	}
 	for _, i := range omitted {
-		m.Kept = append(m.Kept, r.query.Outputs(table.Columns[i].Name)...)
+		m.UnchangedColumns = append(m.UnchangedColumns, r.query.Outputs(table.Columns[i].Name)...)
 	}
 	if err := r.defineSteps(ctx, omitted); err != nil {
 		return nil, err
@@ -128,7 +128,7 @@ func (r reduction) inLatestSchema(s schema) []string {
 	for i, c := range r.table().Columns {
 		value := "CAST(NULL AS VARCHAR)"
 		if then := s.Index(c.Name); then >= 0 {
-			value = asStored(then)
+			value = storedColumn(then)
 		} else if c.Before != nil {
 			value = sqltext.QuoteString(*c.Before)
 		}
@@ -195,11 +195,11 @@ func (r reduction) defineRows(ctx context.Context, omitted []int) error {
 		steps = tracedTable
 		joins += fmt.Sprintf(" LEFT JOIN %s AS earlier%d ON earlier%[2]d.rowid * 2 + 2 = s.sent%[2]d", changesTable, i)
 	}
-	values := typed(r.table(), func(i int) string {
+	values := castColumns(r.table(), func(i int) string {
 		if slices.Contains(omitted, i) {
 			return fmt.Sprintf("earlier%d.c%[1]d", i)
 		}
-		return asStored(i)
+		return storedColumn(i)
 	})
 	return defineView(ctx, r.conn, fmt.Sprintf("SELECT %s, s.step AS %s FROM %s AS stored JOIN %s AS s ON stored.rowid * 2 + 2 = s.step%s WHERE stored.op <> 'delete'",
 		strings.Join(values, ", "), lake.StepColumn, changesTable, steps, joins))

@@ -21,10 +21,10 @@ func PositionLoaded(ctx context.Context, target *lake.Lake, write *lake.Write, p
 	if p.History == "" {
 		return false, nil
 	}
-	if write.Ranges = []triggers.Range{p.Range()}; write.Repeats() {
+	if write.Ranges = []triggers.Range{p.Range()}; write.Reloads() {
 		return false, nil
 	}
-	taken, err := target.Taken(ctx, write)
+	taken, err := target.LoadedRanges(ctx, write)
 	return triggers.Within(taken)(p), err
 }
 
@@ -36,7 +36,7 @@ func (e *Events) SkipLoaded(ctx context.Context, target *lake.Lake, write *lake.
 	for _, b := range e.Batches {
 		asked.Objects = append(asked.Objects, b.identity())
 	}
-	if !write.Repeats() {
+	if !write.Reloads() {
 		if asked.Objects, _, err = target.Unloaded(ctx, asked); err != nil {
 			return 0, err
 		}
@@ -60,10 +60,10 @@ func (e *Events) skipPositions(ctx context.Context, target *lake.Lake, write *la
 			all.Add(r)
 		}
 	}
-	if write.Ranges = all.List; len(all.List) == 0 || write.Repeats() {
+	if write.Ranges = all.List; len(all.List) == 0 || write.Reloads() {
 		return 0, nil
 	}
-	taken, err := target.Taken(ctx, write)
+	taken, err := target.LoadedRanges(ctx, write)
 	if err != nil || len(taken) == 0 && !all.Repeats() {
 		return 0, err
 	}
@@ -71,7 +71,7 @@ func (e *Events) skipPositions(ctx context.Context, target *lake.Lake, write *la
 		if len(own[i]) == 0 {
 			continue
 		}
-		count, err := e.Batches[i].leaveOut(triggers.Within(taken), e.Changes, filepath.Join(dir, fmt.Sprint(i)))
+		count, err := e.Batches[i].dropLoaded(triggers.Within(taken), e.Changes, filepath.Join(dir, fmt.Sprint(i)))
 		if err != nil {
 			return 0, fmt.Errorf("read the trigger's batch: %w", err)
 		}
@@ -133,8 +133,8 @@ func (b Batch) ranges(isChanges bool) ([]triggers.Range, error) {
 	return found.List, nil
 }
 
-// leaveOut gives the batch new parts in dir, without the records that are taken, and counts those.
-func (b *Batch) leaveOut(taken func(triggers.Position) bool, isChanges bool, dir string) (left int, err error) {
+// dropLoaded gives the batch new parts in dir, without the records that are taken, and counts those.
+func (b *Batch) dropLoaded(taken func(triggers.Position) bool, isChanges bool, dir string) (left int, err error) {
 	filter := filterRecords
 	if isChanges {
 		filter = cdc.FilterChanges

@@ -48,16 +48,16 @@ func (e *Events) defineRecords(ctx context.Context, conn *sql.Conn, readOnce boo
 		rows = fmt.Sprintf("SELECT * EXCLUDE (extras) FROM read_parquet([%s], hive_partitioning = false, binary_as_string = false) %s", strings.Join(files, ", "), wanted)
 	}
 	if readOnce {
-		return showRecords(ctx, conn, "("+rows+")")
+		return defineRecordsView(ctx, conn, "("+rows+")")
 	}
 	if err := exec(ctx, conn, "CREATE TEMP TABLE "+recordsTable+" AS "+rows); err != nil {
 		return err
 	}
-	return showRecords(ctx, conn, "temp.main."+recordsTable)
+	return defineRecordsView(ctx, conn, "temp.main."+recordsTable)
 }
 
-// showRecords makes trigger_events of some stored records.
-func showRecords(ctx context.Context, conn *sql.Conn, records string) error {
+// defineRecordsView makes trigger_events of some stored records.
+func defineRecordsView(ctx context.Context, conn *sql.Conn, records string) error {
 	return defineView(ctx, conn, "SELECT "+eventColumns+" FROM "+records)
 }
 
@@ -74,7 +74,7 @@ func (e *Events) FailingRecord(ctx context.Context, conn *sql.Conn, query func(c
 		if exec(ctx, conn, "BEGIN") != nil {
 			return false
 		}
-		failed := showRecords(ctx, conn, fmt.Sprintf("temp.main.%s WHERE rowid >= %d AND rowid < %d", recordsTable, from, to)) == nil && query(ctx) != nil
+		failed := defineRecordsView(ctx, conn, fmt.Sprintf("temp.main.%s WHERE rowid >= %d AND rowid < %d", recordsTable, from, to)) == nil && query(ctx) != nil
 		return exec(context.WithoutCancel(ctx), conn, "ROLLBACK") == nil && failed
 	}
 	if count == 0 || fails(0, 0) {

@@ -23,7 +23,7 @@ var outputSetting = regexp.MustCompile(`(?i)_output$|_directory$|^log_|logging`)
 // CallsWritingFunction reports whether a statement writes through a function, as even a query can.
 func CallsWritingFunction(statement sqltext.Statement) bool {
 	return slices.ContainsFunc(statement.Tokens.Calls(), func(call sqltext.Token) bool {
-		return call.Names(writingFunctions...) || slices.Contains(writingFunctions, strings.TrimPrefix(strings.ToLower(call.Value()), "ducklake_"))
+		return call.IsNamed(writingFunctions...) || slices.Contains(writingFunctions, strings.TrimPrefix(strings.ToLower(call.Value()), "ducklake_"))
 	})
 }
 
@@ -39,7 +39,7 @@ func CheckReadOnly(statement sqltext.Statement) error {
 		tokens.At(0).Is("EXPORT", "IMPORT") || namesOutputFile(statement)
 	for i, token := range tokens {
 		// These run text as SQL, or pass it to a catalog.
-		hides := token.Names("query", "json_execute_serialized_sql") && tokens.At(i+1).Is("(")
+		hides := token.IsNamed("query", "json_execute_serialized_sql") && tokens.At(i+1).Is("(")
 		changes = changes || hides || tokens.At(i-1).Is("(") && strings.HasPrefix(strings.ToLower(token.Value()), "__ducklake_metadata") && token.Kind == sqltext.String
 	}
 	// A COPY may follow EXPLAIN ANALYZE or PREPARE.

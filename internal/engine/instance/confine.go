@@ -12,7 +12,7 @@ import (
 )
 
 // Confine has DuckDB refuse every file and address but the lakes' and the run's S3 endpoint. That cannot
-// be undone, and no lake can be attached afterwards, so an engine that lacks one serves only this run.
+// be undone, and no lake can be attached afterwards, so an engine that fails to attach one is discarded after this run.
 func (duck *Instance) Confine() error {
 	if duck.TableFunctions != nil {
 		return nil
@@ -24,19 +24,19 @@ func (duck *Instance) Confine() error {
 			duck.attachErrors[name], duck.Discard = err, true
 			continue
 		}
-		allowed = append(allowed, l.DataPath, l.Where.DataPath())
+		allowed = append(allowed, l.DataPath, l.Location.DataPath())
 	}
-	if err := duck.Load(extensions.HTTPFS); err != nil {
+	if err := duck.LoadExtensions(extensions.HTTPFS); err != nil {
 		return duck.DiscardOnError(err)
 	}
 	// No extension can be loaded later. Without this one only workbooks fail, and their query reports why.
-	_ = duck.Load(extensions.Excel)
+	_ = duck.LoadExtensions(extensions.Excel)
 	for i, prefix := range allowed {
 		allowed[i] = sqltext.QuoteString(prefix)
 	}
 	err := duck.Exec("SET allowed_directories = ["+strings.Join(allowed, ", ")+"]", "SET enable_external_access = false")
 	if err == nil {
-		duck.TableFunctions, err = duck.List(`SELECT function_name FROM duckdb_functions() WHERE internal AND database_name = 'system'
+		duck.TableFunctions, err = duck.queryTexts(`SELECT function_name FROM duckdb_functions() WHERE internal AND database_name = 'system'
 			GROUP BY ALL HAVING bool_or(function_type IN ('table', 'table_macro'))`)
 	}
 	return duck.DiscardOnError(err)

@@ -35,10 +35,10 @@ type Instance struct {
 	Config
 	// Ask puts a question to the pool, and waits for the answer.
 	Ask func(Question) (Answer, error)
-	// Sessions gives each run a connection that nobody has used, and side serves the engine itself.
-	Sessions, side *sql.DB
-	loaded         []string
-	Lakes          map[string]*Lake
+	// Sessions gives each run a connection that nobody has used, and admin serves the engine itself.
+	Sessions, admin *sql.DB
+	loaded          []string
+	Lakes           map[string]*Lake
 	// forbiddenURL is the address of a server that refuses every S3 request, once one is needed.
 	forbiddenURL string
 	// passwords are masked in errors.
@@ -69,11 +69,11 @@ func Open(s Config, ask func(Question) (Answer, error)) (*Instance, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start DuckDB: %w", err)
 	}
-	duck := &Instance{Config: s, Ask: ask, Sessions: sql.OpenDB(connector), side: sql.OpenDB(connector), Lakes: map[string]*Lake{}, attachErrors: map[string]error{}}
+	duck := &Instance{Config: s, Ask: ask, Sessions: sql.OpenDB(connector), admin: sql.OpenDB(connector), Lakes: map[string]*Lake{}, attachErrors: map[string]error{}}
 	duck.Sessions.SetMaxIdleConns(0)
 
 	var version string
-	if err := duck.side.QueryRow("SELECT version()").Scan(&version); err != nil {
+	if err := duck.admin.QueryRow("SELECT version()").Scan(&version); err != nil {
 		return nil, fmt.Errorf("start DuckDB: %w", err)
 	}
 	if version != extensions.DuckDBVersion {
@@ -88,7 +88,7 @@ func (duck *Instance) Warm(name string) error {
 	if err != nil {
 		return err
 	}
-	if err := duck.Load(where.Extensions()...); err != nil {
+	if err := duck.LoadExtensions(where.Extensions()...); err != nil {
 		return err
 	}
 	_, err = duck.Lake(name)
@@ -98,7 +98,7 @@ func (duck *Instance) Warm(name string) error {
 // Exec runs the engine's own statements, outside any script's session and transaction.
 func (duck *Instance) Exec(statements ...string) error {
 	for _, statement := range statements {
-		if _, err := duck.side.Exec(statement); err != nil {
+		if _, err := duck.admin.Exec(statement); err != nil {
 			return err
 		}
 	}
@@ -123,9 +123,9 @@ func (duck *Instance) setUp(extension string) error {
 	return nil
 }
 
-// Load loads extensions, which the pool finds or installs.
-func (duck *Instance) Load(names ...string) error {
-	names = slices.DeleteFunc(slices.Clone(names), duck.Has)
+// LoadExtensions loads extensions, which the pool finds or installs.
+func (duck *Instance) LoadExtensions(names ...string) error {
+	names = slices.DeleteFunc(slices.Clone(names), duck.HasExtension)
 	if len(names) == 0 {
 		return nil
 	}
@@ -145,14 +145,14 @@ func (duck *Instance) Load(names ...string) error {
 	return nil
 }
 
-// Has reports whether an extension is built in or loaded.
-func (duck *Instance) Has(extension string) bool {
+// HasExtension reports whether an extension is built in or loaded.
+func (duck *Instance) HasExtension(extension string) bool {
 	builtIn := []string{"core_functions", "icu", "json", "parquet"}
 	return slices.Contains(builtIn, extension) || slices.Contains(duck.loaded, extension)
 }
 
-// Enter makes dir the working folder, or else a new folder that leave removes.
-func (duck *Instance) Enter(dir string) (leave func() error, err error) {
+// EnterDir makes dir the working folder, or else a new folder that leave removes.
+func (duck *Instance) EnterDir(dir string) (leave func() error, err error) {
 	scratch := filepath.Join(duck.Dir, "files")
 	if dir == "" {
 		dir = scratch
@@ -163,9 +163,9 @@ func (duck *Instance) Enter(dir string) (leave func() error, err error) {
 	return func() error { return errors.Join(os.Chdir(duck.Dir), os.RemoveAll(scratch)) }, os.Chdir(dir)
 }
 
-// List runs one of the engine's own queries that gives a column of text.
-func (duck *Instance) List(query string) ([]string, error) {
-	return ScanTexts(duck.side.Query(query))
+// queryTexts runs one of the engine's own queries that gives a column of text.
+func (duck *Instance) queryTexts(query string) ([]string, error) {
+	return ScanTexts(duck.admin.Query(query))
 }
 
 // ScanTexts reads the rows of a query of one column.
@@ -187,12 +187,12 @@ func ScanTexts(rows *sql.Rows, err error) ([]string, error) {
 
 // GlobalSettings lists each setting as name=value.
 func (duck *Instance) GlobalSettings() ([]string, error) {
-	return duck.List("SELECT name || '=' || coalesce(value, '') FROM duckdb_settings() ORDER BY name")
+	return duck.queryTexts("SELECT name || '=' || coalesce(value, '') FROM duckdb_settings() ORDER BY name")
 }
 
 // ResetDatabases detaches all but the warm lakes, and puts an empty "memory" in place.
 func (duck *Instance) ResetDatabases() error {
-	extra, err := duck.List("SELECT database_name FROM duckdb_databases() WHERE NOT internal")
+	extra, err := duck.queryTexts("SELECT database_name FROM duckdb_databases() WHERE NOT internal")
 	if err != nil {
 		return err
 	}

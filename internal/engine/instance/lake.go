@@ -37,8 +37,8 @@ const (
 // changes while a script has it under a name of its own.
 type Lake struct {
 	commit.Lake
-	Name  string
-	Where catalogs.Location
+	Name     string
+	Location catalogs.Location
 	// DataPath is the way by which this engine reaches the lake's files.
 	DataPath string
 	// server is the S3 endpoint on loopback behind DataPath, if there is one.
@@ -63,8 +63,8 @@ func (duck *Instance) Lake(name string) (*Lake, error) {
 	if err != nil {
 		return nil, err
 	}
-	if l.Where.InFolder() {
-		l.Folder = l.Where.DataPath()
+	if l.Location.InFolder() {
+		l.Folder = l.Location.DataPath()
 		err = duck.link(l)
 	} else {
 		l.CutOff = func() (func() error, error) { return duck.cutOffBucket(l) }
@@ -92,7 +92,7 @@ func (l *Lake) Writer() *lake.Lake {
 
 // AttachSQL gives the statement that attaches the lake under an alias.
 func (l *Lake) AttachSQL(alias string, options ...string) string {
-	return l.Where.AttachSQL(sqltext.QuoteName(alias), l.DataPath, append(options, "CREATE_IF_NOT_EXISTS false")...)
+	return l.Location.AttachSQL(sqltext.QuoteName(alias), l.DataPath, append(options, "CREATE_IF_NOT_EXISTS false")...)
 }
 
 // CreateLake has DuckLake make its tables. The pool holds the lake's lock meanwhile.
@@ -102,10 +102,10 @@ func (duck *Instance) CreateLake(name string) error {
 		return err
 	}
 	const alias = "_millrace_new_lake"
-	statements := []string{l.Where.AttachSQL(alias, l.DataPath)}
-	if l.Where.BehindGateway() {
+	statements := []string{l.Location.AttachSQL(alias, l.DataPath)}
+	if l.Location.BehindGateway() {
 		// Other clients need the real path, which DuckLake would take only with the cloud's own extension loaded.
-		statements = append(statements, catalog.MoveDataPath(alias, l.Where.OnPostgres(), l.DataPath, l.Where.DataPath()))
+		statements = append(statements, catalog.MoveDataPath(alias, l.Location.OnPostgres(), l.DataPath, l.Location.DataPath()))
 	}
 	return duck.Exec(append(statements, "DETACH "+alias)...)
 }
@@ -113,7 +113,7 @@ func (duck *Instance) CreateLake(name string) error {
 // prepareLake gets ready all that an ATTACH of the lake needs.
 func (duck *Instance) prepareLake(name string) (*Lake, error) {
 	l, err := duck.locateLake(name)
-	if err == nil && l.Where.InFolder() {
+	if err == nil && l.Location.InFolder() {
 		err = os.MkdirAll(l.DataPath, 0o755)
 	}
 	return l, err
@@ -125,7 +125,7 @@ func (duck *Instance) locateLake(name string) (*Lake, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := duck.Load(where.Extensions()...); err != nil {
+	if err := duck.LoadExtensions(where.Extensions()...); err != nil {
 		return nil, err
 	}
 	if where.OnPostgres() {
@@ -133,7 +133,7 @@ func (duck *Instance) locateLake(name string) (*Lake, error) {
 			return nil, err
 		}
 	}
-	l := &Lake{Name: name, Where: where, DataPath: where.DataPath()}
+	l := &Lake{Name: name, Location: where, DataPath: where.DataPath()}
 	l.Alias = l.OwnAlias()
 	if where.InFolder() {
 		return l, nil
@@ -150,10 +150,10 @@ func (duck *Instance) locateLake(name string) (*Lake, error) {
 }
 
 func (duck *Instance) catalog(l *Lake) (*catalog.Catalog, error) {
-	if !l.Where.OnPostgres() {
-		return catalog.AttachedSQLite(duck.side, l.Alias, l.Where.Catalog), nil
+	if !l.Location.OnPostgres() {
+		return catalog.AttachedSQLite(duck.admin, l.Alias, l.Location.Catalog), nil
 	}
-	db, err := pgclient.Open(l.Where.Catalog)
+	db, err := pgclient.Open(l.Location.Catalog)
 	if err != nil {
 		return nil, err
 	}
@@ -170,7 +170,7 @@ func (duck *Instance) link(l *Lake) error {
 	}
 	link := filepath.Join(dir, "data")
 	l.DataPath = link + "/"
-	restore := func() error { return duck.DiscardOnError(os.Symlink(l.Where.DataPath(), link)) }
+	restore := func() error { return duck.DiscardOnError(os.Symlink(l.Location.DataPath(), link)) }
 	cuts := 0 // A script may have the lake attached twice.
 	l.CutOff = func() (func() error, error) {
 		if cuts++; cuts > 1 {

@@ -27,8 +27,8 @@ const (
 	connectTimeout = 30 * time.Second
 )
 
-// Standalone adds to a Postgres URL what the user's environment has for it, such as its password and its certificates.
-func (duck *Instance) Standalone(database string) (string, error) {
+// URLWithEnvironment adds to a Postgres URL what the user's environment has for it, such as its password and its certificates.
+func (duck *Instance) URLWithEnvironment(database string) (string, error) {
 	found, err := duck.Ask(Question{Database: database})
 	for _, password := range found.Passwords {
 		duck.addPassword(password)
@@ -38,7 +38,7 @@ func (duck *Instance) Standalone(database string) (string, error) {
 
 // catalogURL is how this engine reaches a lake's Postgres catalog.
 func (duck *Instance) catalogURL(lake, configured string) (catalog string, err error) {
-	if catalog, err = duck.Standalone(configured); err == nil {
+	if catalog, err = duck.URLWithEnvironment(configured); err == nil {
 		catalog, err = withoutIdleLimit(catalog)
 	}
 	if err != nil {

@@ -17,17 +17,17 @@ type Probe struct {
 // Probe reaches a store as a run would, and changes nothing.
 func (duck *Instance) Probe(what Probe) error {
 	if what.Database != "" {
-		database, err := duck.Standalone(what.Database)
+		database, err := duck.URLWithEnvironment(what.Database)
 		if err != nil {
 			return err
 		}
 		return duck.probePostgres(database)
 	}
 	l, err := duck.locateLake(what.Lake)
-	if err == nil && l.Where.OnPostgres() {
-		err = duck.probePostgres(l.Where.Catalog)
+	if err == nil && l.Location.OnPostgres() {
+		err = duck.probePostgres(l.Location.Catalog)
 	}
-	if err == nil && !l.Where.InFolder() {
+	if err == nil && !l.Location.InFolder() {
 		// No table has this folder, so the listing is short.
 		err = duck.Exec("FROM glob(" + sqltext.QuoteString(l.DataPath+".probe/*") + ")")
 	}
@@ -35,7 +35,7 @@ func (duck *Instance) Probe(what Probe) error {
 }
 
 func (duck *Instance) probePostgres(database string) error {
-	if err := duck.Load(extensions.Postgres); err != nil {
+	if err := duck.LoadExtensions(extensions.Postgres); err != nil {
 		return err
 	}
 	if err := duck.Exec("ATTACH " + sqltext.QuoteString(database) + " AS _millrace_probe (TYPE postgres, READ_ONLY)"); err != nil {

@@ -97,20 +97,22 @@ func unreadable(file File, err error) error {
 	return fmt.Errorf("read %s: %w", file.Name, err)
 }
 
-// sticky repeats an error, which bufio would report only to a Peek that ignores it.
-type sticky struct {
+// stickyErrorReader repeats an error, which bufio would report only to a Peek that ignores it.
+type stickyErrorReader struct {
 	io.Reader
 	err error
 }
 
-func (s *sticky) Read(p []byte) (n int, err error) {
+func (s *stickyErrorReader) Read(p []byte) (n int, err error) {
 	if s.err == nil {
 		n, s.err = s.Reader.Read(p)
 	}
 	return n, s.err
 }
 
-func (c *content) readFrom(r io.Reader) { c.Reader = bufio.NewReaderSize(&sticky{Reader: r}, headSize) }
+func (c *content) readFrom(r io.Reader) {
+	c.Reader = bufio.NewReaderSize(&stickyErrorReader{Reader: r}, headSize)
+}
 
 func (c *content) head() []byte {
 	head, _ := c.Peek(headSize) // The next read meets the error again.

@@ -30,13 +30,13 @@ func (r *reading) planCSV(ctx context.Context) error {
 	for _, t := range tables {
 		columns = append(columns, t.columns...)
 	}
-	everywhere := habitsOf(columns)
+	everywhere := conventionsOf(columns)
 	for _, t := range tables {
 		if t.hasHeader != tables[0].hasHeader {
 			return t.file.failure("pass header = true or header = false to read_csv", "and %s do not both seem to have a header", tables[0].file.Name)
 		}
 		r.noteLayout(t)
-		if err := r.settle(t, everywhere); err != nil {
+		if err := r.chooseRewrites(t, everywhere); err != nil {
 			return err
 		}
 	}
@@ -61,7 +61,7 @@ func (r *reading) noteLayout(t *table) {
 	if t.blankRows > 0 {
 		r.note(t.file, "left out %s", counted(t.blankRows, "empty row"))
 	}
-	if t.width > len(t.columns) || slices.ContainsFunc(t.columns, t.isSpare) {
+	if t.width > len(t.columns) || slices.ContainsFunc(t.columns, t.isUnnamedAndEmpty) {
 		r.note(t.file, "left out the columns that have neither a name nor a value")
 	}
 	if t.spaced {
@@ -77,7 +77,7 @@ func (r *reading) fixDialect(ctx context.Context, tables []*table) error {
 	d := tables[0].dialect
 	if slices.ContainsFunc(tables, func(t *table) bool { return t.needsCopy() || t.dialect != d }) {
 		applied := []string{"delim", "quote", "escape", "new_line", "skip", "encoding", "compression"}
-		if r.toldMark() != 0 {
+		if r.configuredMark() != 0 {
 			applied = append(applied, "decimal_separator", "thousands")
 		}
 		d = standard
@@ -89,13 +89,13 @@ func (r *reading) fixDialect(ctx context.Context, tables []*table) error {
 		if err != nil {
 			return err
 		}
-		r.withdraw(applied...)
+		r.removeOptions(applied...)
 	}
 	for name, mark := range map[string]byte{"delim": d.delimiter, "quote": d.quote, "escape": d.escape, "comment": 0} {
-		r.offer(name, strings.Trim(string([]byte{mark}), "\x00"))
+		r.setDefault(name, strings.Trim(string([]byte{mark}), "\x00"))
 	}
-	r.offer("skip", int64(0))
-	r.offer("header", tables[0].hasHeader)
+	r.setDefault("skip", int64(0))
+	r.setDefault("header", tables[0].hasHeader)
 	return nil
 }
 
@@ -104,17 +104,17 @@ func (r *reading) fixTypes(ctx context.Context, tables []*table) error {
 	var all []*column
 	fixed := map[int]string{}
 	for _, t := range tables {
-		for _, c := range slices.DeleteFunc(slices.Clone(t.columns), t.isSpare) {
+		for _, c := range slices.DeleteFunc(slices.Clone(t.columns), t.isUnnamedAndEmpty) {
 			i := slices.IndexFunc(all, func(other *column) bool { return strings.EqualFold(other.name, c.name) })
 			if i < 0 || t == tables[0] {
 				if t != tables[0] && t.hasHeader && !r.options.has("union_by_name", "names", "columns") {
-					r.offer("union_by_name", true) // DuckDB would drop the column.
+					r.setDefault("union_by_name", true) // DuckDB would drop the column.
 					r.note(t.file, "the column %q is not in %s, and is NULL in its rows", c.name, tables[0].file.Name)
 				}
 				i, all = len(all), append(all, &column{name: c.name, declared: c.declared, sampled: c.sampled})
 			}
 			all[i].kinds |= c.kinds
-			if c.dateLike && !r.options.has("dateformat", "timestampformat") || c.onlyLooksLikeAnswers() || otherBase.MatchString(c.first.value) {
+			if c.dateLike && !r.options.has("dateformat", "timestampformat") || c.onlyLooksBoolean() || otherBase.MatchString(c.first.value) {
 				fixed[i] = "VARCHAR"
 			}
 		}
@@ -138,8 +138,8 @@ func (r *reading) fixTypes(ctx context.Context, tables []*table) error {
 		case c.kinds == isoDate|isoTimestamp && !r.options.has("dateformat", "timestampformat"):
 			fixed[i] = "TIMESTAMP"
 		case (c.sampled&text == 0 || len(tables) > 1) && !c.sampled.covers(c.kinds) && !r.options.has("sample_size"):
-			r.offer("sample_size", int64(-1))
-			r.offer("files_to_sniff", int64(-1))
+			r.setDefault("sample_size", int64(-1))
+			r.setDefault("files_to_sniff", int64(-1))
 			r.note(tables[0].file, "types were detected from every row, because later ones differ from the first in the column %q", c.name)
 		}
 	}

@@ -10,19 +10,19 @@ import (
 // shownLength bounds a value that a message quotes.
 const shownLength = 40
 
-// sighting is a cell for a message to point at.
-type sighting struct {
+// exampleCell is a cell for a message to point at.
+type exampleCell struct {
 	line  int
 	value string
 }
 
-func (s *sighting) note(line int, cell []byte) {
+func (s *exampleCell) note(line int, cell []byte) {
 	if s.line == 0 {
-		*s = sighting{line, strings.ToValidUTF8(string(cell[:min(len(cell), shownLength)]), "")}
+		*s = exampleCell{line, strings.ToValidUTF8(string(cell[:min(len(cell), shownLength)]), "")}
 	}
 }
 
-func (s sighting) String() string { return fmt.Sprintf("%q on line %d", s.value, s.line) }
+func (s exampleCell) String() string { return fmt.Sprintf("%q on line %d", s.value, s.line) }
 
 // column is what the cells of one column of one file have in common.
 type column struct {
@@ -42,14 +42,14 @@ type column struct {
 	spaceGrouped, spaced bool
 	// dateLike is for text that DuckDB may take for dates.
 	dateLike bool
-	// answers counts the cells, from the first on, that DuckDB takes for true or false, and varied says that they differ.
-	answers int
-	varied  bool
+	// booleans counts the cells, from the first on, that DuckDB takes for true or false, and varied says that they differ.
+	booleans int
+	varied   bool
 	// first is its first value, word the first that is no number, and doubtful the first with two meanings.
-	first, word, doubtful sighting
+	first, word, doubtful exampleCell
 
-	// respell is set once it is decided that the cells need rewriting.
-	respell func(to, cell []byte) []byte
+	// needsRewrite is set once it is decided that the cells need rewriting.
+	needsRewrite func(to, cell []byte) []byte
 }
 
 func newColumn(name string) *column {
@@ -58,8 +58,8 @@ func newColumn(name string) *column {
 
 func (c *column) observe(cell []byte, line int) {
 	c.first.note(line, cell)
-	if c.values++; c.answers == c.values-1 && isAnswer(cell) {
-		c.answers, c.varied = c.values, c.varied || string(cell) != c.first.value
+	if c.values++; c.booleans == c.values-1 && isBoolean(cell) {
+		c.booleans, c.varied = c.values, c.varied || string(cell) != c.first.value
 	}
 	if c.kinds&text != 0 && c.values > 2*c.numerals+layoutRows {
 		return // It is plainly text.
@@ -84,15 +84,15 @@ func (c *column) observe(cell []byte, line int) {
 	c.kinds |= kind
 }
 
-func isAnswer(cell []byte) bool {
+func isBoolean(cell []byte) bool {
 	return slices.ContainsFunc([]string{"t", "f", "yes", "no", "true", "false"}, func(word string) bool {
 		return len(word) == len(cell) && strings.EqualFold(word, string(cell))
 	})
 }
 
-// onlyLooksLikeAnswers is true where other words follow, and of a lone code such as F or NO.
-func (c *column) onlyLooksLikeAnswers() bool {
-	return c.answers > 0 && c.kinds&text != 0 && (c.answers < c.values || !c.varied && slices.Contains([]string{"T", "F", "NO"}, c.first.value))
+// onlyLooksBoolean is true where other words follow, and of a lone code such as F or NO.
+func (c *column) onlyLooksBoolean() bool {
+	return c.booleans > 0 && c.kinds&text != 0 && (c.booleans < c.values || !c.varied && slices.Contains([]string{"T", "F", "NO"}, c.first.value))
 }
 
 func (c *column) observeSpelling(cell []byte, line int) kinds {

@@ -33,8 +33,8 @@ func (l layouts) first() int { return bits.TrailingZeros32(uint32(l)) }
 
 func (l layouts) count() int { return bits.OnesCount32(uint32(l)) }
 
-// moment is a cell that was read as a date.
-type moment struct {
+// parsedDate is a cell that was read as a date.
+type parsedDate struct {
 	// layouts are those that fit, and differs says that they give different days.
 	layouts layouts
 	differs bool
@@ -45,7 +45,7 @@ type moment struct {
 
 func isDate(cell []byte) bool { return readDate(cell, anyLayout).layouts != 0 }
 
-func readDate(cell []byte, among layouts) (m moment) {
+func readDate(cell []byte, among layouts) (m parsedDate) {
 	if len(cell) < len("1/1/26") || len(cell) > 48 {
 		return m
 	}
@@ -59,7 +59,7 @@ func readDate(cell []byte, among layouts) (m moment) {
 			}
 		}
 		if space < 0 || m.clock == "" {
-			return moment{}
+			return parsedDate{}
 		}
 		day = day[:space]
 	}

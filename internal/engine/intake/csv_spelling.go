@@ -5,13 +5,13 @@ import (
 	"strings"
 )
 
-// habits is how a file's columns, or all the files', write numbers and dates where that is beyond doubt.
-type habits struct {
+// conventions is how a file's columns, or all the files', write numbers and dates where that is beyond doubt.
+type conventions struct {
 	marks   marks
 	layouts layouts
 }
 
-func habitsOf(columns []*column) (h habits) {
+func conventionsOf(columns []*column) (h conventions) {
 	for _, c := range columns {
 		if c.marked && c.marks != point|comma && !c.isText() {
 			h.marks |= c.marks
@@ -23,10 +23,10 @@ func habitsOf(columns []*column) (h habits) {
 	return h
 }
 
-// settleNumbers decides how a column of numbers is spelled.
-func (r *reading) settleNumbers(t *table, c *column, usual marks) error {
+// chooseNumberFormat decides how a column of numbers is spelled.
+func (r *reading) chooseNumberFormat(t *table, c *column, usual marks) error {
 	plain := c.kinds&spelled == 0
-	mark, told := c.marks, r.toldMark()
+	mark, told := c.marks, r.configuredMark()
 	switch {
 	case plain && (!c.marked || mark == point || told == point || told == 0 && usual != comma):
 		return nil
@@ -49,18 +49,18 @@ func (r *reading) settleNumbers(t *table, c *column, usual marks) error {
 	if mark == 0 {
 		return nil
 	}
-	c.respell = func(to, cell []byte) []byte { return appendNumber(to, cell, mark) }
+	c.needsRewrite = func(to, cell []byte) []byte { return appendNumber(to, cell, mark) }
 	if example := c.doubtful; told == 0 {
 		if plain {
 			example = c.first
 		}
-		r.note(t.file, "the column %q was read as numbers: %s is %s", c.name, example, c.respell(nil, []byte(example.value)))
+		r.note(t.file, "the column %q was read as numbers: %s is %s", c.name, example, c.needsRewrite(nil, []byte(example.value)))
 	}
 	return nil
 }
 
-// toldMark is the decimal mark that the script's options give or imply.
-func (r *reading) toldMark() marks {
+// configuredMark is the decimal mark that the script's options give or imply.
+func (r *reading) configuredMark() marks {
 	switch decimal, thousands := r.options.text("decimal_separator"), r.options.text("thousands"); {
 	case decimal == ",", decimal == "" && thousands == ".":
 		return comma
@@ -70,8 +70,8 @@ func (r *reading) toldMark() marks {
 	return 0
 }
 
-// settleDates decides how a column of dates is spelled.
-func (r *reading) settleDates(t *table, c *column, usual layouts) error {
+// chooseDateFormat decides how a column of dates is spelled.
+func (r *reading) chooseDateFormat(t *table, c *column, usual layouts) error {
 	option := "dateformat"
 	if c.clock != "" {
 		option = "timestampformat"
@@ -93,19 +93,19 @@ func (r *reading) settleDates(t *table, c *column, usual layouts) error {
 			"has dates in the column %q that may have the day or the month first, such as %s", c.name, c.doubtful)
 	}
 	c.dateLike = false
-	c.respell = func(to, cell []byte) []byte {
+	c.needsRewrite = func(to, cell []byte) []byte {
 		if m := readDate(cell, chosen&-chosen); m.layouts != 0 {
 			return appendDate(to, m.time, c.clock != "")
 		}
 		return append(to, cell...)
 	}
-	r.note(t.file, "the column %q was read as dates: %s is %s", c.name, c.first, c.respell(nil, []byte(c.first.value)))
+	r.note(t.file, "the column %q was read as dates: %s is %s", c.name, c.first, c.needsRewrite(nil, []byte(c.first.value)))
 	return nil
 }
 
-// settle decides which of a file's columns are rewritten. Where the file leaves a doubt, the call's other files may lift it.
-func (r *reading) settle(t *table, everywhere habits) (err error) {
-	usual := habitsOf(t.columns)
+// chooseRewrites decides which of a file's columns are rewritten. Where the file leaves a doubt, the call's other files may lift it.
+func (r *reading) chooseRewrites(t *table, everywhere conventions) (err error) {
+	usual := conventionsOf(t.columns)
 	if usual.marks == 0 {
 		usual.marks = everywhere.marks
 	}
@@ -117,10 +117,10 @@ func (r *reading) settle(t *table, everywhere habits) (err error) {
 		case c.isText() || c.values == 0:
 			continue
 		case c.marks != 0:
-			err = r.settleNumbers(t, c, usual.marks)
+			err = r.chooseNumberFormat(t, c, usual.marks)
 		case c.layouts != 0 && c.kinds&spelled != 0:
-			err = r.settleDates(t, c, usual.layouts)
-		case c.declared == "" && c.kinds&text != 0 && c.answers > 0 && !c.onlyLooksLikeAnswers():
+			err = r.chooseDateFormat(t, c, usual.layouts)
+		case c.declared == "" && c.kinds&text != 0 && c.booleans > 0 && !c.onlyLooksBoolean():
 			r.note(t.file, "the column %q was read as true and false, from %s; types = {%s: 'VARCHAR'} keeps the text", c.name, c.first, sqlOf(c.name))
 		case c.declared == "" && c.kinds&text != 0 && c.numerals*2 >= c.values:
 			r.note(t.file, "the column %q is text, because of %s", c.name, c.word)
@@ -128,8 +128,8 @@ func (r *reading) settle(t *table, everywhere habits) (err error) {
 		if err != nil {
 			return err
 		}
-		if c.respell == nil && c.spaced && c.kinds&(text|spelled|padded) == 0 {
-			c.respell = func(to, cell []byte) []byte { return append(to, cell...) }
+		if c.needsRewrite == nil && c.spaced && c.kinds&(text|spelled|padded) == 0 {
+			c.needsRewrite = func(to, cell []byte) []byte { return append(to, cell...) }
 			r.note(t.file, "the spaces around the values of the column %q were left out", c.name)
 		}
 	}

@@ -58,7 +58,7 @@ func (t *table) walk(c *content, visit func(rows *rowReader) error) error {
 		}
 	}
 	t.untidy = t.untidy || rows.untidy
-	if misquoted, is := errors.AsType[quoteError](rows.err()); is && t.forgives() {
+	if misquoted, is := errors.AsType[quoteError](rows.err()); is && t.ignoresErrors() {
 		return errLeftAlone
 	} else if is {
 		return t.file.failure(`put the whole value in quotes and double each quote within it, or pass read_csv the file's quote and escape, as in escape = '\'`, "%v", misquoted)
@@ -95,8 +95,8 @@ func isASCII(b []byte) bool {
 	return all&0x8080808080808080 == 0
 }
 
-// forgives reports whether the script has told DuckDB what to do with faulty rows.
-func (t *table) forgives() bool {
+// ignoresErrors reports whether the script has told DuckDB what to do with faulty rows.
+func (t *table) ignoresErrors() bool {
 	return t.options.isOn("ignore_errors") || t.options.isOff("strict_mode")
 }
 
@@ -125,7 +125,7 @@ func surveyCSV(ctx context.Context, file File, o options) (*table, error) {
 		}
 		return t.observe(rows, nulls)
 	})
-	if err == nil && t.legacyLine > 0 && (t.unicodeLine > 0 || t.marked) && !t.forgives() {
+	if err == nil && t.legacyLine > 0 && (t.unicodeLine > 0 || t.marked) && !t.ignoresErrors() {
 		err = file.failure("save the whole file as UTF-8, or pass read_csv its encoding, as in encoding = 'windows-1250'",
 			"line %d is not UTF-8, though line %d is", t.legacyLine, max(t.unicodeLine, 1))
 	}
@@ -210,7 +210,7 @@ func (t *table) checkWidth(rows *rowReader) (fits bool, err error) {
 		count < named && !slices.ContainsFunc(t.columns[count:], func(c *column) bool { return c.name != "" })
 	pads := t.options.isOn("null_padding")
 	if t.width == 0 {
-		if t.width, t.widthLine = named, rows.line; endsEmpty && !pads && !t.forgives() {
+		if t.width, t.widthLine = named, rows.line; endsEmpty && !pads && !t.ignoresErrors() {
 			t.width = count
 		}
 	}
@@ -218,7 +218,7 @@ func (t *table) checkWidth(rows *rowReader) (fits bool, err error) {
 	switch {
 	case count == t.width && endsEmpty, count < named && pads:
 		return true, nil
-	case t.forgives():
+	case t.ignoresErrors():
 		return false, nil
 	case count == named:
 		line, count = t.widthLine, t.width
@@ -238,16 +238,16 @@ func counted(n int, noun string) string {
 	return fmt.Sprint(n, " ", noun)
 }
 
-// isSpare is true of a column with neither a name nor a value, which a delimiter at the edge of each row makes.
-func (t *table) isSpare(c *column) bool {
-	return c.name == "" && c.values == 0 && !t.options.has("columns", "names") && !t.forgives()
+// isUnnamedAndEmpty is true of a column with neither a name nor a value, which a delimiter at the edge of each row makes.
+func (t *table) isUnnamedAndEmpty(c *column) bool {
+	return c.name == "" && c.values == 0 && !t.options.has("columns", "names") && !t.ignoresErrors()
 }
 
 // needsCopy reports whether DuckDB would misread the file even when it is told the dialect.
 func (t *table) needsCopy() bool {
 	return t.encoding != "" || t.legacyLine > 0 || t.misnamed || t.untidy || t.spaced || t.blankRows > 0 ||
 		t.skip > 0 || t.rows > 0 && t.width != len(t.columns) ||
-		slices.ContainsFunc(t.columns, func(c *column) bool { return c.respell != nil || t.isSpare(c) })
+		slices.ContainsFunc(t.columns, func(c *column) bool { return c.needsRewrite != nil || t.isUnnamedAndEmpty(c) })
 }
 
 // writeCopy writes the table alone, in the standard dialect.
@@ -268,13 +268,13 @@ func (t *table) writeCopy(ctx context.Context, to *bufio.Writer) error {
 		for i, field := range rows.fields {
 			switch {
 			case i >= len(t.columns) && i >= t.width:
-			case i >= len(t.columns) || t.isSpare(t.columns[i]):
+			case i >= len(t.columns) || t.isUnnamedAndEmpty(t.columns[i]):
 				continue
 			case t.hasHeader && rows.line == t.firstLine:
 				field = trim(field)
-			case t.columns[i].respell != nil && !slices.Contains(nulls, string(field)):
+			case t.columns[i].needsRewrite != nil && !slices.Contains(nulls, string(field)):
 				start := len(respelled)
-				respelled = t.columns[i].respell(respelled, trim(field))
+				respelled = t.columns[i].needsRewrite(respelled, trim(field))
 				field = respelled[start:]
 			}
 			fields = append(fields, field)

@@ -113,15 +113,15 @@ func (r *reading) note(file File, format string, values ...any) {
 	r.Notes = append(r.Notes, file.Name+": "+fmt.Sprintf(format, values...))
 }
 
-// offer sets an option that the script has not.
-func (r *reading) offer(name string, value any) {
+// setDefault sets an option that the script has not.
+func (r *reading) setDefault(name string, value any) {
 	if !r.options.has(name) {
 		r.options[name], r.changed = value, true
 	}
 }
 
-// withdraw removes options that have been applied to the copies.
-func (r *reading) withdraw(names ...string) {
+// removeOptions removes options that have been applied to the copies.
+func (r *reading) removeOptions(names ...string) {
 	maps.DeleteFunc(r.options, func(name string, _ any) bool { return slices.Contains(names, name) })
 }
 

@@ -85,7 +85,7 @@ func (r *reading) scanJSON(ctx context.Context, c *content, survey *jsonSurvey) 
 	}
 	for _, scanner := range scanners {
 		survey.add(scanner)
-		if records += scanner.records; scanner.stumbled {
+		if records += scanner.records; scanner.skippedLine {
 			records++ // A file that is cut off in its first record is not empty.
 		}
 	}
@@ -118,7 +118,7 @@ func (r *reading) scanSections(ctx context.Context, c *content) ([]*jsonScanner,
 		group.Go(func() error { return scanner.scan(interruptible{ctx, section}) })
 		scanners, start = append(scanners, scanner), end
 	}
-	if err := group.Wait(); err != nil || slices.ContainsFunc(scanners, func(s *jsonScanner) bool { return s.stumbled }) {
+	if err := group.Wait(); err != nil || slices.ContainsFunc(scanners, func(s *jsonScanner) bool { return s.skippedLine }) {
 		return nil, err
 	}
 	return scanners, nil
@@ -154,10 +154,10 @@ func (r *reading) widenSample(ctx context.Context, all *shape, found []jsonFile)
 		return sampled == nil || at.key == otherKeys || !sampled.kinds.covers(at.kinds)
 	})
 	if differs {
-		r.offer("sample_size", int64(-1))
-		r.offer("maximum_sample_files", int64(-1))
+		r.setDefault("sample_size", int64(-1))
+		r.setDefault("maximum_sample_files", int64(-1))
 		if len(all.fields) > max(2*len(sample.root.fields), sparseKeys) {
-			r.offer("field_appearance_threshold", int64(0))
+			r.setDefault("field_appearance_threshold", int64(0))
 		}
 		r.note(r.files[0], "types were detected from every record, because later ones differ from the first in %q", strings.Join(path, "."))
 	}
@@ -185,7 +185,7 @@ func (r *reading) unwrapJSON(ctx context.Context, found []jsonFile) error {
 		_, err = io.Copy(to, c.Reader)
 		return err
 	})
-	r.withdraw("compression")
+	r.removeOptions("compression")
 	return err
 }
 

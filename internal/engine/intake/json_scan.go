@@ -31,8 +31,8 @@ type jsonScanner struct {
 	longest int
 	// inArray is true within an array that holds the records.
 	inArray bool
-	// stumbled says that a line was passed over, and spansLines that the first record is no line of its own.
-	stumbled, spansLines bool
+	// skippedLine says that a line was passed over, and spansLines that the first record is no line of its own.
+	skippedLine, spansLines bool
 }
 
 func (s *jsonScanner) scan(r io.Reader) error {
@@ -46,7 +46,7 @@ func (s *jsonScanner) scan(r io.Reader) error {
 				return err
 			}
 			buffer = append(buffer[:held], '\n')
-			s.stumbled = s.scanRecords(buffer) < len(buffer) && !s.full() || s.stumbled
+			s.skippedLine = s.scanRecords(buffer) < len(buffer) && !s.full() || s.skippedLine
 			return nil
 		} else if err != nil {
 			return err
@@ -82,7 +82,7 @@ func (s *jsonScanner) scanRecords(b []byte) int {
 		end := s.value(b, i, &s.root, 0)
 		if end == malformed {
 			// A script may have asked DuckDB to pass over such lines.
-			end, s.stumbled = incomplete, true
+			end, s.skippedLine = incomplete, true
 			if line := bytes.IndexByte(b[i:], '\n'); line >= 0 {
 				end = i + line + 1
 			}

@@ -62,8 +62,8 @@ func (r *reading) nameTypes(ctx context.Context, all *shape) error {
 		}
 		columns = append(columns, member{column.Name, at.exact(sqltype.Parse(column.Type))})
 	}
-	r.offer("columns", columns)
-	r.offer("auto_detect", true)
+	r.setDefault("columns", columns)
+	r.setDefault("auto_detect", true)
 	for _, note := range notes {
 		r.note(r.files[0], "%s", note)
 	}

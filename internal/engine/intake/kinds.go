@@ -10,9 +10,9 @@ type kinds uint32
 
 const (
 	whole kinds = 1 << iota
-	// huge is a whole number beyond 64 bits, and endless is one beyond what a lake holds.
+	// huge is a whole number beyond 64 bits, and tooManyDigits is one beyond what a lake holds.
 	huge
-	endless
+	tooManyDigits
 	fraction
 	boolean
 	// padded is a number with a leading zero or a plus sign, as codes and telephone numbers have.
@@ -34,7 +34,7 @@ const (
 	object
 	array
 
-	wholes   = whole | huge | endless
+	wholes   = whole | huge | tooManyDigits
 	numbers  = wholes | fraction
 	isoTimes = isoDate | isoTimestamp | zonedTimestamp
 	// int64Digits is the length from which a whole number may not fit 64 bits.
@@ -55,9 +55,9 @@ func (k kinds) covers(others kinds) bool {
 // exactType gives the type for whole numbers that DuckDB would round, if these are such.
 func (k kinds) exactType() string {
 	switch {
-	case k&^wholes != 0 || k&(huge|endless) == 0:
+	case k&^wholes != 0 || k&(huge|tooManyDigits) == 0:
 		return ""
-	case k&endless != 0:
+	case k&tooManyDigits != 0:
 		return "VARCHAR"
 	}
 	return "HUGEINT"
@@ -65,13 +65,15 @@ func (k kinds) exactType() string {
 
 const roundedNote = "warning: %q has fractions beside whole numbers beyond 64 bits, which were rounded; give it a type such as DECIMAL(38, 4) or VARCHAR"
 
-func (k kinds) isRounded() bool { return k&^numbers == 0 && k&fraction != 0 && k&(huge|endless) != 0 }
+func (k kinds) isRounded() bool {
+	return k&^numbers == 0 && k&fraction != 0 && k&(huge|tooManyDigits) != 0
+}
 
 func isDigit(c byte) bool { return c-'0' <= 9 }
 
 func kindOfWhole(number []byte) kinds {
 	if len(bytes.TrimPrefix(number, []byte("-"))) > exactDigits {
-		return endless
+		return tooManyDigits
 	}
 	if _, err := strconv.ParseInt(string(number), 10, 64); err != nil {
 		return huge

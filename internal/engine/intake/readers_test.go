@@ -48,11 +48,11 @@ func FuzzAnyBytes(f *testing.F) {
 	f.Fuzz(func(t *testing.T, content []byte) {
 		scanner := &jsonScanner{longest: longestRecord}
 		err := scanner.scan(bytes.NewReader(content))
-		if json.Valid(content) && content[0] == '{' && len(content) < deepestJSON && (err != nil || scanner.records != 1 || scanner.stumbled) {
-			t.Fatalf("%d records, stumbled %v, error %v", scanner.records, scanner.stumbled, err)
+		if json.Valid(content) && content[0] == '{' && len(content) < deepestJSON && (err != nil || scanner.records != 1 || scanner.skippedLine) {
+			t.Fatalf("%d records, stumbled %v, error %v", scanner.records, scanner.skippedLine, err)
 		}
 		file := File{Name: "a.csv", Open: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil }}
-		if found, err := surveyCSV(t.Context(), file, options{}); err == nil && (&reading{}).settle(found, habits{}) == nil {
+		if found, err := surveyCSV(t.Context(), file, options{}); err == nil && (&reading{}).chooseRewrites(found, conventions{}) == nil {
 			if err := found.writeCopy(t.Context(), bufio.NewWriter(io.Discard)); err != nil {
 				t.Fatalf("the file passed its survey, but not its copying: %v", err)
 			}

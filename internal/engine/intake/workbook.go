@@ -61,7 +61,7 @@ func (r *reading) openWorkbook(ctx context.Context, file File) (book workbook, e
 		return book, err
 	}
 	defer raw.Close()
-	stream := bufio.NewReader(&sticky{Reader: interruptible{ctx, raw}})
+	stream := bufio.NewReader(&stickyErrorReader{Reader: interruptible{ctx, raw}})
 	if head, err := stream.Peek(8); err != nil && !errors.Is(err, io.EOF) {
 		return book, unreadable(file, err)
 	} else if !bytes.HasPrefix(head, []byte(zipMagic)) {

@@ -47,11 +47,11 @@ func (r *reading) planSheet(ctx context.Context) (table string, err error) {
 			r.note(file, "row %d was read as data; if it holds names, pass header = true", s.top+1)
 		}
 	}
-	r.offer("header", header)
-	r.offer("stop_at_empty", false)
+	r.setDefault("header", header)
+	r.setDefault("stop_at_empty", false)
 	// DuckDB pads a range to a million rows, so it gets one only where it would go wrong.
 	if width := len(s.rows[0]); s.top > 0 || filled(s.rows[0]) < width {
-		r.offer("range", fmt.Sprintf("%s%d:%s", columnLetters(s.left), s.top+1, columnLetters(s.left+width-1)))
+		r.setDefault("range", fmt.Sprintf("%s%d:%s", columnLetters(s.left), s.top+1, columnLetters(s.left+width-1)))
 		r.note(file, "the table was found at range = %s", sqlOf(r.options["range"]))
 	}
 	if header {
@@ -123,7 +123,7 @@ func (s *sheet) crop() {
 // sheetColumns selects each column by its name without spaces around it, and in the type of its first value.
 func (r *reading) sheetColumns(ctx context.Context, s sheet) (selected []string, err error) {
 	retypes := !r.options.has("empty_as_varchar") && !r.options.isOn("all_varchar")
-	r.offer("empty_as_varchar", true)
+	r.setDefault("empty_as_varchar", true)
 	columns, err := r.Describe(ctx, r.callSQL())
 	if err != nil {
 		return nil, err

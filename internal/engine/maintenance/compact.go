@@ -162,7 +162,7 @@ func (c *compactor) run(ctx context.Context, s step) (made api.Compaction, err e
 	tx := commit.Transaction{Origin: c.origin, Lakes: []*commit.Lake{c.lake}, Table: c.table, Deletes: s.rewrites, Repeatable: true}
 	if s.rewrites {
 		// In the catalog a rewrite looks like a change of rows, so its commit says which snapshot last changed them.
-		tx.Keeps = &catalog.TableVersion{Table: c.id}
+		tx.DataVersion = &catalog.TableVersion{Table: c.id}
 	}
 	tx.Body = func(ctx context.Context) error {
 		if s.rewrites {
@@ -170,7 +170,7 @@ func (c *compactor) run(ctx context.Context, s step) (made api.Compaction, err e
 			if err != nil {
 				return err
 			}
-			if tx.Keeps.Version, err = c.lake.Catalog.Version(ctx, c.table, snapshot); err != nil {
+			if tx.DataVersion.Version, err = c.lake.Catalog.Version(ctx, c.table, snapshot); err != nil {
 				return err
 			}
 		}

@@ -14,7 +14,7 @@ import (
 // expiryStep bounds the snapshots that one transaction removes.
 const expiryStep = 20_000
 
-// Expire removes the snapshots before the one that was current at the floor, and returns how many there were.
+// Expire removes the snapshots before the one that was current at the time floor, and returns how many there were.
 //
 // The floor must lie before the start of every open transaction. A writer whose next snapshot
 // has come and gone would commit into the past, and its deletes would be lost.

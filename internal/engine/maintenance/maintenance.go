@@ -129,7 +129,7 @@ func (j Job) checkOwned(ctx context.Context, name string) (complete bool, err er
 	}
 	found, err := j.Lakes.Inspect(ctx, name, j.RequiredSnapshots[name])
 	if err == nil && !found.Chain.HasAll(j.RequiredSnapshots[name]) {
-		err = catalog.ErrRewound
+		err = catalog.ErrLostCommits
 	}
 	status := reply.Lakes[name]
 	return status.Recovering+len(status.Losses) == 0, cmp.Or(err, found.CheckWritable())

@@ -60,8 +60,8 @@ type Pool struct {
 	// running has a token for each script or query that has an engine.
 	running chan struct{}
 
-	mu   sync.Mutex
-	home *workdir.Dir
+	mu      sync.Mutex
+	workDir *workdir.Dir
 	// idle ends with the engine that was used last, whose caches are warmest.
 	idle []*process
 	// warming is closed when the engine that Warm started is idle. It is nil
@@ -160,8 +160,8 @@ func (p *Pool) Close() error {
 	}
 	p.Set.Close()
 	p.idle = nil
-	home := p.home
-	if p.home = nil; home == nil {
+	home := p.workDir
+	if p.workDir = nil; home == nil {
 		return nil
 	}
 	return home.Remove()
@@ -269,10 +269,10 @@ func (p *Pool) start() (*process, error) {
 func (p *Pool) newEngineDir() (dir string, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.home == nil {
-		if p.home, err = workdir.New(p.config.WorkDir, "engines"); err != nil {
+	if p.workDir == nil {
+		if p.workDir, err = workdir.New(p.config.WorkDir, "engines"); err != nil {
 			return "", err
 		}
 	}
-	return os.MkdirTemp(p.home.Path, "")
+	return os.MkdirTemp(p.workDir.Path, "")
 }

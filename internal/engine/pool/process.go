@@ -228,7 +228,7 @@ func (p *Pool) answer(ctx context.Context, child *process, t task, q instance.Qu
 	case q.ProxyFor != "":
 		a.Proxy, err = child.proxies.AddressOf(ctx, p.config.Settings, p.stores, q.ProxyFor)
 	case q.Database != "":
-		a.Database, a.Passwords, err = pgclient.Standalone(q.Database, func() (string, error) { return instance.CABundle(child.dir) })
+		a.Database, a.Passwords, err = pgclient.WithEnvironment(q.Database, func() (string, error) { return instance.CABundle(child.dir) })
 	case t.Run != nil && t.Run.Resource != nil:
 		a.Resource, err = t.Run.Resource(ctx, q.Resource)
 	default:

@@ -88,7 +88,7 @@ func IsTableName(tokens sqltext.Tokens, i int) bool {
 func isReader(function sqltext.Token) bool {
 	name := strings.ToLower(function.Value())
 	return function.IsName() && (strings.HasPrefix(name, "read_") || strings.HasPrefix(name, "parquet_") ||
-		strings.HasSuffix(name, "_scan") || function.Names("glob", "sniff_csv", "st_read"))
+		strings.HasSuffix(name, "_scan") || function.IsNamed("glob", "sniff_csv", "st_read"))
 }
 
 // isFirstArgument reports whether token i is the whole first argument of the call

@@ -24,7 +24,8 @@ import (
 // attachment is one name under which a script can reach a lake.
 type attachment struct {
 	*commit.Lake
-	open *instance.Lake
+	// base is the engine's own attachment of the same lake.
+	base *instance.Lake
 	// schema is where USE of the alias leads, if the ATTACH named one.
 	schema   string
 	readOnly bool
@@ -32,8 +33,8 @@ type attachment struct {
 	timeTravel bool
 }
 
-// warm reports whether this is the attachment that outlives the run.
-func (a *attachment) warm() bool { return a.Lake == &a.open.Lake }
+// warm reports whether this is the engine's own attachment of the lake, which stays between runs.
+func (a *attachment) warm() bool { return a.Lake == &a.base.Lake }
 
 // databases is what one session has attached.
 type databases struct {
@@ -50,8 +51,8 @@ type databases struct {
 	named map[*instance.Lake]bool
 	// keepsLakeNames is set when a lake's warm attachment must not be renamed.
 	keepsLakeNames bool
-	// changed is set if the script may have attached or detached something, or written to the database "memory".
-	changed bool
+	// needsReset is set if the script may have attached or detached something, or written to the database "memory".
+	needsReset bool
 }
 
 // open gives the lake's warm attachment, under whatever name it has now.
@@ -64,7 +65,7 @@ func (d *databases) open(name string) (*instance.Lake, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.attached[strings.ToLower(l.Alias)] = &attachment{Lake: &l.Lake, open: l}
+	d.attached[strings.ToLower(l.Alias)] = &attachment{Lake: &l.Lake, base: l}
 	d.addOriginals(l)
 	l.Catalog.Require(d.request.Requires[name])
 	return l, nil
@@ -72,7 +73,7 @@ func (d *databases) open(name string) (*instance.Lake, error) {
 
 // addOriginals has errors name a lake and its files as the author would.
 func (d *databases) addOriginals(l *instance.Lake) {
-	d.originals.Add(l.DataPath, l.Where.DataPath(), l.OwnAlias(), "ducklake."+l.Name)
+	d.originals.Add(l.DataPath, l.Location.DataPath(), l.OwnAlias(), "ducklake."+l.Name)
 }
 
 // openNamed opens a lake that the script names.
@@ -145,7 +146,7 @@ func (d *databases) attachLake(ctx context.Context, attach sqltext.Attach) error
 		return confine.Refusal(0, "give the lake "+l.Name+" this further name")
 	}
 
-	a := &attachment{Lake: &commit.Lake{Alias: attach.Alias, Catalog: l.Catalog, Folder: l.Folder, CutOff: l.CutOff}, open: l, schema: attach.Schema}
+	a := &attachment{Lake: &commit.Lake{Alias: attach.Alias, Catalog: l.Catalog, Folder: l.Folder, CutOff: l.CutOff}, base: l, schema: attach.Schema}
 	var options []string
 	for _, option := range attach.Options {
 		switch option.Name {
@@ -159,7 +160,7 @@ func (d *databases) attachLake(ctx context.Context, attach sqltext.Attach) error
 		}
 		options = append(options, option.Text)
 	}
-	d.changed = true
+	d.needsReset = true
 	if _, err := d.conn.ExecContext(ctx, l.AttachSQL(attach.Alias, options...)); err != nil {
 		return err
 	}
@@ -173,7 +174,7 @@ func (d *databases) rename(l *instance.Lake, alias string) error {
 	}
 	delete(d.attached, strings.ToLower(l.Alias))
 	l.Alias = alias
-	d.attached[strings.ToLower(alias)] = &attachment{Lake: &l.Lake, open: l}
+	d.attached[strings.ToLower(alias)] = &attachment{Lake: &l.Lake, base: l}
 	return nil
 }
 
@@ -181,9 +182,9 @@ func (d *databases) rename(l *instance.Lake, alias string) error {
 func (d *databases) detach(ctx context.Context, alias string) error {
 	a := d.attached[strings.ToLower(alias)]
 	if a != nil && a.warm() && d.current != strings.ToLower(alias) {
-		return d.rename(a.open, a.open.OwnAlias())
+		return d.rename(a.base, a.base.OwnAlias())
 	}
-	d.changed = true
+	d.needsReset = true
 	if _, err := d.conn.ExecContext(ctx, "DETACH DATABASE IF EXISTS "+sqltext.QuoteName(alias)); err != nil {
 		return err
 	}
@@ -222,7 +223,7 @@ func (d *databases) attachPostgres(ctx context.Context, attach sqltext.Attach) e
 	if err != nil {
 		return err
 	}
-	if err := d.duck.Load(extensions.Postgres); err != nil {
+	if err := d.duck.LoadExtensions(extensions.Postgres); err != nil {
 		return err
 	}
 	options := []string{"TYPE postgres"}
@@ -237,7 +238,7 @@ func (d *databases) attachPostgres(ctx context.Context, attach sqltext.Attach) e
 	if attach.Schema != "" {
 		options = append(options, "SCHEMA "+sqltext.QuoteString(attach.Schema))
 	}
-	d.changed = true
+	d.needsReset = true
 	d.originals.Add(database, attach.Target.Value())
 	_, err = d.conn.ExecContext(ctx, fmt.Sprintf("ATTACH %s AS %s (%s)", sqltext.QuoteString(database), sqltext.QuoteName(attach.Alias), strings.Join(options, ", ")))
 	return err
@@ -249,7 +250,7 @@ func (d *databases) postgresURL(attach sqltext.Attach) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		return d.duck.Standalone(database.URL)
+		return d.duck.URLWithEnvironment(database.URL)
 	}
 	if kind, _ := attach.Option("TYPE"); !slices.Contains([]string{"postgres", "postgresql"}, strings.ToLower(kind)) {
 		return "", diagnostic.ScriptError.New("only a PostgreSQL resource can be attached, and the ATTACH must say that it is one").
@@ -261,13 +262,13 @@ func (d *databases) postgresURL(attach sqltext.Attach) (string, error) {
 // reset puts back the lakes' own aliases, and drops all else that the script has attached.
 func (d *databases) reset() error {
 	for _, a := range slices.Collect(maps.Values(d.attached)) {
-		if a.warm() && a.Alias != a.open.OwnAlias() {
-			if err := d.rename(a.open, a.open.OwnAlias()); err != nil {
+		if a.warm() && a.Alias != a.base.OwnAlias() {
+			if err := d.rename(a.base, a.base.OwnAlias()); err != nil {
 				return err
 			}
 		}
 	}
-	if d.changed {
+	if d.needsReset {
 		return d.duck.ResetDatabases()
 	}
 	return nil
@@ -279,7 +280,7 @@ func (d *databases) pinSnapshots(ctx context.Context) (map[string]int64, error) 
 	for {
 		snapshots, agree := map[string]int64{}, true
 		for _, a := range d.attached {
-			if !d.named[a.open] || a.timeTravel {
+			if !d.named[a.base] || a.timeTravel {
 				continue
 			}
 			snapshot, err := a.Snapshot(ctx, d.conn)
@@ -289,8 +290,8 @@ func (d *databases) pinSnapshots(ctx context.Context) (map[string]int64, error) 
 			if err != nil {
 				return nil, err
 			}
-			other, seen := snapshots[a.open.Name]
-			snapshots[a.open.Name], agree = snapshot, agree && (!seen || other == snapshot)
+			other, seen := snapshots[a.base.Name]
+			snapshots[a.base.Name], agree = snapshot, agree && (!seen || other == snapshot)
 		}
 		if agree {
 			return snapshots, nil

@@ -45,7 +45,7 @@ func (s *session) translateTest(ctx context.Context, source string) (text string
 	if text, values, err = s.translate(query); err != nil {
 		return "", nil, err
 	}
-	return text, values, s.openObjects()
+	return text, values, s.setObjectEndpoint()
 }
 
 // referencePrefix begins the name under which a data table is attached for a relationships test.

@@ -18,20 +18,20 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// placedError is a failure that has been put in the author's terms. It keeps its
+// locatedError is a failure that has been put in the author's terms. It keeps its
 // cause, by which callers decide whether to try again.
-type placedError struct {
+type locatedError struct {
 	failure *jobs.Failure
 	cause   error
 }
 
-func (e placedError) Error() string   { return e.failure.Error() }
-func (e placedError) Unwrap() []error { return []error{e.failure, e.cause} }
+func (e locatedError) Error() string   { return e.failure.Error() }
+func (e locatedError) Unwrap() []error { return []error{e.failure, e.cause} }
 
 // failureIn puts an error of a statement in the author's terms: their line, and
 // their names for what the engine renamed.
 func (s *session) failureIn(statement sqltext.Statement, err error) error {
-	if errors.As(err, new(placedError)) {
+	if errors.As(err, new(locatedError)) {
 		return err
 	}
 	failure := engine.AsFailure(err)
@@ -54,7 +54,7 @@ func (s *session) failureIn(statement sqltext.Statement, err error) error {
 		failure.Fix = "make the query hold less at once, or give it more: fewer slots, a larger worker, or a higher limits.engine_memory"
 	}
 	failure.Message = strings.TrimSpace(s.originals.Restore(failure.Message))
-	return placedError{failure, err}
+	return locatedError{failure, err}
 }
 
 // likelyFix gives the fix for a name that DuckDB could not find, where there is a likely one.

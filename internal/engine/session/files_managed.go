@@ -29,8 +29,8 @@ func replaces(m *engine.Managed) bool {
 	return m.Strategy.Properties().Replaces || m.Rules.Rebuild
 }
 
-// emptyRead skips an empty file only where that cannot drop rows which come from elsewhere.
-func (s *session) emptyRead(call intake.Call) error {
+// emptyFileError skips an empty file only where that cannot drop rows which come from elsewhere.
+func (s *session) emptyFileError(call intake.Call) error {
 	var uris []string
 	isInput := false
 	for _, token := range call.Source {
@@ -51,7 +51,7 @@ func (s *session) emptyRead(call intake.Call) error {
 		WithFix("send a file with rows or a header, or name the columns in the call, as in columns = {id: 'BIGINT'}")
 }
 
-// keepColumns keeps a table's columns from following the accidents of one file: the case
+// keepColumns keeps a table's schema from changing with the quirks of one file: the case
 // of its header, or the type that DuckDB makes up for a column without values.
 func (s *session) keepColumns(ctx context.Context, table string, query sqltext.Statement) error {
 	var header, blank []string
@@ -72,7 +72,7 @@ func (s *session) keepColumns(ctx context.Context, table string, query sqltext.S
 		return err
 	})
 	if isDuckDBError(err, duckdb.ErrorTypeCatalog) {
-		if noRows && len(s.files.plans) == 1 && !replaces(s.Managed) && s.stagedLacks(ctx, "true") {
+		if noRows && len(s.files.plans) == 1 && !replaces(s.Managed) && s.isNullInStaged(ctx, "true") {
 			return errNothingToLoad // A lone header would make every column text.
 		}
 		return nil
@@ -86,7 +86,7 @@ func (s *session) keepColumns(ctx context.Context, table string, query sqltext.S
 			continue
 		}
 		name, isColumn := sqltext.QuoteName(column.Name), func(name string) bool { return strings.EqualFold(name, column.Name) }
-		if slices.ContainsFunc(blank, isColumn) && (column.Type == "JSON" || column.Type == "VARCHAR") && column.Type != kept[i].Type && kept[i].Type != "JSON" && s.stagedLacks(ctx, name) {
+		if slices.ContainsFunc(blank, isColumn) && (column.Type == "JSON" || column.Type == "VARCHAR") && column.Type != kept[i].Type && kept[i].Type != "JSON" && s.isNullInStaged(ctx, name) {
 			_, err = s.conn.ExecContext(ctx, fmt.Sprintf("ALTER TABLE %s ALTER %s TYPE %s USING NULL", stagingTable, name, kept[i].Type))
 		}
 		spelledByScript := slices.ContainsFunc(query.Tokens, func(t sqltext.Token) bool { return t.IsName() && t.Value() == column.Name })
@@ -98,18 +98,18 @@ func (s *session) keepColumns(ctx context.Context, table string, query sqltext.S
 	return err
 }
 
-// stagedLacks reports whether an expression is sure to be NULL in every staged row.
-func (s *session) stagedLacks(ctx context.Context, value string) bool {
+// isNullInStaged reports whether an expression is sure to be NULL in every staged row.
+func (s *session) isNullInStaged(ctx context.Context, value string) bool {
 	found, err := s.files.texts(ctx, fmt.Sprintf("SELECT '' FROM %s WHERE %s IS NOT NULL LIMIT 1", stagingTable, value))
 	return err == nil && len(found) == 0
 }
 
-// narrowGlobs chooses the objects to read, and notes an append's in its write.
+// selectGlobObjects chooses the objects to read, and notes an append's in its write.
 // It reports whether all have been loaded already.
-func (s *session) narrowGlobs(ctx context.Context, target *instance.Lake, write *lake.Write) (loaded bool, err error) {
+func (s *session) selectGlobObjects(ctx context.Context, target *instance.Lake, write *lake.Write) (loaded bool, err error) {
 	appends := write.Strategy.Properties().Appends
 	wanted := func(engine.GlobObject) bool { return true }
-	if appends && !write.Repeats() && len(s.Managed.Globs) > 0 {
+	if appends && !write.Reloads() && len(s.Managed.Globs) > 0 {
 		all := *write
 		for _, glob := range s.Managed.Globs {
 			for _, object := range glob.Objects {
@@ -146,8 +146,8 @@ func (s *session) narrowGlobs(ctx context.Context, target *instance.Lake, write 
 	return loaded, nil
 }
 
-// checkNarrowed refuses an append whose glob was not found in the text, since it would load every object again.
-func (s *session) checkNarrowed() error {
+// checkSelectionsUsed refuses an append whose glob was not found in the text, since it would load every object again.
+func (s *session) checkSelectionsUsed() error {
 	for pattern, chosen := range s.objects.Globs {
 		if !chosen.Used && pattern.IsPattern() && s.Managed.Strategy.Properties().Appends {
 			return diagnostic.ScriptError.Errorf("%s is put together from parts, so its new objects cannot be read alone", pattern).

@@ -57,7 +57,7 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 	}
 	parts := filepath.Join(s.Config.Dir, "spill", "narrowed")
 	defer os.RemoveAll(parts)
-	loaded, err := s.narrowGlobs(ctx, target, &write)
+	loaded, err := s.selectGlobObjects(ctx, target, &write)
 	if err == nil && !loaded {
 		loaded, err = s.planEvents(ctx, target.Writer(), &body, &write, parts)
 	}
@@ -123,7 +123,7 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read inputs,
 	if err := s.prepare(ctx, append(slices.Clone(body.Setup), body.Query)); err != nil {
 		return read, err
 	}
-	if err := s.checkNarrowed(); err != nil {
+	if err := s.checkSelectionsUsed(); err != nil {
 		return read, engine.AtLine(body.Query.Line, err)
 	}
 	steps := make([]step, len(body.Setup))

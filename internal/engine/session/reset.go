@@ -17,7 +17,7 @@ func (s *session) noteSideEffects(statement sqltext.Statement) {
 		statement.Mentions("enable_logging", "enable_profiling"):
 		s.Discard = true
 	case verb == "ATTACH", verb == "DETACH", verb == "PRAGMA", s.databases.writesOf(statement).elsewhere:
-		s.databases.changed = true
+		s.databases.needsReset = true
 	}
 }
 

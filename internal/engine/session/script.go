@@ -143,7 +143,7 @@ func (s *session) commitToLakes(ctx context.Context, written writeSet, body func
 	names := map[*catalog.Catalog]string{}
 	for _, a := range written.lakes {
 		transaction.Lakes = append(transaction.Lakes, a.Lake)
-		names[a.Catalog] = a.open.Name
+		names[a.Catalog] = a.base.Name
 	}
 	changes, err := transaction.Run(ctx, s.conn)
 	for c, changed := range changes {

@@ -64,7 +64,7 @@ func newSession(duck *instance.Instance, conn *sql.Conn, request engine.Request,
 	}
 	s.objects = &rewrite.Objects{
 		Settings: duck.Settings, Pinned: request.Objects.Pinned, NoFiles: duck.Confined, AnyPartition: request.Partition == nil && request.Managed != nil,
-		Originals: &s.originals, UseEndpoint: func() error { return duck.Load(extensions.HTTPFS) }, Exists: s.fileExists,
+		Originals: &s.originals, UseEndpoint: func() error { return duck.LoadExtensions(extensions.HTTPFS) }, Exists: s.fileExists,
 	}
 	s.files = &fileReads{duck: duck, conn: conn, endpoint: request.Objects, originals: &s.originals, plans: map[callSite]intake.Plan{}, note: s.note}
 	return s
@@ -76,7 +76,7 @@ func runSession(ctx context.Context, duck *instance.Instance, request engine.Req
 			return engine.Result{}, err
 		}
 	}
-	leave, err := duck.Enter(request.Dir)
+	leave, err := duck.EnterDir(request.Dir)
 	if err != nil {
 		return engine.Result{}, duck.DiscardOnError(err)
 	}
@@ -146,7 +146,7 @@ func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (
 		}
 		s.databases.current = strings.ToLower(l.Alias)
 	}
-	if err := s.openObjects(); err != nil {
+	if err := s.setObjectEndpoint(); err != nil {
 		return err
 	}
 	if err := s.watchSettings(all); err != nil {
@@ -199,7 +199,7 @@ func (s *session) execute(ctx context.Context, statement sqltext.Statement, rows
 	return err
 }
 
-// intercept runs the statements that are the engine's business, and reports whether this was one.
+// intercept handles ATTACH, DETACH, USE, INSTALL and LOAD in DuckDB's place, and reports whether it has.
 func (s *session) intercept(ctx context.Context, statement sqltext.Statement) (bool, error) {
 	tokens := statement.Tokens
 	switch statement.Verb() {
@@ -224,7 +224,7 @@ func (s *session) intercept(ctx context.Context, statement sqltext.Statement) (b
 
 // loadForScript installs an extension that the script needs, and loads it if asked to.
 func (s *session) loadForScript(name string, load bool) error {
-	if s.Has(name) {
+	if s.HasExtension(name) {
 		return nil
 	}
 	if !load {
@@ -235,10 +235,10 @@ func (s *session) loadForScript(name string, load bool) error {
 	if !slices.Contains(extensions.Standard, name) {
 		s.Discard = true
 	}
-	if err := s.Load(name); err != nil {
+	if err := s.LoadExtensions(name); err != nil {
 		return err
 	}
-	return s.openObjects()
+	return s.setObjectEndpoint()
 }
 
 // withRetry runs work that leaves nothing behind when it fails. It runs it
@@ -247,7 +247,7 @@ func (s *session) withRetry(ctx context.Context, work func() error) error {
 	for {
 		err := catalog.RetryOnBusy(ctx, work)
 		name := wantedExtension(err)
-		if name == "" || s.Has(name) {
+		if name == "" || s.HasExtension(name) {
 			return err
 		}
 		if loadErr := s.loadForScript(name, true); loadErr != nil {

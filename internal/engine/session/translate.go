@@ -50,7 +50,7 @@ func (s *session) translateToRun(ctx context.Context, statement sqltext.Statemen
 		case err != nil:
 			return "", nil, s.failureIn(sqltext.Statement{Line: call.Source[0].Line}, err)
 		case plan.Empty && s.Managed != nil:
-			return "", nil, s.emptyRead(call)
+			return "", nil, s.emptyFileError(call)
 		case plan.SQL != "":
 			replacement := []sqltext.Edit{{Start: call.Start, End: call.End, Text: plan.SQL}}
 			edits = append(slices.DeleteFunc(edits, func(e sqltext.Edit) bool { return sqltext.Covers(replacement, e.Start) }), replacement...)
@@ -74,17 +74,17 @@ func (s *session) translateWith(statement sqltext.Statement, objectEdits []sqlte
 
 func (s *session) fileExists(path string) (exists bool, err error) {
 	// A statement is first translated before its run's endpoint has been set.
-	if err := s.openObjects(); err != nil {
+	if err := s.setObjectEndpoint(); err != nil {
 		return false, err
 	}
 	err = s.conn.QueryRowContext(context.Background(), "SELECT EXISTS (FROM glob("+sqltext.QuoteString(path)+"))").Scan(&exists)
 	return exists, err
 }
 
-// openObjects sends every s3:// path outside the lakes to this run's endpoint,
+// setObjectEndpoint sends every s3:// path outside the lakes to this run's endpoint,
 // in place of the last run's.
-func (s *session) openObjects() (err error) {
-	if !s.Has(extensions.HTTPFS) {
+func (s *session) setObjectEndpoint() (err error) {
+	if !s.HasExtension(extensions.HTTPFS) {
 		return nil
 	}
 	endpoint := "http://" + s.Objects.Endpoint

@@ -76,7 +76,7 @@ func (d *databases) databaseOf(name []string) string {
 		return ""
 	case len(name) > 2, len(name) == 2 && d.attached[first] != nil:
 		return first
-	case len(name) == 2 && d.changed && d.attached[d.current] != nil:
+	case len(name) == 2 && d.needsReset && d.attached[d.current] != nil:
 		return "" // It is a schema of the lake, or something else that the script attached.
 	}
 	return d.current

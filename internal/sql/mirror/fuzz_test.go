@@ -23,7 +23,7 @@ func FuzzQuery(f *testing.F) {
 				if fault, ok := diagnostic.As(err, diagnostic.InvalidSQL); !ok || fault.Line < 1 || fault.Fix == "" {
 					t.Fatalf("%#v", err)
 				}
-			} else if carrying := q.Carrying("extra"); len(q.Key) != 1 || len(carrying.Tokens) < len(statement.Tokens) {
+			} else if carrying := q.WithColumn("extra"); len(q.Key) != 1 || len(carrying.Tokens) < len(statement.Tokens) {
 				t.Fatalf("the key is %q, and the query becomes %q", q.Key, carrying.Text)
 			}
 		}

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	source     = "trigger_events"
-	secondNode = "mirror the table as it is, and do that in a second node that reads the mirror"
+	source        = "trigger_events"
+	secondNodeFix = "mirror the table as it is, and do that in a second node that reads the mirror"
 )
 
 // Query is a SELECT that only projects and filters trigger_events.
@@ -32,18 +32,18 @@ type Query struct {
 	alias     string
 	// list is where the select list begins.
 	list   int
-	passed []passing
+	passed []passthrough
 	stars  []star
 }
 
-// passing is a source column that reaches the result untouched.
-type passing struct{ from, to string }
+// passthrough is a source column that reaches the result untouched.
+type passthrough struct{ from, to string }
 
 // star holds the columns that a * does not pass under their own names.
 type star struct{ except []string }
 
 func refuse(at sqltext.Token, what string) *diagnostic.Diagnostic {
-	return diagnostic.InvalidSQL.New("with key=, a query of CDC changes may only pick, compute and filter the columns of trigger_events, but this one " + what).WithLine(at.Line).WithFix(secondNode)
+	return diagnostic.InvalidSQL.New("with key=, a query of CDC changes may only pick, compute and filter the columns of trigger_events, but this one " + what).WithLine(at.Line).WithFix(secondNodeFix)
 }
 
 // RefuseAggregate is the error for one of Calls that turns out to be an aggregate.
@@ -180,11 +180,11 @@ func (q *Query) readItem(item sqltext.Tokens) {
 			item = value
 		}
 		q.compute(item)
-		q.passed = append(q.passed, passing{to: name})
+		q.passed = append(q.passed, passthrough{to: name})
 		return
 	}
 	from := parts[len(parts)-1]
-	q.passed = append(q.passed, passing{from, cmp.Or(name, from)})
+	q.passed = append(q.passed, passthrough{from, cmp.Or(name, from)})
 }
 
 // isSource is true of the table's name or alias. Anything else before a dot is a column, of which a field is taken.
@@ -200,7 +200,7 @@ func (q *Query) readStar(item sqltext.Tokens) {
 			last := len(entry) - 1
 			switch {
 			case modifier.Is("RENAME") && last >= 2:
-				q.passed, s.except = append(q.passed, passing{entry[last-2].Value(), entry[last].Value()}), append(s.except, entry[last-2].Value())
+				q.passed, s.except = append(q.passed, passthrough{entry[last-2].Value(), entry[last].Value()}), append(s.except, entry[last-2].Value())
 				continue
 			case modifier.Is("REPLACE"):
 				q.compute(entry[:last])
@@ -227,18 +227,18 @@ func (q *Query) checkWholeRows() error {
 			q.Computed = append(q.Computed, p.from)
 		}
 	}
-	if q.Computes(q.alias) || slices.ContainsFunc(q.passed, func(p passing) bool { return strings.EqualFold(p.from, source) }) {
+	if q.Computes(q.alias) || slices.ContainsFunc(q.passed, func(p passthrough) bool { return strings.EqualFold(p.from, source) }) {
 		return refuse(q.statement.Tokens[0], "uses a whole row as one value")
 	}
 	return nil
 }
 
-func among(names []string, name string) bool {
+func containsFold(names []string, name string) bool {
 	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
 }
 
 // Computes reports whether an expression or the filter mentions a source column.
-func (q *Query) Computes(column string) bool { return among(q.Computed, column) }
+func (q *Query) Computes(column string) bool { return containsFold(q.Computed, column) }
 
 // Outputs names the columns of the result that hold a source column untouched.
 func (q *Query) Outputs(column string) (outputs []string) {
@@ -247,21 +247,21 @@ func (q *Query) Outputs(column string) (outputs []string) {
 			outputs = append(outputs, p.to)
 		}
 	}
-	if slices.ContainsFunc(q.stars, func(s star) bool { return !among(s.except, column) }) {
+	if slices.ContainsFunc(q.stars, func(s star) bool { return !containsFold(s.except, column) }) {
 		outputs = append(outputs, column)
 	}
 	return outputs
 }
 
 func (q *Query) sourceOf(output string) (string, bool) {
-	if i := slices.IndexFunc(q.passed, func(p passing) bool { return strings.EqualFold(p.to, output) }); i >= 0 {
+	if i := slices.IndexFunc(q.passed, func(p passthrough) bool { return strings.EqualFold(p.to, output) }); i >= 0 {
 		return q.passed[i].from, q.passed[i].from != ""
 	}
-	return output, among(q.Outputs(output), output)
+	return output, containsFold(q.Outputs(output), output)
 }
 
-// Carrying gives the query, on the same lines, with one more column of trigger_events in its result.
-func (q *Query) Carrying(column string) sqltext.Statement {
+// WithColumn gives the query, on the same lines, with one more column of trigger_events in its result.
+func (q *Query) WithColumn(column string) sqltext.Statement {
 	if len(q.stars) > 0 {
 		return q.statement
 	}

@@ -23,11 +23,11 @@ var variables = map[string]string{
 // homeFiles are the defaults in ~/.postgresql.
 var homeFiles = map[string]string{"sslrootcert": "root.crt", "sslcert": "postgresql.crt", "sslkey": "postgresql.key"}
 
-// Standalone writes into a URL what this process takes from its variables, its home folder and its
+// WithEnvironment writes into a URL what this process takes from its variables, its home folder and its
 // working folder, for a libpq that has none of them. It also returns the passwords, of the login and of the key.
 //
 // authorities gives a file of the system's certificate authorities, which libpq cannot find by itself.
-func Standalone(database string, authorities func() (string, error)) (standalone string, passwords []string, err error) {
+func WithEnvironment(database string, authorities func() (string, error)) (standalone string, passwords []string, err error) {
 	address, err := url.Parse(database)
 	config, configErr := pgconn.ParseConfig(database)
 	if err != nil || configErr != nil {

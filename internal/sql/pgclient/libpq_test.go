@@ -21,7 +21,7 @@ func TestAStandaloneURLHoldsWhatTheEnvironmentGave(t *testing.T) {
 	t.Setenv("HOME", home)
 	expect := func(database, want string) {
 		t.Helper()
-		got, _, err := pgclient.Standalone(database, func() (string, error) { return "/system", nil })
+		got, _, err := pgclient.WithEnvironment(database, func() (string, error) { return "/system", nil })
 		if got = strings.ReplaceAll(strings.ReplaceAll(got, "%2F", "/"), home, "~"); got != want || err != nil {
 			t.Errorf("%s gave %s (%v), want %s", database, got, err, want)
 		}

@@ -66,9 +66,9 @@ const memory = "memory"
 // All its keys are in lower case.
 type Resolver struct {
 	Scope
-	// ownsPrefix is set if the script attaches anything as "ducklake", anywhere.
-	ownsPrefix bool
-	attached   map[string]Database
+	// shadowsPrefix is set if the script attaches anything as "ducklake", anywhere.
+	shadowsPrefix bool
+	attached      map[string]Database
 	// renamed holds the alias under which an ATTACH has taken over the attachment behind ducklake.<lake>.
 	renamed map[string]string
 	// alias and current are the target of the last USE.
@@ -86,7 +86,7 @@ func (s Scope) New(script []sqltext.Statement) *Resolver {
 	if s.Current != "" {
 		r.use([]string{string(assets.Lake), s.Current})
 	}
-	r.ownsPrefix = slices.ContainsFunc(script, func(statement sqltext.Statement) bool {
+	r.shadowsPrefix = slices.ContainsFunc(script, func(statement sqltext.Statement) bool {
 		attach, ok := sqltext.ParseAttach(statement)
 		return ok && strings.EqualFold(attach.Alias, string(assets.Lake))
 	})
@@ -104,7 +104,7 @@ func (r *Resolver) LakeOf(parts []string) (lake string, length int) {
 	switch {
 	case len(parts) > 0 && r.Target != "" && strings.EqualFold(parts[0], sqltext.TargetLake):
 		return r.Target, 1
-	case len(parts) > 1 && !r.ownsPrefix && strings.EqualFold(parts[0], string(assets.Lake)):
+	case len(parts) > 1 && !r.shadowsPrefix && strings.EqualFold(parts[0], string(assets.Lake)):
 		return r.Lake(parts[1]), 2
 	}
 	return "", 0

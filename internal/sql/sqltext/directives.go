@@ -73,7 +73,7 @@ func Declarations(src string) []Declaration {
 
 // withPlainSpaces replaces the no-break spaces of text pasted from a web page, up to any quoted default.
 func withPlainSpaces(comment string) string {
-	end := span(comment, func(r rune) bool { return r != '\'' && r != '"' })
+	end := prefixLength(comment, func(r rune) bool { return r != '\'' && r != '"' })
 	return strings.ReplaceAll(comment[:end], "\u00a0", " ") + comment[end:]
 }
 

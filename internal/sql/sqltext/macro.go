@@ -44,8 +44,8 @@ func Expression(text string) (Tokens, bool) {
 	return tokens, err == nil && depth == 0 && len(tokens) > 0 && !tokens[0].Is("FROM", "WITH", "VALUES")
 }
 
-// Bare is an expression without the comments before and after it.
-func Bare(text string) string {
+// TrimComments is an expression without the comments before and after it.
+func TrimComments(text string) string {
 	tokens, ok := Expression(text)
 	if !ok {
 		return text

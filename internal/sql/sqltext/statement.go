@@ -64,7 +64,7 @@ func (s Statement) TextOf(tokens Tokens) string {
 
 // Mentions reports whether the statement has one of the given lower-case names, in quotes or not.
 func (s Statement) Mentions(names ...string) bool {
-	return slices.ContainsFunc(s.Tokens, func(t Token) bool { return t.Names(names...) })
+	return slices.ContainsFunc(s.Tokens, func(t Token) bool { return t.IsNamed(names...) })
 }
 
 // Verb is the keyword, in upper case, that says what the statement does.

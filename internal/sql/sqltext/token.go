@@ -58,8 +58,8 @@ func (t Token) Is(texts ...string) bool {
 // IsName reports whether the token can name something.
 func (t Token) IsName() bool { return t.Kind == Word || t.Kind == QuotedName }
 
-// Names reports whether the token is one of the given lower-case names, in quotes or not.
-func (t Token) Names(names ...string) bool {
+// IsNamed reports whether the token is one of the given lower-case names, in quotes or not.
+func (t Token) IsNamed(names ...string) bool {
 	return t.IsName() && slices.Contains(names, strings.ToLower(t.Value()))
 }
 

@@ -48,7 +48,7 @@ func unclosed(kind Kind, line int) *diagnostic.Diagnostic {
 func scan(s string) (Kind, int) {
 	switch c := s[0]; {
 	case strings.HasPrefix(s, "--"):
-		return Comment, span(s, func(r rune) bool { return r != '\r' && r != '\n' })
+		return Comment, prefixLength(s, func(r rune) bool { return r != '\r' && r != '\n' })
 	case strings.HasPrefix(s, "/*"):
 		return Comment, blockComment(s)
 	case c == '\'':
@@ -62,7 +62,7 @@ func scan(s string) (Kind, int) {
 	case isDigit(c), c == '.' && len(s) > 1 && isDigit(s[1]):
 		return Number, number(s)
 	case c == '_', c >= utf8.RuneSelf, unicode.IsLetter(rune(c)):
-		return Word, span(s, func(r rune) bool { return isNamePart(r) || r == '$' })
+		return Word, prefixLength(s, func(r rune) bool { return isNamePart(r) || r == '$' })
 	case strings.HasPrefix(s, "::"), strings.HasPrefix(s, ":="), strings.HasPrefix(s, "=>"):
 		return Symbol, 2
 	default:
@@ -120,7 +120,7 @@ func dollar(s string) (Kind, int) {
 		}
 		return String, end + 2*len(tag)
 	}
-	if size := span(s[1:], isNamePart); size > 0 {
+	if size := prefixLength(s[1:], isNamePart); size > 0 {
 		return Param, 1 + size
 	}
 	return Symbol, 1
@@ -128,7 +128,7 @@ func dollar(s string) (Kind, int) {
 
 // dollarTag returns the $tag$ that opens s, if there is one.
 func dollarTag(s string) string {
-	end := 1 + span(s[1:], isNamePart)
+	end := 1 + prefixLength(s[1:], isNamePart)
 	if end == len(s) || s[end] != '$' || isDigit(s[1]) {
 		return ""
 	}
@@ -137,24 +137,24 @@ func dollarTag(s string) string {
 
 func number(s string) int {
 	digits := func(r rune) bool { return r == '_' || '0' <= r && r <= '9' }
-	end := span(s, digits)
+	end := prefixLength(s, digits)
 	if end < len(s) && s[end] == '.' {
-		end += 1 + span(s[end+1:], digits)
+		end += 1 + prefixLength(s[end+1:], digits)
 	}
 	if end < len(s) && (s[end] == 'e' || s[end] == 'E') {
 		exponent := end + 1
 		if exponent < len(s) && (s[exponent] == '+' || s[exponent] == '-') {
 			exponent++
 		}
-		if size := span(s[exponent:], digits); size > 0 {
+		if size := prefixLength(s[exponent:], digits); size > 0 {
 			end = exponent + size
 		}
 	}
 	return end
 }
 
-// span is the length of the prefix of s whose characters all belong.
-func span(s string, belongs func(rune) bool) int {
+// prefixLength is the length of the prefix of s whose characters all belong.
+func prefixLength(s string, belongs func(rune) bool) int {
 	for i, r := range s {
 		if !belongs(r) {
 			return i

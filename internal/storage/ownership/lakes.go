@@ -69,7 +69,7 @@ type Lake struct {
 	Name string
 	// Binding is where it is now. The id is empty if it has not been created.
 	Binding
-	Condition catalog.Condition
+	Condition catalog.Health
 	Chain     catalog.Chain
 
 	// inCatalog and inFolder are what the two have recorded, if anything.

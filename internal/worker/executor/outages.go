@@ -84,7 +84,7 @@ func (a *attempt) markCatalogLoss(ctx context.Context) {
 			continue
 		}
 		a.outcome.Failure.Infrastructure = true
-		a.Logger.Warn("the attempt does not count", zap.String("run", a.Run), zap.String("lake", name), zap.Error(catalog.ErrRewound))
+		a.Logger.Warn("the attempt does not count", zap.String("run", a.Run), zap.String("lake", name), zap.Error(catalog.ErrLostCommits))
 		// The pause avoids a busy loop while a catalog is still being restored.
 		_ = smithytime.SleepWithContext(ctx, time.Second)
 		return
