@@ -73,8 +73,8 @@ func runBare(query string, script io.Reader) error {
 	return err
 }
 
-// then gives a result if the work before it went well.
-func then(err error, value func(string) (string, error), query string) (string, error) {
+// resultOf gives a result if the work before it went well.
+func resultOf(err error, value func(string) (string, error), query string) (string, error) {
 	if err != nil {
 		return "", err
 	}

@@ -69,14 +69,14 @@ func (m mirror) reset(ctx context.Context) error {
 		m.write("orders.sql", "-- pipeline\n-- on postgres\n-- materialize ducklake://main/orders key=id\nSELECT * FROM trigger_events\n"))
 }
 
-// drain reads the same backlog from two slots: into the lake, and with pg_recvlogical.
-func drain(ctx context.Context, w workspace) (race, error) {
+// cdcBacklog reads the same backlog from two slots: into the lake, and with pg_recvlogical.
+func cdcBacklog(ctx context.Context, w workspace) (comparison, error) {
 	m, err := newMirror(ctx, w)
-	return race{name: "1 million Postgres inserts, into a key= table", before: func(int) error { return m.fillBacklog(ctx) }, contenders: []*contender{
+	return comparison{name: "1 million Postgres inserts, into a key= table", before: func(int) error { return m.fillBacklog(ctx) }, contenders: []*contender{
 		{name: "Millrace", work: func(t *trial) (string, error) {
 			return "all were read", errors.Join(m.catchUp(ctx, t, backlogRows), m.checkMirror(ctx))
 		}},
-		{name: "pg_recvlogical", within: 2, work: func(t *trial) (string, error) { return "all were read", m.receiveBare(ctx, t) }},
+		{name: "pg_recvlogical", maxSlowdown: 2, work: func(t *trial) (string, error) { return "all were read", m.receiveBare(ctx, t) }},
 	}}, err
 }
 
@@ -127,7 +127,7 @@ func captureMemory(ctx context.Context, w workspace, table io.Writer) error {
 	if err != nil {
 		return err
 	}
-	return tenfold(w, table, "rows in Postgres", smallTransaction, func(w workspace, rows int) (costs []cost, err error) {
+	return measureGrowth(w, table, "rows in Postgres", smallTransaction, func(w workspace, rows int) (costs []cost, err error) {
 		m.workspace = w
 		if err := m.reset(ctx); err != nil {
 			return nil, err

@@ -7,12 +7,12 @@ import (
 	"strings"
 )
 
-// drawChart gives each race its own scale. It has a background, so that it reads on a dark page too.
-func drawChart(races []race) []byte {
+// drawChart gives each comparison its own scale. It has a background, so that it reads on a dark page too.
+func drawChart(comparisons []comparison) []byte {
 	const width, left, longest, line = 760, 215, 460.0, 22
 	var body bytes.Buffer
 	y := 0
-	for _, r := range races {
+	for _, r := range comparisons {
 		y += line + 10
 		fmt.Fprintf(&body, "<text x=\"12\" y=\"%d\" font-weight=\"600\">%s</text>\n", y, html.EscapeString(r.name))
 		most := 0.0

@@ -35,28 +35,28 @@ const (
 	scripts = 2000
 )
 
-// standIn takes the place of a script.
-type standIn struct {
+// fakeExecutor takes the place of a script.
+type fakeExecutor struct {
 	wait time.Duration
 	runs atomic.Int64
 }
 
-func (s *standIn) Execute(_ context.Context, a events.Assignment) events.Finished {
+func (s *fakeExecutor) Execute(_ context.Context, a events.Assignment) events.Finished {
 	time.Sleep(s.wait)
 	s.runs.Add(1)
 	return events.Finished{Attempt: a.Attempt}
 }
 
-// loops are a dispatcher and workers in this process, on a NATS server and a Postgres server of their own.
-type loops struct {
-	script *standIn
+// inProcessFleet are a dispatcher and workers in this process, on a NATS server and a Postgres server of their own.
+type inProcessFleet struct {
+	script *fakeExecutor
 	client *leader.Client
 	past   *history.History
 	nodes  []events.Node
 }
 
-// withLoops ends them when use returns.
-func withLoops(ctx context.Context, w workspace, wait time.Duration, use func(*loops) error) error {
+// withFleet ends them when use returns.
+func withFleet(ctx context.Context, w workspace, wait time.Duration, use func(*inProcessFleet) error) error {
 	server, err := testenv.NewNATS("jetstream: {sync_interval: always}")
 	if err != nil {
 		return err
@@ -65,7 +65,7 @@ func withLoops(ctx context.Context, w workspace, wait time.Duration, use func(*l
 	if err != nil {
 		return err
 	}
-	l := &loops{script: &standIn{wait: wait}}
+	l := &inProcessFleet{script: &fakeExecutor{wait: wait}}
 	if l.past, err = history.Open(ctx, database, benchWorkspace); err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ func withLoops(ctx context.Context, w workspace, wait time.Duration, use func(*l
 }
 
 // runAll times one run of each script, from the request until history has them all.
-func (l *loops) runAll(ctx context.Context) (time.Duration, error) {
+func (l *inProcessFleet) runAll(ctx context.Context) (time.Duration, error) {
 	request := &events.Requested{ID: uuid.NewString()}
 	for _, n := range l.nodes {
 		request.Nodes = append(request.Nodes, events.RequestedNode{Script: n.Path, Root: true})
@@ -130,7 +130,7 @@ func (l *loops) runAll(ctx context.Context) (time.Duration, error) {
 	return time.Since(began), err
 }
 
-func (l *loops) rounds(ctx context.Context, count int) (times []time.Duration, err error) {
+func (l *inProcessFleet) rounds(ctx context.Context, count int) (times []time.Duration, err error) {
 	for range count {
 		took, err := l.runAll(ctx)
 		if err != nil {
@@ -145,7 +145,7 @@ func (l *loops) rounds(ctx context.Context, count int) (times []time.Duration, e
 func busySlots(ctx context.Context, w workspace, table io.Writer) error {
 	const wait, least = 500 * time.Millisecond, 0.9
 	const ideal = scripts / slots * wait
-	return withLoops(ctx, w, wait, func(l *loops) error {
+	return withFleet(ctx, w, wait, func(l *inProcessFleet) error {
 		times, err := l.rounds(ctx, 3)
 		if err != nil {
 			return err
@@ -164,7 +164,7 @@ func busySlots(ctx context.Context, w workspace, table io.Writer) error {
 func longHistory(ctx context.Context, w workspace, table io.Writer) error {
 	// A run is four events: queued, started, finished and settled.
 	const events, limit = 4 * scripts, 1.25
-	return withLoops(ctx, w, 0, func(l *loops) error {
+	return withFleet(ctx, w, 0, func(l *inProcessFleet) error {
 		var perEvent, heap [2]float64
 		for i, past := range []int{10_000, 100_000} {
 			if _, err := l.rounds(ctx, (past-int(l.script.runs.Load()))/scripts); err != nil {

@@ -19,20 +19,20 @@ const (
 
 // cost is one figure at one size.
 type cost struct {
-	what, unit  string
-	value, most float64
+	what, unit       string
+	value, maxGrowth float64
 }
 
 func timeCost(what string, took time.Duration, most float64) cost {
 	return cost{what, "ms", float64(took.Milliseconds()), most}
 }
 
-// tenfold measures at a size and at ten times it, each in a workspace of its own.
-func tenfold(w workspace, table io.Writer, unit string, size int, measure func(workspace, int) ([]cost, error)) (missed error) {
+// measureGrowth measures at a size and at ten times it, each in a workspace of its own.
+func measureGrowth(w workspace, table io.Writer, unit string, size int, measure func(workspace, int) ([]cost, error)) (missed error) {
 	var costs [2][]cost
 	for i, n := range []int{size, 10 * size} {
 		var err error
-		if costs[i], err = measure(w.within(n), n); errors.Join(err, os.RemoveAll(w.within(n).dir)) != nil {
+		if costs[i], err = measure(w.subfolder(n), n); errors.Join(err, os.RemoveAll(w.subfolder(n).dir)) != nil {
 			return err
 		}
 	}
@@ -40,16 +40,16 @@ func tenfold(w workspace, table io.Writer, unit string, size int, measure func(w
 	for i, small := range costs[0] {
 		large := costs[1][i]
 		ratio := large.value / small.value
-		fmt.Fprintf(table, "%s\t%.0f %s\t%.0f %[3]s\t%.2[5]f\tat most %v\n", small.what, small.value, small.unit, large.value, ratio, small.most)
-		if ratio > small.most {
+		fmt.Fprintf(table, "%s\t%.0f %s\t%.0f %[3]s\t%.2[5]f\tat most %v\n", small.what, small.value, small.unit, large.value, ratio, small.maxGrowth)
+		if ratio > small.maxGrowth {
 			missed = errors.Join(missed, fmt.Errorf("%s grows too fast with %s", small.what, unit))
 		}
 	}
 	return missed
 }
 
-// typical is the median of some rounds, after one that warms up.
-func typical(count int, work func(t *trial) error) (time.Duration, error) {
+// medianTime is the median of some rounds, after one that warms up.
+func medianTime(count int, work func(t *trial) error) (time.Duration, error) {
 	var times []time.Duration
 	for round := range count + 1 {
 		t := &trial{round: round}
@@ -64,8 +64,8 @@ func typical(count int, work func(t *trial) error) (time.Duration, error) {
 
 // manyNodes checks and deploys tables. Its cascade is of scripts that land objects, so that it measures Millrace and not a catalog of that size.
 func manyNodes(_ context.Context, all workspace, table io.Writer) error {
-	return tenfold(all, table, "nodes", graphNodes, func(w workspace, nodes int) ([]cost, error) {
-		tables, objects := w.within("tables"), w.within("objects")
+	return measureGrowth(all, table, "nodes", graphNodes, func(w workspace, nodes int) ([]cost, error) {
+		tables, objects := w.subfolder("tables"), w.subfolder("objects")
 		err := errors.Join(tables.writeLayers(nodes), objects.write("s0.py", pythonSteps[0]))
 		for n := 1; n < nodes; n++ {
 			err = errors.Join(err, objects.write(fmt.Sprintf("s%d.py", n), fmt.Sprintf(pythonSteps[1], max(0, n-graphWidth), n)))
@@ -80,20 +80,20 @@ func manyNodes(_ context.Context, all workspace, table io.Writer) error {
 				return err
 			}
 		}
-		check, checkErr := typical(3, command("pipeline", "check"))
-		deploy, deployErr := typical(3, command("deploy"))
+		check, checkErr := medianTime(3, command("pipeline", "check"))
+		deploy, deployErr := medianTime(3, command("deploy"))
 		cascade := new(trial)
 		// The first run installs the client.
-		first := w.within("first")
+		first := w.subfolder("first")
 		err = errors.Join(err, checkErr, deployErr, first.write("s0.py", pythonSteps[0]), first.runSeeded(new(trial), 1), objects.runSeeded(cascade, nodes))
 		return []cost{timeCost("check", check, linear), timeCost("a deploy", deploy, linear), timeCost("a cascade", cascade.took, linear)}, err
 	})
 }
 
-// longPast times a small run beside other tables, each made by a run and then written nine times more.
-func longPast(ctx context.Context, all workspace, table io.Writer) error {
-	return tenfold(all, table, "tables, each with 10 snapshots and 100 past runs", 50, func(w workspace, tables int) ([]cost, error) {
-		if err := errors.Join(w.writeLayers(tables), w.runNodes(new(trial), tables), w.inventPast(ctx, 100*tables)); err != nil {
+// manyTables times a small run beside other tables, each made by a run and then written nine times more.
+func manyTables(ctx context.Context, all workspace, table io.Writer) error {
+	return measureGrowth(all, table, "tables, each with 10 snapshots and 100 past runs", 50, func(w workspace, tables int) ([]cost, error) {
+		if err := errors.Join(w.writeLayers(tables), w.runNodes(new(trial), tables), w.insertPastRuns(ctx, 100*tables)); err != nil {
 			return nil, err
 		}
 		var writes strings.Builder
@@ -108,7 +108,7 @@ func longPast(ctx context.Context, all workspace, table io.Writer) error {
 		if _, err := untimed(write); err != nil {
 			return nil, err
 		}
-		cold, err := typical(*rounds, func(t *trial) error { return w.runSeeded(t, 1) })
+		cold, err := medianTime(*rounds, func(t *trial) error { return w.runSeeded(t, 1) })
 		if err != nil {
 			return nil, err
 		}
@@ -116,7 +116,7 @@ func longPast(ctx context.Context, all workspace, table io.Writer) error {
 		if err != nil {
 			return nil, err
 		}
-		warm, err := typical(40, func(t *trial) (err error) {
+		warm, err := medianTime(40, func(t *trial) (err error) {
 			t.took, err = runOnce(ctx, d.routes, "hook", t.round)
 			return err
 		})
@@ -127,18 +127,18 @@ func longPast(ctx context.Context, all workspace, table io.Writer) error {
 // largeFiles loads files that are first smaller than the engine's memory, and then several times larger.
 func largeFiles(ctx context.Context, all workspace, table io.Writer) error {
 	const lander = "# pipeline\nimport wmill\n\ndef main():\n    with open(%q, 'rb') as file:\n        wmill.write_s3_file('s3:///orders.jsonl', file)\n"
-	return tenfold(all, table, "rows of 150 bytes, with 256 MiB for the engine", 700_000, func(w workspace, rows int) (costs []cost, err error) {
+	return measureGrowth(all, table, "rows of 150 bytes, with 256 MiB for the engine", 700_000, func(w workspace, rows int) (costs []cost, err error) {
 		maker, err := w.bareLake(ctx, "maker")
 		if err != nil {
 			return nil, err
 		}
-		file, landed, uploaded := w.path("orders.jsonl"), w.within("landed"), w.within("uploaded")
+		file, landed, uploaded := w.path("orders.jsonl"), w.subfolder("landed"), w.subfolder("uploaded")
 		err = errors.Join(maker.writeOrders(file, 0, rows, 0), landed.write("land.py", fmt.Sprintf(lander, file)), landed.write("orders.sql", mergeScript),
 			uploaded.write("orders.sql", "-- pipeline\n-- on data_upload\n-- materialize ducklake://main/orders append\n-- $file (s3object)\nFROM read_json($file)\n"))
 		load := func(what string, w workspace, nodes int, flags ...string) {
 			t, got := &trial{watched: true}, ""
 			if err = errors.Join(err, w.writeAt("millrace.yaml", smallEngine)); err == nil {
-				got, err = then(w.runNodes(t, nodes, flags...), w.value, "SELECT count(*) FROM orders")
+				got, err = resultOf(w.runNodes(t, nodes, flags...), w.value, "SELECT count(*) FROM orders")
 			}
 			if err == nil && got != fmt.Sprint(rows) {
 				err = fmt.Errorf("%s gave %s rows", what, got)
@@ -156,7 +156,7 @@ const smallEngine = "limits: {engine_memory: 256MiB}\n"
 // largeTarget merges 10,000 rows, half of them new and half changes to the latest, into a table that is there.
 func largeTarget(_ context.Context, all workspace, table io.Writer) error {
 	const half = 5000
-	return tenfold(all, table, "rows in the table", mergedRows, func(w workspace, rows int) ([]cost, error) {
+	return measureGrowth(all, table, "rows in the table", mergedRows, func(w workspace, rows int) ([]cost, error) {
 		script := "-- pipeline\n-- materialize ducklake://main/orders key=id\n-- $first (bigint)\n-- $end (bigint)\n" +
 			strings.NewReplacer("%[1]d", "$first", "%[2]d", "$end", "%[3]d", "$end", "%%", "%").Replace(orderRows)
 		merge := func(t *trial, first, end int) error {
@@ -165,7 +165,7 @@ func largeTarget(_ context.Context, all workspace, table io.Writer) error {
 		if err := errors.Join(w.write("orders.sql", script), merge(new(trial), 0, rows)); err != nil {
 			return nil, err
 		}
-		took, err := typical(*rounds, func(t *trial) error { return merge(t, rows+(t.round-1)*half, rows+(t.round+1)*half) })
+		took, err := medianTime(*rounds, func(t *trial) error { return merge(t, rows+(t.round-1)*half, rows+(t.round+1)*half) })
 		return []cost{timeCost("a merge of 10,000 rows, from a cold process", took, flat)}, err
 	})
 }

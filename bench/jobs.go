@@ -28,9 +28,9 @@ func emptyJobs(ctx context.Context, w workspace, table io.Writer) error {
 			return "all ran", err
 		}
 	}
-	return withLoops(ctx, w, 0, func(l *loops) error {
-		return race{name: fmt.Sprint(scripts, " jobs that do nothing"), contenders: []*contender{
-			{name: "Millrace", work: counted(l.runAll)}, {name: "raw JetStream", within: 3, work: counted(raw)},
+	return withFleet(ctx, w, 0, func(l *inProcessFleet) error {
+		return comparison{name: fmt.Sprint(scripts, " jobs that do nothing"), contenders: []*contender{
+			{name: "Millrace", work: counted(l.runAll)}, {name: "raw JetStream", maxSlowdown: 3, work: counted(raw)},
 		}}.run(table)
 	})
 }

@@ -48,27 +48,27 @@ func fillTopic(ctx context.Context, broker, topic, file string) error {
 }
 
 // kafkaBacklog reads a full topic with a new group in each round.
-func kafkaBacklog(ctx context.Context, all workspace) (race, error) {
-	file, w := all.path("orders.jsonl"), all.within("round")
+func kafkaBacklog(ctx context.Context, all workspace) (comparison, error) {
+	file, w := all.path("orders.jsonl"), all.subfolder("round")
 	maker, makerErr := all.bareLake(ctx, "maker")
 	broker, err := testenv.NewKafka()
 	if err := errors.Join(err, makerErr); err != nil {
-		return race{}, err
+		return comparison{}, err
 	}
 	context.AfterFunc(ctx, func() { _ = broker.Kill() })
 	err = errors.Join(maker.writeOrders(file, 0, topicRecords, 0), fillTopic(ctx, broker.Address, "orders", file))
-	return race{name: "1 million JSON records from Kafka, into columns", before: func(round int) error {
+	return comparison{name: "1 million JSON records from Kafka, into columns", before: func(round int) error {
 		const trigger = "script_path: f/chain/orders\nkafka_resource_path: f/chain/kafka\ngroup_id: round-%d\ntopics: [orders]\nauto_offset_reset: earliest\n"
 		return errors.Join(os.RemoveAll(w.dir), w.write("orders.sql", parsedOrders), w.write("orders.kafka_trigger.yaml", fmt.Sprintf(trigger, round)),
 			w.write("kafka.resource.yaml", fmt.Sprintf("resource_type: kafka\nvalue: {brokers: [%q], security: {label: PLAINTEXT}}\n", broker.Address)))
 	}, contenders: []*contender{
-		{name: "Millrace", work: func(t *trial) (string, error) { return then(w.catchUp(ctx, t, topicRecords), w.value, mergeTotal) }},
-		{name: "bare DuckDB, from a file", within: 2, work: func(t *trial) (string, error) {
+		{name: "Millrace", work: func(t *trial) (string, error) { return resultOf(w.catchUp(ctx, t, topicRecords), w.value, mergeTotal) }},
+		{name: "bare DuckDB, from a file", maxSlowdown: 2, work: func(t *trial) (string, error) {
 			b, err := w.bareLake(ctx, "bare")
 			if err == nil {
 				err = b.run(t, "CREATE TABLE lake.orders AS FROM read_json("+sqltext.QuoteString(file)+")")
 			}
-			return then(err, b.value, mergeTotal)
+			return resultOf(err, b.value, mergeTotal)
 		}},
 	}}, err
 }

@@ -22,10 +22,10 @@ import (
 
 const steps = 40
 
-// benchmark either prepares a race, or measures something else and writes its own rows.
+// benchmark either prepares a comparison, or measures something else and writes its own rows.
 type benchmark struct {
 	name    string
-	prepare func(context.Context, workspace) (race, error)
+	prepare func(context.Context, workspace) (comparison, error)
 	measure func(ctx context.Context, w workspace, table io.Writer) error
 }
 
@@ -35,7 +35,7 @@ var benchmarks = []benchmark{
 	{name: "merge", prepare: bigMerge},
 	{name: "cold", prepare: coldRun},
 	{name: "backfill", prepare: backfill},
-	{name: "capture", prepare: drain},
+	{name: "capture", prepare: cdcBacklog},
 	{name: "kafka", prepare: kafkaBacklog},
 	{name: "jobs", measure: emptyJobs},
 	{name: "slots", measure: busySlots},
@@ -43,7 +43,7 @@ var benchmarks = []benchmark{
 	{name: "pages", measure: openPages},
 	{name: "idle", measure: idleDev},
 	{name: "nodes", measure: manyNodes},
-	{name: "past", measure: longPast},
+	{name: "past", measure: manyTables},
 	{name: "files", measure: largeFiles},
 	{name: "target", measure: largeTarget},
 	{name: "capture-memory", measure: captureMemory},
@@ -53,7 +53,7 @@ var benchmarks = []benchmark{
 
 var (
 	rounds = flag.Int("rounds", 5, "timed rounds, after one that warms up and one that measures memory")
-	chart  = flag.String("chart", "", "an SVG file in which to draw the races")
+	chart  = flag.String("chart", "", "an SVG file in which to draw the comparisons")
 )
 
 func main() {
@@ -85,7 +85,7 @@ func run(ctx context.Context, program string, only []string) (err error) {
 		return err
 	}
 	fmt.Printf("On %d cores. A time is the median (least to most) of %d rounds.\n", runtime.NumCPU(), *rounds)
-	var races []race
+	var comparisons []comparison
 	for _, b := range chosen {
 		if ctx.Err() != nil {
 			return errors.Join(err, ctx.Err())
@@ -96,16 +96,16 @@ func run(ctx context.Context, program string, only []string) (err error) {
 			err = errors.Join(err, fmt.Errorf("%s: %w", b.name, failure))
 		}
 		if r.finished() {
-			races = append(races, r)
+			comparisons = append(comparisons, r)
 		}
 	}
 	if *chart != "" {
-		err = errors.Join(err, os.WriteFile(*chart, drawChart(races), 0o644))
+		err = errors.Join(err, os.WriteFile(*chart, drawChart(comparisons), 0o644))
 	}
 	return err
 }
 
-func (b benchmark) run(ctx context.Context, program string) (r race, err error) {
+func (b benchmark) run(ctx context.Context, program string) (r comparison, err error) {
 	scratch, err := os.MkdirTemp("", "millrace-bench-")
 	if err != nil {
 		return r, err

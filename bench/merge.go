@@ -35,31 +35,31 @@ func (w workspace) load(t *trial, file string) error {
 }
 
 // bigMerge merges a million rows into a new table of a million. Half of the keys are new, and the other rows have changed.
-func bigMerge(ctx context.Context, all workspace) (race, error) {
+func bigMerge(ctx context.Context, all workspace) (comparison, error) {
 	base, batch := all.path("base.jsonl"), all.path("batch.jsonl")
 	maker, err := all.bareLake(ctx, "maker")
 	if err != nil {
-		return race{}, err
+		return comparison{}, err
 	}
 	dlt, err := all.install(ctx, "dlt", dltPackages)
 	err = errors.Join(err, maker.writeOrders(base, 0, mergedRows, 0), maker.writeOrders(batch, mergedRows/2, mergedRows*3/2, 1))
-	w := all.within("round")
-	return race{name: "A merge of 1 million JSON rows into 1 million", before: func(int) error {
+	w := all.subfolder("round")
+	return comparison{name: "A merge of 1 million JSON rows into 1 million", before: func(int) error {
 		return errors.Join(os.RemoveAll(w.dir), w.write("orders.sql", mergeScript))
 	}, contenders: []*contender{
 		{name: "Millrace", work: func(t *trial) (string, error) {
-			return then(errors.Join(w.load(new(trial), base), w.load(t, batch)), w.value, mergeTotal)
+			return resultOf(errors.Join(w.load(new(trial), base), w.load(t, batch)), w.value, mergeTotal)
 		}},
-		{name: "bare DuckDB", within: 1.5, work: func(t *trial) (string, error) {
+		{name: "bare DuckDB", maxSlowdown: 1.5, work: func(t *trial) (string, error) {
 			b, err := w.bareLake(ctx, "bare")
 			if err != nil {
 				return "", err
 			}
 			const merge = "MERGE INTO lake.orders USING read_json(%s) USING (id) WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT"
 			err = errors.Join(b.run(new(trial), "CREATE TABLE lake.orders AS FROM read_json("+sqltext.QuoteString(base)+")"), b.run(t, fmt.Sprintf(merge, sqltext.QuoteString(batch))))
-			return then(err, b.value, mergeTotal)
+			return resultOf(err, b.value, mergeTotal)
 		}},
-		{name: "dlt, with Arrow", beaten: 2.5, work: func(t *trial) (string, error) {
+		{name: "dlt, with Arrow", minSpeedup: 2.5, work: func(t *trial) (string, error) {
 			_, err := untimed(dlt.command(ctx, "peers/dlt_merge.py", base, w.dir))
 			if err == nil {
 				_, err = t.run(dlt.command(ctx, "peers/dlt_merge.py", batch, w.dir))

@@ -38,8 +38,8 @@ func (w workspace) writeLayers(nodes int) (err error) {
 	return err
 }
 
-// inventPast writes runs straight into the history, as the leader would have.
-func (w workspace) inventPast(ctx context.Context, count int) error {
+// insertPastRuns writes runs straight into the history, as the leader would have.
+func (w workspace) insertPastRuns(ctx context.Context, count int) error {
 	past, err := history.Open(ctx, w.path(".millrace/lake/history.sqlite"), "default")
 	if err != nil {
 		return err
@@ -74,7 +74,7 @@ func openPages(ctx context.Context, w workspace, table io.Writer) (err error) {
 	if err := w.writeLayers(graphNodes); err != nil {
 		return err
 	}
-	if err := errors.Join(w.runNodes(new(trial), graphNodes), w.inventPast(ctx, pastRuns)); err != nil {
+	if err := errors.Join(w.runNodes(new(trial), graphNodes), w.insertPastRuns(ctx, pastRuns)); err != nil {
 		return err
 	}
 	d, err := w.serve()

@@ -39,7 +39,7 @@ type peer struct {
 
 func (w workspace) install(ctx context.Context, name string, packages []string) (peer, error) {
 	environment, err := toolchain.FromEnvironment(os.Stderr).Python(ctx, "", packages)
-	p := peer{workspace: w.within("." + name), python: environment.Interpreter}
+	p := peer{workspace: w.subfolder("." + name), python: environment.Interpreter}
 	p.env = []string{
 		"DO_NOT_TRACK=1", "DAGSTER_DISABLE_TELEMETRY=1", "DBT_SEND_ANONYMOUS_USAGE_STATS=false", "RUNTIME__DLTHUB_TELEMETRY=false",
 		"PREFECT_SERVER_ANALYTICS_ENABLED=false", "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY=false",

@@ -49,18 +49,18 @@ func (w workspace) scriptChain(name, suffix string, sources [2]string) (*contend
 		err = errors.Join(err, w.write(fmt.Sprint("s", i, suffix), fmt.Sprintf(sources[1], i-1, i)))
 	}
 	return &contender{name: name, work: func(t *trial) (string, error) {
-		return then(w.runSeeded(t, steps), lastStepIn, w.path(".millrace/storage/chain"))
+		return resultOf(w.runSeeded(t, steps), lastStepIn, w.path(".millrace/storage/chain"))
 	}}, err
 }
 
 // pythonChain runs 40 steps, each of which reads the object before and lands one.
-func pythonChain(ctx context.Context, w workspace) (race, error) {
-	python, pythonErr := w.within("python").scriptChain("Millrace", ".py", pythonSteps)
-	typeScript, typeScriptErr := w.within("typescript").scriptChain("Millrace, in TypeScript", ".ts", typeScriptSteps)
+func pythonChain(ctx context.Context, w workspace) (comparison, error) {
+	python, pythonErr := w.subfolder("python").scriptChain("Millrace", ".py", pythonSteps)
+	typeScript, typeScriptErr := w.subfolder("typescript").scriptChain("Millrace, in TypeScript", ".ts", typeScriptSteps)
 	dagster, dagsterErr := w.install(ctx, "dagster", dagsterPackages)
 	prefect, prefectErr := w.install(ctx, "prefect", prefectPackages)
 	if err := errors.Join(pythonErr, typeScriptErr, dagsterErr, prefectErr); err != nil {
-		return race{}, err
+		return comparison{}, err
 	}
 	landing := func(p *peer, script ...any) func(*trial) (string, error) {
 		return func(t *trial) (string, error) {
@@ -68,13 +68,13 @@ func pythonChain(ctx context.Context, w workspace) (race, error) {
 			if err == nil {
 				_, err = t.run(p.command(ctx, append(script, steps, t.round, folder)...))
 			}
-			return then(err, lastStepIn, folder)
+			return resultOf(err, lastStepIn, folder)
 		}
 	}
-	return race{name: "A chain of 40 Python steps", contenders: []*contender{
+	return comparison{name: "A chain of 40 Python steps", contenders: []*contender{
 		python, typeScript,
-		{name: "Dagster, in one process", beaten: 4, work: landing(&dagster, "peers/dagster_chain.py", "one-process")},
-		{name: "Prefect, in one process", beaten: 5, work: landing(&prefect, "peers/prefect_chain.py")},
+		{name: "Dagster, in one process", minSpeedup: 4, work: landing(&dagster, "peers/dagster_chain.py", "one-process")},
+		{name: "Prefect, in one process", minSpeedup: 5, work: landing(&prefect, "peers/prefect_chain.py")},
 		{name: "Dagster, a process for each", slow: true, work: landing(&dagster, "peers/dagster_chain.py", "default")},
 	}}, prefect.servePrefect(ctx)
 }

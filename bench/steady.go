@@ -80,7 +80,7 @@ func (m mirror) watchCommits(ctx context.Context, d *dev, last int) (seen []comm
 	lake := m.catalog()
 	defer lake.close()
 	for through, moved := 0, time.Now(); through < last; time.Sleep(catalogPoll) {
-		if now := lake.ask(ctx, highest); now > through {
+		if now := lake.queryInt(ctx, highest); now > through {
 			through, moved = now, time.Now()
 			seen = append(seen, commit{now, moved})
 		} else if ctx.Err() != nil || time.Since(moved) > 2*time.Minute {

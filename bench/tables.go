@@ -27,8 +27,8 @@ func (w workspace) writeChain(length int) (err error) {
 	return err
 }
 
-// chainRace rebuilds tables of 1,000 rows, each from the one before, on a SQLite catalog and a folder.
-func chainRace(ctx context.Context, w workspace, name string, length int) (race, error) {
+// chainComparison rebuilds tables of 1,000 rows, each from the one before, on a SQLite catalog and a folder.
+func chainComparison(ctx context.Context, w workspace, name string, length int) (comparison, error) {
 	plain, plainErr := w.bareLake(ctx, "bare")
 	tuned, tunedErr := w.bareLake(ctx, "tuned")
 	tuned.attach += "SET GLOBAL sqlite_disable_multithreaded_scans = true;\n"
@@ -43,22 +43,22 @@ func chainRace(ctx context.Context, w workspace, name string, length int) (race,
 			for i := range length {
 				fmt.Fprintf(&script, statement, i, stepQuery(i, t.round, "lake.s%d"))
 			}
-			return then(b.run(t, script.String()), b.value, chainTotal(length))
+			return resultOf(b.run(t, script.String()), b.value, chainTotal(length))
 		}
 	}
-	return race{name: name, contenders: []*contender{
-		{name: "Millrace", work: func(t *trial) (string, error) { return then(w.runSeeded(t, length), w.value, chainTotal(length)) }},
-		{name: "bare DuckDB", within: 1.5, work: rebuild(plain)},
+	return comparison{name: name, contenders: []*contender{
+		{name: "Millrace", work: func(t *trial) (string, error) { return resultOf(w.runSeeded(t, length), w.value, chainTotal(length)) }},
+		{name: "bare DuckDB", maxSlowdown: 1.5, work: rebuild(plain)},
 		{name: "bare DuckDB, tuned alike", work: rebuild(tuned)},
 	}}, errors.Join(plainErr, tunedErr, w.writeChain(length))
 }
 
-func coldRun(ctx context.Context, w workspace) (race, error) {
-	return chainRace(ctx, w, "One small table, from a cold process", 1)
+func coldRun(ctx context.Context, w workspace) (comparison, error) {
+	return chainComparison(ctx, w, "One small table, from a cold process", 1)
 }
 
-func tableChain(ctx context.Context, w workspace) (race, error) {
-	r, err := chainRace(ctx, w, "A chain of 40 tables of 1,000 rows", steps)
+func tableChain(ctx context.Context, w workspace) (comparison, error) {
+	r, err := chainComparison(ctx, w, "A chain of 40 tables of 1,000 rows", steps)
 	if err != nil {
 		return r, err
 	}
@@ -96,12 +96,12 @@ func dbtChain(ctx context.Context, w workspace) (*contender, error) {
 	for i := 1; i < steps; i++ {
 		err = errors.Join(err, dbt.writeAt(fmt.Sprintf("models/s%d.sql", i), stepQuery(i, "", "{{ ref('s%d') }}")))
 	}
-	return &contender{name: "dbt run", beaten: 4, work: func(t *trial) (string, error) {
+	return &contender{name: "dbt run", minSpeedup: 4, work: func(t *trial) (string, error) {
 		// A new variable would have dbt parse the whole project again, and an edit only this file.
 		err := dbt.writeAt("models/s0.sql", stepQuery(0, t.round, ""))
 		if err == nil {
 			_, err = t.run(dbt.command(ctx, dbt.tool("dbt"), "run", "--quiet", "--no-write-json", "--log-level-file", "none", "--profiles-dir", "."))
 		}
-		return then(err, lake.value, chainTotal(steps))
+		return resultOf(err, lake.value, chainTotal(steps))
 	}}, err
 }

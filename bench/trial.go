@@ -59,8 +59,8 @@ func (t *trial) watch(pid int) (stop func()) {
 	return func() { <-done }
 }
 
-// family gives a process and its descendants, each with the fields of its stat file that follow its name. It needs Linux.
-func family(root int) map[int][]string {
+// processTree gives a process and its descendants, each with the fields of its stat file that follow its name. It needs Linux.
+func processTree(root int) map[int][]string {
 	stats, children := map[int][]string{}, map[string][]int{}
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
@@ -82,10 +82,10 @@ func family(root int) map[int][]string {
 	return found
 }
 
-// memoryOf adds up the proportional set sizes of a family, in MiB, so that a page that several share counts once.
+// memoryOf adds up the proportional set sizes of a process tree, in MiB, so that a page that several share counts once.
 func memoryOf(root int) int {
 	total := 0
-	for pid := range family(root) {
+	for pid := range processTree(root) {
 		rollup, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
 		_, size, _ := strings.Cut(string(rollup), "\nPss:")
 		var kibibytes int
@@ -99,7 +99,7 @@ func memoryOf(root int) int {
 // processorTimeOf includes that of children which have ended.
 func processorTimeOf(root int) (total time.Duration) {
 	const tick = 10 * time.Millisecond
-	for _, stat := range family(root) {
+	for _, stat := range processTree(root) {
 		for _, field := range stat[11:15] {
 			ticks, _ := strconv.Atoi(field)
 			total += time.Duration(ticks) * tick

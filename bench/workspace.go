@@ -22,7 +22,7 @@ const (
 // workspace holds the pipeline f/chain.
 type workspace struct{ program, dir string }
 
-func (w workspace) within(name any) workspace {
+func (w workspace) subfolder(name any) workspace {
 	return workspace{program: w.program, dir: filepath.Join(w.dir, fmt.Sprint(name))}
 }
 
@@ -102,8 +102,8 @@ func (w workspace) catalog() catalog {
 
 func (c catalog) close() { _ = c.db.Close() }
 
-// ask gives -1 if the query finds nothing.
-func (c catalog) ask(ctx context.Context, query string) (n int) {
+// queryInt gives -1 if the query finds nothing.
+func (c catalog) queryInt(ctx context.Context, query string) (n int) {
 	if c.db.QueryRowContext(ctx, query).Scan(&n) != nil {
 		return -1
 	}
@@ -112,7 +112,7 @@ func (c catalog) ask(ctx context.Context, query string) (n int) {
 
 // written counts the rows that the lake's tables have ever taken, and is -1 while there is none.
 func (c catalog) written(ctx context.Context) int {
-	return c.ask(ctx, "SELECT (SELECT coalesce(sum(record_count), 0) FROM ducklake_data_file) FROM ducklake_table")
+	return c.queryInt(ctx, "SELECT (SELECT coalesce(sum(record_count), 0) FROM ducklake_data_file) FROM ducklake_table")
 }
 
 // catchUp times Millrace from a cold start until its table has taken so many rows.

@@ -21,7 +21,7 @@ type contract struct {
 
 func newContract(s *site) contract {
 	c := contract{site: s, unused: map[*openapi3.Operation]string{}, doc: must(openapi3.NewLoader().LoadFromFile("../docs/openapi.yaml"))}
-	succeeds(s.t, c.doc.Validate(s.t.Context()))
+	noError(s.t, c.doc.Validate(s.t.Context()))
 	// Clients must allow for new keys, but here one that the document lacks is a fault.
 	for _, schema := range c.doc.Components.Schemas {
 		schema.Value.AdditionalProperties.Has = new(false)

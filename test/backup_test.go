@@ -34,7 +34,7 @@ func readObjects(t *testing.T, bucket settings.Storage, wanted func(key string) 
 			}
 			object := must(client.GetObject(t.Context(), &s3.GetObjectInput{Bucket: &bucket.Bucket, Key: listed.Key}))
 			objects = append(objects, storedObject{Key: *listed.Key, Metadata: object.Metadata, Body: must(io.ReadAll(object.Body))})
-			succeeds(t, object.Body.Close())
+			noError(t, object.Body.Close())
 		}
 	}
 	return objects
@@ -78,7 +78,7 @@ func TestABackupIsRestoredOnNewServersWithItsCursorsInboxesStreamsAndHistory(t *
 	topic := kafkaChannel(t, 1)
 	topic.publish(numbered(0, 10)...)
 	source := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items VALUES (1)")
-	f.write(topic.loads("clicks", eventColumns))
+	f.write(topic.loaderFiles("clicks", eventColumns))
 	f.write(mirrorOf("items"))
 	f.write(files{"f/p/db.resource.yaml": source.db.resource("")})
 	site := f.site(fleetToken)
@@ -112,12 +112,12 @@ func TestABackupIsRestoredOnNewServersWithItsCursorsInboxesStreamsAndHistory(t *
 		return topic.drained() && source.sourceRows("SELECT confirmed_flush_lsn >= '"+position+"' FROM pg_replication_slots") == "t"
 	})
 	terminate(extractor, dispatcher)
-	succeeds(t, minio.Kill())
+	noError(t, minio.Kill())
 
 	_, bucket, catalog = f.useNewServers()
 	postgresTool(t, "pg_restore", "--no-owner", "--exit-on-error", "--dbname", catalog, dump)
 	copyObjects(t, saved, bucket, everyKey)
-	succeeds(t, must(kadm.NewClient(testenv.Kafka(t).Client(t)).DeleteGroup(t.Context(), topic.name)).Err)
+	noError(t, must(kadm.NewClient(testenv.Kafka(t).Client(t)).DeleteGroup(t.Context(), topic.name)).Err)
 	f.launchDispatcher().expectExit(1).says("--accept-empty-log")
 	f.dispatcher("--accept-empty-log")
 	f.ok("ducklake", "verify")

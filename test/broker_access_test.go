@@ -36,12 +36,12 @@ import (
 
 const wrongPassword = "not-the-password"
 
-func kafkaAt(t *testing.T, address string, security keyed) brokerChannel {
-	return kafkaChannel(t, 1).but(nil, keyed{"brokers": []string{address}, "security": security})
+func kafkaAt(t *testing.T, address string, security jsonMap) brokerChannel {
+	return kafkaChannel(t, 1).override(nil, jsonMap{"brokers": []string{address}, "security": security})
 }
 
-func saslAs(label, mechanism, password string) keyed {
-	return keyed{"label": label, "mechanism": mechanism, "username": testenv.BrokerUser, "password": password, "ca": testenv.TLSIdentity().Authority}
+func saslAs(label, mechanism, password string) jsonMap {
+	return jsonMap{"label": label, "mechanism": mechanism, "username": testenv.BrokerUser, "password": password, "ca": testenv.TLSIdentity().Authority}
 }
 
 var googleKey = sync.OnceValue(func() *rsa.PrivateKey { return must(rsa.GenerateKey(rand.Reader, 2048)) })
@@ -60,19 +60,19 @@ func googleChannel(t *testing.T) brokerChannel {
 	})
 	c, server := pullChannel(t)
 	secure := credentials.NewTLS(&tls.Config{Certificates: []tls.Certificate{testenv.TLSIdentity().Pair}})
-	front := pubsub.Front(t, server, grpc.Creds(secure), grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+	front := pubsub.ServeWith(t, server, grpc.Creds(secure), grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 		if !slices.Contains(metadata.ValueFromIncomingContext(ctx, "authorization"), "Bearer granted") {
 			return nil, status.Error(codes.Unauthenticated, "no token")
 		}
 		return next(ctx, request)
 	}))
 	key := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(googleKey()))})
-	return c.but(nil, keyed{
+	return c.override(nil, jsonMap{
 		"emulator_host": nil, "endpoint": front, "ca": testenv.TLSIdentity().Authority, "client_email": serviceAccount, "private_key": string(key), "token_uri": tokens,
 	})
 }
 
-func natsAccesses(t *testing.T) map[string]brokerChannel {
+func natsConnections(t *testing.T) map[string]brokerChannel {
 	identity, user := testenv.TLSIdentity(), must(nkeys.CreateUser())
 	public, seed := must(user.PublicKey()), string(must(user.Seed()))
 	keys := filepath.Join(newWorkspace(t, files{"keys.pem": identity.Key + identity.Certificate}).dir, "keys.pem")
@@ -89,20 +89,20 @@ func natsAccesses(t *testing.T) map[string]brokerChannel {
 	signed, _ := natsChannel(t, fmt.Sprintf("operator: %s\nsystem_account: %s\nresolver: MEMORY\nresolver_preload {\n%s\n%s\n}",
 		must(jwt.NewOperatorClaims(must(operator.PublicKey())).Encode(operator)), system, grant(system), grant(must(account.PublicKey()))), nats.UserJWTAndSeed(proof, seed))
 	return map[string]brokerChannel{
-		"nats_tls_token": token.but(nil, keyed{"require_tls": true, "ca": identity.Authority, "auth": keyed{"label": "TOKEN", "token": "t0ken"}}),
-		"nats_nkey":      nkey.but(nil, keyed{"auth": keyed{"label": "NKEY", "seed": seed}}),
-		"nats_jwt":       signed.but(nil, keyed{"auth": keyed{"label": "JWT", "jwt": proof, "seed": seed}}),
+		"nats_tls_token": token.override(nil, jsonMap{"require_tls": true, "ca": identity.Authority, "auth": jsonMap{"label": "TOKEN", "token": "t0ken"}}),
+		"nats_nkey":      nkey.override(nil, jsonMap{"auth": jsonMap{"label": "NKEY", "seed": seed}}),
+		"nats_jwt":       signed.override(nil, jsonMap{"auth": jsonMap{"label": "JWT", "jwt": proof, "seed": seed}}),
 	}
 }
 
-// soundAccesses are the ways of signing in, and of having the trigger make what it reads from.
-func soundAccesses(t *testing.T, w *workspace, mosquitto *testenv.MQTTBroker) map[string]brokerChannel {
+// validConnections are the ways of signing in, and of having the trigger make what it reads from.
+func validConnections(t *testing.T, w *workspace, mosquitto *testenv.MQTTBroker) map[string]brokerChannel {
 	kafka, identity := testenv.Kafka(t), testenv.TLSIdentity()
 	sealedKey := pem.EncodeToMemory(&pem.Block{Type: "ENCRYPTED PRIVATE KEY", Bytes: must(pkcs8.MarshalPrivateKey(identity.Pair.PrivateKey, []byte("sesame"), nil))})
 	bundle := base64.StdEncoding.EncodeToString(must(pkcs12.Modern2023.Encode(identity.Pair.PrivateKey, identity.Pair.Leaf, nil, "sesame")))
-	asRole := func(file, resource keyed) brokerChannel {
-		c, _ := behindFront(t, sqsChannel(t, ""), "ROLEKEY")
-		return c.but(file, resource.with(keyed{"roleArn": awsRole + "reader"}))
+	asRole := func(file, resource jsonMap) brokerChannel {
+		c, _ := behindSQSProxy(t, sqsChannel(t, ""), "ROLEKEY")
+		return c.override(file, resource.with(jsonMap{"roleArn": awsRole + "reader"}))
 	}
 	made, _ := pullChannel(t)
 	byVariable := sqsChannel(t, "")
@@ -111,60 +111,60 @@ func soundAccesses(t *testing.T, w *workspace, mosquitto *testenv.MQTTBroker) ma
 	accesses := map[string]brokerChannel{
 		"kafka_plain":    kafkaAt(t, kafka.SASL, saslAs("SASL_PLAINTEXT", "PLAIN", testenv.BrokerPassword)),
 		"kafka_scram512": kafkaAt(t, kafka.SecureSASL, saslAs("SASL_SSL", "SCRAM-SHA-512", testenv.BrokerPassword)),
-		"kafka_mutual": kafkaAt(t, kafka.MutualTLS, keyed{
+		"kafka_mutual": kafkaAt(t, kafka.MutualTLS, jsonMap{
 			"label": "SSL", "ca": identity.Authority, "certificate": identity.Certificate, "key": string(sealedKey), "key_password": "sesame",
 		}),
-		"kafka_flat": kafkaChannel(t, 1).but(nil, keyed{
+		"kafka_flat": kafkaChannel(t, 1).override(nil, jsonMap{
 			"brokers": kafka.SASL + ", " + kafka.SASL, "security": nil, "security_protocol": "SASL_PLAINTEXT", "sasl_mechanism": "SCRAM-SHA-256",
 			"sasl_username": testenv.BrokerUser, "sasl_password": "$var:f/p/password",
 		}),
 		"sqs_variable": byVariable,
-		"sqs_role":     asRole(nil, keyed{}),
-		"sqs_oidc":     asRole(keyed{"aws_auth_resource_type": "oidc"}, keyed{"awsAccessKeyId": nil, "awsSecretAccessKey": nil}),
-		"mqtt_mutual": mqttChannel(t, mosquitto, "v5", 2).but(nil, hostAndPort("broker", mosquitto.MutualTLS).with(keyed{"tls": keyed{
+		"sqs_role":     asRole(nil, jsonMap{}),
+		"sqs_oidc":     asRole(jsonMap{"aws_auth_resource_type": "oidc"}, jsonMap{"awsAccessKeyId": nil, "awsSecretAccessKey": nil}),
+		"mqtt_mutual": mqttChannel(t, mosquitto, "v5", 2).override(nil, hostAndPort("broker", mosquitto.MutualTLS).with(jsonMap{"tls": jsonMap{
 			"enabled": true, "ca_certificate": identity.Authority, "pkcs12_client_certificate": bundle, "pkcs12_certificate_password": "sesame",
 		}})),
 		"mqtt_qos0":    mqttChannel(t, mosquitto, "v3", 0),
-		"amqp_tls":     amqpChannel(t, false).but(nil, hostAndPort("host", testenv.RabbitMQ(t).TLS).with(keyed{"tls": true, "ca": identity.Authority})),
-		"new_consumer": jetStreamChannel(t).but(keyed{"consumer_name": "made"}, nil),
+		"amqp_tls":     amqpChannel(t, false).override(nil, hostAndPort("host", testenv.RabbitMQ(t).TLS).with(jsonMap{"tls": true, "ca": identity.Authority})),
+		"new_consumer": jetStreamChannel(t).override(jsonMap{"consumer_name": "made"}, nil),
 		"gcp_account":  googleChannel(t),
-		"gcp_made":     made.but(keyed{"subscription_id": "made", "subscription_mode": "create_update"}, nil),
+		"gcp_made":     made.override(jsonMap{"subscription_id": "made", "subscription_mode": "create_update"}, nil),
 	}
-	maps.Copy(accesses, natsAccesses(t))
+	maps.Copy(accesses, natsConnections(t))
 	return accesses
 }
 
-type faultyAccess struct {
+type invalidConnection struct {
 	brokerChannel
 	cause, fix string
 }
 
-func faultyAccesses(t *testing.T, mosquitto *testenv.MQTTBroker) map[string]faultyAccess {
+func invalidConnections(t *testing.T, mosquitto *testenv.MQTTBroker) map[string]invalidConnection {
 	const refused, correct = "refused the credentials", "correct the credentials in the resource"
 	kafka, stream, rabbit := testenv.Kafka(t), jetStreamChannel(t), amqpChannel(t, true)
-	queue, _ := behindFront(t, sqsChannel(t, ""), "STATICKEY")
+	queue, _ := behindSQSProxy(t, sqsChannel(t, ""), "STATICKEY")
 	pulled, _ := pullChannel(t)
-	mqttUser := keyed{"credentials": keyed{"username": testenv.BrokerUser, "password": wrongPassword}}
-	return map[string]faultyAccess{
+	mqttUser := jsonMap{"credentials": jsonMap{"username": testenv.BrokerUser, "password": wrongPassword}}
+	return map[string]invalidConnection{
 		"kafka_password":  {kafkaAt(t, kafka.SASL, saslAs("SASL_PLAINTEXT", "SCRAM-SHA-256", wrongPassword)), refused, correct},
-		"kafka_authority": {kafkaAt(t, kafka.SecureSASL, saslAs("SASL_SSL", "PLAIN", wrongPassword).with(keyed{"ca": nil})), "unknown authority", "TLS settings"},
+		"kafka_authority": {kafkaAt(t, kafka.SecureSASL, saslAs("SASL_SSL", "PLAIN", wrongPassword).with(jsonMap{"ca": nil})), "unknown authority", "TLS settings"},
 		"kafka_no_sasl":   {kafkaAt(t, kafka.SASL, nil), "hung up", "security.label"},
-		"kafka_topic":     {kafkaChannel(t, 1).but(keyed{"topics": []string{"absent"}}, nil), `the topic "absent" does not exist`, "create the topic"},
-		"sqs_key":         {queue.but(nil, keyed{"awsAccessKeyId": "OTHER", "awsSecretAccessKey": wrongPassword}), refused, correct},
-		"sqs_trust":       {queue.but(nil, keyed{"roleArn": awsRole + "admin"}), "AccessDenied", "check that the role trusts"},
-		"sqs_queue":       {queue.but(keyed{"queue_url": queue.file["queue_url"].(string) + "x"}, nil), queue.name + "x does not exist", "create the queue"},
-		"nats_password":   {stream.but(keyed{"use_jetstream": false}, keyed{"auth": keyed{"user": testenv.BrokerUser, "password": wrongPassword}}), refused, correct},
-		"nats_stream":     {stream.but(keyed{"stream_name": "absent"}, nil), `the stream "absent" does not exist`, "create the stream"},
-		"mqtt3_password":  {mqttChannel(t, mosquitto, "v3", 1).but(nil, mqttUser), refused, correct},
-		"mqtt5_password":  {mqttChannel(t, mosquitto, "v5", 1).but(nil, mqttUser), refused, correct},
-		"amqp_password":   {rabbit.but(nil, keyed{"password": wrongPassword}), refused, correct},
-		"amqp_vhost":      {rabbit.but(nil, keyed{"vhost": "absent"}), `vhost "absent" does not exist`, "correct vhost"},
-		"amqp_queue":      {rabbit.but(keyed{"queue_name": "absent", "options": keyed{"declare_queue": false}}, nil), `the queue "absent" does not exist`, "create the queue"},
-		"amqp_exchange":   {rabbit.but(keyed{"exchange": keyed{"exchange_name": "absent"}}, nil), `the exchange "absent" does not exist`, "create the exchange"},
-		"gcp_grant":       {googleChannel(t).but(nil, keyed{"client_email": "other@shop.iam.example"}), "invalid_grant", correct},
-		"gcp_missing":     {pulled.but(keyed{"subscription_id": "absent"}, nil), "subscriptions/absent does not exist", "correct subscription_id"},
+		"kafka_topic":     {kafkaChannel(t, 1).override(jsonMap{"topics": []string{"absent"}}, nil), `the topic "absent" does not exist`, "create the topic"},
+		"sqs_key":         {queue.override(nil, jsonMap{"awsAccessKeyId": "OTHER", "awsSecretAccessKey": wrongPassword}), refused, correct},
+		"sqs_trust":       {queue.override(nil, jsonMap{"roleArn": awsRole + "admin"}), "AccessDenied", "check that the role trusts"},
+		"sqs_queue":       {queue.override(jsonMap{"queue_url": queue.file["queue_url"].(string) + "x"}, nil), queue.name + "x does not exist", "create the queue"},
+		"nats_password":   {stream.override(jsonMap{"use_jetstream": false}, jsonMap{"auth": jsonMap{"user": testenv.BrokerUser, "password": wrongPassword}}), refused, correct},
+		"nats_stream":     {stream.override(jsonMap{"stream_name": "absent"}, nil), `the stream "absent" does not exist`, "create the stream"},
+		"mqtt3_password":  {mqttChannel(t, mosquitto, "v3", 1).override(nil, mqttUser), refused, correct},
+		"mqtt5_password":  {mqttChannel(t, mosquitto, "v5", 1).override(nil, mqttUser), refused, correct},
+		"amqp_password":   {rabbit.override(nil, jsonMap{"password": wrongPassword}), refused, correct},
+		"amqp_vhost":      {rabbit.override(nil, jsonMap{"vhost": "absent"}), `vhost "absent" does not exist`, "correct vhost"},
+		"amqp_queue":      {rabbit.override(jsonMap{"queue_name": "absent", "options": jsonMap{"declare_queue": false}}, nil), `the queue "absent" does not exist`, "create the queue"},
+		"amqp_exchange":   {rabbit.override(jsonMap{"exchange": jsonMap{"exchange_name": "absent"}}, nil), `the exchange "absent" does not exist`, "create the exchange"},
+		"gcp_grant":       {googleChannel(t).override(nil, jsonMap{"client_email": "other@shop.iam.example"}), "invalid_grant", correct},
+		"gcp_missing":     {pulled.override(jsonMap{"subscription_id": "absent"}, nil), "subscriptions/absent does not exist", "correct subscription_id"},
 		"gcp_topic": {
-			pulled.but(keyed{"subscription_id": "new", "topic_id": "absent", "subscription_mode": "create_update"}, nil), "topics/absent does not exist", "create the topic",
+			pulled.override(jsonMap{"subscription_id": "new", "topic_id": "absent", "subscription_mode": "create_update"}, nil), "topics/absent does not exist", "create the topic",
 		},
 	}
 }
@@ -172,14 +172,14 @@ func faultyAccesses(t *testing.T, mosquitto *testenv.MQTTBroker) map[string]faul
 func TestEachWayIntoABrokerWorksBesideTriggersThatSayWhyTheyCannotConnect(t *testing.T) {
 	t.Parallel()
 	mosquitto, w := testenv.Mosquitto(t), newWorkspace(t, files{"f/p/events.sql": table("events", "append", eventColumns)})
-	sound, faulty := soundAccesses(t, w, mosquitto), faultyAccesses(t, mosquitto)
+	sound, faulty := validConnections(t, w, mosquitto), invalidConnections(t, mosquitto)
 	for name, c := range sound {
-		w.write(c.feeds(name, "events"))
+		w.write(c.triggerFiles(name, "events"))
 	}
 	for name, c := range faulty {
-		w.write(c.feeds(name, "events"))
+		w.write(c.triggerFiles(name, "events"))
 	}
-	h := w.hostBrokers(mockSTS(t)...)
+	h := w.startDev(mockSTS(t)...)
 	for name, c := range faulty {
 		cause, fix, _ := strings.Cut(h.awaitState(name, api.TriggerFailing).LastError, "\n  fix: ")
 		if !strings.Contains(cause, c.cause) || !strings.Contains(fix, c.fix) {
@@ -199,6 +199,6 @@ func TestEachWayIntoABrokerWorksBesideTriggersThatSayWhyTheyCannotConnect(t *tes
 		t.Errorf("a password is shown:\n%s", shown)
 	}
 	// A trigger needs no restart once its cause is gone.
-	w.write(faulty["mqtt5_password"].but(nil, sound["mqtt_qos0"].resource).feeds("mqtt5_password", "events"))
+	w.write(faulty["mqtt5_password"].override(nil, sound["mqtt_qos0"].resource).triggerFiles("mqtt5_password", "events"))
 	h.awaitState("mqtt5_password", api.TriggerRunning)
 }

@@ -37,8 +37,8 @@ func kafkaChannelOn(t *testing.T, server *testenv.KafkaBroker, partitions int32)
 	topic, client := server.NewTopic(t, partitions), server.Client(t)
 	return brokerChannel{
 		kind: "kafka", name: topic,
-		file:     keyed{"group_id": topic, "topics": []string{topic}, "filters": []any{}, "auto_offset_reset": "earliest"},
-		resource: keyed{"brokers": []string{server.Address}, "security": keyed{"label": "PLAINTEXT"}},
+		file:     jsonMap{"group_id": topic, "topics": []string{topic}, "filters": []any{}, "auto_offset_reset": "earliest"},
+		resource: jsonMap{"brokers": []string{server.Address}, "security": jsonMap{"label": "PLAINTEXT"}},
 		publish: func(messages ...brokerMessage) {
 			var records []*kgo.Record
 			for _, m := range messages {
@@ -47,7 +47,7 @@ func kafkaChannelOn(t *testing.T, server *testenv.KafkaBroker, partitions int32)
 					Headers: []kgo.RecordHeader{{Key: "trace", Value: []byte("t1")}},
 				})
 			}
-			succeeds(t, client.ProduceSync(t.Context(), records...).FirstErr())
+			noError(t, client.ProduceSync(t.Context(), records...).FirstErr())
 		},
 		drained: func() bool {
 			ends, err := kadm.NewClient(client).ListEndOffsets(t.Context(), topic)
@@ -55,7 +55,7 @@ func kafkaChannelOn(t *testing.T, server *testenv.KafkaBroker, partitions int32)
 			ends.Each(func(end kadm.ListedOffset) { total += end.Offset })
 			return err == nil && ends.Error() == nil && committedBy(client, topic) == total
 		},
-		disrupt: func(*brokerHost) { server.Restart(t) },
+		disrupt: func(*devServer) { server.Restart(t) },
 	}
 }
 
@@ -66,12 +66,12 @@ func committedBy(client *kgo.Client, group string) (total int64) {
 	return total
 }
 
-// cutting is the disruption of a channel that is read through a relay.
-func cutting(relay *testenv.Relay) func(*brokerHost) {
-	return func(h *brokerHost) {
+// cutAndHeal is the disruption of a channel that is read through a relay.
+func cutAndHeal(relay *testenv.Relay) func(*devServer) {
+	return func(h *devServer) {
 		relay.Cut()
 		contains(h.t, h.awaitState("events", api.TriggerFailing).LastError, "cannot reach", relay.Address)
-		relay.Mend()
+		relay.Heal()
 	}
 }
 
@@ -85,8 +85,8 @@ func sqsChannel(t *testing.T, suffix string) brokerChannel {
 	url, relay := must(client.CreateQueue(t.Context(), &sqs.CreateQueueInput{QueueName: &name, Attributes: attributes})).QueueUrl, testenv.NewRelay(t, address)
 	return brokerChannel{
 		kind: "sqs", name: name,
-		file:     keyed{"queue_url": strings.Replace(*url, address, relay.Address, 1), "aws_auth_resource_type": "credentials"},
-		resource: keyed{"awsAccessKeyId": "STATICKEY", "awsSecretAccessKey": testenv.BrokerPassword, "region": "eu-west-1"},
+		file:     jsonMap{"queue_url": strings.Replace(*url, address, relay.Address, 1), "aws_auth_resource_type": "credentials"},
+		resource: jsonMap{"awsAccessKeyId": "STATICKEY", "awsSecretAccessKey": testenv.BrokerPassword, "region": "eu-west-1"},
 		publish: func(messages ...brokerMessage) {
 			for _, m := range messages {
 				input := &sqs.SendMessageInput{QueueUrl: url, MessageBody: &m.payload, MessageAttributes: map[string]sqstypes.MessageAttributeValue{
@@ -95,14 +95,14 @@ func sqsChannel(t *testing.T, suffix string) brokerChannel {
 				if suffix == ".fifo" {
 					input.MessageGroupId, input.MessageDeduplicationId = &m.key, aws.String(rand.Text())
 				}
-				succeeds(t, second(client.SendMessage(t.Context(), input)))
+				noError(t, errOf(client.SendMessage(t.Context(), input)))
 			}
 		},
 		drained: func() bool {
 			counts := must(client.GetQueueAttributes(t.Context(), &sqs.GetQueueAttributesInput{QueueUrl: url, AttributeNames: []sqstypes.QueueAttributeName{"All"}})).Attributes
 			return counts["ApproximateNumberOfMessages"] == "0" && counts["ApproximateNumberOfMessagesNotVisible"] == "0"
 		},
-		disrupt: cutting(relay),
+		disrupt: cutAndHeal(relay),
 	}
 }
 
@@ -115,18 +115,18 @@ func natsChannel(t *testing.T, config string, signIn ...nats.Option) (brokerChan
 	t.Cleanup(conn.Close)
 	return brokerChannel{
 		kind: "nats", name: "orders.new",
-		file: keyed{"subjects": []string{"orders.>"}, "use_jetstream": false},
-		resource: keyed{
+		file: jsonMap{"subjects": []string{"orders.>"}, "use_jetstream": false},
+		resource: jsonMap{
 			"servers": []string{server.Address}, "require_tls": false,
-			"auth": keyed{"label": "USER_PASSWORD", "user": testenv.BrokerUser, "password": testenv.BrokerPassword},
+			"auth": jsonMap{"label": "USER_PASSWORD", "user": testenv.BrokerUser, "password": testenv.BrokerPassword},
 		},
 		publish: func(messages ...brokerMessage) {
 			for _, m := range messages {
-				succeeds(t, conn.PublishMsg(natsMessage(m)))
+				noError(t, conn.PublishMsg(natsMessage(m)))
 			}
-			succeeds(t, conn.FlushTimeout(time.Minute))
+			noError(t, conn.FlushTimeout(time.Minute))
 		},
-		disrupt: func(h *brokerHost) {
+		disrupt: func(h *devServer) {
 			server.Restart(t)
 			h.until("all have connected again", func() bool {
 				trigger := h.trigger("events")
@@ -151,10 +151,10 @@ func jetStreamChannel(t *testing.T) brokerChannel {
 	js := must(jetstream.New(conn, jetstream.WithDefaultTimeout(time.Minute)))
 	stream := must(js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "orders", Subjects: []string{"orders.>"}}))
 	consumer := must(stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "lake", AckWait: time.Second}))
-	c = c.but(keyed{"use_jetstream": true, "stream_name": "orders", "consumer_name": "lake"}, nil)
+	c = c.override(jsonMap{"use_jetstream": true, "stream_name": "orders", "consumer_name": "lake"}, nil)
 	c.publish = func(messages ...brokerMessage) {
 		for _, m := range messages {
-			succeeds(t, second(js.PublishMsg(t.Context(), natsMessage(m))))
+			noError(t, errOf(js.PublishMsg(t.Context(), natsMessage(m))))
 		}
 	}
 	c.drained = func() bool {
@@ -169,32 +169,32 @@ func mqttChannel(t *testing.T, server *testenv.MQTTBroker, version string, qos b
 	root := rand.Text()
 	return brokerChannel{
 		kind: "mqtt", name: root + "/new",
-		file:     keyed{"client_version": version, "subscribe_topics": []keyed{{"topic": root + "/+", "qos": fmt.Sprint("qos", qos)}}},
-		resource: hostAndPort("broker", server.Address).with(keyed{"credentials": keyed{"username": testenv.BrokerUser, "password": testenv.BrokerPassword}}),
+		file:     jsonMap{"client_version": version, "subscribe_topics": []jsonMap{{"topic": root + "/+", "qos": fmt.Sprint("qos", qos)}}},
+		resource: hostAndPort("broker", server.Address).with(jsonMap{"credentials": jsonMap{"username": testenv.BrokerUser, "password": testenv.BrokerPassword}}),
 		publish: func(messages ...brokerMessage) {
 			client := connectMQTT(t, server, "")
 			for _, m := range messages {
 				properties := &paho.PublishProperties{User: paho.UserProperties{{Key: "trace", Value: "t1"}}}
-				succeeds(t, second(client.Publish(t.Context(), &paho.Publish{Topic: root + "/new", QoS: qos, Payload: []byte(m.payload), Properties: properties})))
+				noError(t, errOf(client.Publish(t.Context(), &paho.Publish{Topic: root + "/new", QoS: qos, Payload: []byte(m.payload), Properties: properties})))
 			}
-			succeeds(t, client.Disconnect(&paho.Disconnect{}))
+			noError(t, client.Disconnect(&paho.Disconnect{}))
 		},
-		disrupt: func(*brokerHost) { server.Restart(t) },
+		disrupt: func(*devServer) { server.Restart(t) },
 	}
 }
 
 // connectMQTT starts a clean session, which ends any that the id had.
 func connectMQTT(t *testing.T, server *testenv.MQTTBroker, id string) *paho.Client {
 	client := paho.NewClient(paho.ClientConfig{Conn: must(net.Dial("tcp", server.Address)), PacketTimeout: time.Minute})
-	succeeds(t, second(client.Connect(t.Context(), &paho.Connect{
+	noError(t, errOf(client.Connect(t.Context(), &paho.Connect{
 		ClientID: id, CleanStart: true, Username: testenv.BrokerUser, UsernameFlag: true, Password: []byte(testenv.BrokerPassword), PasswordFlag: true,
 	})))
 	return client
 }
 
-func hostAndPort(hostKey, address string) keyed {
+func hostAndPort(hostKey, address string) jsonMap {
 	host, port, _ := net.SplitHostPort(address)
-	return keyed{hostKey: host, "port": must(strconv.Atoi(port))}
+	return jsonMap{hostKey: host, "port": must(strconv.Atoi(port))}
 }
 
 // amqpChannel is a queue that the trigger declares, and binds to a built-in exchange.
@@ -202,13 +202,13 @@ func amqpChannel(t *testing.T, withIDs bool) brokerChannel {
 	server, queue := testenv.RabbitMQ(t), rand.Text()
 	return brokerChannel{
 		kind: "amqp", name: queue,
-		file:     keyed{"queue_name": queue, "exchange": keyed{"exchange_name": "amq.topic", "routing_keys": []string{queue + ".*"}}},
-		resource: hostAndPort("host", server.Address).with(keyed{"username": testenv.BrokerUser, "password": testenv.BrokerPassword}),
+		file:     jsonMap{"queue_name": queue, "exchange": jsonMap{"exchange_name": "amq.topic", "routing_keys": []string{queue + ".*"}}},
+		resource: hostAndPort("host", server.Address).with(jsonMap{"username": testenv.BrokerUser, "password": testenv.BrokerPassword}),
 		publish: func(messages ...brokerMessage) {
 			conn := must(server.Dial())
 			defer conn.Close()
 			channel := must(conn.Channel())
-			succeeds(t, channel.Confirm(false))
+			noError(t, channel.Confirm(false))
 			var confirmations []*amqp.DeferredConfirmation
 			for _, m := range messages {
 				message := amqp.Publishing{Body: []byte(m.payload), DeliveryMode: amqp.Persistent, Headers: amqp.Table{"trace": "t1"}}
@@ -221,7 +221,7 @@ func amqpChannel(t *testing.T, withIDs bool) brokerChannel {
 				t.Fatal("RabbitMQ refused a message")
 			}
 		},
-		disrupt: func(*brokerHost) { server.Restart(t) },
+		disrupt: func(*devServer) { server.Restart(t) },
 	}
 }
 
@@ -234,12 +234,12 @@ const (
 func pullChannel(t *testing.T) (brokerChannel, *pstest.Server) {
 	server := pubsub.Start(t)
 	relay := testenv.NewRelay(t, server.Addr)
-	succeeds(t, second(server.GServer.CreateTopic(t.Context(), &pubsubpb.Topic{Name: pubsubTopic})),
-		second(server.GServer.CreateSubscription(t.Context(), &pubsubpb.Subscription{Name: pubsubSubscription, Topic: pubsubTopic, AckDeadlineSeconds: 1})))
+	noError(t, errOf(server.GServer.CreateTopic(t.Context(), &pubsubpb.Topic{Name: pubsubTopic})),
+		errOf(server.GServer.CreateSubscription(t.Context(), &pubsubpb.Subscription{Name: pubsubSubscription, Topic: pubsubTopic, AckDeadlineSeconds: 1})))
 	return brokerChannel{
 		kind: "gcp", name: pubsubSubscription,
-		file:     keyed{"topic_id": "orders", "subscription_id": "lake", "delivery_type": "pull", "subscription_mode": "existing"},
-		resource: keyed{"project_id": "shop", "emulator_host": relay.Address},
+		file:     jsonMap{"topic_id": "orders", "subscription_id": "lake", "delivery_type": "pull", "subscription_mode": "existing"},
+		resource: jsonMap{"project_id": "shop", "emulator_host": relay.Address},
 		publish: func(messages ...brokerMessage) {
 			for _, m := range messages {
 				server.PublishOrdered(pubsubTopic, []byte(m.payload), map[string]string{"trace": "t1"}, m.key)
@@ -248,6 +248,6 @@ func pullChannel(t *testing.T) (brokerChannel, *pstest.Server) {
 		drained: func() bool {
 			return !slices.ContainsFunc(server.Messages(), func(m *pstest.Message) bool { return m.Acks == 0 })
 		},
-		disrupt: cutting(relay),
+		disrupt: cutAndHeal(relay),
 	}, server
 }

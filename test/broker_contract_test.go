@@ -53,7 +53,7 @@ func TestEveryBrokerKeepsItsGuaranteeThroughKillsAndARestart(t *testing.T) {
 	for name, kind := range contractKinds() {
 		tests[name] = func(t *testing.T) { keepContract(t, kind.open(t), kind.guarantee) }
 	}
-	sideBySide(t, tests)
+	runConcurrently(t, tests)
 }
 
 // contractRun is a trigger under trial.
@@ -62,12 +62,12 @@ type contractRun struct {
 	brokerChannel
 	promised guarantee
 	sent     []brokerMessage
-	// owed are those that must arrive.
-	owed []brokerMessage
+	// required are those that must arrive.
+	required []brokerMessage
 }
 
 func keepContract(t *testing.T, c brokerChannel, promised guarantee) {
-	r := &contractRun{workspace: newWorkspace(t, c.loads("events", eventColumns)), brokerChannel: c, promised: promised}
+	r := &contractRun{workspace: newWorkspace(t, c.loaderFiles("events", eventColumns)), brokerChannel: c, promised: promised}
 	// In this order, each kill finds a record that no earlier process has handed off.
 	points := []string{faults.AfterAck, faults.BeforeAck, faults.AfterHandOff, faults.BeforeHandOff}
 	for _, point := range points {
@@ -97,8 +97,8 @@ func keepContract(t *testing.T, c brokerChannel, promised guarantee) {
 	}
 }
 
-func (r *contractRun) host(env ...string) *brokerHost {
-	h := r.hostBrokers(env...)
+func (r *contractRun) host(env ...string) *devServer {
+	h := r.startDev(env...)
 	if r.follow != nil {
 		r.follow(h.url, "events")
 	}
@@ -109,14 +109,14 @@ func (r *contractRun) host(env ...string) *brokerHost {
 // waveSize is how many messages are sent at a time.
 const waveSize = 6
 
-// send publishes a wave, of which even a broker that may lose messages owes the first so many.
+// send publishes a wave, whose first sure messages must arrive even from a broker that may lose some.
 func (r *contractRun) send(sure int) {
 	wave := numbered(len(r.sent), len(r.sent)+waveSize)
 	r.publish(wave...)
 	if r.promised.noLoss {
 		sure = len(wave)
 	}
-	r.sent, r.owed = append(r.sent, wave...), append(r.owed, wave[:sure]...)
+	r.sent, r.required = append(r.sent, wave...), append(r.required, wave[:sure]...)
 }
 
 func (r *contractRun) killAt(point string) {
@@ -130,18 +130,18 @@ func (r *contractRun) killAt(point string) {
 }
 
 // check sends a last wave behind whatever the broker sends again, and holds the table to the guarantee.
-func (r *contractRun) check(h *brokerHost) (got []string) {
+func (r *contractRun) check(h *devServer) (got []string) {
 	r.t.Helper()
 	r.send(waveSize)
 	if r.drained != nil {
 		h.until("the broker is drained", r.drained)
 	}
-	h.until("all that is owed has been loaded", func() bool {
+	h.until("all that must arrive has been loaded", func() bool {
 		if h.trigger("events").Waiting > 0 {
 			return false
 		}
 		got = strings.Fields(h.value("SELECT string_agg(payload, ' ' ORDER BY rowid) FROM events"))
-		return !slices.ContainsFunc(r.owed, func(m brokerMessage) bool { return !slices.Contains(got, m.payload) })
+		return !slices.ContainsFunc(r.required, func(m brokerMessage) bool { return !slices.Contains(got, m.payload) })
 	})
 	latest := map[byte]string{}
 	for i, payload := range got {

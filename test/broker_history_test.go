@@ -17,8 +17,8 @@ import (
 	"github.com/millrace/millrace/internal/testenv"
 )
 
-// awaitDecision waits until a trigger has stopped for a cause, and offers both ways on.
-func (h *brokerHost) awaitDecision(name, cause string) {
+// awaitNeedsResync waits until a trigger has stopped for a cause, and offers both ways on.
+func (h *devServer) awaitNeedsResync(name, cause string) {
 	h.t.Helper()
 	h.until(name+" needs a resync, as "+cause, func() bool {
 		shown := h.trigger(name)
@@ -28,7 +28,7 @@ func (h *brokerHost) awaitDecision(name, cause string) {
 }
 
 // awaitRows waits for so many rows, with so many payloads among them.
-func (h *brokerHost) awaitRows(table string, rows, payloads int) {
+func (h *devServer) awaitRows(table string, rows, payloads int) {
 	h.t.Helper()
 	h.awaitValue("SELECT count(*) || ' ' || count(DISTINCT payload) FROM "+table, fmt.Sprint(rows, payloads))
 }
@@ -39,36 +39,36 @@ func TestAKafkaTopicThatMayBeAMirrorWaitsForADecision(t *testing.T) {
 	admin, w := kadm.NewClient(server.Client(t)), newWorkspace(t, nil)
 	names := []string{"onward", "anew", "unsynced"}
 	for _, name := range names {
-		w.write(c.but(keyed{"group_id": c.name + name}, nil).loads(name, eventColumns))
+		w.write(c.override(jsonMap{"group_id": c.name + name}, nil).loaderFiles(name, eventColumns))
 	}
 	written := time.Now()
 	c.publish(numbered(0, 10)...)
-	h := w.hostBrokers()
+	h := w.startDev()
 	for _, name := range names {
 		h.awaitRows(name, 10, 10)
 		w.ok("triggers", "pause", name)
 	}
 
 	// A mirror keeps the records' times, and not their offsets. This one begins at the third record.
-	succeeds(t, second(admin.DeleteTopic(t.Context(), c.name)))
+	noError(t, errOf(admin.DeleteTopic(t.Context(), c.name)))
 	server.CreateTopic(t, c.name, 1)
 	mirror := server.Client(t, kgo.DefaultProduceTopic(c.name))
 	for _, m := range numbered(2, 15) {
-		succeeds(t, mirror.ProduceSync(t.Context(), &kgo.Record{Value: []byte(m.payload), Timestamp: written}).FirstErr())
+		noError(t, mirror.ProduceSync(t.Context(), &kgo.Record{Value: []byte(m.payload), Timestamp: written}).FirstErr())
 	}
 	var translated kadm.Offsets
 	translated.AddOffset(c.name, 0, 8, -1)
-	succeeds(t, admin.CommitAllOffsets(t.Context(), c.name+"onward", translated), admin.CommitAllOffsets(t.Context(), c.name+"anew", translated))
+	noError(t, admin.CommitAllOffsets(t.Context(), c.name+"onward", translated), admin.CommitAllOffsets(t.Context(), c.name+"anew", translated))
 	for _, name := range names {
 		w.ok("triggers", "resume", name)
 	}
-	h.awaitDecision("onward", "has a new id, and the group "+c.name+"onward has offsets in it")
-	h.awaitDecision("unsynced", "records as old as those that were read")
+	h.awaitNeedsResync("onward", "has a new id, and the group "+c.name+"onward has offsets in it")
+	h.awaitNeedsResync("unsynced", "records as old as those that were read")
 	h.kill()
 	w.exits(1, "pipeline", "status", "p").says("has a new id", "`millrace triggers resync f/p/onward.kafka`", "--from-start")
-	h = w.hostBrokers()
+	h = w.startDev()
 	for _, name := range names {
-		h.awaitDecision(name, "has a new id")
+		h.awaitNeedsResync(name, "has a new id")
 		h.awaitRows(name, 10, 10)
 	}
 
@@ -77,7 +77,7 @@ func TestAKafkaTopicThatMayBeAMirrorWaitsForADecision(t *testing.T) {
 	w.ok("triggers", "resync", "anew", "--from-start")
 	h.awaitRows("anew", 23, 15)
 	h.awaitState("anew", api.TriggerRunning)
-	succeeds(t, admin.CommitAllOffsets(t.Context(), c.name+"unsynced", translated))
+	noError(t, admin.CommitAllOffsets(t.Context(), c.name+"unsynced", translated))
 	w.ok("triggers", "resync", "unsynced")
 	h.awaitRows("unsynced", 15, 15)
 	w.ok("pipeline", "status", "p")
@@ -92,28 +92,28 @@ func TestAKafkaLogThatWasCutBackWaitsForADecision(t *testing.T) {
 	}
 	sizes := map[string]int64{}
 	for name, c := range topics {
-		w.write(c.loads(name, eventColumns))
+		w.write(c.loaderFiles(name, eventColumns))
 		c.publish(numbered(0, 10)...)
 		sizes[name] = must(os.Stat(segment(name))).Size()
 		c.publish(numbered(10, 20)...)
 	}
-	h := w.hostBrokers()
+	h := w.startDev()
 	for name, c := range topics {
-		h.awaitOnce(name, c, 20)
+		h.awaitLoadedOnce(name, c, 20)
 	}
 	h.kill()
-	succeeds(t, server.Kill(), os.Truncate(segment("shorter"), sizes["shorter"]), os.Truncate(segment("regrown"), sizes["regrown"]), server.Start())
+	noError(t, server.Kill(), os.Truncate(segment("shorter"), sizes["shorter"]), os.Truncate(segment("regrown"), sizes["regrown"]), server.Start())
 	for name, count := range map[string]int{"shorter": 5, "regrown": 15, "intact": 5} {
 		producer := server.Client(t, kgo.DefaultProduceTopic(topics[name].name))
 		for _, m := range numbered(20, 20+count) {
-			succeeds(t, producer.ProduceSync(t.Context(), kgo.StringRecord(m.payload)).FirstErr())
+			noError(t, producer.ProduceSync(t.Context(), kgo.StringRecord(m.payload)).FirstErr())
 		}
 	}
 
-	h = w.hostBrokers()
-	h.awaitDecision("shorter", "was read up to offset 19, and now ends before it")
-	h.awaitDecision("regrown", "has another record at offset 19")
-	h.awaitOnce("intact", topics["intact"], 25)
+	h = w.startDev()
+	h.awaitNeedsResync("shorter", "was read up to offset 19, and now ends before it")
+	h.awaitNeedsResync("regrown", "has another record at offset 19")
+	h.awaitLoadedOnce("intact", topics["intact"], 25)
 	// The group's offset has a leader epoch, by which the broker tells where the log was cut.
 	w.ok("triggers", "resync", "regrown")
 	h.awaitRows("regrown", 35, 35)
@@ -122,22 +122,22 @@ func TestAKafkaLogThatWasCutBackWaitsForADecision(t *testing.T) {
 	h.awaitRows("shorter", 25, 25)
 }
 
-// jetStreamSite is a stream whose consumer the trigger makes.
-type jetStreamSite struct {
+// jetStreamSource is a stream whose consumer the trigger makes.
+type jetStreamSource struct {
 	brokerChannel
 	t      *testing.T
 	server *testenv.Server
 }
 
-func newJetStreamSite(t *testing.T, config string, auth keyed) *jetStreamSite {
-	s := &jetStreamSite{t: t, server: testenv.NATSServer(t, config)}
+func newJetStreamSource(t *testing.T, config string, auth jsonMap) *jetStreamSource {
+	s := &jetStreamSource{t: t, server: testenv.NATSServer(t, config)}
 	s.brokerChannel = brokerChannel{
-		kind: "nats", resource: keyed{"servers": []string{s.server.Address}, "auth": auth},
-		file: keyed{"subjects": []string{"orders.>"}, "use_jetstream": true, "stream_name": "orders", "consumer_name": "lake"},
+		kind: "nats", resource: jsonMap{"servers": []string{s.server.Address}, "auth": auth},
+		file: jsonMap{"subjects": []string{"orders.>"}, "use_jetstream": true, "stream_name": "orders", "consumer_name": "lake"},
 		publish: func(messages ...brokerMessage) {
 			js := s.client()
 			for _, m := range messages {
-				succeeds(t, second(js.PublishMsg(t.Context(), natsMessage(m))))
+				noError(t, errOf(js.PublishMsg(t.Context(), natsMessage(m))))
 			}
 		},
 		drained: func() bool {
@@ -151,67 +151,67 @@ func newJetStreamSite(t *testing.T, config string, auth keyed) *jetStreamSite {
 	return s
 }
 
-func (s *jetStreamSite) client() jetstream.JetStream {
+func (s *jetStreamSource) client() jetstream.JetStream {
 	conn := must(nats.Connect(s.server.Address, nats.UserInfo(testenv.BrokerUser, testenv.BrokerPassword), nats.NoReconnect()))
 	s.t.Cleanup(conn.Close)
 	return must(jetstream.New(conn, jetstream.WithDefaultTimeout(time.Minute)))
 }
 
-func (s *jetStreamSite) create() {
+func (s *jetStreamSource) create() {
 	must(s.client().CreateStream(s.t.Context(), jetstream.StreamConfig{Name: "orders", Subjects: []string{"orders.>"}}))
 }
 
 func TestAJetStreamStreamThatIsRestoredOrCopiedWaitsAndOneMadeAgainIsRead(t *testing.T) {
 	t.Parallel()
-	s, saved := newJetStreamSite(t, "", nil), t.TempDir()
-	w := newWorkspace(t, s.loads("events", eventColumns))
+	s, saved := newJetStreamSource(t, "", nil), t.TempDir()
+	w := newWorkspace(t, s.loaderFiles("events", eventColumns))
 	s.publish(numbered(0, 10)...)
-	h := w.hostBrokers()
-	h.awaitOnce("events", s.brokerChannel, 10)
-	succeeds(t, s.server.Kill(), os.CopyFS(saved, os.DirFS(filepath.Join(s.server.Folder(), "jetstream"))), s.server.Start())
+	h := w.startDev()
+	h.awaitLoadedOnce("events", s.brokerChannel, 10)
+	noError(t, s.server.Kill(), os.CopyFS(saved, os.DirFS(filepath.Join(s.server.Folder(), "jetstream"))), s.server.Start())
 	s.publish(numbered(10, 20)...)
-	h.awaitOnce("events", s.brokerChannel, 20)
+	h.awaitLoadedOnce("events", s.brokerChannel, 20)
 
 	w.ok("triggers", "pause", "events")
-	succeeds(t, s.server.Kill(), s.server.Lose("jetstream"), os.CopyFS(filepath.Join(s.server.Folder(), "jetstream"), os.DirFS(saved)), s.server.Start())
+	noError(t, s.server.Kill(), s.server.Remove("jetstream"), os.CopyFS(filepath.Join(s.server.Folder(), "jetstream"), os.DirFS(saved)), s.server.Start())
 	s.publish(numbered(20, 35)...)
 	w.ok("triggers", "resume", "events")
-	h.awaitDecision("events", "no longer has the message that was read at sequence 20")
+	h.awaitNeedsResync("events", "no longer has the message that was read at sequence 20")
 	h.awaitRows("events", 20, 20)
 	w.ok("triggers", "resync", "events")
-	h.awaitOnce("events", s.brokerChannel, 35)
+	h.awaitLoadedOnce("events", s.brokerChannel, 35)
 	w.ok("triggers", "resync", "events", "--from-start")
-	h.until("the stream has been read again", func() bool { return w.hasLeftOut("events") })
-	h.awaitOnce("events", s.brokerChannel, 35)
+	h.until("the stream has been read again", func() bool { return w.skippedLoadedRecords("events") })
+	h.awaitLoadedOnce("events", s.brokerChannel, 35)
 
 	w.ok("triggers", "pause", "events")
-	succeeds(t, s.client().DeleteStream(t.Context(), "orders"))
+	noError(t, s.client().DeleteStream(t.Context(), "orders"))
 	s.create()
 	s.publish(numbered(35, 40)...)
 	w.ok("triggers", "resume", "events")
-	h.awaitOnce("events", s.brokerChannel, 40)
+	h.awaitLoadedOnce("events", s.brokerChannel, 40)
 	h.awaitWarning("events", "was deleted and made again")
 
 	mirror := must(s.client().CreateStream(t.Context(), jetstream.StreamConfig{Name: "copy", Mirror: &jetstream.StreamSource{Name: "orders"}}))
 	h.until("the mirror has caught up", func() bool { return must(mirror.Info(t.Context())).State.Msgs == 5 })
-	w.write(s.but(keyed{"stream_name": "copy"}, nil).feeds("events", "events"))
-	h.awaitDecision("events", `is a copy of "orders", which was read up to sequence 5`)
+	w.write(s.override(jsonMap{"stream_name": "copy"}, nil).triggerFiles("events", "events"))
+	h.awaitNeedsResync("events", `is a copy of "orders", which was read up to sequence 5`)
 }
 
 func TestAJetStreamUserWhoMayOnlyConsumeIsStillServed(t *testing.T) {
 	t.Parallel()
-	s := newJetStreamSite(t, fmt.Sprintf(`authorization {users: [{user: %q, password: %q},
+	s := newJetStreamSource(t, fmt.Sprintf(`authorization {users: [{user: %q, password: %q},
 		{user: reader, password: reader, permissions: {publish: ["$JS.API.CONSUMER.>", "$JS.ACK.>"]}}]}`, testenv.BrokerUser, testenv.BrokerPassword),
-		keyed{"user": "reader", "password": "reader"})
-	w := newWorkspace(t, s.loads("events", eventColumns))
-	w.write(s.but(keyed{"use_jetstream": false, "subjects": []string{"other"}}, nil).loads("core", eventColumns))
+		jsonMap{"user": "reader", "password": "reader"})
+	w := newWorkspace(t, s.loaderFiles("events", eventColumns))
+	w.write(s.override(jsonMap{"use_jetstream": false, "subjects": []string{"other"}}, nil).loaderFiles("core", eventColumns))
 	s.publish(numbered(0, 5)...)
-	h := w.hostBrokers()
-	h.awaitOnce("events", s.brokerChannel, 5)
+	h := w.startDev()
+	h.awaitLoadedOnce("events", s.brokerChannel, 5)
 	w.ok("triggers", "pause", "events")
 	s.publish(numbered(5, 10)...)
 	w.ok("triggers", "resume", "events")
-	h.awaitOnce("events", s.brokerChannel, 10)
+	h.awaitLoadedOnce("events", s.brokerChannel, 10)
 	h.awaitWarning("events", "allow the user $JS.API.STREAM.INFO.orders")
 	w.exits(1, "triggers", "resync", "core", "--from-start").says("cannot be read from the start")
 }
@@ -219,23 +219,23 @@ func TestAJetStreamUserWhoMayOnlyConsumeIsStillServed(t *testing.T) {
 func TestABrokersNeedOfAResyncShowsInStatusWhileNoSourceRuns(t *testing.T) {
 	t.Parallel()
 	server, c := testenv.Kafka(t), kafkaChannel(t, 1)
-	admin, w := kadm.NewClient(server.Client(t)), newWorkspace(t, c.loads("clicks", eventColumns))
+	admin, w := kadm.NewClient(server.Client(t)), newWorkspace(t, c.loaderFiles("clicks", eventColumns))
 	c.publish(numbered(0, 10)...)
-	h := w.hostBrokers()
+	h := w.startDev()
 	h.awaitRows("clicks", 10, 10)
 	w.ok("triggers", "pause", "clicks")
 
-	succeeds(t, second(admin.DeleteTopic(t.Context(), c.name)))
+	noError(t, errOf(admin.DeleteTopic(t.Context(), c.name)))
 	server.CreateTopic(t, c.name, 1)
 	var offsets kadm.Offsets
 	offsets.AddOffset(c.name, 0, 0, -1)
 	testenv.Eventually(t, "the group takes an offset", func() bool { return admin.CommitAllOffsets(t.Context(), c.name, offsets) == nil })
 	w.ok("triggers", "resume", "clicks")
-	h.awaitDecision("clicks", "has a new id")
+	h.awaitNeedsResync("clicks", "has a new id")
 	h.kill()
 	w.exits(1, "pipeline", "status", "p").says("has a new id", "millrace triggers resync f/p/clicks")
 
 	w.ok("triggers", "resync", "clicks")
-	w.hostBrokers()
+	w.startDev()
 	testenv.Eventually(t, "the status is good", func() bool { return w.start("pipeline", "status", "p").succeeded() })
 }

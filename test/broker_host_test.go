@@ -16,16 +16,16 @@ import (
 	"github.com/millrace/millrace/internal/testenv"
 )
 
-// keyed is a trigger file, or a resource's value.
-type keyed map[string]any
+// jsonMap is a trigger file, or a resource's value.
+type jsonMap map[string]any
 
-func (k keyed) with(changes keyed) keyed {
+func (k jsonMap) with(changes jsonMap) jsonMap {
 	merged := maps.Clone(k)
 	maps.Copy(merged, changes)
 	return merged
 }
 
-func (k keyed) String() string { return string(must(json.MarshalIndent(k, "", "  "))) }
+func (k jsonMap) String() string { return string(must(json.MarshalIndent(k, "", "  "))) }
 
 // brokerMessage is what a test publishes. Where it can, it also has the header trace: t1.
 type brokerMessage struct{ key, payload string }
@@ -42,36 +42,36 @@ func numbered(from, to int) (messages []brokerMessage) {
 // brokerChannel is a topic or a queue of a real broker, with what a trigger needs to read it.
 type brokerChannel struct {
 	kind, name     string
-	file, resource keyed
+	file, resource jsonMap
 	// publish returns once the broker has the messages.
 	publish func(...brokerMessage)
 	// drained says that the broker has nothing more to send, again or anew. It is nil where the broker cannot tell.
 	drained func() bool
 	// disrupt restarts the broker, or cuts the connection to one that keeps nothing on disk.
-	disrupt func(*brokerHost)
+	disrupt func(*devServer)
 	// follow, if set, is told where each new process listens.
 	follow func(url, trigger string)
 }
 
-// but gives the channel with some keys of its file and of its resource changed.
-func (c brokerChannel) but(file, resource keyed) brokerChannel {
+// override gives the channel with some keys of its file and of its resource changed.
+func (c brokerChannel) override(file, resource jsonMap) brokerChannel {
 	c.file, c.resource = c.file.with(file), c.resource.with(resource)
 	return c
 }
 
-// feeds gives the files of the trigger f/p/<name>, which starts f/p/<script>.
-func (c brokerChannel) feeds(name, script string) files {
+// triggerFiles gives the files of the trigger f/p/<name>, which starts f/p/<script>.
+func (c brokerChannel) triggerFiles(name, script string) files {
 	field := strings.Replace(c.kind, "sqs", "aws", 1) + "_resource_path"
-	file := keyed{"script_path": "f/p/" + script, "is_flow": false, field: "f/p/" + name + "_server", "batch": keyed{"max_wait": "50ms"}}
+	file := jsonMap{"script_path": "f/p/" + script, "is_flow": false, field: "f/p/" + name + "_server", "batch": jsonMap{"max_wait": "50ms"}}
 	return files{
 		"f/p/" + name + "." + c.kind + "_trigger.yaml": file.with(c.file).String(),
-		"f/p/" + name + "_server.resource.yaml":        keyed{"resource_type": c.kind, "value": c.resource}.String(),
+		"f/p/" + name + "_server.resource.yaml":        jsonMap{"resource_type": c.kind, "value": c.resource}.String(),
 	}
 }
 
-// loads gives a trigger and a node of the same name, which appends the query's rows to a table of that name.
-func (c brokerChannel) loads(name, query string) files {
-	content := c.feeds(name, name)
+// loaderFiles gives a trigger and a node of the same name, which appends the query's rows to a table of that name.
+func (c brokerChannel) loaderFiles(name, query string) files {
+	content := c.triggerFiles(name, name)
 	content["f/p/"+name+".sql"] = "-- pipeline\n-- on " + c.kind + "\n-- materialize ducklake://main/" + name + " append\n" + query
 	return content
 }
@@ -79,8 +79,8 @@ func (c brokerChannel) loads(name, query string) files {
 // eventColumns are those of trigger_events that most tests keep.
 const eventColumns = `SELECT payload, source, "partition", "offset" FROM trigger_events`
 
-// brokerHost is `pipeline dev`. Tests wait on it through its API, which costs less than a command for each look.
-type brokerHost struct {
+// devServer is `pipeline dev`. Tests wait on it through its API, which costs less than a command for each look.
+type devServer struct {
 	*process
 	t   *testing.T
 	url string
@@ -89,12 +89,12 @@ type brokerHost struct {
 
 var listeningAt = regexp.MustCompile(`the API is at (http://[\d.:]+\d)`)
 
-// hostBrokers returns once the API is up, or the process has been killed.
-func (w *workspace) hostBrokers(env ...string) *brokerHost {
+// startDev returns once the API is up, or the process has been killed.
+func (w *workspace) startDev(env ...string) *devServer {
 	w.t.Helper()
 	// The machine's own AWS settings play no part.
 	env = append(append(env, w.env...), "AWS_CONFIG_FILE="+os.DevNull, "AWS_SHARED_CREDENTIALS_FILE="+os.DevNull, "PUBSUB_EMULATOR_HOST=")
-	h := &brokerHost{t: w.t, process: launch(w.t, w.dir, env, "millrace", "pipeline", "dev", "--port", "0")}
+	h := &devServer{t: w.t, process: launch(w.t, w.dir, env, "millrace", "pipeline", "dev", "--port", "0")}
 	testenv.Eventually(w.t, "the API is up", func() bool {
 		if found := listeningAt.FindStringSubmatch(h.stdout.String() + h.stderr.String()); found != nil {
 			h.url = found[1]
@@ -107,12 +107,12 @@ func (w *workspace) hostBrokers(env ...string) *brokerHost {
 }
 
 // within gives the host to a subtest.
-func (h brokerHost) within(t *testing.T) *brokerHost {
+func (h devServer) within(t *testing.T) *devServer {
 	h.t = t
 	return &h
 }
 
-func (h *brokerHost) until(what string, holds func() bool) {
+func (h *devServer) until(what string, holds func() bool) {
 	h.t.Helper()
 	testenv.Eventually(h.t, what, func() bool {
 		if h.hasExited() {
@@ -123,7 +123,7 @@ func (h *brokerHost) until(what string, holds func() bool) {
 }
 
 // trigger is empty if the process does not answer.
-func (h *brokerHost) trigger(name string) api.Trigger {
+func (h *devServer) trigger(name string) api.Trigger {
 	list, _ := h.api.Triggers(h.t.Context())
 	for _, t := range list.Triggers {
 		if path.Base(t.Path) == name {
@@ -133,19 +133,19 @@ func (h *brokerHost) trigger(name string) api.Trigger {
 	return api.Trigger{}
 }
 
-func (h *brokerHost) awaitState(name string, state api.TriggerState) (found api.Trigger) {
+func (h *devServer) awaitState(name string, state api.TriggerState) (found api.Trigger) {
 	h.t.Helper()
 	h.until(name+" is "+string(state), func() bool { found = h.trigger(name); return found.State == state })
 	return found
 }
 
-func (h *brokerHost) awaitWarning(name, part string) {
+func (h *devServer) awaitWarning(name, part string) {
 	h.t.Helper()
 	h.until(name+" warns of "+part, func() bool { return strings.Contains(strings.Join(h.trigger(name).Warnings, "\n"), part) })
 }
 
 // value gives the one value of a query as text, or the error, as for a table that is not there yet.
-func (h *brokerHost) value(sql string) string {
+func (h *devServer) value(sql string) string {
 	result, err := h.api.Query(h.t.Context(), api.QueryRequest{SQL: "SELECT (" + sql + ")::TEXT AS v"})
 	var rows []struct{ V string }
 	if err != nil || json.Unmarshal(result.Rows, &rows) != nil {
@@ -154,7 +154,7 @@ func (h *brokerHost) value(sql string) string {
 	return rows[0].V
 }
 
-func (h *brokerHost) awaitValue(sql, want string) {
+func (h *devServer) awaitValue(sql, want string) {
 	h.t.Helper()
 	var got string
 	defer func() {
@@ -165,22 +165,22 @@ func (h *brokerHost) awaitValue(sql, want string) {
 	h.until(sql+" is "+want, func() bool { got = h.value(sql); return got == want })
 }
 
-// awaitOnce waits until the broker has nothing more, and the table has so many rows with as many payloads.
-func (h *brokerHost) awaitOnce(table string, c brokerChannel, count int) {
+// awaitLoadedOnce waits until the broker has nothing more, and the table has so many rows with as many payloads.
+func (h *devServer) awaitLoadedOnce(table string, c brokerChannel, count int) {
 	h.t.Helper()
 	h.until("the broker is drained", c.drained)
 	h.until("the inbox is empty", func() bool { t := h.trigger(table); return t.Path != "" && t.Waiting == 0 })
 	h.awaitRows(table, count, count)
 }
 
-func (h *brokerHost) awaitKill() {
+func (h *devServer) awaitKill() {
 	h.t.Helper()
 	testenv.Eventually(h.t, "the process reaches the point at which it is killed", h.hasExited)
 	h.expectExit(-1)
 }
 
-// sideBySide runs subtests that mostly wait for a broker, more at once than -parallel would.
-func sideBySide(t *testing.T, tests map[string]func(*testing.T)) {
+// runConcurrently runs subtests that mostly wait for a broker, more at once than -parallel would.
+func runConcurrently(t *testing.T, tests map[string]func(*testing.T)) {
 	var all sync.WaitGroup
 	for name, test := range tests {
 		all.Go(func() { t.Run(name, test) })

@@ -20,10 +20,10 @@ import (
 
 func TestAKafkaBacklogWhoseScriptFailsOnceLandsInAFewCommits(t *testing.T) {
 	t.Parallel()
-	c := kafkaChannel(t, 3).but(keyed{"batch": keyed{"max_records": 2500, "max_wait": "1s"}}, nil)
+	c := kafkaChannel(t, 3).override(jsonMap{"batch": jsonMap{"max_records": 2500, "max_wait": "1s"}}, nil)
 	c.publish(numbered(0, 10_000)...)
-	w := newWorkspace(t, c.loads("events", eventColumns+", read_csv('s3:///needed.csv')"))
-	h := w.hostBrokers()
+	w := newWorkspace(t, c.loaderFiles("events", eventColumns+", read_csv('s3:///needed.csv')"))
+	h := w.startDev()
 	held := h.awaitState("events", api.TriggerBlocked).BlockedBy
 	// The offsets are committed though no row has landed, because the batches are safe in the inbox.
 	h.until("the group has committed everything", c.drained)
@@ -31,7 +31,7 @@ func TestAKafkaBacklogWhoseScriptFailsOnceLandsInAFewCommits(t *testing.T) {
 
 	w.store(files{"needed.csv": "n\n1\n"})
 	w.ok("runs", "retry", held)
-	h.awaitOnce("events", c, 10_000)
+	h.awaitLoadedOnce("events", c, 10_000)
 	if commits := must(strconv.Atoi(h.value("SELECT count(DISTINCT snapshot_id) FROM events"))); commits > 10 {
 		t.Errorf("the rows landed in %d commits", commits)
 	}
@@ -43,38 +43,38 @@ func TestAKafkaBacklogWhoseScriptFailsOnceLandsInAFewCommits(t *testing.T) {
 
 func TestKafkaRecordsThatWereNeverCommittedAreNotLoadedAgain(t *testing.T) {
 	t.Parallel()
-	c := kafkaChannel(t, 1).but(keyed{"batch": keyed{"max_records": 100, "max_wait": "1m"}}, nil)
+	c := kafkaChannel(t, 1).override(jsonMap{"batch": jsonMap{"max_records": 100, "max_wait": "1m"}}, nil)
 	c.publish(numbered(0, 100)...)
-	w := newWorkspace(t, c.loads("events", eventColumns))
-	w.hostBrokers(faults.Variable + "=" + faults.BeforeAck).awaitKill()
+	w := newWorkspace(t, c.loaderFiles("events", eventColumns))
+	w.startDev(faults.Variable + "=" + faults.BeforeAck).awaitKill()
 	if committed := committedBy(testenv.Kafka(t).Client(t), c.name); committed != 0 {
 		t.Fatalf("the group is at %d, so nothing would be sent again", committed)
 	}
 	c.publish(numbered(100, 150)...)
-	w.write(c.but(keyed{"batch": keyed{"max_records": 7}}, nil).feeds("events", "events"))
-	w.hostBrokers().awaitOnce("events", c, 150)
+	w.write(c.override(jsonMap{"batch": jsonMap{"max_records": 7}}, nil).triggerFiles("events", "events"))
+	w.startDev().awaitLoadedOnce("events", c, 150)
 }
 
 func TestKafkaIsReadCommittedAndFiltered(t *testing.T) {
 	t.Parallel()
 	c := kafkaChannel(t, 1)
-	w := newWorkspace(t, c.loads("events", eventColumns))
-	w.write(c.but(keyed{"group_id": c.name + "-filtered", "filter_logic": "or", "filters": []keyed{
-		{"key": "n", "value": 5}, {"all_of": []keyed{{"path": "shop.open", "value": true}, {"none_of": []keyed{{"key": "n", "value": 6}}}}},
-	}}, nil).loads("filtered", eventColumns))
+	w := newWorkspace(t, c.loaderFiles("events", eventColumns))
+	w.write(c.override(jsonMap{"group_id": c.name + "-filtered", "filter_logic": "or", "filters": []jsonMap{
+		{"key": "n", "value": 5}, {"all_of": []jsonMap{{"path": "shop.open", "value": true}, {"none_of": []jsonMap{{"key": "n", "value": 6}}}}},
+	}}, nil).loaderFiles("filtered", eventColumns))
 	producer := testenv.Kafka(t).Client(t, kgo.TransactionalID(c.name), kgo.DefaultProduceTopic(c.name))
 	begin := func(from, to int) {
-		succeeds(t, producer.BeginTransaction())
+		noError(t, producer.BeginTransaction())
 		for n := from; n < to; n++ {
-			succeeds(t, producer.ProduceSync(t.Context(), kgo.StringRecord(fmt.Sprintf(`{"n": %d, "shop": {"open": %t}}`, n, n != 5))).FirstErr())
+			noError(t, producer.ProduceSync(t.Context(), kgo.StringRecord(fmt.Sprintf(`{"n": %d, "shop": {"open": %t}}`, n, n != 5))).FirstErr())
 		}
 	}
 	begin(0, 5)
-	h := w.hostBrokers()
+	h := w.startDev()
 	h.until("the partition is assigned", func() bool { return h.trigger("events").Position != "" })
-	succeeds(t, producer.EndTransaction(t.Context(), kgo.TryAbort))
+	noError(t, producer.EndTransaction(t.Context(), kgo.TryAbort))
 	begin(5, 8)
-	succeeds(t, producer.EndTransaction(t.Context(), kgo.TryCommit))
+	noError(t, producer.EndTransaction(t.Context(), kgo.TryCommit))
 
 	const numbers = "SELECT list(payload->>'n' ORDER BY rowid) FROM "
 	h.awaitValue(numbers+"events", "[5, 6, 7]")
@@ -89,64 +89,64 @@ func TestKafkaIsReadCommittedAndFiltered(t *testing.T) {
 func TestKafkaReportsWhatWasDeletedBeforeItWasRead(t *testing.T) {
 	t.Parallel()
 	server := testenv.Kafka(t)
-	c, admin := kafkaChannel(t, 1).but(keyed{"auto_offset_reset": "latest"}, nil), kadm.NewClient(server.Client(t))
-	w := newWorkspace(t, c.loads("events", eventColumns))
-	h := w.hostBrokers()
+	c, admin := kafkaChannel(t, 1).override(jsonMap{"auto_offset_reset": "latest"}, nil), kadm.NewClient(server.Client(t))
+	w := newWorkspace(t, c.loaderFiles("events", eventColumns))
+	h := w.startDev()
 	h.awaitState("events", api.TriggerRunning)
 	c.publish(numbered(0, 10)...)
-	h.awaitOnce("events", c, 10)
+	h.awaitLoadedOnce("events", c, 10)
 
 	w.ok("triggers", "pause", "events")
 	c.publish(numbered(10, 60)...)
 	var upTo kadm.Offsets
 	upTo.AddOffset(c.name, 0, 50, -1)
-	succeeds(t, must(admin.DeleteRecords(t.Context(), upTo)).Error())
+	noError(t, must(admin.DeleteRecords(t.Context(), upTo)).Error())
 	w.ok("triggers", "resume", "events")
 	// Where to start is one question and what to do at a gap another: `latest` skips nothing here.
-	h.awaitOnce("events", c, 20)
+	h.awaitLoadedOnce("events", c, 20)
 	const gap = "a gap of 40 records in %s partition 0: offsets 10 to 49 were not read"
 	h.awaitOutput(fmt.Sprintf(gap, c.name))
 
 	h.kill()
-	succeeds(t, second(admin.DeleteTopic(t.Context(), c.name)))
+	noError(t, errOf(admin.DeleteTopic(t.Context(), c.name)))
 	server.CreateTopic(t, c.name, 1)
 	again := server.Client(t, kgo.DefaultProduceTopic(c.name))
-	succeeds(t, again.ProduceSync(t.Context(), kgo.StringRecord("anew"), &kgo.Record{Key: []byte("gone")}).FirstErr())
-	h = w.hostBrokers()
+	noError(t, again.ProduceSync(t.Context(), kgo.StringRecord("anew"), &kgo.Record{Key: []byte("gone")}).FirstErr())
+	h = w.startDev()
 	h.awaitValue(`SELECT list(coalesce(payload, 'tombstone') ORDER BY rowid)[21:] FROM events`, "[anew, tombstone]")
 	contains(t, w.ok("triggers", "list"), fmt.Sprintf(gap, c.name), "was deleted and made again")
 }
 
 func TestKafkasLatestIsChosenOnceAndOnlyAResyncGoesBack(t *testing.T) {
 	t.Parallel()
-	c := kafkaChannel(t, 2).but(keyed{"auto_offset_reset": nil}, nil)
+	c := kafkaChannel(t, 2).override(jsonMap{"auto_offset_reset": nil}, nil)
 	c.publish(numbered(0, 5)...)
-	w := newWorkspace(t, c.loads("events", eventColumns))
-	h := w.hostBrokers()
+	w := newWorkspace(t, c.loaderFiles("events", eventColumns))
+	h := w.startDev()
 	h.awaitState("events", api.TriggerRunning)
 	h.kill()
 	c.publish(numbered(5, 9)...)
-	h = w.hostBrokers()
-	h.awaitOnce("events", c, 4)
+	h = w.startDev()
+	h.awaitLoadedOnce("events", c, 4)
 	h.awaitValue("SELECT min(payload[3:]) FROM events", "005")
 
 	w.ok("triggers", "pause", "events")
 	var start kadm.Offsets
 	start.AddOffset(c.name, 0, 0, -1)
 	start.AddOffset(c.name, 1, 0, -1)
-	succeeds(t, kadm.NewClient(testenv.Kafka(t).Client(t)).CommitAllOffsets(t.Context(), c.name, start))
+	noError(t, kadm.NewClient(testenv.Kafka(t).Client(t)).CommitAllOffsets(t.Context(), c.name, start))
 	w.ok("triggers", "resync", "events")
 	w.ok("triggers", "resume", "events")
-	h.awaitOnce("events", c, 9)
+	h.awaitLoadedOnce("events", c, 9)
 }
 
 func TestAKafkaGroupRebalancesWhileTheScriptIsBusy(t *testing.T) {
 	t.Parallel()
 	c, g, calls := kafkaChannel(t, 2), newGate(t), newCallLog(t)
-	w := newWorkspace(t, c.feeds("events", "events"))
+	w := newWorkspace(t, c.triggerFiles("events", "events"))
 	w.write(files{"f/p/events.py": "def main(msg: str):\n    " + g.python() + "\n    " + calls.python("msg")})
 	c.publish(numbered(0, 6)...)
-	h := w.hostBrokers()
+	h := w.startDev()
 	g.await(t, 1)
 	h.until("the first records are committed", c.drained)
 
@@ -160,7 +160,7 @@ func TestAKafkaGroupRebalancesWhileTheScriptIsBusy(t *testing.T) {
 		polling, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 		defer cancel()
 		other.PollFetches(polling).EachRecord(func(r *kgo.Record) { theirs = append(theirs, string(r.Value)) })
-		succeeds(t, other.CommitUncommittedOffsets(t.Context()))
+		noError(t, other.CommitUncommittedOffsets(t.Context()))
 		return c.drained()
 	})
 	other.Close()
@@ -178,15 +178,15 @@ func TestAKafkaGroupRebalancesWhileTheScriptIsBusy(t *testing.T) {
 func TestTheKafkaExample(t *testing.T) {
 	t.Parallel()
 	server, w := testenv.Kafka(t), newWorkspace(t, nil)
-	succeeds(t, os.CopyFS(w.dir, os.DirFS("../examples/clicks")))
+	noError(t, os.CopyFS(w.dir, os.DirFS("../examples/clicks")))
 	w.env = []string{"KAFKA_BROKERS=" + server.Address}
 	contains(t, w.ok("pipeline", "check"), "0 errors, 0 warnings")
 	server.CreateTopic(t, "clicks", 1)
 	producer := server.Client(t, kgo.DefaultProduceTopic("clicks"))
 	for line := range strings.Lines(w.read("clicks.jsonl")) {
-		succeeds(t, producer.ProduceSync(t.Context(), kgo.StringRecord(strings.TrimSpace(line))).FirstErr())
+		noError(t, producer.ProduceSync(t.Context(), kgo.StringRecord(strings.TrimSpace(line))).FirstErr())
 	}
-	h := w.hostBrokers()
+	h := w.startDev()
 	h.awaitValue("SELECT sum(views) FROM views_by_hour", "6")
 	h.awaitValue("SELECT count(*) FROM rejects", "2")
 	h.interrupt()

@@ -46,7 +46,7 @@ func newGoogleSigner(t *testing.T) *googleSigner {
 // oidcToken is the service account's, with some of its claims changed.
 func oidcToken(key *rsa.PrivateKey, change func(*jws.Header, *jws.ClaimSet)) string {
 	header := &jws.Header{Algorithm: "RS256", KeyID: "k1"}
-	claims := &jws.ClaimSet{Iss: "https://accounts.google.com", Aud: "lake", PrivateClaims: keyed{"email": serviceAccount, "email_verified": true}}
+	claims := &jws.ClaimSet{Iss: "https://accounts.google.com", Aud: "lake", PrivateClaims: jsonMap{"email": serviceAccount, "email_verified": true}}
 	if change != nil {
 		change(header, claims)
 	}
@@ -54,8 +54,8 @@ func oidcToken(key *rsa.PrivateKey, change func(*jws.Header, *jws.ClaimSet)) str
 }
 
 func pushBody(id string, m brokerMessage) []byte {
-	return must(json.Marshal(keyed{"subscription": pubsubSubscription, "message": keyed{
-		"data": []byte(m.payload), "attributes": keyed{"trace": "t1"}, "messageId": id, "orderingKey": m.key, "publishTime": time.Now().UTC(),
+	return must(json.Marshal(jsonMap{"subscription": pubsubSubscription, "message": jsonMap{
+		"data": []byte(m.payload), "attributes": jsonMap{"trace": "t1"}, "messageId": id, "orderingKey": m.key, "publishTime": time.Now().UTC(),
 	}}))
 }
 
@@ -71,12 +71,12 @@ func pushRequest(url, token string, body []byte) *http.Request {
 func pushTrigger(signer *googleSigner) brokerChannel {
 	return brokerChannel{
 		kind: "gcp", name: pubsubSubscription,
-		file: keyed{
+		file: jsonMap{
 			"topic_id": "orders", "subscription_id": "lake", "delivery_type": "push", "subscription_mode": "existing",
-			"delivery_config": keyed{"authenticate": true, "audience": "lake"},
+			"delivery_config": jsonMap{"authenticate": true, "audience": "lake"},
 		},
 		// An existing push subscription connects to nothing but the signer.
-		resource: keyed{"project_id": "shop", "client_email": serviceAccount, "auth_provider_x509_cert_url": signer.URL, "endpoint": signer.Listener.Addr().String()},
+		resource: jsonMap{"project_id": "shop", "client_email": serviceAccount, "auth_provider_x509_cert_url": signer.URL, "endpoint": signer.Listener.Addr().String()},
 	}
 }
 
@@ -125,7 +125,7 @@ func pushChannel(t *testing.T) brokerChannel {
 		return drained
 	}
 	// There is no connection to cut. At worst, every answer is lost.
-	c.disrupt = func(*brokerHost) { locked(func() { acknowledged = 0 }) }
+	c.disrupt = func(*devServer) { locked(func() { acknowledged = 0 }) }
 	return c
 }
 
@@ -135,15 +135,15 @@ func TestAPushNeedsGooglesTokenForTheRightAccountAndAudience(t *testing.T) {
 	c := pushTrigger(signer)
 	pulled, server := pullChannel(t)
 	const endpoint = "https://lake.example" + pushRoute + "made"
-	w := newWorkspace(t, c.loads("events", "SELECT payload, id FROM trigger_events"))
-	w.write(c.but(keyed{"delivery_config": keyed{"authenticate": true}}, nil).feeds("by_url", "events"))
-	w.write(c.but(keyed{"enabled": false}, nil).feeds("off", "events"))
-	w.write(c.but(nil, keyed{"client_email": nil}).feeds("unset", "events"))
-	w.write(pulled.feeds("pulled", "events"))
-	w.write(c.but(keyed{"subscription_id": "made", "subscription_mode": "create_update", "delivery_config": keyed{"authenticate": true, "endpoint": "$var:f/p/endpoint"}},
-		pulled.resource).feeds("made", "events"))
+	w := newWorkspace(t, c.loaderFiles("events", "SELECT payload, id FROM trigger_events"))
+	w.write(c.override(jsonMap{"delivery_config": jsonMap{"authenticate": true}}, nil).triggerFiles("by_url", "events"))
+	w.write(c.override(jsonMap{"enabled": false}, nil).triggerFiles("off", "events"))
+	w.write(c.override(nil, jsonMap{"client_email": nil}).triggerFiles("unset", "events"))
+	w.write(pulled.triggerFiles("pulled", "events"))
+	w.write(c.override(jsonMap{"subscription_id": "made", "subscription_mode": "create_update", "delivery_config": jsonMap{"authenticate": true, "endpoint": "$var:f/p/endpoint"}},
+		pulled.resource).triggerFiles("made", "events"))
 	w.write(files{"f/p/endpoint.variable.yaml": "value: " + endpoint})
-	h := w.hostBrokers()
+	h := w.startDev()
 	expect := func(status int, trigger, token string, body []byte) {
 		t.Helper()
 		if got, text := send(t, pushRequest(h.url+pushRoute+trigger, token, body)); got != status {
@@ -200,8 +200,8 @@ func TestAPushNeedsGooglesTokenForTheRightAccountAndAudience(t *testing.T) {
 
 func TestAFleetTakesAPushOnGooglesTokenOrOnOneOfItsOwn(t *testing.T) {
 	c := pushTrigger(newGoogleSigner(t))
-	f := newFleet(t, c.loads("events", "SELECT payload FROM trigger_events"))
-	f.write(c.but(keyed{"delivery_config": nil}, nil).feeds("plain", "events"))
+	f := newFleet(t, c.loaderFiles("events", "SELECT payload FROM trigger_events"))
+	f.write(c.override(jsonMap{"delivery_config": nil}, nil).triggerFiles("plain", "events"))
 	f.startAndDeploy()
 	token := func(name, scope string) string { return "?token=" + f.ok("tokens", "create", name, "--scope", scope) }
 	google, own := oidcToken(googleKey(), nil), token("own", "webhook:f/p/events")

@@ -90,7 +90,7 @@ func (l callLog) python(expression string) string {
 	return fmt.Sprintf("with open(%q, 'a', encoding='utf-8') as log: print(%s, file=log)\n", l, expression)
 }
 
-func (l callLog) await(h *brokerHost, count int) (lines []string) {
+func (l callLog) await(h *devServer, count int) (lines []string) {
 	h.t.Helper()
 	h.until(fmt.Sprint("the script has had ", count, " calls"), func() bool {
 		text, _ := os.ReadFile(string(l))
@@ -113,7 +113,7 @@ func expectSame(t *testing.T, got, want []string) {
 func TestEveryBrokersRecordsReachScriptsIntactInEachForm(t *testing.T) {
 	t.Parallel()
 	w, kinds, checks := newWorkspace(t, files{"f/p/secret.variable.yaml": "value: never resolved"}), contractKinds(), map[string]func(*testing.T){}
-	var h *brokerHost
+	var h *devServer
 	var sends []func()
 	for name, kind := range kinds {
 		shape, described := recordShapes[name]
@@ -121,10 +121,10 @@ func TestEveryBrokersRecordsReachScriptsIntactInEachForm(t *testing.T) {
 			continue
 		}
 		whole, each, first, calls, events := kind.open(t), kind.open(t), kind.open(t), newCallLog(t), newCallLog(t)
-		w.write(whole.loads(name, `SELECT * EXCLUDE (payload, payload_bytes), octet_length(payload_bytes) || ':' || md5(payload_bytes) AS bytes,
+		w.write(whole.loaderFiles(name, `SELECT * EXCLUDE (payload, payload_bytes), octet_length(payload_bytes) || ':' || md5(payload_bytes) AS bytes,
 			strlen(payload) || ':' || md5(payload) AS text FROM trigger_events`))
-		w.write(each.feeds(name+"_each", name+"_each"))
-		w.write(first.feeds(name+"_first", name+"_first"))
+		w.write(each.triggerFiles(name+"_each", name+"_each"))
+		w.write(first.triggerFiles(name+"_first", name+"_first"))
 		w.write(files{
 			"f/p/" + name + "_each.py": fmt.Sprintf("import base64, hashlib\ndef main(%s: str):\n    got = %s\n    ", shape.argument, shape.decoding) +
 				calls.python("f'{len(got)}:{hashlib.md5(got).hexdigest()}'"),
@@ -163,7 +163,7 @@ func TestEveryBrokersRecordsReachScriptsIntactInEachForm(t *testing.T) {
 				shape.columns+"|true", whole.name)
 		}
 	}
-	h = w.hostBrokers()
+	h = w.startDev()
 	for _, send := range sends {
 		send()
 	}
@@ -203,10 +203,10 @@ func TestABrokersRecordsTakeTheFormThatTheSignatureAsksFor(t *testing.T) {
 		name := strings.TrimSuffix(c.file, filepath.Ext(c.file))
 		logs[c.file] = newCallLog(t)
 		quoted := asJSON(logs[c.file])
-		w.write(c.c.feeds(name, name))
+		w.write(c.c.triggerFiles(name, name))
 		w.write(files{"f/p/" + c.file: strings.NewReplacer(`"LOG"`, quoted, "LOG", quoted).Replace(c.script)})
 	}
-	h := w.hostBrokers()
+	h := w.startDev()
 	for _, c := range cases {
 		h.awaitState(strings.TrimSuffix(c.file, filepath.Ext(c.file)), api.TriggerRunning)
 		c.c.publish(brokerMessage{"a", c.payload})

@@ -16,10 +16,10 @@ func TestMQTTHoldsMessagesWhileTheTriggerIsDownAndALostSessionIsReported(t *test
 	server, w := testenv.Mosquitto(t), newWorkspace(t, nil)
 	channels := map[string]brokerChannel{"v3": mqttChannel(t, server, "v3", 1), "v5": mqttChannel(t, server, "v5", 1)}
 	for version, c := range channels {
-		w.write(c.but(keyed{"client_id": version}, nil).loads(version, eventColumns))
+		w.write(c.override(jsonMap{"client_id": version}, nil).loaderFiles(version, eventColumns))
 	}
 	const distinct = "SELECT count(DISTINCT payload) FROM "
-	h := w.hostBrokers()
+	h := w.startDev()
 	for version, c := range channels {
 		h.awaitState(version, api.TriggerRunning)
 		// This is more than Mosquitto sends before it is acknowledged.
@@ -30,7 +30,7 @@ func TestMQTTHoldsMessagesWhileTheTriggerIsDownAndALostSessionIsReported(t *test
 	for _, c := range channels {
 		c.publish(numbered(100, 105)...)
 	}
-	h = w.hostBrokers()
+	h = w.startDev()
 	for version := range channels {
 		h.awaitValue(distinct+version, "105")
 		if warnings := h.trigger(version).Warnings; len(warnings) > 0 {
@@ -47,11 +47,11 @@ func TestAMQPMessagesWithoutIDsArriveAtLeastOnce(t *testing.T) {
 	t.Parallel()
 	const prefetch = 4
 	// A batch is cut when the broker will send no more, however long it might wait.
-	c := amqpChannel(t, false).but(keyed{"options": keyed{"prefetch_count": prefetch}, "batch": keyed{"max_wait": "1h"}}, nil)
-	w := newWorkspace(t, c.loads("events", eventColumns))
-	h := w.hostBrokers(faults.Variable + "=" + faults.BeforeAck)
+	c := amqpChannel(t, false).override(jsonMap{"options": jsonMap{"prefetch_count": prefetch}, "batch": jsonMap{"max_wait": "1h"}}, nil)
+	w := newWorkspace(t, c.loaderFiles("events", eventColumns))
+	h := w.startDev(faults.Variable + "=" + faults.BeforeAck)
 	h.awaitState("events", api.TriggerRunning)
 	c.publish(numbered(0, 3*prefetch)...)
 	h.awaitKill()
-	w.hostBrokers().awaitValue("SELECT count(DISTINCT payload) || ' ' || count(*) FROM events", fmt.Sprint(3*prefetch, 4*prefetch))
+	w.startDev().awaitValue("SELECT count(DISTINCT payload) || ' ' || count(*) FROM events", fmt.Sprint(3*prefetch, 4*prefetch))
 }

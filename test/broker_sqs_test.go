@@ -20,27 +20,27 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 )
 
-// sqsFront stands before ElasticMQ. It notes each call, and does what ElasticMQ does not: it checks keys, and fails single deletes.
-type sqsFront struct {
+// sqsProxy stands before ElasticMQ. It notes each call, and does what ElasticMQ does not: it checks keys, and fails single deletes.
+type sqsProxy struct {
 	key   string
 	proxy *httputil.ReverseProxy
 
 	mu sync.Mutex
-	// spoil is how many deletes are yet to fail.
-	spoil int
+	// deletesToFail is how many deletes are yet to fail.
+	deletesToFail int
 	// entries holds the size of each call, by its action.
 	entries map[string][]int
 }
 
-// behindFront gives the channel as it is read through a front that accepts one access key.
-func behindFront(t *testing.T, c brokerChannel, key string) (brokerChannel, *sqsFront) {
+// behindSQSProxy gives the channel as it is read through a proxy that accepts one access key.
+func behindSQSProxy(t *testing.T, c brokerChannel, key string) (brokerChannel, *sqsProxy) {
 	queue := must(url.Parse(c.file["queue_url"].(string)))
-	f := &sqsFront{key: key, proxy: httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: queue.Host}), entries: map[string][]int{}}
+	f := &sqsProxy{key: key, proxy: httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: queue.Host}), entries: map[string][]int{}}
 	f.proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
-	return c.but(keyed{"queue_url": serve(t, false, f.ServeHTTP) + queue.Path}, nil), f
+	return c.override(jsonMap{"queue_url": serve(t, false, f.ServeHTTP) + queue.Path}, nil), f
 }
 
-func (f *sqsFront) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (f *sqsProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if signed := r.Header.Get("Authorization"); !strings.Contains(signed, "Credential="+f.key+"/") || !strings.Contains(signed, "/eu-west-1/sqs/") {
 		http.Error(w, `{"__type": "com.amazon.coral.service#UnrecognizedClientException"}`, http.StatusForbidden)
 		return
@@ -54,8 +54,8 @@ func (f *sqsFront) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	action := strings.TrimPrefix(r.Header.Get("X-Amz-Target"), "AmazonSQS.")
 	f.mu.Lock()
 	f.entries[action] = append(f.entries[action], len(call.Entries))
-	if action == "DeleteMessageBatch" && f.spoil > 0 {
-		f.spoil, call.Entries[0]["ReceiptHandle"] = f.spoil-1, "spoilt"
+	if action == "DeleteMessageBatch" && f.deletesToFail > 0 {
+		f.deletesToFail, call.Entries[0]["ReceiptHandle"] = f.deletesToFail-1, "spoilt"
 		body = must(json.Marshal(call))
 	}
 	f.mu.Unlock()
@@ -63,7 +63,7 @@ func (f *sqsFront) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	f.proxy.ServeHTTP(w, r)
 }
 
-func (f *sqsFront) calls(action string) []int {
+func (f *sqsProxy) calls(action string) []int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return slices.Clone(f.entries[action])
@@ -72,43 +72,43 @@ func (f *sqsFront) calls(action string) []int {
 func TestSQSMessagesLandOnceThroughLongWaitsAndFailedDeletes(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t, nil)
-	open := func(name string, batch keyed, spoil int) (brokerChannel, *sqsFront) {
-		c, front := behindFront(t, sqsChannel(t, "").but(keyed{"batch": batch}, nil), "STATICKEY")
-		front.spoil = spoil
+	open := func(name string, batch jsonMap, deletesToFail int) (brokerChannel, *sqsProxy) {
+		c, proxy := behindSQSProxy(t, sqsChannel(t, "").override(jsonMap{"batch": batch}, nil), "STATICKEY")
+		proxy.deletesToFail = deletesToFail
 		c.publish(numbered(0, 10)...)
-		w.write(c.loads(name, eventColumns))
-		return c, front
+		w.write(c.loaderFiles(name, eventColumns))
+		return c, proxy
 	}
 	// Each queue hides a message for two seconds.
-	slow, slowFront := open("slow", keyed{"max_wait": "5s"}, 0)
-	once, onceFront := open("once", keyed{"max_records": 10, "max_wait": "1m"}, 1)
-	stubborn, _ := open("stubborn", keyed{"max_wait": "50ms"}, 5)
-	h := w.hostBrokers()
+	slow, slowProxy := open("slow", jsonMap{"max_wait": "5s"}, 0)
+	once, onceProxy := open("once", jsonMap{"max_records": 10, "max_wait": "1m"}, 1)
+	stubborn, _ := open("stubborn", jsonMap{"max_wait": "50ms"}, 5)
+	h := w.startDev()
 
-	h.awaitOnce("slow", slow, 10)
-	if extended := slowFront.calls("ChangeMessageVisibilityBatch"); len(extended) < 2 || slices.Max(extended) != 10 {
+	h.awaitLoadedOnce("slow", slow, 10)
+	if extended := slowProxy.calls("ChangeMessageVisibilityBatch"); len(extended) < 2 || slices.Max(extended) != 10 {
 		t.Errorf("visibility was extended in calls of %v", extended)
 	}
-	h.awaitOnce("once", once, 10)
-	if deleted := onceFront.calls("DeleteMessageBatch"); len(deleted) < 2 || deleted[0] != 10 || deleted[1] != 1 {
+	h.awaitLoadedOnce("once", once, 10)
+	if deleted := onceProxy.calls("DeleteMessageBatch"); len(deleted) < 2 || deleted[0] != 10 || deleted[1] != 1 {
 		t.Errorf("the messages were deleted in calls of %v", deleted)
 	}
-	h.awaitOnce("stubborn", stubborn, 10)
+	h.awaitLoadedOnce("stubborn", stubborn, 10)
 }
 
 func TestAFIFOGroupKeepsItsOrderWhenAMessageFails(t *testing.T) {
 	t.Parallel()
 	c, calls, mended := sqsChannel(t, ".fifo"), newCallLog(t), filepath.Join(t.TempDir(), "mended")
-	w := newWorkspace(t, c.feeds("events", "events"))
+	w := newWorkspace(t, c.triggerFiles("events", "events"))
 	w.write(files{"f/p/events.py": fmt.Sprintf("import os\ndef main(msg: str):\n    assert msg != 'A1' or os.path.exists(%q)\n    ", mended) + calls.python("msg")})
 	c.publish(brokerMessage{"a", "A0"}, brokerMessage{"a", "A1"}, brokerMessage{"a", "A2"})
-	h := w.hostBrokers()
+	h := w.startDev()
 	held := h.awaitState("events", api.TriggerBlocked)
 	contains(t, held.LastError, c.name+" id ")
 	c.publish(brokerMessage{"a", "A3"})
 	h.until("the later messages wait", func() bool { return c.drained() && h.trigger("events").Waiting == 3 })
 
-	succeeds(t, os.WriteFile(mended, nil, 0o600))
+	noError(t, os.WriteFile(mended, nil, 0o600))
 	w.ok("runs", "retry", held.BlockedBy)
 	if got := strings.Join(calls.await(h, 4), " "); got != "A0 A1 A2 A3" {
 		t.Errorf("the script got through %s", got)

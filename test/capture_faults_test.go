@@ -46,7 +46,7 @@ func TestCaptureLosesAndRepeatsNothingWhenEitherSideDies(t *testing.T) {
 			t.Fatalf("the changes were confirmed by the time of %s", point)
 		}
 	}
-	c.goLive()
+	c.serveDev()
 	expectAll()
 
 	// After a crash the slot goes back to where it was last saved.
@@ -61,7 +61,7 @@ func TestCaptureLosesAndRepeatsNothingWhenEitherSideDies(t *testing.T) {
 
 func TestTheSlotAdvancesWhileTheTablesAreQuiet(t *testing.T) {
 	t.Parallel()
-	c := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY); CREATE TABLE busy (filler text)", mirrorOf("items")).goLive()
+	c := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY); CREATE TABLE busy (filler text)", mirrorOf("items")).serveDev()
 	c.awaitRows("SELECT count(*) FROM items", "0")
 	megabytes := 10
 	if testenv.Long() {
@@ -97,7 +97,7 @@ func TestAHugeTransactionAndAFullInboxOutlastTheSendersTimeout(t *testing.T) {
 	c := newCapture(t, fmt.Sprintf("CREATE TABLE items (id int PRIMARY KEY, n int); INSERT INTO items SELECT i, 0 FROM generate_series(1, %d) i", rows),
 		mirrorOf("items").with("10ms}", "10ms, max_records: 100, inbox_bytes: 1KB}", "\nSELECT *", "\n-- data_test accepted_values n = 0, 1\nSELECT *"))
 	c.exec("ALTER SYSTEM SET wal_sender_timeout = '3s'", "SELECT pg_reload_conf()")
-	c.goLive().awaitRows("SELECT count(*) FROM items", fmt.Sprint(rows))
+	c.serveDev().awaitRows("SELECT count(*) FROM items", fmt.Sprint(rows))
 	c.exec("UPDATE items SET n = 1")
 	c.until(func() string {
 		sum := c.rows("SELECT sum(n) FROM items")
@@ -120,7 +120,7 @@ func TestAHugeTransactionAndAFullInboxOutlastTheSendersTimeout(t *testing.T) {
 
 func TestAGapInTheSlotStopsItsTriggersUntilAResync(t *testing.T) {
 	t.Parallel()
-	c := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY)", mirrorOf("items")).goLive()
+	c := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY)", mirrorOf("items")).serveDev()
 	c.awaitRows("SELECT count(*) FROM items", "0")
 	for i, gap := range []struct {
 		cause string
@@ -138,7 +138,7 @@ func TestAGapInTheSlotStopsItsTriggersUntilAResync(t *testing.T) {
 		}
 		c.exec(fmt.Sprintf("INSERT INTO items VALUES (%d)", i))
 		c.exec(gap.sql...)
-		c.goLive().awaitTrigger("items", "needs_resync", gap.cause, "triggers resync")
+		c.serveDev().awaitTrigger("items", "needs_resync", gap.cause, "triggers resync")
 		c.expectRows("SELECT count(*) FROM items", fmt.Sprint(i))
 		if s := c.trigger("items"); s.LagBytes == nil || *s.LagBytes == 0 {
 			t.Fatalf("no lag is shown: %+v", s)
@@ -167,13 +167,13 @@ func TestAWrongSetUpGivesItsCauseAndHarmsNothing(t *testing.T) {
 	}
 	c.exec("ALTER SYSTEM SET wal_level = replica")
 	c.restartPostgres(syscall.SIGINT)
-	c.goLive().awaitTrigger("items", "failing", "wal_level is replica", "ALTER SYSTEM SET wal_level = logical", "rds.logical_replication")
+	c.serveDev().awaitTrigger("items", "failing", "wal_level is replica", "ALTER SYSTEM SET wal_level = logical", "rds.logical_replication")
 	c.db.expect("SELECT count(*)::text FROM pg_publication", "0")
 	c.stop()
 	c.exec("ALTER SYSTEM SET wal_level = logical")
 	c.restartPostgres(syscall.SIGINT)
 
-	c.goLive()
+	c.serveDev()
 	for name, words := range map[string][]string{
 		"keyless":   {"keyless has no primary key", "REPLICA IDENTITY FULL"},
 		"missing":   {"has no table missing", "correct the name"},
@@ -215,6 +215,6 @@ func TestACopyOfWideRowsIsSpilledAndStillWritten(t *testing.T) {
 	t.Parallel()
 	// The rows are too many for an ordinary batch, and the last too wide for the least memory.
 	c := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY, body text); INSERT INTO items SELECT i, repeat(i::text, 6 << 20) FROM generate_series(1, 9) i; "+
-		"INSERT INTO items VALUES (10, repeat('x', 30 << 20))", mirrorOf("items")).goLive()
+		"INSERT INTO items VALUES (10, repeat('x', 30 << 20))", mirrorOf("items")).serveDev()
 	c.awaitRows("SELECT count(*), sum(strlen(body)) >> 20 FROM items", "10,84")
 }

@@ -90,7 +90,7 @@ func (c *capture) launchDev(env ...string) {
 	c.dev = c.launch(append(env, c.env...), "pipeline", "dev", "--port", "0")
 }
 
-func (c *capture) goLive(env ...string) *capture {
+func (c *capture) serveDev(env ...string) *capture {
 	c.t.Helper()
 	c.launchDev(env...)
 	c.dev.awaitOutput("http://")
@@ -116,7 +116,7 @@ func (c *capture) exec(transactions ...string) {
 
 func (c *capture) restartPostgres(how syscall.Signal) {
 	c.t.Helper()
-	succeeds(c.t, c.cluster.Restart(how))
+	noError(c.t, c.cluster.Restart(how))
 	c.db.conn = c.connect()
 }
 
@@ -197,7 +197,7 @@ type captureStatus struct {
 func (c *capture) trigger(name string) captureStatus {
 	c.t.Helper()
 	var list struct{ Triggers []captureStatus }
-	succeeds(c.t, json.Unmarshal([]byte(c.ok("triggers", "list", "--json")), &list))
+	noError(c.t, json.Unmarshal([]byte(c.ok("triggers", "list", "--json")), &list))
 	i := slices.IndexFunc(list.Triggers, func(s captureStatus) bool { return path.Base(s.Path) == name })
 	if i < 0 {
 		c.t.Fatalf("there is no trigger %s in %+v", name, list)

@@ -6,8 +6,8 @@ import (
 	"testing"
 )
 
-// follow runs the SQL that a trigger's error advises.
-func (c *capture) follow(name string) {
+// runAdvisedSQL runs the SQL that a trigger's error advises.
+func (c *capture) runAdvisedSQL(name string) {
 	c.t.Helper()
 	advice := c.trigger(name).LastError
 	steps := regexp.MustCompile(`ALTER PUBLICATION \S+ SET \(.*?\)|ALTER TABLE \S+ REPLICA IDENTITY FULL`).FindAllString(advice, -1)
@@ -33,7 +33,7 @@ func TestStoredGeneratedColumnsArePublishedWhereTheServerCan(t *testing.T) {
 		CREATE TABLE added (LIKE items INCLUDING ALL); ALTER TABLE added REPLICA IDENTITY FULL; INSERT INTO added VALUES (1, 1);
 		CREATE TABLE plain (id int PRIMARY KEY); CREATE PUBLICATION older FOR TABLE plain;
 		CREATE TABLE keyed (a int, id int GENERATED ALWAYS AS (a + 1) STORED PRIMARY KEY, v int GENERATED ALWAYS AS (a) VIRTUAL); INSERT INTO keyed VALUES (1)`,
-		mirrorOf("items"), mirrorOf("keyed"), mirrorOf("added").onOwnSlot("older")).goLive()
+		mirrorOf("items"), mirrorOf("keyed"), mirrorOf("added").onOwnSlot("older")).serveDev()
 	c.awaitRows("SELECT (SELECT sum(twice) FROM items), (SELECT twice FROM added), (SELECT id FROM keyed)", "6,2,2")
 	c.exec("UPDATE items SET a = 5 WHERE id = 1; DELETE FROM items WHERE id = 2; UPDATE added SET a = 3; UPDATE keyed SET a = 7")
 	c.awaitRows("FROM items, added, keyed", "1,5,10,1,3,6,7,8")
@@ -47,7 +47,7 @@ func TestATableIsNotPublishedInAWayThatPostgresRefuses(t *testing.T) {
 		CREATE TABLE keyless (a int, v int GENERATED ALWAYS AS (a) VIRTUAL);
 		CREATE TABLE parted `+storedColumn+` PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF parted DEFAULT; ALTER TABLE part REPLICA IDENTITY FULL;
 		CREATE TABLE theirs `+storedColumn+`; CREATE PUBLICATION shared FOR TABLE theirs WITH (publish_via_partition_root = true)`,
-		mirrorOf("virtual"), captured("keyless", "keyless", "append", "FROM trigger_events"), mirrorOf("parted").onOwnSlot("shared")).goLive()
+		mirrorOf("virtual"), captured("keyless", "keyless", "append", "FROM trigger_events"), mirrorOf("parted").onOwnSlot("shared")).serveDev()
 	c.awaitTrigger("virtual", "failing", "would make the application's updates and deletes fail", "virtual generated column v")
 	c.awaitTrigger("keyless", "failing", "has no primary key", "virtual generated column v")
 	c.expectNoAdviceOfFull("keyless")
@@ -68,14 +68,14 @@ func TestReplicaIdentityFullIsAdvisedOnlyWhereItBreaksNothing(t *testing.T) {
 				CREATE TABLE generated (id int PRIMARY KEY, body text, twice int GENERATED ALWAYS AS (id * 2) STORED); INSERT INTO generated VALUES (1, 'a');
 				CREATE PUBLICATION lake FOR TABLE listed (id, body), generated; CREATE PUBLICATION theirs FOR TABLE elsewhere (id, body, secret)`,
 				captured("listed", "listed", "key=id", sized), captured("elsewhere", "elsewhere", "key=id", sized), captured("generated", "generated", "key=id", sized),
-				captured("filtered", "listed", "key=id", "FROM trigger_events WHERE id > 0")).goLive()
+				captured("filtered", "listed", "key=id", "FROM trigger_events WHERE id > 0")).serveDev()
 			c.awaitTrigger("listed", "failing", "compute it in a second node", "the publication lake has a column list")
 			c.awaitTrigger("elsewhere", "failing", "the publication theirs has a column list")
 			c.awaitTrigger("filtered", "running", "filter in a second node")
 			for _, name := range []string{"listed", "elsewhere", "filtered"} {
 				c.expectNoAdviceOfFull(name)
 			}
-			c.follow("generated")
+			c.runAdvisedSQL("generated")
 			c.awaitRows("FROM generated", "1,1")
 			c.exec("UPDATE generated SET body = 'abc'")
 			c.awaitRows("FROM generated", "1,3")
@@ -85,7 +85,7 @@ func TestReplicaIdentityFullIsAdvisedOnlyWhereItBreaksNothing(t *testing.T) {
 
 func TestACombinationThatPostgresRefusesIsReported(t *testing.T) {
 	t.Parallel()
-	c := newCapture18(t, "CREATE TABLE items "+storedColumn+"; INSERT INTO items VALUES (1, 1); CREATE PUBLICATION lake FOR TABLE items", mirrorOf("items")).goLive()
+	c := newCapture18(t, "CREATE TABLE items "+storedColumn+"; INSERT INTO items VALUES (1, 1); CREATE PUBLICATION lake FOR TABLE items", mirrorOf("items")).serveDev()
 	c.awaitRows("FROM items", "1,1")
 	const refuses = "Postgres refuses the application's updates and deletes of items"
 	for _, one := range []struct{ harm, cause, undo string }{

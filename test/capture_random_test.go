@@ -69,9 +69,9 @@ func killCaptureRepeatedly(t *testing.T, seed uint64, kills int) {
 		}
 	}
 	stopWriting()
-	succeeds(t, writers.Wait())
+	noError(t, writers.Wait())
 
-	c.goLive()
+	c.serveDev()
 	const values = `SELECT concat_ws('|', shop, id, coalesce(n::text, '-'), coalesce(amount::text, '-'), coalesce(seen::text, '-'),
 		coalesce(array_to_string(tags, '+'), '-'), coalesce(md5(body), '-'), coalesce(md5(raw), '-')) FROM %s ORDER BY shop, id`
 	const digest = "SELECT count(*), md5(string_agg(id || ':' || n, ' ' ORDER BY id)) FROM "

@@ -34,7 +34,7 @@ func (c *capture) replaceServer(swap func() error) (end string) {
 	c.t.Helper()
 	c.dev.kill()
 	end = c.sourceRows("SELECT pg_current_wal_insert_lsn()")
-	succeeds(c.t, swap())
+	noError(c.t, swap())
 	c.db.conn = c.connect()
 	return end
 }
@@ -49,7 +49,7 @@ func (c *capture) expectResync(cause string) {
 	c.t.Helper()
 	const command = "millrace triggers resync f/p/items"
 	before := c.rows(itemsInBrief)
-	c.goLive().awaitTrigger("items", "needs_resync", cause, "as after a restore")
+	c.serveDev().awaitTrigger("items", "needs_resync", cause, "as after a restore")
 	c.exits(1, "pipeline", "status", "p").says(cause, command)
 	c.expectRows(itemsInBrief, before)
 
@@ -59,7 +59,7 @@ func (c *capture) expectResync(cause string) {
 	c.ok("triggers", "resync", "items")
 	c.exits(1, "pipeline", "status", "p").says("has not ended", "pipeline dev")
 
-	c.goLive().awaitSame(itemsInBrief)
+	c.serveDev().awaitSame(itemsInBrief)
 	c.exec("INSERT INTO items SELECT max(id) + 1 FROM items")
 	c.awaitSame(itemsInBrief)
 	c.awaitFresh()
@@ -75,7 +75,7 @@ func TestARestoreOnTheSameTimelineIsNoticedOnceItsWALHasGrownPastThePosition(t *
 	} {
 		t.Run("with writes "+name, func(t *testing.T) {
 			t.Parallel()
-			c := newCapture(t, itemsAndFiller, mirrorOf("items")).goLive()
+			c := newCapture(t, itemsAndFiller, mirrorOf("items")).serveDev()
 			c.awaitSame(itemsInBrief)
 			snapshot := must(c.cluster.Snapshot())
 			c.insertItems(1, 1000)
@@ -90,13 +90,13 @@ func TestARestoreOnTheSameTimelineIsNoticedOnceItsWALHasGrownPastThePosition(t *
 
 func TestARestoreThatLosesOnlyWhatALaterCopyTookIsNoticed(t *testing.T) {
 	t.Parallel()
-	c := newCapture(t, itemsAndFiller, mirrorOf("items")).goLive()
+	c := newCapture(t, itemsAndFiller, mirrorOf("items")).serveDev()
 	c.awaitSame(itemsInBrief)
 	c.stop()
 	snapshot := must(c.cluster.Snapshot())
 	c.insertItems(1, 1000)
 	c.ok("triggers", "resync", "items")
-	c.goLive().awaitSame(itemsInBrief)
+	c.serveDev().awaitSame(itemsInBrief)
 	c.fillPast(c.restore(snapshot))
 	// The ids of the lost transactions have all been given out again.
 	for range 100 {
@@ -107,7 +107,7 @@ func TestARestoreThatLosesOnlyWhatALaterCopyTookIsNoticed(t *testing.T) {
 
 func TestARestoreThatLosesNothingReadGoesOnFromTheLastCommit(t *testing.T) {
 	t.Parallel()
-	c := newCapture(t, itemsAndFiller, captured("log", "items", "append", "SELECT id FROM trigger_events")).goLive()
+	c := newCapture(t, itemsAndFiller, captured("log", "items", "append", "SELECT id FROM trigger_events")).serveDev()
 	c.awaitRows("FROM log", "0")
 	c.insertItems(1, 1)
 	c.awaitRows("FROM log ORDER BY id", "0 1")
@@ -120,7 +120,7 @@ func TestARestoreThatLosesNothingReadGoesOnFromTheLastCommit(t *testing.T) {
 	c.insertItems(2, 2)
 	c.fillPast(end)
 	c.insertItems(3, 3)
-	c.goLive().awaitRows("FROM log ORDER BY id", "0 1 2 3")
+	c.serveDev().awaitRows("FROM log ORDER BY id", "0 1 2 3")
 	c.awaitFresh()
 }
 
@@ -129,7 +129,7 @@ func TestARestartOrACrashNeedsNoResyncEvenStraightAfterACopy(t *testing.T) {
 	for name, start := range map[string]func(*testing.T, string, ...files) *capture{"default": newCapture, "18": newCapture18} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := start(t, itemsAndFiller, mirrorOf("items")).goLive()
+			c := start(t, itemsAndFiller, mirrorOf("items")).serveDev()
 			c.awaitSame(itemsInBrief)
 			for i, how := range []syscall.Signal{syscall.SIGQUIT, syscall.SIGINT} {
 				c.insertItems(10*i+1, 10*i+1)
@@ -141,11 +141,11 @@ func TestARestartOrACrashNeedsNoResyncEvenStraightAfterACopy(t *testing.T) {
 				c.stop()
 				c.insertItems(10*i+3, 10*i+3)
 				c.ok("triggers", "resync", "items")
-				c.goLive().awaitSame(itemsInBrief)
+				c.serveDev().awaitSame(itemsInBrief)
 				c.dev.kill()
 				c.restartPostgres(how)
 				c.insertItems(10*i+4, 10*i+4)
-				c.goLive().awaitSame(itemsInBrief)
+				c.serveDev().awaitSame(itemsInBrief)
 			}
 			c.awaitFresh()
 		})
@@ -154,26 +154,26 @@ func TestARestartOrACrashNeedsNoResyncEvenStraightAfterACopy(t *testing.T) {
 
 func TestAFailoverNeedsAResyncOnlyIfTheStandbyLagged(t *testing.T) {
 	t.Parallel()
-	c := newCapture18(t, itemsAndFiller, mirrorOf("items")).goLive()
+	c := newCapture18(t, itemsAndFiller, mirrorOf("items")).serveDev()
 	c.awaitSame(itemsInBrief)
 
 	standby := must(c.cluster.NewStandby())
-	succeeds(t, standby.AwaitSlot("lake"))
+	noError(t, standby.AwaitSlot("lake"))
 	c.insertItems(1, 1000)
 	c.awaitSame(itemsInBrief)
-	succeeds(t, standby.CatchUp())
+	noError(t, standby.CatchUp())
 	// What the standby lacks is of no concern to the trigger, though its position is past that.
-	succeeds(t, standby.Disconnect())
+	noError(t, standby.Disconnect())
 	c.fillPast(c.sourceRows("SELECT pg_current_wal_lsn() + 1000000"))
 	c.awaitConfirmed()
 	c.replaceServer(standby.Promote)
 	c.insertItems(1001, 2000)
-	c.goLive().awaitSame(itemsInBrief)
+	c.serveDev().awaitSame(itemsInBrief)
 	c.awaitFresh()
 
 	standby = must(c.cluster.NewStandby())
-	succeeds(t, standby.AwaitSlot("lake"))
-	succeeds(t, standby.Disconnect())
+	noError(t, standby.AwaitSlot("lake"))
+	noError(t, standby.Disconnect())
 	c.insertItems(2001, 3000)
 	c.awaitSame(itemsInBrief)
 	end := c.replaceServer(standby.Promote)

@@ -23,7 +23,7 @@ func (c *capture) stallCopy(table string) (release func()) {
 	const newest = "SELECT max(backend_xid::text::bigint) FROM pg_stat_activity"
 	first := c.begin("")
 	id := c.sourceRows(newest)
-	c.goLive().awaitSource(fmt.Sprintf(waitedFor, id), "1")
+	c.serveDev().awaitSource(fmt.Sprintf(waitedFor, id), "1")
 	second := c.begin("")
 	id = c.sourceRows(newest)
 	first()
@@ -93,14 +93,14 @@ func TestTheStoredPartsOfAnAbandonedCopyAreDeleted(t *testing.T) {
 	parts = c.storedParts()
 	c.dev.kill()
 	release()
-	c.goLive()
+	c.serveDev()
 	awaitGone(parts)
 	c.awaitRows("SELECT count(*), sum(strlen(body)) >> 20, (SELECT count(*) FROM last) FROM items", "10,10,0")
 
 	// Those of the copy that ended stay, also over a restart.
 	c.stop()
 	c.exec("INSERT INTO last VALUES (1)")
-	c.goLive().awaitRows("FROM last", "1")
+	c.serveDev().awaitRows("FROM last", "1")
 	if parts := c.storedParts(); len(parts) != 5 {
 		t.Fatalf("the parts are %q", parts)
 	}
@@ -109,7 +109,7 @@ func TestTheStoredPartsOfAnAbandonedCopyAreDeleted(t *testing.T) {
 func TestChangesAreCapturedOverTLSFromAServerWithAPrivateAuthority(t *testing.T) {
 	t.Parallel()
 	c := newCapture(t, itemsAndFiller, mirrorOf("items"))
-	succeeds(t, c.cluster.RequireTLS())
+	noError(t, c.cluster.RequireTLS())
 	port := c.cluster.Address[strings.LastIndex(c.cluster.Address, ":")+1:]
 	resource := func(host, authority string) string {
 		return fmt.Sprintf("resource_type: postgresql\nvalue: {host: %s, port: %s, dbname: postgres, user: postgres, sslmode: verify-full, root_certificate_pem: %s}\n",
@@ -120,7 +120,7 @@ func TestChangesAreCapturedOverTLSFromAServerWithAPrivateAuthority(t *testing.T)
 	for _, name := range []string{"stranger", "misnamed"} {
 		c.write(captured(name, "items", "key=id", "FROM trigger_events").onOwnSlot(name).with("f/p/db", "f/p/"+name))
 	}
-	c.goLive().awaitSame(itemsInBrief)
+	c.serveDev().awaitSame(itemsInBrief)
 	c.insertItems(1, 20_000)
 	c.awaitSame(itemsInBrief)
 	c.awaitConfirmed()

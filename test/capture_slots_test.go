@@ -21,7 +21,7 @@ const slotNames = "SELECT string_agg(slot_name, ' ' ORDER BY slot_name) FROM pg_
 func (c *capture) removeFiles(names ...string) {
 	c.t.Helper()
 	for _, name := range names {
-		succeeds(c.t, os.Remove(filepath.Join(c.dir, "f", "p", name)))
+		noError(c.t, os.Remove(filepath.Join(c.dir, "f", "p", name)))
 	}
 }
 
@@ -49,7 +49,7 @@ func TestARemovedTriggersSlotIsListedAndAlertsUntilItIsDropped(t *testing.T) {
 	c := newCapture(t, itemsAndFiller, mirrorOf("items"), files{"f/p/other.sql": "-- pipeline\nSELECT 1"})
 	c.write(files{"millrace.yaml": fmt.Sprintf("alerts: [{webhook: %q}]", slack.URL+"/all")})
 	c.ok("pipeline", "run", "p")
-	c.goLive().awaitSame(itemsInBrief)
+	c.serveDev().awaitSame(itemsInBrief)
 	c.exits(1, "triggers", "drop-slot", "lake").says("in use by the trigger f/p/items")
 	c.exec("SELECT pg_create_logical_replication_slot('theirs', 'pgoutput')")
 	c.exits(1, "triggers", "drop-slot", "theirs").says("no removed trigger has left")
@@ -68,13 +68,13 @@ func TestARemovedTriggersSlotIsListedAndAlertsUntilItIsDropped(t *testing.T) {
 	c.expectGrowth("items", "removed")
 
 	reader := must(pgconn.Connect(t.Context(), c.cluster.URL+"&replication=database"))
-	succeeds(t, pglogrepl.StartReplication(t.Context(), reader, "lake", 0, pglogrepl.StartReplicationOptions{PluginArgs: []string{"proto_version '1'", "publication_names 'lake'"}}))
+	noError(t, pglogrepl.StartReplication(t.Context(), reader, "lake", 0, pglogrepl.StartReplicationOptions{PluginArgs: []string{"proto_version '1'", "publication_names 'lake'"}}))
 	c.exits(1, "triggers", "drop-slot", "lake").says("in use by the server's process")
-	succeeds(t, reader.Close(t.Context()))
+	noError(t, reader.Close(t.Context()))
 	c.awaitSource("SELECT bool_or(active) FROM pg_replication_slots", "f")
 	c.db.expect(slotNames, "lake theirs")
 
-	c.goLive()
+	c.serveDev()
 	url := listeningAt.FindStringSubmatch(c.dev.String())[1]
 	newContract(&site{workspace: c.workspace, url: url, routes: url + "/api/w/default"}).call("POST /triggers/drop-slot", `{"slot": "lake"}`)
 	c.db.expect(slotNames, "theirs")
@@ -89,7 +89,7 @@ func TestASlotThatIsRenamedDroppedByHandOrTakenOverIsNotHarmed(t *testing.T) {
 	for _, name := range []string{"by_hand", "taken"} {
 		c.write(captured(name, "items", "append", "FROM trigger_events").onOwnSlot(name))
 	}
-	c.goLive().awaitRows("SELECT count(*) FROM items, by_hand, taken", "1")
+	c.serveDev().awaitRows("SELECT count(*) FROM items, by_hand, taken", "1")
 	c.stop()
 
 	c.write(mirrorOf("items").with("f/p/db", "f/p/renamed"))
@@ -97,7 +97,7 @@ func TestASlotThatIsRenamedDroppedByHandOrTakenOverIsNotHarmed(t *testing.T) {
 	c.removeFiles("by_hand.postgres_trigger.yaml", "by_hand.sql", "taken.postgres_trigger.yaml", "taken.sql")
 	c.exits(1, "pipeline", "status", "p").says("drop-slot by_hand", "drop-slot taken")
 	c.insertItems(1, 1)
-	c.goLive().awaitSame(itemsInBrief)
+	c.serveDev().awaitSame(itemsInBrief)
 	c.exits(1, "triggers", "drop-slot", "lake").says("in use by the trigger f/p/items")
 
 	c.exec("SELECT pg_drop_replication_slot('by_hand')", "SELECT pg_replication_slot_advance('taken', pg_current_wal_lsn())")
@@ -110,7 +110,7 @@ func TestASlotThatIsRenamedDroppedByHandOrTakenOverIsNotHarmed(t *testing.T) {
 func TestASlotIsNotTakenForRemovedWhileItsTriggerFileHasErrors(t *testing.T) {
 	t.Parallel()
 	const file = "f/p/items.postgres_trigger.yaml"
-	c := newCapture(t, itemsAndFiller, mirrorOf("items")).goLive()
+	c := newCapture(t, itemsAndFiller, mirrorOf("items")).serveDev()
 	c.awaitSame(itemsInBrief)
 	c.stop()
 	c.insertItems(1, 1)
@@ -130,13 +130,13 @@ func TestASlotIsNotTakenForRemovedWhileItsTriggerFileHasErrors(t *testing.T) {
 	}
 	c.db.expect(slotNames, "lake")
 	c.write(files{file: sound})
-	c.goLive().awaitSame(itemsInBrief)
+	c.serveDev().awaitSame(itemsInBrief)
 }
 
 func TestASharedSlotWaitsForATriggerWhoseFileHasErrors(t *testing.T) {
 	t.Parallel()
 	log := captured("log", "items", "append", "SELECT _op, id FROM trigger_events")
-	c := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items VALUES (1)", mirrorOf("items"), log).goLive()
+	c := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items VALUES (1)", mirrorOf("items"), log).serveDev()
 	c.awaitRows("SELECT count(*) FROM items, log", "1")
 
 	c.write(log.with("tables: [", "tables: [["))
@@ -157,13 +157,13 @@ func TestASharedSlotWaitsForATriggerWhoseFileHasErrors(t *testing.T) {
 func (c *capture) asFirstFormat() {
 	for _, name := range must(filepath.Glob(c.path(".millrace/storage/_millrace/checkpoints/default/*.0*.json"))) {
 		var state map[string]json.RawMessage
-		succeeds(c.t, json.Unmarshal(must(os.ReadFile(name)), &state))
+		noError(c.t, json.Unmarshal(must(os.ReadFile(name)), &state))
 		delete(state, "source_facts")
 		state["format"] = json.RawMessage("1")
 		if sources := state["sources"]; sources != nil {
 			state["sources"] = bytes.ReplaceAll(sources, []byte(`"format":2`), []byte(`"format":1`))
 		}
-		succeeds(c.t, os.WriteFile(name, must(json.Marshal(state)), 0o600))
+		noError(c.t, os.WriteFile(name, must(json.Marshal(state)), 0o600))
 	}
 }
 
@@ -172,7 +172,7 @@ func TestASlotLeftUnderTheFirstReleaseIsListedOnlyIfItIsFound(t *testing.T) {
 	c := newCapture(t, itemsAndFiller, mirrorOf("items").with("f/p/db", "f/p/former"), files{"f/p/other.sql": "-- pipeline\nSELECT 1"})
 	c.write(files{"f/p/former.resource.yaml": c.db.resource("unused")})
 	c.write(captured("left", "items", "append", "FROM trigger_events").onOwnSlot("left"))
-	c.goLive().awaitRows(`SELECT count(*) FROM items, "left"`, "1")
+	c.serveDev().awaitRows(`SELECT count(*) FROM items, "left"`, "1")
 	c.stop()
 	c.removeFiles("items.postgres_trigger.yaml", "items.sql", "former.resource.yaml", "left.postgres_trigger.yaml", "left.sql")
 	c.ok("pipeline", "run", "p")
@@ -189,7 +189,7 @@ func TestASlotLeftUnderTheFirstReleaseIsListedOnlyIfItIsFound(t *testing.T) {
 
 func TestLagAndRetainedWALStayCurrentWhileATriggerIsPausedOrWaitsForAnothersCopy(t *testing.T) {
 	t.Parallel()
-	c := newCapture(t, itemsAndFiller, mirrorOf("items")).goLive()
+	c := newCapture(t, itemsAndFiller, mirrorOf("items")).serveDev()
 	c.awaitSame(itemsInBrief)
 	c.ok("triggers", "pause", "items")
 	c.expectGrowth("items", "paused")

@@ -15,7 +15,7 @@ func TestAMirrorKeepsLargeValuesThroughUpdatesKeyChangesAndTruncates(t *testing.
 		CREATE TABLE notes (LIKE docs INCLUDING ALL); ALTER TABLE notes REPLICA IDENTITY FULL;
 		INSERT INTO docs VALUES (1, 0, `+largeText+`); INSERT INTO notes SELECT * FROM docs`,
 		mirrorOf("docs"),
-		captured("sizes", "notes", "key=note", "SELECT id AS note, length(body) AS size FROM trigger_events WHERE n % 2 = 0")).goLive()
+		captured("sizes", "notes", "key=note", "SELECT id AS note, length(body) AS size FROM trigger_events WHERE n % 2 = 0")).serveDev()
 	const all = "SELECT id, n, coalesce(md5(body), 'none') FROM docs ORDER BY id"
 	c.awaitSame(all)
 
@@ -48,7 +48,7 @@ func TestChangesAreKeptAsAHistoryALogOrAnArchive(t *testing.T) {
 		CREATE PUBLICATION archive FOR TABLE plans WITH (publish = 'insert, update')`,
 		captured("versions", "plans", "key=id history", "FROM trigger_events"),
 		captured("log", "plans", "append", "FROM trigger_events"),
-		captured("archive", "plans", "key=id", "FROM trigger_events").onOwnSlot("archive")).goLive()
+		captured("archive", "plans", "key=id", "FROM trigger_events").onOwnSlot("archive")).serveDev()
 	c.awaitRows("SELECT (SELECT count(*) FROM versions), (SELECT count(*) FROM log), (SELECT count(*) FROM archive)", "2,2,2")
 
 	// The transaction that writes first commits last.
@@ -124,7 +124,7 @@ func TestValuesArriveExactlyByCopyAndByStream(t *testing.T) {
 		ALTER DATABASE postgres SET datestyle = 'SQL, DMY'; ALTER DATABASE postgres SET timezone = 'Asia/Kathmandu';
 		ALTER DATABASE postgres SET extra_float_digits = -5; ALTER DATABASE postgres SET bytea_output = 'escape';
 		ALTER DATABASE postgres SET intervalstyle = 'iso_8601'`, strings.Join(columns, ", "), insert(1)),
-		captured("kinds", `'Odd "Schema".all.kinds'`, "key=id", "FROM trigger_events"), mirrorOf("unfit")).goLive()
+		captured("kinds", `'Odd "Schema".all.kinds'`, "key=id", "FROM trigger_events"), mirrorOf("unfit")).serveDev()
 	c.awaitRows("SELECT id FROM kinds", "1")
 	c.exec(insert(2))
 	c.awaitRows("SELECT count(*) FROM kinds", "2")
@@ -146,7 +146,7 @@ func TestAMirrorFollowsAddedColumnsAndStopsAtWhatNoChangeTells(t *testing.T) {
 	t.Parallel()
 	c := newCapture(t, `
 		CREATE TABLE items (id int PRIMARY KEY, a int, twice int GENERATED ALWAYS AS (a * 2) STORED);
-		INSERT INTO items SELECT n, n FROM generate_series(1, 3) n`, mirrorOf("items")).goLive()
+		INSERT INTO items SELECT n, n FROM generate_series(1, 3) n`, mirrorOf("items")).serveDev()
 	c.awaitRows("FROM items ORDER BY id", "1,1 2,2 3,3")
 	c.awaitTrigger("items", "running", "items.twice is left out")
 
@@ -177,7 +177,7 @@ func TestAPartitionedTableIsMirroredThroughItsRoot(t *testing.T) {
 	c := newCapture(t, `
 		CREATE TABLE rides (id int PRIMARY KEY, note text) PARTITION BY RANGE (id);
 		CREATE TABLE low PARTITION OF rides FOR VALUES FROM (0) TO (10); CREATE TABLE high PARTITION OF rides FOR VALUES FROM (10) TO (20);
-		INSERT INTO rides VALUES (1, `+largeText+`)`, mirrorOf("rides")).goLive()
+		INSERT INTO rides VALUES (1, `+largeText+`)`, mirrorOf("rides")).serveDev()
 	const all = "SELECT id, md5(note) FROM rides ORDER BY id"
 	c.awaitSame(all)
 	c.exec("UPDATE rides SET id = 11", "CREATE TABLE later PARTITION OF rides FOR VALUES FROM (20) TO (30)", "INSERT INTO rides VALUES (21, 'later')")
@@ -197,7 +197,7 @@ func TestAPartitionedTableIsMirroredThroughItsRoot(t *testing.T) {
 func TestAnEditedMirrorIsCopiedAfreshAndABrokenScriptMissesNothing(t *testing.T) {
 	t.Parallel()
 	log := captured("log", "items", "append", "SELECT _op, id FROM trigger_events")
-	c := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY, a int); INSERT INTO items VALUES (1, 10), (2, 20)", mirrorOf("items"), log).goLive()
+	c := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY, a int); INSERT INTO items VALUES (1, 10), (2, 20)", mirrorOf("items"), log).serveDev()
 	c.awaitRows("SELECT count(*) FROM items, log", "4")
 
 	c.write(captured("items", "items", "key=id", "SELECT id, a + 1 AS b FROM trigger_events WHERE a > 10"))
@@ -283,7 +283,7 @@ export async function main(trigger_events: { _op: string; id: number }[]) {
 		name, _, _ := strings.Cut(file, ".")
 		c.write(files{"f/p/" + file: text, "f/p/" + name + ".postgres_trigger.yaml": captureTrigger(name, map[bool]string{true: "items", false: "items, other"}[name == "each"])})
 	}
-	c.goLive().awaitTrigger("each", "running")
+	c.serveDev().awaitTrigger("each", "running")
 	c.exec("INSERT INTO items VALUES (1, 2.5, '{a}'); INSERT INTO other VALUES (9)", "UPDATE items SET price = NULL WHERE id = 1; DELETE FROM items WHERE id = 1")
 
 	const first, second = `{"id":1,"price":"2.50","tags":["a"]}`, `{"id":1,"price":null,"tags":["a"]}`
@@ -306,14 +306,14 @@ func TestASlotAndAPublicationMadeElsewhereAreTakenOverAndShared(t *testing.T) {
 		CREATE TABLE others (id int PRIMARY KEY); CREATE PUBLICATION lake FOR TABLE items (id, a) WHERE (id < 100)`,
 		captured("log", "", "append", "FROM trigger_events"), captured("items", "", "key=id", "FROM trigger_events"))
 	c.exec("SELECT pg_create_logical_replication_slot('lake', 'pgoutput')", "INSERT INTO items VALUES (2, 2, 's'), (101, 2, 's')")
-	c.goLive().awaitRows("FROM items ORDER BY id", "1,1 2,2")
+	c.serveDev().awaitRows("FROM items ORDER BY id", "1,1 2,2")
 	c.awaitRows("SELECT _op, id FROM log", "insert,2")
 
 	// The backlog is older than the second publication.
 	c.stop()
 	c.exec("UPDATE items SET id = 3 WHERE id = 100; UPDATE items SET id = 102 WHERE id = 1; INSERT INTO others VALUES (1)")
 	c.write(mirrorOf("others").with("publication_name: lake", "publication_name: second"))
-	c.goLive().awaitRows("FROM others", "1")
+	c.serveDev().awaitRows("FROM others", "1")
 	c.exec("INSERT INTO others VALUES (2); DELETE FROM items WHERE id = 2")
 	c.awaitRows("SELECT others.id, items.* FROM others, items ORDER BY 1", "1,3,1 2,3,1")
 	c.awaitRows("SELECT _op, id FROM log ORDER BY _lsn, _ordinal", "insert,2 insert,3 delete,1 delete,2")
@@ -323,13 +323,13 @@ func TestTheChangeCaptureExample(t *testing.T) {
 	t.Parallel()
 	read := func(name string) string { return readFile("../examples/orders/" + name) }
 	c := newCapture(t, read("schema.sql"))
-	succeeds(t, os.CopyFS(c.dir, os.DirFS("../examples/orders")))
+	noError(t, os.CopyFS(c.dir, os.DirFS("../examples/orders")))
 	const resource = "f/orders/db.resource.yaml"
 	c.write(files{resource: read(resource)}.with("5432", must(url.Parse(c.cluster.URL)).Port(), "dbname: shop", "dbname: postgres"))
 	c.env = []string{"SHOP_PASSWORD=unchecked"}
 	contains(t, c.ok("pipeline", "check"), "0 errors, 0 warnings")
 
-	c.goLive().awaitRows("FROM revenue ORDER BY plan", "basic,1,20.00 plus,1,35.50")
+	c.serveDev().awaitRows("FROM revenue ORDER BY plan", "basic,1,20.00 plus,1,35.50")
 	c.exec(strings.Split(strings.TrimSpace(read("changes.sql")), "\n")...)
 	c.awaitRows("FROM revenue ORDER BY plan", "basic,2,32.25 plus,1,50.00")
 	c.awaitRows("SELECT _op, id FROM order_changes ORDER BY _lsn, _ordinal", "copy,1 copy,2 copy,3 update,3 delete,2 insert,4")

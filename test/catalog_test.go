@@ -35,7 +35,7 @@ func TestAFleetWhoseCatalogFailsOverLoadsTheLostInputsAgainInTheirOrder(t *testi
 	primary := testenv.OwnPostgres(t, "lake")
 	f := newFleetOn(t, counting, testenv.NATS(t), fleetSettings(testenv.S3(t), databaseAt(primary.Address, "lake")))
 	topic := kafkaChannel(t, 1)
-	f.write(topic.loads("clicks", eventColumns))
+	f.write(topic.loaderFiles("clicks", eventColumns))
 	f.write(files{"f/p/hits.sql": hookTable, "f/p/latest.sql": latestHook, "f/p/seen.sql": table("seen", "", hitsTotal, "hits")})
 	site := f.site(fleetToken)
 	dispatcher, _ := f.startAndDeploy()
@@ -48,12 +48,12 @@ func TestAFleetWhoseCatalogFailsOverLoadsTheLostInputsAgainInTheirOrder(t *testi
 	}
 	load(1, 5, 5)
 	standby := must(primary.NewStandby())
-	succeeds(t, standby.CatchUp(), standby.Disconnect())
+	noError(t, standby.CatchUp(), standby.Disconnect())
 	load(6, 13, 13)
 
 	// The leader is paused, so that the next webhook reaches the new primary before any comparison does.
 	dispatcher.signal(syscall.SIGSTOP)
-	succeeds(t, standby.Promote())
+	noError(t, standby.Promote())
 	dispatcher.signal(syscall.SIGCONT)
 	testenv.Eventually(t, "a webhook is accepted", func() bool {
 		return site.request("POST /jobs/run/p/f/p/latest", `{"n": 14}`).status == http.StatusCreated
@@ -147,7 +147,7 @@ func TestACatalogRestoredFromBeforeWhatIsKeptBlocksItsTables(t *testing.T) {
 		w.saveCatalog()
 		w.run()
 		for _, name := range must(filepath.Glob(w.path(".millrace/storage/" + gone))) {
-			succeeds(t, os.Remove(name))
+			noError(t, os.Remove(name))
 		}
 		w.restoreCatalog()
 		w.exits(1, "pipeline", "status", "p").says("ducklake://main/events is incomplete", says)

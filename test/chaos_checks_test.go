@@ -11,8 +11,8 @@ import (
 
 const (
 	// These bound only a run that is already failing.
-	catchUpPatience = 3 * time.Minute
-	trapPatience    = 30 * time.Second
+	catchUpTimeout = 3 * time.Minute
+	trapTimeout    = 30 * time.Second
 )
 
 // stateQueries give a table's size, whether its rows are sound in themselves, and what others must agree with.
@@ -72,12 +72,12 @@ func (c *chaos) complaints() []string {
 				got[table] = i.read(table, "").size
 			}
 		}
-		if c.stalled || time.Since(began) > catchUpPatience {
+		if c.stalled || time.Since(began) > catchUpTimeout {
 			i.complain("the tables have not caught up: their sizes are %v, want %v\n%s", got, want, c.ok("triggers", "list"))
 		}
 	}
 	var last string
-	succeeds(c.t, c.source.QueryRow("SELECT "+itemsDigest+" FROM items").Scan(&last))
+	noError(c.t, c.source.QueryRow("SELECT "+itemsDigest+" FROM items").Scan(&last))
 	if len(i.complaints) == 0 && i.read("items", "").detail != last {
 		i.complain("items differs from its source")
 	}
@@ -86,7 +86,7 @@ func (c *chaos) complaints() []string {
 		caughtUp := time.Since(began)
 		c.ok("ducklake", "verify")
 		c.killPrograms()
-		states := i.travel()
+		states := i.checkSnapshots()
 		c.t.Logf("the tables caught up in %s, at %v, and their %d past states were read in %s",
 			caughtUp.Round(time.Second), got, states, (time.Since(began) - caughtUp).Round(time.Second))
 	}
@@ -119,9 +119,9 @@ func (c *chaos) checkRuns(i *inspection) {
 	c.t.Logf("%d runs, of which %d needed another attempt", len(all), repeated)
 }
 
-// travel reads each table at every snapshot that changed it. One that has deletes is also read at the one
+// checkSnapshots reads each table at every snapshot that changed it. One that has deletes is also read at the one
 // before, since a delete that DuckLake has retried can show too early.
-func (i *inspection) travel() (count int) {
+func (i *inspection) checkSnapshots() (count int) {
 	now, together, events := map[string]tableState{}, map[string]bool{}, map[int64]bool{}
 	setbacks := map[string]int{}
 	type change struct {

@@ -27,21 +27,21 @@ type rewinder func(*testenv.Server) (rewind func())
 
 func (c *chaos) restoring(b *testenv.Server) func() {
 	snapshot := must(b.Snapshot())
-	return func() { succeeds(c.t, b.Restore(snapshot), os.RemoveAll(snapshot)) }
+	return func() { noError(c.t, b.Restore(snapshot), os.RemoveAll(snapshot)) }
 }
 
 func (c *chaos) failingOver(b *testenv.Server) func() {
 	standby := must(b.NewStandby())
 	if b == c.sourceServer.Server {
-		succeeds(c.t, standby.AwaitSlot("lake"))
+		noError(c.t, standby.AwaitSlot("lake"))
 	}
-	succeeds(c.t, standby.CatchUp(), standby.Disconnect())
-	return func() { succeeds(c.t, standby.Promote()) }
+	noError(c.t, standby.CatchUp(), standby.Disconnect())
+	return func() { noError(c.t, standby.Promote()) }
 }
 
 // awaitCommits gives a copy something to lack.
 func (c *chaos) awaitCommits() {
-	for before, deadline := c.commits.Load(), time.Now().Add(trapPatience); c.commits.Load() < before+8 && time.Now().Before(deadline); {
+	for before, deadline := c.commits.Load(), time.Now().Add(trapTimeout); c.commits.Load() < before+8 && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}
 }

@@ -10,11 +10,11 @@ import (
 	"github.com/millrace/millrace/internal/testenv"
 )
 
-// fault is one way to harm the fleet. Its strike returns no heal if it found no target.
+// fault is one way to harm the fleet. inject returns the function that ends it, or nil if it found no target.
 type fault struct {
 	kind, name string
 	stage      stage
-	strike     func(*rand.Rand) (heal func())
+	inject     func(*rand.Rand) (heal func())
 }
 
 // stage orders the faults of a round, since some need a fleet that still works.
@@ -50,13 +50,13 @@ func (m *member) victim() victim {
 }
 
 func (c *chaos) killing(v victim) (heal func()) {
-	succeeds(c.t, v.kill())
-	return func() { succeeds(c.t, v.start()) }
+	noError(c.t, v.kill())
+	return func() { noError(c.t, v.start()) }
 }
 
 func (c *chaos) pausing(v victim) (heal func()) {
 	resume, err := v.pause()
-	succeeds(c.t, err)
+	noError(c.t, err)
 	return resume
 }
 
@@ -67,7 +67,7 @@ func severing(how func(*testenv.Relay)) func(victim) func() {
 		}
 		return func() {
 			for _, relay := range v.relays {
-				relay.Mend()
+				relay.Heal()
 			}
 		}
 	}
@@ -106,37 +106,37 @@ func (c *chaos) victims(role string) (all []victim) {
 	return all
 }
 
-// against harms one of a role that the round has so far spared.
+// against harms one of a role that the round has not yet harmed.
 func (c *chaos) against(role string, harm func(victim) func()) func(*rand.Rand) func() {
-	return func(dice *rand.Rand) func() {
-		spared := slices.DeleteFunc(c.victims(role), func(v victim) bool { return c.busy[v.id] })
-		if len(spared) == 0 {
+	return func(random *rand.Rand) func() {
+		unharmed := slices.DeleteFunc(c.victims(role), func(v victim) bool { return c.busy[v.id] })
+		if len(unharmed) == 0 {
 			return nil
 		}
-		v := spared[dice.IntN(len(spared))]
+		v := unharmed[random.IntN(len(unharmed))]
 		c.busy[v.id] = true
 		return harm(v)
 	}
 }
 
 func (c *chaos) everyFault() []fault {
-	deck := []fault{
+	all := []fault{
 		{"deploy", "deploy", byCommand, func(*rand.Rand) func() { c.write(c.pipeline()); return c.command("deploy") }},
 		{"deploy", "deploy", byCommand, func(*rand.Rand) func() { c.write(c.pipeline()); return c.command("deploy") }},
 		{"maintenance", "compact the lake", byCommand, func(*rand.Rand) func() { return c.command("ducklake", "maintain") }},
 		{"kill", "kill the standby", atAnyTime, c.against("the standby", c.killing)},
 	}
 	for _, role := range []string{"the leader", "a worker"} {
-		deck = append(deck, fault{"drain", "stop " + role + " with SIGTERM", atAnyTime, c.against(role, c.draining)})
+		all = append(all, fault{"drain", "stop " + role + " with SIGTERM", atAnyTime, c.against(role, c.draining)})
 	}
 	for _, role := range []string{"a NATS server", "a NATS server", "the leader", "a worker", "Postgres", "the source", "S3"} {
-		deck = append(deck,
+		all = append(all,
 			fault{"kill", "kill " + role, atAnyTime, c.against(role, c.killing)},
 			fault{"pause", "pause " + role, atAnyTime, c.against(role, c.pausing)},
 			fault{"cut", "cut off " + role, atAnyTime, c.against(role, severing((*testenv.Relay).Cut))},
 			fault{"stall", "silently cut off " + role, atAnyTime, c.against(role, severing((*testenv.Relay).Stall))})
 	}
-	return slices.Concat(deck, c.commitFaults("events"), c.commitFaults("clicks"), c.commitFaults("items"))
+	return slices.Concat(all, c.commitFaults("events"), c.commitFaults("clicks"), c.commitFaults("items"))
 }
 
 // draining starts the successor while the old process may still be at work, as a rolling upgrade does.
@@ -201,7 +201,7 @@ func (c *chaos) onCommit(commit testenv.Commit) testenv.Fate {
 	return testenv.Deliver
 }
 
-// commitFaults strike at the moment when a table's rows are written, and nobody knows it yet.
+// commitFaults come at the moment when a table's rows are written, and nobody knows it yet.
 func (c *chaos) commitFaults(table string) []fault {
 	at := func(fate testenv.Fate, harm func(victim) func()) func(*rand.Rand) func() {
 		return func(*rand.Rand) func() {
@@ -210,7 +210,7 @@ func (c *chaos) commitFaults(table string) []fault {
 			var commit testenv.Commit
 			select {
 			case commit = <-t.caught:
-			case <-time.After(trapPatience):
+			case <-time.After(trapTimeout):
 				if c.trap.CompareAndSwap(t, nil) {
 					return nil
 				}
@@ -221,7 +221,7 @@ func (c *chaos) commitFaults(table string) []fault {
 				return func() {}
 			}
 			for _, m := range c.workers {
-				if strings.Contains(commit.Greeting, m.name) && !c.busy[m] {
+				if strings.Contains(commit.StartupMessage, m.name) && !c.busy[m] {
 					c.busy[m] = true
 					return harm(m.victim())
 				}

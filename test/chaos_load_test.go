@@ -60,7 +60,7 @@ def main():
 // load is what feeds the pipeline: pages for the extractor, a Kafka topic and a Postgres table.
 type load struct {
 	api           *httptest.Server
-	sourceServer  *server
+	sourceServer  *relayedServer
 	kafka         *testenv.KafkaBroker
 	source        *sql.DB
 	resource      string
@@ -85,7 +85,7 @@ func newLoad(t *testing.T) *load {
 	kafka, postgres := testenv.OwnKafka(t), testenv.OwnPostgres18(t, "source")
 	relay := testenv.NewRelay(t, postgres.Address)
 	l := &load{
-		sourceServer: &server{postgres, []*testenv.Relay{relay}}, kafka: kafka, digests: map[string]bool{},
+		sourceServer: &relayedServer{postgres, []*testenv.Relay{relay}}, kafka: kafka, digests: map[string]bool{},
 		source:   must(sql.Open("pgx", databaseAt(postgres.Address, "source"))),
 		resource: (&database{url: databaseAt(relay.Address, "source")}).resource(""),
 		broker:   kafka.Address, topic: kafka.NewTopic(t, 2),

@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	chaosFaults = flag.Int("chaos.faults", 0, "how many faults a full run of TestChaos deals; 0 makes it a short run")
+	chaosFaults = flag.Int("chaos.faults", 0, "how many faults a full run of TestChaos injects; 0 makes it a short run")
 	chaosSeed   = flag.Uint64("chaos.seed", 1, "picks the faults, their targets and their lengths")
 )
 
@@ -31,9 +31,9 @@ type chaos struct {
 	// commits counts the snapshots that were sent to the catalog, and trap catches the next of a table.
 	commits atomic.Int64
 	trap    atomic.Pointer[trap]
-	// busy holds the parts that the present round has struck.
+	// busy holds the parts that the present round has harmed.
 	busy      map[any]bool
-	dealt     map[string]int
+	injected  map[string]int
 	takeovers []time.Duration
 	// pending is what a round has left to wait for.
 	pending []func()
@@ -45,7 +45,7 @@ type chaos struct {
 }
 
 func newChaos(t *testing.T, env ...string) *chaos {
-	c := &chaos{random: rand.New(rand.NewPCG(*chaosSeed, 0)), longest: 2 * time.Second, dealt: map[string]int{}}
+	c := &chaos{random: rand.New(rand.NewPCG(*chaosSeed, 0)), longest: 2 * time.Second, injected: map[string]int{}}
 	c.rig = newRig(t, nil, c.onCommit)
 	c.programEnv, c.load = env, newLoad(t)
 	c.write(c.pipeline())
@@ -71,13 +71,13 @@ func TestChaos(t *testing.T) {
 	}
 	began := time.Now()
 	c.takeOver()
-	c.deal(count, slices.Concat(c.everyFault(), c.operatorFaults()))
+	c.injectFaults(count, slices.Concat(c.everyFault(), c.operatorFaults()))
 	if *chaosFaults == 0 {
 		// A short run would seldom draw these.
-		c.deal(len(c.operatorFaults()), c.operatorFaults())
+		c.injectFaults(len(c.operatorFaults()), c.operatorFaults())
 	}
 	t.Logf("the source went back %d times, and the trigger asked for %d resyncs", c.rewinds, c.resyncs)
-	t.Logf("seed %d: in %s, %v", *chaosSeed, time.Since(began).Round(time.Second), c.dealt)
+	t.Logf("seed %d: in %s, %v", *chaosSeed, time.Since(began).Round(time.Second), c.injected)
 	slowest := slices.Max(c.takeovers)
 	t.Logf("after each kill of the leader, another was dispatching in %v; the slowest took %s", c.takeovers, slowest)
 	if *chaosFaults > 0 && slowest > takeoverLimit {
@@ -97,7 +97,7 @@ func TestChaosFindsTheDamageWhenASafeguardIsOff(t *testing.T) {
 		t.Run(safeguard, func(t *testing.T) {
 			c := newChaos(t, faults.Variable+"="+safeguard)
 			defer c.keepLogs()
-			c.deal(8, c.commitFaults("events"))
+			c.injectFaults(8, c.commitFaults("events"))
 			found := strings.Join(c.complaints(), "\n")
 			contains(t, found, damage)
 			t.Logf("as it must, the run finds: %.400s", found)
@@ -105,21 +105,21 @@ func TestChaosFindsTheDamageWhenASafeguardIsOff(t *testing.T) {
 	}
 }
 
-// deal strikes in rounds of faults that overlap. It goes through the whole deck before it repeats one.
-func (c *chaos) deal(count int, deck []fault) {
-	var hand []fault
+// injectFaults works in rounds of faults that overlap. It goes through all of them before it repeats one.
+func (c *chaos) injectFaults(count int, all []fault) {
+	var next []fault
 	for done, missed := 0, 0; done < count; {
-		if len(hand) == 0 {
-			hand = slices.Clone(deck)
-			c.random.Shuffle(len(hand), func(i, j int) { hand[i], hand[j] = hand[j], hand[i] })
+		if len(next) == 0 {
+			next = slices.Clone(all)
+			c.random.Shuffle(len(next), func(i, j int) { next[i], next[j] = next[j], next[i] })
 			if done > 0 && len(c.takeovers) > 0 {
 				c.takeOver()
 			}
 		}
-		size := min(2+c.random.IntN(3), len(hand), count-done)
-		struck := c.round(hand[:size])
-		hand, done = hand[size:], done+struck
-		if missed += size - struck; missed > count || !c.recovers() {
+		size := min(2+c.random.IntN(3), len(next), count-done)
+		injected := c.round(next[:size])
+		next, done = next[size:], done+injected
+		if missed += size - injected; missed > count || !c.recovers() {
 			c.t.Logf("the pipeline has stopped after %d faults", done)
 			c.stalled = true
 			return
@@ -127,26 +127,26 @@ func (c *chaos) deal(count int, deck []fault) {
 	}
 }
 
-func (c *chaos) round(hand []fault) (struck int) {
+func (c *chaos) round(next []fault) (injected int) {
 	// The round's own source keeps later rounds the same for a seed, whatever this one comes to draw.
-	dice := rand.New(rand.NewPCG(c.random.Uint64(), 0))
+	random := rand.New(rand.NewPCG(c.random.Uint64(), 0))
 	c.busy = map[any]bool{}
-	slices.SortStableFunc(hand, func(a, b fault) int { return int(a.stage - b.stage) })
+	slices.SortStableFunc(next, func(a, b fault) int { return int(a.stage - b.stage) })
 	var heals []func()
-	for _, f := range hand {
-		heal := f.strike(dice)
+	for _, f := range next {
+		heal := f.inject(random)
 		if heal == nil {
 			continue
 		}
 		c.t.Logf("%s %s", time.Now().UTC().Format("15:04:05.000"), f.name)
-		c.dealt[f.kind]++
+		c.injected[f.kind]++
 		heals = append(heals, heal)
-		time.Sleep(time.Duration(dice.Int64N(int64(500 * time.Millisecond))))
+		time.Sleep(time.Duration(random.Int64N(int64(500 * time.Millisecond))))
 	}
 	// Most rounds are brief, and a few outlast the lease and the wait for a silent worker.
-	share := dice.Float64()
+	share := random.Float64()
 	time.Sleep(time.Duration(share * share * share * float64(c.longest)))
-	dice.Shuffle(len(heals), func(i, j int) { heals[i], heals[j] = heals[j], heals[i] })
+	random.Shuffle(len(heals), func(i, j int) { heals[i], heals[j] = heals[j], heals[i] })
 	for _, heal := range heals {
 		heal()
 	}
@@ -155,7 +155,7 @@ func (c *chaos) round(hand []fault) (struck int) {
 
 // recovers waits until the lake is written again, so that the next round meets work in progress.
 func (c *chaos) recovers() bool {
-	for before, deadline := c.commits.Load(), time.Now().Add(catchUpPatience); c.commits.Load() < before+2; time.Sleep(10 * time.Millisecond) {
+	for before, deadline := c.commits.Load(), time.Now().Add(catchUpTimeout); c.commits.Load() < before+2; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false
 		}
@@ -189,6 +189,6 @@ func (c *chaos) takeOver() {
 	before := started()
 	testenv.Eventually(c.t, "the new leader starts a job", func() bool { return started() > before })
 	c.takeovers = append(c.takeovers, time.Since(killed).Round(10*time.Millisecond))
-	c.dealt["kill"]++
+	c.injected["kill"]++
 	leader.start()
 }

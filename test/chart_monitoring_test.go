@@ -37,8 +37,8 @@ func (r *release) prometheus() string {
 		r.get("prometheusrules/millrace-alerts").text("spec"))
 }
 
-// troubledWorkspace has every kind of series: two kinds of trigger, tables, a failure and a tag with no worker.
-func troubledWorkspace(t *testing.T, env []string) {
+// deployFailingWorkspace has every kind of series: two kinds of trigger, tables, a failure and a tag with no worker.
+func deployFailingWorkspace(t *testing.T, env []string) {
 	broker := testenv.NATS(t)
 	must(testenv.ConnectJetStream(t, broker).CreateStream(t.Context(), jetstream.StreamConfig{Name: "numbers", Subjects: []string{"numbers"}}))
 	w := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items VALUES (1)", mirrorOf("items"), files{
@@ -56,7 +56,7 @@ func TestTheChartsAlertsAndDashboardReadWhatAClusteredFleetExports(t *testing.T)
 	r := newRelease(t)
 	r.apply(r.externalStores() + "nats: {replicas: 3}\nserviceMonitor: {enabled: true}\nprometheusRule: {enabled: true}\ngrafanaDashboard: {enabled: true}").expectExit(0)
 	r.startPods()
-	troubledWorkspace(t, r.clientEnv())
+	deployFailingWorkspace(t, r.clientEnv())
 	fetch := func(address string) jsonPart {
 		t.Helper()
 		status, body := send(t, must(http.NewRequestWithContext(t.Context(), http.MethodGet, address, nil)))

@@ -69,7 +69,7 @@ func (r *release) try(route, body string) ([]byte, error) {
 func (r *release) call(route, body string) jsonPart {
 	r.t.Helper()
 	answer, err := r.try(route, body)
-	succeeds(r.t, err)
+	noError(r.t, err)
 	return parseJSONPart(answer)
 }
 

@@ -173,7 +173,7 @@ func stockQuery(t *testing.T, attach, query string) (value string) {
 	t.Helper()
 	db := stockLake(t, attach)
 	defer db.Close()
-	succeeds(t, db.QueryRow(query).Scan(&value))
+	noError(t, db.QueryRow(query).Scan(&value))
 	return value
 }
 

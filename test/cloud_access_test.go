@@ -127,17 +127,17 @@ func TestARunOutlastsItsRolesKey(t *testing.T) {
 func TestSQSIsReadWithFIPSAndDualStackOn(t *testing.T) {
 	t.Parallel()
 	plain := sqsChannel(t, "")
-	role, _ := behindFront(t, sqsChannel(t, "").but(nil, keyed{"roleArn": awsRole + "reader"}), "ROLEKEY")
-	w := newWorkspace(t, plain.loads("plain", eventColumns))
-	w.write(role.loads("role", eventColumns))
-	h := w.hostBrokers(append(mockSTS(t), "AWS_USE_FIPS_ENDPOINT=true", "AWS_USE_DUALSTACK_ENDPOINT=true")...)
+	role, _ := behindSQSProxy(t, sqsChannel(t, "").override(nil, jsonMap{"roleArn": awsRole + "reader"}), "ROLEKEY")
+	w := newWorkspace(t, plain.loaderFiles("plain", eventColumns))
+	w.write(role.loaderFiles("role", eventColumns))
+	h := w.startDev(append(mockSTS(t), "AWS_USE_FIPS_ENDPOINT=true", "AWS_USE_DUALSTACK_ENDPOINT=true")...)
 	for name, c := range map[string]brokerChannel{"plain": plain, "role": role} {
 		h.until(name+" has tried to connect", func() bool { return h.trigger(name).State == api.TriggerRunning || h.trigger(name).LastError != "" })
 		if fault := h.trigger(name).LastError; fault != "" {
 			t.Fatal(fault)
 		}
 		c.publish(numbered(0, 3)...)
-		h.awaitOnce(name, c, 3)
+		h.awaitLoadedOnce(name, c, 3)
 	}
 }
 

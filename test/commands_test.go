@@ -196,7 +196,7 @@ func TestDevOpensTheBrowserOnATerminal(t *testing.T) {
 	w := newWorkspace(t, files{"f/p/a.sh": "# pipeline\necho 1"})
 	openers := t.TempDir()
 	for _, name := range []string{"xdg-open", "open"} {
-		succeeds(t, os.WriteFile(openers+"/"+name, []byte("#!/bin/sh\necho \"$1\" >> \"$OPENED\""), 0o755))
+		noError(t, os.WriteFile(openers+"/"+name, []byte("#!/bin/sh\necho \"$1\" >> \"$OPENED\""), 0o755))
 	}
 	env := []string{"TERM=xterm", "PATH=" + openers + ":" + os.Getenv("PATH"), "OPENED=" + openers + "/opened"}
 	onTerminal := func(flags ...string) string {

@@ -14,8 +14,8 @@ import (
 
 const composeToken = "a-token"
 
-// composition does for a Compose file what a container engine would.
-type composition struct {
+// composeProject does for a Compose file what a container engine would.
+type composeProject struct {
 	*workspace
 	project    jsonPart
 	containers map[string]*container
@@ -23,19 +23,19 @@ type composition struct {
 	volumes map[string]string
 }
 
-func newComposition(t *testing.T) *composition {
+func newComposeProject(t *testing.T) *composeProject {
 	t.Parallel()
 	env := "SERVERS_PASSWORD=1234abcd\nMILLRACE_TOKEN=" + composeToken + "\nMILLRACE_SECRET_KEYS=" + base64.StdEncoding.EncodeToString(make([]byte, 32))
-	return &composition{workspace: newWorkspace(t, files{".env": env}), containers: map[string]*container{}, volumes: map[string]string{}}
+	return &composeProject{workspace: newWorkspace(t, files{".env": env}), containers: map[string]*container{}, volumes: map[string]string{}}
 }
 
-func (c *composition) config(file string) *process {
+func (c *composeProject) config(file string) *process {
 	c.write(files{"compose.yaml": readFile(file)})
 	return launch(c.t, c.dir, nil, testenv.Program(c.t, "docker-compose"), "config", "--format", "json")
 }
 
 // up stops each service that has changed, as Compose does before it starts any, and gives the variables that lead to the API.
-func (c *composition) up(file string) []string {
+func (c *composeProject) up(file string) []string {
 	before := c.project
 	// The output is itself a Compose file, in which a dollar is doubled.
 	c.project = parseJSONPart([]byte(strings.ReplaceAll(c.config(file).expectExit(0).stdout.String(), "$$", "$")))
@@ -63,7 +63,7 @@ func (c *composition) up(file string) []string {
 	return []string{"MILLRACE_SERVER=http://" + c.containers["dispatcher"].address(published.text("target")), "MILLRACE_TOKEN=" + composeToken}
 }
 
-func (c *composition) startService(name string, waiting map[string]bool) {
+func (c *composeProject) startService(name string, waiting map[string]bool) {
 	if !waiting[name] {
 		return
 	}
@@ -97,7 +97,7 @@ func (c *composition) startService(name string, waiting map[string]bool) {
 }
 
 func TestTheComposeFilesFleetRunsAPipeline(t *testing.T) {
-	c := newComposition(t)
+	c := newComposeProject(t)
 	runsAPipeline(t, c.up("../compose.yaml")...)
 	chart := readFile("../charts/millrace/values.yaml")
 	for name := range c.containers {
@@ -110,7 +110,7 @@ func TestTheComposeFilesFleetRunsAPipeline(t *testing.T) {
 }
 
 func TestAnUpgradeFromTheFirstComposeFileKeepsItsObjectsWithoutMinIO(t *testing.T) {
-	c := newComposition(t)
+	c := newComposeProject(t)
 	w, all := runsAPipeline(t, c.up(firstDeployment(t).path("compose.yaml"))...)
 	c.up("../compose.yaml")
 	if services := c.project.text("services"); strings.Contains(services, "minio/minio") {

@@ -44,7 +44,7 @@ func (c *container) address(port string) string { return net.JoinHostPort(c.ip, 
 
 func (c *container) mount(path string) {
 	c.mounts[path] = c.root.path(path)
-	succeeds(c.t, os.MkdirAll(c.root.path(path), 0o755))
+	noError(c.t, os.MkdirAll(c.root.path(path), 0o755))
 }
 
 // stop leaves it to be started again, with the same files and other variables.

@@ -51,7 +51,7 @@ func (w *workspace) copied(command string) *workspace {
 // folderState gives the size and the time of every file.
 func folderState(t *testing.T, root string) map[string]string {
 	state := map[string]string{}
-	succeeds(t, filepath.WalkDir(root, func(name string, entry fs.DirEntry, err error) error {
+	noError(t, filepath.WalkDir(root, func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			info := must(entry.Info())
 			state[name] = fmt.Sprint(info.Size(), info.ModTime())
@@ -74,7 +74,7 @@ func expectUntouched(t *testing.T, root string, act func()) {
 func ageLake(t *testing.T, folder, catalog string) {
 	then := time.Now().AddDate(0, 0, -3)
 	for name := range folderState(t, folder) {
-		succeeds(t, os.Chtimes(name, then, then))
+		noError(t, os.Chtimes(name, then, then))
 	}
 	execCatalog(t, catalog, "UPDATE millrace_format SET created_at = created_at - 7 * 86400")
 }
@@ -86,7 +86,7 @@ func execCatalog(t *testing.T, catalog, statement string) {
 		driver = "pgx"
 	}
 	db := must(sql.Open(driver, catalog))
-	succeeds(t, second(db.Exec(statement)), db.Close())
+	noError(t, errOf(db.Exec(statement)), db.Close())
 }
 
 func TestACopyOfAWorkspaceReadsAndLeavesTheOriginalsStorageAlone(t *testing.T) {
@@ -295,7 +295,7 @@ func TestAReadingCommandCreatesNothingInSharedStores(t *testing.T) {
 	db := must(sql.Open("pgx", catalog))
 	defer db.Close()
 	var tables int
-	if succeeds(t, db.QueryRow("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").Scan(&tables)); tables > 0 {
+	if noError(t, db.QueryRow("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").Scan(&tables)); tables > 0 {
 		t.Errorf("the catalog's database has %d tables", tables)
 	}
 }

@@ -21,7 +21,7 @@ type smallDisk struct {
 }
 
 func (w *workspace) mountSmallDisk(folder string) smallDisk {
-	succeeds(w.t, os.MkdirAll(w.path(folder), 0o755))
+	noError(w.t, os.MkdirAll(w.path(folder), 0o755))
 	holder := launch(w.t, w.dir, nil, must(exec.LookPath("unshare")), "--map-root-user", "--mount", "sh", "-c",
 		`mount -t tmpfs -o size=32m tmpfs "$1" && echo mounted && exec sleep 3600`, "sh", w.path(folder))
 	testenv.Eventually(w.t, "the small disk is mounted", func() bool { return holder.hasExited() || holder.stdout.String() != "" })
@@ -38,10 +38,10 @@ func (d smallDisk) fill(free int64) {
 	if err := os.WriteFile(d.filler, make([]byte, 32<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
 		d.t.Fatalf("the disk is not full: %v", err)
 	}
-	succeeds(d.t, os.Truncate(d.filler, must(os.Stat(d.filler)).Size()-free))
+	noError(d.t, os.Truncate(d.filler, must(os.Stat(d.filler)).Size()-free))
 }
 
-func (d smallDisk) empty() { succeeds(d.t, os.Remove(d.filler)) }
+func (d smallDisk) empty() { noError(d.t, os.Remove(d.filler)) }
 
 const diskFull = "the disk is full"
 

@@ -50,7 +50,7 @@ def main(parsed_email: dict, raw_email, email_extra_args: dict):
 	s := w.serve()
 	odd := mailWith("odd", "odd", "Content-Type: multipart/mixed\n\n\xff\xfe"+strings.Repeat("x", 10<<20))
 	for _, message := range [][]byte{mailWith(faults.BeforeHandOff, faults.BeforeHandOff, "\nbody"), mailWith(faults.AfterHandOff, faults.AfterHandOff, "\nbody"), odd} {
-		succeeds(t, post(message, log))
+		noError(t, post(message, log))
 	}
 	s.awaitCell("SELECT string_agg(subject, ' ' ORDER BY subject) || ' ' || max(size) FROM log", fmt.Sprint("after-hand-off before-hand-off odd ", len(odd)))
 
@@ -58,7 +58,7 @@ def main(parsed_email: dict, raw_email, email_extra_args: dict):
 	w.ok("triggers", "pause", "log")
 	refused(post(mailWith("paused", "paused", "\nbody"), log), "451")
 
-	succeeds(t, post(mailWith("order", "=?iso-8859-1?q?caf=E9?=", `Content-Type: multipart/mixed; boundary=b
+	noError(t, post(mailWith("order", "=?iso-8859-1?q?caf=E9?=", `Content-Type: multipart/mixed; boundary=b
 
 --b
 Content-Type: text/plain; charset=iso-8859-1

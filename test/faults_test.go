@@ -77,7 +77,7 @@ func TestAWipedQueueDoublesNothingAndStaleTablesCatchUp(t *testing.T) {
 		pages := strconv.Itoa(1 + len(lost))
 		w.run("--arg", "extract:pages="+pages, "--to", "events")
 		for _, dir := range lost {
-			succeeds(t, os.RemoveAll(w.path(".millrace/"+dir)))
+			noError(t, os.RemoveAll(w.path(".millrace/"+dir)))
 		}
 		w.startRun("--arg", "extract:pages=0").expectExit(0).says("the event log is empty beside a used lake")
 		w.expectRows("FROM total", fmt.Sprintf("%d,%[1]d", 5+5*len(lost)))

@@ -27,7 +27,7 @@ const (
 	pastTheSample = 30_000
 )
 
-func respelled(text string, pairs ...string) string {
+func replaceAll(text string, pairs ...string) string {
 	return strings.NewReplacer(pairs...).Replace(text)
 }
 
@@ -79,7 +79,7 @@ func workbook(sheet string, pairs ...string) string {
 		"xl/styles.xml":            `<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs></styleSheet>`,
 		"xl/worksheets/sheet1.xml": "<worksheet><sheetData>" + rows.String() + "</sheetData></worksheet>",
 	}) {
-		fmt.Fprint(must(archive.Create(name)), respelled(xml, pairs...))
+		fmt.Fprint(must(archive.Create(name)), replaceAll(xml, pairs...))
 	}
 	_ = archive.Close()
 	return packed.String()
@@ -139,19 +139,19 @@ func TestUploadsAsPeopleSaveThem(t *testing.T) {
 	for _, c := range []struct{ script, name, content, log string }{
 		{"sheet", "clean.csv", cleanSheet, ""},
 		{"sheet", "legacy.csv", legacy, "legacy.csv: read as Windows-1252, because line 2"},
-		{"sheet", "unicode.txt", inUTF16(respelled(cleanSheet, ",", "\t", "\n", "\r\n")), "read as UTF-16"},
+		{"sheet", "unicode.txt", inUTF16(replaceAll(cleanSheet, ",", "\t", "\n", "\r\n")), "read as UTF-16"},
 		{"sheet", "german.csv", "ref;buyer;price;paid\n7;Renée €;2048,75;06.05.2027\n8;Ian;3,5;19.08.2027\n", "is 2048.75"},
-		{"sheet", "grouped.csv", respelled(cleanSheet, "2048.75", `"2,048.75"`), "is 2048.75"},
+		{"sheet", "grouped.csv", replaceAll(cleanSheet, "2048.75", `"2,048.75"`), "is 2048.75"},
 		{"sheet", "titled.csv", "Sales in May,,,\n,,,\n" + cleanSheet, "the table starts on line 3"},
-		{"sheet", "gaps.csv", respelled(cleanSheet, "\n8", "\n,,,\n8") + ",,,\n,,,\n", "left out 3 empty rows"},
-		{"sheet", "shouting.csv", respelled(cleanSheet, "ref,buyer", " REF ,Buyer "), "was read as the table's column"},
+		{"sheet", "gaps.csv", replaceAll(cleanSheet, "\n8", "\n,,,\n8") + ",,,\n,,,\n", "left out 3 empty rows"},
+		{"sheet", "shouting.csv", replaceAll(cleanSheet, "ref,buyer", " REF ,Buyer "), "was read as the table's column"},
 		{"sheet", "packed.csv.gz", gzipped(cleanSheet), ""},
 		{"sheet", "packed", gzipped(legacy), "read as gzip"},
 		{"keyed", "clean.csv", cleanSheet, ""},
-		{"keyed", "shouting.csv", respelled(cleanSheet, "ref,buyer", " REF ,Buyer "), ""},
-		{"told", "american.csv", respelled(cleanSheet, "2027-05-06", "05/06/2027", "2027-08-19", "08/19/2027"), ""},
+		{"keyed", "shouting.csv", replaceAll(cleanSheet, "ref,buyer", " REF ,Buyer "), ""},
+		{"told", "american.csv", replaceAll(cleanSheet, "2027-05-06", "05/06/2027", "2027-08-19", "08/19/2027"), ""},
 		{"lines", "a.jsonl", cleanLines, ""},
-		{"lines", "a.json", "\uFEFF[" + respelled(cleanLines, "}\n{", "},\r\n{") + "]", "byte-order mark"},
+		{"lines", "a.json", "\uFEFF[" + replaceAll(cleanLines, "}\n{", "},\r\n{") + "]", "byte-order mark"},
 		{"lines", "a.jsonl.gz", gzipped(cleanLines), ""},
 		{"sheet", "LEGACY [1].CSV", legacy, "Windows-1252"},
 	} {
@@ -167,8 +167,8 @@ func TestUploadsAsPeopleSaveThem(t *testing.T) {
 	}
 
 	for content, parts := range map[string][]string{
-		respelled(cleanSheet, "Ian", "Ian, Sr"):                                       {"f/p/sheet.sql:5", "a.csv line 3 has 5 fields", "put quotes"},
-		respelled(cleanSheet, "2027-05-06", "05/06/2027", "2027-08-19", "08/09/2027"): {`column \"paid\"`, "dateformat = '%d/%m/%Y' or dateformat = '%m/%d/%Y'"},
+		replaceAll(cleanSheet, "Ian", "Ian, Sr"):                                       {"f/p/sheet.sql:5", "a.csv line 3 has 5 fields", "put quotes"},
+		replaceAll(cleanSheet, "2027-05-06", "05/06/2027", "2027-08-19", "08/09/2027"): {`column \"paid\"`, "dateformat = '%d/%m/%Y' or dateformat = '%m/%d/%Y'"},
 		workbook(cleanSheet): {"Excel workbook", "read_xlsx"},
 		"":                   {"is an empty file"},
 	} {

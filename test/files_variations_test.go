@@ -42,19 +42,19 @@ func many(line string) string { return strings.Repeat(line+"\n", pastTheSample) 
 func csvVariations() []variation {
 	const lastRow = "FROM read_csv(FILE) OFFSET 30000"
 	dated := func(first, second string) string {
-		return respelled(cleanSheet, "2027-05-06", first, "2027-08-19", second)
+		return replaceAll(cleanSheet, "2027-05-06", first, "2027-08-19", second)
 	}
 	return []variation{
 		// Rows and fields.
-		{content: "\uFEFF" + respelled(cleanSheet, "\n", "\r\n"), want: cleanTable},
-		{content: respelled(cleanSheet, "\n", "\r"), want: cleanTable},
-		{content: respelled(cleanSheet, "\n8", "\r\n8"), want: cleanTable},
-		{content: "\n" + respelled(cleanSheet, "\n8", "\n\n  \n8"), want: cleanTable},
-		{content: respelled(cleanSheet, ",", ", ", "Ian", `"Ian"`), want: cleanTable, note: "spaces after"},
-		{content: respelled(cleanSheet, "\n", "  \n"), want: cleanTable, note: "spaces around"},
-		{content: respelled(cleanSheet, "\n", ",\n"), want: cleanTable, note: "neither a name nor a value"},
-		{content: respelled(cleanSheet, "06\n", "06,\n", "19\n", "19,\n"), want: cleanTable, note: "neither a name nor a value"},
-		{content: "sep=;\n" + respelled(cleanSheet, ",", ";"), want: cleanTable, note: "starts on line 2"},
+		{content: "\uFEFF" + replaceAll(cleanSheet, "\n", "\r\n"), want: cleanTable},
+		{content: replaceAll(cleanSheet, "\n", "\r"), want: cleanTable},
+		{content: replaceAll(cleanSheet, "\n8", "\r\n8"), want: cleanTable},
+		{content: "\n" + replaceAll(cleanSheet, "\n8", "\n\n  \n8"), want: cleanTable},
+		{content: replaceAll(cleanSheet, ",", ", ", "Ian", `"Ian"`), want: cleanTable, note: "spaces after"},
+		{content: replaceAll(cleanSheet, "\n", "  \n"), want: cleanTable, note: "spaces around"},
+		{content: replaceAll(cleanSheet, "\n", ",\n"), want: cleanTable, note: "neither a name nor a value"},
+		{content: replaceAll(cleanSheet, "06\n", "06,\n", "19\n", "19,\n"), want: cleanTable, note: "neither a name nor a value"},
+		{content: "sep=;\n" + replaceAll(cleanSheet, ",", ";"), want: cleanTable, note: "starts on line 2"},
 		{content: "# From: till 4, north\n# Day: Monday\n" + cleanSheet, want: cleanTable, note: "starts on line 3"},
 		{content: "Sales\nPrinted,2027-09-01\n\n" + cleanSheet, want: cleanTable, note: "starts on line 4"},
 		{content: "Who,,What,\n" + cleanSheet, want: cleanTable, note: "starts on line 2"},
@@ -156,7 +156,7 @@ func jsonVariations() []variation {
 		{content: `[99999999999999999999, 1]`, want: "!Malformed JSON"}, // DuckDB cannot parse such a number as a whole record.
 		{content: `{"d":"01-02-2027"}`, want: `!"d"…dateformat`},
 		{content: `{"d":"01-02-2027"}`, query: ", dateformat = '%m-%d-%Y'", want: "d DATE: (2027-01-02)"},
-		{content: inUTF16(respelled(cleanLines, "\n", "\r\n\r\n")), want: cleanTable, note: "UTF-16"},
+		{content: inUTF16(replaceAll(cleanLines, "\n", "\r\n\r\n")), want: cleanTable, note: "UTF-16"},
 		{content: gzipped(cleanLines), want: cleanTable, note: "gzip"},
 		{content: gzipped(many(`{"n":7}`))[:80], want: "!cut short"},
 		{content: `{"n":`, want: "!Malformed JSON"},

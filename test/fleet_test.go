@@ -214,7 +214,7 @@ func TestAFleetsDeploysSchedulesAndGuards(t *testing.T) {
 	f.write(files{"f/r/bad.sql": "SELECT 1", "f/r/db.resource.yaml": "resource_type: postgresql\nvalue: {password: hunter2}\n"})
 	f.exits(1, "deploy").says("MILLRACE_SECRET_KEYS")
 	for _, name := range []string{"f/p", "f/r/db.resource.yaml"} {
-		succeeds(t, os.RemoveAll(f.path(name)))
+		noError(t, os.RemoveAll(f.path(name)))
 	}
 	f.exits(1, "deploy").says("f/p/tick is gone, and has a cursor", "--force")
 	f.ok("deploy", "--force")

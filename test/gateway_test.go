@@ -45,7 +45,7 @@ func TestWhatMinIOEncryptedOrCompressedStopsTheImportAndIsLeftAlone(t *testing.T
 	client := testenv.S3Client(settings.Storage{Region: "us-east-1", Endpoint: "http://" + minio.address("9000"), AccessKey: "millrace", SecretKey: "a-password"})
 	for state, encryption := range map[string]types.ServerSideEncryption{"compressed": "", "encrypted": types.ServerSideEncryptionAes256} {
 		minio.awaitCheck("first write", func() bool {
-			err := second(client.PutObject(t.Context(), &s3.PutObjectInput{
+			err := errOf(client.PutObject(t.Context(), &s3.PutObjectInput{
 				Bucket: aws.String("lake"), Key: aws.String("rows.csv"), Body: strings.NewReader(strings.Repeat("1,2\n", 9999)), ServerSideEncryption: encryption,
 			}))
 			// MinIO takes writes before it has read its settings.

@@ -71,8 +71,8 @@ func TestALookbackWithAMergeTakesALateRowOnce(t *testing.T) {
 	w.expectRows("SELECT id FROM visits ORDER BY id", "1 2 3")
 }
 
-// picky fails on the batch that holds the id 5.
-func picky(bad int) files {
+// loaderFailingOn fails on the batch that holds the id 5.
+func loaderFailingOn(bad int) files {
 	query := fmt.Sprintf("SELECT CASE WHEN id = %d THEN error('bad id') ELSE id END AS id\nFROM read_json_auto('%s')", bad, landed)
 	return files{"f/p/events.sql": table("events", "append", query, landed)}
 }
@@ -80,7 +80,7 @@ func picky(bad int) files {
 func TestAFailedBatchHoldsTheRestUntilItIsRetriedOrSkipped(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t, ingestion(pagedExtractor))
-	w.write(picky(5))
+	w.write(loaderFailingOn(5))
 	held := w.runFails("--arg", "extract:pages=3").expect("extract:succeeded events:succeeded events:failed total:succeeded").all("events")[1]
 	contains(t, held.Reason, "blocks the inbox")
 	contains(t, w.ok("runs", "show", held.ID[:8]), "bad id", "runs retry", "runs skip")
@@ -91,7 +91,7 @@ func TestAFailedBatchHoldsTheRestUntilItIsRetriedOrSkipped(t *testing.T) {
 	w.run().expect("extract:succeeded events:succeeded total:succeeded")
 	w.expectRows("FROM total", "10,10")
 
-	w.write(picky(-1))
+	w.write(loaderFailingOn(-1))
 	w.exits(0, "runs", "retry", held.ID, "--json").runs().expect("events:succeeded total:succeeded")
 	w.expectRows("FROM total", "15,15")
 	if logs := w.ok("runs", "logs", held.ID); strings.Count(logs, "bad id") != 2 {
@@ -102,9 +102,9 @@ func TestAFailedBatchHoldsTheRestUntilItIsRetriedOrSkipped(t *testing.T) {
 func TestAChangedLoaderTakesItsHeldBatch(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t, ingestion(pagedExtractor))
-	w.write(picky(0))
+	w.write(loaderFailingOn(0))
 	w.runFails("--arg", "extract:pages=2").expect("extract:succeeded events:failed total:skipped")
-	w.write(picky(-1))
+	w.write(loaderFailingOn(-1))
 	w.run().expect("extract:succeeded events:succeeded events:succeeded total:succeeded")
 	w.expectRows("FROM total", "10,10")
 }

@@ -45,7 +45,7 @@ func TestAnInstalledProgramNeedsNeitherItsSourceNorAHomeFolder(t *testing.T) {
 		install = `git clone --quiet "file://$0" . && go install ./cmd/...`
 	}
 	launch(t, clone, []string{"GOBIN=" + bin}, "/bin/sh", "-c", install, must(filepath.Abs("..")), binDir).expectExit(0)
-	succeeds(t, os.RemoveAll(clone))
+	noError(t, os.RemoveAll(clone))
 	millrace := func(args ...string) *process {
 		env := []string{"HOME=" + home, "XDG_CACHE_HOME=", "MILLRACE_CACHE_DIR=", "MILLRACE_EXTENSION_DIR="}
 		return launch(t, home, env, bin+"/millrace", args...).expectExit(0)

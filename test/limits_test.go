@@ -88,7 +88,7 @@ func TestFilesPastTheirLimitsAreRefusedAndThoseAtThemAreNot(t *testing.T) {
 	}
 	w.exits(1, "pipeline", "check").says(want...)
 
-	succeeds(t, os.Truncate(w.path("f/p/long.sql"), 50<<30))
+	noError(t, os.Truncate(w.path("f/p/long.sql"), 50<<30))
 	w.exits(1, "pipeline", "check").says("with f/p/long.sql, its files are over 128 MiB")
 	w.write(files{"millrace.yaml": "workspace: &a [*a]"})
 	w.exits(1, "pipeline", "check").says("millrace.yaml:1: this alias nests")
@@ -101,7 +101,7 @@ func (s *site) announce(route string, size int64) answer {
 	defer conn.Close()
 	fmt.Fprintf(conn, "%s /api/w/default%s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\nExpect: 100-continue\r\n\r\n", method, path, size)
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	succeeds(s.t, err)
+	noError(s.t, err)
 	defer response.Body.Close()
 	var refusal api.Refusal
 	_ = json.NewDecoder(response.Body).Decode(&refusal)
@@ -135,7 +135,7 @@ func TestRequestsAndMessagesPastTheirLimitsAreRefused(t *testing.T) {
 	s.announce("POST /uploads/p/f/p/size", 1<<20+1).is(tooLarge, "the upload is over 1 MiB", "limits.upload")
 	body, kind = form("a=a.csv", mebibyte, "b=b.csv", "b")
 	s.request(hook, body, kind).is(tooLarge, "the upload is over 1 MiB")
-	succeeds(t, os.Truncate(s.path("big.csv"), 50<<30))
+	noError(t, os.Truncate(s.path("big.csv"), 50<<30))
 	s.exits(1, "pipeline", "run", "p", "--upload", "size=big.csv").says("big.csv", "the upload is over 1 MiB")
 
 	s.request("PUT /state/f/p/size", `"`+strings.Repeat("a", 8<<20-2)+`"`).is(http.StatusOK)

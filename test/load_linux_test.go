@@ -141,7 +141,7 @@ func TestASenderWithTooManyOpenRequestsIsTurnedAwayAndNoOtherIs(t *testing.T) {
 		t.Errorf("the refusal has the headers %v", a.header)
 	}
 	known.request("POST /jobs/run/p/f/p/echo", `{"text": "`+noise(2<<20)+`"}`).is(http.StatusCreated)
-	succeeds(t, open[0].Close())
+	noError(t, open[0].Close())
 	testenv.Eventually(t, "the sender is let in again", func() bool { return stranger.request("POST /api/r/echo", "{}").status == http.StatusCreated })
 	f.history().expect("echo:queued echo:queued")
 }

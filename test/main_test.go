@@ -47,7 +47,7 @@ func build() (err error) {
 	return nil
 }
 
-func succeeds(t *testing.T, errs ...error) {
+func noError(t *testing.T, errs ...error) {
 	t.Helper()
 	for _, err := range errs {
 		if err != nil {
@@ -56,7 +56,7 @@ func succeeds(t *testing.T, errs ...error) {
 	}
 }
 
-func second[T any](_ T, err error) error { return err }
+func errOf[T any](_ T, err error) error { return err }
 
 func must[T any](value T, err error) T {
 	if err != nil {

@@ -49,7 +49,7 @@ func TestMaintainRemovesOnlyWhatNothingNeedsAndVerifyNamesWhatIsDamaged(t *testi
 	stray := func(name string, days int) string {
 		w.write(files{folder + name: "stray"})
 		then := time.Now().AddDate(0, 0, -days)
-		succeeds(t, os.Chtimes(w.path(folder+name), then, then))
+		noError(t, os.Chtimes(w.path(folder+name), then, then))
 		return name
 	}
 	named := func(digit string) string { return "main/t/ducklake-" + strings.Repeat(digit, 36) + ".parquet" }

@@ -186,7 +186,7 @@ func TestADryRunListsADeploysChangesAndARollbackUndoesIt(t *testing.T) {
 	f.startAndDeploy()
 	f.exits(1, "deploy", "--rollback").says("no earlier deployment")
 	f.write(files{"f/p/a.py": version(2), "f/p/a.schedule.yaml": schedule("f/p/a", "0 0 0 1 1 *"), "f/p/v.variable.yaml": "value: two"})
-	succeeds(t, os.Remove(f.path("f/p/old.py")))
+	noError(t, os.Remove(f.path("f/p/old.py")))
 	contains(t, strings.Join(strings.Fields(f.ok("deploy", "--dry-run")), " "),
 		"added schedule f/p/a changed script f/p/a removed script f/p/old changed variable f/p/v Would deploy")
 	f.run().expect("a:succeeded old:succeeded").only("a").expectResult(t, "1")

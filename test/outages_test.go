@@ -17,7 +17,7 @@ func TestAFleetStartsDuringAnOutageAndWaitsOutOneOfEachServer(t *testing.T) {
 	cluster := []*testenv.Server{r.nodes[0].Server, r.nodes[1].Server, r.nodes[2].Server}
 	each := func(act func(*testenv.Server) error, servers ...*testenv.Server) {
 		for _, s := range servers {
-			succeeds(t, act(s))
+			noError(t, act(s))
 		}
 	}
 	kill, start := (*testenv.Server).Kill, (*testenv.Server).Start
@@ -65,7 +65,7 @@ func TestAFleetStartsDuringAnOutageAndWaitsOutOneOfEachServer(t *testing.T) {
 
 	// Last, the servers come back without their files.
 	each(kill, cluster...)
-	each(func(b *testenv.Server) error { return b.Lose("jetstream") }, cluster...)
+	each(func(b *testenv.Server) error { return b.Remove("jetstream") }, cluster...)
 	each(start, cluster...)
 	dispatcher.expectExit(1).says("--accept-empty-log")
 	r.addDispatcher("--accept-empty-log")

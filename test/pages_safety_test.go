@@ -74,7 +74,7 @@ func TestAnotherSiteCannotDriveTheLoopbackServer(t *testing.T) {
 		rebound := must(http.NewRequestWithContext(t.Context(), http.MethodGet, address, nil))
 		rebound.Host = "rebound.example"
 		response, err := http.DefaultClient.Do(rebound)
-		succeeds(t, err)
+		noError(t, err)
 		if response.Body.Close(); response.StatusCode != http.StatusForbidden {
 			t.Errorf("%s answered %d to another name", address, response.StatusCode)
 		}
@@ -104,7 +104,7 @@ func TestAFleetsPagesNeedATokenAndASaveNeedsTheDeployScope(t *testing.T) {
 	signIn("wrong")
 	b.See("[role=alert]", "not known")
 	if folder := os.Getenv("MILLRACE_SCREENSHOTS"); folder != "" {
-		b.Photograph(folder + "/login-1440.png")
+		b.Screenshot(folder + "/login-1440.png")
 	}
 	signIn(reader)
 	b.Fill(editor, table("t", "", "SELECT 2 AS n"))

@@ -149,11 +149,11 @@ func TestTheGraphIsSearchedFocusedAndMovedByMouseAndKeys(t *testing.T) {
 	b.See(card("alone") + ".dim")
 	b.Press(kb.Enter)
 	b.Click(".panel a", "Focus")
-	b.Miss(card("alone"), "")
+	b.SeeNo(card("alone"), "")
 	b.Open(b.Eval("location.href"))
 	b.See(card("first"))
 	b.See(".panel h2", "second")
-	b.Miss(card("alone"), "")
+	b.SeeNo(card("alone"), "")
 
 	const transform = "document.querySelector('.layer').style.transform"
 	for _, move := range []func(){
@@ -194,11 +194,11 @@ func TestAUserUploadsAFileAndBackfillsARangeInTheBrowser(t *testing.T) {
 	s := w.serve()
 	b := openPage(t, s.url+"/pipeline/p")
 	b.Click(".pill", "upload")
-	b.Pick("[name=file]", w.path("bad.csv"))
+	b.ChooseFile("[name=file]", w.path("bad.csv"))
 	b.Click("button", "Upload and run")
 	b.See("form", "100% of bad.csv")
 	b.See(".tests td", "screw")
-	b.Pick("[name=file]", w.path("good.csv"))
+	b.ChooseFile("[name=file]", w.path("good.csv"))
 	b.Click("button", "Upload and run")
 	b.See(".request", "Finished")
 	s.awaitCell("SELECT sum(price) FROM prices", "5")
@@ -242,7 +242,7 @@ func TestRunsAreListedCancelledRetriedAndSkippedInTheBrowser(t *testing.T) {
 	b.See(".request", "Ended with failures")
 	b.Click(".top a", "Runs")
 	b.Choose("[name=status]", "failed")
-	b.Miss("td", "slow")
+	b.SeeNo("td", "slow")
 	b.Click("td a", "load")
 	b.See(".notice", "Could not convert string 'word'")
 	b.Click(".tabs a", "Attempt 1")
@@ -277,7 +277,7 @@ func TestABlockedTriggerOffersItsFixesAsButtons(t *testing.T) {
 	b.Open(n.url + "/pipeline/p/-/operations")
 	b.Click("td button", "Skip")
 	n.awaitNumbers("1 3")
-	b.Miss("td button", "Skip")
+	b.SeeNo("td button", "Skip")
 }
 
 func TestASaveNeverOverwritesAnOutsideChangeUnseen(t *testing.T) {
@@ -298,12 +298,12 @@ func TestASaveNeverOverwritesAnOutsideChangeUnseen(t *testing.T) {
 	b.See(".notice", "changed outside the editor", "SELECT 'theirs'")
 	theirs := w.read("f/p/t.sql")
 	w.write(files{"f/p/t.sql": table("t", "", "SELECT 2 AS n")})
-	b.Miss(".notice", "")
+	b.SeeNo(".notice", "")
 	w.write(files{"f/p/t.sql": theirs})
 	b.See(".notice", "SELECT 'theirs'")
 	b.Click("button", "Keep my text")
 	b.Click("button", "Save")
-	b.Miss("[role=status]", "unsaved")
+	b.SeeNo("[role=status]", "unsaved")
 	contains(t, w.read("f/p/t.sql"), "SELECT 'mine' AS n\r\n")
 
 	s.request("PUT /drafts", `{"file": "f/p/t.sql", "text": "SELECT 3", "version": "an older one"}`).is(412)
@@ -323,7 +323,7 @@ func TestASaveNeverOverwritesAnOutsideChangeUnseen(t *testing.T) {
 func TestEveryViewHasAnAddressAndFitsWideAndNarrow(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t, files{})
-	succeeds(t, os.CopyFS(w.dir, os.DirFS("../examples/bikes")))
+	noError(t, os.CopyFS(w.dir, os.DirFS("../examples/bikes")))
 	run := func(status int, export, day string, flags ...string) runs {
 		w.env = []string{"EXPORTS=exports/" + export}
 		return w.exits(status, append([]string{"pipeline", "run", "bikes", "--json", "--partition", day}, flags...)...).runs()
@@ -346,7 +346,7 @@ func TestEveryViewHasAnAddressAndFitsWideAndNarrow(t *testing.T) {
 	if folder != "" {
 		b.Resize(1600, 620)
 		b.See(".card[data-state=succeeded]")
-		b.Photograph(folder + "/graph.png")
+		b.Screenshot(folder + "/graph.png")
 	}
 	for _, view := range [][3]string{
 		{"graph", "", ".card[data-state=succeeded]"},
@@ -373,13 +373,13 @@ func TestEveryViewHasAnAddressAndFitsWideAndNarrow(t *testing.T) {
 		for _, width := range []int64{1440, 390} {
 			b.Resize(width, 860)
 			b.See(view[2])
-			b.Miss(".waiting", "")
-			b.Miss("[role=alert]", "")
+			b.SeeNo(".waiting", "")
+			b.SeeNo("[role=alert]", "")
 			b.Until("[document.documentElement, document.querySelector('main')].every((e) => e.scrollWidth <= e.clientWidth)")
 			if folder != "" {
 				b.Eval(fmt.Sprintf("[document.documentElement.dataset.theme = %q, dispatchEvent(new Event('theme'))]", map[int64]string{1440: "light", 390: "dark"}[width]))
 				b.Eval("new Promise((resolve) => setTimeout(resolve, 400))")
-				b.Photograph(fmt.Sprintf("%s/%s-%d.png", folder, view[0], width))
+				b.Screenshot(fmt.Sprintf("%s/%s-%d.png", folder, view[0], width))
 			}
 		}
 	}

@@ -51,7 +51,7 @@ type assetStatus struct {
 func (w *workspace) status(exit int, script string) assetStatus {
 	w.t.Helper()
 	var status struct{ Assets []assetStatus }
-	succeeds(w.t, json.Unmarshal([]byte(w.exits(exit, "pipeline", "status", "p", "--json").stdout.String()), &status))
+	noError(w.t, json.Unmarshal([]byte(w.exits(exit, "pipeline", "status", "p", "--json").stdout.String()), &status))
 	return status.Assets[slices.IndexFunc(status.Assets, func(a assetStatus) bool { return a.Script == "f/p/"+script })]
 }
 

@@ -11,11 +11,11 @@ import (
 )
 
 // postgresResource describes the database of a URL.
-func postgresResource(database string, more keyed) string {
+func postgresResource(database string, more jsonMap) string {
 	address := must(url.Parse(database))
 	password, _ := address.User.Password()
-	value := keyed{"host": address.Hostname(), "port": address.Port(), "dbname": address.Path[1:], "user": address.User.Username(), "password": password}
-	return keyed{"resource_type": "postgresql", "value": value.with(more)}.String()
+	value := jsonMap{"host": address.Hostname(), "port": address.Port(), "dbname": address.Path[1:], "user": address.User.Username(), "password": password}
+	return jsonMap{"resource_type": "postgresql", "value": value.with(more)}.String()
 }
 
 // everyPostgresUse reaches a data table and a resource from PostgreSQL and from DuckDB, and writes the lake.

@@ -13,57 +13,57 @@ import (
 	"github.com/millrace/millrace/internal/testenv"
 )
 
-// hasLeftOut reports whether the script's newest run was given records that its table had taken.
-func (w *workspace) hasLeftOut(script string) bool {
+// skippedLoadedRecords reports whether the script's newest run was given records that its table had taken.
+func (w *workspace) skippedLoadedRecords(script string) bool {
 	return strings.Contains(w.ok("runs", "logs", w.await(script, "succeeded").ID), "records left out")
 }
 
 func TestATableTakesEachOffsetOnceUntilItIsToldToForget(t *testing.T) {
 	t.Parallel()
 	c := kafkaChannel(t, 1)
-	w := newWorkspace(t, c.loads("events", eventColumns+" WHERE CASE WHEN payload = 'a-006' THEN error('not yet') ELSE true END"))
+	w := newWorkspace(t, c.loaderFiles("events", eventColumns+" WHERE CASE WHEN payload = 'a-006' THEN error('not yet') ELSE true END"))
 	c.publish(numbered(0, 5)...)
-	h := w.hostBrokers()
-	h.awaitOnce("events", c, 5)
+	h := w.startDev()
+	h.awaitLoadedOnce("events", c, 5)
 	w.ok("triggers", "pause", "events")
 	c.publish(numbered(5, 10)...)
 	w.ok("triggers", "resume", "events")
 	skipped := h.awaitState("events", api.TriggerBlocked).BlockedBy
 	w.ok("runs", "skip", skipped)
 	c.publish(numbered(10, 15)...)
-	h.awaitOnce("events", c, 10)
+	h.awaitLoadedOnce("events", c, 10)
 
 	// The skipped offsets lie between ones that were taken.
-	w.write(c.but(keyed{"batch": keyed{"max_records": 7}}, nil).loads("events", eventColumns))
+	w.write(c.override(jsonMap{"batch": jsonMap{"max_records": 7}}, nil).loaderFiles("events", eventColumns))
 	w.ok("runs", "retry", skipped)
-	h.awaitOnce("events", c, 15)
+	h.awaitLoadedOnce("events", c, 15)
 	w.ok("triggers", "resync", "events", "--from-start")
-	h.until("the topic has been read again", func() bool { return w.hasLeftOut("events") })
-	h.awaitOnce("events", c, 15)
+	h.until("the topic has been read again", func() bool { return w.skippedLoadedRecords("events") })
+	h.awaitLoadedOnce("events", c, 15)
 
 	w.ok("ducklake", "restore", "events", "--before", skipped)
 	h.awaitRows("events", 10, 10)
 	w.ok("triggers", "resync", "events", "--from-start")
 	h.awaitRows("events", 15, 15)
-	h.awaitOnce("events", c, 15)
+	h.awaitLoadedOnce("events", c, 15)
 
 	// Each record is now kept in three batches.
 	w.ok("pipeline", "replay", "events", "--since", "1h", "--full-refresh")
-	h.awaitOnce("events", c, 15)
+	h.awaitLoadedOnce("events", c, 15)
 	w.ok("pipeline", "replay", "events", "--since", "1h", "--force")
 	h.awaitRows("events", 60, 15)
 	w.ok("query", "--write", "DROP TABLE events")
 	w.ok("triggers", "resync", "events", "--from-start")
-	h.awaitOnce("events", c, 15)
+	h.awaitLoadedOnce("events", c, 15)
 }
 
 func TestTwoTriggersThatReadOneTopicIntoOneTableEachLoadAllOfIt(t *testing.T) {
 	t.Parallel()
 	c := kafkaChannel(t, 1)
-	w := newWorkspace(t, c.loads("events", eventColumns))
-	w.write(c.but(keyed{"group_id": c.name + "-again"}, nil).feeds("again", "events"))
+	w := newWorkspace(t, c.loaderFiles("events", eventColumns))
+	w.write(c.override(jsonMap{"group_id": c.name + "-again"}, nil).triggerFiles("again", "events"))
 	c.publish(numbered(0, 5)...)
-	w.hostBrokers().awaitRows("events", 10, 5)
+	w.startDev().awaitRows("events", 10, 5)
 }
 
 func TestTheManualsBackupOfARunningFleetRestoresEachInputOnce(t *testing.T) {
@@ -80,11 +80,11 @@ func TestALogThatIsRestoredBehindItsCatalogLoadsEachPositionOnce(t *testing.T) {
 func restoreRunningFleet(t *testing.T, checkpointsFirst bool) {
 	f := newFleetOn(t, nil, "", "")
 	minio, bucket, catalog := f.useNewServers()
-	topic, stream := kafkaChannel(t, 3), newJetStreamSite(t, "", nil)
+	topic, stream := kafkaChannel(t, 3), newJetStreamSource(t, "", nil)
 	few, source := kafkaChannel(t, 1), newCapture(t, "CREATE TABLE items (id int PRIMARY KEY, n int); INSERT INTO items VALUES (1, 0)")
-	f.write(topic.loads("clicks", eventColumns))
-	f.write(few.loads("calls", "-- $msg (text)\nSELECT $msg AS payload"))
-	f.write(stream.loads("orders", eventColumns))
+	f.write(topic.loaderFiles("clicks", eventColumns))
+	f.write(few.loaderFiles("calls", "-- $msg (text)\nSELECT $msg AS payload"))
+	f.write(stream.loaderFiles("orders", eventColumns))
 	f.write(captured("changes", "items", "append", "SELECT n FROM trigger_events"))
 	f.write(captured("versions", "items", "key=id history", "SELECT * FROM trigger_events"))
 	f.write(files{"f/p/db.resource.yaml": source.db.resource("")})
@@ -141,14 +141,14 @@ func restoreRunningFleet(t *testing.T, checkpointsFirst bool) {
 	await(3)
 	copyObjects(t, bucket, saved, func(key string) bool { return !isCheckpoint(key) })
 	terminate(worker, dispatcher)
-	succeeds(t, minio.Kill())
+	noError(t, minio.Kill())
 	send(4)
 
 	_, bucket, catalog = f.useNewServers()
 	postgresTool(t, "pg_restore", "--no-owner", "--exit-on-error", "--dbname", catalog, dump)
 	copyObjects(t, saved, bucket, everyKey)
 	admin := kadm.NewClient(testenv.Kafka(t).Client(t))
-	succeeds(t, must(admin.DeleteGroups(t.Context(), topic.name, few.name)).Error(), stream.client().DeleteConsumer(t.Context(), "orders", "lake"))
+	noError(t, must(admin.DeleteGroups(t.Context(), topic.name, few.name)).Error(), stream.client().DeleteConsumer(t.Context(), "orders", "lake"))
 	source.awaitSource("SELECT count(*) FROM pg_replication_slots WHERE active", "0")
 	source.exec("SELECT pg_drop_replication_slot('lake')", "SELECT pg_copy_logical_replication_slot('earlier', 'lake')")
 	f.dispatcher("--accept-empty-log")

@@ -15,8 +15,8 @@ import (
 	"github.com/millrace/millrace/internal/testenv"
 )
 
-// exitPatience only bounds a test that is already failing. A first run may install packages.
-const exitPatience = 5 * time.Minute
+// exitTimeout only bounds a test that is already failing. A first run may install packages.
+const exitTimeout = 5 * time.Minute
 
 type buffer struct {
 	mu   sync.Mutex
@@ -51,7 +51,7 @@ func launch(t *testing.T, dir string, env []string, program string, args ...stri
 	p := &process{t: t, cmd: exec.Command(program, args...), exited: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = dir, append(os.Environ(), env...), &p.stdout, &p.stderr
 	p.cmd.WaitDelay = time.Second
-	succeeds(t, p.cmd.Start())
+	noError(t, p.cmd.Start())
 	go func() {
 		_ = p.cmd.Wait()
 		close(p.exited)
@@ -112,7 +112,7 @@ func (p *process) expectExit(status int) *process {
 	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(exitPatience):
+	case <-time.After(exitTimeout):
 		p.signal(syscall.SIGQUIT)
 		<-p.exited
 	}

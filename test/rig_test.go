@@ -14,14 +14,14 @@ import (
 type rig struct {
 	*fleet
 	nodes                []*testenv.NATSNode
-	postgres, s3         *server
+	postgres, s3         *relayedServer
 	dispatchers, workers []*member
 	// launched holds every process that a member has had.
 	launched []*process
 }
 
-// server is a server with the relays that lead to it.
-type server struct {
+// relayedServer is a server with the relays that lead to it.
+type relayedServer struct {
 	*testenv.Server
 	relays []*testenv.Relay
 }
@@ -39,9 +39,9 @@ func newRig(t *testing.T, content files, onCommit func(testenv.Commit) testenv.F
 	r := &rig{fleet: &fleet{workspace: newWorkspace(t, content)}, nodes: testenv.NATSCluster(t)}
 	r.nats = "nats://" + r.nodes[0].Address
 	postgres := testenv.OwnPostgres(t, "lake")
-	r.postgres = &server{postgres, []*testenv.Relay{testenv.NewCatalogRelay(t, postgres.Address, onCommit)}}
+	r.postgres = &relayedServer{postgres, []*testenv.Relay{testenv.NewCatalogRelay(t, postgres.Address, onCommit)}}
 	minio, bucket := testenv.OwnS3(t)
-	r.s3 = &server{minio, []*testenv.Relay{testenv.NewRelay(t, minio.Address)}}
+	r.s3 = &relayedServer{minio, []*testenv.Relay{testenv.NewRelay(t, minio.Address)}}
 	bucket.Endpoint = "http://" + r.s3.relays[0].Address
 	r.config = fleetSettings(bucket, databaseAt(r.postgres.relays[0].Address, "lake")+"&application_name=MEMBER")
 	return r
@@ -125,6 +125,6 @@ func (r *rig) keepLogs() {
 	r.killPrograms()
 	for i, p := range r.launched {
 		name := fmt.Sprintf("%03d-%s.log", i, filepath.Base(p.cmd.Path))
-		succeeds(r.t, os.WriteFile(filepath.Join(r.t.ArtifactDir(), name), []byte(p.String()), 0o600))
+		noError(r.t, os.WriteFile(filepath.Join(r.t.ArtifactDir(), name), []byte(p.String()), 0o600))
 	}
 }

@@ -18,7 +18,7 @@ func (w *workspace) setVariable(value string, args ...string) *process {
 // expectNoPlainText looks for a secret in every file that Millrace keeps.
 func (w *workspace) expectNoPlainText(secret string) {
 	w.t.Helper()
-	succeeds(w.t, filepath.WalkDir(w.path(".millrace"), func(name string, entry fs.DirEntry, err error) error {
+	noError(w.t, filepath.WalkDir(w.path(".millrace"), func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() && strings.Contains(readFile(name), secret) {
 			w.t.Errorf("%s holds a secret as plain text", name)
 		}

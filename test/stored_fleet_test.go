@@ -75,7 +75,7 @@ func (f *storedFleet) click(from, to int) {
 	client := f.kafka.Client(f.t)
 	defer client.Close()
 	for i := from; i < to; i++ {
-		succeeds(f.t, client.ProduceSync(f.t.Context(), &kgo.Record{Topic: "clicks", Value: fmt.Append(nil, i)}).FirstErr())
+		noError(f.t, client.ProduceSync(f.t.Context(), &kgo.Record{Topic: "clicks", Value: fmt.Append(nil, i)}).FirstErr())
 	}
 }
 
@@ -118,7 +118,7 @@ func storeFleet(t *testing.T, archive string) {
 
 	f.dumpCatalog()
 	f.write(files{"stores/objects.json": asJSON(readObjects(t, f.bucket, everyKey))})
-	succeeds(t, f.jetStream.Kill(), f.kafka.Kill())
+	noError(t, f.jetStream.Kill(), f.kafka.Kill())
 	// Kafka makes its large, sparse indexes again.
 	f.shell(`cp -R "$1/jetstream" stores/; cp -R "$2/data" stores/kafka
 		tar --owner=0 --group=0 --numeric-owner --exclude='*.index' --exclude='*.timeindex' -czf "$3" f stores`, f.jetStream.Folder(), f.kafka.Folder(), archive)
@@ -134,14 +134,14 @@ func (f *storedFleet) dumpCatalog() {
 // openStoredFleet fills new servers from an archive, and starts none of our programs.
 func openStoredFleet(t *testing.T, archive string) *storedFleet {
 	f := newStoredFleet(t)
-	succeeds(t, f.jetStream.Kill(), f.jetStream.Lose("jetstream"), f.kafka.Kill(), f.kafka.Lose("data"))
+	noError(t, f.jetStream.Kill(), f.jetStream.Remove("jetstream"), f.kafka.Kill(), f.kafka.Remove("data"))
 	f.shell(`tar -xzf "$3"; mv stores/jetstream "$1"; mv stores/kafka "$2/data"`, f.jetStream.Folder(), f.kafka.Folder(), archive)
-	succeeds(t, f.jetStream.Start(), f.kafka.Start())
+	noError(t, f.jetStream.Start(), f.kafka.Start())
 
 	conn := must(pgx.Connect(t.Context(), f.catalog))
-	succeeds(t, second(conn.Exec(t.Context(), f.read("stores/catalog.sql"))), conn.Close(t.Context()))
+	noError(t, errOf(conn.Exec(t.Context(), f.read("stores/catalog.sql"))), conn.Close(t.Context()))
 	var objects []storedObject
-	succeeds(t, json.Unmarshal(must(os.ReadFile(f.path("stores/objects.json"))), &objects))
+	noError(t, json.Unmarshal(must(os.ReadFile(f.path("stores/objects.json"))), &objects))
 	writeObjects(t, f.bucket, objects)
 	return f
 }
@@ -156,11 +156,11 @@ func TestAStoredFleetOpensWholeAndCarriesOn(t *testing.T) {
 		t.Fatal("no fleet is stored")
 	}
 	for _, archive := range archives {
-		t.Run(filepath.Base(archive), func(t *testing.T) { carryOnAsAFleet(t, openStoredFleet(t, archive)) })
+		t.Run(filepath.Base(archive), func(t *testing.T) { resumeStoredFleet(t, openStoredFleet(t, archive)) })
 	}
 }
 
-func carryOnAsAFleet(t *testing.T, f *storedFleet) {
+func resumeStoredFleet(t *testing.T, f *storedFleet) {
 	f.dispatcher()
 	f.expectState("pages", "2")
 	f.awaitStreams(5, "1 2")
@@ -175,7 +175,7 @@ func carryOnAsAFleet(t *testing.T, f *storedFleet) {
 	if slow.expectResult(t, `"resumed"`); slow.Attempts != 2 {
 		t.Errorf("the run that was cut short is %+v", slow)
 	}
-	carryOn(t, f.workspace, f.deploy)
+	resumeStored(t, f.workspace, f.deploy)
 
 	// Kafka is read on from the stored position. No archive could hold a slot for every version of Postgres, so that source is new.
 	source := newCapture(t, storedSourceTable+", (3)")

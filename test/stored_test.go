@@ -91,14 +91,14 @@ func TestAStoredWorkspaceOpensWholeAndCarriesOn(t *testing.T) {
 	for _, archive := range storedArchives(t) {
 		t.Run(filepath.Base(archive), func(t *testing.T) {
 			w := openStored(t, archive)
-			carryOn(t, w, w.write)
+			resumeStored(t, w, w.write)
 			contains(t, w.ok("tokens", "list", "--server", w.serve().url), "reader")
 		})
 	}
 }
 
-// carryOn checks what storedFiles have left, and goes on from there. edit makes a change of the files take effect.
-func carryOn(t *testing.T, w *workspace, edit func(files)) {
+// resumeStored checks what storedFiles have left, and goes on from there. edit makes a change of the files take effect.
+func resumeStored(t *testing.T, w *workspace, edit func(files)) {
 	w.expectState("extract", "3")
 	w.expectRows("SELECT n FROM readings ORDER BY n", "1 2")
 	past := w.history()
@@ -174,7 +174,7 @@ func TestADamagedBatchIsNotLoadedUntilItIsRestored(t *testing.T) {
 		for _, name := range must(filepath.Glob(w.path(".millrace/storage/_millrace/batches/default/*/*"))) {
 			content := must(os.ReadFile(name))
 			content[40] ^= 1
-			succeeds(t, os.WriteFile(name, content, 0o600))
+			noError(t, os.WriteFile(name, content, 0o600))
 		}
 	}
 	flipABit()

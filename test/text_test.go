@@ -26,35 +26,35 @@ func isKey(key string) bool {
 // textWay is one way in for users' text. It checks that the text arrives unchanged, unless it must be refused.
 type textWay func(s *site, text string)
 
-func (s *site) call(script string, args keyed, headers ...string) answer {
+func (s *site) call(script string, args jsonMap, headers ...string) answer {
 	return s.request("POST /jobs/run_wait_result/p/f/p/"+script, asJSON(args), headers...)
 }
 
 var textWays = map[string]textWay{
 	"argument": func(s *site, text string) {
-		s.call("typescript", keyed{"text": text}).returns(asJSON(text))
-		s.call("duckdb", keyed{"text": text}).returns(asJSON([]keyed{{"text": text}}))
-		bash, postgres := s.call("bash", keyed{"text": text}), s.call("postgres", keyed{"text": text})
+		s.call("typescript", jsonMap{"text": text}).returns(asJSON(text))
+		s.call("duckdb", jsonMap{"text": text}).returns(asJSON([]jsonMap{{"text": text}}))
+		bash, postgres := s.call("bash", jsonMap{"text": text}), s.call("postgres", jsonMap{"text": text})
 		if strings.Contains(text, "\x00") {
 			bash.is(http.StatusUnprocessableEntity, "the argument text holds a NUL")
 			postgres.is(http.StatusUnprocessableEntity, "0x00")
 			return
 		}
 		bash.returns(asJSON(text))
-		postgres.returns(asJSON([]keyed{{"text": text}}))
+		postgres.returns(asJSON([]jsonMap{{"text": text}}))
 	},
 	"name, state and client query": func(s *site, text string) {
-		s.call("python", keyed{text: text}).returns(asJSON([]any{keyed{text: text}, keyed{text: text}, text}))
+		s.call("python", jsonMap{text: text}).returns(asJSON([]any{jsonMap{text: text}, jsonMap{text: text}, text}))
 	},
 	"payload and header": func(s *site, text string) {
-		headers, want := []string{"Content-Type: text/plain"}, keyed{"payload": text, "header": nil}
+		headers, want := []string{"Content-Type: text/plain"}, jsonMap{"payload": text, "header": nil}
 		if !strings.ContainsAny(text, "\x00\r\n") {
 			headers, want["header"] = append(headers, "X-Text: <"+text+">", "Idempotency-Key: <"+text+">"), "<"+text+">"
 		}
-		s.request("POST /jobs/run_wait_result/p/f/p/events", text, headers...).returns(asJSON([]keyed{want}))
+		s.request("POST /jobs/run_wait_result/p/f/p/events", text, headers...).returns(asJSON([]jsonMap{want}))
 	},
 	"reply header": func(s *site, text string) {
-		reply := s.call("header", keyed{"text": "<" + text + ">"})
+		reply := s.call("header", jsonMap{"text": "<" + text + ">"})
 		if strings.ContainsAny(text, "\x00\r\n") {
 			reply.is(http.StatusInternalServerError, "cannot be sent as a header")
 		} else if got := reply.is(http.StatusOK).header.Get("X-Text"); got != "<"+text+">" {
@@ -67,47 +67,47 @@ var textWays = map[string]textWay{
 	},
 	"object key": func(s *site, text string) {
 		key := "keys/" + text + ".csv"
-		written := s.call("write", keyed{"key": key})
+		written := s.call("write", jsonMap{"key": key})
 		if !isKey(key) {
 			written.is(http.StatusUnprocessableEntity, "invalid object key")
 			return
 		}
 		written.returns(asJSON(key))
-		if read := s.call("read", keyed{"file": keyed{"s3": key}}); strings.Contains(key, "?") {
+		if read := s.call("read", jsonMap{"file": jsonMap{"s3": key}}); strings.Contains(key, "?") {
 			read.is(http.StatusUnprocessableEntity, "choose a key without ?")
 		} else {
-			read.returns(asJSON([]keyed{{"content": key}}))
+			read.returns(asJSON([]jsonMap{{"content": key}}))
 		}
 	},
 	"upload name": func(s *site, text string) {
-		s.request("POST /uploads/p/f/p/read?wait=true&name="+url.QueryEscape(text), text).returns(asJSON([]keyed{{"content": text}}))
+		s.request("POST /uploads/p/f/p/read?wait=true&name="+url.QueryEscape(text), text).returns(asJSON([]jsonMap{{"content": text}}))
 	},
 	"partition": func(s *site, text string) {
-		landed := s.call("land", keyed{"partition": text})
+		landed := s.call("land", jsonMap{"partition": text})
 		if strings.Contains(text, "\x00") {
 			landed.is(http.StatusBadRequest, "NUL")
 			return
 		}
-		s.call("slices", keyed{"partition": text}).is(http.StatusOK)
+		s.call("slices", jsonMap{"partition": text}).is(http.StatusOK)
 		row := fmt.Sprintf("SELECT list([bare, argument, inside]) FROM slices WHERE hex(_wm_partition) = '%X'", text)
 		answer{t: s.t, status: http.StatusOK, body: s.cell(row)}.returns(asJSON([][]string{{text, text, "<" + text + ">"}}))
-		s.call("postgres_part", keyed{"partition": text}).returns(asJSON([]keyed{{"bare": text, "inside": "<" + text + ">"}}))
-		if copied := s.call("copy", keyed{"partition": text}); !isKey("copies/" + text + ".json") {
+		s.call("postgres_part", jsonMap{"partition": text}).returns(asJSON([]jsonMap{{"bare": text, "inside": "<" + text + ">"}}))
+		if copied := s.call("copy", jsonMap{"partition": text}); !isKey("copies/" + text + ".json") {
 			copied.is(http.StatusUnprocessableEntity, "invalid object key")
 		} else if strings.Contains(text, "?") {
 			copied.is(http.StatusUnprocessableEntity, "choose a key without ?")
 		} else {
 			copied.is(http.StatusOK)
-			run{Script: "the copy", Result: must(os.ReadFile(s.path(".millrace/storage/copies/" + text + ".json")))}.expectResult(s.t, asJSON(keyed{"key": text}))
+			run{Script: "the copy", Result: must(os.ReadFile(s.path(".millrace/storage/copies/" + text + ".json")))}.expectResult(s.t, asJSON(jsonMap{"key": text}))
 		}
-		switch read := s.call("part", keyed{"partition": text}); {
+		switch read := s.call("part", jsonMap{"partition": text}); {
 		case !isKey("parts/" + text + ".txt"):
 			landed.is(http.StatusUnprocessableEntity, "invalid object key")
 			read.is(http.StatusUnprocessableEntity, "invalid object key")
 		case strings.ContainsAny(text, `*?[\`):
 			read.is(http.StatusUnprocessableEntity, "as a pattern")
 		default:
-			read.returns(asJSON([]keyed{{"content": text}}))
+			read.returns(asJSON([]jsonMap{{"content": text}}))
 		}
 	},
 	"variable": func(s *site, text string) {
@@ -115,7 +115,7 @@ var textWays = map[string]textWay{
 		if set := decoded[api.VariableSet](s.request("PUT /variables/"+url.PathEscape(path), asJSON(api.Variable{Value: text}))); set.Path != path {
 			s.t.Errorf("%q was set", set.Path)
 		}
-		s.call("variable", keyed{"path": url.PathEscape(path)}).returns(asJSON(text))
+		s.call("variable", jsonMap{"path": url.PathEscape(path)}).returns(asJSON(text))
 	},
 }
 
@@ -165,7 +165,7 @@ def main(**args):
 		}
 	}
 	s.ok("ducklake", "verify")
-	succeeds(t, filepath.WalkDir(filepath.Dir(s.dir), func(path string, entry fs.DirEntry, _ error) error {
+	noError(t, filepath.WalkDir(filepath.Dir(s.dir), func(path string, entry fs.DirEntry, _ error) error {
 		if name := entry.Name(); (name == "up" || strings.HasPrefix(name, "up.")) && !uploadFolder.MatchString(filepath.Dir(path)) {
 			return fmt.Errorf("a name has climbed out of its folder, to %s", path)
 		}
@@ -180,7 +180,7 @@ func TestAwkwardTextNamesScriptsTablesAndColumnsAndPassesThroughTheCommandLine(t
 	quoted := func(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 	w := newWorkspace(t, files{"f/p/echo.py": "# pipeline\n" + echoMain, "f/p/hidden.variable.yaml": "value: revealed"})
 	var flags []string
-	args, row, columns := keyed{}, keyed{"id": 1}, []string{"1 AS id"}
+	args, row, columns := jsonMap{}, jsonMap{"id": 1}, []string{"1 AS id"}
 	for i, text := range texts {
 		flags, args[fmt.Sprint("a", i)] = append(flags, "--arg", fmt.Sprintf("echo:a%d=<%s", i, text)), "<"+text
 		// A script's own line ends are read as LF.
@@ -198,11 +198,11 @@ func TestAwkwardTextNamesScriptsTablesAndColumnsAndPassesThroughTheCommandLine(t
 	if len(scripts) != len(texts) {
 		t.Errorf("%d of %d scripts ran", len(scripts), len(texts))
 	}
-	run{Script: "the query", Result: json.RawMessage(w.ok("query", "--json", "FROM wide"))}.expectResult(t, asJSON([]keyed{row}))
+	run{Script: "the query", Result: json.RawMessage(w.ok("query", "--json", "FROM wide"))}.expectResult(t, asJSON([]jsonMap{row}))
 
 	s := newWorkspace(t, files{"f/p/named.sql": "-- pipeline\n-- partitioned dynamic\n-- materialize ducklake://main/t_{partition}\nSELECT {partition} AS key"}).serve()
 	for _, text := range texts {
-		s.call("named", keyed{"partition": text}).is(http.StatusOK)
+		s.call("named", jsonMap{"partition": text}).is(http.StatusOK)
 		answer{t: t, status: http.StatusOK, body: s.cell("SELECT list(key) FROM " + quoted("t_"+text))}.returns(asJSON([]string{text}))
 	}
 	s.ok("ducklake", "verify")

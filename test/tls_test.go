@@ -22,7 +22,7 @@ import (
 // postgresOnlyOverTLS gives the address of a server whose databases lake and app take no plain connection.
 func postgresOnlyOverTLS(t *testing.T) string {
 	server, identity := testenv.OwnPostgres(t, "lake", "app"), testenv.TLSIdentity()
-	succeeds(t, server.Kill())
+	noError(t, server.Kill())
 	data := filepath.Join(server.Folder(), "data")
 	owner := must(os.Stat(data)).Sys().(*syscall.Stat_t)
 	for name, text := range (files{
@@ -30,14 +30,14 @@ func postgresOnlyOverTLS(t *testing.T) string {
 		"pg_hba.conf": "hostssl all all 127.0.0.1/32 trust\nhost postgres all 127.0.0.1/32 trust\n",
 	}) {
 		path := filepath.Join(data, name)
-		succeeds(t, cmp.Or(os.WriteFile(path, []byte(text), 0o600), os.Chown(path, int(owner.Uid), int(owner.Gid))))
+		noError(t, cmp.Or(os.WriteFile(path, []byte(text), 0o600), os.Chown(path, int(owner.Uid), int(owner.Gid))))
 	}
-	succeeds(t, server.Start())
+	noError(t, server.Start())
 	return server.Address
 }
 
-// expectVerdict checks one line of doctor's report.
-func (p *process) expectVerdict(name, status string, details ...string) {
+// expectCheck checks one line of doctor's report.
+func (p *process) expectCheck(name, status string, details ...string) {
 	p.t.Helper()
 	for _, check := range parseJSONPart([]byte(p.stdout.String())).list("checks") {
 		if check.text("name") == name && check.text("status") == status {
@@ -60,12 +60,12 @@ func TestALakeOnS3TrustsAPrivateAuthority(t *testing.T) {
 				"millrace.yaml": fmt.Sprintf("storages: {private: %s}\nlakes: {main: {storage: private}}\n", storageYAML(bucket)),
 			})
 			contains(t, w.runFails().only("t").Error, "unknown authority")
-			w.exits(1, "doctor", "--json").expectVerdict("lake main", "broken", "unknown authority")
+			w.exits(1, "doctor", "--json").expectCheck("lake main", "broken", "unknown authority")
 
 			w.env = []string{variable + "=" + w.path("authority.pem")}
 			w.run().expect("t:succeeded")
 			w.expectRows("FROM t", "7")
-			w.exits(0, "doctor", "--json").expectVerdict("lake main", "ok")
+			w.exits(0, "doctor", "--json").expectCheck("lake main", "ok")
 		})
 	}
 }
@@ -93,14 +93,14 @@ func TestEveryPostgresConnectionVerifiesAPrivateAuthority(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server := "postgres://postgres@" + postgresOnlyOverTLS(t)
-			w := newWorkspace(t, everyPostgresUse(postgresResource(server+"/app", keyed{"sslmode": "verify-full", "root_certificate_pem": authority})))
+			w := newWorkspace(t, everyPostgresUse(postgresResource(server+"/app", jsonMap{"sslmode": "verify-full", "root_certificate_pem": authority})))
 			w.write(files{
 				"authority.pem": authority,
 				"millrace.yaml": fmt.Sprintf("lakes: {main: {catalog: '%[1]s/lake?%[2]s'}}\ndatatables: {main: {url: '%[1]s/app?%[2]s'}}\n", server, c.parameters),
 			})
 			w.env = c.env
 			w.expectEveryPostgresUse()
-			w.exits(0, "doctor", "--json").expectVerdict("data table main", "ok")
+			w.exits(0, "doctor", "--json").expectCheck("data table main", "ok")
 		})
 	}
 }
@@ -110,7 +110,7 @@ func TestAnAttachedResourceTrustsOnlyItsOwnRootCertificate(t *testing.T) {
 	database := "postgres://postgres@" + postgresOnlyOverTLS(t) + "/app"
 	w := newWorkspace(t, files{"f/p/t.sql": table("t", "", "ATTACH '$res:f/p/db' AS db (TYPE postgres); FROM postgres_query('db', 'SELECT 7 AS n')")})
 	use := func(mode, root string) {
-		w.write(files{"f/p/db.resource.yaml": postgresResource(database, keyed{"sslmode": mode, "root_certificate_pem": root})})
+		w.write(files{"f/p/db.resource.yaml": postgresResource(database, jsonMap{"sslmode": mode, "root_certificate_pem": root})})
 	}
 	use("verify-full", testenv.TLSIdentity().Authority)
 	w.run().expect("t:succeeded")
@@ -149,7 +149,7 @@ func TestTheClientKeysPasswordIsUsedAndNeverShown(t *testing.T) {
 		"client.crt": identity.Certificate, "client.key": string(pem.EncodeToMemory(key)), "f/p/t.sql": table("t", "", "SELECT 7 AS n"),
 		"millrace.yaml": fmt.Sprintf("lakes: {main: {catalog: '%[1]s/lake?sslmode=require'}}\ndatatables: {main: {url: '%[1]s/app?sslmode=require'}}\n", server),
 	})
-	succeeds(t, os.Chmod(w.path("client.key"), 0o600))
+	noError(t, os.Chmod(w.path("client.key"), 0o600))
 	w.env = []string{"PGSSLCERT=client.crt", "PGSSLKEY=client.key", "PGSSLPASSWORD=" + password}
 	w.run().expect("t:succeeded")
 	shown := w.exits(1, "query", "SELECT error(string_agg(path, ' ')) FROM duckdb_databases()").stderr.String()
@@ -173,14 +173,14 @@ func TestDoctorRefusesADatabaseThatOnlyTheEngineCannotReach(t *testing.T) {
 	config("&work_mem=8MB")
 	w.exits(1, "query", "ATTACH 'datatable://main' AS app").says("work_mem")
 	report := w.exits(1, "doctor", "--json")
-	report.expectVerdict("history", "ok")
-	report.expectVerdict("lake main", "broken", "work_mem")
-	report.expectVerdict("data table main", "broken", "work_mem")
+	report.expectCheck("history", "ok")
+	report.expectCheck("lake main", "broken", "work_mem")
+	report.expectCheck("data table main", "broken", "work_mem")
 
 	config("")
 	empty := t.TempDir()
 	w.env = []string{"MILLRACE_CACHE_DIR=" + empty, "HOME=" + empty, "MILLRACE_EXTENSION_DIR="}
-	w.exits(0, "doctor", "--json").expectVerdict("lake main", "missing", "not checked")
+	w.exits(0, "doctor", "--json").expectCheck("lake main", "missing", "not checked")
 	if installed := must(os.ReadDir(empty)); len(installed) > 0 {
 		t.Errorf("doctor installed %v", installed)
 	}

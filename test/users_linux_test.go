@@ -13,10 +13,10 @@ import (
 
 const onlyOwner = "only to the user who started it"
 
-// curler runs plain curl as one user, and gives all that it prints, with the status last.
-type curler struct{ user *syscall.Credential }
+// curlUser runs plain curl as one user, and gives all that it prints, with the status last.
+type curlUser struct{ user *syscall.Credential }
 
-func (c curler) run(args ...string) string {
+func (c curlUser) run(args ...string) string {
 	cmd := exec.Command("curl", append([]string{"-q", "-sS", "--noproxy", "*", "--max-time", "120", "-w", " status=%{response_code}"}, args...)...)
 	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Credential: c.user}
 	cmd.Stdin = strings.NewReader(string(mailWith("one", "one", "\nbody")))
@@ -24,15 +24,15 @@ func (c curler) run(args ...string) string {
 	return fmt.Sprint(string(output), " ", err)
 }
 
-func (c curler) mail(address string) string {
+func (c curlUser) mail(address string) string {
 	return c.run("-v", "smtp://"+address, "--mail-from", "a@shop.example", "--mail-rcpt", "in@shop.example", "-T", "-")
 }
 
-func twoUsers(t *testing.T) (owner, other curler) {
+func twoUsers(t *testing.T) (owner, other curlUser) {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can start a process as another user")
 	}
-	return curler{}, curler{&syscall.Credential{Uid: 65534, Gid: 65534}}
+	return curlUser{}, curlUser{&syscall.Credential{Uid: 65534, Gid: 65534}}
 }
 
 func openToAll() files {

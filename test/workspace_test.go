@@ -39,8 +39,8 @@ func (w *workspace) read(name string) string { return readFile(w.path(name)) }
 func (w *workspace) write(content files) {
 	w.t.Helper()
 	for name, text := range content {
-		succeeds(w.t, os.MkdirAll(filepath.Dir(w.path(name)), 0o755))
-		succeeds(w.t, os.WriteFile(w.path(name), []byte(strings.TrimPrefix(text, "\n")), 0o644))
+		noError(w.t, os.MkdirAll(filepath.Dir(w.path(name)), 0o755))
+		noError(w.t, os.WriteFile(w.path(name), []byte(strings.TrimPrefix(text, "\n")), 0o644))
 	}
 }
 

@@ -75,7 +75,7 @@ func startAzurite() (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("find Node.js: %w", err)
 	}
-	return start(recipe{
+	return start(serverSpec{
 		name:       "azurite",
 		stopSignal: "KILL",
 		env:        []string{"AZURITE_ACCOUNTS=" + azureAccount + ":" + azureKey},

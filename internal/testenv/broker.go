@@ -20,7 +20,7 @@ const (
 const largestMessage = 16 << 20
 
 // ownServer starts one that ends with the test.
-func ownServer(t testing.TB, r recipe) *Server {
+func ownServer(t testing.TB, r serverSpec) *Server {
 	t.Helper()
 	b := orFail(t, func() (*Server, error) { return start(r) })
 	b.endWith(t)
@@ -51,16 +51,16 @@ func (s *Server) Kill() error {
 func (s *Server) Start() (err error) {
 	for range startTries {
 		var next *Server
-		if next, err = startIn(s.recipe, s.dir, portOf(s.Address)); err == nil {
-			s.lifeline, s.exited, s.pid = next.lifeline, next.exited, next.pid
+		if next, err = startIn(s.spec, s.dir, portOf(s.Address)); err == nil {
+			s.stdin, s.exited, s.pid = next.stdin, next.exited, next.pid
 			return os.Remove(filepath.Join(s.dir, keepMark))
 		}
 	}
-	return fmt.Errorf("start %s again: %w", s.recipe.name, errors.Join(err, os.RemoveAll(s.dir)))
+	return fmt.Errorf("start %s again: %w", s.spec.name, errors.Join(err, os.RemoveAll(s.dir)))
 }
 
-// Lose removes a file or a folder of a server that has been killed.
-func (s *Server) Lose(name string) error { return os.RemoveAll(filepath.Join(s.dir, name)) }
+// Remove removes a file or a folder of a server that has been killed.
+func (s *Server) Remove(name string) error { return os.RemoveAll(filepath.Join(s.dir, name)) }
 
 // Pause freezes the server until resume is called.
 func (s *Server) Pause() (resume func(), err error) { return Pause(s.pid) }

@@ -31,7 +31,7 @@ func startElasticMQ() (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return start(recipe{
+	return start(serverSpec{
 		name: "elasticmq", stopSignal: "KILL",
 		command: func(_, port string) ([]string, error) {
 			return append(slices.Clip(java), "-Drest-sqs.bind-hostname=127.0.0.1", "-Drest-sqs.bind-port="+port,

@@ -44,7 +44,7 @@ func startFakeGCS() (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return start(recipe{
+	return start(serverSpec{
 		name:       "fake-gcs",
 		stopSignal: "KILL",
 		command: func(_, port string) ([]string, error) {

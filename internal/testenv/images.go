@@ -36,7 +36,7 @@ func PostgresContainer(t testing.TB, host string, env map[string]string, command
 		variables = append(variables, name+"="+env[name])
 	}
 	database := url.URL{Scheme: "postgres", User: url.UserPassword(env["POSTGRES_USER"], env["POSTGRES_PASSWORD"]), Host: net.JoinHostPort(host, "5432"), Path: env["POSTGRES_DB"]}
-	ownServer(t, recipe{
+	ownServer(t, serverSpec{
 		name: "postgres", user: orFail(t, postgresOwner), stopSignal: "QUIT",
 		command: func(string, string) ([]string, error) {
 			line := append(append([]string{"env"}, variables...), "/bin/sh", "-ec", postgresEntrypoint, "sh")

@@ -45,7 +45,7 @@ func (k *KafkaBroker) Client(t testing.TB, options ...kgo.Opt) *kgo.Client {
 	t.Helper()
 	client, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(k.Address), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(50 * time.Millisecond),
-		kgo.ProducerBatchMaxBytes(largestMessage), kgo.RecordDeliveryTimeout(patience), kgo.UnknownTopicRetries(-1), kgo.DisableClientMetrics(),
+		kgo.ProducerBatchMaxBytes(largestMessage), kgo.RecordDeliveryTimeout(waitTimeout), kgo.UnknownTopicRetries(-1), kgo.DisableClientMetrics(),
 	}, options...)...)
 	Check(t, err)
 	t.Cleanup(client.Close)
@@ -82,7 +82,7 @@ func NewKafka() (*KafkaBroker, error) {
 		return nil, err
 	}
 	k, controller := &KafkaBroker{}, ""
-	k.Server, err = start(recipe{
+	k.Server, err = start(serverSpec{
 		name: "kafka", stopSignal: "KILL", ready: kafkaReady,
 		command: func(dir, port string) ([]string, error) {
 			config := filepath.Join(dir, "server.properties")

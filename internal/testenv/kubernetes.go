@@ -71,7 +71,7 @@ func startKubernetes() (*APIServer, error) {
 	identity, roots := TLSIdentity(), x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(identity.Authority))
 	k := &APIServer{client: &http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}}
-	s, err := start(recipe{
+	s, err := start(serverSpec{
 		name: "kubernetes", stopSignal: "KILL",
 		command: func(dir, port string) ([]string, error) {
 			k.Address, k.Config = "127.0.0.1:"+port, filepath.Join(dir, "kubeconfig")
@@ -147,7 +147,7 @@ func startEtcd() (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return start(recipe{
+	return start(serverSpec{
 		name: "etcd", stopSignal: "KILL",
 		command: func(_, port string) ([]string, error) {
 			peer, err := freePort()
@@ -157,11 +157,11 @@ func startEtcd() (*Server, error) {
 				"--listen-peer-urls=" + peers, "--initial-advertise-peer-urls=" + peers, "--initial-cluster=default=" + peers,
 			}, err
 		},
-		ready: func(_ context.Context, address string) error { return answers("http://" + address + "/health") },
+		ready: func(_ context.Context, address string) error { return probeHTTP("http://" + address + "/health") },
 	})
 }
 
-func answers(url string) error {
+func probeHTTP(url string) error {
 	response, err := (&http.Client{Timeout: 5 * time.Second}).Get(url)
 	if err != nil {
 		return err

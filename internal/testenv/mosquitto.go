@@ -23,7 +23,7 @@ func Mosquitto(t testing.TB) *MQTTBroker {
 	program := orFail(t, func() (string, error) { return findProgram("mosquitto", "/usr/sbin") })
 	passwords := orFail(t, func() (string, error) { return findProgram("mosquitto_passwd") })
 	m := &MQTTBroker{}
-	m.Server = ownServer(t, recipe{
+	m.Server = ownServer(t, serverSpec{
 		// It writes its sessions to disk when it exits.
 		name: "mosquitto", stopSignal: "TERM",
 		command: func(dir, port string) ([]string, error) {
@@ -43,12 +43,12 @@ func Mosquitto(t testing.TB) *MQTTBroker {
 					"listener "+securePort+" 127.0.0.1", "cafile "+in("authority.pem"), "certfile "+in("keys.pem"), "keyfile "+in("keys.pem"), "require_certificate true",
 					"listener "+port+" 127.0.0.1"))
 		},
-		ready: accepts,
+		ready: probeTCP,
 	})
 	return m
 }
 
-func accepts(_ context.Context, address string) error {
+func probeTCP(_ context.Context, address string) error {
 	conn, err := net.Dial("tcp", address)
 	if err != nil {
 		return err

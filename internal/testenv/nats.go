@@ -51,7 +51,7 @@ func NATS(t testing.TB) string {
 // NATSServer is such a server for one test, with further lines of configuration.
 func NATSServer(t testing.TB, config string) *Server {
 	t.Helper()
-	return ownServer(t, natsRecipe(Program(t, "nats-server"), config))
+	return ownServer(t, natsSpec(Program(t, "nats-server"), config))
 }
 
 // NewNATS is NATSServer for a program that is not a test.
@@ -60,17 +60,17 @@ func NewNATS(config string) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("build nats-server: %w", err)
 	}
-	return start(natsRecipe(strings.TrimSpace(string(program)), config))
+	return start(natsSpec(strings.TrimSpace(string(program)), config))
 }
 
 // OldestNATS is NATSServer for the last release of the oldest series that Millrace supports.
 func OldestNATS(t testing.TB, config string) *Server {
 	t.Helper()
-	return ownServer(t, natsRecipe(Program(t, "nats-server-oldest"), config))
+	return ownServer(t, natsSpec(Program(t, "nats-server-oldest"), config))
 }
 
-func natsRecipe(program, config string) recipe {
-	return recipe{
+func natsSpec(program, config string) serverSpec {
+	return serverSpec{
 		name: "nats", stopSignal: "KILL",
 		command: func(dir, port string) ([]string, error) {
 			file := filepath.Join(dir, "nats.conf")

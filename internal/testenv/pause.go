@@ -14,9 +14,9 @@ func Pause(pid int) (resume func(), err error) {
 			_ = syscall.Kill(pid, signal) // It may have ended.
 		}
 	}
-	family := []int{pid}
-	signalAll(family, syscall.SIGSTOP)
-	resume = func() { signalAll(family, syscall.SIGCONT) }
+	tree := []int{pid}
+	signalAll(tree, syscall.SIGSTOP)
+	resume = func() { signalAll(tree, syscall.SIGCONT) }
 	table, err := exec.Command("ps", "-A", "-o", "pid=,ppid=").Output()
 	if err != nil {
 		resume()
@@ -29,9 +29,9 @@ func Pause(pid int) (resume func(), err error) {
 			children[parent] = append(children[parent], child)
 		}
 	}
-	for i := 0; i < len(family); i++ {
-		family = append(family, children[family[i]]...)
+	for i := 0; i < len(tree); i++ {
+		tree = append(tree, children[tree[i]]...)
 	}
-	signalAll(family, syscall.SIGSTOP)
+	signalAll(tree, syscall.SIGSTOP)
 	return resume, nil
 }

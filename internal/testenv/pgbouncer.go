@@ -19,8 +19,8 @@ func PgBouncer(t testing.TB, database string, poolSize int) string {
 	program := orFail(t, func() (string, error) { return findProgram("pgbouncer", "/usr/sbin") })
 	address := orFail(t, func() (*url.URL, error) { return url.Parse(database) })
 	name := address.Path[1:]
-	pooler := ownServer(t, recipe{
-		name: "pgbouncer", user: orFail(t, postgresOwner), stopSignal: "KILL", ready: accepts,
+	pooler := ownServer(t, serverSpec{
+		name: "pgbouncer", user: orFail(t, postgresOwner), stopSignal: "KILL", ready: probeTCP,
 		command: func(dir, port string) ([]string, error) {
 			users, settings := filepath.Join(dir, "users"), filepath.Join(dir, "pgbouncer.ini")
 			return []string{program, settings}, cmp.Or(

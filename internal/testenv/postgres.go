@@ -39,7 +39,7 @@ func NewDatabase(ctx context.Context) (string, error) {
 		return "", err
 	}
 	name := fmt.Sprintf("test_%d", databases.Add(1))
-	if err := administer(ctx, s.Address, "CREATE DATABASE "+name); err != nil {
+	if err := execSQL(ctx, s.Address, "CREATE DATABASE "+name); err != nil {
 		return "", fmt.Errorf("create a test database: %w", err)
 	}
 	return databaseURL(s.Address, name), nil
@@ -49,7 +49,7 @@ func databaseURL(address, name string) string {
 	return "postgres://postgres@" + address + "/" + name + "?sslmode=disable"
 }
 
-func administer(ctx context.Context, address, statement string) error {
+func execSQL(ctx context.Context, address, statement string) error {
 	conn, err := pgx.Connect(ctx, databaseURL(address, "postgres"))
 	if err != nil {
 		return err
@@ -60,7 +60,7 @@ func administer(ctx context.Context, address, statement string) error {
 }
 
 func startPostgres() (*Server, error) {
-	r, err := postgresRecipe()
+	r, err := postgresSpec()
 	if err != nil {
 		return nil, err
 	}
@@ -70,44 +70,44 @@ func startPostgres() (*Server, error) {
 // OwnPostgres starts a server for one test, with the given databases. Its user postgres needs no password.
 func OwnPostgres(t testing.TB, databases ...string) *Server {
 	t.Helper()
-	return ownPostgres(t, orFail(t, postgresRecipe), databases)
+	return ownPostgres(t, orFail(t, postgresSpec), databases)
 }
 
 // OwnPostgres18 is OwnPostgres for what older versions lack, such as slots that follow to a standby.
 func OwnPostgres18(t testing.TB, databases ...string) *Server {
 	t.Helper()
 	initdb := orFail(t, initdb18)
-	return ownPostgres(t, orFail(t, func() (recipe, error) { return postgresRecipeOf(initdb) }), databases)
+	return ownPostgres(t, orFail(t, func() (serverSpec, error) { return postgresSpecOf(initdb) }), databases)
 }
 
-func ownPostgres(t testing.TB, r recipe, databases []string) *Server {
+func ownPostgres(t testing.TB, r serverSpec, databases []string) *Server {
 	t.Helper()
 	b := ownServer(t, r)
 	for _, name := range databases {
-		Check(t, administer(t.Context(), b.Address, "CREATE DATABASE "+name))
+		Check(t, execSQL(t.Context(), b.Address, "CREATE DATABASE "+name))
 	}
 	return b
 }
 
-func postgresRecipe() (recipe, error) {
+func postgresSpec() (serverSpec, error) {
 	initdb, err := PostgresProgram("initdb")
 	if err != nil {
-		return recipe{}, err
+		return serverSpec{}, err
 	}
-	return postgresRecipeOf(initdb)
+	return postgresSpecOf(initdb)
 }
 
-// postgresRecipeOf runs the version that initdb belongs to. It gives the server's command line to a wrapper, if there is one.
-func postgresRecipeOf(initdb string, wrapper ...string) (recipe, error) {
+// postgresSpecOf runs the version that initdb belongs to. It gives the server's command line to a wrapper, if there is one.
+func postgresSpecOf(initdb string, wrapper ...string) (serverSpec, error) {
 	owner, err := postgresOwner()
 	if err != nil {
-		return recipe{}, err
+		return serverSpec{}, err
 	}
 	stopSignal := "QUIT"
 	if len(wrapper) > 0 {
 		stopSignal = "TERM" // A shell in the background cannot catch QUIT.
 	}
-	return recipe{
+	return serverSpec{
 		name:       "postgres",
 		user:       owner,
 		stopSignal: stopSignal,
@@ -130,7 +130,7 @@ func postgresRecipeOf(initdb string, wrapper ...string) (recipe, error) {
 			return line, os.WriteFile(filepath.Join(data, "postgresql.auto.conf"), []byte("wal_level = logical\ntimezone = 'UTC'\n"), 0o600)
 		},
 		ready: func(ctx context.Context, address string) error {
-			return administer(ctx, address, "SELECT 1")
+			return execSQL(ctx, address, "SELECT 1")
 		},
 	}, nil
 }

@@ -66,7 +66,7 @@ type Standby struct {
 
 // NewStandby starts a standby of the server. It lasts until it is promoted or stopped, or the tests end.
 func (s *Server) NewStandby() (*Standby, error) {
-	r := s.recipe
+	r := s.spec
 	serve := r.command
 	r.command = func(dir, port string) ([]string, error) {
 		if !isRestart(dir) {
@@ -91,12 +91,12 @@ func (s *Server) baseBackup(data string) error {
 	version, _ := strconv.Atoi(strings.TrimSpace(string(text)))
 	// The server's own programs, which an older pg_basebackup cannot stand in for.
 	var programs string
-	if err := s.ask(&programs, "SELECT setting FROM pg_config WHERE name = 'BINDIR'"); err != nil {
+	if err := s.queryValue(&programs, "SELECT setting FROM pg_config WHERE name = 'BINDIR'"); err != nil {
 		return err
 	}
 	cmd := exec.Command(filepath.Join(programs, "pg_basebackup"), "--pgdata", data, "--dbname", databaseURL(s.Address, "postgres"),
 		"--checkpoint=fast", "--no-sync", "--no-manifest", "--write-recovery-conf", "--create-slot", "--slot", "standby_"+strings.ToLower(rand.Text()))
-	cmd.Dir, cmd.SysProcAttr = filepath.Dir(data), &syscall.SysProcAttr{Credential: s.recipe.user}
+	cmd.Dir, cmd.SysProcAttr = filepath.Dir(data), &syscall.SysProcAttr{Credential: s.spec.user}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("pg_basebackup: %w\n%s", err, output)
 	}
@@ -112,7 +112,7 @@ func (s *Server) baseBackup(data string) error {
 	return errors.Join(err, settings.Close())
 }
 
-func (s *Server) ask(into any, query string, args ...any) error {
+func (s *Server) queryValue(into any, query string, args ...any) error {
 	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 	defer cancel()
 	conn, err := pgx.Connect(ctx, databaseURL(s.Address, "postgres"))
@@ -126,7 +126,7 @@ func (s *Server) ask(into any, query string, args ...any) error {
 func (s *Server) awaitTrue(query string, args ...any) error {
 	return s.await(func() error {
 		var holds bool
-		if err := s.ask(&holds, query, args...); err != nil || holds {
+		if err := s.queryValue(&holds, query, args...); err != nil || holds {
 			return err
 		}
 		return fmt.Errorf("%s is false", query)
@@ -136,11 +136,11 @@ func (s *Server) awaitTrue(query string, args ...any) error {
 // CatchUp returns once the standby has replayed all that the primary has flushed by now.
 func (s *Standby) CatchUp() error {
 	var end string
-	if err := s.primary.ask(&end, "SELECT pg_current_wal_flush_lsn()::text"); err != nil {
+	if err := s.primary.queryValue(&end, "SELECT pg_current_wal_flush_lsn()::text"); err != nil {
 		return err
 	}
 	// A flush may end within a record, which is not replayed until the rest follows.
-	if err := s.primary.ask(nil, "SELECT pg_create_restore_point('catch up')"); err != nil {
+	if err := s.primary.queryValue(nil, "SELECT pg_create_restore_point('catch up')"); err != nil {
 		return err
 	}
 	return s.awaitTrue("SELECT pg_last_wal_replay_lsn() >= $1::text::pg_lsn", end)
@@ -152,7 +152,7 @@ func (s *Standby) AwaitSlot(name string) error {
 	return s.await(func() error {
 		var synced bool
 		// The reload wakes the worker that syncs slots.
-		err := errors.Join(s.primary.ask(nil, "SELECT pg_log_standby_snapshot()"), s.ask(&synced,
+		err := errors.Join(s.primary.queryValue(nil, "SELECT pg_log_standby_snapshot()"), s.queryValue(&synced,
 			"SELECT pg_reload_conf() AND EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1 AND synced AND NOT temporary)", name))
 		if err == nil && !synced {
 			return fmt.Errorf("the slot %s is not synced", name)
@@ -164,7 +164,7 @@ func (s *Standby) AwaitSlot(name string) error {
 // Disconnect cuts the standby off for good, so that it lacks whatever the primary does from now on.
 func (s *Standby) Disconnect() error {
 	ctx := context.Background()
-	if err := errors.Join(administer(ctx, s.Address, "ALTER SYSTEM SET primary_conninfo = ''"), s.ask(nil, "SELECT pg_reload_conf()")); err != nil {
+	if err := errors.Join(execSQL(ctx, s.Address, "ALTER SYSTEM SET primary_conninfo = ''"), s.queryValue(nil, "SELECT pg_reload_conf()")); err != nil {
 		return err
 	}
 	return s.awaitTrue("SELECT NOT EXISTS (SELECT FROM pg_stat_wal_receiver)")
@@ -183,7 +183,7 @@ func (s *Standby) Promote() error {
 	if err := s.primary.Start(); err != nil {
 		return err
 	}
-	if err := s.primary.ask(nil, "SELECT pg_promote(wait => false)"); err != nil {
+	if err := s.primary.queryValue(nil, "SELECT pg_promote(wait => false)"); err != nil {
 		return err
 	}
 	return s.primary.awaitTrue("SELECT NOT pg_is_in_recovery()")

@@ -10,11 +10,11 @@ func TestARestoreAndAFailoverLoseWhatCameAfterTheCopy(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			b := own(t)
-			run := func(sql string) error { return administer(t.Context(), b.Address, sql) }
+			run := func(sql string) error { return execSQL(t.Context(), b.Address, sql) }
 			expect := func(want string) {
 				t.Helper()
 				var got string
-				Check(t, b.ask(&got, "SELECT string_agg(id::text, ',' ORDER BY id) || ' on ' || left(pg_walfile_name(pg_current_wal_lsn()), 8)::int FROM items"))
+				Check(t, b.queryValue(&got, "SELECT string_agg(id::text, ',' ORDER BY id) || ' on ' || left(pg_walfile_name(pg_current_wal_lsn()), 8)::int FROM items"))
 				if got != want {
 					t.Fatalf("got %s, want %s", got, want)
 				}

@@ -41,7 +41,7 @@ func newCluster(initdb string, err error) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, err := postgresRecipeOf(initdb, "/bin/sh", "-c", restarter, "sh")
+	r, err := postgresSpecOf(initdb, "/bin/sh", "-c", restarter, "sh")
 	if err != nil {
 		return nil, err
 	}
@@ -115,18 +115,18 @@ func (c *Cluster) RequireTLS() error {
 	} {
 		file := filepath.Join(data, name)
 		err := os.WriteFile(file, []byte(text), 0o600)
-		if owner := c.recipe.user; err == nil && owner != nil {
+		if owner := c.spec.user; err == nil && owner != nil {
 			err = os.Chown(file, int(owner.Uid), int(owner.Gid))
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if err := c.ask(nil, "SELECT pg_reload_conf()"); err != nil {
+	if err := c.queryValue(nil, "SELECT pg_reload_conf()"); err != nil {
 		return err
 	}
 	return c.await(func() error {
-		err := c.ask(nil, "SELECT 1")
+		err := c.queryValue(nil, "SELECT 1")
 		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == "28000" {
 			return nil
 		}

@@ -11,7 +11,7 @@ import (
 func Prometheus(t testing.TB, scrapeConfigs, rules string) string {
 	t.Helper()
 	program := Program(t, "prometheus")
-	return "http://" + ownServer(t, recipe{
+	return "http://" + ownServer(t, serverSpec{
 		name: "prometheus", stopSignal: "KILL",
 		command: func(dir, port string) ([]string, error) {
 			return []string{program, "--config.file=config.yaml", "--web.listen-address=127.0.0.1:" + port}, errors.Join(
@@ -19,6 +19,6 @@ func Prometheus(t testing.TB, scrapeConfigs, rules string) string {
 				writeLines(filepath.Join(dir, "config.yaml"),
 					"global: {scrape_interval: 1s, evaluation_interval: 1s}", "rule_files: [rules.yaml]", "scrape_configs: "+scrapeConfigs))
 		},
-		ready: func(_ context.Context, address string) error { return answers("http://" + address + "/-/ready") },
+		ready: func(_ context.Context, address string) error { return probeHTTP("http://" + address + "/-/ready") },
 	}).Address
 }

@@ -59,8 +59,8 @@ func startRabbitMQ() (*AMQPBroker, error) {
 		return nil, err
 	}
 	// Erlang would otherwise start its name server as a daemon, which outlives the tests.
-	names, err := start(recipe{
-		name: "epmd", stopSignal: "KILL", ready: accepts,
+	names, err := start(serverSpec{
+		name: "epmd", stopSignal: "KILL", ready: probeTCP,
 		command: func(_, port string) ([]string, error) {
 			return []string{epmd, "-address", "127.0.0.1", "-port", port}, nil
 		},
@@ -69,7 +69,7 @@ func startRabbitMQ() (*AMQPBroker, error) {
 		return nil, err
 	}
 	b, peers := &AMQPBroker{}, ""
-	b.Server, err = start(recipe{
+	b.Server, err = start(serverSpec{
 		name: "rabbitmq", stopSignal: "KILL",
 		env: []string{
 			"LC_ALL=C.UTF-8", "PATH=" + filepath.Dir(epmd) + ":/usr/bin:/bin", "ERL_EPMD_ADDRESS=127.0.0.1", "ERL_EPMD_PORT=" + portOf(names.Address),

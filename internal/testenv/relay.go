@@ -10,8 +10,8 @@ import (
 // Relay passes connections on to a server, and can cut or stall them.
 type Relay struct {
 	Address string
-	// watch, if set, gives each connection a function that decides the fate of what its client sends.
-	watch func() func(sent []byte) Fate
+	// newDecider, if set, gives each connection a function that decides the fate of what its client sends.
+	newDecider func() func(sent []byte) Fate
 
 	mu   sync.Mutex
 	open map[net.Conn]bool
@@ -40,10 +40,10 @@ func (r *Relay) start(t testing.TB, to string) *Relay {
 	t.Helper()
 	listener := orFail(t, func() (net.Listener, error) { return net.Listen("tcp", "127.0.0.1:0") })
 	r.Address, r.open, r.flowing = listener.Addr().String(), map[net.Conn]bool{}, make(chan struct{})
-	r.Mend()
+	r.Heal()
 	t.Cleanup(func() {
 		_ = listener.Close()
-		r.Mend()
+		r.Heal()
 		r.Cut()
 	})
 	go func() {
@@ -81,8 +81,8 @@ func (r *Relay) join(client net.Conn, to string) {
 		r.pass(client, server, func([]byte) bool { return !isClosed(dropReplies) })
 	}()
 	decide := func([]byte) Fate { return Deliver }
-	if r.watch != nil {
-		decide = r.watch()
+	if r.newDecider != nil {
+		decide = r.newDecider()
 	}
 	r.pass(server, client, func(sent []byte) bool {
 		fate := decide(sent)
@@ -121,7 +121,7 @@ func (r *Relay) pass(to, from net.Conn, allows func([]byte) bool) {
 	}
 }
 
-// Cut closes every connection, and hangs up on new ones until Mend.
+// Cut closes every connection, and hangs up on new ones until Heal.
 func (r *Relay) Cut() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -131,7 +131,7 @@ func (r *Relay) Cut() {
 	r.down = true
 }
 
-// Stall holds back all that is sent until Mend, and tells neither end, as a broken network does.
+// Stall holds back all that is sent until Heal, and tells neither end, as a broken network does.
 func (r *Relay) Stall() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -140,8 +140,8 @@ func (r *Relay) Stall() {
 	}
 }
 
-// Mend lets connections through again.
-func (r *Relay) Mend() {
+// Heal lets connections through again.
+func (r *Relay) Heal() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.down = false; !isClosed(r.flowing) {
@@ -160,8 +160,8 @@ func isClosed(c chan struct{}) bool {
 
 // Commit is a DuckLake snapshot that Postgres has been sent whole, but for its COMMIT.
 type Commit struct {
-	// Greeting is how the connection began, which names its user and its application.
-	Greeting string
+	// StartupMessage is how the connection began, which names its user and its application.
+	StartupMessage string
 	// SQL holds the snapshot's message and stamp.
 	SQL string
 }
@@ -169,12 +169,12 @@ type Commit struct {
 // NewCatalogRelay is a relay to Postgres without TLS. Each snapshot's COMMIT waits for decide.
 func NewCatalogRelay(t testing.TB, to string, decide func(Commit) Fate) *Relay {
 	t.Helper()
-	return (&Relay{watch: func() func([]byte) Fate {
+	return (&Relay{newDecider: func() func([]byte) Fate {
 		var commit Commit
 		return func(sent []byte) Fate {
 			switch {
-			case commit.Greeting == "":
-				commit.Greeting = string(sent)
+			case commit.StartupMessage == "":
+				commit.StartupMessage = string(sent)
 			case bytes.Contains(sent, []byte("INSERT INTO")) && bytes.Contains(sent, []byte("ducklake_snapshot_changes")):
 				commit.SQL = string(sent)
 			case bytes.Contains(sent, []byte("ROLLBACK\x00")):

@@ -72,7 +72,7 @@ func startMinIO() (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return start(recipe{
+	return start(serverSpec{
 		name:       "minio",
 		stopSignal: "KILL",
 		env: []string{
@@ -115,7 +115,7 @@ func startGateway(buckets string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return start(recipe{
+	return start(serverSpec{
 		name: "versitygw", stopSignal: "KILL", env: []string{"ROOT_ACCESS_KEY=" + s3AccessKey, "ROOT_SECRET_KEY=" + s3SecretKey},
 		command: func(dir, port string) ([]string, error) {
 			return []string{program, "--quiet", "--keep-alive", "--port=127.0.0.1:" + port, "posix", buckets}, os.Mkdir(filepath.Join(dir, "buckets"), 0o755)

@@ -42,16 +42,16 @@ const keepMark = ".keep"
 // Server is a supervised process, such as a broker or a database. It keeps its address and its files over a restart.
 type Server struct {
 	Address string
-	recipe  recipe
+	spec    serverSpec
 	dir     string
 	// pid is the supervisor's.
-	pid      int
-	lifeline io.Closer
-	exited   chan struct{}
+	pid    int
+	stdin  io.Closer
+	exited chan struct{}
 }
 
-// recipe says how to start one kind of server.
-type recipe struct {
+// serverSpec says how to start one kind of server.
+type serverSpec struct {
 	name string
 	// user is nil for the current one.
 	user       *syscall.Credential
@@ -62,7 +62,7 @@ type recipe struct {
 	ready   func(ctx context.Context, address string) error
 }
 
-func start(r recipe) (*Server, error) {
+func start(r serverSpec) (*Server, error) {
 	port, err := freePort()
 	if err != nil {
 		return nil, err
@@ -81,7 +81,7 @@ func start(r recipe) (*Server, error) {
 	return s, nil
 }
 
-func startIn(r recipe, dir, port string) (*Server, error) {
+func startIn(r serverSpec, dir, port string) (*Server, error) {
 	log, err := os.CreateTemp("", "millrace-"+r.name+"-*.log")
 	if err != nil {
 		return nil, err
@@ -105,7 +105,7 @@ func startIn(r recipe, dir, port string) (*Server, error) {
 	return s, nil
 }
 
-func supervise(r recipe, dir, port string, log *os.File) (*Server, error) {
+func supervise(r serverSpec, dir, port string, log *os.File) (*Server, error) {
 	if r.user != nil {
 		if err := os.Chown(dir, int(r.user.Uid), int(r.user.Gid)); err != nil {
 			return nil, err
@@ -128,7 +128,7 @@ func supervise(r recipe, dir, port string, log *os.File) (*Server, error) {
 		return nil, err
 	}
 	exited := make(chan struct{})
-	s := &Server{recipe: r, dir: dir, Address: net.JoinHostPort("127.0.0.1", port), pid: cmd.Process.Pid, lifeline: lifeline, exited: exited}
+	s := &Server{spec: r, dir: dir, Address: net.JoinHostPort("127.0.0.1", port), pid: cmd.Process.Pid, stdin: lifeline, exited: exited}
 	go func() {
 		defer close(exited)
 		_ = cmd.Wait() // An early exit is reported by await, with the server's log.
@@ -155,7 +155,7 @@ func (s *Server) await(ready func() error) error {
 
 // Stop ends the server and removes its files.
 func (s *Server) Stop() error {
-	_ = s.lifeline.Close() // It is closed already if the server has exited.
+	_ = s.stdin.Close() // It is closed already if the server has exited.
 	select {
 	case <-s.exited:
 		return nil

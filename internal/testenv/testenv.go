@@ -63,13 +63,13 @@ func Long() bool {
 	return os.Getenv("MILLRACE_TEST_LONG") == "1"
 }
 
-// patience is long, because it only bounds a test that is already failing.
-const patience = 2 * time.Minute
+// waitTimeout is long, because it only bounds a test that is already failing.
+const waitTimeout = 2 * time.Minute
 
 // Eventually waits until the condition holds, and fails the test if it never does.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline, pause := time.Now().Add(patience), time.Millisecond; !holds(); pause = min(2*pause, 100*time.Millisecond) {
+	for deadline, pause := time.Now().Add(waitTimeout), time.Millisecond; !holds(); pause = min(2*pause, 100*time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

@@ -26,7 +26,7 @@ func TestAConnectionOutlastsAnyNumberOfFailedTries(t *testing.T) {
 	testenv.Eventually(t, "it is connected", conn.IsConnected)
 	relay.Cut()
 	testenv.Eventually(t, "it has tried often", func() bool { return tries.Load() > int64(5*time.Minute/reconnectWait) || conn.IsClosed() })
-	relay.Mend()
+	relay.Heal()
 	testenv.Eventually(t, "it is back", func() bool { return conn.IsClosed() || conn.Flush() == nil })
 	if conn.IsClosed() {
 		t.Fatalf("it gave up after %d tries", tries.Load())

@@ -18,8 +18,8 @@ import (
 	"github.com/chromedp/chromedp/kb"
 )
 
-// patience is long, because it only bounds a test that is already failing.
-const patience = time.Minute
+// waitTimeout is long, because it only bounds a test that is already failing.
+const waitTimeout = time.Minute
 
 // Reporter is the part of a test that a tab needs.
 type Reporter interface {
@@ -40,7 +40,7 @@ type Tab struct {
 // Start launches a browser that can reach nothing but loopback, and that accepts every dialog.
 func Start(t Reporter) *Tab {
 	t.Helper()
-	options := append(slices.Clone(chromedp.DefaultExecAllocatorOptions[:]), chromedp.DisableGPU, chromedp.StartTimeout(patience),
+	options := append(slices.Clone(chromedp.DefaultExecAllocatorOptions[:]), chromedp.DisableGPU, chromedp.StartTimeout(waitTimeout),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	allocator, release := chromedp.NewExecAllocator(context.Background(), options...)
@@ -88,7 +88,7 @@ func (b *Tab) check(what string, err error) {
 
 func (b *Tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.ctx, patience)
+	ctx, cancel := context.WithTimeout(b.ctx, waitTimeout)
 	defer cancel()
 	b.check("browser", chromedp.Do(ctx, steps...))
 }
@@ -111,7 +111,7 @@ func (b *Tab) Eval(expression string) string {
 }
 
 func (b *Tab) eval(expression string) (string, error) {
-	ctx, cancel := context.WithTimeout(b.ctx, patience)
+	ctx, cancel := context.WithTimeout(b.ctx, waitTimeout)
 	defer cancel()
 	return chromedp.Run(ctx, chromedp.Evaluate[string]("Promise.resolve("+expression+").then(String)", chromedp.EvalAwaitPromise))
 }
@@ -119,7 +119,7 @@ func (b *Tab) eval(expression string) (string, error) {
 // Until waits for an expression to be neither false nor undefined, and gives its value.
 func (b *Tab) Until(expression string) string {
 	b.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); ; time.Sleep(20 * time.Millisecond) {
 		value, err := b.eval(expression)
 		if err == nil && value != "false" && value != "undefined" {
 			return value
@@ -143,8 +143,8 @@ func (b *Tab) See(selector string, texts ...string) {
 	}
 }
 
-// Miss waits until no element that matches the selector holds the text.
-func (b *Tab) Miss(selector, text string) { b.t.Helper(); b.Until("!" + find(selector, text)) }
+// SeeNo waits until no element that matches the selector holds the text.
+func (b *Tab) SeeNo(selector, text string) { b.t.Helper(); b.Until("!" + find(selector, text)) }
 
 // Click presses the mouse on an element with the text, once it is enabled, at rest, and covered by nothing.
 func (b *Tab) Click(selector, text string) {
@@ -188,8 +188,8 @@ func (b *Tab) Choose(selector, value string) {
 	b.Until(fmt.Sprintf(`((e, value) => e && (e.value = value) === e.value && e.dispatchEvent(new Event("change", {bubbles: true})))(%s, %q)`, find(selector, ""), value))
 }
 
-// Pick gives a file to a picker.
-func (b *Tab) Pick(selector, file string) {
+// ChooseFile gives a file to a picker.
+func (b *Tab) ChooseFile(selector, file string) {
 	b.t.Helper()
 	b.do(chromedp.SetUploadFiles(chromedp.CSS(selector), []string{file}))
 }
@@ -201,8 +201,8 @@ func (b *Tab) DownloadTo(dir string) {
 	b.check("allow downloads", err)
 }
 
-// Photograph writes what is on the screen to a PNG file.
-func (b *Tab) Photograph(file string) {
+// Screenshot writes what is on the screen to a PNG file.
+func (b *Tab) Screenshot(file string) {
 	b.t.Helper()
 	picture, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
 	b.check("take a screenshot", err)

@@ -23,8 +23,8 @@ func Start(t testing.TB) *pstest.Server {
 	return server
 }
 
-// Front serves the same subscriptions at another address, with options such as TLS.
-func Front(t testing.TB, server *pstest.Server, options ...grpc.ServerOption) (address string) {
+// ServeWith serves the same subscriptions at another address, with options such as TLS.
+func ServeWith(t testing.TB, server *pstest.Server, options ...grpc.ServerOption) (address string) {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

@@ -15,8 +15,8 @@ const (
 	firstTimedRound
 )
 
-// race is one piece of work, which Millrace and others do in turn. Millrace is the first.
-type race struct {
+// comparison is one piece of work, which Millrace and others do in turn. Millrace is the first.
+type comparison struct {
 	name string
 	// before, if set, prepares a round for all.
 	before     func(round int) error
@@ -28,8 +28,8 @@ type contender struct {
 	name string
 	// work gives a digest of its result, which must be the same for all.
 	work func(t *trial) (string, error)
-	// within is the most that Millrace's time may be, as a multiple of this one's, and beaten how many times as fast it must be.
-	within, beaten float64
+	// maxSlowdown is the most that Millrace's time may be, as a multiple of this one's, and minSpeedup how many times as fast it must be.
+	maxSlowdown, minSpeedup float64
 	// slow is set for one that has a single round, and no figure for memory.
 	slow bool
 
@@ -37,7 +37,7 @@ type contender struct {
 	peak  int
 }
 
-func (r race) run(table io.Writer) error {
+func (r comparison) run(table io.Writer) error {
 	for round := range firstTimedRound + *rounds {
 		if r.before != nil {
 			if err := r.before(round); err != nil {
@@ -67,9 +67,11 @@ func (r race) run(table io.Writer) error {
 	return r.report(table)
 }
 
-func (r race) finished() bool { return len(r.contenders) > 0 && len(r.contenders[0].times) == *rounds }
+func (r comparison) finished() bool {
+	return len(r.contenders) > 0 && len(r.contenders[0].times) == *rounds
+}
 
-func (r race) report(table io.Writer) (missed error) {
+func (r comparison) report(table io.Writer) (missed error) {
 	fmt.Fprintf(table, "%s\tTIME\tPEAK MEMORY\tMILLRACE\tTARGET\n", r.name)
 	ours, _ := summarise(r.contenders[0].times)
 	for _, c := range r.contenders {
@@ -79,15 +81,15 @@ func (r race) report(table io.Writer) (missed error) {
 			memory = fmt.Sprint(c.peak, " MiB")
 		}
 		switch {
-		case c.within > 0:
-			relative, target = fmt.Sprintf("takes %.2f times as long", ratio), fmt.Sprint("at most ", c.within)
+		case c.maxSlowdown > 0:
+			relative, target = fmt.Sprintf("takes %.2f times as long", ratio), fmt.Sprint("at most ", c.maxSlowdown)
 		case c != r.contenders[0]:
 			relative = fmt.Sprintf("is %.2f times as fast", 1/ratio)
 		}
-		if c.beaten > 0 {
-			target = fmt.Sprint("at least ", c.beaten)
+		if c.minSpeedup > 0 {
+			target = fmt.Sprint("at least ", c.minSpeedup)
 		}
-		if c.within > 0 && ratio > c.within || ratio*c.beaten > 1 {
+		if c.maxSlowdown > 0 && ratio > c.maxSlowdown || ratio*c.minSpeedup > 1 {
 			missed = errors.Join(missed, fmt.Errorf("the target against %s was missed", c.name))
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.name, text, memory, relative, target)
