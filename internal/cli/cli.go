@@ -85,14 +85,14 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	return g
 }
 
-// command makes a command whose refusals from the API are printed with their problems.
+// command makes a command whose refusals, from the API or from a check on this machine, are printed with their problems.
 func (a *app) command(use, short, example string, args cobra.PositionalArgs, run func(args []string) error) *cobra.Command {
 	return &cobra.Command{Use: use, Short: short, Example: "  " + example, Args: args, ValidArgsFunction: a.completeArguments(use), RunE: func(_ *cobra.Command, args []string) error {
 		err := run(args)
-		switch {
-		case errors.Is(err, diagnostic.Refused):
-			problems, _ := errors.AsType[diagnostic.List](err)
-			if a.printProblems(problems); errors.Is(err, diagnostic.InvalidArgument) {
+		problems, hasProblems := errors.AsType[diagnostic.List](err)
+		switch invalid := errors.Is(err, diagnostic.InvalidArgument); {
+		case errors.Is(err, diagnostic.Refused), invalid && hasProblems:
+			if a.printProblems(problems); invalid {
 				return diagnostic.Usage.Wrap(err)
 			}
 		case errors.Is(err, context.Canceled):
