@@ -59,6 +59,7 @@ SELECT "the town" AS town, sum(amount) AS total FROM all_sales GROUP BY 1`,
 
 	contains(t, strings.Join(strings.Fields(w.ok("pipeline", "show", "p", "--json")), ""),
 		`{"column":"total","inputs":[{"from_kind":"ducklake","from_path":"main/sales","from_column":"amount"}]}`, `"lib_path":"f/shared/money"`)
+	w.exits(2, "pipeline", "show", "absent").says("there is no pipeline in f/absent")
 	docs := w.ok("pipeline", "docs", "p")
 	contains(t, docs, "| `town` | `VARCHAR` | `ducklake://main/sales.the town` |", "| `refund` | `BOOLEAN` | `s3:///sales.csv.refund` |", "FILTER (WHERE not refund)")
 	if saved := must(os.ReadFile(w.path("f/p/PIPELINE.md"))); strings.TrimSpace(string(saved)) != docs {
