@@ -24,7 +24,7 @@ type app struct {
 
 	dir, config   string
 	server, token string
-	authority     string
+	caCertFile    string
 	logLevel      string
 	json, local   bool
 }
@@ -51,7 +51,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	flags.StringVar(&a.config, "config", "", "the installation's settings (default millrace.yaml in the workspace)")
 	flags.StringVar(&a.server, "server", "", "the URL of a fleet's dispatcher")
 	flags.StringVar(&a.token, "token", "", "the fleet's API token")
-	flags.StringVar(&a.authority, "ca-cert", "", "a PEM file of further authorities that vouch for the fleet's certificate")
+	flags.StringVar(&a.caCertFile, "ca-cert", "", "a PEM file of further authorities that vouch for the fleet's certificate")
 	flags.BoolVar(&a.local, "local", false, "work on this machine even if MILLRACE_SERVER is set")
 	flags.StringVar(&a.logLevel, "log-level", "warn", "debug, info, warn or error")
 	root.PersistentPreRunE = func(c *cobra.Command, _ []string) error {
@@ -100,6 +100,13 @@ func (a *app) command(use, short, example string, args cobra.PositionalArgs, run
 		}
 		return err
 	}}
+}
+
+// targetCommand makes a command that does all its work against the fleet or the local workspace.
+func (a *app) targetCommand(use, short, example string, args cobra.PositionalArgs, h hostOptions, run func(t target, args []string) error) *cobra.Command {
+	return a.command(use, short, example, args, func(args []string) error {
+		return a.withTarget(h, func(t target) error { return run(t, args) })
+	})
 }
 
 // optional is the first argument, if there is one.

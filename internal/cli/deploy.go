@@ -23,7 +23,7 @@ func (a *app) deployCommand() *cobra.Command {
 			if len(request.Files) == 0 && !request.Force {
 				return program.Usagef("there is no workspace here, and deploying it would remove every script").WithFix("use -C <workspace>, or --force if that is meant")
 			}
-			return a.use(hostOptions{}, func(t target) error { return a.deploy(t, request) })
+			return a.withTarget(hostOptions{}, func(t target) error { return a.deploy(t, request) })
 		})
 	c.Flags().BoolVar(&request.Force, "force", false, "deploy even if a cursor or an inbox loses its script, or a query names a column that its table lacks")
 	c.Flags().BoolVar(&request.DryRun, "dry-run", false, "list what would change, and change nothing")

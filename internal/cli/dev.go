@@ -47,7 +47,7 @@ func (a *app) devCommand() *cobra.Command {
 				return diagnostic.InvalidSettings.Wrap(err).WithFix("choose another --port")
 			}
 			defer listener.Close()
-			return a.use(hostOptions{slots: slots, startsWork: true}, func(t target) error { return a.develop(t, optional(args), live, !noOpen, listener) })
+			return a.withTarget(hostOptions{slots: slots, startsWork: true}, func(t target) error { return a.develop(t, optional(args), live, !noOpen, listener) })
 		})
 	c.Flags().IntVar(&port, "port", defaultDevPort, "the API's port; 0 takes a free one")
 	c.Flags().IntVar(&slots, "slots", 0, "how many scripts run at once (default: the cores, and at least 4)")
@@ -125,7 +125,7 @@ func (a *app) develop(t target, folder string, live, open bool, listener net.Lis
 	return nil
 }
 
-// redeploy returns the deployment's id, and speaks only if that is not the last one shown.
+// redeploy returns the deployment's id, and prints a line only if that differs from the last one shown.
 func (a *app) redeploy(t target, folder, shown string) (string, error) {
 	deployed, err := a.deployWorkingTree(t)
 	if err != nil || deployed.ID == shown {
@@ -151,11 +151,11 @@ func (a *app) printFinishedRuns(ctx context.Context, t target, position uint64) 
 			if r.Position > position || !r.Status.Final() && r.Status != jobs.StatusRetrying {
 				continue
 			}
-			told := blocking[r.ID].Equal(r.FinishedAt) && r.Status == jobs.StatusFailed
+			printed := blocking[r.ID].Equal(r.FinishedAt) && r.Status == jobs.StatusFailed
 			if delete(blocking, r.ID); r.Blocking {
 				blocking[r.ID] = r.FinishedAt
 			}
-			if told {
+			if printed {
 				continue
 			}
 			a.say("%s %s %s", time.Now().Format(time.TimeOnly), shortID(r.ID), oneLine(eventLine(r)))

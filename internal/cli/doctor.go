@@ -50,7 +50,7 @@ func newFinding(name, detail string, err error) finding {
 
 func (a *app) doctorCommand() *cobra.Command {
 	return a.command("doctor", "Say what is missing on this machine, and how to get it; install nothing", "millrace doctor", cobra.NoArgs, func([]string) error {
-		findings := slices.Concat(examineTools(), examineExtensions(), a.examineInstallation())
+		findings := append(examineDownloads(), a.examineInstallation()...)
 		healthy := !slices.ContainsFunc(findings, func(f finding) bool { return f.Status == statusBroken })
 		var rows [][]string
 		for _, f := range findings {
@@ -64,32 +64,27 @@ func (a *app) doctorCommand() *cobra.Command {
 	})
 }
 
-func examineTools() (findings []finding) {
-	for _, state := range toolchain.Status() {
-		f := newFinding(state.Name, state.Path, state.Err)
-		if state.Err == nil && state.Path == "" {
-			f.Status, f.Detail = statusMissing, state.Note
+// examineDownloads looks for the programs and the DuckDB extensions that are installed on first need.
+func examineDownloads() (findings []finding) {
+	add := func(name, path, ifMissing string, err error) {
+		f := newFinding(name, path, err)
+		if err == nil && path == "" {
+			f.Status, f.Detail = statusMissing, ifMissing
 		}
 		findings = append(findings, f)
 	}
-	return findings
-}
-
-func examineExtensions() (findings []finding) {
+	for _, state := range toolchain.Status() {
+		add(state.Name, state.Path, state.Note, state.Err)
+	}
 	for _, state := range extensions.Status() {
-		f := newFinding("extension "+state.Name, state.Path, state.Err)
-		if state.Err == nil && state.Path == "" {
-			f.Status = statusMissing
-			f.Detail = "installed on first need; offline, put DuckDB " + extensions.DuckDBVersion + "'s file in MILLRACE_EXTENSION_DIR"
-		}
-		findings = append(findings, f)
+		add("extension "+state.Name, state.Path, "installed on first need; offline, put DuckDB "+extensions.DuckDBVersion+"'s file in MILLRACE_EXTENSION_DIR", state.Err)
 	}
 	return findings
 }
 
 func (a *app) examineInstallation() []finding {
 	if a.isRemote() {
-		return []finding{newFinding("server", a.server, a.use(hostOptions{}, func(t target) error {
+		return []finding{newFinding("server", a.server, a.withTarget(hostOptions{}, func(t target) error {
 			_, err := t.Position(a.ctx)
 			return err
 		}))}
@@ -146,7 +141,7 @@ func (a *app) probeDatabase(name, location string) finding {
 	})
 }
 
-// probeCatalog lets a lake stay ok only if it has our version, our triggers and the folder that it is given.
+// probeCatalog lets a lake stay ok only if it has this version, its SQL triggers, and the folder that the settings name.
 func (a *app) probeCatalog(f finding, lakes *ownership.Lakes, name string) finding {
 	if f.Status != statusOK {
 		return f

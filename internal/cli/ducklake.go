@@ -44,23 +44,21 @@ func (a *app) ducklakeCommand() *cobra.Command {
 }
 
 func (a *app) snapshotsCommand() *cobra.Command {
-	return a.command("snapshots [table]", "List the commits that changed a table, or any of the lake main, newest first", "millrace ducklake snapshots orders",
-		cobra.MaximumNArgs(1), func(args []string) error {
-			return a.use(hostOptions{}, func(t target) error {
-				snapshots, err := t.Snapshots(a.ctx, strings.Join(args, ""))
-				if err != nil {
-					return err
+	return a.targetCommand("snapshots [table]", "List the commits that changed a table, or any of the lake main, newest first", "millrace ducklake snapshots orders",
+		cobra.MaximumNArgs(1), hostOptions{}, func(t target, args []string) error {
+			snapshots, err := t.Snapshots(a.ctx, optional(args))
+			if err != nil {
+				return err
+			}
+			var rows [][]string
+			for _, s := range snapshots {
+				change := strings.Join(s.Changes, ", ")
+				if s.Rows != nil {
+					change = cmp.Or(rowsText(*s.Rows), change)
 				}
-				var rows [][]string
-				for _, s := range snapshots {
-					change := strings.Join(s.Changes, ", ")
-					if s.Rows != nil {
-						change = cmp.Or(rowsText(*s.Rows), change)
-					}
-					rows = append(rows, []string{fmt.Sprint(s.ID), s.Time.Local().Format(time.DateTime), shortID(s.Run), s.Partition, change})
-				}
-				return a.reportTable(snapshots, "No such snapshot is kept.", rows, "SNAPSHOT", "TIME", "RUN", "PARTITION", "CHANGE")
-			})
+				rows = append(rows, []string{fmt.Sprint(s.ID), s.Time.Local().Format(time.DateTime), shortID(s.Run), s.Partition, change})
+			}
+			return a.reportTable(snapshots, "No such snapshot is kept.", rows, "SNAPSHOT", "TIME", "RUN", "PARTITION", "CHANGE")
 		})
 }
 
@@ -71,7 +69,7 @@ func (a *app) restoreCommand() *cobra.Command {
 			if before == "" {
 				return program.Usagef("name a run with --before; `millrace ducklake snapshots %s` lists them", args[0])
 			}
-			return a.useDeployed(hostOptions{warmEngine: true, startsWork: true}, func(t target) error {
+			return a.withDeployedTarget(hostOptions{warmEngine: true, startsWork: true}, func(t target) error {
 				restored, err := t.Restore(a.ctx, api.RestoreRequest{Table: args[0], Before: before})
 				if err != nil {
 					return err

@@ -15,16 +15,14 @@ import (
 )
 
 func (a *app) workersCommand() *cobra.Command {
-	return a.command("workers", "Show who serves which tag, and what each tag has to do", "millrace workers", cobra.NoArgs, func([]string) error {
-		return a.use(hostOptions{}, func(t target) error {
-			fleet, err := t.Workers(a.ctx)
-			if err != nil {
-				return err
-			} else if a.json {
-				return a.printJSON(fleet)
-			}
-			return a.printFleet(fleet, t.session != nil)
-		})
+	return a.targetCommand("workers", "Show who serves which tag, and what each tag has to do", "millrace workers", cobra.NoArgs, hostOptions{}, func(t target, _ []string) error {
+		fleet, err := t.Workers(a.ctx)
+		if err != nil {
+			return err
+		} else if a.json {
+			return a.printJSON(fleet)
+		}
+		return a.printFleet(fleet, t.session != nil)
 	})
 }
 
@@ -64,18 +62,16 @@ func (a *app) printFleet(fleet leader.Fleet, isLocal bool) error {
 
 func (a *app) secretsCommand() *cobra.Command {
 	return group("secrets", "Rotate the keys that seal secrets",
-		a.command("reseal", "Seal every stored secret with the first key of MILLRACE_SECRET_KEYS", "millrace secrets reseal", cobra.NoArgs, func([]string) error {
-			return a.use(hostOptions{}, func(t target) error {
-				done, err := t.Reseal(a.ctx)
-				if err != nil {
-					return err
-				}
-				next := "The older keys are no longer needed."
-				if done.Changing > 0 {
-					next = "Others were being set; run this again before you remove a key."
-				}
-				return a.report(done, "Sealed %s again. %s", count(done.Resealed, "object"), next)
-			})
+		a.targetCommand("reseal", "Seal every stored secret with the first key of MILLRACE_SECRET_KEYS", "millrace secrets reseal", cobra.NoArgs, hostOptions{}, func(t target, _ []string) error {
+			done, err := t.Reseal(a.ctx)
+			if err != nil {
+				return err
+			}
+			next := "The older keys are no longer needed."
+			if done.Changing > 0 {
+				next = "Others were being set; run this again before you remove a key."
+			}
+			return a.report(done, "Sealed %s again. %s", count(done.Resealed, "object"), next)
 		}))
 }
 
@@ -85,7 +81,7 @@ func (a *app) takeOverCommand() *cobra.Command {
 			if a.isRemote() {
 				return program.Usagef("a fleet does not take over through its API").WithFix("start one of its dispatchers with --take-over, or add --local")
 			}
-			return a.use(hostOptions{}, func(t target) error {
+			return a.withTarget(hostOptions{}, func(t target) error {
 				if err := t.session.TakeOver(a.ctx); err != nil {
 					return err
 				}

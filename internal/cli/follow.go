@@ -111,14 +111,14 @@ func withoutSupersededSkips(runs []jobs.Run) (kept []jobs.Run) {
 // summarise prints the failures and the table of runs, and reports whether all went well.
 func (a *app) summarise(runs []jobs.Run, took time.Duration) (succeeded bool, err error) {
 	tally := map[jobs.Status]int{}
-	told := map[string]bool{}
+	printed := map[string]bool{}
 	succeeded = true
 	for _, r := range runs {
 		tally[r.Status]++
 		// What a child's failure means is for its parent to say.
 		succeeded = succeeded && (r.Status == jobs.StatusSucceeded || r.Status == jobs.StatusSkipped || r.Parent != "")
-		if r.Status == jobs.StatusFailed && r.Failure != nil && !told[failureText(r)] {
-			told[failureText(r)] = true
+		if r.Status == jobs.StatusFailed && r.Failure != nil && !printed[failureText(r)] {
+			printed[failureText(r)] = true
 			a.say("\n%s", failureText(r))
 		}
 	}
@@ -143,8 +143,8 @@ func (a *app) summarise(runs []jobs.Run, took time.Duration) (succeeded bool, er
 	return succeeded, a.report(nil, "\n%s in %s", strings.Join(totals, ", "), durationText(took))
 }
 
-// mostPartitionRows is how many successful partitions of a script are listed one by one.
-const mostPartitionRows = 10
+// maxPartitionRows is how many successful partitions of a script are listed one by one.
+const maxPartitionRows = 10
 
 // summaryRows has a row for each run, but only one for a long series of successful partitions.
 func summaryRows(runs []jobs.Run) (rows [][]string) {
@@ -157,7 +157,7 @@ func summaryRows(runs []jobs.Run) (rows [][]string) {
 	}
 	for _, r := range runs {
 		switch all := series[r.Script]; {
-		case !inSeries(r) || len(all) <= mostPartitionRows:
+		case !inSeries(r) || len(all) <= maxPartitionRows:
 			rows = append(rows, []string{nameOf(r), statusText(r), rowsText(r.Rows), elapsed(r), detailOf(r)})
 		case r.ID == all[0].ID:
 			var keys []string

@@ -47,7 +47,7 @@ func (a *app) metricsQueryCommand() *cobra.Command {
 			if request.Table = args[0]; asCSV && a.json {
 				return program.Usagef("choose one of --csv and --json")
 			}
-			return a.use(hostOptions{warmEngine: true}, func(t target) (err error) {
+			return a.withTarget(hostOptions{warmEngine: true}, func(t target) (err error) {
 				if request.Files, err = a.workingTree(t); err != nil {
 					return err
 				}

@@ -36,7 +36,7 @@ func (a *app) reportTable(value any, ifEmpty string, rows [][]string, header ...
 	return printTable(a.stdout, header, rows)
 }
 
-// say prints progress.
+// say prints progress to standard error.
 func (a *app) say(format string, args ...any) { fmt.Fprintln(a.screen, fmt.Sprintf(format, args...)) }
 
 func (a *app) printProblems(problems []diagnostic.Diagnostic) {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -43,11 +44,7 @@ func (a *app) showCommand() *cobra.Command {
 			return err
 		}
 		a.printProblems(graph.Problems)
-		if a.json {
-			return a.printJSON(graph.Graph)
-		}
-		_, err = fmt.Fprint(a.stdout, printable(graph.Tree))
-		return err
+		return a.report(graph.Graph, "%s", printable(strings.TrimSuffix(graph.Tree, "\n")))
 	})
 }
 

@@ -48,7 +48,7 @@ func (p *progress) update(changed []jobs.Run) {
 		if p.steps > 0 && r.Script == p.nodes[0] && r.Status.Final() && (!seen || !before.Status.Final()) {
 			p.stepsDone++
 		}
-		if isNews := before.Status != r.Status || before.Note != r.Note; isNews && !p.live && p.isWorthALine(r) {
+		if isNews := before.Status != r.Status || before.Note != r.Note; isNews && !p.live && p.shouldPrint(r) {
 			fmt.Fprintln(p.screen, oneLine(eventLine(r)))
 		}
 	}
@@ -61,8 +61,8 @@ func (p *progress) update(changed []jobs.Run) {
 	}
 }
 
-// isWorthALine leaves the ordinary runs of a backfill to its bar.
-func (p *progress) isWorthALine(r jobs.Run) bool {
+// shouldPrint leaves the ordinary runs of a backfill to its bar.
+func (p *progress) shouldPrint(r jobs.Run) bool {
 	if p.steps > 0 && (r.Status == jobs.StatusRunning || r.Status == jobs.StatusSucceeded) {
 		return false
 	}

@@ -29,7 +29,7 @@ func (a *app) queryCommand() *cobra.Command {
 				}
 				request.SQL = string(text)
 			}
-			return a.use(hostOptions{warmEngine: true}, func(t target) error {
+			return a.withTarget(hostOptions{warmEngine: true}, func(t target) error {
 				if t.session != nil {
 					request.Dir, _ = os.Getwd()
 				}

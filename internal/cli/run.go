@@ -59,7 +59,7 @@ func (a *app) hasSQL(folder string) bool {
 func (a *app) startAndFollow(h hostOptions, start func(target) (api.Accepted, error)) error {
 	started := false
 	h.startsWork = true
-	err := a.use(h, func(t target) error {
+	err := a.withTarget(h, func(t target) error {
 		accepted, err := start(t)
 		if started = err == nil; !started {
 			return err

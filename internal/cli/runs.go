@@ -18,9 +18,8 @@ const listedByDefault = 50
 
 func (a *app) runsCommand() *cobra.Command {
 	onRun := func(verb, short string, do func(t target, id string) error) *cobra.Command {
-		return a.command(verb+" <id>", short, "millrace runs "+verb+" 3fa91c07", cobra.ExactArgs(1), func(args []string) error {
-			return a.use(hostOptions{}, func(t target) error { return do(t, args[0]) })
-		})
+		return a.targetCommand(verb+" <id>", short, "millrace runs "+verb+" 3fa91c07", cobra.ExactArgs(1), hostOptions{},
+			func(t target, args []string) error { return do(t, args[0]) })
 	}
 	return group("runs", "See and control runs; the start of an id is enough", a.runsListCommand(),
 		onRun("show", "Describe a run", a.showRun),
@@ -43,7 +42,7 @@ func (a *app) runsListCommand() *cobra.Command {
 		if limit == 0 && !a.json {
 			limit = listedByDefault
 		}
-		return a.use(hostOptions{}, func(t target) error {
+		return a.withTarget(hostOptions{}, func(t target) error {
 			runs, err := t.Runs(a.ctx, script, status, limit)
 			if err != nil {
 				return err

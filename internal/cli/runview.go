@@ -43,7 +43,7 @@ type runsView struct {
 func viewOf(r jobs.Run) runView {
 	view := runView{
 		ID: r.ID, Script: r.Script, Partition: orNull(r.Partition), Status: r.Status, Reason: reasonOf(r), Attempts: r.Attempts, Worker: orNull(r.Worker),
-		StartedAt: instant(r.StartedAt), FinishedAt: instant(r.FinishedAt), Result: r.Result,
+		StartedAt: timestamp(r.StartedAt), FinishedAt: timestamp(r.FinishedAt), Result: r.Result,
 		Produced: append([]assets.Asset{}, r.Produced...), Rows: r.Rows, Tag: r.Tag, Parent: r.Parent, Args: r.Args, Failure: r.Failure,
 	}
 	if r.Failure != nil {
@@ -67,8 +67,8 @@ func orNull(text string) *string {
 	return &text
 }
 
-// instant always has its fraction, so that times sort as text.
-func instant(t time.Time) *string {
+// timestamp always has its fractional seconds, so that times sort as text.
+func timestamp(t time.Time) *string {
 	if t.IsZero() {
 		return nil
 	}

@@ -26,7 +26,7 @@ func (a *app) stateCommand() *cobra.Command {
 }
 
 func (a *app) getState(script string) error {
-	return a.use(hostOptions{}, func(t target) error {
+	return a.withTarget(hostOptions{}, func(t target) error {
 		value, err := t.State(a.ctx, script)
 		if t.session != nil && errors.Is(err, diagnostic.NotFound) {
 			value, err = noState, a.findInWorkingTree(script)
@@ -63,7 +63,7 @@ func (a *app) setStateFrom(args []string) error {
 }
 
 func (a *app) setState(script string, value json.RawMessage) error {
-	return a.useDeployed(hostOptions{}, func(t target) error {
+	return a.withDeployedTarget(hostOptions{}, func(t target) error {
 		if err := t.SetState(a.ctx, script, value); err != nil {
 			return err
 		}

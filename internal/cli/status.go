@@ -13,22 +13,20 @@ import (
 )
 
 func (a *app) statusCommand() *cobra.Command {
-	return a.command("status <folder>", "Say why anything is stale or waiting; exit 1 if something is stale or blocked",
-		"millrace pipeline status shop", cobra.ExactArgs(1), func(args []string) error {
-			return a.use(hostOptions{}, func(t target) error {
-				files, err := a.workingTree(t)
-				if err != nil {
-					return err
-				}
-				status, err := t.Status(a.ctx, api.StatusRequest{Folder: args[0], Files: files})
-				if err == nil {
-					err = a.printStatus(status)
-				}
-				if err == nil && !status.OK {
-					return program.ErrReported
-				}
+	return a.targetCommand("status <folder>", "Say why anything is stale or waiting; exit 1 if something is stale or blocked",
+		"millrace pipeline status shop", cobra.ExactArgs(1), hostOptions{}, func(t target, args []string) error {
+			files, err := a.workingTree(t)
+			if err != nil {
 				return err
-			})
+			}
+			status, err := t.Status(a.ctx, api.StatusRequest{Folder: args[0], Files: files})
+			if err == nil {
+				err = a.printStatus(status)
+			}
+			if err == nil && !status.OK {
+				return program.ErrReported
+			}
+			return err
 		})
 }
 

@@ -59,7 +59,7 @@ type tree struct {
 	settings *settings.Settings
 }
 
-// readTree starts nothing.
+// readTree compiles the working tree, without starting a host.
 func (a *app) readTree() (tree, error) {
 	s, err := a.settings()
 	if err != nil {
@@ -84,19 +84,20 @@ type target struct {
 	session *local.Session
 }
 
-// hostOptions is how a command wants a local host set up, if it becomes the host.
+// hostOptions set up the dispatcher and worker that the first command in a workspace runs in its own process, as the host.
 type hostOptions struct {
-	slots      int
+	slots int
+	// warmEngine starts DuckDB before the first query asks for it.
 	warmEngine bool
 	startsWork bool
 	// dryRun is set for a command that would start work, and changes nothing.
 	dryRun bool
 }
 
-// use runs a command's body against its target.
-func (a *app) use(h hostOptions, body func(target) error) error {
+// withTarget runs a command's body against its target.
+func (a *app) withTarget(h hostOptions, body func(target) error) error {
 	if a.isRemote() {
-		authorities, err := a.authorities()
+		authorities, err := a.rootCAs()
 		if err != nil {
 			return err
 		}
@@ -111,13 +112,12 @@ func (a *app) use(h hostOptions, body func(target) error) error {
 	if err != nil {
 		return err
 	}
-	notices := a.screen
-	logger, err := program.NewLogger(notices, a.logLevel, false)
+	logger, err := program.NewLogger(a.screen, a.logLevel, false)
 	if err != nil {
 		return err
 	}
 	session, err := local.Open(a.ctx, local.Options{
-		Settings: s, Slots: cmp.Or(h.slots, service.DefaultSlots()), Logger: logger, Progress: notices, WarmEngine: h.warmEngine, StartsWork: h.startsWork,
+		Settings: s, Slots: cmp.Or(h.slots, service.DefaultSlots()), Logger: logger, Progress: a.screen, WarmEngine: h.warmEngine, StartsWork: h.startsWork,
 		Writes: h.startsWork && !h.dryRun,
 	})
 	if err != nil {
@@ -127,18 +127,15 @@ func (a *app) use(h hostOptions, body func(target) error) error {
 	if errors.Is(err, diagnostic.NoAnswer) && a.ctx.Err() == nil {
 		err = diagnostic.NoAnswer.New("the command that was hosting this workspace has gone").WithFix("run this command again, which resumes unfinished work")
 	}
-	if closing := session.Close(a.abort); closing != nil {
-		return errors.Join(err, closing)
-	}
-	return err
+	return errors.Join(err, session.Close(a.abort))
 }
 
-// authorities is nil if only the system's are trusted.
-func (a *app) authorities() (*x509.CertPool, error) {
-	if a.authority == "" {
+// rootCAs is nil if only the system's are trusted.
+func (a *app) rootCAs() (*x509.CertPool, error) {
+	if a.caCertFile == "" {
 		return nil, nil
 	}
-	text, err := os.ReadFile(a.authority)
+	text, err := os.ReadFile(a.caCertFile)
 	if err != nil {
 		return nil, program.Usagef("--ca-cert: %w", err)
 	}
@@ -147,7 +144,7 @@ func (a *app) authorities() (*x509.CertPool, error) {
 		pool = x509.NewCertPool()
 	}
 	if !pool.AppendCertsFromPEM(text) {
-		return nil, program.Usagef("--ca-cert: %s holds no certificate in PEM", a.authority)
+		return nil, program.Usagef("--ca-cert: %s holds no certificate in PEM", a.caCertFile)
 	}
 	return pool, nil
 }
@@ -172,9 +169,9 @@ func (a *app) deployWorkingTree(t target) (api.Deployed, error) {
 	return t.Deploy(a.ctx, api.DeployRequest{Files: files, Partial: true})
 }
 
-// useDeployed is use for a command that needs the working tree deployed first.
-func (a *app) useDeployed(h hostOptions, body func(target) error) error {
-	return a.use(h, func(t target) error {
+// withDeployedTarget is withTarget for a command that needs the working tree deployed first.
+func (a *app) withDeployedTarget(h hostOptions, body func(target) error) error {
+	return a.withTarget(h, func(t target) error {
 		if _, err := a.deployWorkingTree(t); err != nil {
 			return err
 		}
@@ -182,8 +179,8 @@ func (a *app) useDeployed(h hostOptions, body func(target) error) error {
 	})
 }
 
-// deployIfPrivate is deployWorkingTree for a command that only reads, and so must leave stores that another may share alone.
-func (a *app) deployIfPrivate(t target) (api.Deployed, error) {
+// deployUnlessShared is deployWorkingTree for a command that only reads, and so must leave stores that another may share alone.
+func (a *app) deployUnlessShared(t target) (api.Deployed, error) {
 	if t.session == nil || t.session.OwnsPrivateStores() {
 		return a.deployWorkingTree(t)
 	}
@@ -197,7 +194,7 @@ func (a *app) deployIfPrivate(t target) (api.Deployed, error) {
 // localOrRemote answers from what load reads on this machine, which needs no host, or from a fleet.
 func localOrRemote[L, T any](a *app, load func() (L, error), here func(L) (T, error), there func(target) (T, error)) (answer T, err error) {
 	if a.isRemote() {
-		err = a.use(hostOptions{}, func(t target) error { answer, err = there(t); return err })
+		err = a.withTarget(hostOptions{}, func(t target) error { answer, err = there(t); return err })
 		return answer, err
 	}
 	loaded, err := load()

@@ -36,7 +36,7 @@ func (a *app) onFleet(body func(target) error) error {
 	if !a.isRemote() {
 		return program.Usagef("this command is for a fleet").WithFix("pass --server, or set MILLRACE_SERVER")
 	}
-	return a.use(hostOptions{}, body)
+	return a.withTarget(hostOptions{}, body)
 }
 
 func (a *app) createToken(name string, scopes []string, expires string) error {
@@ -55,12 +55,10 @@ func (a *app) createToken(name string, scopes []string, expires string) error {
 		made, err := t.CreateToken(a.ctx, token)
 		if err != nil {
 			return err
-		} else if a.json {
-			return a.printJSON(made)
+		} else if !a.json {
+			a.say("Keep this now. Only its hash is stored.")
 		}
-		a.say("Keep this now. Only its hash is stored.")
-		_, err = fmt.Fprintln(a.stdout, made.Text)
-		return err
+		return a.report(made, "%s", made.Text)
 	})
 }
 

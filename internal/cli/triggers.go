@@ -23,7 +23,7 @@ func (a *app) triggersCommand() *cobra.Command {
 	}
 	return group("triggers", "See and control native triggers",
 		a.command("list", "Show each trigger's state, position, lag and last error", "millrace triggers list", cobra.NoArgs, func([]string) error {
-			return a.showTriggers(a.deployIfPrivate, func(t target) (api.Triggers, error) { return t.Triggers(a.ctx) })
+			return a.showTriggers(a.deployUnlessShared, func(t target) (api.Triggers, error) { return t.Triggers(a.ctx) })
 		}),
 		control(events.Pause, "Stop reading from the source; what has been read is still loaded"),
 		control(events.Resume, "Go on from where the trigger was paused"),
@@ -44,12 +44,13 @@ func (a *app) resyncCommand() *cobra.Command {
 }
 
 func (a *app) showTriggers(deploy func(target) (api.Deployed, error), ask func(target) (api.Triggers, error)) error {
-	return a.use(hostOptions{}, func(t target) error {
+	return a.withTarget(hostOptions{}, func(t target) error {
 		deployed, err := deploy(t)
 		if err != nil {
 			return err
 		}
-		a.printProblems(problemsOfTriggers(deployed.Problems))
+		// The problems of trigger files explain why one is not in the list.
+		a.printProblems(slices.DeleteFunc(deployed.Problems, func(p diagnostic.Diagnostic) bool { return !strings.Contains(p.File, "_trigger.") }))
 		list, err := ask(t)
 		if err != nil {
 			return err
@@ -59,11 +60,6 @@ func (a *app) showTriggers(deploy func(target) (api.Deployed, error), ask func(t
 		}
 		return a.printTriggers(list.Triggers)
 	})
-}
-
-// problemsOfTriggers explain why a file is not in the list.
-func problemsOfTriggers(all []diagnostic.Diagnostic) []diagnostic.Diagnostic {
-	return slices.DeleteFunc(all, func(p diagnostic.Diagnostic) bool { return !strings.Contains(p.File, "_trigger.") })
 }
 
 func (a *app) printTriggers(list []api.Trigger) error {
@@ -117,7 +113,7 @@ func byteSize(bytes *int64) string {
 func (a *app) dropSlotCommand() *cobra.Command {
 	var forget bool
 	cmd := a.command("drop-slot <slot>", "Drop the replication slot that a removed trigger has left", "millrace triggers drop-slot shop_lake", cobra.ExactArgs(1), func(args []string) error {
-		return a.useDeployed(hostOptions{}, func(t target) error {
+		return a.withDeployedTarget(hostOptions{}, func(t target) error {
 			list, err := t.DropSlot(a.ctx, api.DropSlotRequest{Slot: args[0], Forget: forget})
 			switch {
 			case err != nil:

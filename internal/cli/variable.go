@@ -26,7 +26,7 @@ func (a *app) setVariable(path string, secret bool) error {
 	if err != nil {
 		return err
 	}
-	return a.useDeployed(hostOptions{}, func(t target) error {
+	return a.withDeployedTarget(hostOptions{}, func(t target) error {
 		set, err := t.SetVariable(a.ctx, path, api.Variable{Value: value, Secret: secret})
 		if err != nil {
 			return err

@@ -14,7 +14,7 @@ import (
 // LinkerFlag makes a test build.
 const LinkerFlag = "-X github.com/millrace/millrace/internal/faults.build=test"
 
-// Variable holds a point's name, then a colon and how many times it is passed unharmed; or a safeguard's name.
+// Variable holds a point's name, then a colon and how many times to pass it before the kill; or a safeguard's name.
 const Variable = "MILLRACE_FAULT"
 
 // The points at which a source can be killed.
@@ -36,20 +36,20 @@ var (
 	passed atomic.Int64
 	armed  = sync.OnceValues(func() (string, int64) {
 		point, count, _ := strings.Cut(os.Getenv(Variable), ":")
-		spared, _ := strconv.ParseInt(count, 10, 64)
-		return point, spared
+		skip, _ := strconv.ParseInt(count, 10, 64)
+		return point, skip
 	})
 )
 
-// Pass kills the process if the point's turn has come.
+// Pass marks a point. It kills the process if Variable names the point, and its count is used up.
 func Pass(point string) {
-	if name, spared := armed(); build == "test" && name == point && passed.Add(1) > spared {
+	if name, skip := armed(); build == "test" && name == point && passed.Add(1) > skip {
 		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		select {}
 	}
 }
 
-// Armed is the variable's name in a test build, and empty in any other.
+// Armed is the point or the safeguard that Variable names. It is empty except in a test build.
 func Armed() string {
 	if name, _ := armed(); build == "test" {
 		return name

@@ -180,7 +180,7 @@ func (f *formFiles) Spool() io.ReadWriter { return reservationOf(f.ctx).newSpool
 
 // Bind gives a list, as Windmill does, unless the script takes one S3Object there.
 func (f *formFiles) Bind(field string, objects []json.RawMessage) (string, any) {
-	if only, err := operations.ParameterName(f.script, "", true); err == nil && only != "" && !f.script.Takes(field) && !f.script.HasPreprocessor {
+	if only, err := operations.ParameterName(f.script, "", true); err == nil && only != "" && !f.script.HasParam(field) && !f.script.HasPreprocessor {
 		field = only
 	}
 	if len(objects) == 1 && slices.ContainsFunc(f.script.Params, func(p deploy.Param) bool { return p.Name == field && p.Object }) {

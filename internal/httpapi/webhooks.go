@@ -180,7 +180,7 @@ func (in *incoming) argsForRecord() map[string]json.RawMessage {
 // checkBody refuses a body of which the script would see nothing.
 func (in *incoming) checkBody() error {
 	script := in.script
-	if in.call.Body() != nil || in.call.Raw || script.NamesEvents || script.AnyParams || script.Takes("raw_string") || script.HasPreprocessor && !in.call.SkipPreprocessor {
+	if in.call.Body() != nil || in.call.Raw || script.UsesTriggerEvents || script.AnyParams || script.HasParam("raw_string") || script.HasPreprocessor && !in.call.SkipPreprocessor {
 		return nil
 	}
 	cause := json.Unmarshal(in.call.Payload, new(json.RawMessage))

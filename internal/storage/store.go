@@ -28,8 +28,7 @@ type Info struct {
 	// Modified is the time given to Put, to the nanosecond where the storage can keep that.
 	Modified time.Time
 	// Stamp is like an ETag, but changes with every write, even of the same bytes.
-	// Put, Stat and Open agree on
-	// it; List may give another, which is comparable only with other listings.
+	// Put and Stat agree on it. List may give another, which is comparable only with other listings.
 	Stamp string
 }
 

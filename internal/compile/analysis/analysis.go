@@ -21,16 +21,16 @@ const catalogTimeout = 5 * time.Second
 
 // All binds a deployment's queries against the lakes' schemas. Its problems include the deployment's own.
 func All(ctx context.Context, d *deploy.Deployment, s *settings.Settings) (columns.Analysis, error) {
-	bound, _, err := Some(ctx, d, s, func(*deploy.Script) bool { return true })
+	bound, _, err := Some(ctx, d, s, nil)
 	return bound, err
 }
 
-// Some binds the chosen nodes and their ancestors. It also gives the schemas of the tables that exist.
+// Some binds the chosen nodes and their ancestors, or all if chosen is nil. It also gives the schemas of the tables that exist.
 func Some(ctx context.Context, d *deploy.Deployment, s *settings.Settings, chosen func(*deploy.Script) bool) (columns.Analysis, columns.Schemas, error) {
 	reading, cancel := context.WithTimeout(ctx, catalogTimeout)
 	defer cancel()
 	stored, unread := catalogs.Schemas(reading, s)
-	bound, err := columns.AnalyseSome(ctx, d, stored, chosen)
+	bound, err := columns.Analyse(ctx, d, stored, chosen)
 	bound.Problems = slices.SortedFunc(slices.Values(slices.Concat(d.Problems, bound.Problems)), diagnostic.Compare)
 	if unread != nil {
 		bound.Problems = append(bound.Problems, diagnostic.Diagnostic{

@@ -53,13 +53,8 @@ type analyser struct {
 	writers   map[assets.Asset][]*deploy.Script
 }
 
-// Analyse goes through the nodes, each after those whose tables it reads.
-func Analyse(ctx context.Context, d *deploy.Deployment, stored Schemas) (Analysis, error) {
-	return AnalyseSome(ctx, d, stored, func(*deploy.Script) bool { return true })
-}
-
-// AnalyseSome covers the chosen nodes, and those whose tables they depend on.
-func AnalyseSome(ctx context.Context, d *deploy.Deployment, stored Schemas, chosen func(*deploy.Script) bool) (Analysis, error) {
+// Analyse goes through the chosen nodes, each after those whose tables it reads. A nil chosen means all.
+func Analyse(ctx context.Context, d *deploy.Deployment, stored Schemas, chosen func(*deploy.Script) bool) (Analysis, error) {
 	return analyseWithin(ctx, analysisSeconds*time.Second, d, stored, chosen)
 }
 
@@ -83,7 +78,7 @@ func analyseWithin(ctx context.Context, limit time.Duration, d *deploy.Deploymen
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for _, node := range nodes {
-		if chosen(node) {
+		if chosen == nil || chosen(node) {
 			a.visit(limited, node)
 		}
 	}
@@ -113,7 +108,7 @@ func (a *analyser) visit(ctx context.Context, node *deploy.Script) {
 			a.unchecked = append(a.unchecked, node)
 		}
 	}
-	a.override(node)
+	a.applyDeclaredLineage(node)
 }
 
 func (a *analyser) check(ctx context.Context, node *deploy.Script) {
@@ -153,7 +148,7 @@ func (a *analyser) analyseScript(ctx context.Context, s *script) {
 			a.Lineage[s.Path] = output.lineage(columns)
 		}
 		if known && s.managed != nil && table == s.managed.Target {
-			a.checkDeclarations(ctx, s, columns, complete || !output.isOpen)
+			a.checkDeclarations(ctx, s, columns, complete || !output.hasUnknown)
 		}
 	}
 }
@@ -161,8 +156,8 @@ func (a *analyser) analyseScript(ctx context.Context, s *script) {
 // guess names a query's columns without binding it. A star over a file stands for what the table has now.
 func (a *analyser) guess(table assets.Asset, output relation) (columns []lake.Column, known bool) {
 	stored, exists := a.stored[table]
-	if output.isOpen {
-		columns = slices.DeleteFunc(slices.Clone(stored), func(c lake.Column) bool { return slices.Contains(output.without, strings.ToLower(c.Name)) })
+	if output.hasUnknown {
+		columns = slices.DeleteFunc(slices.Clone(stored), func(c lake.Column) bool { return slices.Contains(output.excluded, strings.ToLower(c.Name)) })
 	}
 	for _, c := range output.columns {
 		if c.name == "" {
@@ -171,7 +166,7 @@ func (a *analyser) guess(table assets.Asset, output relation) (columns []lake.Co
 		column, _ := find(stored, c.name)
 		columns = merge(columns, lake.Column{Name: c.name, Type: column.Type})
 	}
-	return columns, exists || !output.isOpen
+	return columns, exists || !output.hasUnknown
 }
 
 // predict gives a table the columns that it has after a write of the given ones.
@@ -215,8 +210,8 @@ func merge(columns []lake.Column, more ...lake.Column) []lake.Column {
 	return columns
 }
 
-// override lets each `column` line replace what was inferred.
-func (a *analyser) override(node *deploy.Script) {
+// applyDeclaredLineage lets each `column` line replace what was inferred.
+func (a *analyser) applyDeclaredLineage(node *deploy.Script) {
 	for _, declared := range node.Annotations.Columns {
 		lineage := a.Lineage[node.Path]
 		i := slices.IndexFunc(lineage, func(l assets.Lineage) bool { return strings.EqualFold(l.Name, declared.Name) })

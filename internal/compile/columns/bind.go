@@ -29,7 +29,7 @@ func (a *analyser) connect(ctx context.Context, s *script) (*binder, func(), err
 	b := &binder{query: a.query, script: s, typed: true}
 	var prelude []string
 	for _, snippet := range s.prelude {
-		if statement := s.plain(snippet.Statement()); statement.Tokens[0].Is("CREATE", "DROP") {
+		if statement := s.toPlainSQL(snippet.Statement()); statement.Tokens[0].Is("CREATE", "DROP") {
 			prelude = append(prelude, statement.Text)
 		}
 	}
@@ -52,7 +52,7 @@ func (a *analyser) connect(ctx context.Context, s *script) (*binder, func(), err
 		setup = append(setup, "CREATE TEMP TABLE trigger_events AS "+batches.NoRecords)
 	}
 	for name, of := range s.lakes {
-		setup = append(setup, b.standIns(name, of, a.Schemas)...)
+		setup = append(setup, b.emptyTables(name, of, a.Schemas)...)
 	}
 	for _, statement := range append(setup, prelude...) {
 		if err := b.exec(ctx, statement); err != nil {
@@ -66,8 +66,8 @@ func (a *analyser) connect(ctx context.Context, s *script) (*binder, func(), err
 // scratch takes what a script makes in memory.
 const scratch = "_millrace_scratch"
 
-// standIns makes a database of the tables of one lake that the script uses, and whose columns are known.
-func (b *binder) standIns(name, of string, schemas Schemas) []string {
+// emptyTables makes an empty database with the tables of one lake that the script uses, and whose columns are known.
+func (b *binder) emptyTables(name, of string, schemas Schemas) []string {
 	statements := []string{"ATTACH ':memory:' AS " + sqltext.QuoteName(name)}
 	for _, asset := range slices.Concat(b.Reads, b.Writes) {
 		lakeName, schema, table := asset.Table()

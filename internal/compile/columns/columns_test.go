@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/columns"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -18,9 +19,7 @@ func table(name string) assets.Asset { return assets.NewTable(assets.Lake, "main
 func analyse(t *testing.T, scripts map[string]string) columns.Analysis {
 	t.Helper()
 	s, err := settings.Load(t.TempDir(), "")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	files := map[string][]byte{"f/p/lib.sql": []byte("-- macros\nCREATE MACRO cents(x) AS x * 100;")}
 	for name, text := range scripts {
 		if !strings.HasPrefix(text, "-- pipeline") {
@@ -35,10 +34,8 @@ func analyse(t *testing.T, scripts map[string]string) columns.Analysis {
 	analysis, err := columns.Analyse(t.Context(), d, columns.Schemas{
 		table("sales"): {{Name: "id", Type: "BIGINT"}, {Name: "shop", Type: "BIGINT"}, {Name: "amount", Type: "DOUBLE"}, {Name: "tags", Type: "VARCHAR[]"}},
 		table("shops"): {{Name: "shop", Type: "BIGINT"}, {Name: "the city", Type: "VARCHAR"}},
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	}, nil)
+	testenv.Check(t, err)
 	return analysis
 }
 

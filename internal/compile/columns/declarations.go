@@ -54,10 +54,7 @@ func (a *analyser) requireColumn(node *deploy.Script, severity diagnostic.Severi
 	for _, column := range columns {
 		names = append(names, column.Name)
 	}
-	fix := "name one of " + strings.Join(names, ", ")
-	if nearest, near := spelling.Nearest(name, names); near {
-		fix = fmt.Sprintf("did you mean %s?", nearest)
-	}
+	fix := spelling.Suggest(name, names, "name one of "+strings.Join(names, ", "))
 	a.report(node, severity, line, fmt.Sprintf("%s has no column %q", owner, name), fix)
 }
 

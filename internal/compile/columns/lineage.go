@@ -43,12 +43,12 @@ func (a *analyser) trace(ctx context.Context, s *script) map[assets.Asset]relati
 	return outputs
 }
 
-// longestTraced bounds a query whose tree is built, which can take a thousand times its size.
-const longestTraced = 256 << 10
+// maxTracedBytes bounds a query whose tree is built, which can take a thousand times its size.
+const maxTracedBytes = 256 << 10
 
 // parse is nil for a query that has no tree, such as a PIVOT that finds its own columns.
 func (a *analyser) parse(ctx context.Context, query string) tree {
-	if len(query) > longestTraced {
+	if len(query) > maxTracedBytes {
 		return nil
 	}
 	var answer tree
@@ -85,14 +85,14 @@ func (t *tracer) query(node tree, outer *scope) relation {
 		}
 		return combine(left, t.query(node.part("right"), s), node.text("setop_type") == "UNION_BY_NAME")
 	}
-	return relation{isOpen: true}
+	return relation{hasUnknown: true}
 }
 
 // combine puts the rows of two relations together.
 func combine(left, right relation, byName bool) relation {
-	both := relation{isOpen: left.isOpen || byName && right.isOpen, sources: union(left.sources, right.sources...), without: left.without}
+	both := relation{hasUnknown: left.hasUnknown || byName && right.hasUnknown, sources: union(left.sources, right.sources...), excluded: left.excluded}
 	for i, c := range left.columns {
-		if byName || left.isOpen || right.isOpen {
+		if byName || left.hasUnknown || right.hasUnknown {
 			c.from = union(c.from, right.origin(c.name)...)
 		} else if i < len(right.columns) {
 			c.from = union(c.from, right.columns[i].from...)
@@ -109,7 +109,7 @@ func combine(left, right relation, byName bool) relation {
 
 // from adds the items of a FROM clause to the scope, each of which the later ones may refer to.
 func (t *tracer) from(ref tree, s *scope) {
-	r := relation{isOpen: true}
+	r := relation{hasUnknown: true}
 	switch ref.text("type") {
 	case "EMPTY":
 		return
@@ -155,7 +155,7 @@ func (t *tracer) table(ref tree, s *scope) relation {
 			return r
 		}
 		if assets.IsURI(name) {
-			return relation{isOpen: true, sources: t.objects(name)}
+			return relation{hasUnknown: true, sources: t.objects(name)}
 		}
 	}
 	if lake, joined := strings.CutPrefix(parts[0], lakePrefix); joined && len(parts) > 1 {
@@ -167,13 +167,13 @@ func (t *tracer) table(ref tree, s *scope) relation {
 	} else if r, isLocal := t.local[table.Local]; isLocal {
 		return r
 	}
-	return relation{isOpen: true}
+	return relation{hasUnknown: true}
 }
 
 // objects gives the script's own name for an object, in which {partition} is still a token.
 func (t *tracer) objects(uri string) []assets.Asset {
 	object, err := assets.Parse(uri)
-	if i := slices.IndexFunc(t.Reads, func(read assets.Asset) bool { return read.WithPartition(anyKey) == object }); err == nil && i >= 0 {
+	if i := slices.IndexFunc(t.Reads, func(read assets.Asset) bool { return read.WithPartition(samplePartition) == object }); err == nil && i >= 0 {
 		return t.Reads[i : i+1]
 	}
 	return nil
@@ -185,7 +185,7 @@ func (t *tracer) tableFunction(ref tree, s *scope) relation {
 	if name := call.text("function_name"); strings.EqualFold(name, "unnest") {
 		return relation{columns: []column{{name, t.origin(call, s)}}}
 	}
-	r := relation{isOpen: true}
+	r := relation{hasUnknown: true}
 	for _, first := range arguments[:min(1, len(arguments))] {
 		for _, file := range append(first.parts("children"), first) {
 			r.sources = union(r.sources, t.objects(file.part("value").text("value"))...)
@@ -205,7 +205,7 @@ func (t *tracer) selectItem(item tree, s *scope) {
 	}
 	// These make any number of columns out of one item.
 	if strings.EqualFold(item.text("function_name"), "unnest") && name == "" || hasColumnsCall(item) {
-		s.aliases.isOpen, s.aliases.sources = true, nil
+		s.aliases.hasUnknown, s.aliases.sources = true, nil
 		return
 	}
 	s.aliases.columns = append(s.aliases.columns, column{name, t.origin(item, s)})
@@ -226,7 +226,7 @@ func (t *tracer) expand(star tree, s *scope) {
 	relations := slices.DeleteFunc(slices.Clone(s.relations), func(r relation) bool { return table != "" && !strings.EqualFold(r.alias, table) })
 	var all relation
 	if err != nil || len(relations) == 0 || star.part("expr") != nil && pattern.String() == "" {
-		relations, all.isOpen = nil, true
+		relations, all.hasUnknown = nil, true
 	}
 	for _, r := range relations {
 		for _, c := range r.columns {
@@ -238,29 +238,29 @@ func (t *tracer) expand(star tree, s *scope) {
 				all.columns = append(all.columns, c)
 			}
 		}
-		all.open(r)
+		all.addUnknown(r)
 	}
-	all.without = append(all.without, without...)
+	all.excluded = append(all.excluded, without...)
 	for _, replaced := range star.parts("replace_list") {
 		all.set(replaced.text("key"), column{replaced.text("key"), t.origin(replaced.part("value"), s)})
 	}
 	for _, renamed := range star.parts("rename_list") {
 		old := renamed.part("key").text("column")
 		all.set(old, column{renamed.text("value"), all.origin(old)})
-		all.without = append(all.without, strings.ToLower(old))
+		all.excluded = append(all.excluded, strings.ToLower(old))
 	}
 	s.aliases.columns = append(s.aliases.columns, all.columns...)
-	s.aliases.open(all)
+	s.aliases.addUnknown(all)
 }
 
-// open adds another relation's unknown columns. Nothing says which of two such relations has a name.
-func (r *relation) open(other relation) {
+// addUnknown adds another relation's unknown columns. Nothing says which of two such relations has a name.
+func (r *relation) addUnknown(other relation) {
 	switch {
-	case !other.isOpen:
-	case r.isOpen:
-		r.sources, r.without = nil, nil
+	case !other.hasUnknown:
+	case r.hasUnknown:
+		r.sources, r.excluded = nil, nil
 	default:
-		r.isOpen, r.sources, r.without = true, other.sources, slices.Clip(other.without)
+		r.hasUnknown, r.sources, r.excluded = true, other.sources, slices.Clip(other.excluded)
 	}
 }
 

@@ -18,17 +18,17 @@ type column struct {
 type relation struct {
 	alias   string
 	columns []column
-	// isOpen is set when there are further columns, with unknown names. They are the
-	// columns of sources, if that has any, less those in without, which is in lower case.
-	isOpen  bool
-	sources []assets.Asset
-	without []string
+	// hasUnknown is set when there are further columns, with unknown names. They are the
+	// columns of sources, if that has any, less those in excluded, which is in lower case.
+	hasUnknown bool
+	sources    []assets.Asset
+	excluded   []string
 }
 
 func tableRelation(table assets.Asset, schemas Schemas) relation {
 	columns, known := schemas[table]
 	if !known {
-		return relation{isOpen: true, sources: []assets.Asset{table}}
+		return relation{hasUnknown: true, sources: []assets.Asset{table}}
 	}
 	var r relation
 	for _, c := range columns {
@@ -42,7 +42,7 @@ func (r relation) index(name string) int {
 }
 
 func (r relation) mayHave(name string) bool {
-	return r.isOpen && !slices.Contains(r.without, strings.ToLower(name))
+	return r.hasUnknown && !slices.Contains(r.excluded, strings.ToLower(name))
 }
 
 // origin is where the named column comes from.

@@ -13,8 +13,8 @@ import (
 // lakePrefix starts the name of the database that stands for ducklake.<lake>.
 const lakePrefix = "ducklake."
 
-// anyKey stands for a partition.
-const anyKey = "2000-01-01"
+// samplePartition fills in {partition}.
+const samplePartition = "2000-01-01"
 
 // script is a DuckDB node in plain SQL: without Millrace's names, tokens and arguments.
 type script struct {
@@ -46,14 +46,14 @@ func readScript(d *deploy.Deployment, node *deploy.Script) *script {
 			scope.Lakes = union(scope.Lakes, lake)
 		}
 	}
-	s.readsRecords = node.NamesEvents && !d.HasCDCTrigger(node)
+	s.readsRecords = node.UsesTriggerEvents && !d.HasCDCTrigger(node)
 	for _, param := range node.Params {
 		if !param.Object {
 			s.types[strings.ToLower(param.Name)] = param.Type
 		}
 	}
 	// The node has no errors, so it splits.
-	s.written, _ = sqltext.Split(sqltext.WithPartition(source, anyKey))
+	s.written, _ = sqltext.Split(sqltext.WithPartition(source, samplePartition))
 	s.names = scope.New(s.written)
 	for _, statement := range s.written {
 		if attach, isAttach := sqltext.ParseAttach(statement); isAttach {
@@ -64,17 +64,17 @@ func readScript(d *deploy.Deployment, node *deploy.Script) *script {
 			}
 			s.lakes[alias] = lake
 		}
-		s.statements = append(s.statements, s.plain(statement))
+		s.statements = append(s.statements, s.toPlainSQL(statement))
 	}
 	return s
 }
 
-// plain rewrites a statement, and keeps its lines.
-func (s *script) plain(statement sqltext.Statement) sqltext.Statement {
+// toPlainSQL replaces a statement's arguments and lake prefixes, and keeps its lines.
+func (s *script) toPlainSQL(statement sqltext.Statement) sqltext.Statement {
 	var edits []sqltext.Edit
 	for i, token := range statement.Tokens {
 		if token.Kind == sqltext.Param {
-			edits = append(edits, statement.Tokens[i:i+1].Replace(s.standIn(token.Value())))
+			edits = append(edits, statement.Tokens[i:i+1].Replace(s.typedNull(token.Value())))
 		}
 	}
 	for _, prefix := range s.names.Prefixes(statement.Tokens) {
@@ -86,8 +86,8 @@ func (s *script) plain(statement sqltext.Statement) sqltext.Statement {
 	return sqltext.Snippet{Line: statement.Line, SQL: statement.Apply(edits)}.Statement()
 }
 
-// standIn is a value of an argument's type.
-func (s *script) standIn(argument string) string {
+// typedNull is a NULL of an argument's type.
+func (s *script) typedNull(argument string) string {
 	if kind := s.types[strings.ToLower(argument)]; kind != "" {
 		return "CAST(NULL AS " + kind + ")"
 	}

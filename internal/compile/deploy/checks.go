@@ -101,7 +101,7 @@ func (c *compiler) checkScript(u *unit) {
 	if len(a.Volumes) > 0 && strings.HasSuffix(u.File, ".sql") {
 		c.fail(u, a.Volumes[0].Line, "an SQL script cannot mount a volume", "use Python, TypeScript or Bash for this step")
 	}
-	c.checkWiring(u)
+	c.checkTriggerLines(u)
 	c.checkStores(u)
 	c.checkReferences(u)
 	if !u.Node {
@@ -143,23 +143,20 @@ func (c *compiler) checkEvent(u *unit, event assets.Event) {
 	case assets.OnUpload:
 		c.checkUpload(u, event.Line)
 	case assets.OnSchedule:
-		scheduled := slices.ContainsFunc(c.Schedules, func(s Schedule) bool { return s.Script == u.Path })
-		faulty := slices.ContainsFunc(c.items.Problems, func(p diagnostic.Diagnostic) bool {
-			return p.Script == u.Path && strings.Contains(p.File, ".schedule.")
-		})
-		if !scheduled && !faulty {
+		if !slices.ContainsFunc(c.Schedules, func(s Schedule) bool { return s.Script == u.Path }) && !c.hasFaultyFile(u, ".schedule.") {
 			c.warn(u, event.Line, "no schedule file starts this script, so it runs only by hand",
 				fmt.Sprintf(`create %s.schedule.yaml with script_path: %[1]s, schedule: "0 0 6 * * *" and timezone: UTC`, u.Path))
 		}
 	default:
-		faulty := slices.ContainsFunc(c.items.Problems, func(p diagnostic.Diagnostic) bool {
-			return p.Script == u.Path && strings.Contains(p.File, "."+event.Kind+"_trigger.")
-		})
-		if !faulty && !slices.ContainsFunc(c.Triggers, func(t Trigger) bool { return t.Script == u.Path && t.Kind == event.Kind }) {
+		if !c.hasFaultyFile(u, "."+event.Kind+"_trigger.") && !slices.ContainsFunc(c.Triggers, func(t Trigger) bool { return t.Script == u.Path && t.Kind == event.Kind }) {
 			c.warn(u, event.Line, fmt.Sprintf("no %s trigger file starts this script", event.Kind),
 				fmt.Sprintf("create %s.%s_trigger.yaml with script_path: %[1]s", u.Path, event.Kind))
 		}
 	}
+}
+
+func (c *compiler) hasFaultyFile(u *unit, suffix string) bool {
+	return slices.ContainsFunc(c.items.Problems, func(p diagnostic.Diagnostic) bool { return p.Script == u.Path && strings.Contains(p.File, suffix) })
 }
 
 func (c *compiler) checkUpload(u *unit, line int) {

@@ -48,7 +48,7 @@ func (c *compiler) checkInputs(u *unit, graph *assets.Graph, written []assets.As
 		case asset.Kind != assets.Volume && slices.Contains(u.Writes, input.Asset):
 			c.warn(u, input.Line, fmt.Sprintf("the script writes %s itself, and a script never triggers itself", asset), "remove the line")
 		case asset.Kind == assets.Relation:
-			c.checkFollowsNoModel(u, input, graph)
+			c.checkDBTInput(u, input, graph)
 		case len(graph.Producers(asset)) == 0:
 			others := slices.DeleteFunc(slices.Clone(written), func(other assets.Asset) bool { return slices.Contains(u.Writes, other) })
 			c.warn(u, input.Line, fmt.Sprintf("%s has no producer: no node is known to write it", input.Asset), suggestAsset(asset, others))
@@ -65,23 +65,23 @@ func suggestAsset(asset assets.Asset, written []assets.Asset) string {
 	if slashed := assets.NewObject("", asset.Path); asset.Kind == assets.Object && slices.Contains(written, slashed) {
 		return fmt.Sprintf("a slash is missing: write %s", slashed)
 	}
-	if nearest, ok := nearestAsset(asset, written); ok {
-		return fmt.Sprintf("did you mean %s?", nearest)
-	}
-	return "add a node that writes it, or correct the name; a write to a computed name is not seen here, but still triggers this script"
+	return suggestNearest(asset, written, "add a node that writes it, or correct the name; a write to a computed name is not seen here, but still triggers this script")
 }
 
-func nearestAsset(asset assets.Asset, candidates []assets.Asset) (assets.Asset, bool) {
+// suggestNearest is spelling.Suggest for assets. The same path in another kind of store counts as nearest.
+func suggestNearest(asset assets.Asset, candidates []assets.Asset, fallback string) string {
 	var paths []string
 	for _, candidate := range candidates {
 		if candidate.Kind == asset.Kind {
 			paths = append(paths, candidate.Path)
 		} else if candidate.Path == asset.Path {
-			return candidate, true
+			return fmt.Sprintf("did you mean %s?", candidate)
 		}
 	}
-	path, ok := spelling.Nearest(asset.Path, paths)
-	return assets.Asset{Kind: asset.Kind, Path: path}, ok
+	if path, ok := spelling.Nearest(asset.Path, paths); ok {
+		return fmt.Sprintf("did you mean %s?", assets.Asset{Kind: asset.Kind, Path: path})
+	}
+	return fallback
 }
 
 // checkReads warns where Windmill, in which every read triggers, would have an edge that is missing here.
@@ -140,8 +140,8 @@ func describeCycle(cycle []string, position int) string {
 	return strings.Join(append(steps, cycle[position]), " -> ")
 }
 
-// checkWiring finds lines about when a script runs that cannot do what they say.
-func (c *compiler) checkWiring(u *unit) {
+// checkTriggerLines finds lines about when a script runs that cannot do what they say.
+func (c *compiler) checkTriggerLines(u *unit) {
 	a := u.Annotations
 	if !u.Node {
 		return

@@ -66,7 +66,7 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 	}
 	c.checkLibraries()
 	for _, u := range c.units {
-		c.wire(u)
+		c.resolveEdges(u)
 	}
 	c.checkSQL()
 	c.checkMetrics()

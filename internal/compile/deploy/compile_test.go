@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
@@ -21,9 +22,7 @@ type files map[string]string
 func compile(t testing.TB, texts files, changes ...func(*settings.Settings)) *deploy.Deployment {
 	t.Helper()
 	s, err := settings.Load(t.TempDir(), "")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	for _, change := range changes {
 		change(s)
 	}
@@ -203,13 +202,9 @@ func TestDeploymentIsRepeatableAndSurvivesJSON(t *testing.T) {
 	}
 	d := compile(t, texts)
 	encoded, err := json.Marshal(d)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	var decoded deploy.Deployment
-	if err := json.Unmarshal(encoded, &decoded); err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, json.Unmarshal(encoded, &decoded))
 	stored := cmpopts.IgnoreUnexported(diagnostic.Diagnostic{})
 	if diff := cmp.Diff(d, &decoded, stored) + cmp.Diff(d, compile(t, texts), stored); diff != "" {
 		t.Error(diff)

@@ -59,8 +59,8 @@ func (c *compiler) defaultWarehouse(profile string) string {
 	return assets.DefaultStore
 }
 
-// checkFollowsNoModel keeps Windmill's rule that a dbt project starts nothing.
-func (c *compiler) checkFollowsNoModel(u *unit, input assets.Input, graph *assets.Graph) {
+// checkDBTInput keeps Windmill's rule that a dbt project starts nothing.
+func (c *compiler) checkDBTInput(u *unit, input assets.Input, graph *assets.Graph) {
 	producers := graph.Producers(input.Asset)
 	if len(producers) > 0 && !slices.ContainsFunc(producers, func(path string) bool { return c.Scripts[path].DBT == nil }) {
 		c.fail(u, input.Line, fmt.Sprintf("%s is made only by the dbt project %s, whose runs start nothing", input.Asset, strings.Join(producers, " and ")),

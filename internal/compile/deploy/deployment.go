@@ -37,7 +37,7 @@ type Deployment struct {
 // Language is a script's language, by Windmill's name for it.
 type Language string
 
-// The languages of the guides.
+// The languages that workers run.
 const (
 	DuckDB     Language = "duckdb"
 	Python     Language = "python3"
@@ -72,8 +72,8 @@ type Script struct {
 	// HasPreprocessor is set when an event goes through a preprocessor, which has PreprocessorParams, on its way to main.
 	HasPreprocessor    bool    `json:"has_preprocessor,omitempty"`
 	PreprocessorParams []Param `json:"preprocessor_params,omitempty"`
-	// NamesEvents is set when the script has the table or the parameter trigger_events.
-	NamesEvents bool `json:"names_events,omitempty"`
+	// UsesTriggerEvents is set when the script has the table or the parameter trigger_events.
+	UsesTriggerEvents bool `json:"names_events,omitempty"`
 	// Packages are the third-party requirements of the script and of those it imports:
 	// PyPI specifiers, or npm names with an optional @version. Sorted.
 	Packages []string `json:"packages,omitempty"`

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path"
@@ -88,21 +89,16 @@ func (d *Deployment) CheckFolder(folder string) error {
 		names = append(names, known.Name)
 	}
 	fix := "put a script there whose first line is the comment `pipeline`, or run `millrace init` for a starter"
-	if nearest, ok := spelling.Nearest(strings.TrimPrefix(FolderPath(folder), "f/"), names); hasScripts {
+	if hasScripts {
 		fix = "start each script of the pipeline with the comment `pipeline`"
-	} else if ok {
-		fix = fmt.Sprintf("did you mean %s?", nearest)
 	} else if len(names) > 0 {
-		fix = "the pipelines here are " + strings.Join(names, ", ")
+		fix = spelling.Suggest(strings.TrimPrefix(FolderPath(folder), "f/"), names, "the pipelines here are "+strings.Join(names, ", "))
 	}
 	return diagnostic.NotFound.Errorf("there is no pipeline in %s", describeFolder(folder)).WithFix(fix)
 }
 
 func describeFolder(folder string) string {
-	if full := FolderPath(folder); full != "" {
-		return full
-	}
-	return "the workspace"
+	return cmp.Or(FolderPath(folder), "the workspace")
 }
 
 // NodesIn returns the nodes of a folder and its subfolders, each after those that trigger it.

@@ -9,8 +9,8 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// Refusal says why no worker runs a script of the language, and what to do. Both are empty if workers run it.
-func (l Language) Refusal() (message, fix string) {
+// Unsupported says why no worker runs a script of the language, and what to do. Both are empty if workers run it.
+func (l Language) Unsupported() (message, fix string) {
 	if slices.Contains([]Language{DuckDB, PostgreSQL, Python, TypeScript, Bash, DBT}, l) {
 		return "", ""
 	}
@@ -24,7 +24,7 @@ func (l Language) Refusal() (message, fix string) {
 // checkRuntime applies the rules of the script's language.
 func (c *compiler) checkRuntime(u *unit) {
 	// A workspace may hold many scripts that no pipeline runs, and their language concerns nobody.
-	switch message, fix := u.Language.Refusal(); {
+	switch message, fix := u.Language.Unsupported(); {
 	case message == "":
 	case u.Node:
 		c.fail(u, 1, message, fix)

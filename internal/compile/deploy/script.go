@@ -48,7 +48,7 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 	u.Annotations.Debounce.Value = cmp.Or(u.Annotations.Debounce.Value, item.Debounce)
 	u.Limit = item.Limit
 	u.Params, u.AnyParams = u.facts.Params, u.facts.AnyParams
-	u.HasPreprocessor, u.PreprocessorParams, u.NamesEvents = u.facts.HasPreprocessor, u.facts.PreprocessorParams, u.namesEvents()
+	u.HasPreprocessor, u.PreprocessorParams, u.UsesTriggerEvents = u.facts.HasPreprocessor, u.facts.PreprocessorParams, u.usesTriggerEvents()
 	if item.DBT != nil {
 		c.readDBTProject(u)
 	}
@@ -58,8 +58,8 @@ func (c *compiler) readScript(item *workspace.Script) *unit {
 	return u
 }
 
-// wire works out what a script reads, writes and is triggered by. What a library's macros read belongs to the scripts that call them.
-func (c *compiler) wire(u *unit) {
+// resolveEdges works out what a script reads, writes and is triggered by. What a library's macros read belongs to the scripts that call them.
+func (c *compiler) resolveEdges(u *unit) {
 	if u.Library != nil {
 		return
 	}
@@ -120,7 +120,7 @@ func (c *compiler) gatherAssets(u *unit) {
 		return slices.ContainsFunc(used, func(asset assets.Asset) bool { return storeOf(asset) == mention })
 	})
 	u.Reads, u.Writes, u.Mentions = AssetSet(u.Reads), AssetSet(u.Writes), AssetSet(u.Mentions)
-	u.Unversioned = u.facts.Opaque || len(u.Reads) == 0 || slices.ContainsFunc(u.Reads, func(read assets.Asset) bool { return !hasVersions(read) })
+	u.Unversioned = u.facts.ReadsUnknown || len(u.Reads) == 0 || slices.ContainsFunc(u.Reads, func(read assets.Asset) bool { return !hasVersions(read) })
 }
 
 func hasVersions(asset assets.Asset) bool {

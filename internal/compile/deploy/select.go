@@ -1,7 +1,6 @@
 package deploy
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
@@ -136,9 +135,6 @@ func (s selector) end(name string) ([]string, error) {
 	for _, path := range slices.Sorted(maps.Keys(s.inFolder)) {
 		written = append(written, s.Scripts[path].Writes...)
 	}
-	fix := "name a script, or an asset that `millrace pipeline show` draws"
-	if nearest, ok := nearestAsset(asset, written); ok {
-		fix = fmt.Sprintf("did you mean %s?", nearest)
-	}
+	fix := suggestNearest(asset, written, "name a script, or an asset that `millrace pipeline show` draws")
 	return nil, diagnostic.NotFound.Errorf("no node in %s writes %s", describeFolder(s.folder), asset).WithFix(fix)
 }

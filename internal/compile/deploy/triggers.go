@@ -14,16 +14,16 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// EventsName is the table, or the parameter, by which a script takes a whole batch.
-const EventsName = "trigger_events"
+// TriggerEvents is the table, or the parameter, by which a script takes a whole batch.
+const TriggerEvents = "trigger_events"
 
-// Takes reports whether main has a parameter of that name.
-func (s *Script) Takes(name string) bool {
+// HasParam reports whether main has a parameter of that name.
+func (s *Script) HasParam(name string) bool {
 	return slices.ContainsFunc(s.Params, func(p Param) bool { return p.Name == name })
 }
 
 // ReadsBatches reports whether the script is run once for a batch, rather than once for each record.
-func (s *Script) ReadsBatches() bool { return s.NamesEvents && !s.HasPreprocessor }
+func (s *Script) ReadsBatches() bool { return s.UsesTriggerEvents && !s.HasPreprocessor }
 
 // Trigger finds a trigger by its name. It is nil if there is none.
 func (d *Deployment) Trigger(name string) *Trigger {
@@ -66,14 +66,14 @@ func (d *Deployment) FindTriggers(name string) ([]Trigger, error) {
 	return nil, diagnostic.NotFound.Errorf("there is no trigger %q", name).WithFix(fix)
 }
 
-// namesEvents reports whether a script asks for trigger_events.
-func (u *unit) namesEvents() bool {
+// usesTriggerEvents reports whether a script asks for trigger_events.
+func (u *unit) usesTriggerEvents() bool {
 	if u.Language != DuckDB {
-		return u.Takes(EventsName)
+		return u.HasParam(TriggerEvents)
 	}
 	tokens, _ := sqltext.Tokenize(u.source)
 	for i, token := range tokens {
-		if token.IsName() && strings.EqualFold(token.Value(), EventsName) && !tokens.At(i-1).Is(".") {
+		if token.IsName() && strings.EqualFold(token.Value(), TriggerEvents) && !tokens.At(i-1).Is(".") {
 			return true
 		}
 	}

@@ -31,15 +31,11 @@ func Plan(d *deploy.Deployment) events.Plan {
 func schedulesOf(d *deploy.Deployment) events.Plan {
 	plan := events.Plan{Deployment: d.ID}
 	for _, s := range d.Schedules {
-		list := &plan.Schedules
-		if !s.Enabled {
-			list = &plan.DisabledSchedules
+		if s.Enabled {
+			plan.Schedules = append(plan.Schedules, s.Schedule)
+		} else {
+			plan.DisabledSchedules = append(plan.DisabledSchedules, s.Schedule)
 		}
-		*list = append(*list, events.Schedule{
-			Path: s.Path, Script: s.Script, Cron: s.Cron, Timezone: s.Timezone, PausedUntil: s.PausedUntil,
-			Args: s.Args, Tag: s.Tag, Retry: s.Retry,
-			NoOverlap: s.NoOverlap, OnFailure: s.OnFailure, OnRecovery: s.OnRecovery, OnSuccess: s.OnSuccess,
-		})
 	}
 	return plan
 }

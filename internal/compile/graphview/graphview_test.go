@@ -12,14 +12,13 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/graphview"
 	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/testenv"
 )
 
 func compile(t *testing.T, texts map[string]string) *deploy.Deployment {
 	t.Helper()
 	s, err := settings.Load(t.TempDir(), "")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	files := map[string][]byte{}
 	for name, text := range texts {
 		files[name] = []byte("-- pipeline\n" + text)
@@ -28,13 +27,13 @@ func compile(t *testing.T, texts map[string]string) *deploy.Deployment {
 }
 
 func TestTree(t *testing.T) {
-	got := draw(compile(t, map[string]string{
+	got := graphview.Tree(compile(t, map[string]string{
 		"f/p/top.sql":    "-- on schedule\n-- retry 2 5s\n-- materialize ducklake://main/top key=id\nFROM 's3:///in.csv'",
 		"f/p/side.sql":   "-- tag big\n-- materialize ducklake://main/side append\nFROM ducklake.main.top",
 		"f/p/bottom.sql": "-- materialize ducklake://main/bottom\nFROM ducklake.main.top, ducklake.main.side",
 		"f/p/broken.sql": "SELEC 1",
 		"f/q/report.sql": "FROM ducklake.main.bottom",
-	}))
+	}), "p")
 	want := `f/p: 4 scripts, 4 assets
 
 f/p/top [schedule] [retry 2 5s]
@@ -61,7 +60,7 @@ func TestTreeOfALongCycleStaysNarrow(t *testing.T) {
 	for i := range size {
 		texts[fmt.Sprintf("f/p/s%d.sql", i)] = fmt.Sprintf("-- materialize ducklake://main/t%d\nFROM ducklake.main.t%d", (i+1)%size, i)
 	}
-	got := draw(compile(t, texts))
+	got := graphview.Tree(compile(t, texts), "p")
 	if drawn := strings.Count(got, "writes "); drawn != size || strings.Contains(got, strings.Repeat(" ", 60)) {
 		t.Errorf("drew %d scripts:\n%s", drawn, got)
 	}
@@ -103,14 +102,10 @@ ATTACH 'datatable' AS pg; FROM ducklake.main.t`})
 				{"trigger_kind": "webhook", ` + script + `},
 				{"trigger_kind": "asset", ` + script + `, "asset_kind": "s3object", "asset_path": "unknown/a.csv"}]}`,
 	} {
-		analysis, err := columns.Analyse(t.Context(), d, nil)
-		if err != nil {
-			t.Fatal(err)
-		}
+		analysis, err := columns.Analyse(t.Context(), d, nil, nil)
+		testenv.Check(t, err)
 		got, err := json.Marshal(graphview.JSON(d, folder, analysis.Lineage))
-		if err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, err)
 		if diff := cmp.Diff(decode(t, want), decode(t, string(got))); diff != "" {
 			t.Errorf("%s:\n%s", folder, diff)
 		}
@@ -119,10 +114,6 @@ ATTACH 'datatable' AS pg; FROM ducklake.main.t`})
 
 func decode(t *testing.T, text string) (value any) {
 	t.Helper()
-	if err := json.Unmarshal([]byte(text), &value); err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, json.Unmarshal([]byte(text), &value))
 	return value
 }
-
-func draw(d *deploy.Deployment) string { return graphview.Tree(d, "p") }

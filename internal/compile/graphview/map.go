@@ -17,9 +17,9 @@ type Map struct {
 	Deployment string      `json:"deployment"`
 	Folder     string      `json:"folder"`
 	Scripts    []MapScript `json:"scripts"`
-	// Elsewhere gives, for an input that another folder makes, the script that does.
-	Elsewhere map[assets.Asset]string `json:"elsewhere"`
-	Problems  []diagnostic.Diagnostic `json:"problems"`
+	// ExternalWriters gives, for an input that another folder makes, the script that does.
+	ExternalWriters map[assets.Asset]string `json:"elsewhere"`
+	Problems        []diagnostic.Diagnostic `json:"problems"`
 }
 
 // MapScript is one node.
@@ -33,7 +33,7 @@ type MapScript struct {
 	Partitioned string         `json:"partitioned,omitempty"`
 	Badges      []Badge        `json:"badges"`
 	Params      []deploy.Param `json:"params"`
-	Starters    []MapTrigger   `json:"starters"`
+	Triggers    []MapTrigger   `json:"starters"`
 	Inputs      []MapInput     `json:"inputs"`
 	Writes      []assets.Asset `json:"writes"`
 	// Libraries are those whose macros the script calls.
@@ -66,7 +66,7 @@ type MapInput struct {
 // Draw describes a folder for the web UI.
 func Draw(d *deploy.Deployment, folder string) Map {
 	m := Map{
-		Deployment: d.ID, Folder: deploy.FolderPath(folder), Scripts: []MapScript{}, Elsewhere: map[assets.Asset]string{},
+		Deployment: d.ID, Folder: deploy.FolderPath(folder), Scripts: []MapScript{}, ExternalWriters: map[assets.Asset]string{},
 		Problems: append([]diagnostic.Diagnostic{}, d.ProblemsIn(folder)...),
 	}
 	writers := map[assets.Asset]string{}
@@ -81,7 +81,7 @@ func Draw(d *deploy.Deployment, folder string) Map {
 	for _, node := range d.NodesIn(folder) {
 		script := MapScript{
 			Path: node.Path, File: node.File, Language: node.Language, Summary: node.Summary, Library: node.Library != nil, Badges: badgesOf(node),
-			Params: append([]deploy.Param{}, node.Params...), Starters: triggersOf(d, node), Inputs: []MapInput{}, Writes: append([]assets.Asset{}, node.Writes...),
+			Params: append([]deploy.Param{}, node.Params...), Triggers: triggersOf(d, node), Inputs: []MapInput{}, Writes: append([]assets.Asset{}, node.Writes...),
 		}
 		if p := node.Annotations.Partitioned; p != nil {
 			script.Partitioned = p.Kind
@@ -102,7 +102,7 @@ func Draw(d *deploy.Deployment, folder string) Map {
 			}
 			for _, source := range append([]assets.Asset{asset}, input.Sources...) {
 				if writer := writers[source]; writer != "" && !strings.HasPrefix(writer, m.Folder+"/") {
-					m.Elsewhere[source] = writer
+					m.ExternalWriters[source] = writer
 				}
 			}
 			script.Inputs = append(script.Inputs, input)
@@ -142,21 +142,21 @@ func badgesOf(node *deploy.Script) []Badge {
 }
 
 func triggersOf(d *deploy.Deployment, node *deploy.Script) []MapTrigger {
-	starters := []MapTrigger{}
+	triggers := []MapTrigger{}
 	for _, s := range d.Schedules {
 		if s.Script == node.Path {
-			starters = append(starters, MapTrigger{Kind: assets.OnSchedule, Path: s.Path, Detail: s.Cron, Disabled: !s.Enabled})
+			triggers = append(triggers, MapTrigger{Kind: assets.OnSchedule, Path: s.Path, Detail: s.Cron, Disabled: !s.Enabled})
 		}
 	}
 	for _, t := range d.Triggers {
 		if t.Script == node.Path {
-			starters = append(starters, MapTrigger{Kind: t.Kind, Path: t.Path, Disabled: !t.Enabled})
+			triggers = append(triggers, MapTrigger{Kind: t.Kind, Path: t.Path, Disabled: !t.Enabled})
 		}
 	}
 	for _, event := range node.Annotations.Events {
-		if !slices.ContainsFunc(starters, func(s MapTrigger) bool { return s.Kind == event.Kind }) {
-			starters = append(starters, MapTrigger{Kind: event.Kind, Disabled: event.Kind != assets.OnWebhook && event.Kind != assets.OnUpload})
+		if !slices.ContainsFunc(triggers, func(s MapTrigger) bool { return s.Kind == event.Kind }) {
+			triggers = append(triggers, MapTrigger{Kind: event.Kind, Disabled: event.Kind != assets.OnWebhook && event.Kind != assets.OnUpload})
 		}
 	}
-	return starters
+	return triggers
 }

@@ -12,7 +12,7 @@ var bashArgument = regexp.MustCompile(`^([A-Za-z_]\w*)="\$(?:(\d)|\{(\d+)(?::?[-
 
 // Bash reads a Bash script, whose arguments are named by unindented lines such as a="$1" and b="${2:-x}".
 func Bash(source string) Facts {
-	facts := Facts{Opaque: true}
+	facts := Facts{ReadsUnknown: true}
 	names, lines := map[int]string{}, map[int]int{}
 	for i, line := range strings.Split(source, "\n") {
 		if found := bashArgument.FindStringSubmatch(line); found != nil {

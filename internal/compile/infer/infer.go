@@ -16,10 +16,10 @@ import (
 type Facts struct {
 	// Uses is in order of appearance, and may name an asset several times.
 	Uses []Use
-	// Opaque is set when the script also reads something that cannot be named as an asset,
+	// ReadsUnknown is set when the script also reads something that cannot be named as an asset,
 	// such as a URL, a local file or a computed path.
-	Opaque bool
-	Params []Param
+	ReadsUnknown bool
+	Params       []Param
 	// AnyParams is set when a Python main takes **kwargs.
 	AnyParams bool
 	// HasMain is set when a Python or TypeScript script has a main to call.
@@ -37,7 +37,7 @@ type Access uint8
 
 // The kinds of access.
 const (
-	// Mention is for a store that is opened or a resource that is fetched, to an unknown end.
+	// Mention is for a store that is opened or a resource that is fetched, where it is not known whether to read or to write.
 	Mention Access = iota
 	Read
 	Write
@@ -86,7 +86,7 @@ func (f *Facts) add(asset assets.Asset, access Access, line int) {
 }
 
 // addUnknown notes an access to something that has no name.
-func (f *Facts) addUnknown(access Access) { f.Opaque = f.Opaque || access == Read }
+func (f *Facts) addUnknown(access Access) { f.ReadsUnknown = f.ReadsUnknown || access == Read }
 
 // addLocation records a file's location, which is an asset if it is a whole s3:// URI.
 func (f *Facts) addLocation(location string, access Access, line int) {
@@ -107,7 +107,7 @@ func (f *Facts) addResource(path string, access Access, line int) {
 	if path = strings.TrimPrefix(strings.TrimPrefix(path, "$res:"), "res://"); path != "" && !isComputed(path) {
 		f.add(assets.Asset{Kind: assets.Resource, Path: path}, access, line)
 	}
-	f.Opaque = f.Opaque || access != Write
+	f.ReadsUnknown = f.ReadsUnknown || access != Write
 }
 
 func (f *Facts) report(severity diagnostic.Severity, line int, message, fix string) {
@@ -141,7 +141,7 @@ func (f *Facts) addTable(s resolve.Database, schema, table string, access Access
 // addQuery records what SQL does when a client sends it to a store. The SQL starts on the given line.
 func (f *Facts) addQuery(s resolve.Database, sql string, line int) {
 	if sql == computed || sql == partitionValue {
-		f.Opaque = true
+		f.ReadsUnknown = true
 		return
 	}
 	// A fault in the SQL shows when it runs; what comes before it is still worth knowing.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/sql/resolve"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -23,7 +24,7 @@ func summary(facts infer.Facts) string {
 			parts = append(parts, letter+strings.TrimPrefix(use.Asset.String(), "ducklake://main/"))
 		}
 	}
-	if facts.Opaque {
+	if facts.ReadsUnknown {
 		parts = append(parts, "?")
 	}
 	for _, problem := range facts.Problems {
@@ -212,9 +213,7 @@ func TestCheckSyntax(t *testing.T) {
 		sources = append(sources, test.source)
 	}
 	problems, err := infer.CheckSyntax(sources)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	for i, test := range tests {
 		var lines []int
 		for _, problem := range problems[i] {

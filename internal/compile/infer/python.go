@@ -244,7 +244,7 @@ func (s *pythonScript) textWithin(n *node, depth int) string {
 	switch n = s.resolve(n); {
 	case n == nil, n.is("none"):
 		return ""
-	case depth == 0 || !s.follow(n):
+	case depth == 0 || !s.withinBudget(n):
 		return computed
 	case n.is("identifier", "shorthand_property_identifier") && n.text == "partition":
 		return partitionValue

@@ -3,6 +3,7 @@ package infer
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -100,12 +101,7 @@ func errorLine(cursor *sitter.TreeCursor) int {
 }
 
 func (n *node) is(kinds ...string) bool {
-	for _, kind := range kinds {
-		if n != nil && n.kind == kind {
-			return true
-		}
-	}
-	return false
+	return n != nil && slices.Contains(kinds, n.kind)
 }
 
 func (n *node) String() string {
@@ -213,8 +209,8 @@ const maxDepth = 8
 // maxFollowed stops strings that repeat each other from multiplying beyond all memory.
 const maxFollowed = 32 << 20
 
-// follow reports whether the script may still have a node read for its value.
-func (v variables) follow(n *node) bool {
+// withinBudget counts a node as read, and reports whether the total is still within maxFollowed.
+func (v variables) withinBudget(n *node) bool {
 	*v.followed += len(n.text) + 1
 	return *v.followed <= maxFollowed
 }

@@ -15,15 +15,15 @@ type hostedBroker interface {
 	Hosts() []string
 }
 
-// brokerKind is the kind of a message broker. keepsLog is nil for one that never does.
+// brokerKind is the kind of a message broker. canReplay is nil for one that never can.
 func brokerKind[T any, B hostedBroker](resourceField string, parse func(triggers.Spec) (T, error), open func(string, T, triggers.Spec) (B, error),
-	payload PayloadForm, keepsLog func(T) bool, moreKeys ...string,
+	payload PayloadForm, canReplay func(T) bool, moreKeys ...string,
 ) Kind {
 	kind := fileKind(resourceField, parse)
 	kind.Keys, kind.Payload = append(kind.Keys, moreKeys...), payload
-	kind.KeepsLog = func(file triggers.Spec) bool {
+	kind.CanReplay = func(file triggers.Spec) bool {
 		trigger, _ := parse(file) // Check has passed.
-		return keepsLog != nil && keepsLog(trigger)
+		return canReplay != nil && canReplay(trigger)
 	}
 	kind.Open = func(subscribers []cdc.Subscriber, resource triggers.Spec) (Opened, error) {
 		only := subscribers[0]
@@ -35,23 +35,23 @@ func brokerKind[T any, B hostedBroker](resourceField string, parse func(triggers
 		if err != nil || len(broker.Hosts()) == 0 {
 			return Opened{}, err
 		}
-		return Opened{Source: triggers.Pump{Trigger: only.Path, Broker: killable{broker}, Limits: only.Limits}, Hosts: broker.Hosts()}, nil
+		return Opened{Source: triggers.Pump{Trigger: only.Path, Broker: faultBroker{broker}, Limits: only.Limits}, Hosts: broker.Hosts()}, nil
 	}
 	return kind
 }
 
-// killable lets a test build die on either side of an acknowledgement.
-type killable struct{ triggers.Broker }
+// faultBroker lets a test build die on either side of an acknowledgement.
+type faultBroker struct{ triggers.Broker }
 
-func (k killable) Connect(ctx context.Context, from triggers.Progress) (triggers.Conn, error) {
+func (k faultBroker) Connect(ctx context.Context, from triggers.Progress) (triggers.Conn, error) {
 	conn, err := k.Broker.Connect(ctx, from)
-	return killableConn{conn}, err
+	return faultConn{conn}, err
 }
 
-type killableConn struct{ triggers.Conn }
+type faultConn struct{ triggers.Conn }
 
-func (k killableConn) Ack(ctx context.Context, records []triggers.Record) error {
-	// As with hand-offs, only those count that concern a script.
+func (k faultConn) Ack(ctx context.Context, records []triggers.Record) error {
+	// An acknowledgement counts only if some record in it is for a script.
 	if slices.ContainsFunc(records, func(r triggers.Record) bool { return !r.Filtered }) {
 		faults.Pass(faults.BeforeAck)
 		defer faults.Pass(faults.AfterAck)

@@ -53,9 +53,9 @@ type Kind struct {
 	Open func(subscribers []cdc.Subscriber, resource triggers.Spec) (Opened, error)
 	// Address, if set, names where senders reach the trigger. No two triggers may have the same.
 	Address func(file triggers.Spec) string
-	// KeepsLog reports whether a broker can send again what has been acknowledged.
-	KeepsLog func(file triggers.Spec) bool
-	Payload  PayloadForm
+	// CanReplay reports whether a broker can send again what has been acknowledged.
+	CanReplay func(file triggers.Spec) bool
+	Payload   PayloadForm
 	// CDC is set for a kind whose batches hold a database's changes instead of records.
 	CDC cdc.Adapter
 }
@@ -84,7 +84,7 @@ type Opened struct {
 
 // fileKind has what all kinds have. The keys are the JSON names of T's fields.
 func fileKind[T any](resourceField string, parse func(triggers.Spec) (T, error)) Kind {
-	kind := Kind{ResourceField: resourceField, KeepsLog: func(triggers.Spec) bool { return false }}
+	kind := Kind{ResourceField: resourceField, CanReplay: func(triggers.Spec) bool { return false }}
 	kind.Check = func(file triggers.Spec) error {
 		_, err := parse(file)
 		return err

@@ -25,9 +25,6 @@ const format = 1
 // ErrNotFound says that a path names no value.
 var ErrNotFound = errors.New("does not exist")
 
-// ErrFixed says that a variable cannot be set.
-var ErrFixed = errors.New("is fixed by millrace.yaml")
-
 // Store holds what does not depend on the deployment.
 type Store struct {
 	Folder storage.Folder
@@ -51,8 +48,8 @@ type stored struct {
 	Type   string          `json:"type,omitempty"`
 	Secret bool            `json:"secret,omitempty"`
 	Value  json.RawMessage `json:"value"`
-	// Over is a hash of the workspace's value at the time. Once that file is edited, it wins again.
-	Over string `json:"over"`
+	// FileHash is a hash of the value that the workspace's file had at the time. Once that file is edited, it wins again.
+	FileHash string `json:"over"`
 }
 
 func hash(text []byte) string {
@@ -111,7 +108,7 @@ func (v View) variable(ctx context.Context, path string) (deploy.Variable, error
 	switch {
 	case err != nil:
 		return deploy.Variable{}, err
-	case set != nil && (!inWorkspace || set.Over == hash([]byte(authored.Value))):
+	case set != nil && (!inWorkspace || set.FileHash == hash([]byte(authored.Value))):
 		variable := deploy.Variable{Secret: set.Secret || authored.Secret}
 		err := json.Unmarshal(set.Value, &variable.Value)
 		return variable, err
@@ -125,7 +122,7 @@ func (v View) variable(ctx context.Context, path string) (deploy.Variable, error
 // SetVariable stores a variable. One that was secret stays so.
 func (v View) SetVariable(ctx context.Context, path string, variable deploy.Variable) error {
 	if _, ok := v.Configured[path]; ok {
-		return diagnostic.Conflict.Errorf("variable %s %w", path, ErrFixed).WithFix("change it there, or remove it from `variables:`")
+		return diagnostic.Conflict.Errorf("variable %s is fixed by millrace.yaml", path).WithFix("change it there, or remove it from `variables:`")
 	}
 	// A new secret does not look at the old one, so that it can replace one whose key is lost.
 	if !variable.Secret {
@@ -143,7 +140,7 @@ func (v View) SetVariable(ctx context.Context, path string, variable deploy.Vari
 		return err
 	}
 	over := hash([]byte(v.Deployment.Variables[path].Value))
-	return v.write(ctx, "variables", stored{Path: path, Secret: variable.Secret, Value: text, Over: over})
+	return v.write(ctx, "variables", stored{Path: path, Secret: variable.Secret, Value: text, FileHash: over})
 }
 
 // RawResource returns a resource as it is stored, and whether the workspace's authors wrote it.
@@ -153,7 +150,7 @@ func (v View) RawResource(ctx context.Context, path string) (resource deploy.Res
 	switch {
 	case err != nil:
 		return resource, false, err
-	case set != nil && (!inWorkspace || set.Over == hash(authored.Value)):
+	case set != nil && (!inWorkspace || set.FileHash == hash(authored.Value)):
 		v.Mask.Add(secrets.InResource(set.Value)...)
 		return deploy.Resource{Type: set.Type, Value: set.Value}, false, nil
 	case !inWorkspace:
@@ -175,7 +172,7 @@ func (v View) SetResource(ctx context.Context, path string, resource deploy.Reso
 	v.Mask.Add(secrets.InResource(resource.Value)...)
 	return v.write(ctx, "resources", stored{
 		Path: path, Type: resource.Type, Value: resource.Value,
-		Secret: secrets.HoldsPassword(resource.Value), Over: hash(v.Deployment.Resources[path].Value),
+		Secret: secrets.HoldsPassword(resource.Value), FileHash: hash(v.Deployment.Resources[path].Value),
 	})
 }
 

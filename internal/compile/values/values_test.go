@@ -11,15 +11,14 @@ import (
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/testenv"
 )
 
 func view(t *testing.T, resources map[string]string) values.View {
 	folders, err := storage.NewSet(&settings.Settings{
 		Workspace: "w", Storages: map[string]settings.Storage{settings.DefaultStorage: {Path: t.TempDir()}},
 	}).SystemFolders(t.Context())
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	d := &deploy.Deployment{
 		Variables: map[string]deploy.Variable{"v": {Value: `"$res:a"`}, "fixed": {Value: "file"}}, Resources: map[string]deploy.Resource{},
 	}
@@ -53,9 +52,7 @@ func TestAScriptsValueWinsUntilTheFileIsEdited(t *testing.T) {
 			t.Errorf("got %q (%v), want %q", got.Value, err, want)
 		}
 	}
-	if err := v.SetVariable(t.Context(), "v", deploy.Variable{Value: "script"}); err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, v.SetVariable(t.Context(), "v", deploy.Variable{Value: "script"}))
 	expect("script")
 	v.Deployment.Variables["v"] = deploy.Variable{Value: "edited"}
 	expect("edited")

@@ -82,7 +82,7 @@ func (p *parser) addDBTProjects() {
 
 func (p *parser) addDBTProject(path, file string) {
 	if first := p.Scripts[path]; first != nil {
-		p.Problems = append(p.Problems, duplicate(file, first.File, path))
+		p.reportDuplicate(file, first.File, path)
 		return
 	}
 	project := &DBTProject{Folder: path + "__dbt", Target: "millrace", Schema: "public", Threads: 4}

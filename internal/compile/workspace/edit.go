@@ -39,14 +39,14 @@ func Version(content []byte) string {
 	return fmt.Sprintf("%.16x", sha256.Sum256(content))
 }
 
-// ReadOne gives nil for a file that is not there.
-func ReadOne(root, file string) ([]byte, error) {
+// ReadFile gives nil for a file that is not there.
+func ReadFile(root, file string) ([]byte, error) {
 	content, err := os.ReadFile(filepath.Join(root, filepath.FromSlash(file)))
-	return content, unlessGone(err)
+	return content, ignoreNotExist(err)
 }
 
-// ForEditing gives a file's text with plain line ends.
-func ForEditing(content []byte) (string, error) {
+// EditableText gives a file's text with plain line ends.
+func EditableText(content []byte) (string, error) {
 	if !utf8.Valid(content) {
 		return "", diagnostic.InvalidArgument.New("it is not UTF-8").WithFix("save it as UTF-8 in another editor")
 	}
@@ -57,8 +57,8 @@ func plain(content []byte) string {
 	return strings.ReplaceAll(strings.TrimPrefix(string(content), byteOrderMark), "\r\n", "\n")
 }
 
-// InStyleOf gives an edited text the line ends and the byte-order mark that its file had.
-func InStyleOf(old []byte, text string) []byte {
+// RestoreLineEnds gives an edited text the line ends and the byte-order mark that its file had.
+func RestoreLineEnds(old []byte, text string) []byte {
 	if bytes.Contains(old, []byte("\r\n")) {
 		text = strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\n", "\r\n")
 	}
@@ -89,7 +89,7 @@ func Replace(root, file, version string, content []byte) error {
 	if err = errors.Join(err, temporary.Chmod(mode), temporary.Sync(), temporary.Close()); err != nil {
 		return err
 	}
-	if now, err := ReadOne(root, file); err != nil {
+	if now, err := ReadFile(root, file); err != nil {
 		return err
 	} else if Version(now) != version {
 		return ErrChanged

@@ -83,7 +83,7 @@ func Parse(files map[string][]byte) Items {
 		}
 		path, kind := parts[1], parts[2]
 		if first, repeated := definedIn[[2]string{path, kind}]; repeated {
-			p.Problems = append(p.Problems, duplicate(file, first, path))
+			p.reportDuplicate(file, first, path)
 			continue
 		}
 		definedIn[[2]string{path, kind}] = file
@@ -102,11 +102,13 @@ func Text(content []byte) string {
 	return text
 }
 
-func duplicate(file, first, path string) diagnostic.Diagnostic {
-	return diagnostic.Diagnostic{
-		Code: diagnostic.InvalidDefinition, File: file, Line: 1, Severity: diagnostic.Error, Script: path,
-		Message: fmt.Sprintf("%s is already defined by %s", path, first), Fix: "rename or remove one of the two files",
-	}
+// report records a problem with a file as a whole. script may be empty.
+func (p *parser) report(severity diagnostic.Severity, file, script, message, fix string) {
+	p.Problems = append(p.Problems, diagnostic.Diagnostic{Code: diagnostic.InvalidDefinition, File: file, Line: 1, Severity: severity, Message: message, Fix: fix, Script: script})
+}
+
+func (p *parser) reportDuplicate(file, first, path string) {
+	p.report(diagnostic.Error, file, path, fmt.Sprintf("%s is already defined by %s", path, first), "rename or remove one of the two files")
 }
 
 func (p *parser) typeScriptRuntime() string {
@@ -129,7 +131,7 @@ func (p *parser) addScript(file, typeScript string) {
 	switch first := p.Scripts[path]; {
 	case language == "":
 	case first != nil:
-		p.Problems = append(p.Problems, duplicate(file, first.File, path))
+		p.reportDuplicate(file, first.File, path)
 	default:
 		p.Scripts[path] = &Script{Path: path, File: file, Language: language, Lock: Text(p.files[path+".script.lock"])}
 	}
@@ -144,10 +146,8 @@ func (p *parser) checkSuffix(file string) {
 		return
 	}
 	if kind, ok := spelling.Nearest(parts[2], []string{"script", "schedule", "variable", "resource"}); ok {
-		p.Problems = append(p.Problems, diagnostic.Diagnostic{
-			Code: diagnostic.InvalidDefinition, File: file, Line: 1, Severity: diagnostic.Warning, Message: "this file is ignored, because its name says nothing that Millrace knows",
-			Fix: fmt.Sprintf("rename it to %s.%s.%s", parts[1], kind, parts[3]),
-		})
+		p.report(diagnostic.Warning, file, "", "this file is ignored, because its name says nothing that Millrace knows",
+			fmt.Sprintf("rename it to %s.%s.%s", parts[1], kind, parts[3]))
 	}
 }
 
@@ -159,10 +159,8 @@ func (p *parser) checkStrayNode(file string) {
 		return
 	}
 	if annotations, _ := assets.ParseAnnotations(Text(p.files[file])); annotations.Pipeline {
-		p.Problems = append(p.Problems, diagnostic.Diagnostic{
-			Code: diagnostic.InvalidDefinition, File: file, Line: 1, Severity: diagnostic.Warning, Message: "this file is ignored, because its suffix is not that of a script",
-			Fix: "end its name in .sql, .py or .ts, in lower case",
-		})
+		p.report(diagnostic.Warning, file, "", "this file is ignored, because its suffix is not that of a script",
+			"end its name in .sql, .py or .ts, in lower case")
 	}
 }
 

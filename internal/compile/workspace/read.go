@@ -84,7 +84,7 @@ func (c *collector) collect(name string, parents []fs.FileInfo) error {
 	location := filepath.Join(c.root, filepath.FromSlash(name))
 	info, err := os.Stat(location)
 	if err != nil {
-		return unlessGone(err)
+		return ignoreNotExist(err)
 	}
 	if info.Mode().IsRegular() && (info.Size() <= maxDataFile || isItemFile(name)) {
 		if c.total += info.Size(); c.total > maxTotal {
@@ -94,14 +94,14 @@ func (c *collector) collect(name string, parents []fs.FileInfo) error {
 		if err == nil {
 			c.files[name] = content
 		}
-		return unlessGone(err)
+		return ignoreNotExist(err)
 	}
 	if !info.IsDir() || slices.ContainsFunc(parents, func(parent fs.FileInfo) bool { return os.SameFile(parent, info) }) {
 		return nil
 	}
 	entries, err := os.ReadDir(location)
 	if err != nil {
-		return unlessGone(err)
+		return ignoreNotExist(err)
 	}
 	if slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == "pyvenv.cfg" }) {
 		return nil // a Python environment, whatever it is called
@@ -117,8 +117,8 @@ func (c *collector) collect(name string, parents []fs.FileInfo) error {
 	return nil
 }
 
-// unlessGone forgives a missing file: editors replace files while they are being listed.
-func unlessGone(err error) error {
+// ignoreNotExist ignores a missing file: editors replace files while they are being listed.
+func ignoreNotExist(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -127,9 +127,6 @@ func unlessGone(err error) error {
 
 // Ignored reports whether a file or folder with this base name is left out of the workspace.
 func Ignored(name string) bool {
-	return strings.HasPrefix(name, ".") || slices.Contains(ignoredNames, name) || hasAnySuffix(name, ignoredSuffixes)
-}
-
-func hasAnySuffix(name string, suffixes []string) bool {
-	return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
+	return strings.HasPrefix(name, ".") || slices.Contains(ignoredNames, name) ||
+		slices.ContainsFunc(ignoredSuffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
 }

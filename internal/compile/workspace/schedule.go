@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"regexp"
 	"slices"
@@ -15,24 +14,10 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// Schedule starts a script at the times of a cron line.
+// Schedule is a .schedule.yaml file. Its Cron and Timezone are accepted by cron.Parse.
 type Schedule struct {
-	Path   string `json:"path"`
-	Script string `json:"script"`
-	// Cron and Timezone are accepted by cron.Parse.
-	Cron        string                     `json:"cron"`
-	Timezone    string                     `json:"timezone"`
-	Enabled     bool                       `json:"enabled"`
-	PausedUntil time.Time                  `json:"paused_until,omitzero"`
-	Args        map[string]json.RawMessage `json:"args,omitempty"`
-	// Tag and Retry, when set, replace the script's for scheduled runs.
-	Tag   string        `json:"tag,omitempty"`
-	Retry *assets.Retry `json:"retry,omitempty"`
-	// NoOverlap drops a tick that comes while the last one's run goes on.
-	NoOverlap  bool            `json:"no_overlap,omitempty"`
-	OnFailure  *events.Handler `json:"on_failure,omitempty"`
-	OnRecovery *events.Handler `json:"on_recovery,omitempty"`
-	OnSuccess  *events.Handler `json:"on_success,omitempty"`
+	events.Schedule
+	Enabled bool `json:"enabled"`
 }
 
 // Handlers lists those that the schedule has.
@@ -49,9 +34,9 @@ func (p *parser) addSchedule(d *document, path string) {
 	if !ok {
 		return
 	}
-	schedule := Schedule{
+	schedule := events.Schedule{
 		Path: path, Script: script, Timezone: cmp.Or(d.text("timezone"), "UTC"),
-		Enabled: d.boolean("enabled", true), Tag: d.tag(), Retry: readRetry(d.section("retry")),
+		Tag: d.tag(), Retry: readRetry(d.section("retry")),
 		Args: d.arguments("args"), NoOverlap: d.boolean("no_flow_overlap", false),
 		OnFailure: readHandler(d, "on_failure"), OnRecovery: readHandler(d, "on_recovery"), OnSuccess: readHandler(d, "on_success"),
 	}
@@ -70,8 +55,8 @@ func (p *parser) addSchedule(d *document, path string) {
 	}
 	d.warnIgnored(map[string]string{"dynamic_skip": "return early from the script; a run that writes nothing starts nothing"})
 	d.warnMisspelt(scheduleKeys)
-	if d.valid() {
-		p.Schedules = append(p.Schedules, schedule)
+	if enabled := d.boolean("enabled", true); d.valid() {
+		p.Schedules = append(p.Schedules, Schedule{schedule, enabled})
 	}
 }
 

@@ -24,7 +24,7 @@ var triggerKeys = []string{"enabled", "mode", "batch", "retry", "error_handler_p
 
 // Trigger is a .<kind>_trigger.yaml file.
 type Trigger struct {
-	// Feed has the name, the script and the source.
+	// TriggerFile has the name, the script and the source.
 	events.TriggerFile
 	Path    string `json:"path"`
 	Kind    string `json:"kind"`
@@ -51,14 +51,14 @@ func (p *parser) addTrigger(d *document, path, kindName string) {
 	name := path + "." + kindName
 	t := Trigger{
 		TriggerFile: events.TriggerFile{Name: name, Script: script, Retry: readRetry(d.section("retry")), OnError: readErrorHandler(d)},
-		Path:        path, Kind: kindName, File: d.file, Enabled: readEnabled(d), Spec: d.whole(),
+		Path:        path, Kind: kindName, File: d.file, Enabled: readEnabled(d), Spec: d.toJSON(),
 	}
 	t.Limits, t.InboxBytes = readBatch(d)
 	if kind.ResourceField != "" {
 		t.Resource, t.ResourceLine = strings.TrimPrefix(d.text(kind.ResourceField), "$res:"), d.fields[kind.ResourceField].line
 	}
 	d.warnMisspelt(slices.Concat(triggerKeys, kind.Keys))
-	d.failFor(kind.Check(t.Spec))
+	d.reportAdapterErrors(kind.Check(t.Spec))
 	if !d.valid() {
 		return
 	}
@@ -66,8 +66,8 @@ func (p *parser) addTrigger(d *document, path, kindName string) {
 	p.Triggers = append(p.Triggers, t)
 }
 
-// whole converts the document to JSON.
-func (d *document) whole() json.RawMessage {
+// toJSON converts the document to JSON.
+func (d *document) toJSON() json.RawMessage {
 	fields := map[string]json.RawMessage{}
 	for key := range d.fields {
 		fields[key] = d.json(key)
@@ -76,11 +76,11 @@ func (d *document) whole() json.RawMessage {
 	return whole
 }
 
-// failFor reports an adapter's errors at the lines of their keys.
-func (d *document) failFor(err error) {
+// reportAdapterErrors reports an adapter's errors at the lines of their keys.
+func (d *document) reportAdapterErrors(err error) {
 	if several, ok := err.(interface{ Unwrap() []error }); ok {
 		for _, one := range several.Unwrap() {
-			d.failFor(one)
+			d.reportAdapterErrors(one)
 		}
 	} else if fault, ok := diagnostic.As(err, diagnostic.TriggerError, diagnostic.NeedsResync); ok {
 		key, _, _ := strings.Cut(fault.Field, ".")

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/compile/workspace"
+	"github.com/millrace/millrace/internal/testenv"
 )
 
 func TestWatchTellsASaveOfTheSettingsFromOneOfAScript(t *testing.T) {
@@ -14,9 +15,7 @@ func TestWatchTellsASaveOfTheSettingsFromOneOfAScript(t *testing.T) {
 			root := t.TempDir()
 			create(t, root, "f/p/a.sql", "SELECT 1")
 			watcher, err := workspace.Watch(root)
-			if err != nil {
-				t.Fatal(err)
-			}
+			testenv.Check(t, err)
 			defer watcher.Close()
 			create(t, root, file, "saved")
 			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)

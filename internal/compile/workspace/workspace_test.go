@@ -13,18 +13,16 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/millrace/millrace/internal/compile/workspace"
+	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
 func create(t *testing.T, root, name, content string) {
 	t.Helper()
 	file := filepath.Join(root, name)
-	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
-		t.Fatal(err)
-	}
-	if err := os.WriteFile(file, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, os.MkdirAll(filepath.Dir(file), 0o700))
+	testenv.Check(t, os.WriteFile(file, []byte(content), 0o600))
 }
 
 // parse takes the names and contents of files in turn.
@@ -49,9 +47,7 @@ func TestReadTakesOnlyTheWorkspace(t *testing.T) {
 		create(t, root, name, content)
 	}
 	for link, target := range map[string]string{"f/a/loop": "..", "f/a/dangling.sql": "nowhere"} {
-		if err := os.Symlink(target, filepath.Join(root, link)); err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, os.Symlink(target, filepath.Join(root, link)))
 	}
 	files, err := workspace.Read(root)
 	if diff := cmp.Diff(want, slices.Sorted(maps.Keys(files))); diff != "" || err != nil {
@@ -92,14 +88,14 @@ args: {day: 2027-01-02, id: 12345678901234567890123, zip: 01234, more: {z: [true
 tag: night
 on_failure: null
 retry: {exponential: {attempts: 3, multiplier: 2, seconds: 5}}`, "\n", "\r\n"))
-	want := []workspace.Schedule{{
+	want := []workspace.Schedule{{Schedule: events.Schedule{
 		Path: "f/b/nightly", Script: "f/a/x", Cron: "0 0 6 * * 1-5/2,0", Timezone: "Europe/Paris", Tag: "night",
 		PausedUntil: time.Date(2027, 1, 2, 3, 0, 0, 0, time.UTC),
 		Args: map[string]json.RawMessage{
 			"day": []byte(`"2027-01-02"`), "id": []byte("12345678901234567890123"), "zip": []byte(`"01234"`), "more": []byte(`{"z":[true,null],"a":"1"}`),
 		},
 		Retry: &assets.Retry{Count: 3, Delay: 10 * time.Second, Backoff: 5, Max: 10 * time.Minute},
-	}}
+	}}}
 	if diff := cmp.Diff(want, items.Schedules); diff != "" || len(items.Problems) > 0 {
 		t.Errorf("problems %v\n%s", items.Problems, diff)
 	}

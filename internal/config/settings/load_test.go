@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
@@ -18,9 +19,7 @@ import (
 func write(t *testing.T, name, content string) (folder string) {
 	t.Helper()
 	folder = t.TempDir()
-	if err := os.WriteFile(filepath.Join(folder, name), []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, os.WriteFile(filepath.Join(folder, name), []byte(content), 0o600))
 	return folder
 }
 
@@ -28,9 +27,7 @@ func TestDefaults(t *testing.T) {
 	for _, name := range []string{"unrelated.txt", "millrace.yaml"} {
 		root := write(t, name, "# nothing\n")
 		s, err := settings.Load(root, "")
-		if err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, err)
 		state := filepath.Join(root, ".millrace")
 		want := settings.Lake{Catalog: state + "/lake/main.sqlite", Storage: "default", Path: "lake/main"}
 		if s.Lakes["main"] != want || s.Storages["default"].Path != state+"/storage" || s.History != state+"/lake/history.sqlite" || s.Workspace != "default" {
@@ -61,9 +58,7 @@ retention: {runs: 2d}
 limits: {engine_memory: 2GiB, upload: 512MB, requests_per_second: 40}
 `, "\n", "\r\n"))
 	got, err := settings.Load("/work space", filepath.Join(folder, "prod.yml"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	cold := settings.Storage{Bucket: "old", Prefix: "raw", Region: "r", Endpoint: "http://127.0.0.1:1", AccessKey: "k", SecretKey: "a: #b"}
 	colder := cold
 	colder.Bucket = "older"
@@ -103,13 +98,9 @@ lakes:
   b: {storage: emulated, path: same}
   c: {storage: file, path: same}
 `), 0o600)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	s, err := settings.Load(root, "")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	delete(s.Storages, "default")
 	want := map[string]settings.Storage{
 		"real":     {Service: settings.Azure, Account: "acme", Bucket: "raw", SecretKey: "aGk=", Prefix: "p"},
@@ -187,9 +178,7 @@ func TestMissingConfigFile(t *testing.T) {
 
 func TestNotConfiguredSaysWhatToAddAndWhoCan(t *testing.T) {
 	s, err := settings.Load(t.TempDir(), "")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	for asset, want := range map[assets.Asset]string{
 		assets.NewObject("landing", "a.csv"):           "write s3:///landing/a.csv",
 		assets.NewTable(assets.Lake, "mian", "", "t"):  `did you mean "main"?`,

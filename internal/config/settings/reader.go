@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -50,11 +51,7 @@ func (r *reader) entries(v value, visit func(key string, v value)) {
 		return
 	}
 	if v.node.Kind != yaml.MappingNode {
-		name := v.name
-		if name == "" {
-			name = "the file"
-		}
-		r.fail(v.line, name+" must be a mapping", "write it as lines of `key: value`")
+		r.fail(v.line, cmp.Or(v.name, "the file")+" must be a mapping", "write it as lines of `key: value`")
 		return
 	}
 	for key, node := range yamltext.Entries(v.node) {

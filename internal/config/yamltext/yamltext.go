@@ -62,10 +62,8 @@ func yamlEscape(escape []byte) []byte {
 func describe(err error, content []byte) *diagnostic.Diagnostic {
 	// The parser's own complaint would point at a line that looks right.
 	if place := noBreakSpace.FindIndex(content); place != nil {
-		return &diagnostic.Diagnostic{
-			Code: diagnostic.InvalidDefinition, Line: 1 + bytes.Count(content[:place[0]], []byte("\n")), Severity: diagnostic.Error,
-			Message: "not valid YAML: this line has a no-break space, as text pasted from a web page may", Fix: "type its spaces again",
-		}
+		line := 1 + bytes.Count(content[:place[0]], []byte("\n"))
+		return problemAt(line, "not valid YAML: this line has a no-break space, as text pasted from a web page may", "type its spaces again")
 	}
 	line, cause := 1, err.Error()
 	if parts := errorLine.FindStringSubmatch(cause); parts != nil {

@@ -197,7 +197,7 @@ func (t *term) compare(ctx context.Context, name string) error {
 	}
 	t.comparisons.setFault(name, "")
 	recorded := t.owner.Lakes[name]
-	if err := found.CheckWritable(); err != nil && (t.SingleProcess || !found.HeldBy(recorded)) {
+	if err := found.CheckWritable(); err != nil && (t.SingleProcess || !found.StillBound(recorded)) {
 		return err
 	}
 	// A restore creates the SQL triggers last, so they are repaired only if the next comparison misses them too.

@@ -114,7 +114,7 @@ func (s *preflight) checkLake(found ownership.Lake) error {
 		recorded = s.owner.Lakes[found.Name]
 	}
 	// A fleet's settings are changed on purpose, as after a failover, and its log cannot have been copied along with them.
-	moved := !s.SingleProcess && s.origin == ownLog && found.HeldBy(recorded)
+	moved := !s.SingleProcess && s.origin == ownLog && found.StillBound(recorded)
 	if s.takesOver {
 		return nil
 	} else if err := found.CheckWritable(); err != nil && !moved {
@@ -146,7 +146,7 @@ func (s *preflight) checkEmptyLog(ctx context.Context) error {
 	if s.ReadOnly && s.owner != nil {
 		return nil
 	}
-	used, err := s.Lakes.Used(ctx)
+	used, err := s.Lakes.HasTables(ctx)
 	if err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ func (s *Service) sourceOf(d *deploy.Deployment, file string) ([]byte, error) {
 	if s.Host == nil {
 		return d.Files[file], nil
 	}
-	return workspace.ReadOne(s.Host.Root(), file)
+	return workspace.ReadFile(s.Host.Root(), file)
 }
 
 // OpenDraft gives a script's text and version, for editing.
@@ -48,7 +48,7 @@ func (s *Service) OpenDraft(ctx context.Context, file string) (api.Draft, error)
 	} else if content == nil {
 		return api.Draft{}, diagnostic.NotFound.Errorf("there is no file %s", file)
 	}
-	text, err := workspace.ForEditing(content)
+	text, err := workspace.EditableText(content)
 	if err != nil {
 		return api.Draft{}, diagnostic.Conflict.Errorf("%s: %w", file, err)
 	}
@@ -114,7 +114,7 @@ func (s *Service) PreviewDraft(ctx context.Context, draft api.Draft) (api.QueryR
 		return api.QueryResult{}, TooLarge("the script", deploy.MaxScriptBytes, "keep its data in an object, and read that")
 	}
 	request := engine.Request{File: draft.File, SQL: d.Source(script), Args: deploystore.WithDefaults(d, script.Path, draft.Args), ReadOnly: true}
-	if request.Prelude = d.Prelude(script, request.SQL); script.NamesEvents {
+	if request.Prelude = d.Prelude(script, request.SQL); script.UsesTriggerEvents {
 		request.Events = &batches.Events{}
 	}
 	if p := script.Annotations.Partitioned; p != nil {
@@ -157,7 +157,7 @@ func (s *Service) trySave(ctx context.Context, draft *api.Draft) (api.Saved, err
 	if twin := current.Scripts[path]; old == nil && twin != nil && twin.File != draft.File {
 		return api.Saved{}, diagnostic.Conflict.Errorf("%s has that name already", twin.File).WithFix("choose another")
 	}
-	content := workspace.InStyleOf(old, draft.Text)
+	content := workspace.RestoreLineEnds(old, draft.Text)
 	d, script := s.withFile(current, draft.File, content)
 	problems, err := s.problemsWith(ctx, d, script)
 	switch {

@@ -152,7 +152,7 @@ func (s *Service) ControlTrigger(ctx context.Context, request api.TriggerActionR
 		return api.Triggers{}, diagnostic.NotFound.Wrap(err)
 	}
 	for _, t := range found {
-		if request.Action == events.ResyncFromStart && !kinds.All[t.Kind].KeepsLog(t.Spec) {
+		if request.Action == events.ResyncFromStart && !kinds.All[t.Kind].CanReplay(t.Spec) {
 			return api.Triggers{}, diagnostic.Conflict.Errorf("%s cannot be read from the start, as only Kafka and JetStream can", t.Name).WithFix("leave out --from-start")
 		}
 	}

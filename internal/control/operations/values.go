@@ -28,9 +28,7 @@ func (s *Service) SetVariable(ctx context.Context, path string, body api.Variabl
 		return api.VariableSet{}, err
 	}
 	view := values.View{Store: s.Values, Deployment: d}
-	if err := view.SetVariable(ctx, path, deploy.Variable{Value: body.Value, Secret: body.Secret}); errors.Is(err, values.ErrFixed) {
-		return api.VariableSet{}, diagnostic.Conflict.Wrap(err)
-	} else if err != nil {
+	if err := view.SetVariable(ctx, path, deploy.Variable{Value: body.Value, Secret: body.Secret}); err != nil {
 		return api.VariableSet{}, err
 	}
 	stored, err := view.Variable(ctx, path)

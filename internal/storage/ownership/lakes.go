@@ -145,8 +145,8 @@ func parseBinding(data []byte, name string) (*Binding, error) {
 	return binding, decode(data, name, binding)
 }
 
-// Used reports whether any lake has a table, even one that Millrace has not set up.
-func (l *Lakes) Used(ctx context.Context) (bool, error) {
+// HasTables reports whether any lake has a table, even one that Millrace has not set up.
+func (l *Lakes) HasTables(ctx context.Context) (bool, error) {
 	for _, name := range l.Names() {
 		if tables, err := l.Tables(ctx, name); err != nil || len(tables) > 0 {
 			return len(tables) > 0, err
@@ -163,7 +163,7 @@ func (f Lake) CheckWritable() error {
 	}
 	for _, recorded := range []*Binding{f.inFolder, f.inCatalog} {
 		switch {
-		case recorded == nil, recorded.Catalog.movedWith(f.Catalog) && recorded.Folder.movedWith(f.Folder):
+		case recorded == nil, recorded.Catalog.sameInWorkspace(f.Catalog) && recorded.Folder.sameInWorkspace(f.Folder):
 		case !recorded.Catalog.is(f.Catalog):
 			return refuse("its folder %s belongs to the catalog %s, and %s is a copy of that", f.Folder, recorded.Catalog, f.Catalog)
 		case !recorded.Folder.is(f.Folder) && !f.empty:
@@ -176,15 +176,15 @@ func (f Lake) CheckWritable() error {
 	return nil
 }
 
-// HeldBy reports whether the lake's folder still has the binding that an owner recorded, wherever the lake now is.
-func (f Lake) HeldBy(recorded Binding) bool {
+// StillBound reports whether the lake's folder still has the binding that an owner recorded, wherever the lake now is.
+func (f Lake) StillBound(recorded Binding) bool {
 	return f.inFolder != nil && recorded.ID == f.ID && f.inFolder.Catalog.is(recorded.Catalog) && f.inFolder.Folder.is(recorded.Folder)
 }
 
 // Replaces reports whether the catalog is at the location of a recorded one. Two machines can have
 // the same path, so for a SQLite file outside a self-contained workspace that is only likely.
 func (f Lake) Replaces(recorded Binding) (likely, surely bool) {
-	contained := recorded.Catalog.movedWith(f.Catalog) && recorded.Folder.movedWith(f.Folder)
+	contained := recorded.Catalog.sameInWorkspace(f.Catalog) && recorded.Folder.sameInWorkspace(f.Folder)
 	likely = contained || recorded.Catalog.is(f.Catalog)
 	return likely, contained || likely && f.IsOnServer()
 }

@@ -24,7 +24,7 @@ func (f *Lake) splitLoaders(tables []assets.Asset) {
 		l.Tables = slices.DeleteFunc(slices.Clone(l.Tables), func(table assets.Asset) bool { return !slices.Contains(tables, table) })
 		switch {
 		case len(l.Tables) == 0:
-		case l.Workspace == f.own.Workspace && (l.Storage.is(f.own.Storage) || portable && l.Storage.movedWith(f.own.Storage)):
+		case l.Workspace == f.own.Workspace && (l.Storage.is(f.own.Storage) || portable && l.Storage.sameInWorkspace(f.own.Storage)):
 			f.own.Tables, f.own.Position = l.Tables, l.Position
 		default:
 			f.others = append(f.others, l)

@@ -37,8 +37,8 @@ func (p Location) is(present Location) bool {
 	return slices.Contains(p.Addresses, present.String()) || p.Instance != "" && p.Instance == present.Instance
 }
 
-// movedWith reports whether a recorded location and the present one have the same path within their workspaces.
-func (p Location) movedWith(present Location) bool {
+// sameInWorkspace reports whether a recorded location and the present one have the same path within their workspaces.
+func (p Location) sameInWorkspace(present Location) bool {
 	return p.InWorkspace != "" && p.InWorkspace == present.InWorkspace
 }
 

@@ -57,7 +57,7 @@ func WriteError(w http.ResponseWriter, status int, err error) {
 	}{Code: code, Message: err.Error()})
 }
 
-// Send breaks the connection on an error, so that half an object is never taken for the whole.
+// Send copies a body to the client. It breaks the connection on an error, so that half an object is never taken for the whole.
 func Send(w http.ResponseWriter, body io.ReadCloser) {
 	defer body.Close()
 	if _, err := io.Copy(w, body); err != nil {

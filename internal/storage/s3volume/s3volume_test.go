@@ -114,9 +114,7 @@ func (v *volume) fill() map[string]string {
 
 func (v *volume) serve(name string) bucket {
 	v.t.Helper()
-	if err := v.Prepare(v.t.Context()); err != nil {
-		v.t.Fatal(err)
-	}
+	testenv.Check(v.t, v.Prepare(v.t.Context()))
 	return bucket{v.t, testenv.GatewayOver(v.t, filepath.Join(v.Gateway, "buckets"), name)}
 }
 

@@ -113,7 +113,7 @@ func (e *Executor) removeAbandoned() {
 
 // eventsTable describes trigger_events for a DuckDB script that names it. With no batch, the table is empty.
 func (a *attempt) eventsTable() *batches.Events {
-	if !a.script.NamesEvents {
+	if !a.script.UsesTriggerEvents {
 		return nil
 	}
 	events := &batches.Events{Changes: a.deployment.ReadsChanges(a.script)}

@@ -94,7 +94,7 @@ func (a *attempt) runBatches(ctx context.Context, args jobs.Args) (json.RawMessa
 		return a.runOnce(ctx, args, nil)
 	}
 	var err error
-	if args[deploy.EventsName], err = json.Marshal(rows); err != nil {
+	if args[deploy.TriggerEvents], err = json.Marshal(rows); err != nil {
 		return nil, err
 	}
 	return a.runOnce(ctx, args, nil)
@@ -231,8 +231,8 @@ func (c *calls) callFor(e event) (call *runner.Call, err error) {
 	default:
 		maps.Copy(given, e.args)
 	}
-	if c.script.NamesEvents {
-		given[deploy.EventsName] = []any{e.row}
+	if c.script.UsesTriggerEvents {
+		given[deploy.TriggerEvents] = []any{e.row}
 	}
 	if err == nil {
 		call.Args, err = c.withArguments(c.own, given)

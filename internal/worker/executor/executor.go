@@ -218,8 +218,8 @@ func (a *attempt) runScript(ctx context.Context) (json.RawMessage, error) {
 		return nil, err
 	case len(a.batches) > 0:
 		return a.runBatches(ctx, args)
-	case a.script.NamesEvents && args[deploy.EventsName] == nil:
-		args[deploy.EventsName] = json.RawMessage("[]")
+	case a.script.UsesTriggerEvents && args[deploy.TriggerEvents] == nil:
+		args[deploy.TriggerEvents] = json.RawMessage("[]")
 	}
 	return a.runOnce(ctx, args, nil)
 }

@@ -24,7 +24,7 @@ func (a *attempt) yieldRecords(kind string, part io.Reader, yield func(event, er
 		if name := record.String(); name != "" {
 			e.name = name
 		}
-		if a.script.NamesEvents {
+		if a.script.UsesTriggerEvents {
 			e.row = rowOf(record)
 		}
 		switch {
@@ -50,7 +50,7 @@ func (a *attempt) passMessage(e *event, kind string, payload []byte) {
 	e.args, e.payload = map[string]any{"payload": encoded}, map[string]any{"payload": encoded}
 	switch kinds.All[kind].Payload {
 	case kinds.Base64OrText:
-		if e.legacy = map[string]any{"msg": exactText(payload)}; a.script.Takes("msg") {
+		if e.legacy = map[string]any{"msg": exactText(payload)}; a.script.HasParam("msg") {
 			a.passText(e, payload, encoded)
 		}
 	case kinds.Text:
@@ -72,7 +72,7 @@ func (a *attempt) typeOf(param string) string {
 }
 
 func (a *attempt) passText(e *event, payload []byte, encoded string) {
-	if !a.script.Takes("payload") {
+	if !a.script.HasParam("payload") {
 		delete(e.args, "payload")
 	}
 	switch language := a.script.Language; {
@@ -80,7 +80,7 @@ func (a *attempt) passText(e *event, payload []byte, encoded string) {
 		e.args["msg"] = encoded
 	case utf8.Valid(payload) || language == deploy.Python || language == deploy.TypeScript:
 		e.args["msg"] = exactText(payload)
-	case a.script.Takes("msg"):
+	case a.script.HasParam("msg"):
 		e.fault = diagnostic.ScriptError.New("the record is not UTF-8, so it cannot be passed as the text msg").
 			WithFix("name the parameter payload, which is base64; or skip the run").WithoutRetry()
 	}

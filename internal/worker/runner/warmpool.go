@@ -50,7 +50,7 @@ func (r *Runners) poolLimit() int { return max(minWarmPools, r.config.Slots) }
 // acquire gives the pool for a script, and keeps it and the Runners open until it is released.
 func (r *Runners) acquire(script *deploy.Script) (*warmPool, error) {
 	if !slices.Contains([]deploy.Language{deploy.Python, deploy.TypeScript, deploy.Bash}, script.Language) {
-		message, fix := script.Language.Refusal()
+		message, fix := script.Language.Unsupported()
 		return nil, diagnostic.ScriptError.New(cmp.Or(message, "an SQL script has no interpreter")).WithFile(script.File).WithFix(fix).WithoutRetry()
 	}
 	r.mu.Lock()
