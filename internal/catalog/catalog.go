@@ -5,7 +5,6 @@ package catalog
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 
 	"github.com/millrace/millrace/pkg/jobs"
@@ -101,16 +100,12 @@ func (c *Catalog) query(ctx context.Context, query string) (rows []Row, err erro
 
 // queryAttached needs its transaction. sqlite_query keeps the SQLite handle with
 // which it was prepared, and without one that handle is closed before it runs.
-func (c *Catalog) queryAttached(ctx context.Context, query string) ([]Row, error) {
-	tx, err := c.db.BeginTx(ctx, nil)
-	if err != nil {
-		return nil, err
-	}
-	rows, err := QueryRows(ctx, tx, fmt.Sprintf("FROM sqlite_query(%s, %s)", Literal(c.attachedAs), Literal(query)))
-	if err != nil {
-		return nil, errors.Join(err, tx.Rollback())
-	}
-	return rows, tx.Commit()
+func (c *Catalog) queryAttached(ctx context.Context, query string) (rows []Row, err error) {
+	err = c.transact(ctx, func(tx *sql.Tx) (err error) {
+		rows, err = QueryRows(ctx, tx, fmt.Sprintf("FROM sqlite_query(%s, %s)", Literal(c.attachedAs), Literal(query)))
+		return err
+	})
+	return rows, err
 }
 
 func (c *Catalog) qualify(table string) string {

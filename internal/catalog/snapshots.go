@@ -90,12 +90,9 @@ func parseTime(text string) time.Time {
 }
 
 // SnapshotsBefore lists the first few of the snapshots that came before the one that was current at a time.
-func (c *Catalog) SnapshotsBefore(ctx context.Context, at time.Time, limit int) (ids []string, err error) {
+func (c *Catalog) SnapshotsBefore(ctx context.Context, at time.Time, limit int) ([]string, error) {
 	rows, err := c.query(ctx, fmt.Sprintf("SELECT snapshot_id FROM %s WHERE snapshot_id < %s ORDER BY 1 LIMIT %d", c.qualify("ducklake_snapshot"), c.snapshotAt(at), limit))
-	for _, r := range rows {
-		ids = append(ids, r[0])
-	}
-	return ids, err
+	return slices.Concat(rows...), err
 }
 
 // snapshotAt is the SQL for the last snapshot made before a time, or 0.

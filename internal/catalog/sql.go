@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -50,6 +51,12 @@ func QueryRows(ctx context.Context, db Querier, query string, args ...any) ([]Ro
 		result = append(result, r)
 	}
 	return result, rows.Err()
+}
+
+// QueryColumn runs a query of one column.
+func QueryColumn(ctx context.Context, db Querier, query string, args ...any) ([]string, error) {
+	rows, err := QueryRows(ctx, db, query, args...)
+	return slices.Concat(rows...), err
 }
 
 // QueryRow runs a query that gives exactly one row.

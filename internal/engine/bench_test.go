@@ -8,17 +8,14 @@ import (
 
 	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
 // rival is a stock DuckDB with a lake of the same kind as the fixture's.
 func rival(b *testing.B) func(statement string) {
 	db, dir := stockDuckDB(b), b.TempDir()
-	run := func(statement string) {
-		if _, err := db.Exec(statement); err != nil {
-			b.Fatal(err)
-		}
-	}
+	run := func(statement string) { testenv.Must(db.Exec(statement)) }
 	run(fmt.Sprintf("ATTACH %s AS main_lake (DATA_PATH %s, META_JOURNAL_MODE 'WAL', DATA_INLINING_ROW_LIMIT 0); USE main_lake",
 		sqltext.QuoteString("ducklake:sqlite:"+filepath.Join(dir, "lake.sqlite")), sqltext.QuoteString(dir)))
 	return run

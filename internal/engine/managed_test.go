@@ -115,16 +115,14 @@ func TestAManagedRunReadsOneSnapshot(t *testing.T) {
 			CREATE TEMP TABLE paused AS %s;
 			SELECT n AS early, (SELECT count(*) FROM ducklake.main.source) AS late, (SELECT count(*) FROM again.source) AS other FROM early`, gate.query()))
 		var result engine.Result
-		done := make(chan error)
-		go func() {
-			var err error
-			result, err = f.Run(t.Context(), request)
-			done <- err
-		}()
+		var err error
+		var running sync.WaitGroup
+		running.Go(func() { result, err = f.Run(t.Context(), request) })
 		gate.reached()
 		f.run(managed("source", assets.Append, "SELECT 2 AS id"))
 		gate.open()
-		f.check(<-done)
+		running.Wait()
+		f.check(err)
 		f.gives(script("FROM ducklake.main.seen"), `[{"early":1,"late":1,"other":1}]`)
 		if !strings.Contains(string(result.Value), `"input_snapshots":{"main":1}`) {
 			t.Errorf("result = %s", result.Value)

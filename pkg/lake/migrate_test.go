@@ -77,7 +77,7 @@ func TestAnotherVersionOfDuckLakeIsRefused(t *testing.T) {
 	})
 }
 
-func TestARunsCommitsAreFoundWhateverTheFormatOfTheirStamp(t *testing.T) {
+func TestARunsCommitsAreFoundWhateverTheFormatOfTheirInfo(t *testing.T) {
 	onBothCatalogs(t, func(s site) {
 		l := newLoad(assets.Append, "t", "SELECT 1 AS n")
 		s.writer().write(l)

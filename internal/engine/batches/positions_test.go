@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -21,17 +22,12 @@ func TestAStoredBatchGivesItsPositionsAndCanBeFiltered(t *testing.T) {
 		want = append(want, records[i].Position())
 	}
 	var stored partBuffer
-	if _, err := triggers.StoreRecords(t.Context(), &stored, "f/t", records); err != nil {
-		t.Fatal(err)
-	}
+	testenv.Must(triggers.StoreRecords(t.Context(), &stored, "f/t", records))
 	part := stored.Bytes()
 	if err := readRecordPositions(part, func(p triggers.Position) { got = append(got, p) }); err != nil || !slices.Equal(got, want) {
 		t.Fatalf("the positions have changed (%v)", err)
 	}
-	filtered, err := filterRecords(part, func(p triggers.Position) bool { return p.History == "b" })
-	if err != nil {
-		t.Fatal(err)
-	}
+	filtered := testenv.Must(filterRecords(part, func(p triggers.Position) bool { return p.History == "b" }))
 	var kept []triggers.Record
 	for r, err := range triggers.ReadRecords(bytes.NewReader(filtered)) {
 		if kept = append(kept, r); err != nil {
@@ -44,10 +40,7 @@ func TestAStoredBatchGivesItsPositionsAndCanBeFiltered(t *testing.T) {
 }
 
 func TestABatchOfTheFirstFormatIsReadAsHavingNoPositions(t *testing.T) {
-	part, err := os.ReadFile("testdata/records-1.parquet")
-	if err != nil {
-		t.Fatal(err)
-	}
+	part := testenv.Must(os.ReadFile("testdata/records-1.parquet"))
 	var payloads []string
 	for r, err := range triggers.ReadRecords(bytes.NewReader(part)) {
 		if payloads = append(payloads, string(r.Payload)); err != nil || r.History != "" {
@@ -57,7 +50,7 @@ func TestABatchOfTheFirstFormatIsReadAsHavingNoPositions(t *testing.T) {
 	if !slices.Equal(payloads, []string{"first", "second"}) {
 		t.Errorf("the payloads are %q", payloads)
 	}
-	err = readRecordPositions(part, func(p triggers.Position) {
+	err := readRecordPositions(part, func(p triggers.Position) {
 		if p.History != "" {
 			t.Errorf("a record is at %+v", p)
 		}

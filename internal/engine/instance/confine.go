@@ -1,11 +1,13 @@
 package instance
 
 import (
+	"context"
 	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/sql/sqltext"
@@ -36,7 +38,7 @@ func (duck *Instance) Confine() error {
 	}
 	err := duck.Exec("SET allowed_directories = ["+strings.Join(allowed, ", ")+"]", "SET enable_external_access = false")
 	if err == nil {
-		duck.TableFunctions, err = duck.queryTexts(`SELECT function_name FROM duckdb_functions() WHERE internal AND database_name = 'system'
+		duck.TableFunctions, err = catalog.QueryColumn(context.Background(), duck.admin, `SELECT function_name FROM duckdb_functions() WHERE internal AND database_name = 'system'
 			GROUP BY ALL HAVING bool_or(function_type IN ('table', 'table_macro'))`)
 	}
 	return duck.DiscardOnError(err)

@@ -2,6 +2,7 @@
 package instance
 
 import (
+	"context"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/duckdb/duckdb-go/v2"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/engine/catalogs"
 	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/sql/sqltext"
@@ -163,36 +165,14 @@ func (duck *Instance) EnterDir(dir string) (leave func() error, err error) {
 	return func() error { return errors.Join(os.Chdir(duck.Dir), os.RemoveAll(scratch)) }, os.Chdir(dir)
 }
 
-// queryTexts runs one of the engine's own queries that gives a column of text.
-func (duck *Instance) queryTexts(query string) ([]string, error) {
-	return ScanTexts(duck.admin.Query(query))
-}
-
-// ScanTexts reads the rows of a query of one column.
-func ScanTexts(rows *sql.Rows, err error) ([]string, error) {
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var values []string
-	for rows.Next() {
-		var value string
-		if err := rows.Scan(&value); err != nil {
-			return nil, err
-		}
-		values = append(values, value)
-	}
-	return values, rows.Err()
-}
-
 // GlobalSettings lists each setting as name=value.
 func (duck *Instance) GlobalSettings() ([]string, error) {
-	return duck.queryTexts("SELECT name || '=' || coalesce(value, '') FROM duckdb_settings() ORDER BY name")
+	return catalog.QueryColumn(context.Background(), duck.admin, "SELECT name || '=' || coalesce(value, '') FROM duckdb_settings() ORDER BY name")
 }
 
 // ResetDatabases detaches all but the warm lakes, and puts an empty "memory" in place.
 func (duck *Instance) ResetDatabases() error {
-	extra, err := duck.queryTexts("SELECT database_name FROM duckdb_databases() WHERE NOT internal")
+	extra, err := catalog.QueryColumn(context.Background(), duck.admin, "SELECT database_name FROM duckdb_databases() WHERE NOT internal")
 	if err != nil {
 		return err
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/duckdb/duckdb-go/v2"
 
+	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/instance"
 	"github.com/millrace/millrace/internal/engine/intake"
@@ -185,7 +186,7 @@ func (f *fileReads) getObject(ctx context.Context, object string) (io.ReadCloser
 
 // texts runs a query of one column in the script's session.
 func (f *fileReads) texts(ctx context.Context, query string, values ...any) ([]string, error) {
-	return instance.ScanTexts(f.conn.QueryContext(ctx, query, values...))
+	return catalog.QueryColumn(ctx, f.conn, query, values...)
 }
 
 func (f *fileReads) describe(ctx context.Context, table string) (columns []lake.Column, err error) {

@@ -138,7 +138,7 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read inputs,
 		return read, err
 	}
 	evaluate := func(ctx context.Context) error {
-		if err := s.bodyOf(steps)(ctx); err != nil {
+		if err := s.executeAll(ctx, steps); err != nil {
 			return err
 		}
 		return s.stageQuery(ctx, body.Query)

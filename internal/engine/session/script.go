@@ -89,7 +89,7 @@ func (s *session) runBlock(ctx context.Context, b block) error {
 	if err != nil {
 		return err
 	}
-	body := s.bodyOf(steps)
+	body := func(ctx context.Context) error { return s.executeAll(ctx, steps) }
 	begin, end := "BEGIN", "COMMIT"
 	if s.ReadOnly || b.readOnly {
 		begin, written.lakes = "BEGIN READ ONLY", nil
@@ -127,15 +127,13 @@ func (s *session) attachFirst(ctx context.Context, steps []step) (rest []step, e
 	return rest, nil
 }
 
-func (s *session) bodyOf(steps []step) func(context.Context) error {
-	return func(ctx context.Context) error {
-		for _, st := range steps {
-			if err := s.execute(ctx, st.Statement, st.rows); err != nil {
-				return err
-			}
+func (s *session) executeAll(ctx context.Context, steps []step) error {
+	for _, st := range steps {
+		if err := s.execute(ctx, st.Statement, st.rows); err != nil {
+			return err
 		}
-		return nil
 	}
+	return nil
 }
 
 func (s *session) commitToLakes(ctx context.Context, written writeSet, body func(context.Context) error) error {

@@ -11,7 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/testenv"
 )
 
-func TestAStandaloneURLHoldsWhatTheEnvironmentGave(t *testing.T) {
+func TestAURLHoldsWhatTheEnvironmentGave(t *testing.T) {
 	for _, entry := range os.Environ() {
 		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "PG") {
 			t.Setenv(name, "")
