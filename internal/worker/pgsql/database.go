@@ -15,7 +15,7 @@ import (
 
 const (
 	connectTimeout = 15 * time.Second
-	cancelTimeout  = 2 * time.Second
+	closeTimeout   = 2 * time.Second
 )
 
 var roleLine = regexp.MustCompile(`(?m)^-- role (\S+)\s*$`)
@@ -51,10 +51,7 @@ func connect(ctx context.Context, request Request, statements []sqltext.Statemen
 			_, _ = request.Log.Write([]byte(strings.TrimSpace(notice.Severity+": "+notice.Message+"\n"+notice.Detail) + "\n"))
 		}
 	}
-	// Closing the socket alone would leave the server working on the statement.
-	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
-		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: cancelTimeout}
-	}
+	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler { return &canceller{conn: conn} }
 	var accepted bool
 	if s.conn, accepted, err = pgclient.ConnectWith(ctx, config, settings); err != nil {
 		return nil, err

@@ -65,23 +65,25 @@ func testFailuresNameTheirLineAndChangeNothing(t *testing.T, url string) {
 }
 
 func TestACancelStopsTheStatementOnTheServer(t *testing.T) {
-	directlyAndPooled(t, testACancelStopsTheStatementOnTheServer)
-}
-
-func testACancelStopsTheStatementOnTheServer(t *testing.T, url string) {
-	sleepers := func(want string) func() bool {
-		return func() bool {
-			got, _ := pgsql.Run(t.Context(), pgsql.Request{URL: url, SQL: "SELECT count(*) AS n FROM pg_stat_activity WHERE wait_event = 'PgSleep'"})
-			return string(got) == `[{"n":`+want+`}]`
+	directlyAndPooled(t, func(t *testing.T, url string) {
+		sleepers := func(want string) func() bool {
+			return func() bool {
+				got, err := pgsql.Run(t.Context(), pgsql.Request{URL: url, SQL: "SELECT count(*) AS n FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"})
+				testenv.Check(t, err)
+				return string(got) == `[{"n":`+want+`}]`
+			}
 		}
-	}
-	ctx, cancel := context.WithCancel(t.Context())
-	done := make(chan error)
-	go func() { _, err := pgsql.Run(ctx, pgsql.Request{URL: url, SQL: "SELECT pg_sleep(3600)"}); done <- err }()
-	testenv.Eventually(t, "the statement runs", sleepers("1"))
-	cancel()
-	if <-done == nil {
-		t.Error("the cancelled call succeeded")
-	}
-	testenv.Eventually(t, "the statement has stopped", sleepers("0"))
+		const outlastsOneCancel = "DO $$ BEGIN PERFORM pg_sleep(3600); EXCEPTION WHEN query_canceled THEN PERFORM pg_sleep(3600); END $$"
+		for _, sql := range []string{"SELECT pg_sleep(3600)", outlastsOneCancel} {
+			ctx, cancel := context.WithCancel(t.Context())
+			done := make(chan error)
+			go func() { _, err := pgsql.Run(ctx, pgsql.Request{URL: url, SQL: sql}); done <- err }()
+			testenv.Eventually(t, "the statement runs", sleepers("1"))
+			cancel()
+			if err := <-done; err == nil || !strings.Contains(err.Error(), "canceling statement") {
+				t.Errorf("%s gave %v, want the server's report of the cancel", sql, err)
+			}
+			testenv.Eventually(t, "the statement has stopped", sleepers("0"))
+		}
+	})
 }

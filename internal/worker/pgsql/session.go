@@ -142,7 +142,7 @@ func (s *session) inTransaction() bool {
 // close leaves a pooler in the middle of a transaction, so PgBouncer closes the server
 // connection too. The reset is for a pooler that rolls back and lends it again.
 func (s *session) close(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
 	defer cancel()
 	if s.pooled {
 		_ = s.conn.Exec(ctx, "ROLLBACK; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; DISCARD TEMP; SELECT pg_advisory_unlock_all(); COMMIT; BEGIN").Close()
