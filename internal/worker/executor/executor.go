@@ -244,3 +244,19 @@ func (a *attempt) runOnce(ctx context.Context, args jobs.Args, calls *calls) (js
 		FetchesCalls: calls != nil, HasRecords: len(a.batches) > 0 && triggers.HoldsRecords(a.batches[0].Shape),
 	})
 }
+
+// subscriptions remembers the triggers of the deployment last asked about.
+type subscriptions struct {
+	mu         sync.Mutex
+	deployment string
+	matches    func(assets.Asset) bool
+}
+
+func (s *subscriptions) of(d *deploy.Deployment) func(assets.Asset) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.deployment != d.ID {
+		s.deployment, s.matches = d.ID, d.Subscriptions()
+	}
+	return s.matches
+}

@@ -5,13 +5,17 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
 
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/kinds"
+	"github.com/millrace/millrace/internal/protocol/email"
+	"github.com/millrace/millrace/internal/protocol/webhook"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
@@ -164,4 +168,42 @@ func keyText(key []byte) string {
 		}
 	}
 	return string(text)
+}
+
+// changeEvent gives a CDC change the arguments that Windmill passes, and its row of trigger_events.
+func changeEvent(adapter cdc.Adapter, c cdc.Change) event {
+	args := map[string]any{"transaction_type": c.Op, "schema_name": c.Schema, "table_name": c.Table, "row": c.Row, "old_row": c.Old}
+	row := map[string]any{
+		"_op": c.Op, "_lsn": c.LSN, "_committed_at": c.CommittedAt.Format(time.RFC3339Nano), "_ordinal": c.Ordinal,
+		"_unchanged": c.Unchanged, "_table": c.Schema + "." + c.Table,
+	}
+	maps.Copy(row, c.Row)
+	return event{
+		name: fmt.Sprintf("%s.%s %s, change %d of the commit at %s", c.Schema, c.Table, c.Op, c.Ordinal, adapter.FormatLSN(c.LSN)),
+		args: args, payload: args, extras: map[string]any{}, row: row, position: c.Position(),
+	}
+}
+
+// passCall gives an event the arguments of a webhook or an HTTP trigger.
+func passCall(e *event, record triggers.Record) error {
+	call, err := webhook.CallOf(record)
+	if err != nil {
+		return err
+	}
+	args, raw := call.Args()
+	e.args, e.payload = map[string]any{}, map[string]any{"body": call.Body(), "raw_string": nil}
+	for name, value := range args {
+		e.args[name] = value
+	}
+	if raw {
+		e.args["raw_string"], e.payload["raw_string"] = exactText(call.Payload), exactText(call.Payload)
+	}
+	e.legacy, e.extras, e.unprocessed = e.args, call.Details(), call.SkipPreprocessor
+	return nil
+}
+
+func (a *attempt) passMail(e *event, record triggers.Record) (err error) {
+	e.args, err = email.Args(record)
+	e.payload, e.extras = e.args, map[string]any{"trigger_path": strings.TrimSuffix(a.TriggerFile(), "."+assets.OnEmail)}
+	return err
 }

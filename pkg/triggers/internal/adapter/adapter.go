@@ -2,11 +2,15 @@
 package adapter
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // Unreachable is the fault of a server that does not answer, or has stopped answering.
@@ -50,4 +54,19 @@ func IsVariable(value string) bool { return strings.HasPrefix(value, "$var:") }
 func NeedsResync(trigger, cause, position string) *diagnostic.Diagnostic {
 	return diagnostic.NeedsResync.New(cause).
 		WithFixf("run %s to go on from %s, or %s to read from the start", diagnostic.Resync.On(trigger), position, diagnostic.ResyncFromStart.On(trigger))
+}
+
+// DialTimeout bounds opening a connection, and signing in on it.
+const DialTimeout = 10 * time.Second
+
+// TLS trusts the authority given in PEM, or the system's if that is empty. field names the resource.
+func TLS(field, authority string) (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if strings.TrimSpace(authority) != "" {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM([]byte(authority)) {
+			return nil, triggers.BadResource(field, "its certificate authority is not in PEM", "paste the whole certificate, from its BEGIN line to its END line")
+		}
+	}
+	return config, nil
 }
