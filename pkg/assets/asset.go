@@ -1,3 +1,6 @@
+// Package assets names the things that scripts read and write, parses the
+// annotations that wire scripts together, and orders scripts into a graph.
+// It does no I/O.
 package assets
 
 import (
@@ -5,6 +8,21 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+// Kind is a family of assets. The values are Windmill's.
+type Kind string
+
+// The kinds of asset.
+const (
+	Object    Kind = "s3object"
+	Lake      Kind = "ducklake"
+	DataTable Kind = "datatable"
+	Resource  Kind = "resource"
+	Volume    Kind = "volume"
+	Relation  Kind = "dbt"
 )
 
 // Names that stand in for one that is left out.
@@ -133,3 +151,39 @@ func (a Asset) Object() (storage, key string) {
 	storage, key, _ = strings.Cut(a.Path, "/")
 	return cmp.Or(storage, DefaultStorage), key
 }
+
+// PartitionToken stands for the partition that a run works on.
+const PartitionToken = "{partition}"
+
+// IsPattern reports whether the asset stands for many: it holds a glob (*, **, ? or [a-z]) or {partition}.
+func (a Asset) IsPattern() bool {
+	// The ? in a resource's path introduces a table.
+	return strings.Contains(a.Path, PartitionToken) || a.Kind != Resource && strings.ContainsAny(a.Path, "*?[")
+}
+
+// Matches reports whether concrete is the asset, or one of those that it stands for.
+// Only ** crosses a slash.
+func (a Asset) Matches(concrete Asset) bool {
+	if a == concrete {
+		return true
+	}
+	if a.Kind != concrete.Kind || !a.IsPattern() {
+		return false
+	}
+	// A pattern that is malformed as a glob is an ordinary name with a bracket in it.
+	matched, err := doublestar.Match(toGlob.Replace(a.Path), concrete.Path)
+	return matched && err == nil
+}
+
+// Overlaps reports whether some asset may be matched by both. Two patterns are
+// taken to overlap if one matches the other, or covers the whole folder that it is in.
+func (a Asset) Overlaps(b Asset) bool {
+	covers := func(a, b Asset) bool {
+		folder, whole := strings.CutSuffix(a.Path, "**")
+		return a.Matches(b) || whole && a.Kind == b.Kind && strings.HasPrefix(b.Path, folder)
+	}
+	return covers(a, b) || covers(b, a)
+}
+
+// toGlob also escapes what doublestar treats as special and DuckDB does not.
+var toGlob = strings.NewReplacer(PartitionToken, "?*", "{", `\{`, "}", `\}`, `\`, `\\`)

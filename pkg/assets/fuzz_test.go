@@ -5,8 +5,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/testenv/seed"
 	"github.com/millrace/millrace/pkg/assets"
 )
+
+func TestMain(m *testing.M) {
+	seed.Fix()
+	m.Run()
+}
 
 func FuzzAnnotations(f *testing.F) {
 	for _, line := range []string{

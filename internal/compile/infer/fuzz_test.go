@@ -1,10 +1,17 @@
 package infer_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/millrace/millrace/internal/compile/infer"
+	"github.com/millrace/millrace/internal/testenv/seed"
 )
+
+func TestMain(m *testing.M) {
+	seed.Fix()
+	m.Run()
+}
 
 func fuzzFacts(f *testing.F, read func(string) infer.Facts, seeds ...string) {
 	for _, seed := range seeds {
@@ -53,4 +60,14 @@ func FuzzTypeScript(f *testing.F) {
 
 func FuzzBash(f *testing.F) {
 	fuzzFacts(f, infer.Bash, "a=\"$1\"\nb=\"${3:-x}\" # c\r\n")
+}
+
+func FuzzExportLine(f *testing.F) {
+	f.Add("-- database f/p/db\n-- s3 prefix=/a/ storage=b format=csv\r\nSELECT 1")
+	f.Fuzz(func(t *testing.T, source string) {
+		export, fault := infer.ParseExport(source)
+		if fault != nil && (fault.Line < 1 || fault.Fix == "") || export != nil && !strings.Contains(strings.Split(source, "\n")[export.Line-1], "s3") {
+			t.Fatalf("%+v, %+v", export, fault)
+		}
+	})
 }

@@ -1,6 +1,7 @@
 package workspace_test
 
 import (
+	"context"
 	"encoding/json"
 	"maps"
 	"os"
@@ -148,5 +149,54 @@ func TestFaults(t *testing.T) {
 		if len(problems) != 1 || !strings.Contains(problems[0].String(), test.want) || problems[0].File != "f/a/"+test.file || problems[0].Fix == "" {
 			t.Errorf("%q: got %v, want %q", test.content, problems, test.want)
 		}
+	}
+}
+
+func TestJinjaThatNoArgumentWouldFillIsAnError(t *testing.T) {
+	for descriptor, want := range map[string]string{
+		`select: "tag:{{ day | lower }}"`:                        "select computes from day",
+		`exclude: [a, "tag:{{ 'x' ~ day }}"]`:                    "exclude computes from day",
+		`selector: "{% if day %}a{% endif %}"`:                   "selector computes from day",
+		`select: "{{ env_var('TAG') }}"`:                         "dbt does not read it as Jinja",
+		`select: "tag:{{ day"`:                                   "select computes from day",
+		`env: {A: "{{ day[:4] }}"}`:                              "A computes from day",
+		`profile: {schema: "{{ tenant | lower }}"}`:              "schema computes from tenant",
+		`vars: {a: "{{ 'dt=' ~ day }}"}`:                         "a computes from day",
+		`vars: {a: '{{ "}}" ~ day }}'}`:                          "a computes from day",
+		`vars: {a: "{% if day %}x{% endif %}"}`:                  "a computes from day",
+		`vars: {a: "{{ not day }}"}`:                             "a computes from day",
+		`vars: {a: "{{ env_var('A', day) }}"}`:                   "a computes from day",
+		`vars: {a: "{% for d in days %}{{ d[0] }}{% endfor %}"}`: "a computes from days",
+		`vars: {a: {b: ["{{ day.year }}"]}}`:                     "a computes from day",
+		`vars: {a: [{{ day }}]}`:                                 "a key must be a single value",
+
+		`{select: "tag:{{ day }}", exclude: ["{{- other -}}"], env: {A: '{"a": {"b": "{{day}}"}}'}}`:             "",
+		`vars: {a: "{{ env_var('day', default='{{ day }}') | as_number }} {{ var('day') }}"}`:                    "",
+		`vars: {a: "{%- if target.name == 'day' and var('x') is not defined %}1{% else %}{{ 1e3 }}{% endif %}"}`: "",
+		`vars: {a: "{% for k, v in var('x').items() %}{{ k ~ v ~ loop.index }}{% endfor %}"}`:                    "",
+		`vars: {a: "{{ (run_started_at - modules.datetime.timedelta(days=1)).year }} {{ dbt.type_string() }}"}`:  "",
+	} {
+		problems := parse("f/p/m__dbt/dbt_project.yml", "name: m", "f/p/m__dbt/wm_dbt.yaml", descriptor).Problems
+		if want == "" && len(problems) > 0 || want != "" && (len(problems) != 1 || !problems[0].IsError() || !strings.Contains(problems[0].Message, want)) {
+			t.Errorf("%s gave %v, want %q", descriptor, problems, want)
+		}
+	}
+}
+
+func TestWatchTellsASaveOfTheSettingsFromOneOfAScript(t *testing.T) {
+	for file, want := range map[string]bool{"millrace.yaml": true, "millrace.yml": true, "wmill.yaml": false, "f/p/a.sql": false} {
+		t.Run(file, func(t *testing.T) {
+			root := t.TempDir()
+			create(t, root, "f/p/a.sql", "SELECT 1")
+			watcher, err := workspace.Watch(root)
+			testenv.Check(t, err)
+			defer watcher.Close()
+			create(t, root, file, "saved")
+			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+			defer cancel()
+			if settingsChanged, err := watcher.Next(ctx); err != nil || settingsChanged != want {
+				t.Errorf("got %v and the error %v, want %v", settingsChanged, err, want)
+			}
+		})
 	}
 }

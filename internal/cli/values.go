@@ -4,9 +4,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/millrace/millrace/internal/app/program"
 	"github.com/millrace/millrace/internal/protocol/api"
@@ -69,4 +73,56 @@ func (a *app) setState(script string, value json.RawMessage) error {
 		}
 		return a.report(value, "The state of %s is now %s.", script, oneLine(string(value)))
 	})
+}
+
+func (a *app) variableCommand() *cobra.Command {
+	var secret bool
+	set := a.command("set <path>", "Set a variable to the text on standard input", "millrace variable set f/shop/api_token --secret < token.txt",
+		cobra.ExactArgs(1), func(args []string) error { return a.setVariable(args[0], secret) })
+	set.Flags().BoolVar(&secret, "secret", false, "seal the value, and mask it in logs, errors and results")
+	return group("variable", "Change the variables that scripts read", set)
+}
+
+func (a *app) setVariable(path string, secret bool) error {
+	value, err := a.readVariable()
+	if err != nil {
+		return err
+	}
+	return a.withDeployedTarget(hostOptions{}, func(t target) error {
+		set, err := t.SetVariable(a.ctx, path, api.Variable{Value: value, Secret: secret})
+		if err != nil {
+			return err
+		}
+		if set.Secret {
+			return a.report(set, "The secret %s is set.", oneLine(path))
+		}
+		return a.report(set, "The variable %s is set.", oneLine(path))
+	})
+}
+
+// readVariable takes no value from a terminal, which would show it.
+func (a *app) readVariable() (string, error) {
+	noValue := program.Usagef("no value was given").WithFix("pipe it in, or redirect a file with <")
+	if file, ok := a.stdin.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		return "", noValue
+	}
+	input, err := a.readInput(api.ValueLimit)
+	switch {
+	case err != nil:
+		return "", err
+	case len(input) == 0:
+		return "", noValue
+	case !utf8.Valid(input):
+		return "", program.Usagef("the value is not UTF-8 text").WithFix("encode it, for instance with base64")
+	}
+	return strings.TrimSuffix(strings.TrimSuffix(string(input), "\n"), "\r"), nil
+}
+
+// readInput reads standard input, which may have no end.
+func (a *app) readInput(limit int) ([]byte, error) {
+	input, err := io.ReadAll(io.LimitReader(a.stdin, int64(limit)+1))
+	if len(input) > limit {
+		return nil, program.Usagef("the input is over %d MiB", limit>>20).WithFix("put bulk data in an object")
+	}
+	return input, err
 }
