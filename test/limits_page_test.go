@@ -36,7 +36,7 @@ func TestTheLimitsPageHasTheCodesFigures(t *testing.T) {
 	want := map[string]int64{"the headers of a request": http.DefaultMaxHeaderBytes}
 	for row, constant := range map[string]string{
 		"a script, or a query":                                                                "internal/compile/deploy.MaxScriptBytes",
-		"a query whose column lineage is inferred":                                            "internal/compile/columns.longestTraced",
+		"a query whose column lineage is inferred":                                            "internal/compile/columns.maxTracedBytes",
 		"brackets within brackets, in SQL":                                                    "internal/sql/sqltext.maxNesting",
 		"levels of syntax, in Python or TypeScript":                                           "internal/compile/infer.maxNesting",
 		"a YAML or JSON file, as written and with its aliases written out":                    "internal/config/yamltext.maxBytes",
