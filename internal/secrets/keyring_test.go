@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/internal/secrets"
+	"github.com/millrace/millrace/internal/testenv"
 )
 
 func keyring(t *testing.T, file string, letters ...string) *secrets.Keyring {
@@ -17,10 +18,7 @@ func keyring(t *testing.T, file string, letters ...string) *secrets.Keyring {
 		letters[i] = base64.StdEncoding.EncodeToString([]byte(strings.Repeat(letter, 32)))
 	}
 	t.Setenv(secrets.KeysVariable, strings.Join(letters, ", "))
-	keys, err := secrets.Load(file)
-	if err != nil {
-		t.Fatal(err)
-	}
+	keys := testenv.Must(secrets.Load(file))
 	return keys
 }
 

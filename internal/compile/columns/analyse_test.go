@@ -11,8 +11,7 @@ import (
 )
 
 func TestAnAnalysisThatRunsOutOfTimeSaysWhatItLeft(t *testing.T) {
-	s, err := settings.Load(t.TempDir(), "")
-	testenv.Check(t, err)
+	s := testenv.Must(settings.Load(t.TempDir(), ""))
 	files := map[string][]byte{}
 	for _, name := range []string{"a", "b", "c"} {
 		files["f/p/"+name+".sql"] = []byte("-- pipeline\n-- materialize ducklake://main/" + name + "\nFROM range(levenshtein(repeat('a', 1 << 20), repeat('b', 1 << 20)))")

@@ -18,8 +18,7 @@ func table(name string) assets.Asset { return assets.NewTable(assets.Lake, "main
 // analyse makes each script the node that materializes the table of its name. The text follows the name on the materialize line.
 func analyse(t *testing.T, scripts map[string]string) columns.Analysis {
 	t.Helper()
-	s, err := settings.Load(t.TempDir(), "")
-	testenv.Check(t, err)
+	s := testenv.Must(settings.Load(t.TempDir(), ""))
 	files := map[string][]byte{"f/p/lib.sql": []byte("-- macros\nCREATE MACRO cents(x) AS x * 100;")}
 	for name, text := range scripts {
 		if !strings.HasPrefix(text, "-- pipeline") {

@@ -21,8 +21,7 @@ type files map[string]string
 
 func compile(t testing.TB, texts files, changes ...func(*settings.Settings)) *deploy.Deployment {
 	t.Helper()
-	s, err := settings.Load(t.TempDir(), "")
-	testenv.Check(t, err)
+	s := testenv.Must(settings.Load(t.TempDir(), ""))
 	for _, change := range changes {
 		change(s)
 	}
@@ -201,8 +200,7 @@ func TestDeploymentIsRepeatableAndSurvivesJSON(t *testing.T) {
 		"f/p/r.resource.yaml": "value: {a: 1}",
 	}
 	d := compile(t, texts)
-	encoded, err := json.Marshal(d)
-	testenv.Check(t, err)
+	encoded := testenv.Must(json.Marshal(d))
 	var decoded deploy.Deployment
 	testenv.Check(t, json.Unmarshal(encoded, &decoded))
 	stored := cmpopts.IgnoreUnexported(diagnostic.Diagnostic{})

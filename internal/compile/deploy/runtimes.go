@@ -43,10 +43,11 @@ func (c *compiler) postgreSQLFacts(u *unit) infer.Facts {
 			databases = append(databases, database)
 		}
 	}
-	facts := infer.PostgreSQL(u.source)
+	database := ""
 	if databases = slices.Compact(databases); len(databases) == 1 {
-		facts = infer.PostgreSQLOn(databases[0], u.source)
+		database = databases[0]
 	}
+	facts := infer.PostgreSQL(database, u.source)
 	switch export, fault := infer.ParseExport(u.source); {
 	case fault != nil:
 		c.fail(u, fault.Line, fault.Message, fault.Fix)

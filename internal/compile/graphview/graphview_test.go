@@ -17,8 +17,7 @@ import (
 
 func compile(t *testing.T, texts map[string]string) *deploy.Deployment {
 	t.Helper()
-	s, err := settings.Load(t.TempDir(), "")
-	testenv.Check(t, err)
+	s := testenv.Must(settings.Load(t.TempDir(), ""))
 	files := map[string][]byte{}
 	for name, text := range texts {
 		files[name] = []byte("-- pipeline\n" + text)
@@ -102,10 +101,8 @@ ATTACH 'datatable' AS pg; FROM ducklake.main.t`})
 				{"trigger_kind": "webhook", ` + script + `},
 				{"trigger_kind": "asset", ` + script + `, "asset_kind": "s3object", "asset_path": "unknown/a.csv"}]}`,
 	} {
-		analysis, err := columns.Analyse(t.Context(), d, nil, nil)
-		testenv.Check(t, err)
-		got, err := json.Marshal(graphview.JSON(d, folder, analysis.Lineage))
-		testenv.Check(t, err)
+		analysis := testenv.Must(columns.Analyse(t.Context(), d, nil, nil))
+		got := testenv.Must(json.Marshal(graphview.JSON(d, folder, analysis.Lineage)))
 		if diff := cmp.Diff(decode(t, want), decode(t, string(got))); diff != "" {
 			t.Errorf("%s:\n%s", folder, diff)
 		}

@@ -40,7 +40,7 @@ func FuzzDuckDB(f *testing.F) {
 }
 
 func FuzzPostgreSQL(f *testing.F) {
-	fuzzFacts(f, infer.PostgreSQL, "-- database datatable://main:s\n-- $1 a (int) = 2\nSET search_path = a, b; DO $$ BEGIN DELETE FROM t USING u; TRUNCATE v; END $$")
+	fuzzFacts(f, readPostgreSQL, "-- database datatable://main:s\n-- $1 a (int) = 2\nSET search_path = a, b; DO $$ BEGIN DELETE FROM t USING u; TRUNCATE v; END $$")
 }
 
 func FuzzPython(f *testing.F) {

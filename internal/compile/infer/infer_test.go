@@ -92,14 +92,16 @@ func TestDuckDBStatements(t *testing.T) {
 	})
 }
 
+func readPostgreSQL(source string) infer.Facts { return infer.PostgreSQL("", source) }
+
 func TestPostgreSQL(t *testing.T) {
 	const body = "-- $2 cap (int)\n-- $1 day\nWITH gone AS (DELETE FROM a RETURNING *) INSERT INTO s.b SELECT * FROM gone, c FOR UPDATE"
-	checkSummaries(t, infer.PostgreSQL, "", [][2]string{
+	checkSummaries(t, readPostgreSQL, "", [][2]string{
 		{"-- database datatable://crm\n" + body, "r:datatable://crm/c w:datatable://crm/a w:datatable://crm/s.b"},
 		{body, "?"},
 		{"-- database f/a/db\nDO $$ BEGIN IF true THEN DELETE FROM a; ELSE TRUNCATE b; END IF; PERFORM 1 FOR UPDATE; END $$", "w:$res:f/a/db?table=a w:$res:f/a/db?table=b"},
 	})
-	if diff := cmp.Diff([]infer.Param{{Name: "day"}, {Name: "cap", Type: "int"}, {Name: "database"}}, infer.PostgreSQL(body).Params); diff != "" {
+	if diff := cmp.Diff([]infer.Param{{Name: "day"}, {Name: "cap", Type: "int"}, {Name: "database"}}, readPostgreSQL(body).Params); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -212,8 +214,7 @@ func TestCheckSyntax(t *testing.T) {
 	for _, test := range tests {
 		sources = append(sources, test.source)
 	}
-	problems, err := infer.CheckSyntax(sources)
-	testenv.Check(t, err)
+	problems := testenv.Must(infer.CheckSyntax(sources))
 	for i, test := range tests {
 		var lines []int
 		for _, problem := range problems[i] {

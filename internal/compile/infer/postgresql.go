@@ -41,16 +41,11 @@ func databaseStore(text string) resolve.Database {
 	return resolve.Database{Kind: assets.Resource, Name: strings.TrimPrefix(strings.TrimPrefix(text, "$res:"), "res://")}
 }
 
-// PostgreSQL reads a PostgreSQL script. Its tables are assets only if a `-- database` line says where they are.
-func PostgreSQL(source string) Facts { return PostgreSQLOn("", source) }
-
-// PostgreSQLOn reads a script that is given a database, over which its own `-- database` line wins.
-func PostgreSQLOn(database, source string) Facts {
+// PostgreSQL reads a PostgreSQL script that is given a database, over which its own `-- database` line wins.
+// With neither, its tables are not assets.
+func PostgreSQL(database, source string) Facts {
 	own, line := DatabaseLine(source)
-	if own != "" {
-		database = own
-	}
-	current := databaseStore(database)
+	current := databaseStore(cmp.Or(own, database))
 	facts := readSQL(source, resolve.Scope{}, &current)
 	if own == "" {
 		facts.Params = append(facts.Params, Param{Name: DatabaseArgument})

@@ -188,8 +188,7 @@ func TestWatchTellsASaveOfTheSettingsFromOneOfAScript(t *testing.T) {
 		t.Run(file, func(t *testing.T) {
 			root := t.TempDir()
 			create(t, root, "f/p/a.sql", "SELECT 1")
-			watcher, err := workspace.Watch(root)
-			testenv.Check(t, err)
+			watcher := testenv.Must(workspace.Watch(root))
 			defer watcher.Close()
 			create(t, root, file, "saved")
 			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)

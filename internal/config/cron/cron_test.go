@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/config/cron"
+	"github.com/millrace/millrace/internal/testenv"
 )
 
 func TestNext(t *testing.T) {
@@ -22,10 +23,7 @@ func TestNext(t *testing.T) {
 		{"hourly keeps its pace", "0 0 * * * *", "America/New_York", "2026-11-01T04:00:00Z 2026-11-01T05:00:00Z 2026-11-01T06:00:00Z 2026-11-01T07:00:00Z"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			schedule, err := cron.Parse(test.expr, test.zone)
-			if err != nil {
-				t.Fatal(err)
-			}
+			schedule := testenv.Must(cron.Parse(test.expr, test.zone))
 			firings := strings.Fields(test.firings)
 			at, _ := time.Parse(time.RFC3339, firings[0])
 			for _, want := range firings[1:] {

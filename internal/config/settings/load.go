@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -42,9 +43,7 @@ func Load(root, configFile string) (*Settings, error) {
 		slices.SortFunc(r.problems, diagnostic.Compare)
 		return nil, diagnostic.List(r.problems)
 	}
-	if s.History == "" {
-		s.History = historyBeside(s.Lakes[DefaultLake].Catalog)
-	}
+	s.History = cmp.Or(s.History, historyBeside(s.Lakes[DefaultLake].Catalog))
 	return s, nil
 }
 

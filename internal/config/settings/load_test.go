@@ -26,8 +26,7 @@ func write(t *testing.T, name, content string) (folder string) {
 func TestDefaults(t *testing.T) {
 	for _, name := range []string{"unrelated.txt", "millrace.yaml"} {
 		root := write(t, name, "# nothing\n")
-		s, err := settings.Load(root, "")
-		testenv.Check(t, err)
+		s := testenv.Must(settings.Load(root, ""))
 		state := filepath.Join(root, ".millrace")
 		want := settings.Lake{Catalog: state + "/lake/main.sqlite", Storage: "default", Path: "lake/main"}
 		if s.Lakes["main"] != want || s.Storages["default"].Path != state+"/storage" || s.History != state+"/lake/history.sqlite" || s.Workspace != "default" {
@@ -57,8 +56,7 @@ variables:
 retention: {runs: 2d}
 limits: {engine_memory: 2GiB, upload: 512MB, requests_per_second: 40}
 `, "\n", "\r\n"))
-	got, err := settings.Load("/work space", filepath.Join(folder, "prod.yml"))
-	testenv.Check(t, err)
+	got := testenv.Must(settings.Load("/work space", filepath.Join(folder, "prod.yml")))
 	cold := settings.Storage{Bucket: "old", Prefix: "raw", Region: "r", Endpoint: "http://127.0.0.1:1", AccessKey: "k", SecretKey: "a: #b"}
 	colder := cold
 	colder.Bucket = "older"
@@ -99,8 +97,7 @@ lakes:
   c: {storage: file, path: same}
 `), 0o600)
 	testenv.Check(t, err)
-	s, err := settings.Load(root, "")
-	testenv.Check(t, err)
+	s := testenv.Must(settings.Load(root, ""))
 	delete(s.Storages, "default")
 	want := map[string]settings.Storage{
 		"real":     {Service: settings.Azure, Account: "acme", Bucket: "raw", SecretKey: "aGk=", Prefix: "p"},
@@ -177,8 +174,7 @@ func TestMissingConfigFile(t *testing.T) {
 }
 
 func TestNotConfiguredSaysWhatToAddAndWhoCan(t *testing.T) {
-	s, err := settings.Load(t.TempDir(), "")
-	testenv.Check(t, err)
+	s := testenv.Must(settings.Load(t.TempDir(), ""))
 	for asset, want := range map[assets.Asset]string{
 		assets.NewObject("landing", "a.csv"):           "write s3:///landing/a.csv",
 		assets.NewTable(assets.Lake, "mian", "", "t"):  `did you mean "main"?`,

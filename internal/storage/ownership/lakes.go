@@ -205,7 +205,11 @@ func (l *Lakes) Bind(ctx context.Context, f Lake) error {
 		return nil
 	}
 	if f.inFolder == nil || !f.inFolder.Same(f.Binding) {
-		if err := l.writeMarker(ctx, f); err != nil {
+		folder, err := l.Folder(ctx, f.Name)
+		if err == nil {
+			err = folder.WriteJSON(ctx, MarkerPrefix+f.ID, f.Binding)
+		}
+		if err != nil {
 			return fmt.Errorf("write the marker file of the lake %s: %w", f.Name, err)
 		}
 	}
@@ -217,14 +221,6 @@ func (l *Lakes) Bind(ctx context.Context, f Lake) error {
 		return err
 	}
 	return l.ReadCatalog(ctx, f.Name, func(c *catalog.Catalog) error { return c.Bind(ctx, string(data)) })
-}
-
-func (l *Lakes) writeMarker(ctx context.Context, f Lake) error {
-	folder, err := l.Folder(ctx, f.Name)
-	if err != nil {
-		return err
-	}
-	return folder.WriteJSON(ctx, MarkerPrefix+f.ID, f.Binding)
 }
 
 // Same reports whether recording one binding in the place of the other would change nothing that counts.

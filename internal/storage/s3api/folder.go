@@ -3,7 +3,6 @@ package s3api
 import (
 	"context"
 	"io"
-	"strings"
 	"sync"
 	"time"
 
@@ -64,11 +63,7 @@ func (f *LakeFolder) Read(ctx context.Context, object assets.Asset, offset, leng
 
 // List implements Objects.
 func (f *LakeFolder) List(ctx context.Context, _, prefix string) ([]storage.Info, error) {
-	found, err := f.Store.List(ctx, f.Prefix+prefix)
-	for i := range found {
-		found[i].Key = strings.TrimPrefix(found[i].Key, f.Prefix)
-	}
-	return found, err
+	return storage.Folder{Store: f.Store, Prefix: f.Prefix}.List(ctx, prefix)
 }
 
 // Write implements Objects.

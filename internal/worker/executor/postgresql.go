@@ -71,7 +71,7 @@ func (a *attempt) chooseDatabase(ctx context.Context, request *pgsql.Request) er
 
 // useDatabase points a request at a data table or a resource, and notes what it would write there.
 func (a *attempt) useDatabase(ctx context.Context, name string, request *pgsql.Request) error {
-	for _, use := range infer.PostgreSQLOn(name, request.SQL).Uses {
+	for _, use := range infer.PostgreSQL(name, request.SQL).Uses {
 		if use.Access == infer.Write {
 			a.assumeWrite(use.Asset)
 		}
