@@ -26,7 +26,7 @@ const abortedReportTimeout = 2 * time.Second
 // handle claims, runs and reports a job. The job is acknowledged last, so after a crash at
 // any point it is delivered again, and the attempt is logged as lost.
 func (w *Worker) handle(delivery *queue.Delivery, slot *Slot) {
-	defer w.keepProgress(delivery)()
+	defer w.keepInProgress(delivery)()
 	attempt := delivery.Job.Attempt
 	if delivery.Redelivered {
 		// If the attempt was never claimed this is refused, and the claim below goes ahead.
@@ -85,8 +85,8 @@ func (w *Worker) acknowledge(delivery *queue.Delivery, report error) {
 	}
 }
 
-// keepProgress keeps the job from being delivered again, until stop is called.
-func (w *Worker) keepProgress(delivery *queue.Delivery) (stop func()) {
+// keepInProgress keeps the job from being delivered again, until stop is called.
+func (w *Worker) keepInProgress(delivery *queue.Delivery) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var reporting sync.WaitGroup
 	reporting.Go(func() {

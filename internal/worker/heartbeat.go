@@ -31,8 +31,8 @@ func (w *Worker) awaitReady(ctx context.Context) bool {
 	}
 }
 
-// keepHeartbeat sends heartbeats. The leader checks the worker's settings in each, and replies with any cancels that the worker missed.
-func (w *Worker) keepHeartbeat(ctx, pulling context.Context) {
+// sendHeartbeats runs until ctx ends. The leader checks the worker's settings in each, and replies with any cancels that the worker missed.
+func (w *Worker) sendHeartbeats(ctx, pulling context.Context) {
 	beat := leader.Heartbeat{Worker: w.Name, Installation: w.Installation, Slots: w.Slots}
 	for {
 		beat.Tags, beat.Running, beat.Draining = w.servedTags(), w.claimed(), pulling.Err() != nil

@@ -113,7 +113,7 @@ func (w *Worker) Run(ctx context.Context) error {
 
 	beating, stopBeating := context.WithCancel(context.WithoutCancel(ctx))
 	var heartbeat, work sync.WaitGroup
-	heartbeat.Go(func() { w.keepHeartbeat(beating, ctx) })
+	heartbeat.Go(func() { w.sendHeartbeats(beating, ctx) })
 	for pulled := map[string]bool{}; ctx.Err() == nil; {
 		for _, tag := range w.servedTags() {
 			if !pulled[tag] {

@@ -72,7 +72,7 @@ func (s *Ranges) Add(r Range) {
 			s.latest = map[string]int{}
 		}
 		s.latest[r.History], s.touched = len(s.List), len(s.List)
-		s.List = append(s.List, Range{History: r.History, Intervals: append([]Interval(nil), r.Intervals...), Since: r.Since, Until: r.Until})
+		s.List = append(s.List, Range{History: r.History, Intervals: slices.Clone(r.Intervals), Since: r.Since, Until: r.Until})
 		return
 	}
 	s.touched = i

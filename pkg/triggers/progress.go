@@ -140,25 +140,25 @@ type deduplicator struct {
 }
 
 func newDeduplicator(p Progress) *deduplicator {
-	m := &deduplicator{offsets: map[string]int64{}, last: map[string]Fingerprint{}, logged: map[string]bool{}, recent: map[string]bool{}}
-	maps.Copy(m.last, p.Last)
-	maps.Copy(m.offsets, p.Offsets)
+	d := &deduplicator{offsets: map[string]int64{}, last: map[string]Fingerprint{}, logged: map[string]bool{}, recent: map[string]bool{}}
+	maps.Copy(d.last, p.Last)
+	maps.Copy(d.offsets, p.Offsets)
 	ids := slices.Clone(p.Seen)
 	for _, u := range p.Unconfirmed {
 		ids = append(ids, u.IDs...)
 	}
 	for id := range slices.Chunk(ids, digestSize) {
-		m.logged[string(id)] = true
+		d.logged[string(id)] = true
 	}
-	return m
+	return d
 }
 
 // newRecords gives the records that a script is to get. It copies the list only if that is not all of them.
-func (m *deduplicator) newRecords(records []Record, step *Step) (fresh []Record) {
+func (d *deduplicator) newRecords(records []Record, step *Step) (fresh []Record) {
 	newest := map[string]*Record{}
 	for i := range records {
 		r := &records[i]
-		if !m.isNew(r, step) {
+		if !d.isNew(r, step) {
 			continue
 		}
 		// Without a stream partition, a record that is sent again may come after later ones.
@@ -178,31 +178,31 @@ func (m *deduplicator) newRecords(records []Record, step *Step) (fresh []Record)
 		}
 	}
 	for key, r := range newest {
-		if r.StreamPartition != "" || r.Time.UnixMicro() >= m.last[key].Time {
-			m.last[key] = r.Fingerprint()
-			step.Last[key] = m.last[key]
+		if r.StreamPartition != "" || r.Time.UnixMicro() >= d.last[key].Time {
+			d.last[key] = r.Fingerprint()
+			step.Last[key] = d.last[key]
 		}
 	}
 	return fresh
 }
 
 // isNew reports whether a record is new, and if so adds it to the step.
-func (m *deduplicator) isNew(r *Record, step *Step) bool {
+func (d *deduplicator) isNew(r *Record, step *Step) bool {
 	switch {
 	case r.StreamPartition != "" && r.Offset != nil:
-		if last, known := m.offsets[r.StreamPartition]; known && *r.Offset <= last {
+		if last, known := d.offsets[r.StreamPartition]; known && *r.Offset <= last {
 			return false
 		}
-		m.offsets[r.StreamPartition], step.Offsets[r.StreamPartition] = *r.Offset, *r.Offset
+		d.offsets[r.StreamPartition], step.Offsets[r.StreamPartition] = *r.Offset, *r.Offset
 	case r.ID != "":
 		id := string(r.Digest())
-		if m.logged[id] || m.recent[id] || m.older[id] {
+		if d.logged[id] || d.recent[id] || d.older[id] {
 			return false
 		}
-		if len(m.recent) == recentLimit {
-			m.older, m.recent = m.recent, map[string]bool{}
+		if len(d.recent) == recentLimit {
+			d.older, d.recent = d.recent, map[string]bool{}
 		}
-		m.recent[id], step.IDs = true, append(step.IDs, id...)
+		d.recent[id], step.IDs = true, append(step.IDs, id...)
 	}
 	return true
 }

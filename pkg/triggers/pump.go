@@ -100,24 +100,24 @@ type pumpRun struct {
 	conn Conn
 	sink Sink
 	seen *deduplicator
-	// stepped is set once the last step is this connection's. It has then been acknowledged, or the connection would have ended.
-	stepped bool
+	// handedOff is set once the last step is this connection's. It has then been acknowledged, or the connection would have ended.
+	handedOff bool
 	// buffer is the emptied list of the round before.
 	buffer []Record
 }
 
 // round takes records from receipt to acknowledgement.
-func (f *pumpRun) round(ctx context.Context) error {
-	got, ended := f.gather(ctx)
-	f.buffer = got.Records
-	defer clear(f.buffer)
+func (r *pumpRun) round(ctx context.Context) error {
+	got, ended := r.gather(ctx)
+	r.buffer = got.Records
+	defer clear(r.buffer)
 	if len(got.Records)+len(got.Gaps) == 0 {
 		return ended
 	}
 	// Some brokers cannot send a record again, so what has been received is handed off whatever happens.
 	finishing, cancel := withGracePeriod(ctx, shutdownTimeout)
 	defer cancel()
-	if err := f.handOff(finishing, got); err != nil {
+	if err := r.handOff(finishing, got); err != nil {
 		return err
 	}
 	if ended != nil && ctx.Err() == nil || len(got.Records) == 0 {
@@ -125,21 +125,21 @@ func (f *pumpRun) round(ctx context.Context) error {
 	}
 	acknowledging, cancel := context.WithTimeout(finishing, callTimeout)
 	defer cancel()
-	if err := f.conn.Ack(acknowledging, got.Records); err != nil {
+	if err := r.conn.Ack(acknowledging, got.Records); err != nil {
 		return fmt.Errorf("acknowledge: %w", err)
 	}
 	return ended
 }
 
 // gather waits for a first record, and then for the limits. It returns what it has beside any error.
-func (f *pumpRun) gather(ctx context.Context) (got Poll, err error) {
+func (r *pumpRun) gather(ctx context.Context) (got Poll, err error) {
 	waiting, size := ctx, int64(0)
-	got.Records = f.buffer[:0]
+	got.Records = r.buffer[:0]
 	// Near the limit it skips a poll that might not fit, since the few records too many would be a batch of their own.
-	for margin := 1; len(got.Records)+margin <= f.Limits.MaxRecords && size < f.Limits.MaxBytes && !got.Full && len(got.Gaps) == 0; {
-		poll, err := f.conn.Receive(waiting)
+	for margin := 1; len(got.Records)+margin <= r.Limits.MaxRecords && size < r.Limits.MaxBytes && !got.Full && len(got.Gaps) == 0; {
+		poll, err := r.conn.Receive(waiting)
 		got = Poll{Records: append(got.Records, poll.Records...), Gaps: poll.Gaps, Full: poll.Full}
-		margin = max(margin, min(len(poll.Records), f.Limits.MaxRecords/10))
+		margin = max(margin, min(len(poll.Records), r.Limits.MaxRecords/10))
 		for i := range poll.Records {
 			size += poll.Records[i].size()
 		}
@@ -151,7 +151,7 @@ func (f *pumpRun) gather(ctx context.Context) (got Poll, err error) {
 		}
 		if waiting == ctx && len(got.Records) > 0 {
 			var cancel context.CancelFunc
-			waiting, cancel = context.WithTimeout(ctx, f.Limits.MaxWait)
+			waiting, cancel = context.WithTimeout(ctx, r.Limits.MaxWait)
 			defer cancel()
 		}
 	}
@@ -166,23 +166,23 @@ func (r *Record) size() int64 {
 	return int64(size)
 }
 
-func (f *pumpRun) handOff(ctx context.Context, got Poll) error {
-	step := Step{Offsets: map[string]int64{}, Last: map[string]Fingerprint{}, Notices: got.Gaps, Confirms: f.stepped}
-	fresh := f.seen.newRecords(got.Records, &step)
+func (r *pumpRun) handOff(ctx context.Context, got Poll) error {
+	step := Step{Offsets: map[string]int64{}, Last: map[string]Fingerprint{}, Notices: got.Gaps, Confirms: r.handedOff}
+	fresh := r.seen.newRecords(got.Records, &step)
 	if len(fresh)+len(step.Offsets)+len(step.Notices) == 0 {
 		return nil
 	}
 	var batches []Batch
 	for len(fresh) > 0 {
-		count := f.Limits.fit(fresh)
-		batch, err := StoreRecords(ctx, f.sink, f.Trigger, fresh[:count])
+		count := r.Limits.fit(fresh)
+		batch, err := StoreRecords(ctx, r.sink, r.Trigger, fresh[:count])
 		if err != nil {
 			return err
 		}
 		batches, fresh = append(batches, batch), fresh[count:]
 	}
-	f.stepped = true
-	return f.sink.HandOff(ctx, step, batches...)
+	r.handedOff = true
+	return r.sink.HandOff(ctx, step, batches...)
 }
 
 // fit is how many of the records make one batch. A record over the limit makes one alone.

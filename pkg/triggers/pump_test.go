@@ -228,7 +228,7 @@ func TestNoFailureLosesOrDoublesARecordThatCanBeRecognised(t *testing.T) {
 		var want []string
 		for i := range rapid.IntRange(1, 30).Draw(rt, "records") {
 			r := Record{Payload: fmt.Append(nil, i), Filtered: rapid.IntRange(0, 5).Draw(rt, "filter") == 0}
-			if r.StreamPartition = rapid.SampledFrom([]string{"", "a", "b"}).Draw(rt, "lane"); r.StreamPartition == "" {
+			if r.StreamPartition = rapid.SampledFrom([]string{"", "a", "b"}).Draw(rt, "stream partition"); r.StreamPartition == "" {
 				r.ID = "reused"
 			} else {
 				r.Offset = new(int64(i))

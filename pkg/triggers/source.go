@@ -58,7 +58,7 @@ type Batch struct {
 	Whole bool `json:"whole,omitempty"`
 }
 
-// Status is how a connected source stands.
+// Status is what a connected source reports: its position, lag and faults.
 type Status struct {
 	Position string `json:"position,omitempty"`
 	// Lag is how many records, and LagBytes how many bytes, the system has yet to send, where it can tell.

@@ -151,11 +151,11 @@ func (h *host) stop() (err error) {
 }
 
 // Prepare starts the interpreters that the scripts need while the request is being logged.
-func (h *host) Prepare(d *deploy.Deployment, scripts []*deploy.Script) {
+func (h *host) Prepare(_ *deploy.Deployment, scripts []*deploy.Script) {
 	if slices.ContainsFunc(scripts, func(s *deploy.Script) bool { return s.Language == deploy.DuckDB }) {
 		h.Engines.Warm()
 	}
-	h.Runners.Warm(d, scripts)
+	h.Runners.Warm(scripts)
 }
 
 // Root implements operations.Host.

@@ -67,13 +67,13 @@ func (c *catalog) server(ctx context.Context, slotName string) (s server, err er
 
 type publication struct {
 	Insert, Update, Delete, Truncate, ViaRoot, Owned, Generated bool
-	Tables                                                      []published
+	Tables                                                      []publishedTable
 }
 
-// published is a table's place in a publication.
-type published struct {
+// publishedTable is a table's place in a publication.
+type publishedTable struct {
 	OID uint32
-	// Entry is another if the table has been taken out and put back.
+	// Entry is the oid of its pg_publication_rel row, or else the publication's. It changes if the table is taken out and put back.
 	Entry   string
 	Columns []string
 	Filter  string
@@ -81,13 +81,13 @@ type published struct {
 	Stored bool
 }
 
-func (p *publication) find(oid uint32) (published, bool) {
+func (p *publication) find(oid uint32) (publishedTable, bool) {
 	if p == nil {
-		return published{}, false
+		return publishedTable{}, false
 	}
-	i := slices.IndexFunc(p.Tables, func(t published) bool { return t.OID == oid })
+	i := slices.IndexFunc(p.Tables, func(t publishedTable) bool { return t.OID == oid })
 	if i < 0 {
-		return published{}, false
+		return publishedTable{}, false
 	}
 	return p.Tables[i], true
 }
@@ -165,8 +165,8 @@ func (r *relation) attribute(name string) (attribute, bool) {
 	return r.Attributes[i], true
 }
 
-// files changes whenever the table is truncated or rewritten.
-func (r *relation) files() string {
+// filesDigest changes whenever the table is truncated or rewritten.
+func (r *relation) filesDigest() string {
 	var files []uint32
 	for _, l := range r.Leaves {
 		files = append(files, l.File)

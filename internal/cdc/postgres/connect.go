@@ -49,7 +49,7 @@ func configure(value triggers.Spec) (*pgx.ConnConfig, error) {
 	if err := r.Configure(&config.Config); err != nil {
 		return nil, resourceFault(err.Error(), "paste the whole PEM text, with its BEGIN and END lines")
 	}
-	config.ConnectTimeout, config.AfterConnect = connectTimeout, liftTimeouts
+	config.ConnectTimeout, config.AfterConnect = connectTimeout, disableTimeouts
 	maps.Copy(config.RuntimeParams, sessionSettings)
 	// Closing the socket alone would leave the server copying, or waiting to make a slot.
 	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
@@ -108,10 +108,10 @@ func explain(err error) error {
 
 func quoteName(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
 
-// liftTimeouts undoes the timeouts of the server, the database and the role that would cut a copy or the stream.
+// disableTimeouts undoes the timeouts of the server, the database and the role that would cut a copy or the stream.
 // They go by pg_settings, since a server refuses a connection that names one which its version lacks.
 // wal_sender_timeout is what frees the slot from a reader that has frozen, so it is only kept well above statusEvery.
-func liftTimeouts(ctx context.Context, conn *pgconn.PgConn) error {
+func disableTimeouts(ctx context.Context, conn *pgconn.PgConn) error {
 	return conn.Exec(ctx, `
 		SELECT set_config(name, CASE name WHEN 'wal_sender_timeout' THEN '3s' ELSE '0' END, false) FROM pg_settings
 		WHERE name IN ('transaction_timeout', 'idle_session_timeout', 'lock_timeout', 'tcp_user_timeout') AND setting <> '0'

@@ -136,7 +136,7 @@ func (s *session) findCommit(ctx context.Context, want *commit) (found bool, err
 		}
 		switch message := message.(type) {
 		case *pgproto3.CopyData:
-			wal, alive, err := unwrap(message.Data)
+			wal, alive, err := parseCopyData(message.Data)
 			var first pglogrepl.Message
 			if wal != nil {
 				first, err = pglogrepl.Parse(wal)

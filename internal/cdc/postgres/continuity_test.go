@@ -58,25 +58,19 @@ func (s *sink) end(fault *diagnostic.Diagnostic) {
 
 func TestAStateWithoutEvidenceIsTakenAsItStandsAndGuardedFromThenOn(t *testing.T) {
 	server := testenv.OwnPostgres(t)
-	succeed := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	exec := func(sql string) {
 		t.Helper()
 		conn, err := pgx.Connect(t.Context(), "postgres://postgres@"+server.Address+"/postgres")
-		succeed(err)
+		testenv.Check(t, err)
 		_, err = conn.Exec(t.Context(), sql)
-		succeed(errors.Join(err, conn.Close(t.Context())))
+		testenv.Check(t, errors.Join(err, conn.Close(t.Context())))
 	}
 	host, port, _ := net.SplitHostPort(server.Address)
 	source, err := postgres.Adapter{}.Open([]cdc.Subscriber{{
 		File: []byte(`{"postgres_resource_path": "f/db", "publication_name": "lake", "replication_slot_name": "lake", "tables": ["items"]}`),
 		Path: "items", Script: cdc.Script{OneTable: true}, Limits: triggers.DefaultLimits(),
 	}}, fmt.Appendf(nil, `{"host": %q, "port": %s, "dbname": "postgres"}`, host, port))
-	succeed(err)
+	testenv.Check(t, err)
 	log := &sink{}
 	expect := func(records int64, cause string) {
 		t.Helper()
@@ -97,27 +91,27 @@ func TestAStateWithoutEvidenceIsTakenAsItStandsAndGuardedFromThenOn(t *testing.T
 	}
 	toFormat1 := func() {
 		var state map[string]json.RawMessage
-		succeed(json.Unmarshal(log.progress.State, &state))
+		testenv.Check(t, json.Unmarshal(log.progress.State, &state))
 		state["format"] = json.RawMessage("1")
 		delete(state, "evidence")
 		log.progress.State, err = json.Marshal(state)
-		succeed(err)
+		testenv.Check(t, err)
 	}
 	const fill = "INSERT INTO filler SELECT generate_series(1, 20000)"
 
 	exec("CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items VALUES (1); CREATE TABLE filler (n int)")
 	expect(1, "")
 	snapshot, err := server.Snapshot()
-	succeed(err)
+	testenv.Check(t, err)
 	toFormat1()
 	exec("INSERT INTO items VALUES (2)")
 	expect(2, "")
-	succeed(server.Restore(snapshot))
+	testenv.Check(t, server.Restore(snapshot))
 	exec(fill)
 	expect(2, "before the last copy")
 
 	// With no evidence only the end of the WAL tells, so that must be remembered.
-	succeed(server.Restore(snapshot))
+	testenv.Check(t, server.Restore(snapshot))
 	toFormat1()
 	expect(2, "the server's log ends")
 	exec(fill)

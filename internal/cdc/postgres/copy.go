@@ -147,7 +147,7 @@ func (s *session) copyTables(ctx context.Context, m *member, point snapshot) (tr
 }
 
 func (s *session) copyTable(ctx context.Context, m *member, source *relation, w *cdc.Writer, in *cdc.Transaction) error {
-	sent := m.sent(source)
+	sent := m.publishedColumns(source)
 	table, names := &cdc.Table{Schema: source.Schema, Name: source.Name}, make([]string, len(sent))
 	for i, a := range sent {
 		kind, err := s.catalog.typeOf(ctx, a.Type, a.Modifier, a.Dimensions)
@@ -177,13 +177,13 @@ func (s *session) copyTable(ctx context.Context, m *member, source *relation, w 
 	if err != nil {
 		return err
 	}
-	if now == nil || now.files() != then.files() || !slices.EqualFunc(then.Attributes, source.Attributes, sameColumn) {
+	if now == nil || now.filesDigest() != then.filesDigest() || !slices.EqualFunc(then.Attributes, source.Attributes, sameColumn) {
 		return fmt.Errorf("%s was altered or truncated as its copy began, so the copy starts again", source)
 	}
 	if m.Mirror != nil {
 		m.Mirrored = &mirrored{
 			Table: *table, OID: source.OID, Numbers: map[string]int{}, Definitions: definitionsOf(then),
-			Files: then.files(), Entry: m.entry(source), Partitions: then.partitions(),
+			Files: then.filesDigest(), Entry: m.entry(source), Partitions: then.partitions(),
 		}
 		for _, a := range sent {
 			m.Mirrored.Numbers[a.Name] = a.Number

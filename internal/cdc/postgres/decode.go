@@ -12,8 +12,8 @@ import (
 
 var errMalformed = errors.New("the server sent a change that cannot be read")
 
-// unwrap reads a message of the stream. wal is nil if it is a keepalive.
-func unwrap(data []byte) (wal []byte, alive pglogrepl.PrimaryKeepaliveMessage, err error) {
+// parseCopyData reads a message of the stream. wal is nil if it is a keepalive.
+func parseCopyData(data []byte) (wal []byte, alive pglogrepl.PrimaryKeepaliveMessage, err error) {
 	if len(data) == 0 {
 		return nil, alive, errMalformed
 	}
@@ -29,7 +29,7 @@ func unwrap(data []byte) (wal []byte, alive pglogrepl.PrimaryKeepaliveMessage, e
 }
 
 func (st *stream) receive(ctx context.Context, data []byte) error {
-	wal, alive, err := unwrap(data)
+	wal, alive, err := parseCopyData(data)
 	if wal == nil {
 		if err == nil && st.open == nil {
 			st.advance(alive.ServerWALEnd)
@@ -131,21 +131,21 @@ func (st *stream) deliver(ctx context.Context, op string, oid uint32, row, old [
 		if m.Stopped != "" || pglogrepl.LSN(st.open.LSN) < m.From {
 			continue
 		}
-		f := m.mappings[oid]
-		if f == nil || f.source != source {
+		mapping := m.mappings[oid]
+		if mapping == nil || mapping.source != source {
 			var err error
-			if f, err = st.mapTable(ctx, m, source); err != nil {
+			if mapping, err = st.mapTable(ctx, m, source); err != nil {
 				return err
 			}
-			m.mappings[oid] = f
+			m.mappings[oid] = mapping
 		}
-		if f.Table == nil || op == cdc.Truncate && m.PerMessage {
+		if mapping.Table == nil || op == cdc.Truncate && m.PerMessage {
 			continue
 		}
 		if m.writer.Empty() {
 			st.dueWithin(m.Limits.MaxWait)
 		}
-		if err := m.writer.Write(ctx, st.open, op, f.KeyedTable, row, old); err != nil {
+		if err := m.writer.Write(ctx, st.open, op, mapping.KeyedTable, row, old); err != nil {
 			return err
 		}
 	}

@@ -28,53 +28,53 @@ type streamedTable struct {
 	now *relation
 }
 
-func (a *streamedTable) describe(ctx context.Context, c *catalog) (err error) {
-	if a.table != nil {
+func (t *streamedTable) describe(ctx context.Context, c *catalog) (err error) {
+	if t.table != nil {
 		return nil
 	}
 	unknown := func(column *pglogrepl.RelationMessageColumn) bool {
-		_, ok := a.now.attribute(column.Name)
+		_, ok := t.now.attribute(column.Name)
 		return !ok
 	}
 	for try := 1; ; try++ {
-		if a.now, err = c.relation(ctx, a.RelationID); err != nil {
+		if t.now, err = c.relation(ctx, t.RelationID); err != nil {
 			return err
 		}
-		if a.now == nil {
-			a.now = &relation{}
+		if t.now == nil {
+			t.now = &relation{}
 			break
 		}
-		if try == catalogTries || !slices.ContainsFunc(a.Columns, unknown) {
+		if try == catalogTries || !slices.ContainsFunc(t.Columns, unknown) {
 			break
 		}
 		time.Sleep(catalogPause)
 	}
-	table := &cdc.Table{Schema: a.Namespace, Name: a.RelationName}
-	for _, column := range a.Columns {
-		now, _ := a.now.attribute(column.Name)
+	table := &cdc.Table{Schema: t.Namespace, Name: t.RelationName}
+	for _, column := range t.Columns {
+		now, _ := t.now.attribute(column.Name)
 		kind, err := c.typeOf(ctx, column.DataType, column.TypeModifier, now.Dimensions)
 		if err != nil {
 			return err
 		}
 		table.Columns = append(table.Columns, cdc.Column{Name: column.Name, Type: kind})
 	}
-	a.table = table
+	t.table = table
 	return nil
 }
 
 // identity names the columns by which a change log tells rows apart.
-func (a *streamedTable) identity() (names []string) {
-	if a.ReplicaIdentity == 'f' {
-		if len(a.now.Unique) == 0 {
+func (t *streamedTable) identity() (names []string) {
+	if t.ReplicaIdentity == 'f' {
+		if len(t.now.Unique) == 0 {
 			return nil
 		}
-		return a.now.Unique[0]
+		return t.now.Unique[0]
 	}
-	return a.sentWithDeletes()
+	return t.identityColumns()
 }
 
-func (a *streamedTable) sentWithDeletes() (names []string) {
-	for _, column := range a.Columns {
+func (t *streamedTable) identityColumns() (names []string) {
+	for _, column := range t.Columns {
 		if column.Flags&identityFlag != 0 {
 			names = append(names, column.Name)
 		}
@@ -90,20 +90,20 @@ type tableMapping struct {
 }
 
 func (st *stream) mapTable(ctx context.Context, m *member, source *streamedTable) (*tableMapping, error) {
-	f := &tableMapping{source: source}
+	mapping := &tableMapping{source: source}
 	if follows, err := st.follows(ctx, m, source.RelationID); err != nil || !follows {
-		return f, err
+		return mapping, err
 	}
 	if err := source.describe(ctx, st.catalog); err != nil {
 		return nil, err
 	}
 	table, key := source.table, source.identity()
 	if m.Mirror != nil {
-		if m.Stopped = m.Mirrored.follow(source, m.key); m.Stopped != "" {
+		if m.Stopped = m.Mirrored.evolveSchema(source, m.key); m.Stopped != "" {
 			m.writer.Discard()
 			st.shared.setFault(m.Path, needsResync(m.Stopped))
 			st.report("")
-			return f, nil
+			return mapping, nil
 		}
 		table, key = new(m.Mirrored.Table), m.key
 	}
@@ -111,13 +111,13 @@ func (st *stream) mapTable(ctx context.Context, m *member, source *streamedTable
 	if before := m.mappings[source.RelationID]; before != nil && cdc.Digest(before.Table) == cdc.Digest(table) {
 		table = before.Table
 	}
-	f.Table = table
+	mapping.Table = table
 	for _, name := range key {
 		if i := table.Index(name); i >= 0 {
-			f.Key = append(f.Key, i)
+			mapping.Key = append(mapping.Key, i)
 		}
 	}
-	return f, nil
+	return mapping, nil
 }
 
 func (st *stream) follows(ctx context.Context, m *member, oid uint32) (bool, error) {
@@ -132,13 +132,13 @@ func (st *stream) follows(ctx context.Context, m *member, oid uint32) (bool, err
 	return added, err
 }
 
-// follow takes on the table's new columns, or else says what has happened to its rows that the stream does not show.
-func (m *mirrored) follow(source *streamedTable, key []string) (unexplained string) {
+// evolveSchema takes on the table's new columns, or else says what has happened to its rows that the stream does not show.
+func (m *mirrored) evolveSchema(source *streamedTable, key []string) (unexplained string) {
 	next, now, numbers := *source.table, source.now, maps.Clone(m.Numbers)
-	if !now.partitioned() && !isSubset(key, source.sentWithDeletes()) {
+	if !now.partitioned() && !isSubset(key, source.identityColumns()) {
 		return fmt.Sprintf("the replica identity of %s no longer holds the key", next)
 	}
-	rewritten := now.files() != m.Files
+	rewritten := now.filesDigest() != m.Files
 	next.Columns = slices.Clone(next.Columns)
 	for i, column := range next.Columns {
 		current, exists := now.attribute(column.Name)
@@ -149,7 +149,7 @@ func (m *mirrored) follow(source *streamedTable, key []string) (unexplained stri
 			if exists && current.Number != m.Numbers[column.Name] {
 				return fmt.Sprintf("%s.%s has been replaced by another column of that name", next, column.Name)
 			}
-			if exists && rewritten && !m.Definitions[column.Name].holdsFor(current) {
+			if exists && rewritten && !m.Definitions[column.Name].matches(current) {
 				return fmt.Sprintf("%s was rewritten and its column %s was altered, which may have changed values that were not sent", next, column.Name)
 			}
 			next.Columns[i] = m.Table.Columns[known]
@@ -170,7 +170,7 @@ func (m *mirrored) follow(source *streamedTable, key []string) (unexplained stri
 		numbers[column.Name] = current.Number
 	}
 	if !slices.ContainsFunc(now.Attributes, func(a attribute) bool { return !a.Generated && numbers[a.Name] != a.Number }) {
-		m.Files = now.files()
+		m.Files = now.filesDigest()
 	}
 	m.Table, m.Numbers, m.Definitions = next, numbers, definitionsOf(now)
 	return ""

@@ -21,10 +21,11 @@ type identity struct {
 	// Stored and Virtual are the generated columns.
 	Stored, Virtual []string
 	// Publications are all that publish its updates or deletes, whoever they belong to.
-	Publications []publishing
+	Publications []publicationRules
 }
 
-type publishing struct {
+// publicationRules are one publication's settings for a table.
+type publicationRules struct {
 	Name string
 	// Generated says that it has publish_generated_columns = stored.
 	Generated bool
@@ -75,7 +76,7 @@ func publishGenerated(publication string) string {
 }
 
 // conflictWith follows the server's own rules. It gives nil if they are met.
-func (id identity) conflictWith(p publishing, version int) *conflict {
+func (id identity) conflictWith(p publicationRules, version int) *conflict {
 	held := func(generated []string) int {
 		return slices.IndexFunc(generated, func(name string) bool {
 			return version >= generatedSince && (id.Full || slices.Contains(id.Columns, name))
@@ -108,40 +109,40 @@ func (id identity) conflictWith(p publishing, version int) *conflict {
 }
 
 // warnOfConflicts reports what breaks the application already, whoever made it so.
-func (f *inspection) warnOfConflicts() {
-	for _, id := range f.identities {
+func (in *inspection) warnOfConflicts() {
+	for _, id := range in.identities {
 		for _, p := range id.Publications {
-			if c := id.conflictWith(p, f.serverVersion); c != nil {
-				f.warn("Postgres refuses the application's updates and deletes of %s, because %s; %s", id.Name, c.cause, c.fix)
+			if c := id.conflictWith(p, in.serverVersion); c != nil {
+				in.warn("Postgres refuses the application's updates and deletes of %s, because %s; %s", id.Name, c.cause, c.fix)
 			}
 		}
 	}
 }
 
-func (f *inspection) identitiesOf(table *relation) []identity {
-	return slices.DeleteFunc(slices.Clone(f.identities), func(id identity) bool { return id.Table != table.OID })
+func (in *inspection) identitiesOf(table *relation) []identity {
+	return slices.DeleteFunc(slices.Clone(in.identities), func(id identity) bool { return id.Table != table.OID })
 }
 
-// planned is how the trigger's publication would have a table that it lacks. It is empty if that could bring no conflict.
-func (f *inspection) planned(name string, id identity) []publishing {
-	p := f.publication
+// plannedRules is how the trigger's publication would have a table that it lacks. It is empty if that could bring no conflict.
+func (in *inspection) plannedRules(name string, id identity) []publicationRules {
+	p := in.publication
 	if _, isPublished := p.find(id.Table); isPublished || p != nil && !p.Update && !p.Delete {
 		return nil
 	}
-	return []publishing{{Name: name, Generated: p == nil || p.Generated || p.mayGenerate()}}
+	return []publicationRules{{Name: name, Generated: p == nil || p.Generated || p.mayGenerate()}}
 }
 
 // mayGenerate reports whether publish_generated_columns can be turned on without changing what is sent of any table.
 func (p *publication) mayGenerate() bool {
-	return !slices.ContainsFunc(p.Tables, func(t published) bool { return t.Stored })
+	return !slices.ContainsFunc(p.Tables, func(t publishedTable) bool { return t.Stored })
 }
 
-// fullIdentityOr advises REPLICA IDENTITY FULL beside another way, but only where the application's updates would go on working.
-func (f *inspection) fullIdentityOr(otherWay, publication string, id identity) string {
+// adviseFullIdentity suggests REPLICA IDENTITY FULL beside another way, but only where the application's updates would go on working.
+func (in *inspection) adviseFullIdentity(otherWay, publication string, id identity) string {
 	id.Full = true
 	first := ""
-	for _, p := range slices.Concat(id.Publications, f.planned(publication, id)) {
-		switch c := id.conflictWith(p, f.serverVersion); {
+	for _, p := range slices.Concat(id.Publications, in.plannedRules(publication, id)) {
+		switch c := id.conflictWith(p, in.serverVersion); {
 		case c == nil:
 		case c.onlyOption && p.Name == publication:
 			first = c.fix + " and then "

@@ -60,11 +60,11 @@ func (s *session) selectMembers(ctx context.Context) error {
 }
 
 // withLastValidScript serves a script with errors as its last valid version, so that its changes wait in its inbox while the slot moves on.
-func (s *session) withLastValidScript(of subscriber) subscriber {
-	if m := s.state.Members[of.Path]; m != nil && of.Broken {
-		of.Broken, of.Script = false, m.LastScript
+func (s *session) withLastValidScript(sub subscriber) subscriber {
+	if m := s.state.Members[sub.Path]; m != nil && sub.Broken {
+		sub.Broken, sub.Script = false, m.LastScript
 	}
-	return of
+	return sub
 }
 
 func (m *member) changedPublication() bool { return m.PublishedIn != m.Publication }
@@ -206,7 +206,7 @@ func (s *session) followPartitions(ctx context.Context, m *member) error {
 		filled := true
 		_, err := s.catalog.query(ctx, &filled, fmt.Sprintf(
 			"SELECT EXISTS (SELECT FROM %s WHERE age(xmin) >= (SELECT max(age(xmin)) FROM pg_inherits WHERE inhrelid = $1))", l.Name), l.OID)
-		if refusal, ok := errors.AsType[*pgconn.PgError](err); err != nil && (!ok || refusal.Code != insufficientPrivilege) {
+		if err != nil && !hasCode(err, insufficientPrivilege) {
 			return err
 		}
 		if filled {

@@ -51,7 +51,8 @@ var errChanged = errors.New("the source has changed")
 
 // Run implements triggers.Source. It returns nil if it only needs to be run again.
 func (s *source) Run(ctx context.Context, from triggers.Progress, to triggers.Sink) error {
-	err := (&session{source: s, sink: to, resyncs: from.Resyncs, logged: string(from.State), shared: newSharedStatus()}).run(ctx, from)
+	shared := &sharedStatus{faults: map[string]*diagnostic.Diagnostic{}, warnings: map[string][]string{}, drift: map[string]string{}}
+	err := (&session{source: s, sink: to, resyncs: from.Resyncs, logged: string(from.State), shared: shared}).run(ctx, from)
 	if errors.Is(err, errChanged) {
 		return nil
 	}
@@ -176,12 +177,12 @@ func (s *session) gap(now server) string {
 	return ""
 }
 
-func (s *session) wantsResync(of subscriber) bool {
+func (s *session) wantsResync(sub subscriber) bool {
 	done := 0
-	if m := s.state.Members[of.Path]; m != nil {
+	if m := s.state.Members[sub.Path]; m != nil {
 		done = m.Resyncs
 	}
-	return s.resyncs[of.Path] > done
+	return s.resyncs[sub.Path] > done
 }
 
 func needsResync(cause string) *diagnostic.Diagnostic {

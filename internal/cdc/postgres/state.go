@@ -51,9 +51,9 @@ type mirrored struct {
 	Numbers map[string]int `json:"numbers"`
 	// Definitions change when a column is altered.
 	Definitions map[string]definition `json:"definitions"`
-	// Files dates from a time when the table had these columns and no others.
+	// Files is the table's filesDigest, from a time when it had these columns and no others.
 	Files string `json:"files"`
-	// Entry is the table's in the publication.
+	// Entry is the table's publishedTable.Entry.
 	Entry      string   `json:"entry"`
 	Partitions []uint32 `json:"partitions,omitempty"`
 	// Drift says that rows have come or gone with a partition.
@@ -78,7 +78,7 @@ func definitionsOf(table *relation) map[string]definition {
 	return definitions
 }
 
-func (d definition) holdsFor(a attribute) bool {
+func (d definition) matches(a attribute) bool {
 	return d.Type == a.Type && d.Modifier == a.Modifier && (d.Altered == "" || d.Altered == a.Altered)
 }
 

@@ -115,7 +115,7 @@ func (s *session) startReplication(ctx context.Context, from pglogrepl.LSN, publ
 	})
 }
 
-// keepAlive runs apart from the reader, so that a slow sink or a full inbox never looks like a dead client.
+// keepAlive runs apart from the reader, so that a slow sink or backpressure never looks like a dead client.
 func (st *stream) keepAlive(ctx context.Context) error {
 	ticker := time.NewTicker(statusEvery)
 	defer ticker.Stop()

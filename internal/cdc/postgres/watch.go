@@ -31,29 +31,25 @@ type watched struct {
 	signature string
 }
 
-func newSharedStatus() *sharedStatus {
-	return &sharedStatus{faults: map[string]*diagnostic.Diagnostic{}, warnings: map[string][]string{}, drift: map[string]string{}}
-}
-
-func (b *sharedStatus) setFault(path string, fault *diagnostic.Diagnostic) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (s *sharedStatus) setFault(path string, fault *diagnostic.Diagnostic) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if fault != nil {
-		b.faults[path] = fault
+		s.faults[path] = fault
 	}
 }
 
-func (b *sharedStatus) setWarnings(path string, warnings []string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.warnings[path] = warnings
+func (s *sharedStatus) setWarnings(path string, warnings []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.warnings[path] = warnings
 }
 
-func (b *sharedStatus) setDrift(path, drift string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (s *sharedStatus) setDrift(path, drift string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if drift != "" {
-		b.drift[path] = drift
+		s.drift[path] = drift
 	}
 }
 

@@ -17,9 +17,9 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/workspace"
+	"github.com/millrace/millrace/internal/config/cachedir"
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/worker/runner"
-	"github.com/millrace/millrace/internal/worker/toolchain"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -67,7 +67,8 @@ func (in invocation) run(ctx context.Context, runners *runner.Runners) (r report
 		Script:     &deploy.Script{File: driverFile, Language: deploy.Python, Packages: packages},
 		Args:       jobs.Args{"commands": commands, "profile": profile}, Env: env, Log: in.log, Mask: in.mask, Mounts: in,
 	})
-	if failure, isDrivers := errors.AsType[*jobs.Failure](err); isDrivers {
+	if failure, ok := errors.AsType[*jobs.Failure](err); ok {
+		// The place is in the driver, which is none of the user's files.
 		failure.File, failure.Line = "", 0
 	}
 	if err == nil {
@@ -101,9 +102,7 @@ func varsFlag(vars jobs.Args) []string {
 	if len(vars) == 0 {
 		return nil
 	}
-	// Each value was JSON already.
-	text, _ := json.Marshal(vars)
-	return []string{"--vars", string(text)}
+	return []string{"--vars", string(encode(vars))}
 }
 
 // AddGraphs puts beside each project's files what its manifest says, so that compiling them needs no dbt.
@@ -121,7 +120,7 @@ func AddGraphs(ctx context.Context, files map[string][]byte, progress io.Writer)
 		for _, file := range project.Files(files) {
 			fmt.Fprintf(hash, "%q %d %s", file, len(files[file]), files[file])
 		}
-		cached := filepath.Join(toolchain.FromEnvironment(nil).Folder("dbt"), fmt.Sprintf("%x.json", hash.Sum(nil)[:16]))
+		cached := filepath.Join(cachedir.Root(), "dbt", fmt.Sprintf("%x.json", hash.Sum(nil)[:16]))
 		text, err := os.ReadFile(cached)
 		if err != nil || !json.Valid(text) {
 			fmt.Fprintf(progress, "Parsing the dbt project %s\n", project.Folder)

@@ -84,7 +84,7 @@ func checkIntact(file string) error {
 }
 
 func (e *Executor) download(ctx context.Context, part, path string) error {
-	e.tidied.Do(e.removeAbandoned)
+	e.cleanUpOnce.Do(e.removeAbandoned)
 	folder := e.Storage.Folders.Batches
 	body, err := folder.Store.Open(ctx, folder.Prefix+part, 0, -1)
 	if err != nil {

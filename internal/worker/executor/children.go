@@ -43,9 +43,9 @@ func (r runClient) Start(ctx context.Context, child scriptapi.Child) (string, er
 	if err != nil {
 		return "", err
 	}
-	if line, err := r.Ancestry(ctx, a.Run); err != nil {
+	if ancestors, err := r.Ancestry(ctx, a.Run); err != nil {
 		return "", err
-	} else if len(line) > maxDepth {
+	} else if len(ancestors) > maxDepth {
 		return "", fmt.Errorf("child runs are nested more than %d deep; does %s start itself?", maxDepth, script)
 	}
 	request := &events.Requested{
@@ -124,15 +124,15 @@ func (r runClient) Poll(ctx context.Context, id string) (jobs.Run, error) {
 }
 
 // Ancestry returns the id, and then those of the run's parent, grandparent and so on.
-func (r runClient) Ancestry(ctx context.Context, id string) (line []string, err error) {
+func (r runClient) Ancestry(ctx context.Context, id string) (ancestors []string, err error) {
 	for id != "" {
 		run, err := r.Find(ctx, id)
 		if err != nil {
 			return nil, err
 		}
-		line, id = append(line, run.ID), run.Parent
+		ancestors, id = append(ancestors, run.ID), run.Parent
 	}
-	return line, nil
+	return ancestors, nil
 }
 
 // Running lists the running runs of a script.

@@ -33,7 +33,7 @@ type event struct {
 	args map[string]any
 	// payload and extras make a preprocessor's event. One of the older form gets legacy in the place of payload, if that is set.
 	payload, legacy, extras map[string]any
-	unprocessed             bool
+	skipPreprocessor        bool
 	// row is its entry of trigger_events.
 	row any
 	// fault is set if the script cannot be given args without loss.
@@ -80,7 +80,7 @@ func (a *attempt) runBatches(ctx context.Context, args jobs.Args) (json.RawMessa
 	}
 	rows := []any{}
 	for _, b := range a.batches {
-		for e, err := range wanted(b, a.eventsOf(b)) {
+		for e, err := range pendingEvents(b, a.eventsOf(b)) {
 			if err == nil && a.Call != nil {
 				args, err = a.withArguments(args, e.args)
 			}
@@ -100,8 +100,8 @@ func (a *attempt) runBatches(ctx context.Context, args jobs.Args) (json.RawMessa
 	return a.runOnce(ctx, args, nil)
 }
 
-// wanted leaves out the records that have been dealt with.
-func wanted(b batch, all iter.Seq2[event, error]) iter.Seq2[event, error] {
+// pendingEvents leaves out the records that have been dealt with.
+func pendingEvents(b batch, all iter.Seq2[event, error]) iter.Seq2[event, error] {
 	return func(yield func(event, error) bool) {
 		index := int64(-1)
 		for e, err := range all {
@@ -150,7 +150,7 @@ type calls struct {
 func (a *attempt) runEach(ctx context.Context, args jobs.Args) (result json.RawMessage, err error) {
 	c := &calls{attempt: a, batch: a.batches[0], own: args, index: a.batches[0].From, noted: time.Now()}
 	var stop func()
-	c.pull, stop = iter.Pull2(wanted(c.batch, a.eventsOf(c.batch)))
+	c.pull, stop = iter.Pull2(pendingEvents(c.batch, a.eventsOf(c.batch)))
 	a.calls = c
 	if a.script.Language == deploy.Python || a.script.Language == deploy.TypeScript {
 		result, err = a.runOnce(ctx, args, c)
@@ -179,7 +179,7 @@ func (a *attempt) runEach(ctx context.Context, args jobs.Args) (result json.RawM
 		return nil, err
 	}
 	failure := a.failure(err)
-	failure.Record, a.outcome.RecordFailed = c.current, a.outcome.Done == c.index && !a.keepsVolumes()
+	failure.Record, a.outcome.RecordFailed = c.current, a.outcome.Done == c.index && !a.savesVolumesAtEnd()
 	return nil, failure
 }
 
@@ -204,7 +204,7 @@ func (c *calls) next(ctx context.Context) (call *runner.Call, err error) {
 
 // noteProgress logs what a call has landed together with its end, so that a retry lands it no second time.
 func (c *calls) noteProgress(ctx context.Context) error {
-	if c.Call != nil || c.batch.Only || c.index == c.batch.Records || c.keepsVolumes() {
+	if c.Call != nil || c.batch.Only || c.index == c.batch.Records || c.savesVolumesAtEnd() {
 		return nil
 	}
 	c.done.Store(c.index)
@@ -215,8 +215,8 @@ func (c *calls) noteProgress(ctx context.Context) error {
 	return c.Checkpoint(ctx, c.State())
 }
 
-// keepsVolumes reports whether the calls share a process that saves volumes only once all have succeeded.
-func (a *attempt) keepsVolumes() bool {
+// savesVolumesAtEnd reports whether the calls share a process that saves volumes only once all have succeeded.
+func (a *attempt) savesVolumesAtEnd() bool {
 	return a.script.Language != deploy.Bash && slices.ContainsFunc(a.script.Annotations.Volumes, func(m assets.Mount) bool { return !m.ReadOnly })
 }
 
@@ -224,7 +224,7 @@ func (c *calls) callFor(e event) (call *runner.Call, err error) {
 	call = &runner.Call{}
 	given := map[string]any{}
 	switch {
-	case c.script.HasPreprocessor && !e.unprocessed:
+	case c.script.HasPreprocessor && !e.skipPreprocessor:
 		call.Event, err = json.Marshal(c.preprocessorArguments(e))
 	case e.fault != nil:
 		err = e.fault

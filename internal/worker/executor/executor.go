@@ -55,7 +55,7 @@ type Executor struct {
 	// BatchDir holds the copies of batches that are not in a folder of this machine.
 	BatchDir string
 
-	tidied        sync.Once
+	cleanUpOnce   sync.Once
 	subscriptions subscriptions
 }
 
@@ -119,7 +119,9 @@ func (a *attempt) execute(ctx context.Context) {
 	if limit := a.script.Annotations.Timeout; limit.Value > 0 {
 		defer time.AfterFunc(limit.Value, func() { a.stop(a.timedOut(limit)) }).Stop()
 	}
-	a.log = startLog(a.Storage.Folders.Logs, storage.LogName(a.Run, a.Number), &a.mask, a.Logger, a.stop)
+	a.log = &runLog{
+		folder: a.Storage.Folders.Logs, name: storage.LogName(a.Run, a.Number), printed: secrets.Stream{Mask: &a.mask}, logger: a.Logger, onOverflow: a.stop,
+	}
 	a.session = a.API.Open(ctx, scriptapi.Scope{
 		Objects: a.Storage.Open(a.subscriptions.of(a.deployment)), Values: values.View{Store: a.Values, Deployment: a.deployment, Mask: &a.mask},
 		Run: a, Jobs: runClient{a, worker.SlotOf(ctx)}, StatePath: a.Script + "/user", Partition: a.Partition,
@@ -162,8 +164,7 @@ func (a *attempt) load(ctx context.Context) (err error) {
 		return diagnostic.ScriptError.New(a.Script + " is not in its deployment").WithoutRetry()
 	}
 	if problems := a.deployment.BlockingErrors(a.script); len(problems) > 0 {
-		first := problems[0]
-		return jobs.NewFailure(first.WithoutRetry())
+		return jobs.NewFailure(problems[0].WithoutRetry())
 	}
 	return nil
 }

@@ -183,9 +183,9 @@ func (a *attempt) objectArguments() (objects []assets.Asset) {
 	return objects
 }
 
-// followedGlobs returns the objects to read in place of each glob that the script both reads and is triggered by: the
+// triggerGlobs returns the objects to read in place of each glob that the script both reads and is triggered by: the
 // inbox item, or for an append without one, all that match. Under replace, globs are read whole.
-func (a *attempt) followedGlobs(ctx context.Context, strategy assets.Strategy) ([]engine.Glob, error) {
+func (a *attempt) triggerGlobs(ctx context.Context, strategy assets.Strategy) ([]engine.Glob, error) {
 	var patterns []assets.Asset
 	for _, read := range a.script.Reads {
 		followed := func(trigger assets.Asset) bool { return trigger.IsPattern() && trigger.Overlaps(read) }

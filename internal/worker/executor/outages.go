@@ -71,7 +71,7 @@ func (a *attempt) markInfrastructureFailure(ctx context.Context, watch outage.Wa
 
 // markCatalogLoss keeps a failure from counting if a catalog has lost commits. The leader then redoes those before this run.
 func (a *attempt) markCatalogLoss(ctx context.Context) {
-	for name, required := range a.required() {
+	for name, required := range a.requiredSnapshots() {
 		usesLake := func(asset assets.Asset) bool {
 			store, _, _ := asset.Table()
 			return asset.Kind == assets.Lake && store == name

@@ -75,8 +75,8 @@ func (a *attempt) commits() []events.Output {
 	return slices.DeleteFunc(slices.Clone(a.outcome.Outputs), func(o events.Output) bool { return o.Snapshot == 0 })
 }
 
-// required adds the attempt's own commits to the assignment's required snapshots, so that a later commit cannot hide the loss of an earlier one.
-func (a *attempt) required() map[string][]jobs.Snapshot {
+// requiredSnapshots adds the attempt's own commits to the assignment's required snapshots, so that a later commit cannot hide the loss of an earlier one.
+func (a *attempt) requiredSnapshots() map[string][]jobs.Snapshot {
 	required := map[string][]jobs.Snapshot{}
 	maps.Copy(required, a.RequiredSnapshots)
 	for _, commit := range a.commits() {

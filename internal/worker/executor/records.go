@@ -34,12 +34,12 @@ func (a *attempt) yieldRecords(kind string, part io.Reader, yield func(event, er
 		switch {
 		case err != nil:
 		case a.Call != nil:
-			err = passCall(&e, record)
+			err = setWebhookArgs(&e, record)
 		case a.script.ReadsBatches():
 		case kind == assets.OnEmail:
-			err = a.passMail(&e, record)
+			err = a.setEmailArgs(&e, record)
 		default:
-			a.passMessage(&e, kind, record.Payload)
+			a.setMessageArgs(&e, kind, record.Payload)
 		}
 		if !yield(e, err) || err != nil {
 			return false
@@ -48,18 +48,18 @@ func (a *attempt) yieldRecords(kind string, part io.Reader, yield func(event, er
 	return true
 }
 
-// passMessage gives an event the arguments that Windmill passes for its kind.
-func (a *attempt) passMessage(e *event, kind string, payload []byte) {
+// setMessageArgs gives an event the arguments that Windmill passes for its kind.
+func (a *attempt) setMessageArgs(e *event, kind string, payload []byte) {
 	encoded := base64.StdEncoding.EncodeToString(payload)
 	e.args, e.payload = map[string]any{"payload": encoded}, map[string]any{"payload": encoded}
 	switch kinds.All[kind].Payload {
 	case kinds.Base64OrText:
-		if e.legacy = map[string]any{"msg": exactText(payload)}; a.script.HasParam("msg") {
-			a.passText(e, payload, encoded)
+		if e.legacy = map[string]any{"msg": surrogateEscaped(payload)}; a.script.HasParam("msg") {
+			a.setTextArg(e, payload, encoded)
 		}
 	case kinds.Text:
-		e.payload = map[string]any{"msg": exactText(payload)}
-		a.passText(e, payload, encoded)
+		e.payload = map[string]any{"msg": surrogateEscaped(payload)}
+		a.setTextArg(e, payload, encoded)
 	case kinds.ByteList:
 		e.legacy = map[string]any{"payload": byteList(payload)}
 		if written := strings.ToLower(a.typeOf("payload")); strings.HasPrefix(written, "list") || strings.Contains(written, "[]") || strings.HasPrefix(written, "array") {
@@ -75,7 +75,7 @@ func (a *attempt) typeOf(param string) string {
 	return ""
 }
 
-func (a *attempt) passText(e *event, payload []byte, encoded string) {
+func (a *attempt) setTextArg(e *event, payload []byte, encoded string) {
 	if !a.script.HasParam("payload") {
 		delete(e.args, "payload")
 	}
@@ -83,17 +83,17 @@ func (a *attempt) passText(e *event, payload []byte, encoded string) {
 	case language == deploy.Python && a.typeOf("msg") == "bytes":
 		e.args["msg"] = encoded
 	case utf8.Valid(payload) || language == deploy.Python || language == deploy.TypeScript:
-		e.args["msg"] = exactText(payload)
+		e.args["msg"] = surrogateEscaped(payload)
 	case a.script.HasParam("msg"):
 		e.fault = diagnostic.ScriptError.New("the record is not UTF-8, so it cannot be passed as the text msg").
 			WithFix("name the parameter payload, which is base64; or skip the run").WithoutRetry()
 	}
 }
 
-// exactText is a JSON string in which each byte that is not UTF-8 is a lone surrogate, as Python's surrogateescape has it.
-type exactText []byte
+// surrogateEscaped is a JSON string in which each byte that is not UTF-8 is a lone surrogate, as Python's surrogateescape has it.
+type surrogateEscaped []byte
 
-func (t exactText) MarshalJSON() ([]byte, error) {
+func (t surrogateEscaped) MarshalJSON() ([]byte, error) {
 	if utf8.Valid(t) {
 		return json.Marshal(string(t))
 	}
@@ -184,8 +184,8 @@ func changeEvent(adapter cdc.Adapter, c cdc.Change) event {
 	}
 }
 
-// passCall gives an event the arguments of a webhook or an HTTP trigger.
-func passCall(e *event, record triggers.Record) error {
+// setWebhookArgs gives an event the arguments of a webhook or an HTTP trigger.
+func setWebhookArgs(e *event, record triggers.Record) error {
 	call, err := webhook.CallOf(record)
 	if err != nil {
 		return err
@@ -196,13 +196,13 @@ func passCall(e *event, record triggers.Record) error {
 		e.args[name] = value
 	}
 	if raw {
-		e.args["raw_string"], e.payload["raw_string"] = exactText(call.Payload), exactText(call.Payload)
+		e.args["raw_string"], e.payload["raw_string"] = surrogateEscaped(call.Payload), surrogateEscaped(call.Payload)
 	}
-	e.legacy, e.extras, e.unprocessed = e.args, call.Details(), call.SkipPreprocessor
+	e.legacy, e.extras, e.skipPreprocessor = e.args, call.Details(), call.SkipPreprocessor
 	return nil
 }
 
-func (a *attempt) passMail(e *event, record triggers.Record) (err error) {
+func (a *attempt) setEmailArgs(e *event, record triggers.Record) (err error) {
 	e.args, err = email.Args(record)
 	e.payload, e.extras = e.args, map[string]any{"trigger_path": strings.TrimSuffix(a.TriggerFile(), "."+assets.OnEmail)}
 	return err

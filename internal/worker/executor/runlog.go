@@ -49,10 +49,6 @@ type runLog struct {
 	timer *time.Timer
 }
 
-func startLog(folder storage.Folder, name string, mask *secrets.Mask, logger *zap.Logger, onFlood func(error)) *runLog {
-	return &runLog{folder: folder, name: name, printed: secrets.Stream{Mask: mask}, logger: logger, onOverflow: onFlood}
-}
-
 func (l *runLog) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

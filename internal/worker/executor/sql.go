@@ -78,7 +78,7 @@ func (a *attempt) reads() []assets.Asset {
 
 // runEngine runs a script or an inline call under the run's name, and notes its commits.
 func (a *attempt) runEngine(ctx context.Context, request engine.Request) (engine.Result, error) {
-	request.RunID, request.Attempt, request.Requires = a.Run, a.Number, a.required()
+	request.RunID, request.Attempt, request.Requires = a.Run, a.Number, a.requiredSnapshots()
 	request.Objects = engine.Objects{Endpoint: a.API.Address(), AccessKey: a.session.Token, Pinned: a.session.Objects.Pins()}
 	request.Resource, request.Prelude = a.session.Values.Resource, a.deployment.Prelude(a.script, request.SQL)
 	result, err := a.Engines.Run(ctx, request)
@@ -112,7 +112,7 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 	if len(a.batches) > 0 {
 		return write, a.identifyEvent(ctx, write, args)
 	}
-	if write.Globs, err = a.followedGlobs(ctx, m.Strategy); err != nil {
+	if write.Globs, err = a.triggerGlobs(ctx, m.Strategy); err != nil {
 		return nil, err
 	}
 	return write, a.identifyInput(ctx, write)
@@ -139,7 +139,7 @@ func (a *attempt) reportWrite(result engine.Result) {
 				a.outcome.Unchanged = append(a.outcome.Unchanged, events.Output{Asset: table, Snapshot: write.LastChange})
 			}
 		}
-		for _, change := range describeDrift(result.Drift) {
+		for _, change := range describeSchemaChanges(result.Drift) {
 			a.Log(change)
 			notes = append(notes, change)
 		}
@@ -153,7 +153,7 @@ func (a *attempt) reportWrite(result engine.Result) {
 	a.outcome.Note = a.mask.Text(strings.Join(notes, "; "))
 }
 
-func describeDrift(drift lake.Drift) (changes []string) {
+func describeSchemaChanges(drift lake.Drift) (changes []string) {
 	describe := func(what string, columns []string) {
 		if len(columns) > 0 {
 			changes = append(changes, what+": "+strings.Join(columns, ", "))

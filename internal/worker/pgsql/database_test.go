@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/millrace/millrace/internal/sql/pgclient"
+	"github.com/millrace/millrace/internal/testenv"
 )
 
 func TestRequiredTLSTrustsOnlyTheCertificateThatIsGiven(t *testing.T) {
@@ -18,21 +19,14 @@ func TestRequiredTLSTrustsOnlyTheCertificateThatIsGiven(t *testing.T) {
 	defer server.Close()
 	key := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
 	other, err := x509.CreateCertificate(nil, &x509.Certificate{SerialNumber: server.Certificate().SerialNumber}, &x509.Certificate{}, key.Public(), key)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	asPEM := func(der []byte) string {
 		return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 	}
 	for root, trusted := range map[string]bool{"": true, asPEM(server.Certificate().Raw): true, asPEM(other): false} {
 		r := &pgclient.Resource{Host: "127.0.0.1", DBName: "d", SSLMode: "require", RootCertificate: root}
-		config, err := pgconn.ParseConfig(r.URL())
-		if err == nil {
-			err = r.Configure(config)
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
+		config := testenv.Must(pgconn.ParseConfig(r.URL()))
+		testenv.Check(t, r.Configure(config))
 		conn, err := tls.Dial("tcp", server.Listener.Addr().String(), config.TLSConfig)
 		if err == nil {
 			conn.Close()

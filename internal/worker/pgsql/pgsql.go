@@ -7,10 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/millrace/millrace/internal/sql/pgclient"
 	"github.com/millrace/millrace/internal/sql/sqltext"
@@ -37,11 +37,11 @@ type Request struct {
 
 // Run runs the statements in order on a connection of their own, so that nothing carries over to another call.
 func Run(ctx context.Context, request Request) (json.RawMessage, error) {
-	collector, err := newCollector(request.SQL)
+	mode, err := sqltext.ParseCollection("", request.SQL)
 	if err != nil {
 		return nil, request.failure(err, sqltext.Statement{})
 	}
-	return run(ctx, request, collector)
+	return run(ctx, request, &collector{Collection: mode, types: pgtype.NewMap()})
 }
 
 func run(ctx context.Context, request Request, collector *collector) (json.RawMessage, error) {
@@ -54,7 +54,7 @@ func run(ctx context.Context, request Request, collector *collector) (json.RawMe
 	}
 	for _, statement := range statements {
 		// The server would wait for ever for rows, or send them where nothing reads.
-		if statement.Tokens[0].Is("COPY") && slices.ContainsFunc(statement.Tokens, func(t sqltext.Token) bool { return t.Is("STDIN", "STDOUT") }) {
+		if statement.Tokens[0].Is("COPY") && has(statement.Tokens, "STDIN", "STDOUT") {
 			return nil, diagnostic.ScriptError.New("a script has no STDIN or STDOUT to COPY with").WithFile(request.File).WithLine(statement.Line).
 				WithFix("read an object with `-- $1 file (s3object)`, or write one with a `-- s3` line").WithoutRetry()
 		}

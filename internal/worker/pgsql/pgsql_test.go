@@ -36,9 +36,7 @@ func testArgumentsAndResults(t *testing.T, url string) {
 		{"role", "-- role pg_monitor\nSELECT current_user AS u", `{}`, `[{"u":"pg_monitor"}]`},
 	} {
 		var args jobs.Args
-		if err := json.Unmarshal([]byte(c.args), &args); err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, json.Unmarshal([]byte(c.args), &args))
 		if got, err := pgsql.Run(t.Context(), pgsql.Request{URL: url, SQL: c.sql, Args: args}); string(got) != c.want || err != nil {
 			t.Errorf("%s: got %s (%v), want %s", c.name, got, err, c.want)
 		}
@@ -101,9 +99,7 @@ func TestAScriptHasOneSessionAndLeavesNothingOfItToOthers(t *testing.T) {
 		const setUp = `CREATE SCHEMA shop; CREATE TABLE shop.t (n int UNIQUE DEFERRABLE INITIALLY DEFERRED);
 			GRANT ALL ON SCHEMA shop TO pg_monitor; ALTER TABLE shop.t OWNER TO pg_monitor;
 			CREATE PROCEDURE shop.add(INOUT n int) LANGUAGE plpgsql AS $$ BEGIN INSERT INTO t VALUES (n); COMMIT; n := n + 1; END $$`
-		if _, err := pgsql.Run(t.Context(), pgsql.Request{URL: url, SQL: setUp}); err != nil {
-			t.Fatal(err)
-		}
+		testenv.Must(pgsql.Run(t.Context(), pgsql.Request{URL: url, SQL: setUp}))
 		const before = "-- role pg_monitor\n-- result_collection=last_statement_first_row_scalar\n" +
 			"TRUNCATE t; SET work_mem = '7MB'; CREATE TEMP TABLE kept AS SELECT 5 AS n; SELECT pg_advisory_lock(1); "
 		const state = "; SELECT concat_ws(' ', current_user, current_schema, current_setting('work_mem'), n) FROM kept"
@@ -131,9 +127,7 @@ func TestAScriptHasOneSessionAndLeavesNothingOfItToOthers(t *testing.T) {
 			const left = `SELECT concat_ws(' ', current_user, current_schema, current_setting('work_mem'), to_regclass('kept'),
 				(SELECT string_agg(n::text, ',' ORDER BY n) FROM shop.t), (SELECT 'locked' FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()))`
 			other, err := pgconn.Connect(t.Context(), url)
-			if err != nil {
-				t.Fatal(err)
-			}
+			testenv.Check(t, err)
 			for range 3 {
 				result := other.ExecParams(t.Context(), left, nil, nil, nil, nil).Read()
 				if got, want := fmt.Sprintf("%s", result.Rows), "[["+strings.TrimSpace("postgres public 4MB "+c.rows)+"]]"; got != want {

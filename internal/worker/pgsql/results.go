@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -26,11 +27,6 @@ type collector struct {
 	results []any
 	// columns are those of the last statement.
 	columns []Column
-}
-
-func newCollector(sql string) (*collector, error) {
-	mode, err := sqltext.ParseCollection("", sql)
-	return &collector{Collection: mode, types: pgtype.NewMap()}, err
 }
 
 func (c *collector) read(reader *pgconn.ResultReader) error {
@@ -101,10 +97,7 @@ func valueJSON(types *pgtype.Map, oid uint32, text []byte) json.RawMessage {
 	}
 	switch oid {
 	case pgtype.BoolOID:
-		if string(text) == "t" {
-			return json.RawMessage("true")
-		}
-		return json.RawMessage("false")
+		return strconv.AppendBool(nil, string(text) == "t")
 	case pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.OIDOID, pgtype.Float4OID, pgtype.Float8OID, pgtype.NumericOID,
 		pgtype.JSONOID, pgtype.JSONBOID:
 		// NaN and the infinities are not JSON, and stay text.

@@ -135,8 +135,8 @@ func (s *session) runThenBegin(ctx context.Context, read resultFunc, commands ..
 	return cmp.Or(err, pipeline.Close())
 }
 
-// isOwnNotice is true of the warnings that the session's own BEGIN and COMMIT cause.
-func (s *session) isOwnNotice(notice *pgconn.Notice) bool {
+// isInternalNotice is true of the warnings that the session's own BEGIN and COMMIT cause.
+func (s *session) isInternalNotice(notice *pgconn.Notice) bool {
 	return s.pooled && (notice.Code == activeTransaction || notice.Code == noTransaction)
 }
 
@@ -187,7 +187,7 @@ func connect(ctx context.Context, request Request, statements []sqltext.Statemen
 	}
 	if request.Log != nil {
 		config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
-			if s.isOwnNotice(notice) {
+			if s.isInternalNotice(notice) {
 				return
 			}
 			_, _ = request.Log.Write([]byte(strings.TrimSpace(notice.Severity+": "+notice.Message+"\n"+notice.Detail) + "\n"))

@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/storage/landing"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/worker/scriptapi"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -49,13 +50,13 @@ func (*fakeRun) Log(string)         {}
 // serveClients starts the real script API. Each call of the result revokes the last token, and gives the fixture a new one.
 func (f *fixture) serveClients(run scriptapi.Run) (nextSession func()) {
 	server, err := scriptapi.Start()
-	must(f.t, err)
-	f.t.Cleanup(func() { must(f.t, server.Close()) })
+	testenv.Check(f.t, err)
+	f.t.Cleanup(func() { testenv.Check(f.t, server.Close()) })
 	stores := storage.NewSet(f.settings)
 	folders, err := stores.SystemFolders(f.t.Context())
-	must(f.t, err)
+	testenv.Check(f.t, err)
 	keys, err := secrets.Load(filepath.Join(f.t.TempDir(), "key"))
-	must(f.t, err)
+	testenv.Check(f.t, err)
 	shared := landing.Storage{Settings: f.settings, Stores: stores, Folders: folders}
 	view := values.View{Store: values.Store{Folder: folders.Values, Keys: keys}, Deployment: compile(f.settings, f.language, "", nil)}
 
@@ -191,7 +192,7 @@ func BenchmarkStep(b *testing.B) {
 				request := f.request(landingPython, landingTypeScript)
 				for b.Loop() {
 					_, err := f.Run(b.Context(), request)
-					must(b, err)
+					testenv.Check(b, err)
 					if pause > 0 {
 						b.StopTimer()
 						time.Sleep(pause)

@@ -17,15 +17,12 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/worker/runner"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-const (
-	scriptPath = "f/etl/step"
-	// patience bounds a wait for something that should happen at once.
-	patience = 30 * time.Second
-)
+const scriptPath = "f/etl/step"
 
 func TestMain(m *testing.M) {
 	if dir := os.Getenv(doomedWorkerVariable); dir != "" {
@@ -84,10 +81,10 @@ type fixture struct {
 func newFixture(t testing.TB, l language) *fixture {
 	root := t.TempDir()
 	loaded, err := settings.Load(root, "")
-	must(t, err)
+	testenv.Check(t, err)
 	f := &fixture{t: t, language: l, settings: loaded, workDir: filepath.Join(root, "it's a $folder"), args: "{}", log: &syncedLog{}}
 	f.Runners = runner.New(runner.Config{WorkDir: f.workDir, Slots: 2})
-	t.Cleanup(func() { must(t, f.Close()) })
+	t.Cleanup(func() { testenv.Check(t, f.Close()) })
 	return f
 }
 
@@ -102,7 +99,7 @@ func compile(s *settings.Settings, l language, source string, others map[string]
 func (f *fixture) request(py, ts string) runner.Request {
 	d := compile(f.settings, f.language, pick(f.language, py, ts), f.files)
 	request := runner.Request{Deployment: d, Script: d.Scripts[scriptPath], Env: maps.Clone(f.env), Log: f.log}
-	must(f.t, json.Unmarshal([]byte(f.args), &request.Args))
+	testenv.Check(f.t, json.Unmarshal([]byte(f.args), &request.Args))
 	return request
 }
 
@@ -179,7 +176,7 @@ func pidsIn(t testing.TB, text string) []int {
 // liveProcesses maps each process to its parent. Zombies do not count, since a container may never reap them.
 func liveProcesses(t testing.TB) map[int]int {
 	listing, err := exec.Command("ps", "-A", "-o", "pid=,ppid=,stat=").Output()
-	must(t, err)
+	testenv.Check(t, err)
 	parents := map[int]int{}
 	for line := range strings.Lines(string(listing)) {
 		if fields := strings.Fields(line); !strings.HasPrefix(fields[2], "Z") {
@@ -203,26 +200,10 @@ func descendants(parents map[int]int, ancestor int) []int {
 func awaitDeath(t testing.TB, pids ...int) {
 	t.Helper()
 	for _, pid := range pids {
-		eventually(t, "process "+strconv.Itoa(pid)+" ends", func() bool {
+		testenv.Eventually(t, "process "+strconv.Itoa(pid)+" ends", func() bool {
 			_, isAlive := liveProcesses(t)[pid]
 			return !isAlive
 		})
-	}
-}
-
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 

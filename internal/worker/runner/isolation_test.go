@@ -16,6 +16,7 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/worker/runner"
 )
 
@@ -43,7 +44,7 @@ func TestTheEnvironmentIsEmptied(t *testing.T) {
 			Cwd, Input string
 			Files      []string
 		}
-		must(t, json.Unmarshal([]byte(f.result(`
+		testenv.Check(t, json.Unmarshal([]byte(f.result(`
 import os, sys
 def main(): return {"env": dict(os.environ), "cwd": os.getcwd(), "input": sys.stdin.read(), "files": os.listdir()}`, `
 import { readdirSync } from "node:fs"
@@ -77,7 +78,7 @@ export async function main() {
   return Bun.spawn(["sleep", "600"]).pid
 }`))
 		awaitDeath(t, child...)
-		eventually(t, "the run's folder is removed", func() bool {
+		testenv.Eventually(t, "the run's folder is removed", func() bool {
 			left, err := filepath.Glob(filepath.Join(f.workDir, "*", "*", "home", "leak"))
 			return err == nil && len(left) == 0
 		})
@@ -170,11 +171,11 @@ export const main = () => spawn("yes", { detached: true, stdio: "inherit" }).pid
 func TestCloseEndsRunsAndRemovesTheirFiles(t *testing.T) {
 	inBoth(t, func(t *testing.T, f *fixture) {
 		pids, ended := f.start(t.Context(), stubbornPython, stubbornTypeScript)
-		must(t, f.Close())
+		testenv.Check(t, f.Close())
 		contains(t, fmt.Sprint(<-ended), "stopping")
 		awaitDeath(t, pids...)
 		left, err := filepath.Glob(filepath.Join(f.workDir, "scripts-*"))
-		must(t, err)
+		testenv.Check(t, err)
 		equal(t, len(left), 0)
 		_, err = f.Run(t.Context(), f.request("def main(): pass", "export function main() {}"))
 		contains(t, fmt.Sprint(err), "stopping")
@@ -208,7 +209,7 @@ def main():
     while os.getppid() == parent: time.sleep(0.01)
     return parent`, ""))[0]
 	awaitDeath(t, first)
-	eventually(t, "a run has a new parent", func() bool {
+	testenv.Eventually(t, "a run has a new parent", func() bool {
 		return liveProcesses(t)[pidsIn(t, f.result(reportParent, ""))[0]] == os.Getpid()
 	})
 }
@@ -219,12 +220,12 @@ func TestADeadIdleProcessIsPassedOver(t *testing.T) {
 	ids := pidsIn(t, f.result("import os\ndef main(): return f'{os.getppid()} {os.getpid()}'", ""))
 	awaitDeath(t, ids[1])
 	var idle []int
-	eventually(t, "processes are idle", func() bool {
+	testenv.Eventually(t, "processes are idle", func() bool {
 		idle = descendants(liveProcesses(t), ids[0])
 		return len(idle) > 0
 	})
 	for _, pid := range idle {
-		must(t, syscall.Kill(pid, syscall.SIGKILL))
+		testenv.Check(t, syscall.Kill(pid, syscall.SIGKILL))
 	}
 	awaitDeath(t, idle...)
 	equal(t, f.result("def main(): return 1", ""), "1")
@@ -246,14 +247,11 @@ const doomedWorkerVariable = "RUNNER_TEST_DOOMED_WORKER"
 
 // runDoomedWorker runs a stubborn script in each language until this process is killed.
 func runDoomedWorker(dir string) {
-	s, err := settings.Load(dir, "")
-	if err != nil {
-		panic(err)
-	}
+	s := testenv.Must(settings.Load(dir, ""))
 	runners, ended := runner.New(runner.Config{WorkDir: dir}), make(chan error)
 	for _, l := range []language{python, typeScript} {
 		d := compile(s, l, pick(l, stubbornPython, stubbornTypeScript), nil)
-		runners.Warm(d, []*deploy.Script{d.Scripts[scriptPath]})
+		runners.Warm([]*deploy.Script{d.Scripts[scriptPath]})
 		go func() {
 			_, err := runners.Run(context.Background(), runner.Request{Deployment: d, Script: d.Scripts[scriptPath], Log: os.Stdout})
 			ended <- err
@@ -268,8 +266,8 @@ func TestEveryChildDiesWithTheWorker(t *testing.T) {
 	worker := exec.CommandContext(t.Context(), os.Args[0])
 	worker.Env, worker.Stderr = append(os.Environ(), doomedWorkerVariable+"="+f.workDir), os.Stderr
 	output, err := worker.StdoutPipe()
-	must(t, err)
-	must(t, worker.Start())
+	testenv.Check(t, err)
+	testenv.Check(t, worker.Start())
 	var scripts []int
 	for lines := bufio.NewScanner(output); len(scripts) < 4 && lines.Scan(); {
 		scripts = append(scripts, pidsIn(t, lines.Text())...)
@@ -277,13 +275,13 @@ func TestEveryChildDiesWithTheWorker(t *testing.T) {
 	equal(t, len(scripts), 4)
 	children := descendants(liveProcesses(t), worker.Process.Pid)
 
-	must(t, worker.Process.Kill())
+	testenv.Check(t, worker.Process.Kill())
 	contains(t, fmt.Sprint(worker.Wait()), "killed")
 	awaitDeath(t, append(children, scripts...)...)
 
 	// The next worker clears the dead one's folder.
 	f.result("def main(): pass", "")
 	folders, err := filepath.Glob(filepath.Join(f.workDir, "scripts-*"))
-	must(t, err)
+	testenv.Check(t, err)
 	equal(t, len(folders), 1)
 }

@@ -13,7 +13,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/worker/toolchain"
 )
 
@@ -26,10 +25,6 @@ type pythonLauncher struct {
 
 	mu     sync.Mutex
 	parent *forkServer
-}
-
-func newPythonLauncher(tools *toolchain.Toolchain, work *workDir, script *deploy.Script) *pythonLauncher {
-	return &pythonLauncher{toolchain: tools, work: work, version: script.PythonVersion, requirements: script.Packages}
 }
 
 func (l *pythonLauncher) launch(ctx context.Context, _ runFolder, pipes childPipes) (int, func() exit, error) {
@@ -117,13 +112,13 @@ func controlSocket() (ours *net.UnixConn, theirs *os.File, err error) {
 	return conn.(*net.UnixConn), theirs, nil
 }
 
-func (w *forkServer) fork(ctx context.Context, pipes childPipes) (pid int, wait func() exit, err error) {
+func (s *forkServer) fork(ctx context.Context, pipes childPipes) (pid int, wait func() exit, err error) {
 	status, theirs, err := os.Pipe()
 	if err != nil {
 		return 0, nil, err
 	}
 	rights := syscall.UnixRights(int(pipes.job.Fd()), int(pipes.report.Fd()), int(pipes.log.Fd()), int(theirs.Fd()))
-	_, _, err = w.control.WriteMsgUnix([]byte{0}, rights, nil)
+	_, _, err = s.control.WriteMsgUnix([]byte{0}, rights, nil)
 	closeAll(theirs)
 	// A fork that comes after a cancel finds its job pipe closed, and exits.
 	keepOpen := context.AfterFunc(ctx, func() { closeAll(status) })
@@ -135,8 +130,8 @@ func (w *forkServer) fork(ctx context.Context, pipes childPipes) (pid int, wait 
 	}
 	if err != nil {
 		closeAll(status)
-		w.stop()
-		return 0, nil, fmt.Errorf("%w: %s", errNotStarted, strings.TrimSpace(w.cmd.ProcessState.String()+"\n"+w.stderr.String()))
+		s.stop()
+		return 0, nil, fmt.Errorf("%w: %s", errNotStarted, strings.TrimSpace(s.cmd.ProcessState.String()+"\n"+s.stderr.String()))
 	}
 	return pid, func() exit {
 		defer status.Close()
@@ -147,7 +142,7 @@ func (w *forkServer) fork(ctx context.Context, pipes childPipes) (pid int, wait 
 	}, nil
 }
 
-func (w *forkServer) stop() {
-	_ = w.cmd.Process.Kill()
-	<-w.exited
+func (s *forkServer) stop() {
+	_ = s.cmd.Process.Kill()
+	<-s.exited
 }

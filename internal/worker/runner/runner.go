@@ -95,7 +95,7 @@ func New(config Config) *Runners {
 }
 
 // Warm prepares in the background for scripts that are likely to run soon.
-func (r *Runners) Warm(_ *deploy.Deployment, scripts []*deploy.Script) {
+func (r *Runners) Warm(scripts []*deploy.Script) {
 	warmed := map[string]bool{}
 	for _, script := range scripts {
 		key := environmentKey(script)
@@ -103,10 +103,10 @@ func (r *Runners) Warm(_ *deploy.Deployment, scripts []*deploy.Script) {
 			continue
 		}
 		// A script that cannot be warmed says why when it is run.
-		if s, err := r.acquire(script); err == nil {
+		if pool, err := r.acquire(script); err == nil {
 			warmed[key] = true
-			r.refill(s)
-			r.release(s)
+			r.refill(pool)
+			r.release(pool)
 		}
 	}
 }
@@ -114,19 +114,19 @@ func (r *Runners) Warm(_ *deploy.Deployment, scripts []*deploy.Script) {
 // Run returns the script's result. A fault of the script is a *jobs.Failure.
 // When ctx ends, the script gets SIGTERM and then SIGKILL, and the error is the context's cause.
 func (r *Runners) Run(ctx context.Context, request Request) (json.RawMessage, error) {
-	s, err := r.acquire(request.Script)
+	pool, err := r.acquire(request.Script)
 	if err != nil {
 		return nil, err
 	}
-	defer r.release(s)
+	defer r.release(pool)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(r.lifetime, func() { cancel(errClosed) })()
 
-	result, err := r.run(ctx, s, request)
+	result, err := r.run(ctx, pool, request)
 	// An idle process may have died, or lost its parent, while it waited.
 	for retries := maxIdle + 1; errors.Is(err, errNotStarted) && retries > 0; retries-- {
-		result, err = r.run(ctx, s, request)
+		result, err = r.run(ctx, pool, request)
 	}
 	if err != nil && ctx.Err() != nil {
 		return nil, context.Cause(ctx)
@@ -134,38 +134,38 @@ func (r *Runners) Run(ctx context.Context, request Request) (json.RawMessage, er
 	return result, locateFailure(err, request)
 }
 
-func (r *Runners) run(ctx context.Context, s *warmPool, request Request) (json.RawMessage, error) {
+func (r *Runners) run(ctx context.Context, pool *warmPool, request Request) (json.RawMessage, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	if request.Script.Language == deploy.Bash {
-		return r.runOnDemand(ctx, s, request)
+		return r.runOnDemand(ctx, pool, request)
 	}
-	p, err := s.take(ctx)
+	p, err := pool.take(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer r.background(s, p.discard)
+	defer r.background(pool, p.discard)
 	j, err := stage(p.folder, request)
 	if err != nil {
 		return nil, err
 	}
 	// Starting a process slows the run beside it, so that waits until the end unless none is idle.
-	if s.idleCount() == 0 {
-		r.refill(s)
+	if pool.idleCount() == 0 {
+		r.refill(pool)
 	}
-	defer r.refill(s)
+	defer r.refill(pool)
 	return r.supervise(ctx, p, request, func(log io.Writer) (json.RawMessage, error) { return p.call(ctx, j, log) })
 }
 
 // runOnDemand stages the script before its process starts.
-func (r *Runners) runOnDemand(ctx context.Context, s *warmPool, request Request) (json.RawMessage, error) {
-	launcher := &bashLauncher{work: s.work, request: request}
-	p, err := startProcess(ctx, launcher, s.work)
+func (r *Runners) runOnDemand(ctx context.Context, pool *warmPool, request Request) (json.RawMessage, error) {
+	launcher := &bashLauncher{work: pool.work, request: request}
+	p, err := startProcess(ctx, launcher, pool.work)
 	if err != nil {
 		return nil, err
 	}
-	defer r.background(s, p.discard)
+	defer r.background(pool, p.discard)
 	return r.supervise(ctx, p, request, func(log io.Writer) (json.RawMessage, error) { return runBash(ctx, p, launcher.job, log) })
 }
 
@@ -197,8 +197,8 @@ func (r *Runners) Close() error {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, s := range r.pools {
-		s.close()
+	for _, pool := range r.pools {
+		pool.close()
 	}
 	r.reaper.close()
 	work := r.work

@@ -66,23 +66,23 @@ func (r *Runners) acquire(script *deploy.Script) (*warmPool, error) {
 		r.work = work
 	}
 
-	s := &warmPool{key: environmentKey(script), work: r.work}
-	if i := slices.IndexFunc(r.pools, func(other *warmPool) bool { return other.key == s.key }); i >= 0 {
-		s = r.pools[i]
+	pool := &warmPool{key: environmentKey(script), work: r.work}
+	if i := slices.IndexFunc(r.pools, func(other *warmPool) bool { return other.key == pool.key }); i >= 0 {
+		pool = r.pools[i]
 		r.pools = slices.Delete(r.pools, i, i+1)
 	} else {
-		s.launcher = r.newLauncher(script)
+		pool.launcher = r.newLauncher(script)
 	}
-	r.pools = append(r.pools, s)
-	s.users++
+	r.pools = append(r.pools, pool)
+	pool.users++
 	r.busy.Add(1)
-	return s, nil
+	return pool, nil
 }
 
 func (r *Runners) newLauncher(script *deploy.Script) launcher {
 	switch script.Language {
 	case deploy.Python:
-		return newPythonLauncher(r.toolchain, r.work, script)
+		return &pythonLauncher{toolchain: r.toolchain, work: r.work, version: script.PythonVersion, requirements: script.Packages}
 	case deploy.TypeScript:
 		return &bunLauncher{toolchain: r.toolchain, work: r.work, packages: script.Packages}
 	default:
@@ -92,11 +92,11 @@ func (r *Runners) newLauncher(script *deploy.Script) launcher {
 }
 
 // release also closes the pools that have gone unused longest, if there are too many.
-func (r *Runners) release(s *warmPool) {
+func (r *Runners) release(pool *warmPool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer r.busy.Done()
-	s.users--
+	pool.users--
 	for i := len(r.pools) - r.poolLimit() - 1; i >= 0; i-- {
 		if old := r.pools[i]; old.users == 0 {
 			r.pools = slices.Delete(r.pools, i, i+1)
@@ -106,65 +106,65 @@ func (r *Runners) release(s *warmPool) {
 }
 
 // background does work for a pool that the caller has acquired, and keeps it open meanwhile.
-func (r *Runners) background(s *warmPool, work func()) {
+func (r *Runners) background(pool *warmPool, work func()) {
 	r.mu.Lock()
-	s.users++
+	pool.users++
 	r.busy.Add(1)
 	r.mu.Unlock()
 	go func() {
-		defer r.release(s)
+		defer r.release(pool)
 		work()
 	}()
 }
 
-func (r *Runners) refill(s *warmPool) {
-	if s.filling.Swap(true) {
+func (r *Runners) refill(pool *warmPool) {
+	if pool.filling.Swap(true) {
 		return
 	}
-	r.background(s, func() {
-		defer s.filling.Store(false)
-		if err := s.fill(r.lifetime); err != nil {
-			r.config.Logger.Debug("no process was started ahead of need", zap.String("environment", s.key), zap.Error(err))
+	r.background(pool, func() {
+		defer pool.filling.Store(false)
+		if err := pool.fill(r.lifetime); err != nil {
+			r.config.Logger.Debug("no process was started ahead of need", zap.String("environment", pool.key), zap.Error(err))
 		}
 	})
 }
 
-func (s *warmPool) fill(ctx context.Context) error {
-	for ctx.Err() == nil && s.idleCount() < maxIdle {
-		p, err := startProcess(ctx, s.launcher, s.work)
+func (pool *warmPool) fill(ctx context.Context) error {
+	for ctx.Err() == nil && pool.idleCount() < maxIdle {
+		p, err := startProcess(ctx, pool.launcher, pool.work)
 		if err != nil {
 			return err
 		}
-		s.mu.Lock()
-		s.idle = append(s.idle, p)
-		s.mu.Unlock()
+		pool.mu.Lock()
+		pool.idle = append(pool.idle, p)
+		pool.mu.Unlock()
 	}
 	return nil
 }
 
-func (s *warmPool) idleCount() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.idle)
+func (pool *warmPool) idleCount() int {
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	return len(pool.idle)
 }
 
 // take gives the idle process that has had longest to get ready, or else a new process.
-func (s *warmPool) take(ctx context.Context) (*process, error) {
-	s.mu.Lock()
-	if len(s.idle) == 0 {
-		s.mu.Unlock()
-		return startProcess(ctx, s.launcher, s.work)
+func (pool *warmPool) take(ctx context.Context) (*process, error) {
+	pool.mu.Lock()
+	if len(pool.idle) == 0 {
+		pool.mu.Unlock()
+		return startProcess(ctx, pool.launcher, pool.work)
 	}
-	defer s.mu.Unlock()
-	p := s.idle[0]
-	s.idle = slices.Delete(s.idle, 0, 1)
+	defer pool.mu.Unlock()
+	p := pool.idle[0]
+	pool.idle = slices.Delete(pool.idle, 0, 1)
 	return p, nil
 }
 
 // close is called once nobody uses the pool.
-func (s *warmPool) close() {
-	for _, p := range s.idle {
+func (pool *warmPool) close() {
+	for _, p := range pool.idle {
 		p.discard()
 	}
-	s.launcher.close()
+	pool.launcher.close()
 }

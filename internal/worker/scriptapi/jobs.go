@@ -60,53 +60,45 @@ func (s *Session) startChild(w http.ResponseWriter, r *http.Request) error {
 
 // showRun answers with one view of the run that the path names.
 func showRun(view func(jobs.Run) (any, error)) handler {
-	return func(s *Session, w http.ResponseWriter, r *http.Request) error {
+	return withJSON(func(s *Session, r *http.Request) (any, error) {
 		run, err := s.Jobs.Poll(r.Context(), r.PathValue("id"))
 		if err != nil {
-			return err
+			return nil, err
 		}
-		value, err := view(run)
-		if err != nil {
-			return err
-		}
-		return writeJSON(w, value)
-	}
+		return view(run)
+	})
 }
 
-func (s *Session) getRootJob(w http.ResponseWriter, r *http.Request) error {
+func (s *Session) getRootJob(r *http.Request) (any, error) {
 	ids, err := s.Jobs.Ancestry(r.Context(), r.PathValue("id"))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return writeJSON(w, ids[len(ids)-1])
+	return ids[len(ids)-1], nil
 }
 
-func (s *Session) listRunning(w http.ResponseWriter, r *http.Request) error {
+func (s *Session) listRunning(r *http.Request) (any, error) {
 	query := r.URL.Query()
 	if query.Get("running") != "true" || query.Get("script_path_exact") == "" {
-		return fmt.Errorf("%w: a script can list only the running runs of one script, with running=true and script_path_exact", errBadRequest)
+		return nil, fmt.Errorf("%w: a script can list only the running runs of one script, with running=true and script_path_exact", errBadRequest)
 	}
 	runs, err := s.Jobs.Running(r.Context(), query.Get("script_path_exact"))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	listed := []map[string]any{}
 	for _, run := range runs {
 		listed = append(listed, describe(run))
 	}
-	return writeJSON(w, listed)
+	return listed, nil
 }
 
 func (s *Session) cancelJob(_ http.ResponseWriter, r *http.Request) error {
 	return s.Jobs.Cancel(r.Context(), r.PathValue("id"))
 }
 
-func (s *Session) getProgress(w http.ResponseWriter, r *http.Request) error {
-	percent, err := s.Jobs.Progress(r.Context(), r.PathValue("id"))
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, percent)
+func (s *Session) getProgress(r *http.Request) (any, error) {
+	return s.Jobs.Progress(r.Context(), r.PathValue("id"))
 }
 
 func (s *Session) setProgress(w http.ResponseWriter, r *http.Request) error {
@@ -117,8 +109,8 @@ func (s *Session) setProgress(w http.ResponseWriter, r *http.Request) error {
 	return s.Jobs.SetProgress(r.Context(), r.PathValue("id"), int(min(max(body.Percent, 0), 100)))
 }
 
-func (s *Session) isDraining(w http.ResponseWriter, _ *http.Request) error {
-	return writeJSON(w, s.Jobs.Draining())
+func (s *Session) isDraining(_ *http.Request) (any, error) {
+	return s.Jobs.Draining(), nil
 }
 
 // recordMaterialization only logs what a partition helper reports, since the run's commits tell what it produced.

@@ -136,7 +136,7 @@ func (s *Session) signObjects(w http.ResponseWriter, r *http.Request) error {
 
 func (s *Server) servePresigned(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
-	l := s.presigned[r.URL.Query().Get("sig")]
+	link := s.presigned[r.URL.Query().Get("sig")]
 	s.mu.Unlock()
 	storageName := r.PathValue("storage")
 	// This is how Python spells an object's missing storage.
@@ -144,9 +144,9 @@ func (s *Server) servePresigned(w http.ResponseWriter, r *http.Request) {
 		storageName = ""
 	}
 	err := fmt.Errorf("%w: the link has expired, or is for another object", landing.ErrForbidden)
-	if l.object == assets.NewObject(storageName, r.PathValue("key")) && time.Now().Before(l.expires) {
-		err = s.withSession(l.token, w, r, func(session *Session, w http.ResponseWriter, r *http.Request) error {
-			return session.s3.Get(w, r, l.object)
+	if link.object == assets.NewObject(storageName, r.PathValue("key")) && time.Now().Before(link.expires) {
+		err = s.withSession(link.token, w, r, func(session *Session, w http.ResponseWriter, r *http.Request) error {
+			return session.s3.Get(w, r, link.object)
 		})
 	}
 	if err != nil {

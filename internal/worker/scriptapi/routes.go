@@ -25,17 +25,17 @@ var errBadRequest = errors.New("bad request")
 func (s *Server) clientRoutes() http.Handler {
 	mux := http.NewServeMux()
 	for pattern, handle := range map[string]handler{
-		"GET /resources/get_value_interpolated/{path...}": (*Session).getResolvedResource,
-		"GET /resources/get_value/{path...}":              (*Session).getRawResource,
-		"GET /resources/get/{path...}":                    (*Session).describeResource,
-		"GET /resources/exists/{path...}":                 (*Session).resourceExists,
-		"GET /resources/list":                             (*Session).listResources,
+		"GET /resources/get_value_interpolated/{path...}": withJSON((*Session).getResolvedResource),
+		"GET /resources/get_value/{path...}":              withJSON((*Session).getRawResource),
+		"GET /resources/get/{path...}":                    withJSON((*Session).describeResource),
+		"GET /resources/exists/{path...}":                 withJSON((*Session).resourceExists),
+		"GET /resources/list":                             withJSON((*Session).listResources),
 		"POST /resources/create":                          (*Session).setResource,
 		"POST /resources/update_value/{path...}":          (*Session).setResource,
 
-		"GET /variables/get_value/{path...}": (*Session).getVariable,
-		"GET /variables/get/{path...}":       (*Session).describeVariable,
-		"GET /variables/exists/{path...}":    (*Session).variableExists,
+		"GET /variables/get_value/{path...}": withJSON((*Session).getVariable),
+		"GET /variables/get/{path...}":       withJSON((*Session).describeVariable),
+		"GET /variables/exists/{path...}":    withJSON((*Session).variableExists),
 		"POST /variables/create":             (*Session).setVariable,
 		"POST /variables/update/{path...}":   (*Session).setVariable,
 
@@ -50,14 +50,14 @@ func (s *Server) clientRoutes() http.Handler {
 
 		"POST /jobs/run/p/{path...}":                  (*Session).startChild,
 		"POST /jobs/run/h/{hash}":                     (*Session).startChild,
-		"GET /jobs/list":                              (*Session).listRunning,
-		"GET /jobs/worker_is_draining/{id}":           (*Session).isDraining,
+		"GET /jobs/list":                              withJSON((*Session).listRunning),
+		"GET /jobs/worker_is_draining/{id}":           withJSON((*Session).isDraining),
 		"GET /jobs_u/get/{id}":                        showRun(DescribeRun),
-		"GET /jobs_u/get_root_job_id/{id}":            (*Session).getRootJob,
+		"GET /jobs_u/get_root_job_id/{id}":            withJSON((*Session).getRootJob),
 		"GET /jobs_u/completed/get_result/{id}":       showRun(FinalResult),
 		"GET /jobs_u/completed/get_result_maybe/{id}": showRun(ResultSoFar),
 		"POST /jobs_u/queue/cancel/{id}":              (*Session).cancelJob,
-		"GET /job_metrics/get_progress/{id}":          (*Session).getProgress,
+		"GET /job_metrics/get_progress/{id}":          withJSON((*Session).getProgress),
 		"POST /job_metrics/set_progress/{id}":         (*Session).setProgress,
 
 		// An offset is committed once its record is stored, so a script has nothing to add.
@@ -70,7 +70,7 @@ func (s *Server) clientRoutes() http.Handler {
 		method, path, _ := strings.Cut(pattern, " ")
 		mux.Handle(method+" /api/w/{workspace}"+path, s.clientCall(handle))
 	}
-	mux.Handle("POST /millrace/next_call", s.clientCall((*Session).nextCall))
+	mux.Handle("POST /millrace/next_call", s.clientCall(withJSON((*Session).nextCall)))
 	mux.HandleFunc("GET /api/w/{workspace}/s3_proxy/{storage}/{key...}", s.servePresigned)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, fmt.Sprintf("Millrace does not serve %s %s; docs/scripts.md lists the client calls that it does", r.Method, r.URL.Path), http.StatusNotImplemented)
@@ -109,7 +109,7 @@ func statusOf(err error) int {
 
 func readJSON(w http.ResponseWriter, r *http.Request, limit int64, value any) error {
 	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, limit)).Decode(value)
-	if tooLarge := (*http.MaxBytesError)(nil); errors.As(err, &tooLarge) {
+	if errors.As(err, new(*http.MaxBytesError)) {
 		return fmt.Errorf("%w: the value is over %d MiB; put bulk data in an object", errBadRequest, limit>>20)
 	} else if err != nil {
 		return fmt.Errorf("%w: the body is not the expected JSON: %w", errBadRequest, err)
@@ -128,12 +128,19 @@ func writeJSON(w http.ResponseWriter, value any) error {
 	return nil
 }
 
-func (s *Session) nextCall(w http.ResponseWriter, r *http.Request) error {
-	call, err := s.Run.NextCall(r.Context())
-	if err != nil {
-		return err
+// withJSON makes a handler that answers with what get returns.
+func withJSON(get func(*Session, *http.Request) (any, error)) handler {
+	return func(s *Session, w http.ResponseWriter, r *http.Request) error {
+		value, err := get(s, r)
+		if err != nil {
+			return err
+		}
+		return writeJSON(w, value)
 	}
-	return writeJSON(w, call)
+}
+
+func (s *Session) nextCall(r *http.Request) (any, error) {
+	return s.Run.NextCall(r.Context())
 }
 
 func (s *Session) query(w http.ResponseWriter, r *http.Request) error {

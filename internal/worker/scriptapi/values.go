@@ -33,60 +33,49 @@ func (s *Session) rawResource(r *http.Request, path string) (resourceBody, error
 	return resourceBody{Path: path, Type: "state", Value: state}, nil
 }
 
-func (s *Session) getResolvedResource(w http.ResponseWriter, r *http.Request) error {
+func (s *Session) getResolvedResource(r *http.Request) (any, error) {
 	if r.PathValue("path") == s.StatePath {
 		// Python gives None for null and for a 404, but logs the 404 as an error.
 		if strings.HasPrefix(r.UserAgent(), "python") {
-			return writeJSON(w, s.Run.State())
+			return s.Run.State(), nil
 		}
-		return s.getRawResource(w, r)
+		return s.getRawResource(r)
 	}
-	value, err := s.Values.Resource(r.Context(), r.PathValue("path"))
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, value)
+	return s.Values.Resource(r.Context(), r.PathValue("path"))
 }
 
-func (s *Session) getRawResource(w http.ResponseWriter, r *http.Request) error {
+func (s *Session) getRawResource(r *http.Request) (any, error) {
 	resource, err := s.rawResource(r, r.PathValue("path"))
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, resource.Value)
+	return resource.Value, err
 }
 
-func (s *Session) describeResource(w http.ResponseWriter, r *http.Request) error {
-	resource, err := s.rawResource(r, r.PathValue("path"))
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, resource)
+func (s *Session) describeResource(r *http.Request) (any, error) {
+	return s.rawResource(r, r.PathValue("path"))
 }
 
-func (s *Session) resourceExists(w http.ResponseWriter, r *http.Request) error {
+func (s *Session) resourceExists(r *http.Request) (any, error) {
 	_, err := s.rawResource(r, r.PathValue("path"))
-	return writeExistence(w, err)
+	return exists(err)
 }
 
-func writeExistence(w http.ResponseWriter, lookUp error) error {
-	if lookUp != nil && !errors.Is(lookUp, values.ErrNotFound) {
-		return lookUp
+func exists(lookUp error) (any, error) {
+	if errors.Is(lookUp, values.ErrNotFound) {
+		return false, nil
 	}
-	return writeJSON(w, lookUp == nil)
+	return true, lookUp
 }
 
-func (s *Session) listResources(w http.ResponseWriter, r *http.Request) error {
+func (s *Session) listResources(r *http.Request) (any, error) {
 	paths, err := s.Values.ResourcePaths(r.Context())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	query := r.URL.Query()
 	listed := []resourceBody{}
 	for _, path := range paths {
 		resource, err := s.rawResource(r, path)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if types := query.Get("resource_type"); types == "" || slices.Contains(strings.Split(types, ","), resource.Type) {
 			listed = append(listed, resourceBody{Path: path, Type: resource.Type})
@@ -97,7 +86,7 @@ func (s *Session) listResources(w http.ResponseWriter, r *http.Request) error {
 		size, page = min(size, len(listed)), min(max(page, 1)-1, len(listed))
 		listed = listed[min(page*size, len(listed)):min((page+1)*size, len(listed))]
 	}
-	return writeJSON(w, listed)
+	return listed, nil
 }
 
 func (s *Session) setResource(w http.ResponseWriter, r *http.Request) error {
@@ -125,25 +114,19 @@ type variableBody struct {
 	Secret bool   `json:"is_secret"`
 }
 
-func (s *Session) getVariable(w http.ResponseWriter, r *http.Request) error {
+func (s *Session) getVariable(r *http.Request) (any, error) {
 	variable, err := s.Values.Variable(r.Context(), r.PathValue("path"))
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, variable.Value)
+	return variable.Value, err
 }
 
-func (s *Session) describeVariable(w http.ResponseWriter, r *http.Request) error {
+func (s *Session) describeVariable(r *http.Request) (any, error) {
 	variable, err := s.Values.Variable(r.Context(), r.PathValue("path"))
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, variableBody{Path: r.PathValue("path"), Value: variable.Value, Secret: variable.Secret})
+	return variableBody{Path: r.PathValue("path"), Value: variable.Value, Secret: variable.Secret}, err
 }
 
-func (s *Session) variableExists(w http.ResponseWriter, r *http.Request) error {
+func (s *Session) variableExists(r *http.Request) (any, error) {
 	_, err := s.Values.Variable(r.Context(), r.PathValue("path"))
-	return writeExistence(w, err)
+	return exists(err)
 }
 
 func (s *Session) setVariable(w http.ResponseWriter, r *http.Request) error {

@@ -11,20 +11,16 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/millrace/millrace/internal/testenv"
 )
 
 func TestFetchingAProgram(t *testing.T) {
 	t.Parallel()
 	var wheel bytes.Buffer
 	members := zip.NewWriter(&wheel)
-	member, err := members.Create("tool-1.0.data/scripts/millrace-test-tool")
-	if err == nil {
-		fmt.Fprint(member, "the program")
-		err = members.Close()
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	fmt.Fprint(testenv.Must(members.Create("tool-1.0.data/scripts/millrace-test-tool")), "the program")
+	testenv.Check(t, members.Close())
 	registry := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(wheel.Bytes()) }))
 	defer registry.Close()
 	checksum := fmt.Sprintf("sha256:%x", sha256.Sum256(wheel.Bytes()))

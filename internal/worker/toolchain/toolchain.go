@@ -33,9 +33,6 @@ func FromEnvironment(progress io.Writer) *Toolchain {
 	return &Toolchain{cache: cachedir.Root(), progress: progress}
 }
 
-// Folder is the part of the cache with the given name. It may not exist yet.
-func (t *Toolchain) Folder(name string) string { return filepath.Join(t.cache, name) }
-
 // State says where a program is, or how it will be got.
 type State struct {
 	Name string

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/internal/config/install"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/worker/toolchain"
 )
 
@@ -97,9 +98,7 @@ func prints(t *testing.T, environment toolchain.Environment, err error, want str
 // fakeUV gives the test an empty cache, and a shell script for uv.
 func fakeUV(t *testing.T, script string) *toolchain.Toolchain {
 	path := filepath.Join(t.TempDir(), "uv")
-	if err := os.WriteFile(path, []byte("#!/bin/sh\n"+script), 0o755); err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, os.WriteFile(path, []byte("#!/bin/sh\n"+script), 0o755))
 	t.Setenv("MILLRACE_UV", path)
 	t.Setenv("MILLRACE_CACHE_DIR", t.TempDir())
 	return toolchain.FromEnvironment(nil)
@@ -111,9 +110,7 @@ func TestInstallersGetRegistrySettingsButNoSecrets(t *testing.T) {
 	t.Setenv("https_proxy", "proxy")
 	t.Setenv("MILLRACE_SECRET_KEYS", "secret")
 	t.Setenv("UV_INDEX_URL", "")
-	if err := os.Unsetenv("UV_INDEX_URL"); err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, os.Unsetenv("UV_INDEX_URL"))
 	_, err := tools.Python(t.Context(), "", nil)
 	var failed *install.Error
 	if !errors.As(err, &failed) || failed.Error() != "uv: index proxy []" {
@@ -144,13 +141,8 @@ func TestAnInterruptedInstallLeavesNoEnvironment(t *testing.T) {
 func TestAnEnvironmentThatLostItsInterpreterIsRebuilt(t *testing.T) {
 	tools := fakeUV(t, `mkdir bin && touch real && ln -s ../real bin/python`)
 	for range 2 {
-		environment, err := tools.Python(t.Context(), "", nil)
-		if err == nil {
-			err = os.Remove(filepath.Join(environment.Dir, "real"))
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
+		environment := testenv.Must(tools.Python(t.Context(), "", nil))
+		testenv.Check(t, os.Remove(filepath.Join(environment.Dir, "real")))
 	}
 }
 

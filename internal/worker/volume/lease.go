@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/millrace/millrace/internal/protocol/lease"
@@ -54,10 +55,8 @@ func Acquire(ctx context.Context, js jetstream.JetStream, workspace, name, run s
 				waiting(holder)
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if smithytime.SleepWithContext(ctx, leasePoll) != nil {
 			return nil, context.Cause(ctx)
-		case <-time.After(leasePoll):
 		}
 	}
 	ctx, l.stop = context.WithCancel(ctx)
@@ -94,14 +93,9 @@ func isPermanent(err error) bool {
 }
 
 func (l *Lease) keepAlive(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(leaseRenew):
-			// A lease that is lost shows when it is renewed for the commit.
-			_ = l.renewOnce(ctx)
-		}
+	for smithytime.SleepWithContext(ctx, leaseRenew) == nil {
+		// A lease that is lost shows when it is renewed for the commit.
+		_ = l.renewOnce(ctx)
 	}
 }
 

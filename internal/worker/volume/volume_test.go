@@ -19,13 +19,9 @@ func TestACommitIsWholeAndARetryReportsIt(t *testing.T) {
 	// write returns what the run found in the file, and what it is said to have changed.
 	write := func(run, text string, lease error) string {
 		v, dir := volume.Open(folder, "vol"), t.TempDir()
-		if err := v.Download(t.Context(), dir); err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, v.Download(t.Context(), dir))
 		found, _ := os.ReadFile(filepath.Join(dir, "a"))
-		if err := os.WriteFile(filepath.Join(dir, "a"), []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		testenv.Check(t, os.WriteFile(filepath.Join(dir, "a"), []byte(text), 0o600))
 		changed, err := v.Upload(t.Context(), dir, run, func(context.Context) error { return lease })
 		return fmt.Sprintf("%s %v %v", found, changed, err)
 	}

@@ -37,7 +37,7 @@ func (b *Broker) Connect(ctx context.Context, _ triggers.Progress) (triggers.Con
 	}
 	c := &conn{Broker: b, socket: socket}
 	c.Window = int(b.trigger.Options.Prefetch)
-	defer c.within(ctx)()
+	defer c.closeOnCancel(ctx)()
 	if err := c.consume(); err != nil {
 		_ = socket.Close()
 		return nil, err
@@ -47,8 +47,8 @@ func (b *Broker) Connect(ctx context.Context, _ triggers.Progress) (triggers.Con
 
 func (b *Broker) server() string { return "the AMQP broker at " + b.address }
 
-// within cuts the connection if the context ends before the returned function is called. The library's calls take none.
-func (c *conn) within(ctx context.Context) func() bool {
+// closeOnCancel cuts the connection if the context ends before the returned function is called. The library's calls take none.
+func (c *conn) closeOnCancel(ctx context.Context) func() bool {
 	return context.AfterFunc(ctx, func() { _ = c.socket.Close() })
 }
 
@@ -153,7 +153,7 @@ func asText(value any) string {
 }
 
 func (c *conn) Ack(ctx context.Context, records []triggers.Record) error {
-	defer c.within(ctx)()
+	defer c.closeOnCancel(ctx)()
 	c.Settle()
 	err := c.channel.Ack(records[len(records)-1].Handle.(uint64), true)
 	if err == nil {

@@ -79,7 +79,7 @@ type Broker struct {
 	account *jwt.Config
 	tls     *tls.Config
 	web     *http.Client
-	signers signers
+	certs   signingCerts
 }
 
 // New connects to nothing.
@@ -105,7 +105,7 @@ func New(_ string, t Trigger, resource triggers.Spec) (*Broker, error) {
 	retrying := retryablehttp.NewClient()
 	retrying.Logger, retrying.RetryMax, retrying.HTTPClient.Timeout = nil, 2, adapter.DialTimeout
 	b := &Broker{trigger: t, tls: secure, endpoint: cmp.Or(r.Emulator, os.Getenv("PUBSUB_EMULATOR_HOST")), web: retrying.StandardClient()}
-	b.signers.url, b.signers.web = cmp.Or(r.Certificates, googleCertificates), b.web
+	b.certs.url, b.certs.web = cmp.Or(r.Certificates, googleCertificates), b.web
 	b.trigger.Push.Account = cmp.Or(t.Push.Account, r.Email)
 	project := cmp.Or(t.Project, r.Project)
 	b.topic, b.subscription = fullName(project, "topics", t.Topic), fullName(project, "subscriptions", t.Subscription)

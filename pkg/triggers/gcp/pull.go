@@ -163,8 +163,8 @@ func ackIDs(records []triggers.Record) []string {
 	return ids
 }
 
-func (c *conn) Extend(ctx context.Context, records []triggers.Record, term time.Duration) error {
-	_, err := c.client.ModifyAckDeadline(ctx, &pubsubpb.ModifyAckDeadlineRequest{Subscription: c.subscription, AckIds: ackIDs(records), AckDeadlineSeconds: int32(term.Seconds())})
+func (c *conn) Extend(ctx context.Context, records []triggers.Record, lease time.Duration) error {
+	_, err := c.client.ModifyAckDeadline(ctx, &pubsubpb.ModifyAckDeadlineRequest{Subscription: c.subscription, AckIds: ackIDs(records), AckDeadlineSeconds: int32(lease.Seconds())})
 	return err
 }
 

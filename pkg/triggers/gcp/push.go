@@ -28,8 +28,8 @@ const (
 	googleIssuer = "https://accounts.google.com"
 	clockSkew    = time.Minute
 	// Google's certificates are read again after an hour, and after a minute if a token names an unknown one.
-	signersFresh = time.Hour
-	signersRetry = time.Minute
+	certsTTL   = time.Hour
+	certsRetry = time.Minute
 )
 
 // Accept wraps these. Any other error of its is the server's, and is worth a retry.
@@ -80,7 +80,7 @@ func (b *Broker) verify(r *http.Request) error {
 	if !strings.EqualFold(scheme, "Bearer") || err != nil {
 		return refuse("it is missing, or is not an OIDC token")
 	}
-	certificate, err := b.signers.find(r.Context(), parsed.Signatures[0].Header.KeyID)
+	certificate, err := b.certs.find(r.Context(), parsed.Signatures[0].Header.KeyID)
 	if err != nil {
 		return err
 	} else if certificate == nil {
@@ -114,9 +114,9 @@ func (b *Broker) isAudience(audience string, r *http.Request) bool {
 	return err == nil && strings.HasSuffix(endpoint.Path, r.URL.Path)
 }
 
-// signers are the certificates with which Google signs tokens. oidc.RemoteKeySet cannot stand in: a service account's
+// signingCerts are the certificates with which Google signs tokens. oidc.RemoteKeySet cannot stand in: a service account's
 // key names them in X.509 form, and it would fetch them again for every forged token.
-type signers struct {
+type signingCerts struct {
 	url string
 	web *http.Client
 
@@ -127,10 +127,10 @@ type signers struct {
 }
 
 // find is nil for an id that Google does not have.
-func (s *signers) find(ctx context.Context, id string) (*x509.Certificate, error) {
+func (s *signingCerts) find(ctx context.Context, id string) (*x509.Certificate, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if age := time.Since(s.asked); age > signersFresh || age > signersRetry && (s.byID[id] == nil || s.err != nil) {
+	if age := time.Since(s.asked); age > certsTTL || age > certsRetry && (s.byID[id] == nil || s.err != nil) {
 		// The answer is for later requests too, so this one's end must not cut it short.
 		s.err, s.asked = s.read(context.WithoutCancel(ctx)), time.Now()
 	}
@@ -140,7 +140,7 @@ func (s *signers) find(ctx context.Context, id string) (*x509.Certificate, error
 	return s.byID[id], nil
 }
 
-func (s *signers) read(ctx context.Context) error {
+func (s *signingCerts) read(ctx context.Context) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url, nil)
 	if err != nil {
 		return err

@@ -44,8 +44,8 @@ type conn struct {
 	ids     map[string][16]byte
 	stop    context.CancelFunc
 	watcher sync.WaitGroup
-	// holding is set from the receipt of a record to its commit. A rebalance waits for that, and sets rebalancing.
-	holding     bool
+	// uncommitted is set from the receipt of a record to its commit. A rebalance waits for that, and sets rebalancing.
+	uncommitted bool
 	rebalancing atomic.Bool
 
 	mu sync.Mutex
@@ -103,18 +103,18 @@ func (c *conn) memberOptions() []kgo.Opt {
 
 func (c *conn) Receive(ctx context.Context) (triggers.Poll, error) {
 	for ctx.Err() == nil {
-		if !c.holding {
+		if !c.uncommitted {
 			c.member.AllowRebalance()
 		}
 		slice, cancel := context.WithTimeout(ctx, pollSlice)
 		poll, err := c.toPoll(c.member.PollRecords(slice, pollRecords))
 		cancel()
-		c.holding = c.holding || len(poll.Records) > 0
-		if poll.Full = c.rebalancing.Swap(false) && c.holding; err != nil || poll.Full || len(poll.Records)+len(poll.Gaps) > 0 {
+		c.uncommitted = c.uncommitted || len(poll.Records) > 0
+		if poll.Full = c.rebalancing.Swap(false) && c.uncommitted; err != nil || poll.Full || len(poll.Records)+len(poll.Gaps) > 0 {
 			return poll, err
 		}
 	}
-	if !c.holding {
+	if !c.uncommitted {
 		c.member.AllowRebalance()
 	}
 	return triggers.Poll{}, ctx.Err()
@@ -127,10 +127,10 @@ func (c *conn) toPoll(fetched kgo.Fetches) (triggers.Poll, error) {
 	fetched.EachError(func(topic string, number int32, err error) {
 		p := partition{topic, number}
 		if loss, ok := errors.AsType[*kgo.ErrDataLoss](err); ok {
-			l := c.assigned[p]
-			l.generation++
-			c.assigned[p], c.pending.Gaps = l, append(c.pending.Gaps, rewound(l, loss.ConsumedTo, loss.ResetTo))
-			c.mark(l, loss.ResetTo)
+			sp := c.assigned[p]
+			sp.generation++
+			c.assigned[p], c.pending.Gaps = sp, append(c.pending.Gaps, rewound(sp, loss.ConsumedTo, loss.ResetTo))
+			c.mark(sp, loss.ResetTo)
 		} else if err != context.DeadlineExceeded && err != context.Canceled && c.err == nil { //nolint:errorlint // Wrapped, these are a request's and not the poll's.
 			c.err = c.explain(topic, err)
 		}
@@ -143,15 +143,15 @@ func (c *conn) toPoll(fetched kgo.Fetches) (triggers.Poll, error) {
 				if len(part.Records) == 0 {
 					continue
 				}
-				l, assigned := c.assigned[partition{topic.Topic, part.Partition}]
-				if !assigned || topic.TopicID != [16]byte{} && topic.TopicID != l.id {
+				sp, assigned := c.assigned[partition{topic.Topic, part.Partition}]
+				if !assigned || topic.TopicID != [16]byte{} && topic.TopicID != sp.id {
 					return poll, fmt.Errorf("the topic %q changed while it was being read", topic.Topic)
 				}
-				name, number := l.name(), int64(part.Partition)
+				name, number := sp.name(), int64(part.Partition)
 				var history string
 				for i, r := range part.Records {
 					if i == 0 || r.LeaderEpoch != part.Records[i-1].LeaderEpoch {
-						history = l.history(r.LeaderEpoch)
+						history = sp.history(r.LeaderEpoch)
 					}
 					poll.Records = append(poll.Records, c.record(name, history, &number, r))
 				}
@@ -188,7 +188,7 @@ func (c *conn) Ack(ctx context.Context, records []triggers.Record) error {
 		}
 	}
 	err := c.member.CommitRecords(ctx, slices.Collect(maps.Values(last))...)
-	c.holding = false
+	c.uncommitted = false
 	c.member.AllowRebalance()
 	if err != nil {
 		return c.explain(strings.Join(c.trigger.Topics, ", "), err)
@@ -202,8 +202,8 @@ func (c *conn) Status(ctx context.Context) (status triggers.Status) {
 	defer c.mu.Unlock()
 	var positions []string
 	var lag int64
-	for p, l := range c.assigned {
-		next := c.logged[l.name()] + 1
+	for p, sp := range c.assigned {
+		next := c.logged[sp.name()] + 1
 		end, _ := ends.Lookup(p.topic, p.number)
 		positions, lag = append(positions, fmt.Sprintf("%s/%d@%d", p.topic, p.number, next)), lag+max(0, end.Offset-next)
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -43,12 +44,7 @@ func (c *conn) topics(ctx context.Context) (map[string][16]byte, error) {
 
 // watch ends the connection for what the library would wait out in silence: a cluster or a topic that is gone.
 func (c *conn) watch(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(watchEvery):
-		}
+	for smithytime.SleepWithContext(ctx, watchEvery) == nil {
 		ids, err := c.topics(ctx)
 		if err == nil && !maps.Equal(ids, c.ids) {
 			err = errors.New("a topic was deleted and made again")
@@ -62,8 +58,8 @@ func (c *conn) watch(ctx context.Context) {
 	}
 }
 
-// extents measures every partition, and leaves the group's offsets unknown.
-func (c *conn) extents(ctx context.Context) (map[partition]extent, error) {
+// fetchWatermarks measures every partition, and leaves the group's offsets unknown.
+func (c *conn) fetchWatermarks(ctx context.Context) (map[partition]watermarks, error) {
 	var lists [3]kadm.ListedOffsets
 	for i, list := range []func(context.Context, ...string) (kadm.ListedOffsets, error){c.admin.ListStartOffsets, c.admin.ListCommittedOffsets, c.admin.ListEndOffsets} {
 		var err error
@@ -74,18 +70,18 @@ func (c *conn) extents(ctx context.Context) (map[partition]extent, error) {
 			return nil, fmt.Errorf("list the topics' offsets: %w", err)
 		}
 	}
-	extents := map[partition]extent{}
+	bounds := map[partition]watermarks{}
 	lists[0].Each(func(first kadm.ListedOffset) {
 		stable, _ := lists[1].Lookup(first.Topic, first.Partition)
 		end, _ := lists[2].Lookup(first.Topic, first.Partition)
-		extents[partition{first.Topic, first.Partition}] = extent{first: first.Offset, stable: stable.Offset, end: end.Offset, committed: unknown}
+		bounds[partition{first.Topic, first.Partition}] = watermarks{first: first.Offset, stable: stable.Offset, end: end.Offset, committed: unknown}
 	})
-	return extents, nil
+	return bounds, nil
 }
 
 // assign replaces the group's offsets for newly assigned partitions with those to resume from.
 func (c *conn) assign(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
-	extents, err := c.extents(ctx)
+	bounds, err := c.fetchWatermarks(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +92,7 @@ func (c *conn) assign(ctx context.Context, offsets map[string]map[int32]kgo.Offs
 	for topic, partitions := range offsets {
 		for number, committed := range partitions {
 			p := partition{topic, number}
-			e, measured := extents[p]
+			e, measured := bounds[p]
 			if !measured {
 				return nil, fmt.Errorf("%s is too new to have offsets", p)
 			}
@@ -104,10 +100,10 @@ func (c *conn) assign(ctx context.Context, offsets map[string]map[int32]kgo.Offs
 			if err := c.checkEnd(p, e); err != nil {
 				return nil, err
 			}
-			l, next, gaps := resume(streamPartition{partition: p, id: c.ids[topic]}, e, logged, c.trigger.StartAt)
-			c.assigned[p], c.pending.Gaps = l, append(c.pending.Gaps, gaps...)
-			if last, known := logged[l.name()]; !known || last != next-1 || next != e.committed {
-				c.mark(l, next)
+			sp, next, gaps := resume(streamPartition{partition: p, id: c.ids[topic]}, e, logged, c.trigger.StartAt)
+			c.assigned[p], c.pending.Gaps = sp, append(c.pending.Gaps, gaps...)
+			if last, known := logged[sp.name()]; !known || last != next-1 || next != e.committed {
+				c.mark(sp, next)
 			}
 			// The group's own offset is kept where it agrees, for its leader epoch shows a log that has diverged.
 			if next != e.committed {
@@ -119,11 +115,11 @@ func (c *conn) assign(ctx context.Context, offsets map[string]map[int32]kgo.Offs
 }
 
 // mark makes a position durable, in the log and then in the group, with a record that reaches no script. It needs the lock.
-func (c *conn) mark(l streamPartition, next int64) {
-	c.logged[l.name()] = next - 1
+func (c *conn) mark(sp streamPartition, next int64) {
+	c.logged[sp.name()] = next - 1
 	c.pending.Records = append(c.pending.Records, triggers.Record{
-		StreamPartition: l.name(), Offset: new(next - 1), Filtered: true,
-		Handle: &kgo.Record{Topic: l.topic, Partition: l.number, Offset: next - 1, LeaderEpoch: -1},
+		StreamPartition: sp.name(), Offset: new(next - 1), Filtered: true,
+		Handle: &kgo.Record{Topic: sp.topic, Partition: sp.number, Offset: next - 1, LeaderEpoch: -1},
 	})
 }
 

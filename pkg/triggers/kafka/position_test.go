@@ -31,9 +31,9 @@ func TestWhereAPartitionIsResumed(t *testing.T) {
 		"the broker lost its tail":                  {log{own.name(): 119}, 120, "latest", 90, 1, "went back by 30 records"},
 		"the newest generation counts, though less": {log{own.name(): 119, rewritten.name(): 94}, 95, "latest", 95, 1, ""},
 	} {
-		l, next, gaps := resume(own, extent{first: 50, stable: 90, end: 100, committed: c.committed}, c.logged, c.startAt)
-		if said := strings.Join(gaps, "\n"); next != c.next || l.generation != c.generation || !strings.Contains(said, c.gap) || (said == "") != (c.gap == "") {
-			t.Errorf("%s: offset %d of generation %d, with the gaps %q", name, next, l.generation, gaps)
+		sp, next, gaps := resume(own, watermarks{first: 50, stable: 90, end: 100, committed: c.committed}, c.logged, c.startAt)
+		if said := strings.Join(gaps, "\n"); next != c.next || sp.generation != c.generation || !strings.Contains(said, c.gap) || (said == "") != (c.gap == "") {
+			t.Errorf("%s: offset %d of generation %d, with the gaps %q", name, next, sp.generation, gaps)
 		}
 	}
 }

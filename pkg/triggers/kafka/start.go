@@ -21,25 +21,25 @@ func (c *conn) chooseStart(ctx context.Context, from triggers.Progress) error {
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return err
 	}
-	extents, err := c.extents(ctx)
+	bounds, err := c.fetchWatermarks(ctx)
 	if err != nil {
 		return err
 	}
 	if from.FromStart {
-		return c.resetGroup(ctx, extents)
+		return c.resetGroup(ctx, bounds)
 	}
 	inUse := map[string]bool{}
-	for p, e := range extents {
+	for p, e := range bounds {
 		if offset, found := committed.Lookup(p.topic, p.number); found && offset.At >= 0 {
 			e.committed, inUse[p.topic] = offset.At, true
-			extents[p] = e
+			bounds[p] = e
 		}
 	}
-	if err := c.checkHistory(ctx, extents, inUse, from.Last); err != nil {
+	if err := c.checkHistory(ctx, bounds, inUse, from.Last); err != nil {
 		return err
 	}
 	var starts kadm.Offsets
-	for p, e := range extents {
+	for p, e := range bounds {
 		// After a crash, a starting offset in a topic that was made again would pass for a mirrored offset.
 		if e.committed != unknown || c.hasNewID(p.topic) {
 			continue
@@ -68,9 +68,9 @@ func (c *conn) commitStart(ctx context.Context, offsets kadm.Offsets) error {
 }
 
 // resetGroup moves the group to the first record of each partition.
-func (c *conn) resetGroup(ctx context.Context, extents map[partition]extent) error {
+func (c *conn) resetGroup(ctx context.Context, bounds map[partition]watermarks) error {
 	var starts kadm.Offsets
-	for p, e := range extents {
+	for p, e := range bounds {
 		starts.AddOffset(p.topic, p.number, e.first, -1)
 	}
 	// A process of ours that was killed is still a member. If it cannot be removed, the commit says so.
@@ -88,11 +88,11 @@ const probeBytes = 16 << 10
 
 // checkHistory stops the trigger where going on could double records or pass over some: at a topic that may be
 // a copy of the one that was read, and at a log that was cut back. inUse holds the topics in which the group has offsets.
-func (c *conn) checkHistory(ctx context.Context, extents map[partition]extent, inUse map[string]bool, last map[string]triggers.Fingerprint) error {
+func (c *conn) checkHistory(ctx context.Context, bounds map[partition]watermarks, inUse map[string]bool, last map[string]triggers.Fingerprint) error {
 	wanted := map[partition]int64{}
-	for p, e := range extents {
-		l, _ := streamPartition{partition: p, id: c.ids[p.topic]}.latest(c.logged)
-		read, known := last[l.name()]
+	for p, e := range bounds {
+		sp, _ := streamPartition{partition: p, id: c.ids[p.topic]}.latest(c.logged)
+		read, known := last[sp.name()]
 		switch isNew := c.hasNewID(p.topic); {
 		case isNew && inUse[p.topic]:
 			return c.needsResync("the topic %q has a new id, and the group %s has offsets in it, as after a move to a mirrored cluster", p.topic, c.trigger.Group)
@@ -110,11 +110,11 @@ func (c *conn) checkHistory(ctx context.Context, extents map[partition]extent, i
 		return err
 	}
 	for p, k := range found {
-		l, _ := streamPartition{partition: p, id: c.ids[p.topic]}.latest(c.logged)
+		sp, _ := streamPartition{partition: p, id: c.ids[p.topic]}.latest(c.logged)
 		now := c.record("", "", nil, k).Fingerprint()
 		if !c.hasNewID(p.topic) {
 			// Compaction may have removed the record, which proves nothing.
-			if read := last[l.name()]; now.Offset == read.Offset && now != read {
+			if read := last[sp.name()]; now.Offset == read.Offset && now != read {
 				return c.needsResync("%s has another record at offset %d than the one that was read: its log was cut back and written again", p, read.Offset)
 			}
 			continue
@@ -129,10 +129,10 @@ func (c *conn) checkHistory(ctx context.Context, extents map[partition]extent, i
 }
 
 // checkEnd refuses a partition that ends before the logged position. Nothing tells at which offset its new records begin.
-func (c *conn) checkEnd(p partition, e extent) error {
-	l, next := streamPartition{partition: p, id: c.ids[p.topic]}.latest(c.logged)
+func (c *conn) checkEnd(p partition, e watermarks) error {
+	sp, next := streamPartition{partition: p, id: c.ids[p.topic]}.latest(c.logged)
 	// Where a cluster gives topics no ids, this is how one looks that was made again.
-	if next <= e.end || l.id == [16]byte{} && e.committed == unknown {
+	if next <= e.end || sp.id == [16]byte{} && e.committed == unknown {
 		return nil
 	}
 	return c.needsResync("%s was read up to offset %d, and now ends before it: its log was cut back, as by a restore or an unclean election", p, next-1)
@@ -178,7 +178,7 @@ func (c *conn) recordsAt(ctx context.Context, offsets map[partition]int64) (map[
 		cancel()
 		if err := fetched.Err(); errors.Is(err, context.DeadlineExceeded) {
 			// If the leaders answer, then compaction has left no record to send.
-			_, err := c.extents(ctx)
+			_, err := c.fetchWatermarks(ctx)
 			return found, err
 		} else if err != nil {
 			return nil, fmt.Errorf("compare the topics with what was read: %w", err)

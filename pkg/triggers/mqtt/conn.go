@@ -38,10 +38,10 @@ func (b *Broker) Connect(ctx context.Context, from triggers.Progress) (triggers.
 	}
 	c := &conn{Broker: b, socket: socket, disconnect: func() {}}
 	c.IdleAfter = windowIdle
-	defer c.within(ctx)()
-	join := c.join5
+	defer c.closeOnCancel(ctx)()
+	join := c.connectV5
 	if b.trigger.Version == "v3" {
-		join = c.join3
+		join = c.connectV3
 	}
 	resumed, err := join(ctx)
 	if err != nil {
@@ -58,8 +58,8 @@ func (b *Broker) Connect(ctx context.Context, from triggers.Progress) (triggers.
 	return c, nil
 }
 
-// within cuts the connection if the context ends before the returned function is called.
-func (c *conn) within(ctx context.Context) func() bool {
+// closeOnCancel cuts the connection if the context ends before the returned function is called.
+func (c *conn) closeOnCancel(ctx context.Context) func() bool {
 	return context.AfterFunc(ctx, func() { _ = c.socket.Close() })
 }
 
@@ -85,7 +85,7 @@ func (c *conn) denied(filter string) error {
 
 // Ack cannot wait for the broker, because MQTT has no reply to an acknowledgement. One that is lost causes a repeat.
 func (c *conn) Ack(ctx context.Context, records []triggers.Record) error {
-	defer c.within(ctx)()
+	defer c.closeOnCancel(ctx)()
 	c.Settle()
 	for _, r := range records {
 		if send, ok := r.Handle.(ack); ok {
@@ -107,7 +107,7 @@ func (c *conn) Status(context.Context) (status triggers.Status) {
 func (c *conn) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	c.within(ctx)
+	c.closeOnCancel(ctx)
 	c.disconnect()
 	return nil
 }

@@ -16,8 +16,8 @@ import (
 // version311 is the protocol level of MQTT 3.1.1.
 const version311 = 4
 
-// join3 signs in and subscribes, and reports whether the broker still had the session.
-func (c *conn) join3(ctx context.Context) (resumed bool, err error) {
+// connectV3 signs in and subscribes, and reports whether the broker still had the session.
+func (c *conn) connectV3(ctx context.Context) (resumed bool, err error) {
 	client := paho3.NewClient(paho3.NewClientOptions().
 		AddBroker("tcp://" + c.address).
 		SetCustomOpenConnectionFn(func(*url.URL, paho3.ClientOptions) (net.Conn, error) { return c.socket, nil }).

@@ -20,19 +20,19 @@ const (
 	retainedIfNew = 1
 )
 
-// heldAcks is a session that drops the client's own acknowledgements. The library's manual mode sends them on a timer,
+// manualAcks is a session that drops the client's own acknowledgements. The library's manual mode sends them on a timer,
 // which would slow every batch and could lose the last ones to a disconnect.
-type heldAcks struct{ *state.State }
+type manualAcks struct{ *state.State }
 
-func (heldAcks) Ack(*packets.Publish) error { return nil }
+func (manualAcks) Ack(*packets.Publish) error { return nil }
 
-// join5 signs in and subscribes, and reports whether the broker still had the session.
-func (c *conn) join5(ctx context.Context) (resumed bool, err error) {
+// connectV5 signs in and subscribes, and reports whether the broker still had the session.
+func (c *conn) connectV5(ctx context.Context) (resumed bool, err error) {
 	session := state.NewInMemory()
 	client := paho.NewClient(paho.ClientConfig{
-		ClientID: c.trigger.ClientID, Conn: packets.NewThreadSafeConn(c.socket), Session: heldAcks{session},
+		ClientID: c.trigger.ClientID, Conn: packets.NewThreadSafeConn(c.socket), Session: manualAcks{session},
 		OnClientError:      func(err error) { c.Fail(c.unreachable(err)) },
-		OnServerDisconnect: func(d *paho.Disconnect) { c.Fail(c.dismissed(d.ReasonCode)) },
+		OnServerDisconnect: func(d *paho.Disconnect) { c.Fail(c.disconnectError(d.ReasonCode)) },
 		OnPublishReceived: []func(paho.PublishReceived) (bool, error){func(received paho.PublishReceived) (bool, error) {
 			p := received.Packet
 			record := triggers.Record{Payload: p.Payload, Source: p.Topic, Headers: map[string]string{}}
@@ -72,7 +72,7 @@ func (c *conn) join5(ctx context.Context) (resumed bool, err error) {
 	return reply.SessionPresent, nil
 }
 
-func (c *conn) dismissed(reason byte) error {
+func (c *conn) disconnectError(reason byte) error {
 	if reason == packets.DisconnectSessionTakenOver {
 		return diagnostic.TriggerError.New("another client connected as " + c.trigger.ClientID).WithField("client_id").WithFix("give each trigger, in each installation, a client_id of its own")
 	}

@@ -134,9 +134,9 @@ func (c *consumer) stored(r triggers.Record, sequence uint64, at time.Time) trig
 	return r
 }
 
-func (c *consumer) Extend(_ context.Context, records []triggers.Record, term time.Duration) error {
+func (c *consumer) Extend(_ context.Context, records []triggers.Record, lease time.Duration) error {
 	tell := jetstream.Msg.InProgress
-	if term == 0 {
+	if lease == 0 {
 		tell = jetstream.Msg.Nak
 	}
 	for _, r := range records {

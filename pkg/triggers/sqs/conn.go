@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,6 +13,7 @@ import (
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/aws/smithy-go"
+	smithytime "github.com/aws/smithy-go/time"
 
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
@@ -24,8 +26,8 @@ const (
 	longPoll = 20 * time.Second
 	pulls    = 32
 	// The queue's own visibility timeout is kept within these, since it is also how long a crash delays a message.
-	shortestTerm = 2 * time.Second
-	longestTerm  = time.Minute
+	minVisibility = 2 * time.Second
+	maxVisibility = time.Minute
 	// groupIdle is the silence after which every group of a FIFO queue is taken to be locked.
 	groupIdle   = 50 * time.Millisecond
 	deleteTries = 5
@@ -48,10 +50,10 @@ func (b *Broker) Connect(ctx context.Context, _ triggers.Progress) (triggers.Con
 		return nil, err
 	}
 	c := &conn{Broker: b, sqs: client}
-	c.Queue, c.Duration, c.Pulls, c.PerCall = c, longestTerm, pulls, perCall
+	c.Queue, c.Duration, c.Pulls, c.PerCall = c, maxVisibility, pulls, perCall
 	// An account may be allowed to read a queue and not its attributes.
 	if seconds, err := c.attribute(ctx, types.QueueAttributeNameVisibilityTimeout); err == nil {
-		c.Duration = min(max(time.Duration(seconds)*time.Second, shortestTerm), longestTerm)
+		c.Duration = min(max(time.Duration(seconds)*time.Second, minVisibility), maxVisibility)
 	} else if !strings.HasPrefix(codeOf(err), "AccessDenied") {
 		return nil, c.explain(err)
 	}
@@ -117,11 +119,11 @@ func (c *conn) record(m types.Message) triggers.Record {
 }
 
 // Extend ignores single failures, which are messages that have just been deleted or have been hidden for 12 hours.
-func (c *conn) Extend(ctx context.Context, records []triggers.Record, term time.Duration) error {
+func (c *conn) Extend(ctx context.Context, records []triggers.Record, lease time.Duration) error {
 	entries := make([]types.ChangeMessageVisibilityBatchRequestEntry, len(records))
 	for i, r := range records {
 		entries[i] = types.ChangeMessageVisibilityBatchRequestEntry{
-			Id: aws.String(strconv.Itoa(i)), ReceiptHandle: r.Handle.(*string), VisibilityTimeout: int32(term.Seconds()),
+			Id: aws.String(strconv.Itoa(i)), ReceiptHandle: r.Handle.(*string), VisibilityTimeout: int32(lease.Seconds()),
 		}
 	}
 	_, err := c.sqs.ChangeMessageVisibilityBatch(ctx, &awssqs.ChangeMessageVisibilityBatchInput{QueueUrl: &c.trigger.QueueURL, Entries: entries})
@@ -145,19 +147,11 @@ func (c *conn) Acknowledge(ctx context.Context, records []triggers.Record) error
 		if try == deleteTries {
 			return fmt.Errorf("SQS did not delete %d messages, which will be recognised when they come again: %s", len(reply.Failed), aws.ToString(reply.Failed[0].Code))
 		}
-		var failed []types.DeleteMessageBatchRequestEntry
-		for _, entry := range entries {
-			for _, failure := range reply.Failed {
-				if aws.ToString(failure.Id) == *entry.Id {
-					failed = append(failed, entry)
-				}
-			}
-		}
-		entries = failed
-		select {
-		case <-time.After(time.Duration(try) * 50 * time.Millisecond):
-		case <-ctx.Done():
-			return ctx.Err()
+		entries = slices.DeleteFunc(entries, func(entry types.DeleteMessageBatchRequestEntry) bool {
+			return !slices.ContainsFunc(reply.Failed, func(failure types.BatchResultErrorEntry) bool { return aws.ToString(failure.Id) == *entry.Id })
+		})
+		if err := smithytime.SleepWithContext(ctx, time.Duration(try)*50*time.Millisecond); err != nil {
+			return err
 		}
 	}
 }

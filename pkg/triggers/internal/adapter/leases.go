@@ -104,19 +104,19 @@ func (l *Leases) extend(ctx context.Context) {
 		}
 		// A failure costs only a repeat, which the pump recognises.
 		var warnings []string
-		if err := l.setDuration(ctx, old, l.Duration); err != nil {
+		if err := l.extendBy(ctx, old, l.Duration); err != nil {
 			warnings = []string{"waiting messages may be sent again, because their deadline was not extended: " + err.Error()}
 		}
 		l.warning.Store(&warnings)
 	}
 }
 
-func (l *Leases) setDuration(ctx context.Context, records []triggers.Record, lease time.Duration) error {
-	return l.inCalls(records, func(some []triggers.Record) error { return l.Queue.Extend(ctx, some, lease) })
+func (l *Leases) extendBy(ctx context.Context, records []triggers.Record, lease time.Duration) error {
+	return l.inChunks(records, func(some []triggers.Record) error { return l.Queue.Extend(ctx, some, lease) })
 }
 
-// inCalls drops all but the last copy of each message, since only the newest receipt is sure to be honoured.
-func (l *Leases) inCalls(records []triggers.Record, call func([]triggers.Record) error) error {
+// inChunks drops all but the last copy of each message, since only the newest receipt is sure to be honoured.
+func (l *Leases) inChunks(records []triggers.Record, call func([]triggers.Record) error) error {
 	places := make(map[string]int, len(records))
 	var newest []triggers.Record
 	for _, r := range records {
@@ -136,7 +136,7 @@ func (l *Leases) inCalls(records []triggers.Record, call func([]triggers.Record)
 
 // Ack implements triggers.Conn.
 func (l *Leases) Ack(ctx context.Context, records []triggers.Record) error {
-	err := l.inCalls(records, func(some []triggers.Record) error { return l.Queue.Acknowledge(ctx, some) })
+	err := l.inChunks(records, func(some []triggers.Record) error { return l.Queue.Acknowledge(ctx, some) })
 	if err == nil {
 		l.Settle()
 	}
@@ -158,5 +158,5 @@ func (l *Leases) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
 	defer cancel()
 	records, _ := l.unsettled(math.MaxInt)
-	return l.setDuration(ctx, records, 0)
+	return l.extendBy(ctx, records, 0)
 }
