@@ -79,7 +79,14 @@ func TestAWipedQueueDoublesNothingAndStaleTablesCatchUp(t *testing.T) {
 		for _, dir := range lost {
 			noError(t, os.RemoveAll(w.path(".millrace/"+dir)))
 		}
-		w.startRun("--arg", "extract:pages=0").expectExit(0).says("the event log is empty beside a used lake")
+		restart := []string{"pipeline", "run", "p", "--arg", "extract:pages=0"}
+		if len(lost) > 1 {
+			// The cursor is gone too, so the extractor would land its pages again.
+			w.exits(1, restart...).says("has been loaded further than the cursors")
+			restart = []string{"take-over"}
+		}
+		w.exits(0, restart...).says("the event log is empty beside a used lake")
+		w.run("--arg", "extract:pages=0")
 		w.expectRows("FROM total", fmt.Sprintf("%d,%[1]d", 5+5*len(lost)))
 	}
 }

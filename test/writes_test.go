@@ -112,3 +112,19 @@ func TestAReadOfTheTargetLakeDrawsItsEdge(t *testing.T) {
 	w.run().expect("z_rows:succeeded a_total:succeeded")
 	w.expectRows("FROM a_total", "2")
 }
+
+func TestANameOnTheSearchPathDrawsItsEdgeToTheTableThatIsRead(t *testing.T) {
+	t.Parallel()
+	const attach = "ATTACH 'ducklake://main' AS dl;\n"
+	w := newWorkspace(t, files{
+		"f/p/a_path.sql":  table("a_path", "", attach+"SET search_path = 'dl.raw,dl.mart';\nSELECT r + m AS n FROM in_raw, in_mart"),
+		"f/p/a_use.sql":   table("a_use", "", attach+"USE dl.raw;\nSELECT r + n AS n FROM in_raw, in_main"),
+		"f/p/a_named.sql": table("a_named", "", attach+"FROM query_table('dl.in_main')"),
+		"f/p/z_raw.sql":   table("raw.in_raw", "", "SELECT 1 AS r"),
+	})
+	for _, n := range []string{"1", "2"} {
+		w.write(files{"f/p/z_mart.sql": table("mart.in_mart", "", "SELECT "+n+" AS m"), "f/p/z_main.sql": table("in_main", "", "SELECT "+n+" AS n")})
+		w.run()
+		w.expectRows("SELECT (FROM a_path) - 1, (FROM a_use) - 1, (FROM a_named)", n+","+n+","+n)
+	}
+}

@@ -40,7 +40,7 @@ func (a *app) backfillCommand() *cobra.Command {
 	flags := c.Flags()
 	flags.StringVar(&request.Start, "start", "", "the first partition's `key`, or a date")
 	flags.StringVar(&request.End, "end", "", "the last partition's `key`, or a date")
-	flags.IntVar(&request.Parallel, "parallel", defaultParallel, "how many runs the backfill has out at once")
+	flags.IntVar(&request.Parallel, "parallel", defaultParallel, "how many of its runs may be queued or running at once")
 	flags.BoolVar(&request.Force, "force", false, "run the partitions that are up to date too")
 	return c
 }

@@ -55,7 +55,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	flags.StringVar(&a.config, "config", "", "the installation's settings (default millrace.yaml in the workspace)")
 	flags.StringVar(&a.server, "server", "", "the URL of a fleet's dispatcher")
 	flags.StringVar(&a.token, "token", "", "the fleet's API token")
-	flags.StringVar(&a.caCertFile, "ca-cert", "", "a PEM file of further authorities that vouch for the fleet's certificate")
+	flags.StringVar(&a.caCertFile, "ca-cert", "", "a PEM file of further certificate authorities with which to verify the fleet")
 	flags.BoolVar(&a.local, "local", false, "work on this machine even if MILLRACE_SERVER is set")
 	flags.StringVar(&a.logLevel, "log-level", "warn", "debug, info, warn or error")
 	root.PersistentPreRunE = func(c *cobra.Command, _ []string) error {

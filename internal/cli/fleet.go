@@ -63,7 +63,7 @@ func (a *app) printFleet(fleet leader.Fleet, isLocal bool) error {
 }
 
 func (a *app) secretsCommand() *cobra.Command {
-	return group("secrets", "Rotate the keys that seal secrets",
+	return group("secrets", "Rotate the keys that encrypt secrets",
 		a.targetCommand("reseal", "Seal every stored secret with the first key of MILLRACE_SECRET_KEYS", "millrace secrets reseal", cobra.NoArgs, hostOptions{}, func(t target, _ []string) error {
 			done, err := t.Reseal(a.ctx)
 			if err != nil {

@@ -79,7 +79,7 @@ func (a *app) variableCommand() *cobra.Command {
 	var secret bool
 	set := a.command("set <path>", "Set a variable to the text on standard input", "millrace variable set f/shop/api_token --secret < token.txt",
 		cobra.ExactArgs(1), func(args []string) error { return a.setVariable(args[0], secret) })
-	set.Flags().BoolVar(&secret, "secret", false, "seal the value, and mask it in logs, errors and results")
+	set.Flags().BoolVar(&secret, "secret", false, "encrypt the value, and mask it in logs, errors and results")
 	return group("variable", "Change the variables that scripts read", set)
 }
 

@@ -31,7 +31,7 @@ func (o *natsOptions) register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.token, "nats-token", "", "a token for NATS")
 	flags.StringVar(&o.credentials, "nats-creds", "", "a NATS credentials file, with a JWT and a seed")
 	flags.StringVar(&o.nkey, "nats-nkey", "", "a file with an NKey seed")
-	flags.StringVar(&o.authority, "nats-ca", "", "a PEM file of the authorities that vouch for the NATS servers; it turns TLS on")
+	flags.StringVar(&o.authority, "nats-ca", "", "a PEM file of the certificate authorities with which to verify the NATS servers; it turns TLS on")
 	flags.StringVar(&o.certificate, "nats-cert", "", "a PEM file with a client certificate for NATS")
 	flags.StringVar(&o.key, "nats-key", "", "the PEM file of its key")
 }

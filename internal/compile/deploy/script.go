@@ -64,9 +64,24 @@ func (c *compiler) resolveEdges(u *unit) {
 		return
 	}
 	c.addMacroReads(u)
+	for i, use := range u.facts.Uses {
+		if len(use.Fallbacks) > 0 && !c.isWritten(use.Asset) {
+			if found := slices.IndexFunc(use.Fallbacks, c.isWritten); found >= 0 {
+				u.facts.Uses[i].Asset = use.Fallbacks[found]
+			}
+		}
+	}
 	if c.gatherAssets(u); u.Node {
 		u.chooseTriggers(c.settings.ReadsTrigger)
 	}
+}
+
+// isWritten reports whether a script of the workspace makes the table, which is all that the compiler knows of its existence.
+func (c *compiler) isWritten(table assets.Asset) bool {
+	return slices.ContainsFunc(c.units, func(u *unit) bool {
+		m := u.Annotations.Materialize
+		return m != nil && m.Target == table || slices.ContainsFunc(u.facts.Uses, func(use infer.Use) bool { return use.Access == infer.Write && use.Asset == table })
+	})
 }
 
 // scopeOf says what the names in a DuckDB script and its macros mean.

@@ -48,6 +48,8 @@ type Use struct {
 	Asset  assets.Asset
 	Access Access
 	Line   int
+	// Fallbacks are the tables that the name stands for, in order, if Asset does not exist.
+	Fallbacks []assets.Asset
 }
 
 // Param is one argument of a script.
@@ -82,7 +84,7 @@ const partitionValue = computed + "partition__"
 func isComputed(text string) bool { return strings.Contains(text, computed) }
 
 func (f *Facts) add(asset assets.Asset, access Access, line int) {
-	f.Uses = append(f.Uses, Use{asset, access, line})
+	f.Uses = append(f.Uses, Use{Asset: asset, Access: access, Line: line})
 }
 
 // addUnknown notes an access to something that has no name.

@@ -71,7 +71,10 @@ func (f *Facts) addReferences(names *resolve.Resolver, statements []sqltext.Stat
 			case ref.Table.Name == "" && ref.Table.Database.Kind != "":
 				f.addStore(ref.Table.Database, line)
 			default:
-				f.addTable(ref.Table.Database, "", ref.Table.Name, access, line)
+				before := len(f.Uses)
+				if f.addTable(ref.Table.Database, "", ref.Table.Name, access, line); len(f.Uses) > before && access == Read {
+					f.Uses[before].Fallbacks = ref.Fallbacks
+				}
 			}
 		}
 	}

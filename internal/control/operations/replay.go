@@ -85,7 +85,7 @@ func planReplay(script *deploy.Script, loads []jobs.Run, request api.ReplayReque
 	switch {
 	case len(replay.Inputs) == 0:
 		return replay, diagnostic.Conflict.Errorf("%s has no kept version since %s", script.Path, request.Since.Format(time.RFC3339)).
-			WithFix("give an earlier --since; versions are kept as long as runs are")
+			WithFix("give an earlier --since; versions are kept as long as runs are, and an upload has to be sent again")
 	case request.FullRefresh && before > 0 && !request.Force:
 		return replay, diagnostic.Conflict.Errorf("a full refresh would discard the %d versions before --since", before).
 			WithFix("give an earlier --since, or pass --force")

@@ -137,6 +137,9 @@ func (r *Resolver) function(name string, arguments sqltext.Tokens) {
 	if pureFunctions.MatchString(name) {
 		return
 	}
+	if parts := strings.Split(constant(arguments), "."); strings.EqualFold(name, "query_table") && parts[0] != "" {
+		r.found = append(r.found, Reference{Table: r.Table(parts), Fallbacks: r.fallbacks(parts), Line: arguments[0].Line})
+	}
 	if !fileFunctions.MatchString(name) || len(arguments) == 0 {
 		r.found = append(r.found, Reference{})
 		return

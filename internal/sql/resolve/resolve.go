@@ -74,6 +74,8 @@ type Resolver struct {
 	// alias and current are the target of the last USE.
 	alias   string
 	current Database
+	// searchPath holds the later entries of a search_path.
+	searchPath []Database
 	// local holds the Table.Local of each table that the script has made in memory.
 	local map[string]bool
 	// found collects the references of the statement that is being followed.
@@ -204,6 +206,7 @@ func (r *Resolver) detach(alias string) {
 // use takes a database, a schema of the current one, or both.
 func (r *Resolver) use(parts []string) {
 	var rest []string
+	r.searchPath = nil
 	if r.alias, r.current, rest = r.database(parts); len(rest) == 1 {
 		r.current.Schema = rest[0]
 	} else if len(rest) > 1 {

@@ -1,9 +1,11 @@
 package resolve
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
 )
 
 // Reference is one place where a statement names a table or a file, or opens a database.
@@ -14,7 +16,9 @@ type Reference struct {
 	// File is a path or a URI, in which {partition} is still a token.
 	File    string
 	Written bool
-	Line    int
+	// Fallbacks are where DuckDB looks, in order, for a table that is read and does not exist.
+	Fallbacks []assets.Asset
+	Line      int
 	// name is a table's name as written.
 	name sqltext.Tokens
 }
@@ -67,9 +71,27 @@ func (r *Resolver) table(tokens sqltext.Tokens, i int, written bool) (table Tabl
 		return Table{}, next
 	}
 	if table = r.Table(parts); !r.local[table.Local] {
-		r.found = append(r.found, Reference{Table: table, Written: written, Line: tokens[i].Line, name: tokens[i:next]})
+		r.found = append(r.found, Reference{Table: table, Written: written, Fallbacks: r.fallbacks(parts), Line: tokens[i].Line, name: tokens[i:next]})
 	}
 	return table, next
+}
+
+// fallbacks lists, for a name without a schema, the tables of that name further along the search path, and then in the schema main.
+func (r *Resolver) fallbacks(parts []string) (tables []assets.Asset) {
+	alias, database, schemas := r.database(parts[:len(parts)-1])
+	if len(schemas) > 0 || alias != r.alias {
+		return nil
+	}
+	places := r.searchPath
+	if database.Kind == assets.Lake && r.current.Schema != "" {
+		places = append(slices.Clip(places), Database{Kind: assets.Lake, Name: database.Name})
+	}
+	for _, place := range places {
+		if asset, ok := (Table{Database: place, Name: parts[len(parts)-1]}).Asset(); ok && (len(parts) == 1 || place.Name == database.Name) {
+			tables = append(tables, asset)
+		}
+	}
+	return tables
 }
 
 func (r *Resolver) set(tokens sqltext.Tokens) {
@@ -85,12 +107,20 @@ func (r *Resolver) set(tokens sqltext.Tokens) {
 	}
 }
 
-// setSearchPath follows only the first entry, since the text does not say which of several has a table.
 func (r *Resolver) setSearchPath(value sqltext.Token) {
-	first, _, _ := strings.Cut(value.Value(), ",")
+	var entries [][]string
+	for entry := range strings.SplitSeq(strings.ReplaceAll(value.Value(), `"`, ""), ",") {
+		entries = append(entries, strings.Split(strings.TrimSpace(entry), "."))
+	}
 	switch {
-	case first != "" && !value.Is("DEFAULT"):
-		r.use(strings.Split(strings.ReplaceAll(strings.TrimSpace(first), `"`, ""), "."))
+	case value.Value() != "" && !value.Is("DEFAULT"):
+		r.use(entries[0])
+		for _, entry := range entries[1:] {
+			if _, database, schemas := r.database(entry); len(schemas) <= 1 {
+				database.Schema = strings.Join(schemas, "")
+				r.searchPath = append(r.searchPath, database)
+			}
+		}
 	case r.alias == "":
 		r.use([]string{""})
 	default:
