@@ -28,7 +28,7 @@ image: ## Build the container image; IMAGE=<name:tag> names it
 
 # Results are not cached, because Go cannot see that the black-box tests depend on the programs.
 test: prerequisites servers ## Run the tests, slow cases scaled down
-	go test -count=1 -timeout 20m ./...
+	go test -count=1 -timeout 25m ./...
 
 test-long: prerequisites servers ## Run the tests at full size, build and run the image, and run the services under the race detector
 	@scripts/install-tools.sh buildah

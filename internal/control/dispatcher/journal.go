@@ -1,6 +1,7 @@
 package dispatcher
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -217,6 +218,7 @@ func (f lossFinder) find(ctx context.Context, s segment) (loss *events.CatalogLo
 		}
 	}
 	slices.Reverse(loss.Commits)
+	loss.Commits = withDependentRuns(loss.Commits, latest)
 	for _, commit := range loss.Commits {
 		if r, known := latest[commit.Snapshot.Run]; known {
 			r.Result, r.Failure = nil, nil
@@ -224,6 +226,22 @@ func (f lossFinder) find(ctx context.Context, s segment) (loss *events.CatalogLo
 		}
 	}
 	return loss, slices.SortedFunc(maps.Values(latest), func(a, b jobs.Run) int { return int(a.Position - b.Position) }), s.Previous, nil
+}
+
+// withDependentRuns adds an entry without a snapshot for each later run of a script that took an input and wrote nothing. It may have
+// found that input in a lost commit, as when a worker dies after committing several batches, which are then tried one by one.
+func withDependentRuns(lost []events.Commit, runs map[string]jobs.Run) []events.Commit {
+	first := map[string]events.Commit{}
+	for _, commit := range slices.Backward(lost) {
+		first[commit.Script] = commit
+	}
+	for _, r := range runs {
+		if after, affected := first[r.Script]; affected && r.Position > after.Position && r.Status == jobs.StatusSucceeded && r.Version != nil && len(r.Produced) == 0 {
+			lost = append(lost, events.Commit{Table: after.Table, Snapshot: jobs.Snapshot{Run: r.ID}, Script: r.Script, Position: r.Position})
+		}
+	}
+	slices.SortStableFunc(lost, func(a, b events.Commit) int { return cmp.Compare(a.Position, b.Position) })
+	return lost
 }
 
 func (f lossFinder) read(ctx context.Context, name string) (s segment, err error) {

@@ -69,7 +69,7 @@ func (p *Planner) catalogCompared(e *events.CatalogCompared) error {
 	l := p.Lakes[e.Lake]
 	l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c events.Commit) bool { return c.Position <= e.Through })
 	if e.Loss != nil {
-		if err := p.recoverCommits(e.Lake, e.Loss, l.Reported); err != nil {
+		if err := p.recoverCommits(e.Lake, e.Loss, l.Reported, e.Through); err != nil {
 			return err
 		}
 	}
