@@ -31,9 +31,9 @@ func TestAFleetStartsDuringAnOutageAndWaitsOutOneOfEachServer(t *testing.T) {
 			t.Errorf("%s gave %d: %s", path, status, body)
 		}
 	}
-	each(start, r.postgres.Server, cluster[0])
+	each(start, r.postgres.Server, r.s3.Server, cluster[0])
 	dispatcher.awaitOutput("not leading")
-	each(start, cluster[1], cluster[2], r.s3.Server)
+	each(start, cluster[1], cluster[2])
 	r.awaitLeader()
 	r.expectThreeReplicas()
 
