@@ -170,6 +170,8 @@ linters:
             - *catalog
         catalog:
           files: ["**/internal/catalog/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/millrace/millrace/internal/sql/duckerr]
           deny: [*cli, *app, *httpapi, *control, *worker, *compile, *engine, *protocol, *storage, *sql, *secrets, *config]
         pure:
           files: ["**/pkg/assets/**", "**/internal/control/planner/**", "!$test"]

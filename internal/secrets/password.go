@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -37,7 +38,7 @@ func InURL(address string) []string {
 	if err != nil {
 		return nil
 	}
-	found := append(parsed.Query()["password"], parsed.Query()["sslpassword"]...)
+	found := slices.Concat(parsed.Query()["password"], parsed.Query()["sslpassword"])
 	if password, ok := parsed.User.Password(); ok {
 		found = append(found, password)
 	}

@@ -96,7 +96,7 @@ func (*finder) Error() string { return "a diagnostic with one of several codes" 
 
 // Is matches a Code, or any diagnostic with the same code, so that a match survives the wire.
 func (d *Diagnostic) Is(target error) bool {
-	switch target := target.(type) { //nolint:errorlint // errors.Is does the unwrapping.
+	switch target := target.(type) {
 	case Code:
 		return d.Code == target
 	case *Diagnostic:

@@ -90,7 +90,7 @@ func (t *target) retype(ctx context.Context, column Column, to string) (retyped 
 	if err != nil || loss != "" || len(t.columns) == 1 {
 		return false, err
 	}
-	t.columns, t.rewritten = append(without(t.columns, column), Column{column.Name, to}), true
+	t.columns, t.rewritten = append(without(t.columns, column), Column{Name: column.Name, Type: to}), true
 	return true, t.exec(ctx,
 		fmt.Sprintf("CREATE TEMP TABLE %s AS SELECT * EXCLUDE (%s), CAST(%s AS %s) AS %[2]s FROM %[5]s", retypedTable, name, value, to, t.sql()),
 		"DELETE FROM "+t.sql(),

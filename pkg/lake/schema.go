@@ -112,7 +112,7 @@ func (t *target) typeNullColumns(ctx context.Context, b batch) (altered bool, er
 		if err := t.alter(ctx, "DROP COLUMN "+name, "ADD COLUMN "+name+" "+staged.Type); err != nil {
 			return false, err
 		}
-		t.columns = append(without(t.columns, column), Column{column.Name, staged.Type})
+		t.columns = append(without(t.columns, column), Column{Name: column.Name, Type: staged.Type})
 		altered = true
 	}
 	return altered, nil

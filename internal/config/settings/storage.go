@@ -26,7 +26,7 @@ const (
 	GCS   Service = "gcs"
 )
 
-// DefaultCredentials, as a Storage's Credentials, stands for Google's application default credentials.
+// DefaultCredentials is the value of a Storage's Credentials that stands for Google's application default credentials.
 const DefaultCredentials = "default"
 
 // Storage is a folder when Path is set, and otherwise a bucket.

@@ -13,7 +13,7 @@ import (
 	"path/filepath"
 	"sync/atomic"
 
-	_ "modernc.org/sqlite"
+	_ "modernc.org/sqlite" // The driver "sqlite".
 
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/sql/pgclient"
