@@ -35,7 +35,7 @@ func build() (err error) {
 		return err
 	}
 	if *programs == "" {
-		if output, err := exec.Command("go", "build", "-ldflags", faults.LinkerFlag, "-o", binDir+"/", "../cmd/...").CombinedOutput(); err != nil {
+		if output, err := exec.Command("go", "build", "-ldflags", "-s -w "+faults.LinkerFlag, "-o", binDir+"/", "../cmd/...").CombinedOutput(); err != nil {
 			return fmt.Errorf("build the programs: %w\n%s", err, output)
 		}
 	}

@@ -80,6 +80,20 @@ func (c *Catalog) Tables(ctx context.Context) ([]Table, error) {
 	return tables, nil
 }
 
+// Views gives the query of each view.
+func (c *Catalog) Views(ctx context.Context) (map[Table]string, error) {
+	rows, err := c.query(ctx, fmt.Sprintf(`SELECT s.schema_name, v.view_name, v.sql FROM %s v JOIN %s s ON s.schema_id = v.schema_id
+		WHERE v.end_snapshot IS NULL AND s.end_snapshot IS NULL`, c.qualify("ducklake_view"), c.qualify("ducklake_schema")))
+	if err != nil {
+		return nil, fmt.Errorf("list views: %w", err)
+	}
+	views := map[Table]string{}
+	for _, r := range rows {
+		views[Table{Schema: r[0], Name: r[1]}] = r[2]
+	}
+	return views, nil
+}
+
 // query runs SQL in the dialect that SQLite and Postgres share. It takes no
 // parameters, because DuckDB cannot pass them on to SQLite.
 func (c *Catalog) query(ctx context.Context, query string) (rows []Row, err error) {

@@ -46,16 +46,38 @@ func (c *Catalog) changesWithPrefix(ctx context.Context, after, prefix string) (
 	if err != nil {
 		return nil, false, fmt.Errorf("read snapshots: %w", err)
 	}
+	changes, err = c.changesIn(ctx, rows)
+	return changes, len(rows) > 0, err
+}
+
+// OutsideChanges lists what other programs have changed after a snapshot, and gives the newest one.
+func (c *Catalog) OutsideChanges(ctx context.Context, after int64) (changes []Change, newest int64, err error) {
+	if newest, err = c.newestSnapshot(ctx); err != nil || newest <= after {
+		return nil, newest, err
+	}
+	// Of the commits that made the same kind of change to the same tables, the last is enough.
+	rows, err := c.query(ctx, fmt.Sprintf(`SELECT max(snapshot_id), changes_made FROM %s
+		WHERE snapshot_id > %d AND snapshot_id <= %d AND coalesce(author, '') <> %s GROUP BY changes_made ORDER BY 1`,
+		c.qualify("ducklake_snapshot_changes"), after, newest, Literal(Author)))
+	if err != nil {
+		return nil, newest, fmt.Errorf("read snapshots: %w", err)
+	}
+	changes, err = c.changesIn(ctx, rows)
+	return changes, newest, err
+}
+
+// changesIn reads rows of a snapshot's id and its changes_made.
+func (c *Catalog) changesIn(ctx context.Context, rows []Row) (changes []Change, err error) {
 	for _, r := range rows {
 		tables, err := c.tablesChanged(ctx, r.Int(0), r[1])
 		if err != nil {
-			return nil, false, fmt.Errorf("read snapshot %s: %w", r[0], err)
+			return nil, fmt.Errorf("read snapshot %s: %w", r[0], err)
 		}
 		for _, table := range tables {
 			changes = append(changes, Change{Table: table, Snapshot: r.Int(0)})
 		}
 	}
-	return changes, len(rows) > 0, nil
+	return changes, nil
 }
 
 // FindCommit reports whether a snapshot after the given one has this commit info, and what it changed.

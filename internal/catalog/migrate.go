@@ -98,6 +98,15 @@ func (c *Catalog) secondFormat() string {
 			snapshot_id  BIGINT NOT NULL
 		);
 		CREATE INDEX millrace_positions_offset ON %[2]s (table_id, history, last_offset);
-		CREATE INDEX millrace_positions_width ON %[2]s (table_id, history, width);`,
-		c.qualify("millrace_format"), c.qualify("millrace_positions"))
+		CREATE INDEX millrace_positions_width ON %[2]s (table_id, history, width);
+		CREATE TABLE %[3]s (
+			table_id    BIGINT NOT NULL,
+			part        TEXT   NOT NULL,
+			sequence    BIGINT NOT NULL,
+			snapshot_id BIGINT NOT NULL,
+			run         TEXT   NOT NULL,
+			record      TEXT   NOT NULL
+		);
+		CREATE INDEX millrace_provenance_part ON %[3]s (table_id, part, sequence);`,
+		c.qualify("millrace_format"), c.qualify("millrace_positions"), c.qualify("millrace_provenance"))
 }

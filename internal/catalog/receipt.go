@@ -11,6 +11,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -59,6 +60,8 @@ type Receipt struct {
 	Objects []string `json:"objects,omitempty"`
 	// Positions are the ranges of source positions that it took.
 	Positions []storedRange `json:"positions,omitempty"`
+	// Provenance says what the rows were made from.
+	Provenance *provenance.Record `json:"provenance,omitempty"`
 	RestorePoint
 }
 
@@ -70,6 +73,7 @@ type Load struct {
 	Objects                    []string
 	Ranges                     []triggers.Range
 	Restores                   RestorePoint
+	Provenance                 *provenance.Record
 	// Reloads says that another run's receipt for the input does not count.
 	Reloads bool
 	// MayHaveView says that the table may have a view of its current rows.
@@ -81,7 +85,7 @@ func (l Load) Receipt() Receipt {
 	return Receipt{
 		Target: Identifier(l.Table.Schema, l.Table.Name), Schema: l.Table.Schema, Table: l.Table.Name,
 		Part: indexable(l.Partition), Input: indexable(cmp.Or(l.Input, "run:"+l.Origin.Run)), Versions: indexable(l.Versions),
-		Objects: objectDigests(l.Objects), Positions: storedRanges(l.Ranges), RestorePoint: l.Restores,
+		Objects: objectDigests(l.Objects), Positions: storedRanges(l.Ranges), Provenance: l.Provenance, RestorePoint: l.Restores,
 	}
 }
 
@@ -115,17 +119,20 @@ func indexable(identity string) string {
 
 // InsertReceipt records a write that changed nothing, and so has no commit to
 // carry its receipt. Without one, a stale attempt could later undo newer rows.
-func (c *Catalog) InsertReceipt(ctx context.Context, state TableState, origin Origin, r Receipt) error {
+// snapshot is the one in which the write found its rows.
+func (c *Catalog) InsertReceipt(ctx context.Context, state TableState, snapshot int64, origin Origin, r Receipt) error {
 	insert := fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s, NULL, %s, %s, %s, %s, %s, %d, %d, 0, 0, 0)",
 		c.writable("millrace_receipts"), receiptColumns, state.TableID, Literal(r.Target), Literal(r.Part), Literal(r.Input), Literal(r.Versions),
 		Literal(origin.Run), r.Sequence, origin.Attempt)
-	if len(r.Positions) == 0 {
-		_, err := c.db.ExecContext(ctx, insert)
-		return err
+	if len(r.Positions) > 0 {
+		// The rows that made it needless are those of the last change, so a restore to before that forgets these positions too.
+		insert += "; " + c.insertPositions(state.TableID, state.LastChange, r.Positions)
 	}
-	// The rows that made it needless are those of the last change, so a restore to before that forgets these positions too.
+	if r.Provenance != nil {
+		insert += "; " + c.insertProvenance(state.TableID, snapshot, origin.Run, r)
+	}
 	return c.transact(ctx, func(tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, insert+"; "+c.insertPositions(state.TableID, state.LastChange, r.Positions))
+		_, err := tx.ExecContext(ctx, insert)
 		return err
 	})
 }

@@ -128,8 +128,8 @@ func (c *Catalog) sqliteObjects() []schemaObject {
 	}
 	return []schemaObject{
 		trigger("millrace_receipt", isManagedCommit, c.copyReceipt(field), c.copyObjects(field, "json_each(NEW.commit_extra_info, '$.objects')"),
-			c.copyPositions(field, "json_each(NEW.commit_extra_info, '$.positions')")),
-		trigger("millrace_restore", isManagedCommit+" AND "+field("restored_table")+" IS NOT NULL", c.copyRestored(field), c.copyRestoredPositions(field)),
+			c.copyPositions(field, "json_each(NEW.commit_extra_info, '$.positions')"), c.copyProvenance(field)),
+		trigger("millrace_restore", isManagedCommit+" AND "+field("restored_table")+" IS NOT NULL", c.copyRestored(field), c.copyRestoredPositions(field), c.copyRestoredProvenance(field)),
 		trigger("millrace_version", isRewrite,
 			fmt.Sprintf("INSERT INTO millrace_versions VALUES (%s, NEW.snapshot_id, %s)", field("keeps.table"), field("keeps.version"))),
 	}
@@ -165,10 +165,12 @@ func (c *Catalog) postgresObjects() []schemaObject {
 				END IF;
 				IF stamp -> 'objects' IS NOT NULL THEN %s; END IF;
 				IF stamp -> 'positions' IS NOT NULL THEN %s; END IF;
-				IF stamp -> 'restored_table' IS NOT NULL THEN %s; %s; END IF;
+				IF stamp -> 'restored_table' IS NOT NULL THEN %s; %s; %s; END IF;
+				%s;
 				RETURN NULL;
 			END`, c.copyReceipt(field), c.copyObjects(field, "jsonb_array_elements_text(stamp -> 'objects')"),
-			c.copyPositions(field, "jsonb_array_elements(stamp -> 'positions')"), c.copyRestored(field), c.copyRestoredPositions(field))),
+			c.copyPositions(field, "jsonb_array_elements(stamp -> 'positions')"),
+			c.copyRestored(field), c.copyRestoredPositions(field), c.copyRestoredProvenance(field), c.copyProvenance(field))),
 		trigger("millrace_version", "AFTER", "ducklake_snapshot_changes", isRewrite, `
 			DECLARE kept jsonb := NEW.commit_extra_info::jsonb -> 'keeps';
 			BEGIN

@@ -176,6 +176,9 @@ func (a *app) printStatus(status api.Status) error {
 		if p := entry.Partitions; p != nil {
 			details = append(details, count(p.Materialized, "partition")+someKeys("missing", p.Missing)+someKeys("stale", p.Stale))
 		}
+		if details = append(details, entry.Notes...); entry.Fix != "" {
+			details = append(details, "run `"+entry.Fix+"`")
+		}
 		rows = append(rows, []string{asset, entry.Script, entry.State, changed, strings.Join(details, "; ")})
 	}
 	return a.reportTable(status, "", rows, "ASSET", "NODE", "STATE", "CHANGED", "DETAIL")

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/catalog"
+	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/internal/engine/maintenance"
 	"github.com/millrace/millrace/internal/protocol/api"
@@ -105,6 +106,10 @@ type Managed struct {
 	// the input's identity.
 	InputSnapshots bool
 	Reads          []assets.Asset
+	// Provenance, if set, is completed with the snapshots of Reads and Follows, and committed with the rows.
+	Provenance *provenance.Record
+	// Follows are the assets that trigger the script. It may read them by a name that is not among Reads.
+	Follows []assets.Asset
 }
 
 // Test is a data test, with the text of its script if it is a custom one.

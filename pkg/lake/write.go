@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/catalog/commit"
+	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -40,6 +41,8 @@ type Write struct {
 	Ranges []triggers.Range
 	// Mirror is set when the rows are what has changed in a source table.
 	Mirror *Mirror
+	// Provenance, if set, is committed with the rows.
+	Provenance *provenance.Record
 
 	restores catalog.RestorePoint
 	lookup   positionLookup
@@ -170,7 +173,7 @@ func (l *Lake) earlierOutcome(ctx context.Context, conn *sql.Conn, w Write, stat
 func (w Write) load() catalog.Load {
 	return catalog.Load{
 		Origin: w.Origin, Table: w.Table, Partition: w.Partition, Input: w.Input, Versions: w.Versions, Objects: w.Objects, Ranges: w.Ranges,
-		Restores: w.restores, Reloads: w.Reloads(), MayHaveView: w.Strategy.Properties().KeepsHistory || w.Strategy == restoring,
+		Provenance: w.Provenance, Restores: w.restores, Reloads: w.Reloads(), MayHaveView: w.Strategy.Properties().KeepsHistory || w.Strategy == restoring,
 	}
 }
 
@@ -255,11 +258,15 @@ func (w *writer) transact(ctx context.Context, state catalog.TableState, next ca
 		HasCurrentView: state.CurrentView == "view" || state.CurrentView == "" && t.keepsHistory(),
 	})
 	if done == (effect{}) {
+		seen, err := attached.Snapshot(ctx, w.conn)
 		commit.Rollback(ctx, w.conn)
+		if err != nil {
+			return Outcome{}, err
+		}
 		if err := w.lake.catalog().CheckRequired(ctx); err != nil {
 			return Outcome{}, err
 		}
-		if err := w.lake.catalog().InsertReceipt(ctx, state, w.write.Origin, next); err != nil {
+		if err := w.lake.catalog().InsertReceipt(ctx, state, seen, w.write.Origin, next); err != nil {
 			return Outcome{}, catalog.CommitError{Cause: err}
 		}
 		return outcome, nil

@@ -67,6 +67,7 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 	c.checkLibraries()
 	for _, u := range c.units {
 		c.resolveEdges(u)
+		u.define()
 	}
 	c.checkSQL()
 	c.checkMetrics()

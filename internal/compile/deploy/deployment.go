@@ -56,6 +56,10 @@ type Script struct {
 	Summary string `json:"summary,omitempty"`
 	// Hash changes when the script, its metadata, its lock or a script that it imports does.
 	Hash string `json:"hash"`
+	// Definition is set for a managed script. It changes only with the query, its parameters and its macros.
+	Definition string `json:"definition,omitempty"`
+	// Volatile is set when a managed script reads something with no version, such as a data table, a URL or the clock.
+	Volatile bool `json:"volatile,omitempty"`
 	// Node is set when the script takes part in the graph.
 	Node        bool               `json:"node,omitempty"`
 	Annotations assets.Annotations `json:"annotations"`

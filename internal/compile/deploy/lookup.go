@@ -59,6 +59,9 @@ func FolderPath(folder string) string {
 
 func folderPrefix(folder string) string { return strings.TrimPrefix(FolderPath(folder)+"/", "/") }
 
+// InFolder reports whether a script's path is in a folder or its subfolders.
+func InFolder(folder, script string) bool { return strings.HasPrefix(script, folderPrefix(folder)) }
+
 // Folders returns the folders that hold nodes, by name.
 func (d *Deployment) Folders() []api.Folder {
 	counts := map[string]int{}

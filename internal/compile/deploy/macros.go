@@ -225,6 +225,7 @@ func (c *compiler) addMacroReads(u *unit) {
 		called.define(strings.ToLower(call.Value()))
 		for _, snippet := range called.snippets[known:] {
 			facts := infer.DuckDB(snippet.SQL, c.scopeOf(u))
+			u.facts.ReadsUnknown = u.facts.ReadsUnknown || facts.ReadsUnknown
 			for _, use := range facts.Uses {
 				use.Line = call.Line
 				u.facts.Uses = append(slices.Clip(u.facts.Uses), use)

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	observeEvery = 2 * time.Second
+	healthEvery = 2 * time.Second
 	// unservedFor allows for a worker that is scaled up from none, and failingFor for a broker's restart.
 	unservedFor = 5 * time.Minute
 	failingFor  = time.Minute
@@ -26,7 +26,7 @@ const (
 // watchHealth logs the conditions that no event causes: staleness, unserved tags and failing sources.
 func (t *term) watchHealth(ctx context.Context) {
 	began, failingSince := time.Now(), map[string]time.Time{}
-	for smithytime.SleepWithContext(ctx, observeEvery) == nil {
+	for smithytime.SleepWithContext(ctx, healthEvery) == nil {
 		blocked, now := map[string]string{}, time.Now()
 		unserved, states := t.workers.unserved(t.publisher.knownTags()), t.sources.States()
 		removed, err := t.sources.RemovedSlots(ctx)
@@ -55,7 +55,7 @@ func (t *term) watchHealth(ctx context.Context) {
 				}
 				failingSince[file.Name] = cmp.Or(failingSince[file.Name], now)
 				// A new leader keeps a script blocked until its source connects, so that a failover sends no false recovery.
-				if source.NeedsResync || now.Sub(failingSince[file.Name]) > failingFor || now.Sub(began) <= failingFor+2*observeEvery && t.planner.HasCondition(file.Script, events.Blocked) {
+				if source.NeedsResync || now.Sub(failingSince[file.Name]) > failingFor || now.Sub(began) <= failingFor+2*healthEvery && t.planner.HasCondition(file.Script, events.Blocked) {
 					blocked[file.Script] = fmt.Sprintf("the trigger %s: %s", file.Name, source.Error)
 				}
 			}

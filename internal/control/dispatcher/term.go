@@ -50,8 +50,9 @@ type term struct {
 
 	origin origin
 	// owner is the storage's record, and nil if it has none.
-	owner       *ownership.Owner
-	comparisons comparisons
+	owner        *ownership.Owner
+	comparisons  comparisons
+	observations observations
 
 	// saving keeps checkpoints in order, and guards untrimmed, which says that the log has not been trimmed since the last.
 	saving    sync.Mutex
@@ -121,7 +122,7 @@ func (t *term) serve(leading context.Context, onLeading func()) error {
 		t.refuseEvents(leading)
 		return nil
 	}
-	for _, task := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.sweepWhenDue, t.watchHeartbeats, t.watchHealth, t.watchStores} {
+	for _, task := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.sweepWhenDue, t.watchHeartbeats, t.watchHealth, t.watchStores, t.watchOutside} {
 		tasks.Go(func() { task(ctx) })
 	}
 	tasks.Go(func() {

@@ -43,6 +43,10 @@ func (s *Service) Maintain(ctx context.Context, request api.MaintainRequest) (ap
 	if err := s.installWorkingTree(ctx, p, request.Files); err != nil {
 		return api.Accepted{}, err
 	}
+	// Expiry would remove the only trace of who made a commit.
+	if err := s.observe(ctx); err != nil {
+		return api.Accepted{}, err
+	}
 	args := jobs.Args{}
 	for name, value := range map[string]string{events.MaintenanceLake: request.Lake, events.MaintenanceDepth: events.MaintenanceThorough} {
 		args[name], _ = json.Marshal(value) // Text always encodes.

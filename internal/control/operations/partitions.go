@@ -3,7 +3,6 @@ package operations
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
@@ -13,16 +12,6 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
-
-// namesPartition reports whether an argument is where a partitioned script finds its key.
-func namesPartition(script *deploy.Script, argument string) bool {
-	p := script.Annotations.Partitioned
-	if p == nil {
-		return false
-	}
-	first, _, _ := strings.Cut(strings.TrimPrefix(p.Key, "$."), ".")
-	return argument == "partition" || argument == first
-}
 
 func namedPartition(p *assets.Partitioned, key string) (jobs.Partition, error) {
 	if err := p.CheckKey(key); err != nil || p.IsDynamic() {

@@ -41,8 +41,8 @@ func (s *Service) Run(ctx context.Context, request api.RunRequest) (api.Accepted
 			p.event.Nodes[i].Root = false
 		}
 	}
-	if err = s.markStale(ctx, p, p.event.Absent); err == nil {
-		err = s.installWorkingTree(ctx, p, request.Files)
+	if err = s.installWorkingTree(ctx, p, request.Files); err == nil {
+		err = s.markStale(ctx, p, p.event.Absent)
 	}
 	if err != nil {
 		return api.Accepted{}, err
@@ -137,7 +137,7 @@ func ParameterName(script *deploy.Script, name string, isUpload bool) (string, e
 		return "", diagnostic.InvalidArgument.Errorf("%s has no S3Object parameter to take the upload", script.Path).WithFix("declare one, such as `-- $file (s3object)` or `file: wmill.S3Object`")
 	case isUpload && name == "":
 		return "", diagnostic.InvalidArgument.Errorf("%s takes several objects", script.Path).WithFixf("name one, as in --upload %s:%s=<file>", script.Path, objects[0])
-	case slices.Contains(all, name) || script.AnyParams || namesPartition(script, name):
+	case slices.Contains(all, name) || script.AnyParams || script.NamesPartition(name):
 		return name, nil
 	case len(all) == 0:
 		return "", fmt.Errorf("%s takes no arguments, so it has no %q", script.Path, name)

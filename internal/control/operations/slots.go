@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"path"
 	"slices"
 	"strings"
 
@@ -50,15 +51,16 @@ func describeRemovedSlot(slot leader.Slot) api.Trigger {
 }
 
 // slotStatuses go with every folder, since that of a removed trigger may be gone too.
-func (s *Service) slotStatuses(ctx context.Context, d *deploy.Deployment) (entries []api.AssetStatus, err error) {
-	reply, err := s.call(ctx, leader.Call{Triggers: true})
-	if err != nil {
-		return nil, err
+func slotStatuses(d *deploy.Deployment, known *leader.Triggers) (entries []api.AssetStatus) {
+	for _, slot := range removedSlots(d, known) {
+		entry := api.AssetStatus{Script: lastReader(slot), State: api.Blocked, Reasons: []string{sources.DescribeRemoved(slot)}, WaitingOn: []string{}, Notes: []string{}}
+		if entry.Action = diagnostic.DropSlot.On(slot.Name); len(slot.BrokenFiles) > 0 {
+			entry.Action = diagnostic.Check.On(path.Dir(slot.BrokenFiles[0]))
+		}
+		entry.Fix = entry.Action.Command()
+		entries = append(entries, entry)
 	}
-	for _, slot := range removedSlots(d, reply.Triggers) {
-		entries = append(entries, api.AssetStatus{Script: lastReader(slot), State: api.Blocked, Reasons: []string{sources.DescribeRemoved(slot)}, WaitingOn: []string{}})
-	}
-	return entries, nil
+	return entries
 }
 
 // DropSlot drops the replication slot that a removed trigger has left.

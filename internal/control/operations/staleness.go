@@ -8,6 +8,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/analysis"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/control/observer"
 	"github.com/millrace/millrace/internal/control/staleness"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/events"
@@ -17,11 +18,22 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// facts gathers, for each script, what the leader and the run history say about its staleness.
-func (s *Service) facts(ctx context.Context, scripts ...*deploy.Script) ([]staleness.Facts, error) {
+// observe has the leader log what other programs have changed, so that the planner knows of it.
+func (s *Service) observe(ctx context.Context) error {
+	_, err := s.call(ctx, leader.Call{Observe: true})
+	return err
+}
+
+// facts gathers, for each script, what the catalogs, the leader and the run history say about its staleness.
+func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*deploy.Script) ([]staleness.Facts, observer.Tables, error) {
 	overview, err := s.syncHistory(ctx, leader.Watch{})
 	if err != nil {
-		return nil, err
+		return nil, observer.Tables{}, err
+	}
+	// The leader is asked last, so that it knows of each run that has left its mark in a catalog.
+	tables, err := observer.ReadTables(ctx, s.Lakes)
+	if err != nil {
+		return nil, tables, err
 	}
 	var call leader.Call
 	for _, script := range scripts {
@@ -30,27 +42,41 @@ func (s *Service) facts(ctx context.Context, scripts ...*deploy.Script) ([]stale
 	reply, err := s.call(ctx, call)
 	all := make([]staleness.Facts, len(scripts))
 	for i, script := range scripts {
-		all[i] = staleness.Facts{Script: script, Planner: reply.Nodes[script.Path], NoWorker: slices.Contains(overview.Unserved, script.Tag)}
+		node := reply.Nodes[script.Path]
+		all[i] = staleness.Facts{Script: script, Planner: node, NoWorker: slices.Contains(overview.Unserved, script.Tag), RanSince: node.LastEnded > overview.Position}
+		if m := script.Managed(); m != nil {
+			all[i].Made, all[i].Present = tables.MadeAs(m.Target), d.Present(script)
+			all[i].Present.LastChange = tables.LastChange
+		}
 		if err == nil && script.Annotations.Partitioned != nil {
 			all[i].Partitions, err = s.History.Partitions(ctx, script.Path)
 		}
 	}
-	return all, err
+	return all, tables, err
 }
 
-// markStale tells the planner which of the requested partitions are out of date, and why.
+// markStale tells the planner which of the requested tables and partitions are out of date, and why. The plan's deployment must be the current one.
 func (s *Service) markStale(ctx context.Context, p *plan, absent []assets.Asset) error {
-	partitioned := slices.DeleteFunc(slices.Clone(p.scripts), func(script *deploy.Script) bool { return script.Annotations.Partitioned == nil })
-	if len(partitioned) == 0 {
-		return nil
+	if err := s.observe(ctx); err != nil {
+		return err
 	}
-	all, err := s.facts(ctx, partitioned...)
-	for _, facts := range all {
-		node := &p.event.Nodes[slices.Index(p.scripts, facts.Script)]
-		node.Stale, facts.Absent = map[string]string{}, absent
-		for _, partition := range node.Partitions {
-			if reason := facts.Partition(partition.Key); reason != staleness.UpToDate {
-				node.Stale[partition.Key] = string(reason)
+	all, _, err := s.facts(ctx, p.deployment, p.scripts...)
+	for i, facts := range all {
+		node, keys := &p.event.Nodes[i], []string{""}
+		if facts.Absent = absent; facts.Script.Annotations.Partitioned != nil {
+			keys = nil
+			for _, partition := range node.Partitions {
+				keys = append(keys, partition.Key)
+			}
+		}
+		node.Stale = map[string]string{}
+		for _, key := range keys {
+			reason := facts.RunReason(key, node.Args)
+			if p.event.Parallel > 0 {
+				reason = string(facts.Partition(key))
+			}
+			if reason != "" {
+				node.Stale[key] = reason
 			}
 		}
 	}
@@ -63,11 +89,14 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 	if err == nil {
 		err = analysis.CheckFolder(d, request.Folder)
 	}
+	if err == nil {
+		err = s.observe(ctx)
+	}
 	if err != nil {
 		return api.Status{}, err
 	}
 	scripts := slices.DeleteFunc(d.NodesIn(request.Folder), func(script *deploy.Script) bool { return script.Library != nil })
-	all, err := s.facts(ctx, scripts...)
+	all, tables, err := s.facts(ctx, d, scripts...)
 	if err != nil {
 		return api.Status{}, err
 	}
@@ -77,9 +106,18 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 	if err != nil {
 		return api.Status{}, err
 	}
+	reply, err := s.call(ctx, leader.Call{Triggers: true})
+	if err != nil {
+		return api.Status{}, err
+	}
 	entries := []api.AssetStatus{}
 	for _, facts := range all {
 		facts.Absent = absent
+		for _, t := range d.Triggers {
+			if t.Script == facts.Script.Path {
+				facts.Triggers = append(facts.Triggers, describeTrigger(d, t, reply.Triggers))
+			}
+		}
 		entry := facts.Status(time.Now())
 		if len(facts.Script.Writes) == 0 {
 			entries = append(entries, entry)
@@ -89,9 +127,8 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 			entries = append(entries, entry)
 		}
 	}
-	slots, err := s.slotStatuses(ctx, d)
-	entries = append(entries, slots...)
-	return api.Status{OK: !slices.ContainsFunc(entries, func(entry api.AssetStatus) bool { return len(entry.Reasons) > 0 }), Assets: entries}, err
+	entries = append(append(entries, staleness.Orphans(d, request.Folder, tables.Made)...), slotStatuses(d, reply.Triggers)...)
+	return api.Status{OK: !slices.ContainsFunc(entries, func(entry api.AssetStatus) bool { return len(entry.Reasons) > 0 }), Assets: entries}, nil
 }
 
 // PartitionGrid gives the states of a script's partitions, up to the key end.
@@ -106,7 +143,7 @@ func (s *Service) PartitionGrid(ctx context.Context, name, end string) (api.Grid
 	} else if script.Annotations.Partitioned == nil {
 		return api.Grid{}, diagnostic.InvalidArgument.Errorf("%s is not partitioned", script.Path)
 	}
-	facts, err := s.facts(ctx, script)
+	facts, _, err := s.facts(ctx, d, script)
 	if err != nil {
 		return api.Grid{}, err
 	}

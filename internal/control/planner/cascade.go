@@ -3,6 +3,7 @@ package planner
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/protocol/events"
@@ -28,7 +29,7 @@ func (p *Planner) noteOutput(r *run, output events.Output) {
 func (p *Planner) notifySubscribers(r *run, output events.Output) {
 	for _, script := range p.scriptsTriggeredBy(r, output.Asset) {
 		if output.Snapshot != 0 && p.graph.exact[output.Asset] != nil {
-			p.Snapshots[output.Asset] = output.Snapshot
+			p.Snapshots[output.Asset] = max(p.Snapshots[output.Asset], output.Snapshot)
 		}
 		v := p.graph.vertices[script]
 		for _, change := range p.workForChange(r, v, output.Asset) {
@@ -108,7 +109,7 @@ func (p *Planner) workForChange(r *run, v *vertex, asset assets.Asset) []*work {
 // was interrupted, or its requests are bounded and leave the script out, an idle script is suspended.
 func (p *Planner) requestsReaching(r *run, script string) []string {
 	n := p.node(script)
-	if p.reaches(r.Requests, script) && !r.Interrupted {
+	if p.reaches(r.Requests, script) && !r.Interrupted && strings.HasPrefix(script, r.startsOnly) {
 		n.Suspended = false
 		return r.Requests
 	}

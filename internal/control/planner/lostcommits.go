@@ -18,8 +18,8 @@ const redoReason = "the catalog lost its commit"
 var ErrCommittedSince = diagnostic.CommittedSince.New("a script has committed since the catalog was compared")
 
 // recoverCommits queues again the runs whose commits a catalog has lost, in their order and before all later work.
-// It blocks each table whose rows that cannot restore. later are the commits reported since the comparison at the position through.
-func (p *Planner) recoverCommits(lake string, e *events.CatalogLoss, later []events.Commit, through uint64) error {
+// It blocks each table whose rows that cannot restore. through is the log position of the comparison.
+func (p *Planner) recoverCommits(lake string, e *events.CatalogLoss, through uint64) error {
 	affected := set{}
 	for _, commit := range e.Commits {
 		if n := p.Nodes[commit.Script]; n != nil && n.LastEnded > through {
@@ -27,7 +27,7 @@ func (p *Planner) recoverCommits(lake string, e *events.CatalogLoss, later []eve
 		}
 		affected[commit.Script] = true
 	}
-	if slices.ContainsFunc(later, func(c events.Commit) bool { return affected[c.Script] }) {
+	if slices.ContainsFunc(p.Lakes[lake].Reported, func(c events.Commit) bool { return c.Position > through && affected[c.Script] }) {
 		return ErrCommittedSince
 	}
 	redo, taken := map[string][]jobs.Run{}, set{}

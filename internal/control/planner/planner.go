@@ -116,6 +116,8 @@ func (p *Planner) dispatch(e events.Event) error {
 		p.slotReleased(e.SlotReleased)
 	case e.CatalogCompared != nil:
 		return p.catalogCompared(e.CatalogCompared)
+	case e.TablesObserved != nil:
+		p.tablesObserved(e.TablesObserved)
 	case e.LossAccepted != nil:
 		delete(p.Losses, e.LossAccepted.Table)
 	case e.Alerted != nil:

@@ -94,7 +94,7 @@ func (p *Planner) requestNode(e *events.Requested, v *vertex, wanted events.Requ
 			pending = p.addPending(n, work{Root: p.Position, OrderingKey: piece.OrderingKey})
 		}
 		pending.Since, pending.Owner, pending.Backfill, pending.NotBefore = p.Position, e.ID, backfill{}, time.Time{}
-		pending.Args, pending.Force, pending.FullRefresh, pending.Stale = wanted.Args, e.Force, e.FullRefresh && i == 0, wanted.Stale[piece.Partition]
+		pending.Args, pending.Force, pending.FullRefresh, pending.Stale = wanted.Args, e.Force, e.FullRefresh && i == 0, wanted.Stale[piece.OrderingKey]
 		if pending.HasArgs = wanted.HasArgs; wanted.Root {
 			pending.Reason = "requested"
 		}

@@ -58,6 +58,8 @@ type state struct {
 	Maintenance maintenanceState `json:"upkeep,omitzero"`
 	Health      health           `json:"health,omitzero"`
 	Lakes       map[string]Lake  `json:"lakes,omitempty"`
+	// Observed holds, for each lake, the snapshot up to which other programs' writes have been logged.
+	Observed map[string]int64 `json:"observed,omitempty"`
 	// Losses says, for each blocked table, why its lost commits cannot be redone.
 	Losses map[assets.Asset]string `json:"losses,omitempty"`
 	// Journal names the journal's newest segment. It is set only in a checkpoint, and in a planner restored from one.
@@ -110,6 +112,8 @@ type run struct {
 	// command, as by Ctrl-C, so the node is suspended and its inbox is not blocked.
 	Cancelling  bool `json:"cancelling,omitempty"`
 	Interrupted bool `json:"interrupted,omitempty"`
+	// startsOnly begins the paths of the scripts that its writes may start. It is set only by outsideWriter.
+	startsOnly string
 }
 
 // request is an unfinished command.
@@ -139,6 +143,7 @@ func (s *state) fillMaps() {
 	ensureMap(&s.Paused)
 	ensureMap(&s.Lakes)
 	ensureMap(&s.Losses)
+	ensureMap(&s.Observed)
 }
 
 func ensureMap[K comparable, V any](m *map[K]V) {

@@ -2,11 +2,13 @@ package planner
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"time"
 
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -45,11 +47,48 @@ func (p *Planner) Statuses(scripts []string, now time.Time) map[string]status.No
 			p.describeWork(&s, v, now)
 		}
 		s.Succeeded, s.RanHash, s.UnpartitionedChange = n.Succeeded, n.RanHash, p.lastUnpartitionedChange(v)
+		s.LastEnded, s.Changing, s.Fix = n.LastEnded, p.changingInputs(v), p.fixFor(v, n)
 		describeAge(&s, v, n, now)
 		s.Blocked = append(s.Blocked, p.lossesOf(v)...)
 		statuses[script] = s
 	}
 	return statuses
+}
+
+// changingInputs lists what a script's parents are writing, since they may have committed and not yet reported.
+func (p *Planner) changingInputs(v *vertex) (inputs []assets.Asset) {
+	for _, parent := range v.parents {
+		if n := p.Nodes[parent.Path]; n != nil && len(n.Active) > 0 {
+			inputs = append(inputs, parent.Writes...)
+		}
+	}
+	return inputs
+}
+
+// fixFor is the command for the first fault of a script that `pipeline run` would not mend, if it has one.
+func (p *Planner) fixFor(v *vertex, n *node) diagnostic.Action {
+	for _, file := range p.Plan.TriggerFiles {
+		if resync := p.resyncOf(&file); file.Script == v.Path && resync != nil && !resync.Requested {
+			return diagnostic.Resync.On(file.Name)
+		}
+	}
+	if n.BlockedBy != nil {
+		return diagnostic.Retry.On(fmt.Sprintf("%.8s", n.BlockedBy.ID))
+	}
+	for _, table := range slices.Concat(v.Writes, v.Reads) {
+		if p.Losses[table] == "" {
+			continue
+		}
+		for _, writer := range p.graph.writers[table] {
+			return diagnostic.FullRefresh.On(path.Dir(writer.Path)).With("--to", writer.Path)
+		}
+		return diagnostic.AcceptLoss.On(table.String())
+	}
+	// A run by hand would lack the event.
+	if failed, has := n.Failed[""]; has && v.NeedsEvent {
+		return diagnostic.Retry.On(fmt.Sprintf("%.8s", failed.Run))
+	}
+	return diagnostic.Action{}
 }
 
 // lastUnpartitionedChange is when an input without partitions last changed. It leaves out
@@ -97,7 +136,7 @@ func (p *Planner) describeWork(s *status.Node, v *vertex, now time.Time) {
 	case n.BlockedBy != nil:
 		addOnce(&s.Blocked, "%s; retry or skip that run", n.describeBlock())
 	case n.Suspended && len(n.waiting()) > 0:
-		addOnce(&s.Stale, "an input changed, and the command that changed it did not run this node")
+		addOnce(&s.Stale, "%s, and no command has run this node since", p.runReason(v, n, n.waiting()[0]))
 	case len(n.Active) > 0:
 	case hasFailed:
 		addOnce(&s.Stale, "its last run, %.8s, failed", failed.Run)

@@ -2,13 +2,16 @@ package staleness
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -29,8 +32,12 @@ func (f Facts) Partition(key string) Reason {
 	partition, hasRun := f.Partitions[key]
 	m := f.Script.Annotations.Materialize
 	_, inputChanged := slices.BinarySearch(f.Planner.StalePartitions, key)
+	differs, recorded := f.differences(key)
+	if !recorded || f.RanSince {
+		differs = provenance.Differences{Definition: partition.Hash != f.Script.Hash}
+	}
 	switch {
-	case !hasRun, partition.Status == jobs.StatusSucceeded && f.tableMissing():
+	case !hasRun && !recorded, partition.Status == jobs.StatusSucceeded && f.tableMissing():
 		return Missing
 	case partition.Status == jobs.StatusFailed:
 		return Failed
@@ -38,13 +45,52 @@ func (f Facts) Partition(key string) Reason {
 		return InputChanged
 	case m != nil && m.Strategy.Properties().Appends:
 		// An append that ran again would keep the old rows too.
-	case partition.Hash != f.Script.Hash:
+	case differs.Definition, differs.Shape, differs.Arguments && !f.Made[key].ByHand:
 		return ScriptChanged
-	case f.Planner.UnpartitionedChange.Truncate(time.Microsecond).After(partition.StartedAt):
+	case hasRun && f.Planner.UnpartitionedChange.Truncate(time.Microsecond).After(partition.StartedAt):
 		// History keeps times to the microsecond.
 		return InputChanged
 	}
 	return UpToDate
+}
+
+// keys lists, in order, the partitions that have run or that the table has.
+func (f Facts) keys() []string {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(f.Partitions)), maps.Keys(f.Made))
+	slices.Sort(keys)
+	return slices.DeleteFunc(slices.Compact(keys), func(key string) bool { return key == "" })
+}
+
+// partitionCauses groups the partitions that are out of date by their reason. One command mends all that a backfill can.
+func (f Facts) partitionCauses(summary *api.PartitionStatus) (causes []cause) {
+	all := slices.Concat(summary.Failed, summary.Stale, f.Planner.StalePartitions)
+	if len(all) == 0 {
+		return nil
+	}
+	p, fix := f.Script.Annotations.Partitioned, f.runFrom().With("--partition", all[0])
+	if !p.IsDynamic() && !f.Script.NeedsEvent {
+		byStart := func(a, b string) int {
+			first, _ := p.Period(a) // These keys have been read before.
+			second, _ := p.Period(b)
+			return first.From.Compare(second.From)
+		}
+		fix = diagnostic.Backfill.On(f.Script.Path).With("--start", slices.MinFunc(all, byStart), "--end", slices.MaxFunc(all, byStart))
+	}
+	add := func(format string, keys []string) {
+		if len(keys) > 0 {
+			causes = append(causes, cause{fmt.Sprintf(format, describeKeys(keys)), fix})
+		}
+	}
+	with := func(reason Reason) []string {
+		return slices.DeleteFunc(slices.Clone(summary.Stale), func(key string) bool { return f.Partition(key) != reason })
+	}
+	add("the last run of %s failed", summary.Failed)
+	add("an input of %s changed after its last success", slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(append(with(InputChanged), f.Planner.StalePartitions...)))),
+		func(key string) bool { return slices.Contains(summary.Failed, key) }))
+	if !f.Script.NeedsEvent {
+		add("its script changed after it made %s", with(ScriptChanged))
+	}
+	return causes
 }
 
 // summary counts a period as missing once it has ended, from start= or else from the first that has run.
@@ -52,7 +98,7 @@ func (f Facts) summary(now time.Time) *api.PartitionStatus {
 	summary := &api.PartitionStatus{Missing: []string{}, Failed: []string{}, Stale: []string{}}
 	p := f.Script.Annotations.Partitioned
 	from := p.Begins()
-	for _, key := range slices.Sorted(maps.Keys(f.Partitions)) {
+	for _, key := range f.keys() {
 		if f.Partition(key) == Missing {
 			continue
 		}
@@ -119,7 +165,7 @@ func (f Facts) page(end string, now time.Time) (api.Grid, error) {
 	p := f.Script.Annotations.Partitioned
 	grid := api.Grid{Grain: p.Kind, Cells: []api.Cell{}}
 	if p.IsDynamic() {
-		keys := slices.DeleteFunc(slices.Sorted(maps.Keys(f.Partitions)), func(key string) bool { return end != "" && key > end })
+		keys := slices.DeleteFunc(f.keys(), func(key string) bool { return end != "" && key > end })
 		if len(keys) > dynamicCells {
 			grid.Earlier, keys = keys[len(keys)-dynamicCells-1], keys[len(keys)-dynamicCells:]
 		}

@@ -3,15 +3,19 @@
 package staleness
 
 import (
+	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Facts is all that the decision about one script depends on.
@@ -25,6 +29,13 @@ type Facts struct {
 	Absent []assets.Asset
 	// NoWorker is set if no live worker serves the script's tag.
 	NoWorker bool
+	// Triggers are those that start the script.
+	Triggers []api.Trigger
+	// Made is the provenance of a managed script's table, by partition key, and Present what that is compared with.
+	Made    map[string]provenance.Stored
+	Present provenance.Present
+	// RanSince is set if a run ended after those were read, so that they are out of date.
+	RanSince bool
 }
 
 func (f Facts) tableMissing() bool {
@@ -35,30 +46,39 @@ func (f Facts) tableMissing() bool {
 // Status gives the script's state, with the reasons. The caller fills in the asset.
 func (f Facts) Status(now time.Time) api.AssetStatus {
 	script, node := f.Script, f.Planner
-	entry := api.AssetStatus{Script: script.Path, LastSuccess: api.TimeOrNull(node.Succeeded), WaitingOn: append([]string{}, node.Waiting...)}
-	blocked, stale := slices.Clone(node.Blocked), slices.Clone(node.Stale)
-	if len(node.Running) > 0 && f.NoWorker {
-		blocked = append(blocked, fmt.Sprintf("no worker serves the tag %q", script.Tag))
+	entry := api.AssetStatus{
+		Script: script.Path, LastSuccess: api.TimeOrNull(node.Succeeded), WaitingOn: append([]string{}, node.Waiting...), Reasons: []string{}, Notes: []string{},
 	}
-	for _, problem := range script.Errors {
-		blocked = append(blocked, fmt.Sprintf("%s:%d: %s", problem.File, problem.Line, problem.Message))
+	blocked := f.blocks()
+	var stale []cause
+	for _, reason := range node.Stale {
+		stale = append(stale, cause{reason, cmp.Or(node.Fix, f.run())})
 	}
 	switch {
 	case len(node.Running)+len(node.Waiting)+len(stale)+len(blocked) > 0:
 	case node.RanHash == "" && script.NeedsEvent:
 		entry.WaitingOn = append(entry.WaitingOn, "its first event or upload")
 	case node.RanHash == "":
-		stale = append(stale, "it has never succeeded")
+		stale = append(stale, cause{"it has never succeeded", f.run()})
+	case f.tableMissing() && script.NeedsEvent:
+		stale = append(stale, cause{"its table is missing", diagnostic.Replay.On(script.Path).With("--since", "1970-01-01")})
 	case f.tableMissing():
-		stale = append(stale, "its table is missing")
+		stale = append(stale, cause{"its table is missing", f.run()})
 	case node.RanHash != script.Hash && !script.NeedsEvent:
-		stale = append(stale, "its script changed after its last success")
+		stale = append(stale, cause{"its script changed after its last success", f.run()})
+	default:
+		stale = f.tableCauses()
+	}
+	if f.Made[""].ByHand && f.isRecomputed() {
+		entry.Notes = append(entry.Notes, "made with arguments that were given by hand")
 	}
 	if script.Annotations.Partitioned != nil {
-		if entry.Partitions = f.summary(now); len(entry.Partitions.Failed) > 0 {
-			stale = append(stale, fmt.Sprintf("the last run of %s failed", describeKeys(entry.Partitions.Failed)))
-		} else if len(node.StalePartitions) > 0 {
-			stale = append(stale, fmt.Sprintf("an input of %s changed after its last success", describeKeys(node.StalePartitions)))
+		entry.Partitions = f.summary(now)
+		stale = append(f.partitionCauses(entry.Partitions), stale...)
+	}
+	for _, t := range f.Triggers {
+		if t.State == api.TriggerPaused || t.State == api.TriggerPausing {
+			entry.WaitingOn = append(entry.WaitingOn, fmt.Sprintf("the trigger %s, which is paused", t.Path))
 		}
 	}
 	switch {
@@ -73,8 +93,35 @@ func (f Facts) Status(now time.Time) api.AssetStatus {
 	default:
 		entry.State = api.Fresh
 	}
-	entry.Reasons = append(append([]string{}, blocked...), stale...)
+	for _, c := range slices.Concat(blocked, stale) {
+		entry.Reasons, entry.Action = append(entry.Reasons, c.reason), cmp.Or(entry.Action, c.fix)
+	}
+	if entry.Action.Kind != "" {
+		entry.Fix = entry.Action.Command()
+	}
 	return entry
+}
+
+// blocks says what keeps the script from running, or from getting its input.
+func (f Facts) blocks() (causes []cause) {
+	for _, problem := range f.Script.Errors {
+		causes = append(causes, cause{fmt.Sprintf("%s:%d: %s", problem.File, problem.Line, problem.Message), diagnostic.Check.On(path.Dir(f.Script.Path))})
+	}
+	for _, reason := range f.Planner.Blocked {
+		causes = append(causes, cause{reason, f.Planner.Fix})
+	}
+	for _, t := range f.Triggers {
+		switch {
+		case t.State == api.TriggerFailing:
+			causes = append(causes, cause{fmt.Sprintf("the trigger %s is failing: %s", t.Path, diagnostic.OneLine(t.LastError)), diagnostic.ListTriggers.Action()})
+		case t.State == api.TriggerNeedsResync && f.Planner.Fix.Kind != diagnostic.Resync:
+			causes = append(causes, cause{fmt.Sprintf("the trigger %s needs a resync", t.Path), t.Actions[0]})
+		}
+	}
+	if len(f.Planner.Running) > 0 && f.NoWorker {
+		causes = append(causes, cause{reason: fmt.Sprintf("no worker serves the tag %q", f.Script.Tag)})
+	}
+	return causes
 }
 
 func describeKeys(keys []string) string {

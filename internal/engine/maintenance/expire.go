@@ -3,6 +3,7 @@ package maintenance
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -40,5 +41,8 @@ func Expire(ctx context.Context, l *commit.Lake, conn *sql.Conn, origin catalog.
 		}
 		expired, more = expired+int64(len(ids)), len(ids) == expiryStep
 	}
-	return expired, l.Catalog.MergePositions(ctx)
+	if expired > 0 {
+		err = l.Catalog.PruneProvenance(ctx)
+	}
+	return expired, errors.Join(err, l.Catalog.MergePositions(ctx))
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/internal/engine/confine"
@@ -79,6 +80,7 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 		return engine.Result{}, err
 	}
 	write.Versions += read.versions
+	write.Provenance = s.provenanceAt(read.snapshots)
 	if write.Tests, err = s.prepareTests(ctx); err != nil {
 		return engine.Result{}, err
 	}
@@ -87,6 +89,22 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 		err = s.failureIn(body.Query, err)
 	}
 	return s.finishWrite(s.Managed.Target, outcome, read.snapshots, err)
+}
+
+// provenanceAt completes the write's provenance with the snapshots that its query saw.
+func (s *session) provenanceAt(snapshots map[string]int64) *provenance.Record {
+	if s.Managed.Provenance == nil {
+		return nil
+	}
+	record := *s.Managed.Provenance
+	record.Tables = map[assets.Asset]int64{}
+	for _, input := range slices.Concat(s.Managed.Reads, s.Managed.Follows) {
+		name, _, _ := input.Table()
+		if snapshot, read := snapshots[name]; read && input.Kind == assets.Lake && input != s.Managed.Target {
+			record.Tables[input] = snapshot
+		}
+	}
+	return &record
 }
 
 // planEvents fits the write to the trigger's batches or its one record, and reports whether the table has loaded all of that.

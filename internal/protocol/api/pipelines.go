@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // Metrics is what is declared about one table.
@@ -93,7 +94,12 @@ type AssetStatus struct {
 	Script string        `json:"script"`
 	State  string        `json:"state"`
 	// Reasons say why it is stale or blocked.
-	Reasons     []string   `json:"reasons"`
+	Reasons []string `json:"reasons"`
+	// Fix is the command that mends the first of them, and Action the same for a program.
+	Fix    string            `json:"fix,omitempty"`
+	Action diagnostic.Action `json:"action,omitzero"`
+	// Notes say what is worth knowing, and is no fault.
+	Notes       []string   `json:"notes"`
 	WaitingOn   []string   `json:"waiting_on"`
 	LastChange  *time.Time `json:"last_change"`
 	LastSuccess *time.Time `json:"last_success"`

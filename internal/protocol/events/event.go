@@ -46,6 +46,7 @@ type Event struct {
 	// What the leader found, and which alerts it sent.
 	ConditionChanged *ConditionChanged `json:"observed,omitempty"`
 	CatalogCompared  *CatalogCompared  `json:"compared,omitempty"`
+	TablesObserved   *TablesObserved   `json:"tables_observed,omitempty"`
 	Alerted          *Alerted          `json:"alerted,omitempty"`
 
 	// What workers reported.

@@ -32,6 +32,8 @@ type Call struct {
 	Find      *Find         `json:"find,omitempty"`
 	Triggers  bool          `json:"triggers,omitempty"`
 	Fleet     bool          `json:"fleet,omitempty"`
+	// Observe has what other programs have changed logged, and returns once it is.
+	Observe bool `json:"observe,omitempty"`
 	// Lakes has each catalog compared with the log first.
 	Lakes bool `json:"lakes,omitempty"`
 }

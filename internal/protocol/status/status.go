@@ -31,6 +31,12 @@ type Node struct {
 	Waiting []string `json:"waiting,omitempty"`
 	Stale   []string `json:"stale,omitempty"`
 	Blocked []string `json:"blocked,omitempty"`
+	// Fix is the command that mends the node, where `pipeline run` would not.
+	Fix diagnostic.Action `json:"fix,omitzero"`
+	// LastEnded is the log position at which its latest run ended.
+	LastEnded uint64 `json:"last_ended,omitempty"`
+	// Changing lists the inputs whose producers are running.
+	Changing []assets.Asset `json:"changing,omitempty"`
 	// StalePartitions lists the partitions whose inputs changed after their last success.
 	StalePartitions []string `json:"behind,omitempty"`
 	// UnpartitionedChange is when an input without partitions last changed, which may affect any partition.

@@ -98,9 +98,13 @@ func (a *attempt) runEngine(ctx context.Context, request engine.Request) (engine
 func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args jobs.Args) (write *engine.Managed, err error) {
 	write = &engine.Managed{
 		Target: a.ownPartition().Resolve(m.Target), Strategy: m.Strategy, Keys: m.Keys, Reads: a.reads(),
+		Follows: a.script.Triggers,
 		Rules: lake.Rules{
 			OrderBy: m.OrderBy, Track: m.Track, CloseDeletes: m.CloseDeletes, OnSchemaChange: m.OnSchemaChange, Rebuild: a.FullRefresh, Force: a.Force,
 		},
+	}
+	if write.Provenance = a.deployment.Provenance(a.script, a.Partition, a.Args); a.ownPartition() == nil {
+		write.Provenance.Partition = ""
 	}
 	for _, declared := range a.script.Annotations.DataTests {
 		test := engine.Test{DataTest: declared}

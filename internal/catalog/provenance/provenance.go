@@ -1,0 +1,124 @@
+// Package provenance says what a managed table's rows were made from, and how that differs from the present. It does no I/O.
+package provenance
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// Record is committed with the rows of a table, or of one partition.
+type Record struct {
+	Script    string `json:"script"`
+	Partition string `json:"partition,omitempty"`
+	// Definition is a hash of the query and its macros, and Arguments one of the run's arguments.
+	Definition string `json:"definition"`
+	Arguments  string `json:"arguments,omitempty"`
+	// ByHand says that the arguments were not those of the script or of a schedule.
+	ByHand bool  `json:"by_hand,omitempty"`
+	Shape  Shape `json:"shape"`
+	// Tables holds, for each table that was read, the snapshot of its lake that the query saw.
+	Tables map[assets.Asset]int64 `json:"tables,omitempty"`
+	// Objects identifies the content of each object or glob that was read.
+	Objects map[assets.Asset]string `json:"contents,omitempty"`
+	// Unversioned says that the query also read something with no version, such as a data table or the clock.
+	Unversioned bool `json:"unversioned,omitempty"`
+}
+
+// Stored is a record as a catalog holds it.
+type Stored struct {
+	Record
+	Run string
+	// Snapshot is one of the table's own lake, in which it had these rows.
+	Snapshot int64
+}
+
+// Shape is what gives the stored rows their meaning.
+type Shape struct {
+	Strategy assets.Strategy `json:"strategy"`
+	// Keys and Track are sorted, and in lower case.
+	Keys         []string   `json:"keys,omitempty"`
+	OrderBy      string     `json:"order_by,omitempty"`
+	Track        []string   `json:"track,omitempty"`
+	CloseDeletes bool       `json:"close_deletes,omitempty"`
+	Partitions   Partitions `json:"partitions,omitzero"`
+}
+
+// Partitions is how keys are made. It is zero for a table without partitions.
+type Partitions struct {
+	Grain  string `json:"grain"`
+	Zone   string `json:"zone,omitempty"`
+	Format string `json:"format,omitempty"`
+}
+
+// ShapeOf gives the shape that a managed script declares. Two spellings of one shape are equal.
+func ShapeOf(m assets.Materialize, p *assets.Partitioned) Shape {
+	shape := Shape{Strategy: m.Strategy, Keys: columnSet(m.Keys), OrderBy: strings.ToLower(m.OrderBy), Track: columnSet(m.Track), CloseDeletes: m.CloseDeletes}
+	if p == nil {
+		return shape
+	}
+	if shape.Partitions.Grain = p.Kind; !p.IsDynamic() {
+		shape.Partitions.Format = p.Layout()
+		if p.Timezone != "UTC" {
+			shape.Partitions.Zone = p.Timezone
+		}
+	}
+	return shape
+}
+
+func columnSet(names []string) (set []string) {
+	for _, name := range names {
+		set = append(set, strings.ToLower(name))
+	}
+	slices.Sort(set)
+	return set
+}
+
+func (s Shape) equal(other Shape) bool {
+	return s.Strategy == other.Strategy && s.OrderBy == other.OrderBy && s.CloseDeletes == other.CloseDeletes && s.Partitions == other.Partitions &&
+		slices.Equal(s.Keys, other.Keys) && slices.Equal(s.Track, other.Track)
+}
+
+// Present is a script and its inputs as they are now.
+type Present struct {
+	Definition string
+	// Arguments holds the hash of each set of arguments with which the script runs unasked.
+	Arguments []string
+	Shape     Shape
+	// LastChange holds the snapshot that last changed each table. One that it lacks is taken as unchanged.
+	LastChange map[assets.Asset]int64
+	// Objects is as in a Record. One that it lacks is taken as unchanged.
+	Objects map[assets.Asset]string
+}
+
+// Differences is how the present departs from what a table was made from.
+type Differences struct {
+	Definition, Arguments, Shape bool
+	// Inputs are the tables and objects that have changed, in order.
+	Inputs []assets.Asset
+	// Overwritten says that something else has written the table since. It is never set for a partition, whose neighbours do that.
+	Overwritten bool
+}
+
+// Compare is the one test of whether a table, or one of its partitions, still follows from its script and its inputs.
+func Compare(table assets.Asset, made Stored, now Present) Differences {
+	d := Differences{
+		Definition:  made.Definition != now.Definition,
+		Arguments:   !slices.Contains(now.Arguments, made.Arguments),
+		Shape:       !made.Shape.equal(now.Shape),
+		Overwritten: made.Partition == "" && now.LastChange[table] > made.Snapshot,
+	}
+	for _, input := range slices.SortedFunc(maps.Keys(made.Tables), assets.Compare) {
+		if now.LastChange[input] > made.Tables[input] {
+			d.Inputs = append(d.Inputs, input)
+		}
+	}
+	for _, input := range slices.SortedFunc(maps.Keys(made.Objects), assets.Compare) {
+		if content, known := now.Objects[input]; known && content != made.Objects[input] {
+			d.Inputs = append(d.Inputs, input)
+		}
+	}
+	return d
+}

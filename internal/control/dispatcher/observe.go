@@ -1,0 +1,75 @@
+package dispatcher
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"time"
+
+	smithytime "github.com/aws/smithy-go/time"
+	"go.uber.org/zap"
+
+	"github.com/millrace/millrace/internal/control/observer"
+	"github.com/millrace/millrace/internal/protocol/events"
+)
+
+const (
+	// observeEvery is how often a fleet or `pipeline dev` looks for what other programs have changed.
+	observeEvery = 10 * time.Second
+	// unloggedSnapshots bounds those that the next term has to read again, although no other program made them.
+	unloggedSnapshots = 1000
+)
+
+// observations is how far a term has looked for other programs' changes.
+type observations struct {
+	// mu is held for a whole look, so that no change is logged twice.
+	mu sync.Mutex
+}
+
+// watchOutside observes for as long as the term lasts. A single command does so only when it is asked to.
+func (t *term) watchOutside(ctx context.Context) {
+	for smithytime.SleepWithContext(ctx, observeEvery) == nil {
+		if !t.mode().Schedules {
+			continue
+		}
+		if err := t.observe(ctx); err != nil && ctx.Err() == nil {
+			t.Logger.Info("changes by other programs cannot be looked for", zap.Error(err))
+		}
+	}
+}
+
+// observe logs what other programs have changed, which makes the nodes that follow it due.
+func (t *term) observe(ctx context.Context) error {
+	t.observations.mu.Lock()
+	defer t.observations.mu.Unlock()
+	var errs []error
+	for _, name := range t.Lakes.Names() {
+		errs = append(errs, t.observeLake(ctx, name))
+	}
+	return errors.Join(errs...)
+}
+
+func (t *term) observeLake(ctx context.Context, name string) error {
+	var after int64
+	var known bool
+	if err := t.read(func() { after, known = t.planner.Observed[name] }); err != nil {
+		return err
+	}
+	if !known {
+		// What was there before the first look starts nothing.
+		after = math.MaxInt64
+	}
+	reading, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	written, newest, err := observer.OutsideWrites(reading, t.Lakes, name, after)
+	if err != nil || len(written) == 0 && after <= newest && newest-after < unloggedSnapshots {
+		return err
+	}
+	return t.logEvent(ctx, events.Event{TablesObserved: &events.TablesObserved{Watching: t.watching(), Lake: name, Through: newest, Written: written}})
+}
+
+func (t *term) watching() events.Watching {
+	mode := t.mode()
+	return events.Watching{Starts: mode.Schedules, Prefix: mode.Prefix}
+}
