@@ -53,6 +53,8 @@ type Inspector struct {
 	// Texts runs a query of one column, and Describe gives the columns of a table expression.
 	Texts    func(ctx context.Context, query string, values ...any) ([]string, error)
 	Describe func(ctx context.Context, table string) ([]lake.Column, error)
+	// Reject, if set, takes each bad row, one call at a time, and the read goes on without it. Otherwise bad rows refuse the read.
+	Reject func(BadRow) error
 }
 
 // Plan is how to read a call's files.
@@ -67,6 +69,8 @@ type Plan struct {
 	Empty, NoRows bool
 	// Header has the columns' names in a CSV file, and Blank has the columns without any value.
 	Header, Blank []string
+	// Rows counts the rows of the files, the bad ones included.
+	Rows int64
 }
 
 // reading is a call while it is being planned.

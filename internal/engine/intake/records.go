@@ -1,0 +1,41 @@
+package intake
+
+import "context"
+
+// cellKind is how a worksheet stores a cell. CSV says nothing of the sort.
+type cellKind uint8
+
+const (
+	// csvCell is text that may spell anything.
+	csvCell cellKind = iota
+	// textCell makes a new column text. A column that has another type converts it as it would a csvCell.
+	textCell
+	// valueCell is a number such as -1250.5, true or false, or an ISO date, timestamp or time of day.
+	valueCell
+	// durationCell is a length of time, such as 36:00:00.
+	durationCell
+)
+
+// record is a row of a CSV file or a worksheet. It is valid until the next one is read.
+type record struct {
+	line   int
+	fields [][]byte
+	// kinds is nil for CSV, and otherwise as long as fields.
+	kinds []cellKind
+	// raw is the row's text in a CSV file, and fault says why that could not be split into fields.
+	raw   []byte
+	fault problem
+}
+
+// worksheet is a grid of cells, which is converted as a CSV file is.
+type worksheet struct {
+	// rows visits each row in order, and returns visit's error as it is. It is called several times.
+	rows func(visit func(*record) error) error
+	// columnName names a column that the header does not.
+	columnName func(i int) string
+}
+
+// planRows gives the table expression for the call's worksheets, of which there is one for each file.
+func (r *reading) planRows(context.Context, []worksheet) (table string, err error) {
+	return "", errLeftAlone
+}
