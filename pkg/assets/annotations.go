@@ -34,6 +34,9 @@ type Annotations struct {
 	Measures    []Metric     `json:"measures,omitempty"`
 	Dimensions  []Metric     `json:"dimensions,omitempty"`
 
+	// RenamedFrom is the path that the script had before.
+	RenamedFrom string `json:"renamed_from,omitempty"`
+
 	MacrosLine int     `json:"macros_line,omitempty"`
 	Uses       []Use   `json:"uses,omitempty"`
 	Volumes    []Mount `json:"volumes,omitempty"`

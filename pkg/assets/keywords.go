@@ -55,6 +55,7 @@ var keywords = []keyword{
 	{word: "dimension", usage: "dimension <name> = <expression>", parse: (*parser).dimension, commonWord: true},
 	{word: "macros", usage: "macros, alone on its line", parse: (*parser).macros, commonWord: true},
 	{word: "use", usage: "use <script path>, such as use f/lib/dates", parse: (*parser).use, commonWord: true},
+	{word: "renamed_from", usage: "renamed_from <old path>, such as renamed_from f/shop/orders", parse: (*parser).renamedFrom, ifRepeated: diagnostic.Error},
 	{word: "volume:", usage: "volume: <name> <mount path>", parse: func(p *parser, rest string) error { return p.mount(rest, Mount{}) }},
 	{word: "volume:ro", usage: "volume:ro <name> <mount path>", parse: func(p *parser, rest string) error { return p.mount(rest, Mount{ReadOnly: true}) }},
 }

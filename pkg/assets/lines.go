@@ -223,6 +223,14 @@ func (p *parser) use(rest string) error {
 	return nil
 }
 
+func (p *parser) renamedFrom(rest string) error {
+	if !isScriptPath(rest) {
+		return fmt.Errorf("%q is not the path of a script", rest)
+	}
+	p.RenamedFrom = rest
+	return nil
+}
+
 func isScriptPath(text string) bool {
 	return strings.Contains(text, "/") && !strings.ContainsAny(text, " \t:")
 }

@@ -2,6 +2,7 @@
 package jobs
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -116,6 +117,8 @@ type Overrides struct {
 type Batch struct {
 	triggers.Batch
 	Kind string `json:"kind"`
+	// FirstName is the name that the trigger had before it was first renamed, if it has been.
+	FirstName string `json:"first_name,omitempty"`
 	// From is the first record not yet processed, for a script that is called once for each record.
 	From int64 `json:"from,omitempty"`
 	// RecordFailed says that the script failed on the record From. Only limits the batch to that one record.
@@ -124,6 +127,9 @@ type Batch struct {
 	// Uploads are the keys of the files that came with a request.
 	Uploads []string `json:"uploads,omitempty"`
 }
+
+// PositionsKey is the name under which a table records the source positions that it has taken from the batch's trigger.
+func (b Batch) PositionsKey() string { return cmp.Or(b.FirstName, b.Trigger) }
 
 // Batches lists the inbox items that a run takes from a trigger.
 func (i Inputs) Batches() []Version {

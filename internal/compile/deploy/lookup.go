@@ -29,6 +29,15 @@ func (d *Deployment) Graph() *assets.Graph {
 // Source returns a script's text, without a byte-order mark.
 func (d *Deployment) Source(script *Script) string { return workspace.Text(d.Files[script.File]) }
 
+// TextHash covers a script's own text, and nothing that depends on where its file is.
+func (d *Deployment) TextHash(script *Script) string {
+	if script.DBT != nil {
+		// Its own file may be empty, or the same in every project.
+		return script.Hash
+	}
+	return digest([]string{string(script.Language), strings.ReplaceAll(d.Source(script), "\r\n", "\n")})
+}
+
 // Errors returns the problems that are not warnings.
 func (d *Deployment) Errors() []diagnostic.Diagnostic {
 	return slices.DeleteFunc(slices.Clone(d.Problems), func(p diagnostic.Diagnostic) bool { return !p.IsError() })

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -56,6 +57,11 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 		Path: s.Path, Hash: s.Hash, Tag: s.Tag, Retry: a.Retry, Broken: len(s.Errors) > 0,
 		Partitioned: a.Partitioned, Limit: s.Limit, Stateful: keepsState(d, s), NeedsEvent: s.NeedsEvent, ReadsBatches: s.ReadsBatches(),
 		Versioned: !s.Unversioned,
+	}
+	n.Text = d.TextHash(s)
+	n.RenamedFrom, _ = workspace.CutScriptSuffix(a.RenamedFrom)
+	if a.Materialize != nil {
+		n.Target = a.Materialize.Target
 	}
 	if s.Node {
 		n.Triggers, n.Reads, n.Writes = s.Triggers, slices.Clip(s.Reads), s.Writes

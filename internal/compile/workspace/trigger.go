@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -20,7 +21,7 @@ import (
 const defaultInboxBytes = 256 << 20
 
 // triggerKeys are the optional ones that every kind has.
-var triggerKeys = []string{"enabled", "mode", "batch", "retry", "error_handler_path", "error_handler_args"}
+var triggerKeys = []string{"enabled", "mode", "batch", "retry", "error_handler_path", "error_handler_args", "renamed_from"}
 
 // Trigger is a .<kind>_trigger.yaml file.
 type Trigger struct {
@@ -62,8 +63,25 @@ func (p *parser) addTrigger(d *document, path, kindName string) {
 	if !d.valid() {
 		return
 	}
-	t.Source = kinds.SourceName(kindName, name, t.Spec)
+	t.Source, t.Settings = kinds.SourceName(kindName, name, t.Spec), d.settingsHash(kind)
+	if old := d.text("renamed_from"); old != "" {
+		if parts := itemFile.FindStringSubmatch(old); parts != nil {
+			old = parts[1]
+		}
+		t.RenamedFrom = strings.TrimSuffix(old, "."+kindName) + "." + kindName
+	}
 	p.Triggers = append(p.Triggers, t)
+}
+
+// settingsHash covers what a trigger file reads. It leaves out the paths of scripts and resources, which move with a folder.
+func (d *document) settingsHash(kind kinds.Kind) string {
+	hash := sha256.New()
+	for _, key := range slices.Sorted(slices.Values(kind.Keys)) {
+		if _, given := d.fields[key]; given && key != kind.ResourceField {
+			fmt.Fprintf(hash, "%q %s\n", key, d.json(key))
+		}
+	}
+	return fmt.Sprintf("%.16x", hash.Sum(nil))
 }
 
 // toJSON converts the document to JSON.

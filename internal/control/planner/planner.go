@@ -120,6 +120,7 @@ func (p *Planner) dispatch(e events.Event) error {
 		p.tablesObserved(e.TablesObserved)
 	case e.LossAccepted != nil:
 		delete(p.Losses, e.LossAccepted.Table)
+	case e.Released != nil:
 	case e.Alerted != nil:
 		p.alerted(e.Alerted)
 	case e.Started != nil:

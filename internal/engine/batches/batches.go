@@ -19,7 +19,7 @@ type Events struct {
 type Batch struct {
 	// Stamp identifies the batch.
 	Stamp string
-	// Trigger is the name of the trigger that read it.
+	// Trigger is the first name of the trigger that read it, which no rename changes.
 	Trigger string
 	// Files are its parts, on this machine.
 	Files []string

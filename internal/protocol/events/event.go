@@ -32,6 +32,7 @@ type Event struct {
 	ManualWriteFinished *ManualWriteFinished `json:"wrote,omitempty"`
 	Resumed             *Resumed             `json:"resumed,omitempty"`
 	LossAccepted        *LossAccepted        `json:"loss_accepted,omitempty"`
+	Released            *Released            `json:"released,omitempty"`
 	TriggerAction       *TriggerAction       `json:"steered,omitempty"`
 
 	// What came from outside.

@@ -44,6 +44,10 @@ type Node struct {
 	Hash  string        `json:"hash"`
 	Tag   string        `json:"tag"`
 	Retry *assets.Retry `json:"retry,omitempty"`
+	// Text is a hash of the script's own text, Target the table of its materialize line, and RenamedFrom the path in that line.
+	Text        string       `json:"text,omitempty"`
+	Target      assets.Asset `json:"target,omitzero"`
+	RenamedFrom string       `json:"renamed_from,omitempty"`
 	// Triggers make the node due. Reads only order it after their producers.
 	Triggers    []assets.Asset      `json:"triggers,omitempty"`
 	Reads       []assets.Asset      `json:"reads,omitempty"`

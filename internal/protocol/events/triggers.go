@@ -13,6 +13,9 @@ type TriggerFile struct {
 	Script string `json:"script"`
 	// Source names the connection and its stored position, which several trigger files may share.
 	Source string `json:"source"`
+	// Settings is a hash of the file without its script, and RenamedFrom the name that it says it had.
+	Settings    string `json:"settings,omitempty"`
+	RenamedFrom string `json:"renamed_from,omitempty"`
 	// InboxBytes is how much may wait for the script before the source pauses.
 	InboxBytes int64 `json:"inbox_bytes"`
 	// Retry, when set, replaces the script's.

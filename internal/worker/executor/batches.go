@@ -119,7 +119,7 @@ func (a *attempt) eventsTable() *batches.Events {
 	events := &batches.Events{Changes: a.deployment.ReadsChanges(a.script)}
 	for _, b := range a.batches {
 		events.Changes = b.adapter() != nil
-		events.Batches = append(events.Batches, batches.Batch{Stamp: b.stamp, Trigger: b.Trigger, Files: b.files, From: b.From, Only: b.Only})
+		events.Batches = append(events.Batches, batches.Batch{Stamp: b.stamp, Trigger: b.PositionsKey(), Files: b.files, From: b.From, Only: b.Only})
 	}
 	return events
 }

@@ -105,7 +105,7 @@ func (a *attempt) identifyEvent(ctx context.Context, write *engine.Managed, args
 	switch {
 	case a.calls == nil:
 	case a.Call == nil:
-		write.Input, write.Position = a.calls.identity(), batches.PositionOf(a.calls.batch.Trigger, a.calls.position)
+		write.Input, write.Position = a.calls.identity(), batches.PositionOf(a.calls.batch.PositionsKey(), a.calls.position)
 	default:
 		// Two webhooks are two events, however alike. A file is the same input however it was sent.
 		if a.Args = args; len(a.objectArguments()) > 0 {
