@@ -84,7 +84,7 @@ func (c *Catalog) firstFormat() string {
 }
 
 func (c *Catalog) secondFormat() string {
-	return fmt.Sprintf(`
+	return c.createSavedStatistics() + fmt.Sprintf(`
 		ALTER TABLE %s ADD COLUMN binding TEXT;
 		CREATE TABLE %[2]s (
 			table_id     BIGINT NOT NULL,

@@ -23,7 +23,7 @@ func (c *Catalog) damaged(ctx context.Context, query func(context.Context, strin
 	if c.postgres {
 		expected = c.postgresObjects
 		statement = `SELECT t.tgname::text, p.prosrc FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
-			WHERE t.tgrelid IN ('public.ducklake_snapshot'::regclass, 'public.ducklake_snapshot_changes'::regclass) AND t.tgenabled IN ('O', 'A')
+			WHERE p.pronamespace = 'public'::regnamespace AND t.tgenabled IN ('O', 'A')
 			UNION ALL SELECT c.relname::text, '' FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
 			WHERE c.relnamespace = 'public'::regnamespace AND i.indisunique AND i.indisvalid`
 	}
@@ -31,7 +31,11 @@ func (c *Catalog) damaged(ctx context.Context, query func(context.Context, strin
 	if err != nil {
 		return nil, fmt.Errorf("read the catalog's triggers: %w", err)
 	}
-	return slices.DeleteFunc(expected(), func(s schemaObject) bool {
+	objects := expected()
+	if exact { // The first format lacks these.
+		objects = append(objects, c.statisticsObjects()...)
+	}
+	return slices.DeleteFunc(objects, func(s schemaObject) bool {
 		return slices.ContainsFunc(rows, func(r Row) bool {
 			return r[0] == s.name && (!exact || slices.Equal(strings.Fields(r[1]), strings.Fields(s.definition)))
 		})
@@ -120,11 +124,15 @@ const isManagedCommit = `NEW.author = '` + Author + `' AND NEW.commit_extra_info
 // isRewrite is true of it when compaction has left a table's rows as they were.
 const isRewrite = `NEW.author = '` + Author + `' AND NEW.commit_extra_info LIKE '{"format":%"keeps":{"table":%'`
 
+func sqliteTrigger(name, event, table, when string, statements ...string) schemaObject {
+	definition := fmt.Sprintf("CREATE TRIGGER %s AFTER %s ON %s WHEN %s BEGIN %s; END", name, event, table, when, strings.Join(statements, "; "))
+	return schemaObject{name, definition, "DROP TRIGGER IF EXISTS " + name + "; " + definition}
+}
+
 func (c *Catalog) sqliteObjects() []schemaObject {
 	field := func(name string) string { return "json_extract(NEW.commit_extra_info, '$." + name + "')" }
 	trigger := func(name, when string, statements ...string) schemaObject {
-		definition := fmt.Sprintf("CREATE TRIGGER %s AFTER INSERT ON ducklake_snapshot_changes WHEN %s BEGIN %s; END", name, when, strings.Join(statements, "; "))
-		return schemaObject{name, definition, "DROP TRIGGER IF EXISTS " + name + "; " + definition}
+		return sqliteTrigger(name, "INSERT", "ducklake_snapshot_changes", when, statements...)
 	}
 	return []schemaObject{
 		trigger("millrace_receipt", isManagedCommit, c.copyReceipt(field), c.copyObjects(field, "json_each(NEW.commit_extra_info, '$.objects')"),
@@ -140,23 +148,13 @@ func (c *Catalog) sqliteObjects() []schemaObject {
 // from one file would both commit and double its rows.
 func (c *Catalog) postgresObjects() []schemaObject {
 	field := func(name string) string { return "(stamp ->> '" + name + "')" }
-	trigger := func(name, timing, table, when, body string) schemaObject {
-		return schemaObject{name, body, fmt.Sprintf(`
-			CREATE OR REPLACE FUNCTION public.%[1]s() RETURNS trigger LANGUAGE plpgsql AS $$ %[5]s $$;
-			DO $$ BEGIN
-				IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'public.%[3]s'::regclass AND tgname = '%[1]s') THEN
-					CREATE TRIGGER %[1]s %[2]s INSERT ON public.%[3]s FOR EACH ROW WHEN (%[4]s) EXECUTE FUNCTION public.%[1]s();
-				END IF;
-			END $$;
-			ALTER TABLE public.%[3]s ENABLE TRIGGER %[1]s`, name, timing, table, when, body)}
-	}
 	index := func(name, on string) schemaObject {
 		return schemaObject{name, "", fmt.Sprintf("DROP INDEX IF EXISTS public.%s; CREATE UNIQUE INDEX %[1]s ON public.%s", name, on)}
 	}
 	return []schemaObject{
 		index("millrace_receipts_pkey", "millrace_receipts (target, sequence)"),
 		index("millrace_one_delete_file", "ducklake_delete_file (data_file_id) WHERE end_snapshot IS NULL"),
-		trigger("millrace_receipt", "AFTER", "ducklake_snapshot_changes", isManagedCommit, fmt.Sprintf(`
+		postgresTrigger("millrace_receipt", "AFTER INSERT", "ducklake_snapshot_changes", isManagedCommit, fmt.Sprintf(`
 			DECLARE stamp jsonb := NEW.commit_extra_info;
 			BEGIN
 				%s ON CONFLICT DO NOTHING;
@@ -171,16 +169,27 @@ func (c *Catalog) postgresObjects() []schemaObject {
 			END`, c.copyReceipt(field), c.copyObjects(field, "jsonb_array_elements_text(stamp -> 'objects')"),
 			c.copyPositions(field, "jsonb_array_elements(stamp -> 'positions')"),
 			c.copyRestored(field), c.copyRestoredPositions(field), c.copyRestoredProvenance(field), c.copyProvenance(field))),
-		trigger("millrace_version", "AFTER", "ducklake_snapshot_changes", isRewrite, `
+		postgresTrigger("millrace_version", "AFTER INSERT", "ducklake_snapshot_changes", isRewrite, `
 			DECLARE kept jsonb := NEW.commit_extra_info::jsonb -> 'keeps';
 			BEGIN
 				INSERT INTO public.millrace_versions VALUES ((kept ->> 'table')::bigint, NEW.snapshot_id, (kept ->> 'version')::bigint);
 				RETURN NULL;
 			END`),
-		trigger("millrace_limit_stall", "BEFORE", "ducklake_snapshot", "true", fmt.Sprintf(`
+		postgresTrigger("millrace_limit_stall", "BEFORE INSERT", "ducklake_snapshot", "true", fmt.Sprintf(`
 			BEGIN
 				PERFORM set_config('idle_in_transaction_session_timeout', '%d', true);
 				RETURN NEW;
 			END`, stallLimit.Milliseconds())),
 	}
+}
+
+func postgresTrigger(name, event, table, when, body string) schemaObject {
+	return schemaObject{name, body, fmt.Sprintf(`
+		CREATE OR REPLACE FUNCTION public.%[1]s() RETURNS trigger LANGUAGE plpgsql AS $$ %[5]s $$;
+		DO $$ BEGIN
+			IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'public.%[3]s'::regclass AND tgname = '%[1]s') THEN
+				CREATE TRIGGER %[1]s %[2]s ON public.%[3]s FOR EACH ROW WHEN (%[4]s) EXECUTE FUNCTION public.%[1]s();
+			END IF;
+		END $$;
+		ALTER TABLE public.%[3]s ENABLE TRIGGER %[1]s`, name, event, table, when, body)}
 }

@@ -185,6 +185,13 @@ func (s *session) execute(ctx context.Context, statement sqltext.Statement, rows
 		return err
 	}
 	text, values, err := s.translateToRun(ctx, statement)
+	if err == nil {
+		text, err = s.storeHugeIntsExactly(ctx, statement, text, values)
+	}
+	if err != nil {
+		return err
+	}
+	checkHugeInts, err := s.guardHugeInts(ctx, statement)
 	if err != nil {
 		return err
 	}
@@ -192,6 +199,9 @@ func (s *session) execute(ctx context.Context, statement sqltext.Statement, rows
 		err = rows.Collect(ctx, s.conn, results.Query{Text: text, Values: values, IsSelect: statement.IsQuery() && !confine.CallsWritingFunction(statement)}, s.Limits.Memory)
 	} else {
 		_, err = s.conn.ExecContext(ctx, text, values...)
+	}
+	if err == nil {
+		err = checkHugeInts()
 	}
 	if err == nil && statement.Mentions("search_path", "schema") && slices.Contains([]string{"SET", "RESET", "PRAGMA"}, statement.Verb()) {
 		s.databases.current = ""
