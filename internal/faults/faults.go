@@ -29,6 +29,8 @@ const (
 const (
 	NoReceiptCheck = "no-receipt-check"
 	NoCommitGuard  = "no-commit-guard"
+	// NoComparison judges each table by its own runs alone.
+	NoComparison = "no-comparison"
 )
 
 var (

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/control/observer"
+	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/protocol/events"
 )
 
@@ -41,6 +42,9 @@ func (t *term) watchOutside(ctx context.Context) {
 
 // observe logs what other programs have changed, which makes the nodes that follow it due.
 func (t *term) observe(ctx context.Context) error {
+	if faults.Armed() == faults.NoComparison {
+		return nil
+	}
 	t.observations.mu.Lock()
 	defer t.observations.mu.Unlock()
 	var errs []error

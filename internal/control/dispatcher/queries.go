@@ -33,6 +33,12 @@ func (t *term) describeNodes(ctx context.Context, scripts []string) (statuses ma
 	t.awaitComparison(ctx)
 	err = t.read(func() {
 		statuses = t.planner.Statuses(scripts, time.Now())
+		for script, node := range statuses {
+			if len(node.Running) > 0 && !t.mode().Start {
+				node.Stale = append(node.Stale, "its run was cut short, and nothing is running the pipeline")
+				statuses[script] = node
+			}
+		}
 		for _, name := range t.Lakes.Names() {
 			fault := diagnostic.OneLine(t.comparisons.fault(name))
 			if fault == "" {

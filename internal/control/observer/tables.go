@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/internal/sql/sqltext"
@@ -43,6 +44,9 @@ func (t Tables) MadeAs(target assets.Asset) map[string]provenance.Stored {
 // ReadTables reads every lake's catalog, and no data.
 func ReadTables(ctx context.Context, lakes *ownership.Lakes) (Tables, error) {
 	tables := Tables{Made: map[assets.Asset]map[string]provenance.Stored{}, LastChange: map[assets.Asset]int64{}}
+	if faults.Armed() == faults.NoComparison {
+		return tables, nil
+	}
 	for _, lake := range lakes.Names() {
 		err := lakes.ReadCatalog(ctx, lake, func(c *catalog.Catalog) error {
 			// The changes are read first, so that a run which commits meanwhile is not taken for another writer of its table.
