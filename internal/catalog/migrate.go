@@ -107,6 +107,7 @@ func (c *Catalog) secondFormat() string {
 			run         TEXT   NOT NULL,
 			record      TEXT   NOT NULL
 		);
-		CREATE INDEX millrace_provenance_part ON %[3]s (table_id, part, sequence);`,
+		CREATE INDEX millrace_provenance_part ON %[3]s (table_id, part, sequence);
+		CREATE INDEX millrace_provenance_latest ON %[3]s (table_id, sequence);`,
 		c.qualify("millrace_format"), c.qualify("millrace_positions"), c.qualify("millrace_provenance"))
 }

@@ -29,6 +29,9 @@ func (c *Catalog) Provenance(ctx context.Context) (map[Table]map[string]provenan
 		if err := json.Unmarshal([]byte(r[4]), &stored.Record); err != nil {
 			return nil, fmt.Errorf("read the provenance of %s: %w", table, err)
 		}
+		if stored.Assumed {
+			continue
+		}
 		// A write of the whole table supersedes the partitions that it once had.
 		if all[table] == nil || stored.Partition == "" {
 			all[table] = map[string]provenance.Stored{}

@@ -63,6 +63,7 @@ type Receipt struct {
 	// Provenance says what the rows were made from.
 	Provenance *provenance.Record `json:"provenance,omitempty"`
 	RestorePoint
+	Renamed
 }
 
 // Load says which input a managed write gives to which table. The fields are those of lake.Write.

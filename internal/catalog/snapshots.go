@@ -35,7 +35,11 @@ var changeWords = map[string]string{
 // Snapshots lists, newest first, the kept snapshots that changed a table or a view, or an earlier one of its name.
 // It reports whether the lake knows the name. A table without a name stands for all.
 func (c *Catalog) Snapshots(ctx context.Context, table Table) (snapshots []Snapshot, known bool, err error) {
-	found, err := c.query(ctx, c.everyIDQuery("table", table)+" UNION "+c.everyIDQuery("view", table))
+	former, err := c.formerIDsQuery(ctx, table)
+	if err != nil {
+		return nil, false, err
+	}
+	found, err := c.query(ctx, c.everyIDQuery("table", table)+" UNION "+c.everyIDQuery("view", table)+former)
 	all := table.Name == ""
 	if err != nil || len(found) == 0 && !all {
 		return nil, false, err
@@ -115,11 +119,17 @@ type RestorePoint struct {
 	TableID     int64 `json:"restored_table,omitempty"`
 	Snapshot    int64 `json:"restored_snapshot,omitempty"`
 	Partitioned bool  `json:"-"`
+	// NamedThen is the table's name in that snapshot.
+	NamedThen Table `json:"-"`
 }
 
 // RestorePointBefore finds a table as it was just before a run first changed it.
 func (c *Catalog) RestorePointBefore(ctx context.Context, table Table, run string) (RestorePoint, error) {
 	const seeSnapshots = "`millrace ducklake snapshots` lists the runs that changed a table"
+	table, err := c.nameDuring(ctx, table, run)
+	if err != nil {
+		return RestorePoint{}, err
+	}
 	changes, _, err := c.changesWithPrefix(ctx, "0", runPrefix(run))
 	if err != nil {
 		return RestorePoint{}, err
@@ -128,7 +138,7 @@ func (c *Catalog) RestorePointBefore(ctx context.Context, table Table, run strin
 	if first < 0 {
 		return RestorePoint{}, diagnostic.InvalidData.Errorf("no snapshot that is kept has a change to %s by the run %s", table, run).WithFix(seeSnapshots)
 	}
-	point := RestorePoint{Snapshot: changes[first].Snapshot - 1}
+	point := RestorePoint{Snapshot: changes[first].Snapshot - 1, NamedThen: table}
 	then := fmt.Sprintf("begin_snapshot <= %d AND (end_snapshot IS NULL OR end_snapshot > %[1]d)", point.Snapshot)
 	rows, err := c.query(ctx, fmt.Sprintf(`
 		WITH past AS (SELECT table_id FROM %[1]s WHERE table_id IN (%[2]s) AND lower(table_name) = lower(%[3]s) AND %[4]s)

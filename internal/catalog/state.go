@@ -25,6 +25,9 @@ type TableState struct {
 	CurrentView string
 	// Earlier is the receipt that makes this write needless, if there is one.
 	Earlier *EarlierWrite
+
+	// lastRecord is the table's latest provenance, which LastWrite reads.
+	lastRecord string
 }
 
 // EarlierWrite is what a receipt says of the write that left it.
@@ -48,15 +51,16 @@ func (c *Catalog) ReadState(ctx context.Context, load Load) (TableState, error) 
 		SELECT (SELECT table_id FROM live) AS table_id,
 			(SELECT max(sequence) FROM %[3]s WHERE target = %[4]s) AS last_sequence,
 			(SELECT snapshot_id FROM latest) AS last_change,
-			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted, %[6]s AS current_view, %[7]s
+			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted, %[6]s AS current_view, %[7]s, %[8]s AS last_record
 		FROM (SELECT 1) AS one LEFT JOIN earlier e ON true`,
 		c.tableIDQuery(Literal(r.Schema), Literal(r.Table)), c.earlierQuery(load, r), c.qualify("millrace_receipts"), Literal(r.Target), samePart,
-		c.currentViewKind(load), c.contentsOf(load)))
+		c.currentViewKind(load), c.contentsOf(load), c.lastRecord("record", "(SELECT table_id FROM live)")))
 	if err != nil {
 		return TableState{}, fmt.Errorf("read the receipts of %s: %w", r.Target, err)
 	}
 	got := rows[0]
 	state := TableState{TableID: got[0], Sequence: got.Int(1), LastChange: got.Int(2), CurrentView: got[9], Size: got.Int(10) - got.Int(11)}
+	state.lastRecord = got[len(got)-1]
 	// With no file added and no column altered since that commit, any other change has left fewer rows.
 	var last Receipt
 	if json.Unmarshal([]byte(got[12]), &last) == nil && last.Inserted == state.Size {

@@ -114,7 +114,7 @@ func (c *Catalog) copyRestored(field func(name string) string) string {
 	const columns = "part, input, versions, snapshot_id"
 	then := fmt.Sprintf("table_id = CAST(%s AS BIGINT) AND snapshot_id <= CAST(%s AS BIGINT)", field("restored_table"), field("restored_snapshot"))
 	return fmt.Sprintf(`INSERT INTO %[1]s SELECT (%[2]s), %[3]s FROM (SELECT %[3]s FROM %[1]s WHERE %[4]s
-		UNION ALL SELECT %[3]s FROM %[5]s WHERE %[4]s AND input NOT LIKE 'run:%%') AS taken`,
+		UNION ALL SELECT %[3]s FROM %[5]s WHERE %[4]s) AS taken`,
 		c.qualify("millrace_inputs"), c.tableIDQuery(field("schema"), field("table")), columns, then, c.qualify("millrace_receipts"))
 }
 
@@ -136,7 +136,7 @@ func (c *Catalog) sqliteObjects() []schemaObject {
 	}
 	return []schemaObject{
 		trigger("millrace_receipt", isManagedCommit, c.copyReceipt(field), c.copyObjects(field, "json_each(NEW.commit_extra_info, '$.objects')"),
-			c.copyPositions(field, "json_each(NEW.commit_extra_info, '$.positions')"), c.copyProvenance(field)),
+			c.copyPositions(field, "json_each(NEW.commit_extra_info, '$.positions')"), c.copyProvenance(field), c.copyRenamed(field)),
 		trigger("millrace_restore", isManagedCommit+" AND "+field("restored_table")+" IS NOT NULL", c.copyRestored(field), c.copyRestoredPositions(field), c.copyRestoredProvenance(field)),
 		trigger("millrace_version", isRewrite,
 			fmt.Sprintf("INSERT INTO millrace_versions VALUES (%s, NEW.snapshot_id, %s)", field("keeps.table"), field("keeps.version"))),
@@ -165,10 +165,11 @@ func (c *Catalog) postgresObjects() []schemaObject {
 				IF stamp -> 'positions' IS NOT NULL THEN %s; END IF;
 				IF stamp -> 'restored_table' IS NOT NULL THEN %s; %s; %s; END IF;
 				%s;
+				IF stamp -> 'renamed_to' IS NOT NULL THEN %s; END IF;
 				RETURN NULL;
 			END`, c.copyReceipt(field), c.copyObjects(field, "jsonb_array_elements_text(stamp -> 'objects')"),
 			c.copyPositions(field, "jsonb_array_elements(stamp -> 'positions')"),
-			c.copyRestored(field), c.copyRestoredPositions(field), c.copyRestoredProvenance(field), c.copyProvenance(field))),
+			c.copyRestored(field), c.copyRestoredPositions(field), c.copyRestoredProvenance(field), c.copyProvenance(field), c.copyRenamed(field))),
 		postgresTrigger("millrace_version", "AFTER INSERT", "ducklake_snapshot_changes", isRewrite, `
 			DECLARE kept jsonb := NEW.commit_extra_info::jsonb -> 'keeps';
 			BEGIN

@@ -25,7 +25,7 @@ func (a *app) deployCommand() *cobra.Command {
 			}
 			return a.withTarget(hostOptions{}, func(t target) error { return a.deploy(t, request) })
 		})
-	c.Flags().BoolVar(&request.Force, "force", false, "deploy even if a cursor or an inbox loses its script, or a query names a column that its table lacks")
+	c.Flags().BoolVar(&request.Force, "force", false, "deploy even if a cursor or an inbox loses its script, a query names a column that its table lacks, or a table needs a full refresh")
 	c.Flags().BoolVar(&request.DryRun, "dry-run", false, "list what would change, and change nothing")
 	c.Flags().BoolVar(&request.Rollback, "rollback", false, "go back to the deployment before the current one; tables stay as they are")
 	return c

@@ -19,6 +19,7 @@ import (
 
 func (a *app) ducklakeCommand() *cobra.Command {
 	return group("ducklake", "See the lakes, maintain them, and restore their tables", a.snapshotsCommand(), a.restoreCommand(), a.maintainCommand(), a.verifyCommand(), a.acceptLossCommand(),
+		a.renameCommand(), a.releaseCommand(),
 		a.command("list", "List the lakes", "millrace ducklake list", cobra.NoArgs, func([]string) error {
 			names, err := localOrRemote(a, a.settings,
 				func(s *settings.Settings) ([]string, error) { return slices.Sorted(maps.Keys(s.Lakes)), nil },
@@ -149,12 +150,44 @@ func describeVerified(report api.Verified) []string {
 }
 
 func (a *app) acceptLossCommand() *cobra.Command {
-	return a.targetCommand("accept-loss <table>", "Keep a table as it is, although its catalog has lost commits that cannot be made again",
+	return a.targetCommand("accept-loss <table>", "Keep a table as it is, although it has lost commits or is behind its stream",
 		"millrace ducklake accept-loss orders", cobra.ExactArgs(1), hostOptions{}, func(t target, args []string) error {
 			accepted, err := t.AcceptLoss(a.ctx, args[0])
 			if err != nil {
 				return err
 			}
 			return a.report(accepted, "%s", oneLine(fmt.Sprintf("%s is no longer blocked, although %s.", accepted.Table, accepted.Loss)))
+		})
+}
+
+func (a *app) renameCommand() *cobra.Command {
+	return a.command("rename <old> <new>", "Rename a table, and keep its rows and all that it has loaded", "millrace ducklake rename orders main/raw.orders",
+		cobra.ExactArgs(2), func(args []string) error {
+			return a.withDeployedTarget(hostOptions{warmEngine: true}, func(t target) error {
+				renamed, err := t.RenameTable(a.ctx, api.RenameRequest{From: args[0], To: args[1]})
+				if err != nil {
+					return err
+				}
+				done := fmt.Sprintf("Renamed %s to %s, in snapshot %d.", renamed.From, renamed.To, renamed.Snapshot)
+				if len(renamed.Outdated) > 0 {
+					done += fmt.Sprintf(" Change the name in %s too.", strings.Join(renamed.Outdated, ", "))
+				}
+				return a.report(renamed, "%s", oneLine(done))
+			})
+		})
+}
+
+func (a *app) releaseCommand() *cobra.Command {
+	return a.targetCommand("release <table>", "Keep a table whose script is gone as it is, and stop reporting it", "millrace ducklake release orders",
+		cobra.ExactArgs(1), hostOptions{}, func(t target, args []string) error {
+			files, err := a.workingTree(t)
+			if err != nil {
+				return err
+			}
+			released, err := t.ReleaseTable(a.ctx, api.ReleaseRequest{Table: args[0], Files: files})
+			if err != nil {
+				return err
+			}
+			return a.report(released, "%s", oneLine(fmt.Sprintf("%s keeps its rows, and belongs to no script.", released.Table)))
 		})
 }

@@ -48,6 +48,8 @@ type Request struct {
 	Events *batches.Events
 	// Restore has the engine restore a table, and run no SQL.
 	Restore *Restore
+	// Rename has it rename one.
+	Rename *Rename
 	// Maintenance has it expire and compact a lake, and run no SQL.
 	Maintenance *maintenance.Task
 	// Collect is a result_collection mode. Empty means the one that the script
@@ -123,6 +125,14 @@ type Restore struct {
 	Table  assets.Asset
 	Before string
 }
+
+// Rename asks for a table to have another name in its lake.
+type Rename struct {
+	From, To assets.Asset
+}
+
+// SourcesInput is the Input of a write that is known by its arguments and by all that it reads.
+const SourcesInput = "sources"
 
 // Objects says how a script reaches s3:// assets.
 type Objects struct {

@@ -72,6 +72,8 @@ var described = map[string]operation{
 	"GET /lakes/verify":        {"Check that a lake's files are whole", "lake", nil, []api.Verified{}},
 	"POST /lakes/maintain":     {"Start maintenance", "", api.MaintainRequest{}, api.Accepted{}},
 	"POST /lakes/accept-loss":  {"Unblock a table that lacks commits", "", api.AcceptLossRequest{}, api.AcceptedLoss{}},
+	"POST /lakes/release":      {"Keep a table whose script is gone as it is", "", api.ReleaseRequest{}, api.Released{}},
+	"POST /lakes/rename":       {"Rename a table, with its receipts", "", api.RenameRequest{}, api.Renamed{}},
 	"POST /lakes/restore":      {"Put a table back as it was before a run", "", api.RestoreRequest{}, api.Restored{}},
 
 	"GET /triggers":            {"Give the status of each trigger", "", nil, api.Triggers{}},

@@ -72,6 +72,8 @@ func (s *Server) endpoints() map[api.Scope]map[string]endpoint {
 			"PUT /variables/{path...}": withPathAndBody("path", s.SetVariable),
 			"PUT /drafts":              withCheckSlot(withBody(s.SaveDraft)),
 			"POST /lakes/accept-loss":  withBody(s.AcceptLoss),
+			"POST /lakes/release":      withBody(s.ReleaseTable),
+			"POST /lakes/rename":       withBody(s.RenameTable),
 			"POST /lakes/restore":      withBody(s.Restore),
 			"POST /triggers/drop-slot": withBody(s.DropSlot),
 		},

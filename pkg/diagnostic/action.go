@@ -18,6 +18,7 @@ const (
 	Check           ActionKind = "check"
 	ListTriggers    ActionKind = "list_triggers"
 	Release         ActionKind = "release"
+	Rename          ActionKind = "rename"
 	Retry           ActionKind = "retry"
 	Skip            ActionKind = "skip"
 	Resync          ActionKind = "resync"
@@ -36,6 +37,7 @@ var commands = map[ActionKind]struct{ words, placeholder, flag string }{
 	Check:           {"pipeline check", "<folder>", ""},
 	ListTriggers:    {"triggers list", "", ""},
 	Release:         {"ducklake release", "<table>", ""},
+	Rename:          {"ducklake rename", "<old> <new>", ""},
 	Retry:           {"runs retry", "<run>", ""},
 	Skip:            {"runs skip", "<run>", ""},
 	Resync:          {"triggers resync", "<trigger>", ""},

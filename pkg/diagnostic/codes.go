@@ -30,7 +30,8 @@ const (
 	InvalidSQL        Code = "invalid_sql"
 	NotConfigured     Code = "not_configured" // a script names a store that the settings lack
 	ScriptError       Code = "script_error"
-	InvalidData       Code = "invalid_data" // the rows cannot be written to their table
+	InvalidData       Code = "invalid_data"   // the rows cannot be written to their table
+	TableConflict     Code = "table_conflict" // an edit of a script does not fit the rows that its table holds
 )
 
 // The codes of an installation and its stores.

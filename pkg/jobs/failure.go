@@ -27,7 +27,7 @@ func AsFailure(err error) (*Failure, bool) {
 	if failure, ok := errors.AsType[*Failure](err); ok {
 		return failure, true
 	}
-	if d, ok := diagnostic.As(err, diagnostic.ScriptError, diagnostic.InvalidData, diagnostic.NotOwner, diagnostic.UnusableStore); ok {
+	if d, ok := diagnostic.As(err, diagnostic.ScriptError, diagnostic.InvalidData, diagnostic.TableConflict, diagnostic.NotOwner, diagnostic.UnusableStore); ok {
 		return NewFailure(d), true
 	}
 	return nil, false

@@ -52,6 +52,10 @@ func keepHistory(ctx context.Context, t *target, b batch) (done effect, err erro
 		return effect{}, err
 	}
 	done.altered = done.altered || adopted
+	repeats, err := t.keepLatestRows(ctx, b)
+	if err != nil {
+		return effect{}, err
+	}
 	found, err := t.match(ctx, b)
 	if err != nil {
 		return effect{}, err
@@ -64,6 +68,7 @@ func keepHistory(ctx context.Context, t *target, b batch) (done effect, err erro
 	}
 	at := "TIMESTAMP " + catalog.Literal(table[1])
 	done.rows = jobs.Rows{Inserted: b.size - found.keys, Updated: found.changed, Deleted: found.duplicates}
+	t.rewritten = t.rewritten || repeats > 0
 	closing := fmt.Sprintf("EXISTS (FROM %s AS m WHERE m.changed AND %s)", matchesTable, b.sameKey(inTable("t"), inMatches))
 	if t.request.CloseDeletes {
 		done.rows.Deleted += table.Int(0) - found.rows

@@ -21,11 +21,15 @@ func mergeRows(ctx context.Context, t *target, b batch) (done effect, err error)
 	if b, done.altered, err = t.conform(ctx, b); err != nil {
 		return effect{}, err
 	}
+	repeats, err := t.keepLatestRows(ctx, b)
+	if err != nil {
+		return effect{}, err
+	}
 	found, err := t.match(ctx, b)
 	if err != nil {
 		return effect{}, err
 	}
-	done.rows = jobs.Rows{Inserted: b.size - found.keys, Updated: found.changed, Deleted: found.duplicates}
+	done.rows = jobs.Rows{Inserted: b.size - found.keys, Updated: found.changed, Deleted: repeats + found.duplicates}
 	if found.changed > 0 {
 		if _, err := t.deleteWhere(ctx, "(FROM "+matchesTable+" WHERE changed) AS m", b.sameKey(inTable("t"), inMatches)+" AND "+t.inScope()); err != nil {
 			return effect{}, err

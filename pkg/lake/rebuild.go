@@ -33,9 +33,9 @@ func (t *target) refuseLoss(ctx context.Context, b batch, rows int64) error {
 	switch {
 	case b.size == 0:
 		return refusal("leave %s empty: it has %s, and the query gave none", t.shortName(), counted(rows, "row"))
-	case t.keepsHistory() && slices.ContainsFunc(t.columns, isHistoryColumn):
+	case t.request.conflict.LosesHistory, t.keepsHistory() && slices.ContainsFunc(t.columns, isHistoryColumn):
 		return refusal("discard the history in %s, which has %s", t.shortName(), counted(rows, "version"))
-	case t.request.Partition == "" || !t.has(catalog.PartitionColumn):
+	case t.request.Partition == "" || !t.has(catalog.PartitionColumn) || t.request.conflict.Repartitions:
 		return nil
 	}
 	others, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf("SELECT count(DISTINCT %s), count(*) FROM %s WHERE (%s) IS NOT true", catalog.Identifier(catalog.PartitionColumn), t.sql(), t.inScope()))
@@ -61,7 +61,7 @@ func (l *Lake) Restore(ctx context.Context, conn *sql.Conn, origin Origin, table
 	}
 	err = catalog.RetryOnBusy(ctx, func() error {
 		_, err := conn.ExecContext(ctx, fmt.Sprintf("CREATE OR REPLACE TEMP TABLE %s AS FROM %s AT (VERSION => %d)",
-			restoredTable, catalog.Identifier(l.Alias, table.Schema, table.Name), point.Snapshot))
+			restoredTable, catalog.Identifier(l.Alias, point.NamedThen.Schema, point.NamedThen.Name), point.Snapshot))
 		return err
 	})
 	if err != nil {

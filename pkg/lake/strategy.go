@@ -48,6 +48,9 @@ func (t *target) write(ctx context.Context, state catalog.TableState, b batch) (
 			done, err = apply(ctx, t, b)
 		}
 	}
+	if err == nil {
+		err = t.dropCurrentView(ctx, state)
+	}
 	if err == nil && t.keepsHistory() && state.CurrentView == "" {
 		done.altered, err = true, t.createCurrentView(ctx)
 	}
@@ -65,6 +68,9 @@ func (t *target) create(ctx context.Context, verb string, b batch) (done effect,
 }
 
 func appendRows(ctx context.Context, t *target, b batch) (done effect, err error) {
+	if t.request.Loaded {
+		return effect{}, nil
+	}
 	if b, done.altered, err = t.conform(ctx, b); err != nil {
 		return effect{}, err
 	}

@@ -39,6 +39,8 @@ type Write struct {
 	Objects []string
 	// Ranges are the source positions of the staged records, and of those that LoadedRanges had left out. A table takes each once.
 	Ranges []triggers.Range
+	// Loaded says that the table has the staged rows already, so that an append leaves only its receipt.
+	Loaded bool
 	// Mirror is set when the rows are what has changed in a source table.
 	Mirror *Mirror
 	// Provenance, if set, is committed with the rows.
@@ -46,6 +48,9 @@ type Write struct {
 
 	restores catalog.RestorePoint
 	lookup   positionLookup
+	// last is the table's last write, and conflict how a rebuild departs from it. They are set only beside Provenance.
+	last     provenance.LastWrite
+	conflict provenance.Conflict
 }
 
 // Rules refine a strategy.
@@ -173,7 +178,7 @@ func (l *Lake) earlierOutcome(ctx context.Context, conn *sql.Conn, w Write, stat
 func (w Write) load() catalog.Load {
 	return catalog.Load{
 		Origin: w.Origin, Table: w.Table, Partition: w.Partition, Input: w.Input, Versions: w.Versions, Objects: w.Objects, Ranges: w.Ranges,
-		Provenance: w.Provenance, Restores: w.restores, Reloads: w.Reloads(), MayHaveView: w.Strategy.Properties().KeepsHistory || w.Strategy == restoring,
+		Provenance: w.Provenance, Restores: w.restores, Reloads: w.Reloads(), MayHaveView: w.Strategy.Properties().KeepsHistory || w.Strategy == restoring || w.Rebuild,
 	}
 }
 
@@ -198,7 +203,6 @@ func (w *writer) try(ctx context.Context) (Outcome, error) {
 
 	// The receipts are read before BEGIN, so the transaction sees every commit that
 	// they count. Any commit that they miss has taken the sequence number, and defeats ours.
-	next := w.write.load().Receipt()
 	var state catalog.TableState
 	var outcome Outcome
 	err = w.retries.RetryRead(ctx, func() (err error) {
@@ -216,6 +220,10 @@ func (w *writer) try(ctx context.Context) (Outcome, error) {
 	if err := w.lake.refuseLoadedPositions(ctx, w.write, state); err != nil {
 		return Outcome{}, err
 	}
+	if w.write, err = w.lake.followEdits(ctx, w.conn, w.write, state); err != nil {
+		return Outcome{}, err
+	}
+	next := w.write.load().Receipt()
 	next.Sequence = state.Sequence + 1
 	if outcome, err = w.transact(ctx, state, next); err != nil && w.mayBeConflict(ctx, state, err) {
 		return Outcome{}, fmt.Errorf("%w: %w", errConflict, err)
@@ -255,7 +263,7 @@ func (w *writer) transact(ctx context.Context, state catalog.TableState, next ca
 	}
 	outcome := t.describe(Outcome{
 		Rows: done.rows, Created: state.TableID == "", LastChange: state.LastChange, Tests: tests,
-		HasCurrentView: state.CurrentView == "view" || state.CurrentView == "" && t.keepsHistory(),
+		HasCurrentView: state.CurrentView == "view" && (!w.write.Rebuild || t.keepsHistory()) || state.CurrentView == "" && t.keepsHistory(),
 	})
 	if done == (effect{}) {
 		seen, err := attached.Snapshot(ctx, w.conn)

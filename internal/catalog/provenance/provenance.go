@@ -25,6 +25,15 @@ type Record struct {
 	Objects map[assets.Asset]string `json:"contents,omitempty"`
 	// Unversioned says that the query also read something with no version, such as a data table or the clock.
 	Unversioned bool `json:"unversioned,omitempty"`
+	// Mirror says that the table follows a source table by CDC, and TablePerPartition that its script's target holds {partition}.
+	Mirror            bool `json:"mirror,omitempty"`
+	TablePerPartition bool `json:"table_per_partition,omitempty"`
+	// MergedBy are the keys by which earlier rows were merged, if this write has none.
+	MergedBy []string `json:"merged_by,omitempty"`
+	// Discarded is what the table's partitions covered before a full refresh gave it others.
+	Discarded Span `json:"discarded,omitzero"`
+	// Assumed marks the record of a write by version 0.1, which has only what the run history told of its script and its shape.
+	Assumed bool `json:"assumed,omitempty"`
 }
 
 // Stored is a record as a catalog holds it.

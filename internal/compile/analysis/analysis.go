@@ -30,8 +30,10 @@ func Some(ctx context.Context, d *deploy.Deployment, s *settings.Settings, chose
 	reading, cancel := context.WithTimeout(ctx, catalogTimeout)
 	defer cancel()
 	stored, unread := catalogs.Schemas(reading, s)
+	written, _ := catalogs.LastWrites(reading, s) // What keeps them from being read is in unread.
 	bound, err := columns.Analyse(ctx, d, stored, chosen)
-	bound.Problems = slices.SortedFunc(slices.Values(slices.Concat(d.Problems, bound.Problems)), diagnostic.Compare)
+	scripts := slices.DeleteFunc(d.NodesIn(""), func(script *deploy.Script) bool { return chosen != nil && !chosen(script) })
+	bound.Problems = slices.SortedFunc(slices.Values(slices.Concat(d.Problems, bound.Problems, d.Conflicts(scripts, written))), diagnostic.Compare)
 	if unread != nil {
 		bound.Problems = append(bound.Problems, diagnostic.Diagnostic{
 			Code: diagnostic.Unavailable, Severity: diagnostic.Warning, Message: "queries were not checked against the stored tables: " + unread.Error(), Fix: "run `millrace doctor`",

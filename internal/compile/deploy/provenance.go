@@ -61,6 +61,7 @@ func (d *Deployment) Provenance(s *Script, partition string, args jobs.Args) *pr
 	now, arguments := d.Present(s), s.HashArguments(args)
 	return &provenance.Record{
 		Script: s.Path, Partition: partition, Definition: now.Definition, Shape: now.Shape, Unversioned: s.Volatile,
+		Mirror: d.mirrors(s), TablePerPartition: s.Managed().Target.IsPattern(),
 		Arguments: arguments, ByHand: !slices.Contains(now.Arguments, arguments),
 	}
 }

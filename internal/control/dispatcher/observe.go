@@ -67,10 +67,14 @@ func (t *term) observeLake(ctx context.Context, name string) error {
 	reading, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
 	written, newest, err := observer.OutsideWrites(reading, t.Lakes, name, after)
-	if err != nil || len(written) == 0 && after <= newest && newest-after < unloggedSnapshots {
+	if err != nil {
 		return err
 	}
-	return t.logEvent(ctx, events.Event{TablesObserved: &events.TablesObserved{Watching: t.watching(), Lake: name, Through: newest, Written: written}})
+	interventions, err := observer.Interventions(reading, t.Lakes, name, after, newest)
+	if err != nil || len(written)+len(interventions) == 0 && after <= newest && newest-after < unloggedSnapshots {
+		return err
+	}
+	return t.logEvent(ctx, events.Event{TablesObserved: &events.TablesObserved{Watching: t.watching(), Lake: name, Through: newest, Written: written, Interventions: interventions}})
 }
 
 func (t *term) watching() events.Watching {

@@ -72,9 +72,13 @@ func (h *History) Partitions(ctx context.Context, script string) (map[string]Par
 	return found, rows.Err()
 }
 
-// RunsWithVersions returns the runs of a script that were given a landed version, oldest first.
+// RunsWithVersions returns the runs of a script that were given a landed version or a batch, oldest first.
+// A webhook's request that was loaded counts as a batch, which is named after its run.
 func (h *History) RunsWithVersions(ctx context.Context, script string) (loads []jobs.Run, err error) {
 	err = h.scanRuns(ctx, func(r jobs.Run) {
+		if r.Version == nil && r.Call != nil && r.Status == jobs.StatusSucceeded {
+			r.Version = &jobs.Version{Stamp: r.ID, Batch: r.Call}
+		}
 		if r.Version != nil {
 			loads = append(loads, r)
 		}

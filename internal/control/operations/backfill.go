@@ -19,6 +19,9 @@ import (
 // Backfill runs the partitions of a range that are out of date.
 func (s *Service) Backfill(ctx context.Context, request api.BackfillRequest) (api.Accepted, error) {
 	p, err := s.planScript(ctx, request.ScriptRequest)
+	if err == nil {
+		err = s.checkEdits(ctx, p)
+	}
 	if err != nil {
 		return api.Accepted{}, err
 	}

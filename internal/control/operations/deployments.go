@@ -57,12 +57,16 @@ func (s *Service) Deploy(ctx context.Context, request api.DeployRequest) (api.De
 		}
 		deployed.Problems = append([]diagnostic.Diagnostic{}, bound.Problems...)
 	}
+	deployed.Problems = s.withConflicts(ctx, d, deployed.Problems)
 	switch {
 	case request.CheckOnly:
 		return deployed, nil
 	case request.Partial:
 	case len(d.Errors()) > 0:
 		return api.Deployed{}, diagnostic.Unprocessable.New("the workspace has errors, so nothing was deployed").WithCause(diagnostic.List(deployed.Problems))
+	case slices.ContainsFunc(deployed.Problems, isConflict) && !request.Force:
+		return api.Deployed{}, diagnostic.Unprocessable.New("some scripts do not fit the rows that they have stored, so nothing was deployed").
+			WithFix("before a full refresh, deploy with --force; their inputs then wait for it").WithCause(diagnostic.List(deployed.Problems))
 	case slices.ContainsFunc(deployed.Problems, diagnostic.Diagnostic.IsError) && !request.Force:
 		return api.Deployed{}, diagnostic.Unprocessable.New("some queries do not fit their tables, so nothing was deployed").
 			WithFix("correct them, or pass --force if the next load brings the columns").WithCause(diagnostic.List(deployed.Problems))
@@ -139,6 +143,7 @@ func (s *Service) install(ctx context.Context, d *deploy.Deployment, how install
 	if how.dryRun {
 		return before, warnings, nil
 	}
+	s.noteMakers(ctx, before, d)
 	// The files are stored first, so that the log never names a deployment that no worker can read.
 	if err := s.Deployments.Save(ctx, d); err != nil {
 		return nil, nil, err

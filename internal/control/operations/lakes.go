@@ -1,6 +1,7 @@
 package operations
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -87,10 +88,13 @@ func problemsOf(status status.Lake) []string {
 	return problems
 }
 
-// AcceptLoss unblocks a table that lacks some of its commits.
+// AcceptLoss unblocks a table that lacks some of its commits, or is behind its stream.
 func (s *Service) AcceptLoss(ctx context.Context, request api.AcceptLossRequest) (api.AcceptedLoss, error) {
 	table, err := lakeTable(request.Table)
 	if err != nil {
+		return api.AcceptedLoss{}, err
+	}
+	if err := s.observe(ctx); err != nil {
 		return api.AcceptedLoss{}, err
 	}
 	compared, err := s.call(ctx, leader.Call{Lakes: true})
@@ -98,7 +102,7 @@ func (s *Service) AcceptLoss(ctx context.Context, request api.AcceptLossRequest)
 		return api.AcceptedLoss{}, err
 	}
 	name, _, _ := table.Table()
-	loss := compared.Lakes[name].Losses[table]
+	loss := cmp.Or(compared.Lakes[name].Losses[table], compared.Lakes[name].Behind[table])
 	if loss == "" {
 		return api.AcceptedLoss{}, diagnostic.NotFound.Errorf("%s is not blocked by a loss", table).WithFix("`millrace ducklake verify` lists the tables that are")
 	}

@@ -24,6 +24,8 @@ type plan struct {
 	scripts  []*deploy.Script
 	event    events.Requested
 	accepted api.Accepted
+	// conflicts holds, by script, those that the plan's full refresh mends.
+	conflicts map[string]*deploy.Conflict
 }
 
 // prepare readies the worker, records which of the plan's assets do not exist, and refuses a full refresh that would lose data.
@@ -112,7 +114,7 @@ func (s *Service) planScript(ctx context.Context, request api.ScriptRequest) (*p
 		return nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	event := events.Requested{Force: request.Force, Nodes: []events.RequestedNode{{Script: script.Path}}}
-	return &plan{d, []*deploy.Script{script}, event, acceptedFor(script.Path)}, checkRunnable(d, script)
+	return &plan{deployment: d, scripts: []*deploy.Script{script}, event: event, accepted: acceptedFor(script.Path)}, checkRunnable(d, script)
 }
 
 // checkRefresh refuses, before any cursor is cleared, a full refresh that would lose what no run can make again.
@@ -137,7 +139,7 @@ func (p *plan) checkRefresh() error {
 		switch {
 		case m.Strategy.Properties().KeepsHistory:
 			loss = "its history"
-		case script.Annotations.Partitioned != nil:
+		case script.Annotations.Partitioned != nil && !p.repartitions(script):
 			loss, fix = "its other partitions", "rebuild them with `pipeline backfill --force`, or pass --force"
 		case !m.Strategy.Properties().Replaces && event.Nodes[i].Replay == nil && slices.ContainsFunc(script.Triggers, landedElsewhere):
 			loss, fix = "all batches but the last", "refresh its extractor too, or use `pipeline replay --full-refresh`, or pass --force"

@@ -155,6 +155,8 @@ func (s *Service) QueryMetrics(ctx context.Context, request api.MetricsRequest) 
 
 // writeManually runs a request that belongs to no script, and makes due whatever follows the tables and objects that it wrote.
 func (s *Service) writeManually(ctx context.Context, engines *pool.Pool, request engine.Request, partitions []jobs.Partition, landed func() []jobs.Version) (engine.Result, error) {
+	// The leader's first look at a lake reports nothing, so it must not come after this write.
+	_ = s.observe(ctx) // The write reports a catalog that is unreachable.
 	if err := s.submit(ctx, events.Event{ManualWriteStarted: &events.ManualWriteStarted{Run: request.RunID}}); err != nil {
 		return engine.Result{}, err
 	}
@@ -169,7 +171,7 @@ func (s *Service) writeManually(ctx context.Context, engines *pool.Pool, request
 	if unread == nil {
 		unread = s.reportManualWrite(ctx, events.ManualWriteFinished{Run: request.RunID, Versions: landed(), Partitions: partitions}, result.Commits)
 	}
-	if unread != nil {
+	if _ = s.observe(ctx); unread != nil { // The next look finds what this one misses.
 		err = errors.Join(err, fmt.Errorf("what was written cascades when the dispatcher next starts: %w", unread))
 	}
 	return result, err

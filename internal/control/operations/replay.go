@@ -27,12 +27,24 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 	}
 	script, replay := p.scripts[0], &events.Replay{}
 	p.event.FullRefresh, p.event.Nodes[0].Replay = request.FullRefresh, replay
-	if err = s.prepare(ctx, p); err == nil {
+	if err = s.checkEdits(ctx, p); err == nil {
+		err = s.prepare(ctx, p)
+	}
+	if err == nil {
 		err = s.installWorkingTree(ctx, p, request.Files)
 	}
 	if err != nil {
 		return accepted, err
 	}
+	mended, err := s.behindBeforeReplay(ctx, p, request)
+	if err != nil {
+		return accepted, err
+	}
+	defer func() {
+		if err == nil && mended != nil {
+			err = s.submit(ctx, events.Event{LossAccepted: mended})
+		}
+	}()
 	for try := 1; ; try++ {
 		overview, err := s.syncHistory(ctx, leader.Watch{})
 		if err != nil {
@@ -41,7 +53,7 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 		// All of history is read, since an earlier replay has given old versions new runs.
 		loads, err := s.History.RunsWithVersions(ctx, script.Path)
 		if err == nil {
-			*replay, err = planReplay(script, loads, request)
+			*replay, err = planReplay(script, p.sinceLastCopy(loads), request)
 		}
 		if err != nil {
 			return accepted, err

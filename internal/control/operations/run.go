@@ -23,6 +23,9 @@ func (s *Service) Run(ctx context.Context, request api.RunRequest) (api.Accepted
 		return api.Accepted{}, err
 	}
 	p, err := planRun(d, request, time.Now())
+	if err == nil {
+		err = s.checkEdits(ctx, p)
+	}
 	if err != nil {
 		return api.Accepted{}, err
 	} else if request.DryRun {
@@ -96,7 +99,7 @@ func planRun(d *deploy.Deployment, request api.RunRequest, now time.Time) (*plan
 		return nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	accepted.Problems = d.ProblemsIn(request.Folder)
-	return &plan{d, selection.Nodes, event, accepted}, nil
+	return &plan{deployment: d, scripts: selection.Nodes, event: event, accepted: accepted}, nil
 }
 
 // givenArguments checks a request's arguments and uploads against the scripts, and groups them by script.

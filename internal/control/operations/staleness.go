@@ -96,7 +96,11 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 		return api.Status{}, err
 	}
 	scripts := slices.DeleteFunc(d.NodesIn(request.Folder), func(script *deploy.Script) bool { return script.Library != nil })
-	all, tables, err := s.facts(ctx, d, scripts...)
+	all, _, err := s.facts(ctx, d, scripts...)
+	if err != nil {
+		return api.Status{}, err
+	}
+	written, _, err := s.lastWrites(ctx, d)
 	if err != nil {
 		return api.Status{}, err
 	}
@@ -118,6 +122,9 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 				facts.Triggers = append(facts.Triggers, describeTrigger(d, t, reply.Triggers))
 			}
 		}
+		if facts.Edits, err = s.editsOf(ctx, d, facts, written); err != nil {
+			return api.Status{}, err
+		}
 		entry := facts.Status(time.Now())
 		if len(facts.Script.Writes) == 0 {
 			entries = append(entries, entry)
@@ -127,7 +134,7 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 			entries = append(entries, entry)
 		}
 	}
-	entries = append(append(entries, staleness.Orphans(d, request.Folder, tables.Made)...), slotStatuses(d, reply.Triggers)...)
+	entries = append(append(entries, staleness.Orphans(d, request.Folder, written)...), slotStatuses(d, reply.Triggers)...)
 	return api.Status{OK: !slices.ContainsFunc(entries, func(entry api.AssetStatus) bool { return len(entry.Reasons) > 0 }), Assets: entries}, nil
 }
 

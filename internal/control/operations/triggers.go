@@ -156,6 +156,10 @@ func (s *Service) ControlTrigger(ctx context.Context, request api.TriggerActionR
 			return api.Triggers{}, diagnostic.Conflict.Errorf("%s cannot be read from the start, as only Kafka and JetStream can", t.Name).WithFix("leave out --from-start")
 		}
 	}
+	if request.Action == events.Resync {
+		// A drop that was noticed after the copy would look as if it came after it.
+		_ = s.observe(ctx) // A resync needs no catalog.
+	}
 	id := cmp.Or(request.ID, uuid.NewString())
 	for _, t := range found {
 		if err := s.submit(ctx, events.Event{TriggerAction: &events.TriggerAction{ID: id + ":" + t.Name, Trigger: t.Name, Action: request.Action}}); err != nil {

@@ -59,14 +59,14 @@ func (p *Planner) dropBefore(n *node, file string) {
 func (p *Planner) groupBatches(v *vertex, n *node, r *run) {
 	head := n.Inbox[0]
 	first := head.batch()
-	if first == nil || first.Shape == "" || !v.ReadsBatches || head.Ungrouped || r.Attempts > 0 || head.FullRefresh || first.From > 0 || first.Only {
+	if first == nil || first.Shape == "" || head.Call != nil || !v.ReadsBatches || head.Ungrouped || r.Attempts > 0 || head.FullRefresh || first.From > 0 || first.Only {
 		return
 	}
 	size := first.Bytes
 	for _, w := range n.Inbox[1:min(len(n.Inbox), maxGroupBatches)] {
 		b := w.batch()
 		if b == nil || b.Trigger != first.Trigger || b.Shape != first.Shape || b.Whole || b.From > 0 || b.Only ||
-			w.Ungrouped || w.Continues != nil || w.OrderingKey != head.OrderingKey || w.Force != head.Force || w.FullRefresh {
+			w.Ungrouped || w.Call != nil || w.Continues != nil || w.OrderingKey != head.OrderingKey || w.Force != head.Force || w.FullRefresh {
 			return
 		}
 		if size += b.Bytes; size > maxGroupBytes {

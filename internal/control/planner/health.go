@@ -124,6 +124,9 @@ func (p *Planner) ScriptHealth() map[string]ScriptHealth {
 func (p *Planner) ConditionChanges(now time.Time, mode status.Mode, blocked map[string]string) (changes []events.Event) {
 	for _, v := range p.graph.ranked {
 		n, details := p.Nodes[v.Path], map[events.Condition]string{events.Blocked: cmp.Or(blocked[v.Path], strings.Join(p.lossesOf(v), "; "))}
+		if e := p.behind(v); e != nil {
+			details[events.Blocked] = fmt.Sprintf("%s is incomplete: %s", e.Table, e)
+		}
 		if n != nil && n.BlockedBy != nil {
 			details[events.Blocked] = n.describeBlock()
 		}

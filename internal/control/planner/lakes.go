@@ -124,6 +124,11 @@ func (p *Planner) LastWritten(lake string) int64 {
 func (p *Planner) LakeStatus(lake string) status.Lake {
 	status := status.Lake{Losses: maps.Clone(p.Losses)}
 	maps.DeleteFunc(status.Losses, func(table assets.Asset, _ string) bool { return lakeOf(table) != lake })
+	for table, e := range p.Behind {
+		if ensureMap(&status.Behind); lakeOf(table) == lake {
+			status.Behind[table] = e.String()
+		}
+	}
 	for _, script := range p.WritersOf(lake) {
 		status.Recovering += p.recovering(p.Nodes[script])
 	}

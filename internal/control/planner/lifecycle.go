@@ -201,6 +201,7 @@ func (p *Planner) runEnded(e *events.RunEnded) error {
 		p.noteOutcome(v, n, r)
 		p.releaseLimits(v, r)
 		p.updateLosses(v, r)
+		p.noteCaughtUp(v, r)
 	}
 	p.noteHealth(r)
 	p.callHandlers(r)
@@ -230,8 +231,10 @@ func (p *Planner) keepInputs(r *run, n *node) {
 		}
 	}
 	switch {
-	case r.Interrupted && r.Call != nil:
+	case r.Call != nil && r.Version == nil && r.Interrupted:
 		p.requeueWebhook(r, n)
+	case r.Call != nil && r.Version == nil && hasTableConflict(&r.Run):
+		p.keepRefusedWebhook(r, n)
 	case r.Interrupted:
 		p.suspend(r, n)
 	case r.Version == nil:

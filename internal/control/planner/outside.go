@@ -9,6 +9,9 @@ func (p *Planner) outsideWriter(watching events.Watching) *run {
 
 func (p *Planner) tablesObserved(e *events.TablesObserved) {
 	p.Observed[e.Lake] = e.Through
+	for _, intervention := range e.Interventions {
+		p.intervened(intervention)
+	}
 	writer := p.outsideWriter(e.Watching)
 	for _, output := range e.Written {
 		// The subscribers have heard of any later commit, and so read this one too.

@@ -119,7 +119,7 @@ func (p *Planner) dispatch(e events.Event) error {
 	case e.TablesObserved != nil:
 		p.tablesObserved(e.TablesObserved)
 	case e.LossAccepted != nil:
-		delete(p.Losses, e.LossAccepted.Table)
+		p.lossAccepted(e.LossAccepted)
 	case e.Released != nil:
 	case e.Alerted != nil:
 		p.alerted(e.Alerted)

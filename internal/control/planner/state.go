@@ -62,6 +62,8 @@ type state struct {
 	Observed map[string]int64 `json:"observed,omitempty"`
 	// Losses says, for each blocked table, why its lost commits cannot be redone.
 	Losses map[assets.Asset]string `json:"losses,omitempty"`
+	// Behind holds, for each table that lacks rows which its stream will not send again, the intervention that took them.
+	Behind map[assets.Asset]events.Intervention `json:"behind_stream,omitempty"`
 	// Journal names the journal's newest segment. It is set only in a checkpoint, and in a planner restored from one.
 	Journal string `json:"journal,omitempty"`
 	// PreviousDeployments are the deployments that a rollback can return to, oldest first.
@@ -143,6 +145,7 @@ func (s *state) fillMaps() {
 	ensureMap(&s.Paused)
 	ensureMap(&s.Lakes)
 	ensureMap(&s.Losses)
+	ensureMap(&s.Behind)
 	ensureMap(&s.Observed)
 }
 

@@ -48,6 +48,7 @@ func (p *Planner) Statuses(scripts []string, now time.Time) map[string]status.No
 		}
 		s.Succeeded, s.RanHash, s.UnpartitionedChange = n.Succeeded, n.RanHash, p.lastUnpartitionedChange(v)
 		s.LastEnded, s.Changing, s.Fix = n.LastEnded, p.changingInputs(v), p.fixFor(v, n)
+		s.Behind = p.behind(v)
 		describeAge(&s, v, n, now)
 		s.Blocked = append(s.Blocked, p.lossesOf(v)...)
 		statuses[script] = s

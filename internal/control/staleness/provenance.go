@@ -1,7 +1,6 @@
 package staleness
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"path"
@@ -94,7 +93,7 @@ func (f Facts) RunReason(key string, args jobs.Args) string {
 }
 
 // Orphans gives the status of each managed table that no script makes any more, and that a script of the folder made or reads.
-func Orphans(d *deploy.Deployment, folder string, made map[assets.Asset]map[string]provenance.Stored) (entries []api.AssetStatus) {
+func Orphans(d *deploy.Deployment, folder string, made deploy.LastWrites) (entries []api.AssetStatus) {
 	var written, read []assets.Asset
 	for _, script := range d.Scripts {
 		if written = append(written, script.Writes...); deploy.InFolder(folder, script.Path) {
@@ -102,7 +101,7 @@ func Orphans(d *deploy.Deployment, folder string, made map[assets.Asset]map[stri
 		}
 	}
 	for _, table := range slices.SortedFunc(maps.Keys(made), assets.Compare) {
-		last := slices.MaxFunc(slices.Collect(maps.Values(made[table])), func(a, b provenance.Stored) int { return cmp.Compare(a.Snapshot, b.Snapshot) })
+		last := made[table]
 		// A script with errors is reported itself, and what it writes is not known.
 		broken := d.Scripts[last.Script] != nil && len(d.Scripts[last.Script].Errors) > 0
 		if last.Script == "" || broken || slices.ContainsFunc(written, table.Overlaps) || !deploy.InFolder(folder, last.Script) && !slices.ContainsFunc(read, table.Overlaps) {

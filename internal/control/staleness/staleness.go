@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -36,6 +37,7 @@ type Facts struct {
 	Present provenance.Present
 	// RanSince is set if a run ended after those were read, so that they are out of date.
 	RanSince bool
+	Edits    Edits
 }
 
 func (f Facts) tableMissing() bool {
@@ -49,7 +51,7 @@ func (f Facts) Status(now time.Time) api.AssetStatus {
 	entry := api.AssetStatus{
 		Script: script.Path, LastSuccess: api.TimeOrNull(node.Succeeded), WaitingOn: append([]string{}, node.Waiting...), Reasons: []string{}, Notes: []string{},
 	}
-	blocked := f.blocks()
+	blocked := append(f.editBlocks(), f.blocks()...)
 	var stale []cause
 	for _, reason := range node.Stale {
 		stale = append(stale, cause{reason, cmp.Or(node.Fix, f.run())})
@@ -61,7 +63,7 @@ func (f Facts) Status(now time.Time) api.AssetStatus {
 	case node.RanHash == "":
 		stale = append(stale, cause{"it has never succeeded", f.run()})
 	case f.tableMissing() && script.NeedsEvent:
-		stale = append(stale, cause{"its table is missing", diagnostic.Replay.On(script.Path).With("--since", "1970-01-01")})
+		stale = append(stale, cause{"its table is missing", f.reload(events.Intervention{Dropped: true})})
 	case f.tableMissing():
 		stale = append(stale, cause{"its table is missing", f.run()})
 	case node.RanHash != script.Hash && !script.NeedsEvent:
@@ -74,7 +76,7 @@ func (f Facts) Status(now time.Time) api.AssetStatus {
 	}
 	if script.Annotations.Partitioned != nil {
 		entry.Partitions = f.summary(now)
-		stale = append(f.partitionCauses(entry.Partitions), stale...)
+		stale = slices.Concat(f.discardedCauses(), f.partitionCauses(entry.Partitions), stale)
 	}
 	for _, t := range f.Triggers {
 		if t.State == api.TriggerPaused || t.State == api.TriggerPausing {

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -81,6 +82,9 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 	}
 	write.Versions += read.versions
 	write.Provenance = s.provenanceAt(read.snapshots)
+	if write.Loaded, err = s.loadedBeforeAppending(ctx, target, write); err != nil {
+		return engine.Result{}, err
+	}
 	if write.Tests, err = s.prepareTests(ctx); err != nil {
 		return engine.Result{}, err
 	}
@@ -200,13 +204,12 @@ func (s *session) trackedReads() (tables []assets.Asset, err error) {
 			tables = append(tables, read)
 		}
 	}
-	slices.SortFunc(tables, assets.Compare)
-	return slices.Compact(tables), nil
+	return tables, nil
 }
 
 func (s *session) versionsOf(ctx context.Context, tables []assets.Asset) (string, error) {
-	versions := make([]string, len(tables))
-	for i, table := range tables {
+	byFirstName := map[assets.Asset]int64{}
+	for _, table := range tables {
 		name, schema, tableName := table.Table()
 		l, err := s.databases.open(name)
 		if err != nil {
@@ -220,7 +223,15 @@ func (s *session) versionsOf(ctx context.Context, tables []assets.Asset) (string
 		if err != nil {
 			return "", err
 		}
-		versions[i] = fmt.Sprintf("%s@%d", table.Path, version)
+		first, err := l.Catalog.FirstName(ctx, tableOf(table))
+		if err != nil {
+			return "", err
+		}
+		byFirstName[engine.TableAsset(name, first)] = version
+	}
+	var versions []string
+	for _, table := range slices.SortedFunc(maps.Keys(byFirstName), assets.Compare) {
+		versions = append(versions, fmt.Sprintf("%s@%d", table.Path, byFirstName[table]))
 	}
 	return strings.Join(versions, ","), nil
 }

@@ -91,6 +91,8 @@ func runSession(ctx context.Context, duck *instance.Instance, request engine.Req
 		result, err = s.runManaged(ctx)
 	case request.Maintenance != nil:
 		result, err = s.maintain(ctx)
+	case request.Rename != nil:
+		result, err = s.rename(ctx)
 	case request.Restore != nil:
 		result, err = s.restore(ctx)
 	default:

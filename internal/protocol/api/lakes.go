@@ -74,3 +74,31 @@ type AcceptedLoss struct {
 	Table assets.Asset `json:"table"`
 	Loss  string       `json:"loss"`
 }
+
+// RenameRequest is `ducklake rename`.
+type RenameRequest struct {
+	From string `json:"from"`
+	To   string `json:"to"`
+}
+
+// Renamed says in which snapshot a table got its name.
+type Renamed struct {
+	From     assets.Asset `json:"from"`
+	To       assets.Asset `json:"to"`
+	Snapshot int64        `json:"snapshot_id"`
+	// Outdated are the files of the deployed scripts that still have the old name.
+	Outdated []string `json:"outdated"`
+}
+
+// ReleaseRequest is `ducklake release`.
+type ReleaseRequest struct {
+	Table string `json:"table"`
+	// Files are the working tree of a local command.
+	Files map[string][]byte `json:"files,omitzero"`
+}
+
+// Released names the script that had made a table. It is empty if the table was released before.
+type Released struct {
+	Table  assets.Asset `json:"table"`
+	Script string       `json:"script"`
+}

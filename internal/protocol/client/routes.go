@@ -202,6 +202,16 @@ func (c *Client) AcceptLoss(ctx context.Context, table string) (api.AcceptedLoss
 	return call[api.AcceptedLoss](ctx, c, http.MethodPost, "/lakes/accept-loss", api.AcceptLossRequest{Table: table})
 }
 
+// RenameTable gives a table another name.
+func (c *Client) RenameTable(ctx context.Context, request api.RenameRequest) (api.Renamed, error) {
+	return call[api.Renamed](ctx, c, http.MethodPost, "/lakes/rename", request)
+}
+
+// ReleaseTable keeps a table whose script is gone as it is.
+func (c *Client) ReleaseTable(ctx context.Context, request api.ReleaseRequest) (api.Released, error) {
+	return call[api.Released](ctx, c, http.MethodPost, "/lakes/release", request)
+}
+
 // Workers says who serves which tag.
 func (c *Client) Workers(ctx context.Context) (leader.Fleet, error) {
 	return call[leader.Fleet](ctx, c, http.MethodGet, "/workers", nil)

@@ -39,7 +39,9 @@ type CatalogLoss struct {
 	Tables []assets.Asset `json:"tables,omitempty"`
 }
 
-// LossAccepted unblocks a table that has lost commits, and keeps it as it is.
+// LossAccepted unblocks a table that has lost commits or is behind its stream, and keeps it as it is.
 type LossAccepted struct {
 	Table assets.Asset `json:"table"`
+	// Reloaded says that a replay has queued what the stream had sent, which makes up for no lost commit.
+	Reloaded bool `json:"reloaded,omitempty"`
 }

@@ -13,4 +13,6 @@ type TablesObserved struct {
 	Lake    string   `json:"lake"`
 	Through int64    `json:"through"`
 	Written []Output `json:"written,omitempty"`
+	// Interventions are in order, whoever made them.
+	Interventions []Intervention `json:"interventions,omitempty"`
 }

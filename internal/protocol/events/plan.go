@@ -65,6 +65,8 @@ type Node struct {
 	Managed  bool `json:"managed,omitempty"`
 	// NeedsEvent is set when the script cannot run without an event's arguments.
 	NeedsEvent bool `json:"needs_event,omitempty"`
+	// Streamed is set when a trigger or a webhook feeds the script.
+	Streamed bool `json:"streamed,omitempty"`
 	// Versioned is set when all that the script reads has a version, so that a later run can give what an earlier one did.
 	Versioned bool `json:"versioned,omitempty"`
 	// Broken is set when the script has errors, so its inferred reads and writes may be wrong.

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -33,6 +34,8 @@ type Node struct {
 	Blocked []string `json:"blocked,omitempty"`
 	// Fix is the command that mends the node, where `pipeline run` would not.
 	Fix diagnostic.Action `json:"fix,omitzero"`
+	// Behind is set while its table lacks rows that its stream will not send again.
+	Behind *events.Intervention `json:"behind_stream,omitempty"`
 	// LastEnded is the log position at which its latest run ended.
 	LastEnded uint64 `json:"last_ended,omitempty"`
 	// Changing lists the inputs whose producers are running.
@@ -55,6 +58,8 @@ type Lake struct {
 	Recovering int `json:"redoing,omitempty"`
 	// Losses says, for each table whose lost commits cannot be redone, why.
 	Losses map[assets.Asset]string `json:"losses,omitempty"`
+	// Behind says, for each table that is behind its stream, why.
+	Behind map[assets.Asset]string `json:"behind_stream,omitempty"`
 	// Fault is what the leader has found wrong with the lake as a whole.
 	Fault string `json:"fault,omitempty"`
 }

@@ -35,7 +35,7 @@ func (b batch) adapter() cdc.Adapter { return kinds.All[b.Kind].CDC }
 // fetchBatches finds the run's batches. release removes any copies, and is never nil.
 func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) {
 	versions := a.Batches()
-	if a.Call != nil {
+	if a.Call != nil && a.Version == nil {
 		versions = []jobs.Version{{Stamp: a.Run, Batch: a.Call}}
 	}
 	folder := filepath.Join(a.BatchDir, a.String())

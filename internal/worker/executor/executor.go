@@ -57,6 +57,8 @@ type Executor struct {
 
 	cleanUpOnce   sync.Once
 	subscriptions subscriptions
+	// checkedEdits holds, by script, the hash that checkEdits last passed.
+	checkedEdits sync.Map
 }
 
 // attempt is one script, running.

@@ -94,7 +94,7 @@ func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) (err
 	case landings != "":
 		write.Input, write.Versions = "objects", landings
 	case len(a.objectArguments()) > 0 || !a.script.Unversioned:
-		write.Input, write.InputSnapshots = "sources", len(a.objectArguments()) == 0
+		write.Input, write.InputSnapshots = engine.SourcesInput, len(a.objectArguments()) == 0
 		write.Versions, err = a.sourcesIdentity(ctx)
 	}
 	return err
@@ -111,6 +111,8 @@ func (a *attempt) identifyEvent(ctx context.Context, write *engine.Managed, args
 		if a.Args = args; len(a.objectArguments()) > 0 {
 			return a.identifyInput(ctx, write)
 		}
+		// A replay has a run of its own, and names the one that took the request.
+		write.Input = "run:" + a.batches[0].stamp
 	}
 	return nil
 }

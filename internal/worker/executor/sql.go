@@ -30,7 +30,10 @@ func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, 
 		}
 		return result.Value, err
 	}
-	var err error
+	err := a.checkEdits(ctx)
+	if err != nil {
+		return nil, err
+	}
 	if request.Managed, err = a.managedWrite(ctx, *m, args); err != nil {
 		return nil, err
 	}

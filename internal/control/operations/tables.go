@@ -1,0 +1,87 @@
+package operations
+
+import (
+	"context"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// RenameTable gives a table another name in its lake, with all that it has loaded.
+func (s *Service) RenameTable(ctx context.Context, request api.RenameRequest) (api.Renamed, error) {
+	from, _, err := s.snapshotsOf(ctx, request.From)
+	if err != nil {
+		return api.Renamed{}, err
+	}
+	to, err := lakeTable(request.To)
+	if err != nil {
+		return api.Renamed{}, err
+	}
+	fromLake, _, _ := from.Table()
+	switch toLake, _, _ := to.Table(); {
+	case to.IsPattern():
+		return api.Renamed{}, diagnostic.InvalidArgument.Errorf("%s is a pattern", to).WithFix("name one table")
+	case toLake != fromLake:
+		return api.Renamed{}, diagnostic.InvalidArgument.Errorf("%s is in another lake, and no commit spans two", to).
+			WithFixf("choose a name in the lake %s, or load the new table with %s", fromLake, diagnostic.FullRefresh.Action())
+	}
+	d, err := s.CurrentOrEmpty(ctx)
+	if err != nil {
+		return api.Renamed{}, err
+	}
+	// The table's record must name its script, or that could start another under the old name.
+	if _, err := s.storeLastWrites(ctx, d); err != nil {
+		return api.Renamed{}, err
+	}
+	rename := engine.Request{RunID: uuid.NewString(), Attempt: 1, Rename: &engine.Rename{From: from, To: to}}
+	result, err := s.writeManually(ctx, s.Engines, rename, nil, func() []jobs.Version { return nil })
+	if err != nil {
+		return api.Renamed{}, refuseFailure(err)
+	}
+	renamed := api.Renamed{From: from, To: to, Snapshot: result.Write.LastChange, Outdated: []string{}}
+	isOld := func(a assets.Asset) bool {
+		return a == from || len(result.Targets) > 1 && a.String() == from.String()+"_current"
+	}
+	for _, script := range d.NodesIn("") {
+		if slices.ContainsFunc(slices.Concat(script.Writes, script.Reads, script.Triggers), isOld) {
+			renamed.Outdated = append(renamed.Outdated, script.File)
+		}
+	}
+	return renamed, nil
+}
+
+// ReleaseTable keeps a table whose script is gone as it is, and stops reporting it.
+func (s *Service) ReleaseTable(ctx context.Context, request api.ReleaseRequest) (api.Released, error) {
+	table, _, err := s.snapshotsOf(ctx, request.Table)
+	if err != nil {
+		return api.Released{}, err
+	}
+	d, err := s.deploymentFor(ctx, request.Files)
+	if err != nil {
+		return api.Released{}, err
+	}
+	tables, _, err := s.lastWrites(ctx, d)
+	if err != nil {
+		return api.Released{}, err
+	}
+	last, managed := tables[table]
+	maker := d.WriterOf(table)
+	if script := d.Scripts[last.Script]; maker == nil && script != nil && len(script.Errors) > 0 {
+		maker = script // What it writes is not known.
+	}
+	switch {
+	case maker != nil:
+		return api.Released{}, diagnostic.Conflict.Errorf("%s still makes %s", maker.File, table).WithFix("remove the script or its materialize line first, and deploy")
+	case !managed:
+		return api.Released{}, diagnostic.NotFound.Errorf("no script has made %s, so there is nothing to release", table).WithFix("`millrace pipeline status` lists the tables whose script is gone")
+	}
+	released := api.Released{Table: table, Script: last.Script}
+	last.Script, last.Assumed = "", last.Assumed || !last.Recorded
+	return released, s.amend(ctx, table, last)
+}
