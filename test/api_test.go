@@ -155,6 +155,8 @@ func TestEveryRouteAnswersAsTheOpenAPIDocumentSays(t *testing.T) {
 		GET /lakes/snapshots?table=rows
 		GET /lakes/verify
 		POST /lakes/restore {"table": "rows", "before": "SECOND"}
+		POST /lakes/rename {"from": "hits", "to": "old_hits"}
+		POST /lakes/release {"table": "old_hits"}
 		POST /lakes/maintain {}
 		GET /triggers
 		POST /triggers/steer {"trigger": "f/p/hook", "action": "pause"}
