@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/catalog/provenance"
+	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
@@ -56,7 +57,8 @@ func (d *Deployment) Conflicts(scripts []*Script, tables LastWrites) (problems [
 }
 
 func (d *Deployment) formerTarget(s *Script, next provenance.Record, tables LastWrites) (assets.Asset, bool) {
-	target, formerPath := s.Managed().Target, ""
+	target := s.Managed().Target
+	formerPath, _ := workspace.CutScriptSuffix(s.Annotations.RenamedFrom)
 	if _, found := provenance.FormerTarget(tables, target, next, formerPath); !found {
 		return assets.Asset{}, false
 	}
