@@ -107,11 +107,12 @@ func TestAChangedTargetIsRefusedUntilItsTableIsRenamedOrRefreshed(t *testing.T) 
 	status := w.failingStatus("p")
 	w.ok(printedFix(t, status, "f/p/log", api.Blocked, "are in ducklake://main/log")...)
 	w.ok(printedFix(t, status, "f/p/moved", api.Blocked, "are in ducklake://main/again")...)
-	w.run("--from", "reader")
+	contains(t, w.run("--from", "reader").only("reader").Reason, "already loaded")
+	w.run("--from", "log")
 	w.exits(1, "ducklake", "release", "main/raw.events").says("f/p/log.sql still makes")
 	w.ok(printedFix(t, w.failingStatus("p"), "f/p/again", api.Stale, "no script makes it")...)
 	w.ok("pipeline", "status", "p")
-	w.expectRows("SELECT (SELECT count(*) FROM raw.events), (SELECT count(*) FROM reader), (SELECT count(*) FROM again), (SELECT count(*) FROM ducklake.other.again)", "1,1,1,1")
+	w.expectRows("SELECT (SELECT count(*) FROM raw.events), (SELECT count(*) FROM reader), (SELECT count(*) FROM again), (SELECT count(*) FROM ducklake.other.again)", "2,2,1,1")
 }
 
 func TestWebhooksOnAFleetWaitThroughARenameAndAnEditOfKeys(t *testing.T) {
@@ -122,7 +123,7 @@ func TestWebhooksOnAFleetWaitThroughARenameAndAnEditOfKeys(t *testing.T) {
 		f.write(files{"f/p/hits.sql": strings.Replace(hookTable, "hits append", line, 1) + ", $n % 2 AS odd"})
 	}
 	refused := func(n int) {
-		s.request("POST /jobs/run_wait_result/p/f/p/hits", fmt.Sprintf(`{"n": %d}`, n)).is(http.StatusUnprocessableEntity, "table_conflict")
+		s.request("POST /jobs/run_wait_result/p/f/p/hits", fmt.Sprintf(`{"n": %d}`, n)).is(http.StatusUnprocessableEntity, "millrace pipeline ")
 		testenv.Eventually(t, "the request blocks the inbox", func() bool { return strings.Contains(asJSON(s.currentStatus()), "waiting batch") })
 	}
 	edit("hits key=n")
@@ -143,7 +144,7 @@ func TestWebhooksOnAFleetWaitThroughARenameAndAnEditOfKeys(t *testing.T) {
 	refused(4)
 	f.ok(printedFix(t, s.currentStatus(), "f/p/hits", api.Blocked, "are in ducklake://main/calls")...)
 	s.awaitCell("SELECT sum(n) FROM visits", "10")
-	s.awaitCell("SELECT string_agg(table_name) FROM duckdb_tables() WHERE table_name IN ('hits', 'calls', 'visits')", `"visits"`)
+	s.awaitCell("SELECT string_agg(table_name) FROM duckdb_tables() WHERE table_name IN ('hits', 'calls', 'visits')", "visits")
 
 	edit("visits key=odd")
 	draft := decoded[api.Draft](s.request("GET /drafts?file=f/p/hits.sql", ""))
@@ -178,7 +179,7 @@ func TestATableBehindItsWebhooksIsBlockedUntilItsPrintedCommandHasRun(t *testing
 		c.do()
 		s.hit("hits", i+3, i+3)
 		s.ok(printedFix(t, s.currentStatus(), "f/p/hits", api.Blocked, c.reason+" behind its stream")...)
-		s.awaitCell("SELECT count(*) || ' ' || max(n) || ' ' || count(DISTINCT n) FROM hits", fmt.Sprintf(`"%d %[1]d %[1]d"`, i+3))
+		s.awaitCell("SELECT count(*) || ' ' || max(n) || ' ' || count(DISTINCT n) FROM hits", fmt.Sprintf("%d %[1]d %[1]d", i+3))
 		s.awaitFreshFolder()
 	}
 
@@ -226,7 +227,7 @@ func TestAMirrorThatIsRestoredOrLosesItsHistoryIsMendedByItsPrintedCommand(t *te
 	c := newCapture(t, "CREATE TABLE items (id int PRIMARY KEY, a int); INSERT INTO items VALUES (1, 10)", mirrorOf("items"), versions)
 	s := c.serve()
 	await := func(want string) {
-		s.awaitCell("SELECT (SELECT sum(a) FROM items) || ' ' || (SELECT count(*) FROM versions)", `"`+want+`"`)
+		s.awaitCell("SELECT (SELECT sum(a) FROM items) || ' ' || (SELECT count(*) FROM versions)", want)
 	}
 	await("10 1")
 	c.exec("UPDATE items SET a = 20")

@@ -17,7 +17,7 @@ type Snapshot struct {
 	Time time.Time `json:"time"`
 	// Run is empty for a commit that another program made.
 	Run string `json:"run,omitempty"`
-	// Changes holds any of created, dropped, altered, inserted and deleted.
+	// Changes holds any of created, dropped, altered, inserted and deleted, or else renamed.
 	Changes []string `json:"changes"`
 	Message string   `json:"message,omitempty"`
 	// Partition and Rows are known of a managed write.
@@ -67,7 +67,9 @@ func (c *Catalog) Snapshots(ctx context.Context, table Table) (snapshots []Snaps
 		}
 		snapshot.Time = parseTime(r[1])
 		if info, err := parseCommitInfo(r[4]); err == nil && info.Format > 0 {
-			if snapshot.Run = info.Run; info.Sequence > 0 {
+			if snapshot.Run = info.Run; info.NewTarget != "" {
+				snapshot.Changes = []string{"renamed"}
+			} else if info.Sequence > 0 {
 				snapshot.Partition, snapshot.Rows = info.Part, &info.Rows
 			}
 		}

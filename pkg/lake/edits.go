@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/catalog/provenance"
@@ -42,6 +43,8 @@ func (l *Lake) followEdits(ctx context.Context, conn *sql.Conn, w Write, state c
 			return err
 		})
 		record.Discarded = w.last.SpanOf(keys)
+	case w.conflict.Repartitions && w.Partition != "":
+		record.Discarded = provenance.Span{To: time.Now().UTC()}
 	case !w.Rebuild && (w.Partition != "" || !w.Strategy.Properties().Replaces):
 		record = record.Following(w.last)
 	}
@@ -61,6 +64,11 @@ func (l *Lake) refuseNewTarget(ctx context.Context, w Write) error {
 	}
 	return diagnostic.TableConflict.Errorf("%s does not exist, and the rows that this script has loaded are in %s", w.Table, former).
 		WithFixf("name that table on the materialize line, or rename it with %s, or start again with %s", diagnostic.Rename.Action(), diagnostic.FullRefresh.Action()).WithoutRetry()
+}
+
+// leavesBackfill reports whether a rebuild gives the table other partitions, which status then asks for. The present one may well be empty.
+func (w Write) leavesBackfill() bool {
+	return w.conflict.Repartitions && !w.Provenance.Discarded.From.IsZero()
 }
 
 // gainsKeys reports whether another strategy made the last write, and so may have left a key in several rows.

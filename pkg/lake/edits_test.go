@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -134,7 +135,8 @@ func TestARenamedTableKeepsAllThatItHasTaken(t *testing.T) {
 			w.changes(batch(to, int64(i)+2), 1, 0, 0)
 			w.holds("SELECT count(*) FROM "+catalog.Identifier("lake", to.Schema, to.Current().Name), fmt.Sprint(i+3))
 			w.holds("SELECT count(*) FROM duckdb_views() WHERE view_name LIKE '%\\_current' ESCAPE '\\'", "1")
-			if snapshots, _, err := c.Snapshots(t.Context(), to); err != nil || len(snapshots) != 2*i+4 {
+			snapshots, _, err := c.Snapshots(t.Context(), to)
+			if writes := slices.DeleteFunc(slices.Clone(snapshots), func(s catalog.Snapshot) bool { return s.Rows == nil }); len(writes) != i+3 || snapshots[1].Changes[0] != "renamed" {
 				t.Errorf("%s lists the snapshots %+v (%v)", to, snapshots, err)
 			}
 		}
@@ -179,7 +181,7 @@ func TestDropsEmptyingsRestoresAndRenamesAreFoundInTheCatalog(t *testing.T) {
 		first, second := newLoad(assets.Append, "t", "FROM range(3)"), newLoad(assets.Append, "t", "FROM range(2)")
 		w.write(first)
 		w.write(second)
-		w.write(newLoad(assets.Append, "t", "FROM range(3)").with(lake.Rules{Rebuild: true}))
+		w.write(newLoad(assets.Append, "t", "FROM range(4)").with(lake.Rules{Rebuild: true}))
 		_, _, err := w.restore(second.Origin.Run)
 		check(t, err)
 		w.exec("DELETE FROM lake.t WHERE range = 0; DELETE FROM lake.t; CREATE TABLE lake.mine AS SELECT 1; DROP TABLE lake.mine")

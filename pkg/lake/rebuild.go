@@ -31,7 +31,7 @@ func (t *target) refuseLoss(ctx context.Context, b batch, rows int64) error {
 		return diagnostic.InvalidData.New("a full refresh would " + fmt.Sprintf(format, args...)).WithFix("add --force if that is meant").WithoutRetry()
 	}
 	switch {
-	case b.size == 0:
+	case b.size == 0 && !t.request.leavesBackfill():
 		return refusal("leave %s empty: it has %s, and the query gave none", t.shortName(), counted(rows, "row"))
 	case t.request.conflict.LosesHistory, t.keepsHistory() && slices.ContainsFunc(t.columns, isHistoryColumn):
 		return refusal("discard the history in %s, which has %s", t.shortName(), counted(rows, "version"))

@@ -154,9 +154,8 @@ func (s *Service) editsOf(ctx context.Context, d *deploy.Deployment, facts stale
 	if script.Managed() == nil {
 		return edits, nil
 	}
-	discarded := tables[script.Managed().Target].Discarded
 	edits.Conflict, edits.Mirror = d.ConflictOf(script, tables), d.Provenance(script, "", nil).Mirror
-	if edits.DiscardedFrom, edits.DiscardedTo = discarded.From, discarded.To; facts.Planner.Behind == nil {
+	if edits.Discarded = tables[script.Managed().Target].Discarded; facts.Planner.Behind == nil {
 		return edits, nil
 	}
 	run, err := s.History.Find(ctx, facts.Planner.Behind.FirstRun)

@@ -1,9 +1,11 @@
 package staleness
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
+	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/api"
@@ -17,8 +19,8 @@ type Edits struct {
 	Conflict *deploy.Conflict
 	// Streamed says that a trigger or a webhook feeds the script, and Mirror that its table follows a source table.
 	Streamed, Mirror bool
-	// DiscardedFrom and DiscardedTo bound the time that the table covered before a full refresh gave it other partitions.
-	DiscardedFrom, DiscardedTo time.Time
+	// Discarded is as in the table's provenance.
+	Discarded provenance.Span
 	// FirstLost is when the first run whose rows an intervention took was queued. It is zero if that run is not kept.
 	FirstLost time.Time
 }
@@ -96,11 +98,16 @@ func (f Facts) IsMendedBy(replay api.ReplayRequest, firstKept time.Time) bool {
 // discardedCauses names the partitions that a full refresh took from the table, and that have not been made again.
 func (f Facts) discardedCauses() []cause {
 	p := f.Script.Annotations.Partitioned
-	if p == nil || p.IsDynamic() || f.Script.NeedsEvent || f.Edits.DiscardedFrom.IsZero() {
+	if p == nil || p.IsDynamic() || f.Script.NeedsEvent || f.Edits.Discarded.To.IsZero() {
+		return nil
+	}
+	// Which periods a table without partitions covered is known only from start=.
+	from := cmp.Or(f.Edits.Discarded.From, p.Begins())
+	if from.IsZero() {
 		return nil
 	}
 	var keys []string
-	for _, period := range p.Between(f.Edits.DiscardedFrom, f.Edits.DiscardedTo, 10*planner.MaxPartitions) {
+	for _, period := range p.Between(from, f.Edits.Discarded.To, 10*planner.MaxPartitions) {
 		if f.Partition(period.Key) == Missing {
 			keys = append(keys, period.Key)
 		}
