@@ -199,8 +199,10 @@ func TestATableBehindItsWebhooksIsBlockedUntilItsPrintedCommandHasRun(t *testing
 	s.request("POST /lakes/accept-loss", `{"table": "hits"}`).is(http.StatusOK, "emptied")
 	s.awaitFreshFolder()
 
-	s.write(files{"f/p/versions.sql": strings.Replace(versions, " history", "", 1)})
-	s.process.awaitOutput("f/p/versions.sql:3: ducklake://main/versions keeps history")
+	s.write(files{"f/p/hits.sql": strings.Replace(hookTable, "-- on webhook", "-- on webhook\n-- partitioned monthly", 1)})
+	s.process.awaitOutput("f/p/hits.sql:3: ducklake://main/hits is not partitioned")
+	s.ok(printedFix(t, s.currentStatus(), "f/p/hits", api.Blocked, "is not partitioned")...)
+	s.awaitCell("SELECT count(_wm_partition) FROM hits", "6")
 }
 
 func TestTheFirstReleasesTablesAreKnownByTheirRuns(t *testing.T) {

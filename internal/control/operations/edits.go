@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/control/staleness"
 	"github.com/millrace/millrace/internal/engine/catalogs"
 	"github.com/millrace/millrace/internal/protocol/api"
@@ -145,6 +146,34 @@ func (p *plan) sinceLastCopy(loads []jobs.Run) []jobs.Run {
 		}
 	}
 	return loads
+}
+
+// inOwnPartitions moves each load that ran under other partitions to those of the script that it overlaps.
+func inOwnPartitions(script *deploy.Script, loads []jobs.Run) (moved []jobs.Run) {
+	p := script.Annotations.Partitioned
+	if p == nil || p.IsDynamic() {
+		return loads
+	}
+	for _, load := range loads {
+		var ran jobs.Partition
+		if len(load.Partitions) > 0 {
+			ran = load.Partitions[0]
+		}
+		if _, err := p.Period(load.Partition); err == nil {
+			moved = append(moved, load)
+			continue
+		}
+		periods := planner.Periods(*p, ran, load.QueuedAt)
+		if load.Version.Batch != nil {
+			// Its records belong to the period in which they came, and to no other.
+			periods = planner.Periods(*p, jobs.Partition{}, load.QueuedAt)
+		}
+		for _, period := range periods {
+			load.Partition, load.Partitions = period.Key, []jobs.Partition{planner.PartitionOf(period, true)}
+			moved = append(moved, load)
+		}
+	}
+	return moved
 }
 
 // editsOf gathers what staleness needs to know of the edits of a script, and of the interventions in its table.

@@ -53,7 +53,7 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 		// All of history is read, since an earlier replay has given old versions new runs.
 		loads, err := s.History.RunsWithVersions(ctx, script.Path)
 		if err == nil {
-			*replay, err = planReplay(script, p.sinceLastCopy(loads), request)
+			*replay, err = planReplay(script, inOwnPartitions(script, p.sinceLastCopy(loads)), request)
 		}
 		if err != nil {
 			return accepted, err
