@@ -29,6 +29,8 @@ type Adapter interface {
 
 	// Slot reads a source's progress. It reports false if the source has neither made a slot nor read one.
 	Slot(name string, progress triggers.Progress) (Slot, bool)
+	// RenameTriggers gives a source's state with each trigger under its new name.
+	RenameTriggers(state []byte, rename func(old string) string) []byte
 	// Measure gives a slot's position, lag and retained log, while no source runs.
 	Measure(ctx context.Context, slot Slot, resource triggers.Spec) (triggers.Status, error)
 	// Drop refuses a slot that something reads, or has read beyond its position.
@@ -61,9 +63,11 @@ type Slot struct {
 // Subscriber is one trigger of a source.
 type Subscriber struct {
 	// Path is the trigger's name, which its batches carry.
-	Path   string
-	File   triggers.Spec
-	Limits triggers.Limits
+	Path string
+	// FirstName is the one that it had before any rename.
+	FirstName string
+	File      triggers.Spec
+	Limits    triggers.Limits
 	Script
 	// Broken is set for a script that has errors, so that Script may be wrong.
 	Broken bool

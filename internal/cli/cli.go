@@ -31,6 +31,8 @@ type app struct {
 	caCertFile    string
 	logLevel      string
 	json, local   bool
+	// allowOrphans is the flag of `pipeline dev`.
+	allowOrphans bool
 }
 
 // Main runs a command line, and returns the exit status.

@@ -10,6 +10,8 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 )
 
+const allowOrphansUsage = "go on although a cursor, an inbox or a position loses its script; each is kept in case that returns"
+
 func (a *app) deployCommand() *cobra.Command {
 	var request api.DeployRequest
 	c := a.command("deploy", "Send the workspace to a fleet, whole or not at all", "millrace deploy --server https://millrace.example.com --dry-run", cobra.NoArgs,
@@ -25,7 +27,8 @@ func (a *app) deployCommand() *cobra.Command {
 			}
 			return a.withTarget(hostOptions{}, func(t target) error { return a.deploy(t, request) })
 		})
-	c.Flags().BoolVar(&request.Force, "force", false, "deploy even if a cursor or an inbox loses its script, a query names a column that its table lacks, or a table needs a full refresh")
+	c.Flags().BoolVar(&request.Force, "force", false, "as --allow-orphans, and deploy even if a query names a column that its table lacks, or a table needs a full refresh")
+	c.Flags().BoolVar(&request.AllowOrphans, "allow-orphans", false, allowOrphansUsage)
 	c.Flags().BoolVar(&request.DryRun, "dry-run", false, "list what would change, and change nothing")
 	c.Flags().BoolVar(&request.Rollback, "rollback", false, "go back to the deployment before the current one; tables stay as they are")
 	return c

@@ -52,6 +52,7 @@ func (a *app) devCommand() *cobra.Command {
 	c.Flags().IntVar(&port, "port", defaultDevPort, "the API's port; 0 takes a free one")
 	c.Flags().IntVar(&slots, "slots", 0, "how many scripts run at once (default: the cores, and at least 4)")
 	c.Flags().BoolVar(&live, "live", false, "also read from brokers and databases that are not on this machine")
+	c.Flags().BoolVar(&a.allowOrphans, "allow-orphans", false, allowOrphansUsage)
 	c.Flags().BoolVar(&noOpen, "no-open", false, "do not open the web UI in a browser, as is otherwise done on a terminal")
 	return c
 }

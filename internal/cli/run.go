@@ -43,6 +43,7 @@ func (a *app) runCommand() *cobra.Command {
 	flags.BoolVar(&f.DryRun, "dry-run", false, "print the plan, and change nothing")
 	flags.StringVar(&f.Partition, "partition", "", "run the partition with this `key` (default: the present period)")
 	flags.BoolVar(&f.FullRefresh, "full-refresh", false, "clear the nodes' cursors, and rebuild their tables")
+	flags.BoolVar(&f.AllowOrphans, "allow-orphans", false, allowOrphansUsage)
 	flags.IntVar(&f.slots, "slots", 0, "how many scripts run at once locally (default: the cores, and at least 4)")
 	c.PreRunE = func(*cobra.Command, []string) error { return f.parse() }
 	return c

@@ -166,13 +166,28 @@ func (a *app) deployWorkingTree(t target) (api.Deployed, error) {
 	if err != nil {
 		return api.Deployed{}, err
 	}
-	return t.Deploy(a.ctx, api.DeployRequest{Files: files, Partial: true})
+	return t.Deploy(a.ctx, api.DeployRequest{Files: files, Partial: true, AllowOrphans: a.allowOrphans})
+}
+
+// deployUnlessRefused is deployWorkingTree for a command that runs no script. If that would orphan
+// state, the command goes on with the last deployment, so that the state can be looked at, or cleared.
+func (a *app) deployUnlessRefused(t target) (api.Deployed, error) {
+	deployed, err := a.deployWorkingTree(t)
+	if errors.Is(err, diagnostic.Orphans) {
+		a.say("Using the last deployment, because the working tree would orphan live state.")
+		return deployed, nil
+	}
+	return deployed, err
 }
 
 // withDeployedTarget is withTarget for a command that needs the working tree deployed first.
 func (a *app) withDeployedTarget(h hostOptions, body func(target) error) error {
 	return a.withTarget(h, func(t target) error {
-		if _, err := a.deployWorkingTree(t); err != nil {
+		deploy := a.deployUnlessRefused
+		if h.startsWork {
+			deploy = a.deployWorkingTree
+		}
+		if _, err := deploy(t); err != nil {
 			return err
 		}
 		return body(t)
@@ -182,7 +197,7 @@ func (a *app) withDeployedTarget(h hostOptions, body func(target) error) error {
 // deployUnlessShared is deployWorkingTree for a command that only reads, and so must leave stores that another may share alone.
 func (a *app) deployUnlessShared(t target) (api.Deployed, error) {
 	if t.session == nil || t.session.OwnsPrivateStores() {
-		return a.deployWorkingTree(t)
+		return a.deployUnlessRefused(t)
 	}
 	d, err := a.compile()
 	if err != nil {

@@ -18,7 +18,7 @@ import (
 func (a *app) triggersCommand() *cobra.Command {
 	control := func(action events.Action, short string) *cobra.Command {
 		return a.command(string(action)+" <trigger>", short, "millrace triggers "+string(action)+" f/shop/orders", cobra.ExactArgs(1), func(args []string) error {
-			return a.showTriggers(a.deployWorkingTree, func(t target) (api.Triggers, error) { return t.ControlTrigger(a.ctx, args[0], action) })
+			return a.showTriggers(a.deployUnlessRefused, func(t target) (api.Triggers, error) { return t.ControlTrigger(a.ctx, args[0], action) })
 		})
 	}
 	return group("triggers", "See and control native triggers",
@@ -37,7 +37,7 @@ func (a *app) resyncCommand() *cobra.Command {
 		if fromStart {
 			action = events.ResyncFromStart
 		}
-		return a.showTriggers(a.deployWorkingTree, func(t target) (api.Triggers, error) { return t.ControlTrigger(a.ctx, args[0], action) })
+		return a.showTriggers(a.deployUnlessRefused, func(t target) (api.Triggers, error) { return t.ControlTrigger(a.ctx, args[0], action) })
 	})
 	cmd.Flags().BoolVar(&fromStart, "from-start", false, "read all that a Kafka topic or a JetStream stream still has")
 	return cmd

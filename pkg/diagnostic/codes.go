@@ -69,6 +69,7 @@ const (
 	StaleAttempt   Code = "stale_attempt"
 	AttemptTaken   Code = "attempt_taken"
 	DeployedSince  Code = "deployed_since"
+	Orphans        Code = "orphans" // a deploy would leave a cursor, an inbox or a position without its script
 	CommittedSince Code = "committed_since"
 	RanSince       Code = "ran_since"
 )

@@ -97,6 +97,21 @@ func readState(progress triggers.Progress) (state, error) {
 	return s, nil
 }
 
+// RenameTriggers implements cdc.Adapter. It leaves a state that it cannot read for the source to report.
+func (Adapter) RenameTriggers(stored []byte, rename func(string) string) []byte {
+	var s state
+	if json.Unmarshal(stored, &s) != nil || s.Format > stateFormat {
+		return stored
+	}
+	members := map[string]*membership{}
+	for name, m := range s.Members {
+		members[rename(name)] = m
+	}
+	s.Members = members
+	renamed, _ := json.Marshal(s) // It has just been JSON.
+	return renamed
+}
+
 // handOff logs the state with the batches, unless there is nothing new in either.
 func (s *session) handOff(ctx context.Context, batches ...triggers.Batch) error {
 	encoded, err := json.Marshal(s.state)

@@ -2,6 +2,7 @@
 package kinds
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"reflect"
@@ -31,7 +32,7 @@ var All = map[string]Kind{
 	assets.OnAMQP:     brokerKind(amqp.ResourceField, amqp.Parse, amqp.New, ByteList, nil),
 	assets.OnGCP:      brokerKind(gcp.ResourceField, gcp.Parse, gcp.New, Base64, nil),
 	assets.OnKafka:    brokerKind(kafka.ResourceField, kafka.Parse, kafka.New, Base64OrText, func(kafka.Trigger) bool { return true }, "filters", "filter_logic"),
-	assets.OnMQTT:     brokerKind(mqtt.ResourceField, mqtt.Parse, mqtt.New, ByteList, nil),
+	assets.OnMQTT:     withSession(brokerKind(mqtt.ResourceField, mqtt.Parse, mqtt.New, ByteList, nil)),
 	assets.OnNATS:     brokerKind(nats.ResourceField, nats.Parse, nats.New, Base64OrText, func(t nats.Trigger) bool { return t.JetStream }),
 	assets.OnSQS:      brokerKind(sqs.ResourceField, sqs.Parse, sqs.New, Text, nil),
 	assets.OnPostgres: cdcKind(postgres.ResourceField, postgres.Parse, postgres.Adapter{}),
@@ -169,6 +170,22 @@ func brokerKind[T any, B hostedBroker](resourceField string, parse func(triggers
 			return Opened{}, err
 		}
 		return Opened{Source: triggers.Pump{Trigger: only.Path, Broker: faultBroker{broker}, Limits: only.Limits}, Hosts: broker.Hosts()}, nil
+	}
+	return kind
+}
+
+// withSession is for a broker that keeps messages under a name made from the trigger's, which a rename must not change.
+func withSession(kind Kind) Kind {
+	open := kind.Open
+	kind.Open = func(subscribers []cdc.Subscriber, resource triggers.Spec) (Opened, error) {
+		first := subscribers[0]
+		first.Path = cmp.Or(first.FirstName, first.Path)
+		opened, err := open([]cdc.Subscriber{first}, resource)
+		if pump, ok := opened.Source.(triggers.Pump); ok {
+			pump.Trigger = subscribers[0].Path
+			opened.Source = pump
+		}
+		return opened, err
 	}
 	return kind
 }

@@ -71,6 +71,9 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 			return leader.Refuse(err), nil
 		}
 		return reply, t.read(func() {})
+	case call.PreviewOf != nil:
+		reply.Preview, err = t.preview(ctx, *call.PreviewOf)
+		return reply, err
 	case call.Lakes:
 		reply.Lakes, err = t.describeLakes(ctx)
 		return reply, err
@@ -97,8 +100,6 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 			if reply.Cursor, known = t.planner.Cursor(call.CursorOf); !known {
 				reply.Refusal = diagnostic.Refused.New(call.CursorOf + " has not been deployed")
 			}
-		case call.OrphansOf != nil:
-			reply.Orphans = t.planner.Orphans(*call.OrphansOf)
 		default:
 			reply.Overview = t.overview()
 			reply.Overview.Backlog, reply.Overview.OldestWork = t.planner.Backlog(), t.planner.OldestWork()

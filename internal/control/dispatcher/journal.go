@@ -143,7 +143,11 @@ func (t *term) findLoss(ctx context.Context, finder lossFinder, journal segment)
 	}
 	t.recorder.flushing.Lock()
 	defer t.recorder.flushing.Unlock()
-	return loss, t.History.Write(ctx, runs, nil)
+	var renames []events.Renamed
+	if err := t.read(func() { renames = t.planner.RenamesSince(0) }); err != nil {
+		return nil, err
+	}
+	return loss, t.History.Write(ctx, runs, nil, renames...)
 }
 
 // missingFiles finds the tables whose files maintenance has removed since the catalog's backup, or that the storage never had.

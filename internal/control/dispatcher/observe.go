@@ -51,7 +51,7 @@ func (t *term) observe(ctx context.Context) error {
 	for _, name := range t.Lakes.Names() {
 		errs = append(errs, t.observeLake(ctx, name))
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, t.releaseDropped(ctx))...)
 }
 
 func (t *term) observeLake(ctx context.Context, name string) error {

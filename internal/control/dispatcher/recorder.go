@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -27,11 +28,13 @@ type recorder struct {
 	mu       sync.Mutex
 	runs     []jobs.Run
 	requests []string
+	renames  []events.Renamed
 }
 
 func (r *recorder) add(effects planner.Effects) {
 	r.mu.Lock()
 	r.runs, r.requests = append(r.runs, effects.Runs...), append(r.requests, effects.Opened...)
+	r.renames = append(r.renames, effects.Renames...)
 	r.mu.Unlock()
 	signal(r.added)
 }
@@ -50,16 +53,16 @@ func (r *recorder) flush(ctx context.Context) error {
 	r.flushing.Lock()
 	defer r.flushing.Unlock()
 	r.mu.Lock()
-	runs, requests := r.runs, r.requests
+	runs, requests, renames := r.runs, r.requests, r.renames
 	r.mu.Unlock()
-	if len(runs)+len(requests) == 0 {
+	if len(runs)+len(requests)+len(renames) == 0 {
 		return nil
 	}
-	if err := r.history.Write(ctx, runs, requests); err != nil {
+	if err := r.history.Write(ctx, runs, requests, renames...); err != nil {
 		return err
 	}
 	r.mu.Lock()
-	r.runs, r.requests = r.runs[len(runs):], r.requests[len(requests):]
+	r.runs, r.requests, r.renames = r.runs[len(runs):], r.requests[len(requests):], r.renames[len(renames):]
 	r.mu.Unlock()
 	return nil
 }

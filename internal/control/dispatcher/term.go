@@ -196,6 +196,7 @@ func (t *term) commit(ctx context.Context, batch []submission) (replies []leader
 	for i, s := range batch {
 		var err error
 		if s.event.Deployed != nil {
+			s.event.Deployed.Renames = t.planner.RenamesOf(s.event.Deployed.Plan)
 			err = t.comparisons.checkDeploy(s.event.Deployed)
 		}
 		if err == nil {

@@ -128,17 +128,20 @@ func (h *History) scanRuns(ctx context.Context, visit func(jobs.Run), clause str
 	if exists, err := h.exists(ctx); !exists {
 		return err
 	}
-	rows, err := h.db.QueryContext(ctx, `SELECT record FROM millrace_runs WHERE workspace = $1 `+clause, append([]any{h.workspace}, args...)...)
+	rows, err := h.db.QueryContext(ctx, `SELECT record, script FROM millrace_runs WHERE workspace = $1 `+clause, append([]any{h.workspace}, args...)...)
 	if err != nil {
 		return fmt.Errorf("read run history: %w", err)
 	}
 	defer rows.Close()
 	for rows.Next() {
 		var record []byte
+		var script string
 		var run jobs.Run
-		if err := errors.Join(rows.Scan(&record), json.Unmarshal(record, &run)); err != nil {
+		if err := errors.Join(rows.Scan(&record, &script), json.Unmarshal(record, &run)); err != nil {
 			return fmt.Errorf("read run history: %w", err)
 		}
+		// A rename changes only the column.
+		run.Script = script
 		visit(run)
 	}
 	return rows.Err()

@@ -9,13 +9,20 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// Write stores run records and the ids of requests. It is idempotent, and an
+// Write stores run records and the ids of requests, and follows renames. It is idempotent, and an
 // older record never replaces a newer one, so the log can be replayed into it.
-func (h *History) Write(ctx context.Context, runs []jobs.Run, requests []string) error {
+func (h *History) Write(ctx context.Context, runs []jobs.Run, requests []string, renames ...events.Renamed) error {
+	runs = underLaterNames(runs, renames)
 	err := h.transact(ctx, func(tx *sql.Tx) error {
+		for _, r := range renames {
+			if err := h.rename(ctx, tx, r); err != nil {
+				return err
+			}
+		}
 		for _, id := range requests {
 			const insert = `INSERT INTO millrace_requests VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`
 			if _, err := tx.ExecContext(ctx, insert, h.workspace, id, time.Now().UnixNano()); err != nil {
@@ -36,7 +43,7 @@ func (h *History) Write(ctx context.Context, runs []jobs.Run, requests []string)
 func (h *History) writeRuns(ctx context.Context, tx *sql.Tx, runs []jobs.Run) error {
 	// These are not prepared, since a pooler would hand a prepared statement on to its next client.
 	const upsert = `INSERT INTO millrace_runs VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-		ON CONFLICT (workspace, id) DO UPDATE SET status = excluded.status, position = excluded.position, record = excluded.record, root = excluded.root
+		ON CONFLICT (workspace, id) DO UPDATE SET script = excluded.script, status = excluded.status, position = excluded.position, record = excluded.record, root = excluded.root
 		WHERE excluded.position >= millrace_runs.position`
 	const link = `INSERT INTO millrace_request_runs VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`
 

@@ -38,7 +38,7 @@ func (s *Service) Deploy(ctx context.Context, request api.DeployRequest) (api.De
 	if request.Partial && s.Host == nil {
 		return api.Deployed{}, errPartialOnFleet
 	}
-	how := installOptions{force: request.Force || request.Partial, dryRun: request.DryRun}
+	how := installOptions{force: request.Force || request.AllowOrphans, dryRun: request.DryRun}
 	if request.Rollback {
 		var err error
 		if how.rollsBack, request.Files, err = s.previousFiles(ctx); err != nil {
@@ -128,16 +128,17 @@ func (s *Service) install(ctx context.Context, d *deploy.Deployment, how install
 	if before = (&deploy.Deployment{}); current != "" {
 		// A deployment that cannot be read must not stand in the way of its successor.
 		if loaded, err := s.Deployments.Load(ctx, current); err == nil {
-			before, warnings = loaded, abandonedSources(loaded, d)
+			before = loaded
 		}
-		if reply, err = s.call(ctx, leader.Call{OrphansOf: &plan}); err != nil {
+		if reply, err = s.call(ctx, leader.Call{PreviewOf: &plan}); err != nil {
 			return nil, nil, err
 		}
 	}
-	if len(reply.Orphans) > 0 && !how.force {
-		return nil, nil, diagnostic.Conflict.Wrap(planner.OrphansError(reply.Orphans))
+	warnings = abandonedSources(before, d, reply.Preview.Renames)
+	if len(reply.Preview.Orphans) > 0 && !how.force {
+		return nil, nil, planner.OrphansError(reply.Preview.Orphans)
 	}
-	for _, orphan := range reply.Orphans {
+	for _, orphan := range reply.Preview.Orphans {
 		warnings = append(warnings, diagnostic.Diagnostic{Code: diagnostic.Conflict, Severity: diagnostic.Warning, Message: orphan, Fix: "it is kept, and is used again if the script comes back"})
 	}
 	if how.dryRun {

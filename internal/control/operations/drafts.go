@@ -163,6 +163,9 @@ func (s *Service) trySave(ctx context.Context, draft *api.Draft) (api.Saved, err
 	switch {
 	case err != nil:
 	case s.Host != nil:
+		if _, _, err := s.install(ctx, d, installOptions{dryRun: true}); err != nil {
+			return api.Saved{}, err
+		}
 		// The check took a while, so the version is compared again.
 		if err = workspace.Replace(s.Host.Root(), draft.File, draft.Version, content); errors.Is(err, workspace.ErrChanged) {
 			return api.Saved{}, diagnostic.PreconditionFailed.Wrap(err)
@@ -172,7 +175,7 @@ func (s *Service) trySave(ctx context.Context, draft *api.Draft) (api.Saved, err
 		err = diagnostic.Unprocessable.New("the workspace would have errors, so nothing was deployed").WithCause(diagnostic.List(problems))
 	}
 	if err == nil {
-		_, _, err = s.install(ctx, d, installOptions{force: s.Host != nil, ifCurrent: current.ID})
+		_, _, err = s.install(ctx, d, installOptions{ifCurrent: current.ID})
 	}
 	return api.Saved{Version: workspace.Version(content), Script: path, Problems: problems}, err
 }

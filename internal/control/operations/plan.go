@@ -26,6 +26,8 @@ type plan struct {
 	accepted api.Accepted
 	// conflicts holds, by script, those that the plan's full refresh mends.
 	conflicts map[string]*deploy.Conflict
+	// allowOrphans lets the working tree be installed although a cursor or an inbox loses its script.
+	allowOrphans bool
 }
 
 // prepare readies the worker, records which of the plan's assets do not exist, and refuses a full refresh that would lose data.
@@ -48,7 +50,7 @@ func (s *Service) installWorkingTree(ctx context.Context, p *plan, files map[str
 	if files == nil {
 		return nil
 	}
-	_, warnings, err := s.install(ctx, p.deployment, installOptions{force: true})
+	_, warnings, err := s.install(ctx, p.deployment, installOptions{force: p.allowOrphans})
 	p.accepted.Problems = append(p.accepted.Problems, warnings...)
 	return err
 }

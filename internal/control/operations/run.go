@@ -99,7 +99,7 @@ func planRun(d *deploy.Deployment, request api.RunRequest, now time.Time) (*plan
 		return nil, diagnostic.InvalidArgument.Wrap(err)
 	}
 	accepted.Problems = d.ProblemsIn(request.Folder)
-	return &plan{deployment: d, scripts: selection.Nodes, event: event, accepted: accepted}, nil
+	return &plan{deployment: d, scripts: selection.Nodes, event: event, accepted: accepted, allowOrphans: request.AllowOrphans}, nil
 }
 
 // givenArguments checks a request's arguments and uploads against the scripts, and groups them by script.

@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -35,21 +36,24 @@ func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*d
 	if err != nil {
 		return nil, tables, err
 	}
-	var call leader.Call
-	for _, script := range scripts {
-		call.StatusOf = append(call.StatusOf, script.Path)
+	var preview status.Preview
+	if d.ID != overview.Deployment {
+		if preview, err = s.preview(ctx, d, overview.Deployment); err != nil {
+			return nil, tables, err
+		}
 	}
+	call := leader.Call{StatusOf: deployedPaths(scripts, preview.Renames)}
 	reply, err := s.call(ctx, call)
 	all := make([]staleness.Facts, len(scripts))
 	for i, script := range scripts {
-		node := reply.Nodes[script.Path]
+		node := reply.Nodes[call.StatusOf[i]]
 		all[i] = staleness.Facts{Script: script, Planner: node, NoWorker: slices.Contains(overview.Unserved, script.Tag), RanSince: node.LastEnded > overview.Position}
 		if m := script.Managed(); m != nil {
 			all[i].Made, all[i].Present = tables.MadeAs(m.Target), d.Present(script)
 			all[i].Present.LastChange = tables.LastChange
 		}
 		if err == nil && script.Annotations.Partitioned != nil {
-			all[i].Partitions, err = s.History.Partitions(ctx, script.Path)
+			all[i].Partitions, err = s.History.Partitions(ctx, call.StatusOf[i])
 		}
 	}
 	return all, tables, err
@@ -114,6 +118,12 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 	if err != nil {
 		return api.Status{}, err
 	}
+	preview, err := s.preview(ctx, d, reply.Triggers.Deployment)
+	if err != nil {
+		return api.Status{}, err
+	}
+	renameTriggers(reply.Triggers, d, preview.Renames)
+	renameLastLoaders(tables, preview.Kept)
 	entries := []api.AssetStatus{}
 	for _, facts := range all {
 		facts.Absent = absent
@@ -135,6 +145,7 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 		}
 	}
 	entries = append(append(entries, staleness.Orphans(d, request.Folder, written)...), slotStatuses(d, reply.Triggers)...)
+	entries = staleness.WithKept(entries, d, request.Folder, preview)
 	return api.Status{OK: !slices.ContainsFunc(entries, func(entry api.AssetStatus) bool { return len(entry.Reasons) > 0 }), Assets: entries}, nil
 }
 

@@ -130,9 +130,12 @@ func whileStopped(t deploy.Trigger) *diagnostic.Diagnostic {
 }
 
 // abandonedSources warns of each source that a deploy stops, and for which its system goes on keeping data.
-func abandonedSources(before, after *deploy.Deployment) (warnings []diagnostic.Diagnostic) {
+func abandonedSources(before, after *deploy.Deployment, renames events.Renames) (warnings []diagnostic.Diagnostic) {
 	for _, t := range before.Triggers {
-		goesOn := slices.ContainsFunc(after.Triggers, func(next deploy.Trigger) bool { return next.Enabled && next.Source == t.Source })
+		goesOn := slices.ContainsFunc(after.Triggers, func(next deploy.Trigger) bool {
+			_, _, slot := kinds.SlotOf(t.Source)
+			return next.Enabled && (next.Source == t.Source || next.Name == renames.Trigger(t.Name) && strings.HasSuffix(next.Source, ":"+slot))
+		})
 		if warning := whileStopped(t); t.Enabled && !goesOn && warning != nil {
 			warning.File, warning.Severity, warning.Message = t.File, diagnostic.Warning, "the trigger is stopped: "+warning.Message
 			warnings = append(warnings, *warning)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/config/cron"
@@ -13,7 +12,6 @@ import (
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // rollbacksKept is how many deploys in a row can be undone.
@@ -34,7 +32,8 @@ func (p *Planner) deployed(e *events.Deployed) error {
 			return fmt.Errorf("schedule %s: %w", s.Path, err)
 		}
 	}
-	if orphans := p.Orphans(e.Plan); len(orphans) > 0 && !e.Force {
+	renames := *cmp.Or(e.Renames, &events.Renames{})
+	if orphans := p.Orphans(e.Plan, renames); len(orphans) > 0 && !e.Force {
 		return OrphansError(orphans)
 	}
 	if e.RollsBack != "" {
@@ -42,10 +41,18 @@ func (p *Planner) deployed(e *events.Deployed) error {
 	} else if p.Plan.Deployment != "" && !e.Recompiled {
 		p.PreviousDeployments = append(p.PreviousDeployments[max(0, len(p.PreviousDeployments)+1-rollbacksKept):], p.Plan.Deployment)
 	}
-	p.noteRemovedSlots(e.Plan)
+	p.rename(renames, e.Plan.Deployment)
+	next := p.withLastValidEdges(e.Plan)
+	// The decisions that follow a record of format 1 were made without these.
+	if e.Renames != nil {
+		p.moveSlots(next)
+		p.keepInputsOfTables(next)
+	}
+	p.noteRemoved(next)
+	p.noteRemovedSlots(next)
 	p.blockAbandoned(e.Plan)
 	before := p.graph
-	if p.Plan = p.withLastValidEdges(e.Plan); p.Maintenance.LastFull.IsZero() {
+	if p.Plan = next; p.Maintenance.LastFull.IsZero() {
 		p.Maintenance.LastFull = p.now
 	}
 	hashes := map[string]string{}
@@ -54,8 +61,9 @@ func (p *Planner) deployed(e *events.Deployed) error {
 	}
 	for _, v := range before.ranked {
 		switch hash, kept := hashes[v.Path]; {
+		case v.kept != nil:
 		case !kept:
-			p.removeScript(v.Path)
+			p.removeScript(v)
 			delete(p.Health.Incidents, v.Path)
 		case hash != v.Hash:
 			delete(p.LearnedEdges, v.Path)
@@ -64,41 +72,45 @@ func (p *Planner) deployed(e *events.Deployed) error {
 	}
 	p.rebuildGraph()
 	p.startSchedules(before)
-	p.followAssets()
 	for _, asset := range e.Existing {
 		p.Existing[asset] = p.now
 	}
 	for _, v := range p.graph.ranked {
-		if old := before.vertices[v.Path]; p.Nodes[v.Path] != nil {
+		if old := before.vertices[v.Path]; p.Nodes[v.Path] != nil && v.kept == nil {
 			if old == nil || !old.isPartitionedAs(v) {
 				p.repartition(v)
 			}
 			p.resumeAwaiting(v, nil)
 		}
 	}
+	if len(p.Kept) > 0 {
+		for _, table := range p.keptTables() {
+			p.handOver(table)
+		}
+		p.rebuildGraph()
+	}
+	p.followAssets()
 	return nil
-}
-
-// OrphansError refuses a deploy for what Orphans found.
-func OrphansError(orphans []string) error {
-	return diagnostic.Refused.Errorf("the deploy would orphan live state:\n  %s", strings.Join(orphans, "\n  ")).
-		WithFix("restore the script, empty its inbox or clear its state; or deploy with --force")
 }
 
 // withLastValidEdges adds to each broken node the edges that it had before, so that what lands meanwhile still reaches its inbox.
 func (p *Planner) withLastValidEdges(plan events.Plan) events.Plan {
 	plan.Nodes = slices.Clone(plan.Nodes)
-	union := func(a, b []assets.Asset) []assets.Asset {
-		return slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(a, b)), assets.Compare))
-	}
 	for i, n := range plan.Nodes {
 		if old := p.graph.vertices[n.Path]; old != nil && n.Broken {
-			n.Triggers, n.Reads, n.Writes, n.Replaces = union(n.Triggers, old.Triggers), union(n.Reads, old.Reads), union(n.Writes, old.Writes), old.Replaces
+			n.Triggers, n.Reads, n.Writes, n.Replaces = unionOf(n.Triggers, old.Triggers), unionOf(n.Reads, old.Reads), unionOf(n.Writes, old.Writes), old.Replaces
 			n.Partitioned, n.JoinsAll, n.Merges, n.Mirrors = old.Partitioned, old.JoinsAll, old.Merges, old.Mirrors
+			if old.Managed && n.Text != "" {
+				n.Managed, n.Target = true, targetOf(old.Node)
+			}
 			plan.Nodes[i] = n
 		}
 	}
 	return plan
+}
+
+func unionOf(a, b []assets.Asset) []assets.Asset {
+	return slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(a, b)), assets.Compare))
 }
 
 // followAssets starts and stops keeping track of assets as triggers come and go.
@@ -115,22 +127,22 @@ func (p *Planner) followAssets() {
 	}
 }
 
-// removeScript keeps a removed script's cursor and inbox, in case it comes back.
-func (p *Planner) removeScript(script string) {
-	delete(p.LearnedEdges, script)
-	n := p.Nodes[script]
+// removeScript keeps a removed script's cursor, inbox and webhooks, in case it comes back.
+func (p *Planner) removeScript(v *vertex) {
+	delete(p.LearnedEdges, v.Path)
+	n := p.Nodes[v.Path]
 	if n == nil {
 		return
 	}
-	p.endWaitingWebhooks(n, jobs.StatusCancelled, "its script was removed; a retry runs it once the script is back", func(string) bool { return true })
 	for _, w := range n.waiting() {
 		p.setRequests(&w.Requests, nil)
 		n.keepChange(w)
 	}
-	n.PendingRuns = nil
+	n.PendingRuns = slices.DeleteFunc(n.PendingRuns, func(w *work) bool { return w.Call == nil })
 	p.unblock(n, "its input is kept, though the script was removed")
-	if n.Cursor == nil && len(n.Inbox)+len(n.AwaitingInputs)+len(n.Active) == 0 {
-		delete(p.Nodes, script)
+	// Unless its table keeps count of what changes meanwhile, a script that comes back has to run again.
+	if !n.hasLiveState() && p.Kept[targetOf(v.Node)] == nil {
+		delete(p.Nodes, v.Path)
 	}
 }
 
@@ -143,34 +155,4 @@ func (p *Planner) startSchedules(before *graph) {
 			p.Ticks[path] = p.now
 		}
 	}
-}
-
-// Orphans describes each cursor and inbox that the plan would leave without a script.
-func (p *Planner) Orphans(plan events.Plan) []string {
-	next := map[string]events.Node{}
-	for _, n := range p.withLastValidEdges(plan).Nodes {
-		next[n.Path] = n
-	}
-	var orphans []string
-	for _, script := range sortedKeys(p.Nodes) {
-		n, current := p.Nodes[script], p.graph.vertices[script]
-		if current == nil {
-			continue
-		}
-		successor, kept := next[script]
-		if !kept && n.Cursor != nil {
-			orphans = append(orphans, script+" is gone, and has a cursor")
-		}
-		if !kept && slices.ContainsFunc(n.waiting(), func(w *work) bool { return w.Call != nil || w.batch() != nil }) {
-			orphans = append(orphans, script+" is gone, and events wait for it")
-		}
-		stranded := func(w *work) bool {
-			return w.Version != nil && current.subscribes(w.Version.Asset) && !subscribes(successor, w.Version.Asset)
-		}
-		items := slices.Concat(n.Inbox, n.AwaitingInputs)
-		if i := slices.IndexFunc(items, stranded); i >= 0 {
-			orphans = append(orphans, fmt.Sprintf("%s no longer loads %s, which waits in its inbox", script, items[i].Version.Asset))
-		}
-	}
-	return orphans
 }

@@ -28,6 +28,8 @@ type graph struct {
 // vertex is a deployed script with its edges. What is remembered about the script is in its node.
 type vertex struct {
 	events.Node
+	// kept is set for the vertex that holds a table's inputs while it has no loader.
+	kept *keptTable
 	rank int
 	// subscribers are the vertices that this one's writes trigger.
 	subscribers []*vertex

@@ -2,6 +2,7 @@ package planner
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -113,7 +114,11 @@ func (p *Planner) called(e *events.Called) error {
 
 // IsUnfinished reports whether a run of the script is under way, or waits for its turn.
 func (p *Planner) IsUnfinished(script, run string) bool {
-	return p.Runs[run] != nil || p.Nodes[script].continues(run)
+	if p.graph.vertices[script] != nil || p.Runs[run] != nil {
+		return p.Runs[run] != nil || p.Nodes[script].continues(run)
+	}
+	// The script has been renamed or removed, and its waiting runs have moved.
+	return slices.ContainsFunc(slices.Collect(maps.Values(p.Nodes)), func(n *node) bool { return n.continues(run) })
 }
 
 // requeueWebhook keeps an accepted webhook whose run was interrupted.

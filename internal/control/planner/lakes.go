@@ -69,9 +69,10 @@ func (p *Planner) catalogCompared(e *events.CatalogCompared) error {
 	l := p.Lakes[e.Lake]
 	l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c events.Commit) bool { return c.Position <= e.Through })
 	if e.Loss != nil {
-		if err := p.recoverCommits(e.Lake, e.Loss, e.Through); err != nil {
+		if err := p.recoverCommits(e.Lake, p.lossUnderPresentNames(*e.Loss), e.Through); err != nil {
 			return err
 		}
+		p.effects.Lost = append(p.effects.Lost, e.Loss.Commits...)
 		// The catalog will reuse the ids of the lost snapshots.
 		if through, looked := p.Observed[e.Lake]; looked {
 			p.Observed[e.Lake] = min(through, e.Newest.ID)

@@ -61,7 +61,9 @@ func (p *Planner) queued(e *events.Queued) error {
 		r.Tag, r.Retry = cmp.Or(s.Tag, r.Tag), cmp.Or(s.Retry, r.Retry)
 	}
 	r.Tag, r.Retry = cmp.Or(r.Overrides.Tag, r.Tag), cmp.Or(r.Overrides.Retry, r.Retry)
-	r.LimitKey = v.limitKey(r.Args)
+	if r.LimitKey = v.limitKey(r.Args); r.Call != nil {
+		r.Missed = p.missedTable(v)
+	}
 	ensureMap(&n.Active)
 	n.Active[r.OrderingKey], p.Runs[r.ID] = r.ID, r
 	p.beginAttempt(r)
@@ -207,6 +209,7 @@ func (p *Planner) runEnded(e *events.RunEnded) error {
 	p.callHandlers(r)
 	p.callErrorHandler(r)
 	p.setRequests(&r.Requests, nil)
+	p.keepWebhook(r)
 	p.markDirty(r.Script)
 	return nil
 }

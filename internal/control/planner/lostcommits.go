@@ -66,7 +66,6 @@ func (p *Planner) recoverCommits(lake string, e *events.CatalogLoss, through uin
 	}
 	// The catalog will reuse these snapshot ids.
 	maps.DeleteFunc(p.Snapshots, func(table assets.Asset, _ int64) bool { return lakeOf(table) == lake })
-	p.effects.Lost = append(p.effects.Lost, e.Commits...)
 	return nil
 }
 

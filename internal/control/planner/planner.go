@@ -55,6 +55,8 @@ type Effects struct {
 	Opened []string
 	// Commits are those that runs reported, and Lost those that a catalog was found to lack.
 	Commits, Lost []events.Commit
+	// Renames are those that the run history has to follow.
+	Renames []events.Renamed
 }
 
 // New returns the planner of an empty log. Run ids include logID.
@@ -103,7 +105,7 @@ func (p *Planner) dispatch(e events.Event) error {
 	case e.TriggerAction != nil:
 		return p.applyTriggerAction(e.TriggerAction)
 	case e.Delivered != nil:
-		return p.delivered(e.Delivered)
+		return p.delivered(p.underPresentNames(*e.Delivered))
 	case e.Called != nil:
 		return p.called(e.Called)
 	case e.ConditionChanged != nil:
@@ -121,6 +123,7 @@ func (p *Planner) dispatch(e events.Event) error {
 	case e.LossAccepted != nil:
 		p.lossAccepted(e.LossAccepted)
 	case e.Released != nil:
+		p.released(e.Released)
 	case e.Alerted != nil:
 		p.alerted(e.Alerted)
 	case e.Started != nil:
@@ -180,7 +183,10 @@ func (p *Planner) reindex() {
 
 // rebuildGraph is called when the edges change. Any wait may then have ended, so every node is looked at again.
 func (p *Planner) rebuildGraph() {
-	p.graph = newGraph(p.Plan, p.LearnedEdges)
+	p.graph = newGraph(p.withKeptTables(), p.LearnedEdges)
+	for table, k := range p.Kept {
+		p.graph.vertices[table.String()].kept = k
+	}
 	p.busy = big.Int{}
 	p.candidates, p.waiters, p.wakeAt, p.tickKnown = set{}, map[string]set{}, map[string]time.Time{}, false
 	for script := range p.Nodes {
@@ -192,6 +198,10 @@ func (p *Planner) rebuildGraph() {
 func (p *Planner) markDirty(script string) {
 	v := p.graph.vertices[script]
 	if v == nil {
+		return
+	}
+	if v.kept != nil {
+		p.trimKept(v)
 		return
 	}
 	bit := uint(0)

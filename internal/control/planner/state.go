@@ -64,6 +64,9 @@ type state struct {
 	Losses map[assets.Asset]string `json:"losses,omitempty"`
 	// Behind holds, for each table that lacks rows which its stream will not send again, the intervention that took them.
 	Behind map[assets.Asset]events.Intervention `json:"behind_stream,omitempty"`
+	// Kept holds the tables whose inputs wait for a loader.
+	Kept  map[assets.Asset]*keptTable `json:"kept,omitempty"`
+	Names names                       `json:"names,omitzero"`
 	// Journal names the journal's newest segment. It is set only in a checkpoint, and in a planner restored from one.
 	Journal string `json:"journal,omitempty"`
 	// PreviousDeployments are the deployments that a rollback can return to, oldest first.
@@ -88,6 +91,10 @@ type run struct {
 	Root        uint64   `json:"root"`
 	OrderingKey string   `json:"lane,omitempty"`
 	Backfill    backfill `json:"pace,omitzero"`
+	// DeployedAs is the script's path in the run's own deployment, if it has been renamed since.
+	DeployedAs string `json:"deployed_as,omitempty"`
+	// Missed is the table for which the run's webhook is kept, since this run cannot load it.
+	Missed assets.Asset `json:"missed,omitzero"`
 	// LimitKey is set while the run counts against a concurrency limit.
 	LimitKey string `json:"limit_key,omitempty"`
 	// Item is the inbox item that the run loads.

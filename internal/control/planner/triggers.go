@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/millrace/millrace/internal/protocol/events"
@@ -41,7 +42,9 @@ func (p *Planner) delivered(e *events.Delivered) error {
 		p.staged(e.Source, "")
 	}
 	for _, item := range e.Items {
+		item.Batch.FirstName = p.Names.FirstNames[item.Batch.Trigger]
 		p.enqueueBatch(item)
+		p.keepBatch(item)
 	}
 	return nil
 }
@@ -92,7 +95,7 @@ func (p *Planner) Triggers() map[string]status.Trigger {
 
 func (p *Planner) triggerStatus(file *events.TriggerFile) status.Trigger {
 	progress := p.Sources[file.Source]
-	s := status.Trigger{Source: file.Source, Paused: p.Paused[file.Name], Resyncs: progress.Resyncs[file.Name], Notices: progress.Notices, Resync: p.resyncOf(file)}
+	s := status.Trigger{Source: file.Source, FirstName: cmp.Or(p.Names.FirstNames[file.Name], file.Name), Paused: p.Paused[file.Name], Resyncs: progress.Resyncs[file.Name], Notices: progress.Notices, Resync: p.resyncOf(file)}
 	n := p.Nodes[file.Script]
 	if n == nil {
 		return s

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"time"
@@ -62,7 +63,7 @@ func (p *Planner) Assignment(a jobs.Attempt) (events.Assignment, error) {
 		return events.Assignment{}, err
 	}
 	assignment := events.Assignment{
-		Attempt: a, Script: r.Script, Deployment: r.Deployment, QueuedAt: r.QueuedAt, Inputs: r.Inputs, State: p.Nodes[r.Script].Cursor,
+		Attempt: a, Script: cmp.Or(r.DeployedAs, r.Script), Deployment: r.Deployment, QueuedAt: r.QueuedAt, Inputs: r.Inputs, State: p.Nodes[r.Script].Cursor,
 		RequiredSnapshots: p.requiredSnapshots(r),
 	}
 	if r.HideCursor {
@@ -103,7 +104,7 @@ func (p *Planner) Jobs(status jobs.Status) []jobs.Job {
 func (p *Planner) Backlog() status.Backlog {
 	backlog := status.Backlog{Runs: len(p.Runs)}
 	for script, n := range p.Nodes {
-		if n.isBusy() && len(n.Active) == 0 && p.graph.vertices[script] != nil {
+		if v := p.graph.vertices[script]; v != nil && v.kept == nil && n.isBusy() && len(n.Active) == 0 {
 			backlog.Due++
 		}
 	}

@@ -3,6 +3,7 @@ package sources
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -47,14 +48,22 @@ func DeliveryOf(t deploy.Trigger, batch triggers.Batch) events.Delivery {
 
 // Progress implements triggers.Sink.
 func (s *source) Progress(context.Context) (progress triggers.Progress, err error) {
-	_, err = s.set.log.Read(func(p *planner.Planner) { progress = p.Progress(s.name) })
+	var moved bool
+	_, err = s.set.log.Read(func(p *planner.Planner) {
+		progress = p.Progress(s.name)
+		moved = slices.ContainsFunc(s.spec.Triggers, func(t deploy.Trigger) bool { return p.HasMoved(t.TriggerFile, s.spec.asOf) })
+	})
+	if moved {
+		// With no progress under its old name, it would start from nothing before it is stopped.
+		return progress, errors.New("the trigger has been renamed or removed")
+	}
 	s.sequence, s.resyncs, s.connectedAt = progress.Sequence, progress.Resyncs, time.Time{}
 	return progress, err
 }
 
 // HandOff implements triggers.Sink.
 func (s *source) HandOff(ctx context.Context, step triggers.Step, batches ...triggers.Batch) error {
-	event := &events.Delivered{Source: s.name, After: s.sequence, Step: step}
+	event := &events.Delivered{Source: s.name, NamesAsOf: s.spec.asOf, After: s.sequence, Step: step}
 	for _, batch := range batches {
 		i := slices.IndexFunc(s.spec.Triggers, func(t deploy.Trigger) bool { return t.Name == batch.Trigger })
 		if i < 0 {

@@ -107,6 +107,15 @@ type spec struct {
 	BrokenFile string
 
 	deployment *deploy.Deployment
+	// asOf is the log position at which the deployment was the current one.
+	asOf uint64
+}
+
+// sharesTrigger reports whether two sources serve one trigger file, under whatever names.
+func (s spec) sharesTrigger(other spec) bool {
+	return slices.ContainsFunc(s.Subscribers, func(mine cdc.Subscriber) bool {
+		return slices.ContainsFunc(other.Subscribers, func(theirs cdc.Subscriber) bool { return mine.FirstName == theirs.FirstName })
+	})
 }
 
 func (s spec) equal(other spec) bool {
@@ -119,7 +128,8 @@ func (s spec) equal(other spec) bool {
 func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
 	var id string
 	var statuses map[string]status.Trigger
-	if _, err := s.log.Read(func(p *planner.Planner) { id, statuses = p.Deployment(), p.Triggers() }); err != nil {
+	var asOf uint64
+	if _, err := s.log.Read(func(p *planner.Planner) { id, statuses, asOf = p.Deployment(), p.Triggers(), p.Position }); err != nil {
 		return nil, err
 	}
 	mode := s.log.Mode()
@@ -136,8 +146,8 @@ func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
 			continue
 		}
 		sp := specs[t.Source]
-		sp.Triggers, sp.Subscribers, sp.Resyncs = append(sp.Triggers, t), append(sp.Subscribers, subscriberOf(d, t)), append(sp.Resyncs, statuses[t.Name].Resyncs)
-		sp.Remote, sp.deployment, sp.Resource = mode.Remote, d, s.digest(ctx, d, t)
+		sp.Triggers, sp.Subscribers, sp.Resyncs = append(sp.Triggers, t), append(sp.Subscribers, subscriberOf(d, t, statuses[t.Name].FirstName)), append(sp.Resyncs, statuses[t.Name].Resyncs)
+		sp.Remote, sp.deployment, sp.asOf, sp.Resource = mode.Remote, d, asOf, s.digest(ctx, d, t)
 		specs[t.Source] = sp
 		paused[t.Source] = paused[t.Source] || statuses[t.Name].Paused
 		asked[t.Source] = asked[t.Source] || strings.HasPrefix(t.Script, mode.Prefix)
@@ -154,8 +164,8 @@ func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
 }
 
 // subscriberOf tells an adapter about a trigger and its script.
-func subscriberOf(d *deploy.Deployment, t deploy.Trigger) cdc.Subscriber {
-	subscriber := cdc.Subscriber{Path: t.Name, File: t.Spec, Limits: t.Limits}
+func subscriberOf(d *deploy.Deployment, t deploy.Trigger, firstName string) cdc.Subscriber {
+	subscriber := cdc.Subscriber{Path: t.Name, FirstName: firstName, File: t.Spec, Limits: t.Limits}
 	if script := d.Scripts[t.Script]; script != nil {
 		subscriber.PerMessage, subscriber.OneTable = !script.ReadsBatches(), script.ReadsBatches() && script.Language == deploy.DuckDB
 		subscriber.Broken = len(script.Errors) > 0
@@ -174,7 +184,8 @@ func (s *Set) reconcile(ctx context.Context, wanted map[string]spec, all *sync.W
 		}
 	}
 	for name, sp := range wanted {
-		if s.running[name] != nil {
+		// A renamed trigger starts once it has handed off what it read under its old name.
+		if s.running[name] != nil || slices.ContainsFunc(slices.Collect(maps.Values(s.running)), func(old *source) bool { return old.spec.sharesTrigger(sp) }) {
 			continue
 		}
 		src := &source{set: s, name: name, spec: sp}

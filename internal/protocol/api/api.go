@@ -23,6 +23,8 @@ type DeployRequest struct {
 	// Partial deploys the valid nodes and marks the broken ones. Only a local host accepts it.
 	Partial bool `json:"partial,omitempty"`
 	Force   bool `json:"force,omitempty"`
+	// AllowOrphans accepts that a cursor, an inbox or a position loses its script. So does Force.
+	AllowOrphans bool `json:"allow_orphans,omitempty"`
 	// CheckOnly changes nothing.
 	CheckOnly bool `json:"check_only,omitempty"`
 	// DryRun changes nothing either, but is refused where the deploy would be.
@@ -54,6 +56,8 @@ type RunRequest struct {
 	Uploads []Argument        `json:"uploads,omitempty"`
 	Force   bool              `json:"force,omitempty"`
 	DryRun  bool              `json:"dry_run,omitempty"`
+	// AllowOrphans is as in DeployRequest.
+	AllowOrphans bool `json:"allow_orphans,omitempty"`
 	// Partition is the key to run. Without it, each script runs the period that holds the present.
 	Partition   string `json:"partition,omitempty"`
 	FullRefresh bool   `json:"full_refresh,omitempty"`

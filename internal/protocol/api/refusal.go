@@ -28,7 +28,7 @@ var statuses = map[int][]diagnostic.Code{
 	http.StatusNotFound:              {diagnostic.NotFound, diagnostic.RunNotFound},
 	http.StatusMethodNotAllowed:      {diagnostic.MethodNotAllowed},
 	http.StatusRequestTimeout:        {diagnostic.Timeout},
-	http.StatusConflict:              {diagnostic.Conflict, diagnostic.NoSecretKey},
+	http.StatusConflict:              {diagnostic.Conflict, diagnostic.NoSecretKey, diagnostic.Orphans},
 	http.StatusPreconditionFailed:    {diagnostic.PreconditionFailed},
 	http.StatusRequestEntityTooLarge: {diagnostic.LimitExceeded, diagnostic.BodyTooLarge},
 	http.StatusUnprocessableEntity:   {diagnostic.Unprocessable},

@@ -70,6 +70,8 @@ type Event struct {
 // Deployed swaps in a deployment.
 type Deployed struct {
 	Plan Plan `json:"plan"`
+	// Renames are filled in by the leader. They are nil only in a record of format 1.
+	Renames *Renames `json:"renames,omitempty"`
 	// Force accepts a plan that leaves a cursor or an inbox without its script.
 	Force bool `json:"force,omitempty"`
 	// RollsBack is the deployment that a rollback replaces. IfCurrent, if set, refuses the deploy unless that deployment is current.

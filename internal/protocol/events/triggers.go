@@ -26,6 +26,8 @@ type TriggerFile struct {
 // Delivered puts batches in inboxes and advances their source's position, in one event.
 type Delivered struct {
 	Source string `json:"source"`
+	// NamesAsOf is the log position at which the sender read the names of its triggers and their scripts.
+	NamesAsOf uint64 `json:"names_as_of,omitempty"`
 	// After is the sequence of the progress that the step follows.
 	After uint64        `json:"after,omitempty"`
 	Step  triggers.Step `json:"step,omitzero"`

@@ -27,7 +27,7 @@ type Call struct {
 	Heartbeat *Heartbeat    `json:"heartbeat,omitempty"`
 	Watch     *Watch        `json:"watch,omitempty"`
 	CursorOf  string        `json:"cursor_of,omitempty"`
-	OrphansOf *events.Plan  `json:"orphans_of,omitempty"`
+	PreviewOf *events.Plan  `json:"preview_of,omitempty"`
 	StatusOf  []string      `json:"standings_of,omitempty"`
 	Find      *Find         `json:"find,omitempty"`
 	Triggers  bool          `json:"triggers,omitempty"`
@@ -77,7 +77,7 @@ type Reply struct {
 	// Stop answers a Heartbeat with the attempts that should stop.
 	Stop     []jobs.Attempt         `json:"unwanted,omitempty"`
 	Cursor   json.RawMessage        `json:"cursor,omitempty"`
-	Orphans  []string               `json:"orphans,omitempty"`
+	Preview  status.Preview         `json:"preview,omitzero"`
 	Nodes    map[string]status.Node `json:"standings,omitempty"`
 	Overview *Overview              `json:"overview,omitempty"`
 	Runs     []jobs.Run             `json:"runs,omitempty"`

@@ -64,6 +64,28 @@ type Lake struct {
 	Fault string `json:"fault,omitempty"`
 }
 
+// Kept is what is kept for a table that has lost its loader, or some of its loader's inputs.
+type Kept struct {
+	Table assets.Asset `json:"table"`
+	// Script is its loader if it has one, and otherwise its last. Retargeted says that the last one materializes another table.
+	Script     string `json:"script"`
+	HasLoader  bool   `json:"has_loader,omitempty"`
+	Retargeted bool   `json:"retargeted,omitempty"`
+	// Due counts the inputs and changes that the loader takes once it is deployed, Inputs those that none takes, and Missed those that were over the limit.
+	Due    int `json:"due,omitempty"`
+	Inputs int `json:"inputs,omitempty"`
+	Missed int `json:"missed,omitempty"`
+	// Snapshot is the last that the log knew of when the keeping began.
+	Snapshot int64 `json:"snapshot,omitempty"`
+}
+
+// Preview is what a deploy would do to the state.
+type Preview struct {
+	Renames events.Renames `json:"renames"`
+	Orphans []string       `json:"orphans,omitempty"`
+	Kept    []Kept         `json:"kept,omitempty"`
+}
+
 // Backlog counts the work that has not ended. Blocked and suspended work is not counted.
 type Backlog struct {
 	Runs int `json:"runs"`
@@ -74,7 +96,9 @@ type Backlog struct {
 // Trigger is a trigger's status, as far as the log knows.
 type Trigger struct {
 	Source string `json:"source"`
-	Paused bool   `json:"paused,omitempty"`
+	// FirstName is the one that it had before any rename.
+	FirstName string `json:"first_name,omitempty"`
+	Paused    bool   `json:"paused,omitempty"`
 	// Full says that the inbox is at its limit, so the source is under backpressure.
 	Full bool `json:"full,omitempty"`
 	// Batches, Records and Bytes count what is in the inbox.

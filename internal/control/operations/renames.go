@@ -1,0 +1,65 @@
+package operations
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/deploystore"
+	"github.com/millrace/millrace/internal/control/observer"
+	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/protocol/status"
+)
+
+// preview asks the leader what a deploy would rename, orphan and hand to a loader.
+func (s *Service) preview(ctx context.Context, d *deploy.Deployment, current string) (status.Preview, error) {
+	var plan events.Plan
+	if d.ID != current {
+		plan = deploystore.Plan(d)
+	}
+	reply, err := s.call(ctx, leader.Call{PreviewOf: &plan})
+	return reply.Preview, err
+}
+
+// deployedPaths gives the path under which each script's state is kept until the renames are deployed.
+// That of a new script is empty if another is about to take the state away from its path.
+func deployedPaths(scripts []*deploy.Script, renames events.Renames) (paths []string) {
+	old := renames.Reversed().Scripts
+	for _, script := range scripts {
+		path := cmp.Or(old[script.Path], script.Path)
+		if renames.Script(path) != script.Path {
+			path = ""
+		}
+		paths = append(paths, path)
+	}
+	return paths
+}
+
+// renameTriggers gives what the leader knows of the triggers the names that they have in a working tree.
+func renameTriggers(known *leader.Triggers, d *deploy.Deployment, renames events.Renames) {
+	files := map[string]status.Trigger{}
+	for name, file := range known.Files {
+		files[renames.Trigger(name)] = file
+		t := d.Trigger(renames.Trigger(name))
+		// A slot goes with its trigger to a resource of another path.
+		if slot, has := known.Slots[file.Source]; has && t != nil && known.Slots[t.Source].Name == "" && strings.HasSuffix(t.Source, ":"+slot.Name) {
+			delete(known.Slots, file.Source)
+			known.Slots[t.Source] = slot
+		}
+	}
+	known.Files = files
+}
+
+// renameLastLoaders gives the provenance of each table that has lost its loader the path that the loader had last.
+func renameLastLoaders(tables observer.Tables, kept []status.Kept) {
+	for _, k := range kept {
+		for key, made := range tables.Made[k.Table] {
+			if made.Script != "" {
+				made.Script = k.Script
+				tables.Made[k.Table][key] = made
+			}
+		}
+	}
+}
