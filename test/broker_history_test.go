@@ -198,21 +198,24 @@ func TestAJetStreamStreamThatIsRestoredOrCopiedWaitsAndOneMadeAgainIsRead(t *tes
 	h.awaitNeedsResync("events", `is a copy of "orders", which was read up to sequence 5`)
 }
 
-func TestAJetStreamUserWhoMayOnlyConsumeIsStillServed(t *testing.T) {
+func TestAJetStreamUserMustBeAbleToNoticeARestore(t *testing.T) {
 	t.Parallel()
 	s := newJetStreamSource(t, fmt.Sprintf(`authorization {users: [{user: %q, password: %q},
-		{user: reader, password: reader, permissions: {publish: ["$JS.API.CONSUMER.>", "$JS.ACK.>"]}}]}`, testenv.BrokerUser, testenv.BrokerPassword),
+		{user: reader, password: reader, permissions: {publish: ["$JS.API.CONSUMER.>", "$JS.ACK.>"]}},
+		{user: checker, password: checker, permissions: {publish: ["$JS.API.CONSUMER.>", "$JS.ACK.>",
+			"$JS.API.STREAM.INFO.orders", "$JS.API.STREAM.MSG.GET.orders", "$JS.API.DIRECT.GET.orders"]}}]}`, testenv.BrokerUser, testenv.BrokerPassword),
 		jsonMap{"user": "reader", "password": "reader"})
 	w := newWorkspace(t, s.loaderFiles("events", eventColumns))
 	w.write(s.override(jsonMap{"use_jetstream": false, "subjects": []string{"other"}}, nil).loaderFiles("core", eventColumns))
 	s.publish(numbered(0, 5)...)
 	h := w.startDev()
+	contains(t, h.awaitState("events", api.TriggerFailing).LastError, "allow the user $JS.API.STREAM.INFO.orders")
+	w.write(files{"f/p/events_server.resource.yaml": strings.ReplaceAll(w.read("f/p/events_server.resource.yaml"), `"reader"`, `"checker"`)})
 	h.awaitLoadedOnce("events", s.brokerChannel, 5)
 	w.ok("triggers", "pause", "events")
 	s.publish(numbered(5, 10)...)
 	w.ok("triggers", "resume", "events")
 	h.awaitLoadedOnce("events", s.brokerChannel, 10)
-	h.awaitWarning("events", "allow the user $JS.API.STREAM.INFO.orders")
 	w.exits(1, "triggers", "resync", "core", "--from-start").says("cannot be read from the start")
 }
 

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -262,7 +263,7 @@ func TestAFleetWaitsForTheRestoreOfItsEmptiedCatalog(t *testing.T) {
 	f.expectRows(countedIDs, "1 2")
 }
 
-func TestALoaderThatIsRenamedBeforeItHasMadeUpForARestoreLeavesItsTableBlocked(t *testing.T) {
+func TestALoaderThatIsRenamedMakesUpForARestoreAndOneThatIsRemovedLeavesItsTableBlocked(t *testing.T) {
 	t.Parallel()
 	w := newCounting(t, "")
 	w.run()
@@ -271,5 +272,24 @@ func TestALoaderThatIsRenamedBeforeItHasMadeUpForARestoreLeavesItsTableBlocked(t
 	w.restoreCatalog()
 	w.shell("mv f/p/events.sql f/p/renamed.sql")
 	w.run()
-	w.exits(1, "pipeline", "status", "p").says("ducklake://main/events is incomplete", "f/p/events, which stopped writing it")
+	w.expectRows(countedIDs, "1 2 3")
+	w.restoreCatalog()
+	w.shell("rm f/p/renamed.sql")
+	w.ok("pipeline", "run", "p", "--allow-orphans")
+	w.exits(1, "ducklake", "verify").says("ducklake://main/events is incomplete", "f/p/renamed, which stopped writing it")
+}
+
+func TestAFleetWhoseLogHasLostItsTailStopsBeforeItDoublesAnAppend(t *testing.T) {
+	f := newFleet(t, counting)
+	dispatcher, worker := f.startAndDeploy()
+	f.run()
+	f.ok("ducklake", "verify")
+	worker.kill()
+	terminate(dispatcher)
+	// The catalog names a later position than the log's, as it does when the log has lost the records of a load.
+	catalog := regexp.MustCompile(`postgres://[^"]+`).FindString(f.config)
+	execCatalog(t, catalog, `UPDATE millrace_format SET binding = replace(binding, '"position":', '"position":1')`)
+	f.launchDispatcher().expectExit(1).says("has been loaded further than the event log", "--take-over")
+	f.dispatcher("--take-over")
+	f.expectRows(countedIDs, "1")
 }

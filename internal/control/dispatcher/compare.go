@@ -100,10 +100,7 @@ func (t *term) inspect(ctx context.Context, name string) (found ownership.Lake, 
 	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
 	found, err = t.Lakes.Inspect(ctx, name, known.Snapshots())
-	if !t.SingleProcess {
-		lastLoad = 0
-	}
-	known.cursorFault = found.CheckCursors(known.position)
+	known.cursorFault = found.CheckCursors(known.position, !t.SingleProcess)
 	found.SetLoaded(loaded, lastLoad)
 	return found, known, err
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/google/uuid"
 
 	"github.com/millrace/millrace/internal/protocol/events"
@@ -22,6 +23,10 @@ func (d *Dispatcher) begin(ctx context.Context, first bool) (t *term, release fu
 	s, err := d.runPreflight(ctx, first)
 	if err != nil && d.CheckoutLease != nil {
 		// The checkout that holds the lease may have committed between the reading of its checkpoint and of its catalog.
+		s, err = d.runPreflight(ctx, first)
+	}
+	// A NATS server that is behind, or a leader that has not noticed its loss, makes a whole log look short for a moment.
+	for try := 1; err != nil && s != nil && s.hasCursorFault() && !d.SingleProcess && try < preflightTries && smithytime.SleepWithContext(ctx, retryPause) == nil; try++ {
 		s, err = d.runPreflight(ctx, first)
 	}
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"go.uber.org/zap"
@@ -139,6 +140,10 @@ func (s *preflight) checkLake(found ownership.Lake) error {
 			WithFixf("write from the other copy; if there is none, as after a restore, or this one is to replace it, "+ownership.TakeOver, diagnostic.TakeOver.Action())
 	}
 	return s.logged[found.Name].cursorFault
+}
+
+func (s *preflight) hasCursorFault() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(s.logged)), func(known loggedLake) bool { return known.cursorFault != nil })
 }
 
 // checkEmptyLog decides how to start on an empty log: from the last checkpoint, with consent, or from nothing if the lakes were emptied too.

@@ -13,7 +13,7 @@ type Loader struct {
 	// Storage is the default one, which holds the cursors.
 	Storage Location       `json:"storage"`
 	Tables  []assets.Asset `json:"tables"`
-	// Position is where the log has the latest commit to one of them. It is 0 for a fleet, whose log is restored only on purpose.
+	// Position is where the log has the latest commit to one of them.
 	Position uint64 `json:"position,omitempty"`
 }
 
@@ -61,9 +61,13 @@ func (f Lake) CheckWrites(writes []assets.Asset) error {
 }
 
 // CheckCursors refuses a log that ends before the recorded commit, since its cursors are then older than the tables.
-func (f Lake) CheckCursors(position uint64) error {
+func (f Lake) CheckCursors(position uint64, isFleet bool) error {
 	if f.own.Position <= position {
 		return nil
+	}
+	if isFleet {
+		return diagnostic.NotOwner.Errorf("%s has been loaded further than the event log, which has lost its last records, so a run would append rows twice", f.own.Tables[0]).
+			WithFix("stop the workers, start one dispatcher with --take-over, and run `millrace state set` for each extractor; set sync_interval to always on the NATS servers")
 	}
 	return diagnostic.NotOwner.Errorf("%s has been loaded further than the cursors in %s, which have been restored or deleted, so a run would append rows twice", f.own.Tables[0], f.own.Storage).
 		WithFixf("put the newer .millrace/ and storage back, or restore the catalog from the same backup; or run %s, and then `millrace state set` for each extractor", diagnostic.TakeOver.Action())

@@ -8,6 +8,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
 )
@@ -15,9 +16,6 @@ import (
 // checkHistory stops the trigger at a stream that was restored, or that is a copy of the one that was read.
 // last holds the newest message that was read of each stream. A stream has no id, so only its messages can tell.
 func (c *consumer) checkHistory(ctx context.Context, last map[string]triggers.Fingerprint) error {
-	if len(last) == 0 {
-		return nil
-	}
 	// A consumer needs none of these requests, so they have their own connection, which a refusal may end.
 	link, err := c.dial(&adapter.Feed{})
 	if err != nil {
@@ -32,8 +30,9 @@ func (c *consumer) checkHistory(ctx context.Context, last map[string]triggers.Fi
 		return err
 	}
 	err = c.compare(ctx, js, last)
-	if c.unchecked = errors.Is(link.LastError(), natsgo.ErrPermissionViolation); c.unchecked {
-		return nil
+	if errors.Is(link.LastError(), natsgo.ErrPermissionViolation) {
+		return diagnostic.TriggerError.Errorf("the user may not look at the stream %q, so a restore of it would go unnoticed", c.trigger.Stream).WithField(ResourceField).
+			WithFixf("allow the user $JS.API.STREAM.INFO.%s, $JS.API.STREAM.MSG.GET.%[1]s and $JS.API.DIRECT.GET.%[1]s", c.trigger.Stream)
 	}
 	return err
 }
@@ -42,6 +41,11 @@ func (c *consumer) compare(ctx context.Context, js jetstream.JetStream, last map
 	name := c.trigger.Stream
 	stream, err := js.Stream(ctx, name)
 	if err != nil {
+		return err
+	}
+	if len(last) == 0 {
+		// Nothing has been read yet. This finds out whether the next connection will be able to compare.
+		_, err := c.fingerprintAt(ctx, stream, 1)
 		return err
 	}
 	read, known := last[name]

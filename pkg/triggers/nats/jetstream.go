@@ -32,8 +32,6 @@ type consumer struct {
 	link     *natsgo.Conn
 	durable  jetstream.Consumer
 	messages jetstream.MessagesContext
-	// unchecked is set if the account may not look at the stream itself.
-	unchecked bool
 }
 
 func (b *Broker) consume(ctx context.Context, from triggers.Progress) (_ triggers.Conn, err error) {
@@ -163,10 +161,6 @@ func (c *consumer) Acknowledge(ctx context.Context, records []triggers.Record) e
 
 func (c *consumer) Status(ctx context.Context) triggers.Status {
 	status := c.Leases.Status(ctx)
-	if c.unchecked {
-		status.Warnings = append(slices.Clip(status.Warnings), fmt.Sprintf(
-			"a restore of the stream would go unnoticed; allow the user $JS.API.STREAM.INFO.%s, $JS.API.STREAM.MSG.GET.%[1]s and $JS.API.DIRECT.GET.%[1]s", c.trigger.Stream))
-	}
 	if info, err := c.durable.Info(ctx); err == nil {
 		status.Position = fmt.Sprintf("sequence %d", info.AckFloor.Stream)
 		status.Lag = new(int64(info.NumPending) + int64(info.NumAckPending))
