@@ -61,7 +61,7 @@ func TestATableTakesWhatItMissedWhileItHadNoLoader(t *testing.T) {
 		return table(name, "append", "SELECT id FROM read_json_auto('"+landed+"')", landed)
 	}
 	all := files{"f/p/extract.py": pagedExtractor}
-	for _, name := range []string{"unmanaged", "emptied", "deleted", "unlisted", "dropped"} {
+	for _, name := range []string{"unmanaged", "emptied", "deleted", "unlisted", "dropped", "released"} {
 		all["f/p/"+name+".sql"] = loader(name)
 	}
 	w := newWorkspace(t, all)
@@ -69,11 +69,12 @@ func TestATableTakesWhatItMissedWhileItHadNoLoader(t *testing.T) {
 	w.write(files{
 		"f/p/unmanaged.sql": strings.Replace(loader("unmanaged"), "-- materialize ducklake://main/unmanaged append\n", "", 1),
 		"f/p/unlisted.sql":  strings.Replace(loader("unlisted"), "-- pipeline\n", "", 1),
-		"f/p/emptied.sql":   "", "f/p/dropped.sql": "",
+		"f/p/emptied.sql":   "", "f/p/dropped.sql": "", "f/p/released.sql": "",
 	})
 	noError(t, os.Remove(w.path("f/p/deleted.sql")))
 	w.run("--arg", "extract:pages=3")
 	w.ok("query", "--write", "DROP TABLE dropped")
+	w.ok("ducklake", "release", "released")
 	if status := w.exits(1, "pipeline", "status", "p").stdout.String(); strings.Count(status, "2 inputs are kept for it") != 4 {
 		t.Errorf("the status is %s", status)
 	}
@@ -81,9 +82,8 @@ func TestATableTakesWhatItMissedWhileItHadNoLoader(t *testing.T) {
 	w.write(all)
 	w.move("deleted.sql", "elsewhere.sql")
 	w.run("--arg", "extract:pages=4")
-	for name, want := range map[string]string{"(FROM unmanaged UNION ALL FROM emptied UNION ALL FROM deleted UNION ALL FROM unlisted)": "80,20", "dropped": "5,5"} {
-		w.expectRows("SELECT count(*), count(DISTINCT id) FROM "+name, want)
-	}
+	w.expectRows(`SELECT count(*), count(DISTINCT id), (SELECT count(*) FROM dropped), (SELECT count(*) FROM released)
+		FROM (FROM unmanaged UNION ALL FROM emptied UNION ALL FROM deleted UNION ALL FROM unlisted)`, "80,20,5,10")
 	w.ok("pipeline", "status", "p")
 }
 
@@ -91,9 +91,8 @@ func TestAcceptedWebhooksOutlastARenameAndTheLossOfTheirLoader(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t, files{"f/p/hits.sql": hookTable})
 	s := w.serve()
-	deploys := 0
 	save := func(change func()) {
-		deploys = strings.Count(s.process.String(), "Deployed ")
+		deploys := strings.Count(s.process.String(), "Deployed ")
 		change()
 		testenv.Eventually(t, "the change is deployed", func() bool { return strings.Count(s.process.String(), "Deployed ") > deploys })
 	}
@@ -128,8 +127,7 @@ func TestAMovedFolderOfPostgresTriggersCopiesNothingAgain(t *testing.T) {
 	c.write(content.with("f/p/", "f/q/"))
 	c.move("changes.postgres_trigger.yaml", "log.postgres_trigger.yaml")
 	noError(t, os.Rename(c.path("f/p"), c.path("f/q")))
-	c.dev = c.launch(c.env, "pipeline", "dev", "--port", "0")
-	c.dev.awaitOutput("http://")
+	c.serveDev()
 	c.insertItems(5, 5)
 	c.awaitSame(itemsInBrief)
 	c.awaitRows("SELECT count(*), count(DISTINCT id) FROM changes", "6,6")

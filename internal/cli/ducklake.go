@@ -188,6 +188,9 @@ func (a *app) releaseCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if released.HasLoader {
+				return a.report(released, "%s", oneLine(fmt.Sprintf("Inputs that its loader does not follow are not kept for %s.", released.Table)))
+			}
 			return a.report(released, "%s", oneLine(fmt.Sprintf("%s keeps its rows, and belongs to no script.", released.Table)))
 		})
 }

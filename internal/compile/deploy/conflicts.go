@@ -62,13 +62,13 @@ func (d *Deployment) formerTarget(s *Script, next provenance.Record, tables Last
 	if _, found := provenance.FormerTarget(tables, target, next, formerPath); !found {
 		return assets.Asset{}, false
 	}
-	if last, exists := tables[target]; exists {
-		tables = maps.Clone(tables)
-		maps.DeleteFunc(tables, func(table assets.Asset, _ provenance.LastWrite) bool {
-			// Two scripts may have swapped their paths, and the snapshots of two lakes cannot be compared.
-			return table != target && (d.WriterOf(table) != nil || last.Script == s.Path && storeOf(table) != storeOf(target))
-		})
-	}
+	last, exists := tables[target]
+	tables = maps.Clone(tables)
+	maps.DeleteFunc(tables, func(table assets.Asset, _ provenance.LastWrite) bool {
+		// The script that had this path may go on under another, and the snapshots of two lakes cannot be compared.
+		writer := d.WriterOf(table)
+		return table != target && (writer != nil && (exists || writer.Managed() != nil) || last.Script == s.Path && storeOf(table) != storeOf(target))
+	})
 	return provenance.FormerTarget(tables, target, next, formerPath)
 }
 
@@ -80,6 +80,11 @@ func targetConflict(former, target assets.Asset, tables LastWrites, refresh diag
 	}
 	return problem.WithFixf("name %s on the materialize line, or move them with %s, or start again with %s",
 		former, diagnostic.Rename.On(former.String()).With(target.String()), refresh)
+}
+
+// Writes reports whether there is a script at a path that is known to write a table.
+func (d *Deployment) Writes(script string, table assets.Asset) bool {
+	return d.Scripts[script] != nil && slices.ContainsFunc(d.Scripts[script].Writes, table.Overlaps)
 }
 
 // WriterOf gives a script that is known to write a table, or nil.

@@ -37,7 +37,7 @@ func (s *Service) lastWrites(ctx context.Context, d *deploy.Deployment) (tables 
 			}
 		}
 		// A table that was released has a record with no script.
-		if d.Scripts[last.Script] == nil && (last.Script != "" || !last.Recorded) {
+		if !d.Writes(last.Script, table) && (last.Script != "" || !last.Recorded) {
 			if writer := d.WriterOf(table); writer != nil && writer.Managed() != nil {
 				last.Script, last.TablePerPartition = writer.Path, writer.Managed().Target.IsPattern()
 			}
@@ -91,8 +91,8 @@ func (s *Service) amend(ctx context.Context, table assets.Asset, last provenance
 func (s *Service) noteMakers(ctx context.Context, before, next *deploy.Deployment) {
 	ctx, cancel := context.WithTimeout(ctx, catalogTimeout)
 	defer cancel()
-	if tables, err := s.storeLastWrites(ctx, before); err == nil && slices.ContainsFunc(slices.Collect(maps.Values(tables)), func(last provenance.LastWrite) bool {
-		return next.Scripts[last.Script] == nil
+	if tables, err := s.storeLastWrites(ctx, before); err == nil && slices.ContainsFunc(slices.Collect(maps.Keys(tables)), func(table assets.Asset) bool {
+		return !next.Writes(tables[table].Script, table)
 	}) {
 		_, _ = s.storeLastWrites(ctx, next)
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/deploystore"
-	"github.com/millrace/millrace/internal/control/observer"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
@@ -53,13 +52,11 @@ func renameTriggers(known *leader.Triggers, d *deploy.Deployment, renames events
 }
 
 // renameLastLoaders gives the provenance of each table that has lost its loader the path that the loader had last.
-func renameLastLoaders(tables observer.Tables, kept []status.Kept) {
+func renameLastLoaders(tables deploy.LastWrites, kept []status.Kept) {
 	for _, k := range kept {
-		for key, made := range tables.Made[k.Table] {
-			if made.Script != "" {
-				made.Script = k.Script
-				tables.Made[k.Table][key] = made
-			}
+		if last := tables[k.Table]; last.Script != "" && !k.HasLoader {
+			last.Script = k.Script
+			tables[k.Table] = last
 		}
 	}
 }

@@ -123,7 +123,7 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 		return api.Status{}, err
 	}
 	renameTriggers(reply.Triggers, d, preview.Renames)
-	renameLastLoaders(tables, preview.Kept)
+	renameLastLoaders(written, preview.Kept)
 	entries := []api.AssetStatus{}
 	for _, facts := range all {
 		facts.Absent = absent

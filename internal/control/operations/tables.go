@@ -8,6 +8,8 @@ import (
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -58,12 +60,21 @@ func (s *Service) RenameTable(ctx context.Context, request api.RenameRequest) (a
 
 // ReleaseTable keeps a table whose script is gone as it is, and stops reporting it.
 func (s *Service) ReleaseTable(ctx context.Context, request api.ReleaseRequest) (api.Released, error) {
-	table, _, err := s.snapshotsOf(ctx, request.Table)
+	table, err := lakeTable(request.Table)
 	if err != nil {
 		return api.Released{}, err
 	}
 	d, err := s.deploymentFor(ctx, request.Files)
 	if err != nil {
+		return api.Released{}, err
+	}
+	preview, err := s.preview(ctx, d, "")
+	if err != nil {
+		return api.Released{}, err
+	}
+	// Inputs may be kept for a table that has not been made yet, or whose loader has stopped following them.
+	kept := slices.IndexFunc(preview.Kept, func(k status.Kept) bool { return k.Table == table && k.Due == 0 })
+	if _, _, err := s.snapshotsOf(ctx, request.Table); err != nil && kept < 0 {
 		return api.Released{}, err
 	}
 	tables, _, err := s.lastWrites(ctx, d)
@@ -75,11 +86,27 @@ func (s *Service) ReleaseTable(ctx context.Context, request api.ReleaseRequest) 
 	if script := d.Scripts[last.Script]; maker == nil && script != nil && len(script.Errors) > 0 {
 		maker = script // What it writes is not known.
 	}
+	forget := events.Event{Released: &events.Released{Table: table}}
 	switch {
+	case kept >= 0 && (maker != nil && len(maker.Errors) == 0 || !managed):
+		if err := s.Own(ctx); err != nil {
+			return api.Released{}, err
+		}
+		return api.Released{Table: table, Script: preview.Kept[kept].Script, HasLoader: maker != nil}, s.submit(ctx, forget)
 	case maker != nil:
 		return api.Released{}, diagnostic.Conflict.Errorf("%s still makes %s", maker.File, table).WithFix("remove the script or its materialize line first, and deploy")
 	case !managed:
 		return api.Released{}, diagnostic.NotFound.Errorf("no script has made %s, so there is nothing to release", table).WithFix("`millrace pipeline status` lists the tables whose script is gone")
+	}
+	// The loader's removal is deployed first, since that is what starts the keeping of the table's inputs.
+	if err = s.Own(ctx); err == nil {
+		err = s.installWorkingTree(ctx, &plan{deployment: d}, request.Files)
+	}
+	if err == nil {
+		err = s.submit(ctx, forget)
+	}
+	if err != nil {
+		return api.Released{}, err
 	}
 	released := api.Released{Table: table, Script: last.Script}
 	last.Script, last.Assumed = "", last.Assumed || !last.Recorded

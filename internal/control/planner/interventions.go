@@ -37,6 +37,7 @@ func (p *Planner) tableRenamed(from, to assets.Asset) {
 		p.blockTable(to, loss)
 		delete(p.Losses, from)
 	}
+	p.moveKept(from, to)
 	for _, v := range p.graph.writers[to] {
 		if n := p.Nodes[v.Path]; n != nil && n.BlockedBy != nil && hasTableConflict(n.BlockedBy) {
 			p.unblock(n, handedOverNote)

@@ -181,7 +181,8 @@ func (p *Planner) missedTable(v *vertex) assets.Asset {
 // keepWebhook keeps an ended run's webhook for the table that missed it, or hands it to the loader that has come meanwhile.
 func (p *Planner) keepWebhook(r *run) {
 	table := r.Missed
-	if table == (assets.Asset{}) || r.Cancelling {
+	// One that an edit has refused waits in its script's inbox instead.
+	if table == (assets.Asset{}) || r.Cancelling || r.Version != nil || hasTableConflict(&r.Run) {
 		return
 	}
 	loader := loaderIn(p.Plan, table, r.Script)
@@ -344,7 +345,7 @@ func (p *Planner) mergeIntoInbox(n *node, items []*work) {
 	p.unblock(n, handedOverNote)
 	if r := p.loading(n); r != nil && repeated(n.Inbox[0]) {
 		// This run may not be the loader's, so its end must not use the input up.
-		r.Item, r.Version, r.With, r.Retry = 0, nil, nil, nil
+		r.Item, r.Version, r.With, r.Call, r.Retry, r.Missed = 0, nil, nil, nil, nil, assets.Asset{}
 		if r.Status != jobs.StatusRunning {
 			p.cancel(r)
 		}
@@ -391,28 +392,38 @@ func (p *Planner) mergeWebhooks(v *vertex, n *node, webhooks []*work) {
 	}
 }
 
+// takeKept ends the keeping of a table's inputs, and gives what was kept.
+func (p *Planner) takeKept(table assets.Asset) (*keptTable, *node) {
+	k, n := p.Kept[table], p.Nodes[table.String()]
+	delete(p.Kept, table)
+	delete(p.Nodes, table.String())
+	return k, n
+}
+
 func (p *Planner) released(e *events.Released) {
-	k, n := p.Kept[e.Table], p.Nodes[e.Table.String()]
+	k, n := p.takeKept(e.Table)
 	if k == nil {
 		return
 	}
-	delete(p.Kept, e.Table)
-	delete(p.Nodes, e.Table.String())
-	moves := e.RenamedTo != (assets.Asset{}) && p.Kept[e.RenamedTo] == nil
-	if moves {
-		p.Kept[e.RenamedTo], p.Nodes[e.RenamedTo.String()] = k, n
-	}
 	for _, w := range n.PendingRuns {
-		if r := w.Continues; r != nil && !moves && !r.Status.Final() {
+		if r := w.Continues; r != nil && !r.Status.Final() {
 			r.Status, r.Note, r.FinishedAt = jobs.StatusCancelled, e.Table.String()+" was released or dropped", p.now
 			p.record(r)
 		}
 	}
-	if p.rebuildGraph(); moves {
-		p.handOver(e.RenamedTo)
-		p.rebuildGraph()
-	}
+	p.rebuildGraph()
 	p.followAssets()
+}
+
+// moveKept has what is kept for a table follow it to a new name.
+func (p *Planner) moveKept(from, to assets.Asset) {
+	if p.Kept[from] == nil || p.Kept[to] != nil {
+		return
+	}
+	p.Kept[to], p.Nodes[to.String()] = p.takeKept(from)
+	p.rebuildGraph()
+	p.handOver(to)
+	p.rebuildGraph()
 }
 
 // KeptInputs describes what is kept for each table, and which of that a loader in the plan would take.

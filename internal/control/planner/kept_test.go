@@ -184,7 +184,7 @@ func TestKeepingEndsWithAReleaseAndAtItsLimit(t *testing.T) {
 	h.loseLoader(loader, nil)
 	h.runOnly("e")
 	landed := h.land("e", 1)
-	h.do(events.Event{Released: &events.Released{Table: table("t"), RenamedTo: table("u")}})
+	h.do(events.Event{TablesObserved: &events.TablesObserved{Lake: "main", Interventions: []events.Intervention{{Table: table("t"), RenamedTo: table("u")}}}})
 	loader = loaderOf("load", "u", object("e"))
 	h.install(withExtractor(loader))
 	h.expectLoads(landed)

@@ -101,4 +101,6 @@ type ReleaseRequest struct {
 type Released struct {
 	Table  assets.Asset `json:"table"`
 	Script string       `json:"script"`
+	// HasLoader says that the table keeps its script, and that only the inputs which that does not follow were given up.
+	HasLoader bool `json:"has_loader,omitempty"`
 }

@@ -82,6 +82,4 @@ type Renamed struct {
 // Released ends the keeping of inputs for a table whose loader is gone.
 type Released struct {
 	Table assets.Asset `json:"table"`
-	// RenamedTo, if set, is the table's new name, for which they are kept instead.
-	RenamedTo assets.Asset `json:"renamed_to,omitzero"`
 }
