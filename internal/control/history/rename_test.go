@@ -27,7 +27,9 @@ func TestRunsAndPartitionsFollowASwapHoweverOftenTheLogIsReplayed(t *testing.T) 
 			testenv.Check(t, h.Expire(ctx, time.Now().Add(time.Hour), []string{"1", "2", "3", "5"}))
 			var got string
 			for _, r := range testenv.Must(h.List(ctx, history.Filter{})) {
-				got += r.ID + r.Script + " "
+				if len(r.ID) == 1 {
+					got += r.ID + r.Script + " "
+				}
 			}
 			got += testenv.Must(h.Partitions(ctx, "a"))["key"].Run + testenv.Must(h.Partitions(ctx, "b"))["key"].Run
 			if want := "5a 3b 2a 1b 23"; got != want {

@@ -66,7 +66,7 @@ type state struct {
 	Behind map[assets.Asset]events.Intervention `json:"behind_stream,omitempty"`
 	// Kept holds the tables whose inputs wait for a loader.
 	Kept  map[assets.Asset]*keptTable `json:"kept,omitempty"`
-	Names names                       `json:"names,omitzero"`
+	Names names                       `json:"names"`
 	// Journal names the journal's newest segment. It is set only in a checkpoint, and in a planner restored from one.
 	Journal string `json:"journal,omitempty"`
 	// PreviousDeployments are the deployments that a rollback can return to, oldest first.
