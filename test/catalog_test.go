@@ -263,7 +263,7 @@ func TestAFleetWaitsForTheRestoreOfItsEmptiedCatalog(t *testing.T) {
 	f.expectRows(countedIDs, "1 2")
 }
 
-func TestALoaderThatIsRenamedMakesUpForARestoreAndOneThatIsRemovedLeavesItsTableBlocked(t *testing.T) {
+func TestALoaderThatIsRenamedOrRemovedForAWhileMakesUpForARestore(t *testing.T) {
 	t.Parallel()
 	w := newCounting(t, "")
 	w.run()
@@ -274,9 +274,12 @@ func TestALoaderThatIsRenamedMakesUpForARestoreAndOneThatIsRemovedLeavesItsTable
 	w.run()
 	w.expectRows(countedIDs, "1 2 3")
 	w.restoreCatalog()
-	w.shell("rm f/p/renamed.sql")
-	w.ok("pipeline", "run", "p", "--allow-orphans")
-	w.exits(1, "ducklake", "verify").says("ducklake://main/events is incomplete", "f/p/renamed, which stopped writing it")
+	w.shell("mv f/p/renamed.sql .")
+	w.run("--allow-orphans")
+	w.exits(1, "pipeline", "status", "p").says("3 inputs are kept")
+	w.shell("mv renamed.sql f/p/back.sql")
+	w.run()
+	w.expectRows(countedIDs, "1 2 3 4 5")
 }
 
 func TestAFleetWhoseLogHasLostItsTailStopsBeforeItDoublesAnAppend(t *testing.T) {

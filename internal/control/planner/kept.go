@@ -351,8 +351,15 @@ func (p *Planner) mergeIntoInbox(n *node, items []*work) {
 		}
 	}
 	loading := p.firstWaiting(n)
-	waiting := slices.Concat(items, p.withoutWork(n.Inbox[loading:], repeated))
-	slices.SortStableFunc(waiting, func(a, b *work) int { return cmp.Compare(a.Since, b.Since) })
+	// Each list keeps its own order, in which a replayed input comes before others that fell due earlier.
+	var waiting []*work
+	for _, own := range p.withoutWork(n.Inbox[loading:], repeated) {
+		for len(items) > 0 && items[0].Since <= own.Since {
+			waiting, items = append(waiting, items[0]), items[1:]
+		}
+		waiting = append(waiting, own)
+	}
+	waiting = append(waiting, items...)
 	n.Inbox, n.AwaitingInputs, n.Suspended = append(n.Inbox[:loading], waiting...), p.withoutWork(n.AwaitingInputs, repeated), false
 }
 
