@@ -44,7 +44,7 @@ func (p *Planner) withKeptTables() events.Plan {
 	for _, table := range p.keptTables() {
 		l := p.Kept[table].Loader
 		plan.Nodes = append(slices.Clip(plan.Nodes), events.Node{
-			Path: table.String(), Triggers: l.Triggers, Partitioned: l.Partitioned, JoinsAll: l.JoinsAll, Replaces: l.Replaces, Merges: l.Merges, Mirrors: l.Mirrors,
+			Path: table.String(), Managed: true, Triggers: l.Triggers, Partitioned: l.Partitioned, JoinsAll: l.JoinsAll, Replaces: l.Replaces, Merges: l.Merges, Mirrors: l.Mirrors,
 		})
 	}
 	return plan
@@ -120,7 +120,9 @@ func (p *Planner) keepWaitingWork(n *node, table assets.Asset, heir, loader *eve
 	isKept := holdsInputOf(kept.Inbox)
 	for _, w := range slices.Concat(n.AwaitingInputs, n.Inbox) {
 		if w.Version != nil && !isKept(w) && (!stays || !heirTakes(w)) {
-			kept.Inbox = append(kept.Inbox, p.newWork(work{Since: w.Since, Root: w.Root, OrderingKey: w.OrderingKey, Reason: w.Reason, Inputs: w.Inputs}))
+			item := p.newWork(*w)
+			item.Requests, item.Continues, item.HasFailed, item.NotBefore = nil, nil, false, time.Time{}
+			kept.Inbox = append(kept.Inbox, item)
 		}
 	}
 	left := func(w *work) bool { return w.Version != nil && !heirTakes(w) }
@@ -218,7 +220,7 @@ func (p *Planner) keepBatch(delivery events.Delivery) {
 // trimKept follows each change to a table's kept work. No command waits for that, and it stays within its limits.
 func (p *Planner) trimKept(v *vertex) {
 	n := p.node(v.Path)
-	for _, w := range slices.Concat(n.waiting(), n.AwaitingInputs) {
+	for _, w := range n.waiting() {
 		p.setRequests(&w.Requests, nil)
 		w.Backfill = backfill{}
 	}
