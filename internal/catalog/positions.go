@@ -104,16 +104,10 @@ func (c *Catalog) insertPositions(tableID string, snapshot int64, ranges []store
 
 // copyPositions is the statement by which a trigger notes the ranges that a commit's info lists, which are the values of elements.
 func (c *Catalog) copyPositions(field func(name string) string, elements string) string {
-	of := func(name string) string {
-		if c.postgres {
-			return "(value ->> '" + name + "')"
-		}
-		return "json_extract(value, '$." + name + "')" // A SQLite that lacks the operator could not open the catalog.
-	}
-	number := func(name string) string { return "CAST(" + of(name) + " AS BIGINT)" }
+	number := func(name string) string { return "CAST(" + c.elementField(name) + " AS BIGINT)" }
 	return fmt.Sprintf("%s SELECT (%s), NEW.snapshot_id, %[4]s - %[3]s, %[5]s, %[3]s, %[4]s, %[6]s, %[7]s, %[8]s FROM %[9]s",
 		intoPositions(c.qualify("millrace_positions")), c.tableIDQuery(field("schema"), field("table")),
-		number("first_offset"), number("last_offset"), of("history"), of("gaps"), number("first_time"), number("last_time"), elements)
+		number("first_offset"), number("last_offset"), c.elementField("history"), c.elementField("gaps"), number("first_time"), number("last_time"), elements)
 }
 
 // copyRestoredPositions is the statement by which a trigger gives a restored table the positions that its rows came from.

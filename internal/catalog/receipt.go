@@ -62,6 +62,8 @@ type Receipt struct {
 	Positions []storedRange `json:"positions,omitempty"`
 	// Provenance says what the rows were made from.
 	Provenance *provenance.Record `json:"provenance,omitempty"`
+	// Shadow is set by the commit that publishes a full refresh.
+	Shadow ShadowRecords `json:"shadow,omitzero"`
 	RestorePoint
 	Renamed
 }
@@ -75,6 +77,7 @@ type Load struct {
 	Ranges                     []triggers.Range
 	Restores                   RestorePoint
 	Provenance                 *provenance.Record
+	Shadow                     ShadowRecords
 	// Reloads says that another run's receipt for the input does not count.
 	Reloads bool
 	// MayHaveView says that the table may have a view of its current rows.
@@ -86,7 +89,7 @@ func (l Load) Receipt() Receipt {
 	return Receipt{
 		Target: Identifier(l.Table.Schema, l.Table.Name), Schema: l.Table.Schema, Table: l.Table.Name,
 		Part: indexable(l.Partition), Input: indexable(cmp.Or(l.Input, "run:"+l.Origin.Run)), Versions: indexable(l.Versions),
-		Objects: objectDigests(l.Objects), Positions: storedRanges(l.Ranges), Provenance: l.Provenance, RestorePoint: l.Restores,
+		Objects: objectDigests(l.Objects), Positions: storedRanges(l.Ranges), Provenance: l.Provenance, Shadow: l.Shadow, RestorePoint: l.Restores,
 	}
 }
 

@@ -112,6 +112,18 @@ type Managed struct {
 	Provenance *provenance.Record
 	// Follows are the assets that trigger the script. It may read them by a name that is not among Reads.
 	Follows []assets.Asset
+	// Shadow is set in a full refresh of several pages.
+	Shadow *Shadow
+}
+
+// Shadow has a managed write go to a table in a temporary lake, or publish that table.
+type Shadow struct {
+	// Dir holds the lake.
+	Dir string
+	// Page tells this write from the run's others.
+	Page string
+	// Publish tests the table and puts it in the place of the target. The query is not run.
+	Publish bool
 }
 
 // Test is a data test, with the text of its script if it is a custom one.

@@ -332,5 +332,4 @@ func TestAMissingNameComesWithItsLikelyFix(t *testing.T) {
 	f := setUp(t)
 	f.fails(script("ALTER TABLE lake.t ADD COLUMN c INT"), "ATTACH 'ducklake://main' AS lake;")
 	f.fails(script("FROM read_csv('data/t.csv')"), "s3:///<key>")
-	f.fails(managed("t", assets.Append, "SELECT max(id) + 1 AS id FROM ducklake.main.t"), "before its first run")
 }

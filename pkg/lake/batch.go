@@ -62,7 +62,7 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 		b.columns = append(b.columns, stored)
 	}
 	// A partition's rows are read anyway, so only a whole table gains from a checksum.
-	if b.size, b.checksum, err = countRows(ctx, conn, "("+b.query()+")", w.Strategy.Properties().Replaces && w.Partition == ""); err != nil || b.isEmptyFile() {
+	if b.size, b.checksum, err = countRows(ctx, conn, "("+b.query()+")", w.Strategy.Properties().Replaces && w.Partition == ""); err != nil || b.isEmptyFile() || w.shadow != nil {
 		return b, err
 	}
 	if w.Partition != "" {

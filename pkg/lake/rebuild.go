@@ -15,7 +15,9 @@ import (
 func rebuildTable(ctx context.Context, t *target, b batch) (done effect, err error) {
 	before, _, err := countRows(ctx, t.conn, t.sql(), false)
 	if err == nil && before > 0 && !t.request.Force {
-		err = t.refuseLoss(ctx, b, before)
+		if err = t.checkKept(ctx, b, before); err == nil {
+			err = t.refuseLoss(ctx, b, before)
+		}
 	}
 	if err != nil {
 		return effect{}, err
@@ -38,9 +40,13 @@ func (t *target) refuseLoss(ctx context.Context, b batch, rows int64) error {
 	case t.request.Partition == "" || !t.has(catalog.PartitionColumn) || t.request.conflict.Repartitions:
 		return nil
 	}
-	others, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf("SELECT count(DISTINCT %s), count(*) FROM %s WHERE (%s) IS NOT true", catalog.Identifier(catalog.PartitionColumn), t.sql(), t.inScope()))
+	others, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf("SELECT count(DISTINCT %s), count(*) FROM %s WHERE (%[1]s IN (SELECT %[1]s FROM (%[3]s))) IS NOT true",
+		catalog.Identifier(catalog.PartitionColumn), t.sql(), b.query()))
 	if err != nil || others.Int(1) == 0 {
 		return err
+	}
+	if t.request.shadow != nil {
+		return refusal("discard %s in %s of %s that got no page", counted(others.Int(1), "row"), counted(others.Int(0), "partition"), t.shortName())
 	}
 	return refusal("keep only the partition %s of %s, and discard %s in %s",
 		t.request.Partition, t.shortName(), counted(others.Int(1), "row"), counted(others.Int(0), "other partition"))

@@ -13,6 +13,7 @@ import (
 type target struct {
 	Table
 	conn    *sql.Conn
+	catalog *catalog.Catalog
 	alias   string
 	request Write
 	columns []Column
@@ -26,7 +27,7 @@ type target struct {
 }
 
 func (l *Lake) target(conn *sql.Conn, w Write, state catalog.TableState) *target {
-	return &target{Table: w.Table, conn: conn, alias: l.Alias, request: w, size: state.Size, checksum: state.Checksum}
+	return &target{Table: w.Table, conn: conn, catalog: l.catalog(), alias: l.Alias, request: w, size: state.Size, checksum: state.Checksum}
 }
 
 func (t *target) sql() string { return catalog.Identifier(t.alias, t.Schema, t.Name) }

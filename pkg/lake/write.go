@@ -51,6 +51,8 @@ type Write struct {
 	// last is the table's last write, and conflict how a rebuild departs from it. They are set only beside Provenance.
 	last     provenance.LastWrite
 	conflict provenance.Conflict
+	// shadow is set if the staged rows are a whole shadow table, with the columns that writes add.
+	shadow *catalog.ShadowRecords
 }
 
 // Rules refine a strategy.
@@ -65,6 +67,8 @@ type Rules struct {
 	OnSchemaChange string
 	// Rebuild makes the table anew from these rows, whatever the strategy.
 	Rebuild bool
+	// Keep is what a rebuild must not lose.
+	Keep jobs.Keep
 	// Force loads an input that another run has, and lets a rebuild discard what it cannot make again.
 	Force bool
 }
@@ -179,6 +183,7 @@ func (w Write) load() catalog.Load {
 	return catalog.Load{
 		Origin: w.Origin, Table: w.Table, Partition: w.Partition, Input: w.Input, Versions: w.Versions, Objects: w.Objects, Ranges: w.Ranges,
 		Provenance: w.Provenance, Restores: w.restores, Reloads: w.Reloads(), MayHaveView: w.Strategy.Properties().KeepsHistory || w.Strategy == restoring || w.Rebuild,
+		Shadow: *cmp.Or(w.shadow, &catalog.ShadowRecords{}),
 	}
 }
 
@@ -254,7 +259,9 @@ func (w *writer) transact(ctx context.Context, state catalog.TableState, next ca
 	t := w.lake.target(w.conn, w.write, state)
 	done, err := t.write(ctx, state, w.batch)
 	var tests []TestOutcome
-	if err == nil {
+	if err == nil && w.write.shadow != nil && w.write.Partition != "" && len(w.write.Tests) > 0 {
+		tests, err = t.testPartitions(ctx)
+	} else if err == nil {
 		tests, err = t.runTests(ctx)
 	}
 	if err != nil {

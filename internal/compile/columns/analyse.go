@@ -115,6 +115,7 @@ func (a *analyser) check(ctx context.Context, node *deploy.Script) {
 	ctx, cancel := context.WithTimeout(ctx, scriptTimeout)
 	defer cancel()
 	a.died = nil
+	a.predictOwnTable(ctx, node)
 	if a.analyseScript(ctx, readScript(a.Deployment, node)); a.died != nil {
 		a.report(node, diagnostic.Warning, 1, "the query was not checked: "+a.died.Error(), "look for a constant expression that is huge; a run may fail in the same way")
 	}

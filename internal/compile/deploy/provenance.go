@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/catalog/provenance"
+	"github.com/millrace/millrace/internal/sql/owntable"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -87,4 +88,15 @@ func (s *Script) NamesPartition(argument string) bool {
 	}
 	first, _, _ := strings.Cut(strings.TrimPrefix(p.Key, "$."), ".")
 	return argument == "partition" || argument == first
+}
+
+// ReadsOwnTable reports whether a managed script reads the table that it writes, so that each run builds on the last.
+func (s *Script) ReadsOwnTable() bool {
+	m := s.Managed()
+	return m != nil && slices.ContainsFunc(s.Reads, func(read assets.Asset) bool { return owntable.Substitutes(m.Target, m.Strategy)[read] != "" })
+}
+
+// Recomputes reports whether each run makes the script's table, or its partition, from the present inputs alone.
+func (s *Script) Recomputes() bool {
+	return s.Managed() != nil && s.Managed().Strategy.Properties().Replaces && !s.ReadsOwnTable()
 }

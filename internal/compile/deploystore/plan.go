@@ -55,7 +55,7 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 	a := s.Annotations
 	n := events.Node{
 		Path: s.Path, Hash: s.Hash, Tag: s.Tag, Retry: a.Retry, Broken: len(s.Errors) > 0,
-		Partitioned: a.Partitioned, Limit: s.Limit, Stateful: keepsState(d, s), NeedsEvent: s.NeedsEvent, ReadsBatches: s.ReadsBatches(),
+		Partitioned: a.Partitioned, Limit: s.Limit, Stateful: KeepsState(d, s), NeedsEvent: s.NeedsEvent, ReadsBatches: s.ReadsBatches(),
 		Versioned: !s.Unversioned, Streamed: d.IsStreamed(s),
 	}
 	n.Text = d.TextHash(s)
@@ -73,7 +73,7 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 		}
 	}
 	if m := a.Materialize; m != nil && !m.Manual {
-		n.Managed, n.Replaces = true, m.Strategy.Properties().Replaces
+		n.Managed, n.Replaces = true, s.Recomputes()
 		n.Merges, n.Mirrors = m.Strategy.Properties().Upserts, len(m.Keys) > 0
 	}
 	return n
@@ -93,7 +93,7 @@ func debounces(s *deploy.Script) map[assets.Asset]time.Duration {
 
 var stateCall = regexp.MustCompile(`\b(set_state|setState)\b`)
 
-// keepsState errs on the side of yes, which only keeps runs apart. The planner also knows who has a cursor.
-func keepsState(d *deploy.Deployment, s *deploy.Script) bool {
+// KeepsState reports whether a script may set its state. It errs on the side of yes. The planner also knows who has a cursor.
+func KeepsState(d *deploy.Deployment, s *deploy.Script) bool {
 	return slices.ContainsFunc(append([]string{s.File}, s.Imports...), func(file string) bool { return stateCall.Match(d.Files[file]) })
 }

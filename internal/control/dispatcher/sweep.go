@@ -144,6 +144,9 @@ func (k expiredObjects) keepRun(r jobs.Run) {
 }
 
 func (k expiredObjects) keepInputs(inputs jobs.Inputs) {
+	for _, page := range inputs.Pages() {
+		k.keepInputs(page.Inputs())
+	}
 	batches := []*jobs.Batch{inputs.Call}
 	for _, version := range inputs.Batches() {
 		batches = append(batches, version.Batch)

@@ -19,8 +19,23 @@ type Partition struct {
 	StartedAt time.Time
 }
 
-func (h *History) writePartitions(ctx context.Context, tx *sql.Tx, runs []jobs.Run) error {
+// eachPartition gives a full refresh that has succeeded once for each partition that its pages filled.
+func eachPartition(runs []jobs.Run) (each []jobs.Run) {
 	for _, r := range runs {
+		each = append(each, r)
+		seen := map[string]bool{r.Partition: true}
+		for _, page := range r.Pages() {
+			if r.Status == jobs.StatusSucceeded && !seen[page.Partition] {
+				r.Partition, seen[page.Partition] = page.Partition, true
+				each = append(each, r)
+			}
+		}
+	}
+	return each
+}
+
+func (h *History) writePartitions(ctx context.Context, tx *sql.Tx, runs []jobs.Run) error {
+	for _, r := range eachPartition(runs) {
 		if r.Partition == "" || r.Status != jobs.StatusSucceeded && r.Status != jobs.StatusFailed {
 			continue
 		}

@@ -96,7 +96,7 @@ func TestPlanningAReplay(t *testing.T) {
 		{"append", 1, false, "b force=false; c force=false; "},
 		{"key=id", 1, false, "b force=true; c force=true; "},
 		{"", 0, false, "c force=true; "},
-		{"append", 0, true, "a force=false; b force=true; c force=true; "},
+		{"append", 0, true, "a force=false; b force=false; c force=false; "},
 		{"append", 1, true, "would discard the 1 versions before --since"},
 		{"append", 3, false, "has no kept version"},
 	} {

@@ -71,7 +71,7 @@ func planReplay(script *deploy.Script, loads []jobs.Run, request api.ReplayReque
 	m := script.Annotations.Materialize
 	type identity struct{ stamp, partition string }
 	seen, before := map[identity]bool{}, 0
-	for _, load := range oneBatchEach(loads) {
+	for _, load := range oneBatchEach(onePageEach(loads, request.FullRefresh)) {
 		id := identity{load.Version.Stamp, load.Partition}
 		if seen[id] {
 			continue
@@ -81,13 +81,10 @@ func planReplay(script *deploy.Script, loads []jobs.Run, request api.ReplayReque
 			continue
 		}
 		inputs := load.Inputs
-		// An append or a history is harmed by an input that it has loaded, unless its table starts again.
-		inputs.FullRefresh, inputs.Force = false, request.Force || request.FullRefresh || m == nil || m.Strategy.Properties().Idempotent
-		if m != nil && !m.Manual && !m.Strategy.Properties().Replaces && request.FullRefresh && inputs.Version.Batch != nil {
-			// Batches that were read twice share records, which the new table is to take once.
-			inputs.Force = false
-		}
-		if m != nil && !m.Manual && m.Strategy.Properties().Replaces && inputs.Version.Batch == nil {
+		// A table that builds on its earlier rows is harmed by an input that it has loaded.
+		harmless := m == nil || m.Strategy.Properties().Idempotent && !script.ReadsOwnTable()
+		inputs.FullRefresh, inputs.Refresh, inputs.Force = false, nil, request.Force || harmless || m.Manual && request.FullRefresh
+		if script.Recomputes() && inputs.Version.Batch == nil {
 			replay.Inputs = slices.DeleteFunc(replay.Inputs, func(earlier jobs.Inputs) bool {
 				return earlier.Version.Asset == inputs.Version.Asset && earlier.Partition == inputs.Partition
 			})
@@ -101,10 +98,31 @@ func planReplay(script *deploy.Script, loads []jobs.Run, request api.ReplayReque
 	case request.FullRefresh && before > 0 && !request.Force:
 		return replay, diagnostic.Conflict.Errorf("a full refresh would discard the %d versions before --since", before).
 			WithFix("give an earlier --since, or pass --force")
-	case request.FullRefresh:
-		replay.Inputs[0].Force = request.Force
 	}
 	return replay, nil
+}
+
+// onePageEach gives each page of a full refresh a load of its own. For a rebuild it keeps only what the table has taken:
+// not an input that failed, nor one whose rows an extractor's full refresh has landed again.
+func onePageEach(loads []jobs.Run, rebuilds bool) (each []jobs.Run) {
+	for _, load := range loads {
+		pages, failed := load.Pages(), slices.Contains([]jobs.Status{jobs.StatusFailed, jobs.StatusCancelled, jobs.StatusSkipped}, load.Status)
+		if failed && (rebuilds || len(pages) > 0) {
+			continue
+		}
+		if len(pages) == 0 {
+			each = append(each, load)
+		} else if rebuilds && load.Refresh.Keep != jobs.KeepInputs {
+			each = nil
+		}
+		partitions := load.Partitions
+		for _, page := range pages {
+			load.Inputs = page.Inputs()
+			load.Partitions = slices.DeleteFunc(slices.Clone(partitions), func(p jobs.Partition) bool { return p.Key != page.Partition })
+			each = append(each, load)
+		}
+	}
+	return each
 }
 
 // oneBatchEach gives each of a trigger's batches a load of its own, from its first record.

@@ -85,9 +85,8 @@ type admission struct {
 func (p *Planner) admissionFor(v *vertex, now time.Time) *admission {
 	a := &admission{Planner: p, v: v, n: p.Nodes[v.Path], now: now}
 	for w := range a.n.due() {
-		if w.FullRefresh {
+		if w.FullRefresh && (a.refresh == nil || a.refresh.Version != nil) {
 			a.refresh = w
-			break
 		}
 	}
 	return a
@@ -165,6 +164,13 @@ func (a *admission) busyAncestor(w *work) *vertex {
 	if w.Version != nil {
 		if pending := a.n.pendingServedBy(w); pending != nil {
 			since = max(since, pending.Since)
+		}
+		// The refresh may make the item needless.
+		if a.refresh != nil {
+			since = max(since, a.refresh.Since)
+		}
+		if state := a.n.Refresh; state != nil && len(state.Pages) > 0 {
+			since = max(since, state.Pages[len(state.Pages)-1].Since)
 		}
 	}
 	// Inbox items are never coalesced, so an unpartitioned loader gains nothing by waiting for the rest of a backfill.

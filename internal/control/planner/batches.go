@@ -124,7 +124,11 @@ func (n *node) skipFailedRecord() bool {
 }
 
 // checkRetry refuses to apply old CDC changes over newer ones.
+// Nor may an old full refresh take the place of rows that were loaded after it.
 func checkRetry(v *vertex, old jobs.Run) error {
+	if len(old.Pages()) > 0 {
+		return diagnostic.Refused.Errorf("run %s was a full refresh, whose pages may be out of date", old.ID).WithFix("ask for a new one")
+	}
 	if batches := old.Batches(); len(batches) > 0 && !triggers.HoldsRecords(batches[0].Batch.Shape) && v.Mirrors {
 		return diagnostic.Refused.Errorf("the changes of run %s would overwrite later ones", old.ID).WithFixf("run %s", diagnostic.Resync.On(old.TriggerFile()))
 	}

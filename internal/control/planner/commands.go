@@ -123,11 +123,15 @@ func (p *Planner) inputSkipped(e *events.InputSkipped) error {
 		if n.BlockedBy == nil || n.BlockedBy.ID != e.Run {
 			continue
 		}
+		if err := checkSkip(script, n.Inbox[0]); err != nil {
+			return err
+		}
 		n.BlockedBy.Status, n.Suspended = jobs.StatusSkipped, false
 		orderingKey, hasMore := n.Inbox[0].OrderingKey, n.skipFailedRecord()
 		if p.unblock(n, "skipped by hand; a retry loads it after all"); !hasMore {
-			p.dropItem(n)
+			p.skipItem(n)
 		}
+		p.releasePages(&run{})
 		delete(n.Failed, orderingKey)
 		p.requeueChange(n, work{Since: p.Position, Root: p.Position, OrderingKey: orderingKey})
 		p.markDirty(script)

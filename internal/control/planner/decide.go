@@ -154,12 +154,18 @@ func (p *Planner) skipReason(v *vertex, n *node, w *work) events.Skipped {
 	if w.Version != nil {
 		return events.Skipped{}
 	}
+	// A loader that has collected pages would read the last of them.
+	if w.FullRefresh || n.Refresh != nil && len(n.Refresh.Pages) > 0 {
+		if awaited := p.unfinishedAncestor(v); awaited != nil {
+			return events.Skipped{Reason: fmt.Sprintf("the full refresh of upstream %s is unfinished", awaited.Path), FailedUpstream: awaited.Path}
+		}
+	}
 	if w.Reason == "" && w.Trigger == nil {
 		if skip := p.skipReasonIfUnchanged(v, n, w); skip.Reason != "" {
 			return skip
 		}
 	}
-	if w.FullRefresh && !w.Force && n.HasLoaded && v.Managed && !v.Replaces && v.followsOneKey() && p.missingTable(v, w) == "" {
+	if p.refreshes(v, n, w) && !w.Force && (n.Refresh == nil || !n.Refresh.Force) && n.HasLoaded && v.Managed && !v.Replaces && v.followsOneKey() && p.missingTable(v, w) == "" {
 		return because("no batch landed for the full refresh, and the last one alone would lose the earlier ones; --force accepts that")
 	}
 	return events.Skipped{}
@@ -195,7 +201,7 @@ func (v *vertex) followsOneKey() bool {
 // runReason is the reason to run, or empty if there is none.
 func (p *Planner) runReason(v *vertex, n *node, w *work) string {
 	switch {
-	case w.FullRefresh:
+	case p.refreshes(v, n, w):
 		return "full refresh"
 	case w.Reason != "":
 		return w.Reason

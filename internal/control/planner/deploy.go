@@ -90,6 +90,7 @@ func (p *Planner) deployed(e *events.Deployed) error {
 		p.rebuildGraph()
 	}
 	p.followAssets()
+	p.releasePages(&run{})
 	return nil
 }
 
@@ -141,7 +142,7 @@ func (p *Planner) removeScript(v *vertex) {
 	n.PendingRuns = slices.DeleteFunc(n.PendingRuns, func(w *work) bool { return w.Call == nil })
 	p.unblock(n, "its input is kept, though the script was removed")
 	// Unless its table keeps count of what changes meanwhile, a script that comes back has to run again.
-	if !n.hasLiveState() && p.Kept[targetOf(v.Node)] == nil {
+	if !n.hasLiveState() && n.Refresh == nil && p.Kept[targetOf(v.Node)] == nil {
 		delete(p.Nodes, v.Path)
 	}
 }

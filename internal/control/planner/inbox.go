@@ -17,17 +17,19 @@ func (p *Planner) land(r *run, version jobs.Version) {
 	for _, script := range p.scriptsTriggeredBy(r, version.Asset) {
 		v := p.graph.vertices[script]
 		for _, item := range p.workForChange(r, v, version.Asset) {
-			if item.Version = &version; !p.combineVersions(v, item) {
-				p.enqueueVersion(r, v, p.newWork(*item))
-			} else {
+			switch item.Version = &version; {
+			case p.collectPage(r, v, item):
+			case p.combineVersions(v, item):
 				p.supersede(v)
+			default:
+				p.enqueueVersion(v, p.newWork(*item))
 			}
 		}
 		p.markDirty(script)
 	}
 }
 
-func (p *Planner) enqueueVersion(r *run, v *vertex, item *work) {
+func (p *Planner) enqueueVersion(v *vertex, item *work) {
 	n := p.node(v.Path)
 	// Only the first item is looked at when scheduling, so earlier items inherit the earliest Root, and the priority, of those behind them.
 	for i := len(n.Inbox) - 1; i >= 0 && n.Inbox[i].Root > item.Root; i-- {
@@ -38,10 +40,6 @@ func (p *Planner) enqueueVersion(r *run, v *vertex, item *work) {
 	}
 	if head := n.nextItem(); head != nil && !head.NotBefore.IsZero() {
 		head.extendDebounce(item)
-	}
-	// In a full refresh, the extractor's first batch rebuilds the table, and the others are loaded as usual.
-	if i := slices.IndexFunc(n.PendingRuns, func(w *work) bool { return w.FullRefresh && slices.Contains(item.Requests, w.Owner) }); i >= 0 && r.FullRefresh {
-		item.FullRefresh, item.Force, n.PendingRuns[i].FullRefresh = true, n.PendingRuns[i].Force, false
 	}
 	n.Inbox = append(n.Inbox, item)
 	if p.supersede(v); n.BlockedBy != nil {
@@ -63,15 +61,25 @@ func (n *node) promoteInbox() {
 // combineVersions adds an item's version to a waiting item for another of the script's objects, so that one run
 // loads both, and reports whether it did. The two must come from one event, except under `trigger all`.
 func (p *Planner) combineVersions(v *vertex, item *work) bool {
-	n, version := p.node(v.Path), *item.Version
+	n := p.node(v.Path)
+	first := p.combinable(v, n.Inbox[p.firstWaiting(n):], item)
+	if first != nil {
+		first.With = append(first.With, *item.Version)
+		p.addRequests(&first.Requests, item.Requests...)
+	}
+	return first != nil
+}
+
+// combinable finds the waiting item to which combineVersions would add another, if any.
+func (p *Planner) combinable(v *vertex, waiting []*work, item *work) (first *work) {
+	version := *item.Version
 	named := func(version jobs.Version) bool { return v.JoinsAll || slices.Contains(v.Triggers, version.Asset) }
 	same := func(other jobs.Version) bool {
 		return v.triggerOf(other.Asset) == v.triggerOf(version.Asset)
 	}
-	var first *work
-	for i := len(n.Inbox) - 1; i >= p.firstWaiting(n) && named(version); i-- {
-		earlier := n.Inbox[i]
-		if earlier.Since != p.Position && !v.JoinsAll {
+	for i := len(waiting) - 1; i >= 0 && named(version); i-- {
+		earlier := waiting[i]
+		if earlier.Since != p.Position && !v.JoinsAll || len(earlier.Pages()) > 0 {
 			break
 		}
 		if earlier.OrderingKey != item.OrderingKey || earlier.batch() != nil {
@@ -84,11 +92,7 @@ func (p *Planner) combineVersions(v *vertex, item *work) bool {
 			first = earlier
 		}
 	}
-	if first != nil {
-		first.With = append(first.With, version)
-		p.addRequests(&first.Requests, item.Requests...)
-	}
-	return first != nil
+	return first
 }
 
 // loading is the run of the first inbox item, or nil.
@@ -130,6 +134,9 @@ func (p *Planner) supersedesHead(v *vertex, n *node) bool {
 	if p.isRebuilding(v, n) {
 		return true
 	}
+	if len(head.Pages()) > 1 {
+		return false
+	}
 	if head.batch() != nil {
 		return v.Mirrors && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool { return w.TriggerFile() == head.TriggerFile() && w.batch().Whole })
 	}
@@ -164,6 +171,10 @@ func (p *Planner) replay(e *events.Requested, v *vertex, replay *events.Replay) 
 	n := p.node(v.Path)
 	p.unblock(n, handedOverNote)
 	at := p.firstWaiting(n)
+	if e.FullRefresh && v.Managed && len(replay.Inputs) > 0 {
+		p.replayAsRefresh(e, v, replay.Inputs, at)
+		return
+	}
 	waiting := map[itemKey]bool{}
 	for _, w := range slices.Concat(n.Inbox[at:], n.AwaitingInputs) {
 		// A partly loaded batch is replayed whole.
@@ -178,9 +189,33 @@ func (p *Planner) replay(e *events.Requested, v *vertex, replay *events.Replay) 
 		}
 	}
 	n.Inbox = slices.Insert(n.Inbox, at, items...)
-	if e.FullRefresh && at < len(n.Inbox) {
-		n.Inbox[at].FullRefresh = true
+	if e.FullRefresh && len(items) > 0 {
+		p.setRefresh(v.Path, &refresh{Request: e.ID, Force: e.Force})
+		for _, item := range items {
+			item.FullRefresh = true
+		}
 	}
+	p.awaitInbox(e, n)
+	p.markDirty(v.Path)
+}
+
+// replayAsRefresh puts the inputs in the inbox as one item, in the place of any earlier replay that has not rebuilt the table.
+func (p *Planner) replayAsRefresh(e *events.Requested, v *vertex, inputs []jobs.Inputs, at int) {
+	n, last := p.node(v.Path), inputs[len(inputs)-1]
+	item := p.newWork(work{Since: p.Position, Root: p.Position, OrderingKey: v.orderingKey(last.Partition), Reason: "replayed", Inputs: last})
+	item.FullRefresh, item.Force, item.Refresh = true, e.Force, &jobs.Refresh{Keep: jobs.KeepInputs}
+	for _, input := range inputs {
+		item.Refresh.Pages = append(item.Refresh.Pages, input.Page())
+		addPartitions(&item.Inputs, input.Partitions)
+	}
+	if item.Partition = last.Partition; v.makesWholeTable() {
+		item.Refresh.Keep = ""
+	}
+	if at < len(n.Inbox) && len(n.Inbox[at].Pages()) > 0 && n.Inbox[at].Reason == item.Reason {
+		p.setRequests(&n.Inbox[at].Requests, nil)
+		n.Inbox = slices.Delete(n.Inbox, at, at+1)
+	}
+	n.Inbox = slices.Insert(n.Inbox, at, item)
 	p.awaitInbox(e, n)
 	p.markDirty(v.Path)
 }

@@ -47,7 +47,7 @@ func (c *coverage) overlaps(partition jobs.Partition) bool {
 // noteOutcome remembers what the `trigger all` nodes downstream need to know of an ended run.
 func (p *Planner) noteOutcome(v *vertex, n *node, r *run) {
 	partition := v.partitionOf(&r.Inputs)
-	if r.Status == jobs.StatusFailed && r.OrderingKey == v.orderingKey(r.Partition) {
+	if r.Status == jobs.StatusFailed && !r.wasRefused() && r.OrderingKey == v.orderingKey(r.Partition) {
 		ensureMap(&n.Failed)
 		n.Failed[r.OrderingKey] = failure{Run: r.ID, Partition: partition}
 	}
@@ -56,6 +56,11 @@ func (p *Planner) noteOutcome(v *vertex, n *node, r *run) {
 	}
 	if delete(n.Failed, r.OrderingKey); r.FullRefresh {
 		n.Materialized = coverage{}
+	}
+	for _, page := range r.Pages() {
+		if made, valid := v.partitionNamed(page.Partition); valid && v.hasPeriods() {
+			n.Materialized.addPeriod(made.From, made.To)
+		}
 	}
 	if v.hasPeriods() && !partition.To.IsZero() {
 		n.Materialized.addPeriod(partition.From, partition.To)

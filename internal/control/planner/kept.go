@@ -113,6 +113,9 @@ func (p *Planner) keepInputsOfTables(next events.Plan) {
 // keepWaitingWork copies a loader's waiting work to its table. heir is the next script at its path, which still gets what it follows.
 func (p *Planner) keepWaitingWork(n *node, table assets.Asset, heir, loader *events.Node) {
 	kept, stays := p.node(table.String()), heir != nil && heir == loader
+	if !stays && n.Refresh != nil {
+		kept.Refresh, n.Refresh = n.Refresh, nil
+	}
 	heirTakes := func(w *work) bool { return heir != nil && (w.batch() != nil || subscribes(*heir, w.Version.Asset)) }
 	if n.BlockedBy != nil && !heirTakes(n.Inbox[0]) {
 		p.unblock(n, "its input is kept for "+table.String())
@@ -278,7 +281,9 @@ func (p *Planner) handOver(table assets.Asset) {
 		}
 		return takes(w)
 	})
-	p.mergeIntoInbox(n, items)
+	if p.mergeIntoInbox(n, items); kept.Refresh != nil {
+		n.Refresh, kept.Refresh = kept.Refresh, nil
+	}
 	kept.PendingRuns = slices.DeleteFunc(kept.PendingRuns, func(w *work) bool {
 		switch {
 		case !takes(w):

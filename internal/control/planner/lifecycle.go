@@ -33,8 +33,9 @@ func (p *Planner) queued(e *events.Queued) error {
 	}
 	r.ID, r.Script, r.Deployment, r.Hash, r.Tag, r.Reason, r.Inputs = e.Run, e.Script, p.Plan.Deployment, v.Hash, v.Tag, e.Reason, first.Inputs
 	r.Trigger = cmp.Or(r.Trigger, trigger)
-	// What an earlier attempt of a full refresh landed is already downstream, so a manual retry resumes from its cursor.
-	r.HideCursor = r.FullRefresh && len(r.Produced) == 0
+	if p.refreshes(v, n, first) {
+		p.startRefresh(v, n, r, first)
+	}
 	p.addRequests(&r.Requests, first.Requests...)
 	if pending != nil {
 		p.coalesce(r, n, pending)
@@ -129,6 +130,10 @@ func (p *Planner) skipped(e *events.Skipped) error {
 	if e.FailedUpstream != "" {
 		p.noteFailure(w.Requests, e.Script, e.FailedUpstream)
 	}
+	if v := p.graph.vertices[e.Script]; v != nil && w.Version == nil && e.FailedUpstream == "" && n.Refresh != nil && p.refreshes(v, n, w) {
+		p.setRefresh(e.Script, nil)
+		p.releasePages(&run{Run: jobs.Run{Requests: w.Requests}})
+	}
 	if w.Version != nil {
 		p.dropItem(n)
 	} else {
@@ -178,6 +183,7 @@ func (p *Planner) runEnded(e *events.RunEnded) error {
 		if r.HideCursor {
 			n.Cursor = nil
 		}
+		p.endRefresh(r, n)
 		if r.Version != nil {
 			n.HasLoaded = true
 			for range max(1, len(r.Batches())) {
@@ -205,6 +211,7 @@ func (p *Planner) runEnded(e *events.RunEnded) error {
 		p.updateLosses(v, r)
 		p.noteCaughtUp(v, r)
 	}
+	p.releasePages(r)
 	p.noteHealth(r)
 	p.callHandlers(r)
 	p.callErrorHandler(r)
@@ -241,8 +248,11 @@ func (p *Planner) keepInputs(r *run, n *node) {
 	case r.Interrupted:
 		p.suspend(r, n)
 	case r.Version == nil:
+	case r.wasRefused():
+		p.refuseRefresh(r, n)
 	case r.Hash != v.Hash && r.Status == jobs.StatusFailed:
 		// A changed script was deployed meanwhile, and gets the item next.
+	case p.leaveToRefresh(n):
 	case p.supersedesHead(v, n):
 		p.dropItem(n)
 	default:

@@ -1,7 +1,6 @@
 package planner_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -254,34 +253,6 @@ func TestWaitingWorkFollowsAChangeOfGrain(t *testing.T) {
 	h.mode.Start = true
 	h.deploy(events.Plan{Nodes: []events.Node{h.plan.Nodes[0], partitioned("monthly", step("b", table("a")))}})
 	h.expectPartitions("b", "2026-01")
-}
-
-func TestAFullRefreshRebuildsFromTheFirstBatchAndKeepsTheCursorUntilThen(t *testing.T) {
-	h := newHarness(t, extractor("source"), step("load", object("source")))
-	h.do(events.Event{StateSet: &events.StateSet{Script: "source", Value: json.RawMessage("7")}})
-	refresh := func() jobs.Attempt {
-		request := h.whole()
-		request.FullRefresh = true
-		h.request(*request)
-		attempt := h.start("source")
-		if assignment, _ := h.Assignment(attempt); assignment.State != nil {
-			t.Fatalf("the refresh starts at %s", assignment.State)
-		}
-		return attempt
-	}
-	h.finish(events.Finished{Attempt: refresh(), Failure: jobs.NewFailure(diagnostic.ScriptError.New("boom"))})
-	if cursor, _ := h.Cursor("source"); string(cursor) != "7" {
-		t.Fatalf("a refresh that landed nothing left the cursor %s, so the next run would double every row", cursor)
-	}
-	h.finish(events.Finished{Attempt: refresh(), Versions: []jobs.Version{h.version("source"), h.version("source")}})
-	h.completeAll()
-	h.expect("load", "skipped succeeded succeeded")
-	if loads := h.runsOf("load"); !loads[1].FullRefresh || loads[2].FullRefresh {
-		t.Fatalf("the loads are %+v", loads)
-	}
-	if cursor, _ := h.Cursor("source"); cursor != nil {
-		t.Fatalf("the cursor is %s", cursor)
-	}
 }
 
 // TestPartitionedSimulation checks that every partition ends up made after the last change to each of its inputs.

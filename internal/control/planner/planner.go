@@ -30,6 +30,8 @@ type Planner struct {
 	waiters map[string]set
 	// wakeAt holds the time at which a node's debounce or concurrency window ends.
 	wakeAt map[string]time.Time
+	// refreshing are the nodes whose full refresh is unfinished.
+	refreshing set
 	// undecided are the runs whose latest attempt has ended.
 	undecided set
 	// references counts the pieces of work that each open request waits for.
@@ -189,8 +191,11 @@ func (p *Planner) rebuildGraph() {
 	}
 	p.busy = big.Int{}
 	p.candidates, p.waiters, p.wakeAt, p.tickKnown = set{}, map[string]set{}, map[string]time.Time{}, false
-	for script := range p.Nodes {
-		p.markDirty(script)
+	p.refreshing = set{}
+	for script, n := range p.Nodes {
+		if p.markDirty(script); n.Refresh != nil {
+			p.refreshing[script] = true
+		}
 	}
 }
 

@@ -53,6 +53,7 @@ func (p *Planner) checkpointed(e *events.Checkpointed) error {
 	if cycle := p.closesCycle(r, nil, e.Versions); cycle != "" {
 		return errors.New(cycle)
 	}
+	p.noteRefreshProgress(r)
 	r.Checkpoints, r.Losses, r.HideCursor = e.Count, 0, false
 	p.node(r.Script).Cursor = nilIfNull(e.State)
 	p.noteProgress(r, e.Done, false)
@@ -78,6 +79,9 @@ func (p *Planner) finished(e *events.Finished) error {
 	r.Losses, r.Unreported = 0, false
 	if cycle := p.closesCycle(r, e.Outputs, e.Versions); cycle != "" && r.Failure == nil {
 		r.Failure = jobs.NewFailure(diagnostic.ScriptError.New(cycle).WithFix("remove the write, or an `on` line of the cycle").WithoutRetry())
+	}
+	if r.Failure == nil || len(e.Outputs) > 0 && p.graph.vertices[r.Script] != nil && p.graph.vertices[r.Script].Managed {
+		p.noteRefreshProgress(r)
 	}
 	for _, output := range e.Outputs {
 		p.noteOutput(r, output)

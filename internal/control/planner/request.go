@@ -73,6 +73,7 @@ func (p *Planner) openRequest(id string) *request {
 func (p *Planner) requestNode(e *events.Requested, v *vertex, wanted events.RequestedNode) {
 	n := p.node(v.Path)
 	p.awaitInbox(e, n)
+	refreshes := e.FullRefresh && p.requestRefresh(e, v)
 	if v.JoinsAll {
 		p.noteAbsent(v, p.Requests[e.ID].Absent)
 		p.resumeAwaiting(v, []string{e.ID})
@@ -94,7 +95,7 @@ func (p *Planner) requestNode(e *events.Requested, v *vertex, wanted events.Requ
 			pending = p.addPending(n, work{Root: p.Position, OrderingKey: piece.OrderingKey})
 		}
 		pending.Since, pending.Owner, pending.Backfill, pending.NotBefore = p.Position, e.ID, backfill{}, time.Time{}
-		pending.Args, pending.Force, pending.FullRefresh, pending.Stale = wanted.Args, e.Force, e.FullRefresh && i == 0, wanted.Stale[piece.OrderingKey]
+		pending.Args, pending.Force, pending.FullRefresh, pending.Stale = wanted.Args, e.Force, refreshes && i == 0, wanted.Stale[piece.OrderingKey]
 		if pending.HasArgs = wanted.HasArgs; wanted.Root {
 			pending.Reason = "requested"
 		}
@@ -215,6 +216,9 @@ func (p *Planner) closeIdleRequests() {
 	for _, id := range idle {
 		delete(p.references, id)
 		delete(p.Requests, id)
+	}
+	if len(idle) > 0 && len(p.refreshing) > 0 {
+		p.abandonRefreshes()
 	}
 	p.Closed = append(p.Closed, idle...)
 	p.Closed = p.Closed[max(0, len(p.Closed)-closedRequestsKept):]

@@ -73,6 +73,9 @@ func (p *Planner) fixFor(v *vertex, n *node) diagnostic.Action {
 			return diagnostic.Resync.On(file.Name)
 		}
 	}
+	if _, fix := p.describeRefresh(v, n); fix.Kind != "" {
+		return fix
+	}
 	if n.BlockedBy != nil {
 		return diagnostic.Retry.On(fmt.Sprintf("%.8s", n.BlockedBy.ID))
 	}
@@ -125,6 +128,9 @@ func (p *Planner) describeWork(s *status.Node, v *vertex, now time.Time) {
 			addOnce(&s.Waiting, "%s", wait)
 		}
 	}
+	if reason, _ := p.describeRefresh(v, n); reason != "" {
+		addOnce(&s.Stale, "%s", reason)
+	}
 	// Only the latest few say something new.
 	for _, w := range n.AwaitingInputs[max(0, len(n.AwaitingInputs)-3):] {
 		if missing, failedScript := p.missingInput(v, w); failedScript != "" {
@@ -134,6 +140,8 @@ func (p *Planner) describeWork(s *status.Node, v *vertex, now time.Time) {
 		}
 	}
 	switch failed, hasFailed := n.Failed[""]; {
+	case n.BlockedBy != nil && len(n.BlockedBy.Pages()) > 0:
+		addOnce(&s.Blocked, "its full refresh failed in run %.8s, and has changed nothing; retry that run, or refresh again", n.BlockedBy.ID)
 	case n.BlockedBy != nil:
 		addOnce(&s.Blocked, "%s; retry or skip that run", n.describeBlock())
 	case n.Suspended && len(n.waiting()) > 0:

@@ -136,7 +136,10 @@ func (p *Planner) References() References {
 			keep(n.BlockedBy)
 		}
 		for _, w := range slices.Concat(n.waiting(), n.AwaitingInputs) {
-			refs.Inputs = append(refs.Inputs, w.Inputs)
+			refs.Inputs = append(refs.Inputs, w.allInputs()...)
+		}
+		for _, page := range cmp.Or(n.Refresh, &refresh{}).Pages {
+			refs.Inputs = append(refs.Inputs, page.Inputs)
 		}
 	}
 	for _, landing := range p.Landings {

@@ -43,6 +43,8 @@ type node struct {
 	BlockedBy *jobs.Run `json:"held,omitempty"`
 	// Suspended keeps the work from starting until a request or a change reaches the node. An interrupted or bounded request sets it.
 	Suspended bool `json:"parked,omitempty"`
+	// Refresh is set while a full refresh of the node is unfinished.
+	Refresh *refresh `json:"refreshing,omitempty"`
 }
 
 // work is an inbox item or a pending run.
@@ -74,6 +76,8 @@ type work struct {
 	HasFailed bool `json:"has_failed,omitempty"`
 	// Ungrouped is set on a batch that failed in a group of several, so that it gets a run of its own.
 	Ungrouped bool `json:"alone,omitempty"`
+	// Fallback holds the items that are loaded in the place of a full refresh, if that is refused.
+	Fallback []*work `json:"fallback,omitempty"`
 	jobs.Inputs
 	// Continues is the run whose id and record this work takes over, as for a manual retry.
 	Continues *jobs.Run `json:"revives,omitempty"`

@@ -67,8 +67,7 @@ func (f Facts) tableCauses() (causes []cause) {
 
 // isRecomputed reports whether any one run makes the whole table again.
 func (f Facts) isRecomputed() bool {
-	m := f.Script.Managed()
-	return m != nil && m.Strategy.Properties().Replaces && f.Script.Annotations.Partitioned == nil && !f.Script.NeedsEvent
+	return f.Script.Recomputes() && f.Script.Annotations.Partitioned == nil && !f.Script.NeedsEvent
 }
 
 // RunReason says why `pipeline run` must run the script for a partition key, which is empty if it has no partitions.

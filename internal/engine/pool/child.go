@@ -117,6 +117,9 @@ func (l *poolLink) perform(ctx context.Context, duck *instance.Instance, t task)
 		done.Result, err = session.Run(ctx, duck, *t.Run, func(commits []engine.Commit) { l.report(report{Commits: commits}) })
 	case t.CreateLake != "":
 		err = duck.CreateLake(t.CreateLake)
+	case t.CreateShadow != "":
+		_, err = duck.AttachShadow(t.CreateShadow)
+		err = errors.Join(err, duck.DiscardOnError(duck.ResetDatabases()))
 	case t.Probe != nil:
 		err = duck.Probe(*t.Probe)
 	default:
@@ -153,8 +156,10 @@ type order struct {
 type task struct {
 	Run        *engine.Request
 	CreateLake string
-	WarmLake   string
-	Probe      *instance.Probe
+	// CreateShadow is the folder of a temporary lake.
+	CreateShadow string
+	WarmLake     string
+	Probe        *instance.Probe
 }
 
 // report is a message from an engine. One field is set.

@@ -117,6 +117,14 @@ func (p *Pool) EnsureLake(ctx context.Context, name string) error {
 	})
 }
 
+// WithShadow calls use while dir holds the temporary lake of an engine.Shadow.
+func (p *Pool) WithShadow(ctx context.Context, dir string, use func() error) error {
+	return catalogs.WithShadow(ctx, dir, func(ctx context.Context) error {
+		_, err := p.perform(ctx, task{CreateShadow: dir})
+		return err
+	}, use)
+}
+
 // Warm starts an engine in the background unless one is idle, and attaches the
 // lake main to it if that exists.
 func (p *Pool) Warm() {

@@ -72,11 +72,6 @@ func (s *session) likelyFix(statement sqltext.Statement, message string) string 
 	if !s.databases.namesLake(statement) {
 		return "if it is a table of the lake main, write ducklake.main." + table
 	}
-	if s.Managed != nil {
-		if _, _, target := s.Managed.Target.Table(); strings.EqualFold(target, table) {
-			return "a script's own table does not exist before its first run; create it with `millrace query --write`, or run once without reading it"
-		}
-	}
 	return ""
 }
 

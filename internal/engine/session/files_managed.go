@@ -43,7 +43,7 @@ func (s *session) emptyFileError(call intake.Call) error {
 	otherFiles := slices.ContainsFunc(script, func(t sqltext.Token) bool {
 		return s.objects.Arguments.URI(t) != "" && !slices.Contains(uris, s.objects.Arguments.URI(t))
 	})
-	otherTables := slices.ContainsFunc(s.Managed.Reads, func(read assets.Asset) bool { return read.Kind != assets.Object && read != s.Managed.Target })
+	otherTables := slices.ContainsFunc(s.Managed.Reads, func(read assets.Asset) bool { return read.Kind != assets.Object && !s.isOwnTable(read) })
 	if !replaces(s.Managed) && len(uris) > 0 && s.Events == nil && !otherFiles && (isInput || !otherTables) {
 		return errNothingToLoad
 	}

@@ -29,8 +29,7 @@ const stagingTable = "_millrace_staged"
 
 // runManaged stages the script's query, and has the lake write the rows.
 func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
-	body, err := sqltext.SplitManaged(s.SQL)
-	if err != nil {
+	if _, err := sqltext.SplitManaged(s.SQL); err != nil {
 		return engine.Result{}, err
 	}
 	if s.ReadOnly {
@@ -51,44 +50,62 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 	if s.Fault == faults.NoReceiptCheck {
 		write.Input = rand.Text() // No receipt names it.
 	}
+	switch shadow := s.Managed.Shadow; {
+	case shadow == nil:
+		return s.writeQuery(ctx, target, &write)
+	case shadow.Publish:
+		return s.publishShadow(ctx, target, write)
+	}
+	return s.loadPage(ctx, write)
+}
+
+// writeQuery completes the write with what the query reads, and makes it in the given lake.
+func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *lake.Write) (engine.Result, error) {
 	// An earlier attempt may have committed, and its source need not be there any more.
 	if s.Attempt > 1 && !s.Managed.InputSnapshots {
-		if outcome, done, err := target.Writer().Written(ctx, s.conn, write); err != nil || done {
+		if outcome, done, err := target.Writer().Written(ctx, s.conn, *write); err != nil || done {
 			return s.finishWrite(s.Managed.Target, outcome, nil, err)
 		}
 	}
+	if err := s.redirectOwnTable(ctx, target, write.Table); err != nil {
+		return engine.Result{}, err
+	}
+	body, err := sqltext.SplitManaged(s.SQL)
+	if err != nil {
+		return engine.Result{}, err
+	}
 	parts := filepath.Join(s.Config.Dir, "spill", "narrowed")
 	defer os.RemoveAll(parts)
-	loaded, err := s.selectGlobObjects(ctx, target, &write)
+	loaded, err := s.selectGlobObjects(ctx, target, write)
 	if err == nil && !loaded {
-		loaded, err = s.planEvents(ctx, target.Writer(), &body, &write, parts)
+		loaded, err = s.planEvents(ctx, target.Writer(), &body, write, parts)
 	}
 	if err != nil {
 		return engine.Result{}, err
 	} else if loaded {
-		outcome, err := target.Writer().Unchanged(ctx, s.conn, write)
+		outcome, err := target.Writer().Unchanged(ctx, s.conn, *write)
 		outcome.AlreadyLoaded = true
 		return s.finishWrite(s.Managed.Target, outcome, nil, err)
 	}
 	read, err := s.stage(ctx, body)
 	if err == nil {
-		err = s.keepColumns(ctx, sqltext.QuoteName(target.Alias, schema, table), body.Query)
+		err = s.keepColumns(ctx, sqltext.QuoteName(target.Alias, write.Table.Schema, write.Table.Name), body.Query)
 	}
 	if errors.Is(err, errNothingToLoad) {
-		outcome, err := target.Writer().Unchanged(ctx, s.conn, write)
+		outcome, err := target.Writer().Unchanged(ctx, s.conn, *write)
 		return s.finishWrite(s.Managed.Target, outcome, nil, err)
 	} else if err != nil {
 		return engine.Result{}, err
 	}
 	write.Versions += read.versions
 	write.Provenance = s.provenanceAt(read.snapshots)
-	if write.Loaded, err = s.loadedBeforeAppending(ctx, target, write); err != nil {
+	if write.Loaded, err = s.loadedBeforeAppending(ctx, target, *write); err != nil {
 		return engine.Result{}, err
 	}
 	if write.Tests, err = s.prepareTests(ctx); err != nil {
 		return engine.Result{}, err
 	}
-	outcome, err := target.Writer().Write(ctx, s.conn, write)
+	outcome, err := target.Writer().Write(ctx, s.conn, *write)
 	if err != nil && outcome.Tests == nil {
 		err = s.failureIn(body.Query, err)
 	}
@@ -104,7 +121,7 @@ func (s *session) provenanceAt(snapshots map[string]int64) *provenance.Record {
 	record.Tables = map[assets.Asset]int64{}
 	for _, input := range slices.Concat(s.Managed.Reads, s.Managed.Follows) {
 		name, _, _ := input.Table()
-		if snapshot, read := snapshots[name]; read && input.Kind == assets.Lake && input != s.Managed.Target {
+		if snapshot, read := snapshots[name]; read && input.Kind == assets.Lake && !s.isOwnTable(input) {
 			record.Tables[input] = snapshot
 		}
 	}
@@ -142,17 +159,18 @@ type inputs struct {
 // stage runs the setup and the query in one transaction, so that all their reads
 // of a lake see one snapshot.
 func (s *session) stage(ctx context.Context, body sqltext.Managed) (read inputs, err error) {
+	body = s.withOwnMacros(body)
 	if err := s.prepare(ctx, append(slices.Clone(body.Setup), body.Query)); err != nil {
 		return read, err
 	}
 	if err := s.checkSelectionsUsed(); err != nil {
 		return read, engine.AtLine(body.Query.Line, err)
 	}
-	steps := make([]step, len(body.Setup))
-	for i, statement := range body.Setup {
-		steps[i].Statement = statement
+	steps, err := s.attachFirst(ctx, stepsOf(body.Setup))
+	if err == nil {
+		err = s.defineOwnTable(ctx, steps, body.Query)
 	}
-	if steps, err = s.attachFirst(ctx, steps); err != nil {
+	if err != nil {
 		return read, err
 	}
 	tracked, err := s.trackedReads()
@@ -182,6 +200,14 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read inputs,
 		return read, failure
 	}
 	return read, err
+}
+
+func stepsOf(statements []sqltext.Statement) []step {
+	steps := make([]step, len(statements))
+	for i, statement := range statements {
+		steps[i].Statement = statement
+	}
+	return steps
 }
 
 func (s *session) stageQuery(ctx context.Context, query sqltext.Statement) error {
@@ -219,7 +245,13 @@ func (s *session) versionsOf(ctx context.Context, tables []assets.Asset) (string
 		if err != nil {
 			return "", err
 		}
-		version, err := l.Catalog.PartitionVersion(ctx, lake.Table{Schema: schema, Name: tableName}, s.partitionKey(), snapshot)
+		var version int64
+		// A script that reads nothing else has only its own writes for input.
+		if s.isOwnTable(table) && slices.ContainsFunc(s.Managed.Reads, func(read assets.Asset) bool { return !s.isOwnTable(read) }) {
+			version, err = s.ownVersion(ctx, l)
+		} else {
+			version, err = l.Catalog.PartitionVersion(ctx, lake.Table{Schema: schema, Name: tableName}, s.partitionKey(), snapshot)
+		}
 		if err != nil {
 			return "", err
 		}

@@ -13,15 +13,20 @@ import (
 	"github.com/millrace/millrace/internal/engine/catalogs"
 	"github.com/millrace/millrace/internal/engine/extensions"
 	"github.com/millrace/millrace/internal/engine/rewrite"
+	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // rewriteSources makes the changes to the script and its macros that need no database: the partition's key, and substitutes.
-func (s *session) rewriteSources() (err error) {
-	scope := s.databases.names.Scope
-	s.SQL, err = scope.Substitute(rewrite.WithPartition(s.Partition, s.SQL))
+func (s *session) rewriteSources() error {
+	return s.substitute(s.databases.names.Scope, rewrite.WithPartition(s.Partition, s.SQL))
+}
+
+// substitute makes sql the script, with the scope's substitutes in it and in its macros.
+func (s *session) substitute(scope resolve.Scope, sql string) (err error) {
+	s.SQL, err = scope.Substitute(sql)
 	s.Prelude = slices.Clone(s.Prelude) // The request may be run again.
 	for i := 0; i < len(s.Prelude) && err == nil; i++ {
 		s.Prelude[i].SQL, err = scope.Substitute(s.Prelude[i].SQL)

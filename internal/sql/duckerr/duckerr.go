@@ -32,8 +32,12 @@ var (
 	// InvalidQuery is an error that comes from a statement's own SQL or values, and not from a catalog or a storage.
 	InvalidQuery = pattern(`^(Binder|Catalog|Parser|Conversion|Invalid Input|Out of Range|Mismatch Type) Error`)
 	// Binder is any error in matching names and types.
-	Binder     = pattern(`^Binder Error`)
-	EndOfInput = pattern(`end of input`)
+	Binder = pattern(`^Binder Error`)
+	// Unbound is an error that other names or types might avoid.
+	Unbound = pattern(`^(Binder|Conversion|Mismatch Type) Error`)
+	// AmbiguousColumn captures a name that two tables of a join have.
+	AmbiguousColumn = pattern(`^Binder Error: Ambiguous reference to column name "([^"]+)"`)
+	EndOfInput      = pattern(`end of input`)
 	// WrongName is a column or an alias that is missing or ambiguous, whatever the columns' types.
 	WrongName = pattern(`^Binder Error: (Referenced column|(Table|Values list) .* does not have a column|Column .* (in \w+ list not found|does not exist on)|Ambiguous reference|Referenced update column|Referenced table .* not found)`)
 	// WrongUse is a function, a macro or a grouping that does not fit.

@@ -60,6 +60,8 @@ func TestEachPatternMatchesWhatDuckDBSays(t *testing.T) {
 	}{
 		{InvalidQuery, "", []string{"SELECT x", "FROM x", "SELEC", "SELECT 'a'::INT", "SELECT error('')", "SELECT 127::TINYINT + 1::TINYINT", "SELECT {'a': 1}::STRUCT(b INT)"}},
 		{Binder, "", []string{"SELECT x"}},
+		{Unbound, "", []string{"SELECT x", "SELECT 'a'::INT"}},
+		{AmbiguousColumn, "id", []string{"SELECT id FROM sales a, sales b"}},
 		{EndOfInput, "", []string{"SELECT (1"}},
 		{WrongName, "", []string{
 			"SELECT x FROM sales", "SELECT s.x FROM sales s", "SELECT v.x FROM (VALUES (1)) v", "SELECT * EXCLUDE (x) FROM sales", "FROM sales a JOIN sales b USING (x)",

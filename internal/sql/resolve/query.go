@@ -125,7 +125,7 @@ func (r *Resolver) source(tokens sqltext.Tokens, i int, ctes []string) (next int
 	parts, next := tokens.Name(i)
 	switch {
 	case tokens.At(next).Is("("):
-		r.function(parts[len(parts)-1], tokens.Inside(next))
+		r.function(parts[len(parts)-1], tokens[i:tokens.Skip(next)], tokens.Inside(next))
 	case len(parts) > 1 || !slices.Contains(ctes, strings.ToLower(parts[0])):
 		r.table(tokens, i, false)
 	}
@@ -133,12 +133,12 @@ func (r *Resolver) source(tokens sqltext.Tokens, i int, ctes []string) (next int
 }
 
 // function records what a table function reads.
-func (r *Resolver) function(name string, arguments sqltext.Tokens) {
+func (r *Resolver) function(name string, call, arguments sqltext.Tokens) {
 	if pureFunctions.MatchString(name) {
 		return
 	}
 	if parts := strings.Split(constant(arguments), "."); strings.EqualFold(name, "query_table") && parts[0] != "" {
-		r.found = append(r.found, Reference{Table: r.Table(parts), Fallbacks: r.fallbacks(parts), Line: arguments[0].Line})
+		r.found = append(r.found, Reference{Table: r.Table(parts), Fallbacks: r.fallbacks(parts), Line: arguments[0].Line, name: call})
 	}
 	if !fileFunctions.MatchString(name) || len(arguments) == 0 {
 		r.found = append(r.found, Reference{})

@@ -71,6 +71,13 @@ func (v *View) Pin(version jobs.Version) {
 	}
 }
 
+// Unpin makes reads see each object as it is in storage.
+func (v *View) Unpin() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	clear(v.pins)
+}
+
 // Pins maps each pinned object to the one that holds its content.
 func (v *View) Pins() map[assets.Asset]assets.Asset {
 	v.mu.Lock()

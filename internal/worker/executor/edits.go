@@ -13,7 +13,7 @@ const editsTimeout = 5 * time.Second
 // checkEdits refuses a script whose rows are in another table than its target, in any lake. It looks once for each
 // version of a script. The write itself sees only its own lake, and looks for such a table only when it would make one.
 func (a *attempt) checkEdits(ctx context.Context) error {
-	if checked, _ := a.checkedEdits.Load(a.script.Path); checked == a.script.Hash || a.FullRefresh || !a.deployment.Provenance(a.script, "", nil).Accumulates() {
+	if checked, _ := a.checkedEdits.Load(a.script.Path); checked == a.script.Hash || a.FullRefresh || a.shadow != nil || !a.deployment.Provenance(a.script, "", nil).Accumulates() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, editsTimeout)

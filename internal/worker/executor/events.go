@@ -204,7 +204,7 @@ func (c *calls) next(ctx context.Context) (call *runner.Call, err error) {
 
 // noteProgress logs what a call has landed together with its end, so that a retry lands it no second time.
 func (c *calls) noteProgress(ctx context.Context) error {
-	if c.Call != nil || c.batch.Only || c.index == c.batch.Records || c.savesVolumesAtEnd() {
+	if c.Call != nil || c.shadow != nil || c.batch.Only || c.index == c.batch.Records || c.savesVolumesAtEnd() {
 		return nil
 	}
 	c.done.Store(c.index)

@@ -79,6 +79,9 @@ type attempt struct {
 	calls *calls
 	done  atomic.Int64
 
+	// shadow is set while a full refresh loads its pages.
+	shadow *shadow
+
 	// checkpointing keeps checkpoints in order, and guards their count.
 	checkpointing sync.Mutex
 	checkpoints   int
@@ -207,6 +210,14 @@ func (a *attempt) runScript(ctx context.Context) (json.RawMessage, error) {
 	if a.Script == events.MaintenanceScript {
 		return a.runMaintenance(ctx)
 	}
+	if len(a.Pages()) > 0 {
+		return a.runPages(ctx)
+	}
+	return a.runInput(ctx)
+}
+
+// runInput runs the script on the attempt's inputs, which in a full refresh are those of one page.
+func (a *attempt) runInput(ctx context.Context) (json.RawMessage, error) {
 	if err := a.pinInputs(ctx); err != nil {
 		return nil, err
 	}

@@ -188,13 +188,10 @@ func (a *attempt) objectArguments() (objects []assets.Asset) {
 // triggerGlobs returns the objects to read in place of each glob that the script both reads and is triggered by: the
 // inbox item, or for an append without one, all that match. Under replace, globs are read whole.
 func (a *attempt) triggerGlobs(ctx context.Context, strategy assets.Strategy) ([]engine.Glob, error) {
-	var patterns []assets.Asset
-	for _, read := range a.script.Reads {
-		followed := func(trigger assets.Asset) bool { return trigger.IsPattern() && trigger.Overlaps(read) }
-		if !strategy.Properties().Replaces && read.Kind == assets.Object && read.IsPattern() && slices.ContainsFunc(a.script.Triggers, followed) {
-			patterns = append(patterns, a.ownPartition().Resolve(read))
-		}
+	if strategy.Properties().Replaces {
+		return nil, nil
 	}
+	patterns := a.followedGlobs()
 	globs := a.inboxItemIn(patterns)
 	if len(globs) > 0 || !strategy.Properties().Appends {
 		return globs, nil

@@ -37,6 +37,13 @@ func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, 
 	if request.Managed, err = a.managedWrite(ctx, *m, args); err != nil {
 		return nil, err
 	}
+	if a.shadow != nil {
+		return nil, a.writeShadow(ctx, request)
+	}
+	return a.runManaged(ctx, request)
+}
+
+func (a *attempt) runManaged(ctx context.Context, request engine.Request) (json.RawMessage, error) {
 	result, err := a.runEngine(ctx, request)
 	if a.reportWrite(result); err != nil && result.Value != nil {
 		a.outcome.Result = a.mask.JSON(result.Value) // It says what each test found.
@@ -105,6 +112,9 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 		Rules: lake.Rules{
 			OrderBy: m.OrderBy, Track: m.Track, CloseDeletes: m.CloseDeletes, OnSchemaChange: m.OnSchemaChange, Rebuild: a.FullRefresh, Force: a.Force,
 		},
+	}
+	if a.FullRefresh && !m.Strategy.Properties().Replaces && len(a.followedGlobs()) > 0 {
+		write.Rules.Keep = jobs.KeepRows // Objects that it has loaded may have been deleted since.
 	}
 	if write.Provenance = a.deployment.Provenance(a.script, a.Partition, a.Args); a.ownPartition() == nil {
 		write.Provenance.Partition = ""

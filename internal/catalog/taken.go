@@ -1,0 +1,149 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/millrace/millrace/internal/catalog/provenance"
+)
+
+// Input is one input of a table, as receipts name it.
+type Input struct {
+	Part     string `json:"part"`
+	Input    string `json:"input"`
+	Versions string `json:"versions"`
+}
+
+// Inputs lists the inputs that a load names. A run's id is no input.
+func (l Load) Inputs() []Input {
+	r := l.Receipt()
+	inputs := append([]Input{}, l.Shadow.Inputs...)
+	if l.Input != "" {
+		inputs = append(inputs, Input{r.Part, r.Input, r.Versions})
+	}
+	for _, digest := range r.Objects {
+		inputs = append(inputs, Input{r.Part, objectInput, digest})
+	}
+	return inputs
+}
+
+// ShadowRecords is what a shadow table has taken. In a commit's info, it has the catalog give all that to the published table.
+type ShadowRecords struct {
+	Inputs []Input `json:"inputs,omitempty"`
+	// Partitions has the provenance of each partition but the commit's own.
+	Partitions []partitionRecord `json:"partitions,omitempty"`
+}
+
+type partitionRecord struct {
+	Part   string            `json:"part"`
+	Record provenance.Record `json:"record"`
+}
+
+// NoteInputs records in a shadow's catalog that a load is done, even if it had no rows to write, or there is no table yet.
+func (c *Catalog) NoteInputs(ctx context.Context, load Load) error {
+	var values []string
+	for _, input := range load.Inputs() {
+		values = append(values, fmt.Sprintf("(-1, %s, %s, %s, 0)", Literal(input.Part), Literal(input.Input), Literal(input.Versions)))
+	}
+	if len(values) == 0 {
+		return nil
+	}
+	return c.exec(ctx, fmt.Sprintf("INSERT INTO %s VALUES %s", c.writable("millrace_inputs"), strings.Join(values, ", ")))
+}
+
+// ReadShadow fills in a load with the inputs, the positions and the provenance of its table in this catalog, which is a shadow's.
+func (c *Catalog) ReadShadow(ctx context.Context, load *Load) error {
+	inputs, err := c.query(ctx, "SELECT DISTINCT part, input, versions FROM "+c.qualify("millrace_inputs"))
+	if err != nil {
+		return err
+	}
+	load.Shadow.Inputs = inputsIn(inputs)
+	ranges, err := c.query(ctx, fmt.Sprintf("SELECT %s FROM %s", rangeColumns, c.qualify("millrace_positions")))
+	if err != nil {
+		return err
+	}
+	for _, r := range ranges {
+		load.Ranges = append(load.Ranges, rangeOf(r))
+	}
+	made, err := c.Provenance(ctx)
+	for key, stored := range made[load.Table] {
+		if key == load.Partition {
+			load.Provenance = &stored.Record
+		} else {
+			load.Shadow.Partitions = append(load.Shadow.Partitions, partitionRecord{indexable(key), stored.Record})
+		}
+	}
+	return err
+}
+
+func inputsIn(rows []Row) (inputs []Input) {
+	for _, r := range rows {
+		inputs = append(inputs, Input{r[0], r[1], r[2]})
+	}
+	return inputs
+}
+
+// copyShadowInputs and copyShadowProvenance are the statements by which a trigger stores a commit's ShadowRecords, which are the values of elements.
+func (c *Catalog) copyShadowInputs(field func(name string) string, elements string) string {
+	return fmt.Sprintf("INSERT INTO %s SELECT (%s), %s, %s, %s, NEW.snapshot_id FROM %s", c.qualify("millrace_inputs"),
+		c.tableIDQuery(field("schema"), field("table")), c.elementField("part"), c.elementField("input"), c.elementField("versions"), elements)
+}
+
+func (c *Catalog) copyShadowProvenance(field func(name string) string, elements string) string {
+	return fmt.Sprintf("INSERT INTO %s SELECT (%s), %s, CAST(%s AS BIGINT), NEW.snapshot_id, %s, %s FROM %s", c.qualify("millrace_provenance"),
+		c.tableIDQuery(field("schema"), field("table")), c.elementField("part"), field("sequence"), field("run"), c.elementField("record"), elements)
+}
+
+// elementField is the SQL that reads a field of an element of a list in a commit's info.
+func (c *Catalog) elementField(name string) string {
+	if c.postgres {
+		return "(value ->> '" + name + "')"
+	}
+	return "json_extract(value, '$." + name + "')" // A SQLite that lacks the operator could not open the catalog.
+}
+
+// Taken is what a table's receipts say of its rows.
+type Taken struct {
+	// Inputs are those that changed it.
+	Inputs []Input
+	// Unnamed counts the writes that changed it and named no input, and Inserted the rows that all writes added.
+	Unnamed, Inserted int64
+}
+
+// Taken reads the receipts of a table that exists.
+func (c *Catalog) Taken(ctx context.Context, table Table) (taken Taken, err error) {
+	ours := "table_id IN (" + c.tableIDQuery(Literal(table.Schema), Literal(table.Name)) + ")"
+	receipts, inputs := c.qualify("millrace_receipts"), c.qualify("millrace_inputs")
+	rows, err := c.query(ctx, fmt.Sprintf(`SELECT part, input, versions FROM %s WHERE %s AND snapshot_id IS NOT NULL AND input NOT LIKE 'run:%%'
+		UNION SELECT part, input, versions FROM %s WHERE %[2]s`, receipts, ours, inputs))
+	if err != nil {
+		return taken, fmt.Errorf("read the inputs of %s: %w", table, err)
+	}
+	taken.Inputs = inputsIn(rows)
+	// A restore's inputs keep the snapshots in which they were first taken, which come before its own.
+	rows, err = c.query(ctx, fmt.Sprintf(`SELECT (SELECT sum(inserted) FROM %[1]s WHERE %[2]s) AS inserted, (SELECT count(*) FROM %[1]s
+		WHERE %[2]s AND input LIKE 'run:%%' AND snapshot_id IS NOT NULL AND inserted + updated + deleted > 0 AND snapshot_id NOT IN (SELECT snapshot_id FROM %[3]s WHERE %[2]s)
+		AND NOT (snapshot_id = (SELECT min(snapshot_id) FROM %[1]s WHERE %[2]s) AND snapshot_id > coalesce((SELECT min(snapshot_id) FROM %[3]s WHERE %[2]s), snapshot_id))) AS unnamed`,
+		receipts, ours, inputs))
+	if err != nil {
+		return taken, fmt.Errorf("read the receipts of %s: %w", table, err)
+	}
+	taken.Inserted, taken.Unnamed = rows[0].Int(0), rows[0].Int(1)
+	return taken, nil
+}
+
+// LastHandWrite gives the last kept snapshot in which anything but a managed write or compaction added or deleted rows of a table, or 0.
+func (c *Catalog) LastHandWrite(ctx context.Context, table Table) (int64, error) {
+	var changes []string
+	for _, change := range []string{"inserted_into_table", "deleted_from_table", "inlined_insert", "inlined_delete"} {
+		changes = append(changes, fmt.Sprintf("(',' || changes_made || ',') LIKE ('%%,%s:' || live.table_id || ',%%')", change))
+	}
+	rows, err := c.query(ctx, fmt.Sprintf("SELECT max(snapshot_id) FROM %s, (%s) AS live WHERE NOT coalesce(%s OR %s, false) AND (%s)",
+		c.qualify("ducklake_snapshot_changes"), c.tableIDQuery(Literal(table.Schema), Literal(table.Name)),
+		strings.ReplaceAll(isManagedCommit, "NEW.", ""), strings.ReplaceAll(isRewrite, "NEW.", ""), strings.Join(changes, " OR ")))
+	if err != nil {
+		return 0, fmt.Errorf("read the snapshots of %s: %w", table, err)
+	}
+	return rows[0].Int(0), nil
+}

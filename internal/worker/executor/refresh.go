@@ -1,0 +1,129 @@
+package executor
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// shadow is the table that a loader's full refresh builds on this machine, where no reader sees it.
+type shadow struct {
+	dir    string
+	writes int
+	// last is the latest request that wrote it. The one that publishes it has the same script and arguments.
+	last engine.Request
+}
+
+// runPages loads each page of a full refresh into a shadow table, and then publishes that in one commit.
+func (a *attempt) runPages(ctx context.Context) (result json.RawMessage, err error) {
+	if a.script.Managed() == nil {
+		return nil, diagnostic.ScriptError.New("a full refresh waits for this script, which has no managed table to rebuild").WithFix("put its materialize line back").WithoutRetry()
+	}
+	whole := a.Inputs
+	defer func() { a.Inputs, a.shadow = whole, nil }()
+	pages, err := a.placedObjects(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// If the target's name holds {partition}, each partition is a table of its own.
+	var tables []string
+	byTable := map[string][]jobs.Page{}
+	for _, page := range append(pages, whole.Pages()...) {
+		table := ""
+		if a.script.Managed().Target.IsPattern() {
+			table = page.Partition
+		}
+		if byTable[table] = append(byTable[table], page); len(byTable[table]) == 1 {
+			tables = append(tables, table)
+		}
+	}
+	for i := 0; i < len(tables) && err == nil; i++ {
+		result, err = a.refreshTable(ctx, whole, byTable[tables[i]])
+	}
+	// The shadow table ends with the attempt, so the next starts from the first record.
+	a.outcome.Done, a.outcome.RecordFailed = 0, false
+	return result, err
+}
+
+func (a *attempt) refreshTable(ctx context.Context, whole jobs.Inputs, pages []jobs.Page) (result json.RawMessage, err error) {
+	a.shadow = &shadow{dir: filepath.Join(a.BatchDir, a.String()+"-shadow")}
+	err = a.Engines.WithShadow(ctx, a.shadow.dir, func() error {
+		for i, page := range pages {
+			if err := a.loadPage(ctx, whole, page); err != nil {
+				failure := a.failure(err)
+				failure.Message = fmt.Sprintf("page %d of %d of the full refresh: %s", i+1, len(pages), failure.Message)
+				return failure
+			}
+		}
+		request := a.shadow.last
+		if request.Managed == nil {
+			return nil // The batches hold no record.
+		}
+		request.Events, request.Managed.Shadow = nil, &engine.Shadow{Dir: a.shadow.dir, Publish: true}
+		request.Managed.Rules.Force, request.Managed.Rules.Keep = whole.Force, whole.Refresh.Keep
+		request.Managed.Input, request.Managed.Versions = "", ""
+		result, err = a.runManaged(ctx, request)
+		return err
+	})
+	return result, err
+}
+
+func (a *attempt) loadPage(ctx context.Context, whole jobs.Inputs, page jobs.Page) error {
+	a.Inputs, a.batches, a.calls = page.Inputs(), nil, nil
+	if a.Args == nil {
+		a.Args = whole.Args
+	}
+	a.session.Objects.Unpin()
+	_, err := a.runInput(ctx)
+	return err
+}
+
+// writeShadow turns a managed write into one of the shadow table.
+func (a *attempt) writeShadow(ctx context.Context, request engine.Request) error {
+	a.shadow.writes++
+	request.Managed.Shadow = &engine.Shadow{Dir: a.shadow.dir, Page: fmt.Sprintf("%s.%d", a.Run, a.shadow.writes)}
+	a.shadow.last = request
+	_, err := a.runEngine(ctx, request)
+	return err
+}
+
+// placedObjects gives a page for each object of the script's globs that no run wrote, and so no extractor lands again.
+func (a *attempt) placedObjects(ctx context.Context) (pages []jobs.Page, err error) {
+	if a.script.Managed().Strategy.Properties().Replaces || a.ownPartition() != nil {
+		return nil, nil
+	}
+	listed := map[assets.Asset]bool{}
+	for _, page := range a.Pages() {
+		listed[page.Version.Asset] = true
+	}
+	for _, pattern := range a.followedGlobs() {
+		objects, err := a.objectsOf(ctx, pattern)
+		if err != nil {
+			return nil, err
+		}
+		for _, object := range objects {
+			if !object.ViaInbox && !listed[object.Asset] {
+				listed[object.Asset], pages = true, append(pages, jobs.Page{Version: jobs.Version{Asset: object.Asset, Stamp: object.Stamp}})
+			}
+		}
+	}
+	return pages, nil
+}
+
+// followedGlobs are the globs that the script both reads and is triggered by, in this run's partition.
+func (a *attempt) followedGlobs() (patterns []assets.Asset) {
+	for _, read := range a.script.Reads {
+		followed := func(trigger assets.Asset) bool { return trigger.IsPattern() && trigger.Overlaps(read) }
+		if read.Kind == assets.Object && read.IsPattern() && slices.ContainsFunc(a.script.Triggers, followed) {
+			patterns = append(patterns, a.ownPartition().Resolve(read))
+		}
+	}
+	return patterns
+}

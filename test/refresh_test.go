@@ -1,0 +1,122 @@
+package test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/millrace/millrace/internal/testenv"
+)
+
+func TestAScriptsOwnTableReadsAsEmptyOnAFirstRunAndInAFullRefresh(t *testing.T) {
+	t.Parallel()
+	const source = " FROM ducklake.main.src "
+	w := newWorkspace(t, files{
+		"f/p/src.sql":    table("src", "", "SELECT range AS id FROM range(12)"),
+		"f/p/lib.sql":    "-- macros\nCREATE MACRO last_merged() AS (SELECT coalesce(max(id), -1) FROM ducklake.main.merged);",
+		"f/p/added.sql":  table("added", "append", "SELECT id"+source+"WHERE id > (SELECT coalesce(max(id), -1) FROM _wm_target.added)"),
+		"f/p/merged.sql": table("merged", "key=id", "SELECT id"+source+"WHERE id > last_merged()"),
+		"f/p/grown.sql":  table("grown", "", "FROM _wm_target.grown UNION ALL SELECT id"+source+"ANTI JOIN _wm_target.grown USING (id)"),
+		"f/p/typo.sql":   table("typo", "", "SELECT idd FROM ducklake.main.added"),
+	})
+	w.exits(1, "pipeline", "check", "p").says("f/p/typo.sql", "idd")
+	w.write(files{"f/p/typo.sql": table("typo", "", "SELECT id FROM ducklake.main.added")})
+	w.run()
+	w.write(files{"f/p/src.sql": table("src", "", "SELECT range AS id FROM range(14)")})
+	w.run()
+	const counts = "SELECT (SELECT count(*) FROM added), (SELECT count(*) FROM merged), (SELECT count(*) FROM grown)"
+	w.expectRows(counts, "14,14,14")
+	w.ok("pipeline", "status", "p")
+	w.write(files{"f/p/added.sql": table("added", "append", "SELECT id, id * 2 AS twice"+source+"WHERE id * 2 > (SELECT coalesce(max(twice), -1) FROM _wm_target.added)")})
+	w.run("--full-refresh")
+	w.expectRows(counts+", (SELECT max(twice) FROM added)", "14,14,14,26")
+}
+
+// unreliableExtractor lands pages of five rows, under one key and under a key for each landing. It can fail before a page,
+// spoil one, or hang before the third until a file exists.
+const unreliableExtractor = `
+# pipeline
+import json, os, time
+import wmill
+
+def main(pages: int = 3, fail: int = -1, hang: str = "", spoil: int = -1):
+    for page in range(wmill.get_state() or 0, pages):
+        assert page != fail, "the source is down"
+        if page == 2 and hang and not os.path.exists(hang):
+            open(hang, "w").close()
+            time.sleep(600)
+        rows = "\n".join(json.dumps({"id": None if page == spoil else page * 5 + i, "k": i}) for i in range(5)).encode()
+        wmill.write_s3_file("s3:///landing/events.jsonl", rows)
+        wmill.write_s3_file(f"s3:///pages/{time.time_ns()}.jsonl", rows)
+        wmill.set_state(page + 1)
+`
+
+func TestAFullRefreshShowsInOneCommitOnceItIsWhole(t *testing.T) {
+	t.Parallel()
+	const page = "FROM read_json_auto('" + landed + "')"
+	w := newWorkspace(t, files{
+		"f/p/extract.py": unreliableExtractor,
+		"f/p/events.sql": table("events", "append\n-- data_test not_null id", page),
+		"f/p/latest.sql": table("latest", "key=k", page),
+		"f/p/globbed.sql": table("globbed", "append",
+			"FROM read_json_auto('s3:///pages/*.jsonl') WHERE id > (SELECT coalesce(max(id), -9) FROM _wm_target.globbed)"),
+		"f/p/copied.sql": table("copied", "append", "FROM ducklake.main.events ANTI JOIN _wm_target.copied USING (id)"),
+		"f/q/other.sql":  table("other", "append", "SELECT id "+page+" WHERE id IS NOT NULL"),
+	})
+	w.store(files{"pages/0-by-hand.jsonl": `{"id": -1, "k": 0}`})
+	w.run("--from", "globbed")
+	w.run()
+	const counts = `SELECT (SELECT count(*) FROM events), (SELECT min(id) FROM latest), (SELECT count(*) FROM globbed), (SELECT count(*) FROM copied), (SELECT count(*) FROM other)`
+	w.expectRows(counts, "15,10,16,15,15")
+
+	w.runFails("--full-refresh", "--arg", "extract:fail=1").expect("extract:failed events:skipped latest:skipped globbed:skipped copied:skipped")
+	w.exits(1, "pipeline", "status", "p").says("its full refresh waits for that of f/p/extract")
+	hanging := filepath.Join(t.TempDir(), "hanging")
+	killed := w.startRun("--arg", "extract:pages=4", "--arg", "extract:hang="+hanging)
+	testenv.Eventually(t, "the second page has landed", func() bool { return errOf(os.Stat(hanging)) == nil })
+	killed.kill()
+	w.expectRows(counts, "15,10,16,15,15")
+
+	done := w.run()
+	w.expectRows(counts+", (SELECT count(*) FROM ducklake.main.snapshots() WHERE commit_extra_info ->> 'run' = '"+done.only("events").ID+"')", "20,15,21,20,20,1")
+	w.ok("pipeline", "status", "p")
+
+	contains(t, w.runFails("--full-refresh", "--to", "events", "--arg", "extract:spoil=1").only("events").Error, "not_null")
+	w.exits(1, "pipeline", "status", "p").says("its full refresh failed")
+	w.expectRows("SELECT count(*), count(id) FROM events", "20,20")
+	w.run("--full-refresh", "--arg", "extract:pages=5")
+	w.ok("pipeline", "replay", "events", "--since", "1h", "--full-refresh")
+	w.expectRows(counts, "25,20,26,25,25")
+
+	w.ok("query", "--write", "INSERT INTO events VALUES (99, 0)")
+	w.exits(1, "pipeline", "replay", "events", "--since", "1h", "--full-refresh").says("written to it by hand", "--force")
+	w.expectRows("SELECT count(*) FROM events", "26")
+	w.ok("pipeline", "replay", "events", "--since", "1h", "--full-refresh", "--force")
+	w.expectRows("SELECT count(*) FROM events", "25")
+}
+
+func TestAFullRefreshBehindAnExtractorWithItsOwnCursorLosesNothing(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{
+		// As a tool may, it keeps its cursor beside what it lands.
+		"f/p/extract.py": `
+# pipeline
+import json, wmill
+
+def main(upto: int = 130):
+    cursor = "s3:///" + "/".join(["landing", "cursor"])
+    seen = int(wmill.load_s3_file(cursor))
+    if upto > seen:
+        wmill.write_s3_file("s3:///landing/events.jsonl", "\n".join(json.dumps({"id": i}) for i in range(seen, upto)).encode())
+        wmill.write_s3_file(cursor, str(upto).encode())`,
+		"f/p/events.sql": ingestion("")["f/p/events.sql"],
+	})
+	w.store(files{"landing/cursor": "0"})
+	w.run()
+	contains(t, w.runFails("--full-refresh", "--arg", "extract:upto=135").only("events").Error, `130 values of "id"`, "a cursor of its own", "--force")
+	w.run()
+	w.expectRows("SELECT count(*), count(DISTINCT id) FROM events", "135,135")
+	w.store(files{"landing/cursor": "0"})
+	w.run("--full-refresh", "--arg", "extract:upto=140")
+	w.expectRows("SELECT count(*), count(DISTINCT id) FROM events", "140,140")
+}
