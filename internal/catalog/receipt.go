@@ -64,6 +64,9 @@ type Receipt struct {
 	Provenance *provenance.Record `json:"provenance,omitempty"`
 	// Shadow is set by the commit that publishes a full refresh.
 	Shadow ShadowRecords `json:"shadow,omitzero"`
+	// QuarantineChanged says that the commit changes the table's quarantine table, and TableUnchanged that it changes nothing else.
+	QuarantineChanged bool `json:"quarantine_changed,omitempty"`
+	TableUnchanged    bool `json:"table_unchanged,omitempty"`
 	RestorePoint
 	Renamed
 }

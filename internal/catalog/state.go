@@ -33,6 +33,7 @@ type TableState struct {
 // EarlierWrite is what a receipt says of the write that left it.
 type EarlierWrite struct {
 	Run      string
+	Sequence int64
 	Snapshot int64
 	Rows     jobs.Rows
 }
@@ -69,6 +70,7 @@ func (c *Catalog) ReadState(ctx context.Context, load Load) (TableState, error) 
 	if got[3] != "" {
 		state.Earlier = &EarlierWrite{
 			Run:      got[4],
+			Sequence: got.Int(3),
 			Snapshot: got.Int(5),
 			Rows:     jobs.Rows{Inserted: got.Int(6), Updated: got.Int(7), Deleted: got.Int(8)},
 		}
@@ -97,9 +99,7 @@ func (c *Catalog) currentViewKind(load Load) string {
 	if !load.MayHaveView {
 		return "NULL"
 	}
-	view := load.Table.Current()
-	return fmt.Sprintf("CASE WHEN EXISTS (%s AND o.end_snapshot IS NULL) THEN 'view' WHEN EXISTS (%s AND o.end_snapshot IS NULL) THEN 'table' END",
-		c.everyIDQuery("view", view), c.everyIDQuery("table", view))
+	return c.kindOf(load.Table.Current())
 }
 
 // contentsOf is the SQL for the rows that a whole table's files hold, those deleted from

@@ -71,6 +71,13 @@ func (c *Catalog) recoverReceipts(ctx context.Context, tx *sql.Tx) error {
 		if err != nil {
 			return fmt.Errorf("read the receipt in snapshot %s: %w", r[0], err)
 		}
+		if s.TableUnchanged {
+			if has, err := c.hasReceipt(ctx, tx, s); err != nil {
+				return err
+			} else if has {
+				continue
+			}
+		}
 		state, err := QueryRow(ctx, tx, fmt.Sprintf("SELECT (SELECT max(sequence) FROM %s WHERE target = %s), (SELECT min(begin_snapshot) FROM %s WHERE table_id IN (%s))",
 			receipts, Literal(s.Target), c.qualify("ducklake_table"), c.tableIDQuery(Literal(s.Schema), Literal(s.Table))))
 		if err != nil {
@@ -93,7 +100,8 @@ func (c *Catalog) recoverReceipts(ctx context.Context, tx *sql.Tx) error {
 // copyReceipt is the statement by which a trigger turns a commit's info into a
 // receipt. The field function gives the SQL that reads one field of the info.
 func (c *Catalog) copyReceipt(field func(name string) string) string {
-	values := []string{"(" + c.tableIDQuery(field("schema"), field("table")) + ")", "NEW.snapshot_id"}
+	// A receipt names a snapshot only if that changed its table.
+	values := []string{"(" + c.tableIDQuery(field("schema"), field("table")) + ")", "CASE WHEN " + field("table_unchanged") + " IS NULL THEN NEW.snapshot_id END"}
 	for _, name := range []string{"target", "part", "input", "versions", "run"} {
 		values = append(values, field(name))
 	}
@@ -136,7 +144,7 @@ func (c *Catalog) sqliteObjects() []schemaObject {
 	}
 	return []schemaObject{
 		trigger("millrace_receipt", isManagedCommit, c.copyReceipt(field), c.copyObjects(field, "json_each(NEW.commit_extra_info, '$.objects')"),
-			c.copyPositions(field, "json_each(NEW.commit_extra_info, '$.positions')"), c.copyProvenance(field), c.copyRenamed(field),
+			c.copyPositions(field, "json_each(NEW.commit_extra_info, '$.positions')"), c.copyProvenance(field), c.copyRenamed(field), c.copyQuarantinedInput(field),
 			c.copyShadowInputs(field, "json_each(NEW.commit_extra_info, '$.shadow.inputs')"), c.copyShadowProvenance(field, "json_each(NEW.commit_extra_info, '$.shadow.partitions')")),
 		trigger("millrace_restore", isManagedCommit+" AND "+field("restored_table")+" IS NOT NULL", c.copyRestored(field), c.copyRestoredPositions(field), c.copyRestoredProvenance(field)),
 		trigger("millrace_version", isRewrite,
@@ -168,12 +176,13 @@ func (c *Catalog) postgresObjects() []schemaObject {
 				IF stamp -> 'shadow' IS NOT NULL THEN %s; %s; END IF;
 				%s;
 				IF stamp -> 'renamed_to' IS NOT NULL THEN %s; END IF;
+				IF stamp -> 'table_unchanged' IS NOT NULL THEN %s; END IF;
 				RETURN NULL;
 			END`, c.copyReceipt(field), c.copyObjects(field, "jsonb_array_elements_text(stamp -> 'objects')"),
 			c.copyPositions(field, "jsonb_array_elements(stamp -> 'positions')"),
 			c.copyRestored(field), c.copyRestoredPositions(field), c.copyRestoredProvenance(field),
 			c.copyShadowInputs(field, "jsonb_array_elements(stamp -> 'shadow' -> 'inputs')"),
-			c.copyShadowProvenance(field, "jsonb_array_elements(stamp -> 'shadow' -> 'partitions')"), c.copyProvenance(field), c.copyRenamed(field))),
+			c.copyShadowProvenance(field, "jsonb_array_elements(stamp -> 'shadow' -> 'partitions')"), c.copyProvenance(field), c.copyRenamed(field), c.copyQuarantinedInput(field))),
 		postgresTrigger("millrace_version", "AFTER INSERT", "ducklake_snapshot_changes", isRewrite, `
 			DECLARE kept jsonb := NEW.commit_extra_info::jsonb -> 'keeps';
 			BEGIN

@@ -164,7 +164,7 @@ func summaryRows(runs []jobs.Run) (rows [][]string) {
 			r.Rows = jobs.Rows{}
 			for _, one := range all {
 				keys = append(keys, one.Partition)
-				r.Rows = jobs.Rows{Inserted: r.Rows.Inserted + one.Rows.Inserted, Updated: r.Rows.Updated + one.Rows.Updated, Deleted: r.Rows.Deleted + one.Rows.Deleted}
+				r.Rows = r.Rows.Plus(one.Rows)
 			}
 			r.FinishedAt = all[len(all)-1].FinishedAt
 			name := fmt.Sprintf("%s [%s to %s]", r.Script, slices.Min(keys), slices.Max(keys))

@@ -99,9 +99,9 @@ func elapsed(r jobs.Run) string {
 
 func rowsText(rows jobs.Rows) string {
 	var parts []string
-	for i, n := range []int64{rows.Inserted, rows.Updated, rows.Deleted} {
+	for i, n := range []int64{rows.Inserted, rows.Updated, rows.Deleted, rows.Quarantined} {
 		if n > 0 {
-			parts = append(parts, fmt.Sprintf("%d %s", n, []string{"inserted", "updated", "deleted"}[i]))
+			parts = append(parts, fmt.Sprintf("%d %s", n, []string{"inserted", "updated", "deleted", "quarantined"}[i]))
 		}
 	}
 	return strings.Join(parts, ", ")

@@ -90,11 +90,12 @@ const (
 
 // Managed describes a write that the engine makes on a script's behalf.
 type Managed struct {
-	Target   assets.Asset
-	Strategy assets.Strategy
-	Keys     []string
-	Rules    lake.Rules
-	Tests    []Test
+	Target     assets.Asset
+	Strategy   assets.Strategy
+	Keys       []string
+	Rules      lake.Rules
+	Tests      []Test
+	Quarantine Quarantine
 	// Globs are those of which the query is to read only some objects.
 	Globs []Glob
 	// Input identifies what is being loaded. Loading it again changes nothing.
@@ -124,6 +125,15 @@ type Shadow struct {
 	Page string
 	// Publish tests the table and puts it in the place of the target. The query is not run.
 	Publish bool
+}
+
+// Quarantine says how many bad rows a managed write may set aside.
+type Quarantine struct {
+	Limit assets.Quarantine
+	// Record is set where the script is called for each record, and is as lake.Quarantine's Source.
+	// Records is then the size of the batch, and Earlier counts the bad rows of the earlier calls.
+	Record           string
+	Records, Earlier int64
 }
 
 // Test is a data test, with the text of its script if it is a custom one.
@@ -198,6 +208,9 @@ type WriteOutcome struct {
 	LastChange int64
 	// CommitTime is how long the write took once its rows were staged.
 	CommitTime time.Duration
+	// Quarantine is the last change of the table's quarantine table, if the write has one. KeptOpen is as in lake.Outcome.
+	Quarantine Commit
+	KeptOpen   int64
 }
 
 // Glob is a pattern that a query reads, and the objects that may stand in its place.

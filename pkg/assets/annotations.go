@@ -124,7 +124,9 @@ type Materialize struct {
 	CloseDeletes bool     `json:"close_deletes,omitempty"`
 	// OnSchemaChange is warn, fail, sync, add or ignore, or empty when not given.
 	OnSchemaChange string `json:"on_schema_change,omitempty"`
-	Line           int    `json:"line"`
+	// Quarantine is the limit of the bad rows that a run sets aside.
+	Quarantine Quarantine `json:"quarantine,omitzero"`
+	Line       int        `json:"line"`
 }
 
 // DataTest is a `data_test` line.

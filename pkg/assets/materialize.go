@@ -26,11 +26,12 @@ func (p *parser) materialize(rest string) error {
 		return err
 	}
 	err = parseOptions(rest, options{
-		"append":    setFlag(&appends),
-		"history":   setFlag(&history),
-		"key=":      setColumns(&m.Keys),
-		"track=":    setColumns(&m.Track),
-		"order_by=": setText(&m.OrderBy),
+		"append":      setFlag(&appends),
+		"history":     setFlag(&history),
+		"key=":        setColumns(&m.Keys),
+		"track=":      setColumns(&m.Track),
+		"order_by=":   setText(&m.OrderBy),
+		"quarantine=": m.Quarantine.parse,
 		"deletes=": func(text string) error {
 			m.CloseDeletes = true
 			return oneOf("value of deletes=", text, []string{"close"})

@@ -49,4 +49,11 @@ type Rows struct {
 	Inserted int64 `json:"inserted"`
 	Updated  int64 `json:"updated"`
 	Deleted  int64 `json:"deleted"`
+	// Quarantined counts the bad rows that the write set aside.
+	Quarantined int64 `json:"quarantined,omitempty"`
+}
+
+// Plus gives the sum of two writes' counts.
+func (r Rows) Plus(other Rows) Rows {
+	return Rows{r.Inserted + other.Inserted, r.Updated + other.Updated, r.Deleted + other.Deleted, r.Quarantined + other.Quarantined}
 }

@@ -71,8 +71,12 @@ func keepHistory(ctx context.Context, t *target, b batch) (done effect, err erro
 	t.rewritten = t.rewritten || repeats > 0
 	closing := fmt.Sprintf("EXISTS (FROM %s AS m WHERE m.changed AND %s)", matchesTable, b.sameKey(inTable("t"), inMatches))
 	if t.request.CloseDeletes {
-		done.rows.Deleted += table.Int(0) - found.rows
-		closing = fmt.Sprintf("NOT EXISTS (FROM %s AS m WHERE NOT m.changed AND %s)", matchesTable, b.sameKey(inTable("t"), inMatches))
+		keptOpen, err := t.keptOpen(ctx, b)
+		if err != nil {
+			return effect{}, err
+		}
+		done.rows.Deleted += table.Int(0) - found.rows - t.open
+		closing = fmt.Sprintf("NOT EXISTS (FROM %s AS m WHERE NOT m.changed AND %s) AND NOT (%s)", matchesTable, b.sameKey(inTable("t"), inMatches), keptOpen)
 	}
 	if done.rows.Updated+done.rows.Deleted > 0 {
 		if err := t.exec(ctx, fmt.Sprintf("UPDATE %s AS t SET valid_to = %s, is_current = false WHERE t.is_current AND %s", t.sql(), at, closing)); err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// Rename gives a table another name in one commit, together with its view of current rows and all that it has taken.
+// Rename gives a table another name in one commit, together with its view of current rows, its quarantine table and all that it has taken.
 // DuckLake cannot move a table to another schema, so there its rows are copied. conn must have no open transaction.
 func (l *Lake) Rename(ctx context.Context, conn *sql.Conn, origin Origin, from, to Table) (Outcome, error) {
 	r := renaming{lake: l, conn: conn, origin: origin, from: from, to: to}
@@ -59,8 +59,15 @@ func (r *renaming) try(ctx context.Context) (outcome Outcome, done bool, err err
 	}
 	defer unlock()
 	taken, err := r.state(ctx, r.to)
-	if err != nil || taken.Earlier != nil {
-		return Outcome{Snapshot: taken.LastChange, LastChange: taken.LastChange, Size: taken.Size, HasCurrentView: taken.CurrentView == "view"}, err == nil, err
+	if err != nil {
+		return outcome, false, err
+	} else if taken.Earlier != nil {
+		outcome = Outcome{Snapshot: taken.LastChange, LastChange: taken.LastChange, Size: taken.Size, HasCurrentView: taken.CurrentView == "view"}
+		moved, err := r.lake.ownsQuarantine(ctx, r.conn, r.to)
+		if moved {
+			outcome.QuarantineSnapshot = taken.LastChange
+		}
+		return outcome, err == nil, err
 	}
 	state, err := r.state(ctx, r.from)
 	switch {
@@ -90,10 +97,15 @@ func (r *renaming) transact(ctx context.Context, state catalog.TableState) error
 	if err != nil {
 		return err
 	}
+	quarantine, err := r.lake.renameQuarantine(ctx, r.conn, r.from, r.to)
+	if err != nil {
+		return err
+	}
 
 	attached := &commit.Lake{Alias: r.lake.Alias, Catalog: c, Folder: r.lake.Folder, CutOff: r.lake.CutOff}
-	added := attached.TrackNewFiles(r.to)
+	added, moved := attached.TrackNewFiles(r.to), attached.TrackNewFiles(r.to.Quarantine())
 	defer added.Stop()
+	defer moved.Stop()
 	if _, err := r.conn.ExecContext(ctx, "BEGIN"); err != nil {
 		return err
 	}
@@ -117,7 +129,7 @@ func (r *renaming) transact(ctx context.Context, state catalog.TableState) error
 		}
 		statements = append(statements, fmt.Sprintf("INSERT INTO %s FROM %s", t.sql(), old), "DROP TABLE "+old)
 	}
-	err = t.exec(ctx, statements...)
+	err = t.exec(ctx, append(statements, quarantine...)...)
 	if err == nil && state.CurrentView == "view" && last.KeepsHistory() {
 		if err = t.exec(ctx, "DROP VIEW "+catalog.Identifier(t.alias, r.from.Schema, r.from.Current().Name)); err == nil {
 			err = t.createCurrentView(ctx)
@@ -128,7 +140,7 @@ func (r *renaming) transact(ctx context.Context, state catalog.TableState) error
 	}
 	// DuckLake must not retry the commit, since the copy would lack what another program has written meanwhile.
 	return commit.Request{
-		Lakes: []*commit.Lake{attached}, Info: catalog.CommitInfo{Origin: r.origin, Receipt: &receipt}, Files: []*commit.NewFiles{added},
+		Lakes: []*commit.Lake{attached}, Info: catalog.CommitInfo{Origin: r.origin, Receipt: &receipt}, Files: []*commit.NewFiles{added, moved},
 		Message: fmt.Sprintf("rename %s to %s", r.from, r.to), Deletes: true, Retries: r.retries,
 	}.Commit(ctx, r.conn)
 }

@@ -25,12 +25,20 @@ func (l *Lake) Publish(ctx context.Context, conn *sql.Conn, shadow *Lake, w Writ
 		return Outcome{}, fmt.Errorf("read the shadow table of %s: %w", w.Table, err)
 	}
 	w.Rebuild, w.Staged, w.Ranges, w.Provenance, w.shadow = true, shadowView, load.Ranges, load.Provenance, &load.Shadow
+	if q := w.Table.Quarantine(); w.Quarantine != nil {
+		var err error
+		if w.bad, err = copyBadRows(ctx, conn, fmt.Sprintf("SELECT * REPLACE (%s AS run) FROM %s", catalog.Literal(w.Origin.Run), catalog.Identifier(shadow.Alias, q.Schema, q.Name))); err != nil {
+			return Outcome{}, err
+		}
+	}
 	rows := "FROM " + catalog.Identifier(shadow.Alias, w.Table.Schema, w.Table.Name)
 	if id, _, err := shadow.catalog().Latest(ctx, w.Table); err != nil {
 		return Outcome{}, err
 	} else if id == "" {
 		// Every page was an empty file, which has no columns to give.
-		if id, _, err = l.catalog().Latest(ctx, w.Table); err != nil || id == "" {
+		if id, _, err = l.catalog().Latest(ctx, w.Table); err == nil && id == "" && w.bad != nil {
+			return l.writeBadRowsAlone(ctx, conn, w)
+		} else if err != nil || id == "" {
 			return Outcome{}, err
 		}
 		rows = "FROM " + catalog.Identifier(l.Alias, w.Table.Schema, w.Table.Name) + " LIMIT 0"

@@ -37,6 +37,8 @@ func (t *target) write(ctx context.Context, state catalog.TableState, b batch) (
 		apply = mirrorRows
 	}
 	switch {
+	case t.request.Staged == "":
+		return effect{}, t.inspect(ctx)
 	case t.request.Mirror != nil && !t.request.Mirror.Copy && (state.TableID == "" || t.request.Rebuild):
 		err = t.missingTableError()
 	case state.TableID == "":

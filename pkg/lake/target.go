@@ -24,6 +24,8 @@ type target struct {
 	drift    Drift
 	// rewritten is set when rows were deleted that the write's counts leave out.
 	rewritten bool
+	// open counts the keys that stay open for a bad row's sake.
+	open int64
 }
 
 func (l *Lake) target(conn *sql.Conn, w Write, state catalog.TableState) *target {

@@ -43,11 +43,14 @@ type Write struct {
 	Loaded bool
 	// Mirror is set when the rows are what has changed in a source table.
 	Mirror *Mirror
+	// Quarantine, if set, takes the bad rows. Staged may then be empty, for an input that has no other.
+	Quarantine *Quarantine
 	// Provenance, if set, is committed with the rows.
 	Provenance *provenance.Record
 
 	restores catalog.RestorePoint
 	lookup   positionLookup
+	bad      *badRows
 	// last is the table's last write, and conflict how a rebuild departs from it. They are set only beside Provenance.
 	last     provenance.LastWrite
 	conflict provenance.Conflict
@@ -95,6 +98,10 @@ type Outcome struct {
 	Tests []TestOutcome
 	// HasCurrentView says that the view Table.Current is there, and so changes with the table.
 	HasCurrentView bool
+	// QuarantineSnapshot is the commit with which this run changed the table Table.Quarantine, or 0.
+	QuarantineSnapshot int64
+	// KeptOpen counts the keys that CloseDeletes did not close, since a bad row may have them.
+	KeptOpen int64
 	// Took is the time of the transaction, with its waits and tries.
 	Took time.Duration
 }
@@ -109,12 +116,32 @@ func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, err
 	if w.Mirror != nil && (!w.Strategy.Properties().Keyed || w.Partition != "" || w.OrderBy != "") {
 		return Outcome{}, fmt.Errorf("%s can mirror a table only by key, with no partitions and no order_by", w.Table)
 	}
-	rows, err := inspectBatch(ctx, conn, w)
-	if err != nil {
+	var err error
+	if w.bad, err = l.findBadRows(ctx, conn, w); err != nil {
+		// An input that has been loaded is not judged again.
+		if outcome, done, _ := l.Written(ctx, conn, w); done {
+			return outcome, nil
+		}
 		return Outcome{}, err
 	}
+	var rows batch
+	if w.Staged != "" || w.Quarantine == nil {
+		if rows, err = inspectBatch(ctx, conn, w); err != nil {
+			return Outcome{}, err
+		}
+	}
 	if rows.isEmptyFile() && w.Strategy != restoring {
-		return l.writeEmptyFile(ctx, conn, w)
+		if w.bad == nil || w.bad.count == 0 || w.Strategy.Properties().Replaces || w.Rebuild {
+			return l.writeEmptyFile(ctx, conn, w)
+		}
+		w.Staged = ""
+	}
+	if w.Staged == "" {
+		if id, _, err := l.catalog().Latest(ctx, w.Table); err != nil {
+			return Outcome{}, err
+		} else if id == "" {
+			return l.writeBadRowsAlone(ctx, conn, w)
+		}
 	}
 	began := time.Now()
 	if w.Partition != "" {
@@ -173,6 +200,11 @@ func (l *Lake) earlierOutcome(ctx context.Context, conn *sql.Conn, w Write, stat
 	outcome = Outcome{AlreadyLoaded: state.Earlier.Run != w.Origin.Run, LastChange: state.LastChange, HasCurrentView: state.CurrentView == "view"}
 	if !outcome.AlreadyLoaded {
 		outcome.Snapshot, outcome.Rows = state.Earlier.Snapshot, state.Earlier.Rows
+		if (w.Quarantine != nil || w.bad != nil) && state.Earlier.Sequence > 0 {
+			if outcome.Rows.Quarantined, outcome.QuarantineSnapshot, err = l.catalog().Quarantined(ctx, w.load(), *state.Earlier); err != nil {
+				return Outcome{}, err
+			}
+		}
 	}
 	t := l.target(conn, w, state)
 	err = catalog.RetryOnBusy(ctx, func() error { return t.inspect(ctx) })
@@ -253,11 +285,19 @@ func (w *writer) transact(ctx context.Context, state catalog.TableState, next ca
 	attached := &commit.Lake{Alias: w.lake.Alias, Catalog: w.lake.catalog(), Folder: w.lake.Folder, CutOff: w.lake.CutOff}
 	added := attached.TrackNewFiles(w.write.Table)
 	defer added.Stop()
+	quarantine, err := w.lake.beginQuarantine(ctx, w.conn, attached, w.write)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer quarantine.stop()
 	if _, err := w.conn.ExecContext(ctx, "BEGIN"); err != nil {
 		return Outcome{}, err
 	}
 	t := w.lake.target(w.conn, w.write, state)
 	done, err := t.write(ctx, state, w.batch)
+	if err == nil {
+		err = quarantine.apply(ctx, state.TableID == "")
+	}
 	var tests []TestOutcome
 	if err == nil && w.write.shadow != nil && w.write.Partition != "" && len(w.write.Tests) > 0 {
 		tests, err = t.testPartitions(ctx)
@@ -272,7 +312,11 @@ func (w *writer) transact(ctx context.Context, state catalog.TableState, next ca
 		Rows: done.rows, Created: state.TableID == "", LastChange: state.LastChange, Tests: tests,
 		HasCurrentView: state.CurrentView == "view" && (!w.write.Rebuild || t.keepsHistory()) || state.CurrentView == "" && t.keepsHistory(),
 	})
-	if done == (effect{}) {
+	changed := done != effect{}
+	if w.write.Quarantine != nil {
+		outcome.Rows.Quarantined, outcome.KeptOpen = w.write.bad.count, t.open
+	}
+	if !changed && !quarantine.hasChanged() {
 		seen, err := attached.Snapshot(ctx, w.conn)
 		commit.Rollback(ctx, w.conn)
 		if err != nil {
@@ -287,7 +331,7 @@ func (w *writer) transact(ctx context.Context, state catalog.TableState, next ca
 		return outcome, nil
 	}
 
-	next.Rows, next.Checksum = done.rows, w.batch.checksum
+	next.Rows, next.Checksum = outcome.Rows, w.batch.checksum
 	end := commit.Request{
 		Lakes:   []*commit.Lake{attached},
 		Info:    catalog.CommitInfo{Origin: w.write.Origin, Receipt: &next},
@@ -296,6 +340,7 @@ func (w *writer) transact(ctx context.Context, state catalog.TableState, next ca
 		Deletes: done.rows.Updated+done.rows.Deleted > 0 || t.rewritten,
 		Retries: w.retries,
 	}
+	quarantine.addTo(&end, changed)
 	if err := end.Commit(ctx, w.conn); err != nil {
 		commit.Rollback(ctx, w.conn)
 		return Outcome{}, err
@@ -305,6 +350,11 @@ func (w *writer) transact(ctx context.Context, state catalog.TableState, next ca
 	if err != nil {
 		return Outcome{}, catalog.CommitError{Cause: err}
 	}
-	outcome.Snapshot, outcome.LastChange = own.Int(0), own.Int(0)
+	if changed {
+		outcome.Snapshot, outcome.LastChange = own.Int(0), own.Int(0)
+	}
+	if quarantine.hasChanged() {
+		outcome.QuarantineSnapshot = own.Int(0)
+	}
 	return outcome, nil
 }

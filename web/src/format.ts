@@ -26,8 +26,8 @@ export function bytes(size: number): string {
   return power === 0 ? `${size} B` : `${(size / 1024 ** power).toFixed(1)} ${" KMGT".charAt(power)}iB`;
 }
 
-export function rowChanges({ inserted, updated, deleted }: RowCounts): string {
-  const parts: [number, string][] = [[inserted, "added"], [updated, "updated"], [deleted, "deleted"]];
+export function rowChanges({ inserted, updated, deleted, quarantined = 0 }: RowCounts): string {
+  const parts: [number, string][] = [[inserted, "added"], [updated, "updated"], [deleted, "deleted"], [quarantined, "quarantined"]];
   return parts.flatMap(([count, verb]) => (count > 0 ? [`${number(count)} ${verb}`] : [])).join(", ");
 }
 

@@ -86,6 +86,7 @@ export interface RowCounts {
   inserted: number;
   updated: number;
   deleted: number;
+  quarantined?: number;
 }
 
 export interface Failure {

@@ -108,6 +108,13 @@ func (a *analyser) visit(ctx context.Context, node *deploy.Script) {
 			a.unchecked = append(a.unchecked, node)
 		}
 	}
+	if table, has := node.QuarantineTable(); has {
+		columns := lake.QuarantineColumns()
+		if node.Annotations.Partitioned != nil {
+			columns = append(columns, lake.Column{Name: "_wm_partition", Type: "VARCHAR"})
+		}
+		a.Schemas[table] = merge(columns, a.stored[table]...)
+	}
 	a.applyDeclaredLineage(node)
 }
 

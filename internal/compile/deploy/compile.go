@@ -79,6 +79,7 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 	}
 	c.checkTriggers()
 	c.checkMirrors()
+	c.checkQuarantines()
 	c.linkVolumes()
 	c.checkGraph()
 	c.assignProblems()

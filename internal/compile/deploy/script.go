@@ -123,6 +123,9 @@ func (c *compiler) gatherAssets(u *unit) {
 			u.Writes = append(u.Writes, assets.NewTable(assets.Lake, lake, schema, table+"_current"))
 		}
 	}
+	if table, has := u.QuarantineTable(); has {
+		u.Writes = append(u.Writes, table)
+	}
 	for _, mount := range u.Annotations.Volumes {
 		volume := c.volumeOf(mount)
 		if u.Reads = append(u.Reads, volume); !mount.ReadOnly {

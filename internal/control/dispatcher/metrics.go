@@ -18,7 +18,7 @@ import (
 // Metrics are a dispatcher's Prometheus series. Only the leader has those of the workspace's state. A nil *Metrics records nothing.
 type Metrics struct {
 	term                   atomic.Pointer[term]
-	runs                   *prometheus.CounterVec
+	runs, quarantined      *prometheus.CounterVec
 	runTime, wait, commits *prometheus.HistogramVec
 }
 
@@ -28,15 +28,16 @@ func NewMetrics(registry prometheus.Registerer) *Metrics {
 		return prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.005, 2.5, 16)}, labels)
 	}
 	m := &Metrics{
-		runs:    prometheus.NewCounterVec(prometheus.CounterOpts{Name: "millrace_runs_total", Help: "Runs that have ended, by status."}, []string{"status"}),
-		runTime: histogram("millrace_run_duration_seconds", "From a run's first start to its end.", "tag"),
-		wait:    histogram("millrace_queue_wait_seconds", "From a run's queueing to its first start.", "tag"),
-		commits: histogram("millrace_commit_duration_seconds", "A managed write's transaction, with its waits and tries."),
+		runs:        prometheus.NewCounterVec(prometheus.CounterOpts{Name: "millrace_runs_total", Help: "Runs that have ended, by status."}, []string{"status"}),
+		quarantined: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "millrace_quarantined_rows_total", Help: "Bad rows that runs have set aside."}, []string{"script"}),
+		runTime:     histogram("millrace_run_duration_seconds", "From a run's first start to its end.", "tag"),
+		wait:        histogram("millrace_queue_wait_seconds", "From a run's queueing to its first start.", "tag"),
+		commits:     histogram("millrace_commit_duration_seconds", "A managed write's transaction, with its waits and tries."),
 	}
 	for _, status := range slices.DeleteFunc(jobs.Statuses(), func(s jobs.Status) bool { return !s.Final() }) {
 		m.runs.WithLabelValues(string(status))
 	}
-	registry.MustRegister(m, m.runs, m.runTime, m.wait, m.commits)
+	registry.MustRegister(m, m.runs, m.quarantined, m.runTime, m.wait, m.commits)
 	return m
 }
 
@@ -50,6 +51,9 @@ func (m *Metrics) setTerm(t *term) {
 func (m *Metrics) countRun(r jobs.Run) {
 	if m == nil {
 		return
+	}
+	if r.Rows.Quarantined > 0 {
+		m.quarantined.WithLabelValues(r.Script).Add(float64(r.Rows.Quarantined))
 	}
 	if m.runs.WithLabelValues(string(r.Status)).Inc(); !r.StartedAt.IsZero() {
 		m.runTime.WithLabelValues(r.Tag).Observe(r.FinishedAt.Sub(r.StartedAt).Seconds())

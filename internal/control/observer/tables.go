@@ -122,3 +122,21 @@ func readsOfView(lake string, view catalog.Table, query string) (tables []assets
 		return table.Kind != assets.Lake || name != lake
 	})
 }
+
+// QuarantineSizes counts the rows of every lake's quarantine tables.
+func QuarantineSizes(ctx context.Context, lakes *ownership.Lakes) (map[assets.Asset]int64, error) {
+	all := map[assets.Asset]int64{}
+	for _, lake := range lakes.Names() {
+		err := lakes.ReadCatalog(ctx, lake, func(c *catalog.Catalog) error {
+			sizes, err := c.QuarantineSizes(ctx)
+			for table, size := range sizes {
+				all[engine.TableAsset(lake, table)] = size
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}

@@ -99,6 +99,9 @@ func (s *Service) Restore(ctx context.Context, asked api.RestoreRequest) (api.Re
 	restored := api.Restored{Table: table, Before: before, Rows: result.Write.Rows}
 	if result.Write.Changed {
 		restored.Snapshot = result.Write.LastChange
+		if moved := result.Write.Quarantine; moved.Snapshot != 0 {
+			result.Targets = append(result.Targets, moved.Table)
+		}
 		restored.Cascade, err = s.cascadeFrom(ctx, result.Targets)
 	}
 	return restored, err

@@ -144,6 +144,9 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 			entries = append(entries, entry)
 		}
 	}
+	if err := s.countQuarantined(ctx, d, entries); err != nil {
+		return api.Status{}, err
+	}
 	entries = append(append(entries, staleness.Orphans(d, request.Folder, written)...), slotStatuses(d, reply.Triggers)...)
 	entries = staleness.WithKept(entries, d, request.Folder, preview)
 	return api.Status{OK: !slices.ContainsFunc(entries, func(entry api.AssetStatus) bool { return len(entry.Reasons) > 0 }), Assets: entries}, nil

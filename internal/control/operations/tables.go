@@ -48,7 +48,7 @@ func (s *Service) RenameTable(ctx context.Context, request api.RenameRequest) (a
 	}
 	renamed := api.Renamed{From: from, To: to, Snapshot: result.Write.LastChange, Outdated: []string{}}
 	isOld := func(a assets.Asset) bool {
-		return a == from || len(result.Targets) > 1 && a.String() == from.String()+"_current"
+		return a == from || result.Write.Quarantine.Snapshot != 0 && a == from.QuarantineTable() || len(result.Targets) > 1 && a.String() == from.String()+"_current"
 	}
 	for _, script := range d.NodesIn("") {
 		if slices.ContainsFunc(slices.Concat(script.Writes, script.Reads, script.Triggers), isOld) {

@@ -165,7 +165,7 @@ func (p *Planner) skipReason(v *vertex, n *node, w *work) events.Skipped {
 			return skip
 		}
 	}
-	if p.refreshes(v, n, w) && !w.Force && (n.Refresh == nil || !n.Refresh.Force) && n.HasLoaded && v.Managed && !v.Replaces && v.followsOneKey() && p.missingTable(v, w) == "" {
+	if p.refreshes(v, n, w) && !w.Force && (n.Refresh == nil || !n.Refresh.Force) && n.HasLoaded && v.Managed && !v.Replaces && v.followsOneKey() && p.hasOwnTable(v, w) {
 		return because("no batch landed for the full refresh, and the last one alone would lose the earlier ones; --force accepts that")
 	}
 	return events.Skipped{}
@@ -225,6 +225,14 @@ func (p *Planner) runReason(v *vertex, n *node, w *work) string {
 		return w.Stale
 	}
 	return p.missingTable(v, w)
+}
+
+// hasOwnTable ignores a quarantine table, which holds none of the rows that a full refresh could lose.
+func (p *Planner) hasOwnTable(v *vertex, w *work) bool {
+	req := p.Requests[w.Owner]
+	return req == nil || !slices.ContainsFunc(v.Writes, func(output assets.Asset) bool {
+		return output.Kind == assets.Lake && req.Absent[output] && !slices.ContainsFunc(v.Writes, func(table assets.Asset) bool { return table.QuarantineTable() == output })
+	})
 }
 
 func (p *Planner) missingTable(v *vertex, w *work) string {

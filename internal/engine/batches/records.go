@@ -31,7 +31,17 @@ const eventColumns = `CASE WHEN payload_form = 1 THEN decode(payload) END AS pay
 // NoRecords is a query with the columns that trigger_events has for a broker, and no rows.
 const NoRecords = "SELECT " + eventColumns + " FROM (" + noStoredRecords + ")"
 
-func (e *Events) defineRecords(ctx context.Context, conn *sql.Conn, readOnce bool) error {
+// recordSource is a struct with the columns that a quarantine table has for a record. Bytes that are no text are written as DuckDB writes a blob.
+const recordSource = `{'text': CASE payload_form WHEN 1 THEN decode(payload) WHEN 2 THEN payload::VARCHAR END, 'source': nullif(source, ''),
+	'partition': CASE WHEN has_partition THEN "partition"::INTEGER END, 'offset': CASE WHEN has_offset THEN "offset" END, 'id': nullif(id, ''),
+	'key': CASE key_form WHEN 1 THEN decode("key") WHEN 2 THEN "key"::VARCHAR END, 'headers': nullif(headers, '')::JSON::MAP(VARCHAR, VARCHAR)}`
+
+// Records gives a query of the stored records. It also gives the SQL, for one of those, of the columns of trigger_events and of a lake.SourceColumn.
+func (e *Events) Records() (rows, columns, source string) {
+	return e.storedRecords(), eventColumns, recordSource
+}
+
+func (e *Events) storedRecords() string {
 	var files []string
 	rows, wanted := noStoredRecords, ""
 	for _, b := range e.Batches {
@@ -47,6 +57,11 @@ func (e *Events) defineRecords(ctx context.Context, conn *sql.Conn, readOnce boo
 	if len(files) > 0 {
 		rows = fmt.Sprintf("SELECT * EXCLUDE (extras) FROM read_parquet([%s], hive_partitioning = false, binary_as_string = false) %s", strings.Join(files, ", "), wanted)
 	}
+	return rows
+}
+
+func (e *Events) defineRecords(ctx context.Context, conn *sql.Conn, readOnce bool) error {
+	rows := e.storedRecords()
 	if readOnce {
 		return defineRecordsView(ctx, conn, "("+rows+")")
 	}

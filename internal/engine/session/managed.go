@@ -46,6 +46,7 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 	write := lake.Write{
 		Origin: s.origin(), Table: lake.Table{Schema: schema, Name: table}, Partition: s.partitionKey(), Staged: stagingTable,
 		Strategy: s.Managed.Strategy, Keys: s.Managed.Keys, Rules: s.Managed.Rules, Input: s.Managed.Input, Versions: s.Managed.Versions,
+		Quarantine: s.newQuarantine(),
 	}
 	if s.Fault == faults.NoReceiptCheck {
 		write.Input = rand.Text() // No receipt names it.
@@ -91,7 +92,7 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	if err == nil {
 		err = s.keepColumns(ctx, sqltext.QuoteName(target.Alias, write.Table.Schema, write.Table.Name), body.Query)
 	}
-	if errors.Is(err, errNothingToLoad) {
+	if err = s.addBadRows(write, body.Query, err); errors.Is(err, errNothingToLoad) {
 		outcome, err := target.Writer().Unchanged(ctx, s.conn, *write)
 		return s.finishWrite(s.Managed.Target, outcome, nil, err)
 	} else if err != nil {
@@ -105,6 +106,7 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	if write.Tests, err = s.prepareTests(ctx); err != nil {
 		return engine.Result{}, err
 	}
+	s.referToOwnTable(target, write)
 	outcome, err := target.Writer().Write(ctx, s.conn, *write)
 	if err != nil && outcome.Tests == nil {
 		err = s.failureIn(body.Query, err)
@@ -183,16 +185,14 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read inputs,
 		}
 		return s.stageQuery(ctx, body.Query)
 	}
-	err = s.withRetry(ctx, func() error {
-		return s.inTransaction(ctx, "BEGIN", "COMMIT", func(ctx context.Context) (err error) {
-			if read.snapshots, err = s.databases.pinSnapshots(ctx); err != nil {
-				return err
-			}
-			if read.versions, err = s.versionsOf(ctx, tracked); err != nil {
-				return err
-			}
-			return evaluate(ctx)
-		})
+	err = s.stageGoodRows(ctx, evaluate, func(ctx context.Context) (err error) {
+		if read.snapshots, err = s.databases.pinSnapshots(ctx); err != nil {
+			return err
+		}
+		if read.versions, err = s.versionsOf(ctx, tracked); err != nil {
+			return err
+		}
+		return evaluate(ctx)
 	})
 	if err != nil && !errors.Is(err, errNothingToLoad) {
 		failure := engine.AsFailure(s.failureIn(body.Query, err))

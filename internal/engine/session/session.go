@@ -29,12 +29,13 @@ import (
 type session struct {
 	*instance.Instance
 	engine.Request
-	announce  func([]engine.Commit)
-	conn      *sql.Conn
-	databases *databases
-	objects   *rewrite.Objects
-	files     *fileReads
-	originals rewrite.Originals
+	announce   func([]engine.Commit)
+	conn       *sql.Conn
+	databases  *databases
+	objects    *rewrite.Objects
+	files      *fileReads
+	originals  rewrite.Originals
+	quarantine quarantine
 	// settingsBefore holds the global settings from before the run, if it may change one.
 	settingsBefore []string
 	// notes are for the run's log.
@@ -88,7 +89,9 @@ func runSession(ctx context.Context, duck *instance.Instance, request engine.Req
 	switch err = s.rewriteSources(); {
 	case err != nil:
 	case request.Managed != nil:
-		result, err = s.runManaged(ctx)
+		if result, err = s.runManaged(ctx); err == nil {
+			err = s.finishQuarantine(ctx, &result)
+		}
 	case request.Maintenance != nil:
 		result, err = s.maintain(ctx)
 	case request.Rename != nil:

@@ -19,13 +19,13 @@ func (s *session) openShadow() (*instance.Lake, error) {
 	return l, err
 }
 
-// loadPage writes one page of a full refresh to the shadow table, as a run of its own would. It tests and announces nothing.
+// loadPage writes one page of a full refresh to the shadow table, as a run of its own would. It announces nothing, and runs only the tests that set rows aside.
 func (s *session) loadPage(ctx context.Context, write lake.Write) (engine.Result, error) {
 	shadow, err := s.openShadow()
 	if err != nil {
 		return engine.Result{}, err
 	}
-	write.Origin.Run, s.Managed.Tests, s.announce = s.Managed.Shadow.Page, nil, func([]engine.Commit) {}
+	write.Origin.Run, s.Managed.Tests, s.announce = s.Managed.Shadow.Page, s.screeningTests(), func([]engine.Commit) {}
 	if _, err := s.writeQuery(ctx, shadow, &write); err != nil {
 		return engine.Result{}, err
 	}

@@ -16,6 +16,7 @@ type summary struct {
 	Materialized string             `json:"materialized"`
 	Partition    string             `json:"partition,omitempty"`
 	Rows         int64              `json:"rows"`
+	Quarantined  int64              `json:"quarantined,omitempty"`
 	Snapshot     int64              `json:"snapshot_id"`
 	Schema       []lake.Column      `json:"output_schema"`
 	Drift        lake.Drift         `json:"schema_drift,omitzero"`
@@ -42,7 +43,7 @@ func (s *session) finishWrite(target assets.Asset, outcome lake.Outcome, inputs 
 	result := engine.Result{
 		Write: &engine.WriteOutcome{
 			Rows: outcome.Rows, Changed: outcome.Snapshot != 0, AlreadyLoaded: outcome.AlreadyLoaded, Created: outcome.Created, LastChange: outcome.LastChange,
-			CommitTime: outcome.Took,
+			CommitTime: outcome.Took, KeptOpen: outcome.KeptOpen,
 		},
 		Targets: []assets.Asset{target}, Drift: outcome.Drift, Tests: outcome.Tests,
 	}
@@ -56,7 +57,9 @@ func (s *session) finishWrite(target assets.Asset, outcome lake.Outcome, inputs 
 		}
 		s.announce(commits)
 	}
+	s.announceQuarantine(result.Write, target, outcome.QuarantineSnapshot)
 	value, err := json.Marshal([]summary{{
+		Quarantined:  outcome.Rows.Quarantined,
 		Materialized: target.String(), Partition: s.partitionKey(), Rows: outcome.Size, Snapshot: cmp.Or(outcome.Snapshot, outcome.LastChange),
 		Schema: outcome.Columns, Drift: outcome.Drift, Tests: outcome.Tests, Inputs: inputs,
 	}})

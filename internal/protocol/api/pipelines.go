@@ -103,6 +103,8 @@ type AssetStatus struct {
 	WaitingOn   []string   `json:"waiting_on"`
 	LastChange  *time.Time `json:"last_change"`
 	LastSuccess *time.Time `json:"last_success"`
+	// Quarantined counts the rows in the script's quarantine table.
+	Quarantined int64 `json:"quarantined,omitempty"`
 	// Partitions is set for a partitioned script.
 	Partitions *PartitionStatus `json:"partitions,omitempty"`
 }

@@ -29,6 +29,8 @@ type event struct {
 	// name says which record it is.
 	name     string
 	position triggers.Position
+	// record is nil for a CDC change.
+	record *triggers.Record
 	// args are those of main.
 	args map[string]any
 	// payload and extras make a preprocessor's event. One of the older form gets legacy in the place of payload, if that is set.
@@ -141,6 +143,7 @@ type calls struct {
 	// current names the record whose call is under way. index counts those before it.
 	current  string
 	position triggers.Position
+	record   *triggers.Record
 	index    int64
 	noted    time.Time
 	fault    error
@@ -198,7 +201,7 @@ func (c *calls) next(ctx context.Context) (call *runner.Call, err error) {
 	if !more || err != nil {
 		return nil, err
 	}
-	c.current, c.position = e.name, e.position
+	c.current, c.position, c.record = e.name, e.position, e.record
 	return c.callFor(e)
 }
 

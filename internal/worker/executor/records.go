@@ -24,7 +24,7 @@ import (
 // yieldRecords reads a part with a broker's messages, mail or a webhook.
 func (a *attempt) yieldRecords(kind string, part io.Reader, yield func(event, error) bool) bool {
 	for record, err := range triggers.ReadRecords(part) {
-		e := event{name: "a " + kind + " event", extras: record.Extras, position: record.Position()}
+		e := event{name: "a " + kind + " event", extras: record.Extras, position: record.Position(), record: &record}
 		if name := record.String(); name != "" {
 			e.name = name
 		}

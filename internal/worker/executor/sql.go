@@ -108,7 +108,7 @@ func (a *attempt) runEngine(ctx context.Context, request engine.Request) (engine
 func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args jobs.Args) (write *engine.Managed, err error) {
 	write = &engine.Managed{
 		Target: a.ownPartition().Resolve(m.Target), Strategy: m.Strategy, Keys: m.Keys, Reads: a.reads(),
-		Follows: a.script.Triggers,
+		Follows: a.script.Triggers, Quarantine: a.quarantine(m.Quarantine),
 		Rules: lake.Rules{
 			OrderBy: m.OrderBy, Track: m.Track, CloseDeletes: m.CloseDeletes, OnSchemaChange: m.OnSchemaChange, Rebuild: a.FullRefresh, Force: a.Force,
 		},
@@ -141,7 +141,7 @@ func (a *attempt) reportWrite(result engine.Result) {
 	if write := result.Write; write != nil {
 		// A script that is called for each record writes several times.
 		sum := &a.outcome.Rows
-		sum.Inserted, sum.Updated, sum.Deleted = sum.Inserted+write.Rows.Inserted, sum.Updated+write.Rows.Updated, sum.Deleted+write.Rows.Deleted
+		*sum = sum.Plus(write.Rows)
 		a.outcome.CommitTime = max(a.outcome.CommitTime, write.CommitTime)
 		a.outcome.NewTable = a.outcome.NewTable || write.Created && !a.script.Annotations.Materialize.Target.IsPattern()
 		switch {
@@ -156,6 +156,7 @@ func (a *attempt) reportWrite(result engine.Result) {
 				a.outcome.Unchanged = append(a.outcome.Unchanged, events.Output{Asset: table, Snapshot: write.LastChange})
 			}
 		}
+		notes = append(notes, a.reportQuarantine(result)...)
 		for _, change := range describeSchemaChanges(result.Drift) {
 			a.Log(change)
 			notes = append(notes, change)
