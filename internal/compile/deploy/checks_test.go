@@ -23,6 +23,12 @@ func TestRulesOfWrites(t *testing.T) {
 		{source: table("x", "", custom), check: "FROM ducklake.main.x"},
 		{source: "-- pipeline\n-- materialize manual ducklake://main/x\nCREATE TABLE ducklake.main.x (n INT)"},
 
+		{source: table("x quarantine=0.5%", "", daily)},
+		{source: table("x quarantine=0", ""), line: 2, want: "a number of rows"},
+		{source: table("x quarantine=101%", ""), line: 2, want: "a number of rows"},
+		{source: table("x quarantine=NaN%", ""), line: 2, want: "a number of rows"},
+		{source: table("x quarantine=5", ""), check: table("X_Quarantine", ""), line: 2, want: "which f/p/check materializes"},
+		{source: table("x key=id quarantine=5", "", "on postgres") + " AS n, id FROM trigger_events", line: 2, want: "cannot set any aside"},
 		{source: table("x history", ""), line: 2, want: "history needs key="},
 		{source: table("x key=a history", "", daily), line: 2, want: "cannot be partitioned"},
 		{source: table("x on_schema_change=follow", ""), line: 2, want: "follow"},
