@@ -45,6 +45,7 @@ var benchmarks = []benchmark{
 	{name: "nodes", measure: manyNodes},
 	{name: "past", measure: manyTables},
 	{name: "files", measure: largeFiles},
+	{name: "objects", measure: nothingNew},
 	{name: "target", measure: largeTarget},
 	{name: "capture-memory", measure: captureMemory},
 	{name: "upkeep", measure: smallCommits},

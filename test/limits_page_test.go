@@ -88,12 +88,13 @@ func TestTheLimitsPageHasTheCodesFigures(t *testing.T) {
 		"a log that is kept, at each end":                                                     "internal/worker/executor.keptAtEachEnd",
 		"what an attempt prints":                                                              "internal/worker/executor.maxLogBytes",
 		"levels of child runs":                                                                "internal/worker/executor.maxDepth",
-		"the partitions of a backfill":                                                        "internal/control/planner.MaxPartitions",
-		"the bytes of an object's key":                                                        "internal/storage.maxKeyBytes",
-		"the bytes between two slashes of a key":                                              "internal/storage.maxPartBytes",
-		"the bytes of a dynamic partition's key":                                              "pkg/assets.maxKeyBytes",
-		"the bytes of a tag":                                                                  "pkg/assets.maxBytes",
-		"the characters in the name of a workspace, storage, lake or database":                "internal/config/settings.longestName",
+		"the [files from other programs](objects.md) that one run of an `append` takes together": "internal/control/planner.maxGroupObjects",
+		"the partitions of a backfill":                                         "internal/control/planner.MaxPartitions",
+		"the bytes of an object's key":                                         "internal/storage.maxKeyBytes",
+		"the bytes between two slashes of a key":                               "internal/storage.maxPartBytes",
+		"the bytes of a dynamic partition's key":                               "pkg/assets.maxKeyBytes",
+		"the bytes of a tag":                                                   "pkg/assets.maxBytes",
+		"the characters in the name of a workspace, storage, lake or database": "internal/config/settings.longestName",
 	} {
 		dir, name, _ := strings.Cut(constant, ".")
 		want[row] = constantIn(t, dir, name)

@@ -135,6 +135,13 @@ func (c *Catalog) InsertReceipt(ctx context.Context, state TableState, snapshot 
 		// The rows that made it needless are those of the last change, so a restore to before that forgets these positions too.
 		insert += "; " + c.insertPositions(state.TableID, state.LastChange, r.Positions)
 	}
+	if len(r.Objects) > 0 {
+		values := make([]string, len(r.Objects))
+		for i, digest := range r.Objects {
+			values[i] = fmt.Sprintf("(%s, %s, %s, %s, %d)", state.TableID, Literal(r.Part), Literal(objectInput), Literal(digest), state.LastChange)
+		}
+		insert += fmt.Sprintf("; INSERT INTO %s VALUES %s", c.writable("millrace_inputs"), strings.Join(values, ", "))
+	}
 	if r.Provenance != nil {
 		insert += "; " + c.insertProvenance(state.TableID, snapshot, origin.Run, r)
 	}

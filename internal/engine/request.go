@@ -11,6 +11,7 @@ package engine
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"strings"
 	"time"
 
@@ -96,8 +97,11 @@ type Managed struct {
 	Rules      lake.Rules
 	Tests      []Test
 	Quarantine Quarantine
-	// Globs are those of which the query is to read only some objects.
-	Globs []Glob
+	// Globs are those that the query reads. OnlyGlobs says that they are all its input, so that a keyed write of objects that the table has taken is needless.
+	Globs     []Glob
+	OnlyGlobs bool
+	// Equivalents are other names of the input, under any of which an append may have taken it. Aliases name it or its objects only for later writes.
+	Equivalents, Aliases []string
 	// Input identifies what is being loaded. Loading it again changes nothing.
 	// Empty means the run itself.
 	Input string
@@ -134,6 +138,11 @@ type Quarantine struct {
 	// Records is then the size of the batch, and Earlier counts the bad rows of the earlier calls.
 	Record           string
 	Records, Earlier int64
+}
+
+// ReadsSome reports whether the query reads only some objects of a glob.
+func (m *Managed) ReadsSome() bool {
+	return slices.ContainsFunc(m.Globs, func(glob Glob) bool { return !glob.Whole })
 }
 
 // Test is a data test, with the text of its script if it is a custom one.
@@ -218,18 +227,43 @@ type WriteOutcome struct {
 type Glob struct {
 	Pattern assets.Asset
 	Objects []GlobObject
+	// Whole has the query read all of them, whatever the table has loaded.
+	Whole bool
+	// Partial says that the pattern also matches objects that must not be read.
+	Partial bool
 }
 
 // GlobObject is one version of an object.
 type GlobObject struct {
-	Asset assets.Asset
-	Stamp string
+	jobs.Version
 	// ViaInbox marks a landed object, which gets a run of its own. The glob reads it only when the table is first filled.
 	ViaInbox bool
 }
 
-// Identity is how a table's receipts name this version.
-func (o GlobObject) Identity() string { return o.Asset.String() + " " + o.Stamp }
+// StampIdentity is how a table's receipts name one version.
+func StampIdentity(v jobs.Version) string { return v.Asset.String() + " " + v.Stamp }
+
+// ContentIdentity is how they name all the versions of an object that have the same bytes.
+func ContentIdentity(v jobs.Version) string { return v.Asset.String() + " sha256:" + v.Content }
+
+// Identities are the names that receipts give the version, the one that it is known by first.
+func (o GlobObject) Identities() []string {
+	switch {
+	case o.Content == "":
+		return []string{StampIdentity(o.Version)}
+	case o.Outside:
+		return []string{ContentIdentity(o.Version), StampIdentity(o.Version)}
+	}
+	return []string{StampIdentity(o.Version), ContentIdentity(o.Version)}
+}
+
+// Equivalents are those that show that it has been loaded. A run may land the same bytes twice, and means both.
+func (o GlobObject) Equivalents() []string {
+	if o.Outside {
+		return o.Identities()
+	}
+	return o.Identities()[:1]
+}
 
 // Partition is the slice that a partitioned script makes.
 type Partition struct {

@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 func TestAScriptMayOutlastTheCatalogsLimitOnIdleTransactions(t *testing.T) {
@@ -90,7 +91,7 @@ func TestAGlobIsNarrowedHoweverItIsRead(t *testing.T) {
 	for i := range 4 {
 		key := fmt.Sprintf("in/p/it's %d.csv", i)
 		f.putObject(key, fmt.Sprintf("n\n%d\n", i))
-		objects = append(objects, engine.GlobObject{Asset: assets.NewObject("", key), Stamp: "1", ViaInbox: i == 3})
+		objects = append(objects, engine.GlobObject{Version: jobs.Version{Asset: assets.NewObject("", key), Stamp: "1"}, ViaInbox: i == 3})
 	}
 	load := func(table, from string, objects []engine.GlobObject) engine.Request {
 		request := inPartition(managed(table, assets.Append, "FROM "+from), "p", assets.Partitioned{Kind: "dynamic"})

@@ -89,7 +89,7 @@ func syncDir(dir string) error {
 }
 
 func fileInfo(key string, stat fs.FileInfo) Info {
-	return Info{Key: key, Size: stat.Size(), Modified: stat.ModTime(), Stamp: fmt.Sprintf("%x-%x", stat.ModTime().UnixNano(), stat.Size())}
+	return Info{Key: key, Size: stat.Size(), Modified: stat.ModTime(), Changed: changeTime(stat), Stamp: fmt.Sprintf("%x-%x", stat.ModTime().UnixNano(), stat.Size())}
 }
 
 func isNotExist(err error) bool {
@@ -147,6 +147,10 @@ func (f localStore) Delete(ctx context.Context, key string) error {
 }
 
 func (f localStore) List(ctx context.Context, prefix string) ([]Info, error) {
+	return f.list(ctx, prefix, true)
+}
+
+func (f localStore) list(ctx context.Context, prefix string, deep bool) ([]Info, error) {
 	dir, _ := path.Split(prefix)
 	if dir != "" && CheckKey(strings.TrimSuffix(dir, "/")) != nil {
 		return nil, nil
@@ -162,7 +166,7 @@ func (f localStore) List(ctx context.Context, prefix string) ([]Info, error) {
 		}
 		key := dir + filepath.ToSlash(strings.TrimPrefix(name, start))
 		switch {
-		case !strings.HasPrefix(key, prefix) && entry.IsDir():
+		case entry.IsDir() && (!deep || !strings.HasPrefix(key, prefix)):
 			return fs.SkipDir
 		case strings.HasPrefix(key, prefix) && !entry.IsDir():
 			if stat, err := os.Stat(name); err == nil && stat.Mode().IsRegular() {

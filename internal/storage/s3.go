@@ -150,8 +150,14 @@ func (b *s3Store) Delete(ctx context.Context, key string) error {
 }
 
 func (b *s3Store) List(ctx context.Context, prefix string) ([]Info, error) {
+	return b.list(ctx, prefix, nil)
+}
+
+func (b *s3Store) list(ctx context.Context, prefix string, delimiter *string) ([]Info, error) {
 	var found []Info
-	pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: &b.Bucket, Prefix: aws.String(b.objectName(prefix)), MaxKeys: aws.Int32(listPage)})
+	pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{
+		Bucket: &b.Bucket, Prefix: aws.String(b.objectName(prefix)), Delimiter: delimiter, MaxKeys: aws.Int32(listPage),
+	})
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {

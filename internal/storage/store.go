@@ -12,6 +12,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+
 	"github.com/millrace/millrace/internal/config/settings"
 )
 
@@ -30,6 +32,8 @@ type Info struct {
 	// Stamp is like an ETag, but changes with every write, even of the same bytes.
 	// Put and Stat agree on it. List may give another, which is comparable only with other listings.
 	Stamp string
+	// Changed is set only in a folder. It is when the file was last written or moved, which no program can set.
+	Changed time.Time
 }
 
 // Store is one storage. Keys must pass CheckKey.
@@ -72,6 +76,24 @@ func CheckKey(key string) error {
 		return fmt.Errorf("%w %.200q: %s", ErrBadKey, key, problem)
 	}
 	return nil
+}
+
+// ListShallow is List for a caller that wants no key with a slash after the prefix. A storage may give those too.
+func ListShallow(ctx context.Context, store Store, prefix string) ([]Info, error) {
+	switch store := store.(type) {
+	case localStore:
+		return store.list(ctx, prefix, false)
+	case *s3Store:
+		return store.list(ctx, prefix, aws.String("/"))
+	}
+	return store.List(ctx, prefix)
+}
+
+// HasWriter reports whether a process is known to have an object open for writing. A bucket shows only whole objects.
+func HasWriter(store Store, key string) bool {
+	folder, isLocal := store.(localStore)
+	name, err := folder.path(key)
+	return isLocal && err == nil && hasWriter(name)
 }
 
 // ReadAll returns a whole object.

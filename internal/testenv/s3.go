@@ -3,8 +3,11 @@ package testenv
 import (
 	"context"
 	"fmt"
+	"net/http/httptest"
+	"net/http/httputil"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -126,5 +129,39 @@ func startGateway(buckets string) (*Server, error) {
 
 func s3Ready(ctx context.Context, address string) error {
 	_, err := S3Client(storageAt(address)).ListBuckets(ctx, &s3.ListBucketsInput{}, func(o *s3.Options) { o.RetryMaxAttempts = 1 })
+	return err
+}
+
+// CountedBucket is a bucket behind a proxy that counts the requests for its objects. A listing is for none.
+type CountedBucket struct {
+	settings.Storage
+	ObjectRequests atomic.Int64
+	Proxy          *httptest.Server
+}
+
+// NewCountedBucket makes an empty one on a MinIO server. The caller closes its proxy.
+func NewCountedBucket(ctx context.Context) (*CountedBucket, error) {
+	server, err := minioServer()
+	if err != nil {
+		return nil, err
+	}
+	b := &CountedBucket{}
+	if b.Storage, err = newBucketAt(ctx, server.Address, fmt.Sprintf("test-%d", buckets.Add(1))); err != nil {
+		return nil, err
+	}
+	b.Proxy = httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
+		if strings.Contains(strings.Trim(r.In.URL.Path, "/"), "/") {
+			b.ObjectRequests.Add(1)
+		}
+		// The signature covers the host that the client named.
+		r.Out.URL.Scheme, r.Out.URL.Host = "http", server.Address
+	}})
+	b.Endpoint = b.Proxy.URL
+	return b, nil
+}
+
+// Put stores an object, as another program would.
+func (b *CountedBucket) Put(ctx context.Context, key, content string) error {
+	_, err := S3Client(b.Storage).PutObject(ctx, &s3.PutObjectInput{Bucket: &b.Bucket, Key: &key, Body: strings.NewReader(content)})
 	return err
 }

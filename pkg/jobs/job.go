@@ -103,6 +103,11 @@ type Version struct {
 	Stamp string `json:"stamp"`
 	// Copy is the key, in the default storage, of a copy that is never overwritten.
 	Copy string `json:"copy,omitempty"`
+	// Content is a hash of the object's bytes, and At the time of the write. A version of release 0.1 has neither.
+	Content string    `json:"content,omitempty"`
+	At      time.Time `json:"at,omitzero"`
+	// Outside says that another program wrote it.
+	Outside bool `json:"outside,omitempty"`
 	// Batch is set in place of Asset and Copy.
 	Batch *Batch `json:"batch,omitempty"`
 }

@@ -60,3 +60,11 @@ func (l *Lake) refuseLoadedObjects(ctx context.Context, w Write) error {
 	return diagnostic.InvalidData.Errorf("another run has meanwhile loaded some of these objects into %s", w.Table).
 		WithFix("retry this run, which then loads only the others")
 }
+
+// addedObjects gives the objects of a write's receipt, less the aliases that the table has. A replace names the same ones at every run.
+func (l *Lake) addedObjects(ctx context.Context, w Write, state catalog.TableState) (digests []string, err error) {
+	if len(w.Aliases) > 0 && state.TableID != "" {
+		w.Aliases, _, err = l.catalog().Unloaded(ctx, w.Table, w.Partition, w.Aliases)
+	}
+	return w.load().Receipt().Objects, err
+}

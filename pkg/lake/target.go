@@ -26,6 +26,8 @@ type target struct {
 	rewritten bool
 	// open counts the keys that stay open for a bad row's sake.
 	open int64
+	// created is set once the write has made the table anew, which then has no inputs.
+	created bool
 }
 
 func (l *Lake) target(conn *sql.Conn, w Write, state catalog.TableState) *target {

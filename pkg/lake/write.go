@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/internal/catalog"
@@ -37,6 +38,8 @@ type Write struct {
 	Input, Versions string
 	// Objects identifies each object of a glob that was staged. A table takes each once.
 	Objects []string
+	// Aliases are further identities that the table has taken after this write, whether or not it had before.
+	Aliases []string
 	// Ranges are the source positions of the staged records, and of those that LoadedRanges had left out. A table takes each once.
 	Ranges []triggers.Range
 	// Loaded says that the table has the staged rows already, so that an append leaves only its receipt.
@@ -213,7 +216,7 @@ func (l *Lake) earlierOutcome(ctx context.Context, conn *sql.Conn, w Write, stat
 
 func (w Write) load() catalog.Load {
 	return catalog.Load{
-		Origin: w.Origin, Table: w.Table, Partition: w.Partition, Input: w.Input, Versions: w.Versions, Objects: w.Objects, Ranges: w.Ranges,
+		Origin: w.Origin, Table: w.Table, Partition: w.Partition, Input: w.Input, Versions: w.Versions, Objects: slices.Concat(w.Objects, w.Aliases), Ranges: w.Ranges,
 		Provenance: w.Provenance, Restores: w.restores, Reloads: w.Reloads(), MayHaveView: w.Strategy.Properties().KeepsHistory || w.Strategy == restoring || w.Rebuild,
 		Shadow: *cmp.Or(w.shadow, &catalog.ShadowRecords{}),
 	}
@@ -282,6 +285,10 @@ func (w *writer) mayBeConflict(ctx context.Context, before catalog.TableState, e
 }
 
 func (w *writer) transact(ctx context.Context, state catalog.TableState, next catalog.Receipt) (Outcome, error) {
+	objects, err := w.lake.addedObjects(ctx, w.write, state)
+	if err != nil {
+		return Outcome{}, catalog.CommitError{Cause: err}
+	}
 	attached := &commit.Lake{Alias: w.lake.Alias, Catalog: w.lake.catalog(), Folder: w.lake.Folder, CutOff: w.lake.CutOff}
 	added := attached.TrackNewFiles(w.write.Table)
 	defer added.Stop()
@@ -312,6 +319,9 @@ func (w *writer) transact(ctx context.Context, state catalog.TableState, next ca
 		Rows: done.rows, Created: state.TableID == "", LastChange: state.LastChange, Tests: tests,
 		HasCurrentView: state.CurrentView == "view" && (!w.write.Rebuild || t.keepsHistory()) || state.CurrentView == "" && t.keepsHistory(),
 	})
+	if !t.created {
+		next.Objects = objects
+	}
 	changed := done != effect{}
 	if w.write.Quarantine != nil {
 		outcome.Rows.Quarantined, outcome.KeptOpen = w.write.bad.count, t.open

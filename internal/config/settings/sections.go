@@ -187,7 +187,7 @@ func (r *reader) email(v value) {
 // in its folder that it does not know, so sharing one would lose data.
 func (r *reader) checkLakes() {
 	s := r.settings
-	reserved := s.Storages[DefaultStorage].canonicalPath(reservedFolder)
+	reserved := s.Storages[DefaultStorage].CanonicalPath(reservedFolder)
 	names := slices.Sorted(maps.Keys(s.Lakes))
 	for i, name := range names {
 		lake, line := s.Lakes[name], r.lakeLines[name]
@@ -200,14 +200,14 @@ func (r *reader) checkLakes() {
 			r.fail(line, fmt.Sprintf("the lake %s uses the storage %q, which is not configured", name, lake.Storage), fix)
 			continue
 		}
-		folder := storage.canonicalPath(lake.Path)
+		folder := storage.CanonicalPath(lake.Path)
 		if overlap(folder, reserved) {
 			r.fail(line, fmt.Sprintf("the path of the lake %s overlaps %s/, where Millrace keeps its own files", name, reservedFolder),
 				"give the lake a folder of its own, such as path: lake/"+name)
 		}
 		for _, otherName := range names[:i] {
 			other, later := s.Lakes[otherName], max(line, r.lakeLines[otherName])
-			if overlap(folder, s.Storages[other.Storage].canonicalPath(other.Path)) {
+			if overlap(folder, s.Storages[other.Storage].CanonicalPath(other.Path)) {
 				r.fail(later, fmt.Sprintf("the paths of the lakes %s and %s overlap", otherName, name), "give each lake a folder that is not inside the other's")
 			}
 			if lake.Catalog == other.Catalog {

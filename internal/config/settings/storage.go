@@ -76,8 +76,8 @@ func (s Storage) String() string {
 	return s.URL("") + " at " + s.ServiceURL()
 }
 
-// canonicalPath names a folder so that two storages over the same place agree on it.
-func (s Storage) canonicalPath(folder string) string {
+// CanonicalPath names a folder so that two storages over the same place agree on it.
+func (s Storage) CanonicalPath(folder string) string {
 	if s.Path != "" {
 		return path.Join(filepath.ToSlash(s.Path), folder) + "/"
 	}

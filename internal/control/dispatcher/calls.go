@@ -74,6 +74,8 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 	case call.PreviewOf != nil:
 		reply.Preview, err = t.preview(ctx, *call.PreviewOf)
 		return reply, err
+	case call.Objects != nil:
+		return t.answerObjects(ctx, *call.Objects)
 	case call.Lakes:
 		reply.Lakes, err = t.describeLakes(ctx)
 		return reply, err
@@ -84,6 +86,8 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 		// A manual write requires no snapshots, so only this keeps it from committing before lost commits are noticed.
 		t.awaitComparison(ctx)
 		return t.submit(ctx, *call.Event)
+	case call.Event != nil && call.Event.Deployed != nil:
+		return t.deploy(ctx, *call.Event)
 	case call.Event != nil:
 		return t.submit(ctx, *call.Event)
 	case call.Find != nil:

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -91,12 +92,31 @@ func (c checkpoints) newest(ctx context.Context, owner *ownership.Owner) (newest
 	return newest, nil
 }
 
-// save writes a checkpoint, if the log has moved since the last.
+// sealInventory locks mu, and has the planner name the inventory as it stands at the end of the log.
+func (t *term) sealInventory(ctx context.Context) error {
+	for {
+		if err := t.objects.Prepare(ctx); err != nil {
+			return err
+		}
+		t.mu.Lock()
+		if names, ok := t.objects.Seal(); ok {
+			t.unsaved, t.planner.Inventory = t.unsaved || !slices.Equal(names, t.planner.Inventory), names
+			return nil
+		}
+		t.mu.Unlock()
+	}
+}
+
+// save writes a checkpoint, if the log or the inventory has moved since the last.
 func (t *term) save(ctx context.Context) error {
 	t.saving.Lock()
 	defer t.saving.Unlock()
-	t.mu.Lock()
-	if !t.unsaved || t.diverged || t.ReadOnly {
+	if t.ReadOnly {
+		return nil
+	} else if err := t.sealInventory(ctx); err != nil {
+		return err
+	}
+	if !t.unsaved || t.diverged {
 		t.mu.Unlock()
 		return nil
 	}
@@ -107,11 +127,14 @@ func (t *term) save(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// History and the journal come first: nothing behind a checkpoint is replayed into them again.
+	// History, the journal and the inventory come first: nothing behind a checkpoint is replayed into them again.
 	if err := t.recorder.flush(ctx); err != nil {
 		return err
 	}
 	if err := pending.write(ctx, t.Folders.Journal, head); err != nil {
+		return err
+	}
+	if err := t.objects.Write(ctx); err != nil {
 		return err
 	}
 	if err := t.checkpoints.folder.Write(ctx, t.checkpoints.name(sequence), data); err != nil {
@@ -135,6 +158,9 @@ func (t *term) checkpoint(ctx context.Context) error {
 		return nil
 	}
 	saved, err := t.checkOwner(ctx)
+	if err == nil {
+		err = t.objects.DeleteMarkers(ctx)
+	}
 	if t.untrimmed = err != nil; err != nil || len(saved) < 2 {
 		return err
 	}

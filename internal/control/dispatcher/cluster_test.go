@@ -20,6 +20,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/internal/protocol/streams"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/storage/landing"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/internal/worker"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -45,6 +46,7 @@ func newCluster(t *testing.T) *cluster {
 	t.Cleanup(func() { _ = past.Close() })
 	c.config = Config{
 		Queue: queue.Config{Workspace: "w"}, Installation: leader.Describe(s), Folders: testenv.Must(storage.NewSet(s).SystemFolders(t.Context())),
+		Storage: landing.Storage{Settings: s, Stores: storage.NewSet(s)},
 		History: past, Retention: 30 * 24 * time.Hour, Logger: zap.NewNop(), Mode: status.Mode{Start: true, Schedules: true},
 	}
 	c.replaceNATS()

@@ -20,6 +20,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/storage/landing"
 	"github.com/millrace/millrace/internal/storage/ownership"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/jobs/queue"
@@ -52,6 +53,8 @@ type Config struct {
 	SingleProcess bool
 	// AcceptEmptyLog allows a start on an empty log beside a used lake.
 	AcceptEmptyLog bool
+	// Storage has the objects that scripts follow and read.
+	Storage landing.Storage
 	// Lakes are compared with the log, and may be nil.
 	Lakes *ownership.Lakes
 	// CheckoutLease is set for a checkout whose storage others may use. Only its holder writes.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -59,6 +60,7 @@ func (t *term) watchHealth(ctx context.Context) {
 					blocked[file.Script] = fmt.Sprintf("the trigger %s: %s", file.Name, source.Error)
 				}
 			}
+			maps.Copy(blocked, t.planner.Cycles())
 			for script, reasons := range t.planner.ResyncReasons() {
 				blocked[script] = reasons[0]
 			}

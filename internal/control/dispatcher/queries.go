@@ -33,6 +33,12 @@ func (t *term) describeNodes(ctx context.Context, scripts []string) (statuses ma
 	t.awaitComparison(ctx)
 	err = t.read(func() {
 		statuses = t.planner.Statuses(scripts, time.Now())
+		for _, planned := range t.planner.Plan.Nodes {
+			if node, asked := statuses[planned.Path]; asked {
+				node.Blocked = append(node.Blocked, t.objectFaults(planned.Triggers)...)
+				statuses[planned.Path] = node
+			}
+		}
 		for script, node := range statuses {
 			if len(node.Running) > 0 && !t.mode().Start {
 				node.Stale = append(node.Stale, "its run was cut short, and nothing is running the pipeline")

@@ -64,12 +64,15 @@ func (d *Dispatcher) recover(ctx context.Context) (*term, error) {
 		}
 		checkpoint, err = t.checkpoints.newest(ctx, t.owner)
 	}
+	defer t.openInventory()
 	if t.planner = planner.New(log.ID()); err != nil || checkpoint == nil {
 		return t, err
 	}
-	if t.planner, err = planner.Restore(checkpoint); err != nil {
+	restored, err := planner.Restore(checkpoint)
+	if err != nil {
 		return nil, fatalError{err}
 	}
+	t.planner = restored
 	t.journal.reset(t.planner)
 	return t, nil
 }
@@ -128,6 +131,7 @@ func (t *term) replay(ctx context.Context, saved []uint64) error {
 		}
 	}
 	t.unsaved = t.last > from
+	t.openInventory()
 	t.recordEffects(t.planner.TakeEffects())
 	return nil
 }

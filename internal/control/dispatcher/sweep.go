@@ -59,8 +59,15 @@ func (t *term) sweep(ctx context.Context, now time.Time) error {
 		return err
 	}
 	old, err := t.oldObjects(ctx, now)
+	if err != nil {
+		return err
+	}
+	needed, err := t.sweepInventory(ctx, now)
 	if err != nil || len(old.keys) == 0 {
 		return err
+	}
+	for _, key := range needed {
+		old.keep(key)
 	}
 	for _, id := range live.Deployments {
 		old.keep(t.Folders.Deployments.Prefix + id)
@@ -94,10 +101,10 @@ type expiredObjects struct {
 func (t *term) oldObjects(ctx context.Context, now time.Time) (expiredObjects, error) {
 	s := t.Folders
 	old := expiredObjects{folders: s, keys: map[string]bool{}}
-	for _, folder := range []storage.Folder{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Batches, s.UnreferencedVersions, s.Partial, s.Checkpoints, s.Journal} {
+	for _, folder := range []storage.Folder{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Batches, s.UnreferencedVersions, s.Partial, s.Checkpoints, s.Journal, s.Inventory} {
 		cutoff, prefixes := now.Add(-max(t.Retention, objectGrace)), []string{""}
 		switch folder.Prefix {
-		case s.UnreferencedVersions.Prefix, s.Partial.Prefix:
+		case s.UnreferencedVersions.Prefix, s.Partial.Prefix, s.Inventory.Prefix:
 			cutoff = now.Add(-objectGrace)
 		case s.Batches.Prefix:
 			prefixes = daysUpTo(cutoff)

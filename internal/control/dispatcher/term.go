@@ -53,6 +53,7 @@ type term struct {
 	owner        *ownership.Owner
 	comparisons  comparisons
 	observations observations
+	objects      objectWatch
 
 	// saving keeps checkpoints in order, and guards untrimmed, which says that the log has not been trimmed since the last.
 	saving    sync.Mutex
@@ -89,6 +90,7 @@ func newTerm(d *Dispatcher, log *eventlog.Log, jobQueue *queue.Queue) *term {
 		workers:     newWorkerRegistry(),
 		submissions: make(chan submission, batchLimit), appended: make(chan struct{}, 1), advanced: make(chan struct{}),
 		eventLogged: make(chan struct{}, 1), end: func(error) {}, comparisons: newComparisons(),
+		objects: objectWatch{answers: map[string]*objectsAnswer{}},
 	}
 }
 
@@ -102,6 +104,7 @@ func (t *term) serve(leading context.Context, onLeading func()) error {
 		stop()
 		t.end(nil)
 		tasks.Wait()
+		t.objects.tasks.Wait()
 		shutdown, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 		defer cancel()
 		t.compareLast(shutdown)
@@ -122,7 +125,7 @@ func (t *term) serve(leading context.Context, onLeading func()) error {
 		t.refuseEvents(leading)
 		return nil
 	}
-	for _, task := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.sweepWhenDue, t.watchHeartbeats, t.watchHealth, t.watchStores, t.watchOutside} {
+	for _, task := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.sweepWhenDue, t.watchHeartbeats, t.watchHealth, t.watchStores, t.watchOutside, t.watchObjects} {
 		tasks.Go(func() { task(ctx) })
 	}
 	tasks.Go(func() {
@@ -238,15 +241,19 @@ func (t *term) logEvent(ctx context.Context, event events.Event) error {
 		return errTermOver
 	}
 	record := events.Record{Time: time.Now().UTC(), Events: []events.Event{event}}
-	if err := t.planner.Apply(record.Time, event); err != nil || t.ReadOnly {
+	if err := t.planner.Apply(record.Time, event); err != nil {
 		return err
+	} else if t.ReadOnly {
+		t.objects.Record(t.planner.TakeEffects().Objects)
+		return nil
 	}
 	defer signal(t.eventLogged)
 	return t.append(ctx, record)
 }
 
-// recordEffects passes effects on to history and the journal.
+// recordEffects passes effects on to history, the journal and the inventory.
 func (t *term) recordEffects(effects planner.Effects) {
+	t.objects.Record(effects.Objects)
 	if t.journal.add(effects); !t.ReadOnly {
 		t.recorder.add(effects)
 	}

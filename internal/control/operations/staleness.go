@@ -21,7 +21,10 @@ import (
 
 // observe has the leader log what other programs have changed, so that the planner knows of it.
 func (s *Service) observe(ctx context.Context) error {
-	_, err := s.call(ctx, leader.Call{Observe: true})
+	if _, err := s.call(ctx, leader.Call{Observe: true}); err != nil {
+		return err
+	}
+	_, err := leader.ObjectsQuery{Observe: true}.Ask(ctx, s.call)
 	return err
 }
 
@@ -33,6 +36,10 @@ func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*d
 	}
 	// The leader is asked last, so that it knows of each run that has left its mark in a catalog.
 	tables, err := observer.ReadTables(ctx, s.Lakes)
+	if err != nil {
+		return nil, tables, err
+	}
+	objects, err := s.presentObjects(ctx, scripts, tables)
 	if err != nil {
 		return nil, tables, err
 	}
@@ -50,7 +57,7 @@ func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*d
 		all[i] = staleness.Facts{Script: script, Planner: node, NoWorker: slices.Contains(overview.Unserved, script.Tag), RanSince: node.LastEnded > overview.Position}
 		if m := script.Managed(); m != nil {
 			all[i].Made, all[i].Present = tables.MadeAs(m.Target), d.Present(script)
-			all[i].Present.LastChange = tables.LastChange
+			all[i].Present.LastChange, all[i].Present.Objects = tables.LastChange, objects[script]
 		}
 		if err == nil && script.Annotations.Partitioned != nil {
 			all[i].Partitions, err = s.History.Partitions(ctx, call.StatusOf[i])

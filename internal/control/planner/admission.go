@@ -40,6 +40,7 @@ const (
 	forAncestor
 	forBackfill
 	forLimit
+	forSender
 )
 
 func (w wait) String() string {
@@ -52,6 +53,8 @@ func (w wait) String() string {
 		return "its turn in a backfill"
 	case forLimit:
 		return fmt.Sprintf("the concurrency limit %q", w.on)
+	case forSender:
+		return "another object, which would show that it does not start itself, or else " + w.until.UTC().Format(time.RFC3339)
 	default:
 		return "its own earlier work"
 	}
@@ -105,6 +108,9 @@ func (a *admission) waitOf(w *work) (wait, bool) {
 	}
 	if w.NotBefore.After(a.now) {
 		return wait{kind: forDebounce, until: w.NotBefore}, true
+	}
+	if held := a.arrivalsAt(a.v); held != nil && held.HeldUntil.After(a.now) && w.Trigger != nil && len(w.Requests) == 0 {
+		return wait{kind: forSender, until: held.HeldUntil}, true
 	}
 	if ancestor := a.busyAncestor(w); ancestor != nil {
 		return wait{kind: forAncestor, on: ancestor.Path}, true

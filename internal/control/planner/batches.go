@@ -81,7 +81,7 @@ func (p *Planner) groupBatches(v *vertex, n *node, r *run) {
 func (p *Planner) ungroupBatches(r *run) bool {
 	count := len(r.Batches())
 	if count < 2 {
-		return false
+		return p.halveGroup(r)
 	}
 	for _, w := range p.Nodes[r.Script].Inbox[:count] {
 		w.Ungrouped = true

@@ -11,6 +11,7 @@ import (
 // land puts a version in the inbox of each subscriber.
 func (p *Planner) land(r *run, version jobs.Version) {
 	p.noteProduced(r, version.Asset)
+	p.effects.Objects = append(p.effects.Objects, events.ObjectChange{Version: version})
 	if landing, followed := p.Landings[version.Asset]; followed {
 		p.Landings[version.Asset] = events.Landing{Since: landing.Since, Latest: &version}
 	}
@@ -140,7 +141,7 @@ func (p *Planner) supersedesHead(v *vertex, n *node) bool {
 	if head.batch() != nil {
 		return v.Mirrors && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool { return w.TriggerFile() == head.TriggerFile() && w.batch().Whole })
 	}
-	return v.Replaces && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool {
+	return n.isCorrected() || v.Replaces && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool {
 		return w.OrderingKey == head.OrderingKey && (head.loads(*w.Version) || slices.ContainsFunc(w.With, head.loads))
 	})
 }

@@ -179,6 +179,9 @@ func (p *Planner) runEnded(e *events.RunEnded) error {
 	switch e.Status {
 	case jobs.StatusSucceeded:
 		n.RanHash, n.Succeeded, n.Expiries = r.Hash, p.now, 0
+		if v := p.graph.vertices[r.Script]; v != nil && v.Hash == r.Hash {
+			n.Replaced = v.Replaces
+		}
 		delete(n.PendingChanges, r.OrderingKey)
 		if r.HideCursor {
 			n.Cursor = nil
@@ -212,6 +215,7 @@ func (p *Planner) runEnded(e *events.RunEnded) error {
 		p.noteCaughtUp(v, r)
 	}
 	p.releasePages(r)
+	p.noteSpan(r)
 	p.noteHealth(r)
 	p.callHandlers(r)
 	p.callErrorHandler(r)

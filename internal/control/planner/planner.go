@@ -59,6 +59,8 @@ type Effects struct {
 	Commits, Lost []events.Commit
 	// Renames are those that the run history has to follow.
 	Renames []events.Renamed
+	// Objects are the versions that runs landed, and what other programs did to objects.
+	Objects []events.ObjectChange
 }
 
 // New returns the planner of an empty log. Run ids include logID.
@@ -122,6 +124,8 @@ func (p *Planner) dispatch(e events.Event) error {
 		return p.catalogCompared(e.CatalogCompared)
 	case e.TablesObserved != nil:
 		p.tablesObserved(e.TablesObserved)
+	case e.ObjectsObserved != nil:
+		p.objectsObserved(e.ObjectsObserved)
 	case e.LossAccepted != nil:
 		p.lossAccepted(e.LossAccepted)
 	case e.Released != nil:

@@ -60,6 +60,11 @@ type state struct {
 	Lakes       map[string]Lake  `json:"lakes,omitempty"`
 	// Observed holds, for each lake, the snapshot up to which other programs' writes have been logged.
 	Observed map[string]int64 `json:"observed,omitempty"`
+	// Arrivals, by script, and Spans show whether a script starts itself through objects that it writes unseen.
+	Arrivals map[string]*arrivals `json:"arrivals,omitempty"`
+	Spans    []span               `json:"spans,omitempty"`
+	// Inventory names the segments of the leader's inventory of objects, as of the last checkpoint. No event sets it.
+	Inventory []string `json:"inventory,omitempty"`
 	// Losses says, for each blocked table, why its lost commits cannot be redone.
 	Losses map[assets.Asset]string `json:"losses,omitempty"`
 	// Behind holds, for each table that lacks rows which its stream will not send again, the intervention that took them.

@@ -144,6 +144,8 @@ func (p *Planner) describeWork(s *status.Node, v *vertex, now time.Time) {
 		addOnce(&s.Blocked, "its full refresh failed in run %.8s, and has changed nothing; retry that run, or refresh again", n.BlockedBy.ID)
 	case n.BlockedBy != nil:
 		addOnce(&s.Blocked, "%s; retry or skip that run", n.describeBlock())
+	case p.cycleOf(v) != "":
+		addOnce(&s.Blocked, "%s", p.cycleOf(v))
 	case n.Suspended && len(n.waiting()) > 0:
 		addOnce(&s.Stale, "%s, and no command has run this node since", p.runReason(v, n, n.waiting()[0]))
 	case len(n.Active) > 0:

@@ -16,6 +16,8 @@ type node struct {
 	// RanHash is the script's hash at its last success, which ended at Succeeded.
 	RanHash   string    `json:"ran_hash,omitempty"`
 	Succeeded time.Time `json:"succeeded,omitzero"`
+	// Replaced says that its last success was a replace.
+	Replaced bool `json:"replaced,omitempty"`
 	// HasLoaded is set once an inbox item has been loaded.
 	HasLoaded bool `json:"has_loaded,omitempty"`
 	// Expiries counts the runs that an expired freshness has started since the last success. The latest fell due at Expired.
@@ -78,6 +80,10 @@ type work struct {
 	Ungrouped bool `json:"alone,omitempty"`
 	// Fallback holds the items that are loaded in the place of a full refresh, if that is refused.
 	Fallback []*work `json:"fallback,omitempty"`
+	// Grouped is set on an item whose outside objects could each be loaded alone.
+	Grouped bool `json:"grouped,omitempty"`
+	// Corrects is set on an outside object that takes the place of an earlier one of its key, if that has failed.
+	Corrects bool `json:"corrects,omitempty"`
 	jobs.Inputs
 	// Continues is the run whose id and record this work takes over, as for a manual retry.
 	Continues *jobs.Run `json:"revives,omitempty"`

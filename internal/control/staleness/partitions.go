@@ -41,7 +41,7 @@ func (f Facts) Partition(key string) Reason {
 		return Missing
 	case partition.Status == jobs.StatusFailed:
 		return Failed
-	case inputChanged:
+	case inputChanged, f.changedObject(key) != "":
 		return InputChanged
 	case m != nil && m.Strategy.Properties().Appends:
 		// An append that ran again would keep the old rows too.
@@ -89,6 +89,9 @@ func (f Facts) partitionCauses(summary *api.PartitionStatus) (causes []cause) {
 		func(key string) bool { return slices.Contains(summary.Failed, key) }))
 	if !f.Script.NeedsEvent {
 		add("its script changed after it made %s", with(ScriptChanged))
+	}
+	for _, reason := range f.objectReasons(summary.Stale) {
+		causes = append(causes, cause{reason, fix})
 	}
 	return causes
 }

@@ -55,7 +55,7 @@ func (f Facts) tableCauses() (causes []cause) {
 	}
 	for _, input := range d.Inputs {
 		switch {
-		case slices.Contains(f.Planner.Changing, input):
+		case slices.ContainsFunc(f.Planner.Changing, input.Overlaps):
 		case slices.ContainsFunc(f.Script.Triggers, input.Overlaps):
 			add(f.run(), "%s changed after its last success", input)
 		default:

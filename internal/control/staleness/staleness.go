@@ -78,6 +78,7 @@ func (f Facts) Status(now time.Time) api.AssetStatus {
 		entry.Partitions = f.summary(now)
 		stale = slices.Concat(f.discardedCauses(), f.partitionCauses(entry.Partitions), stale)
 	}
+	entry.Notes = append(entry.Notes, f.wholeObjectNotes()...)
 	for _, t := range f.Triggers {
 		if t.State == api.TriggerPaused || t.State == api.TriggerPausing {
 			entry.WaitingOn = append(entry.WaitingOn, fmt.Sprintf("the trigger %s, which is paused", t.Path))

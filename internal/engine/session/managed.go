@@ -49,7 +49,7 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 		Quarantine: s.newQuarantine(),
 	}
 	if s.Fault == faults.NoReceiptCheck {
-		write.Input = rand.Text() // No receipt names it.
+		write.Input, s.Managed.Equivalents = rand.Text(), nil // No receipt names it.
 	}
 	switch shadow := s.Managed.Shadow; {
 	case shadow == nil:
@@ -81,11 +81,11 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	if err == nil && !loaded {
 		loaded, err = s.planEvents(ctx, target.Writer(), &body, write, parts)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, errNothingToLoad) {
 		return engine.Result{}, err
-	} else if loaded {
+	} else if err != nil || loaded {
 		outcome, err := target.Writer().Unchanged(ctx, s.conn, *write)
-		outcome.AlreadyLoaded = true
+		outcome.AlreadyLoaded = loaded
 		return s.finishWrite(s.Managed.Target, outcome, nil, err)
 	}
 	read, err := s.stage(ctx, body)
@@ -101,6 +101,9 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	write.Versions += read.versions
 	write.Provenance = s.provenanceAt(read.snapshots)
 	if write.Loaded, err = s.loadedBeforeAppending(ctx, target, *write); err != nil {
+		return engine.Result{}, err
+	}
+	if err := s.skipLoadedObjects(ctx, target, write, read.versions); err != nil {
 		return engine.Result{}, err
 	}
 	if write.Tests, err = s.prepareTests(ctx); err != nil {

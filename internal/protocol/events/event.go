@@ -48,6 +48,7 @@ type Event struct {
 	ConditionChanged *ConditionChanged `json:"observed,omitempty"`
 	CatalogCompared  *CatalogCompared  `json:"compared,omitempty"`
 	TablesObserved   *TablesObserved   `json:"tables_observed,omitempty"`
+	ObjectsObserved  *ObjectsObserved  `json:"objects_observed,omitempty"`
 	Alerted          *Alerted          `json:"alerted,omitempty"`
 
 	// What workers reported.
@@ -282,6 +283,10 @@ type Assignment struct {
 	jobs.Inputs
 	// State is the script's cursor as of the claim.
 	State json.RawMessage `json:"state,omitempty"`
+	// RanHash is the script's hash at its last success, and empty before the first.
+	RanHash string `json:"ran_hash,omitempty"`
+	// Replaced says that that was a replace, whose inbox gets no version from another program.
+	Replaced bool `json:"replaced,omitempty"`
 	// Landings has an entry for each object that triggers the script.
 	Landings map[assets.Asset]Landing `json:"landings,omitempty"`
 	// RequiredSnapshots holds, by lake, the snapshots that its catalog must still have when the attempt commits.

@@ -1,5 +1,7 @@
 package events
 
+import "github.com/millrace/millrace/pkg/jobs"
+
 // Watching says which of the nodes that another program's change makes due start by themselves: those whose
 // paths begin with Prefix, if Starts is set. The others wait for a command that asks for them.
 type Watching struct {
@@ -15,4 +17,18 @@ type TablesObserved struct {
 	Written []Output `json:"written,omitempty"`
 	// Interventions are in order, whoever made them.
 	Interventions []Intervention `json:"interventions,omitempty"`
+}
+
+// ObjectsObserved reports what other programs have done to the objects that trigger scripts, oldest first.
+type ObjectsObserved struct {
+	Watching
+	Objects []ObjectChange `json:"objects"`
+}
+
+// ObjectChange is a new version of an object, unless a flag is set. The version has a copy only if a subscriber needs one.
+type ObjectChange struct {
+	jobs.Version
+	// Deleted says that the object is gone, and Returned that it is back with the content that it had.
+	Deleted  bool `json:"deleted,omitempty"`
+	Returned bool `json:"returned,omitempty"`
 }

@@ -32,8 +32,9 @@ type Call struct {
 	Find      *Find         `json:"find,omitempty"`
 	Triggers  bool          `json:"triggers,omitempty"`
 	Fleet     bool          `json:"fleet,omitempty"`
-	// Observe has what other programs have changed logged, and returns once it is.
-	Observe bool `json:"observe,omitempty"`
+	// Observe has what other programs have changed in the lakes logged, and returns once it is.
+	Observe bool          `json:"observe,omitempty"`
+	Objects *ObjectsQuery `json:"objects,omitempty"`
 	// Lakes has each catalog compared with the log first.
 	Lakes bool `json:"lakes,omitempty"`
 }
@@ -84,6 +85,7 @@ type Reply struct {
 	Triggers *Triggers              `json:"triggers,omitempty"`
 	Lakes    map[string]status.Lake `json:"lakes,omitempty"`
 	Fleet    *Fleet                 `json:"fleet,omitempty"`
+	Objects  *ObjectsPage           `json:"objects,omitempty"`
 }
 
 // Overview is the leader's state in brief.

@@ -4,6 +4,7 @@ package landing
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -39,12 +40,13 @@ type View struct {
 
 	mu      sync.Mutex
 	pins    map[assets.Asset]assets.Asset
+	copies  map[assets.Asset]bool
 	pending []jobs.Version
 }
 
 // Open returns an empty view. With a nil subscribed function it refuses every write.
 func (s Storage) Open(subscribed func(assets.Asset) bool) *View {
-	return &View{shared: s, subscribed: subscribed, pins: map[assets.Asset]assets.Asset{}}
+	return &View{shared: s, subscribed: subscribed, pins: map[assets.Asset]assets.Asset{}, copies: map[assets.Asset]bool{}}
 }
 
 // StorageOf returns the storage that an S3 client means by a bucket. That is the storage
@@ -67,7 +69,8 @@ func (v *View) Pin(version jobs.Version) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if version.Copy != "" {
-		v.pins[version.Asset] = assets.NewObject(settings.DefaultStorage, version.Copy)
+		copied := assets.NewObject(settings.DefaultStorage, version.Copy)
+		v.pins[version.Asset], v.copies[copied] = copied, true
 	}
 }
 
@@ -87,13 +90,15 @@ func (v *View) Pins() map[assets.Asset]assets.Asset {
 
 // source finds where an object's content is.
 func (v *View) source(ctx context.Context, object assets.Asset) (storage.Store, string, error) {
-	pins := v.Pins()
-	if copied, pinned := pins[object]; pinned {
+	v.mu.Lock()
+	if copied, pinned := v.pins[object]; pinned {
 		object = copied
 	}
+	isCopy := v.copies[object]
+	v.mu.Unlock()
 	name, key := object.Object()
 	isUpload := name == settings.DefaultStorage && strings.HasPrefix(key, v.shared.Folders.Uploads.Prefix)
-	if strings.HasPrefix(key, storage.SystemPrefix) && !isUpload && !slices.Contains(slices.Collect(maps.Values(pins)), object) {
+	if strings.HasPrefix(key, storage.SystemPrefix) && !isUpload && !isCopy {
 		return nil, "", fmt.Errorf("%w: %s holds Millrace's own files", ErrForbidden, storage.SystemPrefix)
 	}
 	store, err := v.shared.Stores.Store(ctx, name)
@@ -172,8 +177,13 @@ func (v *View) Write(ctx context.Context, object assets.Asset, body io.Reader) (
 	if v.subscribed(object) {
 		folder = v.shared.Folders.Versions
 	}
-	version := jobs.Version{Asset: object, Copy: folder.Prefix + copyName(key, at)}
-	if _, err := folder.Store.Put(ctx, version.Copy, body, at); err != nil {
+	version := jobs.Version{Asset: object, Copy: folder.Prefix + copyName(key, at), At: at.UTC()}
+	sum := sha256.New()
+	if _, err := folder.Store.Put(ctx, version.Copy, io.TeeReader(body, sum), at); err != nil {
+		return storage.Info{}, err
+	}
+	version.Content = contentOf(sum)
+	if err := v.shared.mark(ctx, version); err != nil {
 		return storage.Info{}, err
 	}
 	copied, err := folder.Store.Open(ctx, version.Copy, 0, -1)
@@ -193,7 +203,7 @@ func (v *View) Write(ctx context.Context, object assets.Asset, body io.Reader) (
 	return info, nil
 }
 
-// WrittenByRun reports whether an object that has a subscriber was written by a run, and not by another program.
+// WrittenByRun reports whether an object has the copy that a run makes for a subscriber, which is named by the time of the write.
 func (s Storage) WrittenByRun(ctx context.Context, object storage.Info) (bool, error) {
 	_, err := s.Folders.Versions.Store.Stat(ctx, s.Folders.Versions.Prefix+copyName(object.Key, object.Modified))
 	if errors.Is(err, storage.ErrNotFound) {

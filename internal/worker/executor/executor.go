@@ -72,7 +72,9 @@ type attempt struct {
 	// mask learns each secret that the attempt reads.
 	mask secrets.Mask
 	// inputs are the versions that the script is pinned to.
-	inputs  map[assets.Asset]currentObject
+	inputs map[assets.Asset]currentObject
+	// listed holds what the leader has said of keys and globs.
+	listed  map[assets.Asset][]leader.Object
 	stop    context.CancelCauseFunc
 	batches []batch
 	// calls is set while the script is called for each record, and done counts those that it has got through.

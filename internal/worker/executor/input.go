@@ -1,32 +1,39 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/batches"
-	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-func isPlainObject(a assets.Asset) bool { return a.Kind == assets.Object && !a.IsPattern() }
+func (a *attempt) appends() bool {
+	m := a.script.Managed()
+	return m != nil && m.Strategy.Properties().Appends
+}
 
 // pinInputs fixes the versions that the script reads: its inbox item, and the current version of each other object that triggers it.
 func (a *attempt) pinInputs(ctx context.Context) error {
 	a.inputs = map[assets.Asset]currentObject{}
 	if a.Version != nil && a.Version.Batch == nil {
 		for _, version := range append([]jobs.Version{*a.Version}, a.With...) {
-			a.inputs[version.Asset] = currentObject{Version: version, landed: true}
+			_, byKey := a.Landings[version.Asset]
+			a.inputs[version.Asset] = currentObject{Version: version, landed: !version.Outside || !byKey || !a.appends()}
 		}
+	}
+	if err := a.listObjects(ctx, slices.Collect(maps.Keys(a.Landings))...); err != nil {
+		return err
 	}
 	for object := range a.Landings {
 		found, err := a.currentVersion(ctx, object)
@@ -44,60 +51,69 @@ func (a *attempt) pinInputs(ctx context.Context) error {
 // currentObject is the version of an object that a run should read. It has no stamp if the object does not exist.
 type currentObject struct {
 	jobs.Version
-	// landed is set if a run wrote it.
+	// landed is set if a run wrote it, or it is the inbox item. For an append, another program's file under a fixed key may be a lookup table.
 	landed bool
 }
 
-// currentVersion ignores a version that a run has written but that no checkpoint or success has confirmed.
+// currentVersion ignores a version of a trigger that is being written, or that no checkpoint or success has confirmed.
 func (a *attempt) currentVersion(ctx context.Context, object assets.Asset) (currentObject, error) {
 	if pinned, ok := a.inputs[object]; ok {
 		return pinned, nil
 	}
-	name, key := object.Object()
-	store, err := a.Storage.Stores.Store(ctx, name)
-	if err != nil {
-		return currentObject{}, err
+	if err := a.listObjects(ctx, object); err != nil || len(a.listed[object]) == 0 {
+		return currentObject{Version: jobs.Version{Asset: object}}, err
 	}
-	info, err := store.Stat(ctx, key)
-	found := currentObject{Version: jobs.Version{Asset: object, Stamp: info.Stamp}}
-	if errors.Is(err, storage.ErrNotFound) || errors.Is(err, storage.ErrBadKey) {
-		return found, nil
-	}
+	found := a.listed[object][0]
 	landing, followed := a.Landings[object]
-	if err != nil || !followed {
-		return found, err
+	if !followed {
+		return currentObject{Version: found.Version}, nil
 	}
-	if found.landed, err = a.Storage.WrittenByRun(ctx, info); err != nil {
-		return found, err
+	version, counts := found.Counted()
+	switch latest := landing.Latest; {
+	case latest != nil && latest.Stamp == version.Stamp:
+		version.Copy = latest.Copy
+	case latest != nil && found.State != leader.Writing && !found.Outside:
+		version = *latest
+	case found.State == leader.Ignored:
+		return currentObject{Version: jobs.Version{Asset: object}}, nil
+	case !counts, found.Earlier != nil && version.Copy == "", found.Landed && !version.Outside && version.At.After(landing.Since):
+		return currentObject{}, notLandedError(found)
 	}
-	switch {
-	case landing.Latest != nil && (found.landed || landing.Latest.Stamp == info.Stamp):
-		found.Version, found.landed = *landing.Latest, true
-	case found.landed && info.Modified.After(landing.Since):
-		return found, diagnostic.ScriptError.Errorf("%s has not landed: the run that wrote it has neither set its state nor succeeded", object).
-			WithFix("run its producer, which lands it again")
-	}
-	return found, nil
+	return currentObject{Version: version, landed: !version.Outside}, nil
 }
-
-func versionIdentity(v jobs.Version) string { return v.Asset.String() + " " + v.Stamp }
 
 // identifyInput names the input of a managed write, which makes the write idempotent.
 // It leaves the name empty where the run's id is the only identity.
-func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) (err error) {
+func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) error {
 	// An append that reads globs object by object has a receipt for each object instead.
-	if appends := write.Strategy.Properties().Appends; appends && len(write.Globs) > 0 || !appends && a.Version == nil {
+	if a.appends() && write.ReadsSome() {
 		return nil
 	}
+	once := a.appends() || a.Version != nil
 	// What was read goes in Versions, so that a retry finds its own earlier write whatever has changed since.
-	switch landings := a.landingsIdentity(); {
-	case landings != "":
-		write.Input, write.Versions = "objects", landings
-	case len(a.objectArguments()) > 0 || !a.script.Unversioned:
+	switch versions := a.identifyingVersions(); {
+	case len(versions) > 0:
+		stamps, contents := identities(versions, engine.StampIdentity), identities(versions, engine.ContentIdentity)
+		if nameInput(write, versions, stamps, contents); once {
+			write.Input, write.Versions = "objects", stamps
+		}
+	case once && (len(a.objectArguments()) > 0 || !a.script.Unversioned):
 		write.Input, write.InputSnapshots = engine.SourcesInput, len(a.objectArguments()) == 0
-		write.Versions, err = a.sourcesIdentity(ctx)
+		return a.identifySources(ctx, write)
 	}
-	return err
+	return nil
+}
+
+// nameInput gives the write the names of its input by stamps and by contents. Each version that a run landed is an input of its own, whatever it holds.
+func nameInput(write *engine.Managed, versions []jobs.Version, stamps, contents string) {
+	write.Equivalents = []string{stamps}
+	switch {
+	case slices.ContainsFunc(versions, func(v jobs.Version) bool { return v.Content == "" }):
+	case slices.ContainsFunc(versions, func(v jobs.Version) bool { return !v.Outside }):
+		write.Aliases = append(write.Aliases, contents)
+	default:
+		write.Equivalents = append(write.Equivalents, contents)
+	}
 }
 
 // identifyEvent is identifyInput for a run that a trigger started. One that reads whole batches has a receipt for each.
@@ -117,55 +133,75 @@ func (a *attempt) identifyEvent(ctx context.Context, write *engine.Managed, args
 	return nil
 }
 
-// landingsIdentity is the same for an inbox item and for a later manual run on the same objects.
+// identifyingVersions are the same for an inbox item and for a later manual run on the same objects.
 // If the script has other triggers too, a file that no run landed is taken for a lookup table, and left out.
-func (a *attempt) landingsIdentity() string {
-	var landed, placed []string
+func (a *attempt) identifyingVersions() (landed []jobs.Version) {
+	var placed []jobs.Version
 	for _, input := range a.inputs {
 		if input.landed {
-			landed = append(landed, versionIdentity(input.Version))
+			landed = append(landed, input.Version)
 		} else if input.Stamp != "" && len(a.Landings) == len(a.script.Triggers) {
-			placed = append(placed, versionIdentity(input.Version))
+			placed = append(placed, input.Version)
 		}
 	}
 	if len(landed) == 0 {
-		landed = placed
+		return placed
 	}
-	slices.Sort(landed)
-	return strings.Join(landed, ", ")
+	return landed
 }
 
-// sourcesIdentity covers the arguments and every object that the script reads.
-func (a *attempt) sourcesIdentity(ctx context.Context) (string, error) {
-	sum := sha256.New()
+func identities(versions []jobs.Version, identity func(jobs.Version) string) string {
+	names := make([]string, len(versions))
+	for i, version := range versions {
+		names[i] = identity(version)
+	}
+	slices.Sort(names)
+	return strings.Join(names, ", ")
+}
+
+// identifySources covers the arguments and every object that the script reads.
+func (a *attempt) identifySources(ctx context.Context, write *engine.Managed) error {
+	stamps, contents := sha256.New(), sha256.New()
 	args := maps.Clone(a.Args)
 	if a.ownPartition() != nil {
 		delete(args, "partition") // A receipt names it, however the run came by it.
 	}
 	if len(args) > 0 {
-		if err := json.NewEncoder(sum).Encode(args); err != nil {
-			return "", err
+		if err := json.NewEncoder(io.MultiWriter(stamps, contents)).Encode(args); err != nil {
+			return err
 		}
 	}
-	for _, source := range slices.Concat(a.reads(), a.objectArguments()) {
-		switch {
-		case isPlainObject(source):
-			found, err := a.currentVersion(ctx, source)
-			if err != nil {
-				return "", err
-			}
-			fmt.Fprintln(sum, versionIdentity(found.Version))
-		case source.Kind == assets.Object:
-			found, err := a.session.Objects.Matches(ctx, source)
-			if err != nil {
-				return "", err
-			}
-			for _, version := range found {
-				fmt.Fprintln(sum, versionIdentity(version))
+	sources := slices.DeleteFunc(slices.Concat(a.reads(), a.objectArguments()), func(source assets.Asset) bool { return source.Kind != assets.Object })
+	if err := a.listObjects(ctx, sources...); err != nil {
+		return err
+	}
+	var all []jobs.Version
+	for _, source := range sources {
+		versions, err := a.versionsRead(ctx, source, write.Globs)
+		if err != nil {
+			return err
+		}
+		all = append(all, versions...)
+		if len(versions) == 0 && !source.IsPattern() {
+			versions = []jobs.Version{{Asset: source}}
+		}
+		// Receipts name the objects of a glob by the stamps of its listing.
+		etags := map[assets.Asset]string{}
+		for _, object := range a.listed[source] {
+			if source.IsPattern() && object.State == "" {
+				etags[object.Asset] = object.ETag
 			}
 		}
+		for _, version := range versions {
+			version.Stamp = cmp.Or(etags[version.Asset], version.Stamp)
+			fmt.Fprintln(stamps, engine.StampIdentity(version))
+			fmt.Fprintln(contents, engine.ContentIdentity(version))
+		}
 	}
-	return fmt.Sprintf("%x ", sum.Sum(nil)), nil
+	if write.Versions = fmt.Sprintf("%x ", stamps.Sum(nil)); len(all) > 0 {
+		nameInput(write, all, write.Versions, fmt.Sprintf("%x ", contents.Sum(nil)))
+	}
+	return nil
 }
 
 func (a *attempt) objectArguments() (objects []assets.Asset) {
@@ -183,73 +219,4 @@ func (a *attempt) objectArguments() (objects []assets.Asset) {
 		}
 	}
 	return objects
-}
-
-// triggerGlobs returns the objects to read in place of each glob that the script both reads and is triggered by: the
-// inbox item, or for an append without one, all that match. Under replace, globs are read whole.
-func (a *attempt) triggerGlobs(ctx context.Context, strategy assets.Strategy) ([]engine.Glob, error) {
-	if strategy.Properties().Replaces {
-		return nil, nil
-	}
-	patterns := a.followedGlobs()
-	globs := a.inboxItemIn(patterns)
-	if len(globs) > 0 || !strategy.Properties().Appends {
-		return globs, nil
-	}
-	for _, pattern := range patterns {
-		objects, err := a.objectsOf(ctx, pattern)
-		if err != nil {
-			return nil, err
-		}
-		globs = append(globs, engine.Glob{Pattern: pattern, Objects: objects})
-	}
-	return globs, nil
-}
-
-func (a *attempt) inboxItemIn(patterns []assets.Asset) (globs []engine.Glob) {
-	if a.Version == nil {
-		return nil
-	}
-	for _, pattern := range patterns {
-		glob := engine.Glob{Pattern: pattern}
-		for _, version := range append([]jobs.Version{*a.Version}, a.With...) {
-			if pattern.Matches(version.Asset) {
-				glob.Objects = append(glob.Objects, engine.GlobObject{Asset: version.Asset, Stamp: version.Stamp})
-			}
-		}
-		if len(glob.Objects) > 0 {
-			globs = append(globs, glob)
-		}
-	}
-	return globs
-}
-
-// objectsOf lists a glob's objects. It looks each up for the stamp that it would have in an inbox, which a bucket's listing lacks.
-func (a *attempt) objectsOf(ctx context.Context, pattern assets.Asset) (objects []engine.GlobObject, err error) {
-	name, _ := pattern.Object()
-	store, err := a.Storage.Stores.Store(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	listed, err := a.session.Objects.Matches(ctx, pattern)
-	if err != nil {
-		return nil, err
-	}
-	for _, version := range listed {
-		_, key := version.Asset.Object()
-		info, err := store.Stat(ctx, key)
-		if errors.Is(err, storage.ErrNotFound) {
-			continue
-		}
-		object := engine.GlobObject{Asset: version.Asset, Stamp: info.Stamp}
-		// An inbox item goes to one partition, and the others may want its rows too.
-		if err == nil && a.ownPartition() == nil {
-			object.ViaInbox, err = a.Storage.WrittenByRun(ctx, info)
-		}
-		if err != nil {
-			return nil, err
-		}
-		objects = append(objects, object)
-	}
-	return objects, nil
 }

@@ -104,24 +104,25 @@ func (a *attempt) placedObjects(ctx context.Context) (pages []jobs.Page, err err
 		listed[page.Version.Asset] = true
 	}
 	for _, pattern := range a.followedGlobs() {
-		objects, err := a.objectsOf(ctx, pattern)
+		glob, err := a.globOf(ctx, pattern, false)
 		if err != nil {
 			return nil, err
 		}
-		for _, object := range objects {
-			if !object.ViaInbox && !listed[object.Asset] {
-				listed[object.Asset], pages = true, append(pages, jobs.Page{Version: jobs.Version{Asset: object.Asset, Stamp: object.Stamp}})
+		for _, object := range glob.Objects {
+			// A replay has the landed files of other programs among its pages, and an extractor does not.
+			if (!object.ViaInbox || object.Outside && a.Refresh.Generation != 0) && !listed[object.Asset] {
+				listed[object.Asset], pages = true, append(pages, jobs.Page{Version: object.Version})
 			}
 		}
 	}
+	slices.SortStableFunc(pages, func(a, b jobs.Page) int { return a.Version.At.Compare(b.Version.At) })
 	return pages, nil
 }
 
 // followedGlobs are the globs that the script both reads and is triggered by, in this run's partition.
 func (a *attempt) followedGlobs() (patterns []assets.Asset) {
 	for _, read := range a.script.Reads {
-		followed := func(trigger assets.Asset) bool { return trigger.IsPattern() && trigger.Overlaps(read) }
-		if read.Kind == assets.Object && read.IsPattern() && slices.ContainsFunc(a.script.Triggers, followed) {
+		if a.follows(read) {
 			patterns = append(patterns, a.ownPartition().Resolve(read))
 		}
 	}

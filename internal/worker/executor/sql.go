@@ -129,10 +129,13 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 	if len(a.batches) > 0 {
 		return write, a.identifyEvent(ctx, write, args)
 	}
-	if write.Globs, err = a.triggerGlobs(ctx, m.Strategy); err != nil {
+	if err = a.chooseObjects(ctx, write); err == nil {
+		err = a.identifyInput(ctx, write)
+	}
+	if err != nil {
 		return nil, err
 	}
-	return write, a.identifyInput(ctx, write)
+	return write, a.recordObjects(ctx, write)
 }
 
 // reportWrite puts what is notable about a managed write in the run's note, and the details in its log.

@@ -1,0 +1,86 @@
+package operations
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/catalog/provenance"
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/control/observer"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// presentObjects gives, for each replace, what the objects that its table was made from hold at present.
+func (s *Service) presentObjects(ctx context.Context, scripts []*deploy.Script, tables observer.Tables) (map[*deploy.Script]map[assets.Asset]string, error) {
+	reads := map[*deploy.Script][]assets.Asset{}
+	for _, script := range scripts {
+		reads[script] = objectsCompared(script, tables)
+	}
+	found, err := leader.ObjectsQuery{Patterns: deploy.AssetSet(slices.Collect(maps.Values(reads))...)}.Ask(ctx, s.call)
+	present := map[*deploy.Script]map[assets.Asset]string{}
+	for _, script := range scripts {
+		present[script] = map[assets.Asset]string{}
+		for _, read := range reads[script] {
+			if script.Annotations.Partitioned == nil || !strings.Contains(read.Path, assets.PartitionToken) {
+				present[script][read] = digestOf(found[read], read.IsPattern() || slices.Contains(script.Triggers, read))
+				continue
+			}
+			// One listing serves all partitions.
+			for key, objects := range byPartition(read, found[read], tables.MadeAs(script.Managed().Target)) {
+				present[script][read.WithPartition(key)] = digestOf(objects, true)
+			}
+		}
+	}
+	return present, err
+}
+
+// objectsCompared lists the keys and globs that a replace reads, once its table has a record of any.
+func objectsCompared(script *deploy.Script, tables observer.Tables) []assets.Asset {
+	m := script.Managed()
+	if m == nil || !m.Strategy.Properties().Replaces || len(script.Errors) > 0 {
+		return nil
+	}
+	for _, made := range tables.MadeAs(m.Target) {
+		if len(made.Objects) > 0 {
+			return slices.DeleteFunc(slices.Clone(script.Reads), func(read assets.Asset) bool { return read.Kind != assets.Object })
+		}
+	}
+	return nil
+}
+
+// byPartition gives each made partition the objects that a name with {partition} stands for in it.
+func byPartition(read assets.Asset, objects []leader.Object, made map[string]provenance.Stored) map[string][]leader.Object {
+	groups := map[string][]leader.Object{}
+	for key := range made {
+		own := read.WithPartition(key)
+		prefix := own.Path[:strings.IndexAny(own.Path+"*", "*?[")]
+		first, _ := slices.BinarySearchFunc(objects, prefix, func(o leader.Object, prefix string) int { return strings.Compare(o.Asset.Path, prefix) })
+		// A wildcard does not match a slash, so the listing lacks the objects of such a key.
+		if !strings.Contains(key, "/") {
+			groups[key] = nil
+		}
+		for i := first; i < len(objects) && strings.HasPrefix(objects[i].Asset.Path, prefix); i++ {
+			if own.Matches(objects[i].Asset) {
+				groups[key] = append(groups[key], objects[i])
+			}
+		}
+	}
+	return groups
+}
+
+// digestOf is what a run would record for the objects. With landedOnly it leaves out what a run would not read.
+func digestOf(objects []leader.Object, landedOnly bool) string {
+	var versions []jobs.Version
+	for _, object := range objects {
+		if version, counts := object.Counted(); !landedOnly {
+			versions = append(versions, object.Version)
+		} else if counts {
+			versions = append(versions, version)
+		}
+	}
+	return leader.Digest(versions)
+}

@@ -1,0 +1,54 @@
+package staleness
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// changedObject describes a change to an object that a replace names by its partition. It is empty if there is none.
+func (f Facts) changedObject(key string) string {
+	if len(f.Present.Objects) == 0 || f.RanSince {
+		return ""
+	}
+	d, _ := f.differences(key)
+	for _, input := range d.Inputs {
+		switch {
+		case input.Kind != assets.Object || slices.Contains(f.Script.Reads, input) || slices.ContainsFunc(f.Planner.Changing, input.Overlaps):
+		case f.Present.Objects[input] != leader.NoObjects:
+			return fmt.Sprintf("%s changed", input)
+		default:
+			return fmt.Sprintf("%s was deleted; put it back, or add deletes=ignore to the partitioned line", input)
+		}
+	}
+	return ""
+}
+
+// objectReasons names the first of the stale partitions whose own objects have changed.
+func (f Facts) objectReasons(stale []string) []string {
+	keys := slices.DeleteFunc(slices.Clone(stale), func(key string) bool { return f.changedObject(key) == "" })
+	if len(keys) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("%s may be out of date, since %s", describeKeys(keys), f.changedObject(keys[0]))}
+}
+
+// wholeObjectNotes lists the partitions that keep what they saw of an object which they all read.
+func (f Facts) wholeObjectNotes() (notes []string) {
+	for _, read := range f.Script.Reads {
+		present, known := f.Present.Objects[read]
+		if !known || f.Script.Annotations.Partitioned == nil {
+			continue
+		}
+		keys := slices.DeleteFunc(f.keys(), func(key string) bool {
+			seen := f.Made[key].Objects[read]
+			return seen == "" || seen == present
+		})
+		if len(keys) > 0 {
+			notes = append(notes, fmt.Sprintf("%s, which is read whole, changed after it made %s; `pipeline backfill --force` brings past partitions up to date", read, describeKeys(keys)))
+		}
+	}
+	return notes
+}

@@ -1,0 +1,195 @@
+package executor
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// listObjects asks the leader what some keys and globs stand for. The first answer holds for the whole attempt.
+func (a *attempt) listObjects(ctx context.Context, patterns ...assets.Asset) error {
+	patterns = slices.DeleteFunc(deploy.AssetSet(patterns), func(pattern assets.Asset) bool {
+		_, listed := a.listed[pattern]
+		_, pinned := a.inputs[pattern]
+		return listed || pinned && a.inputs[pattern].Stamp != "" && !pattern.IsPattern() || pattern.Kind != assets.Object
+	})
+	found, err := leader.ObjectsQuery{Patterns: patterns}.Ask(ctx, a.Leader.Call)
+	if err != nil {
+		return err
+	}
+	if a.listed == nil {
+		a.listed = map[assets.Asset][]leader.Object{}
+	}
+	for _, pattern := range patterns {
+		a.listed[pattern] = found[pattern]
+	}
+	return nil
+}
+
+func notLandedError(object leader.Object) error {
+	if object.State == leader.Writing {
+		return diagnostic.ScriptError.Errorf("%s is still being written", object.Asset).WithFix("run the pipeline again once its writer has closed it")
+	}
+	return diagnostic.ScriptError.Errorf("%s has not landed: the run that wrote it has neither set its state nor succeeded", object.Asset).
+		WithFix("run its producer, which lands it again")
+}
+
+// globOf gives the objects of a glob that count. One that is unconfirmed or being written is read as it was before. If that
+// version has not been kept, it is left out, unless the query needs all, which is then an error.
+func (a *attempt) globOf(ctx context.Context, pattern assets.Asset, needsAll bool) (engine.Glob, error) {
+	glob := engine.Glob{Pattern: pattern}
+	if err := a.listObjects(ctx, pattern); err != nil {
+		return glob, err
+	}
+	objects, listed := a.listed[pattern]
+	if !listed {
+		objects = []leader.Object{{Version: a.inputs[pattern].Version}}
+	}
+	for _, object := range objects {
+		version, counts := object.Counted()
+		pinned, isPinned := a.inputs[object.Asset]
+		switch {
+		case isPinned && pinned.Copy != "":
+			version, counts = pinned.Version, true
+		case object.State == leader.Unconfirmed && a.Parent != "":
+			// A parent starts its child to load what it has written.
+			version, counts = object.Version, true
+		case object.Earlier == nil:
+		case version.Copy != "":
+			a.session.Objects.Pin(version)
+		case needsAll:
+			return glob, notLandedError(object)
+		default:
+			counts = false
+		}
+		if !counts {
+			glob.Partial = true
+			continue
+		}
+		// An inbox item goes to one partition, and the others may want its rows too. A new script, or a former replace, got no item for an outside object.
+		viaInbox := object.Landed && a.ownPartition() == nil && (!version.Outside || a.RanHash != "" && !a.Replaced)
+		glob.Objects = append(glob.Objects, engine.GlobObject{Version: version, ViaInbox: viaInbox})
+	}
+	return glob, nil
+}
+
+// follows reports whether the script is triggered by a glob that it reads.
+func (a *attempt) follows(read assets.Asset) bool {
+	return read.Kind == assets.Object && read.IsPattern() && slices.ContainsFunc(a.script.Triggers, func(trigger assets.Asset) bool { return trigger.IsPattern() && trigger.Overlaps(read) })
+}
+
+// chooseObjects decides which objects the query reads in the place of each glob. Of one that triggers it, any strategy
+// but replace reads the inbox item, and an append without one reads those that its table lacks. Other globs are read whole.
+func (a *attempt) chooseObjects(ctx context.Context, write *engine.Managed) error {
+	strategy := write.Strategy.Properties()
+	globs := slices.DeleteFunc(slices.Clone(a.script.Reads), func(read assets.Asset) bool { return read.Kind != assets.Object || !read.IsPattern() })
+	items := map[assets.Asset][]engine.GlobObject{}
+	for _, read := range globs {
+		if item := a.inboxItemIn(a.ownPartition().Resolve(read)); len(item) > 0 && !strategy.Replaces && a.follows(read) {
+			items[read] = item
+		}
+	}
+	onlyFollowed := len(globs) == len(a.script.Reads)
+	for _, read := range globs {
+		glob, err := engine.Glob{Pattern: a.ownPartition().Resolve(read), Objects: items[read]}, error(nil)
+		whole := items[read] == nil && (len(items) > 0 || !strategy.Appends || !a.follows(read))
+		if items[read] == nil {
+			glob, err = a.globOf(ctx, glob.Pattern, whole || a.FullRefresh)
+		} else if a.Version.Outside && a.shadow == nil && (a.RanHash == "" || strategy.Appends && a.RanHash != a.script.Hash) {
+			err = a.addBaseline(ctx, &glob)
+		}
+		if err != nil {
+			return err
+		}
+		glob.Whole, onlyFollowed = whole, onlyFollowed && a.follows(read)
+		write.Globs = append(write.Globs, glob)
+		// The script may become an append, which must not load these again. Partitions that each read all of a glob would each name it all.
+		if whole && len(items) == 0 && a.follows(read) && (a.ownPartition() == nil || strings.Contains(read.Path, assets.PartitionToken)) {
+			for _, object := range glob.Objects {
+				write.Aliases = append(write.Aliases, object.Identities()...)
+			}
+		}
+	}
+	write.OnlyGlobs = onlyFollowed && a.Version == nil && a.ownPartition() == nil && a.RanHash == a.script.Hash && !a.script.Volatile && len(a.script.Params) == 0
+	return nil
+}
+
+func (a *attempt) inboxItemIn(pattern assets.Asset) (objects []engine.GlobObject) {
+	if a.Version == nil {
+		return nil
+	}
+	for _, version := range append([]jobs.Version{*a.Version}, a.With...) {
+		if pattern.Matches(version.Asset) {
+			objects = append(objects, engine.GlobObject{Version: version})
+		}
+	}
+	return objects
+}
+
+// addBaseline adds the objects that were there before the script took the glob object by object. They start no run, so its first takes them.
+func (a *attempt) addBaseline(ctx context.Context, glob *engine.Glob) error {
+	err := a.listObjects(ctx, glob.Pattern)
+	var baseline []engine.GlobObject
+	for _, object := range a.listed[glob.Pattern] {
+		missed := !object.Landed || a.Replaced && object.At.Before(a.Version.At)
+		if _, given := a.inputs[object.Asset]; object.Outside && object.State == "" && missed && !object.Unreported && !given {
+			baseline = append(baseline, engine.GlobObject{Version: object.Version})
+		}
+	}
+	glob.Objects = append(baseline, glob.Objects...)
+	return err
+}
+
+// versionsRead gives what the query reads of a key, or of all of a glob.
+func (a *attempt) versionsRead(ctx context.Context, read assets.Asset, globs []engine.Glob) (versions []jobs.Version, err error) {
+	i := slices.IndexFunc(globs, func(glob engine.Glob) bool { return glob.Pattern == read })
+	if i < 0 && !read.IsPattern() {
+		found, err := a.currentVersion(ctx, read)
+		if found.Stamp != "" {
+			versions = append(versions, found.Version)
+		}
+		return versions, err
+	}
+	var glob engine.Glob
+	if i >= 0 {
+		glob = globs[i]
+	} else if glob, err = a.globOf(ctx, read, false); err != nil {
+		return nil, err
+	}
+	for _, object := range glob.Objects {
+		versions = append(versions, object.Version)
+	}
+	return versions, nil
+}
+
+// recordObjects puts the contents that the query reads in the write's provenance. A load of only some objects has its receipts instead.
+func (a *attempt) recordObjects(ctx context.Context, write *engine.Managed) error {
+	if write.ReadsSome() || a.Version != nil && !write.Strategy.Properties().Replaces && write.Input != engine.SourcesInput {
+		return nil
+	}
+	if err := a.listObjects(ctx, write.Reads...); err != nil {
+		return err
+	}
+	write.Provenance.Objects = map[assets.Asset]string{}
+	for _, read := range write.Reads {
+		if read.Kind != assets.Object {
+			continue
+		}
+		versions, err := a.versionsRead(ctx, read, write.Globs)
+		if err != nil {
+			return err
+		}
+		// A version that release 0.1 landed has no hash to compare.
+		if !slices.ContainsFunc(versions, func(v jobs.Version) bool { return v.Content == "" }) {
+			write.Provenance.Objects[read] = leader.Digest(versions)
+		}
+	}
+	return nil
+}
