@@ -46,6 +46,7 @@ var benchmarks = []benchmark{
 	{name: "past", measure: manyTables},
 	{name: "files", measure: largeFiles},
 	{name: "objects", measure: nothingNew},
+	{name: "glob", measure: largeGlob},
 	{name: "target", measure: largeTarget},
 	{name: "capture-memory", measure: captureMemory},
 	{name: "upkeep", measure: smallCommits},

@@ -130,6 +130,7 @@ func TestUploadsAsPeopleSaveThem(t *testing.T) {
 		"f/p/sheet.sql":   uploadNode("sheet", "", "FROM read_csv($file)"),
 		"f/p/keyed.sql":   uploadNode("keyed", "key=ref", "SELECT * FROM read_csv($file)"),
 		"f/p/told.sql":    uploadNode("told", "", "FROM read_csv($file, dateformat = '%m/%d/%Y')"),
+		"f/p/western.sql": uploadNode("western", "", "FROM read_csv($file, encoding = 'windows-1252')"),
 		"f/p/lines.sql":   uploadNode("lines", "", "FROM read_json($file)"),
 		"f/p/book.sql":    uploadNode("book", "", "FROM read_xlsx($file)"),
 		"f/p/columns.sql": uploadNode("columns", "", "FROM read_parquet($file)"),
@@ -138,7 +139,7 @@ func TestUploadsAsPeopleSaveThem(t *testing.T) {
 	legacy := inWindows1252(cleanSheet)
 	for _, c := range []struct{ script, name, content, log string }{
 		{"sheet", "clean.csv", cleanSheet, ""},
-		{"sheet", "legacy.csv", legacy, "legacy.csv: read as Windows-1252, because line 2"},
+		{"western", "legacy.csv", legacy, ""},
 		{"sheet", "unicode.txt", inUTF16(replaceAll(cleanSheet, ",", "\t", "\n", "\r\n")), "read as UTF-16"},
 		{"sheet", "german.csv", "ref;buyer;price;paid\n7;Renée €;2048,75;06.05.2027\n8;Ian;3,5;19.08.2027\n", "is 2048.75"},
 		{"sheet", "grouped.csv", replaceAll(cleanSheet, "2048.75", `"2,048.75"`), "is 2048.75"},
@@ -146,14 +147,14 @@ func TestUploadsAsPeopleSaveThem(t *testing.T) {
 		{"sheet", "gaps.csv", replaceAll(cleanSheet, "\n8", "\n,,,\n8") + ",,,\n,,,\n", "left out 3 empty rows"},
 		{"sheet", "shouting.csv", replaceAll(cleanSheet, "ref,buyer", " REF ,Buyer "), "was read as the table's column"},
 		{"sheet", "packed.csv.gz", gzipped(cleanSheet), ""},
-		{"sheet", "packed", gzipped(legacy), "read as gzip"},
+		{"western", "packed", gzipped(legacy), "read as gzip"},
 		{"keyed", "clean.csv", cleanSheet, ""},
 		{"keyed", "shouting.csv", replaceAll(cleanSheet, "ref,buyer", " REF ,Buyer "), ""},
 		{"told", "american.csv", replaceAll(cleanSheet, "2027-05-06", "05/06/2027", "2027-08-19", "08/19/2027"), ""},
 		{"lines", "a.jsonl", cleanLines, ""},
 		{"lines", "a.json", "\uFEFF[" + replaceAll(cleanLines, "}\n{", "},\r\n{") + "]", "byte-order mark"},
 		{"lines", "a.jsonl.gz", gzipped(cleanLines), ""},
-		{"sheet", "LEGACY [1].CSV", legacy, "Windows-1252"},
+		{"western", "LEGACY [1].CSV", legacy, ""},
 	} {
 		log := s.logOf(s.upload(c.script, c.name, c.content).is(http.StatusOK))
 		if contains(t, log, c.log); c.log == "" && strings.Contains(log, c.name) {
@@ -169,6 +170,7 @@ func TestUploadsAsPeopleSaveThem(t *testing.T) {
 	for content, parts := range map[string][]string{
 		replaceAll(cleanSheet, "Ian", "Ian, Sr"):                                       {"f/p/sheet.sql:5", "a.csv line 3 has 5 fields", "put quotes"},
 		replaceAll(cleanSheet, "2027-05-06", "05/06/2027", "2027-08-19", "08/09/2027"): {`column \"paid\"`, "dateformat = '%d/%m/%Y' or dateformat = '%m/%d/%Y'"},
+		legacy:               {"a.csv line 2 is not UTF-8", "encoding = 'windows-1252'"},
 		workbook(cleanSheet): {"Excel workbook", "read_xlsx"},
 		"":                   {"is an empty file"},
 	} {
@@ -242,16 +244,19 @@ func TestLandedFilesAreGuardedToo(t *testing.T) {
 	w := newWorkspace(t, files{
 		"f/p/land.py": fmt.Sprintf("# pipeline\nimport wmill\n\ndef main():\n"+
 			"    wmill.write_s3_file('s3:///in/a.jsonl', b'{\"n\":7}\\n' * %d + b'{\"n\":1.5,\"late\":2}\\n')\n"+
-			"    wmill.write_s3_file('s3:///in/a.csv', 'n;who\\n1,5;Zoé\\n'.encode('cp1252'))\n", pastTheSample),
+			"    wmill.write_s3_file('s3:///in/a.csv', 'n;who\\n1,5;Zoé\\n'.encode('utf-16'))\n", pastTheSample),
 		"f/p/lines.sql": table("lines", "append", "FROM read_json_auto('s3:///in/a.jsonl')"),
 		"f/p/sheet.sql": table("sheet", "append", "FROM 's3:///in/*.csv'", "s3:///in/*.csv"),
 		"f/p/own.sql":   "-- pipeline\nCOPY (SELECT '1.000,5' AS n) TO 'mine.csv' (DELIMITER ';');\nSELECT n + 1 AS n FROM read_csv('mine.csv', delim = ';')",
 	})
 	done := w.run()
 	done.only("own").expectResult(t, `[{"n": 1001.5}]`)
-	contains(t, w.ok("runs", "logs", done.only("lines").ID), "s3:///in/a.jsonl: types were detected from every record")
+	const adjusted = `s3:///in/a.csv: the column "n" was read as numbers`
+	contains(t, w.ok("runs", "logs", done.only("sheet").ID), adjusted)
+	contains(t, w.ok("runs", "show", done.only("sheet").ID), adjusted)
+	contains(t, string(done.only("sheet").Result), "notes", "was read as numbers")
 	w.expectRows("SELECT lines.n, late, sheet.n, who FROM lines, sheet WHERE late > 0", "1.5,2,1.5,Zoé")
-	contains(t, w.exits(0, "query", "FROM 's3:///in/a.csv'").stderr.String(), "s3:///in/a.csv: read as Windows-1252")
+	contains(t, w.exits(0, "query", "FROM 's3:///in/a.csv'").stderr.String(), "s3:///in/a.csv: read as UTF-16")
 }
 
 func TestWorkspaceFilesAsEditorsSaveThem(t *testing.T) {

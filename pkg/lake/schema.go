@@ -35,14 +35,17 @@ func (t *target) conform(ctx context.Context, b batch) (fitted batch, altered bo
 	}
 	mismatches := t.differentNames(b)
 	if len(mismatches) == 0 {
-		var settled, followed bool
-		if settled, err = t.typeNullColumns(ctx, b); err == nil && t.syncs() {
+		var settled, widened, followed bool
+		if settled, err = t.typeNullColumns(ctx, b); err == nil {
+			b, widened, err = t.widen(ctx, b)
+		}
+		if err == nil && t.syncs() {
 			followed, err = t.syncTypes(ctx, b)
 		}
 		if err != nil {
 			return batch{}, false, err
 		}
-		altered = altered || settled || followed
+		altered = altered || settled || widened || followed
 	}
 	fitted = b
 	fitted.columns = nil

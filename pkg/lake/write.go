@@ -44,6 +44,10 @@ type Write struct {
 	Ranges []triggers.Range
 	// Loaded says that the table has the staged rows already, so that an append leaves only its receipt.
 	Loaded bool
+	// Inferred names the staged columns whose types nobody declared. The table's columns widen to hold their values, if that loses nothing.
+	Inferred []string
+	// Respelled names those that were parsed from text which a cast would not give back. A text column refuses them.
+	Respelled []string
 	// Mirror is set when the rows are what has changed in a source table.
 	Mirror *Mirror
 	// Quarantine, if set, takes the bad rows. Staged may then be empty, for an input that has no other.

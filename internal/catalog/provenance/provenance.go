@@ -25,6 +25,8 @@ type Record struct {
 	Objects map[assets.Asset]string `json:"contents,omitempty"`
 	// Unversioned says that the query also read something with no version, such as a data table or the clock.
 	Unversioned bool `json:"unversioned,omitempty"`
+	// Declared names the table's columns whose types someone chose, and which therefore never widen. It is kept where files are read.
+	Declared []string `json:"declared,omitempty"`
 	// Mirror says that the table follows a source table by CDC, and TablePerPartition that its script's target holds {partition}.
 	Mirror            bool `json:"mirror,omitempty"`
 	TablePerPartition bool `json:"table_per_partition,omitempty"`

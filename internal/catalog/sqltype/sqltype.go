@@ -2,6 +2,7 @@
 package sqltype
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -14,6 +15,9 @@ const (
 	Union  = "UNION"
 )
 
+// TimestampTZ is DuckDB's own name for TIMESTAMPTZ.
+const TimestampTZ = "TIMESTAMP WITH TIME ZONE"
+
 // Type is a DuckDB type.
 type Type struct {
 	// Name has no parameters, as in DECIMAL or ENUM. An array of a fixed size is a List.
@@ -22,6 +26,8 @@ type Type struct {
 	Text string
 	// Fields holds a list's element, a map's key and value, or the members of a struct or a union.
 	Fields []Field
+	// Precision and Scale are those of a DECIMAL.
+	Precision, Scale int
 }
 
 // Field is a part of a nested type. Only the members of structs and unions have names.
@@ -38,6 +44,9 @@ func Parse(text string) Type {
 	}
 	name, inner, _ := strings.Cut(text, "(")
 	t := Type{Name: name, Text: text}
+	if name == "DECIMAL" {
+		_, _ = fmt.Sscanf(inner, "%d,%d", &t.Precision, &t.Scale) // DuckDB prints both.
+	}
 	if name != Struct && name != Map && name != Union {
 		return t
 	}
@@ -51,6 +60,41 @@ func Parse(text string) Type {
 		t.Fields = append(t.Fields, field)
 	}
 	return t
+}
+
+// IsInteger reports whether t is a type of whole numbers, other than a DECIMAL.
+func (t Type) IsInteger() bool {
+	return strings.HasSuffix(t.Name, "INT") || strings.HasSuffix(t.Name, "INTEGER")
+}
+
+// IsFloat reports whether t is FLOAT or DOUBLE.
+func (t Type) IsFloat() bool { return t.Name == "FLOAT" || t.Name == "DOUBLE" }
+
+// IsNumber reports whether t is a numeric type.
+func (t Type) IsNumber() bool { return t.IsInteger() || t.IsFloat() || t.Name == "DECIMAL" }
+
+// Field finds a struct's member by its name, in any case.
+func (t Type) Field(name string) (Type, bool) {
+	for _, field := range t.Fields {
+		if t.Name == Struct && strings.EqualFold(field.Name, name) {
+			return field.Type, true
+		}
+	}
+	return Type{}, false
+}
+
+// With gives a list, a map or a struct of other fields.
+func (t Type) With(fields []Field) Type {
+	if t.Name == List {
+		return Parse(fields[0].Type.Text + "[]")
+	}
+	parts := make([]string, len(fields))
+	for i, field := range fields {
+		if parts[i] = field.Type.Text; t.Name == Struct {
+			parts[i] = `"` + strings.ReplaceAll(field.Name, `"`, `""`) + `" ` + parts[i]
+		}
+	}
+	return Type{Name: t.Name, Text: t.Name + "(" + strings.Join(parts, ", ") + ")", Fields: fields}
 }
 
 // Contains reports whether match is true of t or of any type within it.

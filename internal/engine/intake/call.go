@@ -9,19 +9,21 @@ import (
 )
 
 const (
-	readCSV  = "read_csv"
-	readJSON = "read_json"
-	readXLSX = "read_xlsx"
+	readCSV     = "read_csv"
+	readJSON    = "read_json"
+	readXLSX    = "read_xlsx"
+	readLines   = "read_ndjson"
+	readParquet = "read_parquet"
 )
 
 // readers maps the functions that detect a format to the one that is called in their place.
 var readers = map[string]string{
-	readCSV: readCSV, "read_csv_auto": readCSV, readXLSX: readXLSX,
-	readJSON: readJSON, "read_json_auto": readJSON, "read_ndjson": "read_ndjson", "read_ndjson_auto": "read_ndjson",
+	readCSV: readCSV, "read_csv_auto": readCSV, readXLSX: readXLSX, readParquet: readParquet, "parquet_scan": readParquet,
+	readJSON: readJSON, "read_json_auto": readJSON, readLines: readLines, "read_ndjson_auto": readLines,
 }
 
 var readersBySuffix = map[string]string{
-	".csv": readCSV, ".tsv": readCSV, ".json": readJSON, ".jsonl": readJSON, ".ndjson": readJSON, ".xlsx": readXLSX, ".parquet": "read_parquet",
+	".csv": readCSV, ".tsv": readCSV, ".json": readJSON, ".jsonl": readJSON, ".ndjson": readJSON, ".xlsx": readXLSX, ".parquet": readParquet,
 }
 
 // afterTable are the words that may follow a table, and are not its alias.
@@ -63,7 +65,7 @@ func CallAt(tokens sqltext.Tokens, i int, arguments Arguments) (Call, bool) {
 	if end < i+4 || !tokens[end-1].Is(")") {
 		return Call{}, false
 	}
-	parts := splitAtCommas(tokens[i+2 : end-1])
+	parts := tokens[i+2 : end-1].SplitCommas()
 	options, known := parseOptions(parts[1:], arguments)
 	call := Call{Start: tokens[i].Offset, End: tokens[end-1].End(), Source: parts[0], function: function, options: options, usesFilename: usesFilename(tokens)}
 	return call, known && len(call.Source) > 0
@@ -88,23 +90,13 @@ func TableAt(tokens sqltext.Tokens, i int, name string) (Call, bool) {
 	return call, call.function != ""
 }
 
-func (c Call) standIn(table string) string { return c.before + table + c.after }
+// Replace gives the edit that puts a table expression in the place of the call.
+func (c Call) Replace(table string) sqltext.Edit {
+	return sqltext.Edit{Start: c.Start, End: c.End, Text: c.before + table + c.after}
+}
 
 // usesFilename reports whether a statement may refer to the column of that name, which DuckDB adds unasked.
 func usesFilename(tokens sqltext.Tokens) bool {
 	i := slices.IndexFunc(tokens, func(t sqltext.Token) bool { return t.IsName() && strings.EqualFold(t.Value(), "filename") })
 	return i >= 0 && !tokens.At(i-1).Is("AS")
-}
-
-func splitAtCommas(tokens sqltext.Tokens) (parts []sqltext.Tokens) {
-	start := 0
-	for i := 0; i < len(tokens); i = tokens.Skip(i) {
-		if tokens[i].Is(",") {
-			parts, start = append(parts, tokens[start:i]), i+1
-		}
-	}
-	if start < len(tokens) {
-		parts = append(parts, tokens[start:])
-	}
-	return parts
 }

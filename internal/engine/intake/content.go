@@ -4,6 +4,7 @@ import (
 	"archive/zip"
 	"bufio"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -11,19 +12,21 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
+	"unicode/utf8"
 
 	"github.com/klauspost/compress/zstd"
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const (
 	// headSize is how much of a file decides its layout.
 	headSize      = 64 << 10
-	byteOrderMark = "\uFEFF"
 	zipMagic      = "PK\x03\x04"
 	oldExcelMagic = "\xd0\xcf\x11\xe0"
 )
@@ -33,18 +36,30 @@ type wrapping struct {
 	// compression is DuckDB's name for it. misnamed says that the file's suffix tells DuckDB otherwise.
 	compression string
 	misnamed    bool
-	// encoding is empty for UTF-8, and for what is yet to prove otherwise.
+	// encoding is empty for UTF-8, and marked says that the file has a byte-order mark.
 	encoding string
 	marked   bool
 }
+
+// needsCopy reports whether DuckDB cannot read the file as it is stored.
+func (w wrapping) needsCopy() bool { return w.misnamed || w.encoding != "" }
 
 // content is a file's text, without compression or a byte-order mark.
 type content struct {
 	*bufio.Reader
 	wrapping
-	raw   io.ReadCloser
-	close func()
+	raw     io.ReadCloser
+	closers []func()
 }
+
+func (c *content) close() {
+	for _, closer := range slices.Backward(c.closers) {
+		closer()
+	}
+}
+
+// buffers spares a glob of many small files a large allocation for each.
+var buffers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, headSize) }}
 
 // interruptible ends a long read when its run is cancelled.
 type interruptible struct {
@@ -72,12 +87,12 @@ func openContent(ctx context.Context, file File, o options) (*content, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &content{raw: raw, close: func() { _ = raw.Close() }}
+	c := &content{raw: raw, closers: []func(){func() { _ = raw.Close() }}}
 	c.readFrom(interruptible{ctx, raw})
-	if err = c.decompress(file, o.text("compression")); err != nil {
+	if err = c.decompress(file); err != nil {
 		err = unreadable(file, err)
 	} else if err = refuseOtherFormat(file, c.head()); err == nil {
-		err = c.decode(o.text("encoding"))
+		err = c.decode(file, o.text("encoding"))
 	}
 	if err != nil {
 		c.close()
@@ -111,7 +126,9 @@ func (s *stickyErrorReader) Read(p []byte) (n int, err error) {
 }
 
 func (c *content) readFrom(r io.Reader) {
-	c.Reader = bufio.NewReaderSize(&stickyErrorReader{Reader: r}, headSize)
+	buffer, _ := buffers.Get().(*bufio.Reader)
+	buffer.Reset(&stickyErrorReader{Reader: r})
+	c.Reader, c.closers = buffer, append(c.closers, func() { buffers.Put(buffer) })
 }
 
 func (c *content) head() []byte {
@@ -121,7 +138,7 @@ func (c *content) head() []byte {
 
 func (c *content) startsWith(magic string) bool { return bytes.HasPrefix(c.head(), []byte(magic)) }
 
-func (c *content) decompress(file File, asked string) error {
+func (c *content) decompress(file File) error {
 	c.compression = "uncompressed"
 	switch {
 	case c.startsWith("\x1f\x8b"):
@@ -136,49 +153,56 @@ func (c *content) decompress(file File, asked string) error {
 		if err != nil {
 			return err
 		}
-		c.compression, c.close = "zstd", func() { unzipped.Close(); _ = c.raw.Close() }
+		c.compression, c.closers = "zstd", append(c.closers, unzipped.Close)
 		c.readFrom(unzipped)
 	}
-	expected := map[string]string{".gz": "gzip", ".zst": "zstd"}[filepath.Ext(file.Path)]
-	switch asked = strings.ToLower(asked); asked {
-	case "", "auto", "auto_detect", "infer":
-	case "gzip", "zstd":
-		if expected = asked; asked != c.compression && len(c.head()) > 0 {
-			return errLeftAlone
-		}
-	default:
-		if expected = ""; c.compression != "uncompressed" {
-			return errLeftAlone
-		}
-	}
-	c.misnamed = expected != strings.TrimPrefix(c.compression, "uncompressed")
+	c.misnamed = c.compression != cmp.Or(map[string]string{".gz": "gzip", ".zst": "zstd"}[filepath.Ext(file.Path)], "uncompressed")
 	return nil
 }
 
-func (c *content) decode(asked string) (err error) {
-	var from encoding.Encoding
-	switch head := c.head(); {
-	case strings.EqualFold(asked, "latin-1"):
-		from, c.encoding = charmap.ISO8859_1, asked
-	case asked != "" && !strings.EqualFold(asked, "utf-16"):
-		if from, err = htmlindex.Get(asked); err != nil {
-			return errLeftAlone
-		}
-		if c.encoding = asked; from == unicode.UTF8 {
-			from, c.encoding = nil, ""
-		}
-	case c.startsWith("\xfe\xff"), len(head) >= 4 && head[0] == 0 && head[1] != 0 && head[2] == 0:
-		from, c.encoding = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM), "UTF-16"
-	case asked != "", c.startsWith("\xff\xfe"), len(head) >= 4 && head[0] != 0 && head[1] == 0 && head[3] == 0:
-		from, c.encoding = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), "UTF-16"
+// decode lets a byte-order mark decide, then the call's encoding, and otherwise reads UTF-8.
+func (c *content) decode(file File, asked string) error {
+	from, err := htmlindex.Get(cmp.Or(asked, "utf-8"))
+	if strings.EqualFold(asked, "latin-1") {
+		from, err = charmap.ISO8859_1, nil // This name is DuckDB's alone.
 	}
-	if from != nil {
-		c.readFrom(from.NewDecoder().Reader(c.Reader))
+	if err != nil {
+		return errLeftAlone
 	}
-	if c.marked = c.startsWith(byteOrderMark); c.marked {
-		_, err = c.Discard(len(byteOrderMark))
+	switch {
+	case c.startsWith("\uFEFF"):
+		c.marked = true
+	case c.startsWith("\xfe\xff"), c.startsWith("\xff\xfe"):
+		c.marked, c.encoding = true, "UTF-16"
+	case from != unicode.UTF8:
+		c.encoding = asked
 	}
-	return err
+	if c.marked || c.encoding != "" {
+		c.readFrom(transform.NewReader(c.Reader, unicode.BOMOverride(from.NewDecoder())))
+	}
+	// UTF-16 with no mark is valid UTF-8, and full of zeros.
+	if line, _, _ := bytes.Cut(c.head(), []byte("\n")); bytes.IndexByte(line, 0) >= 0 {
+		return problem{"has a zero byte", "save the file as UTF-8, or add its encoding to the call, as in encoding = 'utf-16le'"}.at(file, 1)
+	}
+	return nil
+}
+
+// decodes reports whether text came from bytes of the file's encoding. A decoder puts U+FFFD for others.
+func (w wrapping) decodes(text []byte) bool {
+	return w.encoding == "" && utf8.Valid(text) || w.encoding != "" && !bytes.Contains(text, []byte("\uFFFD"))
+}
+
+func (w wrapping) undecodable() problem {
+	return problem{"is not " + cmp.Or(w.encoding, "UTF-8"), "save the file as UTF-8, or add its encoding to the call, as in encoding = 'windows-1252' or encoding = 'windows-1250'"}
+}
+
+func (r *reading) noteWrapping(file File, w wrapping) {
+	if w.misnamed && !r.options.has("compression") {
+		r.note(file, "read as %s, whatever its name says", w.compression)
+	}
+	if w.marked && w.encoding != "" {
+		r.note(file, "read as %s", w.encoding)
+	}
 }
 
 // refuseOtherFormat names the binary formats that people send in the place of text.

@@ -23,18 +23,19 @@ func (r *reading) copyFiles(wanted func(i int) bool, write func(i int, to *bufio
 		if err != nil {
 			return err
 		}
-		buffered := bufio.NewWriterSize(out, headSize)
+		buffered := bufio.NewWriterSize(out, headSize/4)
 		return errors.Join(write(i, buffered), buffered.Flush(), out.Close())
 	})
 	if err != nil {
 		return fmt.Errorf("make an adjusted copy of a file: %w", err)
 	}
+	r.copies = paths
 	for i, path := range paths {
 		if path != "" {
-			r.Copies[path], r.files[i].Path, r.changed = r.files[i], path, true
+			r.Copies[path] = r.files[i]
 		}
 	}
-	return nil
+	return r.checkBadRows()
 }
 
 // placeFor keeps a path's key=value folders, which DuckDB turns into columns.

@@ -1,11 +1,13 @@
-// Package intake inspects the CSV, JSON and Excel files that a statement is about to read.
+// Package intake inspects the CSV, JSON, Excel and Parquet files that a statement is about to read.
 //
-// DuckDB guesses a file's layout and types from its first rows. This package reads
-// the whole file, in flat memory, and then leaves the call alone, gives it options,
-// points it at a tidied copy, or refuses. The file itself is never changed.
+// A value is converted once, from what the file says, to the type that its column already has. Only for a new
+// column is a type guessed, and only one that loses nothing. A pass over the whole file, in flat memory, finds its
+// layout and what each column holds. DuckDB is then told every type, and reads the file itself, or a copy in which
+// values are spelled its way and bad rows are left out. The file is never changed.
 package intake
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,14 +23,8 @@ import (
 	"github.com/millrace/millrace/pkg/lake"
 )
 
-const (
-	// sampledRows is how many rows DuckDB is sure to look at, of the 20,480 that it aims for.
-	sampledRows = 20_000
-	// longestRecord bounds memory. It is above DuckDB's own limits, unless a script raises those.
-	longestRecord = 40 << 20
-	// exactDigits is the most digits of a whole number that a lake holds.
-	exactDigits = 38
-)
+// longestRecord bounds memory. It is above DuckDB's own limits, unless a script raises those.
+const longestRecord = 40 << 20
 
 // errLeftAlone says that DuckDB is to have the call as it was written, and will report any fault in it.
 var errLeftAlone = errors.New("the read cannot be inspected")
@@ -53,6 +49,9 @@ type Inspector struct {
 	// Texts runs a query of one column, and Describe gives the columns of a table expression.
 	Texts    func(ctx context.Context, query string, values ...any) ([]string, error)
 	Describe func(ctx context.Context, table string) ([]lake.Column, error)
+	// Targets, if set, says what becomes of each column's values, and Known gives the names of the columns of the table that gets them.
+	Targets func(ctx context.Context, columns []*Column) error
+	Known   func(ctx context.Context) ([]string, error)
 	// Reject, if set, takes each bad row, one call at a time, and the read goes on without it. Otherwise bad rows refuse the read.
 	Reject func(BadRow) error
 }
@@ -67,8 +66,12 @@ type Plan struct {
 	Copies map[string]File
 	// Empty says that the files hold nothing, not even names. NoRows is also true of a lone header.
 	Empty, NoRows bool
-	// Header has the columns' names in a CSV file, and Blank has the columns without any value.
-	Header, Blank []string
+	// Header has the columns' names in a CSV file or a worksheet.
+	Header []string
+	// Columns are those that the read gives.
+	Columns []*Column
+	// Walk, if set, visits the good rows in the order in which SQL gives them.
+	Walk func(ctx context.Context, visit func(file string, line int, text []byte) error) error
 	// Rows counts the rows of the files, the bad ones included.
 	Rows int64
 }
@@ -80,19 +83,22 @@ type reading struct {
 	call    Call
 	files   []File
 	options options
-	changed bool
+	// copies has the path of each file's copy, if it has one.
+	copies        []string
+	bad           badRows
+	ignoresErrors bool
 }
 
 // Inspect plans a call's reading of its files. A fault in them has the code diagnostic.InvalidData.
 func (in Inspector) Inspect(ctx context.Context, call Call, files []File) (Plan, error) {
-	r := &reading{Inspector: in, call: call, files: files, options: maps.Clone(call.options)}
+	r := &reading{Inspector: in, call: call, files: files, options: maps.Clone(call.options), ignoresErrors: call.options.isOn("ignore_errors")}
 	r.Copies = map[string]File{}
 	table, err := r.plan(ctx)
 	if errors.Is(err, errLeftAlone) {
 		return Plan{}, nil
 	}
 	if table != "" {
-		r.SQL = call.standIn(table)
+		r.SQL = call.Replace(table).Text
 	}
 	return r.Plan, err
 }
@@ -103,30 +109,15 @@ func (r *reading) plan(ctx context.Context) (table string, err error) {
 	case readXLSX:
 		return r.planWorkbook(ctx)
 	case readCSV:
-		err = r.planCSV(ctx)
-	default:
-		err = r.planJSON(ctx)
+		return r.planCSV(ctx)
+	case readParquet:
+		return r.planParquet(ctx)
 	}
-	if err != nil || !r.changed || r.Empty {
-		return "", err
-	}
-	return r.withOriginalNames()
+	return r.planJSON(ctx)
 }
 
 func (r *reading) note(file File, format string, values ...any) {
 	r.Notes = append(r.Notes, file.Name+": "+fmt.Sprintf(format, values...))
-}
-
-// setDefault sets an option that the script has not.
-func (r *reading) setDefault(name string, value any) {
-	if !r.options.has(name) {
-		r.options[name], r.changed = value, true
-	}
-}
-
-// removeOptions removes options that have been applied to the copies.
-func (r *reading) removeOptions(names ...string) {
-	maps.DeleteFunc(r.options, func(name string, _ any) bool { return slices.Contains(names, name) })
 }
 
 // each works on several files at once, and gives the error of the first in order.
@@ -152,7 +143,6 @@ func withoutEmpty[T any](r *reading, found []T, isEmpty func(T) bool) (kept []T)
 	for i, file := range r.files {
 		if isEmpty(found[i]) {
 			r.note(file, "the file is empty")
-			r.changed = true
 		} else {
 			files, kept = append(files, file), append(kept, found[i])
 		}
@@ -161,35 +151,45 @@ func withoutEmpty[T any](r *reading, found []T, isEmpty func(T) bool) (kept []T)
 	return kept
 }
 
-func (r *reading) callSQL() string { return r.sqlWith(r.options) }
-
-func (r *reading) sqlWith(o options) string {
-	paths := make([]any, len(r.files))
-	for i, file := range r.files {
+func pathsOf(files []File) []any {
+	paths := make([]any, len(files))
+	for i, file := range files {
 		paths[i] = sqltext.LiteralPath(file.Path)
 	}
-	if r.call.function == readXLSX {
-		return readXLSX + "(" + sqlOf(paths[0]) + o.sql() + ")"
-	}
-	return r.call.function + "(" + sqlOf(paths) + o.sql() + ")"
+	return paths
 }
 
-// withOriginalNames keeps the names of copies out of the column that says where a row came from.
-func (r *reading) withOriginalNames() (string, error) {
-	column, named := r.options["filename"].(string)
-	if wanted, _ := r.options.flag("filename"); wanted {
-		column, named = "filename", true
+func callSQL(function string, files []File, o options) string {
+	return function + "(" + sqlOf(pathsOf(files)) + o.sql() + ")"
+}
+
+// filenameColumn is the column that the call asks for to say where a row came from, if any.
+func (r *reading) filenameColumn() string {
+	if wanted, isFlag := r.options.flag("filename"); wanted {
+		return "filename"
+	} else if isFlag {
+		return ""
 	}
-	switch {
-	case len(r.Copies) == 0:
-	case named:
-		originals := ""
-		for _, path := range slices.Sorted(maps.Keys(r.Copies)) {
-			originals += " WHEN " + sqlOf(path) + " THEN " + sqlOf(r.Copies[path].Path)
+	return r.options.text("filename")
+}
+
+// tableSQL reads the files or their copies. replaced has expressions that stand in for some columns.
+func (r *reading) tableSQL(function string, replaced []string) (string, error) {
+	files, originals := slices.Clone(r.files), make([]any, len(r.files))
+	for i, file := range r.files {
+		if originals[i] = file.Path; i < len(r.copies) {
+			files[i].Path = cmp.Or(r.copies[i], file.Path)
 		}
-		return fmt.Sprintf("(SELECT * REPLACE (CASE %[1]s%[2]s ELSE %[1]s END AS %[1]s) FROM %[3]s)", sqltext.QuoteName(column), originals, r.callSQL()), nil
-	case r.call.usesFilename && !slices.ContainsFunc(r.Header, func(name string) bool { return strings.EqualFold(name, "filename") }):
+	}
+	hasFilename := slices.ContainsFunc(r.Columns, func(c *Column) bool { return strings.EqualFold(c.Name, "filename") })
+	switch column := r.filenameColumn(); {
+	case column != "" && len(r.Copies) > 0:
+		replaced = append(replaced, fmt.Sprintf("%s[CAST(file_index AS BIGINT) + 1] AS %s", sqlOf(originals), sqltext.QuoteName(column)))
+	case r.call.usesFilename && !hasFilename && len(r.Copies)+len(replaced) > 0 && r.call.function != readXLSX:
 		return "", r.files[0].failure("pass filename = true to "+r.call.function, "is read from an adjusted copy, whose name the column filename would give")
 	}
-	return r.callSQL(), nil
+	if replaced == nil {
+		return callSQL(function, files, r.options), nil
+	}
+	return fmt.Sprintf("(SELECT * REPLACE (%s) FROM %s)", strings.Join(replaced, ", "), callSQL(function, files, r.options)), nil
 }

@@ -2,9 +2,12 @@ package intake
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/json"
 	"errors"
 	"io"
-	"time"
+	"regexp"
+	"strings"
 )
 
 // What the scanner's functions return in the place of an offset.
@@ -15,48 +18,64 @@ const (
 
 const (
 	deepestJSON = 500
-	// mostShapes bounds the memory for objects whose keys are data.
-	mostShapes = 20_000
-	scanBuffer = 256 << 10
+	scanBuffer  = 256 << 10
 )
 
-// jsonScanner finds the shape of JSON records. It builds no values and leaves validation
-// to DuckDB, which makes it several times quicker than a parser.
+var (
+	malformedJSON = problem{"Malformed JSON", "correct the record, or send the file again if it is cut short"}
+	repeatedKey   = problem{"has a key twice in one object", "remove one of them"}
+	// errManyArrays says that the array with which a file starts is a record, and does not hold them.
+	errManyArrays = errors.New("the file has more than one array")
+)
+
+// jsonScanner walks JSON records. It builds no values, which makes it several times quicker than a parser.
+// With a root, it adds each record to that shape. Otherwise its visitor does what is wanted with them.
 type jsonScanner struct {
-	root    shape
-	records int
-	shapes  int
-	// limit, if set, is the most records to scan.
-	limit   int
-	longest int
-	// inArray is true within an array that holds the records.
-	inArray bool
-	// skippedLine says that a line was passed over, and spansLines that the first record is no line of its own.
-	skippedLine, spansLines bool
+	wrapping
+	formats dateFormats
+	root    *shape
+	// visit, if set, takes each record in the place of root, or one that is malformed with its problem.
+	visit func(line int, text []byte, p problem) error
+	// checked is what visit's records are checked against.
+	checked shape
+	// converter, if set, takes the values in the place of the shapes.
+	converter *jsonConverter
+	shapes    int
+	longest   int
+	// flattens takes the elements of an array for the records. inArray is true within that, and wasArray from its start on.
+	flattens, inArray, wasArray bool
+	// irregular says that some record is not a line of its own.
+	irregular       bool
+	records, faults int
+	line, lastLine  int
+	// fault is what the latest record was malformed by, at the offset faultAt.
+	fault   problem
+	faultAt int
 }
 
-func (s *jsonScanner) scan(r io.Reader) error {
-	buffer, held := make([]byte, headSize), 0
-	for {
-		n, err := io.ReadAtLeast(r, buffer[held:], len(buffer)-held)
+func (s *jsonScanner) scan(file File, r io.Reader, size int) error {
+	buffer, held := make([]byte, size+1), 0
+	for s.line = 1; ; {
+		n, err := io.ReadFull(r, buffer[held:])
 		held += n
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		atEOF := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+		if atEOF {
 			// A cut stream gives the same error as a short read, but gives it again.
-			if _, err := r.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
-				return err
+			if _, err = r.Read(make([]byte, 1)); errors.Is(err, io.EOF) {
+				buffer, err = append(buffer[:held], '\n'), nil
 			}
-			buffer = append(buffer[:held], '\n')
-			s.skippedLine = s.scanRecords(buffer) < len(buffer) && !s.full() || s.skippedLine
-			return nil
-		} else if err != nil {
+		}
+		if err != nil {
+			return unreadable(file, err)
+		}
+		done, err := s.scanRecords(file, buffer, atEOF)
+		if err == nil && atEOF && s.inArray {
+			err = malformedJSON.at(file, s.line-1)
+		}
+		if err != nil || atEOF {
 			return err
 		}
-		done := s.scanRecords(buffer)
-		if s.full() {
-			return nil
-		}
-		held = copy(buffer, buffer[done:])
-		if held > s.longest {
+		if held = copy(buffer, buffer[done:]); held > s.longest {
 			return errLeftAlone
 		}
 		if held > len(buffer)/2 || len(buffer) < scanBuffer {
@@ -65,186 +84,230 @@ func (s *jsonScanner) scan(r io.Reader) error {
 	}
 }
 
-func (s *jsonScanner) full() bool { return s.limit > 0 && s.records >= s.limit }
-
 // scanRecords gives the length of the whole records at the start of b.
-func (s *jsonScanner) scanRecords(b []byte) int {
-	i := 0
-	for !s.full() {
-		if i = skipSpace(b, i); i == len(b) {
+func (s *jsonScanner) scanRecords(file File, b []byte, atEOF bool) (i int, err error) {
+	newline := []byte{'\n'}
+	for err == nil {
+		start := skipSpace(b, i)
+		if s.line, i = s.line+bytes.Count(b[i:start], newline), start; i == len(b) {
 			break
 		}
-		if b[i] == '[' && !s.inArray || s.inArray && (b[i] == ']' || b[i] == ',') {
-			s.inArray, s.spansLines = b[i] != ']', true
+		if b[i] == '[' && s.flattens && s.records == 0 && !s.wasArray || s.inArray && (b[i] == ']' || b[i] == ',') {
+			s.inArray, s.wasArray, s.irregular = b[i] != ']', true, true
 			i++
 			continue
 		}
-		end := s.value(b, i, &s.root, 0)
-		if end == malformed {
-			// A script may have asked DuckDB to pass over such lines.
-			end, s.skippedLine = incomplete, true
-			if line := bytes.IndexByte(b[i:], '\n'); line >= 0 {
-				end = i + line + 1
+		if s.wasArray && !s.inArray {
+			return i, errManyArrays
+		}
+		s.fault, s.faultAt = malformedJSON, len(b)-1
+		end := s.value(b, i, cmp.Or(s.root, &s.checked), 0)
+		if end > 0 && s.fault == malformedJSON {
+			s.fault = problem{}
+		} else if end < 0 {
+			// Only where each record is a line is it known where the next one starts.
+			rest := bytes.IndexByte(b[i:], '\n')
+			if !atEOF && (end == incomplete || rest < 0) {
+				break
 			}
+			if s.fault = malformedJSON; s.irregular || rest <= len("{\r") && s.records == 0 {
+				return i, s.fault.at(file, s.line+bytes.Count(b[i:max(i, s.faultAt)], newline))
+			}
+			end = i + rest
 		}
-		if end == incomplete {
-			break
+		if !s.decodes(b[i:end]) {
+			s.fault = s.undecodable()
 		}
-		if s.records++; s.records == 1 && bytes.IndexByte(b[i:end], '\n') >= 0 {
-			s.spansLines = true
+		if s.records++; s.fault.reason != "" {
+			s.faults++
 		}
-		i = end
+		if s.visit != nil {
+			err = s.visit(s.line, b[i:end], s.fault)
+		}
+		breaks := bytes.Count(b[i:end], newline)
+		s.irregular = s.irregular || s.fault.reason == "" && (breaks > 0 || s.line == s.lastLine)
+		s.line, s.lastLine, i = s.line+breaks, s.line+breaks, end
 	}
-	return i
+	return i, err
 }
 
 func skipSpace(b []byte, i int) int {
-	for i < len(b) && b[i] <= ' ' {
+	for i < len(b) && b[i] <= ' ' && (b[i] == ' ' || b[i] == '\n' || b[i] == '\r' || b[i] == '\t') {
 		i++
 	}
 	return i
-}
-
-// value notes the value that starts at b[i] in a shape, and gives the offset after it.
-func (s *jsonScanner) value(b []byte, i int, at *shape, depth int) int {
-	switch c := b[i]; {
-	case c == '"':
-		end := stringEnd(b, i)
-		if end > 0 && at.kinds&text == 0 {
-			kind := kindOfString(b[i+1 : end-1])
-			if at.kinds |= kind; kind&isoTimes != 0 {
-				at.styles |= styleOf(b[i+1+len(time.DateOnly) : end-1])
-			}
-		}
-		return end
-	case isDigit(c), c == '-':
-		return number(b, i, at)
-	case depth > deepestJSON:
-		return malformed
-	case c == '{':
-		return s.object(b, i+1, at, depth+1)
-	case c == '[':
-		return s.array(b, i+1, at, depth+1)
-	}
-	end := wordEnd(b, i)
-	switch {
-	case end == i:
-		return malformed
-	case end < 0, b[i] == 'n' && end == i+len("null"):
-	case b[i] == 't', b[i] == 'f':
-		at.kinds |= boolean
-	default:
-		at.kinds |= fraction // NaN or Infinity.
-	}
-	return end
-}
-
-func stringEnd(b []byte, start int) int {
-	for i := start + 1; ; i++ {
-		next := bytes.IndexByte(b[i:], '"')
-		if next < 0 {
-			return incomplete
-		}
-		i += next
-		escapes := 0
-		for b[i-1-escapes] == '\\' {
-			escapes++
-		}
-		if escapes%2 == 0 {
-			return i + 1
-		}
-	}
-}
-
-func wordEnd(b []byte, i int) int {
-	for ; i < len(b); i++ {
-		if c := b[i]; !isDigit(c) && c != '.' && c != '-' && c != '+' && (c|0x20 < 'a' || c|0x20 > 'z') {
-			return i
-		}
-	}
-	return incomplete
-}
-
-func number(b []byte, start int, at *shape) int {
-	i := start + 1
-	for i < len(b) && isDigit(b[i]) {
-		i++
-	}
-	end := wordEnd(b, i)
-	switch {
-	case end < 0:
-	case end > i:
-		at.kinds |= fraction
-	case end-start < int64Digits:
-		at.kinds |= whole
-	default:
-		at.kinds |= kindOfWhole(b[start:end])
-	}
-	return end
-}
-
-func (s *jsonScanner) object(b []byte, i int, at *shape, depth int) int {
-	at.kinds |= object
-	for next := 0; ; {
-		if i = skipSpace(b, i); i == len(b) {
-			return incomplete
-		}
-		if b[i] == '}' {
-			return i + 1
-		}
-		var field *shape
-		// Most records have their keys in the order of the first.
-		if next < len(at.fields) && startsWith(b[i:], at.fields[next].key) {
-			field = at.fields[next]
-			i += len(field.key)
-		} else {
-			if b[i] != '"' {
-				return malformed
-			}
-			end := stringEnd(b, i)
-			if end < 0 {
-				return end
-			}
-			field, i = at.field(b[i:end], &s.shapes), end
-		}
-		next = field.position + 1
-		if i = skipSpace(b, i); i < len(b) && b[i] != ':' {
-			return malformed
-		}
-		if i = skipSpace(b, i+1); i >= len(b) {
-			return incomplete
-		}
-		if i = s.value(b, i, field, depth); i < 0 {
-			return i
-		}
-		if i = skipSpace(b, i); i < len(b) && b[i] == ',' {
-			i++
-		}
-	}
 }
 
 func startsWith(b []byte, prefix string) bool {
 	return len(b) >= len(prefix) && string(b[:len(prefix)]) == prefix
 }
 
-func (s *jsonScanner) array(b []byte, i int, at *shape, depth int) int {
-	at.kinds |= array
-	if at.element == nil {
-		at.element = &shape{}
-		s.shapes++
+// stop gives what is returned where a record has something unexpected, or nothing more.
+func (s *jsonScanner) stop(b []byte, i int) int {
+	if i >= len(b) {
+		return incomplete
 	}
-	for {
-		switch i = skipSpace(b, i); {
-		case i == len(b):
-			return incomplete
-		case b[i] == ']':
-			return i + 1
-		case b[i] == ',':
+	s.faultAt = i
+	return malformed
+}
+
+// value takes the value that starts at b[i], and gives the offset after it. With no shape, it only passes over it.
+func (s *jsonScanner) value(b []byte, i int, at *shape, depth int) (end int) {
+	if i >= len(b) || depth > deepestJSON {
+		return s.stop(b, i)
+	}
+	if s.converter != nil && at != nil && !s.converter.descends(b[i], at) {
+		end = s.value(b, i, nil, depth)
+		s.converter.convert(i, end, at)
+		return end
+	}
+	if s.converter == nil && at != nil && (b[i] == '{' || b[i] == '[') {
+		at.open(b[i], &s.shapes)
+	}
+	switch b[i] {
+	case '{':
+		return s.object(b, i+1, at, depth+1)
+	case '[':
+		return s.array(b, i+1, at, depth+1)
+	case '"':
+		if end = s.stringEnd(b, i); end > 0 && at != nil && s.root != nil {
+			at.observe(unquoted(b[i:end]), jsonString, 0, s.formats)
+		}
+		return end
+	}
+	for end = i; end < len(b) && inWord[b[end]]; {
+		end++
+	}
+	if end == len(b) || !isJSONWord(b[i:end]) {
+		return s.stop(b, end)
+	}
+	if at != nil && s.root != nil && b[i] != 'n' {
+		at.observe(b[i:end], valueCell, 0, s.formats)
+	}
+	return end
+}
+
+// inWord has the bytes of numbers and literals, and inString those that need no look within a string.
+var inWord, inString = func() (word, text [256]bool) {
+	for c := range 256 {
+		word[c] = isDigit(byte(c)) || c == '.' || c == '-' || c == '+' || c|0x20 >= 'a' && c|0x20 <= 'z'
+		text[c] = c >= ' ' && c != '"' && c != '\\'
+	}
+	return word, text
+}()
+
+// isJSONWord is true of a number or a literal, and of the words that Python writes for numbers which JSON lacks.
+func isJSONWord(word []byte) bool {
+	switch string(word) {
+	case "null", "true", "false", "NaN", "Infinity", "-Infinity":
+		return true
+	}
+	digits := bytes.TrimPrefix(word, []byte("-"))
+	end := skipDigits(digits, 0)
+	if end == 0 || end > 1 && digits[0] == '0' {
+		return false
+	}
+	if end+1 < len(digits) && digits[end] == '.' {
+		if skipDigits(digits, end+1) == len(digits) {
+			return true
+		}
+	}
+	return end == len(digits) || json.Valid(word)
+}
+
+// escape leaves out half a surrogate pair, which DuckDB refuses.
+var escape = regexp.MustCompile(`^\\(["\\/bfnrt]|u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}|u([0-9a-ce-fA-CE-F][[:xdigit:]]|[dD][0-7])[[:xdigit:]]{2})`)
+
+func (s *jsonScanner) stringEnd(b []byte, start int) int {
+	for i := start + 1; ; {
+		for i < len(b) && inString[b[i]] {
 			i++
+		}
+		switch rest := b[i:min(i+len(`\ud83d\ude00`), len(b))]; {
+		case startsWith(rest, `"`):
+			return i + 1
+		case len(rest) > 1 && rest[0] == '\\' && strings.IndexByte(`"\/bfnrt`, rest[1]) >= 0:
+			i += 2
+		case escape.Match(rest):
+			i += len(escape.Find(rest))
+		case i+len(rest) == len(b) && bytes.IndexByte(rest, '\n') < 0:
+			return incomplete
 		default:
-			if i = s.value(b, i, at.element, depth); i < 0 {
-				return i
+			return s.stop(b, i)
+		}
+	}
+}
+
+// unquoted gives a string's content. It undoes escapes only where they may hide a date.
+func unquoted(quoted []byte) []byte {
+	var plain string
+	if len(quoted) < 64 && isDigit(quoted[1]) && bytes.IndexByte(quoted, '\\') >= 0 && json.Unmarshal(quoted, &plain) == nil {
+		return []byte(plain)
+	}
+	return quoted[1 : len(quoted)-1]
+}
+
+// next passes the comma after a member, and reports whether the closing bracket comes instead. As in DuckDB, it may follow the comma.
+func (s *jsonScanner) next(b []byte, i int, first bool, closing byte) (after int, closed bool) {
+	if i = skipSpace(b, i); !first && i < len(b) && b[i] == ',' {
+		i, first = skipSpace(b, i+1), true
+	}
+	if i < len(b) && b[i] == closing {
+		return i + 1, true
+	}
+	if !first || i == len(b) {
+		return s.stop(b, i), true
+	}
+	return i, false
+}
+
+func (s *jsonScanner) object(b []byte, i int, at *shape, depth int) int {
+	for expected, first := 0, true; ; first = false {
+		var closed bool
+		if i, closed = s.next(b, i, first, '}'); closed {
+			return i
+		}
+		var field *shape
+		start := i
+		// Most records have their keys in the order of the first.
+		if at != nil && expected < len(at.fields) && startsWith(b[i:], at.fields[expected].key) {
+			field, i = at.fields[expected], i+len(at.fields[expected].key)
+		} else if b[i] != '"' {
+			return s.stop(b, i)
+		} else if i = s.stringEnd(b, i); i < 0 {
+			return i
+		} else if at != nil {
+			field = at.field(b[start:i], s.converter == nil, &s.shapes)
+		}
+		if field != nil && field != at.anyKey {
+			if expected = field.position + 1; s.converter != nil {
+				s.converter.rename(start, i, field)
+			} else if field.lastObject == at.objects {
+				s.fault = repeatedKey
+			} else {
+				field.lastObject, field.appearances = at.objects, field.appearances+1
 			}
+		}
+		if i = skipSpace(b, i); i == len(b) || b[i] != ':' {
+			return s.stop(b, i)
+		}
+		if i = s.value(b, skipSpace(b, i+1), field, depth); i < 0 {
+			return i
+		}
+	}
+}
+
+func (s *jsonScanner) array(b []byte, i int, at *shape, depth int) int {
+	if at != nil {
+		at = at.element
+	}
+	for first := true; ; first = false {
+		var closed bool
+		if i, closed = s.next(b, i, first, ']'); closed {
+			return i
+		}
+		if i = s.value(b, i, at, depth); i < 0 {
+			return i
 		}
 	}
 }

@@ -48,7 +48,7 @@ func parseValue(tokens sqltext.Tokens, arguments Arguments) any {
 	first := tokens.At(0)
 	switch {
 	case first.Is("[", "{") && len(tokens) > 1 && tokens.Skip(0) == len(tokens):
-		return parseCollection(first.Is("{"), splitAtCommas(tokens[1:len(tokens)-1]), arguments)
+		return parseCollection(first.Is("{"), tokens[1:len(tokens)-1].SplitCommas(), arguments)
 	case len(tokens) == 2 && first.Is("-") && tokens[1].Kind == sqltext.Number:
 		return parseNumber("-" + tokens[1].Text)
 	case len(tokens) != 1, first.Is("NULL"), first.Kind == sqltext.Symbol:
@@ -123,6 +123,18 @@ func (o options) sql() (text string) {
 	return text
 }
 
+func anyList(texts []string) []any {
+	list := make([]any, len(texts))
+	for i, text := range texts {
+		list[i] = text
+	}
+	return list
+}
+
+func (o options) remove(names ...string) {
+	maps.DeleteFunc(o, func(name string, _ any) bool { return slices.Contains(names, name) })
+}
+
 func (o options) has(names ...string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return o[name] != nil })
 }
@@ -135,6 +147,14 @@ func (o options) text(name string) string {
 func (o options) number(name string) int {
 	number, _ := strconv.Atoi(fmt.Sprint(o[name]))
 	return number
+}
+
+// numberOr gives a number that may have a fraction.
+func (o options) numberOr(name string, otherwise float64) float64 {
+	if number, err := strconv.ParseFloat(fmt.Sprint(o[name]), 64); err == nil {
+		return number
+	}
+	return otherwise
 }
 
 func (o options) flag(name string) (value, given bool) {

@@ -1,15 +1,19 @@
 package intake
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/csv"
 	"encoding/json"
+	"errors"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
+	"unicode/utf8"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // FuzzRows holds the row reader to encoding/csv, which writes the file, and reads the copy.
@@ -27,34 +31,35 @@ func FuzzRows(f *testing.F) {
 		if err := writer.WriteAll(want); err != nil {
 			t.Fatal(err)
 		}
-		rows, to := newRowReader(iotest.OneByteReader(&file), dialect{';', '"', '"'}, longestRecord), bufio.NewWriter(&copied)
-		for rows.next() {
-			writeRow(to, rows.fields)
+		rows := newRowReader(iotest.OneByteReader(&file), dialect{delimiter: ';', quote: '"', escape: '"'}, 1, longestRecord)
+		for rows.source.Scan() {
+			copied.Write(append(appendRow(nil, rows.fields), '\n'))
 		}
-		_ = to.Flush()
 		reader := csv.NewReader(&copied)
 		reader.FieldsPerRecord = -1
-		if got, err := reader.ReadAll(); err != nil || rows.err() != nil || !slices.EqualFunc(got, want, slices.Equal) {
-			t.Fatalf("got %q, want %q (%v, %v)", got, want, err, rows.err())
+		if got, err := reader.ReadAll(); err != nil || rows.source.Err() != nil || !slices.EqualFunc(got, want, slices.Equal) {
+			t.Fatalf("got %q, want %q (%v, %v)", got, want, err, rows.source.Err())
 		}
 	})
 }
 
-// FuzzAnyBytes wants no panic, and every valid JSON object taken for one record.
+// FuzzAnyBytes wants no panic, and a JSON object taken for one good record only if it is valid.
 func FuzzAnyBytes(f *testing.F) {
-	for _, seed := range []string{`{"a\"":[1,-2.5e3,{"b":"\\"}],"c":null}`, `{"a"`, "T,,\n\na;\"b\n1.5e,-,1/2/26 3:04 pm\r", "2027-01-02 03:04+01"} {
+	for _, seed := range []string{`{"a\"":[1,-2.5e3,{"b":"\\"}],"c":null}`, `{"a"`, `{"a":01}`, `{"a":1 "b":2}`, "T,,\n\na;\"b\n1.5e,-,1/2/26 3:04 pm\r", "2027-01-02 03:04+01"} {
 		f.Add([]byte(seed))
 	}
+	lenient := regexp.MustCompile(`,\s*[]}]|NaN|Infinity|\\u[dD]`)
 	f.Fuzz(func(t *testing.T, content []byte) {
-		scanner := &jsonScanner{longest: longestRecord}
-		err := scanner.scan(bytes.NewReader(content))
-		if json.Valid(content) && content[0] == '{' && len(content) < deepestJSON && (err != nil || scanner.records != 1 || scanner.skippedLine) {
-			t.Fatalf("%d records, stumbled %v, error %v", scanner.records, scanner.skippedLine, err)
+		file := File{Name: "a", Open: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil }}
+		scanner := &jsonScanner{root: &shape{}, longest: longestRecord}
+		good := scanner.scan(file, bytes.NewReader(content), len(content)) == nil && scanner.records == 1 && (scanner.faults == 0 || scanner.fault == repeatedKey)
+		if startsWith(content, "{") && len(content) < deepestJSON && utf8.Valid(content) && !lenient.Match(content) && good != json.Valid(content) {
+			t.Fatalf("%d records, of which %d are bad", scanner.records, scanner.faults)
 		}
-		file := File{Name: "a.csv", Open: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil }}
-		if found, err := surveyCSV(t.Context(), file, options{}); err == nil && (&reading{}).chooseRewrites(found, conventions{}) == nil {
-			if err := found.writeCopy(t.Context(), bufio.NewWriter(io.Discard)); err != nil {
-				t.Fatalf("the file passed its survey, but not its copying: %v", err)
+		for _, function := range []string{readCSV, readJSON} {
+			inspector := Inspector{Dir: t.TempDir(), Reject: func(BadRow) error { return nil }}
+			if _, err := inspector.Inspect(t.Context(), Call{function: function, options: options{}}, []File{file}); err != nil && !errors.As(err, new(*diagnostic.Diagnostic)) {
+				t.Fatalf("%s: %v", function, err)
 			}
 		}
 	})

@@ -1,8 +1,12 @@
 package intake
 
-import "context"
+import (
+	"bytes"
+	"context"
+	"slices"
+)
 
-// cellKind is how a worksheet stores a cell. CSV says nothing of the sort.
+// cellKind is how a file stores a value.
 type cellKind uint8
 
 const (
@@ -14,6 +18,8 @@ const (
 	valueCell
 	// durationCell is a length of time, such as 36:00:00.
 	durationCell
+	// jsonString is a textCell, unless it spells a date or a time, which JSON has no other way to store.
+	jsonString
 )
 
 // record is a row of a CSV file or a worksheet. It is valid until the next one is read.
@@ -27,6 +33,25 @@ type record struct {
 	fault problem
 }
 
+func (r *record) clone() *record {
+	return &record{r.line, cloneRow(r.fields), slices.Clone(r.kinds), bytes.Clone(r.raw), r.fault}
+}
+
+func (r *record) kind(i int) cellKind {
+	if i < len(r.kinds) {
+		return r.kinds[i]
+	}
+	return csvCell
+}
+
+// text gives a worksheet's row as CSV.
+func (r *record) text() []byte {
+	if r.raw != nil {
+		return r.raw
+	}
+	return appendRow(nil, r.fields)
+}
+
 // worksheet is a grid of cells, which is converted as a CSV file is.
 type worksheet struct {
 	// rows visits each row in order, and returns visit's error as it is. It is called several times.
@@ -36,6 +61,10 @@ type worksheet struct {
 }
 
 // planRows gives the table expression for the call's worksheets, of which there is one for each file.
-func (r *reading) planRows(context.Context, []worksheet) (table string, err error) {
-	return "", errLeftAlone
+func (r *reading) planRows(ctx context.Context, sheets []worksheet) (string, error) {
+	tables := make([]*table, len(sheets))
+	for i, sheet := range sheets {
+		tables[i] = &table{file: r.files[i], rows: sheet.rows, columnName: sheet.columnName}
+	}
+	return r.planTables(ctx, tables)
 }

@@ -8,12 +8,8 @@ import (
 	"context"
 	"encoding/xml"
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"strings"
-
-	"github.com/millrace/millrace/internal/sql/sqltext"
 )
 
 const (
@@ -45,14 +41,7 @@ func (r *reading) planWorkbook(ctx context.Context) (table string, err error) {
 	if len(book.Sheets) > 1 && !r.options.has("sheet") {
 		r.note(file, "of its %d sheets only the first, %q, was read; sheet = %s reads the next", len(book.Sheets), book.Sheets[0].Name, sqlOf(book.Sheets[1].Name))
 	}
-	if table, err = r.planSheet(ctx); errors.Is(err, errLeftAlone) {
-		table, err = r.callSQL(), nil
-	}
-	if err != nil || !book.Properties.From1904 {
-		return table, err
-	}
-	r.note(file, "its dates were counted from 1904, as the workbook says")
-	return r.withDatesFrom1904(ctx, table)
+	return "", errLeftAlone
 }
 
 func (r *reading) openWorkbook(ctx context.Context, file File) (book workbook, err error) {
@@ -107,18 +96,4 @@ func (r *reading) spool(file File, from io.Reader) (*os.File, error) {
 		return nil, errors.Join(err, local.Close())
 	}
 	return local, nil
-}
-
-// withDatesFrom1904 corrects DuckDB, which counts every workbook's dates from 1900.
-func (r *reading) withDatesFrom1904(ctx context.Context, table string) (string, error) {
-	columns, err := r.Describe(ctx, table)
-	var selected []string
-	for _, column := range columns {
-		name := sqltext.QuoteName(column.Name)
-		if column.Type == "DATE" || column.Type == "TIMESTAMP" {
-			name = fmt.Sprintf("CAST(%s + to_days(%d) AS %s) AS %[1]s", name, daysTo1904, column.Type)
-		}
-		selected = append(selected, name)
-	}
-	return "(SELECT " + strings.Join(selected, ", ") + " FROM " + table + ")", err
 }

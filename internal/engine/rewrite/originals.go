@@ -3,20 +3,38 @@
 package rewrite
 
 import (
+	"maps"
 	"slices"
 	"strings"
 )
 
 // Originals pairs each text that the engine has put in a script's SQL with what the author wrote.
-type Originals struct{ pairs [][]string }
+type Originals struct {
+	pairs map[string]string
+	// replacer is kept until the next new pair, since a glob has one for each of its files, and restores each file's name.
+	replacer *strings.Replacer
+}
 
-// Add takes pairs of a generated text and its original.
+// Add takes pairs of a generated text and its original. The first original of a text stands.
 func (o *Originals) Add(texts ...string) {
-	o.pairs = slices.AppendSeq(o.pairs, slices.Chunk(texts, 2))
+	if o.pairs == nil {
+		o.pairs = map[string]string{}
+	}
+	for pair := range slices.Chunk(texts, 2) {
+		if _, known := o.pairs[pair[0]]; !known {
+			o.pairs[pair[0]], o.replacer = pair[1], nil
+		}
+	}
 }
 
 // Restore puts the originals back in a message, the longest match first.
 func (o *Originals) Restore(message string) string {
-	slices.SortStableFunc(o.pairs, func(a, b []string) int { return len(b[0]) - len(a[0]) })
-	return strings.NewReplacer(slices.Concat(o.pairs...)...).Replace(message)
+	if o.replacer == nil {
+		var texts []string
+		for _, generated := range slices.SortedFunc(maps.Keys(o.pairs), func(a, b string) int { return len(b) - len(a) }) {
+			texts = append(texts, generated, o.pairs[generated])
+		}
+		o.replacer = strings.NewReplacer(texts...)
+	}
+	return o.replacer.Replace(message)
 }

@@ -41,6 +41,8 @@ type fileReads struct {
 	originals *rewrite.Originals
 	// plans has how each inspected call reads its files. A statement is run again when a catalog is busy.
 	plans map[callSite]intake.Plan
+	// targets is set for a managed script.
+	targets *fileTargets
 	// note adds to what the run's log says.
 	note func(...string)
 }
@@ -104,11 +106,20 @@ func (f *fileReads) inspect(ctx context.Context, statement sqltext.Statement, ca
 	if len(files) == 0 || slices.ContainsFunc(files, func(file intake.File) bool { return file.Open == nil }) {
 		return intake.Plan{}, nil
 	}
-	plan, err := intake.Inspector{Dir: f.copiesDir(), Threads: f.duck.Limits.Threads, Texts: f.texts, Describe: f.describe}.Inspect(ctx, call, files)
+	inspector := intake.Inspector{Dir: f.copiesDir(), Threads: f.duck.Limits.Threads, Texts: f.texts, Describe: f.describe}
+	if f.targets != nil {
+		inspector.Known = f.targets.known
+		inspector.Targets = func(ctx context.Context, columns []*intake.Column) error {
+			return f.targets.set(ctx, callSite{statement.Text, call.Start}, columns)
+		}
+	}
+	plan, err := inspector.Inspect(ctx, call, files)
 	for path, original := range plan.Copies {
 		f.originals.Add(path, original.Name)
 	}
-	f.note(plan.Notes...)
+	if err == nil {
+		f.note(plan.Notes...)
+	}
 	return plan, err
 }
 

@@ -9,9 +9,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/duckdb/duckdb-go/v2"
-
-	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/intake"
 	"github.com/millrace/millrace/internal/engine/rewrite"
@@ -50,33 +47,24 @@ func (s *session) emptyFileError(call intake.Call) error {
 		WithFix("send a file with rows or a header, or name the columns in the call, as in columns = {id: 'BIGINT'}")
 }
 
-// keepColumns keeps a table's schema from changing with the quirks of one file: the case
-// of its header, or the type that DuckDB makes up for a column without values.
-func (s *session) keepColumns(ctx context.Context, table string, query sqltext.Statement) error {
-	var header, blank []string
-	noRows := false
+// keepColumns keeps a table's schema from changing with the case of one file's header, or being made from a header alone.
+func (s *session) keepColumns(ctx context.Context, query sqltext.Statement) error {
+	var header []string
+	noRows, kept := false, s.files.targets.columns
 	for _, plan := range s.files.plans {
-		header, blank, noRows = append(header, plan.Header...), append(blank, plan.Blank...), noRows || plan.NoRows
+		header, noRows = append(header, plan.Header...), noRows || plan.NoRows
+	}
+	if kept == nil && noRows && len(s.files.plans) == 1 && !replaces(s.Managed) {
+		if rows, err := s.files.texts(ctx, "SELECT '' FROM "+stagingTable+" LIMIT 1"); err == nil && len(rows) == 0 {
+			return errNothingToLoad // A lone header would make every column text.
+		}
 	}
 	// Any other write fits the rows to its table, by names in which only ASCII letters may differ in case.
 	if !replaces(s.Managed) {
-		header, blank = slices.DeleteFunc(header, func(name string) bool { return utf8.RuneCountInString(name) == len(name) }), nil
+		header = slices.DeleteFunc(header, func(name string) bool { return utf8.RuneCountInString(name) == len(name) })
 	}
-	if s.Managed.Rules.Rebuild || len(header)+len(blank) == 0 && !noRows {
+	if kept == nil || len(header) == 0 {
 		return nil
-	}
-	var kept []lake.Column
-	err := catalog.RetryOnBusy(ctx, func() (err error) {
-		kept, err = s.files.describe(ctx, table)
-		return err
-	})
-	if isDuckDBError(err, duckdb.ErrorTypeCatalog) {
-		if noRows && len(s.files.plans) == 1 && !replaces(s.Managed) && s.isNullInStaged(ctx, "true") {
-			return errNothingToLoad // A lone header would make every column text.
-		}
-		return nil
-	} else if err != nil {
-		return err
 	}
 	staged, err := s.files.describe(ctx, stagingTable)
 	for _, column := range staged {
@@ -84,21 +72,11 @@ func (s *session) keepColumns(ctx context.Context, table string, query sqltext.S
 		if i < 0 || err != nil {
 			continue
 		}
-		name, isColumn := sqltext.QuoteName(column.Name), func(name string) bool { return strings.EqualFold(name, column.Name) }
-		if slices.ContainsFunc(blank, isColumn) && (column.Type == "JSON" || column.Type == "VARCHAR") && column.Type != kept[i].Type && kept[i].Type != "JSON" && s.isNullInStaged(ctx, name) {
-			_, err = s.conn.ExecContext(ctx, fmt.Sprintf("ALTER TABLE %s ALTER %s TYPE %s USING NULL", stagingTable, name, kept[i].Type))
-		}
 		spelledByScript := slices.ContainsFunc(query.Tokens, func(t sqltext.Token) bool { return t.IsName() && t.Value() == column.Name })
-		if err == nil && column.Name != kept[i].Name && slices.Contains(header, column.Name) && !spelledByScript {
-			_, err = s.conn.ExecContext(ctx, fmt.Sprintf("ALTER TABLE %s RENAME %s TO %s", stagingTable, name, sqltext.QuoteName(kept[i].Name)))
+		if column.Name != kept[i].Name && slices.Contains(header, column.Name) && !spelledByScript {
+			_, err = s.conn.ExecContext(ctx, fmt.Sprintf("ALTER TABLE %s RENAME %s TO %s", stagingTable, sqltext.QuoteName(column.Name), sqltext.QuoteName(kept[i].Name)))
 			s.note(fmt.Sprintf("the header %q was read as the table's column %q", column.Name, kept[i].Name))
 		}
 	}
 	return err
-}
-
-// isNullInStaged reports whether an expression is sure to be NULL in every staged row.
-func (s *session) isNullInStaged(ctx context.Context, value string) bool {
-	found, err := s.files.texts(ctx, fmt.Sprintf("SELECT '' FROM %s WHERE %s IS NOT NULL LIMIT 1", stagingTable, value))
-	return err == nil && len(found) == 0
 }

@@ -88,9 +88,10 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 		outcome.AlreadyLoaded = loaded
 		return s.finishWrite(s.Managed.Target, outcome, nil, err)
 	}
+	s.files.targets = &fileTargets{session: s, lake: target, table: write.Table, body: body}
 	read, err := s.stage(ctx, body)
 	if err == nil {
-		err = s.keepColumns(ctx, sqltext.QuoteName(target.Alias, write.Table.Schema, write.Table.Name), body.Query)
+		err = s.keepColumns(ctx, body.Query)
 	}
 	if err = s.addBadRows(write, body.Query, err); errors.Is(err, errNothingToLoad) {
 		outcome, err := target.Writer().Unchanged(ctx, s.conn, *write)
@@ -100,6 +101,9 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	}
 	write.Versions += read.versions
 	write.Provenance = s.provenanceAt(read.snapshots)
+	if err := s.files.targets.describeWrite(ctx, write); err != nil {
+		return engine.Result{}, err
+	}
 	if write.Loaded, err = s.loadedBeforeAppending(ctx, target, *write); err != nil {
 		return engine.Result{}, err
 	}

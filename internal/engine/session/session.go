@@ -38,7 +38,7 @@ type session struct {
 	quarantine quarantine
 	// settingsBefore holds the global settings from before the run, if it may change one.
 	settingsBefore []string
-	// notes are for the run's log.
+	// notes are for the run's log, its summary and its result.
 	notes []string
 }
 
@@ -47,7 +47,12 @@ func Run(ctx context.Context, duck *instance.Instance, request engine.Request, a
 	if loadsManyChanges(request) {
 		return runWithLowMemory(ctx, duck, request, announce)
 	}
-	return runSession(ctx, duck, request, announce)
+	result, err := runSession(ctx, duck, request, announce)
+	// Another run may have made the table after this one had guessed its files' types.
+	if errors.Is(err, lake.ErrRespelled) && request.Events == nil {
+		return runSession(ctx, duck, request, announce)
+	}
+	return result, err
 }
 
 func newSession(duck *instance.Instance, conn *sql.Conn, request engine.Request, announce func([]engine.Commit)) *session {

@@ -22,6 +22,7 @@ type summary struct {
 	Drift        lake.Drift         `json:"schema_drift,omitzero"`
 	Tests        []lake.TestOutcome `json:"data_tests,omitempty"`
 	Inputs       map[string]int64   `json:"input_snapshots,omitempty"`
+	Notes        []string           `json:"notes,omitempty"`
 }
 
 // rejection is the result of a run whose rows failed a test.
@@ -61,7 +62,7 @@ func (s *session) finishWrite(target assets.Asset, outcome lake.Outcome, inputs 
 	value, err := json.Marshal([]summary{{
 		Quarantined:  outcome.Rows.Quarantined,
 		Materialized: target.String(), Partition: s.partitionKey(), Rows: outcome.Size, Snapshot: cmp.Or(outcome.Snapshot, outcome.LastChange),
-		Schema: outcome.Columns, Drift: outcome.Drift, Tests: outcome.Tests, Inputs: inputs,
+		Schema: outcome.Columns, Drift: outcome.Drift, Tests: outcome.Tests, Inputs: inputs, Notes: s.shortNotes(),
 	}})
 	result.Value = value
 	return result, err
@@ -82,7 +83,7 @@ const mostNotes = 50
 
 func (s *session) shortNotes() []string {
 	if more := len(s.notes) - mostNotes; more > 0 {
-		return append(s.notes[:mostNotes], fmt.Sprintf("and %d more notes on files", more))
+		return append(s.notes[:mostNotes:mostNotes], fmt.Sprintf("and %d more notes on files", more))
 	}
 	return s.notes
 }

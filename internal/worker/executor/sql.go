@@ -24,6 +24,9 @@ func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, 
 	m := a.script.Annotations.Materialize
 	if m == nil || m.Manual {
 		result, err := a.runEngine(ctx, request)
+		if result.Notes != nil {
+			a.reportWrite(result)
+		}
 		if err == nil && m != nil && m.Target.Kind == assets.Lake {
 			// The script may have written its table in a way that leaves no trace of the run.
 			a.noteOutput(events.Output{Asset: request.Partition.Resolve(m.Target)})
@@ -138,7 +141,10 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 	return write, a.recordObjects(ctx, write)
 }
 
-// reportWrite puts what is notable about a managed write in the run's note, and the details in its log.
+// summaryNotes is how many of the notes on files a run's summary has.
+const summaryNotes = 5
+
+// reportWrite puts what is notable about a managed write, and about the files that were read, in the run's note, and the details in its log.
 func (a *attempt) reportWrite(result engine.Result) {
 	var notes []string
 	if write := result.Write; write != nil {
@@ -170,6 +176,11 @@ func (a *attempt) reportWrite(result engine.Result) {
 			a.Log(fmt.Sprintf("%s:%d: warning: the data test %s", a.script.File, test.Line, test))
 			notes = append(notes, fmt.Sprintf("warning: %s found %s", test.Test, test.Finding))
 		}
+	}
+	if more := len(result.Notes) - summaryNotes; more > 0 {
+		notes = append(append(notes, result.Notes[:summaryNotes]...), fmt.Sprintf("and %d more in the log", more))
+	} else {
+		notes = append(notes, result.Notes...)
 	}
 	a.outcome.Note = a.mask.Text(strings.Join(notes, "; "))
 }

@@ -1,0 +1,256 @@
+package engine_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"math/big"
+	"strings"
+	"testing"
+
+	"github.com/parquet-go/parquet-go"
+
+	"github.com/millrace/millrace/internal/catalog/provenance"
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/testenv"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// loads is a table that files are loaded into, one after another.
+type loads struct {
+	name string
+	// how is csv, json or parquet, and then key, replace or add where it is no plain append.
+	how string
+	// query has FILE for each file's URI. It is a plain read if empty.
+	query string
+	// steps are files, or after a ! what the next file's refusal says, or after a > a statement on the table T, or after a = the query from here on.
+	// A Parquet file is given as its query.
+	steps []string
+	// want is the columns, and the rows in order of their text.
+	want string
+}
+
+func (f *fixture) load(name, how, query, key string) engine.Request {
+	request := managed(name, assets.Append, strings.ReplaceAll(query, "FILE", "'s3:///"+key+"'"))
+	request.Managed.Provenance = &provenance.Record{Script: name}
+	switch {
+	case strings.Contains(how, "key"):
+		request.Managed.Strategy, request.Managed.Keys = assets.Merge, []string{"k"}
+	case strings.Contains(how, "replace"):
+		request.Managed.Strategy = assets.Replace
+	case strings.Contains(how, "add"):
+		request.Managed.Rules.OnSchemaChange = "add"
+	}
+	request.Managed.Provenance.Shape.Strategy, request.Managed.Provenance.Shape.Keys = request.Managed.Strategy, request.Managed.Keys
+	return request
+}
+
+func (f *fixture) putParquet(key, query string) {
+	f.putObject(key, "")
+	f.run(script(fmt.Sprintf("COPY (%s) TO '%s/%s' (FORMAT parquet)", query, strings.ReplaceAll(f.config.Settings.Storages["default"].Path, "'", "''"), key)))
+}
+
+// shown gives a query's columns and rows on one line.
+func (f *fixture) shown(query string) (text string) {
+	f.Helper()
+	request := script("CREATE TEMP TABLE shown AS " + query + `;
+		SELECT (SELECT string_agg(column_name || ' ' || column_type, ', ') FROM (DESCRIBE shown)) || ': ' || coalesce(string_agg(r, ' ' ORDER BY r), '')
+		FROM (SELECT replace(row(*COLUMNS(*))::VARCHAR, '''', '') AS r FROM shown)`)
+	request.Collect = "last_statement_first_row_scalar"
+	f.check(json.Unmarshal(f.run(request).Value, &text))
+	return text
+}
+
+func (f *fixture) expectLoads(t *testing.T, cases []loads) {
+	for _, c := range cases {
+		t.Run(c.name, func(t *testing.T) {
+			f := &fixture{TB: t, Pool: f.Pool, config: f.config}
+			format, refusal := strings.Fields(c.how)[0], ""
+			if c.query == "" {
+				c.query = "SELECT * FROM read_" + format + "(FILE)"
+			}
+			for i, step := range c.steps {
+				key := fmt.Sprintf("%s/%d.%s", c.name, i, format)
+				switch step[0] {
+				case '!':
+					refusal = step[1:]
+					continue
+				case '=':
+					c.query = step[1:]
+					continue
+				case '>':
+					f.run(script(strings.ReplaceAll(step[1:], " T ", " ducklake.main."+c.name+" ")))
+					continue
+				}
+				if format == "parquet" {
+					f.putParquet(key, step)
+				} else {
+					f.putObject(key, step)
+				}
+				if request := f.load(c.name, c.how, c.query, key); refusal != "" {
+					f.fails(request, strings.Split(refusal, "…")...)
+				} else {
+					f.run(request)
+				}
+				refusal = ""
+			}
+			if got := f.shown("FROM ducklake.main." + c.name); got != c.want {
+				t.Errorf("\n got %s\nwant %s", got, c.want)
+			}
+		})
+	}
+}
+
+func steps(all ...string) []string { return all }
+
+func TestATextColumnKeepsText(t *testing.T) {
+	t.Parallel()
+	const uuid = "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"
+	setUp(t).expectLoads(t, []loads{
+		{"versions", "csv key", "", steps("k,v\n1.1,a\n1.10,b\n2.a,c\n", "k,v\n1.10,x\n3,y\n"), "k VARCHAR, v VARCHAR: (1.1, a) (1.10, x) (2.a, c) (3, y)"},
+		{"codes", "csv", "", steps("a,b\nA7,\n", "a,b\n12E3,10.50\n", "a,b\n01/02/2027,\"1,234\"\n"), "a VARCHAR, b VARCHAR: (01/02/2027, 1,234) (12E3, 10.50) (A7, NULL)"},
+		{"replaced", "csv replace", "", steps("a,b\nA7,1\n", "a,b\n1.10,2\n"), "a VARCHAR, b BIGINT: (1.10, 2)"},
+		{"uuids", "json key", "", steps(`{"k":"`+uuid+`","v":1}{"k":"guest","v":1}`, `{"k":"`+uuid+`","v":2}`), "k VARCHAR, v BIGINT: (" + uuid + ", 2) (guest, 1)"},
+		{"mixed", "json key", "", steps(`{"k":"A1","v":1}`, `{"k":"A1","v":2}{"k":7,"v":3}{"k":1.10,"v":4}`), "k VARCHAR, v BIGINT: (1.10, 4) (7, 3) (A1, 2)"},
+		{"offsets", "json", "", steps(`{"t":""}`, `{"t":"2026-03-04T23:30:00-05:00"}`), "t VARCHAR: () (2026-03-04T23:30:00-05:00)"},
+		{"cases", "json add", "", steps(`{"p":1,"P":2}`, `{"P":4,"p":3}`, `{"P":6}`), "p BIGINT, P_1 BIGINT: (1, 2) (3, 4) (NULL, 6)"},
+		{"inner_cases", "json", "", steps(`{"o":{"p":1,"P":2}}`, `{"o":{"P":4,"p":3}}`), "o STRUCT(p BIGINT, P_1 BIGINT): ({p: 1, P_1: 2}) ({p: 3, P_1: 4})"},
+		{"inner_text", "json", "", steps(`{"l":[{"c":"x"}]}`, `{"l":[{"c":1.10}]}`), "l STRUCT(c VARCHAR)[]: ([{c: 1.10}]) ([{c: x}])"},
+	})
+}
+
+func TestTypesThatNobodyDeclaredWiden(t *testing.T) {
+	onBothCatalogs(t, func(t *testing.T, catalog option) {
+		setUp(t, catalog).expectLoads(t, []loads{
+			{"prices", "csv key", "", steps("k,n,z\n1,20,a\n", "k,n,z\n2,19.99,b\n"), "k BIGINT, n DOUBLE, z VARCHAR: (1, 20.0, a) (2, 19.99, b)"},
+			{"by_ddl", "csv", "", steps(">CREATE TABLE T (n INTEGER)", "n\n20\n", `!line 2 has "19.99"…never widens`, "n\n19.99\n"), "n INTEGER: (20)"},
+			{
+				"once_cast", "csv", "SELECT n::BIGINT AS n, m FROM FILE",
+				steps("n,m\n1,1\n", "=FROM FILE", "n,m\n2,2.5\n", `!line 2 has "3.5" in the column "n"`, "n,m\n3.5,3\n"), "n BIGINT, m DOUBLE: (1, 1.0) (2, 2.5)",
+			},
+		})
+	})
+}
+
+func TestWideningLosesNothing(t *testing.T) {
+	t.Parallel()
+	setUp(t).expectLoads(t, []loads{
+		{"big_first", "json", "", steps(`{"n":9007199254740993}`, `{"n":0.1}`, `{"n":0.125}`), "n DECIMAL(38,3): (0.100) (0.125) (9007199254740993.000)"},
+		{"big_later", "csv", "", steps("n\n0.1\n", "n\n0.12345678901234567891\n"), "n DECIMAL(38,20): (0.10000000000000000000) (0.12345678901234567891)"},
+		{"too_wide", "csv", "", steps("n\n1e300\n", "!does not fit", "n\n9007199254740993\n"), "n DOUBLE: (1e+300)"},
+		{"days", "csv", "", steps("d\n2027-01-02\n", "d\n2027-01-03 04:05:06\n"), "d TIMESTAMP: (2027-01-02 00:00:00) (2027-01-03 04:05:06)"},
+		{
+			"nested", "json", "", steps(`{"l":[],"o":{"x":null,"n":1},"e":{}}`, `{"l":[{"a":1}],"o":{"x":"s","n":1.5},"e":{"y":2}}`),
+			"l STRUCT(a BIGINT)[], o STRUCT(x VARCHAR, n DOUBLE), e STRUCT(y BIGINT): ([], {x: NULL, n: 1.0}, {y: NULL}) ([{a: 1}], {x: s, n: 1.5}, {y: 2})",
+		},
+		{"frozen", "json", "", steps(`{"o":{"a":1}}`, "!is frozen", `{"o":{"a":1,"b":2}}`, "!is new", `{"o":{"a":1},"b":2}`), "o STRUCT(a BIGINT): ({a: 1})"},
+		{
+			"added", "json add", "", steps(`{"o":{"a":1},"l":[{"a":1}]}`, `{"o":{"b":{"c":2}},"l":[{"a":2,"b":"x"}]}`),
+			"o STRUCT(a BIGINT, b STRUCT(c BIGINT)), l STRUCT(a BIGINT, b VARCHAR)[]: ({a: 1, b: NULL}, [{a: 1, b: NULL}]) ({a: NULL, b: {c: 2}}, [{a: 2, b: x}])",
+		},
+		{"nulls", "parquet", "", steps("SELECT NULL AS note, 1 AS n", "SELECT 'late' AS note, 5000000000 AS n"), "note VARCHAR, n BIGINT: (NULL, 1) (late, 5000000000)"},
+		{"sales", "parquet", "", steps("SELECT 20 AS n", "SELECT 19.99::DOUBLE AS n", "!does not fit", "SELECT 'x' AS n"), "n DOUBLE: (19.99) (20.0)"},
+		{"by_types", "csv", "FROM read_csv(FILE, types = {n: 'INT'})", steps("n\n020\n", `!line 2 has "19.99"`, "n\n19.99\n"), "n INTEGER: (20)"},
+		{"by_columns", "json", "FROM read_json(FILE, columns = {n: 'BIGINT'})", steps(`{"n":20,"other":1}`, `!line 1 has "19.99"`, `{"n":19.99}`), "n BIGINT: (20)"},
+		{"altered", "csv add", "", steps("a\n1\n", ">ALTER TABLE T ADD COLUMN n INTEGER", "a,n\n1.5,2\n", `!"2.5"`, "a,n\n1,2.5\n"), "a DOUBLE, n INTEGER: (1.0, NULL) (1.5, 2)"},
+		{"computed", "csv", "SELECT n * 2 AS twice FROM FILE", steps("n\n1\n", "n\n0.25\n"), "twice DOUBLE: (0.5) (2.0)"},
+	})
+}
+
+func TestAValueThatDoesNotFitIsNamed(t *testing.T) {
+	t.Parallel()
+	setUp(t).expectLoads(t, []loads{
+		{"typo", "csv", "", steps("a;n\nx;1,5\n", `!typo/2.csv line 3 has "12,5O" in the column "n", which is DOUBLE`, "a;n\nx;2,5\ny;12,5O\n"), "a VARCHAR, n DOUBLE: (x, 1.5)"},
+		{"replace", "csv replace", "", steps("a;n\nx;1,5\n", `!line 3 has "12,5O"`, "a;n\nx;2,5\ny;12,5O\n", "a;n\nx;none\n"), "a VARCHAR, n VARCHAR: (x, none)"},
+		{"dates", "csv replace", "", steps("d\n31.01.2027\n", `!line 2 has "30.02.2027"…line 4 has "2027-02-30"`, "d\n30.02.2027\n1.3.2027\n2027-02-30\n"), "d DATE: (2027-01-31)"},
+		{"flags", "json", "", steps(`{"b":true,"n":1}`, `!line 1 has "maybe"…line 2 has "007"`, `{"b":"maybe"}`+"\n"+`{"n":"007"}`, `{"b":false,"n":"2"}`), "b BOOLEAN, n BIGINT: (false, 2) (true, 1)"},
+		{"settled", "csv", "", steps("d;n\n30.01.2027;750\n", "d;n\n31.01.2027;12.500\n"), "d DATE, n BIGINT: (2027-01-30, 750) (2027-01-31, 12500)"},
+		{"unsettled", "csv", "", steps("d;n\n30.01.2027;7,5\n", "!two ways", "d;n\n31.01.2027;12.500\n"), "d DATE, n DOUBLE: (2027-01-30, 7.5)"},
+		{"ignored", "json", "FROM read_json(FILE, ignore_errors = true)", steps(`{"n":1,"l":[1]}`, `{"n":"x","l":{}}`), "n BIGINT, l BIGINT[]: (1, [1]) (NULL, NULL)"},
+	})
+}
+
+func TestAFilesColumnIsFollowedThroughTheScript(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	f.putObject("rates.csv", "k,code\n1,2.50\n")
+	f.run(script("CREATE TABLE ducklake.main.lookup AS SELECT 1 AS k, 'left' AS code"))
+	both := steps("k,code,n\n1,A7,2\n", "k,code,n\n1,1.10,3\n")
+	f.expectLoads(t, []loads{
+		{"swapped", "csv", "SELECT code AS n, n AS code FROM FILE", both, "n VARCHAR, code BIGINT: (1.10, 3) (A7, 2)"},
+		{"starred", "csv", "SELECT * EXCLUDE (k) RENAME (code AS c) FROM FILE", both, "c VARCHAR, n BIGINT: (1.10, 3) (A7, 2)"},
+		{"worded", "csv", "SELECT CASE WHEN n + 1 > 3 THEN 'big' END AS n, coalesce(code, '') AS code FROM FILE", both, "n VARCHAR, code VARCHAR: (NULL, A7) (big, 1.10)"},
+		{"as_text", "csv", "SELECT code::TEXT AS a, n || '' AS b FROM FILE WHERE n > 0", both, "a VARCHAR, b VARCHAR: (1.10, 3) (A7, 2)"},
+		{"trimmed", "csv", "SELECT trim(n) AS a FROM FILE", both, "a VARCHAR: (2) (3)"},
+		{"two_reads", "csv", "SELECT f.code, r.code * 2 AS rate FROM 's3:///rates.csv' r JOIN read_csv(FILE) f USING (k)", both, "code VARCHAR, rate DOUBLE: (1.10, 5.0) (A7, 5.0)"},
+		{
+			"joined", "csv", "FROM ducklake.main.lookup JOIN read_csv(FILE) USING (k)", steps("k,code\n1,2\n", `!"x"`, "k,code\n1,x\n", "k,code\n1,3\n"),
+			"k INTEGER, code VARCHAR, code_1 BIGINT: (1, left, 2) (1, left, 3)",
+		},
+		{"staged", "csv", "CREATE TEMP TABLE raw AS FROM FILE;\nWITH c(a) AS (SELECT code FROM raw) SELECT 'x' AS b UNION ALL FROM c", both, "b VARCHAR: (1.10) (A7) (x) (x)"},
+		{"pivoted", "csv", "PIVOT read_csv(FILE) ON k USING sum(n) GROUP BY code", steps(both[0], "!types = {'code': 'VARCHAR'}", both[1]), "code VARCHAR, 1 DECIMAL(38,0): (A7, 2)"},
+		{"unnested", "json", "SELECT unnest(items, recursive := true) FROM FILE", steps(`{"items":[{"c":"x","n":1}]}`, `{"items":[{"c":1.10,"n":1.5}]}`), "c VARCHAR, n DOUBLE: (1.10, 1.5) (x, 1.0)"},
+		{"fields", "json", "SELECT i.c AS code FROM FILE AS page, unnest(page.items) AS u(i)", steps(`{"items":[{"c":"x"}]}`, `{"items":[{"c":1.10}]}`), "code VARCHAR: (1.10) (x)"},
+	})
+}
+
+func TestAPartitionedTableWidens(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	for key, content := range map[string]string{"a": "n,z\n20,x\n", "b": "n,z\n19.99,y\n"} {
+		f.putObject(key+".csv", content)
+	}
+	for _, key := range []string{"a", "b"} {
+		request := managed("parts", assets.Replace, "FROM 's3:///"+key+".csv'")
+		request.Partition = &engine.Partition{Key: key}
+		f.run(request)
+	}
+	if got, want := f.shown("SELECT n, z, _wm_partition AS part FROM ducklake.main.parts"), "n DOUBLE, z VARCHAR, part VARCHAR: (19.99, y, b) (20.0, x, a)"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+// parquetOf writes one column, v, of a type that DuckDB does not write.
+func parquetOf(node parquet.Node, values ...parquet.Value) string {
+	var file bytes.Buffer
+	writer := parquet.NewWriter(&file, parquet.NewSchema("t", parquet.Group{"id": parquet.Int(64), "v": node}))
+	for i, value := range values {
+		testenv.Must(writer.WriteRows([]parquet.Row{{parquet.Int64Value(int64(i)).Level(0, 0, 0), value.Level(0, 0, 1)}}))
+	}
+	_ = writer.Close()
+	return file.String()
+}
+
+func TestParquetIsReadExactlyOrRefused(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	for key, query := range map[string]string{
+		"sales/1.parquet": "SELECT 20 AS amount", "sales/2.parquet": "SELECT 19.99::DOUBLE AS amount, 'a' AS note",
+		"big/1.parquet": "SELECT 9007199254740993 AS n", "big/2.parquet": "SELECT 0.5::DOUBLE AS n",
+		"own/date=2027-01-01/1.parquet": "SELECT DATE '2026-12-30' AS date", "both/shop=1/date=2027-01-01/1.parquet": "SELECT DATE '2026-12-30' AS date",
+		"shops/shop=007/1.parquet": "SELECT 1 AS n",
+	} {
+		f.putParquet(key, query)
+	}
+	instants := parquet.Timestamp(parquet.Nanosecond)
+	f.putObject("nanos.parquet", parquetOf(instants, parquet.Int64Value(1000), parquet.Int64Value(1001)))
+	f.putObject("micros.parquet", parquetOf(instants, parquet.Int64Value(1000)))
+	f.putObject("wide.parquet", parquetOf(parquet.Decimal(2, 40, parquet.FixedLenByteArrayType(17)), parquet.FixedLenByteArrayValue(big.NewInt(150).FillBytes(make([]byte, 17)))))
+	f.putObject("own/date=2027-01-01/1.csv", "date\n2026-12-30\n")
+	for query, want := range map[string]string{
+		"FROM 's3:///sales/*.parquet'":               "amount DOUBLE, note VARCHAR: (19.99, a) (20.0, NULL)",
+		"FROM read_parquet('s3:///own/*/*.parquet')": "date DATE: (2026-12-30)",
+		"FROM read_csv('s3:///own/*/*.csv')":         "date DATE: (2026-12-30)",
+		"FROM 's3:///shops/*/*.parquet'":             "n INTEGER, shop VARCHAR: (1, 007)",
+		"FROM 's3:///micros.parquet'":                "id BIGINT, v TIMESTAMP WITH TIME ZONE: (0, 1970-01-01 00:00:00.000001+00)",
+		"SELECT id FROM 's3:///wide.parquet'":        "id BIGINT: (0)",
+	} {
+		if got := f.shown(query); got != want {
+			t.Errorf("%s\n got %s\nwant %s", query, got, want)
+		}
+	}
+	f.fails(script("FROM 's3:///big/*.parquet'"), "s3:///big/1.parquet", "would change the value 9007199254740993")
+	f.fails(script("FROM 's3:///nanos.parquet'"), `the column "v" of s3:///nanos.parquet has nanoseconds`)
+	f.fails(script("FROM 's3:///wide.parquet'"), "has 40 digits")
+	f.fails(script("FROM 's3:///both/*/*/*.parquet'"), `has a column "date"`, "hive_partitioning = false")
+}

@@ -1,0 +1,261 @@
+// Package lineage follows the columns of a script's file reads to those of its query's result, in DuckDB's syntax trees.
+// Where it cannot tell, it says nothing, so that no column is taken for another that merely shares its name.
+package lineage
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/engine/intake"
+)
+
+// Path is how a file's values reach a column of the result. A later one says less about their type.
+type Path int
+
+const (
+	// Unchanged values have the column's type.
+	Unchanged Path = iota
+	// Chosen values are among those of a CASE or the like, so they are text if the column is.
+	Chosen
+	// Computed is the path of any other expression's arguments.
+	Computed
+)
+
+// Source is a column of a file, or a part of one, from which a column is made.
+type Source struct {
+	*intake.Column
+	Path Path
+}
+
+// Column is a column of a query. One with no name stands for any number that are not known.
+type Column struct {
+	Name    string
+	Sources []Source
+	// Cast says that a cast gave it its type.
+	Cast bool
+}
+
+// Statement is a query, and the temporary table that it fills, if any.
+type Statement struct {
+	Tree    Tree
+	Creates string
+	Names   []string
+}
+
+// Tracer follows columns through one script.
+type Tracer struct {
+	// Reads has the columns of each read of files, by the table name that stands for it in the trees.
+	Reads map[string][]*intake.Column
+	// Describe gives the names of the columns of a table that the script does not make, or none.
+	Describe func(name []string) []string
+}
+
+// tables holds temporary tables and CTEs by their names in lower case.
+type tables map[string][]Column
+
+// Trace gives the columns of the last statement. It marks the files' columns that the script uses as text.
+func (t Tracer) Trace(statements []Statement) (result []Column) {
+	temporary := tables{}
+	for _, statement := range statements {
+		result = renamed(t.query(statement.Tree, temporary), statement.Names)
+		temporary[strings.ToLower(statement.Creates)] = result
+	}
+	return result
+}
+
+var unknown = []Column{{}}
+
+func renamed(columns []Column, names []string) []Column {
+	columns = slices.Clone(columns)
+	for i := 0; i < min(len(names), len(columns)) && columns[i].Name != ""; i++ {
+		columns[i].Name = names[i]
+	}
+	return columns
+}
+
+// Find gives the index of the first column of a name, or -1.
+func Find(columns []Column, name string) int {
+	return slices.IndexFunc(columns, func(c Column) bool { return c.Name != "" && strings.EqualFold(c.Name, name) })
+}
+
+func (c Column) with(other Column) Column {
+	return Column{c.Name, slices.Concat(c.Sources, other.Sources), c.Cast || other.Cast}
+}
+
+func (t Tracer) query(node Tree, outer tables) []Column {
+	known := maps.Clone(outer)
+	for _, cte := range node.part("cte_map").parts("map") {
+		known[strings.ToLower(cte.text("key"))] = renamed(t.query(cte.part("value", "query", "node"), known), cte.part("value").texts("aliases"))
+	}
+	switch node.text("type") {
+	case "SELECT_NODE":
+		return distinctNames(t.selectList(node.parts("select_list"), t.from(node.part("from_table"), known, scope{})))
+	case "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE":
+		columns := t.query(node.part("left"), known)
+		for i, column := range t.query(node.part("right"), known) {
+			if node.text("setop_type") == "UNION_BY_NAME" {
+				if i = Find(columns, column.Name); i < 0 {
+					columns = append(columns, column)
+					continue
+				}
+			} else if column.Name == "" || i >= len(columns) || columns[i].Name == "" {
+				break
+			}
+			columns[i] = columns[i].with(column)
+		}
+		return columns
+	}
+	return slices.Clone(unknown)
+}
+
+// distinctNames numbers the repeats of a name, as DuckDB does.
+func distinctNames(columns []Column) []Column {
+	taken := map[string]int{}
+	for i := range columns {
+		for key := strings.ToLower(columns[i].Name); key != "" && taken[key] > 0; key = strings.ToLower(columns[i].Name) {
+			columns[i].Name = fmt.Sprint(columns[i].Name, "_", taken[key])
+			taken[key]++
+		}
+		taken[strings.ToLower(columns[i].Name)] = 1
+	}
+	return columns
+}
+
+// scope is what a FROM clause gives: the columns of *, and those of each table by its alias.
+type scope struct {
+	all     []Column
+	byAlias tables
+}
+
+func (s scope) beside(other scope) scope {
+	aliases := tables{}
+	maps.Copy(aliases, s.byAlias)
+	maps.Copy(aliases, other.byAlias)
+	return scope{slices.Concat(s.all, other.all), aliases}
+}
+
+// from resolves a table, which may refer to those on its left.
+func (t Tracer) from(table Tree, known tables, left scope) scope {
+	columns, alias := unknown, table.text("alias")
+	switch table.text("type") {
+	case "JOIN":
+		return t.join(table, known, left)
+	case "EMPTY":
+		return scope{}
+	case "SUBQUERY":
+		columns = t.query(table.part("subquery", "node"), known)
+	case "BASE_TABLE":
+		columns, alias = t.table(table, known), cmp.Or(alias, table.text("table_name"))
+	case "TABLE_FUNCTION":
+		if call := table.part("function"); call.text("function_name") == "unnest" {
+			columns = []Column{left.expression(call)}
+			columns[0].Name = "unnest"
+		}
+	}
+	columns = renamed(columns, table.texts("column_name_alias"))
+	return scope{columns, tables{strings.ToLower(alias): columns}}
+}
+
+func (t Tracer) table(table Tree, known tables) (columns []Column) {
+	name := slices.DeleteFunc([]string{table.text("catalog_name"), table.text("schema_name"), table.text("table_name")}, func(part string) bool { return part == "" })
+	last := table.text("table_name")
+	if found, is := known[strings.ToLower(last)]; is && (len(name) == 1 || strings.EqualFold(name[0], "temp")) {
+		return found
+	}
+	read, isRead := t.Reads[last]
+	for _, c := range read {
+		columns = append(columns, Column{Name: c.Name, Sources: []Source{{Column: c}}})
+	}
+	if !isRead {
+		for _, name := range t.Describe(name) {
+			columns = append(columns, Column{Name: name})
+		}
+	}
+	if columns == nil {
+		return unknown
+	}
+	return columns
+}
+
+func (t Tracer) join(join Tree, known tables, outer scope) scope {
+	left := t.from(join.part("left"), known, outer)
+	if kind := join.text("join_type"); kind == "SEMI" || kind == "ANTI" {
+		return left
+	}
+	right, using := t.from(join.part("right"), known, outer.beside(left)), join.texts("using_columns")
+	left.all = slices.Clone(left.all)
+	right.all = slices.DeleteFunc(slices.Clone(right.all), func(c Column) bool {
+		i := Find(left.all, c.Name)
+		shared := i >= 0 && (join.text("ref_type") == "NATURAL" || containsName(using, c.Name))
+		if shared {
+			left.all[i] = left.all[i].with(c)
+		}
+		return shared
+	})
+	return left.beside(right)
+}
+
+func containsName(names []string, name string) bool {
+	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
+}
+
+func (t Tracer) selectList(items []Tree, from scope) (columns []Column) {
+	for _, item := range items {
+		// An item may refer to the alias of an earlier one.
+		in := from.beside(scope{all: columns})
+		switch {
+		case item.text("class") == "STAR":
+			columns = append(columns, from.star(item)...)
+		case item.hasStar():
+			columns = append(columns, unknown...)
+		case item.text("function_name") == "unnest":
+			columns = append(columns, in.unnest(item)...)
+		default:
+			column := in.expression(item)
+			column.Name = cmp.Or(item.text("alias"), column.Name, "?column?")
+			columns = append(columns, column)
+		}
+	}
+	return columns
+}
+
+// star expands * and COLUMNS('pattern').
+func (s scope) star(star Tree) (columns []Column) {
+	all, table := s.all, star.text("relation_name")
+	if own, isTable := s.byAlias[strings.ToLower(table)]; isTable && table != "" {
+		all = own
+	} else if table != "" {
+		all = fieldsOf(s.reference([]string{table}), false)
+	}
+	pattern, err := regexp.Compile(star.part("expr", "value").text("value"))
+	if err != nil || star.text("alias") != "" || star.part("expr") != nil && star.part("expr").text("class") != "CONSTANT" {
+		return unknown
+	}
+	// names reports whether a column is the one that a name, with or without its table, refers to.
+	names := func(name Tree, c Column) bool {
+		own := s.byAlias[strings.ToLower(name.text("table"))]
+		i := Find(own, c.Name)
+		return strings.EqualFold(name.text("column"), c.Name) && (name.text("table") == "" || i >= 0 && slices.Equal(own[i].Sources, c.Sources))
+	}
+	for _, c := range all {
+		if containsName(star.texts("exclude_list"), c.Name) || c.Name != "" && !pattern.MatchString(c.Name) ||
+			slices.ContainsFunc(star.parts("qualified_exclude_list"), func(name Tree) bool { return names(name, c) }) {
+			continue
+		}
+		for _, replaced := range star.parts("replace_list") {
+			if strings.EqualFold(replaced.text("key"), c.Name) {
+				c = s.expression(replaced.part("value"))
+				c.Name = replaced.text("key")
+			}
+		}
+		if i := slices.IndexFunc(star.parts("rename_list"), func(rename Tree) bool { return names(rename.part("key"), c) }); i >= 0 {
+			c.Name = star.parts("rename_list")[i].text("value")
+		}
+		columns = append(columns, c)
+	}
+	return columns
+}
