@@ -42,10 +42,11 @@ func (r runs) expectPartitions(name, want string) {
 }
 
 type assetStatus struct {
-	Script, State string
-	Reasons       []string
-	WaitingOn     []string `json:"waiting_on"`
-	Partitions    struct{ Missing, Failed, Stale []string }
+	Script, State  string
+	Reasons, Notes []string
+	Fix            string
+	WaitingOn      []string `json:"waiting_on"`
+	Partitions     struct{ Missing, Failed, Stale []string }
 }
 
 func (w *workspace) status(exit int, script string) assetStatus {
@@ -94,7 +95,7 @@ func TestABackfillRunsWhatIsMissingFailedOrStaleAndCascades(t *testing.T) {
 	w.startRun("--partition", "2026-02-03", "--full-refresh").expectExit(1).says("f/p/days.sql:3", "would discard its other partitions")
 }
 
-func TestLateRowsInAnInputWithoutPartitionsMakeEarlierOnesStale(t *testing.T) {
+func TestLateRowsRunAReplaceAgainAndNeverAnAppend(t *testing.T) {
 	t.Parallel()
 	const slice = "\nFROM ducklake.main.events WHERE wm_partition(day) = {partition}"
 	w := newWorkspace(t, files{
@@ -105,8 +106,9 @@ func TestLateRowsInAnInputWithoutPartitionsMakeEarlierOnesStale(t *testing.T) {
 	w.store(files{"events.csv": "day,n\n2026-01-30,1\n"})
 	w.run("--partition", "2026-01-30").expectPartitions("log", "2026-01-30")
 	w.store(files{"events.csv": "day,n\n2026-01-30,1\n2026-01-30,2\n2026-01-31,4\n"})
-	w.run("--partition", "2026-01-31")
-	w.backfill(0, "--end", "2026-01-31").runs().expectPartitions("days", "2026-01-30")
+	late := w.run("--partition", "2026-01-31")
+	late.expectPartitions("days", "2026-01-30 2026-01-31")
+	late.expectPartitions("log", "2026-01-31")
 	w.run("--partition", "2026-01-30").expect("events:succeeded days:skipped log:skipped")
 	w.expectRows("SELECT (SELECT sum(n) FROM days), (SELECT sum(n) FROM log)", "7,5")
 

@@ -18,6 +18,7 @@ import (
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/engine/batches"
+	"github.com/millrace/millrace/internal/engine/changes"
 	"github.com/millrace/millrace/internal/engine/maintenance"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/sql/sqltext"
@@ -53,6 +54,8 @@ type Request struct {
 	Rename *Rename
 	// Maintenance has it expire and compact a lake, and run no SQL.
 	Maintenance *maintenance.Task
+	// Scan has it find the partitions that a table's changes touch. SQL then defines what the filters call.
+	Scan *changes.Scan
 	// Collect is a result_collection mode. Empty means the one that the script
 	// names, or else last_statement_all_rows.
 	Collect string
@@ -196,6 +199,8 @@ type Result struct {
 	Notes []string
 	// Maintained answers Maintenance.
 	Maintained api.Maintained
+	// Touched answers Scan.
+	Touched changes.Touched
 }
 
 // Commit is a change to one table in one snapshot.
@@ -291,9 +296,9 @@ func TableAsset(lakeName string, table lake.Table) assets.Asset {
 }
 
 // CommitsIn names the tables that changed in a lake.
-func CommitsIn(lakeName string, changes []catalog.Change) []Commit {
+func CommitsIn(lakeName string, changed []catalog.Change) []Commit {
 	var commits []Commit
-	for _, change := range changes {
+	for _, change := range changed {
 		commits = append(commits, Commit{Table: TableAsset(lakeName, change.Table), Snapshot: change.Snapshot})
 	}
 	return commits

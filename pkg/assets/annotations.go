@@ -105,6 +105,8 @@ type Partitioned struct {
 	Format   string `json:"format,omitempty"`
 	Start    string `json:"start,omitempty"`
 	Lookback int    `json:"lookback,omitempty"`
+	// Deletes says what becomes of a past partition whose input only lost rows: apply runs it, ignore keeps it, and by default it is stale.
+	Deletes string `json:"deletes,omitempty"`
 	// Key finds a dynamic partition in the run's arguments.
 	Key  string `json:"key,omitempty"`
 	Line int    `json:"line"`

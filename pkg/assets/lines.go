@@ -203,6 +203,10 @@ func (p *parser) partitioned(rest string) error {
 			return nil
 		}}
 	}
+	allowed["deletes="] = func(text string) error {
+		partitioned.Deletes = text
+		return oneOf("value of deletes=", text, []string{"apply", "ignore"})
+	}
 	err := parseOptions(rest, allowed)
 	if err == nil {
 		err = partitioned.Check()

@@ -99,6 +99,7 @@ func RunDispatcher(ctx context.Context, o DispatcherOptions) (err error) {
 		p.Logger.Info("waiting for the lease on the storage to lapse", zap.String("holder", holder))
 	}
 	p.metrics.MustRegister(&lakeMetrics{process: p})
+	config.Engines = p.Confined // These fit in the dispatcher's memory.
 	d := dispatcher.New(config)
 	go func() {
 		select {

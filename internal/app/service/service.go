@@ -161,7 +161,7 @@ func (p *Parts) EnsureLakes(ctx context.Context, replace bool) error {
 func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
 	config := dispatcher.Config{
 		JetStream: p.JetStream, Queue: queue.Config{Workspace: p.Settings.Workspace}, Installation: leader.Describe(p.Settings),
-		Folders: p.Storage.Folders, Storage: p.Storage, History: past, Retention: p.Settings.Retention.Runs, Lakes: p.Lakes,
+		Folders: p.Storage.Folders, Storage: p.Storage, History: past, Retention: p.Settings.Retention.Runs, Lakes: p.Lakes, Engines: p.Engines,
 		Logger:  p.Logger.Named("dispatcher"),
 		Sources: sources.Config{Deployments: p.Deployments, Values: p.Values, Batches: p.Storage.Folders.Batches, Logger: p.Logger.Named("triggers")},
 	}

@@ -65,6 +65,7 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 	}
 	if s.Node {
 		n.Triggers, n.Reads, n.Writes = s.Triggers, slices.Clip(s.Reads), s.Writes
+		n.Scans = s.ScannedTables()
 		n.JoinsAll, n.Freshness, n.Debounce = a.TriggerAll, a.Freshness.Value, debounces(s)
 	}
 	for _, test := range a.DataTests {

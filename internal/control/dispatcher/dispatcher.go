@@ -16,6 +16,7 @@ import (
 
 	"github.com/millrace/millrace/internal/control/alerts"
 	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/control/observer"
 	"github.com/millrace/millrace/internal/control/sources"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
@@ -57,6 +58,8 @@ type Config struct {
 	Storage landing.Storage
 	// Lakes are compared with the log, and may be nil.
 	Lakes *ownership.Lakes
+	// Engines read the changes to the inputs of partitioned scripts.
+	Engines observer.Engines
 	// CheckoutLease is set for a checkout whose storage others may use. Only its holder writes.
 	CheckoutLease *ownership.Lease
 	// OnWait, if set, is told who holds the lease on the storage while this dispatcher waits for it.

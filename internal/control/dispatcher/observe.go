@@ -51,7 +51,7 @@ func (t *term) observe(ctx context.Context) error {
 	for _, name := range t.Lakes.Names() {
 		errs = append(errs, t.observeLake(ctx, name))
 	}
-	return errors.Join(append(errs, t.releaseDropped(ctx))...)
+	return errors.Join(append(errs, t.releaseDropped(ctx), t.scanIdle(ctx))...)
 }
 
 func (t *term) observeLake(ctx context.Context, name string) error {

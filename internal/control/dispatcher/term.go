@@ -54,6 +54,8 @@ type term struct {
 	comparisons  comparisons
 	observations observations
 	objects      objectWatch
+	scans        scans
+	scanDue      chan struct{}
 
 	// saving keeps checkpoints in order, and guards untrimmed, which says that the log has not been trimmed since the last.
 	saving    sync.Mutex
@@ -91,6 +93,7 @@ func newTerm(d *Dispatcher, log *eventlog.Log, jobQueue *queue.Queue) *term {
 		submissions: make(chan submission, batchLimit), appended: make(chan struct{}, 1), advanced: make(chan struct{}),
 		eventLogged: make(chan struct{}, 1), end: func(error) {}, comparisons: newComparisons(),
 		objects: objectWatch{answers: map[string]*objectsAnswer{}},
+		scans: scans{settled: map[string]string{}}, scanDue: make(chan struct{}, 1),
 	}
 }
 
@@ -125,7 +128,7 @@ func (t *term) serve(leading context.Context, onLeading func()) error {
 		t.refuseEvents(leading)
 		return nil
 	}
-	for _, task := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.sweepWhenDue, t.watchHeartbeats, t.watchHealth, t.watchStores, t.watchOutside, t.watchObjects} {
+	for _, task := range []func(context.Context){t.publisher.run, t.recorder.run, t.keepCheckpoints, t.sweepWhenDue, t.watchHeartbeats, t.watchHealth, t.watchStores, t.watchOutside, t.watchObjects, t.scanWhenDue} {
 		tasks.Go(func() { task(ctx) })
 	}
 	tasks.Go(func() {
@@ -229,6 +232,9 @@ func (t *term) commit(ctx context.Context, batch []submission) (replies []leader
 		if err := t.append(ctx, record); err != nil {
 			return nil, wake, err
 		}
+	}
+	if t.planner.TakeScanDue() {
+		signal(t.scanDue)
 	}
 	return replies, t.planner.NextWake(mode), nil
 }

@@ -115,6 +115,9 @@ func (a *admission) waitOf(w *work) (wait, bool) {
 	if ancestor := a.busyAncestor(w); ancestor != nil {
 		return wait{kind: forAncestor, on: ancestor.Path}, true
 	}
+	if waits := a.waitsForScan(w); waits || w.isScan() {
+		return wait{kind: forItself}, waits
+	}
 	return a.limited(w)
 }
 

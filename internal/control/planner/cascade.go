@@ -32,6 +32,7 @@ func (p *Planner) notifySubscribers(r *run, output events.Output) {
 			p.Snapshots[output.Asset] = max(p.Snapshots[output.Asset], output.Snapshot)
 		}
 		v := p.graph.vertices[script]
+		p.startScanning(v, output)
 		for _, change := range p.workForChange(r, v, output.Asset) {
 			p.addChange(script, change)
 		}
@@ -97,7 +98,12 @@ func (p *Planner) workForChange(r *run, v *vertex, asset assets.Asset) []*work {
 	if window := v.debounce(asset); window > 0 && !p.isRequested(change.Requests, v.Path) && !r.Backfill.isSet() {
 		change.Requests, change.NotBefore, change.Deadline = nil, p.now.Add(window), p.now.Add(longestDebounce*window)
 	}
-	pieces := v.splitByPartition(change, v.changedPartitions(asset, r.Partitions), p.now)
+	var pieces []*work
+	if causes := v.changedPartitions(asset, r.Partitions); !slices.Contains(v.Scans, asset) {
+		pieces = v.splitByPartition(change, causes, p.now)
+	} else if causes = p.scanFor(v, change, causes); len(causes) > 0 {
+		pieces = v.splitByPartition(change, causes, p.now)
+	}
 	if v.JoinsAll {
 		p.noteArrival(v, asset)
 		p.resumeAwaiting(v, change.Requests)

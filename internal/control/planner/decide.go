@@ -114,6 +114,10 @@ func (p *Planner) next(v *vertex, now time.Time) (events.Event, bool) {
 			}
 			continue
 		}
+		if w.isScan() {
+			p.scanDue = true
+			continue
+		}
 		id := p.runID(p.RunCount + 1)
 		if skip := p.skipReason(v, n, w); skip.Reason != "" {
 			skip.Run, skip.Script, skip.Work = id, v.Path, w.ID

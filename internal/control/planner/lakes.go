@@ -74,6 +74,7 @@ func (p *Planner) catalogCompared(e *events.CatalogCompared) error {
 		}
 		p.effects.Lost = append(p.effects.Lost, e.Loss.Commits...)
 		// The catalog will reuse the ids of the lost snapshots.
+		p.rewindScans(e.Lake, e.Newest.ID)
 		if through, looked := p.Observed[e.Lake]; looked {
 			p.Observed[e.Lake] = min(through, e.Newest.ID)
 		}

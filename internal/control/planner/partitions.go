@@ -177,6 +177,10 @@ func (p *Planner) repartition(v *vertex) {
 	n := p.Nodes[v.Path]
 	move := func(list []*work) (moved []*work) {
 		for _, w := range list {
+			if w.isScan() {
+				moved = append(moved, w)
+				continue
+			}
 			for i, piece := range v.splitByPartition(*w, w.Partitions, p.now) {
 				if i > 0 && (w.Call != nil || w.batch() != nil) {
 					break

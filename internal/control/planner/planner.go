@@ -34,6 +34,8 @@ type Planner struct {
 	refreshing set
 	// undecided are the runs whose latest attempt has ended.
 	undecided set
+	// scanDue is set when a scan has been found to wait for nothing.
+	scanDue bool
 	// references counts the pieces of work that each open request waits for.
 	references map[string]int
 	// tick is the earliest tick of a schedule; it is valid while tickKnown.
@@ -126,6 +128,8 @@ func (p *Planner) dispatch(e events.Event) error {
 		p.tablesObserved(e.TablesObserved)
 	case e.ObjectsObserved != nil:
 		p.objectsObserved(e.ObjectsObserved)
+	case e.ChangesScanned != nil:
+		p.changesScanned(e.ChangesScanned)
 	case e.LossAccepted != nil:
 		p.lossAccepted(e.LossAccepted)
 	case e.Released != nil:

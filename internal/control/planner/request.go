@@ -107,7 +107,10 @@ func (p *Planner) requestNode(e *events.Requested, v *vertex, wanted events.Requ
 	}
 	for _, pending := range n.PendingRuns {
 		if pending.isOnlyChange() && !pending.Backfill.isSet() {
-			pending.NotBefore = time.Time{}
+			// A partition that late rows made due waits for what the request changes upstream, so that it runs once.
+			if pending.NotBefore = (time.Time{}); len(v.Scans) > 0 {
+				pending.Since = p.Position
+			}
 			p.addRequests(&pending.Requests, e.ID)
 		}
 	}

@@ -2,6 +2,7 @@ package planner
 
 import (
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"time"
@@ -46,7 +47,7 @@ func (p *Planner) Statuses(scripts []string, now time.Time) map[string]status.No
 		} else {
 			p.describeWork(&s, v, now)
 		}
-		s.Succeeded, s.RanHash, s.UnpartitionedChange = n.Succeeded, n.RanHash, p.lastUnpartitionedChange(v)
+		s.Succeeded, s.RanHash, s.Scanned = n.Succeeded, n.RanHash, maps.Clone(n.Scanned)
 		s.LastEnded, s.Changing, s.Fix = n.LastEnded, p.changingInputs(v), p.fixFor(v, n)
 		s.Behind = p.behind(v)
 		describeAge(&s, v, n, now)
@@ -95,18 +96,6 @@ func (p *Planner) fixFor(v *vertex, n *node) diagnostic.Action {
 	return diagnostic.Action{}
 }
 
-// lastUnpartitionedChange is when an input without partitions last changed. It leaves out
-// objects, because a later batch says nothing about the partitions that earlier ones filled.
-func (p *Planner) lastUnpartitionedChange(v *vertex) (latest time.Time) {
-	for _, input := range v.Triggers {
-		byPartition := func(producer *vertex) bool { return producer.Partitioned != nil && producer.writes(input) }
-		if at := p.Changes[input].At; input.Kind != assets.Object && at.After(latest) && !slices.ContainsFunc(v.producers, byPartition) {
-			latest = at
-		}
-	}
-	return latest
-}
-
 func addOnce(list *[]string, format string, args ...any) {
 	if text := fmt.Sprintf(format, args...); !slices.Contains(*list, text) {
 		*list = append(*list, text)
@@ -122,7 +111,9 @@ func (p *Planner) describeWork(s *status.Node, v *vertex, now time.Time) {
 	}
 	admit := p.admissionFor(v, now)
 	for w := range n.due() {
-		if wait, waits := admit.waitOf(w); !waits {
+		if wait, waits := admit.waitOf(w); !waits && w.isScan() {
+			addOnce(&s.Waiting, "the changes to %s to be read", w.Trigger.Asset)
+		} else if !waits {
 			addOnce(&s.Stale, "work is due, and nothing is running the pipeline")
 		} else if wait.kind != forItself {
 			addOnce(&s.Waiting, "%s", wait)
@@ -163,6 +154,13 @@ func (p *Planner) describeWork(s *status.Node, v *vertex, now time.Time) {
 			s.StalePartitions = append(s.StalePartitions, orderingKey)
 		}
 	}
+	// With no run under way, nothing is about to mend the partitions that changed rows have made due.
+	for _, w := range n.PendingRuns {
+		if len(v.Scans) > 0 && len(n.Active)+len(s.Waiting) == 0 && w.Trigger != nil && w.Partition != "" && !w.isScan() {
+			s.StalePartitions = append(s.StalePartitions, w.Partition)
+		}
+	}
+	s.StalePartitions = slices.Compact(slices.Sorted(slices.Values(s.StalePartitions)))
 }
 
 // describeBlock counts the batch that failed, which waits too.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -34,6 +35,9 @@ type node struct {
 	// Failed holds the ordering keys whose latest run failed.
 	Failed       map[string]failure `json:"failed,omitempty"`
 	Materialized coverage           `json:"made,omitzero"`
+
+	// Scanned holds how far the changes to each table have been matched with the script's partitions.
+	Scanned map[assets.Asset]events.TableProgress `json:"scanned,omitempty"`
 
 	// Inbox holds landed versions and batches, which are never coalesced. The first stays until it has been loaded.
 	Inbox []*work `json:"inbox,omitempty"`
@@ -84,6 +88,8 @@ type work struct {
 	Grouped bool `json:"grouped,omitempty"`
 	// Corrects is set on an outside object that takes the place of an earlier one of its key, if that has failed.
 	Corrects bool `json:"corrects,omitempty"`
+	// Changed is the log position of the latest change that a scan stands for.
+	Changed uint64 `json:"changed,omitempty"`
 	jobs.Inputs
 	// Continues is the run whose id and record this work takes over, as for a manual retry.
 	Continues *jobs.Run `json:"revives,omitempty"`
@@ -156,7 +162,7 @@ func (n *node) find(id uint64) *work {
 
 // keepChange remembers the change behind a pending run that is starting or being dropped, until a run succeeds.
 func (n *node) keepChange(pending *work) {
-	if pending.Trigger == nil || pending.Trigger.Asset.Kind == assets.Object {
+	if pending.Trigger == nil || pending.Trigger.Asset.Kind == assets.Object || pending.isScan() {
 		return
 	}
 	if ensureMap(&n.PendingChanges); n.PendingChanges[pending.OrderingKey] == nil {

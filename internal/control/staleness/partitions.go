@@ -47,8 +47,7 @@ func (f Facts) Partition(key string) Reason {
 		// An append that ran again would keep the old rows too.
 	case differs.Definition, differs.Shape, differs.Arguments && !f.Made[key].ByHand:
 		return ScriptChanged
-	case hasRun && f.Planner.UnpartitionedChange.Truncate(time.Microsecond).After(partition.StartedAt):
-		// History keeps times to the microsecond.
+	case f.unread(key) != "":
 		return InputChanged
 	}
 	return UpToDate
@@ -63,7 +62,9 @@ func (f Facts) keys() []string {
 
 // partitionCauses groups the partitions that are out of date by their reason. One command mends all that a backfill can.
 func (f Facts) partitionCauses(summary *api.PartitionStatus) (causes []cause) {
-	all := slices.Concat(summary.Failed, summary.Stale, f.Planner.StalePartitions)
+	unread := f.unreadByCause(summary)
+	left := slices.Concat(slices.Collect(maps.Values(unread))...)
+	all := slices.Concat(summary.Failed, summary.Stale, f.Planner.StalePartitions, left)
 	if len(all) == 0 {
 		return nil
 	}
@@ -85,8 +86,10 @@ func (f Facts) partitionCauses(summary *api.PartitionStatus) (causes []cause) {
 		return slices.DeleteFunc(slices.Clone(summary.Stale), func(key string) bool { return f.Partition(key) != reason })
 	}
 	add("the last run of %s failed", summary.Failed)
-	add("an input of %s changed after its last success", slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(append(with(InputChanged), f.Planner.StalePartitions...)))),
-		func(key string) bool { return slices.Contains(summary.Failed, key) }))
+	add("an input of %s changed after its last success", slices.DeleteFunc(slices.Clone(f.Planner.StalePartitions), func(key string) bool { return slices.Contains(summary.Failed, key) }))
+	for _, reason := range slices.Sorted(maps.Keys(unread)) {
+		causes = append(causes, cause{fmt.Sprintf("%s may be out of date, since %s", describeKeys(unread[reason]), reason), fix})
+	}
 	if !f.Script.NeedsEvent {
 		add("its script changed after it made %s", with(ScriptChanged))
 	}

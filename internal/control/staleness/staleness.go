@@ -75,7 +75,7 @@ func (f Facts) Status(now time.Time) api.AssetStatus {
 		entry.Notes = append(entry.Notes, "made with arguments that were given by hand")
 	}
 	if script.Annotations.Partitioned != nil {
-		entry.Partitions = f.summary(now)
+		entry.Partitions, entry.Notes = f.summary(now), append(entry.Notes, f.wholeInputNotes()...)
 		stale = slices.Concat(f.discardedCauses(), f.partitionCauses(entry.Partitions), stale)
 	}
 	entry.Notes = append(entry.Notes, f.wholeObjectNotes()...)

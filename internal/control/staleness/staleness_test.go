@@ -5,8 +5,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -45,6 +47,16 @@ func TestAScriptsStatus(t *testing.T) {
 	}
 }
 
+// lateRows has the partition made from one snapshot of an input, and touched by a change to it.
+func lateRows(seen int64, change events.Unread, deletes string) func(*Facts) {
+	return func(f *Facts) {
+		input := assets.NewTable(assets.Lake, "main", "main", "events")
+		f.Script.Reads, f.Script.Annotations.Partitioned.Deletes, f.Present.Arguments = []assets.Asset{input}, deletes, []string{""}
+		f.Made = map[string]provenance.Stored{"2026-01-01": {Record: provenance.Record{Tables: map[assets.Asset]int64{input: seen}}}}
+		f.Planner.Scanned = map[assets.Asset]events.TableProgress{input: {Stale: map[string]events.Unread{"2026-01-01": change}}}
+	}
+}
+
 func TestWhyAPartitionIsOutOfDate(t *testing.T) {
 	const key = "2026-01-01"
 	for i, c := range []struct {
@@ -52,8 +64,11 @@ func TestWhyAPartitionIsOutOfDate(t *testing.T) {
 		change  func(*Facts)
 		want    Reason
 	}{
-		{"", func(f *Facts) { f.Planner.UnpartitionedChange = day1.Add(time.Nanosecond) }, UpToDate},
-		{"", func(f *Facts) { f.Planner.UnpartitionedChange = day1.Add(time.Second) }, InputChanged},
+		{"", lateRows(7, events.Unread{Snapshot: 7}, ""), UpToDate},
+		{"", lateRows(6, events.Unread{Snapshot: 7}, ""), InputChanged},
+		{"", lateRows(6, events.Unread{Snapshot: 7}, "ignore"), InputChanged},
+		{"", lateRows(6, events.Unread{Snapshot: 7, OnlyDeletes: true}, "ignore"), UpToDate},
+		{" append", lateRows(6, events.Unread{Snapshot: 7}, ""), UpToDate},
 		{"", func(f *Facts) { f.Partitions[key] = history.Partition{Status: jobs.StatusFailed}; dropTable(f) }, Failed},
 		{"", dropTable, Missing},
 		{"", edit, ScriptChanged},

@@ -101,6 +101,8 @@ func runSession(ctx context.Context, duck *instance.Instance, request engine.Req
 		result, err = s.maintain(ctx)
 	case request.Rename != nil:
 		result, err = s.rename(ctx)
+	case request.Scan != nil:
+		result, err = s.scan(ctx)
 	case request.Restore != nil:
 		result, err = s.restore(ctx)
 	default:

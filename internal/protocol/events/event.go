@@ -49,6 +49,7 @@ type Event struct {
 	CatalogCompared  *CatalogCompared  `json:"compared,omitempty"`
 	TablesObserved   *TablesObserved   `json:"tables_observed,omitempty"`
 	ObjectsObserved  *ObjectsObserved  `json:"objects_observed,omitempty"`
+	ChangesScanned   *ChangesScanned   `json:"scanned,omitempty"`
 	Alerted          *Alerted          `json:"alerted,omitempty"`
 
 	// What workers reported.

@@ -53,6 +53,8 @@ type Node struct {
 	Reads       []assets.Asset      `json:"reads,omitempty"`
 	Writes      []assets.Asset      `json:"writes,omitempty"`
 	Partitioned *assets.Partitioned `json:"partitioned,omitempty"`
+	// Scans are the tables whose changed rows decide which partitions are out of date.
+	Scans []assets.Asset `json:"scans,omitempty"`
 	// JoinsAll holds the node back until every trigger exists.
 	JoinsAll bool `json:"joins_all,omitempty"`
 	// Debounce is how long each trigger must go without a change before the node runs.

@@ -42,8 +42,8 @@ type Node struct {
 	Changing []assets.Asset `json:"changing,omitempty"`
 	// StalePartitions lists the partitions whose inputs changed after their last success.
 	StalePartitions []string `json:"behind,omitempty"`
-	// UnpartitionedChange is when an input without partitions last changed, which may affect any partition.
-	UnpartitionedChange time.Time `json:"shifted,omitzero"`
+	// Scanned holds, for each table of a partitioned script, what its changes have left stale.
+	Scanned map[assets.Asset]events.TableProgress `json:"scanned,omitempty"`
 }
 
 // Change is the latest write to an asset.

@@ -1,0 +1,259 @@
+// Package filters finds the conditions by which a partitioned script picks the rows of a table.
+//
+// It works on tokens, and so does not know whose column a bare name is. It offers every condition that
+// a row must meet to affect the result, and DuckDB then says which of them need only that table's columns.
+package filters
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/sql/resolve"
+	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+// mostSteps bounds the work on a script in which many queries read one another.
+const mostSteps = 1000
+
+// Step is one SELECT that a table's rows pass through.
+type Step struct {
+	// Alias is the name that the rows have there.
+	Alias string
+	// Conditions mention the partition. A row that fails one has no effect on the result.
+	Conditions []string
+	// Doubts are the names in the expressions that depend on the partition, as name or alias.name in lower case.
+	// If one is a column of the rows and no condition fits, they are filtered in a way that is not understood.
+	Doubts []string
+	// Columns are the items of the select list that may be computed from one row, and Names all that the list may call its columns.
+	Columns, Names []string
+	// Alone says that the SELECT has no other source, so its conditions may use the aliases in Columns.
+	Alone bool
+	// Mixes says that one row may decide which others come out, so that no later condition applies.
+	Mixes bool
+	// Unknown says that the rows go on in a way that cannot be followed.
+	Unknown bool
+	// Next are the steps that read this one's result.
+	Next []Step
+}
+
+// Script is what is known of a script's filters.
+type Script struct {
+	// Setup holds the statements that a condition may need: macros that read nothing, and the time zone.
+	Setup []string
+	// Reads has the first step of each read of each lake table.
+	Reads map[assets.Asset][]Step
+}
+
+// Find analyses a script, which is given the macros of the prelude.
+func Find(scope resolve.Scope, prelude []sqltext.Snippet, source string) Script {
+	statements, _ := sqltext.Split(source) // A script with errors does not run.
+	all := statements
+	for _, snippet := range slices.Backward(prelude) {
+		all = slices.Insert(slices.Clip(all), 0, snippet.Statement())
+	}
+	p := &parser{names: scope.New(statements), tables: map[assets.Asset][]*origin{}, derived: map[string][]*selection{}, unsafe: map[string]bool{"getvariable": true}}
+	script, reads, temporary := Script{Reads: map[assets.Asset][]Step{}}, map[assets.Asset]int{}, map[string][]*selection{}
+	for _, statement := range all {
+		tokens := statement.Tokens
+		macro, _, isMacro := statement.Macro()
+		switch table, next := p.names.Created(statement); {
+		case isMacro:
+			if p.noteDerived(macro, tokens, nil); p.isRepeatable(tokens) && !hasPartition(tokens) {
+				script.Setup = append(script.Setup, statement.Text)
+			} else {
+				p.unsafe[strings.ToLower(macro)] = true
+			}
+		case tokens.At(0).Is("SET") && tokens.Has("VARIABLE"):
+			p.noteDerived("getvariable", tokens, nil)
+			p.expression(tokens, temporary)
+		case tokens.At(0).Is("SET", "PRAGMA") && statement.Mentions("timezone", "zone", "calendar", "default_collation", "integer_division"):
+			script.Setup = append(script.Setup, statement.Text)
+		case table.Local != "" && tokens.At(next).Is("AS"):
+			temporary[strings.ToLower(tokens[next-1].Value())] = p.query(tokens[next+1:], temporary)
+		case statement.IsQuery():
+			p.query(tokens, temporary)
+		}
+		for _, reference := range p.names.Follow(statement) {
+			for _, table := range append(slices.Clip(reference.Fallbacks), assetOf(reference.Table)) {
+				reads[table]++
+			}
+		}
+	}
+	for table, count := range reads {
+		if table.Kind != assets.Lake {
+			continue
+		}
+		script.Reads[table] = p.steps(p.tables[table])
+		if len(p.tables[table]) < count {
+			script.Reads[table] = append(script.Reads[table], Step{Unknown: true})
+		}
+	}
+	return script
+}
+
+func assetOf(table resolve.Table) assets.Asset {
+	asset, _ := table.Asset()
+	return asset
+}
+
+func hasPartition(tokens sqltext.Tokens) bool {
+	for i, token := range tokens {
+		if tokens.IsPartition(i) || isArgument(token) || token.Kind != sqltext.Word && strings.Contains(token.Text, assets.PartitionToken) {
+			return true
+		}
+	}
+	return false
+}
+
+func isArgument(token sqltext.Token) bool {
+	return token.Kind == sqltext.Param && strings.EqualFold(token.Value(), "partition")
+}
+
+// isRepeatable reports whether an expression gives the same value wherever and whenever it is computed from one row.
+func (p *parser) isRepeatable(tokens sqltext.Tokens) bool {
+	for i, token := range tokens {
+		startsQuery := token.Is("SELECT", "TABLE") || token.Is("FROM") && tokens.At(i-1).Is("(")
+		if startsQuery || token.Is("OVER", "#") || token.Kind == sqltext.Param && !isArgument(token) || token.IsName() && p.unsafe[strings.ToLower(token.Value())] {
+			return false
+		}
+	}
+	return !tokens.IsVolatile()
+}
+
+// noteDerived remembers a name whose value depends on the partition. in is the SELECT that defines it, if one does.
+func (p *parser) noteDerived(name string, definition sqltext.Tokens, in *selection) {
+	if p.dependsOnPartition(definition, in) {
+		p.derived[strings.ToLower(name)] = append(p.derived[strings.ToLower(name)], in)
+	}
+}
+
+// dependsOnPartition looks at an expression of a SELECT, whose own aliases are never qualified.
+func (p *parser) dependsOnPartition(tokens sqltext.Tokens, in *selection) bool {
+	for i, token := range tokens {
+		if token.IsName() && !isType(tokens, i) && slices.ContainsFunc(p.derived[strings.ToLower(token.Value())], func(by *selection) bool { return by != in || !tokens.At(i-1).Is(".") }) {
+			return true
+		}
+	}
+	return hasPartition(tokens)
+}
+
+func (p *parser) steps(origins []*origin) (steps []Step) {
+	for _, o := range origins {
+		if p.stepCount++; p.stepCount > mostSteps {
+			return append(steps, Step{Unknown: true})
+		}
+		steps = append(steps, p.step(o))
+	}
+	return steps
+}
+
+func (p *parser) step(o *origin) Step {
+	s := o.in
+	step := Step{Alias: o.alias, Alone: len(s.origins) == 1, Mixes: s.mixes || s.irregular || o.optional, Unknown: s.unknown, Next: p.steps(s.readers)}
+	if s.irregular && p.dependsOnPartition(s.tokens, s) {
+		step.Unknown = true
+	}
+	for _, condition := range s.conditionsOn(o) {
+		if !s.irregular && hasPartition(condition) && p.isRepeatable(condition) {
+			step.Conditions = append(step.Conditions, text(condition))
+		}
+	}
+	for _, test := range s.tests {
+		if test = withoutSubqueries(test); p.dependsOnPartition(test, s) {
+			step.Doubts = append(step.Doubts, namesIn(test)...)
+		}
+	}
+	for _, item := range s.items {
+		if !hasPartition(item) && p.isRepeatable(item) && (step.Alone || !item.At(0).Is("*", "COLUMNS")) {
+			step.Columns = append(step.Columns, text(item))
+		}
+		step.Names = append(step.Names, strings.ToLower(aliasOf(item)))
+	}
+	step.Names = append(step.Names, s.renames...)
+	return step
+}
+
+// conditionsOn lists what a row of one source must meet. Where an expression equals b.y, a condition on b.y is also one on that.
+func (s *selection) conditionsOn(o *origin) []sqltext.Tokens {
+	conditions := slices.Clone(o.conditions)
+	if !o.optional {
+		conditions = append(conditions, s.where...)
+	}
+	for _, equality := range slices.Clone(conditions) {
+		at := slices.IndexFunc(equality, func(t sqltext.Token) bool { return t.Is("=") })
+		if at < 0 || equality[at+1:].Has("=") || equality.Has("NOT", "IS", "OR", "IN", "LIKE", "BETWEEN", "CASE", "<", ">", "!") {
+			continue
+		}
+		for _, sides := range [][2]sqltext.Tokens{{equality[:at], equality[at+1:]}, {equality[at+1:], equality[:at]}} {
+			if column := sides[0]; len(column) == 3 && column[1].Is(".") && !column[0].IsNamed(strings.ToLower(o.alias)) {
+				conditions = append(conditions, replaceColumn(s.where, column, sides[1])...)
+			}
+		}
+	}
+	return conditions
+}
+
+// replaceColumn gives those of the conditions that have a qualified column, with an expression in its place.
+func replaceColumn(conditions []sqltext.Tokens, column, with sqltext.Tokens) (replaced []sqltext.Tokens) {
+	bracketed := slices.Concat(sqltext.Tokens{{Kind: sqltext.Symbol, Text: "("}}, with, sqltext.Tokens{{Kind: sqltext.Symbol, Text: ")"}})
+	for _, tokens := range conditions {
+		found := false
+		for i := len(tokens) - 1; i >= 0; i-- {
+			if tokens[i].IsNamed(strings.ToLower(column[0].Value())) && tokens.At(i+1).Is(".") && tokens.At(i+2).IsNamed(strings.ToLower(column[2].Value())) {
+				tokens, found = slices.Concat(tokens[:i], bracketed, tokens[i+3:]), true
+			}
+		}
+		if found {
+			replaced = append(replaced, tokens)
+		}
+	}
+	return replaced
+}
+
+// namesIn leaves out functions, types, and all but the last qualifier.
+func namesIn(tokens sqltext.Tokens) (names []string) {
+	for i := 0; i < len(tokens); i++ {
+		if parts, next := tokens.Name(i); len(parts) > 0 && !isType(tokens, i) {
+			for j := range parts {
+				// The first part may be a column too, of which the rest are fields.
+				if !tokens.At(next).Is("(") || j < len(parts)-1 {
+					names = append(names, strings.ToLower(strings.Join(parts[max(0, j-1):j+1], ".")))
+				}
+			}
+			i = next - 1
+		}
+	}
+	return names
+}
+
+// isType reports whether the word at i is a type, the unit of an interval, or that of {partition}.
+func isType(tokens sqltext.Tokens, i int) bool {
+	isLiteral := tokens[i].Is("DATE", "TIMESTAMP", "TIMESTAMPTZ") && (tokens.At(i+1).Kind == sqltext.String || tokens.IsPartition(i+1))
+	return isLiteral || tokens.At(i-1).Is("::", "AS") || tokens.At(i-2).Is("INTERVAL") || tokens.IsPartition(i-1)
+}
+
+// aliasOf gives the name of an item of a select list, or something harmless if it has none.
+func aliasOf(item sqltext.Tokens) string {
+	if item.At(1).Is(":") {
+		return item[0].Value()
+	} else if last := item.At(len(item) - 1); last.IsName() && !last.Is("END") && !item.At(len(item)-2).Is("::") {
+		return last.Value()
+	}
+	return ""
+}
+
+// text keeps apart the tokens that were apart, and writes $partition as {partition}.
+func text(tokens sqltext.Tokens) string {
+	var out strings.Builder
+	for i, token := range tokens {
+		if i > 0 && tokens[i-1].End() != token.Offset {
+			out.WriteByte(' ')
+		}
+		if isArgument(token) {
+			token.Text = assets.PartitionToken
+		}
+		out.WriteString(token.Text)
+	}
+	return out.String()
+}

@@ -1,0 +1,323 @@
+package filters
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/internal/sql/resolve"
+	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/pkg/assets"
+)
+
+var (
+	queryStarts = []string{"SELECT", "FROM", "WITH", "VALUES"}
+	clauseWords = []string{"SELECT", "FROM", "WHERE", "GROUP", "HAVING", "WINDOW", "QUALIFY", "ORDER", "LIMIT", "OFFSET", "FETCH"}
+	joinWords   = []string{"INNER", "LEFT", "RIGHT", "FULL", "OUTER", "CROSS", "NATURAL", "SEMI", "ANTI", "ASOF", "POSITIONAL"}
+)
+
+// selection is one SELECT.
+type selection struct {
+	tokens  sqltext.Tokens
+	origins []*origin
+	items   []sqltext.Tokens
+	// where holds the conjuncts that each joined row must meet, and tests every expression that picks rows.
+	where, tests []sqltext.Tokens
+	// readers are where its result is read, and renames the other names that its columns get on the way.
+	readers []*origin
+	renames []string
+	// mixes and unknown are as in a Step. irregular is set if its FROM clause is not understood.
+	mixes, unknown, irregular bool
+}
+
+// origin is one item of a FROM clause.
+type origin struct {
+	in    *selection
+	alias string
+	// conditions are those of the joins that drop its rows when they fail.
+	conditions []sqltext.Tokens
+	// optional is set if a join keeps the other rows without it. Its row then has an effect even if WHERE drops the match.
+	optional bool
+}
+
+// named holds the SELECTs behind each common table expression and temporary table, by its name in lower case.
+type named = map[string][]*selection
+
+type parser struct {
+	names  *resolve.Resolver
+	tables map[assets.Asset][]*origin
+	// derived holds the names whose values depend on the partition, with the SELECTs that define them.
+	derived map[string][]*selection
+	// unsafe holds the functions that cannot be called apart from the script.
+	unsafe    map[string]bool
+	stepCount int
+}
+
+// isKeyword reports whether token i is one of the words, and not a name that is spelt like it.
+func isKeyword(tokens sqltext.Tokens, i int, words ...string) bool {
+	return tokens.At(i).Is(words...) && !tokens.At(i-1).Is(".", "AS")
+}
+
+// query gives the SELECTs whose rows make a query's result.
+func (p *parser) query(tokens sqltext.Tokens, scope named) (result []*selection) {
+	if tokens.At(0).Is("WITH") {
+		ctes, next := tokens.With(0)
+		scope = maps.Clone(scope)
+		for _, cte := range ctes {
+			body := p.query(cte.Body, scope)
+			// Its header may give the columns other names.
+			end := slices.Index(tokens, cte.Body.At(0)) - 2
+			for end > 0 && !tokens[end].Is("AS") {
+				end--
+			}
+			if tokens.At(end - 1).Is(")") {
+				rename(body, tokens.Inside(tokens.Enclosing(end-1)))
+			}
+			scope[strings.ToLower(cte.Name)] = body
+			for _, s := range body {
+				s.unknown = s.unknown || tokens[1].Is("RECURSIVE") && len(body) > 1 && hasPartition(cte.Body)
+			}
+		}
+		tokens = tokens[next:]
+	}
+	start, branches := 0, 0
+	for i := 0; i <= len(tokens); i = max(tokens.Skip(i), i+1) {
+		if i == len(tokens) || isKeyword(tokens, i, "UNION", "EXCEPT", "INTERSECT") {
+			result, branches = append(result, p.branch(tokens[min(start, i):i], scope)...), branches+1
+			start = tokens.SkipWords(i+1, "ALL", "DISTINCT", "BY", "NAME")
+		}
+	}
+	if branches > 1 {
+		// The first branch names the columns of all.
+		for _, s := range result {
+			s.mixes = true
+			for _, item := range result[0].items {
+				s.renames = append(s.renames, strings.ToLower(aliasOf(item)))
+			}
+		}
+	}
+	return result
+}
+
+func rename(selections []*selection, names sqltext.Tokens) {
+	for _, s := range selections {
+		s.mixes, s.renames = true, append(s.renames, namesIn(names)...)
+	}
+}
+
+func (p *parser) branch(tokens sqltext.Tokens, scope named) []*selection {
+	if tokens.At(0).Is("(") {
+		inner := p.query(tokens.Inside(0), scope)
+		for _, s := range inner {
+			s.mixes = s.mixes || tokens.Skip(0) < len(tokens)
+		}
+		return inner
+	}
+	s := &selection{tokens: tokens, mixes: tokens.Has("OVER", "ROLLUP", "CUBE", "GROUPING")}
+	if !tokens.At(0).Is("SELECT", "FROM") {
+		// PIVOT, VALUES and the like may read a named query.
+		s.irregular = true
+		for _, token := range tokens {
+			if token.IsName() {
+				(&origin{in: s}).read(scope[strings.ToLower(token.Value())])
+			}
+		}
+		p.expression(tokens, scope)
+		return []*selection{s}
+	}
+	clauses, word, start := map[string]sqltext.Tokens{}, "", 0
+	for i := 0; i <= len(tokens); i = max(tokens.Skip(i), i+1) {
+		within := tokens.At(i).Is("FROM") && tokens.At(i-1).Is("DISTINCT") || tokens.At(i).Is("GROUP") && tokens.At(i-1).Is("WITHIN")
+		if i == len(tokens) || isKeyword(tokens, i, clauseWords...) && !within {
+			clauses[word], word, start = tokens[start:i], strings.ToUpper(tokens.At(i).Text), i+1
+		}
+	}
+	p.from(s, clauses["FROM"], scope)
+	s.where = conjuncts(clauses["WHERE"])
+	if !s.mixes {
+		s.where = append(s.where, conjuncts(clauses["HAVING"])...)
+	}
+	s.tests = slices.Concat(s.tests, conjuncts(clauses["WHERE"]), conjuncts(clauses["HAVING"]), conjuncts(clauses["QUALIFY"]))
+	list := clauses["SELECT"]
+	s.mixes = s.mixes || list.At(1).Is("ON") || len(clauses["LIMIT"])+len(clauses["OFFSET"])+len(clauses["FETCH"]) > 0
+	if s.items = list[list.SkipWords(0, "DISTINCT", "ALL"):].SplitCommas(); len(list) == 0 {
+		s.items = []sqltext.Tokens{{{Kind: sqltext.Symbol, Text: "*"}}}
+	}
+	for _, item := range s.items {
+		if item.Has("WHERE", "WHEN", "FILTER", "IF", "BETWEEN", "=", "<", ">") {
+			s.tests = append(s.tests, item)
+		}
+	}
+	for _, item := range s.items {
+		if alias := aliasOf(item); alias != "" {
+			p.noteDerived(alias, withoutSubqueries(item), s)
+		}
+	}
+	for _, expression := range slices.Concat(s.items, conjuncts(clauses["WHERE"]), []sqltext.Tokens{clauses["GROUP"], clauses["HAVING"], clauses["QUALIFY"], clauses["ORDER"]}) {
+		p.expression(expression, scope)
+	}
+	return []*selection{s}
+}
+
+// expression reads the subqueries of an expression. The result of one that is compared with the partition is filtered by it.
+func (p *parser) expression(tokens sqltext.Tokens, scope named) {
+	for i := 0; i < len(tokens); i++ {
+		if startsSubquery(tokens, i) {
+			for _, s := range p.query(tokens.Inside(i), scope) {
+				s.unknown = s.unknown || hasPartition(withoutSubqueries(tokens))
+			}
+			i = tokens.Skip(i) - 1
+		}
+	}
+}
+
+func startsSubquery(tokens sqltext.Tokens, i int) bool {
+	return tokens[i].Is("(") && tokens.At(i+1).Is(queryStarts...)
+}
+
+// withoutSubqueries leaves out those that read a table. The others are constants, or values of a named query.
+func withoutSubqueries(tokens sqltext.Tokens) (rest sqltext.Tokens) {
+	for i := 0; i < len(tokens); i++ {
+		if startsSubquery(tokens, i) && tokens.Inside(i).Has("WHERE") {
+			i = tokens.Skip(i) - 1
+		} else {
+			rest = append(rest, tokens[i])
+		}
+	}
+	return rest
+}
+
+// conjuncts splits a condition at each AND that is not part of a BETWEEN or a CASE.
+func conjuncts(tokens sqltext.Tokens) (parts []sqltext.Tokens) {
+	if tokens.At(0).Is("(") && tokens.Skip(0) == len(tokens) && !startsSubquery(tokens, 0) {
+		return conjuncts(tokens.Inside(0))
+	}
+	start, cases, between := 0, 0, false
+	for i := 0; i < len(tokens); i = tokens.Skip(i) {
+		switch {
+		case isKeyword(tokens, i, "CASE"):
+			cases++
+		case isKeyword(tokens, i, "END"):
+			cases--
+		case cases > 0:
+		case isKeyword(tokens, i, "OR"):
+			return []sqltext.Tokens{tokens}
+		case isKeyword(tokens, i, "BETWEEN"):
+			between = true
+		case isKeyword(tokens, i, "AND") && between:
+			between = false
+		case isKeyword(tokens, i, "AND"):
+			parts, start = append(parts, conjuncts(tokens[start:i])...), i+1
+		}
+	}
+	if start > 0 {
+		return append(parts, conjuncts(tokens[start:])...)
+	} else if len(tokens) > 0 {
+		return []sqltext.Tokens{tokens}
+	}
+	return nil
+}
+
+// from reads a FROM clause. Each comma starts another chain of joins.
+func (p *parser) from(s *selection, clause sqltext.Tokens, scope named) {
+	for _, tokens := range clause.SplitCommas() {
+		first, start := len(s.origins), 0
+		var kind sqltext.Tokens
+		for i := 0; i <= len(tokens); i = max(tokens.Skip(i), i+1) {
+			if end := tokens.SkipWords(i, joinWords...); i == len(tokens) || isKeyword(tokens, end, "JOIN") && !tokens.At(i-1).Is(".") {
+				p.join(s, first, kind, tokens[min(start, i):i], scope)
+				kind, start, i = tokens[i:end], end+1, end
+			}
+		}
+	}
+}
+
+// join adds a source, with its ON or USING, to the chain that begins with the source first.
+func (p *parser) join(s *selection, first int, kind, tokens sqltext.Tokens, scope named) {
+	at := 0
+	for at < len(tokens) && !isKeyword(tokens, at, "ON", "USING") {
+		at = tokens.Skip(at)
+	}
+	left, right := s.origins[first:], p.source(s, tokens[:at], scope)
+	var on []sqltext.Tokens
+	if tokens.At(at).Is("ON") {
+		on = conjuncts(tokens[at+1:])
+		p.expression(tokens[at+1:], scope)
+	} else if tokens.At(at+1).Is("(") && len(left) == 1 {
+		on = equalities(tokens.Inside(at+1), left[0], right)
+	}
+	s.tests = append(s.tests, on...)
+	if at < len(tokens) && on == nil {
+		s.tests = append(s.tests, tokens[at+1:])
+	}
+	// An ASOF join picks among the right rows before WHERE does.
+	right.optional = kind.Has("LEFT", "FULL", "ANTI", "SEMI", "ASOF", "POSITIONAL")
+	if !kind.Has("RIGHT", "FULL", "ASOF") {
+		right.conditions = on
+	}
+	for _, o := range left {
+		if !o.optional && !kind.Has("LEFT", "FULL", "ANTI") {
+			o.conditions = slices.Concat(o.conditions, on)
+		}
+		o.optional = o.optional || kind.Has("RIGHT", "FULL", "POSITIONAL")
+	}
+	s.origins = append(s.origins, right)
+}
+
+// equalities spells out USING (a, b).
+func equalities(columns sqltext.Tokens, left, right *origin) (on []sqltext.Tokens) {
+	for _, column := range columns.SplitCommas() {
+		tokens, _ := sqltext.Tokenize(sqltext.QuoteName(left.alias, column.At(0).Value()) + " = " + sqltext.QuoteName(right.alias, column.At(0).Value()))
+		on = append(on, tokens)
+	}
+	return on
+}
+
+func (p *parser) source(s *selection, tokens sqltext.Tokens, scope named) *origin {
+	o := &origin{in: s}
+	if tokens = tokens[tokens.SkipWords(0, "LATERAL"):]; tokens.At(1).Is(":") {
+		o.alias, tokens = tokens[0].Value(), tokens[2:]
+	}
+	var inner []*selection
+	isTable := false
+	parts, next := tokens.Name(0)
+	switch {
+	case tokens.At(0).Is("("):
+		inner, next = p.query(tokens.Inside(0), scope), tokens.Skip(0)
+	case len(parts) == 0:
+		next = min(1, len(tokens))
+	case tokens.At(next).Is("("):
+		p.expression(tokens[next:], scope)
+		parts, next = parts[len(parts)-1:], tokens.Skip(next)
+	case len(parts) == 1 && scope[strings.ToLower(parts[0])] != nil:
+		inner = scope[strings.ToLower(parts[0])]
+	case p.names.Table(parts).Local != "":
+		inner = scope[strings.ToLower(parts[len(parts)-1])]
+	default:
+		table := assetOf(p.names.Table(parts))
+		p.tables[table], isTable = append(p.tables[table], o), true
+	}
+	o.read(inner)
+	switch rest := tokens[tokens.SkipWords(next, "AS"):]; {
+	case len(rest) > 1 && rest[1].Is("(") && rest.Skip(1) == len(rest) && !rest[0].Is("AT", "PIVOT", "UNPIVOT") && !isTable:
+		// A subquery or a function with names for its columns.
+		o.alias = rest[0].Value()
+		rename(inner, rest.Inside(1))
+		for _, name := range namesIn(rest.Inside(1)) {
+			p.noteDerived(name, withoutSubqueries(tokens), nil)
+		}
+	case len(rest) > 1:
+		s.irregular = true
+	case len(rest) == 1:
+		o.alias = rest[0].Value()
+	case o.alias == "" && len(parts) > 0:
+		o.alias = parts[len(parts)-1]
+	}
+	return o
+}
+
+func (o *origin) read(inner []*selection) {
+	for _, query := range inner {
+		query.readers = append(query.readers, o)
+	}
+}
