@@ -63,12 +63,12 @@ func TestTheChangesAreTheDifferenceOfTwoSnapshots(t *testing.T) {
 			"DELETE FROM l.t WHERE id % 100 = ?",
 			"DELETE FROM l.t WHERE id < 60 * ?; INSERT INTO l.t (id, n) SELECT 5000 + i, ? FROM range(3000) r(i)",
 			"BEGIN; CREATE OR REPLACE TEMP TABLE kept AS FROM l.t WHERE id <> ?; DELETE FROM l.t; INSERT INTO l.t FROM kept; COMMIT",
-			"CALL ducklake_rewrite_data_files('l', 't', delete_threshold => 0.001)",
-			"INSERT INTO l.t (id) VALUES (?); INSERT INTO l.t (id) VALUES (?); CALL ducklake_merge_adjacent_files('l')",
+			"BEGIN; CALL ducklake_rewrite_data_files('l', 't', delete_threshold => 0.001); COMMIT",
+			"INSERT INTO l.t (id) VALUES (?); INSERT INTO l.t (id) VALUES (?); BEGIN; CALL ducklake_merge_adjacent_files('l'); COMMIT",
 			"CREATE OR REPLACE TABLE l.t AS FROM l.t WHERE id % 90 <> ?",
 			"ALTER TABLE l.t ADD COLUMN IF NOT EXISTS extra? INT",
 			"CALL l.set_option('data_inlining_row_limit', 10); INSERT INTO l.t (id, n) VALUES (-1, ?), (-2, 1); DELETE FROM l.t WHERE id IN (-2, 5000 + ?); CALL l.set_option('data_inlining_row_limit', 0)",
-			"CALL ducklake_flush_inlined_data('l')",
+			"BEGIN; CALL ducklake_flush_inlined_data('l'); COMMIT",
 		}
 		var played []string
 		for _, i := range slices.Concat(random.Perm(len(steps)), random.Perm(8)) {
@@ -95,7 +95,7 @@ func TestTheChangesAreTheDifferenceOfTwoSnapshots(t *testing.T) {
 		// An expired start does not matter unless the table changed before the oldest snapshot that is kept.
 		last := snapshots[len(snapshots)-1]
 		exec("CREATE TABLE l.quiet AS SELECT 1 AS id; CREATE TABLE l.other AS SELECT 1; INSERT INTO l.quiet VALUES (2); INSERT INTO l.t (id) VALUES (2)")
-		exec("CALL ducklake_expire_snapshots('l', versions => range(%d))", last+2)
+		exec("BEGIN; CALL ducklake_expire_snapshots('l', versions => range(%d)); COMMIT", last+2)
 		quiet := changes.Range{Table: catalog.Table{Schema: "main", Name: "quiet"}, After: last + 1, Through: last + 4}
 		testenv.Check(t, quiet.Stage(ctx, l, conn, "found"))
 		if ids := testenv.Must(catalog.QueryColumn(ctx, conn, "SELECT id FROM found")); !slices.Equal(ids, []string{"2"}) {
@@ -146,7 +146,7 @@ func TestAFilterTiesRowsToPartitionsOrIsNotUnderstood(t *testing.T) {
 	t.Parallel()
 	f := setUp(t)
 	after := f.commit("CREATE TABLE e (id INT, ts TIMESTAMP, instant TIMESTAMPTZ, day DATE, _wm_partition VARCHAR)")
-	through := f.commit("INSERT INTO e VALUES (1, '2026-03-03 23:00', '2026-03-03 23:00+00', '2026-03-03', '2026-03-03')")
+	through := f.commit("INSERT INTO e VALUES (1, '2026-03-03 23:00', '2026-03-03 23:00:00+00', '2026-03-03', '2026-03-03')")
 	for source, want := range map[string]string{
 		"FROM e WHERE wm_partition(ts) = {partition}":                                                               "3",
 		"FROM e WHERE id > 0 AND ($partition = ts::DATE)":                                                           "3",

@@ -31,6 +31,8 @@ const (
 	// signedTable holds one interval's rows before they are netted, and positionsTable the places of those that were deleted.
 	signedTable    = "temp.main._millrace_signed"
 	positionsTable = "temp.main._millrace_positions"
+	// candidatesTable holds the rows among which the deleted ones are.
+	candidatesTable = "temp.main._millrace_candidates"
 	// mostLiterals bounds the positions that are written into a query, which lets DuckDB skip row groups.
 	mostLiterals = 2000
 )
@@ -270,11 +272,17 @@ func (r *reader) addDeleted(ctx context.Context, from, to int64, commits []catal
 		}
 		return nil
 	}
-	condition := fmt.Sprintf("%s AND (filename, file_row_number) IN (SELECT (filename, file_row_number) FROM %s)", inFiles(thinned), positionsTable)
+	condition := inFiles(thinned)
 	if len(positions) <= mostLiterals {
 		condition += " AND file_row_number IN (" + strings.Join(positions, ", ") + ")"
 	}
-	return r.add(ctx, from, -1, condition)
+	// The rows are copied first, since a join would trust the statistics too.
+	err = r.exec(ctx, "CREATE OR REPLACE TEMP TABLE %s AS SELECT filename, file_row_number, rowid AS %s, * FROM %s WHERE %s", candidatesTable, RowID, r.at(from), condition)
+	if err != nil {
+		return err
+	}
+	return r.exec(ctx, "INSERT INTO %s SELECT -1, %s, %s FROM %s SEMI JOIN %s USING (filename, file_row_number); DROP TABLE %[4]s",
+		signedTable, RowID, r.values(r.columns), candidatesTable, positionsTable)
 }
 
 // deletedPositions fills positionsTable, and gives its row numbers, up to one more than mostLiterals.

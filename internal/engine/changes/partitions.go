@@ -191,9 +191,9 @@ func (s *scanner) identifyRows(ctx context.Context, table string, columns []cata
 	if guessed {
 		keys = names[:1]
 	}
-	key := "row(" + strings.Join(keys, ", ") + ")"
+	key := strings.Join(keys, ", ")
 	err := s.exec(ctx, `CREATE OR REPLACE TEMP TABLE _millrace_updated_keys AS
-		SELECT %[2]s FROM %[1]s WHERE %[3]s > 0 INTERSECT SELECT %[2]s FROM %[1]s WHERE %[3]s < 0`, changedTable, strings.Join(keys, ", "), Copies)
+		SELECT %[2]s FROM %[1]s WHERE %[3]s > 0 INTERSECT SELECT %[2]s FROM %[1]s WHERE %[3]s < 0`, changedTable, key, Copies)
 	if err != nil {
 		return err
 	}
@@ -207,7 +207,7 @@ func (s *scanner) identifyRows(ctx context.Context, table string, columns []cata
 		}
 	}
 	return s.exec(ctx, `CREATE OR REPLACE TEMP TABLE %[1]s AS SELECT md5_number(CAST(to_json(row(%[2]s)) AS VARCHAR)) AS _millrace_row,
-		coalesce(%[3]s IN (SELECT %[3]s FROM %[4]s WHERE %[5]s > 0), false) OR coalesce(%[6]s IN (SELECT %[6]s FROM _millrace_updated_keys), false) AS _millrace_updated,
+		coalesce(%[3]s IN (SELECT %[3]s FROM %[4]s WHERE %[5]s > 0), false) OR coalesce((%[6]s) IN (FROM _millrace_updated_keys), false) AS _millrace_updated,
 		* EXCLUDE (%[3]s) FROM %[4]s`, rowsTable, strings.Join(names, ", "), RowID, changedTable, Copies, key)
 }
 
