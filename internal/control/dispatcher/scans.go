@@ -23,14 +23,14 @@ type scans struct {
 // scanWhenDue does the scans that the planner waits for.
 func (t *term) scanWhenDue(ctx context.Context) {
 	onSignal(ctx, t.scanDue, 0, func(ctx context.Context) error {
-		return t.scan(ctx, func() []planner.Scan { return t.planner.ReadyScans(time.Now()) })
+		return t.scan(ctx, func() []planner.Scan { return t.planner.ReadyScans() })
 	}, t.Logger, "the changes to tables cannot be matched with partitions; will try again")
 }
 
 // scanIdle finds the changes of which the planner has not heard, and those that it will not get to while nothing runs.
 func (t *term) scanIdle(ctx context.Context) error {
 	mode := t.mode()
-	return t.scan(ctx, func() []planner.Scan { return t.planner.IdleScans(mode, time.Now()) })
+	return t.scan(ctx, func() []planner.Scan { return t.planner.IdleScans(mode) })
 }
 
 func (t *term) scan(ctx context.Context, choose func() []planner.Scan) error {

@@ -233,7 +233,7 @@ func (t *term) commit(ctx context.Context, batch []submission) (replies []leader
 			return nil, wake, err
 		}
 	}
-	if t.planner.TakeScanDue() {
+	if t.planner.HasReadyScans() {
 		signal(t.scanDue)
 	}
 	return replies, t.planner.NextWake(mode), nil

@@ -97,6 +97,7 @@ func backoff(retry assets.Retry, failures int, attempt jobs.Attempt) time.Durati
 // next queues or skips the first piece of a node's work that waits for nothing.
 func (p *Planner) next(v *vertex, now time.Time) (events.Event, bool) {
 	delete(p.wakeAt, v.Path)
+	delete(p.scanReady, v.Path)
 	n := p.Nodes[v.Path]
 	if n == nil {
 		return events.Event{}, false
@@ -115,7 +116,7 @@ func (p *Planner) next(v *vertex, now time.Time) (events.Event, bool) {
 			continue
 		}
 		if w.isScan() {
-			p.scanDue = true
+			p.scanReady[v.Path] = true
 			continue
 		}
 		id := p.runID(p.RunCount + 1)

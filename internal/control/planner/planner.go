@@ -34,8 +34,8 @@ type Planner struct {
 	refreshing set
 	// undecided are the runs whose latest attempt has ended.
 	undecided set
-	// scanDue is set when a scan has been found to wait for nothing.
-	scanDue bool
+	// scanReady holds the nodes with a scan that waited for nothing when they were last looked at.
+	scanReady set
 	// references counts the pieces of work that each open request waits for.
 	references map[string]int
 	// tick is the earliest tick of a schedule; it is valid while tickKnown.
@@ -197,7 +197,7 @@ func (p *Planner) rebuildGraph() {
 	for table, k := range p.Kept {
 		p.graph.vertices[table.String()].kept = k
 	}
-	p.busy = big.Int{}
+	p.busy, p.scanReady = big.Int{}, set{}
 	p.candidates, p.waiters, p.wakeAt, p.tickKnown = set{}, map[string]set{}, map[string]time.Time{}, false
 	p.refreshing = set{}
 	for script, n := range p.Nodes {

@@ -3,7 +3,6 @@ package planner
 import (
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
@@ -82,11 +81,8 @@ func (a *admission) waitsForScan(w *work) bool {
 	return slices.ContainsFunc(a.runsOf(a.n), func(r *run) bool { return precedes(r.Root, r.Backfill) })
 }
 
-// TakeScanDue reports whether a scan has become ready since the last call.
-func (p *Planner) TakeScanDue() (due bool) {
-	due, p.scanDue = p.scanDue, false
-	return due
-}
+// HasReadyScans reports whether ReadyScans may list any.
+func (p *Planner) HasReadyScans() bool { return len(p.scanReady) > 0 }
 
 // Scan is a script whose tables the leader is to look at.
 type Scan struct {
@@ -99,24 +95,17 @@ type Scan struct {
 }
 
 // ReadyScans lists the scans that wait for nothing.
-func (p *Planner) ReadyScans(now time.Time) []Scan {
-	return p.scansWhere(func(v *vertex, n *node) bool { return !n.Suspended && p.hasReadyScan(v, n, now) })
+func (p *Planner) ReadyScans() []Scan {
+	return p.scansWhere(func(v *vertex, n *node) bool { return p.scanReady[v.Path] && len(n.scans()) > 0 })
 }
 
 // IdleScans lists the scripts for which no scan will become ready, although their tables may have changed.
-func (p *Planner) IdleScans(mode status.Mode, now time.Time) []Scan {
+func (p *Planner) IdleScans(mode status.Mode) []Scan {
 	return p.scansWhere(func(v *vertex, n *node) bool {
-		if !mode.Start || n.Suspended || p.hasReadyScan(v, n, now) {
+		if !mode.Start || n.Suspended || p.scanReady[v.Path] {
 			return len(v.Scans)+len(n.scans()) > 0
 		}
 		return len(v.Scans) > 0 && len(n.scans())+len(n.Active) == 0 && len(p.changingInputs(v)) == 0
-	})
-}
-
-func (p *Planner) hasReadyScan(v *vertex, n *node, now time.Time) bool {
-	return slices.ContainsFunc(n.scans(), func(w *work) bool {
-		_, waits := p.admissionFor(v, now).waitOf(w)
-		return !waits
 	})
 }
 
@@ -143,6 +132,7 @@ func (p *Planner) changesScanned(e *events.ChangesScanned) {
 			continue
 		}
 		n := p.node(v.Path)
+		delete(p.scanReady, v.Path)
 		scans := n.scans()
 		change := p.causeOfScans(v, e.Watching, found, scans)
 		for _, table := range slices.SortedFunc(maps.Keys(found.Tables), assets.Compare) {

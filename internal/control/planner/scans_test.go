@@ -25,7 +25,7 @@ func scanningHarness(t *testing.T) *harness {
 
 func (h *harness) expectScans(want int) {
 	h.t.Helper()
-	if got := h.ReadyScans(h.now); len(got) != want {
+	if got := h.ReadyScans(); len(got) != want {
 		h.t.Fatalf("the scans %+v are ready, want %d", got, want)
 	}
 }
@@ -51,7 +51,7 @@ func TestARequestAndTheDescendantsWaitForAScanThroughARestart(t *testing.T) {
 	request := h.runAll()
 	h.write("raw")
 	h.restart()
-	if !h.IsOpen(request) || h.queued("days")+h.queued("total") != "" || !h.TakeScanDue() {
+	if !h.IsOpen(request) || h.queued("days")+h.queued("total") != "" || !h.HasReadyScans() {
 		t.Fatalf("before the scan, the runs are %+v", h.runs)
 	}
 	h.scanned(h.Position, false, "2026-02-10", "2026-02-11")
