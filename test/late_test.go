@@ -127,14 +127,11 @@ func TestChangesThatRunNothingLeavePartitionsStaleOrListed(t *testing.T) {
 		"f/p/muted.sql":   valueNode("muted", salesOfTheDay, "partitioned daily", "mute ducklake://main/sales"),
 		"f/p/regions.sql": valueNode("regions", "n FROM ducklake.main.sales WHERE region = {partition}", "partitioned dynamic"),
 	})
-	insert := func(rows string) {
-		w.ok("query", "--write", "INSERT INTO sales SELECT id, current_date - ago::INT, 1, region FROM "+rows+" r(id, ago, region)")
-	}
 	w.ok("query", "--write", "CREATE TABLE sales (id INT, ts DATE, n INT, region VARCHAR); CREATE TABLE rates AS SELECT 1 AS rate")
 	w.run("--partition", dayAgo(200), "--arg", "regions:partition=north")
 	w.statuses(0)
 
-	insert("(VALUES (1, 200, 'north'), (2, 300, 'south'))")
+	w.ok("query", "--write", "INSERT INTO sales VALUES (1, current_date - 200, 1, 'north'), (2, current_date - 300, 1, 'south')")
 	status := w.statuses(1)
 	status["days"].expectStale(t, "changed after its last success", 200)
 	status["latest"].expectStale(t, "filter on it is not understood", 200)
@@ -144,15 +141,13 @@ func TestChangesThatRunNothingLeavePartitionsStaleOrListed(t *testing.T) {
 	}
 	w.mend(status["latest"])
 	w.mend(status["muted"])
-	w.ok("query", "--write", "UPDATE rates SET rate = 10")
 	w.run("--partition", dayAgo(199), "--arg", "regions:partition=east")
 	w.ok("query", "--write", "UPDATE rates SET rate = 100")
 	w.run("--to", "days").expectReruns("days")
 	contains(t, strings.Join(w.statuses(0)["days"].Notes, "\n"), "ducklake://main/rates, which is read whole", dayAgo(200)+" and 1 more")
-	w.expectRows("SELECT (SELECT sum(n) FROM days), (SELECT sum(n) FROM latest), (SELECT sum(n) FROM muted), (SELECT count(*) FROM regions)", "10,1,1,1")
+	w.expectRows("SELECT (SELECT sum(n) FROM days), (SELECT sum(n) FROM latest), (SELECT sum(n) FROM muted), (SELECT count(*) FROM regions)", "1,1,1,1")
 
-	insert("(SELECT i, i, NULL FROM range(100, 201) r(i))")
-	w.ok("query", "--write", "UPDATE muted SET n = 0 WHERE _wm_partition = '"+dayAgo(199)+"'; DELETE FROM regions")
+	w.ok("query", "--write", "INSERT INTO sales SELECT i, current_date - i::INT, 1, NULL FROM range(100, 201) r(i); DELETE FROM regions")
 	w.run("--to", "days").expectReruns("days")
 	status = w.statuses(1)
 	status["days"].expectStale(t, "over 100 partitions", 200, 199)

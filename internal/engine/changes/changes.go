@@ -74,7 +74,6 @@ func (r Range) Stage(ctx context.Context, l *commit.Lake, conn *sql.Conn, into s
 	if err != nil {
 		return err
 	}
-	rd.comparesAll = kind == "view" || slices.ContainsFunc(rd.columns, func(c catalog.Column) bool { return slices.Contains(virtualColumns, strings.ToLower(c.Name)) })
 	err = rd.exec(ctx, "CREATE OR REPLACE TEMP TABLE %s AS SELECT 0::BIGINT AS %s, 0::BIGINT AS %s, 0::BIGINT AS %s, * FROM %s LIMIT 0",
 		rd.into, Snapshot, Copies, RowID, rd.at(r.Through))
 	from := rd.After
@@ -106,8 +105,8 @@ type reader struct {
 	conn    *sql.Conn
 	into    string
 	columns []catalog.Column
-	// comparesAll is set where rows cannot be told by their files, so that all are read at both ends.
-	comparesAll bool
+	// then are the columns that the table had in the interval that is being read.
+	then []catalog.Column
 }
 
 func (r *reader) exec(ctx context.Context, format string, args ...any) error {
@@ -165,7 +164,10 @@ func (r *reader) stageInterval(ctx context.Context, from, to int64, commits []ca
 	if err != nil {
 		return err
 	}
-	if r.comparesAll || slices.ContainsFunc(commits, func(c catalog.TableCommit) bool { return c.Redefines || c.Moves && (c.Inserts || c.Deletes) }) {
+	byFiles, err := r.canCompareFiles(ctx, to, commits)
+	if err != nil {
+		return err
+	} else if !byFiles {
 		if err = r.addAll(ctx, from, -1); err == nil {
 			err = r.addAll(ctx, to, 1)
 		}
@@ -182,6 +184,19 @@ func (r *reader) stageInterval(ctx context.Context, from, to int64, commits []ca
 	}
 	return r.exec(ctx, `INSERT INTO %[1]s SELECT %[2]d, sum(%[3]s), CASE WHEN count(*) = 1 THEN min(%[4]s) END, %[5]s FROM %[6]s
 		GROUP BY %[5]s, _millrace_text HAVING sum(%[3]s) <> 0; DROP TABLE %[6]s`, r.into, to, Copies, RowID, strings.Join(names, ", "), signedTable)
+}
+
+// canCompareFiles reports whether the rows that changed in an interval can be told by their files. If not, all are read at both ends.
+func (r *reader) canCompareFiles(ctx context.Context, to int64, commits []catalog.TableCommit) (bool, error) {
+	if slices.ContainsFunc(commits, func(c catalog.TableCommit) bool { return c.Redefines || c.Moves && (c.Inserts || c.Deletes) }) {
+		return false, nil
+	}
+	kind, err := r.lake.Catalog.KindAt(ctx, r.Table, to)
+	if err != nil || kind != "table" {
+		return false, err
+	}
+	r.then, err = Columns(ctx, r.conn, r.at(to))
+	return !slices.ContainsFunc(r.then, func(c catalog.Column) bool { return slices.Contains(virtualColumns, strings.ToLower(c.Name)) }), err
 }
 
 // addAll adds every row of a snapshot, in which the table may have had other columns, or not have been there.
@@ -245,7 +260,7 @@ func (r *reader) addBetweenMoves(ctx context.Context, from int64, commits []cata
 }
 
 func (r *reader) add(ctx context.Context, snapshot int64, sign int, condition string) error {
-	return r.exec(ctx, "INSERT INTO %s SELECT %d, rowid, %s FROM %s WHERE %s", signedTable, sign, r.values(r.columns), r.at(snapshot), condition)
+	return r.exec(ctx, "INSERT INTO %s SELECT %d, rowid, %s FROM %s WHERE %s", signedTable, sign, r.values(r.then), r.at(snapshot), condition)
 }
 
 // addDeleted adds the rows that from has and to lacks. It reads only the files that lost some.
@@ -282,7 +297,7 @@ func (r *reader) addDeleted(ctx context.Context, from, to int64, commits []catal
 		return err
 	}
 	return r.exec(ctx, "INSERT INTO %s SELECT -1, %s, %s FROM %s SEMI JOIN %s USING (filename, file_row_number); DROP TABLE %[4]s",
-		signedTable, RowID, r.values(r.columns), candidatesTable, positionsTable)
+		signedTable, RowID, r.values(r.then), candidatesTable, positionsTable)
 }
 
 // deletedPositions fills positionsTable, and gives its row numbers, up to one more than mostLiterals.

@@ -178,7 +178,7 @@ func (s *scanner) follow(ctx context.Context, step filters.Step, rows string, na
 	}
 }
 
-// identifyRows fills rowsTable. A removed row was updated if an added one has its row id or its key.
+// identifyRows fills rowsTable. A removed row was updated if one that was added with it has its row id or its key.
 // A replace keeps no ids and has no key, so the first column stands in where it tells the table's rows apart.
 func (s *scanner) identifyRows(ctx context.Context, table string, columns []catalog.Column) error {
 	var names, keys []string
@@ -191,7 +191,7 @@ func (s *scanner) identifyRows(ctx context.Context, table string, columns []cata
 	if guessed {
 		keys = names[:1]
 	}
-	key := strings.Join(keys, ", ")
+	key := strings.Join(keys, ", ") + ", " + Snapshot
 	err := s.exec(ctx, `CREATE OR REPLACE TEMP TABLE _millrace_updated_keys AS
 		SELECT %[2]s FROM %[1]s WHERE %[3]s > 0 INTERSECT SELECT %[2]s FROM %[1]s WHERE %[3]s < 0`, changedTable, key, Copies)
 	if err != nil {
@@ -201,14 +201,14 @@ func (s *scanner) identifyRows(ctx context.Context, table string, columns []cata
 		return err
 	} else if guessed && count.Int(0) > 0 {
 		err = s.exec(ctx, `DELETE FROM _millrace_updated_keys WHERE %[1]s IS NULL OR %[1]s IN (
-			SELECT %[1]s FROM %[2]s WHERE %[1]s IN (FROM _millrace_updated_keys) GROUP BY 1 HAVING count(*) > 1)`, keys[0], table)
+			SELECT %[1]s FROM %[2]s WHERE %[1]s IN (SELECT %[1]s FROM _millrace_updated_keys) GROUP BY 1 HAVING count(*) > 1)`, keys[0], table)
 		if err != nil {
 			return err
 		}
 	}
 	return s.exec(ctx, `CREATE OR REPLACE TEMP TABLE %[1]s AS SELECT md5_number(CAST(to_json(row(%[2]s)) AS VARCHAR)) AS _millrace_row,
-		coalesce(%[3]s IN (SELECT %[3]s FROM %[4]s WHERE %[5]s > 0), false) OR coalesce((%[6]s) IN (FROM _millrace_updated_keys), false) AS _millrace_updated,
-		* EXCLUDE (%[3]s) FROM %[4]s`, rowsTable, strings.Join(names, ", "), RowID, changedTable, Copies, key)
+		coalesce((%[3]s, %[7]s) IN (SELECT %[3]s, %[7]s FROM %[4]s WHERE %[3]s IS NOT NULL AND %[5]s > 0), false) OR coalesce((%[6]s) IN (FROM _millrace_updated_keys), false) AS _millrace_updated,
+		* EXCLUDE (%[3]s) FROM %[4]s`, rowsTable, strings.Join(names, ", "), RowID, changedTable, Copies, key, Snapshot)
 }
 
 func (s *scanner) touched(ctx context.Context) (Touched, error) {
