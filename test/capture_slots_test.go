@@ -103,6 +103,8 @@ func TestASlotThatIsRenamedDroppedByHandOrTakenOverIsNotHarmed(t *testing.T) {
 	c.exec("SELECT pg_drop_replication_slot('by_hand')", "SELECT pg_replication_slot_advance('taken', pg_current_wal_lsn())")
 	c.exits(1, "triggers", "drop-slot", "taken").says("something else has read it", "--forget")
 	c.ok("triggers", "drop-slot", "taken", "--forget")
+	c.ok("ducklake", "release", "by_hand")
+	c.ok("ducklake", "release", "taken")
 	c.awaitFresh()
 	c.db.expect(slotNames, "lake taken")
 }

@@ -54,7 +54,7 @@ func renameTriggers(known *leader.Triggers, d *deploy.Deployment, renames events
 // renameLastLoaders gives the provenance of each table that has lost its loader the path that the loader had last.
 func renameLastLoaders(tables deploy.LastWrites, kept []status.Kept) {
 	for _, k := range kept {
-		if last := tables[k.Table]; last.Script != "" && !k.HasLoader {
+		if last := tables[k.Table]; last.Script != "" && !k.HasLoader && !k.Retargeted {
 			last.Script = k.Script
 			tables[k.Table] = last
 		}

@@ -137,7 +137,7 @@ func (p *Planner) keepWaitingWork(n *node, table assets.Asset, heir, loader *eve
 		changes = append(changes, &work{Since: p.Position, Root: p.Position, OrderingKey: key, Inputs: *n.PendingChanges[key]})
 	}
 	for _, w := range changes {
-		if w.Version == nil && w.Trigger != nil && !w.Independent && (!stays || !subscribes(*heir, w.Trigger.Asset)) {
+		if w.Version == nil && w.Trigger != nil && !w.Independent && !w.isScan() && (!stays || !subscribes(*heir, w.Trigger.Asset)) {
 			p.addChange(table.String(), &work{Since: w.Since, Root: w.Root, OrderingKey: w.OrderingKey, Inputs: w.Inputs})
 		}
 	}
@@ -438,6 +438,14 @@ func (p *Planner) moveKept(from, to assets.Asset) {
 	p.rebuildGraph()
 	p.handOver(to)
 	p.rebuildGraph()
+}
+
+// keptTriggers lists what is kept for any table, which a deployment does not show.
+func (p *Planner) keptTriggers() (triggers []assets.Asset) {
+	for _, k := range p.Kept {
+		triggers = unionOf(triggers, k.Loader.Triggers)
+	}
+	return triggers
 }
 
 // KeptInputs describes what is kept for each table, and which of that a loader in the plan would take.

@@ -42,12 +42,12 @@ func withExtractor(nodes ...events.Node) events.Plan {
 // drain ends every queued run, as a worker would: those of a script with errors fail.
 func (h *harness) drain() {
 	for queued := h.Jobs(jobs.StatusQueued); len(queued) > 0; queued = h.Jobs(jobs.StatusQueued) {
-		script := h.runs[queued[0].Run].Script
-		if h.plan.Nodes[0].Path == script && h.plan.Nodes[0].Broken {
-			h.fail(script)
-		} else {
-			h.idle(script)
+		outcome := events.Finished{Attempt: queued[0].Attempt}
+		if first := h.plan.Nodes[0]; first.Broken && first.Path == h.runs[outcome.Run].Script {
+			outcome.Failure = &jobs.Failure{}
 		}
+		h.do(events.Event{Started: &events.Started{Attempt: outcome.Attempt}})
+		h.finish(outcome)
 	}
 }
 

@@ -157,12 +157,13 @@ func (p *Planner) renameScripts(r events.Renames) {
 		if n.BlockedBy != nil {
 			n.BlockedBy = new(r.Run(*n.BlockedBy))
 		}
-		for _, w := range slices.Concat(n.waiting(), n.AwaitingInputs) {
-			if w.Inputs = r.Inputs(w.Inputs); w.Continues != nil {
-				w.Continues = new(r.Run(*w.Continues))
-			}
-		}
+		renameWork(slices.Concat(n.waiting(), n.AwaitingInputs, cmp.Or(n.Refresh, &refresh{}).Pages), r)
 	}
+	moveKeys(p.Arrivals, r.Scripts)
+	for _, a := range p.Arrivals {
+		a.Steps = mapped(a.Steps, func(s step) step { s.Chain = mapped(s.Chain, r.Script); return s })
+	}
+	p.Spans = mapped(p.Spans, func(s span) span { s.Chain = mapped(s.Chain, r.Script); return s })
 	for _, unfinished := range p.Runs {
 		if r.Scripts[unfinished.Script] != "" {
 			unfinished.DeployedAs = cmp.Or(unfinished.DeployedAs, unfinished.Script)
@@ -182,6 +183,14 @@ func (p *Planner) renameScripts(r events.Renames) {
 	}
 	for _, k := range p.Kept {
 		k.Loader.Path, k.TriggerFiles = r.Script(k.Loader.Path), mapped(k.TriggerFiles, r.Trigger)
+	}
+}
+
+func renameWork(all []*work, r events.Renames) {
+	for _, w := range all {
+		if w.Inputs = r.Inputs(w.Inputs); w.Continues != nil {
+			w.Continues = new(r.Run(*w.Continues))
+		}
 	}
 }
 

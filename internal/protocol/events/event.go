@@ -288,6 +288,8 @@ type Assignment struct {
 	RanHash string `json:"ran_hash,omitempty"`
 	// Replaced says that that was a replace, whose inbox gets no version from another program.
 	Replaced bool `json:"replaced,omitempty"`
+	// KeptTriggers are the inputs of tables that have lost their loaders. A write to one counts as if a script followed it.
+	KeptTriggers []assets.Asset `json:"kept_triggers,omitempty"`
 	// Landings has an entry for each object that triggers the script.
 	Landings map[assets.Asset]Landing `json:"landings,omitempty"`
 	// RequiredSnapshots holds, by lake, the snapshots that its catalog must still have when the attempt commits.

@@ -51,6 +51,11 @@ func (r Renames) Run(run jobs.Run) jobs.Run {
 // Inputs gives a run's inputs under the new names. It changes nothing that they share with others.
 func (r Renames) Inputs(inputs jobs.Inputs) jobs.Inputs {
 	inputs.Schedule, inputs.Call = r.Schedule(inputs.Schedule), r.Batch(inputs.Call)
+	if inputs.Trigger != nil {
+		trigger := *inputs.Trigger
+		trigger.Producer = r.Script(trigger.Producer)
+		inputs.Trigger = &trigger
+	}
 	if batches := inputs.Batches(); batches != nil {
 		for i := range batches {
 			batches[i].Batch = r.Batch(batches[i].Batch)

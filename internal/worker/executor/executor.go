@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -130,7 +131,7 @@ func (a *attempt) execute(ctx context.Context) {
 		folder: a.Storage.Folders.Logs, name: storage.LogName(a.Run, a.Number), printed: secrets.Stream{Mask: &a.mask}, logger: a.Logger, onOverflow: a.stop,
 	}
 	a.session = a.API.Open(ctx, scriptapi.Scope{
-		Objects: a.Storage.Open(a.subscriptions.of(a.deployment)), Values: values.View{Store: a.Values, Deployment: a.deployment, Mask: &a.mask},
+		Objects: a.Storage.Open(a.isFollowed), Values: values.View{Store: a.Values, Deployment: a.deployment, Mask: &a.mask},
 		Run: a, Jobs: runClient{a, worker.SlotOf(ctx)}, StatePath: a.Script + "/user", Partition: a.Partition,
 	})
 
@@ -259,6 +260,11 @@ func (a *attempt) runOnce(ctx context.Context, args jobs.Args, calls *calls) (js
 		Deployment: a.deployment, Script: a.script, Args: args, Env: a.environment(), Log: a.log, Mask: &a.mask, Mounts: mounts,
 		FetchesCalls: calls != nil, HasRecords: len(a.batches) > 0 && triggers.HoldsRecords(a.batches[0].Shape),
 	})
+}
+
+// isFollowed reports whether a change to an asset triggers a script, or is kept for a table.
+func (a *attempt) isFollowed(asset assets.Asset) bool {
+	return a.subscriptions.of(a.deployment)(asset) || slices.ContainsFunc(a.KeptTriggers, func(t assets.Asset) bool { return t.Matches(asset) })
 }
 
 // subscriptions remembers the triggers of the deployment last asked about.

@@ -126,12 +126,12 @@ func (ms *mounts) noteChanges(name string, changed []string) {
 	if len(changed) > 0 {
 		a.noteOutput(events.Output{Asset: assets.Asset{Kind: assets.Volume, Path: name}})
 	}
-	followed, seen := a.subscriptions.of(a.deployment), map[string]bool{}
+	seen := map[string]bool{}
 	for _, file := range changed {
 		for at := name + "/" + file; at != "." && !seen[at]; at = path.Dir(at) {
 			seen[at] = true
 			for _, spelling := range []string{at, at + "/"} {
-				if asset := (assets.Asset{Kind: assets.Volume, Path: spelling}); followed(asset) {
+				if asset := (assets.Asset{Kind: assets.Volume, Path: spelling}); a.isFollowed(asset) {
 					a.noteOutput(events.Output{Asset: asset})
 				}
 			}
