@@ -110,13 +110,15 @@ def main(upto: int = 130):
         wmill.write_s3_file("s3:///landing/events.jsonl", "\n".join(json.dumps({"id": i}) for i in range(seen, upto)).encode())
         wmill.write_s3_file(cursor, str(upto).encode())`,
 		"f/p/events.sql": ingestion("")["f/p/events.sql"],
+		"f/p/staged.sql": table("staged", "", "FROM read_json_auto('"+landed+"')"),
+		"f/p/merged.sql": table("merged", "key=id", "FROM ducklake.main.staged"),
 	})
 	w.store(files{"landing/cursor": "0"})
 	w.run()
 	contains(t, w.runFails("--full-refresh", "--arg", "extract:upto=135").only("events").Error, `130 values of "id"`, "a cursor of its own", "--force")
 	w.run()
-	w.expectRows("SELECT count(*), count(DISTINCT id) FROM events", "135,135")
+	w.expectRows("SELECT count(*), count(DISTINCT id), (SELECT count(*) FROM merged) FROM events", "135,135,135")
 	w.store(files{"landing/cursor": "0"})
 	w.run("--full-refresh", "--arg", "extract:upto=140")
-	w.expectRows("SELECT count(*), count(DISTINCT id) FROM events", "140,140")
+	w.expectRows("SELECT count(*), count(DISTINCT id), (SELECT count(*) FROM merged) FROM events", "140,140,140")
 }

@@ -57,7 +57,7 @@ type Inputs struct {
 	Overrides Overrides `json:"overrides,omitzero"`
 	// FullRefresh rebuilds the table from this run's rows, whatever its strategy.
 	FullRefresh bool `json:"full_refresh,omitempty"`
-	// Refresh is set if the run takes pages of a full refresh.
+	// Refresh is set if an extractor or a replay is behind the run's full refresh.
 	Refresh *Refresh `json:"refresh,omitempty"`
 	// Force makes an append load an input that it has loaded before.
 	Force        bool      `json:"force,omitempty"`

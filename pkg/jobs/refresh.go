@@ -1,6 +1,6 @@
 package jobs
 
-// Refresh ties a run to a full refresh that an extractor or a replay gives several pages.
+// Refresh ties a run to the extractor or the replay behind its full refresh.
 type Refresh struct {
 	// Generation is the log position at which the extractor started again. Its pages supersede those of an earlier start.
 	Generation uint64 `json:"generation,omitempty"`
@@ -26,7 +26,7 @@ const (
 type Page struct {
 	Version   Version   `json:"version"`
 	With      []Version `json:"with,omitempty"`
-	Call *Batch `json:"call,omitempty"`
+	Call      *Batch    `json:"call,omitempty"`
 	Args      Args      `json:"args,omitempty"`
 	Partition string    `json:"partition,omitempty"`
 }

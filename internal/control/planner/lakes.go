@@ -194,8 +194,7 @@ func (p *Planner) blockAbandoned(plan events.Plan) {
 
 // isRebuilding reports whether a full refresh of a blocked table waits in the inbox, which makes the items before it needless.
 func (p *Planner) isRebuilding(v *vertex, n *node) bool {
-	return slices.ContainsFunc(v.Writes, func(table assets.Asset) bool { return p.Losses[table] != "" }) &&
-		slices.ContainsFunc(n.Inbox[1:], func(w *work) bool { return w.FullRefresh })
+	return p.hasLostRows(v) && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool { return w.FullRefresh })
 }
 
 // lossesOf describes the blocked tables that a script writes or reads.

@@ -251,9 +251,9 @@ func (p *Planner) keepInputs(r *run, n *node) {
 		p.keepRefusedWebhook(r, n)
 	case r.Interrupted:
 		p.suspend(r, n)
-	case r.Version == nil:
-	case r.wasRefused():
+	case v.Managed && r.wasRefused():
 		p.refuseRefresh(r, n)
+	case r.Version == nil:
 	case r.Hash != v.Hash && r.Status == jobs.StatusFailed:
 		// A changed script was deployed meanwhile, and gets the item next.
 	case p.leaveToRefresh(n):

@@ -122,11 +122,35 @@ func (p *Planner) startRefresh(v *vertex, n *node, r *run, w *work) {
 	if w.Version == nil {
 		if r.Refresh = nil; v.Managed {
 			p.setRefresh(v.Path, nil)
+			r.Refresh = p.refreshBehindExtractor(v)
 		} else if n.Refresh == nil {
 			p.setRefresh(v.Path, &refresh{Force: r.Force}) // It is a retry by hand.
 		}
 	}
 	r.HideCursor = !v.Managed && n.Refresh != nil && n.Refresh.Generation == 0
+}
+
+// refreshBehindExtractor guards a table that adds up what a staging table holds, where that may be only an extractor's latest rows.
+func (p *Planner) refreshBehindExtractor(v *vertex) (guard *jobs.Refresh) {
+	if v.Replaces || p.hasLostRows(v) {
+		return nil
+	}
+	for queue, seen := []*vertex{v}, map[*vertex]bool{}; len(queue) > 0; queue = queue[1:] {
+		for _, producer := range queue[0].producers {
+			switch n := p.Nodes[producer.Path]; {
+			case seen[producer] || n == nil:
+			case producer.Replaces:
+				seen[producer], queue = true, append(queue, producer)
+			case !producer.Managed:
+				guard = &jobs.Refresh{Keep: jobs.KeepRows, Restarted: n.Cursor != nil || guard != nil && guard.Restarted}
+			}
+		}
+	}
+	return guard
+}
+
+func (p *Planner) hasLostRows(v *vertex) bool {
+	return slices.ContainsFunc(v.Writes, func(table assets.Asset) bool { return p.Losses[table] != "" })
 }
 
 // noteRefreshProgress is called before a run of a full refresh stores a cursor, or reports a write. Its refresh must then be finished.
@@ -282,7 +306,7 @@ func (p *Planner) refreshItem(v *vertex, state *refresh) *work {
 		addPartitions(&item.Inputs, page.Partitions)
 	}
 	// A replace loses nothing that its next run would have kept, and the rows of a blocked table are lost already.
-	if v.Replaces || slices.ContainsFunc(v.Writes, func(table assets.Asset) bool { return p.Losses[table] != "" }) {
+	if v.Replaces || p.hasLostRows(v) {
 		whole.Keep = ""
 	}
 	if whole.Keep != "" && !whole.Restarted {
@@ -316,13 +340,21 @@ func (p *Planner) skipItem(n *node) {
 	n.Inbox = slices.Concat(fallback, n.Inbox)
 }
 
-// wasRefused reports whether a run found that its pages lack rows of the table, and that they repeat none, so that they can be loaded as usual.
+// wasRefused reports whether a run found that its inputs lack rows of the table, and that they repeat none, so that they can be loaded as usual.
 func (r *run) wasRefused() bool {
-	return len(r.Pages()) > 0 && !r.Refresh.Restarted && r.Status == jobs.StatusFailed && r.Failure != nil && r.Failure.Code == diagnostic.Refused
+	return r.Refresh != nil && r.Refresh.Keep != "" && !r.Refresh.Restarted && r.Status == jobs.StatusFailed && r.Failure != nil && r.Failure.Code == diagnostic.Refused
 }
 
 // refuseRefresh gives up a loader's full refresh. Whoever asked may yet force it, so an extractor's pages are not loaded in its place until the node is next due.
 func (p *Planner) refuseRefresh(r *run, n *node) {
+	if r.Version == nil {
+		// The extractor's next run would overwrite the staged rows, so they cannot wait.
+		p.requeueChange(n, work{Since: p.Position, Root: r.Root, OrderingKey: r.OrderingKey})
+		if pending := n.findPending(r.OrderingKey, (*work).isOnlyChange); pending != nil {
+			p.addRequests(&pending.Requests, r.Requests...)
+		}
+		return
+	}
 	if p.skipItem(n); r.Refresh.Keep != jobs.KeepRows {
 		return
 	}

@@ -116,7 +116,9 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 			OrderBy: m.OrderBy, Track: m.Track, CloseDeletes: m.CloseDeletes, OnSchemaChange: m.OnSchemaChange, Rebuild: a.FullRefresh, Force: a.Force,
 		},
 	}
-	if a.FullRefresh && !m.Strategy.Properties().Replaces && len(a.followedGlobs()) > 0 {
+	if a.Refresh != nil {
+		write.Rules.Keep = a.Refresh.Keep
+	} else if a.FullRefresh && !m.Strategy.Properties().Replaces && len(a.followedGlobs()) > 0 {
 		write.Rules.Keep = jobs.KeepRows // Objects that it has loaded may have been deleted since.
 	}
 	if write.Provenance = a.deployment.Provenance(a.script, a.Partition, a.Args); a.ownPartition() == nil {
