@@ -15,7 +15,7 @@ type Input struct {
 	Versions string `json:"versions"`
 }
 
-// Inputs lists the inputs that a load names. A run's id is no input.
+// Inputs lists the inputs that a load names.
 func (l Load) Inputs() []Input {
 	r := l.Receipt()
 	inputs := append([]Input{}, l.Shadow.Inputs...)
@@ -105,31 +105,32 @@ func (c *Catalog) elementField(name string) string {
 
 // Taken is what a table's receipts say of its rows.
 type Taken struct {
-	// Inputs are those that changed it.
+	// Inputs are those that changed it. A write that named none stands for itself.
 	Inputs []Input
-	// Unnamed counts the writes that changed it and named no input, and Inserted the rows that all writes added.
-	Unnamed, Inserted int64
+	// Inserted counts the rows that its writes added.
+	Inserted int64
 }
 
 // Taken reads the receipts of a table that exists.
 func (c *Catalog) Taken(ctx context.Context, table Table) (taken Taken, err error) {
 	ours := "table_id IN (" + c.tableIDQuery(Literal(table.Schema), Literal(table.Name)) + ")"
-	receipts, inputs := c.qualify("millrace_receipts"), c.qualify("millrace_inputs")
-	rows, err := c.query(ctx, fmt.Sprintf(`SELECT part, input, versions FROM %s WHERE %s AND snapshot_id IS NOT NULL AND input NOT LIKE 'run:%%'
-		UNION SELECT part, input, versions FROM %s WHERE %[2]s`, receipts, ours, inputs))
+	receipts := c.qualify("millrace_receipts")
+	// A run is no input if its commit names others, or if it restored the table, whose inputs then come from before it.
+	rows, err := c.query(ctx, fmt.Sprintf(`
+		WITH kept AS (SELECT part, input, versions, snapshot_id FROM %[1]s WHERE %[2]s),
+		written AS (SELECT part, input, versions, snapshot_id FROM %[3]s WHERE %[2]s AND inserted + updated + deleted > 0),
+		made AS (SELECT min(snapshot_id) AS snapshot_id FROM %[3]s WHERE %[2]s)
+		SELECT DISTINCT part, input, versions FROM (SELECT * FROM kept UNION ALL SELECT * FROM written) AS taken
+		WHERE input NOT LIKE 'run:%%' OR snapshot_id NOT IN (SELECT snapshot_id FROM kept WHERE input NOT LIKE 'run:%%'
+			UNION ALL SELECT snapshot_id FROM made WHERE snapshot_id > (SELECT min(snapshot_id) FROM kept))`, c.qualify("millrace_inputs"), ours, receipts))
 	if err != nil {
 		return taken, fmt.Errorf("read the inputs of %s: %w", table, err)
 	}
 	taken.Inputs = inputsIn(rows)
-	// A restore's inputs keep the snapshots in which they were first taken, which come before its own.
-	rows, err = c.query(ctx, fmt.Sprintf(`SELECT (SELECT sum(inserted) FROM %[1]s WHERE %[2]s) AS inserted, (SELECT count(*) FROM %[1]s
-		WHERE %[2]s AND input LIKE 'run:%%' AND snapshot_id IS NOT NULL AND inserted + updated + deleted > 0 AND snapshot_id NOT IN (SELECT snapshot_id FROM %[3]s WHERE %[2]s)
-		AND NOT (snapshot_id = (SELECT min(snapshot_id) FROM %[1]s WHERE %[2]s) AND snapshot_id > coalesce((SELECT min(snapshot_id) FROM %[3]s WHERE %[2]s), snapshot_id))) AS unnamed`,
-		receipts, ours, inputs))
-	if err != nil {
+	if rows, err = c.query(ctx, fmt.Sprintf("SELECT sum(inserted) FROM %s WHERE %s", receipts, ours)); err != nil {
 		return taken, fmt.Errorf("read the receipts of %s: %w", table, err)
 	}
-	taken.Inserted, taken.Unnamed = rows[0].Int(0), rows[0].Int(1)
+	taken.Inserted = rows[0].Int(0)
 	return taken, nil
 }
 

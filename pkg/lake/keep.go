@@ -41,7 +41,7 @@ func (t *target) inputsLacking(ctx context.Context, rows int64) (string, error) 
 		given[input] = true
 	}
 	missing := slices.DeleteFunc(taken.Inputs, func(input catalog.Input) bool { return given[input] })
-	if count := int64(len(missing)) + taken.Unnamed; count > 0 {
+	if count := int64(len(missing)); count > 0 {
 		return "the rows of " + counted(count, "input") + " that it has taken and that the refresh does not load", nil
 	}
 	// The count also shows an insert whose snapshot has expired.

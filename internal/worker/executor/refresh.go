@@ -110,7 +110,7 @@ func (a *attempt) placedObjects(ctx context.Context) (pages []jobs.Page, err err
 		}
 		for _, object := range glob.Objects {
 			// A replay has the landed files of other programs among its pages, and an extractor does not.
-			if (!object.ViaInbox || object.Outside && a.Refresh.Generation != 0) && !listed[object.Asset] {
+			if (!object.ViaInbox || object.Outside && a.Refresh.Keep != jobs.KeepInputs) && !listed[object.Asset] {
 				listed[object.Asset], pages = true, append(pages, jobs.Page{Version: object.Version})
 			}
 		}
