@@ -132,6 +132,7 @@ func TestEveryRouteAnswersAsTheOpenAPIDocumentSays(t *testing.T) {
 		GET /pipelines/latest?folder=q
 		GET /pipelines/docs?folder=p
 		POST /pipelines/status {"folder": "p"}
+		POST /pipelines/verify {"folder": "p"}
 		POST /pipelines/backfill {"script": "days", "start": "2026-01-01", "end": "2026-01-02", "parallel": 1}
 		GET /assets?uri=ducklake://main/rows
 		POST /drafts/check DRAFT

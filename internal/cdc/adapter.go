@@ -35,10 +35,23 @@ type Adapter interface {
 	Measure(ctx context.Context, slot Slot, resource triggers.Spec) (triggers.Status, error)
 	// Drop refuses a slot that something reads, or has read beyond its position.
 	Drop(ctx context.Context, slot Slot, resource triggers.Spec) error
+	// CopyTable reads a mirror's source table as of one moment, and changes nothing. In the place of its LSN, each row has a version that any write changes.
+	CopyTable(ctx context.Context, mirror Subscriber, resource triggers.Spec, store triggers.Store) (TableCopy, error)
+	// HasUnread reports whether the slot may hold changes of that table. It does not move the slot.
+	HasUnread(ctx context.Context, mirror Subscriber, resource triggers.Spec) (bool, error)
 	// Retention says what an unread slot costs, in words such as "Postgres keeps WAL".
 	Retention() string
 	// WhileStopped is the warning for a trigger of the slot that is paused, disabled or removed.
 	WhileStopped(slot string) *diagnostic.Diagnostic
+}
+
+// TableCopy is a source table as of one moment.
+type TableCopy struct {
+	Parts []string
+	// Position is after every commit that it holds.
+	Position uint64
+	// KeepsRemoved says that the stream leaves out deletes or truncates, so that a mirror may have further rows.
+	KeepsRemoved bool
 }
 
 // Why Measure or Drop did not find a slot.

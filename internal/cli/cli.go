@@ -47,7 +47,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		group("script", "Make scripts", a.scriptNewCommand()),
 		group("pipeline", "Draw, check and run pipelines",
 			a.listCommand(), a.showCommand(), a.checkCommand(), a.runCommand(), a.devCommand(),
-			a.statusCommand(), a.backfillCommand(), a.replayCommand(), a.docsCommand()),
+			a.statusCommand(), a.verifyPipelineCommand(), a.backfillCommand(), a.replayCommand(), a.docsCommand()),
 		a.variableCommand(), a.triggersCommand(), a.workersCommand(), a.secretsCommand(), a.tokensCommand(), a.metricsCommand(),
 		a.deployCommand(), a.queryCommand(), a.runsCommand(), a.stateCommand(), a.ducklakeCommand(), a.takeOverCommand(), a.doctorCommand(), completionCommand(), a.s3VolumeCommand())
 	root.Example = "  millrace init first && cd first\n  millrace pipeline run starter\n  millrace query \"FROM daily_sales\""

@@ -46,6 +46,8 @@ type Request struct {
 	// Managed has the engine write the script's query to a table. With nil the
 	// script's statements run as they are.
 	Managed *Managed
+	// Verification, beside Managed, has the table compared and not written.
+	Verification *Verification
 	// Events is set for a script that names trigger_events.
 	Events *batches.Events
 	// Restore has the engine restore a table, and run no SQL.
@@ -201,6 +203,9 @@ type Result struct {
 	Maintained api.Maintained
 	// Touched answers Scan.
 	Touched changes.Touched
+	// Difference answers Verification. InFlight counts the keys that it leaves out, since they changed between two copies.
+	Difference lake.Difference
+	InFlight   int64
 }
 
 // Commit is a change to one table in one snapshot.

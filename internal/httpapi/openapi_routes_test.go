@@ -39,6 +39,7 @@ var described = map[string]operation{
 	"GET /pipelines/latest":     {"Give the latest run of each script in a folder", "folder", nil, api.Runs{}},
 	"GET /pipelines/docs":       {"Describe a folder in Markdown", "folder", nil, api.Docs{}},
 	"POST /pipelines/status":    {"Give the status of each asset of a folder", "", api.StatusRequest{}, api.Status{}},
+	"POST /pipelines/verify":    {"Compute a folder's tables again, and compare", "", api.VerificationRequest{}, api.Verification{}},
 	"POST /pipelines/run":       {"Start a folder's cascade", "", api.RunRequest{}, api.Accepted{}},
 	"POST /pipelines/backfill":  {"Start a range of partitions", "", api.BackfillRequest{}, api.Accepted{}},
 	"POST /pipelines/replay":    {"Load kept versions or batches again", "", api.ReplayRequest{}, api.Accepted{}},

@@ -32,6 +32,7 @@ func (s *Server) endpoints() map[api.Scope]map[string]endpoint {
 			"GET /pipelines":            withNothing(s.Pipelines),
 			"GET /pipelines/graph":      withCheckSlot(withParameter("folder", s.Graph)),
 			"POST /pipelines/status":    withBody(s.Status),
+			"POST /pipelines/verify":    withQuerySlot(withBody(s.VerifyPipeline)),
 			"GET /pipelines/map":        withParameter("folder", s.Map),
 			"GET /pipelines/problems":   withCheckSlot(withParameter("folder", s.Problems)),
 			"GET /pipelines/partitions": s.partitionGrid,

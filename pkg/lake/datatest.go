@@ -2,6 +2,7 @@ package lake
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -109,16 +110,22 @@ func (t *target) runTest(ctx context.Context, test Test) (TestOutcome, error) {
 		return outcome, err
 	}
 	outcome.Finding = counted(outcome.Violating, violations.noun)
-	rows, err := catalog.QueryRows(ctx, t.conn, fmt.Sprintf(
-		"SELECT left(CAST(to_json(_millrace_row) AS VARCHAR), %d) FROM (%s\n) AS _millrace_row LIMIT %d", sampleRowLength, violations.rows, sampleRows), test.Args...)
+	outcome.Sample, err = sampleOf(ctx, t.conn, violations.rows, test.Args...)
+	return outcome, err
+}
+
+// sampleOf gives a query's first rows as JSON.
+func sampleOf(ctx context.Context, conn *sql.Conn, query string, args ...any) (samples []json.RawMessage, err error) {
+	rows, err := catalog.QueryRows(ctx, conn, fmt.Sprintf(
+		"SELECT left(CAST(to_json(_millrace_row) AS VARCHAR), %d) FROM (%s\n) AS _millrace_row LIMIT %d", sampleRowLength, query, sampleRows), args...)
 	for _, r := range rows {
 		sample := json.RawMessage(r[0])
 		if !json.Valid(sample) { // It was cut short, or holds a NaN.
 			sample, _ = json.Marshal(r[0])
 		}
-		outcome.Sample = append(outcome.Sample, sample)
+		samples = append(samples, sample)
 	}
-	return outcome, err
+	return samples, err
 }
 
 // violations are the queries that give what a test counts, and the rows to show for it.

@@ -146,26 +146,33 @@ func (s *session) copyTables(ctx context.Context, m *member, point snapshot) (tr
 	return w.Finish(ctx)
 }
 
-func (s *session) copyTable(ctx context.Context, m *member, source *relation, w *cdc.Writer, in *cdc.Transaction) error {
-	sent := m.publishedColumns(source)
-	table, names := &cdc.Table{Schema: source.Schema, Name: source.Name}, make([]string, len(sent))
-	for i, a := range sent {
+// publishedRows describes what the publication sends of a table, and gives the SELECT list and the FROM clause that read it.
+func (s *session) publishedRows(ctx context.Context, m *member, source *relation) (table *cdc.Table, columns, from string, err error) {
+	var names []string
+	table, from = &cdc.Table{Schema: source.Schema, Name: source.Name}, source.sql()
+	for _, a := range m.publishedColumns(source) {
 		kind, err := s.catalog.typeOf(ctx, a.Type, a.Modifier, a.Dimensions)
 		if err != nil {
-			return err
+			return nil, "", "", err
 		}
-		table.Columns, names[i] = append(table.Columns, cdc.Column{Name: a.Name, Type: kind}), quoteName(a.Name)
+		table.Columns, names = append(table.Columns, cdc.Column{Name: a.Name, Type: kind}), append(names, quoteName(a.Name))
+	}
+	if !source.partitioned() {
+		from = "ONLY " + from
+	}
+	if entry, _ := m.publication.find(source.OID); entry.Filter != "" {
+		from += " WHERE " + entry.Filter
+	}
+	return table, strings.Join(names, ", "), from, nil
+}
+
+func (s *session) copyTable(ctx context.Context, m *member, source *relation, w *cdc.Writer, in *cdc.Transaction) error {
+	table, columns, from, err := s.publishedRows(ctx, m, source)
+	if err != nil {
+		return err
 	}
 	w.Declare(table)
-	query := "SELECT " + strings.Join(names, ", ") + " FROM "
-	if !source.partitioned() {
-		query += "ONLY "
-	}
-	query += source.sql()
-	if entry, _ := m.publication.find(source.OID); entry.Filter != "" {
-		query += " WHERE " + entry.Filter
-	}
-	if err := s.copyRows(ctx, query, table, w, in); err != nil {
+	if err := s.copyRows(ctx, "SELECT "+columns+" FROM "+from, table, w, in); err != nil {
 		return err
 	}
 	// A table that was rewritten after the snapshot looks empty in it. The copy's lock now keeps it still.
@@ -185,7 +192,7 @@ func (s *session) copyTable(ctx context.Context, m *member, source *relation, w 
 			Table: *table, OID: source.OID, Numbers: map[string]int{}, Definitions: definitionsOf(then),
 			Files: then.filesDigest(), Entry: m.entry(source), Partitions: then.partitions(),
 		}
-		for _, a := range sent {
+		for _, a := range m.publishedColumns(source) {
 			m.Mirrored.Numbers[a.Name] = a.Number
 		}
 	}

@@ -94,7 +94,7 @@ func (p *Pool) Slots() int { return p.config.Slots }
 //
 // A fault of the script is a *jobs.Failure, and so is the death of its engine.
 func (p *Pool) Run(ctx context.Context, request engine.Request) (engine.Result, error) {
-	if p.config.CreateLakes && request.Managed != nil {
+	if p.config.CreateLakes && request.Managed != nil && !request.NoNewLakes {
 		// Left to the engine's own question, this would need a second engine.
 		name, _, _ := request.Managed.Target.Table()
 		if err := p.EnsureLake(ctx, name); err != nil {
@@ -256,7 +256,7 @@ func (p *Pool) release(child *process) (kept bool) {
 }
 
 func (p *Pool) start() (*process, error) {
-	dir, err := p.newEngineDir()
+	dir, err := p.NewTempDir()
 	if err != nil {
 		return nil, err
 	}
@@ -274,7 +274,8 @@ func (p *Pool) start() (*process, error) {
 	return child, err
 }
 
-func (p *Pool) newEngineDir() (dir string, err error) {
+// NewTempDir makes a folder beside the engines' own, which goes when they do.
+func (p *Pool) NewTempDir() (dir string, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.workDir == nil {

@@ -55,6 +55,11 @@ func (c *Client) Status(ctx context.Context, request api.StatusRequest) (api.Sta
 	return call[api.Status](ctx, c, http.MethodPost, "/pipelines/status", request)
 }
 
+// VerifyPipeline computes a folder's tables again, which is too costly to repeat unasked.
+func (c *Client) VerifyPipeline(ctx context.Context, request api.VerificationRequest) (api.Verification, error) {
+	return call[api.Verification](once(ctx), c, http.MethodPost, "/pipelines/verify", request)
+}
+
 // Upload stores a file for a data_upload node.
 func (c *Client) Upload(ctx context.Context, name string, file io.ReadSeeker) (api.Object, error) {
 	return call[api.Object](ctx, c, http.MethodPost, "/uploads?name="+url.QueryEscape(name), file)
