@@ -68,3 +68,14 @@ func (c *Catalog) PruneProvenance(ctx context.Context) error {
 		) oldest ON oldest.table_id = p.table_id AND oldest.part = p.part AND p.sequence < oldest.sequence)`,
 		c.writable("millrace_provenance"), c.writable("ducklake_table"), c.writable("ducklake_snapshot")))
 }
+
+// ProvenanceAt gives the record of a table's last managed write up to a snapshot, in any partition. It is zero if there is none.
+func (c *Catalog) ProvenanceAt(ctx context.Context, table Table, upTo int64) (stored provenance.Stored, err error) {
+	rows, err := c.query(ctx, fmt.Sprintf("SELECT run, snapshot_id, record FROM %s WHERE table_id IN (%s) AND snapshot_id <= %d ORDER BY sequence DESC LIMIT 1",
+		c.qualify("millrace_provenance"), c.tableIDQuery(Literal(table.Schema), Literal(table.Name)), upTo))
+	if err != nil || len(rows) == 0 {
+		return stored, err
+	}
+	stored.Run, stored.Snapshot = rows[0][0], rows[0].Int(1)
+	return stored, json.Unmarshal([]byte(rows[0][2]), &stored.Record)
+}

@@ -36,7 +36,7 @@ func (a *app) devCommand() *cobra.Command {
 			if folder := optional(args); folder != "" {
 				d, err := a.compile()
 				if err == nil {
-					_, err = check(d, folder)
+					_, err = check(d, folder, d.Problems, nil)
 				}
 				if err != nil {
 					return err

@@ -53,6 +53,9 @@ type checkView struct {
 	OK       bool                    `json:"ok"`
 	Nodes    int                     `json:"nodes"`
 	Problems []diagnostic.Diagnostic `json:"problems"`
+	// Unbound counts the SQL nodes whose queries could not be bound. Notes say why, and when deferred tests run.
+	Unbound int      `json:"unbound"`
+	Notes   []string `json:"notes"`
 }
 
 func (a *app) checkCommand() *cobra.Command {
@@ -67,7 +70,14 @@ func (a *app) checkCommand() *cobra.Command {
 		errors := len(slices.DeleteFunc(slices.Clone(view.Problems), func(p diagnostic.Diagnostic) bool { return !p.IsError() }))
 		view.OK = errors == 0
 		a.printProblems(view.Problems)
-		err = a.report(view, "%s: %s, %s", count(view.Nodes, "node"), count(errors, "error"), count(len(view.Problems)-errors, "warning"))
+		for _, note := range view.Notes {
+			a.say("note: %s", oneLine(note))
+		}
+		summary := fmt.Sprintf("%s: %s, %s", count(view.Nodes, "node"), count(errors, "error"), count(len(view.Problems)-errors, "warning"))
+		if view.Unbound > 0 {
+			summary += fmt.Sprintf("; %s could not be bound", count(view.Unbound, "node"))
+		}
+		err = a.report(view, "%s", summary)
 		if err == nil && !view.OK {
 			return program.ErrReported
 		}
@@ -81,12 +91,21 @@ func (a *app) bindAndCheck(w tree, folder string) (checkView, error) {
 	if err != nil {
 		return checkView{}, err
 	}
-	d.Problems = bound.Problems
-	return check(d, folder)
+	return check(d, folder, append(bound.Problems, analysis.MissingTables(a.ctx, d, w.settings)...), bound.Unbound)
 }
 
-func check(d *deploy.Deployment, folder string) (checkView, error) {
-	view := checkView{Nodes: len(d.NodesIn(folder)), Problems: d.ProblemsIn(folder)}
+// check picks what bears on a folder from the findings on the whole workspace.
+func check(d *deploy.Deployment, folder string, problems []diagnostic.Diagnostic, unbound map[string]string) (checkView, error) {
+	view := checkView{Problems: append(deploy.ProblemsIn(problems, folder), analysis.BrokenReaders(d, folder, problems)...), Notes: []string{}}
+	for _, node := range d.NodesIn(folder) {
+		view.Nodes++
+		if reason := unbound[node.Path]; reason != "" {
+			view.Unbound, view.Notes = view.Unbound+1, append(view.Notes, fmt.Sprintf("%s was not bound: %s", node.File, reason))
+		}
+		if deferred := d.DescribeDeferredTests(node); deferred != "" {
+			view.Notes = append(view.Notes, deferred)
+		}
+	}
 	if err := d.CheckFolder(folder); err != nil && folder != "" && len(view.Problems) == 0 {
 		return view, diagnostic.Usage.Wrap(err)
 	}
@@ -105,8 +124,7 @@ func (a *app) checkOnFleet(t target, folder string) (checkView, error) {
 	}
 	// Which scripts are nodes does not depend on the settings, which only the fleet has.
 	d := deploy.Compile(files, &settings.Settings{})
-	d.Problems = checked.Problems
-	return check(d, folder)
+	return check(d, folder, checked.Problems, checked.Unbound)
 }
 
 const docsFile = "PIPELINE.md"

@@ -48,6 +48,8 @@ type Request struct {
 	Managed *Managed
 	// Verification, beside Managed, has the table compared and not written.
 	Verification *Verification
+	// DeferredTests, beside Managed, has only its tests run.
+	DeferredTests *DeferredTests
 	// Events is set for a script that names trigger_events.
 	Events *batches.Events
 	// Restore has the engine restore a table, and run no SQL.

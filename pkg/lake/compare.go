@@ -14,8 +14,9 @@ import (
 
 // The temporary tables of a comparison. netTable has each row that one side has more often, with the excess.
 const (
-	netTable    = "temp.main._millrace_net"
-	rankedTable = "temp.main._millrace_ranked"
+	netTable     = "temp.main._millrace_net"
+	rankedTable  = "temp.main._millrace_ranked"
+	unequalTable = "temp.main._millrace_unequal"
 )
 
 // tolerances are the shares by which a float may differ when its terms are added in another order.
@@ -129,12 +130,13 @@ func (t *target) comparedRows(c Comparison, expected string) string {
 
 // cancelNearlyEqual pairs off the two sides' rows that differ only in the last digits of their floats, and removes them from netTable.
 func (t *target) cancelNearlyEqual(ctx context.Context, columns []Column, expected string) error {
-	exact, paired := []string{"_millrace_excess"}, []string{"a._millrace_excess = -b._millrace_excess", "a._millrace_rank = b._millrace_rank"}
-	var rounded, floats []string
-	for _, column := range columns {
+	var exact, rounded, floats, paired, near []string
+	// sides holds, for the staged rows and the table's, the columns of a pair that give its row.
+	var sides [2][]string
+	for i, column := range columns {
 		name, tolerance := catalog.Identifier(column.Name), tolerances[column.Type]
 		if tolerance == "" {
-			exact, paired = append(exact, name), append(paired, fmt.Sprintf("a.%s IS NOT DISTINCT FROM b.%[1]s", name))
+			exact, paired, sides[0], sides[1] = append(exact, name), append(paired, name), append(sides[0], name), append(sides[1], name)
 			continue
 		}
 		// Terms that cancel leave a sum near 0, whose error is that of the column's usual values.
@@ -142,19 +144,26 @@ func (t *target) cancelNearlyEqual(ctx context.Context, columns []Column, expect
 		if err != nil {
 			return err
 		}
-		rounded, floats = append(rounded, roundedFloat(name)), append(floats, name)
-		paired = append(paired, fmt.Sprintf(
-			"CASE WHEN isfinite(a.%[1]s) AND isfinite(b.%[1]s) THEN abs(a.%[1]s / 2 - b.%[1]s / 2) <= %[2]s / 2 * greatest(abs(a.%[1]s), abs(b.%[1]s), CAST(%[3]s AS DOUBLE)) ELSE a.%[1]s IS NOT DISTINCT FROM b.%[1]s END",
-			name, tolerance, catalog.Literal(usual[0])))
+		a, b := fmt.Sprintf("_millrace_a%d", i), fmt.Sprintf("_millrace_b%d", i)
+		rounded, floats, sides[0], sides[1] = append(rounded, roundedFloat(name)), append(floats, name), append(sides[0], a+" AS "+name), append(sides[1], b)
+		paired = append(paired, fmt.Sprintf("max(CASE WHEN _millrace_side > 0 THEN %[1]s END) AS %[2]s, max(CASE WHEN _millrace_side < 0 THEN %[1]s END) AS %[3]s", name, a, b))
+		near = append(near, fmt.Sprintf(
+			"CASE WHEN isfinite(%[1]s) AND isfinite(%[2]s) THEN abs(%[1]s / 2 - %[2]s / 2) <= %[3]s / 2 * greatest(abs(%[1]s), abs(%[2]s), CAST(%[4]s AS DOUBLE)) ELSE %[1]s IS NOT DISTINCT FROM %[2]s END",
+			a, b, tolerance, catalog.Literal(usual[0])))
 	}
 	if len(floats) == 0 {
 		return nil
 	}
+	by := func(column string) string { return strings.Join(append(slices.Clip(exact), column), ", ") }
+	// Each step is a statement of its own, since two that both spill would have to share the memory.
 	return t.exec(ctx,
 		fmt.Sprintf(`CREATE OR REPLACE TEMP TABLE %s AS SELECT *, row_number() OVER (PARTITION BY %s ORDER BY %s) AS _millrace_rank FROM (
-			SELECT %s, unnest(repeat([sign(_millrace_excess)], abs(_millrace_excess))) AS _millrace_excess FROM %s)`,
-			rankedTable, strings.Join(exact, ", "), strings.Join(append(rounded, floats...), ", "), columnList(columns), netTable),
-		fmt.Sprintf("CREATE OR REPLACE TEMP TABLE %s AS FROM %s AS a ANTI JOIN %[2]s AS b ON %[3]s", netTable, rankedTable, strings.Join(paired, " AND ")))
+			SELECT %s, unnest(repeat([sign(_millrace_excess)], abs(_millrace_excess))) AS _millrace_side FROM %s)`,
+			rankedTable, by("_millrace_side"), strings.Join(append(rounded, floats...), ", "), columnList(columns), netTable),
+		fmt.Sprintf(`CREATE OR REPLACE TEMP TABLE %s AS FROM (SELECT %s, sum(_millrace_side) AS _millrace_sides FROM %s GROUP BY %s) WHERE _millrace_sides <> 0 OR NOT (%s)`,
+			unequalTable, strings.Join(paired, ", "), rankedTable, by("_millrace_rank"), strings.Join(near, " AND ")),
+		fmt.Sprintf("CREATE OR REPLACE TEMP TABLE %s AS SELECT %s, 1 AS _millrace_excess FROM %s WHERE _millrace_sides >= 0 UNION ALL SELECT %s, -1 FROM %[3]s WHERE _millrace_sides <= 0",
+			netTable, strings.Join(sides[0], ", "), unequalTable, strings.Join(sides[1], ", ")))
 }
 
 func roundedFloat(name string) string { return "TRY_CAST(" + name + " AS FLOAT)" }

@@ -64,6 +64,20 @@ func (test Test) Name() string {
 	return test.Type + "(" + subject + ")"
 }
 
+// RunTests runs a write's tests on its table as a snapshot has it, or with 0 as it is. It writes nothing.
+func (l *Lake) RunTests(ctx context.Context, conn *sql.Conn, w Write, snapshot int64) (outcomes []TestOutcome, err error) {
+	t := l.target(conn, w, catalog.TableState{})
+	t.snapshot = snapshot
+	if t.columns, err = describe(ctx, conn, "FROM "+t.at(snapshot)); err != nil {
+		return nil, err
+	}
+	outcomes, err = t.runTests(ctx)
+	if failure, failed := diagnostic.As(err, diagnostic.InvalidData); failed && outcomes != nil {
+		return outcomes, failure.WithFixf("correct the rows or the queries, or add severity=warn to the test; %s has these rows already", t.shortName())
+	}
+	return outcomes, err
+}
+
 // runTests runs every test, so that one failure tells of all that is wrong.
 func (t *target) runTests(ctx context.Context) (outcomes []TestOutcome, err error) {
 	var failure *diagnostic.Diagnostic

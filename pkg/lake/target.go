@@ -28,6 +28,8 @@ type target struct {
 	open int64
 	// created is set once the write has made the table anew, which then has no inputs.
 	created bool
+	// snapshot, if set, is the one in which tests read the table.
+	snapshot int64
 }
 
 func (l *Lake) target(conn *sql.Conn, w Write, state catalog.TableState) *target {
@@ -74,10 +76,10 @@ func (t *target) inScope() string {
 
 // scope is the partition being written, the current rows of a history table, or else the whole table.
 func (t *target) scope() string {
-	if t.request.Partition == "" && !t.keepsHistory() {
+	if t.request.Partition == "" && !t.keepsHistory() && t.snapshot == 0 {
 		return t.sql()
 	}
-	return fmt.Sprintf("(FROM %s WHERE %s)", t.sql(), t.inScope())
+	return fmt.Sprintf("(FROM %s WHERE %s)", t.at(t.snapshot), t.inScope())
 }
 
 // inspect learns the columns of a table that exists, and the size of the write's partition.

@@ -35,6 +35,8 @@ type Analysis struct {
 	// Lineage holds, for each script, the output columns that come from some asset.
 	Lineage  map[string][]assets.Lineage
 	Problems []diagnostic.Diagnostic
+	// Unbound says, for each SQL node that has no error and was not bound to its end, why not.
+	Unbound map[string]string
 }
 
 type analyser struct {
@@ -65,7 +67,7 @@ func analyseWithin(ctx context.Context, limit time.Duration, d *deploy.Deploymen
 	}
 	defer engine.Close()
 	a := &analyser{
-		Analysis: Analysis{Schemas: Schemas{}, Lineage: map[string][]assets.Lineage{}}, Deployment: d, engine: engine, stored: stored,
+		Analysis: Analysis{Schemas: Schemas{}, Lineage: map[string][]assets.Lineage{}, Unbound: map[string]string{}}, Deployment: d, engine: engine, stored: stored,
 		predicted: map[assets.Asset]bool{}, done: map[string]bool{}, writers: map[assets.Asset][]*deploy.Script{},
 	}
 	maps.Copy(a.Schemas, stored)
@@ -100,12 +102,15 @@ func (a *analyser) visit(ctx context.Context, node *deploy.Script) {
 			a.visit(ctx, writer)
 		}
 	}
-	if node.Language == deploy.DuckDB && node.Library == nil && len(node.Errors) == 0 {
+	if node.Language == deploy.PostgreSQL && len(node.Errors) == 0 {
+		a.Unbound[node.Path] = "only its server can bind a PostgreSQL script"
+	}
+	if node.Language == deploy.DuckDB && node.Library == nil && node.TestsOf == "" && len(node.Errors) == 0 {
 		if ctx.Err() == nil {
 			a.check(ctx, node)
 		}
 		if ctx.Err() != nil {
-			a.unchecked = append(a.unchecked, node)
+			a.unchecked, a.Unbound[node.Path] = append(a.unchecked, node), "the check ran out of time"
 		}
 	}
 	if table, has := node.QuarantineTable(); has {

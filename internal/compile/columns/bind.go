@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/internal/sql/duckerr"
 	"github.com/millrace/millrace/internal/sql/sqltext"
@@ -92,21 +93,25 @@ func (b *binder) createTable(what string, columns []lake.Column) string {
 }
 
 // bind has DuckDB bind each statement, and returns the columns of what the script writes.
-// It gives up silently at anything that it has no stand-in for, such as a file.
+// It gives up at anything that it has no stand-in for, such as a file.
 func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, complete bool) {
 	b, end, err := a.connect(ctx, s)
 	if err != nil {
+		a.Unbound[s.Path], _, _ = strings.Cut(err.Error(), "\n")
 		return nil, false
 	}
 	defer end()
 	var last []lake.Column
 	for _, statement := range s.statements {
 		if pivotsOnValues(statement) {
+			a.Unbound[s.Path] = "the columns of a PIVOT depend on its rows"
 			return nil, false
 		}
 		if last, err = b.try(ctx, statement); err != nil {
 			if line, cause, fix := b.explain(statement, err); cause != "" {
 				a.report(s.Script, diagnostic.Error, line, cause, fix)
+			} else {
+				a.Unbound[s.Path] = a.whyUnbound(s, err)
 			}
 			return nil, false
 		}
@@ -125,6 +130,23 @@ func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, comple
 		}
 	}
 	return written, true
+}
+
+// whyUnbound names the input for which there is no stand-in, or else gives DuckDB's words.
+func (a *analyser) whyUnbound(s *script, err error) string {
+	for _, read := range s.Reads {
+		if len(a.Schemas[read]) == 0 {
+			return fmt.Sprintf("the columns of %s are not known", read)
+		}
+	}
+	switch {
+	case a.ReadsChanges(s.Script):
+		return "the columns of its source table are not known"
+	case slices.ContainsFunc(s.Params, func(p deploy.Param) bool { return p.Object }):
+		return "the columns of its file are not known"
+	}
+	cause, _, _ := strings.Cut(err.Error(), "\n")
+	return cause
 }
 
 // pivotsOnValues reports whether rows may decide a statement's columns, which an empty table would leave out.

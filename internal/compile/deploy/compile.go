@@ -23,6 +23,8 @@ type compiler struct {
 	items    workspace.Items
 	// units is in order of path.
 	units []*unit
+	// written holds what the scripts write, which is all that the compiler knows of a table's existence.
+	written map[assets.Asset]bool
 	// modules holds the facts of each file that has been read, by file.
 	modules map[string]infer.Facts
 	// pythonFiles finds a Python file by the name under which it is imported.
@@ -65,6 +67,7 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 		c.units = append(c.units, c.readScript(items.Scripts[path]))
 	}
 	c.checkLibraries()
+	c.gatherWrites()
 	for _, u := range c.units {
 		c.resolveEdges(u)
 		u.define()
@@ -82,6 +85,7 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 	c.checkQuarantines()
 	c.linkVolumes()
 	c.checkGraph()
+	c.deferTests()
 	c.assignProblems()
 	return c.Deployment
 }

@@ -67,6 +67,9 @@ type Script struct {
 	DBT *workspace.DBTProject `json:"dbt,omitempty"`
 	// Library is set for a library of macros, which is drawn and never run.
 	Library *Library `json:"library,omitempty"`
+	// TestsOf is set for the node that runs another script's deferred tests, and shares its file. Awaits are the tables that they wait for.
+	TestsOf string         `json:"tests_of,omitempty"`
+	Awaits  []assets.Asset `json:"awaits,omitempty"`
 	// Tag is the worker tag; never empty.
 	Tag string `json:"tag"`
 	// Params are the arguments, in the order that main takes them.

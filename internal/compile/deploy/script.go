@@ -65,8 +65,8 @@ func (c *compiler) resolveEdges(u *unit) {
 	}
 	c.addMacroReads(u)
 	for i, use := range u.facts.Uses {
-		if len(use.Fallbacks) > 0 && !c.isWritten(use.Asset) {
-			if found := slices.IndexFunc(use.Fallbacks, c.isWritten); found >= 0 {
+		if len(use.Fallbacks) > 0 && !c.written[use.Asset] {
+			if found := slices.IndexFunc(use.Fallbacks, func(table assets.Asset) bool { return c.written[table] }); found >= 0 {
 				u.facts.Uses[i].Asset = use.Fallbacks[found]
 			}
 		}
@@ -76,12 +76,29 @@ func (c *compiler) resolveEdges(u *unit) {
 	}
 }
 
-// isWritten reports whether a script of the workspace makes the table, which is all that the compiler knows of its existence.
-func (c *compiler) isWritten(table assets.Asset) bool {
-	return slices.ContainsFunc(c.units, func(u *unit) bool {
-		m := u.Annotations.Materialize
-		return m != nil && m.Target == table || slices.ContainsFunc(u.facts.Uses, func(use infer.Use) bool { return use.Access == infer.Write && use.Asset == table })
-	})
+// gatherWrites joins what each body writes with what its annotations declare.
+func (c *compiler) gatherWrites() {
+	c.written = map[assets.Asset]bool{}
+	for _, u := range c.units {
+		if u.Library != nil {
+			continue
+		}
+		for _, use := range u.facts.Uses {
+			if use.Access == infer.Write {
+				u.Writes = append(u.Writes, use.Asset)
+			}
+		}
+		if m := u.Annotations.Materialize; m != nil {
+			u.Writes = append(u.Writes, m.Target)
+			if m.Strategy.Properties().KeepsHistory && !m.Manual {
+				lake, schema, table := m.Target.Table()
+				u.Writes = append(u.Writes, assets.NewTable(assets.Lake, lake, schema, table+"_current"))
+			}
+		}
+		for _, asset := range u.Writes {
+			c.written[asset] = true
+		}
+	}
 }
 
 // scopeOf says what the names in a DuckDB script and its macros mean.
@@ -110,17 +127,14 @@ func (c *compiler) factsOf(file string, language Language) infer.Facts {
 	return facts
 }
 
-// gatherAssets joins what the body does with what the annotations declare.
+// gatherAssets adds what the body reads and opens, and its volumes, to what it writes.
 func (c *compiler) gatherAssets(u *unit) {
-	lists := map[infer.Access]*[]assets.Asset{infer.Read: &u.Reads, infer.Write: &u.Writes, infer.Mention: &u.Mentions}
 	for _, use := range u.facts.Uses {
-		*lists[use.Access] = append(*lists[use.Access], use.Asset)
-	}
-	if m := u.Annotations.Materialize; m != nil {
-		u.Writes = append(u.Writes, m.Target)
-		if m.Strategy.Properties().KeepsHistory && !m.Manual {
-			lake, schema, table := m.Target.Table()
-			u.Writes = append(u.Writes, assets.NewTable(assets.Lake, lake, schema, table+"_current"))
+		switch use.Access {
+		case infer.Read:
+			u.Reads = append(u.Reads, use.Asset)
+		case infer.Mention:
+			u.Mentions = append(u.Mentions, use.Asset)
 		}
 	}
 	if table, has := u.QuarantineTable(); has {

@@ -56,7 +56,7 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 	n := events.Node{
 		Path: s.Path, Hash: s.Hash, Tag: s.Tag, Retry: a.Retry, Broken: len(s.Errors) > 0,
 		Partitioned: a.Partitioned, Limit: s.Limit, Stateful: KeepsState(d, s), NeedsEvent: s.NeedsEvent, ReadsBatches: s.ReadsBatches(),
-		Versioned: !s.Unversioned, Streamed: d.IsStreamed(s),
+		Versioned: !s.Unversioned, Streamed: d.IsStreamed(s), RunsTests: s.TestsOf != "",
 	}
 	n.Text = d.TextHash(s)
 	n.RenamedFrom, _ = workspace.CutScriptSuffix(a.RenamedFrom)
@@ -68,7 +68,7 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 		n.Scans = s.ScannedTables()
 		n.JoinsAll, n.Freshness, n.Debounce = a.TriggerAll, a.Freshness.Value, debounces(s)
 	}
-	for _, test := range a.DataTests {
+	for _, test := range d.TestsInWrite(s) {
 		if test.To.Name != "" {
 			n.Reads = append(n.Reads, test.To.Asset)
 		}

@@ -56,6 +56,16 @@ func (s *Service) Deploy(ctx context.Context, request api.DeployRequest) (api.De
 			return api.Deployed{}, err
 		}
 		deployed.Problems = append([]diagnostic.Diagnostic{}, bound.Problems...)
+		for _, missing := range analysis.MissingTables(ctx, d, s.Storage.Settings) {
+			// The table may be made before the node first runs.
+			if !request.CheckOnly {
+				missing.Severity = diagnostic.Warning
+			}
+			deployed.Problems = append(deployed.Problems, missing)
+		}
+		if request.CheckOnly {
+			deployed.Unbound = bound.Unbound
+		}
 	}
 	deployed.Problems = s.withConflicts(ctx, d, deployed.Problems)
 	switch {

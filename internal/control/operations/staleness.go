@@ -143,6 +143,9 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 			return api.Status{}, err
 		}
 		entry := facts.Status(time.Now())
+		if deferred := d.DescribeDeferredTests(facts.Script); deferred != "" {
+			entry.Notes = append(entry.Notes, deferred)
+		}
 		if len(facts.Script.Writes) == 0 {
 			entries = append(entries, entry)
 		}

@@ -341,6 +341,15 @@ func (v *verifier) pastTables(d *deploy.Deployment, script *deploy.Script, made 
 // pastObjects gives a view in which the objects among reads are as the run saw them.
 func (v *verifier) pastObjects(ctx context.Context, reads []assets.Asset, made provenance.Stored, run jobs.Run) (*landing.View, error) {
 	view := v.Storage.Open(nil)
-	//OBJECTS
+	for _, read := range reads {
+		if read.Kind != assets.Object {
+			continue
+		}
+		if run.Version != nil && run.Version.Asset == read && run.Version.Copy != "" {
+			view.Pin(*run.Version)
+			continue
+		}
+		return nil, fmt.Errorf("the content of %s was not recorded", read)
+	}
 	return view, nil
 }

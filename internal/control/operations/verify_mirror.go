@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -37,7 +38,7 @@ func (v *verifier) checkMirror(ctx context.Context, script *deploy.Script, check
 	switch {
 	case len(own) == 0:
 		return errors.New("no trigger file names its source")
-	case script.Volatile:
+	case readsClock(d, script):
 		return errNoVersion
 	case known && !madeBy(script, made):
 		return errors.New("its script has been edited, and its source has not been copied again yet")
@@ -82,6 +83,15 @@ func (v *verifier) checkMirror(ctx context.Context, script *deploy.Script, check
 		check.Reason = fmt.Sprintf("keys left out because they changed during the check: %d", result.InFlight)
 	}
 	return err
+}
+
+// readsClock stands in for Script.Volatile, which any use of trigger_events sets.
+func readsClock(d *deploy.Deployment, script *deploy.Script) bool {
+	source := d.Source(script)
+	return slices.ContainsFunc(append(d.Prelude(script, source), sqltext.Snippet{SQL: source}), func(snippet sqltext.Snippet) bool {
+		tokens, _ := sqltext.Tokenize(snippet.SQL) // The script has no errors.
+		return tokens.IsVolatile()
+	})
 }
 
 // awaitChanges returns once a trigger's table has all that it will get of the source's commits before a position.

@@ -89,6 +89,8 @@ func (p *Planner) finished(e *events.Finished) error {
 	for _, seen := range e.Unchanged {
 		if seen.Snapshot > p.Snapshots[seen.Asset] {
 			p.notifySubscribers(r, seen)
+		} else {
+			p.notifyTests(r, seen.Asset)
 		}
 	}
 	if r.Failure == nil {

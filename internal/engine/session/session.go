@@ -93,6 +93,8 @@ func runSession(ctx context.Context, duck *instance.Instance, request engine.Req
 	s := newSession(duck, conn, request, announce)
 	switch err = s.rewriteSources(); {
 	case err != nil:
+	case request.DeferredTests != nil:
+		result, err = s.runDeferredTests(ctx)
 	case request.Verification != nil:
 		result, err = s.verify(ctx)
 	case request.Managed != nil:

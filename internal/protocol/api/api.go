@@ -41,6 +41,8 @@ type Deployed struct {
 	Nodes       int                     `json:"nodes"`
 	Problems    []diagnostic.Diagnostic `json:"problems"`
 	Differences []Difference            `json:"changes"`
+	// Unbound says, for each SQL node whose queries could not be bound, why not. Only a check gives it.
+	Unbound map[string]string `json:"unbound,omitempty"`
 }
 
 // RunRequest is `pipeline run`.

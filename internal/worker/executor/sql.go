@@ -20,6 +20,9 @@ func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, 
 	if err := a.checkKeyInPaths(); err != nil {
 		return nil, err
 	}
+	if a.script.TestsOf != "" {
+		return a.runDeferredTests(ctx, args)
+	}
 	request := engine.Request{File: a.script.File, SQL: a.deployment.Source(a.script), Args: args, Partition: a.ownPartition(), Events: a.eventsTable()}
 	m := a.script.Annotations.Materialize
 	if m == nil || m.Manual {
@@ -124,13 +127,7 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 	if write.Provenance = a.deployment.Provenance(a.script, a.Partition, a.Args); a.ownPartition() == nil {
 		write.Provenance.Partition = ""
 	}
-	for _, declared := range a.script.Annotations.DataTests {
-		test := engine.Test{DataTest: declared}
-		if script := a.deployment.Scripts[declared.Script]; script != nil {
-			test.SQL = a.deployment.Source(script)
-		}
-		write.Tests = append(write.Tests, test)
-	}
+	write.Tests = a.engineTests(a.deployment.TestsInWrite(a.script))
 	if len(a.batches) > 0 {
 		return write, a.identifyEvent(ctx, write, args)
 	}
@@ -147,6 +144,17 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 const summaryNotes = 5
 
 // reportWrite puts what is notable about a managed write, and about the files that were read, in the run's note, and the details in its log.
+func (a *attempt) engineTests(declared []assets.DataTest) []engine.Test {
+	tests := make([]engine.Test, len(declared))
+	for i, test := range declared {
+		if tests[i].DataTest = test; a.deployment.Scripts[test.Script] != nil {
+			tests[i].SQL = a.deployment.Source(a.deployment.Scripts[test.Script])
+		}
+	}
+	return tests
+}
+
+// reportWrite puts what is notable about a managed write in the run's note, and the details in its log.
 func (a *attempt) reportWrite(result engine.Result) {
 	var notes []string
 	if write := result.Write; write != nil {
@@ -168,6 +176,9 @@ func (a *attempt) reportWrite(result engine.Result) {
 			}
 		}
 		notes = append(notes, a.reportQuarantine(result)...)
+		if deferred := a.deployment.DescribeDeferredTests(a.script); deferred != "" {
+			notes = append(notes, deferred)
+		}
 		for _, change := range describeSchemaChanges(result.Drift) {
 			a.Log(change)
 			notes = append(notes, change)
