@@ -56,6 +56,7 @@ func TestVerifyComputesEachTableAgainFromWhatItsRunSaw(t *testing.T) {
 		"f/p/days.sql":    "-- partitioned daily\n" + table("days", "", "SELECT id"+source+" WHERE wm_partition(day) = {partition}"),
 		"f/p/edited.sql":  table("edited", "", "SELECT max(id) AS id"+source),
 		"f/p/first.sql":   table("first", "", "SELECT id"+source+" LIMIT 1"),
+		"f/p/good.sql":    "-- data_test accepted_values n = 1\n" + table("good", "quarantine=1", "SELECT unnest([1, 2]) AS n"),
 		"f/p/clock.sql":   table("clock", "", "SELECT now() AS moment"),
 		"f/p/scaled.sql":  table("scaled", "", "-- $by (int) = 1\nSELECT 7 * $by AS n"),
 		"f/p/kept.sql":    table("kept", "", "FROM 's3:///kept/*.csv'"),
@@ -69,7 +70,7 @@ func TestVerifyComputesEachTableAgainFromWhatItsRunSaw(t *testing.T) {
 	w.store(files{"changed.csv": "n\n22\n"})
 	w.ok("query", "--write", "DELETE FROM source WHERE id > 10; UPDATE sums SET total = total * (1 + 1e-14); UPDATE first SET id = 7")
 	before := w.storedFiles()
-	w.verifies(0, "sums equal", "days/2026-01-02 equal", "edited equal", "scaled equal", "kept equal", "landed equal",
+	w.verifies(0, "sums equal", "days/2026-01-02 equal", "edited equal", "scaled equal", "kept equal", "landed equal", "good equal",
 		"source unchecked key=", "first unchecked not deterministic", "clock unchecked no version", "changed unchecked s3:///changed.csv has changed")
 	if after := w.storedFiles(); !slices.Equal(before, after) {
 		t.Errorf("the storage had %v, and has %v", before, after)

@@ -52,6 +52,9 @@ func (d Difference) Found() bool { return d.Columns != "" || d.Missing+d.Unexpec
 // Compare holds the staged rows, as a write would store them, against a table's, repeats included.
 // It writes only temporary tables, which spill to disk, and which end with conn.
 func (l *Lake) Compare(ctx context.Context, conn *sql.Conn, c Comparison) (d Difference, err error) {
+	if _, err := l.findBadRows(ctx, conn, c.Write); err != nil {
+		return d, err
+	}
 	b, err := inspectBatch(ctx, conn, Write{Staged: c.Staged, Strategy: assets.Append})
 	if err != nil {
 		return d, err

@@ -95,6 +95,9 @@ func (c *compiler) gatherWrites() {
 				u.Writes = append(u.Writes, assets.NewTable(assets.Lake, lake, schema, table+"_current"))
 			}
 		}
+		if table, has := u.QuarantineTable(); has {
+			u.Writes = append(u.Writes, table)
+		}
 		for _, asset := range u.Writes {
 			c.written[asset] = true
 		}
@@ -136,9 +139,6 @@ func (c *compiler) gatherAssets(u *unit) {
 		case infer.Mention:
 			u.Mentions = append(u.Mentions, use.Asset)
 		}
-	}
-	if table, has := u.QuarantineTable(); has {
-		u.Writes = append(u.Writes, table)
 	}
 	for _, mount := range u.Annotations.Volumes {
 		volume := c.volumeOf(mount)

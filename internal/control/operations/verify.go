@@ -207,11 +207,13 @@ func (v *verifier) recompute(ctx context.Context, script *deploy.Script, table a
 		return lake.Difference{}, err
 	}
 	d := v.deployment
-	if !madeBy(script, made) {
-		if d, err = v.Deployments.Load(ctx, run.Deployment); err != nil || !madeBy(d.Scripts[run.Script], made) {
-			return lake.Difference{}, errors.New("its script has been edited, and the text that made it is no longer kept")
+	if run.ID != "" && (run.Hash != script.Hash || !madeBy(script, made)) {
+		if then, err := v.Deployments.Load(ctx, run.Deployment); err == nil && madeBy(then.Scripts[run.Script], made) {
+			d, script = then, then.Scripts[run.Script]
 		}
-		script = d.Scripts[run.Script]
+	}
+	if !madeBy(script, made) {
+		return lake.Difference{}, errors.New("its script has been edited, and the text that made it is no longer kept")
 	}
 	request := verificationOf(d, script, made.Partition)
 	switch {
@@ -223,6 +225,11 @@ func (v *verifier) recompute(ctx context.Context, script *deploy.Script, table a
 		return lake.Difference{}, errors.New("it was made from an event")
 	case slices.Contains(request.Managed.Reads, table):
 		return lake.Difference{}, errors.New("its query reads its own earlier rows")
+	}
+	for _, test := range request.Managed.Tests {
+		if to := request.Partition.Resolve(test.To.Asset); test.To.Name != "" && to != table && (to.Kind != assets.Lake || v.tables.LastChange[to] > made.Tables[to]) {
+			return lake.Difference{}, fmt.Errorf("%s decides which rows it quarantines, and may have changed", to)
+		}
 	}
 	if request.Args, err = argumentsOf(d, script, made, run); err != nil {
 		return lake.Difference{}, err
@@ -269,6 +276,13 @@ func verificationOf(d *deploy.Deployment, script *deploy.Script, key string) eng
 		request.Partition = &engine.Partition{Key: key, Scheme: *p}
 	}
 	request.Managed = &engine.Managed{Target: request.Partition.Resolve(m.Target), Strategy: m.Strategy, Keys: m.Keys, Rules: lake.Rules{Track: m.Track}}
+	// These tests decide which rows a quarantine sets aside.
+	for _, test := range d.TestsInWrite(script) {
+		if m.Quarantine.IsSet() && test.TestsEachRow() {
+			request.Managed.Tests = append(request.Managed.Tests, engine.Test{DataTest: test})
+		}
+	}
+	request.Managed.Quarantine.Limit = m.Quarantine
 	for _, read := range script.Reads {
 		request.Managed.Reads = append(request.Managed.Reads, request.Partition.Resolve(read))
 	}

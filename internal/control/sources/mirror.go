@@ -24,7 +24,7 @@ type Mirror struct {
 
 // OpenMirror reads the trigger's resource, and connects to nothing.
 func OpenMirror(ctx context.Context, store values.Store, d *deploy.Deployment, t deploy.Trigger) (m *Mirror, err error) {
-	m = &Mirror{adapter: kinds.All[t.Kind].CDC, subscriber: subscriberOf(d, t)}
+	m = &Mirror{adapter: kinds.All[t.Kind].CDC, subscriber: subscriberOf(d, t, t.Name)}
 	view := values.View{Store: store, Deployment: d, Mask: &m.mask}
 	if m.resource, err = view.Resource(ctx, t.Resource); err == nil {
 		m.subscriber.File, err = view.Resolve(ctx, m.subscriber.File)

@@ -26,6 +26,7 @@ func (s *session) verify(ctx context.Context) (result engine.Result, err error) 
 	comparison := lake.Comparison{
 		Write: lake.Write{
 			Table: lake.Table{Schema: schema, Name: table}, Partition: s.partitionKey(), Staged: stagingTable, Strategy: s.Managed.Strategy, Keys: s.Managed.Keys, Rules: s.Managed.Rules,
+			Origin: s.origin(), Quarantine: s.newQuarantine(),
 		},
 		Snapshot: s.Verification.Snapshot, Since: s.Verification.Since, KeepsRemoved: s.Verification.KeepsRemoved,
 	}
@@ -40,6 +41,12 @@ func (s *session) verify(ctx context.Context) (result engine.Result, err error) 
 	}
 	if _, err = s.stage(ctx, body); err == nil {
 		err = s.keepColumns(ctx, sqltext.QuoteName(target.Alias, schema, table), body.Query)
+	}
+	if err == nil {
+		err = s.addBadRows(&comparison.Write, body.Query, nil)
+	}
+	if err == nil {
+		comparison.Tests, err = s.prepareTests(ctx)
 	}
 	if err != nil {
 		return result, err
