@@ -237,7 +237,7 @@ func (v *verifier) recompute(ctx context.Context, script *deploy.Script, table a
 	if request.Substitutes, err = v.pastTables(d, script, made); err != nil {
 		return lake.Difference{}, err
 	}
-	view, err := v.pastObjects(ctx, request.Managed.Reads, made, run)
+	view, err := v.pastObjects(ctx, request.Managed, made, run)
 	if err != nil {
 		return lake.Difference{}, err
 	}
@@ -254,7 +254,7 @@ func (v *verifier) recompute(ctx context.Context, script *deploy.Script, table a
 		err = errors.New("its query is not deterministic: it gives other rows when its inputs come in another order")
 	}
 	if err == nil {
-		_, err = v.pastObjects(ctx, request.Managed.Reads, made, run)
+		_, err = v.pastObjects(ctx, request.Managed, made, run)
 	}
 	return first.Difference, err
 }
@@ -352,18 +352,55 @@ func (v *verifier) pastTables(d *deploy.Deployment, script *deploy.Script, made 
 	return queries, nil
 }
 
-// pastObjects gives a view in which the objects among reads are as the run saw them.
-func (v *verifier) pastObjects(ctx context.Context, reads []assets.Asset, made provenance.Stored, run jobs.Run) (*landing.View, error) {
-	view := v.Storage.Open(nil)
+// pastObjects gives a view in which the objects that a script reads are as the run saw them, and fills in its globs.
+// An object that has changed since can be had only if the run loaded it from its inbox.
+func (v *verifier) pastObjects(ctx context.Context, write *engine.Managed, made provenance.Stored, run jobs.Run) (*landing.View, error) {
+	view, reads := v.Storage.Open(nil), slices.DeleteFunc(slices.Clone(write.Reads), func(read assets.Asset) bool { return read.Kind != assets.Object })
+	listed, err := leader.ObjectsQuery{Patterns: reads}.Ask(ctx, v.call)
+	if err != nil {
+		return nil, err
+	}
+	loaded := run.With
+	if run.Version != nil {
+		loaded = append([]jobs.Version{*run.Version}, loaded...)
+	}
+	write.Globs = nil
 	for _, read := range reads {
-		if read.Kind != assets.Object {
-			continue
+		recorded, known := made.Objects[read]
+		if !known {
+			return nil, fmt.Errorf("the content of %s was not recorded", read)
 		}
-		if run.Version != nil && run.Version.Asset == read && run.Version.Copy != "" {
-			view.Pin(*run.Version)
-			continue
+		glob := engine.Glob{Pattern: read, Whole: true}
+		var versions []jobs.Version
+		for _, object := range listed[read] {
+			// A version that another has taken the place of is there only as its copy.
+			if version, counts := object.Counted(); counts && (object.Earlier == nil || version.Copy != "") {
+				versions = append(versions, version)
+			} else {
+				glob.Partial = true
+			}
 		}
-		return nil, fmt.Errorf("the content of %s was not recorded", read)
+		if leader.Digest(versions) != recorded {
+			versions = withVersions(versions, slices.DeleteFunc(slices.Clone(loaded), func(version jobs.Version) bool { return version.Copy == "" || !read.Matches(version.Asset) }))
+			glob.Partial = true
+		}
+		if leader.Digest(versions) != recorded {
+			return nil, fmt.Errorf("%s has changed since it was read", read)
+		}
+		for _, version := range versions {
+			view.Pin(version)
+			glob.Objects = append(glob.Objects, engine.GlobObject{Version: version})
+		}
+		if read.IsPattern() {
+			write.Globs = append(write.Globs, glob)
+		}
 	}
 	return view, nil
+}
+
+// withVersions puts some versions in the place of their objects' others, in the order of the keys.
+func withVersions(versions, given []jobs.Version) []jobs.Version {
+	all := slices.Concat(given, versions)
+	slices.SortStableFunc(all, func(a, b jobs.Version) int { return assets.Compare(a.Asset, b.Asset) })
+	return slices.CompactFunc(all, func(a, b jobs.Version) bool { return a.Asset == b.Asset })
 }

@@ -39,8 +39,12 @@ func (s *session) verify(ctx context.Context) (result engine.Result, err error) 
 			return result, err
 		}
 	}
+	if _, err := s.selectGlobObjects(ctx, target, &comparison.Write); err != nil {
+		return result, err
+	}
+	s.files.targets = &fileTargets{session: s, lake: target, table: comparison.Table, body: body}
 	if _, err = s.stage(ctx, body); err == nil {
-		err = s.keepColumns(ctx, sqltext.QuoteName(target.Alias, schema, table), body.Query)
+		err = s.keepColumns(ctx, body.Query)
 	}
 	if err == nil {
 		err = s.addBadRows(&comparison.Write, body.Query, nil)

@@ -140,10 +140,6 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 	return write, a.recordObjects(ctx, write)
 }
 
-// summaryNotes is how many of the notes on files a run's summary has.
-const summaryNotes = 5
-
-// reportWrite puts what is notable about a managed write, and about the files that were read, in the run's note, and the details in its log.
 func (a *attempt) engineTests(declared []assets.DataTest) []engine.Test {
 	tests := make([]engine.Test, len(declared))
 	for i, test := range declared {
@@ -154,7 +150,10 @@ func (a *attempt) engineTests(declared []assets.DataTest) []engine.Test {
 	return tests
 }
 
-// reportWrite puts what is notable about a managed write in the run's note, and the details in its log.
+// summaryNotes is how many of the notes on files a run's summary has.
+const summaryNotes = 5
+
+// reportWrite puts what is notable about a managed write, and about the files that were read, in the run's note, and the details in its log.
 func (a *attempt) reportWrite(result engine.Result) {
 	var notes []string
 	if write := result.Write; write != nil {
