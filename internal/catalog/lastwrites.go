@@ -14,7 +14,7 @@ const targetOfRow = `'"' || replace(s.schema_name, '"', '""') || '"."' || replac
 
 // lastRecord is the SQL for a column of the latest provenance of the table whose id an expression gives.
 func (c *Catalog) lastRecord(column, tableID string) string {
-	return fmt.Sprintf("(SELECT p.%s FROM %s p WHERE p.table_id = %s ORDER BY p.sequence DESC LIMIT 1)", column, c.qualify("millrace_provenance"), tableID)
+	return fmt.Sprintf("(SELECT p.%s FROM %s p WHERE p.table_id = %s ORDER BY p.sequence DESC, p.part DESC LIMIT 1)", column, c.qualify("millrace_provenance"), tableID)
 }
 
 // LastWrites describes the latest managed write to each table that has had one.
@@ -112,15 +112,11 @@ func (c *Catalog) addReceipts(ctx context.Context, tables map[Table]provenance.L
 func (c *Catalog) Amend(ctx context.Context, table Table, last provenance.LastWrite) error {
 	record, _ := json.Marshal(last.Record) // It holds only text, numbers and times.
 	id := "(" + c.tableIDQuery(Literal(table.Schema), Literal(table.Name)) + ")"
-	records := c.qualify("millrace_provenance")
-	statement := fmt.Sprintf("UPDATE %s SET record = %s WHERE table_id = %s AND run = %s AND sequence = %s",
-		records, Literal(string(record)), id, Literal(last.Run), c.lastRecord("sequence", id))
-	if !last.Recorded {
-		// Any write's record comes after the sequence number 0, and no restore leaves out the snapshot 0.
-		statement = fmt.Sprintf(`INSERT INTO %[1]s (table_id, part, sequence, snapshot_id, run, record)
-			SELECT %[2]s, '', 0, 0, %[3]s, %[4]s WHERE %[2]s IS NOT NULL AND NOT EXISTS (SELECT 1 FROM %[1]s WHERE table_id = %[2]s)`,
-			records, id, Literal(last.Run), Literal(string(record)))
-	}
+	// A table without a record gets one with the sequence number 0, which any write's follows, and the snapshot 0, which no restore leaves out.
+	statement := fmt.Sprintf(`UPDATE %[1]s SET record = %[4]s WHERE table_id = %[2]s AND run = %[3]s AND sequence = %[5]s AND part = %[6]s;
+		INSERT INTO %[1]s (table_id, part, sequence, snapshot_id, run, record)
+		SELECT %[2]s, '', 0, 0, %[3]s, %[4]s WHERE %[2]s IS NOT NULL AND NOT EXISTS (SELECT 1 FROM %[1]s WHERE table_id = %[2]s)`,
+		c.qualify("millrace_provenance"), id, Literal(last.Run), Literal(string(record)), c.lastRecord("sequence", id), c.lastRecord("part", id))
 	if err := c.exec(ctx, statement); err != nil {
 		return fmt.Errorf("store the provenance of %s: %w", table, err)
 	}

@@ -108,6 +108,6 @@ func (c *Catalog) secondFormat() string {
 			record      TEXT   NOT NULL
 		);
 		CREATE INDEX millrace_provenance_part ON %[3]s (table_id, part, sequence);
-		CREATE INDEX millrace_provenance_latest ON %[3]s (table_id, sequence);`,
+		CREATE INDEX millrace_provenance_latest ON %[3]s (table_id, sequence, part);`,
 		c.qualify("millrace_format"), c.qualify("millrace_positions"), c.qualify("millrace_provenance"))
 }

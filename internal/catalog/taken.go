@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/catalog/provenance"
@@ -126,7 +127,9 @@ func (c *Catalog) Taken(ctx context.Context, table Table) (taken Taken, err erro
 	if err != nil {
 		return taken, fmt.Errorf("read the inputs of %s: %w", table, err)
 	}
-	taken.Inputs = inputsIn(rows)
+	taken.Inputs = slices.DeleteFunc(inputsIn(rows), func(input Input) bool { return input.Input == RenameInput })
+	// A renamed table has its receipts under each of its names.
+	ours += " AND target = " + Literal(Identifier(table.Schema, table.Name))
 	if rows, err = c.query(ctx, fmt.Sprintf("SELECT sum(inserted) FROM %s WHERE %s", receipts, ours)); err != nil {
 		return taken, fmt.Errorf("read the receipts of %s: %w", table, err)
 	}

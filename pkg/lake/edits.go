@@ -48,7 +48,12 @@ func (l *Lake) followEdits(ctx context.Context, conn *sql.Conn, w Write, state c
 	case !w.Rebuild && (w.Partition != "" || !w.Strategy.Properties().Replaces):
 		record = record.Following(w.last)
 	}
-	w.Provenance = &record
+	if w.Provenance = &record; w.shadow != nil {
+		// Any of the records that one commit stores may count as its last.
+		for i := range w.shadow.Partitions {
+			w.shadow.Partitions[i].Record.Discarded = record.Discarded
+		}
+	}
 	return w, err
 }
 
@@ -69,6 +74,14 @@ func (l *Lake) refuseNewTarget(ctx context.Context, w Write) error {
 // leavesBackfill reports whether a rebuild gives the table other partitions, which status then asks for. The present one may well be empty.
 func (w Write) leavesBackfill() bool {
 	return w.conflict.Repartitions && !w.Provenance.Discarded.From.IsZero()
+}
+
+// inAnyPartition leaves out an input's partition if the write gives the table other ones.
+func (t *target) inAnyPartition(input catalog.Input) catalog.Input {
+	if t.request.conflict.Repartitions {
+		input.Part = ""
+	}
+	return input
 }
 
 // gainsKeys reports whether another strategy made the last write, and so may have left a key in several rows.

@@ -38,9 +38,9 @@ func (t *target) inputsLacking(ctx context.Context, rows int64) (string, error) 
 	}
 	given := map[catalog.Input]bool{}
 	for _, input := range t.request.load().Inputs() {
-		given[input] = true
+		given[t.inAnyPartition(input)] = true
 	}
-	missing := slices.DeleteFunc(taken.Inputs, func(input catalog.Input) bool { return given[input] })
+	missing := slices.DeleteFunc(taken.Inputs, func(input catalog.Input) bool { return given[t.inAnyPartition(input)] })
 	if count := int64(len(missing)); count > 0 {
 		return "the rows of " + counted(count, "input") + " that it has taken and that the refresh does not load", nil
 	}

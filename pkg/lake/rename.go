@@ -122,7 +122,7 @@ func (r *renaming) transact(ctx context.Context, state catalog.TableState) error
 	if !catalog.SameName(r.from.Schema, r.to.Schema) {
 		// The copy gets the inputs, positions and provenance of the original, as a restored table does.
 		id, _ := strconv.ParseInt(state.TableID, 10, 64) // The catalog gave it.
-		receipt.RestorePoint = catalog.RestorePoint{TableID: id, Snapshot: math.MaxInt64}
+		receipt.RestorePoint, receipt.Inserted = catalog.RestorePoint{TableID: id, Snapshot: math.MaxInt64}, state.Size
 		statements = []string{"CREATE SCHEMA IF NOT EXISTS " + catalog.Identifier(t.alias, t.Schema), fmt.Sprintf("CREATE TABLE %s AS FROM %s LIMIT 0", t.sql(), old)}
 		if last.Partition != "" {
 			statements = append(statements, fmt.Sprintf("ALTER TABLE %s SET PARTITIONED BY (%s)", t.sql(), catalog.Identifier(catalog.PartitionColumn)))

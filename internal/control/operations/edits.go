@@ -142,6 +142,8 @@ func (p *plan) repartitions(script *deploy.Script) bool {
 func (p *plan) sinceLastCopy(loads []jobs.Run) []jobs.Run {
 	for i, load := range slices.Backward(loads) {
 		if p.conflicts[load.Script] != nil && load.Version.Batch != nil && load.Version.Batch.Whole {
+			// The table has refused the copy, and a full refresh leaves out what has failed.
+			loads[i].Status = jobs.StatusSucceeded
 			return loads[i:]
 		}
 	}

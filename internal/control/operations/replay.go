@@ -53,7 +53,7 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 		// All of history is read, since an earlier replay has given old versions new runs.
 		loads, err := s.History.RunsWithVersions(ctx, script.Path)
 		if err == nil {
-			*replay, err = planReplay(script, inOwnPartitions(script, p.sinceLastCopy(loads)), request)
+			*replay, err = planReplay(script, p.sinceLastCopy(loads), request)
 		}
 		if err != nil {
 			return accepted, err
@@ -71,7 +71,7 @@ func planReplay(script *deploy.Script, loads []jobs.Run, request api.ReplayReque
 	m := script.Annotations.Materialize
 	type identity struct{ stamp, partition string }
 	seen, before := map[identity]bool{}, 0
-	for _, load := range oneBatchEach(onePageEach(loads, request.FullRefresh)) {
+	for _, load := range inOwnPartitions(script, oneBatchEach(onePageEach(loads, request.FullRefresh))) {
 		id := identity{load.Version.Stamp, load.Partition}
 		if seen[id] {
 			continue

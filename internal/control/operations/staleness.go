@@ -29,24 +29,24 @@ func (s *Service) observe(ctx context.Context) error {
 }
 
 // facts gathers, for each script, what the catalogs, the leader and the run history say about its staleness.
-func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*deploy.Script) ([]staleness.Facts, observer.Tables, error) {
+func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*deploy.Script) ([]staleness.Facts, error) {
 	overview, err := s.syncHistory(ctx, leader.Watch{})
 	if err != nil {
-		return nil, observer.Tables{}, err
+		return nil, err
 	}
 	// The leader is asked last, so that it knows of each run that has left its mark in a catalog.
 	tables, err := observer.ReadTables(ctx, s.Lakes)
 	if err != nil {
-		return nil, tables, err
+		return nil, err
 	}
 	objects, err := s.presentObjects(ctx, scripts, tables)
 	if err != nil {
-		return nil, tables, err
+		return nil, err
 	}
 	var preview status.Preview
 	if d.ID != overview.Deployment {
 		if preview, err = s.preview(ctx, d, overview.Deployment); err != nil {
-			return nil, tables, err
+			return nil, err
 		}
 	}
 	call := leader.Call{StatusOf: deployedPaths(scripts, preview.Renames)}
@@ -63,7 +63,7 @@ func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*d
 			all[i].Partitions, err = s.History.Partitions(ctx, call.StatusOf[i])
 		}
 	}
-	return all, tables, err
+	return all, err
 }
 
 // markStale tells the planner which of the requested tables and partitions are out of date, and why. The plan's deployment must be the current one.
@@ -71,7 +71,7 @@ func (s *Service) markStale(ctx context.Context, p *plan, absent []assets.Asset)
 	if err := s.observe(ctx); err != nil {
 		return err
 	}
-	all, _, err := s.facts(ctx, p.deployment, p.scripts...)
+	all, err := s.facts(ctx, p.deployment, p.scripts...)
 	for i, facts := range all {
 		node, keys := &p.event.Nodes[i], []string{""}
 		if facts.Absent = absent; facts.Script.Annotations.Partitioned != nil {
@@ -107,7 +107,7 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 		return api.Status{}, err
 	}
 	scripts := slices.DeleteFunc(d.NodesIn(request.Folder), func(script *deploy.Script) bool { return script.Library != nil })
-	all, _, err := s.facts(ctx, d, scripts...)
+	all, err := s.facts(ctx, d, scripts...)
 	if err != nil {
 		return api.Status{}, err
 	}
@@ -174,7 +174,7 @@ func (s *Service) PartitionGrid(ctx context.Context, name, end string) (api.Grid
 	} else if script.Annotations.Partitioned == nil {
 		return api.Grid{}, diagnostic.InvalidArgument.Errorf("%s is not partitioned", script.Path)
 	}
-	facts, _, err := s.facts(ctx, d, script)
+	facts, err := s.facts(ctx, d, script)
 	if err != nil {
 		return api.Grid{}, err
 	}

@@ -55,8 +55,8 @@ func (f Facts) replayAfter(e events.Intervention) (replay api.ReplayRequest) {
 		// The batches that have loaded since must come after the lost ones again.
 		replay.Force, replay.Since = true, f.Edits.FirstLost
 	case strategy.KeepsHistory, e.Emptied:
-		// An emptied table still has the receipts of its rows.
-		replay.FullRefresh, replay.Force = true, strategy.KeepsHistory || f.Script.Annotations.Partitioned != nil
+		// An emptied table still has the receipts of its rows, and a refresh undoes a delete by hand only if it is forced.
+		replay.FullRefresh, replay.Force = true, true
 	}
 	return replay
 }
