@@ -111,6 +111,7 @@ func TestAPartitionsOwnFileRunsItOrMakesItStale(t *testing.T) {
 	w := newWorkspace(t, files{
 		"f/p/replaced.sql": day("replaced", "", "", on),
 		"f/p/appended.sql": day("appended", "", "append", on),
+		"f/p/purged.sql":   day("purged", "deletes=ignore", "", on),
 		"f/p/muted.sql":    day("muted", "", "", "mute all"),
 	})
 	w.drop("days/2026-01-01.csv", "1,1")

@@ -65,6 +65,9 @@ func suggestAsset(asset assets.Asset, written []assets.Asset) string {
 	if slashed := assets.NewObject("", asset.Path); asset.Kind == assets.Object && slices.Contains(written, slashed) {
 		return fmt.Sprintf("a slash is missing: write %s", slashed)
 	}
+	if asset.Kind == assets.Object {
+		return suggestNearest(asset, written, "nothing needs fixing if another program puts it there, or a node writes it by a computed name; otherwise correct the name")
+	}
 	return suggestNearest(asset, written, "add a node that writes it, or correct the name; a write to a computed name is not seen here, but still triggers this script")
 }
 

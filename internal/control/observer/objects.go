@@ -197,7 +197,7 @@ func (inv *Inventory) List(ctx context.Context, patterns []assets.Asset, quiet t
 		reserved := landing.IsSystem(patterns[i]) || inv.storage.InLake(patterns[i])
 		for _, s := range listing.sightings {
 			object := leader.Object{Version: s.version(), Pattern: i}
-			if taken[s] && !isTemporary(patterns[i], s.object) || inv.counts(patterns[i], s.object) {
+			if taken[s] && inv.counts(patterns[i], s.object) {
 				err = inv.describe(ctx, s, &object)
 			} else if !reserved {
 				object.State = leader.Ignored

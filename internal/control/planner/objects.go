@@ -64,7 +64,7 @@ func (p *Planner) receive(writer *run, v *vertex, change events.ObjectChange, li
 	case asVersion && (change.Deleted || change.Returned):
 		return
 	case v.Partitioned == nil:
-	case change.Deleted:
+	case change.Deleted && (!named || v.Partitioned.Deletes != "apply"):
 		// Sources get purged, and a partition that ran again would lose its rows.
 		return
 	case named:

@@ -149,3 +149,17 @@ func TestABusySenderIsNoCycle(t *testing.T) {
 		t.Errorf("it has run only %d times", runs)
 	}
 }
+
+func TestAPartitionsDeletedObjectRunsItOnlyUnderDeletesApply(t *testing.T) {
+	loader := func(deletes string) events.Node {
+		n := globLoader("by-"+deletes, "in/{partition}/*")
+		n.Replaces, n.Partitioned = true, &assets.Partitioned{Kind: "daily", Timezone: "UTC", Deletes: deletes}
+		return n
+	}
+	h := newHarness(t, loader("apply"), loader(""))
+	deleted := events.ObjectChange{Version: h.version("in/2026-01-01/a"), Deleted: true}
+	h.do(events.Event{ObjectsObserved: &events.ObjectsObserved{Watching: events.Watching{Starts: true}, Objects: []events.ObjectChange{deleted}}})
+	if h.expect("by-", ""); h.latest("by-apply").Partition != "2026-01-01" {
+		t.Errorf("the run is %+v", h.latest("by-apply"))
+	}
+}

@@ -10,7 +10,7 @@ import (
 
 // changedObject describes a change to an object that a replace names by its partition. It is empty if there is none.
 func (f Facts) changedObject(key string) string {
-	if len(f.Present.Objects) == 0 || f.RanSince {
+	if len(f.Present.Objects) == 0 || f.Script.Annotations.Partitioned == nil || f.RanSince {
 		return ""
 	}
 	d, _ := f.differences(key)
@@ -19,7 +19,7 @@ func (f Facts) changedObject(key string) string {
 		case input.Kind != assets.Object || slices.Contains(f.Script.Reads, input) || slices.ContainsFunc(f.Planner.Changing, input.Overlaps):
 		case f.Present.Objects[input] != leader.NoObjects:
 			return fmt.Sprintf("%s changed", input)
-		default:
+		case f.Script.Annotations.Partitioned.Deletes != "ignore":
 			return fmt.Sprintf("%s was deleted; put it back, or add deletes=ignore to the partitioned line", input)
 		}
 	}

@@ -24,7 +24,7 @@ func (s *session) selectGlobObjects(ctx context.Context, target *instance.Lake, 
 	strategy := write.Strategy.Properties()
 	write.Aliases, s.objects.Globs = slices.Clip(s.Managed.Aliases), map[assets.Asset]*rewrite.Selection{}
 	wanted := func(engine.GlobObject) bool { return true }
-	if !write.Reloads() && (strategy.Appends && s.Managed.ReadsSome() || strategy.Keyed && s.Managed.OnlyGlobs) {
+	if !write.Reloads() && (strategy.Appends && s.Managed.ReadsSome() || s.Managed.OnlyGlobs) {
 		if wanted, loaded, err = s.unloadedObjects(ctx, target, *write); err != nil {
 			return false, err
 		}

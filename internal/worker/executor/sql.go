@@ -137,7 +137,13 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 	if err != nil {
 		return nil, err
 	}
-	return write, a.recordObjects(ctx, write)
+	err = a.recordObjects(ctx, write)
+	for i, glob := range write.Globs {
+		if glob.Whole && !glob.Partial && !write.OnlyGlobs {
+			write.Globs[i].Objects = nil // DuckDB lists it.
+		}
+	}
+	return write, err
 }
 
 func (a *attempt) engineTests(declared []assets.DataTest) []engine.Test {
