@@ -3,6 +3,7 @@ package test
 import (
 	"archive/zip"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"fmt"
@@ -45,8 +46,8 @@ func gzipped(text string) string {
 	return packed.String()
 }
 
-// workbook makes an .xlsx file with a row for each line of plain CSV. An empty line or cell was never touched, and @46513 is a date.
-// The pairs are replaced in its XML.
+// workbook makes an .xlsx file with a row for each line of plain CSV. An empty line or cell was never touched, @46513 is a date,
+// and @1.5@2 has the style 2: from there on the styles are a timestamp, a duration, and an amount in francs. '7 is text. The pairs are replaced in its XML.
 func workbook(sheet string, pairs ...string) string {
 	var rows strings.Builder
 	for r, line := range strings.Split(sheet, "\n") {
@@ -59,7 +60,10 @@ func workbook(sheet string, pairs ...string) string {
 			if cell == "" {
 				continue
 			} else if days, isDate := strings.CutPrefix(cell, "@"); isDate {
-				format, cell = `<c r="%c%d" s="1"><v>%s</v></c>`, days
+				days, style, _ := strings.Cut(days, "@")
+				format, cell = `<c r="%c%d" s="`+cmp.Or(style, "1")+`"><v>%s</v></c>`, days
+			} else if cell[0] == '\'' {
+				cell = cell[1:]
 			} else if json.Valid([]byte(cell)) {
 				format = `<c r="%c%d"><v>%s</v></c>`
 			}
@@ -68,15 +72,18 @@ func workbook(sheet string, pairs ...string) string {
 		rows.WriteString("</row>")
 	}
 	const kinds = "application/vnd.openxmlformats-officedocument.spreadsheetml."
+	const links = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+	const main, related = ` xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"`, `<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">`
 	var packed bytes.Buffer
 	archive := zip.NewWriter(&packed)
 	for name, xml := range (files{
 		"[Content_Types].xml": `<Types><Override PartName="/xl/workbook.xml" ContentType="` + kinds + `sheet.main+xml"/>` +
 			`<Override PartName="/xl/worksheets/sheet1.xml" ContentType="` + kinds + `worksheet+xml"/></Types>`,
-		"xl/workbook.xml": `<workbook><sheets><sheet name="Sales" sheetId="1" r:id="rId1"/></sheets></workbook>`,
-		"xl/_rels/workbook.xml.rels": `<Relationships><Relationship Id="rId1" Target="worksheets/sheet1.xml" ` +
-			`Type="http://schemas.openxmlformats.org/officeDocument/2006/relationships/worksheet"/></Relationships>`,
-		"xl/styles.xml":            `<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs></styleSheet>`,
+		"_rels/.rels":                related + `<Relationship Id="rId1" Target="xl/workbook.xml" Type="` + links + `/officeDocument"/></Relationships>`,
+		"xl/workbook.xml":            `<workbook` + main + ` xmlns:r="` + links + `"><sheets><sheet name="Sales" sheetId="1" r:id="rId1"/></sheets></workbook>`,
+		"xl/_rels/workbook.xml.rels": related + `<Relationship Id="rId1" Target="worksheets/sheet1.xml" Type="` + links + `/worksheet"/></Relationships>`,
+		"xl/styles.xml": `<styleSheet` + main + `><numFmts><numFmt numFmtId="164" formatCode="[$CHF-807] #,##0.00"/></numFmts>` +
+			`<cellXfs><xf numFmtId="0"/><xf numFmtId="14"/><xf numFmtId="22"/><xf numFmtId="46"/><xf numFmtId="164"/></cellXfs></styleSheet>`,
 		"xl/worksheets/sheet1.xml": "<worksheet><sheetData>" + rows.String() + "</sheetData></worksheet>",
 	}) {
 		fmt.Fprint(must(archive.Create(name)), replaceAll(xml, pairs...))
@@ -133,6 +140,7 @@ func TestUploadsAsPeopleSaveThem(t *testing.T) {
 		"f/p/western.sql": uploadNode("western", "", "FROM read_csv($file, encoding = 'windows-1252')"),
 		"f/p/lines.sql":   uploadNode("lines", "", "FROM read_json($file)"),
 		"f/p/book.sql":    uploadNode("book", "", "FROM read_xlsx($file)"),
+		"f/p/refs.sql":    uploadNode("refs", "key=ref", "FROM read_xlsx($file)"),
 		"f/p/columns.sql": uploadNode("columns", "", "FROM read_parquet($file)"),
 	}).serve()
 
@@ -186,6 +194,10 @@ func TestUploadsAsPeopleSaveThem(t *testing.T) {
 	const sums = "item,sum\nink,1.5\n\npens,20\n"
 	s.upload("book", "sums.xlsx", workbook(sums)).is(http.StatusOK)
 	s.expectTable("FROM book", "item VARCHAR, sum DOUBLE: (ink, 1.5) (pens, 20.0)")
+	s.upload("refs", "a.xlsx", workbook("ref,qty\nA-1,1\n1002,1")).is(http.StatusOK)
+	s.upload("refs", "b.xlsx", workbook("ref,qty\n1002,5")).is(http.StatusOK)
+	s.upload("refs", "c.xlsx", workbook("ref,qty\n7,2\n8,NA")).is(http.StatusUnprocessableEntity, "c.xlsx line 3", "nullstr")
+	s.expectTable("FROM refs ORDER BY ref", "ref VARCHAR, qty DOUBLE: (1002, 5.0) (A-1, 1.0)")
 	s.upload("book", "sums.xlsx", workbook(sums)[:300]).is(http.StatusUnprocessableEntity, "cut short")
 	s.upload("book", "sums.xlsx", sums).is(http.StatusUnprocessableEntity, "not an Excel workbook", "read_csv")
 

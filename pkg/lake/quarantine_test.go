@@ -204,3 +204,22 @@ func TestAnotherTableOfTheQuarantinesNameIsLeftAlone(t *testing.T) {
 		t.Errorf("the table holds %q", got)
 	}
 }
+
+func TestAValueForWhichItsColumnChangesIsNotBad(t *testing.T) {
+	t.Parallel()
+	w := newSite(t, false).writer()
+	for table, c := range map[string]struct {
+		inferred []string
+		policy   string
+		want     jobs.Rows
+	}{
+		"declared": {want: jobs.Rows{Inserted: 1, Quarantined: 1}},
+		"guessed":  {inferred: []string{"id"}, want: jobs.Rows{Inserted: 2}},
+		"synced":   {policy: "sync", want: jobs.Rows{Inserted: 2}},
+	} {
+		w.write(people(assets.Append, table, "(1, 'a')"))
+		l := people(assets.Append, table, "(2::DOUBLE, 'b'), (2.5, 'c')")
+		l.Inferred, l.OnSchemaChange = c.inferred, c.policy
+		w.setsAside(l, c.want, c.want.Quarantined > 0)
+	}
+}

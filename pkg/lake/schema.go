@@ -145,8 +145,7 @@ func (t *target) convert(ctx context.Context, table string, staged batchColumn, 
 			return "", "", err
 		}
 	}
-	back := fmt.Sprintf("TRY_CAST(TRY_CAST(%s AS %s) AS %s)", staged.value, to, staged.Type)
-	loss, lossy, err := findExample(ctx, t.conn, table, staged.value, back+" IS DISTINCT FROM "+staged.value)
+	loss, lossy, err := findExample(ctx, t.conn, table, staged.value, changesInCast(staged, to))
 	switch {
 	case err != nil && duckerr.Binder.In(err.Error()):
 		return "", sample, nil // There is no such cast.
@@ -154,6 +153,11 @@ func (t *target) convert(ctx context.Context, table string, staged batchColumn, 
 		return "", "''", nil
 	}
 	return fmt.Sprintf("CAST(%s AS %s)", staged.value, to), loss, err
+}
+
+// changesInCast is the condition that a value does not survive the trip to a type and back.
+func changesInCast(staged batchColumn, to string) string {
+	return fmt.Sprintf("TRY_CAST(TRY_CAST(%[1]s AS %[2]s) AS %[3]s) IS DISTINCT FROM %[1]s", staged.value, to, staged.Type)
 }
 
 // asJSONWhereUntyped turns into JSON the parts of a value that the table keeps as

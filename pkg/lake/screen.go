@@ -112,11 +112,16 @@ func (s *screening) screenValues(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		condition, err := s.misfits(ctx, s.staged, staged, s.columns[i])
+		var condition string
+		err = catalog.RetryOnBusy(ctx, func() (err error) {
+			condition, err = s.misfits(ctx, staged, s.columns[i])
+			return err
+		})
 		if err == nil && condition != "" {
 			err = s.move(ctx, condition, valueReason(given, ", which does not fit its type "+s.columns[i].Type))
 		}
-		if err != nil {
+		// Where there is no such cast the fault is the column's, and the write says so.
+		if err != nil && !duckerr.Binder.In(err.Error()) {
 			return err
 		}
 	}
@@ -271,12 +276,27 @@ func (s *screening) refusal(ctx context.Context, cause, fix string) error {
 	return diagnostic.InvalidData.Errorf("%s:\n  %s", cause, strings.Join(slices.Concat(rows...), "\n  ")).WithFixf("%s; %s is as it was", fix, s.shortName())
 }
 
-// misfits gives the condition on a staged row that its value does not fit the table's column, which the write would not change for it.
-// It is empty if all fit, or if the fault is in the column's type and not in single values.
-func (t *target) misfits(ctx context.Context, table string, staged batchColumn, column Column) (string, error) {
-	_, loss, err := t.convert(ctx, table, staged, column.Type)
-	if err != nil || loss == "" {
+// misfits gives the condition on a staged row that its value does not fit the table's column. It is empty if all fit, or if the write will change the column for them.
+func (s *screening) misfits(ctx context.Context, staged batchColumn, column Column) (string, error) {
+	stored, given := batchColumn{column, catalog.Identifier(column.Name)}, valuesOf(s.staged, staged)
+	w := s.widening(column.Name)
+	wider, cast, err := w.widen(ctx, stored.value, valuesOf(s.sql(), stored), given)
+	if err == nil && cast.Text != staged.Type {
+		staged, err = staged.withValue(ctx, s.conn, s.staged, castAsPrinted(staged.value, given.Type, cast))
+	}
+	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("TRY_CAST(TRY_CAST(%[1]s AS %[2]s) AS %[3]s) IS DISTINCT FROM %[1]s", staged.value, column.Type, staged.Type), nil
+	if _, loss, err := s.convert(ctx, s.staged, staged, wider.Text); err != nil || loss == "" {
+		return "", err
+	}
+	if s.syncs() {
+		if _, loss, err := s.convert(ctx, s.sql(), stored, staged.Type); err != nil || loss == "" {
+			return "", err
+		}
+	}
+	if staged, err = staged.withValue(ctx, s.conn, s.staged, asJSONWhereUntyped(staged.value, sqltype.Parse(staged.Type), wider, 0)); err != nil {
+		return "", err
+	}
+	return changesInCast(staged, wider.Text), nil
 }

@@ -233,6 +233,12 @@ func printed(from, to sqltype.Type) sqltype.Type {
 	return withFields(from, fields)
 }
 
+// widening says what the write allows of a column.
+func (t *target) widening(column string) *widening {
+	inferred := slices.ContainsFunc(t.request.Inferred, func(name string) bool { return catalog.SameName(name, column) })
+	return &widening{conn: t.conn, retypes: inferred, adds: t.request.OnSchemaChange == "add" || t.syncs()}
+}
+
 // widen gives the table's columns the types and the nested fields that the batch needs, where that is allowed and loses nothing.
 func (t *target) widen(ctx context.Context, b batch) (widened batch, altered bool, err error) {
 	b.columns = slices.Clone(b.columns)
@@ -245,7 +251,7 @@ func (t *target) widen(ctx context.Context, b batch) (widened batch, altered boo
 			return batch{}, false, errors.Join(ErrRespelled, diagnostic.InvalidData.Errorf("column %q is text in the table, but was read from its file as %s, which would change how its values are written",
 				stored.Name, staged.Type).WithFixf("declare it in the read, as in types = {%s: 'VARCHAR'}", catalog.Literal(staged.Name)))
 		}
-		w := widening{conn: t.conn, retypes: slices.ContainsFunc(t.request.Inferred, isColumn), adds: t.request.OnSchemaChange == "add" || t.syncs()}
+		w := t.widening(staged.Name)
 		from, given := valuesOf(t.sql(), stored), valuesOf(b.table, staged)
 		wider, cast, err := w.widen(ctx, stored.value, from, given)
 		if err == nil && cast.Text != staged.Type {

@@ -28,7 +28,6 @@ func TestRulesOfWrites(t *testing.T) {
 		{source: table("x quarantine=101%", ""), line: 2, want: "a number of rows"},
 		{source: table("x quarantine=NaN%", ""), line: 2, want: "a number of rows"},
 		{source: table("x quarantine=5", ""), check: table("X_Quarantine", ""), line: 2, want: "which f/p/check materializes"},
-		{source: table("x key=id quarantine=5", "", "on postgres") + " AS n, id FROM trigger_events", line: 2, want: "cannot set any aside"},
 		{source: table("x history", ""), line: 2, want: "history needs key="},
 		{source: table("x key=a history", "", daily), line: 2, want: "cannot be partitioned"},
 		{source: table("x on_schema_change=follow", ""), line: 2, want: "follow"},
@@ -159,5 +158,12 @@ func TestAVolumesWritersFeedThoseWhoFollowAPathInIt(t *testing.T) {
 	})
 	if parents := fmt.Sprint(d.Graph().Parents("f/p/read")); parents != "[f/p/write]" || len(d.Problems) > 0 {
 		t.Errorf("the parents are %s, and the problems %v", parents, d.Problems)
+	}
+}
+
+func TestAMirrorCannotHaveAQuarantine(t *testing.T) {
+	const source = "-- pipeline\n-- on postgres\n-- materialize ducklake://main/x key=id quarantine=5\nSELECT * FROM trigger_events"
+	if problems := fmt.Sprint(compile(t, files{"f/p/x.sql": source}).Problems); !strings.Contains(problems, "cannot set any aside") {
+		t.Errorf("got %s", problems)
 	}
 }

@@ -2,7 +2,6 @@ package intake
 
 import (
 	"archive/zip"
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -10,90 +9,182 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/xuri/excelize/v2"
+
+	typos "github.com/millrace/millrace/internal/config/spelling"
 )
 
 const (
-	// daysTo1904 lies between the two days from which a workbook may count its dates.
-	daysTo1904 = 1462
-	// longestIndex bounds what is unpacked of a workbook's list of sheets.
-	longestIndex = 16 << 20
+	// A workbook unpacks to some tens of times its size. One that is larger than smallWorkbook once unpacked may grow by greatestRatio.
+	smallWorkbook = 32 << 20
+	greatestRatio = 100
+	// largestInMemory is the size above which excelize keeps a worksheet or the shared strings on disk.
+	largestInMemory = 1 << 20
+	// It holds every other part in memory. These bound one of them, and their sum.
+	largestPart, allParts = 32 << 20, 256 << 20
+
+	sharedStringsPart = "xl/sharedstrings.xml"
 )
 
-// workbook is what an .xlsx file says of itself.
+// workbook is an open .xlsx file.
 type workbook struct {
-	Properties struct {
-		From1904 bool `xml:"date1904,attr"`
-	} `xml:"workbookPr"`
-	Sheets []struct {
-		Name string `xml:"name,attr"`
-	} `xml:"sheets>sheet"`
+	*excelize.File
+	file File
+	// parts are the archive's files that bear on the cells' values, by their names in lower case.
+	parts map[string]*zip.File
+	size  int64
 }
 
-func (r *reading) planWorkbook(ctx context.Context) (table string, err error) {
-	if len(r.files) != 1 {
-		return "", errLeftAlone
-	}
-	file := r.files[0]
-	book, err := r.openWorkbook(ctx, file)
+// withWorkbook opens a file for as long as use runs.
+func (r *reading) withWorkbook(ctx context.Context, file File, dir string, use func(*workbook) error) error {
+	local, err := r.onDisk(ctx, file)
 	if err != nil {
-		return "", err
+		return unreadable(file, err)
 	}
-	if len(book.Sheets) > 1 && !r.options.has("sheet") {
-		r.note(file, "of its %d sheets only the first, %q, was read; sheet = %s reads the next", len(book.Sheets), book.Sheets[0].Name, sqlOf(book.Sheets[1].Name))
+	defer local.Close()
+	if err := checkFormat(file, local); err != nil {
+		return err
 	}
-	return "", errLeftAlone
+	book := &workbook{file: file}
+	if book.size, err = local.Seek(0, io.SeekEnd); err != nil {
+		return err
+	}
+	archive, err := zip.NewReader(local, book.size)
+	if err != nil {
+		return unreadable(file, err)
+	}
+	if err := book.chooseParts(archive); err != nil {
+		return err
+	}
+	slim := filepath.Join(dir, "slim.xlsx")
+	defer os.Remove(slim)
+	if err := book.repack(slim); err != nil {
+		return unreadable(file, err)
+	}
+	book.File, err = excelize.OpenFile(slim, excelize.Options{RawCellValue: true, UnzipXMLSizeLimit: largestInMemory, TmpDir: dir})
+	if book.File != nil {
+		defer book.Close()
+	}
+	if err != nil {
+		return book.damaged(err)
+	}
+	return use(book)
 }
 
-func (r *reading) openWorkbook(ctx context.Context, file File) (book workbook, err error) {
-	raw, err := openRaw(file)
-	if err != nil {
-		return book, err
+// checkFormat names what a file is, if it is no zip archive.
+func checkFormat(file File, local *os.File) error {
+	head := make([]byte, 8)
+	n, err := local.ReadAt(head, 0)
+	switch {
+	case err != nil && !errors.Is(err, io.EOF):
+		return unreadable(file, err)
+	case !bytes.HasPrefix(head, []byte(zipMagic)):
+		return cmp.Or(refuseOtherFormat(file, head[:n]), file.failure("if it is text, read it with read_csv", "is not an Excel workbook (.xlsx)"))
 	}
-	defer raw.Close()
-	stream := bufio.NewReader(&stickyErrorReader{Reader: interruptible{ctx, raw}})
-	if head, err := stream.Peek(8); err != nil && !errors.Is(err, io.EOF) {
-		return book, unreadable(file, err)
-	} else if !bytes.HasPrefix(head, []byte(zipMagic)) {
-		return book, cmp.Or(refuseOtherFormat(file, head), file.failure("if it is text, read it with read_csv", "is not an Excel workbook (.xlsx)"))
-	}
-	// An archive is read from its end, which a download cannot be.
-	local, onDisk := raw.(*os.File)
-	if !onDisk {
-		if local, err = r.spool(file, stream); err != nil {
-			return book, unreadable(file, err)
+	return nil
+}
+
+// chooseParts leaves out pictures, pivot caches and the like, which excelize would hold in memory. It refuses a zip bomb
+// by the sizes in the archive's directory, before anything is unpacked; package zip holds each part to its size.
+func (b *workbook) chooseParts(archive *zip.Reader) error {
+	b.parts = map[string]*zip.File{}
+	var unpacked, held, largest float64
+	for _, part := range archive.File {
+		name, size := partName(part.Name), float64(part.UncompressedSize64)
+		if !slices.Contains([]string{"_rels", "xl", "xl/_rels", "xl/worksheets"}, path.Dir(name)) ||
+			path.Ext(name) != ".xml" && path.Ext(name) != ".rels" || name == "xl/calcchain.xml" {
+			continue
 		}
-		defer local.Close()
+		b.parts[name], unpacked = part, unpacked+size
+		if onDisk := size > largestInMemory && (name == sharedStringsPart || strings.HasPrefix(name, "xl/worksheets/sheet")); !onDisk {
+			held, largest = held+size, max(largest, size)
+		}
 	}
-	size, err := local.Seek(0, io.SeekEnd)
-	if err != nil {
-		return book, err
+	switch {
+	case b.parts["xl/workbook.xml"] == nil:
+		return b.file.failure("save it as .xlsx or as CSV", "is a zip archive, but not an Excel workbook (.xlsx)")
+	case unpacked > float64(b.mostUnpacked()):
+		return b.file.failure("if you trust it, save its table as CSV", "would unpack to %.0f MiB, over %d times its size, as a zip bomb does", unpacked/(1<<20), greatestRatio)
+	case largest > largestPart || held > allParts:
+		return b.file.failure("copy its table to a new workbook, or save it as CSV", "has %.0f MiB of styles and other parts that would have to be held in memory", held/(1<<20))
 	}
-	archive, err := zip.NewReader(local, size)
-	if err != nil {
-		return book, unreadable(file, err)
-	}
-	index, err := archive.Open("xl/workbook.xml")
-	if err != nil {
-		return book, file.failure("save it as .xlsx or as CSV", "is a zip archive, but not an Excel workbook (.xlsx)")
-	}
-	defer index.Close()
-	if xml.NewDecoder(io.LimitReader(index, longestIndex)).Decode(&book) != nil {
-		return book, errLeftAlone
-	}
-	return book, nil
+	return nil
 }
 
-func (r *reading) spool(file File, from io.Reader) (*os.File, error) {
-	path, err := r.placeFor(file)
+func (b *workbook) mostUnpacked() int64 { return max(smallWorkbook, b.size*greatestRatio) }
+
+func partName(name string) string {
+	return strings.ToLower(strings.TrimPrefix(path.Clean(strings.ReplaceAll(name, `\`, "/")), "/"))
+}
+
+// repack writes an archive of the chosen parts, without unpacking them.
+func (b *workbook) repack(to string) error {
+	out, err := os.Create(to)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	local, err := os.Create(path)
-	if err != nil {
-		return nil, err
+	archive := zip.NewWriter(out)
+	for _, part := range b.parts {
+		if err := archive.Copy(part); err != nil {
+			return errors.Join(err, out.Close())
+		}
 	}
-	if _, err := io.Copy(local, from); err != nil {
-		return nil, errors.Join(err, local.Close())
+	return errors.Join(archive.Close(), out.Close())
+}
+
+// damaged words an error from the workbook's own bytes. One from this machine's disk, or a cancel, stays as it is.
+func (b *workbook) damaged(err error) error {
+	if errors.As(err, new(*os.PathError)) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return err
 	}
-	return local, nil
+	return b.file.failure("save it again, and send or land it again", "is cut short or damaged: %v", err)
+}
+
+// sheet is one of a workbook's grids of cells.
+type sheet struct {
+	name string
+	part *zip.File
+}
+
+// sheets lists the worksheets in the order of their tabs. A chart's tab is none.
+func (b *workbook) sheets() (sheets []sheet, err error) {
+	var links struct {
+		Relationship []struct {
+			ID     string `xml:"Id,attr"`
+			Target string `xml:"Target,attr"`
+		}
+	}
+	text, _ := b.Pkg.Load("xl/_rels/workbook.xml.rels")
+	content, _ := text.([]byte)
+	if err := xml.Unmarshal(content, &links); err != nil {
+		return nil, b.damaged(err)
+	}
+	for _, tab := range b.WorkBook.Sheets.Sheet {
+		for _, link := range links.Relationship {
+			if part := cmp.Or(b.parts[partName("xl/"+link.Target)], b.parts[partName(link.Target)]); link.ID == tab.ID && part != nil {
+				sheets = append(sheets, sheet{tab.Name, part})
+			}
+		}
+	}
+	if len(sheets) == 0 {
+		return nil, b.damaged(errors.New("it has no worksheet"))
+	}
+	return sheets, nil
+}
+
+// findSheet ignores case, as Excel does.
+func (b *workbook) findSheet(sheets []sheet, wanted string) (sheet, error) {
+	var names, quoted []string
+	for _, s := range sheets {
+		if strings.EqualFold(s.name, wanted) {
+			return s, nil
+		}
+		names, quoted = append(names, s.name), append(quoted, sqlOf(s.name))
+	}
+	return sheet{}, b.file.failure(typos.Suggest(wanted, names, "name one of those"), "has no sheet %s, but has %s", sqlOf(wanted), strings.Join(quoted, ", "))
 }

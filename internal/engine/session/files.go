@@ -42,7 +42,8 @@ type fileReads struct {
 	// plans has how each inspected call reads its files. A statement is run again when a catalog is busy.
 	plans map[callSite]intake.Plan
 	// targets is set for a managed script.
-	targets *fileTargets
+	targets    *fileTargets
+	quarantine fileQuarantine
 	// note adds to what the run's log says.
 	note func(...string)
 }
@@ -113,7 +114,7 @@ func (f *fileReads) inspect(ctx context.Context, statement sqltext.Statement, ca
 			return f.targets.set(ctx, callSite{statement.Text, call.Start}, columns)
 		}
 	}
-	plan, err := inspector.Inspect(ctx, call, files)
+	plan, err := f.inspectFiles(ctx, inspector, callSite{statement.Text, call.Start}, call, files)
 	for path, original := range plan.Copies {
 		f.originals.Add(path, original.Name)
 	}

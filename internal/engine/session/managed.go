@@ -93,7 +93,7 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	if err == nil {
 		err = s.keepColumns(ctx, body.Query)
 	}
-	if err = s.addBadRows(write, body.Query, err); errors.Is(err, errNothingToLoad) {
+	if err = s.addBadRows(ctx, write, body.Query, err); errors.Is(err, errNothingToLoad) {
 		outcome, err := target.Writer().Unchanged(ctx, s.conn, *write)
 		return s.finishWrite(s.Managed.Target, outcome, nil, err)
 	} else if err != nil {

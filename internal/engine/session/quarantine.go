@@ -66,12 +66,18 @@ func (s *session) newQuarantine() *lake.Quarantine {
 
 // addBadRows tells a write of the rows that staging left out, and how to find the source of any other. It takes staging's
 // error, and clears errNothingToLoad if there are bad rows to write after all.
-func (s *session) addBadRows(write *lake.Write, query sqltext.Statement, staging error) error {
+func (s *session) addBadRows(ctx context.Context, write *lake.Write, query sqltext.Statement, staging error) error {
 	q := write.Quarantine
 	if q == nil {
 		return staging
 	}
-	rejected, read := s.files.rejected()
+	rejected, read, good := s.files.rejected()
+	// A first file with no good row says nothing of the table's types.
+	if staging == nil && len(rejected) == 1 && good == 0 && len(s.files.plans) == 1 && !replaces(s.Managed) && s.files.targets.columns == nil {
+		if rows, err := s.files.texts(ctx, "SELECT '' FROM "+stagingTable+" LIMIT 1"); err == nil && len(rows) == 0 {
+			staging = errNothingToLoad
+		}
+	}
 	if s.quarantine.failed != "" {
 		rejected = append(rejected, s.quarantine.failed)
 	}
@@ -141,6 +147,7 @@ func (s *session) stageGoodRows(ctx context.Context, evaluate, staging func(cont
 	stage := func() error {
 		return s.withRetry(ctx, func() error { return s.inTransaction(ctx, "BEGIN", "COMMIT", staging) })
 	}
+	s.files.quarantine.limit = s.Managed.Quarantine.Limit
 	if err := s.noteReferences(); err != nil {
 		return err
 	}
@@ -247,7 +254,7 @@ func (f *failureSearch) search(ctx context.Context, from, to int64) error {
 		}
 		return f.search(ctx, middle, to)
 	}
-	_, read := f.files.rejected()
+	_, read, _ := f.files.rejected()
 	if f.found++; !f.Managed.Quarantine.Limit.Allows(f.found, max(read, f.quarantine.source.size)) {
 		return errTooManyFailures
 	}

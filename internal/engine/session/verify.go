@@ -47,7 +47,7 @@ func (s *session) verify(ctx context.Context) (result engine.Result, err error) 
 		err = s.keepColumns(ctx, body.Query)
 	}
 	if err == nil {
-		err = s.addBadRows(&comparison.Write, body.Query, nil)
+		err = s.addBadRows(ctx, &comparison.Write, body.Query, nil)
 	}
 	if err == nil {
 		comparison.Tests, err = s.prepareTests(ctx)
