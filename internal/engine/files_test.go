@@ -34,6 +34,8 @@ func (f *fixture) load(name, how, query, key string) engine.Request {
 	request := managed(name, assets.Append, strings.ReplaceAll(query, "FILE", "'s3:///"+key+"'"))
 	request.Managed.Provenance = &provenance.Record{Script: name}
 	switch {
+	case strings.Contains(how, "history"):
+		request.Managed.Strategy, request.Managed.Keys = assets.History, []string{"k"}
 	case strings.Contains(how, "key"):
 		request.Managed.Strategy, request.Managed.Keys = assets.Merge, []string{"k"}
 	case strings.Contains(how, "replace"):
@@ -153,6 +155,7 @@ func TestWideningLosesNothing(t *testing.T) {
 		{"by_types", "csv", "FROM read_csv(FILE, types = {n: 'INT'})", steps("n\n020\n", `!line 2 has "19.99"`, "n\n19.99\n"), "n INTEGER: (20)"},
 		{"by_columns", "json", "FROM read_json(FILE, columns = {n: 'BIGINT'})", steps(`{"n":20,"other":1}`, `!line 1 has "19.99"`, `{"n":19.99}`), "n BIGINT: (20)"},
 		{"altered", "csv add", "", steps("a\n1\n", ">ALTER TABLE T ADD COLUMN n INTEGER", "a,n\n1.5,2\n", `!"2.5"`, "a,n\n1,2.5\n"), "a DOUBLE, n INTEGER: (1.0, NULL) (1.5, 2)"},
+		{"grouped", "csv", "", steps("n\n1\n", "n\n\"1,234.5\"\n"), "n DOUBLE: (1.0) (1234.5)"},
 		{"computed", "csv", "SELECT n * 2 AS twice FROM FILE", steps("n\n1\n", "n\n0.25\n"), "twice DOUBLE: (0.5) (2.0)"},
 	})
 }
@@ -192,6 +195,20 @@ func TestAFilesColumnIsFollowedThroughTheScript(t *testing.T) {
 		{"unnested", "json", "SELECT unnest(items, recursive := true) FROM FILE", steps(`{"items":[{"c":"x","n":1}]}`, `{"items":[{"c":1.10,"n":1.5}]}`), "c VARCHAR, n DOUBLE: (1.10, 1.5) (x, 1.0)"},
 		{"fields", "json", "SELECT i.c AS code FROM FILE AS page, unnest(page.items) AS u(i)", steps(`{"items":[{"c":"x"}]}`, `{"items":[{"c":1.10}]}`), "code VARCHAR: (1.10) (x)"},
 	})
+}
+
+func TestAHistoryColumnWidensWithNoNewVersions(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	for i, content := range steps("k,n\n1,20\n2,1\n", "k,n\n1,20\n2,1.5\n") {
+		key := fmt.Sprint(i, ".csv")
+		f.putObject(key, content)
+		f.run(f.load("versions", "history", "FROM FILE", key))
+	}
+	if got, want := f.shown("SELECT k, n, is_current FROM ducklake.main.versions"), "k BIGINT, n DOUBLE, is_current BOOLEAN: (1, 20.0, true) (2, 1.0, false) (2, 1.5, true)"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	f.scalar("SELECT count(*) FROM ducklake.main.versions_current WHERE n IN (20, 1.5)", "2")
 }
 
 func TestAPartitionedTableWidens(t *testing.T) {

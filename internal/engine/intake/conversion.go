@@ -206,7 +206,9 @@ func (c *conversion) convert(to, cell []byte, kind cellKind, s spelling) ([]byte
 		}
 	}
 	if respelled != nil {
-		return respelled, c.accepts(classify(respelled[start:]))
+		// The survey gives up on spellings in a column that is mostly words, so the type may not allow for this value.
+		v = classify(respelled[start:])
+		return respelled, c.accepts(v) && (c.Declared || v.fit(sqltype.Parse(c.sqlType)))
 	}
 	return append(to, cell...), c.accepts(v) || c.Declared && castable[c.class] != nil && castable[c.class].Match(cell)
 }

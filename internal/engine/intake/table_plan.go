@@ -80,6 +80,9 @@ func (r *reading) noteLayout(t *table) {
 	if !t.hasHeader && !r.options.has("header", "names", "columns") {
 		r.note(t.file, "line %d was read as data; if it holds names, pass header = true", t.firstLine)
 	}
+	if t.hasHeader && !r.options.has("header") && slices.ContainsFunc(t.columns, func(c *tableColumn) bool { return isValue([]byte(c.header)) }) {
+		r.note(t.file, "line %d was read as the header; if it is data, pass header = false", t.firstLine)
+	}
 	if t.blankRows > 0 {
 		r.note(t.file, "left out %s", counted(t.blankRows, "empty row"))
 	}
@@ -400,7 +403,7 @@ func (r *reading) readTables(tables []*table, outputs []*output, asWritten []boo
 		given["nullstr"] = anyList(tables[0].nulls)
 	}
 	if tables[0].columnName != nil {
-		r.options = options{}
+		r.options = options{"hive_partitioning": false}
 	}
 	r.options.remove("names", "types", "all_varchar", "normalize_names", "union_by_name", "skip", "encoding", "compression", "comment", "null_padding",
 		"decimal_separator", "thousands", "dateformat", "timestampformat", "sample_size", "files_to_sniff")
