@@ -176,7 +176,7 @@ func TestUploadsAsPeopleSaveThem(t *testing.T) {
 	}
 
 	for content, parts := range map[string][]string{
-		replaceAll(cleanSheet, "Ian", "Ian, Sr"):                                       {"f/p/sheet.sql:5", "a.csv line 3 has 5 fields", "put quotes"},
+		replaceAll(cleanSheet, "Ian", "Ian, Sr"):                                       {"f/p/sheet.sql:5: a.csv line 3 has 5 fields", "put quotes"},
 		replaceAll(cleanSheet, "2027-05-06", "05/06/2027", "2027-08-19", "08/09/2027"): {`column \"paid\"`, "dateformat = '%d/%m/%Y' or dateformat = '%m/%d/%Y'"},
 		legacy:               {"a.csv line 2 is not UTF-8", "encoding = 'windows-1252'"},
 		workbook(cleanSheet): {"Excel workbook", "read_xlsx"},

@@ -100,6 +100,7 @@ func csvVariations() []variation {
 		{content: "n\n" + many("7") + "007\n", query: lastRow, want: "n VARCHAR: (007)"},
 		{content: "n\n" + many("7") + "n/a\n", query: lastRow, want: "n VARCHAR: (n/a)", note: `"n/a" on line 30002`},
 		{content: "n\n98765432109876543210987\n98765432109876543210988\n", want: "n HUGEINT: (98765432109876543210987) (98765432109876543210988)"},
+		{content: "code\n01.10\n2.5\n", want: "code VARCHAR: (01.10) (2.5)"},
 		{content: "code\n0x1F\n0x20\n", want: "code VARCHAR: (0x1F) (0x20)"},
 		{content: "a;b\n1.234,5;2.000\n−1\u00a0000,25;3\n", want: "a DOUBLE, b BIGINT: (1234.5, 2000) (-1000.25, 3)"},
 		{content: "a,b\n\"1,234\",0.5\n", want: "a BIGINT, b DOUBLE: (1234, 0.5)"},

@@ -195,7 +195,7 @@ func (p *profile) guess() class {
 	case p.storedText:
 	case p.formatted.count == p.count:
 		return asTime
-	case p.plain.only(numbers) && p.dates.count+p.formatted.count == 0:
+	case p.plain.only(numbers) && p.byMark[point].only(numbers) && p.dates.count+p.formatted.count == 0:
 		// Telephone numbers look like thousands that spaces set apart, and Inf may be a word.
 		if max(p.byMark[point].count, p.byMark[comma].count) == p.marked && (p.punctuated || !p.spaceGrouped) && (p.marked > 0 || p.plain.kinds != nonFinite) {
 			return asNumber

@@ -58,6 +58,14 @@ func ObjectOf(uri string) assets.Asset {
 	return assets.NewObject(storage, key)
 }
 
+// OwnName gives an upload the name that it was sent under. Any other file keeps its URI or path.
+func OwnName(uri string) string {
+	if _, key := ObjectOf(uri).Object(); strings.HasPrefix(uri, engine.ObjectScheme) && strings.HasPrefix(key, uploadsPrefix) {
+		return key[strings.LastIndexByte(key, '/')+1:]
+	}
+	return uri
+}
+
 // Edits rewrites the s3:// URIs that DuckDB may open, whether they are
 // literals or arguments. A URI that is only data stays as it is.
 func (o *Objects) Edits(statement sqltext.Statement) ([]sqltext.Edit, error) {

@@ -101,7 +101,7 @@ func (f *fileReads) inspect(ctx context.Context, statement sqltext.Statement, ca
 			}
 		}
 		for _, match := range matches {
-			files = append(files, intake.File{Name: f.originals.Restore(match), Path: match, Open: f.opener(ctx, match)})
+			files = append(files, intake.File{Name: rewrite.OwnName(f.originals.Restore(match)), Path: match, Open: f.opener(ctx, match)})
 		}
 	}
 	if len(files) == 0 || slices.ContainsFunc(files, func(file intake.File) bool { return file.Open == nil }) {
