@@ -228,6 +228,7 @@ func workbookVariations() []variation {
 		{content: workbook(sums + "nibs,NA"), query: ", types = {sum: 'DOUBLE'}, ignore_errors = true", want: table + " (nibs, NULL)"},
 		{content: workbook(sums + "\nSee overleaf"), query: ", stop_at_empty = true, empty_as_varchar = true", want: table},
 		{content: workbook("The Item,n\nink,1"), query: ", normalize_names = true", want: "the_item VARCHAR, n DOUBLE: (ink, 1.0)"},
+		{content: workbook(",a,,c\n,1,2,3"), want: "a DOUBLE, C1 DOUBLE, c DOUBLE: (1.0, 2.0, 3.0)"},
 		{content: workbook("\n,1,2"), want: "B2 DOUBLE, C2 DOUBLE: (1.0, 2.0)"},
 		{content: workbook(sums), query: ", range = 'B2:B3', header = false", want: "B DOUBLE: (1.5) (20.0)"},
 		{content: workbook(sums), query: ", shet = 'Sales'", want: "!no option shet…did you mean sheet"},

@@ -56,7 +56,7 @@ func (r *record) text() []byte {
 type worksheet struct {
 	// rows visits each row in order, and returns visit's error as it is. It is called several times.
 	rows func(visit func(*record) error) error
-	// columnName names a column that the header does not.
+	// columnName names a column of a table that has no header.
 	columnName func(i int) string
 }
 

@@ -118,6 +118,8 @@ func (t *table) names() []string {
 			name = declared[i].name
 		case i < len(given):
 			name = given[i]
+		case name == "" && t.columnName != nil && t.hasHeader:
+			name = fmt.Sprint("C", n)
 		case name == "" && t.columnName != nil:
 			name = t.columnName(i)
 		case name == "":
