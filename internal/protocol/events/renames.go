@@ -27,9 +27,6 @@ func (r Renames) Trigger(old string) string { return cmp.Or(r.Triggers[old], old
 // Schedule is as Script, for a schedule.
 func (r Renames) Schedule(old string) string { return cmp.Or(r.Schedules[old], old) }
 
-// OldScript is the reverse of Script.
-func (r Renames) OldScript(path string) string { return cmp.Or(r.Reversed().Scripts[path], path) }
-
 // Reversed gives the renames that undo these.
 func (r Renames) Reversed() Renames {
 	reverse := func(names map[string]string) map[string]string {
