@@ -232,4 +232,11 @@ func TestAPartitionIsTouchedByWhatItHasNotSeen(t *testing.T) {
 	if got := f.scan("FROM v WHERE day = {partition}", "v", now, came, nil); got != "1 2" {
 		t.Errorf("the rows of a view touch %q", got)
 	}
+	// A fleet's leader has only confined engines.
+	config := f.config
+	config.Confined = true
+	const prelude = "SET TimeZone = 'Asia/Tokyo'; CREATE TEMP MACRO due(t) AS t + 1; "
+	if got := newPool(t, config).scan(prelude+"FROM e WHERE wm_partition(due(day)) = {partition}", "e", came, went, nil); got != "-2 -3" {
+		t.Errorf("in a confined engine the rows touch %q", got)
+	}
 }
