@@ -1,7 +1,9 @@
 package test
 
 import (
+	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -153,4 +155,22 @@ func TestChangesThatRunNothingLeavePartitionsStaleOrListed(t *testing.T) {
 	status["days"].expectStale(t, "over 100 partitions", 200, 199)
 	contains(t, status["days"].Fix, "--start "+dayAgo(200)+" --end "+dayAgo(100))
 	contains(t, strings.Join(status["regions"].Reasons, "\n"), "north", "something other than its script wrote")
+}
+
+func TestPartitionsOfTheFirstReleaseFollowAnotherProgramsWrites(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{"f/p/days.sql": valueNode("days", salesOfTheDay, "partitioned daily")})
+	w.ok("query", "--write", "CREATE TABLE sales AS SELECT i AS id, current_date - i::INT AS ts, 1 AS n FROM range(8, 11) r(i)")
+	w.ok("pipeline", "backfill", "days", "--start", dayAgo(10), "--end", dayAgo(8))
+	// That release kept no provenance.
+	catalog := must(sql.Open("sqlite", w.path(".millrace/lake/main.sqlite")))
+	noError(t, errors.Join(errOf(catalog.Exec("DELETE FROM millrace_provenance")), catalog.Close()))
+	w.statuses(0)
+
+	w.writeOutside(w.ok("ducklake", "attach"), "UPDATE sales SET n = 5 WHERE id = 9; DELETE FROM sales WHERE id = 8")
+	w.run().expectReruns("days", 9)
+	w.statuses(1)["days"].expectStale(t, "only lost rows", 8)
+	w.write(files{"f/p/days.sql": valueNode("days", salesOfTheDay, "partitioned daily deletes=apply")})
+	w.run().expectReruns("days", 8)
+	w.expectRows("SELECT sum(n) FROM days", "6")
 }
