@@ -60,6 +60,9 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 		}
 		replay.AsOf, p.accepted.Steps = overview.Position, len(replay.Inputs)
 		p.accepted.Notice = fmt.Sprintf("%s: %d kept versions since %s.", script.Path, p.accepted.Steps, request.Since.Format(time.RFC3339))
+		if request.FullRefresh && script.Managed() != nil {
+			p.accepted.Steps = 1 // One run loads them all.
+		}
 		if accepted, err = s.submitPlan(ctx, request.ID, p); try == replayTries || !errors.Is(err, planner.ErrRanSince) {
 			return accepted, err
 		}
