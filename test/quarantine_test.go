@@ -44,7 +44,7 @@ func TestBadRowsOfFilesAreQuarantined(t *testing.T) {
 
 	s.upload("book", "a.xlsx", workbook("id,name\n1,Al")).is(http.StatusOK)
 	s.upload("book", "b.xlsx", workbook("id,name\nNA,Bo\n\n3,\n4,Di")).is(http.StatusOK)
-	bad("book", "b.xlsx 2 NA,Bo / b.xlsx 4 3,")
+	bad("book", "b.xlsx 2 NA,Bo / b.xlsx 4 3")
 
 	// A first file with no good row does not decide the table's types.
 	s.upload("first", "a.csv", "id,n\n1,2,3\n4\n").is(http.StatusOK, `"quarantined":2`)
@@ -64,7 +64,8 @@ func TestAQuarantineGoesWithItsTable(t *testing.T) {
 	const orders = "FROM (VALUES (1, 'DE'), (2, 'FR'), (3, NULL)) v(id, land)"
 	w := newWorkspace(t, files{
 		"f/p/lands.sql":  table("lands", "", "SELECT 'DE' AS land"),
-		"f/p/orders.sql": table("orders", "quarantine=2\n-- data_test not_null land\n-- data_test relationships land -> ducklake://main/lands.land", orders),
+		"f/p/orders.sql": table("orders", "quarantine=2\n-- data_test not_null land\n-- data_test relationships land -> ducklake://main/lands.land", "FROM ducklake.main.raw"),
+		"f/p/raw.sql":    table("raw", "", orders),
 		"f/p/land.sql":   "-- pipeline\nCOPY (" + orders + ") TO 's3:///in/orders.csv'",
 		"f/p/added.sql":  table("added", "append quarantine=1\n-- data_test not_null land", "FROM 's3:///in/orders.csv'"),
 		"f/p/bad.sql":    table("bad", "", "SELECT text ->> 'id' AS id FROM ducklake.main.orders_quarantine"),
@@ -73,6 +74,7 @@ func TestAQuarantineGoesWithItsTable(t *testing.T) {
 	first := w.run().only("added").ID
 	w.expectRows(counts, `"2,3",2,4 `+first)
 	w.ok("pipeline", "verify", "p")
+	w.ok("query", "--write", "UPDATE added_quarantine SET line = 99")
 	refreshed := w.run("--full-refresh").only("added").ID
 	w.expectRows(counts, `"2,3",2,4 `+refreshed)
 
