@@ -46,6 +46,7 @@ func TestARenamedScriptKeepsItsCursorInboxAndPast(t *testing.T) {
 	rewritten := strings.Replace(pagedExtractor, `"s3:///landing/events.jsonl"`, `"s3:///landing/events.jsonl".strip()`, 1) + "\n\ndef unused():\n    wmill.write_s3_file('s3:///other', b'')\n"
 	w.write(files{"f/p/api.py": rewritten})
 	w.exits(1, "pipeline", "run", "p").says("f/p/pull is gone, and has a cursor", "renamed_from", "--allow-orphans")
+	w.exits(0, "pipeline", "check", "p").says("f/p/pull is gone, and has a cursor", "--allow-orphans")
 	w.exits(1, "pipeline", "dev", "--port", "0").says("f/p/pull is gone")
 	w.exits(1, "pipeline", "status", "p").says("f/p/pull is gone")
 	w.expectState("f/p/pull", "4")
@@ -96,10 +97,11 @@ func TestAcceptedWebhooksOutlastARenameAndTheLossOfTheirLoader(t *testing.T) {
 		change()
 		testenv.Eventually(t, "the change is deployed", func() bool { return strings.Count(s.process.String(), "Deployed ") > deploys })
 	}
-	s.request("POST /jobs/run_wait_result/p/f/p/hits", `{"n": 1}`).is(http.StatusOK)
+	s.request("POST /jobs/run_wait_result/p/f/p/hits", `{"n": 1}`, "Idempotency-Key: first").is(http.StatusOK)
 	waiting := s.request("POST /jobs/run/p/f/p/hits?scheduled_in_secs=3600", `{"n": 0}`).is(http.StatusCreated).body
 	save(func() { w.move("hits.sql", "clicks.sql") })
 	s.request("GET /jobs_u/get/"+waiting, "").is(http.StatusOK, `"QueuedJob"`, "f/p/clicks")
+	s.request("POST /jobs/run_wait_result/p/f/p/clicks", `{"n": 1}`, "Idempotency-Key: first").is(http.StatusOK)
 
 	// An editor may take a file away for a moment.
 	w.move("clicks.sql", "clicks.tmp")
@@ -112,6 +114,18 @@ func TestAcceptedWebhooksOutlastARenameAndTheLossOfTheirLoader(t *testing.T) {
 	}
 	save(func() { w.write(files{"f/p/clicks.sql": hookTable}) })
 	s.awaitCell("SELECT list(n ORDER BY rowid) FROM hits", "[1,2,3]")
+}
+
+func TestTheEditorRefusesToOrphanACursor(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{"f/p/old.sh": "# pipeline\necho 1\n"})
+	s := w.serve()
+	w.ok("state", "set", "f/p/old", "7")
+	draft := api.Draft{File: "f/p/new.sh", Text: "# pipeline\n# renamed_from f/p/old\necho 2\n"}
+	s.request("PUT /drafts", asJSON(draft)).is(http.StatusConflict, "f/p/old seems to have become f/p/new")
+	if _, err := os.Stat(w.path(draft.File)); err == nil {
+		t.Error("the refused draft was saved")
+	}
 }
 
 func TestAMovedFolderOfPostgresTriggersCopiesNothingAgain(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/internal/app/local"
 	"github.com/millrace/millrace/internal/app/program"
 	"github.com/millrace/millrace/internal/compile/analysis"
 	"github.com/millrace/millrace/internal/compile/deploy"
@@ -91,7 +92,19 @@ func (a *app) bindAndCheck(w tree, folder string) (checkView, error) {
 	if err != nil {
 		return checkView{}, err
 	}
-	return check(d, folder, append(bound.Problems, analysis.MissingTables(a.ctx, d, w.settings)...), bound.Unbound)
+	view, err := check(d, folder, append(bound.Problems, analysis.MissingTables(a.ctx, d, w.settings)...), bound.Unbound)
+	if err != nil || !local.WasHosted(w.settings) {
+		return view, err
+	}
+	// Only the event log knows which scripts have state. The other findings hold without it.
+	if err := a.withTarget(hostOptions{}, func(t target) error {
+		checked, err := t.Deploy(a.ctx, api.DeployRequest{Files: d.Files, CheckOnly: true, Partial: true})
+		view.Problems = append(view.Problems, slices.DeleteFunc(checked.Problems, func(p diagnostic.Diagnostic) bool { return p.Code != diagnostic.Orphans })...)
+		return err
+	}); err != nil {
+		view.Notes = append(view.Notes, "orphaned state was not looked for: "+err.Error())
+	}
+	return view, a.ctx.Err()
 }
 
 // check picks what bears on a folder from the findings on the whole workspace.

@@ -78,7 +78,12 @@ func (s *Server) scriptOfRequest(r *http.Request, scope func(script string) api.
 func (s *Server) readIncoming(r *http.Request, script *deploy.Script, trigger *deploy.Trigger) (*incoming, error) {
 	in := &incoming{script: script, trigger: trigger, run: uuid.NewString(), files: &formFiles{server: s, ctx: r.Context(), script: script}}
 	if key := r.Header.Get("Idempotency-Key"); key != "" {
-		in.run = uuid.NewSHA1(idempotencyNamespace, fmt.Appendf(nil, "%q%q", script.Path, key)).String()
+		// A request that is sent again after a rename must get the same id.
+		first, err := s.FirstPath(r.Context(), script.Path)
+		if err != nil {
+			return nil, err
+		}
+		in.run = uuid.NewSHA1(idempotencyNamespace, fmt.Appendf(nil, "%q%q", first, key)).String()
 	}
 	if trigger != nil {
 		// The query of a route is the script's own.

@@ -80,12 +80,20 @@ func describe(s *settings.Settings) leader.Installation {
 	return installation
 }
 
+func lockFile(s *settings.Settings) string { return filepath.Join(s.StateDir, "lock") }
+
+// WasHosted reports whether any command has hosted the workspace, which has no event log until then.
+func WasHosted(s *settings.Settings) bool {
+	_, err := os.Stat(lockFile(s))
+	return err == nil
+}
+
 // Open hosts the workspace, or joins the command that does.
 func Open(ctx context.Context, o Options) (*Session, error) {
 	if err := makeStateDir(o.Settings.StateDir); err != nil {
 		return nil, disk.Explain(err, o.Settings)
 	}
-	s := &Session{options: o, id: rand.Text(), lock: flock.New(filepath.Join(o.Settings.StateDir, "lock"))}
+	s := &Session{options: o, id: rand.Text(), lock: flock.New(lockFile(o.Settings))}
 	for began, notice := time.Now(), time.After(quietWait); ; {
 		locked, err := s.lock.TryLock()
 		if err != nil {

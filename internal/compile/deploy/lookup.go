@@ -35,9 +35,6 @@ func (d *Deployment) TextHash(script *Script) string {
 		// Its own file may be empty, or the same in every project.
 		return script.Hash
 	}
-	if script.TestsOf != "" {
-		return digest([]string{testsSuffix, d.TextHash(d.Scripts[script.TestsOf])})
-	}
 	return digest([]string{string(script.Language), strings.ReplaceAll(d.Source(script), "\r\n", "\n")})
 }
 

@@ -99,6 +99,8 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 	}
 	err = t.read(func() {
 		switch {
+		case call.FirstPathOf != "":
+			reply.FirstPath = t.planner.FirstPath(call.FirstPathOf)
 		case call.CursorOf != "":
 			var known bool
 			if reply.Cursor, known = t.planner.Cursor(call.CursorOf); !known {
@@ -228,6 +230,12 @@ func (t *term) acceptWebhook(ctx context.Context, event events.Event) (reply lea
 	earlier, pending := t.recorder.pending(event.Called.Run)
 	if !pending {
 		earlier, err = t.History.Find(ctx, event.Called.Run)
+	}
+	if err == nil && earlier.Script != event.Called.Script {
+		// The history may not have followed a rename yet.
+		if err = t.recorder.flush(ctx); err == nil {
+			earlier, err = t.History.Find(ctx, event.Called.Run)
+		}
 	}
 	switch {
 	case errors.Is(err, history.ErrNoRun):

@@ -70,7 +70,9 @@ func (s *Service) Deploy(ctx context.Context, request api.DeployRequest) (api.De
 	deployed.Problems = s.withConflicts(ctx, d, deployed.Problems)
 	switch {
 	case request.CheckOnly:
-		return deployed, nil
+		orphans, err := s.orphanWarnings(ctx, d)
+		deployed.Problems = append(deployed.Problems, orphans...)
+		return deployed, err
 	case request.Partial:
 	case len(d.Errors()) > 0:
 		return api.Deployed{}, diagnostic.Unprocessable.New("the workspace has errors, so nothing was deployed").WithCause(diagnostic.List(deployed.Problems))

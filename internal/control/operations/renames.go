@@ -7,9 +7,11 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/deploystore"
+	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // preview asks the leader what a deploy would rename, orphan and hand to a loader.
@@ -59,4 +61,22 @@ func renameLastLoaders(tables deploy.LastWrites, kept []status.Kept) {
 			tables[k.Table] = last
 		}
 	}
+}
+
+// FirstPath gives a name for a script that no rename changes, and that no other script has had.
+func (s *Service) FirstPath(ctx context.Context, script string) (string, error) {
+	reply, err := s.call(ctx, leader.Call{FirstPathOf: script})
+	return cmp.Or(reply.FirstPath, script), err
+}
+
+// orphanWarnings describes the state for whose sake a deploy of the files would be refused.
+// They are not errors, since a check has no way to be told that a removal is meant.
+func (s *Service) orphanWarnings(ctx context.Context, d *deploy.Deployment) (warnings []diagnostic.Diagnostic, err error) {
+	preview, err := s.preview(ctx, d, "")
+	for _, orphan := range preview.Orphans {
+		warnings = append(warnings, diagnostic.Diagnostic{
+			Code: diagnostic.Orphans, Severity: diagnostic.Warning, Message: orphan + ", so a run or a deploy would be refused", Fix: planner.OrphansFix,
+		})
+	}
+	return warnings, err
 }

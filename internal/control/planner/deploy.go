@@ -102,7 +102,7 @@ func (p *Planner) withLastValidEdges(plan events.Plan) events.Plan {
 			n.Triggers, n.Reads, n.Writes, n.Replaces = unionOf(n.Triggers, old.Triggers), unionOf(n.Reads, old.Reads), unionOf(n.Writes, old.Writes), old.Replaces
 			n.Partitioned, n.JoinsAll, n.Merges, n.Mirrors = old.Partitioned, old.JoinsAll, old.Merges, old.Mirrors
 			if old.Managed && n.Text != "" {
-				n.Managed, n.Target = true, targetOf(old.Node)
+				n.Managed, n.Target, n.Streamed = true, targetOf(old.Node), n.Streamed || old.Streamed
 			}
 			plan.Nodes[i] = n
 		}
@@ -142,7 +142,7 @@ func (p *Planner) removeScript(v *vertex) {
 	n.PendingRuns = slices.DeleteFunc(n.PendingRuns, func(w *work) bool { return w.Call == nil })
 	p.unblock(n, "its input is kept, though the script was removed")
 	// Unless its table keeps count of what changes meanwhile, a script that comes back has to run again.
-	if !n.hasLiveState() && n.Refresh == nil && p.Kept[targetOf(v.Node)] == nil {
+	if !n.hasLiveState() && p.Kept[targetOf(v.Node)] == nil {
 		delete(p.Nodes, v.Path)
 	}
 }

@@ -21,9 +21,17 @@ func (p *Planner) intervened(e events.Intervention) {
 	}
 	// A restore to before an earlier intervention undoes that.
 	delete(p.Behind, e.Table)
-	if e.FirstRun != "" && slices.ContainsFunc(p.graph.writers[e.Table], func(v *vertex) bool { return v.Managed && v.Streamed }) {
+	if e.FirstRun != "" && p.isStreamed(e.Table) {
 		p.Behind[e.Table] = e
 	}
+}
+
+// isStreamed reports whether a stream feeds a table's loader, or fed the one that it has lost.
+func (p *Planner) isStreamed(table assets.Asset) bool {
+	if k := p.Kept[table]; k != nil && k.Unloaded && k.Loader.Streamed {
+		return true
+	}
+	return slices.ContainsFunc(p.graph.writers[table], func(v *vertex) bool { return v.Managed && v.Streamed })
 }
 
 // tableRenamed moves what is known of a table to its new name, and lets the inputs that waited for the rename load.

@@ -34,6 +34,14 @@ type keptTable struct {
 	Missed int `json:"missed,omitempty"`
 }
 
+// scriptPath is the vertex's own path, or for a kept table that of its last loader.
+func (v *vertex) scriptPath() string {
+	if v.kept != nil {
+		return v.kept.Loader.Path
+	}
+	return v.Path
+}
+
 func (p *Planner) keptTables() []assets.Asset {
 	return slices.SortedFunc(maps.Keys(p.Kept), assets.Compare)
 }

@@ -204,3 +204,30 @@ func TestKeepingEndsWithAReleaseAndAtItsLimit(t *testing.T) {
 		t.Errorf("the table is blocked by %s", blocked)
 	}
 }
+
+func TestAFileThatComesForAPartitionedTableWithoutALoaderIsKeptUnderAFolder(t *testing.T) {
+	loader := partitioned("daily", loaderOf("f/p/load", "t", object("in")))
+	h := newHarness(t)
+	h.install(withExtractor(loader))
+	h.loseLoader(loader, emptied)
+	version := h.version("in")
+	version.Copy, version.Outside = "copy", true
+	h.do(events.Event{ObjectsObserved: &events.ObjectsObserved{Watching: events.Watching{Starts: true, Prefix: "f/p/"}, Objects: []events.ObjectChange{{Version: version}}}})
+	h.install(withExtractor(loader))
+	h.expectGiven("f/p/load", version.Stamp)
+}
+
+func TestATableThatIsRestoredWhileItHasNoLoaderIsBehindItsStream(t *testing.T) {
+	for name, edit := range absences {
+		loader := loaderOf("load", "t")
+		loader.Streamed = true
+		h := newHarness(t)
+		h.install(withExtractor(loader))
+		h.loseLoader(loader, edit)
+		h.do(events.Event{TablesObserved: &events.TablesObserved{Lake: "main", Interventions: []events.Intervention{{Table: table("t"), Snapshot: 9, FirstRun: "r"}}}})
+		h.install(withExtractor(loader))
+		if h.Statuses([]string{"load"}, h.now)["load"].Behind == nil {
+			t.Errorf("after %s, the table is not behind", name)
+		}
+	}
+}

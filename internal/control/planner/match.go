@@ -5,6 +5,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
@@ -16,6 +17,13 @@ func Match(before, after events.Plan) events.Renames { return match(before, even
 // match also looks among those that earlier deploys removed.
 func match(before, removed, after events.Plan) (r events.Renames) {
 	r.Scripts = pairUp(scriptIdentities(before), scriptIdentities(removed), scriptIdentities(after))
+	// The node that runs a script's deferred tests has that script's path and a suffix, and so goes with it.
+	owners := r.Reversed().Scripts
+	for _, n := range after.Nodes {
+		if at := strings.LastIndex(n.Path, ":"); n.RunsTests && at >= 0 && owners[n.Path[:at]] != "" {
+			r.Scripts[owners[n.Path[:at]]+n.Path[at:]] = n.Path
+		}
+	}
 	// The same settings for another script are no sign that a removed trigger is back: a new table needs its own first copy.
 	formerTriggers := triggerIdentities(removed, r)
 	for i := range formerTriggers {
@@ -67,7 +75,9 @@ func scriptIdentity(n events.Node) identity {
 
 func scriptIdentities(plan events.Plan) (all []identity) {
 	for _, n := range plan.Nodes {
-		all = append(all, scriptIdentity(n))
+		if !n.RunsTests {
+			all = append(all, scriptIdentity(n))
+		}
 	}
 	return all
 }

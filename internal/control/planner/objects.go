@@ -45,7 +45,8 @@ func (p *Planner) objectsObserved(e *events.ObjectsObserved) {
 		}
 	}
 	for _, script := range sortedKeys(changes) {
-		v, live := p.graph.vertices[script], e.Starts && strings.HasPrefix(script, e.Prefix)
+		v := p.graph.vertices[script]
+		live := e.Starts && strings.HasPrefix(v.scriptPath(), e.Prefix)
 		grouped := v.Managed && !v.Replaces && !v.Mirrors && !v.JoinsAll && (p.node(script).RanHash == "" || len(changes[script]) > manyObjects)
 		for _, change := range changes[script] {
 			p.receive(writer, v, change, live, grouped)

@@ -10,11 +10,13 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
+// OrphansFix gives the ways on from what Orphans found.
+const OrphansFix = "restore the file, or if it was renamed, add the line `renamed_from <old path>` to the new one; to go on without it and keep its state " +
+	"in case it returns, pass --allow-orphans to `millrace pipeline run`, `pipeline dev` or `deploy`, which also takes --force"
+
 // OrphansError refuses a deploy for what Orphans found.
 func OrphansError(orphans []string) error {
-	return diagnostic.Orphans.Errorf("the deploy would orphan live state:\n  %s", strings.Join(orphans, "\n  ")).
-		WithFix("restore the file, or if it was renamed, add the line `renamed_from <old path>` to the new one; to go on without it and keep its state " +
-			"in case it returns, pass --allow-orphans to `millrace pipeline run`, `pipeline dev` or `deploy`, which also takes --force")
+	return diagnostic.Orphans.Errorf("the deploy would orphan live state:\n  %s", strings.Join(orphans, "\n  ")).WithFix(OrphansFix)
 }
 
 // Orphans describes each cursor, inbox and source position that the plan would leave without its script or trigger file.

@@ -264,6 +264,14 @@ func (p *Planner) releasePages(cause *run) {
 		if v == nil || len(n.Refresh.Pages) == 0 || p.unfinishedFeeder(v) != nil {
 			continue
 		}
+		// An edit can take away the edge from an extractor that has landed only some of its pages.
+		unfinished := p.unfinishedProducers(n.Refresh.Pages)
+		if slices.ContainsFunc(unfinished, func(producer string) bool { return p.graph.vertices[producer] != nil }) {
+			continue
+		} else if len(unfinished) > 0 {
+			// The extractor has been removed, so the rest will not come.
+			n.Refresh.Keep, n.Refresh.Force = jobs.KeepRows, false
+		}
 		item := p.refreshItem(v, n.Refresh)
 		p.setRefresh(script, nil)
 		p.addRequests(&item.Requests, p.requestsReaching(cause, script)...)
@@ -291,6 +299,16 @@ func (p *Planner) releasePages(cause *run) {
 		}
 		p.markDirty(script)
 	}
+}
+
+// unfinishedProducers lists the scripts that landed some of the pages, and have more to land.
+func (p *Planner) unfinishedProducers(pages []*work) (scripts []string) {
+	for _, page := range pages {
+		if state := p.refreshOf(page.Trigger.Producer); state != nil && state.Landed && !slices.Contains(scripts, page.Trigger.Producer) {
+			scripts = append(scripts, page.Trigger.Producer)
+		}
+	}
+	return scripts
 }
 
 // refreshItem makes one inbox item of a loader's pages.

@@ -27,6 +27,8 @@ type names struct {
 	RemovedTriggers map[string]events.TriggerFile `json:"removed_triggers,omitempty"`
 	// FirstNames has an entry for each trigger file whose source positions and broker session are kept under another name than its own.
 	FirstNames map[string]string `json:"first_names,omitempty"`
+	// FirstPaths is the same for scripts, whose webhooks' run ids are derived from it.
+	FirstPaths map[string]string `json:"first_paths,omitempty"`
 }
 
 type removedScript struct {
@@ -145,6 +147,7 @@ func (p *Planner) renameInPlan(r events.Renames) {
 }
 
 func (p *Planner) renameScripts(r events.Renames) {
+	p.moveFirstNames(&p.Names.FirstPaths, r.Scripts)
 	moveKeys(p.Nodes, r.Scripts)
 	moveKeys(p.Health.Incidents, r.Scripts)
 	moveKeys(p.LearnedEdges, r.Scripts)
@@ -191,25 +194,35 @@ func renameWork(all []*work, r events.Renames) {
 		if w.Inputs = r.Inputs(w.Inputs); w.Continues != nil {
 			w.Continues = new(r.Run(*w.Continues))
 		}
+		renameWork(w.Fallback, r)
 	}
 }
+
+// moveFirstNames has each renamed script or trigger file keep the name that it had first.
+func (p *Planner) moveFirstNames(firstNames *map[string]string, renames map[string]string) {
+	ensureMap(firstNames)
+	first := *firstNames
+	for old := range renames {
+		first[old] = cmp.Or(first[old], old)
+	}
+	moveKeys(first, renames)
+	for old := range renames {
+		// Another that takes the old name must not share what is kept under it.
+		if first[old] == "" {
+			first[old] = fmt.Sprintf("%s@%d", old, p.Position)
+		}
+	}
+	maps.DeleteFunc(first, func(name, firstName string) bool { return name == firstName })
+}
+
+// FirstPath gives a name for a script that no rename changes, and that no other script has had.
+func (p *Planner) FirstPath(script string) string { return cmp.Or(p.Names.FirstPaths[script], script) }
 
 func (p *Planner) renameTriggers(r events.Renames) {
 	if len(r.Triggers) == 0 {
 		return
 	}
-	ensureMap(&p.Names.FirstNames)
-	for old := range r.Triggers {
-		p.Names.FirstNames[old] = cmp.Or(p.Names.FirstNames[old], old)
-	}
-	moveKeys(p.Names.FirstNames, r.Triggers)
-	for _, old := range sortedKeys(r.Triggers) {
-		// Another file that takes the old name must not share the first one's positions.
-		if p.Names.FirstNames[old] == "" {
-			p.Names.FirstNames[old] = fmt.Sprintf("%s@%d", old, p.Position)
-		}
-	}
-	maps.DeleteFunc(p.Names.FirstNames, func(name, first string) bool { return name == first })
+	p.moveFirstNames(&p.Names.FirstNames, r.Triggers)
 	moveKeys(p.Paused, r.Triggers)
 	// A broker's source has its trigger file's name. A CDC source is named by its slot, and knows its triggers by name.
 	moveKeys(p.Sources, r.Triggers)
@@ -323,5 +336,5 @@ func (p *Planner) noteRemoved(next events.Plan) {
 }
 
 func (n *node) hasLiveState() bool {
-	return n != nil && (n.Cursor != nil || len(n.Inbox)+len(n.PendingRuns)+len(n.AwaitingInputs)+len(n.Active) > 0)
+	return n != nil && (n.Cursor != nil || n.Refresh != nil || len(n.Inbox)+len(n.PendingRuns)+len(n.AwaitingInputs)+len(n.Active) > 0)
 }

@@ -222,3 +222,68 @@ func TestACommitThatWasLostIsMadeAgainUnderTheScriptsNewName(t *testing.T) {
 	h.do(lost)
 	h.expectLoads(landed)
 }
+
+func TestAScriptKeepsItsFirstPathAndSharesItWithNoOther(t *testing.T) {
+	h := newHarness(t)
+	for _, plan := range []string{"a=1", "b=1", "c=1 a=2"} {
+		h.install(scripts(plan))
+	}
+	if h.FirstPath("c") != "a" || h.FirstPath("a") == "a" || h.FirstPath("other") != "other" {
+		t.Errorf("the first paths are %v", h.Names.FirstPaths)
+	}
+}
+
+func TestDeferredTestsGoWithAScriptThatIsRenamedAndEdited(t *testing.T) {
+	before, after := scripts("a=1>t a:tests=1"), scripts("b=2>t b:tests=2")
+	before.Nodes[1].RunsTests, after.Nodes[1].RunsTests = true, true
+	if got := listed(planner.Match(before, after).Scripts); got != "a:b a:tests:b:tests" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAScanFromBeforeASwapOfNamesIsDoneAgain(t *testing.T) {
+	planOf := func(first, second string) events.Plan {
+		plan := events.Plan{Nodes: []events.Node{step("raw")}}
+		for i, name := range []string{first, second} {
+			n := partitioned("daily", step(fmt.Sprint("t", i), table("raw")))
+			n.Path, n.Text, n.Scans = name, fmt.Sprint(i), n.Triggers
+			plan.Nodes = append(plan.Nodes, n)
+		}
+		return plan
+	}
+	h := newHarness(t)
+	h.install(planOf("a", "b"))
+	found := events.ScannedNode{Script: "a", Tables: map[assets.Asset]events.ScannedTable{table("raw"): {Rerun: []string{"2026-02-10"}}}}
+	scanned := &events.ChangesScanned{Watching: events.Watching{Starts: true}, AsOf: h.Position, Nodes: []events.ScannedNode{found}}
+	h.install(planOf("b", "a"))
+	h.do(events.Event{ChangesScanned: scanned})
+	if h.expect("a", ""); len(h.IdleScans(h.mode)) != 2 {
+		t.Errorf("the scans %+v are left", h.IdleScans(h.mode))
+	}
+}
+
+func TestAHalfDoneFullRefreshOutlastsEditsOfItsExtractor(t *testing.T) {
+	source, load := extractor("e"), loaderOf("load", "t", object("e"))
+	source.Text = "extracts"
+	halfDone := func() *harness {
+		h := refreshing(t, source, load)
+		h.refresh()
+		h.extract("e", "", false, "a")
+		return h
+	}
+	h := halfDone()
+	h.install(events.Plan{Nodes: []events.Node{changed(source, emptied), load}})
+	h.expectGiven("load", "")
+	moved := load
+	moved.Path = "moved"
+	h.install(events.Plan{Nodes: []events.Node{source, moved}})
+	h.runAll()
+	h.extract("e", `"a"`, true, "b")
+	h.expectGiven("moved", "[a b]")
+
+	h = halfDone()
+	testenv.Check(t, h.tryPlan(events.Plan{Nodes: []events.Node{load}}, true))
+	if r := h.latest("load"); r.Refresh == nil || r.Refresh.Keep != jobs.KeepRows {
+		t.Errorf("without its extractor, the loader may lose rows in %+v", r)
+	}
+}

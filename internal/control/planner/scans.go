@@ -128,7 +128,8 @@ func (p *Planner) scansWhere(chosen func(*vertex, *node) bool) (scans []Scan) {
 func (p *Planner) changesScanned(e *events.ChangesScanned) {
 	for _, found := range e.Nodes {
 		v := p.graph.vertices[found.Script]
-		if v == nil {
+		// If the path was renamed during the scan, another script may have it.
+		if v == nil || slices.ContainsFunc(p.RenamesSince(e.AsOf), func(r events.Renamed) bool { return r.Scripts[found.Script] != "" }) {
 			continue
 		}
 		n := p.node(v.Path)

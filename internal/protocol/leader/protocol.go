@@ -23,15 +23,16 @@ func StopSubject(workspace string) string { return streams.Subject(workspace, "s
 
 // Call is a request to the leader. One field is set; with none it asks for the Overview.
 type Call struct {
-	Event     *events.Event `json:"event,omitempty"`
-	Heartbeat *Heartbeat    `json:"heartbeat,omitempty"`
-	Watch     *Watch        `json:"watch,omitempty"`
-	CursorOf  string        `json:"cursor_of,omitempty"`
-	PreviewOf *events.Plan  `json:"preview_of,omitempty"`
-	StatusOf  []string      `json:"standings_of,omitempty"`
-	Find      *Find         `json:"find,omitempty"`
-	Triggers  bool          `json:"triggers,omitempty"`
-	Fleet     bool          `json:"fleet,omitempty"`
+	Event       *events.Event `json:"event,omitempty"`
+	Heartbeat   *Heartbeat    `json:"heartbeat,omitempty"`
+	Watch       *Watch        `json:"watch,omitempty"`
+	CursorOf    string        `json:"cursor_of,omitempty"`
+	FirstPathOf string        `json:"first_path_of,omitempty"`
+	PreviewOf   *events.Plan  `json:"preview_of,omitempty"`
+	StatusOf    []string      `json:"standings_of,omitempty"`
+	Find        *Find         `json:"find,omitempty"`
+	Triggers    bool          `json:"triggers,omitempty"`
+	Fleet       bool          `json:"fleet,omitempty"`
 	// Observe has what other programs have changed in the lakes logged, and returns once it is.
 	Observe bool          `json:"observe,omitempty"`
 	Objects *ObjectsQuery `json:"objects,omitempty"`
@@ -76,16 +77,17 @@ type Reply struct {
 	// Assignment answers a Started event.
 	Assignment *events.Assignment `json:"assignment,omitempty"`
 	// Stop answers a Heartbeat with the attempts that should stop.
-	Stop     []jobs.Attempt         `json:"unwanted,omitempty"`
-	Cursor   json.RawMessage        `json:"cursor,omitempty"`
-	Preview  status.Preview         `json:"preview,omitzero"`
-	Nodes    map[string]status.Node `json:"standings,omitempty"`
-	Overview *Overview              `json:"overview,omitempty"`
-	Runs     []jobs.Run             `json:"runs,omitempty"`
-	Triggers *Triggers              `json:"triggers,omitempty"`
-	Lakes    map[string]status.Lake `json:"lakes,omitempty"`
-	Fleet    *Fleet                 `json:"fleet,omitempty"`
-	Objects  *ObjectsPage           `json:"objects,omitempty"`
+	Stop      []jobs.Attempt         `json:"unwanted,omitempty"`
+	Cursor    json.RawMessage        `json:"cursor,omitempty"`
+	FirstPath string                 `json:"first_path,omitempty"`
+	Preview   status.Preview         `json:"preview,omitzero"`
+	Nodes     map[string]status.Node `json:"standings,omitempty"`
+	Overview  *Overview              `json:"overview,omitempty"`
+	Runs      []jobs.Run             `json:"runs,omitempty"`
+	Triggers  *Triggers              `json:"triggers,omitempty"`
+	Lakes     map[string]status.Lake `json:"lakes,omitempty"`
+	Fleet     *Fleet                 `json:"fleet,omitempty"`
+	Objects   *ObjectsPage           `json:"objects,omitempty"`
 }
 
 // Overview is the leader's state in brief.
