@@ -383,6 +383,46 @@ paths:
         default:
           $ref: '#/components/responses/Refusal'
       summary: Start maintenance
+  /api/w/{workspace}/lakes/release:
+    post:
+      description: Needs the scope deploy.
+      parameters:
+        - $ref: '#/components/parameters/path.workspace'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ReleaseRequest'
+      responses:
+        2XX:
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Released'
+          description: Done.
+        default:
+          $ref: '#/components/responses/Refusal'
+      summary: Keep a table whose script is gone as it is
+  /api/w/{workspace}/lakes/rename:
+    post:
+      description: Needs the scope deploy.
+      parameters:
+        - $ref: '#/components/parameters/path.workspace'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/RenameRequest'
+      responses:
+        2XX:
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Renamed'
+          description: Done.
+        default:
+          $ref: '#/components/responses/Refusal'
+      summary: Rename a table, with its receipts
   /api/w/{workspace}/lakes/restore:
     post:
       description: Needs the scope deploy.
@@ -677,6 +717,26 @@ paths:
         default:
           $ref: '#/components/responses/Refusal'
       summary: Give the status of each asset of a folder
+  /api/w/{workspace}/pipelines/verify:
+    post:
+      description: Needs the scope read.
+      parameters:
+        - $ref: '#/components/parameters/path.workspace'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/VerificationRequest'
+      responses:
+        2XX:
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Verification'
+          description: Done.
+        default:
+          $ref: '#/components/responses/Refusal'
+      summary: Compute a folder's tables again, and compare
   /api/w/{workspace}/query:
     post:
       description: Needs the scope read.
@@ -1457,10 +1517,14 @@ components:
       type: object
     AssetStatus:
       properties:
+        action:
+          $ref: '#/components/schemas/diagnostic.Action'
         asset:
           allOf:
             - type: string
           nullable: true
+        fix:
+          type: string
         last_change:
           allOf:
             - format: date-time
@@ -1471,10 +1535,17 @@ components:
             - format: date-time
               type: string
           nullable: true
+        notes:
+          items:
+            type: string
+          nullable: true
+          type: array
         partitions:
           allOf:
             - $ref: '#/components/schemas/PartitionStatus'
           nullable: true
+        quarantined:
+          type: integer
         reasons:
           items:
             type: string
@@ -1568,6 +1639,8 @@ components:
       type: object
     DeployRequest:
       properties:
+        allow_orphans:
+          type: boolean
         check_only:
           type: boolean
         dry_run:
@@ -1603,6 +1676,11 @@ components:
             $ref: '#/components/schemas/diagnostic.Diagnostic'
           nullable: true
           type: array
+        unbound:
+          additionalProperties:
+            type: string
+          nullable: true
+          type: object
       type: object
     Difference:
       properties:
@@ -1856,6 +1934,47 @@ components:
           nullable: true
           type: array
       type: object
+    ReleaseRequest:
+      properties:
+        files:
+          additionalProperties:
+            format: byte
+            type: string
+          nullable: true
+          type: object
+        table:
+          type: string
+      type: object
+    Released:
+      properties:
+        has_loader:
+          type: boolean
+        script:
+          type: string
+        table:
+          type: string
+      type: object
+    RenameRequest:
+      properties:
+        from:
+          type: string
+        to:
+          type: string
+      type: object
+    Renamed:
+      properties:
+        from:
+          type: string
+        outdated:
+          items:
+            type: string
+          nullable: true
+          type: array
+        snapshot_id:
+          type: integer
+        to:
+          type: string
+      type: object
     ReplayRequest:
       properties:
         files:
@@ -1910,6 +2029,8 @@ components:
       type: object
     RunRequest:
       properties:
+        allow_orphans:
+          type: boolean
         args:
           items:
             $ref: '#/components/schemas/Argument'
@@ -1986,6 +2107,39 @@ components:
           type: object
         folder:
           type: string
+      type: object
+    TableCheck:
+      properties:
+        action:
+          $ref: '#/components/schemas/diagnostic.Action'
+        asset:
+          type: string
+        fix:
+          type: string
+        missing:
+          type: integer
+        missing_rows:
+          items:
+            nullable: true
+          nullable: true
+          type: array
+        partition:
+          type: string
+        reason:
+          type: string
+        result:
+          type: string
+        rows:
+          type: integer
+        script:
+          type: string
+        unexpected:
+          type: integer
+        unexpected_rows:
+          items:
+            nullable: true
+          nullable: true
+          type: array
       type: object
     Token:
       properties:
@@ -2092,6 +2246,27 @@ components:
         secret:
           type: boolean
       type: object
+    Verification:
+      properties:
+        ok:
+          type: boolean
+        tables:
+          items:
+            $ref: '#/components/schemas/TableCheck'
+          nullable: true
+          type: array
+      type: object
+    VerificationRequest:
+      properties:
+        files:
+          additionalProperties:
+            format: byte
+            type: string
+          nullable: true
+          type: object
+        folder:
+          type: string
+      type: object
     Verified:
       properties:
         bytes:
@@ -2180,6 +2355,8 @@ components:
       type: object
     diagnostic.Action:
       properties:
+        flags:
+          type: string
         kind:
           type: string
         target:
@@ -2318,6 +2495,8 @@ components:
       properties:
         bytes:
           type: integer
+        first_name:
+          type: string
         from:
           type: integer
         kind:
@@ -2390,6 +2569,27 @@ components:
         tag:
           type: string
       type: object
+    jobs.Page:
+      properties:
+        args:
+          additionalProperties:
+            nullable: true
+          nullable: true
+          type: object
+        call:
+          allOf:
+            - $ref: '#/components/schemas/jobs.Batch'
+          nullable: true
+        partition:
+          type: string
+        version:
+          $ref: '#/components/schemas/jobs.Version'
+        with:
+          items:
+            $ref: '#/components/schemas/jobs.Version'
+          nullable: true
+          type: array
+      type: object
     jobs.Partition:
       properties:
         explicit:
@@ -2405,11 +2605,27 @@ components:
         unzoned:
           type: boolean
       type: object
+    jobs.Refresh:
+      properties:
+        generation:
+          type: integer
+        keep:
+          type: string
+        pages:
+          items:
+            $ref: '#/components/schemas/jobs.Page'
+          nullable: true
+          type: array
+        restarted:
+          type: boolean
+      type: object
     jobs.Rows:
       properties:
         deleted:
           type: integer
         inserted:
+          type: integer
+        quarantined:
           type: integer
         updated:
           type: integer
@@ -2470,6 +2686,10 @@ components:
           type: string
         reason:
           type: string
+        refresh:
+          allOf:
+            - $ref: '#/components/schemas/jobs.Refresh'
+          nullable: true
         requests:
           items:
             type: string
@@ -2527,12 +2747,19 @@ components:
       properties:
         asset:
           type: string
+        at:
+          format: date-time
+          type: string
         batch:
           allOf:
             - $ref: '#/components/schemas/jobs.Batch'
           nullable: true
+        content:
+          type: string
         copy:
           type: string
+        outside:
+          type: boolean
         stamp:
           type: string
       type: object

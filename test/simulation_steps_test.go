@@ -57,7 +57,8 @@ func (s *simulation) sendLatest() {
 	known, rows := slices.Clone(s.given["latest"]), s.newRows(2)
 	if len(known) > 0 {
 		i := s.random.IntN(len(known))
-		rows[0].id, known = known[i].id, slices.Delete(known, i, i+1)
+		rows[0].id = known[i].id
+		known = slices.Delete(known, i, i+1)
 	}
 	s.given["latest"] = append(known, rows...)
 	s.store(files{"latest.csv": s.csv(rows)})
