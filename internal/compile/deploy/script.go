@@ -152,7 +152,7 @@ func (c *compiler) gatherAssets(u *unit) {
 		return slices.ContainsFunc(used, func(asset assets.Asset) bool { return storeOf(asset) == mention })
 	})
 	u.Reads, u.Writes, u.Mentions = AssetSet(u.Reads), AssetSet(u.Writes), AssetSet(u.Mentions)
-	u.Unversioned = u.facts.ReadsUnknown || len(u.Reads) == 0 || slices.ContainsFunc(u.Reads, func(read assets.Asset) bool { return !hasVersions(read) })
+	u.Unversioned = u.facts.ReadsUnknown || u.facts.NamesTriggerEvents || len(u.Reads) == 0 || slices.ContainsFunc(u.Reads, func(read assets.Asset) bool { return !hasVersions(read) })
 }
 
 func hasVersions(asset assets.Asset) bool {

@@ -6,16 +6,16 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/config/spelling"
-	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // TriggerEvents is the table, or the parameter, by which a script takes a whole batch.
-const TriggerEvents = "trigger_events"
+const TriggerEvents = infer.TriggerEvents
 
 // HasParam reports whether main has a parameter of that name.
 func (s *Script) HasParam(name string) bool {
@@ -71,13 +71,7 @@ func (u *unit) usesTriggerEvents() bool {
 	if u.Language != DuckDB {
 		return u.HasParam(TriggerEvents)
 	}
-	tokens, _ := sqltext.Tokenize(u.source)
-	for i, token := range tokens {
-		if token.IsName() && strings.EqualFold(token.Value(), TriggerEvents) && !tokens.At(i-1).Is(".") {
-			return true
-		}
-	}
-	return false
+	return u.facts.NamesTriggerEvents
 }
 
 // checkTriggers finds trigger files that cannot do what they say for their scripts, or beside each other.

@@ -19,7 +19,9 @@ type Facts struct {
 	// ReadsUnknown is set when the script also reads something that cannot be named as an asset,
 	// such as a URL, a local file or a computed path.
 	ReadsUnknown bool
-	Params       []Param
+	// NamesTriggerEvents is set when a DuckDB script names that table, which its run then makes.
+	NamesTriggerEvents bool
+	Params             []Param
 	// AnyParams is set when a Python main takes **kwargs.
 	AnyParams bool
 	// HasMain is set when a Python or TypeScript script has a main to call.
@@ -74,6 +76,9 @@ type Import struct {
 
 // preprocessor is the function that turns an event into the arguments of main.
 const preprocessor = "preprocessor"
+
+// TriggerEvents is the table, or the parameter, in which a script gets its trigger's batch.
+const TriggerEvents = "trigger_events"
 
 // computed stands in for the part of a string that is known only at run time. It is a valid SQL name.
 const computed = "__computed__"

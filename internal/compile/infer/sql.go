@@ -29,10 +29,22 @@ func readSQL(source string, scope resolve.Scope, database *resolve.Database) Fac
 	names := scope.New(statements)
 	if database != nil {
 		names.Connect("", *database)
+	} else if facts.NamesTriggerEvents = namesTriggerEvents(source); facts.NamesTriggerEvents {
+		names.AddTemporary(TriggerEvents)
 	}
 	facts.addReferences(names, statements, 0)
 	facts.readPlaceholders(statements)
 	return facts
+}
+
+func namesTriggerEvents(source string) bool {
+	tokens, _ := sqltext.Tokenize(source) // An unclosed token is reported when the source is split.
+	for i, token := range tokens {
+		if token.IsName() && strings.EqualFold(token.Value(), TriggerEvents) && !tokens.At(i-1).Is(".") {
+			return true
+		}
+	}
+	return false
 }
 
 // readPlaceholders warns of each $name that nothing will bind.

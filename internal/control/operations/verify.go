@@ -1,14 +1,11 @@
 package operations
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 
 	"github.com/google/uuid"
@@ -17,25 +14,17 @@ import (
 	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/compile/analysis"
 	"github.com/millrace/millrace/internal/compile/deploy"
-	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/compile/values"
-	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/control/observer"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
-	"github.com/millrace/millrace/internal/sql/resolve"
-	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/internal/storage/landing"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
-	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 )
-
-// verifyTries bounds how often a table is checked while its script keeps writing it.
-const verifyTries = 3
 
 // verifier carries out one `pipeline verify`. The error of a table's check is the reason why that table is unchecked.
 type verifier struct {
@@ -172,93 +161,6 @@ func recordDifference(check *api.TableCheck, d lake.Difference) {
 	}
 }
 
-func (v *verifier) checkReplace(ctx context.Context, script *deploy.Script, check *api.TableCheck) error {
-	if check.Action = diagnostic.Run.On(path.Dir(script.Path)).With("--from", script.Path, "--force"); check.Partition != "" {
-		check.Action = check.Action.With("--partition", check.Partition)
-	}
-	for range verifyTries {
-		made, known := v.tables.Made[check.Asset][check.Partition]
-		if !known {
-			return errors.New("it has no provenance, which it gets with its next successful run")
-		}
-		found, err := v.recompute(ctx, script, check.Asset, made)
-		if err != nil {
-			return err
-		}
-		if found.Found() {
-			// The table is read as it is now, so a run may have come between.
-			if err := v.readCatalogs(ctx); err != nil {
-				return err
-			}
-			if v.tables.Made[check.Asset][check.Partition].Run != made.Run {
-				continue
-			}
-		}
-		recordDifference(check, found)
-		return nil
-	}
-	return errors.New("its script kept writing it during the check")
-}
-
-// recompute runs the query that made a table on the inputs that it saw, and compares.
-func (v *verifier) recompute(ctx context.Context, script *deploy.Script, table assets.Asset, made provenance.Stored) (lake.Difference, error) {
-	run, err := v.History.Find(ctx, made.Run)
-	if err != nil && !errors.Is(err, history.ErrNoRun) {
-		return lake.Difference{}, err
-	}
-	d := v.deployment
-	if run.ID != "" && (run.Hash != script.Hash || !madeBy(script, made)) {
-		if then, err := v.Deployments.Load(ctx, run.Deployment); err == nil && madeBy(then.Scripts[run.Script], made) {
-			d, script = then, then.Scripts[run.Script]
-		}
-	}
-	if !madeBy(script, made) {
-		return lake.Difference{}, errors.New("its script has been edited, and the text that made it is no longer kept")
-	}
-	request := verificationOf(d, script, made.Partition)
-	switch {
-	case !made.Shape.Strategy.Properties().Replaces:
-		return lake.Difference{}, errors.New("it was last written as an append, key= or history table")
-	case made.Unversioned:
-		return lake.Difference{}, errNoVersion
-	case script.UsesTriggerEvents || script.HasParam("trigger") || run.Call != nil || len(run.Batches()) > 0:
-		return lake.Difference{}, errors.New("it was made from an event")
-	case slices.Contains(request.Managed.Reads, table):
-		return lake.Difference{}, errors.New("its query reads its own earlier rows")
-	}
-	for _, test := range request.Managed.Tests {
-		if to := request.Partition.Resolve(test.To.Asset); test.To.Name != "" && to != table && (to.Kind != assets.Lake || v.tables.LastChange[to] > made.Tables[to]) {
-			return lake.Difference{}, fmt.Errorf("%s decides which rows it quarantines, and may have changed", to)
-		}
-	}
-	if request.Args, err = argumentsOf(d, script, made, run); err != nil {
-		return lake.Difference{}, err
-	}
-	if request.Substitutes, err = v.pastTables(d, script, made); err != nil {
-		return lake.Difference{}, err
-	}
-	view, err := v.pastObjects(ctx, request.Managed, made, run)
-	if err != nil {
-		return lake.Difference{}, err
-	}
-	first, err := v.compare(ctx, d, request, view)
-	if err != nil || first.Difference.Checksum == "" {
-		return first.Difference, err
-	}
-	// A query that the order of its input decides, as a LIMIT may be, has no one right result.
-	for input, query := range request.Substitutes {
-		request.Substitutes[input] = query + " ORDER BY row_number() OVER () DESC"
-	}
-	second, err := v.compare(ctx, d, request, view)
-	if err == nil && second.Difference.Checksum != first.Difference.Checksum {
-		err = errors.New("its query is not deterministic: it gives other rows when its inputs come in another order")
-	}
-	if err == nil {
-		_, err = v.pastObjects(ctx, request.Managed, made, run)
-	}
-	return first.Difference, err
-}
-
 var errNoVersion = errors.New("its query reads something that has no version, such as the clock, a URL or a data table")
 
 func madeBy(script *deploy.Script, made provenance.Stored) bool {
@@ -299,108 +201,4 @@ func (v *verifier) compare(ctx context.Context, d *deploy.Deployment, request en
 		return result, fmt.Errorf("its query cannot be run again: %w", err)
 	}
 	return result, nil
-}
-
-// argumentsOf finds the arguments that have the recorded hash, in the run or in a schedule.
-func argumentsOf(d *deploy.Deployment, script *deploy.Script, made provenance.Stored, run jobs.Run) (jobs.Args, error) {
-	candidates := []jobs.Args{run.Args}
-	for _, schedule := range d.Schedules {
-		if schedule.Script == script.Path {
-			candidates = append(candidates, schedule.Args)
-		}
-	}
-	// A run that is forgotten may have had its key in an argument.
-	needsRun := slices.ContainsFunc(script.Params, func(p deploy.Param) bool {
-		return p.Name == "partition" && made.Partition == "" || p.Name != "partition" && script.NamesPartition(p.Name)
-	})
-	i := slices.IndexFunc(candidates, func(args jobs.Args) bool { return script.HashArguments(args) == made.Arguments })
-	if i < 0 || needsRun && run.ID == "" {
-		return nil, errors.New("the arguments of the run that made it are no longer kept")
-	}
-	args := jobs.Args{}
-	for name, value := range candidates[i] {
-		if args[name] = value; script.HasParam(name) && (bytes.Contains(value, []byte(`"$var:`)) || bytes.Contains(value, []byte(`"$res:`))) {
-			return nil, fmt.Errorf("its argument %s comes from a variable or a resource, which has no version", name)
-		}
-	}
-	if run.Partition != "" && args["partition"] == nil {
-		args["partition"], _ = json.Marshal(run.Partition) // Text always encodes.
-	}
-	return args, nil
-}
-
-// pastTables gives the query that reads each input as the run saw it.
-func (v *verifier) pastTables(d *deploy.Deployment, script *deploy.Script, made provenance.Stored) (map[assets.Asset]string, error) {
-	queries := map[assets.Asset]string{}
-	for input, snapshot := range made.Tables {
-		name, schema, table := input.Table()
-		if chain := v.chains[name]; snapshot < chain.Oldest {
-			if v.tables.LastChange[input] > snapshot {
-				return nil, fmt.Errorf("it read %s at snapshot %d, which has expired", input, snapshot)
-			}
-			snapshot = chain.Newest.ID
-		}
-		queries[input] = fmt.Sprintf("FROM ducklake.%s AT (VERSION => %d)", sqltext.QuoteName(name, schema, table), snapshot)
-	}
-	// A name may lead along a search path to its table.
-	for _, use := range infer.DuckDB(d.Source(script), resolve.Scope{Lakes: v.Lakes.Names()}).Uses {
-		for _, table := range use.Fallbacks {
-			queries[use.Asset] = cmp.Or(queries[use.Asset], queries[table])
-		}
-	}
-	maps.DeleteFunc(queries, func(_ assets.Asset, query string) bool { return query == "" })
-	return queries, nil
-}
-
-// pastObjects gives a view in which the objects that a script reads are as the run saw them, and fills in its globs.
-// An object that has changed since can be had only if the run loaded it from its inbox.
-func (v *verifier) pastObjects(ctx context.Context, write *engine.Managed, made provenance.Stored, run jobs.Run) (*landing.View, error) {
-	view, reads := v.Storage.Open(nil), slices.DeleteFunc(slices.Clone(write.Reads), func(read assets.Asset) bool { return read.Kind != assets.Object })
-	listed, err := leader.ObjectsQuery{Patterns: reads}.Ask(ctx, v.call)
-	if err != nil {
-		return nil, err
-	}
-	loaded := run.With
-	if run.Version != nil {
-		loaded = append([]jobs.Version{*run.Version}, loaded...)
-	}
-	write.Globs = nil
-	for _, read := range reads {
-		recorded, known := made.Objects[read]
-		if !known {
-			return nil, fmt.Errorf("the content of %s was not recorded", read)
-		}
-		glob := engine.Glob{Pattern: read, Whole: true}
-		var versions []jobs.Version
-		for _, object := range listed[read] {
-			// A version that another has taken the place of is there only as its copy.
-			if version, counts := object.Counted(); counts && (object.Earlier == nil || version.Copy != "") {
-				versions = append(versions, version)
-			} else {
-				glob.Partial = true
-			}
-		}
-		if leader.Digest(versions) != recorded {
-			versions = withVersions(versions, slices.DeleteFunc(slices.Clone(loaded), func(version jobs.Version) bool { return version.Copy == "" || !read.Matches(version.Asset) }))
-			glob.Partial = true
-		}
-		if leader.Digest(versions) != recorded {
-			return nil, fmt.Errorf("%s has changed since it was read", read)
-		}
-		for _, version := range versions {
-			view.Pin(version)
-			glob.Objects = append(glob.Objects, engine.GlobObject{Version: version})
-		}
-		if read.IsPattern() {
-			write.Globs = append(write.Globs, glob)
-		}
-	}
-	return view, nil
-}
-
-// withVersions puts some versions in the place of their objects' others, in the order of the keys.
-func withVersions(versions, given []jobs.Version) []jobs.Version {
-	all := slices.Concat(given, versions)
-	slices.SortStableFunc(all, func(a, b jobs.Version) int { return assets.Compare(a.Asset, b.Asset) })
-	return slices.CompactFunc(all, func(a, b jobs.Version) bool { return a.Asset == b.Asset })
 }

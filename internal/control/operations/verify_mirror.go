@@ -16,15 +16,14 @@ import (
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
-	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
 const (
-	// catchUpLimit is how long a check waits for a mirror to apply the changes that its source had.
-	catchUpLimit = 2 * time.Minute
-	catchUpPoll  = 200 * time.Millisecond
+	// catchUpSeconds is how long a check waits for a mirror to apply the changes that its source had.
+	catchUpSeconds = 120
+	catchUpPoll    = 200 * time.Millisecond
 )
 
 // checkMirror compares a CDC table with its source.
@@ -38,7 +37,7 @@ func (v *verifier) checkMirror(ctx context.Context, script *deploy.Script, check
 	switch {
 	case len(own) == 0:
 		return errors.New("no trigger file names its source")
-	case readsClock(d, script):
+	case script.Volatile:
 		return errNoVersion
 	case known && !madeBy(script, made):
 		return errors.New("its script has been edited, and its source has not been copied again yet")
@@ -85,20 +84,11 @@ func (v *verifier) checkMirror(ctx context.Context, script *deploy.Script, check
 	return err
 }
 
-// readsClock stands in for Script.Volatile, which any use of trigger_events sets.
-func readsClock(d *deploy.Deployment, script *deploy.Script) bool {
-	source := d.Source(script)
-	return slices.ContainsFunc(append(d.Prelude(script, source), sqltext.Snippet{SQL: source}), func(snippet sqltext.Snippet) bool {
-		tokens, _ := sqltext.Tokenize(snippet.SQL) // The script has no errors.
-		return tokens.IsVolatile()
-	})
-}
-
 // awaitChanges returns once a trigger's table has all that it will get of the source's commits before a position.
 func (v *verifier) awaitChanges(ctx context.Context, t deploy.Trigger, source *sources.Mirror, position uint64) error {
 	// waiting counts the batches that were in the inbox when the stream had passed the position, and after is that point of the log.
 	waiting, after := int64(-1), uint64(0)
-	for deadline := time.Now().Add(catchUpLimit); time.Now().Before(deadline); time.Sleep(catchUpPoll) {
+	for deadline := time.Now().Add(catchUpSeconds * time.Second); time.Now().Before(deadline); time.Sleep(catchUpPoll) {
 		reply, err := v.call(ctx, leader.Call{Triggers: true})
 		if err != nil {
 			return err
@@ -128,7 +118,7 @@ func (v *verifier) awaitChanges(ctx context.Context, t deploy.Trigger, source *s
 			}
 		}
 	}
-	return fmt.Errorf("it has not caught up with its source within %s", catchUpLimit)
+	return fmt.Errorf("it has not caught up with its source within %d seconds", catchUpSeconds)
 }
 
 // batchesLoaded counts the batches of a script's runs that have succeeded after a position of the log.

@@ -101,6 +101,9 @@ func (r *Resolver) Connect(alias string, database Database) {
 	r.use([]string{alias})
 }
 
+// AddTemporary notes a temporary table that the session has before its first statement.
+func (r *Resolver) AddTemporary(name string) { r.local[temporary(name)] = true }
+
 // LakeOf returns the lake that a name starts with, as ducklake.<lake> or _wm_target, and how many parts say so.
 func (r *Resolver) LakeOf(parts []string) (lake string, length int) {
 	switch {

@@ -117,7 +117,7 @@ func (a *attempt) chooseObjects(ctx context.Context, write *engine.Managed) erro
 			}
 		}
 	}
-	write.OnlyGlobs = strategy.Keyed && onlyFollowed && a.Version == nil && a.ownPartition() == nil && a.RanHash == a.script.Hash && !a.script.Volatile && len(a.script.Params) == 0
+	write.OnlyGlobs = strategy.Keyed && onlyFollowed && a.Version == nil && a.ownPartition() == nil && a.RanHash == a.script.Hash && !a.script.Volatile && !a.script.UsesTriggerEvents && len(a.script.Params) == 0
 	return nil
 }
 
