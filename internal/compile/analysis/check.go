@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/infer"
@@ -62,7 +63,7 @@ func MissingTables(ctx context.Context, d *deploy.Deployment, s *settings.Settin
 				Fix:     spelling.Suggest(table.Path, names, fmt.Sprintf("correct the name, or add a node that makes it; if another program will, add `on %s`", table)),
 			}
 			muted := slices.ContainsFunc(node.Annotations.Mute, func(input assets.Input) bool { return input.Asset == table })
-			if muted || node.Language != deploy.DuckDB || mayWriteAnyTable(d, lake) {
+			if muted || node.Language != deploy.DuckDB || mayBeMadeUnseen(d, table) {
 				problem.Severity = diagnostic.Warning
 			}
 			problems = append(problems, problem)
@@ -99,10 +100,19 @@ func firstUse(d *deploy.Deployment, s *settings.Settings, node *deploy.Script, t
 	return infer.Use{Line: 1}
 }
 
-// mayWriteAnyTable reports whether a script opens a lake, and does there what its text does not show.
-func mayWriteAnyTable(d *deploy.Deployment, lake string) bool {
+// mayBeMadeUnseen reports whether some script may make a table in a way that its text does not show to the compiler.
+// A program can reach a lake through any library or command, so its naming of DuckLake or of the table is enough.
+func mayBeMadeUnseen(d *deploy.Deployment, table assets.Asset) bool {
+	lake, _, name := table.Table()
 	for _, script := range d.Scripts {
 		if slices.Contains(script.Mentions, assets.Asset{Kind: assets.Lake, Path: lake}) {
+			return true
+		}
+		if script.Language == deploy.DuckDB || script.Language == deploy.PostgreSQL {
+			continue
+		}
+		text := strings.ToLower(d.Source(script) + fmt.Sprint(script.Writes))
+		if strings.Contains(text, string(assets.Lake)) || strings.Contains(text, strings.ToLower(name)) {
 			return true
 		}
 	}
