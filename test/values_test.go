@@ -41,7 +41,7 @@ func TestATestOnATableBuiltFromItsOwnRunsOnceThatHasCaughtUp(t *testing.T) {
 	// No table between changes, and the test still runs.
 	w.write(orders("1, 2, 100"))
 	contains(t, w.runFails().only("orders:tests").Error, "f/p/orders.sql:1", "found 1 bad row", `{"id":100}`)
-	w.exits(1, "pipeline", "status", "p").says(when, "failed")
+	w.exits(1, "pipeline", "status", "p").says(when, "its deferred tests failed in f/p/orders:tests")
 	w.runFails()
 
 	w.write(orders("1, 13"))

@@ -179,6 +179,7 @@ export interface Asset {
   downstream: Record<string, ColumnRef[] | null>;
   tests: string[];
   tested_by: Run | null;
+  deferred_tested_by?: Run;
   measures: Metric[] | null;
   dimensions: Metric[] | null;
   partitioned?: string;

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/compile/infer"
+	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/lake"
@@ -86,8 +87,13 @@ func (d *Deployment) DataFlow() *assets.Graph {
 func (c *compiler) testsNodeOf(u *unit, builtFrom *assets.Graph) *Script {
 	target, descendants := u.Managed().Target, builtFrom.Descendants(u.Path)
 	node := &Script{
-		Path: u.Path + testsSuffix, File: u.File, Language: DuckDB, Summary: "Deferred data tests", Node: true, Tag: u.Tag, TestsOf: u.Path, Params: u.Params,
+		Path: u.Path + testsSuffix, File: u.File, Language: DuckDB, Summary: "Deferred data tests", Node: true, Tag: u.Tag, TestsOf: u.Path,
+		// A test reads tables, so nobody is asked for the script's file.
+		Params:      slices.DeleteFunc(slices.Clone(u.Params), func(p Param) bool { return p.Object }),
 		Annotations: assets.Annotations{Pipeline: true, Uses: u.Annotations.Uses, Timeout: u.Annotations.Timeout},
+	}
+	if old, _ := workspace.CutScriptSuffix(u.Annotations.RenamedFrom); old != "" {
+		node.Annotations.RenamedFrom = old + testsSuffix
 	}
 	var producers []string
 	needsKey := target.IsPattern()

@@ -57,7 +57,7 @@ func (d describer) event(run jobs.Run) object {
 	}
 	inputs, outputs := []object{}, []object{}
 	for _, asset := range union(script.Reads, script.Triggers) {
-		inputs = append(inputs, d.dataset(asset.WithPartition(run.Partition)))
+		inputs = append(inputs, d.input(script, run, asset))
 	}
 	for _, asset := range union(script.Writes, run.Produced) {
 		if !asset.IsPattern() || len(run.Produced) == 0 {
@@ -103,6 +103,16 @@ func (d describer) dataset(asset assets.Asset) object {
 	return object{"namespace": namespace, "name": name}
 }
 
+// input puts the outcomes of deferred tests on the table that they are about.
+func (d describer) input(script *deploy.Script, run jobs.Run, asset assets.Asset) object {
+	dataset := d.dataset(asset.WithPartition(run.Partition))
+	var summary []written
+	if owner := d.Scripts[script.TestsOf]; owner != nil && owner.Managed().Target == asset && json.Unmarshal(run.Result, &summary) == nil && len(summary) == 1 {
+		dataset["inputFacets"] = object{"dataQualityAssertions": assertionsFacet(script, summary[0].Tests)}
+	}
+	return dataset
+}
+
 func (d describer) output(script *deploy.Script, run jobs.Run, asset assets.Asset) object {
 	dataset := d.dataset(asset)
 	var summary []written
@@ -111,7 +121,7 @@ func (d describer) output(script *deploy.Script, run jobs.Run, asset assets.Asse
 	}
 	facets := object{}
 	if dataset["facets"] = facets; len(summary[0].Tests) > 0 {
-		facets["dataQualityAssertions"] = facet("1-0-1", "DataQualityAssertionsDatasetFacet", object{"assertions": assertions(script, summary[0].Tests)})
+		facets["dataQualityAssertions"] = assertionsFacet(script, summary[0].Tests)
 	}
 	if run.Status != jobs.StatusSucceeded {
 		return dataset
@@ -135,7 +145,8 @@ func (d describer) output(script *deploy.Script, run jobs.Run, asset assets.Asse
 	return dataset
 }
 
-func assertions(script *deploy.Script, outcomes []lake.TestOutcome) (all []object) {
+func assertionsFacet(script *deploy.Script, outcomes []lake.TestOutcome) object {
+	all := []object{}
 	for _, outcome := range outcomes {
 		assertion := object{"assertion": outcome.Test, "success": outcome.Violating == 0}
 		for _, test := range script.Annotations.DataTests {
@@ -145,5 +156,5 @@ func assertions(script *deploy.Script, outcomes []lake.TestOutcome) (all []objec
 		}
 		all = append(all, assertion)
 	}
-	return all
+	return facet("1-0-1", "DataQualityAssertionsDatasetFacet", object{"assertions": all})
 }

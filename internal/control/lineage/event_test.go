@@ -1,11 +1,16 @@
 package lineage
 
 import (
+	"encoding/json"
+	"strings"
 	"testing"
 
+	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/lake"
 )
 
 func TestEachKindOfAssetHasANamespaceAndAName(t *testing.T) {
@@ -26,5 +31,18 @@ func TestEachKindOfAssetHasANamespaceAndAName(t *testing.T) {
 		if got := d.dataset(asset); got["namespace"] != want[0] || got["name"] != want[1] {
 			t.Errorf("%s is %v, want %q", uri, got, want)
 		}
+	}
+}
+
+func TestDeferredTestsAreAssertionsAboutTheirOwnTable(t *testing.T) {
+	orders, customers := assets.NewTable(assets.Lake, "main", "main", "orders"), assets.NewTable(assets.Lake, "main", "main", "customers")
+	d := describer{settings: &settings.Settings{}, Deployment: &deploy.Deployment{Scripts: map[string]*deploy.Script{
+		"f/p/orders":       {Annotations: assets.Annotations{Materialize: &assets.Materialize{Target: orders}}},
+		"f/p/orders:tests": {TestsOf: "f/p/orders", Reads: []assets.Asset{customers, orders}},
+	}}}
+	result := testenv.Must(json.Marshal([]written{{Tests: []lake.TestOutcome{{Test: "relationships", Violating: 1}}}}))
+	inputs, _ := d.event(jobs.Run{Script: "f/p/orders:tests", Status: jobs.StatusFailed, Result: result})["inputs"].([]object)
+	if len(inputs) != 2 || inputs[0]["inputFacets"] != nil || !strings.Contains(string(testenv.Must(json.Marshal(inputs[1]))), `{"assertion":"relationships","success":false}`) {
+		t.Errorf("got %v", inputs)
 	}
 }

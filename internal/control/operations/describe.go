@@ -115,12 +115,13 @@ func (s *Service) addTests(ctx context.Context, d *deploy.Deployment, a *api.Ass
 		for _, test := range annotations.DataTests {
 			a.Tests = append(a.Tests, lake.Test{DataTest: test}.Name())
 		}
-		runs, err := s.History.List(ctx, history.Filter{Script: producer, Exact: true, Limit: testedWithin})
+		var err error
+		a.TestedBy, err = s.lastTested(ctx, producer)
+		if node := d.TestsNode(d.Scripts[producer]); node != nil && err == nil {
+			a.DeferredTestedBy, err = s.lastTested(ctx, node.Path)
+		}
 		if err != nil {
 			return fmt.Errorf("find the last tests of %s: %w", a.Asset, err)
-		}
-		if i := slices.IndexFunc(runs, func(run jobs.Run) bool { return bytes.Contains(run.Result, []byte(`"data_tests"`)) }); i >= 0 {
-			a.TestedBy = &runs[i]
 		}
 	}
 	return nil
@@ -170,4 +171,13 @@ func (s *Service) Problems(ctx context.Context, folder string) ([]diagnostic.Dia
 	}
 	bound, err := analysis.All(ctx, d, s.Storage.Settings)
 	return append([]diagnostic.Diagnostic{}, deploy.ProblemsIn(bound.Problems, folder)...), err
+}
+
+// lastTested gives a script's latest run that has the outcomes of tests, or nil.
+func (s *Service) lastTested(ctx context.Context, script string) (*jobs.Run, error) {
+	runs, err := s.History.List(ctx, history.Filter{Script: script, Exact: true, Limit: testedWithin})
+	if i := slices.IndexFunc(runs, func(run jobs.Run) bool { return bytes.Contains(run.Result, []byte(`"data_tests"`)) }); i >= 0 {
+		return &runs[i], err
+	}
+	return nil, err
 }

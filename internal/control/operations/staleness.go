@@ -106,8 +106,8 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 	if err != nil {
 		return api.Status{}, err
 	}
-	scripts := slices.DeleteFunc(d.NodesIn(request.Folder), func(script *deploy.Script) bool { return script.Library != nil })
-	all, err := s.facts(ctx, d, scripts...)
+	nodes := slices.DeleteFunc(d.NodesIn(request.Folder), func(script *deploy.Script) bool { return script.Library != nil })
+	all, err := s.facts(ctx, d, nodes...)
 	if err != nil {
 		return api.Status{}, err
 	}
@@ -116,7 +116,7 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 		return api.Status{}, err
 	}
 	// The tables are listed second, so that one whose run has just succeeded is not taken for missing.
-	valid := slices.DeleteFunc(scripts, func(script *deploy.Script) bool { return len(script.Errors) > 0 })
+	valid := slices.DeleteFunc(slices.Clone(nodes), func(script *deploy.Script) bool { return len(script.Errors) > 0 })
 	absent, err := s.missingAssets(ctx, valid, make([]events.RequestedNode, len(valid)))
 	if err != nil {
 		return api.Status{}, err
@@ -141,6 +141,9 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 		}
 		if facts.Edits, err = s.editsOf(ctx, d, facts, written); err != nil {
 			return api.Status{}, err
+		}
+		if i := slices.Index(nodes, d.TestsNode(facts.Script)); i >= 0 {
+			facts.DeferredTests = &all[i]
 		}
 		entry := facts.Status(time.Now())
 		if deferred := d.DescribeDeferredTests(facts.Script); deferred != "" {

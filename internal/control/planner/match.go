@@ -69,6 +69,8 @@ func scriptIdentity(n events.Node) identity {
 		id.target = fmt.Sprint([]assets.Asset{target})
 	} else if len(n.Writes) > 0 {
 		id.target = fmt.Sprint(n.Writes)
+	} else if n.RunsTests {
+		id.target = fmt.Sprint("tests of ", n.Triggers)
 	}
 	return id
 }

@@ -38,6 +38,8 @@ type Facts struct {
 	// RanSince is set if a run ended after those were read, so that they are out of date.
 	RanSince bool
 	Edits    Edits
+	// DeferredTests is about the node that runs the script's deferred tests, if it has one.
+	DeferredTests *Facts
 }
 
 func (f Facts) tableMissing() bool {
@@ -77,6 +79,9 @@ func (f Facts) Status(now time.Time) api.AssetStatus {
 	if script.Annotations.Partitioned != nil {
 		entry.Partitions, entry.Notes = f.summary(now), append(entry.Notes, f.wholeInputNotes()...)
 		stale = slices.Concat(f.discardedCauses(), f.partitionCauses(entry.Partitions), stale)
+	}
+	if tests := f.DeferredTests; tests != nil && tests.Planner.Failed {
+		stale = append(stale, cause{"its deferred tests failed in " + tests.Script.Path, cmp.Or(tests.Status(now).Action, tests.runFrom())})
 	}
 	entry.Notes = append(entry.Notes, f.wholeObjectNotes()...)
 	for _, t := range f.Triggers {

@@ -88,3 +88,18 @@ func TestAPeriodIsMissingOnceItHasEnded(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 }
+
+func TestATableIsStaleWhileItsDeferredTestsFail(t *testing.T) {
+	f := freshFacts("")
+	f.DeferredTests = &Facts{Script: &deploy.Script{Path: "f/p/t:tests"}}
+	if got := f.Status(day1); got.State != "fresh" {
+		t.Errorf("before its tests have run: got %+v", got)
+	}
+	f.DeferredTests.Planner = status.Node{Failed: true, Stale: []string{"its last run failed"}}
+	if got := f.Status(day1); fmt.Sprint(got.State, " ", got.Reasons) != "stale [its deferred tests failed in f/p/t:tests]" || got.Fix == "" {
+		t.Errorf("got %+v", got)
+	}
+	if reason := f.RunReason("", nil); reason != "" {
+		t.Errorf("the table would be made again, since %s", reason)
+	}
+}

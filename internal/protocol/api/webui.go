@@ -29,10 +29,12 @@ type Asset struct {
 	Upstream   map[string][]assets.Column `json:"upstream"`
 	Downstream map[string][]assets.Column `json:"downstream"`
 	// Tests are the declared ones. TestedBy is the latest run that has their outcomes in its result.
-	Tests      []string        `json:"tests"`
-	TestedBy   *jobs.Run       `json:"tested_by"`
-	Measures   []assets.Metric `json:"measures"`
-	Dimensions []assets.Metric `json:"dimensions"`
+	Tests    []string  `json:"tests"`
+	TestedBy *jobs.Run `json:"tested_by"`
+	// DeferredTestedBy is the same for the tests that run once the tables built from this one have caught up.
+	DeferredTestedBy *jobs.Run       `json:"deferred_tested_by,omitempty"`
+	Measures         []assets.Metric `json:"measures"`
+	Dimensions       []assets.Metric `json:"dimensions"`
 	// Partitioned is the script that writes it by partition, if one does.
 	Partitioned string `json:"partitioned,omitempty"`
 }

@@ -29,9 +29,9 @@ function Preview({ sql }: { sql: string }): VNode {
   );
 }
 
-function Tests({ asset: { tests, tested_by: run } }: { asset: Asset }): VNode {
+function Tests({ asset: { tests, tested_by: run, deferred_tested_by: deferred } }: { asset: Asset }): VNode {
   if (tests.length === 0) return <Empty title="It has no tests"><p>A line such as <code>data_test unique id</code> in its script keeps bad rows out.</p></Empty>;
-  const outcomes = run ? testsOf(run) : [];
+  const outcomes = [run, deferred].flatMap((tested) => (tested ? testsOf(tested) : []));
   return (
     <>
       {run && (
@@ -39,6 +39,9 @@ function Tests({ asset: { tests, tested_by: run } }: { asset: Asset }): VNode {
           Tested <When time={run.finished_at} /> by <a class="mono" href={links.run(run.id)}>{shortID(run.id)}</a>{run.partition && `, on ${run.partition}`}.{" "}
           {run.failure?.file && <>Its rows were not published. See <Source file={run.failure.file} line={run.failure.line} />.</>}
         </p>
+      )}
+      {deferred && (
+        <p class="muted">Its deferred tests ran <When time={deferred.finished_at} /> in <a class="mono" href={links.run(deferred.id)}>{shortID(deferred.id)}</a>.</p>
       )}
       <div class="box stack">
         <TestOutcomes tests={outcomes} />
