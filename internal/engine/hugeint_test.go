@@ -23,12 +23,15 @@ func TestAScriptsOwnTablesKeepEveryDigitOfAHugeInt(t *testing.T) {
 		{"CREATE TABLE t AS SELECT 1 AS id; ALTER TABLE t ADD COLUMN n UHUGEINT; UPDATE t SET n = 9007199254740995", "n"},
 		{"COPY (SELECT " + oddSum + " AS n) TO 'sums.parquet'; CREATE TABLE t AS FROM 'sums.parquet'", "n"},
 		{"CREATE TEMP TABLE sums AS SELECT " + oddSum + " AS n; COPY sums TO 'sums' (FORMAT parquet); CREATE TABLE t AS FROM read_parquet('sums')", "n"},
+		{"CREATE OR REPLACE TEMP TABLE pair AS SELECT 1 AS id, " + oddSum + " AS n; COPY pair (n) TO 'listed.parquet'; CREATE TABLE t AS FROM 'listed.parquet'", "n"},
+		{"PREPARE p AS COPY (SELECT " + oddSum + " AS n) TO 'prepared.parquet'; EXECUTE p; CREATE TABLE t AS FROM 'prepared.parquet'", "n"},
 	} {
 		f.run(withArgs(script("USE ducklake.main; DROP TABLE IF EXISTS t; "+c.statements), `{"n": 9007199254740995}`))
 		f.scalar("SELECT ("+c.value+")::VARCHAR FROM ducklake.main.t", `"9007199254740995"`)
 	}
 	f.scalar("CREATE TEMP TABLE t AS SELECT "+oddSum+" AS n; SELECT typeof(n) FROM t", `"HUGEINT"`)
 	f.fails(script("CREATE TABLE ducklake.main.wide AS SELECT 170141183460469231731687303715884105727 AS n"), "DECIMAL(38,0)")
+	f.fails(script("ATTACH ':memory:' AS m; CREATE TABLE m.sums AS SELECT "+oddSum+" AS n; ATTACH 'ducklake' AS dl; COPY FROM DATABASE m TO dl"), `the column "n" holds a 128-bit integer`)
 	f.fails(script("CREATE TABLE ducklake.main.typo AS\nSELECT 1,\n  nothing_here"), "step.sql:3")
 }
 
@@ -39,6 +42,7 @@ func TestAnotherClientsHugeIntColumnTakesOnlyWhatItKeepsExactly(t *testing.T) {
 	testenv.Must(stockDuckDB(t).Exec(lake.AttachSQL("lake", lake.DataPath()) + "; CREATE TABLE lake.t AS SELECT 1 AS id, 100000000000000000::HUGEINT AS n"))
 	f.run(script("INSERT INTO ducklake.main.t VALUES (2, 9007199254740991); USE ducklake.main; UPDATE t SET id = id + 10"))
 	f.fails(script("INSERT INTO ducklake.main.t SELECT 3, "+oddSum), `the column "n" holds a 128-bit integer`, "CREATE OR REPLACE TABLE")
+	f.fails(script("ATTACH 'ducklake' AS dl; PREPARE p AS INSERT INTO dl.t VALUES (4, $1); EXECUTE p(9007199254740995)"), `CREATE OR REPLACE TABLE ducklake."main"."main"."t" AS`)
 	f.run(script("USE ducklake.main; CREATE OR REPLACE TABLE t AS FROM t; INSERT INTO t SELECT 3, " + oddSum))
 	f.scalar("SELECT string_agg(n::VARCHAR, ' ' ORDER BY id) FROM ducklake.main.t", `"9007199254740995 100000000000000000 9007199254740991"`)
 }

@@ -35,8 +35,11 @@ func (t *target) conform(ctx context.Context, b batch) (fitted batch, altered bo
 	}
 	mismatches := t.differentNames(b)
 	if len(mismatches) == 0 {
-		var settled, widened, followed bool
+		var settled, exact, widened, followed bool
 		if settled, err = t.typeNullColumns(ctx, b); err == nil {
+			exact, err = t.retypeHugeInts(ctx, b)
+		}
+		if err == nil {
 			b, widened, err = t.widen(ctx, b)
 		}
 		if err == nil && t.syncs() {
@@ -45,7 +48,7 @@ func (t *target) conform(ctx context.Context, b batch) (fitted batch, altered bo
 		if err != nil {
 			return batch{}, false, err
 		}
-		altered = altered || settled || widened || followed
+		altered = altered || settled || exact || widened || followed
 	}
 	fitted = b
 	fitted.columns = nil

@@ -82,6 +82,28 @@ func normalise(ctx context.Context, conn *sql.Conn, table string, column Column)
 	return batchColumn{Column: column}.withValue(ctx, conn, table, fmt.Sprintf("CAST(%s AS %s)", value, storedType(staged)))
 }
 
+// retypeHugeInts gives its substitute type to each 128-bit column, made by another client, that might round a value of the batch.
+// ALTER COLUMN TYPE would do it in place, but such a column has no statistics, and the next insert would then set ones that hide its rows.
+func (t *target) retypeHugeInts(ctx context.Context, b batch) (altered bool, err error) {
+	changed := map[string]batchColumn{}
+	for _, column := range t.columns {
+		if !sqltype.Parse(column.Type).Contains(func(part sqltype.Type) bool { return substitutes[part.Name] == wholeNumber }) {
+			continue
+		}
+		// A double holds every whole number of up to 15 digits.
+		staged, _ := b.column(column.Name)
+		_, large, err := findExample(ctx, t.conn, b.table, staged.value, fmt.Sprintf(`regexp_matches(CAST(%s AS VARCHAR), '\d{16}')`, staged.value))
+		if large {
+			changed[column.Name], err = normalise(ctx, t.conn, t.sql(), column)
+			t.drift.Retyped = append(t.drift.Retyped, column.Name)
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	return len(changed) > 0, t.rewriteColumns(ctx, changed)
+}
+
 func needsSubstitute(t sqltype.Type) bool {
 	fixedSize := t.Name == sqltype.List && !strings.HasSuffix(t.Text, "[]")
 	return fixedSize || substitutes[t.Name] != ""

@@ -36,6 +36,8 @@ type session struct {
 	files      *fileReads
 	originals  rewrite.Originals
 	quarantine quarantine
+	// prepared holds what each PREPARE has defined, by its lower-case name.
+	prepared map[string]sqltext.Statement
 	// settingsBefore holds the global settings from before the run, if it may change one.
 	settingsBefore []string
 	// notes are for the run's log, its summary and its result.
