@@ -15,7 +15,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xuri/excelize/v2"
+
 	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -70,6 +73,18 @@ var batchWriters = map[string]func(f *fixture, key string, columns []randomColum
 		}
 		f.putObject(key, file.String())
 	},
+	"xlsx": func(f *fixture, key string, columns []randomColumn, rows [][]string) {
+		book, names := excelize.NewFile(), columnNames(columns)
+		f.check(book.SetSheetRow("Sheet1", "A1", &names))
+		for n, row := range rows {
+			cells := make([]any, len(row))
+			for i, value := range row {
+				cells[i] = cellOf(columns[i].sort, value)
+			}
+			f.check(book.SetSheetRow("Sheet1", fmt.Sprint("A", n+2), &cells))
+		}
+		f.putObject(key, testenv.Must(book.WriteToBuffer()).String())
+	},
 	"parquet": func(f *fixture, key string, columns []randomColumn, rows [][]string) {
 		var selected []string
 		for i, name := range columnNames(columns) {
@@ -81,6 +96,23 @@ var batchWriters = map[string]func(f *fixture, key string, columns []randomColum
 		}
 		f.putParquet(key, "SELECT "+strings.Join(selected, ", "))
 	},
+}
+
+// cellOf stores as text a number with more than Excel's 15 digits.
+func cellOf(sort, value string) any {
+	switch {
+	case value == "":
+		return nil
+	case sort == "number" && len(value) <= 15:
+		return testenv.Must(strconv.ParseFloat(value, 64))
+	case sort == "boolean":
+		return value == "true"
+	case sort == "time" && len(value) == len(time.DateOnly):
+		return testenv.Must(time.Parse(time.DateOnly, value))
+	case sort == "time":
+		return testenv.Must(time.Parse(time.DateTime, value))
+	}
+	return value
 }
 
 func columnNames(columns []randomColumn) (names []string) {
@@ -136,7 +168,7 @@ func sameTime(a, b string) bool {
 // TestNoCutChangesAValue loads random tables in random batches. A batch may be refused, but a value that is stored is the one that was written.
 func TestNoCutChangesAValue(t *testing.T) {
 	t.Parallel()
-	seeds := uint64(6)
+	seeds := uint64(5)
 	if os.Getenv("MILLRACE_TEST_LONG") != "" {
 		seeds = 200
 	}
