@@ -167,6 +167,7 @@ func TestAValueThatDoesNotFitIsNamed(t *testing.T) {
 		{"replace", "csv replace", "", steps("a;n\nx;1,5\n", `!line 3 has "12,5O"`, "a;n\nx;2,5\ny;12,5O\n", "a;n\nx;none\n"), "a VARCHAR, n VARCHAR: (x, none)"},
 		{"dates", "csv replace", "", steps("d\n31.01.2027\n", `!line 2 has "30.02.2027"…line 4 has "2027-02-30"`, "d\n30.02.2027\n1.3.2027\n2027-02-30\n"), "d DATE: (2027-01-31)"},
 		{"flags", "json", "", steps(`{"b":true,"n":1}`, `!line 1 has "maybe"…line 2 has "007"`, `{"b":"maybe"}`+"\n"+`{"n":"007"}`, `{"b":false,"n":"2"}`), "b BOOLEAN, n BIGINT: (false, 2) (true, 1)"},
+		{"points", "json", "", steps(`{"n":1,"l":[1],"x":0.5}`, `{"n":2.0,"l":[3e1],"x":"+5.0"}`), "n BIGINT, l BIGINT[], x DOUBLE: (1, [1], 0.5) (2, [30], 5.0)"},
 		{"settled", "csv", "", steps("d;n\n30.01.2027;750\n", "d;n\n31.01.2027;12.500\n"), "d DATE, n BIGINT: (2027-01-30, 750) (2027-01-31, 12500)"},
 		{"unsettled", "csv", "", steps("d;n\n30.01.2027;7,5\n", "!two ways", "d;n\n31.01.2027;12.500\n"), "d DATE, n DOUBLE: (2027-01-30, 7.5)"},
 		{"ignored", "json", "FROM read_json(FILE, ignore_errors = true)", steps(`{"n":1,"l":[1]}`, `{"n":"x","l":{}}`), "n BIGINT, l BIGINT[]: (1, [1]) (NULL, NULL)"},

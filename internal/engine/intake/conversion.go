@@ -82,6 +82,8 @@ type conversion struct {
 	sqlType string
 	// lenient lets the type that the call declares round a fraction to a whole number.
 	lenient bool
+	// former is the type that the table has, if a replace gives the column another.
+	former string
 }
 
 // spelling is how one file writes a column's numbers or dates.
@@ -102,7 +104,7 @@ func (c *conversion) chooseClass(profiles []*profile) {
 			return
 		}
 	}
-	c.Target.Type, c.Target.Fixed, c.class = sqltype.Type{}, false, asText
+	c.former, c.Target.Type, c.Target.Fixed, c.class = c.Target.Type.Text, sqltype.Type{}, false, asText
 	for i, p := range profiles {
 		if guess := p.guess(); i == 0 {
 			c.class = guess
@@ -277,6 +279,8 @@ func (r *reading) settleType(c *conversion, utcIsZoned bool) error {
 	case !c.chooseType(utcIsZoned):
 		return r.files[0].failure("declare the column DOUBLE in the call if its numbers may be rounded",
 			"has numbers in the column %q that no type holds exactly, since they need more than %d digits", c.Name, decimalDigits)
+	case c.former != "" && c.former != c.sqlType:
+		r.note(r.files[0], "the column %q was %s, but has no value of that type, and is read as %s", c.Name, c.former, c.sqlType)
 	case c.class != guessed:
 		r.note(r.files[0], "the column %q is text, since no other type holds every digit of its values", c.Name)
 	case c.isNew() && c.seen.any(huge|inexact) && c.sqlType != "DOUBLE" && c.sqlType != "BIGINT":

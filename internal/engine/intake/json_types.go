@@ -26,7 +26,7 @@ type jsonTyper struct {
 	err      error
 }
 
-// typeOf gives a place's type, and the one in which DuckDB reads it, which has VARCHAR for JSON whose numbers it would round.
+// typeOf gives a place's type, and the one in which DuckDB reads it, which has VARCHAR for what it would round or refuse.
 func (j *jsonTyper) typeOf(s *shape, depth int) (final, read sqltype.Type) {
 	t, deepest := &s.Target, j.options.numberOr("maximum_depth", -1)
 	nested := containerOf[t.Type.Name]
@@ -42,8 +42,7 @@ func (j *jsonTyper) typeOf(s *shape, depth int) (final, read sqltype.Type) {
 	case nested != 0:
 		s.container = nested
 	case !isNew || !s.plain.any(containers):
-		final = j.scalarType(s)
-		return final, final
+		return j.scalarType(s)
 	case s.dates.count+s.formatted.count == 0 && (s.plain.kinds == object || s.plain.kinds == array):
 		s.container = s.plain.kinds
 	}
@@ -125,7 +124,7 @@ func (s *shape) keepFields(names []string) {
 	}
 }
 
-func (j *jsonTyper) scalarType(s *shape) sqltype.Type {
+func (j *jsonTyper) scalarType(s *shape) (final, read sqltype.Type) {
 	var err error
 	s.lenient, s.formats = j.Targets == nil, j.formats
 	if s.chooseClass([]*profile{&s.profile}); s.class == asTime {
@@ -141,7 +140,12 @@ func (j *jsonTyper) scalarType(s *shape) sqltype.Type {
 	if s.isNew() && s.class == asText && shortDate.MatchString(s.first.value) {
 		j.note(j.files[0], "%q was read as text; if it holds dates, pass dateformat", s.Name)
 	}
-	return t
+	// read_json takes neither "2.0" for an integer nor "+2" for any number, as a cast does.
+	if s.class == asNumber && (s.storedText || t.IsInteger() && s.plain.any(fraction)) {
+		j.rewrites = true
+		return t, sqltype.Parse("VARCHAR")
+	}
+	return t, t
 }
 
 // jsonConverter writes a record again, on one line, with each value spelled for its type.
