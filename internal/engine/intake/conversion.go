@@ -80,6 +80,7 @@ type conversion struct {
 	// seen has the values of the class in all the files, and sqlType is the type in which DuckDB reads them.
 	seen    values
 	sqlType string
+	read    sqltype.Type
 	// lenient lets the type that the call declares round a fraction to a whole number.
 	lenient bool
 	// former is the type that the table has, if a replace gives the column another.
@@ -186,7 +187,7 @@ func (c *conversion) chooseType(utcIsZoned bool) bool {
 	if c.sqlType == "" && c.isNew() {
 		c.class, c.sqlType = asText, "VARCHAR"
 	}
-	c.Respelled = c.Respelled && c.class != asText
+	c.read, c.Respelled = sqltype.Parse(c.sqlType), c.Respelled && c.class != asText
 	return c.sqlType != ""
 }
 
@@ -208,11 +209,15 @@ func (c *conversion) convert(to, cell []byte, kind cellKind, s spelling) ([]byte
 		}
 	}
 	if respelled != nil {
-		// The survey gives up on spellings in a column that is mostly words, so the type may not allow for this value.
-		v = classify(respelled[start:])
-		return respelled, c.accepts(v) && (c.Declared || v.fit(sqltype.Parse(c.sqlType)))
+		to, v = respelled, classify(respelled[start:])
+	} else {
+		to = append(to, cell...)
 	}
-	return append(to, cell...), c.accepts(v) || c.Declared && castable[c.class] != nil && castable[c.class].Match(cell)
+	if c.Declared {
+		return to, c.accepts(v) || castable[c.class] != nil && castable[c.class].Match(cell)
+	}
+	// The survey looks less closely at a column that is mostly words, so the type may not allow for this value.
+	return to, c.accepts(v) && (c.class != asNumber && c.class != asTime || v.fit(c.read))
 }
 
 // misfit words why a value was not converted.

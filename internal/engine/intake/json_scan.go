@@ -170,7 +170,7 @@ func (s *jsonScanner) value(b []byte, i int, at *shape, depth int) (end int) {
 	case '[':
 		return s.array(b, i+1, at, depth+1)
 	case '"':
-		if end = s.stringEnd(b, i); end > 0 && at != nil && s.root != nil {
+		if end = s.stringEnd(b, i); end > 0 && at != nil && s.root != nil && !at.isOnlyWords() {
 			at.observe(unquoted(b[i:end]), jsonString, 0, s.formats)
 		}
 		return end
@@ -178,10 +178,16 @@ func (s *jsonScanner) value(b []byte, i int, at *shape, depth int) (end int) {
 	for end = i; end < len(b) && inWord[b[end]]; {
 		end++
 	}
-	if end == len(b) || !isJSONWord(b[i:end]) {
+	v, isShort := readShortNumber(b[i:end])
+	isShort = isShort && b[end-1] != '.'
+	switch {
+	case end == len(b), !isShort && !isJSONWord(b[i:end]):
 		return s.stop(b, end)
-	}
-	if at != nil && s.root != nil && b[i] != 'n' {
+	case at == nil, s.root == nil, b[i] == 'n':
+	case isShort && at.count > 0:
+		at.count++
+		at.plain.add(v)
+	default:
 		at.observe(b[i:end], valueCell, 0, s.formats)
 	}
 	return end

@@ -76,6 +76,11 @@ type profile struct {
 	first, word, doubtfulNumber, doubtfulDay, doubtfulYear example
 }
 
+// isOnlyWords is true once so many values have been text, and hardly any other, that more text needs no look.
+func (p *profile) isOnlyWords() bool {
+	return p.count > 25*plainlyText && p.plain.any(text) && p.words+p.count/100 >= p.count
+}
+
 // observe takes a value that is not NULL.
 func (p *profile) observe(cell []byte, kind cellKind, line int, formats dateFormats) {
 	p.count++

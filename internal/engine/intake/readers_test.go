@@ -43,6 +43,18 @@ func FuzzRows(f *testing.F) {
 	})
 }
 
+// FuzzShortNumbers holds the quick way of reading a number to the general one.
+func FuzzShortNumbers(f *testing.F) {
+	for _, seed := range []string{"7", "1200", "10.", "10.00", "10.050", "1.2.3", "1e3", "100x", "999999999999999"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, cell []byte) {
+		if got, ok := readShortNumber(cell); ok && got != readNumber(cell) {
+			t.Fatalf("got %+v, want %+v", got, readNumber(cell))
+		}
+	})
+}
+
 // FuzzAnyBytes wants no panic, and a JSON object taken for one good record only if it is valid.
 func FuzzAnyBytes(f *testing.F) {
 	for _, seed := range []string{`{"a\"":[1,-2.5e3,{"b":"\\"}],"c":null}`, `{"a"`, `{"a":01}`, `{"a":1 "b":2}`, "T,,\n\na;\"b\n1.5e,-,1/2/26 3:04 pm\r", "2027-01-02 03:04+01"} {

@@ -122,6 +122,9 @@ var uuidPattern = regexp.MustCompile(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:x
 
 // classify reads a value that is spelled as DuckDB spells it. Anything else is text.
 func classify(cell []byte) values {
+	if v, ok := readShortNumber(cell); ok {
+		return v
+	}
 	n := len(cell)
 	switch {
 	case n == 0:
@@ -152,6 +155,25 @@ func kindOfWord(cell []byte) kinds {
 		return nonFinite
 	}
 	return text
+}
+
+// readShortNumber is a quicker readNumber for the usual ones: positive, not padded, and with no more digits than any DOUBLE keeps.
+func readShortNumber(cell []byte) (v values, ok bool) {
+	if len(cell) == 0 || len(cell) > doubleDigits || cell[0]-'1' > 8 {
+		return v, false
+	}
+	for ; v.digits < len(cell) && isDigit(cell[v.digits]); v.digits++ {
+		v.most = v.most*10 + int64(cell[v.digits]-'0')
+	}
+	if v.kinds = whole; v.digits == len(cell) {
+		return v, true
+	}
+	end := len(cell)
+	for cell[end-1] == '0' {
+		end--
+	}
+	v.kinds, v.scale = fraction, end-v.digits-1
+	return v, cell[v.digits] == '.' && skipDigits(cell, v.digits+1) == len(cell)
 }
 
 func readNumber(cell []byte) values {
