@@ -51,9 +51,10 @@ func TestBadRowsOfFilesAreQuarantined(t *testing.T) {
 	s.upload("first", "b.csv", "id,n\n1,2\n").is(http.StatusOK)
 	s.expectTable("FROM first", "id BIGINT, n BIGINT: (1, 2)")
 
-	contains(t, s.ok("pipeline", "status", "p"), "rows in quarantine: 3")
-	status := decoded[api.Status](answer{t: t, body: s.ok("pipeline", "status", "p", "--json")})
-	if !slices.ContainsFunc(status.Assets, func(a api.AssetStatus) bool { return a.Asset.Path == "main/book" && a.Quarantined == 2 }) {
+	// Only the upload that was refused makes the status fail.
+	s.exits(1, "pipeline", "status", "p").says("rows in quarantine: 3")
+	status := decoded[api.Status](answer{t: t, body: s.exits(1, "pipeline", "status", "p", "--json").stdout.String()})
+	if !slices.ContainsFunc(status.Assets, func(a api.AssetStatus) bool { return a.Asset.Path == "main/book" && a.Quarantined == 2 && a.State == api.Fresh }) {
 		t.Errorf("the status is %+v", status)
 	}
 	(&site{workspace: s.workspace, routes: s.url}).request("GET /metrics", "").is(http.StatusOK, `millrace_quarantined_rows_total{script="f/p/lines"} 3`)
