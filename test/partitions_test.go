@@ -108,9 +108,7 @@ func TestLateRowsRunAReplaceAgainAndNeverAnAppend(t *testing.T) {
 	w.store(files{"events.csv": "day,n\n2026-01-30,1\n2026-01-30,2\n2026-01-31,4\n"})
 	late := w.run("--partition", "2026-01-31")
 	late.expectPartitions("days", "2026-01-30 2026-01-31")
-	if slices.ContainsFunc(late.all("log"), func(r run) bool { return r.Partition == "2026-01-30" }) {
-		t.Fatal("the append ran again for its late row")
-	}
+	late.expectPartitions("log", "2026-01-31")
 	w.run("--partition", "2026-01-30").expect("events:succeeded days:skipped log:skipped")
 	w.expectRows("SELECT (SELECT sum(n) FROM days), (SELECT sum(n) FROM log)", "7,5")
 

@@ -72,6 +72,7 @@ func (p *Planner) openRequest(id string) *request {
 // whoever runs the pipeline again expects to see the item load, or fail once more.
 func (p *Planner) requestNode(e *events.Requested, v *vertex, wanted events.RequestedNode) {
 	n := p.node(v.Path)
+	p.assignOutsideChanges(v, n, wanted.Partitions)
 	p.awaitInbox(e, n)
 	refreshes := e.FullRefresh && p.requestRefresh(e, v)
 	if v.JoinsAll {

@@ -82,3 +82,19 @@ func TestAChangeDuringAScanGetsAnotherAndHoldsUpNoEarlierRequest(t *testing.T) {
 		t.Fatalf("%s are queued", h.queued("days"))
 	}
 }
+
+func TestAnOutsideWriteRunsOnlyThePartitionOfAnAppendThatACommandNames(t *testing.T) {
+	h := newHarness(t, step("clean", table("raw")), partitioned("daily", step("near", table("raw"))), partitioned("daily", step("far", table("clean"))))
+	h.do(events.Event{TablesObserved: &events.TablesObserved{Lake: "main", Through: 5, Written: []events.Output{{Asset: table("raw"), Snapshot: 5}}}})
+	request := h.whole()
+	for i := range request.Nodes {
+		request.Nodes[i].Partitions = days("2026-02-10", 1)
+	}
+	h.request(*request)
+	h.completeAll()
+	for _, script := range []string{"near", "far"} {
+		if runs := h.runsOf(script); len(runs) != 1 || runs[0].Partition != "2026-02-10" || runs[0].Status != jobs.StatusSucceeded {
+			t.Errorf("%s ran as %+v", script, runs)
+		}
+	}
+}
