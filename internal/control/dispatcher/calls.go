@@ -65,12 +65,6 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 		return t.describeFleet()
 	case call.Triggers:
 		return t.describeTriggers(ctx)
-	case call.Observe:
-		t.awaitComparison(ctx)
-		if err := t.observe(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, errTermOver) {
-			return leader.Refuse(err), nil
-		}
-		return reply, t.read(func() {})
 	case call.PreviewOf != nil:
 		reply.Preview, err = t.preview(ctx, *call.PreviewOf)
 		return reply, err

@@ -186,7 +186,7 @@ func (t *term) answerObjects(ctx context.Context, q leader.ObjectsQuery) (leader
 			defer close(answer.done)
 			defer func() { time.AfterFunc(answerKept, forget) }()
 			if q.Observe {
-				_, answer.err = t.observeObjects(ctx)
+				answer.err = t.observeForCommand(ctx)
 				return
 			}
 			answer.objects, answer.err = w.List(ctx, q.Patterns, t.quietPeriod())

@@ -51,7 +51,23 @@ func (t *term) observe(ctx context.Context) error {
 	for _, name := range t.Lakes.Names() {
 		errs = append(errs, t.observeLake(ctx, name))
 	}
-	return errors.Join(append(errs, t.releaseDropped(ctx), t.scanIdle(ctx))...)
+	// A scan has no time limit, so it does not start beside a catalog that does not answer.
+	if err := errors.Join(append(errs, t.releaseDropped(ctx))...); err != nil {
+		return err
+	}
+	return t.scanIdle(ctx)
+}
+
+// observeForCommand looks at the lakes and the storages. It takes as long as their changes do to read, so its caller polls.
+func (t *term) observeForCommand(ctx context.Context) error {
+	if t.Lakes != nil {
+		t.awaitComparison(ctx)
+		if err := t.observe(ctx); err != nil {
+			return err
+		}
+	}
+	_, err := t.observeObjects(ctx)
+	return err
 }
 
 func (t *term) observeLake(ctx context.Context, name string) error {

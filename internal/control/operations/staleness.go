@@ -21,9 +21,6 @@ import (
 
 // observe has the leader log what other programs have changed, so that the planner knows of it.
 func (s *Service) observe(ctx context.Context) error {
-	if _, err := s.call(ctx, leader.Call{Observe: true}); err != nil {
-		return err
-	}
 	_, err := leader.ObjectsQuery{Observe: true}.Ask(ctx, s.call)
 	return err
 }

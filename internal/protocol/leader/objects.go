@@ -15,7 +15,7 @@ import (
 type ObjectsQuery struct {
 	ID       string         `json:"id"`
 	Patterns []assets.Asset `json:"patterns,omitempty"`
-	// Observe, in the place of Patterns, has what other programs have put in storage logged.
+	// Observe, in the place of Patterns, has what other programs have changed in the lakes and the storages logged.
 	Observe bool `json:"observe,omitempty"`
 	// Offset counts the objects of the earlier pages.
 	Offset int `json:"offset,omitempty"`

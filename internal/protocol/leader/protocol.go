@@ -33,9 +33,7 @@ type Call struct {
 	Find        *Find         `json:"find,omitempty"`
 	Triggers    bool          `json:"triggers,omitempty"`
 	Fleet       bool          `json:"fleet,omitempty"`
-	// Observe has what other programs have changed in the lakes logged, and returns once it is.
-	Observe bool          `json:"observe,omitempty"`
-	Objects *ObjectsQuery `json:"objects,omitempty"`
+	Objects     *ObjectsQuery `json:"objects,omitempty"`
 	// Lakes has each catalog compared with the log first.
 	Lakes bool `json:"lakes,omitempty"`
 }
