@@ -174,3 +174,27 @@ func TestPartitionsOfTheFirstReleaseFollowAnotherProgramsWrites(t *testing.T) {
 	w.run().expectReruns("days", 8)
 	w.expectRows("SELECT sum(n) FROM days", "6")
 }
+
+func TestLateLinesRunTheDayOfTheirOrderOnAFleetAndUnderDev(t *testing.T) {
+	t.Parallel()
+	const query = "-- pipeline\n-- partitioned daily\n-- materialize ducklake://main/days\nSET VARIABLE wanted = {partition}::DATE;\n" +
+		"SELECT sum(n)::INT AS n FROM ducklake.main.orders JOIN ducklake.main.lines USING (id) WHERE day = getvariable('wanted')"
+	for name, start := range map[string]func(*testing.T) *site{
+		"dev": func(t *testing.T) *site { return newWorkspace(t, files{"f/p/days.sql": query}).serve() },
+		"fleet": func(t *testing.T) *site {
+			f := newFleet(t, files{"f/p/days.sql": query})
+			s := f.site(fleetToken)
+			f.startAndDeploy()
+			return s
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := start(t)
+			s.ok("query", "--write", "CREATE TABLE orders AS SELECT 1 AS id, DATE '"+dayAgo(1)+"' AS day; CREATE TABLE lines AS SELECT 1 AS id, 1 AS n")
+			s.run("--partition", dayAgo(1))
+			s.ok("query", "--write", "INSERT INTO lines VALUES (1, 10)")
+			s.awaitCell("SELECT sum(n) FROM days", "11")
+			s.awaitFreshFolder()
+		})
+	}
+}

@@ -148,53 +148,85 @@ func TestAFilterTiesRowsToPartitionsOrIsNotUnderstood(t *testing.T) {
 	after := f.commit("CREATE TABLE e (id INT, ts TIMESTAMP, instant TIMESTAMPTZ, day DATE, _wm_partition VARCHAR)")
 	through := f.commit("INSERT INTO e VALUES (1, '2026-03-03 23:00', '2026-03-03 23:00:00+00', '2026-03-03', '2026-03-03')")
 	for source, want := range map[string]string{
-		"FROM e WHERE wm_partition(ts) = {partition}":                                                               "3",
-		"FROM e WHERE id > 0 AND ($partition = ts::DATE)":                                                           "3",
-		"FROM e WHERE _wm_partition = '{partition}' GROUP BY ALL":                                                   "3",
-		"FROM e WHERE date_trunc('day', ts) = DATE {partition}":                                                     "3",
-		"FROM e WHERE strftime(ts, '%Y-%m-%d') = {partition} ORDER BY id LIMIT 1":                                   "3",
-		"FROM e WHERE ts >= {partition} AND ts < {partition}::DATE + 1":                                             "3",
-		"FROM e x WHERE x.ts BETWEEN '{partition} 00:00:00' AND '{partition} 23:59:59'":                             "3",
-		"FROM e WHERE day BETWEEN {partition}::DATE - INTERVAL 2 DAY AND {partition}::DATE":                         "3 4 5",
-		"FROM e WHERE day <= {partition}::DATE":                                                                     "3 4 5 6",
-		"FROM e WHERE day = {partition} OR day + 2 = {partition}":                                                   "3 5",
-		"SELECT ts::DATE AS d, count(*) FROM e WHERE d = {partition} GROUP BY d":                                    "3",
-		"SELECT day, count(*) FROM e GROUP BY day HAVING day = {partition}":                                         "3",
-		"SET TimeZone = 'Asia/Tokyo'; FROM e WHERE e.instant::DATE = {partition}":                                   "4",
-		"CREATE TEMP MACRO due(t) AS t::DATE + 1; FROM e WHERE due(ts) = {partition}":                               "4",
-		"CREATE TEMP VIEW v AS FROM e; FROM v WHERE day = {partition}":                                              "3",
-		"WITH a AS (SELECT * FROM e), b AS (SELECT ts AS t FROM a) FROM b WHERE wm_partition(t) = {partition}":      "3",
-		"FROM (SELECT day + 1 AS day, sum(id) FROM e GROUP BY 1) WHERE day = {partition}":                           "4",
-		"FROM d JOIN e USING (id) WHERE wm_partition(ts) = {partition} AND d.since <= {partition}":                  "3",
-		"FROM d LEFT JOIN e ON e.id = d.id AND e.day = {partition}":                                                 "3",
-		"FROM d LEFT JOIN e ON e.ts::DATE = d.day WHERE d.day = {partition}":                                        "3",
-		"FROM d JOIN e USING (day) WHERE d.day = {partition}":                                                       "3",
-		"FROM d WHERE id IN (SELECT id FROM e WHERE day = {partition})":                                             "3",
-		"FROM e WHERE day = {partition} UNION ALL FROM e WHERE day = {partition}::DATE - 1":                         "3 4",
-		"SELECT id / (SELECT max(id) FROM e) FROM e WHERE day = {partition}":                                        "3 whole",
-		"SELECT {partition}::DATE AS day, count(*) FROM e":                                                          "whole",
-		"FROM d JOIN e USING (id) WHERE sold >= {partition}::DATE - INTERVAL 1 DAY":                                 "whole",
-		"FROM e LEFT JOIN d ON d.id = e.id AND d.day = {partition}":                                                 "whole",
-		"WITH l AS (FROM e QUALIFY rank() OVER (ORDER BY ts) = 1) FROM d JOIN l USING (id) WHERE sold = $partition": "whole",
-		"WITH l AS (FROM e QUALIFY rank() OVER (ORDER BY ts) = 1) FROM l WHERE day = {partition}":                   "unknown",
-		"FROM (SELECT id, min(day) AS day FROM e GROUP BY id) WHERE day = {partition}":                              "unknown",
-		"FROM (FROM e LIMIT 5) WHERE day = {partition}":                                                             "unknown",
-		"WITH r(a, day) AS (SELECT day, day + 1 FROM e) FROM r WHERE day = {partition}":                             "unknown",
-		"FROM e LEFT JOIN d ON e.day = {partition}":                                                                 "unknown",
-		"FROM d LEFT JOIN e USING (id) WHERE e.day = {partition} OR e.day IS NULL":                                  "unknown",
-		"FROM d ASOF JOIN e ON d.ts >= e.ts WHERE e.day = {partition}":                                              "unknown",
-		"FROM e, d WHERE e.day + d.delay = {partition}":                                                             "unknown",
-		"FROM e WHERE day + $delay = {partition}":                                                                   "unknown",
-		"FROM e WHERE least(day, current_date) = {partition}":                                                       "unknown",
-		"SELECT count(*) FILTER (WHERE day = {partition}) FROM e":                                                   "unknown",
-		"WITH b AS (SELECT {partition}::DATE AS wanted) FROM e, b WHERE e.day = b.wanted":                           "unknown",
-		"SET VARIABLE v = {partition}; FROM e WHERE day::VARCHAR = getvariable('v')":                                "unknown",
-		"FROM query_table('e') WHERE day = {partition}":                                                             "unknown",
-		"FROM e WHERE _wm_partition::INT = {partition}":                                                             "unknown",
+		"FROM e WHERE wm_partition(ts) = {partition}":                                                                             "3",
+		"FROM e WHERE id > 0 AND ($partition = ts::DATE)":                                                                         "3",
+		"FROM e WHERE _wm_partition = '{partition}' GROUP BY ALL":                                                                 "3",
+		"FROM e WHERE date_trunc('day', ts) = DATE {partition}":                                                                   "3",
+		"FROM e WHERE strftime(ts, '%Y-%m-%d') = {partition} ORDER BY id LIMIT 1":                                                 "3",
+		"FROM e WHERE ts >= {partition} AND ts < {partition}::DATE + 1":                                                           "3",
+		"FROM e x WHERE x.ts BETWEEN '{partition} 00:00:00' AND '{partition} 23:59:59'":                                           "3",
+		"FROM e WHERE day BETWEEN {partition}::DATE - INTERVAL 2 DAY AND {partition}::DATE":                                       "3 4 5",
+		"FROM e WHERE day <= {partition}::DATE":                                                                                   "3 4 5 6",
+		"FROM e WHERE day = {partition} OR day + 2 = {partition}":                                                                 "3 5",
+		"SELECT ts::DATE AS d, count(*) FROM e WHERE d = {partition} GROUP BY d":                                                  "3",
+		"SELECT day, count(*) FROM e GROUP BY day HAVING day = {partition}":                                                       "3",
+		"SET TimeZone = 'Asia/Tokyo'; FROM e WHERE e.instant::DATE = {partition}":                                                 "4",
+		"CREATE TEMP MACRO due(t) AS t::DATE + 1; FROM e WHERE due(ts) = {partition}":                                             "4",
+		"CREATE TEMP VIEW v AS FROM e; FROM v WHERE day = {partition}":                                                            "3",
+		"WITH a AS (SELECT * FROM e), b AS (SELECT ts AS t FROM a) FROM b WHERE wm_partition(t) = {partition}":                    "3",
+		"FROM (SELECT day + 1 AS day, sum(id) FROM e GROUP BY 1) WHERE day = {partition}":                                         "4",
+		"FROM d JOIN e USING (id) WHERE wm_partition(ts) = {partition} AND d.since <= {partition}":                                "3",
+		"FROM d LEFT JOIN e ON e.id = d.id AND e.day = {partition}":                                                               "3",
+		"FROM d LEFT JOIN e ON e.ts::DATE = d.day WHERE d.day = {partition}":                                                      "3",
+		"FROM d JOIN e USING (day) WHERE d.day = {partition}":                                                                     "3",
+		"FROM d WHERE id IN (SELECT id FROM e WHERE day = {partition})":                                                           "3",
+		"FROM e WHERE day = {partition} UNION ALL FROM e WHERE day = {partition}::DATE - 1":                                       "3 4",
+		"SELECT id / (SELECT max(id) FROM e) FROM e WHERE day = {partition}":                                                      "3 whole",
+		"SELECT {partition}::DATE AS day, count(*) FROM e":                                                                        "whole",
+		"FROM d JOIN e USING (id) WHERE sold >= {partition}::DATE - INTERVAL 1 DAY":                                               "whole",
+		"FROM e LEFT JOIN d ON d.id = e.id AND d.day = {partition}":                                                               "whole",
+		"WITH l AS (FROM e QUALIFY rank() OVER (ORDER BY ts) = 1) FROM d JOIN l USING (id) WHERE sold = $partition":               "whole",
+		"WITH l AS (FROM e QUALIFY rank() OVER (ORDER BY ts) = 1) FROM l WHERE day = {partition}":                                 "unknown",
+		"FROM (SELECT id, min(day) AS day FROM e GROUP BY id) WHERE day = {partition}":                                            "unknown",
+		"FROM (FROM e LIMIT 5) WHERE day = {partition}":                                                                           "unknown",
+		"WITH r(a, day) AS (SELECT day, day + 1 FROM e) FROM r WHERE day = {partition}":                                           "unknown",
+		"FROM e LEFT JOIN d ON e.day = {partition}":                                                                               "unknown",
+		"FROM d LEFT JOIN e USING (id) WHERE e.day = {partition} OR e.day IS NULL":                                                "unknown",
+		"FROM d ASOF JOIN e ON d.ts >= e.ts WHERE e.day = {partition}":                                                            "unknown",
+		"FROM e, d WHERE e.day + d.delay = {partition}":                                                                           "unknown",
+		"FROM e WHERE day + $delay = {partition}":                                                                                 "unknown",
+		"FROM e WHERE least(day, current_date) = {partition}":                                                                     "unknown",
+		"SELECT count(*) FILTER (WHERE day = {partition}) FROM e":                                                                 "unknown",
+		"WITH b AS (SELECT {partition}::DATE AS wanted) FROM e, b WHERE e.day = b.wanted":                                         "3",
+		"WITH b AS (SELECT {partition}::DATE - 1 AS lo, lo + 2 AS hi) FROM e JOIN b ON ts >= lo AND ts < b.hi":                    "3 4",
+		"WITH b AS (SELECT {partition}::DATE AS day) FROM e WHERE day = (SELECT day FROM b)":                                      "3",
+		"WITH b AS (SELECT {partition}::DATE AS day) FROM e JOIN b USING (day)":                                                   "3",
+		"WITH b AS (SELECT {partition}::DATE + n AS lo FROM d) FROM e, b WHERE day = lo":                                          "unknown",
+		"SET VARIABLE a = (SELECT {partition}::DATE); SET VARIABLE b = getvariable('a') - 1; FROM e WHERE day = getvariable('b')": "4",
+		"SET VARIABLE v = {partition}; SET VARIABLE v = 'x'; FROM e WHERE day::VARCHAR = getvariable('v')":                        "unknown",
+		"SET VARIABLE v = {partition}; FROM e WHERE day::VARCHAR = getvariable('v')":                                              "3",
+		"FROM query_table('e') WHERE day = {partition}":                                                                           "unknown",
+		"FROM e WHERE _wm_partition::INT = {partition}":                                                                           "unknown",
 	} {
 		if got := f.scan(source, "e", after, through, nil); got != want {
 			t.Errorf("%s\ntouches %q, want %q", source, got, want)
 		}
+	}
+}
+
+func TestTheLinesOfAnOrderTouchItsPartitionAndADimensionNone(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	after := f.commit(`CREATE TABLE orders AS SELECT i AS id, DATE '2026-03-01' + i::INT AS day FROM range(4) r(i);
+		CREATE TABLE lines AS SELECT id, id AS line, 1 AS product FROM orders`)
+	through := f.commit("INSERT INTO lines VALUES (2, 4, 2)")
+	for source, want := range map[string]string{
+		"FROM orders JOIN lines USING (id) WHERE day = {partition}":                                                    "3",
+		"FROM orders o LEFT JOIN lines l ON l.id = o.id JOIN p ON p.id = l.product WHERE o.day = {partition}":          "3",
+		"FROM lines l, orders o WHERE l.id = o.id AND wm_partition(day) = {partition}":                                 "3",
+		"WITH t AS (SELECT id, count(*) FROM lines GROUP BY id) FROM orders JOIN t USING (id) WHERE day = {partition}": "3",
+		"WITH o AS (FROM orders WHERE day = {partition}) FROM o JOIN lines USING (id)":                                 "unknown",
+		"WITH j AS (FROM orders JOIN lines USING (id)) FROM j WHERE day = {partition}":                                 "unknown",
+		"FROM lines WHERE id IN (SELECT id FROM orders WHERE day = {partition})":                                       "unknown",
+		"FROM orders o JOIN lines l ON l.line = o.id WHERE day = {partition}":                                          "whole",
+		"SELECT {partition} AS taken, count(*) FROM orders JOIN lines USING (id)":                                      "whole",
+	} {
+		if got := f.scan(source, "lines", after, through, nil); got != want {
+			t.Errorf("%s\ntouches %q, want %q", source, got, want)
+		}
+	}
+	if got := f.scan("FROM orders JOIN lines USING (id) WHERE day = {partition}", "lines", after, through, func(s *changes.Scan) { s.History = true }); got != "whole" {
+		t.Errorf("a dimension with history touches %q", got)
 	}
 }
 

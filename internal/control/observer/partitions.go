@@ -136,7 +136,12 @@ func (s *scriptScan) scanTable(ctx context.Context, table assets.Asset, before e
 		return next, false, ctx.Err()
 	case err != nil:
 		next.Through, next.Failed = scan.After, events.Unread{Snapshot: last, Cause: "its changes cannot be read: " + diagnostic.OneLine(err.Error())}
-		return next, false, nil
+		if last <= before.Failed.Snapshot {
+			return next, false, nil
+		}
+		// The present period runs once for each change, so that a scan which keeps failing does not halt the table.
+		s.decide(&next, table, changes.Touched{Unknown: next.Failed.Cause}, last)
+		return next, true, nil
 	case touched.Unknown != "":
 		next.All = events.Unread{Snapshot: last, Cause: touched.Unknown}
 	}
@@ -195,7 +200,7 @@ func (s *scriptScan) findTouched(ctx context.Context, table assets.Asset, scan c
 		}
 	}
 	for _, record := range s.Tables.Made[table] {
-		scan.Keys = record.Shape.Keys
+		scan.Keys, scan.History = record.Shape.Keys, record.Shape.Strategy.Properties().KeepsHistory
 	}
 	scan.Seen = s.candidates(table, scan.After)
 	for _, seen := range scan.Seen {

@@ -22,7 +22,9 @@ const (
 	// rowsTable adds rowColumns to the changed rows: which row it is, and whether it was removed by an update.
 	rowsTable  = "temp.main._millrace_rows"
 	rowColumns = "_millrace_row, _millrace_updated, " + Snapshot + ", " + Copies
-	keysTable  = "temp.main._millrace_keys"
+	// noColumns has none of the table's own.
+	noColumns = "(SELECT " + rowColumns + " FROM " + rowsTable + ")"
+	keysTable = "temp.main._millrace_keys"
 	// keysPerQuery bounds a query that has a part for each partition.
 	keysPerQuery = 100
 )
@@ -37,6 +39,8 @@ type Scan struct {
 	Seen map[string]int64
 	// Keys are the columns that identify a row, if they are known.
 	Keys []string
+	// History says that the table keeps the versions of each key.
+	History bool
 }
 
 // Touched is the answer to a Scan.
@@ -57,11 +61,16 @@ type tie struct {
 
 type scanner struct {
 	Scan
-	conn *sql.Conn
+	conn      *sql.Conn
+	lakeAlias string
+	// presentRows selects the whole table with the columns of rowsTable.
+	presentRows string
 	// key is any of the partitions, with which conditions are tried.
-	key            string
-	ties           []tie
-	whole, unknown bool
+	key   string
+	ties  []tie
+	whole bool
+	// unknown is as in Touched.
+	unknown string
 }
 
 // Run needs a connection with no open transaction, on which the script's macros are defined.
@@ -71,12 +80,12 @@ func (s Scan) Run(ctx context.Context, l *commit.Lake, conn *sql.Conn) (Touched,
 	} else if kind == "" {
 		return Touched{}, ErrNoTable
 	}
-	sc := &scanner{Scan: s, conn: conn, key: slices.Min(slices.Collect(maps.Keys(s.Seen)))}
+	sc := &scanner{Scan: s, conn: conn, lakeAlias: l.Alias, key: slices.Min(slices.Collect(maps.Keys(s.Seen)))}
 	table := catalog.Identifier(l.Alias, s.Table.Schema, s.Table.Name)
-	// The conditions are tried on no rows first, so that a table which is read whole is never read.
+	sc.presentRows = fmt.Sprintf("SELECT 0 AS _millrace_row, false AS _millrace_updated, 0 AS %s, 0 AS %s, * FROM %s", Snapshot, Copies, table)
+	// The conditions are tried on no rows first, so that the changes to a table which is read whole are never read.
 	err := catalog.RetryOnBusy(ctx, func() error {
-		return sc.exec(ctx, "CREATE OR REPLACE TEMP TABLE %s AS SELECT 0 AS _millrace_row, false AS _millrace_updated, 0 AS %s, 0 AS %s, * FROM %s AT (VERSION => %d) LIMIT 0",
-			rowsTable, Snapshot, Copies, table, s.Through)
+		return sc.exec(ctx, "CREATE OR REPLACE TEMP TABLE %s AS %s AT (VERSION => %d) LIMIT 0", rowsTable, sc.presentRows, s.Through)
 	})
 	if err != nil {
 		return Touched{}, err
@@ -91,13 +100,13 @@ func (s Scan) Run(ctx context.Context, l *commit.Lake, conn *sql.Conn) (Touched,
 		names = append(names, strings.ToLower(c.Name))
 	}
 	for _, step := range s.Reads {
-		sc.follow(ctx, step, rowsTable, names)
+		sc.follow(ctx, step, rowsTable, names, false)
 	}
 	switch {
 	case ctx.Err() != nil:
 		return Touched{}, ctx.Err()
-	case sc.unknown:
-		return Touched{Unknown: "the script's filter on it is not understood"}, nil
+	case sc.unknown != "":
+		return Touched{Unknown: sc.unknown}, nil
 	case len(sc.ties) == 0:
 		return Touched{Whole: true}, nil
 	}
@@ -121,13 +130,18 @@ func (s *scanner) binds(ctx context.Context, t tie) bool {
 	return s.exec(ctx, "DESCRIBE %s", t.query(s.key)) == nil
 }
 
+// needs reports whether a condition binds, and uses a column of the rows.
+func (s *scanner) needs(ctx context.Context, t tie) bool {
+	return s.binds(ctx, t) && !s.binds(ctx, tie{rows: noColumns, condition: t.condition})
+}
+
 func (t tie) query(key string) string {
 	return fmt.Sprintf("SELECT %s%s FROM %s WHERE %s", rowColumns, t.columns, t.rows, sqltext.WithPartition(t.condition, key))
 }
 
 // follow takes the rows through a step and those after it, until conditions tie them to the partition.
-// rows is empty once they have been mixed, and names are all that their columns may be called.
-func (s *scanner) follow(ctx context.Context, step filters.Step, rows string, names []string) {
+// rows is empty once they have been mixed, and names are all that their columns may be called. detail is what isDetail said of an earlier step.
+func (s *scanner) follow(ctx context.Context, step filters.Step, rows string, names []string, detail bool) {
 	alias, columns := step.Alias, ""
 	if alias == "" {
 		alias = "_millrace_unnamed"
@@ -135,7 +149,7 @@ func (s *scanner) follow(ctx context.Context, step filters.Step, rows string, na
 	t := tie{rows: rows + " AS " + catalog.Identifier(alias)}
 	fitting := func() (conditions []string) {
 		for _, condition := range step.Conditions {
-			if rows != "" && s.binds(ctx, tie{t.rows, t.columns, condition}) && !s.binds(ctx, tie{"(SELECT " + rowColumns + " FROM " + rowsTable + ")", "", condition}) {
+			if rows != "" && s.needs(ctx, tie{t.rows, t.columns, condition}) {
 				conditions = append(conditions, "("+condition+")")
 			}
 		}
@@ -163,10 +177,18 @@ func (s *scanner) follow(ctx context.Context, step filters.Step, rows string, na
 		s.ties = append(s.ties, t)
 		return
 	case step.Unknown || slices.ContainsFunc(step.Doubts, doubted):
-		s.unknown = true
+		s.unknown = "the script's filter on it is not understood"
 		return
-	case len(step.Next) == 0:
-		s.whole = true
+	case rows != "" && !s.History && s.isDetail(ctx, step, t.rows):
+		if s.tieThroughParent(ctx, step, t.rows) {
+			return
+		}
+		detail = true
+	}
+	if len(step.Next) == 0 {
+		if s.whole = true; detail {
+			s.unknown = "the join that ties its rows to partitions is not understood"
+		}
 	}
 	if rows != "" && !step.Mixes {
 		rows = fmt.Sprintf("(SELECT %s%s FROM %s)", rowColumns, columns, t.rows)
@@ -174,7 +196,7 @@ func (s *scanner) follow(ctx context.Context, step filters.Step, rows string, na
 		rows = ""
 	}
 	for _, next := range step.Next {
-		s.follow(ctx, next, rows, slices.Concat(names, step.Names))
+		s.follow(ctx, next, rows, slices.Concat(names, step.Names), detail)
 	}
 }
 

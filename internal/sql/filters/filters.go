@@ -33,6 +33,9 @@ type Step struct {
 	Mixes bool
 	// Unknown says that the rows go on in a way that cannot be followed.
 	Unknown bool
+	// Joins has the equalities of each join, and Parents the joined tables that are filtered. Both are empty unless the script filters by the partition.
+	Joins   [][]Equality
+	Parents []Parent
 	// Next are the steps that read this one's result.
 	Next []Step
 }
@@ -52,11 +55,17 @@ func Find(scope resolve.Scope, prelude []sqltext.Snippet, source string) Script 
 	for _, snippet := range slices.Backward(prelude) {
 		all = slices.Insert(slices.Clip(all), 0, snippet.Statement())
 	}
-	p := &parser{names: scope.New(statements), tables: map[assets.Asset][]*origin{}, derived: map[string][]*selection{}, unsafe: map[string]bool{"getvariable": true}}
+	p := &parser{
+		names: scope.New(statements), tables: map[assets.Asset][]*origin{}, derived: map[string][]*selection{},
+		variables: map[string]sqltext.Tokens{}, unsafe: map[string]bool{"getvariable": true},
+	}
 	script, reads, temporary := Script{Reads: map[assets.Asset][]Step{}}, map[assets.Asset]int{}, map[string][]*selection{}
 	for _, statement := range all {
 		tokens := statement.Tokens
 		macro, _, isMacro := statement.Macro()
+		if !isMacro {
+			tokens = p.withVariables(tokens)
+		}
 		switch table, next := p.names.Created(statement); {
 		case isMacro:
 			if p.noteDerived(macro, tokens, nil); p.isRepeatable(tokens) && !hasPartition(tokens) {
@@ -66,6 +75,7 @@ func Find(scope resolve.Scope, prelude []sqltext.Snippet, source string) Script 
 			}
 		case tokens.At(0).Is("SET") && tokens.Has("VARIABLE"):
 			p.noteDerived("getvariable", tokens, nil)
+			p.noteVariable(tokens, all)
 			p.expression(tokens, temporary)
 		case tokens.At(0).Is("SET", "PRAGMA") && statement.Mentions("timezone", "zone", "calendar", "default_collation", "integer_division"):
 			script.Setup = append(script.Setup, statement.Text)
@@ -154,10 +164,8 @@ func (p *parser) step(o *origin) Step {
 	if s.irregular && p.dependsOnPartition(s.tokens, s) {
 		step.Unknown = true
 	}
-	for _, condition := range s.conditionsOn(o) {
-		if !s.irregular && hasPartition(condition) && p.isRepeatable(condition) {
-			step.Conditions = append(step.Conditions, text(condition))
-		}
+	if step.Conditions = p.conditions(o); p.filtered {
+		step.Joins, step.Parents = s.joins, p.parents(o)
 	}
 	for _, test := range s.tests {
 		if test = withoutSubqueries(test); p.dependsOnPartition(test, s) {
@@ -174,6 +182,16 @@ func (p *parser) step(o *origin) Step {
 	return step
 }
 
+// conditions are those of a Step.
+func (p *parser) conditions(o *origin) (conditions []string) {
+	for _, condition := range o.in.conditionsOn(o) {
+		if condition = o.in.withJoinedBounds(condition); !o.in.irregular && hasPartition(condition) && p.isRepeatable(condition) {
+			conditions = append(conditions, text(condition))
+		}
+	}
+	return conditions
+}
+
 // conditionsOn lists what a row of one source must meet. Where an expression equals b.y, a condition on b.y is also one on that.
 func (s *selection) conditionsOn(o *origin) []sqltext.Tokens {
 	conditions := slices.Clone(o.conditions)
@@ -181,11 +199,11 @@ func (s *selection) conditionsOn(o *origin) []sqltext.Tokens {
 		conditions = append(conditions, s.where...)
 	}
 	for _, equality := range slices.Clone(conditions) {
-		at := slices.IndexFunc(equality, func(t sqltext.Token) bool { return t.Is("=") })
-		if at < 0 || equality[at+1:].Has("=") || equality.Has("NOT", "IS", "OR", "IN", "LIKE", "BETWEEN", "CASE", "<", ">", "!") {
+		left, right, ok := sidesOf(equality)
+		if !ok {
 			continue
 		}
-		for _, sides := range [][2]sqltext.Tokens{{equality[:at], equality[at+1:]}, {equality[at+1:], equality[:at]}} {
+		for _, sides := range [][2]sqltext.Tokens{{left, right}, {right, left}} {
 			if column := sides[0]; len(column) == 3 && column[1].Is(".") && !column[0].IsNamed(strings.ToLower(o.alias)) {
 				conditions = append(conditions, replaceColumn(s.where, column, sides[1])...)
 			}
@@ -196,12 +214,11 @@ func (s *selection) conditionsOn(o *origin) []sqltext.Tokens {
 
 // replaceColumn gives those of the conditions that have a qualified column, with an expression in its place.
 func replaceColumn(conditions []sqltext.Tokens, column, with sqltext.Tokens) (replaced []sqltext.Tokens) {
-	bracketed := slices.Concat(sqltext.Tokens{{Kind: sqltext.Symbol, Text: "("}}, with, sqltext.Tokens{{Kind: sqltext.Symbol, Text: ")"}})
 	for _, tokens := range conditions {
 		found := false
 		for i := len(tokens) - 1; i >= 0; i-- {
 			if tokens[i].IsNamed(strings.ToLower(column[0].Value())) && tokens.At(i+1).Is(".") && tokens.At(i+2).IsNamed(strings.ToLower(column[2].Value())) {
-				tokens, found = slices.Concat(tokens[:i], bracketed, tokens[i+3:]), true
+				tokens, found = slices.Concat(tokens[:i], bracketed(with), tokens[i+3:]), true
 			}
 		}
 		if found {

@@ -26,6 +26,9 @@ type selection struct {
 	// readers are where its result is read, and renames the other names that its columns get on the way.
 	readers []*origin
 	renames []string
+	joins   [][]Equality
+	// bounds holds the expression of each column, if it selects one row from no table.
+	bounds map[string]sqltext.Tokens
 	// mixes and unknown are as in a Step. irregular is set if its FROM clause is not understood.
 	mixes, unknown, irregular bool
 }
@@ -34,6 +37,9 @@ type selection struct {
 type origin struct {
 	in    *selection
 	alias string
+	// It reads either a table or a query.
+	table assets.Asset
+	query []*selection
 	// conditions are those of the joins that drop its rows when they fail.
 	conditions []sqltext.Tokens
 	// optional is set if a join keeps the other rows without it. Its row then has an effect even if WHERE drops the match.
@@ -48,6 +54,10 @@ type parser struct {
 	tables map[assets.Asset][]*origin
 	// derived holds the names whose values depend on the partition, with the SELECTs that define them.
 	derived map[string][]*selection
+	// variables holds the expression of each variable that can be computed apart from the script.
+	variables map[string]sqltext.Tokens
+	// filtered is set if any SELECT picks rows by the partition.
+	filtered bool
 	// unsafe holds the functions that cannot be called apart from the script.
 	unsafe    map[string]bool
 	stepCount int
@@ -132,16 +142,26 @@ func (p *parser) branch(tokens sqltext.Tokens, scope named) []*selection {
 			clauses[word], word, start = tokens[start:i], strings.ToUpper(tokens.At(i).Text), i+1
 		}
 	}
+	for _, filter := range []string{"WHERE", "HAVING"} {
+		if clause, has := clauses[filter]; has {
+			clauses[filter] = withSelectedBounds(clause, scope)
+		}
+	}
 	p.from(s, clauses["FROM"], scope)
 	s.where = conjuncts(clauses["WHERE"])
+	s.noteJoin(s.where)
 	if !s.mixes {
 		s.where = append(s.where, conjuncts(clauses["HAVING"])...)
 	}
 	s.tests = slices.Concat(s.tests, conjuncts(clauses["WHERE"]), conjuncts(clauses["HAVING"]), conjuncts(clauses["QUALIFY"]))
+	p.filtered = p.filtered || slices.ContainsFunc(s.tests, func(test sqltext.Tokens) bool { return p.dependsOnPartition(test, s) })
 	list := clauses["SELECT"]
 	s.mixes = s.mixes || list.At(1).Is("ON") || len(clauses["LIMIT"])+len(clauses["OFFSET"])+len(clauses["FETCH"]) > 0
 	if s.items = list[list.SkipWords(0, "DISTINCT", "ALL"):].SplitCommas(); len(list) == 0 {
 		s.items = []sqltext.Tokens{{{Kind: sqltext.Symbol, Text: "*"}}}
+	}
+	if tokens[0].Is("SELECT") && !hasClause(tokens[1:]) {
+		p.noteBounds(s)
 	}
 	for _, item := range s.items {
 		if item.Has("WHERE", "WHEN", "FILTER", "IF", "BETWEEN", "=", "<", ">") {
@@ -241,10 +261,13 @@ func (p *parser) join(s *selection, first int, kind, tokens sqltext.Tokens, scop
 	left, right := s.origins[first:], p.source(s, tokens[:at], scope)
 	var on []sqltext.Tokens
 	if tokens.At(at).Is("ON") {
-		on = conjuncts(tokens[at+1:])
+		on = conjuncts(withSelectedBounds(tokens[at+1:], scope))
+		s.noteJoin(on)
 		p.expression(tokens[at+1:], scope)
-	} else if tokens.At(at+1).Is("(") && len(left) == 1 {
-		on = equalities(tokens.Inside(at+1), left[0], right)
+	} else if tokens.At(at + 1).Is("(") {
+		if s.noteUsing(tokens.Inside(at + 1)); len(left) == 1 {
+			on = equalities(tokens.Inside(at+1), left[0], right)
+		}
 	}
 	s.tests = append(s.tests, on...)
 	if at < len(tokens) && on == nil {
@@ -294,8 +317,8 @@ func (p *parser) source(s *selection, tokens sqltext.Tokens, scope named) *origi
 	case p.names.Table(parts).Local != "":
 		inner = scope[strings.ToLower(parts[len(parts)-1])]
 	default:
-		table := assetOf(p.names.Table(parts))
-		p.tables[table], isTable = append(p.tables[table], o), true
+		o.table = assetOf(p.names.Table(parts))
+		p.tables[o.table], isTable = append(p.tables[o.table], o), true
 	}
 	o.read(inner)
 	switch rest := tokens[tokens.SkipWords(next, "AS"):]; {
@@ -317,6 +340,7 @@ func (p *parser) source(s *selection, tokens sqltext.Tokens, scope named) *origi
 }
 
 func (o *origin) read(inner []*selection) {
+	o.query = inner
 	for _, query := range inner {
 		query.readers = append(query.readers, o)
 	}
