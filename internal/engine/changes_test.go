@@ -211,15 +211,18 @@ func TestTheLinesOfAnOrderTouchItsPartitionAndADimensionNone(t *testing.T) {
 		CREATE TABLE lines AS SELECT id, id AS line, 1 AS product FROM orders`)
 	through := f.commit("INSERT INTO lines VALUES (2, 4, 2)")
 	for source, want := range map[string]string{
-		"FROM orders JOIN lines USING (id) WHERE day = {partition}":                                                    "3",
-		"FROM orders o LEFT JOIN lines l ON l.id = o.id JOIN p ON p.id = l.product WHERE o.day = {partition}":          "3",
-		"FROM lines l, orders o WHERE l.id = o.id AND wm_partition(day) = {partition}":                                 "3",
-		"WITH t AS (SELECT id, count(*) FROM lines GROUP BY id) FROM orders JOIN t USING (id) WHERE day = {partition}": "3",
-		"WITH o AS (FROM orders WHERE day = {partition}) FROM o JOIN lines USING (id)":                                 "unknown",
-		"WITH j AS (FROM orders JOIN lines USING (id)) FROM j WHERE day = {partition}":                                 "unknown",
-		"FROM lines WHERE id IN (SELECT id FROM orders WHERE day = {partition})":                                       "unknown",
-		"FROM orders o JOIN lines l ON l.line = o.id WHERE day = {partition}":                                          "whole",
-		"SELECT {partition} AS taken, count(*) FROM orders JOIN lines USING (id)":                                      "whole",
+		"FROM orders JOIN lines USING (id) WHERE day = {partition}":                                                         "3",
+		"FROM orders o LEFT JOIN lines l ON l.id = o.id JOIN p ON p.id = l.product WHERE o.day = {partition}":               "3",
+		"FROM lines l, orders o WHERE l.id = o.id AND wm_partition(day) = {partition}":                                      "3",
+		"WITH t AS (SELECT id, count(*) FROM lines GROUP BY id) FROM orders JOIN t USING (id) WHERE day = {partition}":      "3",
+		"WITH o AS (FROM orders WHERE day = {partition}) FROM o JOIN lines USING (id)":                                      "unknown",
+		"WITH j AS (FROM orders JOIN lines USING (id)) FROM j WHERE day = {partition}":                                      "unknown",
+		"FROM lines WHERE id IN (SELECT id FROM orders WHERE day = {partition})":                                            "unknown",
+		"FROM orders o JOIN lines l ON l.line = o.id WHERE day = {partition}":                                               "whole",
+		"FROM orders o ASOF JOIN lines l ON l.id = o.id AND o.id >= l.line WHERE day = {partition}":                         "whole",
+		"WITH l AS (SELECT line FROM lines JOIN p USING (product)) FROM orders JOIN l ON line = id WHERE day = {partition}": "whole",
+		"FROM orders o JOIN lines l ON l.id = o.id AND l.line < o.id WHERE day = {partition}":                               "",
+		"SELECT {partition} AS taken, count(*) FROM orders JOIN lines USING (id)":                                           "whole",
 	} {
 		if got := f.scan(source, "lines", after, through, nil); got != want {
 			t.Errorf("%s\ntouches %q, want %q", source, got, want)

@@ -12,7 +12,9 @@ import (
 
 // isDetail tells a table such as the lines of orders from a dimension, which a query joins
 // in the same way. A dimension has one row for each key of some join, or keeps their history.
-func (s *scanner) isDetail(ctx context.Context, step filters.Step, rows string) (detail bool) {
+// A step that does not join the rows leaves what was found before it.
+func (s *scanner) isDetail(ctx context.Context, step filters.Step, rows string, before bool) bool {
+	detail := before
 	ownedBy := func(expression string) bool {
 		return s.needs(ctx, tie{rows: rows, condition: "(" + expression + ") IS NULL"})
 	}

@@ -179,11 +179,10 @@ func (s *scanner) follow(ctx context.Context, step filters.Step, rows string, na
 	case step.Unknown || slices.ContainsFunc(step.Doubts, doubted):
 		s.unknown = "the script's filter on it is not understood"
 		return
-	case rows != "" && !s.History && s.isDetail(ctx, step, t.rows):
-		if s.tieThroughParent(ctx, step, t.rows) {
+	case rows != "" && !s.History:
+		if detail = s.isDetail(ctx, step, t.rows, detail); detail && s.tieThroughParent(ctx, step, t.rows) {
 			return
 		}
-		detail = true
 	}
 	if len(step.Next) == 0 {
 		if s.whole = true; detail {

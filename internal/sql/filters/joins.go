@@ -54,7 +54,7 @@ func (s *selection) noteUsing(columns sqltext.Tokens) {
 func (p *parser) parents(o *origin) (parents []Parent) {
 	var links []string
 	for _, condition := range o.in.conditionsOn(o) {
-		if _, _, ok := sidesOf(condition); ok && !hasPartition(condition) && p.isRepeatable(condition) {
+		if !hasPartition(condition) && p.isRepeatable(condition) {
 			links = append(links, text(condition))
 		}
 	}

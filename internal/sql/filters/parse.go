@@ -260,6 +260,7 @@ func (p *parser) join(s *selection, first int, kind, tokens sqltext.Tokens, scop
 	}
 	left, right := s.origins[first:], p.source(s, tokens[:at], scope)
 	var on []sqltext.Tokens
+	joins := s.joins
 	if tokens.At(at).Is("ON") {
 		on = conjuncts(withSelectedBounds(tokens[at+1:], scope))
 		s.noteJoin(on)
@@ -268,6 +269,9 @@ func (p *parser) join(s *selection, first int, kind, tokens sqltext.Tokens, scop
 		if s.noteUsing(tokens.Inside(at + 1)); len(left) == 1 {
 			on = equalities(tokens.Inside(at+1), left[0], right)
 		}
+	}
+	if kind.Has("ASOF") {
+		s.joins = joins // It looks up one version of each key, as in a dimension with history.
 	}
 	s.tests = append(s.tests, on...)
 	if at < len(tokens) && on == nil {
