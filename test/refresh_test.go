@@ -122,3 +122,22 @@ def main(upto: int = 130):
 	w.run("--full-refresh", "--arg", "extract:upto=140")
 	w.expectRows("SELECT count(*), count(DISTINCT id), (SELECT count(*) FROM merged) FROM events", "140,140,140")
 }
+
+func TestAFullRefreshOfAGlobLeavesOutThePagesThatWereLandedAgain(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{"f/p/extract.py": unreliableExtractor})
+	w.run()
+	const page = "FROM read_json_auto('s3:///pages/*.jsonl')"
+	w.write(files{"f/p/added.sql": table("added", "append", page), "f/p/merged.sql": table("merged", "key=id", page)})
+	w.run()
+	w.store(files{"pages/by-hand.jsonl": `{"id": -1, "k": 0}`})
+	w.run()
+	const counts = "SELECT (SELECT count(*) FROM added), (SELECT count(*) FROM merged)"
+	w.run("--full-refresh", "--arg", "extract:pages=2")
+	w.expectRows(counts, "11,11")
+	w.ok("pipeline", "replay", "added", "--since", "1h", "--full-refresh")
+	w.run("--full-refresh", "--from", "added")
+	w.run("--from", "merged")
+	w.expectRows(counts, "11,11")
+	w.ok("pipeline", "status", "p")
+}

@@ -84,3 +84,26 @@ func TestAShadowTableIsPublishedWithItsInputsAndProvenance(t *testing.T) {
 		expectRefusal("by hand", jobs.KeepInputs, load(one), load(two))
 	})
 }
+
+func TestAFullRefreshTellsDeletedRowsFromThoseThatACursorLeftOut(t *testing.T) {
+	f := setUp(t)
+	const rows = "SELECT range AS id, [range] AS list, 'v' AS v FROM range(10) "
+	const readings = "SELECT range % 5 AS sensor, range // 5 AS day FROM range"
+	for i, c := range []struct {
+		keep                jobs.Keep
+		before, after, want string
+	}{
+		{jobs.KeepUndeletedRows, rows, rows + "WHERE id NOT IN (3, 9)", ""},
+		{jobs.KeepRows, rows, rows + "WHERE id NOT IN (3, 9)", `2 values of "id"`},
+		{jobs.KeepUndeletedRows, rows, rows + "WHERE id >= 2", `2 values of "id"`},
+		{jobs.KeepUndeletedRows, rows, rows + "WHERE id IN (0, 5)", `8 values of "id"`},
+		{jobs.KeepUndeletedRows, rows, "SELECT * REPLACE ('updated' AS v) FROM (" + rows + ") WHERE id <> 3", `1 value of "id"`},
+		{jobs.KeepUndeletedRows, readings + "(10)", readings + "(10, 15)", `10 values of "sensor"`},
+	} {
+		name := fmt.Sprint("t", i)
+		f.run(page(name, assets.Append, c.before))
+		if _, err := f.refresh(c.keep, page(name, assets.Append, c.after)); (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
+			t.Errorf("%s gave %v, want %q", c.after, err, c.want)
+		}
+	}
+}

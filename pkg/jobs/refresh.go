@@ -20,6 +20,8 @@ const (
 	KeepInputs Keep = "inputs"
 	// KeepRows is that, or else a row for each key that the table has.
 	KeepRows Keep = "rows"
+	// KeepUndeletedRows is that, less the rows that the source has deleted: those whose absence no cursor would explain.
+	KeepUndeletedRows Keep = "undeleted_rows"
 )
 
 // Page is what one run of a loader would be given, were it not in a full refresh.

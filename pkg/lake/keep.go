@@ -1,6 +1,7 @@
 package lake
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -21,7 +22,7 @@ func (t *target) checkKept(ctx context.Context, b batch, rows int64) error {
 		return err
 	}
 	fix := "load those again first, or add --force if they are meant to go"
-	if t.request.Keep == jobs.KeepRows {
+	if t.request.Keep != jobs.KeepInputs {
 		if lacking, err = t.rowsLacking(ctx, b); err != nil || lacking == "" {
 			return err
 		}
@@ -53,45 +54,98 @@ func (t *target) inputsLacking(ctx context.Context, rows int64) (string, error) 
 
 // rowsLacking describes the keys that the table has and the batch lacks, if any.
 func (t *target) rowsLacking(ctx context.Context, b batch) (string, error) {
-	keys, err := t.identifyingColumns(ctx, b)
-	if err != nil || len(keys) == 0 {
-		return "rows that have no column in common with the new ones", err
-	}
-	values := make([]string, len(keys))
-	for i, key := range keys {
-		column, _ := b.column(key.Name)
-		if values[i] = column.value; column.Type != key.Type {
-			values[i] = fmt.Sprintf("TRY_CAST(CAST(%s AS VARCHAR) AS %s)", column.value, key.Type)
-		}
-	}
-	count, _, err := countRows(ctx, t.conn, fmt.Sprintf("(SELECT %s FROM %s EXCEPT SELECT %s FROM %s)", columnList(keys), t.sql(), strings.Join(values, ", "), b.table), false)
-	if err != nil || count == 0 {
-		return "", err
-	}
-	return fmt.Sprintf("the rows with %s of %s that did not come again", counted(count, "value"), quotedNames(keys)), nil
-}
-
-// identifyingColumns are the keys, or else the column with the most values. Whole rows cannot be compared, since the query may have been edited.
-func (t *target) identifyingColumns(ctx context.Context, b batch) ([]Column, error) {
 	shared := slices.DeleteFunc(slices.Clone(t.columns), func(c Column) bool {
 		_, given := b.column(c.Name)
 		return !given || t.isGenerated(c)
 	})
-	keys := slices.DeleteFunc(slices.Clone(shared), func(c Column) bool {
+	if len(shared) == 0 {
+		return "rows that have no column in common with the new ones", nil
+	}
+	keys, err := t.identifyingColumns(ctx, shared)
+	if err != nil {
+		return "", err
+	}
+	count, _, err := countRows(ctx, t.conn, fmt.Sprintf("(SELECT %s FROM %s EXCEPT %s)", columnList(keys), t.sql(), b.queryAs(keys)), false)
+	if err != nil || count == 0 {
+		return "", err
+	}
+	if t.request.Keep == jobs.KeepUndeletedRows {
+		if deleted, err := t.wereDeleted(ctx, b, shared, keys, count); err != nil || deleted {
+			return "", err
+		}
+	}
+	return fmt.Sprintf("the rows with %s of %s that did not come again", counted(count, "value"), quotedNames(keys)), nil
+}
+
+// queryAs selects some of the batch's columns in the given types. A value that does not fit is NULL.
+func (b batch) queryAs(columns []Column) string {
+	values := make([]string, len(columns))
+	for i, wanted := range columns {
+		column, _ := b.column(wanted.Name)
+		if values[i] = column.value; column.Type != wanted.Type {
+			values[i] = fmt.Sprintf("TRY_CAST(CAST(%s AS VARCHAR) AS %s)", column.value, wanted.Type)
+		}
+		values[i] += " AS " + catalog.Identifier(wanted.Name)
+	}
+	return fmt.Sprintf("SELECT %s FROM %s", strings.Join(values, ", "), b.table)
+}
+
+// wereDeleted tells keys that the source has deleted from keys that a cursor has left out. A cursor gives no row again
+// unchanged, but for those in a lookback window, and the rows that it leaves out all come before those in some column.
+func (t *target) wereDeleted(ctx context.Context, b batch, shared, keys []Column, lacking int64) (bool, error) {
+	var sameKey, comeBefore []string
+	for _, key := range keys {
+		sameKey = append(sameKey, fmt.Sprintf("stored.%s IS NOT DISTINCT FROM given.%[1]s", catalog.Identifier(key.Name)))
+	}
+	for _, column := range shared {
+		comeBefore = append(comeBefore, fmt.Sprintf("max(%s) FILTER (_millrace_lacking) < min(%[1]s) FILTER (NOT _millrace_lacking)", catalog.Identifier(column.Name)))
+	}
+	stored := fmt.Sprintf("SELECT %s FROM %s", columnList(shared), t.sql())
+	found, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf(`SELECT count(*) FILTER (NOT _millrace_lacking), CAST(coalesce(%s, false) AS INTEGER) FROM (
+		SELECT *, false AS _millrace_lacking FROM (%s INTERSECT %s)
+		UNION ALL SELECT stored.*, true FROM (%[2]s) AS stored ANTI JOIN (%[4]s) AS given ON %[5]s)`,
+		strings.Join(comeBefore, " OR "), stored, b.queryAs(shared), b.queryAs(keys), strings.Join(sameKey, " AND ")))
+	if err != nil {
+		return false, err
+	}
+	unchanged, mayBeCursor := found.Int(0), found.Int(1) == 1
+	return unchanged >= lacking && !mayBeCursor, nil
+}
+
+// identifyingColumns are the keys, or else as few of the columns as tell the table's rows apart, those with the most values first.
+// Whole rows cannot be compared, since the query may have been edited.
+func (t *target) identifyingColumns(ctx context.Context, columns []Column) ([]Column, error) {
+	keys := slices.DeleteFunc(slices.Clone(columns), func(c Column) bool {
 		return !slices.ContainsFunc(t.request.Keys, func(key string) bool { return catalog.SameName(key, c.Name) })
 	})
-	if len(keys) > 0 || len(shared) == 0 {
+	if len(keys) > 0 {
 		return keys, nil
 	}
-	counts, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf("SELECT count(DISTINCT COLUMNS(*)) FROM (SELECT %s FROM %s)", columnList(shared), t.sql()))
+	counts, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf("SELECT count(DISTINCT COLUMNS(*)) FROM (SELECT %s FROM %s)", columnList(columns), t.sql()))
 	if err != nil {
 		return nil, err
 	}
-	most := 0
-	for i := range shared {
-		if counts.Int(i) > counts.Int(most) {
-			most = i
+	values := map[string]int64{}
+	for i, column := range columns {
+		values[column.Name] = counts.Int(i)
+	}
+	countDistinct := func(columns []Column) (int64, error) {
+		count, _, err := countRows(ctx, t.conn, fmt.Sprintf("(SELECT DISTINCT %s FROM %s)", columnList(columns), t.sql()), false)
+		return count, err
+	}
+	rows, err := countDistinct(columns)
+	if err != nil {
+		return nil, err
+	}
+	columns = slices.SortedStableFunc(slices.Values(columns), func(a, b Column) int { return cmp.Compare(values[b.Name], values[a.Name]) })
+	for i, distinct := 0, int64(0); i < len(columns) && distinct < rows; i++ {
+		wider := append(slices.Clip(keys), columns[i])
+		count, err := countDistinct(wider)
+		if err != nil {
+			return nil, err
+		} else if count > distinct {
+			keys, distinct = wider, count
 		}
 	}
-	return shared[most : most+1], nil
+	return keys, nil
 }

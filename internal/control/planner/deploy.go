@@ -63,10 +63,12 @@ func (p *Planner) deployed(e *events.Deployed) error {
 		switch hash, kept := hashes[v.Path]; {
 		case v.kept != nil:
 		case !kept:
+			p.guardLoaders(v, before)
 			p.removeScript(v)
 			delete(p.Health.Incidents, v.Path)
 		case hash != v.Hash:
 			delete(p.LearnedEdges, v.Path)
+			p.keepLoadersWaiting(v)
 			p.unblock(p.node(v.Path), handedOverNote)
 		}
 	}

@@ -183,8 +183,8 @@ func (p *Planner) missedTable(v *vertex) assets.Asset {
 	if v.Broken && v.Managed {
 		return v.Target
 	}
-	for table, k := range p.Kept {
-		if k.Unloaded && k.Loader.Path == v.Path {
+	for _, table := range p.keptTables() {
+		if k := p.Kept[table]; k.Unloaded && k.Loader.Path == v.Path {
 			return table
 		}
 	}

@@ -182,6 +182,7 @@ func (p *Planner) runEnded(e *events.RunEnded) error {
 		if v := p.graph.vertices[r.Script]; v != nil && v.Hash == r.Hash {
 			n.Replaced = v.Replaces
 		}
+		p.noteSuperseded(r, n)
 		delete(n.PendingChanges, r.OrderingKey)
 		if r.HideCursor {
 			n.Cursor = nil

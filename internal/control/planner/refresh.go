@@ -3,9 +3,9 @@ package planner
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
@@ -53,6 +53,15 @@ func (p *Planner) refreshOf(script string) *refresh {
 
 func (v *vertex) followsObjects() bool {
 	return slices.ContainsFunc(v.Triggers, func(t assets.Asset) bool { return t.Kind == assets.Object })
+}
+
+func (v *vertex) hasVolume() bool {
+	return slices.ContainsFunc(v.Writes, func(a assets.Asset) bool { return a.Kind == assets.Volume })
+}
+
+// extractors are the feeders that take no pages themselves.
+func (v *vertex) extractors() []*vertex {
+	return slices.DeleteFunc(v.feeders(), func(feeder *vertex) bool { return len(feeder.feeders()) > 0 })
 }
 
 // feeders are the scripts that may land a node's pages, directly or through one another.
@@ -142,7 +151,12 @@ func (p *Planner) refreshBehindExtractor(v *vertex) (guard *jobs.Refresh) {
 			case producer.Replaces:
 				seen[producer], queue = true, append(queue, producer)
 			case !producer.Managed:
-				guard = &jobs.Refresh{Keep: jobs.KeepRows, Restarted: n.Cursor != nil || guard != nil && guard.Restarted}
+				keep := jobs.KeepRows
+				if guard == nil && n.Cursor == nil && !producer.hasVolume() && !v.followsObjects() {
+					keep = jobs.KeepUndeletedRows
+				}
+				guard = &jobs.Refresh{Keep: keep, Restarted: n.Cursor != nil || guard != nil && guard.Restarted}
+				seen[producer] = true
 			}
 		}
 	}
@@ -185,9 +199,10 @@ func (p *Planner) refreshOfPages(r *run) *jobs.Refresh {
 	}
 	pages := &jobs.Refresh{Generation: cmp.Or(n.Refresh, &refresh{}).Generation, Restarted: n.Cursor != nil}
 	// A script that has no cursor for the refresh to clear, or that has a volume, may have kept its place and landed only what is new.
-	isVolume := func(a assets.Asset) bool { return a.Kind == assets.Volume }
-	if v := p.graph.vertices[r.Script]; !pages.Restarted || v == nil || slices.ContainsFunc(v.Writes, isVolume) {
+	if v := p.graph.vertices[r.Script]; v == nil || v.hasVolume() {
 		pages.Keep = jobs.KeepRows
+	} else if !pages.Restarted {
+		pages.Keep = jobs.KeepUndeletedRows
 	}
 	return pages
 }
@@ -257,6 +272,44 @@ func (p *Planner) endRefresh(r *run, n *node) {
 	}
 }
 
+// keepLoadersWaiting keeps an edited script's edges while its refresh is unfinished, or its loaders would publish the pages that they have so far.
+func (p *Planner) keepLoadersWaiting(edited *vertex) {
+	for _, loader := range edited.subscribers {
+		if p.refreshOf(edited.Path) != nil && loader.followsObjects() {
+			p.LearnedEdges[edited.Path] = append(p.LearnedEdges[edited.Path], loader.Path)
+		}
+	}
+}
+
+// guardLoaders has the loaders of a removed script, whose refresh cannot be finished, refuse pages that lack rows of their tables.
+func (p *Planner) guardLoaders(removed *vertex, before *graph) {
+	for _, v := range before.ranked {
+		if state := p.refreshOf(v.Path); state != nil && p.refreshOf(removed.Path) != nil && slices.Contains(v.feeders(), removed) {
+			state.Keep = jobs.KeepRows
+		}
+	}
+}
+
+// noteSuperseded remembers, once a table has been rebuilt from an extractor's pages, when the first of them landed in each of its globs.
+func (p *Planner) noteSuperseded(r *run, n *node) {
+	v := p.graph.vertices[r.Script]
+	if v == nil || v.Replaces || len(r.Pages()) == 0 || r.Refresh.Keep == jobs.KeepInputs {
+		return
+	}
+	first := map[assets.Asset]time.Time{}
+	for _, page := range r.Pages() {
+		for _, version := range append([]jobs.Version{page.Version}, page.With...) {
+			if glob := v.triggerOf(version.Asset); glob.IsPattern() && !version.At.IsZero() {
+				first[glob] = earliest(first[glob], version.At)
+			}
+		}
+	}
+	for glob, at := range first {
+		ensureMap(&n.Superseded)
+		n.Superseded[glob] = at
+	}
+}
+
 // releasePages gives each loader whose extractors have all finished its pages. cause is the run that has ended, or stands for another event.
 func (p *Planner) releasePages(cause *run) {
 	for _, script := range sortedKeys(p.refreshing) {
@@ -323,6 +376,10 @@ func (p *Planner) refreshItem(v *vertex, state *refresh) *work {
 		whole.Restarted, whole.Keep = whole.Restarted || page.Refresh.Restarted, cmp.Or(whole.Keep, page.Refresh.Keep)
 		addPartitions(&item.Inputs, page.Partitions)
 	}
+	// The rows that one extractor gives again say nothing of another's cursor.
+	if whole.Keep == jobs.KeepUndeletedRows && len(v.extractors()) > 1 {
+		whole.Keep = jobs.KeepRows
+	}
 	// A replace loses nothing that its next run would have kept, and the rows of a blocked table are lost already.
 	if v.Replaces || p.hasLostRows(v) {
 		whole.Keep = ""
@@ -373,7 +430,7 @@ func (p *Planner) refuseRefresh(r *run, n *node) {
 		}
 		return
 	}
-	if p.skipItem(n); r.Refresh.Keep != jobs.KeepRows {
+	if p.skipItem(n); r.Refresh.Keep == jobs.KeepInputs {
 		return
 	}
 	p.withdrawRequest(n, func(w *work) bool { return w.Owner != "" && !w.Independent })
@@ -416,21 +473,6 @@ func (p *Planner) abandonRefreshes() {
 			p.setRefresh(script, nil)
 		}
 	}
-}
-
-// describeRefresh says why a node's full refresh is unfinished, and gives the command that finishes it. It is empty while one is under way.
-func (p *Planner) describeRefresh(v *vertex, n *node) (reason string, fix diagnostic.Action) {
-	if n.Refresh == nil || p.Requests[n.Refresh.Request] != nil || len(n.Active) > 0 {
-		return "", fix
-	}
-	awaited := p.unfinishedAncestor(v)
-	switch {
-	case awaited == nil:
-		return "its full refresh is unfinished", diagnostic.Run.On(path.Dir(v.Path))
-	case len(p.Nodes[awaited.Path].Active) > 0:
-		return "", fix
-	}
-	return fmt.Sprintf("its full refresh waits for that of %s, and has changed nothing yet", awaited.Path), diagnostic.Run.On(path.Dir(awaited.Path))
 }
 
 // allInputs lists what some work, and any work that it stands for, would load.

@@ -164,6 +164,16 @@ func TestAnAppendThatWasNotChosenIsRebuiltFromPagesThatLandAgain(t *testing.T) {
 	if r := h.latest("other"); r.Force || r.Refresh.Keep != jobs.KeepRows {
 		t.Fatalf("the table may lose rows: %+v", r.Inputs)
 	}
+	h.finish(events.Finished{Attempt: h.start("other"), Failure: jobs.NewFailure(diagnostic.Refused.New("it would lose rows").WithoutRetry())})
+	if fix := h.statusOf("other").Fix; fix.Flags != "--from other --to other --force" {
+		t.Fatalf("the fix is %s", fix)
+	}
+	h.request(events.Requested{FullRefresh: true, Force: true, Nodes: []events.RequestedNode{{Script: "other", Root: true}}})
+	if h.expectGiven("other", "[a b] [a b]"); !h.latest("other").Force {
+		t.Fatal("the fix did not force the refresh")
+	}
+	h.write("other")
+	h.expectGiven("other", "[a b] [a b]")
 }
 
 func TestAFullRefreshThatLandsNothingKeepsTheCursor(t *testing.T) {
@@ -184,6 +194,9 @@ func TestAFailedFullRefreshBlocksItsLoaderUntilItIsRetriedOrReplaced(t *testing.
 	h.extract("source", "", true, "a", "bad")
 	h.fail("load")
 	failed := h.latest("load")
+	if fix := h.statusOf("load").Fix; fix.Kind != diagnostic.FullRefresh || fix.Flags != "--to load" {
+		t.Fatalf("the fix is %s", fix)
+	}
 	if err := h.try(events.Event{InputSkipped: &events.InputSkipped{Run: failed.ID}}); !strings.Contains(fmt.Sprint(err), "would lose the new rows") {
 		t.Fatalf("skipping gave %v", err)
 	}
@@ -206,4 +219,53 @@ func TestPagesThatCannotRebuildATableAreLoadedAsUsual(t *testing.T) {
 	h.runAll()
 	h.idle("source")
 	h.expectGiven("load", "["+stamp+"] "+stamp)
+}
+
+func TestEditingOrRemovingAFailedExtractorPublishesNoPartOfItsRefresh(t *testing.T) {
+	// Its keys are computed, so only its runs show what it feeds.
+	source, loader := extractor("source"), appender("load", object("source"))
+	source.Writes = nil
+	halfway := func() *harness {
+		h := refreshing(t, source, loader)
+		h.runOnly("source")
+		h.extract("source", "7", true, "old")
+		h.write("load")
+		h.refresh()
+		h.extract("source", "", false, "a")
+		return h
+	}
+	h := halfway()
+	h.deploy(events.Plan{Nodes: edited(h.plan.Nodes, "source")})
+	h.expectGiven("load", "old")
+	h.runAll()
+	h.extract("source", `"a"`, true, "b")
+	h.expectGiven("load", "old [a b]")
+
+	h = halfway()
+	h.do(events.Event{Deployed: &events.Deployed{Force: true, Plan: events.Plan{Deployment: "without", Nodes: []events.Node{loader}}}})
+	if h.expectGiven("load", "old [a]"); h.latest("load").Refresh.Keep != jobs.KeepRows {
+		t.Fatal("the table may lose rows")
+	}
+}
+
+func TestOnlyALoneExtractorWithoutACursorMayShowDeletedRows(t *testing.T) {
+	withVolume := extractor("source")
+	withVolume.Writes = append(withVolume.Writes, assets.Asset{Kind: assets.Volume, Path: "dlt"})
+	for _, c := range []struct {
+		extractors []events.Node
+		want       jobs.Keep
+	}{
+		{[]events.Node{extractor("source")}, jobs.KeepUndeletedRows},
+		{[]events.Node{withVolume}, jobs.KeepRows},
+		{[]events.Node{extractor("source"), extractor("second")}, jobs.KeepRows},
+	} {
+		h := newHarness(t, append(c.extractors, appender("load", object("source"), object("second")))...)
+		h.refresh()
+		for _, e := range c.extractors {
+			h.land(e.Path, 1)
+		}
+		if got := h.latest("load").Refresh.Keep; got != c.want {
+			t.Errorf("behind %v the table keeps %q, want %q", c.extractors, got, c.want)
+		}
+	}
 }

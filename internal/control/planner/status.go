@@ -77,6 +77,9 @@ func (p *Planner) fixFor(v *vertex, n *node) diagnostic.Action {
 	if _, fix := p.describeRefresh(v, n); fix.Kind != "" {
 		return fix
 	}
+	if _, fix := describeFailedRefresh(v, n); fix.Kind != "" {
+		return fix
+	}
 	if n.BlockedBy != nil {
 		return diagnostic.Retry.On(fmt.Sprintf("%.8s", n.BlockedBy.ID))
 	}
@@ -132,7 +135,8 @@ func (p *Planner) describeWork(s *status.Node, v *vertex, now time.Time) {
 	}
 	switch failed, hasFailed := n.Failed[""]; {
 	case n.BlockedBy != nil && len(n.BlockedBy.Pages()) > 0:
-		addOnce(&s.Blocked, "its full refresh failed in run %.8s, and has changed nothing; retry that run, or refresh again", n.BlockedBy.ID)
+		reason, _ := describeFailedRefresh(v, n)
+		addOnce(&s.Blocked, "%s", reason)
 	case n.BlockedBy != nil:
 		addOnce(&s.Blocked, "%s; retry or skip that run", n.describeBlock())
 	case p.cycleOf(v) != "":

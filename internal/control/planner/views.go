@@ -3,6 +3,7 @@ package planner
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"time"
 
@@ -67,7 +68,7 @@ func (p *Planner) Assignment(a jobs.Attempt) (events.Assignment, error) {
 		KeptTriggers:      p.keptTriggers(),
 		RequiredSnapshots: p.requiredSnapshots(r), RanHash: p.Nodes[r.Script].RanHash, Replaced: p.Nodes[r.Script].Replaced,
 	}
-	if r.HideCursor {
+	if assignment.Superseded = maps.Clone(p.Nodes[r.Script].Superseded); r.HideCursor {
 		assignment.State = nil
 	}
 	if v := p.graph.vertices[r.Script]; v != nil {

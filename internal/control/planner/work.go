@@ -51,6 +51,8 @@ type node struct {
 	Suspended bool `json:"parked,omitempty"`
 	// Refresh is set while a full refresh of the node is unfinished.
 	Refresh *refresh `json:"refreshing,omitempty"`
+	// Superseded holds, by glob, when the pages of its last full refresh began. They take the place of what runs wrote there earlier.
+	Superseded map[assets.Asset]time.Time `json:"superseded,omitempty"`
 }
 
 // work is an inbox item or a pending run.

@@ -69,7 +69,7 @@ func (a *attempt) globOf(ctx context.Context, pattern assets.Asset, needsAll boo
 		default:
 			counts = false
 		}
-		if !counts {
+		if !counts || !version.Outside && version.At.Before(a.supersededUntil(object.Asset)) {
 			glob.Partial = true
 			continue
 		}
@@ -179,7 +179,7 @@ func (a *attempt) recordObjects(ctx context.Context, write *engine.Managed) erro
 	}
 	write.Provenance.Objects = map[assets.Asset]string{}
 	for _, read := range write.Reads {
-		if read.Kind != assets.Object {
+		if read.Kind != assets.Object || !a.supersededUntil(read).IsZero() {
 			continue
 		}
 		versions, err := a.versionsRead(ctx, read, write.Globs)

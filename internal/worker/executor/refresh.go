@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/pkg/assets"
@@ -94,7 +95,7 @@ func (a *attempt) writeShadow(ctx context.Context, request engine.Request) error
 	return err
 }
 
-// placedObjects gives a page for each object of the script's globs that no run wrote, and so no extractor lands again.
+// placedObjects gives a page for each object of the script's globs that the refresh would lack: an extractor lands again only what runs wrote.
 func (a *attempt) placedObjects(ctx context.Context) (pages []jobs.Page, err error) {
 	if a.script.Managed().Strategy.Properties().Replaces || a.ownPartition() != nil {
 		return nil, nil
@@ -109,8 +110,12 @@ func (a *attempt) placedObjects(ctx context.Context) (pages []jobs.Page, err err
 			return nil, err
 		}
 		for _, object := range glob.Objects {
-			// A replay has the landed files of other programs among its pages, and an extractor does not.
-			if (!object.ViaInbox || object.Outside && a.Refresh.Keep != jobs.KeepInputs) && !listed[object.Asset] {
+			// A replay has among its pages what reached the inbox since the last refresh by an extractor.
+			lacking := object.Outside
+			if a.Refresh.Keep == jobs.KeepInputs {
+				lacking = !object.ViaInbox || object.Outside && object.At.Before(a.supersededUntil(object.Asset))
+			}
+			if lacking && !listed[object.Asset] {
 				listed[object.Asset], pages = true, append(pages, jobs.Page{Version: object.Version})
 			}
 		}
@@ -127,4 +132,18 @@ func (a *attempt) followedGlobs() (patterns []assets.Asset) {
 		}
 	}
 	return patterns
+}
+
+// supersededUntil is the time before which a run's write to some objects holds rows that a full refresh has landed again. It is zero for
+// a replace, which reads what is there, and for a partition, whose objects a refresh of others leaves valid.
+func (a *attempt) supersededUntil(objects assets.Asset) (until time.Time) {
+	if m := a.script.Managed(); m == nil || m.Strategy.Properties().Replaces || a.ownPartition() != nil {
+		return until
+	}
+	for glob, at := range a.Superseded {
+		if glob.Overlaps(objects) && at.After(until) {
+			until = at
+		}
+	}
+	return until
 }
