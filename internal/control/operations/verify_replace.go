@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"slices"
 
 	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/compile/deploy"
@@ -71,7 +70,7 @@ func (v *verifier) recompute(ctx context.Context, script *deploy.Script, table a
 		return lake.Difference{}, errNoVersion
 	case script.UsesTriggerEvents || script.HasParam("trigger") || run.Call != nil || len(run.Batches()) > 0:
 		return lake.Difference{}, errors.New("it was made from an event")
-	case slices.Contains(request.Managed.Reads, table):
+	case !script.Recomputes():
 		return lake.Difference{}, errors.New("its query reads its own earlier rows")
 	}
 	for _, test := range request.Managed.Tests {
