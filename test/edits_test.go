@@ -54,21 +54,24 @@ func TestEditsOfShapeAreRefusedUntilTheirPrintedCommandHasRun(t *testing.T) {
 		"f/p/source.sql":   table("source", "", "FROM (VALUES (1, DATE '2026-01-31'), (2, DATE '2026-02-01')) v(id, day)"),
 		"f/p/versions.sql": table("versions", "key=id history", source), "f/p/keyed.sql": table("keyed", "key=id", source), "f/p/days.sql": daily,
 		"f/p/replaced.sql": table("replaced", "", source), "f/p/merged.sql": table("merged", "key=id,day", source), "f/p/sent.sql": sent, "a.csv": "n\n1\n",
-		"f/p/spelled.sql": table("spelled", "key=id,day", source),
+		"f/p/spelled.sql": table("spelled", "key=id,day", source), "f/p/split.sql": table("split", "", source),
+		"f/p/resent.sql": strings.Replace(sent, "/sent", "/resent key=n", 1), "b.csv": "n\n2\n",
 	})
-	w.run("--upload", "sent=a.csv")
+	w.run("--upload", "sent=a.csv", "--upload", "resent=a.csv")
+	w.run("--from", "resent", "--upload", "resent=b.csv")
 	w.backfill(0)
 
 	w.write(files{
 		"f/p/versions.sql": table("versions", "key=id", source), "f/p/keyed.sql": table("keyed", "key=day", source), "f/p/days.sql": strings.Replace(daily, "daily", "monthly", 1),
 		"f/p/replaced.sql": table("replaced", "append", source), "f/p/merged.sql": table("merged", "append", source), "f/p/sent.sql": strings.Replace(sent, "/sent", "/sent append", 1),
-		"f/p/spelled.sql": table("spelled", "key=DAY,id history", source),
+		"f/p/spelled.sql": table("spelled", "key=DAY,id history", source), "f/p/resent.sql": strings.Replace(sent, "/sent", "/resent append", 1),
+		"f/p/split.sql": strings.NewReplacer("daily", "monthly", "/days", "/split").Replace(daily),
 	})
 	refusals := []string{
 		"f/p/versions.sql:2: ducklake://main/versions keeps history", "f/p/keyed.sql:2: ducklake://main/keyed was merged by key=id",
 		"f/p/days.sql:2: ducklake://main/days is partitioned daily",
 	}
-	w.exits(1, "pipeline", "check").says(append(refusals, "3 errors")...)
+	w.exits(1, "pipeline", "check").says(append(refusals, "4 errors")...)
 	w.exits(1, "pipeline", "run", "p").says(append(refusals, "nothing was run")...)
 	w.backfill(1).says(refusals[2])
 	w.startRun("--from", "versions", "--full-refresh").expectExit(1).says(refusals[0], "--force")
@@ -81,11 +84,15 @@ func TestEditsOfShapeAreRefusedUntilTheirPrintedCommandHasRun(t *testing.T) {
 		t.Errorf("a change of grain asks for %v", refresh)
 	}
 	w.ok(refresh...)
-	w.run("--upload", "sent=a.csv")
-	w.ok(printedFix(t, w.failingStatus("p"), "f/p/days", api.Stale, "2026-01 and")...)
+	w.ok(printedFix(t, status, "f/p/split", api.Blocked, "is not partitioned")...)
+	w.run("--upload", "sent=a.csv", "--upload", "resent=a.csv")
+	status = w.failingStatus("p")
+	w.ok(printedFix(t, status, "f/p/days", api.Stale, "2026-01 and")...)
+	w.ok(printedFix(t, status, "f/p/split", api.Stale, "2026-01 and")...)
 	w.ok("pipeline", "status", "p")
 	w.expectRows(`SELECT (SELECT count(*) FROM replaced), (SELECT count(*) FROM merged), (SELECT count(*) FROM sent), (SELECT count(*) FROM spelled_current),
-		(SELECT count(*) FROM (DESCRIBE versions)), (SELECT string_agg(_wm_partition, '+' ORDER BY id) FROM days)`, "2,2,1,2,2,2026-01+2026-02")
+		(SELECT count(*) FROM (DESCRIBE versions)), (SELECT string_agg(_wm_partition, '+' ORDER BY id) FROM days),
+		(SELECT count(*) FROM resent), (SELECT count(*) FROM split)`, "2,2,1,2,2,2026-01+2026-02,2,2")
 }
 
 func TestAChangedTargetIsRefusedUntilItsTableIsRenamedOrRefreshed(t *testing.T) {

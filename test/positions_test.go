@@ -43,9 +43,11 @@ func TestATableTakesEachOffsetOnceUntilItIsToldToForget(t *testing.T) {
 
 	w.ok("ducklake", "restore", "events", "--before", skipped)
 	h.awaitRows("events", 10, 10)
+	w.exits(1, "pipeline", "status", "p").says("behind its stream")
 	w.ok("triggers", "resync", "events", "--from-start")
 	h.awaitRows("events", 15, 15)
 	h.awaitLoadedOnce("events", c, 15)
+	h.until("the table is fresh", func() bool { return w.start("pipeline", "status", "p").succeeded() })
 
 	// Each record is now kept in three batches.
 	w.ok("pipeline", "replay", "events", "--since", "1h", "--full-refresh")

@@ -1,9 +1,14 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"sort"
 	"strings"
+
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // Intervention is a commit that took a managed table's rows or its name away, and that was no managed write.
@@ -78,4 +83,62 @@ func (c *Catalog) dropsAndDeletes(ctx context.Context, snapshot int64, changesMa
 		}
 	}
 	return found, nil
+}
+
+// HasReloaded reports whether an append has again taken every source position that it took before it was dropped or
+// restored to a snapshot. It is false if a lost write had no positions, as a webhook has none, or if its snapshot has expired.
+func (c *Catalog) HasReloaded(ctx context.Context, table Table, restoredTo int64) (bool, error) {
+	state, err := c.ReadState(ctx, Load{Table: table})
+	if err != nil || state.TableID == "" {
+		return false, err
+	}
+	// Under any other strategy, the records that came again would have overwritten later ones.
+	if last, err := c.LastWrite(ctx, table, state); err != nil || !last.Shape.Strategy.Properties().Appends {
+		return false, err
+	}
+	positions := c.qualify("millrace_positions")
+	earlier := fmt.Sprintf("FROM %s r WHERE r.target = %s AND r.table_id <> %s AND r.snapshot_id > %d",
+		c.qualify("millrace_receipts"), Literal(Identifier(table.Schema, table.Name)), state.TableID, restoredTo)
+	others, err := c.query(ctx, fmt.Sprintf(`SELECT r.run %s AND r.inserted > 0 AND r.snapshot_id NOT IN (SELECT snapshot_id FROM %s
+		UNION ALL SELECT snapshot_id FROM %s WHERE %s) LIMIT 1`, earlier, positions, c.qualify("ducklake_snapshot_changes"), isRestoreOrRename))
+	if err != nil || len(others) > 0 {
+		return false, err
+	}
+	rows, err := c.query(ctx, fmt.Sprintf("SELECT %s, table_id FROM %s WHERE table_id = %s OR table_id IN (SELECT r.table_id %s)", rangeColumns, positions, state.TableID, earlier))
+	var before, now []triggers.Range
+	for _, r := range rows {
+		if r[6] == state.TableID {
+			now = append(now, rangeOf(r))
+		} else {
+			before = append(before, rangeOf(r))
+		}
+	}
+	return len(before) > 0 && covers(now, before), err
+}
+
+// covers reports whether the taken ranges hold every offset of the wanted ones.
+func covers(taken, wanted []triggers.Range) bool {
+	held := map[string][]triggers.Interval{}
+	for _, r := range taken {
+		held[r.History] = append(held[r.History], r.Intervals...)
+	}
+	for history, intervals := range held {
+		slices.SortFunc(intervals, func(a, b triggers.Interval) int { return cmp.Compare(a.First, b.First) })
+		joined := []triggers.Interval{intervals[0]}
+		for _, next := range intervals[1:] {
+			if last := &joined[len(joined)-1]; next.First <= last.Last+1 {
+				last.Last = max(last.Last, next.Last)
+			} else {
+				joined = append(joined, next)
+			}
+		}
+		held[history] = joined
+	}
+	return !slices.ContainsFunc(wanted, func(r triggers.Range) bool {
+		joined := held[r.History]
+		return slices.ContainsFunc(r.Intervals, func(want triggers.Interval) bool {
+			i := sort.Search(len(joined), func(i int) bool { return joined[i].Last >= want.Last })
+			return i == len(joined) || joined[i].First > want.First
+		})
+	})
 }

@@ -30,17 +30,25 @@ func (c *Catalog) copyRenamed(field func(name string) string) string {
 }
 
 // FirstName is the name under which other tables' receipts know a table, however it has been renamed since.
-func (c *Catalog) FirstName(ctx context.Context, table Table) (first Table, err error) {
-	rows, err := c.query(ctx, fmt.Sprintf("SELECT versions FROM %s WHERE target = %s AND input = %s AND table_id IN (%s) ORDER BY versions LIMIT 1",
-		c.qualify("millrace_receipts"), Literal(Identifier(table.Schema, table.Name)), Literal(RenameInput), c.tableIDQuery(Literal(table.Schema), Literal(table.Name))))
+func (c *Catalog) FirstName(ctx context.Context, table Table) (Table, error) {
+	rows, err := c.query(ctx, c.firstNameQuery(table))
 	if err != nil || len(rows) == 0 {
 		return table, err
 	}
-	// A name that was too long for a receipt is hashed there.
-	if entry := changeEntry.FindStringSubmatch("table:" + rows[0][0]); entry != nil {
-		return createdIn(entry), nil
+	return parseFirstName(table, rows[0][0]), nil
+}
+
+func (c *Catalog) firstNameQuery(table Table) string {
+	return fmt.Sprintf("SELECT versions FROM %s WHERE target = %s AND part = '' AND input = %s AND table_id IN (%s) ORDER BY versions LIMIT 1",
+		c.qualify("millrace_receipts"), Literal(Identifier(table.Schema, table.Name)), Literal(RenameInput), c.tableIDQuery(Literal(table.Schema), Literal(table.Name)))
+}
+
+// parseFirstName gives the table's present name if it has had no other, or if that was too long for a receipt, and so is hashed.
+func parseFirstName(table Table, stored string) Table {
+	if entry := changeEntry.FindStringSubmatch("table:" + stored); stored != "" && entry != nil {
+		return createdIn(entry)
 	}
-	return table, nil
+	return table
 }
 
 // nameDuring is the name that a table had when a run wrote it.

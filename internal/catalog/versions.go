@@ -72,20 +72,23 @@ func (c *Catalog) LastChanges(ctx context.Context) ([]Change, error) {
 // PartitionVersion is like Version, but for a table to which managed writes have given the
 // partition it gives the last of those. Writes to other partitions then make no new version.
 func (c *Catalog) PartitionVersion(ctx context.Context, table Table, partition string, upTo int64) (int64, error) {
-	if partition == "" {
-		return c.Version(ctx, table, upTo)
+	_, version, err := c.FirstNameAndVersion(ctx, table, partition, upTo)
+	return version, err
+}
+
+// FirstNameAndVersion gives FirstName and PartitionVersion in one query. Together they identify a table as an append's input.
+func (c *Catalog) FirstNameAndVersion(ctx context.Context, table Table, partition string, upTo int64) (Table, int64, error) {
+	id, ofPartition := c.tableIDQuery(Literal(table.Schema), Literal(table.Name)), "NULL"
+	if partition != "" {
+		ofPartition = fmt.Sprintf("(SELECT max(snapshot_id) FROM %s WHERE target = %s AND part <> '' AND part = %s AND snapshot_id <= %d AND table_id IN (%s))",
+			c.qualify("millrace_receipts"), Literal(Identifier(table.Schema, table.Name)), Literal(indexable(partition)), upTo, id)
 	}
-	rows, err := c.query(ctx, fmt.Sprintf(
-		"SELECT max(snapshot_id) FROM %s WHERE target = %s AND part <> '' AND part = %s AND snapshot_id <= %d AND table_id IN (%s)",
-		c.qualify("millrace_receipts"), Literal(Identifier(table.Schema, table.Name)), Literal(indexable(partition)), upTo,
-		c.tableIDQuery(Literal(table.Schema), Literal(table.Name))))
-	switch {
-	case err != nil:
-		return 0, fmt.Errorf("find the last change of %s: %w", table, err)
-	case rows[0][0] == "":
-		return c.Version(ctx, table, upTo)
+	rows, err := c.query(ctx, fmt.Sprintf("SELECT (%s) AS first_name, coalesce(%s, (SELECT version FROM (%s) AS whole), %d) AS version",
+		c.firstNameQuery(table), ofPartition, c.versionsQuery(id, upTo), upTo))
+	if err != nil {
+		return table, 0, fmt.Errorf("find the last change of %s: %w", table, err)
 	}
-	return rows[0].Int(0), nil
+	return parseFirstName(table, rows[0][0]), min(rows[0].Int(1), upTo), nil
 }
 
 // RecordVersions notes each table's last change, since expiry may remove the only file that names that snapshot.

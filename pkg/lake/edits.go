@@ -13,9 +13,6 @@ import (
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// repeatsTable has the rowid of each row whose key a later row has too.
-const repeatsTable = "temp.main._millrace_repeats"
-
 // followEdits compares a write's provenance with that of the table's last one. It refuses a write that would change
 // the meaning of the stored rows, and otherwise completes it with what it inherits.
 func (l *Lake) followEdits(ctx context.Context, conn *sql.Conn, w Write, state catalog.TableState) (_ Write, err error) {
@@ -27,6 +24,12 @@ func (l *Lake) followEdits(ctx context.Context, conn *sql.Conn, w Write, state c
 	}
 	if w.last, err = l.catalog().LastWrite(ctx, w.Table, state); err != nil {
 		return w, err
+	}
+	// The last write to a partitioned table may have been to another partition.
+	if w.LoadedBefore != nil && !w.Loaded && (w.Partition != "" || !w.last.Shape.Strategy.Properties().Appends) {
+		if w.Loaded, err = w.LoadedBefore(ctx); err != nil {
+			return w, err
+		}
 	}
 	record, t := *w.Provenance, l.target(conn, w, state)
 	switch w.conflict = w.last.ConflictWith(record); {
@@ -44,7 +47,12 @@ func (l *Lake) followEdits(ctx context.Context, conn *sql.Conn, w Write, state c
 		})
 		record.Discarded = w.last.SpanOf(keys)
 	case w.conflict.Repartitions && w.Partition != "":
-		record.Discarded = provenance.Span{To: time.Now().UTC()}
+		if record.Discarded = (provenance.Span{To: time.Now().UTC()}); w.CanBackfill {
+			err = catalog.RetryOnBusy(ctx, func() (err error) {
+				record.Discarded.From, err = t.earliestTime(ctx)
+				return err
+			})
+		}
 	case !w.Rebuild && (w.Partition != "" || !w.Strategy.Properties().Replaces):
 		record = record.Following(w.last)
 	}
@@ -55,6 +63,29 @@ func (l *Lake) followEdits(ctx context.Context, conn *sql.Conn, w Write, state c
 		}
 	}
 	return w, err
+}
+
+// earliestTime gives the earliest date or time in any column of the table, or zero. One up to 1970 is taken for a placeholder.
+func (t *target) earliestTime(ctx context.Context) (time.Time, error) {
+	columns, err := describe(ctx, t.conn, t.sql())
+	if err != nil {
+		return time.Time{}, err
+	}
+	earliest := []string{"NULL"}
+	for _, c := range columns {
+		if c.Type == "DATE" || strings.HasPrefix(c.Type, "TIMESTAMP") && !strings.HasSuffix(c.Type, "]") {
+			earliest = append(earliest, fmt.Sprintf("min(epoch_ms(%s)) FILTER (epoch_ms(%[1]s) > 0)", catalog.Identifier(c.Name)))
+		}
+	}
+	found, err := catalog.QueryRows(ctx, t.conn, fmt.Sprintf("SELECT least(%s) FROM %s LIMIT 1", strings.Join(earliest, ", "), t.sql()))
+	if err != nil || len(found) == 0 || found[0][0] == "" {
+		return time.Time{}, err
+	}
+	at := time.UnixMilli(found[0].Int(0)).UTC()
+	if t.request.Provenance.Shape.Partitions.Zone != "" {
+		at = at.Add(-14 * time.Hour) // A value without a zone may be a local time, which is at most this far ahead.
+	}
+	return at, nil
 }
 
 // refuseNewTarget keeps a script from starting an empty table while its rows are under another name.
@@ -82,57 +113,6 @@ func (t *target) inAnyPartition(input catalog.Input) catalog.Input {
 		input.Part = ""
 	}
 	return input
-}
-
-// gainsKeys reports whether another strategy made the last write, and so may have left a key in several rows.
-func (w Write) gainsKeys() bool {
-	before := w.last.Shape.Strategy
-	return w.Strategy.Properties().Keyed && before != "" && !before.Properties().Keyed && !w.Rebuild && w.Mirror == nil
-}
-
-// keepLatestRows leaves each key of a table that gains keys with the row that a merge would have kept: the latest by
-// order_by, or else the last that was loaded. Under history the others stay, as closed versions.
-func (t *target) keepLatestRows(ctx context.Context, b batch) (removed int64, err error) {
-	if !t.request.gainsKeys() {
-		return 0, nil
-	}
-	var keys []string
-	for _, k := range b.keys {
-		keys = append(keys, catalog.Identifier(k.name))
-	}
-	if t.request.Partition != "" {
-		keys = append(keys, catalog.Identifier(catalog.PartitionColumn))
-	}
-	order := "rowid DESC"
-	if t.request.OrderBy != "" {
-		order = catalog.Identifier(t.request.OrderBy) + " DESC NULLS LAST, " + order
-	}
-	rows := t.sql()
-	if t.keepsHistory() {
-		rows += " WHERE " + isCurrent.Name
-	}
-	repeats, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf("CREATE TEMP TABLE %s AS SELECT rowid AS id FROM %s QUALIFY row_number() OVER (PARTITION BY %s ORDER BY %s) > 1",
-		repeatsTable, rows, strings.Join(keys, ", "), order))
-	if err != nil {
-		return 0, err
-	}
-	repeated := "rowid IN (FROM " + repeatsTable + ")"
-	switch removed = repeats.Int(0); {
-	case removed == 0:
-	case t.has("rowid") || slices.ContainsFunc(b.keys, func(k key) bool { return slices.Contains(t.drift.Added, k.name) }):
-		err = diagnostic.TableConflict.Errorf("%s has a key in several rows, and which of them to keep cannot be told", t.shortName()).
-			WithFixf("give each row a key of its own with `millrace query --write`, or rebuild the table with %s", diagnostic.FullRefresh.Action()).WithoutRetry()
-	case t.keepsHistory():
-		err = t.exec(ctx, fmt.Sprintf("UPDATE %s SET valid_to = valid_from, is_current = false WHERE %s", t.sql(), repeated))
-	default:
-		if err = t.exec(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s", t.sql(), repeated)); err == nil {
-			t.size, _, err = countRows(ctx, t.conn, t.scope(), false)
-		}
-	}
-	if err != nil {
-		return 0, err
-	}
-	return removed, t.exec(ctx, "DROP TABLE "+repeatsTable)
 }
 
 // dropCurrentView removes the view of a table that is rebuilt without its history.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/catalog/provenance"
@@ -74,6 +75,16 @@ func TestAWriteRefusesAnEditThatChangesTheMeaningOfItsRows(t *testing.T) {
 		if span := last[month.Table].Discarded; span.From.Day() != 31 || span.To.Day() != 2 {
 			t.Errorf("the discarded partitions cover %v", span)
 		}
+
+		const dated = "SELECT DATE '2026-03-04' AS day, TIMESTAMPTZ '2026-04-01 00:00:00Z' AS seen, DATE '0001-01-01' AS never, [now()] AS times"
+		w.write(newLoad(assets.Replace, "whole", dated).by("whole"))
+		empty := newLoad(assets.Replace, "whole", dated+" WHERE false").in("2026-05").by("whole", "monthly")
+		w.refuses(empty.with(refresh), "empty")
+		w.write(empty.with(lake.Rules{Rebuild: true, CanBackfill: true}))
+		last, err = w.attached.Catalog.LastWrites(t.Context())
+		if from := last[empty.Table].Discarded.From; err != nil || from.Format(time.DateOnly) != "2026-03-04" {
+			t.Errorf("the discarded rows began at %v (%v)", from, err)
+		}
 	})
 }
 
@@ -96,6 +107,12 @@ func TestATableThatGainsKeysKeepsTheLatestRowOfEach(t *testing.T) {
 			w.write(newLoad(assets.Append, "days", row).in(day).by("days", "daily"))
 		}
 		w.changes(newLoad(assets.Merge, "days", row, "id").in("2026-01-02").by("days", "daily"), 0, 0, 1)
+
+		// Nothing ranks the differing rows of one load, or those without a key.
+		w.write(newLoad(assets.Append, "unranked", "FROM (VALUES (1, 1), (1, 2), (3, 0), (3, 0), (4, 1), (NULL, 1)) v(id, n)").by("unranked"))
+		w.write(newLoad(assets.Append, "unranked", "FROM (VALUES (4, 2), (NULL, 2)) v(id, n)").by("unranked"))
+		w.changes(newLoad(assets.Merge, "unranked", row+", 0 AS added", "id").by("unranked").with(lake.Rules{OnSchemaChange: "add"}), 1, 0, 2)
+		w.holds("SELECT coalesce(id, 9), n FROM lake.unranked", "1,1 1,2 2,3 3,0 4,2 9,1 9,2")
 
 		w.write(newLoad(assets.Append, "own", "SELECT 1 AS rowid FROM range(2)").by("own"))
 		w.conflicts(newLoad(assets.Merge, "own", "SELECT 2 AS rowid", "rowid").by("own"), "has a key in several rows")
@@ -198,5 +215,41 @@ func TestDropsEmptyingsRestoresAndRenamesAreFoundInTheCatalog(t *testing.T) {
 		if got, want := fmt.Sprintf("%+v", found), fmt.Sprintf("%+v", want); got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
+	})
+}
+
+func TestAnAppendHasReloadedOnceItHasEveryPositionThatItLost(t *testing.T) {
+	onBothCatalogs(t, func(s site) {
+		w := s.writer()
+		take := func(strategy assets.Strategy, table string, first, last int64, want bool) load {
+			t.Helper()
+			l := newLoad(strategy, table, fmt.Sprintf("FROM range(%d, %d)", first, last+1)).by(table)
+			if l.Keys = []string{"range"}; first >= 0 {
+				l.Ranges = []triggers.Range{{History: "log", Intervals: []triggers.Interval{{First: first, Last: last}}}}
+			}
+			_, err := w.LoadedRanges(t.Context(), &l.Write)
+			check(t, err)
+			w.write(l)
+			if got, err := w.attached.Catalog.HasReloaded(t.Context(), l.Table, 0); err != nil || got != want {
+				t.Errorf("after %d to %d, %s has reloaded: %v (%v)", first, last, table, got, err)
+			}
+			return l
+		}
+		take(assets.Append, "t", 0, 1, false)
+		_, _, err := w.restore(take(assets.Append, "t", 2, 5, false).Origin.Run)
+		check(t, err)
+		take(assets.Append, "t", 6, 6, false)
+		take(assets.Append, "t", 4, 5, false)
+		take(assets.Append, "t", 2, 3, true)
+		w.exec("DROP TABLE lake.t")
+		take(assets.Append, "t", 1, 9, false)
+		take(assets.Append, "t", 0, 0, true)
+
+		take(assets.Merge, "keyed", 0, 1, false)
+		take(assets.Append, "mixed", 0, 1, false)
+		take(assets.Append, "mixed", -1, -1, false)
+		w.exec("DROP TABLE lake.keyed; DROP TABLE lake.mixed")
+		take(assets.Merge, "keyed", 0, 1, false)
+		take(assets.Append, "mixed", 0, 1, false)
 	})
 }

@@ -44,6 +44,8 @@ type Write struct {
 	Ranges []triggers.Range
 	// Loaded says that the table has the staged rows already, so that an append leaves only its receipt.
 	Loaded bool
+	// LoadedBefore, if set, decides Loaded for an append whose table, or partition, another strategy may have written last.
+	LoadedBefore func(context.Context) (bool, error)
 	// Inferred names the staged columns whose types nobody declared. The table's columns widen to hold their values, if that loses nothing.
 	Inferred []string
 	// Respelled names those that were parsed from text which a cast would not give back. A text column refuses them.
@@ -79,6 +81,8 @@ type Rules struct {
 	Rebuild bool
 	// Keep is what a rebuild must not lose.
 	Keep jobs.Keep
+	// CanBackfill says that the query can make past partitions, so a rebuild that partitions the table notes how far back its rows went.
+	CanBackfill bool
 	// Force loads an input that another run has, and lets a rebuild discard what it cannot make again.
 	Force bool
 }

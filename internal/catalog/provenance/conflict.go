@@ -77,13 +77,16 @@ func (r Record) Accumulates() bool {
 // FormerTarget finds the table in which a script has gathered rows, if that is another than the target of its next write.
 // formerPath is the path that the script was renamed from, if any.
 func FormerTarget[K comparable](tables map[K]LastWrite, target K, next Record, formerPath string) (former K, found bool) {
+	if !next.Accumulates() {
+		return former, false
+	}
 	own := func(w LastWrite) bool { return w.Script != "" && (w.Script == next.Script || w.Script == formerPath) }
 	newest := int64(-1)
 	if own(tables[target]) {
 		newest = tables[target].Snapshot
 	}
 	for table, w := range tables {
-		if own(w) && w.Accumulates() && next.Accumulates() && w.Snapshot > newest {
+		if own(w) && w.Accumulates() && w.Snapshot > newest {
 			former, found, newest = table, true, w.Snapshot
 		}
 	}

@@ -52,7 +52,7 @@ func (t *term) observe(ctx context.Context) error {
 		errs = append(errs, t.observeLake(ctx, name))
 	}
 	// A scan has no time limit, so it does not start beside a catalog that does not answer.
-	if err := errors.Join(append(errs, t.releaseDropped(ctx))...); err != nil {
+	if err := errors.Join(append(errs, t.releaseDropped(ctx), t.unblockReloaded(ctx))...); err != nil {
 		return err
 	}
 	return t.scanIdle(ctx)
@@ -91,6 +91,26 @@ func (t *term) observeLake(ctx context.Context, name string) error {
 		return err
 	}
 	return t.logEvent(ctx, events.Event{TablesObserved: &events.TablesObserved{Watching: t.watching(), Lake: name, Through: newest, Written: written, Interventions: interventions}})
+}
+
+// unblockReloaded unblocks each table whose trigger has sent again all that it had lost.
+func (t *term) unblockReloaded(ctx context.Context) error {
+	var losses []events.Intervention
+	if err := t.read(func() { losses = t.planner.Rereading() }); err != nil {
+		return err
+	}
+	reading, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	for _, loss := range losses {
+		reloaded, err := observer.HasReloaded(reading, t.Lakes, loss)
+		if err == nil && reloaded {
+			err = t.logEvent(ctx, events.Event{LossAccepted: &events.LossAccepted{Table: loss.Table, Reloaded: true}})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (t *term) watching() events.Watching {

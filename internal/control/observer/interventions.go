@@ -29,3 +29,13 @@ func Interventions(ctx context.Context, lakes *ownership.Lakes, lake string, aft
 	})
 	return found, err
 }
+
+// HasReloaded reports whether a table that was behind its stream has taken all of that again.
+func HasReloaded(ctx context.Context, lakes *ownership.Lakes, loss events.Intervention) (reloaded bool, err error) {
+	lake, schema, name := loss.Table.Table()
+	err = lakes.ReadCatalog(ctx, lake, func(c *catalog.Catalog) (err error) {
+		reloaded, err = c.HasReloaded(ctx, catalog.Table{Schema: schema, Name: name}, loss.RestoredTo)
+		return err
+	})
+	return reloaded, err
+}

@@ -72,6 +72,20 @@ func (p *Planner) lossAccepted(e *events.LossAccepted) {
 	}
 }
 
+// Rereading lists the losses of the tables whose trigger has been resynced, and so may be sending their rows again.
+// An emptied table is left out: it still has its positions, and so skips those rows.
+func (p *Planner) Rereading() (losses []events.Intervention) {
+	for _, table := range slices.SortedFunc(maps.Keys(p.Behind), assets.Compare) {
+		if !p.Behind[table].Emptied && slices.ContainsFunc(p.Plan.TriggerFiles, func(file events.TriggerFile) bool {
+			v := p.graph.vertices[file.Script]
+			return v != nil && v.writes(table) && p.Sources[file.Source].Resyncs[file.Name] > 0
+		}) {
+			losses = append(losses, p.Behind[table])
+		}
+	}
+	return losses
+}
+
 // behind gives the intervention that left a script's table behind its stream, or nil.
 func (p *Planner) behind(v *vertex) *events.Intervention {
 	for _, table := range v.Writes {

@@ -101,7 +101,7 @@ func (f Facts) discardedCauses() []cause {
 	if p == nil || p.IsDynamic() || f.Script.NeedsEvent || f.Edits.Discarded.To.IsZero() {
 		return nil
 	}
-	// Which periods a table without partitions covered is known only from start=.
+	// A table that had neither partitions nor dates is taken to have covered the time from start=.
 	from := cmp.Or(f.Edits.Discarded.From, p.Begins())
 	if from.IsZero() {
 		return nil

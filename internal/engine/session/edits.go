@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/millrace/millrace/internal/catalog/provenance"
@@ -57,7 +56,8 @@ func (s *session) loadedBeforeAppending(ctx context.Context, target *instance.La
 		return false, nil
 	}
 	unrecorded := func(read assets.Asset) bool {
-		return read.Kind == assets.Object && !slices.Contains(slices.Collect(maps.Keys(before.Objects)), read)
+		_, recorded := before.Objects[read]
+		return read.Kind == assets.Object && !recorded
 	}
 	if slices.ContainsFunc(s.Managed.Reads, unrecorded) {
 		return target.Writer().Holds(ctx, s.conn, write)

@@ -104,9 +104,7 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	if err := s.files.targets.describeWrite(ctx, write); err != nil {
 		return engine.Result{}, err
 	}
-	if write.Loaded, err = s.loadedBeforeAppending(ctx, target, *write); err != nil {
-		return engine.Result{}, err
-	}
+	write.LoadedBefore = func(ctx context.Context) (bool, error) { return s.loadedBeforeAppending(ctx, target, *write) }
 	if err := s.skipLoadedObjects(ctx, target, write, read.versions); err != nil {
 		return engine.Result{}, err
 	}
@@ -243,7 +241,7 @@ func (s *session) trackedReads() (tables []assets.Asset, err error) {
 func (s *session) versionsOf(ctx context.Context, tables []assets.Asset) (string, error) {
 	byFirstName := map[assets.Asset]int64{}
 	for _, table := range tables {
-		name, schema, tableName := table.Table()
+		name, _, _ := table.Table()
 		l, err := s.databases.open(name)
 		if err != nil {
 			return "", err
@@ -252,17 +250,11 @@ func (s *session) versionsOf(ctx context.Context, tables []assets.Asset) (string
 		if err != nil {
 			return "", err
 		}
-		var version int64
+		first, version, err := l.Catalog.FirstNameAndVersion(ctx, tableOf(table), s.partitionKey(), snapshot)
 		// A script that reads nothing else has only its own writes for input.
-		if s.isOwnTable(table) && slices.ContainsFunc(s.Managed.Reads, func(read assets.Asset) bool { return !s.isOwnTable(read) }) {
+		if err == nil && s.isOwnTable(table) && slices.ContainsFunc(s.Managed.Reads, func(read assets.Asset) bool { return !s.isOwnTable(read) }) {
 			version, err = s.ownVersion(ctx, l)
-		} else {
-			version, err = l.Catalog.PartitionVersion(ctx, lake.Table{Schema: schema, Name: tableName}, s.partitionKey(), snapshot)
 		}
-		if err != nil {
-			return "", err
-		}
-		first, err := l.Catalog.FirstName(ctx, tableOf(table))
 		if err != nil {
 			return "", err
 		}

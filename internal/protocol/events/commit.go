@@ -42,6 +42,6 @@ type CatalogLoss struct {
 // LossAccepted unblocks a table that has lost commits or is behind its stream, and keeps it as it is.
 type LossAccepted struct {
 	Table assets.Asset `json:"table"`
-	// Reloaded says that a replay has queued what the stream had sent, which makes up for no lost commit.
+	// Reloaded says that a replay or a resync brings back what the stream had sent, which makes up for no lost commit.
 	Reloaded bool `json:"reloaded,omitempty"`
 }

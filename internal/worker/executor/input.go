@@ -100,6 +100,11 @@ func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) erro
 	case once && (len(a.objectArguments()) > 0 || !a.script.Unversioned):
 		write.Input, write.InputSnapshots = engine.SourcesInput, len(a.objectArguments()) == 0
 		return a.identifySources(ctx, write)
+	case write.Strategy.Properties().Keyed && len(a.objectArguments()) > 0:
+		// A merge loads an upload whenever it is sent. It names it all the same, in case the script becomes an append.
+		err := a.identifySources(ctx, write)
+		write.Versions = ""
+		return err
 	}
 	return nil
 }

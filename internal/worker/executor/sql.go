@@ -119,6 +119,11 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 			OrderBy: m.OrderBy, Track: m.Track, CloseDeletes: m.CloseDeletes, OnSchemaChange: m.OnSchemaChange, Rebuild: a.FullRefresh, Force: a.Force,
 		},
 	}
+	if p := a.script.Annotations.Partitioned; p != nil && !p.IsDynamic() && !a.script.NeedsEvent {
+		// A script that does not name its partition would fill past ones with today's rows.
+		source := a.deployment.Source(a.script)
+		write.Rules.CanBackfill = strings.Contains(source, assets.PartitionToken) || strings.Contains(source, "$partition")
+	}
 	if a.Refresh != nil {
 		write.Rules.Keep = a.Refresh.Keep
 	} else if a.FullRefresh && !m.Strategy.Properties().Replaces && len(a.followedGlobs()) > 0 {
