@@ -188,6 +188,7 @@ func TestARunWithNothingNewMakesNoRequestForEachObject(t *testing.T) {
 		"f/p/appended.sql": table("appended", "append", all),
 		"f/p/merged.sql":   table("merged", "key=n", all),
 		"f/p/replaced.sql": table("replaced", "", all+", ducklake.main.root"),
+		"f/p/whole.sql":    table("whole", "", all),
 	})
 	put := func(n int) {
 		noError(t, bucket.Put(t.Context(), fmt.Sprintf("some/prefix/in/%d.csv", n), fmt.Sprintf("n\n%d\n", n)))
@@ -195,16 +196,59 @@ func TestARunWithNothingNewMakesNoRequestForEachObject(t *testing.T) {
 	for n := range 8 {
 		put(n)
 	}
-	w.run().expect("root:succeeded appended:succeeded merged:succeeded replaced:succeeded")
+	w.run().expect("root:succeeded appended:succeeded merged:succeeded replaced:succeeded whole:succeeded")
 	put(8)
-	w.run().expect("root:succeeded appended:succeeded merged:succeeded replaced:succeeded")
+	w.run().expect("root:succeeded appended:succeeded merged:succeeded replaced:succeeded whole:succeeded")
 	put(0)
 	bucket.ObjectRequests.Store(0)
-	w.run().expect("root:succeeded appended:succeeded merged:succeeded replaced:skipped")
+	w.run().expect("root:succeeded appended:succeeded merged:succeeded replaced:skipped whole:succeeded")
 	if requests := bucket.ObjectRequests.Load(); requests > 0 {
 		t.Errorf("the run made %d requests for objects", requests)
 	}
-	w.expectRows("SELECT (SELECT count(*) FROM appended), (SELECT count(*) FROM merged), (SELECT count(*) FROM replaced)", "9,9,9")
+	w.ok("query", "--write", "DELETE FROM whole WHERE n = 1")
+	w.run()
+	w.expectRows("SELECT (SELECT count(*) FROM appended), (SELECT count(*) FROM merged), (SELECT count(*) FROM replaced), (SELECT count(*) FROM whole)", "9,9,9,9")
+}
+
+func TestAStorageThatCannotBeReadStopsOnlyItsReaders(t *testing.T) {
+	t.Parallel()
+	bucket := must(testenv.NewCountedBucket(t.Context()))
+	defer bucket.Proxy.Close()
+	config := func() files {
+		return files{"millrace.yaml": fmt.Sprintf("storages:\n  drop: %s\n", storageYAML(bucket.Storage))}
+	}
+	const query = "FROM read_csv('s3://drop/in/*.csv'), ducklake.main.root"
+	w := newWorkspace(t, files{
+		"f/p/root.sql":    table("root", "", "SELECT 0 AS zero"),
+		"f/p/follows.sql": table("follows", "", query),
+		"f/p/looks.sql":   table("looks", "", query, "root"),
+		"f/p/local.sql":   table("local", "", "SELECT n "+allDropped),
+	})
+	w.write(config())
+	noError(t, bucket.Put(t.Context(), "some/prefix/in/1.csv", "n\n1\n"))
+	w.drop("in/a", "1,1")
+	w.run()
+
+	bucket.SecretKey = "mistyped"
+	w.write(config())
+	w.drop("in/b", "2,2")
+	w.runFails().expect("root:succeeded local:succeeded follows:failed looks:failed")
+	w.expectRows("SELECT sum(n) FROM local", "3")
+	w.expectOutOfDate(map[string][2]string{"follows": {"in/*.csv cannot be looked at", ""}, "looks": {"in/*.csv cannot be looked at", ""}})
+}
+
+// Release 0.1 loaded in/a and in/b, which were put there by hand, and in/1, which its extractor landed. It has not seen in/c.
+func TestTheFirstReleasesGlobTablesCarryOn(t *testing.T) {
+	t.Parallel()
+	w := openStored(t, must(filepath.Abs("testdata/stored/globs-1.tar.gz")))
+	const tables = "SELECT (SELECT sum(n) FROM appended), (SELECT sum(n) FROM merged), (SELECT sum(n) FROM replaced)"
+	w.run()
+	w.expectRows(tables, "107,107,107")
+	w.copyInPlace(".millrace/storage")
+	w.drop("in/d", "4,8")
+	w.run()
+	w.expectRows(tables, "115,115,115")
+	w.expectOutOfDate(nil)
 }
 
 func TestASecondCheckoutSeesANewFileAndWritesNothing(t *testing.T) {

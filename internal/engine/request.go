@@ -107,6 +107,8 @@ type Managed struct {
 	// Globs are those that the query reads. OnlyGlobs says that they are all its input, so that a keyed write of objects that the table has taken is needless.
 	Globs     []Glob
 	OnlyGlobs bool
+	// MaySkipQuery leaves the table as it is if its provenance names the same definition and objects as Provenance does.
+	MaySkipQuery bool
 	// Equivalents are other names of the input, under any of which an append may have taken it. Aliases name it or its objects only for later writes.
 	Equivalents, Aliases []string
 	// Input identifies what is being loaded. Loading it again changes nothing.

@@ -51,7 +51,9 @@ func (c *compiler) checkInputs(u *unit, graph *assets.Graph, written []assets.As
 			c.checkDBTInput(u, input, graph)
 		case len(graph.Producers(asset)) == 0:
 			others := slices.DeleteFunc(slices.Clone(written), func(other assets.Asset) bool { return slices.Contains(u.Writes, other) })
-			c.warn(u, input.Line, fmt.Sprintf("%s has no producer: no node is known to write it", input.Asset), suggestAsset(asset, others))
+			if fix := suggestAsset(asset, others); fix != "" {
+				c.warn(u, input.Line, fmt.Sprintf("%s has no producer: no node is known to write it", input.Asset), fix)
+			}
 		}
 	}
 	for _, mute := range u.Annotations.Mute {
@@ -61,12 +63,13 @@ func (c *compiler) checkInputs(u *unit, graph *assets.Graph, written []assets.As
 	}
 }
 
+// suggestAsset is empty for an object whose name is like none that a node writes, since another program will put it there.
 func suggestAsset(asset assets.Asset, written []assets.Asset) string {
 	if slashed := assets.NewObject("", asset.Path); asset.Kind == assets.Object && slices.Contains(written, slashed) {
 		return fmt.Sprintf("a slash is missing: write %s", slashed)
 	}
 	if asset.Kind == assets.Object {
-		return suggestNearest(asset, written, "nothing needs fixing if another program puts it there, or a node writes it by a computed name; otherwise correct the name")
+		return suggestNearest(asset, written, "")
 	}
 	return suggestNearest(asset, written, "add a node that writes it, or correct the name; a write to a computed name is not seen here, but still triggers this script")
 }

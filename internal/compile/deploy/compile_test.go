@@ -110,6 +110,7 @@ func TestProblems(t *testing.T) {
 		{"x.py", "# pipeline\nfrom f.p.gone import main", "x.py:2: warning: the workspace has no script to import"},
 		{"x.sql", table("x", "", "on ducklake://main/tirps"), "did you mean ducklake://main/trips?"},
 		{"x.sql", table("x", "", "on s3://cold/a.csv"), "a slash is missing: write s3:///cold/a.csv"},
+		{"x.sql", table("x", "", "on s3:///cold/a.cvs", "on s3:///partner/*.csv", "on s3://cold/daily.csv"), "did you mean s3:///cold/a.csv?"},
 		{"x.sql", table("x", "", "on ducklake://main/x"), "x.sql:3: warning: the script writes ducklake://main/x itself"},
 		{"x.sql", table("x", "", "on schedule"), "x.sql:3: warning: no schedule file"},
 		{"x.sql", table("x", "", "on kafka"), "create f/p/x.kafka_trigger.yaml"},

@@ -3,7 +3,6 @@ package dispatcher
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -11,12 +10,12 @@ import (
 
 	smithytime "github.com/aws/smithy-go/time"
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/internal/control/observer"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/assets"
-	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
@@ -36,8 +35,8 @@ const (
 // objectWatch is a term's work on the objects in storage.
 type objectWatch struct {
 	*observer.Inventory
-	// looking is held for a whole look, so that no change is logged twice.
-	looking sync.Mutex
+	// looking has a lock for each storage. It is held for a whole look, so that no change is logged twice.
+	looking map[string]*sync.Mutex
 	// tasks outlast the calls that started them.
 	tasks sync.WaitGroup
 
@@ -58,6 +57,25 @@ func (t *term) openInventory() {
 	stores := t.Storage
 	stores.Folders = t.Folders
 	t.objects.Inventory = observer.NewInventory(stores, t.planner.Inventory, t.Logger)
+	t.objects.looking, t.objects.faults = map[string]*sync.Mutex{}, map[assets.Asset]error{}
+	for name := range stores.Settings.Storages {
+		t.objects.looking[name] = new(sync.Mutex)
+	}
+}
+
+// eachStorage calls do for all storages at once, so that one which is slow or unreachable delays no other.
+func (t *term) eachStorage(do func(name string) error) error {
+	var calls errgroup.Group
+	for name := range t.objects.looking {
+		calls.Go(func() error { return do(name) })
+	}
+	return calls.Wait()
+}
+
+// triggersIn lists the keys and globs of a storage that trigger scripts.
+func (t *term) triggersIn(storage string) (triggers []assets.Asset, err error) {
+	err = t.read(func() { triggers, _ = t.planner.Objects() })
+	return slices.DeleteFunc(triggers, func(trigger assets.Asset) bool { name, _ := trigger.Object(); return name != storage }), err
 }
 
 func (t *term) quietPeriod() time.Duration {
@@ -69,11 +87,18 @@ func (t *term) quietPeriod() time.Duration {
 
 // watchObjects looks at the storages for as long as the term lasts. A single command does so only when it is asked to.
 func (t *term) watchObjects(ctx context.Context) {
+	_ = t.eachStorage(func(name string) error {
+		t.watchStorage(ctx, name)
+		return nil
+	})
+}
+
+func (t *term) watchStorage(ctx context.Context, name string) {
 	for pause := time.Duration(0); smithytime.SleepWithContext(ctx, pause) == nil; {
 		if pause = soonAgain; !t.mode().Schedules {
 			continue
 		}
-		found, err := t.observeObjects(ctx)
+		found, err := t.observeObjects(ctx, name, nil)
 		if err != nil && ctx.Err() == nil {
 			t.Logger.Warn("objects from other programs cannot be looked for", zap.Error(err))
 		}
@@ -85,28 +110,30 @@ func (t *term) watchObjects(ctx context.Context) {
 }
 
 // followObjects notes what is in storage for each new trigger, and gives those that can be looked at.
-func (t *term) followObjects(ctx context.Context) (triggers []assets.Asset, faults map[assets.Asset]error, err error) {
-	if err := t.read(func() { triggers, _ = t.planner.Objects() }); err != nil {
-		return nil, nil, err
-	}
+func (t *term) followObjects(ctx context.Context, triggers []assets.Asset) (listed []assets.Asset, faults map[assets.Asset]error, err error) {
 	added, faults, err := t.objects.Follow(ctx, triggers)
 	if err == nil && added {
 		// After a crash, what had come meanwhile would be taken for having been there before.
 		err = t.save(ctx)
 	}
-	return slices.DeleteFunc(triggers, func(trigger assets.Asset) bool { return faults[trigger] != nil }), faults, err
+	return slices.DeleteFunc(slices.Clone(triggers), func(trigger assets.Asset) bool { return faults[trigger] != nil }), faults, err
 }
 
-// observeObjects logs what other programs have done to the objects that trigger scripts. A storage
-// that cannot be read blocks its followers, and keeps no other object from counting.
-func (t *term) observeObjects(ctx context.Context) (found observer.Findings, err error) {
-	t.objects.looking.Lock()
-	defer t.objects.looking.Unlock()
-	triggers, faults, err := t.followObjects(ctx)
+// observeObjects logs what other programs have done to the objects of a storage that trigger scripts. Unless only is nil, it looks
+// at just those triggers. One that cannot be read blocks its followers, and keeps no other object from counting.
+func (t *term) observeObjects(ctx context.Context, storage string, only map[assets.Asset]bool) (found observer.Findings, err error) {
+	triggers, err := t.triggersIn(storage)
+	triggers = slices.DeleteFunc(triggers, func(trigger assets.Asset) bool { return only != nil && !only[trigger] })
+	if err != nil || len(triggers) == 0 {
+		return found, err
+	}
+	t.objects.looking[storage].Lock()
+	defer t.objects.looking[storage].Unlock()
+	listed, faults, err := t.followObjects(ctx, triggers)
 	if err != nil {
 		return found, err
 	}
-	found, err = t.objects.Look(ctx, triggers, t.quietPeriod(), func(object assets.Asset) (needed bool) {
+	found, err = t.objects.Look(ctx, listed, t.quietPeriod(), func(object assets.Asset) (needed bool) {
 		return !t.ReadOnly && t.read(func() { needed = t.planner.NeedsCopy(object) }) == nil && needed
 	})
 	if err != nil {
@@ -114,17 +141,29 @@ func (t *term) observeObjects(ctx context.Context) (found observer.Findings, err
 	}
 	maps.Copy(faults, found.Faults)
 	t.objects.mu.Lock()
-	for trigger, fault := range faults {
-		if t.objects.faults[trigger] == nil {
-			t.Logger.Warn("new objects cannot be looked for", zap.Stringer("trigger", trigger), zap.Error(fault))
+	for _, trigger := range triggers {
+		if faults[trigger] != nil && t.objects.faults[trigger] == nil {
+			t.Logger.Warn("new objects cannot be looked for", zap.Stringer("trigger", trigger), zap.Error(faults[trigger]))
 		}
+		t.objects.faults[trigger] = faults[trigger]
 	}
-	t.objects.faults = faults
 	t.objects.mu.Unlock()
 	if t.saveReadings(); len(found.Changes) == 0 {
 		return found, nil
 	}
 	return found, t.logEvent(ctx, events.Event{ObjectsObserved: &events.ObjectsObserved{Watching: t.watching(), Objects: found.Changes}})
+}
+
+// observeTriggers looks at some triggers, in whichever storages they are.
+func (t *term) observeTriggers(ctx context.Context, triggers []assets.Asset) error {
+	only := map[assets.Asset]bool{}
+	for _, trigger := range triggers {
+		only[trigger] = true
+	}
+	return t.eachStorage(func(name string) error {
+		_, err := t.observeObjects(ctx, name, only)
+		return err
+	})
 }
 
 // saveReadings asks for a checkpoint if objects have been read, so that the next term need not read them again.
@@ -140,7 +179,7 @@ func (t *term) objectFaults(triggers []assets.Asset) (reasons []string) {
 	defer t.objects.mu.Unlock()
 	for _, trigger := range triggers {
 		if fault := t.objects.faults[trigger]; fault != nil {
-			reasons = append(reasons, fmt.Sprintf("%s cannot be looked at: %s", trigger, diagnostic.OneLine(fault.Error())))
+			reasons = append(reasons, leader.DescribeFault(trigger, fault))
 		}
 	}
 	return reasons
@@ -153,7 +192,14 @@ func (t *term) deploy(ctx context.Context, event events.Event) (leader.Reply, er
 		done := make(chan struct{})
 		t.objects.tasks.Go(func() {
 			defer close(done)
-			_, _, _ = t.followObjects(ctx) // The next look tries again, and reports the error.
+			// The next look tries again, and reports any error.
+			_ = t.eachStorage(func(name string) error {
+				triggers, err := t.triggersIn(name)
+				if err == nil {
+					_, _, err = t.followObjects(ctx, triggers)
+				}
+				return err
+			})
 		})
 		awaitBriefly(done)
 	}
@@ -186,7 +232,7 @@ func (t *term) answerObjects(ctx context.Context, q leader.ObjectsQuery) (leader
 			defer close(answer.done)
 			defer func() { time.AfterFunc(answerKept, forget) }()
 			if q.Observe {
-				answer.err = t.observeForCommand(ctx)
+				answer.err = t.observeForCommand(ctx, q.Patterns)
 				return
 			}
 			answer.objects, answer.err = w.List(ctx, q.Patterns, t.quietPeriod())

@@ -35,7 +35,7 @@ func TestAnObjectLandsOnceThroughALostCheckpointAndManyAreListedInPages(t *testi
 	}
 	testenv.Eventually(t, "the baseline is saved", func() bool { return len(saved()) > 0 })
 	put(pageObjects)
-	testenv.Must(leader.ObjectsQuery{Observe: true}.Ask(ctx, c.client.Call))
+	testenv.Must(leader.ObjectsQuery{Observe: true, Patterns: loader[0].Triggers}.Ask(ctx, c.client.Call))
 	testenv.Eventually(t, "it is loaded", func() bool { runs := c.runs(""); return len(runs) == 1 && runs[0].Status.Final() })
 
 	// The next leader has only the log to tell it of the object.
@@ -46,7 +46,7 @@ func TestAnObjectLandsOnceThroughALostCheckpointAndManyAreListedInPages(t *testi
 	}
 	testenv.Check(t, os.Remove(checkpoints[len(checkpoints)-1]))
 	c.dispatcher()
-	testenv.Must(leader.ObjectsQuery{Observe: true}.Ask(ctx, c.client.Call))
+	testenv.Must(leader.ObjectsQuery{Observe: true, Patterns: loader[0].Triggers}.Ask(ctx, c.client.Call))
 	listed := testenv.Must(leader.ObjectsQuery{Patterns: []assets.Asset{glob}}.Ask(ctx, c.client.Call))[glob]
 	overview := testenv.Must(c.client.Watch(ctx, leader.Watch{}))
 	if len(listed) != pageObjects+1 || len(c.runs("")) != 1 || overview.Backlog.Runs+overview.Backlog.Due > 0 {

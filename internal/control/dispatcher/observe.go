@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/control/observer"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/pkg/assets"
 )
 
 const (
@@ -58,16 +59,15 @@ func (t *term) observe(ctx context.Context) error {
 	return t.scanIdle(ctx)
 }
 
-// observeForCommand looks at the lakes and the storages. It takes as long as their changes do to read, so its caller polls.
-func (t *term) observeForCommand(ctx context.Context) error {
+// observeForCommand looks at the lakes, and at some triggers' objects. It takes as long as their changes do to read, so its caller polls.
+func (t *term) observeForCommand(ctx context.Context, triggers []assets.Asset) error {
 	if t.Lakes != nil {
 		t.awaitComparison(ctx)
 		if err := t.observe(ctx); err != nil {
 			return err
 		}
 	}
-	_, err := t.observeObjects(ctx)
-	return err
+	return t.observeTriggers(ctx, triggers)
 }
 
 func (t *term) observeLake(ctx context.Context, name string) error {

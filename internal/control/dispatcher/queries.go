@@ -35,7 +35,7 @@ func (t *term) describeNodes(ctx context.Context, scripts []string) (statuses ma
 		statuses = t.planner.Statuses(scripts, time.Now())
 		for _, planned := range t.planner.Plan.Nodes {
 			if node, asked := statuses[planned.Path]; asked {
-				node.Blocked = append(node.Blocked, t.objectFaults(planned.Triggers)...)
+				node.Unreadable = t.objectFaults(planned.Triggers)
 				statuses[planned.Path] = node
 			}
 		}

@@ -29,7 +29,7 @@ const inventoryFormat = 1
 type Inventory struct {
 	storage landing.Storage
 	logger  *zap.Logger
-	// loading and following are each held for a whole call of the method that does that.
+	// loading is held while the segments are read, and following while a new trigger's objects are noted.
 	loading, following sync.Mutex
 
 	mu sync.Mutex
@@ -230,7 +230,9 @@ func (inv *Inventory) Write(ctx context.Context) error {
 			if err := inv.storage.Folders.Inventory.Write(ctx, s.name, s.unwritten); err != nil {
 				return err
 			}
+			inv.mu.Lock()
 			segments[i].unwritten = nil
+			inv.mu.Unlock()
 		}
 	}
 	return nil

@@ -38,6 +38,12 @@ func (inv *Inventory) counts(pattern, object assets.Asset) bool {
 	return known.Content != "" && !known.Outside
 }
 
+func (inv *Inventory) followedSoFar() matcher {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	return newMatcher(slices.Collect(maps.Keys(inv.followed)))
+}
+
 // Follow notes what is there for each trigger that is new, so that only later changes count. It reads no object,
 // and reports whether any trigger was new. faults says why each of the others cannot be listed.
 func (inv *Inventory) Follow(ctx context.Context, triggers []assets.Asset) (added bool, faults map[assets.Asset]error, err error) {
@@ -47,13 +53,14 @@ func (inv *Inventory) Follow(ctx context.Context, triggers []assets.Asset) (adde
 	} else if err := inv.load(ctx); err != nil {
 		return false, faults, err
 	}
+	before := inv.followedSoFar()
+	triggers = slices.DeleteFunc(slices.Clone(triggers), func(trigger assets.Asset) bool { return before.exact[trigger] })
+	// The listings hold no lock, so that a slow storage delays no other. Another call may note the same trigger meanwhile.
+	listings := inv.listAll(ctx, triggers)
 	inv.following.Lock()
 	defer inv.following.Unlock()
-	inv.mu.Lock()
-	before := newMatcher(slices.Collect(maps.Keys(inv.followed)))
-	inv.mu.Unlock()
-	triggers = slices.DeleteFunc(slices.Clone(triggers), func(trigger assets.Asset) bool { return before.exact[trigger] })
-	for i, listing := range inv.listAll(ctx, triggers) {
+	before = inv.followedSoFar()
+	for i, listing := range listings {
 		if listing.err != nil {
 			faults[triggers[i]] = listing.err
 			continue
@@ -89,7 +96,7 @@ type Findings struct {
 }
 
 // Look finds what other programs have done to the objects of some triggers, which Follow has been given. It copies the new versions
-// that needsCopy chooses. The same changes are found again until Record has been given them, so two looks must not overlap.
+// that needsCopy chooses. The same changes are found again until Record has been given them, so two looks at one storage must not overlap.
 func (inv *Inventory) Look(ctx context.Context, triggers []assets.Asset, quiet time.Duration, needsCopy func(assets.Asset) bool) (Findings, error) {
 	how := inv.newSurvey(quiet)
 	how.baselineTime = baselineTime

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -75,8 +74,8 @@ func (inv *Inventory) newSurvey(quiet time.Duration) survey {
 
 // examine reads those of the objects that have changed, and settles what each one is.
 func (inv *Inventory) examine(ctx context.Context, how survey, sightings []*sighting) error {
+	followed := inv.followedSoFar()
 	inv.mu.Lock()
-	followed := newMatcher(slices.Collect(maps.Keys(inv.followed)))
 	for _, s := range sightings {
 		s.known = inv.entry(s.object)
 	}

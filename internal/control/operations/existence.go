@@ -34,7 +34,9 @@ func (s *existenceCache) exists(ctx context.Context, asset assets.Asset) (bool, 
 	}
 	if asset.Kind == assets.Object {
 		exists, err := s.objectExists(ctx, asset)
-		s.known[asset] = exists
+		if err == nil {
+			s.known[asset] = exists
+		}
 		return exists, err
 	}
 	if lake, _, _ := asset.Table(); !s.listed[lake] {
@@ -77,11 +79,10 @@ func (s *Service) missingAssets(ctx context.Context, scripts []*deploy.Script, n
 			if wanted := nodes[n].Partitions; len(wanted) == 1 {
 				meant = asset.WithPartition(wanted[0].Key)
 			}
-			exists, err := found.exists(ctx, meant)
-			if err != nil {
+			// An unreadable storage stops only its own followers: status shows them as blocked, and their runs fail.
+			if exists, err := found.exists(ctx, meant); err != nil && asset.Kind != assets.Object {
 				return nil, err
-			}
-			if !exists {
+			} else if err == nil && !exists {
 				missing = append(missing, asset)
 			}
 		}

@@ -14,17 +14,23 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// presentObjects gives, for each replace, what the objects that its table was made from hold at present.
-func (s *Service) presentObjects(ctx context.Context, scripts []*deploy.Script, tables observer.Tables) (map[*deploy.Script]map[assets.Asset]string, error) {
+// presentObjects gives, for each replace, what the objects that its table was made from hold at present, or why some cannot be read.
+func (s *Service) presentObjects(ctx context.Context, scripts []*deploy.Script, tables observer.Tables) (
+	present map[*deploy.Script]map[assets.Asset]string, unreadable map[*deploy.Script][]string, err error,
+) {
 	reads := map[*deploy.Script][]assets.Asset{}
 	for _, script := range scripts {
 		reads[script] = objectsCompared(script, tables)
 	}
-	found, err := leader.ObjectsQuery{Patterns: deploy.AssetSet(slices.Collect(maps.Values(reads))...)}.Ask(ctx, s.call)
-	present := map[*deploy.Script]map[assets.Asset]string{}
+	found, faults, err := s.listObjects(ctx, deploy.AssetSet(slices.Collect(maps.Values(reads))...))
+	present, unreadable = map[*deploy.Script]map[assets.Asset]string{}, map[*deploy.Script][]string{}
 	for _, script := range scripts {
 		present[script] = map[assets.Asset]string{}
 		for _, read := range reads[script] {
+			if faults[read] != nil {
+				unreadable[script] = append(unreadable[script], leader.DescribeFault(read, faults[read]))
+				continue
+			}
 			if script.Annotations.Partitioned == nil || !strings.Contains(read.Path, assets.PartitionToken) {
 				present[script][read] = digestOf(found[read], read.IsPattern() || slices.Contains(script.Triggers, read))
 				continue
@@ -35,7 +41,30 @@ func (s *Service) presentObjects(ctx context.Context, scripts []*deploy.Script, 
 			}
 		}
 	}
-	return present, err
+	return present, unreadable, err
+}
+
+// listObjects asks the leader about all the patterns at once. If that is refused, it asks about each half, to find those at fault.
+func (s *Service) listObjects(ctx context.Context, patterns []assets.Asset) (found map[assets.Asset][]leader.Object, faults map[assets.Asset]error, err error) {
+	if found, err = (leader.ObjectsQuery{Patterns: patterns}).Ask(ctx, s.call); err == nil || !leader.IsRefusal(err) {
+		return found, nil, err
+	} else if len(patterns) == 1 {
+		return nil, map[assets.Asset]error{patterns[0]: err}, nil
+	}
+	found, faults = map[assets.Asset][]leader.Object{}, map[assets.Asset]error{}
+	for half := range slices.Chunk(patterns, (len(patterns)+1)/2) {
+		halfFound, halfFaults, err := s.listObjects(ctx, half)
+		if err != nil {
+			return nil, nil, err
+		}
+		maps.Copy(found, halfFound)
+		maps.Copy(faults, halfFaults)
+	}
+	return found, faults, nil
+}
+
+func objectsAmong(all []assets.Asset) []assets.Asset {
+	return slices.DeleteFunc(slices.Clone(all), func(asset assets.Asset) bool { return asset.Kind != assets.Object })
 }
 
 // objectsCompared lists the keys and globs that a replace reads, once its table has a record of any.
@@ -46,7 +75,7 @@ func objectsCompared(script *deploy.Script, tables observer.Tables) []assets.Ass
 	}
 	for _, made := range tables.MadeAs(m.Target) {
 		if len(made.Objects) > 0 {
-			return slices.DeleteFunc(slices.Clone(script.Reads), func(read assets.Asset) bool { return read.Kind != assets.Object })
+			return objectsAmong(script.Reads)
 		}
 	}
 	return nil

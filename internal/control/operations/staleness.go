@@ -19,9 +19,14 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// observe has the leader log what other programs have changed, so that the planner knows of it.
-func (s *Service) observe(ctx context.Context) error {
-	_, err := leader.ObjectsQuery{Observe: true}.Ask(ctx, s.call)
+// observe has the leader log what other programs have changed, so that the planner knows of it: any table, but only
+// the objects that trigger the given scripts, since it may take long to list and read the others.
+func (s *Service) observe(ctx context.Context, scripts ...*deploy.Script) error {
+	var triggers []assets.Asset
+	for _, script := range scripts {
+		triggers = append(triggers, objectsAmong(script.Triggers)...)
+	}
+	_, err := leader.ObjectsQuery{Observe: true, Patterns: deploy.AssetSet(triggers)}.Ask(ctx, s.call)
 	return err
 }
 
@@ -36,7 +41,7 @@ func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*d
 	if err != nil {
 		return nil, err
 	}
-	objects, err := s.presentObjects(ctx, scripts, tables)
+	objects, unreadable, err := s.presentObjects(ctx, scripts, tables)
 	if err != nil {
 		return nil, err
 	}
@@ -52,6 +57,9 @@ func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*d
 	for i, script := range scripts {
 		node := reply.Nodes[call.StatusOf[i]]
 		all[i] = staleness.Facts{Script: script, Planner: node, NoWorker: slices.Contains(overview.Unserved, script.Tag), RanSince: node.LastEnded > overview.Position}
+		if all[i].Unreadable = node.Unreadable; len(node.Unreadable) == 0 {
+			all[i].Unreadable = unreadable[script]
+		}
 		if m := script.Managed(); m != nil {
 			all[i].Made, all[i].Present = tables.MadeAs(m.Target), d.Present(script)
 			all[i].Present.LastChange, all[i].Present.Objects = tables.LastChange, objects[script]
@@ -65,7 +73,7 @@ func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*d
 
 // markStale tells the planner which of the requested tables and partitions are out of date, and why. The plan's deployment must be the current one.
 func (s *Service) markStale(ctx context.Context, p *plan, absent []assets.Asset) error {
-	if err := s.observe(ctx); err != nil {
+	if err := s.observe(ctx, p.scripts...); err != nil {
 		return err
 	}
 	all, err := s.facts(ctx, p.deployment, p.scripts...)
@@ -98,7 +106,7 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 		err = analysis.CheckFolder(d, request.Folder)
 	}
 	if err == nil {
-		err = s.observe(ctx)
+		err = s.observe(ctx, d.NodesIn(request.Folder)...)
 	}
 	if err != nil {
 		return api.Status{}, err

@@ -12,7 +12,7 @@ import (
 
 // A script that writes to a storage with a client of its own looks like another program, and so can start itself for ever. All that shows is
 // the time: each new object was written during a run that the one before had caused. A busy sender looks the same at first. So from
-// suspectedRounds on, the script waits several times as long as that run took, and any object that comes meanwhile clears it.
+// suspectedRounds on, the script waits for long enough that a steady sender's next object would come, and any that does clears it.
 const (
 	suspectedRounds = 3
 	cycleRounds     = 5
@@ -28,6 +28,9 @@ type arrivals struct {
 	Steps     []step    `json:"steps"`
 	Last      uint64    `json:"last"`
 	HeldUntil time.Time `json:"held_until,omitzero"`
+	// At is when the latest was written, and Gap the longest time between two since the chain began.
+	At  time.Time     `json:"at,omitzero"`
+	Gap time.Duration `json:"gap,omitempty"`
 }
 
 // step gives the scripts that seem to have started each other, up to the arrivals from a log position on.
@@ -119,15 +122,18 @@ func (p *Planner) traceArrival(v *vertex, changes []events.ObjectChange) {
 	}
 	// One object that the script cannot have caused shows that there is a sender.
 	var cause *span
+	var written time.Time
 	for _, change := range changes {
+		if change.Deleted || change.Returned {
+			continue
+		} else if change.At.After(written) {
+			written = change.At
+		}
 		var likeliest span
 		for _, s := range spans {
 			if s.holds(change.At) && (likeliest.Chain == nil || rounds(s.Chain, v.Path) >= rounds(likeliest.Chain, v.Path)) {
 				likeliest = s
 			}
-		}
-		if change.Deleted || change.Returned {
-			continue
 		}
 		count := rounds(likeliest.Chain, v.Path)
 		if cause == nil || count == 0 || count > rounds(cause.Chain, v.Path) {
@@ -138,14 +144,14 @@ func (p *Planner) traceArrival(v *vertex, changes []events.ObjectChange) {
 		}
 	}
 	if cause != nil {
-		p.addStep(v, *cause)
+		p.addStep(v, *cause, written)
 	}
 	if n := p.node(v.Path); p.cycleOf(v) != "" {
 		n.Suspended = true
 	}
 }
 
-func (p *Planner) addStep(v *vertex, cause span) {
+func (p *Planner) addStep(v *vertex, cause span, written time.Time) {
 	maps.DeleteFunc(p.Arrivals, func(script string, _ *arrivals) bool { return p.arrivalsAt(p.graph.vertices[script]) == nil })
 	if ensureMap(&p.Arrivals); p.Arrivals[v.Path] == nil {
 		p.Arrivals[v.Path] = &arrivals{Hash: v.Hash}
@@ -165,8 +171,13 @@ func (p *Planner) addStep(v *vertex, cause span) {
 	} else if !slices.Equal(chain, before) {
 		a.Steps = append(a.Steps[max(0, len(a.Steps)+1-stepsKept):], step{p.Position, chain})
 	}
-	if a.Last, a.HeldUntil = p.Position, (time.Time{}); rounds(chain, v.Path) >= suspectedRounds {
-		a.HeldUntil = cause.To.Add(min(4*cause.To.Sub(cause.From), longestHold))
+	if before == nil || rounds(chain, v.Path) == 1 {
+		a.Gap = 0
+	} else {
+		a.Gap = max(a.Gap, written.Sub(a.At))
+	}
+	if a.At, a.Last, a.HeldUntil = written, p.Position, (time.Time{}); rounds(chain, v.Path) >= suspectedRounds {
+		a.HeldUntil = p.now.Add(max(min(4*cause.To.Sub(cause.From), longestHold), 2*a.Gap))
 	}
 }
 

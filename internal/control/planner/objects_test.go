@@ -104,13 +104,23 @@ func (h *harness) echo(script string, outputs ...events.Output) time.Time {
 	return during
 }
 
+// awaitQueued lets the wait of a script that is suspected of a cycle pass.
+func (h *harness) awaitQueued(script string) {
+	h.t.Helper()
+	for i := 0; i < 1000 && h.latest(script).Status != jobs.StatusQueued; i++ {
+		h.advance(10 * time.Second)
+	}
+}
+
 func TestScriptsThatStartEachOtherThroughUnseenWritesAreBlockedUntilASenderShows(t *testing.T) {
 	h := newHarness(t, globLoader("load", "in/*"), step("export", table("load")), step("forward", object("out/*")))
 	h.arrive(h.now, "in/0")
 	round := 0
 	for ; len(h.Cycles()) == 0 && round < 9; round++ {
+		h.awaitQueued("load")
 		h.write("load")
 		h.arrive(h.echo("export"), fmt.Sprint("out/", round))
+		h.awaitQueued("forward")
 		h.arrive(h.echo("forward"), fmt.Sprint("in/", round+1))
 		h.restart()
 	}
@@ -147,6 +157,28 @@ func TestABusySenderIsNoCycle(t *testing.T) {
 	}
 	if runs := len(h.runsOf("slow")); runs < 1000/(took+period) {
 		t.Errorf("it has run only %d times", runs)
+	}
+}
+
+func TestASenderWhoseEveryFileComesDuringTheRunForTheLastIsNoCycle(t *testing.T) {
+	for _, period := range []time.Duration{10 * time.Second, 3 * time.Hour} {
+		h := newHarness(t, step("quick", object("in/*")))
+		written, done := h.now, 0
+		for i := range 20 {
+			// Each file is found, and starts a run, a second before the next is written.
+			h.advance(written.Add(period - time.Second).Sub(h.now))
+			if h.arrive(written, fmt.Sprint("in/", i)); len(h.Cycles()) > 0 {
+				t.Fatalf("after %d files, one every %s, the cycles are %v", i, period, h.Cycles())
+			}
+			for written = written.Add(period); h.latest("quick").Status == jobs.StatusQueued; done++ {
+				attempt := h.start("quick")
+				h.advance(2 * time.Second)
+				h.finish(events.Finished{Attempt: attempt})
+			}
+		}
+		if done < 18 {
+			t.Errorf("of 20 files, one every %s, it has taken %d", period, done)
+		}
 	}
 }
 

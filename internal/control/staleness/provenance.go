@@ -82,6 +82,8 @@ func (f Facts) RunReason(key string, args jobs.Args) string {
 		}
 	}
 	switch m, made := f.Script.Managed(), f.Made[key]; {
+	case m != nil && len(f.Unreadable) > 0:
+		return f.Unreadable[0] // Its input may have changed, so it must not be skipped.
 	case m == nil || !m.Strategy.Properties().Replaces:
 	case f.Script.Volatile && len(f.Script.Annotations.On) == 0:
 		return "it reads something that has no version"

@@ -28,6 +28,8 @@ type Facts struct {
 	Partitions map[string]history.Partition
 	// Absent lists the assets that were looked for, and do not exist.
 	Absent []assets.Asset
+	// Unreadable says why objects that the script follows, or that its table was made from, cannot be looked at.
+	Unreadable []string
 	// NoWorker is set if no live worker serves the script's tag.
 	NoWorker bool
 	// Triggers are those that start the script.
@@ -117,6 +119,9 @@ func (f Facts) blocks() (causes []cause) {
 	}
 	for _, reason := range f.Planner.Blocked {
 		causes = append(causes, cause{reason, f.Planner.Fix})
+	}
+	for _, reason := range f.Unreadable {
+		causes = append(causes, cause{reason: reason})
 	}
 	for _, t := range f.Triggers {
 		switch {

@@ -3,12 +3,14 @@ package session
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
 	"github.com/duckdb/duckdb-go/v2"
 
 	"github.com/millrace/millrace/internal/catalog"
+	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/instance"
 	"github.com/millrace/millrace/internal/engine/rewrite"
@@ -21,6 +23,13 @@ import (
 // selectGlobObjects chooses the objects to read, and notes them in the write.
 // It reports whether there is none that the table has not loaded already.
 func (s *session) selectGlobObjects(ctx context.Context, target *instance.Lake, write *lake.Write) (loaded bool, err error) {
+	if s.Managed.MaySkipQuery {
+		if same, err := s.isMadeFromSameObjects(ctx, target, write.Table); err != nil {
+			return false, err
+		} else if same {
+			return false, errNothingToLoad
+		}
+	}
 	strategy := write.Strategy.Properties()
 	write.Aliases, s.objects.Globs = slices.Clip(s.Managed.Aliases), map[assets.Asset]*rewrite.Selection{}
 	wanted := func(engine.GlobObject) bool { return true }
@@ -59,6 +68,26 @@ func (s *session) selectGlobObjects(ctx context.Context, target *instance.Lake, 
 	}
 	return false, diagnostic.ScriptError.Errorf("%s matches only objects that have not landed: temporary or unfinished files, or those of a run that neither set its state nor succeeded", emptied).
 		WithFix("run the pipeline again once one has")
+}
+
+// isMadeFromSameObjects reports whether the table has the provenance that this write would give it, and nothing has written it since.
+func (s *session) isMadeFromSameObjects(ctx context.Context, target *instance.Lake, table lake.Table) (bool, error) {
+	made, err := target.Catalog.ProvenanceAt(ctx, table, math.MaxInt64)
+	next := s.Managed.Provenance
+	if err != nil || made.Script != next.Script || len(made.Objects) != len(next.Objects) || len(made.Tables) > 0 {
+		return false, err
+	}
+	changes, err := target.Catalog.LastChanges(ctx)
+	now := provenance.Present{
+		Definition: next.Definition, Arguments: []string{next.Arguments}, Shape: next.Shape, Objects: next.Objects, LastChange: map[assets.Asset]int64{},
+	}
+	lakeName, _, _ := s.Managed.Target.Table()
+	for _, change := range changes {
+		changed := engine.TableAsset(lakeName, change.Table)
+		now.LastChange[changed] = max(now.LastChange[changed], change.Snapshot)
+	}
+	d := provenance.Compare(s.Managed.Target, made, now)
+	return err == nil && !d.Definition && !d.Arguments && !d.Shape && !d.Overwritten && len(d.Inputs) == 0, err
 }
 
 // noteObjects has an append refuse an object that another run loads first.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -15,7 +16,7 @@ import (
 type ObjectsQuery struct {
 	ID       string         `json:"id"`
 	Patterns []assets.Asset `json:"patterns,omitempty"`
-	// Observe, in the place of Patterns, has what other programs have changed in the lakes and the storages logged.
+	// Observe has the leader log what other programs have done to the lakes, and to those of the patterns that trigger scripts. The answer then has no objects.
 	Observe bool `json:"observe,omitempty"`
 	// Offset counts the objects of the earlier pages.
 	Offset int `json:"offset,omitempty"`
@@ -64,6 +65,11 @@ func (o Object) Counted() (jobs.Version, bool) {
 		return *o.Earlier, true
 	}
 	return o.Version, o.State == ""
+}
+
+// DescribeFault says why a key or a glob cannot be listed or read.
+func DescribeFault(pattern assets.Asset, fault error) string {
+	return fmt.Sprintf("%s cannot be looked at: %s", pattern, diagnostic.OneLine(fault.Error()))
 }
 
 // NoObjects is the digest of a key or a glob that stands for none.

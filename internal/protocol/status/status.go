@@ -32,6 +32,8 @@ type Node struct {
 	Waiting []string `json:"waiting,omitempty"`
 	Stale   []string `json:"stale,omitempty"`
 	Blocked []string `json:"blocked,omitempty"`
+	// Unreadable says, for each key or glob that triggers it and cannot be listed or read, why not.
+	Unreadable []string `json:"unreadable,omitempty"`
 	// Failed is set while the last run of the script, or of one of its partitions, is one that failed.
 	Failed bool `json:"failed,omitempty"`
 	// Fix is the command that mends the node, where `pipeline run` would not.

@@ -193,3 +193,14 @@ func (a *attempt) recordObjects(ctx context.Context, write *engine.Managed) erro
 	}
 	return nil
 }
+
+// maySkipQuery reports whether the same objects would give a replace over a glob the same rows, test results and receipts as at its last success.
+func (a *attempt) maySkipQuery(write *engine.Managed) bool {
+	// recordObjects has an entry for each read only if they are all objects.
+	onlyObjects := len(write.Globs) > 0 && len(write.Provenance.Objects) == len(write.Reads) && !a.script.Volatile && len(a.script.Params) == 0
+	unchanged := a.RanHash == a.script.Hash && a.Trigger == nil && !a.Force && !a.FullRefresh
+	reports := write.Quarantine.Limit.IsSet() || slices.ContainsFunc(a.script.Annotations.DataTests, func(test assets.DataTest) bool {
+		return test.Warn || test.Script != "" || test.To != assets.Column{}
+	})
+	return a.script.Recomputes() && a.ownPartition() == nil && onlyObjects && unchanged && !reports
+}

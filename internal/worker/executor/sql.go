@@ -143,6 +143,7 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 		return nil, err
 	}
 	err = a.recordObjects(ctx, write)
+	write.MaySkipQuery = a.maySkipQuery(write)
 	for i, glob := range write.Globs {
 		if glob.Whole && !glob.Partial && !write.OnlyGlobs {
 			write.Globs[i].Objects = nil // DuckDB lists it.
