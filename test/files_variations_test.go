@@ -227,6 +227,8 @@ func workbookVariations() []variation {
 		{content: workbook(sums + "nibs,NA"), query: ", nullstr = 'NA'", want: table + " (nibs, NULL)"},
 		{content: workbook(sums + "nibs,NA"), query: ", types = {sum: 'DOUBLE'}, ignore_errors = true", want: table + " (nibs, NULL)"},
 		{content: workbook(sums + "\nSee overleaf"), query: ", stop_at_empty = true, empty_as_varchar = true", want: table},
+		{content: workbook("item,sum\nink,"), query: ", empty_as_varchar = false", want: "item VARCHAR, sum DOUBLE: (ink, NULL)"},
+		{content: workbook("item,sum\nink,"), query: ", empty_as_varchar = true", want: "item VARCHAR, sum VARCHAR: (ink, NULL)"},
 		{content: workbook("The Item,n\nink,1"), query: ", normalize_names = true", want: "the_item VARCHAR, n DOUBLE: (ink, 1.0)"},
 		{content: workbook(",a,,c\n,1,2,3"), want: "a DOUBLE, C1 DOUBLE, c DOUBLE: (1.0, 2.0, 3.0)"},
 		{content: workbook("\n,1,2"), want: "B2 DOUBLE, C2 DOUBLE: (1.0, 2.0)"},

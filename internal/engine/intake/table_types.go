@@ -55,6 +55,9 @@ func (r *reading) chooseTypes(ctx context.Context, tables []*table, outputs []*o
 			}
 		}
 		o.chooseClass(profiles)
+		if r.options.isOff("empty_as_varchar") && o.isNew() && !slices.ContainsFunc(profiles, func(p *profile) bool { return p.count > 0 }) {
+			o.class, o.seen.kinds = asNumber, fraction
+		}
 	}
 	var everywhere conventions
 	usual, asWritten := make([]conventions, len(tables)), slices.Repeat([]bool{true}, len(tables))

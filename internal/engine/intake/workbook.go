@@ -7,11 +7,14 @@ import (
 	"context"
 	"encoding/xml"
 	"errors"
+	"html"
 	"io"
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/xuri/excelize/v2"
@@ -28,7 +31,7 @@ const (
 	// It holds every other part in memory. These bound one of them, and their sum.
 	largestPart, allParts = 32 << 20, 256 << 20
 
-	sharedStringsPart = "xl/sharedstrings.xml"
+	workbookPart, sharedStringsPart = "xl/workbook.xml", "xl/sharedstrings.xml"
 )
 
 // workbook is an open .xlsx file.
@@ -38,6 +41,8 @@ type workbook struct {
 	// parts are the archive's files that bear on the cells' values, by their names in lower case.
 	parts map[string]*zip.File
 	size  int64
+	// tabs has each sheet's own name, by the one that excelize was given.
+	tabs map[string]string
 }
 
 // withWorkbook opens a file for as long as use runs.
@@ -106,7 +111,7 @@ func (b *workbook) chooseParts(archive *zip.Reader) error {
 		}
 	}
 	switch {
-	case b.parts["xl/workbook.xml"] == nil:
+	case b.parts[workbookPart] == nil:
 		return b.file.failure("save it as .xlsx or as CSV", "is a zip archive, but not an Excel workbook (.xlsx)")
 	case unpacked > float64(b.mostUnpacked()):
 		return b.file.failure("if you trust it, save its table as CSV", "would unpack to %.0f MiB, over %d times its size, as a zip bomb does", unpacked/(1<<20), greatestRatio)
@@ -122,19 +127,50 @@ func partName(name string) string {
 	return strings.ToLower(strings.TrimPrefix(path.Clean(strings.ReplaceAll(name, `\`, "/")), "/"))
 }
 
-// repack writes an archive of the chosen parts, without unpacking them.
+// repack writes an archive of the chosen parts.
 func (b *workbook) repack(to string) error {
 	out, err := os.Create(to)
 	if err != nil {
 		return err
 	}
 	archive := zip.NewWriter(out)
-	for _, part := range b.parts {
-		if err := archive.Copy(part); err != nil {
+	for name, part := range b.parts {
+		if name == workbookPart {
+			err = b.numberTabs(archive, part)
+		} else {
+			err = archive.Copy(part)
+		}
+		if err != nil {
 			return errors.Join(err, out.Close())
 		}
 	}
 	return errors.Join(archive.Close(), out.Close())
+}
+
+var tabName = regexp.MustCompile(`(<(?:\w+:)?sheet\s(?:[^>]*?\s)??name\s*=\s*)("[^"]*"|'[^']*')`)
+
+// numberTabs names each sheet by a number. excelize refuses a name that is long or has a slash, which other programs write.
+func (b *workbook) numberTabs(archive *zip.Writer, part *zip.File) error {
+	in, err := part.Open()
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	content, err := io.ReadAll(in)
+	if err != nil {
+		return err
+	}
+	out, err := archive.CreateHeader(&zip.FileHeader{Name: part.Name, Method: zip.Store})
+	if err != nil {
+		return err
+	}
+	b.tabs = map[string]string{}
+	_, err = io.WriteString(out, tabName.ReplaceAllStringFunc(string(content), func(tag string) string {
+		found, number := tabName.FindStringSubmatch(tag), strconv.Itoa(len(b.tabs))
+		b.tabs[number] = html.UnescapeString(found[2][1 : len(found[2])-1])
+		return found[1] + strconv.Quote(number)
+	}))
+	return err
 }
 
 // damaged words an error from the workbook's own bytes. One from this machine's disk, or a cancel, stays as it is.
@@ -147,8 +183,9 @@ func (b *workbook) damaged(err error) error {
 
 // sheet is one of a workbook's grids of cells.
 type sheet struct {
-	name string
-	part *zip.File
+	// number is the name by which excelize knows it.
+	name, number string
+	part         *zip.File
 }
 
 // sheets lists the worksheets in the order of their tabs. A chart's tab is none.
@@ -167,7 +204,7 @@ func (b *workbook) sheets() (sheets []sheet, err error) {
 	for _, tab := range b.WorkBook.Sheets.Sheet {
 		for _, link := range links.Relationship {
 			if part := cmp.Or(b.parts[partName("xl/"+link.Target)], b.parts[partName(link.Target)]); link.ID == tab.ID && part != nil {
-				sheets = append(sheets, sheet{tab.Name, part})
+				sheets = append(sheets, sheet{cmp.Or(b.tabs[tab.Name], tab.Name), tab.Name, part})
 			}
 		}
 	}

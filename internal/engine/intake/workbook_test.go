@@ -89,6 +89,7 @@ func TestASheetsCells(t *testing.T) {
 		{rows: `<row><c><v>1.1000000000000001</v></c><c><v>1.5E-3</v></c><c><v>9007199254740993</v></c><c><v>1E+300</v></c></row>`, want: "1:1.1|0.0015|9007199254740993|1e+300"},
 		{rows: `<row><c t="d"><v>2026-03-04T14:30:00Z</v></c><c t="d"><v>2026-03-04T00:00:00</v></c><c t="d"><v>14:30:00.500</v></c></row>`, want: "1:2026-03-04 14:30:00|2026-03-04|14:30:00.5"},
 		{rows: `<row><c><f>1+1</f><v>2</v></c><c t="str"><f>""</f><v/></c></row>`, want: "1:2"},
+		{rows: `<row><c t="str"><f>A2</f><v>a_x000D_b_x005F_x000D_</v></c></row>`, want: `1:"a\rb_x000D_"`},
 		{`<row><c><v>1</v></c><c><f>A1</f><v/></c></row>`, options{"ignore_errors": true}, "1:1"},
 
 		{rows: `<row><c><v>1</v></c><c><f>A1</f><v/></c></row>`, want: "!a formula in B1 that was never calculated"},
@@ -103,6 +104,24 @@ func TestASheetsCells(t *testing.T) {
 		if part, fails := strings.CutPrefix(c.want, "!"); fails && (err == nil || !strings.Contains(err.Error(), part)) || !fails && (err != nil || got != c.want) {
 			t.Errorf("%s with %v\n got %s (%v)\nwant %s", c.rows, c.options, got, err, c.want)
 		}
+	}
+}
+
+func TestASheetMayHaveAnyName(t *testing.T) {
+	const name = "Profit & loss for 2026/27, by region and product"
+	content := packWorkbook(t, "<row><c><v>1</v></c></row>", map[string]string{
+		"xl/workbook.xml": `<workbook xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main" xmlns:r="http://schemas.openxmlformats.org/officeDocument/2006/relationships">` +
+			`<sheets><sheet sheetId="1" name="` + strings.ReplaceAll(name, "&", "&amp;") + `" r:id="a"/></sheets></workbook>`,
+	})
+	if got, err := unpack(t, content, options{"sheet": name}); err != nil || got != "1:1" {
+		t.Errorf("got %s (%v)", got, err)
+	}
+}
+
+func TestASheetThatIsCutShortIsRefused(t *testing.T) {
+	content := packWorkbook(t, "", map[string]string{"xl/worksheets/sheet1.xml": "<worksheet><sheetData><row><c><v>1</v></c></row>"})
+	if got, err := unpack(t, content, nil); err == nil || !strings.Contains(err.Error(), "cut short") {
+		t.Errorf("got %s (%v)", got, err)
 	}
 }
 

@@ -44,7 +44,7 @@ func (b *workbook) openSheet(ctx context.Context, s sheet) (r *sheetReader, err 
 	if r.tags, err = b.openPart(ctx, s.part); err != nil {
 		return nil, b.damaged(err)
 	}
-	if r.values, err = b.Rows(s.name); err != nil {
+	if r.values, err = b.Rows(s.number); err != nil {
 		return nil, errors.Join(b.damaged(err), r.tags.Close())
 	}
 	return r, nil
@@ -98,7 +98,7 @@ func (r *sheetReader) formatOf(tag cellTag) numberFormat {
 // nextTags reads a row. It refuses what excelize would pass over in silence: broken XML, cells out of order and missing strings.
 func (r *sheetReader) nextTags() (tags []cellTag, err error) {
 	for r.tags.renew(); ; {
-		token, err := r.tags.Token()
+		token, err := r.tags.token()
 		if err != nil {
 			return nil, err
 		}
@@ -135,7 +135,7 @@ func (r *sheetReader) nextTags() (tags []cellTag, err error) {
 			tags[len(tags)-1].hasFormula = true
 		case name == "v", name == "is":
 			if tags[len(tags)-1].hasValue = true; last.kind == "s" {
-				if err := r.checkSharedString(start); err != nil {
+				if err := r.checkSharedString(); err != nil {
 					return nil, err
 				}
 			}
@@ -143,12 +143,13 @@ func (r *sheetReader) nextTags() (tags []cellTag, err error) {
 	}
 }
 
-func (r *sheetReader) checkSharedString(start xml.StartElement) error {
-	var text string
-	if err := r.tags.DecodeElement(&text, &start); err != nil || text == "" {
+func (r *sheetReader) checkSharedString() error {
+	token, err := r.tags.token()
+	text, _ := token.(xml.CharData)
+	if err != nil || len(text) == 0 {
 		return err
 	}
-	if i, err := strconv.Atoi(strings.TrimSpace(text)); err != nil || i < 0 || i >= r.sharedStrings {
+	if i, err := strconv.Atoi(strings.TrimSpace(string(text))); err != nil || i < 0 || i >= r.sharedStrings {
 		return fmt.Errorf("row %d refers to a text that the workbook lacks", r.row)
 	}
 	return nil
@@ -173,7 +174,7 @@ func (b *workbook) countSharedStrings(ctx context.Context) (count int, err error
 	}
 	defer part.Close()
 	for {
-		token, err := part.Token()
+		token, err := part.token()
 		if errors.Is(err, io.EOF) {
 			return count, nil
 		} else if err != nil {
@@ -188,10 +189,12 @@ func (b *workbook) countSharedStrings(ctx context.Context) (count int, err error
 
 // partReader decodes a part of the archive, and fails where one row or string is too long to hold in memory.
 type partReader struct {
-	*xml.Decoder
+	decoder *xml.Decoder
 	io.Closer
 	from io.Reader
 	left int
+	// open has the elements that have not ended.
+	open []xml.Name
 }
 
 func (b *workbook) openPart(ctx context.Context, part *zip.File) (*partReader, error) {
@@ -200,9 +203,27 @@ func (b *workbook) openPart(ctx context.Context, part *zip.File) (*partReader, e
 		return nil, err
 	}
 	p := &partReader{Closer: content, from: interruptible{ctx, content}, left: longestRecord}
-	p.Decoder = xml.NewDecoder(p)
-	p.CharsetReader = b.CharsetReader
+	p.decoder = xml.NewDecoder(p)
+	p.decoder.CharsetReader = b.CharsetReader
 	return p, nil
+}
+
+// token is the decoder's Token without its work on namespaces, which is slow.
+func (p *partReader) token() (xml.Token, error) {
+	token, err := p.decoder.RawToken()
+	switch tag := token.(type) {
+	case xml.StartElement:
+		p.open = append(p.open, tag.Name)
+	case xml.EndElement:
+		if len(p.open) == 0 || p.open[len(p.open)-1] != tag.Name {
+			return nil, fmt.Errorf("the tag </%s> is out of place", tag.Name.Local)
+		}
+		p.open = p.open[:len(p.open)-1]
+	}
+	if errors.Is(err, io.EOF) && len(p.open) > 0 {
+		err = io.ErrUnexpectedEOF
+	}
+	return token, err
 }
 
 // renew is called at the start of each row or string.

@@ -3,9 +3,11 @@ package intake
 import (
 	"fmt"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf16"
 
 	"github.com/xuri/nfp"
 )
@@ -109,6 +111,8 @@ func cellValue(stored, kind string, format numberFormat, from1904 bool) (string,
 		if value, err := strconv.ParseBool(strings.TrimSpace(stored)); err == nil {
 			return strconv.FormatBool(value), valueCell
 		}
+	case "str":
+		return unescapeResult(stored), textCell
 	case "d":
 		return isoCellValue(stored, format)
 	case "", "n":
@@ -123,6 +127,20 @@ func cellValue(stored, kind string, format numberFormat, from1904 bool) (string,
 		return numberText(stored, number), valueCell
 	}
 	return stored, textCell
+}
+
+var escapedCharacters = regexp.MustCompile(`(_x[[:xdigit:]]{4}_)+`)
+
+// unescapeResult decodes a formula's text, in which a carriage return is _x000D_. excelize decodes only that of other cells.
+func unescapeResult(stored string) string {
+	return escapedCharacters.ReplaceAllStringFunc(stored, func(escapes string) string {
+		var units []uint16
+		for digits := range strings.FieldsFuncSeq(escapes, func(r rune) bool { return r == '_' || r == 'x' }) {
+			unit, _ := strconv.ParseUint(digits, 16, 16) // They are four hexadecimal digits.
+			units = append(units, uint16(unit))
+		}
+		return string(utf16.Decode(units))
+	})
 }
 
 // numberText is the shortest text of the same double, so 1.1000000000000001 is 1.1. A whole number keeps every digit that its writer gave it.
