@@ -73,6 +73,8 @@ export interface AssetStatus {
   script: string;
   state: "blocked" | "stale" | "running" | "waiting" | "fresh";
   reasons: string[];
+  fix?: string;
+  notes: string[];
   waiting_on: string[];
   last_change: string | null;
   last_success: string | null;

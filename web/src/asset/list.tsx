@@ -17,7 +17,7 @@ function partitionsOf({ partitions }: AssetStatus): string {
 
 function Assets({ statuses }: { statuses: AssetStatus[] }): VNode {
   const rows = statuses.flatMap((status) => {
-    const why = [...status.reasons, ...status.waiting_on.map((what) => `waits for ${what}`)].join("; ");
+    const why = [...status.reasons, ...status.waiting_on.map((what) => `waits for ${what}`), ...status.notes].join("; ");
     return status.asset === null ? [] : (
       <tr>
         <td><AssetLink uri={status.asset} /></td>
@@ -25,7 +25,7 @@ function Assets({ statuses }: { statuses: AssetStatus[] }): VNode {
         <td><a class="plain" href={links.node(status.script)}>{lastPart(status.script)}</a></td>
         <td><When time={status.last_change} /></td>
         <td><a class="plain" href={address("partitions", { script: status.script })}>{partitionsOf(status)}</a></td>
-        <td class="wide muted" title={why}>{why}</td>
+        <td class="wide muted" title={why}>{why}{status.fix && <div class="prose">Run <code>{status.fix}</code></div>}</td>
       </tr>
     );
   });

@@ -40,7 +40,7 @@ function RecentRuns({ script }: { script: string }): VNode {
   );
 }
 
-export function Panel({ script, nodeStatus: { state, why, run }, problems, focused, onRun }: Props): VNode {
+export function Panel({ script, nodeStatus: { state, why, run, fix, notes }, problems, focused, onRun }: Props): VNode {
   const lines = (items: VNode[]): VNode[] => items.map((item) => <div>{item}</div>);
   const [output] = script.writes;
   return (
@@ -66,6 +66,8 @@ export function Panel({ script, nodeStatus: { state, why, run }, problems, focus
       </div>
       {problems.length > 0 && <Problems problems={problems} />}
       <Facts facts={[
+        ["Fix", fix && <code>{fix}</code>],
+        ["Notes", lines(notes.map((note) => <>{note}</>))],
         ["File", <span class="mono">{script.file}</span>],
         ["Language", languageNames[script.language]],
         ["Settings", script.badges.length > 0 && <Badges badges={script.badges} />],

@@ -8,6 +8,9 @@ export interface NodeStatus {
   state: string;
   why: string;
   run?: Run;
+  /** The command that mends it. */
+  fix?: string;
+  notes: string[];
 }
 
 export interface NodeStatuses {
@@ -35,7 +38,8 @@ export function useStatuses(map?: PipelineMap): Loading<NodeStatuses> {
 export function statusOf(script: Script, nodeStatuses?: NodeStatuses): NodeStatus {
   const [status, run] = [nodeStatuses?.statuses.get(script.path)?.[0], nodeStatuses?.latest.get(script.path)];
   const folder = script.path.slice(0, script.path.lastIndexOf("/") + 1);
-  const is = (state: string, why = ""): NodeStatus => ({ state, why: why.replaceAll(folder, ""), run });
+  const notes = [...new Set(nodeStatuses?.statuses.get(script.path)?.flatMap((one) => one.notes))];
+  const is = (state: string, why = ""): NodeStatus => ({ state, why: why.replaceAll(folder, ""), run, fix: status?.fix, notes });
   if (script.library) return is("library", "macros");
   if (!status) return is("");
   const reasons = status.reasons.join("; ");
