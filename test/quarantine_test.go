@@ -53,7 +53,7 @@ func TestBadRowsOfFilesAreQuarantined(t *testing.T) {
 
 	// Only the upload that was refused makes the status fail.
 	s.exits(1, "pipeline", "status", "p").says("rows in quarantine: 3")
-	status := decoded[api.Status](answer{t: t, body: s.exits(1, "pipeline", "status", "p", "--json").stdout.String()})
+	status := decoded[api.Status](answer{t: t, status: http.StatusOK, body: s.exits(1, "pipeline", "status", "p", "--json").stdout.String()})
 	if !slices.ContainsFunc(status.Assets, func(a api.AssetStatus) bool { return a.Asset.Path == "main/book" && a.Quarantined == 2 && a.State == api.Fresh }) {
 		t.Errorf("the status is %+v", status)
 	}
@@ -83,7 +83,7 @@ func TestAQuarantineGoesWithItsTable(t *testing.T) {
 	w.write(files{"f/p/lands.sql": table("lands", "", "SELECT unnest(['DE', 'FR']) AS land")})
 	w.run()
 	w.exits(1, "pipeline", "status", "p").says("ducklake://main/lands, which it reads and does not follow", "--from f/p/orders")
-	w.run("--from", "f/p/orders")
+	w.exits(0, "pipeline", "run", "p", "--from", "f/p/orders").says("bad rows in ducklake://main/orders_quarantine: 1")
 	w.expectRows("FROM bad", "3")
 }
 

@@ -107,7 +107,7 @@ func rowsText(rows jobs.Rows) string {
 	return strings.Join(parts, ", ")
 }
 
-// detailOf is the one thing most worth knowing about a run.
+// detailOf is what is most worth knowing about a run.
 func detailOf(r jobs.Run) string {
 	var outputs []string
 	for _, asset := range r.Produced[:min(2, len(r.Produced))] {
@@ -124,7 +124,7 @@ func detailOf(r jobs.Run) string {
 		}
 		return first
 	case r.Status == jobs.StatusSucceeded && len(outputs) > 0:
-		return "wrote " + strings.Join(outputs, ", ")
+		return strings.TrimSuffix("wrote "+strings.Join(outputs, ", ")+"; "+r.Note, "; ")
 	case r.Status == jobs.StatusSucceeded:
 		return cmp.Or(r.Note, "wrote nothing")
 	}
