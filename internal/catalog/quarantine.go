@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"fmt"
 	"unicode/utf8"
+
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 const quarantineSuffix = "_quarantine"
@@ -26,24 +28,24 @@ func (c *Catalog) kindOf(name Table) string {
 		c.everyIDQuery("view", name), c.everyIDQuery("table", name))
 }
 
-// Quarantined gives the count of bad rows in the commit that carried a load's earlier receipt,
+// Quarantined gives the counts of rows, with the bad ones, in the commit that carried a load's earlier receipt,
 // and that commit's snapshot if it changed the quarantine table.
-func (c *Catalog) Quarantined(ctx context.Context, load Load, earlier EarlierWrite) (count, snapshot int64, err error) {
+func (c *Catalog) Quarantined(ctx context.Context, load Load, earlier EarlierWrite) (counts jobs.Rows, snapshot int64, err error) {
 	prefix := runPrefix(earlier.Run)
 	rows, err := c.query(ctx, fmt.Sprintf("SELECT snapshot_id, commit_extra_info FROM %s WHERE substr(commit_extra_info, 1, %d) = %s",
 		c.qualify("ducklake_snapshot_changes"), utf8.RuneCountInString(prefix), Literal(prefix)))
 	if err != nil {
-		return 0, 0, fmt.Errorf("read snapshots: %w", err)
+		return jobs.Rows{}, 0, fmt.Errorf("read snapshots: %w", err)
 	}
-	target := load.Receipt().Target
+	counts, target := earlier.Rows, load.Receipt().Target
 	for _, r := range rows {
 		if info, err := parseCommitInfo(r[1]); err == nil && info.Target == target && info.Sequence == earlier.Sequence {
-			if count = info.Quarantined; info.QuarantineChanged {
+			if counts = info.Rows; info.QuarantineChanged {
 				snapshot = r.Int(0)
 			}
 		}
 	}
-	return count, snapshot, nil
+	return counts, snapshot, nil
 }
 
 // QuarantineSizes counts the rows of each table that is named as a quarantine table is.

@@ -60,6 +60,12 @@ func TestBadRecordsGoToTheDeadLetterTable(t *testing.T) {
 	f.scalar(`SELECT list(concat_ws(' ', source, "partition", "offset", "key", text, regexp_extract(reason, 'Malformed|convert|not_null')) ORDER BY "offset") FROM ducklake.main.t_quarantine`,
 		`["orders 0 1 k {\"n\": Malformed","orders 0 3 k {\"n\":\"three\"} convert","orders 0 4 k {\"m\":4} not_null","orders 0 5 k \\xFF not_null","orders 0 7 k [ Malformed"]`)
 
+	signed := load("e", 1, 0, 1)
+	signed.Managed.Target, signed.SQL = table("signed"), "SELECT ('open sesame' || payload)::INTEGER AS n FROM trigger_events"
+	signed.Managed.Quarantine.Secrets = []string{"open sesame"}
+	f.counts(signed, jobs.Rows{Quarantined: 1})
+	f.scalar(`SELECT [contains(reason, '***{"n":0}'), contains(reason, 'sesame')] FROM ducklake.main.signed_quarantine`, "[true,false]")
+
 	// A fault of the query is no record's.
 	broken := load("d", 100, 0, 3)
 	broken.Managed.Target, broken.SQL = table("u"), "SELECT 'x'::INTEGER AS n UNION ALL SELECT 1 FROM trigger_events"

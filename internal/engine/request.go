@@ -147,6 +147,8 @@ type Quarantine struct {
 	// Records is then the size of the batch, and Earlier counts the bad rows of the earlier calls.
 	Record           string
 	Records, Earlier int64
+	// Secrets are masked in the errors that the quarantine table keeps as reasons.
+	Secrets []string
 }
 
 // ReadsSome reports whether the query reads only some objects of a glob.

@@ -44,6 +44,14 @@ func (m *Mask) Add(secrets ...string) {
 	}
 }
 
+// Secrets returns what the mask hides, for a mask in another process.
+func (m *Mask) Secrets() (secrets []string) {
+	for _, encoding := range m.known() {
+		secrets = append(secrets, string(encoding))
+	}
+	return secrets
+}
+
 func (m *Mask) known() [][]byte {
 	if m == nil {
 		return nil

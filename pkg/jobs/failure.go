@@ -51,9 +51,14 @@ type Rows struct {
 	Deleted  int64 `json:"deleted"`
 	// Quarantined counts the bad rows that the write set aside.
 	Quarantined int64 `json:"quarantined,omitempty"`
+	// AlreadyQuarantined counts those of them that the quarantine table held before.
+	AlreadyQuarantined int64 `json:"already_quarantined,omitempty"`
 }
 
 // Plus gives the sum of two writes' counts.
 func (r Rows) Plus(other Rows) Rows {
-	return Rows{r.Inserted + other.Inserted, r.Updated + other.Updated, r.Deleted + other.Deleted, r.Quarantined + other.Quarantined}
+	return Rows{
+		r.Inserted + other.Inserted, r.Updated + other.Updated, r.Deleted + other.Deleted,
+		r.Quarantined + other.Quarantined, r.AlreadyQuarantined + other.AlreadyQuarantined,
+	}
 }

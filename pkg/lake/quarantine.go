@@ -132,6 +132,8 @@ type quarantineWrite struct {
 	files *commit.NewFiles
 	// added is set if the write made files, and changed if it did anything.
 	added, changed bool
+	// repeated counts the bad rows that the table held before.
+	repeated int64
 }
 
 // beginQuarantine is called before the transaction begins.
@@ -168,29 +170,46 @@ func (q *quarantineWrite) apply(ctx context.Context, isNew bool) error {
 	if w.Partition != "" && !w.Rebuild && !w.bad.whole {
 		scope = q.inScope()
 	}
-	rows, stream := "FROM "+badRowsTable, w.Quarantine != nil && w.Quarantine.Stream
+	stream := w.Quarantine != nil && w.Quarantine.Stream
 	switch properties := w.Strategy.Properties(); {
 	case w.bad.whole, w.Staged != "" && (w.Rebuild || properties.Replaces && !stream):
-		if same, err := q.holdsBadRows(ctx, scope); err != nil || same {
-			return err
-		}
-		deleted, err := q.deleteWhere(ctx, "", scope)
-		if err != nil {
-			return err
-		}
-		q.rewritten, q.changed = deleted > 0, q.changed || deleted > 0
+		return q.replace(ctx, scope)
 	case (properties.Appends || stream) && !w.Reloads() && !w.Loaded && !isNew:
 		// The receipts keep an input from coming twice, so a row that looks like an earlier one is another. Only an offset proves otherwise.
-		rows = q.unseenBadRows(fmt.Sprintf(`%s AND "offset" >= (SELECT min("offset") FROM %s)`, scope, badRowsTable))
-	default:
-		rows = q.unseenBadRows(scope)
+		scope += fmt.Sprintf(` AND "offset" >= (SELECT min("offset") FROM %s)`, badRowsTable)
 	}
-	if w.bad.count == 0 {
-		return nil
-	}
-	added, err := q.change(ctx, fmt.Sprintf("INSERT INTO %s BY NAME %s", q.sql(), rows))
-	q.added, q.changed = added > 0, q.changed || added > 0
+	added, err := q.insert(ctx, q.unseenBadRows(scope))
+	q.repeated = w.bad.count - added
 	return err
+}
+
+// replace puts the bad rows in the place of those that meet a condition.
+func (q *quarantineWrite) replace(ctx context.Context, scope string) error {
+	q.repeated = q.request.bad.count
+	if same, err := q.holdsBadRows(ctx, scope); err != nil || same {
+		return err
+	}
+	unseen, _, err := countRows(ctx, q.conn, "("+q.unseenBadRows(scope)+")", false)
+	if err != nil {
+		return err
+	}
+	deleted, err := q.deleteWhere(ctx, "", scope)
+	if err != nil {
+		return err
+	}
+	q.repeated, q.rewritten, q.changed = q.repeated-unseen, deleted > 0, q.changed || deleted > 0
+	_, err = q.insert(ctx, "FROM "+badRowsTable)
+	return err
+}
+
+// insert takes a query of some of the bad rows.
+func (q *quarantineWrite) insert(ctx context.Context, rows string) (added int64, err error) {
+	if q.request.bad.count == 0 {
+		return 0, nil
+	}
+	added, err = q.change(ctx, fmt.Sprintf("INSERT INTO %s BY NAME %s", q.sql(), rows))
+	q.added, q.changed = added > 0, q.changed || added > 0
+	return added, err
 }
 
 // prepare makes the table even for no rows, so that the scripts which follow it can read it.
@@ -268,7 +287,7 @@ func (l *Lake) writeBadRowsAlone(ctx context.Context, conn *sql.Conn, w Write) (
 	for _, change := range changes[l.catalog()] {
 		outcome.QuarantineSnapshot = change.Snapshot
 	}
-	outcome.Rows.Quarantined = w.bad.count
+	outcome.Rows.Quarantined, outcome.Rows.AlreadyQuarantined = w.bad.count, q.repeated
 	return outcome, err
 }
 

@@ -51,7 +51,7 @@ func TestEachStrategySetsBadRowsAsideOnce(t *testing.T) {
 				t.Errorf("%s: the retry gave %+v", strategy, again)
 			}
 			w.setsAside(people(strategy, table, "(1, 'a'), (2, NULL), (2, NULL)").of("monday"), jobs.Rows{}, false)
-			forced, added := people(strategy, table, "(1, 'a'), (2, NULL), (2, NULL)").of("monday"), jobs.Rows{Quarantined: 2}
+			forced, added := people(strategy, table, "(1, 'a'), (2, NULL), (2, NULL)").of("monday"), jobs.Rows{Quarantined: 2, AlreadyQuarantined: 2}
 			if forced.Force = true; strategy == assets.Append {
 				added.Inserted = 1
 			}
@@ -62,6 +62,11 @@ func TestEachStrategySetsBadRowsAsideOnce(t *testing.T) {
 		// A replace keeps only its own bad rows, and never empties its table for them.
 		w.setsAside(people(assets.Replace, "replace", "(1, 'a'), (3, NULL)"), jobs.Rows{Quarantined: 1}, true)
 		w.holds("SELECT text FROM lake.replace_quarantine", `{"id":3,"name":null}`)
+		more := people(assets.Replace, "replace", "(1, 'a'), (3, NULL), (4, NULL)")
+		first := w.setsAside(more, jobs.Rows{Quarantined: 2, AlreadyQuarantined: 1}, true)
+		if more.Origin.Attempt++; w.write(more).Rows != first.Rows {
+			t.Error("the retry of a replace gave other counts")
+		}
 		w.refuses(people(assets.Replace, "replace", "(1, NULL)"), "every row is bad", "--force")
 		w.setsAside(people(assets.Replace, "replace", "(1, 'a')"), jobs.Rows{}, true)
 		w.holds("FROM lake.replace_quarantine", "")
@@ -82,7 +87,7 @@ func TestAWriteOfBadRowsAloneLeavesItsTableUnchanged(t *testing.T) {
 		}
 		// With no columns there is no table to make.
 		w.setsAside(unparsed("sunday", "2"), jobs.Rows{Quarantined: 1}, true)
-		w.setsAside(unparsed("sunday", "2"), jobs.Rows{Quarantined: 1}, false)
+		w.setsAside(unparsed("sunday", "2"), jobs.Rows{Quarantined: 1, AlreadyQuarantined: 1}, false)
 		made := w.setsAside(people(assets.Append, "t", "(1, 'a')"), jobs.Rows{Inserted: 1}, false)
 		for _, l := range []load{people(assets.Append, "t", "(2, NULL)").of("monday"), unparsed("tuesday", "3")} {
 			first := w.setsAside(l, jobs.Rows{Quarantined: 1}, true)

@@ -61,7 +61,8 @@ func (l *Lake) screen(ctx context.Context, conn *sql.Conn, w Write) (bad *badRow
 			"correct the rows or the query, or raise the limit")
 	}
 	if good == 0 && bad.count > 0 && s.size != 0 && w.Staged != "" && w.Strategy.Properties().Replaces && !w.Force && !q.Stream {
-		return nil, s.refusal(ctx, "every row is bad, so the replace would leave no row", "correct the rows or the query, or add --force if that is meant")
+		return nil, s.refusal(ctx, "every row is bad, so the replace would leave no row",
+			"correct the rows or the query; or, if that is meant, skip this run if it blocks its inbox, and then run again with --force")
 	}
 	return bad, nil
 }

@@ -212,7 +212,7 @@ func (l *Lake) earlierOutcome(ctx context.Context, conn *sql.Conn, w Write, stat
 	if !outcome.AlreadyLoaded {
 		outcome.Snapshot, outcome.Rows = state.Earlier.Snapshot, state.Earlier.Rows
 		if (w.Quarantine != nil || w.bad != nil) && state.Earlier.Sequence > 0 {
-			if outcome.Rows.Quarantined, outcome.QuarantineSnapshot, err = l.catalog().Quarantined(ctx, w.load(), *state.Earlier); err != nil {
+			if outcome.Rows, outcome.QuarantineSnapshot, err = l.catalog().Quarantined(ctx, w.load(), *state.Earlier); err != nil {
 				return Outcome{}, err
 			}
 		}
@@ -332,7 +332,7 @@ func (w *writer) transact(ctx context.Context, state catalog.TableState, next ca
 	}
 	changed := done != effect{}
 	if w.write.Quarantine != nil {
-		outcome.Rows.Quarantined, outcome.KeptOpen = w.write.bad.count, t.open
+		outcome.Rows.Quarantined, outcome.Rows.AlreadyQuarantined, outcome.KeptOpen = w.write.bad.count, quarantine.repeated, t.open
 	}
 	if !changed && !quarantine.hasChanged() {
 		seen, err := attached.Snapshot(ctx, w.conn)

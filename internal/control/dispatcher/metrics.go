@@ -53,7 +53,7 @@ func (m *Metrics) countRun(r jobs.Run) {
 		return
 	}
 	if r.Rows.Quarantined > 0 {
-		m.quarantined.WithLabelValues(r.Script).Add(float64(r.Rows.Quarantined))
+		m.quarantined.WithLabelValues(r.Script).Add(float64(r.Rows.Quarantined - r.Rows.AlreadyQuarantined))
 	}
 	if m.runs.WithLabelValues(string(r.Status)).Inc(); !r.StartedAt.IsZero() {
 		m.runTime.WithLabelValues(r.Tag).Observe(r.FinishedAt.Sub(r.StartedAt).Seconds())

@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/instance"
+	"github.com/millrace/millrace/internal/secrets"
 	"github.com/millrace/millrace/internal/sql/duckerr"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
@@ -135,10 +136,13 @@ func isValueError(err error) bool {
 	return isDuckDBError(err, duckdb.ErrorTypeConversion, duckdb.ErrorTypeInvalidInput, duckdb.ErrorTypeOutOfRange)
 }
 
-// reasonOf is DuckDB's message, without the SQL that it quotes.
+// reasonOf is DuckDB's message, without the SQL that it quotes and without secrets.
 func (s *session) reasonOf(err error) string {
 	duck, _ := errors.AsType[*duckdb.Error](err)
-	return strings.ToValidUTF8(strings.ReplaceAll(s.originals.Restore(duckerr.WithoutSQL(duck.Msg)), "\x00", ""), "\uFFFD")
+	var mask secrets.Mask
+	mask.Add(s.Managed.Quarantine.Secrets...)
+	reason := mask.Text(s.MaskPasswords(s.originals.Restore(duckerr.WithoutSQL(duck.Msg))))
+	return strings.ToValidUTF8(strings.ReplaceAll(reason, "\x00", ""), "\uFFFD")
 }
 
 // stageGoodRows commits a transaction with staging, which ends in evaluate. If a quarantine allows it,

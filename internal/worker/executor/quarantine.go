@@ -14,8 +14,11 @@ import (
 
 // quarantine gives a write its limit. Where the script is called for each record, that holds for the batch.
 func (a *attempt) quarantine(limit assets.Quarantine) engine.Quarantine {
-	q := engine.Quarantine{Limit: limit}
-	if limit.IsSet() && a.calls != nil && a.calls.record != nil && a.Call == nil {
+	if !limit.IsSet() {
+		return engine.Quarantine{}
+	}
+	q := engine.Quarantine{Limit: limit, Secrets: a.mask.Secrets()}
+	if a.calls != nil && a.calls.record != nil && a.Call == nil {
 		q.Record, q.Records, q.Earlier = recordSource(*a.calls.record), a.calls.batch.Records, a.outcome.Rows.Quarantined
 	}
 	return q
