@@ -52,10 +52,11 @@ func TestWhatElseMakesANodeRun(t *testing.T) {
 	w.run().expect("top:succeeded low:skipped high:skipped bottom:succeeded")
 
 	w.ok("query", "--write", "UPDATE high SET high = 7")
-	w.run().expect("top:succeeded low:skipped high:skipped bottom:succeeded")
+	w.run("--from", "bottom")
+	w.run().expect("top:succeeded low:skipped high:succeeded bottom:succeeded")
 
 	w.run("--force").expect("top:succeeded low:succeeded high:succeeded bottom:succeeded")
-	w.expectRows("FROM bottom ORDER BY high", "2,5 2,5 2,7")
+	w.expectRows("FROM bottom ORDER BY high", "2,5 2,5 2,5 2,7")
 }
 
 func TestAFailureSkipsWhatDependsOnItAlone(t *testing.T) {
