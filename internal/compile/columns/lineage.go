@@ -3,12 +3,12 @@ package columns
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/sql/resolve"
+	"github.com/millrace/millrace/internal/sql/syntax"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
@@ -47,43 +47,39 @@ func (a *analyser) trace(ctx context.Context, s *script) map[assets.Asset]relati
 const maxTracedBytes = 256 << 10
 
 // parse is nil for a query that has no tree, such as a PIVOT that finds its own columns.
-func (a *analyser) parse(ctx context.Context, query string) tree {
+func (a *analyser) parse(ctx context.Context, query string) syntax.Tree {
 	if len(query) > maxTracedBytes {
 		return nil
 	}
-	var answer tree
 	rows, err := a.query(ctx, "SELECT json_serialize_sql($1::VARCHAR, skip_null := true)::VARCHAR", query)
-	if err != nil || json.Unmarshal([]byte(rows[0][0]), &answer) != nil {
+	if err != nil {
 		return nil
 	}
-	for _, statement := range answer.parts("statements") {
-		return statement.part("node")
-	}
-	return nil
+	return syntax.Parse(rows[0][0])
 }
 
-func (t *tracer) query(node tree, outer *scope) relation {
+func (t *tracer) query(node syntax.Tree, outer *scope) relation {
 	s := &scope{outer: outer, ctes: map[string]relation{}}
-	for _, cte := range node.part("cte_map").parts("map") {
-		s.ctes[strings.ToLower(cte.text("key"))] = t.query(cte.part("value", "query", "node"), s).renamed(cte.part("value").texts("aliases"))
+	for _, cte := range node.Part("cte_map").Parts("map") {
+		s.ctes[strings.ToLower(cte.Text("key"))] = t.query(cte.Part("value", "query", "node"), s).renamed(cte.Part("value").Texts("aliases"))
 	}
-	switch node.text("type") {
+	switch node.Text("type") {
 	case "SELECT_NODE":
-		t.from(node.part("from_table"), s)
-		for _, item := range node.parts("select_list") {
+		t.from(node.Part("from_table"), s)
+		for _, item := range node.Parts("select_list") {
 			t.selectItem(item, s)
 		}
 		return s.aliases
 	case "RECURSIVE_CTE_NODE":
-		anchor := t.query(node.part("left"), s).renamed(node.texts("aliases"))
-		s.ctes[strings.ToLower(node.text("cte_name"))] = anchor
-		return combine(anchor, t.query(node.part("right"), s), false)
+		anchor := t.query(node.Part("left"), s).renamed(node.Texts("aliases"))
+		s.ctes[strings.ToLower(node.Text("cte_name"))] = anchor
+		return combine(anchor, t.query(node.Part("right"), s), false)
 	case "SET_OPERATION_NODE":
-		left := t.query(node.part("left"), s)
-		if node.text("setop_type") == "EXCEPT" {
+		left := t.query(node.Part("left"), s)
+		if node.Text("setop_type") == "EXCEPT" {
 			return left
 		}
-		return combine(left, t.query(node.part("right"), s), node.text("setop_type") == "UNION_BY_NAME")
+		return combine(left, t.query(node.Part("right"), s), node.Text("setop_type") == "UNION_BY_NAME")
 	}
 	return relation{hasUnknown: true}
 }
@@ -108,9 +104,9 @@ func combine(left, right relation, byName bool) relation {
 }
 
 // from adds the items of a FROM clause to the scope, each of which the later ones may refer to.
-func (t *tracer) from(ref tree, s *scope) {
+func (t *tracer) from(ref syntax.Tree, s *scope) {
 	r := relation{hasUnknown: true}
-	switch ref.text("type") {
+	switch ref.Text("type") {
 	case "EMPTY":
 		return
 	case "JOIN":
@@ -119,37 +115,37 @@ func (t *tracer) from(ref tree, s *scope) {
 	case "BASE_TABLE":
 		r = t.table(ref, s)
 	case "SUBQUERY":
-		r = t.query(ref.part("subquery", "node"), s)
+		r = t.query(ref.Part("subquery", "node"), s)
 	case "TABLE_FUNCTION":
 		r = t.tableFunction(ref, s)
 	}
-	r = r.renamed(ref.texts("column_name_alias"))
-	r.alias = cmp.Or(ref.text("alias"), ref.text("table_name"))
+	r = r.renamed(ref.Texts("column_name_alias"))
+	r.alias = cmp.Or(ref.Text("alias"), ref.Text("table_name"))
 	s.relations = append(s.relations, r)
 }
 
-func (t *tracer) join(ref tree, s *scope) {
-	t.from(ref.part("left"), s)
+func (t *tracer) join(ref syntax.Tree, s *scope) {
+	t.from(ref.Part("left"), s)
 	left := len(s.relations)
-	t.from(ref.part("right"), s)
-	if kind := ref.text("join_type"); kind == "SEMI" || kind == "ANTI" {
+	t.from(ref.Part("right"), s)
+	if kind := ref.Text("join_type"); kind == "SEMI" || kind == "ANTI" {
 		s.relations = s.relations[:left]
 	}
-	for _, name := range ref.texts("using_columns") {
+	for _, name := range ref.Texts("using_columns") {
 		s.shared = append(s.shared, strings.ToLower(name))
 	}
 	for _, right := range s.relations[left:] {
 		for _, c := range right.columns {
-			if ref.text("ref_type") == "NATURAL" && slices.ContainsFunc(s.relations[:left], func(r relation) bool { return r.index(c.name) >= 0 }) {
+			if ref.Text("ref_type") == "NATURAL" && slices.ContainsFunc(s.relations[:left], func(r relation) bool { return r.index(c.name) >= 0 }) {
 				s.shared = append(s.shared, strings.ToLower(c.name))
 			}
 		}
 	}
 }
 
-func (t *tracer) table(ref tree, s *scope) relation {
-	name := ref.text("table_name")
-	parts := append(slices.DeleteFunc([]string{ref.text("catalog_name"), ref.text("schema_name")}, func(part string) bool { return part == "" }), name)
+func (t *tracer) table(ref syntax.Tree, s *scope) relation {
+	name := ref.Text("table_name")
+	parts := append(slices.DeleteFunc([]string{ref.Text("catalog_name"), ref.Text("schema_name")}, func(part string) bool { return part == "" }), name)
 	if len(parts) == 1 {
 		if r, isCTE := s.cte(name); isCTE {
 			return r
@@ -179,53 +175,53 @@ func (t *tracer) objects(uri string) []assets.Asset {
 	return nil
 }
 
-func (t *tracer) tableFunction(ref tree, s *scope) relation {
-	call := ref.part("function")
-	arguments := call.parts("children")
-	if name := call.text("function_name"); strings.EqualFold(name, "unnest") {
+func (t *tracer) tableFunction(ref syntax.Tree, s *scope) relation {
+	call := ref.Part("function")
+	arguments := call.Parts("children")
+	if name := call.Text("function_name"); strings.EqualFold(name, "unnest") {
 		return relation{columns: []column{{name, t.origin(call, s)}}}
 	}
 	r := relation{hasUnknown: true}
 	for _, first := range arguments[:min(1, len(arguments))] {
-		for _, file := range append(first.parts("children"), first) {
-			r.sources = union(r.sources, t.objects(file.part("value").text("value"))...)
+		for _, file := range append(first.Parts("children"), first) {
+			r.sources = union(r.sources, t.objects(file.Part("value").Text("value"))...)
 		}
 	}
 	return r
 }
 
-func (t *tracer) selectItem(item tree, s *scope) {
-	if item.text("class") == "STAR" {
+func (t *tracer) selectItem(item syntax.Tree, s *scope) {
+	if item.Text("class") == "STAR" {
 		t.expand(item, s)
 		return
 	}
-	name := item.text("alias")
-	if parts := item.texts("column_names"); name == "" && len(parts) > 0 {
+	name := item.Text("alias")
+	if parts := item.Texts("column_names"); name == "" && len(parts) > 0 {
 		name = parts[len(parts)-1]
 	}
 	// These make any number of columns out of one item.
-	if strings.EqualFold(item.text("function_name"), "unnest") && name == "" || hasColumnsCall(item) {
+	if strings.EqualFold(item.Text("function_name"), "unnest") && name == "" || hasColumnsCall(item) {
 		s.aliases.hasUnknown, s.aliases.sources = true, nil
 		return
 	}
 	s.aliases.columns = append(s.aliases.columns, column{name, t.origin(item, s)})
 }
 
-func hasColumnsCall(node tree) bool {
-	return node["columns"] == true || node.text("class") != "SUBQUERY" && slices.ContainsFunc(node.children(), hasColumnsCall)
+func hasColumnsCall(node syntax.Tree) bool {
+	return node["columns"] == true || node.Text("class") != "SUBQUERY" && slices.ContainsFunc(node.Children(), hasColumnsCall)
 }
 
 // expand adds the columns of a star, after its EXCLUDE, REPLACE and RENAME.
-func (t *tracer) expand(star tree, s *scope) {
+func (t *tracer) expand(star syntax.Tree, s *scope) {
 	var without []string
-	for _, name := range star.texts("exclude_list") {
+	for _, name := range star.Texts("exclude_list") {
 		without = append(without, strings.ToLower(name))
 	}
-	pattern, err := regexp.Compile(star.part("expr", "value").text("value"))
-	table := star.text("relation_name")
+	pattern, err := regexp.Compile(star.Part("expr", "value").Text("value"))
+	table := star.Text("relation_name")
 	relations := slices.DeleteFunc(slices.Clone(s.relations), func(r relation) bool { return table != "" && !strings.EqualFold(r.alias, table) })
 	var all relation
-	if err != nil || len(relations) == 0 || star.part("expr") != nil && pattern.String() == "" {
+	if err != nil || len(relations) == 0 || star.Part("expr") != nil && pattern.String() == "" {
 		relations, all.hasUnknown = nil, true
 	}
 	for _, r := range relations {
@@ -241,12 +237,12 @@ func (t *tracer) expand(star tree, s *scope) {
 		all.addUnknown(r)
 	}
 	all.excluded = append(all.excluded, without...)
-	for _, replaced := range star.parts("replace_list") {
-		all.set(replaced.text("key"), column{replaced.text("key"), t.origin(replaced.part("value"), s)})
+	for _, replaced := range star.Parts("replace_list") {
+		all.set(replaced.Text("key"), column{replaced.Text("key"), t.origin(replaced.Part("value"), s)})
 	}
-	for _, renamed := range star.parts("rename_list") {
-		old := renamed.part("key").text("column")
-		all.set(old, column{renamed.text("value"), all.origin(old)})
+	for _, renamed := range star.Parts("rename_list") {
+		old := renamed.Part("key").Text("column")
+		all.set(old, column{renamed.Text("value"), all.origin(old)})
 		all.excluded = append(all.excluded, strings.ToLower(old))
 	}
 	s.aliases.columns = append(s.aliases.columns, all.columns...)
@@ -273,24 +269,24 @@ func (r *relation) set(name string, c column) {
 }
 
 // origin gives the columns whose values an expression uses.
-func (t *tracer) origin(expression tree, s *scope) (from []assets.Column) {
-	children := expression.children()
-	switch expression.text("class") {
+func (t *tracer) origin(expression syntax.Tree, s *scope) (from []assets.Column) {
+	children := expression.Children()
+	switch expression.Text("class") {
 	case "COLUMN_REF":
-		return s.origin(expression.texts("column_names"))
+		return s.origin(expression.Texts("column_names"))
 	case "SUBQUERY":
-		for _, c := range t.query(expression.part("subquery", "node"), s).columns {
+		for _, c := range t.query(expression.Part("subquery", "node"), s).columns {
 			from = union(from, c.from...)
 		}
-		children = []tree{expression.part("child")}
+		children = []syntax.Tree{expression.Part("child")}
 	case "LAMBDA":
 		// DuckDB reads the JSON operator -> as a lambda too, whose right side is then a constant.
-		if left := expression.part("lhs"); expression.part("expr").text("class") != "CONSTANT" {
+		if left := expression.Part("lhs"); expression.Part("expr").Text("class") != "CONSTANT" {
 			inner := *s
-			for _, parameter := range append(left.parts("children"), left) {
-				inner.parameters = union(inner.parameters, strings.ToLower(strings.Join(parameter.texts("column_names"), ".")))
+			for _, parameter := range append(left.Parts("children"), left) {
+				inner.parameters = union(inner.parameters, strings.ToLower(strings.Join(parameter.Texts("column_names"), ".")))
 			}
-			return t.origin(expression.part("expr"), &inner)
+			return t.origin(expression.Part("expr"), &inner)
 		}
 	}
 	for _, child := range children {

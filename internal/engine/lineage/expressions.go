@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace/millrace/internal/catalog/sqltype"
 	"github.com/millrace/millrace/internal/engine/intake"
+	"github.com/millrace/millrace/internal/sql/syntax"
 )
 
 var (
@@ -20,22 +21,22 @@ var (
 )
 
 // expression gives the sources of a value, with the name that DuckDB would give it if that is a column's.
-func (s scope) expression(e Tree) (result Column) {
-	arguments, function := e.parts("children"), e.text("function_name")
-	switch e.text("type") {
+func (s scope) expression(e syntax.Tree) (result Column) {
+	arguments, function := e.Parts("children"), e.Text("function_name")
+	switch e.Text("type") {
 	case "COLUMN_REF":
-		return s.reference(e.texts("column_names"))
+		return s.reference(e.Texts("column_names"))
 	case "SUBQUERY":
 		return result
 	case "OPERATOR_CAST":
-		if cast := s.expression(e.part("child")); e.part("cast_type").text("id") == "VARCHAR" {
+		if cast := s.expression(e.Part("child")); e.Part("cast_type").Text("id") == "VARCHAR" {
 			cast.each(func(c *intake.Column) { c.Target.AsText = true })
 		}
 		return Column{Cast: true}
 	case "CASE_EXPR":
-		result = s.expression(e.part("else_expr"))
-		for _, check := range e.parts("case_checks") {
-			result = result.with(s.expression(check.part("then_expr")))
+		result = s.expression(e.Part("else_expr"))
+		for _, check := range e.Parts("case_checks") {
+			result = result.with(s.expression(check.Part("then_expr")))
 		}
 		return result.by(Chosen)
 	case "OPERATOR_COALESCE":
@@ -44,7 +45,7 @@ func (s scope) expression(e Tree) (result Column) {
 		function = "struct_extract"
 	}
 	if len(arguments) == 0 {
-		arguments = e.children()
+		arguments = e.Children()
 	}
 	var all, first Column
 	for i, argument := range arguments {
@@ -57,7 +58,7 @@ func (s scope) expression(e Tree) (result Column) {
 	case function == "unnest":
 		return first.element()
 	case (function == "struct_extract" || function == "list_extract") && len(arguments) == 2:
-		if name := arguments[1].part("value").text("value"); name != "" {
+		if name := arguments[1].Part("value").Text("value"); name != "" {
 			return first.field(name)
 		}
 		return first.element()
@@ -143,18 +144,18 @@ func fieldsOf(c Column, recursive bool) (columns []Column) {
 }
 
 // unnest expands an item of a select list, which gives several columns if it reaches a struct.
-func (s scope) unnest(call Tree) []Column {
-	arguments := call.parts("children")
+func (s scope) unnest(call syntax.Tree) []Column {
+	arguments := call.Parts("children")
 	if len(arguments) == 0 {
 		return unknown
 	}
 	c, depth := s.expression(arguments[0]), 1.0
 	for _, option := range arguments[1:] {
-		limit, isNumber := option.part("value")["value"].(float64)
-		switch name := strings.ToLower(option.text("alias")); {
+		limit, isNumber := option.Part("value")["value"].(float64)
+		switch name := strings.ToLower(option.Text("alias")); {
 		case name == "max_depth" && isNumber:
 			depth = limit
-		case name == "recursive" && depth == 1 && option.part("child", "value").text("value") == "t":
+		case name == "recursive" && depth == 1 && option.Part("child", "value").Text("value") == "t":
 			depth = math.Inf(1)
 		case name != "recursive":
 			return unknown
@@ -166,7 +167,7 @@ func (s scope) unnest(call Tree) []Column {
 	if depth > 0 && c.shape() != nil && c.shape().Fields != nil && (depth == 1 || math.IsInf(depth, 1)) {
 		return fieldsOf(c, depth > 1)
 	}
-	if c.Name = call.text("alias"); c.Name == "" || depth > 0 && c.shape() != nil && c.shape().Fields != nil {
+	if c.Name = call.Text("alias"); c.Name == "" || depth > 0 && c.shape() != nil && c.shape().Fields != nil {
 		return unknown
 	}
 	return []Column{c}

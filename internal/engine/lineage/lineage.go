@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/engine/intake"
+	"github.com/millrace/millrace/internal/sql/syntax"
 )
 
 // Path is how a file's values reach a column of the result. A later one says less about their type.
@@ -41,7 +42,7 @@ type Column struct {
 
 // Statement is a query, and the temporary table that it fills, if any.
 type Statement struct {
-	Tree    Tree
+	Tree    syntax.Tree
 	Creates string
 	Names   []string
 }
@@ -86,18 +87,18 @@ func (c Column) with(other Column) Column {
 	return Column{c.Name, slices.Concat(c.Sources, other.Sources), c.Cast || other.Cast}
 }
 
-func (t Tracer) query(node Tree, outer tables) []Column {
+func (t Tracer) query(node syntax.Tree, outer tables) []Column {
 	known := maps.Clone(outer)
-	for _, cte := range node.part("cte_map").parts("map") {
-		known[strings.ToLower(cte.text("key"))] = renamed(t.query(cte.part("value", "query", "node"), known), cte.part("value").texts("aliases"))
+	for _, cte := range node.Part("cte_map").Parts("map") {
+		known[strings.ToLower(cte.Text("key"))] = renamed(t.query(cte.Part("value", "query", "node"), known), cte.Part("value").Texts("aliases"))
 	}
-	switch node.text("type") {
+	switch node.Text("type") {
 	case "SELECT_NODE":
-		return distinctNames(t.selectList(node.parts("select_list"), t.from(node.part("from_table"), known, scope{})))
+		return distinctNames(t.selectList(node.Parts("select_list"), t.from(node.Part("from_table"), known, scope{})))
 	case "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE":
-		columns := t.query(node.part("left"), known)
-		for i, column := range t.query(node.part("right"), known) {
-			if node.text("setop_type") == "UNION_BY_NAME" {
+		columns := t.query(node.Part("left"), known)
+		for i, column := range t.query(node.Part("right"), known) {
+			if node.Text("setop_type") == "UNION_BY_NAME" {
 				if i = Find(columns, column.Name); i < 0 {
 					columns = append(columns, column)
 					continue
@@ -139,30 +140,30 @@ func (s scope) beside(other scope) scope {
 }
 
 // from resolves a table, which may refer to those on its left.
-func (t Tracer) from(table Tree, known tables, left scope) scope {
-	columns, alias := unknown, table.text("alias")
-	switch table.text("type") {
+func (t Tracer) from(table syntax.Tree, known tables, left scope) scope {
+	columns, alias := unknown, table.Text("alias")
+	switch table.Text("type") {
 	case "JOIN":
 		return t.join(table, known, left)
 	case "EMPTY":
 		return scope{}
 	case "SUBQUERY":
-		columns = t.query(table.part("subquery", "node"), known)
+		columns = t.query(table.Part("subquery", "node"), known)
 	case "BASE_TABLE":
-		columns, alias = t.table(table, known), cmp.Or(alias, table.text("table_name"))
+		columns, alias = t.table(table, known), cmp.Or(alias, table.Text("table_name"))
 	case "TABLE_FUNCTION":
-		if call := table.part("function"); call.text("function_name") == "unnest" {
+		if call := table.Part("function"); call.Text("function_name") == "unnest" {
 			columns = []Column{left.expression(call)}
 			columns[0].Name = "unnest"
 		}
 	}
-	columns = renamed(columns, table.texts("column_name_alias"))
+	columns = renamed(columns, table.Texts("column_name_alias"))
 	return scope{columns, tables{strings.ToLower(alias): columns}}
 }
 
-func (t Tracer) table(table Tree, known tables) (columns []Column) {
-	name := slices.DeleteFunc([]string{table.text("catalog_name"), table.text("schema_name"), table.text("table_name")}, func(part string) bool { return part == "" })
-	last := table.text("table_name")
+func (t Tracer) table(table syntax.Tree, known tables) (columns []Column) {
+	name := slices.DeleteFunc([]string{table.Text("catalog_name"), table.Text("schema_name"), table.Text("table_name")}, func(part string) bool { return part == "" })
+	last := table.Text("table_name")
 	if found, is := known[strings.ToLower(last)]; is && (len(name) == 1 || strings.EqualFold(name[0], "temp")) {
 		return found
 	}
@@ -181,16 +182,16 @@ func (t Tracer) table(table Tree, known tables) (columns []Column) {
 	return columns
 }
 
-func (t Tracer) join(join Tree, known tables, outer scope) scope {
-	left := t.from(join.part("left"), known, outer)
-	if kind := join.text("join_type"); kind == "SEMI" || kind == "ANTI" {
+func (t Tracer) join(join syntax.Tree, known tables, outer scope) scope {
+	left := t.from(join.Part("left"), known, outer)
+	if kind := join.Text("join_type"); kind == "SEMI" || kind == "ANTI" {
 		return left
 	}
-	right, using := t.from(join.part("right"), known, outer.beside(left)), join.texts("using_columns")
+	right, using := t.from(join.Part("right"), known, outer.beside(left)), join.Texts("using_columns")
 	left.all = slices.Clone(left.all)
 	right.all = slices.DeleteFunc(slices.Clone(right.all), func(c Column) bool {
 		i := Find(left.all, c.Name)
-		shared := i >= 0 && (join.text("ref_type") == "NATURAL" || containsName(using, c.Name))
+		shared := i >= 0 && (join.Text("ref_type") == "NATURAL" || containsName(using, c.Name))
 		if shared {
 			left.all[i] = left.all[i].with(c)
 		}
@@ -203,57 +204,62 @@ func containsName(names []string, name string) bool {
 	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
 }
 
-func (t Tracer) selectList(items []Tree, from scope) (columns []Column) {
+func (t Tracer) selectList(items []syntax.Tree, from scope) (columns []Column) {
 	for _, item := range items {
 		// An item may refer to the alias of an earlier one.
 		in := from.beside(scope{all: columns})
 		switch {
-		case item.text("class") == "STAR":
+		case item.Text("class") == "STAR":
 			columns = append(columns, from.star(item)...)
-		case item.hasStar():
+		case hasStar(item):
 			columns = append(columns, unknown...)
-		case item.text("function_name") == "unnest":
+		case item.Text("function_name") == "unnest":
 			columns = append(columns, in.unnest(item)...)
 		default:
 			column := in.expression(item)
-			column.Name = cmp.Or(item.text("alias"), column.Name, "?column?")
+			column.Name = cmp.Or(item.Text("alias"), column.Name, "?column?")
 			columns = append(columns, column)
 		}
 	}
 	return columns
 }
 
+// hasStar is true of an expression that stands for several columns.
+func hasStar(e syntax.Tree) bool {
+	return e.Text("class") == "STAR" || e.Text("class") != "SUBQUERY" && slices.ContainsFunc(e.Children(), hasStar)
+}
+
 // star expands * and COLUMNS('pattern').
-func (s scope) star(star Tree) (columns []Column) {
-	all, table := s.all, star.text("relation_name")
+func (s scope) star(star syntax.Tree) (columns []Column) {
+	all, table := s.all, star.Text("relation_name")
 	if own, isTable := s.byAlias[strings.ToLower(table)]; isTable && table != "" {
 		all = own
 	} else if table != "" {
 		all = fieldsOf(s.reference([]string{table}), false)
 	}
-	pattern, err := regexp.Compile(star.part("expr", "value").text("value"))
-	if err != nil || star.text("alias") != "" || star.part("expr") != nil && star.part("expr").text("class") != "CONSTANT" {
+	pattern, err := regexp.Compile(star.Part("expr", "value").Text("value"))
+	if err != nil || star.Text("alias") != "" || star.Part("expr") != nil && star.Part("expr").Text("class") != "CONSTANT" {
 		return unknown
 	}
 	// names reports whether a column is the one that a name, with or without its table, refers to.
-	names := func(name Tree, c Column) bool {
-		own := s.byAlias[strings.ToLower(name.text("table"))]
+	names := func(name syntax.Tree, c Column) bool {
+		own := s.byAlias[strings.ToLower(name.Text("table"))]
 		i := Find(own, c.Name)
-		return strings.EqualFold(name.text("column"), c.Name) && (name.text("table") == "" || i >= 0 && slices.Equal(own[i].Sources, c.Sources))
+		return strings.EqualFold(name.Text("column"), c.Name) && (name.Text("table") == "" || i >= 0 && slices.Equal(own[i].Sources, c.Sources))
 	}
 	for _, c := range all {
-		if containsName(star.texts("exclude_list"), c.Name) || c.Name != "" && !pattern.MatchString(c.Name) ||
-			slices.ContainsFunc(star.parts("qualified_exclude_list"), func(name Tree) bool { return names(name, c) }) {
+		if containsName(star.Texts("exclude_list"), c.Name) || c.Name != "" && !pattern.MatchString(c.Name) ||
+			slices.ContainsFunc(star.Parts("qualified_exclude_list"), func(name syntax.Tree) bool { return names(name, c) }) {
 			continue
 		}
-		for _, replaced := range star.parts("replace_list") {
-			if strings.EqualFold(replaced.text("key"), c.Name) {
-				c = s.expression(replaced.part("value"))
-				c.Name = replaced.text("key")
+		for _, replaced := range star.Parts("replace_list") {
+			if strings.EqualFold(replaced.Text("key"), c.Name) {
+				c = s.expression(replaced.Part("value"))
+				c.Name = replaced.Text("key")
 			}
 		}
-		if i := slices.IndexFunc(star.parts("rename_list"), func(rename Tree) bool { return names(rename.part("key"), c) }); i >= 0 {
-			c.Name = star.parts("rename_list")[i].text("value")
+		if i := slices.IndexFunc(star.Parts("rename_list"), func(rename syntax.Tree) bool { return names(rename.Part("key"), c) }); i >= 0 {
+			c.Name = star.Parts("rename_list")[i].Text("value")
 		}
 		columns = append(columns, c)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/engine/intake"
 	"github.com/millrace/millrace/internal/engine/lineage"
 	"github.com/millrace/millrace/internal/sql/sqltext"
+	"github.com/millrace/millrace/internal/sql/syntax"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -94,7 +95,7 @@ func (t *fileTargets) parse(ctx context.Context, statement sqltext.Statement) er
 	if err != nil {
 		return err
 	}
-	parsed.Tree = lineage.ParseTree(serialized[0])
+	parsed.Tree = syntax.Parse(serialized[0])
 	t.statements = append(t.statements, parsed)
 	return nil
 }
