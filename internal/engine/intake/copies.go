@@ -2,6 +2,7 @@ package intake
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -9,8 +10,22 @@ import (
 	"strings"
 )
 
-// copyFiles puts a copy in the place of each file that is wanted.
-func (r *reading) copyFiles(wanted func(i int) bool, write func(i int, to *bufio.Writer) error) error {
+// rowVisitor takes a row as its file has it, and either the line that DuckDB is to read for it or what is wrong with it.
+type rowVisitor func(line int, text, converted []byte, p problem) error
+
+// convertFiles sets the plan's Walk, and puts a copy without the bad rows in the place of each file that is wanted.
+func (r *reading) convertFiles(ctx context.Context, header []byte, wanted func(i int) bool, convert func(ctx context.Context, i int, visit rowVisitor) error) error {
+	r.Walk = func(ctx context.Context, visit func(file string, line int, text []byte) error) (err error) {
+		for i := 0; i < len(r.files) && err == nil; i++ {
+			err = convert(ctx, i, func(line int, text, _ []byte, p problem) error {
+				if p.reason != "" {
+					return nil
+				}
+				return visit(r.files[i].Name, line, text)
+			})
+		}
+		return err
+	}
 	paths := make([]string, len(r.files))
 	err := r.each(func(i int) (err error) {
 		if !wanted(i) {
@@ -24,7 +39,16 @@ func (r *reading) copyFiles(wanted func(i int) bool, write func(i int, to *bufio
 			return err
 		}
 		buffered := bufio.NewWriterSize(out, headSize/4)
-		return errors.Join(write(i, buffered), buffered.Flush(), out.Close())
+		_, _ = buffered.Write(header) // The writer keeps any error for its Flush.
+		err = convert(ctx, i, func(line int, text, converted []byte, p problem) (err error) {
+			if p.reason != "" {
+				r.reject(i, line, text, p)
+			} else {
+				_, err = buffered.Write(converted)
+			}
+			return err
+		})
+		return errors.Join(err, buffered.Flush(), out.Close())
 	})
 	if err != nil {
 		return fmt.Errorf("make an adjusted copy of a file: %w", err)

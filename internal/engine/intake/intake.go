@@ -138,7 +138,7 @@ func (r *reading) each(work func(i int) error) error {
 }
 
 // withoutEmpty takes the empty files out of the reading, and gives what was found in the others.
-func withoutEmpty[T any](r *reading, found []T, isEmpty func(T) bool) (kept []T) {
+func withoutEmpty[T any](r *reading, found []T, isEmpty func(T) bool) (kept []T, err error) {
 	var files []File
 	for i, file := range r.files {
 		if isEmpty(found[i]) {
@@ -148,7 +148,10 @@ func withoutEmpty[T any](r *reading, found []T, isEmpty func(T) bool) (kept []T)
 		}
 	}
 	r.files, r.Empty, r.NoRows = files, len(kept) == 0, len(kept) == 0
-	return kept
+	if r.Empty && r.options.has("columns") {
+		return nil, errLeftAlone // DuckDB gives those columns, with no rows.
+	}
+	return kept, nil
 }
 
 func pathsOf(files []File) []any {

@@ -53,11 +53,8 @@ func (r *reading) planJSON(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if found = withoutEmpty(r, found, func(f jsonFile) bool { return f.records == 0 }); r.Empty {
-		if r.options.has("columns") {
-			return "", errLeftAlone
-		}
-		return "", nil
+	if found, err = withoutEmpty(r, found, func(f jsonFile) bool { return f.records == 0 }); r.Empty {
+		return "", err
 	}
 	typer := &jsonTyper{reading: r, formats: formats}
 	casts, err := typer.chooseColumns(ctx, root)
@@ -210,7 +207,7 @@ func (r *reading) readJSON(ctx context.Context, root *shape, found []jsonFile, r
 			r.note(r.files[i], "the byte-order mark was left out")
 		}
 	}
-	convert := func(ctx context.Context, i int, visit func(line int, text, converted []byte, p problem) error) error {
+	convert := func(ctx context.Context, i int, visit rowVisitor) error {
 		c, err := openContent(ctx, r.files[i], r.call.options)
 		if err != nil {
 			return err
@@ -226,31 +223,11 @@ func (r *reading) readJSON(ctx context.Context, root *shape, found []jsonFile, r
 		}
 		return s.scan(r.files[i], c, len(c.head()))
 	}
-	r.Walk = func(ctx context.Context, visit func(file string, line int, text []byte) error) (err error) {
-		for i := 0; i < len(found) && err == nil; i++ {
-			err = convert(ctx, i, func(line int, text, _ []byte, p problem) error {
-				if p.reason != "" {
-					return nil
-				}
-				return visit(r.files[i].Name, line, text)
-			})
-		}
-		return err
-	}
 	r.options.remove("encoding", "compression")
 	if r.options["format"] = "newline_delimited"; arrays {
 		r.options["format"] = "array"
 	} else if slices.ContainsFunc(found, func(f jsonFile) bool { return f.irregular && !f.isArray }) {
 		r.options["format"] = "unstructured"
 	}
-	return r.copyFiles(func(i int) bool { return isFaulty(found[i]) || found[i].isArray != arrays }, func(i int, to *bufio.Writer) error {
-		return convert(ctx, i, func(line int, text, converted []byte, p problem) (err error) {
-			if p.reason != "" {
-				r.reject(i, line, text, p)
-			} else {
-				_, err = to.Write(converted)
-			}
-			return err
-		})
-	})
+	return r.convertFiles(ctx, nil, func(i int) bool { return isFaulty(found[i]) || found[i].isArray != arrays }, convert)
 }

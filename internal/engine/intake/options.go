@@ -144,10 +144,7 @@ func (o options) text(name string) string {
 	return text
 }
 
-func (o options) number(name string) int {
-	number, _ := strconv.Atoi(fmt.Sprint(o[name]))
-	return number
-}
+func (o options) number(name string) int { return int(o.numberOr(name, 0)) }
 
 // numberOr gives a number that may have a fraction.
 func (o options) numberOr(name string, otherwise float64) float64 {

@@ -2,7 +2,6 @@ package intake
 
 import (
 	"bytes"
-	"context"
 	"slices"
 )
 
@@ -50,21 +49,4 @@ func (r *record) text() []byte {
 		return r.raw
 	}
 	return appendRow(nil, r.fields)
-}
-
-// worksheet is a grid of cells, which is converted as a CSV file is.
-type worksheet struct {
-	// rows visits each row in order, and returns visit's error as it is. It is called several times.
-	rows func(visit func(*record) error) error
-	// columnName names a column of a table that has no header.
-	columnName func(i int) string
-}
-
-// planRows gives the table expression for the call's worksheets, of which there is one for each file.
-func (r *reading) planRows(ctx context.Context, sheets []worksheet) (string, error) {
-	tables := make([]*table, len(sheets))
-	for i, sheet := range sheets {
-		tables[i] = &table{file: r.files[i], rows: sheet.rows, columnName: sheet.columnName}
-	}
-	return r.planTables(ctx, tables)
 }

@@ -12,8 +12,9 @@ import (
 // table is a CSV file or a worksheet, and what a pass over it found.
 type table struct {
 	file File
+	// rows visits each row in order, and returns visit's error as it is. It is called several times.
 	rows func(visit func(*record) error) error
-	// columnName is set for a worksheet, and csv for a CSV file once it has been opened.
+	// columnName names a worksheet's column that has no header. A CSV file has csv instead, once it has been opened.
 	columnName func(i int) string
 	csv        csvFile
 	options    options

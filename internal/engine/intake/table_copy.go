@@ -1,14 +1,13 @@
 package intake
 
 import (
-	"bufio"
 	"context"
 	"maps"
 	"slices"
 )
 
 // readTables leaves DuckDB nothing to guess. It reads a copy of each table that it would misread even so.
-func (r *reading) readTables(tables []*table, outputs []*output, asWritten []bool) (string, error) {
+func (r *reading) readTables(ctx context.Context, tables []*table, outputs []*output, asWritten []bool) (string, error) {
 	for i, t := range tables {
 		asWritten[i] = asWritten[i] && t.isTidy() && len(t.columns) == len(outputs)
 		for at, o := range outputs {
@@ -19,32 +18,16 @@ func (r *reading) readTables(tables []*table, outputs []*output, asWritten []boo
 	if slices.Contains(asWritten, false) || slices.ContainsFunc(tables, func(t *table) bool { return t.csv.dialect != d }) {
 		d = standard
 	}
-	err := r.copyFiles(func(i int) bool { return !asWritten[i] || tables[i].csv.dialect != d }, func(i int, to *bufio.Writer) error {
-		if tables[i].hasHeader {
-			_, _ = to.Write(headerOf(outputs)) // The writer keeps any error for its Flush.
-		}
-		return r.convertRows(tables[i], i, outputs, func(rec *record, fields row, p problem) error {
-			if p.reason != "" {
-				r.reject(i, rec.line, rec.text(), p)
-				return nil
-			}
-			_, err := to.Write(append(appendRow(to.AvailableBuffer(), fields), '\n'))
-			return err
-		})
+	var header []byte
+	if tables[0].hasHeader {
+		header = headerOf(outputs)
+	}
+	wanted := func(i int) bool { return !asWritten[i] || tables[i].csv.dialect != d }
+	err := r.convertFiles(ctx, header, wanted, func(_ context.Context, i int, visit rowVisitor) error {
+		return r.convertRows(tables[i], i, outputs, visit)
 	})
 	if err != nil {
 		return "", err
-	}
-	r.Walk = func(_ context.Context, visit func(file string, line int, text []byte) error) (err error) {
-		for i := 0; i < len(tables) && err == nil; i++ {
-			err = r.convertRows(tables[i], i, outputs, func(rec *record, _ row, p problem) error {
-				if p.reason != "" {
-					return nil
-				}
-				return visit(tables[i].file.Name, rec.line, rec.text())
-			})
-		}
-		return err
 	}
 	var columns structure
 	for _, o := range outputs {
@@ -70,13 +53,13 @@ func (t *table) isTidy() bool {
 }
 
 // convertRows visits each row of data with its values as DuckDB spells them, or with what is wrong with it.
-func (r *reading) convertRows(t *table, i int, outputs []*output, visit func(*record, row, problem) error) error {
+func (r *reading) convertRows(t *table, i int, outputs []*output, visit rowVisitor) error {
 	fields, null := make(row, len(outputs)), []byte(t.nulls[0])
 	if len(null) == 0 {
 		null = nil
 	}
 	nullsMisfits := t.columnName != nil && t.options.isOn("ignore_errors")
-	var converted []byte
+	var converted, line []byte
 	return t.rows(func(rec *record) error {
 		if !t.isData(rec) {
 			return nil
@@ -98,6 +81,7 @@ func (r *reading) convertRows(t *table, i int, outputs []*output, visit func(*re
 				}
 			}
 		}
-		return visit(rec, fields, p)
+		line = append(appendRow(line[:0], fields), '\n')
+		return visit(rec.line, rec.text(), line, p)
 	})
 }

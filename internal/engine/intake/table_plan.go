@@ -37,11 +37,8 @@ func (r *reading) planTables(ctx context.Context, tables []*table) (string, erro
 	if err != nil {
 		return "", err
 	}
-	if tables = withoutEmpty(r, tables, func(t *table) bool { return t.columns == nil }); r.Empty {
-		if r.options.has("columns") {
-			return "", errLeftAlone
-		}
-		return "", nil
+	if tables, err = withoutEmpty(r, tables, func(t *table) bool { return t.columns == nil }); r.Empty {
+		return "", err
 	}
 	for _, t := range tables {
 		if t.hasHeader != tables[0].hasHeader {
@@ -62,7 +59,7 @@ func (r *reading) planTables(ctx context.Context, tables []*table) (string, erro
 	if err != nil {
 		return "", err
 	}
-	return r.readTables(tables, outputs, asWritten)
+	return r.readTables(ctx, tables, outputs, asWritten)
 }
 
 func (r *reading) noteLayout(t *table) {

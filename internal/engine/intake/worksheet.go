@@ -28,7 +28,7 @@ var workbookOptions = []string{
 }
 
 // planWorkbook unpacks one sheet of each file, whose cells are then converted as a CSV file's are.
-func (r *reading) planWorkbook(ctx context.Context) (table string, err error) {
+func (r *reading) planWorkbook(ctx context.Context) (string, error) {
 	for _, name := range slices.Sorted(maps.Keys(r.options)) {
 		if !slices.Contains(workbookOptions, name) {
 			return "", diagnostic.ScriptError.Errorf("read_xlsx has no option %s", name).WithFix(typos.Suggest(name, workbookOptions, "it has "+strings.Join(workbookOptions, ", ")))
@@ -50,14 +50,14 @@ func (r *reading) planWorkbook(ctx context.Context) (table string, err error) {
 	if err != nil {
 		return "", err
 	}
-	sheets := make([]worksheet, len(unpacked))
+	sheets := make([]*table, len(unpacked))
 	for i, u := range unpacked {
 		for _, note := range u.notes {
 			r.note(r.files[i], "%s", note)
 		}
-		sheets[i] = worksheet{rows: func(visit func(*record) error) error { return u.visit(ctx, visit) }, columnName: u.columnName}
+		sheets[i] = &table{file: r.files[i], rows: func(visit func(*record) error) error { return u.visit(ctx, visit) }, columnName: u.columnName}
 	}
-	return r.planRows(ctx, sheets)
+	return r.planTables(ctx, sheets)
 }
 
 // cellRange is a rectangle of cells, with its edges. Rows and columns count from 1.
