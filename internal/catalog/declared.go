@@ -10,8 +10,8 @@ import (
 )
 
 // DeclaredColumns names the columns of a table whose types someone chose: those that a commit with no receipt
-// defined, which is DDL, and those that the last managed write recorded. Version 0.1 recorded none.
-func (c *Catalog) DeclaredColumns(ctx context.Context, table Table) (names []string, err error) {
+// defined, which is DDL, and those that the last managed write recorded. recorded is false if no write did, as in version 0.1.
+func (c *Catalog) DeclaredColumns(ctx context.Context, table Table) (names []string, recorded bool, err error) {
 	id := c.tableIDQuery(Literal(table.Schema), Literal(table.Name))
 	// The first test of the receipts has an index. The second finds those of a table that has been renamed.
 	rows, err := c.query(ctx, fmt.Sprintf(`
@@ -21,19 +21,20 @@ func (c *Catalog) DeclaredColumns(ctx context.Context, table Table) (names []str
 		UNION ALL SELECT '', record FROM %[5]s WHERE table_id IN (%[2]s) AND sequence = (SELECT max(sequence) FROM %[5]s WHERE table_id IN (%[2]s))`,
 		c.qualify("ducklake_column"), id, c.qualify("millrace_receipts"), Literal(Identifier(table.Schema, table.Name)), c.qualify("millrace_provenance")))
 	if err != nil {
-		return nil, fmt.Errorf("read the declared columns of %s: %w", table, err)
+		return nil, false, fmt.Errorf("read the declared columns of %s: %w", table, err)
 	}
 	for _, r := range rows {
-		record := provenance.Record{Declared: []string{r[0]}}
-		if r[1] != "" {
-			if record.Declared = nil; json.Unmarshal([]byte(r[1]), &record) != nil {
-				return nil, fmt.Errorf("the provenance of %s is not valid JSON", table)
-			}
+		var record provenance.Record
+		if r[1] == "" {
+			names = append(names, r[0])
+		} else if json.Unmarshal([]byte(r[1]), &record) != nil {
+			return nil, false, fmt.Errorf("the provenance of %s is not valid JSON", table)
+		} else {
+			names, recorded = append(names, record.Declared...), recorded || !record.Assumed
 		}
-		names = append(names, record.Declared...)
 	}
 	slices.Sort(names)
-	return slices.Compact(names), nil
+	return slices.Compact(names), recorded, nil
 }
 
 // IsPartitioned reports whether a table's files are split by the values of some column.

@@ -121,6 +121,46 @@ func TestATextColumnKeepsText(t *testing.T) {
 	})
 }
 
+func TestKeysThatLookLikeNumbersStayApart(t *testing.T) {
+	t.Parallel()
+	setUp(t).expectLoads(t, []loads{
+		{"together", "csv key", "", steps("k,n\n1.1,1.10\n1.10,2\n"), "k VARCHAR, n DOUBLE: (1.1, 1.1) (1.10, 2.0)"},
+		{"apart", "csv key", "SELECT section AS k, v FROM FILE", steps("section,v\n1.1,a\n", "section,v\n1.10,b\n"), "k VARCHAR, v VARCHAR: (1.1, a) (1.10, b)"},
+		{"whole", "csv key", "", steps("k,v\n1,a\n", `!line 2 has "1.10"…one key`, "k,v\n1.10,b\n", "k,v\n1.0,c\n"), "k BIGINT, v VARCHAR: (1, c)"},
+		{"told", "csv key", "FROM read_csv(FILE, types = {k: 'DOUBLE'})", steps("k,v\n1.1,a\n", "k,v\n1.10,b\n"), "k DOUBLE, v VARCHAR: (1.1, b)"},
+		{"stored", "json key", "", steps(`{"k":1,"v":1}`, `{"k":1.5,"v":2}`), "k DOUBLE, v BIGINT: (1.0, 1) (1.5, 2)"},
+	})
+}
+
+func TestAReplaceLeavesTextOnlyIfTheFileHasNone(t *testing.T) {
+	t.Parallel()
+	const mixed, numbers = `{"n":1}{"n":"a"}`, `{"n":2}{"n":3}`
+	setUp(t).expectLoads(t, []loads{
+		{"numbers", "json replace", "", steps(mixed, numbers, `!"a"`, mixed), "n BIGINT: (2) (3)"},
+		{"fractions", "json replace", "", steps(mixed, `{"n":1.5}`), "n DOUBLE: (1.5)"},
+		{"quoted", "json replace", "", steps(mixed, `{"n":2}{"n":"3"}`), "n VARCHAR: (2) (3)"},
+		{"needed", "json replace", "SELECT n, upper(n) AS u FROM FILE", steps(mixed, numbers), "n VARCHAR, u VARCHAR: (2, 2) (3, 3)"},
+		{"appended", "json", "", steps(mixed, numbers), "n VARCHAR: (1) (2) (3) (a)"},
+	})
+}
+
+func TestATableWithNoProvenanceKeepsItsTypes(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	f.putObject("0.csv", "cast_once,guessed,price\n1,1,0.5\n")
+	f.run(managed("old", assets.Append, "SELECT cast_once::INTEGER AS cast_once, guessed, price FROM 's3:///0.csv'"))
+	load := func(key, row string) engine.Request {
+		f.putObject(key, "cast_once,guessed,price\n"+row)
+		return f.load("old", "", "FROM FILE", key)
+	}
+	f.fails(load("1.csv", "2.5,2,2"), `"2.5" in the column "cast_once"`, "never widens")
+	f.run(load("2.csv", "2,2.5,2"))
+	f.fails(load("3.csv", "3.5,3,3"), "never widens")
+	if got, want := f.shown("FROM ducklake.main.old"), "cast_once INTEGER, guessed DOUBLE, price DOUBLE: (1, 1.0, 0.5) (2, 2.5, 2.0)"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestTypesThatNobodyDeclaredWiden(t *testing.T) {
 	onBothCatalogs(t, func(t *testing.T, catalog option) {
 		setUp(t, catalog).expectLoads(t, []loads{
@@ -152,6 +192,7 @@ func TestWideningLosesNothing(t *testing.T) {
 		},
 		{"nulls", "parquet", "", steps("SELECT NULL AS note, 1 AS n", "SELECT 'late' AS note, 5000000000 AS n"), "note VARCHAR, n BIGINT: (NULL, 1) (late, 5000000000)"},
 		{"sales", "parquet", "", steps("SELECT 20 AS n", "SELECT 19.99::DOUBLE AS n", "!does not fit", "SELECT 'x' AS n"), "n DOUBLE: (19.99) (20.0)"},
+		{"new_too", "parquet", "", steps("SELECT 20 AS n", "!(VARCHAR) is new\n", "SELECT 0.5::DOUBLE AS n, 'a' AS note"), "n INTEGER: (20)"},
 		{"by_types", "csv", "FROM read_csv(FILE, types = {n: 'INT'})", steps("n\n020\n", `!line 2 has "19.99"`, "n\n19.99\n"), "n INTEGER: (20)"},
 		{"by_columns", "json", "FROM read_json(FILE, columns = {n: 'BIGINT'})", steps(`{"n":20,"other":1}`, `!line 1 has "19.99"`, `{"n":19.99}`), "n BIGINT: (20)"},
 		{"altered", "csv add", "", steps("a\n1\n", ">ALTER TABLE T ADD COLUMN n INTEGER", "a,n\n1.5,2\n", `!"2.5"`, "a,n\n1,2.5\n"), "a DOUBLE, n INTEGER: (1.0, NULL) (1.5, 2)"},

@@ -34,7 +34,8 @@ func (t *target) conform(ctx context.Context, b batch) (fitted batch, altered bo
 		return batch{}, false, err
 	}
 	mismatches := t.differentNames(b)
-	if len(mismatches) == 0 {
+	namesMatch := len(mismatches) == 0
+	if namesMatch {
 		var settled, exact, widened, followed bool
 		if settled, err = t.typeNullColumns(ctx, b); err == nil {
 			exact, err = t.retypeHugeInts(ctx, b)
@@ -61,7 +62,9 @@ func (t *target) conform(ctx context.Context, b batch) (fitted batch, altered bo
 		if err != nil {
 			return batch{}, false, err
 		}
-		if loss != "" {
+		// A column that would have widened is not what stops the batch.
+		mayWiden := !namesMatch && t.widening(column.Name).retypes && sqltype.Parse(column.Type).IsNumber() && sqltype.Parse(staged.Type).IsNumber()
+		if loss != "" && !mayWiden {
 			mismatches = append(mismatches, mismatch{
 				problem: fmt.Sprintf("column %q is %s in the table but %s in the batch, and the value %s does not fit", column.Name, column.Type, staged.Type, loss),
 				alter:   fmt.Sprintf("ALTER COLUMN %s TYPE %s if that only widens it", catalog.Identifier(column.Name), staged.Type),

@@ -90,6 +90,9 @@ func TableAt(tokens sqltext.Tokens, i int, name string) (Call, bool) {
 	return call, call.function != ""
 }
 
+// StoresTypes reports whether the files have a schema, so that no type of theirs is a guess.
+func (c Call) StoresTypes() bool { return c.function == readParquet }
+
 // Replace gives the edit that puts a table expression in the place of the call.
 func (c Call) Replace(table string) sqltext.Edit {
 	return sqltext.Edit{Start: c.Start, End: c.End, Text: c.before + table + c.after}

@@ -30,6 +30,10 @@ type Target struct {
 	Fixed, Replaced bool
 	// AsText says that the script makes text of them.
 	AsText bool
+	// Key says that they tell the table's rows apart.
+	Key bool
+	// Retypable says that the type is text only because of the files that the write replaces.
+	Retypable bool
 }
 
 // class is a family of types, within which a column may widen.
@@ -105,7 +109,7 @@ func (c *conversion) chooseClass(profiles []*profile) {
 			return
 		}
 	}
-	c.former, c.Target.Type, c.Target.Fixed, c.class = c.Target.Type.Text, sqltype.Type{}, false, asText
+	c.former, c.Target.Type, c.Target.Fixed, c.class = cmp.Or(c.former, c.Target.Type.Text), sqltype.Type{}, false, asText
 	for i, p := range profiles {
 		if guess := p.guess(); i == 0 {
 			c.class = guess
@@ -225,7 +229,9 @@ func (c *conversion) misfit(cell []byte, function string) problem {
 	var value example
 	value.note(0, cell)
 	fix := fmt.Sprintf("correct the value; or pass nullstr = %s to %s if it means NULL", sqlOf(value.value), function)
-	if v := classify(cell); c.Target.Fixed && v.only(classKinds[c.class]) {
+	if v := classify(cell); c.Target.Fixed && c.Target.Key && c.Target.Type.IsInteger() && v.any(fraction) {
+		fix = "correct the value, since a key of whole numbers does not widen to fractions, of which 1.1 and 1.10 would be one key"
+	} else if c.Target.Fixed && v.only(classKinds[c.class]) {
 		fix = "correct the value, or declare a wider type; one that a cast, types, columns or DDL gave never widens"
 	} else if function != readCSV && function != readXLSX {
 		fix = "correct the value"

@@ -127,6 +127,10 @@ func (s *shape) keepFields(names []string) {
 func (j *jsonTyper) scalarType(s *shape) (final, read sqltype.Type) {
 	var err error
 	s.lenient, s.formats = j.Targets == nil, j.formats
+	// Unlike CSV, JSON says which of its values are text.
+	if guess := s.guess(); s.Target.Retypable && (guess == asNumber || guess == asBoolean) {
+		s.former, s.Target.Type = s.Target.Type.Text, sqltype.Type{}
+	}
 	if s.chooseClass([]*profile{&s.profile}); s.class == asTime {
 		s.layout, err = j.chooseLayout(j.files[0], &s.conversion, &s.profile, 0)
 	}

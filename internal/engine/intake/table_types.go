@@ -149,10 +149,18 @@ func (r *reading) chooseMark(t *table, o *conversion, c *tableColumn, usual conv
 	if chosen == 1<<comma {
 		c.mark = comma
 	}
+	// As numbers, 1.1 and 1.10 are one key, and the two may come in different batches.
+	dottedKey := o.Target.Key && c.mark == point && !c.grouped
+	if dottedKey && o.Target.Type.IsInteger() {
+		o.Target.Fixed = true
+	}
 	shown := cmp.Or(c.doubtfulNumber, c.first)
 	switch {
 	case o.isNew() && c.byMark[c.mark].count < c.marked:
 		o.class = asText
+	case o.isNew() && dottedKey:
+		o.class = asText
+		r.note(t.file, "the key %q is text, so that 1.1 and 1.10 stay apart; if it is a number, pass types = {%s: 'DOUBLE'}", o.Name, sqlOf(o.Name))
 	case told != 0:
 	case o.isNew() && c.mark == comma && t.csv.delimiter == ',' && c.oddComma:
 		o.class = asText

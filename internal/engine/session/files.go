@@ -111,7 +111,7 @@ func (f *fileReads) inspect(ctx context.Context, statement sqltext.Statement, ca
 	if f.targets != nil {
 		inspector.Known = f.targets.known
 		inspector.Targets = func(ctx context.Context, columns []*intake.Column) error {
-			return f.targets.set(ctx, callSite{statement.Text, call.Start}, columns)
+			return f.targets.set(ctx, callSite{statement.Text, call.Start}, columns, call.StoresTypes())
 		}
 	}
 	plan, err := f.inspectFiles(ctx, inspector, callSite{statement.Text, call.Start}, call, files)

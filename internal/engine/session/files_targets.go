@@ -28,8 +28,10 @@ type fileTargets struct {
 
 	loaded bool
 	// columns are the table's, and declared names those whose types never widen.
-	columns    []lake.Column
-	declared   []string
+	columns  []lake.Column
+	declared []string
+	// recorded is false of a table from version 0.1, which kept no record of casts.
+	recorded   bool
 	statements []lineage.Statement
 	// standIns has the table name that stands for each call in the statements.
 	standIns  map[callSite]string
@@ -55,7 +57,7 @@ func (t *fileTargets) load(ctx context.Context) (err error) {
 		if t.columns, err = t.session.files.describe(ctx, t.tableSQL()); isDuckDBError(err, duckdb.ErrorTypeCatalog) {
 			err = nil
 		} else if err == nil && !t.replacesTable() {
-			t.declared, err = t.lake.Catalog.DeclaredColumns(ctx, t.table)
+			t.declared, t.recorded, err = t.lake.Catalog.DeclaredColumns(ctx, t.table)
 		}
 	}
 	t.loaded = err == nil
@@ -168,7 +170,7 @@ func (t *fileTargets) isDeclared(name string) bool {
 }
 
 // set gives each of a read's columns the type of the table's column that it becomes.
-func (t *fileTargets) set(ctx context.Context, site callSite, columns []*intake.Column) error {
+func (t *fileTargets) set(ctx context.Context, site callSite, columns []*intake.Column, storesTypes bool) error {
 	if err := t.load(ctx); err != nil {
 		return err
 	}
@@ -182,7 +184,12 @@ func (t *fileTargets) set(ctx context.Context, site callSite, columns []*intake.
 		if i < 0 {
 			continue
 		}
-		for _, source := range result[i].Sources {
+		sources := result[i].Sources
+		isCopy := len(sources) == 1 && sources[0].Path == lineage.Unchanged
+		if isCopy && !t.recorded && !storesTypes && !retypes && !t.isDeclared(column.Name) && isNeverGuessed(sqltype.Parse(column.Type)) {
+			t.declared = append(t.declared, column.Name)
+		}
+		for _, source := range sources {
 			target := intake.Target{Type: sqltype.Parse(column.Type), Fixed: t.isDeclared(column.Name) && !retypes, Replaced: retypes}
 			// Values that go to two columns are read as text if either is.
 			if isText := column.Type == "VARCHAR"; source.Path == lineage.Computed || !isText && (source.Path == lineage.Chosen || source.Target.Type.Name != "") {
@@ -193,10 +200,24 @@ func (t *fileTargets) set(ctx context.Context, site callSite, columns []*intake.
 					return err
 				}
 			}
+			// A function that the script gives the column to may need it to be text.
+			target.Retypable = isCopy && column.Type == "VARCHAR" && t.replacesTable() && source.Target.Type.Name == "" && !source.Target.AsText
 			source.Target = target
 		}
 	}
+	for _, key := range t.session.Managed.Keys {
+		if i := lineage.Find(result, key); i >= 0 {
+			for _, source := range result[i].Sources {
+				source.Target.Key = source.Target.Key || source.Path != lineage.Computed
+			}
+		}
+	}
 	return nil
+}
+
+// isNeverGuessed is true of a type of numbers that version 0.1 gave to a column of CSV, JSON or Excel only if the script named it.
+func isNeverGuessed(t sqltype.Type) bool {
+	return t.IsNumber() && !slices.Contains([]string{"BIGINT", "UBIGINT", "HUGEINT", "DECIMAL(38,0)", "DOUBLE"}, t.Text)
 }
 
 // describeWrite says which of the staged columns have their types from files, and records those whose types were declared.
