@@ -3,9 +3,11 @@ package intake
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"io"
+	"math/bits"
 	"regexp"
 	"strings"
 )
@@ -86,10 +88,15 @@ func (s *jsonScanner) scan(file File, r io.Reader, size int) error {
 
 // scanRecords gives the length of the whole records at the start of b.
 func (s *jsonScanner) scanRecords(file File, b []byte, atEOF bool) (i int, err error) {
-	newline := []byte{'\n'}
+	// One look at all the bytes usually spares one at each record.
+	newline, allDecode := []byte{'\n'}, s.decodes(b)
 	for err == nil {
-		start := skipSpace(b, i)
-		if s.line, i = s.line+bytes.Count(b[i:start], newline), start; i == len(b) {
+		for start := skipSpace(b, i); i < start; i++ {
+			if b[i] == '\n' {
+				s.line++
+			}
+		}
+		if i == len(b) {
 			break
 		}
 		if b[i] == '[' && s.flattens && s.records == 0 && !s.wasArray || s.inArray && (b[i] == ']' || b[i] == ',') {
@@ -115,7 +122,7 @@ func (s *jsonScanner) scanRecords(file File, b []byte, atEOF bool) (i int, err e
 			}
 			end = i + rest
 		}
-		if !s.decodes(b[i:end]) {
+		if !allDecode && !s.decodes(b[i:end]) {
 			s.fault = s.undecodable()
 		}
 		if s.records++; s.fault.reason != "" {
@@ -193,13 +200,12 @@ func (s *jsonScanner) value(b []byte, i int, at *shape, depth int) (end int) {
 	return end
 }
 
-// inWord has the bytes of numbers and literals, and inString those that need no look within a string.
-var inWord, inString = func() (word, text [256]bool) {
+// inWord has the bytes of numbers and literals.
+var inWord = func() (word [256]bool) {
 	for c := range 256 {
 		word[c] = isDigit(byte(c)) || c == '.' || c == '-' || c == '+' || c|0x20 >= 'a' && c|0x20 <= 'z'
-		text[c] = c >= ' ' && c != '"' && c != '\\'
 	}
-	return word, text
+	return word
 }()
 
 // isJSONWord is true of a number or a literal, and of the words that Python writes for numbers which JSON lacks.
@@ -224,14 +230,28 @@ func isJSONWord(word []byte) bool {
 // escape leaves out half a surrogate pair, which DuckDB refuses.
 var escape = regexp.MustCompile(`^\\(["\\/bfnrt]|u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}|u([0-9a-ce-fA-CE-F][[:xdigit:]]|[dD][0-7])[[:xdigit:]]{2})`)
 
+// skipPlainText passes all but quotes, backslashes and control characters, eight bytes at a time.
+func skipPlainText(b []byte, i int) int {
+	const each = 0x0101010101010101
+	for ; i+8 <= len(b); i += 8 {
+		// Subtraction sets the top bit of a byte that is less than what is taken from it.
+		w := binary.LittleEndian.Uint64(b[i:])
+		if found := ((w - each*' ') | ((w ^ each*'"') - each) | ((w ^ each*'\\') - each)) &^ w & (each << 7); found != 0 {
+			return i + bits.TrailingZeros64(found)/8
+		}
+	}
+	for i < len(b) && b[i] >= ' ' && b[i] != '"' && b[i] != '\\' {
+		i++
+	}
+	return i
+}
+
 func (s *jsonScanner) stringEnd(b []byte, start int) int {
 	for i := start + 1; ; {
-		for i < len(b) && inString[b[i]] {
-			i++
+		if i = skipPlainText(b, i); i < len(b) && b[i] == '"' {
+			return i + 1
 		}
 		switch rest := b[i:min(i+len(`\ud83d\ude00`), len(b))]; {
-		case startsWith(rest, `"`):
-			return i + 1
 		case len(rest) > 1 && rest[0] == '\\' && strings.IndexByte(`"\/bfnrt`, rest[1]) >= 0:
 			i += 2
 		case escape.Match(rest):

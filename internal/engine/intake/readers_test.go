@@ -55,6 +55,19 @@ func FuzzShortNumbers(f *testing.F) {
 	})
 }
 
+// FuzzPlainText holds the search by words to one by bytes.
+func FuzzPlainText(f *testing.F) {
+	for _, seed := range []string{"", `abc"`, `Łódź !#[]"12345678`, `1234567\n12345678`, "12345678\x1f12345678", "\xa2\xdc\x80\x9f\xff 123456789"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, b []byte) {
+		want := slices.IndexFunc(append(slices.Clip(b), 0), func(c byte) bool { return c < ' ' || c == '"' || c == '\\' })
+		if got := skipPlainText(b, 0); got != want {
+			t.Fatalf("got %d, want %d", got, want)
+		}
+	})
+}
+
 // FuzzAnyBytes wants no panic, and a JSON object taken for one good record only if it is valid.
 func FuzzAnyBytes(f *testing.F) {
 	for _, seed := range []string{`{"a\"":[1,-2.5e3,{"b":"\\"}],"c":null}`, `{"a"`, `{"a":01}`, `{"a":1 "b":2}`, "T,,\n\na;\"b\n1.5e,-,1/2/26 3:04 pm\r", "2027-01-02 03:04+01"} {
