@@ -266,11 +266,19 @@ func (s *jsonScanner) stringEnd(b []byte, start int) int {
 
 // unquoted gives a string's content. It undoes escapes only where they may hide a date.
 func unquoted(quoted []byte) []byte {
-	var plain string
-	if len(quoted) < 64 && isDigit(quoted[1]) && bytes.IndexByte(quoted, '\\') >= 0 && json.Unmarshal(quoted, &plain) == nil {
-		return []byte(plain)
+	if len(quoted) < 64 && isDigit(quoted[1]) && bytes.IndexByte(quoted, '\\') >= 0 {
+		return unescaped(quoted)
 	}
 	return quoted[1 : len(quoted)-1]
+}
+
+// unescaped allocates, so it is only for a string that has a backslash.
+func unescaped(quoted []byte) []byte {
+	var plain string
+	if json.Unmarshal(quoted, &plain) != nil {
+		return quoted[1 : len(quoted)-1]
+	}
+	return []byte(plain)
 }
 
 // next passes the comma after a member, and reports whether the closing bracket comes instead. As in DuckDB, it may follow the comma.

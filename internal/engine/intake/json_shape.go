@@ -2,7 +2,6 @@ package intake
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
@@ -54,8 +53,8 @@ func (s *shape) field(key []byte, adds bool, count *int) *shape {
 		return s.anyKey
 	}
 	name := key[1 : len(key)-1]
-	if decoded := ""; slices.Contains(name, '\\') && json.Unmarshal(key, &decoded) == nil {
-		name = []byte(decoded)
+	if slices.Contains(name, '\\') {
+		name = unescaped(key)
 	}
 	if found := s.byName[string(name)]; found != nil || !adds {
 		return found
