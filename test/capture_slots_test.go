@@ -103,8 +103,6 @@ func TestASlotThatIsRenamedDroppedByHandOrTakenOverIsNotHarmed(t *testing.T) {
 	c.exec("SELECT pg_drop_replication_slot('by_hand')", "SELECT pg_replication_slot_advance('taken', pg_current_wal_lsn())")
 	c.exits(1, "triggers", "drop-slot", "taken").says("something else has read it", "--forget")
 	c.ok("triggers", "drop-slot", "taken", "--forget")
-	c.ok("ducklake", "release", "by_hand")
-	c.ok("ducklake", "release", "taken")
 	c.awaitFresh()
 	c.db.expect(slotNames, "lake taken")
 }
@@ -185,7 +183,7 @@ func TestASlotLeftUnderTheFirstReleaseIsListedOnlyIfItIsFound(t *testing.T) {
 	c.exits(1, "pipeline", "status", "p").says("drop-slot left")
 	c.ok("triggers", "drop-slot", "left")
 	c.awaitSource("SELECT count(*) FROM pg_replication_slots", "0")
-	c.ok("pipeline", "status", "p")
+	contains(t, c.ok("pipeline", "status", "p"), "its own was removed with its trigger")
 	contains(t, c.ok("triggers", "list", "--json"), `"triggers": []`)
 }
 

@@ -27,6 +27,8 @@ type Record struct {
 	Unversioned bool `json:"unversioned,omitempty"`
 	// Declared names the table's columns whose types someone chose, and which therefore never widen. It is kept where files are read.
 	Declared []string `json:"declared,omitempty"`
+	// Streamed says that the rows came from a broker or by CDC.
+	Streamed bool `json:"streamed,omitempty"`
 	// Mirror says that the table follows a source table by CDC, and TablePerPartition that its script's target holds {partition}.
 	Mirror            bool `json:"mirror,omitempty"`
 	TablePerPartition bool `json:"table_per_partition,omitempty"`

@@ -132,6 +132,7 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 	if write.Provenance = a.deployment.Provenance(a.script, a.Partition, a.Args); a.ownPartition() == nil {
 		write.Provenance.Partition = ""
 	}
+	write.Provenance.Streamed = len(a.Batches()) > 0
 	write.Tests = a.engineTests(a.deployment.TestsInWrite(a.script))
 	if len(a.batches) > 0 {
 		return write, a.identifyEvent(ctx, write, args)
