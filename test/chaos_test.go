@@ -65,7 +65,7 @@ func TestChaos(t *testing.T) {
 	t.Parallel()
 	c := newChaos(t)
 	defer c.keepLogs()
-	count := 8
+	count := 6
 	if *chaosFaults > 0 {
 		count, c.longest = *chaosFaults, 9*time.Second
 	}

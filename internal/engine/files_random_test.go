@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math/big"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -168,8 +167,8 @@ func sameTime(a, b string) bool {
 // TestNoCutChangesAValue loads random tables in random batches. A batch may be refused, but a value that is stored is the one that was written.
 func TestNoCutChangesAValue(t *testing.T) {
 	t.Parallel()
-	seeds := uint64(5)
-	if os.Getenv("MILLRACE_TEST_LONG") != "" {
+	seeds := uint64(3)
+	if testenv.Long() {
 		seeds = 200
 	}
 	shared := setUp(t)

@@ -191,7 +191,7 @@ func withArgs(request engine.Request, args string) engine.Request {
 func stockDuckDB(t testing.TB) *sql.DB {
 	t.Helper()
 	paths := testenv.Must(extensions.FromEnvironment(nil).Ensure(t.Context(), extensions.DuckLake, extensions.SQLite, extensions.Postgres, extensions.HTTPFS))
-	db := testenv.Must(sql.Open("duckdb", "?autoinstall_known_extensions=false"))
+	db := testenv.Must(sql.Open("duckdb", "?autoinstall_known_extensions=false&allow_unsigned_extensions=true"))
 	t.Cleanup(func() { db.Close() })
 	db.SetMaxOpenConns(1)
 	for _, path := range paths {

@@ -22,6 +22,7 @@ import (
 
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/instance"
 	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
@@ -270,5 +271,19 @@ func TestAWarmEngineServesTheFirstRun(t *testing.T) {
 	f.check(f.Close())
 	if _, err := f.Run(t.Context(), script("SELECT 1")); !errors.Is(err, pool.ErrClosed) {
 		t.Errorf("a closed pool gave %v", err)
+	}
+}
+
+func TestOnlyATestBuildLoadsAnUnsignedExtension(t *testing.T) {
+	t.Parallel()
+	for _, skips := range []bool{false, true} {
+		config := instance.Config{Dir: t.TempDir(), ExtensionDir: t.TempDir(), SkipsSignatures: skips}
+		config.Limits.Threads, config.Limits.Memory = 1, 64<<20
+		duck := testenv.Must(instance.Open(config, nil))
+		var allowed bool
+		testenv.Check(t, duck.Sessions.QueryRow("SELECT current_setting('allow_unsigned_extensions')").Scan(&allowed))
+		if testenv.Check(t, duck.Sessions.Close()); allowed != skips {
+			t.Errorf("with SkipsSignatures %t, unsigned extensions are allowed: %t", skips, allowed)
+		}
 	}
 }

@@ -58,3 +58,9 @@ func Armed() string {
 	}
 	return ""
 }
+
+// IsTestBuild reports whether this is a test build.
+func IsTestBuild() bool { return build == "test" }
+
+// MarkTestBuild makes a package's test binary count as one.
+func MarkTestBuild() { build = "test" }

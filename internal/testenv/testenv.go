@@ -12,6 +12,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/millrace/millrace/internal/faults"
 )
 
 var (
@@ -22,6 +24,7 @@ var (
 // Main runs a package's tests, stops the servers that they started and exits.
 // Call it from TestMain.
 func Main(m *testing.M) {
+	faults.MarkTestBuild()
 	isolate()
 	code := m.Run()
 	if err := Stop(); err != nil {

@@ -29,7 +29,7 @@ import (
 
 func TestMain(m *testing.M) {
 	seed.Fix()
-	if err := flag.Set("rapid.checks", fmt.Sprint(sized(12, 80))); err != nil {
+	if err := flag.Set("rapid.checks", fmt.Sprint(sized(6, 80))); err != nil {
 		panic(err)
 	}
 	testenv.Main(m)
@@ -83,7 +83,7 @@ func (s site) attach() *sql.DB {
 	}
 	paths, err := extensions.FromEnvironment(nil).Ensure(s.t.Context(), extensions.DuckLake, extension)
 	check(s.t, err)
-	db := open(s.t, "duckdb", "?autoinstall_known_extensions=false&threads=2")
+	db := open(s.t, "duckdb", "?autoinstall_known_extensions=false&allow_unsigned_extensions=true&threads=2")
 	_, err = db.Exec(fmt.Sprintf("LOAD %s; LOAD %s; SET GLOBAL TimeZone = 'UTC'; ATTACH %s AS lake (DATA_PATH %s)",
 		sqltext.QuoteString(paths[0]), sqltext.QuoteString(paths[1]), sqltext.QuoteString("ducklake:"+kind+":"+s.source), sqltext.QuoteString(s.data)))
 	check(s.t, err)

@@ -8,8 +8,10 @@ import (
 // Config is what an engine is told once, before its first task.
 type Config struct {
 	// Fault names the safeguard that a test build does without.
-	Fault    string
-	Settings *settings.Settings
+	Fault string
+	// SkipsSignatures is set in a test build, whose thousands of engines would each hash the same extensions.
+	SkipsSignatures bool
+	Settings        *settings.Settings
 	// Dir is the engine's private folder.
 	Dir string
 	// ExtensionDir is where extensions that a script installs for itself go.

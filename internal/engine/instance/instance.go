@@ -64,6 +64,9 @@ func Open(s Config, ask func(Question) (Answer, error)) (*Instance, error) {
 		"autoload_known_extensions":    {"false"},
 		"secret_directory":             {filepath.Join(s.Dir, "secrets")},
 	}
+	if s.SkipsSignatures {
+		options.Set("allow_unsigned_extensions", "true")
+	}
 	if s.Limits.Spill > 0 {
 		options.Set("max_temp_directory_size", fmt.Sprintf("%dB", s.Limits.Spill))
 	}

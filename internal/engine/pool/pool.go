@@ -261,12 +261,13 @@ func (p *Pool) start() (*process, error) {
 		return nil, err
 	}
 	child, err := startProcess(instance.Config{
-		Settings:     p.config.Settings,
-		Dir:          dir,
-		ExtensionDir: p.extensions.Cache,
-		Limits:       limitsFor(p.config, dir),
-		Confined:     p.config.Confined,
-		Fault:        faults.Armed(),
+		Settings:        p.config.Settings,
+		Dir:             dir,
+		ExtensionDir:    p.extensions.Cache,
+		Limits:          limitsFor(p.config, dir),
+		Confined:        p.config.Confined,
+		Fault:           faults.Armed(),
+		SkipsSignatures: faults.IsTestBuild(),
 	})
 	if err == nil {
 		p.config.Logger.Debug("started an engine", zap.Int("pid", child.cmd.Process.Pid))
