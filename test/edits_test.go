@@ -256,3 +256,32 @@ func TestAMirrorThatIsRestoredOrLosesItsHistoryIsMendedByItsPrintedCommand(t *te
 	await("21 2")
 	s.awaitFreshFolder()
 }
+
+func TestInputsStayWithATableThroughARestoreAndAMoveOfItsLoader(t *testing.T) {
+	t.Parallel()
+	loader := func(name, options string) string {
+		return table(name, options, "FROM read_csv('s3:///in/*.csv')", "s3:///in/*.csv")
+	}
+	w := newWorkspace(t, files{"f/p/a.sql": loader("a", "append"), "f/p/k.sql": loader("k", "key=id")})
+	<-w.start("pipeline", "run", "p").exited // The files that come after this first look are inputs of their own.
+	w.drop("in/a.csv", "1,1")
+	w.run()
+	w.drop("in/b.csv", "2,2")
+	second := w.run().only("a").ID
+	_, command, _ := strings.Cut(w.ok("ducklake", "restore", "a", "--before", second), "discarded 1 input; `millrace ")
+	command, _, _ = strings.Cut(command, "`")
+	contains(t, w.ok("pipeline", "status", "p"), "discarded 1 input")
+	contains(t, w.run("--from", "a").only("a").Reason, "the table lacks 1 of the objects")
+	w.ok(strings.Fields(command)...)
+
+	noError(t, os.Remove(w.path("f/p/a.sql")))
+	w.write(files{"f/p/aa.sql": loader("aa", "append"), "f/p/k.sql": "", "f/p/kk.sql": loader("k", "key=id")})
+	w.exits(1, "pipeline", "run", "p").says("f/p/aa.sql:3", "are in ducklake://main/a", "--full-refresh")
+	w.ok(printedFix(t, w.failingStatus("p"), "f/p/aa", api.Blocked, "are in ducklake://main/a")...)
+	w.run()
+	w.ok("pipeline", "replay", "kk", "--since", "1h", "--full-refresh")
+	if status := w.ok("pipeline", "status", "p"); strings.Contains(status, "discarded") {
+		t.Errorf("the status is %s", status)
+	}
+	w.expectRows("SELECT (SELECT count(*) FROM aa), (SELECT count(*) FROM k)", "2,2")
+}

@@ -81,6 +81,9 @@ func (a *app) restoreCommand() *cobra.Command {
 				if restored.Snapshot == 0 {
 					done = fmt.Sprintf("%s is already as it was before the run %s.", restored.Table, shortID(restored.Before))
 				}
+				if restored.Note != "" {
+					done += " Note: " + restored.Note + "."
+				}
 				if restored.Cascade.Request == "" {
 					return a.report(viewsOf(nil), "%s", oneLine(done))
 				}

@@ -101,6 +101,15 @@ func (p Partitioned) Begins() time.Time {
 	return p.PeriodAt(p.midnight(day.Date())).From
 }
 
+// IsBeforeStart reports whether a key is that of a period before start=.
+func (p Partitioned) IsBeforeStart(key string) bool {
+	if p.Start == "" || p.IsDynamic() {
+		return false
+	}
+	period, err := p.Period(key)
+	return err == nil && period.From.Before(p.Begins())
+}
+
 // Between lists the periods that overlap the time from up to to, from Begins on, and at most limit of them.
 func (p Partitioned) Between(from, to time.Time, limit int) (periods []Period) {
 	if begins := p.Begins(); begins.After(from) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/catalog"
+	"github.com/millrace/millrace/internal/sql/duckerr"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -23,7 +24,9 @@ func (t *target) checkKept(ctx context.Context, b batch, rows int64) error {
 	}
 	fix := "load those again first, or add --force if they are meant to go"
 	if t.request.Keep != jobs.KeepInputs {
-		if lacking, err = t.rowsLacking(ctx, b); err != nil || lacking == "" {
+		if lacking, err = t.rowsLacking(ctx, b); err != nil && duckerr.FileGone.In(err.Error()) {
+			lacking = "any rows that did not come again, which cannot be told since some of its files are gone"
+		} else if err != nil || lacking == "" {
 			return err
 		}
 		fix = "if an extractor keeps a cursor of its own, reset that; or add --force if those rows are meant to go"

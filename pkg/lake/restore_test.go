@@ -35,6 +35,12 @@ func TestARestoredTableKnowsExactlyTheInputsOfItsRows(t *testing.T) {
 				s.t.Errorf("unloaded are %v (%v), want %v", got, err, want)
 			}
 		}
+		undone := func(want int) {
+			s.t.Helper()
+			if got, err := w.attached.Catalog.UndoneRuns(s.t.Context(), table); err != nil || len(got) != want {
+				s.t.Errorf("undone are %v (%v), want %d", got, err, want)
+			}
+		}
 		first, bad := batch(1), batch(3)
 		for _, l := range []load{first, object(2), bad, object(4)} {
 			w.write(l)
@@ -49,14 +55,17 @@ func TestARestoredTableKnowsExactlyTheInputsOfItsRows(t *testing.T) {
 		if _, outcome, err := w.restore(bad.Origin.Run); err != nil || outcome.Snapshot != 0 {
 			s.t.Errorf("the same restore again gave %+v and %v", outcome, err)
 		}
+		undone(2)
 		w.changes(batch(1), 0, 0, 0)
 		w.changes(batch(3), 1, 0, 0)
+		undone(1)
 		unloaded("4")
 
 		_, _, err = w.restore(undo)
 		check(s.t, err)
 		w.holds("SELECT n, extra FROM lake.t", "1,NULL 2,NULL 3,NULL 4,NULL")
 		unloaded()
+		undone(0)
 
 		snapshots, known, err := w.attached.Catalog.Snapshots(s.t.Context(), table)
 		if err != nil || !known || len(snapshots) != 8 {

@@ -74,6 +74,18 @@ func (r Record) Accumulates() bool {
 	return !r.Shape.Strategy.Properties().Replaces && !r.copiesSource() && !r.TablePerPartition
 }
 
+// Likeness gives what a script that accumulates rows is known by once both its path and its target have changed:
+// first its query with its inputs, then its strategy with its inputs. An empty one matches nothing.
+func (r Record) Likeness() (keys [2]string) {
+	if r.Accumulates() && r.Definition != "" {
+		keys[0] = r.Definition + " " + r.Inputs
+	}
+	if r.Accumulates() && r.Inputs != "" {
+		keys[1] = string(r.Shape.Strategy) + " " + r.Inputs
+	}
+	return keys
+}
+
 // FormerTarget finds the table in which a script has gathered rows, if that is another than the target of its next write.
 // formerPath is the path that the script was renamed from, if any.
 func FormerTarget[K comparable](tables map[K]LastWrite, target K, next Record, formerPath string) (former K, found bool) {

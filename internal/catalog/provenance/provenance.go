@@ -16,6 +16,8 @@ type Record struct {
 	// Definition is a hash of the query and its macros, and Arguments one of the run's arguments.
 	Definition string `json:"definition"`
 	Arguments  string `json:"arguments,omitempty"`
+	// Inputs is a hash of the names of what the script follows and reads, but for its own table. It is empty if there are none.
+	Inputs string `json:"inputs,omitempty"`
 	// ByHand says that the arguments were not those of the script or of a schedule.
 	ByHand bool  `json:"by_hand,omitempty"`
 	Shape  Shape `json:"shape"`

@@ -59,6 +59,11 @@ func (d *Deployment) Conflicts(scripts []*Script, tables LastWrites) (problems [
 func (d *Deployment) formerTarget(s *Script, next provenance.Record, tables LastWrites) (assets.Asset, bool) {
 	target := s.Managed().Target
 	formerPath, _ := workspace.CutScriptSuffix(s.Annotations.RenamedFrom)
+	if _, exists := tables[target]; !exists && next.Accumulates() {
+		if _, found := provenance.FormerTarget(tables, target, next, formerPath); !found {
+			formerPath = d.formerPaths(tables)[s.Path]
+		}
+	}
 	if _, found := provenance.FormerTarget(tables, target, next, formerPath); !found {
 		return assets.Asset{}, false
 	}
@@ -70,6 +75,50 @@ func (d *Deployment) formerTarget(s *Script, next provenance.Record, tables Last
 		return table != target && (writer != nil && (exists || writer.Managed() != nil) || last.Script == s.Path && storeOf(table) != storeOf(target))
 	})
 	return provenance.FormerTarget(tables, target, next, formerPath)
+}
+
+// formerPaths pairs the scripts that have no table yet with those that are gone and have left one, where two are alike one to one.
+// It goes by the catalogs, since a check has no event log.
+func (d *Deployment) formerPaths(tables LastWrites) map[string]string {
+	gone, added, paths := map[string][2]string{}, map[string][2]string{}, map[string]string{}
+	// A script that has had several tables is known by the last.
+	newest := map[string]int64{}
+	for table, last := range tables {
+		if last.Script != "" && d.Scripts[last.Script] == nil && last.Snapshot >= newest[last.Script] && d.WriterOf(table) == nil {
+			gone[last.Script], newest[last.Script] = last.Likeness(), last.Snapshot
+		}
+	}
+	if len(gone) == 0 {
+		return nil
+	}
+	for _, s := range d.Scripts {
+		if m := s.Managed(); m != nil && len(s.Errors) == 0 && tables[m.Target].Script == "" {
+			declared, _ := workspace.CutScriptSuffix(s.Annotations.RenamedFrom)
+			if _, isGone := gone[declared]; isGone {
+				delete(gone, declared)
+			} else {
+				added[s.Path] = d.Provenance(s, "", nil).Likeness()
+			}
+		}
+	}
+	for i := range 2 {
+		group := func(scripts map[string][2]string) map[string][]string {
+			alike := map[string][]string{}
+			for script, keys := range scripts {
+				alike[keys[i]] = append(alike[keys[i]], script)
+			}
+			return alike
+		}
+		next := group(added)
+		for key, old := range group(gone) {
+			if key != "" && len(old) == 1 && len(next[key]) == 1 {
+				paths[next[key][0]] = old[0]
+				delete(gone, old[0])
+				delete(added, next[key][0])
+			}
+		}
+	}
+	return paths
 }
 
 func targetConflict(former, target assets.Asset, tables LastWrites, refresh diagnostic.Action) *diagnostic.Diagnostic {

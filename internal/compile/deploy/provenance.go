@@ -62,9 +62,28 @@ func (d *Deployment) Provenance(s *Script, partition string, args jobs.Args) *pr
 	now, arguments := d.Present(s), s.HashArguments(args)
 	return &provenance.Record{
 		Script: s.Path, Partition: partition, Definition: now.Definition, Shape: now.Shape, Unversioned: s.Volatile,
-		Mirror: d.mirrors(s), TablePerPartition: s.Managed().Target.IsPattern(),
+		Inputs: d.hashInputs(s), Mirror: d.mirrors(s), TablePerPartition: s.Managed().Target.IsPattern(),
 		Arguments: arguments, ByHand: !slices.Contains(now.Arguments, arguments),
 	}
+}
+
+func (d *Deployment) hashInputs(s *Script) string {
+	var names []string
+	for _, input := range slices.Concat(s.Triggers, s.Reads) {
+		if !s.Managed().Target.Overlaps(input) {
+			names = append(names, input.String())
+		}
+	}
+	for _, t := range d.Triggers {
+		if t.Script == s.Path {
+			names = append(names, t.Settings)
+		}
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	slices.Sort(names)
+	return digest(slices.Compact(names))
 }
 
 // HashArguments is empty if there are none. It leaves out those that the script does not take, and the one that names its partition.

@@ -76,6 +76,9 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 	if m := a.Materialize; m != nil && !m.Manual {
 		n.Managed, n.Replaces = true, s.Recomputes()
 		n.Merges, n.Mirrors = m.Strategy.Properties().Upserts, len(m.Keys) > 0
+		if !n.Broken {
+			n.Likeness = d.Provenance(s, "", nil).Likeness()
+		}
 	}
 	return n
 }

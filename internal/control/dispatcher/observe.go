@@ -35,14 +35,14 @@ func (t *term) watchOutside(ctx context.Context) {
 		if !t.mode().Schedules {
 			continue
 		}
-		if err := t.observe(ctx); err != nil && ctx.Err() == nil {
+		if err := t.observe(ctx, true); err != nil && ctx.Err() == nil {
 			t.Logger.Info("changes by other programs cannot be looked for", zap.Error(err))
 		}
 	}
 }
 
-// observe logs what other programs have changed, which makes the nodes that follow it due.
-func (t *term) observe(ctx context.Context) error {
+// observe logs what other programs have changed, which makes the nodes that follow it due. backOff is as for scanIdle.
+func (t *term) observe(ctx context.Context, backOff bool) error {
 	if faults.Armed() == faults.NoComparison {
 		return nil
 	}
@@ -56,14 +56,14 @@ func (t *term) observe(ctx context.Context) error {
 	if err := errors.Join(append(errs, t.releaseDropped(ctx), t.unblockReloaded(ctx))...); err != nil {
 		return err
 	}
-	return t.scanIdle(ctx)
+	return t.scanIdle(ctx, backOff)
 }
 
 // observeForCommand looks at the lakes, and at some triggers' objects. It takes as long as their changes do to read, so its caller polls.
 func (t *term) observeForCommand(ctx context.Context, triggers []assets.Asset) error {
 	if t.Lakes != nil {
 		t.awaitComparison(ctx)
-		if err := t.observe(ctx); err != nil {
+		if err := t.observe(ctx, false); err != nil {
 			return err
 		}
 	}

@@ -18,22 +18,48 @@ type scans struct {
 	mu sync.Mutex
 	// settled holds, for each script, the deployment and the snapshots at which there was last nothing more to find.
 	settled map[string]string
+	// failing holds the scripts whose last scan failed.
+	failing map[string]scanFailure
+}
+
+// longestScanPause bounds the wait before a scan that keeps failing is tried again unasked.
+const longestScanPause = 10 * time.Minute
+
+// scanFailure is the last of a script's failed scans in a row.
+type scanFailure struct {
+	deployment string
+	at         time.Time
+	pause      time.Duration
+}
+
+// again doubles the pause, unless a deploy has come between the two failures.
+func (f scanFailure) again(deployment string, now time.Time) scanFailure {
+	if f.deployment != deployment {
+		f.pause = observeEvery
+	}
+	return scanFailure{deployment, now, min(2*f.pause, longestScanPause)}
+}
+
+// backsOff reports whether it is too early to try again. A deploy may have corrected the script.
+func (f scanFailure) backsOff(deployment string, now time.Time) bool {
+	return f.deployment == deployment && now.Before(f.at.Add(f.pause))
 }
 
 // scanWhenDue does the scans that the planner waits for.
 func (t *term) scanWhenDue(ctx context.Context) {
 	onSignal(ctx, t.scanDue, 0, func(ctx context.Context) error {
-		return t.scan(ctx, func() []planner.Scan { return t.planner.ReadyScans() })
+		return t.scan(ctx, false, func() []planner.Scan { return t.planner.ReadyScans() })
 	}, t.Logger, "the changes to tables cannot be matched with partitions; will try again")
 }
 
 // scanIdle finds the changes of which the planner has not heard, and those that it will not get to while nothing runs.
-func (t *term) scanIdle(ctx context.Context) error {
+// With backOff, it leaves out the scripts whose scans have lately failed.
+func (t *term) scanIdle(ctx context.Context, backOff bool) error {
 	mode := t.mode()
-	return t.scan(ctx, func() []planner.Scan { return t.planner.IdleScans(mode) })
+	return t.scan(ctx, backOff, func() []planner.Scan { return t.planner.IdleScans(mode) })
 }
 
-func (t *term) scan(ctx context.Context, choose func() []planner.Scan) error {
+func (t *term) scan(ctx context.Context, backOff bool, choose func() []planner.Scan) error {
 	t.scans.mu.Lock()
 	defer t.scans.mu.Unlock()
 	var chosen []planner.Scan
@@ -50,7 +76,10 @@ func (t *term) scan(ctx context.Context, choose func() []planner.Scan) error {
 	for _, lake := range t.Lakes.Names() {
 		state += fmt.Sprint(" ", chains[lake].Newest)
 	}
-	if chosen = slices.DeleteFunc(chosen, func(s planner.Scan) bool { return !s.Awaited && t.scans.settled[s.Script] == state }); len(chosen) == 0 {
+	chosen = slices.DeleteFunc(chosen, func(s planner.Scan) bool {
+		return !s.Awaited && (t.scans.settled[s.Script] == state || backOff && t.scans.failing[s.Script].backsOff(deployment, time.Now()))
+	})
+	if len(chosen) == 0 {
 		return nil
 	}
 	scanner := observer.Scanner{Lakes: t.Lakes, Engines: t.Engines, History: t.History, Chains: chains, Now: time.Now()}
@@ -63,14 +92,17 @@ func (t *term) scan(ctx context.Context, choose func() []planner.Scan) error {
 	var settled []string
 	for _, scan := range chosen {
 		found, err := scanner.Scan(ctx, scan)
+		if err != nil || hasFailed(scan, found) {
+			t.scans.failing[scan.Script] = t.scans.failing[scan.Script].again(deployment, time.Now())
+		} else {
+			delete(t.scans.failing, scan.Script)
+			settled = append(settled, scan.Script)
+		}
 		if err != nil {
 			return err
 		}
 		if scan.Awaited || len(found.Tables) > 0 {
 			event.Nodes = append(event.Nodes, found)
-		}
-		if !hasFailed(scan, found) {
-			settled = append(settled, scan.Script)
 		}
 	}
 	if len(event.Nodes) > 0 {

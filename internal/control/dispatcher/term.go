@@ -93,7 +93,7 @@ func newTerm(d *Dispatcher, log *eventlog.Log, jobQueue *queue.Queue) *term {
 		submissions: make(chan submission, batchLimit), appended: make(chan struct{}, 1), advanced: make(chan struct{}),
 		eventLogged: make(chan struct{}, 1), end: func(error) {}, comparisons: newComparisons(),
 		objects: objectWatch{answers: map[string]*objectsAnswer{}},
-		scans: scans{settled: map[string]string{}}, scanDue: make(chan struct{}, 1),
+		scans:   scans{settled: map[string]string{}, failing: map[string]scanFailure{}}, scanDue: make(chan struct{}, 1),
 	}
 }
 

@@ -1,9 +1,12 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/pkg/jobs"
@@ -87,16 +90,35 @@ func (h *History) Partitions(ctx context.Context, script string) (map[string]Par
 	return found, rows.Err()
 }
 
-// RunsWithVersions returns the runs of a script that were given a landed version or a batch, oldest first.
+// idsPerQuery keeps a statement within each database's limit on parameters.
+const idsPerQuery = 500
+
+// RunsWithVersions returns those of a script's runs, and of the others with the given ids, that were given a landed version or a batch, oldest first.
 // A webhook's request that was loaded counts as a batch, which is named after its run.
-func (h *History) RunsWithVersions(ctx context.Context, script string) (loads []jobs.Run, err error) {
-	err = h.scanRuns(ctx, func(r jobs.Run) {
+func (h *History) RunsWithVersions(ctx context.Context, script string, others ...string) (loads []jobs.Run, err error) {
+	seen := map[string]bool{}
+	visit := func(r jobs.Run) {
 		if r.Version == nil && r.Call != nil && r.Status == jobs.StatusSucceeded {
 			r.Version = &jobs.Version{Stamp: r.ID, Batch: r.Call}
 		}
-		if r.Version != nil {
+		if seen[r.ID] = true; r.Version != nil {
 			loads = append(loads, r)
 		}
-	}, `AND script = $2 ORDER BY queued_at, id`, script)
-	return loads, err
+	}
+	if err := h.scanRuns(ctx, visit, `AND script = $2`, script); err != nil {
+		return nil, err
+	}
+	for ids := range slices.Chunk(slices.DeleteFunc(slices.Clone(others), func(id string) bool { return seen[id] }), idsPerQuery) {
+		marks, args := make([]string, len(ids)), make([]any, len(ids))
+		for i, id := range ids {
+			marks[i], args[i] = fmt.Sprint("$", i+2), id
+		}
+		if err := h.scanRuns(ctx, visit, "AND id IN ("+strings.Join(marks, ", ")+")", args...); err != nil {
+			return nil, err
+		}
+	}
+	slices.SortFunc(loads, func(a, b jobs.Run) int {
+		return cmp.Or(cmp.Compare(a.QueuedAt.UnixMicro(), b.QueuedAt.UnixMicro()), cmp.Compare(a.ID, b.ID))
+	})
+	return loads, nil
 }

@@ -151,7 +151,7 @@ func (s *Service) install(ctx context.Context, d *deploy.Deployment, how install
 		return nil, nil, planner.OrphansError(reply.Preview.Orphans)
 	}
 	for _, orphan := range reply.Preview.Orphans {
-		warnings = append(warnings, diagnostic.Diagnostic{Code: diagnostic.Conflict, Severity: diagnostic.Warning, Message: orphan, Fix: "it is kept, and is used again if the script comes back"})
+		warnings = append(warnings, diagnostic.Diagnostic{Code: diagnostic.Conflict, Severity: diagnostic.Warning, Message: orphan.Reason, Fix: "it is kept, and is used again if the script comes back"})
 	}
 	if how.dryRun {
 		return before, warnings, nil

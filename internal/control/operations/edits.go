@@ -64,6 +64,7 @@ func (s *Service) assumeRecord(ctx context.Context, table assets.Asset, last pro
 		if script := d.Scripts[run.Script]; script.Managed() != nil && script.Managed().Target.Matches(table) {
 			declared := d.Provenance(script, "", nil)
 			record.Shape, record.Mirror, record.TablePerPartition = declared.Shape, declared.Mirror, declared.TablePerPartition
+			record.Inputs = declared.Inputs
 		}
 	}
 	return record, nil
@@ -213,7 +214,7 @@ func (s *Service) behindBeforeReplay(ctx context.Context, p *plan, request api.R
 	if facts.Edits, err = s.editsOf(ctx, p.deployment, facts, nil); err != nil {
 		return nil, err
 	}
-	loads, err := s.History.RunsWithVersions(ctx, script.Path)
+	loads, err := s.loadsOf(ctx, p.deployment, script)
 	if err != nil || len(loads) == 0 || !facts.IsMendedBy(request, loads[0].QueuedAt) {
 		return nil, err
 	}

@@ -50,10 +50,18 @@ func TestAReplayRebuildsFromWhatTheTableHasTaken(t *testing.T) {
 		load(jobs.StatusSucceeded, "old"), load(jobs.StatusFailed, "y", "x", "y"), load(jobs.StatusSucceeded, "b", "a", "b"),
 		load(jobs.StatusSkipped, "bad"), load(jobs.StatusSucceeded, "c"),
 	}
-	replay, err := planReplay(pipeline(t, "append").Scripts["f/p/load"], loads, api.ReplayRequest{Since: day1, FullRefresh: true})
-	var stamps []string
-	for _, inputs := range replay.Inputs {
-		stamps = append(stamps, inputs.Version.Stamp)
+	for refresh, want := range map[bool]string{true: "[a b c]", false: "[a b bad c]"} {
+		replay, err := planReplay(pipeline(t, "append").Scripts["f/p/load"], loads, api.ReplayRequest{Since: day1, FullRefresh: refresh})
+		var stamps []string
+		for _, inputs := range replay.Inputs {
+			stamps = append(stamps, inputs.Version.Stamp)
+		}
+		expect(t, fmt.Sprint(stamps), err, want)
 	}
-	expect(t, fmt.Sprint(stamps), err, "[a b c]")
+	for i := range loads {
+		loads[i].ID, loads[i].QueuedAt = fmt.Sprint(i), day1.AddDate(0, 0, i)
+	}
+	if got := countDiscarded(loads, []string{"2", "4"}); got != (discarded{inputs: 3, since: loads[2].QueuedAt, refreshed: true}) {
+		t.Errorf("a restore to before the refresh discarded %+v", got)
+	}
 }

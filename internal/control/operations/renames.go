@@ -3,7 +3,9 @@ package operations
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
+	"time"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/deploystore"
@@ -13,6 +15,9 @@ import (
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
+
+// checkTimeout is how long a check on a fleet waits for a leader.
+const checkTimeout = 5 * time.Second
 
 // preview asks the leader what a deploy would rename, orphan and hand to a loader.
 func (s *Service) preview(ctx context.Context, d *deploy.Deployment, current string) (status.Preview, error) {
@@ -72,10 +77,22 @@ func (s *Service) FirstPath(ctx context.Context, script string) (string, error) 
 // orphanWarnings describes the state for whose sake a deploy of the files would be refused.
 // They are not errors, since a check has no way to be told that a removal is meant.
 func (s *Service) orphanWarnings(ctx context.Context, d *deploy.Deployment) (warnings []diagnostic.Diagnostic, err error) {
-	preview, err := s.preview(ctx, d, "")
+	asking := ctx
+	if s.Host == nil {
+		var cancel context.CancelFunc
+		asking, cancel = context.WithTimeout(ctx, checkTimeout)
+		defer cancel()
+	}
+	preview, err := s.preview(asking, d, "")
+	if s.Host == nil && ctx.Err() == nil && errors.Is(err, leader.ErrUnreachable) {
+		// The check's other findings hold without a leader, and a deploy looks again.
+		return []diagnostic.Diagnostic{{
+			Code: diagnostic.NoLeader, Severity: diagnostic.Warning, Message: "orphaned state was not looked for, since no leader answered", Fix: "check again once a dispatcher leads",
+		}}, nil
+	}
 	for _, orphan := range preview.Orphans {
 		warnings = append(warnings, diagnostic.Diagnostic{
-			Code: diagnostic.Orphans, Severity: diagnostic.Warning, Message: orphan + ", so a run or a deploy would be refused", Fix: planner.OrphansFix,
+			Code: diagnostic.Orphans, Severity: diagnostic.Warning, Message: orphan.Reason + ", so a run or a deploy would be refused", Fix: planner.OrphansFix,
 		})
 	}
 	return warnings, err

@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -33,6 +34,9 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 	if err == nil {
 		err = s.installWorkingTree(ctx, p, request.Files)
 	}
+	if err == nil {
+		err = s.checkUndoneRefresh(ctx, p)
+	}
 	if err != nil {
 		return accepted, err
 	}
@@ -51,7 +55,7 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 			return accepted, err
 		}
 		// All of history is read, since an earlier replay has given old versions new runs.
-		loads, err := s.History.RunsWithVersions(ctx, script.Path)
+		loads, err := s.loadsOf(ctx, p.deployment, script)
 		if err == nil {
 			*replay, err = planReplay(script, p.sinceLastCopy(loads), request)
 		}
@@ -74,7 +78,7 @@ func planReplay(script *deploy.Script, loads []jobs.Run, request api.ReplayReque
 	m := script.Annotations.Materialize
 	type identity struct{ stamp, partition string }
 	seen, before := map[identity]bool{}, 0
-	for _, load := range inOwnPartitions(script, oneBatchEach(onePageEach(loads, request.FullRefresh))) {
+	for _, load := range inOwnPartitions(script, oneBatchEach(onePageEach(script, loads, request.FullRefresh))) {
 		id := identity{load.Version.Stamp, load.Partition}
 		if seen[id] {
 			continue
@@ -105,9 +109,23 @@ func planReplay(script *deploy.Script, loads []jobs.Run, request api.ReplayReque
 	return replay, nil
 }
 
-// onePageEach gives each page of a full refresh a load of its own. For a rebuild it keeps only what the table has taken:
-// not an input that failed, nor one whose rows an extractor's full refresh has landed again.
-func onePageEach(loads []jobs.Run, rebuilds bool) (each []jobs.Run) {
+// landedAgain reports whether a load is a full refresh from pages that an extractor has landed again.
+func landedAgain(load jobs.Run) bool {
+	return len(load.Pages()) > 0 && load.Refresh.Keep != jobs.KeepInputs
+}
+
+// isSuperseded reports whether the pages of a full refresh hold the rows of an earlier version: it is of the same object, or a run landed it in the same glob.
+func isSuperseded(script *deploy.Script, earlier jobs.Version, pages []jobs.Page) bool {
+	return earlier.Batch == nil && slices.ContainsFunc(pages, func(page jobs.Page) bool {
+		return page.Version.Asset == earlier.Asset || !earlier.Outside && slices.ContainsFunc(script.Triggers, func(t assets.Asset) bool {
+			return t.Matches(earlier.Asset) && t.Matches(page.Version.Asset)
+		})
+	})
+}
+
+// onePageEach gives each page of a full refresh a load of its own, and leaves out the inputs whose rows those pages have landed again.
+// For a rebuild it keeps only what the table has taken: not an input that failed, nor any from before such a refresh.
+func onePageEach(script *deploy.Script, loads []jobs.Run, rebuilds bool) (each []jobs.Run) {
 	for _, load := range loads {
 		pages, failed := load.Pages(), slices.Contains([]jobs.Status{jobs.StatusFailed, jobs.StatusCancelled, jobs.StatusSkipped}, load.Status)
 		if failed && (rebuilds || len(pages) > 0) {
@@ -115,8 +133,8 @@ func onePageEach(loads []jobs.Run, rebuilds bool) (each []jobs.Run) {
 		}
 		if len(pages) == 0 {
 			each = append(each, load)
-		} else if rebuilds && load.Refresh.Keep != jobs.KeepInputs {
-			each = nil
+		} else if landedAgain(load) {
+			each = slices.DeleteFunc(each, func(earlier jobs.Run) bool { return rebuilds || isSuperseded(script, *earlier.Version, pages) })
 		}
 		partitions := load.Partitions
 		for _, page := range pages {

@@ -104,7 +104,14 @@ func (s *Service) Restore(ctx context.Context, asked api.RestoreRequest) (api.Re
 		}
 		restored.Cascade, err = s.cascadeFrom(ctx, result.Targets)
 	}
-	return restored, err
+	if err != nil {
+		return restored, err
+	}
+	// The restore is committed, so it is reported even if this cannot be read. Status gives the note too.
+	if d, unread := s.CurrentOrEmpty(ctx); unread == nil && d.WriterOf(table) != nil {
+		restored.Note, _ = s.describeDiscarded(ctx, d, d.WriterOf(table))
+	}
+	return restored, nil
 }
 
 // partitionsSince lists what a run and the later ones passed on, all of which a restore makes due again.

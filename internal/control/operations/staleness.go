@@ -154,6 +154,11 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 		if deferred := d.DescribeDeferredTests(facts.Script); deferred != "" {
 			entry.Notes = append(entry.Notes, deferred)
 		}
+		if note, err := s.describeDiscarded(ctx, d, facts.Script); err != nil {
+			return api.Status{}, err
+		} else if note != "" {
+			entry.Notes = append(entry.Notes, note)
+		}
 		if len(facts.Script.Writes) == 0 {
 			entries = append(entries, entry)
 		}

@@ -42,7 +42,7 @@ func (p *Planner) deployed(e *events.Deployed) error {
 		p.PreviousDeployments = append(p.PreviousDeployments[max(0, len(p.PreviousDeployments)+1-rollbacksKept):], p.Plan.Deployment)
 	}
 	p.rename(renames, e.Plan.Deployment)
-	next := p.withLastValidEdges(e.Plan)
+	next, awaited := p.withLastValidEdges(e.Plan), p.awaitedFeeders()
 	// The decisions that follow a record of format 1 were made without these.
 	if e.Renames != nil {
 		p.moveSlots(next)
@@ -63,12 +63,10 @@ func (p *Planner) deployed(e *events.Deployed) error {
 		switch hash, kept := hashes[v.Path]; {
 		case v.kept != nil:
 		case !kept:
-			p.guardLoaders(v, before)
 			p.removeScript(v)
 			delete(p.Health.Incidents, v.Path)
 		case hash != v.Hash:
 			delete(p.LearnedEdges, v.Path)
-			p.keepLoadersWaiting(v)
 			p.unblock(p.node(v.Path), handedOverNote)
 		}
 	}
@@ -91,6 +89,7 @@ func (p *Planner) deployed(e *events.Deployed) error {
 		}
 		p.rebuildGraph()
 	}
+	p.keepAwaiting(awaited)
 	p.followAssets()
 	p.releasePages(&run{})
 	return nil

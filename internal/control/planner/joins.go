@@ -132,7 +132,7 @@ func (p *Planner) missingInput(v *vertex, w *work) (missing, failedScript string
 func (p *Planner) missingInputFor(v *vertex, partition jobs.Partition) (missing, failedScript string) {
 	for _, producer := range v.producers {
 		if n := p.Nodes[producer.Path]; n != nil {
-			for _, failed := range n.Failed {
+			for _, failed := range producer.failures(n) {
 				if failed.Partition.Overlaps(partition) {
 					return fmt.Sprintf("upstream %s failed", producer.Path), producer.Path
 				}

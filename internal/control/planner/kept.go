@@ -442,10 +442,12 @@ func (p *Planner) moveKept(from, to assets.Asset) {
 	if p.Kept[from] == nil || p.Kept[to] != nil {
 		return
 	}
+	awaited := p.awaitedFeeders()
 	p.Kept[to], p.Nodes[to.String()] = p.takeKept(from)
 	p.rebuildGraph()
 	p.handOver(to)
 	p.rebuildGraph()
+	p.keepAwaiting(awaited)
 }
 
 // keptTriggers lists what is kept for any table, which a deployment does not show.

@@ -193,8 +193,11 @@ func (p *Planner) blockAbandoned(plan events.Plan) {
 }
 
 // isRebuilding reports whether a full refresh of a blocked table waits in the inbox, which makes the items before it needless.
+// One whose pages may lack keys does not, since it may be refused.
 func (p *Planner) isRebuilding(v *vertex, n *node) bool {
-	return p.hasLostRows(v) && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool { return w.FullRefresh })
+	return slices.ContainsFunc(v.Writes, func(table assets.Asset) bool { return p.Losses[table] != "" }) && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool {
+		return w.FullRefresh && (w.Refresh == nil || w.Refresh.Keep == "" || w.Refresh.Keep == jobs.KeepInputs)
+	})
 }
 
 // lossesOf describes the blocked tables that a script writes or reads.

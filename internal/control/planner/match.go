@@ -43,6 +43,8 @@ type identity struct {
 	settings string
 	// target is what a script writes, or the script that a trigger file or a schedule starts.
 	target string
+	// likeness is as in events.Node.
+	likeness [2]string
 }
 
 func same(a, b string) bool { return a != "" && a == b }
@@ -64,7 +66,7 @@ func targetOf(n events.Node) assets.Asset {
 }
 
 func scriptIdentity(n events.Node) identity {
-	id := identity{name: n.Path, renamedFrom: n.RenamedFrom, text: n.Text, hash: n.Hash}
+	id := identity{name: n.Path, renamedFrom: n.RenamedFrom, text: n.Text, hash: n.Hash, likeness: n.Likeness}
 	if target := targetOf(n); target != (assets.Asset{}) {
 		id.target = fmt.Sprint([]assets.Asset{target})
 	} else if len(n.Writes) > 0 {
@@ -111,7 +113,7 @@ type pairing struct {
 	taken set
 }
 
-// pairUp gives the new name of each that has one. A renamed_from line decides first, then the text, then the target.
+// pairUp gives the new name of each that has one. A renamed_from line decides first, then the text, then the target, then the likeness.
 func pairUp(current, removed, next []identity) map[string]string {
 	p := pairing{current: byName(current), next: byName(next), pairs: map[string]string{}, taken: set{}}
 	all := slices.Concat(current, removed)
@@ -141,6 +143,11 @@ func pairUp(current, removed, next []identity) map[string]string {
 		}
 	}
 
+	for i := range 2 {
+		p.pair(all, next, func(old, id identity) bool {
+			return same(old.likeness[i], id.likeness[i]) && p.isVacant(id.name) && p.isGone(old.name)
+		})
+	}
 	// An inferred rename holds only if the old name is gone, or has gone to another by a rename that holds.
 	for dropped := true; dropped; {
 		dropped = false

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -25,6 +26,16 @@ func PartitionOf(period assets.Period, explicit bool) jobs.Partition {
 }
 
 func (v *vertex) hasPeriods() bool { return v.Partitioned != nil && !v.Partitioned.IsDynamic() }
+
+// failures gives a node's failed runs by ordering key, but for those of partitions before start=, which cannot run again.
+func (v *vertex) failures(n *node) map[string]failure {
+	if v.Partitioned == nil || v.Partitioned.Start == "" {
+		return n.Failed
+	}
+	failed := maps.Clone(n.Failed)
+	maps.DeleteFunc(failed, func(key string, _ failure) bool { return v.Partitioned.IsBeforeStart(key) })
+	return failed
+}
 
 func (v *vertex) orderingKey(partition string) string {
 	if v.Partitioned == nil {

@@ -141,7 +141,7 @@ func (p *Planner) startRefresh(v *vertex, n *node, r *run, w *work) {
 
 // refreshBehindExtractor guards a table that adds up what a staging table holds, where that may be only an extractor's latest rows.
 func (p *Planner) refreshBehindExtractor(v *vertex) (guard *jobs.Refresh) {
-	if v.Replaces || p.hasLostRows(v) {
+	if v.Replaces {
 		return nil
 	}
 	for queue, seen := []*vertex{v}, map[*vertex]bool{}; len(queue) > 0; queue = queue[1:] {
@@ -161,10 +161,6 @@ func (p *Planner) refreshBehindExtractor(v *vertex) (guard *jobs.Refresh) {
 		}
 	}
 	return guard
-}
-
-func (p *Planner) hasLostRows(v *vertex) bool {
-	return slices.ContainsFunc(v.Writes, func(table assets.Asset) bool { return p.Losses[table] != "" })
 }
 
 // noteRefreshProgress is called before a run of a full refresh stores a cursor, or reports a write. Its refresh must then be finished.
@@ -272,21 +268,38 @@ func (p *Planner) endRefresh(r *run, n *node) {
 	}
 }
 
-// keepLoadersWaiting keeps an edited script's edges while its refresh is unfinished, or its loaders would publish the pages that they have so far.
-func (p *Planner) keepLoadersWaiting(edited *vertex) {
-	for _, loader := range edited.subscribers {
-		if p.refreshOf(edited.Path) != nil && loader.followsObjects() {
-			p.LearnedEdges[edited.Path] = append(p.LearnedEdges[edited.Path], loader.Path)
+// awaitedFeeders gives, for each unfinished full refresh, the scripts that have yet to land pages for it. A refresh can pass to another node, and so is the key.
+func (p *Planner) awaitedFeeders() map[*refresh][]string {
+	awaited := map[*refresh][]string{}
+	for _, v := range p.graph.ranked {
+		if state := p.refreshOf(v.Path); state != nil {
+			for _, feeder := range v.feeders() {
+				if p.refreshOf(feeder.Path) != nil {
+					awaited[state] = append(awaited[state], feeder.Path)
+				}
+			}
 		}
 	}
+	return awaited
 }
 
-// guardLoaders has the loaders of a removed script, whose refresh cannot be finished, refuse pages that lack rows of their tables.
-func (p *Planner) guardLoaders(removed *vertex, before *graph) {
-	for _, v := range before.ranked {
-		if state := p.refreshOf(v.Path); state != nil && p.refreshOf(removed.Path) != nil && slices.Contains(v.feeders(), removed) {
-			state.Keep = jobs.KeepRows
+// keepAwaiting follows a change to the graph, after which a loader would otherwise publish the pages that it has so far.
+// It gives back each edge from an awaited script. Where the rest cannot come, the loader refuses pages that lack keys of its table.
+func (p *Planner) keepAwaiting(awaited map[*refresh][]string) {
+	learned := false
+	for _, v := range p.graph.ranked {
+		state := p.refreshOf(v.Path)
+		for _, script := range awaited[state] {
+			switch feeder := p.graph.vertices[script]; {
+			case feeder == nil || feeder.Managed || !v.followsObjects():
+				state.Keep, state.Force = jobs.KeepRows, false
+			case !slices.Contains(v.feeders(), feeder):
+				p.LearnedEdges[script], learned = append(p.LearnedEdges[script], v.Path), true
+			}
 		}
+	}
+	if learned {
+		p.rebuildGraph()
 	}
 }
 
@@ -317,14 +330,6 @@ func (p *Planner) releasePages(cause *run) {
 		if v == nil || len(n.Refresh.Pages) == 0 || p.unfinishedFeeder(v) != nil {
 			continue
 		}
-		// An edit can take away the edge from an extractor that has landed only some of its pages.
-		unfinished := p.unfinishedProducers(n.Refresh.Pages)
-		if slices.ContainsFunc(unfinished, func(producer string) bool { return p.graph.vertices[producer] != nil }) {
-			continue
-		} else if len(unfinished) > 0 {
-			// The extractor has been removed, so the rest will not come.
-			n.Refresh.Keep, n.Refresh.Force = jobs.KeepRows, false
-		}
 		item := p.refreshItem(v, n.Refresh)
 		p.setRefresh(script, nil)
 		p.addRequests(&item.Requests, p.requestsReaching(cause, script)...)
@@ -354,16 +359,6 @@ func (p *Planner) releasePages(cause *run) {
 	}
 }
 
-// unfinishedProducers lists the scripts that landed some of the pages, and have more to land.
-func (p *Planner) unfinishedProducers(pages []*work) (scripts []string) {
-	for _, page := range pages {
-		if state := p.refreshOf(page.Trigger.Producer); state != nil && state.Landed && !slices.Contains(scripts, page.Trigger.Producer) {
-			scripts = append(scripts, page.Trigger.Producer)
-		}
-	}
-	return scripts
-}
-
 // refreshItem makes one inbox item of a loader's pages.
 func (p *Planner) refreshItem(v *vertex, state *refresh) *work {
 	last, whole := state.Pages[len(state.Pages)-1], &jobs.Refresh{Keep: state.Keep}
@@ -380,8 +375,8 @@ func (p *Planner) refreshItem(v *vertex, state *refresh) *work {
 	if whole.Keep == jobs.KeepUndeletedRows && len(v.extractors()) > 1 {
 		whole.Keep = jobs.KeepRows
 	}
-	// A replace loses nothing that its next run would have kept, and the rows of a blocked table are lost already.
-	if v.Replaces || p.hasLostRows(v) {
+	// A replace loses nothing that its next run would have kept.
+	if v.Replaces {
 		whole.Keep = ""
 	}
 	if whole.Keep != "" && !whole.Restarted {

@@ -269,3 +269,22 @@ func TestOnlyALoneExtractorWithoutACursorMayShowDeletedRows(t *testing.T) {
 		}
 	}
 }
+
+func TestAFullRefreshOfABlockedTableMayLoseNoMoreKeys(t *testing.T) {
+	h := newHarness(t, extractor("source"), appender("load", object("source")))
+	h.runOnly("load")
+	h.write("load")
+	h.do(h.loseCommits())
+	if len(h.statusOf("load").Blocked) == 0 {
+		t.Fatal("the table is not blocked")
+	}
+	h.refresh()
+	h.land("source", 1)
+	if r := h.latest("load"); r.Refresh == nil || r.Refresh.Keep == "" {
+		t.Fatalf("the table may lose rows: %+v", r.Inputs)
+	}
+	h.finish(events.Finished{Attempt: h.start("load"), Failure: jobs.NewFailure(diagnostic.Refused.New("it would lose rows").WithoutRetry())})
+	if len(h.statusOf("load").Blocked) == 0 {
+		t.Error("a refused refresh unblocked the table")
+	}
+}

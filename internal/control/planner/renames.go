@@ -44,6 +44,10 @@ func (p *Planner) RenamesOf(plan events.Plan) *events.Renames {
 	}
 	removed := events.Plan{TriggerFiles: slices.Collect(maps.Values(p.Names.RemovedTriggers))}
 	for _, script := range p.Names.RemovedScripts {
+		// Once its table is released or dropped, a script like it with another target is a new one.
+		if p.Kept[targetOf(script.Node)] == nil {
+			script.Likeness = [2]string{}
+		}
 		removed.Nodes = append(removed.Nodes, script.Node)
 	}
 	return p.withDisplaced(match(p.Plan, removed, plan))

@@ -287,3 +287,25 @@ func TestAHalfDoneFullRefreshOutlastsEditsOfItsExtractor(t *testing.T) {
 		t.Errorf("without its extractor, the loader may lose rows in %+v", r)
 	}
 }
+
+func TestAScriptIsRecognisedByItsLikenessWhileItsTableIsKept(t *testing.T) {
+	like := func(name, query string) events.Node {
+		n := loaderOf(name, name, object("e"))
+		n.Likeness = [2]string{query, "append e"}
+		return n
+	}
+	h := newHarness(t, extractor("e"), like("a", "1"), like("b", "2"))
+	expect := func(want string, nodes ...events.Node) {
+		t.Helper()
+		if got := listed(h.RenamesOf(withExtractor(nodes...)).Scripts); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	expect("a:aa b:bb", like("aa", "1"), like("bb", "edited"))
+	expect("", like("aa", "3"), like("bb", "4"))
+	expect("", like("a", "1"), like("b", "2"), like("c", "1"))
+	h.install(withExtractor(like("b", "2")))
+	expect("a:aa", like("aa", "1"), like("b", "2"))
+	h.do(events.Event{Released: &events.Released{Table: table("a")}})
+	expect("", like("aa", "1"), like("b", "2"))
+}

@@ -49,7 +49,7 @@ func (p *Planner) Statuses(scripts []string, now time.Time) map[string]status.No
 		}
 		s.Succeeded, s.RanHash, s.Scanned = n.Succeeded, n.RanHash, maps.Clone(n.Scanned)
 		s.LastEnded, s.Changing, s.Fix = n.LastEnded, p.changingInputs(v), p.fixFor(v, n)
-		s.Behind, s.Failed = p.behind(v), len(n.Failed) > 0
+		s.Behind, s.Failed = p.behind(v), len(v.failures(n)) > 0
 		describeAge(&s, v, n, now)
 		s.Blocked = append(s.Blocked, p.lossesOf(v)...)
 		statuses[script] = s

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/protocol/api"
@@ -35,10 +34,9 @@ func WithKept(entries []api.AssetStatus, d *deploy.Deployment, folder string, pr
 	// They go with every folder, since no run of any starts until they are dealt with, and come first for that reason.
 	allow := diagnostic.Run.On(deploy.FolderPath(folder)).With("--allow-orphans")
 	for _, orphan := range slices.Backward(preview.Orphans) {
-		script, _, _ := strings.Cut(strings.TrimPrefix(orphan, "the trigger "), " ")
 		entries = slices.Insert(entries, 0, api.AssetStatus{
-			Script: script, State: api.Blocked, WaitingOn: []string{}, Notes: []string{}, Action: allow, Fix: allow.Command(),
-			Reasons: []string{orphan + ": restore it, add `renamed_from` to the file that took its place, or go on without it"},
+			Script: orphan.Path, State: api.Blocked, WaitingOn: []string{}, Notes: []string{}, Action: allow, Fix: allow.Command(),
+			Reasons: []string{orphan.Reason + ": restore it, add `renamed_from` to the file that took its place, or go on without it"},
 		})
 	}
 	return entries

@@ -53,18 +53,19 @@ func (f Facts) Partition(key string) Reason {
 	return UpToDate
 }
 
-// keys lists, in order, the partitions that have run or that the table has.
+// keys lists, in order, the partitions that have run or that the table has, from start= on.
 func (f Facts) keys() []string {
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(f.Partitions)), maps.Keys(f.Made))
 	slices.Sort(keys)
-	return slices.DeleteFunc(slices.Compact(keys), func(key string) bool { return key == "" })
+	return slices.DeleteFunc(slices.Compact(keys), func(key string) bool { return key == "" || f.Script.Annotations.Partitioned.IsBeforeStart(key) })
 }
 
 // partitionCauses groups the partitions that are out of date by their reason. One command mends all that a backfill can.
 func (f Facts) partitionCauses(summary *api.PartitionStatus) (causes []cause) {
 	unread := f.unreadByCause(summary)
 	left := slices.Concat(slices.Collect(maps.Values(unread))...)
-	all := slices.Concat(summary.Failed, summary.Stale, f.Planner.StalePartitions, left)
+	due := slices.DeleteFunc(slices.Clone(f.Planner.StalePartitions), f.Script.Annotations.Partitioned.IsBeforeStart)
+	all := slices.Concat(summary.Failed, summary.Stale, due, left)
 	if len(all) == 0 {
 		return nil
 	}
@@ -86,7 +87,7 @@ func (f Facts) partitionCauses(summary *api.PartitionStatus) (causes []cause) {
 		return slices.DeleteFunc(slices.Clone(summary.Stale), func(key string) bool { return f.Partition(key) != reason })
 	}
 	add("the last run of %s failed", summary.Failed)
-	add("an input of %s changed after its last success", slices.DeleteFunc(slices.Clone(f.Planner.StalePartitions), func(key string) bool { return slices.Contains(summary.Failed, key) }))
+	add("an input of %s changed after its last success", slices.DeleteFunc(due, func(key string) bool { return slices.Contains(summary.Failed, key) }))
 	for _, reason := range slices.Sorted(maps.Keys(unread)) {
 		causes = append(causes, cause{fmt.Sprintf("%s may be out of date, since %s", describeKeys(unread[reason]), reason), fix})
 	}

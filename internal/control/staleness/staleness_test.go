@@ -103,3 +103,20 @@ func TestATableIsStaleWhileItsDeferredTestsFail(t *testing.T) {
 		t.Errorf("the table would be made again, since %s", reason)
 	}
 }
+
+func TestPartitionsBeforeTheStartDoNotCount(t *testing.T) {
+	for start, want := range map[string]string{"2026-01-01": "stale", "2026-01-03": "fresh"} {
+		f := freshFacts("\n-- partitioned daily start=" + start)
+		f.Partitions["2026-01-02"], f.Planner.StalePartitions = history.Partition{Status: jobs.StatusFailed}, []string{"2026-01-01"}
+		if got := f.Status(day1.AddDate(0, 0, 2)); got.State != want {
+			t.Errorf("from %s: got %+v", start, got)
+		}
+	}
+}
+
+func TestAnOrphanIsListedUnderItsPath(t *testing.T) {
+	entries := WithKept(nil, &deploy.Deployment{}, "p", status.Preview{Orphans: []status.Orphan{{Path: "f/p/two words", Reason: "it is gone"}}})
+	if len(entries) != 1 || entries[0].Script != "f/p/two words" || entries[0].State != "blocked" {
+		t.Errorf("got %+v", entries)
+	}
+}

@@ -2,7 +2,6 @@ package staleness
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/millrace/millrace/internal/protocol/api"
@@ -56,7 +55,7 @@ func (f Facts) unreadByCause(summary *api.PartitionStatus) map[string][]string {
 // wholeInputNotes lists the partitions that keep what they saw of a table which is read whole, such as a dimension.
 func (f Facts) wholeInputNotes() (notes []string) {
 	for _, table := range f.scannedTables() {
-		keys := slices.DeleteFunc(slices.Sorted(maps.Keys(f.Made)), func(key string) bool {
+		keys := slices.DeleteFunc(f.keys(), func(key string) bool {
 			d, _ := f.differences(key)
 			return !f.Planner.Scanned[table].Whole || !slices.Contains(d.Inputs, table)
 		})

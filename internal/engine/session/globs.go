@@ -33,9 +33,19 @@ func (s *session) selectGlobObjects(ctx context.Context, target *instance.Lake, 
 	strategy := write.Strategy.Properties()
 	write.Aliases, s.objects.Globs = slices.Clip(s.Managed.Aliases), map[assets.Asset]*rewrite.Selection{}
 	wanted := func(engine.GlobObject) bool { return true }
+	passedOver := 0
 	if !write.Reloads() && (strategy.Appends && s.Managed.ReadsSome() || s.Managed.OnlyGlobs) {
-		if wanted, loaded, err = s.unloadedObjects(ctx, target, *write); err != nil {
+		unloaded, begun, err := s.unloadedObjects(ctx, target, *write)
+		if err != nil {
 			return false, err
+		}
+		loaded, wanted = begun, func(object engine.GlobObject) bool {
+			lacked := unloaded(object)
+			if lacked && object.ViaInbox && begun {
+				passedOver++
+				return false
+			}
+			return lacked
 		}
 	}
 	var emptied assets.Asset
@@ -61,6 +71,9 @@ func (s *session) selectGlobObjects(ctx context.Context, target *instance.Lake, 
 		}
 	}
 	switch {
+	case loaded && passedOver > 0:
+		s.note(fmt.Sprintf("the table lacks %d of the objects, which load only from its inbox; if a restore discarded them, `pipeline replay` loads them again", passedOver))
+		return false, errNothingToLoad
 	case loaded || emptied.Kind == "":
 		return loaded, nil
 	case !replaces(s.Managed) && len(s.Managed.Globs) == 1:
@@ -101,8 +114,8 @@ func noteObjects(write *lake.Write, objects []engine.GlobObject) {
 	}
 }
 
-// unloadedObjects tells the objects of the globs that the table should still load. begun says that it has taken any object at all.
-func (s *session) unloadedObjects(ctx context.Context, target *instance.Lake, write lake.Write) (wanted func(engine.GlobObject) bool, begun bool, err error) {
+// unloadedObjects tells the objects of the globs that the table has not taken. begun says that it has taken any object at all.
+func (s *session) unloadedObjects(ctx context.Context, target *instance.Lake, write lake.Write) (lacks func(engine.GlobObject) bool, begun bool, err error) {
 	for _, glob := range s.Managed.Globs {
 		for _, object := range glob.Objects {
 			write.Objects = append(write.Objects, object.Equivalents()...)
@@ -111,7 +124,7 @@ func (s *session) unloadedObjects(ctx context.Context, target *instance.Lake, wr
 	unloaded, begun, err := target.Writer().Unloaded(ctx, write)
 	slices.Sort(unloaded)
 	return func(object engine.GlobObject) bool {
-		return (!object.ViaInbox || !begun) && !slices.ContainsFunc(object.Equivalents(), func(identity string) bool {
+		return !slices.ContainsFunc(object.Equivalents(), func(identity string) bool {
 			_, found := slices.BinarySearch(unloaded, identity)
 			return !found
 		})

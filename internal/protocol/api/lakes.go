@@ -20,6 +20,8 @@ type Restored struct {
 	Snapshot int64     `json:"snapshot_id"`
 	Rows     jobs.Rows `json:"rows"`
 	Cascade  Accepted  `json:"cascade"`
+	// Note says how many inputs were discarded, and gives the command that loads them again.
+	Note string `json:"note,omitempty"`
 }
 
 // MaintainRequest is `ducklake maintain`. With no lake, it is for all.

@@ -83,6 +83,8 @@ type Node struct {
 	RunsTests bool `json:"runs_tests,omitempty"`
 	// ReadsBatches is set when one run can take several batches of a trigger.
 	ReadsBatches bool `json:"reads_batches,omitempty"`
+	// Likeness is that of the script's provenance, by which it is recognised with another path and target.
+	Likeness [2]string `json:"likeness,omitzero"`
 }
 
 // Limit allows Count runs at once among all scripts with the same Key. A run counts until Window after its end.

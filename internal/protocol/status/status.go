@@ -86,8 +86,15 @@ type Kept struct {
 // Preview is what a deploy would do to the state.
 type Preview struct {
 	Renames events.Renames `json:"renames"`
-	Orphans []string       `json:"orphans,omitempty"`
+	Orphans []Orphan       `json:"orphans,omitempty"`
 	Kept    []Kept         `json:"kept,omitempty"`
+}
+
+// Orphan is live state that a deploy would leave without its script or trigger file.
+type Orphan struct {
+	// Path is that of the script or the trigger file.
+	Path   string `json:"path"`
+	Reason string `json:"reason"`
 }
 
 // Backlog counts the work that has not ended. Blocked and suspended work is not counted.

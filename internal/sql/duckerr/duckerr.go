@@ -66,6 +66,8 @@ var (
 	OutOfMemory = pattern(`(?i)out of memory`)
 	SQLiteBusy  = pattern(`database is locked`)
 	HTTP        = pattern(`HTTP`)
+	// FileGone is a file that a storage does not have.
+	FileGone = pattern(`(?s)(IO Error: Cannot open file.*No such file|HTTP Error: .*\b404\b)`)
 )
 
 var (

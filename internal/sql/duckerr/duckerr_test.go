@@ -81,6 +81,7 @@ func TestEachPatternMatchesWhatDuckDBSays(t *testing.T) {
 		{ReadOnly, "", []string{"BEGIN READ ONLY; DELETE FROM sales"}},
 		{OutOfMemory, "", []string{"SET memory_limit = '2MB'; SELECT list(range) FROM range(10000000)"}},
 		{SQLiteBusy, "", []string{writeSQLite}},
+		{FileGone, "", []string{"FROM read_csv('" + missing.URL + "/a.csv')"}},
 		{HTTP, "", []string{"FROM read_csv('" + missing.URL + "/a.csv')"}},
 		{excerpt, "2", []string{"SELECT 1,\nx"}},
 		{fromExcerpt, "", []string{"SELECT x"}},
