@@ -250,7 +250,7 @@ func TestVariationsOfDataFiles(t *testing.T) {
 
 	// Files of several habits in one read, which keep their names and their folders' columns.
 	s.store(files{
-		"in/shop=1/a.csv": "n,d\n1,2/1/2027\n", "in/shop=2/b.csv": inWindows1252("N;d\n2,5;13/1/2027\n"), "in/shop=3/c.csv": "",
+		"in/shop=1/a.csv": "n,d\n1,2/1/2027\n", "in/shop=2/b.csv": "N;d\n2,5;13/1/2027\n", "in/shop=3/c.csv": "",
 		"in/a.json": `{"n":1}`, "in/b.json": "", "in/c.json": "\uFEFF" + `{"n":2.5}`,
 	})
 	s.expectTable("SELECT n, d, shop, parse_filename(filename) AS file FROM read_csv('s3:///in/*/*.csv', filename = true, union_by_name = true)",
@@ -261,6 +261,12 @@ func TestVariationsOfDataFiles(t *testing.T) {
 	s.expectTable("FROM 's3:///grown/*.csv'", "a BIGINT, b VARCHAR, c BIGINT: (1, x, NULL) (2, y, 3)")
 	failure, _ := s.shown("SELECT filename FROM 's3:///in/shop=2/b.csv'")
 	contains(t, failure, "pass filename = true")
+
+	// One file of a glob that is not UTF-8 is refused by its name, until the call gives the encoding.
+	s.store(files{"western/1.csv": "who\nAl\n", "western/2.csv": inWindows1252("who\nIan\nZoé €\n")})
+	failure, _ = s.shown("FROM read_csv('s3:///western/*.csv')")
+	contains(t, failure, "western/2.csv line 3 is not UTF-8", "encoding = 'windows-1252'")
+	s.expectTable("FROM read_csv('s3:///western/*.csv', encoding = 'windows-1252')", "who VARCHAR: (Al) (Ian) (Zoé €)")
 
 	// A command of this machine reads the files directly, a large one in sections, and may compute a path.
 	s.store(files{"big.jsonl": many(`{"n":7,"s":"`+strings.Repeat("x", 300)+`"}`) + `{"n":1.5}`})

@@ -239,6 +239,49 @@ func TestAFilesColumnIsFollowedThroughTheScript(t *testing.T) {
 	})
 }
 
+func TestNoGuessRespellsWhatBecomesText(t *testing.T) {
+	t.Parallel()
+	const at, refusal = "2026-03-04T23:30:00-05:00", "!types = {'a': 'VARCHAR'"
+	nested := steps(`{"o":{"v":"x","n":1.5}}`, `{"o":{"v":"`+at+`","n":2.5}}`)
+	words, numbers := "k,a,b\n1,x,y\n", "k,a,b\n2,1.10,2.50\n"
+	both, refused, kept := steps(words, numbers), steps(words, refusal, numbers), "v VARCHAR: (1.10) (x)"
+	f := setUp(t)
+	f.expectLoads(t, []loads{
+		{"arrow", "json", "SELECT o->>'v' AS v, o.n * 2 AS n FROM FILE", nested, "v VARCHAR, n DOUBLE: (" + at + ", 5.0) (x, 3.0)"},
+		{"arrows", "json", "SELECT o->'l'->>0 AS v, o->>'$.m[0]' AS w FROM FILE", steps(`{"o":{"l":[1.10],"m":[2.50]}}`), "v VARCHAR, w VARCHAR: (1.10, 2.50)"},
+		{"record", "json", "SELECT to_json(t)::VARCHAR AS v, t::JSON::VARCHAR = v AS same FROM FILE t", nested[1:], "v VARCHAR, same BOOLEAN: (" + nested[1] + ", true)"},
+		{"as_json", "json", "SELECT o::JSON AS v FROM FILE", nested[1:], `v JSON: ({"v":"` + at + `","n":2.5})`},
+		{"unpivoted", "csv", "UNPIVOT (FROM read_csv(FILE)) ON a, b INTO NAME n VALUE v", both, "k BIGINT, n VARCHAR, v VARCHAR: (1, a, x) (1, b, y) (2, a, 1.10) (2, b, 2.50)"},
+		{"all_but", "csv", "SELECT v FROM (UNPIVOT read_csv(FILE) ON COLUMNS(* EXCLUDE (k, b)) INTO NAME n VALUE v)", both, kept},
+		{"row_json", "csv", "SELECT to_json(t) AS v FROM FILE t", steps(numbers), `v JSON: ({"k":2,"a":"1.10","b":"2.50"})`},
+		{"row_text", "csv", "SELECT t::VARCHAR AS v FROM FILE t", steps(numbers), "v VARCHAR: ({k: 2, a: 1.10, b: 2.50})"},
+		{"joined_up", "csv", "SELECT string_agg(a) AS v FROM FILE", both, kept},
+		{"formatted", "csv", "SELECT format('{}', a) AS v, printf('%.1f', b) AS w FROM FILE", steps(numbers), "v VARCHAR, w VARCHAR: (1.10, 2.5)"},
+		{"scalar", "csv", "SELECT (SELECT a FROM FILE) AS v", both, kept},
+		{"inserted", "csv", "CREATE TEMP TABLE s (v VARCHAR);\nINSERT INTO s SELECT a FROM FILE;\nFROM s", both, kept},
+		{"twice", "csv", "SELECT a AS v FROM read_csv(FILE) WHERE a IN (SELECT a FROM FILE)", both, kept},
+		{"computed", "csv", "SELECT round(a)::VARCHAR AS v FROM FILE", steps(numbers), "v VARCHAR: (1.0)"},
+		{"listed", "csv", "SELECT list(a) AS v FROM FILE", refused, "v VARCHAR[]: ([x])"},
+		{"pivoted", "csv", "SELECT p::VARCHAR AS v FROM (PIVOT read_csv(FILE) ON k IN (1 AS p) USING first(a) GROUP BY b)", refused, "v VARCHAR: (x)"},
+		{"by_macro", "csv", "CREATE TEMP MACRO label(x) AS x || '';\nSELECT label(a) AS v FROM FILE", refused, "v VARCHAR: (x)"},
+		{"united", "csv", "SELECT a AS v FROM FILE UNION ALL SELECT 'z'", steps(refusal, numbers, words), "v VARCHAR: (x) (z)"},
+	})
+
+	f.putObject("at.json", nested[1])
+	f.putObject("n.csv", "a\n10.50\n9.10\n")
+	f.run(script("CREATE TABLE ducklake.main.notes (n INT, v VARCHAR); INSERT INTO ducklake.main.notes (v) FROM 's3:///n.csv'"))
+	for query, want := range map[string]string{
+		"SELECT o->>'v' AS a, o.v::VARCHAR AS b FROM 's3:///at.json'": "a VARCHAR, b VARCHAR: (" + at + ", " + at + ")",
+		"SELECT a || '' AS v FROM 's3:///n.csv' WHERE a > 10":         "v VARCHAR: (10.5)",
+		"SELECT max(a)::VARCHAR AS v FROM 's3:///n.csv'":              "v VARCHAR: (10.5)",
+		"SELECT v FROM ducklake.main.notes":                           "v VARCHAR: (10.50) (9.10)",
+	} {
+		if got := f.shown(query); got != want {
+			t.Errorf("%s\n got %s\nwant %s", query, got, want)
+		}
+	}
+}
+
 func TestAHistoryColumnWidensWithNoNewVersions(t *testing.T) {
 	t.Parallel()
 	f := setUp(t)

@@ -1,6 +1,7 @@
 package intake
 
 import (
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -92,6 +93,17 @@ func TableAt(tokens sqltext.Tokens, i int, name string) (Call, bool) {
 
 // StoresTypes reports whether the files have a schema, so that no type of theirs is a guess.
 func (c Call) StoresTypes() bool { return c.function == readParquet }
+
+// Identity is the same for calls that read the same columns of the same files.
+func (c Call) Identity() string {
+	shaping := maps.Clone(c.options)
+	shaping.remove("types", "filename", "ignore_errors", "union_by_name")
+	parts := []string{c.function, shaping.sql()}
+	for _, token := range c.Source {
+		parts = append(parts, token.Text)
+	}
+	return strings.Join(parts, " ")
+}
 
 // Replace gives the edit that puts a table expression in the place of the call.
 func (c Call) Replace(table string) sqltext.Edit {

@@ -28,8 +28,8 @@ type Target struct {
 	Type sqltype.Type
 	// Fixed says that the type never widens, and Replaced that the write may give the column another.
 	Fixed, Replaced bool
-	// AsText says that the script makes text of them.
-	AsText bool
+	// AsText says that the script makes text of them, and AsJSON that it makes JSON.
+	AsText, AsJSON bool
 	// Key says that they tell the table's rows apart.
 	Key bool
 	// Retypable says that the type is text only because of the files that the write replaces.
@@ -118,7 +118,7 @@ func (c *conversion) chooseClass(profiles []*profile) {
 		}
 		c.Respelled = c.Respelled || !p.printsAsWritten()
 	}
-	if c.Respelled && c.Target.AsText {
+	if c.Respelled && (c.Target.AsText || c.Target.AsJSON) {
 		c.class = asText
 	}
 }

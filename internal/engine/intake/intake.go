@@ -49,7 +49,7 @@ type Inspector struct {
 	// Texts runs a query of one column, and Describe gives the columns of a table expression.
 	Texts    func(ctx context.Context, query string, values ...any) ([]string, error)
 	Describe func(ctx context.Context, table string) ([]lake.Column, error)
-	// Targets, if set, says what becomes of each column's values, and Known gives the names of the columns of the table that gets them.
+	// Targets, if set, says what becomes of each column's values, and Known gives the names of the columns of the managed table that gets them.
 	Targets func(ctx context.Context, columns []*Column) error
 	Known   func(ctx context.Context) ([]string, error)
 	// Reject, if set, takes each bad row, one call at a time, and the read goes on without it. Otherwise bad rows refuse the read.

@@ -64,6 +64,7 @@ func (j *jsonTyper) nestedType(s *shape, depth int) (final, read sqltype.Type) {
 		if part.Declared = s.Declared; own.Name != "" {
 			part.Target = Target{Type: own, Fixed: s.Target.Fixed, Replaced: s.Target.Replaced}
 		}
+		part.Target.AsText, part.Target.AsJSON = part.Target.AsText || s.Target.AsText, part.Target.AsJSON || s.Target.AsJSON
 		final, read := j.typeOf(part, depth+1)
 		finals, reads = append(finals, sqltype.Field{Name: name, Type: final}), append(reads, sqltype.Field{Name: name, Type: read})
 	}
@@ -82,6 +83,10 @@ func (j *jsonTyper) nestedType(s *shape, depth int) (final, read sqltype.Type) {
 			key = t.Fields[0]
 		} else {
 			inner = sqltype.Type{}
+		}
+		// A map's values have one type, so all are text if those of one key are.
+		for _, field := range s.fields {
+			s.Target.AsText = s.Target.AsText || field.Column != nil && (field.Target.AsText || field.Target.Type.Name == "VARCHAR")
 		}
 		s.foldKeys(new(int))
 		s.anyKey.describe(s.Name, nil)
@@ -126,10 +131,12 @@ func (s *shape) keepFields(names []string) {
 
 func (j *jsonTyper) scalarType(s *shape) (final, read sqltype.Type) {
 	var err error
-	s.lenient, s.formats = j.Targets == nil, j.formats
+	s.lenient, s.formats = j.Known == nil, j.formats
 	// Unlike CSV, JSON says which of its values are text.
-	if guess := s.guess(); s.Target.Retypable && (guess == asNumber || guess == asBoolean) {
-		s.former, s.Target.Type = s.Target.Type.Text, sqltype.Type{}
+	if guess := s.guess(); guess == asNumber || guess == asBoolean {
+		if s.Target.AsJSON = false; s.Target.Retypable {
+			s.former, s.Target.Type = s.Target.Type.Text, sqltype.Type{}
+		}
 	}
 	if s.chooseClass([]*profile{&s.profile}); s.class == asTime {
 		s.layout, err = j.chooseLayout(j.files[0], &s.conversion, &s.profile, 0)

@@ -38,7 +38,7 @@ func (r *reading) declaredTypes(outputs []*output) (map[int]string, error) {
 func (r *reading) chooseTypes(ctx context.Context, tables []*table, outputs []*output) ([]bool, error) {
 	columns := make([]*Column, len(outputs))
 	for i, o := range outputs {
-		columns[i], o.lenient = o.Column, r.Targets == nil
+		columns[i], o.lenient = o.Column, r.Known == nil
 	}
 	declared, err := r.declaredTypes(outputs)
 	if err == nil {

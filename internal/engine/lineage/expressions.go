@@ -14,10 +14,15 @@ var (
 	// keepType are the functions that give one of their arguments, and keepFirst those that give a value of the first.
 	keepType  = strings.Fields("coalesce ifnull greatest least")
 	keepFirst = strings.Fields("min max any_value first last arg_min arg_max min_by max_by first_value last_value lag lead")
+	// compares are those of them that choose by order.
+	compares = strings.Fields("greatest least min max arg_min arg_max min_by max_by")
+	// choose are others that give a value which they are given, and nest those that put their arguments into a struct or a list.
+	choose = strings.Fields("nullif mode nth_value")
+	nest   = strings.Fields("struct_pack row list_value list_pack array_value list array_agg list_concat list_distinct list_slice flatten")
 	// takeText are those whose first argument must be text, and makeText those that turn any into text.
 	takeText = strings.Fields(`trim ltrim rtrim upper lower replace translate lpad rpad left right substr substring split_part string_split
 		regexp_replace regexp_extract strptime try_strptime md5 sha1 sha256`)
-	makeText = strings.Fields("|| concat concat_ws")
+	makeText = strings.Fields("|| concat concat_ws string_agg group_concat listagg array_to_string")
 )
 
 // expression gives the sources of a value, with the name that DuckDB would give it if that is a column's.
@@ -26,16 +31,33 @@ func (s scope) expression(e syntax.Tree) (result Column) {
 	switch e.Text("type") {
 	case "COLUMN_REF":
 		return s.reference(e.Texts("column_names"))
+	case "STAR":
+		return merged(s.star(e)).by(Chosen)
 	case "SUBQUERY":
-		return result
-	case "OPERATOR_CAST":
-		if cast := s.expression(e.Part("child")); e.Part("cast_type").Text("id") == "VARCHAR" {
-			cast.each(func(c *intake.Column) { c.Target.AsText = true })
+		result = merged(s.subquery(e.Part("subquery", "node")))
+		if result.Cast = false; e.Text("subquery_type") == "SCALAR" {
+			return result.by(Chosen)
 		}
-		return Column{Cast: true}
+		s.computes(result.with(s.expression(e.Part("child"))))
+		return Column{}
+	case "LAMBDA":
+		if isArrow(e) {
+			return s.jsonPart(e.Part("lhs"), e.Part("expr")).printed(asJSON)
+		}
+	case "OPERATOR_CAST":
+		switch cast, to := s.expression(e.Part("child")), e.Part("cast_type"); {
+		case isJSON(to):
+			result = cast.printed(asJSON)
+		case to.Text("id") == "VARCHAR":
+			result = cast.printed(asText)
+		}
+		return Column{Cast: true, Printed: result.Printed}
+	case "OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL":
+		function = "count"
 	case "CASE_EXPR":
 		result = s.expression(e.Part("else_expr"))
 		for _, check := range e.Parts("case_checks") {
+			s.compare(check.Part("when_expr"))
 			result = result.with(s.expression(check.Part("then_expr")))
 		}
 		return result.by(Chosen)
@@ -44,8 +66,18 @@ func (s scope) expression(e syntax.Tree) (result Column) {
 	case "STRUCT_EXTRACT", "ARRAY_EXTRACT":
 		function = "struct_extract"
 	}
-	if len(arguments) == 0 {
+	switch {
+	case len(arguments) == 0:
 		arguments = e.Children()
+	case len(arguments) == 2 && slices.Contains(extractText, function):
+		return s.jsonPart(arguments[0], arguments[1]).printed(asText)
+	case len(arguments) == 2 && slices.Contains(extractJSON, function):
+		return s.jsonPart(arguments[0], arguments[1]).printed(asJSON)
+	case len(arguments) == 3 && function == "if":
+		s.compare(arguments[0])
+		return s.expression(arguments[1]).with(s.expression(arguments[2])).by(Chosen)
+	default:
+		s.compare(slices.Concat(e.Parts("partitions"), e.Parts("orders"), []syntax.Tree{e.Part("order_bys"), e.Part("filter"), e.Part("filter_expr")})...)
 	}
 	var all, first Column
 	for i, argument := range arguments {
@@ -54,7 +86,13 @@ func (s scope) expression(e syntax.Tree) (result Column) {
 			first = value
 		}
 	}
+	if slices.Contains(compares, function) {
+		s.computes(all)
+	}
 	switch {
+	case containsName(s.tracer.Macros, function):
+		all.Printed = slices.Concat(all.Printed, all.Held())
+		s.computes(all)
 	case function == "unnest":
 		return first.element()
 	case (function == "struct_extract" || function == "list_extract") && len(arguments) == 2:
@@ -66,19 +104,54 @@ func (s scope) expression(e syntax.Tree) (result Column) {
 		return all.by(Unchanged)
 	case slices.Contains(keepFirst, function):
 		return first.by(Unchanged)
-	case function == "nullif":
+	case slices.Contains(choose, function):
 		return first.by(Chosen)
+	case slices.Contains(nest, function):
+		return all.by(Nested)
 	case slices.Contains(takeText, function):
 		first.each(func(c *intake.Column) { c.Target.Type = sqltype.Parse("VARCHAR") })
-	case slices.Contains(makeText, function):
-		all.each(func(c *intake.Column) { c.Target.AsText = true })
+	case slices.Contains(makeText, function),
+		(function == "format" || function == "printf") && len(arguments) > 0 && !typedPlaceholder.MatchString(arguments[0].Part("value").Text("value")):
+		return all.printed(asText)
+	case strings.HasPrefix(function, "json_"), strings.HasSuffix(function, "to_json"):
+		return all.printed(asJSON)
+	case function != "count":
+		s.computes(all)
 	}
 	return all.by(Computed)
 }
 
+// isJSON is true of the type JSON, which a syntax tree has only by name.
+func isJSON(t syntax.Tree) bool {
+	for _, value := range t {
+		if name, isText := value.(string); isText && strings.EqualFold(name, "JSON") {
+			return true
+		}
+	}
+	return slices.ContainsFunc(t.Children(), isJSON)
+}
+
+// computes says that the script needs the column's values in their own type.
+func (s scope) computes(c Column) {
+	for _, held := range c.Held() {
+		if s.tracer.Computes != nil {
+			s.tracer.Computes(held)
+		}
+	}
+}
+
+// compare visits clauses that filter, group or sort the rows.
+func (s scope) compare(clauses ...syntax.Tree) {
+	for _, clause := range clauses {
+		s.computes(s.expression(clause))
+	}
+}
+
 // by gives the column, without its name, as it is after one more step of a path.
 func (c Column) by(path Path) Column {
-	c.Name, c.Sources = "", slices.Clone(c.Sources)
+	if c.Name, c.Sources = "", slices.Clone(c.Sources); path == Computed {
+		c.Hidden = nil
+	}
 	for i := range c.Sources {
 		c.Sources[i].Path = max(c.Sources[i].Path, path)
 	}
@@ -88,7 +161,7 @@ func (c Column) by(path Path) Column {
 // each visits the files' columns of single values that the column has unchanged.
 func (c Column) each(visit func(*intake.Column)) {
 	for _, source := range c.Sources {
-		if source.Path != Computed && source.Fields == nil && source.Element == nil {
+		if source.Path <= Chosen && source.Fields == nil && source.Element == nil {
 			visit(source.Column)
 		}
 	}
@@ -98,7 +171,10 @@ func (c Column) each(visit func(*intake.Column)) {
 func (c Column) part(name string, of func(*intake.Column) *intake.Column) Column {
 	c.Name, c.Sources = name, slices.Clone(c.Sources)
 	for i, source := range c.Sources {
-		if inner := of(source.Column); inner != nil && source.Path != Computed {
+		if source.Path > Chosen {
+			continue
+		}
+		if inner := of(source.Column); inner != nil {
 			c.Sources[i].Column = inner
 		} else {
 			c.Sources[i].Path = Computed
@@ -122,7 +198,7 @@ func (c Column) field(name string) Column {
 
 // shape is the file's column whose nesting the column has, if that is known.
 func (c Column) shape() *intake.Column {
-	if len(c.Sources) == 0 || c.Sources[0].Path == Computed {
+	if len(c.Sources) == 0 || c.Sources[0].Path > Chosen {
 		return nil
 	}
 	return c.Sources[0].Column
@@ -131,7 +207,7 @@ func (c Column) shape() *intake.Column {
 // fieldsOf gives a column for each field of a struct, or with recursive for each of the innermost.
 func fieldsOf(c Column, recursive bool) (columns []Column) {
 	if c.shape() == nil || c.shape().Fields == nil {
-		return unknown
+		return lost(c)
 	}
 	for _, field := range c.shape().Fields {
 		if recursive && field.Fields != nil {
@@ -147,7 +223,7 @@ func fieldsOf(c Column, recursive bool) (columns []Column) {
 func (s scope) unnest(call syntax.Tree) []Column {
 	arguments := call.Parts("children")
 	if len(arguments) == 0 {
-		return unknown
+		return lost()
 	}
 	c, depth := s.expression(arguments[0]), 1.0
 	for _, option := range arguments[1:] {
@@ -158,7 +234,7 @@ func (s scope) unnest(call syntax.Tree) []Column {
 		case name == "recursive" && depth == 1 && option.Part("child", "value").Text("value") == "t":
 			depth = math.Inf(1)
 		case name != "recursive":
-			return unknown
+			return lost(c)
 		}
 	}
 	for ; depth > 0 && c.shape() != nil && c.shape().Element != nil; depth-- {
@@ -168,7 +244,7 @@ func (s scope) unnest(call syntax.Tree) []Column {
 		return fieldsOf(c, depth > 1)
 	}
 	if c.Name = call.Text("alias"); c.Name == "" || depth > 0 && c.shape() != nil && c.shape().Fields != nil {
-		return unknown
+		return lost(c)
 	}
 	return []Column{c}
 }
@@ -183,8 +259,19 @@ func (s scope) reference(name []string) Column {
 		}
 	}
 	i := Find(columns, rest[0])
-	if i < 0 {
-		return Column{Name: name[len(name)-1]}
+	if row, isTable := s.byAlias[strings.ToLower(name[0])]; i < 0 && isTable && len(name) == 1 {
+		whole := merged(row).by(Nested)
+		whole.Name, whole.Cast = name[0], false
+		return whole
+	} else if i < 0 && s.tracer.outer != nil && !slices.ContainsFunc(columns, func(c Column) bool { return c.Name == "" }) {
+		return s.tracer.outer.reference(name)
+	} else if i < 0 {
+		if isTable {
+			columns = row
+		}
+		c := Lookup(columns, "")
+		c.Name = name[len(name)-1]
+		return c
 	}
 	c := columns[i]
 	for _, field := range rest[1:] {

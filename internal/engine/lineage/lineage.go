@@ -22,6 +22,8 @@ const (
 	Unchanged Path = iota
 	// Chosen values are among those of a CASE or the like, so they are text if the column is.
 	Chosen
+	// Nested values are put into a struct or a list.
+	Nested
 	// Computed is the path of any other expression's arguments.
 	Computed
 )
@@ -38,6 +40,8 @@ type Column struct {
 	Sources []Source
 	// Cast says that a cast gave it its type.
 	Cast bool
+	// Hidden has the files' columns that may reach it by a path that is not followed, and Printed those that may have become text on such a path.
+	Hidden, Printed []*intake.Column
 }
 
 // Statement is a query, and the temporary table that it fills, if any.
@@ -53,6 +57,12 @@ type Tracer struct {
 	Reads map[string][]*intake.Column
 	// Describe gives the names of the columns of a table that the script does not make, or none.
 	Describe func(name []string) []string
+	// Macros names those of the script and its libraries, which are not looked into.
+	Macros []string
+	// Computes, if set, is given each of the files' columns that the script calculates with, compares or sorts.
+	Computes func(*intake.Column)
+	// outer is the scope that a subquery may refer to.
+	outer *scope
 }
 
 // tables holds temporary tables and CTEs by their names in lower case.
@@ -68,8 +78,6 @@ func (t Tracer) Trace(statements []Statement) (result []Column) {
 	return result
 }
 
-var unknown = []Column{{}}
-
 func renamed(columns []Column, names []string) []Column {
 	columns = slices.Clone(columns)
 	for i := 0; i < min(len(names), len(columns)) && columns[i].Name != ""; i++ {
@@ -83,8 +91,24 @@ func Find(columns []Column, name string) int {
 	return slices.IndexFunc(columns, func(c Column) bool { return c.Name != "" && strings.EqualFold(c.Name, name) })
 }
 
+// Lookup gives the column of a name, or else what is known of those whose names are not.
+func Lookup(columns []Column, name string) Column {
+	if i := Find(columns, name); i >= 0 {
+		return columns[i]
+	}
+	c := merged(slices.DeleteFunc(slices.Clone(columns), func(c Column) bool { return c.Name != "" }))
+	return Column{Name: name, Hidden: c.Held(), Printed: c.Printed}
+}
+
 func (c Column) with(other Column) Column {
-	return Column{c.Name, slices.Concat(c.Sources, other.Sources), c.Cast || other.Cast}
+	return Column{c.Name, slices.Concat(c.Sources, other.Sources), c.Cast || other.Cast, slices.Concat(c.Hidden, other.Hidden), slices.Concat(c.Printed, other.Printed)}
+}
+
+func merged(columns []Column) (all Column) {
+	for _, c := range columns {
+		all = all.with(c)
+	}
+	return all
 }
 
 func (t Tracer) query(node syntax.Tree, outer tables) []Column {
@@ -94,7 +118,11 @@ func (t Tracer) query(node syntax.Tree, outer tables) []Column {
 	}
 	switch node.Text("type") {
 	case "SELECT_NODE":
-		return distinctNames(t.selectList(node.Parts("select_list"), t.from(node.Part("from_table"), known, scope{})))
+		from := t.from(node.Part("from_table"), known, scope{tracer: t, known: known})
+		columns := t.selectList(node.Parts("select_list"), from)
+		clauses := []syntax.Tree{node.Part("where_clause"), node.Part("having"), node.Part("qualify")}
+		from.beside(scope{all: columns}).compare(slices.Concat(clauses, node.Parts("group_expressions"), node.Parts("modifiers"))...)
+		return distinctNames(columns)
 	case "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE":
 		columns := t.query(node.Part("left"), known)
 		for i, column := range t.query(node.Part("right"), known) {
@@ -110,7 +138,11 @@ func (t Tracer) query(node syntax.Tree, outer tables) []Column {
 		}
 		return columns
 	}
-	return slices.Clone(unknown)
+	var all Column
+	for _, read := range t.Reads {
+		all.Hidden = append(all.Hidden, read...)
+	}
+	return lost(all)
 }
 
 // distinctNames numbers the repeats of a name, as DuckDB does.
@@ -130,35 +162,86 @@ func distinctNames(columns []Column) []Column {
 type scope struct {
 	all     []Column
 	byAlias tables
+	// tracer and known are for subqueries.
+	tracer Tracer
+	known  tables
+}
+
+// subquery gives the columns of a query that may refer to those of the scope.
+func (s scope) subquery(node syntax.Tree) []Column {
+	t := s.tracer
+	t.outer = &s
+	return t.query(node, s.known)
 }
 
 func (s scope) beside(other scope) scope {
 	aliases := tables{}
 	maps.Copy(aliases, s.byAlias)
 	maps.Copy(aliases, other.byAlias)
-	return scope{slices.Concat(s.all, other.all), aliases}
+	return scope{slices.Concat(s.all, other.all), aliases, s.tracer, s.known}
 }
 
 // from resolves a table, which may refer to those on its left.
 func (t Tracer) from(table syntax.Tree, known tables, left scope) scope {
-	columns, alias := unknown, table.Text("alias")
+	columns, alias := lost(), table.Text("alias")
 	switch table.Text("type") {
 	case "JOIN":
 		return t.join(table, known, left)
 	case "EMPTY":
-		return scope{}
+		return scope{tracer: t, known: known}
 	case "SUBQUERY":
-		columns = t.query(table.Part("subquery", "node"), known)
+		columns = left.subquery(table.Part("subquery", "node"))
+	case "PIVOT":
+		columns = t.from(table.Part("source"), known, left).pivot(table)
 	case "BASE_TABLE":
 		columns, alias = t.table(table, known), cmp.Or(alias, table.Text("table_name"))
 	case "TABLE_FUNCTION":
 		if call := table.Part("function"); call.Text("function_name") == "unnest" {
 			columns = []Column{left.expression(call)}
 			columns[0].Name = "unnest"
+		} else {
+			columns = lost(left.expression(call))
 		}
 	}
 	columns = renamed(columns, table.Texts("column_name_alias"))
-	return scope{columns, tables{strings.ToLower(alias): columns}}
+	return scope{columns, tables{strings.ToLower(alias): columns}, t, known}
+}
+
+// pivot follows an UNPIVOT of columns, and loses those of a PIVOT.
+func (s scope) pivot(table syntax.Tree) []Column {
+	var values, names []Column
+	for _, name := range table.Texts("unpivot_names") {
+		values = append(values, Column{Name: name})
+	}
+	if values == nil {
+		used := s.all
+		for _, aggregate := range table.Parts("aggregates") {
+			used = append(slices.Clip(used), s.expression(aggregate))
+		}
+		return lost(used...)
+	}
+	rest := slices.Clone(s.all)
+	for _, pivot := range table.Parts("pivots") {
+		for _, name := range pivot.Texts("unpivot_names") {
+			names = append(names, Column{Name: name})
+		}
+		for _, entry := range pivot.Parts("entries") {
+			var moved []Column
+			for _, name := range entry.Parts("values") {
+				moved = append(moved, s.reference([]string{name.Text("value")}))
+			}
+			if e := entry.Part("star_expr"); e.Text("class") == "STAR" {
+				moved = s.star(e)
+			} else if e != nil {
+				return lost(merged(s.all), s.expression(e))
+			}
+			for i, c := range moved {
+				values[i%len(values)] = values[i%len(values)].with(c)
+				rest = slices.DeleteFunc(rest, func(other Column) bool { return c.Name != "" && strings.EqualFold(other.Name, c.Name) })
+			}
+		}
+	}
+	return slices.Concat(rest, names, values)
 }
 
 func (t Tracer) table(table syntax.Tree, known tables) (columns []Column) {
@@ -177,23 +260,25 @@ func (t Tracer) table(table syntax.Tree, known tables) (columns []Column) {
 		}
 	}
 	if columns == nil {
-		return unknown
+		return lost()
 	}
 	return columns
 }
 
 func (t Tracer) join(join syntax.Tree, known tables, outer scope) scope {
 	left := t.from(join.Part("left"), known, outer)
+	right, using := t.from(join.Part("right"), known, outer.beside(left)), join.Texts("using_columns")
+	left.beside(right).compare(join.Part("condition"))
 	if kind := join.Text("join_type"); kind == "SEMI" || kind == "ANTI" {
 		return left
 	}
-	right, using := t.from(join.Part("right"), known, outer.beside(left)), join.Texts("using_columns")
 	left.all = slices.Clone(left.all)
 	right.all = slices.DeleteFunc(slices.Clone(right.all), func(c Column) bool {
 		i := Find(left.all, c.Name)
 		shared := i >= 0 && (join.Text("ref_type") == "NATURAL" || containsName(using, c.Name))
 		if shared {
 			left.all[i] = left.all[i].with(c)
+			left.computes(left.all[i])
 		}
 		return shared
 	})
@@ -212,7 +297,7 @@ func (t Tracer) selectList(items []syntax.Tree, from scope) (columns []Column) {
 		case item.Text("class") == "STAR":
 			columns = append(columns, from.star(item)...)
 		case hasStar(item):
-			columns = append(columns, unknown...)
+			columns = append(columns, lost(in.expression(item))...)
 		case item.Text("function_name") == "unnest":
 			columns = append(columns, in.unnest(item)...)
 		default:
@@ -239,7 +324,7 @@ func (s scope) star(star syntax.Tree) (columns []Column) {
 	}
 	pattern, err := regexp.Compile(star.Part("expr", "value").Text("value"))
 	if err != nil || star.Text("alias") != "" || star.Part("expr") != nil && star.Part("expr").Text("class") != "CONSTANT" {
-		return unknown
+		return lost(all...)
 	}
 	// names reports whether a column is the one that a name, with or without its table, refers to.
 	names := func(name syntax.Tree, c Column) bool {

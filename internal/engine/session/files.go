@@ -44,6 +44,8 @@ type fileReads struct {
 	// targets is set for a managed script.
 	targets    *fileTargets
 	quarantine fileQuarantine
+	// markText stands in for targets where a statement does not lead to a managed table.
+	markText func(context.Context, sqltext.Statement, callSite, []*intake.Column) error
 	// note adds to what the run's log says.
 	note func(...string)
 }
@@ -110,11 +112,18 @@ func (f *fileReads) inspect(ctx context.Context, statement sqltext.Statement, ca
 	inspector := intake.Inspector{Dir: f.copiesDir(), Threads: f.duck.Limits.Threads, Texts: f.texts, Describe: f.describe}
 	if f.targets != nil {
 		inspector.Known = f.targets.known
-		inspector.Targets = func(ctx context.Context, columns []*intake.Column) error {
-			return f.targets.set(ctx, callSite{statement.Text, call.Start}, columns, call.StoresTypes())
-		}
 	}
-	plan, err := f.inspectFiles(ctx, inspector, callSite{statement.Text, call.Start}, call, files)
+	site := callSite{statement.Text, call.Start}
+	inspector.Targets = func(ctx context.Context, columns []*intake.Column) error {
+		switch {
+		case f.targets != nil && !statement.Tokens[0].Is("INSERT"):
+			return f.targets.set(ctx, site, columns, call.StoresTypes())
+		case call.StoresTypes():
+			return nil
+		}
+		return f.markText(ctx, statement, site, columns)
+	}
+	plan, err := f.inspectFiles(ctx, inspector, site, call, files)
 	for path, original := range plan.Copies {
 		f.originals.Add(path, original.Name)
 	}

@@ -33,10 +33,12 @@ type fileTargets struct {
 	// recorded is false of a table from version 0.1, which kept no record of casts.
 	recorded   bool
 	statements []lineage.Statement
-	// standIns has the table name that stands for each call in the statements.
-	standIns  map[callSite]string
-	described map[string][]string
+	standIns   map[callSite]standIn
+	described  map[string][]string
 }
+
+// standIn is the table name that stands for a call in the syntax trees, with the call's Identity.
+type standIn struct{ name, identity string }
 
 func (t *fileTargets) tableSQL() string {
 	return sqltext.QuoteName(t.lake.Alias, t.table.Schema, t.table.Name)
@@ -46,9 +48,9 @@ func (t *fileTargets) load(ctx context.Context) (err error) {
 	if t.loaded {
 		return nil
 	}
-	t.statements, t.standIns, t.described = nil, map[callSite]string{}, map[string][]string{}
+	t.statements, t.standIns, t.described = nil, map[callSite]standIn{}, map[string][]string{}
 	for _, statement := range append(slices.Clone(t.body.Setup), t.body.Query) {
-		if err := t.parse(ctx, statement); err != nil {
+		if err := t.parse(ctx, statement, nil); err != nil {
 			return err
 		}
 	}
@@ -68,10 +70,14 @@ func (t *fileTargets) replacesTable() bool {
 	return t.session.Managed.Strategy.Properties().Replaces && t.session.Partition == nil
 }
 
-// parse adds the syntax tree of the query, or of a statement that fills a temporary table.
-func (t *fileTargets) parse(ctx context.Context, statement sqltext.Statement) error {
+// retypes reports whether the write may give a column another type.
+func (t *fileTargets) retypes() bool {
+	return t.replacesTable() || t.session.Managed.Rules.OnSchemaChange == "sync" && !t.session.Managed.Strategy.Properties().KeepsHistory
+}
+
+// parse adds the syntax tree of a query, of a statement that fills a temporary table, or of what the edits leave of another.
+func (t *fileTargets) parse(ctx context.Context, statement sqltext.Statement, edits []sqltext.Edit) error {
 	var parsed lineage.Statement
-	var edits []sqltext.Edit
 	if create, tokens := statement.Create(), statement.Tokens; create.Kind.Is("TABLE", "VIEW") {
 		name, as := tokens.Name(create.At)
 		if tokens.At(as).Is("(") {
@@ -84,13 +90,13 @@ func (t *fileTargets) parse(ctx context.Context, statement sqltext.Statement) er
 			return nil
 		}
 		parsed.Creates, edits = name[len(name)-1], []sqltext.Edit{tokens[:as+1].Replace("")}
-	} else if !statement.IsQuery() {
+	} else if !statement.IsQuery() && edits == nil {
 		return nil
 	}
 	for _, call := range t.session.files.callsIn(statement) {
 		if !sqltext.Covers(edits, call.Start) {
 			name := fmt.Sprint("_millrace_read", len(t.standIns))
-			t.standIns[callSite{statement.Text, call.Start}], edits = name, append(edits, call.Replace(name))
+			t.standIns[callSite{statement.Text, call.Start}], edits = standIn{name, call.Identity()}, append(edits, call.Replace(name))
 		}
 	}
 	serialized, err := t.session.files.texts(ctx, "SELECT CAST(json_serialize_sql("+sqltext.QuoteString(statement.Apply(edits))+") AS VARCHAR)")
@@ -102,18 +108,32 @@ func (t *fileTargets) parse(ctx context.Context, statement sqltext.Statement) er
 	return nil
 }
 
-// trace gives the query's columns, made from the reads that have been planned and from one that is being planned.
-func (t *fileTargets) trace(ctx context.Context, site callSite, columns []*intake.Column) (result []lineage.Column, err error) {
+// tracer has the reads that have been planned, and one that is being planned. Reads of the same files share that one's columns, so that their types agree.
+func (t *fileTargets) tracer(site callSite, columns []*intake.Column) lineage.Tracer {
 	tracer := lineage.Tracer{Reads: map[string][]*intake.Column{}}
-	for at, name := range t.standIns {
-		if tracer.Reads[name] = copies(t.session.files.plans[at].Columns...); at == site {
-			tracer.Reads[name] = columns
+	for at, read := range t.standIns {
+		if tracer.Reads[read.name] = copies(t.session.files.plans[at].Columns...); read.identity == t.standIns[site].identity {
+			tracer.Reads[read.name] = columns
 		}
 	}
+	for _, statement := range slices.Concat(t.session.preludeStatements(), t.body.Setup) {
+		if create := statement.Create(); create.Kind.Is("MACRO", "FUNCTION") {
+			name, _ := statement.Tokens.Name(create.At)
+			tracer.Macros = append(tracer.Macros, name[max(len(name)-1, 0):]...)
+		}
+	}
+	return tracer
+}
+
+// trace gives the query's columns.
+func (t *fileTargets) trace(ctx context.Context, site callSite, columns []*intake.Column) (result []lineage.Column, err error) {
+	tracer := t.tracer(site, columns)
 	tracer.Describe = func(name []string) []string {
 		text := sqltext.QuoteName(name...)
 		if _, known := t.described[text]; !known && err == nil {
-			t.described[text], err = t.namesIn(ctx, text)
+			var stored []lake.Column
+			stored, err = t.columnsOf(ctx, text)
+			t.described[text] = namesOf(stored)
 		}
 		return t.described[text]
 	}
@@ -136,8 +156,8 @@ func copies(columns ...*intake.Column) (copied []*intake.Column) {
 	return copied
 }
 
-// namesIn gives none for a table that cannot be described yet. The statement that reads it says what is wrong.
-func (t *fileTargets) namesIn(ctx context.Context, table string) (names []string, err error) {
+// columnsOf gives none for a table that cannot be described yet. The statement that reads it says what is wrong.
+func (t *fileTargets) columnsOf(ctx context.Context, table string) ([]lake.Column, error) {
 	statements, err := sqltext.Split("FROM " + table)
 	if err != nil || strings.ContainsAny(table, "/:") {
 		return nil, nil
@@ -150,19 +170,20 @@ func (t *fileTargets) namesIn(ctx context.Context, table string) (names []string
 	if isDuckDBError(err, duckdb.ErrorTypeCatalog, duckdb.ErrorTypeBinder) {
 		return nil, nil
 	}
+	return columns, err
+}
+
+func namesOf(columns []lake.Column) (names []string) {
 	for _, column := range columns {
 		names = append(names, column.Name)
 	}
-	return names, err
+	return names
 }
 
 // known gives the names of the table's columns.
-func (t *fileTargets) known(ctx context.Context) (names []string, err error) {
-	err = t.load(ctx)
-	for _, column := range t.columns {
-		names = append(names, column.Name)
-	}
-	return names, err
+func (t *fileTargets) known(ctx context.Context) ([]string, error) {
+	err := t.load(ctx)
+	return namesOf(t.columns), err
 }
 
 func (t *fileTargets) isDeclared(name string) bool {
@@ -178,7 +199,7 @@ func (t *fileTargets) set(ctx context.Context, site callSite, columns []*intake.
 	if err != nil {
 		return err
 	}
-	retypes := t.replacesTable() || t.session.Managed.Rules.OnSchemaChange == "sync" && !t.session.Managed.Strategy.Properties().KeepsHistory
+	retypes := t.retypes()
 	for _, column := range t.columns {
 		i := lineage.Find(result, column.Name)
 		if i < 0 {
@@ -192,7 +213,7 @@ func (t *fileTargets) set(ctx context.Context, site callSite, columns []*intake.
 		for _, source := range sources {
 			target := intake.Target{Type: sqltype.Parse(column.Type), Fixed: t.isDeclared(column.Name) && !retypes, Replaced: retypes}
 			// Values that go to two columns are read as text if either is.
-			if isText := column.Type == "VARCHAR"; source.Path == lineage.Computed || !isText && (source.Path == lineage.Chosen || source.Target.Type.Name != "") {
+			if isText := column.Type == "VARCHAR"; source.Path > lineage.Chosen || !isText && (source.Path == lineage.Chosen || source.Target.Type.Name != "") {
 				continue
 			}
 			if !target.Fixed {
@@ -208,7 +229,7 @@ func (t *fileTargets) set(ctx context.Context, site callSite, columns []*intake.
 	for _, key := range t.session.Managed.Keys {
 		if i := lineage.Find(result, key); i >= 0 {
 			for _, source := range result[i].Sources {
-				source.Target.Key = source.Target.Key || source.Path != lineage.Computed
+				source.Target.Key = source.Target.Key || source.Path <= lineage.Chosen
 			}
 		}
 	}
@@ -230,16 +251,22 @@ func (t *fileTargets) describeWrite(ctx context.Context, write *lake.Write) erro
 		result, err = t.trace(ctx, callSite{}, nil)
 		return err
 	})
+	if err != nil {
+		return err
+	}
+	if err := t.refuseRespelled(ctx, result); err != nil {
+		return t.session.failureIn(t.body.Query, err)
+	}
 	declared := slices.Clone(t.declared)
 	for _, column := range result {
 		switch {
 		case t.isDeclared(column.Name):
-		case column.Cast && len(column.Sources) == 0, slices.ContainsFunc(column.Sources, func(s lineage.Source) bool { return s.Declared && s.Path != lineage.Computed }):
+		case column.Cast && len(column.Sources) == 0, slices.ContainsFunc(column.Sources, func(s lineage.Source) bool { return s.Declared && s.Path <= lineage.Chosen }):
 			declared = append(declared, column.Name)
 		case slices.ContainsFunc(column.Sources, func(s lineage.Source) bool { return !s.Declared }):
 			write.Inferred = append(write.Inferred, column.Name)
 		}
-		if slices.ContainsFunc(column.Sources, func(s lineage.Source) bool { return s.Respelled && s.Path != lineage.Computed }) {
+		if slices.ContainsFunc(column.Sources, func(s lineage.Source) bool { return s.Respelled && s.Path <= lineage.Chosen }) {
 			write.Respelled = append(write.Respelled, column.Name)
 		}
 	}
@@ -254,5 +281,5 @@ func (t *fileTargets) describeWrite(ctx context.Context, write *lake.Write) erro
 	if write.Provenance != nil {
 		write.Provenance.Declared = declared
 	}
-	return err
+	return nil
 }

@@ -74,7 +74,7 @@ func newSession(duck *instance.Instance, conn *sql.Conn, request engine.Request,
 		Settings: duck.Settings, Pinned: request.Objects.Pinned, NoFiles: duck.Confined, AnyPartition: request.Partition == nil && request.Managed != nil,
 		Originals: &s.originals, UseEndpoint: func() error { return duck.LoadExtensions(extensions.HTTPFS) }, Exists: s.fileExists,
 	}
-	s.files = &fileReads{duck: duck, conn: conn, endpoint: request.Objects, originals: &s.originals, plans: map[callSite]intake.Plan{}, note: s.note}
+	s.files = &fileReads{duck: duck, conn: conn, endpoint: request.Objects, originals: &s.originals, plans: map[callSite]intake.Plan{}, note: s.note, markText: s.markText}
 	return s
 }
 
