@@ -254,8 +254,11 @@ func (t *fileTargets) describeWrite(ctx context.Context, write *lake.Write) erro
 	if err != nil {
 		return err
 	}
-	if err := t.refuseRespelled(ctx, result); err != nil {
-		return t.session.failureIn(t.body.Query, err)
+	// A write of only bad rows stages nothing.
+	if write.Staged != "" {
+		if err := t.refuseRespelled(ctx, result); err != nil {
+			return t.session.failureIn(t.body.Query, err)
+		}
 	}
 	declared := slices.Clone(t.declared)
 	for _, column := range result {
