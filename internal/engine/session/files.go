@@ -44,7 +44,7 @@ type fileReads struct {
 	// targets is set for a managed script.
 	targets    *fileTargets
 	quarantine fileQuarantine
-	// markText stands in for targets where a statement does not lead to a managed table.
+	// markText stands in for targets in any other script.
 	markText func(context.Context, sqltext.Statement, callSite, []*intake.Column) error
 	// note adds to what the run's log says.
 	note func(...string)
@@ -116,7 +116,7 @@ func (f *fileReads) inspect(ctx context.Context, statement sqltext.Statement, ca
 	site := callSite{statement.Text, call.Start}
 	inspector.Targets = func(ctx context.Context, columns []*intake.Column) error {
 		switch {
-		case f.targets != nil && !statement.Tokens[0].Is("INSERT"):
+		case f.targets != nil:
 			return f.targets.set(ctx, site, columns, call.StoresTypes())
 		case call.StoresTypes():
 			return nil

@@ -58,7 +58,7 @@ func insertionOf(statement sqltext.Statement) (in insertion) {
 }
 
 // markText finds which of a read's columns a statement uses only as text, or inserts into a text column.
-// It is for a statement that does not lead to a managed table.
+// It is for a script that is not managed.
 func (s *session) markText(ctx context.Context, statement sqltext.Statement, site callSite, columns []*intake.Column) error {
 	t, in := &fileTargets{session: s, standIns: map[callSite]standIn{}}, insertionOf(statement)
 	if err := t.parse(ctx, statement, in.around); err != nil {
