@@ -1468,6 +1468,10 @@ components:
             type: string
           nullable: true
           type: array
+        deferred_tested_by:
+          allOf:
+            - $ref: '#/components/schemas/jobs.Run'
+          nullable: true
         dimensions:
           items:
             $ref: '#/components/schemas/assets.Metric'
@@ -2015,6 +2019,8 @@ components:
           type: string
         cascade:
           $ref: '#/components/schemas/Accepted'
+        note:
+          type: string
         rows:
           $ref: '#/components/schemas/jobs.Rows'
         snapshot_id:
@@ -2621,6 +2627,8 @@ components:
       type: object
     jobs.Rows:
       properties:
+        already_quarantined:
+          type: integer
         deleted:
           type: integer
         inserted:
