@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -64,6 +65,15 @@ func (c *Catalog) Chain(ctx context.Context, wanted []jobs.Snapshot) (Chain, err
 		chain.found[chain.Newest.ID] = jobs.Snapshot{ID: chain.Newest.ID, Run: run, Time: chain.Newest.Time}
 	}
 	return chain, nil
+}
+
+// TimeOf gives the time of a snapshot, or of the last before it that has not expired. It is zero if there is none.
+func (c *Catalog) TimeOf(ctx context.Context, snapshot int64) (time.Time, error) {
+	rows, err := c.query(ctx, fmt.Sprintf("SELECT snapshot_time FROM %s WHERE snapshot_id <= %d ORDER BY snapshot_id DESC LIMIT 1", c.qualify("ducklake_snapshot"), snapshot))
+	if err != nil || len(rows) == 0 {
+		return time.Time{}, err
+	}
+	return parseTime(rows[0][0]), nil
 }
 
 // Require has every later write fail with ErrLostCommits unless the catalog has these snapshots. Call it between writes.

@@ -104,9 +104,13 @@ type Managed struct {
 	Rules      lake.Rules
 	Tests      []Test
 	Quarantine Quarantine
-	// Globs are those that the query reads. OnlyGlobs says that they are all its input, so that a keyed write of objects that the table has taken is needless.
-	Globs     []Glob
-	OnlyGlobs bool
+	// Globs are those that the query reads, and the keys that are inputs as a glob is.
+	Globs []Glob
+	// InOrder has a keyed write take only objects that its table lacks, and answer with their Order if there are several.
+	// Unlisted says that Globs has only the inbox item's objects.
+	InOrder, Unlisted bool
+	// JoinsGlobs says that an append joins one input to another, so that a write may load only one of them.
+	JoinsGlobs bool
 	// MaySkipQuery leaves the table as it is if its provenance names the same definition and objects as Provenance does.
 	MaySkipQuery bool
 	// Equivalents are other names of the input, under any of which an append may have taken it. Aliases name it or its objects only for later writes.
@@ -198,6 +202,8 @@ type Result struct {
 	Commits []Commit
 	// Write is set by a managed write that succeeded.
 	Write *WriteOutcome
+	// Order is set by one that wrote nothing, since its objects must be loaded one after another.
+	Order *LoadOrder
 	// Targets are its table, and then any view of that table's current rows.
 	Targets []assets.Asset
 	Drift   lake.Drift
@@ -247,6 +253,17 @@ type Glob struct {
 	Whole bool
 	// Partial says that the pattern also matches objects that must not be read.
 	Partial bool
+	// Waits says that another write loads its new objects.
+	Waits bool
+}
+
+// LoadOrder is what a keyed table has still to load.
+type LoadOrder struct {
+	Objects []jobs.Version
+	// Unnamed identifies the objects that the table has taken without naming them.
+	Unnamed []string
+	// NeedsListing says that there may be such objects, so the write must come again with all of its globs.
+	NeedsListing bool
 }
 
 // GlobObject is one version of an object.
@@ -254,6 +271,8 @@ type GlobObject struct {
 	jobs.Version
 	// ViaInbox marks a landed object, which gets a run of its own. The glob reads it only when the table is first filled.
 	ViaInbox bool
+	// Given marks an object of the run's inbox item, and Queued one that is in the inbox or about to be.
+	Given, Queued bool
 }
 
 // StampIdentity is how a table's receipts name one version.

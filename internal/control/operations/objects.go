@@ -9,39 +9,64 @@ import (
 	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/observer"
+	"github.com/millrace/millrace/internal/control/staleness"
 	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/sql/filters"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
+// objectFacts has the fields of staleness.Facts that come from storage.
+type objectFacts struct {
+	present    map[assets.Asset]string
+	filtered   map[assets.Asset]staleness.OutsideObjects
+	unreadable []string
+}
+
 // presentObjects gives, for each replace, what the objects that its table was made from hold at present, or why some cannot be read.
-func (s *Service) presentObjects(ctx context.Context, scripts []*deploy.Script, tables observer.Tables) (
-	present map[*deploy.Script]map[assets.Asset]string, unreadable map[*deploy.Script][]string, err error,
-) {
+func (s *Service) presentObjects(ctx context.Context, d *deploy.Deployment, scripts []*deploy.Script, tables observer.Tables) (map[*deploy.Script]objectFacts, error) {
 	reads := map[*deploy.Script][]assets.Asset{}
 	for _, script := range scripts {
 		reads[script] = objectsCompared(script, tables)
 	}
 	found, faults, err := s.listObjects(ctx, deploy.AssetSet(slices.Collect(maps.Values(reads))...))
-	present, unreadable = map[*deploy.Script]map[assets.Asset]string{}, map[*deploy.Script][]string{}
+	all := map[*deploy.Script]objectFacts{}
 	for _, script := range scripts {
-		present[script] = map[assets.Asset]string{}
+		facts := objectFacts{present: map[assets.Asset]string{}, filtered: map[assets.Asset]staleness.OutsideObjects{}}
 		for _, read := range reads[script] {
-			if faults[read] != nil {
-				unreadable[script] = append(unreadable[script], leader.DescribeFault(read, faults[read]))
-				continue
-			}
-			if script.Annotations.Partitioned == nil || !strings.Contains(read.Path, assets.PartitionToken) {
-				present[script][read] = digestOf(found[read], read.IsPattern() || slices.Contains(script.Triggers, read))
-				continue
-			}
-			// One listing serves all partitions.
-			for key, objects := range byPartition(read, found[read], tables.MadeAs(script.Managed().Target)) {
-				present[script][read.WithPartition(key)] = digestOf(objects, true)
+			switch partitioned := script.Annotations.Partitioned != nil; {
+			case faults[read] != nil:
+				facts.unreadable = append(facts.unreadable, leader.DescribeFault(read, faults[read]))
+			case partitioned && strings.Contains(read.Path, assets.PartitionToken):
+				// One listing serves all partitions.
+				for key, objects := range byPartition(read, found[read], tables.MadeAs(script.Managed().Target)) {
+					facts.present[read.WithPartition(key)] = digestOf(objects, true)
+				}
+			default:
+				facts.present[read] = digestOf(found[read], read.IsPattern() || slices.Contains(script.Triggers, read))
+				if partitioned && filters.FindSources(d.Source(script)).FiltersByPartition(read) {
+					facts.filtered[read] = outsideAmong(found[read])
+				}
 			}
 		}
+		all[script] = facts
 	}
-	return present, unreadable, err
+	return all, err
+}
+
+func outsideAmong(objects []leader.Object) (outside staleness.OutsideObjects) {
+	landed := false
+	for _, object := range objects {
+		switch version, counts := object.Counted(); {
+		case !counts:
+		case !version.Outside:
+			landed = true
+		case version.At.After(outside.Newest):
+			outside.Newest = version.At
+		}
+	}
+	outside.Only = !landed && !outside.Newest.IsZero()
+	return outside
 }
 
 // listObjects asks the leader about all the patterns at once. If that is refused, it asks about each half, to find those at fault.

@@ -41,7 +41,7 @@ func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*d
 	if err != nil {
 		return nil, err
 	}
-	objects, unreadable, err := s.presentObjects(ctx, scripts, tables)
+	objects, err := s.presentObjects(ctx, d, scripts, tables)
 	if err != nil {
 		return nil, err
 	}
@@ -58,11 +58,11 @@ func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*d
 		node := reply.Nodes[call.StatusOf[i]]
 		all[i] = staleness.Facts{Script: script, Planner: node, NoWorker: slices.Contains(overview.Unserved, script.Tag), RanSince: node.LastEnded > overview.Position}
 		if all[i].Unreadable = node.Unreadable; len(node.Unreadable) == 0 {
-			all[i].Unreadable = unreadable[script]
+			all[i].Unreadable = objects[script].unreadable
 		}
 		if m := script.Managed(); m != nil {
 			all[i].Made, all[i].Present = tables.MadeAs(m.Target), d.Present(script)
-			all[i].Present.LastChange, all[i].Present.Objects = tables.LastChange, objects[script]
+			all[i].Present.LastChange, all[i].Present.Objects, all[i].Filtered = tables.LastChange, objects[script].present, objects[script].filtered
 		}
 		if err == nil && script.Annotations.Partitioned != nil {
 			all[i].Partitions, err = s.History.Partitions(ctx, call.StatusOf[i])

@@ -10,7 +10,7 @@ import (
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
-// An append takes the objects of one look together, up to maxGroupObjects in a run, if it has never succeeded or they are over manyObjects.
+// An append takes the objects of one look together, up to maxGroupObjects in a run, if it has never succeeded, they are over manyObjects, or they match several of its triggers.
 const (
 	manyObjects     = 100
 	maxGroupObjects = 10_000
@@ -47,7 +47,9 @@ func (p *Planner) objectsObserved(e *events.ObjectsObserved) {
 	for _, script := range sortedKeys(changes) {
 		v := p.graph.vertices[script]
 		live := e.Starts && strings.HasPrefix(v.scriptPath(), e.Prefix)
-		grouped := v.Managed && !v.Replaces && !v.Mirrors && !v.JoinsAll && (p.node(script).RanHash == "" || len(changes[script]) > manyObjects)
+		first := v.triggerOf(changes[script][0].Asset)
+		several := slices.ContainsFunc(changes[script], func(c events.ObjectChange) bool { return v.triggerOf(c.Asset) != first })
+		grouped := v.Managed && !v.Replaces && !v.Mirrors && !v.JoinsAll && (p.node(script).RanHash == "" || len(changes[script]) > manyObjects || several)
 		for _, change := range changes[script] {
 			p.receive(writer, v, change, live, grouped)
 		}
@@ -95,14 +97,17 @@ func (p *Planner) receive(writer *run, v *vertex, change events.ObjectChange, li
 	}
 }
 
-// groupObject adds an item's version to the last item of the inbox, and reports whether it could. The script must read the glob that both match.
+// groupObject adds an item's version to the last item of the inbox, and reports whether it could. The script must read what each matches, and one must be a glob.
 func (p *Planner) groupObject(v *vertex, trigger assets.Asset, item *work) bool {
 	n := p.node(v.Path)
 	if len(n.Inbox) == 0 || n.BlockedBy != nil || n.Inbox[0].HasFailed || !slices.Contains(v.Reads, trigger) {
 		return false
 	}
 	last := n.Inbox[len(n.Inbox)-1]
-	if last.Since != p.Position || last.OrderingKey != item.OrderingKey || v.triggerOf(last.Version.Asset) != trigger || len(last.With)+1 >= maxGroupObjects {
+	if last.Since != p.Position || last.OrderingKey != item.OrderingKey || len(last.With)+1 >= maxGroupObjects {
+		return false
+	}
+	if other := v.triggerOf(last.Version.Asset); !slices.Contains(v.Reads, other) || !other.IsPattern() && !trigger.IsPattern() {
 		return false
 	}
 	last.With, last.Grouped = append(last.With, *item.Version), true
@@ -131,4 +136,20 @@ func (n *node) isCorrected() bool {
 	return head.Version.Outside && len(head.With) == 0 && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool {
 		return w.Corrects && w.OrderingKey == head.OrderingKey && w.loads(*head.Version)
 	})
+}
+
+// queuedObjects lists, in order, the objects in the inbox of a loader that reads several keys or globs. It takes each in its turn.
+func (p *Planner) queuedObjects(script string) (objects []assets.Asset) {
+	v := p.graph.vertices[script]
+	if v == nil || !v.Managed || v.Replaces || len(slices.DeleteFunc(slices.Clone(v.Reads), func(read assets.Asset) bool { return read.Kind != assets.Object })) < 2 {
+		return nil
+	}
+	for _, item := range p.Nodes[script].Inbox {
+		objects = append(objects, item.Version.Asset)
+		for _, version := range item.With {
+			objects = append(objects, version.Asset)
+		}
+	}
+	slices.SortFunc(objects, assets.Compare)
+	return slices.Compact(objects)
 }

@@ -66,7 +66,7 @@ func (p *Planner) Assignment(a jobs.Attempt) (events.Assignment, error) {
 	assignment := events.Assignment{
 		Attempt: a, Script: cmp.Or(r.DeployedAs, r.Script), Deployment: r.Deployment, QueuedAt: r.QueuedAt, Inputs: r.Inputs, State: p.Nodes[r.Script].Cursor,
 		KeptTriggers:      p.keptTriggers(),
-		RequiredSnapshots: p.requiredSnapshots(r), RanHash: p.Nodes[r.Script].RanHash, Replaced: p.Nodes[r.Script].Replaced,
+		RequiredSnapshots: p.requiredSnapshots(r), RanHash: p.Nodes[r.Script].RanHash, Replaced: p.Nodes[r.Script].Replaced, Queued: p.queuedObjects(r.Script),
 	}
 	if assignment.Superseded = maps.Clone(p.Nodes[r.Script].Superseded); r.HideCursor {
 		assignment.State = nil

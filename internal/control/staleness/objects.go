@@ -3,12 +3,26 @@ package staleness
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// changedObject describes a change to an object that a replace names by its partition. It is empty if there is none.
+// OutsideObjects describes what other programs have put under a key or a glob.
+type OutsideObjects struct {
+	Newest time.Time
+	// Only says that no run has landed any object there.
+	Only bool
+}
+
+// mayHaveRowsOf reports whether a change to what all partitions read may be one to the rows of this one. A page that a run lands is for the partition that it names.
+func (f Facts) mayHaveRowsOf(key string, read assets.Asset) bool {
+	outside := f.Filtered[read]
+	return outside.Only && f.Script.Annotations.Partitioned.Deletes != "ignore" || outside.Newest.After(f.Partitions[key].StartedAt)
+}
+
+// changedObject describes a change to an object that a replace names, or filters, by its partition. It is empty if there is none.
 func (f Facts) changedObject(key string) string {
 	if len(f.Present.Objects) == 0 || f.Script.Annotations.Partitioned == nil || f.RanSince {
 		return ""
@@ -16,7 +30,8 @@ func (f Facts) changedObject(key string) string {
 	d, _ := f.differences(key)
 	for _, input := range d.Inputs {
 		switch {
-		case input.Kind != assets.Object || slices.Contains(f.Script.Reads, input) || slices.ContainsFunc(f.Planner.Changing, input.Overlaps):
+		case input.Kind != assets.Object || slices.ContainsFunc(f.Planner.Changing, input.Overlaps):
+		case slices.Contains(f.Script.Reads, input) && !f.mayHaveRowsOf(key, input):
 		case f.Present.Objects[input] != leader.NoObjects:
 			return fmt.Sprintf("%s changed", input)
 		case f.Script.Annotations.Partitioned.Deletes != "ignore":
@@ -44,7 +59,7 @@ func (f Facts) wholeObjectNotes() (notes []string) {
 		}
 		keys := slices.DeleteFunc(f.keys(), func(key string) bool {
 			seen := f.Made[key].Objects[read]
-			return seen == "" || seen == present
+			return seen == "" || seen == present || f.mayHaveRowsOf(key, read)
 		})
 		if len(keys) > 0 {
 			notes = append(notes, fmt.Sprintf("%s, which is read whole, changed after it made %s; `pipeline backfill --force` brings past partitions up to date", read, describeKeys(keys)))

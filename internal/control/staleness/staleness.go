@@ -30,6 +30,8 @@ type Facts struct {
 	Absent []assets.Asset
 	// Unreadable says why objects that the script follows, or that its table was made from, cannot be looked at.
 	Unreadable []string
+	// Filtered holds the keys and globs of which each partition of a replace picks its own rows.
+	Filtered map[assets.Asset]OutsideObjects
 	// NoWorker is set if no live worker serves the script's tag.
 	NoWorker bool
 	// Triggers are those that start the script.

@@ -14,73 +14,158 @@ import (
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/instance"
 	"github.com/millrace/millrace/internal/engine/rewrite"
+	"github.com/millrace/millrace/internal/sql/filters"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
+// objectChoice is what a write does about its globs, other than load the objects that it has selected.
+type objectChoice struct {
+	// loaded says that the table has them all. With noRows the write is made all the same, without the query's rows.
+	loaded, noRows bool
+	order          *engine.LoadOrder
+}
+
 // selectGlobObjects chooses the objects to read, and notes them in the write.
-// It reports whether there is none that the table has not loaded already.
-func (s *session) selectGlobObjects(ctx context.Context, target *instance.Lake, write *lake.Write) (loaded bool, err error) {
-	if s.Managed.MaySkipQuery {
+func (s *session) selectGlobObjects(ctx context.Context, target *instance.Lake, write *lake.Write) (choice objectChoice, err error) {
+	m := s.Managed
+	if m.MaySkipQuery {
 		if same, err := s.isMadeFromSameObjects(ctx, target, write.Table); err != nil {
-			return false, err
+			return choice, err
 		} else if same {
-			return false, errNothingToLoad
+			return choice, errNothingToLoad
 		}
 	}
-	strategy := write.Strategy.Properties()
-	write.Aliases, s.objects.Globs = slices.Clip(s.Managed.Aliases), map[assets.Asset]*rewrite.Selection{}
-	wanted := func(engine.GlobObject) bool { return true }
-	passedOver := 0
-	if !write.Reloads() && (strategy.Appends && s.Managed.ReadsSome() || s.Managed.OnlyGlobs) {
-		unloaded, begun, err := s.unloadedObjects(ctx, target, *write)
-		if err != nil {
-			return false, err
+	write.Aliases, s.objects.Globs = slices.Clip(m.Aliases), map[assets.Asset]*rewrite.Selection{}
+	taken, err := s.takenObjects(ctx, target, *write)
+	if err != nil {
+		return choice, err
+	}
+	if m.InOrder {
+		order := s.loadOrder(taken)
+		if order.NeedsListing = m.Unlisted && !taken.unnamedUntil.IsZero(); order.NeedsListing || len(order.Objects) > 1 {
+			return objectChoice{order: &order}, nil
 		}
-		loaded, wanted = begun, func(object engine.GlobObject) bool {
-			lacked := unloaded(object)
-			if lacked && object.ViaInbox && begun {
-				passedOver++
-				return false
-			}
-			return lacked
+		write.Aliases = append(write.Aliases, order.Unnamed...)
+	}
+	chosen, supplies := s.newObjects(taken)
+	unread, joined, mergesTables := s.narrowQuery(supplies, *write)
+	if len(chosen) == 0 && taken.begun && !mergesTables {
+		if m.InOrder && !slices.ContainsFunc(m.Globs, func(glob engine.Glob) bool { return !glob.Whole && len(glob.Objects) == 0 }) {
+			choice.noRows, err = s.hasOtherProvenance(ctx, target, *write)
+		}
+		if err != nil {
+			return choice, err
+		} else if !choice.noRows {
+			return s.nothingNew(taken)
 		}
 	}
 	var emptied assets.Asset
-	for _, glob := range s.Managed.Globs {
-		chosen := slices.DeleteFunc(slices.Clone(glob.Objects), func(object engine.GlobObject) bool { return !wanted(object) })
-		if len(chosen) > 0 && (!glob.Whole || !strategy.Appends) {
-			loaded = false
-		}
+	for _, glob := range m.Globs {
+		objects := chosen[glob.Pattern]
 		switch {
-		case len(chosen) > 0 && !glob.Whole:
-			noteObjects(write, chosen)
+		case len(objects) > 0:
+			noteObjects(write, objects)
+		case !glob.Whole && len(glob.Objects) > 0 && (unread[glob.Pattern] || choice.noRows):
+			objects = []engine.GlobObject{sampleOf(glob.Objects, taken)}
+		case supplies[glob.Pattern] == filters.Spent && m.JoinsGlobs && joined[glob.Pattern] && len(glob.Objects) > 0:
+			// An object that no run is coming for is joined in this write, and so is taken by it.
+			objects = joinable(glob, taken)
+			for _, object := range objects {
+				if !taken.has(object) {
+					write.Aliases = append(write.Aliases, object.Identities()...)
+				}
+			}
 		case !glob.Partial:
-			// A glob with nothing new is read whole too, as something to look up in.
 			continue
 		case len(glob.Objects) == 0:
 			emptied = glob.Pattern
 		default:
-			chosen = glob.Objects
+			objects = glob.Objects
 		}
-		s.objects.Globs[glob.Pattern] = &rewrite.Selection{}
-		for _, object := range chosen {
-			s.objects.Globs[glob.Pattern].Objects = append(s.objects.Globs[glob.Pattern].Objects, object.Asset)
+		selection := &rewrite.Selection{Used: unread[glob.Pattern]}
+		for _, object := range objects {
+			selection.Objects = append(selection.Objects, object.Asset)
 		}
+		s.objects.Globs[glob.Pattern] = selection
 	}
 	switch {
-	case loaded && passedOver > 0:
-		s.note(fmt.Sprintf("the table lacks %d of the objects, which load only from its inbox; if a restore discarded them, `pipeline replay` loads them again", passedOver))
-		return false, errNothingToLoad
-	case loaded || emptied.Kind == "":
-		return loaded, nil
-	case !replaces(s.Managed) && len(s.Managed.Globs) == 1:
-		return false, errNothingToLoad
+	case emptied.Kind == "":
+		return choice, nil
+	case !replaces(m) && len(m.Globs) == 1:
+		return choice, errNothingToLoad
 	}
-	return false, diagnostic.ScriptError.Errorf("%s matches only objects that have not landed: temporary or unfinished files, or those of a run that neither set its state nor succeeded", emptied).
+	return choice, diagnostic.ScriptError.Errorf("%s matches only objects that have not landed: temporary or unfinished files, or those of a run that neither set its state nor succeeded", emptied).
 		WithFix("run the pipeline again once one has")
+}
+
+// nothingNew ends a write that has no object to load. It calls the input loaded only if the table lacks none.
+func (s *session) nothingNew(taken takenObjects) (objectChoice, error) {
+	passedOver := 0
+	for _, glob := range s.Managed.Globs {
+		for _, object := range glob.Objects {
+			if !glob.Whole && !glob.Waits && !taken.has(object) {
+				passedOver++
+			}
+		}
+	}
+	// Another step of a join may load them.
+	if passedOver == 0 || s.Managed.JoinsGlobs {
+		return objectChoice{loaded: true}, nil
+	}
+	s.note(fmt.Sprintf("the table lacks %d of the objects, which load only from its inbox; if a restore discarded them, `pipeline replay` loads them again", passedOver))
+	return objectChoice{}, errNothingToLoad
+}
+
+// newObjects gives the objects to load of each input that has any, and the supply of every input.
+func (s *session) newObjects(taken takenObjects) (map[assets.Asset][]engine.GlobObject, map[assets.Asset]filters.Supply) {
+	chosen, supplies := map[assets.Asset][]engine.GlobObject{}, map[assets.Asset]filters.Supply{}
+	for _, glob := range s.Managed.Globs {
+		switch wanted := slices.DeleteFunc(slices.Clone(glob.Objects), func(object engine.GlobObject) bool { return !taken.wants(object) }); {
+		case glob.Whole:
+		case !glob.Waits && len(wanted) > 0:
+			chosen[glob.Pattern], supplies[glob.Pattern] = wanted, filters.New
+		case s.Managed.JoinsGlobs && len(glob.Objects) > 0 && len(joinable(glob, taken)) == 0:
+			supplies[glob.Pattern] = filters.Empty
+		default:
+			supplies[glob.Pattern] = filters.Spent
+		}
+	}
+	return chosen, supplies
+}
+
+// joinable leaves out the objects that a later write joins to what this one loads.
+func joinable(glob engine.Glob, taken takenObjects) []engine.GlobObject {
+	return slices.DeleteFunc(slices.Clone(glob.Objects), func(object engine.GlobObject) bool { return object.Queued && taken.begun && !taken.has(object) })
+}
+
+// sampleOf gives the one object that is read for a glob's columns alone. One that has been loaded is known to be good.
+func sampleOf(objects []engine.GlobObject, taken takenObjects) engine.GlobObject {
+	if good := slices.DeleteFunc(slices.Clone(objects), func(object engine.GlobObject) bool { return !taken.has(object) }); len(good) > 0 {
+		objects = good
+	}
+	return slices.MaxFunc(objects, func(a, b engine.GlobObject) int { return a.At.Compare(b.At) })
+}
+
+// narrowQuery takes the rows of the inputs that have nothing new out of the script's unions and lists. It gives the inputs
+// that are then unread, and those that are still joined. mergesTables says that a keyed write has a branch that a table leads.
+func (s *session) narrowQuery(supplies map[assets.Asset]filters.Supply, write lake.Write) (unread, joined map[assets.Asset]bool, mergesTables bool) {
+	if len(supplies) == 0 {
+		return nil, nil, false
+	}
+	sources := filters.FindSources(s.SQL)
+	before := sources.Roles()
+	for input := range supplies {
+		mergesTables = mergesTables || write.Strategy.Properties().Keyed && !write.CloseDeletes && before[input] == filters.Leads && sources.TableLeads()
+	}
+	edits, after := sources.Narrow(supplies, mergesTables)
+	s.SQL, unread, joined = sqltext.Apply(s.SQL, edits), map[assets.Asset]bool{}, map[assets.Asset]bool{}
+	for input := range supplies {
+		unread[input], joined[input] = before[input] != filters.Untraced && after[input] == filters.Untraced, after[input] > filters.LookedUp
+	}
+	return unread, joined, mergesTables
 }
 
 // isMadeFromSameObjects reports whether the table has the provenance that this write would give it, and nothing has written it since.
@@ -112,23 +197,6 @@ func noteObjects(write *lake.Write, objects []engine.GlobObject) {
 		}
 		write.Aliases = append(write.Aliases, identities...)
 	}
-}
-
-// unloadedObjects tells the objects of the globs that the table has not taken. begun says that it has taken any object at all.
-func (s *session) unloadedObjects(ctx context.Context, target *instance.Lake, write lake.Write) (lacks func(engine.GlobObject) bool, begun bool, err error) {
-	for _, glob := range s.Managed.Globs {
-		for _, object := range glob.Objects {
-			write.Objects = append(write.Objects, object.Equivalents()...)
-		}
-	}
-	unloaded, begun, err := target.Writer().Unloaded(ctx, write)
-	slices.Sort(unloaded)
-	return func(object engine.GlobObject) bool {
-		return !slices.ContainsFunc(object.Equivalents(), func(identity string) bool {
-			_, found := slices.BinarySearch(unloaded, identity)
-			return !found
-		})
-	}, begun, err
 }
 
 // checkSelectionsUsed refuses an append whose glob was not found in the text, since it would load every object again.

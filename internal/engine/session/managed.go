@@ -71,13 +71,17 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	if err := s.redirectOwnTable(ctx, target, write.Table); err != nil {
 		return engine.Result{}, err
 	}
-	body, err := sqltext.SplitManaged(s.SQL)
-	if err != nil {
-		return engine.Result{}, err
+	choice, err := s.selectGlobObjects(ctx, target, write)
+	if choice.order != nil {
+		return engine.Result{Order: choice.order}, nil
+	}
+	var body sqltext.Managed
+	if err == nil {
+		body, err = sqltext.SplitManaged(s.SQL)
 	}
 	parts := filepath.Join(s.Config.Dir, "spill", "narrowed")
 	defer os.RemoveAll(parts)
-	loaded, err := s.selectGlobObjects(ctx, target, write)
+	loaded := choice.loaded
 	if err == nil && !loaded {
 		loaded, err = s.planEvents(ctx, target.Writer(), &body, write, parts)
 	}
@@ -90,6 +94,10 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	}
 	s.files.targets = &fileTargets{session: s, lake: target, table: write.Table, body: body}
 	read, err := s.stage(ctx, body)
+	if err == nil && choice.noRows {
+		write.CloseDeletes = false
+		_, err = s.conn.ExecContext(ctx, "DELETE FROM "+stagingTable)
+	}
 	if err == nil {
 		err = s.keepColumns(ctx, body.Query)
 	}

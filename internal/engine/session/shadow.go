@@ -26,8 +26,8 @@ func (s *session) loadPage(ctx context.Context, write lake.Write) (engine.Result
 		return engine.Result{}, err
 	}
 	write.Origin.Run, s.Managed.Tests, s.announce = s.Managed.Shadow.Page, s.screeningTests(), func([]engine.Commit) {}
-	if _, err := s.writeQuery(ctx, shadow, &write); err != nil {
-		return engine.Result{}, err
+	if result, err := s.writeQuery(ctx, shadow, &write); err != nil || result.Order != nil {
+		return engine.Result{Order: result.Order}, err
 	}
 	return engine.Result{}, shadow.Writer().NoteInput(ctx, write)
 }

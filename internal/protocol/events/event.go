@@ -288,6 +288,8 @@ type Assignment struct {
 	RanHash string `json:"ran_hash,omitempty"`
 	// Replaced says that that was a replace, whose inbox gets no version from another program.
 	Replaced bool `json:"replaced,omitempty"`
+	// Queued lists, in order, the objects in the inbox of a loader that reads several keys or globs.
+	Queued []assets.Asset `json:"queued,omitempty"`
 	// Superseded holds, by glob, the time before which a run's write there has been replaced by the pages of a full refresh.
 	Superseded map[assets.Asset]time.Time `json:"superseded,omitempty"`
 	// KeptTriggers are the inputs of tables that have lost their loaders. A write to one counts as if a script followed it.

@@ -1,4 +1,4 @@
-// Package filters finds the conditions by which a partitioned script picks the rows of a table.
+// Package filters finds the conditions by which a partitioned script picks the rows of a table, and how a query uses the files that it reads.
 //
 // It works on tokens, and so does not know whose column a bare name is. It offers every condition that
 // a row must meet to affect the result, and DuckDB then says which of them need only that table's columns.
@@ -55,10 +55,7 @@ func Find(scope resolve.Scope, prelude []sqltext.Snippet, source string) Script 
 	for _, snippet := range slices.Backward(prelude) {
 		all = slices.Insert(slices.Clip(all), 0, snippet.Statement())
 	}
-	p := &parser{
-		names: scope.New(statements), tables: map[assets.Asset][]*origin{}, derived: map[string][]*selection{},
-		variables: map[string]sqltext.Tokens{}, unsafe: map[string]bool{"getvariable": true},
-	}
+	p := newParser(scope, statements)
 	script, reads, temporary := Script{Reads: map[assets.Asset][]Step{}}, map[assets.Asset]int{}, map[string][]*selection{}
 	for _, statement := range all {
 		tokens := statement.Tokens

@@ -31,6 +31,8 @@ type selection struct {
 	bounds map[string]sqltext.Tokens
 	// mixes and unknown are as in a Step. irregular is set if its FROM clause is not understood.
 	mixes, unknown, irregular bool
+	// subtracted is set if it follows EXCEPT or INTERSECT.
+	subtracted bool
 }
 
 // origin is one item of a FROM clause.
@@ -40,6 +42,9 @@ type origin struct {
 	// It reads either a table or a query.
 	table assets.Asset
 	query []*selection
+	// files are the s3:// URIs that it names, and listed says that they make a list.
+	files  sqltext.Tokens
+	listed bool
 	// conditions are those of the joins that drop its rows when they fail.
 	conditions []sqltext.Tokens
 	// optional is set if a join keeps the other rows without it. Its row then has an effect even if WHERE drops the match.
@@ -61,6 +66,15 @@ type parser struct {
 	// unsafe holds the functions that cannot be called apart from the script.
 	unsafe    map[string]bool
 	stepCount int
+	// subqueries are the SELECTs of expressions.
+	subqueries []*selection
+}
+
+func newParser(scope resolve.Scope, statements []sqltext.Statement) *parser {
+	return &parser{
+		names: scope.New(statements), tables: map[assets.Asset][]*origin{}, derived: map[string][]*selection{},
+		variables: map[string]sqltext.Tokens{}, unsafe: map[string]bool{"getvariable": true},
+	}
 }
 
 // isKeyword reports whether token i is one of the words, and not a name that is spelt like it.
@@ -90,10 +104,13 @@ func (p *parser) query(tokens sqltext.Tokens, scope named) (result []*selection)
 		}
 		tokens = tokens[next:]
 	}
-	start, branches := 0, 0
+	start, branches, subtracted := 0, 0, false
 	for i := 0; i <= len(tokens); i = max(tokens.Skip(i), i+1) {
 		if i == len(tokens) || isKeyword(tokens, i, "UNION", "EXCEPT", "INTERSECT") {
-			result, branches = append(result, p.branch(tokens[min(start, i):i], scope)...), branches+1
+			for _, s := range p.branch(tokens[min(start, i):i], scope) {
+				result, s.subtracted = append(result, s), s.subtracted || subtracted
+			}
+			branches, subtracted = branches+1, !tokens.At(i).Is("UNION")
 			start = tokens.SkipWords(i+1, "ALL", "DISTINCT", "BY", "NAME")
 		}
 	}
@@ -184,7 +201,7 @@ func (p *parser) expression(tokens sqltext.Tokens, scope named) {
 	for i := 0; i < len(tokens); i++ {
 		if startsSubquery(tokens, i) {
 			for _, s := range p.query(tokens.Inside(i), scope) {
-				s.unknown = s.unknown || hasPartition(withoutSubqueries(tokens))
+				s.unknown, p.subqueries = s.unknown || hasPartition(withoutSubqueries(tokens)), append(p.subqueries, s)
 			}
 			i = tokens.Skip(i) - 1
 		}
@@ -323,6 +340,9 @@ func (p *parser) source(s *selection, tokens sqltext.Tokens, scope named) *origi
 	default:
 		o.table = assetOf(p.names.Table(parts))
 		p.tables[o.table], isTable = append(p.tables[o.table], o), true
+	}
+	if !tokens.At(0).Is("(") {
+		p.noteFiles(o, tokens[:next])
 	}
 	o.read(inner)
 	switch rest := tokens[tokens.SkipWords(next, "AS"):]; {

@@ -85,8 +85,8 @@ func (a *attempt) currentVersion(ctx context.Context, object assets.Asset) (curr
 // identifyInput names the input of a managed write, which makes the write idempotent.
 // It leaves the name empty where the run's id is the only identity.
 func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) error {
-	// An append that reads globs object by object has a receipt for each object instead.
-	if a.appends() && write.ReadsSome() {
+	// An append that reads globs object by object has a receipt for each object instead. Run by hand on keys, it has both.
+	if a.appends() && write.ReadsSome() && (a.Version != nil || slices.ContainsFunc(write.Globs, func(glob engine.Glob) bool { return !glob.Whole && !a.isFixedKey(glob.Pattern) })) {
 		return nil
 	}
 	once := a.appends() || a.Version != nil

@@ -3,7 +3,6 @@ package executor
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/engine"
@@ -75,7 +74,7 @@ func (a *attempt) globOf(ctx context.Context, pattern assets.Asset, needsAll boo
 		}
 		// An inbox item goes to one partition, and the others may want its rows too. A new script, or a former replace, got no item for an outside object.
 		viaInbox := object.Landed && a.ownPartition() == nil && (!version.Outside || a.RanHash != "" && !a.Replaced)
-		glob.Objects = append(glob.Objects, engine.GlobObject{Version: version, ViaInbox: viaInbox})
+		glob.Objects = append(glob.Objects, engine.GlobObject{Version: version, ViaInbox: viaInbox, Queued: object.Unreported || a.isQueued(object.Asset)})
 	}
 	return glob, nil
 }
@@ -85,66 +84,16 @@ func (a *attempt) follows(read assets.Asset) bool {
 	return read.Kind == assets.Object && read.IsPattern() && slices.ContainsFunc(a.script.Triggers, func(trigger assets.Asset) bool { return trigger.IsPattern() && trigger.Overlaps(read) })
 }
 
-// chooseObjects decides which objects the query reads in the place of each glob. Of one that triggers it, any strategy
-// but replace reads the inbox item, and an append without one reads those that its table lacks. Other globs are read whole.
-func (a *attempt) chooseObjects(ctx context.Context, write *engine.Managed) error {
-	strategy := write.Strategy.Properties()
-	globs := slices.DeleteFunc(slices.Clone(a.script.Reads), func(read assets.Asset) bool { return read.Kind != assets.Object || !read.IsPattern() })
-	items := map[assets.Asset][]engine.GlobObject{}
-	for _, read := range globs {
-		if item := a.inboxItemIn(a.ownPartition().Resolve(read)); len(item) > 0 && !strategy.Replaces && a.follows(read) {
-			items[read] = item
-		}
-	}
-	onlyFollowed := len(globs) == len(a.script.Reads)
-	for _, read := range globs {
-		glob, err := engine.Glob{Pattern: a.ownPartition().Resolve(read), Objects: items[read]}, error(nil)
-		whole := items[read] == nil && (len(items) > 0 || !strategy.Appends || !a.follows(read))
-		if items[read] == nil {
-			glob, err = a.globOf(ctx, glob.Pattern, whole || a.FullRefresh)
-		} else if a.Version.Outside && a.shadow == nil && (a.RanHash == "" || strategy.Appends && a.RanHash != a.script.Hash) {
-			err = a.addBaseline(ctx, &glob)
-		}
-		if err != nil {
-			return err
-		}
-		glob.Whole, onlyFollowed = whole, onlyFollowed && a.follows(read)
-		write.Globs = append(write.Globs, glob)
-		// The script may become an append, which must not load these again. Partitions that each read all of a glob would each name it all.
-		if whole && len(items) == 0 && a.follows(read) && (a.ownPartition() == nil || strings.Contains(read.Path, assets.PartitionToken)) {
-			for _, object := range glob.Objects {
-				write.Aliases = append(write.Aliases, object.Identities()...)
-			}
-		}
-	}
-	write.OnlyGlobs = strategy.Keyed && onlyFollowed && a.Version == nil && a.ownPartition() == nil && a.RanHash == a.script.Hash && !a.script.Volatile && !a.script.UsesTriggerEvents && len(a.script.Params) == 0
-	return nil
-}
-
 func (a *attempt) inboxItemIn(pattern assets.Asset) (objects []engine.GlobObject) {
 	if a.Version == nil {
 		return nil
 	}
 	for _, version := range append([]jobs.Version{*a.Version}, a.With...) {
 		if pattern.Matches(version.Asset) {
-			objects = append(objects, engine.GlobObject{Version: version})
+			objects = append(objects, engine.GlobObject{Version: version, Given: true})
 		}
 	}
 	return objects
-}
-
-// addBaseline adds the objects that were there before the script took the glob object by object. They start no run, so its first takes them.
-func (a *attempt) addBaseline(ctx context.Context, glob *engine.Glob) error {
-	err := a.listObjects(ctx, glob.Pattern)
-	var baseline []engine.GlobObject
-	for _, object := range a.listed[glob.Pattern] {
-		missed := !object.Landed || a.Replaced && object.At.Before(a.Version.At)
-		if _, given := a.inputs[object.Asset]; object.Outside && object.State == "" && missed && !object.Unreported && !given {
-			baseline = append(baseline, engine.GlobObject{Version: object.Version})
-		}
-	}
-	glob.Objects = append(baseline, glob.Objects...)
-	return err
 }
 
 // versionsRead gives what the query reads of a key, or of all of a glob.

@@ -53,9 +53,8 @@ func (a *attempt) runPages(ctx context.Context) (result json.RawMessage, err err
 	return result, err
 }
 
-func (a *attempt) refreshTable(ctx context.Context, whole jobs.Inputs, pages []jobs.Page) (result json.RawMessage, err error) {
-	a.shadow = &shadow{dir: filepath.Join(a.BatchDir, a.String()+"-shadow")}
-	err = a.Engines.WithShadow(ctx, a.shadow.dir, func() error {
+func (a *attempt) refreshTable(ctx context.Context, whole jobs.Inputs, pages []jobs.Page) (json.RawMessage, error) {
+	return a.rebuild(ctx, whole.Force, whole.Refresh.Keep, func() error {
 		for i, page := range pages {
 			if err := a.loadPage(ctx, whole, page); err != nil {
 				failure := a.failure(err)
@@ -63,17 +62,29 @@ func (a *attempt) refreshTable(ctx context.Context, whole jobs.Inputs, pages []j
 				return failure
 			}
 		}
+		return nil
+	})
+}
+
+// rebuild publishes the shadow table that load writes.
+func (a *attempt) rebuild(ctx context.Context, force bool, keep jobs.Keep, load func() error) (json.RawMessage, error) {
+	var result engine.Result
+	a.shadow = &shadow{dir: filepath.Join(a.BatchDir, a.String()+"-shadow")}
+	err := a.Engines.WithShadow(ctx, a.shadow.dir, func() (err error) {
+		if err := load(); err != nil {
+			return err
+		}
 		request := a.shadow.last
 		if request.Managed == nil {
 			return nil // The batches hold no record.
 		}
 		request.Events, request.Managed.Shadow = nil, &engine.Shadow{Dir: a.shadow.dir, Publish: true}
-		request.Managed.Rules.Force, request.Managed.Rules.Keep = whole.Force, whole.Refresh.Keep
+		request.Managed.Rules.Force, request.Managed.Rules.Keep = force, keep
 		request.Managed.Input, request.Managed.Versions = "", ""
 		result, err = a.runManaged(ctx, request)
 		return err
 	})
-	return result, err
+	return result.Value, err
 }
 
 func (a *attempt) loadPage(ctx context.Context, whole jobs.Inputs, page jobs.Page) error {
@@ -87,12 +98,11 @@ func (a *attempt) loadPage(ctx context.Context, whole jobs.Inputs, page jobs.Pag
 }
 
 // writeShadow turns a managed write into one of the shadow table.
-func (a *attempt) writeShadow(ctx context.Context, request engine.Request) error {
+func (a *attempt) writeShadow(ctx context.Context, request engine.Request) (engine.Result, error) {
 	a.shadow.writes++
 	request.Managed.Shadow = &engine.Shadow{Dir: a.shadow.dir, Page: fmt.Sprintf("%s.%d", a.Run, a.shadow.writes)}
 	a.shadow.last = request
-	_, err := a.runEngine(ctx, request)
-	return err
+	return a.runEngine(ctx, request)
 }
 
 // placedObjects gives a page for each object of the script's globs that the refresh would lack: an extractor lands again only what runs wrote.

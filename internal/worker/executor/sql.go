@@ -43,18 +43,15 @@ func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, 
 	if request.Managed, err = a.managedWrite(ctx, *m, args); err != nil {
 		return nil, err
 	}
-	if a.shadow != nil {
-		return nil, a.writeShadow(ctx, request)
-	}
-	return a.runManaged(ctx, request)
+	return a.loadManaged(ctx, request)
 }
 
-func (a *attempt) runManaged(ctx context.Context, request engine.Request) (json.RawMessage, error) {
+func (a *attempt) runManaged(ctx context.Context, request engine.Request) (engine.Result, error) {
 	result, err := a.runEngine(ctx, request)
 	if a.reportWrite(result); err != nil && result.Value != nil {
 		a.outcome.Result = a.mask.JSON(result.Value) // It says what each test found.
 	}
-	return result.Value, err
+	return result, err
 }
 
 // checkKeyInPaths refuses a key that would make the script read another partition's objects.
@@ -146,7 +143,7 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 	err = a.recordObjects(ctx, write)
 	write.MaySkipQuery = a.maySkipQuery(write)
 	for i, glob := range write.Globs {
-		if glob.Whole && !glob.Partial && !write.OnlyGlobs {
+		if glob.Whole && !glob.Partial {
 			write.Globs[i].Objects = nil // DuckDB lists it.
 		}
 	}

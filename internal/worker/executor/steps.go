@@ -1,0 +1,137 @@
+package executor
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/jobs"
+)
+
+// manyObjects is the number above which a plain merge tries objects together, since a commit for each would take long.
+const manyObjects = 100
+
+// loadManaged makes a managed write, in several steps where one would give other rows than its objects do one after another.
+func (a *attempt) loadManaged(ctx context.Context, request engine.Request) (json.RawMessage, error) {
+	if request.Managed.JoinsGlobs {
+		return a.loadEachGlob(ctx, request)
+	}
+	result, err := a.write(ctx, request)
+	if err == nil && result.Order != nil && result.Order.NeedsListing {
+		if err = a.addUnnamed(ctx, request.Managed); err == nil {
+			result, err = a.write(ctx, request)
+		}
+	}
+	if err != nil || result.Order == nil {
+		return result.Value, err
+	}
+	whole := *request.Managed
+	request.Managed, whole.InOrder, whole.Aliases = &whole, false, append(slices.Clip(whole.Aliases), result.Order.Unnamed...)
+	if !whole.Rules.Rebuild {
+		return a.loadInOrder(ctx, request, result.Order.Objects, true)
+	}
+	whole.Rules.Rebuild = false
+	defer func() { a.shadow = nil }()
+	return a.rebuild(ctx, whole.Rules.Force, whole.Rules.Keep, func() error {
+		_, err := a.loadInOrder(ctx, request, result.Order.Objects, true)
+		return err
+	})
+}
+
+// write makes one commit, to the shadow table if there is one.
+func (a *attempt) write(ctx context.Context, request engine.Request) (engine.Result, error) {
+	if a.shadow != nil {
+		return a.writeShadow(ctx, request)
+	}
+	return a.runManaged(ctx, request)
+}
+
+// loadInOrder merges objects one after another. The last write of all has the name of the run's input.
+func (a *attempt) loadInOrder(ctx context.Context, request engine.Request, objects []jobs.Version, last bool) (value json.RawMessage, err error) {
+	m, size := request.Managed, 1
+	if len(objects) > manyObjects && m.Rules.OrderBy == "" && !m.Rules.CloseDeletes && !m.Quarantine.Limit.IsSet() {
+		// A merge refuses a key that they repeat, and changes nothing.
+		value, err = a.loadObjects(ctx, request, objects, last)
+		if err == nil || a.failure(err).Code != diagnostic.InvalidData {
+			return value, err
+		}
+		size = (len(objects) + 1) / 2
+	}
+	for i := 0; i < len(objects) && (i == 0 || err == nil); i += size {
+		end := min(i+size, len(objects))
+		if size > 1 {
+			value, err = a.loadInOrder(ctx, request, objects[i:end], last && end == len(objects))
+		} else if value, err = a.loadObjects(ctx, request, objects[i:end], last && end == len(objects)); err != nil {
+			failure := a.failure(err)
+			failure.Message = fmt.Sprintf("loading %s: %s", objects[i].Asset, failure.Message)
+			return value, failure
+		}
+	}
+	return value, err
+}
+
+func (a *attempt) loadObjects(ctx context.Context, request engine.Request, objects []jobs.Version, last bool) (json.RawMessage, error) {
+	name := fmt.Sprintf("%d from %s", len(objects), engine.StampIdentity(objects[0]))
+	return a.loadStep(ctx, request, name, last, func(glob engine.Glob) (own []engine.GlobObject) {
+		for _, version := range objects {
+			if glob.Pattern.Matches(version.Asset) {
+				own = append(own, engine.GlobObject{Version: version})
+			}
+		}
+		return own
+	})
+}
+
+// loadEachGlob joins the new objects of one glob at a time to what the table has taken of the others, so that each pair of rows meets once.
+func (a *attempt) loadEachGlob(ctx context.Context, request engine.Request) (value json.RawMessage, err error) {
+	inputs := slices.DeleteFunc(slices.Clone(request.Managed.Globs), func(glob engine.Glob) bool { return glob.Whole || glob.Waits || len(glob.Objects) == 0 })
+	if len(inputs) == 0 {
+		result, err := a.write(ctx, request)
+		return result.Value, err
+	}
+	for i := 0; i < len(inputs) && err == nil; i++ {
+		value, err = a.loadStep(ctx, request, inputs[i].Pattern.String(), i == len(inputs)-1, func(glob engine.Glob) []engine.GlobObject {
+			if glob.Pattern == inputs[i].Pattern {
+				return glob.Objects
+			}
+			return nil
+		})
+	}
+	return value, err
+}
+
+// loadStep loads the objects that pick gives for each input. An input for which it gives none waits.
+func (a *attempt) loadStep(ctx context.Context, request engine.Request, name string, last bool, pick func(engine.Glob) []engine.GlobObject) (value json.RawMessage, err error) {
+	step := *request.Managed
+	request.Managed, step.Globs = &step, slices.Clone(step.Globs)
+	if !last {
+		step.Input, step.Versions, step.Equivalents = fmt.Sprintf("run:%s %s", a.Run, name), "", nil
+		if a.shadow != nil {
+			step.Input = "" // Each write to a shadow table is a run of its own.
+		}
+	}
+	for i := range step.Globs {
+		glob := &step.Globs[i]
+		if glob.Whole || glob.Waits {
+			continue
+		}
+		if own := pick(*glob); len(own) > 0 {
+			glob.Objects = own
+		} else if *glob, err = a.waitingInput(ctx, glob.Pattern); err != nil {
+			return nil, err
+		}
+	}
+	result, err := a.write(ctx, request)
+	return result.Value, err
+}
+
+// waitingInput gives all of an input whose new objects another write loads.
+func (a *attempt) waitingInput(ctx context.Context, pattern assets.Asset) (engine.Glob, error) {
+	glob, err := a.inputOf(ctx, pattern, false)
+	glob.Waits = true
+	return glob, err
+}
