@@ -260,6 +260,7 @@ func TestNoGuessRespellsWhatBecomesText(t *testing.T) {
 		{"scalar", "csv", "SELECT (SELECT a FROM FILE) AS v", both, kept},
 		{"twice", "csv", "SELECT a AS v FROM read_csv(FILE) WHERE a IN (SELECT a FROM FILE)", both, kept},
 		{"computed", "csv", "SELECT round(a)::VARCHAR AS v FROM FILE", steps(numbers), "v VARCHAR: (1.0)"},
+		{"greatest", "csv", "SELECT max(a)::VARCHAR AS v FROM FILE", steps("a\n9\n10\n"), "v VARCHAR: (10)"},
 		{"listed", "csv", "SELECT list(a) AS v FROM FILE", refused, "v VARCHAR[]: ([x])"},
 		{"pivoted", "csv", "SELECT p::VARCHAR AS v FROM (PIVOT read_csv(FILE) ON k IN (1 AS p) USING first(a) GROUP BY b)", refused, "v VARCHAR: (x)"},
 		{"by_macro", "csv", "CREATE TEMP MACRO label(x) AS x || '';\nSELECT label(a) AS v FROM FILE", refused, "v VARCHAR: (x)"},

@@ -88,6 +88,7 @@ func (s scope) expression(e syntax.Tree) (result Column) {
 	}
 	if slices.Contains(compares, function) {
 		s.computes(all)
+		all, first = all.ordered(), first.ordered()
 	}
 	switch {
 	case containsName(s.tracer.Macros, function):
@@ -154,6 +155,15 @@ func (c Column) by(path Path) Column {
 	}
 	for i := range c.Sources {
 		c.Sources[i].Path = max(c.Sources[i].Path, path)
+	}
+	return c
+}
+
+// ordered gives the column as it is after a value has been chosen by order.
+func (c Column) ordered() Column {
+	c.Sources = slices.Clone(c.Sources)
+	for i := range c.Sources {
+		c.Sources[i].Ordered = true
 	}
 	return c
 }

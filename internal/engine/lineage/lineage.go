@@ -32,6 +32,8 @@ const (
 type Source struct {
 	*intake.Column
 	Path Path
+	// Ordered says that a value was chosen by order, as by max, which text would order in another way.
+	Ordered bool
 }
 
 // Column is a column of a query. One with no name stands for any number that are not known.

@@ -35,7 +35,7 @@ func (c Column) Held() []*intake.Column {
 // printed gives the text or the JSON that is made of the column, and marks its sources as used so.
 func (c Column) printed(mark func(*intake.Column)) Column {
 	for _, source := range c.Sources {
-		if source.Path != Computed {
+		if source.Path != Computed && !source.Ordered {
 			mark(source.Column)
 		}
 	}
