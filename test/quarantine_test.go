@@ -54,7 +54,9 @@ func TestBadRowsOfFilesAreQuarantined(t *testing.T) {
 	// Only the upload that was refused makes the status fail.
 	s.exits(1, "pipeline", "status", "p").says("rows in quarantine: 3")
 	status := decoded[api.Status](answer{t: t, status: http.StatusOK, body: s.exits(1, "pipeline", "status", "p", "--json").stdout.String()})
-	if !slices.ContainsFunc(status.Assets, func(a api.AssetStatus) bool { return a.Asset.Path == "main/book" && a.Quarantined == 2 && a.State == api.Fresh }) {
+	if !slices.ContainsFunc(status.Assets, func(a api.AssetStatus) bool {
+		return a.Asset.Path == "main/book" && a.Quarantined == 2 && a.State == api.Fresh
+	}) {
 		t.Errorf("the status is %+v", status)
 	}
 	(&site{workspace: s.workspace, routes: s.url}).request("GET /metrics", "").is(http.StatusOK, `millrace_quarantined_rows_total{script="f/p/lines"} 3`)

@@ -25,11 +25,12 @@ func (c *Catalog) DeclaredColumns(ctx context.Context, table Table) (names []str
 	}
 	for _, r := range rows {
 		var record provenance.Record
-		if r[1] == "" {
+		switch {
+		case r[1] == "":
 			names = append(names, r[0])
-		} else if json.Unmarshal([]byte(r[1]), &record) != nil {
+		case json.Unmarshal([]byte(r[1]), &record) != nil:
 			return nil, false, fmt.Errorf("the provenance of %s is not valid JSON", table)
-		} else {
+		default:
 			names, recorded = append(names, record.Declared...), recorded || !record.Assumed
 		}
 	}

@@ -54,8 +54,8 @@ func (c *Catalog) restoreOrRename(ctx context.Context, snapshot int64, r Receipt
 	}
 	rows, err := c.query(ctx, fmt.Sprintf(`SELECT r.run FROM %s r JOIN %s c ON c.snapshot_id = r.snapshot_id
 		WHERE r.target = %s AND r.snapshot_id > %d AND r.snapshot_id < %d AND NOT %s ORDER BY r.sequence LIMIT 1`,
-		c.qualify("millrace_receipts"), c.qualify("ducklake_snapshot_changes"), Literal(r.Target), r.RestorePoint.Snapshot, snapshot, isRestoreOrRename))
-	if one.RestoredTo = r.RestorePoint.Snapshot; len(rows) > 0 {
+		c.qualify("millrace_receipts"), c.qualify("ducklake_snapshot_changes"), Literal(r.Target), r.Snapshot, snapshot, isRestoreOrRename))
+	if one.RestoredTo = r.Snapshot; len(rows) > 0 {
 		one.FirstRun = rows[0][0]
 	}
 	return []Intervention{one}, err

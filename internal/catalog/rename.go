@@ -8,7 +8,7 @@ import (
 // RenameInput is the input of a rename's receipt. Its versions are the name that the table had at first.
 const RenameInput = "renamed"
 
-// Renamed, in a commit's info, has the catalog give a table's receipts to its new name. The commit's own receipt is
+// Renamed is the part of a commit's info that has the catalog give a table's receipts to its new name. The commit's own receipt is
 // numbered under the old name, so that it defeats a concurrent writer of that.
 type Renamed struct {
 	// NewTarget is the new name, as receipts spell it.

@@ -30,22 +30,22 @@ func TestAScriptsOwnTableStartsEmptyWithTheColumnsOfItsQuery(t *testing.T) {
 	f := withSource(t)
 	const src, own, same = " FROM _wm_target.src ", " _wm_target.t ", "id BIGINT, ts TIMESTAMP, amount DECIMAL(9,2) 3"
 	for text, want := range map[string]string{
-		src + "WHERE id > (SELECT coalesce(max(id), -1) FROM ducklake.main.t)":                                                                     same,
-		"ATTACH 'ducklake' AS dl; USE dl; FROM src WHERE ts > (SELECT coalesce(max(ts), '1970-01-01') FROM t)":                                     same,
-		"ATTACH 'ducklake' AS dl; FROM dl.src WHERE id NOT IN (SELECT dl.t.id FROM dl.t)":                                                          same,
-		src + "s WHERE NOT EXISTS (FROM query_table('_wm_target.t') o WHERE o.id = s.id)":                                                          same,
-		src + "ANTI JOIN" + own + "USING (id)":                                                                                                     same,
-		"SELECT s.*" + src + "s LEFT JOIN" + own + "o ON o.id = s.id WHERE o.id IS NULL":                                                           same,
-		"SELECT * FROM" + own + "UNION ALL SELECT *" + src + "WHERE id > (SELECT coalesce(max(id), -1) FROM" + own + ")":                           same,
-		"WITH old AS (FROM" + own + ") FROM (FROM old UNION ALL" + src + ") QUALIFY row_number() OVER (PARTITION BY id ORDER BY ts) = 1":           same,
-		src + "EXCEPT FROM" + own:                                                                                                                  same,
-		"SET VARIABLE since = (SELECT max(ts) - INTERVAL 3 DAY FROM" + own + ");" + src + "WHERE coalesce(ts > getvariable('since'), true)":        same,
-		"CREATE TEMP TABLE m AS SELECT max(ts) AS last FROM" + own + "; SELECT src.*" + src + ", m WHERE last IS NULL OR ts > last":                same,
-		"CREATE TEMP MACRO last_id() AS (SELECT coalesce(max(id), -1) FROM" + own + ");" + src + "WHERE id > last_id()":                            same,
-		"SELECT id AS k, NULL AS note" + src + "WHERE k > (SELECT coalesce(max(k), -1) FROM" + own + ")":                                           "k BIGINT, note INTEGER 3",
-		"SELECT k, seen FROM" + own + "UNION ALL SELECT id, ts" + src:                                                                              "k BIGINT, seen TIMESTAMP 3",
+		src + "WHERE id > (SELECT coalesce(max(id), -1) FROM ducklake.main.t)":                                                           same,
+		"ATTACH 'ducklake' AS dl; USE dl; FROM src WHERE ts > (SELECT coalesce(max(ts), '1970-01-01') FROM t)":                           same,
+		"ATTACH 'ducklake' AS dl; FROM dl.src WHERE id NOT IN (SELECT dl.t.id FROM dl.t)":                                                same,
+		src + "s WHERE NOT EXISTS (FROM query_table('_wm_target.t') o WHERE o.id = s.id)":                                                same,
+		src + "ANTI JOIN" + own + "USING (id)":                                                                                           same,
+		"SELECT s.*" + src + "s LEFT JOIN" + own + "o ON o.id = s.id WHERE o.id IS NULL":                                                 same,
+		"SELECT * FROM" + own + "UNION ALL SELECT *" + src + "WHERE id > (SELECT coalesce(max(id), -1) FROM" + own + ")":                 same,
+		"WITH old AS (FROM" + own + ") FROM (FROM old UNION ALL" + src + ") QUALIFY row_number() OVER (PARTITION BY id ORDER BY ts) = 1": same,
+		src + "EXCEPT FROM" + own: same,
+		"SET VARIABLE since = (SELECT max(ts) - INTERVAL 3 DAY FROM" + own + ");" + src + "WHERE coalesce(ts > getvariable('since'), true)":         same,
+		"CREATE TEMP TABLE m AS SELECT max(ts) AS last FROM" + own + "; SELECT src.*" + src + ", m WHERE last IS NULL OR ts > last":                 same,
+		"CREATE TEMP MACRO last_id() AS (SELECT coalesce(max(id), -1) FROM" + own + ");" + src + "WHERE id > last_id()":                             same,
+		"SELECT id AS k, NULL AS note" + src + "WHERE k > (SELECT coalesce(max(k), -1) FROM" + own + ")":                                            "k BIGINT, note INTEGER 3",
+		"SELECT k, seen FROM" + own + "UNION ALL SELECT id, ts" + src:                                                                               "k BIGINT, seen TIMESTAMP 3",
 		"SELECT id, amount * 2 AS twice, coalesce(o.seen, ts) AS seen" + src + "LEFT JOIN" + own + "o USING (id) WHERE current_date > '2000-01-01'": "id BIGINT, twice DECIMAL(18,2), seen TIMESTAMP 3",
-		"SELECT (SELECT coalesce(max(id), 0) FROM" + own + ") + row_number() OVER () AS id" + src:                                                  "id BIGINT 3",
+		"SELECT (SELECT coalesce(max(id), 0) FROM" + own + ") + row_number() OVER () AS id" + src:                                                   "id BIGINT 3",
 	} {
 		f.run(script("DROP TABLE IF EXISTS ducklake.main.t"))
 		if _, err := f.Run(t.Context(), readingItself(assets.Append, text)); err != nil {
@@ -75,10 +75,10 @@ func TestColumnsThatOnlyTheOwnTableCouldGiveAreRefused(t *testing.T) {
 	f := withSource(t)
 	for text, want := range map[string]string{
 		"FROM _wm_target.t": "cannot be found",
-		"SELECT id, o.note FROM _wm_target.src LEFT JOIN _wm_target.t o USING (id)":                `"note" comes only from`,
-		"SELECT id FROM _wm_target.src WHERE id > (SELECT max(t.other) FROM _wm_target.t)":         "read only those that it selects",
-		"FROM _wm_target.src WHERE id > (SELECT max(id) FROM _wm_target.t AT (VERSION => 1))":      "no earlier versions",
-		"FROM _wm_target.nothing WHERE id > (SELECT coalesce(max(id), -1) FROM ducklake.main.t)":   "nothing does not exist",
+		"SELECT id, o.note FROM _wm_target.src LEFT JOIN _wm_target.t o USING (id)":              `"note" comes only from`,
+		"SELECT id FROM _wm_target.src WHERE id > (SELECT max(t.other) FROM _wm_target.t)":       "read only those that it selects",
+		"FROM _wm_target.src WHERE id > (SELECT max(id) FROM _wm_target.t AT (VERSION => 1))":    "no earlier versions",
+		"FROM _wm_target.nothing WHERE id > (SELECT coalesce(max(id), -1) FROM ducklake.main.t)": "nothing does not exist",
 	} {
 		f.fails(readingItself(assets.Append, text), want)
 	}

@@ -204,11 +204,12 @@ func (inv *Inventory) List(ctx context.Context, patterns []assets.Asset, quiet t
 		reserved := landing.IsSystem(patterns[i]) || inv.storage.InLake(patterns[i])
 		for _, s := range listing.sightings {
 			object := leader.Object{Version: s.version(), Pattern: i}
-			if taken[s] && inv.counts(patterns[i], s.object) {
+			switch {
+			case taken[s] && inv.counts(patterns[i], s.object):
 				err = inv.describe(ctx, s, &object)
-			} else if !reserved {
+			case !reserved:
 				object.State = leader.Ignored
-			} else if strings.HasPrefix(s.info.Key, inv.storage.Folders.Uploads.Prefix) {
+			case strings.HasPrefix(s.info.Key, inv.storage.Folders.Uploads.Prefix):
 				object.Content = "uploaded" // Its key holds the hash.
 			}
 			if err != nil {

@@ -167,7 +167,8 @@ func (r *reader) stageInterval(ctx context.Context, from, to int64, commits []ca
 	byFiles, err := r.canCompareFiles(ctx, to, commits)
 	if err != nil {
 		return err
-	} else if !byFiles {
+	}
+	if !byFiles {
 		if err = r.addAll(ctx, from, -1); err == nil {
 			err = r.addAll(ctx, to, 1)
 		}

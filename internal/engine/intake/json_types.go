@@ -210,7 +210,7 @@ func (c *jsonConverter) convert(start, end int, at *shape) {
 			kind = jsonString
 		}
 		c.cut(start, end)
-		c.to, fits = at.conversion.convert(append(c.to, '"'), value, kind, at.spelling)
+		c.to, fits = at.convert(append(c.to, '"'), value, kind, at.spelling)
 		c.to = append(c.to, '"')
 	}
 	if !fits && c.nullsMisfits {

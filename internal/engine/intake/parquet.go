@@ -111,9 +111,10 @@ func (r *reading) describeParquet(ctx context.Context, groups [][]File) ([]lake.
 func columnOf(name string, t sqltype.Type) *Column {
 	c := &Column{Name: name}
 	for _, field := range t.Fields {
-		if t.Name == sqltype.List {
+		switch t.Name {
+		case sqltype.List:
 			c.Element = columnOf(name, field.Type)
-		} else if t.Name == sqltype.Struct {
+		case sqltype.Struct:
 			c.Fields = append(c.Fields, columnOf(field.Name, field.Type))
 		}
 	}
