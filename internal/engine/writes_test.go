@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -102,8 +103,11 @@ func TestAGlobIsNarrowedHoweverItIsRead(t *testing.T) {
 		name := fmt.Sprint("t", i)
 		f.run(load(name, from, objects[:1]))
 		f.run(load(name, from, objects))
-		if again := f.run(load(name, from, objects)); !again.Write.AlreadyLoaded {
+		if again := f.run(load(name, from, objects[:3])); !again.Write.AlreadyLoaded {
 			t.Errorf("%s again gave %+v", from, again.Write)
+		}
+		if again := f.run(load(name, from, objects)); again.Write.Changed || !strings.Contains(strings.Join(again.Notes, " "), "lacks 1 of the objects") {
+			t.Errorf("%s, with an object that its inbox brings, gave %+v and %q", from, again.Write, again.Notes)
 		}
 		replay := load(name, from, objects[1:2])
 		replay.Managed.Rules.Force = true
