@@ -70,8 +70,8 @@ func TestABackfillRunsWhatIsMissingFailedOrStaleAndCascades(t *testing.T) {
 	}
 
 	w.store(files{"days.csv": good})
-	second := w.backfill(0).runs().expect("days:succeeded months:succeeded total:succeeded")
-	second.expectPartitions("days", "2026-02-01")
+	// A file does not say which of its rows changed, so every day runs. Only the one that failed changes.
+	second := w.backfill(0).runs().expect("days:succeeded days:succeeded days:succeeded days:succeeded months:succeeded total:succeeded")
 	second.expectPartitions("months", "2026-02")
 	w.expectRows("SELECT _wm_partition, n FROM months ORDER BY 1", "2026-01,3 2026-02,12")
 	w.expectRows("FROM total", "15")
@@ -90,7 +90,7 @@ func TestABackfillRunsWhatIsMissingFailedOrStaleAndCascades(t *testing.T) {
 	w.expectRows("FROM total", "30")
 	w.ok("ducklake", "restore", "days", "--before", named.only("days").ID)
 	w.expectRows("SELECT n FROM months WHERE _wm_partition = '2026-02'", "12")
-	w.backfill(0, "--end", "2026-02-03").runs().expectPartitions("days", "2026-02-03")
+	w.backfill(0, "--start", "2026-02-03", "--end", "2026-02-03").runs().expectPartitions("days", "2026-02-03")
 	w.expectRows("FROM total", "30")
 	w.startRun("--partition", "2026-02-03", "--full-refresh").expectExit(1).says("f/p/days.sql:3", "would discard its other partitions")
 }
