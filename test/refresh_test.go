@@ -131,7 +131,8 @@ func TestAFullRefreshOfAGlobLeavesOutThePagesThatWereLandedAgain(t *testing.T) {
 	w.write(files{"f/p/added.sql": table("added", "append", page), "f/p/merged.sql": table("merged", "key=id", page)})
 	w.run()
 	w.store(files{"pages/by-hand.jsonl": `{"id": -1, "k": 0}`})
-	w.run()
+	// The extractor computes its pages' names, so its edge to the loaders is known only once it has landed one for them.
+	w.run("--arg", "extract:pages=4")
 	const counts = "SELECT (SELECT count(*) FROM added), (SELECT count(*) FROM merged)"
 	w.run("--full-refresh", "--arg", "extract:pages=2")
 	w.expectRows(counts, "11,11")

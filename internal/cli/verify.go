@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/app/program"
 	"github.com/millrace/millrace/internal/protocol/api"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 func (a *app) verifyPipelineCommand() *cobra.Command {
@@ -55,7 +56,7 @@ func (a *app) printVerification(found api.Verification) error {
 		for _, row := range check.UnexpectedRows {
 			fmt.Fprintf(&samples, "  unexpected  %s\n", row)
 		}
-		fmt.Fprintf(&samples, "  fix: run `%s`\n", check.Fix)
+		fmt.Fprintln(&samples, strings.TrimPrefix(diagnostic.Text("", "run `"+check.Fix+"`"), "\n"))
 	}
 	if !a.json && len(rows) > 0 {
 		if err := printTable(a.stdout, []string{"TABLE", "PARTITION", "RESULT", "DETAIL"}, rows); err != nil {
