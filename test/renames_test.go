@@ -39,6 +39,7 @@ func TestARenamedScriptKeepsItsCursorInboxAndPast(t *testing.T) {
 
 	w.move("fetch.py", "pull.py", "load.sql", "total.tmp", "total.sql", "load.sql", "total.tmp", "total.sql", "daily.sql", "by_day.sql")
 	contains(t, w.ok("pipeline", "status", "p"), "f/p/pull", "1 partition")
+	w.expectState("f/p/pull", "4")
 	w.ok("pipeline", "replay", "total", "--since", "1h", "--full-refresh")
 	w.expectRows("SELECT count(*), count(DISTINCT id) FROM events", "20,20")
 

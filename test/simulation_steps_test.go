@@ -137,7 +137,10 @@ func (s *simulation) restore() {
 		return
 	}
 	if run := snapshots[s.random.IntN(len(snapshots)-1)].Run; run != "" && s.try("ducklake", "restore", node.table, "--before", run) && node.kind == "events" {
-		s.command("pipeline", "replay", "f/p/"+node.file, "--since", "1970-01-01").expectExit(0)
+		// If the restore undid a full refresh, the replay is refused, and names these flags.
+		if replay := []string{"pipeline", "replay", "f/p/" + node.file, "--since", "1970-01-01"}; !s.try(replay...) {
+			s.command(append(replay, "--full-refresh", "--force")...).expectExit(0)
+		}
 	}
 }
 

@@ -33,7 +33,7 @@ func (a *app) getState(script string) error {
 	return a.withTarget(hostOptions{}, func(t target) error {
 		value, err := t.State(a.ctx, script)
 		if t.session != nil && errors.Is(err, diagnostic.NotFound) {
-			value, err = noState, a.findInWorkingTree(script)
+			value, err = a.stateOfUndeployed(t, script)
 		}
 		if err == nil {
 			_, err = fmt.Fprintf(a.stdout, "%s\n", value)
@@ -42,13 +42,23 @@ func (a *app) getState(script string) error {
 	})
 }
 
-// findInWorkingTree tells a script that has never run from one that does not exist.
-func (a *app) findInWorkingTree(script string) error {
+// stateOfUndeployed tells a script that has been renamed, or has never run, from one that does not exist.
+func (a *app) stateOfUndeployed(t target, script string) (json.RawMessage, error) {
 	d, err := a.compile()
 	if err == nil {
 		_, err = d.FindScript("", script)
 	}
-	return err
+	if err == nil {
+		_, err = a.deployUnlessShared(t)
+	}
+	if err != nil {
+		return nil, err
+	}
+	value, err := t.State(a.ctx, script)
+	if errors.Is(err, diagnostic.NotFound) {
+		return noState, nil
+	}
+	return value, err
 }
 
 func (a *app) setStateFrom(args []string) error {
