@@ -95,15 +95,24 @@ func (Adapter) Drop(ctx context.Context, s cdc.Slot, resource triggers.Spec) err
 	})
 }
 
-// withSlot calls do if the resource leads to the server that has the slot.
-func withSlot(ctx context.Context, s cdc.Slot, resource triggers.Spec, do func(*catalog, server) error) error {
+// connectTo opens an ordinary connection to a resource's database.
+func connectTo(ctx context.Context, resource triggers.Spec) (*pgx.Conn, error) {
 	config, err := configure(resource)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	conn, err := pgx.ConnectConfig(ctx, config)
 	if err != nil {
-		return explain(err)
+		return nil, explain(err)
+	}
+	return conn, nil
+}
+
+// withSlot calls do if the resource leads to the server that has the slot.
+func withSlot(ctx context.Context, s cdc.Slot, resource triggers.Spec, do func(*catalog, server) error) error {
+	conn, err := connectTo(ctx, resource)
+	if err != nil {
+		return err
 	}
 	defer disconnect(conn)
 	c := &catalog{conn: conn}

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/millrace/millrace/internal/cdc"
@@ -28,13 +27,9 @@ func withTable(ctx context.Context, mirror cdc.Subscriber, resource triggers.Spe
 	if err != nil {
 		return err
 	}
-	config, err := configure(resource)
+	conn, err := connectTo(ctx, resource)
 	if err != nil {
 		return err
-	}
-	conn, err := pgx.ConnectConfig(ctx, config)
-	if err != nil {
-		return explain(err)
 	}
 	defer disconnect(conn)
 	s, m := &session{source: &source{slot: t.Slot}, catalog: &catalog{conn: conn}}, &member{subscriber: subscriber{mirror, t}}

@@ -37,7 +37,7 @@ func readScript(d *deploy.Deployment, node *deploy.Script) *script {
 	source := d.Source(node)
 	s := &script{Script: node, prelude: d.Prelude(node, source), lakes: map[string]string{}, types: map[string]string{}}
 	var scope resolve.Scope
-	if m := node.Annotations.Materialize; m != nil && !m.Manual {
+	if m := node.Managed(); m != nil {
 		s.managed = m
 		scope.Target, _, _ = m.Target.Table()
 	}

@@ -28,8 +28,8 @@ func (d *Deployment) ReadsChanges(s *Script) bool {
 }
 
 func (d *Deployment) mirrors(s *Script) bool {
-	m := s.Annotations.Materialize
-	return m != nil && !m.Manual && m.Strategy.Properties().Keyed && d.ReadsChanges(s)
+	m := s.Managed()
+	return m != nil && m.Strategy.Properties().Keyed && d.ReadsChanges(s)
 }
 
 // Mirror describes a script that keeps a table equal to its query of a source table. It is nil for any other.

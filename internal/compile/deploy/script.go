@@ -107,7 +107,7 @@ func (c *compiler) gatherWrites() {
 // scopeOf says what the names in a DuckDB script and its macros mean.
 func (c *compiler) scopeOf(u *unit) resolve.Scope {
 	scope := resolve.Scope{Lakes: slices.Sorted(maps.Keys(c.settings.Lakes))}
-	if m := u.Annotations.Materialize; m != nil && !m.Manual {
+	if m := u.Managed(); m != nil {
 		scope.Target, _, _ = m.Target.Table()
 	}
 	return scope

@@ -101,7 +101,7 @@ func (c *compiler) checkTriggers() {
 			c.fail(u, p.Line, fmt.Sprintf("a batch of the %s trigger has no one key, so this script cannot have dynamic partitions", t.Kind),
 				"keep the key as a column, or have this script start a partitioned one for each key")
 		}
-		if m := u.Annotations.Materialize; m != nil && !m.Manual && m.Strategy.Properties().Replaces && t.Kind != kinds.HTTP {
+		if m := u.Managed(); m != nil && m.Strategy.Properties().Replaces && t.Kind != kinds.HTTP {
 			c.warn(u, m.Line, fmt.Sprintf("each batch of the %s trigger replaces the whole table", t.Kind), "add append or key=<column> to keep earlier records")
 		}
 	}

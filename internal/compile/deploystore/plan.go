@@ -73,7 +73,7 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 			n.Reads = append(n.Reads, test.To.Asset)
 		}
 	}
-	if m := a.Materialize; m != nil && !m.Manual {
+	if m := s.Managed(); m != nil {
 		n.Managed, n.Replaces = true, s.Recomputes()
 		n.Merges, n.Mirrors = m.Strategy.Properties().Upserts, len(m.Keys) > 0
 		if !n.Broken {

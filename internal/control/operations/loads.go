@@ -89,11 +89,12 @@ func countDiscarded(loads []jobs.Run, undone []string) (found discarded) {
 				if first[id].IsZero() {
 					first[id] = load.QueuedAt
 				}
-				if isUndone[load.ID] && (found.since.IsZero() || first[id].Before(found.since)) {
-					found.since = first[id]
+				if !isUndone[load.ID] {
+					continue
 				}
-				if isUndone[load.ID] {
-					counted[id] = true
+				counted[id] = true
+				if found.since.IsZero() || first[id].Before(found.since) {
+					found.since = first[id]
 				}
 			}
 		}

@@ -47,8 +47,8 @@ type Facts struct {
 }
 
 func (f Facts) tableMissing() bool {
-	m := f.Script.Annotations.Materialize
-	return m != nil && !m.Manual && slices.Contains(f.Absent, m.Target)
+	m := f.Script.Managed()
+	return m != nil && slices.Contains(f.Absent, m.Target)
 }
 
 // Status gives the script's state, with the reasons. The caller fills in the asset.

@@ -161,18 +161,23 @@ func (s *Set) noteReady(ctx context.Context, name string) {
 // Schemas reads the columns of every lake table from the catalogs. It starts no engine, and creates nothing.
 // Beside an error it returns what the other lakes have.
 func Schemas(ctx context.Context, s *settings.Settings) (map[assets.Asset][]lake.Column, error) {
-	schemas := map[assets.Asset][]lake.Column{}
+	return byTable(ctx, s, (*catalog.Catalog).Columns)
+}
+
+// byTable joins what read gives for the tables of each lake that exists. One lake's error does not stop the others.
+func byTable[T any](ctx context.Context, s *settings.Settings, read func(*catalog.Catalog, context.Context) (map[catalog.Table]T, error)) (map[assets.Asset]T, error) {
+	all := map[assets.Asset]T{}
 	var errs []error
 	for name := range s.Lakes {
 		errs = append(errs, readIfExists(ctx, s, name, func(c *catalog.Catalog) error {
-			tables, err := c.Columns(ctx)
-			for table, columns := range tables {
-				schemas[engine.TableAsset(name, table)] = columns
+			tables, err := read(c, ctx)
+			for table, value := range tables {
+				all[engine.TableAsset(name, table)] = value
 			}
 			return err
 		}))
 	}
-	return schemas, errors.Join(errs...)
+	return all, errors.Join(errs...)
 }
 
 // readIfExists calls read if the lake exists, and leaves no file behind if it does not.
