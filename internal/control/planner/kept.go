@@ -2,13 +2,11 @@ package planner
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/millrace/millrace/internal/protocol/events"
-	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -172,51 +170,6 @@ func (p *Planner) withoutWork(list []*work, chosen func(*work) bool) []*work {
 	})
 }
 
-// webhookAgain is the work that runs a webhook under its own run id, which its receipt names.
-func (p *Planner) webhookAgain(r jobs.Run, orderingKey string) *work {
-	r.Requests = nil
-	return p.newWork(work{Since: p.Position, Root: r.Cascade, OrderingKey: orderingKey, Reason: r.Reason, Independent: true, Inputs: r.Inputs, Continues: &r})
-}
-
-// missedTable is the table that a run of the script would have loaded, had the script not errors, or lost its materialize line.
-func (p *Planner) missedTable(v *vertex) assets.Asset {
-	if v.Broken && v.Managed {
-		return v.Target
-	}
-	for _, table := range p.keptTables() {
-		if k := p.Kept[table]; k.Unloaded && k.Loader.Path == v.Path {
-			return table
-		}
-	}
-	return assets.Asset{}
-}
-
-// keepWebhook keeps an ended run's webhook for the table that missed it, or hands it to the loader that has come meanwhile.
-func (p *Planner) keepWebhook(r *run) {
-	table := r.Missed
-	// One that an edit has refused waits in its script's inbox instead.
-	if table == (assets.Asset{}) || r.Cancelling || r.Version != nil || hasTableConflict(&r.Run) {
-		return
-	}
-	loader := loaderIn(p.Plan, table, r.Script)
-	if loader == nil && p.Kept[table] == nil {
-		return
-	}
-	if p.Kept[table] == nil {
-		last := *loader
-		last.Triggers = nil
-		p.keepFor(table, last)
-		p.rebuildGraph()
-	}
-	kept := p.node(table.String())
-	kept.PendingRuns = slices.DeleteFunc(kept.PendingRuns, func(w *work) bool { return w.Continues != nil && w.Continues.ID == r.ID })
-	kept.PendingRuns = append(kept.PendingRuns, p.webhookAgain(r.Run, ""))
-	if p.markDirty(table.String()); loader != nil && !loader.Broken {
-		p.handOver(table)
-		p.rebuildGraph()
-	}
-}
-
 // keepBatch gives a copy of a batch to each table that would have loaded it.
 func (p *Planner) keepBatch(delivery events.Delivery) {
 	script := delivery.Script
@@ -269,151 +222,6 @@ func (p *Planner) trimKept(v *vertex) {
 	}
 }
 
-// handOver gives a table's loader, if it has one again, what was kept and it can take, in the order in which that came.
-func (p *Planner) handOver(table assets.Asset) {
-	k, kept := p.Kept[table], p.node(table.String())
-	loader := loaderIn(p.Plan, table, k.Loader.Path)
-	if loader == nil || loader.Broken {
-		return
-	}
-	v, n := p.graph.vertices[loader.Path], p.node(loader.Path)
-	if holder := p.graph.vertices[table.String()]; !holder.isPartitionedAs(v) {
-		holder.Partitioned, k.Loader.Partitioned = v.Partitioned, v.Partitioned
-		p.repartition(holder)
-	}
-	takes := func(w *work) bool { return canTake(p.Plan, loader, k, w) }
-	var items, webhooks []*work
-	kept.Inbox = slices.DeleteFunc(kept.Inbox, func(w *work) bool {
-		if takes(w) {
-			items = append(items, w)
-		}
-		return takes(w)
-	})
-	if p.mergeIntoInbox(n, items); kept.Refresh != nil {
-		n.Refresh, kept.Refresh = kept.Refresh, nil
-	}
-	kept.PendingRuns = slices.DeleteFunc(kept.PendingRuns, func(w *work) bool {
-		switch {
-		case !takes(w):
-			// A change to a table that the loader neither follows nor reads is of no use to it.
-			return w.Call == nil && !missesInput(loader, w.Trigger.Asset)
-		case w.Call == nil:
-			p.addChange(v.Path, w)
-			n.Suspended = false
-		default:
-			webhooks = append(webhooks, w)
-		}
-		return true
-	})
-	p.mergeWebhooks(v, n, webhooks)
-	p.markDirty(v.Path)
-
-	if k.Missed > 0 {
-		p.blockTable(table, fmt.Sprintf("%d inputs came while it had no loader, and were more than is kept", k.Missed))
-	}
-	k.Loader.Path, k.Unloaded, k.TriggerFiles, k.Missed = loader.Path, false, nil, 0
-	k.Loader.Triggers = slices.DeleteFunc(slices.Clone(k.Loader.Triggers), func(t assets.Asset) bool { return !missesInput(loader, t) })
-	if len(k.Loader.Triggers)+len(kept.waiting()) == 0 {
-		delete(p.Kept, table)
-		delete(p.Nodes, table.String())
-	}
-}
-
-// missesInput reports whether a loader has stopped following an input without taking up another in its place.
-func missesInput(loader *events.Node, input assets.Asset) bool {
-	return !follows(loader, input) && (slices.ContainsFunc(loader.Reads, input.Overlaps) || len(loader.Triggers) == 0 && !loader.NeedsEvent)
-}
-
-// canTake reports whether a plan's loader is one for a piece of kept work.
-func canTake(plan events.Plan, loader *events.Node, k *keptTable, w *work) bool {
-	switch {
-	case w.Call != nil || w.batch() != nil:
-		return loader.Path == k.Loader.Path || loader.NeedsEvent || loader.ReadsBatches ||
-			slices.ContainsFunc(plan.TriggerFiles, func(f events.TriggerFile) bool { return f.Script == loader.Path })
-	case w.Version != nil:
-		return subscribes(*loader, w.Version.Asset)
-	}
-	return subscribes(*loader, w.Trigger.Asset)
-}
-
-// holdsInputOf gives a test of whether some work is for a version or a batch that the items have.
-func holdsInputOf(items []*work) func(*work) bool {
-	type input struct {
-		asset assets.Asset
-		stamp string
-	}
-	held := map[input]bool{}
-	for _, w := range items {
-		for _, version := range append([]jobs.Version{*w.Version}, w.With...) {
-			held[input{version.Asset, version.Stamp}] = true
-		}
-	}
-	return func(w *work) bool { return w.Version != nil && held[input{w.Version.Asset, w.Version.Stamp}] }
-}
-
-// mergeIntoInbox adds kept items to an inbox, in place of those that the script was given of the same inputs.
-func (p *Planner) mergeIntoInbox(n *node, items []*work) {
-	if len(items) == 0 {
-		return
-	}
-	repeated := holdsInputOf(items)
-	p.unblock(n, handedOverNote)
-	if r := p.loading(n); r != nil && repeated(n.Inbox[0]) {
-		// This run may not be the loader's, so its end must not use the input up.
-		r.Item, r.Version, r.With, r.Call, r.Retry, r.Missed = 0, nil, nil, nil, nil, assets.Asset{}
-		if r.Status != jobs.StatusRunning {
-			p.cancel(r)
-		}
-	}
-	loading := p.firstWaiting(n)
-	// Each list keeps its own order, in which a replayed input comes before others that fell due earlier.
-	var waiting []*work
-	for _, own := range p.withoutWork(n.Inbox[loading:], repeated) {
-		for len(items) > 0 && items[0].Since <= own.Since {
-			waiting, items = append(waiting, items[0]), items[1:]
-		}
-		waiting = append(waiting, own)
-	}
-	waiting = append(waiting, items...)
-	n.Inbox, n.AwaitingInputs, n.Suspended = append(n.Inbox[:loading], waiting...), p.withoutWork(n.AwaitingInputs, repeated), false
-}
-
-// mergeWebhooks queues kept webhooks for a loader, ahead of those that came after them.
-func (p *Planner) mergeWebhooks(v *vertex, n *node, webhooks []*work) {
-	waiting := set{}
-	for _, w := range n.PendingRuns {
-		if w.Call != nil && w.Continues != nil {
-			waiting[w.Continues.ID] = true
-		}
-	}
-	for _, w := range webhooks {
-		// One that is being retried by hand is loaded by that run, or kept again when it ends.
-		if again := w.Continues; p.Runs[again.ID] == nil && !waiting[again.ID] {
-			again.Script, again.Status, again.Note, again.Failure, again.Result, again.FinishedAt = v.Path, jobs.StatusQueued, "it was kept for its table", nil, nil, time.Time{}
-			p.record(again)
-			n.PendingRuns = append(n.PendingRuns, w)
-		}
-	}
-	var places []int
-	var all []*work
-	for i, w := range n.PendingRuns {
-		if w.Call != nil && w.Continues != nil {
-			places, all = append(places, i), append(all, w)
-		}
-	}
-	slices.SortStableFunc(all, func(a, b *work) int { return cmp.Compare(a.Continues.Cascade, b.Continues.Cascade) })
-	for i, w := range all {
-		// A script that is not managed runs webhooks side by side. A loader takes them one at a time.
-		if n.PendingRuns[places[i]] = w; v.Managed {
-			causes := w.Partitions
-			if w.Partition == "" && v.Partitioned != nil {
-				causes = v.partitionsFromArgs(w.Args, w.Continues.QueuedAt)
-			}
-			*w = *v.splitByPartition(*w, causes, p.now)[0]
-		}
-	}
-}
-
 // takeKept ends the keeping of a table's inputs, and gives what was kept.
 func (p *Planner) takeKept(table assets.Asset) (*keptTable, *node) {
 	k, n := p.Kept[table], p.Nodes[table.String()]
@@ -456,28 +264,4 @@ func (p *Planner) keptTriggers() (triggers []assets.Asset) {
 		triggers = unionOf(triggers, k.Loader.Triggers)
 	}
 	return triggers
-}
-
-// KeptInputs describes what is kept for each table, and which of that a loader in the plan would take.
-func (p *Planner) KeptInputs(plan events.Plan, r events.Renames) (all []status.Kept) {
-	for _, table := range p.keptTables() {
-		k := *p.Kept[table]
-		k.Loader.Path = r.Script(k.Loader.Path)
-		s := status.Kept{Table: table, Script: k.Loader.Path, Missed: k.Missed, Snapshot: k.Snapshot}
-		loader := loaderIn(plan, table, k.Loader.Path)
-		if s.HasLoader = loader != nil; s.HasLoader {
-			s.Script = loader.Path
-		}
-		for _, w := range p.Nodes[table.String()].waiting() {
-			switch {
-			case loader != nil && canTake(plan, loader, &k, w):
-				s.Due++
-			case w.Version != nil || w.Call != nil:
-				s.Inputs++
-			}
-		}
-		s.Retargeted = slices.ContainsFunc(plan.Nodes, func(n events.Node) bool { return n.Path == k.Loader.Path && n.Managed && n.Target != table })
-		all = append(all, s)
-	}
-	return all
 }
