@@ -108,9 +108,14 @@ type Version struct {
 	At      time.Time `json:"at,omitzero"`
 	// Outside says that another program wrote it.
 	Outside bool `json:"outside,omitempty"`
+	// Manual says that `query --write` wrote it.
+	Manual bool `json:"manual,omitempty"`
 	// Batch is set in place of Asset and Copy.
 	Batch *Batch `json:"batch,omitempty"`
 }
+
+// ByScript reports whether a script wrote it. Only such an object does a full refresh land again.
+func (v Version) ByScript() bool { return !v.Outside && !v.Manual }
 
 // Overrides are what a script asks for a child run, in place of the child's own annotations.
 type Overrides struct {

@@ -114,10 +114,10 @@ func landedAgain(load jobs.Run) bool {
 	return len(load.Pages()) > 0 && load.Refresh.Keep != jobs.KeepInputs
 }
 
-// isSuperseded reports whether the pages of a full refresh hold the rows of an earlier version: it is of the same object, or a run landed it in the same glob.
+// isSuperseded reports whether the pages of a full refresh hold the rows of an earlier version: it is of the same object, or a script landed it in the same glob.
 func isSuperseded(script *deploy.Script, earlier jobs.Version, pages []jobs.Page) bool {
 	return earlier.Batch == nil && slices.ContainsFunc(pages, func(page jobs.Page) bool {
-		return page.Version.Asset == earlier.Asset || !earlier.Outside && slices.ContainsFunc(script.Triggers, func(t assets.Asset) bool {
+		return page.Version.Asset == earlier.Asset || earlier.ByScript() && slices.ContainsFunc(script.Triggers, func(t assets.Asset) bool {
 			return t.Matches(earlier.Asset) && t.Matches(page.Version.Asset)
 		})
 	})

@@ -175,6 +175,7 @@ func (p *Planner) manualWriteFinished(e *events.ManualWriteFinished) {
 		p.invalidatePartitions(output.Asset, e.Partitions)
 	}
 	for _, version := range e.Versions {
+		version.Manual = true
 		p.land(manual, version)
 	}
 }

@@ -68,7 +68,7 @@ func (a *attempt) globOf(ctx context.Context, pattern assets.Asset, needsAll boo
 		default:
 			counts = false
 		}
-		if !counts || !version.Outside && version.At.Before(a.supersededUntil(object.Asset)) {
+		if !counts || version.ByScript() && version.At.Before(a.supersededUntil(object.Asset)) {
 			glob.Partial = true
 			continue
 		}

@@ -105,7 +105,7 @@ func (a *attempt) writeShadow(ctx context.Context, request engine.Request) (engi
 	return a.runEngine(ctx, request)
 }
 
-// placedObjects gives a page for each object of the script's globs that the refresh would lack: an extractor lands again only what runs wrote.
+// placedObjects gives a page for each object of the script's globs that the refresh would lack: an extractor lands again only what scripts wrote.
 func (a *attempt) placedObjects(ctx context.Context) (pages []jobs.Page, err error) {
 	if a.script.Managed().Strategy.Properties().Replaces || a.ownPartition() != nil {
 		return nil, nil
@@ -121,9 +121,9 @@ func (a *attempt) placedObjects(ctx context.Context) (pages []jobs.Page, err err
 		}
 		for _, object := range glob.Objects {
 			// A replay has among its pages what reached the inbox since the last refresh by an extractor.
-			lacking := object.Outside
+			lacking := !object.ByScript()
 			if a.Refresh.Keep == jobs.KeepInputs {
-				lacking = !object.ViaInbox || object.Outside && object.At.Before(a.supersededUntil(object.Asset))
+				lacking = !object.ViaInbox || !object.ByScript() && object.At.Before(a.supersededUntil(object.Asset))
 			}
 			if lacking && !listed[object.Asset] {
 				listed[object.Asset], pages = true, append(pages, jobs.Page{Version: object.Version})
