@@ -98,11 +98,10 @@ func (s *Service) joinInputs(ctx context.Context, plan events.Plan) (present []a
 			if !node.JoinsAll || node.Broken || !canCheckExistence(trigger) {
 				continue
 			}
-			exists, err := found.exists(ctx, trigger)
-			if err != nil {
+			// An unreadable storage stops only its own followers, and each run of theirs looks again.
+			if exists, err := found.exists(ctx, trigger); err != nil && trigger.Kind != assets.Object {
 				return nil, err
-			}
-			if exists {
+			} else if exists {
 				present = append(present, trigger)
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/compile/deploy"
@@ -33,6 +34,7 @@ func (s *Service) presentObjects(ctx context.Context, d *deploy.Deployment, scri
 	all := map[*deploy.Script]objectFacts{}
 	for _, script := range scripts {
 		facts := objectFacts{present: map[assets.Asset]string{}, filtered: map[assets.Asset]staleness.OutsideObjects{}}
+		sources := sync.OnceValue(func() filters.Sources { return filters.FindSources(d.Source(script)) })
 		for _, read := range reads[script] {
 			switch partitioned := script.Annotations.Partitioned != nil; {
 			case faults[read] != nil:
@@ -44,7 +46,7 @@ func (s *Service) presentObjects(ctx context.Context, d *deploy.Deployment, scri
 				}
 			default:
 				facts.present[read] = digestOf(found[read], read.IsPattern() || slices.Contains(script.Triggers, read))
-				if partitioned && filters.FindSources(d.Source(script)).FiltersByPartition(read) {
+				if partitioned && sources().FiltersByPartition(read) {
 					facts.filtered[read] = outsideAmong(found[read])
 				}
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/intake"
+	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/assets"
@@ -52,15 +53,9 @@ type Selection struct {
 	Used bool
 }
 
-// ObjectOf returns the object or the pattern that an s3:// URI names.
-func ObjectOf(uri string) assets.Asset {
-	storage, key, _ := strings.Cut(strings.TrimPrefix(uri, engine.ObjectScheme), "/")
-	return assets.NewObject(storage, key)
-}
-
 // OwnName gives an upload the name that it was sent under. Any other file keeps its URI or path.
 func OwnName(uri string) string {
-	if _, key := ObjectOf(uri).Object(); strings.HasPrefix(uri, engine.ObjectScheme) && strings.HasPrefix(key, uploadsPrefix) {
+	if _, key := resolve.ObjectOf(uri).Object(); strings.HasPrefix(uri, engine.ObjectScheme) && strings.HasPrefix(key, uploadsPrefix) {
 		return key[strings.LastIndexByte(key, '/')+1:]
 	}
 	return uri
@@ -160,7 +155,7 @@ func (o *Objects) isOpenToScripts(storage, key string) bool {
 // filesFor gives the SQL that takes the place of the URI at token i.
 func (o *Objects) filesFor(statement sqltext.Statement, i int, uri string, use objectUse) (string, error) {
 	uris := []string{uri}
-	chosen := o.Globs[ObjectOf(uri)]
+	chosen := o.Globs[resolve.ObjectOf(uri)]
 	if chosen != nil {
 		uris, chosen.Used = nil, true
 		for _, object := range chosen.Objects {

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/internal/config/settings"
+	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -11,8 +12,8 @@ import (
 func TestAnObjectIsRewrittenByWhatTheStatementDoesWithIt(t *testing.T) {
 	objects := Objects{
 		Settings:  &settings.Settings{Storages: map[string]settings.Storage{"default": {Path: "/data"}}},
-		Pinned:    map[assets.Asset]assets.Asset{ObjectOf("s3:///pinned.csv"): ObjectOf("s3:///version.csv")},
-		Globs:     map[assets.Asset]*Selection{ObjectOf("s3:///in/*.csv"): {Objects: []assets.Asset{ObjectOf("s3:///in/a.csv"), ObjectOf("s3:///in/b.csv")}}},
+		Pinned:    map[assets.Asset]assets.Asset{resolve.ObjectOf("s3:///pinned.csv"): resolve.ObjectOf("s3:///version.csv")},
+		Globs:     map[assets.Asset]*Selection{resolve.ObjectOf("s3:///in/*.csv"): {Objects: []assets.Asset{resolve.ObjectOf("s3:///in/a.csv"), resolve.ObjectOf("s3:///in/b.csv")}}},
 		Originals: &Originals{}, UseEndpoint: func() error { return nil },
 	}
 	for text, want := range map[string]string{

@@ -11,7 +11,7 @@ import (
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/intake"
-	"github.com/millrace/millrace/internal/engine/rewrite"
+	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -31,8 +31,8 @@ func (s *session) emptyFileError(call intake.Call) error {
 	isInput := false
 	for _, token := range call.Source {
 		if uri := s.objects.Arguments.URI(token); uri != "" {
-			_, pinned := s.Objects.Pinned[rewrite.ObjectOf(uri)]
-			uris, isInput = append(uris, uri), isInput || pinned || token.Kind == sqltext.Param || s.objects.Globs[rewrite.ObjectOf(uri)] != nil
+			_, pinned := s.Objects.Pinned[resolve.ObjectOf(uri)]
+			uris, isInput = append(uris, uri), isInput || pinned || token.Kind == sqltext.Param || s.objects.Globs[resolve.ObjectOf(uri)] != nil
 		}
 	}
 	script, _ := sqltext.Tokenize(s.SQL) // It has been split already.

@@ -76,14 +76,9 @@ func (p *parser) noteFiles(o *origin, tokens sqltext.Tokens) {
 			// A list counts only if it has nothing but whole URIs.
 			o.listed = (len(o.files) == 0 && tokens.At(i-1).Is("[") || o.listed && tokens.At(i-2) == o.files[len(o.files)-1]) && tokens.At(i+1).Is(",", "]")
 			o.files = append(o.files, token)
-			p.tables[objectOf(token)] = append(p.tables[objectOf(token)], o)
+			p.tables[resolve.ObjectOf(token.Value())] = append(p.tables[resolve.ObjectOf(token.Value())], o)
 		}
 	}
-}
-
-func objectOf(uri sqltext.Token) assets.Asset {
-	storage, key, _ := strings.Cut(strings.TrimPrefix(uri.Value(), "s3://"), "/")
-	return assets.NewObject(storage, key)
 }
 
 // role is that of a source within its SELECT.
@@ -133,7 +128,7 @@ func (s Sources) rolesWithout(branches map[*selection]bool, members map[sqltext.
 	w := walker{skipped: branches, visit: func(o *origin, role Role) {
 		for _, file := range o.files {
 			if !members[file] {
-				roles[objectOf(file)] = max(roles[objectOf(file)], role)
+				roles[resolve.ObjectOf(file.Value())] = max(roles[resolve.ObjectOf(file.Value())], role)
 			}
 		}
 	}}
@@ -175,7 +170,7 @@ type narrower struct {
 // parts gives the supply of each file or branch of a source.
 func (n *narrower) parts(files sqltext.Tokens, query []*selection) (parts []Supply) {
 	for _, file := range files {
-		parts = append(parts, n.supplies[objectOf(file)])
+		parts = append(parts, n.supplies[resolve.ObjectOf(file.Value())])
 	}
 	for _, s := range query {
 		parts = append(parts, n.supplyOf(s))

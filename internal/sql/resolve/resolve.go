@@ -216,3 +216,9 @@ func (r *Resolver) use(parts []string) {
 		r.alias, r.current = strings.ToLower(rest[0]), Database{}
 	}
 }
+
+// ObjectOf returns the object or the pattern that an s3:// URI names.
+func ObjectOf(uri string) assets.Asset {
+	storage, key, _ := strings.Cut(strings.TrimPrefix(uri, "s3://"), "/")
+	return assets.NewObject(storage, key)
+}
