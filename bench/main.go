@@ -37,6 +37,7 @@ var benchmarks = []benchmark{
 	{name: "backfill", prepare: backfill},
 	{name: "capture", prepare: cdcBacklog},
 	{name: "kafka", prepare: kafkaBacklog},
+	{name: "webhooks", measure: manyWebhooks},
 	{name: "jobs", measure: emptyJobs},
 	{name: "slots", measure: busySlots},
 	{name: "history", measure: longHistory},

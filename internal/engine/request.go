@@ -111,6 +111,8 @@ type Managed struct {
 	InOrder, Unlisted bool
 	// JoinsGlobs says that an append joins one input to another, so that a write may load only one of them.
 	JoinsGlobs bool
+	// Grouped says that the batches are several webhooks, which must leave the table as they would one at a time.
+	Grouped bool
 	// MaySkipQuery leaves the table as it is if its provenance names the same definition and objects as Provenance does.
 	MaySkipQuery bool
 	// Equivalents are other names of the input, under any of which an append may have taken it. Aliases name it or its objects only for later writes.
@@ -202,6 +204,8 @@ type Result struct {
 	Commits []Commit
 	// Write is set by a managed write that succeeded.
 	Write *WriteOutcome
+	// Ungroupable is set beside the failure of a Grouped write whose query must have one webhook at a time.
+	Ungroupable bool
 	// Order is set by one that wrote nothing, since its objects must be loaded one after another.
 	Order *LoadOrder
 	// Targets are its table, and then any view of that table's current rows.
@@ -229,6 +233,8 @@ type Commit struct {
 // WriteOutcome is what a managed write did to its table.
 type WriteOutcome struct {
 	Rows jobs.Rows
+	// GroupRows are those of each webhook of a Grouped write, if that is known. Rows is then the same, and otherwise counts all.
+	GroupRows jobs.Rows
 	// Changed says that this run, in this attempt or another, left a snapshot.
 	Changed bool
 	// AlreadyLoaded says that another run had loaded the same input.

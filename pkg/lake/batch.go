@@ -24,6 +24,8 @@ type batch struct {
 	checksum string
 	// keys is set for Merge and History.
 	keys []key
+	// superseded says that later rows of a Group have taken the place of earlier ones.
+	superseded bool
 	// now is the literal of the time at which a history table's new versions open.
 	now string
 }

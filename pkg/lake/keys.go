@@ -91,7 +91,12 @@ func (b *batch) inspectKeys(ctx context.Context, conn *sql.Conn, w Write) error 
 	if err != nil || len(repeats) == 0 {
 		return err
 	}
-	if w.OrderBy != "" {
+	if w.Group != 0 {
+		if err := b.allowRepeats(w); err != nil {
+			return err
+		}
+	}
+	if w.OrderBy != "" || b.superseded {
 		return b.keepLatest(ctx, conn, w.OrderBy)
 	}
 	examples := make([]string, len(repeats))
@@ -111,10 +116,14 @@ func (b *batch) keepLatest(ctx context.Context, conn *sql.Conn, orderBy string) 
 		column, _ := b.column(k.name)
 		keys = append(keys, column.value)
 	}
+	order := "_millrace_position DESC"
+	if orderBy != "" {
+		order = catalog.Identifier(orderBy) + " DESC NULLS LAST, " + order
+	}
 	kept, err := catalog.QueryRow(ctx, conn, fmt.Sprintf(`
 		CREATE OR REPLACE TEMP TABLE %s AS FROM (SELECT *, row_number() OVER () AS _millrace_position FROM %s)
-		QUALIFY row_number() OVER (PARTITION BY %s ORDER BY %s DESC NULLS LAST, _millrace_position DESC) = 1`,
-		latestTable, b.table, strings.Join(keys, ", "), catalog.Identifier(orderBy)))
+		QUALIFY row_number() OVER (PARTITION BY %s ORDER BY %s) = 1`,
+		latestTable, b.table, strings.Join(keys, ", "), order))
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,9 @@ const (
 // mergeRows deletes the rows whose key has new values, then inserts those and the
 // new keys. Rows that are the same already are left alone.
 func mergeRows(ctx context.Context, t *target, b batch) (done effect, err error) {
+	if err := t.checkSuperseded(b); err != nil {
+		return effect{}, err
+	}
 	if b, done.altered, err = t.conform(ctx, b); err != nil {
 		return effect{}, err
 	}

@@ -50,6 +50,8 @@ type Write struct {
 	Inferred []string
 	// Respelled names those that were parsed from text which a cast would not give back. A text column refuses them.
 	Respelled []string
+	// Group is set when the rows are those of several inputs.
+	Group Group
 	// Mirror is set when the rows are what has changed in a source table.
 	Mirror *Mirror
 	// Quarantine, if set, takes the bad rows. Staged may then be empty, for an input that has no other.
@@ -134,6 +136,9 @@ func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, err
 			return outcome, nil
 		}
 		return Outcome{}, err
+	}
+	if w.Group != 0 && w.bad != nil && w.bad.count > 0 {
+		return Outcome{}, errUngroup("the quarantine's limit holds for each")
 	}
 	var rows batch
 	if w.Staged != "" || w.Quarantine == nil {

@@ -56,7 +56,7 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 	n := events.Node{
 		Path: s.Path, Hash: s.Hash, Tag: s.Tag, Retry: a.Retry, Broken: len(s.Errors) > 0,
 		Partitioned: a.Partitioned, Limit: s.Limit, Stateful: KeepsState(d, s), NeedsEvent: s.NeedsEvent, ReadsBatches: s.ReadsBatches(),
-		Versioned: !s.Unversioned, Streamed: d.IsStreamed(s), RunsTests: s.TestsOf != "",
+		Versioned: !s.Unversioned, Streamed: d.IsStreamed(s), RunsTests: s.TestsOf != "", GroupsWebhooks: d.GroupsWebhooks(s),
 	}
 	n.Text = d.TextHash(s)
 	n.RenamedFrom, _ = workspace.CutScriptSuffix(a.RenamedFrom)

@@ -233,18 +233,22 @@ func (f lossFinder) find(ctx context.Context, s segment) (loss *events.CatalogLo
 }
 
 // withDependentRuns adds an entry without a snapshot for each later run of a script that took an input and wrote nothing. It may have
-// found that input in a lost commit, as when a worker dies after committing several batches, which are then tried one by one.
+// found that input in a lost commit, as when a worker dies after committing several batches, which are then tried one by one,
+// or be a webhook that was loaded in another's batch.
 func withDependentRuns(lost []events.Commit, runs map[string]jobs.Run) []events.Commit {
 	first := map[string]events.Commit{}
 	for _, commit := range slices.Backward(lost) {
-		first[commit.Script] = commit
+		// A script may have been renamed between a run's report and its end.
+		first[commit.Script], first[cmp.Or(runs[commit.Snapshot.Run].Script, commit.Script)] = commit, commit
 	}
 	for _, r := range runs {
-		if after, affected := first[r.Script]; affected && r.Position > after.Position && r.Status == jobs.StatusSucceeded && r.Version != nil && len(r.Produced) == 0 {
+		if after, affected := first[r.Script]; affected && r.Position > after.Position && r.Status == jobs.StatusSucceeded && (r.Version != nil || r.Call != nil) && len(r.Produced) == 0 {
 			lost = append(lost, events.Commit{Table: after.Table, Snapshot: jobs.Snapshot{Run: r.ID}, Script: r.Script, Position: r.Position})
 		}
 	}
-	slices.SortStableFunc(lost, func(a, b events.Commit) int { return cmp.Compare(a.Position, b.Position) })
+	slices.SortStableFunc(lost, func(a, b events.Commit) int {
+		return cmp.Or(cmp.Compare(a.Position, b.Position), cmp.Compare(runs[a.Snapshot.Run].Cascade, runs[b.Snapshot.Run].Cascade))
+	})
 	return lost
 }
 

@@ -96,10 +96,17 @@ const idsPerQuery = 500
 // RunsWithVersions returns those of a script's runs, and of the others with the given ids, that were given a landed version or a batch, oldest first.
 // A webhook's request that was loaded counts as a batch, which is named after its run.
 func (h *History) RunsWithVersions(ctx context.Context, script string, others ...string) (loads []jobs.Run, err error) {
-	seen := map[string]bool{}
+	// hashes holds, for each other script, those with which it has loaded webhooks.
+	seen, hashes := map[string]bool{}, map[string]map[string]bool{}
 	visit := func(r jobs.Run) {
 		if r.Version == nil && r.Call != nil && r.Status == jobs.StatusSucceeded {
 			r.Version = &jobs.Version{Stamp: r.ID, Batch: r.Call}
+			if r.Script != script && hashes[r.Script] == nil {
+				hashes[r.Script] = map[string]bool{}
+			}
+			if r.Script != script {
+				hashes[r.Script][r.Hash] = true
+			}
 		}
 		if seen[r.ID] = true; r.Version != nil {
 			loads = append(loads, r)
@@ -117,8 +124,19 @@ func (h *History) RunsWithVersions(ctx context.Context, script string, others ..
 			return nil, err
 		}
 	}
+	// Of a batch of webhooks, only the first has its run in a receipt. The same script has loaded the others into the same table.
+	for other, loading := range hashes {
+		err := h.scanRuns(ctx, func(r jobs.Run) {
+			if !seen[r.ID] && r.Call != nil && r.Status == jobs.StatusSucceeded && loading[r.Hash] {
+				visit(r)
+			}
+		}, `AND script = $2`, other)
+		if err != nil {
+			return nil, err
+		}
+	}
 	slices.SortFunc(loads, func(a, b jobs.Run) int {
-		return cmp.Or(cmp.Compare(a.QueuedAt.UnixMicro(), b.QueuedAt.UnixMicro()), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(cmp.Compare(a.QueuedAt.UnixMicro(), b.QueuedAt.UnixMicro()), cmp.Compare(a.Cascade, b.Cascade), cmp.Compare(a.ID, b.ID))
 	})
 	return loads, nil
 }

@@ -78,7 +78,12 @@ func (p *Planner) groupBatches(v *vertex, n *node, r *run) {
 }
 
 // ungroupBatches leaves a run that has several batches with the first, and has the others run one at a time.
+// It halves a group of objects or of webhooks.
 func (p *Planner) ungroupBatches(r *run) bool {
+	if len(r.Group) > 0 {
+		p.halveWebhooks(r)
+		return true
+	}
 	count := len(r.Batches())
 	if count < 2 {
 		return p.halveGroup(r)

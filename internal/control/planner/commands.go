@@ -17,6 +17,9 @@ func (p *Planner) cancelled(e *events.Cancelled) error {
 			p.cancel(r)
 			return nil
 		}
+		if err := p.checkUngrouped(e.Run); err != nil {
+			return err
+		}
 		for script, n := range p.Nodes {
 			if p.endWaitingWebhooks(n, jobs.StatusCancelled, "stopped by hand", func(id string) bool { return id == e.Run }) {
 				p.markDirty(script)

@@ -188,6 +188,7 @@ func (p *Planner) runEnded(e *events.RunEnded) error {
 			n.Cursor = nil
 		}
 		p.endRefresh(r, n)
+		p.endGroup(r, n)
 		if r.Version != nil {
 			n.HasLoaded = true
 			for range max(1, len(r.Batches())) {

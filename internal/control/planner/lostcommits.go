@@ -39,6 +39,8 @@ func (p *Planner) recoverCommits(lake string, e *events.CatalogLoss, through uin
 		v := p.graph.vertices[commit.Script]
 		cause := ""
 		switch {
+		case commit.Snapshot.ID == 0 && old.Version == nil && (v == nil || !v.Managed):
+			continue // Only a managed table's webhook can have been loaded by another run's commit.
 		case commit.Script == "" || !known:
 			cause = "which was made by hand"
 		case v == nil:

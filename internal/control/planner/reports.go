@@ -41,6 +41,7 @@ func (p *Planner) started(e *events.Started) error {
 			p.markDirty(r.Script)
 		}
 	}
+	p.groupWebhooks(r)
 	p.record(&r.Run)
 	return nil
 }
@@ -76,7 +77,9 @@ func (p *Planner) finished(e *events.Finished) error {
 		return err
 	}
 	r.Failure, r.Result, r.Rows, r.Note, r.NewTable = e.Failure, e.Result, e.Rows, e.Note, e.NewTable
-	r.Losses, r.Unreported = 0, false
+	if r.Losses, r.Unreported, r.GroupRows = 0, false, e.GroupRows; e.Ungroupable {
+		p.node(r.Script).UngroupedIn = r.Deployment
+	}
 	if cycle := p.closesCycle(r, e.Outputs, e.Versions); cycle != "" && r.Failure == nil {
 		r.Failure = jobs.NewFailure(diagnostic.ScriptError.New(cycle).WithFix("remove the write, or an `on` line of the cycle").WithoutRetry())
 	}
@@ -123,7 +126,7 @@ func (p *Planner) lost(e *events.Lost) error {
 		r.Losses++
 		p.ungroupBatches(r)
 	}
-	r.Unreported = true
+	r.Unreported, r.Group = true, nil
 	r.Status, r.Note = jobs.StatusRetrying, fmt.Sprintf("attempt %d was lost with its worker", r.Attempts)
 	p.record(&r.Run)
 	p.end(r, endedLost)

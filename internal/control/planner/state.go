@@ -85,7 +85,7 @@ const (
 	endedSucceeded ending = "succeeded"
 	endedFailed    ending = "failed"
 	endedLost      ending = "lost"
-	// endedSplit is a failure on several batches at once. The next attempt gets only the first, to find the bad one.
+	// endedSplit is a failure on several batches at once. The next attempt gets fewer, to find the bad one.
 	endedSplit     ending = "split"
 	endedCancelled ending = "cancelled"
 )
@@ -104,6 +104,9 @@ type run struct {
 	LimitKey string `json:"limit_key,omitempty"`
 	// Item is the inbox item that the run loads.
 	Item uint64 `json:"item,omitempty"`
+	// Group holds the waiting webhooks that the running attempt loads too, and GroupRows what it reported of each.
+	Group     []jobs.Version `json:"group,omitempty"`
+	GroupRows jobs.Rows      `json:"group_rows,omitzero"`
 	// HideCursor makes a full refresh start without a cursor, until it has stored one of its own.
 	HideCursor bool          `json:"afresh,omitempty"`
 	Retry      *assets.Retry `json:"retry,omitempty"`

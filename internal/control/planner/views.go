@@ -64,7 +64,7 @@ func (p *Planner) Assignment(a jobs.Attempt) (events.Assignment, error) {
 		return events.Assignment{}, err
 	}
 	assignment := events.Assignment{
-		Attempt: a, Script: cmp.Or(r.DeployedAs, r.Script), Deployment: r.Deployment, QueuedAt: r.QueuedAt, Inputs: r.Inputs, State: p.Nodes[r.Script].Cursor,
+		Attempt: a, Script: cmp.Or(r.DeployedAs, r.Script), Deployment: r.Deployment, QueuedAt: r.QueuedAt, Inputs: r.Inputs, Group: r.Group, State: p.Nodes[r.Script].Cursor,
 		KeptTriggers:      p.keptTriggers(),
 		RequiredSnapshots: p.requiredSnapshots(r), RanHash: p.Nodes[r.Script].RanHash, Replaced: p.Nodes[r.Script].Replaced, Queued: p.queuedObjects(r.Script),
 	}

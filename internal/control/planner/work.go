@@ -45,6 +45,10 @@ type node struct {
 	PendingRuns []*work `json:"marks,omitempty"`
 	// AwaitingInputs holds the work of a `trigger all` node that waits for its other inputs.
 	AwaitingInputs []*work `json:"joining,omitempty"`
+	// GroupLimit, if set, is how many webhooks an attempt may load, since a larger group has failed.
+	// UngroupedIn is the deployment in which the script's query must have one at a time.
+	GroupLimit  int    `json:"group_limit,omitempty"`
+	UngroupedIn string `json:"ungrouped_in,omitempty"`
 	// BlockedBy is the run that failed on the first inbox item. No other item is loaded until it is retried or skipped.
 	BlockedBy *jobs.Run `json:"held,omitempty"`
 	// Suspended keeps the work from starting until a request or a change reaches the node. An interrupted or bounded request sets it.

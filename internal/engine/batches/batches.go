@@ -26,6 +26,8 @@ type Batch struct {
 	// From is the first record that is wanted, and Only says that no other is. A batch with either set comes alone.
 	From int64
 	Only bool
+	// Unlogged says that its source keeps no log, so that its records have no positions.
+	Unlogged bool
 }
 
 // identity names the batch in a receipt.
@@ -34,6 +36,14 @@ func (b Batch) identity() string {
 		return fmt.Sprintf("batch %s from %d %t", b.Stamp, b.From, b.Only)
 	}
 	return "batch " + b.Stamp
+}
+
+// Identities are the names that receipts give the batches.
+func (e *Events) Identities() (names []string) {
+	for _, b := range e.Batches {
+		names = append(names, b.identity())
+	}
+	return names
 }
 
 // Define makes trigger_events. If that is read only once, it reads from the files only the columns that the query uses.

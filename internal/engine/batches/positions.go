@@ -32,16 +32,15 @@ func PositionLoaded(ctx context.Context, target *lake.Lake, write *lake.Write, p
 // records that the table has loaded in other batches, or that an earlier batch holds, and counts them. New parts go in dir.
 func (e *Events) SkipLoaded(ctx context.Context, target *lake.Lake, write *lake.Write, dir string) (skipped int, err error) {
 	asked := *write
-	asked.Objects = nil
-	for _, b := range e.Batches {
-		asked.Objects = append(asked.Objects, b.identity())
-	}
+	asked.Objects = e.Identities()
 	if !write.Reloads() {
 		if asked.Objects, _, err = target.Unloaded(ctx, asked); err != nil {
 			return 0, err
 		}
 	}
-	e.Batches = slices.DeleteFunc(e.Batches, func(b Batch) bool { return !slices.Contains(asked.Objects, b.identity()) })
+	if len(asked.Objects) < len(e.Batches) {
+		e.Batches = slices.DeleteFunc(e.Batches, func(b Batch) bool { return !slices.Contains(asked.Objects, b.identity()) })
+	}
 	// A mirror ends up the same however often it is given a change.
 	if write.Objects = append(write.Objects, asked.Objects...); len(e.Batches) == 0 || e.Changes && write.Strategy.Properties().Upserts {
 		return 0, nil
@@ -96,6 +95,9 @@ func (b Batch) wants(index int64, isChanges bool) bool {
 
 // ranges gives the positions of the records that the run takes.
 func (b Batch) ranges(isChanges bool) ([]triggers.Range, error) {
+	if b.Unlogged {
+		return nil, nil
+	}
 	var found triggers.Ranges
 	var index int64
 	read, visit := readRecordPositions, func(p triggers.Position) {

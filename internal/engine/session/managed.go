@@ -52,6 +52,8 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 		write.Input, s.Managed.Equivalents = rand.Text(), nil // No receipt names it.
 	}
 	switch shadow := s.Managed.Shadow; {
+	case s.Managed.Grouped:
+		return s.writeGroup(ctx, target, &write)
 	case shadow == nil:
 		return s.writeQuery(ctx, target, &write)
 	case shadow.Publish:
@@ -207,7 +209,7 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read inputs,
 		}
 		return evaluate(ctx)
 	})
-	if err != nil && !errors.Is(err, errNothingToLoad) {
+	if err != nil && !errors.Is(err, errNothingToLoad) && s.group == nil {
 		failure := engine.AsFailure(s.failureIn(body.Query, err))
 		failure.Record = s.Events.FailingRecord(ctx, s.conn, evaluate)
 		return read, failure
@@ -225,6 +227,9 @@ func stepsOf(statements []sqltext.Statement) []step {
 
 func (s *session) stageQuery(ctx context.Context, query sqltext.Statement) error {
 	text, values, err := s.translateToRun(ctx, query)
+	if err == nil {
+		err = s.checkGroup(ctx, text)
+	}
 	if err != nil {
 		return err
 	}

@@ -156,7 +156,7 @@ func (s *session) stageGoodRows(ctx context.Context, evaluate, staging func(cont
 		return err
 	}
 	err, q := stage(), s.Managed.Quarantine
-	if !q.Limit.IsSet() || !isValueError(err) {
+	if !q.Limit.IsSet() || !isValueError(err) || s.group != nil {
 		return err
 	}
 	if q.Record != "" {

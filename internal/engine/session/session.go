@@ -36,6 +36,8 @@ type session struct {
 	files      *fileReads
 	originals  rewrite.Originals
 	quarantine quarantine
+	// group is set while several webhooks are loaded together.
+	group *webhookGroup
 	// prepared holds what each PREPARE has defined, by its lower-case name.
 	prepared map[string]sqltext.Statement
 	// settingsBefore holds the global settings from before the run, if it may change one.
@@ -129,7 +131,7 @@ func (s *session) prepare(ctx context.Context, statements []sqltext.Statement) (
 	s.files.arguments, s.databases.names = s.objects.Arguments, s.databases.names.New(statements)
 	all := append(s.preludeStatements(), statements...)
 	if s.Events != nil {
-		if err := s.Events.Define(ctx, s.conn, s.Managed != nil); err != nil {
+		if err := s.Events.Define(ctx, s.conn, s.Managed != nil && s.group == nil); err != nil {
 			return err
 		}
 	}

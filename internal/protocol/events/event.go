@@ -215,6 +215,9 @@ type Finished struct {
 	// Done is as in Checkpointed. RecordFailed says that the script failed on the next record.
 	Done         int64 `json:"done,omitempty"`
 	RecordFailed bool  `json:"stuck,omitempty"`
+	// GroupRows are those of each webhook in the assignment's Group. Ungroupable says that the query must have one at a time.
+	GroupRows   jobs.Rows `json:"group_rows,omitzero"`
+	Ungroupable bool      `json:"ungroupable,omitempty"`
 }
 
 // Lost says that the worker of a running attempt is gone.
@@ -282,6 +285,8 @@ type Assignment struct {
 	Deployment string    `json:"deployment"`
 	QueuedAt   time.Time `json:"queued_at"`
 	jobs.Inputs
+	// Group holds the webhooks that are loaded after the run's own, in the same commit. Each has its run's id for a stamp.
+	Group []jobs.Version `json:"group,omitempty"`
 	// State is the script's cursor as of the claim.
 	State json.RawMessage `json:"state,omitempty"`
 	// RanHash is the script's hash at its last success, and empty before the first.

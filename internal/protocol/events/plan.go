@@ -83,6 +83,8 @@ type Node struct {
 	RunsTests bool `json:"runs_tests,omitempty"`
 	// ReadsBatches is set when one run can take several batches of a trigger.
 	ReadsBatches bool `json:"reads_batches,omitempty"`
+	// GroupsWebhooks is set when one run can load several webhooks, if the query proves to allow that.
+	GroupsWebhooks bool `json:"groups_webhooks,omitempty"`
 	// Likeness is that of the script's provenance, by which it is recognised with another path and target.
 	Likeness [2]string `json:"likeness,omitzero"`
 }

@@ -36,7 +36,7 @@ func (b batch) adapter() cdc.Adapter { return kinds.All[b.Kind].CDC }
 func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) {
 	versions := a.Batches()
 	if a.Call != nil && a.Version == nil {
-		versions = []jobs.Version{{Stamp: a.Run, Batch: a.Call}}
+		versions = append([]jobs.Version{{Stamp: a.Run, Batch: a.Call}}, a.Group...)
 	}
 	folder := filepath.Join(a.BatchDir, a.String())
 	release = func() {}
@@ -119,7 +119,7 @@ func (a *attempt) eventsTable() *batches.Events {
 	events := &batches.Events{Changes: a.deployment.ReadsChanges(a.script)}
 	for _, b := range a.batches {
 		events.Changes = b.adapter() != nil
-		events.Batches = append(events.Batches, batches.Batch{Stamp: b.stamp, Trigger: b.PositionsKey(), Files: b.files, From: b.From, Only: b.Only})
+		events.Batches = append(events.Batches, batches.Batch{Stamp: b.stamp, Trigger: b.PositionsKey(), Files: b.files, From: b.From, Only: b.Only, Unlogged: a.Call != nil})
 	}
 	return events
 }

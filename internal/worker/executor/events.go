@@ -77,7 +77,7 @@ func (a *attempt) runBatches(ctx context.Context, args jobs.Args) (json.RawMessa
 	switch {
 	case !a.script.ReadsBatches():
 		return a.runEach(ctx, args)
-	case a.script.Language == deploy.DuckDB && a.Call == nil:
+	case a.script.Language == deploy.DuckDB && (a.Call == nil || len(a.Group) > 0):
 		return a.runOnce(ctx, args, nil)
 	}
 	rows := []any{}

@@ -111,7 +111,7 @@ func (a *attempt) runEngine(ctx context.Context, request engine.Request) (engine
 func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args jobs.Args) (write *engine.Managed, err error) {
 	write = &engine.Managed{
 		Target: a.ownPartition().Resolve(m.Target), Strategy: m.Strategy, Keys: m.Keys, Reads: a.reads(),
-		Follows: a.script.Triggers, Quarantine: a.quarantine(m.Quarantine),
+		Follows: a.script.Triggers, Quarantine: a.quarantine(m.Quarantine), Grouped: len(a.Group) > 0,
 		Rules: lake.Rules{
 			OrderBy: m.OrderBy, Track: m.Track, CloseDeletes: m.CloseDeletes, OnSchemaChange: m.OnSchemaChange, Rebuild: a.FullRefresh, Force: a.Force,
 		},
@@ -166,10 +166,11 @@ const summaryNotes = 5
 // reportWrite puts what is notable about a managed write, and about the files that were read, in the run's note, and the details in its log.
 func (a *attempt) reportWrite(result engine.Result) {
 	var notes []string
+	a.outcome.Ungroupable = result.Ungroupable
 	if write := result.Write; write != nil {
 		// A script that is called for each record writes several times.
 		sum := &a.outcome.Rows
-		*sum = sum.Plus(write.Rows)
+		*sum, a.outcome.GroupRows = sum.Plus(write.Rows), write.GroupRows
 		a.outcome.CommitTime = max(a.outcome.CommitTime, write.CommitTime)
 		a.outcome.NewTable = a.outcome.NewTable || write.Created && !a.script.Annotations.Materialize.Target.IsPattern()
 		switch {
