@@ -32,6 +32,13 @@ func TestAScriptsOwnTablesKeepEveryDigitOfAHugeInt(t *testing.T) {
 	f.scalar("CREATE TEMP TABLE t AS SELECT "+oddSum+" AS n; SELECT typeof(n) FROM t", `"HUGEINT"`)
 	f.fails(script("CREATE TABLE ducklake.main.wide AS SELECT 170141183460469231731687303715884105727 AS n"), "DECIMAL(38,0)")
 	f.fails(script("ATTACH ':memory:' AS m; CREATE TABLE m.sums AS SELECT "+oddSum+" AS n; ATTACH 'ducklake' AS dl; COPY FROM DATABASE m TO dl"), `the column "n" holds a 128-bit integer`)
+	const sums = "ATTACH ':memory:' AS m; CREATE TABLE m.sums AS SELECT " + oddSum + " AS n; "
+	f.fails(script(sums+"EXPORT DATABASE m TO 'out' (FORMAT parquet)"), `the column "n" holds a 128-bit integer`, "COPY … TO")
+	f.fails(script(sums+"USE m; EXPORT DATABASE 'out' (FORMAT 'parquet')"), `the column "n" holds a 128-bit integer`)
+	f.scalar(sums+"EXPORT DATABASE m TO 'out'; SELECT n FROM read_csv('out/sums.csv', all_varchar = true)", `"9007199254740995"`)
+	const prepared = "PREPARE p AS COPY (SELECT $1 + 0::HUGEINT AS n) TO 'given.parquet'; "
+	f.fails(script(prepared+"EXECUTE p(9007199254740995)"), `the column "n" holds a 128-bit integer`)
+	f.scalar(prepared+"EXECUTE p(7); SELECT n::INT FROM 'given.parquet'", "7")
 	f.fails(script("CREATE TABLE ducklake.main.typo AS\nSELECT 1,\n  nothing_here"), "step.sql:3")
 }
 

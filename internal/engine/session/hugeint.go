@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -32,7 +33,7 @@ func hugeIntEdits(tokens sqltext.Tokens) (edits []sqltext.Edit) {
 
 // storeHugeIntsExactly rewrites the translated text of a statement that gives a lake's table a column, or that copies to Parquet.
 func (s *session) storeHugeIntsExactly(ctx context.Context, original sqltext.Statement, text string, values []any) (string, error) {
-	if err := s.checkCopiedDatabase(ctx, original); err != nil {
+	if err := cmp.Or(s.checkCopiedDatabase(ctx, original), s.checkPreparedCopy(ctx, original)); err != nil {
 		return "", err
 	}
 	original, prepared := preparedBy(original)
@@ -68,7 +69,7 @@ func (s *session) storeHugeIntsExactly(ctx context.Context, original sqltext.Sta
 		}
 	}
 	if prepared && err != nil {
-		return text, nil // Its types depend on the values that EXECUTE gives.
+		return text, nil // Its types depend on the values that EXECUTE gives, so it is checked then.
 	} else if len(casts) == 0 {
 		return text, err
 	}
@@ -80,7 +81,7 @@ func (s *session) storeHugeIntsExactly(ctx context.Context, original sqltext.Sta
 func storedQuery(statement sqltext.Statement) (query sqltext.Tokens, text string) {
 	tokens := statement.Tokens
 	if at, written := statement.CopyFile(); written {
-		if !slices.ContainsFunc(tokens[at:], func(t sqltext.Token) bool { return strings.HasSuffix(strings.ToLower(t.Value()), "parquet") }) {
+		if !namesParquet(tokens[at:]) {
 			return nil, ""
 		}
 		query = tokens[1 : at-1]
@@ -111,6 +112,10 @@ func storedQuery(statement sqltext.Statement) (query sqltext.Tokens, text string
 		}
 	}
 	return nil, ""
+}
+
+func namesParquet(tokens sqltext.Tokens) bool {
+	return slices.ContainsFunc(tokens, func(t sqltext.Token) bool { return strings.HasSuffix(strings.ToLower(t.Value()), "parquet") })
 }
 
 // preparedBy gives the statement that a PREPARE holds, and any other statement as it is.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/millrace/millrace/internal/catalog"
@@ -91,27 +92,80 @@ func (s *session) followPrepared(statement sqltext.Statement) sqltext.Statement 
 	return statement
 }
 
-// checkCopiedDatabase refuses a COPY FROM DATABASE that would bring a lake a value which it rounds.
+// checkCopiedDatabase refuses a COPY FROM DATABASE to a lake, or an EXPORT DATABASE to Parquet, that would round a value.
 func (s *session) checkCopiedDatabase(ctx context.Context, statement sqltext.Statement) error {
-	tokens := statement.Tokens
-	if !tokens.At(0).Is("COPY") || !tokens.At(1).Is("FROM") || s.databases.attached[strings.ToLower(tokens.At(5).Value())] == nil || tokens.At(7).Is("SCHEMA") {
+	tokens, source, instead := statement.Tokens, "current_database()", "CREATE TABLE … AS"
+	switch {
+	case tokens.At(0).Is("EXPORT") && tokens[len(tokens)-1].Is(")") && namesParquet(tokens[tokens.Enclosing(len(tokens)-2):]):
+		if instead = "COPY … TO"; tokens.At(3).Is("TO") {
+			source = sqltext.QuoteString(tokens[2].Value())
+		}
+	case tokens.At(0).Is("COPY") && tokens.At(1).Is("FROM") && s.databases.attached[strings.ToLower(tokens.At(5).Value())] != nil && !tokens.At(7).Is("SCHEMA"):
+		source = sqltext.QuoteString(tokens[3].Value())
+	default:
 		return nil
 	}
-	source := tokens.At(3).Value()
-	columns, err := catalog.QueryRows(ctx, s.conn, `SELECT schema_name, table_name, column_name, data_type
-		FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (database_name, schema_name, table_name) WHERE lower(database_name) = lower(?)`, source)
+	columns, err := catalog.QueryRows(ctx, s.conn, `SELECT database_name, schema_name, table_name, column_name, data_type
+		FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (database_name, schema_name, table_name) WHERE lower(database_name) = lower(`+source+")")
 	for _, column := range columns {
-		if !isHugeInt(column[3]) {
-			continue
-		}
-		table := sqltext.QuoteName(source, column[0], column[1])
-		if large, err := catalog.QueryRows(ctx, s.conn, largeValues(table, column[2])+" LIMIT 1"); err != nil {
+		table := sqltext.QuoteName(column[:3]...)
+		if rounds, err := s.wouldRound(ctx, table, column[3], column[4]); err != nil {
 			return err
-		} else if len(large) > 0 {
-			return roundingError(column[2]).WithFixf("copy %s with CREATE TABLE … AS, which makes it %s", table, wholeNumber)
+		} else if rounds {
+			return roundingError(column[3]).WithFixf("copy %s with %s, which makes it %s", table, instead, wholeNumber)
 		}
 	}
 	return err
+}
+
+// checkPreparedCopy refuses an EXECUTE of a COPY to Parquet that would round a value with the arguments that it gives.
+func (s *session) checkPreparedCopy(ctx context.Context, execute sqltext.Statement) error {
+	prepared, known := s.prepared[strings.ToLower(execute.Tokens.At(1).Value())]
+	if !known || !execute.Tokens[0].Is("EXECUTE") || !execute.Tokens.At(2).Is("(") || !prepared.Tokens[0].Is("COPY") {
+		return nil
+	}
+	arguments := map[string]string{}
+	for i, argument := range execute.Tokens.Inside(2).SplitCommas() {
+		name := strconv.Itoa(i + 1)
+		if argument.At(1).Is(":") && argument.At(2).Is("=") {
+			name, argument = argument[0].Value(), argument[3:]
+		}
+		arguments[strings.ToLower(name)] = execute.TextOf(argument)
+	}
+	_, query := storedQuery(prepared)
+	tokens, _ := sqltext.Tokenize(query) // It was made from tokens.
+	var edits []sqltext.Edit
+	for i, token := range tokens {
+		if token.Text == "?" {
+			edits = append(edits, tokens[i:i+1].Replace("("+arguments[strconv.Itoa(len(edits)+1)]+")"))
+		} else if token.Kind == sqltext.Param {
+			edits = append(edits, tokens[i:i+1].Replace("("+arguments[strings.ToLower(token.Text[1:])]+")"))
+		}
+	}
+	// DuckDB says what is wrong with a statement that cannot be described.
+	statements, _ := sqltext.Split(sqltext.Apply(query, edits))
+	if len(statements) != 1 {
+		return nil
+	}
+	query, _, _ = s.translate(statements[0])
+	columns, _ := catalog.QueryRows(ctx, s.conn, "DESCRIBE FROM ("+query+")")
+	for _, column := range columns {
+		if rounds, err := s.wouldRound(ctx, "("+query+")", column[0], column[1]); err != nil {
+			return err
+		} else if rounds {
+			return roundingError(column[0]).WithFix("cast it to " + wholeNumber + " in the prepared statement")
+		}
+	}
+	return nil
+}
+
+// wouldRound reports whether a column of a FROM item has a value that Parquet would not keep.
+func (s *session) wouldRound(ctx context.Context, from, column, columnType string) (bool, error) {
+	if !isHugeInt(columnType) {
+		return false, nil
+	}
+	large, err := catalog.QueryRows(ctx, s.conn, largeValues(from, column)+" LIMIT 1")
+	return len(large) > 0, err
 }
 
 func isHugeInt(columnType string) bool {
@@ -126,5 +180,5 @@ func largeValues(table, column string) string {
 }
 
 func roundingError(column string) *diagnostic.Diagnostic {
-	return diagnostic.ScriptError.Errorf("the column %q holds a 128-bit integer, which a lake rounds from 9007199254740992 on", column).WithoutRetry()
+	return diagnostic.ScriptError.Errorf("the column %q holds a 128-bit integer, which a lake or a Parquet file rounds from 9007199254740992 on", column).WithoutRetry()
 }
