@@ -22,7 +22,16 @@ const (
 	outageTimeout = 5 * time.Minute
 	// cancelTimeout is how long an interrupted command waits for its scripts to stop.
 	cancelTimeout = 15 * time.Second
+	// quietWait is how long a command waits, with no run to show, before it says what for.
+	quietWait = 5 * time.Second
 )
+
+// explainWait says what a request for runs or for status is waiting for, unless stop is called soon.
+func (a *app) explainWait() (stop func() bool) {
+	return time.AfterFunc(quietWait, func() {
+		a.say("Still preparing: new files are being read, or changed rows matched with partitions.")
+	}).Stop
+}
 
 // follow shows a request's progress until it ends, and then its summary. Ctrl-C cancels its runs.
 func (a *app) follow(t target, accepted api.Accepted) error {
@@ -70,6 +79,7 @@ func (a *app) poll(ctx context.Context, t target, request string, p *progress) e
 		p.update(nil)
 	}
 	var position uint64
+	lastBusy, explained := time.Now(), false
 	for lastAnswer := time.Now(); ; {
 		changes, err := t.Changes(ctx, request, position, refresh)
 		if err != nil {
@@ -82,6 +92,12 @@ func (a *app) poll(ctx context.Context, t target, request string, p *progress) e
 		lastAnswer, position = time.Now(), changes.Position
 		if p.update(changes.Runs); !changes.Open {
 			return nil
+		}
+		if len(changes.Runs) > 0 || slices.ContainsFunc(p.runs, func(r jobs.Run) bool { return !r.Status.Final() }) {
+			lastBusy, explained = lastAnswer, false
+		} else if !explained && time.Since(lastBusy) > quietWait {
+			a.say("Waiting for changed rows to be matched with partitions, or for work that was due earlier.")
+			explained = true
 		}
 	}
 }

@@ -179,7 +179,9 @@ func (a *app) statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			stop := a.explainWait()
 			status, err := t.Status(a.ctx, api.StatusRequest{Folder: args[0], Files: files})
+			stop()
 			if err == nil {
 				err = a.printStatus(status)
 			}

@@ -61,7 +61,9 @@ func (a *app) startAndFollow(h hostOptions, start func(target) (api.Accepted, er
 	started := false
 	h.startsWork = true
 	err := a.withTarget(h, func(t target) error {
+		stop := a.explainWait()
 		accepted, err := start(t)
+		stop()
 		if started = err == nil; !started {
 			return err
 		}
