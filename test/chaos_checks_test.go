@@ -85,6 +85,7 @@ func (c *chaos) complaints() []string {
 	if len(i.complaints) == 0 {
 		caughtUp := time.Since(began)
 		c.ok("ducklake", "verify")
+		c.verifies(0, "items equal", "total equal", "audited equal", "events unchecked sum of all its runs", "clicks unchecked sum of all its runs")
 		c.killPrograms()
 		states := i.checkSnapshots()
 		c.t.Logf("the tables caught up in %s, at %v, and their %d past states were read in %s",

@@ -156,3 +156,32 @@ func TestATriggerThatCannotConnectBlocksItsTable(t *testing.T) {
 	w.startDev().awaitState("orders", api.TriggerFailing)
 	w.expectOutOfDate(map[string][2]string{"orders": {"the trigger f/p/orders is failing", "triggers list"}})
 }
+
+func TestAViewChangesWithWhatItReadsInAnyLake(t *testing.T) {
+	t.Parallel()
+	const attach = "ATTACH 'ducklake://other' AS o; "
+	w := newWorkspace(t, files{
+		"millrace.yaml":   "lakes: {main: {}, other: {}}",
+		"f/p/named.sql":   table("named", "", "SELECT sum(n)::INT AS n FROM ducklake.main.by_name"),
+		"f/p/aliased.sql": table("aliased", "", attach+"SELECT sum(n)::INT AS n FROM ducklake.main.by_alias"),
+		"f/p/merged.sql":  table("merged", "key=n", "SELECT n FROM ducklake.main.near"),
+		"f/p/filed.sql":   table("filed", "", "SELECT n FROM ducklake.main.of_file, ducklake.main.named AS r(m)"),
+		"f/p/days.sql":    valueNode("days", "sum(n)::INT AS n FROM ducklake.main.by_name WHERE day = {partition}", "partitioned daily"),
+	})
+	w.store(files{"n.csv": "n\n1\n"})
+	w.ok("query", "--write", `CREATE TABLE ducklake.other.t AS SELECT 1 AS n, DATE '`+dayAgo(3)+`' AS day; CREATE TABLE own AS SELECT 1 AS n;
+		CREATE VIEW far AS FROM ducklake.other.t; CREATE VIEW by_name AS FROM far; CREATE VIEW near AS FROM own; CREATE VIEW of_file AS FROM 's3:///n.csv';`)
+	w.ok("query", "--write", attach+"CREATE VIEW by_alias AS FROM o.t")
+	w.run("--partition", dayAgo(3))
+	w.expectOutOfDate(nil)
+
+	w.ok("query", "--write", "INSERT INTO ducklake.other.t SELECT 10, day FROM ducklake.other.t; INSERT INTO own VALUES (2)")
+	const run, changed = "pipeline run f/p", "ducklake://other/t changed"
+	w.expectOutOfDate(map[string][2]string{"named": {changed, run}, "aliased": {changed, run}, "merged": {"near changed", run}, "days": {changed, "--end " + dayAgo(3)}})
+	w.run("--partition", dayAgo(3))
+	w.store(files{"n.csv": "n\n5\n"})
+	w.run("--to", "filed")
+	w.expectOutOfDate(nil)
+	w.expectRows("SELECT (FROM named), (FROM aliased), (SELECT sum(n) FROM days), (SELECT sum(n) FROM merged), (FROM filed)", "11,11,11,3,5")
+	w.verifies(0, "named unchecked the view", "filed unchecked the view")
+}

@@ -190,11 +190,35 @@ func TestLateLinesRunTheDayOfTheirOrderOnAFleetAndUnderDev(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := start(t)
-			s.ok("query", "--write", "CREATE TABLE orders AS SELECT 1 AS id, DATE '"+dayAgo(1)+"' AS day; CREATE TABLE lines AS SELECT 1 AS id, 1 AS n")
+			s.ok("query", "--write", "CREATE TABLE orders AS SELECT 1 AS id, DATE '"+dayAgo(1)+"' AS day; CREATE TABLE lines AS SELECT 2 AS id, 1 AS n")
 			s.run("--partition", dayAgo(1))
 			s.ok("query", "--write", "INSERT INTO lines VALUES (1, 10)")
-			s.awaitCell("SELECT sum(n) FROM days", "11")
+			s.awaitCell("SELECT sum(n) FROM days", "10")
 			s.awaitFreshFolder()
 		})
 	}
+}
+
+func TestAFileThatIsFilteredByThePartitionLeavesNoPastOneFresh(t *testing.T) {
+	t.Parallel()
+	export := func(late string) files {
+		return files{"f/p/export.sql": "-- pipeline\nCOPY (SELECT unnest([1" + late + "]) AS n, DATE '" + dayAgo(3) + "' AS day) TO 's3:///export.csv'"}
+	}
+	w := newWorkspace(t, files{
+		"f/p/days.sql":   valueNode("days", "n FROM 's3:///export.csv' WHERE day = {partition}", "partitioned daily"),
+		"f/p/merged.sql": "-- partitioned daily\n" + table("merged", "key=n", "SELECT n FROM 's3:///in/*.csv' WHERE day = {partition}"),
+	})
+	w.write(export(""))
+	w.store(files{"in/a.csv": "n,day\n1," + dayAgo(3) + "\n"})
+	w.run("--partition", dayAgo(3))
+	w.write(export(", 10"))
+	w.store(files{"in/b.csv": "n,day\n10," + dayAgo(3) + "\n"})
+	w.run()
+	status := w.statuses(1)
+	for _, name := range []string{"days", "merged"} {
+		status[name].expectStale(t, "changed", 3)
+		w.mend(status[name])
+	}
+	w.statuses(0)
+	w.expectRows("SELECT (SELECT sum(n) FROM days), (SELECT sum(n) FROM merged)", "11,11")
 }

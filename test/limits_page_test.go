@@ -80,6 +80,7 @@ func TestTheLimitsPageHasTheCodesFigures(t *testing.T) {
 		"the attachments of a mail":                                                           "internal/protocol/email.partLimit",
 		"seconds that `pipeline verify` waits for a CDC table to catch up":                    "internal/control/operations.catchUpSeconds",
 		"the partitions of a script that one table's changed rows run":                        "internal/control/observer.MaxReruns",
+		"minutes in which one table's changed rows are read for a script":                     "internal/control/observer.scanMinutes",
 		"a Pub/Sub push":                                                                      "pkg/triggers/gcp.largestPush",
 		"a state, a variable or a resource, as JSON":                                          "internal/protocol/api.ValueLimit",
 		"a result that is kept":                                                               "internal/worker/executor.resultLimit",

@@ -36,10 +36,10 @@ func (w *workspace) verifies(status int, want ...string) {
 	}
 }
 
-// storedFiles lists the objects of the default storage, with their times. It leaves out where the leader caches the hashes of files.
+// storedFiles lists the objects of the default storage, with their times.
 func (w *workspace) storedFiles() (listed []string) {
 	noError(w.t, fs.WalkDir(os.DirFS(w.path(".millrace/storage")), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() && !strings.HasPrefix(name, "_millrace/inventory/") && !strings.HasPrefix(name, "_millrace/checkpoints/") {
+		if err == nil && !entry.IsDir() {
 			listed = append(listed, name+" "+must(entry.Info()).ModTime().String())
 		}
 		return err

@@ -63,5 +63,9 @@ func (a *app) printVerification(found api.Verification) error {
 			return err
 		}
 	}
-	return a.report(found, "%s\n%d equal, %d different, %d unchecked", printable(samples.String()), results[api.Equal], results[api.Different], results[api.Unchecked])
+	caution := ""
+	if results[api.Unchecked] > 0 {
+		caution = "\nAn unchecked table may be right or wrong; DETAIL says why it cannot be checked."
+	}
+	return a.report(found, "%s\n%d equal, %d different, %d unchecked%s", printable(samples.String()), results[api.Equal], results[api.Different], results[api.Unchecked], caution)
 }

@@ -173,9 +173,7 @@ func TestAFilterTiesRowsToPartitionsOrIsNotUnderstood(t *testing.T) {
 		"FROM e WHERE day = {partition} UNION ALL FROM e WHERE day = {partition}::DATE - 1":                                       "3 4",
 		"SELECT id / (SELECT max(id) FROM e) FROM e WHERE day = {partition}":                                                      "3 whole",
 		"SELECT {partition}::DATE AS day, count(*) FROM e":                                                                        "whole",
-		"FROM d JOIN e USING (id) WHERE sold >= {partition}::DATE - INTERVAL 1 DAY":                                               "whole",
 		"FROM e LEFT JOIN d ON d.id = e.id AND d.day = {partition}":                                                               "whole",
-		"WITH l AS (FROM e QUALIFY rank() OVER (ORDER BY ts) = 1) FROM d JOIN l USING (id) WHERE sold = $partition":               "whole",
 		"WITH l AS (FROM e QUALIFY rank() OVER (ORDER BY ts) = 1) FROM l WHERE day = {partition}":                                 "unknown",
 		"FROM (SELECT id, min(day) AS day FROM e GROUP BY id) WHERE day = {partition}":                                            "unknown",
 		"FROM (FROM e LIMIT 5) WHERE day = {partition}":                                                                           "unknown",
@@ -204,32 +202,78 @@ func TestAFilterTiesRowsToPartitionsOrIsNotUnderstood(t *testing.T) {
 	}
 }
 
-func TestTheLinesOfAnOrderTouchItsPartitionAndADimensionNone(t *testing.T) {
+func TestJoinsCarryTheFilterToFactsAndToADimensionsNewRows(t *testing.T) {
 	t.Parallel()
 	f := setUp(t)
-	after := f.commit(`CREATE TABLE orders AS SELECT i AS id, DATE '2026-03-01' + i::INT AS day FROM range(4) r(i);
-		CREATE TABLE lines AS SELECT id, id AS line, 1 AS product FROM orders`)
-	through := f.commit("INSERT INTO lines VALUES (2, 4, 2)")
-	for source, want := range map[string]string{
-		"FROM orders JOIN lines USING (id) WHERE day = {partition}":                                                         "3",
-		"FROM orders o LEFT JOIN lines l ON l.id = o.id JOIN p ON p.id = l.product WHERE o.day = {partition}":               "3",
-		"FROM lines l, orders o WHERE l.id = o.id AND wm_partition(day) = {partition}":                                      "3",
-		"WITH t AS (SELECT id, count(*) FROM lines GROUP BY id) FROM orders JOIN t USING (id) WHERE day = {partition}":      "3",
-		"WITH o AS (FROM orders WHERE day = {partition}) FROM o JOIN lines USING (id)":                                      "unknown",
-		"WITH j AS (FROM orders JOIN lines USING (id)) FROM j WHERE day = {partition}":                                      "unknown",
-		"FROM lines WHERE id IN (SELECT id FROM orders WHERE day = {partition})":                                            "unknown",
-		"FROM orders o JOIN lines l ON l.line = o.id WHERE day = {partition}":                                               "whole",
-		"FROM orders o ASOF JOIN lines l ON l.id = o.id AND o.id >= l.line WHERE day = {partition}":                         "whole",
-		"WITH l AS (SELECT line FROM lines JOIN p USING (product)) FROM orders JOIN l ON line = id WHERE day = {partition}": "whole",
-		"FROM orders o JOIN lines l ON l.id = o.id AND l.line < o.id WHERE day = {partition}":                               "",
-		"SELECT {partition} AS taken, count(*) FROM orders JOIN lines USING (id)":                                           "whole",
+	// Order n is of day n + 1, and has customer n + 10 and a line of product n + 20. Every table has one row for each key of its joins.
+	after := f.commit(`CREATE TABLE orders AS SELECT i AS id, DATE '2026-03-01' + i::INT AS day, i + 10 AS customer FROM range(4) r(i);
+		CREATE TABLE lines AS SELECT id, id + 20 AS product FROM orders;
+		CREATE TABLE paid AS SELECT id, 1 AS n FROM orders WHERE id <> 2; CREATE TABLE customers AS SELECT customer, 1 AS n FROM orders WHERE id <> 2;
+		CREATE TABLE products AS SELECT product, 1 AS n FROM lines WHERE id <> 2`)
+	// In each, the row of the first day changes, and that of the third comes late.
+	through := f.commit(`BEGIN; UPDATE paid SET n = 2 WHERE id = 0; INSERT INTO paid VALUES (2, 1); UPDATE customers SET n = 2 WHERE customer = 10;
+		INSERT INTO customers VALUES (12, 1); UPDATE products SET n = 2 WHERE product = 20; INSERT INTO products VALUES (22, 1); COMMIT`)
+	const fact, dimension, ofDay = "1 3", "3 whole", "WITH o AS (FROM orders WHERE day = {partition}) "
+	for name, cases := range map[string][][2]string{
+		"paid": {
+			{"FROM orders JOIN paid USING (id) WHERE day = {partition}", fact},
+			{"FROM orders o LEFT JOIN paid p ON p.id = o.id JOIN x ON x.id = o.customer WHERE o.day = {partition}", fact},
+			{"FROM orders o LEFT JOIN paid p ON p.id = o.id WHERE o.day = {partition} AND p.id IS NULL", fact},
+			{"FROM orders ANTI JOIN paid USING (id) WHERE day = {partition}", fact},
+			{"FROM paid p, orders o WHERE p.id = o.id AND wm_partition(day) = {partition}", fact},
+			{"FROM orders JOIN lines USING (id) JOIN paid USING (id) WHERE day = {partition}", fact},
+			{"FROM orders o JOIN paid p ON p.id = o.id AND p.n < o.id WHERE day = {partition}", "3"},
+			{"WITH t AS (SELECT id, count(*) FROM paid GROUP BY id) FROM orders JOIN t USING (id) WHERE day = {partition}", fact},
+			{ofDay + "FROM o JOIN paid USING (id)", fact},
+			{ofDay + ", top AS (FROM o ORDER BY id LIMIT 1) FROM top t JOIN paid USING (id)", fact},
+			{"FROM (SELECT day, id FROM orders WHERE wm_partition(day) = $partition) JOIN paid USING (id)", fact},
+			{"WITH j AS (FROM orders JOIN paid USING (id)) FROM j WHERE day = {partition}", fact},
+			{"WITH j AS (SELECT o.day, p.n FROM orders o LEFT JOIN paid p USING (id)) FROM j WHERE day = {partition}", fact},
+			{"FROM paid WHERE id IN (SELECT id FROM orders WHERE day = {partition})", fact},
+			{ofDay + "FROM paid p WHERE EXISTS (FROM o WHERE o.id = p.id)", fact},
+			{"FROM orders WHERE day = {partition} AND id NOT IN (SELECT id FROM paid)", fact},
+			{"FROM orders o WHERE day = {partition} AND NOT EXISTS (FROM paid p WHERE p.id = o.id)", fact},
+			{"SELECT (SELECT sum(n) FROM paid p WHERE p.id = o.id) FROM orders o WHERE day = {partition}", fact},
+			{"FROM orders FULL JOIN paid USING (id) WHERE day = {partition}", "unknown"},
+			{"FROM orders NATURAL JOIN paid WHERE day = {partition}", "unknown"},
+			{"FROM paid LEFT JOIN orders o USING (id) WHERE o.day = {partition}", "unknown"},
+			{"FROM 's3:///orders.csv' o JOIN paid USING (id) WHERE o.day = {partition}", "unknown"},
+			{"FROM orders WHERE day = {partition} AND (id = 0 OR id IN (SELECT id FROM paid))", "unknown"},
+			{"WITH o AS (FROM orders WHERE day = {partition} AND id > $least) FROM o JOIN paid USING (id)", "unknown"},
+			{"WITH l AS (FROM paid QUALIFY rank() OVER (ORDER BY n) = 1) FROM orders JOIN l USING (id) WHERE day = {partition}", "unknown"},
+			{"WITH j AS (FROM orders JOIN paid USING (id) LIMIT 2) FROM j WHERE day = {partition}", "unknown"},
+			{"FROM orders o LEFT JOIN lines l USING (id) JOIN paid p ON p.id = coalesce(l.id, 0) WHERE day = {partition}", "unknown"},
+			{"FROM orders, paid WHERE day = {partition} AND n > 0", "whole"},
+			{"SELECT id / (SELECT sum(n) FROM paid HAVING sum(n) > 0) FROM orders WHERE day = {partition}", "whole"},
+			{"FROM paid JOIN lines USING (id) LEFT JOIN orders o ON o.id = paid.id AND o.day = {partition}", "whole"},
+			{"FROM orders o ASOF JOIN paid p ON p.id = o.id AND o.id >= p.n WHERE day = {partition}", "whole"},
+			{"SELECT {partition} AS taken, count(*) FROM orders JOIN paid USING (id)", "whole"},
+		},
+		"customers": {
+			{"FROM orders JOIN customers USING (customer) WHERE day = {partition}", dimension},
+			{"WITH c AS (SELECT customer AS who FROM customers) FROM orders LEFT JOIN c ON who = customer WHERE day = {partition}", dimension},
+			{"WITH s AS (SELECT customer, count(*) FROM orders WHERE day = {partition} GROUP BY 1) FROM s JOIN customers USING (customer)", dimension},
+			{"WITH j AS (SELECT day, n FROM orders LEFT JOIN customers USING (customer)) FROM j WHERE day = {partition}", dimension},
+			{"FROM orders WHERE day = {partition} AND customer IN (SELECT customer FROM customers)", dimension},
+			{"WITH l AS (FROM customers QUALIFY rank() OVER (ORDER BY n) = 1) FROM orders JOIN l USING (customer) WHERE day = {partition}", "whole"},
+		},
+		"products": {
+			{"FROM orders JOIN lines USING (id) JOIN products USING (product) WHERE day = {partition}", dimension},
+			{ofDay + "FROM o LEFT JOIN lines l ON l.id = o.id LEFT JOIN products p ON p.product = l.product", dimension},
+		},
 	} {
-		if got := f.scan(source, "lines", after, through, nil); got != want {
-			t.Errorf("%s\ntouches %q, want %q", source, got, want)
+		for _, c := range cases {
+			if got := f.scan(c[0], name, after, through, nil); got != c[1] {
+				t.Errorf("%s\ntouches %q, want %q", c[0], got, c[1])
+			}
 		}
 	}
-	if got := f.scan("FROM orders JOIN lines USING (id) WHERE day = {partition}", "lines", after, through, func(s *changes.Scan) { s.History = true }); got != "whole" {
-		t.Errorf("a dimension with history touches %q", got)
+	if got := f.scan("FROM orders JOIN paid USING (id) WHERE day = {partition}", "paid", after, through, func(s *changes.Scan) { s.History = true }); got != dimension {
+		t.Errorf("a table with history touches %q", got)
+	}
+	keyed := func(s *changes.Scan) { s.OtherKeys = map[assets.Asset][]string{table("orders"): {"customer"}} }
+	if got := f.scan("FROM orders JOIN customers USING (customer) WHERE day = {partition}", "customers", after, through, keyed); got != fact {
+		t.Errorf("a table that is joined by the other's key touches %q", got)
 	}
 }
 

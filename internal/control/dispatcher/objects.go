@@ -235,7 +235,13 @@ func (t *term) answerObjects(ctx context.Context, q leader.ObjectsQuery) (leader
 				answer.err = t.observeForCommand(ctx, q.Patterns)
 				return
 			}
-			answer.objects, answer.err = w.List(ctx, q.Patterns, t.quietPeriod())
+			inventory := w.Inventory
+			if q.Forget {
+				if inventory, answer.err = w.Scratch(ctx); answer.err != nil {
+					return
+				}
+			}
+			answer.objects, answer.err = inventory.List(ctx, q.Patterns, t.quietPeriod())
 			t.saveReadings()
 		})
 	}

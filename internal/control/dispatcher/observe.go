@@ -52,7 +52,7 @@ func (t *term) observe(ctx context.Context, backOff bool) error {
 	for _, name := range t.Lakes.Names() {
 		errs = append(errs, t.observeLake(ctx, name))
 	}
-	// A scan has no time limit, so it does not start beside a catalog that does not answer.
+	// A scan would wait long for a catalog that does not answer, and then leave its partitions stale.
 	if err := errors.Join(append(errs, t.releaseDropped(ctx), t.unblockReloaded(ctx))...); err != nil {
 		return err
 	}

@@ -27,6 +27,12 @@ import (
 // MaxReruns bounds the partitions that one change runs unasked.
 const MaxReruns = 100
 
+const (
+	// scanMinutes bounds the reading of one table's changed rows for one script. Runs and commands wait for it.
+	scanMinutes = 5
+	scanLimit   = scanMinutes * time.Minute
+)
+
 // ownRows is how a partition picks its rows from its own table.
 var ownRows = []filters.Step{{Conditions: []string{catalog.PartitionColumn + " = " + assets.PartitionToken}}}
 
@@ -199,8 +205,13 @@ func (s *scriptScan) findTouched(ctx context.Context, table assets.Asset, scan c
 			scan.Reads = []filters.Step{{Unknown: true}}
 		}
 	}
-	for _, record := range s.Tables.Made[table] {
-		scan.Keys, scan.History = record.Shape.Keys, record.Shape.Strategy.Properties().KeepsHistory
+	scan.OtherKeys = map[assets.Asset][]string{}
+	for _, read := range append(slices.Clip(s.script.Reads), table) {
+		for _, record := range s.Tables.Made[read] {
+			if scan.OtherKeys[read] = record.Shape.Keys; read == table {
+				scan.Keys, scan.History = record.Shape.Keys, record.Shape.Strategy.Properties().KeepsHistory
+			}
+		}
 	}
 	scan.Seen = s.candidates(table, scan.After)
 	for _, seen := range scan.Seen {
@@ -208,7 +219,17 @@ func (s *scriptScan) findTouched(ctx context.Context, table assets.Asset, scan c
 			scan.Cuts = append(scan.Cuts, seen)
 		}
 	}
-	result, err := s.Engines.Run(ctx, request)
+	return runScan(ctx, s.Engines, request, scanLimit)
+}
+
+// runScan takes a scan that lasts too long for one that may touch any partition. Were it a failure, every command would wait for it again.
+func runScan(ctx context.Context, engines Engines, request engine.Request, limit time.Duration) (changes.Touched, error) {
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	result, err := engines.Run(limited, request)
+	if err != nil && limited.Err() != nil && ctx.Err() == nil {
+		return changes.Touched{Unknown: fmt.Sprintf("its changed rows could not be read within %.0f minutes", limit.Minutes())}, nil
+	}
 	return result.Touched, err
 }
 

@@ -5,16 +5,12 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/catalog/provenance"
-	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/protocol/events"
-	"github.com/millrace/millrace/internal/sql/resolve"
-	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/internal/storage/ownership"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -25,6 +21,7 @@ type Tables struct {
 	Made map[assets.Asset]map[string]provenance.Stored
 	// LastChange holds the snapshot that last changed each table or view, or dropped it.
 	LastChange map[assets.Asset]int64
+	Views      map[assets.Asset]provenance.View
 }
 
 // MadeAs gives the provenance of a script's target. If its name holds {partition}, each partition is a table of its own.
@@ -47,6 +44,7 @@ func ReadTables(ctx context.Context, lakes *ownership.Lakes) (Tables, error) {
 	if faults.Armed() == faults.NoComparison {
 		return tables, nil
 	}
+	stored := views{}
 	for _, lake := range lakes.Names() {
 		err := lakes.ReadCatalog(ctx, lake, func(c *catalog.Catalog) error {
 			// The changes are read first, so that a run which commits meanwhile is not taken for another writer of its table.
@@ -54,7 +52,8 @@ func ReadTables(ctx context.Context, lakes *ownership.Lakes) (Tables, error) {
 			if err != nil {
 				return err
 			}
-			if err := addChanges(ctx, c, lake, changes, tables.LastChange); err != nil {
+			addChanges(lake, changes, tables.LastChange)
+			if err := stored.add(ctx, c, lake, lakes.Names()); err != nil {
 				return err
 			}
 			made, err := c.Provenance(ctx)
@@ -67,60 +66,48 @@ func ReadTables(ctx context.Context, lakes *ownership.Lakes) (Tables, error) {
 			return tables, err
 		}
 	}
+	tables.Views = stored.resolve(func(table assets.Asset) bool { return tables.LastChange[table] > 0 })
+	passChanges(tables.Views, tables.LastChange)
 	return tables, nil
 }
 
-// OutsideWrites lists the tables and views of a lake that other programs have changed after a snapshot, and gives its newest.
+// OutsideWrites lists the tables of a lake that other programs have changed after a snapshot, with the views that read them, and gives its newest.
+// A view of another lake has no snapshot.
 func OutsideWrites(ctx context.Context, lakes *ownership.Lakes, lake string, after int64) (written []events.Output, newest int64, err error) {
-	last := map[assets.Asset]int64{}
+	var changes []catalog.Change
 	err = lakes.ReadCatalog(ctx, lake, func(c *catalog.Catalog) (err error) {
-		var changes []catalog.Change
-		if changes, newest, err = c.OutsideChanges(ctx, after); err != nil || len(changes) == 0 {
-			return err
-		}
-		return addChanges(ctx, c, lake, changes, last)
+		changes, newest, err = c.OutsideChanges(ctx, after)
+		return err
 	})
+	if err != nil || len(changes) == 0 {
+		return nil, newest, err
+	}
+	last, stored := map[assets.Asset]int64{}, views{}
+	addChanges(lake, changes, last)
+	for _, name := range lakes.Names() {
+		if err := lakes.ReadCatalog(ctx, name, func(c *catalog.Catalog) error { return stored.add(ctx, c, name, lakes.Names()) }); err != nil {
+			return nil, newest, err
+		}
+	}
+	all := stored.resolve(func(assets.Asset) bool { return true })
+	passChanges(all, last)
+	for view, reads := range all {
+		if lakeOf(view) != lake && slices.ContainsFunc(reads.Tables, func(table assets.Asset) bool { return last[table] > 0 }) {
+			last[view] = 0
+		}
+	}
 	for _, table := range slices.SortedFunc(maps.Keys(last), assets.Compare) {
 		written = append(written, events.Output{Asset: table, Snapshot: last[table]})
 	}
-	return written, newest, err
+	return written, newest, nil
 }
 
-// addChanges notes each table's latest change in last. A view changes with the tables and views of its lake that it reads.
-func addChanges(ctx context.Context, c *catalog.Catalog, lake string, changes []catalog.Change, last map[assets.Asset]int64) error {
+// addChanges notes each table's latest change in last.
+func addChanges(lake string, changes []catalog.Change, last map[assets.Asset]int64) {
 	for _, change := range changes {
 		table := engine.TableAsset(lake, change.Table)
 		last[table] = max(last[table], change.Snapshot)
 	}
-	views, err := c.Views(ctx)
-	reads := map[assets.Asset][]assets.Asset{}
-	for view, query := range views {
-		reads[engine.TableAsset(lake, view)] = readsOfView(lake, view, query)
-	}
-	for passed := true; passed; {
-		passed = false
-		for view, tables := range reads {
-			for _, table := range tables {
-				if last[table] > last[view] {
-					last[view], passed = last[table], true
-				}
-			}
-		}
-	}
-	return err
-}
-
-func readsOfView(lake string, view catalog.Table, query string) (tables []assets.Asset) {
-	script := "ATTACH " + sqltext.QuoteString("ducklake://"+lake) + " AS own; USE " + sqltext.QuoteName("own", view.Schema) + "; " +
-		strings.ReplaceAll(query, "{DUCKLAKE_CATALOG}", "own")
-	for _, use := range infer.DuckDB(script, resolve.Scope{Lakes: []string{lake}}).Uses {
-		tables = append(append(tables, use.Asset), use.Fallbacks...)
-	}
-	// Snapshots of two lakes cannot be compared.
-	return slices.DeleteFunc(tables, func(table assets.Asset) bool {
-		name, _, _ := table.Table()
-		return table.Kind != assets.Lake || name != lake
-	})
 }
 
 // QuarantineSizes counts the rows of every lake's quarantine tables.

@@ -20,11 +20,11 @@ import (
 // objectFacts has the fields of staleness.Facts that come from storage.
 type objectFacts struct {
 	present    map[assets.Asset]string
-	filtered   map[assets.Asset]staleness.OutsideObjects
+	filtered   map[assets.Asset]staleness.SharedObjects
 	unreadable []string
 }
 
-// presentObjects gives, for each replace, what the objects that its table was made from hold at present, or why some cannot be read.
+// presentObjects gives, for each replace and each partitioned merge, what the objects that its table was made from hold at present, or why some cannot be read.
 func (s *Service) presentObjects(ctx context.Context, d *deploy.Deployment, scripts []*deploy.Script, tables observer.Tables) (map[*deploy.Script]objectFacts, error) {
 	reads := map[*deploy.Script][]assets.Asset{}
 	for _, script := range scripts {
@@ -33,7 +33,7 @@ func (s *Service) presentObjects(ctx context.Context, d *deploy.Deployment, scri
 	found, faults, err := s.listObjects(ctx, deploy.AssetSet(slices.Collect(maps.Values(reads))...))
 	all := map[*deploy.Script]objectFacts{}
 	for _, script := range scripts {
-		facts := objectFacts{present: map[assets.Asset]string{}, filtered: map[assets.Asset]staleness.OutsideObjects{}}
+		facts := objectFacts{present: map[assets.Asset]string{}, filtered: map[assets.Asset]staleness.SharedObjects{}}
 		sources := sync.OnceValue(func() filters.Sources { return filters.FindSources(d.Source(script)) })
 		for _, read := range reads[script] {
 			switch partitioned := script.Annotations.Partitioned != nil; {
@@ -47,7 +47,7 @@ func (s *Service) presentObjects(ctx context.Context, d *deploy.Deployment, scri
 			default:
 				facts.present[read] = digestOf(found[read], read.IsPattern() || slices.Contains(script.Triggers, read))
 				if partitioned && sources().FiltersByPartition(read) {
-					facts.filtered[read] = outsideAmong(found[read])
+					facts.filtered[read] = sharedAmong(d, read, found[read])
 				}
 			}
 		}
@@ -56,19 +56,28 @@ func (s *Service) presentObjects(ctx context.Context, d *deploy.Deployment, scri
 	return all, err
 }
 
-func outsideAmong(objects []leader.Object) (outside staleness.OutsideObjects) {
-	landed := false
+func sharedAmong(d *deploy.Deployment, read assets.Asset, objects []leader.Object) (shared staleness.SharedObjects) {
+	byPartition := false
+	for _, writer := range d.Scripts {
+		byPartition = byPartition || writer.Annotations.Partitioned != nil && slices.ContainsFunc(writer.Writes, read.Overlaps)
+	}
+	counted, own := 0, 0
 	for _, object := range objects {
-		switch version, counts := object.Counted(); {
-		case !counts:
-		case !version.Outside:
-			landed = true
-		case version.At.After(outside.Newest):
-			outside.Newest = version.At
+		version, counts := object.Counted()
+		if !counts {
+			continue
+		}
+		switch counted++; {
+		case !version.Outside && byPartition:
+			own++
+		case !version.Outside && !read.IsPattern():
+			// It may be a page that has taken the last one's place, so deletes= decides.
+		case version.At.After(shared.Newest):
+			shared.Newest = version.At
 		}
 	}
-	outside.Only = !landed && !outside.Newest.IsZero()
-	return outside
+	shared.Only = counted > 0 && own == 0
+	return shared
 }
 
 // listObjects asks the leader about all the patterns at once. If that is refused, it asks about each half, to find those at fault.
@@ -94,10 +103,16 @@ func objectsAmong(all []assets.Asset) []assets.Asset {
 	return slices.DeleteFunc(slices.Clone(all), func(asset assets.Asset) bool { return asset.Kind != assets.Object })
 }
 
-// objectsCompared lists the keys and globs that a replace reads, once its table has a record of any.
+// objectsCompared lists the keys and globs that a replace reads, once its table has a record of any, and those that all partitions of a merge read.
 func objectsCompared(script *deploy.Script, tables observer.Tables) []assets.Asset {
 	m := script.Managed()
-	if m == nil || !m.Strategy.Properties().Replaces || len(script.Errors) > 0 {
+	switch {
+	case m == nil || len(script.Errors) > 0:
+		return nil
+	case m.Strategy.Properties().Replaces:
+	case m.Strategy.Properties().Idempotent && script.Annotations.Partitioned != nil && !script.NeedsEvent:
+		return slices.DeleteFunc(objectsAmong(script.Reads), func(read assets.Asset) bool { return strings.Contains(read.Path, assets.PartitionToken) })
+	default:
 		return nil
 	}
 	for _, made := range tables.MadeAs(m.Target) {

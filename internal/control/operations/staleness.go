@@ -61,7 +61,7 @@ func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*d
 			all[i].Unreadable = objects[script].unreadable
 		}
 		if m := script.Managed(); m != nil {
-			all[i].Made, all[i].Present = tables.MadeAs(m.Target), d.Present(script)
+			all[i].Made, all[i].Present, all[i].Views = tables.MadeAs(m.Target), d.Present(script), tables.Views
 			all[i].Present.LastChange, all[i].Present.Objects, all[i].Filtered = tables.LastChange, objects[script].present, objects[script].filtered
 		}
 		if err == nil && script.Annotations.Partitioned != nil {

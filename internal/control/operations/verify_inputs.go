@@ -57,6 +57,11 @@ func (v *verifier) pastTables(d *deploy.Deployment, script *deploy.Script, made 
 	queries := map[assets.Asset]string{}
 	for input, snapshot := range made.Tables {
 		name, schema, table := input.Table()
+		// A snapshot of the view's own lake says nothing of what it reads elsewhere.
+		isElsewhere := func(read assets.Asset) bool { lake, _, _ := read.Table(); return lake != name }
+		if view := v.tables.Views[input]; view.Unversioned || slices.ContainsFunc(view.Tables, isElsewhere) {
+			return nil, fmt.Errorf("it reads the view %s, which reads more than the tables of its own lake", input)
+		}
 		if chain := v.chains[name]; snapshot < chain.Oldest {
 			if v.tables.LastChange[input] > snapshot {
 				return nil, fmt.Errorf("it read %s at snapshot %d, which has expired", input, snapshot)
@@ -79,7 +84,7 @@ func (v *verifier) pastTables(d *deploy.Deployment, script *deploy.Script, made 
 // An object that has changed since can be had only if the run loaded it from its inbox.
 func (v *verifier) pastObjects(ctx context.Context, write *engine.Managed, made provenance.Stored, run jobs.Run) (*landing.View, error) {
 	view, reads := v.Storage.Open(nil), slices.DeleteFunc(slices.Clone(write.Reads), func(read assets.Asset) bool { return read.Kind != assets.Object })
-	listed, err := leader.ObjectsQuery{Patterns: reads}.Ask(ctx, v.call)
+	listed, err := leader.ObjectsQuery{Patterns: reads, Forget: true}.Ask(ctx, v.call)
 	if err != nil {
 		return nil, err
 	}

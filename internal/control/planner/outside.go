@@ -19,8 +19,8 @@ func (p *Planner) tablesObserved(e *events.TablesObserved) {
 	}
 	writer := p.outsideWriter(e.Watching)
 	for _, output := range e.Written {
-		// The subscribers have heard of any later commit, and so read this one too.
-		if output.Snapshot > p.Snapshots[output.Asset] {
+		// The subscribers have heard of any later commit, and so read this one too. A view of another lake has no snapshot to tell that by.
+		if output.Snapshot == 0 || output.Snapshot > p.Snapshots[output.Asset] {
 			p.noteProduced(writer, output.Asset)
 			p.notifySubscribers(writer, output)
 		}

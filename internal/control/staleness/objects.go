@@ -9,25 +9,32 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 )
 
-// OutsideObjects describes what other programs have put under a key or a glob.
-type OutsideObjects struct {
+// SharedObjects describes the objects under a key or a glob that are for no one partition: all but those that a partitioned script lands.
+type SharedObjects struct {
 	Newest time.Time
-	// Only says that no run has landed any object there.
+	// Only says that there are no others.
 	Only bool
 }
 
-// mayHaveRowsOf reports whether a change to what all partitions read may be one to the rows of this one. A page that a run lands is for the partition that it names.
+// mayHaveRowsOf reports whether a change to what all partitions read may be one to the rows of this one.
 func (f Facts) mayHaveRowsOf(key string, read assets.Asset) bool {
-	outside := f.Filtered[read]
-	return outside.Only && f.Script.Annotations.Partitioned.Deletes != "ignore" || outside.Newest.After(f.Partitions[key].StartedAt)
+	shared := f.Filtered[read]
+	return shared.Only && f.Script.Annotations.Partitioned.Deletes != "ignore" || shared.Newest.After(f.Partitions[key].StartedAt)
 }
 
-// changedObject describes a change to an object that a replace names, or filters, by its partition. It is empty if there is none.
+// changedObject describes a change to an object that a replace names by its partition, or that a replace or a merge filters by that. It is empty if there is none.
 func (f Facts) changedObject(key string) string {
 	if len(f.Present.Objects) == 0 || f.Script.Annotations.Partitioned == nil || f.RanSince {
 		return ""
 	}
 	d, _ := f.differences(key)
+	if !f.Script.Managed().Strategy.Properties().Replaces {
+		// A merge reads only what is new to it, so its provenance cannot be compared with all that is there.
+		d.Inputs = slices.DeleteFunc(slices.Clone(f.Script.Reads), func(read assets.Asset) bool {
+			started := f.Partitions[key].StartedAt
+			return started.IsZero() || !f.Filtered[read].Newest.After(started)
+		})
+	}
 	for _, input := range d.Inputs {
 		switch {
 		case input.Kind != assets.Object || slices.ContainsFunc(f.Planner.Changing, input.Overlaps):
@@ -54,7 +61,7 @@ func (f Facts) objectReasons(stale []string) []string {
 func (f Facts) wholeObjectNotes() (notes []string) {
 	for _, read := range f.Script.Reads {
 		present, known := f.Present.Objects[read]
-		if !known || f.Script.Annotations.Partitioned == nil {
+		if !known || f.Script.Annotations.Partitioned == nil || !f.Script.Managed().Strategy.Properties().Replaces {
 			continue
 		}
 		keys := slices.DeleteFunc(f.keys(), func(key string) bool {

@@ -38,8 +38,10 @@ func (f Facts) differences(key string) (d provenance.Differences, known bool) {
 // table is the sum of the inputs that it was given, of which the planner keeps count.
 func (f Facts) tableCauses() (causes []cause) {
 	d, known := f.differences("")
-	if !known || !f.isRecomputed() || f.RanSince {
+	if !known || f.RanSince {
 		return nil
+	} else if !f.isRecomputed() {
+		return f.viewCauses(d.Inputs)
 	}
 	add := func(fix diagnostic.Action, format string, args ...any) {
 		causes = append(causes, cause{fmt.Sprintf(format, args...), fix})
@@ -54,9 +56,9 @@ func (f Facts) tableCauses() (causes []cause) {
 		add(f.run(), "its table was written or restored after its last success")
 	}
 	for _, input := range d.Inputs {
-		switch {
-		case slices.ContainsFunc(f.Planner.Changing, input.Overlaps):
-		case slices.ContainsFunc(f.Script.Triggers, input.Overlaps):
+		switch view, followed := f.viewOver(input, f.Script.Triggers); {
+		case slices.ContainsFunc(f.Planner.Changing, input.Overlaps), followed && slices.Contains(f.Planner.Changing, view):
+		case followed, slices.ContainsFunc(f.Script.Triggers, input.Overlaps):
 			add(f.run(), "%s changed after its last success", input)
 		default:
 			add(f.runFrom(), "%s, which it reads and does not follow, changed after its last success", input)
@@ -85,7 +87,7 @@ func (f Facts) RunReason(key string, args jobs.Args) string {
 	case m != nil && len(f.Unreadable) > 0:
 		return f.Unreadable[0] // Its input may have changed, so it must not be skipped.
 	case m == nil || !m.Strategy.Properties().Replaces:
-	case f.Script.Volatile && len(f.Script.Annotations.On) == 0:
+	case (f.Script.Volatile || f.readsUnversionedView()) && len(f.Script.Annotations.On) == 0:
 		return "it reads something that has no version"
 	case made.ByHand && made.Arguments != f.Script.HashArguments(args) && !slices.ContainsFunc(f.Script.Params, func(p deploy.Param) bool { return p.Object }):
 		return "it last ran with other arguments"

@@ -30,8 +30,8 @@ type Facts struct {
 	Absent []assets.Asset
 	// Unreadable says why objects that the script follows, or that its table was made from, cannot be looked at.
 	Unreadable []string
-	// Filtered holds the keys and globs of which each partition of a replace picks its own rows.
-	Filtered map[assets.Asset]OutsideObjects
+	// Filtered holds the keys and globs of which each partition of a replace or a merge picks its own rows.
+	Filtered map[assets.Asset]SharedObjects
 	// NoWorker is set if no live worker serves the script's tag.
 	NoWorker bool
 	// Triggers are those that start the script.
@@ -39,6 +39,8 @@ type Facts struct {
 	// Made is the provenance of a managed script's table, by partition key, and Present what that is compared with.
 	Made    map[string]provenance.Stored
 	Present provenance.Present
+	// Views holds what each view of the lakes reads.
+	Views map[assets.Asset]provenance.View
 	// RanSince is set if a run ended after those were read, so that they are out of date.
 	RanSince bool
 	Edits    Edits

@@ -28,7 +28,7 @@ func (f Facts) unread(key string) string {
 			}
 		}
 	}
-	return ""
+	return f.changedBeyondLake(key)
 }
 
 // unreadByCause groups the partitions that lack a change. They include those that were never made, and have gained rows.

@@ -1,6 +1,7 @@
 package changes
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -19,9 +20,9 @@ import (
 
 const (
 	changedTable = "_millrace_changed"
-	// rowsTable adds rowColumns to the changed rows: which row it is, and whether it was removed by an update.
+	// rowsTable adds rowColumns to the changed rows: which row it is, whether it was removed by an update, and whether it was added under a new key.
 	rowsTable  = "temp.main._millrace_rows"
-	rowColumns = "_millrace_row, _millrace_updated, " + Snapshot + ", " + Copies
+	rowColumns = "_millrace_row, _millrace_updated, _millrace_new, " + Snapshot + ", " + Copies
 	// noColumns has none of the table's own.
 	noColumns = "(SELECT " + rowColumns + " FROM " + rowsTable + ")"
 	keysTable = "temp.main._millrace_keys"
@@ -37,8 +38,9 @@ type Scan struct {
 	Reads []filters.Step
 	// Seen holds, for each partition that counts, the snapshot up to which it has the changes.
 	Seen map[string]int64
-	// Keys are the columns that identify a row, if they are known.
-	Keys []string
+	// Keys are the columns that identify a row, if they are known. OtherKeys has those of the other tables that the script reads.
+	Keys      []string
+	OtherKeys map[assets.Asset][]string
 	// History says that the table keeps the versions of each key.
 	History bool
 }
@@ -47,7 +49,7 @@ type Scan struct {
 type Touched struct {
 	// Changed are the partitions with new or updated rows, and Reduced those that only lost rows. Both are sorted.
 	Changed, Reduced []string
-	// Whole says that the script also reads the table whatever the partition.
+	// Whole says that the script also reads the table whatever the partition, or looks rows up in it as in a dimension.
 	Whole bool
 	// Unknown, if set, says why any partition may be touched.
 	Unknown string
@@ -55,16 +57,15 @@ type Touched struct {
 
 // tie selects, from a relation of changed rows, those that affect a partition.
 type tie struct {
-	// rows is a FROM item, and condition has {partition} in it.
+	// rows is a FROM clause. It or the condition has {partition} in it.
 	rows, columns, condition string
 }
 
 type scanner struct {
 	Scan
-	conn      *sql.Conn
-	lakeAlias string
-	// presentRows selects the whole table with the columns of rowsTable.
-	presentRows string
+	conn *sql.Conn
+	// translate gives each ducklake.<lake> in some SQL the name that the lake has on conn.
+	translate func(string) string
 	// key is any of the partitions, with which conditions are tried.
 	key   string
 	ties  []tie
@@ -73,19 +74,32 @@ type scanner struct {
 	unknown string
 }
 
+// flow is the changed rows on their way through a script.
+type flow struct {
+	// rows is a FROM item, and keys the same with only the columns that come from the table's key.
+	rows, keys string
+	// names are all that their columns may be called.
+	names []string
+	// mixed says that one row may have decided which others came out, so that no condition applies.
+	mixed bool
+	// joined says that they have been joined to another source, and lookup that this was as a dimension's rows.
+	joined, lookup bool
+}
+
 // Run needs a connection with no open transaction, on which the script's macros are defined.
-func (s Scan) Run(ctx context.Context, l *commit.Lake, conn *sql.Conn) (Touched, error) {
+// translate gives each ducklake.<lake> in some SQL the name that the lake has there.
+func (s Scan) Run(ctx context.Context, l *commit.Lake, conn *sql.Conn, translate func(string) string) (Touched, error) {
 	if kind, err := l.Catalog.KindAt(ctx, s.Table, s.Through); err != nil {
 		return Touched{}, err
 	} else if kind == "" {
 		return Touched{}, ErrNoTable
 	}
-	sc := &scanner{Scan: s, conn: conn, lakeAlias: l.Alias, key: slices.Min(slices.Collect(maps.Keys(s.Seen)))}
+	sc := &scanner{Scan: s, conn: conn, translate: translate, key: slices.Min(slices.Collect(maps.Keys(s.Seen)))}
 	table := catalog.Identifier(l.Alias, s.Table.Schema, s.Table.Name)
-	sc.presentRows = fmt.Sprintf("SELECT 0 AS _millrace_row, false AS _millrace_updated, 0 AS %s, 0 AS %s, * FROM %s", Snapshot, Copies, table)
 	// The conditions are tried on no rows first, so that the changes to a table which is read whole are never read.
 	err := catalog.RetryOnBusy(ctx, func() error {
-		return sc.exec(ctx, "CREATE OR REPLACE TEMP TABLE %s AS %s AT (VERSION => %d) LIMIT 0", rowsTable, sc.presentRows, s.Through)
+		return sc.exec(ctx, `CREATE OR REPLACE TEMP TABLE %s AS SELECT 0 AS _millrace_row, false AS _millrace_updated, false AS _millrace_new, 0 AS %s, 0 AS %s, *
+			FROM %s AT (VERSION => %d) LIMIT 0`, rowsTable, Snapshot, Copies, table, s.Through)
 	})
 	if err != nil {
 		return Touched{}, err
@@ -94,13 +108,10 @@ func (s Scan) Run(ctx context.Context, l *commit.Lake, conn *sql.Conn) (Touched,
 	if err != nil {
 		return Touched{}, err
 	}
-	columns = columns[4:]
-	var names []string
-	for _, c := range columns {
-		names = append(names, strings.ToLower(c.Name))
-	}
+	columns = columns[5:]
+	keys, _ := s.keyAmong(columns)
 	for _, step := range s.Reads {
-		sc.follow(ctx, step, rowsTable, names, false)
+		sc.follow(ctx, step, flow{rows: rowsTable, keys: fmt.Sprintf("(SELECT %s, %s FROM %s)", rowColumns, strings.Join(keys, ", "), rowsTable), names: namesOf(columns)})
 	}
 	switch {
 	case ctx.Err() != nil:
@@ -127,7 +138,7 @@ func (s *scanner) exec(ctx context.Context, format string, args ...any) error {
 }
 
 func (s *scanner) binds(ctx context.Context, t tie) bool {
-	return s.exec(ctx, "DESCRIBE %s", t.query(s.key)) == nil
+	return catalog.RetryOnBusy(ctx, func() error { return s.exec(ctx, "DESCRIBE %s", s.translate(t.query(s.key))) }) == nil
 }
 
 // needs reports whether a condition binds, and uses a column of the rows.
@@ -136,82 +147,121 @@ func (s *scanner) needs(ctx context.Context, t tie) bool {
 }
 
 func (t tie) query(key string) string {
-	return fmt.Sprintf("SELECT %s%s FROM %s WHERE %s", rowColumns, t.columns, t.rows, sqltext.WithPartition(t.condition, key))
+	return sqltext.WithPartition(fmt.Sprintf("SELECT %s%s FROM %s WHERE %s", rowColumns, t.columns, t.rows, t.condition), key)
+}
+
+func namesOf(columns []catalog.Column) (names []string) {
+	for _, c := range columns {
+		names = append(names, strings.ToLower(c.Name))
+	}
+	return names
 }
 
 // follow takes the rows through a step and those after it, until conditions tie them to the partition.
-// rows is empty once they have been mixed, and names are all that their columns may be called. detail is what isDetail said of an earlier step.
-func (s *scanner) follow(ctx context.Context, step filters.Step, rows string, names []string, detail bool) {
-	alias, columns := step.Alias, ""
-	if alias == "" {
-		alias = "_millrace_unnamed"
-	}
-	t := tie{rows: rows + " AS " + catalog.Identifier(alias)}
-	fitting := func() (conditions []string) {
-		for _, condition := range step.Conditions {
-			if rows != "" && s.needs(ctx, tie{t.rows, t.columns, condition}) {
-				conditions = append(conditions, "("+condition+")")
-			}
-		}
-		return conditions
+func (s *scanner) follow(ctx context.Context, step filters.Step, f flow) {
+	alias := cmp.Or(step.Alias, "_millrace_unnamed")
+	t, keys := tie{rows: f.rows + " AS " + catalog.Identifier(alias)}, f.keys+" AS "+catalog.Identifier(alias)
+	fitting := func() []string {
+		return slices.DeleteFunc(slices.Clone(step.Conditions), func(condition string) bool { return f.mixed || !s.needs(ctx, tie{t.rows, t.columns, condition}) })
 	}
 	conditions := fitting()
-	if rows != "" && (len(conditions) == 0 && len(step.Next) > 0 || step.Alone && len(conditions) < len(step.Conditions)) {
-		// An aggregate does not bind beside the row's own columns, and nor does a column of another table.
-		for _, column := range step.Columns {
-			if s.binds(ctx, tie{t.rows, columns + ", " + column, "true"}) {
-				columns += ", " + column
-			}
-		}
-		if step.Alone {
-			t.columns = columns
-			conditions = fitting()
-		}
+	if step.Alone && len(conditions) < len(step.Conditions) {
+		t.columns = s.computable(ctx, step, t.rows)
+		conditions = fitting()
 	}
-	doubted := func(name string) bool {
-		return slices.Contains(names, strings.TrimPrefix(name, strings.ToLower(alias)+".")) || step.Alone && slices.Contains(step.Names, name)
+	isOwn := func(name string) bool {
+		return slices.Contains(f.names, strings.TrimPrefix(name, strings.ToLower(alias)+".")) || step.Alone && slices.Contains(step.Names, name)
 	}
-	switch {
-	case len(conditions) > 0:
-		t.condition = strings.Join(conditions, " AND ")
-		s.ties = append(s.ties, t)
+	if t.condition = allOf(conditions); t.condition != "" {
+		s.addTie(t, f)
 		return
-	case step.Unknown || slices.ContainsFunc(step.Doubts, doubted):
+	} else if step.Unknown || slices.ContainsFunc(step.Doubts, isOwn) {
 		s.unknown = "the script's filter on it is not understood"
 		return
-	case rows != "" && !s.History:
-		if detail = s.isDetail(ctx, step, t.rows, detail); detail && s.tieThroughParent(ctx, step, t.rows) {
-			return
+	}
+	j := s.join(ctx, step, t, keys, isOwn)
+	if !f.joined {
+		f.joined, f.lookup = j.others != "", j.lookup
+	}
+	switch lost := j.condition != "" || j.untraced; {
+	case j.condition != "" && !f.mixed:
+		s.addTie(j.tie, f)
+	case lost && !f.lookup && !s.History:
+		s.unknown = "the join that ties its rows to partitions is not understood"
+	case lost || len(step.Next) == 0:
+		s.whole = true
+	default:
+		f = s.pass(ctx, step, f, j, keys)
+		for _, next := range step.Next {
+			s.follow(ctx, next, f)
 		}
-	}
-	if len(step.Next) == 0 {
-		if s.whole = true; detail {
-			s.unknown = "the join that ties its rows to partitions is not understood"
-		}
-	}
-	if rows != "" && !step.Mixes {
-		rows = fmt.Sprintf("(SELECT %s%s FROM %s)", rowColumns, columns, t.rows)
-	} else {
-		rows = ""
-	}
-	for _, next := range step.Next {
-		s.follow(ctx, next, rows, slices.Concat(names, step.Names), detail)
 	}
 }
 
-// identifyRows fills rowsTable. A removed row was updated if one that was added with it has its row id or its key.
-// A replace keeps no ids and has no key, so the first column stands in where it tells the table's rows apart.
-func (s *scanner) identifyRows(ctx context.Context, table string, columns []catalog.Column) error {
-	var names, keys []string
+// addTie lets only a dimension's new rows touch a partition, which lacks them. It keeps what it saw of the others.
+func (s *scanner) addTie(t tie, f flow) {
+	if f.lookup {
+		s.whole, t.condition = true, t.condition+" AND _millrace_new"
+	}
+	s.ties = append(s.ties, t)
+}
+
+// pass gives the rows that come out of a step.
+func (s *scanner) pass(ctx context.Context, step filters.Step, f flow, j joined, keys string) flow {
+	from := j.rows
+	if step.Optional && j.others != "" {
+		from = noColumns + j.others
+	}
+	f.rows = fmt.Sprintf("(SELECT %s%s FROM %s)", rowColumns, s.computable(ctx, step, from), j.rows)
+	if !f.joined {
+		f.keys = fmt.Sprintf("(SELECT %s%s FROM %s)", rowColumns, s.computable(ctx, step, keys), keys)
+	}
+	f.names, f.mixed = slices.Concat(f.names, step.Names), f.mixed || step.Mixes || step.Optional && j.others == ""
+	if j.others != "" && slices.ContainsFunc(step.Columns, isStar) {
+		columns, _ := Columns(ctx, s.conn, s.translate(sqltext.WithPartition(noColumns+j.others, s.key))) // Each of them binds.
+		f.names = append(f.names, namesOf(columns)...)
+	}
+	return f
+}
+
+func isStar(column string) bool { return strings.HasSuffix(column, "*") }
+
+// computable lists, each after a comma, the step's columns that need only a row of from. An aggregate does not bind
+// beside the row's own columns, and nor does a column of another source.
+func (s *scanner) computable(ctx context.Context, step filters.Step, from string) (columns string) {
+	// Of two columns with one name the first keeps it, so none may take the place of one that is left out.
+	lacksStar := false
+	for _, column := range step.Columns {
+		if (!lacksStar || !isStar(column)) && s.binds(ctx, tie{from, columns + ", " + column, "true"}) {
+			columns += ", " + column
+		} else if isStar(column) {
+			lacksStar = true
+		}
+	}
+	return columns
+}
+
+// keyAmong quotes the columns of the table's key. A table that has none, as a replace, is guessed to be keyed by its first column.
+func (s Scan) keyAmong(columns []catalog.Column) (keys []string, guessed bool) {
 	for _, c := range columns {
-		if names = append(names, catalog.Identifier(c.Name)); slices.ContainsFunc(s.Keys, func(key string) bool { return catalog.SameName(key, c.Name) }) {
+		if slices.ContainsFunc(s.Keys, func(key string) bool { return catalog.SameName(key, c.Name) }) {
 			keys = append(keys, catalog.Identifier(c.Name))
 		}
 	}
-	guessed := len(keys) == 0
-	if guessed {
-		keys = names[:1]
+	if len(keys) == 0 {
+		return []string{catalog.Identifier(columns[0].Name)}, true
 	}
+	return keys, false
+}
+
+// identifyRows fills rowsTable. A removed row was updated if one that was added with it has its row id or its key.
+// A key that is guessed counts only where it tells the table's rows apart.
+func (s *scanner) identifyRows(ctx context.Context, table string, columns []catalog.Column) error {
+	var names []string
+	for _, c := range columns {
+		names = append(names, catalog.Identifier(c.Name))
+	}
+	keys, guessed := s.keyAmong(columns)
 	key := strings.Join(keys, ", ") + ", " + Snapshot
 	err := s.exec(ctx, `CREATE OR REPLACE TEMP TABLE _millrace_updated_keys AS
 		SELECT %[2]s FROM %[1]s WHERE %[3]s > 0 INTERSECT SELECT %[2]s FROM %[1]s WHERE %[3]s < 0`, changedTable, key, Copies)
@@ -229,7 +279,7 @@ func (s *scanner) identifyRows(ctx context.Context, table string, columns []cata
 	}
 	return s.exec(ctx, `CREATE OR REPLACE TEMP TABLE %[1]s AS SELECT md5_number(CAST(to_json(row(%[2]s)) AS VARCHAR)) AS _millrace_row,
 		coalesce((%[3]s, %[7]s) IN (SELECT %[3]s, %[7]s FROM %[4]s WHERE %[3]s IS NOT NULL AND %[5]s > 0), false) OR coalesce((%[6]s) IN (FROM _millrace_updated_keys), false) AS _millrace_updated,
-		* EXCLUDE (%[3]s) FROM %[4]s`, rowsTable, strings.Join(names, ", "), RowID, changedTable, Copies, key, Snapshot)
+		%[5]s > 0 AND NOT coalesce((%[6]s) IN (FROM _millrace_updated_keys), false) AS _millrace_new, * EXCLUDE (%[3]s) FROM %[4]s`, rowsTable, strings.Join(names, ", "), RowID, changedTable, Copies, key, Snapshot)
 }
 
 func (s *scanner) touched(ctx context.Context) (Touched, error) {
@@ -250,7 +300,7 @@ func (s *scanner) touched(ctx context.Context) (Touched, error) {
 	changed := map[string]bool{}
 	for _, t := range s.ties {
 		// One join serves all partitions. But a literal takes any type, and a column of text does not.
-		err := s.collect(ctx, changed, fmt.Sprintf("SELECT _millrace_key, _millrace_seen, %s%s FROM %s, %s WHERE %s", rowColumns, t.columns, t.rows, keysTable, withKeyColumn(t.condition)))
+		err := s.collect(ctx, changed, withKeyColumn(fmt.Sprintf("SELECT _millrace_key, _millrace_seen, %s%s FROM %s, %s WHERE %s", rowColumns, t.columns, keysTable, t.rows, t.condition)))
 		if err != nil {
 			err = s.collectByLiterals(ctx, changed, t)
 		}
@@ -285,7 +335,7 @@ func (s *scanner) collectByLiterals(ctx context.Context, changed map[string]bool
 
 // collect notes the partitions in a query of partitions and their rows, and whether each did more than lose rows.
 func (s *scanner) collect(ctx context.Context, changed map[string]bool, pairs string) error {
-	unseen := fmt.Sprintf("FROM (%s) WHERE %s > _millrace_seen", pairs, Snapshot)
+	unseen := fmt.Sprintf("FROM (%s) WHERE %s > _millrace_seen", s.translate(pairs), Snapshot)
 	if !s.EachCommit && len(s.Cuts) > 0 {
 		// A partition that saw neither the coming of a row nor its going is not touched.
 		unseen = fmt.Sprintf(`FROM (SELECT _millrace_key, sum(%[1]s) AS %[1]s, bool_or(_millrace_updated) AS _millrace_updated %[2]s
@@ -299,8 +349,8 @@ func (s *scanner) collect(ctx context.Context, changed map[string]bool, pairs st
 }
 
 // withKeyColumn puts the column of keys in the place of each {partition}.
-func withKeyColumn(condition string) string {
-	tokens, _ := sqltext.Tokenize(condition) // It was made from tokens.
+func withKeyColumn(query string) string {
+	tokens, _ := sqltext.Tokenize(query) // It was made from tokens.
 	var edits []sqltext.Edit
 	for i, token := range tokens {
 		value, end := "_millrace_key", i+3
@@ -315,5 +365,5 @@ func withKeyColumn(condition string) string {
 			edits = append(edits, tokens[i:end].Replace(" "+value+" "))
 		}
 	}
-	return sqltext.Apply(condition, edits)
+	return sqltext.Apply(query, edits)
 }

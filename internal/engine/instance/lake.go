@@ -19,13 +19,12 @@ import (
 	"github.com/millrace/millrace/internal/engine/storageproxy"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/sql/pgclient"
+	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
 const (
-	// ownAliasPrefix begins the name under which a lake is attached between runs.
-	ownAliasPrefix = "_ducklake_"
 	// catalogIdleTime is how long an engine keeps an unused connection to a Postgres catalog.
 	catalogIdleTime = time.Minute
 	// uploadTimeout replaces DuckDB's 30 seconds for a request, since the one that ends an
@@ -46,7 +45,7 @@ type Lake struct {
 }
 
 // OwnAlias is the name under which the lake is attached between runs.
-func (l *Lake) OwnAlias() string { return ownAliasPrefix + l.Name }
+func (l *Lake) OwnAlias() string { return resolve.OwnAliasPrefix + l.Name }
 
 // Lake attaches a lake on first use. It never creates one.
 func (duck *Instance) Lake(name string) (*Lake, error) {

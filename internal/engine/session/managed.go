@@ -136,7 +136,7 @@ func (s *session) provenanceAt(snapshots map[string]int64) *provenance.Record {
 	}
 	record := *s.Managed.Provenance
 	record.Tables = map[assets.Asset]int64{}
-	for _, input := range slices.Concat(s.Managed.Reads, s.Managed.Follows) {
+	for _, input := range slices.Concat(s.Managed.Reads, s.Managed.Follows, s.beyondViews) {
 		name, _, _ := input.Table()
 		if snapshot, read := snapshots[name]; read && input.Kind == assets.Lake && !s.isOwnTable(input) {
 			record.Tables[input] = snapshot
@@ -191,6 +191,9 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read inputs,
 		return read, err
 	}
 	tracked, err := s.trackedReads()
+	if err == nil {
+		s.beyondViews, err = s.followViews(ctx)
+	}
 	if err != nil {
 		return read, err
 	}

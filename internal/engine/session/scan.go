@@ -23,7 +23,14 @@ func (s *session) scan(ctx context.Context) (result engine.Result, err error) {
 	}
 	l, err := s.databases.open(s.Scan.Lake)
 	if err == nil {
-		result.Touched, err = s.Scan.Run(ctx, &l.Lake, s.conn)
+		result.Touched, err = s.Scan.Run(ctx, &l.Lake, s.conn, s.withLakeAliases)
 	}
 	return result, err
+}
+
+// withLakeAliases attaches the lakes that some SQL names. If one cannot be, the SQL is left as it is, and fails.
+func (s *session) withLakeAliases(sql string) string {
+	tokens, _ := sqltext.Tokenize(sql) // It was made from tokens.
+	edits, _ := s.databases.lakeEdits(sqltext.Statement{Tokens: tokens})
+	return sqltext.Apply(sql, edits)
 }

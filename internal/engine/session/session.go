@@ -40,6 +40,8 @@ type session struct {
 	group *webhookGroup
 	// prepared holds what each PREPARE has defined, by its lower-case name.
 	prepared map[string]sqltext.Statement
+	// beyondViews are the tables that a managed query reads through the views of other lakes.
+	beyondViews []assets.Asset
 	// settingsBefore holds the global settings from before the run, if it may change one.
 	settingsBefore []string
 	// notes are for the run's log, its summary and its result.

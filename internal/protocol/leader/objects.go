@@ -18,6 +18,8 @@ type ObjectsQuery struct {
 	Patterns []assets.Asset `json:"patterns,omitempty"`
 	// Observe has the leader log what other programs have done to the lakes, and to those of the patterns that trigger scripts. The answer then has no objects.
 	Observe bool `json:"observe,omitempty"`
+	// Forget has the leader keep nothing of what it reads for the answer, and so write nothing.
+	Forget bool `json:"forget,omitempty"`
 	// Offset counts the objects of the earlier pages.
 	Offset int `json:"offset,omitempty"`
 }

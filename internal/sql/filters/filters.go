@@ -31,11 +31,14 @@ type Step struct {
 	Alone bool
 	// Mixes says that one row may decide which others come out, so that no later condition applies.
 	Mixes bool
+	// Optional says that a join keeps the other rows without these, so that only a later condition on those applies.
+	Optional bool
 	// Unknown says that the rows go on in a way that cannot be followed.
 	Unknown bool
-	// Joins has the equalities of each join, and Parents the joined tables that are filtered. Both are empty unless the script filters by the partition.
-	Joins   [][]Equality
-	Parents []Parent
+	// Links may join the rows to Others, and Opaque says that they are joined in a way that has no links. All are empty unless the script filters by the partition.
+	Links  []Link
+	Others []Source
+	Opaque bool
 	// Next are the steps that read this one's result.
 	Next []Step
 }
@@ -73,7 +76,7 @@ func Find(scope resolve.Scope, prelude []sqltext.Snippet, source string) Script 
 		case tokens.At(0).Is("SET") && tokens.Has("VARIABLE"):
 			p.noteDerived("getvariable", tokens, nil)
 			p.noteVariable(tokens, all)
-			p.expression(tokens, temporary)
+			p.expression(nil, tokens, temporary)
 		case tokens.At(0).Is("SET", "PRAGMA") && statement.Mentions("timezone", "zone", "calendar", "default_collation", "integer_division"):
 			script.Setup = append(script.Setup, statement.Text)
 		case table.Local != "" && tokens.At(next).Is("AS"):
@@ -120,12 +123,18 @@ func isArgument(token sqltext.Token) bool {
 // isRepeatable reports whether an expression gives the same value wherever and whenever it is computed from one row.
 func (p *parser) isRepeatable(tokens sqltext.Tokens) bool {
 	for i, token := range tokens {
-		startsQuery := token.Is("SELECT", "TABLE") || token.Is("FROM") && tokens.At(i-1).Is("(")
-		if startsQuery || token.Is("OVER", "#") || token.Kind == sqltext.Param && !isArgument(token) || token.IsName() && p.unsafe[strings.ToLower(token.Value())] {
+		if token.Is("SELECT", "TABLE", "OVER", "#") || token.Is("FROM") && tokens.At(i-1).Is("(") {
 			return false
 		}
 	}
-	return !tokens.IsVolatile()
+	return p.isStable(tokens)
+}
+
+// isStable reports whether an expression or a query needs nothing of the run but its partition.
+func (p *parser) isStable(tokens sqltext.Tokens) bool {
+	return !tokens.IsVolatile() && !slices.ContainsFunc(tokens, func(token sqltext.Token) bool {
+		return token.Kind == sqltext.Param && !isArgument(token) || token.IsName() && p.unsafe[strings.ToLower(token.Value())]
+	})
 }
 
 // noteDerived remembers a name whose value depends on the partition. in is the SELECT that defines it, if one does.
@@ -157,12 +166,12 @@ func (p *parser) steps(origins []*origin) (steps []Step) {
 
 func (p *parser) step(o *origin) Step {
 	s := o.in
-	step := Step{Alias: o.alias, Alone: len(s.origins) == 1, Mixes: s.mixes || s.irregular || o.optional, Unknown: s.unknown, Next: p.steps(s.readers)}
+	step := Step{Alias: o.alias, Alone: len(s.origins) == 1 && s.origins[0] == o, Mixes: s.mixes || s.irregular, Optional: o.optional, Unknown: s.unknown, Next: p.steps(s.readers)}
 	if s.irregular && p.dependsOnPartition(s.tokens, s) {
 		step.Unknown = true
 	}
 	if step.Conditions = p.conditions(o); p.filtered {
-		step.Joins, step.Parents = s.joins, p.parents(o)
+		step.Links, step.Others, step.Opaque = p.links(o, s), p.others(o), s.opaque || o.opaque || s.irregular && len(s.origins) > 1
 	}
 	for _, test := range s.tests {
 		if test = withoutSubqueries(test); p.dependsOnPartition(test, s) {
@@ -170,12 +179,22 @@ func (p *parser) step(o *origin) Step {
 		}
 	}
 	for _, item := range s.items {
-		if !hasPartition(item) && p.isRepeatable(item) && (step.Alone || !item.At(0).Is("*", "COLUMNS")) {
+		switch {
+		case hasPartition(item) || !p.isRepeatable(item):
+		case s.isList:
+			step.Columns = append(step.Columns, text(item)+" AS "+listColumn)
+		case step.Alone || !item.At(0).Is("*", "COLUMNS"):
 			step.Columns = append(step.Columns, text(item))
+		case len(item) == 1:
+			for _, source := range s.origins {
+				step.Columns = append(step.Columns, sqltext.QuoteName(source.alias)+".*")
+			}
 		}
 		step.Names = append(step.Names, strings.ToLower(aliasOf(item)))
 	}
-	step.Names = append(step.Names, s.renames...)
+	if step.Names = append(step.Names, s.renames...); s.isList {
+		step.Names = append(step.Names, listColumn)
+	}
 	return step
 }
 

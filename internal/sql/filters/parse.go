@@ -1,6 +1,7 @@
 package filters
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -23,14 +24,20 @@ type selection struct {
 	items   []sqltext.Tokens
 	// where holds the conjuncts that each joined row must meet, and tests every expression that picks rows.
 	where, tests []sqltext.Tokens
+	// having counts those at the end of where that come from HAVING.
+	having int
+	// body is the whole query of which it is the first SELECT. It is nil if that text lacks the names of the columns.
+	body sqltext.Tokens
+	// outer is the SELECT in whose expression it stands, and isList says that it follows IN there.
+	outer  *selection
+	isList bool
 	// readers are where its result is read, and renames the other names that its columns get on the way.
 	readers []*origin
 	renames []string
-	joins   [][]Equality
 	// bounds holds the expression of each column, if it selects one row from no table.
 	bounds map[string]sqltext.Tokens
-	// mixes and unknown are as in a Step. irregular is set if its FROM clause is not understood.
-	mixes, unknown, irregular bool
+	// mixes, unknown and opaque are as in a Step. irregular is set if its FROM clause is not understood.
+	mixes, unknown, opaque, irregular bool
 	// subtracted is set if it follows EXCEPT or INTERSECT.
 	subtracted bool
 }
@@ -39,6 +46,11 @@ type selection struct {
 type origin struct {
 	in    *selection
 	alias string
+	// relation is its text without the alias. aliased says that the script gives one, and renamed that this has names for the columns.
+	relation         sqltext.Tokens
+	aliased, renamed bool
+	// opaque is as in a Step.
+	opaque bool
 	// It reads either a table or a query.
 	table assets.Asset
 	query []*selection
@@ -57,6 +69,10 @@ type named = map[string][]*selection
 type parser struct {
 	names  *resolve.Resolver
 	tables map[assets.Asset][]*origin
+	// origins holds each source that is no subquery, and filtering each SELECT that picks rows by the partition. Both go by their first token.
+	origins   map[sqltext.Token]*origin
+	filtering map[sqltext.Token]bool
+	unnamed   int
 	// derived holds the names whose values depend on the partition, with the SELECTs that define them.
 	derived map[string][]*selection
 	// variables holds the expression of each variable that can be computed apart from the script.
@@ -74,6 +90,7 @@ func newParser(scope resolve.Scope, statements []sqltext.Statement) *parser {
 	return &parser{
 		names: scope.New(statements), tables: map[assets.Asset][]*origin{}, derived: map[string][]*selection{},
 		variables: map[string]sqltext.Tokens{}, unsafe: map[string]bool{"getvariable": true},
+		origins: map[sqltext.Token]*origin{}, filtering: map[sqltext.Token]bool{},
 	}
 }
 
@@ -84,6 +101,7 @@ func isKeyword(tokens sqltext.Tokens, i int, words ...string) bool {
 
 // query gives the SELECTs whose rows make a query's result.
 func (p *parser) query(tokens sqltext.Tokens, scope named) (result []*selection) {
+	whole := withSelectedBounds(tokens, scope)
 	if tokens.At(0).Is("WITH") {
 		ctes, next := tokens.With(0)
 		scope = maps.Clone(scope)
@@ -114,6 +132,9 @@ func (p *parser) query(tokens sqltext.Tokens, scope named) (result []*selection)
 			start = tokens.SkipWords(i+1, "ALL", "DISTINCT", "BY", "NAME")
 		}
 	}
+	if len(result) > 0 {
+		result[0].body = whole
+	}
 	if branches > 1 {
 		// The first branch names the columns of all.
 		for _, s := range result {
@@ -128,7 +149,7 @@ func (p *parser) query(tokens sqltext.Tokens, scope named) (result []*selection)
 
 func rename(selections []*selection, names sqltext.Tokens) {
 	for _, s := range selections {
-		s.mixes, s.renames = true, append(s.renames, namesIn(names)...)
+		s.mixes, s.body, s.renames = true, nil, append(s.renames, namesIn(names)...)
 	}
 }
 
@@ -149,7 +170,7 @@ func (p *parser) branch(tokens sqltext.Tokens, scope named) []*selection {
 				(&origin{in: s}).read(scope[strings.ToLower(token.Value())])
 			}
 		}
-		p.expression(tokens, scope)
+		p.expression(s, tokens, scope)
 		return []*selection{s}
 	}
 	clauses, word, start := map[string]sqltext.Tokens{}, "", 0
@@ -166,12 +187,13 @@ func (p *parser) branch(tokens sqltext.Tokens, scope named) []*selection {
 	}
 	p.from(s, clauses["FROM"], scope)
 	s.where = conjuncts(clauses["WHERE"])
-	s.noteJoin(s.where)
-	if !s.mixes {
-		s.where = append(s.where, conjuncts(clauses["HAVING"])...)
+	if having := conjuncts(clauses["HAVING"]); !s.mixes {
+		s.where, s.having = append(s.where, having...), len(having)
 	}
 	s.tests = slices.Concat(s.tests, conjuncts(clauses["WHERE"]), conjuncts(clauses["HAVING"]), conjuncts(clauses["QUALIFY"]))
-	p.filtered = p.filtered || slices.ContainsFunc(s.tests, func(test sqltext.Tokens) bool { return p.dependsOnPartition(test, s) })
+	if slices.ContainsFunc(s.tests, func(test sqltext.Tokens) bool { return p.dependsOnPartition(test, s) }) {
+		p.filtered, p.filtering[tokens[0]] = true, true
+	}
 	list := clauses["SELECT"]
 	s.mixes = s.mixes || list.At(1).Is("ON") || len(clauses["LIMIT"])+len(clauses["OFFSET"])+len(clauses["FETCH"]) > 0
 	if s.items = list[list.SkipWords(0, "DISTINCT", "ALL"):].SplitCommas(); len(list) == 0 {
@@ -191,17 +213,21 @@ func (p *parser) branch(tokens sqltext.Tokens, scope named) []*selection {
 		}
 	}
 	for _, expression := range slices.Concat(s.items, conjuncts(clauses["WHERE"]), []sqltext.Tokens{clauses["GROUP"], clauses["HAVING"], clauses["QUALIFY"], clauses["ORDER"]}) {
-		p.expression(expression, scope)
+		p.expression(s, expression, scope)
 	}
 	return []*selection{s}
 }
 
-// expression reads the subqueries of an expression. The result of one that is compared with the partition is filtered by it.
-func (p *parser) expression(tokens sqltext.Tokens, scope named) {
+// expression reads the subqueries of an expression, which is in a SELECT unless outer is nil. The result of one that is compared with the partition is filtered by it.
+func (p *parser) expression(outer *selection, tokens sqltext.Tokens, scope named) {
 	for i := 0; i < len(tokens); i++ {
 		if startsSubquery(tokens, i) {
-			for _, s := range p.query(tokens.Inside(i), scope) {
-				s.unknown, p.subqueries = s.unknown || hasPartition(withoutSubqueries(tokens)), append(p.subqueries, s)
+			inner := p.query(tokens.Inside(i), scope)
+			for _, s := range inner {
+				s.unknown, s.outer, p.subqueries = s.unknown || hasPartition(withoutSubqueries(tokens)), outer, append(p.subqueries, s)
+			}
+			if outer != nil && tokens.At(i-1).Is("IN", "ANY", "ALL") {
+				p.noteList(outer, tokens, inner)
 			}
 			i = tokens.Skip(i) - 1
 		}
@@ -277,22 +303,21 @@ func (p *parser) join(s *selection, first int, kind, tokens sqltext.Tokens, scop
 	}
 	left, right := s.origins[first:], p.source(s, tokens[:at], scope)
 	var on []sqltext.Tokens
-	joins := s.joins
 	if tokens.At(at).Is("ON") {
 		on = conjuncts(withSelectedBounds(tokens[at+1:], scope))
-		s.noteJoin(on)
-		p.expression(tokens[at+1:], scope)
+		s.tests = append(s.tests, on...)
+		p.expression(s, tokens[at+1:], scope)
 	} else if tokens.At(at + 1).Is("(") {
-		if s.noteUsing(tokens.Inside(at + 1)); len(left) == 1 {
-			on = equalities(tokens.Inside(at+1), left[0], right)
+		// Which of the earlier sources has a column is for DuckDB to say.
+		for _, o := range left {
+			on = append(on, equalities(tokens.Inside(at+1), o, right)...)
 		}
+		s.tests = append(s.tests, on...)
 	}
-	if kind.Has("ASOF") {
-		s.joins = joins // It looks up one version of each key, as in a dimension with history.
-	}
-	s.tests = append(s.tests, on...)
-	if at < len(tokens) && on == nil {
-		s.tests = append(s.tests, tokens[at+1:])
+	if kind.Has("FULL", "NATURAL", "POSITIONAL") {
+		for _, o := range append(slices.Clip(left), right) {
+			o.opaque = true
+		}
 	}
 	// An ASOF join picks among the right rows before WHERE does.
 	right.optional = kind.Has("LEFT", "FULL", "ANTI", "SEMI", "ASOF", "POSITIONAL")
@@ -320,7 +345,7 @@ func equalities(columns sqltext.Tokens, left, right *origin) (on []sqltext.Token
 func (p *parser) source(s *selection, tokens sqltext.Tokens, scope named) *origin {
 	o := &origin{in: s}
 	if tokens = tokens[tokens.SkipWords(0, "LATERAL"):]; tokens.At(1).Is(":") {
-		o.alias, tokens = tokens[0].Value(), tokens[2:]
+		o.alias, o.aliased, tokens = tokens[0].Value(), true, tokens[2:]
 	}
 	var inner []*selection
 	isTable := false
@@ -331,7 +356,7 @@ func (p *parser) source(s *selection, tokens sqltext.Tokens, scope named) *origi
 	case len(parts) == 0:
 		next = min(1, len(tokens))
 	case tokens.At(next).Is("("):
-		p.expression(tokens[next:], scope)
+		p.expression(nil, tokens[next:], scope)
 		parts, next = parts[len(parts)-1:], tokens.Skip(next)
 	case len(parts) == 1 && scope[strings.ToLower(parts[0])] != nil:
 		inner = scope[strings.ToLower(parts[0])]
@@ -341,26 +366,35 @@ func (p *parser) source(s *selection, tokens sqltext.Tokens, scope named) *origi
 		o.table = assetOf(p.names.Table(parts))
 		p.tables[o.table], isTable = append(p.tables[o.table], o), true
 	}
-	if !tokens.At(0).Is("(") {
-		p.noteFiles(o, tokens[:next])
+	if o.relation = tokens[:next]; next > 0 && !tokens[0].Is("(") {
+		p.origins[tokens[0]] = o
+		p.noteFiles(o, o.relation)
 	}
 	o.read(inner)
 	switch rest := tokens[tokens.SkipWords(next, "AS"):]; {
 	case len(rest) > 1 && rest[1].Is("(") && rest.Skip(1) == len(rest) && !rest[0].Is("AT", "PIVOT", "UNPIVOT") && !isTable:
 		// A subquery or a function with names for its columns.
-		o.alias = rest[0].Value()
+		o.alias, o.aliased, o.renamed = rest[0].Value(), true, true
 		rename(inner, rest.Inside(1))
 		for _, name := range namesIn(rest.Inside(1)) {
 			p.noteDerived(name, withoutSubqueries(tokens), nil)
 		}
 	case len(rest) > 1:
-		s.irregular = true
+		s.irregular, o.renamed = true, true
 	case len(rest) == 1:
-		o.alias = rest[0].Value()
+		o.alias, o.aliased = rest[0].Value(), true
 	case o.alias == "" && len(parts) > 0:
 		o.alias = parts[len(parts)-1]
 	}
+	if o.alias == "" {
+		o.alias = p.newAlias()
+	}
 	return o
+}
+
+func (p *parser) newAlias() string {
+	p.unnamed++
+	return fmt.Sprint("_millrace_unnamed", p.unnamed)
 }
 
 func (o *origin) read(inner []*selection) {
