@@ -3,6 +3,7 @@ package test
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
 	"time"
@@ -12,7 +13,10 @@ import (
 var simulatedSteps = map[string]func(*simulation){
 	"extract new rows":   func(s *simulation) { s.extendSource(); s.try("pipeline", "run", "p") },
 	"write by hand":      func(s *simulation) { s.command("query", "--write", s.changeFacts()).expectExit(0) },
-	"write from outside": func(s *simulation) { s.writeOutside(s.attach, s.changeFacts()) },
+	"write from outside": func(s *simulation) { s.change(s.changeFacts()) },
+	"pay late":           (*simulation).pay,
+	"change a dimension": (*simulation).changeLabels,
+	"send webhooks":      (*simulation).sendWebhooks,
 	"overwrite a table":  (*simulation).overwrite,
 	"drop a file":        (*simulation).dropFile,
 	"edit files":         func(s *simulation) { s.editRates(); s.sendLatest() },
@@ -82,15 +86,72 @@ func (s *simulation) changeFacts() (statement string) {
 	return statement
 }
 
+// change writes as another program would.
+func (s *simulation) change(statements string) {
+	noError(s.t, errOf(s.lake.Exec(statements)))
+}
+
+// replace gives a table a row in the place of any with its id, and reports whether there was one.
+func (s *simulation) replace(table string, row simulatedRow) bool {
+	others := slices.DeleteFunc(slices.Clone(s.given[table]), func(r simulatedRow) bool { return r.id == row.id })
+	existed := len(others) < len(s.given[table])
+	statement := "INSERT INTO " + table + " " + s.values([]simulatedRow{row})
+	if existed {
+		statement = fmt.Sprintf("UPDATE %s SET n = %d WHERE id = %d", table, row.n, row.id)
+	}
+	s.given[table] = append(others, row)
+	s.note("  %s", statement)
+	s.change(statement)
+	return existed
+}
+
+func (s *simulation) anyFact() simulatedRow {
+	return s.given["facts"][s.random.IntN(len(s.given["facts"]))]
+}
+
+// pay adds or corrects the one payment of a fact.
+func (s *simulation) pay() {
+	s.replace("payments", simulatedRow{id: s.anyFact().id, n: 1 + s.random.IntN(100)})
+}
+
+// changeLabels adds a label that comes late, or changes one. Past partitions keep the old one until they are forced to run.
+func (s *simulation) changeLabels() {
+	if s.replace("labels", simulatedRow{id: s.anyFact().n, n: 1 + s.random.IntN(100)}) {
+		s.backfillDays(s.pick(func(n *simulatedNode) bool { return n.kind == "labelled" }), "--force")
+	}
+}
+
+// sendWebhooks kills the server once it has accepted some, and may rename their script while they wait.
+func (s *simulation) sendWebhooks() {
+	s.post("run", 1+s.random.IntN(3)).kill()
+	if s.random.IntN(2) == 0 {
+		s.renameFile(&s.hooks.file, ".sql")
+	}
+}
+
+func (s *simulation) post(route string, count int) *process {
+	dev := s.serve()
+	for _, row := range s.newRows(count) {
+		body := fmt.Sprintf(`{"id": %d, "day": %q, "n": %d}`, row.id, s.date(row.day), row.n)
+		s.note("  POST %s", body)
+		if a := dev.request("POST /jobs/"+route+"/p/f/p/"+s.hooks.file, body); a.status != http.StatusOK {
+			a.is(http.StatusCreated)
+		}
+		s.given["hooks"] = append(s.given["hooks"], row)
+	}
+	s.cursorKnown = false
+	return dev.process
+}
+
 func (s *simulation) changeAnything() {
 	s.extendSource()
 	s.dropFile()
 	s.editRates()
-	s.writeOutside(s.attach, s.changeFacts())
+	s.change(s.changeFacts())
 }
 
 func (s *simulation) overwrite() {
-	s.writeOutside(s.attach, "UPDATE "+s.pick((*simulatedNode).isDerived).table+" SET n = n + 1 WHERE id % 2 = 0")
+	s.change("UPDATE " + s.pick((*simulatedNode).isDerived).table + " SET n = n + 1 WHERE id % 2 = 0")
 }
 
 func (s *simulation) edit() {
@@ -102,10 +163,15 @@ func (s *simulation) edit() {
 // rename moves a script while its inputs change.
 func (s *simulation) rename() {
 	s.changeAnything()
-	file, extension := &s.extractor, ".py"
 	if s.random.IntN(4) > 0 {
-		file, extension = &s.pick(anyNode).file, ".sql"
+		s.renameFile(&s.pick(anyNode).file, ".sql")
+	} else {
+		s.renameFile(&s.extractor, ".py")
 	}
+}
+
+func (s *simulation) renameFile(file *string, extension string) {
+	s.note("  rename %s", *file)
 	noError(s.t, os.Rename(s.path("f/p/"+*file+extension), s.path("f/p/"+*file+"x"+extension)))
 	*file += "x"
 }

@@ -2,6 +2,7 @@ package test
 
 import (
 	"cmp"
+	"database/sql"
 	"errors"
 	"flag"
 	"fmt"
@@ -54,16 +55,21 @@ type simulation struct {
 	*workspace
 	random *rand.Rand
 	began  time.Time
-	attach string
-	nodes  []*simulatedNode
+	// lake is a stock DuckDB, which reads the tables and makes the writes from outside.
+	lake  *sql.DB
+	nodes []*simulatedNode
+	// hooks is the one of them that takes webhooks.
+	hooks *simulatedNode
 	// given holds the rows of the tables that are not derived. source is what the extractor reads.
 	given  map[string][]simulatedRow
 	source []simulatedRow
 	// extractor is the name of its file, and dropped holds the files that the loader of a glob has been sent.
 	extractor string
 	dropped   files
-	lastID    int
-	log       []string
+	// cursorKnown says that the extractor has not run since the model was told how far it had read.
+	cursorKnown bool
+	lastID      int
+	log         []string
 }
 
 const simulatedExtractor = `
@@ -87,7 +93,9 @@ func newSimulation(t *testing.T, seed uint64, derived int) *simulation {
 	}
 	s.nodes = randomPipeline(s.random, derived)
 	for _, node := range s.nodes {
-		s.save(node)
+		if s.save(node); node.kind == "hooks" {
+			s.hooks = node
+		}
 	}
 	s.write(files{"f/p/extract.py": strings.Replace(simulatedExtractor, `os.environ["SOURCE"]`, strconv.Quote(s.path("source.csv")), 1)})
 	s.extendSource()
@@ -95,8 +103,14 @@ func newSimulation(t *testing.T, seed uint64, derived int) *simulation {
 	s.editRates()
 	s.sendLatest()
 	s.given["facts"] = s.newRows(6)
-	s.ok("query", "--write", "CREATE TABLE facts (id INT, day TIMESTAMP, n INT); INSERT INTO facts "+s.values(s.given["facts"]))
-	s.attach = s.ok("ducklake", "attach")
+	s.ok("query", "--write", "CREATE TABLE facts (id INT, day TIMESTAMP, n INT); CREATE TABLE payments AS FROM facts; CREATE TABLE labels AS FROM facts; INSERT INTO facts "+s.values(s.given["facts"]))
+	s.lake = stockLake(t, strings.Replace(s.ok("ducklake", "attach"), ", READ_ONLY", "", 1))
+	t.Cleanup(func() { s.lake.Close() })
+	for _, fact := range s.given["facts"][:3] {
+		s.replace("payments", simulatedRow{id: fact.id, n: 1})
+		s.replace("labels", simulatedRow{id: fact.n, n: 1})
+	}
+	s.post("run_wait_result", 1).kill()
 	s.run()
 	for _, node := range s.nodes {
 		s.backfillDays(node)
@@ -108,9 +122,9 @@ func (s *simulation) save(node *simulatedNode) {
 	s.write(files{"f/p/" + node.file + ".sql": node.script()})
 }
 
-func (s *simulation) backfillDays(node *simulatedNode) {
-	if node.kind == "daily" {
-		s.command("pipeline", "backfill", "f/p/"+node.file, "--start", s.date(simulatedDays-1), "--end", s.date(0)).expectExit(0)
+func (s *simulation) backfillDays(node *simulatedNode, flags ...string) {
+	if node.isPartitioned() {
+		s.command(append([]string{"pipeline", "backfill", "f/p/" + node.file, "--start", s.date(simulatedDays - 1), "--end", s.date(0)}, flags...)...).expectExit(0)
 	}
 }
 
@@ -120,6 +134,7 @@ func (s *simulation) note(format string, args ...any) {
 
 func (s *simulation) command(args ...string) *process {
 	s.note("  millrace %s", strings.Join(args, " "))
+	s.cursorKnown = false
 	return s.start(args...)
 }
 
@@ -128,6 +143,8 @@ func (s *simulation) try(args ...string) bool {
 	p := s.command(args...)
 	if !p.succeeded() {
 		s.note("    %.600s", p.stderr.String())
+	} else if len(args) == 3 && args[1] == "run" {
+		s.given["events"] = s.source
 	}
 	return p.succeeded()
 }
@@ -180,25 +197,28 @@ func (s *simulation) settle() error {
 // compare reads the lake with a stock DuckDB.
 func (s *simulation) compare(excused map[string]bool) error {
 	// The extractor's source has no version, so its table owes only the rows up to its cursor.
-	if len(s.given["events"]) < len(s.source) {
+	if len(s.given["events"]) < len(s.source) && !s.cursorKnown {
 		cursor, _ := strconv.Atoi(s.ok("state", "get", "f/p/"+s.extractor))
 		s.given["events"] = s.source[:cursor]
 	}
-	db := stockLake(s.t, s.attach)
-	defer db.Close()
+	s.cursorKnown = true
 	tables := maps.Clone(s.given)
+	var fresh []*simulatedNode
+	var queries []string
 	for _, node := range s.nodes {
 		tables[node.table] = node.rows(tables)
-		if slices.ContainsFunc(node.inputs, func(input string) bool { return excused[input] }) || excused[node.table] {
-			excused[node.table] = true
-			continue
+		if excused[node.table] = excused[node.table] || slices.ContainsFunc(node.inputs, func(input string) bool { return excused[input] }); !excused[node.table] {
+			fresh = append(fresh, node)
+			queries = append(queries, "(SELECT coalesce(string_agg(line, ' ' ORDER BY line), '') FROM (SELECT concat_ws(',', id, day::DATE, n) AS line FROM "+node.table+"))")
 		}
-		var got string
-		query := "SELECT coalesce(string_agg(line, ' ' ORDER BY line), '') FROM (SELECT concat_ws(',', id, day::DATE, n) AS line FROM " + node.table + ")"
-		if err := db.QueryRow(query).Scan(&got); err != nil {
-			got = err.Error()
-		}
-		if want := strings.Join(slices.Sorted(slices.Values(s.lines(tables[node.table]))), " "); got != want {
+	}
+	var all string
+	if err := s.lake.QueryRow("SELECT array_to_string([" + strings.Join(queries, ", ") + "], '|')").Scan(&all); err != nil {
+		return fmt.Errorf("a fresh table cannot be read: %w", err)
+	}
+	for i, node := range fresh {
+		got, want := strings.Split(all, "|")[i], strings.Join(slices.Sorted(slices.Values(s.lines(tables[node.table]))), " ")
+		if got != want {
 			return fmt.Errorf("%s is fresh and wrong\n got %s\nwant %s\n%s", node.table, got, want, node.script())
 		}
 	}
