@@ -85,3 +85,87 @@ func TestAPartitionHasEveryFileWithRowsOfItOrIsStale(t *testing.T) {
 	w.expectRows("SELECT (SELECT sum(n) FROM appended), (SELECT sum(n) FROM merged), (SELECT sum(n) FROM filtered)", "15,14,3")
 	w.expectOutOfDate(nil)
 }
+
+func TestAChangedLookupIsMergedAgainAndNeverAppendedAgain(t *testing.T) {
+	t.Parallel()
+	query := strings.NewReplacer("@in", "'s3:///in/*.csv'", "@x", "'s3:///x.csv'", "@rates", "'s3:///rates.csv'", "@dim", "ducklake.main.dim").Replace
+	times := func(facts, lookup string) string {
+		return query("SELECT id, f.n * l.n AS n FROM " + facts + " f JOIN " + lookup + " l USING (id)")
+	}
+	w := newWorkspace(t, files{
+		"f/p/dim.sql":     table("dim", "", query("FROM @rates")),
+		"f/p/once.sql":    table("once", "key=id", "SELECT 1 AS id", "dim"),
+		"f/p/globbed.sql": table("globbed", "key=id", times("@in", "@dim")),
+		"f/p/single.sql":  table("single", "key=id history", times("@x", "@rates")),
+		"f/p/latest.sql":  table("latest", "key=id history order_by=n", times("@in", "@rates")),
+		"f/p/chosen.sql":  table("chosen", "append", times("@rates", "@x"), "s3:///x.csv"),
+		"f/p/staged.sql":  table("staged", "append", query("SELECT o.id FROM ducklake.main.once o LEFT JOIN @rates USING (id)")),
+		"f/q/paired.sql":  table("paired", "append\n-- trigger all", times("@x", "@rates")),
+	})
+	const tables = `SELECT (SELECT sum(n) FROM globbed), (SELECT sum(n) FROM single), (SELECT sum(n) FROM latest),
+		(SELECT sum(n) FROM chosen), (SELECT count(*) FROM staged), (SELECT sum(n) FROM paired)`
+	w.drop("in/z.csv", "1,1\n2,4", "in/a.csv", "1,2", "x.csv", "1,1", "rates.csv", "1,10")
+	w.run()
+	w.ok("pipeline", "run", "q")
+	// The lookup changes one row, and brings the match of another.
+	w.drop("rates.csv", "1,100\n2,1000")
+	w.run()
+	w.expectRows(tables, "4200,110,4230,10,1,10")
+	w.exits(1, "pipeline", "run", "q").says("s3:///rates.csv has come alone")
+
+	w.drop("x.csv", "1,2")
+	w.write(files{"f/r/both.sql": table("both", "append", times("@x", "@rates"))})
+	w.exits(1, "pipeline", "run", "r").says("f/r/both.sql:2", "joins them", "`on` line")
+	w.ok("pipeline", "run", "q")
+	w.run()
+	w.expectRows(tables, "4200,310,4230,210,1,210")
+	w.expectOutOfDate(nil)
+}
+
+func TestALoaderTakesTheFilesThatCameBeforeItFollowedThem(t *testing.T) {
+	t.Parallel()
+	const in, all = "FROM 's3:///in/*.csv'", "FROM 's3:///*/*.csv'"
+	w := newWorkspace(t, files{"f/p/first.sql": table("first", "append", all), "f/p/widened.sql": table("widened", "key=id", in)})
+	w.drop("in/a.csv", "1,1")
+	w.run()
+	w.drop("old/a.csv", "2,2\n3,4", "in/b.csv", "2,8")
+	w.run()
+
+	// A file starts the first run of each, and the one that the keyed table has missed is older than its row.
+	w.write(files{"f/p/added.sql": table("added", "append", all), "f/p/merged.sql": table("merged", "key=id", all), "f/p/widened.sql": table("widened", "key=id", all)})
+	w.drop("in/c.csv", "1,16")
+	w.run()
+	w.expectRows("SELECT (SELECT sum(n) FROM first), (SELECT sum(n) FROM added), (SELECT sum(n) FROM merged), (SELECT sum(n) FROM widened)", "31,31,28,28")
+	w.expectOutOfDate(nil)
+}
+
+func TestAnUploadThatAReplaceDiscardedIsAppendedAgain(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, files{"a.csv": "id\n1\n", "b.csv": "id\n2\n"})
+	for _, step := range [][2]string{{"key=id", "a.csv"}, {"", "b.csv"}, {"append", "a.csv"}, {"append", "b.csv"}} {
+		w.write(files{"f/p/sent.sql": uploadNode("sent", step[0], "FROM read_csv($file)")})
+		w.run("--upload", "sent="+w.path(step[1]))
+	}
+	w.expectRows("FROM sent ORDER BY id", "1 2")
+}
+
+func TestAGlobLeavesOutThePagesThatAFullRefreshLandedAgain(t *testing.T) {
+	t.Parallel()
+	const pages = "FROM read_json_auto('s3:///pages/*.jsonl')"
+	w := newWorkspace(t, files{
+		"f/x/extract.py":   unreliableExtractor,
+		"f/y/other.sql":    "-- pipeline\nCOPY (SELECT -1 AS id, 0 AS k) TO 's3:///pages/other.jsonl' (FORMAT json)",
+		"f/p/replaced.sql": table("replaced", "", pages),
+		"f/p/muted.sql":    table("muted", "\n-- mute all", pages),
+	})
+	w.ok("pipeline", "run", "y")
+	w.ok("pipeline", "run", "x")
+	w.exits(1, "pipeline", "run", "x", "--full-refresh", "--arg", "extract:fail=2")
+	w.run("--from", "muted")
+	w.expectRows("SELECT (SELECT count(*) FROM replaced), (SELECT count(*) FROM muted)", "16,16")
+	w.ok("pipeline", "run", "x")
+	w.write(files{"f/p/added.sql": table("added", "append", pages)})
+	w.run()
+	w.expectRows("SELECT (SELECT count(*) FROM replaced), (SELECT count(*) FROM muted), (SELECT count(*) FROM added)", "16,16,16")
+	w.expectOutOfDate(nil)
+}

@@ -231,6 +231,7 @@ func TestAStorageThatCannotBeReadStopsOnlyItsReaders(t *testing.T) {
 
 	bucket.SecretKey = "mistyped"
 	w.write(config())
+	w.write(files{"f/q/waits.sql": table("waits", "\n-- trigger all", query)})
 	w.drop("in/b", "2,2")
 	w.runFails().expect("root:succeeded local:succeeded follows:failed looks:failed")
 	w.expectRows("SELECT sum(n) FROM local", "3")

@@ -83,20 +83,20 @@ def main(page: int = 1):
 		"f/p/merged.sql":   table("merged", "key=id", all),
 		"f/p/replaced.sql": table("replaced", "", all),
 	})
-	// The first run by hand takes what another program has left, and no later run takes that again.
+	// A first run takes what another program has left, and no later run takes that again.
 	w.store(files{"landing/a.jsonl": `{"id": 2, "page": 8}`, "landing/b.jsonl": `{"id": 2, "page": 9}`})
 	w.run("--from", "appended").expect("appended:succeeded")
 	w.run()
 	w.run("--arg", "extract:page=3")
 	w.run("--from", "appended")
-	const pages = "SELECT (SELECT list(page ORDER BY page) FROM appended), (SELECT list(page) FROM merged), (SELECT count(*) FROM replaced)"
-	w.expectRows(pages, `"[1,2,3,4,8,9]",[4],6`)
+	const pages = "SELECT (SELECT list(page ORDER BY page) FROM appended), (SELECT list(page ORDER BY page) FROM merged), (SELECT count(*) FROM replaced)"
+	w.expectRows(pages, `"[1,2,3,4,8,9]","[4,9]",6`)
 
 	// A forced replay loads the kept objects again, and a full refresh reads the glob as it is.
 	w.ok("pipeline", "replay", "appended", "--since", "1h", "--force")
-	w.expectRows(pages, `"[1,1,2,2,3,3,4,4,8,9]",[4],6`)
+	w.expectRows(pages, `"[1,1,2,2,3,3,4,4,8,9]","[4,9]",6`)
 	w.run("--from", "appended", "--full-refresh")
-	w.expectRows(pages, `"[1,2,3,4,8,9]",[4],6`)
+	w.expectRows(pages, `"[1,2,3,4,8,9]","[4,9]",6`)
 }
 
 func TestAReadOfTheTargetLakeDrawsItsEdge(t *testing.T) {

@@ -109,6 +109,8 @@ type Managed struct {
 	// InOrder has a keyed write take only objects that its table lacks, and answer with their Order if there are several.
 	// Unlisted says that Globs has only the inbox item's objects.
 	InOrder, Unlisted bool
+	// Unfinished marks a step of a merge that must be made again as a whole if it stops halfway, and so names no object.
+	Unfinished bool
 	// JoinsGlobs says that an append joins one input to another, so that a write may load only one of them.
 	JoinsGlobs bool
 	// Grouped says that the batches are several webhooks, which must leave the table as they would one at a time.
@@ -261,14 +263,18 @@ type Glob struct {
 	Partial bool
 	// Waits says that another write loads its new objects.
 	Waits bool
+	// Paired says that the write is refused if it loads nothing, and so leaves a given object of this one unused.
+	Paired bool
 }
 
 // LoadOrder is what a keyed table has still to load.
 type LoadOrder struct {
 	Objects []jobs.Version
+	// Again says that it has some of them, whose rows have changed or must come after those of the others.
+	Again bool
 	// Unnamed identifies the objects that the table has taken without naming them.
 	Unnamed []string
-	// NeedsListing says that there may be such objects, so the write must come again with all of its globs.
+	// NeedsListing says that the order depends on other objects too, so the write must come again with all of its globs.
 	NeedsListing bool
 }
 
@@ -279,6 +285,8 @@ type GlobObject struct {
 	ViaInbox bool
 	// Given marks an object of the run's inbox item, and Queued one that is in the inbox or about to be.
 	Given, Queued bool
+	// Waits leaves it to the inbox even when the table is first filled.
+	Waits bool
 }
 
 // StampIdentity is how a table's receipts name one version.

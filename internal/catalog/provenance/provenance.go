@@ -25,6 +25,10 @@ type Record struct {
 	Tables map[assets.Asset]int64 `json:"tables,omitempty"`
 	// Objects identifies the content of each object or glob that was read.
 	Objects map[assets.Asset]string `json:"contents,omitempty"`
+	// Lookups identifies what a keyed loader of files follows besides them, as of the last time that all its rows were merged with that.
+	Lookups string `json:"lookups,omitempty"`
+	// Upload names what a replace read through its arguments, as an append's receipt would.
+	Upload string `json:"upload,omitempty"`
 	// Unversioned says that the query also read something with no version, such as a data table or the clock.
 	Unversioned bool `json:"unversioned,omitempty"`
 	// Declared names the table's columns whose types someone chose, and which therefore never widen. It is kept where files are read.

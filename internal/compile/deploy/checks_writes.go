@@ -47,6 +47,11 @@ func (c *compiler) checkMaterialize(u *unit, m assets.Materialize) {
 	case m.Strategy.Properties().Replaces && !partitioned && slices.Contains([]string{"fail", "add"}, m.OnSchemaChange):
 		c.warn(u, m.Line, policy+" has no effect, because the replace of a whole table always takes the query's columns", "name the columns in the query, and remove the option")
 	}
+	if u.readable && u.Language == DuckDB {
+		if problem := c.InputsOf(u.Script).Problem; problem != nil {
+			c.fail(u, problem.Line, problem.Message, problem.Fix)
+		}
+	}
 	statements, _ := sqltext.Split(u.source) // Its errors are reported with the syntax.
 	for _, statement := range statements {
 		if attach, ok := sqltext.ParseAttach(statement); ok && strings.EqualFold(attach.Alias, sqltext.TargetLake) {

@@ -260,6 +260,7 @@ func (t *term) logEvent(ctx context.Context, event events.Event) error {
 // recordEffects passes effects on to history, the journal and the inventory.
 func (t *term) recordEffects(effects planner.Effects) {
 	t.objects.Record(effects.Objects)
+	t.objects.Supersede(effects.Superseded)
 	if t.journal.add(effects); !t.ReadOnly {
 		t.recorder.add(effects)
 	}

@@ -38,7 +38,9 @@ type Inventory struct {
 	entries map[assets.Asset]*entry
 	// followed holds each key or glob that has been looked at, with the time since which no script has followed it, if none does.
 	followed map[assets.Asset]time.Time
-	segments []segment
+	// superseded holds what full refreshes have landed again.
+	superseded []events.Superseded
+	segments   []segment
 	// changed holds the entries that no segment has as they are, and unsaved says that they or followed need a new one.
 	changed map[assets.Asset]bool
 	unsaved bool
@@ -53,6 +55,8 @@ type entry struct {
 	// Version is the latest that counts. It has no content until one does.
 	jobs.Version
 	Landed bool `json:"landed,omitempty"`
+	// Writer is as in an events.ObjectChange.
+	Writer uint64 `json:"writer,omitempty"`
 	// Deleted is when the object was found to be gone.
 	Deleted time.Time `json:"deleted,omitzero"`
 	// Baseline is the fingerprint that it had when it was first followed, until that content has been read.
@@ -71,9 +75,10 @@ type segment struct {
 }
 
 type storedSegment struct {
-	Format   int                        `json:"format"`
-	Followed map[assets.Asset]time.Time `json:"followed,omitempty"`
-	Entries  []entry                    `json:"entries,omitempty"`
+	Format     int                        `json:"format"`
+	Followed   map[assets.Asset]time.Time `json:"followed,omitempty"`
+	Superseded []events.Superseded        `json:"superseded,omitempty"`
+	Entries    []entry                    `json:"entries,omitempty"`
 }
 
 // NewInventory reads nothing until it is first needed. segments are those that the log's checkpoint names.
@@ -123,7 +128,7 @@ func (inv *Inventory) Record(changes []events.ObjectChange) {
 			}
 		case change.Content != "":
 			inv.setVersion(change.Version, strings.HasPrefix(change.Copy, inv.storage.Folders.Versions.Prefix))
-			if !change.Outside {
+			if inv.entries[change.Asset].Writer = change.Writer; !change.Outside {
 				inv.confirmed[change.Asset], inv.entries[change.Asset].Read = change.At, reading{}
 			}
 		}
@@ -165,6 +170,7 @@ func (inv *Inventory) load(ctx context.Context) error {
 	}
 	if len(stored) > 0 {
 		maps.Copy(inv.followed, stored[len(stored)-1].Followed)
+		inv.superseded = slices.Concat(stored[len(stored)-1].Superseded, inv.superseded)
 	}
 	inv.segments, inv.loaded = segments, true
 	return nil
@@ -211,7 +217,7 @@ func (inv *Inventory) addSegment() {
 		inv.segments = inv.segments[:last]
 	}
 	objects := slices.SortedFunc(maps.Keys(inv.changed), assets.Compare)
-	stored := storedSegment{Format: inventoryFormat, Followed: inv.followed}
+	stored := storedSegment{Format: inventoryFormat, Followed: inv.followed, Superseded: inv.superseded}
 	for _, object := range objects {
 		stored.Entries = append(stored.Entries, *inv.entries[object])
 	}

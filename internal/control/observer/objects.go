@@ -127,14 +127,17 @@ func (inv *Inventory) Look(ctx context.Context, triggers []assets.Asset, quiet t
 	})
 	copies := inv.copyNew(ctx, sightings, needsCopy)
 	found.Changes = inv.deletions(newMatcher(listed), present, how)
+	var at time.Time
 	for i, s := range sightings {
 		switch {
 		case s.err != nil:
 			found.Faults[triggerOf[s]] = s.err
 		case s.isNew:
+			// The times rise in the order of the changes, so that a loader which comes later merges them in the same order.
+			at = slices.MaxFunc([]time.Time{cmp.Or(s.info.Changed, s.info.Modified), at.Add(time.Nanosecond)}, time.Time.Compare)
 			// The storage's stamp may be another file's too, or come back with the same content.
 			found.Changes = append(found.Changes, events.ObjectChange{Version: jobs.Version{
-				Asset: s.object, Stamp: rand.Text(), Copy: copies[i], Content: s.read.Content, At: cmp.Or(s.info.Changed, s.info.Modified), Outside: true,
+				Asset: s.object, Stamp: rand.Text(), Copy: copies[i], Content: s.read.Content, At: at, Outside: true,
 			}})
 		case s.state == "":
 			found.Changes = append(found.Changes, events.ObjectChange{Version: s.known.Version, Returned: true})
@@ -201,7 +204,7 @@ func (inv *Inventory) List(ctx context.Context, patterns []assets.Asset, quiet t
 	}
 	for i, listing := range listings {
 		// A script that names a lake's files, or an upload, means them.
-		reserved := landing.IsSystem(patterns[i]) || inv.storage.InLake(patterns[i])
+		first, reserved := len(objects), landing.IsSystem(patterns[i]) || inv.storage.InLake(patterns[i])
 		for _, s := range listing.sightings {
 			object := leader.Object{Version: s.version(), Pattern: i}
 			switch {
@@ -217,6 +220,7 @@ func (inv *Inventory) List(ctx context.Context, patterns []assets.Asset, quiet t
 			}
 			objects = append(objects, object)
 		}
+		inv.markSuperseded(patterns[i], objects[first:])
 	}
 	return objects, nil
 }

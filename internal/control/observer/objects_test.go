@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/control/observer"
 	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/storage/landing"
 	"github.com/millrace/millrace/internal/testenv"
@@ -186,4 +187,30 @@ func TestTheInventoryHasFewSegmentsAndStartsAgainIfOneIsLost(t *testing.T) {
 	w.expect("")
 	w.put("a", "new")
 	w.expect("new")
+}
+
+func TestAPageIsSupersededOnlyBesideALaterOneOfItsPartition(t *testing.T) {
+	w := newWatch(t, "in/**")
+	var refreshed time.Time
+	for _, page := range []struct {
+		key    string
+		writer uint64
+	}{{"a/old", 1}, {"a/others", 2}, {"a/unknown", 0}, {"b/old", 1}, {"a/new", 1}} {
+		changes := w.land(page.key, "in/"+page.key)
+		changes[0].Writer, refreshed = page.writer, changes[0].At
+		w.Record(changes)
+	}
+	w.Supersede([]events.Superseded{{Writer: 1, Before: refreshed}, {Glob: assets.NewObject("", "in/**"), Before: refreshed}})
+	w.restart()
+	for pattern, want := range map[string]string{"in/**": "a/old a/unknown b/old", "in/{partition}/*": "a/old a/unknown", "in/a/old": ""} {
+		var got []string
+		for _, object := range testenv.Must(w.List(t.Context(), []assets.Asset{assets.NewObject("", pattern)}, 0)) {
+			if _, key := object.Asset.Object(); object.State == leader.Superseded {
+				got = append(got, strings.TrimPrefix(key, "in/"))
+			}
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("%s leaves out %v", pattern, got)
+		}
+	}
 }

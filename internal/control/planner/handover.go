@@ -30,6 +30,8 @@ func (p *Planner) handOver(table assets.Asset) {
 		}
 		return takes(w)
 	})
+	n.GivenSince = n.givenSince(v.Triggers)
+	n.addGiven(kept.GivenSince)
 	if p.mergeIntoInbox(n, items); kept.Refresh != nil {
 		n.Refresh, kept.Refresh = kept.Refresh, nil
 	}

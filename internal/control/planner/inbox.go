@@ -11,12 +11,13 @@ import (
 // land puts a version in the inbox of each subscriber.
 func (p *Planner) land(r *run, version jobs.Version) {
 	p.noteProduced(r, version.Asset)
-	p.effects.Objects = append(p.effects.Objects, events.ObjectChange{Version: version})
+	p.effects.Objects = append(p.effects.Objects, events.ObjectChange{Version: version, Writer: p.noteWriter(r, version)})
 	if landing, followed := p.Landings[version.Asset]; followed {
 		p.Landings[version.Asset] = events.Landing{Since: landing.Since, Latest: &version}
 	}
 	for _, script := range p.scriptsTriggeredBy(r, version.Asset) {
 		v := p.graph.vertices[script]
+		p.noteGiven(v, version)
 		for _, item := range p.workForChange(r, v, version.Asset) {
 			switch item.Version = &version; {
 			case p.collectPage(r, v, item):

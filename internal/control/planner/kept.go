@@ -119,6 +119,7 @@ func (p *Planner) keepInputsOfTables(next events.Plan) {
 // keepWaitingWork copies a loader's waiting work to its table. heir is the next script at its path, which still gets what it follows.
 func (p *Planner) keepWaitingWork(n *node, table assets.Asset, heir, loader *events.Node) {
 	kept, stays := p.node(table.String()), heir != nil && heir == loader
+	kept.addGiven(n.GivenSince)
 	if !stays && n.Refresh != nil {
 		kept.Refresh, n.Refresh = n.Refresh, nil
 	}

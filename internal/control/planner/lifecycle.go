@@ -179,9 +179,6 @@ func (p *Planner) runEnded(e *events.RunEnded) error {
 	switch e.Status {
 	case jobs.StatusSucceeded:
 		n.RanHash, n.Succeeded, n.Expiries = r.Hash, p.now, 0
-		if v := p.graph.vertices[r.Script]; v != nil && v.Hash == r.Hash {
-			n.Replaced = v.Replaces
-		}
 		p.noteSuperseded(r, n)
 		delete(n.PendingChanges, r.OrderingKey)
 		if r.HideCursor {

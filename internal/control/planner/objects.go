@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
@@ -63,6 +64,9 @@ func (p *Planner) receive(writer *run, v *vertex, change events.ObjectChange, li
 	trigger := v.triggerOf(change.Asset)
 	key, named := trigger.PartitionIn(change.Asset)
 	asVersion := !v.Replaces
+	if !change.Deleted && !change.Returned {
+		p.noteGiven(v, change.Version)
+	}
 	switch {
 	case asVersion && (change.Deleted || change.Returned):
 		return
@@ -152,4 +156,51 @@ func (p *Planner) queuedObjects(script string) (objects []assets.Asset) {
 	}
 	slices.SortFunc(objects, assets.Compare)
 	return slices.Compact(objects)
+}
+
+// givenSince takes a loader of release 0.1, which has no such record, to have got all that landed.
+func (n *node) givenSince(triggers []assets.Asset) map[assets.Asset]time.Time {
+	if n.GivenSince != nil {
+		return n.GivenSince
+	}
+	since := map[assets.Asset]time.Time{}
+	for _, trigger := range triggers {
+		if n.HasLoaded || len(n.Inbox) > 0 {
+			since[trigger] = time.Time{}
+		}
+	}
+	return since
+}
+
+func (p *Planner) noteGiven(v *vertex, version jobs.Version) {
+	n := p.node(v.Path)
+	if n.GivenSince = n.givenSince(v.Triggers); v.Replaces {
+		clear(n.GivenSince)
+	} else {
+		n.addGiven(map[assets.Asset]time.Time{v.triggerOf(version.Asset): version.At})
+	}
+}
+
+func (n *node) addGiven(given map[assets.Asset]time.Time) {
+	for trigger, at := range given {
+		if since, known := n.GivenSince[trigger]; !known || at.Before(since) {
+			ensureMap(&n.GivenSince)
+			n.GivenSince[trigger] = at
+		}
+	}
+}
+
+func (p *Planner) tablesChanged(v *vertex) (last time.Time) {
+	for _, trigger := range v.Triggers {
+		changed := []assets.Asset{trigger}
+		if trigger.Kind != assets.Object && trigger.IsPattern() {
+			changed = slices.DeleteFunc(slices.Collect(maps.Keys(p.Changes)), func(table assets.Asset) bool { return !trigger.Matches(table) })
+		}
+		for _, table := range changed {
+			if at := p.Changes[table].At; table.Kind != assets.Object && at.After(last) {
+				last = at
+			}
+		}
+	}
+	return last
 }

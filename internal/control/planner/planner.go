@@ -63,6 +63,8 @@ type Effects struct {
 	Renames []events.Renamed
 	// Objects are the versions that runs landed, and what other programs did to objects.
 	Objects []events.ObjectChange
+	// Superseded are the pages that full refreshes have landed again.
+	Superseded []events.Superseded
 }
 
 // New returns the planner of an empty log. Run ids include logID.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"time"
 
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -26,6 +27,8 @@ type refresh struct {
 	OldCursor json.RawMessage `json:"old_cursor,omitempty"`
 	Landed    bool            `json:"landed,omitempty"`
 
+	// FirstPage is when the extractor wrote the first version that it has landed since.
+	FirstPage time.Time `json:"first_page,omitzero"`
 	// Pages are the inbox items that a loader has collected. No request waits for them.
 	Pages []*work `json:"pages,omitempty"`
 	// Keep is set if the pages may lack rows that the table has.
@@ -143,6 +146,7 @@ func (p *Planner) endRefresh(r *run, n *node) {
 		return
 	}
 	p.setRefresh(v.Path, nil)
+	p.supersedePages(v, state, events.Superseded{Before: state.FirstPage})
 	if state.Landed || len(r.Produced) > 0 || r.Force || r.Version != nil {
 		return
 	}

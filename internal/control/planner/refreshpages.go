@@ -24,7 +24,7 @@ func (p *Planner) collectPage(r *run, v *vertex, item *work) bool {
 		item.FullRefresh = true
 		n.cancelOwnRefreshRun()
 		return false
-	case r.FullRefresh && n.Refresh == nil && item.Refresh.Restarted && !v.Replaces && !v.Mirrors:
+	case r.FullRefresh && n.Refresh == nil && item.Refresh.Restarted && (!v.Replaces || v.Partitioned == nil && v.triggerOf(item.Version.Asset).IsPattern()) && !v.Mirrors:
 		p.setRefresh(v.Path, &refresh{Keep: jobs.KeepRows})
 	case r.FullRefresh && n.Refresh != nil:
 	case v.Managed && n.Refresh != nil && len(n.Refresh.Pages) > 0 && r.Script != "" && (producer == nil || producer.Generation > 0):

@@ -66,12 +66,13 @@ func (p *Planner) Assignment(a jobs.Attempt) (events.Assignment, error) {
 	assignment := events.Assignment{
 		Attempt: a, Script: cmp.Or(r.DeployedAs, r.Script), Deployment: r.Deployment, QueuedAt: r.QueuedAt, Inputs: r.Inputs, Group: r.Group, State: p.Nodes[r.Script].Cursor,
 		KeptTriggers:      p.keptTriggers(),
-		RequiredSnapshots: p.requiredSnapshots(r), RanHash: p.Nodes[r.Script].RanHash, Replaced: p.Nodes[r.Script].Replaced, Queued: p.queuedObjects(r.Script),
+		RequiredSnapshots: p.requiredSnapshots(r), RanHash: p.Nodes[r.Script].RanHash, Queued: p.queuedObjects(r.Script),
 	}
 	if assignment.Superseded = maps.Clone(p.Nodes[r.Script].Superseded); r.HideCursor {
 		assignment.State = nil
 	}
 	if v := p.graph.vertices[r.Script]; v != nil {
+		assignment.GivenSince, assignment.TablesChanged = maps.Clone(p.Nodes[r.Script].givenSince(v.Triggers)), p.tablesChanged(v)
 		for _, trigger := range v.Triggers {
 			if landing, followed := p.Landings[trigger]; followed {
 				ensureMap(&assignment.Landings)

@@ -17,8 +17,10 @@ type node struct {
 	// RanHash is the script's hash at its last success, which ended at Succeeded.
 	RanHash   string    `json:"ran_hash,omitempty"`
 	Succeeded time.Time `json:"succeeded,omitzero"`
-	// Replaced says that its last success was a replace.
-	Replaced bool `json:"replaced,omitempty"`
+	// GivenSince holds, for each key or glob, the time of the earliest version that the inbox got. A replace keeps it empty, since it gets only some.
+	GivenSince map[assets.Asset]time.Time `json:"given_since,omitzero"`
+	// Writer is the log position of its first landing. It marks the script's objects, whatever it is renamed to.
+	Writer uint64 `json:"writer,omitempty"`
 	// HasLoaded is set once an inbox item has been loaded.
 	HasLoaded bool `json:"has_loaded,omitempty"`
 	// Expiries counts the runs that an expired freshness has started since the last success. The latest fell due at Expired.

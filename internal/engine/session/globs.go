@@ -45,14 +45,14 @@ func (s *session) selectGlobObjects(ctx context.Context, target *instance.Lake, 
 	}
 	if m.InOrder {
 		order := s.loadOrder(taken)
-		if order.NeedsListing = m.Unlisted && !taken.unnamedUntil.IsZero(); order.NeedsListing || len(order.Objects) > 1 {
+		if order.NeedsListing || order.Again || len(order.Objects) > 1 {
 			return objectChoice{order: &order}, nil
 		}
 		write.Aliases = append(write.Aliases, order.Unnamed...)
 	}
 	chosen, supplies := s.newObjects(taken)
-	unread, joined, mergesTables := s.narrowQuery(supplies, *write)
-	if len(chosen) == 0 && taken.begun && !mergesTables {
+	unread, joined := s.narrowQuery(supplies)
+	if len(chosen) == 0 && taken.begun {
 		if m.InOrder && !slices.ContainsFunc(m.Globs, func(glob engine.Glob) bool { return !glob.Whole && len(glob.Objects) == 0 }) {
 			choice.noRows, err = s.hasOtherProvenance(ctx, target, *write)
 		}
@@ -91,6 +91,9 @@ func (s *session) selectGlobObjects(ctx context.Context, target *instance.Lake, 
 		}
 		s.objects.Globs[glob.Pattern] = selection
 	}
+	if m.Unfinished {
+		write.Aliases = nil
+	}
 	switch {
 	case emptied.Kind == "":
 		return choice, nil
@@ -103,13 +106,21 @@ func (s *session) selectGlobObjects(ctx context.Context, target *instance.Lake, 
 
 // nothingNew ends a write that has no object to load. It calls the input loaded only if the table lacks none.
 func (s *session) nothingNew(taken takenObjects) (objectChoice, error) {
-	passedOver := 0
+	passedOver, unpaired := 0, assets.Asset{}
 	for _, glob := range s.Managed.Globs {
 		for _, object := range glob.Objects {
-			if !glob.Whole && !glob.Waits && !taken.has(object) {
+			switch {
+			case taken.has(object):
+			case glob.Paired && object.Given:
+				unpaired = object.Asset
+			case !glob.Whole && !glob.Waits && !object.Waits:
 				passedOver++
 			}
 		}
+	}
+	if unpaired.Kind != "" && passedOver == 0 {
+		return objectChoice{}, diagnostic.ScriptError.Errorf("%s has come alone, and what it is joined to has been appended already", unpaired).
+			WithFix("name in an `on` line only the one whose rows are to be appended, or send the other and retry the run").WithoutRetry()
 	}
 	// Another step of a join may load them.
 	if passedOver == 0 || s.Managed.JoinsGlobs {
@@ -150,22 +161,19 @@ func sampleOf(objects []engine.GlobObject, taken takenObjects) engine.GlobObject
 }
 
 // narrowQuery takes the rows of the inputs that have nothing new out of the script's unions and lists. It gives the inputs
-// that are then unread, and those that are still joined. mergesTables says that a keyed write has a branch that a table leads.
-func (s *session) narrowQuery(supplies map[assets.Asset]filters.Supply, write lake.Write) (unread, joined map[assets.Asset]bool, mergesTables bool) {
+// that are then unread, and those that are still joined.
+func (s *session) narrowQuery(supplies map[assets.Asset]filters.Supply) (unread, joined map[assets.Asset]bool) {
 	if len(supplies) == 0 {
-		return nil, nil, false
+		return nil, nil
 	}
 	sources := filters.FindSources(s.SQL)
 	before := sources.Roles()
-	for input := range supplies {
-		mergesTables = mergesTables || write.Strategy.Properties().Keyed && !write.CloseDeletes && before[input] == filters.Leads && sources.TableLeads()
-	}
-	edits, after := sources.Narrow(supplies, mergesTables)
+	edits, after := sources.Narrow(supplies)
 	s.SQL, unread, joined = sqltext.Apply(s.SQL, edits), map[assets.Asset]bool{}, map[assets.Asset]bool{}
 	for input := range supplies {
 		unread[input], joined[input] = before[input] != filters.Untraced && after[input] == filters.Untraced, after[input] > filters.LookedUp
 	}
-	return unread, joined, mergesTables
+	return unread, joined
 }
 
 // isMadeFromSameObjects reports whether the table has the provenance that this write would give it, and nothing has written it since.
@@ -228,6 +236,9 @@ func (s *session) skipLoadedObjects(ctx context.Context, target *instance.Lake, 
 		return err
 	}
 	before, err := target.Catalog.PartitionRecord(ctx, write.Table, write.Partition)
+	if before.Upload != "" {
+		write.Aliases = append(write.Aliases, before.Upload)
+	}
 	if err != nil || before.Shape.Strategy == "" || before.Shape.Strategy.Properties().Appends || write.Input == engine.SourcesInput {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/instance"
-	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -22,6 +21,8 @@ type takenObjects struct {
 	lacking []string
 	// unnamedUntil is the last write to a keyed table of release 0.1, which names no objects, and is taken to have the earlier ones.
 	unnamedUntil time.Time
+	// lookupsChanged says that what a keyed query joins to the objects has changed since they were merged.
+	lookupsChanged bool
 }
 
 func (t takenObjects) hasIdentity(identity string) bool {
@@ -41,7 +42,7 @@ func (t takenObjects) has(object engine.GlobObject) bool {
 
 // wants reports whether the write should load an object.
 func (t takenObjects) wants(object engine.GlobObject) bool {
-	return t.all || (!object.ViaInbox || !t.begun) && !t.has(object)
+	return t.all || !object.Waits && (!object.ViaInbox || !t.begun) && !t.has(object)
 }
 
 func (s *session) takenObjects(ctx context.Context, target *instance.Lake, write lake.Write) (t takenObjects, err error) {
@@ -56,11 +57,13 @@ func (s *session) takenObjects(ctx context.Context, target *instance.Lake, write
 	}
 	t.byStamp = m.InOrder
 	t.lacking, t.begun, err = target.Writer().Unloaded(ctx, write)
-	if slices.Sort(t.lacking); err != nil || t.begun || !m.InOrder {
+	hasLookups := m.Provenance != nil && m.Provenance.Lookups != "" && m.Shadow == nil
+	if slices.Sort(t.lacking); err != nil || t.begun && !hasLookups || !m.InOrder {
 		return t, err
 	}
 	before, err := target.Catalog.PartitionRecord(ctx, write.Table, write.Partition)
-	if err != nil || before.Script != "" && !before.Assumed {
+	t.lookupsChanged = hasLookups && before.Lookups != m.Provenance.Lookups
+	if err != nil || t.begun || before.Script != "" && !before.Assumed {
 		return t, err
 	}
 	outcome, err := target.Writer().Unchanged(ctx, s.conn, write)
@@ -80,21 +83,29 @@ func (s *session) takenObjects(ctx context.Context, target *instance.Lake, write
 	return t, err
 }
 
-// loadOrder gives the objects that a keyed write wants, by time and then by key, and the identities of those that its table has without naming them.
+// loadOrder gives the objects that a keyed write merges, by time and then by key, with its inbox item last. Those that the
+// table has taken are merged again if the lookups have changed, or if they come after one that it has missed.
 func (s *session) loadOrder(taken takenObjects) (order engine.LoadOrder) {
-	listed := map[string]bool{}
+	var objects []engine.GlobObject
 	for _, glob := range s.Managed.Globs {
-		for _, object := range glob.Objects {
-			switch stamp := engine.StampIdentity(object.Version); {
-			case glob.Whole || glob.Waits || listed[stamp]:
-			case taken.wants(object):
-				listed[stamp], order.Objects = true, append(order.Objects, object.Version)
-			case !object.Given && !object.ViaInbox && object.At.Before(taken.unnamedUntil):
-				order.Unnamed = append(order.Unnamed, object.Identities()[0])
-			}
+		if !glob.Whole && !glob.Waits {
+			objects = append(objects, glob.Objects...)
 		}
 	}
-	slices.SortStableFunc(order.Objects, func(a, b jobs.Version) int { return a.At.Compare(b.At) })
+	slices.SortStableFunc(objects, func(a, b engine.GlobObject) int { return a.At.Compare(b.At) })
+	given := slices.DeleteFunc(slices.Clone(objects), func(object engine.GlobObject) bool { return !object.Given })
+	again, listed := taken.lookupsChanged, map[string]bool{}
+	for _, object := range append(slices.DeleteFunc(objects, func(object engine.GlobObject) bool { return object.Given }), given...) {
+		stamp, has := engine.StampIdentity(object.Version), taken.has(object)
+		if !listed[stamp] && (taken.wants(object) || has && again) {
+			listed[stamp], order.Objects, order.Again = true, append(order.Objects, object.Version), order.Again || has
+			again = again || !object.Given && !object.Queued
+		}
+		if !object.Given && !object.Queued && object.At.Before(taken.unnamedUntil) {
+			order.Unnamed = append(order.Unnamed, object.Identities()[0])
+		}
+	}
+	order.NeedsListing = s.Managed.Unlisted && taken.begun && (taken.lookupsChanged || !taken.unnamedUntil.IsZero())
 	return order
 }
 

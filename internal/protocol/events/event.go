@@ -291,8 +291,10 @@ type Assignment struct {
 	State json.RawMessage `json:"state,omitempty"`
 	// RanHash is the script's hash at its last success, and empty before the first.
 	RanHash string `json:"ran_hash,omitempty"`
-	// Replaced says that that was a replace, whose inbox gets no version from another program.
-	Replaced bool `json:"replaced,omitempty"`
+	// GivenSince holds, for each key or glob, the time of the earliest version that was put in the script's inbox.
+	GivenSince map[assets.Asset]time.Time `json:"given_since,omitempty"`
+	// TablesChanged is the time of the last change to any trigger that is no object.
+	TablesChanged time.Time `json:"tables_changed,omitzero"`
 	// Queued lists, in order, the objects in the inbox of a loader that reads several keys or globs.
 	Queued []assets.Asset `json:"queued,omitempty"`
 	// Superseded holds, by glob, the time before which a run's write there has been replaced by the pages of a full refresh.

@@ -1,6 +1,11 @@
 package events
 
-import "github.com/millrace/millrace/pkg/jobs"
+import (
+	"time"
+
+	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
+)
 
 // Watching says which of the nodes that another program's change makes due start by themselves: those whose
 // paths begin with Prefix, if Starts is set. The others wait for a command that asks for them.
@@ -31,4 +36,16 @@ type ObjectChange struct {
 	// Deleted says that the object is gone, and Returned that it is back with the content that it had.
 	Deleted  bool `json:"deleted,omitempty"`
 	Returned bool `json:"returned,omitempty"`
+	// Writer stands for the script that landed it, under any name. The planner sets it, so it is not logged.
+	Writer uint64 `json:"-"`
+}
+
+// Superseded says that a full refresh has landed again the rows that were written before some time: by a Writer,
+// or into a Glob by a script that is not known, as under release 0.1.
+type Superseded struct {
+	Writer uint64       `json:"writer,omitempty"`
+	Glob   assets.Asset `json:"glob,omitzero"`
+	Before time.Time    `json:"before,omitzero"`
+	// Unfinished is the time of the first page of a refresh that has not ended. Until it has, the pages before that count, and not its own.
+	Unfinished time.Time `json:"unfinished,omitzero"`
 }

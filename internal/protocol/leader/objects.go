@@ -43,6 +43,8 @@ const (
 	Writing ObjectState = "writing"
 	// Ignored is a temporary file, or a lake's.
 	Ignored ObjectState = "ignored"
+	// Superseded is a page whose rows count under another key of the same glob, since a full refresh has landed them twice.
+	Superseded ObjectState = "superseded"
 )
 
 // Object is what a key holds. Its version has no copy, and keeps its stamp for as long as it keeps its content.

@@ -1,6 +1,7 @@
 package filters
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -137,30 +138,70 @@ func (s Sources) rolesWithout(branches map[*selection]bool, members map[sqltext.
 	return roles
 }
 
-// TableLeads reports whether a source other than a file has the role Leads.
-func (s Sources) TableLeads() (found bool) {
-	walker{visit: func(o *origin, role Role) {
-		found = found || role == Leads && len(o.files) == 0 && len(o.query) == 0
-	}}.walk(s.result, Leads)
-	return found
+// Branch is one branch of a query's union, or all of a query that has none.
+type Branch struct {
+	Line int
+	// First are the files that its FROM begins with. There are none if a table does, or it has no FROM.
+	First []assets.Asset
+	// Later holds the role of each other key and glob.
+	Later map[assets.Asset]Role
+}
+
+// maxBranches bounds the work on named queries that each read the one before twice.
+const maxBranches = 10_000
+
+// Branches lists those that can give rows.
+func (s Sources) Branches() (branches []Branch) {
+	var descend func(query []*selection, outer map[assets.Asset]Role)
+	descend = func(query []*selection, outer map[assets.Asset]Role) {
+		for _, own := range query {
+			if own.subtracted || own.givesNoRows() || len(branches) == maxBranches {
+				continue
+			}
+			b, first := Branch{Line: own.tokens.At(0).Line, Later: maps.Clone(outer)}, &origin{}
+			note := func(o *origin, role Role) {
+				for _, file := range o.files {
+					b.Later[resolve.ObjectOf(file.Value())] = max(b.Later[resolve.ObjectOf(file.Value())], role)
+				}
+			}
+			for _, o := range own.origins {
+				if role := o.role(); role == Leads {
+					first = o
+				} else {
+					note(o, role)
+					walker{visit: note}.walk(o.query, role)
+				}
+			}
+			for _, file := range first.files {
+				b.First = append(b.First, resolve.ObjectOf(file.Value()))
+			}
+			if descend(first.query, b.Later); len(first.query) == 0 {
+				branches = append(branches, b)
+			}
+		}
+	}
+	descend(s.result, map[assets.Asset]Role{})
+	return branches
+}
+
+// givesNoRows is true of a SELECT that only names the columns of a union.
+func (s *selection) givesNoRows() bool {
+	n := len(s.tokens)
+	return s.tokens.At(n-2).Is("LIMIT") && s.tokens.At(n-1).Text == "0" || slices.ContainsFunc(s.where, func(test sqltext.Tokens) bool { return len(test) == 1 && test[0].Is("FALSE") })
 }
 
 // Narrow gives the edits that keep a branch of a union, or a member of a list of files, from giving rows if it is spent and another is
-// new. With tablesAreNew, so is a branch that reads no input. It also gives the roles of what is then still read.
-func (s Sources) Narrow(supplies map[assets.Asset]Supply, tablesAreNew bool) ([]sqltext.Edit, map[assets.Asset]Role) {
-	n := narrower{
-		Sources: s, supplies: supplies, tablesAreNew: tablesAreNew,
-		known: map[*selection]Supply{}, branches: map[*selection]bool{}, members: map[sqltext.Token]bool{},
-	}
+// new. It also gives the roles of what is then still read.
+func (s Sources) Narrow(supplies map[assets.Asset]Supply) ([]sqltext.Edit, map[assets.Asset]Role) {
+	n := narrower{Sources: s, supplies: supplies, known: map[*selection]Supply{}, branches: map[*selection]bool{}, members: map[sqltext.Token]bool{}}
 	n.narrowUnion(s.result)
 	return n.edits, s.rolesWithout(n.branches, n.members)
 }
 
 type narrower struct {
 	Sources
-	supplies     map[assets.Asset]Supply
-	tablesAreNew bool
-	known        map[*selection]Supply
+	supplies map[assets.Asset]Supply
+	known    map[*selection]Supply
 	// branches has each SELECT that has been looked at, and is true of those that are left out. members are the files that are.
 	branches map[*selection]bool
 	members  map[sqltext.Token]bool
@@ -198,8 +239,8 @@ func (n *narrower) supplyOf(s *selection) Supply {
 	return supply
 }
 
-func (n *narrower) isLeftOut(part Supply, among []Supply) bool {
-	return part == Empty || part == Spent && (slices.Contains(among, New) || n.tablesAreNew && slices.Contains(among, 0))
+func isLeftOut(part Supply, among []Supply) bool {
+	return part == Empty || part == Spent && slices.Contains(among, New)
 }
 
 func (n *narrower) narrowUnion(query []*selection) {
@@ -208,7 +249,7 @@ func (n *narrower) narrowUnion(query []*selection) {
 		if _, done := n.branches[s]; done {
 			continue
 		}
-		if n.branches[s] = n.isLeftOut(parts[i], parts); n.branches[s] {
+		if n.branches[s] = isLeftOut(parts[i], parts); n.branches[s] {
 			n.emptyBranch(s.tokens)
 			continue
 		}
@@ -243,7 +284,7 @@ func (n *narrower) narrowList(o *origin) {
 	var kept []string
 	parts := n.parts(o.files, nil)
 	for i, file := range o.files {
-		if n.members[file] = n.isLeftOut(parts[i], parts); !n.members[file] {
+		if n.members[file] = isLeftOut(parts[i], parts); !n.members[file] {
 			kept = append(kept, file.Text)
 		}
 	}

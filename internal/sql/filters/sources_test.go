@@ -31,7 +31,7 @@ func TestAnInputWithNothingNewGivesRowsOnlyWhereItIsJoined(t *testing.T) {
 			want = source
 		}
 		source = withURIs.Replace(source)
-		edits, _ := filters.FindSources(source).Narrow(supplies, false)
+		edits, _ := filters.FindSources(source).Narrow(supplies)
 		if got := strings.Join(strings.Fields(sqltext.Apply(source, edits)), " "); got != withURIs.Replace(want) {
 			t.Errorf("%s became %s", source, got)
 		}

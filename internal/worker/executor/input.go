@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/internal/protocol/leader"
@@ -84,14 +85,25 @@ func (a *attempt) currentVersion(ctx context.Context, object assets.Asset) (curr
 
 // identifyInput names the input of a managed write, which makes the write idempotent.
 // It leaves the name empty where the run's id is the only identity.
-func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) error {
-	// An append that reads globs object by object has a receipt for each object instead. Run by hand on keys, it has both.
-	if a.appends() && write.ReadsSome() && (a.Version != nil || slices.ContainsFunc(write.Globs, func(glob engine.Glob) bool { return !glob.Whole && !a.isFixedKey(glob.Pattern) })) {
+func (a *attempt) identifyInput(ctx context.Context, in deploy.Inputs, write *engine.Managed) error {
+	// An append that reads globs object by object has a receipt for each object instead. On keys it has both, where the name below tells their versions apart.
+	if a.appends() && slices.ContainsFunc(write.Globs, func(glob engine.Glob) bool {
+		return !glob.Whole && (!a.isFixedKey(glob.Pattern) || a.Version != nil && (len(in.Once) > 1 || glob.Objects[0].Given && glob.Objects[0].Outside))
+	}) {
 		return nil
 	}
-	once := a.appends() || a.Version != nil
+	once, versions := a.appends() || a.Version != nil, a.identifyingVersions()
+	switch {
+	case write.InOrder && a.Version != nil:
+		// The other objects may have runs of their own to come.
+		versions = append([]jobs.Version{*a.Version}, a.With...)
+	case in.OnlyLookups && !a.script.Unversioned && len(a.objectArguments()) == 0 && !slices.ContainsFunc(versions, func(v jobs.Version) bool { return !v.Outside }):
+		// Its tables supply the rows, so it takes each of their versions once, whatever another program's files hold.
+		versions = nil
+		defer func() { write.Equivalents = append(write.Equivalents, "tables "+write.Provenance.Arguments) }()
+	}
 	// What was read goes in Versions, so that a retry finds its own earlier write whatever has changed since.
-	switch versions := a.identifyingVersions(); {
+	switch {
 	case len(versions) > 0:
 		stamps, contents := identities(versions, engine.StampIdentity), identities(versions, engine.ContentIdentity)
 		if nameInput(write, versions, stamps, contents); once {
@@ -104,6 +116,14 @@ func (a *attempt) identifyInput(ctx context.Context, write *engine.Managed) erro
 		// A merge loads an upload whenever it is sent. It names it all the same, in case the script becomes an append.
 		err := a.identifySources(ctx, write)
 		write.Versions = ""
+		return err
+	case len(a.objectArguments()) > 0:
+		// A replace keeps only the last, so that is in its provenance and in no receipt.
+		named := *write
+		err := a.identifySources(ctx, &named)
+		if names := slices.Concat(named.Equivalents, named.Aliases[len(write.Aliases):]); len(names) > 0 {
+			write.Provenance.Upload = names[len(names)-1]
+		}
 		return err
 	}
 	return nil
@@ -130,7 +150,7 @@ func (a *attempt) identifyEvent(ctx context.Context, write *engine.Managed, args
 	default:
 		// Two webhooks are two events, however alike. A file is the same input however it was sent.
 		if a.Args = args; len(a.objectArguments()) > 0 {
-			return a.identifyInput(ctx, write)
+			return a.identifyInput(ctx, deploy.Inputs{}, write)
 		}
 		// A replay has a run of its own, and names the one that took the request.
 		write.Input = "run:" + a.batches[0].stamp

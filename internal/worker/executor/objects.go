@@ -72,8 +72,8 @@ func (a *attempt) globOf(ctx context.Context, pattern assets.Asset, needsAll boo
 			glob.Partial = true
 			continue
 		}
-		// An inbox item goes to one partition, and the others may want its rows too. A new script, or a former replace, got no item for an outside object.
-		viaInbox := object.Landed && a.ownPartition() == nil && (!version.Outside || a.RanHash != "" && !a.Replaced)
+		// An inbox item goes to one partition, and the others may want its rows too.
+		viaInbox := a.ownPartition() == nil && a.wasGiven(object, version)
 		glob.Objects = append(glob.Objects, engine.GlobObject{Version: version, ViaInbox: viaInbox, Queued: object.Unreported || a.isQueued(object.Asset)})
 	}
 	return glob, nil
@@ -81,7 +81,7 @@ func (a *attempt) globOf(ctx context.Context, pattern assets.Asset, needsAll boo
 
 // follows reports whether the script is triggered by a glob that it reads.
 func (a *attempt) follows(read assets.Asset) bool {
-	return read.Kind == assets.Object && read.IsPattern() && slices.ContainsFunc(a.script.Triggers, func(trigger assets.Asset) bool { return trigger.IsPattern() && trigger.Overlaps(read) })
+	return read.Kind == assets.Object && read.IsPattern() && a.script.Follows(read)
 }
 
 func (a *attempt) inboxItemIn(pattern assets.Asset) (objects []engine.GlobObject) {

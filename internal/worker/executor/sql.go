@@ -134,8 +134,12 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 	if len(a.batches) > 0 {
 		return write, a.identifyEvent(ctx, write, args)
 	}
-	if err = a.chooseObjects(ctx, write); err == nil {
-		err = a.identifyInput(ctx, write)
+	inputs := a.deployment.InputsOf(a.script)
+	if inputs.Problem != nil {
+		return nil, inputs.Problem // The deployment may be from an earlier release.
+	}
+	if err = a.chooseObjects(ctx, inputs, write); err == nil {
+		err = a.identifyInput(ctx, inputs, write)
 	}
 	if err != nil {
 		return nil, err
@@ -143,7 +147,7 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 	err = a.recordObjects(ctx, write)
 	write.MaySkipQuery = a.maySkipQuery(write)
 	for i, glob := range write.Globs {
-		if glob.Whole && !glob.Partial {
+		if glob.Whole && !glob.Partial && !glob.Paired {
 			write.Globs[i].Objects = nil // DuckDB lists it.
 		}
 	}

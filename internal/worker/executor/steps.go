@@ -22,16 +22,24 @@ func (a *attempt) loadManaged(ctx context.Context, request engine.Request) (json
 	}
 	result, err := a.write(ctx, request)
 	if err == nil && result.Order != nil && result.Order.NeedsListing {
-		if err = a.addUnnamed(ctx, request.Managed); err == nil {
-			result, err = a.write(ctx, request)
+		request.Managed.Unlisted = false
+		for i := range request.Managed.Globs {
+			if glob := &request.Managed.Globs[i]; len(glob.Objects) > 0 && !slices.ContainsFunc(glob.Objects, func(object engine.GlobObject) bool { return !object.Given }) {
+				if err := a.addOtherObjects(ctx, glob, false); err != nil {
+					return nil, err
+				}
+			}
 		}
+		result, err = a.write(ctx, request)
 	}
 	if err != nil || result.Order == nil {
 		return result.Value, err
 	}
 	whole := *request.Managed
 	request.Managed, whole.InOrder, whole.Aliases = &whole, false, append(slices.Clip(whole.Aliases), result.Order.Unnamed...)
-	if !whole.Rules.Rebuild {
+	if result.Order.Again {
+		return a.mergeAgain(ctx, request, result.Order.Objects)
+	} else if !whole.Rules.Rebuild {
 		return a.loadInOrder(ctx, request, result.Order.Objects, true)
 	}
 	whole.Rules.Rebuild = false
@@ -50,10 +58,27 @@ func (a *attempt) write(ctx context.Context, request engine.Request) (engine.Res
 	return a.runManaged(ctx, request)
 }
 
+// mergeAgain merges objects of which the table has some, in one commit unless they repeat a key. Only the last
+// commit names them and the lookups, so that the next run starts again if this one stops with older rows on top.
+func (a *attempt) mergeAgain(ctx context.Context, request engine.Request, objects []jobs.Version) (json.RawMessage, error) {
+	m := request.Managed
+	for _, version := range objects {
+		m.Aliases = append(m.Aliases, engine.GlobObject{Version: version}.Identities()...)
+	}
+	if m.Unfinished = true; m.Rules.CloseDeletes {
+		objects = objects[len(objects)-1:] // Each is the whole source.
+	}
+	// Older rows on top would be versions of their own in a history.
+	if m.Rules.OrderBy != "" || m.Strategy.Properties().KeepsHistory {
+		return a.loadObjects(ctx, request, objects, true)
+	}
+	return a.loadInOrder(ctx, request, objects, true)
+}
+
 // loadInOrder merges objects one after another. The last write of all has the name of the run's input.
 func (a *attempt) loadInOrder(ctx context.Context, request engine.Request, objects []jobs.Version, last bool) (value json.RawMessage, err error) {
 	m, size := request.Managed, 1
-	if len(objects) > manyObjects && m.Rules.OrderBy == "" && !m.Rules.CloseDeletes && !m.Quarantine.Limit.IsSet() {
+	if (len(objects) > manyObjects || m.Unfinished && len(objects) > 1) && m.Rules.OrderBy == "" && !m.Rules.CloseDeletes && !m.Quarantine.Limit.IsSet() {
 		// A merge refuses a key that they repeat, and changes nothing.
 		value, err = a.loadObjects(ctx, request, objects, last)
 		if err == nil || a.failure(err).Code != diagnostic.InvalidData {
@@ -108,6 +133,10 @@ func (a *attempt) loadEachGlob(ctx context.Context, request engine.Request) (val
 func (a *attempt) loadStep(ctx context.Context, request engine.Request, name string, last bool, pick func(engine.Glob) []engine.GlobObject) (value json.RawMessage, err error) {
 	step := *request.Managed
 	request.Managed, step.Globs = &step, slices.Clone(step.Globs)
+	if step.Unfinished = step.Unfinished && !last; step.Unfinished {
+		record := *step.Provenance
+		record.Lookups, step.Provenance = "", &record
+	}
 	if !last {
 		step.Input, step.Versions, step.Equivalents = fmt.Sprintf("run:%s %s", a.Run, name), "", nil
 		if a.shadow != nil {
