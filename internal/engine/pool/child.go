@@ -43,6 +43,8 @@ type poolLink struct {
 	setups  chan instance.Config
 	tasks   chan assignment
 	answers chan instance.Answer
+	// performed counts the tasks that are done.
+	performed int
 }
 
 // assignment is a task with the context that the pool can cancel.
@@ -105,9 +107,13 @@ func (l *poolLink) report(r report) {
 	}
 }
 
-// retainedMemory is how much an idle engine may hold. DuckDB gives some memory
-// back only when its process ends.
-const retainedMemory = 768 << 20
+const (
+	// retainedMemory is how much an idle engine may hold. DuckDB gives some memory
+	// back only when its process ends.
+	retainedMemory = 768 << 20
+	// mostTasks is how many an engine does. Each commit leaves something in DuckDB's caches and in the heap, and a stream would fill them.
+	mostTasks = 500
+)
 
 func (l *poolLink) perform(ctx context.Context, duck *instance.Instance, t task) *outcome {
 	var done outcome
@@ -131,7 +137,8 @@ func (l *poolLink) perform(ctx context.Context, duck *instance.Instance, t task)
 		// A fatal error leaves DuckDB refusing every statement.
 		duck.Discard = duck.Discard || duck.Exec("SELECT 1") != nil
 	}
-	done.Discard = duck.Discard || instance.ResidentMemory() > retainedMemory
+	l.performed++
+	done.Discard = duck.Discard || l.performed >= mostTasks || instance.ResidentMemory() > retainedMemory
 	return &done
 }
 
