@@ -127,9 +127,9 @@ func captureMemory(ctx context.Context, w workspace, table io.Writer) error {
 	if err != nil {
 		return err
 	}
-	return measureGrowth(w, table, "rows in Postgres", smallTransaction, func(w workspace, rows int) (costs []cost, err error) {
+	return measureGrowth(w, table, "rows in Postgres, with 256 MiB for the engine", smallTransaction, func(w workspace, rows int) (costs []cost, err error) {
 		m.workspace = w
-		if err := m.reset(ctx); err != nil {
+		if err := errors.Join(m.reset(ctx), m.writeAt("millrace.yaml", smallEngine)); err != nil {
 			return nil, err
 		}
 		for step, change := range [][2]string{
@@ -141,7 +141,7 @@ func captureMemory(ctx context.Context, w workspace, table io.Writer) error {
 			if err := errors.Join(m.exec(ctx, change[1]), m.catchUp(ctx, t, rows*(step+1)), m.checkMirror(ctx)); err != nil {
 				return nil, err
 			}
-			costs = append(costs, timeCost(change[0], t.took, linear), cost{"its peak memory", "MiB", float64(t.peak), flat})
+			costs = append(costs, timeCost(change[0], t.took, linear), memoryCost(t))
 		}
 		return costs, nil
 	})

@@ -17,14 +17,23 @@ const (
 	flat   = 1.5
 )
 
-// cost is one figure at one size.
+// The limit of an engine whose memory is judged, and what all the processes may hold beyond it, in MiB.
+const engineMemory, memoryAllowance = 256, 512
+
+var smallEngine = fmt.Sprintf("limits: {engine_memory: %dMiB}\n", engineMemory)
+
+// cost is one figure at one size. Its target is on its growth, or else on its value at any size.
 type cost struct {
-	what, unit       string
-	value, maxGrowth float64
+	what, unit                 string
+	value, maxGrowth, maxValue float64
+}
+
+func memoryCost(t *trial) cost {
+	return cost{what: "its peak memory", unit: "MiB", value: float64(t.peak), maxValue: engineMemory + memoryAllowance}
 }
 
 func timeCost(what string, took time.Duration, most float64) cost {
-	return cost{what, "ms", float64(took.Milliseconds()), most}
+	return cost{what: what, unit: "ms", value: float64(took.Milliseconds()), maxGrowth: most}
 }
 
 // measureGrowth measures at a size and at ten times it, each in a workspace of its own.
@@ -40,8 +49,12 @@ func measureGrowth(w workspace, table io.Writer, unit string, size int, measure 
 	for i, small := range costs[0] {
 		large := costs[1][i]
 		ratio := large.value / small.value
-		fmt.Fprintf(table, "%s\t%.0f %s\t%.0f %[3]s\t%.2[5]f\tat most %v\n", small.what, small.value, small.unit, large.value, ratio, small.maxGrowth)
-		if ratio > small.maxGrowth {
+		target, holds := fmt.Sprint(small.maxGrowth), ratio <= small.maxGrowth
+		if small.maxValue > 0 {
+			target, holds = fmt.Sprint(small.maxValue, " ", small.unit), max(small.value, large.value) <= small.maxValue
+		}
+		fmt.Fprintf(table, "%s\t%.0f %s\t%.0f %[3]s\t%.2[5]f\tat most %s\n", small.what, small.value, small.unit, large.value, ratio, target)
+		if !holds {
 			missed = errors.Join(missed, fmt.Errorf("%s grows too fast with %s", small.what, unit))
 		}
 	}
@@ -143,15 +156,13 @@ func largeFiles(ctx context.Context, all workspace, table io.Writer) error {
 			if err == nil && got != fmt.Sprint(rows) {
 				err = fmt.Errorf("%s gave %s rows", what, got)
 			}
-			costs = append(costs, timeCost(what, t.took, linear), cost{"its peak memory", "MiB", float64(t.peak), flat})
+			costs = append(costs, timeCost(what, t.took, linear), memoryCost(t))
 		}
 		load("a landed file, into a key= table", landed, 2)
 		load("an upload, into an append table", uploaded, 1, "--upload", "orders="+file)
 		return costs, err
 	})
 }
-
-const smallEngine = "limits: {engine_memory: 256MiB}\n"
 
 // largeTarget merges 10,000 rows, half of them new and half changes to the latest, into a table that is there.
 func largeTarget(_ context.Context, all workspace, table io.Writer) error {

@@ -51,6 +51,8 @@ var benchmarks = []benchmark{
 	{name: "target", measure: largeTarget},
 	{name: "capture-memory", measure: captureMemory},
 	{name: "upkeep", measure: smallCommits},
+	{name: "aging", measure: agingStream},
+	{name: "latency", measure: distantMerge},
 	{name: "steady", measure: steadyCapture},
 }
 

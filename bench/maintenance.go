@@ -16,14 +16,14 @@ const (
 	// sampledBatches spans several maintenance runs.
 	sampledBatches = 300
 	slowdownLimit  = 2.0
+	// smallBatchScript takes a table and its strategy. A tenth of each batch has keys of the batch before.
+	smallBatchScript = "-- pipeline\n-- on webhook\n-- materialize ducklake://main/%s\n-- $n (bigint)\nSELECT $n * 90 + i AS id, $n AS batch FROM range(100) t(i)"
 )
 
 // smallCommits sends batches one after another to each kind of table, and compares the runs of the first with those of the last.
 func smallCommits(ctx context.Context, w workspace, table io.Writer) (err error) {
-	// A tenth of each batch of the merge changes rows of the batch before.
-	const query = "-- pipeline\n-- on webhook\n-- materialize ducklake://main/%s\n-- $n (bigint)\nSELECT $n * 90 + i AS id, $n AS batch FROM range(100) t(i)"
 	for name, strategy := range map[string]string{"appended": "append", "merged": "key=id"} {
-		if err := w.write(name+".sql", fmt.Sprintf(query, name+" "+strategy)); err != nil {
+		if err := w.write(name+".sql", fmt.Sprintf(smallBatchScript, name+" "+strategy)); err != nil {
 			return err
 		}
 	}
@@ -58,9 +58,13 @@ func smallCommits(ctx context.Context, w workspace, table io.Writer) (err error)
 	return err
 }
 
+func sendBatch(ctx context.Context, url, script string, n int) (http.Header, error) {
+	return exchange(ctx, http.MethodPost, url+"/jobs/run_wait_result/p/f/chain/"+script, fmt.Sprintf(`{"n": %d}`, n), new(any))
+}
+
 // runOnce gives the time from the run's start on a worker to its end, which leaves out the webhook's own.
 func runOnce(ctx context.Context, url, script string, n int) (time.Duration, error) {
-	header, err := exchange(ctx, http.MethodPost, url+"/jobs/run_wait_result/p/f/chain/"+script, fmt.Sprintf(`{"n": %d}`, n), new(any))
+	header, err := sendBatch(ctx, url, script, n)
 	if err != nil {
 		return 0, err
 	}
