@@ -45,7 +45,9 @@ func (c *Catalog) LockCommit(ctx context.Context, retries Retries) (unlock func(
 	if !c.postgres || retries.Failures >= failuresBeforePriority {
 		return func() {}
 	}
-	return c.lockForFairness(ctx, "pg_advisory_xact_lock_shared", commitLockKey, stallLimit)
+	release := c.lockForFairness(ctx, "pg_advisory_xact_lock_shared", commitLockKey, stallLimit)
+	// Nothing depends on the server's answer, so the write does not wait for it.
+	return func() { go release() }
 }
 
 // LockTable has the writers of a table's partitions take turns. Only one of any

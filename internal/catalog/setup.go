@@ -128,6 +128,15 @@ func MoveDataPath(alias string, postgres bool, from, to string) string {
 		Identifier(metadataPrefix+alias, schema, "ducklake_metadata"), Literal(to), Literal(from))
 }
 
+// CheckConnections is the DuckDB statement that turns on or off the check of each pooled connection to the Postgres catalog of the lake that was attached as alias.
+func CheckConnections(alias string, check bool) string {
+	query := ""
+	if check {
+		query = "SELECT 1"
+	}
+	return fmt.Sprintf("FROM postgres_configure_pool(catalog_name = %s, health_check_query = %s)", Literal(metadataPrefix+alias), Literal(query))
+}
+
 // Binding gives the catalog's record of its own address and its lake's folder, which Bind stored, or nothing.
 func (c *Catalog) Binding(ctx context.Context) (string, error) {
 	// The first format lacks the column.

@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -95,10 +96,32 @@ func parseTime(text string) time.Time {
 	return time.Time{}
 }
 
-// SnapshotsBefore lists the first few of the snapshots that came before the one that was current at a time.
-func (c *Catalog) SnapshotsBefore(ctx context.Context, at time.Time, limit int) ([]string, error) {
-	rows, err := c.query(ctx, fmt.Sprintf("SELECT snapshot_id FROM %s WHERE snapshot_id < %s ORDER BY 1 LIMIT %d", c.qualify("ducklake_snapshot"), c.snapshotAt(at), limit))
-	return slices.Concat(rows...), err
+// SnapshotAt gives the snapshot that was current at a time, or 0 if that has expired.
+func (c *Catalog) SnapshotAt(ctx context.Context, at time.Time) (int64, error) {
+	rows, err := c.query(ctx, "SELECT "+c.snapshotAt(at)+" AS snapshot_id")
+	if err != nil {
+		return 0, fmt.Errorf("read snapshots: %w", err)
+	}
+	return rows[0].Int(0), nil
+}
+
+// SnapshotsBelow lists the kept snapshots that came before one.
+func (c *Catalog) SnapshotsBelow(ctx context.Context, snapshot int64) (ids []int64, err error) {
+	rows, err := c.query(ctx, fmt.Sprintf("SELECT snapshot_id FROM %s WHERE snapshot_id < %d ORDER BY 1", c.qualify("ducklake_snapshot"), snapshot))
+	for _, r := range rows {
+		ids = append(ids, r.Int(0))
+	}
+	return ids, err
+}
+
+// CountSnapshots counts those up to the first that was made at a time or later, and all that are kept.
+func (c *Catalog) CountSnapshots(ctx context.Context, at time.Time) (before, all int64, err error) {
+	rows, err := c.query(ctx, fmt.Sprintf(`SELECT count(*) AS kept, (SELECT count(*) FROM %[1]s WHERE snapshot_id < coalesce(
+		(SELECT snapshot_id FROM %[1]s WHERE NOT %[2]s ORDER BY snapshot_id LIMIT 1), %[3]d)) AS old FROM %[1]s`, c.qualify("ducklake_snapshot"), c.before("snapshot_time", at), math.MaxInt64))
+	if err != nil {
+		return 0, 0, fmt.Errorf("read snapshots: %w", err)
+	}
+	return rows[0].Int(1), rows[0].Int(0), nil
 }
 
 // snapshotAt is the SQL for the last snapshot made before a time, or 0.

@@ -33,7 +33,9 @@ func (c *Catalog) damaged(ctx context.Context, query func(context.Context, strin
 	}
 	objects := expected()
 	if exact { // The first format lacks these.
-		objects = append(objects, c.statisticsObjects()...)
+		if objects = append(objects, c.statisticsObjects()...); !c.postgres {
+			objects = append(objects, keepChangesTrigger())
+		}
 	}
 	return slices.DeleteFunc(objects, func(s schemaObject) bool {
 		return slices.ContainsFunc(rows, func(r Row) bool {
@@ -61,8 +63,8 @@ func (c *Catalog) installTriggers(ctx context.Context, tx *sql.Tx) error {
 func (c *Catalog) recoverReceipts(ctx context.Context, tx *sql.Tx) error {
 	changes, receipts := c.qualify("ducklake_snapshot_changes"), c.qualify("millrace_receipts")
 	rows, err := QueryRows(ctx, tx, fmt.Sprintf(`SELECT snapshot_id, commit_extra_info, changes_made, commit_message FROM %s WHERE %s
-		AND snapshot_id IN (SELECT snapshot_id FROM %[1]s EXCEPT SELECT snapshot_id FROM %[3]s) ORDER BY snapshot_id`,
-		changes, strings.ReplaceAll(isManagedCommit, "NEW.", ""), receipts))
+		AND snapshot_id IN (SELECT snapshot_id FROM %s EXCEPT SELECT snapshot_id FROM %s) ORDER BY snapshot_id`,
+		changes, strings.ReplaceAll(isManagedCommit, "NEW.", ""), c.qualify("ducklake_snapshot"), receipts))
 	if err != nil {
 		return err
 	}

@@ -42,7 +42,7 @@ func (c *Catalog) versionsQuery(ids string, upTo int64) string {
 	add("partial_max", "ducklake_delete_file")
 	// Maintenance changes those numbers though no row has changed, so it records the true version, which holds up to the snapshot `through`.
 	return fmt.Sprintf(`WITH live AS (%s), newest AS (SELECT table_id, max(snapshot) AS snapshot FROM (%s) AS sources GROUP BY table_id)
-		SELECT table_id, coalesce((SELECT max(version) FROM %s v WHERE v.table_id = newest.table_id AND through >= newest.snapshot AND version <= %d), snapshot) AS version
+		SELECT table_id, coalesce((SELECT max(version) FROM %s v WHERE v.table_id = newest.table_id AND (through >= newest.snapshot OR through >= %[4]d) AND version <= %[4]d), snapshot) AS version
 		FROM newest`, ids, strings.Join(sources, " UNION ALL "), c.qualify("millrace_versions"), upTo)
 }
 
@@ -91,22 +91,18 @@ func (c *Catalog) FirstNameAndVersion(ctx context.Context, table Table, partitio
 	return parseFirstName(table, rows[0][0]), min(rows[0].Int(1), upTo), nil
 }
 
-// RecordVersions notes each table's last change, since expiry may remove the only file that names that snapshot.
-func (c *Catalog) RecordVersions(ctx context.Context) error {
-	latest, err := c.newestSnapshot(ctx)
-	if err != nil {
-		return err
-	}
-	rows, err := c.query(ctx, c.versionsQuery(c.liveTableIDs(), latest))
+// RecordVersions notes each table's version in the snapshot that is to be the oldest, since expiry may remove the only file that names it.
+func (c *Catalog) RecordVersions(ctx context.Context, oldest int64) error {
+	rows, err := c.query(ctx, c.versionsQuery(c.liveTableIDs(), oldest))
 	if err != nil || len(rows) == 0 {
 		return err
 	}
 	values := make([]string, len(rows))
 	for i, r := range rows {
-		values[i] = fmt.Sprintf("(%d, %d, %d)", r.Int(0), latest, min(r.Int(1), latest))
+		values[i] = fmt.Sprintf("(%d, %d, %d)", r.Int(0), oldest, min(r.Int(1), oldest))
 	}
 	return c.exec(ctx, fmt.Sprintf("INSERT INTO %[1]s VALUES %[2]s; DELETE FROM %[1]s WHERE through < %[3]d",
-		c.writable("millrace_versions"), strings.Join(values, ", "), latest))
+		c.writable("millrace_versions"), strings.Join(values, ", "), oldest))
 }
 
 func (c *Catalog) newestSnapshot(ctx context.Context) (int64, error) {

@@ -182,7 +182,7 @@ type Rename struct {
 }
 
 // SourcesInput is the Input of a write that is known by its arguments and by all that it reads.
-const SourcesInput = "sources"
+const SourcesInput = catalog.SourcesInput
 
 // Objects says how a script reaches s3:// assets.
 type Objects struct {

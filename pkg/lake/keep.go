@@ -45,6 +45,9 @@ func (t *target) inputsLacking(ctx context.Context, rows int64) (string, error) 
 		given[t.inAnyPartition(input)] = true
 	}
 	missing := slices.DeleteFunc(taken.Inputs, func(input catalog.Input) bool { return given[t.inAnyPartition(input)] })
+	if slices.ContainsFunc(missing, catalog.Input.IsExpired) {
+		return "the rows of inputs that it has taken and that are past their retention", nil
+	}
 	if count := int64(len(missing)); count > 0 {
 		return "the rows of " + counted(count, "input") + " that it has taken and that the refresh does not load", nil
 	}

@@ -37,7 +37,7 @@ func (t *term) sweepWhenDue(ctx context.Context) {
 		if err != nil && ctx.Err() == nil {
 			t.Logger.Warn("old runs were not removed", zap.Error(err))
 		}
-		if smithytime.SleepWithContext(ctx, time.Hour) != nil {
+		if smithytime.SleepWithContext(ctx, min(max(t.Retention, time.Minute), time.Hour)) != nil {
 			return
 		}
 	}
@@ -55,26 +55,24 @@ func (t *term) sweep(ctx context.Context, now time.Time) error {
 	if err := t.recorder.flush(ctx); err != nil {
 		return err
 	}
-	if err := t.History.Expire(ctx, now.Add(-t.Retention), live.Runs); err != nil {
-		return err
-	}
 	old, err := t.oldObjects(ctx, now)
 	if err != nil {
 		return err
 	}
+	if err := t.History.EachBefore(ctx, now.Add(-t.Retention), old.expire); err != nil {
+		return err
+	}
+	if err := t.History.Expire(ctx, now.Add(-t.Retention), live.Runs); err != nil {
+		return err
+	}
 	needed, err := t.sweepInventory(ctx, now)
-	if err != nil || len(old.keys) == 0 {
+	if err != nil || len(old.keys)+len(old.runs) == 0 {
 		return err
 	}
 	for _, key := range needed {
 		old.keep(key)
 	}
-	for _, id := range live.Deployments {
-		old.keep(t.Folders.Deployments.Prefix + id)
-	}
-	for _, inputs := range live.Inputs {
-		old.keepInputs(inputs)
-	}
+	old.keepLive(live)
 	if err := t.History.Each(ctx, old.keepRun); err != nil {
 		return err
 	}
@@ -88,7 +86,7 @@ func (t *term) sweep(ctx context.Context, now time.Time) error {
 			return err
 		}
 	}
-	return nil
+	return t.pruneReceipts(ctx, old)
 }
 
 // expiredObjects holds the keys in the default storage to delete. It starts with all the old ones, and those
@@ -96,11 +94,13 @@ func (t *term) sweep(ctx context.Context, now time.Time) error {
 type expiredObjects struct {
 	folders storage.SystemFolders
 	keys    map[string]bool
+	// runs has the batches of each run that is removed.
+	runs map[string][]jobs.Version
 }
 
 func (t *term) oldObjects(ctx context.Context, now time.Time) (expiredObjects, error) {
 	s := t.Folders
-	old := expiredObjects{folders: s, keys: map[string]bool{}}
+	old := expiredObjects{folders: s, keys: map[string]bool{}, runs: map[string][]jobs.Version{}}
 	for _, folder := range []storage.Folder{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Batches, s.UnreferencedVersions, s.Partial, s.Checkpoints, s.Journal, s.Inventory} {
 		cutoff, prefixes := now.Add(-max(t.Retention, objectGrace)), []string{""}
 		switch folder.Prefix {
@@ -142,7 +142,20 @@ func daysUpTo(last time.Time) (prefixes []string) {
 
 func (k expiredObjects) keep(key string) { delete(k.keys, key) }
 
+func (k expiredObjects) keepLive(live planner.References) {
+	for _, id := range live.Deployments {
+		k.keep(k.folders.Deployments.Prefix + id)
+	}
+	for _, inputs := range live.Inputs {
+		k.keepInputs(inputs)
+	}
+	for _, id := range live.Runs {
+		delete(k.runs, id)
+	}
+}
+
 func (k expiredObjects) keepRun(r jobs.Run) {
+	delete(k.runs, r.ID)
 	k.keep(k.folders.Deployments.Prefix + r.Deployment)
 	for attempt := 1; attempt <= r.Attempts; attempt++ {
 		k.keep(k.folders.Logs.Prefix + storage.LogName(r.ID, attempt))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -115,6 +116,11 @@ func (h *History) HasRequest(ctx context.Context, id string) (found bool, err er
 // Each visits every run, without holding them all in memory.
 func (h *History) Each(ctx context.Context, visit func(jobs.Run)) error {
 	return h.scanRuns(ctx, visit, "")
+}
+
+// EachBefore visits the runs that were queued before a time.
+func (h *History) EachBefore(ctx context.Context, cutoff time.Time, visit func(jobs.Run)) error {
+	return h.scanRuns(ctx, visit, "AND queued_at < $2", cutoff.UnixNano())
 }
 
 func (h *History) selectRuns(ctx context.Context, clause string, args ...any) ([]jobs.Run, error) {

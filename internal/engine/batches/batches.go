@@ -30,8 +30,8 @@ type Batch struct {
 	Unlogged bool
 }
 
-// identity names the batch in a receipt.
-func (b Batch) identity() string {
+// Identity names the batch in a receipt.
+func (b Batch) Identity() string {
 	if b.From > 0 || b.Only {
 		return fmt.Sprintf("batch %s from %d %t", b.Stamp, b.From, b.Only)
 	}
@@ -41,7 +41,7 @@ func (b Batch) identity() string {
 // Identities are the names that receipts give the batches.
 func (e *Events) Identities() (names []string) {
 	for _, b := range e.Batches {
-		names = append(names, b.identity())
+		names = append(names, b.Identity())
 	}
 	return names
 }

@@ -39,7 +39,7 @@ func (e *Events) SkipLoaded(ctx context.Context, target *lake.Lake, write *lake.
 		}
 	}
 	if len(asked.Objects) < len(e.Batches) {
-		e.Batches = slices.DeleteFunc(e.Batches, func(b Batch) bool { return !slices.Contains(asked.Objects, b.identity()) })
+		e.Batches = slices.DeleteFunc(e.Batches, func(b Batch) bool { return !slices.Contains(asked.Objects, b.Identity()) })
 	}
 	// A mirror ends up the same however often it is given a change.
 	if write.Objects = append(write.Objects, asked.Objects...); len(e.Batches) == 0 || e.Changes && write.Strategy.Properties().Upserts {

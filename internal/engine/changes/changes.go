@@ -136,6 +136,8 @@ func (r *reader) commits(ctx context.Context) ([]catalog.TableCommit, error) {
 		} else if version <= r.After {
 			r.After = chain.Oldest
 		}
+	} else if r.After, err = c.LastKept(ctx, r.After); err != nil {
+		return nil, err
 	}
 	commits, complete, err := c.TableCommits(ctx, r.Table, r.After, r.Through)
 	if err == nil && !complete {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/catalog/commit"
@@ -42,6 +43,8 @@ type Lake struct {
 	DataPath string
 	// server is the S3 endpoint on loopback behind DataPath, if there is one.
 	server settings.Storage
+	// unchecked is set while CheckConnections has turned the checks off.
+	unchecked bool
 }
 
 // OwnAlias is the name under which the lake is attached between runs.
@@ -87,6 +90,15 @@ func (duck *Instance) Lake(name string) (*Lake, error) {
 // Writer makes managed writes to the lake, under its present alias.
 func (l *Lake) Writer() *lake.Lake {
 	return &lake.Lake{Alias: l.Alias, Catalog: (*lake.Catalog)(l.Catalog), Folder: l.Folder, CutOff: l.CutOff}
+}
+
+// CheckConnections says whether DuckDB asks a Postgres catalog for a sign of life whenever it takes a connection from its pool, and whenever it puts one back.
+func (duck *Instance) CheckConnections(l *Lake, check bool) error {
+	if !l.Location.OnPostgres() || l.unchecked != check {
+		return nil
+	}
+	l.unchecked = !check
+	return duck.DiscardOnError(duck.Exec(catalog.CheckConnections(l.OwnAlias(), check)))
 }
 
 // AttachSQL gives the statement that attaches the lake under an alias.
@@ -152,7 +164,8 @@ func (duck *Instance) catalog(l *Lake) (*catalog.Catalog, error) {
 	if !l.Location.OnPostgres() {
 		return catalog.AttachedSQLite(duck.admin, l.Alias, l.Location.Catalog), nil
 	}
-	db, err := pgclient.Open(l.Location.Catalog)
+	// A write begins with a read of the catalog, which goes on to the next connection if one is dead.
+	db, err := pgclient.Open(l.Location.Catalog, stdlib.OptionShouldPing(func(context.Context, stdlib.ShouldPingParams) bool { return false }))
 	if err != nil {
 		return nil, err
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/internal/storage/ownership"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -33,16 +34,20 @@ type Task struct {
 	Thorough bool
 	// ExpireBefore is zero if no snapshot is to be expired.
 	ExpireBefore time.Time
+	// Needed are snapshots from which all stay, however old. Thinned are those that go, however new.
+	Needed, Thinned []int64
 }
 
 // Run expires snapshots and then compacts, on a connection that has the lake attached.
 func (t Task) Run(ctx context.Context, l *commit.Lake, conn *sql.Conn, origin catalog.Origin) (done api.Maintained, err error) {
 	var expiry error
-	if !t.ExpireBefore.IsZero() {
-		done.Expired, expiry = Expire(ctx, l, conn, origin, t.ExpireBefore)
+	if done.Expired, expiry = expireSnapshots(ctx, l, conn, origin, t.Thinned); expiry == nil && !t.ExpireBefore.IsZero() {
+		var old int64
+		old, expiry = Expire(ctx, l, conn, origin, t.ExpireBefore, t.Needed...)
+		done.Expired += old
 	}
 	done.Compaction, err = Compact(ctx, l, conn, origin, t.Thorough)
-	return done, errors.Join(expiry, err)
+	return done, errors.Join(expiry, err, l.Catalog.PruneFileStatistics(ctx, indexedSnapshots, tiers[0][1]))
 }
 
 // Job is one attempt of the maintenance script, on a worker.
@@ -51,6 +56,8 @@ type Job struct {
 	Leader *leader.Client
 	// RequiredSnapshots are those that each lake's catalog must have before anything is deleted.
 	RequiredSnapshots map[string][]jobs.Snapshot
+	// HasWriter reports whether a deployed script writes a table: the one that last did, or another.
+	HasWriter func(script string, table assets.Asset) bool
 	// InEngine calls a task's Run in an engine.
 	InEngine func(context.Context, Task) (api.Maintained, error)
 }
@@ -63,10 +70,9 @@ func (j Job) Run(ctx context.Context, args jobs.Args, queuedAt time.Time) (resul
 	if err != nil {
 		return nil, "", err
 	}
-	// No write that is under way began before the floor.
-	floor := queuedAt.Add(-clockMargin)
+	began := queuedAt
 	if !overview.OldestWork.IsZero() {
-		floor = earlier(floor, overview.OldestWork.Add(-clockMargin))
+		began = earlier(began, overview.OldestWork)
 	}
 	all := map[string]api.Maintained{}
 	var notes []string
@@ -75,7 +81,7 @@ func (j Job) Run(ctx context.Context, args jobs.Args, queuedAt time.Time) (resul
 			continue
 		}
 		err = errors.Join(err, withLake(ctx, j.Lakes, name, func(c *catalog.Catalog, folder storage.Folder) error {
-			done, skipped, err := j.maintain(ctx, name, c, folder, depth, floor)
+			done, skipped, err := j.maintain(ctx, name, c, folder, depth, began)
 			all[name] = done
 			notes = append(notes, fmt.Sprintf("%s: %d files became %d, %d snapshots expired, %d files removed", name, done.Replaced, done.Written, done.Expired, done.Removed+done.Orphans))
 			if skipped != "" {
@@ -94,14 +100,15 @@ func (j Job) Run(ctx context.Context, args jobs.Args, queuedAt time.Time) (resul
 	return result, note, err
 }
 
-// maintain takes one lake through the steps, in order. skipped says why orphan files were left, if they were.
-func (j Job) maintain(ctx context.Context, name string, c *catalog.Catalog, folder storage.Folder, depth string, floor time.Time) (done api.Maintained, skipped string, err error) {
-	ago := func(age time.Duration) time.Time { return earlier(time.Now().Add(-age), floor) }
+// maintain takes one lake through the steps, in order. No write that is under way began before the time began.
+// skipped says why orphan files were left, if they were.
+func (j Job) maintain(ctx context.Context, name string, c *catalog.Catalog, folder storage.Folder, depth string, began time.Time) (done api.Maintained, skipped string, err error) {
+	ago := func(age time.Duration) time.Time { return earlier(time.Now().Add(-age), began.Add(-clockMargin)) }
 	retention, task := j.Lakes.Settings.Retention, Task{Lake: name, Thorough: depth == events.MaintenanceThorough}
-	if depth != events.MaintenanceQuick {
-		task.ExpireBefore = ago(retention.Snapshots)
-	}
 	if _, err := j.checkOwned(ctx, name); err != nil {
+		return done, "", err
+	}
+	if err := j.planExpiry(ctx, c, &task, depth == events.MaintenanceQuick, began); err != nil {
 		return done, "", err
 	}
 	done, failure := j.InEngine(ctx, task)

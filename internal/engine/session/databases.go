@@ -262,6 +262,9 @@ func (d *databases) postgresURL(attach sqltext.Attach) (string, error) {
 // reset puts back the lakes' own aliases, and drops all else that the script has attached.
 func (d *databases) reset() error {
 	for _, a := range slices.Collect(maps.Values(d.attached)) {
+		if err := d.duck.CheckConnections(a.base, true); err != nil {
+			return err
+		}
 		if a.warm() && a.Alias != a.base.OwnAlias() {
 			if err := d.rename(a.base, a.base.OwnAlias()); err != nil {
 				return err
@@ -286,6 +289,10 @@ func (d *databases) pinSnapshots(ctx context.Context) (map[string]int64, error) 
 			snapshot, err := a.Snapshot(ctx, d.conn)
 			if err == nil {
 				err = a.Catalog.RequireRead(ctx, snapshot)
+			}
+			// The connection has just answered, and the write that follows would have it checked three times more.
+			if err == nil && a.warm() && d.request.Managed != nil {
+				err = d.duck.CheckConnections(a.base, false)
 			}
 			if err != nil {
 				return nil, err

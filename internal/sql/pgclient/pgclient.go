@@ -30,12 +30,12 @@ func Parse(url string) (*pgx.ConnConfig, error) {
 }
 
 // Open connects to nothing yet. Callers must not prepare statements, nor keep any state outside a transaction.
-func Open(url string) (*sql.DB, error) {
+func Open(url string, options ...stdlib.OptionOpenDB) (*sql.DB, error) {
 	config, err := Parse(url)
 	if err != nil {
 		return nil, err
 	}
-	return stdlib.OpenDB(*config), nil
+	return stdlib.OpenDB(*config, options...), nil
 }
 
 // Connect makes one connection.
