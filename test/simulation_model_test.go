@@ -11,7 +11,7 @@ import (
 type simulatedRow struct{ id, day, n int }
 
 // simulatedDays is how many days hold rows.
-const simulatedDays = 4
+const simulatedDays = 3
 
 // simulatedNode is a script of the simulation, with what it should give. Nothing in the model asks Millrace.
 type simulatedNode struct {

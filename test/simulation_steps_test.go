@@ -123,24 +123,17 @@ func (s *simulation) changeLabels() {
 
 // sendWebhooks kills the server once it has accepted some, and may rename their script while they wait.
 func (s *simulation) sendWebhooks() {
-	s.post("run", 1+s.random.IntN(3)).kill()
-	if s.random.IntN(2) == 0 {
-		s.renameFile(&s.hooks.file, ".sql")
-	}
-}
-
-func (s *simulation) post(route string, count int) *process {
 	dev := s.serve()
-	for _, row := range s.newRows(count) {
+	for _, row := range s.newRows(1 + s.random.IntN(3)) {
 		body := fmt.Sprintf(`{"id": %d, "day": %q, "n": %d}`, row.id, s.date(row.day), row.n)
 		s.note("  POST %s", body)
-		if a := dev.request("POST /jobs/"+route+"/p/f/p/"+s.hooks.file, body); a.status != http.StatusOK {
-			a.is(http.StatusCreated)
-		}
+		dev.request("POST /jobs/run/p/f/p/"+s.hooks.file, body).is(http.StatusCreated)
 		s.given["hooks"] = append(s.given["hooks"], row)
 	}
-	s.cursorKnown = false
-	return dev.process
+	dev.process.kill()
+	if s.cursorKnown = false; s.random.IntN(2) == 0 {
+		s.renameFile(&s.hooks.file, ".sql")
+	}
 }
 
 func (s *simulation) changeAnything() {

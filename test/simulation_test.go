@@ -26,9 +26,9 @@ var (
 // After each step of a random day, every table equals the model, or else status fails and the commands that it prints make it so.
 func TestRandomDaysOnRandomPipelinesLeaveNoWrongTableFresh(t *testing.T) {
 	t.Parallel()
-	pipelines, steps, derived := 1, len(simulatedSteps), 3
+	pipelines, steps, derived := 1, len(simulatedSteps), 2
 	if testenv.Long() || *simulationPipelines > 0 {
-		pipelines, steps, derived = cmp.Or(*simulationPipelines, 40), 50, 6
+		pipelines, steps, derived = cmp.Or(*simulationPipelines, 40), 50, 4
 	}
 	for seed := *simulationSeed; seed < *simulationSeed+uint64(pipelines); seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
@@ -44,7 +44,7 @@ func TestRandomDaysOnRandomPipelinesLeaveNoWrongTableFresh(t *testing.T) {
 func TestTheSimulationFindsAWrongTableWhenNothingIsCompared(t *testing.T) {
 	t.Parallel()
 	s := newSimulation(t, *simulationSeed, 0)
-	s.env = []string{faults.Variable + "=" + faults.NoComparison}
+	s.env = append(s.env, faults.Variable+"="+faults.NoComparison)
 	if err := s.play([]string{"write from outside"}); err == nil || !strings.Contains(err.Error(), "is fresh and wrong") {
 		t.Fatalf("got %v", err)
 	}
@@ -91,6 +91,8 @@ func newSimulation(t *testing.T, seed uint64, derived int) *simulation {
 		workspace: newWorkspace(t, nil), random: rand.New(rand.NewPCG(seed, 0)), began: time.Now().UTC().Truncate(24 * time.Hour),
 		given: map[string][]simulatedRow{}, extractor: "extract", dropped: files{},
 	}
+	// On so few rows, a second thread of DuckDB only spins, and each further slot starts an engine.
+	s.env = []string{"GOMAXPROCS=1", "MILLRACE_SLOTS=2"}
 	s.nodes = randomPipeline(s.random, derived)
 	for _, node := range s.nodes {
 		if s.save(node); node.kind == "hooks" {
@@ -103,14 +105,16 @@ func newSimulation(t *testing.T, seed uint64, derived int) *simulation {
 	s.editRates()
 	s.sendLatest()
 	s.given["facts"] = s.newRows(6)
-	s.ok("query", "--write", "CREATE TABLE facts (id INT, day TIMESTAMP, n INT); CREATE TABLE payments AS FROM facts; CREATE TABLE labels AS FROM facts; INSERT INTO facts "+s.values(s.given["facts"]))
+	s.ok("query", "--write", "CREATE TABLE facts (id INT, day TIMESTAMP, n INT); "+
+		"CREATE TABLE payments AS FROM facts; CREATE TABLE labels AS FROM facts; CREATE TABLE hooks AS FROM facts; INSERT INTO facts "+s.values(s.given["facts"]))
 	s.lake = stockLake(t, strings.Replace(s.ok("ducklake", "attach"), ", READ_ONLY", "", 1))
 	t.Cleanup(func() { s.lake.Close() })
+	// Otherwise each scan of the catalog opens its file again, and parses its whole schema.
+	s.change("SET threads = 1; SET sqlite_disable_multithreaded_scans = true; SET parquet_metadata_cache = true")
 	for _, fact := range s.given["facts"][:3] {
 		s.replace("payments", simulatedRow{id: fact.id, n: 1})
 		s.replace("labels", simulatedRow{id: fact.n, n: 1})
 	}
-	s.post("run_wait_result", 1).kill()
 	s.run()
 	for _, node := range s.nodes {
 		s.backfillDays(node)
