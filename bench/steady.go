@@ -47,14 +47,23 @@ func steadyCapture(ctx context.Context, w workspace, table io.Writer) error {
 	if err != nil {
 		return err
 	}
-	var made, seen []commit
-	ticks := int(*steadyFor / steadyTick)
+	ticks, began, lake := int(*steadyFor/steadyTick), time.Now(), m.catalog()
+	defer lake.close()
+	made, seen, err := m.changeSteadily(ctx, 0, ticks, updates, func(ctx context.Context, last int) ([]commit, error) { return watchCommits(ctx, d, lake, last) })
+	if err := errors.Join(d.stop(err), m.checkMirror(ctx)); err != nil {
+		return err
+	}
+	return reportDelays(table, int(float64(3*updates*ticks)/made[ticks-1].at.Sub(began).Seconds()), made, seen)
+}
+
+// changeSteadily commits, at each tick, some updates and twice as many inserts to a table that has so many rows. watch follows them up to the last id.
+func (m mirror) changeSteadily(ctx context.Context, rows, ticks, updates int, watch func(ctx context.Context, last int) ([]commit, error)) (made, seen []commit, err error) {
 	tasks, alive := errgroup.WithContext(ctx)
 	began := time.Now()
 	tasks.Go(func() error {
 		for n := range ticks {
 			time.Sleep(time.Until(began.Add(time.Duration(n) * steadyTick)))
-			last := (n + 1) * 2 * updates
+			last := rows + (n+1)*2*updates
 			change := fmt.Sprintf(insertOrders+"; UPDATE orders SET amount = amount + 1 WHERE id = ANY (ARRAY(SELECT %[2]d - floor(random() * %d)::bigint FROM generate_series(1, %d)))",
 				last-2*updates+1, last, min(last, updatesReach), updates)
 			if err := m.exec(alive, change); err != nil {
@@ -65,27 +74,18 @@ func steadyCapture(ctx context.Context, w workspace, table io.Writer) error {
 		return nil
 	})
 	tasks.Go(func() (err error) {
-		seen, err = m.watchCommits(alive, d, ticks*2*updates)
+		seen, err = watch(alive, rows+ticks*2*updates)
 		return err
 	})
-	if err := errors.Join(d.stop(tasks.Wait()), m.checkMirror(ctx)); err != nil {
-		return err
-	}
-	return reportDelays(table, int(float64(3*updates*ticks)/made[ticks-1].at.Sub(began).Seconds()), made, seen)
+	err = tasks.Wait()
+	return made, seen, err
 }
 
 // watchCommits reads the highest id from the catalog's own statistics, because a query for it would take a core.
-func (m mirror) watchCommits(ctx context.Context, d *dev, last int) (seen []commit, err error) {
-	const highest = "SELECT coalesce(max(CAST(max_value AS INTEGER)), 0) FROM ducklake_table_column_stats WHERE column_id = 1"
-	lake := m.catalog()
-	defer lake.close()
-	for through, moved := 0, time.Now(); through < last; time.Sleep(catalogPoll) {
-		if now := lake.queryInt(ctx, highest); now > through {
-			through, moved = now, time.Now()
-			seen = append(seen, commit{now, moved})
-		} else if ctx.Err() != nil || time.Since(moved) > 2*time.Minute {
-			return nil, errors.Join(ctx.Err(), errors.New("the lake has stopped following"))
-		}
+func watchCommits(ctx context.Context, d *dev, lake catalog, last int) ([]commit, error) {
+	seen, err := watchHighest(ctx, lake, "SELECT coalesce(max(CAST(max_value AS INTEGER)), 0) FROM ducklake_table_column_stats WHERE column_id = 1", last, catalogPoll)
+	if err != nil {
+		return nil, err
 	}
 	var answer struct{ Rows []struct{ N int } }
 	_, err = exchange(ctx, http.MethodPost, d.routes+"/query", `{"sql": "SELECT max(id) AS n FROM orders"}`, &answer)
@@ -95,12 +95,29 @@ func (m mirror) watchCommits(ctx context.Context, d *dev, last int) (seen []comm
 	return seen, err
 }
 
-func reportDelays(table io.Writer, rate int, made, seen []commit) (missed error) {
-	var delays []time.Duration
+// watchHighest notes when a query of the catalog first gives each id, up to the last.
+func watchHighest(ctx context.Context, lake catalog, query string, last int, poll time.Duration) (seen []commit, err error) {
+	for through, moved := 0, time.Now(); through < last; time.Sleep(poll) {
+		if now := lake.queryInt(ctx, query); now > through {
+			through, moved = now, time.Now()
+			seen = append(seen, commit{now, moved})
+		} else if ctx.Err() != nil || time.Since(moved) > 2*time.Minute {
+			return nil, errors.Join(ctx.Err(), errors.New("the lake has stopped following"))
+		}
+	}
+	return seen, nil
+}
+
+func delaysOf(made, seen []commit) (delays []time.Duration) {
 	for _, c := range made {
 		i, _ := slices.BinarySearchFunc(seen, c.through, func(s commit, through int) int { return s.through - through })
 		delays = append(delays, seen[i].at.Sub(c.at))
 	}
+	return delays
+}
+
+func reportDelays(table io.Writer, rate int, made, seen []commit) (missed error) {
+	delays := delaysOf(made, seen)
 	fmt.Fprintf(table, "%d changes a second, for %s\tMEDIAN DELAY\t99%% WITHIN\tTARGET\n", rate, *steadyFor)
 	fifth := len(delays) / 5
 	var medians [3]time.Duration

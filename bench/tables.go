@@ -80,19 +80,30 @@ const dbtProfile = `chain:
           options: {data_path: %q, meta_journal_mode: WAL, data_inlining_row_limit: 0}
 `
 
-func dbtChain(ctx context.Context, w workspace) (*contender, error) {
-	dbt, err := w.install(ctx, "dbt", dbtPackages)
-	if err != nil {
-		return nil, err
+// dbtProject is a project without models, and the lake that it writes.
+func (w workspace) dbtProject(ctx context.Context) (dbt peer, lake bare, err error) {
+	if dbt, err = w.install(ctx, "dbt", dbtPackages); err == nil {
+		lake, err = dbt.bareLake(ctx, "lake")
 	}
-	lake, err := dbt.bareLake(ctx, "lake")
 	if err != nil {
-		return nil, err
+		return dbt, lake, err
 	}
 	const install = "import duckdb, sys\nfor file in sys.argv[1:]: duckdb.connect(config={'extension_directory': 'extensions'}).install_extension(file)"
 	_, err = untimed(dbt.command(ctx, "-c", install, lake.extensions[0], lake.extensions[1]))
-	err = errors.Join(err, dbt.writeAt("profiles.yml", fmt.Sprintf(dbtProfile, dbt.path("lake"))),
+	return dbt, lake, errors.Join(err, dbt.writeAt("profiles.yml", fmt.Sprintf(dbtProfile, dbt.path("lake"))),
 		dbt.writeAt("dbt_project.yml", "name: chain\nprofile: chain\nmodels: {+materialized: table}\n"))
+}
+
+func (p peer) runDBT(ctx context.Context, t *trial) error {
+	_, err := t.run(p.command(ctx, p.tool("dbt"), "run", "--quiet", "--no-write-json", "--log-level-file", "none", "--profiles-dir", "."))
+	return err
+}
+
+func dbtChain(ctx context.Context, w workspace) (*contender, error) {
+	dbt, lake, err := w.dbtProject(ctx)
+	if err != nil {
+		return nil, err
+	}
 	for i := 1; i < steps; i++ {
 		err = errors.Join(err, dbt.writeAt(fmt.Sprintf("models/s%d.sql", i), stepQuery(i, "", "{{ ref('s%d') }}")))
 	}
@@ -100,7 +111,7 @@ func dbtChain(ctx context.Context, w workspace) (*contender, error) {
 		// A new variable would have dbt parse the whole project again, and an edit only this file.
 		err := dbt.writeAt("models/s0.sql", stepQuery(0, t.round, ""))
 		if err == nil {
-			_, err = t.run(dbt.command(ctx, dbt.tool("dbt"), "run", "--quiet", "--no-write-json", "--log-level-file", "none", "--profiles-dir", "."))
+			err = dbt.runDBT(ctx, t)
 		}
 		return resultOf(err, lake.value, chainTotal(steps))
 	}}, err

@@ -66,8 +66,8 @@ type dev struct {
 	site, routes string
 }
 
-func (w workspace) serve() (*dev, error) {
-	d := &dev{cmd: w.millrace("pipeline", "dev", "--port", "0", "--json")}
+func (w workspace) serve(flags ...string) (*dev, error) {
+	d := &dev{cmd: w.millrace(append([]string{"pipeline", "dev", "--port", "0", "--json"}, flags...)...)}
 	d.cmd.Stderr = &d.messages
 	output, err := d.cmd.StdoutPipe()
 	if err == nil {

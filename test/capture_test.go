@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/millrace/millrace/internal/testenv"
 )
 
 func TestAMirrorKeepsLargeValuesThroughUpdatesKeyChangesAndTruncates(t *testing.T) {
@@ -330,7 +333,13 @@ func TestTheChangeCaptureExample(t *testing.T) {
 	contains(t, c.ok("pipeline", "check"), "0 errors, 0 warnings")
 
 	c.serveDev().awaitRows("FROM revenue ORDER BY plan", "basic,1,20.00 plus,1,35.50")
+	const sales = "SELECT sum(orders), sum(amount) FROM daily_sales"
+	c.awaitRows(sales, "2,55.50")
 	c.exec(strings.Split(strings.TrimSpace(read("changes.sql")), "\n")...)
 	c.awaitRows("FROM revenue ORDER BY plan", "basic,2,32.25 plus,1,50.00")
 	c.awaitRows("SELECT _op, id FROM order_changes ORDER BY _lsn, _ordinal", "copy,1 copy,2 copy,3 update,3 delete,2 insert,4")
+	c.awaitRows(sales, "3,82.25")
+	testenv.Eventually(t, "daily_sales is refreshed incrementally", func() bool {
+		return slices.ContainsFunc(c.history().all("daily_sales"), func(r run) bool { return r.refresh().Mode == "incremental" })
+	})
 }

@@ -85,7 +85,8 @@ func (c *chaos) complaints() []string {
 	if len(i.complaints) == 0 {
 		caughtUp := time.Since(began)
 		c.ok("ducklake", "verify")
-		c.verifies(0, "items equal", "total equal", "audited equal", "events unchecked sum of all its runs", "clicks unchecked sum of all its runs")
+		c.verifies(0, "items equal", "total equal", "audited equal", "events unchecked sum of all its runs", "clicks unchecked sum of all its runs",
+			"odd_items equal", "click_spans equal", "span_items equal")
 		c.killPrograms()
 		states := i.checkSnapshots()
 		c.t.Logf("the tables caught up in %s, at %v, and their %d past states were read in %s",
@@ -101,10 +102,13 @@ func (i *inspection) has(table string) (found bool) {
 // checkRuns allows only the failures that the load asks for.
 func (c *chaos) checkRuns(i *inspection) {
 	meant := map[string]string{"f/p/extract": "failed on purpose", "f/p/audited": "not_null"}
-	seen, repeated := map[string]bool{}, 0
+	seen, repeated, incremental := map[string]bool{}, 0, 0
 	all := c.history().Runs
 	for _, r := range all {
 		cause, mayFail := meant[r.Script]
+		if r.refresh().Mode == "incremental" {
+			incremental++
+		}
 		switch {
 		case r.Status == "failed" && mayFail && strings.Contains(r.Error, cause):
 			seen[r.Script] = true
@@ -117,7 +121,10 @@ func (c *chaos) checkRuns(i *inspection) {
 	if len(seen) < len(meant) {
 		i.complain("not every kind of bad data was offered, only %v", seen)
 	}
-	c.t.Logf("%d runs, of which %d needed another attempt", len(all), repeated)
+	if incremental == 0 {
+		i.complain("no table was refreshed incrementally")
+	}
+	c.t.Logf("%d runs, of which %d were incremental and %d needed another attempt", len(all), incremental, repeated)
 }
 
 // checkSnapshots reads each table at every snapshot that changed it. One that has deletes is also read at the one
@@ -133,6 +140,7 @@ func (i *inspection) checkSnapshots() (count int) {
 	eachRow(i.lake, `SELECT snapshot_id, table_name FROM ducklake_snapshots(current_database()), ducklake_table_info(current_database())
 		WHERE list_contains(flatten(map_values(changes)), table_id::TEXT) ORDER BY 1`,
 		func(snapshot int64, table string) { changes = append(changes, change{snapshot, table}) })
+	changes = slices.DeleteFunc(changes, func(c change) bool { return stateQueries[c.table] == "" })
 	for _, c := range changes {
 		at := func(snapshot int64) tableState { return i.read(c.table, fmt.Sprintf(" AT (VERSION => %d)", snapshot)) }
 		before, existed := now[c.table]

@@ -176,6 +176,12 @@ func (l *load) pipeline() files {
 			"tables: [items]\n" + batch,
 		"f/p/items.sql": captureScript("items", "key=id", "SELECT * FROM trigger_events") + "-- " + mark + "\n",
 
+		// These are never edited, so that a wrong row would stay until the end.
+		"f/p/odd_items.sql":   table("odd_items", "refresh=incremental", "FROM ducklake.main.items WHERE n % 2 = 1"),
+		"f/p/click_spans.sql": table("click_spans", "refresh=incremental", "SELECT n // 50 AS span, count(*) AS clicks FROM ducklake.main.clicks GROUP BY span"),
+		"f/p/span_items.sql": table("span_items", "refresh=incremental",
+			"SELECT i.id, i.n, s.clicks FROM ducklake.main.odd_items i LEFT JOIN ducklake.main.click_spans s ON s.span = i.id"),
+
 		"f/p/total.sql": table("total", "\n-- trigger all", "SELECT (SELECT count(*) FROM ducklake.main.events) AS events, "+
 			"(SELECT count(*) FROM ducklake.main.clicks) AS clicks, (SELECT n FROM ducklake.main.items WHERE id = 0) AS items"+mark, "events", "clicks", "items"),
 	}

@@ -81,23 +81,70 @@ func (c *Catalog) KindAt(ctx context.Context, table Table, snapshot int64) (stri
 	return rows[0][0], nil
 }
 
-// FilesWithDeletes names, without their folders, the data files that may have lost rows from the snapshot after up to through.
-// Those in ended lost all.
-func (c *Catalog) FilesWithDeletes(ctx context.Context, table Table, after, through int64) (ended, thinned []string, err error) {
+// FileChanges is what became of a table's data files between two snapshots. Their names have no folders.
+type FileChanges struct {
+	// Ended lost all their rows, and Thinned may have lost some.
+	Ended, Thinned []string
+	// Rows counts those of the files that were added, and of Ended. It leaves out files that have been merged since.
+	Rows int64
+	// Expired says that the earlier snapshot is gone, and perhaps some of Ended with it.
+	Expired bool
+}
+
+// FileChanges covers the snapshots from after up to through, none of which may have moved rows.
+func (c *Catalog) FileChanges(ctx context.Context, table Table, after, through int64) (changes FileChanges, err error) {
 	// A later delete from the same data file is recorded only in partial_max.
-	rows, err := c.query(ctx, fmt.Sprintf(`SELECT f.path, CASE WHEN f.end_snapshot <= %[5]d THEN 1 ELSE 0 END AS ended FROM %[1]s f
-		WHERE f.table_id IN (%[3]s) AND f.begin_snapshot <= %[5]d AND (f.end_snapshot > %[4]d AND f.end_snapshot <= %[5]d OR f.data_file_id IN (
-			SELECT data_file_id FROM %[2]s WHERE table_id IN (%[3]s) AND begin_snapshot <= %[5]d AND (begin_snapshot > %[4]d OR partial_max > %[4]d)))`,
-		c.qualify("ducklake_data_file"), c.qualify("ducklake_delete_file"), c.everyIDQuery("table", table), after, through))
+	rows, err := c.query(ctx, fmt.Sprintf(`WITH files AS (SELECT * FROM %[1]s WHERE table_id IN (%[3]s) AND (end_snapshot IS NULL OR end_snapshot > %[4]d))
+		SELECT 'ended' AS kind, path, record_count FROM files WHERE end_snapshot <= %[5]d
+		UNION ALL SELECT 'thinned', path, 0 FROM files WHERE begin_snapshot <= %[5]d AND (end_snapshot IS NULL OR end_snapshot > %[5]d) AND data_file_id IN (
+			SELECT data_file_id FROM %[2]s WHERE table_id IN (%[3]s) AND begin_snapshot <= %[5]d AND (begin_snapshot > %[4]d OR partial_max > %[4]d))
+		UNION ALL SELECT 'added', '', CAST(coalesce(sum(record_count), 0) AS BIGINT) FROM files WHERE begin_snapshot > %[4]d AND begin_snapshot <= %[5]d AND partial_max IS NULL
+		UNION ALL SELECT 'expired', '', 0 WHERE NOT EXISTS (SELECT 1 FROM %[6]s WHERE snapshot_id = %[4]d)`,
+		c.qualify("ducklake_data_file"), c.qualify("ducklake_delete_file"), c.everyIDQuery("table", table), after, through, c.qualify("ducklake_snapshot")))
 	if err != nil {
-		return nil, nil, fmt.Errorf("list the files of %s: %w", table, err)
+		return changes, fmt.Errorf("list the files of %s: %w", table, err)
 	}
 	for _, r := range rows {
-		if r.Int(1) == 1 {
-			ended = append(ended, path.Base(r[0]))
-		} else {
-			thinned = append(thinned, path.Base(r[0]))
+		switch changes.Rows += r.Int(2); r[0] {
+		case "ended":
+			changes.Ended = append(changes.Ended, path.Base(r[1]))
+		case "thinned":
+			changes.Thinned = append(changes.Thinned, path.Base(r[1]))
+		case "expired":
+			changes.Expired = true
 		}
 	}
-	return ended, thinned, nil
+	return changes, nil
+}
+
+// ChangesRows is false of a commit that only moved them.
+func (c TableCommit) ChangesRows() bool { return c.Inserts || c.Deletes || c.Redefines }
+
+// ChangedBetween reports whether a table has other rows or columns in the snapshot through than it had in after.
+func (c *Catalog) ChangedBetween(ctx context.Context, table Table, after, through int64) (bool, error) {
+	commits, complete, err := c.TableCommits(ctx, table, after, through)
+	if changed := slices.ContainsFunc(commits, TableCommit.ChangesRows); changed || complete || err != nil {
+		return changed, err
+	}
+	version, err := c.Version(ctx, table, through)
+	return version > after, err
+}
+
+// StoredRows counts the rows in each table's files, deleted ones included. It gives -1 for a name that is not a table's.
+func (c *Catalog) StoredRows(ctx context.Context, tables []Table) (counts []int64, err error) {
+	selected := make([]string, len(tables))
+	for i, table := range tables {
+		selected[i] = fmt.Sprintf("(SELECT (SELECT CAST(coalesce(sum(record_count), 0) AS BIGINT) FROM %s f WHERE f.table_id = live.table_id AND f.end_snapshot IS NULL) FROM (%s) AS live) AS rows%d",
+			c.qualify("ducklake_data_file"), c.tableIDQuery(Literal(table.Schema), Literal(table.Name)), i)
+	}
+	rows, err := c.query(ctx, "SELECT "+strings.Join(selected, ", "))
+	if err != nil {
+		return nil, fmt.Errorf("count the rows of tables: %w", err)
+	}
+	for i, count := range rows[0] {
+		if counts = append(counts, rows[0].Int(i)); count == "" {
+			counts[i] = -1
+		}
+	}
+	return counts, nil
 }

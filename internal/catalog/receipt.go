@@ -54,8 +54,8 @@ type Receipt struct {
 	Input    string `json:"input"`
 	Versions string `json:"versions"`
 	jobs.Rows
-	// Checksum is that of the rows with which a replace filled the whole table.
-	Checksum string `json:"checksum,omitempty"`
+	// MinHash holds the least hashes of the rows with which a replace filled the whole table.
+	MinHash string `json:"min_hash,omitempty"`
 	// Objects are digests of the objects of a glob that the write took.
 	Objects []string `json:"objects,omitempty"`
 	// Positions are the ranges of source positions that it took.

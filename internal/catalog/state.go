@@ -19,8 +19,8 @@ type TableState struct {
 	LastChange int64
 	// Size is that of the write's partition, if it has one, and negative if only the rows can tell.
 	Size int64
-	// Checksum is that of the table's rows, if the commit that wrote them all recorded it.
-	Checksum string
+	// MinHash is that of the table's rows, if the commit that wrote them all recorded it.
+	MinHash string
 	// CurrentView says what has the name of the table's view of current rows: "view", "table" or nothing.
 	CurrentView string
 	// Earlier is the receipt that makes this write needless, if there is one.
@@ -65,7 +65,7 @@ func (c *Catalog) ReadState(ctx context.Context, load Load) (TableState, error) 
 	// With no file added and no column altered since that commit, any other change has left fewer rows.
 	var last Receipt
 	if json.Unmarshal([]byte(got[12]), &last) == nil && last.Inserted == state.Size {
-		state.Checksum = last.Checksum
+		state.MinHash = last.MinHash
 	}
 	if got[3] != "" {
 		state.Earlier = &EarlierWrite{

@@ -19,6 +19,7 @@ import (
 	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/internal/engine/changes"
+	"github.com/millrace/millrace/internal/engine/incremental"
 	"github.com/millrace/millrace/internal/engine/maintenance"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/sql/sqltext"
@@ -134,6 +135,8 @@ type Managed struct {
 	Provenance *provenance.Record
 	// Follows are the assets that trigger the script. It may read them by a name that is not among Reads.
 	Follows []assets.Asset
+	// Refresh is for a replace that has Provenance.
+	Refresh incremental.Options
 	// Shadow is set in a full refresh of several pages.
 	Shadow *Shadow
 }
@@ -243,6 +246,8 @@ type WriteOutcome struct {
 	AlreadyLoaded bool
 	// Created says that this attempt found no table, and made it.
 	Created bool
+	// Refresh is set for a replace.
+	Refresh Refresh
 	// LastChange is the snapshot of the table's newest managed change, whoever made it.
 	LastChange int64
 	// CommitTime is how long the write took once its rows were staged.
@@ -251,6 +256,19 @@ type WriteOutcome struct {
 	Quarantine Commit
 	KeptOpen   int64
 }
+
+// Refresh says how much of its table a replace computed, and why.
+type Refresh struct {
+	// Mode is Incremental or Full.
+	Mode   string `json:"mode"`
+	Reason string `json:"reason"`
+}
+
+// The modes of a refresh.
+const (
+	Incremental = "incremental"
+	Full        = "full"
+)
 
 // Glob is a pattern that a query reads, and the objects that may stand in its place.
 // An append skips those that its table has loaded.

@@ -126,6 +126,8 @@ type Materialize struct {
 	CloseDeletes bool     `json:"close_deletes,omitempty"`
 	// OnSchemaChange is warn, fail, sync, add or ignore, or empty when not given.
 	OnSchemaChange string `json:"on_schema_change,omitempty"`
+	// Refresh is auto, full or incremental, or empty when not given.
+	Refresh string `json:"refresh,omitempty"`
 	// Quarantine is the limit of the bad rows that a run sets aside.
 	Quarantine Quarantine `json:"quarantine,omitzero"`
 	Line       int        `json:"line"`

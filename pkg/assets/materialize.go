@@ -36,6 +36,10 @@ func (p *parser) materialize(rest string) error {
 			m.CloseDeletes = true
 			return oneOf("value of deletes=", text, []string{"close"})
 		},
+		"refresh=": func(text string) error {
+			m.Refresh = text
+			return oneOf("value of refresh=", text, []string{"auto", "full", "incremental"})
+		},
 		"on_schema_change=": func(text string) error {
 			m.OnSchemaChange = text
 			return oneOf("value of on_schema_change=", text, []string{"warn", "fail", "sync", "add", "ignore"})
@@ -65,6 +69,8 @@ func (p *parser) materialize(rest string) error {
 	case appends && m.Keys != nil:
 		p.report(diagnostic.Warning, p.line, "key= has no effect beside append, so rows with the same key pile up", "remove append to merge by key, or remove key=")
 		m.Keys = nil
+	case m.Refresh != "" && m.Strategy != Replace:
+		p.report(diagnostic.Warning, p.line, "refresh= has no effect beside append or key=, which load each input as it comes", "remove it")
 	}
 	p.Materialize = m
 	return nil

@@ -20,8 +20,8 @@ type batch struct {
 	table   string
 	size    int64
 	columns []batchColumn
-	// checksum is set for the replace of a whole table. It does not depend on the order of the rows.
-	checksum string
+	// minHash is set for the replace of a whole table.
+	minHash string
 	// keys is set for Merge and History.
 	keys []key
 	// superseded says that later rows of a Group have taken the place of earlier ones.
@@ -63,8 +63,11 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 		}
 		b.columns = append(b.columns, stored)
 	}
-	// A partition's rows are read anyway, so only a whole table gains from a checksum.
-	if b.size, b.checksum, err = countRows(ctx, conn, "("+b.query()+")", w.Strategy.Properties().Replaces && w.Partition == ""); err != nil || b.isEmptyFile() || w.shadow != nil {
+	summary := "NULL"
+	if w.Strategy.Properties().Replaces && w.Partition == "" && w.Slice == nil {
+		summary = minHash
+	}
+	if b.size, b.minHash, err = summariseRows(ctx, conn, "("+b.query()+")", summary); err != nil || b.isEmptyFile() || w.shadow != nil {
 		return b, err
 	}
 	if w.Partition != "" {
@@ -79,13 +82,14 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 	return b, err
 }
 
-// countRows counts rows, and sums their hashes if asked to.
-func countRows(ctx context.Context, conn *sql.Conn, rows string, summed bool) (size int64, checksum string, err error) {
-	sum := "NULL"
-	if summed {
-		sum = "CAST(sum(hash(*COLUMNS(*))) AS VARCHAR)"
-	}
-	r, err := catalog.QueryRow(ctx, conn, fmt.Sprintf("SELECT count(*), %s FROM %s", sum, rows))
+func countRows(ctx context.Context, conn *sql.Conn, rows string) (size int64, err error) {
+	size, _, err = summariseRows(ctx, conn, rows, "NULL")
+	return size, err
+}
+
+// summariseRows counts rows, and gives the text of one more aggregate over them.
+func summariseRows(ctx context.Context, conn *sql.Conn, rows, aggregate string) (size int64, summary string, err error) {
+	r, err := catalog.QueryRow(ctx, conn, fmt.Sprintf("SELECT count(*), CAST(%s AS VARCHAR) FROM %s", aggregate, rows))
 	if err != nil {
 		return 0, "", err
 	}

@@ -198,6 +198,6 @@ func (t *target) summarise(ctx context.Context, d *Difference, columns []Column,
 	if d.UnexpectedRows, err = sampleOf(ctx, t.conn, side("<")); err != nil {
 		return err
 	}
-	_, d.Checksum, err = countRows(ctx, t.conn, fmt.Sprintf("(SELECT %s FROM %s)", strings.Join(values, ", "), expected), true)
+	_, d.Checksum, err = summariseRows(ctx, t.conn, fmt.Sprintf("(SELECT %s FROM %s)", strings.Join(values, ", "), expected), "sum(hash(*COLUMNS(*)))")
 	return err
 }

@@ -109,7 +109,7 @@ func (t *target) runTests(ctx context.Context) (outcomes []TestOutcome, err erro
 func (t *target) runTest(ctx context.Context, test Test) (TestOutcome, error) {
 	outcome := TestOutcome{Test: test.Name(), Line: test.Line, Warn: test.Warn}
 	if test.Type == "min_rows" {
-		size, _, err := countRows(ctx, t.conn, t.scope(), false)
+		size, err := countRows(ctx, t.conn, t.scope())
 		if outcome.Violating = max(int64(test.MinRows)-size, 0); outcome.Violating > 0 {
 			outcome.Finding = "only " + counted(size, "row")
 		}

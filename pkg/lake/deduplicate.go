@@ -41,7 +41,7 @@ func (t *target) keepLatestRows(ctx context.Context, b batch) (removed int64, er
 		var deleted catalog.Row
 		if deleted, err = catalog.QueryRow(ctx, t.conn, fmt.Sprintf("DELETE FROM %s WHERE %s", t.sql(), superseded)); err == nil {
 			removed = deleted.Int(0)
-			t.size, _, err = countRows(ctx, t.conn, t.scope(), false)
+			t.size, err = countRows(ctx, t.conn, t.scope())
 		}
 	}
 	if err != nil {

@@ -71,7 +71,7 @@ func (t *target) rowsLacking(ctx context.Context, b batch) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	count, _, err := countRows(ctx, t.conn, fmt.Sprintf("(SELECT %s FROM %s EXCEPT %s)", columnList(keys), t.sql(), b.queryAs(keys)), false)
+	count, err := countRows(ctx, t.conn, fmt.Sprintf("(SELECT %s FROM %s EXCEPT %s)", columnList(keys), t.sql(), b.queryAs(keys)))
 	if err != nil || count == 0 {
 		return "", err
 	}
@@ -136,7 +136,7 @@ func (t *target) identifyingColumns(ctx context.Context, columns []Column) ([]Co
 		values[column.Name] = counts.Int(i)
 	}
 	countDistinct := func(columns []Column) (int64, error) {
-		count, _, err := countRows(ctx, t.conn, fmt.Sprintf("(SELECT DISTINCT %s FROM %s)", columnList(columns), t.sql()), false)
+		count, err := countRows(ctx, t.conn, fmt.Sprintf("(SELECT DISTINCT %s FROM %s)", columnList(columns), t.sql()))
 		return count, err
 	}
 	rows, err := countDistinct(columns)

@@ -143,7 +143,7 @@ func (t *target) mergeSteps(ctx context.Context, b batch) (done effect, err erro
 	var deleted int64
 	if m := t.request.Mirror; m.Steps != "" {
 		gone := fmt.Sprintf("FROM %s ANTI JOIN %s AS b ON step = b.%s", m.steps(), b.table, StepColumn)
-		count, _, err := countRows(ctx, t.conn, "("+gone+")", false)
+		count, err := countRows(ctx, t.conn, "("+gone+")")
 		if err == nil && count > 0 {
 			deleted, err = t.deleteWhere(ctx, "("+gone+") AS s", b.sameKey(inTable("t"), inSteps("key")))
 		}

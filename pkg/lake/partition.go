@@ -24,7 +24,7 @@ func (t *target) measurePartition(ctx context.Context) (err error) {
 			WithFix("rebuild it with `millrace pipeline run --full-refresh`, or give the partitioned script a table of its own")
 	}
 	if t.size < 0 {
-		t.size, _, err = countRows(ctx, t.conn, t.scope(), false)
+		t.size, err = countRows(ctx, t.conn, t.scope())
 	}
 	return err
 }

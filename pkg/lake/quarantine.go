@@ -189,7 +189,7 @@ func (q *quarantineWrite) replace(ctx context.Context, scope string) error {
 	if same, err := q.holdsBadRows(ctx, scope); err != nil || same {
 		return err
 	}
-	unseen, _, err := countRows(ctx, q.conn, "("+q.unseenBadRows(scope)+")", false)
+	unseen, err := countRows(ctx, q.conn, "("+q.unseenBadRows(scope)+")")
 	if err != nil {
 		return err
 	}
@@ -243,7 +243,7 @@ func (q *quarantineWrite) prepare(ctx context.Context) (err error) {
 func (q *quarantineWrite) holdsBadRows(ctx context.Context, scope string) (bool, error) {
 	compared := target{conn: q.conn, columns: append([]Column{{Name: "reason"}}, sourceColumns...)}
 	if q.has(catalog.PartitionColumn) && (q.request.Rebuild || q.request.bad.whole) {
-		size, _, err := countRows(ctx, q.conn, q.sql(), false) // They may have moved to other partitions.
+		size, err := countRows(ctx, q.conn, q.sql()) // They may have moved to other partitions.
 		return size+q.request.bad.count == 0, err
 	}
 	list := columnList(compared.columns)
@@ -321,7 +321,7 @@ func (t *target) keptOpen(ctx context.Context, b batch) (condition string, err e
 		condition += fmt.Sprintf(" AND (EXISTS (FROM %[1]s AS s WHERE %[2]s) OR EXISTS (FROM %[1]s AS s WHERE %[3]s))",
 			screenedTable, strings.Join(same, " AND "), strings.Join(unsure, " OR "))
 	}
-	t.open, _, err = countRows(ctx, t.conn, fmt.Sprintf("(FROM %s AS t WHERE %s)", t.scope(), condition), false)
+	t.open, err = countRows(ctx, t.conn, fmt.Sprintf("(FROM %s AS t WHERE %s)", t.scope(), condition))
 	return condition, err
 }
 

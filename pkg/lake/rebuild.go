@@ -13,7 +13,7 @@ import (
 
 // rebuildTable makes the table anew. It gets a new id, and so forgets its inputs.
 func rebuildTable(ctx context.Context, t *target, b batch) (done effect, err error) {
-	before, _, err := countRows(ctx, t.conn, t.sql(), false)
+	before, err := countRows(ctx, t.conn, t.sql())
 	if err == nil && before > 0 && !t.request.Force {
 		if err = t.checkKept(ctx, b, before); err == nil {
 			err = t.refuseLoss(ctx, b, before)

@@ -91,7 +91,7 @@ func (s *screening) screenStaged(ctx context.Context, c *catalog.Catalog) (good 
 	if err != nil {
 		return 0, err
 	}
-	good, _, err = countRows(ctx, s.conn, s.staged, false)
+	good, err = countRows(ctx, s.conn, s.staged)
 	return good, err
 }
 

@@ -3,7 +3,6 @@ package lake
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/pkg/assets"
@@ -41,6 +40,8 @@ func (t *target) write(ctx context.Context, state catalog.TableState, b batch) (
 		return effect{}, t.inspect(ctx)
 	case t.request.Mirror != nil && !t.request.Mirror.Copy && (state.TableID == "" || t.request.Rebuild):
 		err = t.missingTableError()
+	case state.TableID == "" && t.request.Slice != nil:
+		err = ErrSliceOutdated
 	case state.TableID == "":
 		if err = t.exec(ctx, "CREATE SCHEMA IF NOT EXISTS "+catalog.Identifier(t.alias, t.Schema)); err == nil {
 			done, err = t.create(ctx, "CREATE TABLE", b)
@@ -78,51 +79,6 @@ func appendRows(ctx context.Context, t *target, b batch) (done effect, err error
 	}
 	done.rows.Inserted, err = t.insert(ctx, b.query())
 	return done, err
-}
-
-// replaceRows lets the columns of a whole table change. Those of a partition are shared with the others.
-func replaceRows(ctx context.Context, t *target, b batch) (done effect, err error) {
-	switch {
-	case t.request.Partition != "":
-		if b, done.altered, err = t.conform(ctx, b); err != nil {
-			return effect{}, err
-		}
-	// A table that is made anew forgets the inputs that another strategy took.
-	case !slices.Equal(t.columns, b.schema()), !t.request.last.Shape.Strategy.Properties().Replaces:
-		before := t.size
-		done, err = t.create(ctx, "CREATE OR REPLACE TABLE", b)
-		done.rows.Deleted = before
-		return done, err
-	}
-	if same, err := t.holdsExactly(ctx, b); err != nil || same {
-		return done, err
-	}
-	if t.size > 0 || t.request.Partition == "" {
-		if done.rows.Deleted, err = t.deleteWhere(ctx, "", t.inScope()); err != nil {
-			return effect{}, err
-		}
-	}
-	t.size = 0
-	done.rows.Inserted, err = t.insert(ctx, b.query())
-	return done, err
-}
-
-// holdsExactly reports whether the table, or its partition, has the batch's rows and no others.
-// A count or a checksum that differs settles it cheaply. Only the rows can prove them equal.
-func (t *target) holdsExactly(ctx context.Context, b batch) (bool, error) {
-	if b.size != t.size {
-		return false, nil
-	}
-	if t.checksum == "" && b.checksum != "" {
-		var err error
-		if _, t.checksum, err = countRows(ctx, t.conn, t.sql(), true); err != nil {
-			return false, err
-		}
-	}
-	if t.checksum != b.checksum {
-		return false, nil
-	}
-	return t.sameRows(ctx, b.query(), t.scope())
 }
 
 // sameRows compares a query's rows with a relation's, repeats included.

@@ -19,9 +19,9 @@ type target struct {
 	columns []Column
 	// size counts the rows of the partition, if the write has one.
 	size int64
-	// checksum is that of the rows before the write, if it is known without reading them.
-	checksum string
-	drift    Drift
+	// minHash is that of the rows before the write, if it is known without reading them.
+	minHash string
+	drift   Drift
 	// rewritten is set when rows were deleted that the write's counts leave out.
 	rewritten bool
 	// open counts the keys that stay open for a bad row's sake.
@@ -33,7 +33,7 @@ type target struct {
 }
 
 func (l *Lake) target(conn *sql.Conn, w Write, state catalog.TableState) *target {
-	return &target{Table: w.Table, conn: conn, catalog: l.catalog(), alias: l.Alias, request: w, size: state.Size, checksum: state.Checksum}
+	return &target{Table: w.Table, conn: conn, catalog: l.catalog(), alias: l.Alias, request: w, size: state.Size, minHash: state.MinHash}
 }
 
 func (t *target) sql() string { return catalog.Identifier(t.alias, t.Schema, t.Name) }

@@ -52,6 +52,10 @@ type Write struct {
 	Respelled []string
 	// Group is set when the rows are those of several inputs.
 	Group Group
+	// Slice is set when the rows replace only some of the table's.
+	Slice *Slice
+	// Ordered has a replace that changes anything write all the rows, in their staged order.
+	Ordered bool
 	// Mirror is set when the rows are what has changed in a source table.
 	Mirror *Mirror
 	// Quarantine, if set, takes the bad rows. Staged may then be empty, for an input that has no other.
@@ -354,13 +358,14 @@ func (w *writer) transact(ctx context.Context, state catalog.TableState, next ca
 		return outcome, nil
 	}
 
-	next.Rows, next.Checksum = outcome.Rows, w.batch.checksum
+	next.Rows, next.MinHash = outcome.Rows, w.batch.minHash
 	end := commit.Request{
 		Lakes:   []*commit.Lake{attached},
 		Info:    catalog.CommitInfo{Origin: w.write.Origin, Receipt: &next},
 		Message: fmt.Sprintf("%s %s in run %s", w.write.Strategy, w.write.Table, w.write.Origin.Run),
 		Files:   []*commit.NewFiles{added},
-		Deletes: done.rows.Updated+done.rows.Deleted > 0 || t.rewritten,
+		// DuckLake's own retry would commit a slice beside a write that it has not seen.
+		Deletes: done.rows.Updated+done.rows.Deleted > 0 || t.rewritten || w.write.Slice != nil,
 		Retries: w.retries,
 	}
 	quarantine.addTo(&end, changed)

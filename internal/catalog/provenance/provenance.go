@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 // Record is committed with the rows of a table, or of one partition.
@@ -29,6 +30,8 @@ type Record struct {
 	Lookups string `json:"lookups,omitempty"`
 	// Upload names what a replace read through its arguments, as an append's receipt would.
 	Upload string `json:"upload,omitempty"`
+	// Plan is set if the next run may compute only the rows that its inputs' changes reach.
+	Plan *Plan `json:"plan,omitempty"`
 	// Unversioned says that the query also read something with no version, such as a data table or the clock.
 	Unversioned bool `json:"unversioned,omitempty"`
 	// Declared names the table's columns whose types someone chose, and which therefore never widen. It is kept where files are read.
@@ -44,6 +47,14 @@ type Record struct {
 	Discarded Span `json:"discarded,omitzero"`
 	// Assumed marks the record of a write by version 0.1, which has only what the run history told of its script and its shape.
 	Assumed bool `json:"assumed,omitempty"`
+}
+
+// Plan is what an incremental refresh starts from.
+type Plan struct {
+	// Hash is that of the query's plan, with its views and macros expanded.
+	Hash string `json:"hash"`
+	// Lakes holds the snapshot in which each was read. That of another lake than the table's has its time, since a restored catalog uses its ids again.
+	Lakes map[string]jobs.Snapshot `json:"lakes"`
 }
 
 // Stored is a record as a catalog holds it.

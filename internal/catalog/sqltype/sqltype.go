@@ -131,3 +131,16 @@ func unquote(name string) string {
 	}
 	return strings.ReplaceAll(name[1:len(name)-1], `""`, `"`)
 }
+
+// Distinguish gives the SQL, if any is needed, that tells apart values of a type which are equal and not the same: 0.0 and -0.0, or 30 days and a month.
+// An empty type may be any.
+func Distinguish(value, text string) []string {
+	isFloat := func(t Type) bool { return t.Name == "FLOAT" || t.Name == "DOUBLE" }
+	switch t := Parse(text); {
+	case isFloat(t):
+		return []string{fmt.Sprintf("(%s = 0 AND signbit(%[1]s))", value)}
+	case text == "", t.Contains(func(part Type) bool { return isFloat(part) || part.Name == "INTERVAL" }):
+		return []string{"CAST(" + value + " AS VARCHAR)"}
+	}
+	return nil
+}

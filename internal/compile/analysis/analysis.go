@@ -61,7 +61,7 @@ func Draw(ctx context.Context, d *deploy.Deployment, s *settings.Settings, folde
 		return api.Graph{}, err
 	}
 	graph, err := json.Marshal(graphview.JSON(d, folder, bound.Lineage))
-	return api.Graph{Tree: graphview.Tree(d, folder), Graph: graph, Problems: d.ProblemsIn(folder)}, err
+	return api.Graph{Tree: graphview.Tree(d, folder) + graphview.Refreshes(d, folder, bound), Graph: graph, Problems: d.ProblemsIn(folder)}, err
 }
 
 // Document describes one folder of a deployment in Markdown.

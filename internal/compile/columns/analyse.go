@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/sandbox"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -37,6 +38,8 @@ type Analysis struct {
 	Problems []diagnostic.Diagnostic
 	// Unbound says, for each SQL node that has no error and was not bound to its end, why not.
 	Unbound map[string]string
+	// refreshes has an entry for each replace whose query was planned.
+	refreshes map[string]engine.Refresh
 }
 
 type analyser struct {
@@ -61,13 +64,14 @@ func Analyse(ctx context.Context, d *deploy.Deployment, stored Schemas, chosen f
 }
 
 func analyseWithin(ctx context.Context, limit time.Duration, d *deploy.Deployment, stored Schemas, chosen func(*deploy.Script) bool) (Analysis, error) {
-	engine, err := sandbox.Open(ctx)
+	duck, err := sandbox.Open(ctx)
 	if err != nil {
 		return Analysis{}, err
 	}
-	defer engine.Close()
+	defer duck.Close()
 	a := &analyser{
-		Analysis: Analysis{Schemas: Schemas{}, Lineage: map[string][]assets.Lineage{}, Unbound: map[string]string{}}, Deployment: d, engine: engine, stored: stored,
+		Analysis:   Analysis{Schemas: Schemas{}, Lineage: map[string][]assets.Lineage{}, Unbound: map[string]string{}, refreshes: map[string]engine.Refresh{}},
+		Deployment: d, engine: duck, stored: stored,
 		predicted: map[assets.Asset]bool{}, done: map[string]bool{}, writers: map[assets.Asset][]*deploy.Script{},
 	}
 	maps.Copy(a.Schemas, stored)

@@ -117,6 +117,9 @@ func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, comple
 		}
 	}
 	if s.managed != nil {
+		if s.managed.Strategy == assets.Replace && s.RefreshObstacle == "" {
+			a.refreshes[s.Path] = b.planRefresh(ctx)
+		}
 		return Schemas{s.managed.Target: b.withoutGuessedTypes(last)}, true
 	}
 	written = Schemas{}

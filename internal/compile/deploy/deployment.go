@@ -60,6 +60,8 @@ type Script struct {
 	Definition string `json:"definition,omitempty"`
 	// Volatile is set when a managed script reads something with no version, such as a data table, a URL or the clock.
 	Volatile bool `json:"volatile,omitempty"`
+	// RefreshObstacle is set for a replace whose text shows that it cannot be refreshed incrementally, and says why.
+	RefreshObstacle string `json:"refresh_obstacle,omitempty"`
 	// Node is set when the script takes part in the graph.
 	Node        bool               `json:"node,omitempty"`
 	Annotations assets.Annotations `json:"annotations"`

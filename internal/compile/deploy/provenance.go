@@ -44,6 +44,7 @@ func (u *unit) define() {
 	}
 	u.Definition = digest(parts)
 	u.Volatile = u.Volatile || u.facts.ReadsUnknown || slices.ContainsFunc(u.Reads, func(read assets.Asset) bool { return !hasVersions(read) })
+	u.RefreshObstacle = u.findRefreshObstacle()
 }
 
 // Present gives a managed script's side of the comparison with its table's provenance.

@@ -10,11 +10,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/catalog/commit"
+	"github.com/millrace/millrace/internal/catalog/sqltype"
 )
 
 // The columns that come before the table's own in the changed rows.
@@ -28,23 +28,17 @@ const (
 )
 
 const (
-	// signedTable holds one interval's rows before they are netted, and positionsTable the places of those that were deleted.
-	signedTable    = "temp.main._millrace_signed"
-	positionsTable = "temp.main._millrace_positions"
-	// candidatesTable holds the rows among which the deleted ones are.
-	candidatesTable = "temp.main._millrace_candidates"
-	// mostLiterals bounds the positions that are written into a query, which lets DuckDB skip row groups.
-	mostLiterals = 2000
+	// signedTable holds one interval's rows before they are netted.
+	signedTable = "temp.main._millrace_signed"
 )
-
-// virtualColumns are DuckLake's, which a table's own columns of those names hide.
-var virtualColumns = []string{"rowid", "snapshot_id", "filename", "file_row_number"}
 
 // Reasons why the changes cannot be known. The caller must take every row as changed.
 var (
 	ErrExpired  = errors.New("the snapshots in which it changed have expired")
 	ErrMisfiled = errors.New("the catalog does not say which rows another program deleted")
 	ErrNoTable  = errors.New("it does not exist")
+	// ErrRedefined is only for a Delta.
+	ErrRedefined = errors.New("it was made anew or altered")
 )
 
 // Range is the changes to a table or a view from the snapshot After up to Through.
@@ -107,17 +101,29 @@ type reader struct {
 	columns []catalog.Column
 	// then are the columns that the table had in the interval that is being read.
 	then []catalog.Column
+	// inTransaction says that a statement which fails cannot be tried again by itself.
+	inTransaction bool
 }
 
 func (r *reader) exec(ctx context.Context, format string, args ...any) error {
-	return catalog.RetryOnBusy(ctx, func() error {
-		_, err := r.conn.ExecContext(ctx, fmt.Sprintf(format, args...))
-		return err
-	})
+	_, err := r.query(ctx, format, args...)
+	return err
 }
 
-// at names the table in a snapshot. No query may filter or group by its columns, since a
-// rewrite narrows the statistics that DuckDB then trusts for old snapshots too.
+func (r *reader) query(ctx context.Context, format string, args ...any) (rows []catalog.Row, err error) {
+	run := func() error {
+		rows, err = catalog.QueryRows(ctx, r.conn, fmt.Sprintf(format, args...))
+		return err
+	}
+	if r.inTransaction {
+		err = run()
+	} else {
+		err = catalog.RetryOnBusy(ctx, run)
+	}
+	return rows, err
+}
+
+// at names the table in a snapshot.
 func (r *reader) at(snapshot int64) string {
 	return fmt.Sprintf("%s AT (VERSION => %d)", catalog.Identifier(r.lake.Alias, r.Table.Schema, r.Table.Name), snapshot)
 }
@@ -175,7 +181,7 @@ func (r *reader) stageInterval(ctx context.Context, from, to int64, commits []ca
 			err = r.addAll(ctx, to, 1)
 		}
 	} else {
-		err = r.addBetweenMoves(ctx, from, commits)
+		err = r.addSelected(ctx, from, commits)
 	}
 	if err != nil {
 		return err
@@ -191,7 +197,7 @@ func (r *reader) stageInterval(ctx context.Context, from, to int64, commits []ca
 
 // canCompareFiles reports whether the rows that changed in an interval can be told by their files. If not, all are read at both ends.
 func (r *reader) canCompareFiles(ctx context.Context, to int64, commits []catalog.TableCommit) (bool, error) {
-	if slices.ContainsFunc(commits, func(c catalog.TableCommit) bool { return c.Redefines || c.Moves && (c.Inserts || c.Deletes) }) {
+	if slices.ContainsFunc(commits, hidesChanges) {
 		return false, nil
 	}
 	kind, err := r.lake.Catalog.KindAt(ctx, r.Table, to)
@@ -199,7 +205,7 @@ func (r *reader) canCompareFiles(ctx context.Context, to int64, commits []catalo
 		return false, err
 	}
 	r.then, err = Columns(ctx, r.conn, r.at(to))
-	return !slices.ContainsFunc(r.then, func(c catalog.Column) bool { return slices.Contains(virtualColumns, strings.ToLower(c.Name)) }), err
+	return !slices.ContainsFunc(r.then, func(c catalog.Column) bool { return IsVirtualColumn(c.Name) }), err
 }
 
 // addAll adds every row of a snapshot, in which the table may have had other columns, or not have been there.
@@ -231,92 +237,25 @@ func (r *reader) values(then []catalog.Column) string {
 			value = fmt.Sprintf("TRY_CAST(%s AS %s)", name, c.Type)
 			texts = append(texts, fmt.Sprintf("CASE WHEN TRY_CAST(%s AS %s) IS DISTINCT FROM %s THEN 'converted' END", value, then[i].Type, name))
 		}
-		if values = append(values, value); strings.Contains(c.Type, "INTERVAL") {
-			texts = append(texts, "CAST("+value+" AS VARCHAR)") // 30 days equal a month.
-		}
+		values, texts = append(values, value), append(texts, sqltype.Distinguish(value, c.Type)...)
 	}
 	return fmt.Sprintf("%s, concat(%s)", strings.Join(values, ", "), strings.Join(texts, ", "))
 }
 
-// addBetweenMoves leaves out the commits that only moved rows, which would look like changes to all of them.
-func (r *reader) addBetweenMoves(ctx context.Context, from int64, commits []catalog.TableCommit) error {
-	for len(commits) > 0 {
-		count := slices.IndexFunc(commits, func(c catalog.TableCommit) bool { return c.Moves })
-		if count == 0 {
-			from, commits = commits[0].Snapshot, commits[1:]
-			continue
-		} else if count < 0 {
-			count = len(commits)
+// addSelected adds the rows that the commits' files show to have changed.
+func (r *reader) addSelected(ctx context.Context, from int64, commits []catalog.TableCommit) error {
+	pieces, err := r.pieces(ctx, from, commits)
+	if err != nil {
+		return err
+	}
+	for _, p := range pieces {
+		selections, _, err := r.selections(ctx, p, "_millrace_positions")
+		for i := 0; err == nil && i < len(selections); i++ {
+			err = r.exec(ctx, "INSERT INTO %s SELECT %d, rowid, %s %s", signedTable, selections[i].sign, r.values(r.then), selections[i].rows)
 		}
-		to := commits[count-1].Snapshot
-		if slices.ContainsFunc(commits[:count], func(c catalog.TableCommit) bool { return c.Inserts }) {
-			if err := r.add(ctx, to, 1, fmt.Sprint("snapshot_id > ", from)); err != nil {
-				return err
-			}
-		}
-		if err := r.addDeleted(ctx, from, to, commits[:count]); err != nil {
+		if err != nil {
 			return err
 		}
-		commits = commits[count:]
 	}
 	return nil
-}
-
-func (r *reader) add(ctx context.Context, snapshot int64, sign int, condition string) error {
-	return r.exec(ctx, "INSERT INTO %s SELECT %d, rowid, %s FROM %s WHERE %s", signedTable, sign, r.values(r.then), r.at(snapshot), condition)
-}
-
-// addDeleted adds the rows that from has and to lacks. It reads only the files that lost some.
-func (r *reader) addDeleted(ctx context.Context, from, to int64, commits []catalog.TableCommit) error {
-	if !slices.ContainsFunc(commits, func(c catalog.TableCommit) bool { return c.Deletes }) {
-		return nil
-	}
-	ended, thinned, err := r.lake.Catalog.FilesWithDeletes(ctx, r.Table, from, to)
-	if err == nil && len(ended) > 0 {
-		err = r.add(ctx, from, -1, inFiles(ended))
-	}
-	var positions []string
-	if err == nil && len(thinned) > 0 {
-		positions, err = r.deletedPositions(ctx, from, to, thinned)
-	}
-	switch {
-	case err != nil:
-		return err
-	case len(positions) == 0:
-		// DuckLake files a delete that it had to commit again under an earlier snapshot.
-		lostNone := len(ended) == 0 && (len(thinned) == 0 || len(commits) == 1)
-		if lostNone && slices.ContainsFunc(commits, func(c catalog.TableCommit) bool { return c.Deletes && c.Outside && (!c.Inserts || len(thinned) == 0) }) {
-			return ErrMisfiled
-		}
-		return nil
-	}
-	condition := inFiles(thinned)
-	if len(positions) <= mostLiterals {
-		condition += " AND file_row_number IN (" + strings.Join(positions, ", ") + ")"
-	}
-	// The rows are copied first, since a join would trust the statistics too.
-	err = r.exec(ctx, "CREATE OR REPLACE TEMP TABLE %s AS SELECT filename, file_row_number, rowid AS %s, * FROM %s WHERE %s", candidatesTable, RowID, r.at(from), condition)
-	if err != nil {
-		return err
-	}
-	return r.exec(ctx, "INSERT INTO %s SELECT -1, %s, %s FROM %s SEMI JOIN %s USING (filename, file_row_number); DROP TABLE %[4]s",
-		signedTable, RowID, r.values(r.then), candidatesTable, positionsTable)
-}
-
-// deletedPositions fills positionsTable, and gives its row numbers, up to one more than mostLiterals.
-func (r *reader) deletedPositions(ctx context.Context, from, to int64, files []string) ([]string, error) {
-	err := r.exec(ctx, `CREATE OR REPLACE TEMP TABLE %[1]s AS FROM (SELECT filename, file_row_number FROM %[2]s WHERE %[4]s)
-		ANTI JOIN (SELECT filename, file_row_number FROM %[3]s WHERE %[4]s) USING (filename, file_row_number)`, positionsTable, r.at(from), r.at(to), inFiles(files))
-	if err != nil {
-		return nil, err
-	}
-	return catalog.QueryColumn(ctx, r.conn, "SELECT file_row_number FROM "+positionsTable+" LIMIT "+strconv.Itoa(mostLiterals+1))
-}
-
-func inFiles(names []string) string {
-	literals := make([]string, len(names))
-	for i, name := range names {
-		literals[i] = catalog.Literal(name)
-	}
-	return "parse_filename(filename, 'forward_slash') IN (" + strings.Join(literals, ", ") + ")"
 }

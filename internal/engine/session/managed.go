@@ -95,8 +95,9 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 		return s.finishWrite(s.Managed.Target, outcome, nil, err)
 	}
 	s.files.targets = &fileTargets{session: s, lake: target, table: write.Table, body: body}
+	s.beginRefresh(target)
 	read, err := s.stage(ctx, body)
-	if err == nil && choice.noRows {
+	if err = s.orRebuild(ctx, err); err == nil && choice.noRows {
 		write.CloseDeletes = false
 		_, err = s.conn.ExecContext(ctx, "DELETE FROM "+stagingTable)
 	}
@@ -111,6 +112,7 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	}
 	write.Versions += read.versions
 	write.Provenance = s.provenanceAt(read.snapshots)
+	s.describeRefresh(write, body.Query)
 	if err := s.files.targets.describeWrite(ctx, write); err != nil {
 		return engine.Result{}, err
 	}
@@ -123,7 +125,9 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	}
 	s.referToOwnTable(target, write)
 	outcome, err := target.Writer().Write(ctx, s.conn, *write)
-	if err != nil && outcome.Tests == nil {
+	if errors.Is(err, lake.ErrSliceOutdated) {
+		return engine.Result{}, s.orRebuild(ctx, err)
+	} else if err != nil && outcome.Tests == nil {
 		err = s.failureIn(body.Query, err)
 	}
 	return s.finishWrite(s.Managed.Target, outcome, read.snapshots, err)
@@ -201,7 +205,7 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read inputs,
 		if err := s.executeAll(ctx, steps); err != nil {
 			return err
 		}
-		return s.stageQuery(ctx, body.Query)
+		return s.stageQuery(ctx, body.Query, read.snapshots)
 	}
 	err = s.stageGoodRows(ctx, evaluate, func(ctx context.Context) (err error) {
 		if read.snapshots, err = s.databases.pinSnapshots(ctx); err != nil {
@@ -228,8 +232,8 @@ func stepsOf(statements []sqltext.Statement) []step {
 	return steps
 }
 
-func (s *session) stageQuery(ctx context.Context, query sqltext.Statement) error {
-	text, values, err := s.translateToRun(ctx, query)
+func (s *session) stageQuery(ctx context.Context, query sqltext.Statement, snapshots map[string]int64) error {
+	text, values, err := s.queryToStage(ctx, query, snapshots)
 	if err == nil {
 		err = s.checkGroup(ctx, text)
 	}

@@ -36,6 +36,7 @@ type session struct {
 	files      *fileReads
 	originals  rewrite.Originals
 	quarantine quarantine
+	refresh    *refresh
 	// group is set while several webhooks are loaded together.
 	group *webhookGroup
 	// prepared holds what each PREPARE has defined, by its lower-case name.
@@ -54,6 +55,11 @@ func Run(ctx context.Context, duck *instance.Instance, request engine.Request, a
 		return runWithLowMemory(ctx, duck, request, announce)
 	}
 	result, err := runSession(ctx, duck, request, announce)
+	if again, rebuilds := errors.AsType[rebuildError](err); rebuilds {
+		managed := *request.Managed
+		managed.Refresh, request.Managed = again.options, &managed
+		return Run(ctx, duck, request, announce)
+	}
 	// Another run may have made the table after this one had guessed its files' types.
 	if errors.Is(err, lake.ErrRespelled) && request.Events == nil {
 		return runSession(ctx, duck, request, announce)

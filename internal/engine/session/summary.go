@@ -17,12 +17,19 @@ type summary struct {
 	Partition    string             `json:"partition,omitempty"`
 	Rows         int64              `json:"rows"`
 	Quarantined  int64              `json:"quarantined,omitempty"`
+	Refresh      *refreshSummary    `json:"refresh,omitempty"`
 	Snapshot     int64              `json:"snapshot_id"`
 	Schema       []lake.Column      `json:"output_schema"`
 	Drift        lake.Drift         `json:"schema_drift,omitzero"`
 	Tests        []lake.TestOutcome `json:"data_tests,omitempty"`
 	Inputs       map[string]int64   `json:"input_snapshots,omitempty"`
 	Notes        []string           `json:"notes,omitempty"`
+}
+
+type refreshSummary struct {
+	engine.Refresh
+	Inserted int64 `json:"inserted"`
+	Deleted  int64 `json:"deleted"`
 }
 
 // rejection is the result of a run whose rows failed a test.
@@ -59,8 +66,15 @@ func (s *session) finishWrite(target assets.Asset, outcome lake.Outcome, inputs 
 		s.announce(commits)
 	}
 	s.announceQuarantine(result.Write, target, outcome.QuarantineSnapshot)
+	var refreshed *refreshSummary
+	if s.refresh != nil {
+		if result.Write.Refresh = (engine.Refresh{Mode: engine.Full, Reason: s.refresh.Reason}); s.refresh.Slice != nil {
+			result.Write.Refresh.Mode = engine.Incremental
+		}
+		refreshed = &refreshSummary{result.Write.Refresh, outcome.Rows.Inserted, outcome.Rows.Deleted}
+	}
 	value, err := json.Marshal([]summary{{
-		Quarantined:  outcome.Rows.Quarantined,
+		Quarantined: outcome.Rows.Quarantined, Refresh: refreshed,
 		Materialized: target.String(), Partition: s.partitionKey(), Rows: outcome.Size, Snapshot: cmp.Or(outcome.Snapshot, outcome.LastChange),
 		Schema: outcome.Columns, Drift: outcome.Drift, Tests: outcome.Tests, Inputs: inputs, Notes: s.shortNotes(),
 	}})

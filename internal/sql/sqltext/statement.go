@@ -164,3 +164,17 @@ func (s Statement) CopyFile() (at int, written bool) {
 	}
 	return -1, false
 }
+
+// IsOrdered reports whether a query puts its own rows in an order.
+func (s Statement) IsOrdered() bool {
+	tokens := s.Tokens
+	for tokens.At(0).Is("(") && tokens.Skip(0) == len(tokens) {
+		tokens = tokens.Inside(0)
+	}
+	for i := 0; i < len(tokens); i = tokens.Skip(i) {
+		if tokens[i].Is("ORDER") && tokens.At(i+1).Is("BY") {
+			return true
+		}
+	}
+	return false
+}

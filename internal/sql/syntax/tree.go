@@ -1,4 +1,4 @@
-// Package syntax reads the syntax trees that DuckDB's json_serialize_sql gives.
+// Package syntax reads the trees that DuckDB's json_serialize_sql and json_serialize_plan give.
 package syntax
 
 import (
@@ -23,6 +23,39 @@ func Parse(serialized string) Tree {
 func (t Tree) Text(key string) string {
 	text, _ := t[key].(string)
 	return text
+}
+
+// Is reports whether a key holds true.
+func (t Tree) Is(key string) bool { return t[key] == true }
+
+// Int gives the whole number under a key, in a tree whose numbers were decoded as json.Number. It is 0 if there is none, and -1 if it is too large.
+func (t Tree) Int(key string) int { return intOf(t[key]) }
+
+// Ints gives the numbers of the list under a key.
+func (t Tree) Ints(key string) []int { return intsOf(t[key]) }
+
+// Lists gives the lists of numbers in the list under a key.
+func (t Tree) Lists(key string) (lists [][]int) {
+	for _, list := range listOf[[]any](t[key]) {
+		lists = append(lists, intsOf(list))
+	}
+	return lists
+}
+
+func intsOf(list any) (numbers []int) {
+	for _, number := range listOf[json.Number](list) {
+		numbers = append(numbers, intOf(number))
+	}
+	return numbers
+}
+
+func intOf(value any) int {
+	number, isNumber := value.(json.Number)
+	whole, err := number.Int64()
+	if isNumber && err != nil {
+		return -1
+	}
+	return int(whole)
 }
 
 // Part gives the node at the end of a path of keys.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/incremental"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/assets"
@@ -116,6 +117,10 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 			OrderBy: m.OrderBy, Track: m.Track, CloseDeletes: m.CloseDeletes, OnSchemaChange: m.OnSchemaChange, Rebuild: a.FullRefresh, Force: a.Force,
 		},
 	}
+	write.Refresh = incremental.Options{Obstacle: a.script.RefreshObstacle, WhateverTheCost: m.Refresh == "incremental"}
+	if a.FullRefresh || a.Force {
+		write.Refresh.Rebuild = "the run has --force or --full-refresh"
+	}
 	if p := a.script.Annotations.Partitioned; p != nil && !p.IsDynamic() && !a.script.NeedsEvent {
 		// A script that does not name its partition would fill past ones with today's rows.
 		source := a.deployment.Source(a.script)
@@ -188,6 +193,9 @@ func (a *attempt) reportWrite(result engine.Result) {
 			if !write.Changed {
 				a.outcome.Unchanged = append(a.outcome.Unchanged, events.Output{Asset: table, Snapshot: write.LastChange})
 			}
+		}
+		if write.Refresh.Mode == engine.Incremental {
+			notes = append(notes, "incremental")
 		}
 		notes = append(notes, a.reportQuarantine(result)...)
 		if deferred := a.deployment.DescribeDeferredTests(a.script); deferred != "" {
