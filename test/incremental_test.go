@@ -55,7 +55,6 @@ func TestPlainSelectsAreRefreshedAtTheCostOfTheChange(t *testing.T) {
 	w.run().expectRefreshes(map[string]refreshResult{"paid": {"full", "no earlier run", 60000, 0}})
 
 	w.ok("query", "--write", "UPDATE orders SET net = 5 WHERE id >= 59998; DELETE FROM orders WHERE id = 3; UPDATE customers SET name = 'new' WHERE customer = 1")
-	w.ok("ducklake", "maintain")
 	w.run().expectRefreshes(map[string]refreshResult{
 		"paid": {"incremental", "5 of ducklake://main/orders", 2, 3}, "daily": {"incremental", "", 2, 2}, "named": {"incremental", "", 600, 601},
 		"vips": {"full", "a subquery", 0, 0}, "share": {"full", "a window", 2, 3}, "reader": {"incremental", "", 2, 3},

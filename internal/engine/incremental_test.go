@@ -108,7 +108,7 @@ func TestWhatIsNotProvenIsRebuilt(t *testing.T) {
 		{"FROM ducklake.main.t", "UPDATE ducklake.main.$self SET code = 'by hand' WHERE id = 1", engine.Full, "something else has written its table"},
 		{"FROM ducklake.main.t", "DROP TABLE ducklake.main.$self", engine.Full, "no earlier run"},
 		{"FROM ducklake.main.t", "CREATE OR REPLACE TABLE ducklake.main.t AS FROM ducklake.main.t WHERE id <> 27", engine.Full, "made anew"},
-		{"FROM ducklake.main.t", "DELETE FROM ducklake.main.t WHERE id = 28; BEGIN; CALL ducklake.main.expire_snapshots(older_than => now()); COMMIT", engine.Full, "have expired"},
+		{"FROM ducklake.main.t", "DELETE FROM ducklake.main.t WHERE id = 28; ATTACH 'ducklake' AS l; BEGIN; CALL ducklake_expire_snapshots('l', older_than => now()); COMMIT", engine.Full, "have expired"},
 	} {
 		name := fmt.Sprint("q", i)
 		f.run(refreshOf(name, c.query))

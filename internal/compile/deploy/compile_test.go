@@ -79,11 +79,13 @@ func TestWhatTriggers(t *testing.T) {
 
 func TestUnversioned(t *testing.T) {
 	for body, want := range map[string]bool{
-		"FROM ducklake.main.a, 's3:///b.csv'":                    false,
-		"SELECT 1":                                               true,
-		"FROM ducklake.main.a, 'local.csv'":                      true,
-		"ATTACH 'datatable' AS pg; FROM ducklake.main.a, pg.b":   true,
-		"-- $f (s3object)\nFROM ducklake.main.a, read_csv($f) b": true,
+		"FROM ducklake.main.a, 's3:///b.csv'": false,
+		"SELECT 1":                            true,
+		"CREATE TEMP MACRO m() AS TABLE FROM ducklake.main.a; FROM m()": false,
+		"FROM ducklake.main.a, unknown()":                               true,
+		"FROM ducklake.main.a, 'local.csv'":                             true,
+		"ATTACH 'datatable' AS pg; FROM ducklake.main.a, pg.b":          true,
+		"-- $f (s3object)\nFROM ducklake.main.a, read_csv($f) b":        true,
 	} {
 		if got := compile(t, files{"f/p/x.sql": "-- pipeline\n" + body}).Scripts["f/p/x"].Unversioned; got != want {
 			t.Errorf("%s: got %v", body, got)

@@ -220,11 +220,20 @@ func (c *compiler) addMacroReads(u *unit) {
 		called.seen[library.Path] = library.Library != nil
 	}
 	tokens, _ := sqltext.Tokenize(u.source)
+	scope := c.scopeOf(u)
+	for _, snippet := range u.prelude {
+		if name, _, isMacro := snippet.Statement().Macro(); isMacro {
+			scope.Macros = append(scope.Macros, name)
+		}
+	}
+	if u.facts.ReadsUnknown && len(scope.Macros) > 0 {
+		u.facts.ReadsUnknown = infer.DuckDB(u.source, scope).ReadsUnknown
+	}
 	for _, call := range tokens.Calls() {
 		known := len(called.snippets)
 		called.define(strings.ToLower(call.Value()))
 		for _, snippet := range called.snippets[known:] {
-			facts := infer.DuckDB(snippet.SQL, c.scopeOf(u))
+			facts := infer.DuckDB(snippet.SQL, scope)
 			u.facts.ReadsUnknown = u.facts.ReadsUnknown || facts.ReadsUnknown
 			for _, use := range facts.Uses {
 				use.Line = call.Line

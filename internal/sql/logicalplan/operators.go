@@ -18,6 +18,9 @@ const (
 	mostReads     = 32
 )
 
+// noColumn is the index of the column that stands for none.
+const noColumn = "18446744073709551614"
+
 // generators are the table functions that read nothing but their arguments.
 var generators = []string{"range", "generate_series", "unnest", "json_each", "json_tree"}
 
@@ -136,13 +139,15 @@ func (w *walker) scan(op syntax.Tree, children []output) output {
 	var read []string
 	for _, index := range op.Parts("column_indexes") {
 		i := index.Int("index")
-		if i < 0 || i >= len(names) {
+		if i < 0 && len(op.Parts("column_indexes")) == 1 && (op.Text("name") != "ducklake_scan" || fmt.Sprint(index["index"]) == noColumn) {
+			break // DuckDB gives every scan a column, and some tables their row's id.
+		} else if i < 0 || i >= len(names) {
 			return w.refuse("it reads a row's id, file or snapshot")
 		}
 		columns, read = append(columns, w.newColumns(types[i])...), append(read, names[i])
 	}
 	if len(columns) == 0 {
-		columns = w.newColumns(nil) // DuckDB gives every scan a column.
+		columns = w.newColumns(nil)
 	}
 	table := Input{Database: data.Text("catalog_name"), Schema: data.Text("schema_name"), Name: data.Text("table_name"), Snapshot: int64(data.Part("snapshot").Int("snapshot_id"))}
 	switch name := op.Text("name"); {

@@ -134,7 +134,7 @@ func (r *Resolver) source(tokens sqltext.Tokens, i int, ctes []string) (next int
 
 // function records what a table function reads.
 func (r *Resolver) function(name string, call, arguments sqltext.Tokens) {
-	if pureFunctions.MatchString(name) {
+	if pureFunctions.MatchString(name) || slices.Contains(r.Macros, strings.ToLower(name)) {
 		return
 	}
 	if parts := strings.Split(constant(arguments), "."); strings.EqualFold(name, "query_table") && parts[0] != "" {

@@ -20,6 +20,8 @@ type Scope struct {
 	Target string
 	// Current is the lake in which bare names resolve, if any.
 	Current string
+	// Macros are the lower-case names of those whose bodies have been followed, so that a call of one reads nothing more.
+	Macros []string
 	// Substitutes holds, for some tables, the query that is read in their place.
 	Substitutes map[assets.Asset]string
 }

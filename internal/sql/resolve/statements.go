@@ -152,6 +152,9 @@ func (r *Resolver) create(statement sqltext.Statement) {
 	}
 	// The body comes first: a temporary table may take the name of the table that fills it.
 	r.walk(statement.Tokens[next:], nil)
+	if name, _, isMacro := statement.Macro(); isMacro {
+		r.Macros = append(slices.Clip(r.Macros), name)
+	}
 	if table.Local != "" {
 		r.local[table.Local] = true
 	} else if next > 0 {
