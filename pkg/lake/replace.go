@@ -1,6 +1,7 @@
 package lake
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,11 +25,16 @@ type Slice struct {
 // ErrSliceOutdated refuses a Slice of a table that something else has written. Nothing has changed, and a whole replace will do.
 var ErrSliceOutdated = errors.New("something else has written its table")
 
+// errSharedIDs says that a delete by ids took other rows too, as it does once two programs have updated one row at the same time.
+var errSharedIDs = errors.New("some rows share an id")
+
 const (
 	// minHash is an aggregate that samples rows by their hashes, so that two tables with much the same rows give much the same sample.
 	minHash = "array_to_string(list_transform(min(hash(*COLUMNS(*)), 32), lambda h: hex(h % 16777216)), ' ')"
 	// fewestShared is the share of rows that must stay for only the others to be written.
 	fewestShared = 0.75
+	// earlyRows is how many a small file may have. The rows to delete are most often in such files, and at the end of a large one.
+	earlyRows = 100_000
 	// differenceTable has each row of which the staged rows have more or fewer copies than the table, and surplusTable the ids of the rows to delete.
 	differenceTable = "temp.main._millrace_difference"
 	surplusTable    = "temp.main._millrace_surplus"
@@ -51,27 +57,37 @@ func replaceRows(ctx context.Context, t *target, b batch) (done effect, err erro
 		return done, err
 	}
 	shared, err := t.sharedRows(ctx, b)
-	// A column of that name hides the ids by which rows are deleted.
-	whole := t.request.Ordered || t.has("rowid")
+	whole := t.request.Ordered || t.hidesRowIDs()
 	switch {
 	case err != nil:
 		return effect{}, err
 	case !whole && shared >= fewestShared:
-		done.rows, err = t.writeDifference(ctx, b, t.inScope())
-		return done, err
+		if done.rows, err = t.writeDifference(ctx, b, t.inScope()); !errors.Is(err, errSharedIDs) {
+			return done, err
+		}
 	case shared == 1 && !t.hasNewOrder():
 		if same, err := t.sameRows(ctx, b.query(), t.scope()); err != nil || same {
 			return done, err
 		}
 	}
 	if t.size > 0 || t.request.Partition == "" {
-		if done.rows.Deleted, err = t.deleteWhere(ctx, "", t.inScope()); err != nil {
+		deleted, err := t.deleteWhere(ctx, "", t.inScope())
+		if done.rows.Deleted += deleted; err != nil {
 			return effect{}, err
 		}
 	}
 	t.size = 0
 	done.rows.Inserted, err = t.insert(ctx, b.query())
 	return done, err
+}
+
+// HidesRowIDs reports whether a column has the name of one of DuckLake's own, by which single rows are deleted.
+func HidesRowIDs(column string) bool {
+	return catalog.SameName(column, "rowid") || catalog.SameName(column, "file_row_number")
+}
+
+func (t *target) hidesRowIDs() bool {
+	return slices.ContainsFunc(t.columns, func(c Column) bool { return HidesRowIDs(c.Name) })
 }
 
 // hasNewOrder reports whether an edit may have given the same rows another order.
@@ -87,10 +103,12 @@ func replaceSlice(ctx context.Context, t *target, b batch) (done effect, err err
 	}
 	if changed, err := t.catalog.ChangedBetween(ctx, t.Table, t.request.Slice.Since, now); err != nil {
 		return effect{}, err
-	} else if changed || !slices.Equal(t.columns, b.schema()) || t.has("rowid") {
+	} else if changed || !slices.Equal(t.columns, b.schema()) || t.hidesRowIDs() {
 		return effect{}, ErrSliceOutdated
 	}
-	done.rows, err = t.writeDifference(ctx, b, t.request.Slice.Condition)
+	if done.rows, err = t.writeDifference(ctx, b, t.request.Slice.Condition); errors.Is(err, errSharedIDs) {
+		err = ErrSliceOutdated
+	}
 	return done, err
 }
 
@@ -132,16 +150,16 @@ func (t *target) writeDifference(ctx context.Context, b batch, condition string)
 			grouped, alike = grouped+", "+ours[i], append(alike, ours[i]+" IS NOT DISTINCT FROM "+theirs[i])
 		}
 	}
-	stored := fmt.Sprintf("(SELECT %s, rowid AS _millrace_row FROM %s WHERE %s)", list, t.sql(), condition)
+	stored := fmt.Sprintf("(SELECT %s, rowid AS _millrace_row, file_row_number AS _millrace_position FROM %s WHERE %s)", list, t.sql(), condition)
 	b.columns = append(slices.Clip(b.columns), batchColumn{Column{Name: "_millrace_place"}, "rowid"})
 	err = t.exec(ctx, fmt.Sprintf(`CREATE OR REPLACE TEMP TABLE %s AS SELECT %s, max(_millrace_place) AS _millrace_place, max(_millrace_row) AS _millrace_row,
-		count(_millrace_place) - count(_millrace_row) AS _millrace_copies FROM (%s UNION ALL BY NAME FROM %s) AS t GROUP BY %s HAVING _millrace_copies <> 0`,
+		min(_millrace_position) AS _millrace_first, max(_millrace_position) AS _millrace_last, count(_millrace_place) - count(_millrace_row) AS _millrace_copies FROM (%s UNION ALL BY NAME FROM %s) AS t GROUP BY %s HAVING _millrace_copies <> 0`,
 		differenceTable, list, b.query(), stored, grouped))
 	if err != nil {
 		return rows, err
 	}
-	counts, err := catalog.QueryRow(ctx, t.conn,
-		"SELECT CAST(sum(greatest(_millrace_copies, 0)) AS BIGINT), CAST(sum(greatest(-_millrace_copies, 0)) AS BIGINT), min(_millrace_copies) FROM "+differenceTable)
+	counts, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf(`SELECT CAST(sum(greatest(_millrace_copies, 0)) AS BIGINT), CAST(sum(greatest(-_millrace_copies, 0)) AS BIGINT),
+		min(_millrace_copies), max(_millrace_last) FILTER (_millrace_first < %[1]d), min(_millrace_first) FILTER (_millrace_first >= %[1]d), max(_millrace_last) FROM %[2]s`, earlyRows, differenceTable))
 	if err != nil {
 		return rows, err
 	}
@@ -153,8 +171,13 @@ func (t *target) writeDifference(ctx context.Context, b batch, condition string)
 		surplus = "FROM " + surplusTable
 	}
 	if err == nil && counts.Int(1) > 0 {
-		if rows.Deleted, err = t.deleteWhere(ctx, "", fmt.Sprintf("%s AND rowid IN (%s)", condition, surplus)); err == nil && rows.Deleted != counts.Int(1) {
-			err = fmt.Errorf("%d rows of %s have the ids of the %d that were to be deleted", rows.Deleted, t.Table, counts.Int(1))
+		// By these DuckDB skips row groups, and reads no column.
+		places := fmt.Sprintf("file_row_number <= %d AND (file_row_number <= %d OR file_row_number >= %d)", counts.Int(5), counts.Int(3), cmp.Or(counts.Int(4), counts.Int(5)))
+		if counts[3] == "" {
+			places = fmt.Sprintf("file_row_number BETWEEN %d AND %d", counts.Int(4), counts.Int(5))
+		}
+		if rows.Deleted, err = t.deleteWhere(ctx, "", fmt.Sprintf("%s AND %s AND rowid IN (%s)", t.inScope(), places, surplus)); err == nil && rows.Deleted != counts.Int(1) {
+			err = errSharedIDs
 		}
 	}
 	if err == nil && counts.Int(0) > 0 {

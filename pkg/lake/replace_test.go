@@ -21,6 +21,10 @@ func TestAReplaceWritesOnlyTheRowsThatDiffer(t *testing.T) {
 		w.holds("FROM lake.t WHERE id = 1", "1,[-0.0],30 days 1,[0.0],1 month 1,[0.0],30 days")
 		w.holds("SELECT count(*), sum(record_count) FROM __ducklake_metadata_lake.ducklake_data_file", "3,1010")
 
+		w.exec("CALL lake.set_option('data_inlining_row_limit', 10); INSERT INTO lake.t (id) VALUES (-1), (-2); CALL lake.set_option('data_inlining_row_limit', 0)")
+		w.write(rows("SELECT -2, NULL, NULL"))
+		w.holds("SELECT count(*), min(id) FROM lake.t", "1001,-2")
+
 		// Most rows differ, or the query has an order.
 		w.changes(newLoad(assets.Replace, "u", "FROM range(1000)"), 1000, 0, 0)
 		w.changes(newLoad(assets.Replace, "u", "FROM range(700, 1700)"), 1000, 0, 1000)

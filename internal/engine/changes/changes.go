@@ -131,6 +131,10 @@ func (r *reader) at(snapshot int64) string {
 // commits moves After to the oldest snapshot that is kept, if it has expired and the table is the same in both.
 func (r *reader) commits(ctx context.Context) ([]catalog.TableCommit, error) {
 	c := r.lake.Catalog
+	commits, complete, err := c.TableCommits(ctx, r.Table, r.After, r.Through)
+	if err != nil || complete {
+		return commits, err
+	}
 	chain, err := c.Chain(ctx, nil)
 	if err != nil {
 		return nil, err
@@ -145,8 +149,7 @@ func (r *reader) commits(ctx context.Context) ([]catalog.TableCommit, error) {
 	} else if r.After, err = c.LastKept(ctx, r.After); err != nil {
 		return nil, err
 	}
-	commits, complete, err := c.TableCommits(ctx, r.Table, r.After, r.Through)
-	if err == nil && !complete {
+	if commits, complete, err = c.TableCommits(ctx, r.Table, r.After, r.Through); err == nil && !complete {
 		err = ErrExpired
 	}
 	return commits, err
