@@ -90,27 +90,28 @@ func TestAChangedLookupIsMergedAgainAndNeverAppendedAgain(t *testing.T) {
 	t.Parallel()
 	query := strings.NewReplacer("@in", "'s3:///in/*.csv'", "@x", "'s3:///x.csv'", "@rates", "'s3:///rates.csv'", "@dim", "ducklake.main.dim").Replace
 	times := func(facts, lookup string) string {
-		return query("SELECT id, f.n * l.n AS n FROM " + facts + " f JOIN " + lookup + " l USING (id)")
+		return query("SELECT id, f.n * l.n AS n, f.n AS sent FROM " + facts + " f JOIN " + lookup + " l USING (id)")
 	}
 	w := newWorkspace(t, files{
 		"f/p/dim.sql":     table("dim", "", query("FROM @rates")),
 		"f/p/once.sql":    table("once", "key=id", "SELECT 1 AS id", "dim"),
 		"f/p/globbed.sql": table("globbed", "key=id", times("@in", "@dim")),
 		"f/p/single.sql":  table("single", "key=id history", times("@x", "@rates")),
-		"f/p/latest.sql":  table("latest", "key=id history order_by=n", times("@in", "@rates")),
+		"f/p/latest.sql":  table("latest", "key=id history order_by=sent", times("@in", "@rates")),
 		"f/p/chosen.sql":  table("chosen", "append", times("@rates", "@x"), "s3:///x.csv"),
+		"f/p/priced.sql":  table("priced", "append", times("@x", "@dim")),
 		"f/p/staged.sql":  table("staged", "append", query("SELECT o.id FROM ducklake.main.once o LEFT JOIN @rates USING (id)")),
 		"f/q/paired.sql":  table("paired", "append\n-- trigger all", times("@x", "@rates")),
 	})
 	const tables = `SELECT (SELECT sum(n) FROM globbed), (SELECT sum(n) FROM single), (SELECT sum(n) FROM latest),
-		(SELECT sum(n) FROM chosen), (SELECT count(*) FROM staged), (SELECT sum(n) FROM paired)`
+		(SELECT sum(n) FROM chosen), (SELECT sum(n) FROM priced), (SELECT count(*) FROM staged), (SELECT sum(n) FROM paired)`
 	w.drop("in/z.csv", "1,1\n2,4", "in/a.csv", "1,2", "x.csv", "1,1", "rates.csv", "1,10")
 	w.run()
 	w.ok("pipeline", "run", "q")
 	// The lookup changes one row, and brings the match of another.
 	w.drop("rates.csv", "1,100\n2,1000")
 	w.run()
-	w.expectRows(tables, "4200,110,4230,10,1,10")
+	w.expectRows(tables, "4200,110,4230,10,10,1,10")
 	w.exits(1, "pipeline", "run", "q").says("s3:///rates.csv has come alone")
 
 	w.drop("x.csv", "1,2")
@@ -118,7 +119,7 @@ func TestAChangedLookupIsMergedAgainAndNeverAppendedAgain(t *testing.T) {
 	w.exits(1, "pipeline", "run", "r").says("f/r/both.sql:2", "joins them", "`on` line")
 	w.ok("pipeline", "run", "q")
 	w.run()
-	w.expectRows(tables, "4200,310,4230,210,1,210")
+	w.expectRows(tables, "4200,310,4230,210,210,1,210")
 	w.expectOutOfDate(nil)
 }
 
@@ -136,6 +137,18 @@ func TestALoaderTakesTheFilesThatCameBeforeItFollowedThem(t *testing.T) {
 	w.drop("in/c.csv", "1,16")
 	w.run()
 	w.expectRows("SELECT (SELECT sum(n) FROM first), (SELECT sum(n) FROM added), (SELECT sum(n) FROM merged), (SELECT sum(n) FROM widened)", "31,31,28,28")
+
+	// Each load stops at its last file: a forced one, with older rows on top, and one that fills a dropped table.
+	w.ok("query", "--write", "DROP TABLE widened; CREATE TABLE refused AS SELECT 16 AS n")
+	checked := func(name string) string {
+		return table(name, "key=id order_by=id", "SELECT id, if(n IN (FROM ducklake.main.refused), 'bad', n::TEXT)::BIGINT AS n "+all, "s3:///*/*.csv")
+	}
+	w.write(files{"f/p/merged.sql": checked("merged"), "f/p/widened.sql": checked("widened")})
+	w.runFails("--force", "--from", "merged").expect("merged:failed")
+	w.runFails("--from", "widened").expect("widened:failed")
+	w.ok("query", "--write", "DELETE FROM refused")
+	w.run()
+	w.expectRows("SELECT (SELECT sum(n) FROM merged), (SELECT sum(n) FROM widened)", "28,28")
 	w.expectOutOfDate(nil)
 }
 

@@ -184,6 +184,9 @@ type Rename struct {
 	From, To assets.Asset
 }
 
+// UnfinishedMerge stands for the lookups in the provenance of an Unfinished write, so that the next merges all objects again.
+const UnfinishedMerge = "unfinished"
+
 // SourcesInput is the Input of a write that is known by its arguments and by all that it reads.
 const SourcesInput = catalog.SourcesInput
 
@@ -290,6 +293,8 @@ type LoadOrder struct {
 	Objects []jobs.Version
 	// Again says that it has some of them, whose rows have changed or must come after those of the others.
 	Again bool
+	// Indivisible says that a later run could not tell where a load of them had stopped, and so must start again.
+	Indivisible bool
 	// Unnamed identifies the objects that the table has taken without naming them.
 	Unnamed []string
 	// NeedsListing says that the order depends on other objects too, so the write must come again with all of its globs.

@@ -21,7 +21,7 @@ type takenObjects struct {
 	lacking []string
 	// unnamedUntil is the last write to a keyed table of release 0.1, which names no objects, and is taken to have the earlier ones.
 	unnamedUntil time.Time
-	// lookupsChanged says that what a keyed query joins to the objects has changed since they were merged.
+	// lookupsChanged says that what a keyed query joins to the objects has changed since they were merged, or that a merge of them stopped halfway.
 	lookupsChanged bool
 }
 
@@ -57,12 +57,13 @@ func (s *session) takenObjects(ctx context.Context, target *instance.Lake, write
 	}
 	t.byStamp = m.InOrder
 	t.lacking, t.begun, err = target.Writer().Unloaded(ctx, write)
-	hasLookups := m.Provenance != nil && m.Provenance.Lookups != "" && m.Shadow == nil
-	if slices.Sort(t.lacking); err != nil || t.begun && !hasLookups || !m.InOrder {
+	// One key with no lookups is never merged again, which spares most small merges a query.
+	mayMergeAgain := m.Provenance != nil && m.Shadow == nil && (m.Provenance.Lookups != "" || len(m.Globs) > 1 || m.Globs[0].Pattern.IsPattern())
+	if slices.Sort(t.lacking); err != nil || t.begun && !mayMergeAgain || !m.InOrder {
 		return t, err
 	}
 	before, err := target.Catalog.PartitionRecord(ctx, write.Table, write.Partition)
-	t.lookupsChanged = hasLookups && before.Lookups != m.Provenance.Lookups
+	t.lookupsChanged = mayMergeAgain && (before.Lookups == engine.UnfinishedMerge || m.Provenance.Lookups != "" && before.Lookups != m.Provenance.Lookups)
 	if err != nil || t.begun || before.Script != "" && !before.Assumed {
 		return t, err
 	}
@@ -99,6 +100,7 @@ func (s *session) loadOrder(taken takenObjects) (order engine.LoadOrder) {
 		stamp, has := engine.StampIdentity(object.Version), taken.has(object)
 		if !listed[stamp] && (taken.wants(object) || has && again) {
 			listed[stamp], order.Objects, order.Again = true, append(order.Objects, object.Version), order.Again || has
+			order.Indivisible = order.Indivisible || has || taken.all || object.ViaInbox
 			again = again || !object.Given && !object.Queued
 		}
 		if !object.Given && !object.Queued && object.At.Before(taken.unnamedUntil) {

@@ -75,11 +75,11 @@ func (a *attempt) chooseObjects(ctx context.Context, in deploy.Inputs, write *en
 	return err
 }
 
-// presentInputs leaves out a key that is missing, which DuckDB reports, and the only one that an append follows, which is known by its input's name.
+// presentInputs leaves out a key that is missing, which DuckDB reports, and one that is all that an append follows, which is known by its input's name.
 func (a *attempt) presentInputs(ctx context.Context, in deploy.Inputs) (inputs []assets.Asset, err error) {
 	for _, read := range in.Once {
 		if !read.IsPattern() {
-			if a.appends() && len(in.Once) == 1 && !slices.ContainsFunc(in.Lookups(a.script), func(lookup assets.Asset) bool { return lookup.Kind == assets.Object }) {
+			if a.appends() && len(in.Once) == 1 && len(in.Lookups(a.script)) == 0 {
 				continue
 			}
 			if found, err := a.currentVersion(ctx, read); err != nil {

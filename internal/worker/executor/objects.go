@@ -120,7 +120,7 @@ func (a *attempt) versionsRead(ctx context.Context, read assets.Asset, globs []e
 
 // recordObjects puts the contents that the query reads in the write's provenance. A load of only some objects has its receipts instead.
 func (a *attempt) recordObjects(ctx context.Context, write *engine.Managed) error {
-	if write.ReadsSome() || a.Version != nil && !write.Strategy.Properties().Replaces && write.Input != engine.SourcesInput {
+	if write.Input != engine.SourcesInput && (write.ReadsSome() || a.Version != nil && !write.Strategy.Properties().Replaces) {
 		return nil
 	}
 	if err := a.listObjects(ctx, write.Reads...); err != nil {

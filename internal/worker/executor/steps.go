@@ -37,10 +37,8 @@ func (a *attempt) loadManaged(ctx context.Context, request engine.Request) (json
 	}
 	whole := *request.Managed
 	request.Managed, whole.InOrder, whole.Aliases = &whole, false, append(slices.Clip(whole.Aliases), result.Order.Unnamed...)
-	if result.Order.Again {
-		return a.mergeAgain(ctx, request, result.Order.Objects)
-	} else if !whole.Rules.Rebuild {
-		return a.loadInOrder(ctx, request, result.Order.Objects, true)
+	if !whole.Rules.Rebuild {
+		return a.merge(ctx, request, *result.Order)
 	}
 	whole.Rules.Rebuild = false
 	defer func() { a.shadow = nil }()
@@ -58,18 +56,19 @@ func (a *attempt) write(ctx context.Context, request engine.Request) (engine.Res
 	return a.runManaged(ctx, request)
 }
 
-// mergeAgain merges objects of which the table has some, in one commit unless they repeat a key. Only the last
-// commit names them and the lookups, so that the next run starts again if this one stops with older rows on top.
-func (a *attempt) mergeAgain(ctx context.Context, request engine.Request, objects []jobs.Version) (json.RawMessage, error) {
-	m := request.Managed
-	for _, version := range objects {
-		m.Aliases = append(m.Aliases, engine.GlobObject{Version: version}.Identities()...)
+// merge loads objects into the table itself. Of an indivisible load, only the last commit names the objects and the lookups.
+func (a *attempt) merge(ctx context.Context, request engine.Request, order engine.LoadOrder) (json.RawMessage, error) {
+	m, objects := request.Managed, order.Objects
+	if m.Unfinished = order.Indivisible; m.Unfinished {
+		for _, version := range objects {
+			m.Aliases = append(m.Aliases, engine.GlobObject{Version: version}.Identities()...)
+		}
 	}
-	if m.Unfinished = true; m.Rules.CloseDeletes {
+	switch {
+	case order.Again && m.Rules.CloseDeletes:
 		objects = objects[len(objects)-1:] // Each is the whole source.
-	}
-	// Older rows on top would be versions of their own in a history.
-	if m.Rules.OrderBy != "" || m.Strategy.Properties().KeepsHistory {
+	case order.Again && m.Rules.OrderBy == "" && m.Strategy.Properties().KeepsHistory:
+		// Older rows on top would be versions of their own in a history.
 		return a.loadObjects(ctx, request, objects, true)
 	}
 	return a.loadInOrder(ctx, request, objects, true)
@@ -78,7 +77,7 @@ func (a *attempt) mergeAgain(ctx context.Context, request engine.Request, object
 // loadInOrder merges objects one after another. The last write of all has the name of the run's input.
 func (a *attempt) loadInOrder(ctx context.Context, request engine.Request, objects []jobs.Version, last bool) (value json.RawMessage, err error) {
 	m, size := request.Managed, 1
-	if (len(objects) > manyObjects || m.Unfinished && len(objects) > 1) && m.Rules.OrderBy == "" && !m.Rules.CloseDeletes && !m.Quarantine.Limit.IsSet() {
+	if (len(objects) > manyObjects || m.Unfinished && m.Strategy.Properties().Upserts && len(objects) > 1) && m.Rules.OrderBy == "" && !m.Rules.CloseDeletes && !m.Quarantine.Limit.IsSet() {
 		// A merge refuses a key that they repeat, and changes nothing.
 		value, err = a.loadObjects(ctx, request, objects, last)
 		if err == nil || a.failure(err).Code != diagnostic.InvalidData {
@@ -135,7 +134,7 @@ func (a *attempt) loadStep(ctx context.Context, request engine.Request, name str
 	request.Managed, step.Globs = &step, slices.Clone(step.Globs)
 	if step.Unfinished = step.Unfinished && !last; step.Unfinished {
 		record := *step.Provenance
-		record.Lookups, step.Provenance = "", &record
+		record.Lookups, step.Provenance = engine.UnfinishedMerge, &record
 	}
 	if !last {
 		step.Input, step.Versions, step.Equivalents = fmt.Sprintf("run:%s %s", a.Run, name), "", nil
