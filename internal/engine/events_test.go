@@ -61,3 +61,22 @@ func TestTriggerEventsTellsNoneFromEmptyAndTextFromBytes(t *testing.T) {
 	f.run(load)
 	f.scalar("SELECT list(c) FROM ducklake.main.events", want)
 }
+
+func TestABacklogOfBatchesIsAppendedWholeOrNotAtAll(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	backlog := func(columns string, payloads ...string) engine.Request {
+		load := managed("log", assets.Append, "SELECT "+columns+" FROM trigger_events WHERE payload <> '0'")
+		load.Events = &batches.Events{Batches: webhooksOf(t, payloads...)}
+		return load
+	}
+	// The first makes the table, the second has its types, and the third needs a cast.
+	for _, column := range []string{"payload::SMALLINT AS n", "payload::SMALLINT AS n", "payload::BIGINT AS n"} {
+		if rows := f.run(backlog(column, "1", "0", "2")).Write.Rows; rows.Inserted != 2 {
+			t.Errorf("%s gave %+v", column, rows)
+		}
+	}
+	f.fails(backlog("payload::SMALLINT AS n", "3", "three"), "three")
+	f.fails(backlog("payload::BIGINT AS n", "3", "70000"), "70000 does not fit")
+	f.scalar("SELECT list(n) FROM ducklake.main.log", "[1,2,1,2,1,2]")
+}

@@ -67,7 +67,10 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 	if w.Strategy.Properties().Replaces && w.Partition == "" && w.Slice == nil {
 		summary = minHash
 	}
-	if b.size, b.minHash, err = summariseRows(ctx, conn, "("+b.query()+")", summary); err != nil || b.isEmptyFile() || w.shadow != nil {
+	if b.size = uncounted; !w.Streams {
+		b.size, b.minHash, err = summariseRows(ctx, conn, "("+b.query()+")", summary)
+	}
+	if err != nil || b.isEmptyFile() || w.shadow != nil {
 		return b, err
 	}
 	if w.Partition != "" {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -42,6 +43,8 @@ func (t *target) write(ctx context.Context, state catalog.TableState, b batch) (
 		err = t.missingTableError()
 	case state.TableID == "" && t.request.Slice != nil:
 		err = ErrSliceOutdated
+	case state.TableID == "" && b.size == uncounted:
+		err = diagnostic.InvalidData.Errorf("%s was dropped while it was being written", t.shortName()).WithFix("retry the run")
 	case state.TableID == "":
 		if err = t.exec(ctx, "CREATE SCHEMA IF NOT EXISTS "+catalog.Identifier(t.alias, t.Schema)); err == nil {
 			done, err = t.create(ctx, "CREATE TABLE", b)

@@ -32,6 +32,8 @@ type Write struct {
 	Partition string
 	// Staged is the name of the temporary table that holds the rows.
 	Staged string
+	// Streams says that Staged is a view, which reads no lake. An append of rows that have the table's types then makes no copy of them.
+	Streams bool
 	// Input and Versions together identify where the rows came from, and a table
 	// takes each pair once. Input is fixed for a run, and empty means the run itself.
 	// Versions may differ from one attempt to the next.
@@ -134,6 +136,11 @@ func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, err
 		return Outcome{}, fmt.Errorf("%s can mirror a table only by key, with no partitions and no order_by", w.Table)
 	}
 	var err error
+	if w.Streams {
+		if w, err = l.stageUnlessStreamed(ctx, conn, w); err != nil {
+			return Outcome{}, err
+		}
+	}
 	if w.bad, err = l.findBadRows(ctx, conn, w); err != nil {
 		// An input that has been loaded is not judged again.
 		if outcome, done, _ := l.Written(ctx, conn, w); done {

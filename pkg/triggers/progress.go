@@ -155,14 +155,16 @@ func newDeduplicator(p Progress) *deduplicator {
 
 // newRecords gives the records that a script is to get. It copies the list only if that is not all of them.
 func (d *deduplicator) newRecords(records []Record, step *Step) (fresh []Record) {
-	newest := map[string]*Record{}
+	newest, inRun := map[string]*Record{}, false
 	for i := range records {
 		r := &records[i]
-		if !d.isNew(r, step) {
+		// The maps need only the ends of a run of rising offsets in one stream partition.
+		within := inRun && i+1 < len(records) && r.follows(&records[i-1]) && records[i+1].follows(r)
+		if inRun = within || d.isNew(r, step); !inRun {
 			continue
 		}
 		// Without a stream partition, a record that is sent again may come after later ones.
-		if key := cmp.Or(r.StreamPartition, r.History); r.History != "" && (r.StreamPartition != "" || newest[key] == nil || !r.Time.Before(newest[key].Time)) {
+		if key := cmp.Or(r.StreamPartition, r.History); !within && r.History != "" && (r.StreamPartition != "" || newest[key] == nil || !r.Time.Before(newest[key].Time)) {
 			newest[key] = r
 		}
 		if r.Filtered {
@@ -184,6 +186,11 @@ func (d *deduplicator) newRecords(records []Record, step *Step) (fresh []Record)
 		}
 	}
 	return fresh
+}
+
+// follows reports whether a record is later than another in the same stream partition and history.
+func (r *Record) follows(other *Record) bool {
+	return r.StreamPartition != "" && r.StreamPartition == other.StreamPartition && r.History == other.History && r.Offset != nil && other.Offset != nil && *r.Offset > *other.Offset
 }
 
 // isNew reports whether a record is new, and if so adds it to the step.

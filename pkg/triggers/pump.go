@@ -30,7 +30,7 @@ type Broker interface {
 // Conn is one connection to a broker. Only Status is called beside another method.
 type Conn interface {
 	// Receive waits for something to return. If the context ends first, it loses nothing.
-	// Any other error ends the connection.
+	// Any other error ends the connection. The next call may reuse the list of records.
 	Receive(ctx context.Context) (Poll, error)
 	// Ack acknowledges all records received since the last Ack, repeats included, in order.
 	// There is at least one. It returns once the broker has taken that in.

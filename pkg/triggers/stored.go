@@ -3,6 +3,8 @@ package triggers
 import (
 	"bytes"
 	"context"
+	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -78,22 +80,45 @@ func (e *encoder) encode(records []Record) (size int64, err error) {
 	e.file.Reset()
 	e.writer.Reset(&e.file)
 	var extras map[string]any
+	var positions Ranges
 	for chunk := range slices.Chunk(records, chunkRecords) {
 		for i := range chunk {
 			if err := e.rows[i].fill(&chunk[i], extras); err != nil {
 				return 0, fmt.Errorf("store the record %s: %w", chunk[i], err)
 			}
 			size, extras = size+e.rows[i].size(), chunk[i].Extras
+			if r := &e.rows[i]; r.History != "" && r.HasOffset {
+				positions.AddPosition(Position{History: r.History, Offset: r.Offset, Time: r.Time})
+			}
 		}
 		if _, err := e.writer.Write(e.rows[:len(chunk)]); err != nil {
 			return 0, err
 		}
 	}
+	ranges, _ := json.Marshal(positions.List) // They are text and numbers.
+	e.writer.SetKeyValueMetadata(rangesKey, hex.EncodeToString(ranges))
 	if err := e.writer.Close(); err != nil {
 		return 0, err
 	}
 	copy(checksumOf(e.file.Bytes()))
 	return size, nil
+}
+
+// rangesKey names the records' positions in a file's footer. They are in hexadecimal, so that no source's name can pass for checksumLabel.
+const rangesKey = "millrace_ranges"
+
+// StoredRanges gives the positions of an intact part's records, without reading those. A part of the first format has none.
+func StoredRanges(part io.ReaderAt, size int64) (ranges []Range, err error) {
+	file, err := parquet.OpenFile(part, size, parquet.SkipPageIndex(true))
+	if err != nil {
+		return nil, fmt.Errorf("read a stored batch: %w", err)
+	}
+	encoded, found := file.Lookup(rangesKey)
+	if !found {
+		return nil, nil
+	}
+	err = json.NewDecoder(hex.NewDecoder(strings.NewReader(encoded))).Decode(&ranges)
+	return ranges, err
 }
 
 // A file's footer has a checksum of all its other bytes, because a reader of a damaged one may crash, or give wrong values.

@@ -9,8 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/parquet-go/parquet-go"
-
 	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/pkg/lake"
 	"github.com/millrace/millrace/pkg/triggers"
@@ -95,31 +93,22 @@ func (b Batch) wants(index int64, isChanges bool) bool {
 
 // ranges gives the positions of the records that the run takes.
 func (b Batch) ranges(isChanges bool) ([]triggers.Range, error) {
-	if b.Unlogged {
-		return nil, nil
-	}
 	var found triggers.Ranges
 	var index int64
-	read, visit := readRecordPositions, func(p triggers.Position) {
-		if index++; p.History != "" && b.wants(index-1, isChanges) {
-			found.AddPosition(p)
-		}
-	}
-	if isChanges {
-		// A batch holds every commit between its first and its last, so one interval names them.
-		read, visit = cdc.ReadPositions, func(p triggers.Position) {
-			if len(found.List) > 0 {
-				r := &found.List[0]
-				r.Intervals[0].Last, r.Since, r.Until = p.Offset, min(r.Since, p.Time), max(r.Until, p.Time)
-			} else if p.History != "" {
-				found.AddPosition(p)
-			}
-		}
-	}
 	for _, file := range b.Files {
-		part, err := os.ReadFile(file)
-		if err == nil {
-			err = read(part, visit)
+		var err error
+		switch {
+		case b.Unlogged:
+		case isChanges:
+			err = addChangeRange(&found, file)
+		case b.From == 0 && !b.Only:
+			err = addStoredRanges(&found, file)
+		default:
+			err = visitRecords(file, func(p triggers.Position) {
+				if index++; p.History != "" && b.wants(index-1, false) {
+					found.AddPosition(p)
+				}
+			})
 		}
 		if err != nil {
 			return nil, fmt.Errorf("read the trigger's batch: %w", err)
@@ -173,53 +162,49 @@ func (b *Batch) dropLoaded(taken func(triggers.Position) bool, isChanges bool, d
 	return left, nil
 }
 
-// readRecordPositions visits the position of each record of an intact part. A part of the first format has none.
-// It reads their three columns alone, which is several times as fast as reading rows.
-func readRecordPositions(part []byte, visit func(triggers.Position)) error {
-	file, err := parquet.OpenFile(bytes.NewReader(part), int64(len(part)), parquet.SkipPageIndex(true))
+// addChangeRange keeps one interval, since a batch holds every commit between its first and its last.
+func addChangeRange(found *triggers.Ranges, file string) error {
+	part, err := os.ReadFile(file)
 	if err != nil {
-		return fmt.Errorf("read a stored batch: %w", err)
+		return err
 	}
-	for _, group := range file.RowGroups() {
-		positions := make([]triggers.Position, group.NumRows())
-		var history string
-		for name, set := range map[string]func(*triggers.Position, parquet.Value){
-			"offset": func(p *triggers.Position, v parquet.Value) { p.Offset = v.Int64() },
-			"time":   func(p *triggers.Position, v parquet.Value) { p.Time = v.Int64() },
-			"history": func(p *triggers.Position, v parquet.Value) {
-				if history != string(v.ByteArray()) {
-					history = string(v.ByteArray())
-				}
-				p.History = history
-			},
-		} {
-			column, found := file.Schema().Lookup(name)
-			if !found {
-				return nil
-			}
-			if err := readColumn(group.ColumnChunks()[column.ColumnIndex], positions, set); err != nil {
-				return fmt.Errorf("read a stored batch: %w", err)
-			}
+	return cdc.ReadPositions(part, func(p triggers.Position) {
+		if len(found.List) > 0 {
+			r := &found.List[0]
+			r.Intervals[0].Last, r.Since, r.Until = p.Offset, min(r.Since, p.Time), max(r.Until, p.Time)
+		} else if p.History != "" {
+			found.AddPosition(p)
 		}
-		for _, p := range positions {
-			visit(p)
-		}
-	}
-	return nil
+	})
 }
 
-func readColumn(chunk parquet.ColumnChunk, into []triggers.Position, set func(*triggers.Position, parquet.Value)) error {
-	reader := parquet.NewColumnChunkValueReader(chunk)
-	defer reader.Close()
-	values := make([]parquet.Value, min(1024, len(into)))
-	for len(into) > 0 {
-		count, err := reader.ReadValues(values[:min(len(values), len(into))])
-		for i, value := range values[:count] {
-			set(&into[i], value)
-		}
-		if into = into[count:]; err != nil && len(into) > 0 {
+func addStoredRanges(found *triggers.Ranges, file string) error {
+	part, err := os.Open(file)
+	if err != nil {
+		return err
+	}
+	defer part.Close()
+	size, err := part.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	ranges, err := triggers.StoredRanges(part, size)
+	for _, r := range ranges {
+		found.Add(r)
+	}
+	return err
+}
+
+func visitRecords(file string, visit func(triggers.Position)) error {
+	part, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	for r, err := range triggers.ReadRecords(bytes.NewReader(part)) {
+		if err != nil {
 			return err
 		}
+		visit(r.Position())
 	}
 	return nil
 }

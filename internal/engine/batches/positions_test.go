@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"testing"
@@ -15,17 +16,19 @@ import (
 
 func TestAStoredBatchGivesItsPositionsAndCanBeFiltered(t *testing.T) {
 	var records []triggers.Record
-	var want, got []triggers.Position
 	for i := range int64(2049) {
 		records = append(records, triggers.Record{Payload: fmt.Appendf(nil, "%0300d", i), Offset: new(i), Time: time.UnixMicro(i).UTC(),
 			History: []string{"a", "b", ""}[i/1000], Extras: map[string]any{"third": fmt.Sprint(i / 700)}})
-		want = append(want, records[i].Position())
 	}
 	var stored partBuffer
 	testenv.Must(triggers.StoreRecords(t.Context(), &stored, "f/t", records))
 	part := stored.Bytes()
-	if err := readRecordPositions(part, func(p triggers.Position) { got = append(got, p) }); err != nil || !slices.Equal(got, want) {
-		t.Fatalf("the positions have changed (%v)", err)
+	file := filepath.Join(t.TempDir(), "part")
+	testenv.Check(t, os.WriteFile(file, part, 0o600))
+	for from, want := range map[int64]string{0: "[{t a [{0 999}] 0 999} {t b [{1000 1999}] 1000 1999}]", 1500: "[{t b [{1500 1999}] 1500 1999}]"} {
+		if got := fmt.Sprint(testenv.Must(Batch{Trigger: "t", Files: []string{file}, From: from}.ranges(false))); got != want {
+			t.Errorf("the positions from record %d are %s, want %s", from, got, want)
+		}
 	}
 	filtered := testenv.Must(filterRecords(part, func(p triggers.Position) bool { return p.History == "b" }))
 	var kept []triggers.Record
@@ -50,12 +53,9 @@ func TestABatchOfTheFirstFormatIsReadAsHavingNoPositions(t *testing.T) {
 	if !slices.Equal(payloads, []string{"first", "second"}) {
 		t.Errorf("the payloads are %q", payloads)
 	}
-	err := readRecordPositions(part, func(p triggers.Position) {
-		if p.History != "" {
-			t.Errorf("a record is at %+v", p)
+	for from := range int64(2) {
+		if ranges := testenv.Must(Batch{Files: []string{"testdata/records-1.parquet"}, From: from}.ranges(false)); len(ranges) > 0 {
+			t.Errorf("its records are at %+v", ranges)
 		}
-	})
-	if err != nil {
-		t.Error(err)
 	}
 }

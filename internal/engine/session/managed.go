@@ -110,7 +110,7 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	} else if err != nil {
 		return engine.Result{}, err
 	}
-	write.Versions += read.versions
+	write.Versions, write.Streams = write.Versions+read.versions, s.streams
 	write.Provenance = s.provenanceAt(read.snapshots)
 	s.describeRefresh(write, body.Query)
 	if err := s.files.targets.describeWrite(ctx, write); err != nil {
@@ -124,6 +124,7 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 		return engine.Result{}, err
 	}
 	s.referToOwnTable(target, write)
+	defer s.spareCore()()
 	outcome, err := target.Writer().Write(ctx, s.conn, *write)
 	if errors.Is(err, lake.ErrSliceOutdated) {
 		return engine.Result{}, s.orRebuild(ctx, err)
@@ -240,7 +241,11 @@ func (s *session) stageQuery(ctx context.Context, query sqltext.Statement, snaps
 	if err != nil {
 		return err
 	}
-	_, err = s.conn.ExecContext(ctx, "CREATE TEMP TABLE "+stagingTable+" AS "+text, values...)
+	kind := "TABLE"
+	if s.streams = len(values) == 0 && s.mayStream(); s.streams {
+		kind = "VIEW"
+	}
+	_, err = s.conn.ExecContext(ctx, "CREATE TEMP "+kind+" "+stagingTable+" AS "+text, values...)
 	return err
 }
 

@@ -39,6 +39,8 @@ type session struct {
 	refresh    *refresh
 	// group is set while several webhooks are loaded together.
 	group *webhookGroup
+	// streams is set if stagingTable is a view.
+	streams bool
 	// prepared holds what each PREPARE has defined, by its lower-case name.
 	prepared map[string]sqltext.Statement
 	// beyondViews are the tables that a managed query reads through the views of other lakes.

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/engine/batches"
@@ -21,6 +23,9 @@ import (
 
 // abandonedAfter is the age at which fetched batches can only be those of a worker that was killed.
 const abandonedAfter = 7 * 24 * time.Hour
+
+// parallelFetches hides a bucket's latency from a run of many small parts, such as webhooks.
+const parallelFetches = 8
 
 // batch is one of the run's batches, with its parts as files on this machine.
 type batch struct {
@@ -40,37 +45,48 @@ func (a *attempt) fetchBatches(ctx context.Context) (release func(), err error) 
 	}
 	folder := filepath.Join(a.BatchDir, a.String())
 	release = func() {}
+	var fetches errgroup.Group
+	fetches.SetLimit(parallelFetches)
 	for _, version := range versions {
 		b := batch{Batch: *version.Batch, stamp: version.Stamp}
 		// The parts of CDC changes name their own format.
 		if b.adapter() == nil && !triggers.HoldsRecords(b.Shape) {
+			_ = fetches.Wait()
 			return release, diagnostic.ScriptError.Errorf("the batch has the format %q, which this version does not read", b.Shape).WithFix("upgrade Millrace")
 		}
 		for i, part := range b.Parts {
 			file, isLocal := a.Storage.Folders.Batches.File(part)
-			if isLocal {
-				_, err = a.Storage.Folders.Batches.Stat(ctx, part)
-			} else {
+			if !isLocal {
 				file, release = filepath.Join(folder, strconv.Itoa(len(a.batches))+"-"+strconv.Itoa(i)), func() { _ = os.RemoveAll(folder) }
-				err = a.download(ctx, part, file)
 			}
-			if err == nil && b.adapter() == nil {
-				err = checkIntact(file)
-			}
-			fix := fmt.Sprintf("restore %s%s in the default storage, or skip the run", a.Storage.Folders.Batches.Prefix, part)
-			switch {
-			case errors.Is(err, storage.ErrNotFound):
-				return release, diagnostic.ScriptError.Errorf("the batch with %s is no longer stored", b.Range).WithFix(fix)
-			case errors.Is(err, errDamaged):
-				return release, diagnostic.ScriptError.Errorf("the batch with %s does not match its checksum", b.Range).WithFix(fix)
-			case err != nil:
-				return release, fmt.Errorf("fetch the batch with %s: %w", b.Range, err)
-			}
+			fetches.Go(func() error { return a.fetchPart(ctx, *version.Batch, part, file, isLocal) })
 			b.files = append(b.files, file)
 		}
 		a.batches = append(a.batches, b)
 	}
-	return release, nil
+	return release, fetches.Wait()
+}
+
+// fetchPart sees that a file holds one part of a batch, intact.
+func (a *attempt) fetchPart(ctx context.Context, b jobs.Batch, part, file string, isLocal bool) (err error) {
+	if isLocal {
+		_, err = a.Storage.Folders.Batches.Stat(ctx, part)
+	} else {
+		err = a.download(ctx, part, file)
+	}
+	if err == nil && kinds.All[b.Kind].CDC == nil {
+		err = checkIntact(file)
+	}
+	fix := fmt.Sprintf("restore %s%s in the default storage, or skip the run", a.Storage.Folders.Batches.Prefix, part)
+	switch {
+	case errors.Is(err, storage.ErrNotFound):
+		return diagnostic.ScriptError.Errorf("the batch with %s is no longer stored", b.Range).WithFix(fix)
+	case errors.Is(err, errDamaged):
+		return diagnostic.ScriptError.Errorf("the batch with %s does not match its checksum", b.Range).WithFix(fix)
+	case err != nil:
+		return fmt.Errorf("fetch the batch with %s: %w", b.Range, err)
+	}
+	return nil
 }
 
 var errDamaged = errors.New("the part is damaged")

@@ -54,7 +54,9 @@ type conn struct {
 	// assigned holds the partitions that the group has given this member.
 	assigned map[partition]streamPartition
 	pending  triggers.Poll
-	err      error
+	// polled is the list that each poll fills.
+	polled []triggers.Record
+	err    error
 }
 
 // Connect implements triggers.Broker.
@@ -136,7 +138,8 @@ func (c *conn) toPoll(fetched kgo.Fetches) (triggers.Poll, error) {
 		}
 	})
 	poll := c.pending
-	c.pending, poll.Records = triggers.Poll{}, slices.Grow(poll.Records, fetched.NumRecords())
+	c.polled = slices.Grow(c.polled[:0], len(poll.Records)+fetched.NumRecords())
+	c.pending, poll.Records = triggers.Poll{}, append(c.polled, poll.Records...)
 	for _, fetch := range fetched {
 		for _, topic := range fetch.Topics {
 			for _, part := range topic.Partitions {
