@@ -88,3 +88,17 @@ func TestExpiryKeepsUnresolvedFailuresAndLiveRuns(t *testing.T) {
 		}
 	})
 }
+
+func TestAnEarlierLoadersWebhooksComeWithTheRunThatTheirReceiptNames(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, h, _ *history.History) {
+		var runs []jobs.Run
+		// They were accepted at one moment, and the last was loaded by a script with another target.
+		for i, id := range []string{"z", "y", "x", "w"} {
+			r := run(id, "f/old", jobs.StatusSucceeded, 5)
+			r.Call, r.Cascade, r.Hash = &jobs.Batch{}, uint64(i), "abbc"[i:i+1]
+			runs = append(runs, r)
+		}
+		testenv.Check(t, h.Write(t.Context(), runs, nil))
+		expect(t, "z y x")(h.RunsWithVersions(t.Context(), "f/new", "z", "y"))
+	})
+}
