@@ -2766,6 +2766,8 @@ components:
           type: string
         copy:
           type: string
+        manual:
+          type: boolean
         outside:
           type: boolean
         stamp:

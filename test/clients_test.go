@@ -66,6 +66,9 @@ def main():
 	third.only("by_fetch").expectResult(t, "7")
 	third.only("by_dlt").expectResult(t, "7")
 	w.expectRows("SELECT count(*), sum(id) FROM fetched UNION ALL SELECT count(*), sum(id) FROM paged", "32,528 32,528")
+	api.count.Store(24)
+	w.run("--full-refresh")
+	w.expectRows("SELECT count(*) FROM fetched UNION ALL SELECT count(*) FROM paged", "24 24")
 }
 
 func TestScriptsWriteTheLakeThroughTheClients(t *testing.T) {

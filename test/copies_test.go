@@ -365,7 +365,7 @@ func TestARestoredStorageBlocksTheTablesThatLackFilesUntilTheyAreRebuilt(t *test
 			w.run()
 		}
 		w.shell(`for part in $1; do rm -r .millrace/$part; cp -a saved/$part .millrace; done`, restored)
-		w.exits(1, "pipeline", "status", "p").says("is gone from the storage", "--full-refresh")
+		w.exits(1, "pipeline", "status", "p").says("is gone from the storage", "--full-refresh", "--to f/p/events --force")
 		w.runFails()
 		<-w.start("pipeline", "run", "p", "--full-refresh").exited
 		w.expectRows(countedIDs, "1")

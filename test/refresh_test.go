@@ -1,6 +1,7 @@
 package test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -81,7 +82,7 @@ func TestAFullRefreshShowsInOneCommitOnceItIsWhole(t *testing.T) {
 	w.expectRows(counts+", (SELECT count(*) FROM ducklake.main.snapshots() WHERE commit_extra_info ->> 'run' = '"+done.only("events").ID+"')", "20,15,21,20,20,1")
 	w.ok("pipeline", "status", "p")
 
-	contains(t, w.runFails("--full-refresh", "--to", "events", "--arg", "extract:spoil=1").only("events").Error, "not_null")
+	contains(t, w.runFails("--full-refresh", "--to", "events", "--arg", "extract:spoil=1", "--arg", "extract:pages=4").only("events").Error, "not_null")
 	w.exits(1, "pipeline", "status", "p").says("its full refresh failed")
 	w.expectRows("SELECT count(*), count(id) FROM events", "20,20")
 	w.run("--full-refresh", "--arg", "extract:pages=5")
@@ -131,14 +132,126 @@ func TestAFullRefreshOfAGlobLeavesOutThePagesThatWereLandedAgain(t *testing.T) {
 	w.write(files{"f/p/added.sql": table("added", "append", page), "f/p/merged.sql": table("merged", "key=id", page)})
 	w.run()
 	w.store(files{"pages/by-hand.jsonl": `{"id": -1, "k": 0}`})
-	// The extractor computes its pages' names, so its edge to the loaders is known only once it has landed one for them.
-	w.run("--arg", "extract:pages=4")
+	w.ok("query", "--write", "COPY (SELECT -2 AS id, 0 AS k) TO 's3:///pages/by-query.jsonl'")
+	// The extractor computes its pages' names, and has yet to land one for these loaders.
 	const counts = "SELECT (SELECT count(*) FROM added), (SELECT count(*) FROM merged)"
 	w.run("--full-refresh", "--arg", "extract:pages=2")
-	w.expectRows(counts, "11,11")
+	w.expectRows(counts, "12,12")
 	w.ok("pipeline", "replay", "added", "--since", "1h", "--full-refresh")
 	w.run("--full-refresh", "--from", "added")
 	w.run("--from", "merged")
-	w.expectRows(counts, "11,11")
+	w.expectRows(counts, "12,12")
+	w.ok("pipeline", "status", "p")
+}
+
+func TestAFullRefreshLosesNothingBehindASecondCursorOrTheClock(t *testing.T) {
+	t.Parallel()
+	const page = "FROM read_json_auto('" + landed + "')"
+	w := newWorkspace(t, files{
+		// Its own cursor reads half of the first load again, and no column is in that cursor's order.
+		"f/p/extract.py": `
+# pipeline
+import json, wmill
+
+def main(upto: int = 100):
+    cursor = "s3:///" + "/".join(["landing", "cursor"])
+    since = max(wmill.get_state() or 0, int(wmill.load_s3_file(cursor)) - 50)
+    if upto > since:
+        wmill.write_s3_file("s3:///landing/events.jsonl", "\n".join(json.dumps({"id": i * 37 % 211}) for i in range(since, upto)).encode())
+        wmill.write_s3_file(cursor, str(upto).encode())
+        wmill.set_state(upto)`,
+		"f/p/added.sql":  table("added", "append", page),
+		"f/p/merged.sql": table("merged", "key=id", page),
+		"f/p/recent.sql": table("recent", "key=id", "-- $days (int) = 99\nSELECT range AS id FROM range(30) WHERE today() - id::INT > today() - $days::INT"),
+	})
+	w.store(files{"landing/cursor": "0"})
+	w.run()
+	refused := w.runFails("--full-refresh", "--arg", "extract:upto=105", "--arg", "recent:days=7")
+	contains(t, refused.only("added").Error, `50 values of "id"`, "--force")
+	contains(t, refused.only("merged").Error, `50 values of "id"`)
+	contains(t, refused.only("recent").Error, `23 values of "id"`)
+	w.runFails()
+	const counts = "SELECT (SELECT count(*) FROM added), (SELECT count(*) FROM merged), (SELECT count(*) FROM recent)"
+	w.expectRows(counts, "100,105,30")
+	w.store(files{"landing/cursor": "0"})
+	w.run("--full-refresh", "--arg", "extract:upto=110", "--arg", "recent:days=28")
+	w.expectRows(counts, "110,110,28")
+}
+
+func TestAFullRefreshBehindDlt(t *testing.T) {
+	if !testenv.Long() {
+		t.Skip("each run of dlt takes seconds")
+	}
+	t.Parallel()
+	api := newSource(t, 25)
+	// Its cursor is the script's state, or dlt's own in a folder, or both.
+	extractor := func(name, read, write string) string {
+		return fmt.Sprintf(`
+# pipeline
+import json, os
+import wmill
+
+def main():
+    os.environ["DLT_DATA_DIR"] = %q
+    import dlt
+    from dlt.sources.helpers.rest_client import RESTClient
+    seen, rows = %s, []
+
+    @dlt.resource(primary_key="id")
+    def readings(cursor=dlt.sources.incremental("id")):
+        for page in RESTClient(base_url=%q).paginate("/readings"):
+            yield [reading for reading in page if reading["id"] > seen]
+
+    @dlt.transformer
+    def collect(page):
+        rows.extend(page)
+        yield page
+
+    dlt.pipeline(%q).extract(readings | collect)
+    if rows:
+        wmill.write_s3_file("s3:///in/%[4]s.jsonl", "\n".join(map(json.dumps, rows)).encode())
+        %s
+`, filepath.Join(t.TempDir(), name), read, api.URL, name, write)
+	}
+	const get, set = "wmill.get_state() or 0", `wmill.set_state(rows[-1]["id"])`
+	content := files{"f/p/by_own.py": extractor("own", "0", "pass"), "f/p/by_noted.py": extractor("noted", "0", set), "f/p/by_both.py": extractor("twice", get, set)}
+	for _, name := range []string{"own", "noted", "twice"} {
+		content["f/p/"+name+".sql"] = table(name, "append", "FROM read_json_auto('s3:///in/"+name+".jsonl')")
+	}
+	w := newWorkspace(t, content)
+	w.run()
+	api.count.Store(30)
+	refused := w.runFails("--full-refresh")
+	for _, name := range []string{"own", "noted", "twice"} {
+		contains(t, refused.only(name).Error, `25 values of "id"`, "--force")
+	}
+	w.runFails()
+	w.expectRows("SELECT (SELECT count(*) FROM own), (SELECT count(*) FROM noted), (SELECT count(*) FROM twice)", "30,30,25")
+	w.expectOutOfDate(map[string][2]string{"twice": {"a cursor of its own", "--force"}})
+}
+
+func TestATableThatGainsAKeyIsNotFreshWhileItHasOneInSeveralRows(t *testing.T) {
+	t.Parallel()
+	loaders := func(strategy, order string) files {
+		return files{
+			"f/p/ranked.sql": table("ranked", strategy, "FROM read_json_auto('s3:///in/*.jsonl')"),
+			"f/p/tied.sql":   table("tied", strategy+order, "FROM read_json_auto('s3:///tied.jsonl')"),
+			"f/p/bad.sql":    table("bad", strategy+" quarantine=5", "FROM read_json('s3:///bad.jsonl', columns = {id: 'INT', n: 'INT'})"),
+		}
+	}
+	w := newWorkspace(t, loaders("append", ""))
+	const first, second = `{"id": 1, "n": 1}`, `{"id": 1, "n": 2}`
+	w.store(files{"in/a.jsonl": first, "tied.jsonl": second + "\n" + first, "bad.jsonl": first})
+	w.run()
+	w.store(files{"in/b.jsonl": second, "bad.jsonl": second})
+	w.run()
+	w.write(loaders("key=id", ""))
+	w.store(files{"tied.jsonl": `{"id": 2, "n": 0}`, "bad.jsonl": "{broken\n"})
+	w.ok("ducklake", "restore", "ranked", "--before", w.run().only("ranked").ID)
+	w.expectOutOfDate(map[string][2]string{"ranked": {"in several rows", "--from f/p/ranked --to f/p/ranked --force"}, "tied": {"add order_by=", "--to f/p/tied"}})
+	w.write(loaders("key=id", " order_by=n"))
+	w.run("--from", "ranked", "--force")
+	w.run("--from", "tied", "--force")
+	w.expectRows("SELECT (SELECT list(n) FROM ranked), (SELECT sum(n) FROM tied), (SELECT list(n) FROM bad)", "[2],2,[2]")
 	w.ok("pipeline", "status", "p")
 }

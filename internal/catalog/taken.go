@@ -127,7 +127,7 @@ func (c *Catalog) Taken(ctx context.Context, table Table) (taken Taken, err erro
 	if err != nil {
 		return taken, fmt.Errorf("read the inputs of %s: %w", table, err)
 	}
-	taken.Inputs = slices.DeleteFunc(inputsIn(rows), func(input Input) bool { return input.Input == RenameInput })
+	taken.Inputs = slices.DeleteFunc(inputsIn(rows), func(input Input) bool { return input.Input == RenameInput || input.Input == handInput })
 	// A renamed table has its receipts under each of its names.
 	ours += " AND target = " + Literal(Identifier(table.Schema, table.Name))
 	if rows, err = c.query(ctx, fmt.Sprintf("SELECT sum(inserted) FROM %s WHERE %s", receipts, ours)); err != nil {
@@ -137,17 +137,20 @@ func (c *Catalog) Taken(ctx context.Context, table Table) (taken Taken, err erro
 	return taken, nil
 }
 
-// LastHandWrite gives the last kept snapshot in which anything but a managed write or compaction added or deleted rows of a table, or 0.
-func (c *Catalog) LastHandWrite(ctx context.Context, table Table) (int64, error) {
-	var changes []string
-	for _, change := range []string{"inserted_into_table", "deleted_from_table", "inlined_insert", "inlined_delete"} {
-		changes = append(changes, fmt.Sprintf("(',' || changes_made || ',') LIKE ('%%,%s:' || live.table_id || ',%%')", change))
+// FirstLoad gives the size and the snapshot of the first managed write that added rows to a table, or zeros.
+func (c *Catalog) FirstLoad(ctx context.Context, table Table) (size, snapshot int64, err error) {
+	rows, err := c.query(ctx, fmt.Sprintf("SELECT inserted, snapshot_id FROM %s WHERE table_id IN (%s) AND inserted > 0 ORDER BY snapshot_id LIMIT 1",
+		c.qualify("millrace_receipts"), c.tableIDQuery(Literal(table.Schema), Literal(table.Name))))
+	if err != nil || len(rows) == 0 {
+		return 0, 0, err
 	}
-	rows, err := c.query(ctx, fmt.Sprintf("SELECT max(snapshot_id) FROM %s, (%s) AS live WHERE NOT coalesce(%s OR %s, false) AND (%s)",
-		c.qualify("ducklake_snapshot_changes"), c.tableIDQuery(Literal(table.Schema), Literal(table.Name)),
-		strings.ReplaceAll(isManagedCommit, "NEW.", ""), strings.ReplaceAll(isRewrite, "NEW.", ""), strings.Join(changes, " OR ")))
-	if err != nil {
-		return 0, fmt.Errorf("read the snapshots of %s: %w", table, err)
-	}
-	return rows[0].Int(0), nil
+	return rows[0].Int(0), rows[0].Int(1), nil
+}
+
+// IsNamedInStoredSQL reports whether the text of a macro, or of a view other than that of its current rows, holds a table's name.
+func (c *Catalog) IsNamedInStoredSQL(ctx context.Context, table Table) (bool, error) {
+	rows, err := c.query(ctx, fmt.Sprintf(`SELECT 1 FROM (SELECT "sql" FROM %s WHERE end_snapshot IS NULL AND view_name <> %s UNION ALL SELECT "sql" FROM %s) AS stored
+		WHERE replace(lower("sql"), lower(%s), '') <> lower("sql") LIMIT 1`,
+		c.qualify("ducklake_view"), Literal(table.Current().Name), c.qualify("ducklake_macro_impl"), Literal(table.Name)))
+	return len(rows) > 0, err
 }

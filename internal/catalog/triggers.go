@@ -33,7 +33,7 @@ func (c *Catalog) damaged(ctx context.Context, query func(context.Context, strin
 	}
 	objects := expected()
 	if exact { // The first format lacks these.
-		if objects = append(objects, c.statisticsObjects()...); !c.postgres {
+		if objects = append(append(objects, c.handWriteTrigger()), c.statisticsObjects()...); !c.postgres {
 			objects = append(objects, keepChangesTrigger())
 		}
 	}
@@ -148,7 +148,8 @@ func (c *Catalog) sqliteObjects() []schemaObject {
 		trigger("millrace_receipt", isManagedCommit, c.copyReceipt(field), c.copyObjects(field, "json_each(NEW.commit_extra_info, '$.objects')"),
 			c.copyPositions(field, "json_each(NEW.commit_extra_info, '$.positions')"), c.copyProvenance(field), c.copyRenamed(field), c.copyQuarantinedInput(field),
 			c.copyShadowInputs(field, "json_each(NEW.commit_extra_info, '$.shadow.inputs')"), c.copyShadowProvenance(field, "json_each(NEW.commit_extra_info, '$.shadow.partitions')")),
-		trigger("millrace_restore", isManagedCommit+" AND "+field("restored_table")+" IS NOT NULL", c.copyRestored(field), c.copyRestoredPositions(field), c.copyRestoredProvenance(field)),
+		trigger("millrace_restore", isManagedCommit+" AND "+field("restored_table")+" IS NOT NULL", c.copyRestored(field), c.copyRestoredPositions(field), c.copyRestoredProvenance(field),
+			c.copyRestoredHandWrites(field)),
 		trigger("millrace_version", isRewrite,
 			fmt.Sprintf("INSERT INTO millrace_versions VALUES (%s, NEW.snapshot_id, %s)", field("keeps.table"), field("keeps.version"))),
 	}
@@ -174,7 +175,7 @@ func (c *Catalog) postgresObjects() []schemaObject {
 				END IF;
 				IF stamp -> 'objects' IS NOT NULL THEN %s; END IF;
 				IF stamp -> 'positions' IS NOT NULL THEN %s; END IF;
-				IF stamp -> 'restored_table' IS NOT NULL THEN %s; %s; %s; END IF;
+				IF stamp -> 'restored_table' IS NOT NULL THEN %s; %s; %s; %s; END IF;
 				IF stamp -> 'shadow' IS NOT NULL THEN %s; %s; END IF;
 				%s;
 				IF stamp -> 'renamed_to' IS NOT NULL THEN %s; END IF;
@@ -182,7 +183,7 @@ func (c *Catalog) postgresObjects() []schemaObject {
 				RETURN NULL;
 			END`, c.copyReceipt(field), c.copyObjects(field, "jsonb_array_elements_text(stamp -> 'objects')"),
 			c.copyPositions(field, "jsonb_array_elements(stamp -> 'positions')"),
-			c.copyRestored(field), c.copyRestoredPositions(field), c.copyRestoredProvenance(field),
+			c.copyRestored(field), c.copyRestoredPositions(field), c.copyRestoredProvenance(field), c.copyRestoredHandWrites(field),
 			c.copyShadowInputs(field, "jsonb_array_elements(stamp -> 'shadow' -> 'inputs')"),
 			c.copyShadowProvenance(field, "jsonb_array_elements(stamp -> 'shadow' -> 'partitions')"), c.copyProvenance(field), c.copyRenamed(field), c.copyQuarantinedInput(field))),
 		postgresTrigger("millrace_version", "AFTER INSERT", "ducklake_snapshot_changes", isRewrite, `

@@ -71,6 +71,33 @@ func TestAFullRefreshDoesNotSeeTheOldTable(t *testing.T) {
 	f.scalar("SELECT count(*) FROM ducklake.main.t_current", "3")
 }
 
+func TestAFullRefreshRefusesAScriptThatWouldSeeTheOldTableByAnotherName(t *testing.T) {
+	f := withSource(t)
+	f.run(managed("t", assets.Append, "SELECT 99 AS id"))
+	f.run(script("USE ducklake.main; CREATE VIEW seen AS FROM t; CREATE VIEW newest AS SELECT max(id) AS id FROM seen; CREATE VIEW unrelated AS FROM src"))
+	refresh := func(text string) engine.Request {
+		request := managed("t", assets.Append, text)
+		request.Managed.Rules.Rebuild = true
+		return request
+	}
+	for _, text := range []string{
+		"SELECT id FROM ducklake.main.src WHERE id > (FROM ducklake.main.newest)",
+		"CREATE TEMP TABLE mark AS FROM ducklake.main.seen; SELECT id FROM ducklake.main.src ANTI JOIN mark USING (id)",
+		"USE ducklake.main; SET VARIABLE own = 't'; SELECT id FROM src ANTI JOIN query_table(getvariable('own')) USING (id)",
+	} {
+		f.fails(refresh(text), "would see its old rows")
+		paged := managed("t", assets.Append, text)
+		paged.Managed.Shadow = &engine.Shadow{Dir: t.TempDir(), Page: "1"}
+		f.check(f.WithShadow(t.Context(), paged.Managed.Shadow.Dir, func() error {
+			f.fails(paged, "would see its old rows")
+			return nil
+		}))
+	}
+	f.scalar("FROM ducklake.main.t", "99")
+	f.run(refresh("CREATE TEMP TABLE ids AS SELECT id FROM ducklake.main.unrelated; FROM ids"))
+	f.scalar("SELECT count(*) FROM ducklake.main.seen", "3")
+}
+
 func TestColumnsThatOnlyTheOwnTableCouldGiveAreRefused(t *testing.T) {
 	f := withSource(t)
 	for text, want := range map[string]string{

@@ -85,25 +85,70 @@ func TestAShadowTableIsPublishedWithItsInputsAndProvenance(t *testing.T) {
 	})
 }
 
-func TestAFullRefreshTellsDeletedRowsFromThoseThatACursorLeftOut(t *testing.T) {
+func TestAFullRefreshDropsRowsOnlyIfTheFirstLoadComesAgain(t *testing.T) {
 	f := setUp(t)
-	const rows = "SELECT range AS id, [range] AS list, 'v' AS v FROM range(10) "
-	const readings = "SELECT range % 5 AS sensor, range // 5 AS day FROM range"
+	// No column is in the order of the rows.
+	const rows = "SELECT md5(range::TEXT) AS id, [range % 3] AS list FROM range(200) WHERE "
+	const first, second = rows + "range < 100", rows + "range BETWEEN 100 AND 119"
+	const readings, copies = "SELECT range % 5 AS sensor, range // 5 AS day FROM range", "SELECT 'click' AS kind FROM range"
 	for i, c := range []struct {
-		keep                jobs.Keep
-		before, after, want string
+		keep        jobs.Keep
+		before      []string
+		edited      bool
+		after, want string
 	}{
-		{jobs.KeepUndeletedRows, rows, rows + "WHERE id NOT IN (3, 9)", ""},
-		{jobs.KeepRows, rows, rows + "WHERE id NOT IN (3, 9)", `2 values of "id"`},
-		{jobs.KeepUndeletedRows, rows, rows + "WHERE id >= 2", `2 values of "id"`},
-		{jobs.KeepUndeletedRows, rows, rows + "WHERE id IN (0, 5)", `8 values of "id"`},
-		{jobs.KeepUndeletedRows, rows, "SELECT * REPLACE ('updated' AS v) FROM (" + rows + ") WHERE id <> 3", `1 value of "id"`},
-		{jobs.KeepUndeletedRows, readings + "(10)", readings + "(10, 15)", `10 values of "sensor"`},
+		{jobs.KeepUndeletedRows, []string{first, second}, false, rows + "range >= 10 AND range NOT BETWEEN 100 AND 119", ""},
+		{jobs.KeepUndeletedRows, []string{first, second}, false, rows + "range >= 11", `11 values of "id"`},
+		{jobs.KeepUndeletedRows, []string{first, second}, false, rows + "range >= 120", `120 values of "id"`},
+		{jobs.KeepUndeletedRows, []string{first, second}, true, rows + "range % 3 = 0", ""},
+		{jobs.KeepUndeletedRows, []string{first, second}, true, rows + "range >= 90", `90 values of "id"`},
+		{jobs.KeepUndeletedRows, []string{rows + "range < 3"}, false, rows + "range > 0", ""},
+		{jobs.KeepUndeletedRows, []string{rows + "range < 4"}, false, rows + "range > 1", `2 values of "id"`},
+		{jobs.KeepUndeletedRows, []string{readings + "(10)"}, false, readings + "(10, 15)", `10 values of "sensor"`},
+		{jobs.KeepRows, []string{first}, false, rows + "range <> 50", `1 value of "id"`},
+		{jobs.KeepRows, []string{copies + "(3)", copies + "(4)"}, false, copies + "(5)", `2 values of "kind"`},
+		{jobs.KeepRows, []string{copies + "(3)", copies + "(4)"}, false, copies + "(7)", ""},
 	} {
-		name := fmt.Sprint("t", i)
-		f.run(page(name, assets.Append, c.before))
-		if _, err := f.refresh(c.keep, page(name, assets.Append, c.after)); (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
+		load := func(query string, edited bool) engine.Request {
+			request := page(fmt.Sprint("t", i), assets.Append, query)
+			request.Managed.Provenance = &provenance.Record{Script: fmt.Sprint("f/p/t", i), Definition: fmt.Sprint(edited), Shape: provenance.Shape{Strategy: assets.Append}}
+			return request
+		}
+		for _, query := range c.before {
+			f.run(load(query, false))
+		}
+		if _, err := f.refresh(c.keep, load(c.after, c.edited)); (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%s gave %v, want %q", c.after, err, c.want)
 		}
 	}
+}
+
+func TestAReplayKeepsAWriteByHandThatNoSnapshotOfTheTableShows(t *testing.T) {
+	onBothCatalogs(t, func(t *testing.T, option option) {
+		f := setUp(t, option)
+		loads := func(name string) []engine.Request {
+			return []engine.Request{page(name, assets.Append, "FROM range(3)"), page(name, assets.Append, "FROM range(3, 6)")}
+		}
+		for name, edit := range map[string]string{"updated": "UPDATE %s SET range = 9 WHERE range = 1", "deleted": "DELETE FROM %s WHERE range = 1", "restored": "DELETE FROM %s WHERE range = 1", "untouched": "FROM %s"} {
+			f.run(loads(name)[0])
+			f.run(script(fmt.Sprintf(edit, "ducklake.main."+name)))
+			second := loads(name)[1]
+			second.RunID = name
+			f.run(second)
+		}
+		f.run(engine.Request{RunID: "restore", Attempt: 1, Restore: &engine.Restore{Table: table("restored"), Before: "restored"}})
+		expectRefusal := func(name string) {
+			t.Helper()
+			if _, err := f.refresh(jobs.KeepInputs, loads(name)...); !strings.Contains(fmt.Sprint(err), "by hand") {
+				t.Errorf("the replay of %s gave %v", name, err)
+			}
+		}
+		expectRefusal("restored")
+		f.run(script("CALL ducklake_expire_snapshots('_ducklake_main', older_than => now() + INTERVAL 2 DAY)"))
+		f.scalar("SELECT count(*) FROM ducklake.main.snapshots()", "1")
+		expectRefusal("updated")
+		expectRefusal("deleted")
+		_, err := f.refresh(jobs.KeepInputs, loads("untouched")...)
+		f.check(err)
+	})
 }

@@ -18,9 +18,9 @@ type Keep string
 const (
 	// KeepInputs is every input that the table has taken, and every write by hand.
 	KeepInputs Keep = "inputs"
-	// KeepRows is that, or else a row for each key that the table has.
+	// KeepRows is that, or else each key that the table has, or without keys each row.
 	KeepRows Keep = "rows"
-	// KeepUndeletedRows is that, less the rows that the source has deleted: those whose absence no cursor would explain.
+	// KeepUndeletedRows is that, or else the rows of the table's first load, which show that the source was read from its beginning.
 	KeepUndeletedRows Keep = "undeleted_rows"
 )
 

@@ -13,26 +13,39 @@ import (
 // repeatsTable has the rowid of each row whose key a later row has too, and whether that row is known to supersede it.
 const repeatsTable = "temp.main._millrace_repeats"
 
-// gainsKeys reports whether another strategy made the last write, and so may have left a key in several rows.
+// gainsKeys reports whether another strategy has loaded rows that no write with keys has merged yet.
 func (w Write) gainsKeys() bool {
-	before := w.last.Shape.Strategy
-	return w.Strategy.Properties().Keyed && before != "" && !before.Properties().Keyed && !w.Rebuild && w.Mirror == nil
+	return w.Strategy.Properties().Keyed && w.last.MayRepeatKeys() && !w.Rebuild && w.Mirror == nil
+}
+
+// writeNoRows is the write of an input whose rows were all bad. A table that gains keys is merged all the same, if it can be without a batch.
+func (t *target) writeNoRows(ctx context.Context) (done effect, err error) {
+	if err := t.inspect(ctx); err != nil || !t.request.gainsKeys() {
+		return done, err
+	}
+	if t.keepsHistory() || slices.ContainsFunc(t.request.Keys, func(key string) bool { return !t.has(key) }) {
+		t.request.Provenance.Unmerged = true
+		return done, nil
+	}
+	done.rows.Deleted, err = t.keepLatestRows(ctx)
+	return done, err
 }
 
 // keepLatestRows leaves each key of a table that gains keys with the row that a merge would have kept: the latest by
 // order_by, or else the last that was loaded. Under history the others stay, as closed versions.
-func (t *target) keepLatestRows(ctx context.Context, b batch) (removed int64, err error) {
+// Where no row is known to be the latest, all stay, and the write's provenance says so.
+func (t *target) keepLatestRows(ctx context.Context) (removed int64, err error) {
 	if !t.request.gainsKeys() {
 		return 0, nil
 	}
-	repeats, err := catalog.QueryRow(ctx, t.conn, "CREATE TEMP TABLE "+repeatsTable+" AS "+t.repeatsQuery(b))
+	repeats, err := catalog.QueryRow(ctx, t.conn, "CREATE TEMP TABLE "+repeatsTable+" AS "+t.repeatsQuery())
 	if err != nil {
 		return 0, err
 	}
 	superseded := "rowid IN (SELECT id FROM " + repeatsTable + " WHERE superseded)"
 	switch removed = repeats.Int(0); {
 	case removed == 0:
-	case t.has("rowid") || slices.ContainsFunc(b.keys, func(k key) bool { return slices.Contains(t.drift.Added, k.name) }):
+	case t.has("rowid") || slices.ContainsFunc(t.drift.Added, t.isKey):
 		err = diagnostic.TableConflict.Errorf("%s has a key in several rows, and which of them to keep cannot be told", t.shortName()).
 			WithFixf("give each row a key of its own with `millrace query --write`, or rebuild the table with %s", diagnostic.FullRefresh.Action()).WithoutRetry()
 	case t.keepsHistory():
@@ -40,7 +53,7 @@ func (t *target) keepLatestRows(ctx context.Context, b batch) (removed int64, er
 	default:
 		var deleted catalog.Row
 		if deleted, err = catalog.QueryRow(ctx, t.conn, fmt.Sprintf("DELETE FROM %s WHERE %s", t.sql(), superseded)); err == nil {
-			removed = deleted.Int(0)
+			t.request.Provenance.Unmerged, removed = deleted.Int(0) < removed, deleted.Int(0)
 			t.size, err = countRows(ctx, t.conn, t.scope())
 		}
 	}
@@ -52,10 +65,10 @@ func (t *target) keepLatestRows(ctx context.Context, b batch) (removed int64, er
 
 // repeatsQuery gives the rows of repeatsTable. Differing rows supersede none of each other if they have no key, as those from
 // before its column was added, or if one commit loaded them and no order_by ranks them: a merge refuses such a batch.
-func (t *target) repeatsQuery(b batch) string {
+func (t *target) repeatsQuery() string {
 	var keys, nulls []string
-	for _, k := range b.keys {
-		keys, nulls = append(keys, catalog.Identifier(k.name)), append(nulls, catalog.Identifier(k.name)+" IS NULL")
+	for _, key := range t.request.Keys {
+		keys, nulls = append(keys, catalog.Identifier(key)), append(nulls, catalog.Identifier(key)+" IS NULL")
 	}
 	if t.request.Partition != "" {
 		keys = append(keys, catalog.Identifier(catalog.PartitionColumn))

@@ -113,6 +113,9 @@ func TestATableThatGainsKeysKeepsTheLatestRowOfEach(t *testing.T) {
 		w.write(newLoad(assets.Append, "unranked", "FROM (VALUES (4, 2), (NULL, 2)) v(id, n)").by("unranked"))
 		w.changes(newLoad(assets.Merge, "unranked", row+", 0 AS added", "id").by("unranked").with(lake.Rules{OnSchemaChange: "add"}), 1, 0, 2)
 		w.holds("SELECT coalesce(id, 9), n FROM lake.unranked", "1,1 1,2 2,3 3,0 4,2 9,1 9,2")
+		// Any later merge tries again.
+		w.write(newLoad(assets.Merge, "unranked", row+", 0 AS added", "id").by("unranked").with(lake.Rules{OrderBy: "n"}))
+		w.holds("SELECT coalesce(id, 9), n FROM lake.unranked", "1,2 2,3 3,0 4,2 9,1 9,2")
 
 		w.write(newLoad(assets.Append, "own", "SELECT 1 AS rowid FROM range(2)").by("own"))
 		w.conflicts(newLoad(assets.Merge, "own", "SELECT 2 AS rowid", "rowid").by("own"), "has a key in several rows")

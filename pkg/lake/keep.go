@@ -58,7 +58,7 @@ func (t *target) inputsLacking(ctx context.Context, rows int64) (string, error) 
 	return "what was written to it by hand", nil
 }
 
-// rowsLacking describes the keys that the table has and the batch lacks, if any.
+// rowsLacking describes the rows that the table has and the batch lacks, unless there are none or they may go.
 func (t *target) rowsLacking(ctx context.Context, b batch) (string, error) {
 	shared := slices.DeleteFunc(slices.Clone(t.columns), func(c Column) bool {
 		_, given := b.column(c.Name)
@@ -67,20 +67,60 @@ func (t *target) rowsLacking(ctx context.Context, b batch) (string, error) {
 	if len(shared) == 0 {
 		return "rows that have no column in common with the new ones", nil
 	}
-	keys, err := t.identifyingColumns(ctx, shared)
-	if err != nil {
-		return "", err
+	keys := slices.DeleteFunc(slices.Clone(shared), func(c Column) bool { return !t.isKey(c.Name) })
+	// A key counts once, but a row without one as often as the table has it.
+	selection := "DISTINCT "
+	if len(keys) == 0 || len(keys) < len(t.request.Keys) {
+		var err error
+		if keys, err = t.identifyingColumns(ctx, shared); err != nil {
+			return "", err
+		}
+		selection = ""
 	}
-	count, err := countRows(ctx, t.conn, fmt.Sprintf("(SELECT %s FROM %s EXCEPT %s)", columnList(keys), t.sql(), b.queryAs(keys)))
-	if err != nil || count == 0 {
+	compare := func(limit string) (all, lacking int64, err error) {
+		stored := fmt.Sprintf("SELECT %s* FROM (SELECT %s FROM %s %s)", selection, columnList(keys), t.sql(), limit)
+		counts, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf("SELECT (SELECT count(*) FROM (%s)), count(*) FROM (%[1]s EXCEPT ALL %s)", stored, b.queryAs(keys)))
+		if err != nil {
+			return 0, 0, err
+		}
+		return counts.Int(0), counts.Int(1), nil
+	}
+	_, lacking, err := compare("")
+	if err != nil || lacking == 0 {
 		return "", err
 	}
 	if t.request.Keep == jobs.KeepUndeletedRows {
-		if deleted, err := t.wereDeleted(ctx, b, shared, keys, count); err != nil || deleted {
+		if restarted, err := t.firstLoadCameAgain(ctx, compare); err != nil || restarted {
 			return "", err
 		}
 	}
-	return fmt.Sprintf("the rows with %s of %s that did not come again", counted(count, "value"), quotedNames(keys)), nil
+	return fmt.Sprintf("the rows with %s of %s that did not come again", counted(lacking, "value"), quotedNames(keys)), nil
+}
+
+// firstLoadCameAgain reports whether the source was read from its beginning: whatever else a cursor leaves out, it leaves out the oldest rows.
+// compare counts the rows that a clause picks, and those of them that the batch lacks.
+func (t *target) firstLoadCameAgain(ctx context.Context, compare func(limit string) (all, lacking int64, err error)) (bool, error) {
+	rows, snapshot, err := t.catalog.FirstLoad(ctx, t.Table)
+	if err != nil {
+		return false, err
+	}
+	// Compaction may give a row another snapshot_id, but never another rowid.
+	oldest := fmt.Sprintf("ORDER BY rowid LIMIT %d", rows)
+	if rows == 0 || t.has("rowid") {
+		oldest = ""
+	}
+	all, lacking, err := compare(oldest)
+	if err != nil {
+		return false, err
+	}
+	then, err := t.catalog.ProvenanceAt(ctx, t.Table, snapshot)
+	before, now := cmp.Or(then.Definition, t.request.last.Definition), t.request.Provenance
+	if before != "" && now != nil && now.Definition != before {
+		// An edited query may itself leave rows out.
+		return all-lacking >= (all+3)/4, err
+	}
+	const few = 5
+	return lacking <= all/10 || lacking <= few && 2*lacking < all, err
 }
 
 // queryAs selects some of the batch's columns in the given types. A value that does not fit is NULL.
@@ -96,37 +136,9 @@ func (b batch) queryAs(columns []Column) string {
 	return fmt.Sprintf("SELECT %s FROM %s", strings.Join(values, ", "), b.table)
 }
 
-// wereDeleted tells keys that the source has deleted from keys that a cursor has left out. A cursor gives no row again
-// unchanged, but for those in a lookback window, and the rows that it leaves out all come before those in some column.
-func (t *target) wereDeleted(ctx context.Context, b batch, shared, keys []Column, lacking int64) (bool, error) {
-	var sameKey, comeBefore []string
-	for _, key := range keys {
-		sameKey = append(sameKey, fmt.Sprintf("stored.%s IS NOT DISTINCT FROM given.%[1]s", catalog.Identifier(key.Name)))
-	}
-	for _, column := range shared {
-		comeBefore = append(comeBefore, fmt.Sprintf("max(%s) FILTER (_millrace_lacking) < min(%[1]s) FILTER (NOT _millrace_lacking)", catalog.Identifier(column.Name)))
-	}
-	stored := fmt.Sprintf("SELECT %s FROM %s", columnList(shared), t.sql())
-	found, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf(`SELECT count(*) FILTER (NOT _millrace_lacking), CAST(coalesce(%s, false) AS INTEGER) FROM (
-		SELECT *, false AS _millrace_lacking FROM (%s INTERSECT %s)
-		UNION ALL SELECT stored.*, true FROM (%[2]s) AS stored ANTI JOIN (%[4]s) AS given ON %[5]s)`,
-		strings.Join(comeBefore, " OR "), stored, b.queryAs(shared), b.queryAs(keys), strings.Join(sameKey, " AND ")))
-	if err != nil {
-		return false, err
-	}
-	unchanged, mayBeCursor := found.Int(0), found.Int(1) == 1
-	return unchanged >= lacking && !mayBeCursor, nil
-}
-
-// identifyingColumns are the keys, or else as few of the columns as tell the table's rows apart, those with the most values first.
-// Whole rows cannot be compared, since the query may have been edited.
-func (t *target) identifyingColumns(ctx context.Context, columns []Column) ([]Column, error) {
-	keys := slices.DeleteFunc(slices.Clone(columns), func(c Column) bool {
-		return !slices.ContainsFunc(t.request.Keys, func(key string) bool { return catalog.SameName(key, c.Name) })
-	})
-	if len(keys) > 0 {
-		return keys, nil
-	}
+// identifyingColumns are as few of the columns as tell the table's rows apart, those with the most values first.
+// Whole rows cannot be compared, since the source may have changed them, or the query may have been edited.
+func (t *target) identifyingColumns(ctx context.Context, columns []Column) (keys []Column, err error) {
 	counts, err := catalog.QueryRow(ctx, t.conn, fmt.Sprintf("SELECT count(DISTINCT COLUMNS(*)) FROM (SELECT %s FROM %s)", columnList(columns), t.sql()))
 	if err != nil {
 		return nil, err

@@ -24,7 +24,7 @@ func mergeRows(ctx context.Context, t *target, b batch) (done effect, err error)
 	if b, done.altered, err = t.conform(ctx, b); err != nil {
 		return effect{}, err
 	}
-	repeats, err := t.keepLatestRows(ctx, b)
+	repeats, err := t.keepLatestRows(ctx)
 	if err != nil {
 		return effect{}, err
 	}

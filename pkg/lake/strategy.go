@@ -38,7 +38,7 @@ func (t *target) write(ctx context.Context, state catalog.TableState, b batch) (
 	}
 	switch {
 	case t.request.Staged == "":
-		return effect{}, t.inspect(ctx)
+		return t.writeNoRows(ctx)
 	case t.request.Mirror != nil && !t.request.Mirror.Copy && (state.TableID == "" || t.request.Rebuild):
 		err = t.missingTableError()
 	case state.TableID == "" && t.request.Slice != nil:

@@ -52,6 +52,10 @@ func (t *target) has(column string) bool {
 	return slices.ContainsFunc(t.columns, func(c Column) bool { return catalog.SameName(c.Name, column) })
 }
 
+func (t *target) isKey(column string) bool {
+	return slices.ContainsFunc(t.request.Keys, func(key string) bool { return catalog.SameName(key, column) })
+}
+
 // isGenerated is true of the columns that the write fills, and not the query.
 func (t *target) isGenerated(c Column) bool {
 	return t.request.Partition != "" && isPartitionColumn(c) || t.keepsHistory() && isHistoryColumn(c)

@@ -38,6 +38,11 @@ func (w LastWrite) KeepsHistory() bool {
 	return w.HasHistory || w.Shape.Strategy.Properties().KeepsHistory
 }
 
+// MayRepeatKeys reports whether the table may have a key in several rows, as a strategy without keys leaves it.
+func (r Record) MayRepeatKeys() bool {
+	return r.Unmerged || r.Shape.Strategy != "" && !r.Shape.Strategy.Properties().Keyed
+}
+
 // keys are the columns by which any of the stored rows were matched.
 func (w LastWrite) keys() []string {
 	if len(w.Shape.Keys) > 0 {
@@ -155,4 +160,28 @@ func (p Partitions) describe(other Partitions) string {
 		text += " format=" + p.Format
 	}
 	return text
+}
+
+// PairByLikeness gives the new path of each script that is gone and that is like one added script, where neither is like any other.
+func PairByLikeness(gone, added map[string][2]string) map[string]string {
+	paths, taken := map[string]string{}, map[string]bool{}
+	for i := range 2 {
+		olds, news := map[string][]string{}, map[string][]string{}
+		for path, keys := range gone {
+			if paths[path] == "" {
+				olds[keys[i]] = append(olds[keys[i]], path)
+			}
+		}
+		for path, keys := range added {
+			if !taken[path] {
+				news[keys[i]] = append(news[keys[i]], path)
+			}
+		}
+		for key, old := range olds {
+			if key != "" && len(old) == 1 && len(news[key]) == 1 {
+				paths[old[0]], taken[news[key][0]] = news[key][0], true
+			}
+		}
+	}
+	return paths
 }

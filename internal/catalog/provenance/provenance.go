@@ -43,6 +43,8 @@ type Record struct {
 	TablePerPartition bool `json:"table_per_partition,omitempty"`
 	// MergedBy are the keys by which earlier rows were merged, if this write has none.
 	MergedBy []string `json:"merged_by,omitempty"`
+	// Unmerged says that a write with keys has left some of them in several rows, which another strategy had loaded.
+	Unmerged bool `json:"unmerged,omitempty"`
 	// Discarded is what the table's partitions covered before a full refresh gave it others. For rows that had no partition, From is their earliest date, if known.
 	Discarded Span `json:"discarded,omitzero"`
 	// Assumed marks the record of a write by version 0.1, which has only what the run history told of its script and its shape.

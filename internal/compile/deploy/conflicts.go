@@ -32,9 +32,9 @@ func (d *Deployment) ConflictOf(s *Script, tables LastWrites) *Conflict {
 	c := &Conflict{Conflict: tables[m.Target].ConflictWith(next)}
 	var problem *diagnostic.Diagnostic
 	if c.Reason != "" {
-		problem = diagnostic.TableConflict.Errorf("%s %s", m.Target, c.Reason).WithFixf("undo the edit, or rebuild the table with %s", d.refreshAction(s, c.LosesHistory))
+		problem = diagnostic.TableConflict.Errorf("%s %s", m.Target, c.Reason).WithFixf("undo the edit, or rebuild the table with %s", d.RefreshAction(s, c.LosesHistory))
 	} else if former, found := d.formerTarget(s, next, tables); found {
-		problem = targetConflict(former, m.Target, tables, d.refreshAction(s, tables[m.Target].KeepsHistory()))
+		problem = targetConflict(former, m.Target, tables, d.RefreshAction(s, tables[m.Target].KeepsHistory()))
 	} else {
 		return nil
 	}
@@ -61,7 +61,7 @@ func (d *Deployment) formerTarget(s *Script, next provenance.Record, tables Last
 	formerPath, _ := workspace.CutScriptSuffix(s.Annotations.RenamedFrom)
 	if _, exists := tables[target]; !exists && next.Accumulates() {
 		if _, found := provenance.FormerTarget(tables, target, next, formerPath); !found {
-			formerPath = d.formerPaths(tables)[s.Path]
+			formerPath = d.formerPath(s, tables)
 		}
 	}
 	if _, found := provenance.FormerTarget(tables, target, next, formerPath); !found {
@@ -77,10 +77,10 @@ func (d *Deployment) formerTarget(s *Script, next provenance.Record, tables Last
 	return provenance.FormerTarget(tables, target, next, formerPath)
 }
 
-// formerPaths pairs the scripts that have no table yet with those that are gone and have left one, where two are alike one to one.
+// formerPath finds, for a script that has no table yet, the one like it that is gone and has left a table.
 // It goes by the catalogs, since a check has no event log.
-func (d *Deployment) formerPaths(tables LastWrites) map[string]string {
-	gone, added, paths := map[string][2]string{}, map[string][2]string{}, map[string]string{}
+func (d *Deployment) formerPath(script *Script, tables LastWrites) string {
+	gone, added := map[string][2]string{}, map[string][2]string{}
 	// A script that has had several tables is known by the last.
 	newest := map[string]int64{}
 	for table, last := range tables {
@@ -89,7 +89,7 @@ func (d *Deployment) formerPaths(tables LastWrites) map[string]string {
 		}
 	}
 	if len(gone) == 0 {
-		return nil
+		return ""
 	}
 	for _, s := range d.Scripts {
 		if m := s.Managed(); m != nil && len(s.Errors) == 0 && tables[m.Target].Script == "" {
@@ -101,24 +101,12 @@ func (d *Deployment) formerPaths(tables LastWrites) map[string]string {
 			}
 		}
 	}
-	for i := range 2 {
-		group := func(scripts map[string][2]string) map[string][]string {
-			alike := map[string][]string{}
-			for script, keys := range scripts {
-				alike[keys[i]] = append(alike[keys[i]], script)
-			}
-			return alike
-		}
-		next := group(added)
-		for key, old := range group(gone) {
-			if key != "" && len(old) == 1 && len(next[key]) == 1 {
-				paths[next[key][0]] = old[0]
-				delete(gone, old[0])
-				delete(added, next[key][0])
-			}
+	for old, path := range provenance.PairByLikeness(gone, added) {
+		if path == script.Path {
+			return old
 		}
 	}
-	return paths
+	return ""
 }
 
 func targetConflict(former, target assets.Asset, tables LastWrites, refresh diagnostic.Action) *diagnostic.Diagnostic {
@@ -146,8 +134,8 @@ func (d *Deployment) WriterOf(table assets.Asset) *Script {
 	return nil
 }
 
-// refreshAction is the full refresh that rebuilds one script's table, and as few others as it can.
-func (d *Deployment) refreshAction(s *Script, force bool) diagnostic.Action {
+// RefreshAction is the full refresh that rebuilds one script's table, and as few others as it can.
+func (d *Deployment) RefreshAction(s *Script, force bool) diagnostic.Action {
 	folder, graph := path.Dir(s.Path), d.Graph()
 	var extractors []string
 	for _, trigger := range s.Triggers {

@@ -58,7 +58,7 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 		Partitioned: a.Partitioned, Limit: s.Limit, Stateful: KeepsState(d, s), NeedsEvent: s.NeedsEvent, ReadsBatches: s.ReadsBatches(),
 		Versioned: !s.Unversioned, Streamed: d.IsStreamed(s), RunsTests: s.TestsOf != "", GroupsWebhooks: d.GroupsWebhooks(s),
 	}
-	n.Text = d.TextHash(s)
+	n.Text, n.ReadsNoState = d.TextHash(s), !mentions(d, s, stateRead)
 	n.RenamedFrom, _ = workspace.CutScriptSuffix(a.RenamedFrom)
 	if a.Materialize != nil {
 		n.Target = a.Materialize.Target
@@ -95,9 +95,14 @@ func debounces(s *deploy.Script) map[assets.Asset]time.Duration {
 	return windows
 }
 
-var stateCall = regexp.MustCompile(`\b(set_state|setState)\b`)
+var (
+	stateCall = regexp.MustCompile(`\b(set_state|setState)\b`)
+	stateRead = regexp.MustCompile(`\b(get_state|getState|WM_STATE_PATH)`)
+)
 
 // KeepsState reports whether a script may set its state. It errs on the side of yes. The planner also knows who has a cursor.
-func KeepsState(d *deploy.Deployment, s *deploy.Script) bool {
-	return slices.ContainsFunc(append([]string{s.File}, s.Imports...), func(file string) bool { return stateCall.Match(d.Files[file]) })
+func KeepsState(d *deploy.Deployment, s *deploy.Script) bool { return mentions(d, s, stateCall) }
+
+func mentions(d *deploy.Deployment, s *deploy.Script, call *regexp.Regexp) bool {
+	return slices.ContainsFunc(append([]string{s.File}, s.Imports...), func(file string) bool { return call.Match(d.Files[file]) })
 }

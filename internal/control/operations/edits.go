@@ -3,9 +3,14 @@ package operations
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/catalog/provenance"
@@ -13,10 +18,10 @@ import (
 	"github.com/millrace/millrace/internal/control/history"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/control/staleness"
+	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/catalogs"
-	"github.com/millrace/millrace/internal/protocol/api"
-	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/sql/duckerr"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -187,7 +192,17 @@ func (s *Service) editsOf(ctx context.Context, d *deploy.Deployment, facts stale
 		return edits, nil
 	}
 	edits.Conflict, edits.Mirror = d.ConflictOf(script, tables), d.Provenance(script, "", nil).Mirror
-	if edits.Discarded = tables[script.Managed().Target].Discarded; facts.Planner.Behind == nil {
+	last := tables[script.Managed().Target]
+	if edits.Conflict == nil && !edits.Mirror && last.MayRepeatKeys() && len(script.Managed().Keys) > 0 {
+		var err error
+		if edits.RepeatedKeys, err = s.countRepeatedKeys(ctx, script); err != nil {
+			return edits, err
+		}
+		if last.Unmerged && strings.EqualFold(last.Shape.OrderBy, script.Managed().OrderBy) && script.Managed().Strategy.Properties().Upserts {
+			edits.Refresh = d.RefreshAction(script, script.Annotations.Partitioned != nil)
+		}
+	}
+	if edits.Discarded = last.Discarded; facts.Planner.Behind == nil {
 		return edits, nil
 	}
 	run, err := s.History.Find(ctx, facts.Planner.Behind.FirstRun)
@@ -197,26 +212,39 @@ func (s *Service) editsOf(ctx context.Context, d *deploy.Deployment, facts stale
 	return edits, err
 }
 
-// behindBeforeReplay gives the table that a replay is going to bring up to its stream, if there is one.
-func (s *Service) behindBeforeReplay(ctx context.Context, p *plan, request api.ReplayRequest) (*events.LossAccepted, error) {
-	script := p.scripts[0]
-	if script.Managed() == nil || !p.deployment.IsStreamed(script) {
-		return nil, nil
+// countRepeatedKeys counts the script's keys that its table has in several rows. It finds none if the table lacks a key column, or a file.
+func (s *Service) countRepeatedKeys(ctx context.Context, script *deploy.Script) (int64, error) {
+	var keys []string
+	for _, key := range script.Managed().Keys {
+		keys = append(keys, catalog.Identifier(key))
+	}
+	if script.Annotations.Partitioned != nil {
+		keys = append(keys, catalog.PartitionColumn)
+	}
+	lake, schema, name := script.Managed().Target.Table()
+	result, err := s.Engines.Run(ctx, engine.Request{
+		File: "status", RunID: uuid.NewString(), Attempt: 1, ReadOnly: true, NoNewLakes: true, UseLake: lake, Collect: "last_statement_first_row_scalar",
+		SQL: fmt.Sprintf("SELECT count(*) FROM (SELECT 1 FROM %s GROUP BY %s HAVING count(*) > 1)", catalog.Identifier(schema, name), strings.Join(keys, ", ")),
+	})
+	if err == nil {
+		return strconv.ParseInt(string(result.Value), 10, 64)
+	} else if message := engine.AsFailure(err).Message; duckerr.WrongName.In(message) || duckerr.FileGone.In(message) {
+		return 0, nil
+	}
+	return 0, err
+}
+
+// behindBeforeReplay gives the facts that say whether a replay brings its script's table up to its stream.
+func (s *Service) behindBeforeReplay(ctx context.Context, p *plan) (facts staleness.Facts, err error) {
+	if facts.Script = p.scripts[0]; facts.Script.Managed() == nil || !p.deployment.IsStreamed(facts.Script) {
+		return facts, nil
 	}
 	if err := s.observe(ctx); err != nil {
-		return nil, err
+		return facts, err
 	}
-	reply, err := s.call(ctx, leader.Call{StatusOf: []string{script.Path}})
-	facts := staleness.Facts{Script: script, Planner: reply.Nodes[script.Path]}
-	if err != nil || facts.Planner.Behind == nil {
-		return nil, err
+	reply, err := s.call(ctx, leader.Call{StatusOf: []string{facts.Script.Path}})
+	if facts.Planner = reply.Nodes[facts.Script.Path]; err == nil {
+		facts.Edits, err = s.editsOf(ctx, p.deployment, facts, nil)
 	}
-	if facts.Edits, err = s.editsOf(ctx, p.deployment, facts, nil); err != nil {
-		return nil, err
-	}
-	loads, err := s.loadsOf(ctx, p.deployment, script)
-	if err != nil || len(loads) == 0 || !facts.IsMendedBy(request, loads[0].QueuedAt) {
-		return nil, err
-	}
-	return &events.LossAccepted{Table: facts.Planner.Behind.Table, Reloaded: true}, nil
+	return facts, err
 }

@@ -83,7 +83,7 @@ func problemsOf(status status.Lake) []string {
 			"a fleet or `pipeline dev` loads them by itself; otherwise run "+diagnostic.Run.Action().String()))
 	}
 	for _, table := range slices.SortedFunc(maps.Keys(status.Losses), assets.Compare) {
-		problems = append(problems, diagnostic.Text(fmt.Sprintf("%s is incomplete: %s", table, status.Losses[table]), planner.LossFix(table)))
+		problems = append(problems, diagnostic.Text(fmt.Sprintf("%s is incomplete: %s", table, status.Losses[table]), planner.LossFix(table, status.Losses[table])))
 	}
 	return problems
 }

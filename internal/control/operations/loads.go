@@ -55,17 +55,12 @@ type discarded struct {
 	refreshed bool
 }
 
-// discardedBy leaves out a table that is fed by a stream, since a restore blocks that.
-func (s *Service) discardedBy(ctx context.Context, d *deploy.Deployment, script *deploy.Script) (discarded, error) {
-	if script.Managed() == nil || script.Recomputes() || d.IsStreamed(script) || len(objectsAmong(script.Triggers)) == 0 {
-		return discarded{}, nil
+// undoneRuns lists the runs whose objects a restore has taken from a script's table. It leaves out a table that is fed by a stream, since a restore blocks that.
+func (s *Service) undoneRuns(ctx context.Context, d *deploy.Deployment, script *deploy.Script) ([]string, error) {
+	if script.Recomputes() || d.IsStreamed(script) || len(objectsAmong(script.Triggers)) == 0 {
+		return nil, nil
 	}
-	undone, err := s.receiptRuns(ctx, script, (*catalog.Catalog).UndoneRuns)
-	if err != nil || len(undone) == 0 {
-		return discarded{}, err
-	}
-	loads, err := s.loadsOf(ctx, d, script)
-	return countDiscarded(loads, undone), err
+	return s.receiptRuns(ctx, script, (*catalog.Catalog).UndoneRuns)
 }
 
 func countDiscarded(loads []jobs.Run, undone []string) (found discarded) {
@@ -118,7 +113,12 @@ func (found discarded) replay(script *deploy.Script) diagnostic.Action {
 
 // describeDiscarded is empty if no restore has discarded an input of the script's table.
 func (s *Service) describeDiscarded(ctx context.Context, d *deploy.Deployment, script *deploy.Script) (string, error) {
-	switch found, err := s.discardedBy(ctx, d, script); {
+	undone, err := s.undoneRuns(ctx, d, script)
+	if err != nil || len(undone) == 0 {
+		return "", err
+	}
+	loads, err := s.loadsOf(ctx, d, script)
+	switch found := countDiscarded(loads, undone); {
 	case err != nil || found.inputs == 0:
 		return "", err
 	case found.inputs == 1:
@@ -129,12 +129,13 @@ func (s *Service) describeDiscarded(ctx context.Context, d *deploy.Deployment, s
 }
 
 // checkUndoneRefresh refuses a replay that would add the pages of a full refresh to the rows that they replaced.
-func (s *Service) checkUndoneRefresh(ctx context.Context, p *plan) error {
+func (s *Service) checkUndoneRefresh(ctx context.Context, p *plan, loads []jobs.Run) error {
 	script := p.scripts[0]
 	if p.event.FullRefresh || p.event.Force || script.Managed() == nil || script.Managed().Strategy.Properties().Idempotent {
 		return nil
 	}
-	found, err := s.discardedBy(ctx, p.deployment, script)
+	undone, err := s.undoneRuns(ctx, p.deployment, script)
+	found := countDiscarded(loads, undone)
 	if err != nil || !found.refreshed {
 		return err
 	}

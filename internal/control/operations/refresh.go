@@ -3,10 +3,13 @@ package operations
 import (
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/deploystore"
+	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
@@ -18,8 +21,8 @@ func (p *plan) checkRefresh() error {
 	}
 	var problems []diagnostic.Diagnostic
 	graph := p.deployment.Graph()
-	for _, path := range slices.Sorted(maps.Keys(p.deployment.Scripts)) {
-		script := p.deployment.Scripts[path]
+	for _, name := range slices.Sorted(maps.Keys(p.deployment.Scripts)) {
+		script := p.deployment.Scripts[name]
 		m := script.Managed()
 		if m == nil || slices.Contains(p.event.Absent, m.Target) {
 			continue
@@ -46,8 +49,8 @@ type extractors struct{ chosen, others []*deploy.Script }
 func (p *plan) extractorsOf(graph *assets.Graph, loader *deploy.Script) (found extractors) {
 	for all := []*deploy.Script{loader}; len(all) > 0; all = all[1:] {
 		for _, trigger := range all[0].Triggers {
-			for _, path := range graph.Producers(trigger) {
-				script := p.deployment.Scripts[path]
+			for _, producer := range graph.Producers(trigger) {
+				script := p.deployment.Scripts[producer]
 				switch {
 				case trigger.Kind != assets.Object || slices.Contains(found.chosen, script) || slices.Contains(found.others, script):
 					continue
@@ -109,4 +112,25 @@ func (p *plan) lossInOthers(script *deploy.Script, from extractors) (harm, fix s
 	}
 	return fmt.Sprintf("a full refresh of %s would land again the rows that %s has, and rebuilding that table would discard %s", from.chosen[restarted].Path, m.Target, loss),
 		"rebuild the chosen tables with `pipeline replay --full-refresh`, which runs no extractor; or pass --force"
+}
+
+// fixFor is the planner's command for a node, except that a blocked table which a script makes is rebuilt, rather than kept as it is.
+func fixFor(d *deploy.Deployment, node status.Node) diagnostic.Action {
+	writer := d.WriterOf(node.Incomplete)
+	if node.Fix.Kind != diagnostic.AcceptLoss || writer == nil {
+		return node.Fix
+	}
+	withAncestors, m := diagnostic.FullRefresh.On(path.Dir(writer.Path)).With("--to", writer.Path), writer.Managed()
+	if m == nil {
+		return withAncestors
+	}
+	// The objects of a glob may have been lost too, so its extractors land them again.
+	action := d.RefreshAction(writer, false)
+	if action.Kind == diagnostic.FullRefresh && !writer.NeedsEvent && slices.ContainsFunc(objectsAmong(writer.Triggers), assets.Asset.IsPattern) {
+		action = withAncestors
+	}
+	if m.Strategy.Properties().KeepsHistory || writer.Annotations.Partitioned != nil || planner.LacksFiles(node.Loss) {
+		action = action.With("--force")
+	}
+	return action
 }

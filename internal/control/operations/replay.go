@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/control/staleness"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
@@ -34,21 +35,13 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 	if err == nil {
 		err = s.installWorkingTree(ctx, p, request.Files)
 	}
+	var behind staleness.Facts
 	if err == nil {
-		err = s.checkUndoneRefresh(ctx, p)
+		behind, err = s.behindBeforeReplay(ctx, p)
 	}
 	if err != nil {
 		return accepted, err
 	}
-	mended, err := s.behindBeforeReplay(ctx, p, request)
-	if err != nil {
-		return accepted, err
-	}
-	defer func() {
-		if err == nil && mended != nil {
-			err = s.submit(ctx, events.Event{LossAccepted: mended})
-		}
-	}()
 	for try := 1; ; try++ {
 		overview, err := s.syncHistory(ctx, leader.Watch{})
 		if err != nil {
@@ -56,6 +49,10 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 		}
 		// All of history is read, since an earlier replay has given old versions new runs.
 		loads, err := s.loadsOf(ctx, p.deployment, script)
+		if err == nil {
+			err = s.checkUndoneRefresh(ctx, p, loads)
+		}
+		mends := len(loads) > 0 && behind.IsMendedBy(request, loads[0].QueuedAt)
 		if err == nil {
 			*replay, err = planReplay(script, p.sinceLastCopy(loads), request)
 		}
@@ -67,7 +64,10 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 		if request.FullRefresh && script.Managed() != nil {
 			p.accepted.Steps = 1 // One run loads them all.
 		}
-		if accepted, err = s.submitPlan(ctx, request.ID, p); try == replayTries || !errors.Is(err, planner.ErrRanSince) {
+		if accepted, err = s.submitPlan(ctx, request.ID, p); err == nil && mends {
+			err = s.submit(ctx, events.Event{LossAccepted: &events.LossAccepted{Table: behind.Planner.Behind.Table, Reloaded: true}})
+		}
+		if try == replayTries || !errors.Is(err, planner.ErrRanSince) {
 			return accepted, err
 		}
 	}

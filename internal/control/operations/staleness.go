@@ -138,7 +138,7 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 	renameLastLoaders(written, preview.Kept)
 	entries := []api.AssetStatus{}
 	for _, facts := range all {
-		facts.Absent = absent
+		facts.Absent, facts.Planner.Fix = absent, fixFor(d, facts.Planner)
 		for _, t := range d.Triggers {
 			if t.Script == facts.Script.Path {
 				facts.Triggers = append(facts.Triggers, describeTrigger(d, t, reply.Triggers))

@@ -126,7 +126,7 @@ func (p *Planner) inputSkipped(e *events.InputSkipped) error {
 		if n.BlockedBy == nil || n.BlockedBy.ID != e.Run {
 			continue
 		}
-		if err := checkSkip(script, n.Inbox[0]); err != nil {
+		if err := checkSkip(script, n.Inbox[0], n.BlockedBy.Failure); err != nil {
 			return err
 		}
 		n.BlockedBy.Status, n.Suspended = jobs.StatusSkipped, false

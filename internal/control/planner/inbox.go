@@ -11,6 +11,7 @@ import (
 // land puts a version in the inbox of each subscriber.
 func (p *Planner) land(r *run, version jobs.Version) {
 	p.noteProduced(r, version.Asset)
+	p.noteComputedName(r, version.Asset)
 	p.effects.Objects = append(p.effects.Objects, events.ObjectChange{Version: version, Writer: p.noteWriter(r, version)})
 	if landing, followed := p.Landings[version.Asset]; followed {
 		p.Landings[version.Asset] = events.Landing{Since: landing.Since, Latest: &version}

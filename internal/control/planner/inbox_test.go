@@ -194,6 +194,7 @@ func TestARepeatedManualWriteLandsOnce(t *testing.T) {
 	landed := []jobs.Version{h.version("e")}
 	wrote := events.Event{ManualWriteFinished: &events.ManualWriteFinished{ID: "once", Versions: landed}}
 	h.do(wrote, wrote)
+	landed[0].Manual = true
 	h.expectLoads(landed)
 }
 

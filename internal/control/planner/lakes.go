@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
@@ -65,6 +66,9 @@ func (p *Planner) noteCommit(r *run, output events.Output) {
 	p.Lakes[lakeOf(output.Asset)], p.effects.Commits = l, append(p.effects.Commits, commit)
 }
 
+// fileGone ends the reason why a table that lacks a file is blocked.
+const fileGone = " is gone from the storage"
+
 func (p *Planner) catalogCompared(e *events.CatalogCompared) error {
 	l := p.Lakes[e.Lake]
 	l.Reported = slices.DeleteFunc(slices.Clone(l.Reported), func(c events.Commit) bool { return c.Position <= e.Through })
@@ -80,7 +84,7 @@ func (p *Planner) catalogCompared(e *events.CatalogCompared) error {
 		}
 	}
 	for table, file := range e.Damaged {
-		p.Losses[table] = fmt.Sprintf("its file %s is gone from the storage", file)
+		p.Losses[table] = "its file " + file + fileGone
 	}
 	if !l.Compared || e.Loss != nil && e.Loss.BeyondJournal {
 		l.Base = e.Newest
@@ -193,10 +197,10 @@ func (p *Planner) blockAbandoned(plan events.Plan) {
 }
 
 // isRebuilding reports whether a full refresh of a blocked table waits in the inbox, which makes the items before it needless.
-// One whose pages may lack keys does not, since it may be refused.
+// One whose extractor may not have started again does not, since it is likely to be refused.
 func (p *Planner) isRebuilding(v *vertex, n *node) bool {
 	return slices.ContainsFunc(v.Writes, func(table assets.Asset) bool { return p.Losses[table] != "" }) && slices.ContainsFunc(n.Inbox[1:], func(w *work) bool {
-		return w.FullRefresh && (w.Refresh == nil || w.Refresh.Keep == "" || w.Refresh.Keep == jobs.KeepInputs)
+		return w.FullRefresh && (w.Force || w.Refresh == nil || w.Refresh.Keep != jobs.KeepRows)
 	})
 }
 
@@ -204,15 +208,32 @@ func (p *Planner) isRebuilding(v *vertex, n *node) bool {
 func (p *Planner) lossesOf(v *vertex) (losses []string) {
 	for _, table := range slices.SortedFunc(maps.Keys(p.Losses), assets.Compare) {
 		if slices.ContainsFunc(slices.Concat(v.Writes, v.Reads), func(a assets.Asset) bool { return a.Matches(table) }) {
-			losses = append(losses, fmt.Sprintf("%s is incomplete: %s; %s", table, p.Losses[table], LossFix(table)))
+			losses = append(losses, fmt.Sprintf("%s is incomplete: %s; %s", table, p.Losses[table], LossFix(table, p.Losses[table])))
 		}
 	}
 	return losses
 }
 
+// firstLoss gives a blocked table that a script writes, or else reads, and why it is blocked.
+func (p *Planner) firstLoss(v *vertex) (table assets.Asset, loss string) {
+	for _, table := range slices.Concat(v.Writes, v.Reads) {
+		if p.Losses[table] != "" {
+			return table, p.Losses[table]
+		}
+	}
+	return table, ""
+}
+
+// LacksFiles reports whether the reason why a table is blocked is that it cannot be read. What a full refresh would discard of it cannot be told.
+func LacksFiles(loss string) bool { return strings.HasSuffix(loss, fileGone) }
+
 // LossFix gives the two ways to unblock a table.
-func LossFix(table assets.Asset) string {
-	return fmt.Sprintf("rebuild it with %s, or keep it as it is with %s", diagnostic.FullRefresh.Action(), diagnostic.AcceptLoss.On(table.String()))
+func LossFix(table assets.Asset, loss string) string {
+	refresh := diagnostic.FullRefresh.Action()
+	if LacksFiles(loss) {
+		refresh = refresh.With("--force")
+	}
+	return fmt.Sprintf("rebuild it with %s, or keep it as it is with %s", refresh, diagnostic.AcceptLoss.On(table.String()))
 }
 
 // updateLosses blocks or unblocks a script's tables when its run ends. Only a rebuild

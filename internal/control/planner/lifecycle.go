@@ -33,10 +33,9 @@ func (p *Planner) queued(e *events.Queued) error {
 	}
 	r.ID, r.Script, r.Deployment, r.Hash, r.Tag, r.Reason, r.Inputs = e.Run, e.Script, p.Plan.Deployment, v.Hash, v.Tag, e.Reason, first.Inputs
 	r.Trigger = cmp.Or(r.Trigger, trigger)
-	if p.refreshes(v, n, first) {
+	if p.addRequests(&r.Requests, first.Requests...); p.refreshes(v, n, first) {
 		p.startRefresh(v, n, r, first)
 	}
-	p.addRequests(&r.Requests, first.Requests...)
 	if pending != nil {
 		p.coalesce(r, n, pending)
 		p.dropPending(n, pending)

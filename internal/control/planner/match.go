@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -143,10 +144,11 @@ func pairUp(current, removed, next []identity) map[string]string {
 		}
 	}
 
-	for i := range 2 {
-		p.pair(all, next, func(old, id identity) bool {
-			return same(old.likeness[i], id.likeness[i]) && p.isVacant(id.name) && p.isGone(old.name)
-		})
+	for old, name := range provenance.PairByLikeness(
+		likenesses(all, func(old string) bool { return p.pairs[old] == "" && p.isGone(old) }),
+		likenesses(next, func(name string) bool { return !p.taken[name] && p.isVacant(name) }),
+	) {
+		p.pairs[old], p.taken[name] = name, true
 	}
 	// An inferred rename holds only if the old name is gone, or has gone to another by a rename that holds.
 	for dropped := true; dropped; {
@@ -161,6 +163,16 @@ func pairUp(current, removed, next []identity) map[string]string {
 	}
 	maps.DeleteFunc(p.pairs, func(old, name string) bool { return old == name })
 	return p.pairs
+}
+
+func likenesses(all []identity, counts func(name string) bool) map[string][2]string {
+	named := map[string][2]string{}
+	for _, id := range all {
+		if counts(id.name) {
+			named[id.name] = id.likeness
+		}
+	}
+	return named
 }
 
 func byName(all []identity) map[string]identity {

@@ -101,7 +101,7 @@ func (p *Planner) startRefresh(v *vertex, n *node, r *run, w *work) {
 	if w.Version == nil {
 		if r.Refresh = nil; v.Managed {
 			p.setRefresh(v.Path, nil)
-			r.Refresh = p.refreshBehindExtractor(v)
+			r.Refresh = p.refreshBehindExtractor(v, r)
 		} else if n.Refresh == nil {
 			p.setRefresh(v.Path, &refresh{Force: r.Force}) // It is a retry by hand.
 		}

@@ -248,18 +248,22 @@ func TestEditingOrRemovingAFailedExtractorPublishesNoPartOfItsRefresh(t *testing
 	}
 }
 
-func TestOnlyALoneExtractorWithoutACursorMayShowDeletedRows(t *testing.T) {
-	withVolume := extractor("source")
+func TestOnlyALoneExtractorWhoseStateWasClearedMayShowDeletedRows(t *testing.T) {
+	withVolume, ignoring := extractor("source"), extractor("source")
 	withVolume.Writes = append(withVolume.Writes, assets.Asset{Kind: assets.Volume, Path: "dlt"})
+	ignoring.Stateful, ignoring.ReadsNoState = true, true
 	for _, c := range []struct {
+		start      func(*testing.T, ...events.Node) *harness
 		extractors []events.Node
 		want       jobs.Keep
 	}{
-		{[]events.Node{extractor("source")}, jobs.KeepUndeletedRows},
-		{[]events.Node{withVolume}, jobs.KeepRows},
-		{[]events.Node{extractor("source"), extractor("second")}, jobs.KeepRows},
+		{refreshing, []events.Node{extractor("source")}, jobs.KeepUndeletedRows},
+		{func(t *testing.T, nodes ...events.Node) *harness { return newHarness(t, nodes...) }, []events.Node{extractor("source")}, jobs.KeepRows},
+		{refreshing, []events.Node{withVolume}, jobs.KeepRows},
+		{refreshing, []events.Node{ignoring}, jobs.KeepRows},
+		{refreshing, []events.Node{extractor("source"), extractor("second")}, jobs.KeepRows},
 	} {
-		h := newHarness(t, append(c.extractors, appender("load", object("source"), object("second")))...)
+		h := c.start(t, append(c.extractors, appender("load", object("source"), object("second")))...)
 		h.refresh()
 		for _, e := range c.extractors {
 			h.land(e.Path, 1)
@@ -267,6 +271,36 @@ func TestOnlyALoneExtractorWithoutACursorMayShowDeletedRows(t *testing.T) {
 		if got := h.latest("load").Refresh.Keep; got != c.want {
 			t.Errorf("behind %v the table keeps %q, want %q", c.extractors, got, c.want)
 		}
+	}
+}
+
+func TestAnExtractorThatIsEditedToWriteOtherKeysPublishesNoPartOfItsRefresh(t *testing.T) {
+	source, loader := extractor("source"), appender("load", object("source"))
+	h := refreshing(t, source, loader)
+	h.refresh()
+	h.extract("source", "", false, "a")
+	source.Hash, source.Writes = "2", []assets.Asset{object("elsewhere")}
+	h.deploy(events.Plan{Nodes: []events.Node{source, loader}})
+	h.runAll()
+	h.finish(events.Finished{Attempt: h.start("source"), Versions: []jobs.Version{{Asset: object("elsewhere"), Stamp: "b"}}})
+	if h.expectGiven("load", "[a]"); h.latest("load").Refresh.Keep != jobs.KeepRows {
+		t.Fatal("the table may lose rows")
+	}
+}
+
+func TestALoaderIsRefreshedWithAnExtractorWhoseEdgeToItIsNotKnown(t *testing.T) {
+	source := extractor("source")
+	source.Writes = nil
+	h := refreshing(t, source)
+	h.runAll()
+	h.extract("source", "7", true, "old")
+	h.deploy(events.Plan{Nodes: []events.Node{source, appender("load", object("source"))}})
+	for _, want := range []string{"[a b]", "[a b] [a b]"} {
+		h.refresh()
+		h.extract("source", "", true, "a", "b")
+		h.write("load")
+		h.expectGiven("load", want)
+		h.deploy(events.Plan{Nodes: edited(h.plan.Nodes, "source")})
 	}
 }
 

@@ -111,15 +111,19 @@ func (p *Planner) refreshItem(v *vertex, state *refresh) *work {
 			whole.Pages = slices.DeleteFunc(whole.Pages, func(earlier jobs.Page) bool { return v.orderingKey(earlier.Partition) == page.OrderingKey })
 		}
 		whole.Pages, item.Root = append(whole.Pages, page.Page()), min(item.Root, page.Root)
-		whole.Restarted, whole.Keep = whole.Restarted || page.Refresh.Restarted, cmp.Or(whole.Keep, page.Refresh.Keep)
+		// A merge is not harmed by rows that come again.
+		whole.Restarted = whole.Restarted || page.Refresh.Restarted && !v.Merges
+		if whole.Keep != jobs.KeepRows {
+			whole.Keep = cmp.Or(page.Refresh.Keep, whole.Keep)
+		}
 		addPartitions(&item.Inputs, page.Partitions)
 	}
 	// The rows that one extractor gives again say nothing of another's cursor.
 	if whole.Keep == jobs.KeepUndeletedRows && len(v.extractors()) > 1 {
 		whole.Keep = jobs.KeepRows
 	}
-	// A replace loses nothing that its next run would have kept.
-	if v.Replaces {
+	// A replace loses nothing that its next run would have kept, and a table that lacks files cannot be read.
+	if v.Replaces || whole.Keep == jobs.KeepUndeletedRows && LacksFiles(p.Losses[v.Target]) {
 		whole.Keep = ""
 	}
 	if whole.Keep != "" && !whole.Restarted {
@@ -181,8 +185,9 @@ func (p *Planner) refuseRefresh(r *run, n *node) {
 }
 
 // checkSkip refuses to skip a full refresh whose extractor has moved its cursor past rows that only those pages have.
-func checkSkip(script string, item *work) error {
-	if len(item.Pages()) > 0 && item.Refresh.Restarted && item.Refresh.Keep == "" {
+// Only one that was refused can be given up, since its source may never give the table's rows again.
+func checkSkip(script string, item *work, failure *jobs.Failure) error {
+	if len(item.Pages()) > 0 && item.Refresh.Restarted && (failure == nil || failure.Code != diagnostic.Refused) {
 		return diagnostic.Refused.Errorf("this run is a full refresh of %s, and skipping it would lose the new rows in its %d pages", script, len(item.Pages())).
 			WithFixf("correct the script and retry the run, or correct the source and run %s", diagnostic.FullRefresh.On(path.Dir(script)))
 	}

@@ -35,7 +35,7 @@ func describeFailedRefresh(v *vertex, n *node) (reason string, fix diagnostic.Ac
 	elsewhere := slices.IndexFunc(extractors, func(e *vertex) bool { return path.Dir(e.Path) != folder })
 	switch {
 	case failed.Failure != nil && failed.Failure.Code == diagnostic.Refused:
-		return reason + "; it would discard rows that did not come again, which --force accepts", diagnostic.FullRefresh.On(folder).With("--from", v.Path, "--to", v.Path, "--force")
+		return reason + "; it would discard rows that did not come again: if its extractor has a cursor of its own, reset that and refresh again, or else accept the loss", diagnostic.FullRefresh.On(folder).With("--from", v.Path, "--to", v.Path, "--force")
 	case failed.Failure == nil || failed.Refresh.Keep == jobs.KeepInputs || len(extractors) == 0:
 		return reason + "; retry that run, or refresh again", diagnostic.Retry.On(fmt.Sprintf("%.8s", failed.ID))
 	case elsewhere >= 0:

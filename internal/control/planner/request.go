@@ -33,6 +33,9 @@ func (p *Planner) requested(e *events.Requested) error {
 	for _, asset := range e.Absent {
 		req.Absent[asset] = true
 	}
+	if e.FullRefresh {
+		p.recallFeeders()
+	}
 	if e.Adopt {
 		p.adopt(e.ID)
 	}

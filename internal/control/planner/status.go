@@ -3,7 +3,6 @@ package planner
 import (
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"time"
 
@@ -50,6 +49,7 @@ func (p *Planner) Statuses(scripts []string, now time.Time) map[string]status.No
 		s.Succeeded, s.RanHash, s.Scanned = n.Succeeded, n.RanHash, maps.Clone(n.Scanned)
 		s.LastEnded, s.Changing, s.Fix = n.LastEnded, p.changingInputs(v), p.fixFor(v, n)
 		s.Behind, s.Failed = p.behind(v), len(v.failures(n)) > 0
+		s.Incomplete, s.Loss = p.firstLoss(v)
 		describeAge(&s, v, n, now)
 		s.Blocked = append(s.Blocked, p.lossesOf(v)...)
 		statuses[script] = s
@@ -83,13 +83,7 @@ func (p *Planner) fixFor(v *vertex, n *node) diagnostic.Action {
 	if n.BlockedBy != nil {
 		return diagnostic.Retry.On(fmt.Sprintf("%.8s", n.BlockedBy.ID))
 	}
-	for _, table := range slices.Concat(v.Writes, v.Reads) {
-		if p.Losses[table] == "" {
-			continue
-		}
-		for _, writer := range p.graph.writers[table] {
-			return diagnostic.FullRefresh.On(path.Dir(writer.Path)).With("--to", writer.Path)
-		}
+	if table, loss := p.firstLoss(v); loss != "" {
 		return diagnostic.AcceptLoss.On(table.String())
 	}
 	// A run by hand would lack the event.

@@ -55,6 +55,8 @@ type node struct {
 	BlockedBy *jobs.Run `json:"held,omitempty"`
 	// Suspended keeps the work from starting until a request or a change reaches the node. An interrupted or bounded request sets it.
 	Suspended bool `json:"parked,omitempty"`
+	// Computed holds the latest objects that the script has landed under names which it computes.
+	Computed []assets.Asset `json:"computed,omitempty"`
 	// Refresh is set while a full refresh of the node is unfinished.
 	Refresh *refresh `json:"refreshing,omitempty"`
 	// Superseded holds, by glob, when the pages of its last full refresh began. They take the place of what runs wrote there earlier.

@@ -23,6 +23,9 @@ type Edits struct {
 	Discarded provenance.Span
 	// FirstLost is when the first run whose rows an intervention took was queued. It is zero if that run is not kept.
 	FirstLost time.Time
+	// RepeatedKeys counts the keys that the table has in several rows from before it had keys. Refresh is set if a merge has failed to rank those rows.
+	RepeatedKeys int64
+	Refresh      diagnostic.Action
 }
 
 // editBlocks come before all other causes, since no retry or run helps until they are mended.
@@ -117,4 +120,20 @@ func (f Facts) discardedCauses() []cause {
 	}
 	backfill := diagnostic.Backfill.On(f.Script.Path).With("--start", keys[0], "--end", keys[min(len(keys), planner.MaxPartitions/2)-1])
 	return []cause{{fmt.Sprintf("a full refresh changed its partitions, and %s must be made again", describeKeys(keys)), backfill}}
+}
+
+// repeatedKeyCauses says that a table which has gained keys is not yet what a merge gives. Any write with keys merges the rows that can be ranked.
+func (f Facts) repeatedKeyCauses() []cause {
+	reason, merge := fmt.Sprintf("keys that are in several rows, from before it had key=: %d", f.Edits.RepeatedKeys), f.runFrom().With("--to", f.Script.Path)
+	switch {
+	case f.Edits.RepeatedKeys == 0:
+		return nil
+	case f.Edits.Refresh.Kind != "":
+		return []cause{{reason + "; nothing says which row is the latest, so add order_by=, fill in the keys that are NULL, or rebuild the table", f.Edits.Refresh}}
+	case f.Edits.Streamed:
+		return []cause{{reason, f.Script.ReplayAction()}}
+	case f.Script.NeedsEvent:
+		return []cause{{reason, merge.With(f.Script.UploadFlag()...)}}
+	}
+	return []cause{{reason, merge.With("--force")}}
 }

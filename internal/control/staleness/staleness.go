@@ -79,6 +79,7 @@ func (f Facts) Status(now time.Time) api.AssetStatus {
 	default:
 		stale = f.tableCauses()
 	}
+	stale = append(stale, f.repeatedKeyCauses()...)
 	if f.Made[""].ByHand && f.isRecomputed() {
 		entry.Notes = append(entry.Notes, "made with arguments that were given by hand")
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/instance"
+	"github.com/millrace/millrace/internal/sql/duckerr"
 	"github.com/millrace/millrace/internal/sql/owntable"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
@@ -58,15 +59,58 @@ func (s *session) withOwnMacros(body sqltext.Managed) sqltext.Managed {
 	return body
 }
 
-// defineOwnTable makes the empty stand-in for the script's own table, if the script reads that.
+// defineOwnTable sees to it that a script reads the stand-in for its own table, and no rows that a full refresh is about to replace.
 func (s *session) defineOwnTable(ctx context.Context, setup []step, query sqltext.Statement) error {
-	search := owntable.Search{Target: s.Managed.Target, Strategy: s.Managed.Strategy, Partitioned: s.Partition != nil}
+	var script []sqltext.Statement
 	for _, st := range setup {
-		search.Script = append(search.Script, st.Statement)
+		script = append(script, st.Statement)
 	}
-	if search.Script = append(search.Script, query); !slices.ContainsFunc(search.Script, func(st sqltext.Statement) bool { return owntable.IsReadBy(st.Text) }) {
+	script = append(script, query)
+	if err := s.defineStandIn(ctx, script); err != nil || !s.Managed.Rules.Rebuild && s.Managed.Shadow == nil {
+		return err
+	}
+	return s.refuseHiddenRead(ctx, script)
+}
+
+// refuseHiddenRead refuses a script that reaches its own table by a name which no substitution sees: one in a stored view or macro, or one that it computes.
+// Such a script cannot be bound in a transaction that has dropped the table.
+func (s *session) refuseHiddenRead(ctx context.Context, script []sqltext.Statement) error {
+	name, _, _ := s.Managed.Target.Table()
+	table := tableOf(s.Managed.Target)
+	l, err := s.databases.open(name)
+	if err != nil {
+		return err
+	}
+	// Binding runs the setup once more, so it is left out where no name can be hidden.
+	suspect := slices.ContainsFunc(slices.Concat(s.preludeStatements(), script), func(st sqltext.Statement) bool { return st.Mentions("query", "query_table") })
+	suspect = suspect || slices.ContainsFunc(s.Managed.Reads, func(read assets.Asset) bool {
+		other, _, _ := read.Table()
+		return read.Kind == assets.Lake && other != name
+	})
+	if !suspect {
+		if suspect, err = l.Catalog.IsNamedInStoredSQL(ctx, table); err != nil || !suspect {
+			return err
+		}
+	}
+	last := len(script) - 1
+	bind := sqltext.Snippet{Line: script[last].Line, SQL: "SELECT 1 FROM (" + script[last].Text + "\n) LIMIT 0"}.Statement()
+	notes := s.notes
+	_, err = s.tryStatements(ctx, append(slices.Clip(script[:last]), bind), "DROP TABLE IF EXISTS "+sqltext.QuoteName(l.Alias, table.Schema, table.Name))
+	clear(s.files.plans)
+	// Any other error comes again when the script runs.
+	if s.notes = notes; err == nil || !catalog.SameName(duckerr.MissingTable.Find(engine.AsFailure(err).Message), table.Name) {
 		return nil
 	}
+	return diagnostic.ScriptError.Errorf("%s starts empty in a full refresh, but the script would see its old rows through a stored view or macro, or a computed name", s.Managed.Target).
+		WithLine(engine.AsFailure(err).Line).WithFixf("read it by its own name, as in %s.%s", sqltext.TargetLake, table).WithoutRetry()
+}
+
+// defineStandIn makes the empty stand-in for the script's own table, if the script reads that.
+func (s *session) defineStandIn(ctx context.Context, script []sqltext.Statement) error {
+	if !slices.ContainsFunc(script, func(st sqltext.Statement) bool { return owntable.IsReadBy(st.Text) }) {
+		return nil
+	}
+	search := owntable.Search{Target: s.Managed.Target, Strategy: s.Managed.Strategy, Partitioned: s.Partition != nil, Script: script}
 	name, schema, table := s.Managed.Target.Table()
 	l, err := s.databases.open(name)
 	if err != nil {
@@ -84,11 +128,16 @@ func (s *session) defineOwnTable(ctx context.Context, setup []step, query sqltex
 	return err
 }
 
-// tryStatements runs statements in a transaction that it rolls back, and gives the rows of the last.
-func (s *session) tryStatements(ctx context.Context, statements []sqltext.Statement) (rows [][]string, err error) {
+// tryStatements runs statements in a transaction that it rolls back, and gives the rows of the last. first is DuckDB's own SQL, which goes before them.
+func (s *session) tryStatements(ctx context.Context, statements []sqltext.Statement, first ...string) (rows [][]string, err error) {
 	setup, query := statements[:len(statements)-1], statements[len(statements)-1]
 	err = s.withRetry(ctx, func() error {
 		return s.inTransaction(ctx, "BEGIN", "ROLLBACK", func(ctx context.Context) error {
+			for _, sql := range first {
+				if _, err := s.conn.ExecContext(ctx, sql); err != nil {
+					return err
+				}
+			}
 			for _, statement := range setup {
 				if err := s.execute(ctx, statement, nil); err != nil {
 					return err

@@ -38,6 +38,9 @@ type Node struct {
 	Failed bool `json:"failed,omitempty"`
 	// Fix is the command that mends the node, where `pipeline run` would not.
 	Fix diagnostic.Action `json:"fix,omitzero"`
+	// Incomplete is a blocked table that it writes or reads, and Loss says why that is blocked.
+	Incomplete assets.Asset `json:"incomplete,omitzero"`
+	Loss       string       `json:"loss,omitempty"`
 	// Behind is set while its table lacks rows that its stream will not send again.
 	Behind *events.Intervention `json:"behind_stream,omitempty"`
 	// LastEnded is the log position at which its latest run ended.

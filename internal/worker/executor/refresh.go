@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -22,6 +24,23 @@ type shadow struct {
 	last engine.Request
 }
 
+// keep is what the run must not lose, if it is a full refresh.
+func (a *attempt) keep() jobs.Keep {
+	switch strategy := a.script.Managed().Strategy.Properties(); {
+	case a.Refresh != nil:
+		return a.Refresh.Keep
+	case !a.FullRefresh || strategy.Replaces:
+	case len(a.followedGlobs()) > 0:
+		return jobs.KeepRows // Objects that it has loaded may have been deleted since.
+	case strategy.Keyed && a.script.Volatile:
+		// The clock is a cursor too, in a query that merges the last few days of its source.
+		if tokens, _ := sqltext.Tokenize(a.deployment.Source(a.script)); tokens.IsVolatile() {
+			return jobs.KeepUndeletedRows
+		}
+	}
+	return ""
+}
+
 // runPages loads each page of a full refresh into a shadow table, and then publishes that in one commit.
 func (a *attempt) runPages(ctx context.Context) (result json.RawMessage, err error) {
 	if a.script.Managed() == nil {
@@ -32,6 +51,10 @@ func (a *attempt) runPages(ctx context.Context) (result json.RawMessage, err err
 	pages, err := a.placedObjects(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if whole.Refresh.Keep == jobs.KeepUndeletedRows && len(pages) > 0 && a.beganWithPlaced() {
+		guarded := *whole.Refresh
+		guarded.Keep, whole.Refresh = jobs.KeepRows, &guarded
 	}
 	// If the target's name holds {partition}, each partition is a table of its own.
 	var tables []string
@@ -132,6 +155,14 @@ func (a *attempt) placedObjects(ctx context.Context) (pages []jobs.Page, err err
 	}
 	slices.SortStableFunc(pages, func(a, b jobs.Page) int { return a.Version.At.Compare(b.Version.At) })
 	return pages, nil
+}
+
+// beganWithPlaced reports whether the oldest object of a glob is no script's. The table's first load then says nothing of an extractor.
+func (a *attempt) beganWithPlaced() bool {
+	return slices.ContainsFunc(a.followedGlobs(), func(pattern assets.Asset) bool {
+		objects := a.listed[pattern]
+		return len(objects) > 0 && !slices.MinFunc(objects, func(a, b leader.Object) int { return a.At.Compare(b.At) }).ByScript()
+	})
 }
 
 // followedGlobs are the globs that the script both reads and is triggered by, in this run's partition.

@@ -126,11 +126,7 @@ func (a *attempt) managedWrite(ctx context.Context, m assets.Materialize, args j
 		source := a.deployment.Source(a.script)
 		write.Rules.CanBackfill = strings.Contains(source, assets.PartitionToken) || strings.Contains(source, "$partition")
 	}
-	if a.Refresh != nil {
-		write.Rules.Keep = a.Refresh.Keep
-	} else if a.FullRefresh && !m.Strategy.Properties().Replaces && len(a.followedGlobs()) > 0 {
-		write.Rules.Keep = jobs.KeepRows // Objects that it has loaded may have been deleted since.
-	}
+	write.Rules.Keep = a.keep()
 	if write.Provenance = a.deployment.Provenance(a.script, a.Partition, a.Args); a.ownPartition() == nil {
 		write.Provenance.Partition = ""
 	}
