@@ -29,8 +29,8 @@ func (p *Planner) supersedePages(extractor *vertex, state *refresh, times events
 	if state.OldCursor == nil || state.FirstPage.IsZero() {
 		return
 	}
-	// A volume may hold another cursor, and a partition's refresh lands only that partition.
-	if extractor.hasVolume() || extractor.Partitioned != nil {
+	// A script with a volume, or that only sets its state, may have another cursor, and a partition's refresh lands only that partition.
+	if extractor.hasVolume() || extractor.Stateful && extractor.ReadsNoState || extractor.Partitioned != nil {
 		times = events.Superseded{}
 	}
 	add := func(writer uint64, glob assets.Asset) {
