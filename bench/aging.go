@@ -10,15 +10,14 @@ import (
 )
 
 var (
-	agingCommits   = flag.Int("commits", 50_000, "how many commits the stream makes, in thousands from 3,000")
+	agingCommits   = flag.Int("commits", 50_000, "how many commits the stream makes; under 3,000, thirds are compared in place of thousands")
 	agingRetention = flag.Duration("retention", time.Minute, "how long that stream's snapshots, files and runs are kept")
 )
 
 const (
-	thousand = 1000
-	// turnCommits is how many commits one stream makes before the other has its turn.
-	turnCommits = 100
-	agingLimit  = 1.25
+	// agingTurns is how often each of two streams has its turn.
+	agingTurns = 10
+	agingLimit = 1.25
 )
 
 // stream is a table that takes one updating commit after another.
@@ -71,6 +70,7 @@ func (s *stream) describe(ctx context.Context, table io.Writer, name string, cos
 // agingStream compares a stream's last thousand commits with the second thousand. The machine's speed changes in the
 // hour between them, so the target is judged by the second thousand of another stream, which takes turns with the last.
 func agingStream(ctx context.Context, w workspace, table io.Writer) (err error) {
+	thousand := max(min(1000, *agingCommits/3), agingTurns)
 	old, err := startStream(w.subfolder("old"))
 	if err != nil {
 		return err
@@ -93,8 +93,8 @@ func agingStream(ctx context.Context, w workspace, table io.Writer) (err error) 
 	defer func() { err = errors.Join(err, young.stop(nil)) }()
 	var last, second stretch
 	err = young.advance(ctx, thousand, new(stretch))
-	for turn := 0; turn < thousand/turnCommits && err == nil; turn++ {
-		err = errors.Join(old.advance(ctx, turnCommits, &last), young.advance(ctx, turnCommits, &second))
+	for turn := 0; turn < agingTurns && err == nil; turn++ {
+		err = errors.Join(old.advance(ctx, thousand/agingTurns, &last), young.advance(ctx, thousand/agingTurns, &second))
 	}
 	if got, err := resultOf(err, old.value, "SELECT count(*) FROM merged"); err != nil || got != fmt.Sprint(90*old.commits+10) {
 		return errors.Join(err, fmt.Errorf("the table has %q rows", got))

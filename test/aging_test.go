@@ -22,7 +22,7 @@ func TestAStreamsPastGoesOnceNoReaderOrKeptRunNeedsIt(t *testing.T) {
 	s.hit("hits", 1, 2)
 	s.run("--from", "total")
 	s.hit("hits", 3, 8)
-	s.request("POST /jobs/run_wait_result/p/f/p/hits", `{"n": 0}`).is(http.StatusInternalServerError)
+	s.request("POST /jobs/run_wait_result/p/f/p/hits", `{"n": 0}`).is(http.StatusUnprocessableEntity)
 
 	db := must(sql.Open("sqlite", w.path(".millrace/lake/main.sqlite")+"?_pragma=busy_timeout(10000)"))
 	defer db.Close()

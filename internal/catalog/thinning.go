@@ -10,25 +10,28 @@ import (
 // DuckLake passes no filter on to SQLite, so each commit reads every row that the catalog has for the
 // snapshots and the files of all tables. What is in this file keeps those rows few, whatever the retention.
 
-// ThinnableSnapshots lists the snapshots that a SQLite catalog does without, once they are older than its newest few: a managed write
-// or a compaction of rows that another to its table followed within the same hour. The snapshot before any other commit stays, for a restore.
-// It gives none unless there are a tenth as many as newest.
+// ThinnableSnapshots lists the snapshots that a SQLite catalog does without, once they are older than its newest few. Where a table had
+// several managed writes of rows in an hour, they are its writes and compactions before the last. The snapshot before any other commit stays,
+// for a restore. It gives none unless there are a tenth as many as newest.
 func (c *Catalog) ThinnableSnapshots(ctx context.Context, newest int) (ids []int64, err error) {
 	if c.postgres {
 		return nil, nil
 	}
 	rows, err := c.query(ctx, fmt.Sprintf(`
 		WITH old AS MATERIALIZED (
-			SELECT s.snapshot_id, substr(s.snapshot_time, 1, 13) AS hour, CASE WHEN c.author = %[1]s
-				AND c.changes_made NOT LIKE '%%created%%' AND c.changes_made NOT LIKE '%%dropped%%' AND c.changes_made NOT LIKE '%%altered%%'
-				THEN coalesce(json_extract(c.commit_extra_info, '$.target'),
-					CASE WHEN c.changes_made LIKE 'merge_adjacent:%%' OR c.changes_made LIKE 'rewrite_delete:%%' THEN c.changes_made END) END AS series
+			SELECT s.snapshot_id, substr(s.snapshot_time, 1, 13) AS hour, CAST(substr(c.changes_made, instr(c.changes_made, ':') + 1) AS INTEGER) AS table_id,
+				c.commit_extra_info LIKE '%%"table_unchanged":%%' AS only_quarantines,
+				c.author = %[1]s AND (c.changes_made LIKE 'merge_adjacent:%%' OR c.changes_made LIKE 'rewrite_delete:%%') AS compacts,
+				%[4]s AND c.changes_made NOT LIKE '%%created%%' AND c.changes_made NOT LIKE '%%dropped%%' AND c.changes_made NOT LIKE '%%altered%%' AS writes
 			FROM ducklake_snapshot s CROSS JOIN ducklake_snapshot_changes c ON c.snapshot_id = s.snapshot_id
 			WHERE s.snapshot_id <= (SELECT max(snapshot_id) FROM ducklake_snapshot) - %[2]d
 			AND (SELECT count(*) FROM ducklake_snapshot) > %[2]d + %[3]d),
-		kept AS (SELECT max(snapshot_id) AS snapshot_id FROM old GROUP BY hour, coalesce(series, snapshot_id))
+		busy AS MATERIALIZED (SELECT hour, table_id, only_quarantines, max(snapshot_id) AS last_write FROM old WHERE writes GROUP BY 1, 2, 3 HAVING count(*) > 1),
+		kept AS MATERIALIZED (SELECT snapshot_id FROM old EXCEPT
+			SELECT snapshot_id FROM old JOIN busy USING (hour, table_id, only_quarantines) WHERE (writes OR compacts) AND snapshot_id < last_write)
 		SELECT snapshot_id FROM old WHERE snapshot_id > (SELECT min(snapshot_id) FROM old)
-		EXCEPT SELECT snapshot_id FROM kept EXCEPT SELECT snapshot_id - 1 FROM kept ORDER BY 1`, Literal(Author), newest, newest/10))
+		EXCEPT SELECT snapshot_id FROM kept EXCEPT SELECT snapshot_id - 1 FROM kept ORDER BY 1`, Literal(Author), newest, newest/10,
+		strings.ReplaceAll(isManagedCommit, "NEW.", "c.")))
 	if err != nil {
 		return nil, fmt.Errorf("read snapshots: %w", err)
 	}

@@ -14,7 +14,7 @@ const (
 	// A quick run expires snapshots once there are leastExpiry of them, and they are one in expiryShare of all, since expiry reads them all.
 	leastExpiry, expiryShare = 200, 10
 	// unthinnedSnapshots is how many of its newest snapshots a SQLite catalog keeps whole.
-	unthinnedSnapshots = 10_000
+	unthinnedSnapshots = 5000
 	// indexedSnapshots is how many keep the statistics of their small files there.
 	indexedSnapshots = 1000
 	// sqliteMargin takes the place of clockMargin in expiry. One clock dates a SQLite catalog, and it refuses a write that others have overtaken.
@@ -47,8 +47,9 @@ func (j Job) planExpiry(ctx context.Context, c *catalog.Catalog, task *Task, qui
 		return nil
 	}
 	seen := readers.Seen(task.Lake)
-	task.Thinned = slices.DeleteFunc(task.Thinned, func(id int64) bool { return seen[id] })
-	if !task.ExpireBefore.IsZero() {
+	inUse, err := c.SnapshotAt(ctx, began.Add(-margin))
+	task.Thinned = slices.DeleteFunc(task.Thinned, func(id int64) bool { return seen[id] || id >= inUse })
+	if err == nil && !task.ExpireBefore.IsZero() {
 		task.Needed, err = readers.Needed(ctx, task.Lake, c, task.ExpireBefore.Add(-readerGrace))
 	}
 	return err
