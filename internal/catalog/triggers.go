@@ -115,7 +115,8 @@ func (c *Catalog) copyReceipt(field func(name string) string) string {
 
 // copyObjects is the statement by which a trigger notes the objects that a commit's info lists, which are the values of elements.
 func (c *Catalog) copyObjects(field func(name string) string, elements string) string {
-	return fmt.Sprintf("INSERT INTO %s SELECT (%s), %s, '%s', value, NEW.snapshot_id FROM %s",
+	// As a subquery the partition is read once. SQLite would otherwise go through the whole info for each object.
+	return fmt.Sprintf("INSERT INTO %s SELECT (%s), (SELECT %s), '%s', value, NEW.snapshot_id FROM %s",
 		c.qualify("millrace_inputs"), c.tableIDQuery(field("schema"), field("table")), field("part"), objectInput, elements)
 }
 
