@@ -73,6 +73,9 @@ func csvVariations() []variation {
 		{content: "How old are you?,What do you drink?,\nResponse,Tea,Coffee\n31,1,0\n", want: "!two header rows…header…skip"},
 		{content: "id,Drinks,,Age\n,Tea,Coffee,Response\n1,Tea,,31\n2,,Coffee,40\n", want: "!two header rows…header…skip"},
 		{content: "Q1,Q2\nYour age,Your height\n31,170\n40,181\n", want: "!two header rows…header…skip"},
+		{content: "item,weight,length\n-,kg,\nrope,1.5,20\nwire,2,5\n", want: "!two header rows…header…skip"},
+		{content: "item,weight,length\nrope,NA,-\nwire,2,5\nrod,1,1\n", query: ", nullstr = ['NA', '-']", want: "item VARCHAR, weight BIGINT, length BIGINT: (rope, NULL, NULL) (wire, 2, 5) (rod, 1, 1)"},
+		{content: "price\n$5\n$7.50\n", want: "price VARCHAR: ($5) ($7.50)", note: `is text, because of "$5" on line 2`},
 		{content: "Age?,Drink?,\nResponse,Tea,Coffee\n31,1,0\n", query: ", header = true, skip = 1", want: "Response BIGINT, Tea BIGINT, Coffee BIGINT: (31, 1, 0)"},
 		{content: "a,A,,b\n1,2,3,4\n", want: "a BIGINT, A_1 BIGINT, column2 BIGINT, b BIGINT: (1, 2, 3, 4)"},
 		{content: "Unit Price,n\n1.5,2\n", query: ", normalize_names = true, types = {unit_price: 'DECIMAL(9,2)'}", want: "unit_price DECIMAL(9,2), n BIGINT: (1.50, 2)"},
@@ -116,6 +119,7 @@ func csvVariations() []variation {
 
 		// Words that DuckDB takes for true and false.
 		{content: "sex,land,paid\nF,NO,yes\nF,NO,no\n", want: "sex VARCHAR, land VARCHAR, paid BOOLEAN: (F, NO, true) (F, NO, false)", note: `"paid" was read as true and false`},
+		{content: "a,b\nT,NO\nyes,no\n", want: "a BOOLEAN, b BOOLEAN: (true, false) (true, false)"},
 		{content: "paid\n" + many("yes") + "partly\n", query: lastRow, want: "paid VARCHAR: (partly)"},
 
 		// Dates.
@@ -195,6 +199,7 @@ func jsonVariations() []variation {
 		{content: "{\"n\":1}\n{\"n\":\n{\"n\":3}\n7\n{\"n\":1,\"n\":2}", want: "!line 2: Malformed JSON…line 4 is not a JSON object…line 5 has a key twice"},
 		{content: "{\"n\":1}\n{\"x\":\"cut\n{\"n\":3}\n", query: ", ignore_errors = true", want: "n BIGINT: (1) (3)", note: "left out 1 bad row"},
 		{content: "[\n{\"n\": 1},\n{\n\"n\": x}\n]", want: "!line 4: Malformed JSON"},
+		{content: "{\"n\":1}\n{\"m\":1,\"m\":2}", want: "!line 2 has a key twice"},
 		{content: "[1,2]\n[3]\n", want: "json BIGINT[]: ([1, 2]) ([3])"},
 		{content: `{"n":`, want: "!Malformed JSON"},
 		{content: workbook("a\n1"), want: "!read_xlsx"},

@@ -111,6 +111,7 @@ func TestATextColumnKeepsText(t *testing.T) {
 	setUp(t).expectLoads(t, []loads{
 		{"versions", "csv key", "", steps("k,v\n1.1,a\n1.10,b\n2.a,c\n", "k,v\n1.10,x\n3,y\n"), "k VARCHAR, v VARCHAR: (1.1, a) (1.10, x) (2.a, c) (3, y)"},
 		{"codes", "csv", "", steps("a,b\nA7,\n", "a,b\n12E3,10.50\n", "a,b\n01/02/2027,\"1,234\"\n"), "a VARCHAR, b VARCHAR: (01/02/2027, 1,234) (12E3, 10.50) (A7, NULL)"},
+		{"csv", "csv", "", steps("a\nx\n", "a\n1.10\n"), "a VARCHAR: (1.10) (x)"},
 		{"replaced", "csv replace", "", steps("a,b\nA7,1\n", "a,b\n1.10,2\n"), "a VARCHAR, b BIGINT: (1.10, 2)"},
 		{"uuids", "json key", "", steps(`{"k":"`+uuid+`","v":1}{"k":"guest","v":1}`, `{"k":"`+uuid+`","v":2}`), "k VARCHAR, v BIGINT: (" + uuid + ", 2) (guest, 1)"},
 		{"mixed", "json key", "", steps(`{"k":"A1","v":1}`, `{"k":"A1","v":2}{"k":7,"v":3}{"k":1.10,"v":4}`), "k VARCHAR, v BIGINT: (1.10, 4) (7, 3) (A1, 2)"},
@@ -310,6 +311,21 @@ func TestAPartitionedTableWidens(t *testing.T) {
 	if got, want := f.shown("SELECT n, z, _wm_partition AS part FROM ducklake.main.parts"), "n DOUBLE, z VARCHAR, part VARCHAR: (19.99, y, b) (20.0, x, a)"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
+}
+
+// TestManySmallFilesKeepTheirRows has more files than DuckDB is given, so that they share copies.
+func TestManySmallFilesKeepTheirRows(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	for n := range 510 {
+		f.putObject(fmt.Sprintf("many/half=%d/%03d.csv", n/505, n), fmt.Sprintf("n,v\r\n%d,\"a,b\"", n))
+		f.putObject(fmt.Sprintf("many/half=%d/%03d.json", n/505, n), fmt.Sprintf(`{"n":%d,"v":"a,b"}`, n))
+	}
+	for _, format := range []string{"csv", "json"} {
+		f.scalar("CREATE TEMP TABLE t AS FROM 's3:///many/*/*."+format+"'; SELECT count(*) FROM t WHERE n = rowid AND half = n // 505 AND v = 'a,b'", "510")
+	}
+	f.putObject("many/half=0/007.csv", "n,v\n7,a\n7,a,b\n")
+	f.fails(script("FROM 's3:///many/*/*.csv'"), "007.csv line 3 has 3 fields")
 }
 
 // parquetOf writes one column, v, of a type that DuckDB does not write.

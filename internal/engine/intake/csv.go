@@ -1,148 +1,122 @@
 package intake
 
 import (
-	"bufio"
-	"bytes"
+	"cmp"
 	"context"
-	"errors"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
 )
 
-// delimiters are in the order in which they win a tie. A comma is the likeliest to be part of a value.
-const delimiters = "\t;|,"
-
-// delimiterHint is the first line by which a file tells Excel its delimiter.
-var delimiterHint = regexp.MustCompile(`^"?sep=(.)"?([\r\n]|$)`)
-
-// csvFile is how a CSV file is written.
-type csvFile struct {
-	wrapping
-	dialect
-	// untidy says that DuckDB would stumble over something which changes no value.
-	untidy bool
+// dialect is how a file marks its rows and fields. A quote of 0 means that it has none.
+type dialect struct {
+	delimiter, quote, escape byte
+	// framing is new_line for read_csv, and format for read_json.
+	framing string
 }
+
+var (
+	standardCSV = dialect{',', '"', '"', `\n`}
+	// delimiterHint is the first line by which a file tells Excel its delimiter.
+	delimiterHint = regexp.MustCompile(`^"?sep=(.)"?([\r\n]|$)`)
+
+	unclosedQuote = problem{"a quote is never closed", `put the whole value in quotes and double each quote within it, or pass read_csv the file's quote and escape, as in escape = '\'`}
+	strayQuote    = problem{"a quoted value has more text after its closing quote", unclosedQuote.fix}
+)
 
 func (r *reading) planCSV(ctx context.Context) (string, error) {
 	// With these, the script has described the file itself, or wants DuckDB's own guesses or its account of the faults.
-	if r.options.isOff("auto_detect") || r.options.text("comment") != "" || r.options.isOn("store_rejects") || r.options.has("rejects_table", "rejects_scan", "auto_type_candidates") {
+	o := r.call.options
+	if o.is("auto_detect", false) || o.text("comment") != "" || o.is("store_rejects", true) || o.has("rejects_table", "rejects_scan", "auto_type_candidates") {
 		return "", errLeftAlone
 	}
-	tables, o := make([]*table, len(r.files)), maps.Clone(r.options)
-	for i, file := range r.files {
-		t := &table{file: file}
-		tables[i], t.rows = t, func(visit func(*record) error) error { return t.csv.read(ctx, file, o, visit) }
-	}
-	return r.planTables(ctx, tables)
+	return r.planTables(ctx, func(t *table) error {
+		t.read = func(ctx context.Context, visit func(*record) error) error {
+			return r.withContent(t.File, func(c *content) error { return t.readCSV(ctx, c, visit) })
+		}
+		return nil
+	})
 }
 
-// read visits each row. The first call finds the dialect.
-func (f *csvFile) read(ctx context.Context, file File, o options, visit func(*record) error) error {
-	c, err := openContent(ctx, file, o)
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	if f.wrapping = c.wrapping; f.delimiter == 0 {
-		if f.dialect, err = findDialect(c.head(), o); err != nil {
+// readCSV visits each row. The first call finds the dialect.
+func (t *table) readCSV(ctx context.Context, c *content, visit func(*record) error) (err error) {
+	if t.dialect.delimiter == 0 {
+		t.unwrap(c.wrapping)
+		if t.dialect, err = findDialect(c, t.options); err != nil {
 			return err
 		}
 	}
-	rows := newRowReader(c, f.dialect, len(c.head())+1, max(longestRecord, o.number("max_line_size")+headSize))
-	// A row that a broken stream has cut short is not the fault.
-	for rows.source.Scan() && rows.source.Err() == nil {
-		if !c.decodes(rows.raw) {
-			rows.fault = c.undecodable()
+	rows, longest := rowReader{dialect: t.dialect}, max(longestRecord, int(t.options.number("max_line_size", 0)))
+	err = feed(ctx, c, func(text string, atEOF bool) (taken int, err error) {
+		// One look at all the bytes usually spares one at each row.
+		for suspect := c.check(text).reason != ""; err == nil && rows.next(text[taken:], atEOF, len(text)-taken > longest); taken += rows.size {
+			if suspect {
+				rows.fault = cmp.Or(c.check(rows.raw), rows.fault)
+			}
+			err = visit(&rows.record)
 		}
-		if err := visit(&rows.record); err != nil {
-			return err
+		if err == nil && len(text)-taken > longest {
+			err = problem{"is too long", "pass a larger max_line_size to read_csv"}.at(t.File, rows.lines+1)
 		}
-	}
-	if err := rows.source.Err(); errors.Is(err, bufio.ErrTooLong) {
-		return problem{"is too long", "pass a larger max_line_size to read_csv"}.at(file, rows.nextLine)
-	} else if err != nil {
-		return unreadable(file, err)
-	}
-	f.untidy, f.crlf = rows.untidy || rows.ending == "\r", rows.ending == "\r\n"
-	return nil
+		return taken, err
+	})
+	t.untidy, t.dialect.framing = t.untidy || rows.untidy || rows.ending == "\r", cmp.Or(map[string]string{"\r\n": `\r\n`}[rows.ending], `\n`)
+	return err
 }
 
-// sample is the first rows of a file in one dialect.
-type sample struct {
-	rows []row
-	// misquoted says that some row has a quote which does not fit the dialect.
-	misquoted bool
-}
-
-func sampleOf(head []byte, d dialect) (s sample) {
-	rows, isCut := newRowReader(bytes.NewReader(head), d, len(head)+2, len(head)+2), len(head) == headSize
-	for len(s.rows) < layoutRows && rows.source.Scan() && (!isCut || rows.fault != unclosedQuote) {
-		s.rows, s.misquoted = append(s.rows, cloneRow(rows.fields)), s.misquoted || rows.fault.reason != ""
+// sample gives a file's first rows in a dialect, and whether some quote does not fit that.
+func (d dialect) sample(c *content) (rows []row, misquoted bool) {
+	r := rowReader{dialect: d}
+	for text := c.head; len(rows) < layoutRows && r.next(text, c.isSmall, false); text = text[r.size:] {
+		rows, misquoted = append(rows, r.texts()), misquoted || r.fault.reason != ""
 	}
-	if isCut && len(s.rows) > 1 && len(s.rows) < layoutRows {
-		s.rows = s.rows[:len(s.rows)-1]
+	if rows == nil { // The first row is longer than the head.
+		rows = []row{(&record{Cells: r.Cells}).texts()}
 	}
-	return s
+	return rows, misquoted
 }
 
-func (s sample) isRegular() bool {
-	_, count, total := commonWidth(s.rows)
-	return !s.misquoted && (count == total || count == 0)
-}
-
-func findDialect(head []byte, o options) (dialect, error) {
-	d := standard
+func findDialect(c *content, o options) (dialect, error) {
+	d := standardCSV
 	for name, mark := range map[string]*byte{"delim": &d.delimiter, "quote": &d.quote, "escape": &d.escape} {
-		switch given := strings.Replace(o.text(name), `\t`, "\t", 1); {
-		case len(given) > 1, given == "" && name == "delim" && o.has(name):
+		if given := strings.Replace(o.text(name), `\t`, "\t", 1); len(given) > 1 || given == "" && name == "delim" && o.has(name) {
 			return d, errLeftAlone
-		case o.has(name):
+		} else if o.has(name) {
 			*mark = (given + "\x00")[0]
 		}
 	}
 	if !o.has("escape") || d.escape == 0 {
 		d.escape = d.quote
 	}
-	if hint := delimiterHint.FindSubmatch(head); hint != nil && len(hint[1]) == 1 && !o.has("delim") {
+	if hint := delimiterHint.FindStringSubmatch(c.head); hint != nil && len(hint[1]) == 1 && !o.has("delim") {
 		d.delimiter = hint[1][0]
 	} else if !o.has("delim") {
-		d.delimiter = findDelimiter(head, d)
+		d.delimiter = findDelimiter(c, d)
 	}
-	if o.has("quote", "escape") {
-		return d, nil
-	}
-	usual := sampleOf(head, d)
-	others := []dialect{{delimiter: d.delimiter, quote: '"', escape: '\\'}}
+	rows, misquoted := d.sample(c)
+	others := []dialect{{d.delimiter, '"', '\\', ""}, {d.delimiter, 0, 0, ""}}
 	// An apostrophe is far more often text, so it counts as a quote only where the first row has it too.
-	if len(usual.rows) > 0 && slices.ContainsFunc(usual.rows[0], isInApostrophes) {
-		others, usual.misquoted = []dialect{{delimiter: d.delimiter, quote: '\'', escape: '\''}}, true
-	}
-	if d.delimiter == '\t' {
-		others = append(others, dialect{delimiter: '\t'})
+	if slices.ContainsFunc(rows[0], func(text string) bool { return len(text) > 1 && text[0] == '\'' && text[len(text)-1] == '\'' }) {
+		others[0], misquoted = dialect{d.delimiter, '\'', '\'', ""}, true
 	}
 	for _, other := range others {
-		if usual.misquoted && sampleOf(head, other).isRegular() {
-			return other, nil
+		if misquoted && !o.has("quote", "escape") && (other.quote != 0 || d.delimiter == '\t') {
+			rows, misfits := other.sample(c)
+			if _, count, total := commonWidth(rows); !misfits && (count == total || count == 0) {
+				return other, nil
+			}
 		}
 	}
 	return d, nil
 }
 
-func isInApostrophes(cell []byte) bool {
-	return len(cell) > 1 && cell[0] == '\'' && cell[len(cell)-1] == '\''
-}
-
-func findDelimiter(head []byte, d dialect) byte {
-	best, bestCount, bestWidth := standard.delimiter, 0, 0
-	for _, d.delimiter = range []byte(delimiters) {
-		if bytes.IndexByte(head, d.delimiter) < 0 {
-			continue
-		}
-		s := sampleOf(head, d)
-		width, count, total := commonWidth(s.rows)
-		if first := slices.IndexFunc(s.rows, func(fields row) bool { return !isBlank(fields) }); first >= 0 && len(s.rows[first]) > 1 {
+func findDelimiter(c *content, d dialect) byte {
+	best, bestCount, bestWidth := standardCSV.delimiter, 0, 0
+	// They are in the order in which they win a tie. A comma is the likeliest to be part of a value.
+	for _, d.delimiter = range []byte("\t;|,") {
+		rows, _ := d.sample(c)
+		width, count, total := commonWidth(rows)
+		if first := slices.IndexFunc(rows, hasValues); first >= 0 && len(rows[first]) > 1 {
 			count++
 		} else if count < 2 || count*3 < total {
 			continue // It is part of some values.

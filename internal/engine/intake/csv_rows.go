@@ -1,193 +1,97 @@
 package intake
 
 import (
-	"bufio"
-	"bytes"
-	"io"
-	"slices"
 	"strings"
-)
-
-type row = [][]byte
-
-// dialect is how a CSV file marks its fields and rows. A quote of 0 means that it has none.
-type dialect struct {
-	delimiter, quote, escape byte
-	crlf                     bool
-}
-
-// standard is the dialect of copies.
-var standard = dialect{delimiter: ',', quote: '"', escape: '"'}
-
-func (d dialect) options() options {
-	o := options{"new_line": `\n`}
-	if d.crlf {
-		o["new_line"] = `\r\n`
-	}
-	for name, mark := range map[string]byte{"delim": d.delimiter, "quote": d.quote, "escape": d.escape} {
-		o[name] = strings.Trim(string([]byte{mark}), "\x00")
-	}
-	return o
-}
-
-const quotingFix = `put the whole value in quotes and double each quote within it, or pass read_csv the file's quote and escape, as in escape = '\'`
-
-var (
-	unclosedQuote = problem{"a quote is never closed", quotingFix}
-	strayQuote    = problem{"a quoted value has more text after its closing quote", quotingFix}
 )
 
 // rowReader splits CSV into rows. Unlike encoding/csv it takes DuckDB's choice of quote and
 // escape, takes a lone \r for a line end, and leaves the line ends within quotes as they are.
 type rowReader struct {
 	dialect
-	source *bufio.Scanner
-	// record has nil for a field that is empty and has no quotes.
 	record
-	nextLine, longest int
-	// ending is the first line end that was met.
+	// size is the row's length with its line end, and lines counts those so far.
+	size, lines int
+	// ending is the first line end that was met. untidy says that others differ, or that quotes have spaces around them.
 	ending string
-	// untidy says that line ends are mixed, or that quotes have spaces around them.
-	untidy   bool
-	unquoted []byte
-	stops    [256]bool
+	untidy bool
 }
 
-func newRowReader(r io.Reader, d dialect, buffer, longest int) *rowReader {
-	rows := &rowReader{dialect: d, source: bufio.NewScanner(r), nextLine: 1, longest: longest}
-	rows.stops[d.delimiter], rows.stops['\n'], rows.stops['\r'] = true, true, true
-	rows.source.Buffer(make([]byte, buffer), longest)
-	rows.source.Split(rows.split)
-	return rows
-}
-
-func (r *rowReader) split(b []byte, atEOF bool) (advance int, token []byte, err error) {
-	if len(b) == 0 {
-		return 0, nil, nil
+// next reads the row with which the text starts, if all of it is there. isLong says that no closing quote can come.
+func (r *rowReader) next(text string, atEOF, isLong bool) bool {
+	r.Cells, r.fault = r.Cells[:0], problem{}
+	rest := r.field(text)
+	for rest != "" && rest[0] == r.delimiter {
+		rest = r.field(rest[1:])
 	}
-	r.fields, r.unquoted, r.fault = r.fields[:0], r.unquoted[:0], problem{}
-	i, breaks := r.splitFields(b)
-	isLast := atEOF || len(b) >= r.longest
-	if r.fault == unclosedQuote && !isLast {
-		return 0, nil, nil
-	}
-	// Nothing says where a row with a bad quote ends, so the next line starts anew.
-	if r.fault.reason != "" {
-		if i, breaks = bytes.IndexAny(b, "\r\n"), 0; i < 0 {
-			i = len(b)
+	if text == "" || r.fault == unclosedQuote && !atEOF && !isLong {
+		return false
+	} else if r.fault.reason != "" {
+		// Nothing says where a row with a bad quote ends, so the next line starts anew.
+		end := strings.IndexAny(text, "\r\n")
+		if end < 0 {
+			end = len(text)
 		}
-		r.fields = append(r.fields[:0], b[:i])
+		r.Cells, rest = append(r.Cells[:0], cell{Text: text[:end]}), text[end:]
 	}
-	if !atEOF && i+1 >= len(b) {
-		return 0, nil, nil // The next byte may be the second half of the line end.
+	ending := rest[:min(len(rest), 1)]
+	if strings.HasPrefix(rest, "\r\n") {
+		ending = "\r\n"
+	} else if len(rest) < 2 && !atEOF {
+		return false
 	}
-	advance = min(i+1, len(b))
-	if startsWith(b[i:], "\r\n") {
-		advance++
+	if r.raw = text[:len(text)-len(rest)]; r.ending == "" {
+		r.ending = strings.Clone(ending)
 	}
-	if r.ending == "" {
-		r.ending = string(b[i:advance])
-	}
-	r.untidy = r.untidy || advance > i && r.ending != string(b[i:advance])
-	r.raw, r.line, r.nextLine = b[:i], r.nextLine, r.nextLine+breaks+1
-	return advance, r.raw, nil
+	r.size, r.Line, r.lines = len(r.raw)+len(ending), r.lines+1, r.lines+1+strings.Count(r.raw, "\n")
+	r.untidy = r.untidy || ending != "" && ending != r.ending
+	return true
 }
 
-// splitFields gives the offset of the row's end, and the number of line breaks within its quotes.
-func (r *rowReader) splitFields(b []byte) (i, breaks int) {
-	for ; ; i++ {
-		start := i
-		for i < len(b) && b[i] == ' ' && r.delimiter != ' ' {
+func (r *rowReader) endsField(c byte) bool { return c == r.delimiter || c == '\n' || c == '\r' }
+
+func (r *rowReader) skipSpaces(text string) string {
+	for text != "" && text[0] == ' ' && r.delimiter != ' ' {
+		text = text[1:]
+	}
+	return text
+}
+
+// field reads the one with which the text starts, and gives what follows it.
+func (r *rowReader) field(text string) (rest string) {
+	quoted, i := r.skipSpaces(text), 0
+	if quoted == "" || quoted[0] != r.quote || r.quote == 0 {
+		for i < len(text) && !r.endsField(text[i]) {
 			i++
 		}
-		var field []byte
-		if i < len(b) && b[i] == r.quote && r.quote != 0 {
-			r.untidy = r.untidy || i > start
-			if field, i = r.quoted(b, i+1); i < 0 {
-				r.fault = unclosedQuote
-				return 0, 0
-			}
-			for ; i < len(b) && b[i] == ' ' && r.delimiter != ' '; i++ {
-				r.untidy = true
-			}
-			if i < len(b) && !r.stops[b[i]] {
+		r.Cells = append(r.Cells, cell{Text: text[:i]})
+		return text[i:]
+	}
+	var before []byte
+	for start, i := 1, 1; i < len(quoted); i++ {
+		if quoted[i] == r.escape && i+1 < len(quoted) && (quoted[i+1] == r.quote || quoted[i+1] == r.escape) {
+			before, start, i = append(before, quoted[start:i]...), i+1, i+1
+		} else if quoted[i] == r.quote {
+			r.Cells, rest = append(r.Cells, cell{string(before) + quoted[start:i], quotedCell}), r.skipSpaces(quoted[i+1:])
+			if r.untidy = r.untidy || len(text) > i+1+len(rest); rest != "" && !r.endsField(rest[0]) {
 				r.fault = strayQuote
-				return 0, 0
 			}
-			breaks += bytes.Count(field, []byte{'\n'})
-		} else {
-			for i < len(b) && !r.stops[b[i]] {
-				i++
-			}
-			if i > start {
-				field = b[start:i]
-			}
-		}
-		if r.fields = append(r.fields, field); i == len(b) || b[i] != r.delimiter {
-			return i, breaks
+			return rest
 		}
 	}
-}
-
-// quoted reads the field that starts after a quote, and gives the offset after its closing quote.
-func (r *rowReader) quoted(b []byte, start int) (field []byte, end int) {
-	mark, copied := len(r.unquoted), start
-	for i := start; i < len(b); i++ {
-		switch {
-		case b[i] == r.escape && i+1 < len(b) && (b[i+1] == r.quote || b[i+1] == r.escape):
-			r.unquoted = append(r.unquoted, b[copied:i]...)
-			i++
-			copied = i
-		case b[i] != r.quote:
-		case copied == start:
-			return b[start:i], i + 1
-		default:
-			r.unquoted = append(r.unquoted, b[copied:i]...)
-			return r.unquoted[mark:], i + 1
-		}
-	}
-	return nil, incomplete
+	r.fault = unclosedQuote
+	return ""
 }
 
 // appendRow writes in the standard dialect.
-func appendRow(to []byte, fields row) []byte {
-	for i, field := range fields {
+func appendRow(to []byte, cells []cell) []byte {
+	for i, c := range cells {
 		if i > 0 {
 			to = append(to, ',')
 		}
-		if field != nil && len(field) == 0 || bytes.ContainsAny(field, ",\"\r\n") {
-			to = append(append(append(to, '"'), bytes.ReplaceAll(field, []byte(`"`), []byte(`""`))...), '"')
-		} else {
-			to = append(to, field...)
+		if c.Kind == quotedCell || strings.ContainsAny(c.Text, ",\"\r\n") {
+			c.Text = `"` + strings.ReplaceAll(c.Text, `"`, `""`) + `"`
 		}
+		to = append(to, c.Text...)
 	}
-	return to
-}
-
-func cloneRow(fields row) row {
-	cloned := make(row, len(fields))
-	for i, field := range fields {
-		cloned[i] = bytes.Clone(field)
-	}
-	return cloned
-}
-
-func trim(cell []byte) []byte {
-	if n := len(cell); n > 0 && cell[0]-'!' < 0x5e && cell[n-1]-'!' < 0x5e {
-		return cell // It starts and ends in visible ASCII, as nearly all do.
-	}
-	return bytes.TrimSpace(cell)
-}
-
-func filled(fields [][]byte) (count int) {
-	for _, field := range fields {
-		if len(trim(field)) > 0 {
-			count++
-		}
-	}
-	return count
-}
-
-func isBlank(fields [][]byte) bool {
-	return !slices.ContainsFunc(fields, func(field []byte) bool { return len(trim(field)) > 0 })
+	return append(to, '\n')
 }

@@ -15,6 +15,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -49,7 +50,7 @@ type Inspector struct {
 	// Texts runs a query of one column, and Describe gives the columns of a table expression.
 	Texts    func(ctx context.Context, query string, values ...any) ([]string, error)
 	Describe func(ctx context.Context, table string) ([]lake.Column, error)
-	// Targets, if set, says what becomes of each column's values, and Known gives the names of the columns of the managed table that gets them.
+	// Targets says what becomes of each column's values. Known, if set, gives the names of the columns of the managed table that gets them.
 	Targets func(ctx context.Context, columns []*Column) error
 	Known   func(ctx context.Context) ([]string, error)
 	// Reject, if set, takes each bad row, one call at a time, and the read goes on without it. Otherwise bad rows refuse the read.
@@ -70,10 +71,28 @@ type Plan struct {
 	Header []string
 	// Columns are those that the read gives.
 	Columns []*Column
-	// Walk, if set, visits the good rows in the order in which SQL gives them.
-	Walk func(ctx context.Context, visit func(file string, line int, text []byte) error) error
+	// Walk, if set, visits the good rows in the order in which SQL gives them. A text is valid only during its visit.
+	Walk func(ctx context.Context, visit func(file string, line int, text string) error) error
 	// Rows counts the rows of the files, the bad ones included.
 	Rows int64
+}
+
+// source is a file, and what a pass over it found.
+type source struct {
+	File
+	wrapping
+	dialect dialect
+	// untidy says that DuckDB would refuse or misread it as it is.
+	untidy bool
+	// rows counts the rows of data, the bad ones included. It is -1 if there is not even a header.
+	rows  int
+	notes []string
+	// bad has the first of its bad rows, as a refusal lists them.
+	bad []problem
+}
+
+func (s *source) note(format string, values ...any) {
+	s.notes = append(s.notes, s.Name+": "+fmt.Sprintf(format, values...))
 }
 
 // reading is a call while it is being planned.
@@ -81,118 +100,100 @@ type reading struct {
 	Inspector
 	Plan
 	call    Call
-	files   []File
-	options options
-	// copies has the path of each file's copy, if it has one.
-	copies        []string
-	bad           badRows
-	ignoresErrors bool
+	sources []*source
+	// options start as the call's, and end as those that DuckDB gets.
+	options  options
+	notation notation
+	// mu guards badRows, and refused, which is the error of Inspector.Reject.
+	mu      sync.Mutex
+	badRows int
+	refused error
 }
 
 // Inspect plans a call's reading of its files. A fault in them has the code diagnostic.InvalidData.
-func (in Inspector) Inspect(ctx context.Context, call Call, files []File) (Plan, error) {
-	r := &reading{Inspector: in, call: call, files: files, options: maps.Clone(call.options), ignoresErrors: call.options.isOn("ignore_errors")}
-	r.Copies = map[string]File{}
-	table, err := r.plan(ctx)
-	if errors.Is(err, errLeftAlone) {
+func (in Inspector) Inspect(ctx context.Context, call Call, files []File) (_ Plan, err error) {
+	r := &reading{Inspector: in, Plan: Plan{Copies: map[string]File{}}, call: call, options: maps.Clone(call.options)}
+	for _, file := range files {
+		r.sources = append(r.sources, &source{File: file})
+	}
+	sources, table := slices.Clone(r.sources), ""
+	if r.notation, err = notationOf(call.options); err == nil {
+		table, err = map[string]func(context.Context) (string, error){
+			readCSV: r.planCSV, readXLSX: r.planWorkbook, readParquet: r.planParquet, readJSON: r.planJSON, readLines: r.planJSON,
+		}[call.function](ctx)
+	}
+	if errors.Is(err, errLeftAlone) || r.Empty && call.options.has("columns") { // DuckDB gives those columns, with no rows.
 		return Plan{}, nil
 	}
-	if table != "" {
+	for _, s := range sources {
+		r.Notes, r.Rows = append(r.Notes, s.notes...), r.Rows+int64(max(s.rows, 0))
+	}
+	if r.NoRows = r.Rows == 0 && !call.StoresTypes(); table != "" {
 		r.SQL = call.Replace(table).Text
 	}
 	return r.Plan, err
 }
 
-// plan gives the table expression that stands in for the call, if one must.
-func (r *reading) plan(ctx context.Context) (table string, err error) {
-	switch r.call.function {
-	case readXLSX:
-		return r.planWorkbook(ctx)
-	case readCSV:
-		return r.planCSV(ctx)
-	case readParquet:
-		return r.planParquet(ctx)
-	}
-	return r.planJSON(ctx)
-}
-
-func (r *reading) note(file File, format string, values ...any) {
-	r.Notes = append(r.Notes, file.Name+": "+fmt.Sprintf(format, values...))
-}
-
-// each works on several files at once, and gives the error of the first in order.
-func (r *reading) each(work func(i int) error) error {
+// each works on several things at once, and gives the error of the first in order.
+func (r *reading) each(count int, work func(i int) error) error {
 	var group errgroup.Group
 	group.SetLimit(max(r.Threads, 2))
-	failures := make([]error, len(r.files))
-	for i := range r.files {
+	failures := make([]error, count)
+	for i := range count {
 		group.Go(func() error {
 			failures[i] = work(i)
-			return failures[i]
+			return nil
 		})
 	}
-	if group.Wait() == nil {
-		return nil
-	}
-	return failures[slices.IndexFunc(failures, func(err error) bool { return err != nil })]
+	return cmp.Or(group.Wait(), cmp.Or(failures...))
 }
 
-// withoutEmpty takes the empty files out of the reading, and gives what was found in the others.
-func withoutEmpty[T any](r *reading, found []T, isEmpty func(T) bool) (kept []T, err error) {
-	var files []File
-	for i, file := range r.files {
-		if isEmpty(found[i]) {
-			r.note(file, "the file is empty")
-		} else {
-			files, kept = append(files, file), append(kept, found[i])
+// dropEmpty takes the empty files out of the reading, and reports whether that was all of them.
+func (r *reading) dropEmpty() bool {
+	r.sources = slices.DeleteFunc(r.sources, func(s *source) bool {
+		if s.rows < 0 {
+			s.note("the file is empty")
 		}
-	}
-	r.files, r.Empty, r.NoRows = files, len(kept) == 0, len(kept) == 0
-	if r.Empty && r.options.has("columns") {
-		return nil, errLeftAlone // DuckDB gives those columns, with no rows.
-	}
-	return kept, nil
+		return s.rows < 0
+	})
+	r.Empty = len(r.sources) == 0
+	return r.Empty
 }
 
-func pathsOf(files []File) []any {
-	paths := make([]any, len(files))
-	for i, file := range files {
-		paths[i] = sqltext.LiteralPath(file.Path)
+func pathsOf(sources []*source) (paths []string) {
+	for _, s := range sources {
+		paths = append(paths, s.Path)
 	}
 	return paths
 }
 
-func callSQL(function string, files []File, o options) string {
-	return function + "(" + sqlOf(pathsOf(files)) + o.sql() + ")"
+func callSQL(function string, paths []string, o options) string {
+	literals := make([]string, len(paths))
+	for i, path := range paths {
+		literals[i] = sqltext.LiteralPath(path)
+	}
+	return function + "(" + sqlOf(literals) + o.sql() + ")"
 }
 
 // filenameColumn is the column that the call asks for to say where a row came from, if any.
 func (r *reading) filenameColumn() string {
-	if wanted, isFlag := r.options.flag("filename"); wanted {
+	if r.options.is("filename", true) {
 		return "filename"
-	} else if isFlag {
-		return ""
 	}
 	return r.options.text("filename")
 }
 
-// tableSQL reads the files or their copies. replaced has expressions that stand in for some columns.
-func (r *reading) tableSQL(function string, replaced []string) (string, error) {
-	files, originals := slices.Clone(r.files), make([]any, len(r.files))
-	for i, file := range r.files {
-		if originals[i] = file.Path; i < len(r.copies) {
-			files[i].Path = cmp.Or(r.copies[i], file.Path)
-		}
-	}
+// tableSQL reads the paths, which are those of the files or of their copies. replaced has expressions that stand in for some columns.
+func (r *reading) tableSQL(function string, paths, replaced []string) (string, error) {
 	hasFilename := slices.ContainsFunc(r.Columns, func(c *Column) bool { return strings.EqualFold(c.Name, "filename") })
 	switch column := r.filenameColumn(); {
 	case column != "" && len(r.Copies) > 0:
-		replaced = append(replaced, fmt.Sprintf("%s[CAST(file_index AS BIGINT) + 1] AS %s", sqlOf(originals), sqltext.QuoteName(column)))
+		replaced = append(replaced, fmt.Sprintf("%s[CAST(file_index AS BIGINT) + 1] AS %s", sqlOf(pathsOf(r.sources)), sqltext.QuoteName(column)))
 	case r.call.usesFilename && !hasFilename && len(r.Copies)+len(replaced) > 0 && r.call.function != readXLSX:
-		return "", r.files[0].failure("pass filename = true to "+r.call.function, "is read from an adjusted copy, whose name the column filename would give")
+		return "", r.sources[0].failure("pass filename = true to "+r.call.function, "is read from an adjusted copy, whose name the column filename would give")
 	}
 	if replaced == nil {
-		return callSQL(function, files, r.options), nil
+		return callSQL(function, paths, r.options), nil
 	}
-	return fmt.Sprintf("(SELECT * REPLACE (%s) FROM %s)", strings.Join(replaced, ", "), callSQL(function, files, r.options)), nil
+	return fmt.Sprintf("(SELECT * REPLACE (%s) FROM %s)", strings.Join(replaced, ", "), callSQL(function, paths, r.options)), nil
 }

@@ -3,6 +3,7 @@ package intake
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,9 +12,9 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"sync"
+	"strings"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/parquet-go/jsonlite"
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
 )
@@ -21,213 +22,212 @@ import (
 // smallestSection is the least that is worth a thread of its own.
 const smallestSection = 4 << 20
 
-// jsonFile is what a scan found of one file.
-type jsonFile struct {
-	wrapping
-	records, faults    int
-	isArray, irregular bool
-}
+var standardJSON = dialect{framing: "newline_delimited"}
 
 func (r *reading) planJSON(ctx context.Context) (string, error) {
-	formats, err := formatsOf(r.options)
-	if err != nil || r.options.isOn("convert_strings_to_integers") || r.options.isOff("auto_detect") && !r.options.has("columns") {
+	if r.options.is("convert_strings_to_integers", true) || r.options.is("auto_detect", false) && !r.options.has("columns") {
 		return "", errLeftAlone
 	}
-	var mu sync.Mutex
-	root, shapes, found := &shape{}, 0, make([]jsonFile, len(r.files))
-	err = r.each(func(i int) error {
-		scanners, err := r.surveyJSON(ctx, r.files[i], formats)
-		if err != nil {
+	root, flattens := &shape{}, r.call.function == readJSON && slices.Contains([]string{"", "auto", "array"}, r.options.text("format"))
+	for sources := range slices.Chunk(r.sources, manyFiles) {
+		found := make([][]*shape, len(sources))
+		if err := r.each(len(sources), func(i int) (err error) {
+			found[i], err = r.surveyJSON(ctx, sources[i], flattens, true)
 			return err
+		}); err != nil {
+			return "", err
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		for section, s := range scanners {
-			f := &found[i]
-			f.wrapping, f.records, f.faults, f.isArray, f.irregular = s.wrapping, f.records+s.records, f.faults+s.faults, s.wasArray, f.irregular || s.irregular
-			root.merge(s.root, i*(r.Threads+1)+section, &shapes)
-			r.Rows += int64(s.records)
+		for _, other := range slices.Concat(found...) {
+			root.merge(other)
 		}
-		return nil
+	}
+	if r.dropEmpty() {
+		return "", nil
+	}
+	j := &jsonPlanner{reading: r}
+	places, err := j.planColumns(ctx, root)
+	if err != nil {
+		return "", err
+	}
+	for _, s := range r.sources {
+		s.untidy = s.untidy || j.rewrites
+	}
+	paths, d, err := r.prepare(ctx, standardJSON, nil, func(ctx context.Context, i int, visit rowVisitor) error {
+		return r.convertJSON(ctx, r.sources[i], root, visit)
 	})
-	if err != nil {
+	var columns structure
+	var casts []string
+	for _, place := range places {
+		final, read := j.typeOf(place)
+		if columns = append(columns, place.Name, read.Text); final.Text != read.Text {
+			casts = append(casts, fmt.Sprintf("CAST(%s AS %s) AS %[1]s", sqltext.QuoteName(place.Name), final.Text))
+		}
+	}
+	if err = cmp.Or(err, j.err); err != nil {
 		return "", err
 	}
-	if found, err = withoutEmpty(r, found, func(f jsonFile) bool { return f.records == 0 }); r.Empty {
-		return "", err
-	}
-	typer := &jsonTyper{reading: r, formats: formats}
-	casts, err := typer.chooseColumns(ctx, root)
-	if err == nil {
-		err = r.readJSON(ctx, root, found, typer.rewrites)
-	}
-	if err != nil {
-		return "", err
-	}
-	return r.tableSQL(readJSON, casts)
+	r.options.remove("auto_detect", "sample_size", "maximum_sample_files", "maximum_depth", "field_appearance_threshold", "map_inference_threshold",
+		"union_by_name", "dateformat", "timestampformat", "encoding", "compression")
+	r.options["columns"], r.options["format"], r.options["records"] = columns, d.framing, strconv.FormatBool(!slices.Contains(places, root))
+	return r.tableSQL(readJSON, paths, casts)
 }
 
-func (r *reading) newScanner(c *content) *jsonScanner {
-	return &jsonScanner{wrapping: c.wrapping, longest: max(longestRecord, r.call.options.number("maximum_object_size"))}
+func (r *reading) longestObject() int {
+	return max(longestRecord, int(r.call.options.number("maximum_object_size", 0)))
 }
 
-// surveyJSON finds the shape of a file's records.
-func (r *reading) surveyJSON(ctx context.Context, file File, formats dateFormats) ([]*jsonScanner, error) {
-	flattens := r.call.function == readJSON && slices.Contains([]string{"", "auto", "array"}, r.options.text("format"))
-	for sections, checks := true, false; ; sections = false {
-		c, err := openContent(ctx, file, r.options)
-		if err != nil {
-			return nil, err
-		}
-		parts := []io.Reader{c}
-		if sections {
-			parts = r.sectionsOf(ctx, c)
-		}
-		var group errgroup.Group
-		scanners := make([]*jsonScanner, len(parts))
-		for i, part := range parts {
-			s, root, size := r.newScanner(c), &shape{}, len(c.head())
-			scanners[i], s.formats, s.flattens = s, formats, flattens && len(parts) == 1
-			// A record that turns out to be malformed must leave no trace in the shape, so each is then checked first.
-			if inner := (&jsonScanner{root: root, formats: formats}); checks {
-				s.visit = func(_ int, text []byte, p problem) error {
-					if p.reason == "" {
-						inner.value(append(slices.Clip(text), '\n'), 0, root, 0)
-					}
-					return nil
+// surveyJSON finds the shape of a file's records. If it is hasty, it cuts the file into sections, and takes each value before it knows that the record is good.
+func (r *reading) surveyJSON(ctx context.Context, file *source, flattens, hasty bool) (roots []*shape, err error) {
+	var rows, faults []int
+	err = r.withContent(file.File, func(c *content) error {
+		parts := sectionsOf(c, r.Threads, hasty)
+		file.wrapping, roots, rows, faults = c.wrapping, make([]*shape, len(parts)), make([]int, len(parts)), make([]int, len(parts))
+		framings := make([]string, len(parts))
+		defer func() { file.dialect.framing = slices.Max(framings) }()
+		return r.each(len(parts), func(i int) error {
+			s, count := &jsonScanner{root: &shape{}, notation: &r.notation, flattens: flattens && len(parts) == 1}, 0
+			defer func() { rows[i], framings[i] = count, s.framing }()
+			observe := func(at *shape, v values, start int) {
+				if at.appearances++; v.kinds != 0 {
+					at.profile.add(v, 1, example{value: s.text[start:s.i]})
 				}
-			} else {
-				s.root = root
 			}
-			group.Go(func() error {
-				defer func() { s.root = root }()
-				return s.scan(file, part, size)
+			if roots[i] = (&shape{}); hasty {
+				s.root, s.take = roots[i], observe
+			}
+			return s.scan(ctx, file.File, parts[i], c.wrapping, r.longestObject(), func(_, start int) error {
+				if count++; s.fault.reason != "" {
+					faults[i]++
+				} else if !hasty {
+					s.again(start, roots[i], false, observe)
+				}
+				return nil
 			})
-		}
-		err = group.Wait()
-		c.close()
-		faulty := slices.ContainsFunc(scanners, func(s *jsonScanner) bool { return s.faults > 0 })
-		switch {
-		case errors.Is(err, errManyArrays):
-			flattens = false
-		case !checks && (faulty || err != nil && len(parts) > 1):
-			checks = true
-		default:
-			return scanners, err
-		}
+		})
+	})
+	if manyArrays := errors.Is(err, errManyArrays); manyArrays || hasty && faults != nil && (err != nil || slices.Max(faults) > 0) {
+		return r.surveyJSON(ctx, file, flattens && !manyArrays, false)
 	}
+	for i := range rows {
+		file.rows, file.untidy = file.rows+rows[i], file.untidy || faults[i] > 0 || file.hasMark
+	}
+	if file.unwrap(file.wrapping); file.rows == 0 {
+		file.rows = -1
+	} else if file.hasMark && file.encoding == "" {
+		file.note("the byte-order mark was left out")
+	}
+	return roots, err
 }
 
 // sectionsOf cuts a large file of lines into parts that can be scanned at once.
-func (r *reading) sectionsOf(ctx context.Context, c *content) (parts []io.Reader) {
+func sectionsOf(c *content, threads int, cuts bool) (parts []io.Reader) {
 	file, onDisk := c.raw.(*os.File)
-	first, _, _ := bytes.Cut(c.head(), []byte("\n"))
-	if !onDisk || len(c.head()) < headSize || c.compression != "uncompressed" || c.encoding != "" || c.marked || !startsWith(first, "{") || !json.Valid(first) {
+	first, _, _ := strings.Cut(c.head, "\n")
+	if !cuts || !onDisk || c.isSmall || c.wrapping != (wrapping{compression: "uncompressed"}) || !strings.HasPrefix(first, "{") || !json.Valid([]byte(first)) {
 		return []io.Reader{c}
 	}
 	info, err := file.Stat()
 	if err != nil {
 		return []io.Reader{c}
 	}
-	count := max(min(int64(r.Threads), info.Size()/smallestSection), 1)
-	for start := int64(0); start < info.Size(); {
-		end := min(start+info.Size()/count, info.Size())
-		rest, _ := bufio.NewReader(io.NewSectionReader(file, end, info.Size())).ReadBytes('\n') // The scan meets any error again.
+	for start, size := int64(0), info.Size(); start < size; {
+		end := min(start+max(size/int64(max(threads, 1)), smallestSection), size)
+		rest, _ := bufio.NewReader(io.NewSectionReader(file, end, size)).ReadBytes('\n') // The scan meets any error again.
 		end += int64(len(rest))
-		parts, start = append(parts, interruptible{ctx, io.NewSectionReader(file, start, end-start)}), end
+		parts, start = append(parts, io.NewSectionReader(file, start, end-start)), end
 	}
 	return parts
 }
 
-// chooseColumns sets the option that names the columns, and gives the casts of those that are read in another type.
-func (j *jsonTyper) chooseColumns(ctx context.Context, root *shape) (casts []string, err error) {
-	named, _ := j.options["columns"].(structure)
-	var known []string
+// planColumns gives the place of each column, with its conversion.
+func (j *jsonPlanner) planColumns(ctx context.Context, root *shape) (places []*shape, err error) {
+	named, types := j.options.members("columns")
+	known, declared := named, map[int]string{}
+	for i, text := range types {
+		declared[i] = text
+	}
 	if j.Known != nil && named == nil {
 		if known, err = j.Known(ctx); err != nil {
 			return nil, err
 		}
 	}
-	declared, places := map[int]string{}, []*shape{root}
-	for i, m := range named {
-		declared[i], known = fmt.Sprint(m.value), append(known, m.name)
-	}
 	// Where records are no objects, or their keys are data, each is the value of one column.
-	isRecord := !j.options.isOff("records") && (root.plain.any(object) || root.count == 0 || len(named) > 1) &&
+	all := root.profile.all()
+	isRecord := !j.options.is("records", false) && (all.any(object) || all.count == 0 || len(named) > 1) &&
 		(named != nil || !root.keysAreData(j.options, true) || len(root.fields) > 0 && slices.Contains(known, root.fields[0].name))
+	var columns []*Column
 	switch {
 	case !isRecord && len(named) > 1, named != nil && root.anyKey != nil:
 		return nil, errLeftAlone
-	case !isRecord && named != nil:
-		root.describe(named[0].name, nil)
 	case !isRecord:
-		root.describe("json", nil)
-	case named != nil:
-		places = nil
-		for _, name := range known {
-			key, _ := json.Marshal(name) // A string always has a JSON form.
-			places = append(places, root.field(key, true, new(int)))
-		}
-		root.keepFields(known)
-		root.describe("", known)
+		places, columns = []*shape{root}, []*Column{root.describe(append(named, "json")[0], nil)}
+	case named == nil:
+		places, columns = root.fields, root.describe("", known).Fields
 	default:
-		root.describe("", known)
-		places = root.fields
+		for _, name := range named {
+			places = append(places, root.field(name, true))
+			columns = append(columns, root.field(name, true).describe(name, nil))
+		}
 	}
 	if isRecord {
-		root.container, j.rewrites = object, root.plain.kinds&^object != 0
-	}
-	columns := make([]*Column, len(places))
-	for i, place := range places {
-		columns[i] = place.Column
+		root.container, j.rewrites = object, !all.only(object)
 	}
 	if err := j.findTargets(ctx, columns, declared); err != nil {
 		return nil, err
 	}
-	var types structure
 	for _, place := range places {
-		final, read := j.typeOf(place, 1)
-		types, j.rewrites = append(types, member{place.Name, read.Text}), j.rewrites || isRecord && place.Name != place.name
-		if final.Text != read.Text {
-			casts = append(casts, fmt.Sprintf("CAST(%s AS %s) AS %[1]s", sqltext.QuoteName(place.Name), final.Text))
-		}
+		j.plan(place, 1)
+		j.rewrites = j.rewrites || isRecord && place.Name != place.name
 	}
-	j.options.remove("auto_detect", "sample_size", "maximum_sample_files", "maximum_depth", "field_appearance_threshold", "map_inference_threshold",
-		"union_by_name", "dateformat", "timestampformat")
-	j.options["columns"], j.options["records"] = types, strconv.FormatBool(isRecord)
-	return casts, j.err
+	return places, j.err
 }
 
-// readJSON sets the files' format, and copies those that DuckDB would misread.
-func (r *reading) readJSON(ctx context.Context, root *shape, found []jsonFile, rewrites bool) error {
-	isFaulty := func(f jsonFile) bool { return rewrites || f.faults > 0 || f.marked || f.needsCopy() }
-	arrays := !slices.ContainsFunc(found, func(f jsonFile) bool { return !f.isArray || isFaulty(f) })
-	for i, f := range found {
-		if r.noteWrapping(r.files[i], f.wrapping); f.marked && f.encoding == "" {
-			r.note(r.files[i], "the byte-order mark was left out")
-		}
-	}
-	convert := func(ctx context.Context, i int, visit rowVisitor) error {
-		c, err := openContent(ctx, r.files[i], r.call.options)
-		if err != nil {
-			return err
-		}
-		defer c.close()
-		s, converter := r.newScanner(c), &jsonConverter{function: r.call.function, nullsMisfits: r.ignoresErrors}
-		s.flattens, s.visit = found[i].isArray, func(line int, text []byte, p problem) error {
-			var converted []byte
-			if p.reason == "" {
-				converted, p = converter.rewrite(text, root)
+// convertJSON visits each record of a file, written again on one line with each value spelled for its type.
+func (r *reading) convertJSON(ctx context.Context, file *source, root *shape, visit rowVisitor) error {
+	s := &jsonScanner{root: &shape{}, notation: &r.notation, flattens: file.dialect.framing == "array"}
+	var to []byte
+	return r.withContent(file.File, func(c *content) error {
+		return s.scan(ctx, file.File, c, c.wrapping, r.longestObject(), func(line, start int) error {
+			done := start
+			if to = to[:0]; s.fault.reason == "" {
+				s.again(start, root, true, func(at *shape, v values, start int) {
+					converted, p := r.convertValue(at, v, s.text[start:s.i])
+					if s.fault = cmp.Or(s.fault, p); converted != "" {
+						to, done = append(append(to, s.text[done:start]...), converted...), s.i
+					}
+				})
 			}
-			return visit(line, bytes.TrimSuffix(text, []byte("\r")), converted, p)
+			if to = append(to, s.text[done:s.i]...); bytes.IndexByte(to, '\n') >= 0 {
+				to = bytes.ReplaceAll(to, []byte("\n"), []byte(" "))
+			}
+			to = append(to, '\n')
+			return visit(line, strings.TrimSuffix(s.text[start:s.i], "\r"), to, s.fault)
+		})
+	})
+}
+
+// convertValue gives what takes the place of a value's text, if anything does.
+func (r *reading) convertValue(at *shape, v values, text string) (string, problem) {
+	from := cell{text, valueCell}
+	if unquoted, err := jsonlite.Unquote(text); text[0] == '"' && err == nil {
+		from = cell{unquoted, jsonString}
+	}
+	switch {
+	case v.kinds == objectKey:
+		return jsonlite.Quote(at.Name), problem{}
+	case v.kinds == 0, v.kinds == at.container, at.container == 0 && !at.quoted, at.container == 0 && at.class == asText && from.Kind == jsonString:
+		return "", problem{}
+	case at.container != 0 && (at.Column == nil || at.Name == ""):
+		return "", problem{"is not a JSON object, as other records are", "remove it, or pass records = false to " + r.call.function}
+	case at.container == 0 && classes[at.class].kinds == anything:
+		return jsonlite.Quote(text), problem{}
+	case at.container == 0:
+		if converted, fits := at.convert(from, &r.notation, at.spelling); fits {
+			return jsonlite.Quote(converted), problem{}
 		}
-		return s.scan(r.files[i], c, len(c.head()))
 	}
-	r.options.remove("encoding", "compression")
-	if r.options["format"] = "newline_delimited"; arrays {
-		r.options["format"] = "array"
-	} else if slices.ContainsFunc(found, func(f jsonFile) bool { return f.irregular && !f.isArray }) {
-		r.options["format"] = "unstructured"
+	if r.ignoresErrors() {
+		return "null", problem{} // DuckDB does the same.
 	}
-	return r.convertFiles(ctx, nil, func(i int) bool { return isFaulty(found[i]) || found[i].isArray != arrays }, convert)
+	return "", r.misfit(&at.conversion, from.Text)
 }

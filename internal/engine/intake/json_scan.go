@@ -1,347 +1,222 @@
 package intake
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/binary"
-	"encoding/json"
+	"context"
 	"errors"
 	"io"
-	"math/bits"
 	"regexp"
+	"slices"
 	"strings"
+
+	"github.com/parquet-go/jsonlite"
 )
 
-// What the scanner's functions return in the place of an offset.
-const (
-	incomplete = -1
-	malformed  = -2
-)
-
-const (
-	deepestJSON = 500
-	scanBuffer  = 256 << 10
-)
+const deepestJSON = 500
 
 var (
 	malformedJSON = problem{"Malformed JSON", "correct the record, or send the file again if it is cut short"}
 	repeatedKey   = problem{"has a key twice in one object", "remove one of them"}
 	// errManyArrays says that the array with which a file starts is a record, and does not hold them.
 	errManyArrays = errors.New("the file has more than one array")
+	isSpace       = [256]bool{' ': true, '\n': true, '\r': true, '\t': true}
+	// validEscapes leaves out half a surrogate pair, which DuckDB refuses.
+	validEscapes = regexp.MustCompile(`(?i)^([^\\]|\\[^u]|\\ud[89ab]..\\ud[c-f]|\\u([^d]|d[0-7]))*$`)
 )
 
-// jsonScanner walks JSON records. It builds no values, which makes it several times quicker than a parser.
-// With a root, it adds each record to that shape. Otherwise its visitor does what is wanted with them.
+// jsonScanner walks JSON records. Unlike DuckDB it keeps every digit of a number, and it builds no tree.
 type jsonScanner struct {
-	wrapping
-	formats dateFormats
-	root    *shape
-	// visit, if set, takes each record in the place of root, or one that is malformed with its problem.
-	visit func(line int, text []byte, p problem) error
-	// checked is what visit's records are checked against.
-	checked shape
-	// converter, if set, takes the values in the place of the shapes.
-	converter *jsonConverter
-	shapes    int
-	longest   int
-	// flattens takes the elements of an array for the records. inArray is true within that, and wasArray from its start on.
-	flattens, inArray, wasArray bool
-	// irregular says that some record is not a line of its own.
-	irregular       bool
-	records, faults int
-	line, lastLine  int
-	// fault is what the latest record was malformed by, at the offset faultAt.
-	fault   problem
-	faultAt int
+	// root gets the keys of every record, good or bad.
+	root     *shape
+	notation *notation
+	// converts says that take's shape has been planned, and is only to be read.
+	converts bool
+	// flattens takes the elements of an array for the records.
+	flattens bool
+	// framing is the format in which DuckDB reads what has been scanned.
+	framing string
+	// take, if set, gets each value that has a place in the shape, from start to i, and each key that is renamed.
+	take func(at *shape, v values, start int)
+	// text is being read at the offset i. keys has the positions of the fields so far in the objects that are open.
+	text  string
+	atEOF bool
+	i     int
+	keys  []int
+	fault problem
 }
 
-func (s *jsonScanner) scan(file File, r io.Reader, size int) error {
-	buffer, held := make([]byte, size+1), 0
-	for s.line = 1; ; {
-		n, err := io.ReadFull(r, buffer[held:])
-		held += n
-		atEOF := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
-		if atEOF {
-			// A cut stream gives the same error as a short read, but gives it again.
-			if _, err = r.Read(make([]byte, 1)); errors.Is(err, io.EOF) {
-				buffer, err = append(buffer[:held], '\n'), nil
+// scan visits each record, which is s.text from start to s.i. s.fault says what is wrong with it.
+func (s *jsonScanner) scan(ctx context.Context, file File, from io.Reader, w wrapping, longest int, visit func(line, start int) error) error {
+	line, lastLine, inArray := 1, 0, false
+	err := feed(ctx, from, func(text string, atEOF bool) (taken int, err error) {
+		s.text, s.i, s.atEOF = text, 0, atEOF
+		for suspect := w.check(text).reason != ""; err == nil && s.skipSpace() < len(text); {
+			start := s.i
+			line, taken = line+strings.Count(text[taken:start], "\n"), start
+			if s.flattens && s.framing == "" && s.takes('[') || inArray && (s.takes(']') || s.takes(',')) {
+				s.framing, inArray, taken = "array", text[start] != ']', s.i
+				continue
+			} else if s.framing == "array" && !inArray {
+				return 0, errManyArrays
 			}
-		}
-		if err != nil {
-			return unreadable(file, err)
-		}
-		done, err := s.scanRecords(file, buffer, atEOF)
-		if err == nil && atEOF && s.inArray {
-			err = malformedJSON.at(file, s.line-1)
-		}
-		if err != nil || atEOF {
-			return err
-		}
-		if held = copy(buffer, buffer[done:]); held > s.longest {
-			return errLeftAlone
-		}
-		if held > len(buffer)/2 || len(buffer) < scanBuffer {
-			buffer = append(buffer, make([]byte, len(buffer))...)
-		}
-	}
-}
-
-// scanRecords gives the length of the whole records at the start of b.
-func (s *jsonScanner) scanRecords(file File, b []byte, atEOF bool) (i int, err error) {
-	// One look at all the bytes usually spares one at each record.
-	newline, allDecode := []byte{'\n'}, s.decodes(b)
-	for err == nil {
-		for start := skipSpace(b, i); i < start; i++ {
-			if b[i] == '\n' {
-				s.line++
+			s.keys, s.fault, s.framing = s.keys[:0], problem{}, cmp.Or(s.framing, standardJSON.framing)
+			wellFormed := s.value(s.root, 0)
+			first, endsLine := "", false
+			if !wellFormed {
+				first, _, endsLine = strings.Cut(text[start:], "\n")
 			}
-		}
-		if i == len(b) {
-			break
-		}
-		if b[i] == '[' && s.flattens && s.records == 0 && !s.wasArray || s.inArray && (b[i] == ']' || b[i] == ',') {
-			s.inArray, s.wasArray, s.irregular = b[i] != ']', true, true
-			i++
-			continue
-		}
-		if s.wasArray && !s.inArray {
-			return i, errManyArrays
-		}
-		s.fault, s.faultAt = malformedJSON, len(b)-1
-		end := s.value(b, i, cmp.Or(s.root, &s.checked), 0)
-		if end > 0 && s.fault == malformedJSON {
-			s.fault = problem{}
-		} else if end < 0 {
-			// Only where each record is a line is it known where the next one starts.
-			rest := bytes.IndexByte(b[i:], '\n')
-			if !atEOF && (end == incomplete || rest < 0) {
+			if !atEOF && (s.i >= len(text) || !wellFormed && !endsLine) {
 				break
+			} else if !wellFormed && (s.framing != standardJSON.framing || lastLine == 0 && len(first) <= len("{\r")) {
+				// Only where each record is a line is it known where the next one starts.
+				return 0, malformedJSON.at(file, line+strings.Count(text[start:s.i], "\n"))
+			} else if !wellFormed {
+				s.i, s.fault = start+len(first), malformedJSON
 			}
-			if s.fault = malformedJSON; s.irregular || rest <= len("{\r") && s.records == 0 {
-				return i, s.fault.at(file, s.line+bytes.Count(b[i:max(i, s.faultAt)], newline))
+			breaks := strings.Count(text[start:s.i], "\n")
+			if !inArray && wellFormed && (breaks > 0 || line == lastLine) {
+				s.framing = "unstructured"
 			}
-			end = i + rest
+			if suspect {
+				s.fault = cmp.Or(w.check(text[start:s.i]), s.fault)
+			}
+			err = visit(line, start)
+			line, lastLine, taken = line+breaks, line, s.i
 		}
-		if !allDecode && !s.decodes(b[i:end]) {
-			s.fault = s.undecodable()
+		if err == nil && len(text)-taken > longest {
+			err = errLeftAlone
 		}
-		if s.records++; s.fault.reason != "" {
-			s.faults++
-		}
-		if s.visit != nil {
-			err = s.visit(s.line, b[i:end], s.fault)
-		}
-		breaks := bytes.Count(b[i:end], newline)
-		s.irregular = s.irregular || s.fault.reason == "" && (breaks > 0 || s.line == s.lastLine)
-		s.line, s.lastLine, i = s.line+breaks, s.line+breaks, end
+		return taken, err
+	})
+	if err == nil && inArray {
+		return malformedJSON.at(file, line)
 	}
-	return i, err
+	return err
 }
 
-func skipSpace(b []byte, i int) int {
-	for i < len(b) && b[i] <= ' ' && (b[i] == ' ' || b[i] == '\n' || b[i] == '\r' || b[i] == '\t') {
-		i++
-	}
-	return i
+// again goes through the record that starts at an offset, for a take that needs to know that it is well formed.
+func (s *jsonScanner) again(start int, root *shape, converts bool, take func(at *shape, v values, start int)) {
+	s.i, s.take, s.converts = start, take, converts
+	s.value(root, 0)
+	s.take, s.converts = nil, false
 }
 
-func startsWith(b []byte, prefix string) bool {
-	return len(b) >= len(prefix) && string(b[:len(prefix)]) == prefix
+func (s *jsonScanner) skipSpace() int {
+	for s.i < len(s.text) && isSpace[s.text[s.i]] {
+		s.i++
+	}
+	return s.i
 }
 
-// stop gives what is returned where a record has something unexpected, or nothing more.
-func (s *jsonScanner) stop(b []byte, i int) int {
-	if i >= len(b) {
-		return incomplete
-	}
-	s.faultAt = i
-	return malformed
-}
-
-// value takes the value that starts at b[i], and gives the offset after it. With no shape, it only passes over it.
-func (s *jsonScanner) value(b []byte, i int, at *shape, depth int) (end int) {
-	if i >= len(b) || depth > deepestJSON {
-		return s.stop(b, i)
-	}
-	if s.converter != nil && at != nil && !s.converter.descends(b[i], at) {
-		end = s.value(b, i, nil, depth)
-		s.converter.convert(i, end, at)
-		return end
-	}
-	if s.converter == nil && at != nil && (b[i] == '{' || b[i] == '[') {
-		at.open(b[i], &s.shapes)
-	}
-	switch b[i] {
-	case '{':
-		return s.object(b, i+1, at, depth+1)
-	case '[':
-		return s.array(b, i+1, at, depth+1)
-	case '"':
-		if end = s.stringEnd(b, i); end > 0 && at != nil && s.root != nil && !at.isOnlyWords() {
-			at.observe(unquoted(b[i:end]), jsonString, 0, s.formats)
-		}
-		return end
-	}
-	for end = i; end < len(b) && inWord[b[end]]; {
-		end++
-	}
-	v, isShort := readShortNumber(b[i:end])
-	isShort = isShort && b[end-1] != '.'
-	switch {
-	case end == len(b), !isShort && !isJSONWord(b[i:end]):
-		return s.stop(b, end)
-	case at == nil, s.root == nil, b[i] == 'n':
-	case isShort && at.count > 0:
-		at.count++
-		at.plain.add(v)
-	default:
-		at.observe(b[i:end], valueCell, 0, s.formats)
-	}
-	return end
-}
-
-// inWord has the bytes of numbers and literals.
-var inWord = func() (word [256]bool) {
-	for c := range 256 {
-		word[c] = isDigit(byte(c)) || c == '.' || c == '-' || c == '+' || c|0x20 >= 'a' && c|0x20 <= 'z'
-	}
-	return word
-}()
-
-// isJSONWord is true of a number or a literal, and of the words that Python writes for numbers which JSON lacks.
-func isJSONWord(word []byte) bool {
-	switch string(word) {
-	case "null", "true", "false", "NaN", "Infinity", "-Infinity":
-		return true
-	}
-	digits := bytes.TrimPrefix(word, []byte("-"))
-	end := skipDigits(digits, 0)
-	if end == 0 || end > 1 && digits[0] == '0' {
+// takes passes a mark, if that comes next.
+func (s *jsonScanner) takes(mark byte) bool {
+	if s.skipSpace() == len(s.text) || s.text[s.i] != mark {
 		return false
 	}
-	if end+1 < len(digits) && digits[end] == '.' {
-		if skipDigits(digits, end+1) == len(digits) {
-			return true
-		}
-	}
-	return end == len(digits) || json.Valid(word)
+	s.i++
+	return true
 }
 
-// escape leaves out half a surrogate pair, which DuckDB refuses.
-var escape = regexp.MustCompile(`^\\(["\\/bfnrt]|u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}|u([0-9a-ce-fA-CE-F][[:xdigit:]]|[dD][0-7])[[:xdigit:]]{2})`)
-
-// skipPlainText passes all but quotes, backslashes and control characters, eight bytes at a time.
-func skipPlainText(b []byte, i int) int {
-	const each = 0x0101010101010101
-	for ; i+8 <= len(b); i += 8 {
-		// Subtraction sets the top bit of a byte that is less than what is taken from it.
-		w := binary.LittleEndian.Uint64(b[i:])
-		if found := ((w - each*' ') | ((w ^ each*'"') - each) | ((w ^ each*'\\') - each)) &^ w & (each << 7); found != 0 {
-			return i + bits.TrailingZeros64(found)/8
-		}
+// token gives the next one, with the text that it spells if it is a valid string.
+func (s *jsonScanner) token() (text string, isString bool) {
+	token, _ := jsonlite.Tokenize(s.text[s.i:]).Next()
+	if s.i += len(token); token == "" || token[0] != '"' {
+		return token, false
 	}
-	for i < len(b) && b[i] >= ' ' && b[i] != '"' && b[i] != '\\' {
-		i++
+	text, err := jsonlite.Unquote(token)
+	if err != nil || len(text) < len(token)-2 && strings.Contains(text, "\uFFFD") && !validEscapes.MatchString(token) {
+		return token, false
 	}
-	return i
+	return text, true
 }
 
-func (s *jsonScanner) stringEnd(b []byte, start int) int {
-	for i := start + 1; ; {
-		if i = skipPlainText(b, i); i < len(b) && b[i] == '"' {
-			return i + 1
-		}
-		switch rest := b[i:min(i+len(`\ud83d\ude00`), len(b))]; {
-		case len(rest) > 1 && rest[0] == '\\' && strings.IndexByte(`"\/bfnrt`, rest[1]) >= 0:
-			i += 2
-		case escape.Match(rest):
-			i += len(escape.Find(rest))
-		case i+len(rest) == len(b) && bytes.IndexByte(rest, '\n') < 0:
-			return incomplete
-		default:
-			return s.stop(b, i)
-		}
+// value reads the next one, and reports whether it is well formed. With no shape, it only passes over it.
+func (s *jsonScanner) value(at *shape, depth int) (ok bool) {
+	start := s.skipSpace()
+	v, size := readShortNumber(s.text[start:])
+	if end := start + size; size > 0 && end < len(s.text) && (s.text[end] == ',' || s.text[end] == '}') {
+		s.i, ok = end, true
+	} else {
+		v, ok = s.otherValue(at, depth)
 	}
+	// A value at the end of a piece may be cut. Those before it in its record are taken twice, which changes no type.
+	if at != nil && s.take != nil && ok && (s.i < len(s.text) || s.atEOF) {
+		s.take(at, v, start)
+	}
+	return ok
 }
 
-// unquoted gives a string's content. It undoes escapes only where they may hide a date.
-func unquoted(quoted []byte) []byte {
-	if len(quoted) < 64 && isDigit(quoted[1]) && bytes.IndexByte(quoted, '\\') >= 0 {
-		return unescaped(quoted)
-	}
-	return quoted[1 : len(quoted)-1]
-}
-
-// unescaped allocates, so it is only for a string that has a backslash.
-func unescaped(quoted []byte) []byte {
-	var plain string
-	if json.Unmarshal(quoted, &plain) != nil {
-		return quoted[1 : len(quoted)-1]
-	}
-	return []byte(plain)
-}
-
-// next passes the comma after a member, and reports whether the closing bracket comes instead. As in DuckDB, it may follow the comma.
-func (s *jsonScanner) next(b []byte, i int, first bool, closing byte) (after int, closed bool) {
-	if i = skipSpace(b, i); !first && i < len(b) && b[i] == ',' {
-		i, first = skipSpace(b, i+1), true
-	}
-	if i < len(b) && b[i] == closing {
-		return i + 1, true
-	}
-	if !first || i == len(b) {
-		return s.stop(b, i), true
-	}
-	return i, false
-}
-
-func (s *jsonScanner) object(b []byte, i int, at *shape, depth int) int {
-	for expected, first := 0, true; ; first = false {
-		var closed bool
-		if i, closed = s.next(b, i, first, '}'); closed {
-			return i
-		}
-		var field *shape
-		start := i
-		// Most records have their keys in the order of the first.
-		if at != nil && expected < len(at.fields) && startsWith(b[i:], at.fields[expected].key) {
-			field, i = at.fields[expected], i+len(at.fields[expected].key)
-		} else if b[i] != '"' {
-			return s.stop(b, i)
-		} else if i = s.stringEnd(b, i); i < 0 {
-			return i
-		} else if at != nil {
-			field = at.field(b[start:i], s.converter == nil, &s.shapes)
-		}
-		if field != nil && field != at.anyKey {
-			if expected = field.position + 1; s.converter != nil {
-				s.converter.rename(start, i, field)
-			} else if field.lastObject == at.objects {
-				s.fault = repeatedKey
-			} else {
-				field.lastObject, field.appearances = at.objects, field.appearances+1
-			}
-		}
-		if i = skipSpace(b, i); i == len(b) || b[i] != ':' {
-			return s.stop(b, i)
-		}
-		if i = s.value(b, skipSpace(b, i+1), field, depth); i < 0 {
-			return i
-		}
+func (s *jsonScanner) otherValue(at *shape, depth int) (values, bool) {
+	switch text, isString := s.token(); {
+	case isString && (at == nil || s.take == nil || at.profile.isOnlyWords()):
+		return valueOf(word), true
+	case isString:
+		return s.notation.read(cell{text, jsonString}), true
+	case text == "{":
+		return valueOf(object), depth < deepestJSON && s.members(s.enter(at, object), depth+1)
+	case text == "[":
+		return valueOf(array), depth < deepestJSON && s.elements(s.enter(at, array), depth+1)
+	case text == "null", text == "":
+		return values{}, text != ""
+	// Python writes these words for numbers that JSON lacks.
+	case text == "true", text == "false", text == "NaN", text == "Infinity", text == "-Infinity":
+		return classify(text), true
+	default:
+		v := readNumber(text)
+		v.kinds &^= code
+		return v, !v.any(word | padded | loose)
 	}
 }
 
-func (s *jsonScanner) array(b []byte, i int, at *shape, depth int) int {
+// enter gives no shape for a container that is converted as one value.
+func (s *jsonScanner) enter(at *shape, container kinds) *shape {
+	if at == nil || s.converts && at.container != container {
+		return nil
+	} else if container == array && at.element == nil {
+		at.element = &shape{}
+	}
+	return at
+}
+
+func (s *jsonScanner) elements(at *shape, depth int) bool {
 	if at != nil {
 		at = at.element
 	}
-	for first := true; ; first = false {
-		var closed bool
-		if i, closed = s.next(b, i, first, ']'); closed {
-			return i
-		}
-		if i = s.value(b, i, at, depth); i < 0 {
-			return i
+	// As in DuckDB, a comma may follow the last.
+	for !s.takes(']') {
+		if ok := s.value(at, depth); !ok || !s.takes(',') {
+			return ok && s.takes(']')
 		}
 	}
+	return true
+}
+
+func (s *jsonScanner) members(at *shape, depth int) bool {
+	first := len(s.keys)
+	for next := 0; !s.takes('}'); {
+		var field *shape
+		start := s.i
+		// Most records have their keys in the order of the first.
+		if at != nil && next < len(at.fields) && strings.HasPrefix(s.text[start:], at.fields[next].key) {
+			field, s.i = at.fields[next], start+len(at.fields[next].key)
+		} else if name, isString := s.token(); !isString {
+			return false
+		} else if at != nil {
+			field = at.field(name, !s.converts)
+		}
+		if field != nil && field != at.anyKey {
+			if field.position < next && slices.Contains(s.keys[first:], field.position) {
+				s.fault = repeatedKey
+			}
+			if s.keys, next = append(s.keys, field.position), max(next, field.position+1); s.converts && field.Column != nil && field.Name != field.name {
+				s.take(field, valueOf(objectKey), start)
+			}
+		}
+		count := len(s.keys)
+		if ok := s.takes(':') && s.value(field, depth); !ok || !s.takes(',') {
+			return ok && s.takes('}')
+		}
+		s.keys = s.keys[:count]
+	}
+	return true
 }

@@ -11,16 +11,14 @@ import (
 	"github.com/millrace/millrace/internal/sql/sqltext"
 )
 
-// options are a call's named arguments. A value is a string, a bool, an int64, a float64, a []any or a structure.
+// options are a call's named arguments. A value is a string, a []string, a structure, or something that prints as SQL.
 type options map[string]any
 
-// structure is a struct literal, in the order in which it was written.
-type structure []member
+// structure is a struct literal, as each name and then its text.
+type structure []string
 
-type member struct {
-	name  string
-	value any
-}
+// literal is a number or a boolean, as it was written.
+type literal string
 
 var synonyms = map[string]string{
 	"sep": "delim", "delimiter": "delim", "separator": "delim", "dtypes": "types", "column_types": "types", "column_names": "names",
@@ -45,56 +43,38 @@ func parseOptions(written []sqltext.Tokens, arguments Arguments) (options, bool)
 
 // parseValue gives nil for anything but a literal or an argument.
 func parseValue(tokens sqltext.Tokens, arguments Arguments) any {
-	first := tokens.At(0)
-	switch {
+	switch first := tokens.At(0); {
 	case first.Is("[", "{") && len(tokens) > 1 && tokens.Skip(0) == len(tokens):
-		return parseCollection(first.Is("{"), tokens[1:len(tokens)-1].SplitCommas(), arguments)
+		return parseCollection(first.Is("{"), tokens.Inside(0).SplitCommas(), arguments)
 	case len(tokens) == 2 && first.Is("-") && tokens[1].Kind == sqltext.Number:
-		return parseNumber("-" + tokens[1].Text)
+		return literal("-" + tokens[1].Text)
 	case len(tokens) != 1, first.Is("NULL"), first.Kind == sqltext.Symbol:
 		return nil
-	case first.Is("true", "false"):
-		return first.Is("true")
-	case first.Kind == sqltext.Number:
-		return parseNumber(first.Text)
+	case first.Is("true", "false"), first.Kind == sqltext.Number:
+		return literal(strings.ToLower(strings.ReplaceAll(first.Text, "_", "")))
 	case first.Kind == sqltext.Param:
 		return arguments(first.Value())
 	}
-	return first.Value() // DuckDB takes a bare name for a string here.
+	return tokens[0].Value() // DuckDB takes a bare name for a string here.
 }
 
 func parseCollection(named bool, parts []sqltext.Tokens, arguments Arguments) any {
-	var list []any
-	var members structure
+	var texts []string
 	for _, part := range parts {
-		name := ""
-		if named {
-			if !part.At(1).Is(":") {
-				return nil
-			}
-			name, part = part[0].Value(), part[2:]
-		}
-		value := parseValue(part, arguments)
-		if value == nil {
+		if named && part.At(1).Is(":") {
+			texts, part = append(texts, part[0].Value()), part[2:]
+		} else if named {
 			return nil
 		}
-		list, members = append(list, value), append(members, member{name, value})
+		text, isText := parseValue(part, arguments).(string)
+		if texts = append(texts, text); !isText {
+			return nil
+		}
 	}
 	if named {
-		return members
+		return structure(texts)
 	}
-	return list
-}
-
-func parseNumber(text string) any {
-	text = strings.ReplaceAll(text, "_", "")
-	if whole, err := strconv.ParseInt(text, 10, 64); err == nil {
-		return whole
-	}
-	if number, err := strconv.ParseFloat(text, 64); err == nil {
-		return number
-	}
-	return nil
+	return texts
 }
 
 func sqlOf(value any) string {
@@ -102,14 +82,14 @@ func sqlOf(value any) string {
 	switch value := value.(type) {
 	case string:
 		return sqltext.QuoteString(value)
-	case []any:
+	case []string:
 		for _, element := range value {
 			parts = append(parts, sqlOf(element))
 		}
 		return "[" + strings.Join(parts, ", ") + "]"
 	case structure:
-		for _, m := range value {
-			parts = append(parts, sqlOf(m.name)+": "+sqlOf(m.value))
+		for pair := range slices.Chunk(value, 2) {
+			parts = append(parts, sqlOf(pair[0])+": "+sqlOf(pair[1]))
 		}
 		return "{" + strings.Join(parts, ", ") + "}"
 	}
@@ -121,14 +101,6 @@ func (o options) sql() (text string) {
 		text += ", " + sqltext.QuoteName(name) + " = " + sqlOf(o[name])
 	}
 	return text
-}
-
-func anyList(texts []string) []any {
-	list := make([]any, len(texts))
-	for i, text := range texts {
-		list[i] = text
-	}
-	return list
 }
 
 func (o options) remove(names ...string) {
@@ -144,39 +116,33 @@ func (o options) text(name string) string {
 	return text
 }
 
-func (o options) number(name string) int { return int(o.numberOr(name, 0)) }
-
-// numberOr gives a number that may have a fraction.
-func (o options) numberOr(name string, otherwise float64) float64 {
+func (o options) number(name string, otherwise float64) float64 {
 	if number, err := strconv.ParseFloat(fmt.Sprint(o[name]), 64); err == nil {
 		return number
 	}
 	return otherwise
 }
 
-func (o options) flag(name string) (value, given bool) {
+// is reports whether a flag is given, and has that value.
+func (o options) is(name string, wanted bool) bool {
 	value, err := strconv.ParseBool(fmt.Sprint(o[name]))
-	return value, err == nil
-}
-
-func (o options) isOn(name string) bool {
-	value, _ := o.flag(name)
-	return value
-}
-
-func (o options) isOff(name string) bool {
-	value, given := o.flag(name)
-	return given && !value
+	return err == nil && value == wanted
 }
 
 // texts gives an option that is a string or a list of them.
-func (o options) texts(name string) (texts []string) {
-	list, isList := o[name].([]any)
-	if !isList && o.has(name) {
-		list = []any{o[name]}
+func (o options) texts(name string) []string {
+	if text, isText := o[name].(string); isText {
+		return []string{text}
 	}
-	for _, element := range list {
-		texts = append(texts, fmt.Sprint(element))
-	}
+	texts, _ := o[name].([]string)
 	return texts
+}
+
+// members gives the names and the texts of an option that is a structure.
+func (o options) members(name string) (names, texts []string) {
+	pairs, _ := o[name].(structure)
+	for pair := range slices.Chunk(pairs, 2) {
+		names, texts = append(names, pair[0]), append(texts, pair[1])
+	}
+	return names, texts
 }

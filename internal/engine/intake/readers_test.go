@@ -2,17 +2,21 @@ package intake
 
 import (
 	"bytes"
+	"context"
 	"encoding/csv"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
+	"math/big"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
-	"testing/iotest"
 	"unicode/utf8"
 
+	"github.com/millrace/millrace/internal/catalog/sqltype"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -31,39 +35,41 @@ func FuzzRows(f *testing.F) {
 		if err := writer.WriteAll(want); err != nil {
 			t.Fatal(err)
 		}
-		rows := newRowReader(iotest.OneByteReader(&file), dialect{delimiter: ';', quote: '"', escape: '"'}, 1, longestRecord)
-		for rows.source.Scan() {
-			copied.Write(append(appendRow(nil, rows.fields), '\n'))
+		rows := rowReader{dialect: dialect{delimiter: ';', quote: '"', escape: '"'}}
+		for text, known := file.String(), 0; text != ""; known++ {
+			if rows.next(text[:known], known == len(text), false) {
+				copied.Write(appendRow(nil, rows.Cells))
+				text, known = text[rows.size:], -1
+			}
 		}
 		reader := csv.NewReader(&copied)
 		reader.FieldsPerRecord = -1
-		if got, err := reader.ReadAll(); err != nil || rows.source.Err() != nil || !slices.EqualFunc(got, want, slices.Equal) {
-			t.Fatalf("got %q, want %q (%v, %v)", got, want, err, rows.source.Err())
+		if got, err := reader.ReadAll(); err != nil || !slices.EqualFunc(got, want, slices.Equal) {
+			t.Fatalf("got %q, want %q (%v)", got, want, err)
 		}
 	})
 }
 
-// FuzzShortNumbers holds the quick way of reading a number to the general one.
-func FuzzShortNumbers(f *testing.F) {
-	for _, seed := range []string{"7", "1200", "10.", "10.00", "10.050", "1.2.3", "1e3", "100x", "999999999999999"} {
-		f.Add([]byte(seed))
+// FuzzNumbers holds the size that is found of a number to exact arithmetic.
+func FuzzNumbers(f *testing.F) {
+	for _, seed := range []string{"7", "-128", "128", "10.", "10.050", "1.2.3", "1e3", "-1.5E-3", "9007199254740993", "-9223372036854775808", "0.30000000000000004", "0e-20"} {
+		f.Add(seed)
 	}
-	f.Fuzz(func(t *testing.T, cell []byte) {
-		if got, ok := readShortNumber(cell); ok && got != readNumber(cell) {
-			t.Fatalf("got %+v, want %+v", got, readNumber(cell))
+	f.Fuzz(func(t *testing.T, text string) {
+		v := classify(text)
+		if !v.any(whole | fraction) {
+			return
 		}
-	})
-}
-
-// FuzzPlainText holds the search by words to one by bytes.
-func FuzzPlainText(f *testing.F) {
-	for _, seed := range []string{"", `abc"`, `Łódź !#[]"12345678`, `1234567\n12345678`, "12345678\x1f12345678", "\xa2\xdc\x80\x9f\xff 123456789"} {
-		f.Add([]byte(seed))
-	}
-	f.Fuzz(func(t *testing.T, b []byte) {
-		want := slices.IndexFunc(append(slices.Clip(b), 0), func(c byte) bool { return c < ' ' || c == '"' || c == '\\' })
-		if got := skipPlainText(b, 0); got != want {
-			t.Fatalf("got %d, want %d", got, want)
+		if v != readNumber(text) {
+			t.Fatalf("the quick way gave %+v for %s", v, text)
+		}
+		exact, _ := new(big.Rat).SetString(text)
+		decimals, _ := exact.FloatPrec()
+		double, _ := strconv.ParseFloat(text, 64)
+		printed, isFinite := new(big.Rat).SetString(fmt.Sprint(double))
+		if int(v.scale) != decimals || v.fit(sqltype.Parse("BIGINT")) != (exact.IsInt() && exact.Num().IsInt64()) || isFinite && printed.Cmp(exact) == 0 && v.any(inexact) ||
+			!strings.ContainsAny(text, "eE") && !v.any(inexact) && printed.Cmp(exact) != 0 {
+			t.Fatalf("%s gave %+v", text, v)
 		}
 	})
 }
@@ -76,16 +82,49 @@ func FuzzAnyBytes(f *testing.F) {
 	lenient := regexp.MustCompile(`,\s*[]}]|NaN|Infinity|\\u[dD]`)
 	f.Fuzz(func(t *testing.T, content []byte) {
 		file := File{Name: "a", Open: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil }}
-		scanner := &jsonScanner{root: &shape{}, longest: longestRecord}
-		good := scanner.scan(file, bytes.NewReader(content), len(content)) == nil && scanner.records == 1 && (scanner.faults == 0 || scanner.fault == repeatedKey)
-		if startsWith(content, "{") && len(content) < deepestJSON && utf8.Valid(content) && !lenient.Match(content) && good != json.Valid(content) {
-			t.Fatalf("%d records, of which %d are bad", scanner.records, scanner.faults)
+		scanner, records := &jsonScanner{root: &shape{}, notation: &notation{}}, 0
+		err := scanner.scan(t.Context(), file, bytes.NewReader(content), wrapping{}, longestRecord, func(int, int) error { records++; return nil })
+		good := err == nil && records == 1 && (scanner.fault == problem{} || scanner.fault == repeatedKey)
+		if bytes.HasPrefix(content, []byte("{")) && len(content) < deepestJSON && utf8.Valid(content) && !lenient.Match(content) && good != json.Valid(content) {
+			t.Fatalf("%d records, and the fault %v (%v)", records, scanner.fault, err)
 		}
 		for _, function := range []string{readCSV, readJSON} {
-			inspector := Inspector{Dir: t.TempDir(), Reject: func(BadRow) error { return nil }}
+			inspector := Inspector{Dir: t.TempDir(), Reject: func(BadRow) error { return nil }, Targets: func(context.Context, []*Column) error { return nil }}
 			if _, err := inspector.Inspect(t.Context(), Call{function: function, options: options{}}, []File{file}); err != nil && !errors.As(err, new(*diagnostic.Diagnostic)) {
 				t.Fatalf("%s: %v", function, err)
 			}
 		}
 	})
+}
+
+// TestNoRowIsLostBetweenPieces has a piece of the file end at each byte of some rows.
+func TestNoRowIsLostBetweenPieces(t *testing.T) {
+	for _, c := range []struct{ function, before, after, want string }{
+		{readCSV, "a,b\r\n1,", "\r\n2,\"é\r\n\"\"\"\r\n3\r\n4,5\r\n", `3:2,"é\r\n""" 6:4,5 !5`},
+		{readJSON, `{"a":"`, `"}` + "\n\n" + `{"a":"é\"","n":12}` + "\n{\"a\":\n{\"n\":1.5}\r\n{}", `3:{"a":"é\"","n":12} 5:{"n":1.5} 6:{} !4`},
+		{readJSON, `["`, "\",\n12 ,\n[\n3],null]\n", `2:12 3:[\n3] 4:null`},
+	} {
+		for shift := range len(c.after) + 1 {
+			content := c.before + strings.Repeat("x", headSize-len(c.before)-shift) + c.after
+			var good, bad []string
+			inspector := Inspector{Dir: t.TempDir(), Targets: func(context.Context, []*Column) error { return nil }, Reject: func(row BadRow) error {
+				bad = append(bad, fmt.Sprint("!", row.Line))
+				return nil
+			}}
+			file := File{Open: func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(content)), nil }}
+			plan, err := inspector.Inspect(t.Context(), Call{function: c.function, options: options{}}, []File{file})
+			if err == nil {
+				err = plan.Walk(t.Context(), func(_ string, line int, text string) error {
+					good = append(good, fmt.Sprint(line, ":", strings.NewReplacer("\r", `\r`, "\n", `\n`).Replace(text)))
+					return nil
+				})
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+			if got := strings.Join(append(good[1:], bad...), " "); got != c.want || int(plan.Rows) != len(good)+len(bad) {
+				t.Fatalf("cut at %d, %d rows gave %s, want %s", shift, plan.Rows, got, c.want)
+			}
+		}
+	}
 }

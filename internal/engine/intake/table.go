@@ -1,67 +1,107 @@
 package intake
 
 import (
-	"bytes"
+	"context"
 	"fmt"
 	"math"
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 )
+
+// cellKind is how a file stores a value.
+type cellKind uint8
+
+const (
+	plainCell    cellKind = iota // text in CSV, which may spell anything
+	quotedCell                   // the same, in quotes
+	textCell                     // makes a new column text; one of another type converts it as it would a plainCell
+	valueCell                    // a number such as -1250.5, true or false, or an ISO date, timestamp or time of day
+	durationCell                 // a length of time, such as 36:00:00
+	jsonString                   // a textCell, unless it spells a date or a time, which JSON has no other way to store
+)
+
+type cell struct {
+	Text string
+	Kind cellKind
+}
+
+func (c cell) trimmed() cell  { return cell{strings.TrimSpace(c.Text), c.Kind} }
+func (c cell) isFilled() bool { return strings.TrimSpace(c.Text) != "" }
+
+// record is a row of a CSV file or a worksheet. It is valid until the next one is read.
+type record struct {
+	Line  int
+	Cells []cell
+	// raw is the row's text, and fault says why that could not be split into cells.
+	raw   string
+	fault problem
+}
+
+func (r *record) clone() *record {
+	cells := make([]cell, len(r.Cells))
+	for i, c := range r.Cells {
+		cells[i] = cell{strings.Clone(c.Text), c.Kind}
+	}
+	return &record{r.Line, cells, strings.Clone(r.raw), r.fault}
+}
+
+func (r *record) texts() row {
+	texts := make(row, len(r.Cells))
+	for i, c := range r.Cells {
+		texts[i] = c.trimmed().Text
+	}
+	return texts
+}
 
 // table is a CSV file or a worksheet, and what a pass over it found.
 type table struct {
-	file File
-	// rows visits each row in order, and returns visit's error as it is. It is called several times.
-	rows func(visit func(*record) error) error
-	// columnName names a worksheet's column that has no header. A CSV file has csv instead, once it has been opened.
-	columnName func(i int) string
-	csv        csvFile
-	options    options
-	formats    dateFormats
-	nulls      []string
-	layout
-	columns []*tableColumn
-	// count has the rows of data, the bad ones included.
-	count, blankRows, faults int
-	// exact counts the rows that are as wide as the header. ragged counts those that have width fields, and differ from
-	// the header only by empty ones at the end.
-	exact, ragged, width, raggedLine int
-	// last is the latest row, if it has the label of a total, and total is the line of one that was left out.
-	last  *record
-	total int
+	*source
+	options  options
+	notation *notation
+	// read visits each row in order. It is called several times.
+	read func(ctx context.Context, visit func(*record) error) error
+	// letters has the names of a worksheet's columns, for when it has no header.
+	letters []string
+	// nulls are the texts that stand for NULL.
+	nulls []string
+	// firstLine holds the header, or else the first row, and total a total that is left out. width is the number of fields in each row.
+	firstLine, total, width int
+	// spaced says that a space follows each delimiter.
+	hasHeader, spaced bool
+	columns           []tableColumn
+	blankRows, faults int
+	// last is the latest row, if it has the label of a total.
+	last *record
 }
 
 // tableColumn is a column of one file.
 type tableColumn struct {
-	profile
-	spelling
-	header string
+	header   string
+	profile  profile
+	spelling spellings
 	// untidy says that some cell has spaces around its value, or is empty where NULL is written otherwise.
 	untidy bool
 }
 
+func (t *table) isSheet() bool { return t.letters != nil }
+
 // survey finds the table's layout from its first rows, and profiles every value.
-func (t *table) survey() error {
+func (t *table) survey(ctx context.Context) error {
 	var head []*record
-	skip, seen := t.options.number("skip"), 0
 	start := func() error {
-		if err := t.findLayout(head); err != nil {
-			return err
-		}
+		err := t.findLayout(head)
 		for _, r := range head {
 			t.observe(r)
 		}
-		return nil
+		return err
 	}
-	err := t.rows(func(r *record) error {
-		if seen++; t.columnName != nil {
-			seen = r.line
-		}
-		switch {
-		case t.firstLine > 0:
+	skip := t.options.number("skip", 0)
+	err := t.read(ctx, func(r *record) error {
+		if skip--; t.firstLine > 0 {
 			t.observe(r)
-		case seen > skip && (head != nil || !isBlank(r.fields)):
+		} else if skip < 0 && (head != nil || slices.ContainsFunc(r.Cells, cell.isFilled)) {
 			if head = append(head, r.clone()); len(head) == layoutRows {
 				return start()
 			}
@@ -71,14 +111,14 @@ func (t *table) survey() error {
 	if err == nil && t.firstLine == 0 && head != nil {
 		err = start()
 	}
-	if err != nil || t.last == nil {
-		return err
+	if err == nil && t.last != nil {
+		err = t.checkTotal(ctx)
 	}
-	sums, err := t.sumsUp(t.last)
-	if sums {
-		t.total = t.last.line
-	} else {
-		t.profileRow(t.last)
+	if t.blankRows > 0 {
+		t.note("left out %s", counted(t.blankRows, "empty row"))
+	}
+	if t.untidy = t.untidy || t.blankRows+t.faults+t.total > 0; t.columns == nil {
+		t.rows = -1
 	}
 	return err
 }
@@ -86,18 +126,20 @@ func (t *table) survey() error {
 // isData is false of what lies above the table, of its header and its total, and of an empty row.
 // In a CSV file of one column, though, an empty line is a NULL.
 func (t *table) isData(r *record) bool {
-	if r.line < t.firstLine || r.line == t.firstLine && t.hasHeader || r.line == t.total {
+	if r.Line < t.firstLine || r.Line == t.firstLine && t.hasHeader || r.Line == t.total {
 		return false
 	}
-	for i := 1; t.spaced && i < len(r.fields); i++ {
-		r.fields[i] = bytes.TrimLeft(r.fields[i], " ")
+	for i := 1; t.spaced && i < len(r.Cells); i++ {
+		r.Cells[i].Text = strings.TrimLeft(r.Cells[i].Text, " ")
 	}
-	return !isBlank(r.fields) || t.columnName == nil && len(t.columns) == 1 && len(r.fields) == 1
+	return slices.ContainsFunc(r.Cells, cell.isFilled) || !t.isSheet() && len(t.columns) == 1 && len(r.Cells) == 1
 }
+
+var totalLabel = regexp.MustCompile(`(?i)^(grand )?(totals?|sum|summe|gesamt):?$`)
 
 func (t *table) observe(r *record) {
 	if !t.isData(r) {
-		if r.line > t.firstLine && len(r.raw) > 0 {
+		if r.Line > t.firstLine && r.raw != "" {
 			t.blankRows++
 		}
 		return
@@ -106,7 +148,8 @@ func (t *table) observe(r *record) {
 		t.profileRow(t.last)
 	}
 	// A total must not count towards the columns' types, so it waits until it is known not to be the last row.
-	if t.last = nil; t.count > 0 && hasTotalLabel(r.fields) {
+	label := r.Cells[max(slices.IndexFunc(r.Cells, cell.isFilled), 0)].trimmed().Text
+	if t.last = nil; t.rows > 0 && len(label) > 2 && strings.IndexByte("gst", label[0]|0x20) >= 0 && totalLabel.MatchString(label) {
 		t.last = r.clone()
 	} else {
 		t.profileRow(r)
@@ -114,110 +157,68 @@ func (t *table) observe(r *record) {
 }
 
 func (t *table) profileRow(r *record) {
-	for t.columnName != nil && len(t.columns) < len(r.fields) {
-		t.columns = append(t.columns, &tableColumn{})
-	}
-	t.count++
-	switch count := len(r.fields); {
-	case r.fault.reason != "":
-		t.faults++
-		return
-	case count == len(t.columns), t.columnName != nil:
-		t.exact++
-	case count < len(t.columns) && t.options.isOn("null_padding"):
-	case t.endsEmpty(r.fields) && (t.ragged == 0 || count == t.width):
-		if t.ragged++; t.ragged == 1 {
-			t.width, t.raggedLine = count, r.line
-		}
-	default:
+	if t.rows++; t.faultOf(r).reason != "" {
 		t.faults++
 		return
 	}
-	for i, field := range r.fields[:min(len(r.fields), len(t.columns))] {
-		c, cell := t.columns[i], trim(field)
-		if !t.isNull(field) {
-			if c.untidy = c.untidy || len(cell) < len(field) || len(cell) == 0; len(cell) > 0 {
-				c.observe(cell, r.kind(i), r.line, t.formats)
+	t.untidy = t.untidy || len(r.Cells) != len(t.columns)
+	for i, written := range r.Cells[:min(len(r.Cells), len(t.columns))] {
+		if c, value := &t.columns[i], written.trimmed(); !slices.Contains(t.nulls, written.Text) {
+			if c.untidy = c.untidy || len(value.Text) < max(len(written.Text), 1); value.Text != "" {
+				c.profile.add(t.notation.read(value), 1, example{r.Line, value.Text})
 			}
 		}
 	}
 }
 
-func (t *table) isNull(field []byte) bool {
-	return slices.ContainsFunc(t.nulls, func(null string) bool { return null == string(field) })
-}
-
-// endsEmpty reports whether a row differs from the header only by empty fields at the end.
-func (t *table) endsEmpty(fields row) bool {
-	if len(fields) >= len(t.columns) {
-		return filled(fields[len(t.columns):]) == 0
-	}
-	return !slices.ContainsFunc(t.columns[len(fields):], func(c *tableColumn) bool { return c.header != "" })
-}
-
-// faultOf says why a row cannot be split into the columns. Most rows must end alike, since one that alone has
-// an empty field more may have a stray delimiter.
+// faultOf says why a row cannot be split into the columns.
 func (t *table) faultOf(r *record) problem {
-	count, width, line := len(r.fields), len(t.columns), t.firstLine
-	if t.ragged > t.exact && (count == width || t.endsEmpty(r.fields)) {
-		width, line = t.width, t.raggedLine
-	}
-	if r.fault.reason != "" || t.columnName != nil || count == width && t.endsEmpty(r.fields) || count < width && t.options.isOn("null_padding") {
+	count, fix := len(r.Cells), "complete the row, or pass null_padding = true to read_csv"
+	overflows := slices.ContainsFunc(r.Cells[min(count, len(t.columns)):], cell.isFilled)
+	if r.fault.reason != "" || !overflows && (count == t.width || count < t.width && t.options.is("null_padding", true)) {
 		return r.fault
 	}
-	fix := fmt.Sprintf("put quotes around a value that holds %q", rune(t.csv.delimiter))
-	if count < width {
-		fix = "complete the row, or pass null_padding = true to read_csv"
+	reason := fmt.Sprintf("has %s, but line %d has %d", counted(count, "field"), t.firstLine, len(t.columns))
+	if t.width != len(t.columns) && !overflows {
+		reason = fmt.Sprintf("has %s, but most rows have %d", counted(count, "field"), t.width)
 	}
-	return problem{
-		fmt.Sprintf("has %s, but line %d has %d", counted(count, "field"), line, width),
-		fix + "; if the table starts further down or has another delimiter, pass skip or delim",
+	if count >= t.width {
+		fix = fmt.Sprintf("put quotes around a value that holds %q", rune(t.dialect.delimiter))
 	}
+	return problem{reason, fix + "; if the table starts further down or has another delimiter, pass skip or delim"}
 }
 
-var totalLabel = regexp.MustCompile(`(?i)^(grand )?(totals?|sum|summe|gesamt):?$`)
-
-// hasTotalLabel looks at a row's first value. It spares nearly every row the pattern.
-func hasTotalLabel(fields row) bool {
-	for _, field := range fields {
-		if cell := trim(field); len(cell) > 0 {
-			return len(cell) > 2 && len(cell) <= len("grand totals:") && bytes.IndexByte([]byte("gst"), cell[0]|0x20) >= 0 && totalLabel.Match(cell)
-		}
+// checkTotal leaves out the last row if it has numbers after its label and nothing else, and each is the sum of its column.
+func (t *table) checkTotal(ctx context.Context) error {
+	number := func(c cell, mark spellings) (value float64, scale int, ok bool) {
+		text, ok := (&conversion{Column: &Column{}, class: asNumber}).convert(c.trimmed(), t.notation, mark)
+		value, _ = strconv.ParseFloat(text, 64) // It is 0 for anything else.
+		decimals, _, _ := cutDecimals(text[max(strings.IndexByte(text, '.'), 0):])
+		return value, len(decimals), ok
 	}
-	return false
-}
-
-// sumsUp reports whether a row has numbers after its label and nothing else, and each is the sum of its column.
-func (t *table) sumsUp(total *record) (bool, error) {
-	sums := make([][2]float64, len(total.fields))
-	read := func(r *record, i int, m mark) (number float64, scale int, ok bool) {
-		cell := trim(r.fields[i])
-		if r.kind(i) != valueCell && numberPatterns[m].Match(cell) {
-			cell = appendNumber(nil, cell, m)
+	for _, mark := range []spellings{point, comma} {
+		sums, unmatched := make([]float64, len(t.last.Cells)), filled(t.last.texts())
+		if err := t.read(ctx, func(r *record) error {
+			for i := 0; i < min(len(sums), len(r.Cells)) && r.Line < t.last.Line && t.isData(r); i++ {
+				value, _, _ := number(r.Cells[i], mark)
+				sums[i] += value
+			}
+			return nil
+		}); err != nil {
+			return err
 		}
-		number, err := strconv.ParseFloat(string(cell), 64)
-		_, decimals, _ := bytes.Cut(cell, []byte("."))
-		return number, len(decimals), err == nil
-	}
-	err := t.rows(func(r *record) error {
-		if r.line < total.line && t.isData(r) {
-			for i := range min(len(sums), len(r.fields)) {
-				for m := range sums[i] {
-					number, _, _ := read(r, i, mark(m))
-					sums[i][m] += number
-				}
+		for i, sum := range sums {
+			if value, scale, ok := number(t.last.Cells[i], mark); ok && math.Abs(value-sum) <= 0.5*math.Pow10(-scale)+1e-9*math.Abs(sum) {
+				unmatched--
 			}
 		}
-		return nil
-	})
-	var matches [2]int
-	for i := range sums {
-		for m, sum := range sums[i] {
-			if number, scale, ok := read(total, i, mark(m)); ok && math.Abs(number-sum) <= 0.5*math.Pow10(-scale)+1e-9*math.Abs(sum) {
-				matches[m]++
-			}
+		if unmatched == 1 && filled(t.last.texts()) > 1 {
+			t.total = t.last.Line
+			t.note("left out line %d, which is the total of the rows above it", t.total)
+			return nil
 		}
 	}
-	others := filled(total.fields) - 1
-	return others > 0 && max(matches[point], matches[comma]) == others, err
+	t.note("warning: line %d looks like a total, but does not hold the columns' sums, and was read as a row", t.last.Line)
+	t.profileRow(t.last)
+	return nil
 }

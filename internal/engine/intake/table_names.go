@@ -2,44 +2,43 @@ package intake
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// isUnnamedAndEmpty is true of a column with neither a name nor a value, which a delimiter at the edge of each row makes.
-func (t *table) isUnnamedAndEmpty(c *tableColumn) bool {
-	return c.header == "" && c.count == 0 && (t.hasHeader || t.columnName != nil) && !t.options.has("columns", "names")
-}
-
-// names gives the columns the names that DuckDB would, and none to those that are left out.
-func (t *table) names() []string {
-	given, names, taken := t.options.texts("names"), make([]string, len(t.columns)), map[string]int{}
-	declared, _ := t.options["columns"].(structure)
-	kept, n := len(slices.DeleteFunc(slices.Clone(t.columns), t.isUnnamedAndEmpty)), 0
+// names gives the columns the names that DuckDB would. One with neither a name nor a value, which a delimiter at the edge of each row makes, gets none.
+func (t *table) names() row {
+	given, _ := t.options.members("columns")
+	given = append(given, t.options.texts("names")...)
+	isLeftOut := func(c tableColumn) bool {
+		return c.header == "" && c.profile == nil && (t.hasHeader || t.isSheet()) && given == nil
+	}
+	names, kept, taken := make(row, len(t.columns)), len(slices.DeleteFunc(slices.Clone(t.columns), isLeftOut)), map[string]int{}
 	for i, c := range t.columns {
 		name := c.header
 		switch {
-		case t.isUnnamedAndEmpty(c):
+		case isLeftOut(c):
 			continue
-		case i < len(declared):
-			name = declared[i].name
 		case i < len(given):
 			name = given[i]
-		case name == "" && t.columnName != nil && t.hasHeader:
-			name = fmt.Sprint("C", n)
-		case name == "" && t.columnName != nil:
-			name = t.columnName(i)
+		case name == "" && t.isSheet() && t.hasHeader:
+			name = fmt.Sprint("C", len(taken))
+		case name == "" && t.isSheet():
+			name = t.letters[i]
 		case name == "":
-			name = fmt.Sprintf("column%0*d", len(strconv.Itoa(kept-1)), n)
+			name = fmt.Sprintf("column%0*d", len(strconv.Itoa(kept-1)), len(taken))
 		}
 		for key := strings.ToLower(name); taken[key] > 0; key = strings.ToLower(name) {
 			name = fmt.Sprint(name, "_", taken[key])
 			taken[key]++
 		}
-		names[i], taken[strings.ToLower(name)], n = name, 1, n+1
+		names[i], taken[strings.ToLower(name)] = name, 1
+	}
+	if !t.isSheet() && kept < max(t.width, len(t.columns)) {
+		t.note("left out the columns that have neither a name nor a value")
 	}
 	return names
 }
@@ -47,58 +46,76 @@ func (t *table) names() []string {
 // nameOutputs matches the files' columns by name.
 func (r *reading) nameOutputs(ctx context.Context, tables []*table) (outputs []*output, err error) {
 	byName := map[string]*output{}
+	declared, _ := r.options.members("columns")
 	for i, t := range tables {
-		declared, _ := r.options["columns"].(structure)
-		if declared != nil && len(declared) != len(t.columns) || len(r.options.texts("names")) > len(t.columns) {
+		if declared != nil && len(declared) != len(t.columns) || len(r.options.texts("names")) > len(t.columns) || t.faults > 0 && r.options.is("strict_mode", false) {
 			return nil, errLeftAlone
+		} else if t.hasHeader != tables[0].hasHeader {
+			return nil, t.failure("pass header = true or header = false to "+r.call.function, "and %s do not both seem to have a header", tables[0].Name)
 		}
 		for at, name := range t.names() {
-			if name == "" {
-				continue
+			key := strings.ToLower(name)
+			if byName[key] == nil && name != "" {
+				byName[key] = &output{conversion{Column: &Column{Name: name}, lenient: r.Known == nil}, slices.Repeat([]int{-1}, len(tables))}
+				outputs = append(outputs, byName[key])
 			}
-			o := byName[strings.ToLower(name)]
-			if o == nil {
-				o = &output{conversion{Column: &Column{Name: name}}, slices.Repeat([]int{-1}, len(tables))}
-				outputs, byName[strings.ToLower(name)] = append(outputs, o), o
+			if name != "" {
+				byName[key].at[i] = at
 			}
-			o.at[i] = at
 		}
 	}
 	for _, o := range outputs {
-		if i := slices.Index(o.at, -1); i >= 0 && (r.options.isOff("union_by_name") || !tables[0].hasHeader) && !r.options.isOn("union_by_name") {
-			return nil, tables[i].file.failure("pass union_by_name = true to "+r.call.function, "lacks the column %q, which other files have", o.Name)
+		if i := slices.Index(o.at, -1); i >= 0 && (r.options.is("union_by_name", false) || !tables[0].hasHeader) && !r.options.is("union_by_name", true) {
+			return nil, tables[i].failure("pass union_by_name = true to "+r.call.function, "lacks the column %q, which other files have", o.Name)
 		} else if i >= 0 && !r.options.has("union_by_name") {
-			r.note(tables[i].file, "the column %q is not in this file, and is NULL in its rows", o.Name)
+			tables[i].note("the column %q is not in this file, and is NULL in its rows", o.Name)
 		}
 	}
-	if r.options.isOn("normalize_names") && !r.options.has("columns", "names") {
-		return outputs, r.normalizeNames(ctx, outputs)
+	if r.options.is("normalize_names", true) && !r.options.has("columns", "names") {
+		err = r.normalizeNames(ctx, outputs)
 	}
-	return outputs, nil
+	return outputs, err
 }
 
 func headerOf(outputs []*output) []byte {
-	names := make(row, len(outputs))
+	names := make([]cell, len(outputs))
 	for i, o := range outputs {
-		names[i] = []byte(o.Name)
+		names[i].Text = o.Name
 	}
-	return append(appendRow(nil, names), '\n')
+	return appendRow(nil, names)
 }
 
 // normalizeNames has DuckDB read the header alone.
 func (r *reading) normalizeNames(ctx context.Context, outputs []*output) error {
-	path, err := r.placeFor(File{})
-	if err == nil {
-		err = os.WriteFile(path, headerOf(outputs), 0o600)
-	}
+	out, err := r.create(File{})
 	if err != nil {
 		return err
 	}
-	o := standard.options()
-	o["normalize_names"], o["header"] = true, true
-	columns, err := r.Describe(ctx, callSQL(readCSV, []File{{Path: path}}, o))
+	_, writeErr := out.Write(headerOf(outputs))
+	columns, err := r.Describe(ctx, callSQL(readCSV, []string{out.Name()}, options{"normalize_names": true, "header": true, "delim": ",", "quote": `"`}))
 	for i, column := range columns[:min(len(columns), len(outputs))] {
 		outputs[i].Name = column.Name
 	}
-	return err
+	return errors.Join(writeErr, out.Close(), err)
+}
+
+// declaredTypes gives the types that the call names, by the index of the column.
+func (r *reading) declaredTypes(outputs []*output) (map[int]string, error) {
+	types := map[int]string{}
+	for i := 0; i < len(outputs) && r.options.is("all_varchar", true); i++ {
+		types[i] = "VARCHAR"
+	}
+	for _, option := range []string{"types", "columns"} {
+		for i, text := range r.options.texts(option) {
+			types[i] = text
+		}
+		names, texts := r.options.members(option)
+		for i, name := range names {
+			types[slices.IndexFunc(outputs, func(o *output) bool { return strings.EqualFold(o.Name, name) })] = texts[i]
+		}
+	}
+	if types[-1] != "" || types[len(outputs)] != "" {
+		return nil, errLeftAlone // DuckDB says which column is missing.
+	}
+	return types, nil
 }

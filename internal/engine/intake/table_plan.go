@@ -1,9 +1,17 @@
 package intake
 
 import (
+	"cmp"
 	"context"
+	"iter"
+	"maps"
+	"regexp"
 	"slices"
+	"strings"
 )
+
+// amount is a number with a sign of a currency or of a percentage.
+var amount = regexp.MustCompile(`^[-(]?\p{Sc} ?-?[\d.,]+\)?$|^-?[\d.,]+\pZ?[\p{Sc}%]$`)
 
 // output is a column of a read of tables.
 type output struct {
@@ -12,79 +20,166 @@ type output struct {
 	at []int
 }
 
-func (o *output) in(tables []*table, i int) *tableColumn {
-	if o.at[i] < 0 {
-		return nil
+// in gives the column in each table that has it, with the table's index.
+func (o *output) in(tables []*table) iter.Seq2[int, *tableColumn] {
+	return func(yield func(int, *tableColumn) bool) {
+		for i, at := range o.at {
+			if at >= 0 && !yield(i, &tables[i].columns[at]) {
+				return
+			}
+		}
 	}
-	return tables[i].columns[o.at[i]]
 }
 
-// planTables gives the table expression that reads CSV files or worksheets, each column in one type.
-func (r *reading) planTables(ctx context.Context, tables []*table) (string, error) {
-	formats, err := formatsOf(r.options)
-	if err != nil {
-		return "", err
-	}
-	isSheet, nulls := tables[0].columnName != nil, r.options.texts("nullstr")
-	if nulls == nil || isSheet {
+// planTables gives the table expression that reads CSV files or worksheets, and leaves DuckDB nothing to guess. open sets a table's read.
+func (r *reading) planTables(ctx context.Context, open func(*table) error) (string, error) {
+	tables, nulls := make([]*table, len(r.sources)), r.options.texts("nullstr")
+	if nulls == nil || r.call.function == readXLSX {
 		nulls = append([]string{""}, nulls...)
 	}
-	r.ignoresErrors = r.ignoresErrors && !isSheet
-	err = r.each(func(i int) error {
-		tables[i].options, tables[i].formats, tables[i].nulls = r.options, formats, nulls
-		return tables[i].survey()
+	err := r.each(len(tables), func(i int) error {
+		tables[i] = &table{source: r.sources[i], options: r.call.options, notation: &r.notation, nulls: nulls}
+		if err := open(tables[i]); err != nil {
+			return err
+		}
+		return tables[i].survey(ctx)
 	})
-	if err != nil {
+	if err != nil || r.dropEmpty() {
 		return "", err
 	}
-	if tables, err = withoutEmpty(r, tables, func(t *table) bool { return t.columns == nil }); r.Empty {
-		return "", err
-	}
-	for _, t := range tables {
-		if t.hasHeader != tables[0].hasHeader {
-			return "", t.file.failure("pass header = true or header = false to "+r.call.function, "and %s do not both seem to have a header", tables[0].file.Name)
-		}
-		if r.options.isOff("strict_mode") && t.faults+min(t.exact, t.ragged) > 0 {
-			return "", errLeftAlone
-		}
-		r.Rows += int64(t.count)
-		r.noteLayout(t)
-	}
-	r.NoRows = r.Rows == 0
+	tables = slices.DeleteFunc(tables, func(t *table) bool { return t.rows < 0 })
 	outputs, err := r.nameOutputs(ctx, tables)
+	if err == nil {
+		err = r.chooseConversions(ctx, tables, outputs)
+	}
 	if err != nil {
 		return "", err
 	}
-	asWritten, err := r.chooseTypes(ctx, tables, outputs)
+	var header []byte
+	if tables[0].hasHeader {
+		header = headerOf(outputs)
+	}
+	paths, d, err := r.prepare(ctx, standardCSV, header, func(ctx context.Context, i int, visit rowVisitor) error {
+		return r.convertRows(ctx, tables[i], i, outputs, visit)
+	})
+	var columns structure
+	for _, o := range outputs {
+		chosen, typeErr := r.settleType(&o.conversion)
+		columns, r.Header, err = append(columns, o.Name, chosen), append(r.Header, o.Name), cmp.Or(err, typeErr)
+	}
 	if err != nil {
 		return "", err
 	}
-	return r.readTables(ctx, tables, outputs, asWritten)
+	if tables[0].isSheet() {
+		r.options = options{"hive_partitioning": false}
+	}
+	r.options.remove("names", "types", "all_varchar", "normalize_names", "union_by_name", "skip", "encoding", "compression", "comment", "null_padding",
+		"decimal_separator", "thousands", "dateformat", "timestampformat", "sample_size", "files_to_sniff")
+	mark := func(c byte) string { return strings.Trim(string([]byte{c}), "\x00") }
+	maps.Copy(r.options, options{
+		"auto_detect": false, "header": header != nil, "columns": columns, "nullstr": nulls, "delim": mark(d.delimiter), "quote": mark(d.quote), "escape": mark(d.escape), "new_line": d.framing,
+	})
+	return r.tableSQL(readCSV, paths, nil)
 }
 
-func (r *reading) noteLayout(t *table) {
-	r.noteWrapping(t.file, t.csv.wrapping)
-	if t.titles {
-		r.note(t.file, "the table starts on line %d, and what is above was left out; skip = 0 keeps it", t.firstLine)
+// chooseConversions decides each column's class, and its spelling in each table. A table that needs any conversion is untidy.
+func (r *reading) chooseConversions(ctx context.Context, tables []*table, outputs []*output) error {
+	columns := make([]*Column, len(outputs))
+	for i, o := range outputs {
+		columns[i] = o.Column
 	}
-	if !t.hasHeader && !r.options.has("header", "names", "columns") {
-		r.note(t.file, "line %d was read as data; if it holds names, pass header = true", t.firstLine)
+	declared, err := r.declaredTypes(outputs)
+	if err == nil {
+		err = r.findTargets(ctx, columns, declared)
 	}
-	if t.hasHeader && !r.options.has("header") && slices.ContainsFunc(t.columns, func(c *tableColumn) bool { return isValue([]byte(c.header)) }) {
-		r.note(t.file, "line %d was read as the header; if it is data, pass header = false", t.firstLine)
+	// These are the spellings that are beyond doubt in each table, and in any.
+	usual, anywhere := make([]spellings, len(tables)), spellings(0)
+	for _, o := range outputs {
+		var profiles []profile
+		for _, c := range o.in(tables) {
+			profiles = append(profiles, c.profile)
+		}
+		if o.chooseClass(profiles...); o.isNew() && r.options.is("empty_as_varchar", false) && slices.Concat(profiles...) == nil {
+			o.class = asNumber
+		}
+		for i, c := range o.in(tables) {
+			if likeliest, _ := c.profile.likeliest(o.class); likeliest.count() == 1 {
+				usual[i], anywhere = usual[i]|likeliest, anywhere|likeliest
+			}
+		}
 	}
-	if t.blankRows > 0 {
-		r.note(t.file, "left out %s", counted(t.blankRows, "empty row"))
+	for at, o := range outputs {
+		for i, c := range o.in(tables) {
+			if err == nil {
+				c.spelling, err = r.chooseSpelling(tables[i].source, &o.conversion, c.profile, usual[i], anywhere)
+				r.reviewGuess(tables[i], &o.conversion, c)
+			}
+		}
+		for i, t := range tables {
+			t.untidy = t.untidy || o.at[i] != at || len(t.columns) != len(outputs)
+		}
+		for i, c := range o.in(tables) {
+			tables[i].untidy = !o.takeAsWritten(c.profile, c.spelling) || c.untidy && o.class != asText || tables[i].untidy
+		}
+		o.seen.kinds |= fraction.when(tables[0].isSheet() && o.isNew() && o.class == asNumber) // A worksheet has no type for whole numbers.
 	}
-	if t.columnName == nil && (t.width > len(t.columns) || slices.ContainsFunc(t.columns, t.isUnnamedAndEmpty)) {
-		r.note(t.file, "left out the columns that have neither a name nor a value")
+	return err
+}
+
+// reviewGuess keeps as text the numbers that may be something else, and notes what was not plain.
+func (r *reading) reviewGuess(t *table, o *conversion, c *tableColumn) {
+	all, spelled := c.profile.all(), c.profile.where(func(v values) bool { return v.spellings&marks != 0 })
+	words := c.profile.where(func(v values) bool { return v.any(word|padded|uuid) && v.spellings == 0 })
+	// As numbers, 1.1 and 1.10 are one key, and the two may come in different batches.
+	dottedKey := o.Target.Key && c.spelling == point && spelled.count > 0 && !spelled.any(word)
+	o.Target.Fixed = o.Target.Fixed || dottedKey && o.Target.Type.IsInteger()
+	switch guessed := o.isNew() && o.class == asNumber; {
+	case guessed && c.profile.countOf(asNumber, c.spelling) < all.count:
+		o.class = asText
+	case guessed && dottedKey:
+		o.class = asText
+		t.note("the key %q is text, so that 1.1 and 1.10 stay apart; if it is a number, pass types = {%s: 'DOUBLE'}", o.Name, sqlOf(o.Name))
+	case guessed && r.notation.mark == 0 && c.spelling == comma && t.dialect.delimiter == ',' && all.any(listLike):
+		o.class = asText
+		t.note("the column %q is text, since %s may be a list; if it is a number, pass decimal_separator = ','", o.Name, spelled.first)
+	case o.class == asNumber && r.notation.mark == 0 && (c.spelling == comma || spelled.any(word)):
+		t.note("the column %q was read as numbers: %s is %s", o.Name, spelled.first, r.notation.respell(spelled.first.value, c.spelling))
+	case o.isNew() && o.class == asBoolean && all.any(yes|no):
+		t.note("the column %q was read as true and false, from %s; pass %s", o.Name, all.first, r.keepText(o.Name))
+	case o.isNew() && o.class == asText && words.count > 0 && (words.count*2 <= all.count || amount.MatchString(words.first.value)):
+		t.note("the column %q is text, because of %s", o.Name, words.first)
 	}
-	if t.spaced {
-		r.note(t.file, "left out the spaces after each delimiter")
+	if o.class != asText && c.untidy && t.nulls[0] == "" {
+		t.note("the spaces around the values of the column %q were left out", o.Name)
 	}
-	if t.total > 0 {
-		r.note(t.file, "left out line %d, which is the total of the rows above it", t.total)
-	} else if t.last != nil {
-		r.note(t.file, "warning: line %d looks like a total, but does not hold the columns' sums, and was read as a row", t.last.line)
-	}
+}
+
+// convertRows visits each row of the table at an index, with its values as DuckDB spells them or with what is wrong with it.
+func (r *reading) convertRows(ctx context.Context, t *table, i int, outputs []*output, visit rowVisitor) error {
+	cells, nullsMisfits := make([]cell, len(outputs)), t.isSheet() && t.options.is("ignore_errors", true)
+	var line []byte
+	return t.read(ctx, func(from *record) error {
+		if !t.isData(from) {
+			return nil
+		}
+		p := t.faultOf(from)
+		for n := 0; n < len(outputs) && p.reason == ""; n++ {
+			o, at := outputs[n], outputs[n].at[i]
+			switch cells[n] = (cell{Text: t.nulls[0]}); {
+			case at < 0 || at >= len(from.Cells):
+			case o.class == asText:
+				cells[n] = from.Cells[at]
+			case from.Cells[at].isFilled() && !slices.Contains(t.nulls, from.Cells[at].Text):
+				if text, fits := o.convert(from.Cells[at].trimmed(), t.notation, t.columns[at].spelling); fits {
+					cells[n].Text = text
+				} else if !nullsMisfits {
+					p = r.misfit(&o.conversion, from.Cells[at].trimmed().Text)
+				}
+			}
+		}
+		if line = appendRow(line[:0], cells); t.isSheet() {
+			return visit(from.Line, strings.TrimRight(string(appendRow(nil, from.Cells)), ",\n"), line, p)
+		}
+		return visit(from.Line, from.raw, line, p)
+	})
 }

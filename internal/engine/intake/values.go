@@ -1,82 +1,95 @@
 package intake
 
 import (
-	"bytes"
 	"fmt"
-	"math"
+	"math/bits"
 	"regexp"
-	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/internal/catalog/sqltype"
 )
 
-// kinds is a set of the traits of values.
+// kinds is a set of what values are, and of traits of how they are written.
 type kinds uint32
 
 const (
-	whole kinds = 1 << iota
-	// fraction is written with a point or an exponent.
-	fraction
-	// huge is beyond 64 bits, and inexact has digits that a DOUBLE would change.
-	huge
-	inexact
-	nonFinite
-	// padded has a leading zero. code is another number that is more likely a code, such as +4420 or 12E3.
-	padded
-	code
+	whole     kinds = 1 << iota
+	fraction        // has a point or an exponent
+	inexact         // has digits that a DOUBLE would change
+	nonFinite       // NaN or an infinity
+	padded          // has a leading zero
+	code            // a number that is more likely a code, such as +4420 or 12E3
 	boolean
-	// yesNo is yes, no, T or F.
-	yesNo
+	yes // yes or T
+	no  // no or F
 	date
 	timestamp
-	// timed is not at midnight, zoned names a zone, and offset one other than UTC. nanos is finer than a microsecond.
-	timed
-	zoned
-	offset
-	nanos
+	timed  // is not at midnight
+	zoned  // names a zone
+	offset // names one other than UTC
+	nanos  // is finer than a microsecond
 	clock
 	duration
 	uuid
-	text
+	word // any other text
 	object
 	array
+	objectKey
 
-	numbers    = whole | fraction | huge | inexact | nonFinite
+	negative
+	loose       // a number that JSON does not allow, such as +1 or .5
+	storedText  // the file marks it as text
+	storedValue // the file marks it as a number or the like
+	doubtful    // means different things in its spellings
+	marked      // a number with a point or a comma
+	spaced      // a number with a space
+	listLike    // a number with a comma that is not before cents
+	codeLike    // T, F or NO, which may be a sex or a country
+
+	traits     = ^(negative - 1)
+	numbers    = whole | fraction | inexact | nonFinite
+	booleans   = boolean | yes | no
 	times      = date | timestamp | timed | zoned | offset | nanos
 	containers = object | array
 
-	// decimalDigits is the most digits that a lake holds exactly, and doubleDigits the most that any DOUBLE keeps.
-	decimalDigits = 38
-	doubleDigits  = 15
-	floatDigits   = 6
+	// decimalDigits is the most digits that a lake holds exactly. The others are the most that any DOUBLE or FLOAT keeps.
+	decimalDigits, doubleDigits, floatDigits = 38, 15, 6
 )
 
 // values sums up one value or many, so far as that decides which types hold them.
 type values struct {
-	kinds kinds
-	// digits and scale are the most digits that count before and after the point. least and most bound the whole parts.
-	digits, scale int
-	least, most   int64
+	meaning
+	// digits and scale are the most digits that count before and after the point, and bits is the size of the whole part.
+	digits, scale, bits int32
 }
+
+// meaning is how values can be read.
+type meaning struct {
+	kinds kinds
+	// spellings are those that fit them, and twoCenturies those that leave a year in doubt.
+	spellings, twoCenturies spellings
+}
+
+func valueOf(k kinds) values { return values{meaning: meaning{kinds: k}} }
 
 func (v *values) add(other values) {
-	v.kinds, v.digits, v.scale = v.kinds|other.kinds, max(v.digits, other.digits), max(v.scale, other.scale)
-	v.least, v.most = min(v.least, other.least), max(v.most, other.most)
+	v.meaning = meaning{v.kinds | other.kinds, v.spellings | other.spellings, v.twoCenturies | other.twoCenturies}
+	v.digits, v.scale, v.bits = max(v.digits, other.digits), max(v.scale, other.scale), max(v.bits, other.bits)
 }
 
-func (v values) only(allowed kinds) bool { return v.kinds&^allowed == 0 }
+func (v values) only(allowed kinds) bool { return v.kinds&^(allowed|traits) == 0 }
 func (v values) any(wanted kinds) bool   { return v.kinds&wanted != 0 }
 
 // numberType is the type that holds the numbers exactly, if there is one.
 func (v values) numberType() string {
-	switch {
-	case v.only(whole | inexact | code):
+	switch isWhole := !v.any(fraction | nonFinite); {
+	case isWhole && v.bits < 64:
 		return "BIGINT"
-	case !v.any(fraction|nonFinite) && v.digits <= decimalDigits:
+	case isWhole && v.digits <= decimalDigits:
 		return "HUGEINT"
-	case v.any(fraction|nonFinite) && !v.any(inexact):
+	case !isWhole && !v.any(inexact):
 		return "DOUBLE"
 	case !v.any(nonFinite) && v.digits+v.scale <= decimalDigits:
 		return fmt.Sprintf("DECIMAL(%d,%d)", decimalDigits, v.scale)
@@ -84,221 +97,191 @@ func (v values) numberType() string {
 	return ""
 }
 
-var integerRanges = map[string][2]int64{
-	"TINYINT": {math.MinInt8, math.MaxInt8}, "SMALLINT": {math.MinInt16, math.MaxInt16}, "INTEGER": {math.MinInt32, math.MaxInt32}, "BIGINT": {math.MinInt64, math.MaxInt64},
-	"UTINYINT": {0, math.MaxUint8}, "USMALLINT": {0, math.MaxUint16}, "UINTEGER": {0, math.MaxUint32},
+// integerBits leaves out the sign.
+var integerBits = map[string]int32{
+	"TINYINT": 7, "SMALLINT": 15, "INTEGER": 31, "BIGINT": 63, "HUGEINT": 127, "UTINYINT": 8, "USMALLINT": 16, "UINTEGER": 32, "UBIGINT": 64, "UHUGEINT": 128,
 }
 
 // fit reports whether a type of the values' own class holds them exactly.
 func (v values) fit(t sqltype.Type) bool {
-	if limits, known := integerRanges[t.Name]; known {
-		return v.scale == 0 && !v.any(huge|nonFinite) && v.least >= limits[0] && v.most <= limits[1]
-	}
-	switch t.Name {
-	case "UBIGINT", "HUGEINT", "UHUGEINT":
-		return v.scale == 0 && !v.any(nonFinite) && (v.least == 0 || t.Name == "HUGEINT")
-	case "FLOAT":
+	switch {
+	case t.IsInteger():
+		return v.scale == 0 && v.bits <= integerBits[t.Name] && v.digits <= decimalDigits && !v.any(nonFinite) && (t.Name[0] != 'U' || !v.any(negative))
+	case t.Name == "FLOAT":
 		return v.digits+v.scale <= floatDigits
-	case "DOUBLE":
+	case t.Name == "DOUBLE":
 		return !v.any(inexact)
-	case "DECIMAL":
-		return !v.any(nonFinite) && v.scale <= t.Scale && v.digits <= t.Precision-t.Scale
-	case "DATE":
+	case t.Name == "DECIMAL":
+		return !v.any(nonFinite) && int(v.scale) <= t.Scale && int(v.digits) <= t.Precision-t.Scale
+	case t.Name == "DATE":
 		return !v.any(timed | offset)
 	}
 	return !v.any(nanos) || t.Name == "TIMESTAMP_NS"
 }
 
-func isDigit(c byte) bool { return c-'0' <= 9 }
+var (
+	uuidPattern = regexp.MustCompile(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
+	zonePattern = regexp.MustCompile(`^([-+][01]\d(:?[0-5]\d)?| (Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+)$`)
+)
 
-func skipDigits(b []byte, i int) int {
-	for i < len(b) && isDigit(b[i]) {
-		i++
-	}
-	return i
-}
-
-var uuidPattern = regexp.MustCompile(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
-
-// classify reads a value that is spelled as DuckDB spells it. Anything else is text.
-func classify(cell []byte) values {
-	if v, ok := readShortNumber(cell); ok {
+// classify reads a value that is spelled as DuckDB spells it. Anything else is a word.
+func classify(text string) values {
+	if v, size := readShortNumber(text); size > 0 && size == len(text) {
 		return v
 	}
-	n := len(cell)
-	switch {
-	case n == 0:
-		return values{kinds: text}
-	case n == 36 && cell[8] == '-' && uuidPattern.Match(cell):
-		return values{kinds: uuid}
-	case n >= len(time.DateOnly) && cell[4] == '-' && cell[7] == '-':
-		return values{kinds: kindsOfISO(cell)}
-	case n >= len("1:00") && (cell[1] == ':' || cell[2] == ':'):
-		if kind, rest := readClock(cell); len(rest) == 0 && kind&nanos == 0 {
-			return values{kinds: kind & (clock | text)}
-		}
-	case isDigit(cell[n-1]) || cell[n-1] == '.':
-		return readNumber(cell)
-	case n <= len("-Infinity"):
-		return values{kinds: kindOfWord(cell)}
+	switch n := len(text); {
+	case n == 36 && text[8] == '-' && uuidPattern.MatchString(text):
+		return valueOf(uuid)
+	case n == len(time.DateOnly) && isISODate(text):
+		return valueOf(date)
+	case n >= len("2027-01-31 1:00") && (text[10] == 'T' || text[10] == ' ') && isISODate(text[:10]):
+		return valueOf(hourKinds(text[11:]))
+	case n >= len("1:00") && (text[1] == ':' || text[2] == ':') && hourKinds(text)&^timed == timestamp:
+		return valueOf(clock)
+	case n > 0 && (isDigit(text[n-1]) || text[n-1] == '.'):
+		return readNumber(text)
 	}
-	return values{kinds: text}
+	switch text {
+	case "true", "false", "True", "False", "TRUE", "FALSE":
+		return valueOf(boolean)
+	case "yes", "Yes", "YES", "t", "T":
+		return valueOf(yes | codeLike.when(text == "T"))
+	case "no", "No", "NO", "f", "F":
+		return valueOf(no | codeLike.when(text == "F" || text == "NO"))
+	case "NaN", "nan", "inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity":
+		return valueOf(nonFinite)
+	}
+	return valueOf(word)
 }
 
-func kindOfWord(cell []byte) kinds {
-	switch string(cell) {
-	case "true", "false", "True", "False", "TRUE", "FALSE":
-		return boolean
-	case "yes", "no", "Yes", "No", "YES", "NO", "t", "f", "T", "F":
-		return yesNo
-	case "NaN", "nan", "inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity":
-		return nonFinite
+func isDigit(c byte) bool { return c-'0' <= 9 }
+
+func cutDigits(text string) (digits, rest string) {
+	i := 0
+	for i < len(text) && isDigit(text[i]) {
+		i++
 	}
-	return text
+	return text[:i], text[i:]
+}
+
+// cutDecimals gives the digits after a point with which the text starts.
+func cutDecimals(text string) (decimals, rest string, found bool) {
+	if rest, found = strings.CutPrefix(text, "."); found {
+		decimals, rest = cutDigits(rest)
+	}
+	return decimals, rest, found
+}
+
+// when gives the kinds if the condition holds, and otherwise none.
+func (k kinds) when(condition bool) kinds {
+	if condition {
+		return k
+	}
+	return 0
 }
 
 // readShortNumber is a quicker readNumber for the usual ones: positive, not padded, and with no more digits than any DOUBLE keeps.
-func readShortNumber(cell []byte) (v values, ok bool) {
-	if len(cell) == 0 || len(cell) > doubleDigits || cell[0]-'1' > 8 {
-		return v, false
+// It gives the length of the one with which the text starts, or 0.
+func readShortNumber(text string) (v values, size int) {
+	var integer uint64
+	for ; size < len(text) && isDigit(text[size]); size++ {
+		integer = integer*10 + uint64(text[size]-'0')
 	}
-	for ; v.digits < len(cell) && isDigit(cell[v.digits]); v.digits++ {
-		v.most = v.most*10 + int64(cell[v.digits]-'0')
+	v.kinds, v.digits, v.bits = whole, int32(size), int32(bits.Len64(integer))
+	if size+1 < len(text) && text[size] == '.' && isDigit(text[size+1]) {
+		for v.kinds, size = fraction, size+1; size < len(text) && isDigit(text[size]); size++ {
+			if text[size] != '0' {
+				v.scale = int32(size) - v.digits
+			}
+		}
 	}
-	if v.kinds = whole; v.digits == len(cell) {
-		return v, true
+	if v.digits == 0 || size > doubleDigits || text[0] == '0' {
+		return v, 0
 	}
-	end := len(cell)
-	for cell[end-1] == '0' {
-		end--
-	}
-	v.kinds, v.scale = fraction, end-v.digits-1
-	return v, cell[v.digits] == '.' && skipDigits(cell, v.digits+1) == len(cell)
+	return v, size
 }
 
-func readNumber(cell []byte) values {
-	v, start := values{kinds: whole}, 0
-	if cell[0] == '-' || cell[0] == '+' {
-		start++
+func readNumber(text string) (v values) {
+	unsigned := text
+	if text[0] == '-' || text[0] == '+' {
+		unsigned = text[1:]
 	}
-	end := skipDigits(cell, start)
-	integer, decimals, exponent := cell[start:end], cell[:0], 0
-	if end < len(cell) && cell[end] == '.' {
-		decimals = cell[end+1 : skipDigits(cell, end+1)]
-		v.kinds, end = fraction, end+1+len(decimals)
+	integer, rest := cutDigits(unsigned)
+	decimals, power, hasPoint := cutDecimals(rest)
+	if integer == "" && decimals == "" || power != "" && (power[0]|0x20 != 'e' || len(power) > len("e-308")) {
+		return valueOf(word)
 	}
-	scientific := end < len(cell)
-	if len(integer)+len(decimals) == 0 || scientific && (cell[end]|0x20 != 'e' || len(cell)-end > len("e-308")) {
-		return values{kinds: text}
-	}
-	if v.kinds == whole && (cell[0] == '+' || scientific && cell[end] == 'E' && isDigit(cell[end+1])) {
-		v.kinds |= code
-	}
-	if len(integer) > 1 && integer[0] == '0' {
-		v.kinds |= padded
-	}
-	if scientific {
-		var err error
-		if exponent, err = strconv.Atoi(string(cell[end+1:])); err != nil {
-			return values{kinds: text}
+	v.kinds = whole.when(!hasPoint && power == "") | fraction.when(hasPoint || power != "") | padded.when(len(integer) > 1 && integer[0] == '0') |
+		code.when(!hasPoint && text[0] == '+') | loose.when(text[0] == '+' || integer == "" || hasPoint && decimals == "") | negative.when(text[0] == '-')
+	if power != "" {
+		exponent, err := strconv.Atoi(power[1:])
+		if err != nil {
+			return valueOf(word)
 		}
-		v.kinds |= fraction
+		all, point := strings.Repeat("0", max(-exponent, 0))+integer+decimals+strings.Repeat("0", max(exponent, 0)), len(integer)+max(exponent, 0)
+		integer, decimals, v.kinds = all[:point], all[point:], v.kinds|code.when(!hasPoint && power[0] == 'E' && isDigit(power[1]))
 	}
-	digits := bytes.TrimLeft(append(append(make([]byte, 0, 64), integer...), decimals...), "0")
-	point := len(digits) - len(decimals) + exponent
-	if digits = bytes.TrimRight(digits, "0"); len(digits) == 0 {
-		return v
-	}
-	v.digits, v.scale = max(point, 0), max(len(digits)-point, 0)
-	if (len(digits) > doubleDigits || v.digits+v.scale > decimalDigits) && !survivesDouble(cell, digits, scientific) {
-		v.kinds |= inexact
-	}
-	var size uint64
-	for i := range min(point, 19) {
-		if size *= 10; i < len(digits) {
-			size += uint64(digits[i] - '0')
+	integer, decimals = strings.TrimLeft(integer, "0"), strings.TrimRight(decimals, "0")
+	v.digits, v.scale = int32(len(integer)), int32(len(decimals))
+	v.kinds |= inexact.when(v.digits+v.scale > doubleDigits && !survivesDouble(unsigned, strings.Trim(integer+decimals, "0"), power != ""))
+	if integer != "" {
+		size, err := strconv.ParseUint(integer, 10, 64)
+		if v.any(negative) {
+			size-- // A signed type has one negative number more.
 		}
-	}
-	switch {
-	case point <= 19 && cell[0] == '-' && size <= 1<<63:
-		v.least = int64(-size)
-	case point <= 19 && size < 1<<63:
-		v.most = int64(size)
-	default:
-		v.kinds |= huge
+		if v.bits = int32(bits.Len64(size)); err != nil {
+			v.bits = integerBits["HUGEINT"]
+		}
 	}
 	return v
 }
 
 // survivesDouble reports whether a number's DOUBLE has the same digits. Programs print one in scientific notation with more than it needs.
-func survivesDouble(cell, digits []byte, scientific bool) bool {
-	number, err := strconv.ParseFloat(string(cell), 64)
+func survivesDouble(text, digits string, scientific bool) bool {
+	number, err := strconv.ParseFloat(text, 64)
 	same := func(precision int) bool {
-		printed := strconv.AppendFloat(make([]byte, 0, 64), math.Abs(number), 'e', precision, 64)
-		printed = printed[:bytes.IndexByte(printed, 'e')]
-		return printed[0] == digits[0] && bytes.Equal(printed[min(2, len(printed)):], digits[1:])
+		printed, _, _ := strings.Cut(strconv.FormatFloat(number, 'e', precision, 64), "e")
+		return strings.Replace(printed, ".", "", 1) == digits
 	}
 	return err == nil && (same(-1) || scientific && same(len(digits)-1))
 }
 
-// twoDigits gives the number at b[i:], or one that is too large for any part of a date.
-func twoDigits(b []byte, i int) int {
-	if i+2 > len(b) || !isDigit(b[i]) || !isDigit(b[i+1]) {
+// twoDigits gives the number at an offset, or one that is too large for any part of a date.
+func twoDigits(text string, i int) int {
+	if !isDigit(text[i]) || !isDigit(text[i+1]) {
 		return 10_000
 	}
-	return int(b[i]-'0')*10 + int(b[i+1]-'0')
+	return int(text[i]-'0')*10 + int(text[i+1]-'0')
 }
 
-// readClock reads the time of day with which b starts.
-func readClock(b []byte) (kind kinds, rest []byte) {
-	end := skipDigits(b, 0)
-	if end == 0 || end > 2 || end == 2 && twoDigits(b, 0) > 23 || !startsWith(b[end:], ":") || twoDigits(b, end+1) > 59 {
-		return text, nil
-	}
-	if kind, end = clock, end+3; startsWith(b[end:], ":") && twoDigits(b, end+1) <= 59 {
-		if end += 3; startsWith(b[end:], ".") {
-			decimals := b[end+1 : skipDigits(b, end+1)]
-			if count := len(bytes.TrimRight(decimals, "0")); len(decimals) == 0 || count > 9 {
-				return text, nil
-			} else if count > 6 {
-				kind |= nanos
-			}
-			end += 1 + len(decimals)
-		}
-	} else if end < len(b) {
-		return text, nil // DuckDB takes a zone only after seconds.
-	}
-	if slices.ContainsFunc(b[:end], func(c byte) bool { return '1' <= c && c <= '9' }) {
-		kind |= timed
-	}
-	return kind, b[end:]
+// isISODate is given ten bytes. It is several times quicker than time.Parse.
+func isISODate(text string) bool {
+	year, month, day := twoDigits(text, 0)*100+twoDigits(text, 2), twoDigits(text, 5), twoDigits(text, 8)
+	return text[4] == '-' && text[7] == '-' && year >= 1 && year <= 9999 && month >= 1 && month <= 12 && day >= 1 &&
+		(day <= 28 || time.Date(year, time.Month(month), day, 0, 0, 0, 0, time.UTC).Day() == day)
 }
 
-var zonePattern = regexp.MustCompile(`^([-+][01]\d(:?[0-5]\d)?| (Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+)$`)
-
-func kindsOfISO(cell []byte) kinds {
-	year, month, day := twoDigits(cell, 0)*100+twoDigits(cell, 2), twoDigits(cell, 5), twoDigits(cell, 8)
-	rest := cell[len(time.DateOnly):]
+// hourKinds reads the time of day in a timestamp, which may have a zone.
+func hourKinds(hour string) kinds {
+	const seconds = len(time.TimeOnly)
+	if hour[1] == ':' {
+		hour = "0" + hour
+	}
+	if len(hour) == len("15:04") {
+		hour += ":00" // DuckDB takes a zone only after seconds.
+	}
+	if len(hour) < seconds || hour[2] != ':' || hour[5] != ':' || twoDigits(hour, 0) > 23 || twoDigits(hour, 3) > 59 || twoDigits(hour, 6) > 59 {
+		return word
+	}
+	decimals, zone, hasPoint := cutDecimals(hour[seconds:])
+	scale := len(strings.TrimRight(decimals, "0"))
+	found := timestamp | timed.when(scale > 0 || hour[:seconds] != "00:00:00") | nanos.when(scale > 6) | zoned.when(zone != "")
 	switch {
-	case year < 1 || year > 9999 || month < 1 || month > 12 || day < 1 || day > 28 && time.Date(year, time.Month(month), day, 0, 0, 0, 0, time.UTC).Day() != day:
-		return text
-	case len(rest) == 0:
-		return date
-	case rest[0] != 'T' && rest[0] != ' ':
-		return text
+	case hasPoint && decimals == "", scale > 9:
+	case zone == "", zone == "Z", zone == " UTC", zone == "+00", zone == "+00:00", zone == "+0000", zone == "-00:00":
+		return found
+	case zonePattern.MatchString(zone):
+		return found | offset
 	}
-	kind, zone := readClock(rest[1:])
-	if kind == text {
-		return text
-	}
-	switch kind = kind&^clock | timestamp; string(zone) {
-	case "":
-		return kind
-	case "Z", " UTC", "+00", "+00:00", "+0000", "-00:00":
-		return kind | zoned
-	}
-	if zonePattern.Match(zone) {
-		return kind | zoned | offset
-	}
-	return text
+	return word
 }

@@ -2,226 +2,176 @@ package intake
 
 import (
 	"archive/zip"
-	"bytes"
 	"cmp"
-	"context"
 	"encoding/xml"
 	"errors"
-	"html"
+	"fmt"
 	"io"
 	"os"
 	"path"
-	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/xuri/excelize/v2"
 
-	typos "github.com/millrace/millrace/internal/config/spelling"
+	"github.com/millrace/millrace/internal/config/spelling"
 )
 
 const (
-	// A workbook unpacks to some tens of times its size. One that is larger than smallWorkbook once unpacked may grow by greatestRatio.
-	smallWorkbook = 32 << 20
+	// A workbook unpacks to some tens of times its size. A part that is larger than largestPart may be greatestRatio times that size.
 	greatestRatio = 100
-	// largestInMemory is the size above which excelize keeps a worksheet or the shared strings on disk.
-	largestInMemory = 1 << 20
-	// It holds every other part in memory. These bound one of them, and their sum.
-	largestPart, allParts = 32 << 20, 256 << 20
+	// largestPart bounds those that are held in memory, which a sheet and the shared strings are only up to largestInMemory.
+	largestPart, largestInMemory = 32 << 20, 1 << 20
 
-	workbookPart, sharedStringsPart = "xl/workbook.xml", "xl/sharedstrings.xml"
+	sheetPart, stringsPart, stylesPart = "xl/worksheets/sheet1.xml", "xl/sharedstrings.xml", "xl/styles.xml"
 )
 
-// workbook is an open .xlsx file.
+// oneSheet has the other parts of a workbook whose only sheet is sheetPart, and is named a.
+var oneSheet = map[string]string{
+	"_rels/.rels":                `<Relationships xmlns="` + linksSpace + `"><Relationship Type="` + excelize.SourceRelationshipOfficeDocument + `" Target="xl/workbook.xml"/></Relationships>`,
+	"xl/_rels/workbook.xml.rels": `<Relationships xmlns="` + linksSpace + `"><Relationship Id="a" Target="/` + sheetPart + `"/></Relationships>`,
+	"xl/workbook.xml": `<workbook xmlns="` + excelize.NameSpaceSpreadSheet.Value + `" xmlns:r="` + excelize.SourceRelationship.Value + `">` +
+		`<sheets><sheet name="a" r:id="a"/></sheets></workbook>`,
+}
+
+const linksSpace = "http://schemas.openxmlformats.org/package/2006/relationships"
+
+// workbook is an .xlsx file.
 type workbook struct {
-	*excelize.File
-	file File
-	// parts are the archive's files that bear on the cells' values, by their names in lower case.
-	parts map[string]*zip.File
-	size  int64
-	// tabs has each sheet's own name, by the one that excelize was given.
-	tabs map[string]string
+	*source
+	// parts are the archive's files, by their names in lower case. None may unpack to more than mostUnpacked.
+	parts        map[string]*zip.File
+	mostUnpacked uint64
+	from1904     bool
 }
-
-// withWorkbook opens a file for as long as use runs.
-func (r *reading) withWorkbook(ctx context.Context, file File, dir string, use func(*workbook) error) error {
-	local, err := r.onDisk(ctx, file)
-	if err != nil {
-		return unreadable(file, err)
-	}
-	defer local.Close()
-	if err := checkFormat(file, local); err != nil {
-		return err
-	}
-	book := &workbook{file: file}
-	if book.size, err = local.Seek(0, io.SeekEnd); err != nil {
-		return err
-	}
-	archive, err := zip.NewReader(local, book.size)
-	if err != nil {
-		return unreadable(file, err)
-	}
-	if err := book.chooseParts(archive); err != nil {
-		return err
-	}
-	slim := filepath.Join(dir, "slim.xlsx")
-	defer os.Remove(slim)
-	if err := book.repack(slim); err != nil {
-		return unreadable(file, err)
-	}
-	book.File, err = excelize.OpenFile(slim, excelize.Options{RawCellValue: true, UnzipXMLSizeLimit: largestInMemory, TmpDir: dir})
-	if book.File != nil {
-		defer book.Close()
-	}
-	if err != nil {
-		return book.damaged(err)
-	}
-	return use(book)
-}
-
-// checkFormat names what a file is, if it is no zip archive.
-func checkFormat(file File, local *os.File) error {
-	head := make([]byte, 8)
-	n, err := local.ReadAt(head, 0)
-	switch {
-	case err != nil && !errors.Is(err, io.EOF):
-		return unreadable(file, err)
-	case !bytes.HasPrefix(head, []byte(zipMagic)):
-		return cmp.Or(refuseOtherFormat(file, head[:n]), file.failure("if it is text, read it with read_csv", "is not an Excel workbook (.xlsx)"))
-	}
-	return nil
-}
-
-// chooseParts leaves out pictures, pivot caches and the like, which excelize would hold in memory. It refuses a zip bomb
-// by the sizes in the archive's directory, before anything is unpacked; package zip holds each part to its size.
-func (b *workbook) chooseParts(archive *zip.Reader) error {
-	b.parts = map[string]*zip.File{}
-	var unpacked, held, largest float64
-	for _, part := range archive.File {
-		name, size := partName(part.Name), float64(part.UncompressedSize64)
-		if !slices.Contains([]string{"_rels", "xl", "xl/_rels", "xl/worksheets"}, path.Dir(name)) ||
-			path.Ext(name) != ".xml" && path.Ext(name) != ".rels" || name == "xl/calcchain.xml" {
-			continue
-		}
-		b.parts[name], unpacked = part, unpacked+size
-		if onDisk := size > largestInMemory && (name == sharedStringsPart || strings.HasPrefix(name, "xl/worksheets/sheet")); !onDisk {
-			held, largest = held+size, max(largest, size)
-		}
-	}
-	switch {
-	case b.parts[workbookPart] == nil:
-		return b.file.failure("save it as .xlsx or as CSV", "is a zip archive, but not an Excel workbook (.xlsx)")
-	case unpacked > float64(b.mostUnpacked()):
-		return b.file.failure("if you trust it, save its table as CSV", "would unpack to %.0f MiB, over %d times its size, as a zip bomb does", unpacked/(1<<20), greatestRatio)
-	case largest > largestPart || held > allParts:
-		return b.file.failure("copy its table to a new workbook, or save it as CSV", "has %.0f MiB of styles and other parts that would have to be held in memory", held/(1<<20))
-	}
-	return nil
-}
-
-func (b *workbook) mostUnpacked() int64 { return max(smallWorkbook, b.size*greatestRatio) }
 
 func partName(name string) string {
 	return strings.ToLower(strings.TrimPrefix(path.Clean(strings.ReplaceAll(name, `\`, "/")), "/"))
 }
 
-// repack writes an archive of the chosen parts.
-func (b *workbook) repack(to string) error {
-	out, err := os.Create(to)
+// openWorkbook refuses a zip bomb by the sizes in the archive's directory, to which package zip holds each part.
+func openWorkbook(file *source, local *io.SectionReader) (*workbook, error) {
+	if head, _ := io.ReadAll(io.LimitReader(local, 8)); !strings.HasPrefix(string(head), zipMagic) {
+		return nil, cmp.Or(refuseOtherFormat(file.File, string(head)), file.failure("if it is text, read it with read_csv", "is not an Excel workbook (.xlsx)"))
+	}
+	archive, err := zip.NewReader(local, local.Size())
 	if err != nil {
-		return err
+		return nil, err
 	}
-	archive := zip.NewWriter(out)
-	for name, part := range b.parts {
-		if name == workbookPart {
-			err = b.numberTabs(archive, part)
-		} else {
-			err = archive.Copy(part)
-		}
-		if err != nil {
-			return errors.Join(err, out.Close())
-		}
-	}
-	return errors.Join(archive.Close(), out.Close())
-}
-
-var tabName = regexp.MustCompile(`(<(?:\w+:)?sheet\s(?:[^>]*?\s)??name\s*=\s*)("[^"]*"|'[^']*')`)
-
-// numberTabs names each sheet by a number. excelize refuses a name that is long or has a slash, which other programs write.
-func (b *workbook) numberTabs(archive *zip.Writer, part *zip.File) error {
-	in, err := part.Open()
-	if err != nil {
-		return err
-	}
-	defer in.Close()
-	content, err := io.ReadAll(in)
-	if err != nil {
-		return err
-	}
-	out, err := archive.CreateHeader(&zip.FileHeader{Name: part.Name, Method: zip.Store})
-	if err != nil {
-		return err
-	}
-	b.tabs = map[string]string{}
-	_, err = io.WriteString(out, tabName.ReplaceAllStringFunc(string(content), func(tag string) string {
-		found, number := tabName.FindStringSubmatch(tag), strconv.Itoa(len(b.tabs))
-		b.tabs[number] = html.UnescapeString(found[2][1 : len(found[2])-1])
-		return found[1] + strconv.Quote(number)
-	}))
-	return err
-}
-
-// damaged words an error from the workbook's own bytes. One from this machine's disk, or a cancel, stays as it is.
-func (b *workbook) damaged(err error) error {
-	if errors.As(err, new(*os.PathError)) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
-		return err
-	}
-	return b.file.failure("save it again, and send or land it again", "is cut short or damaged: %v", err)
-}
-
-// sheet is one of a workbook's grids of cells.
-type sheet struct {
-	// number is the name by which excelize knows it.
-	name, number string
-	part         *zip.File
-}
-
-// sheets lists the worksheets in the order of their tabs. A chart's tab is none.
-func (b *workbook) sheets() (sheets []sheet, err error) {
-	var links struct {
-		Relationship []struct {
-			ID     string `xml:"Id,attr"`
-			Target string `xml:"Target,attr"`
+	b := &workbook{source: file, parts: map[string]*zip.File{}, mostUnpacked: uint64(max(largestPart, local.Size()*greatestRatio))}
+	for _, part := range archive.File {
+		name, size := partName(part.Name), part.UncompressedSize64
+		switch b.parts[name] = part; {
+		case size > b.mostUnpacked && !strings.HasPrefix(name, "xl/media/"):
+			return nil, file.failure("if you trust it, save its table as CSV", "has a part that would unpack to %d MiB, over %d times its size, as a zip bomb does", size>>20, greatestRatio)
+		case size > largestPart && (name == stylesPart || strings.Contains(name, "workbook.xml")):
+			return nil, file.failure("copy its table to a new workbook, or save it as CSV", "has %d MiB in %s, which would have to be held in memory", size>>20, name)
 		}
 	}
-	text, _ := b.Pkg.Load("xl/_rels/workbook.xml.rels")
-	content, _ := text.([]byte)
-	if err := xml.Unmarshal(content, &links); err != nil {
-		return nil, b.damaged(err)
+	if b.parts["xl/workbook.xml"] == nil {
+		return nil, file.failure("save it as .xlsx or as CSV", "is a zip archive, but not an Excel workbook (.xlsx)")
 	}
-	for _, tab := range b.WorkBook.Sheets.Sheet {
-		for _, link := range links.Relationship {
-			if part := cmp.Or(b.parts[partName("xl/"+link.Target)], b.parts[partName(link.Target)]); link.ID == tab.ID && part != nil {
-				sheets = append(sheets, sheet{cmp.Or(b.tabs[tab.Name], tab.Name), tab.Name, part})
+	return b, nil
+}
+
+func (b *workbook) damaged(cause any) error {
+	return b.failure("save it again, and send or land it again", "is cut short or damaged: %v", cause)
+}
+
+// verify compares a part's checksum, which excelize does not.
+func (b *workbook) verify(part *zip.File) error {
+	content, err := part.Open()
+	if err == nil {
+		defer content.Close()
+		_, err = io.Copy(io.Discard, content)
+	}
+	if err != nil {
+		return b.damaged(err)
+	}
+	return nil
+}
+
+func (b *workbook) decode(name string, into any) error {
+	if b.parts[name] == nil {
+		return b.damaged("it lacks " + name)
+	}
+	content, err := b.parts[name].Open()
+	if err != nil {
+		return b.damaged(err)
+	}
+	defer content.Close()
+	if err := xml.NewDecoder(content).Decode(into); err != nil {
+		return b.damaged(err)
+	}
+	return nil
+}
+
+// findSheet gives the one that the options name, in any case, or else the first. A chart's tab is none.
+func (b *workbook) findSheet(o options) (*zip.File, error) {
+	type element struct {
+		Name     string `xml:"name,attr"`
+		Link     string `xml:"id,attr"`
+		ID       string `xml:"Id,attr"`
+		Target   string `xml:"Target,attr"`
+		From1904 bool   `xml:"date1904,attr"`
+	}
+	var index struct {
+		Properties element   `xml:"workbookPr"`
+		Tabs       []element `xml:"sheets>sheet"`
+		Links      []element `xml:"Relationship"`
+	}
+	if err := cmp.Or(b.decode("xl/workbook.xml", &index), b.decode("xl/_rels/workbook.xml.rels", &index)); err != nil {
+		return nil, err
+	}
+	if b.from1904 = index.Properties.From1904; b.from1904 {
+		b.note("its dates were counted from 1904, as the workbook says")
+	}
+	var names []string
+	var parts []*zip.File
+	for _, tab := range index.Tabs {
+		for _, link := range index.Links {
+			if part := cmp.Or(b.parts[partName("xl/"+link.Target)], b.parts[partName(link.Target)]); link.ID == tab.Link && part != nil && !strings.Contains(link.Target, "chartsheets/") {
+				names, parts = append(names, tab.Name), append(parts, part)
 			}
 		}
 	}
-	if len(sheets) == 0 {
-		return nil, b.damaged(errors.New("it has no worksheet"))
+	wanted := fmt.Sprint(o["sheet"])
+	switch i := slices.IndexFunc(names, func(name string) bool { return !o.has("sheet") || strings.EqualFold(name, wanted) }); {
+	case names == nil:
+		return nil, b.damaged("it has no worksheet")
+	case i < 0:
+		return nil, b.failure(spelling.Suggest(wanted, names, "name one of those"), "has no sheet %s, but has %s", sqlOf(wanted), strings.Trim(sqlOf(names), "[]"))
+	case len(names) > 1 && !o.has("sheet"):
+		b.note("of its %d sheets only the first, %q, was read; sheet = %s reads the next", len(names), names[0], sqlOf(names[1]))
+		fallthrough
+	default:
+		return parts[i], nil
 	}
-	return sheets, nil
 }
 
-// findSheet ignores case, as Excel does.
-func (b *workbook) findSheet(sheets []sheet, wanted string) (sheet, error) {
-	var names, quoted []string
-	for _, s := range sheets {
-		if strings.EqualFold(s.name, wanted) {
-			return s, nil
+// openSheet gives excelize a workbook of one sheet, since it would unpack every other, hold pictures and pivot caches
+// in memory, and refuse a name that is long or has a slash.
+func (b *workbook) openSheet(sheet *zip.File, out *os.File, dir string) (*excelize.File, error) {
+	archive := zip.NewWriter(out)
+	var err error
+	for name, part := range map[string]*zip.File{sheetPart: sheet, stringsPart: b.parts[stringsPart], stylesPart: b.parts[stylesPart]} {
+		if part != nil {
+			part.Name = name
+			err = cmp.Or(err, b.verify(part), archive.Copy(part))
 		}
-		names, quoted = append(names, s.name), append(quoted, sqlOf(s.name))
 	}
-	return sheet{}, b.file.failure(typos.Suggest(wanted, names, "name one of those"), "has no sheet %s, but has %s", sqlOf(wanted), strings.Join(quoted, ", "))
+	for name, content := range oneSheet {
+		part, partErr := archive.Create(name)
+		if err = cmp.Or(err, partErr); err == nil {
+			_, err = io.WriteString(part, content)
+		}
+	}
+	if err = cmp.Or(err, archive.Close(), out.Close()); err != nil {
+		return nil, err
+	}
+	book, err := excelize.OpenFile(out.Name(), excelize.Options{RawCellValue: true, UnzipXMLSizeLimit: largestInMemory, TmpDir: dir})
+	if err != nil && !errors.As(err, new(*os.PathError)) {
+		err = b.damaged(err)
+	}
+	return book, err
 }

@@ -48,24 +48,29 @@ func packWorkbook(t *testing.T, rows string, parts map[string]string) []byte {
 
 // unpack gives a workbook's rows as line:cell|cell, with text cells in quotes.
 func unpack(t *testing.T, content []byte, o options) (rows string, err error) {
-	dir := t.TempDir()
 	file := File{Name: "a.xlsx", Open: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil }}
-	u := unpackedSheet{path: dir + "/rows", options: o}
-	if u.within, err = parseRange(o.text("range")); err != nil {
+	r, sheet := &reading{Inspector: Inspector{Dir: t.TempDir()}, call: Call{options: o}}, &table{source: &source{File: file}, options: o}
+	within, err := parseRange(o.text("range"))
+	if err == nil {
+		err = r.withLocal(file, func(local *io.SectionReader) error { return r.unpack(t.Context(), sheet, local, within) })
+	}
+	if err != nil {
 		return "", err
 	}
-	if err := (&reading{Inspector: Inspector{Dir: t.TempDir()}}).withWorkbook(t.Context(), file, dir, func(book *workbook) error { return u.fill(t.Context(), book) }); err != nil {
-		return "", err
+	if left, _ := os.ReadDir(r.Dir); len(left) != 1 {
+		t.Errorf("%v is left beside the rows", left)
 	}
 	var lines []string
-	err = u.visit(t.Context(), func(r *record) error {
-		cells := make([]string, len(r.fields))
-		for i, field := range r.fields {
-			if cells[i] = string(field); len(field) > 0 && r.kinds[i] == textCell {
-				cells[i] = fmt.Sprintf("%q", field)
+	err = sheet.read(t.Context(), func(r *record) error {
+		texts := r.texts()
+		for i, c := range r.Cells {
+			if c.Kind == textCell {
+				texts[i] = fmt.Sprintf("%q", c.Text)
 			}
 		}
-		lines = append(lines, fmt.Sprint(r.line, ":", strings.Join(cells, "|")))
+		if hasValues(texts) {
+			lines = append(lines, fmt.Sprint(r.Line, ":", strings.TrimRight(strings.Join(texts, "|"), "|")))
+		}
 		return nil
 	})
 	return strings.Join(lines, " "), err
@@ -78,16 +83,17 @@ func TestASheetsCells(t *testing.T) {
 		options options
 		want    string
 	}{
-		{rows: grid, want: "2:|1||2 3:||3 7:|4"},
+		{rows: grid, want: "2:1||2 3:|3 7:4"},
 		{grid, options{"range": "C2:D3"}, "2:|2 3:3"},
 		{grid, options{"range": "$b$3:C", "sheet": "SALES"}, "3:|3 7:4"},
-		{grid, options{"range": "3:6"}, "3:||3"},
-		{grid, options{"stop_at_empty": true}, "2:|1||2 3:||3"},
+		{grid, options{"range": "3:6"}, "3:3"},
+		{grid, options{"stop_at_empty": true}, "2:1||2 3:|3"},
 		{rows: `<row><c><v>1</v></c><c/><c><v>2</v></c></row><row/><row><c><v>3</v></c></row>`, want: "1:1||2 3:3"},
 		{rows: `<row><c t="s"><v>1</v></c><c t="s"/><c t="s"><v/></c><c t="s"><v>0</v></c></row>`, want: `1:"rich\r"|||"first"`},
 		{rows: `<row><c t="inlineStr"><is><t>1002</t></is></c><c><v>1002.0</v></c><c t="b"><v>0</v></c><c t="e"><v>#N/A</v></c></row>`, want: `1:"1002"|1002|false|"#N/A"`},
 		{rows: `<row><c><v>1.1000000000000001</v></c><c><v>1.5E-3</v></c><c><v>9007199254740993</v></c><c><v>1E+300</v></c></row>`, want: "1:1.1|0.0015|9007199254740993|1e+300"},
-		{rows: `<row><c t="d"><v>2026-03-04T14:30:00Z</v></c><c t="d"><v>2026-03-04T00:00:00</v></c><c t="d"><v>14:30:00.500</v></c></row>`, want: "1:2026-03-04 14:30:00|2026-03-04|14:30:00.5"},
+		{rows: `<row><c t="d"><v>2026-03-04T14:30:00Z</v></c><c t="d"><v>2026-03-04T00:00:00</v></c><c t="d"><v>14:30:00.500</v></c></row>`, want: "1:2026-03-04 14:30:00|2026-03-04|14:30:00.500"},
+		{rows: "<x:row xmlns:x='x'><x:c\n t = 'b'><x:v>1</x:v></x:c></x:row >", want: "1:true"},
 		{rows: `<row><c><f>1+1</f><v>2</v></c><c t="str"><f>""</f><v/></c></row>`, want: "1:2"},
 		{rows: `<row><c t="str"><f>A2</f><v>a_x000D_b_x005F_x000D_</v></c></row>`, want: `1:"a\rb_x000D_"`},
 		{`<row><c><v>1</v></c><c><f>A1</f><v/></c></row>`, options{"ignore_errors": true}, "1:1"},
@@ -95,7 +101,8 @@ func TestASheetsCells(t *testing.T) {
 		{rows: `<row><c><v>1</v></c><c><f>A1</f><v/></c></row>`, want: "!a formula in B1 that was never calculated"},
 		{grid, options{"sheet": "Sale"}, "!has no sheet 'Sale', but has 'Sales'"},
 		{grid, options{"range": "D1:B2"}, "!is not a range"},
-		{rows: `<row><c><v>1</v></c></row><row><c><v>2</v></row>`, want: "!damaged"},
+		{rows: `<row><c><v>1</v></c></row><row><c><v>2</c><c><v>3</v></c></row>`, want: "!damaged"},
+		{rows: `<row><c t="inlineStr"><is><t>a & b</t></is></c></row>`, want: "!damaged"},
 		{rows: `<row r="2"/><row r="1"/>`, want: "!out of order"},
 		{rows: `<row><c r="B1"/><c r="A1"/></row>`, want: "!out of order"},
 		{rows: `<row><c t="s"><v>2</v></c></row>`, want: "!a text that the workbook lacks"},
@@ -125,6 +132,15 @@ func TestASheetThatIsCutShortIsRefused(t *testing.T) {
 	}
 }
 
+func TestAPartWithAnotherChecksumIsRefused(t *testing.T) {
+	content := packWorkbook(t, `<row><c t="s"><v>0</v></c></row>`, nil)
+	// The archive's directory has each part's checksum 30 bytes before its name.
+	content[bytes.LastIndex(content, []byte("xl/sharedStrings.xml"))-30]++
+	if got, err := unpack(t, content, nil); err == nil || !strings.Contains(err.Error(), "damaged") {
+		t.Errorf("got %s (%v)", got, err)
+	}
+}
+
 func TestWhatANumberFormatMakesOfACell(t *testing.T) {
 	for _, c := range []struct{ code, stored, want string }{
 		{`#,##0.00 [$CHF]`, "1250.5", "1250.5"}, {`[$CHF-807] #,##0.00`, "1250.5", "1250.5"}, {`"CHF" #,##0.00`, "80", "80"}, {`0.0\ \h`, "1.5", "1.5"},
@@ -135,52 +151,36 @@ func TestWhatANumberFormatMakesOfACell(t *testing.T) {
 		{`hh:mm`, "46086.5", "2026-03-05 12:00:00"}, {`hh:mm`, "1.5", "36:00:00"}, {`[h]:mm`, "1.5", "36:00:00"}, {`[mm]:ss`, "-0.25", "-06:00:00"},
 		{`d/m/yy`, "1", "1900-01-01"}, {`d/m/yy`, "60", "1900-02-29"}, {`d/m/yy`, "61", "1900-03-01"}, {`d/m/yy`, "2958465", "9999-12-31"}, {`d/m/yy`, "20260305", "20260305"},
 	} {
-		if got, _ := cellValue(c.stored, "", customFormat(c.code), false); got != c.want {
+		if got := cellValue(c.stored, "n", customFormat(c.code), false).Text; got != c.want {
 			t.Errorf("%s as %s is %s, want %s", c.stored, c.code, got, c.want)
 		}
 	}
 }
 
 func TestAZipBombIsRefusedBeforeItIsUnpacked(t *testing.T) {
-	padding := strings.Repeat(" ", smallWorkbook+1)
+	padding := strings.Repeat(" ", largestPart+1)
 	for name, refused := range map[string]bool{"xl/worksheets/sheet2.xml": true, "xl/styles.xml": true, "xl/media/image.xml": false} {
 		content := packWorkbook(t, "<row><c><v>1</v></c></row>", map[string]string{name: padding})
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		_, err := unpack(t, content, nil)
 		runtime.ReadMemStats(&after)
-		if refused != (errors.Is(err, diagnostic.InvalidData) && strings.Contains(err.Error(), "zip bomb")) || !refused && err != nil || after.TotalAlloc-before.TotalAlloc > smallWorkbook/2 {
+		if refused != (errors.Is(err, diagnostic.InvalidData) && strings.Contains(err.Error(), "zip bomb")) || !refused && err != nil || after.TotalAlloc-before.TotalAlloc > largestPart/2 {
 			t.Errorf("a padded %s gave %v, and took %d bytes", name, err, after.TotalAlloc-before.TotalAlloc)
 		}
 	}
 }
 
-func TestALargeSheetAndItsStringsStayOnDisk(t *testing.T) {
+func TestASheetAndStringsThatAreKeptOnDisk(t *testing.T) {
 	const count = 40_000
-	var rows, texts strings.Builder
+	var rows, texts, want strings.Builder
 	for i := range count {
 		fmt.Fprintf(&rows, `<row><c t="s"><v>%d</v></c></row>`, i)
 		fmt.Fprintf(&texts, `<si><t>the text of row %d</t></si>`, i+1)
+		fmt.Fprintf(&want, `%d:"the text of row %[1]d" `, i+1)
 	}
-	content, dir := packWorkbook(t, rows.String(), map[string]string{"xl/sharedStrings.xml": "<sst>" + texts.String() + "</sst>"}), t.TempDir()
-	file := File{Name: "a.xlsx", Open: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil }}
-	u, seen := unpackedSheet{path: t.TempDir() + "/rows", within: cellRange{1, 1, 1, count}}, 0
-	err := (&reading{Inspector: Inspector{Dir: t.TempDir()}}).withWorkbook(t.Context(), file, dir, func(book *workbook) error {
-		err := u.fill(t.Context(), book)
-		for name, part := range book.Pkg.Range {
-			if len(part.([]byte)) > largestInMemory {
-				t.Errorf("%s is held in memory", name)
-			}
-		}
-		return err
-	})
-	err = errors.Join(err, u.visit(t.Context(), func(r *record) error {
-		if seen++; string(r.fields[0]) != fmt.Sprint("the text of row ", r.line) {
-			return fmt.Errorf("row %d has %s", r.line, r.fields[0])
-		}
-		return nil
-	}))
-	if left, _ := os.ReadDir(dir); err != nil || seen != count || len(left) > 0 {
-		t.Errorf("%d rows were read (%v), and %v is left", seen, err, left)
+	got, err := unpack(t, packWorkbook(t, rows.String(), map[string]string{"xl/sharedStrings.xml": "<sst>" + texts.String() + "</sst>"}), nil)
+	if err != nil || got != strings.TrimSpace(want.String()) || min(rows.Len(), texts.Len()) <= largestInMemory {
+		t.Errorf("got %.100s (%v)", got, err)
 	}
 }

@@ -7,211 +7,133 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf16"
 
-	"github.com/xuri/nfp"
+	"github.com/parquet-go/jsonlite"
+	"github.com/xuri/excelize/v2"
 )
 
-// numberFormat is what a cell's style makes of its number. A workbook stores every date and time as a count of days.
-type numberFormat uint8
+// numberFormat is what a cell's style makes of its number: a date, a timestamp, a clock, a duration, or else nothing.
+// A workbook stores each of those as a count of days.
+type numberFormat = kinds
 
-const (
-	plainNumber numberFormat = iota
-	dateFormat
-	timeFormat
-	timestampFormat
-	durationFormat
-)
+// builtInFormats are those that a workbook names only by number. Those from 27 on, but for 45 to 47, are East Asian or Thai.
+// Some are dates in one language and times in another, which the size of the number settles.
+var builtInFormats = map[numberFormat][]int{
+	date: {14, 15, 16, 17, 27, 28, 29, 30, 31, 36, 50, 51, 54, 57, 58, 71, 72, 73, 74, 81}, timestamp: {22, 77},
+	clock: {18, 19, 20, 21, 32, 33, 34, 35, 45, 47, 52, 53, 55, 56, 75, 76, 78, 80}, duration: {46, 79},
+}
 
-// numberFormats has an entry for each style.
-func (b *workbook) numberFormats() (formats []numberFormat) {
-	if b.Styles == nil || b.Styles.CellXfs == nil {
-		return nil
-	}
-	custom := map[int]numberFormat{}
-	if b.Styles.NumFmts != nil {
-		for _, format := range b.Styles.NumFmts.NumFmt {
-			custom[format.NumFmtID] = customFormat(format.FormatCode)
+// numberFormats has each style's, by the attribute s that names it.
+func numberFormats(book *excelize.File) map[string]numberFormat {
+	byID, formats := map[int]numberFormat{}, map[string]numberFormat{}
+	for format, ids := range builtInFormats {
+		for _, id := range ids {
+			byID[id] = format
 		}
 	}
-	formats = make([]numberFormat, len(b.Styles.CellXfs.Xf))
-	for i, style := range b.Styles.CellXfs.Xf {
-		if id := style.NumFmtID; id != nil {
-			var isCustom bool
-			if formats[i], isCustom = custom[*id]; !isCustom {
-				formats[i] = builtInFormat(*id)
-			}
+	if custom := book.Styles.NumFmts; custom != nil {
+		for _, format := range custom.NumFmt {
+			byID[format.NumFmtID] = customFormat(format.FormatCode)
 		}
 	}
+	for i := 0; book.Styles.CellXfs != nil && i < len(book.Styles.CellXfs.Xf); i++ {
+		if id := book.Styles.CellXfs.Xf[i].NumFmtID; id != nil {
+			formats[strconv.Itoa(i)] = byID[*id]
+		}
+	}
+	formats[""] = formats["0"]
 	return formats
 }
 
-// builtInFormat knows the formats that a workbook names only by number. Those from 27 on, but for 45 to 47, are East Asian or Thai.
-func builtInFormat(id int) numberFormat {
-	switch id {
-	case 14, 15, 16, 17, 27, 28, 29, 30, 31, 36, 50, 51, 54, 57, 58, 71, 72, 73, 74, 81:
-		return dateFormat
-	// Some of these are dates in one language and times in another, which the size of the number settles.
-	case 18, 19, 20, 21, 32, 33, 34, 35, 45, 47, 52, 53, 55, 56, 75, 76, 78, 80:
-		return timeFormat
-	case 22, 77:
-		return timestampFormat
-	case 46, 79:
-		return durationFormat
-	}
-	return plainNumber
-}
+var (
+	// notCodes are a format's own text, its colours and currencies, the fraction of a second, and its sections after that of positive numbers.
+	notCodes = regexp.MustCompile(`"[^"]*"|[\\_*].|\[([^hms\]][^\]]*|magenta)\]|am/pm|a/p|(s\]?)[.,]0+|;.*`)
+	// escapedCharacter is how a formula's text has a carriage return, as _x000D_. excelize decodes only those of other cells.
+	escapedCharacter = regexp.MustCompile(`(_x[[:xdigit:]]{4}_)+`)
+)
 
-// customFormat goes by the format's first section, which is that of positive numbers.
-func customFormat(code string) numberFormat {
-	parser := nfp.NumberFormatParser()
-	sections := parser.Parse(code)
-	if len(sections) == 0 {
-		return plainNumber
-	}
-	letters := ""
-	for _, token := range sections[0].Items {
-		switch token.TType {
-		case nfp.TokenTypeElapsedDateTimes:
-			return durationFormat
-		case nfp.TokenTypeDateTimes:
-			letters += strings.ToLower(token.TValue)
-		case nfp.TokenTypeZeroPlaceHolder, nfp.TokenTypeHashPlaceHolder, nfp.TokenTypeDigitalPlaceHolder, nfp.TokenTypeGeneral:
-			// Only the fraction of a second is written with digits.
-			if token.TType != nfp.TokenTypeZeroPlaceHolder || !strings.HasSuffix(letters, "ss") && letters != "s" {
-				return plainNumber
-			}
-		}
-	}
+func customFormat(format string) numberFormat {
 	// An m is a minute beside an hour or a second, and otherwise a month.
-	switch hasDay, hasTime := strings.ContainsAny(letters, "yd"), strings.ContainsAny(letters, "hs"); {
+	codes := notCodes.ReplaceAllString(strings.ToLower(format), "$2")
+	hasDay, hasTime := strings.ContainsAny(codes, "yd"), strings.ContainsAny(codes, "hs")
+	switch {
+	case strings.ContainsAny(codes, "0#?"), strings.Contains(codes, "general"):
+		return 0
+	case strings.Contains(codes, "["):
+		return duration
 	case hasDay && hasTime:
-		return timestampFormat
+		return timestamp
 	case hasTime:
-		return timeFormat
-	case hasDay, strings.Contains(letters, "m"):
-		return dateFormat
+		return clock
 	}
-	return plainNumber
-}
-
-func (b *workbook) countsFrom1904() bool {
-	return b.WorkBook.WorkbookPr != nil && b.WorkBook.WorkbookPr.Date1904
+	return date.when(hasDay || strings.Contains(codes, "m"))
 }
 
 const (
 	timeLayout      = "15:04:05.999999"
 	timestampLayout = time.DateOnly + " " + timeLayout
-)
-
-// cellValue spells a cell's stored value. kind is its attribute t.
-func cellValue(stored, kind string, format numberFormat, from1904 bool) (string, cellKind) {
-	switch kind {
-	case "b":
-		if value, err := strconv.ParseBool(strings.TrimSpace(stored)); err == nil {
-			return strconv.FormatBool(value), valueCell
-		}
-	case "str":
-		return unescapeResult(stored), textCell
-	case "d":
-		return isoCellValue(stored, format)
-	case "", "n":
-		stored = strings.TrimSpace(stored)
-		number, err := strconv.ParseFloat(stored, 64)
-		if err != nil || math.IsNaN(number) || math.IsInf(number, 0) {
-			break
-		}
-		if text, kind := daysValue(number, format, from1904); text != "" {
-			return text, kind
-		}
-		return numberText(stored, number), valueCell
-	}
-	return stored, textCell
-}
-
-var escapedCharacters = regexp.MustCompile(`(_x[[:xdigit:]]{4}_)+`)
-
-// unescapeResult decodes a formula's text, in which a carriage return is _x000D_. excelize decodes only that of other cells.
-func unescapeResult(stored string) string {
-	return escapedCharacters.ReplaceAllStringFunc(stored, func(escapes string) string {
-		var units []uint16
-		for digits := range strings.FieldsFuncSeq(escapes, func(r rune) bool { return r == '_' || r == 'x' }) {
-			unit, _ := strconv.ParseUint(digits, 16, 16) // They are four hexadecimal digits.
-			units = append(units, uint16(unit))
-		}
-		return string(utf16.Decode(units))
-	})
-}
-
-// numberText is the shortest text of the same double, so 1.1000000000000001 is 1.1. A whole number keeps every digit that its writer gave it.
-func numberText(stored string, number float64) string {
-	switch size := math.Abs(number); {
-	case size == 0:
-		return "0"
-	case size >= 1<<53 && strings.Trim(stored, "-0123456789") == "":
-		return stored
-	case size >= 1e21 || size < 1e-9:
-		return strconv.FormatFloat(number, 'e', -1, 64)
-	}
-	return strconv.FormatFloat(number, 'f', -1, 64)
-}
-
-// isoCellValue reads a date that is stored as text, as in a strict workbook.
-func isoCellValue(stored string, format numberFormat) (string, cellKind) {
-	text := strings.TrimPrefix(strings.TrimSuffix(strings.Replace(stored, "T", " ", 1), "Z"), " ")
-	if at, err := time.Parse(timestampLayout, text); err == nil {
-		return instantText(at, format), valueCell
-	}
-	for _, layout := range []string{time.DateOnly, timeLayout} {
-		if at, err := time.Parse(layout, text); err == nil {
-			return at.Format(layout), valueCell
-		}
-	}
-	return stored, textCell
-}
-
-// instantText keeps a time of day that the format hides.
-func instantText(at time.Time, format numberFormat) string {
-	if format != timestampFormat && at.Equal(at.Truncate(24*time.Hour)) {
-		return at.Format(time.DateOnly)
-	}
-	return at.Format(timestampLayout)
-}
-
-const (
-	dayInMilliseconds = 24 * 60 * 60 * 1000
 	// longestDuration is the count of days from which a number that is shown as a time of day is a date with its day hidden.
 	longestDuration = 10_000
 	// firstDay and lastDay are those of the years 1 and 9999.
 	firstDay, lastDay = -693_593, 2_958_465
 )
 
-// daysValue spells a count of days to the millisecond, as Excel keeps it. The text is empty for a plain number.
-func daysValue(days float64, format numberFormat, from1904 bool) (string, cellKind) {
-	if format == plainNumber || days < firstDay || days >= lastDay+1 {
-		return "", valueCell
+// cellValue spells a cell's stored value. kind is its attribute t.
+func cellValue(stored, kind string, format numberFormat, from1904 bool) cell {
+	number, err := strconv.ParseFloat(strings.TrimSpace(stored), 64)
+	switch size := math.Abs(number); {
+	case kind == "b":
+		return cell{strconv.FormatBool(number != 0 || stored == "true"), valueCell}
+	case kind == "str":
+		return cell{escapedCharacter.ReplaceAllStringFunc(stored, func(escapes string) string {
+			text, _ := jsonlite.Unquote(`"` + strings.NewReplacer("_x", `\u`, "_", "").Replace(escapes) + `"`) // Each has four hexadecimal digits.
+			return text
+		}), textCell}
+	case kind == "d": // A strict workbook has its dates as text.
+		text := strings.TrimSpace(strings.NewReplacer("T", " ", "Z", "").Replace(stored))
+		if at, err := time.Parse(timestampLayout, text); err == nil {
+			return instantCell(at, format)
+		}
+		return cell{text, valueCell}
+	case kind != "n", err != nil, math.IsNaN(number), math.IsInf(number, 0):
+		return cell{stored, textCell}
+	case format != 0 && number >= firstDay && number < lastDay+1:
+		return daysCell(number, format, from1904)
+	case size >= 1<<53 && strings.Trim(stored, "-0123456789") == "": // A whole number keeps every digit that its writer gave it.
+		return cell{stored, valueCell}
+	case size >= 1e21 || size > 0 && size < 1e-9:
+		return cell{strconv.FormatFloat(number, 'e', -1, 64), valueCell}
 	}
-	milliseconds := int64(math.Round(days * dayInMilliseconds))
-	start := time.Date(1899, 12, 30, 0, 0, 0, 0, time.UTC)
-	switch {
-	case format == timeFormat && milliseconds >= 0 && milliseconds < dayInMilliseconds:
-		return time.UnixMilli(milliseconds).UTC().Format(timeLayout), valueCell
-	case format == durationFormat, format == timeFormat && days < longestDuration:
-		return durationText(milliseconds), durationCell
+	return cell{strconv.FormatFloat(number, 'f', -1, 64), valueCell} // The shortest text of the same double makes 1.1 of 1.1000000000000001.
+}
+
+// instantCell keeps a time of day that the format hides.
+func instantCell(at time.Time, format numberFormat) cell {
+	if format != timestamp && at.Equal(at.Truncate(24*time.Hour)) {
+		return cell{at.Format(time.DateOnly), valueCell}
+	}
+	return cell{at.Format(timestampLayout), valueCell}
+}
+
+// daysCell spells a count of days to the millisecond, as Excel keeps it.
+func daysCell(days float64, format numberFormat, from1904 bool) cell {
+	const hour = 60 * 60 * 1000
+	milliseconds, start := int64(math.Round(days*24*hour)), time.Date(1899, 12, 30, 0, 0, 0, 0, time.UTC)
+	switch size := max(milliseconds, -milliseconds); {
+	case format == clock && milliseconds >= 0 && milliseconds < 24*hour:
+		return cell{time.UnixMilli(size).UTC().Format(timeLayout), valueCell}
+	case format == duration, format == clock && days < longestDuration:
+		text := fmt.Sprintf("%02d%s", size/hour, time.UnixMilli(size).UTC().Format(":04:05.999"))
+		if milliseconds < 0 {
+			text = "-" + text
+		}
+		return cell{text, durationCell}
 	case from1904:
 		start = time.Date(1904, 1, 1, 0, 0, 0, 0, time.UTC)
-	// Excel counts a 29 February 1900, which never was.
-	case days >= 60 && days < 61:
-		return "1900-02-29", textCell
+	case days >= 60 && days < 61: // Excel counts a 29 February 1900, which never was.
+		return cell{"1900-02-29", textCell}
 	case days >= 1 && days < 60:
 		start = start.AddDate(0, 0, 1)
 	}
-	return instantText(time.UnixMilli(start.UnixMilli()+milliseconds).UTC(), format), valueCell
-}
-
-func durationText(milliseconds int64) string {
-	if milliseconds < 0 {
-		return "-" + durationText(-milliseconds)
-	}
-	return fmt.Sprintf("%02d%s", milliseconds/time.Hour.Milliseconds(), time.UnixMilli(milliseconds).UTC().Format(":04:05.999"))
+	return instantCell(time.UnixMilli(start.UnixMilli()+milliseconds).UTC(), format)
 }

@@ -54,8 +54,14 @@ func (t *fileTargets) load(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	// A rebuild starts from no types.
-	if !t.session.Managed.Rules.Rebuild {
+	// A rebuild starts from no types. DuckDB takes a missing table that is named csv or json for a file, which ends the transaction.
+	isNew := t.session.Managed.Rules.Rebuild
+	if !isNew && intake.ReaderOf("."+t.table.Name) != "" {
+		var kind string
+		kind, err = t.lake.Catalog.KindOf(ctx, t.table)
+		isNew = kind == ""
+	}
+	if !isNew {
 		if t.columns, err = t.session.files.describe(ctx, t.tableSQL()); isDuckDBError(err, duckdb.ErrorTypeCatalog) {
 			err = nil
 		} else if err == nil && !t.replacesTable() {

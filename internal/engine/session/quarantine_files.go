@@ -139,8 +139,8 @@ func (f *fileReads) copyInput(ctx context.Context) (*rowSource, error) {
 		return nil, nil
 	}
 	lines := &rowFile{dir: f.copiesDir()}
-	err := plan.Walk(ctx, func(file string, line int, text []byte) error {
-		return cmp.Or(ctx.Err(), lines.add(fileRow{Text: string(text), File: file, Line: line}))
+	err := plan.Walk(ctx, func(file string, line int, text string) error {
+		return cmp.Or(ctx.Err(), lines.add(fileRow{Text: text, File: file, Line: line}))
 	})
 	if err = cmp.Or(err, lines.close()); err != nil || lines.count == 0 {
 		return nil, err
