@@ -16,7 +16,7 @@ func TestAStreamsPastGoesOnceNoReaderOrKeptRunNeedsIt(t *testing.T) {
 	const settings = "lakes: {main: {}, marts: {}}\nretention: {snapshots: 1h, runs: %s}\n"
 	w := newWorkspace(t, files{
 		"millrace.yaml": fmt.Sprintf(settings, "1d"), "f/p/hits.sql": hookTable + " WHERE $n > 0 OR error('bad')",
-		"f/p/total.sql": "-- pipeline\n-- mute all\n-- materialize ducklake://marts/total\nSELECT sum(n) AS n FROM ducklake.main.hits",
+		"f/p/total.sql": "-- pipeline\n-- mute all\n-- materialize ducklake://marts/total refresh=incremental\nSELECT n FROM ducklake.main.hits",
 	})
 	s := w.serve()
 	s.hit("hits", 1, 2)

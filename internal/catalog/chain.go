@@ -33,8 +33,7 @@ func (c Chain) Has(s jobs.Snapshot) bool {
 	case s.Run != "":
 		return found.Run == s.Run
 	}
-	// One that was thinned out has no time.
-	return exists && (found.Time.IsZero() || found.Time.Equal(s.Time))
+	return exists && found.Time.Equal(s.Time)
 }
 
 // HasAll is Has for several snapshots.
@@ -50,9 +49,7 @@ func (c *Catalog) Chain(ctx context.Context, wanted []jobs.Snapshot) (Chain, err
 		ids = append(ids, strconv.FormatInt(s.ID, 10))
 	}
 	rows, err := c.query(ctx, fmt.Sprintf(`SELECT s.snapshot_id, s.snapshot_time, substr(c.commit_extra_info, 1, 300) AS info
-		FROM %[1]s s LEFT JOIN %[2]s c ON c.snapshot_id = s.snapshot_id WHERE s.snapshot_id IN (%[3]s)
-		UNION ALL SELECT snapshot_id, NULL, substr(commit_extra_info, 1, 300) FROM %[2]s c WHERE snapshot_id IN (%[3]s)
-		AND snapshot_id > (SELECT min(snapshot_id) FROM %[1]s) AND NOT EXISTS (SELECT 1 FROM %[1]s s WHERE s.snapshot_id = c.snapshot_id) ORDER BY 1`,
+		FROM %s s LEFT JOIN %s c ON c.snapshot_id = s.snapshot_id WHERE s.snapshot_id IN (%s) ORDER BY s.snapshot_id`,
 		snapshots, c.qualify("ducklake_snapshot_changes"), strings.Join(ids, ", ")))
 	if err != nil {
 		return Chain{}, fmt.Errorf("read snapshots: %w", err)

@@ -22,26 +22,19 @@ type TableCommit struct {
 }
 
 // TableCommits lists the commits to a table, or to another of its name, from the snapshot after up to through.
-// complete is false if one of those, or after itself, has expired, or a snapshot of which that is not known. For a view, any counts.
+// complete is false if one of those snapshots, or after itself, has expired.
 func (c *Catalog) TableCommits(ctx context.Context, table Table, after, through int64) (commits []TableCommit, complete bool, err error) {
-	found, err := c.query(ctx, fmt.Sprintf("SELECT table_id, 'table' AS kind FROM (%s) AS tables UNION SELECT view_id, 'view' FROM (%s) AS views",
-		c.everyIDQuery("table", table), c.everyIDQuery("view", table)))
+	found, err := c.query(ctx, c.everyIDQuery("table", table)+" UNION "+c.everyIDQuery("view", table))
 	if err != nil {
 		return nil, false, fmt.Errorf("find %s: %w", table, err)
 	}
-	var ids []string
-	isView := false
-	for _, r := range found {
-		ids, isView = append(ids, r[0]), isView || r[1] == "view"
-	}
+	ids := slices.Concat(found...)
 	rows, err := c.query(ctx, fmt.Sprintf(`SELECT snapshot_id, changes_made, author,
-		CASE WHEN commit_extra_info LIKE '%%"provenance":%%' THEN 1 ELSE 0 END AS managed,
-		(SELECT count(*) FROM %s s WHERE s.snapshot_id = c.snapshot_id) AS kept
-		FROM %s c WHERE snapshot_id >= %d AND snapshot_id <= %d ORDER BY snapshot_id`, c.qualify("ducklake_snapshot"), c.qualify("ducklake_snapshot_changes"), after, through))
+		CASE WHEN commit_extra_info LIKE '%%"provenance":%%' THEN 1 ELSE 0 END AS managed
+		FROM %s WHERE snapshot_id >= %d AND snapshot_id <= %d ORDER BY snapshot_id`, c.qualify("ducklake_snapshot_changes"), after, through))
 	if err != nil {
 		return nil, false, fmt.Errorf("read snapshots: %w", err)
 	}
-	complete = int64(len(rows)) == through-after+1
 	for _, r := range rows {
 		commit := TableCommit{Snapshot: r.Int(0), Managed: r.Int(3) == 1, Outside: r[2] != Author}
 		for _, entry := range changeEntry.FindAllStringSubmatch(r[1], -1) {
@@ -58,13 +51,11 @@ func (c *Catalog) TableCommits(ctx context.Context, table Table, after, through 
 				commit.Moves = true
 			}
 		}
-		changed := commit.Inserts || commit.Deletes || commit.Redefines || commit.Moves
-		if changed {
+		if commit.Inserts || commit.Deletes || commit.Redefines || commit.Moves {
 			commits = append(commits, commit)
 		}
-		complete = complete && (r.Int(4) > 0 || !changed && !isView && commit.Snapshot != after)
 	}
-	return commits, complete, nil
+	return commits, int64(len(rows)) == through-after+1, nil
 }
 
 // KindAt says whether a name was that of a "table" or a "view" in a snapshot. It is empty if it was neither.

@@ -183,3 +183,12 @@ func (c *Catalog) RestorePointBefore(ctx context.Context, table Table, run strin
 	point.TableID, point.Partitioned = rows[0].Int(1), rows[0].Int(2) > 0
 	return point, nil
 }
+
+// LastKept gives the last snapshot, up to the given one, that has not expired. It is that one itself if there is none.
+func (c *Catalog) LastKept(ctx context.Context, snapshot int64) (int64, error) {
+	rows, err := c.query(ctx, fmt.Sprintf("SELECT coalesce(max(snapshot_id), %d) FROM %s WHERE snapshot_id <= %[1]d", snapshot, c.qualify("ducklake_snapshot")))
+	if err != nil {
+		return 0, fmt.Errorf("read snapshots: %w", err)
+	}
+	return rows[0].Int(0), nil
+}

@@ -33,9 +33,7 @@ func (c *Catalog) damaged(ctx context.Context, query func(context.Context, strin
 	}
 	objects := expected()
 	if exact { // The first format lacks these.
-		if objects = append(append(objects, c.handWriteTrigger()), c.statisticsObjects()...); !c.postgres {
-			objects = append(objects, keepChangesTrigger())
-		}
+		objects = append(append(objects, c.handWriteTrigger()), c.statisticsObjects()...)
 	}
 	return slices.DeleteFunc(objects, func(s schemaObject) bool {
 		return slices.ContainsFunc(rows, func(r Row) bool {

@@ -2,7 +2,6 @@ package lake_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -207,76 +206,4 @@ func (w *writer) expireAll(needed ...int64) {
 	w.t.Helper()
 	time.Sleep(2 * time.Millisecond)
 	testenv.Must(maintenance.Expire(w.t.Context(), w.attached, w.conn, maintenanceRun, time.Now(), needed...))
-}
-
-func TestASQLiteCatalogThinsAStreamsSnapshotsAndKeepsThoseOfOtherTables(t *testing.T) {
-	t.Parallel()
-	s, ctx := newSite(t, false), t.Context()
-	w := s.writer()
-	c, states := w.attached.Catalog, map[int64]string{}
-	var stream []jobs.Snapshot
-	flow := func(commits int) {
-		for range commits {
-			l := newLoad(assets.Merge, "stream", fmt.Sprintf("SELECT k, %d AS n FROM range(%[1]d, %[1]d + 3) r(k)", len(stream)), "k")
-			stream = append(stream, jobs.Snapshot{ID: w.write(l).Snapshot, Run: l.Origin.Run})
-			if states[stream[len(stream)-1].ID] = w.text("FROM lake.stream WHERE n > 1"); len(stream)%6 == 0 {
-				w.compact(true)
-			}
-		}
-	}
-	w.write(newLoad(assets.Replace, "t", "SELECT 1 AS n"))
-	flow(10)
-	nightly := newLoad(assets.Replace, "t", "SELECT 2 AS n")
-	w.write(nightly)
-	flow(5)
-	w.exec("INSERT INTO lake.stream VALUES (-1, -1)")
-	byHand := testenv.Must(w.attached.Snapshot(ctx, w.conn))
-	flow(12)
-	s.inCatalog("UPDATE ducklake_snapshot SET snapshot_time = '2026-01-01 00:00:00+00' RETURNING 1")
-
-	if few := testenv.Must(c.ThinnableSnapshots(ctx, 1000)); len(few) > 0 {
-		t.Errorf("a small catalog would lose %v", few)
-	}
-	task := maintenance.Task{Thinned: testenv.Must(c.ThinnableSnapshots(ctx, 4))}
-	files := s.inCatalog("SELECT count(*) FROM ducklake_data_file")
-	if done := testenv.Must(task.Run(ctx, w.attached, w.conn, maintenanceRun)); done.Expired < 15 || files == s.inCatalog("SELECT count(*) FROM ducklake_data_file") {
-		t.Fatalf("thinning did %+v, and left all %s files", done, files)
-	}
-	s.removeDiscarded(w, time.Now().Add(time.Second))
-	check(t, c.PruneFileStatistics(ctx, 0, 1<<20))
-	if got := s.inCatalog("SELECT count(*) FROM ducklake_file_column_stats JOIN ducklake_data_file USING (data_file_id) WHERE end_snapshot IS NOT NULL"); got != "[[0]]" {
-		t.Errorf("ended files have %s rows of statistics", got)
-	}
-	for id, want := range states {
-		if !slices.Contains(task.Thinned, id) {
-			w.holds(fmt.Sprintf("FROM lake.stream AT (VERSION => %d) WHERE n > 1", id), want)
-		}
-	}
-
-	// No commit counts as lost, but one that was never made does.
-	thinned := stream[2]
-	other, unnamed := jobs.Snapshot{ID: thinned.ID, Run: "other"}, jobs.Snapshot{ID: thinned.ID, Time: time.Now()}
-	if chain := testenv.Must(c.Chain(ctx, stream)); !slices.Contains(task.Thinned, thinned.ID) || !chain.HasAll(stream) || !chain.Has(unnamed) || chain.Has(other) || chain.Oldest != 0 {
-		t.Errorf("after thinning %v the chain is %+v", task.Thinned, chain)
-	}
-	if got := testenv.Must(c.LastHandWrite(ctx, mainTable("stream"))); got != byHand {
-		t.Errorf("the write by hand is at %d, and not %d", got, byHand)
-	}
-	if got, err := w.changedRows("t", thinned.ID); got != "-1,1 1,2" {
-		t.Errorf("the other table's changes are %q (%v)", got, err)
-	}
-	if _, err := w.changedRows("stream", stream[0].ID); !errors.Is(err, changes.ErrExpired) {
-		t.Errorf("the stream's changes gave %v", err)
-	}
-	if _, err := w.Restore(ctx, w.conn, maintenanceRun, mainTable("stream"), stream[3].Run); err == nil || !strings.Contains(err.Error(), "has expired") {
-		t.Errorf("a restore of the stream gave %v", err)
-	}
-	_, _, err := w.restore(nightly.Origin.Run)
-	check(t, err)
-	w.holds("FROM lake.t", "1")
-
-	w.expireAll()
-	if got := s.inCatalog("SELECT count(*) FROM ducklake_snapshot_changes"); got != "[[1]]" {
-		t.Errorf("%s commits are recorded after all but one have expired", got)
-	}
 }

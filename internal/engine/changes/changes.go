@@ -146,8 +146,6 @@ func (r *reader) commits(ctx context.Context) ([]catalog.TableCommit, error) {
 		} else if version <= r.After {
 			r.After = chain.Oldest
 		}
-	} else if r.After, err = c.LastKept(ctx, r.After); err != nil {
-		return nil, err
 	}
 	if commits, complete, err = c.TableCommits(ctx, r.Table, r.After, r.Through); err == nil && !complete {
 		err = ErrExpired

@@ -40,7 +40,7 @@ func Expire(ctx context.Context, l *commit.Lake, conn *sql.Conn, origin catalog.
 	if err != nil {
 		return expired, err
 	}
-	return expired, errors.Join(l.Catalog.PruneChanges(ctx), l.Catalog.PruneProvenance(ctx), l.Catalog.MergePositions(ctx))
+	return expired, errors.Join(l.Catalog.PruneProvenance(ctx), l.Catalog.MergePositions(ctx))
 }
 
 func expireSnapshots(ctx context.Context, l *commit.Lake, conn *sql.Conn, origin catalog.Origin, ids []int64) (expired int64, err error) {

@@ -34,20 +34,18 @@ type Task struct {
 	Thorough bool
 	// ExpireBefore is zero if no snapshot is to be expired.
 	ExpireBefore time.Time
-	// Needed are snapshots from which all stay, however old. Thinned are those that go, however new.
-	Needed, Thinned []int64
+	// Needed are snapshots from which all stay, however old.
+	Needed []int64
 }
 
 // Run expires snapshots and then compacts, on a connection that has the lake attached.
 func (t Task) Run(ctx context.Context, l *commit.Lake, conn *sql.Conn, origin catalog.Origin) (done api.Maintained, err error) {
 	var expiry error
-	if done.Expired, expiry = expireSnapshots(ctx, l, conn, origin, t.Thinned); expiry == nil && !t.ExpireBefore.IsZero() {
-		var old int64
-		old, expiry = Expire(ctx, l, conn, origin, t.ExpireBefore, t.Needed...)
-		done.Expired += old
+	if !t.ExpireBefore.IsZero() {
+		done.Expired, expiry = Expire(ctx, l, conn, origin, t.ExpireBefore, t.Needed...)
 	}
 	done.Compaction, err = Compact(ctx, l, conn, origin, t.Thorough)
-	return done, errors.Join(expiry, err, l.Catalog.PruneFileStatistics(ctx, indexedSnapshots, tiers[0][1]))
+	return done, errors.Join(expiry, err)
 }
 
 // Job is one attempt of the maintenance script, on a worker.

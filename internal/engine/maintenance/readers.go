@@ -14,21 +14,8 @@ import (
 // readerGrace is how long beyond the retention a change is kept for a table that has yet to read it.
 const readerGrace = 7 * 24 * time.Hour
 
-// Readers holds the latest provenance of each table, or partition, in any lake.
+// Readers holds the latest provenance of some tables, in any lake.
 type Readers []provenance.Record
-
-// Seen gives the snapshots of a lake that the readers were made from.
-func (all Readers) Seen(lake string) map[int64]bool {
-	seen := map[int64]bool{}
-	for _, reader := range all {
-		for input, snapshot := range reader.Tables {
-			if name, _, _ := input.Table(); name == lake {
-				seen[snapshot] = true
-			}
-		}
-	}
-	return seen
-}
 
 // Needed gives the snapshots from which the next refresh of a replace will read the changes of its inputs in a lake.
 // An input that has not changed needs none. Nor does one that changed before the time since, or in a snapshot that has expired.
