@@ -50,6 +50,7 @@ var productions = []production{
 	{"SELECT count(k)::INTEGER AS k, CASE WHEN g IN ('a', 'A') THEN 'first' ELSE left(g, 1) || '.' END AS g, max(ts) AS ts, sum(v)::BIGINT AS v FROM $1 GROUP BY 2", topOnly, rowWise},
 	{"SELECT count(*)::INTEGER AS k, d.g, max(x.ts) AS ts, sum(x.v)::BIGINT AS v FROM l.a x LEFT JOIN l.dimension d USING (k) GROUP BY d.g", topOnly, rowWise},
 	{"SELECT max(x.k) AS k, x.g, y.ts, sum(x.v)::BIGINT AS v FROM l.b x JOIN l.a y USING (k) GROUP BY ALL", topOnly, rowWise},
+	{"SELECT count(*)::INTEGER AS k, d.g, max(y.ts) AS ts, sum(x.v)::BIGINT AS v FROM l.a x, l.dimension d, l.b y WHERE x.k = d.k AND y.v = d.v AND x.g = x.g GROUP BY d.g", topOnly, rowWise},
 	{"SELECT (v * 0.5 + 1.25)::INTEGER AS k, min(g) AS g, max(ts) AS ts, count(*) AS v FROM $1 GROUP BY 1", unpromised, unpromised},
 	{"SELECT k, g, ts::DATE::TIMESTAMPTZ AS ts, rank() OVER (PARTITION BY ts::DATE ORDER BY v) AS v FROM $1", unpromised, unpromised},
 	{"SELECT k, g, ts, count(*) OVER (PARTITION BY g, k) + count(*) OVER (PARTITION BY g) AS v FROM $1", unpromised, unpromised},
@@ -82,7 +83,7 @@ func randomQuery(random *rand.Rand, depth int, tables ...string) (string, promis
 		return "FROM " + sources[random.IntN(len(sources))], rowWise
 	}
 	// Half come from the productions that are promised.
-	p := productions[random.IntN([]int{17, len(productions)}[random.IntN(2)])]
+	p := productions[random.IntN([]int{18, len(productions)}[random.IntN(2)])]
 	text, gives := p.text, p.gives
 	for _, place := range []string{"$1", "$2"} {
 		if !strings.Contains(text, place) {

@@ -23,7 +23,22 @@ type side struct {
 	preserved, shown bool
 }
 
-func (w *walker) join(op syntax.Tree, l, r output) output {
+// filtered walks an operator whose rows must meet some conditions. Those are what joins the tables of `FROM a, b WHERE …`.
+// They count their references through the columns before the operator's, and then through its own.
+func (w *walker) filtered(op syntax.Tree, conditions []syntax.Tree, before []column) output {
+	if op.Text("type") != "LOGICAL_CROSS_PRODUCT" {
+		return w.walk(op)
+	}
+	below := op.Parts("children")
+	l := w.filtered(below[0], conditions, before)
+	r := w.filtered(below[1], conditions, slices.Concat(before, l.columns))
+	if w.err != nil {
+		return output{}
+	}
+	return w.join(op, l, r, equalitiesIn(conditions, slices.Concat(before, l.columns, r.columns)))
+}
+
+func (w *walker) join(op syntax.Tree, l, r output, equalities []equality) output {
 	kind := cmp.Or(op.Text("join_type"), "INNER")
 	left, right := side{output: l, shown: true}, side{output: r, shown: true}
 	o := output{columns: slices.Concat(l.columns, r.columns)}
@@ -51,7 +66,6 @@ func (w *walker) join(op syntax.Tree, l, r output) output {
 	if obstacle != "" && right.preserved {
 		return w.refuse("its query has a full join that is not by equal values")
 	}
-	equalities := equalitiesOf(op, l.columns, r.columns)
 	fromLeft := func(rows relation) relation {
 		if !right.shown || obstacle != "" {
 			return rows
@@ -72,21 +86,27 @@ func (w *walker) join(op syntax.Tree, l, r output) output {
 }
 
 func equalitiesOf(op syntax.Tree, left, right []column) (equalities []equality) {
-	add := func(kind string, condition syntax.Tree, columns [2][]column) {
-		if kind == "COMPARE_EQUAL" || kind == "COMPARE_NOT_DISTINCT_FROM" {
-			equalities = append(equalities, equality{comparisons[kind], [2]syntax.Tree{condition.Part("left"), condition.Part("right")}, columns})
-		}
-	}
 	for _, condition := range op.Parts("conditions") {
-		add(condition.Text("comparison"), condition, [2][]column{left, right})
+		equalities = appendEquality(equalities, condition.Text("comparison"), condition, [2][]column{left, right})
 	}
-	both := slices.Concat(left, right)
-	for pending := []syntax.Tree{op.Part("condition")}; len(pending) > 0; pending = pending[1:] {
-		if add(pending[0].Text("type"), pending[0], [2][]column{both, both}); pending[0].Text("type") == "CONJUNCTION_AND" {
-			pending = append(pending, pending[0].Parts("children")...)
+	return append(equalities, equalitiesIn([]syntax.Tree{op.Part("condition")}, slices.Concat(left, right))...)
+}
+
+// equalitiesIn gives those that hold wherever all the conditions do.
+func equalitiesIn(conditions []syntax.Tree, columns []column) (equalities []equality) {
+	for _, condition := range conditions {
+		if equalities = appendEquality(equalities, condition.Text("type"), condition, [2][]column{columns, columns}); condition.Text("type") == "CONJUNCTION_AND" {
+			equalities = append(equalities, equalitiesIn(condition.Parts("children"), columns)...)
 		}
 	}
 	return equalities
+}
+
+func appendEquality(equalities []equality, kind string, condition syntax.Tree, columns [2][]column) []equality {
+	if kind != "COMPARE_EQUAL" && kind != "COMPARE_NOT_DISTINCT_FROM" {
+		return equalities
+	}
+	return append(equalities, equality{comparisons[kind], [2]syntax.Tree{condition.Part("left"), condition.Part("right")}, columns})
 }
 
 // joined takes rows of one side through the join. Each gives its matches, itself beside

@@ -87,6 +87,10 @@ func (w *walker) walk(op syntax.Tree) output {
 		return w.walk(below[1])
 	case "LOGICAL_CTE_REF":
 		return w.walk(w.ctes[op.Int("cte_index")])
+	case "LOGICAL_FILTER":
+		return w.filtered(below[0], op.Parts("expressions"), nil)
+	case "LOGICAL_CROSS_PRODUCT":
+		return w.filtered(op, nil, nil)
 	}
 	var children []output
 	for _, child := range below {
@@ -101,7 +105,7 @@ func (w *walker) walk(op syntax.Tree) output {
 		return w.opaque(w.newColumns(nil), children)
 	case "LOGICAL_EXPRESSION_GET", "LOGICAL_DELIM_GET":
 		return w.opaque(w.newColumns(slices.Concat(op.Parts("expr_types"), op.Parts("chunk_types"))...), children)
-	case "LOGICAL_FILTER", "LOGICAL_ORDER_BY":
+	case "LOGICAL_ORDER_BY":
 		return children[0]
 	case "LOGICAL_UNNEST":
 		children[0].columns = slices.Concat(children[0].columns, w.columnsOf(op.Parts("expressions")))
@@ -116,8 +120,8 @@ func (w *walker) walk(op syntax.Tree) output {
 		return w.partitioned(op.Parts("distinct_targets"), children[0], op.Text("distinct_type") == "DISTINCT_ON")
 	case "LOGICAL_UNION", "LOGICAL_EXCEPT", "LOGICAL_INTERSECT":
 		return w.setOperation(children, kind != "LOGICAL_UNION" || !op.Is("setop_all"))
-	case "LOGICAL_COMPARISON_JOIN", "LOGICAL_ANY_JOIN", "LOGICAL_CROSS_PRODUCT", "LOGICAL_DELIM_JOIN", "LOGICAL_ASOF_JOIN":
-		return w.join(op, children[0], children[1])
+	case "LOGICAL_COMPARISON_JOIN", "LOGICAL_ANY_JOIN", "LOGICAL_DELIM_JOIN", "LOGICAL_ASOF_JOIN":
+		return w.join(op, children[0], children[1], equalitiesOf(op, children[0].columns, children[1].columns))
 	}
 	return w.refuse("its query has " + cmp.Or(operatorNames[kind], "the operator "+kind))
 }
