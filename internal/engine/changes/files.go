@@ -126,7 +126,7 @@ func (r *reader) findDeleted(ctx context.Context, p piece, positions string) (sp
 	if err := r.exec(ctx, "CREATE OR REPLACE TEMP TABLE %s AS SELECT %s AS _millrace_file, file_row_number AS _millrace_position FROM (%s)", positions, fileName, deleted); err != nil {
 		return nil, err
 	}
-	rows, err := r.query(ctx, "SELECT _millrace_file, min(_millrace_position), max(_millrace_position), count(*) FROM %s GROUP BY 1, _millrace_position // %d ORDER BY 2", positions, RowGroup)
+	rows, err := r.query(ctx, "SELECT _millrace_file, min(_millrace_position), max(_millrace_position), count(*) FROM %s GROUP BY 1, _millrace_position // %d ORDER BY 2 ASC", positions, RowGroup)
 	for _, found := range rows {
 		spans = append(spans, span{found[0], found.Int(1), found.Int(2), found.Int(3)})
 	}

@@ -96,7 +96,7 @@ func (c *keyColumn) bound(ctx context.Context, conn catalog.Querier, least, grea
 	mayHaveGaps := logicalplan.IsInteger(c.Type) && lowErr == nil && highErr == nil && float64(high)-float64(low) > changes.RowGroup && c.distinct <= mostClustered
 	values := []string{least}
 	if least != greatest && (c.distinct <= mostListed || mayHaveGaps) {
-		values, err = catalog.QueryColumn(ctx, conn, fmt.Sprintf("SELECT CAST(value AS VARCHAR) FROM (SELECT DISTINCT * FROM (%s)) AS keys(value) ORDER BY value", c.values))
+		values, err = catalog.QueryColumn(ctx, conn, fmt.Sprintf("SELECT CAST(value AS VARCHAR) FROM (SELECT DISTINCT * FROM (%s)) AS keys(value) ORDER BY value ASC", c.values))
 	}
 	var ranges [][2]string
 	switch c.listed = least == greatest || c.distinct <= mostListed; {

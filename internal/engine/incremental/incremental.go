@@ -210,15 +210,18 @@ func (r Refresh) plan(ctx context.Context) (plan *logicalplan.Plan, inputs []*in
 
 // describe gives what the next run will start from.
 func (r Refresh) describe(ctx context.Context, plan *logicalplan.Plan, inputs []*input) (*provenance.Plan, error) {
-	// Another DuckDB may compute other values from the same plan.
-	described := &provenance.Plan{Hash: extensions.DuckDBVersion + " " + plan.Hash, Lakes: map[string]jobs.Snapshot{}}
+	// Another DuckDB may compute other values from the same plan, and so may other settings, which a variable can give.
+	settings, err := catalog.QueryRow(ctx, r.Conn, "SELECT current_setting('TimeZone'), current_setting('Calendar'), current_setting('ieee_floating_point_ops')")
+	if err != nil {
+		return nil, err
+	}
+	described := &provenance.Plan{Hash: strings.Join(append(settings, extensions.DuckDBVersion, plan.Hash), " "), Lakes: map[string]jobs.Snapshot{}}
 	for _, in := range inputs {
 		snapshot := jobs.Snapshot{ID: in.lake.Snapshot}
 		if _, done := described.Lakes[in.lake.Name]; done {
 			continue
 		}
 		if in.lake.Name != r.Target.Name {
-			var err error
 			if snapshot.Time, err = in.lake.Catalog.TimeOf(ctx, snapshot.ID); err != nil {
 				return nil, err
 			}
@@ -246,7 +249,7 @@ func (r Refresh) base(ctx context.Context, plan *provenance.Plan) (provenance.St
 	case base.Plan == nil:
 		err = rebuild("its last run left no plan to start from")
 	case base.Plan.Hash != plan.Hash:
-		err = rebuild("a view, a variable or an input's columns have changed")
+		err = rebuild("a view, a variable, a setting or an input's columns have changed")
 	}
 	return base, err
 }
