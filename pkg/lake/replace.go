@@ -63,6 +63,7 @@ func replaceRows(ctx context.Context, t *target, b batch) (done effect, err erro
 		return effect{}, err
 	case !whole && shared >= fewestShared:
 		if done.rows, err = t.writeDifference(ctx, b, t.inScope()); !errors.Is(err, errSharedIDs) {
+			t.size = b.size // The catalog's count leaves out rows that are inlined.
 			return done, err
 		}
 	case shared == 1 && !t.hasNewOrder():
@@ -138,23 +139,33 @@ func (t *target) sharedRows(ctx context.Context, b batch) (shared float64, err e
 	return min(shared, float64(len(ours))/float64(sampled)), err
 }
 
+// exactValues are equal in two rows only if those are the same. The columns alone may be equal by a collation, or as 0.0 and -0.0 are.
+func (t *target) exactValues(alias string) (values []string) {
+	var texts []string
+	for _, c := range t.columns {
+		name := alias + "." + catalog.Identifier(c.Name)
+		if values = append(append(values, name), sqltype.Distinguish(name, c.Type)...); c.Type == "VARCHAR" || c.Type == "JSON" {
+			texts = append(texts, name)
+		}
+	}
+	if len(texts) > 0 {
+		values = append(values, "hash("+strings.Join(texts, ", ")+")")
+	}
+	return values
+}
+
 // writeDifference makes the rows that meet a condition equal the batch, and touches none that are right already.
 func (t *target) writeDifference(ctx context.Context, b batch, condition string) (rows jobs.Rows, err error) {
 	list := columnList(t.columns)
-	grouped, alike := list, []string{}
-	for _, c := range t.columns {
-		name := catalog.Identifier(c.Name)
-		ours, theirs := sqltype.Distinguish("t."+name, c.Type), sqltype.Distinguish("d."+name, c.Type)
-		alike = append(alike, fmt.Sprintf("t.%s IS NOT DISTINCT FROM d.%[1]s", name))
-		for i := range ours {
-			grouped, alike = grouped+", "+ours[i], append(alike, ours[i]+" IS NOT DISTINCT FROM "+theirs[i])
-		}
+	ours, alike := t.exactValues("t"), t.exactValues("d")
+	for i := range alike {
+		alike[i] += " IS NOT DISTINCT FROM " + ours[i]
 	}
 	stored := fmt.Sprintf("(SELECT %s, rowid AS _millrace_row, file_row_number AS _millrace_position FROM %s WHERE %s)", list, t.sql(), condition)
 	b.columns = append(slices.Clip(b.columns), batchColumn{Column{Name: "_millrace_place"}, "rowid"})
 	err = t.exec(ctx, fmt.Sprintf(`CREATE OR REPLACE TEMP TABLE %s AS SELECT %s, max(_millrace_place) AS _millrace_place, max(_millrace_row) AS _millrace_row,
 		min(_millrace_position) AS _millrace_first, max(_millrace_position) AS _millrace_last, count(_millrace_place) - count(_millrace_row) AS _millrace_copies FROM (%s UNION ALL BY NAME FROM %s) AS t GROUP BY %s HAVING _millrace_copies <> 0`,
-		differenceTable, list, b.query(), stored, grouped))
+		differenceTable, list, b.query(), stored, strings.Join(ours, ", ")))
 	if err != nil {
 		return rows, err
 	}

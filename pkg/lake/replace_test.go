@@ -44,6 +44,20 @@ func TestAReplaceWritesOnlyTheRowsThatDiffer(t *testing.T) {
 	})
 }
 
+func TestAReplaceWritesTextThatOnlyACollationTakesForTheSame(t *testing.T) {
+	onBothCatalogs(t, func(s site) {
+		w := s.writer()
+		for _, table := range []string{"unordered", "ordered"} {
+			for _, first := range []string{"'a'", "'A' COLLATE nocase"} {
+				l := newLoad(assets.Replace, table, "SELECT i AS id, CASE WHEN i < 3 THEN "+first+" ELSE 'b' END AS name FROM (SELECT range // 2 AS i FROM range(20000))")
+				l.Ordered = table == "ordered"
+				w.write(l)
+			}
+			w.holds("SELECT name, count(*) FROM lake."+table+" WHERE id < 3 GROUP BY ALL", "A,6")
+		}
+	})
+}
+
 func TestASliceIsRefusedOnceSomethingElseHasWrittenItsTable(t *testing.T) {
 	onBothCatalogs(t, func(s site) {
 		w := s.writer()

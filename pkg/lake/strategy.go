@@ -3,6 +3,7 @@ package lake
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/pkg/assets"
@@ -87,7 +88,7 @@ func appendRows(ctx context.Context, t *target, b batch) (done effect, err error
 // sameRows compares a query's rows with a relation's, repeats included.
 func (t *target) sameRows(ctx context.Context, query, relation string) (bool, error) {
 	differing, err := catalog.QueryRows(ctx, t.conn, fmt.Sprintf(`
-		SELECT 1 FROM (SELECT *, 1 AS _millrace_side FROM (%s) UNION ALL SELECT *, -1 FROM %s)
-		GROUP BY %s HAVING sum(_millrace_side) <> 0 LIMIT 1`, query, relation, columnList(t.columns)))
+		SELECT 1 FROM (SELECT *, 1 AS _millrace_side FROM (%s) UNION ALL SELECT *, -1 FROM %s) AS t
+		GROUP BY %s HAVING sum(_millrace_side) <> 0 LIMIT 1`, query, relation, strings.Join(t.exactValues("t"), ", ")))
 	return len(differing) == 0, err
 }

@@ -133,6 +133,6 @@ func TestAReplaceComparesWithWhatOthersHaveMadeOfTheTable(t *testing.T) {
 		// Rows that a client keeps in the catalog are in none of its counts of files.
 		w.write(newLoad(assets.Replace, "inlined", rows))
 		w.exec("CALL lake.set_option('data_inlining_row_limit', 10, table_name => 'inlined'); INSERT INTO lake.inlined VALUES (3, 'c')")
-		w.changes(newLoad(assets.Replace, "inlined", rows), 2, 0, 3)
+		w.changes(newLoad(assets.Replace, "inlined", rows), 0, 0, 1)
 	})
 }

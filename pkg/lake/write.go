@@ -371,8 +371,8 @@ func (w *writer) transact(ctx context.Context, state catalog.TableState, next ca
 		Info:    catalog.CommitInfo{Origin: w.write.Origin, Receipt: &next},
 		Message: fmt.Sprintf("%s %s in run %s", w.write.Strategy, w.write.Table, w.write.Origin.Run),
 		Files:   []*commit.NewFiles{added},
-		// DuckLake's own retry would commit a slice beside a write that it has not seen.
-		Deletes: done.rows.Updated+done.rows.Deleted > 0 || t.rewritten || w.write.Slice != nil,
+		// DuckLake's own retry would commit a replace that only inserts beside a write that it has not seen, and later slices would keep that.
+		Deletes: done.rows.Updated+done.rows.Deleted > 0 || t.rewritten || w.write.Strategy == assets.Replace && w.write.Partition == "" && !t.created,
 		Retries: w.retries,
 	}
 	quarantine.addTo(&end, changed)
