@@ -28,6 +28,8 @@ func (s *session) writeGroup(ctx context.Context, target *instance.Lake, write *
 	result, err := s.writeQuery(ctx, target, write)
 	if result.Ungroupable = s.group.dependence == batches.Unproven; err != nil {
 		return result, err
+	} else if result.Write == nil {
+		return engine.Result{Ungroupable: true}, errors.New("the query reads objects that must be loaded in order, so the requests are loaded one at a time")
 	}
 	// A receipt that this run left with fewer requests, or before its id was used again, has the write do nothing.
 	lacking, _, err := target.Writer().Unloaded(ctx, all)
