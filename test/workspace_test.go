@@ -3,6 +3,7 @@ package test
 import (
 	"encoding/json"
 	"errors"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -44,10 +45,10 @@ func (w *workspace) write(content files) {
 	}
 }
 
-// store puts objects in the default storage, as another program would.
+// store puts objects in the default storage, as another program would, in the order of their keys.
 func (w *workspace) store(objects files) {
-	for key, text := range objects {
-		w.write(files{".millrace/storage/" + key: text})
+	for _, key := range slices.Sorted(maps.Keys(objects)) {
+		w.write(files{".millrace/storage/" + key: objects[key]})
 	}
 }
 

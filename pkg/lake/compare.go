@@ -87,8 +87,8 @@ func (l *Lake) Compare(ctx context.Context, conn *sql.Conn, c Comparison) (d Dif
 	}
 	expected, list := fmt.Sprintf("(SELECT %s FROM %s)", strings.Join(computed, ", "), b.table), columnList(shared)
 	err = t.exec(ctx, fmt.Sprintf(`CREATE OR REPLACE TEMP TABLE %s AS SELECT %s, CAST(sum(_millrace_excess) AS BIGINT) AS _millrace_excess
-		FROM (SELECT *, 1 AS _millrace_excess FROM %s UNION ALL SELECT %[2]s, -1 FROM %[4]s) GROUP BY %[2]s HAVING sum(_millrace_excess) <> 0`,
-		netTable, list, expected, t.comparedRows(c, expected)))
+		FROM (SELECT *, 1 AS _millrace_excess FROM %s UNION ALL SELECT %[2]s, -1 FROM %[4]s) AS t GROUP BY %[5]s HAVING sum(_millrace_excess) <> 0`,
+		netTable, list, expected, t.comparedRows(c, expected), strings.Join(withTextsHashed("t", shared), ", ")))
 	// A keyed table's rows are computed one by one, so nothing in them is a sum.
 	if err == nil && len(c.Keys) == 0 {
 		err = t.cancelNearlyEqual(ctx, shared, expected)

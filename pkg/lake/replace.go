@@ -140,11 +140,20 @@ func (t *target) sharedRows(ctx context.Context, b batch) (shared float64, err e
 }
 
 // exactValues are equal in two rows only if those are the same. The columns alone may be equal by a collation, or as 0.0 and -0.0 are.
-func (t *target) exactValues(alias string) (values []string) {
+func exactValues(alias string, columns []Column) []string {
+	values := withTextsHashed(alias, columns)
+	for _, c := range columns {
+		values = append(values, sqltype.Distinguish(alias+"."+catalog.Identifier(c.Name), c.Type)...)
+	}
+	return values
+}
+
+// withTextsHashed gives the columns, and a hash of those of text, which no collation that the script has set takes for equal.
+func withTextsHashed(alias string, columns []Column) (values []string) {
 	var texts []string
-	for _, c := range t.columns {
+	for _, c := range columns {
 		name := alias + "." + catalog.Identifier(c.Name)
-		if values = append(append(values, name), sqltype.Distinguish(name, c.Type)...); c.Type == "VARCHAR" || c.Type == "JSON" {
+		if values = append(values, name); c.Type == "VARCHAR" || c.Type == "JSON" {
 			texts = append(texts, name)
 		}
 	}
@@ -157,7 +166,7 @@ func (t *target) exactValues(alias string) (values []string) {
 // writeDifference makes the rows that meet a condition equal the batch, and touches none that are right already.
 func (t *target) writeDifference(ctx context.Context, b batch, condition string) (rows jobs.Rows, err error) {
 	list := columnList(t.columns)
-	ours, alike := t.exactValues("t"), t.exactValues("d")
+	ours, alike := exactValues("t", t.columns), exactValues("d", t.columns)
 	for i := range alike {
 		alike[i] += " IS NOT DISTINCT FROM " + ours[i]
 	}

@@ -89,6 +89,6 @@ func appendRows(ctx context.Context, t *target, b batch) (done effect, err error
 func (t *target) sameRows(ctx context.Context, query, relation string) (bool, error) {
 	differing, err := catalog.QueryRows(ctx, t.conn, fmt.Sprintf(`
 		SELECT 1 FROM (SELECT *, 1 AS _millrace_side FROM (%s) UNION ALL SELECT *, -1 FROM %s) AS t
-		GROUP BY %s HAVING sum(_millrace_side) <> 0 LIMIT 1`, query, relation, strings.Join(t.exactValues("t"), ", ")))
+		GROUP BY %s HAVING sum(_millrace_side) <> 0 LIMIT 1`, query, relation, strings.Join(exactValues("t", t.columns), ", ")))
 	return len(differing) == 0, err
 }

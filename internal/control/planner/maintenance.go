@@ -33,7 +33,7 @@ func (m *maintenanceState) count(output events.Output, rows jobs.Rows) {
 	}
 	ensureMap(&m.Commits)
 	weight := 1
-	if rows.Updated > 0 || rows.Deleted > 0 && rows.Inserted == 0 {
+	if rows.Updated+rows.Deleted > 0 {
 		weight = updateWeight
 	}
 	if m.Commits[output.Asset] += weight; m.Commits[output.Asset] >= commitsBeforeCompaction {

@@ -43,7 +43,7 @@ func TestMaintenanceFallsDueByTimeAndByCommitsAndSparesWhatRuns(t *testing.T) {
 }
 
 func TestCommitsThatUpdateRowsBringMaintenanceSooner(t *testing.T) {
-	for rows, want := range map[jobs.Rows]int{{Inserted: 5, Deleted: 5}: 100, {Inserted: 5, Updated: 1}: 25, {Deleted: 1}: 25} {
+	for rows, want := range map[jobs.Rows]int{{Inserted: 5}: 100, {Inserted: 5, Deleted: 5}: 25, {Inserted: 5, Updated: 1}: 25, {Deleted: 1}: 25} {
 		h := newHarness(t)
 		h.deploy(events.Plan{Nodes: []events.Node{step("a"), {Path: events.MaintenanceScript, Hash: "1", Stateful: true}}, Maintenance: true})
 		for range want {

@@ -48,6 +48,8 @@ func (r *reader) pieces(ctx context.Context, from int64, commits []catalog.Table
 			return nil, err
 		} else if p.Expired {
 			return nil, ErrExpired
+		} else if slices.ContainsFunc(slices.Concat(p.Ended, p.Thinned), func(name string) bool { return !strings.HasPrefix(name, "ducklake-") }) {
+			return nil, ErrMisfiled // Files are told apart by name, and those that a program has added itself may share one.
 		}
 		pieces, commits = append(pieces, p), commits[count:]
 	}

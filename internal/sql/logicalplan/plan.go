@@ -132,7 +132,7 @@ func (p *Plan) findKeys(direct, joined output) {
 		switch in.Obstacle = joined.changes[i].obstacle; {
 		case in.Obstacle != "":
 		case joined.changes[i].grouped:
-			in.Obstacle = "it selects no column by which it groups or partitions"
+			in.Obstacle = "it selects no column by which it groups or partitions, or only a list, a struct or an enum"
 		default:
 			in.Obstacle = "none of its columns tells which rows a change reaches"
 		}
