@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 )
@@ -264,21 +265,85 @@ func TestNoGuessRespellsWhatBecomesText(t *testing.T) {
 		{"greatest", "csv", "SELECT max(a)::VARCHAR AS v FROM FILE", steps("a\n9\n10\n"), "v VARCHAR: (10)"},
 		{"listed", "csv", "SELECT list(a) AS v FROM FILE", refused, "v VARCHAR[]: ([x])"},
 		{"pivoted", "csv", "SELECT p::VARCHAR AS v FROM (PIVOT read_csv(FILE) ON k IN (1 AS p) USING first(a) GROUP BY b)", refused, "v VARCHAR: (x)"},
-		{"by_macro", "csv", "CREATE TEMP MACRO label(x) AS x || '';\nSELECT label(a) AS v FROM FILE", refused, "v VARCHAR: (x)"},
+		{"by_macro", "csv", "CREATE TEMP MACRO label(x) AS x || '';\nSELECT label(a) AS v FROM FILE", both, kept},
+		{"by_query", "csv", "CREATE TEMP MACRO label(x) AS (SELECT x || '');\nSELECT label(a) AS v FROM FILE", refused, "v VARCHAR: (x)"},
+		{
+			"harmless", "csv", "CREATE TEMP MACRO size(x, y := 0, z := 0) AS if(x > 1, 'big ' || z, 'small');\nSELECT size(a, z := b) AS v FROM FILE",
+			steps(numbers), "v VARCHAR: (big 2.50)",
+		},
+		{"dotted", "csv", "SELECT a.concat('') AS v FROM FILE", both, kept},
+		{"last_text", "csv", "SELECT max(a || '') AS v FROM FILE", both, kept},
+		{"latest", "csv", "SELECT arg_max(a, k)::VARCHAR AS v FROM FILE", both, kept},
+		{
+			"sorted", "csv", "SELECT max(a) AS m, string_agg(a) AS v FROM FILE",
+			steps("!as text", "a\n9.10\n10.50\n", "=SELECT max(a::DOUBLE) AS m, string_agg(a) AS v FROM FILE", "a\n9.10\n10.50\n"), "m DOUBLE, v VARCHAR: (10.5, 9.10,10.50)",
+		},
+		{
+			"lambdas", "json", "SELECT list_transform(l, x -> x::VARCHAR) AS v, array_to_string([i.p FOR i IN list_filter(o, e -> e.n > 1)], ' ') AS w, list_transform(m, x -> x * 2) AS n FROM FILE",
+			steps(`{"x":1,"l":[10.50],"o":[{"p":1.10,"n":1.5},{"p":2.20,"n":0.5}],"m":[0.25]}`), "v VARCHAR[], w VARCHAR, n DOUBLE[]: ([10.50], 1.10, [0.5])",
+		},
+		{"zero", "json", "", steps(`{"v":"x"}{"v":-0}`), "v VARCHAR: (-0) (x)"},
 		{"united", "csv", "SELECT a AS v FROM FILE UNION ALL SELECT 'z'", steps(refusal, numbers, words), "v VARCHAR: (x) (z)"},
 	})
 
 	f.putObject("at.json", nested[1])
 	f.putObject("n.csv", "a\n10.50\n9.10\n")
+	f.putObject("l.json", `{"l":[10.50,9.10]}`)
 	f.run(script("CREATE TABLE ducklake.main.notes (n INT, v VARCHAR); INSERT INTO ducklake.main.notes (v) FROM 's3:///n.csv'"))
 	for query, want := range map[string]string{
-		"SELECT o->>'v' AS a, o.v::VARCHAR AS b FROM 's3:///at.json'": "a VARCHAR, b VARCHAR: (" + at + ", " + at + ")",
-		"SELECT a || '' AS v FROM 's3:///n.csv' WHERE a > 10":         "v VARCHAR: (10.5)",
-		"SELECT max(a)::VARCHAR AS v FROM 's3:///n.csv'":              "v VARCHAR: (10.5)",
-		"SELECT v FROM ducklake.main.notes":                           "v VARCHAR: (10.50) (9.10)",
+		"SELECT o->>'v' AS a, o.v::VARCHAR AS b FROM 's3:///at.json'":  "a VARCHAR, b VARCHAR: (" + at + ", " + at + ")",
+		"SELECT a || '' AS v FROM 's3:///n.csv' WHERE a > 10":          "v VARCHAR: (10.5)",
+		"SELECT max(a)::VARCHAR AS v FROM 's3:///n.csv'":               "v VARCHAR: (10.5)",
+		"SELECT list_max(l) AS v, l[1] || '' AS w FROM 's3:///l.json'": "v DOUBLE, w VARCHAR: (10.5, 10.5)",
+		"SELECT v FROM ducklake.main.notes":                            "v VARCHAR: (10.50) (9.10)",
 	} {
 		if got := f.shown(query); got != want {
 			t.Errorf("%s\n got %s\nwant %s", query, got, want)
+		}
+	}
+}
+
+func TestAStatementThatWritesTextKeepsTheFilesText(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	f.putObject("n.csv", "k,v,n\n1,10.50,1.5\n2,9.10,2.5\n")
+	files := strings.NewReplacer("FILE", "'s3:///n.csv'", "OUT", sqltext.QuoteString(f.config.Settings.Storages["default"].Path+"/out.csv"))
+	const both, first = "(1, 10.50, 1.5) (2, 9.10, 2.5)", "(1, 10.50, 1.5)"
+	for statement, want := range map[string]string{
+		"UPDATE t SET n = f.n * 1, v = f.v FROM read_csv(FILE) f WHERE t.k = f.k":                                    first,
+		"WITH f AS (FROM FILE) UPDATE t AS u SET (v, n) = (f.v || '', f.n) FROM f WHERE u.k = f.k RETURNING *":       first,
+		"UPDATE t SET v = (SELECT v FROM FILE WHERE k = 1), n = 1.5":                                                 first,
+		"MERGE INTO t USING read_csv(FILE) USING (k) WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT":          both,
+		"MERGE INTO t USING (SELECT n, v, k FROM FILE) f ON t.k = f.k WHEN MATCHED THEN UPDATE BY NAME":              first,
+		"MERGE INTO t USING read_csv(FILE) f ON t.k = f.k WHEN MATCHED AND f.n > 1 THEN UPDATE SET v = f.v, n = f.n": first,
+		"DELETE FROM t; WITH f AS (FROM FILE) INSERT INTO t FROM f":                                                  both,
+		"DELETE FROM t; INSERT INTO t (v) SELECT max(v) FROM FILE":                                                   "(NULL, 10.5, NULL)",
+		"COPY (SELECT v || '%' AS v FROM FILE WHERE k = 1) TO OUT; UPDATE t SET v = (FROM read_csv(OUT))":            "(1, 10.50%, NULL)",
+		"CREATE TEMP MACRO label(x) AS x || '%'; UPDATE t SET v = label(f.v) FROM read_csv(FILE) f WHERE t.k = f.k":  "(1, 10.50%, NULL)",
+		`MERGE INTO t USING read_csv(FILE) f ON t.k = f.k WHEN MATCHED THEN DELETE
+			WHEN NOT MATCHED THEN INSERT (v, k) VALUES (CASE WHEN f.n > 1 AND f.k > 1 THEN f.v END, f.k)`: "(2, 9.10, NULL)",
+	} {
+		f.run(script("CREATE TEMP TABLE t (k INT, v VARCHAR, n DOUBLE); INSERT INTO t (k) VALUES (1); " +
+			files.Replace(statement) + "; CREATE OR REPLACE TABLE ducklake.main.written AS FROM t"))
+		if got := f.shown("FROM ducklake.main.written"); got != "k INTEGER, v VARCHAR, n DOUBLE: "+want {
+			t.Errorf("%s\n got %s\nwant %s", statement, got, want)
+		}
+	}
+}
+
+func TestOddCSVKeepsItsValues(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	for i, c := range [][3]string{
+		{"a, b\n1, \"  x\"\n", "length(b)", "v BIGINT: (3)"},
+		{"a,\" b\"\n1,  x\n", "length(b)", "v BIGINT: (3)"},
+		{"a,b\n1,\"\\\"x\\\" C:\\temp\"\n", "length(b)", "v BIGINT: (11)"},
+		{"tags,b\n\"1,2\",1.250\n", "b", "v DOUBLE: (1.25)"},
+		{",b\nAnn,NA\nBob,1\n", "b", "v VARCHAR: (1) (NA)"},
+	} {
+		f.putObject(fmt.Sprint(i, ".csv"), c[0])
+		if got := f.shown(fmt.Sprintf("SELECT %s AS v FROM 's3:///%d.csv'", c[1], i)); got != c[2] {
+			t.Errorf("%q gave %s, want %s", c[0], got, c[2])
 		}
 	}
 }

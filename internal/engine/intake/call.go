@@ -42,7 +42,8 @@ type Call struct {
 	options  options
 	// before and after go around what stands in for the call, so that the statement still parses and the table keeps its name.
 	before, after string
-	usesFilename  bool
+	// usesFilename and usesFileIndex say that the statement may refer to those columns, which DuckDB adds unasked.
+	usesFilename, usesFileIndex bool
 }
 
 // Arguments gives the value of a $name.
@@ -68,7 +69,10 @@ func CallAt(tokens sqltext.Tokens, i int, arguments Arguments) (Call, bool) {
 	}
 	parts := tokens[i+2 : end-1].SplitCommas()
 	options, known := parseOptions(parts[1:], arguments)
-	call := Call{Start: tokens[i].Offset, End: tokens[end-1].End(), Source: parts[0], function: function, options: options, usesFilename: usesFilename(tokens)}
+	call := Call{
+		Start: tokens[i].Offset, End: tokens[end-1].End(), Source: parts[0],
+		function: function, options: options, usesFilename: uses(tokens, "filename"), usesFileIndex: uses(tokens, "file_index"),
+	}
 	return call, known && len(call.Source) > 0
 }
 
@@ -76,7 +80,7 @@ func CallAt(tokens sqltext.Tokens, i int, arguments Arguments) (Call, bool) {
 func TableAt(tokens sqltext.Tokens, i int, name string) (Call, bool) {
 	call := Call{
 		Start: tokens[i].Offset, End: tokens[i].End(), Source: tokens[i : i+1],
-		function: readers[ReaderOf(name)], options: options{}, usesFilename: usesFilename(tokens),
+		function: readers[ReaderOf(name)], options: options{}, usesFilename: uses(tokens, "filename"), usesFileIndex: uses(tokens, "file_index"),
 	}
 	switch next := tokens.At(i + 1); {
 	case tokens.At(i-1).Is("DESCRIBE", "SUMMARIZE"):
@@ -110,8 +114,8 @@ func (c Call) Replace(table string) sqltext.Edit {
 	return sqltext.Edit{Start: c.Start, End: c.End, Text: c.before + table + c.after}
 }
 
-// usesFilename reports whether a statement may refer to the column of that name, which DuckDB adds unasked.
-func usesFilename(tokens sqltext.Tokens) bool {
-	i := slices.IndexFunc(tokens, func(t sqltext.Token) bool { return t.IsName() && strings.EqualFold(t.Value(), "filename") })
+// uses reports whether a statement may refer to a column that it does not name itself.
+func uses(tokens sqltext.Tokens, column string) bool {
+	i := slices.IndexFunc(tokens, func(t sqltext.Token) bool { return t.IsName() && strings.EqualFold(t.Value(), column) })
 	return i >= 0 && !tokens.At(i-1).Is("AS")
 }

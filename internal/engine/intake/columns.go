@@ -22,6 +22,8 @@ type Column struct {
 	Element *Column
 	// Declared says that the call gives the type. Respelled says that a cast of the type that was guessed would not give the file's text back.
 	Declared, Respelled bool
+	// SortsAsText says that it has numbers or dates, and is text only because the script makes text of it.
+	SortsAsText bool
 	// Target is for Inspector.Targets to set.
 	Target Target
 }

@@ -89,7 +89,7 @@ func (c *conversion) chooseClass(files ...profile) {
 	c.former, c.Target.Type, c.Target.Fixed, c.class = cmp.Or(c.former, c.Target.Type.Text), sqltype.Type{}, false, guess(merged, files...)
 	v := merged.all()
 	if c.Respelled = v.spellings != 0 || !v.only(whole|inexact) && !v.only(date); c.Respelled && (c.Target.AsText || c.Target.AsJSON) {
-		c.class = asText
+		c.SortsAsText, c.class = c.class == asNumber || c.class == asTime && v.spellings != 0, asText
 	}
 }
 

@@ -62,7 +62,7 @@ func (r *reading) prepare(ctx context.Context, standard dialect, header []byte, 
 		return err
 	}
 	var parts [][]int
-	d, shares := r.sources[0].dialect, len(r.sources) > manyFiles && !r.call.usesFilename && r.filenameColumn() == ""
+	d, shares := r.sources[0].dialect, len(r.sources) > manyFiles && !r.call.usesFilename && !r.call.usesFileIndex && r.filenameColumn() == ""
 	for i, s := range r.sources {
 		last := len(parts) - 1
 		if shares && i > 0 && len(parts[last]) < manyFiles && s.isSmall && r.sources[i-1].isSmall && slices.Equal(s.folders(), r.sources[i-1].folders()) {

@@ -1,8 +1,6 @@
 package intake
 
-import (
-	"strings"
-)
+import "strings"
 
 // rowReader splits CSV into rows. Unlike encoding/csv it takes DuckDB's choice of quote and
 // escape, takes a lone \r for a line end, and leaves the line ends within quotes as they are.
@@ -11,7 +9,7 @@ type rowReader struct {
 	record
 	// size is the row's length with its line end, and lines counts those so far.
 	size, lines int
-	// ending is the first line end that was met. untidy says that others differ, or that quotes have spaces around them.
+	// ending is the first line end that was met. untidy says that others differ, or that DuckDB would misread a quoted value.
 	ending string
 	untidy bool
 }
@@ -76,6 +74,8 @@ func (r *rowReader) field(text string) (rest string) {
 				r.fault = strayQuote
 			}
 			return rest
+		} else if quoted[i] == r.escape {
+			r.untidy = true // DuckDB would drop an escape that escapes nothing, as in C:\temp.
 		}
 	}
 	r.fault = unclosedQuote

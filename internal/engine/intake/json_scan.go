@@ -61,6 +61,10 @@ func (s *jsonScanner) scan(ctx context.Context, file File, from io.Reader, w wra
 			}
 			s.keys, s.fault, s.framing = s.keys[:0], problem{}, cmp.Or(s.framing, standardJSON.framing)
 			wellFormed := s.value(s.root, 0)
+			// A record that a stray bracket closes early is not the whole row.
+			if !inArray && s.i < len(text) && strings.IndexByte(",:]}", text[s.i]) >= 0 {
+				wellFormed = false
+			}
 			first, endsLine := "", false
 			if !wellFormed {
 				first, _, endsLine = strings.Cut(text[start:], "\n")

@@ -106,14 +106,14 @@ func (j *jsonPlanner) planScalar(s *shape) {
 	s.chooseClass(s.profile)
 	spelling, err := j.chooseSpelling(j.sources[0], &s.conversion, s.profile)
 	s.spelling, s.lenient, j.err = spelling, j.Known == nil, cmp.Or(j.err, err)
-	// DuckDB reads a number with a fraction as a DOUBLE, whatever it then makes of it.
+	// DuckDB reads a number with a fraction as a DOUBLE, and -0 as 0, whatever it then makes of it.
 	switch all := s.profile.all(); {
 	case !s.takeAsWritten(s.profile, s.spelling):
 		s.quoted = true
 	case s.class == asNumber, s.class == asBoolean:
 		s.quoted = all.any(storedText) || all.any(fraction) && s.sqlType(false) != "DOUBLE"
 	case s.class == asText:
-		if s.quoted = s.anywhere(fraction | nonFinite); s.isNew() && shortDate.MatchString(all.first.value) {
+		if s.quoted = s.anywhere(fraction | nonFinite | negative); s.isNew() && shortDate.MatchString(all.first.value) {
 			j.sources[0].note("%q was read as text; if it holds dates, pass dateformat", s.Name)
 		}
 	}

@@ -79,7 +79,7 @@ func (t *table) findLayout(head []*record) error {
 	if first > 0 {
 		t.note("the table starts on line %d, and what is above was left out; skip = 0 keeps it", t.firstLine)
 	}
-	if t.spaced = !t.isSheet() && len(names) > 1 && t.hasHeader && !slices.ContainsFunc(names[1:], func(c cell) bool { return !strings.HasPrefix(c.Text, " ") }); t.spaced {
+	if t.spaced = !t.isSheet() && len(names) > 1 && t.hasHeader && !slices.ContainsFunc(names[1:], func(c cell) bool { return c.Kind == quotedCell || !strings.HasPrefix(c.Text, " ") }); t.spaced {
 		t.note("left out the spaces after each delimiter")
 	}
 	t.columns, t.width = make([]tableColumn, len(names)), len(names)
@@ -220,7 +220,8 @@ func isTitle(above, header row, setApart, overValues bool) bool {
 	switch count := filled(above); {
 	case count == 0, strings.HasPrefix(above[0], "#") && (count == 1 || len(above) != len(header)):
 		return true
-	case count >= filled(header):
+	// The second is a header whose first column has no name, as pandas writes an index.
+	case count >= filled(header), len(above) == 2 && above[0] == "" && !setApart:
 		return false
 	case count == 1 && !slices.ContainsFunc(above, isValue):
 		return setApart || overValues || len(above) == len(header) && len(header) > 2

@@ -102,6 +102,7 @@ func TestNoRowIsLostBetweenPieces(t *testing.T) {
 	for _, c := range []struct{ function, before, after, want string }{
 		{readCSV, "a,b\r\n1,", "\r\n2,\"é\r\n\"\"\"\r\n3\r\n4,5\r\n", `3:2,"é\r\n""" 6:4,5 !5`},
 		{readJSON, `{"a":"`, `"}` + "\n\n" + `{"a":"é\"","n":12}` + "\n{\"a\":\n{\"n\":1.5}\r\n{}", `3:{"a":"é\"","n":12} 5:{"n":1.5} 6:{} !4`},
+		{readJSON, `{"a":"`, `"}` + "\n" + `{"a":"x"},"n":1}` + "\n{}", `3:{} !2`},
 		{readJSON, `["`, "\",\n12 ,\n[\n3],null]\n", `2:12 3:[\n3] 4:null`},
 	} {
 		for shift := range len(c.after) + 1 {
@@ -125,6 +126,37 @@ func TestNoRowIsLostBetweenPieces(t *testing.T) {
 			if got := strings.Join(append(good[1:], bad...), " "); got != c.want || int(plan.Rows) != len(good)+len(bad) {
 				t.Fatalf("cut at %d, %d rows gave %s, want %s", shift, plan.Rows, got, c.want)
 			}
+		}
+	}
+}
+
+func TestRowsOfSharedCopiesKeepTheirFilesAndLines(t *testing.T) {
+	for function, format := range map[string]string{readCSV: "n,v\n%d,a\n%s", readJSON: "\n{\"n\":%d}\n%s"} {
+		var files []File
+		var bad, good, want []string
+		for n := range manyFiles + 2 {
+			content := fmt.Sprintf(format, n, map[int]string{7: "{,,", manyFiles + 1: "{,,"}[n])
+			files = append(files, File{Name: fmt.Sprint(n), Path: fmt.Sprint(n), Open: func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(content)), nil }})
+			want = append(want, fmt.Sprint(n, ":2"))
+		}
+		inspector := Inspector{Dir: t.TempDir(), Targets: func(context.Context, []*Column) error { return nil }, Reject: func(row BadRow) error {
+			bad = append(bad, fmt.Sprint(row.File, ":", row.Line, ":", row.Text))
+			return nil
+		}}
+		plan, err := inspector.Inspect(t.Context(), Call{function: function, options: options{}}, files)
+		if err == nil {
+			err = plan.Walk(t.Context(), func(file string, line int, _ string) error {
+				good = append(good, fmt.Sprint(file, ":", line))
+				return nil
+			})
+		}
+		if slices.Sort(bad); err != nil || len(plan.Copies) != 2 || !slices.Equal(good, want) || strings.Join(bad, " ") != "501:3:{,, 7:3:{,," {
+			t.Errorf("%s: %d copies, %d good rows, and the bad rows %q (%v)", function, len(plan.Copies), len(good), bad, err)
+		}
+		// file_index counts the files that DuckDB is given.
+		plan, err = inspector.Inspect(t.Context(), Call{function: function, options: options{}, usesFileIndex: true}, files)
+		if err != nil || !strings.Contains(plan.SQL, "'499'") {
+			t.Errorf("%s: files share a copy although file_index is used (%v)", function, err)
 		}
 	}
 }

@@ -130,7 +130,9 @@ func (t *table) isData(r *record) bool {
 		return false
 	}
 	for i := 1; t.spaced && i < len(r.Cells); i++ {
-		r.Cells[i].Text = strings.TrimLeft(r.Cells[i].Text, " ")
+		if r.Cells[i].Kind != quotedCell {
+			r.Cells[i].Text = strings.TrimLeft(r.Cells[i].Text, " ")
+		}
 	}
 	return slices.ContainsFunc(r.Cells, cell.isFilled) || !t.isSheet() && len(t.columns) == 1 && len(r.Cells) == 1
 }

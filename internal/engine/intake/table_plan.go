@@ -103,7 +103,7 @@ func (r *reading) chooseConversions(ctx context.Context, tables []*table, output
 			o.class = asNumber
 		}
 		for i, c := range o.in(tables) {
-			if likeliest, _ := c.profile.likeliest(o.class); likeliest.count() == 1 {
+			if likeliest, _ := c.profile.likeliest(o.class); likeliest.count() == 1 && !r.mayBeList(tables[i], &o.conversion, c.profile, likeliest) {
 				usual[i], anywhere = usual[i]|likeliest, anywhere|likeliest
 			}
 		}
@@ -126,6 +126,11 @@ func (r *reading) chooseConversions(ctx context.Context, tables []*table, output
 	return err
 }
 
+// mayBeList is true of a new column of values such as "1,2" between commas, which say nothing of the file's decimal mark.
+func (r *reading) mayBeList(t *table, o *conversion, p profile, s spellings) bool {
+	return o.isNew() && r.notation.mark == 0 && s == comma && t.dialect.delimiter == ',' && p.all().any(listLike)
+}
+
 // reviewGuess keeps as text the numbers that may be something else, and notes what was not plain.
 func (r *reading) reviewGuess(t *table, o *conversion, c *tableColumn) {
 	all, spelled := c.profile.all(), c.profile.where(func(v values) bool { return v.spellings&marks != 0 })
@@ -139,7 +144,7 @@ func (r *reading) reviewGuess(t *table, o *conversion, c *tableColumn) {
 	case guessed && dottedKey:
 		o.class = asText
 		t.note("the key %q is text, so that 1.1 and 1.10 stay apart; if it is a number, pass types = {%s: 'DOUBLE'}", o.Name, sqlOf(o.Name))
-	case guessed && r.notation.mark == 0 && c.spelling == comma && t.dialect.delimiter == ',' && all.any(listLike):
+	case guessed && r.mayBeList(t, o, c.profile, c.spelling):
 		o.class = asText
 		t.note("the column %q is text, since %s may be a list; if it is a number, pass decimal_separator = ','", o.Name, spelled.first)
 	case o.class == asNumber && r.notation.mark == 0 && (c.spelling == comma || spelled.any(word)):

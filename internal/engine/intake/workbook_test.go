@@ -93,6 +93,7 @@ func TestASheetsCells(t *testing.T) {
 		{rows: `<row><c t="inlineStr"><is><t>1002</t></is></c><c><v>1002.0</v></c><c t="b"><v>0</v></c><c t="e"><v>#N/A</v></c></row>`, want: `1:"1002"|1002|false|"#N/A"`},
 		{rows: `<row><c><v>1.1000000000000001</v></c><c><v>1.5E-3</v></c><c><v>9007199254740993</v></c><c><v>1E+300</v></c></row>`, want: "1:1.1|0.0015|9007199254740993|1e+300"},
 		{rows: `<row><c t="d"><v>2026-03-04T14:30:00Z</v></c><c t="d"><v>2026-03-04T00:00:00</v></c><c t="d"><v>14:30:00.500</v></c></row>`, want: "1:2026-03-04 14:30:00|2026-03-04|14:30:00.500"},
+		{rows: `<row><c t="d"><v>Z</v></c></row>`, want: `1:"Z"`},
 		{rows: "<x:row xmlns:x='x'><x:c\n t = 'b'><x:v>1</x:v></x:c></x:row >", want: "1:true"},
 		{rows: `<row><c><f>1+1</f><v>2</v></c><c t="str"><f>""</f><v/></c></row>`, want: "1:2"},
 		{rows: `<row><c t="str"><f>A2</f><v>a_x000D_b_x005F_x000D_</v></c></row>`, want: `1:"a\rb_x000D_"`},

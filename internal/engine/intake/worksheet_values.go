@@ -89,7 +89,7 @@ func cellValue(stored, kind string, format numberFormat, from1904 bool) cell {
 			text, _ := jsonlite.Unquote(`"` + strings.NewReplacer("_x", `\u`, "_", "").Replace(escapes) + `"`) // Each has four hexadecimal digits.
 			return text
 		}), textCell}
-	case kind == "d": // A strict workbook has its dates as text.
+	case kind == "d" && strings.ContainsAny(stored, "0123456789"): // A strict workbook has its dates as text.
 		text := strings.TrimSpace(strings.NewReplacer("T", " ", "Z", "").Replace(stored))
 		if at, err := time.Parse(timestampLayout, text); err == nil {
 			return instantCell(at, format)

@@ -14,8 +14,11 @@ var (
 	// keepType are the functions that give one of their arguments, and keepFirst those that give a value of the first.
 	keepType  = strings.Fields("coalesce ifnull greatest least")
 	keepFirst = strings.Fields("min max any_value first last arg_min arg_max min_by max_by first_value last_value lag lead")
-	// compares are those of them that choose by order.
-	compares = strings.Fields("greatest least min max arg_min arg_max min_by max_by")
+	// compares are those of them that choose by the values' own order, and comparesSecond those that choose by another argument's.
+	compares       = strings.Fields("greatest least min max")
+	comparesSecond = strings.Fields("arg_min arg_max min_by max_by")
+	// comparesElements are those that go by the order of a list's elements.
+	comparesElements = strings.Fields("list_min list_max list_sort list_reverse_sort")
 	// choose are others that give a value which they are given, and nest those that put their arguments into a struct or a list.
 	choose = strings.Fields("nullif mode nth_value")
 	nest   = strings.Fields("struct_pack row list_value list_pack array_value list array_agg list_concat list_distinct list_slice flatten")
@@ -27,7 +30,7 @@ var (
 
 // expression gives the sources of a value, with the name that DuckDB would give it if that is a column's.
 func (s scope) expression(e syntax.Tree) (result Column) {
-	arguments, function := e.Parts("children"), e.Text("function_name")
+	arguments, function := s.argumentsOf(e), e.Text("function_name")
 	switch e.Text("type") {
 	case "COLUMN_REF":
 		return s.reference(e.Texts("column_names"))
@@ -73,6 +76,8 @@ func (s scope) expression(e syntax.Tree) (result Column) {
 		return s.jsonPart(arguments[0], arguments[1]).printed(asText)
 	case len(arguments) == 2 && slices.Contains(extractJSON, function):
 		return s.jsonPart(arguments[0], arguments[1]).printed(asJSON)
+	case len(arguments) > 1 && arguments[1].Text("class") == "LAMBDA" && takesLambda.MatchString(function):
+		return s.lambdaCall(function, arguments)
 	case len(arguments) == 3 && function == "if":
 		s.compare(arguments[0])
 		return s.expression(arguments[1]).with(s.expression(arguments[2])).by(Chosen)
@@ -80,18 +85,21 @@ func (s scope) expression(e syntax.Tree) (result Column) {
 		s.compare(slices.Concat(e.Parts("partitions"), e.Parts("orders"), []syntax.Tree{e.Part("order_bys"), e.Part("filter"), e.Part("filter_expr")})...)
 	}
 	var all, first Column
+	values := make([]Column, len(arguments))
 	for i, argument := range arguments {
-		value := s.expression(argument)
-		if all = all.with(value); i == 0 {
-			first = value
-		}
+		values[i] = s.expression(argument)
+		all, first = all.with(values[i]), values[0]
 	}
 	if slices.Contains(compares, function) {
 		s.computes(all)
 		all, first = all.ordered(), first.ordered()
+	} else if slices.Contains(comparesSecond, function) {
+		s.computes(all)
 	}
-	switch {
-	case containsName(s.tracer.Macros, function):
+	switch macro, isMacro := s.tracer.Macros[function]; {
+	case macro.Body != nil:
+		return s.macroCall(function, arguments, values)
+	case isMacro:
 		all.Printed = slices.Concat(all.Printed, all.Held())
 		s.computes(all)
 	case function == "unnest":
@@ -101,6 +109,9 @@ func (s scope) expression(e syntax.Tree) (result Column) {
 			return first.field(name)
 		}
 		return first.element()
+	case slices.Contains(comparesElements, function):
+		s.computes(first.element())
+		return first.element().ordered().by(Computed)
 	case slices.Contains(keepType, function):
 		return all.by(Unchanged)
 	case slices.Contains(keepFirst, function):
@@ -163,7 +174,7 @@ func (c Column) by(path Path) Column {
 func (c Column) ordered() Column {
 	c.Sources = slices.Clone(c.Sources)
 	for i := range c.Sources {
-		c.Sources[i].Ordered = true
+		c.Sources[i].Ordered = c.Sources[i].Ordered || c.Sources[i].Path != Computed
 	}
 	return c
 }

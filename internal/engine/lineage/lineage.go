@@ -59,8 +59,8 @@ type Tracer struct {
 	Reads map[string][]*intake.Column
 	// Describe gives the names of the columns of a table that the script does not make, or none.
 	Describe func(name []string) []string
-	// Macros names those of the script and its libraries, which are not looked into.
-	Macros []string
+	// Macros has those of the script and its libraries, by their names in lower case.
+	Macros map[string]Macro
 	// Computes, if set, is given each of the files' columns that the script calculates with, compares or sorts.
 	Computes func(*intake.Column)
 	// outer is the scope that a subquery may refer to.

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,7 +15,6 @@ import (
 	"github.com/millrace/millrace/internal/engine/intake"
 	"github.com/millrace/millrace/internal/engine/lineage"
 	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/internal/sql/syntax"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -35,6 +35,7 @@ type fileTargets struct {
 	statements []lineage.Statement
 	standIns   map[callSite]standIn
 	described  map[string][]string
+	macros     map[string]lineage.Macro
 }
 
 // standIn is the table name that stands for a call in the syntax trees, with the call's Identity.
@@ -49,6 +50,9 @@ func (t *fileTargets) load(ctx context.Context) (err error) {
 		return nil
 	}
 	t.statements, t.standIns, t.described = nil, map[callSite]standIn{}, map[string][]string{}
+	if t.macros, err = t.session.scriptMacros(ctx); err != nil {
+		return err
+	}
 	for _, statement := range append(slices.Clone(t.body.Setup), t.body.Query) {
 		if err := t.parse(ctx, statement, nil); err != nil {
 			return err
@@ -82,7 +86,7 @@ func (t *fileTargets) retypes() bool {
 }
 
 // parse adds the syntax tree of a query, of a statement that fills a temporary table, or of what the edits leave of another.
-func (t *fileTargets) parse(ctx context.Context, statement sqltext.Statement, edits []sqltext.Edit) error {
+func (t *fileTargets) parse(ctx context.Context, statement sqltext.Statement, edits []sqltext.Edit) (err error) {
 	var parsed lineage.Statement
 	if create, tokens := statement.Create(), statement.Tokens; create.Kind.Is("TABLE", "VIEW") {
 		name, as := tokens.Name(create.At)
@@ -105,27 +109,17 @@ func (t *fileTargets) parse(ctx context.Context, statement sqltext.Statement, ed
 			t.standIns[callSite{statement.Text, call.Start}], edits = standIn{name, call.Identity()}, append(edits, call.Replace(name))
 		}
 	}
-	serialized, err := t.session.files.texts(ctx, "SELECT CAST(json_serialize_sql("+sqltext.QuoteString(statement.Apply(edits))+") AS VARCHAR)")
-	if err != nil {
-		return err
-	}
-	parsed.Tree = syntax.Parse(serialized[0])
+	parsed.Tree, err = t.session.files.syntaxTree(ctx, statement.Apply(edits))
 	t.statements = append(t.statements, parsed)
-	return nil
+	return err
 }
 
 // tracer has the reads that have been planned, and one that is being planned. Reads of the same files share that one's columns, so that their types agree.
 func (t *fileTargets) tracer(site callSite, columns []*intake.Column) lineage.Tracer {
-	tracer := lineage.Tracer{Reads: map[string][]*intake.Column{}}
+	tracer := lineage.Tracer{Reads: map[string][]*intake.Column{}, Macros: t.macros}
 	for at, read := range t.standIns {
 		if tracer.Reads[read.name] = copies(t.session.files.plans[at].Columns...); read.identity == t.standIns[site].identity {
 			tracer.Reads[read.name] = columns
-		}
-	}
-	for _, statement := range slices.Concat(t.session.preludeStatements(), t.body.Setup) {
-		if create := statement.Create(); create.Kind.Is("MACRO", "FUNCTION") {
-			name, _ := statement.Tokens.Name(create.At)
-			tracer.Macros = append(tracer.Macros, name[max(len(name)-1, 0):]...)
 		}
 	}
 	return tracer
@@ -262,7 +256,7 @@ func (t *fileTargets) describeWrite(ctx context.Context, write *lake.Write) erro
 	}
 	// A write of only bad rows stages nothing.
 	if write.Staged != "" {
-		if err := t.refuseRespelled(ctx, result); err != nil {
+		if err := cmp.Or(refuseSortedAsText(result), t.refuseRespelled(ctx, result)); err != nil {
 			return t.session.failureIn(t.body.Query, err)
 		}
 	}

@@ -14,84 +14,60 @@ import (
 	"github.com/millrace/millrace/pkg/lake"
 )
 
-// insertion is where an INSERT puts the rows of its query.
-type insertion struct {
-	table string
-	// names are the columns that it lists, if any.
-	names  []string
-	byName bool
-	// around leaves only the query.
-	around []sqltext.Edit
-}
-
-// insertionOf gives the zero value for any other statement.
-func insertionOf(statement sqltext.Statement) (in insertion) {
-	tokens := statement.Tokens
-	into := slices.IndexFunc(tokens, func(t sqltext.Token) bool { return t.Is("INTO") })
-	if !tokens[0].Is("INSERT") || into < 0 {
-		return in
-	}
-	name, at := tokens.Name(into + 1)
-	if name == nil {
-		return in
-	}
-	if tokens.At(at).Is("AS") {
-		at += 2
-	}
-	if tokens.At(at).Is("BY") {
-		in.byName, at = tokens.At(at+1).Is("NAME"), at+2
-	}
-	if tokens.At(at).Is("(") && !tokens.At(at+1).Is("SELECT", "FROM", "WITH", "(") {
-		for _, column := range tokens.Inside(at).SplitCommas() {
-			in.names = append(in.names, column.At(0).Value())
-		}
-		at = tokens.Skip(at)
-	}
-	in.table, in.around = sqltext.QuoteName(name...), []sqltext.Edit{tokens[:min(at, len(tokens))].Replace("")}
-	for ; at < len(tokens); at++ {
-		if tokens[at].Is("RETURNING") || tokens[at].Is("ON") && tokens.At(at+1).Is("CONFLICT") {
-			in.around = append(in.around, tokens[at:].Replace(""))
-			break
-		}
-	}
-	return in
-}
-
-// markText finds which of a read's columns a statement uses only as text, or inserts into a text column.
+// markText finds which of a read's columns a statement uses only as text, or writes to a text column.
 // It is for a script that is not managed.
 func (s *session) markText(ctx context.Context, statement sqltext.Statement, site callSite, columns []*intake.Column) error {
-	t, in := &fileTargets{session: s, standIns: map[callSite]standIn{}}, insertionOf(statement)
-	if err := t.parse(ctx, statement, in.around); err != nil {
+	macros, err := s.scriptMacros(ctx)
+	if err != nil {
 		return err
 	}
-	var typed []*intake.Column
-	tracer := t.tracer(site, columns)
-	tracer.Describe = func([]string) []string { return nil }
-	tracer.Computes = func(c *intake.Column) { typed = append(typed, c) }
-	result := tracer.Trace(t.statements)
-	for _, column := range result {
-		typed = append(typed, column.Held()...)
+	var typed, written []*intake.Column
+	for _, a := range assignmentsOf(statement) {
+		t := &fileTargets{session: s, standIns: map[callSite]standIn{}, macros: macros}
+		if err := t.parse(ctx, statement, a.query); err != nil {
+			return err
+		}
+		tracer := t.tracer(site, columns)
+		tracer.Describe = func([]string) []string { return nil }
+		tracer.Computes = func(c *intake.Column) { typed = append(typed, c) }
+		result := tracer.Trace(t.statements)
+		for _, column := range result {
+			typed = append(typed, column.Held()...)
+		}
+		if a.table != "" {
+			stored, err := t.columnsOf(ctx, a.table)
+			if err != nil {
+				return err
+			}
+			written = append(written, a.writtenAsText(result, stored)...)
+		}
 	}
 	keepGuesses(columns, typed)
-	if in.table == "" {
-		return nil
+	for _, column := range written {
+		column.Target.AsText = true
 	}
-	stored, err := t.columnsOf(ctx, in.table)
+	return nil
+}
+
+// writtenAsText gives the files' columns whose values go from the query's result to a text column among those that are stored.
+func (a assignment) writtenAsText(result []lineage.Column, stored []lake.Column) (written []*intake.Column) {
 	for i, column := range result {
 		switch {
-		case in.byName:
+		case a.byName:
 		case column.Name == "":
-			return err // The places of the rest are not known.
-		case in.names != nil && i < len(in.names):
-			column.Name = in.names[i]
+			return written // The places of the rest are not known.
+		case a.names != nil && i < len(a.names):
+			column.Name = a.names[i]
 		case i < len(stored):
 			column.Name = stored[i].Name
 		}
 		for _, source := range column.Sources {
-			source.Target.AsText = source.Target.AsText || typeIn(stored, column.Name) == "VARCHAR" && source.Path != lineage.Computed
+			if typeIn(stored, column.Name) == "VARCHAR" && source.Path != lineage.Computed && !source.Ordered {
+				written = append(written, source.Column)
+			}
 		}
 	}
-	return err
+	return written
 }
 
 // keepGuesses takes back the use as text of each column that is among typed, or has a part that is. It reports whether there was one.
@@ -144,10 +120,23 @@ func (t *fileTargets) refuseRespelled(ctx context.Context, result []lineage.Colu
 				names[i] = sqltext.QuoteString(name) + ": 'VARCHAR'"
 			}
 			return diagnostic.InvalidData.Errorf("column %q is text, but may get values of a file whose type was guessed, which would change how they are written", column.Name).
-				WithFixf("declare the type in the read, as in types = {%s} to keep the text; read_json takes columns for types", strings.Join(names, ", "))
+				WithFixf("declare the type in the read, as in types = {%s} to keep the text, or with DOUBLE or TIMESTAMP to calculate with it; read_json takes columns for types", strings.Join(names, ", "))
 		}
 	}
 	return err
+}
+
+// refuseSortedAsText refuses a least or a greatest value that was chosen among numbers or dates by their text.
+func refuseSortedAsText(result []lineage.Column) error {
+	for _, column := range result {
+		for _, source := range column.Sources {
+			if source.Ordered && source.SortsAsText {
+				return diagnostic.InvalidData.Errorf("column %q would compare the values of %q as text, since the script also makes text of them", column.Name, source.Name).
+					WithFixf("cast them where they are compared, as in max(%s::DOUBLE), or declare their type in the read", sqltext.QuoteName(source.Name))
+			}
+		}
+	}
+	return nil
 }
 
 // respelled gives the sorted names of the columns in which a guess changes the spelling of some value, at any depth.
