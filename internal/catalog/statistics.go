@@ -1,9 +1,6 @@
 package catalog
 
-import (
-	"cmp"
-	"fmt"
-)
+import "fmt"
 
 // DuckDB skips files, and whole scans, by the statistics in the catalog. These triggers correct those that would
 // hide rows. They act within the commit, so every client reads rightly, whichever client wrote.
@@ -11,16 +8,12 @@ import (
 // correction is a trigger on one of DuckLake's tables.
 type correction struct {
 	name, event, table, when string
-	// unknown names the columns of the new row that become NULL, unless it meets trusted. Without any, the trigger runs statements.
+	// unknown names the columns of the new row that become NULL. Without any, the trigger runs statements.
 	unknown    []string
-	trusted    string
 	statements []string
 	// repair does for what the catalog holds already what the trigger does for new commits.
 	repair string
 }
-
-// oneRowGroup is a number of rows that DuckDB writes as one row group. Unless an option says otherwise, it ends none before 61,440.
-const oneRowGroup = 50_000
 
 func (c *Catalog) corrections() []correction {
 	tables, columns, files := c.qualify("ducklake_table_stats"), c.qualify("ducklake_table_column_stats"), c.qualify("ducklake_file_column_stats")
@@ -48,14 +41,11 @@ func (c *Catalog) corrections() []correction {
 			},
 		},
 		// NaN is greater than any number, but a file's maximum leaves it out, and DuckDB notes it only in a file's last row group.
-		// So only a file of one row group is known to hold none.
 		// Only columns of floats have contains_nan. The statistics in the Parquet files are right, and still skip row groups.
 		{
 			name: "millrace_file_nan", event: "INSERT", table: "ducklake_file_column_stats", when: "NEW.contains_nan IS NOT NULL",
 			unknown: []string{"max_value", "contains_nan"},
-			trusted: fmt.Sprintf(`NOT NEW.contains_nan AND EXISTS (SELECT 1 FROM %s WHERE data_file_id = NEW.data_file_id AND record_count <= %d AND mapping_id IS NULL)
-				AND NOT EXISTS (SELECT 1 FROM %s WHERE key LIKE '%%row_group_size%%')`, c.qualify("ducklake_data_file"), oneRowGroup, c.qualify("ducklake_metadata")),
-			repair: fmt.Sprintf("UPDATE %s SET max_value = NULL, contains_nan = NULL WHERE contains_nan IS NOT NULL", files),
+			repair:  fmt.Sprintf("UPDATE %s SET max_value = NULL, contains_nan = NULL WHERE contains_nan IS NOT NULL", files),
 		},
 		// Once it is unknown for a table, no later write makes it known.
 		{
@@ -86,16 +76,13 @@ func (c *Catalog) statisticsObjects() (objects []schemaObject) {
 func (fix correction) onSQLite() schemaObject {
 	statements := fix.statements
 	for _, column := range fix.unknown {
-		statements = append(statements, fmt.Sprintf("UPDATE %s SET %s = NULL WHERE rowid = NEW.rowid AND NOT (%s)", fix.table, column, cmp.Or(fix.trusted, "false")))
+		statements = append(statements, fmt.Sprintf("UPDATE %s SET %s = NULL WHERE rowid = NEW.rowid", fix.table, column))
 	}
 	return sqliteTrigger(fix.name, fix.event, fix.table, fix.when, statements...)
 }
 
 func (fix correction) onPostgres() schemaObject {
 	timing, body := "AFTER ", "BEGIN "
-	if fix.trusted != "" {
-		body += "IF " + fix.trusted + " THEN RETURN NEW; END IF; "
-	}
 	for _, column := range fix.unknown {
 		timing, body = "BEFORE ", body+"NEW."+column+" := NULL; "
 	}

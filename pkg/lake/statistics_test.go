@@ -46,25 +46,6 @@ func TestStatisticsHideNoRowFromAStockDuckDB(t *testing.T) {
 	})
 }
 
-func TestAFileKeepsItsUpperBoundOnlyIfItIsKnownToHoldNoNaN(t *testing.T) {
-	onBothCatalogs(t, func(s site) {
-		w := s.writer()
-		const bounds = "SELECT count(max_value), count(*) FROM __ducklake_metadata_lake.ducklake_file_column_stats"
-		w.write(newLoad(assets.Append, "t", "SELECT (i % 5)::DOUBLE AS x FROM range(50000) r(i)"))
-		w.write(newLoad(assets.Append, "t", "SELECT unnest(['nan', '1']::DOUBLE[]) AS x"))
-		w.holds(bounds, "1,2")
-		w.holds("SELECT count(*) FROM lake.t WHERE x > 5", "1")
-
-		// With smaller row groups, the NaN is not in the last.
-		w.exec("CALL lake.set_option('parquet_row_group_size', 2048)")
-		w.exec("INSERT INTO lake.t SELECT if(i = 0, 'nan'::DOUBLE, 1) FROM range(10000) r(i)")
-		w.holds(bounds, "1,3")
-		w.holds("SELECT count(*) FROM lake.t WHERE x > 5", "2")
-		w.compact(true)
-		w.holds("SELECT count(*) FROM lake.t WHERE x > 5", "2")
-	})
-}
-
 func TestStatisticsFromBeforeTheirTriggersAreRepaired(t *testing.T) {
 	onBothCatalogs(t, func(s site) {
 		s.alter("DROP TRIGGER millrace_save_statistics; DROP TRIGGER millrace_file_nan; DROP TRIGGER millrace_table_nan",
