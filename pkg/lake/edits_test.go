@@ -256,3 +256,21 @@ func TestAnAppendHasReloadedOnceItHasEveryPositionThatItLost(t *testing.T) {
 		take(assets.Append, "mixed", 0, 1, false)
 	})
 }
+
+func TestAMirrorThatIsCopiedAgainStaysTheSameTable(t *testing.T) {
+	onBothCatalogs(t, func(s site) {
+		w := s.writer()
+		copied := func(query string) load {
+			l := newLoad(assets.Merge, "t", query, "id").by("t")
+			l.Mirror = &lake.Mirror{Copy: true}
+			return l
+		}
+		const id = "SELECT table_id FROM ducklake_table_info('lake')"
+		w.write(copied("SELECT 1 AS id"))
+		before := w.text(id)
+		w.changes(copied("SELECT 1 AS id"), 0, 0, 0)
+		w.write(copied("SELECT 2 AS id"))
+		w.holds(id, before)
+		w.holds("FROM lake.t", "2")
+	})
+}

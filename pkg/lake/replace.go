@@ -49,8 +49,8 @@ func replaceRows(ctx context.Context, t *target, b batch) (done effect, err erro
 		if b, done.altered, err = t.conform(ctx, b); err != nil {
 			return effect{}, err
 		}
-	// A table that is made anew forgets the inputs that another strategy took.
-	case !slices.Equal(t.columns, b.schema()), !t.request.last.Shape.Strategy.Properties().Replaces:
+	// A table that is made anew forgets the inputs that another strategy took. A mirror keeps its own, and its past.
+	case !slices.Equal(t.columns, b.schema()), t.request.Mirror == nil && !t.request.last.Shape.Strategy.Properties().Replaces:
 		before := t.size
 		done, err = t.create(ctx, "CREATE OR REPLACE TABLE", b)
 		done.rows.Deleted = before
