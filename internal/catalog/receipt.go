@@ -154,6 +154,16 @@ func (c *Catalog) InsertReceipt(ctx context.Context, state TableState, snapshot 
 // objectInput is the input of each row of millrace_inputs that stands for an object of a glob.
 const objectInput = "object"
 
+// ReplaceMark is an object that a replace names when it discards what another strategy has loaded into its partition. The
+// partition's earlier inputs do not count from then on. A table without partitions is made anew instead.
+const ReplaceMark = "replaced"
+
+// replacedAt is the SQL for the snapshot of the latest ReplaceMark of a partition, or 0, in the table that a condition picks.
+func (c *Catalog) replacedAt(table, part string) string {
+	return fmt.Sprintf("(SELECT coalesce(max(snapshot_id), 0) FROM %s WHERE %s AND part = %s AND input = %s AND versions = %s)",
+		c.qualify("millrace_inputs"), table, Literal(part), Literal(objectInput), Literal(objectDigests([]string{ReplaceMark})[0]))
+}
+
 // objectDigests keep a commit's info small when it names many objects.
 func objectDigests(objects []string) []string {
 	digests := make([]string, len(objects))
@@ -171,8 +181,11 @@ func (c *Catalog) Unloaded(ctx context.Context, table Table, partition string, o
 	for _, digest := range digests {
 		listed = append(listed, Literal(digest))
 	}
-	taken := fmt.Sprintf("SELECT versions FROM %s WHERE table_id IN (%s) AND part = %s AND input = %s",
-		c.qualify("millrace_inputs"), c.tableIDQuery(Literal(table.Schema), Literal(table.Name)), Literal(indexable(partition)), Literal(objectInput))
+	ours, part := "table_id IN ("+c.tableIDQuery(Literal(table.Schema), Literal(table.Name))+")", indexable(partition)
+	taken := fmt.Sprintf("SELECT versions FROM %s WHERE %s AND part = %s AND input = %s", c.qualify("millrace_inputs"), ours, Literal(part), Literal(objectInput))
+	if part != "" {
+		taken += fmt.Sprintf(" AND snapshot_id >= %s AND versions <> %s", c.replacedAt(ours, part), Literal(objectDigests([]string{ReplaceMark})[0]))
+	}
 	rows, err := c.query(ctx, fmt.Sprintf("%[1]s AND versions IN (%[2]s) UNION ALL SELECT versions FROM (%[1]s LIMIT 1) AS one", taken, strings.Join(listed, ", ")))
 	if err != nil {
 		return nil, false, fmt.Errorf("read the inputs of %s: %w", table, err)

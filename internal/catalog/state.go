@@ -88,8 +88,16 @@ func (c *Catalog) earlierQuery(load Load, r Receipt) string {
 	query := fmt.Sprintf("%s AND run = %s AND (input = %s OR attempt > %d) AND EXISTS (SELECT 1 FROM live)", receipts, Literal(load.Origin.Run), Literal(r.Input), load.Origin.Attempt)
 	if load.Input != "" && !load.Reloads {
 		input := fmt.Sprintf("input = %s AND versions = %s AND %s", Literal(r.Input), Literal(r.Versions), isLive)
-		query += fmt.Sprintf(" UNION ALL %s AND %s UNION ALL SELECT 0, '', NULL, 0, 0, 0 FROM %s WHERE part = %s AND %[2]s",
-			receipts, input, c.qualify("millrace_inputs"), Literal(r.Part))
+		written, copied := input, input
+		if r.Part != "" {
+			replaced := c.replacedAt(isLive, r.Part)
+			// The receipt of a write that changed nothing has no snapshot.
+			written += fmt.Sprintf(" AND coalesce(snapshot_id >= %s, sequence > (SELECT coalesce(max(sequence), 0) FROM %s WHERE target = %s AND part = %s AND snapshot_id <= %[1]s))",
+				replaced, c.qualify("millrace_receipts"), Literal(r.Target), Literal(r.Part))
+			copied += " AND snapshot_id >= " + replaced
+		}
+		query += fmt.Sprintf(" UNION ALL %s AND %s UNION ALL SELECT 0, '', NULL, 0, 0, 0 FROM %s WHERE part = %s AND %s",
+			receipts, written, c.qualify("millrace_inputs"), Literal(r.Part), copied)
 	}
 	return fmt.Sprintf("SELECT * FROM (%s) AS found ORDER BY sequence DESC LIMIT 1", query)
 }

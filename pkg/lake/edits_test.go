@@ -274,3 +274,40 @@ func TestAMirrorThatIsCopiedAgainStaysTheSameTable(t *testing.T) {
 		w.holds("FROM lake.t", "2")
 	})
 }
+
+func TestAPartitionForgetsTheInputsThatAReplaceDiscarded(t *testing.T) {
+	onBothCatalogs(t, func(s site) {
+		w := s.writer()
+		row := func(strategy assets.Strategy, partition, id string, aliases ...string) load {
+			l := newLoad(strategy, "t", "SELECT "+id+" AS id").in(partition).by("t", "dynamic")
+			l.Aliases = aliases
+			return l
+		}
+		lacks := func(partition, want string) {
+			t.Helper()
+			asked := row(assets.Append, partition, "0")
+			asked.Objects = []string{"a", "b"}
+			objects, begun, err := w.Unloaded(t.Context(), asked.Write)
+			if check(t, err); fmt.Sprint(objects, begun) != want {
+				t.Errorf("%s lacks %v and has begun: %v, want %s", partition, objects, begun, want)
+			}
+		}
+		for _, partition := range []string{"p", "q", "r"} {
+			w.write(row(assets.Append, partition, "1", "a", "b").of("first"))
+		}
+		unchanged := row(assets.Append, "p", "2").of("none")
+		unchanged.Loaded = true
+		w.changes(unchanged, 0, 0, 0)
+		w.write(row(assets.Replace, "p", "3", "b"))
+		w.write(row(assets.Replace, "q", "3"))
+		lacks("p", "[a] true")
+		lacks("q", "[a b] false")
+		lacks("r", "[] true")
+		for range 2 {
+			w.write(row(assets.Append, "p", "1").of("first"))
+			w.write(row(assets.Append, "p", "2").of("none"))
+			w.write(row(assets.Append, "r", "1").of("first"))
+		}
+		w.holds("SELECT count(*), sum(id) FROM lake.t", "5,10")
+	})
+}

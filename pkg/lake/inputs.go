@@ -62,7 +62,15 @@ func (l *Lake) refuseLoadedObjects(ctx context.Context, w Write) error {
 }
 
 // addedObjects gives the objects of a write's receipt, less the aliases that the table has. A replace names the same ones at every run.
+// One that follows another strategy in its partition names them all, since it has the earlier ones forgotten.
 func (l *Lake) addedObjects(ctx context.Context, w Write, state catalog.TableState) (digests []string, err error) {
+	if w.Strategy.Properties().Replaces && w.Partition != "" && w.Provenance != nil && state.TableID != "" {
+		before, err := l.catalog().PartitionRecord(ctx, w.Table, w.Partition)
+		if err != nil || !before.Shape.Strategy.Properties().Replaces {
+			w.Aliases = append(slices.Clip(w.Aliases), catalog.ReplaceMark)
+			return w.load().Receipt().Objects, err
+		}
+	}
 	if len(w.Aliases) > 0 && state.TableID != "" {
 		w.Aliases, _, err = l.catalog().Unloaded(ctx, w.Table, w.Partition, w.Aliases)
 	}
