@@ -157,11 +157,14 @@ def main(upto: int = 100):
     cursor = "s3:///" + "/".join(["landing", "cursor"])
     since = max(wmill.get_state() or 0, int(wmill.load_s3_file(cursor)) - 50)
     if upto > since:
-        wmill.write_s3_file("s3:///landing/events.jsonl", "\n".join(json.dumps({"id": i * 37 % 211}) for i in range(since, upto)).encode())
+        rows = "\n".join(json.dumps({"id": i * 37 % 211}) for i in range(since, upto)).encode()
+        wmill.write_s3_file("s3:///landing/events.jsonl", rows)
+        wmill.write_s3_file(f"s3:///pages/{upto}.jsonl", rows)
         wmill.write_s3_file(cursor, str(upto).encode())
         wmill.set_state(upto)`,
 		"f/p/added.sql":  table("added", "append", page),
 		"f/p/merged.sql": table("merged", "key=id", page),
+		"f/p/whole.sql":  table("whole", "", "FROM read_json_auto('s3:///pages/*.jsonl')"),
 		"f/p/recent.sql": table("recent", "key=id", "-- $days (int) = 99\nSELECT range AS id FROM range(30) WHERE today() - id::INT > today() - $days::INT"),
 	})
 	w.store(files{"landing/cursor": "0"})
@@ -169,13 +172,14 @@ def main(upto: int = 100):
 	refused := w.runFails("--full-refresh", "--arg", "extract:upto=105", "--arg", "recent:days=7")
 	contains(t, refused.only("added").Error, `50 values of "id"`, "--force")
 	contains(t, refused.only("merged").Error, `50 values of "id"`)
+	contains(t, refused.only("whole").Error, `50 values of "id"`)
 	contains(t, refused.only("recent").Error, `23 values of "id"`)
 	w.runFails()
-	const counts = "SELECT (SELECT count(*) FROM added), (SELECT count(*) FROM merged), (SELECT count(*) FROM recent)"
-	w.expectRows(counts, "100,105,30")
+	const counts = "SELECT (SELECT count(*) FROM added), (SELECT count(*) FROM merged), (SELECT count(*) FROM recent), (SELECT count(*) FROM whole)"
+	w.expectRows(counts, "100,105,30,100")
 	w.store(files{"landing/cursor": "0"})
 	w.run("--full-refresh", "--arg", "extract:upto=110", "--arg", "recent:days=28")
-	w.expectRows(counts, "110,110,28")
+	w.expectRows(counts, "110,110,28,110")
 }
 
 func TestAFullRefreshBehindDlt(t *testing.T) {

@@ -137,7 +137,7 @@ func (p *Planner) supersedesHead(v *vertex, n *node) bool {
 	if p.isRebuilding(v, n) {
 		return true
 	}
-	if len(head.Pages()) > 1 {
+	if len(head.Pages()) > 1 || len(head.Pages()) == 1 && v.Replaces && head.Refresh.Keep != "" {
 		return false
 	}
 	if head.batch() != nil {

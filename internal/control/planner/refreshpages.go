@@ -106,8 +106,10 @@ func (p *Planner) releasePages(cause *run) {
 func (p *Planner) refreshItem(v *vertex, state *refresh) *work {
 	last, whole := state.Pages[len(state.Pages)-1], &jobs.Refresh{Keep: state.Keep}
 	item := p.newWork(work{Since: p.Position, Root: p.Position, OrderingKey: last.OrderingKey, Inputs: last.Inputs})
+	hidesPages := false
 	for _, page := range state.Pages {
 		if v.Replaces {
+			hidesPages = hidesPages || page.Refresh.Keep == jobs.KeepUndeletedRows && v.Partitioned == nil && v.triggerOf(page.Version.Asset).IsPattern()
 			whole.Pages = slices.DeleteFunc(whole.Pages, func(earlier jobs.Page) bool { return v.orderingKey(earlier.Partition) == page.OrderingKey })
 		}
 		whole.Pages, item.Root = append(whole.Pages, page.Page()), min(item.Root, page.Root)
@@ -118,12 +120,18 @@ func (p *Planner) refreshItem(v *vertex, state *refresh) *work {
 		}
 		addPartitions(&item.Inputs, page.Partitions)
 	}
+	// A replace loses nothing that its next run would have kept, unless its glob leaves out the earlier pages from here on.
+	if hidesPages {
+		whole.Keep = jobs.KeepUndeletedRows
+	} else if v.Replaces {
+		whole.Keep = ""
+	}
 	// The rows that one extractor gives again say nothing of another's cursor.
 	if whole.Keep == jobs.KeepUndeletedRows && len(v.extractors()) > 1 {
 		whole.Keep = jobs.KeepRows
 	}
-	// A replace loses nothing that its next run would have kept, and a table that lacks files cannot be read.
-	if v.Replaces || whole.Keep == jobs.KeepUndeletedRows && LacksFiles(p.Losses[v.Target]) {
+	// A table that lacks files cannot be read.
+	if whole.Keep == jobs.KeepUndeletedRows && LacksFiles(p.Losses[v.Target]) {
 		whole.Keep = ""
 	}
 	if whole.Keep != "" && !whole.Restarted {
