@@ -1,6 +1,7 @@
 package test
 
 import (
+	"database/sql"
 	"strings"
 	"testing"
 )
@@ -101,7 +102,7 @@ func TestAChangedLookupIsMergedAgainAndNeverAppendedAgain(t *testing.T) {
 		"f/p/chosen.sql":  table("chosen", "append", times("@rates", "@x"), "s3:///x.csv"),
 		"f/p/priced.sql":  table("priced", "append", times("@x", "@dim")),
 		"f/p/staged.sql":  table("staged", "append", query("SELECT o.id FROM ducklake.main.once o LEFT JOIN @rates USING (id)")),
-		"f/q/paired.sql":  table("paired", "append\n-- trigger all", times("@x", "@rates")),
+		"f/q/paired.sql":  table("paired", "append", times("@x", "@rates")),
 	})
 	const tables = `SELECT (SELECT sum(n) FROM globbed), (SELECT sum(n) FROM single), (SELECT sum(n) FROM latest),
 		(SELECT sum(n) FROM chosen), (SELECT sum(n) FROM priced), (SELECT count(*) FROM staged), (SELECT sum(n) FROM paired)`
@@ -115,8 +116,6 @@ func TestAChangedLookupIsMergedAgainAndNeverAppendedAgain(t *testing.T) {
 	w.exits(1, "pipeline", "run", "q").says("s3:///rates.csv has come alone")
 
 	w.drop("x.csv", "1,2")
-	w.write(files{"f/r/both.sql": table("both", "append", times("@x", "@rates"))})
-	w.exits(1, "pipeline", "run", "r").says("f/r/both.sql:2", "joins them", "`on` line")
 	w.ok("pipeline", "run", "q")
 	w.run()
 	w.expectRows(tables, "4200,310,4230,210,210,1,210")
@@ -180,5 +179,43 @@ func TestAGlobLeavesOutThePagesThatAFullRefreshLandedAgain(t *testing.T) {
 	w.write(files{"f/p/added.sql": table("added", "append", pages)})
 	w.run()
 	w.expectRows("SELECT (SELECT count(*) FROM replaced), (SELECT count(*) FROM muted), (SELECT count(*) FROM added)", "16,16,16")
+	w.expectOutOfDate(nil)
+}
+
+func TestAnAppendJoinsATableAndFilesInEitherOrder(t *testing.T) {
+	t.Parallel()
+	const join = "SELECT d.n * f.n AS n FROM ducklake.main.dim d "
+	w := newWorkspace(t, files{
+		"f/p/dim.sql":    table("dim", "", "FROM 's3:///dim.csv'"),
+		"f/p/inner.sql":  table("inner_", "append", join+"JOIN 's3:///in/*.csv' f USING (id)"),
+		"f/p/outer.sql":  table("outer_", "append", join+"LEFT JOIN 's3:///in/*.csv' f USING (id)"),
+		"f/p/keyed.sql":  table("keyed", "append", "SELECT d.n * f.n AS n FROM 's3:///x.csv' f JOIN ducklake.main.dim d USING (id)"),
+		"f/p/looked.sql": table("looked", "append", join+"LEFT JOIN 's3:///rates.csv' f USING (id)"),
+		"f/p/staged.sql": table("staged", "append", join+"JOIN 's3:///rates.csv' f USING (id)"),
+		"f/p/past.sql":   table("past", "key=id history", "SELECT id, d.n * f.n AS n FROM 's3:///in/*.csv' f JOIN ducklake.main.dim d USING (id)"),
+	})
+	const tables = `SELECT (SELECT sum(n) FROM inner_), (SELECT sum(n) FROM outer_), (SELECT sum(n) FROM keyed),
+		(SELECT sum(n) FROM looked), (SELECT sum(n) FROM staged), (SELECT sum(n) FROM past)`
+	w.drop("dim.csv", "1,10", "in/a.csv", "1,1", "x.csv", "1,1", "rates.csv", "1,1")
+	w.run()
+	// Release 0.1 named no key that another program had put there.
+	db := must(sql.Open("sqlite", w.path(".millrace/lake/main.sqlite")))
+	for _, name := range []string{"millrace_inputs", "millrace_provenance"} {
+		must(db.Exec("DELETE FROM " + name + " WHERE table_id IN (SELECT table_id FROM ducklake_table WHERE table_name IN ('keyed', 'looked', 'staged'))"))
+	}
+	noError(t, db.Close())
+
+	w.drop("in/b.csv", "2,1", "rates.csv", "1,2")
+	contains(t, w.runFails().only("staged").Error, "s3:///rates.csv has come alone")
+	w.write(files{"f/p/staged.sql": table("staged", "append", join+"JOIN 's3:///rates.csv' f USING (id)", "dim")})
+	w.run()
+	w.expectRows(tables, "10,10,10,10,10,10")
+
+	w.drop("dim.csv", "1,100")
+	w.run()
+	w.expectRows(tables, "10,10,10,210,210,110")
+	w.drop("in/c.csv", "1,3", "x.csv", "1,3")
+	w.run()
+	w.expectRows(tables, "310,310,310,210,210,410")
 	w.expectOutOfDate(nil)
 }

@@ -201,3 +201,12 @@ func (c *Catalog) Unloaded(ctx context.Context, table Table, partition string, o
 	}
 	return unloaded, len(rows) > 0, nil
 }
+
+// HasLoadedTables reports whether a table, or its partition, has a receipt for SourcesInput with these versions of tables.
+func (c *Catalog) HasLoadedTables(ctx context.Context, table Table, partition, versions string) (bool, error) {
+	ours, part := "table_id IN ("+c.tableIDQuery(Literal(table.Schema), Literal(table.Name))+")", indexable(partition)
+	// The versions follow a SHA-256 of the objects in hexadecimal, and a space.
+	rows, err := c.query(ctx, fmt.Sprintf("SELECT 1 FROM %s WHERE target = %s AND %s AND part = %s AND input = %s AND substr(versions, 66) = %s AND %s = 0 LIMIT 1",
+		c.qualify("millrace_receipts"), Literal(Identifier(table.Schema, table.Name)), ours, Literal(part), Literal(SourcesInput), Literal(versions), c.replacedAt(ours, part)))
+	return len(rows) > 0, err
+}

@@ -130,7 +130,9 @@ type Managed struct {
 	// InputSnapshots makes the last change of each lake table in Reads part of
 	// the input's identity.
 	InputSnapshots bool
-	Reads          []assets.Asset
+	// TablesAlone says that any earlier load of the same changes stands for this one, whatever objects it joined to them.
+	TablesAlone bool
+	Reads       []assets.Asset
 	// Provenance, if set, is completed with the snapshots of Reads and Follows, and committed with the rows.
 	Provenance *provenance.Record
 	// Follows are the assets that trigger the script. It may read them by a name that is not among Reads.

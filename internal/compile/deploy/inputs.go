@@ -1,7 +1,6 @@
 package deploy
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/millrace/millrace/internal/sql/filters"
@@ -14,13 +13,13 @@ import (
 type Inputs struct {
 	// Once are those that supply its rows, of which its table takes each object once. All others are read whole.
 	Once []assets.Asset
-	// Paired are keys whose versions come together with those of an input, so that one which comes alone cannot be loaded.
+	// Paired are keys that may supply rows as well as what they are joined to, so that one which comes alone cannot be loaded.
 	Paired []assets.Asset
 	// Joined holds the globs of Once that come later in a join, with their roles.
 	Joined map[assets.Asset]filters.Role
 	// TableLeads says that something other than a file comes first in the query, or in a branch of its union.
 	TableLeads bool
-	// OnlyLookups says that a followed table does, and that no followed file adds a row.
+	// OnlyLookups says that a followed table does, and that its versions are the inputs, whatever the files hold.
 	OnlyLookups bool
 	// Problem is set if taking each input once would repeat rows, or lose some.
 	Problem *diagnostic.Diagnostic
@@ -28,7 +27,9 @@ type Inputs struct {
 
 // Follows reports whether something that the script reads triggers it.
 func (s *Script) Follows(read assets.Asset) bool {
-	return slices.ContainsFunc(s.Triggers, func(t assets.Asset) bool { return (t.IsPattern() || !read.IsPattern() || read.Kind != assets.Object) && t.Overlaps(read) })
+	return slices.ContainsFunc(s.Triggers, func(t assets.Asset) bool {
+		return (t.IsPattern() || !read.IsPattern() || read.Kind != assets.Object) && t.Overlaps(read)
+	})
 }
 
 func (s *Script) followsTables() bool {
@@ -40,11 +41,17 @@ func (s *Script) followsTables() bool {
 func (d *Deployment) InputsOf(s *Script) Inputs {
 	in, m := Inputs{Joined: map[assets.Asset]filters.Role{}}, s.Managed()
 	followed := only(s.Reads, func(read assets.Asset) bool { return read.Kind == assets.Object && s.Follows(read) })
-	if m == nil || m.Strategy.Properties().Replaces || len(followed) == 0 {
+	if m == nil || m.Strategy.Properties().Replaces || !slices.ContainsFunc(s.Reads, func(read assets.Asset) bool { return read.Kind == assets.Object }) {
 		return in
 	}
+	appends := m.Strategy.Properties().Appends && !s.ReadsOwnTable()
 	sources := filters.FindSources(sqltext.WithPartition(d.Source(s), assets.PartitionToken))
 	roles, branches := sources.Roles(), sources.Branches()
+	if len(followed) == 0 {
+		in.OnlyLookups = appends && s.followsTables() && len(s.Annotations.Events) == 0 && len(branches) > 0 &&
+			!slices.ContainsFunc(branches, func(b filters.Branch) bool { return len(b.First) > 0 })
+		return in
+	}
 	for i := range branches {
 		b := &branches[i]
 		joined := only(followed, func(read assets.Asset) bool { return b.Later[read] >= filters.Joined })
@@ -53,6 +60,10 @@ func (d *Deployment) InputsOf(s *Script) Inputs {
 		// What the script does not follow is looked up, wherever it stands.
 		if len(joined) > 0 && len(globs) == 0 && !s.followsFirst(*b) {
 			b.First = joined[:1]
+		}
+		// So is another program's key that comes before one which a script lands.
+		if landed := only(joined, d.isLanded); appends && !s.Annotations.TriggerAll && len(landed) > 0 && len(globs) == 0 && len(b.First) == 1 && !b.First[0].IsPattern() && !d.isLanded(b.First[0]) {
+			b.First = landed[:1]
 		}
 		for _, glob := range globs {
 			in.Joined[glob] = max(in.Joined[glob], b.Later[glob])
@@ -75,17 +86,18 @@ func (d *Deployment) InputsOf(s *Script) Inputs {
 			in.Once = nil
 		}
 	}
-	switch lookups, globs := in.Lookups(s), only(in.Once, s.isGlob); {
-	case m.Strategy.Properties().Appends && !s.ReadsOwnTable():
-		in.OnlyLookups = isSupplied && !slices.ContainsFunc(followed, func(read assets.Asset) bool { return roles[read] != filters.LookedUp }) && len(in.Once) == 0
-		if looked := only(followed, s.isGlob); in.OnlyLookups && len(looked) > 0 {
-			in.refuseJoin(s, "a table", looked[0])
-		}
-		d.checkAppend(s, branches, &in)
-	case m.Strategy.Properties().KeepsHistory && m.OrderBy == "" && !m.CloseDeletes && len(lookups) > 0 && len(globs) > 0:
-		in.refuse(s, fmt.Sprintf("a change to %s would merge all the files again, and nothing says which row of a key is its latest", lookups[0]),
-			fmt.Sprintf("add order_by=<column>, or follow only the files, as with `-- on %s`", globs[0]))
+	if !appends {
+		return in
 	}
+	// An append takes a followed glob object by object, on whichever side of a join with a table it stands.
+	if len(in.Once) == 0 {
+		in.Once = only(followed, s.isGlob)
+	}
+	in.Problem, in.Paired = checkUnion(s, branches, in.Once), d.pairedKeys(s, branches)
+	in.OnlyLookups = isSupplied && len(in.Once) == 0 &&
+		!slices.ContainsFunc(followed, func(read assets.Asset) bool {
+			return roles[read] != filters.LookedUp && !slices.Contains(in.Paired, read)
+		})
 	return in
 }
 
@@ -107,55 +119,45 @@ func (in Inputs) Lookups(s *Script) []assets.Asset {
 	return only(s.Reads, func(read assets.Asset) bool { return s.Follows(read) && !slices.Contains(in.Once, read) })
 }
 
-func (in *Inputs) refuse(s *Script, message, fix string) {
-	in.Problem = diagnostic.InvalidDefinition.New(message).WithFile(s.File).WithLine(s.Managed().Line).WithFix(fix).WithoutRetry()
-}
-
-func (in *Inputs) refuseJoin(s *Script, first string, later assets.Asset) {
-	in.refuse(s, fmt.Sprintf("it follows both %s and %s, and joins them, so a change to one would append the other's rows again", first, later),
-		"name in an `on` line only the one whose rows are to be appended; for two keys that come together, add `-- trigger all`")
-}
-
-// checkAppend refuses a branch whose rows would come with every load, and a join of which either side may be the one that supplies the rows.
-func (d *Deployment) checkAppend(s *Script, branches []filters.Branch, in *Inputs) {
+// checkUnion refuses a branch of an append whose rows would come with every load.
+func checkUnion(s *Script, branches []filters.Branch, inputs []assets.Asset) *diagnostic.Diagnostic {
 	hasInput := func(b filters.Branch) bool {
-		return slices.ContainsFunc(in.Once, func(read assets.Asset) bool { return slices.Contains(b.First, read) || b.Later[read] >= filters.Joined })
+		return slices.ContainsFunc(inputs, func(read assets.Asset) bool { return slices.Contains(b.First, read) || b.Later[read] >= filters.Joined })
 	}
-	for _, b := range branches {
-		if !hasInput(b) && slices.ContainsFunc(branches, hasInput) {
-			in.refuse(s, fmt.Sprintf("the rows of the branch at line %d would be appended again with each object of %s", b.Line, in.Once[0]),
-				"append the files to a table of their own and make the union in a replace, or use key=")
-		}
-		firstKey := slices.IndexFunc(b.First, s.Follows)
-		if !s.followsFirst(b) || firstKey >= 0 && b.First[firstKey].IsPattern() {
-			continue
-		}
-		for _, later := range s.Reads {
-			if b.Later[later] < filters.Joined || !s.Follows(later) || slices.Contains(b.First, later) {
-				continue
-			}
-			first, writers := "a table", []string(nil)
-			if firstKey >= 0 {
-				first, writers = b.First[firstKey].String(), d.writersOf(b.First[firstKey])
-			}
-			switch others := d.writersOf(later); {
-			case later.IsPattern():
-			case firstKey >= 0 && (s.Annotations.TriggerAll || slices.ContainsFunc(others, func(path string) bool { return slices.Contains(writers, path) })):
-				in.Paired = append(in.Paired, later)
-				continue
-			case firstKey < 0 && len(others) > 0, len(writers) > 0 && len(others) == 0:
-				continue // What a script lands supplies the rows.
-			}
-			in.refuseJoin(s, first, later)
-		}
+	i := slices.IndexFunc(branches, func(b filters.Branch) bool { return !hasInput(b) })
+	if i < 0 || !slices.ContainsFunc(branches, hasInput) {
+		return nil
 	}
+	return diagnostic.InvalidDefinition.Errorf("the rows of the branch at line %d would be appended again with each object of %s", branches[i].Line, inputs[0]).
+		WithFile(s.File).WithLine(s.Managed().Line).WithFix("append the files to a table of their own and make the union in a replace, or use key=").WithoutRetry()
 }
 
-func (d *Deployment) writersOf(object assets.Asset) (paths []string) {
-	for path, s := range d.Scripts {
-		if slices.ContainsFunc(s.Writes, object.Overlaps) {
-			paths = append(paths, path)
+// pairedKeys lists the followed keys that an append joins to a followed key or table, where either side may be the one that supplies the rows.
+func (d *Deployment) pairedKeys(s *Script, branches []filters.Branch) (paired []assets.Asset) {
+	for _, b := range branches {
+		first := only(b.First, s.Follows)
+		later := only(s.Reads, func(read assets.Asset) bool {
+			return b.Later[read] >= filters.Joined && s.Follows(read) && !slices.Contains(b.First, read)
+		})
+		switch {
+		case !s.followsFirst(b), slices.ContainsFunc(slices.Concat(first, later), assets.Asset.IsPattern):
+		case len(first) == 0 && slices.ContainsFunc(later, d.isLanded):
+		case len(first) > 0 && d.isLanded(first[0]) && !s.Annotations.TriggerAll:
+			paired = append(paired, only(later, d.isLanded)...)
+		default:
+			paired = append(paired, later...)
 		}
 	}
-	return paths
+	return paired
+}
+
+// isLanded reports whether a script is known to write an object.
+func (d *Deployment) isLanded(object assets.Asset) bool { return d.WriterOf(object) != nil }
+
+// LoadsOnlyGlobs reports whether a loader takes its rows from globs, and only looks up any key that it follows.
+func (d *Deployment) LoadsOnlyGlobs(s *Script) bool {
+	inputs := d.InputsOf(s).Once
+	return len(inputs) > 0 && len(only(inputs, s.isGlob)) == len(inputs) && !slices.ContainsFunc(s.Triggers, func(t assets.Asset) bool {
+		return t.Kind == assets.Object && !t.IsPattern() && !slices.Contains(s.Reads, t)
+	})
 }

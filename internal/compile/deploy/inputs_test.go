@@ -11,23 +11,24 @@ func TestWhichReadsOfALoaderAreItsInputs(t *testing.T) {
 		"@a", "'s3:///a/*'", "@b", "'s3:///b/*'", "@x", "'s3:///x'", "@y", "'s3:///y'", "@landed", "'s3:///landed'", "@twin", "'s3:///twin'",
 		"@t", "ducklake.main.t", "@own", "ducklake.main.out", "; ", "\n", "on ", "-- on s3:///", "trigger", "-- trigger",
 	).Replace
-	const joins, repeats = "joins them", "appended again"
-	// What is wanted is the inputs, or a part of the refusal.
+	const repeats = "appended again"
+	// What is wanted is the inputs and any keys that must come with them, or a part of the refusal.
 	for script, want := range map[string]string{
 		"append; FROM @a JOIN @x USING (id) JOIN @t USING (id)":               "[s3:///a/*]",
 		"append; FROM @a JOIN @b USING (id)":                                  "[s3:///a/* s3:///b/*]",
 		"append; FROM @a WHERE id IN (FROM @b)":                               "[s3:///a/*]",
 		"append; FROM @x LEFT JOIN @a USING (id)":                             "[s3:///x]",
-		"append; FROM @x JOIN @y USING (id)":                                  joins,
-		"append; WITH f AS (FROM @x) FROM f, (FROM @a)":                       joins,
-		"append; FROM @t JOIN @a USING (id)":                                  joins,
-		"append; FROM @t LEFT JOIN @a USING (id)":                             joins,
-		"append; FROM @t JOIN @x USING (id)":                                  joins,
+		"append; FROM @x JOIN @y USING (id)":                                  "[s3:///x] with [s3:///y]",
+		"append; WITH f AS (FROM @x) FROM f, (FROM @a)":                       "[s3:///a/*]",
+		"append; FROM @t JOIN @a USING (id)":                                  "[s3:///a/*]",
+		"append; FROM @t LEFT JOIN @a USING (id)":                             "[s3:///a/*]",
+		"append; FROM @t JOIN @x USING (id)":                                  "[] with [s3:///x]",
 		"append; FROM @t JOIN @landed USING (id)":                             "[]",
 		"append; FROM @t LEFT JOIN @x USING (id)":                             "[]",
+		"append; FROM @x JOIN @landed USING (id)":                             "[s3:///landed]",
 		"append; FROM @landed JOIN @x USING (id)":                             "[s3:///landed]",
-		"append; FROM @landed JOIN @twin USING (id)":                          "[s3:///landed]",
-		"append; trigger all; FROM @x JOIN @y USING (id)":                     "[s3:///x]",
+		"append; FROM @landed JOIN @twin USING (id)":                          "[s3:///landed] with [s3:///twin]",
+		"append; trigger all; FROM @x JOIN @y USING (id)":                     "[s3:///x] with [s3:///y]",
 		"append; on y; FROM @x JOIN @y USING (id)":                            "[s3:///y]",
 		"append; on a/*; FROM @t JOIN @a USING (id)":                          "[s3:///a/*]",
 		"append; on a/*; FROM @x UNION ALL FROM @a JOIN @y USING (id)":        "[s3:///a/* s3:///x]",
@@ -42,7 +43,7 @@ func TestWhichReadsOfALoaderAreItsInputs(t *testing.T) {
 		"key=id; FROM @x JOIN @a USING (id)":                                  "[s3:///a/*]",
 		"key=id; FROM @a UNION ALL FROM @t":                                   "[s3:///a/*]",
 		"key=id; FROM @t LEFT JOIN @a USING (id)":                             "[]",
-		"key=id history; FROM @a JOIN @t USING (id)":                          "which row of a key",
+		"key=id history; FROM @a JOIN @t USING (id)":                          "[s3:///a/*]",
 		"key=id history; on a/*; FROM @a JOIN @t USING (id)":                  "[s3:///a/*]",
 		"key=id history deletes=close; FROM @a UNION ALL FROM @x":             "[s3:///a/*]",
 		"key=id history deletes=close; FROM @x UNION ALL FROM @y":             "[]",
@@ -53,11 +54,15 @@ func TestWhichReadsOfALoaderAreItsInputs(t *testing.T) {
 			"f/p/extract.sql": expand("-- pipeline\nCOPY (SELECT 1) TO @landed;COPY (SELECT 1) TO @twin"),
 		})
 		loader := d.Scripts["f/p/load"]
-		got := fmt.Sprint(d.InputsOf(loader).Once)
+		inputs := d.InputsOf(loader)
+		got := fmt.Sprint(inputs.Once)
+		if len(inputs.Paired) > 0 {
+			got += fmt.Sprint(" with ", inputs.Paired)
+		}
 		if len(loader.Errors) > 0 {
 			got = loader.Errors[0].Message
 		}
-		if !strings.Contains(got, want) {
+		if got != want && (want != repeats || !strings.Contains(got, want)) {
 			t.Errorf("%s: got %s", script, got)
 		}
 	}

@@ -119,8 +119,7 @@ func (s *session) nothingNew(taken takenObjects) (objectChoice, error) {
 		}
 	}
 	if unpaired.Kind != "" && passedOver == 0 {
-		return objectChoice{}, diagnostic.ScriptError.Errorf("%s has come alone, and what it is joined to has been appended already", unpaired).
-			WithFix("name in an `on` line only the one whose rows are to be appended, or send the other and retry the run").WithoutRetry()
+		return objectChoice{}, unpairedError(unpaired)
 	}
 	// Another step of a join may load them.
 	if passedOver == 0 || s.Managed.JoinsGlobs {
@@ -128,6 +127,27 @@ func (s *session) nothingNew(taken takenObjects) (objectChoice, error) {
 	}
 	s.note(fmt.Sprintf("the table lacks %d of the objects, which load only from its inbox; if a restore discarded them, `pipeline replay` loads them again", passedOver))
 	return objectChoice{}, errNothingToLoad
+}
+
+func unpairedError(key assets.Asset) error {
+	return diagnostic.ScriptError.Errorf("%s has come alone, and what it is joined to has been appended already", key).
+		WithFix("name in an `on` line only the one whose rows are to be appended, or send the other and retry the run").WithoutRetry()
+}
+
+// checkPaired refuses a new version of a key that is joined to tables whose rows have been appended.
+func (s *session) checkPaired(ctx context.Context, target *instance.Lake, write lake.Write) error {
+	for _, glob := range s.Managed.Globs {
+		if !glob.Paired || !glob.Objects[0].Given {
+			continue
+		}
+		write.Objects = glob.Objects[0].Equivalents()
+		if lacking, _, err := target.Writer().Unloaded(ctx, write); err != nil {
+			return err
+		} else if len(lacking) == len(write.Objects) {
+			return unpairedError(glob.Pattern)
+		}
+	}
+	return nil
 }
 
 // newObjects gives the objects to load of each input that has any, and the supply of every input.
@@ -231,8 +251,14 @@ func (s *session) skipLoadedObjects(ctx context.Context, target *instance.Lake, 
 		return nil
 	}
 	unloaded, begun, err := target.Writer().Unloaded(ctx, check)
-	if err != nil || begun {
-		write.Loaded = len(unloaded) < len(check.Objects)
+	if write.Loaded = len(unloaded) < len(check.Objects); err == nil && !begun && s.Managed.TablesAlone {
+		// A table of release 0.1 names its inputs only in its receipts.
+		write.Loaded, err = target.Catalog.HasLoadedTables(ctx, write.Table, write.Partition, tables)
+	}
+	switch {
+	case err == nil && write.Loaded && !s.Managed.ReadsSome():
+		return s.checkPaired(ctx, target, *write)
+	case err != nil || begun:
 		return err
 	}
 	before, err := target.Catalog.PartitionRecord(ctx, write.Table, write.Partition)

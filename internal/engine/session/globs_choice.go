@@ -19,7 +19,7 @@ type takenObjects struct {
 	begun bool
 	// lacking holds, in order, the identities that it has not taken.
 	lacking []string
-	// unnamedUntil is the last write to a keyed table of release 0.1, which names no objects, and is taken to have the earlier ones.
+	// unnamedUntil is the last write to a table of release 0.1 that names no objects, and is taken to have the earlier ones.
 	unnamedUntil time.Time
 	// lookupsChanged says that what a keyed query joins to the objects has changed since they were merged, or that a merge of them stopped halfway.
 	lookupsChanged bool
@@ -56,16 +56,26 @@ func (s *session) takenObjects(ctx context.Context, target *instance.Lake, write
 		}
 	}
 	t.byStamp = m.InOrder
+	// Release 0.1 named each object that an append took of a glob, and each that a run landed, but no other key.
+	mayBeUnnamed := m.InOrder || !slices.ContainsFunc(m.Globs, func(glob engine.Glob) bool {
+		return !glob.Whole && (glob.Pattern.IsPattern() || slices.ContainsFunc(glob.Objects, func(object engine.GlobObject) bool { return !object.Outside }))
+	})
 	t.lacking, t.begun, err = target.Writer().Unloaded(ctx, write)
 	// One key with no lookups is never merged again, which spares most small merges a query.
-	mayMergeAgain := m.Provenance != nil && m.Shadow == nil && (m.Provenance.Lookups != "" || len(m.Globs) > 1 || m.Globs[0].Pattern.IsPattern())
-	if slices.Sort(t.lacking); err != nil || t.begun && !mayMergeAgain || !m.InOrder {
+	mayMergeAgain := m.InOrder && m.Provenance != nil && m.Shadow == nil && (m.Provenance.Lookups != "" || len(m.Globs) > 1 || m.Globs[0].Pattern.IsPattern())
+	if slices.Sort(t.lacking); err != nil || t.begun && !mayMergeAgain || !mayBeUnnamed {
 		return t, err
 	}
 	before, err := target.Catalog.PartitionRecord(ctx, write.Table, write.Partition)
 	t.lookupsChanged = mayMergeAgain && (before.Lookups == engine.UnfinishedMerge || m.Provenance.Lookups != "" && before.Lookups != m.Provenance.Lookups)
 	if err != nil || t.begun || before.Script != "" && !before.Assumed {
 		return t, err
+	}
+	// Without order_by, a history could not take several files that repeat a key, and nothing says that a lookup has changed.
+	if write.Strategy.Properties().KeepsHistory && write.OrderBy == "" && !write.CloseDeletes && slices.ContainsFunc(m.Globs, func(glob engine.Glob) bool {
+		return !glob.Whole && slices.ContainsFunc(glob.Objects, func(object engine.GlobObject) bool { return object.Given })
+	}) {
+		t.lookupsChanged = false
 	}
 	outcome, err := target.Writer().Unchanged(ctx, s.conn, write)
 	if err != nil || outcome.LastChange == 0 || outcome.Size == 0 {

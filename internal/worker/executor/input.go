@@ -99,7 +99,7 @@ func (a *attempt) identifyInput(ctx context.Context, in deploy.Inputs, write *en
 		versions = append([]jobs.Version{*a.Version}, a.With...)
 	case in.OnlyLookups && !a.script.Unversioned && len(a.objectArguments()) == 0 && !slices.ContainsFunc(versions, func(v jobs.Version) bool { return !v.Outside }):
 		// Its tables supply the rows, so it takes each of their versions once, whatever another program's files hold.
-		versions = nil
+		versions, write.TablesAlone = nil, len(a.script.Params) == 0 || a.Version != nil
 		defer func() { write.Equivalents = append(write.Equivalents, "tables "+write.Provenance.Arguments) }()
 	}
 	// What was read goes in Versions, so that a retry finds its own earlier write whatever has changed since.
