@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/millrace/millrace/internal/testenv"
@@ -258,4 +259,30 @@ func TestATableThatGainsAKeyIsNotFreshWhileItHasOneInSeveralRows(t *testing.T) {
 	w.run("--from", "tied", "--force")
 	w.expectRows("SELECT (SELECT list(n) FROM ranked), (SELECT sum(n) FROM tied), (SELECT list(n) FROM bad)", "[2],2,[2]")
 	w.ok("pipeline", "status", "p")
+}
+
+func TestThePrintedRefreshMendsALoaderOfAnotherProgramsKey(t *testing.T) {
+	t.Parallel()
+	loaders := func(key string) files {
+		return files{
+			"f/p/often.sql":  table("often", key, "FROM 's3:///often.csv'"),
+			"f/p/once.sql":   table("once", key, "FROM 's3:///once.csv'"),
+			"f/p/twice.sql":  table("twice", key, "FROM 's3:///twice.csv'"),
+			"f/p/looked.sql": table("looked", key, "SELECT f.* FROM 's3:///in/*.csv' f LEFT JOIN 's3:///often.csv' USING (id)"),
+		}
+	}
+	w := newWorkspace(t, loaders("key=id"))
+	w.drop("often.csv", "1,1", "once.csv", "1,1", "twice.csv", "1,1", "in/a.csv", "1,1")
+	w.run()
+	w.drop("often.csv", "1,2")
+	w.run()
+	w.drop("often.csv", "1,4", "in/b.csv", "1,2")
+	w.run()
+	w.write(loaders("key=n"))
+	w.drop("twice.csv", "1,8")
+	for _, entry := range w.outOfDate() {
+		w.ok(strings.Fields(entry.Fix)[1:]...)
+	}
+	w.expectRows("SELECT (SELECT sum(n) FROM often), (SELECT sum(n) FROM once), (SELECT sum(n) FROM twice), (SELECT sum(n) FROM looked)", "6,1,8,3")
+	w.expectOutOfDate(nil)
 }

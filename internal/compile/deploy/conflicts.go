@@ -152,6 +152,11 @@ func (d *Deployment) RefreshAction(s *Script, force bool) diagnostic.Action {
 		action = s.ReplayAction().With("--full-refresh")
 	case len(extractors) > 0:
 		action = diagnostic.FullRefresh.On(folder).With("--to", s.Path)
+	case d.LoadsDeliveredKey(s):
+		// No script can land the versions again, and the one that was there before the key was followed is not kept.
+		if force = true; s.Annotations.Partitioned == nil {
+			action = s.ReplayAction().With("--full-refresh")
+		}
 	}
 	if p := s.Annotations.Partitioned; p != nil && p.IsDynamic() && action.Kind == diagnostic.FullRefresh {
 		action = action.With("--partition", "<key>")
@@ -160,6 +165,12 @@ func (d *Deployment) RefreshAction(s *Script, force bool) diagnostic.Action {
 		action = action.With("--force")
 	}
 	return action
+}
+
+// LoadsDeliveredKey reports whether a table builds up from the versions of a key that no script is known to write.
+func (d *Deployment) LoadsDeliveredKey(s *Script) bool {
+	return s.Managed() != nil && !s.Managed().Strategy.Properties().Replaces && !d.LoadsOnlyGlobs(s) &&
+		slices.ContainsFunc(s.Triggers, func(t assets.Asset) bool { return t.Kind == assets.Object && !t.IsPattern() && !d.isLanded(t) })
 }
 
 // ReplayAction is the command that loads all of a script's kept inputs again.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/deploystore"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/control/staleness"
 	"github.com/millrace/millrace/internal/protocol/api"
@@ -56,7 +57,11 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 		if err == nil {
 			*replay, err = planReplay(script, p.sinceLastCopy(loads), request)
 		}
-		if err != nil {
+		if errors.Is(err, diagnostic.Conflict) && len(replay.Inputs) == 0 && request.FullRefresh && request.Force && p.deployment.LoadsDeliveredKey(script) {
+			// The table has had no version but the one that was there first, so the object as it is takes their place.
+			p.event.Nodes[0] = events.RequestedNode{Script: script.Path, Root: true, Args: deploystore.WithDefaults(p.deployment, script.Path, nil)}
+			return s.submitPlan(ctx, request.ID, p)
+		} else if err != nil {
 			return accepted, err
 		}
 		replay.AsOf, p.accepted.Steps = overview.Position, len(replay.Inputs)

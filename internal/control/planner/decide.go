@@ -198,9 +198,9 @@ func (p *Planner) skipReasonIfUnchanged(v *vertex, n *node, pending *work) event
 	return events.Skipped{}
 }
 
-// followsOneKey reports whether an object with a fixed key triggers the node, so that each version overwrites the last.
+// followsOneKey reports whether the node takes rows from an object with a fixed key, of which each version overwrites the last.
 func (v *vertex) followsOneKey() bool {
-	return slices.ContainsFunc(v.Triggers, func(t assets.Asset) bool { return t.Kind == assets.Object && !t.IsPattern() })
+	return !v.LooksUpKeys && slices.ContainsFunc(v.Triggers, func(t assets.Asset) bool { return t.Kind == assets.Object && !t.IsPattern() })
 }
 
 // runReason is the reason to run, or empty if there is none.
