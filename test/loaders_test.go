@@ -217,5 +217,5 @@ func TestAnAppendJoinsATableAndFilesInEitherOrder(t *testing.T) {
 	w.drop("in/c.csv", "1,3", "x.csv", "1,3")
 	w.run()
 	w.expectRows(tables, "310,310,310,210,210,410")
-	w.expectOutOfDate(nil)
+	w.expectOutOfDate(map[string][2]string{"staged": {"1 input is kept", "ducklake release ducklake://main/staged"}})
 }

@@ -169,7 +169,8 @@ def main(upto: int = 100):
 		"f/p/recent.sql": table("recent", "key=id", "-- $days (int) = 99\nSELECT range AS id FROM range(30) WHERE today() - id::INT > today() - $days::INT"),
 	})
 	w.store(files{"landing/cursor": "0"})
-	w.run()
+	w.run("--from", "extract")
+	w.run("--from", "recent")
 	refused := w.runFails("--full-refresh", "--arg", "extract:upto=105", "--arg", "recent:days=7")
 	contains(t, refused.only("added").Error, `50 values of "id"`, "--force")
 	contains(t, refused.only("merged").Error, `50 values of "id"`)
@@ -279,10 +280,10 @@ func TestThePrintedRefreshMendsALoaderOfAnotherProgramsKey(t *testing.T) {
 	w.drop("often.csv", "1,4", "in/b.csv", "1,2")
 	w.run()
 	w.write(loaders("key=n"))
-	w.drop("twice.csv", "1,8")
+	w.drop("twice.csv", "1,8", "in/c.csv", "1,4")
 	for _, entry := range w.outOfDate() {
 		w.ok(strings.Fields(entry.Fix)[1:]...)
 	}
-	w.expectRows("SELECT (SELECT sum(n) FROM often), (SELECT sum(n) FROM once), (SELECT sum(n) FROM twice), (SELECT sum(n) FROM looked)", "6,1,8,3")
+	w.expectRows("SELECT (SELECT sum(n) FROM often), (SELECT sum(n) FROM once), (SELECT sum(n) FROM twice), (SELECT sum(n) FROM looked)", "6,1,8,7")
 	w.expectOutOfDate(nil)
 }

@@ -84,7 +84,8 @@ def main(page: int = 1):
 		"f/p/replaced.sql": table("replaced", "", all),
 	})
 	// A first run takes what another program has left, and no later run takes that again.
-	w.store(files{"landing/a.jsonl": `{"id": 2, "page": 8}`, "landing/b.jsonl": `{"id": 2, "page": 9}`})
+	w.store(files{"landing/a.jsonl": `{"id": 2, "page": 8}`})
+	w.store(files{"landing/b.jsonl": `{"id": 2, "page": 9}`})
 	w.run("--from", "appended").expect("appended:succeeded")
 	w.run()
 	w.run("--arg", "extract:page=3")

@@ -59,7 +59,7 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 		Versioned: !s.Unversioned, Streamed: d.IsStreamed(s), RunsTests: s.TestsOf != "", GroupsWebhooks: d.GroupsWebhooks(s),
 	}
 	n.Text, n.ReadsNoState = d.TextHash(s), !mentions(d, s, stateRead)
-	n.LooksUpKeys = len(s.Errors) == 0 && d.LoadsOnlyGlobs(s)
+	n.LoadsOnlyGlobs = len(s.Errors) == 0 && d.LoadsOnlyGlobs(s)
 	n.RenamedFrom, _ = workspace.CutScriptSuffix(a.RenamedFrom)
 	if a.Materialize != nil {
 		n.Target = a.Materialize.Target

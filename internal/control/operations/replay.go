@@ -58,9 +58,8 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 			*replay, err = planReplay(script, p.sinceLastCopy(loads), request)
 		}
 		if errors.Is(err, diagnostic.Conflict) && len(replay.Inputs) == 0 && request.FullRefresh && request.Force && p.deployment.LoadsDeliveredKey(script) {
-			// The table has had no version but the one that was there first, so the object as it is takes their place.
-			p.event.Nodes[0] = events.RequestedNode{Script: script.Path, Root: true, Args: deploystore.WithDefaults(p.deployment, script.Path, nil)}
-			return s.submitPlan(ctx, request.ID, p)
+			// The table has had no version but the one that was there first, so the node runs as a root, on the object as it is.
+			p.event.Nodes[0].Root, p.event.Nodes[0].Args = true, deploystore.WithDefaults(p.deployment, script.Path, nil)
 		} else if err != nil {
 			return accepted, err
 		}

@@ -147,7 +147,7 @@ func (a *admission) overlapsItself(w *work) bool {
 		return true
 	}
 	// A pending run waits for the inbox items of its ordering key, whose runs may make it needless.
-	if w.Version == nil && !w.Independent && n.BlockedBy == nil && !n.Suspended && slices.ContainsFunc(n.Inbox, func(item *work) bool { return item.OrderingKey == w.OrderingKey }) {
+	if w.Version == nil && !w.Independent && !w.precedesInbox() && n.BlockedBy == nil && !n.Suspended && slices.ContainsFunc(n.Inbox, func(item *work) bool { return item.OrderingKey == w.OrderingKey }) {
 		return true
 	}
 	live := 0

@@ -200,7 +200,7 @@ func (p *Planner) skipReasonIfUnchanged(v *vertex, n *node, pending *work) event
 
 // followsOneKey reports whether the node takes rows from an object with a fixed key, of which each version overwrites the last.
 func (v *vertex) followsOneKey() bool {
-	return !v.LooksUpKeys && slices.ContainsFunc(v.Triggers, func(t assets.Asset) bool { return t.Kind == assets.Object && !t.IsPattern() })
+	return !v.LoadsOnlyGlobs && slices.ContainsFunc(v.Triggers, func(t assets.Asset) bool { return t.Kind == assets.Object && !t.IsPattern() })
 }
 
 // runReason is the reason to run, or empty if there is none.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -182,5 +183,29 @@ func (p *Planner) abandonRefreshes() {
 		if p.Requests[state.Request] == nil && (!state.Begun || onePartition) {
 			p.setRefresh(script, nil)
 		}
+	}
+}
+
+// readsAllThatWaits reports whether a loader's own full refresh finds in its globs each object that waits in its inbox.
+// It can then go first, since the table may refuse those objects until it has been rebuilt.
+func (p *Planner) readsAllThatWaits(v *vertex, n *node) bool {
+	seen := map[assets.Asset]bool{}
+	for _, item := range n.Inbox {
+		for _, version := range append([]jobs.Version{*item.Version}, item.With...) {
+			if !version.Outside || seen[version.Asset] || item.FullRefresh {
+				return false
+			}
+			seen[version.Asset] = true
+		}
+	}
+	return len(seen) > 0 && v.LoadsOnlyGlobs && v.Partitioned == nil && len(v.feeders()) == 0 && p.loading(n) == nil
+}
+
+// refreshFromLatest rebuilds a table that has loaded no kept version of its key: from the first that waits, or else from the object as it is.
+func (p *Planner) refreshFromLatest(e *events.Requested, v *vertex, wanted events.RequestedNode) {
+	if n := p.node(v.Path); len(n.Inbox) > 0 && len(n.Inbox[0].Pages()) == 0 {
+		p.replay(e, v, &events.Replay{Inputs: []jobs.Inputs{n.Inbox[0].Inputs}})
+	} else {
+		p.requestNode(e, v, wanted)
 	}
 }

@@ -46,6 +46,8 @@ func (p *Planner) requested(e *events.Requested) error {
 			p.startChild(e, v, wanted)
 		case e.Parallel > 0:
 			p.startBackfill(e, v, wanted)
+		case wanted.Replay != nil && wanted.Root:
+			p.refreshFromLatest(e, v, wanted)
 		case wanted.Replay != nil:
 			p.replay(e, v, wanted.Replay)
 		default:
@@ -100,6 +102,7 @@ func (p *Planner) requestNode(e *events.Requested, v *vertex, wanted events.Requ
 		}
 		pending.Since, pending.Owner, pending.Backfill, pending.NotBefore = p.Position, e.ID, backfill{}, time.Time{}
 		pending.Args, pending.Force, pending.FullRefresh, pending.Stale = wanted.Args, e.Force, refreshes && i == 0, wanted.Stale[piece.OrderingKey]
+		pending.BeforeInbox = pending.FullRefresh && p.readsAllThatWaits(v, n)
 		if pending.HasArgs = wanted.HasArgs; wanted.Root {
 			pending.Reason = "requested"
 		}

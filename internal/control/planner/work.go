@@ -73,6 +73,8 @@ type work struct {
 	// the same key runs one at a time, and only such work is coalesced.
 	OrderingKey string   `json:"lane,omitempty"`
 	Backfill    backfill `json:"pace,omitzero"`
+	// BeforeInbox has a full refresh run ahead of the inbox.
+	BeforeInbox bool `json:"before_inbox,omitempty"`
 	// NotBefore is the end of the debounce. Further changes extend it, but not past Deadline.
 	NotBefore time.Time `json:"not_before,omitzero"`
 	Deadline  time.Time `json:"deadline,omitzero"`
@@ -200,10 +202,13 @@ func (n *node) nextItem() *work {
 	return n.Inbox[0]
 }
 
+func (w *work) precedesInbox() bool { return w.BeforeInbox && w.FullRefresh }
+
 // due is the work that is neither blocked nor suspended: the next inbox item, then the pending runs.
 func (n *node) due() iter.Seq[*work] {
 	return func(yield func(*work) bool) {
-		if item := n.nextItem(); item != nil && !n.Suspended && !yield(item) {
+		rebuildsFirst := slices.ContainsFunc(n.PendingRuns, (*work).precedesInbox)
+		if item := n.nextItem(); item != nil && !n.Suspended && !rebuildsFirst && !yield(item) {
 			return
 		}
 		for _, pending := range n.PendingRuns {

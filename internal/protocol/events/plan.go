@@ -65,8 +65,8 @@ type Node struct {
 	// Stateful scripts never overlap themselves, and Managed ones never on one partition.
 	Stateful bool `json:"stateful,omitempty"`
 	Managed  bool `json:"managed,omitempty"`
-	// LooksUpKeys is set for a loader of globs, whose rows come from no key that it follows.
-	LooksUpKeys bool `json:"looks_up_keys,omitempty"`
+	// LoadsOnlyGlobs is set for a loader of globs whose rows come from no key that it follows.
+	LoadsOnlyGlobs bool `json:"loads_only_globs,omitempty"`
 	// ReadsNoState is set for a script that is not seen to read its state, so that clearing that may not make it start again.
 	ReadsNoState bool `json:"reads_no_state,omitempty"`
 	// NeedsEvent is set when the script cannot run without an event's arguments.
