@@ -10,8 +10,8 @@ import (
 )
 
 // DeclaredColumns names the columns of a table whose types someone chose: those that a commit with no receipt
-// defined, which is DDL, and those that the last managed write recorded. recorded is false if no write did, as in version 0.1.
-func (c *Catalog) DeclaredColumns(ctx context.Context, table Table) (names []string, recorded bool, err error) {
+// defined, which is DDL, and those that the last managed write recorded. last is that record, or nil if no write made one, as in version 0.1.
+func (c *Catalog) DeclaredColumns(ctx context.Context, table Table) (names []string, last *provenance.Record, err error) {
 	id := c.tableIDQuery(Literal(table.Schema), Literal(table.Name))
 	// The first test of the receipts has an index. The second finds those of a table that has been renamed.
 	rows, err := c.query(ctx, fmt.Sprintf(`
@@ -21,7 +21,7 @@ func (c *Catalog) DeclaredColumns(ctx context.Context, table Table) (names []str
 		UNION ALL SELECT '', record FROM %[5]s WHERE table_id IN (%[2]s) AND sequence = (SELECT max(sequence) FROM %[5]s WHERE table_id IN (%[2]s))`,
 		c.qualify("ducklake_column"), id, c.qualify("millrace_receipts"), Literal(Identifier(table.Schema, table.Name)), c.qualify("millrace_provenance")))
 	if err != nil {
-		return nil, false, fmt.Errorf("read the declared columns of %s: %w", table, err)
+		return nil, nil, fmt.Errorf("read the declared columns of %s: %w", table, err)
 	}
 	for _, r := range rows {
 		var record provenance.Record
@@ -29,13 +29,15 @@ func (c *Catalog) DeclaredColumns(ctx context.Context, table Table) (names []str
 		case r[1] == "":
 			names = append(names, r[0])
 		case json.Unmarshal([]byte(r[1]), &record) != nil:
-			return nil, false, fmt.Errorf("the provenance of %s is not valid JSON", table)
+			return nil, nil, fmt.Errorf("the provenance of %s is not valid JSON", table)
 		default:
-			names, recorded = append(names, record.Declared...), recorded || !record.Assumed
+			if names = append(names, record.Declared...); !record.Assumed {
+				last = &record
+			}
 		}
 	}
 	slices.Sort(names)
-	return slices.Compact(names), recorded, nil
+	return slices.Compact(names), last, nil
 }
 
 // IsPartitioned reports whether a table's files are split by the values of some column.

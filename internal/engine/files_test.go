@@ -20,12 +20,12 @@ import (
 // loads is a table that files are loaded into, one after another.
 type loads struct {
 	name string
-	// how is csv, json or parquet, and then key, replace or add where it is no plain append.
+	// how is csv, json or parquet, and then key, history, replace, add or sync where it is no plain append, and quarantine or close.
 	how string
 	// query has FILE for each file's URI. It is a plain read if empty.
 	query string
 	// steps are files, or after a ! what the next file's refusal says, or after a > a statement on the table T, or after a = the query from here on.
-	// A Parquet file is given as its query.
+	// A Parquet file is given as its query. One after a * is loaded as a full refresh.
 	steps []string
 	// want is the columns, and the rows in order of their text.
 	want string
@@ -33,7 +33,7 @@ type loads struct {
 
 func (f *fixture) load(name, how, query, key string) engine.Request {
 	request := managed(name, assets.Append, strings.ReplaceAll(query, "FILE", "'s3:///"+key+"'"))
-	request.Managed.Provenance = &provenance.Record{Script: name}
+	request.Managed.Provenance = &provenance.Record{Script: name, Definition: query}
 	switch {
 	case strings.Contains(how, "history"):
 		request.Managed.Strategy, request.Managed.Keys = assets.History, []string{"k"}
@@ -43,6 +43,11 @@ func (f *fixture) load(name, how, query, key string) engine.Request {
 		request.Managed.Strategy = assets.Replace
 	case strings.Contains(how, "add"):
 		request.Managed.Rules.OnSchemaChange = "add"
+	case strings.Contains(how, "sync"):
+		request.Managed.Rules.OnSchemaChange = "sync"
+	}
+	if request.Managed.Rules.CloseDeletes = strings.Contains(how, "close"); strings.Contains(how, "quarantine") {
+		request = quarantined(request, 1)
 	}
 	request.Managed.Provenance.Shape.Strategy, request.Managed.Provenance.Shape.Keys = request.Managed.Strategy, request.Managed.Keys
 	return request
@@ -85,12 +90,14 @@ func (f *fixture) expectLoads(t *testing.T, cases []loads) {
 					f.run(script(strings.ReplaceAll(step[1:], " T ", " ducklake.main."+c.name+" ")))
 					continue
 				}
+				step, rebuilds := strings.CutPrefix(step, "*")
 				if format == "parquet" {
 					f.putParquet(key, step)
 				} else {
 					f.putObject(key, step)
 				}
-				if request := f.load(c.name, c.how, c.query, key); refusal != "" {
+				request := f.load(c.name, c.how, c.query, key)
+				if request.Managed.Rules.Rebuild = rebuilds; refusal != "" {
 					f.fails(request, strings.Split(refusal, "…")...)
 				} else {
 					f.run(request)
@@ -266,7 +273,7 @@ func TestNoGuessRespellsWhatBecomesText(t *testing.T) {
 		{"listed", "csv", "SELECT list(a) AS v FROM FILE", refused, "v VARCHAR[]: ([x])"},
 		{"pivoted", "csv", "SELECT p::VARCHAR AS v FROM (PIVOT read_csv(FILE) ON k IN (1 AS p) USING first(a) GROUP BY b)", refused, "v VARCHAR: (x)"},
 		{"by_macro", "csv", "CREATE TEMP MACRO label(x) AS x || '';\nSELECT label(a) AS v FROM FILE", both, kept},
-		{"by_query", "csv", "CREATE TEMP MACRO label(x) AS (SELECT x || '');\nSELECT label(a) AS v FROM FILE", refused, "v VARCHAR: (x)"},
+		{"by_query", "csv", "CREATE TEMP MACRO label(x) AS (SELECT x || '');\nSELECT label(a) AS v FROM FILE", steps(refusal, numbers, words, numbers), kept},
 		{
 			"harmless", "csv", "CREATE TEMP MACRO size(x, y := 0, z := 0) AS if(x > 1, 'big ' || z, 'small');\nSELECT size(a, z := b) AS v FROM FILE",
 			steps(numbers), "v VARCHAR: (big 2.50)",

@@ -58,7 +58,7 @@ func (t *target) isKey(column string) bool {
 
 // isGenerated is true of the columns that the write fills, and not the query.
 func (t *target) isGenerated(c Column) bool {
-	return t.request.Partition != "" && isPartitionColumn(c) || t.keepsHistory() && isHistoryColumn(c)
+	return t.request.Generates(c)
 }
 
 // tracks is true of the columns in which a difference counts as a change.

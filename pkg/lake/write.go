@@ -75,6 +75,11 @@ type Write struct {
 	shadow *catalog.ShadowRecords
 }
 
+// Generates reports whether the write itself fills a column of its table, which the staged rows then lack.
+func (w Write) Generates(c Column) bool {
+	return w.Partition != "" && isPartitionColumn(c) || w.Strategy.Properties().KeepsHistory && isHistoryColumn(c)
+}
+
 // Rules refine a strategy.
 type Rules struct {
 	// OrderBy is the column whose greatest value marks a key's latest row.

@@ -36,6 +36,8 @@ type Record struct {
 	Unversioned bool `json:"unversioned,omitempty"`
 	// Declared names the table's columns whose types someone chose, and which therefore never widen. It is kept where files are read.
 	Declared []string `json:"declared,omitempty"`
+	// FileTypes has the types of the files' columns that the query computes with or takes apart, and that so have none in the table. A key is a read's number and a name.
+	FileTypes map[string]string `json:"file_types,omitempty"`
 	// Streamed says that the rows came from a broker or by CDC.
 	Streamed bool `json:"streamed,omitempty"`
 	// Mirror says that the table follows a source table by CDC, and TablePerPartition that its script's target holds {partition}.

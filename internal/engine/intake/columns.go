@@ -24,6 +24,8 @@ type Column struct {
 	Declared, Respelled bool
 	// SortsAsText says that it has numbers or dates, and is text only because the script makes text of it.
 	SortsAsText bool
+	// Type is the one in which a column of CSV, JSON or Excel is read. It is empty for text that is so only for lack of values.
+	Type string
 	// Target is for Inspector.Targets to set.
 	Target Target
 }
@@ -40,6 +42,22 @@ type Target struct {
 	Key bool
 	// Retypable says that the type is text only because of the files that the write replaces.
 	Retypable bool
+	// Earlier is the type in which the last write read them. It stands in for Type if there are no values, or if they are Computed with or compared.
+	Earlier  sqltype.Type
+	Computed bool
+	// Cast is the type to which the script casts them, unless it needs them as they are written too.
+	Cast sqltype.Type
+}
+
+// Each visits the column, and each part of it at any depth.
+func (c *Column) Each(visit func(*Column)) {
+	if c == nil {
+		return
+	}
+	visit(c)
+	for _, part := range append(slices.Clip(c.Fields), c.Element) {
+		part.Each(visit)
+	}
 }
 
 // findTargets learns the type that each of the files' columns has already: the one that the call declares at its index, or else its table's.

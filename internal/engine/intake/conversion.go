@@ -64,6 +64,10 @@ type conversion struct {
 	class class
 	// lenient lets the type that the call declares round a fraction to a whole number.
 	lenient bool
+	// isEarlier says that the type is Target.Earlier.
+	isEarlier bool
+	// staysText leaves the values for the script to cast: those of the class are spelled as DuckDB spells them, and the others as they are written.
+	staysText bool
 	// former is the type that the table has, if a replace gives the column another.
 	former string
 	// seen has the values that the column has taken, from all the files.
@@ -74,6 +78,14 @@ type conversion struct {
 // isNew reports whether the column's class is a guess.
 func (c *conversion) isNew() bool { return c.Target.Type.Name == "" }
 
+// takeEarlier keeps a column that has no type in the table from being guessed afresh in each batch.
+func (c *conversion) takeEarlier(isEmpty bool) {
+	t := &c.Target
+	if c.isNew() && t.Earlier.Name != "" && t.Earlier.Name != "JSON" && (isEmpty || t.Computed && t.Earlier.Fields == nil && !t.AsText && !t.AsJSON) {
+		t.Type, c.isEarlier = t.Earlier, true
+	}
+}
+
 // chooseClass keeps the class that the table's column has. It guesses only for a new column, or for one that a replace has outgrown.
 func (c *conversion) chooseClass(files ...profile) {
 	var merged profile
@@ -83,13 +95,22 @@ func (c *conversion) chooseClass(files ...profile) {
 	if c.class = classOf(c.Target.Type); c.Declared && c.class > asTime {
 		c.class = asOther
 	}
-	if _, fitting := merged.likeliest(c.class); !c.isNew() && (!c.Target.Replaced || merged == nil || fitting > 0 && c.class != asOther) {
+	_, fitting := merged.likeliest(c.class)
+	if c.isNew() || c.Target.Replaced && merged != nil && (fitting == 0 || c.class == asOther) {
+		c.former, c.Target.Type, c.Target.Fixed, c.class = cmp.Or(c.former, c.Target.Type.Text), sqltype.Type{}, false, guess(merged, files...)
+	} else if !c.isEarlier {
 		return
 	}
-	c.former, c.Target.Type, c.Target.Fixed, c.class = cmp.Or(c.former, c.Target.Type.Text), sqltype.Type{}, false, guess(merged, files...)
-	v := merged.all()
-	if c.Respelled = v.spellings != 0 || !v.only(whole|inexact) && !v.only(date); c.Respelled && (c.Target.AsText || c.Target.AsJSON) {
+	v, cast, asWritten := merged.all(), classOf(c.Target.Cast), c.Target.AsText || c.Target.AsJSON
+	if c.Respelled = v.spellings != 0 || !v.only(whole|inexact) && !v.only(date); c.Respelled && asWritten {
 		c.SortsAsText, c.class = c.class == asNumber || c.class == asTime && v.spellings != 0, asText
+	}
+	// One word among numbers or dates must not change what a cast makes of the others.
+	misread := merged.where(func(v values) bool {
+		return v.spellings&classes[cast].spellings != 0 && (cast == asTime || v.any(word|doubtful))
+	})
+	if c.class == asText && !asWritten && misread.count > 0 {
+		c.class, c.Target.Type, c.staysText, c.Respelled = cast, sqltype.Parse("VARCHAR"), true, false
 	}
 }
 
@@ -130,10 +151,12 @@ func (c *conversion) convert(from cell, n *notation, s spellings) (text string, 
 		if plain := n.respell(text, s); plain != "" {
 			text, v = plain, classify(plain)
 		} else if s == comma && v.any(fraction) {
-			return text, false
+			return text, c.staysText
 		}
 	}
-	if castable := classes[c.class].castable; !c.accepts(v) {
+	if castable := classes[c.class].castable; c.staysText {
+		return text, true
+	} else if !c.accepts(v) {
 		return text, c.Declared && castable != nil && castable.MatchString(text)
 	}
 	c.mu.Lock()
@@ -146,7 +169,7 @@ func (c *conversion) convert(from cell, n *notation, s spellings) (text string, 
 // utcIsZoned says that a new column of times which end in Z has a zone.
 func (c *conversion) sqlType(utcIsZoned bool) string {
 	switch v, t := c.seen, c.Target.Type; {
-	case c.Declared, !c.isNew() && v.kinds == 0 && (c.class != asOther || c.Target.Replaced), !c.isNew() && c.class == asNumber && (c.Target.Fixed || v.fit(t)):
+	case c.Declared, c.staysText, !c.isNew() && v.kinds == 0 && (c.class != asOther || c.Target.Replaced), !c.isNew() && c.class == asNumber && (c.Target.Fixed || v.fit(t)):
 		return t.Text
 	case c.class == asNumber:
 		return v.numberType()

@@ -65,7 +65,7 @@ type Plan struct {
 	Notes []string
 	// Copies maps the path of each copy to its original.
 	Copies map[string]File
-	// Empty says that the files hold nothing, not even names. NoRows is also true of a lone header.
+	// Empty says that the files hold nothing, not even names. NoRows is also true of a lone header, and of JSON that has empty lists and no value.
 	Empty, NoRows bool
 	// Header has the columns' names in a CSV file or a worksheet.
 	Header []string
@@ -128,7 +128,7 @@ func (in Inspector) Inspect(ctx context.Context, call Call, files []File) (_ Pla
 	for _, s := range sources {
 		r.Notes, r.Rows = append(r.Notes, s.notes...), r.Rows+int64(max(s.rows, 0))
 	}
-	if r.NoRows = r.Rows == 0 && !call.StoresTypes(); table != "" {
+	if r.NoRows = (r.NoRows || r.Rows == 0) && !call.StoresTypes(); table != "" {
 		r.SQL = call.Replace(table).Text
 	}
 	return r.Plan, err

@@ -44,6 +44,7 @@ func (r *reading) planJSON(ctx context.Context) (string, error) {
 	if r.dropEmpty() {
 		return "", nil
 	}
+	r.NoRows = root.anywhere(array) && !root.anywhere(^(containers | traits))
 	j := &jsonPlanner{reading: r}
 	places, err := j.planColumns(ctx, root)
 	if err != nil {
@@ -59,6 +60,7 @@ func (r *reading) planJSON(ctx context.Context) (string, error) {
 	var casts []string
 	for _, place := range places {
 		final, read := j.typeOf(place)
+		place.Type = final.Text
 		if columns = append(columns, place.Name, read.Text); final.Text != read.Text {
 			casts = append(casts, fmt.Sprintf("CAST(%s AS %s) AS %[1]s", sqltext.QuoteName(place.Name), final.Text))
 		}

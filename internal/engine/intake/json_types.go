@@ -22,6 +22,7 @@ type jsonPlanner struct {
 
 func (j *jsonPlanner) plan(s *shape, depth float64) {
 	t, all, deepest := &s.Target, s.profile.all(), j.options.number("maximum_depth", -1)
+	s.takeEarlier(all.count == 0 || all.only(object) && s.fields == nil && s.anyKey == nil && t.Earlier.Name == sqltype.Struct)
 	s.class, s.container = asOther, map[string]kinds{sqltype.Struct: object, sqltype.Map: object, sqltype.List: array}[t.Type.Name]
 	if t.Replaced && all.count > 0 && (s.container != 0 && !all.any(s.container) || s.container == 0 && all.only(containers)) {
 		t.Type, s.container = sqltype.Type{}, 0
@@ -43,6 +44,9 @@ func (j *jsonPlanner) plan(s *shape, depth float64) {
 	}
 	for _, part := range s.parts {
 		part.Declared, part.Target.AsText, part.Target.AsJSON = s.Declared, part.Target.AsText || t.AsText, part.Target.AsJSON || t.AsJSON
+		if part.Target.Earlier, _ = t.Earlier.Field(part.Name); t.Earlier.Name == sqltype.List && part == s.element {
+			part.Target.Earlier = t.Earlier.Fields[0].Type
+		}
 		j.plan(part, depth+1)
 	}
 }

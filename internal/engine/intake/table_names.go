@@ -43,6 +43,21 @@ func (t *table) names() row {
 	return names
 }
 
+// markMessages takes for empty a file such as "No data today", which has no rows and shares no column with the files that have some.
+func markMessages(tables []*table) {
+	names := map[string]bool{}
+	for _, t := range tables {
+		for i := 0; i < len(t.columns) && t.rows > 0; i++ {
+			names[strings.ToLower(t.columns[i].header)] = true
+		}
+	}
+	for _, t := range tables {
+		if t.rows == 0 && len(names) > 0 && !slices.ContainsFunc(t.columns, func(c tableColumn) bool { return names[strings.ToLower(c.header)] }) {
+			t.rows = -1
+		}
+	}
+}
+
 // nameOutputs matches the files' columns by name.
 func (r *reading) nameOutputs(ctx context.Context, tables []*table) (outputs []*output, err error) {
 	byName := map[string]*output{}
@@ -56,7 +71,7 @@ func (r *reading) nameOutputs(ctx context.Context, tables []*table) (outputs []*
 		for at, name := range t.names() {
 			key := strings.ToLower(name)
 			if byName[key] == nil && name != "" {
-				byName[key] = &output{conversion{Column: &Column{Name: name}, lenient: r.Known == nil}, slices.Repeat([]int{-1}, len(tables))}
+				byName[key] = &output{conversion: conversion{Column: &Column{Name: name}, lenient: r.Known == nil}, at: slices.Repeat([]int{-1}, len(tables))}
 				outputs = append(outputs, byName[key])
 			}
 			if name != "" {

@@ -18,6 +18,8 @@ type output struct {
 	conversion
 	// at holds its index in each table, or -1.
 	at []int
+	// isEmpty says that it has no value in any.
+	isEmpty bool
 }
 
 // in gives the column in each table that has it, with the table's index.
@@ -44,8 +46,11 @@ func (r *reading) planTables(ctx context.Context, open func(*table) error) (stri
 		}
 		return tables[i].survey(ctx)
 	})
-	if err != nil || r.dropEmpty() {
+	if err != nil {
 		return "", err
+	}
+	if markMessages(tables); r.dropEmpty() {
+		return "", nil
 	}
 	tables = slices.DeleteFunc(tables, func(t *table) bool { return t.rows < 0 })
 	outputs, err := r.nameOutputs(ctx, tables)
@@ -66,6 +71,9 @@ func (r *reading) planTables(ctx context.Context, open func(*table) error) (stri
 	for _, o := range outputs {
 		chosen, typeErr := r.settleType(&o.conversion)
 		columns, r.Header, err = append(columns, o.Name, chosen), append(r.Header, o.Name), cmp.Or(err, typeErr)
+		if !o.isEmpty {
+			o.Type = chosen
+		}
 	}
 	if err != nil {
 		return "", err
@@ -99,7 +107,9 @@ func (r *reading) chooseConversions(ctx context.Context, tables []*table, output
 		for _, c := range o.in(tables) {
 			profiles = append(profiles, c.profile)
 		}
-		if o.chooseClass(profiles...); o.isNew() && r.options.is("empty_as_varchar", false) && slices.Concat(profiles...) == nil {
+		o.isEmpty = slices.Concat(profiles...) == nil
+		o.takeEarlier(o.isEmpty)
+		if o.chooseClass(profiles...); o.isNew() && r.options.is("empty_as_varchar", false) && o.isEmpty {
 			o.class = asNumber
 		}
 		for i, c := range o.in(tables) {
@@ -128,7 +138,7 @@ func (r *reading) chooseConversions(ctx context.Context, tables []*table, output
 
 // mayBeList is true of a new column of values such as "1,2" between commas, which say nothing of the file's decimal mark.
 func (r *reading) mayBeList(t *table, o *conversion, p profile, s spellings) bool {
-	return o.isNew() && r.notation.mark == 0 && s == comma && t.dialect.delimiter == ',' && p.all().any(listLike)
+	return (o.isNew() || o.staysText) && r.notation.mark == 0 && s == comma && t.dialect.delimiter == ',' && p.all().any(listLike)
 }
 
 // reviewGuess keeps as text the numbers that may be something else, and notes what was not plain.
@@ -144,7 +154,7 @@ func (r *reading) reviewGuess(t *table, o *conversion, c *tableColumn) {
 	case guessed && dottedKey:
 		o.class = asText
 		t.note("the key %q is text, so that 1.1 and 1.10 stay apart; if it is a number, pass types = {%s: 'DOUBLE'}", o.Name, sqlOf(o.Name))
-	case guessed && r.mayBeList(t, o, c.profile, c.spelling):
+	case (guessed || o.staysText) && r.mayBeList(t, o, c.profile, c.spelling):
 		o.class = asText
 		t.note("the column %q is text, since %s may be a list; if it is a number, pass decimal_separator = ','", o.Name, spelled.first)
 	case o.class == asNumber && r.notation.mark == 0 && (c.spelling == comma || spelled.any(word)):

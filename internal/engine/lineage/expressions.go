@@ -53,6 +53,8 @@ func (s scope) expression(e syntax.Tree) (result Column) {
 			result = cast.printed(asJSON)
 		case to.Text("id") == "VARCHAR":
 			result = cast.printed(asText)
+		default:
+			cast.each(func(c *intake.Column) { c.Target.Cast = sqltype.Parse(to.Text("id")) })
 		}
 		return Column{Cast: true, Printed: result.Printed}
 	case "OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL":

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/catalog/sqltype"
 	"github.com/millrace/millrace/internal/engine/intake"
 	"github.com/millrace/millrace/internal/sql/syntax"
 )
@@ -70,12 +71,21 @@ type Tracer struct {
 // tables holds temporary tables and CTEs by their names in lower case.
 type tables map[string][]Column
 
-// Trace gives the columns of the last statement. It marks the files' columns that the script uses as text.
+// Trace gives the columns of the last statement. It marks the files' columns that the script uses as text, or casts.
 func (t Tracer) Trace(statements []Statement) (result []Column) {
 	temporary := tables{}
 	for _, statement := range statements {
 		result = renamed(t.query(statement.Tree, temporary), statement.Names)
 		temporary[strings.ToLower(statement.Creates)] = result
+	}
+	// Values that also reach the result without their cast are needed as they are written.
+	all := merged(result)
+	uncast := slices.Concat(all.Hidden, all.Printed)
+	for _, source := range all.Sources {
+		uncast = append(uncast, source.Column)
+	}
+	for _, column := range uncast {
+		column.Each(func(c *intake.Column) { c.Target.Cast = sqltype.Type{} })
 	}
 	return result
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/duckdb/duckdb-go/v2"
+
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/intake"
 	"github.com/millrace/millrace/internal/sql/resolve"
@@ -47,17 +49,76 @@ func (s *session) emptyFileError(call intake.Call) error {
 		WithFix("send a file with rows or a header, or name the columns in the call, as in columns = {id: 'BIGINT'}")
 }
 
-// keepColumns keeps a table's schema from changing with the case of one file's header, or being made from a header alone.
+// readWithNoRows finds a read of files that have columns, or lists, but no rows.
+func (s *session) readWithNoRows(body sqltext.Managed) (intake.Call, intake.Plan) {
+	for _, statement := range append(slices.Clone(body.Setup), body.Query) {
+		for _, call := range s.files.callsIn(statement) {
+			if plan := s.files.plans[callSite{statement.Text, call.Start}]; plan.NoRows {
+				return call, plan
+			}
+		}
+	}
+	return intake.Call{}, intake.Plan{}
+}
+
+// orNothingToLoad treats a file with no rows as an empty one, if the script cannot be bound to its columns.
+func (s *session) orNothingToLoad(body sqltext.Managed, err error) error {
+	if !isDuckDBError(err, duckdb.ErrorTypeBinder) {
+		return err
+	}
+	if call, plan := s.readWithNoRows(body); plan.NoRows && errors.Is(s.emptyFileError(call), errNothingToLoad) {
+		return errNothingToLoad
+	}
+	return err
+}
+
+// fitEmptyBatch keeps files that give no rows from making a table's columns, or changing them.
+// isSample says that the rows were left out on purpose, so that the columns are still those of the query.
+func (s *session) fitEmptyBatch(ctx context.Context, body sqltext.Managed, write *lake.Write, isSample bool) error {
+	if len(s.files.plans) == 0 || !s.files.targets.loaded {
+		return nil
+	}
+	if rows, err := s.files.texts(ctx, "SELECT '' FROM "+stagingTable+" LIMIT 1"); err != nil || len(rows) > 0 {
+		return err
+	}
+	staged, err := s.files.describe(ctx, stagingTable)
+	kept := s.files.targets.columns
+	among := func(columns []lake.Column) func(string) bool {
+		return func(name string) bool {
+			return slices.ContainsFunc(columns, func(c lake.Column) bool { return strings.EqualFold(c.Name, name) })
+		}
+	}
+	switch call, plan := s.readWithNoRows(body); {
+	case err != nil:
+		return err
+	case replaces(s.Managed):
+		// A sentence such as "No data today" is no header.
+		if kept != nil && !slices.ContainsFunc(plan.Header, among(kept)) && slices.ContainsFunc(plan.Header, among(staged)) {
+			return s.emptyFileError(call)
+		}
+		return nil
+	case kept == nil && len(s.files.plans) == 1 && (plan.NoRows || s.files.targets.hasUntypedList()):
+		return errNothingToLoad
+	case kept == nil, s.Events != nil, s.group != nil, isSample && !plan.NoRows:
+		return nil
+	}
+	// A file that lacks the keys does not say that they are gone.
+	for _, key := range write.Keys {
+		write.CloseDeletes = write.CloseDeletes && among(staged)(key)
+	}
+	var nulls []string
+	for _, column := range slices.DeleteFunc(slices.Clone(kept), write.Generates) {
+		nulls = append(nulls, fmt.Sprintf("CAST(NULL AS %s) AS %s", column.Type, sqltext.QuoteName(column.Name)))
+	}
+	return s.exec(ctx, "CREATE OR REPLACE TEMP TABLE %s AS SELECT %s LIMIT 0", stagingTable, strings.Join(nulls, ", "))
+}
+
+// keepColumns keeps a table's schema from changing with the case of one file's header.
 func (s *session) keepColumns(ctx context.Context, query sqltext.Statement) error {
 	var header []string
-	noRows, kept := false, s.files.targets.columns
+	kept := s.files.targets.columns
 	for _, plan := range s.files.plans {
-		header, noRows = append(header, plan.Header...), noRows || plan.NoRows
-	}
-	if kept == nil && noRows && len(s.files.plans) == 1 && !replaces(s.Managed) {
-		if rows, err := s.files.texts(ctx, "SELECT '' FROM "+stagingTable+" LIMIT 1"); err == nil && len(rows) == 0 {
-			return errNothingToLoad // A lone header would make every column text.
-		}
+		header = append(header, plan.Header...)
 	}
 	// Any other write fits the rows to its table, by names in which only ASCII letters may differ in case.
 	if !replaces(s.Managed) {

@@ -31,12 +31,19 @@ type fileTargets struct {
 	columns  []lake.Column
 	declared []string
 	// recorded is false of a table from version 0.1, which kept no record of casts.
-	recorded   bool
+	recorded bool
+	// rebuilt has the columns whose types a full refresh keeps.
+	rebuilt []lake.Column
+	// fileTypes is as in a provenance.Record, and untargeted has the columns that may get an entry in it.
+	fileTypes  map[string]string
+	untargeted map[string]*intake.Column
 	statements []lineage.Statement
 	standIns   map[callSite]standIn
 	described  map[string][]string
 	macros     map[string]lineage.Macro
 }
+
+const standInPrefix = "_millrace_read"
 
 // standIn is the table name that stands for a call in the syntax trees, with the call's Identity.
 type standIn struct{ name, identity string }
@@ -58,20 +65,7 @@ func (t *fileTargets) load(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	// A rebuild starts from no types. DuckDB takes a missing table that is named csv or json for a file, which ends the transaction.
-	isNew := t.session.Managed.Rules.Rebuild
-	if !isNew && intake.ReaderOf("."+t.table.Name) != "" {
-		var kind string
-		kind, err = t.lake.Catalog.KindOf(ctx, t.table)
-		isNew = kind == ""
-	}
-	if !isNew {
-		if t.columns, err = t.session.files.describe(ctx, t.tableSQL()); isDuckDBError(err, duckdb.ErrorTypeCatalog) {
-			err = nil
-		} else if err == nil && !t.replacesTable() {
-			t.declared, t.recorded, err = t.lake.Catalog.DeclaredColumns(ctx, t.table)
-		}
-	}
+	err = t.loadTypes(ctx)
 	t.loaded = err == nil
 	return err
 }
@@ -105,7 +99,7 @@ func (t *fileTargets) parse(ctx context.Context, statement sqltext.Statement, ed
 	}
 	for _, call := range t.session.files.callsIn(statement) {
 		if !sqltext.Covers(edits, call.Start) {
-			name := fmt.Sprint("_millrace_read", len(t.standIns))
+			name := fmt.Sprint(standInPrefix, len(t.standIns))
 			t.standIns[callSite{statement.Text, call.Start}], edits = standIn{name, call.Identity()}, append(edits, call.Replace(name))
 		}
 	}
@@ -128,6 +122,7 @@ func (t *fileTargets) tracer(site callSite, columns []*intake.Column) lineage.Tr
 // trace gives the query's columns.
 func (t *fileTargets) trace(ctx context.Context, site callSite, columns []*intake.Column) (result []lineage.Column, err error) {
 	tracer := t.tracer(site, columns)
+	tracer.Computes = func(c *intake.Column) { c.Target.Computed = true }
 	tracer.Describe = func(name []string) []string {
 		text := sqltext.QuoteName(name...)
 		if _, known := t.described[text]; !known && err == nil {
@@ -199,8 +194,8 @@ func (t *fileTargets) set(ctx context.Context, site callSite, columns []*intake.
 	if err != nil {
 		return err
 	}
-	retypes := t.retypes()
-	for _, column := range t.columns {
+	retypes := t.retypes() || t.rebuilt != nil
+	for _, column := range slices.Concat(t.columns, t.rebuilt) {
 		i := lineage.Find(result, column.Name)
 		if i < 0 {
 			continue
@@ -216,7 +211,7 @@ func (t *fileTargets) set(ctx context.Context, site callSite, columns []*intake.
 			if isText := column.Type == "VARCHAR"; source.Path > lineage.Chosen || !isText && (source.Path == lineage.Chosen || source.Target.Type.Name != "") {
 				continue
 			}
-			if !target.Fixed {
+			if !target.Fixed && t.rebuilt == nil {
 				if target.Type, err = lake.TypesWithValues(ctx, t.session.conn, t.tableSQL(), column); err != nil {
 					return err
 				}
@@ -226,6 +221,7 @@ func (t *fileTargets) set(ctx context.Context, site callSite, columns []*intake.
 			source.Target = target
 		}
 	}
+	t.setEarlier(site, columns)
 	for _, key := range t.session.Managed.Keys {
 		if i := lineage.Find(result, key); i >= 0 {
 			for _, source := range result[i].Sources {
@@ -282,7 +278,7 @@ func (t *fileTargets) describeWrite(ctx context.Context, write *lake.Write) erro
 		}
 	}
 	if write.Provenance != nil {
-		write.Provenance.Declared = declared
+		write.Provenance.Declared, write.Provenance.FileTypes = declared, t.typesToKeep()
 	}
 	return nil
 }

@@ -102,6 +102,9 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 		_, err = s.conn.ExecContext(ctx, "DELETE FROM "+stagingTable)
 	}
 	if err == nil {
+		err = s.fitEmptyBatch(ctx, body, write, choice.noRows)
+	}
+	if err == nil {
 		err = s.keepColumns(ctx, body.Query)
 	}
 	if err = s.addBadRows(ctx, write, body.Query, err); errors.Is(err, errNothingToLoad) {
@@ -217,7 +220,7 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read inputs,
 		}
 		return evaluate(ctx)
 	})
-	if err != nil && !errors.Is(err, errNothingToLoad) && s.group == nil {
+	if err = s.orNothingToLoad(body, err); err != nil && !errors.Is(err, errNothingToLoad) && s.group == nil {
 		failure := engine.AsFailure(s.failureIn(body.Query, err))
 		failure.Record = s.Events.FailingRecord(ctx, s.conn, evaluate)
 		return read, failure
