@@ -298,3 +298,20 @@ func TestWorkspaceFilesAsEditorsSaveThem(t *testing.T) {
 	done.only("typed").expectResult(t, `"a\nb"`)
 	w.expectRows("SELECT n, hex(lines) FROM text", "5,610A62")
 }
+
+func TestTheFixOfARefusedValueMendsItsTable(t *testing.T) {
+	t.Parallel()
+	loaders := func(query string) files {
+		return files{"f/p/added.sql": table("added", "append", query), "f/p/merged.sql": table("merged", "key=id", query)}
+	}
+	w := newWorkspace(t, loaders("FROM 's3:///in/*.csv'"))
+	w.drop("in/a.csv", "1,90210")
+	w.run()
+	w.drop("in/b.csv", "2,02134")
+	contains(t, w.runFails().only("added").Error, "name the new one in the query and run with --full-refresh")
+	w.drop("in/c.csv", "3,10001")
+	w.write(loaders("SELECT id, n::VARCHAR AS n FROM 's3:///in/*.csv'"))
+	w.run("--full-refresh")
+	w.expectRows("SELECT (SELECT string_agg(n, ' ' ORDER BY id) FROM added), (SELECT string_agg(n, ' ' ORDER BY id) FROM merged)", "90210 02134 10001,90210 02134 10001")
+	w.expectOutOfDate(nil)
+}
