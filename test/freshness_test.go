@@ -185,3 +185,23 @@ func TestAViewChangesWithWhatItReadsInAnyLake(t *testing.T) {
 	w.expectRows("SELECT (FROM named), (FROM aliased), (SELECT sum(n) FROM days), (SELECT sum(n) FROM merged), (FROM filed)", "11,11,11,3,5")
 	w.verifies(0, "named unchecked the view", "filed unchecked the view")
 }
+
+func TestAReplaceSeesAStoredMacroAndATableThatAStringNames(t *testing.T) {
+	t.Parallel()
+	const root = " FROM ducklake.main.root"
+	w := newWorkspace(t, files{
+		"f/p/root.sql":    table("root", "", "SELECT 1 AS n"),
+		"f/p/called.sql":  table("called", "", "SELECT ducklake.main.scaled(n) AS n"+root),
+		"f/p/aliased.sql": table("aliased", "", "ATTACH 'ducklake' AS dl; SELECT dl.scaled(n) AS n FROM dl.root"),
+		"f/p/logged.sql":  table("logged", "append", "SELECT ducklake.main.scaled(n) AS n"+root),
+		"f/p/named.sql":   table("named", "", "FROM query_table(['ducklake.main.root', '_wm_target.root'])", "root"),
+		"f/p/queried.sql": table("queried", "", "FROM query('SELECT ''ducklake.main.root'' AS text"+root+"')", "root"),
+		"f/p/single.sql":  table("single", "", "FROM query_table('ducklake.main.root')"),
+	})
+	w.ok("query", "--write", "CREATE MACRO scaled(n) AS n * 2")
+	w.run()
+	w.ok("query", "--write", "CREATE OR REPLACE MACRO scaled(n) AS n * 3")
+	w.run()
+	w.expectRows("SELECT (FROM called), (FROM aliased), (FROM logged), (SELECT sum(n) FROM named), (FROM queried), (FROM single)", "3,3,2,2,ducklake.main.root,1")
+	w.ok("pipeline", "check", "p")
+}

@@ -126,6 +126,7 @@ func TestChangesThatRunNothingLeavePartitionsStaleOrListed(t *testing.T) {
 	w := newWorkspace(t, files{
 		"f/p/days.sql":    valueNode("days", "sum(n * rate)::INT AS n FROM ducklake.main.sales, ducklake.main.rates WHERE wm_partition(ts) = {partition}", "partitioned daily"),
 		"f/p/latest.sql":  valueNode("latest", latest, "partitioned daily"),
+		"f/p/firsts.sql":  valueNode("firsts", "id FROM ducklake.main.sales a WHERE ts::DATE = {partition} AND NOT EXISTS (FROM ducklake.main.sales b WHERE b.id = a.id AND b.ts < a.ts::DATE)", "partitioned daily"),
 		"f/p/muted.sql":   valueNode("muted", salesOfTheDay, "partitioned daily", "mute ducklake://main/sales"),
 		"f/p/regions.sql": valueNode("regions", "n FROM ducklake.main.sales WHERE region = {partition}", "partitioned dynamic"),
 	})
@@ -137,11 +138,13 @@ func TestChangesThatRunNothingLeavePartitionsStaleOrListed(t *testing.T) {
 	status := w.statuses(1)
 	status["days"].expectStale(t, "changed after its last success", 200)
 	status["latest"].expectStale(t, "filter on it is not understood", 200)
+	status["firsts"].expectStale(t, "filter on it is not understood", 200)
 	status["muted"].expectStale(t, "does not follow it", 200)
 	if !slices.Equal(status["regions"].Partitions.Stale, []string{"north"}) {
 		t.Fatalf("the regions are %+v", status["regions"])
 	}
 	w.mend(status["latest"])
+	w.mend(status["firsts"])
 	w.mend(status["muted"])
 	w.run("--partition", dayAgo(199), "--arg", "regions:partition=east")
 	w.ok("query", "--write", "UPDATE rates SET rate = 100")

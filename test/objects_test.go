@@ -124,9 +124,20 @@ func TestAPartitionsOwnFileRunsItOrMakesItStale(t *testing.T) {
 
 	noError(t, os.Remove(w.path(".millrace/storage/days/2026-01-02.csv")))
 	w.expectOutOfDate(map[string][2]string{
-		"muted":    {"2026-01-01.csv changed", "--start 2026-01-01 --end 2026-01-02"},
-		"replaced": {"2026-01-02.csv was deleted", "--start 2026-01-02 --end 2026-01-02"},
+		"muted":    {"2026-01-01.csv changed", "--start 2026-01-01 --end 2026-01-01"},
+		"replaced": {"2026-01-02.csv was deleted", ""},
 	})
+
+	// No command can make that day again, so none is printed, and what is advised also mends a day whose run has failed.
+	w.exits(1, "pipeline", "backfill", "f/p/replaced", "--start", "2026-01-02", "--end", "2026-01-02").says("deletes=ignore")
+	for _, entry := range w.outOfDate() {
+		if contains(t, strings.Join(entry.Reasons, "; "), "put it back, or add deletes=ignore"); entry.Script == "f/p/replaced" && entry.Fix != "" {
+			t.Fatalf("%q cannot mend %q", entry.Fix, entry.Reasons)
+		}
+	}
+	w.write(files{"f/p/replaced.sql": day("replaced", "deletes=ignore", "", on), "f/p/muted.sql": day("muted", "deletes=ignore", "", "mute all")})
+	w.run("--partition", "2026-01-01")
+	w.expectOutOfDate(nil)
 }
 
 func TestAPageOfACrashedExtractorIsNeverLoaded(t *testing.T) {

@@ -108,7 +108,9 @@ func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, comple
 			return nil, false
 		}
 		if last, err = b.try(ctx, statement); err != nil {
-			if line, cause, fix := b.explain(statement, err); cause != "" {
+			if s.callsLakeMacro && duckerr.WrongUse.In(err.Error()) {
+				a.Unbound[s.Path] = "it calls a macro that a lake stores"
+			} else if line, cause, fix := b.explain(statement, err); cause != "" {
 				a.report(s.Script, diagnostic.Error, line, cause, fix)
 			} else {
 				a.Unbound[s.Path] = a.whyUnbound(s, err)

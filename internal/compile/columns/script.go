@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/infer"
 	"github.com/millrace/millrace/internal/sql/resolve"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
@@ -31,6 +32,8 @@ type script struct {
 	types map[string]string
 	// readsRecords is set if trigger_events has the columns of a broker's messages.
 	readsRecords bool
+	// callsLakeMacro is set if it calls a macro that a lake stores.
+	callsLakeMacro bool
 }
 
 func readScript(d *deploy.Deployment, node *deploy.Script) *script {
@@ -54,7 +57,7 @@ func readScript(d *deploy.Deployment, node *deploy.Script) *script {
 	}
 	// The node has no errors, so it splits.
 	s.written, _ = sqltext.Split(sqltext.WithPartition(source, samplePartition))
-	s.names = scope.New(s.written)
+	s.names, s.callsLakeMacro = scope.New(s.written), infer.DuckDB(source, scope).CallsLakeMacro
 	for _, statement := range s.written {
 		if attach, isAttach := sqltext.ParseAttach(statement); isAttach {
 			alias, lake := strings.ToLower(attach.Alias), scope.Lake(attach.Name)

@@ -235,6 +235,7 @@ func (c *compiler) addMacroReads(u *unit) {
 		for _, snippet := range called.snippets[known:] {
 			facts := infer.DuckDB(snippet.SQL, scope)
 			u.facts.ReadsUnknown = u.facts.ReadsUnknown || facts.ReadsUnknown
+			u.facts.CallsLakeMacro = u.facts.CallsLakeMacro || facts.CallsLakeMacro
 			for _, use := range facts.Uses {
 				use.Line = call.Line
 				u.facts.Uses = append(slices.Clip(u.facts.Uses), use)

@@ -43,7 +43,7 @@ func (u *unit) define() {
 		u.Volatile = u.Volatile || tokens.IsVolatile()
 	}
 	u.Definition = digest(parts)
-	u.Volatile = u.Volatile || u.facts.ReadsUnknown || slices.ContainsFunc(u.Reads, func(read assets.Asset) bool { return !hasVersions(read) })
+	u.Volatile = u.Volatile || u.facts.ReadsUnknown || u.facts.CallsLakeMacro || slices.ContainsFunc(u.Reads, func(read assets.Asset) bool { return !hasVersions(read) })
 	u.RefreshObstacle = u.findRefreshObstacle()
 }
 

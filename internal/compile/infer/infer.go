@@ -19,6 +19,8 @@ type Facts struct {
 	// ReadsUnknown is set when the script also reads something that cannot be named as an asset,
 	// such as a URL, a local file or a computed path.
 	ReadsUnknown bool
+	// CallsLakeMacro is set when it calls a macro that a lake stores, which may be redefined at any time.
+	CallsLakeMacro bool
 	// NamesTriggerEvents is set when a DuckDB script names that table, which its run then makes.
 	NamesTriggerEvents bool
 	Params             []Param

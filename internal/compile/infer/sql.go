@@ -72,6 +72,7 @@ func (f *Facts) addReferences(names *resolve.Resolver, statements []sqltext.Stat
 		if attach, ok := sqltext.ParseAttach(statement); ok && attach.Kind != "" && attach.Alias == "" {
 			f.report(diagnostic.Error, statement.Line+lineOffset, "this ATTACH has no alias", "add one: ATTACH "+attach.Target.Text+" AS db")
 		}
+		f.CallsLakeMacro = f.CallsLakeMacro || names.CallsLakeMacro(statement.Tokens)
 		for _, ref := range names.Follow(statement) {
 			access, line := Read, ref.Line+lineOffset
 			if ref.Written {

@@ -42,19 +42,52 @@ func (f Facts) changedObject(key string) string {
 		case f.Present.Objects[input] != leader.NoObjects:
 			return fmt.Sprintf("%s changed", input)
 		case f.Script.Annotations.Partitioned.Deletes != "ignore":
-			return fmt.Sprintf("%s was deleted; put it back, or add deletes=ignore to the partitioned line", input)
+			return f.describeDeleted(input)
 		}
 	}
 	return ""
 }
 
-// objectReasons names the first of the stale partitions whose own objects have changed.
-func (f Facts) objectReasons(stale []string) []string {
-	keys := slices.DeleteFunc(slices.Clone(stale), func(key string) bool { return f.changedObject(key) == "" })
-	if len(keys) == 0 {
-		return nil
+// deletedObject finds a key or a glob that a replace's partition was made from, and that has no object left. No run can make that partition again.
+func (f Facts) deletedObject(key string) (input assets.Asset, found bool) {
+	if len(f.Present.Objects) == 0 || f.RanSince || !f.Script.Managed().Strategy.Properties().Replaces || f.tableMissing() {
+		return input, false
 	}
-	return []string{fmt.Sprintf("%s may be out of date, since %s", describeKeys(keys), f.changedObject(keys[0]))}
+	d, _ := f.differences(key)
+	for _, input := range d.Inputs {
+		if input.Kind == assets.Object && f.Present.Objects[input] == leader.NoObjects {
+			return input, true
+		}
+	}
+	return input, false
+}
+
+// ignoresDeletion reports whether a partition keeps its rows though its own files are gone, even if a run of it has failed or is due.
+func (f Facts) ignoresDeletion(key string) bool {
+	input, deleted := f.deletedObject(key)
+	p := f.Script.Annotations.Partitioned
+	return deleted && p != nil && p.Deletes == "ignore" && !slices.Contains(f.Script.Reads, input)
+}
+
+func (f Facts) describeDeleted(input assets.Asset) string {
+	if f.Script.Annotations.Partitioned.Deletes == "ignore" {
+		return fmt.Sprintf("%s was deleted; put it back", input)
+	}
+	return fmt.Sprintf("%s was deleted; put it back, or add deletes=ignore to the partitioned line", input)
+}
+
+// objectReasons names the first of some partitions whose objects have changed, and the first whose objects are gone.
+func (f Facts) objectReasons(stale, deleted []string) (reasons []string) {
+	const reason = "%s may be out of date, since %s"
+	changed := slices.DeleteFunc(slices.Clone(stale), func(key string) bool { return f.changedObject(key) == "" || slices.Contains(deleted, key) })
+	if len(changed) > 0 {
+		reasons = append(reasons, fmt.Sprintf(reason, describeKeys(changed), f.changedObject(changed[0])))
+	}
+	if len(deleted) > 0 {
+		input, _ := f.deletedObject(deleted[0])
+		reasons = append(reasons, fmt.Sprintf(reason, describeKeys(deleted), f.describeDeleted(input)))
+	}
+	return reasons
 }
 
 // wholeObjectNotes lists the partitions that keep what they saw of an object which they all read.

@@ -39,9 +39,9 @@ func (f Facts) Partition(key string) Reason {
 	switch {
 	case !hasRun && !recorded, partition.Status == jobs.StatusSucceeded && f.tableMissing():
 		return Missing
-	case partition.Status == jobs.StatusFailed:
+	case partition.Status == jobs.StatusFailed && !f.ignoresDeletion(key):
 		return Failed
-	case inputChanged, f.changedObject(key) != "":
+	case inputChanged && !f.ignoresDeletion(key), f.changedObject(key) != "":
 		return InputChanged
 	case m != nil && m.Strategy.Properties().Appends:
 		// An append that ran again would keep the old rows too.
@@ -64,20 +64,23 @@ func (f Facts) keys() []string {
 func (f Facts) partitionCauses(summary *api.PartitionStatus) (causes []cause) {
 	unread := f.unreadByCause(summary)
 	left := slices.Concat(slices.Collect(maps.Values(unread))...)
-	due := slices.DeleteFunc(slices.Clone(f.Planner.StalePartitions), f.Script.Annotations.Partitioned.IsBeforeStart)
+	due := slices.DeleteFunc(slices.Clone(f.Planner.StalePartitions), func(key string) bool {
+		return f.Script.Annotations.Partitioned.IsBeforeStart(key) || f.ignoresDeletion(key)
+	})
 	all := slices.Concat(summary.Failed, summary.Stale, due, left)
 	if len(all) == 0 {
 		return nil
 	}
-	p, fix := f.Script.Annotations.Partitioned, f.runFrom().With("--partition", all[0])
-	if !p.IsDynamic() && !f.Script.NeedsEvent {
-		byStart := func(a, b string) int {
-			first, _ := p.Period(a) // These keys have been read before.
-			second, _ := p.Period(b)
-			return first.From.Compare(second.From)
+	slices.Sort(all)
+	var mendable, deleted []string
+	for _, key := range slices.Compact(all) {
+		if _, gone := f.deletedObject(key); gone {
+			deleted = append(deleted, key)
+		} else {
+			mendable = append(mendable, key)
 		}
-		fix = diagnostic.Backfill.On(f.Script.Path).With("--start", slices.MinFunc(all, byStart), "--end", slices.MaxFunc(all, byStart))
 	}
+	fix := f.remake(mendable, deleted)
 	add := func(format string, keys []string) {
 		if len(keys) > 0 {
 			causes = append(causes, cause{fmt.Sprintf(format, describeKeys(keys)), fix})
@@ -94,10 +97,32 @@ func (f Facts) partitionCauses(summary *api.PartitionStatus) (causes []cause) {
 	if !f.Script.NeedsEvent {
 		add("its script changed after it made %s", with(ScriptChanged))
 	}
-	for _, reason := range f.objectReasons(summary.Stale) {
+	for _, reason := range f.objectReasons(summary.Stale, deleted) {
 		causes = append(causes, cause{reason, fix})
 	}
 	return causes
+}
+
+// remake is the command that makes some partitions again, if there are any. A backfill ends before one whose files are deleted, since that would fail.
+func (f Facts) remake(keys, deleted []string) diagnostic.Action {
+	p := f.Script.Annotations.Partitioned
+	if len(keys) == 0 {
+		return diagnostic.Action{}
+	} else if p.IsDynamic() || f.Script.NeedsEvent {
+		return f.runFrom().With("--partition", keys[0])
+	}
+	byStart := func(a, b string) int {
+		first, _ := p.Period(a) // These keys have been read before.
+		second, _ := p.Period(b)
+		return first.From.Compare(second.From)
+	}
+	start := slices.MinFunc(keys, byStart)
+	for _, gone := range deleted {
+		if byStart(gone, start) > 0 {
+			keys = slices.DeleteFunc(keys, func(key string) bool { return byStart(key, gone) > 0 })
+		}
+	}
+	return diagnostic.Backfill.On(f.Script.Path).With("--start", start, "--end", slices.MaxFunc(keys, byStart))
 }
 
 // summary counts a period as missing once it has ended, from start= or else from the first that has run.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/catalog/commit"
+	"github.com/millrace/millrace/internal/sql/duckerr"
 	"github.com/millrace/millrace/internal/sql/filters"
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
@@ -176,7 +177,7 @@ func (s *scanner) follow(ctx context.Context, step filters.Step, f flow) {
 		s.addTie(t, f)
 		return
 	} else if step.Unknown || slices.ContainsFunc(step.Doubts, isOwn) {
-		s.unknown = "the script's filter on it is not understood"
+		s.unknown = unknownFilter
 		return
 	}
 	j := s.join(ctx, step, t, keys, isOwn)
@@ -304,7 +305,10 @@ func (s *scanner) touched(ctx context.Context) (Touched, error) {
 		if err != nil {
 			err = s.collectByLiterals(ctx, changed, t)
 		}
-		if err != nil {
+		// The script itself binds, so the fault is in how its filter was taken out of it.
+		if err != nil && duckerr.Binder.In(err.Error()) {
+			return Touched{Unknown: unknownFilter}, ctx.Err()
+		} else if err != nil {
 			cause, _, _ := strings.Cut(err.Error(), "\n")
 			return Touched{Unknown: "the script's filter fails on its changed rows: " + cause}, ctx.Err()
 		}
@@ -367,3 +371,5 @@ func withKeyColumn(query string) string {
 	}
 	return sqltext.Apply(query, edits)
 }
+
+const unknownFilter = "the script's filter on it is not understood"

@@ -95,6 +95,17 @@ func (d *databases) lakeEdits(statement sqltext.Statement) ([]sqltext.Edit, erro
 		}
 		edits = append(edits, prefix.Tokens.Replace(sqltext.QuoteName(l.Alias)))
 	}
+	for _, literal := range d.names.QuotedPrefixes(statement.Tokens) {
+		tokens, _ := sqltext.Tokenize(literal.Value()) // DuckDB reports an unclosed token.
+		for i := range tokens {
+			tokens[i].Line = literal.Line
+		}
+		inner, err := d.lakeEdits(sqltext.Statement{Tokens: tokens})
+		if err != nil {
+			return nil, err
+		}
+		edits = append(edits, sqltext.Edit{Start: literal.Offset, End: literal.End(), Text: sqltext.QuoteString(sqltext.Apply(literal.Value(), inner))})
+	}
 	return edits, nil
 }
 
@@ -311,5 +322,5 @@ func (d *databases) pinSnapshots(ctx context.Context) (map[string]int64, error) 
 
 // namesLake reports whether a statement, or the session's USE, leads to a lake.
 func (d *databases) namesLake(statement sqltext.Statement) bool {
-	return len(d.names.Prefixes(statement.Tokens)) > 0 || d.attached[d.current] != nil || statement.Mentions(slices.Collect(maps.Keys(d.attached))...)
+	return d.names.HasPrefix(statement.Tokens) || d.attached[d.current] != nil || statement.Mentions(slices.Collect(maps.Keys(d.attached))...)
 }

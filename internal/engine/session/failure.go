@@ -62,11 +62,14 @@ func (s *session) likelyFix(statement sqltext.Statement, message string) string 
 	if duckerr.MissingRelativeFile.In(message) {
 		return "a relative path does not start at the workspace; read the file from a storage, as s3:///<key>"
 	}
+	if s.Partition != nil && s.Managed != nil && replaces(s.Managed) && duckerr.MissingFiles.In(message) {
+		return "if this partition's files were deleted, put them back, or add deletes=ignore to the partitioned line to keep its rows"
+	}
 	table := duckerr.MissingTable.Find(message)
 	if table == "" {
 		return ""
 	}
-	if schema := duckerr.MissingSchema.Find(message); schema != "" && !strings.EqualFold(schema, string(assets.Lake)) && len(s.databases.names.Prefixes(statement.Tokens)) == 0 {
+	if schema := duckerr.MissingSchema.Find(message); schema != "" && !strings.EqualFold(schema, string(assets.Lake)) && !s.databases.names.HasPrefix(statement.Tokens) {
 		return fmt.Sprintf("if %s stands for a lake or a data table, attach it first, as in ATTACH 'ducklake://main' AS %[1]s;", schema)
 	}
 	if !s.databases.namesLake(statement) {

@@ -133,7 +133,7 @@ func (s *session) eachOfPrelude(do func(sqltext.Statement) error) error {
 func (s *session) runPrelude(ctx context.Context) error {
 	return s.eachOfPrelude(func(statement sqltext.Statement) error {
 		// A macro keeps the name that a lake had when it was defined.
-		s.databases.keepsLakeNames = s.databases.keepsLakeNames || len(s.databases.names.Prefixes(statement.Tokens)) > 0
+		s.databases.keepsLakeNames = s.databases.keepsLakeNames || s.databases.names.HasPrefix(statement.Tokens)
 		return s.withRetry(ctx, func() error { return s.execute(ctx, statement, nil) })
 	})
 }

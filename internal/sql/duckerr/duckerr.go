@@ -57,6 +57,7 @@ var (
 	MissingTable        = pattern(`^Catalog Error: Table with name "?(?:[^\s"]+\.)?([^\s"]+)"? does not exist`)
 	MissingSchema       = pattern(`^Catalog Error: .* because schema "(\w+)" does not exist`)
 	MissingRelativeFile = pattern(`^IO Error: No files found that match the pattern "([^/:"][^:"]*)"`)
+	MissingFiles        = pattern(`^IO Error: No files found that match the pattern "([^"]*)"`)
 	MissingExtension    = pattern(`(?s)[Ee]xtension.*\bINSTALL (\w+)`)
 )
 

@@ -77,6 +77,7 @@ func TestEachPatternMatchesWhatDuckDBSays(t *testing.T) {
 		{MissingTable, "orders", []string{"FROM orders", "FROM dl.orders"}},
 		{MissingSchema, "dl", []string{"FROM dl.orders"}},
 		{MissingRelativeFile, "data/a.csv", []string{"FROM read_csv('data/a.csv')"}},
+		{MissingFiles, "data/*.csv", []string{"FROM read_csv('data/*.csv')"}},
 		{MissingExtension, "spatial", []string{"SELECT st_point(1, 2)"}},
 		{ReadOnly, "", []string{"BEGIN READ ONLY; DELETE FROM sales"}},
 		{OutOfMemory, "", []string{"SET memory_limit = '2MB'; SELECT list(range) FROM range(10000000)"}},

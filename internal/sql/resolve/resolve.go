@@ -139,6 +139,48 @@ func (r *Resolver) Prefixes(tokens sqltext.Tokens) (prefixes []Prefix) {
 	return prefixes
 }
 
+// QuotedPrefixes finds the strings given to query or query_table that hold a Prefix.
+func (r *Resolver) QuotedPrefixes(tokens sqltext.Tokens) (literals sqltext.Tokens) {
+	for i, token := range tokens {
+		if !token.IsNamed("query", "query_table") || !tokens.At(i+1).Is("(") {
+			continue
+		}
+		arguments := []sqltext.Tokens{tokens.Inside(i + 1)}
+		if arguments[0].At(0).Is("[") {
+			arguments = arguments[0].Inside(0).SplitCommas()
+		}
+		for _, argument := range arguments {
+			if first := argument.At(0); first.Kind == sqltext.String {
+				// It may be only the start of the text, and so end within a token.
+				if inner, _ := sqltext.Tokenize(first.Value()); len(r.Prefixes(inner)) > 0 {
+					literals = append(literals, first)
+				}
+			}
+		}
+	}
+	return literals
+}
+
+// HasPrefix reports whether the tokens hold a Prefix, quoted or not.
+func (r *Resolver) HasPrefix(tokens sqltext.Tokens) bool {
+	return len(r.Prefixes(tokens))+len(r.QuotedPrefixes(tokens)) > 0
+}
+
+// CallsLakeMacro reports whether the name of a function that is called starts with a lake's, or with an alias of one.
+func (r *Resolver) CallsLakeMacro(tokens sqltext.Tokens) bool {
+	for i := range tokens {
+		parts, next := tokens.Name(i)
+		if len(parts) < 2 || tokens.At(i-1).Is(".") || !tokens.At(next).Is("(") {
+			continue
+		}
+		_, database, rest := r.database(parts[:len(parts)-1])
+		if database.Kind == assets.Lake && len(rest) < len(parts)-1 || strings.HasPrefix(parts[0], OwnAliasPrefix) {
+			return true
+		}
+	}
+	return false
+}
+
 // database finds the database that a name starts with. If it starts with none, the result is the current one.
 func (r *Resolver) database(parts []string) (alias string, database Database, rest []string) {
 	if lake, length := r.LakeOf(parts); length > 0 {

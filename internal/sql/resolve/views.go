@@ -46,7 +46,7 @@ func (s Scope) ViewReads(view assets.Asset, query string) (reads []ViewRead) {
 		}
 		reads = append(reads, read)
 	}
-	if statements[0].Tokens.IsVolatile() {
+	if tokens := statements[0].Tokens; tokens.IsVolatile() || r.CallsLakeMacro(tokens) {
 		reads = append(reads, ViewRead{})
 	}
 	return reads
