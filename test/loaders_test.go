@@ -87,7 +87,7 @@ func TestAPartitionHasEveryFileWithRowsOfItOrIsStale(t *testing.T) {
 	w.expectOutOfDate(nil)
 }
 
-func TestAChangedLookupIsMergedAgainAndNeverAppendedAgain(t *testing.T) {
+func TestAChangedLookupMergesAKeyAgainAndNoOldFileOfAGlob(t *testing.T) {
 	t.Parallel()
 	query := strings.NewReplacer("@in", "'s3:///in/*.csv'", "@x", "'s3:///x.csv'", "@rates", "'s3:///rates.csv'", "@dim", "ducklake.main.dim").Replace
 	times := func(facts, lookup string) string {
@@ -112,14 +112,16 @@ func TestAChangedLookupIsMergedAgainAndNeverAppendedAgain(t *testing.T) {
 	// The lookup changes one row, and brings the match of another.
 	w.drop("rates.csv", "1,100\n2,1000")
 	w.run()
-	w.expectRows(tables, "4200,110,4230,10,10,1,10")
+	w.expectRows(tables, "20,110,30,10,10,1,10")
 	w.exits(1, "pipeline", "run", "q").says("s3:///rates.csv has come alone")
 
 	w.drop("x.csv", "1,2")
 	w.ok("pipeline", "run", "q")
 	w.run()
-	w.expectRows(tables, "4200,310,4230,210,210,1,210")
+	w.expectRows(tables, "20,310,30,210,210,1,210")
 	w.expectOutOfDate(nil)
+	w.run("--force", "--from", "globbed")
+	w.expectRows("SELECT sum(n) FROM globbed", "4200")
 }
 
 func TestALoaderTakesTheFilesThatCameBeforeItFollowedThem(t *testing.T) {
@@ -213,9 +215,48 @@ func TestAnAppendJoinsATableAndFilesInEitherOrder(t *testing.T) {
 
 	w.drop("dim.csv", "1,100")
 	w.run()
-	w.expectRows(tables, "10,10,10,210,210,110")
+	w.expectRows(tables, "10,10,10,210,210,10")
 	w.drop("in/c.csv", "1,3", "x.csv", "1,3")
 	w.run()
-	w.expectRows(tables, "310,310,310,210,210,410")
+	w.expectRows(tables, "310,310,310,210,210,310")
 	w.expectOutOfDate(map[string][2]string{"staged": {"1 input is kept", "ducklake release ducklake://main/staged"}})
+}
+
+func TestALoaderTakesEachFileOnceWhateverStartsIt(t *testing.T) {
+	t.Parallel()
+	const marker = "s3:///done.csv"
+	w := newWorkspace(t, files{
+		"f/p/tick.sql":    table("tick", "", "FROM '"+marker+"'"),
+		"f/p/muted.sql":   table("muted", "append\n-- mute all", allDropped),
+		"f/p/ticked.sql":  table("ticked", "append", allDropped, "tick"),
+		"f/p/marked.sql":  table("marked", "append", allDropped, marker),
+		"f/p/old.sql":     table("old", "append", "SELECT *, random() AS r "+allDropped, marker),
+		"f/p/merged.sql":  table("merged", "key=id", allDropped, marker),
+		"f/p/past.sql":    table("past", "key=id history\n-- mute all", allDropped),
+		"f/p/gone.sql":    table("gone", "append", allDropped),
+		"f/p/keyed.sql":   table("keyed", "key=id", allDropped),
+		"f/p/changed.sql": table("changed", "append", allDropped),
+	})
+	const tables = `SELECT (SELECT sum(n) FROM muted), (SELECT sum(n) FROM ticked), (SELECT sum(n) FROM marked), (SELECT sum(n) FROM old),
+		(SELECT sum(n) FROM merged), (SELECT sum(n) FROM past), (SELECT sum(n) FROM gone), (SELECT sum(n) FROM keyed), (SELECT sum(n) FROM changed)`
+	// These files keep the times at which they were written, by which a table of release 0.1 tells them apart.
+	w.store(files{"in/z": "id,n\n1,1\n2,2\n", "done.csv": "n\n1\n"})
+	w.run()
+	db := must(sql.Open("sqlite", w.path(".millrace/lake/main.sqlite")))
+	for _, name := range []string{"millrace_inputs", "millrace_provenance"} {
+		must(db.Exec("DELETE FROM " + name + " WHERE table_id IN (SELECT table_id FROM ducklake_table WHERE table_name = 'old')"))
+	}
+	noError(t, db.Close())
+	w.store(files{"in/b": "id,n\n1,4\n3,8\n", "done.csv": "n\n2\n"})
+	w.run()
+	w.expectRows(tables, "15,15,15,15,14,15,15,14,15")
+
+	// A dropped table takes all that is there, though a new file starts its run.
+	w.ok("query", "--write", "DROP TABLE gone; DROP TABLE keyed; DROP TABLE changed")
+	w.write(files{"f/p/changed.sql": table("changed", "append", "SELECT id, n "+allDropped)})
+	w.store(files{"in/c": "id,n\n1,16\n"})
+	w.store(files{"in/d": "id,n\n1,32\n", "done.csv": "n\n3\n"})
+	w.run()
+	w.expectRows(tables, "63,63,63,63,42,63,63,42,63")
+	w.expectOutOfDate(nil)
 }

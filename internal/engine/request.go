@@ -110,6 +110,8 @@ type Managed struct {
 	// InOrder has a keyed write take only objects that its table lacks, and answer with their Order if there are several.
 	// Unlisted says that Globs has only the inbox item's objects.
 	InOrder, Unlisted bool
+	// MayBeDropped has the write answer with an Order that says so if its table is missing, since it must then be given all the objects.
+	MayBeDropped bool
 	// Unfinished marks a step of a merge that must be made again as a whole if it stops halfway, and so names no object.
 	Unfinished bool
 	// JoinsGlobs says that an append joins one input to another, so that a write may load only one of them.
@@ -284,6 +286,8 @@ type Glob struct {
 	Whole bool
 	// Partial says that the pattern also matches objects that must not be read.
 	Partial bool
+	// Unfollowed says that its objects do not start the script.
+	Unfollowed bool
 	// Waits says that another write loads its new objects.
 	Waits bool
 	// Paired says that the write is refused if it loads nothing, and so leaves a given object of this one unused.
@@ -301,6 +305,8 @@ type LoadOrder struct {
 	Unnamed []string
 	// NeedsListing says that the order depends on other objects too, so the write must come again with all of its globs.
 	NeedsListing bool
+	// Dropped answers MayBeDropped.
+	Dropped bool
 }
 
 // GlobObject is one version of an object.

@@ -26,7 +26,7 @@ type Record struct {
 	Tables map[assets.Asset]int64 `json:"tables,omitempty"`
 	// Objects identifies the content of each object or glob that was read.
 	Objects map[assets.Asset]string `json:"contents,omitempty"`
-	// Lookups identifies what a keyed loader of files follows besides them, as of the last time that all its rows were merged with that.
+	// Lookups identifies what a keyed loader follows besides its fixed keys, or besides the globs that it joins to a table, as of the last time that all its rows were merged with that.
 	Lookups string `json:"lookups,omitempty"`
 	// Upload names what a replace read through its arguments, as an append's receipt would.
 	Upload string `json:"upload,omitempty"`

@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/millrace/millrace/internal/sql/filters"
 	"github.com/millrace/millrace/internal/sql/sqltext"
@@ -38,6 +39,7 @@ func (s *Script) followsTables() bool {
 
 // InputsOf is the one rule for which of a loader's reads are inputs. In each branch of the query they are the followed globs that come first or
 // are inner-joined, or else the files that come first. Where nothing that it follows gives rows, as under a macro, each followed glob is one.
+// If that leaves none, the globs that lead the query are inputs, whatever starts the script.
 func (d *Deployment) InputsOf(s *Script) Inputs {
 	in, m := Inputs{Joined: map[assets.Asset]filters.Role{}}, s.Managed()
 	followed := only(s.Reads, func(read assets.Asset) bool { return read.Kind == assets.Object && s.Follows(read) })
@@ -50,6 +52,7 @@ func (d *Deployment) InputsOf(s *Script) Inputs {
 	if len(followed) == 0 {
 		in.OnlyLookups = appends && s.followsTables() && len(s.Annotations.Events) == 0 && len(branches) > 0 &&
 			!slices.ContainsFunc(branches, func(b filters.Branch) bool { return len(b.First) > 0 })
+		in.takeLeadingGlobs(s, branches, d.Source(s))
 		return in
 	}
 	for i := range branches {
@@ -86,6 +89,9 @@ func (d *Deployment) InputsOf(s *Script) Inputs {
 			in.Once = nil
 		}
 	}
+	if len(in.Once) == 0 && !slices.ContainsFunc(followed, s.isGlob) && !slices.ContainsFunc(followed, func(read assets.Asset) bool { return roles[read] != filters.LookedUp }) {
+		in.takeLeadingGlobs(s, branches, d.Source(s))
+	}
 	if !appends {
 		return in
 	}
@@ -101,13 +107,44 @@ func (d *Deployment) InputsOf(s *Script) Inputs {
 	return in
 }
 
+// takeLeadingGlobs finds the inputs of a loader that follows no file which gives it rows. It finds none where something else may
+// supply them, as an upload or a followed table, or where a batch must hold all the files, as under deletes=close or in a full join.
+func (in *Inputs) takeLeadingGlobs(s *Script, branches []filters.Branch, source string) {
+	if s.Managed().CloseDeletes || s.UsesTriggerEvents || slices.ContainsFunc(s.Params, func(p Param) bool { return p.Object }) {
+		return
+	}
+	var once []assets.Asset
+	joined := map[assets.Asset]filters.Role{}
+	for _, b := range branches {
+		first := only(s.Reads, func(read assets.Asset) bool { return slices.Contains(b.First, read) })
+		// A setup statement or a macro may hide the script's only read. One that is put together from parts cannot be narrowed.
+		if len(first) == 0 && len(branches) == 1 && len(b.Later) == 0 && len(s.Reads) == 1 && !s.Unversioned && strings.Contains(source, sqltext.QuoteString(s.Reads[0].String())) {
+			first = s.Reads
+		}
+		if len(first) == 0 || b.JoinsOthers && (s.followsTables() || s.Unversioned) {
+			return
+		}
+		once = append(once, first...)
+		for _, glob := range only(s.Reads, s.isGlob) {
+			if b.Later[glob] == filters.FullyJoined {
+				return
+			} else if b.Later[glob] == filters.Joined && slices.ContainsFunc(first, s.isGlob) {
+				once, joined[glob] = append(once, glob), filters.Joined
+			}
+		}
+	}
+	if slices.ContainsFunc(once, s.isGlob) {
+		in.Once, in.Joined, in.TableLeads, in.OnlyLookups = AssetSet(once), joined, false, false
+	}
+}
+
 func only(all []assets.Asset, counts func(assets.Asset) bool) []assets.Asset {
 	return slices.DeleteFunc(slices.Clone(all), func(asset assets.Asset) bool { return !counts(asset) })
 }
 
 // isGlob is false of a name that stands for one object in each of the script's partitions.
 func (s *Script) isGlob(read assets.Asset) bool {
-	return read.IsPattern() && (s.Annotations.Partitioned == nil || read.WithPartition("key").IsPattern())
+	return read.Kind == assets.Object && read.IsPattern() && (s.Annotations.Partitioned == nil || read.WithPartition("key").IsPattern())
 }
 
 func (s *Script) followsFirst(b filters.Branch) bool {

@@ -25,7 +25,9 @@ import (
 type objectChoice struct {
 	// loaded says that the table has them all. With noRows the write is made all the same, without the query's rows.
 	loaded, noRows bool
-	order          *engine.LoadOrder
+	// undated is as in takenObjects.
+	undated bool
+	order   *engine.LoadOrder
 }
 
 // selectGlobObjects chooses the objects to read, and notes them in the write.
@@ -43,13 +45,21 @@ func (s *session) selectGlobObjects(ctx context.Context, target *instance.Lake, 
 	if err != nil {
 		return choice, err
 	}
+	if m.MayBeDropped && m.Shadow == nil && !taken.begun {
+		if id, _, err := target.Catalog.Latest(ctx, write.Table); err != nil {
+			return choice, err
+		} else if id == "" {
+			return objectChoice{order: &engine.LoadOrder{Dropped: true}}, nil
+		}
+	}
 	if m.InOrder {
 		order := s.loadOrder(taken)
 		if order.NeedsListing || order.Again || len(order.Objects) > 1 {
 			return objectChoice{order: &order}, nil
 		}
-		write.Aliases = append(write.Aliases, order.Unnamed...)
 	}
+	write.Aliases = append(write.Aliases, taken.unnamed(m.Globs)...)
+	choice.undated = taken.undated
 	chosen, supplies := s.newObjects(taken)
 	unread, joined := s.narrowQuery(supplies)
 	if len(chosen) == 0 && taken.begun {
@@ -239,8 +249,8 @@ func (s *session) checkSelectionsUsed() error {
 }
 
 // skipLoadedObjects marks an append as loaded if its table has taken its input under another name. tables identifies the tables that the query read.
-// If another strategy filled the table and named no object, it leaves out of the staged rows those that are there.
-func (s *session) skipLoadedObjects(ctx context.Context, target *instance.Lake, write *lake.Write, tables string) error {
+// If another strategy filled the table and named no object, or if undated is set, it leaves out of the staged rows those that are there.
+func (s *session) skipLoadedObjects(ctx context.Context, target *instance.Lake, write *lake.Write, tables string, undated bool) error {
 	check := *write
 	check.Objects = nil
 	for _, name := range s.Managed.Equivalents {
@@ -265,8 +275,11 @@ func (s *session) skipLoadedObjects(ctx context.Context, target *instance.Lake, 
 	if before.Upload != "" {
 		write.Aliases = append(write.Aliases, before.Upload)
 	}
-	if err != nil || before.Shape.Strategy == "" || before.Shape.Strategy.Properties().Appends || write.Input == engine.SourcesInput {
+	if err != nil || write.Input == engine.SourcesInput {
 		return err
+	}
+	if (before.Shape.Strategy == "" || before.Shape.Strategy.Properties().Appends) && !undated {
+		return nil
 	}
 	return s.removeRowsInTable(ctx, sqltext.QuoteName(target.Alias, write.Table.Schema, write.Table.Name), write.Partition)
 }
@@ -290,6 +303,6 @@ func (s *session) removeRowsInTable(ctx context.Context, table, partition string
 	if isDuckDBError(err, duckdb.ErrorTypeBinder) {
 		return nil // The table lacks a column, so its rows are others.
 	}
-	s.note("rows that the table has are left out, since the strategy that wrote them named no objects")
+	s.note("rows that the table has are left out, since the writes that added them named no objects")
 	return err
 }

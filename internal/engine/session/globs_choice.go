@@ -21,6 +21,8 @@ type takenObjects struct {
 	lacking []string
 	// unnamedUntil is the last write to a table of release 0.1 that names no objects, and is taken to have the earlier ones.
 	unnamedUntil time.Time
+	// undated says that the snapshot of that write has expired, so that only its rows tell what an append took of a glob that it does not follow.
+	undated bool
 	// lookupsChanged says that what a keyed query joins to the objects has changed since they were merged, or that a merge of them stopped halfway.
 	lookupsChanged bool
 }
@@ -45,6 +47,18 @@ func (t takenObjects) wants(object engine.GlobObject) bool {
 	return t.all || !object.Waits && (!object.ViaInbox || !t.begun) && !t.has(object)
 }
 
+// unnamed identifies the objects of some inputs that the table is taken to have, so that its next write names them.
+func (t takenObjects) unnamed(globs []engine.Glob) (identities []string) {
+	for _, glob := range globs {
+		for _, object := range glob.Objects {
+			if !glob.Whole && !object.Given && !object.Queued && !t.unnamedUntil.IsZero() && object.At.Before(t.unnamedUntil) {
+				identities = append(identities, object.Identities()[0])
+			}
+		}
+	}
+	return identities
+}
+
 func (s *session) takenObjects(ctx context.Context, target *instance.Lake, write lake.Write) (t takenObjects, err error) {
 	m := s.Managed
 	if write.Reloads() || !m.InOrder && (!write.Strategy.Properties().Appends || !m.ReadsSome()) {
@@ -56,8 +70,10 @@ func (s *session) takenObjects(ctx context.Context, target *instance.Lake, write
 		}
 	}
 	t.byStamp = m.InOrder
-	// Release 0.1 named each object that an append took of a glob, and each that a run landed, but no other key.
-	mayBeUnnamed := m.InOrder || !slices.ContainsFunc(m.Globs, func(glob engine.Glob) bool {
+	// Release 0.1 named each object that an append took of a followed glob, and each that a run landed, but no other key.
+	unfollowed := slices.ContainsFunc(m.Globs, func(glob engine.Glob) bool { return !glob.Whole && glob.Unfollowed && glob.Pattern.IsPattern() }) &&
+		!slices.ContainsFunc(m.Globs, func(glob engine.Glob) bool { return !glob.Whole && !glob.Unfollowed })
+	mayBeUnnamed := m.InOrder || unfollowed || !slices.ContainsFunc(m.Globs, func(glob engine.Glob) bool {
 		return !glob.Whole && (glob.Pattern.IsPattern() || slices.ContainsFunc(glob.Objects, func(object engine.GlobObject) bool { return !object.Outside }))
 	})
 	t.lacking, t.begun, err = target.Writer().Unloaded(ctx, write)
@@ -82,7 +98,7 @@ func (s *session) takenObjects(ctx context.Context, target *instance.Lake, write
 		return t, err
 	}
 	t.unnamedUntil, err = target.Catalog.TimeOf(ctx, outcome.LastChange)
-	t.begun = !t.unnamedUntil.IsZero()
+	t.begun, t.undated = !t.unnamedUntil.IsZero(), t.unnamedUntil.IsZero() && unfollowed
 	for _, glob := range m.Globs {
 		for _, object := range glob.Objects {
 			// What came after the inbox item is still waiting.
@@ -113,10 +129,8 @@ func (s *session) loadOrder(taken takenObjects) (order engine.LoadOrder) {
 			order.Indivisible = order.Indivisible || has || taken.all || object.ViaInbox
 			again = again || !object.Given && !object.Queued
 		}
-		if !object.Given && !object.Queued && object.At.Before(taken.unnamedUntil) {
-			order.Unnamed = append(order.Unnamed, object.Identities()[0])
-		}
 	}
+	order.Unnamed = taken.unnamed(s.Managed.Globs)
 	order.NeedsListing = s.Managed.Unlisted && taken.begun && (taken.lookupsChanged || !taken.unnamedUntil.IsZero())
 	return order
 }

@@ -120,7 +120,7 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 		return engine.Result{}, err
 	}
 	write.LoadedBefore = func(ctx context.Context) (bool, error) { return s.loadedBeforeAppending(ctx, target, *write) }
-	if err := s.skipLoadedObjects(ctx, target, write, read.versions); err != nil {
+	if err := s.skipLoadedObjects(ctx, target, write, read.versions, choice.undated); err != nil {
 		return engine.Result{}, err
 	}
 	if write.Tests, err = s.prepareTests(ctx); err != nil {

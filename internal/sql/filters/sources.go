@@ -145,6 +145,8 @@ type Branch struct {
 	First []assets.Asset
 	// Later holds the role of each other key and glob.
 	Later map[assets.Asset]Role
+	// JoinsOthers says that it has an inner or a full join to something other than a file.
+	JoinsOthers bool
 }
 
 // maxBranches bounds the work on named queries that each read the one before twice.
@@ -152,13 +154,13 @@ const maxBranches = 10_000
 
 // Branches lists those that can give rows.
 func (s Sources) Branches() (branches []Branch) {
-	var descend func(query []*selection, outer map[assets.Asset]Role)
-	descend = func(query []*selection, outer map[assets.Asset]Role) {
+	var descend func(query []*selection, outer Branch)
+	descend = func(query []*selection, outer Branch) {
 		for _, own := range query {
 			if own.subtracted || own.givesNoRows() || len(branches) == maxBranches {
 				continue
 			}
-			b, first := Branch{Line: own.tokens.At(0).Line, Later: maps.Clone(outer)}, &origin{}
+			b, first := Branch{Line: own.tokens.At(0).Line, Later: maps.Clone(outer.Later), JoinsOthers: outer.JoinsOthers}, &origin{}
 			note := func(o *origin, role Role) {
 				for _, file := range o.files {
 					b.Later[resolve.ObjectOf(file.Value())] = max(b.Later[resolve.ObjectOf(file.Value())], role)
@@ -169,18 +171,19 @@ func (s Sources) Branches() (branches []Branch) {
 					first = o
 				} else {
 					note(o, role)
+					b.JoinsOthers = b.JoinsOthers || role >= Joined && len(o.files) == 0
 					walker{visit: note}.walk(o.query, role)
 				}
 			}
 			for _, file := range first.files {
 				b.First = append(b.First, resolve.ObjectOf(file.Value()))
 			}
-			if descend(first.query, b.Later); len(first.query) == 0 {
+			if descend(first.query, b); len(first.query) == 0 {
 				branches = append(branches, b)
 			}
 		}
 	}
-	descend(s.result, map[assets.Asset]Role{})
+	descend(s.result, Branch{Later: map[assets.Asset]Role{}})
 	return branches
 }
 

@@ -60,9 +60,13 @@ func (a *attempt) chooseObjects(ctx context.Context, in deploy.Inputs, write *en
 		if err != nil {
 			return err
 		}
+		if isInput && len(a.inboxItemIn(pattern)) > 0 && followed && pattern.IsPattern() && a.shadow == nil && !a.Force && a.RanHash != "" {
+			write.MayBeDropped = write.MayBeDropped || a.ownPartition() == nil || ofPartition && !a.script.Managed().Target.IsPattern()
+		}
+		glob.Unfollowed = !followed
 		write.Globs = append(write.Globs, glob)
 		// The script may become an append, which must not load these again. Partitions that each read all of a glob would each name it all.
-		if glob.Paired || glob.Whole && len(inputs) == 0 && followed && (a.ownPartition() == nil || ofPartition) {
+		if glob.Paired || glob.Whole && len(inputs) == 0 && (followed || !a.appends()) && (a.ownPartition() == nil || ofPartition) {
 			for _, object := range glob.Objects {
 				write.Aliases = append(write.Aliases, object.Identities()...)
 			}
@@ -93,7 +97,8 @@ func (a *attempt) presentInputs(ctx context.Context, in deploy.Inputs) (inputs [
 	return inputs, nil
 }
 
-// identifyLookups covers all that a keyed loader follows besides its inputs, which are merged again when that changes. It is empty if there is nothing of the kind.
+// identifyLookups covers all that a keyed loader follows besides its inputs, which are merged again when that changes. It is empty if there is nothing of the kind,
+// and where a glob supplies the rows: its old objects would undo newer ones that have gone, and writes by hand.
 func (a *attempt) identifyLookups(ctx context.Context, in deploy.Inputs, write *engine.Managed) (string, error) {
 	// A run that no object started may have other arguments, or rows from a source that it does not follow.
 	unfollowed := in.TableLeads && (a.script.Unversioned || len(a.script.Annotations.Events) > 0) || len(a.objectArguments()) > 0
@@ -101,7 +106,7 @@ func (a *attempt) identifyLookups(ctx context.Context, in deploy.Inputs, write *
 	switch {
 	case a.Version == nil && (unfollowed || onlyKeys && (in.TableLeads || len(a.script.Params) > 0)):
 		return a.Run, nil
-	case unfollowed:
+	case unfollowed, !onlyKeys && (!in.TableLeads || !slices.ContainsFunc(in.Lookups(a.script), func(read assets.Asset) bool { return read.Kind != assets.Object })):
 		return "", nil
 	}
 	var parts []string
@@ -151,6 +156,27 @@ func (a *attempt) wasGiven(object leader.Object, version jobs.Version) bool {
 		}
 	}
 	return false
+}
+
+// addAllObjects completes each glob that holds the inbox item for a table that was dropped, which has forgotten what its inbox gave it.
+func (a *attempt) addAllObjects(ctx context.Context, write *engine.Managed) error {
+	write.MayBeDropped, write.Unlisted = false, false
+	for i := range write.Globs {
+		glob := &write.Globs[i]
+		given := a.inboxItemIn(glob.Pattern)
+		if glob.Whole || glob.Unfollowed || len(given) == 0 || !glob.Pattern.IsPattern() {
+			continue
+		}
+		glob.Objects = given
+		if err := a.addOtherObjects(ctx, glob, true); err != nil {
+			return err
+		}
+		// What reached the inbox after this item has its own run to come.
+		for j, object := range glob.Objects {
+			glob.Objects[j].Waits = object.Queued || object.Waits && object.At.After(a.Version.At)
+		}
+	}
+	return nil
 }
 
 // addOtherObjects completes a glob that holds only the inbox item. With loadsMissed, the write also loads those that the inbox has never had.

@@ -47,6 +47,7 @@ func (a *attempt) globOf(ctx context.Context, pattern assets.Asset, needsAll boo
 	if err := a.listObjects(ctx, pattern); err != nil {
 		return glob, err
 	}
+	followed := a.script.Follows(pattern)
 	objects, listed := a.listed[pattern]
 	if !listed {
 		objects = []leader.Object{{Version: a.inputs[pattern].Version}}
@@ -73,8 +74,8 @@ func (a *attempt) globOf(ctx context.Context, pattern assets.Asset, needsAll boo
 			continue
 		}
 		// An inbox item goes to one partition, and the others may want its rows too.
-		viaInbox := a.ownPartition() == nil && a.wasGiven(object, version)
-		glob.Objects = append(glob.Objects, engine.GlobObject{Version: version, ViaInbox: viaInbox, Queued: object.Unreported || a.isQueued(object.Asset)})
+		viaInbox := followed && a.ownPartition() == nil && a.wasGiven(object, version)
+		glob.Objects = append(glob.Objects, engine.GlobObject{Version: version, ViaInbox: viaInbox, Queued: followed && object.Unreported || a.isQueued(object.Asset)})
 	}
 	return glob, nil
 }

@@ -3,6 +3,7 @@ package executor
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -15,8 +16,23 @@ import (
 // manyObjects is the number above which a plain merge tries objects together, since a commit for each would take long.
 const manyObjects = 100
 
-// loadManaged makes a managed write, in several steps where one would give other rows than its objects do one after another.
+// errDropped ends a load before its first commit, so that it starts again with all the objects.
+var errDropped = errors.New("the table was dropped")
+
+// loadManaged makes a managed write.
 func (a *attempt) loadManaged(ctx context.Context, request engine.Request) (json.RawMessage, error) {
+	value, err := a.loadInSteps(ctx, request)
+	if !errors.Is(err, errDropped) {
+		return value, err
+	}
+	if err := a.addAllObjects(ctx, request.Managed); err != nil {
+		return nil, err
+	}
+	return a.loadInSteps(ctx, request)
+}
+
+// loadInSteps makes several commits where one would give other rows than its objects do one after another.
+func (a *attempt) loadInSteps(ctx context.Context, request engine.Request) (json.RawMessage, error) {
 	if request.Managed.JoinsGlobs {
 		return a.loadEachGlob(ctx, request)
 	}
@@ -53,7 +69,11 @@ func (a *attempt) write(ctx context.Context, request engine.Request) (engine.Res
 	if a.shadow != nil {
 		return a.writeShadow(ctx, request)
 	}
-	return a.runManaged(ctx, request)
+	result, err := a.runManaged(ctx, request)
+	if err == nil && result.Order != nil && result.Order.Dropped {
+		return result, errDropped
+	}
+	return result, err
 }
 
 // merge loads objects into the table itself. Of an indivisible load, only the last commit names the objects and the lookups.
