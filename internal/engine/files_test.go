@@ -444,3 +444,23 @@ func TestParquetIsReadExactlyOrRefused(t *testing.T) {
 	f.fails(script("FROM 's3:///wide.parquet'"), "has 40 digits")
 	f.fails(script("FROM 's3:///both/*/*/*.parquet'"), `has a column "date"`, "hive_partitioning = false")
 }
+
+func TestNoValueDependsOnWhatElseItsFileOrItsBatchHolds(t *testing.T) {
+	t.Parallel()
+	f := setUp(t)
+	f.expectLoads(t, []loads{
+		{"backslashes", "csv", "", steps("a,b\n1,\"C:\\new\"\n2,\"a \\\"b\\\"\"\n"), `a BIGINT, b VARCHAR: (1, C:\\new) (2, a "b")`},
+		{"titled", "csv replace", "", steps("name,city\nAnn,Rome\n", "Customers,\nName,City\nCy,Oslo\n"), "name VARCHAR, city VARCHAR: (Cy, Oslo)"},
+		{"exponent", "csv key", "", steps("k,v\n12000,a\n", "!an exponent", "k,v\n12E3,b\n"), "k BIGINT, v VARCHAR: (12000, a)"},
+		{"kilos", "csv", "", steps("id;kg\n1;2\n", "!two ways", "id;kg\n2;1,250\n"), "id BIGINT, kg BIGINT: (1, 2)"},
+		{"unmarked", "parquet", "", steps("SELECT 'a' AS name", "SELECT encode('Müller') AS name"), "name VARCHAR: (Müller) (a)"},
+	})
+	f.putObject("marks/1.csv", "id,kg\n1,1.250\n")
+	f.putObject("marks/2.csv", "id,kg\n2,\"10,50\"\n")
+	f.putObject("marks/3.csv", "id;kg\n3;2,5\n")
+	if got := f.shown("FROM read_csv('s3:///marks/*.csv')"); got != "id BIGINT, kg DOUBLE: (1, 1.25) (2, 10.5) (3, 2.5)" {
+		t.Errorf("got %s", got)
+	}
+	f.putObject("marks/2.csv", "id,kg\n2,\"1,250\"\n")
+	f.fails(script("FROM read_csv('s3:///marks/*.csv')"), "two ways")
+}

@@ -140,6 +140,9 @@ func (t *target) convert(ctx context.Context, table string, staged batchColumn, 
 		return "", "", err
 	case !hasValues:
 		return "CAST(NULL AS " + to + ")", "", nil
+	case staged.Type == "BLOB" && to == "VARCHAR":
+		// Some programs write text to Parquet without marking it as text. A cast would escape each byte of a letter such as ü.
+		return fmt.Sprintf("coalesce(TRY(decode(%s)), CAST(%[1]s AS VARCHAR))", staged.value), "", nil
 	case to == untyped:
 		return asJSONWhereUntyped(staged.value, sqltype.Parse(staged.Type), sqltype.Parse(to), 0), "", nil
 	case to != "VARCHAR" && (to == "BOOLEAN" || staged.Type == "BOOLEAN"):

@@ -126,7 +126,8 @@ func (c *conversion) accepts(v values) bool {
 			v.scale = 0
 		}
 		return v.only(allowed) && (t.Name == "FLOAT" || v.fit(t))
-	case !v.only(allowed), c.Target.Fixed && !v.fit(t):
+	// A spreadsheet makes 1.23457E+15 of a long key, and 12E3 may be a code.
+	case !v.only(allowed), c.Target.Fixed && !v.fit(t), c.Target.Key && t.IsInteger() && v.any(scientific):
 		return false
 	case c.class == asNumber:
 		return v.numberType() != ""
@@ -205,6 +206,10 @@ func (r *reading) settleType(c *conversion) (string, error) {
 func (r *reading) misfit(c *conversion, text string) problem {
 	fix := "correct the value"
 	switch v := classify(text); {
+	case c.Target.Key && c.Target.Type.IsInteger() && v.any(scientific):
+		fix += ", since a key with an exponent is a code, or has lost digits in a spreadsheet"
+	case v.any(nanos) && c.Target.Type.Name == sqltype.TimestampTZ:
+		fix += ", which is finer than the microseconds that a time with a zone holds; or declare TIMESTAMPTZ in the call, which rounds it"
 	case c.Target.Fixed && c.Target.Key && c.Target.Type.IsInteger() && v.any(fraction):
 		fix += ", since a key of whole numbers does not widen to fractions, of which 1.1 and 1.10 would be one key"
 	case c.Target.Fixed && v.only(classes[c.class].kinds):
@@ -244,7 +249,7 @@ func (r *reading) chooseSpelling(file *source, c *conversion, p profile, usual .
 	switch isWhole := c.Target.Type.IsInteger(); {
 	case c.class == asNumber && r.notation.mark != 0:
 		return r.notation.mark, nil
-	case doubt.count == 0, !doubt.any(word) && !continental, isWhole && !doubt.any(fraction):
+	case doubt.count == 0, !doubt.any(word) && !continental, isWhole && !doubt.any(fraction) && !continental:
 		return chosen.first(), nil
 	case isWhole && !doubt.any(word):
 		return comma, nil

@@ -45,6 +45,9 @@ func (t *table) readCSV(ctx context.Context, c *content, visit func(*record) err
 		if t.dialect, err = findDialect(c, t.options); err != nil {
 			return err
 		}
+		if t.dialect.escape == '\\' && !t.options.has("escape") {
+			t.note("a backslash before a quote or a backslash was read as an escape")
+		}
 	}
 	rows, longest := rowReader{dialect: t.dialect}, max(longestRecord, int(t.options.number("max_line_size", 0)))
 	err = feed(ctx, c, func(text string, atEOF bool) (taken int, err error) {

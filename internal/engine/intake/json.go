@@ -179,7 +179,10 @@ func (j *jsonPlanner) planColumns(ctx context.Context, root *shape) (places []*s
 	}
 	for _, place := range places {
 		j.plan(place, 1)
-		j.rewrites = j.rewrites || isRecord && place.Name != place.name
+		if isRecord && place.Name != place.name {
+			j.rewrites = true
+			j.sources[0].note("the key %q was read as the column %q", place.name, place.Name)
+		}
 	}
 	return places, j.err
 }

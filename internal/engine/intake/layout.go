@@ -1,6 +1,7 @@
 package intake
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -55,7 +56,7 @@ func (t *table) findLayout(head []*record) error {
 		first = 1
 	}
 	if searches && !t.options.is("header", false) {
-		first += countTitles(rows[first:])
+		first += cmp.Or(t.countAboveKnownHeader(rows[first:]), countTitles(rows[first:]))
 	}
 	first += max(slices.IndexFunc(rows[first:], hasValues), 0)
 	body, names := slices.DeleteFunc(slices.Clone(rows[first:]), func(texts row) bool { return !hasValues(texts) }), head[first].Cells
@@ -191,6 +192,14 @@ func commonWidth(rows []row) (width, count, total int) {
 		}
 	}
 	return width, count, total
+}
+
+// countAboveKnownHeader gives the number of rows above one that has just the managed table's names, if each of those is shorter.
+func (t *table) countAboveKnownHeader(rows []row) int {
+	if i := slices.IndexFunc(rows[:min(len(rows), titleRows)], func(texts row) bool { return filled(texts) >= len(t.known) }); i > 0 && slices.EqualFunc(rows[i], t.known, strings.EqualFold) {
+		return i
+	}
+	return 0
 }
 
 // countTitles gives the number of rows above the header. Since those are dropped, it errs towards none.

@@ -66,6 +66,8 @@ type table struct {
 	letters []string
 	// nulls are the texts that stand for NULL.
 	nulls []string
+	// known are the names of the columns of the managed table that gets the rows.
+	known []string
 	// firstLine holds the header, or else the first row, and total a total that is left out. width is the number of fields in each row.
 	firstLine, total, width int
 	// spaced says that a space follows each delimiter.

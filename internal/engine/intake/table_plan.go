@@ -39,8 +39,15 @@ func (r *reading) planTables(ctx context.Context, open func(*table) error) (stri
 	if nulls == nil || r.call.function == readXLSX {
 		nulls = append([]string{""}, nulls...)
 	}
+	var known []string
+	if r.Known != nil {
+		var err error
+		if known, err = r.Known(ctx); err != nil {
+			return "", err
+		}
+	}
 	err := r.each(len(tables), func(i int) error {
-		tables[i] = &table{source: r.sources[i], options: r.call.options, notation: &r.notation, nulls: nulls}
+		tables[i] = &table{source: r.sources[i], options: r.call.options, notation: &r.notation, nulls: nulls, known: known}
 		if err := open(tables[i]); err != nil {
 			return err
 		}
@@ -100,8 +107,8 @@ func (r *reading) chooseConversions(ctx context.Context, tables []*table, output
 	if err == nil {
 		err = r.findTargets(ctx, columns, declared)
 	}
-	// These are the spellings that are beyond doubt in each table, and in any.
-	usual, anywhere := make([]spellings, len(tables)), spellings(0)
+	// These are the spellings that are beyond doubt in each table, and in any with some delimiter.
+	usual, alike := make([]spellings, len(tables)), map[byte]spellings{}
 	for _, o := range outputs {
 		var profiles []profile
 		for _, c := range o.in(tables) {
@@ -114,16 +121,21 @@ func (r *reading) chooseConversions(ctx context.Context, tables []*table, output
 		}
 		for i, c := range o.in(tables) {
 			if likeliest, _ := c.profile.likeliest(o.class); likeliest.count() == 1 && !r.mayBeList(tables[i], &o.conversion, c.profile, likeliest) {
-				usual[i], anywhere = usual[i]|likeliest, anywhere|likeliest
+				usual[i] |= likeliest
+				alike[tables[i].dialect.delimiter] |= likeliest
 			}
 		}
 	}
 	for at, o := range outputs {
 		for i, c := range o.in(tables) {
-			if err == nil {
-				c.spelling, err = r.chooseSpelling(tables[i].source, &o.conversion, c.profile, usual[i], anywhere)
-				r.reviewGuess(tables[i], &o.conversion, c)
+			if err != nil {
+				break
 			}
+			// Other files only settle what would be refused, so that no value depends on which files come together.
+			if c.spelling, err = r.chooseSpelling(tables[i].source, &o.conversion, c.profile, usual[i]); err != nil {
+				c.spelling, err = r.chooseSpelling(tables[i].source, &o.conversion, c.profile, usual[i], alike[tables[i].dialect.delimiter])
+			}
+			r.reviewGuess(tables[i], &o.conversion, c)
 		}
 		for i, t := range tables {
 			t.untidy = t.untidy || o.at[i] != at || len(t.columns) != len(outputs)

@@ -46,6 +46,7 @@ const (
 	marked      // a number with a point or a comma
 	spaced      // a number with a space
 	listLike    // a number with a comma that is not before cents
+	scientific  // a number with an exponent
 	codeLike    // T, F or NO, which may be a sex or a country
 
 	traits     = ^(negative - 1)
@@ -219,7 +220,7 @@ func readNumber(text string) (v values) {
 			return valueOf(word)
 		}
 		all, point := strings.Repeat("0", max(-exponent, 0))+integer+decimals+strings.Repeat("0", max(exponent, 0)), len(integer)+max(exponent, 0)
-		integer, decimals, v.kinds = all[:point], all[point:], v.kinds|code.when(!hasPoint && power[0] == 'E' && isDigit(power[1]))
+		integer, decimals, v.kinds = all[:point], all[point:], v.kinds|scientific|code.when(!hasPoint && power[0] == 'E' && isDigit(power[1]))
 	}
 	integer, decimals = strings.TrimLeft(integer, "0"), strings.TrimRight(decimals, "0")
 	v.digits, v.scale = int32(len(integer)), int32(len(decimals))
