@@ -301,17 +301,25 @@ func TestWorkspaceFilesAsEditorsSaveThem(t *testing.T) {
 
 func TestTheFixOfARefusedValueMendsItsTable(t *testing.T) {
 	t.Parallel()
-	loaders := func(query string) files {
-		return files{"f/p/added.sql": table("added", "append", query), "f/p/merged.sql": table("merged", "key=id", query)}
+	loaders := func(columns, options string) files {
+		from := "SELECT " + columns + " FROM "
+		return files{
+			"f/p/added.sql":  table("added", "append", from+"'s3:///in/*.csv'"),
+			"f/p/merged.sql": table("merged", "key=id", from+"'s3:///in/*.csv'"),
+			"f/p/single.sql": table("single", "key=id"+options, from+"'s3:///one.csv'"),
+		}
 	}
-	w := newWorkspace(t, loaders("FROM 's3:///in/*.csv'"))
-	w.drop("in/a.csv", "1,90210")
+	w := newWorkspace(t, loaders("*", ""))
+	w.drop("in/a.csv", "1,90210", "one.csv", "1,90210")
 	w.run()
-	w.drop("in/b.csv", "2,02134")
+	w.drop("in/b.csv", "2,02134", "one.csv", "2,02134")
 	contains(t, w.runFails().only("added").Error, "name the new one in the query and run with --full-refresh")
-	w.drop("in/c.csv", "3,10001")
-	w.write(loaders("SELECT id, n::VARCHAR AS n FROM 's3:///in/*.csv'"))
-	w.run("--full-refresh")
-	w.expectRows("SELECT (SELECT string_agg(n, ' ' ORDER BY id) FROM added), (SELECT string_agg(n, ' ' ORDER BY id) FROM merged)", "90210 02134 10001,90210 02134 10001")
+	w.ok("query", "--write", "COPY (SELECT 3 AS id, 10001 AS n) TO 's3:///in/c.csv'")
+	w.write(loaders("id, n::VARCHAR AS n", ""))
+	w.exits(1, "pipeline", "run", "p", "--full-refresh", "--json").says("run once with on_schema_change=sync")
+	w.write(loaders("id, n::VARCHAR AS n", " on_schema_change=sync"))
+	w.run()
+	w.expectRows("SELECT (SELECT string_agg(n, ' ' ORDER BY id) FROM added), (SELECT string_agg(n, ' ' ORDER BY id) FROM merged), (SELECT string_agg(n, ' ' ORDER BY id) FROM single)",
+		"90210 02134 10001,90210 02134 10001,90210 02134")
 	w.expectOutOfDate(nil)
 }

@@ -146,7 +146,11 @@ func (p *Planner) skipReason(v *vertex, n *node, w *work) events.Skipped {
 		return events.Skipped{}
 	}
 	if n.BlockedBy != nil {
-		return events.Skipped{Reason: fmt.Sprintf("blocked by run %s, which failed: retry or skip it", n.BlockedBy.ID), FailedUpstream: v.Path}
+		reason := fmt.Sprintf("blocked by run %s, which failed: retry or skip it", n.BlockedBy.ID)
+		if w.FullRefresh && v.Managed && !v.Replaces && v.followsOneKey() && len(v.feeders()) == 0 {
+			reason += "; a full refresh would lose the key's earlier versions, so to change a column's type, name it in the query and run once with on_schema_change=sync"
+		}
+		return events.Skipped{Reason: reason, FailedUpstream: v.Path}
 	}
 	if v.hasPeriods() && w.Partition == "" && v.Partitioned.Start != "" {
 		return because("its partitions start at %s", v.Partitioned.Start)

@@ -192,7 +192,7 @@ func (p *Planner) readsAllThatWaits(v *vertex, n *node) bool {
 	seen := map[assets.Asset]bool{}
 	for _, item := range n.Inbox {
 		for _, version := range append([]jobs.Version{*item.Version}, item.With...) {
-			if !version.Outside || seen[version.Asset] || item.FullRefresh {
+			if version.ByScript() || seen[version.Asset] || item.FullRefresh {
 				return false
 			}
 			seen[version.Asset] = true
