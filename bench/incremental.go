@@ -87,7 +87,7 @@ func (d *dev) change(ctx context.Context, round int, where, mode string, nodes i
 			switch {
 			case !ours || run.QueuedAt.Before(began) || run.FinishedAt.IsZero():
 			case run.Status != jobs.StatusSucceeded || !strings.HasSuffix(name, "_full") && !strings.Contains(string(run.Result), `"mode":"`+mode):
-				return nil, fmt.Errorf("%s should have been %s, and has %s: %s %v", name, mode, run.Status, run.Result, run.Failure)
+				return nil, fmt.Errorf("%s should have been %s, and has %s: %s %s", name, mode, run.Status, run.Result, fmt.Sprint(run.Failure))
 			default:
 				took[name], took[""] = run.FinishedAt.Sub(run.StartedAt), max(took[""], run.FinishedAt.Sub(committed))
 			}

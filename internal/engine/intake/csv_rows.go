@@ -66,15 +66,16 @@ func (r *rowReader) field(text string) (rest string) {
 	}
 	var before []byte
 	for start, i := 1, 1; i < len(quoted); i++ {
-		if quoted[i] == r.escape && i+1 < len(quoted) && (quoted[i+1] == r.quote || quoted[i+1] == r.escape) {
+		switch {
+		case quoted[i] == r.escape && i+1 < len(quoted) && (quoted[i+1] == r.quote || quoted[i+1] == r.escape):
 			before, start, i = append(before, quoted[start:i]...), i+1, i+1
-		} else if quoted[i] == r.quote {
+		case quoted[i] == r.quote:
 			r.Cells, rest = append(r.Cells, cell{string(before) + quoted[start:i], quotedCell}), r.skipSpaces(quoted[i+1:])
 			if r.untidy = r.untidy || len(text) > i+1+len(rest); rest != "" && !r.endsField(rest[0]) {
 				r.fault = strayQuote
 			}
 			return rest
-		} else if quoted[i] == r.escape {
+		case quoted[i] == r.escape:
 			r.untidy = true // DuckDB would drop an escape that escapes nothing, as in C:\temp.
 		}
 	}

@@ -71,7 +71,8 @@ func (s *jsonScanner) scan(ctx context.Context, file File, from io.Reader, w wra
 			}
 			if !atEOF && (s.i >= len(text) || !wellFormed && !endsLine) {
 				break
-			} else if !wellFormed && (s.framing != standardJSON.framing || lastLine == 0 && len(first) <= len("{\r")) {
+			}
+			if !wellFormed && (s.framing != standardJSON.framing || lastLine == 0 && len(first) <= len("{\r")) {
 				// Only where each record is a line is it known where the next one starts.
 				return 0, malformedJSON.at(file, line+strings.Count(text[start:s.i], "\n"))
 			} else if !wellFormed {

@@ -14,8 +14,8 @@ import (
 func (a *attempt) runMaintenance(ctx context.Context) (result json.RawMessage, err error) {
 	job := maintenance.Job{Lakes: a.lakes(), Leader: a.Leader, RequiredSnapshots: a.RequiredSnapshots}
 	job.HasWriter = func(script string, table assets.Asset) bool {
-return a.deployment.Writes(script, table) || a.deployment.WriterOf(table) != nil
-}
+		return a.deployment.Writes(script, table) || a.deployment.WriterOf(table) != nil
+	}
 	job.InEngine = func(ctx context.Context, task maintenance.Task) (api.Maintained, error) {
 		done, err := a.Engines.Run(ctx, engine.Request{RunID: a.Run, Attempt: a.Number, Maintenance: &task, Requires: a.RequiredSnapshots})
 		return done.Maintained, err
