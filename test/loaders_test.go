@@ -85,6 +85,13 @@ func TestAPartitionHasEveryFileWithRowsOfItOrIsStale(t *testing.T) {
 	w.ok("pipeline", "backfill", "f/p/filtered", "--start", "2026-01-02", "--end", "2026-01-02")
 	w.expectRows("SELECT (SELECT sum(n) FROM appended), (SELECT sum(n) FROM merged), (SELECT sum(n) FROM filtered)", "15,14,3")
 	w.expectOutOfDate(nil)
+
+	// The first partition makes the table again, and the second must still know that it was dropped.
+	w.ok("query", "--write", "DROP TABLE appended; DROP TABLE merged")
+	w.drop("days/2026-01-01/c.csv", "3,16", "days/2026-01-02/c.csv", "3,32")
+	w.run("--partition", "2026-01-02")
+	w.expectRows("SELECT (SELECT sum(n) FROM appended), (SELECT sum(n) FROM merged)", "63,62")
+	w.expectOutOfDate(nil)
 }
 
 func TestAChangedLookupMergesAKeyAgainAndNoOldFileOfAGlob(t *testing.T) {

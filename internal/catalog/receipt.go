@@ -202,6 +202,18 @@ func (c *Catalog) Unloaded(ctx context.Context, table Table, partition string, o
 	return unloaded, len(rows) > 0, nil
 }
 
+// WasDropped reports whether a table is missing, or whether a partition was written in an earlier table of its name.
+func (c *Catalog) WasDropped(ctx context.Context, table Table, partition string) (bool, error) {
+	id := c.tableIDQuery(Literal(table.Schema), Literal(table.Name))
+	query := fmt.Sprintf("SELECT 1 WHERE NOT EXISTS (%s)", id)
+	if partition != "" {
+		query += fmt.Sprintf(" OR EXISTS (SELECT 1 FROM %s WHERE target = %s AND part = %s AND table_id NOT IN (%s))",
+			c.qualify("millrace_receipts"), Literal(Identifier(table.Schema, table.Name)), Literal(indexable(partition)), id)
+	}
+	rows, err := c.query(ctx, query)
+	return len(rows) > 0, err
+}
+
 // HasLoadedTables reports whether a table, or its partition, has a receipt for SourcesInput with these versions of tables.
 func (c *Catalog) HasLoadedTables(ctx context.Context, table Table, partition, versions string) (bool, error) {
 	ours, part := "table_id IN ("+c.tableIDQuery(Literal(table.Schema), Literal(table.Name))+")", indexable(partition)

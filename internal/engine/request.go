@@ -110,7 +110,7 @@ type Managed struct {
 	// InOrder has a keyed write take only objects that its table lacks, and answer with their Order if there are several.
 	// Unlisted says that Globs has only the inbox item's objects.
 	InOrder, Unlisted bool
-	// MayBeDropped has the write answer with an Order that says so if its table is missing, since it must then be given all the objects.
+	// MayBeDropped has the write answer with an Order that says so if its table, or its partition, was dropped, since it must then be given all the objects.
 	MayBeDropped bool
 	// Unfinished marks a step of a merge that must be made again as a whole if it stops halfway, and so names no object.
 	Unfinished bool

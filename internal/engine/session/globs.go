@@ -46,9 +46,9 @@ func (s *session) selectGlobObjects(ctx context.Context, target *instance.Lake, 
 		return choice, err
 	}
 	if m.MayBeDropped && m.Shadow == nil && !taken.begun {
-		if id, _, err := target.Catalog.Latest(ctx, write.Table); err != nil {
+		if dropped, err := target.Catalog.WasDropped(ctx, write.Table, write.Partition); err != nil {
 			return choice, err
-		} else if id == "" {
+		} else if dropped {
 			return objectChoice{order: &engine.LoadOrder{Dropped: true}}, nil
 		}
 	}
