@@ -37,6 +37,20 @@ func TestAColumnThatIsComputedWithKeepsItsType(t *testing.T) {
 	})
 }
 
+func TestACodeIsMatchedWithATextColumnAsWritten(t *testing.T) {
+	t.Parallel()
+	const codes, want = "ducklake.main.codes", "k BIGINT, name VARCHAR: (1, ten) (2, two)"
+	batches := steps("k,code\n1,1.10\n", "k,code\n2,2\n")
+	f := setUp(t)
+	f.expectLoads(t, []loads{{"codes", "csv", "", steps("code,name\n1.1,one\n1.10,ten\n2,two\n2.1,more\nx,word\n"), "code VARCHAR, name VARCHAR: (1.1, one) (1.10, ten) (2, two) (2.1, more) (x, word)"}})
+	f.expectLoads(t, []loads{
+		{"equal", "csv", "SELECT k, name FROM FILE f JOIN " + codes + " c ON c.code = f.code", batches, want},
+		{"shared", "json", "SELECT k, name FROM FILE JOIN " + codes + " USING (code)", steps(`{"k":1,"code":1.10}`, `{"k":2,"code":2}`), want},
+		{"among", "csv", "SELECT k FROM FILE WHERE code IN (SELECT code FROM " + codes + " WHERE name = 'one')", batches, "k BIGINT: "},
+		{"measured", "csv", "SELECT DISTINCT f.code FROM FILE f JOIN " + codes + " c ON length(c.code) = f.code", steps("code\n3\n"), "code BIGINT: (3)"},
+	})
+}
+
 func TestABatchWithNoRowsChangesNoColumn(t *testing.T) {
 	t.Parallel()
 	const rows, message, want = "k,v\n1,a\n", "No data for this period\n", "k BIGINT, v VARCHAR: (1, a)"

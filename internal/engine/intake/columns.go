@@ -38,6 +38,8 @@ type Target struct {
 	Fixed, Replaced bool
 	// AsText says that the script makes text of them, and AsJSON that it makes JSON.
 	AsText, AsJSON bool
+	// MatchesText says that the script looks for them in a table's text column.
+	MatchesText bool
 	// Key says that they tell the table's rows apart.
 	Key bool
 	// Retypable says that the type is text only because of the files that the write replaces.

@@ -81,7 +81,7 @@ func (c *conversion) isNew() bool { return c.Target.Type.Name == "" }
 // takeEarlier keeps a column that has no type in the table from being guessed afresh in each batch.
 func (c *conversion) takeEarlier(isEmpty bool) {
 	t := &c.Target
-	if c.isNew() && t.Earlier.Name != "" && t.Earlier.Name != "JSON" && (isEmpty || t.Computed && t.Earlier.Fields == nil && !t.AsText && !t.AsJSON) {
+	if c.isNew() && t.Earlier.Name != "" && t.Earlier.Name != "JSON" && (isEmpty || t.Computed && t.Earlier.Fields == nil && !t.AsText && !t.AsJSON && !t.MatchesText) {
 		t.Type, c.isEarlier = t.Earlier, true
 	}
 }
@@ -102,14 +102,14 @@ func (c *conversion) chooseClass(files ...profile) {
 		return
 	}
 	v, cast, asWritten := merged.all(), classOf(c.Target.Cast), c.Target.AsText || c.Target.AsJSON
-	if c.Respelled = v.spellings != 0 || !v.only(whole|inexact) && !v.only(date); c.Respelled && asWritten {
+	if c.Respelled = v.spellings != 0 || !v.only(whole|inexact) && !v.only(date); c.Respelled && asWritten || c.Target.MatchesText && c.class == asNumber {
 		c.SortsAsText, c.class = c.class == asNumber || c.class == asTime && v.spellings != 0, asText
 	}
 	// One word among numbers or dates must not change what a cast makes of the others.
 	misread := merged.where(func(v values) bool {
 		return v.spellings&classes[cast].spellings != 0 && (cast == asTime || v.any(word|doubtful))
 	})
-	if c.class == asText && !asWritten && misread.count > 0 {
+	if c.class == asText && !asWritten && !c.Target.MatchesText && misread.count > 0 {
 		c.class, c.Target.Type, c.staysText, c.Respelled = cast, sqltype.Parse("VARCHAR"), true, false
 	}
 }

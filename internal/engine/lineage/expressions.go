@@ -17,6 +17,7 @@ var (
 	// compares are those of them that choose by the values' own order, and comparesSecond those that choose by another argument's.
 	compares       = strings.Fields("greatest least min max")
 	comparesSecond = strings.Fields("arg_min arg_max min_by max_by")
+	equalities     = strings.Fields("COMPARE_EQUAL COMPARE_NOTEQUAL COMPARE_DISTINCT_FROM COMPARE_NOT_DISTINCT_FROM")
 	// comparesElements are those that go by the order of a list's elements.
 	comparesElements = strings.Fields("list_min list_max list_sort list_reverse_sort")
 	// choose are others that give a value which they are given, and nest those that put their arguments into a struct or a list.
@@ -41,7 +42,10 @@ func (s scope) expression(e syntax.Tree) (result Column) {
 		if result.Cast = false; e.Text("subquery_type") == "SCALAR" {
 			return result.by(Chosen)
 		}
-		s.computes(result.with(s.expression(e.Part("child"))))
+		result = result.with(s.expression(e.Part("child")))
+		if s.computes(result); e.Text("comparison_type") == "COMPARE_EQUAL" {
+			result.matched()
+		}
 		return Column{}
 	case "LAMBDA":
 		if isArrow(e) {
@@ -91,6 +95,9 @@ func (s scope) expression(e syntax.Tree) (result Column) {
 	for i, argument := range arguments {
 		values[i] = s.expression(argument)
 		all, first = all.with(values[i]), values[0]
+	}
+	if slices.Contains(equalities, e.Text("type")) {
+		all.matched()
 	}
 	if slices.Contains(compares, function) {
 		s.computes(all)
@@ -154,6 +161,11 @@ func (s scope) computes(c Column) {
 	}
 }
 
+// matched takes both sides of an equality. If one is a table's text, DuckDB would cast it to the other's guessed type, in which 1.10 is 1.1.
+func (c Column) matched() {
+	c.each(func(file *intake.Column) { file.Target.MatchesText = file.Target.MatchesText || c.Text })
+}
+
 // compare visits clauses that filter, group or sort the rows.
 func (s scope) compare(clauses ...syntax.Tree) {
 	for _, clause := range clauses {
@@ -166,6 +178,7 @@ func (c Column) by(path Path) Column {
 	if c.Name, c.Sources = "", slices.Clone(c.Sources); path == Computed {
 		c.Hidden = nil
 	}
+	c.Text = c.Text && path <= Chosen
 	for i := range c.Sources {
 		c.Sources[i].Path = max(c.Sources[i].Path, path)
 	}

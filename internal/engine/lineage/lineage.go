@@ -41,8 +41,8 @@ type Source struct {
 type Column struct {
 	Name    string
 	Sources []Source
-	// Cast says that a cast gave it its type.
-	Cast bool
+	// Cast says that a cast gave it its type, and Text that it has the values of a table's text column.
+	Cast, Text bool
 	// Hidden has the files' columns that may reach it by a path that is not followed, and Printed those that may have become text on such a path.
 	Hidden, Printed []*intake.Column
 }
@@ -58,8 +58,8 @@ type Statement struct {
 type Tracer struct {
 	// Reads has the columns of each read of files, by the table name that stands for it in the trees.
 	Reads map[string][]*intake.Column
-	// Describe gives the names of the columns of a table that the script does not make, or none.
-	Describe func(name []string) []string
+	// Describe gives the columns of a table that the script does not make, or none.
+	Describe func(name []string) []Column
 	// Macros has those of the script and its libraries, by their names in lower case.
 	Macros map[string]Macro
 	// Computes, if set, is given each of the files' columns that the script calculates with, compares or sorts.
@@ -113,7 +113,7 @@ func Lookup(columns []Column, name string) Column {
 }
 
 func (c Column) with(other Column) Column {
-	return Column{c.Name, slices.Concat(c.Sources, other.Sources), c.Cast || other.Cast, slices.Concat(c.Hidden, other.Hidden), slices.Concat(c.Printed, other.Printed)}
+	return Column{c.Name, slices.Concat(c.Sources, other.Sources), c.Cast || other.Cast, c.Text || other.Text, slices.Concat(c.Hidden, other.Hidden), slices.Concat(c.Printed, other.Printed)}
 }
 
 func merged(columns []Column) (all Column) {
@@ -267,9 +267,7 @@ func (t Tracer) table(table syntax.Tree, known tables) (columns []Column) {
 		columns = append(columns, Column{Name: c.Name, Sources: []Source{{Column: c}}})
 	}
 	if !isRead {
-		for _, name := range t.Describe(name) {
-			columns = append(columns, Column{Name: name})
-		}
+		columns = slices.Clone(t.Describe(name))
 	}
 	if columns == nil {
 		return lost()
@@ -290,6 +288,7 @@ func (t Tracer) join(join syntax.Tree, known tables, outer scope) scope {
 		shared := i >= 0 && (join.Text("ref_type") == "NATURAL" || containsName(using, c.Name))
 		if shared {
 			left.all[i] = left.all[i].with(c)
+			left.all[i].matched()
 			left.computes(left.all[i])
 		}
 		return shared

@@ -39,7 +39,7 @@ type fileTargets struct {
 	untargeted map[string]*intake.Column
 	statements []lineage.Statement
 	standIns   map[callSite]standIn
-	described  map[string][]string
+	described  map[string][]lineage.Column
 	macros     map[string]lineage.Macro
 }
 
@@ -56,7 +56,7 @@ func (t *fileTargets) load(ctx context.Context) (err error) {
 	if t.loaded {
 		return nil
 	}
-	t.statements, t.standIns, t.described = nil, map[callSite]standIn{}, map[string][]string{}
+	t.statements, t.standIns, t.described = nil, map[callSite]standIn{}, map[string][]lineage.Column{}
 	if t.macros, err = t.session.scriptMacros(ctx); err != nil {
 		return err
 	}
@@ -123,12 +123,15 @@ func (t *fileTargets) tracer(site callSite, columns []*intake.Column) lineage.Tr
 func (t *fileTargets) trace(ctx context.Context, site callSite, columns []*intake.Column) (result []lineage.Column, err error) {
 	tracer := t.tracer(site, columns)
 	tracer.Computes = func(c *intake.Column) { c.Target.Computed = true }
-	tracer.Describe = func(name []string) []string {
+	tracer.Describe = func(name []string) []lineage.Column {
 		text := sqltext.QuoteName(name...)
 		if _, known := t.described[text]; !known && err == nil {
 			var stored []lake.Column
 			stored, err = t.columnsOf(ctx, text)
-			t.described[text] = namesOf(stored)
+			t.described[text] = nil
+			for _, column := range stored {
+				t.described[text] = append(t.described[text], lineage.Column{Name: column.Name, Text: column.Type == "VARCHAR"})
+			}
 		}
 		return t.described[text]
 	}

@@ -28,7 +28,7 @@ func (s *session) markText(ctx context.Context, statement sqltext.Statement, sit
 			return err
 		}
 		tracer := t.tracer(site, columns)
-		tracer.Describe = func([]string) []string { return nil }
+		tracer.Describe = func([]string) []lineage.Column { return nil }
 		tracer.Computes = func(c *intake.Column) { typed = append(typed, c) }
 		result := tracer.Trace(t.statements)
 		for _, column := range result {
