@@ -255,11 +255,11 @@ func TestVariationsOfDataFiles(t *testing.T) {
 
 	// Files of several habits in one read, which keep their names and their folders' columns.
 	s.store(files{
-		"in/shop=1/a.csv": "n,d\n1,2/1/2027\n", "in/shop=2/b.csv": "N;d\n2,5;13/1/2027\n", "in/shop=3/c.csv": "",
+		"in/shop=1/a.csv": "n,d\n1,1/20/2027\n", "in/shop=2/b.csv": "N;d\n2,5;13/1/2027\n", "in/shop=3/c.csv": "",
 		"in/a.json": `{"n":1}`, "in/b.json": "", "in/c.json": "\uFEFF" + `{"n":2.5}`,
 	})
 	s.expectTable("SELECT n, d, shop, parse_filename(filename) AS file FROM read_csv('s3:///in/*/*.csv', filename = true, union_by_name = true)",
-		"n DOUBLE, d DATE, shop BIGINT, file VARCHAR: (1.0, 2027-01-02, 1, a.csv) (2.5, 2027-01-13, 2, b.csv)")
+		"n DOUBLE, d DATE, shop BIGINT, file VARCHAR: (1.0, 2027-01-20, 1, a.csv) (2.5, 2027-01-13, 2, b.csv)")
 	s.expectTable("SELECT b.n FROM 's3:///in/shop=2/b.csv' WHERE b.n > 0", "N DOUBLE: (2.5)")
 	s.expectTable("FROM read_json_auto(['s3:///in/a.json', 's3:///in/b.json', 's3:///in/c.json'])", "n DOUBLE: (1.0) (2.5)")
 	s.store(files{"grown/1.csv": "a,b\n1,x\n", "grown/2.csv": "b,c,a\ny,3,2\n"})

@@ -254,7 +254,7 @@ func TestATableThatGainsAKeyIsNotFreshWhileItHasOneInSeveralRows(t *testing.T) {
 	w.write(loaders("key=id", ""))
 	w.store(files{"tied.jsonl": `{"id": 2, "n": 0}`, "bad.jsonl": "{broken\n"})
 	w.ok("ducklake", "restore", "ranked", "--before", w.run().only("ranked").ID)
-	w.expectOutOfDate(map[string][2]string{"ranked": {"in several rows", "--from f/p/ranked --to f/p/ranked --force"}, "tied": {"add order_by=", "--to f/p/tied"}})
+	w.expectOutOfDate(map[string][2]string{"ranked": {"in several rows", "--from f/p/ranked --to f/p/ranked --force"}, "tied": {"add order_by=", "replay f/p/tied --since 1970-01-01 --full-refresh --force"}})
 	w.write(loaders("key=id", " order_by=n"))
 	w.run("--from", "ranked", "--force")
 	w.run("--from", "tied", "--force")

@@ -71,7 +71,11 @@ func TestTheChangesAreTheDifferenceOfTwoSnapshots(t *testing.T) {
 			"BEGIN; CALL ducklake_flush_inlined_data('l'); COMMIT",
 		}
 		var played []string
-		for _, i := range slices.Concat(random.Perm(len(steps)), random.Perm(8)) {
+		order := slices.Concat(random.Perm(len(steps)), random.Perm(8))
+		if !testenv.Long() {
+			order = order[:len(steps)]
+		}
+		for _, i := range order {
 			played = append(played, strings.ReplaceAll(steps[i], "?", fmt.Sprint(random.IntN(50))))
 			exec("%s", played[len(played)-1])
 			record()

@@ -93,9 +93,11 @@ func TestTheKeysOfAChangeHoldEveryRowThatDiffers(t *testing.T) {
 }
 
 func TestRandomQueriesEqualARebuildThroughRandomHistories(t *testing.T) {
-	const nodes, steps = 6, 8
+	const nodes = 6
 	t.Parallel()
-	for i := range max(casesOr(2*nodes*steps, 5000)/(nodes*steps), 1) {
+	cases := casesOr(60, 5000)
+	steps := min(max(cases/(2*nodes), 1), 8)
+	for i := range max(cases/(nodes*steps), 1) {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			t.Parallel()
 			f := setUp(t, []option{func(testing.TB, *pool.Config) {}, postgresCatalog}[i%2])

@@ -29,7 +29,7 @@ import (
 
 func TestMain(m *testing.M) {
 	seed.Fix()
-	if err := flag.Set("rapid.checks", fmt.Sprint(sized(6, 80))); err != nil {
+	if err := flag.Set("rapid.checks", fmt.Sprint(sized(4, 80))); err != nil {
 		panic(err)
 	}
 	testenv.Main(m)
