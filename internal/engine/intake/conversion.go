@@ -114,6 +114,11 @@ func (c *conversion) chooseClass(files ...profile) {
 	}
 }
 
+// isKeyWithExponent is true of values that a key of whole numbers refuses: a spreadsheet makes 1.23457E+15 of a long key, and 12E3 may be a code.
+func (c *conversion) isKeyWithExponent(v values) bool {
+	return c.Target.Key && c.Target.Type.IsInteger() && v.any(scientific)
+}
+
 // accepts reports whether the column can hold the values, if need be by widening.
 func (c *conversion) accepts(v values) bool {
 	t, allowed := c.Target.Type, classes[c.class].kinds
@@ -126,8 +131,7 @@ func (c *conversion) accepts(v values) bool {
 			v.scale = 0
 		}
 		return v.only(allowed) && (t.Name == "FLOAT" || v.fit(t))
-	// A spreadsheet makes 1.23457E+15 of a long key, and 12E3 may be a code.
-	case !v.only(allowed), c.Target.Fixed && !v.fit(t), c.Target.Key && t.IsInteger() && v.any(scientific):
+	case !v.only(allowed), c.Target.Fixed && !v.fit(t), c.isKeyWithExponent(v):
 		return false
 	case c.class == asNumber:
 		return v.numberType() != ""
@@ -206,7 +210,7 @@ func (r *reading) settleType(c *conversion) (string, error) {
 func (r *reading) misfit(c *conversion, text string) problem {
 	fix := "correct the value"
 	switch v := classify(text); {
-	case c.Target.Key && c.Target.Type.IsInteger() && v.any(scientific):
+	case c.isKeyWithExponent(v):
 		fix += ", since a key with an exponent is a code, or has lost digits in a spreadsheet"
 	case v.any(nanos) && c.Target.Type.Name == sqltype.TimestampTZ:
 		fix += ", which is finer than the microseconds that a time with a zone holds; or declare TIMESTAMPTZ in the call, which rounds it"
