@@ -185,9 +185,6 @@ def main(upto: int = 100):
 }
 
 func TestAFullRefreshBehindDlt(t *testing.T) {
-	if !testenv.Long() {
-		t.Skip("each run of dlt takes seconds")
-	}
 	t.Parallel()
 	api := newSource(t, 25)
 	// Its cursor is the script's state, or dlt's own in a folder, or both.
