@@ -319,4 +319,7 @@ type Output struct {
 	Asset assets.Asset `json:"asset"`
 	// Snapshot is set for a lake table.
 	Snapshot int64 `json:"snapshot,omitempty"`
+	// Source and Rows are set by a script whose target has {table}: the source table, as schema.table, and what changed in this one.
+	Source string    `json:"source,omitempty"`
+	Rows   jobs.Rows `json:"rows,omitzero"`
 }
