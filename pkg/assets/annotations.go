@@ -118,7 +118,7 @@ type Materialize struct {
 	// Manual is set when the script writes the target itself.
 	Manual   bool     `json:"manual,omitempty"`
 	Strategy Strategy `json:"strategy"`
-	// Keys is set for Merge and History only.
+	// Keys is set for Merge and History only. A target with {table} has none, since each table has its own.
 	Keys    []string `json:"keys,omitempty"`
 	OrderBy string   `json:"order_by,omitempty"`
 	// Track and CloseDeletes refine History.

@@ -155,14 +155,14 @@ func (a Asset) Object() (storage, key string) {
 // PartitionToken stands for the partition that a run works on.
 const PartitionToken = "{partition}"
 
-// IsPattern reports whether the asset stands for many: it holds a glob (*, **, ? or [a-z]) or {partition}.
+// IsPattern reports whether the asset stands for many: it holds a glob (*, **, ? or [a-z]), {partition} or {table}.
 func (a Asset) IsPattern() bool {
 	// The ? in a resource's path introduces a table.
-	return strings.Contains(a.Path, PartitionToken) || a.Kind != Resource && strings.ContainsAny(a.Path, "*?[")
+	return strings.Contains(a.Path, PartitionToken) || a.IsForEachTable() || a.Kind != Resource && strings.ContainsAny(a.Path, "*?[")
 }
 
 // Matches reports whether concrete is the asset, or one of those that it stands for.
-// Only ** crosses a slash.
+// Only ** crosses a slash. For a target with {table}, see MayName.
 func (a Asset) Matches(concrete Asset) bool {
 	if a == concrete {
 		return true

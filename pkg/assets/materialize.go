@@ -45,10 +45,14 @@ func (p *parser) materialize(rest string) error {
 			return oneOf("value of on_schema_change=", text, []string{"warn", "fail", "sync", "add", "ignore"})
 		},
 	})
+	eachTable := m.Target.IsForEachTable()
+	if err == nil && eachTable {
+		err = m.checkForEachTable()
+	}
 	switch {
 	case err != nil:
 		return err
-	case m.Keys == nil && history:
+	case m.Keys == nil && history && !eachTable:
 		return errors.New("history needs key=<column>")
 	case m.Keys == nil && m.OrderBy != "":
 		return errors.New("order_by= needs key=<column>")
@@ -58,7 +62,7 @@ func (p *parser) materialize(rest string) error {
 		m.Strategy = History
 	case appends:
 		m.Strategy = Append
-	case m.Keys != nil:
+	case m.Keys != nil, eachTable:
 		m.Strategy = Merge
 	}
 	switch {
@@ -87,6 +91,8 @@ func (m *Materialize) checkTarget() error {
 		return fmt.Errorf("%s names a lake but no table", m.Target)
 	case strings.ContainsAny(m.Target.Path, "*?"):
 		return fmt.Errorf("%s is a glob, not one table", m.Target)
+	case m.Target.Kind == Lake:
+		return checkTokens(m.Target)
 	}
 	return nil
 }

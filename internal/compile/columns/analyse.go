@@ -109,7 +109,9 @@ func (a *analyser) visit(ctx context.Context, node *deploy.Script) {
 	if node.Language == deploy.PostgreSQL && len(node.Errors) == 0 {
 		a.Unbound[node.Path] = "only its server can bind a PostgreSQL script"
 	}
-	if node.Language == deploy.DuckDB && node.Library == nil && node.TestsOf == "" && len(node.Errors) == 0 {
+	if node.WritesEachTable() && len(node.Errors) == 0 {
+		a.Unbound[node.Path] = "the columns of its source tables are not known"
+	} else if node.Language == deploy.DuckDB && node.Library == nil && node.TestsOf == "" && len(node.Errors) == 0 {
 		if ctx.Err() == nil {
 			a.check(ctx, node)
 		}
@@ -201,8 +203,7 @@ func (a *analyser) predict(s *script, table assets.Asset, columns []lake.Column)
 		}
 		if m.Strategy.Properties().KeepsHistory {
 			columns = merge(columns, lake.Column{Name: "valid_from", Type: "TIMESTAMP"}, lake.Column{Name: "valid_to", Type: "TIMESTAMP"}, lake.Column{Name: "is_current", Type: "BOOLEAN"})
-			store, schema, name := table.Table()
-			a.Schemas[assets.NewTable(assets.Lake, store, schema, name+"_current")] = columns
+			a.Schemas[table.CurrentView()] = columns
 		}
 	}
 	if a.predicted[table] || len(a.writers[table]) > 1 {

@@ -49,6 +49,10 @@ func (c *compiler) checkInputs(u *unit, graph *assets.Graph, written []assets.As
 			c.warn(u, input.Line, fmt.Sprintf("the script writes %s itself, and a script never triggers itself", asset), "remove the line")
 		case asset.Kind == assets.Relation:
 			c.checkDBTInput(u, input, graph)
+		case asset.IsForEachTable():
+			glob := strings.NewReplacer(assets.TableToken, "*", assets.SchemaToken, "*").Replace(asset.String())
+			c.fail(u, input.Line, assets.TableToken+" has a meaning only in a materialize line", fmt.Sprintf("name one table, or follow them all with `on %s`", glob))
+		case asset.IsPattern() && slices.ContainsFunc(written, func(target assets.Asset) bool { return target.MayName(asset) }):
 		case len(graph.Producers(asset)) == 0:
 			others := slices.DeleteFunc(slices.Clone(written), func(other assets.Asset) bool { return slices.Contains(u.Writes, other) })
 			if fix := suggestAsset(asset, others); fix != "" {

@@ -22,7 +22,7 @@ func (c *compiler) checkQuarantines() {
 			continue
 		}
 		m := u.Managed()
-		if c.mirrors(u.Script) {
+		if c.IsMirror(u.Script) {
 			c.fail(u, m.Line, "a key= table that is fed by CDC has every row of its source, so it cannot set any aside", "put quarantine= on a second node that reads it")
 		}
 		for _, other := range c.units {

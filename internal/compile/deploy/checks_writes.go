@@ -80,7 +80,7 @@ func (c *compiler) checkCustomTest(u *unit, test assets.DataTest) {
 		fail(fault.Line, fault.Message, fault.Fix)
 		return
 	}
-	readsTarget := slices.Contains(script.Reads, m.Target)
+	readsTarget := slices.Contains(script.Reads, m.Target) || slices.ContainsFunc(script.Reads, m.Target.MayName)
 	for i := range query.Tokens {
 		readsTarget = readsTarget || query.Tokens.IsTargetLake(i)
 	}

@@ -82,8 +82,10 @@ func Compile(files map[string][]byte, s *settings.Settings) *Deployment {
 	}
 	c.checkTriggers()
 	c.checkMirrors()
+	c.checkEachTableScripts()
 	c.checkQuarantines()
 	c.linkVolumes()
+	c.linkSourceTables()
 	c.checkGraph()
 	c.deferTests()
 	c.assignProblems()

@@ -64,9 +64,14 @@ func (c *compiler) deferTests() {
 		if builtFrom == nil {
 			builtFrom = c.DataFlow()
 		}
-		if node := c.testsNodeOf(u, builtFrom); node != nil && c.Scripts[node.Path] != nil {
+		switch node := c.testsNodeOf(u, builtFrom); {
+		case node == nil:
+		case u.WritesEachTable():
+			c.fail(u, node.Annotations.DataTests[0].Line, fmt.Sprintf("the test reads %s, which is built from this script's tables, and so cannot run in their write", node.Awaits[0]),
+				"move the test to the script of that table")
+		case c.Scripts[node.Path] != nil:
 			c.fail(u, node.Annotations.DataTests[0].Line, "the node that runs this test needs the name "+node.Path, "rename the script that has it")
-		} else if node != nil {
+		default:
 			c.Scripts[node.Path] = node
 		}
 	}

@@ -27,14 +27,15 @@ func (d *Deployment) ReadsChanges(s *Script) bool {
 	return s.Language == DuckDB && s.ReadsBatches() && d.HasCDCTrigger(s)
 }
 
-func (d *Deployment) mirrors(s *Script) bool {
+// IsMirror reports whether a script keeps its tables equal to its query of their source tables.
+func (d *Deployment) IsMirror(s *Script) bool {
 	m := s.Managed()
 	return m != nil && m.Strategy.Properties().Keyed && d.ReadsChanges(s)
 }
 
 // Mirror describes a script that keeps a table equal to its query of a source table. It is nil for any other.
 func (d *Deployment) Mirror(s *Script) (*cdc.Mirror, error) {
-	if !d.mirrors(s) {
+	if !d.IsMirror(s) {
 		return nil, nil
 	}
 	m, source := s.Annotations.Materialize, d.Source(s)
@@ -64,22 +65,25 @@ func (d *Deployment) Mirror(s *Script) (*cdc.Mirror, error) {
 // checkMirrors refuses what would keep a table from being equal to its query of the source.
 func (c *compiler) checkMirrors() {
 	for _, u := range c.units {
-		if !c.mirrors(u.Script) {
+		if !c.IsMirror(u.Script) && !u.WritesEachTable() {
 			continue
 		}
-		m := u.Annotations.Materialize
+		m, what := u.Annotations.Materialize, "a key= table that is fed by CDC"
+		if u.WritesEachTable() {
+			what = "each table of a target with " + assets.TableToken
+		}
 		if p := u.Annotations.Partitioned; p != nil {
-			c.fail(u, p.Line, "a key= table that is fed by CDC cannot be partitioned, because a change may touch any row", "partition a second node that reads it")
+			c.fail(u, p.Line, what+" cannot be partitioned, because a change may touch any row", "partition a second node that reads it")
 		}
 		if m.OrderBy != "" {
 			c.fail(u, m.Line, "order_by= has no meaning for CDC changes, which apply in the order of their commits", "remove it")
 		}
 		if own := slices.DeleteFunc(slices.Clone(c.Triggers), func(t Trigger) bool { return t.Script != u.Path || !t.Enabled }); len(own) > 1 {
-			c.fail(u, m.Line, fmt.Sprintf("a key= table follows one source table, but both %s and %s start this script", own[0].File, own[1].File),
+			c.fail(u, m.Line, fmt.Sprintf("%s follows one source table, but both %s and %s start this script", what, own[0].File, own[1].File),
 				"give each a script and a table of its own, and combine those in a second node")
 		}
 		// A body that does not split has been reported.
-		if body, err := sqltext.SplitManaged(u.source); err == nil {
+		if body, err := sqltext.SplitManaged(u.source); err == nil && c.IsMirror(u.Script) {
 			if fault, ok := diagnostic.As(checkMirrorQuery(body.Query, m.Keys), diagnostic.InvalidSQL); ok {
 				c.fail(u, fault.Line, fault.Message, fault.Fix)
 			}

@@ -63,7 +63,7 @@ func (d *Deployment) Provenance(s *Script, partition string, args jobs.Args) *pr
 	now, arguments := d.Present(s), s.HashArguments(args)
 	return &provenance.Record{
 		Script: s.Path, Partition: partition, Definition: now.Definition, Shape: now.Shape, Unversioned: s.Volatile,
-		Inputs: d.hashInputs(s), Mirror: d.mirrors(s), TablePerPartition: s.Managed().Target.IsPattern(),
+		Inputs: d.hashInputs(s), Mirror: d.IsMirror(s), TablePerPartition: s.Managed().Target.IsPattern(),
 		Arguments: arguments, ByHand: !slices.Contains(now.Arguments, arguments),
 	}
 }

@@ -91,8 +91,7 @@ func (c *compiler) gatherWrites() {
 		if m := u.Annotations.Materialize; m != nil {
 			u.Writes = append(u.Writes, m.Target)
 			if m.Strategy.Properties().KeepsHistory && !m.Manual {
-				lake, schema, table := m.Target.Table()
-				u.Writes = append(u.Writes, assets.NewTable(assets.Lake, lake, schema, table+"_current"))
+				u.Writes = append(u.Writes, m.Target.CurrentView())
 			}
 		}
 		if table, has := u.QuarantineTable(); has {

@@ -76,7 +76,7 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 	}
 	if m := s.Managed(); m != nil {
 		n.Managed, n.Replaces = true, s.Recomputes()
-		n.Merges, n.Mirrors = m.Strategy.Properties().Upserts, len(m.Keys) > 0
+		n.Merges, n.Mirrors = m.Strategy.Properties().Upserts, m.Strategy.Properties().Keyed
 		if !n.Broken {
 			n.Likeness = d.Provenance(s, "", nil).Likeness()
 		}

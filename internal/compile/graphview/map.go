@@ -121,7 +121,7 @@ func badgesOf(node *deploy.Script) []Badge {
 	}
 	if m := a.Materialize; m != nil {
 		text := m.Strategy.Properties().Option
-		if m.Strategy.Properties().Keyed {
+		if len(m.Keys) > 0 {
 			text = strings.TrimSpace(text + " key=" + strings.Join(m.Keys, ","))
 		}
 		add(!m.Manual, "strategy", cmp.Or(text, string(m.Strategy)))

@@ -117,7 +117,7 @@ func strategy(node *deploy.Script, asset assets.Asset) string {
 	case m.Manual:
 		return " (manual)"
 	case m.Strategy.Properties().Keyed:
-		return " (" + cmp.Or(m.Strategy.Properties().Option, string(m.Strategy)) + " by " + strings.Join(m.Keys, ", ") + ")"
+		return " (" + cmp.Or(m.Strategy.Properties().Option, string(m.Strategy)) + " by " + cmp.Or(strings.Join(m.Keys, ", "), "each table's key") + ")"
 	default:
 		return " (" + string(m.Strategy) + ")"
 	}
