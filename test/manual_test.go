@@ -92,8 +92,8 @@ func TestEveryLinkOfTheManualLeadsSomewhere(t *testing.T) {
 func TestCommonSearchTermsAreInTheManualsHeadings(t *testing.T) {
 	pages := manual()
 	for term, name := range map[string]string{
-		"change data capture": "postgres",
-		"CDC":                 "postgres",
+		"change data capture": "cdc",
+		"CDC":                 "cdc",
 		"TOAST":               "postgres",
 		"SCD type 2":          "lake",
 		"schema evolution":    "lake",
