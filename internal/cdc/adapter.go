@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -84,6 +85,8 @@ type Subscriber struct {
 	Script
 	// Broken is set for a script that has errors, so that Script may be wrong.
 	Broken bool
+	// Written holds the tables of the same database that Millrace's own scripts write, as [<schema>.]<table>. No pattern takes them.
+	Written []string
 }
 
 // Script says how a trigger's script takes the changes.
@@ -92,12 +95,18 @@ type Script struct {
 	PerMessage bool `json:"per_message,omitempty"`
 	// OneTable is set for a script that reads the changes as one typed table.
 	OneTable bool `json:"one_table,omitempty"`
+	// EachTable is the target of a script that writes a lake table for each source table, and so has {table}. OneTable is then unset.
+	EachTable assets.Asset `json:"each_table,omitzero"`
 	// Mirror is set for a script that keeps a table equal to its query of the source's.
 	Mirror *Mirror `json:"mirror,omitempty"`
 }
 
+// HasEachTable reports whether the script writes a lake table for each source table.
+func (s Script) HasEachTable() bool { return s.EachTable.IsForEachTable() }
+
 // Mirror describes the query of a mirror, in the source's column names.
 type Mirror struct {
+	// Key is empty with EachTable, where each table has its own.
 	Key []string
 	// Computed holds every name that an expression or the filter mentions.
 	Computed []string

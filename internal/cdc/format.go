@@ -54,6 +54,8 @@ type Table struct {
 	Schema  string   `json:"schema"`
 	Name    string   `json:"name"`
 	Columns []Column `json:"columns"`
+	// Key is set for a mirror of each table. That of a mirror of one is in the Header.
+	Key []string `json:"key,omitempty"`
 }
 
 func (t Table) String() string { return t.Schema + "." + t.Name }

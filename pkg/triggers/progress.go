@@ -31,8 +31,13 @@ type Progress struct {
 	FromStart bool `json:"from_start,omitempty"`
 	// State is the source's own, for a position that offsets cannot express.
 	State json.RawMessage `json:"state,omitempty"`
-	// Resyncs counts, for each trigger, how often someone has asked it to start afresh.
-	Resyncs map[string]int `json:"resyncs,omitempty"`
+	// Resyncs counts, for each trigger, how often someone has asked it to start afresh. TableResyncs counts the requests for single tables.
+	Resyncs      map[string]int `json:"resyncs,omitempty"`
+	TableResyncs int            `json:"table_resyncs,omitempty"`
+	// Members is the source's own for each trigger, and Tables holds each trigger's source tables by <schema>.<table>.
+	// They are apart from State so that a step carries only the entries that it changes.
+	Members map[string]json.RawMessage  `json:"members,omitempty"`
+	Tables  map[string]map[string]Table `json:"tables,omitempty"`
 	// Seen holds the latest messages that were acknowledged, and Unconfirmed those that may not have been.
 	// The broker may send these again much later, so newer messages do not push them out.
 	Seen        []byte        `json:"seen,omitempty"`
@@ -61,6 +66,9 @@ type Step struct {
 	Last    map[string]Fingerprint `json:"last,omitempty"`
 	State   json.RawMessage        `json:"state,omitempty"`
 	IDs     []byte                 `json:"ids,omitempty"`
+	// Members and Tables hold the entries that changed. A nil table is removed.
+	Members map[string]json.RawMessage   `json:"members,omitempty"`
+	Tables  map[string]map[string]*Table `json:"tables,omitempty"`
 	// Confirms says that the broker has taken the acknowledgement of the step before.
 	Confirms bool     `json:"confirms,omitempty"`
 	Notices  []string `json:"notices,omitempty"`
@@ -69,6 +77,7 @@ type Step struct {
 // After returns the progress that follows a step. It shares nothing with p that either may change.
 func (p Progress) After(step Step, at time.Time) Progress {
 	p.Offsets, p.Last, p.FromStart = updated(p.Offsets, step.Offsets), updated(p.Last, step.Last), false
+	p.Members, p.Tables = updated(p.Members, step.Members), withTables(p.Tables, step.Tables)
 	if step.State != nil {
 		p.State = step.State
 	}
@@ -105,6 +114,14 @@ func updated[V any](old, changes map[string]V) map[string]V {
 func (p Progress) Resynced(trigger string, fromStart bool) Progress {
 	p.Sequence++
 	p.Resyncs = updated(p.Resyncs, map[string]int{trigger: p.Resyncs[trigger] + 1})
+	requested := map[string]*Table{}
+	for table, t := range p.Tables[trigger] {
+		t.ResyncRequested = true
+		requested[table] = &t
+	}
+	if len(requested) > 0 {
+		p.Tables = withTables(p.Tables, map[string]map[string]*Table{trigger: requested})
+	}
 	if p.Offsets, p.Last, p.Notices, p.FromStart = nil, nil, nil, fromStart; fromStart {
 		p.Seen, p.Unconfirmed = nil, nil
 	}

@@ -56,6 +56,8 @@ type Batch struct {
 	Shape string `json:"shape,omitempty"`
 	// Whole says that the batch holds the source's whole content, so that a mirror needs nothing that came before it.
 	Whole bool `json:"whole,omitempty"`
+	// Copies names the source tables, as <schema>.<table>, of which it holds a copy.
+	Copies []string `json:"copies,omitempty"`
 }
 
 // Status is what a connected source reports: its position, lag and faults.

@@ -158,8 +158,8 @@ type Trigger struct {
 	Resource    string `json:"postgres_resource_path"`
 	Publication string `json:"publication_name"`
 	Slot        string `json:"replication_slot_name"`
-	// Tables are added to the publication, which is made if it is missing. Empty means all that it has.
-	Tables []string `json:"tables"`
+	// The selected tables are added to the publication, which is made if it is missing. No Tables means all that it has.
+	cdc.Selection
 }
 
 // Parse checks a trigger file.
@@ -175,9 +175,7 @@ func Parse(file triggers.Spec) (t Trigger, err error) {
 	if !slotName.MatchString(t.Slot) {
 		problems.Add("replication_slot_name", "replication_slot_name must be 1 to 63 lower-case letters, digits and underscores", "write replication_slot_name: millrace")
 	}
-	if slices.Contains(t.Tables, "") {
-		problems.Add("tables", "tables has an empty name", "write each as <schema>.<table>")
-	}
+	t.Validate(&problems)
 	return t, problems.Err()
 }
 

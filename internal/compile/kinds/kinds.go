@@ -92,7 +92,7 @@ func fileKind[T any](resourceField string, parse func(triggers.Spec) (T, error))
 		_, err := parse(file)
 		return err
 	}
-	for field := range reflect.TypeFor[T]().Fields() {
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[T]()) {
 		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" {
 			kind.Keys = append(kind.Keys, key)
 		}

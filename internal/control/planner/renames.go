@@ -232,8 +232,7 @@ func (p *Planner) renameTriggers(r events.Renames) {
 	moveKeys(p.Sources, r.Triggers)
 	moveKeys(p.SourceStates, r.Triggers)
 	for source, progress := range p.Sources {
-		progress.Resyncs = maps.Clone(progress.Resyncs)
-		moveKeys(progress.Resyncs, r.Triggers)
+		progress.Resyncs, progress.Members, progress.Tables = byNewTrigger(progress.Resyncs, r), byNewTrigger(progress.Members, r), byNewTrigger(progress.Tables, r)
 		progress.State = renamedState(source, progress.State, r)
 		p.Sources[source] = progress
 	}
@@ -245,6 +244,13 @@ func (p *Planner) renameTriggers(r events.Renames) {
 			s.ResyncsNeeded[name] = needed
 		}
 	}
+}
+
+// byNewTrigger leaves the map as it is, since a running source may share it.
+func byNewTrigger[V any](old map[string]V, r events.Renames) map[string]V {
+	moved := maps.Clone(old)
+	moveKeys(moved, r.Triggers)
+	return moved
 }
 
 func renamedState(source string, state []byte, r events.Renames) []byte {
@@ -282,6 +288,7 @@ func (p *Planner) underPresentNames(e events.Delivered) *events.Delivered {
 	}
 	for _, r := range p.RenamesSince(e.NamesAsOf) {
 		e.Source, e.Step.State = r.Trigger(e.Source), renamedState(e.Source, e.Step.State, r.Renames)
+		e.Step.Members, e.Step.Tables = byNewTrigger(e.Step.Members, r.Renames), byNewTrigger(e.Step.Tables, r.Renames)
 		e.Items = mapped(e.Items, func(item events.Delivery) events.Delivery {
 			item.Script, item.Batch.Trigger = r.Script(item.Script), r.Trigger(item.Batch.Trigger)
 			// Two scripts may have swapped names while the trigger file stayed as it was.

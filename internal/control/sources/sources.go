@@ -100,7 +100,9 @@ type spec struct {
 	Triggers    []deploy.Trigger
 	Subscribers []cdc.Subscriber
 	Resyncs     []int
-	Remote      bool
+	// TableResyncs counts the requests for single tables.
+	TableResyncs int
+	Remote       bool
 	// Resource is a digest of the connection's settings, which the deployment or a variable may change.
 	Resource string
 	// BrokenFile is a trigger file with errors whose trigger has read the same slot. The source does not run while there is one.
@@ -156,7 +158,7 @@ func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
 	broken := d.BrokenCDCFiles()
 	_, err = s.log.Read(func(p *planner.Planner) {
 		for name, sp := range specs {
-			sp.BrokenFile = brokenReader(name, p.Progress(name), broken)
+			sp.BrokenFile, sp.TableResyncs = brokenReader(name, p.Progress(name), broken), p.Progress(name).TableResyncs
 			specs[name] = sp
 		}
 	})
@@ -168,6 +170,9 @@ func subscriberOf(d *deploy.Deployment, t deploy.Trigger, firstName string) cdc.
 	subscriber := cdc.Subscriber{Path: t.Name, FirstName: firstName, File: t.Spec, Limits: t.Limits}
 	if script := d.Scripts[t.Script]; script != nil {
 		subscriber.PerMessage, subscriber.OneTable = !script.ReadsBatches(), script.ReadsBatches() && script.Language == deploy.DuckDB
+		if m := script.Managed(); m != nil && m.Target.IsForEachTable() {
+			subscriber.OneTable, subscriber.EachTable = false, m.Target
+		}
 		subscriber.Broken = len(script.Errors) > 0
 		subscriber.Mirror, _ = d.Mirror(script) // Its fault is among the script's errors.
 	}
