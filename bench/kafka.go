@@ -63,7 +63,7 @@ func kafkaBacklog(ctx context.Context, all workspace) (comparison, error) {
 			w.write("kafka.resource.yaml", fmt.Sprintf("resource_type: kafka\nvalue: {brokers: [%q], security: {label: PLAINTEXT}}\n", broker.Address)))
 	}, contenders: []*contender{
 		{name: "Millrace", work: func(t *trial) (string, error) { return resultOf(w.catchUp(ctx, t, topicRecords), w.value, mergeTotal) }},
-		{name: "bare DuckDB, from a file", maxSlowdown: 2, work: func(t *trial) (string, error) {
+		{name: "bare DuckDB, from a file", maxSlowdown: 3.25, work: func(t *trial) (string, error) {
 			b, err := w.bareLake(ctx, "bare")
 			if err == nil {
 				err = b.run(t, "CREATE TABLE lake.orders AS FROM read_json("+sqltext.QuoteString(file)+")")

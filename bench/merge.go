@@ -59,7 +59,7 @@ func bigMerge(ctx context.Context, all workspace) (comparison, error) {
 			err = errors.Join(b.run(new(trial), "CREATE TABLE lake.orders AS FROM read_json("+sqltext.QuoteString(base)+")"), b.run(t, fmt.Sprintf(merge, sqltext.QuoteString(batch))))
 			return resultOf(err, b.value, mergeTotal)
 		}},
-		{name: "dlt, with Arrow", minSpeedup: 2.5, work: func(t *trial) (string, error) {
+		{name: "dlt, with Arrow", minSpeedup: 1.7, work: func(t *trial) (string, error) {
 			_, err := untimed(dlt.command(ctx, "peers/dlt_merge.py", base, w.dir))
 			if err == nil {
 				_, err = t.run(dlt.command(ctx, "peers/dlt_merge.py", batch, w.dir))

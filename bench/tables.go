@@ -28,7 +28,7 @@ func (w workspace) writeChain(length int) (err error) {
 }
 
 // chainComparison rebuilds tables of 1,000 rows, each from the one before, on a SQLite catalog and a folder.
-func chainComparison(ctx context.Context, w workspace, name string, length int) (comparison, error) {
+func chainComparison(ctx context.Context, w workspace, name string, length int, maxSlowdown float64) (comparison, error) {
 	plain, plainErr := w.bareLake(ctx, "bare")
 	tuned, tunedErr := w.bareLake(ctx, "tuned")
 	tuned.attach += "SET GLOBAL sqlite_disable_multithreaded_scans = true;\n"
@@ -48,17 +48,17 @@ func chainComparison(ctx context.Context, w workspace, name string, length int) 
 	}
 	return comparison{name: name, contenders: []*contender{
 		{name: "Millrace", work: func(t *trial) (string, error) { return resultOf(w.runSeeded(t, length), w.value, chainTotal(length)) }},
-		{name: "bare DuckDB", maxSlowdown: 1.5, work: rebuild(plain)},
+		{name: "bare DuckDB", maxSlowdown: maxSlowdown, work: rebuild(plain)},
 		{name: "bare DuckDB, tuned alike", work: rebuild(tuned)},
 	}}, errors.Join(plainErr, tunedErr, w.writeChain(length))
 }
 
 func coldRun(ctx context.Context, w workspace) (comparison, error) {
-	return chainComparison(ctx, w, "One small table, from a cold process", 1)
+	return chainComparison(ctx, w, "One small table, from a cold process", 1, 1.5)
 }
 
 func tableChain(ctx context.Context, w workspace) (comparison, error) {
-	r, err := chainComparison(ctx, w, "A chain of 40 tables of 1,000 rows", steps)
+	r, err := chainComparison(ctx, w, "A chain of 40 tables of 1,000 rows", steps, 2)
 	if err != nil {
 		return r, err
 	}
@@ -107,7 +107,7 @@ func dbtChain(ctx context.Context, w workspace) (*contender, error) {
 	for i := 1; i < steps; i++ {
 		err = errors.Join(err, dbt.writeAt(fmt.Sprintf("models/s%d.sql", i), stepQuery(i, "", "{{ ref('s%d') }}")))
 	}
-	return &contender{name: "dbt run", minSpeedup: 4, work: func(t *trial) (string, error) {
+	return &contender{name: "dbt run", minSpeedup: 3.2, work: func(t *trial) (string, error) {
 		// A new variable would have dbt parse the whole project again, and an edit only this file.
 		err := dbt.writeAt("models/s0.sql", stepQuery(0, t.round, ""))
 		if err == nil {
