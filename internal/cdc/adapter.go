@@ -16,18 +16,13 @@ import (
 // A slot is a reader's named place in the database's log. All the triggers that name a slot are served by one source, which
 // gives each a Writer, hands off whole transactions only, and confirms to the database only a position that the event log holds.
 type Adapter interface {
+	Dialect
 	// SlotName reads the resource's path and the slot's name from a valid trigger file.
 	SlotName(file triggers.Spec) (resource, slot string)
 	// Host names the server of a resource.
 	Host(resource triggers.Spec) (string, error)
 	// Open connects to nothing. There is at least one subscriber, and all name the same slot.
 	Open(subscribers []Subscriber, resource triggers.Spec) (triggers.Source, error)
-
-	// Encode turns the database's text for a value into the text that Column describes.
-	Encode(column Column, value []byte) []byte
-	// FormatLSN writes a position as the database's own tools do.
-	FormatLSN(lsn uint64) string
-
 	// Slot reads a source's progress. It reports false if the source has neither made a slot nor read one.
 	Slot(name string, progress triggers.Progress) (Slot, bool)
 	// RenameTriggers gives a source's state with each trigger under its new name.
@@ -97,6 +92,8 @@ type Script struct {
 	OneTable bool `json:"one_table,omitempty"`
 	// EachTable is the target of a script that writes a lake table for each source table, and so has {table}. OneTable is then unset.
 	EachTable assets.Asset `json:"each_table,omitzero"`
+	// KeepsHistory is set for SCD type 2.
+	KeepsHistory bool `json:"keeps_history,omitempty"`
 	// Mirror is set for a script that keeps a table equal to its query of the source's.
 	Mirror *Mirror `json:"mirror,omitempty"`
 }

@@ -40,7 +40,7 @@ type KeyedTable struct {
 
 // Writer fills one subscriber's batches, one after another.
 type Writer struct {
-	Adapter    Adapter
+	Adapter    Dialect
 	Store      triggers.Store
 	Subscriber Subscriber
 	// Key is a mirror's, spelled as the database does.
@@ -48,20 +48,22 @@ type Writer struct {
 	// KeysRepeat says that a key may be inserted twice with no delete between.
 	KeysRepeat bool
 
-	batch       triggers.Batch
-	header      Header
-	tables      []*Table
+	batch  triggers.Batch
+	header Header
+	// tables gives the places in the header. unstored is set while it has one that no stored part has.
+	tables      map[*Table]int
+	unstored    bool
 	lines       []byte
 	first, last uint64
 }
 
-// Empty reports whether the batch has no change yet.
-func (w *Writer) Empty() bool { return w.batch.Records == 0 }
+// Empty reports whether the batch has neither a change nor a table yet.
+func (w *Writer) Empty() bool { return w.batch.Records == 0 && !w.unstored }
 
 // Full reports whether the batch has reached the subscriber's limits.
 func (w *Writer) Full() bool {
 	limits := w.Subscriber.Limits
-	return !w.Empty() && (w.batch.Records >= int64(limits.MaxRecords) || w.batch.Bytes >= limits.MaxBytes)
+	return w.batch.Records > 0 && (w.batch.Records >= int64(limits.MaxRecords) || w.batch.Bytes >= limits.MaxBytes)
 }
 
 // BeginCopy makes the batch a copy of every commit before a position, and gives the transaction for its rows.
@@ -73,9 +75,13 @@ func (w *Writer) BeginCopy(lsn uint64, at time.Time) *Transaction {
 
 // Declare gives a table's place in the header, and adds it if need be. A copy calls it so that an empty table still has columns.
 func (w *Writer) Declare(table *Table) int {
-	i := slices.Index(w.tables, table)
-	if i < 0 {
-		i, w.tables, w.header.Tables = len(w.tables), append(w.tables, table), append(w.header.Tables, *table)
+	i, declared := w.tables[table]
+	if !declared {
+		if w.tables == nil {
+			w.tables = map[*Table]int{}
+		}
+		i, w.header.Tables, w.unstored = len(w.header.Tables), append(w.header.Tables, *table), true
+		w.tables[table] = i
 	}
 	return i
 }
@@ -122,7 +128,7 @@ func (w *Writer) add(ctx context.Context, in *Transaction, op string, table *Tab
 
 	size := len(w.lines) - start
 	w.header.Longest, w.header.Revises = max(w.header.Longest, size), w.header.Revises || w.KeysRepeat || op != Insert && op != Copy
-	if w.Empty() {
+	if w.batch.Records == 0 {
 		w.first = in.LSN
 	}
 	w.last, w.batch.Records, w.batch.Bytes = in.LSN, w.batch.Records+1, w.batch.Bytes+int64(size)
@@ -169,7 +175,10 @@ func (w *Writer) storePart(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("store changes: %w", err)
 	}
-	w.batch.Parts, w.lines = append(w.batch.Parts, name), w.lines[:0]
+	w.batch.Parts, w.lines, w.unstored = append(w.batch.Parts, name), w.lines[:0], false
+	if w.Subscriber.HasEachTable() && w.header.CopiedAt.IsZero() {
+		w.header, w.tables = Header{}, nil
+	}
 	if cap(w.lines) > 2*partSize {
 		w.lines = nil
 	}
@@ -178,20 +187,30 @@ func (w *Writer) storePart(ctx context.Context) error {
 
 // Finish stores the rest, and gives the batch. A copy has a part even if it has no rows, since that says what the columns are.
 func (w *Writer) Finish(ctx context.Context) (triggers.Batch, error) {
-	if len(w.lines) > 0 || len(w.batch.Parts) == 0 {
+	if len(w.lines) > 0 || w.unstored || len(w.batch.Parts) == 0 {
 		if err := w.storePart(ctx); err != nil {
 			return triggers.Batch{}, err
 		}
 	}
 	defer w.Discard()
 	batch, script := w.batch, w.Subscriber.Script
-	if batch.Trigger = w.Subscriber.Path; !w.header.CopiedAt.IsZero() {
+	isCopy := !w.header.CopiedAt.IsZero()
+	switch batch.Trigger = w.Subscriber.Path; {
+	case script.HasEachTable():
+		batch.Shape = format + " tables"
+	case isCopy:
+	case script.OneTable || script.Mirror != nil:
+		// A run reads them as one typed table, so they must have the same columns.
+		batch.Shape = format + " " + Digest(w.header.Tables)
+	default:
+		batch.Shape = format
+	}
+	if isCopy {
 		batch.Whole = script.Mirror != nil
 		return batch, nil
-	}
-	// Only a typed table needs its batches to have the same columns.
-	if batch.Shape = format; script.OneTable || script.Mirror != nil {
-		batch.Shape += " " + Digest(w.header.Tables)
+	} else if batch.Records == 0 {
+		batch.Range = "a change of columns"
+		return batch, nil
 	}
 	if batch.Range = "the commit at " + w.Adapter.FormatLSN(w.first); w.last != w.first {
 		batch.Range = fmt.Sprintf("the commits from %s to %s", w.Adapter.FormatLSN(w.first), w.Adapter.FormatLSN(w.last))
@@ -201,7 +220,7 @@ func (w *Writer) Finish(ctx context.Context) (triggers.Batch, error) {
 
 // Discard empties the batch.
 func (w *Writer) Discard() {
-	w.batch, w.header, w.tables, w.lines = triggers.Batch{}, Header{}, nil, w.lines[:0]
+	w.batch, w.header, w.tables, w.unstored, w.lines = triggers.Batch{}, Header{}, nil, false, w.lines[:0]
 }
 
 // appendString adds valid UTF-8 as a JSON string. With encoding/json, this would be most of the cost of a change.

@@ -171,7 +171,7 @@ func subscriberOf(d *deploy.Deployment, t deploy.Trigger, firstName string) cdc.
 	if script := d.Scripts[t.Script]; script != nil {
 		subscriber.PerMessage, subscriber.OneTable = !script.ReadsBatches(), script.ReadsBatches() && script.Language == deploy.DuckDB
 		if m := script.Managed(); m != nil && m.Target.IsForEachTable() {
-			subscriber.OneTable, subscriber.EachTable = false, m.Target
+			subscriber.OneTable, subscriber.EachTable, subscriber.KeepsHistory = false, m.Target, m.Strategy.Properties().KeepsHistory
 		}
 		subscriber.Broken = len(script.Errors) > 0
 		subscriber.Mirror, _ = d.Mirror(script) // Its fault is among the script's errors.
