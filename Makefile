@@ -46,7 +46,7 @@ chaos: prerequisites servers ## Run a fleet through 1,000 faults, then without e
 		-chaos.faults $(or $(FAULTS),1000) -chaos.seed $(or $(SEED),$(shell date +%s))
 
 bench: build ## Time Millrace beside its peers and the same work done bare; ONLY=<names> picks some
-	@scripts/install-tools.sh ps postgres kafka chromium
+	@scripts/install-tools.sh ps postgres mysql mysqlbinlog kafka chromium
 	go run ./bench -only "$(ONLY)" $(FLAGS)
 
 lint: prerequisites ## Run the linters for Go, Python and TypeScript, and check the pages' bundle
@@ -61,5 +61,5 @@ servers: downloads
 	@scripts/install-tools.sh curl lsof oldest-nats fake-gcs-server versitygw
 
 downloads:
-	@scripts/install-tools.sh ps postgres postgres18 pgbouncer minio azurite duckdb-azure kafka elasticmq mosquitto rabbitmq chromium \
+	@scripts/install-tools.sh ps postgres postgres18 pgbouncer mysql mariadb minio azurite duckdb-azure kafka elasticmq mosquitto rabbitmq chromium \
 		helm kubernetes crds prometheus compose actionlint

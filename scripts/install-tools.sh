@@ -2,11 +2,12 @@
 # Makes sure that each named tool is there, installing it under .tools/ if it can.
 # Usage: install-tools.sh [prerequisites] [ps] [postgres] [postgres18] [pgbouncer] [minio] [azurite] [fake-gcs-server] [duckdb-azure]
 #                         [kafka] [elasticmq] [mosquitto] [rabbitmq] [chromium] [helm] [kubernetes] [crds] [prometheus] [compose]
-#                         [versitygw] [buildah] [actionlint] [golangci-lint] [curl] [lsof] [oldest-nats]
+#                         [versitygw] [buildah] [actionlint] [golangci-lint] [curl] [lsof] [oldest-nats] [mysql] [mariadb] [mysqlbinlog]
 set -euo pipefail
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
 
 postgres18_version=18.6
+mysql_version=8.4.2
 minio_version=2025.01.20.14.49.07
 versitygw_version=1.8.0
 azurite_version=3.35.0
@@ -144,6 +145,19 @@ for tool in "$@"; do
 		[ -x "$tools/versions/postgres18/bin/initdb" ] || [ -x /usr/lib/postgresql/18/bin/initdb ] ||
 			from_conda versions/postgres18 "postgresql=$postgres18_version" || from_apt postgresql-18 ||
 			lacks "PostgreSQL 18" "install micromamba, and run this again"
+		;;
+	mysql)
+		# The mysqld on PATH may be MariaDB's.
+		[ -x "$tools/mysql/bin/mysqld" ] || from_conda mysql "mysql-server=$mysql_version" ||
+			lacks "The MySQL server" "install micromamba, and run this again"
+		;;
+	mysqlbinlog)
+		[ -x "$tools/mysql-client/bin/mysqlbinlog" ] || from_conda mysql-client "mysql-client=$mysql_version" ||
+			lacks mysqlbinlog "install micromamba, and run this again"
+		;;
+	mariadb)
+		has mariadbd || from_apt mariadb-server-core ||
+			lacks "The MariaDB server" "put mariadbd on PATH (on Debian: apt-get install mariadb-server-core), and run this again"
 		;;
 	pgbouncer)
 		has pgbouncer || from_apt pgbouncer || lacks PgBouncer "put pgbouncer on PATH (on Debian: apt-get install pgbouncer), and run this again"

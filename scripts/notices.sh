@@ -25,11 +25,12 @@ done <<<"$modules"
 
 heading "DuckDB and its extensions"
 cat <<'TEXT'
-DuckDB and its extensions ducklake, sqlite_scanner, postgres_scanner, httpfs and excel are
+DuckDB and its extensions ducklake, sqlite_scanner, postgres_scanner, mysql_scanner, httpfs and excel are
 copyright Stichting DuckDB Foundation, under the MIT licence, whose text is given above for
 github.com/duckdb/duckdb-go-bindings. They are included as their makers built them. The libraries
 that they hold are listed, with their licences, in the third_party folder and the vcpkg.json of each
-one's source at https://github.com/duckdb.
+one's source at https://github.com/duckdb. mysql_scanner holds MariaDB Connector/C, which is under
+the GNU LGPL 2.1. It is a file of its own, which may be replaced or removed.
 TEXT
 
 heading "The pages"

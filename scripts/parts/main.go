@@ -27,8 +27,7 @@ func fetch(ctx context.Context, kind string) ([]string, error) {
 	case "tools":
 		return toolchain.FromEnvironment(os.Stderr).Pinned(ctx)
 	case "extensions":
-		return extensions.FromEnvironment(os.Stderr).Ensure(ctx,
-			extensions.DuckLake, extensions.SQLite, extensions.Postgres, extensions.HTTPFS, extensions.Excel)
+		return extensions.FromEnvironment(os.Stderr).Ensure(ctx, extensions.Standard...)
 	}
 	return nil, fmt.Errorf("%q is neither tools nor extensions", kind)
 }

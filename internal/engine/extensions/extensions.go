@@ -26,12 +26,13 @@ const (
 	DuckLake = "ducklake"
 	SQLite   = "sqlite_scanner"
 	Postgres = "postgres_scanner"
+	MySQL    = "mysql_scanner"
 	HTTPFS   = "httpfs"
 	Excel    = "excel"
 )
 
 // Standard lists them all.
-var Standard = []string{DuckLake, SQLite, Postgres, HTTPFS, Excel}
+var Standard = []string{DuckLake, SQLite, Postgres, MySQL, HTTPFS, Excel}
 
 const (
 	fileSuffix        = ".duckdb_extension"
@@ -123,7 +124,7 @@ func Canonical(name string) string {
 	case "http", "https", "s3":
 		return HTTPFS
 	case "mysql":
-		return "mysql_scanner"
+		return MySQL
 	}
 	return name
 }

@@ -118,7 +118,7 @@ func (duck *Instance) ResourceURL(path string) (string, error) {
 // It is still masked within a connection string.
 const shortestMasked = 6
 
-var passwordInSource = regexp.MustCompile(`(://[^\s:/@]*:)[^\s@]+(@)|([?&\s](?:ssl)?password=)[^\s&"']+`)
+var passwordInSource = regexp.MustCompile(`(://[^\s:/@]*:)[^\s@]+(@)|([?&\s](?:ssl)?password=)(?:"(?:[^"\\]|\\.)*"|[^\s&"']+)`)
 
 func (duck *Instance) addPassword(password string) {
 	if len(password) >= shortestMasked && !slices.Contains(duck.passwords, password) {

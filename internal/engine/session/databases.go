@@ -128,7 +128,7 @@ func (d *databases) attach(ctx context.Context, attach sqltext.Attach) error {
 	if attach.Kind == assets.Lake {
 		return d.attachLake(ctx, attach)
 	}
-	return d.attachPostgres(ctx, attach)
+	return d.attachServer(ctx, attach)
 }
 
 // attachLake renames the warm attachment if it can, which takes no time, and
@@ -227,17 +227,17 @@ func (d *databases) use(ctx context.Context, statement sqltext.Statement) error 
 	return d.conn.QueryRowContext(ctx, "SELECT lower(current_database())").Scan(&d.current)
 }
 
-// attachPostgres attaches a data table or a resource for this run only, because
+// attachServer attaches a data table or a resource for this run only, because
 // DuckDB caches a database's schema for as long as it is attached.
-func (d *databases) attachPostgres(ctx context.Context, attach sqltext.Attach) error {
-	database, err := d.postgresURL(attach)
+func (d *databases) attachServer(ctx context.Context, attach sqltext.Attach) error {
+	kind, database, err := d.connectionOf(attach)
 	if err != nil {
 		return err
 	}
-	if err := d.duck.LoadExtensions(extensions.Postgres); err != nil {
+	if err := d.duck.LoadExtensions(extensions.Canonical(kind)); err != nil {
 		return err
 	}
-	options := []string{"TYPE postgres"}
+	options := []string{"TYPE " + kind}
 	for _, option := range attach.Options {
 		if option.Name != "TYPE" && (!d.request.ReadOnly || !strings.HasPrefix(option.Name, "READ_")) {
 			options = append(options, option.Text)
@@ -255,19 +255,25 @@ func (d *databases) attachPostgres(ctx context.Context, attach sqltext.Attach) e
 	return err
 }
 
-func (d *databases) postgresURL(attach sqltext.Attach) (string, error) {
+// connectionOf gives the TYPE of a database on a server, and what DuckDB connects to.
+func (d *databases) connectionOf(attach sqltext.Attach) (kind, connection string, err error) {
 	if attach.Kind == assets.DataTable {
 		database, err := d.duck.Settings.DataTable(attach.Name)
-		if err != nil {
-			return "", err
+		if err == nil {
+			connection, err = d.duck.URLWithEnvironment(database.URL)
 		}
-		return d.duck.URLWithEnvironment(database.URL)
+		return "postgres", connection, err
 	}
-	if kind, _ := attach.Option("TYPE"); !slices.Contains([]string{"postgres", "postgresql"}, strings.ToLower(kind)) {
-		return "", diagnostic.ScriptError.New("only a PostgreSQL resource can be attached, and the ATTACH must say that it is one").
-			WithFixf("write ATTACH %s AS %s (TYPE postgres)", attach.Target.Text, attach.Alias)
+	switch kind, _ = attach.Option("TYPE"); strings.ToLower(kind) {
+	case "postgres", "postgresql":
+		connection, err = d.duck.ResourceURL(attach.Name)
+		return "postgres", connection, err
+	case "mysql":
+		connection, err = d.duck.MySQLConnectionString(attach.Name)
+		return "mysql", connection, err
 	}
-	return d.duck.ResourceURL(attach.Name)
+	return "", "", diagnostic.ScriptError.New("only a PostgreSQL or MySQL resource can be attached, and the ATTACH must say which it is").
+		WithFixf("write ATTACH %s AS %s (TYPE postgres), or (TYPE mysql)", attach.Target.Text, attach.Alias)
 }
 
 // reset puts back the lakes' own aliases, and drops all else that the script has attached.
