@@ -1557,6 +1557,8 @@ components:
           type: array
         script:
           type: string
+        source:
+          type: string
         state:
           type: string
         waiting_on:
@@ -1957,6 +1959,11 @@ components:
           type: string
         table:
           type: string
+        tables:
+          items:
+            type: string
+          nullable: true
+          type: array
       type: object
     RenameRequest:
       properties:
@@ -2093,6 +2100,19 @@ components:
         version:
           type: string
       type: object
+    SourceTable:
+      properties:
+        action:
+          $ref: '#/components/schemas/diagnostic.Action'
+        name:
+          type: string
+        reason:
+          type: string
+        state:
+          type: string
+        table:
+          type: string
+      type: object
     Status:
       properties:
         assets:
@@ -2213,6 +2233,11 @@ components:
           type: string
         state:
           type: string
+        tables:
+          items:
+            $ref: '#/components/schemas/SourceTable'
+          nullable: true
+          type: array
         waiting:
           type: integer
         warnings:
@@ -2226,6 +2251,8 @@ components:
         action:
           type: string
         id:
+          type: string
+        table:
           type: string
         trigger:
           type: string
@@ -2501,6 +2528,11 @@ components:
       properties:
         bytes:
           type: integer
+        copies:
+          items:
+            type: string
+          nullable: true
+          type: array
         first_name:
           type: string
         from:
@@ -2673,6 +2705,8 @@ components:
         id:
           type: string
         new_table:
+          type: boolean
+        no_skip:
           type: boolean
         note:
           type: string

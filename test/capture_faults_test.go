@@ -95,7 +95,8 @@ func TestAHugeTransactionAndAFullInboxOutlastTheSendersTimeout(t *testing.T) {
 		rows = 1_000_000
 	}
 	c := newCapture(t, fmt.Sprintf("CREATE TABLE items (id int PRIMARY KEY, n int); INSERT INTO items SELECT i, 0 FROM generate_series(1, %d) i", rows),
-		mirrorOf("items").with("10ms}", "10ms, max_records: 100, inbox_bytes: 1KB}", "\nSELECT *", "\n-- data_test accepted_values n = 0, 1\nSELECT *"))
+		mirrorOf("items").with("10ms}", "10ms, max_records: 100, inbox_bytes: 1KB}"),
+		captured("log", "items", "append", "-- data_test accepted_values n = 0, 1\nFROM trigger_events").with("10ms}", "10ms, max_records: 100, inbox_bytes: 1KB}"))
 	c.exec("ALTER SYSTEM SET wal_sender_timeout = '3s'", "SELECT pg_reload_conf()")
 	c.serveDev().awaitRows("SELECT count(*) FROM items", fmt.Sprint(rows))
 	c.exec("UPDATE items SET n = 1")
@@ -109,11 +110,11 @@ func TestAHugeTransactionAndAFullInboxOutlastTheSendersTimeout(t *testing.T) {
 
 	c.mayFail = true
 	c.exec("UPDATE items SET n = 2 WHERE id <= 200")
-	c.awaitTrigger("items", "held")
+	c.awaitTrigger("log", "held")
 	c.exec("UPDATE items SET n = 0 WHERE id <= 200")
 	sender, since := c.sourceRows("SELECT active_pid FROM pg_replication_slots"), c.sourceRows("SELECT clock_timestamp()")
 	c.awaitSource(fmt.Sprintf("SELECT reply_time > '%s'::timestamptz + '3.5s' FROM pg_stat_replication WHERE pid = %s", since, sender), "t")
-	if s := c.trigger("items"); s.Waiting != 200 || s.LagBytes == nil || *s.LagBytes == 0 {
+	if s := c.trigger("log"); s.Waiting != 200 || s.LagBytes == nil || *s.LagBytes == 0 {
 		t.Fatalf("the source did not wait for the inbox: %+v", s)
 	}
 }

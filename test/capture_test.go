@@ -141,7 +141,6 @@ func TestValuesArriveExactlyByCopyAndByStream(t *testing.T) {
 	c.awaitTrigger("unfit", "held", `"amount" holds NaN`, "triggers resync")
 	c.expectRows("SELECT count(*) FROM unfit", "0")
 	c.exec("UPDATE unfit SET amount = 1.5")
-	c.ok("triggers", "resync", "unfit")
 	c.awaitRows("FROM unfit", "1,1.50")
 }
 
@@ -339,6 +338,7 @@ func TestTheChangeCaptureExample(t *testing.T) {
 	c.awaitRows("FROM revenue ORDER BY plan", "basic,2,32.25 plus,1,50.00")
 	c.awaitRows("SELECT _op, id FROM order_changes ORDER BY _lsn, _ordinal", "copy,1 copy,2 copy,3 update,3 delete,2 insert,4")
 	c.awaitRows(sales, "3,82.25")
+	c.awaitRows("SELECT (SELECT string_agg(product || sold, '' ORDER BY product) FROM best_sellers), (SELECT amount FROM raw.refunds), count(*) FROM (DESCRIBE raw.orders)", "flour7yeast5,5.00,5")
 	testenv.Eventually(t, "daily_sales is refreshed incrementally", func() bool {
 		return slices.ContainsFunc(c.history().all("daily_sales"), func(r run) bool { return r.refresh().Mode == "incremental" })
 	})

@@ -191,6 +191,9 @@ func (a *app) releaseCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if len(released.Tables) > 0 {
+				return a.report(released, "%s", oneLine(fmt.Sprintf("Released %s of %s. Each keeps its rows, and belongs to no script.", count(len(released.Tables), "table"), released.Table)))
+			}
 			if released.HasLoader {
 				return a.report(released, "%s", oneLine(fmt.Sprintf("Inputs that its loader does not follow are not kept for %s.", released.Table)))
 			}

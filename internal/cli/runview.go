@@ -147,8 +147,9 @@ func failureText(r jobs.Run) string {
 	if len(r.Failure.LogTail) > 0 {
 		text += "\n  last log lines:\n" + indent("| "+strings.Join(r.Failure.LogTail, "\n| "))
 	}
-	if r.Blocking {
-		id := shortID(r.ID)
+	if id := shortID(r.ID); r.Blocking && r.NoSkip {
+		text += fmt.Sprintf("\n  This run %s: %s.", r.Note, diagnostic.Retry.On(id))
+	} else if r.Blocking {
 		text += fmt.Sprintf("\n  This run %s: %s, %s.", r.Note, diagnostic.Retry.On(id), diagnostic.Skip.On(id))
 	}
 	return printable(text)

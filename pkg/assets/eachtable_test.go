@@ -20,3 +20,34 @@ func TestSourceNamesStayTextInATarget(t *testing.T) {
 		}
 	}
 }
+
+func TestWhichTablesATargetMayName(t *testing.T) {
+	lake := func(path string) assets.Asset { return assets.Asset{Kind: assets.Lake, Path: path} }
+	for _, c := range []struct {
+		target, other string
+		want          bool
+	}{
+		{"main/raw.{table}", "main/raw.orders", true},
+		{"main/raw.{table}", `main/raw."a.b"`, true},
+		{"main/raw.{table}", "main/orders", false},
+		{"main/raw.{table}", "other/raw.orders", false},
+		{"main/{table}", "main/raw.orders", false},
+		{"main/{table}", "main", false},
+		{"main/{schema}.{table}", "main/orders", true},
+		{"main/{schema}_{table}", "main/a_b_c", true},
+		{"main/{schema}_{table}", "main/_b", false},
+		{"main/{schema}_{table}", "main/a_", false},
+		{"main/x{table}x", "main/xx", false},
+		{"main/raw.{table}", "main/raw.crm_{table}", true},
+		{"main/raw.{table}_v1", "main/raw.crm_{table}", true},
+		{"main/raw.shop_{table}", "main/raw.crm_{table}", false},
+		{"main/raw.{table}_a", "main/raw.{table}_b", false},
+		{"main/{schema}.{table}", "main/raw.{table}", true},
+		{"main/raw.orders", "main/raw.orders", false},
+	} {
+		target, other := lake(c.target), lake(c.other)
+		if target.MayName(other) != c.want || target != other && target.Matches(other) {
+			t.Errorf("%s and %s: want %v, and no match", c.target, c.other, c.want)
+		}
+	}
+}

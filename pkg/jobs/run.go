@@ -45,7 +45,9 @@ type Run struct {
 	// Note says what the run waits for, or what is notable about its outcome.
 	Note string `json:"note,omitempty"`
 	// Blocking is set while the run's failure keeps the rest of its script's inbox waiting.
-	Blocking bool   `json:"holds,omitempty"`
+	Blocking bool `json:"holds,omitempty"`
+	// NoSkip says that its input cannot be skipped, as a mirror's changes cannot.
+	NoSkip   bool   `json:"no_skip,omitempty"`
 	Attempts int    `json:"attempts"`
 	Worker   string `json:"worker,omitempty"`
 	Inputs

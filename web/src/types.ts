@@ -18,6 +18,7 @@ export interface Folder {
 export interface FixAction {
   kind: string;
   target?: string;
+  flags?: string;
 }
 
 export interface Problem {
@@ -110,6 +111,7 @@ export interface Run {
   reason: string;
   note?: string;
   holds?: boolean;
+  no_skip?: boolean;
   attempts: number;
   worker?: string;
   args?: Record<string, unknown>;

@@ -43,6 +43,8 @@ type Record struct {
 	// Mirror says that the table follows a source table by CDC, and TablePerPartition that its script's target holds {partition}.
 	Mirror            bool `json:"mirror,omitempty"`
 	TablePerPartition bool `json:"table_per_partition,omitempty"`
+	// Source names the table's source table, as schema.table, if its script's target holds {table}.
+	Source string `json:"source,omitempty"`
 	// MergedBy are the keys by which earlier rows were merged, if this write has none.
 	MergedBy []string `json:"merged_by,omitempty"`
 	// Unmerged says that a write with keys has left some of them in several rows, which another strategy had loaded.

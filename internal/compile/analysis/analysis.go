@@ -42,6 +42,17 @@ func Some(ctx context.Context, d *deploy.Deployment, s *settings.Settings, chose
 	return bound, stored, err
 }
 
+// WithTables gives a deployment in which each script with {table} has, among its Writes, the tables that it has made in the lakes.
+func WithTables(ctx context.Context, d *deploy.Deployment, s *settings.Settings) *deploy.Deployment {
+	if !d.HasEachTableScript() {
+		return d
+	}
+	ctx, cancel := context.WithTimeout(ctx, catalogTimeout)
+	defer cancel()
+	written, _ := catalogs.LastWrites(ctx, s) // The script of a lake that cannot be read keeps the tables that others name.
+	return d.WithTables(d.MadeTables(written))
+}
+
 // CheckFolder refuses a folder that has no node, with the problems that may be the cause.
 func CheckFolder(d *deploy.Deployment, folder string) error {
 	if err := d.CheckFolder(folder); err != nil {
@@ -55,6 +66,7 @@ func Draw(ctx context.Context, d *deploy.Deployment, s *settings.Settings, folde
 	if err := CheckFolder(d, folder); err != nil {
 		return api.Graph{}, err
 	}
+	d = WithTables(ctx, d, s)
 	nodes := d.NodesIn(folder)
 	bound, _, err := Some(ctx, d, s, func(script *deploy.Script) bool { return slices.Contains(nodes, script) })
 	if err != nil {
@@ -69,6 +81,7 @@ func Document(ctx context.Context, d *deploy.Deployment, s *settings.Settings, f
 	if err := CheckFolder(d, folder); err != nil {
 		return api.Docs{}, err
 	}
+	d = WithTables(ctx, d, s)
 	bound, err := All(ctx, d, s)
 	if err != nil {
 		return api.Docs{}, err

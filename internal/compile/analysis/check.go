@@ -43,9 +43,21 @@ func MissingTables(ctx context.Context, d *deploy.Deployment, s *settings.Settin
 	}
 	slices.Sort(names)
 	exists := func(table assets.Asset) bool { return stored[table] || len(writers.Producers(table)) > 0 }
+	copied := WithTables(ctx, d, s)
 	for _, node := range d.NodesIn("") {
 		if node.TestsOf != "" || len(node.Errors) > 0 {
 			continue
+		}
+		for _, table := range deploy.AssetSet(node.Reads, node.Triggers, testedAgainst(node)) {
+			// The source may yet get the table, so this is no error.
+			if mirror := writers.Producers(table); len(mirror) == 1 && !stored[table] && !table.IsPattern() && !copied.Writes(mirror[0], table) {
+				problems = append(problems, diagnostic.Diagnostic{
+					Code: diagnostic.NotFound, Severity: diagnostic.Warning, File: node.File, Line: firstUse(d, s, node, table).Line, Script: node.Path,
+					Message: fmt.Sprintf("%s is not among the tables that %s has copied", table, mirror[0]),
+					Fix: spelling.Suggest(table.Path, slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == table.Path }),
+						"correct the name, or see in "+diagnostic.ListTriggers.Action().With("--tables").String()+" why it is not copied"),
+				})
+			}
 		}
 		for _, table := range deploy.AssetSet(node.Reads, testedAgainst(node)) {
 			lake, _, name := table.Table()
@@ -93,6 +105,9 @@ func firstUse(d *deploy.Deployment, s *settings.Settings, node *deploy.Script, t
 	}
 	for _, test := range node.Annotations.DataTests {
 		uses = append(uses, infer.Use{Asset: test.To.Asset, Line: test.Line})
+	}
+	for _, input := range node.Annotations.On {
+		uses = append(uses, infer.Use{Asset: input.Asset, Line: input.Line})
 	}
 	if i := slices.IndexFunc(uses, func(use infer.Use) bool { return use.Asset == table }); i >= 0 {
 		return uses[i]

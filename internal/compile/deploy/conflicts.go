@@ -25,7 +25,12 @@ type Conflict struct {
 // ConflictOf gives the conflict that keeps a script from writing its table, or nil.
 func (d *Deployment) ConflictOf(s *Script, tables LastWrites) *Conflict {
 	m := s.Managed()
-	if m == nil || len(s.Errors) > 0 || m.Target.IsPattern() {
+	switch {
+	case m == nil || len(s.Errors) > 0:
+		return nil
+	case s.WritesEachTable():
+		return d.conflictOfEachTable(s, tables)
+	case m.Target.IsPattern():
 		return nil
 	}
 	next := *d.Provenance(s, "", nil)

@@ -3,10 +3,12 @@ package deploy
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // A script whose target has {table} writes a lake table for each table of its source. Its Writes hold that target,
@@ -19,7 +21,66 @@ func (s *Script) WritesEachTable() bool {
 
 // mayName reports whether a table, or a view of current rows, may be one of those that the script writes for its source's.
 func (s *Script) mayName(table assets.Asset) bool {
-	return !table.IsPattern() && slices.ContainsFunc(s.Writes, func(target assets.Asset) bool { return target.MayName(table) })
+	m := s.Managed()
+	return m != nil && !table.IsPattern() && (m.Target.MayName(table) || m.Strategy.Properties().KeepsHistory && m.Target.CurrentView().MayName(table))
+}
+
+// HasEachTableScript reports whether any script's target has {table}.
+func (d *Deployment) HasEachTableScript() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(d.Scripts)), (*Script).WritesEachTable)
+}
+
+// WithTables gives a copy of the deployment in which the Writes of each such script are the tables given for its path, if there are any.
+func (d *Deployment) WithTables(tables map[string][]assets.Asset) *Deployment {
+	listed := *d
+	listed.Scripts = maps.Clone(d.Scripts)
+	for path, own := range tables {
+		if script := d.Scripts[path]; script != nil && script.WritesEachTable() && len(own) > 0 {
+			whole := *script
+			if whole.Writes = slices.Clone(own); script.Managed().Strategy.Properties().KeepsHistory {
+				for _, table := range own {
+					whole.Writes = append(whole.Writes, table.CurrentView())
+				}
+			}
+			whole.Writes, listed.Scripts[path] = AssetSet(whole.Writes), &whole
+		}
+	}
+	return &listed
+}
+
+// MadeTables gives, by path, the tables in the lakes that each such script has made, under whatever path, and that are not released.
+func (d *Deployment) MadeTables(written LastWrites) map[string][]assets.Asset {
+	made := map[string][]assets.Asset{}
+	for path, script := range d.Scripts {
+		if !script.WritesEachTable() {
+			continue
+		}
+		taken := d.TakenNames(script)
+		for table, last := range written {
+			if last.Source != "" && last.Script != "" && script.mayName(table) && taken[table] == "" {
+				made[path] = append(made[path], table)
+			}
+		}
+	}
+	return made
+}
+
+// conflictOfEachTable is ConflictOf for such a script. It looks at each mirror that the target may name, whichever script made it.
+func (d *Deployment) conflictOfEachTable(s *Script, written LastWrites) *Conflict {
+	m, next, taken := s.Managed(), *d.Provenance(s, "", nil), d.TakenNames(s)
+	for _, table := range slices.SortedFunc(maps.Keys(written), assets.Compare) {
+		last := written[table]
+		if !last.Mirror || last.Script == "" || !m.Target.MayName(table) || taken[table] != "" {
+			continue
+		}
+		if conflict := last.ConflictWith(next); conflict.Reason != "" {
+			problem := diagnostic.TableConflict.Errorf("%s %s", table, conflict.Reason).
+				WithFix("keep `history` on the materialize line, or name another target, or drop that table")
+			problem.File, problem.Line, problem.Script, problem.Permanent = s.File, m.Line, s.Path, true
+			return &Conflict{Conflict: conflict, Problem: *problem}
+		}
+	}
+	return nil
 }
 
 // TakenNames gives the script that writes each table which a target with {table} may name too. No source table may be written there.
@@ -28,10 +89,10 @@ func (d *Deployment) TakenNames(s *Script) (taken map[assets.Asset]string) {
 		return nil
 	}
 	taken = map[assets.Asset]string{}
-	for _, other := range d.NodesIn("") {
-		for _, table := range other.Writes {
-			if !other.WritesEachTable() && s.mayName(table) {
-				taken[table] = cmp.Or(taken[table], other.Path)
+	for _, path := range slices.Sorted(maps.Keys(d.Scripts)) {
+		for _, table := range d.Scripts[path].Writes {
+			if !d.Scripts[path].WritesEachTable() && s.mayName(table) {
+				taken[table] = cmp.Or(taken[table], path)
 			}
 		}
 	}

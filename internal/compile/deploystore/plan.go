@@ -75,7 +75,7 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 		}
 	}
 	if m := s.Managed(); m != nil {
-		n.Managed, n.Replaces = true, s.Recomputes()
+		n.Managed, n.Replaces, n.MirrorsSource = true, s.Recomputes(), d.IsMirror(s)
 		n.Merges, n.Mirrors = m.Strategy.Properties().Upserts, m.Strategy.Properties().Keyed
 		if !n.Broken {
 			n.Likeness = d.Provenance(s, "", nil).Likeness()

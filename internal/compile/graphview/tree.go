@@ -112,15 +112,19 @@ func badges(node *deploy.Script) []string {
 
 func strategy(node *deploy.Script, asset assets.Asset) string {
 	switch m := node.Annotations.Materialize; {
-	case m == nil || m.Target != asset:
+	case m == nil || m.Target != asset && !m.Target.MayName(asset) || isCurrentView(node, asset):
 		return ""
 	case m.Manual:
 		return " (manual)"
 	case m.Strategy.Properties().Keyed:
-		return " (" + cmp.Or(m.Strategy.Properties().Option, string(m.Strategy)) + " by " + cmp.Or(strings.Join(m.Keys, ", "), "each table's key") + ")"
+		return " (" + cmp.Or(m.Strategy.Properties().Option, string(m.Strategy)) + " by " + cmp.Or(strings.Join(m.Keys, ", "), "its own key") + ")"
 	default:
 		return " (" + string(m.Strategy) + ")"
 	}
+}
+
+func isCurrentView(node *deploy.Script, asset assets.Asset) bool {
+	return node.Annotations.Materialize.Strategy.Properties().KeepsHistory && slices.ContainsFunc(node.Writes, func(table assets.Asset) bool { return table.CurrentView() == asset })
 }
 
 // draw writes a branch after lead, and its children after indent.

@@ -59,7 +59,12 @@ func (d describer) event(run jobs.Run) object {
 	for _, asset := range union(script.Reads, script.Triggers) {
 		inputs = append(inputs, d.input(script, run, asset))
 	}
-	for _, asset := range union(script.Writes, run.Produced) {
+	writes := script.Writes
+	if script.WritesEachTable() {
+		// A run writes only the tables that its changes touch.
+		writes = nil
+	}
+	for _, asset := range union(writes, run.Produced) {
 		if !asset.IsPattern() || len(run.Produced) == 0 {
 			outputs = append(outputs, d.output(script, run, asset))
 		}

@@ -34,6 +34,7 @@ func (s *Service) Asset(ctx context.Context, uri string) (*api.Asset, error) {
 	if err != nil {
 		return nil, err
 	}
+	d = analysis.WithTables(ctx, d, s.Storage.Settings)
 	described := &api.Asset{
 		Asset: asset, SQL: sqlName(asset), Producers: []string{}, Consumers: []string{}, Tests: []string{}, Measures: []assets.Metric{}, Dimensions: []assets.Metric{},
 		Upstream: map[string][]assets.Column{}, Downstream: map[string][]assets.Column{},
@@ -160,7 +161,7 @@ func (s *Service) Map(ctx context.Context, folder string) (graphview.Map, error)
 	if err != nil {
 		return graphview.Map{}, err
 	}
-	return graphview.Draw(d, folder), nil
+	return graphview.Draw(analysis.WithTables(ctx, d, s.Storage.Settings), folder), nil
 }
 
 // Problems lists a folder's errors and warnings, with those that binding its queries finds.

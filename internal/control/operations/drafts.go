@@ -93,7 +93,7 @@ func (s *Service) CheckDraft(ctx context.Context, draft api.Draft) (graphview.Ma
 	if err != nil {
 		return graphview.Map{}, err
 	}
-	drawn := graphview.Draw(d, draft.Folder)
+	drawn := graphview.Draw(analysis.WithTables(ctx, d, s.Storage.Settings), draft.Folder)
 	drawn.Problems, err = s.problemsWith(ctx, d, script)
 	return drawn, err
 }

@@ -34,6 +34,7 @@ const catalogTimeout = 5 * time.Second
 // for which it did: the script and the shape of a write by version 0.1, and the path of a script that was renamed since.
 func (s *Service) lastWrites(ctx context.Context, d *deploy.Deployment) (tables deploy.LastWrites, completed []assets.Asset, err error) {
 	tables, unread := catalogs.LastWrites(ctx, s.Storage.Settings)
+	d = d.WithTables(d.MadeTables(tables))
 	for table, last := range tables {
 		stored := last.Script
 		if !last.Recorded {
@@ -43,7 +44,7 @@ func (s *Service) lastWrites(ctx context.Context, d *deploy.Deployment) (tables 
 		}
 		// A table that was released has a record with no script.
 		if !d.Writes(last.Script, table) && (last.Script != "" || !last.Recorded) {
-			if writer := d.WriterOf(table); writer != nil && writer.Managed() != nil {
+			if writer := d.WriterOf(table); writer != nil && writer.Managed() != nil && (last.Source != "" || !writer.WritesEachTable()) {
 				last.Script, last.TablePerPartition = writer.Path, writer.Managed().Target.IsPattern()
 			}
 		}

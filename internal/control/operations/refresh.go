@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/deploystore"
 	"github.com/millrace/millrace/internal/control/planner"
+	"github.com/millrace/millrace/internal/control/staleness"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -16,8 +17,8 @@ import (
 
 // checkRefresh refuses, before any cursor is cleared, a full refresh that would lose what no run can make again.
 func (p *plan) checkRefresh() error {
-	if !p.event.FullRefresh || p.event.Force {
-		return nil
+	if err := p.checkEachTable(); err != nil || !p.event.FullRefresh || p.event.Force {
+		return err
 	}
 	var problems []diagnostic.Diagnostic
 	graph := p.deployment.Graph()
@@ -115,10 +116,12 @@ func (p *plan) lossInOthers(script *deploy.Script, from extractors) (harm, fix s
 }
 
 // fixFor is the planner's command for a node, except that a blocked table which a script makes is rebuilt, rather than kept as it is.
-func fixFor(d *deploy.Deployment, node status.Node) diagnostic.Action {
+func fixFor(d *deploy.Deployment, sources map[string][]staleness.SourceTable, node status.Node) diagnostic.Action {
 	writer := d.WriterOf(node.Incomplete)
 	if node.Fix.Kind != diagnostic.AcceptLoss || writer == nil {
 		return node.Fix
+	} else if source, found := sourceOf(sources, node.Incomplete); found {
+		return source.Resync()
 	}
 	withAncestors, m := diagnostic.FullRefresh.On(path.Dir(writer.Path)).With("--to", writer.Path), writer.Managed()
 	if m == nil {

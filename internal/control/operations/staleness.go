@@ -111,6 +111,13 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 	if err != nil {
 		return api.Status{}, err
 	}
+	// The triggers are asked for first, so that the planner has the batch of each table that they show as copied.
+	known, preview, err := s.triggersAsIn(ctx, d)
+	if err != nil {
+		return api.Status{}, err
+	}
+	sources := staleness.SourceTables(d, known.Files)
+	d = s.withTables(ctx, d, sources)
 	nodes := slices.DeleteFunc(d.NodesIn(request.Folder), func(script *deploy.Script) bool { return script.Library != nil })
 	all, err := s.facts(ctx, d, nodes...)
 	if err != nil {
@@ -126,22 +133,14 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 	if err != nil {
 		return api.Status{}, err
 	}
-	reply, err := s.call(ctx, leader.Call{Triggers: true})
-	if err != nil {
-		return api.Status{}, err
-	}
-	preview, err := s.preview(ctx, d, reply.Triggers.Deployment)
-	if err != nil {
-		return api.Status{}, err
-	}
-	renameTriggers(reply.Triggers, d, preview.Renames)
 	renameLastLoaders(written, preview.Kept)
-	entries := []api.AssetStatus{}
+	entries, upstream := []api.AssetStatus{}, staleness.StoppedUpstream(d, sources)
 	for _, facts := range all {
-		facts.Absent, facts.Planner.Fix = absent, fixFor(d, facts.Planner)
+		facts.Absent, facts.Planner.Fix = absent, fixFor(d, sources, facts.Planner)
+		facts.Sources, facts.Upstream = sources[facts.Script.Path], upstream[facts.Script.Path]
 		for _, t := range d.Triggers {
 			if t.Script == facts.Script.Path {
-				facts.Triggers = append(facts.Triggers, describeTrigger(d, t, reply.Triggers))
+				facts.Triggers = append(facts.Triggers, describeTrigger(d, t, known))
 			}
 		}
 		if facts.Edits, err = s.editsOf(ctx, d, facts, written); err != nil {
@@ -149,6 +148,10 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 		}
 		if i := slices.Index(nodes, d.TestsNode(facts.Script)); i >= 0 {
 			facts.DeferredTests = &all[i]
+		}
+		if facts.Script.WritesEachTable() && len(facts.Sources) > 0 {
+			entries = append(entries, tableStatuses(facts, time.Now())...)
+			continue
 		}
 		entry := facts.Status(time.Now())
 		if deferred := d.DescribeDeferredTests(facts.Script); deferred != "" {
@@ -170,7 +173,7 @@ func (s *Service) Status(ctx context.Context, request api.StatusRequest) (api.St
 	if err := s.countQuarantined(ctx, d, entries); err != nil {
 		return api.Status{}, err
 	}
-	entries = append(append(entries, staleness.Orphans(d, request.Folder, written)...), slotStatuses(d, reply.Triggers)...)
+	entries = append(append(entries, staleness.Orphans(d, request.Folder, written)...), slotStatuses(d, known)...)
 	entries = staleness.WithKept(entries, d, request.Folder, preview)
 	return api.Status{OK: !slices.ContainsFunc(entries, func(entry api.AssetStatus) bool { return len(entry.Reasons) > 0 }), Assets: entries}, nil
 }

@@ -3,6 +3,7 @@ package operations
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/google/uuid"
 
@@ -37,6 +38,14 @@ func (s *Service) RenameTable(ctx context.Context, request api.RenameRequest) (a
 	if err != nil {
 		return api.Renamed{}, err
 	}
+	sources, err := s.sourceTables(ctx, d)
+	if err != nil {
+		return api.Renamed{}, err
+	}
+	if source, follows := sourceOf(sources, from); follows {
+		return api.Renamed{}, diagnostic.Conflict.Errorf("%s writes the changes of %s to %s, and would find no table there", source.Script, source, from).
+			WithFix("pause its trigger, deploy the script with its new target or with the table in exclude_tables, rename the table, and then resume")
+	}
 	// The table's record must name its script, or that could start another under the old name.
 	if _, err := s.storeLastWrites(ctx, d); err != nil {
 		return api.Renamed{}, err
@@ -48,7 +57,7 @@ func (s *Service) RenameTable(ctx context.Context, request api.RenameRequest) (a
 	}
 	renamed := api.Renamed{From: from, To: to, Snapshot: result.Write.LastChange, Outdated: []string{}}
 	isOld := func(a assets.Asset) bool {
-		return a == from || result.Write.Quarantine.Snapshot != 0 && a == from.QuarantineTable() || len(result.Targets) > 1 && a.String() == from.String()+"_current"
+		return a == from || result.Write.Quarantine.Snapshot != 0 && a == from.QuarantineTable() || len(result.Targets) > 1 && a == from.CurrentView()
 	}
 	for _, script := range d.NodesIn("") {
 		if slices.ContainsFunc(slices.Concat(script.Writes, script.Reads, script.Triggers), isOld) {
@@ -68,6 +77,13 @@ func (s *Service) ReleaseTable(ctx context.Context, request api.ReleaseRequest) 
 	if err != nil {
 		return api.Released{}, err
 	}
+	if table.IsPattern() && !strings.Contains(table.Path, assets.PartitionToken) {
+		return s.releaseAll(ctx, d, table, request.Files)
+	}
+	sources, err := s.sourceTables(ctx, d)
+	if err != nil {
+		return api.Released{}, err
+	}
 	preview, err := s.preview(ctx, d, "")
 	if err != nil {
 		return api.Released{}, err
@@ -82,7 +98,7 @@ func (s *Service) ReleaseTable(ctx context.Context, request api.ReleaseRequest) 
 		return api.Released{}, err
 	}
 	last, managed := tables[table]
-	maker := d.WriterOf(table)
+	maker := s.withTables(ctx, d, sources).WriterOf(table)
 	if script := d.Scripts[last.Script]; maker == nil && script != nil && len(script.Errors) > 0 {
 		maker = script // What it writes is not known.
 	}
@@ -93,6 +109,8 @@ func (s *Service) ReleaseTable(ctx context.Context, request api.ReleaseRequest) 
 			return api.Released{}, err
 		}
 		return api.Released{Table: table, Script: preview.Kept[kept].Script, HasLoader: maker != nil}, s.submit(ctx, forget)
+	case maker != nil && maker.WritesEachTable():
+		return api.Released{}, diagnostic.Conflict.Errorf("%s still makes %s", maker.File, table).WithFix("add its source table to the trigger's exclude_tables first, and let the trigger run")
 	case maker != nil:
 		return api.Released{}, diagnostic.Conflict.Errorf("%s still makes %s", maker.File, table).WithFix("remove the script or its materialize line first, and deploy")
 	case !managed:

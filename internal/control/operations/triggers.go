@@ -62,11 +62,14 @@ func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Trigg
 	}
 	_, _, described.Slot = kinds.SlotOf(t.Source)
 	described.State, described.Reason = stateOf(d, t, known)
+	described.Tables = describeTables(d, t, file)
 	switch described.State {
 	case api.TriggerNeedsResync:
 		described.Actions = []diagnostic.Action{diagnostic.Resync.On(t.Name)}
 	case api.TriggerBlocked:
-		described.Actions = []diagnostic.Action{diagnostic.Retry.On(file.BlockedBy.ID), diagnostic.Skip.On(file.BlockedBy.ID)}
+		if described.Actions = []diagnostic.Action{diagnostic.Retry.On(file.BlockedBy.ID), diagnostic.Skip.On(file.BlockedBy.ID)}; file.BlockedBy.NoSkip {
+			described.Actions = described.Actions[:1]
+		}
 	}
 	if source.Error != "" {
 		described.LastError, described.LastErrorAt = source.Error, &source.ErrorAt
@@ -105,6 +108,8 @@ func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (ap
 		return api.TriggerNeedsResync, "run " + diagnostic.Resync.On(t.Path).String()
 	case file.Resync != nil && !file.Resync.Requested && !runs:
 		return api.TriggerNeedsResync, file.Resync.Detail
+	case file.BlockedBy != nil && file.BlockedBy.NoSkip:
+		return api.TriggerBlocked, fmt.Sprintf("correct the row in the source, fix the script, or run %s", diagnostic.Retry.On(fmt.Sprintf("%.8s", file.BlockedBy.ID)))
 	case file.BlockedBy != nil:
 		run := fmt.Sprintf("%.8s", file.BlockedBy.ID)
 		return api.TriggerBlocked, fmt.Sprintf("fix the script, or run %s or %s", diagnostic.Retry.On(run), diagnostic.Skip.On(run))
@@ -159,13 +164,18 @@ func (s *Service) ControlTrigger(ctx context.Context, request api.TriggerActionR
 			return api.Triggers{}, diagnostic.Conflict.Errorf("%s cannot be read from the start, as only Kafka and JetStream can", t.Name).WithFix("leave out --from-start")
 		}
 	}
+	if request.Table != "" {
+		if found, request.Table, err = s.findTableToResync(ctx, d, found, request); err != nil {
+			return api.Triggers{}, err
+		}
+	}
 	if request.Action == events.Resync {
 		// A drop that was noticed after the copy would look as if it came after it.
 		_ = s.observe(ctx) // A resync needs no catalog.
 	}
 	id := cmp.Or(request.ID, uuid.NewString())
 	for _, t := range found {
-		if err := s.submit(ctx, events.Event{TriggerAction: &events.TriggerAction{ID: id + ":" + t.Name, Trigger: t.Name, Action: request.Action}}); err != nil {
+		if err := s.submit(ctx, events.Event{TriggerAction: &events.TriggerAction{ID: id + ":" + t.Name, Trigger: t.Name, Action: request.Action, Table: request.Table}}); err != nil {
 			return api.Triggers{}, err
 		}
 	}

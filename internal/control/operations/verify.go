@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/control/observer"
+	"github.com/millrace/millrace/internal/control/staleness"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/pool"
 	"github.com/millrace/millrace/internal/protocol/api"
@@ -32,6 +33,7 @@ type verifier struct {
 	deployment *deploy.Deployment
 	engines    *pool.Pool
 	tables     observer.Tables
+	sources    map[string][]staleness.SourceTable
 	// chains were read before tables, so a table that has not changed since some snapshot is the same in its lake's Newest.
 	chains map[string]catalog.Chain
 }
@@ -48,6 +50,9 @@ func (s *Service) VerifyPipeline(ctx context.Context, request api.VerificationRe
 	v := &verifier{Service: s, deployment: d, engines: s.Confined}
 	if s.Host != nil && ctx.Value(localCommandKey{}) != nil {
 		v.engines = s.Engines
+	}
+	if v.sources, err = s.sourceTables(ctx, d); err != nil {
+		return api.Verification{}, err
 	}
 	if err := v.readCatalogs(ctx); err != nil {
 		return api.Verification{}, err
@@ -102,9 +107,11 @@ func (v *verifier) checkScript(ctx context.Context, script *deploy.Script) (chec
 		skip(m.Target, "its script has errors")
 	case !m.Target.IsPattern() && v.tables.LastChange[m.Target] == 0:
 		skip(m.Target, "it has not been made")
+	case mirror != nil && script.WritesEachTable():
+		checks = v.checkEachTable(ctx, script)
 	case mirror != nil:
 		check := api.TableCheck{Asset: m.Target, Script: script.Path}
-		conclude(&check, v.checkMirror(ctx, script, &check))
+		conclude(&check, v.checkMirror(ctx, script, &check, nil))
 		checks = append(checks, check)
 	case !m.Strategy.Properties().Replaces:
 		skip(m.Target, "an append, key= or history table is the sum of all its runs, which cannot be made again")

@@ -13,9 +13,11 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploystore"
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/control/sources"
+	"github.com/millrace/millrace/internal/control/staleness"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/leader"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -26,11 +28,31 @@ const (
 	catchUpPoll    = 200 * time.Millisecond
 )
 
-// checkMirror compares a CDC table with its source.
+// checkEachTable gives a check for each source table of a script with {table}.
+func (v *verifier) checkEachTable(ctx context.Context, script *deploy.Script) (checks []api.TableCheck) {
+	for _, table := range v.sources[script.Path] {
+		check := api.TableCheck{Asset: table.Asset, Script: script.Path}
+		switch {
+		case ctx.Err() != nil || table.Asset == assets.Asset{}:
+			continue
+		case !table.Copied || v.tables.LastChange[table.Asset] == 0:
+			conclude(&check, errors.New("it has not been made"))
+		default:
+			conclude(&check, v.checkMirror(ctx, script, &check, &table))
+		}
+		checks = append(checks, check)
+	}
+	if len(checks) == 0 {
+		return []api.TableCheck{{Asset: script.Managed().Target, Script: script.Path, Result: api.Unchecked, Reason: "its trigger has found no table yet"}}
+	}
+	return checks
+}
+
+// checkMirror compares a CDC table with its source. table is set for one of a script with {table}.
 //
 // Rows may differ only because changes are in flight. So on a difference it waits until the table has applied what the first
 // copy saw, and takes a second. A row that has one version in both was that all the while, and the table must have it.
-func (v *verifier) checkMirror(ctx context.Context, script *deploy.Script, check *api.TableCheck) error {
+func (v *verifier) checkMirror(ctx context.Context, script *deploy.Script, check *api.TableCheck, table *staleness.SourceTable) error {
 	d := v.deployment
 	own := slices.DeleteFunc(slices.Clone(d.Triggers), func(t deploy.Trigger) bool { return t.Script != script.Path || kinds.All[t.Kind].CDC == nil })
 	made, known := v.tables.Made[check.Asset][""]
@@ -44,7 +66,12 @@ func (v *verifier) checkMirror(ctx context.Context, script *deploy.Script, check
 	}
 	trigger := own[max(slices.IndexFunc(own, func(t deploy.Trigger) bool { return t.Enabled }), 0)]
 	check.Action = diagnostic.Resync.On(trigger.Name)
+	request := verificationOf(d, script, "")
 	source, err := sources.OpenMirror(ctx, v.Values, d, trigger)
+	if err == nil && table != nil {
+		check.Action, request.Managed.Target, request.Managed.Keys = table.Resync(), table.Asset, table.Key
+		err = source.NarrowTo(table.Table)
+	}
 	if err != nil {
 		return err
 	}
@@ -55,7 +82,6 @@ func (v *verifier) checkMirror(ctx context.Context, script *deploy.Script, check
 	defer os.RemoveAll(dir)
 
 	lakeName, _, _ := check.Asset.Table()
-	request := verificationOf(d, script, "")
 	request.Args = deploystore.WithDefaults(d, script.Path, nil)
 	// copyAndCompare reads the table as it was just before the copy.
 	copyAndCompare := func() (position uint64, result engine.Result, err error) {

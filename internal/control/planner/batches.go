@@ -58,6 +58,10 @@ func (p *Planner) dropBefore(n *node, file string) {
 // A retried run gets none, because its earlier receipt would make them look loaded.
 func (p *Planner) groupBatches(v *vertex, n *node, r *run) {
 	head := n.Inbox[0]
+	if v.triesAllBatches(n) && r.Attempts == 0 && !head.FullRefresh {
+		p.groupAllBatches(n, r)
+		return
+	}
 	first := head.batch()
 	if first == nil || first.Shape == "" || head.Call != nil || !v.ReadsBatches || head.Ungrouped || r.Attempts > 0 || head.FullRefresh || first.From > 0 || first.Only {
 		return
@@ -87,6 +91,9 @@ func (p *Planner) ungroupBatches(r *run) bool {
 	count := len(r.Batches())
 	if count < 2 {
 		return p.halveGroup(r)
+	}
+	if p.graph.vertices[r.Script].triesAllBatches(p.Nodes[r.Script]) {
+		return false // The first alone is known to fail.
 	}
 	for _, w := range p.Nodes[r.Script].Inbox[:count] {
 		w.Ungrouped = true
@@ -135,7 +142,8 @@ func checkRetry(v *vertex, old jobs.Run) error {
 		return diagnostic.Refused.Errorf("run %s was a full refresh, whose pages may be out of date", old.ID).WithFix("ask for a new one")
 	}
 	if batches := old.Batches(); len(batches) > 0 && !triggers.HoldsRecords(batches[0].Batch.Shape) && v.Mirrors {
-		return diagnostic.Refused.Errorf("the changes of run %s would overwrite later ones", old.ID).WithFixf("run %s", diagnostic.Resync.On(old.TriggerFile()))
+		return diagnostic.Refused.Errorf("the changes of run %s would overwrite later ones", old.ID).
+			WithFixf("a later run has loaded them, or a copy took their place; if the table differs from its source, run %s", diagnostic.Resync.On(old.TriggerFile()))
 	}
 	return nil
 }

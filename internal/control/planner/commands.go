@@ -83,12 +83,15 @@ func (p *Planner) retried(e *events.Retried) error {
 	if n.LastRun == old.ID && n.LastEnded > old.Position {
 		return fmt.Errorf("run %s has just been retried", old.ID)
 	}
-	isBlocking := n.BlockedBy != nil && n.BlockedBy.ID == old.ID
-	if n.BlockedBy != nil && !isBlocking {
-		return diagnostic.Refused.Errorf("%s is blocked by run %s", old.Script, n.BlockedBy.ID).WithFix("retry or skip that run first")
+	if p.retryMirror(e, v, n) {
+		return nil
 	}
+	isBlocking := n.BlockedBy != nil && n.BlockedBy.ID == old.ID
 	if err := checkRetry(v, old); err != nil && !isBlocking {
 		return err
+	}
+	if n.BlockedBy != nil && !isBlocking {
+		return diagnostic.Refused.Errorf("%s is blocked by run %s", old.Script, n.BlockedBy.ID).WithFix("retry or skip that run first")
 	}
 	p.openRequest(e.Request)
 	if e.Adopt {
@@ -125,6 +128,9 @@ func (p *Planner) inputSkipped(e *events.InputSkipped) error {
 	for script, n := range p.Nodes {
 		if n.BlockedBy == nil || n.BlockedBy.ID != e.Run {
 			continue
+		}
+		if p.graph.vertices[script].isMirrored(n) {
+			return refuseMirrorSkip(n.BlockedBy)
 		}
 		if err := checkSkip(script, n.Inbox[0], n.BlockedBy.Failure); err != nil {
 			return err

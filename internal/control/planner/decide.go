@@ -75,7 +75,7 @@ func (p *Planner) afterAttempt(r *run, now time.Time, mode status.Mode) (events.
 		return settle(jobs.StatusCancelled)
 	case r.Ended == endedSplit, r.Ended == endedLost && r.Losses < maxLosses:
 		return events.Event{Requeued: &events.Requeued{Run: r.ID}}, mode.Start
-	case r.Ended == endedFailed && r.Retry != nil && r.Failures <= r.Retry.Count && !r.Failure.Permanent:
+	case r.Ended == endedFailed && r.Retry != nil && !r.Unasked && r.Failures <= r.Retry.Count && !r.Failure.Permanent:
 		return events.Event{RetryScheduled: &events.RetryScheduled{Run: r.ID, Until: now.Add(backoff(*r.Retry, r.Failures, r.attempt()))}}, true
 	}
 	return settle(jobs.StatusFailed)

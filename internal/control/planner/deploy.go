@@ -101,7 +101,7 @@ func (p *Planner) withLastValidEdges(plan events.Plan) events.Plan {
 	for i, n := range plan.Nodes {
 		if old := p.graph.vertices[n.Path]; old != nil && n.Broken {
 			n.Triggers, n.Reads, n.Writes, n.Replaces = unionOf(n.Triggers, old.Triggers), unionOf(n.Reads, old.Reads), unionOf(n.Writes, old.Writes), old.Replaces
-			n.Partitioned, n.JoinsAll, n.Merges, n.Mirrors = old.Partitioned, old.JoinsAll, old.Merges, old.Mirrors
+			n.Partitioned, n.JoinsAll, n.Merges, n.Mirrors, n.MirrorsSource = old.Partitioned, old.JoinsAll, old.Merges, old.Mirrors, old.MirrorsSource
 			if old.Managed && n.Text != "" {
 				n.Managed, n.Target, n.Streamed = true, targetOf(old.Node), n.Streamed || old.Streamed
 			}

@@ -23,6 +23,8 @@ type graph struct {
 	writers map[assets.Asset][]*vertex
 	// withFreshness are the vertices that run again when their freshness has passed.
 	withFreshness []*vertex
+	// mirrors are the vertices that mirror a source by CDC.
+	mirrors []*vertex
 }
 
 // vertex is a deployed script with its edges. What is remembered about the script is in its node.
@@ -57,6 +59,9 @@ func newGraph(plan events.Plan, learned map[string][]string) *graph {
 		}
 		if slices.ContainsFunc(n.Triggers, assets.Asset.IsPattern) {
 			g.patterned = append(g.patterned, v)
+		}
+		if n.MirrorsSource {
+			g.mirrors = append(g.mirrors, v)
 		}
 		if n.Freshness > 0 && !n.Broken && !n.NeedsEvent && (n.Partitioned == nil || v.hasPeriods()) {
 			g.withFreshness = append(g.withFreshness, v)

@@ -74,7 +74,7 @@ func (p *Planner) runHandler(h *events.Handler, reason string, r *run, fields ma
 
 // callErrorHandler starts a trigger's error handler after a failed run, with the arguments that Windmill gives it.
 func (p *Planner) callErrorHandler(r *run) {
-	if file := p.graph.triggerFiles[r.TriggerFile()]; file != nil && file.OnError != nil && r.Status == jobs.StatusFailed {
+	if file := p.graph.triggerFiles[r.TriggerFile()]; file != nil && file.OnError != nil && r.Status == jobs.StatusFailed && !r.Unasked {
 		p.runHandler(file.OnError, "error handler of the trigger "+file.Name, r, map[string]any{
 			"error": errorOf(r), "started_at": r.StartedAt, "trigger_path": file.Name,
 		})

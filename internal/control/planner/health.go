@@ -122,12 +122,13 @@ func (p *Planner) ScriptHealth() map[string]ScriptHealth {
 
 // ConditionChanges returns the events that would bring the conditions up to date. blocked says, by script, what blocks it that the log does not know of.
 func (p *Planner) ConditionChanges(now time.Time, mode status.Mode, blocked map[string]string) (changes []events.Event) {
+	tables := p.blockedTables()
 	for _, v := range p.graph.ranked {
-		n, details := p.Nodes[v.Path], map[events.Condition]string{events.Blocked: cmp.Or(blocked[v.Path], strings.Join(p.lossesOf(v), "; "))}
+		n, details := p.Nodes[v.Path], map[events.Condition]string{events.Blocked: cmp.Or(blocked[v.Path], tables[v.Path], strings.Join(p.lossesOf(v), "; "))}
 		if e := p.behind(v); e != nil {
 			details[events.Blocked] = fmt.Sprintf("%s is incomplete: %s", e.Table, e)
 		}
-		if n != nil && n.BlockedBy != nil {
+		if n != nil && n.blocker() != nil {
 			details[events.Blocked] = n.describeBlock()
 		}
 		if n != nil && v.Freshness > 0 && n.RanHash != "" && now.Sub(n.Succeeded) > v.Freshness+min(v.Freshness, longestGrace) {
@@ -140,5 +141,5 @@ func (p *Planner) ConditionChanges(now time.Time, mode status.Mode, blocked map[
 			}
 		}
 	}
-	return changes
+	return append(changes, p.tableConditionChanges(tables)...)
 }

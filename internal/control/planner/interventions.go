@@ -28,8 +28,10 @@ func (p *Planner) intervened(e events.Intervention) {
 
 // isStreamed reports whether a stream feeds a table's loader, or fed the one that it has lost.
 func (p *Planner) isStreamed(table assets.Asset) bool {
-	if k := p.Kept[table]; k != nil && k.Unloaded && k.Loader.Streamed {
-		return true
+	for name, k := range p.Kept {
+		if (name == table || name.MayName(table)) && k.Unloaded && k.Loader.Streamed {
+			return true
+		}
 	}
 	return slices.ContainsFunc(p.graph.writers[table], func(v *vertex) bool { return v.Managed && v.Streamed })
 }
@@ -61,7 +63,11 @@ func hasTableConflict(r *jobs.Run) bool {
 // noteCaughtUp forgets that a script's table was behind, once a run has made all of it.
 func (p *Planner) noteCaughtUp(v *vertex, r *run) {
 	copied := r.Version != nil && r.Version.Batch != nil && r.Version.Batch.Whole
-	if r.Status == jobs.StatusSucceeded && (r.FullRefresh || copied || v.Replaces && v.Partitioned == nil) {
+	switch {
+	case r.Status != jobs.StatusSucceeded:
+	case v.Target.IsForEachTable():
+		p.noteCopies(v, r)
+	case r.FullRefresh || copied || v.Replaces && v.Partitioned == nil:
 		maps.DeleteFunc(p.Behind, func(table assets.Asset, _ events.Intervention) bool { return v.writes(table) })
 	}
 }
@@ -88,7 +94,7 @@ func (p *Planner) Rereading() (losses []events.Intervention) {
 
 // behind gives the intervention that left a script's table behind its stream, or nil.
 func (p *Planner) behind(v *vertex) *events.Intervention {
-	for _, table := range v.Writes {
+	for _, table := range v.sharedWrites() {
 		if e, behind := p.Behind[table]; behind && v.Streamed {
 			return &e
 		}

@@ -131,7 +131,7 @@ func (p *Planner) keepWaitingWork(n *node, table assets.Asset, heir, loader *eve
 	for _, w := range slices.Concat(n.AwaitingInputs, n.Inbox) {
 		if w.Version != nil && !isKept(w) && (!stays || !heirTakes(w)) {
 			item := p.newWork(*w)
-			item.Requests, item.Continues, item.HasFailed, item.NotBefore = nil, nil, false, time.Time{}
+			item.Requests, item.Continues, item.HasFailed, item.Retry, item.NotBefore = nil, nil, false, mirrorRetry{}, time.Time{}
 			kept.Inbox = append(kept.Inbox, item)
 		}
 	}
@@ -235,6 +235,9 @@ func (p *Planner) released(e *events.Released) {
 	k, n := p.takeKept(e.Table)
 	if k == nil {
 		return
+	}
+	if k.Loader.MirrorsSource {
+		p.resyncIfReturning(n.Inbox)
 	}
 	for _, w := range n.PendingRuns {
 		if r := w.Continues; r != nil && !r.Status.Final() {

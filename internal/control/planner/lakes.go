@@ -188,7 +188,9 @@ func (p *Planner) blockAbandoned(plan events.Plan) {
 			continue
 		}
 		for _, table := range v.Writes {
-			keeps := func(n events.Node) bool { return n.Path == v.Path && (n.Broken || slices.Contains(n.Writes, table)) }
+			keeps := func(n events.Node) bool {
+				return n.Path == v.Path && (n.Broken || slices.Contains(n.Writes, table) || n.Target.MayName(table))
+			}
 			if table.Kind == assets.Lake && !slices.ContainsFunc(plan.Nodes, keeps) {
 				p.blockTable(table, fmt.Sprintf("the catalog lost commits of %s, which stopped writing it before they were made again", v.Path))
 			}
@@ -207,7 +209,7 @@ func (p *Planner) isRebuilding(v *vertex, n *node) bool {
 // lossesOf describes the blocked tables that a script writes or reads.
 func (p *Planner) lossesOf(v *vertex) (losses []string) {
 	for _, table := range slices.SortedFunc(maps.Keys(p.Losses), assets.Compare) {
-		if slices.ContainsFunc(slices.Concat(v.Writes, v.Reads), func(a assets.Asset) bool { return a.Matches(table) }) {
+		if slices.ContainsFunc(slices.Concat(v.sharedWrites(), v.Reads), func(a assets.Asset) bool { return a.Matches(table) }) {
 			losses = append(losses, fmt.Sprintf("%s is incomplete: %s; %s", table, p.Losses[table], LossFix(table, p.Losses[table])))
 		}
 	}
@@ -216,7 +218,7 @@ func (p *Planner) lossesOf(v *vertex) (losses []string) {
 
 // firstLoss gives a blocked table that a script writes, or else reads, and why it is blocked.
 func (p *Planner) firstLoss(v *vertex) (table assets.Asset, loss string) {
-	for _, table := range slices.Concat(v.Writes, v.Reads) {
+	for _, table := range slices.Concat(v.sharedWrites(), v.Reads) {
 		if p.Losses[table] != "" {
 			return table, p.Losses[table]
 		}

@@ -255,10 +255,15 @@ func (p *Planner) keepInputs(r *run, n *node) {
 	case r.Hash != v.Hash && r.Status == jobs.StatusFailed:
 		// A changed script was deployed meanwhile, and gets the item next.
 	case p.leaveToRefresh(n):
+	case v.isMirrored(n) && p.supersedesHead(v, n):
+		p.dropUpToCopy(n)
 	case p.supersedesHead(v, n):
 		p.dropItem(n)
 	default:
 		r.Blocking, r.Note = true, fmt.Sprintf("blocks the inbox of %s until it is retried or skipped", r.Script)
+		if v.isMirrored(n) {
+			p.noteMirrorFailure(v, n, r)
+		}
 		blocking := r.Run
 		blocking.Requests = nil
 		n.BlockedBy, n.Inbox[0].HasFailed = &blocking, true

@@ -160,6 +160,8 @@ func (p *Planner) dispatch(e events.Event) error {
 		return p.retryScheduled(e.RetryScheduled)
 	case e.Requeued != nil:
 		return p.requeued(e.Requeued)
+	case e.MirrorRetried != nil:
+		return p.mirrorRetried(e.MirrorRetried)
 	case e.RunEnded != nil:
 		return p.runEnded(e.RunEnded)
 	default:
@@ -195,7 +197,7 @@ func (p *Planner) reindex() {
 
 // rebuildGraph is called when the edges change. Any wait may then have ended, so every node is looked at again.
 func (p *Planner) rebuildGraph() {
-	p.graph = newGraph(p.withKeptTables(), p.LearnedEdges)
+	p.graph = newGraph(p.withSourceTables(p.withKeptTables()), p.LearnedEdges)
 	for table, k := range p.Kept {
 		p.graph.vertices[table.String()].kept = k
 	}

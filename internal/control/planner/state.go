@@ -113,6 +113,8 @@ type run struct {
 	// Failures counts against the retries. Losses counts the attempts in a row whose worker was lost.
 	Failures int `json:"failures,omitempty"`
 	Losses   int `json:"losses,omitempty"`
+	// Unasked is set on a try that a blocked mirror makes by itself. It gets no retries, and its failure calls no handler.
+	Unasked bool `json:"unasked,omitempty"`
 	// Unreported is set after a lost attempt, which may have committed without reporting it.
 	Unreported bool `json:"unreported,omitempty"`
 

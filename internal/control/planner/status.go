@@ -48,7 +48,7 @@ func (p *Planner) Statuses(scripts []string, now time.Time) map[string]status.No
 		}
 		s.Succeeded, s.RanHash, s.Scanned = n.Succeeded, n.RanHash, maps.Clone(n.Scanned)
 		s.LastEnded, s.Changing, s.Fix = n.LastEnded, p.changingInputs(v), p.fixFor(v, n)
-		s.Behind, s.Failed = p.behind(v), len(v.failures(n)) > 0
+		s.Behind, s.TableLosses, s.Failed = p.behind(v), p.tableLosses(v), len(v.failures(n)) > 0
 		s.Incomplete, s.Loss = p.firstLoss(v)
 		describeAge(&s, v, n, now)
 		s.Blocked = append(s.Blocked, p.lossesOf(v)...)
@@ -78,6 +78,10 @@ func (p *Planner) fixFor(v *vertex, n *node) diagnostic.Action {
 		return fix
 	}
 	if _, fix := describeFailedRefresh(v, n); fix.Kind != "" {
+		return fix
+	}
+	if n.blocker() != nil && v.isMirrored(n) {
+		_, fix := describeBlockedMirror(n)
 		return fix
 	}
 	if n.BlockedBy != nil {
@@ -131,6 +135,9 @@ func (p *Planner) describeWork(s *status.Node, v *vertex, now time.Time) {
 	case n.BlockedBy != nil && len(n.BlockedBy.Pages()) > 0:
 		reason, _ := describeFailedRefresh(v, n)
 		addOnce(&s.Blocked, "%s", reason)
+	case n.blocker() != nil && v.isMirrored(n):
+		reason, _ := describeBlockedMirror(n)
+		addOnce(&s.Blocked, "%s", reason)
 	case n.BlockedBy != nil:
 		addOnce(&s.Blocked, "%s; retry or skip that run", n.describeBlock())
 	case p.cycleOf(v) != "":
@@ -164,9 +171,9 @@ func (p *Planner) describeWork(s *status.Node, v *vertex, now time.Time) {
 // describeBlock counts the batch that failed, which waits too.
 func (n *node) describeBlock() string {
 	if len(n.Inbox) == 1 {
-		return fmt.Sprintf("run %.8s blocks 1 waiting batch", n.BlockedBy.ID)
+		return fmt.Sprintf("run %.8s blocks 1 waiting batch", n.blocker().ID)
 	}
-	return fmt.Sprintf("run %.8s blocks %d waiting batches", n.BlockedBy.ID, len(n.Inbox))
+	return fmt.Sprintf("run %.8s blocks %d waiting batches", n.blocker().ID, len(n.Inbox))
 }
 
 func describeAge(s *status.Node, v *vertex, n *node, now time.Time) {

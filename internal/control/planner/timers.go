@@ -24,6 +24,9 @@ func (p *Planner) NextWake(mode status.Mode) time.Time {
 	for _, v := range p.graph.withFreshness {
 		wake = earliest(wake, p.expiry(v, mode))
 	}
+	for _, v := range p.graph.mirrors {
+		wake = earliest(wake, p.nextMirrorTry(v, mode))
+	}
 	return wake
 }
 
@@ -80,6 +83,11 @@ func (p *Planner) timersDue(now time.Time, mode status.Mode) (due []events.Event
 	for _, v := range p.graph.withFreshness {
 		if isDue(p.expiry(v, mode), now) {
 			due = append(due, events.Event{FreshnessExpired: &events.FreshnessExpired{Script: v.Path}})
+		}
+	}
+	for _, v := range p.graph.mirrors {
+		if isDue(p.nextMirrorTry(v, mode), now) {
+			due = append(due, events.Event{MirrorRetried: &events.MirrorRetried{Script: v.Path}})
 		}
 	}
 	if isDue(p.nextMaintenance(mode), now) {

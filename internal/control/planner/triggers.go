@@ -23,6 +23,7 @@ var (
 
 func (p *Planner) delivered(e *events.Delivered) error {
 	progress := p.Sources[e.Source]
+	addsTables := changesCopiedTables(progress, e.Step)
 	switch {
 	case e.Pushed == nil && e.After != progress.Sequence:
 		return ErrPositionMoved
@@ -37,7 +38,9 @@ func (p *Planner) delivered(e *events.Delivered) error {
 	default:
 		progress = progress.Remembering(e.Pushed)
 	}
-	p.Sources[e.Source] = progress
+	if p.Sources[e.Source] = progress; addsTables {
+		p.rebuildGraph()
+	}
 	if len(e.Items) > 0 {
 		p.staged(e.Source, "")
 	}
@@ -63,7 +66,11 @@ func (p *Planner) applyTriggerAction(e *events.TriggerAction) error {
 	case events.Resume:
 		delete(p.Paused, e.Trigger)
 	case events.Resync, events.ResyncFromStart:
-		p.Sources[file.Source] = p.Sources[file.Source].Resynced(e.Trigger, e.Action == events.ResyncFromStart)
+		if e.Table == "" {
+			p.Sources[file.Source] = p.Sources[file.Source].Resynced(e.Trigger, e.Action == events.ResyncFromStart)
+		} else if err := p.resyncTable(file, e.Table); err != nil {
+			return err
+		}
 	default:
 		return fmt.Errorf("%q cannot be done to a trigger", e.Action)
 	}
@@ -88,7 +95,9 @@ func (p *Planner) HasRoom(source string) bool {
 func (p *Planner) Triggers() map[string]status.Trigger {
 	statuses := map[string]status.Trigger{}
 	for name, file := range p.graph.triggerFiles {
-		statuses[name] = p.triggerStatus(file)
+		s := p.triggerStatus(file)
+		s.Tables = p.sourceTables(*file)
+		statuses[name] = s
 	}
 	return statuses
 }
@@ -100,14 +109,14 @@ func (p *Planner) triggerStatus(file *events.TriggerFile) status.Trigger {
 	if n == nil {
 		return s
 	}
-	if n.BlockedBy != nil {
-		s.BlockedBy = new(*n.BlockedBy)
+	if failed := n.blocker(); failed != nil {
+		s.BlockedBy = new(*failed)
 	}
 	for _, w := range n.Inbox {
 		if b := w.batch(); b != nil && b.Trigger == file.Name {
 			s.Batches, s.Records, s.Bytes = s.Batches+1, s.Records+b.Records-b.From, s.Bytes+b.Bytes
 		}
 	}
-	s.Full = s.Bytes >= file.InboxBytes || s.Batches >= inboxBatches
+	s.Full = (s.Bytes >= file.InboxBytes || s.Batches >= inboxBatches) && !n.awaitsCorrection(file)
 	return s
 }

@@ -92,6 +92,8 @@ type work struct {
 	Independent bool `json:"detached,omitempty"`
 	// HasFailed is set on an item that has blocked the inbox.
 	HasFailed bool `json:"has_failed,omitempty"`
+	// Retry is set beside it for a mirror.
+	Retry mirrorRetry `json:"mirror_retry,omitzero"`
 	// Ungrouped is set on a batch that failed in a group of several, so that it gets a run of its own.
 	Ungrouped bool `json:"alone,omitempty"`
 	// Fallback holds the items that are loaded in the place of a full refresh, if that is refused.

@@ -67,6 +67,8 @@ func (f Facts) replayAfter(e events.Intervention) (replay api.ReplayRequest) {
 // reload is the command that brings back the rows which an intervention took from the table of a script that needs an event.
 func (f Facts) reload(e events.Intervention) diagnostic.Action {
 	switch {
+	case len(f.Sources) > 0 && f.Sources[0].Alone:
+		return f.Sources[0].Resync()
 	case f.Edits.Mirror && len(f.Triggers) > 0:
 		return diagnostic.Resync.On(f.Triggers[0].Path)
 	case !f.Edits.Streamed:

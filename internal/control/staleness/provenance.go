@@ -114,9 +114,12 @@ func Orphans(d *deploy.Deployment, folder string, made deploy.LastWrites) (entri
 		entry := api.AssetStatus{Asset: &table, Script: last.Script, Reasons: []string{}, WaitingOn: []string{}, Notes: []string{}, Fix: keep.Command(), Action: keep}
 		// Removing a script together with its trigger is no accident, and misleads nobody unless a script still reads the table.
 		triggered := slices.ContainsFunc(d.Triggers, func(t deploy.Trigger) bool { return t.Script == last.Script })
-		if last.Streamed && !triggered && d.Scripts[last.Script] == nil && !slices.ContainsFunc(read, table.Overlaps) {
+		switch script := d.Scripts[last.Script]; {
+		case last.Streamed && !triggered && script == nil && !slices.ContainsFunc(read, table.Overlaps):
 			entry.State, entry.WaitingOn = api.Waiting, []string{"a script, since its own was removed with its trigger"}
-		} else {
+		case last.Source != "" && script != nil && script.WritesEachTable() && script.Managed().Target.MayName(table):
+			entry.State, entry.Reasons = api.Stale, []string{"its trigger does not follow " + last.Source + " any more: follow it again, drop the table, or release it to keep it as it is"}
+		default:
 			entry.State, entry.Reasons = api.Stale, []string{"no script makes it any more: restore the script, drop the table, or release it to keep it as it is"}
 		}
 		entries = append(entries, entry)

@@ -36,6 +36,9 @@ type Facts struct {
 	NoWorker bool
 	// Triggers are those that start the script.
 	Triggers []api.Trigger
+	// Sources are the tables that its CDC triggers follow, and Upstream the mirrors that it is built from and that do not follow theirs.
+	Sources  []SourceTable
+	Upstream []Upstream
 	// Made is the provenance of a managed script's table, by partition key, and Present what that is compared with.
 	Made    map[string]provenance.Stored
 	Present provenance.Present
@@ -59,8 +62,12 @@ func (f Facts) Status(now time.Time) api.AssetStatus {
 	entry := api.AssetStatus{
 		Script: script.Path, LastSuccess: api.TimeOrNull(node.Succeeded), WaitingOn: append([]string{}, node.Waiting...), Reasons: []string{}, Notes: []string{},
 	}
+	stopped, stale := f.sourceCauses()
 	blocked := append(f.editBlocks(), f.blocks()...)
-	var stale []cause
+	// The fault of a one-table script's table is its trigger's too.
+	if len(blocked) == 0 || len(f.Sources) > 0 && f.Sources[0].Alone {
+		blocked = append(stopped, blocked...)
+	}
 	for _, reason := range node.Stale {
 		stale = append(stale, cause{reason, cmp.Or(node.Fix, f.run())})
 	}
@@ -79,7 +86,8 @@ func (f Facts) Status(now time.Time) api.AssetStatus {
 	default:
 		stale = f.tableCauses()
 	}
-	stale = append(stale, f.repeatedKeyCauses()...)
+	// No run mends a table while one that it is built from is stopped.
+	stale = slices.Concat(f.upstreamCauses(), stale, f.repeatedKeyCauses())
 	if f.Made[""].ByHand && f.isRecomputed() {
 		entry.Notes = append(entry.Notes, "made with arguments that were given by hand")
 	}

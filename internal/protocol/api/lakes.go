@@ -103,6 +103,8 @@ type ReleaseRequest struct {
 type Released struct {
 	Table  assets.Asset `json:"table"`
 	Script string       `json:"script"`
+	// Tables are those that were released, if Table is a pattern.
+	Tables []assets.Asset `json:"tables,omitempty"`
 	// HasLoader says that the table keeps its script, and that only the inputs which that does not follow were given up.
 	HasLoader bool `json:"has_loader,omitempty"`
 }

@@ -93,6 +93,8 @@ type AssetStatus struct {
 	Asset  *assets.Asset `json:"asset"`
 	Script string        `json:"script"`
 	State  string        `json:"state"`
+	// Source is the source table of an asset whose script has {table}, as <schema>.<table>.
+	Source string `json:"source,omitempty"`
 	// Reasons say why it is stale or blocked.
 	Reasons []string `json:"reasons"`
 	// Fix is the command that mends the first of them, and Action the same for a program.

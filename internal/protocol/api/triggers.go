@@ -4,7 +4,9 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // Triggers is `triggers list`.
@@ -54,6 +56,19 @@ type Trigger struct {
 	LastError   string     `json:"last_error"`
 	LastErrorAt *time.Time `json:"last_error_at"`
 	Warnings    []string   `json:"warnings"`
+	// Tables are the source tables of a CDC trigger.
+	Tables []SourceTable `json:"tables,omitempty"`
+}
+
+// SourceTable is the status of one table of a CDC trigger.
+type SourceTable struct {
+	// Name is <schema>.<table>, and Table its lake table, if it has one.
+	Name  string              `json:"name"`
+	Table assets.Asset        `json:"table,omitzero"`
+	State triggers.TableState `json:"state"`
+	// Reason says why it is stopped, and what to do. Action is the command that Reason names, if any.
+	Reason string            `json:"reason,omitempty"`
+	Action diagnostic.Action `json:"action,omitzero"`
 }
 
 // TriggerActionRequest is `triggers pause`, `resume` or `resync`.
@@ -62,6 +77,8 @@ type TriggerActionRequest struct {
 	ID      string        `json:"id,omitempty"`
 	Trigger string        `json:"trigger"`
 	Action  events.Action `json:"action"`
+	// Table limits a resync to one source table.
+	Table string `json:"table,omitempty"`
 }
 
 // DropSlotRequest is `triggers drop-slot`.

@@ -13,7 +13,6 @@ import (
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/protocol/api"
-	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -167,8 +166,9 @@ func (c *Client) Triggers(ctx context.Context) (api.Triggers, error) {
 }
 
 // ControlTrigger pauses, resumes or resyncs a trigger, and returns those that this affects.
-func (c *Client) ControlTrigger(ctx context.Context, trigger string, action events.Action) (api.Triggers, error) {
-	return call[api.Triggers](ctx, c, http.MethodPost, "/triggers/steer", api.TriggerActionRequest{ID: uuid.NewString(), Trigger: trigger, Action: action})
+func (c *Client) ControlTrigger(ctx context.Context, request api.TriggerActionRequest) (api.Triggers, error) {
+	request.ID = uuid.NewString()
+	return call[api.Triggers](ctx, c, http.MethodPost, "/triggers/steer", request)
 }
 
 // DropSlot drops the replication slot of a removed trigger, and returns the triggers.

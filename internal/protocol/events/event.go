@@ -66,6 +66,7 @@ type Event struct {
 	Skipped          *Skipped          `json:"skipped,omitempty"`
 	RetryScheduled   *RetryScheduled   `json:"deferred,omitempty"`
 	Requeued         *Requeued         `json:"requeued,omitempty"`
+	MirrorRetried    *MirrorRetried    `json:"mirror_retried,omitempty"`
 	RunEnded         *RunEnded         `json:"settled,omitempty"`
 }
 
@@ -270,6 +271,11 @@ type RetryScheduled struct {
 // Requeued starts a run's next attempt.
 type Requeued struct {
 	Run string `json:"run"`
+}
+
+// MirrorRetried unblocks a mirror, so that its failed batches are tried together with those that have come since.
+type MirrorRetried struct {
+	Script string `json:"script"`
 }
 
 // RunEnded ends a run.

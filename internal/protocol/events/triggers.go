@@ -63,6 +63,8 @@ type TriggerAction struct {
 	ID      string `json:"id"`
 	Trigger string `json:"feed"`
 	Action  Action `json:"action"`
+	// Table, if set, is the one source table of a resync, as <schema>.<table>.
+	Table string `json:"table,omitempty"`
 }
 
 // Called accepts a webhook or an upload, whose run has its id from the start. A repeated Run is ignored.

@@ -43,6 +43,8 @@ type Node struct {
 	Loss       string       `json:"loss,omitempty"`
 	// Behind is set while its table lacks rows that its stream will not send again.
 	Behind *events.Intervention `json:"behind_stream,omitempty"`
+	// TableLosses takes the place of those three for the tables that a script with {table} writes.
+	TableLosses map[assets.Asset]TableLoss `json:"table_losses,omitempty"`
 	// LastEnded is the log position at which its latest run ended.
 	LastEnded uint64 `json:"last_ended,omitempty"`
 	// Changing lists the inputs whose producers are running.
@@ -51,6 +53,20 @@ type Node struct {
 	StalePartitions []string `json:"behind,omitempty"`
 	// Scanned holds, for each table of a partitioned script, what its changes have left stale.
 	Scanned map[assets.Asset]events.TableProgress `json:"scanned,omitempty"`
+}
+
+// TableLoss is what a table lacks: rows that an intervention took, or commits that its catalog lost.
+type TableLoss struct {
+	Behind  *events.Intervention `json:"behind_stream,omitempty"`
+	Commits string               `json:"commits,omitempty"`
+}
+
+// String gives the cause, or nothing if the table lacks nothing.
+func (l TableLoss) String() string {
+	if l.Behind != nil {
+		return l.Behind.String()
+	}
+	return l.Commits
 }
 
 // Change is the latest write to an asset.
@@ -123,6 +139,8 @@ type Trigger struct {
 	BlockedBy *jobs.Run         `json:"held,omitempty"`
 	Resyncs   int               `json:"resyncs,omitempty"`
 	Notices   []triggers.Notice `json:"notices,omitempty"`
+	// Tables are the source tables of a CDC trigger, in order.
+	Tables []triggers.Table `json:"tables,omitempty"`
 	// Resync is set while the trigger needs a resync.
 	Resync *Resync `json:"gap,omitempty"`
 }

@@ -26,7 +26,8 @@ export function FixButton({ action }: { action?: FixAction }): VNode | null {
   const { busy, error, perform } = useAction();
   const known = action && calls[action.kind];
   const target = action?.target;
-  if (!known || !target) return null;
+  // A call takes no flags, and without them would do more than the fix asks.
+  if (!known || !target || action.flags) return null;
   return (
     <div>
       <Button needs="run" disabled={busy} onClick={() => { perform(() => known.call(target)); }}>{known.label}</Button>

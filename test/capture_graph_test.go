@@ -1,0 +1,141 @@
+package test
+
+import (
+	"encoding/json"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/millrace/millrace/internal/testenv"
+)
+
+// wholeDatabase is the node raw, which mirrors every table of the schema public.
+func wholeDatabase(options, query string) files {
+	return captured("raw", "'public.*'", options, query).with("main/raw ", "main/raw.{table} ")
+}
+
+// tableStates gives each entry of `pipeline status` as its table, its state and its command.
+func (c *capture) tableStates() string {
+	status := c.start("pipeline", "status", "p", "--json")
+	status.succeeded()
+	var answer struct {
+		Assets []struct{ Asset, State, Fix string }
+	}
+	if json.Unmarshal([]byte(status.stdout.String()), &answer) != nil {
+		return status.String()
+	}
+	var states []string
+	for _, entry := range answer.Assets {
+		states = append(states, strings.TrimSpace(path.Base(entry.Asset)+" "+entry.State+" "+strings.TrimPrefix(entry.Fix, "millrace ")))
+	}
+	slices.Sort(states)
+	return strings.Join(states, "; ")
+}
+
+func (c *capture) awaitStates(want ...string) {
+	c.t.Helper()
+	c.until(func() string { return difference("the status", c.tableStates(), strings.Join(want, "; ")) })
+}
+
+func TestEachTableOfAMirroredDatabaseIsAnAsset(t *testing.T) {
+	t.Parallel()
+	slack := newReceiver(t)
+	c := newCapture(t, `
+		CREATE TABLE orders (id int PRIMARY KEY, total int); CREATE TABLE lines (id int PRIMARY KEY, amount int);
+		CREATE TABLE users (id int PRIMARY KEY, name text); INSERT INTO users VALUES (1, 'Ann')`,
+		captured("users", "users", "key=id", "FROM trigger_events").with("main/users", "main/raw.users"), files{"millrace.yaml": fmt.Sprintf("alerts: [{webhook: %q}]", slack.URL+"/all")})
+	c.serveDev().awaitRows("FROM raw.users", "1,Ann")
+
+	// One script takes the place of the table's own.
+	c.stop()
+	c.removeFiles("users.sql", "users.postgres_trigger.yaml")
+	c.exec("CREATE TABLE logs (line text)")
+	c.write(wholeDatabase("", "FROM trigger_events"))
+	c.write(files{
+		"f/p/names.sql": "-- pipeline\n-- materialize ducklake://main/names\nSELECT name FROM ducklake.main.raw.users",
+		"f/p/top.sql":   "-- pipeline\n-- materialize ducklake://main/top\nSELECT max(name) AS name FROM ducklake.main.names",
+		"f/p/gaps.sql": "-- pipeline\n-- materialize ducklake://main/gaps append\n" +
+			"SELECT (SELECT sum(total) FROM ducklake.main.raw.orders) AS ordered, (SELECT sum(amount) FROM ducklake.main.raw.lines) AS listed",
+	})
+	c.serveDev()
+	c.exec("UPDATE users SET name = 'Bea'")
+	c.awaitRows("FROM top", "Bea")
+	fresh := func(users, followers string) []string {
+		return []string{"gaps fresh", "names " + followers, "raw.lines fresh", "raw.orders fresh", "raw.users " + users, "top " + followers}
+	}
+	c.awaitStates(slices.Insert(fresh("fresh", "fresh"), 3, "raw.logs blocked")...)
+	contains(t, c.ok("triggers", "list"), "3 following, 1 stopped", "public.logs -> ducklake://main/raw.logs: stopped")
+	testenv.Eventually(t, "the table's alert is sent", func() bool { return len(slack.with("ducklake://main/raw.logs is blocked")) == 1 })
+	c.write(wholeDatabase("", "FROM trigger_events").with("batch:", "exclude_tables: [logs]\nbatch:"))
+
+	before := len(c.history().all("names"))
+	for i := 1; i <= 10; i++ {
+		c.exec(fmt.Sprintf("INSERT INTO orders VALUES (%d, 5); INSERT INTO lines VALUES (%[1]d, 5)", i))
+	}
+	c.awaitRows("SELECT max(ordered), count(*) FILTER (ordered IS DISTINCT FROM listed) FROM gaps", "50,0")
+	if after := len(c.history().all("names")); after != before {
+		t.Errorf("a follower of another table ran %d times", after-before)
+	}
+	contains(t, c.ok("pipeline", "show", "p"), "writes ducklake://main/raw.lines (merge by its own key)", "f/p/gaps")
+	contains(t, c.ok("pipeline", "verify", "p"), "raw.orders", "raw.users")
+	c.exits(1, "pipeline", "replay", "raw", "--since", "1970-01-01").says("millrace triggers resync f/p/raw.postgres")
+	c.exits(1, "ducklake", "rename", "raw.users", "raw.people").says("would find no table there")
+
+	// A table that needs a resync, and one that has lost rows, are mended alone.
+	const resync = " triggers resync f/p/raw.postgres --table public.users"
+	c.exec("ALTER TABLE users RENAME id TO number", "UPDATE users SET name = 'Cy'")
+	c.awaitStates(fresh("blocked"+resync, "stale"+resync)...)
+	c.exits(1, "triggers", "resync", "raw", "--table", "public.user").says("did you mean public.users")
+	c.ok("triggers", "resync", "raw", "--table", "users")
+	c.awaitRows("FROM top", "Cy")
+	c.ok("query", "--write", "DELETE FROM raw.users")
+	c.awaitStates(fresh("blocked"+resync, "fresh")...)
+	c.ok(strings.Fields(resync)...)
+	c.awaitRows("FROM top", "Cy")
+
+	// A table that leaves the trigger keeps its rows.
+	c.removeFiles("gaps.sql")
+	c.write(wholeDatabase("", "FROM trigger_events").with("batch:", "exclude_tables: [logs, lines]\nbatch:"))
+	c.awaitStates("gaps stale ducklake release ducklake://main/gaps", "names fresh", "raw.lines stale ducklake release ducklake://main/raw.lines", "raw.orders fresh", "raw.users fresh", "top fresh")
+	contains(t, c.ok("ducklake", "release", "raw.*"), "1 table")
+
+	c.stop()
+	c.write(files{
+		"f/p/typo.sql":   "-- pipeline\nFROM ducklake.main.raw.ordrs",
+		"f/p/column.sql": "-- pipeline\nSELECT totl FROM ducklake.main.raw.orders",
+	})
+	c.exits(1, "pipeline", "check", "p").says("raw.ordrs is not among the tables that f/p/raw has copied", "did you mean main/raw.orders", `"totl" not found`)
+}
+
+func TestCorrectingARowReleasesABlockedMirror(t *testing.T) {
+	t.Parallel()
+	const tested = "-- data_test not_null amount\nFROM trigger_events"
+	c := newCapture(t, `
+		CREATE TABLE orders (id int PRIMARY KEY, amount numeric(6,2)); CREATE TABLE users (id int PRIMARY KEY);
+		INSERT INTO orders VALUES (1, NULL), (2, 2)`,
+		wholeDatabase("", tested), captured("one", "orders", "key=id", tested).with("10ms}", "10ms, inbox_bytes: 1KB}"), captured("versions", "orders", "key=id history", tested))
+	c.mayFail = true
+	const all = `SELECT (SELECT sum(amount) FROM one), (SELECT sum(amount) FROM versions_current), (SELECT sum(amount) FROM raw.orders), (SELECT count(*) FROM raw.users)`
+
+	// The bad row is in the first copy, and its correction is behind more changes than the inbox takes.
+	c.serveDev().awaitTrigger("one", "held", "not_null(amount)", "correcting the row in the source releases the table")
+	c.awaitTrigger("raw", "held")
+	failed := c.history().all("one")[0]
+	refusal := c.exits(1, "runs", "skip", failed.ID)
+	refusal.says("would differ from that for good", "millrace triggers resync f/p/one.postgres")
+	c.exec("INSERT INTO orders SELECT i, 0 FROM generate_series(10, 60) i; INSERT INTO users VALUES (1)")
+	c.until(func() string { return difference("the records that wait", fmt.Sprint(c.trigger("one").Waiting), "53") })
+	c.exec("UPDATE orders SET amount = 1 WHERE id = 1")
+	c.awaitRows(all, "3.00,3.00,3.00,1")
+
+	// History keeps the bad version, but cannot hold NaN.
+	c.exec("UPDATE orders SET amount = 'NaN' WHERE id = 2")
+	c.awaitTrigger("versions", "held", "holds NaN", "also needs `millrace triggers resync f/p/versions.postgres`")
+	c.exec("UPDATE orders SET amount = 4 WHERE id = 2")
+	c.ok("triggers", "resync", "versions")
+	c.awaitRows(all, "5.00,5.00,5.00,1")
+	c.expectRows("SELECT coalesce(amount, -1) FROM versions WHERE id = 1 ORDER BY valid_from", "-1.00 1.00")
+	c.awaitFresh()
+}
