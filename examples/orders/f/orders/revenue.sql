@@ -1,5 +1,5 @@
 -- pipeline
--- on ducklake://main/orders
+-- on ducklake://main/raw.orders
 -- on ducklake://main/customers
 -- trigger all
 -- materialize ducklake://main/revenue
@@ -9,6 +9,6 @@ WITH plans AS (
     FROM ducklake.main.customers
 )
 SELECT plan, count(*) AS orders, sum(amount) AS amount
-FROM ducklake.main.orders AS o ASOF JOIN plans AS p ON o.customer_id = p.id AND o.placed_at >= p.since
+FROM ducklake.main.raw.orders AS o ASOF JOIN plans AS p ON o.customer_id = p.id AND o.placed_at >= p.since
 WHERE status = 'paid'
 GROUP BY plan

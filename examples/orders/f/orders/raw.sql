@@ -1,0 +1,4 @@
+-- pipeline
+-- on postgres
+-- materialize ducklake://main/raw.{table}
+FROM trigger_events
