@@ -37,17 +37,21 @@ func casesOr(usual, long int) int {
 func TestTheKeysOfAChangeHoldEveryRowThatDiffers(t *testing.T) {
 	t.Parallel()
 	ctx, random := t.Context(), rand.New(rand.NewPCG(*incrementalSeed, 1))
-	db := testenv.Must(sql.Open("duckdb", "?threads=1"))
-	defer db.Close()
-	conn := testenv.Must(db.Conn(ctx))
-	defer conn.Close()
+	var conn *sql.Conn
 	exec := func(format string, args ...any) {
 		t.Helper()
 		if _, err := conn.ExecContext(ctx, fmt.Sprintf(format, args...)); err != nil {
 			t.Fatalf("%s: %v", fmt.Sprintf(format, args...), err)
 		}
 	}
-	exec("ATTACH ':memory:' AS l; %s; %s", randomTables(random), grammarMacros)
+	open := func() {
+		db := testenv.Must(sql.Open("duckdb", "?threads=1"))
+		opened := testenv.Must(db.Conn(ctx))
+		t.Cleanup(func() { _, _ = opened.Close(), db.Close() })
+		conn = opened
+		exec("ATTACH ':memory:' AS l; %s; %s", randomTables(random), grammarMacros)
+	}
+	open()
 	checked := 0
 	for range casesOr(150, 5000) {
 		query, promised := randomQuery(random, 3)
@@ -57,7 +61,14 @@ func TestTheKeysOfAChangeHoldEveryRowThatDiffers(t *testing.T) {
 		} else if err != nil {
 			continue
 		}
-		exec("BEGIN; CREATE TEMP TABLE earlier AS %s", query)
+		// DuckDB fails an assertion on a few nested joins, which leaves nothing to compare with, and its database unusable.
+		if _, err := conn.ExecContext(ctx, "BEGIN; CREATE TEMP TABLE earlier AS "+query); err != nil {
+			if !strings.HasPrefix(err.Error(), "INTERNAL Error") {
+				t.Fatalf("%s: %v", query, err)
+			}
+			open()
+			continue
+		}
 		for _, in := range plan.Inputs {
 			exec("CREATE TEMP TABLE old_%s AS FROM l.%[1]s", in.Name)
 		}
