@@ -38,6 +38,8 @@ type Catalog struct {
 	attachedAs string
 	// required are the snapshots that Require was given.
 	required []jobs.Snapshot
+	// tx is set within ReadTogether.
+	tx *sql.Tx
 }
 
 // Postgres is the catalog in the public schema of db.
@@ -97,11 +99,15 @@ func (c *Catalog) Views(ctx context.Context) (map[Table]string, error) {
 // query runs SQL in the dialect that SQLite and Postgres share. It takes no
 // parameters, because DuckDB cannot pass them on to SQLite.
 func (c *Catalog) query(ctx context.Context, query string) (rows []Row, err error) {
-	err = RetryOnBusy(ctx, func() error {
-		if c.attachedAs != "" {
-			rows, err = c.queryAttached(ctx, query)
+	if c.attachedAs != "" {
+		// sqlite_query keeps the SQLite handle with which it was prepared, and without a transaction that handle is closed before it runs.
+		err = c.ReadTogether(ctx, func(c *Catalog) (err error) {
+			rows, err = QueryRows(ctx, c.tx, fmt.Sprintf("FROM sqlite_query(%s, %s)", Literal(c.attachedAs), Literal(query)))
 			return err
-		}
+		})
+		return rows, err
+	}
+	err = RetryOnBusy(ctx, func() error {
 		rows, err = QueryRows(ctx, c.db, query)
 		// Just after a failover, each idle connection of the pool is dead, and fails once.
 		for idle := c.db.Stats().Idle + 1; err != nil && c.postgres && idle > 0 && ctx.Err() == nil; idle-- {
@@ -112,14 +118,19 @@ func (c *Catalog) query(ctx context.Context, query string) (rows []Row, err erro
 	return rows, err
 }
 
-// queryAttached needs its transaction. sqlite_query keeps the SQLite handle with
-// which it was prepared, and without one that handle is closed before it runs.
-func (c *Catalog) queryAttached(ctx context.Context, query string) (rows []Row, err error) {
-	err = c.transact(ctx, func(tx *sql.Tx) (err error) {
-		rows, err = QueryRows(ctx, tx, fmt.Sprintf("FROM sqlite_query(%s, %s)", Literal(c.attachedAs), Literal(query)))
-		return err
+// ReadTogether gives read a catalog whose queries share one SQLite handle, which DuckDB would otherwise open for each.
+// read must write nothing, and may be called again.
+func (c *Catalog) ReadTogether(ctx context.Context, read func(*Catalog) error) error {
+	if c.attachedAs == "" || c.tx != nil {
+		return read(c)
+	}
+	return RetryOnBusy(ctx, func() error {
+		return c.transact(ctx, func(tx *sql.Tx) error {
+			shared := *c
+			shared.tx = tx
+			return read(&shared)
+		})
 	})
-	return rows, err
 }
 
 func (c *Catalog) qualify(table string) string {

@@ -3,6 +3,8 @@ package catalog
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 )
 
@@ -21,12 +23,22 @@ var catalogTypes = map[string]string{
 
 // Columns lists the columns of each table, in order, from the catalog alone. Views have none there.
 func (c *Catalog) Columns(ctx context.Context) (map[Table][]Column, error) {
+	return c.columnsWhere(ctx, "true")
+}
+
+// ColumnsOf lists those of one table, and none if there is no such table.
+func (c *Catalog) ColumnsOf(ctx context.Context, table Table) ([]Column, error) {
+	found, err := c.columnsWhere(ctx, "c.table_id IN ("+c.tableIDQuery(Literal(table.Schema), Literal(table.Name))+")")
+	return slices.Concat(slices.Collect(maps.Values(found))...), err
+}
+
+func (c *Catalog) columnsWhere(ctx context.Context, condition string) (map[Table][]Column, error) {
 	rows, err := c.query(ctx, `
 		SELECT s.schema_name, t.table_name, CAST(c.column_id AS TEXT), coalesce(CAST(c.parent_column AS TEXT), ''), c.column_name, c.column_type
 		FROM `+c.qualify("ducklake_column")+` c
 		JOIN `+c.qualify("ducklake_table")+` t ON t.table_id = c.table_id AND t.end_snapshot IS NULL
 		JOIN `+c.qualify("ducklake_schema")+` s ON s.schema_id = t.schema_id AND s.end_snapshot IS NULL
-		WHERE c.end_snapshot IS NULL ORDER BY c.column_order`)
+		WHERE c.end_snapshot IS NULL AND `+condition+` ORDER BY c.column_order`)
 	if err != nil {
 		return nil, fmt.Errorf("list columns: %w", err)
 	}

@@ -74,7 +74,7 @@ func (c *Catalog) copyQuarantinedInput(field func(name string) string) string {
 		c.qualify("millrace_inputs"), c.tableIDQuery(field("schema"), field("table")), field("part"), field("input"), field("versions"), field("table_unchanged"))
 }
 
-// hasReceipt looks for the receipt of a commit that changed only the quarantine table, which its snapshot cannot find.
+// hasReceipt looks for the receipt of a table that its commit did not change, which its snapshot cannot find.
 func (c *Catalog) hasReceipt(ctx context.Context, tx *sql.Tx, info CommitInfo) (bool, error) {
 	rows, err := QueryRows(ctx, tx, fmt.Sprintf("SELECT 1 FROM %s WHERE run = %s AND target = %s AND part = %s AND input = %s LIMIT 1",
 		c.qualify("millrace_receipts"), Literal(info.Run), Literal(info.Target), Literal(info.Part), Literal(info.Input)))

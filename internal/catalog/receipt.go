@@ -40,7 +40,37 @@ type CommitInfo struct {
 	Token string `json:"token,omitempty"`
 	// DataVersion is set by compaction, and names the snapshot that last changed the table's rows.
 	DataVersion *TableVersion `json:"keeps,omitempty"`
+	// Receipt is that of a managed write of one table. A write of several has one for each in Tables.
 	*Receipt
+	Tables []tableReceipt `json:"tables,omitempty"`
+}
+
+// tableReceipt has the fields that the info of a write of one table has, so that a trigger reads both alike.
+type tableReceipt struct {
+	Origin
+	*Receipt
+}
+
+// WithReceipts gives the info of a managed write.
+func (s CommitInfo) WithReceipts(receipts []*Receipt) CommitInfo {
+	if s.Receipt, s.Tables = nil, nil; len(receipts) == 1 {
+		s.Receipt = receipts[0]
+		return s
+	}
+	for _, r := range receipts {
+		s.Tables = append(s.Tables, tableReceipt{s.Origin, r})
+	}
+	return s
+}
+
+func (s CommitInfo) receipts() (all []*Receipt) {
+	if s.Receipt != nil && s.Sequence > 0 {
+		return []*Receipt{s.Receipt}
+	}
+	for _, r := range s.Tables {
+		all = append(all, r.Receipt)
+	}
+	return all
 }
 
 // Receipt records that a table has taken an input.
@@ -64,7 +94,7 @@ type Receipt struct {
 	Provenance *provenance.Record `json:"provenance,omitempty"`
 	// Shadow is set by the commit that publishes a full refresh.
 	Shadow ShadowRecords `json:"shadow,omitzero"`
-	// QuarantineChanged says that the commit changes the table's quarantine table, and TableUnchanged that it changes nothing else.
+	// QuarantineChanged says that the commit changes the table's quarantine table, and TableUnchanged that it does not change the table itself.
 	QuarantineChanged bool `json:"quarantine_changed,omitempty"`
 	TableUnchanged    bool `json:"table_unchanged,omitempty"`
 	RestorePoint
@@ -83,6 +113,8 @@ type Load struct {
 	Shadow                     ShadowRecords
 	// Reloads says that another run's receipt for the input does not count.
 	Reloads bool
+	// Replaces asks for TableState.MinHash.
+	Replaces bool
 	// MayHaveView says that the table may have a view of its current rows.
 	MayHaveView bool
 }
@@ -124,10 +156,18 @@ func indexable(identity string) string {
 	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(identity)))
 }
 
-// InsertReceipt records a write that changed nothing, and so has no commit to
-// carry its receipt. Without one, a stale attempt could later undo newer rows.
-// snapshot is the one in which the write found its rows.
-func (c *Catalog) InsertReceipt(ctx context.Context, state TableState, snapshot int64, origin Origin, r Receipt) error {
+// InsertReceipts records a write that changed nothing, and so has no commit to carry its receipts. Without them, a stale
+// attempt could later undo newer rows. Each receipt has its table's state. snapshot is the one in which the write found its rows.
+func (c *Catalog) InsertReceipts(ctx context.Context, states []TableState, snapshot int64, origin Origin, receipts []*Receipt) error {
+	return c.transact(ctx, func(tx *sql.Tx) (err error) {
+		for i := 0; i < len(receipts) && err == nil; i++ {
+			_, err = tx.ExecContext(ctx, c.insertReceipt(states[i], snapshot, origin, *receipts[i]))
+		}
+		return err
+	})
+}
+
+func (c *Catalog) insertReceipt(state TableState, snapshot int64, origin Origin, r Receipt) string {
 	insert := fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s, NULL, %s, %s, %s, %s, %s, %d, %d, 0, 0, 0)",
 		c.writable("millrace_receipts"), receiptColumns, state.TableID, Literal(r.Target), Literal(r.Part), Literal(r.Input), Literal(r.Versions),
 		Literal(origin.Run), r.Sequence, origin.Attempt)
@@ -145,10 +185,7 @@ func (c *Catalog) InsertReceipt(ctx context.Context, state TableState, snapshot 
 	if r.Provenance != nil {
 		insert += "; " + c.insertProvenance(state.TableID, snapshot, origin.Run, r)
 	}
-	return c.transact(ctx, func(tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, insert)
-		return err
-	})
+	return insert
 }
 
 // objectInput is the input of each row of millrace_inputs that stands for an object of a glob.

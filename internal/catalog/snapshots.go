@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -70,13 +71,25 @@ func (c *Catalog) Snapshots(ctx context.Context, table Table) (snapshots []Snaps
 		if info, err := parseCommitInfo(r[4]); err == nil && info.Format > 0 {
 			if snapshot.Run = info.Run; info.NewTarget != "" {
 				snapshot.Changes = []string{"renamed"}
-			} else if info.Sequence > 0 {
-				snapshot.Partition, snapshot.Rows = info.Part, &info.Rows
+			} else {
+				snapshot.Partition, snapshot.Rows = info.Part, info.rowsOf(table)
 			}
 		}
 		snapshots = append(snapshots, snapshot)
 	}
 	return snapshots, true, nil
+}
+
+// rowsOf gives what a managed write changed in a table, or in all if that has no name. It is nil if that is not known.
+func (s CommitInfo) rowsOf(table Table) (rows *jobs.Rows) {
+	receipts := s.receipts()
+	for _, r := range receipts {
+		// A table may have been renamed since.
+		if len(receipts) == 1 || table.Name == "" || table.is(Table{Schema: r.Schema, Name: r.Table}) {
+			rows = new(r.Plus(*cmp.Or(rows, &jobs.Rows{})))
+		}
+	}
+	return rows
 }
 
 // everyIDQuery selects the id of each table, or each view, that has had a name.

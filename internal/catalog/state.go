@@ -122,10 +122,10 @@ func (c *Catalog) contentsOf(load Load) string {
 		(SELECT sum(d.delete_count) FROM %[2]s d JOIN %[1]s f ON f.data_file_id = d.data_file_id
 			WHERE d.table_id IN (SELECT table_id FROM live) AND d.end_snapshot IS NULL AND f.end_snapshot IS NULL) AS removed,
 		(SELECT commit_extra_info FROM %[3]s c JOIN latest l ON l.snapshot_id = c.snapshot_id
-			WHERE l.table_id IN (SELECT table_id FROM live)
+			WHERE %[5]t AND l.table_id IN (SELECT table_id FROM live)
 			AND NOT EXISTS (SELECT 1 FROM %[1]s WHERE table_id = l.table_id AND coalesce(partial_max, begin_snapshot) > l.snapshot_id)
 			AND NOT EXISTS (SELECT 1 FROM %[4]s WHERE table_id = l.table_id AND coalesce(end_snapshot, begin_snapshot) > l.snapshot_id)) AS last_info`,
-		c.qualify("ducklake_data_file"), c.qualify("ducklake_delete_file"), c.qualify("ducklake_snapshot_changes"), c.qualify("ducklake_column"))
+		c.qualify("ducklake_data_file"), c.qualify("ducklake_delete_file"), c.qualify("ducklake_snapshot_changes"), c.qualify("ducklake_column"), load.Replaces)
 }
 
 // partitionSize is the SQL for the number of rows in a partition of the table live, which costs far less than

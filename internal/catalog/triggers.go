@@ -34,6 +34,8 @@ func (c *Catalog) damaged(ctx context.Context, query func(context.Context, strin
 	objects := expected()
 	if exact { // The first format lacks these.
 		objects = append(append(objects, c.handWriteTrigger()), c.statisticsObjects()...)
+	} else {
+		objects = slices.DeleteFunc(objects, func(s schemaObject) bool { return s.name == newReceipt })
 	}
 	return slices.DeleteFunc(objects, func(s schemaObject) bool {
 		return slices.ContainsFunc(rows, func(r Row) bool {
@@ -71,30 +73,42 @@ func (c *Catalog) recoverReceipts(ctx context.Context, tx *sql.Tx) error {
 		if err != nil {
 			return fmt.Errorf("read the receipt in snapshot %s: %w", r[0], err)
 		}
-		if s.TableUnchanged {
-			if has, err := c.hasReceipt(ctx, tx, s); err != nil {
-				return err
+		lost, err := c.lostReceipts(ctx, tx, r.Int(0), s)
+		if err != nil {
+			return err
+		} else if len(lost) == 0 {
+			continue
+		}
+		if _, err := tx.ExecContext(ctx, fmt.Sprintf(`DELETE FROM %s WHERE snapshot_id = %d;
+			INSERT INTO %[1]s (snapshot_id, changes_made, author, commit_message, commit_extra_info) VALUES (%[2]d, %s, %s, %s, %s)`,
+			changes, r.Int(0), Literal(r[2]), Literal(Author), Literal(r[3]), Literal(s.WithReceipts(lost).String()))); err != nil {
+			return fmt.Errorf("recover the receipt of snapshot %s: %w", r[0], err)
+		}
+	}
+	return nil
+}
+
+// lostReceipts gives those of a commit's receipts that the catalog should have and lacks, each with its table's next sequence number.
+func (c *Catalog) lostReceipts(ctx context.Context, tx *sql.Tx, snapshot int64, info CommitInfo) (lost []*Receipt, err error) {
+	for _, r := range info.receipts() {
+		if r.TableUnchanged {
+			if has, err := c.hasReceipt(ctx, tx, CommitInfo{Origin: info.Origin, Receipt: r}); err != nil {
+				return nil, err
 			} else if has {
 				continue
 			}
 		}
 		state, err := QueryRow(ctx, tx, fmt.Sprintf("SELECT (SELECT max(sequence) FROM %s WHERE target = %s), (SELECT min(begin_snapshot) FROM %s WHERE table_id IN (%s))",
-			receipts, Literal(s.Target), c.qualify("ducklake_table"), c.tableIDQuery(Literal(s.Schema), Literal(s.Table))))
+			c.qualify("millrace_receipts"), Literal(r.Target), c.qualify("ducklake_table"), c.tableIDQuery(Literal(r.Schema), Literal(r.Table))))
 		if err != nil {
-			return err
+			return nil, err
 		}
 		// A table that has been dropped since has forgotten its inputs.
-		if state[1] == "" || state.Int(1) > r.Int(0) {
-			continue
-		}
-		s.Sequence = state.Int(0) + 1
-		if _, err := tx.ExecContext(ctx, fmt.Sprintf(`DELETE FROM %s WHERE snapshot_id = %d;
-			INSERT INTO %[1]s (snapshot_id, changes_made, author, commit_message, commit_extra_info) VALUES (%[2]d, %s, %s, %s, %s)`,
-			changes, r.Int(0), Literal(r[2]), Literal(Author), Literal(r[3]), Literal(s.String()))); err != nil {
-			return fmt.Errorf("recover the receipt of snapshot %s: %w", r[0], err)
+		if state[1] != "" && state.Int(1) <= snapshot {
+			r.Sequence, lost = state.Int(0)+1, append(lost, r)
 		}
 	}
-	return nil
+	return lost, nil
 }
 
 // copyReceipt is the statement by which a trigger turns a commit's info into a
@@ -138,13 +152,25 @@ func sqliteTrigger(name, event, table, when string, statements ...string) schema
 	return schemaObject{name, definition, "DROP TRIGGER IF EXISTS " + name + "; " + definition}
 }
 
+// newReceipt is the SQLite view into which each receipt of a commit is inserted.
+const newReceipt = "millrace_new_receipt"
+
+// sqliteProcedure is an empty view whose trigger runs statements for each row that is inserted, since a SQLite trigger has no loop.
+func sqliteProcedure(name string, statements ...string) schemaObject {
+	definition := fmt.Sprintf("CREATE TRIGGER %[1]s INSTEAD OF INSERT ON %[1]s BEGIN %s; END", name, strings.Join(statements, "; "))
+	return schemaObject{name, definition, fmt.Sprintf("DROP VIEW IF EXISTS %[1]s; CREATE VIEW %[1]s AS SELECT 0 AS snapshot_id, '' AS commit_extra_info LIMIT 0; %s", name, definition)}
+}
+
 func (c *Catalog) sqliteObjects() []schemaObject {
 	field := func(name string) string { return "json_extract(NEW.commit_extra_info, '$." + name + "')" }
 	trigger := func(name, when string, statements ...string) schemaObject {
 		return sqliteTrigger(name, "INSERT", "ducklake_snapshot_changes", when, statements...)
 	}
 	return []schemaObject{
-		trigger("millrace_receipt", isManagedCommit, c.copyReceipt(field), c.copyObjects(field, "json_each(NEW.commit_extra_info, '$.objects')"),
+		trigger("millrace_receipt", isManagedCommit,
+			"INSERT INTO "+newReceipt+" SELECT NEW.snapshot_id, NEW.commit_extra_info WHERE "+field("target")+" IS NOT NULL",
+			"INSERT INTO "+newReceipt+" SELECT NEW.snapshot_id, value FROM json_each(NEW.commit_extra_info, '$.tables')"),
+		sqliteProcedure(newReceipt, c.copyReceipt(field), c.copyObjects(field, "json_each(NEW.commit_extra_info, '$.objects')"),
 			c.copyPositions(field, "json_each(NEW.commit_extra_info, '$.positions')"), c.copyProvenance(field), c.copyRenamed(field), c.copyQuarantinedInput(field),
 			c.copyShadowInputs(field, "json_each(NEW.commit_extra_info, '$.shadow.inputs')"), c.copyShadowProvenance(field, "json_each(NEW.commit_extra_info, '$.shadow.partitions')")),
 		trigger("millrace_restore", isManagedCommit+" AND "+field("restored_table")+" IS NOT NULL", c.copyRestored(field), c.copyRestoredPositions(field), c.copyRestoredProvenance(field),
@@ -166,19 +192,21 @@ func (c *Catalog) postgresObjects() []schemaObject {
 		index("millrace_receipts_pkey", "millrace_receipts (target, sequence)"),
 		index("millrace_one_delete_file", "ducklake_delete_file (data_file_id) WHERE end_snapshot IS NULL"),
 		postgresTrigger("millrace_receipt", "AFTER INSERT", "ducklake_snapshot_changes", isManagedCommit, fmt.Sprintf(`
-			DECLARE stamp jsonb := NEW.commit_extra_info;
+			DECLARE info jsonb := NEW.commit_extra_info; stamp jsonb;
 			BEGIN
-				%s ON CONFLICT DO NOTHING;
-				IF NOT FOUND THEN
-					RAISE EXCEPTION 'another writer of the table was first';
-				END IF;
-				IF stamp -> 'objects' IS NOT NULL THEN %s; END IF;
-				IF stamp -> 'positions' IS NOT NULL THEN %s; END IF;
-				IF stamp -> 'restored_table' IS NOT NULL THEN %s; %s; %s; %s; END IF;
-				IF stamp -> 'shadow' IS NOT NULL THEN %s; %s; END IF;
-				%s;
-				IF stamp -> 'renamed_to' IS NOT NULL THEN %s; END IF;
-				IF stamp -> 'table_unchanged' IS NOT NULL THEN %s; END IF;
+				FOR stamp IN SELECT jsonb_array_elements(coalesce(info -> 'tables', jsonb_build_array(info))) LOOP
+					%s ON CONFLICT DO NOTHING;
+					IF NOT FOUND THEN
+						RAISE EXCEPTION 'another writer of the table was first';
+					END IF;
+					IF stamp -> 'objects' IS NOT NULL THEN %s; END IF;
+					IF stamp -> 'positions' IS NOT NULL THEN %s; END IF;
+					IF stamp -> 'restored_table' IS NOT NULL THEN %s; %s; %s; %s; END IF;
+					IF stamp -> 'shadow' IS NOT NULL THEN %s; %s; END IF;
+					%s;
+					IF stamp -> 'renamed_to' IS NOT NULL THEN %s; END IF;
+					IF stamp -> 'table_unchanged' IS NOT NULL THEN %s; END IF;
+				END LOOP;
 				RETURN NULL;
 			END`, c.copyReceipt(field), c.copyObjects(field, "jsonb_array_elements_text(stamp -> 'objects')"),
 			c.copyPositions(field, "jsonb_array_elements(stamp -> 'positions')"),

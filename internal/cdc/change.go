@@ -110,7 +110,7 @@ func ReadPositions(part []byte, visit func(triggers.Position)) error {
 func FilterChanges(part []byte, keep func(triggers.Position) bool) (kept []byte, err error) {
 	header, lines, _ := bytes.Cut(part, []byte("\n"))
 	for line := range bytes.Lines(lines) {
-		p, err := positionOf(line)
+		p, err := PositionOf(line)
 		if err != nil {
 			return nil, err
 		}
@@ -125,8 +125,18 @@ func FilterChanges(part []byte, keep func(triggers.Position) bool) (kept []byte,
 	return kept, nil
 }
 
-// positionOf reads only the start of a line, whose first fields are always op, lsn and at.
-func positionOf(line []byte) (p triggers.Position, err error) {
+// TableOf gives the index of a stored change's table in its part's header, or -1. Only op and numbers come before that in a line.
+func TableOf(line []byte) int {
+	_, rest, _ := bytes.Cut(line, []byte(`,"t":`))
+	index, err := strconv.Atoi(string(rest[:max(bytes.IndexAny(rest, ",}"), 0)]))
+	if err != nil {
+		return -1
+	}
+	return index
+}
+
+// PositionOf reads only the start of a stored change, whose first fields are always op, lsn and at.
+func PositionOf(line []byte) (p triggers.Position, err error) {
 	op, rest, _ := bytes.Cut(line, []byte(`","lsn":`))
 	lsn, rest, _ := bytes.Cut(rest, []byte(`,"at":`))
 	at, _, _ := bytes.Cut(rest, []byte(","))

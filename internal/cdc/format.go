@@ -78,6 +78,9 @@ func decodeHeader(lines *json.Decoder) (h Header, err error) {
 	return h, nil
 }
 
+// AllTables is the index of any table, in files that have only its changes, and no header.
+const AllTables = -1
+
 // Scan gives a DuckDB query of the changes that some parts hold of the table with the given index in their headers.
 // Its columns are op, lsn, at, n, unchanged (a list of names), and c<i> and o<i> as stored.
 func Scan(files []string, longest, index int, table Table) string {
@@ -89,9 +92,13 @@ func Scan(files []string, longest, index int, table Table) string {
 	for i, file := range files {
 		quoted[i] = sqltext.QuoteString(sqltext.LiteralPath(file))
 	}
+	filter := fmt.Sprintf(" WHERE t = %d", index)
+	if index == AllTables {
+		filter = ""
+	}
 	return fmt.Sprintf(`SELECT * EXCLUDE (t, u) REPLACE (make_timestamptz("at") AS "at"), u AS unchanged
-		FROM read_json([%s], format = 'newline_delimited', compression = 'uncompressed', hive_partitioning = false, maximum_object_size = %d, columns = {%s})
-		WHERE t = %d`, strings.Join(quoted, ", "), longest+1<<20, strings.Join(fields, ", "), index)
+		FROM read_json([%s], format = 'newline_delimited', compression = 'uncompressed', hive_partitioning = false, maximum_object_size = %d, columns = {%s})%s`,
+		strings.Join(quoted, ", "), longest+1<<20, strings.Join(fields, ", "), filter)
 }
 
 // Digest is a short hash of plain data.

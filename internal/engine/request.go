@@ -216,6 +216,8 @@ type Result struct {
 	Commits []Commit
 	// Write is set by a managed write that succeeded.
 	Write *WriteOutcome
+	// Tables is set in its place for a target with {table}, and has each table that the batches touch.
+	Tables []TableWrite
 	// Ungroupable is set beside the failure of a Grouped write whose query must have one webhook at a time.
 	Ungroupable bool
 	// Order is set by one that wrote nothing, since its objects must be loaded one after another.
@@ -262,6 +264,16 @@ type WriteOutcome struct {
 	// Quarantine is the last change of the table's quarantine table, if the write has one. KeptOpen is as in lake.Outcome.
 	Quarantine Commit
 	KeptOpen   int64
+}
+
+// TableWrite is what a managed write did to one table. Targets, Drift and Tests are as in a Result.
+type TableWrite struct {
+	WriteOutcome
+	// Source is the source table, as schema.table, if the target has {table}.
+	Source  string
+	Targets []assets.Asset
+	Drift   lake.Drift
+	Tests   []lake.TestOutcome
 }
 
 // Refresh says how much of its table a replace computed, and why.

@@ -70,7 +70,7 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 	if b.size = uncounted; !w.Streams {
 		b.size, b.minHash, err = summariseRows(ctx, conn, "("+b.query()+")", summary)
 	}
-	if err != nil || b.isEmptyFile() || w.shadow != nil {
+	if err != nil || b.isEmptyFile() && !w.hasSource() || w.shadow != nil {
 		return b, err
 	}
 	if w.Partition != "" {

@@ -26,6 +26,8 @@ type Test struct {
 	// SQL is the query of a custom test, or the name of the table to which a relationship refers.
 	SQL  string
 	Args []any
+	// Optional leaves the test out if the table lacks one of its columns.
+	Optional bool
 }
 
 // TestOutcome is what one data test found.
@@ -82,6 +84,9 @@ func (l *Lake) RunTests(ctx context.Context, conn *sql.Conn, w Write, snapshot i
 func (t *target) runTests(ctx context.Context) (outcomes []TestOutcome, err error) {
 	var failure *diagnostic.Diagnostic
 	for _, test := range t.request.Tests {
+		if test.Optional && slices.ContainsFunc(test.Columns, func(name string) bool { return !t.has(name) }) {
+			continue
+		}
 		outcome, err := t.runTest(ctx, test)
 		if err != nil && duckerr.InvalidQuery.In(err.Error()) {
 			cause, _ := duckerr.CutExcerpt(err.Error())

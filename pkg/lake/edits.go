@@ -25,6 +25,9 @@ func (l *Lake) followEdits(ctx context.Context, conn *sql.Conn, w Write, state c
 	if w.last, err = l.catalog().LastWrite(ctx, w.Table, state); err != nil {
 		return w, err
 	}
+	if err := w.refuseOtherSource(); err != nil {
+		return w, err
+	}
 	// The last write to a partitioned table may have been to another partition.
 	if w.LoadedBefore != nil && !w.Loaded && (w.Partition != "" || !w.last.Shape.Strategy.Properties().Appends) {
 		if w.Loaded, err = w.LoadedBefore(ctx); err != nil {
@@ -63,6 +66,27 @@ func (l *Lake) followEdits(ctx context.Context, conn *sql.Conn, w Write, state c
 		}
 	}
 	return w, err
+}
+
+// refuseOtherSource keeps a script from writing a table that only has the name which its target gives to a source table.
+// It takes over one that a trigger fed, as a mirror of that table alone is, and one whose writes left no provenance.
+func (w Write) refuseOtherSource() error {
+	if !w.hasSource() {
+		return nil
+	}
+	source, last := w.Provenance.Source, w.last
+	var problem *diagnostic.Diagnostic
+	switch {
+	case last.Source != "" && last.Source != source:
+		problem = diagnostic.TableConflict.Errorf("%s holds the rows of %s, and those of %s would go there too", w.Table, last.Source, source).
+			WithFixf("put {schema} in the target, or add %s to exclude_tables; if %s is gone, rename or drop %s", source, last.Source, w.Table)
+	case last.Recorded && !last.Assumed && last.Source == "" && !last.Streamed, !last.Recorded && last.Run == "":
+		problem = diagnostic.TableConflict.Errorf("%s has rows that are not from CDC, and those of %s would go there", w.Table, source).
+			WithFixf("rename or drop %s, or change the target, or add %s to exclude_tables", w.Table, source)
+	default:
+		return nil
+	}
+	return problem.WithoutRetry()
 }
 
 // earliestTime gives the earliest date or time in any column of the table, or zero. One up to 1970 is taken for a placeholder.

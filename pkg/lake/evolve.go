@@ -21,6 +21,13 @@ type Drift struct {
 	Filled  []string `json:"filled,omitempty"`
 }
 
+func (d Drift) plus(next Drift) Drift {
+	return Drift{
+		append(d.Added, next.Added...), append(d.Removed, next.Removed...), append(d.Retyped, next.Retyped...),
+		append(d.Ignored, next.Ignored...), append(d.Filled, next.Filled...),
+	}
+}
+
 // syncs is never true of a history table, whose closed versions would lose their values.
 func (t *target) syncs() bool { return t.request.OnSchemaChange == "sync" && !t.keepsHistory() }
 

@@ -39,6 +39,20 @@ type Lake struct {
 
 func (l *Lake) catalog() *catalog.Catalog { return (*catalog.Catalog)(l.Catalog) }
 
+// ReadTogether gives read a Lake on which many look-ups cost less. read must write nothing, and may be called again.
+func (l *Lake) ReadTogether(ctx context.Context, read func(*Lake) error) error {
+	return l.catalog().ReadTogether(ctx, func(c *catalog.Catalog) error {
+		shared := *l
+		shared.Catalog = (*Catalog)(c)
+		return read(&shared)
+	})
+}
+
+// Columns lists a table's columns from the catalog alone, and none if there is no such table.
+func (l *Lake) Columns(ctx context.Context, table Table) ([]Column, error) {
+	return l.catalog().ColumnsOf(ctx, table)
+}
+
 // Catalog is the database in which a lake keeps its snapshots and Millrace its receipts.
 type Catalog catalog.Catalog
 

@@ -1,6 +1,7 @@
 package lake
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -41,6 +42,8 @@ type Mirror struct {
 	UnchangedColumns []string
 	// AddedDefaults holds, for a column that the table may lack, the SQL of the value that its older rows have.
 	AddedDefaults map[string]string
+	// Added names the columns that the source gained among these changes. One that the table has is an earlier column of that name.
+	Added []string
 }
 
 func (m *Mirror) steps() string { return catalog.Identifier("temp", "main", m.Steps) }
@@ -57,7 +60,15 @@ func (b batch) queryWithSteps() string {
 
 func (t *target) missingTableError() error {
 	return diagnostic.InvalidData.Errorf("%s does not exist, and these changes are only part of what it should hold", t.shortName()).
-		WithFixf("run %s, which copies the source table again", diagnostic.Resync.Action()).WithoutRetry()
+		WithFixf("run %s, which copies the source table again", t.request.Resync()).WithoutRetry()
+}
+
+// Resync is the command that copies the write's source table again.
+func (w Write) Resync() diagnostic.Action {
+	if w.hasSource() {
+		return diagnostic.Resync.Action().With("--table", w.Provenance.Source)
+	}
+	return diagnostic.Resync.Action()
 }
 
 func mirrorRows(ctx context.Context, t *target, b batch) (done effect, err error) {
@@ -72,6 +83,7 @@ func mirrorRows(ctx context.Context, t *target, b batch) (done effect, err error
 	b, altered, err := t.conform(ctx, b)
 	if err == nil && !m.Copy {
 		err = t.fillAdded(ctx)
+		altered = altered || t.rewritten
 	}
 	if err == nil && len(m.UnchangedColumns) > 0 {
 		b, err = t.fillUnchanged(ctx, b)
@@ -91,10 +103,12 @@ func mirrorRows(ctx context.Context, t *target, b batch) (done effect, err error
 
 // fillAdded backfills a new column with the source's default, for which CDC sends no changes.
 func (t *target) fillAdded(ctx context.Context) error {
+	m := t.request.Mirror
 	var values []string
-	for _, name := range t.drift.Added {
-		if value, ok := t.request.Mirror.AddedDefaults[name]; ok {
-			values = append(values, catalog.Identifier(name)+" = "+value)
+	for _, column := range t.columns {
+		value, isNew := m.AddedDefaults[column.Name], slices.Contains(t.drift.Added, column.Name)
+		if isNew && value != "" || !isNew && slices.Contains(m.Added, column.Name) {
+			values = append(values, catalog.Identifier(column.Name)+" = "+cmp.Or(value, "NULL"))
 		}
 	}
 	if len(values) == 0 {
@@ -131,7 +145,7 @@ func (t *target) fillUnchanged(ctx context.Context, b batch) (batch, error) {
 	}
 	if len(lacking) > 0 {
 		return batch{}, diagnostic.InvalidData.Errorf("an update of the row with %s = %s came without its TOAST value of %q, and %s has no such row to take it from, as when a row enters the query's filter", b.keys[0].name, lacking[0][1], lacking[0][0], t.shortName()).
-			WithFixf("follow the warning in `millrace triggers list`, or filter in a second node; then run %s", diagnostic.Resync.Action()).WithoutRetry()
+			WithFixf("follow the warning in `millrace triggers list`, or filter in a second node; then run %s", t.request.Resync()).WithoutRetry()
 	}
 	b.table = filledTable
 	return b, t.exec(ctx, fmt.Sprintf("CREATE OR REPLACE TEMP TABLE %s AS SELECT %s FROM (%s) AS b LEFT JOIN %s AS h ON h.step = b.%s",

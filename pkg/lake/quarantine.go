@@ -260,17 +260,14 @@ func (q *quarantineWrite) unseenBadRows(among string) string {
 }
 
 // addTo makes the quarantine table's changes part of a commit.
-func (q *quarantineWrite) addTo(end *commit.Request, tableChanged bool) {
+func (q *quarantineWrite) addTo(end *commit.Request) {
 	if !q.hasChanged() {
 		return
-	}
-	if !tableChanged {
-		end.Files = nil
 	}
 	if q.added || q.rewritten {
 		end.Files = append(end.Files, q.files)
 	}
-	end.Deletes, end.Info.QuarantineChanged, end.Info.TableUnchanged = end.Deletes || q.rewritten, true, !tableChanged
+	end.Deletes = end.Deletes || q.rewritten
 }
 
 // writeBadRowsAlone is the write of a table that does not exist, and that has no good row to take its columns from.

@@ -36,9 +36,12 @@ func (t *target) conform(ctx context.Context, b batch) (fitted batch, altered bo
 	mismatches := t.differentNames(b)
 	namesMatch := len(mismatches) == 0
 	if namesMatch {
-		var settled, exact, widened, followed bool
+		var settled, exact, converted, widened, followed bool
 		if settled, err = t.typeNullColumns(ctx, b); err == nil {
 			exact, err = t.retypeHugeInts(ctx, b)
+		}
+		if err == nil {
+			converted, err = t.convertTexts(ctx, b)
 		}
 		if err == nil {
 			b, widened, err = t.widen(ctx, b)
@@ -49,7 +52,7 @@ func (t *target) conform(ctx context.Context, b batch) (fitted batch, altered bo
 		if err != nil {
 			return batch{}, false, err
 		}
-		altered = altered || settled || exact || widened || followed
+		altered = altered || settled || exact || converted || widened || followed
 	}
 	fitted = b
 	fitted.columns = nil
@@ -61,6 +64,9 @@ func (t *target) conform(ctx context.Context, b batch) (fitted batch, altered bo
 		value, loss, err := t.convert(ctx, b.table, staged, column.Type)
 		if err != nil {
 			return batch{}, false, err
+		}
+		if loss != "" && namesMatch && t.request.WidensDecimals && isWidestDecimal(column) && isWidestDecimal(staged.Column) {
+			return batch{}, false, tooManyDigitsError(column, loss)
 		}
 		// A column that would have widened is not what stops the batch.
 		mayWiden := !namesMatch && t.widening(column.Name).retypes && sqltype.Parse(column.Type).IsNumber() && sqltype.Parse(staged.Type).IsNumber()

@@ -1,6 +1,7 @@
 package lake
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -28,10 +29,27 @@ type effect struct {
 	altered bool
 }
 
+// writeParts writes the batch of each part, as a write of its own would.
+func (t *target) writeParts(ctx context.Context, state catalog.TableState, batches []batch) (all effect, err error) {
+	whole, drift := t.request, Drift{}
+	for i, part := range whole.parts() {
+		t.request, t.drift = whole.withPart(part), Drift{}
+		done, err := t.write(ctx, state, batches[i])
+		if err != nil {
+			return effect{}, err
+		}
+		all, drift = effect{rows: all.rows.Plus(done.rows), altered: all.altered || done.altered}, drift.plus(t.drift)
+		// The next part finds the table and its view.
+		whole.Rebuild, state.CurrentView = false, cmp.Or(state.CurrentView, "view")
+	}
+	t.drift = drift
+	return all, nil
+}
+
 // write issues DDL only when something differs, because each DDL makes every
 // reader of the lake load its whole catalog again.
 func (t *target) write(ctx context.Context, state catalog.TableState, b batch) (done effect, err error) {
-	apply := strategies[t.request.Strategy]
+	apply, missing := strategies[t.request.Strategy], state.TableID == "" && !t.created
 	if t.request.Rebuild {
 		apply = rebuildTable
 	} else if t.request.Mirror != nil {
@@ -40,13 +58,13 @@ func (t *target) write(ctx context.Context, state catalog.TableState, b batch) (
 	switch {
 	case t.request.Staged == "":
 		return t.writeNoRows(ctx)
-	case t.request.Mirror != nil && !t.request.Mirror.Copy && (state.TableID == "" || t.request.Rebuild):
+	case t.request.Mirror != nil && !t.request.Mirror.Copy && (missing || t.request.Rebuild):
 		err = t.missingTableError()
-	case state.TableID == "" && t.request.Slice != nil:
+	case missing && t.request.Slice != nil:
 		err = ErrSliceOutdated
-	case state.TableID == "" && b.size == uncounted:
+	case missing && b.size == uncounted:
 		err = diagnostic.InvalidData.Errorf("%s was dropped while it was being written", t.shortName()).WithFix("retry the run")
-	case state.TableID == "":
+	case missing:
 		if err = t.exec(ctx, "CREATE SCHEMA IF NOT EXISTS "+catalog.Identifier(t.alias, t.Schema)); err == nil {
 			done, err = t.create(ctx, "CREATE TABLE", b)
 		}

@@ -233,10 +233,15 @@ func printed(from, to sqltype.Type) sqltype.Type {
 	return withFields(from, fields)
 }
 
+func isWidestDecimal(c Column) bool {
+	return sqltype.Parse(c.Type).Contains(func(t sqltype.Type) bool { return t.Precision == decimalDigits })
+}
+
 // widening says what the write allows of a column.
 func (t *target) widening(column string) *widening {
 	inferred := slices.ContainsFunc(t.request.Inferred, func(name string) bool { return catalog.SameName(name, column) })
-	return &widening{conn: t.conn, retypes: inferred, adds: t.request.OnSchemaChange == "add" || t.syncs()}
+	grows := t.request.WidensDecimals && slices.ContainsFunc(t.columns, func(c Column) bool { return catalog.SameName(c.Name, column) && isWidestDecimal(c) })
+	return &widening{conn: t.conn, retypes: inferred || grows, adds: t.request.OnSchemaChange == "add" || t.syncs()}
 }
 
 // widen gives the table's columns the types and the nested fields that the batch needs, where that is allowed and loses nothing.
@@ -321,4 +326,22 @@ func (t *target) rewriteColumns(ctx context.Context, changed map[string]batchCol
 		return err
 	}
 	return t.exec(ctx, fmt.Sprintf("INSERT INTO %s BY NAME FROM %s", t.sql(), retypedTable), "DROP TABLE "+retypedTable)
+}
+
+// convertTexts gives the columns that Write.Converts names the batch's type, unless the batch too has them as text.
+func (t *target) convertTexts(ctx context.Context, b batch) (altered bool, err error) {
+	changed := map[string]batchColumn{}
+	for _, column := range t.columns {
+		staged, _ := b.column(column.Name)
+		if value := t.request.Converts[column.Name]; value != "" && strings.HasPrefix(column.Type, "VARCHAR") && staged.Type != column.Type {
+			changed[column.Name], t.drift.Retyped = batchColumn{Column{Name: column.Name, Type: staged.Type}, value}, append(t.drift.Retyped, column.Name)
+		}
+	}
+	return len(changed) > 0, t.rewriteColumns(ctx, changed)
+}
+
+// tooManyDigitsError is the failure of a DECIMAL that would have to grow beyond the widest.
+func tooManyDigitsError(column Column, value string) error {
+	return diagnostic.InvalidData.Errorf("the column %q holds %s, which does not fit a DECIMAL of %d digits beside the table's other values", column.Name, value, decimalDigits).
+		WithFix("correct the row, or leave the column out, or cast it in the query to VARCHAR or DOUBLE")
 }

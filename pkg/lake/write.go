@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/catalog"
-	"github.com/millrace/millrace/internal/catalog/commit"
 	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -60,6 +59,12 @@ type Write struct {
 	Ordered bool
 	// Mirror is set when the rows are what has changed in a source table.
 	Mirror *Mirror
+	// Leading are rows that are written before the staged ones, in order, and in the same commit.
+	Leading []Part
+	// WidensDecimals lets a DECIMAL of 38 digits gain scale, as it would if it were Inferred.
+	WidensDecimals bool
+	// Converts holds, for a text column that the staged rows give another type, the SQL that reads its stored values as that type.
+	Converts map[string]string
 	// Quarantine, if set, takes the bad rows. Staged may then be empty, for an input that has no other.
 	Quarantine *Quarantine
 	// Provenance, if set, is committed with the rows.
@@ -73,6 +78,22 @@ type Write struct {
 	conflict provenance.Conflict
 	// shadow is set if the staged rows are a whole shadow table, with the columns that writes add.
 	shadow *catalog.ShadowRecords
+}
+
+// Part is staged rows with columns of their own, such as the changes from before a source table was altered. The fields are those of Write.
+type Part struct {
+	Staged string
+	Keys   []string
+	Mirror *Mirror
+}
+
+func (w Write) withPart(p Part) Write {
+	w.Staged, w.Keys, w.Mirror = p.Staged, p.Keys, p.Mirror
+	return w
+}
+
+func (w Write) parts() []Part {
+	return append(slices.Clip(w.Leading), Part{Staged: w.Staged, Keys: w.Keys, Mirror: w.Mirror})
 }
 
 // Generates reports whether the write itself fills a column of its table, which the staged rows then lack.
@@ -133,69 +154,102 @@ type Outcome struct {
 // Write makes the staged rows take effect once. conn must have no open transaction.
 // A fault in the rows has the code diagnostic.InvalidData, and changes nothing.
 func (l *Lake) Write(ctx context.Context, conn *sql.Conn, w Write) (Outcome, error) {
+	outcomes, err := l.WriteAll(ctx, conn, []Write{w})
+	return outcomes[0], err
+}
+
+// WriteAll makes the writes of several tables in one commit, each as Write would. Their tests run once all are written.
+// They must have one Origin, and may only mirror or append. An error that one of them has caused is a *TableError.
+func (l *Lake) WriteAll(ctx context.Context, conn *sql.Conn, writes []Write) ([]Outcome, error) {
+	outcomes, writing := make([]Outcome, len(writes)), writer{lake: l, conn: conn}
+	for i, w := range writes {
+		if len(writes) > 1 && (w.Mirror == nil && !w.Strategy.Properties().Appends || w.Quarantine != nil || w.Streams || w.Partition != "" || w.Origin != writes[0].Origin) {
+			return outcomes, fmt.Errorf("%s cannot share a commit with other tables", w.Table)
+		}
+		table := &tableWrite{Write: w, outcome: &outcomes[i]}
+		if done, err := l.inspectRows(ctx, conn, table); err != nil {
+			return outcomes, table.failure(err)
+		} else if !done {
+			writing.tables = append(writing.tables, table)
+		}
+	}
+	if len(writing.tables) == 0 {
+		return outcomes, nil
+	}
+	err := writing.run(ctx)
+	if cause, ofOneTable := errors.AsType[*TableError](err); err != nil {
+		for i, outcome := range outcomes {
+			if outcomes[i] = (Outcome{}); ofOneTable && cause.Table == writes[i].Table {
+				outcomes[i].Tests = outcome.Tests
+			}
+		}
+	}
+	return outcomes, err
+}
+
+// TableError says which table's write has failed.
+type TableError struct {
+	Table Table
+	Cause error
+}
+
+func (e *TableError) Error() string { return e.Cause.Error() }
+
+func (e *TableError) Unwrap() error { return e.Cause }
+
+// inspectRows does all that comes before a write's transaction. It reports whether the write needs none, and then gives it its outcome.
+func (l *Lake) inspectRows(ctx context.Context, conn *sql.Conn, w *tableWrite) (done bool, err error) {
 	w.Strategy = cmp.Or(w.Strategy, assets.Replace)
 	if strategies[w.Strategy] == nil || w.Partition != "" && !w.Strategy.Properties().Partitionable {
-		return Outcome{}, fmt.Errorf("%s cannot be written with the strategy %s", w.Table, w.Strategy)
+		return false, fmt.Errorf("%s cannot be written with the strategy %s", w.Table, w.Strategy)
 	}
 	if w.Mirror != nil && (!w.Strategy.Properties().Keyed || w.Partition != "" || w.OrderBy != "") {
-		return Outcome{}, fmt.Errorf("%s can mirror a table only by key, with no partitions and no order_by", w.Table)
+		return false, fmt.Errorf("%s can mirror a table only by key, with no partitions and no order_by", w.Table)
 	}
-	var err error
 	if w.Streams {
-		if w, err = l.stageUnlessStreamed(ctx, conn, w); err != nil {
-			return Outcome{}, err
+		if w.Write, err = l.stageUnlessStreamed(ctx, conn, w.Write); err != nil {
+			return false, err
 		}
 	}
-	if w.bad, err = l.findBadRows(ctx, conn, w); err != nil {
+	if w.bad, err = l.findBadRows(ctx, conn, w.Write); err != nil {
 		// An input that has been loaded is not judged again.
-		if outcome, done, _ := l.Written(ctx, conn, w); done {
-			return outcome, nil
+		if *w.outcome, done, _ = l.Written(ctx, conn, w.Write); done {
+			return true, nil
 		}
-		return Outcome{}, err
+		return false, err
 	}
 	if w.Group != 0 && w.bad != nil && w.bad.count > 0 {
-		return Outcome{}, errUngroup("the quarantine's limit holds for each")
+		return false, errUngroup("the quarantine's limit holds for each")
 	}
 	var rows batch
-	if w.Staged != "" || w.Quarantine == nil {
-		if rows, err = inspectBatch(ctx, conn, w); err != nil {
-			return Outcome{}, err
+	for _, part := range w.parts() {
+		if w.Staged != "" || w.Quarantine == nil {
+			if rows, err = inspectBatch(ctx, conn, w.withPart(part)); err != nil {
+				return false, err
+			}
 		}
+		w.batches = append(w.batches, rows)
 	}
-	if rows.isEmptyFile() && w.Strategy != restoring {
+	// A source table may well have one JSON column of that name.
+	if rows.isEmptyFile() && w.Strategy != restoring && !w.hasSource() {
 		if w.bad == nil || w.bad.count == 0 || w.Strategy.Properties().Replaces || w.Rebuild {
-			return l.writeEmptyFile(ctx, conn, w)
+			*w.outcome, err = l.writeEmptyFile(ctx, conn, w.Write)
+			return true, err
 		}
 		w.Staged = ""
 	}
-	if w.Staged == "" {
-		if id, _, err := l.catalog().Latest(ctx, w.Table); err != nil {
-			return Outcome{}, err
-		} else if id == "" {
-			return l.writeBadRowsAlone(ctx, conn, w)
-		}
+	if w.Staged != "" {
+		return false, nil
 	}
-	began := time.Now()
-	if w.Partition != "" {
-		defer l.catalog().LockTable(ctx, w.Table)()
+	if id, _, err := l.catalog().Latest(ctx, w.Table); err != nil || id != "" {
+		return false, err
 	}
-	writing := writer{lake: l, conn: conn, write: w, batch: rows}
-	for {
-		start := time.Now()
-		outcome, err := writing.try(ctx)
-		if !catalog.IsCommitError(err) && !errors.Is(err, errConflict) {
-			outcome.Took = time.Since(began)
-			return outcome, err
-		}
-		// The error's wording proves nothing. The receipts say what happened.
-		if !writing.retries.Again(ctx, start) {
-			if outcome, done, _ := l.Written(ctx, conn, w); done {
-				return outcome, nil
-			}
-			return Outcome{}, fmt.Errorf("commit to %s: %w", w.Table, cmp.Or(ctx.Err(), err))
-		}
-	}
+	*w.outcome, err = l.writeBadRowsAlone(ctx, conn, w.Write)
+	return true, err
 }
+
+// hasSource is true of a write of a script that gives each source table a table of its own.
+func (w Write) hasSource() bool { return w.Provenance != nil && w.Provenance.Source != "" }
 
 // writeEmptyFile changes nothing. It needs no receipt, since no later attempt would either.
 func (l *Lake) writeEmptyFile(ctx context.Context, conn *sql.Conn, w Write) (Outcome, error) {
@@ -247,154 +301,6 @@ func (w Write) load() catalog.Load {
 	return catalog.Load{
 		Origin: w.Origin, Table: w.Table, Partition: w.Partition, Input: w.Input, Versions: w.Versions, Objects: slices.Concat(w.Objects, w.Aliases), Ranges: w.Ranges,
 		Provenance: w.Provenance, Restores: w.restores, Reloads: w.Reloads(), MayHaveView: w.Strategy.Properties().KeepsHistory || w.Strategy == restoring || w.Rebuild,
-		Shadow: *cmp.Or(w.shadow, &catalog.ShadowRecords{}),
+		Shadow: *cmp.Or(w.shadow, &catalog.ShadowRecords{}), Replaces: w.Strategy.Properties().Replaces,
 	}
-}
-
-// errConflict marks a try that failed before its commit for a reason that may not recur.
-var errConflict = errors.New("the write conflicted with another")
-
-// writer carries one write through its tries.
-type writer struct {
-	lake    *Lake
-	conn    *sql.Conn
-	write   Write
-	batch   batch
-	retries catalog.Retries
-}
-
-func (w *writer) try(ctx context.Context) (Outcome, error) {
-	unlock, err := w.lake.catalog().LockWriters(ctx, w.retries)
-	if err != nil {
-		return Outcome{}, err
-	}
-	defer unlock()
-
-	// The receipts are read before BEGIN, so the transaction sees every commit that
-	// they count. Any commit that they miss has taken the sequence number, and defeats ours.
-	var state catalog.TableState
-	var outcome Outcome
-	err = w.retries.RetryRead(ctx, func() (err error) {
-		if state, err = w.lake.catalog().ReadState(ctx, w.write.load()); err == nil && state.Earlier != nil {
-			outcome, err = w.lake.earlierOutcome(ctx, w.conn, w.write, state)
-		}
-		return err
-	})
-	if err != nil || state.Earlier != nil {
-		return outcome, err
-	}
-	if err := w.lake.refuseLoadedObjects(ctx, w.write); err != nil {
-		return Outcome{}, err
-	}
-	if err := w.lake.refuseLoadedPositions(ctx, w.write, state); err != nil {
-		return Outcome{}, err
-	}
-	if w.write, err = w.lake.followEdits(ctx, w.conn, w.write, state); err != nil {
-		return Outcome{}, err
-	}
-	next := w.write.load().Receipt()
-	next.Sequence = state.Sequence + 1
-	if outcome, err = w.transact(ctx, state, next); err != nil && w.mayBeConflict(ctx, state, err) {
-		return Outcome{}, fmt.Errorf("%w: %w", errConflict, err)
-	}
-	return outcome, err
-}
-
-// mayBeConflict reports whether an error before the commit may come from the catalog
-// or from another writer, rather than from the rows.
-func (w *writer) mayBeConflict(ctx context.Context, before catalog.TableState, err error) bool {
-	if catalog.IsCommitError(err) || ctx.Err() != nil {
-		return false
-	}
-	now, readErr := w.lake.catalog().ReadState(ctx, w.write.load())
-	moved := readErr != nil || now.Sequence != before.Sequence || now.TableID != before.TableID
-	_, failed := jobs.AsFailure(err)
-	// After a lost connection, DuckDB may hand out other dead ones from its pool.
-	return moved || !failed && (catalog.IsBusy(err) || w.retries.Failures > 0)
-}
-
-func (w *writer) transact(ctx context.Context, state catalog.TableState, next catalog.Receipt) (Outcome, error) {
-	objects, err := w.lake.addedObjects(ctx, w.write, state)
-	if err != nil {
-		return Outcome{}, catalog.CommitError{Cause: err}
-	}
-	attached := &commit.Lake{Alias: w.lake.Alias, Catalog: w.lake.catalog(), Folder: w.lake.Folder, CutOff: w.lake.CutOff}
-	added := attached.TrackNewFiles(w.write.Table)
-	defer added.Stop()
-	quarantine, err := w.lake.beginQuarantine(ctx, w.conn, attached, w.write)
-	if err != nil {
-		return Outcome{}, err
-	}
-	defer quarantine.stop()
-	if _, err := w.conn.ExecContext(ctx, "BEGIN"); err != nil {
-		return Outcome{}, err
-	}
-	t := w.lake.target(w.conn, w.write, state)
-	done, err := t.write(ctx, state, w.batch)
-	if err == nil {
-		err = quarantine.apply(ctx, state.TableID == "")
-	}
-	var tests []TestOutcome
-	if err == nil && w.write.shadow != nil && w.write.Partition != "" && len(w.write.Tests) > 0 {
-		tests, err = t.testPartitions(ctx)
-	} else if err == nil {
-		tests, err = t.runTests(ctx)
-	}
-	if err != nil {
-		commit.Rollback(ctx, w.conn)
-		return Outcome{Tests: tests}, err
-	}
-	outcome := t.describe(Outcome{
-		Rows: done.rows, Created: state.TableID == "", LastChange: state.LastChange, Tests: tests,
-		HasCurrentView: state.CurrentView == "view" && (!w.write.Rebuild || t.keepsHistory()) || state.CurrentView == "" && t.keepsHistory(),
-	})
-	if !t.created {
-		next.Objects = objects
-	}
-	changed := done != effect{}
-	if w.write.Quarantine != nil {
-		outcome.Rows.Quarantined, outcome.Rows.AlreadyQuarantined, outcome.KeptOpen = w.write.bad.count, quarantine.repeated, t.open
-	}
-	if !changed && !quarantine.hasChanged() {
-		seen, err := attached.Snapshot(ctx, w.conn)
-		commit.Rollback(ctx, w.conn)
-		if err != nil {
-			return Outcome{}, err
-		}
-		if err := w.lake.catalog().CheckRequired(ctx); err != nil {
-			return Outcome{}, err
-		}
-		if err := w.lake.catalog().InsertReceipt(ctx, state, seen, w.write.Origin, next); err != nil {
-			return Outcome{}, catalog.CommitError{Cause: err}
-		}
-		return outcome, nil
-	}
-
-	next.Rows, next.MinHash = outcome.Rows, w.batch.minHash
-	end := commit.Request{
-		Lakes:   []*commit.Lake{attached},
-		Info:    catalog.CommitInfo{Origin: w.write.Origin, Receipt: &next},
-		Message: fmt.Sprintf("%s %s in run %s", w.write.Strategy, w.write.Table, w.write.Origin.Run),
-		Files:   []*commit.NewFiles{added},
-		// DuckLake's own retry would commit a replace that only inserts beside a write that it has not seen, and later slices would keep that.
-		Deletes: done.rows.Updated+done.rows.Deleted > 0 || t.rewritten || w.write.Strategy == assets.Replace && w.write.Partition == "" && !t.created,
-		Retries: w.retries,
-	}
-	quarantine.addTo(&end, changed)
-	if err := end.Commit(ctx, w.conn); err != nil {
-		commit.Rollback(ctx, w.conn)
-		return Outcome{}, err
-	}
-	// The lake's newest snapshot may be another writer's by now. This one belongs to our attachment.
-	own, err := catalog.QueryRow(context.WithoutCancel(ctx), w.conn, "FROM ducklake_last_committed_snapshot("+catalog.Literal(w.lake.Alias)+")")
-	if err != nil {
-		return Outcome{}, catalog.CommitError{Cause: err}
-	}
-	if changed {
-		outcome.Snapshot, outcome.LastChange = own.Int(0), own.Int(0)
-	}
-	if quarantine.hasChanged() {
-		outcome.QuarantineSnapshot = own.Int(0)
-	}
-	return outcome, nil
 }

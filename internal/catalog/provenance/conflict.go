@@ -61,7 +61,7 @@ func (w LastWrite) ConflictWith(next Record) Conflict {
 		c.Reason, c.Repartitions = fmt.Sprintf("has partitions such as %s, and its script is %s", w.Partition, declared.describe(declared)), true
 	case c.LosesHistory && !next.Shape.Strategy.Properties().KeepsHistory:
 		c.Reason = "keeps history, and its script does not"
-	case next.copiesSource():
+	case next.copiesSource(), next.Source != "": // The source has changed its key, and is copied again.
 	case len(w.keys()) > 0 && len(next.Shape.Keys) > 0 && !slices.Equal(w.keys(), next.Shape.Keys):
 		c.Reason = fmt.Sprintf("was merged by key=%s, and its script has key=%s", strings.Join(w.keys(), ","), strings.Join(next.Shape.Keys, ","))
 	}
@@ -97,7 +97,9 @@ func FormerTarget[K comparable](tables map[K]LastWrite, target K, next Record, f
 	if !next.Accumulates() {
 		return former, false
 	}
-	own := func(w LastWrite) bool { return w.Script != "" && (w.Script == next.Script || w.Script == formerPath) }
+	own := func(w LastWrite) bool {
+		return w.Script != "" && (w.Script == next.Script || w.Script == formerPath) && w.Source == next.Source
+	}
 	newest := int64(-1)
 	if own(tables[target]) {
 		newest = tables[target].Snapshot

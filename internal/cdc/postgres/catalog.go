@@ -205,6 +205,12 @@ func (c *catalog) relation(ctx context.Context, oid uint32) (r *relation, err er
 
 // typeOf gives the DuckDB type of a column. It sees through domains.
 func (c *catalog) typeOf(ctx context.Context, oid uint32, modifier int32, dimensions int) (string, error) {
+	if oid == moneyOID {
+		// The server's lc_monetary says how many digits follow the point.
+		var scale int
+		_, err := c.query(ctx, &scale, "SELECT to_json(scale(0::money::numeric))")
+		return cdc.Money(scale), err
+	}
 	if kind := scalarType(oid, modifier); kind != text {
 		return kind, nil
 	}

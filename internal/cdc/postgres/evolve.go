@@ -143,7 +143,7 @@ func (m *mirrored) evolveSchema(source *streamedTable, key []string) (unexplaine
 	for i, column := range next.Columns {
 		current, exists := now.attribute(column.Name)
 		if known := m.Table.Index(column.Name); known >= 0 {
-			if was := m.Table.Columns[known]; was.Type != column.Type {
+			if was := m.Table.Columns[known]; was.Type != column.Type && was.Type != column.TextType() {
 				return fmt.Sprintf("the type of %s.%s has changed from %s to %s", next, column.Name, was.Type, column.Type)
 			}
 			if exists && current.Number != m.Numbers[column.Name] {

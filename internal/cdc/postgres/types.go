@@ -12,10 +12,9 @@ import (
 
 const (
 	text = "VARCHAR"
-	// widestDecimal is DuckDB's limit.
-	widestDecimal = 38
 	// headerSize is what Postgres adds to the length or the precision in a type modifier.
 	headerSize = 4
+	moneyOID   = 790
 )
 
 // exactTypes hold every value of their Postgres type. What is not here stays text.
@@ -27,11 +26,12 @@ var exactTypes = map[uint32]string{
 }
 
 func scalarType(oid uint32, modifier int32) string {
-	if oid == pgtype.NumericOID && modifier >= headerSize {
+	if oid == pgtype.NumericOID {
 		// A negative scale reads as a huge one.
-		if precision, scale := (modifier-headerSize)>>16, (modifier-headerSize)&0xffff; precision <= widestDecimal && scale <= precision {
+		if precision, scale := (modifier-headerSize)>>16, (modifier-headerSize)&0xffff; modifier >= headerSize && precision <= cdc.DecimalDigits && scale <= precision {
 			return fmt.Sprintf("DECIMAL(%d,%d)", precision, scale)
 		}
+		return cdc.AnyDecimal
 	}
 	if exact, ok := exactTypes[oid]; ok {
 		return exact

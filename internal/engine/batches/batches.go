@@ -6,6 +6,8 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // Events are the batches that a script reads as trigger_events.
@@ -13,7 +15,12 @@ type Events struct {
 	// Changes says that the batches hold CDC changes, and not records.
 	Changes bool
 	Batches []Batch
+
+	destination *Destination
 }
+
+// SetDestination says which managed table takes the changes that Define reads.
+func (e *Events) SetDestination(to *Destination) { e.destination = to }
 
 // Batch is one batch of a trigger.
 type Batch struct {
@@ -28,6 +35,10 @@ type Batch struct {
 	Only bool
 	// Unlogged says that its source keeps no log, so that its records have no positions.
 	Unlogged bool
+
+	// positions, once set, gives the ranges of its records. loaded is set if the table may have some of those.
+	positions func() ([]triggers.Range, error)
+	loaded    func(triggers.Position) bool
 }
 
 // Identity names the batch in a receipt.

@@ -15,7 +15,7 @@ const inFlightTable = "_millrace_in_flight"
 
 // DefineCopies makes trigger_events from one copy of a source table, or from the rows that have the same version in two.
 // With two it also makes a temporary table of the other rows' keys, as key<i>, and gives its name and its size.
-func DefineCopies(ctx context.Context, conn *sql.Conn, copies [][]string) (inFlight string, count int64, err error) {
+func DefineCopies(ctx context.Context, conn *sql.Conn, to *Destination, copies [][]string) (inFlight string, count int64, err error) {
 	var r reduction
 	var scans []string
 	for _, parts := range copies {
@@ -23,13 +23,16 @@ func DefineCopies(ctx context.Context, conn *sql.Conn, copies [][]string) (inFli
 		if err != nil {
 			return "", 0, err
 		}
-		if len(scans) > 0 && !reflect.DeepEqual(c.table(), r.table()) {
-			return "", 0, fmt.Errorf("the columns of %s changed while it was read", c.table())
+		if len(scans) > 0 && !reflect.DeepEqual(c.table, r.table) {
+			return "", 0, fmt.Errorf("the columns of %s changed while it was read", c.table)
 		}
-		r, scans = reduction{changes: c, conn: conn}, append(scans, cdc.Scan(parts, c.Longest, 0, c.table()))
+		r, scans = reduction{changes: c, conn: conn}, append(scans, cdc.Scan(parts, c.Longest, 0, c.table))
 	}
-	table := r.table()
-	rows := fmt.Sprintf("SELECT %s FROM (%s) AS stored", strings.Join(castColumns(table, storedColumn), ", "), scans[0])
+	table := r.table
+	if table.Columns, err = to.typeColumns(ctx, conn, table.Columns, storedColumn, "("+strings.Join(scans, " UNION ALL ")+") AS stored"); err != nil {
+		return "", 0, err
+	}
+	rows := fmt.Sprintf("SELECT %s FROM (%s) AS stored", castColumns(table.Columns, storedColumn), scans[0])
 	if len(scans) == 1 {
 		return "", 0, defineView(ctx, conn, rows)
 	}

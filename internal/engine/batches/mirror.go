@@ -1,8 +1,8 @@
 package batches
 
 import (
-	"cmp"
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"fmt"
 	"slices"
@@ -19,51 +19,16 @@ const (
 	// changesTable holds the changes as they were stored. Its rowid is their order.
 	changesTable = "temp.main._millrace_changes"
 	// lastTable has the last step of each key, or for SCD type 2 its last in each transaction.
-	lastTable  = "temp.main._millrace_last"
-	stepsTable = "_millrace_steps"
+	lastTable = "temp.main._millrace_last"
 )
-
-// PlanWrite sets a managed write up for CDC changes, and reports whether there is nothing to write.
-// If it sets write.Mirror, it has made trigger_events, and Define must not be called.
-func (e *Events) PlanWrite(ctx context.Context, conn *sql.Conn, body *sqltext.Managed, write *lake.Write) (needless bool, err error) {
-	if !e.Changes {
-		return false, nil
-	}
-	// The columns follow the source's unless the script says otherwise. Only a plain mirror has no use for a dropped one.
-	if write.Strategy.Properties().Upserts {
-		write.OnSchemaChange = cmp.Or(write.OnSchemaChange, "sync")
-	} else if write.OnSchemaChange = cmp.Or(write.OnSchemaChange, "add"); !write.Strategy.Properties().KeepsHistory {
-		return false, nil
-	}
-	r := reduction{conn: conn, history: write.Strategy.Properties().KeepsHistory}
-	if r.changes, err = readChanges(e.Batches); err != nil {
-		return false, err
-	}
-	if r.query, err = mirror.Read(body.Query, write.Keys); err != nil {
-		return false, err
-	}
-	if !slices.EqualFunc(r.Key, r.query.Key, strings.EqualFold) {
-		return true, nil // The batch is from before an edit of the script, and the edit brings a new copy.
-	}
-	for i, name := range write.Keys {
-		if !strings.EqualFold(name, r.Key[i]) && slices.ContainsFunc(r.table().Columns, func(c cdc.Column) bool {
-			return strings.EqualFold(c.Name, name) && slices.Contains(r.query.Outputs(c.Name), c.Name)
-		}) {
-			return false, diagnostic.ScriptError.Errorf("the query has two columns named %s, which is its key", name).WithLine(body.Query.Line).WithFix("EXCLUDE one")
-		}
-	}
-	if write.Mirror, err = r.reduce(ctx); err == nil && write.Mirror.Steps != "" {
-		body.Query = r.query.WithColumn(lake.StepColumn)
-	}
-	return false, err
-}
 
 // reduction turns changes into the rows that they leave, as trigger_events, and the steps by which a mirror follows.
 //
 // A step is what one change does to one key. A change of the key is two steps: the old key's comes first, as if to delete it.
 // Steps are numbered in order, and the even ones have a row. Keys are compared as stored, since a value has one spelling.
 type reduction struct {
-	changes
+	*changes
+	to      *Destination
 	conn    *sql.Conn
 	query   *mirror.Query
 	history bool
@@ -71,28 +36,49 @@ type reduction struct {
 	lastTruncate int64
 }
 
-func (r reduction) reduce(ctx context.Context) (*lake.Mirror, error) {
-	table := r.table()
-	m := &lake.Mirror{Copy: !r.CopiedAt.IsZero(), At: r.CopiedAt, AddedDefaults: map[string]string{}}
-	for _, c := range table.Columns {
-		for _, output := range r.query.Outputs(c.Name) {
-			if c.Before != nil {
-				m.AddedDefaults[output] = c.Cast(sqltext.QuoteString(*c.Before))
-			}
+// plan makes trigger_events, and describes its write. keys are the script's, or none if each table has its own.
+// The part has no Mirror if the changes are from before an edit of the script, since that brings a new copy.
+func (r *reduction) plan(ctx context.Context, keys []string) (part lake.Part, err error) {
+	line := r.to.query.Line
+	if r.query, err = mirror.Read(r.to.query, keys); err != nil || len(keys) > 0 && !slices.EqualFunc(r.Key, r.query.Key, strings.EqualFold) {
+		return part, err
+	}
+	part.Keys = slices.Clone(keys)
+	for i, column := range r.Key {
+		if outputs := r.query.Outputs(column); len(keys) == 0 && len(outputs) == 0 {
+			return part, diagnostic.ScriptError.Errorf("the query does not pass on %s, which is in the table's key", column).WithLine(line).
+				WithFix("select it as it is, or add the table to exclude_tables").WithoutRetry()
+		} else if len(keys) == 0 {
+			part.Keys = append(part.Keys, outputs[len(outputs)-1])
+		}
+		if name := part.Keys[i]; !strings.EqualFold(name, column) && slices.ContainsFunc(r.table.Columns, func(c cdc.Column) bool {
+			return strings.EqualFold(c.Name, name) && slices.Contains(r.query.Outputs(c.Name), c.Name)
+		}) {
+			return part, diagnostic.ScriptError.Errorf("the query has two columns named %s, which is its key", name).WithLine(line).WithFix("EXCLUDE one")
 		}
 	}
-	all := r.inOrder(r.inLatestSchema, "lsn", "n")
-	if m.Copy || !r.Revises && !r.history {
-		return m, defineView(ctx, r.conn, fmt.Sprintf("SELECT %s FROM (%s) AS stored", strings.Join(castColumns(table, storedColumn), ", "), all))
+	part.Mirror = &lake.Mirror{Copy: r.isCopy(), At: r.CopiedAt}
+	return part, r.reduce(ctx, part.Mirror)
+}
+
+func (r *reduction) reduce(ctx context.Context, m *lake.Mirror) error {
+	queries := make([]string, len(r.schemas))
+	for i, s := range r.schemas {
+		queries[i] = fmt.Sprintf("SELECT %s FROM %s", strings.Join(r.inLatestSchema(i), ", "), r.scan(s))
 	}
-	if err := r.exec(ctx, "CREATE TEMP TABLE %s AS %s", changesTable, all); err != nil {
-		return nil, err
+	all := inOrder(queries, "lsn", "n")
+	// Each row of a copy, or of a batch of inserts, is the last of its key.
+	if r.onlyCopy || !r.Revises && !r.history {
+		return r.defineRows(ctx, m, "", "("+all+") AS stored")
+	}
+	if err := r.exec(ctx, "CREATE OR REPLACE TEMP TABLE %s AS %s", changesTable, all); err != nil {
+		return err
 	}
 	var firstTruncate sql.NullTime
 	if err := r.conn.QueryRowContext(ctx, `SELECT coalesce(max(rowid), -1), arg_min("at", rowid) FROM `+changesTable+` WHERE op = 'truncate'`).Scan(&r.lastTruncate, &firstTruncate); err != nil {
-		return nil, err
+		return err
 	}
-	m.Truncated, m.At, m.Steps = firstTruncate.Valid, firstTruncate.Time, stepsTable
+	m.Truncated, m.At, m.Steps = firstTruncate.Valid, firstTruncate.Time, "_millrace_steps_"+rand.Text()
 	group := r.eachKey("k%d")
 	if r.history {
 		group, r.lastTruncate = group+", lsn", -1
@@ -101,33 +87,34 @@ func (r reduction) reduce(ctx context.Context) (*lake.Mirror, error) {
 	if r.history && m.Truncated {
 		steps = r.stepsWithTruncates()
 	}
-	if err := r.exec(ctx, `CREATE TEMP TABLE %s AS SELECT max(step) AS step, max("at") AS "at", %s FROM (%s) GROUP BY %s`,
+	if err := r.exec(ctx, `CREATE OR REPLACE TEMP TABLE %s AS SELECT max(step) AS step, max("at") AS "at", %s FROM (%s) GROUP BY %s`,
 		lastTable, r.eachKey("k%d"), steps, group); err != nil {
-		return nil, err
+		return err
 	}
 	omitted, err := r.traceUnchanged(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for _, i := range omitted {
-		m.UnchangedColumns = append(m.UnchangedColumns, r.query.Outputs(table.Columns[i].Name)...)
+		m.UnchangedColumns = append(m.UnchangedColumns, r.query.Outputs(r.table.Columns[i].Name)...)
 	}
-	if err := r.defineSteps(ctx, omitted); err != nil {
-		return nil, err
+	if err := r.defineSteps(ctx, m.Steps, omitted); err != nil {
+		return err
 	}
-	return m, r.defineRows(ctx, omitted)
+	return r.defineLastRows(ctx, m, omitted)
 }
 
-func (r reduction) exec(ctx context.Context, format string, args ...any) error {
+func (r *reduction) exec(ctx context.Context, format string, args ...any) error {
 	return exec(ctx, r.conn, fmt.Sprintf(format, args...))
 }
 
 // inLatestSchema gives a row the columns that were added after it. old<i> is the i-th column of a key that was changed.
-func (r reduction) inLatestSchema(s schema) []string {
+func (r *reduction) inLatestSchema(at int) []string {
+	s := r.schemas[at]
 	selected := []string{"op", "lsn", "n", `"at"`, "unchanged"}
-	for i, c := range r.table().Columns {
+	for i, c := range r.table.Columns {
 		value := "CAST(NULL AS VARCHAR)"
-		if then := s.Index(c.Name); then >= 0 {
+		if then := s.Index(c.Name); then >= 0 && !r.isAddedAfter(at, c.Name) {
 			value = storedColumn(then)
 		} else if c.Before != nil {
 			value = sqltext.QuoteString(*c.Before)
@@ -140,17 +127,22 @@ func (r reduction) inLatestSchema(s schema) []string {
 	return selected
 }
 
+// isAddedAfter is true of a column that one of the schemas lacks, from the one at a position up to the latest.
+func (r *reduction) isAddedAfter(at int, column string) bool {
+	return slices.ContainsFunc(r.schemas[at:max(at, slices.Index(r.schemas, r.latest))], func(s *schema) bool { return s.Index(column) < 0 })
+}
+
 // eachKey repeats some SQL for each column of the key. %d stands for its place in the key, and %c for that in the table.
-func (r reduction) eachKey(format string) string {
+func (r *reduction) eachKey(format string) string {
 	parts := make([]string, len(r.Key))
 	for i, name := range r.Key {
-		parts[i] = strings.NewReplacer("%d", fmt.Sprint(i), "%c", fmt.Sprint(r.table().Index(name))).Replace(format)
+		parts[i] = strings.NewReplacer("%d", fmt.Sprint(i), "%c", fmt.Sprint(r.table.Index(name))).Replace(format)
 	}
 	return strings.Join(parts, ", ")
 }
 
 // steps gives a query of the steps. arrives says that the key gets a new row there, by an insert or a change of key.
-func (r reduction) steps() string {
+func (r *reduction) steps() string {
 	return fmt.Sprintf(`
 		SELECT rowid * 2 + 2 AS step, lsn, "at", op = 'insert' OR old0 IS NOT NULL AS arrives, unchanged, %[3]s FROM %[1]s WHERE rowid > %[2]d AND op <> 'truncate'
 		UNION ALL SELECT rowid * 2 + 1, lsn, "at", false, NULL, %[4]s FROM %[1]s WHERE rowid > %[2]d AND old0 IS NOT NULL`,
@@ -158,7 +150,7 @@ func (r reduction) steps() string {
 }
 
 // stepsWithTruncates adds a step for every key at the first truncate, and at each later one for the keys that changed since the one before.
-func (r reduction) stepsWithTruncates() string {
+func (r *reduction) stepsWithTruncates() string {
 	return fmt.Sprintf(`
 		WITH steps AS (%[1]s), truncates AS (SELECT rowid * 2 + 1 AS step, lsn, "at" FROM %[2]s WHERE op = 'truncate')
 		SELECT step, lsn, "at", %[3]s FROM steps
@@ -167,13 +159,18 @@ func (r reduction) stepsWithTruncates() string {
 		r.steps(), changesTable, r.eachKey("k%d"))
 }
 
-func (r reduction) defineSteps(ctx context.Context, omitted []int) error {
-	table := r.table()
+func (r *reduction) defineSteps(ctx context.Context, stepsTable string, omitted []int) error {
+	table := r.table
 	selected, from := []string{"step", `CAST("at" AS TIMESTAMP) AS "at"`}, lastTable
 	for i, name := range r.Key {
-		key := table.Columns[table.Index(name)]
-		if selected = append(selected, fmt.Sprintf("%s AS key%d", key.Cast(fmt.Sprintf("k%d", i)), i)); len(omitted) > 0 {
-			selected = append(selected, fmt.Sprintf("%s AS origin%d", key.Cast(fmt.Sprintf("first%d", i)), i))
+		// Every key that a step names is that of some step in lastTable.
+		stored := fmt.Sprintf("k%d", i)
+		typed, err := r.to.typeColumns(ctx, r.conn, table.Columns[table.Index(name):][:1], func(int) string { return stored }, lastTable)
+		if err != nil {
+			return err
+		}
+		if selected = append(selected, fmt.Sprintf("%s AS key%d", typed[0].Cast(stored), i)); len(omitted) > 0 {
+			selected = append(selected, fmt.Sprintf("%s AS origin%d", typed[0].Cast(fmt.Sprintf("first%d", i)), i))
 		}
 	}
 	if len(omitted) > 0 {
@@ -186,23 +183,48 @@ func (r reduction) defineSteps(ctx context.Context, omitted []int) error {
 		selected = append(selected, fmt.Sprintf("list_filter([%s], lambda name: name IS NOT NULL) AS kept", strings.Join(kept, ", ")))
 		from += " LEFT JOIN " + tracedTable + " USING (step)"
 	}
-	return r.exec(ctx, "CREATE TEMP TABLE %s AS SELECT %s FROM %s", stepsTable, strings.Join(selected, ", "), from)
+	return r.exec(ctx, "CREATE OR REPLACE TEMP TABLE %s AS SELECT %s FROM %s", stepsTable, strings.Join(selected, ", "), from)
 }
 
-func (r reduction) defineRows(ctx context.Context, omitted []int) error {
+// defineLastRows makes trigger_events of the rows of the steps in lastTable.
+func (r *reduction) defineLastRows(ctx context.Context, m *lake.Mirror, omitted []int) error {
 	steps, joins := lastTable, ""
 	for _, i := range omitted {
 		steps = tracedTable
 		joins += fmt.Sprintf(" LEFT JOIN %s AS earlier%d ON earlier%[2]d.rowid * 2 + 2 = s.sent%[2]d", changesTable, i)
 	}
-	values := castColumns(r.table(), func(i int) string {
-		if slices.Contains(omitted, i) {
-			return fmt.Sprintf("earlier%d.c%[1]d", i)
+	values := make([]string, len(r.table.Columns))
+	for i := range values {
+		if values[i] = storedColumn(i); slices.Contains(omitted, i) {
+			values[i] = fmt.Sprintf("earlier%d.c%[1]d AS c%[1]d", i)
 		}
-		return storedColumn(i)
-	})
-	return defineView(ctx, r.conn, fmt.Sprintf("SELECT %s, s.step AS %s FROM %s AS stored JOIN %s AS s ON stored.rowid * 2 + 2 = s.step%s WHERE stored.op <> 'delete'",
-		strings.Join(values, ", "), lake.StepColumn, changesTable, steps, joins))
+	}
+	rows := fmt.Sprintf("SELECT %s, s.step FROM %s AS stored JOIN %s AS s ON stored.rowid * 2 + 2 = s.step%s WHERE stored.op <> 'delete'", strings.Join(values, ", "), changesTable, steps, joins)
+	if r.query.Filtered {
+		// This keeps DuckDB from moving the filter, with its casts, to values that later changes have replaced.
+		rows += " OFFSET 0"
+	}
+	return r.defineRows(ctx, m, ", stored.step AS "+lake.StepColumn, "("+rows+") AS stored")
+}
+
+// defineRows makes trigger_events of a relation of stored values, and of some more columns.
+func (r *reduction) defineRows(ctx context.Context, m *lake.Mirror, more, relation string) error {
+	columns, err := r.to.typeColumns(ctx, r.conn, r.table.Columns, storedColumn, relation)
+	if err != nil {
+		return err
+	}
+	m.AddedDefaults = map[string]string{}
+	for _, c := range columns {
+		for _, output := range r.query.Outputs(c.Name) {
+			if c.Before != nil {
+				m.AddedDefaults[output] = c.Cast(sqltext.QuoteString(*c.Before))
+			}
+			if r.isAddedAfter(0, c.Name) {
+				m.Added = append(m.Added, output)
+			}
+		}
+	}
+	return defineView(ctx, r.conn, fmt.Sprintf("SELECT %s%s FROM %s", castColumns(columns, storedColumn), more, relation))
 }
 
 // tracedTable says of each step which earlier one last had the value of column i, as sent<i>.
@@ -213,8 +235,8 @@ const tracedTable = "temp.main._millrace_traced"
 //
 // A span is the run of steps that a row has under one key, and its number is that of its first step. A change of
 // key ends one span and starts the next in the following step, so each row's spans can be chained to its first.
-func (r reduction) traceUnchanged(ctx context.Context) (omitted []int, err error) {
-	table := r.table()
+func (r *reduction) traceUnchanged(ctx context.Context) (omitted []int, err error) {
+	table := r.table
 	var sent []string
 	for i, c := range table.Columns {
 		if slices.Contains(r.Unchanged, c.Name) {
@@ -225,7 +247,7 @@ func (r reduction) traceUnchanged(ctx context.Context) (omitted []int, err error
 	if len(omitted) == 0 {
 		return nil, nil
 	}
-	if err := r.exec(ctx, `CREATE TEMP TABLE %[1]s AS
+	if err := r.exec(ctx, `CREATE OR REPLACE TEMP TABLE %[1]s AS
 		WITH RECURSIVE spans AS MATERIALIZED (
 			SELECT *, coalesce(max(step) FILTER (arrives) OVER under_key, min(step) OVER under_key) AS span FROM (%[2]s)
 			WINDOW under_key AS (PARTITION BY %[3]s ORDER BY step)),
@@ -249,8 +271,8 @@ func (r reduction) traceUnchanged(ctx context.Context) (omitted []int, err error
 }
 
 // checkComputable catches what the check at the start cannot: a short value that a very wide row has pushed out, or an identity that has changed since.
-func (r reduction) checkComputable(ctx context.Context, column int) error {
-	table := r.table()
+func (r *reduction) checkComputable(ctx context.Context, column int) error {
+	table := r.table
 	name, lacking := table.Columns[column].Name, false
 	if !r.query.Computes(name) {
 		return nil
@@ -260,5 +282,5 @@ func (r reduction) checkComputable(ctx context.Context, column int) error {
 		return err
 	}
 	return diagnostic.ScriptError.Errorf("the query computes from %s.%s, and an update came without that value", table, name).
-		WithFixf("compute it in a second node that reads the table; until then, %s gets past this update", diagnostic.Resync.Action()).WithoutRetry()
+		WithFixf("compute it in a second node that reads the table; until then, %s gets past this update", r.to.write.Resync()).WithoutRetry()
 }

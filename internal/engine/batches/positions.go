@@ -29,11 +29,30 @@ func PositionLoaded(ctx context.Context, target *lake.Lake, write *lake.Write, p
 // SkipLoaded removes the batches that the table has loaded, and notes the others in the write. It then leaves out of those the
 // records that the table has loaded in other batches, or that an earlier batch holds, and counts them. New parts go in dir.
 func (e *Events) SkipLoaded(ctx context.Context, target *lake.Lake, write *lake.Write, dir string) (skipped int, err error) {
+	if err := e.findLoaded(ctx, target, write); err != nil {
+		return 0, err
+	}
+	for i, b := range e.Batches {
+		if b.loaded == nil {
+			continue
+		}
+		count, err := e.Batches[i].dropLoaded(b.loaded, e.Changes, filepath.Join(dir, fmt.Sprint(i)))
+		if err != nil {
+			return 0, fmt.Errorf("read the trigger's batch: %w", err)
+		}
+		skipped += count
+	}
+	e.Batches = slices.DeleteFunc(e.Batches, func(b Batch) bool { return b.loaded != nil && len(b.Files) == 0 })
+	return skipped, nil
+}
+
+// findLoaded is SkipLoaded, but only marks the batches that have records to leave out.
+func (e *Events) findLoaded(ctx context.Context, target *lake.Lake, write *lake.Write) (err error) {
 	asked := *write
 	asked.Objects = e.Identities()
 	if !write.Reloads() {
 		if asked.Objects, _, err = target.Unloaded(ctx, asked); err != nil {
-			return 0, err
+			return err
 		}
 	}
 	if len(asked.Objects) < len(e.Batches) {
@@ -41,41 +60,35 @@ func (e *Events) SkipLoaded(ctx context.Context, target *lake.Lake, write *lake.
 	}
 	// A mirror ends up the same however often it is given a change.
 	if write.Objects = append(write.Objects, asked.Objects...); len(e.Batches) == 0 || e.Changes && write.Strategy.Properties().Upserts {
-		return 0, nil
+		return nil
 	}
-	return e.skipPositions(ctx, target, write, dir)
+	return e.findLoadedPositions(ctx, target, write)
 }
 
-func (e *Events) skipPositions(ctx context.Context, target *lake.Lake, write *lake.Write, dir string) (skipped int, err error) {
+func (e *Events) findLoadedPositions(ctx context.Context, target *lake.Lake, write *lake.Write) (err error) {
 	var all triggers.Ranges
 	own := make([][]triggers.Range, len(e.Batches))
 	for i, b := range e.Batches {
 		if own[i], err = b.ranges(e.Changes); err != nil {
-			return 0, err
+			return err
 		}
 		for _, r := range own[i] {
 			all.Add(r)
 		}
 	}
 	if write.Ranges = all.List; len(all.List) == 0 || write.Reloads() {
-		return 0, nil
+		return nil
 	}
 	taken, err := target.LoadedRanges(ctx, write)
 	if err != nil || len(taken) == 0 && !all.Repeats() {
-		return 0, err
+		return err
 	}
 	for i := range e.Batches {
-		if len(own[i]) == 0 {
-			continue
+		if len(own[i]) > 0 {
+			e.Batches[i].loaded, taken = triggers.Within(taken), append(taken, own[i]...)
 		}
-		count, err := e.Batches[i].dropLoaded(triggers.Within(taken), e.Changes, filepath.Join(dir, fmt.Sprint(i)))
-		if err != nil {
-			return 0, fmt.Errorf("read the trigger's batch: %w", err)
-		}
-		skipped, taken = skipped+count, append(taken, own[i]...)
 	}
-	e.Batches = slices.DeleteFunc(e.Batches, func(b Batch) bool { return len(b.Files) == 0 })
-	return skipped, nil
+	return nil
 }
 
 // PositionOf keeps one trigger's positions apart from another's, which may read a log of the same name for the same table.
@@ -93,6 +106,9 @@ func (b Batch) wants(index int64, isChanges bool) bool {
 
 // ranges gives the positions of the records that the run takes.
 func (b Batch) ranges(isChanges bool) ([]triggers.Range, error) {
+	if b.positions != nil {
+		return b.positions()
+	}
 	var found triggers.Ranges
 	var index int64
 	for _, file := range b.Files {
@@ -113,8 +129,8 @@ func (b Batch) ranges(isChanges bool) ([]triggers.Range, error) {
 		if err != nil {
 			return nil, fmt.Errorf("read the trigger's batch: %w", err)
 		}
-		// The first part shows a copy, or a source that keeps no log.
-		if len(found.List) == 0 && b.From == 0 {
+		// The first part shows a source that keeps no log.
+		if len(found.List) == 0 && b.From == 0 && !isChanges {
 			break
 		}
 	}
@@ -164,6 +180,9 @@ func (b *Batch) dropLoaded(taken func(triggers.Position) bool, isChanges bool, d
 
 // addChangeRange keeps one interval, since a batch holds every commit between its first and its last.
 func addChangeRange(found *triggers.Ranges, file string) error {
+	if header, err := readHeader(file); err != nil || !header.CopiedAt.IsZero() {
+		return err
+	}
 	part, err := os.ReadFile(file)
 	if err != nil {
 		return err

@@ -48,10 +48,16 @@ func (s *session) runManaged(ctx context.Context) (engine.Result, error) {
 		Strategy: s.Managed.Strategy, Keys: s.Managed.Keys, Rules: s.Managed.Rules, Input: s.Managed.Input, Versions: s.Managed.Versions,
 		Quarantine: s.newQuarantine(),
 	}
+	if e := s.Events; e != nil && e.Changes && len(e.Batches) > 1 && write.Strategy.Properties().Keyed && s.Managed.Shadow == nil {
+		// A blocked mirror is tried again with later batches, for which no receipt of an earlier attempt may stand.
+		write.Input = "run:" + s.RunID + " " + e.Batches[len(e.Batches)-1].Identity()
+	}
 	if s.Fault == faults.NoReceiptCheck {
 		write.Input, s.Managed.Equivalents = rand.Text(), nil // No receipt names it.
 	}
 	switch shadow := s.Managed.Shadow; {
+	case s.Managed.Target.IsForEachTable():
+		return s.writeEachTable(ctx, target, write)
 	case s.Managed.Grouped:
 		return s.writeGroup(ctx, target, &write)
 	case shadow == nil:
@@ -73,6 +79,9 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	if err := s.redirectOwnTable(ctx, target, write.Table); err != nil {
 		return engine.Result{}, err
 	}
+	if s.Events != nil && s.Events.Changes && write.Strategy.Properties().Keyed {
+		return s.writeMirror(ctx, target, write)
+	}
 	choice, err := s.selectGlobObjects(ctx, target, write)
 	if choice.order != nil {
 		return engine.Result{Order: choice.order}, nil
@@ -81,11 +90,10 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	if err == nil {
 		body, err = sqltext.SplitManaged(s.SQL)
 	}
-	parts := filepath.Join(s.Config.Dir, "spill", "narrowed")
-	defer os.RemoveAll(parts)
+	defer os.RemoveAll(s.partsDir())
 	loaded := choice.loaded
 	if err == nil && !loaded {
-		loaded, err = s.planEvents(ctx, target.Writer(), &body, write, parts)
+		loaded, err = s.planEvents(ctx, target.Writer(), body.Query, write)
 	}
 	if err != nil && !errors.Is(err, errNothingToLoad) {
 		return engine.Result{}, err
@@ -96,7 +104,7 @@ func (s *session) writeQuery(ctx context.Context, target *instance.Lake, write *
 	}
 	s.files.targets = &fileTargets{session: s, lake: target, table: write.Table, body: body}
 	s.beginRefresh(target)
-	read, err := s.stage(ctx, body)
+	read, err := s.stage(ctx, body, s.stageQuery)
 	if err = s.orRebuild(ctx, err); err == nil && choice.noRows {
 		write.CloseDeletes = false
 		_, err = s.conn.ExecContext(ctx, "DELETE FROM "+stagingTable)
@@ -154,23 +162,25 @@ func (s *session) provenanceAt(snapshots map[string]int64) *provenance.Record {
 }
 
 // planEvents fits the write to the trigger's batches or its one record, and reports whether the table has loaded all of that.
-func (s *session) planEvents(ctx context.Context, target *lake.Lake, body *sqltext.Managed, write *lake.Write, dir string) (loaded bool, err error) {
+func (s *session) planEvents(ctx context.Context, target *lake.Lake, query sqltext.Statement, write *lake.Write) (loaded bool, err error) {
 	if s.Events == nil || len(s.Events.Batches) == 0 {
-		loaded, err = batches.PositionLoaded(ctx, target, write, s.Managed.Position)
-	} else {
-		var skipped int
-		if skipped, err = s.Events.SkipLoaded(ctx, target, write, dir); skipped > 0 {
-			s.note(fmt.Sprintf("records left out because the table takes each position once: %d", skipped))
-		}
-		loaded = len(s.Events.Batches) == 0
+		return batches.PositionLoaded(ctx, target, write, s.Managed.Position)
 	}
-	if err != nil || loaded || s.Events == nil {
-		return loaded, err
+	if s.Events.Changes {
+		s.Events.SetDestination(batches.NewDestination(target, write, query))
 	}
-	if loaded, err = s.Events.PlanWrite(ctx, s.conn, body, write); write.Mirror != nil {
-		s.Events = nil // trigger_events has been made.
+	skipped, err := s.Events.SkipLoaded(ctx, target, write, s.partsDir())
+	s.noteSkipped(skipped)
+	return len(s.Events.Batches) == 0, err
+}
+
+// partsDir holds the files that are made of a run's batches.
+func (s *session) partsDir() string { return filepath.Join(s.Config.Dir, "spill", "narrowed") }
+
+func (s *session) noteSkipped(records int) {
+	if records > 0 {
+		s.note(fmt.Sprintf("records left out because the table takes each position once: %d", records))
 	}
-	return loaded, err
 }
 
 // inputs says what a managed query saw of the lakes.
@@ -181,9 +191,9 @@ type inputs struct {
 	versions string
 }
 
-// stage runs the setup and the query in one transaction, so that all their reads
+// stage runs the setup, and then stageQuery, in one transaction, so that all their reads
 // of a lake see one snapshot.
-func (s *session) stage(ctx context.Context, body sqltext.Managed) (read inputs, err error) {
+func (s *session) stage(ctx context.Context, body sqltext.Managed, stageQuery func(context.Context, sqltext.Statement, map[string]int64) error) (read inputs, err error) {
 	body = s.withOwnMacros(body)
 	if err := s.prepare(ctx, append(slices.Clone(body.Setup), body.Query)); err != nil {
 		return read, err
@@ -209,7 +219,7 @@ func (s *session) stage(ctx context.Context, body sqltext.Managed) (read inputs,
 		if err := s.executeAll(ctx, steps); err != nil {
 			return err
 		}
-		return s.stageQuery(ctx, body.Query, read.snapshots)
+		return stageQuery(ctx, body.Query, read.snapshots)
 	}
 	err = s.stageGoodRows(ctx, evaluate, func(ctx context.Context) (err error) {
 		if read.snapshots, err = s.databases.pinSnapshots(ctx); err != nil {
@@ -295,21 +305,23 @@ func (s *session) versionsOf(ctx context.Context, tables []assets.Asset) (string
 	return strings.Join(versions, ","), nil
 }
 
-// manyChanges is the size of stored changes from which a write spills to disk. Only one transaction, or a copy, is ever larger.
+// manyChanges is the size of stored changes from which a write spills to disk. The batches of an ordinary run stay below twice that, headers and all.
 const manyChanges = 64 << 20
 
 func loadsManyChanges(r engine.Request) bool {
-	if r.Managed == nil || r.Events == nil || !r.Events.Changes || len(r.Events.Batches) != 1 {
+	if r.Managed == nil || r.Events == nil || !r.Events.Changes {
 		return false
 	}
 	var size int64
-	for _, file := range r.Events.Batches[0].Files {
-		// DuckDB says what is wrong with a file that cannot be read.
-		if info, err := os.Stat(file); err == nil {
-			size += info.Size()
+	for _, b := range r.Events.Batches {
+		for _, file := range b.Files {
+			// DuckDB says what is wrong with a file that cannot be read.
+			if info, err := os.Stat(file); err == nil {
+				size += info.Size()
+			}
 		}
 	}
-	return size > manyChanges
+	return size > manyChanges*int64(min(len(r.Events.Batches), 2))
 }
 
 // runWithLowMemory keeps the engine's memory from growing with the source's transactions, by giving the write as little as one

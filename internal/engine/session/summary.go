@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/pkg/assets"
@@ -14,12 +15,13 @@ import (
 // summary is the one row of a managed run's result: Windmill's, and the snapshot of each lake that was read.
 type summary struct {
 	Materialized string             `json:"materialized"`
+	Source       string             `json:"source,omitempty"`
 	Partition    string             `json:"partition,omitempty"`
 	Rows         int64              `json:"rows"`
 	Quarantined  int64              `json:"quarantined,omitempty"`
 	Refresh      *refreshSummary    `json:"refresh,omitempty"`
 	Snapshot     int64              `json:"snapshot_id"`
-	Schema       []lake.Column      `json:"output_schema"`
+	Schema       []lake.Column      `json:"output_schema,omitempty"`
 	Drift        lake.Drift         `json:"schema_drift,omitzero"`
 	Tests        []lake.TestOutcome `json:"data_tests,omitempty"`
 	Inputs       map[string]int64   `json:"input_snapshots,omitempty"`
@@ -48,22 +50,10 @@ func (s *session) finishWrite(target assets.Asset, outcome lake.Outcome, inputs 
 	if failure != nil {
 		return engine.Result{}, failure
 	}
-	result := engine.Result{
-		Write: &engine.WriteOutcome{
-			Rows: outcome.Rows, Changed: outcome.Snapshot != 0, AlreadyLoaded: outcome.AlreadyLoaded, Created: outcome.Created, LastChange: outcome.LastChange,
-			CommitTime: outcome.Took, KeptOpen: outcome.KeptOpen,
-		},
-		Targets: []assets.Asset{target}, Drift: outcome.Drift, Tests: outcome.Tests,
-	}
-	if name, schema, table := target.Table(); outcome.HasCurrentView {
-		result.Targets = append(result.Targets, engine.TableAsset(name, lake.Table{Schema: schema, Name: table}.Current()))
-	}
+	written := describeWrite(target, outcome)
+	result := engine.Result{Write: &written.WriteOutcome, Targets: written.Targets, Drift: outcome.Drift, Tests: outcome.Tests}
 	if result.Write.Changed {
-		commits := make([]engine.Commit, len(result.Targets))
-		for i, table := range result.Targets {
-			commits[i] = engine.Commit{Table: table, Snapshot: outcome.Snapshot}
-		}
-		s.announce(commits)
+		s.announce(commitsOf(written, outcome.Snapshot))
 	}
 	s.announceQuarantine(result.Write, target, outcome.QuarantineSnapshot)
 	var refreshed *refreshSummary
@@ -79,6 +69,52 @@ func (s *session) finishWrite(target assets.Asset, outcome lake.Outcome, inputs 
 		Schema: outcome.Columns, Drift: outcome.Drift, Tests: outcome.Tests, Inputs: inputs, Notes: s.shortNotes(),
 	}})
 	result.Value = value
+	return result, err
+}
+
+func describeWrite(target assets.Asset, outcome lake.Outcome) engine.TableWrite {
+	written := engine.TableWrite{
+		WriteOutcome: engine.WriteOutcome{
+			Rows: outcome.Rows, Changed: outcome.Snapshot != 0, AlreadyLoaded: outcome.AlreadyLoaded, Created: outcome.Created, LastChange: outcome.LastChange,
+			CommitTime: outcome.Took, KeptOpen: outcome.KeptOpen,
+		},
+		Targets: []assets.Asset{target}, Drift: outcome.Drift, Tests: outcome.Tests,
+	}
+	if outcome.HasCurrentView {
+		written.Targets = append(written.Targets, target.CurrentView())
+	}
+	return written
+}
+
+func commitsOf(written engine.TableWrite, snapshot int64) (commits []engine.Commit) {
+	for _, table := range written.Targets {
+		commits = append(commits, engine.Commit{Table: table, Snapshot: snapshot})
+	}
+	return commits
+}
+
+// finishEachTable is finishWrite for a script whose target has {table}. Its result has a row for each table that changed, or that a test warns of.
+// That is kept with each run, and so has no columns and no test that passed.
+func (s *session) finishEachTable(tables []*changedTable) (result engine.Result, err error) {
+	var commits []engine.Commit
+	summaries := []summary{}
+	for _, t := range tables {
+		written, outcome := describeWrite(t.asset, t.outcome), t.outcome
+		written.Source = t.source.String()
+		written.Tests = slices.DeleteFunc(written.Tests, func(test lake.TestOutcome) bool { return test.Violating == 0 })
+		if result.Tables = append(result.Tables, written); written.Changed {
+			commits = append(commits, commitsOf(written, outcome.Snapshot)...)
+		}
+		if written.Changed || len(written.Tests) > 0 {
+			summaries = append(summaries, summary{
+				Materialized: t.asset.String(), Source: written.Source, Rows: outcome.Size, Snapshot: cmp.Or(outcome.Snapshot, outcome.LastChange), Drift: outcome.Drift, Tests: written.Tests,
+			})
+		}
+	}
+	if len(commits) > 0 {
+		s.announce(commits)
+	}
+	result.Value, err = json.Marshal(summaries)
 	return result, err
 }
 

@@ -33,7 +33,7 @@ func (s *session) verify(ctx context.Context) (result engine.Result, err error) 
 	if len(s.Verification.Copies) > 0 {
 		copies, err := s.linkCopies()
 		if err == nil {
-			comparison.Ignored, result.InFlight, err = batches.DefineCopies(ctx, s.conn, copies)
+			comparison.Ignored, result.InFlight, err = batches.DefineCopies(ctx, s.conn, batches.NewDestination(target.Writer(), &comparison.Write, body.Query), copies)
 		}
 		if err != nil {
 			return result, err
@@ -43,7 +43,7 @@ func (s *session) verify(ctx context.Context) (result engine.Result, err error) 
 		return result, err
 	}
 	s.files.targets = &fileTargets{session: s, lake: target, table: comparison.Table, body: body}
-	if _, err = s.stage(ctx, body); err == nil {
+	if _, err = s.stage(ctx, body, s.stageQuery); err == nil {
 		err = s.keepColumns(ctx, body.Query)
 	}
 	if err == nil {

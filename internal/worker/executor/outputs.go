@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -97,7 +98,8 @@ func (a *attempt) noteOutput(output events.Output) {
 	defer a.mu.Unlock()
 	outputs := a.outcome.Outputs
 	if i := slices.IndexFunc(outputs, func(o events.Output) bool { return o.Asset == output.Asset }); i >= 0 {
-		outputs[i].Snapshot = max(outputs[i].Snapshot, output.Snapshot)
+		known := &outputs[i]
+		known.Snapshot, known.Source, known.Rows = max(known.Snapshot, output.Snapshot), cmp.Or(output.Source, known.Source), known.Rows.Plus(output.Rows)
 	} else {
 		a.outcome.Outputs = append(a.outcome.Outputs, output)
 	}

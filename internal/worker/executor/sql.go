@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/engine"
@@ -172,48 +173,83 @@ const summaryNotes = 5
 func (a *attempt) reportWrite(result engine.Result) {
 	var notes []string
 	a.outcome.Ungroupable = result.Ungroupable
+	tables := result.Tables
+	if result.Write != nil {
+		tables = []engine.TableWrite{{WriteOutcome: *result.Write, Targets: result.Targets, Drift: result.Drift}}
+	}
+	var findings []string
+	for _, table := range tables {
+		findings = append(findings, a.reportTable(table)...)
+	}
+	switch {
+	case len(tables) == 0, a.outcome.Rows != jobs.Rows{}, slices.ContainsFunc(tables, func(t engine.TableWrite) bool { return t.Changed }):
+	case !slices.ContainsFunc(tables, func(t engine.TableWrite) bool { return !t.AlreadyLoaded }):
+		notes = append(notes, "this input was already loaded, so nothing changed; --force loads it again")
+	default:
+		notes = append(notes, "no row changed")
+	}
 	if write := result.Write; write != nil {
-		// A script that is called for each record writes several times.
-		sum := &a.outcome.Rows
-		*sum, a.outcome.GroupRows = sum.Plus(write.Rows), write.GroupRows
-		a.outcome.CommitTime = max(a.outcome.CommitTime, write.CommitTime)
-		a.outcome.NewTable = a.outcome.NewTable || write.Created && !a.script.Annotations.Materialize.Target.IsPattern()
-		switch {
-		case write.Changed || *sum != jobs.Rows{}:
-		case write.AlreadyLoaded:
-			notes = append(notes, "this input was already loaded, so nothing changed; --force loads it again")
-		default:
-			notes = append(notes, "no row changed")
-		}
-		for _, table := range result.Targets {
-			if !write.Changed {
-				a.outcome.Unchanged = append(a.outcome.Unchanged, events.Output{Asset: table, Snapshot: write.LastChange})
-			}
-		}
 		if write.Refresh.Mode == engine.Incremental {
 			notes = append(notes, "incremental")
 		}
 		notes = append(notes, a.reportQuarantine(result)...)
+	}
+	if len(tables) > 0 {
 		if deferred := a.deployment.DescribeDeferredTests(a.script); deferred != "" {
 			notes = append(notes, deferred)
 		}
-		for _, change := range describeSchemaChanges(result.Drift) {
-			a.Log(change)
-			notes = append(notes, change)
-		}
 	}
-	for _, test := range result.Tests {
-		if test.Warn && test.Violating > 0 {
-			a.Log(fmt.Sprintf("%s:%d: warning: the data test %s", a.script.File, test.Line, test))
-			notes = append(notes, fmt.Sprintf("warning: %s found %s", test.Test, test.Finding))
-		}
+	if len(result.Tables) > 0 {
+		findings = firstNotes(findings)
 	}
-	if more := len(result.Notes) - summaryNotes; more > 0 {
-		notes = append(append(notes, result.Notes[:summaryNotes]...), fmt.Sprintf("and %d more in the log", more))
-	} else {
-		notes = append(notes, result.Notes...)
-	}
+	notes = slices.Concat(notes, findings, a.reportWarnings("", result.Tests), firstNotes(result.Notes))
 	a.outcome.Note = a.mask.Text(strings.Join(notes, "; "))
+}
+
+func firstNotes(notes []string) []string {
+	if more := len(notes) - summaryNotes; more > 0 {
+		return append(notes[:summaryNotes:summaryNotes], fmt.Sprintf("and %d more in the log", more))
+	}
+	return notes
+}
+
+// reportTable adds one table's write to the run's outcome, and gives its notes.
+func (a *attempt) reportTable(write engine.TableWrite) (notes []string) {
+	// A script that is called for each record writes several times.
+	a.outcome.Rows, a.outcome.GroupRows = a.outcome.Rows.Plus(write.Rows), write.GroupRows
+	a.outcome.CommitTime = max(a.outcome.CommitTime, write.CommitTime)
+	a.outcome.NewTable = a.outcome.NewTable || write.Created && !a.script.Annotations.Materialize.Target.IsPattern()
+	for i, table := range write.Targets {
+		output := events.Output{Asset: table, Source: write.Source}
+		if i == 0 && write.Source != "" && write.Changed {
+			output.Rows = write.Rows
+		}
+		if write.Changed {
+			a.noteOutput(output)
+		} else {
+			output.Snapshot = write.LastChange
+			a.outcome.Unchanged = append(a.outcome.Unchanged, output)
+		}
+	}
+	prefix := ""
+	if write.Source != "" {
+		prefix = write.Source + ": "
+	}
+	for _, change := range describeSchemaChanges(write.Drift) {
+		a.Log(prefix + change)
+		notes = append(notes, prefix+change)
+	}
+	return append(notes, a.reportWarnings(prefix, write.Tests)...)
+}
+
+func (a *attempt) reportWarnings(prefix string, tests []lake.TestOutcome) (notes []string) {
+	for _, test := range tests {
+		if test.Warn && test.Violating > 0 {
+			a.Log(fmt.Sprintf("%s:%d: warning: %sthe data test %s", a.script.File, test.Line, prefix, test))
+			notes = append(notes, fmt.Sprintf("warning: %s%s found %s", prefix, test.Test, test.Finding))
+		}
+	}
+	return notes
 }
 
 func describeSchemaChanges(drift lake.Drift) (changes []string) {

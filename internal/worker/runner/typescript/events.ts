@@ -16,8 +16,19 @@ interface Row {
 // A script may replace the global one.
 const send = fetch;
 
+/** Finds what may be an integer beyond 2^53. JSON without one is quicker parsed as usual. */
+export const longInteger = /\d{16}/;
+
+/** Parses JSON, and gives a bigint for each integer that a number might round. */
+export function parseExactly(text: string): unknown {
+  return JSON.parse(text, (_key, value: unknown, context?: { source?: string }) => {
+    const source = context?.source ?? "";
+    return typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? BigInt(source) : value;
+  });
+}
+
 /** Yields each call. Asking for the next tells the worker that the last has returned. */
-export async function* calls(env: Record<string, string>): AsyncGenerator<Call> {
+export async function* calls(env: Record<string, string>, exact: boolean): AsyncGenerator<Call> {
   for (;;) {
     const response = await send(`${env.BASE_INTERNAL_URL ?? ""}/millrace/next_call`, {
       method: "POST",
@@ -26,7 +37,8 @@ export async function* calls(env: Record<string, string>): AsyncGenerator<Call> 
     if (!response.ok) {
       throw new Error((await response.text()).trim());
     }
-    const call = (await response.json()) as Call | null;
+    const text = await response.text();
+    const call = (exact && longInteger.test(text) ? parseExactly(text) : JSON.parse(text)) as Call | null;
     if (call === null) {
       return;
     }

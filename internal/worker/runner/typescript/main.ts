@@ -5,7 +5,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
 import { call, encode, type Param } from "./calling.ts";
-import { type Call, calls, restoreBytes } from "./events.ts";
+import { type Call, calls, longInteger, parseExactly, restoreBytes } from "./events.ts";
 import { describe, type Failure, ScriptFault } from "./failure.ts";
 import { resolveImports } from "./imports.ts";
 import { unbufferStreams } from "./streams.ts";
@@ -22,6 +22,7 @@ interface Job {
   env: Record<string, string>;
   fetches_calls: boolean;
   has_records: boolean;
+  has_changes: boolean;
   preprocessor_params: Param[] | null;
 }
 
@@ -50,7 +51,7 @@ async function execute(job: Job): Promise<string> {
     throw new ScriptFault("the script exports no function named main", "add `export async function main() {}`");
   }
   let returned: unknown;
-  for await (const next of job.fetches_calls ? calls(job.env) : [{ args: job.args ?? {} }]) {
+  for await (const next of job.fetches_calls ? calls(job.env, job.has_changes) : [{ args: job.args ?? {} }]) {
     if (job.has_records) {
       restoreBytes(next.args);
     }
@@ -108,7 +109,10 @@ async function serve(): Promise<void> {
   const text = readFileSync(jobPipe, "utf8");
   // A process that is no longer needed gets an empty job.
   if (text !== "") {
-    const job = JSON.parse(text) as Job;
+    let job = JSON.parse(text) as Job;
+    if (job.has_changes && longInteger.test(text)) {
+      job = parseExactly(text) as Job;
+    }
     Object.assign(process.env, job.env);
     // The client read its address and token when it was imported; this has it read them again.
     client?.setClient();
