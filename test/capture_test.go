@@ -77,10 +77,13 @@ func TestChangesAreKeptAsAHistoryALogOrAnArchive(t *testing.T) {
 func TestValuesArriveExactlyByCopyAndByStream(t *testing.T) {
 	t.Parallel()
 	cases := []struct{ source, value, lake, want string }{
-		{"numeric", "1.23456", "VARCHAR", "'1.23456'"},
-		{"numeric", "'NaN'", "VARCHAR", "'NaN'"},
+		{"numeric", "1.2345600", "DECIMAL(38,5)", "'1.23456'"},
+		{"numeric[]", "'{-0.001,NULL,20}'", "DECIMAL(38,3)[]", "['-0.001', NULL, '20']"},
+		{"amount", "1e-30", "DECIMAL(38,30)", "'0.' || repeat('0', 29) || '1'"},
+		{"money", "'-92233720368547758.08'", "DECIMAL(19,2)", "'-92233720368547758.08'"},
+		{"money[]", "'{1234.5,0.07}'", "DECIMAL(19,2)[]", "['1234.50', '0.07']"},
 		{"numeric(38,10)", "1234567890123456789012345678.0123456789", "DECIMAL(38,10)", "'1234567890123456789012345678.0123456789'"},
-		{"numeric(40,0)", "1e39", "VARCHAR", "'1' || repeat('0', 39)"},
+		{"numeric(60,20)", "1e37", "DECIMAL(38,0)", "'1' || repeat('0', 37)"},
 		{"price", "12.5", "DECIMAL(6,2)", "12.50"},
 		{"bigint", "-9223372036854775807", "BIGINT", "-9223372036854775807"},
 		{"smallint", "NULL", "SMALLINT", "NULL"},
@@ -121,7 +124,7 @@ func TestValuesArriveExactlyByCopyAndByStream(t *testing.T) {
 		return fmt.Sprintf(`INSERT INTO "Odd ""Schema"""."all.kinds" VALUES (%d, %s)`, id, strings.Join(values, ", "))
 	}
 	c := newCapture(t, fmt.Sprintf(`
-		CREATE DOMAIN price AS numeric(6,2); CREATE TYPE mood AS ENUM ('so, so'); CREATE SCHEMA "Odd ""Schema""";
+		CREATE DOMAIN price AS numeric(6,2); CREATE DOMAIN amount AS numeric; CREATE TYPE mood AS ENUM ('so, so'); CREATE SCHEMA "Odd ""Schema""";
 		CREATE TABLE "Odd ""Schema"""."all.kinds" (id int PRIMARY KEY, %s); %s;
 		CREATE TABLE unfit (id int PRIMARY KEY, amount numeric(6,2));
 		ALTER DATABASE postgres SET datestyle = 'SQL, DMY'; ALTER DATABASE postgres SET timezone = 'Asia/Kathmandu';

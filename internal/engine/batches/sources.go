@@ -123,8 +123,8 @@ func (s *Source) cut(onlyLastState bool, split *splitter) {
 		} else if open != nil {
 			open.beginBatch()
 		}
-		for _, e := range entries {
-			newCopy := e.isCopy() && (open == nil || !open.CopiedAt.Equal(e.header.CopiedAt))
+		for i, e := range entries {
+			newCopy := e.isCopy() && (i == 0 || !open.CopiedAt.Equal(e.header.CopiedAt))
 			if newCopy && onlyLastState {
 				s.segments = nil
 			}
