@@ -36,6 +36,7 @@ var benchmarks = []benchmark{
 	{name: "cold", prepare: coldRun},
 	{name: "backfill", prepare: backfill},
 	{name: "capture", prepare: cdcBacklog},
+	{name: "database", prepare: databaseBacklog},
 	{name: "kafka", prepare: kafkaBacklog},
 	{name: "webhooks", measure: manyWebhooks},
 	{name: "incremental", measure: recentChanges},

@@ -21,7 +21,7 @@ type summary struct {
 	Quarantined  int64              `json:"quarantined,omitempty"`
 	Refresh      *refreshSummary    `json:"refresh,omitempty"`
 	Snapshot     int64              `json:"snapshot_id"`
-	Schema       []lake.Column      `json:"output_schema,omitempty"`
+	Schema       []lake.Column      `json:"output_schema"`
 	Drift        lake.Drift         `json:"schema_drift,omitzero"`
 	Tests        []lake.TestOutcome `json:"data_tests,omitempty"`
 	Inputs       map[string]int64   `json:"input_snapshots,omitempty"`
@@ -94,7 +94,7 @@ func commitsOf(written engine.TableWrite, snapshot int64) (commits []engine.Comm
 }
 
 // finishEachTable is finishWrite for a script whose target has {table}. Its result has a row for each table that changed, or that a test warns of.
-// That is kept with each run, and so has no columns and no test that passed.
+// That is kept with each run, and so has no test that passed.
 func (s *session) finishEachTable(tables []*changedTable) (result engine.Result, err error) {
 	var commits []engine.Commit
 	summaries := []summary{}
@@ -107,7 +107,8 @@ func (s *session) finishEachTable(tables []*changedTable) (result engine.Result,
 		}
 		if written.Changed || len(written.Tests) > 0 {
 			summaries = append(summaries, summary{
-				Materialized: t.asset.String(), Source: written.Source, Rows: outcome.Size, Snapshot: cmp.Or(outcome.Snapshot, outcome.LastChange), Drift: outcome.Drift, Tests: written.Tests,
+				Materialized: t.asset.String(), Source: written.Source, Rows: outcome.Size, Snapshot: cmp.Or(outcome.Snapshot, outcome.LastChange),
+				Schema: outcome.Columns, Drift: outcome.Drift, Tests: written.Tests,
 			})
 		}
 	}
