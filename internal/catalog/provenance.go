@@ -60,10 +60,11 @@ func (c *Catalog) insertProvenance(tableID string, snapshot int64, run string, r
 		c.writable("millrace_provenance"), tableID, Literal(r.Part), r.Sequence, snapshot, Literal(run), Literal(string(record)))
 }
 
-// PruneProvenance deletes the records to which no restore can go back.
+// PruneProvenance deletes the records to which no restore can go back. The partitions of a full refresh share one sequence number.
 func (c *Catalog) PruneProvenance(ctx context.Context) error {
-	return c.exec(ctx, fmt.Sprintf(`DELETE FROM %[1]s WHERE table_id NOT IN (SELECT table_id FROM %[2]s) OR (table_id, sequence) IN (
-		SELECT p.table_id, p.sequence FROM %[1]s p JOIN (
+	// Joined by OR, the two conditions could have Postgres search the second list once for each record.
+	return c.exec(ctx, fmt.Sprintf(`DELETE FROM %[1]s WHERE table_id NOT IN (SELECT table_id FROM %[2]s);
+		DELETE FROM %[1]s WHERE (table_id, part, sequence) IN (SELECT p.table_id, p.part, p.sequence FROM %[1]s p JOIN (
 			SELECT table_id, part, max(sequence) AS sequence FROM %[1]s WHERE snapshot_id <= (SELECT min(snapshot_id) FROM %[3]s) GROUP BY table_id, part
 		) oldest ON oldest.table_id = p.table_id AND oldest.part = p.part AND p.sequence < oldest.sequence)`,
 		c.writable("millrace_provenance"), c.writable("ducklake_table"), c.writable("ducklake_snapshot")))

@@ -259,6 +259,17 @@ func TestNothingLeaksFromOneRunToTheNext(t *testing.T) {
 	}
 }
 
+func TestAnEngineIsReplacedAfter500Tasks(t *testing.T) {
+	t.Parallel()
+	f := newPool(t, newConfig(t))
+	for range 501 {
+		f.run(script("SELECT 1"))
+	}
+	if started := f.engines(); len(started) != 2 {
+		t.Errorf("started the engines %v", started)
+	}
+}
+
 func TestAWarmEngineServesTheFirstRun(t *testing.T) {
 	t.Parallel()
 	f := newPool(t, setUp(t).config)

@@ -5,10 +5,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/millrace/millrace/internal/catalog"
 	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/engine/maintenance"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -57,6 +59,9 @@ func TestAShadowTableIsPublishedWithItsInputsAndProvenance(t *testing.T) {
 			t.Error("a page was loaded again")
 		}
 		f.scalar("SELECT string_agg(_wm_partition || v, ' ' ORDER BY v) FROM ducklake.main.t", `"by az"`)
+		// Expiry removes the published record of the partition that is written again, and no other's.
+		f.run(inPartition("a", "SELECT 2 AS id, 'later' AS v"))
+		f.run(engine.Request{RunID: "expiry", Attempt: 1, Maintenance: &maintenance.Task{Lake: "main", ExpireBefore: time.Now().Add(time.Hour)}})
 		f.check(f.ReadCatalog(t.Context(), "main", func(c *catalog.Catalog) error {
 			made, err := c.Provenance(t.Context())
 			if records := made[catalog.Table{Schema: "main", Name: "t"}]; len(records) != 2 {

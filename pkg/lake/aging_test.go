@@ -97,7 +97,7 @@ func TestReceiptsGoWithTheirRunsAndSnapshotsAndTheirReadersStayRight(t *testing.
 		}
 		w.expireAll()
 		s.prune()
-		if got := s.inCatalog(receipts); got != "[[4] [3] [7] [7] [2] [4]]" {
+		if got := s.inCatalog(receipts); got != "[[5] [3] [7] [7] [2] [4]]" {
 			s.t.Errorf("after expiry the tables have %s receipts", got)
 		}
 		if after := facts(); after != before {
@@ -145,6 +145,45 @@ func TestReceiptsGoWithTheirRunsAndSnapshotsAndTheirReadersStayRight(t *testing.
 		if got := s.inCatalog(receipts); got != all {
 			s.t.Errorf("a repair made %s receipts of %s", got, all)
 		}
+	})
+}
+
+func TestPruningChangesNeitherWhatATableHasLoadedNorWhatAReplaceDiscarded(t *testing.T) {
+	onBothCatalogs(t, func(s site) {
+		w := s.writer()
+		var expired []catalog.ExpiredRun
+		write := func(l load) {
+			w.write(l)
+			expired = append(expired, catalog.ExpiredRun{ID: l.Origin.Run})
+		}
+		// Two scripts append to one table, each from a table of its own.
+		from := func(source string, version int) load {
+			l := newLoad(assets.Append, "both", "SELECT 1 AS n").of(catalog.SourcesInput)
+			l.Versions = fmt.Sprintf("%064d main/%s@%d", 0, source, version)
+			return l
+		}
+		for version := range 6 {
+			if write(from("sales_2026", version)); version == 1 {
+				write(from("sales_2025", version))
+			}
+		}
+
+		write(newLoad(assets.Append, "days", "SELECT 0 AS n").in("a"))
+		needless := newLoad(assets.Append, "days", "SELECT 0 AS n").of("file").in("a")
+		needless.Loaded = true
+		write(needless)
+		for n := 1; n <= 3; n++ {
+			replace := newLoad(assets.Replace, "days", fmt.Sprint("SELECT ", n, " AS n")).in("a")
+			replace.Aliases = []string{catalog.ReplaceMark}
+			write(replace)
+		}
+
+		w.expireAll()
+		s.prune(expired...)
+		if !w.write(from("sales_2025", 1)).AlreadyLoaded {
+			s.t.Error("an unchanged table was appended twice")
+		}
+		w.changes(newLoad(assets.Append, "days", "SELECT 0 AS n").of("file").in("a"), 1, 0, 0)
 	})
 }
 

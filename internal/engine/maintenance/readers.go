@@ -104,5 +104,5 @@ func changedBy(ctx context.Context, c *catalog.Catalog, table catalog.Table, see
 		return false, nil
 	}
 	commits, _, err := c.TableCommits(ctx, table, seen, bound)
-	return slices.ContainsFunc(commits, func(c catalog.TableCommit) bool { return c.Inserts || c.Deletes || c.Redefines }), err
+	return slices.ContainsFunc(commits, catalog.TableCommit.ChangesRows), err
 }
