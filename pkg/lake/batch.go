@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/catalog"
+	"github.com/millrace/millrace/internal/catalog/sqltype"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
@@ -24,6 +25,8 @@ type batch struct {
 	minHash string
 	// keys is set for Merge and History.
 	keys []key
+	// orderType is the staged type of the order_by column, if that has an enum, whose order its stored text lacks.
+	orderType string
 	// superseded says that later rows of a Group have taken the place of earlier ones.
 	superseded bool
 	// now is the literal of the time at which a history table's new versions open.
@@ -62,6 +65,9 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 			return batch{}, err
 		}
 		b.columns = append(b.columns, stored)
+		if catalog.SameName(column.Name, w.OrderBy) && sqltype.Parse(column.Type).Contains(func(t sqltype.Type) bool { return t.Name == "ENUM" }) {
+			b.orderType = column.Type
+		}
 	}
 	summary := "NULL"
 	if w.Strategy.Properties().Replaces && w.Partition == "" && w.Slice == nil {

@@ -27,18 +27,18 @@ func (t *target) writeNoRows(ctx context.Context) (done effect, err error) {
 		t.request.Provenance.Unmerged = true
 		return done, nil
 	}
-	done.rows.Deleted, err = t.keepLatestRows(ctx)
+	done.rows.Deleted, err = t.keepLatestRows(ctx, batch{})
 	return done, err
 }
 
 // keepLatestRows leaves each key of a table that gains keys with the row that a merge would have kept: the latest by
 // order_by, or else the last that was loaded. Under history the others stay, as closed versions.
 // Where no row is known to be the latest, all stay, and the write's provenance says so.
-func (t *target) keepLatestRows(ctx context.Context) (removed int64, err error) {
+func (t *target) keepLatestRows(ctx context.Context, b batch) (removed int64, err error) {
 	if !t.request.gainsKeys() {
 		return 0, nil
 	}
-	repeats, err := catalog.QueryRow(ctx, t.conn, "CREATE TEMP TABLE "+repeatsTable+" AS "+t.repeatsQuery())
+	repeats, err := catalog.QueryRow(ctx, t.conn, "CREATE TEMP TABLE "+repeatsTable+" AS "+t.repeatsQuery(b))
 	if err != nil {
 		return 0, err
 	}
@@ -65,7 +65,7 @@ func (t *target) keepLatestRows(ctx context.Context) (removed int64, err error) 
 
 // repeatsQuery gives the rows of repeatsTable. Differing rows supersede none of each other if they have no key, as those from
 // before its column was added, or if one commit loaded them and no order_by ranks them: a merge refuses such a batch.
-func (t *target) repeatsQuery() string {
+func (t *target) repeatsQuery(b batch) string {
 	var keys, nulls []string
 	for _, key := range t.request.Keys {
 		keys, nulls = append(keys, catalog.Identifier(key)), append(nulls, catalog.Identifier(key)+" IS NULL")
@@ -75,7 +75,7 @@ func (t *target) repeatsQuery() string {
 	}
 	order, rank := "rowid DESC", "snapshot_id"
 	if t.request.OrderBy != "" {
-		order, rank = catalog.Identifier(t.request.OrderBy)+" DESC NULLS LAST, "+order, "rowid"
+		order, rank = b.ranked(catalog.Identifier(t.request.OrderBy))+" DESC NULLS LAST, "+order, "rowid"
 	} else if t.has("snapshot_id") {
 		rank = "NULL" // The table's own column hides DuckLake's.
 	}

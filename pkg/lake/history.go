@@ -52,7 +52,7 @@ func keepHistory(ctx context.Context, t *target, b batch) (done effect, err erro
 		return effect{}, err
 	}
 	done.altered = done.altered || adopted
-	repeats, err := t.keepLatestRows(ctx)
+	repeats, err := t.keepLatestRows(ctx, b)
 	if err != nil {
 		return effect{}, err
 	}

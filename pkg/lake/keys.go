@@ -109,6 +109,14 @@ func (b *batch) inspectKeys(ctx context.Context, conn *sql.Conn, w Write) error 
 			"or add the columns that tell the rows apart to key=", strings.Join(names, ", "))
 }
 
+// ranked gives a stored value of the order_by column the order that it had in the query. One that has left its enum is NULL, and so oldest.
+func (b batch) ranked(value string) string {
+	if b.orderType == "" {
+		return value
+	}
+	return fmt.Sprintf("TRY_CAST(%s AS %s)", value, b.orderType)
+}
+
 // keepLatest reduces the batch to one row for each key. Of rows that tie, the last counts.
 func (b *batch) keepLatest(ctx context.Context, conn *sql.Conn, orderBy string) error {
 	var keys []string

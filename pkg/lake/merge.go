@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/catalog"
+	"github.com/millrace/millrace/internal/catalog/sqltype"
 	"github.com/millrace/millrace/pkg/jobs"
 )
 
@@ -24,7 +25,7 @@ func mergeRows(ctx context.Context, t *target, b batch) (done effect, err error)
 	if b, done.altered, err = t.conform(ctx, b); err != nil {
 		return effect{}, err
 	}
-	repeats, err := t.keepLatestRows(ctx)
+	repeats, err := t.keepLatestRows(ctx, b)
 	if err != nil {
 		return effect{}, err
 	}
@@ -93,7 +94,11 @@ func (t *target) differs(b batch) string {
 	differs := []string{"false"}
 	for _, column := range b.columns {
 		if t.tracks(column.Column) && !b.isKey(column.Name) {
-			differs = append(differs, catalog.Identifier("b", column.Name)+" IS DISTINCT FROM "+catalog.Identifier("t", column.Name))
+			compare := "%s IS DISTINCT FROM %s"
+			if sqltype.Parse(column.Type).Contains(isInterval) {
+				compare = "CAST(%s AS VARCHAR) IS DISTINCT FROM CAST(%s AS VARCHAR)" // A month equals 30 days.
+			}
+			differs = append(differs, fmt.Sprintf(compare, catalog.Identifier("b", column.Name), catalog.Identifier("t", column.Name)))
 		}
 	}
 	return strings.Join(differs, " OR ")
@@ -105,5 +110,6 @@ func (t *target) supersedes(b batch) string {
 	if t.request.OrderBy == "" {
 		return changed
 	}
-	return fmt.Sprintf("%s AND bool_and(t.%[2]s IS NULL OR coalesce(b.%[2]s >= t.%[2]s, false))", changed, catalog.Identifier(t.request.OrderBy))
+	return fmt.Sprintf("%s AND bool_and(%[2]s IS NULL OR coalesce(%[3]s >= %[2]s, false))", changed,
+		b.ranked(catalog.Identifier("t", t.request.OrderBy)), b.ranked(catalog.Identifier("b", t.request.OrderBy)))
 }

@@ -17,8 +17,8 @@ func TestAReplaceWritesOnlyTheRowsThatDiffer(t *testing.T) {
 		w.changes(rows("SELECT NULL, NULL, NULL FROM range(5)"), 1005, 0, 0)
 		w.changes(rows("SELECT NULL, NULL, NULL FROM range(2)"), 0, 0, 3)
 		w.changes(rows("SELECT 1, [0e0], INTERVAL 30 DAYS FROM range(3)"), 3, 0, 2)
-		w.changes(rows("VALUES (1, [-0e0], INTERVAL 30 DAYS), (1, [0e0], INTERVAL 1 MONTH)"), 2, 0, 3)
-		w.holds("FROM lake.t WHERE id = 1", "1,[-0.0],30 days 1,[0.0],1 month 1,[0.0],30 days")
+		w.changes(rows("VALUES (1, [-0e0], INTERVAL 30 DAYS), (1, [0e0], INTERVAL 2 MONTH)"), 2, 0, 3)
+		w.holds("FROM lake.t WHERE id = 1", "1,[-0.0],30 days 1,[0.0],2 months 1,[0.0],30 days")
 		w.holds("SELECT count(*), sum(record_count) FROM __ducklake_metadata_lake.ducklake_data_file", "3,1010")
 
 		w.exec("CALL lake.set_option('data_inlining_row_limit', 10); INSERT INTO lake.t (id) VALUES (-1), (-2); CALL lake.set_option('data_inlining_row_limit', 0)")

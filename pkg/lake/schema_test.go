@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/sql/sqltext"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/lake"
 )
 
 func TestColumnsMatchByNameAndTheSchemaIsFrozen(t *testing.T) {
@@ -142,5 +143,33 @@ func TestValuesAreStoredExactlyOrRefused(t *testing.T) {
 		} {
 			w.refuses(newLoad(assets.Replace, "t", "SELECT "+value+" AS v"), `column "v"`, reason)
 		}
+	})
+}
+
+func TestEqualIntervalsNeverBecomeOne(t *testing.T) {
+	onBothCatalogs(t, func(s site) {
+		w := s.writer()
+		for _, value := range []string{"span", "[{'k': MAP {1: span}}]"} {
+			w.refuses(newLoad(assets.Replace, "t", "SELECT "+value+" AS v FROM (SELECT if(i = 0, INTERVAL 1 DAY, INTERVAL 24 HOURS) AS span FROM range(100) r(i))"),
+				`column "v"`, "1 day and 24:00:00", "normalized_interval")
+		}
+		row := func(id int, span string) load {
+			return newLoad(assets.Merge, "t", fmt.Sprintf("SELECT %d AS id, INTERVAL %s AS v", id, span), "id")
+		}
+		w.write(row(1, "30 DAYS"))
+		w.refuses(row(2, "1 MONTH"), "1 month and 30 days")
+		w.changes(row(1, "1 MONTH"), 0, 1, 0)
+		w.write(newLoad(assets.Append, "t", "SELECT 2 AS id, normalized_interval(INTERVAL 30 DAYS) AS v"))
+		w.holds("FROM lake.t", "1,1 month 2,1 month")
+	})
+}
+
+func TestOrderByAnEnumKeepsItsOrderAgainstStoredRows(t *testing.T) {
+	onBothCatalogs(t, func(s site) {
+		w := s.writer()
+		for _, status := range []string{"new", "delivered", "paid"} {
+			w.write(newLoad(assets.Merge, "t", "SELECT 1 AS id, '"+status+"'::ENUM('new', 'paid', 'delivered') AS status", "id").with(lake.Rules{OrderBy: "status"}))
+		}
+		w.holds("FROM lake.t", "1,delivered")
 	})
 }

@@ -84,6 +84,9 @@ func (t *target) write(ctx context.Context, state catalog.TableState, b batch) (
 
 func (t *target) create(ctx context.Context, verb string, b batch) (done effect, err error) {
 	t.columns, t.size, t.created = b.schema(), b.size, true
+	if err := t.checkIntervals(ctx, b.query(), ""); err != nil {
+		return effect{}, err
+	}
 	if t.request.Partition != "" || t.request.restores.Partitioned && t.has(catalog.PartitionColumn) {
 		err = t.createPartitioned(ctx, verb, b)
 	} else {

@@ -122,6 +122,9 @@ func (t *target) alter(ctx context.Context, clauses ...string) error {
 }
 
 func (t *target) insert(ctx context.Context, query string) (int64, error) {
+	if err := t.checkIntervals(ctx, query, t.sql()); err != nil {
+		return 0, err
+	}
 	rows, err := t.change(ctx, fmt.Sprintf("INSERT INTO %s %s", t.sql(), query))
 	t.size += rows
 	return rows, err
