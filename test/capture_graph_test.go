@@ -45,7 +45,7 @@ func TestEachTableOfAMirroredDatabaseIsAnAsset(t *testing.T) {
 	c := newCapture(t, `
 		CREATE TABLE orders (id int PRIMARY KEY, total int); CREATE TABLE lines (id int PRIMARY KEY, amount int);
 		CREATE TABLE users (id int PRIMARY KEY, name text); INSERT INTO users VALUES (1, 'Ann')`,
-		captured("users", "users", "key=id", "FROM trigger_events").with("main/users", "main/raw.users"), files{"millrace.yaml": fmt.Sprintf("alerts: [{webhook: %q}]", slack.URL+"/all")})
+		captured("users", "users", "key=id", "FROM trigger_events").with("main/users", "main/raw.users"), files{"millrace.yaml": fmt.Sprintf("alerts: [{webhook: %q}]\nlineage: {url: %q}", slack.URL+"/all", slack.URL)})
 	c.serveDev().awaitRows("FROM raw.users", "1,Ann")
 
 	// One script takes the place of the table's own.
@@ -78,6 +78,11 @@ func TestEachTableOfAMirroredDatabaseIsAnAsset(t *testing.T) {
 	if after := len(c.history().all("names")); after != before {
 		t.Errorf("a follower of another table ran %d times", after-before)
 	}
+	testenv.Eventually(t, "lineage names the tables of a run, and only those", func() bool {
+		return slices.ContainsFunc(slack.with(`"name":"f/p/raw"`, "COMPLETE", "raw.lines"), func(event string) bool {
+			return !strings.Contains(event, "raw.users") && !strings.Contains(event, "{table}")
+		})
+	})
 	contains(t, c.ok("pipeline", "show", "p"), "writes ducklake://main/raw.lines (merge by its own key)", "f/p/gaps")
 	contains(t, c.ok("pipeline", "verify", "p"), "raw.orders", "raw.users")
 	c.exits(1, "pipeline", "replay", "raw", "--since", "1970-01-01").says("millrace triggers resync f/p/raw.postgres")

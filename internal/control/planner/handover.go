@@ -51,8 +51,14 @@ func (p *Planner) handOver(table assets.Asset) {
 	p.mergeWebhooks(v, n, webhooks)
 	p.markDirty(v.Path)
 
-	if k.Missed > 0 {
-		p.blockTable(table, fmt.Sprintf("%d inputs came while it had no loader, and were more than is kept", k.Missed))
+	incomplete := []assets.Asset{table}
+	if table.IsForEachTable() {
+		incomplete = slices.DeleteFunc(slices.Clone(v.Writes), func(own assets.Asset) bool { return !table.MayName(own) })
+	}
+	for _, own := range incomplete {
+		if k.Missed > 0 {
+			p.blockTable(own, fmt.Sprintf("%d inputs came while it had no loader, and were more than is kept", k.Missed))
+		}
 	}
 	k.Loader.Path, k.Unloaded, k.TriggerFiles, k.Missed = loader.Path, false, nil, 0
 	k.Loader.Triggers = slices.DeleteFunc(slices.Clone(k.Loader.Triggers), func(t assets.Asset) bool { return !missesInput(loader, t) })

@@ -33,7 +33,8 @@ func (l Lake) Snapshots() []jobs.Snapshot {
 	for _, commit := range l.Reported {
 		snapshots = append(snapshots, commit.Snapshot)
 	}
-	return snapshots
+	// One commit may be reported for hundreds of tables.
+	return slices.Compact(snapshots)
 }
 
 // Last is the highest snapshot that the log knows, or 0.

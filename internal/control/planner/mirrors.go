@@ -36,13 +36,13 @@ type mirrorRetry struct {
 	Failed *jobs.Run `json:"failed,omitempty"`
 }
 
-// isMirrored reports whether a script's first inbox item is a batch of the source that it mirrors.
+// isMirrored reports whether a script's first inbox item is a batch of the source that it mirrors. A full refresh is none, since skipping it leaves no gap.
 func (v *vertex) isMirrored(n *node) bool {
 	if v == nil || !v.MirrorsSource || n == nil || len(n.Inbox) == 0 {
 		return false
 	}
 	first := n.Inbox[0].batch()
-	return first != nil && !triggers.HoldsRecords(first.Shape)
+	return first != nil && !triggers.HoldsRecords(first.Shape) && !n.Inbox[0].FullRefresh
 }
 
 // triesAllBatches reports whether a run of the script takes all that waits, since a run has failed on the first batch.

@@ -85,6 +85,7 @@ func (p *Planner) noteCopies(v *vertex, r *run) {
 			if table := v.Target.ForTable(source.Schema, source.Name); listed {
 				delete(p.Behind, table)
 				delete(p.Losses, table)
+				delete(p.Losses, table.CurrentView())
 				// What was kept for an earlier script of the table is in the copy.
 				p.released(&events.Released{Table: table})
 			}
