@@ -37,6 +37,7 @@ var benchmarks = []benchmark{
 	{name: "backfill", prepare: backfill},
 	{name: "capture", prepare: cdcBacklog},
 	{name: "database", prepare: databaseBacklog},
+	{name: "mysql", prepare: mysqlBacklog},
 	{name: "kafka", prepare: kafkaBacklog},
 	{name: "webhooks", measure: manyWebhooks},
 	{name: "incremental", measure: recentChanges},

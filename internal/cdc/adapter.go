@@ -11,18 +11,28 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// Adapter is one kind of database.
-//
-// A slot is a reader's named place in the database's log. All the triggers that name a slot are served by one source, which
-// gives each a Writer, hands off whole transactions only, and confirms to the database only a position that the event log holds.
+// Adapter is one kind of database. Its source hands off whole transactions only.
 type Adapter interface {
 	Dialect
-	// SlotName reads the resource's path and the slot's name from a valid trigger file.
-	SlotName(file triggers.Spec) (resource, slot string)
 	// Host names the server of a resource.
 	Host(resource triggers.Spec) (string, error)
-	// Open connects to nothing. There is at least one subscriber, and all name the same slot.
+	// Open connects to nothing. It is given one subscriber, or all that name the same slot.
 	Open(subscribers []Subscriber, resource triggers.Spec) (triggers.Source, error)
+	// Position reads from a source's progress how far it has handed off, in the numbers of TableCopy.Position.
+	Position(progress triggers.Progress) uint64
+	// CopyTable reads a mirror's source table as of one moment, and changes nothing. In the place of its LSN, each row has a version that any write changes.
+	CopyTable(ctx context.Context, mirror Subscriber, resource triggers.Spec, store triggers.Store) (TableCopy, error)
+	// HasUnread reports whether the database may hold changes of that table that have not been read. It moves no slot.
+	HasUnread(ctx context.Context, mirror Subscriber, resource triggers.Spec) (bool, error)
+}
+
+// Slots is the rest of an Adapter whose database has slots. Without them, each trigger is a source of its own.
+//
+// A slot is a reader's named place in the database's log, which the database keeps from there on. All the triggers that
+// name a slot are served by one source, which confirms to the database only a position that the event log holds.
+type Slots interface {
+	// SlotName reads the resource's path and the slot's name from a valid trigger file.
+	SlotName(file triggers.Spec) (resource, slot string)
 	// Slot reads a source's progress. It reports false if the source has neither made a slot nor read one.
 	Slot(name string, progress triggers.Progress) (Slot, bool)
 	// RenameTriggers gives a source's state with each trigger under its new name.
@@ -31,10 +41,6 @@ type Adapter interface {
 	Measure(ctx context.Context, slot Slot, resource triggers.Spec) (triggers.Status, error)
 	// Drop refuses a slot that something reads, or has read beyond its position.
 	Drop(ctx context.Context, slot Slot, resource triggers.Spec) error
-	// CopyTable reads a mirror's source table as of one moment, and changes nothing. In the place of its LSN, each row has a version that any write changes.
-	CopyTable(ctx context.Context, mirror Subscriber, resource triggers.Spec, store triggers.Store) (TableCopy, error)
-	// HasUnread reports whether the slot may hold changes of that table. It does not move the slot.
-	HasUnread(ctx context.Context, mirror Subscriber, resource triggers.Spec) (bool, error)
 	// Retention says what an unread slot costs, in words such as "Postgres keeps WAL".
 	Retention() string
 	// WhileStopped is the warning for a trigger of the slot that is paused, disabled or removed.

@@ -68,7 +68,7 @@ type copyTask[T any] struct {
 func (s *Session[T]) copyTasks() (tasks []*copyTask[T]) {
 	for _, m := range s.Served() {
 		for _, t := range m.SortedTables() {
-			if t.needsCopy() && !m.PerMessage {
+			if t.NeedsCopy() && !m.PerMessage {
 				tasks = append(tasks, &copyTask[T]{member: m, table: t})
 			}
 		}

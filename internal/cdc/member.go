@@ -95,7 +95,8 @@ func (t *Followed[T]) Takes(lsn uint64) bool { return t.Following() && lsn >= t.
 // Save has the next hand-off log Known, if that has changed. Match, Stop and Copy do so themselves.
 func (t *Followed[T]) Save() { t.unsaved = true }
 
-func (t *Followed[T]) needsCopy() bool {
+// NeedsCopy reports whether the next snapshot is to copy the table.
+func (t *Followed[T]) NeedsCopy() bool {
 	return t.From == 0 && t.Stopped == "" && t.Fault == nil && !t.Gone
 }
 
@@ -172,7 +173,7 @@ func (m *Member[T]) restart() {
 func (m *Member[T]) Join(from uint64) {
 	m.join(from)
 	for _, t := range m.Tables {
-		if t.needsCopy() {
+		if t.NeedsCopy() {
 			t.From, t.unsaved = from, true
 		}
 	}

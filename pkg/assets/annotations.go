@@ -67,13 +67,14 @@ const (
 	OnAMQP     = "amqp"
 	OnNATS     = "nats"
 	OnPostgres = "postgres"
+	OnMySQL    = "mysql"
 	OnSQS      = "sqs"
 	OnGCP      = "gcp"
 )
 
 // TriggerKinds lists the kinds of event that a .<kind>_trigger.yaml file sets up.
 func TriggerKinds() []string {
-	return []string{OnEmail, OnKafka, OnMQTT, OnAMQP, OnNATS, OnPostgres, OnSQS, OnGCP}
+	return []string{OnEmail, OnKafka, OnMQTT, OnAMQP, OnNATS, OnPostgres, OnMySQL, OnSQS, OnGCP}
 }
 
 // Retry says how often a failed run is tried again, and how long it waits first.

@@ -71,6 +71,12 @@ func (Adapter) Slot(name string, progress triggers.Progress) (cdc.Slot, bool) {
 	return slot, err == nil && (s.Made || s.Position != 0)
 }
 
+// Position implements cdc.Adapter.
+func (a Adapter) Position(progress triggers.Progress) uint64 {
+	slot, _ := a.Slot("", progress)
+	return slot.Position
+}
+
 // Measure implements cdc.Adapter.
 func (Adapter) Measure(ctx context.Context, s cdc.Slot, resource triggers.Spec) (status triggers.Status, err error) {
 	err = withSlot(ctx, s, resource, func(_ *catalog, now server) error {

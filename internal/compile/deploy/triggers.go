@@ -33,10 +33,10 @@ func (d *Deployment) Trigger(name string) *Trigger {
 	return nil
 }
 
-// BrokenCDCFiles lists the CDC trigger files that were left out of Triggers for their errors.
+// BrokenCDCFiles lists the trigger files that may name a slot, and were left out of Triggers for their errors.
 func (d *Deployment) BrokenCDCFiles() (files []string) {
 	for _, problem := range d.Errors() {
-		if kinds.All[workspace.TriggerKind(problem.File)].CDC != nil && !slices.ContainsFunc(d.Triggers, func(t Trigger) bool { return t.File == problem.File }) {
+		if kinds.All[workspace.TriggerKind(problem.File)].Slots != nil && !slices.ContainsFunc(d.Triggers, func(t Trigger) bool { return t.File == problem.File }) {
 			files = append(files, problem.File)
 		}
 	}

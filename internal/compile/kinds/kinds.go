@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/cdc"
+	"github.com/millrace/millrace/internal/cdc/mysql"
 	"github.com/millrace/millrace/internal/cdc/postgres"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/protocol/email"
@@ -36,6 +37,7 @@ var All = map[string]Kind{
 	assets.OnNATS:     brokerKind(nats.ResourceField, nats.Parse, nats.New, Base64OrText, func(t nats.Trigger) bool { return t.JetStream }),
 	assets.OnSQS:      brokerKind(sqs.ResourceField, sqs.Parse, sqs.New, Text, nil),
 	assets.OnPostgres: cdcKind(postgres.ResourceField, postgres.Parse, postgres.Adapter{}),
+	assets.OnMySQL:    cdcKind(mysql.ResourceField, mysql.Parse, mysql.Adapter{}),
 	assets.OnEmail:    pushedKind("", email.Parse, func(m email.Mailbox) string { return "the address " + m.Name("<workspace>") }),
 	HTTP:              pushedKind(webhook.ResourceField, webhook.Parse, webhook.Route.Shape),
 }
@@ -61,6 +63,8 @@ type Kind struct {
 	Payload   PayloadForm
 	// CDC is set for a kind whose batches hold a database's changes instead of records.
 	CDC cdc.Adapter
+	// Slots is set too if that database has slots.
+	Slots cdc.Slots
 }
 
 // PayloadForm is how Windmill passes a broker's message to a script.
@@ -114,6 +118,7 @@ func pushedKind[T any](resourceField string, parse func(triggers.Spec) (T, error
 func cdcKind[T any](resourceField string, parse func(triggers.Spec) (T, error), adapter cdc.Adapter) Kind {
 	kind := fileKind(resourceField, parse)
 	kind.CDC = adapter
+	kind.Slots, _ = adapter.(cdc.Slots)
 	kind.Open = func(subscribers []cdc.Subscriber, resource triggers.Spec) (Opened, error) {
 		source, err := adapter.Open(subscribers, resource)
 		if err != nil {
@@ -127,17 +132,17 @@ func cdcKind[T any](resourceField string, parse func(triggers.Spec) (T, error), 
 
 // SourceName names the source of a trigger with a valid file. The CDC triggers of one slot have the same, and so one connection and one position.
 func SourceName(kind, trigger string, file triggers.Spec) string {
-	if All[kind].CDC == nil {
+	if All[kind].Slots == nil {
 		return trigger
 	}
-	resource, slot := All[kind].CDC.SlotName(file)
+	resource, slot := All[kind].Slots.SlotName(file)
 	return kind + ":" + strings.TrimPrefix(resource, "$res:") + ":" + slot
 }
 
-// SlotOf takes apart the name of a CDC source. All three are empty for any other source.
+// SlotOf takes apart the name of a source that reads a slot. All three are empty for any other source.
 func SlotOf(source string) (kind, resource, slot string) {
 	kind, rest, _ := strings.Cut(source, ":")
-	if i := strings.LastIndexByte(rest, ':'); All[kind].CDC != nil && i >= 0 {
+	if i := strings.LastIndexByte(rest, ':'); All[kind].Slots != nil && i >= 0 {
 		return kind, rest[:i], rest[i+1:]
 	}
 	return "", "", ""

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/control/sources"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -67,7 +68,9 @@ func (t *term) describeTriggers(ctx context.Context) (reply leader.Reply, err er
 		return reply, err
 	}
 	described := &leader.Triggers{Sources: t.sources.States(), Slots: slots, Mode: t.mode()}
-	err = t.read(func() { described.Deployment, described.Files = t.planner.Deployment(), t.planner.Triggers() })
+	err = t.read(func() {
+		described.Deployment, described.Files, described.Positions = t.planner.Deployment(), t.planner.Triggers(), sources.Positions(t.planner)
+	})
 	return leader.Reply{Triggers: described}, err
 }
 

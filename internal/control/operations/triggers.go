@@ -129,7 +129,7 @@ func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (ap
 
 func whileStopped(t deploy.Trigger) *diagnostic.Diagnostic {
 	if kind, _, slot := kinds.SlotOf(t.Source); kind != "" {
-		return kinds.All[kind].CDC.WhileStopped(slot)
+		return kinds.All[kind].Slots.WhileStopped(slot)
 	}
 	return nil
 }

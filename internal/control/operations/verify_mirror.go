@@ -122,7 +122,7 @@ func (v *verifier) awaitChanges(ctx context.Context, t deploy.Trigger, source *s
 		state, reason := stateOf(v.deployment, t, reply.Triggers)
 		batches := reply.Triggers.Files[t.Name].Batches
 		// A source gives a reason while it copies, which a position does not show.
-		passed := reply.Triggers.Slots[t.Source].Position >= position && (state != api.TriggerRunning || reason == "")
+		passed := reply.Triggers.Positions[t.Source] >= position && (state != api.TriggerRunning || reason == "")
 		switch {
 		case state == api.TriggerNeedsResync, passed && batches == 0:
 			return nil

@@ -255,7 +255,7 @@ func byNewTrigger[V any](old map[string]V, r events.Renames) map[string]V {
 
 func renamedState(source string, state []byte, r events.Renames) []byte {
 	if kind, _, _ := kinds.SlotOf(source); kind != "" && state != nil && len(r.Triggers) > 0 {
-		return kinds.All[kind].CDC.RenameTriggers(state, r.Trigger)
+		return kinds.All[kind].Slots.RenameTriggers(state, r.Trigger)
 	}
 	return state
 }

@@ -21,13 +21,25 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// slotOf reports false for a source that is not CDC, or that has no slot yet.
+// slotOf reports false for a source that has no slot, or none yet.
 func slotOf(source string, progress triggers.Progress) (cdc.Slot, bool) {
 	kind, _, name := kinds.SlotOf(source)
 	if kind == "" {
 		return cdc.Slot{}, false
 	}
-	return kinds.All[kind].CDC.Slot(name, progress)
+	return kinds.All[kind].Slots.Slot(name, progress)
+}
+
+// Positions says how far each CDC source has handed off.
+func Positions(p *planner.Planner) map[string]uint64 {
+	positions := map[string]uint64{}
+	for _, file := range p.Plan.TriggerFiles {
+		// A trigger's name ends with its kind.
+		if adapter := kinds.All[file.Name[strings.LastIndexByte(file.Name, '.')+1:]].CDC; adapter != nil {
+			positions[file.Source] = adapter.Position(p.Progress(file.Source))
+		}
+	}
+	return positions
 }
 
 // brokenReader finds, among the trigger files with errors, one whose trigger has read the source's slot. The
@@ -67,17 +79,17 @@ func DescribeRemoved(slot leader.Slot) string {
 	if len(slot.BrokenFiles) > 0 {
 		fix = "correct the errors that `millrace pipeline check` shows in " + strings.Join(slot.BrokenFiles, " and ")
 	}
-	return fmt.Sprintf("no trigger reads the replication slot %s of %s, so %s for it until its disk is full; %s", slot.Name, resource, kinds.All[kind].CDC.Retention(), fix)
+	return fmt.Sprintf("no trigger reads the replication slot %s of %s, so %s for it until its disk is full; %s", slot.Name, resource, kinds.All[kind].Slots.Retention(), fix)
 }
 
 // DropSlot succeeds if the slot is gone already.
 func (c Config) DropSlot(ctx context.Context, slot leader.Slot) error {
-	_, err := c.withResource(ctx, slot, func(adapter cdc.Adapter, resource triggers.Spec) error { return adapter.Drop(ctx, slot.Slot, resource) })
+	_, err := c.withResource(ctx, slot, func(kind kinds.Kind, resource triggers.Spec) error { return kind.Slots.Drop(ctx, slot.Slot, resource) })
 	return err
 }
 
 // withResource tries the slot's resource as each deployment has it, since the current one may have changed or removed it.
-func (c Config) withResource(ctx context.Context, slot leader.Slot, do func(cdc.Adapter, triggers.Spec) error) (gone bool, err error) {
+func (c Config) withResource(ctx context.Context, slot leader.Slot, do func(kinds.Kind, triggers.Spec) error) (gone bool, err error) {
 	kind, path, _ := kinds.SlotOf(slot.Source)
 	var mask secrets.Mask
 	var tried triggers.Spec
@@ -94,7 +106,7 @@ func (c Config) withResource(ctx context.Context, slot leader.Slot, do func(cdc.
 		if err != nil || slices.Equal(resource, tried) {
 			continue
 		}
-		if err = do(kinds.All[kind].CDC, resource); err == nil || errors.Is(err, cdc.ErrSlotGone) {
+		if err = do(kinds.All[kind], resource); err == nil || errors.Is(err, cdc.ErrSlotGone) {
 			return err != nil, nil
 		}
 		if tried == nil || errors.Is(failure, cdc.ErrOtherCluster) {
@@ -212,12 +224,12 @@ func (s *Set) startMeasurement(ctx context.Context, slot leader.Slot, maxAge tim
 		defer close(m.done)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), measureTimeout)
 		defer cancel()
-		gone, err := s.withResource(ctx, slot, func(adapter cdc.Adapter, resource triggers.Spec) error {
-			host, err := adapter.Host(resource)
+		gone, err := s.withResource(ctx, slot, func(kind kinds.Kind, resource triggers.Spec) error {
+			host, err := kind.CDC.Host(resource)
 			if err == nil && isRemote(host) && !remote {
 				return fmt.Errorf("%s is not on this machine, so the slot is measured only by `millrace pipeline dev --live`", host)
 			} else if err == nil {
-				m.slot.Status, err = adapter.Measure(ctx, slot.Slot, resource)
+				m.slot.Status, err = kind.Slots.Measure(ctx, slot.Slot, resource)
 			}
 			return err
 		})

@@ -18,6 +18,8 @@ type Triggers struct {
 	Sources map[string]SourceState `json:"sources"`
 	// Slots holds the replication slots that the log knows of, by source, whether or not a trigger reads them.
 	Slots map[string]Slot `json:"slots,omitempty"`
+	// Positions says how far each CDC source has handed off.
+	Positions map[string]uint64 `json:"positions,omitempty"`
 	// Mode says which may run.
 	Mode status.Mode `json:"mode"`
 }

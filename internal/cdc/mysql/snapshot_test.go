@@ -1,0 +1,48 @@
+package mysql_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/internal/testenv"
+)
+
+// The mirror fails the test on an insert of a row that its copy had, or an update of one that it lacked.
+func TestACopyOfBusyTablesEndsExactlyWhereTheStreamBegins(t *testing.T) {
+	eachFlavor(t, func(t *testing.T, flavor string) {
+		m, tables := newMirror(t, testenv.SharedMySQL(t, flavor)), []string{"a", "b", "c", "d"}
+		for _, table := range tables {
+			m.exec("CREATE TABLE " + table + " (id int PRIMARY KEY, n int)")
+		}
+		writing, stopWriting := context.WithCancel(t.Context())
+		defer stopWriting()
+		var writers errgroup.Group
+		for i, table := range tables {
+			conn, random := testenv.Must(m.db.Connect()), rand.New(rand.NewPCG(1, uint64(i)))
+			defer conn.Close()
+			writers.Go(func() (err error) {
+				changes := []string{"REPLACE INTO %s VALUES (%d, %d)", "UPDATE IGNORE %s SET id = %d WHERE id = %d", "DELETE FROM %s WHERE id IN (%d, %d)"}
+				for err == nil && writing.Err() == nil {
+					_, err = conn.Execute(fmt.Sprintf(changes[random.IntN(len(changes))], table, random.IntN(4), random.IntN(4)))
+				}
+				return err
+			})
+		}
+		copies := 5
+		if testenv.Long() {
+			copies = 100
+		}
+		for range copies {
+			m.resync()
+			m.catchUp()
+		}
+		stopWriting()
+		testenv.Check(t, writers.Wait())
+		m.catchUp()
+		m.expectEqual(tables...)
+	})
+}

@@ -1,0 +1,218 @@
+package mysql
+
+import (
+	"bytes"
+	"encoding/hex"
+	"math"
+	"net/netip"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+	"github.com/go-mysql-org/go-mysql/utils"
+	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/cdc"
+)
+
+// zeroDate stands for 0000-00-00. It sorts before every date as that does, and is not NULL.
+const zeroDate = "-infinity"
+
+// An encoder appends a value as cdc.Column describes. The copy and the binlog give a value in different forms, and must spell it the same.
+type encoder[T any] func(stored []byte, value T) []byte
+
+// copyEncoder gives what to select for a column, and the encoder of the result.
+func (c column) copyEncoder() (selected string, encode encoder[*mysql.FieldValue]) {
+	name := quoteName(c.Name)
+	switch kind := c.lakeType(); {
+	case c.Type == "float" || c.Type == "double":
+		// The server rounds a FLOAT to six digits.
+		return name + " * 1e0", func(stored []byte, v *mysql.FieldValue) []byte { return c.appendFloat(stored, v.AsFloat64()) }
+	case c.Type == "bit":
+		return "CAST(" + name + " AS UNSIGNED)", func(stored []byte, v *mysql.FieldValue) []byte { return c.appendBits(stored, v.AsUint64()) }
+	case c.isInteger() || c.Type == "year":
+		return name, func(stored []byte, v *mysql.FieldValue) []byte {
+			if v.Type == mysql.FieldValueTypeUnsigned {
+				return strconv.AppendUint(stored, v.AsUint64(), 10)
+			}
+			return strconv.AppendInt(stored, v.AsInt64(), 10)
+		}
+	case c.Type == "decimal":
+		return name, func(stored []byte, v *mysql.FieldValue) []byte { return c.appendDecimal(stored, v.AsString()) }
+	case kind == "BLOB":
+		return name, func(stored []byte, v *mysql.FieldValue) []byte { return appendBlob(stored, v.AsString(), 0) }
+	case kind == "DATE" || strings.HasPrefix(kind, "TIMESTAMP"):
+		return name, func(stored []byte, v *mysql.FieldValue) []byte { return appendDate(stored, v.AsString(), kind) }
+	case c.Type == "inet6":
+		// The server and Go spell some addresses differently.
+		return name, func(stored []byte, v *mysql.FieldValue) []byte {
+			address, _ := netip.ParseAddr(string(v.AsString()))
+			return address.AppendTo(stored)
+		}
+	}
+	return name, func(stored []byte, v *mysql.FieldValue) []byte { return appendValid(stored, v.AsString()) }
+}
+
+// binlogEncoder is for the values that the library decodes, with every integer signed. Text is in the given character set.
+func (c columnType) binlogEncoder(text *charset, mariaDB bool) encoder[any] {
+	switch kind := c.lakeType(); {
+	case c.Unsigned:
+		mask := uint64(math.MaxUint64) >> (64 - map[string]int{"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}[c.Type])
+		return func(stored []byte, v any) []byte { return strconv.AppendUint(stored, uint64(integerOf(v))&mask, 10) }
+	case c.isInteger() || c.Type == "year":
+		return func(stored []byte, v any) []byte { return strconv.AppendInt(stored, integerOf(v), 10) }
+	case c.Type == "float":
+		return func(stored []byte, v any) []byte { return c.appendFloat(stored, float64(v.(float32))) }
+	case c.Type == "double":
+		return func(stored []byte, v any) []byte { return c.appendFloat(stored, v.(float64)) }
+	case c.Type == "bit":
+		return func(stored []byte, v any) []byte { return c.appendBits(stored, uint64(integerOf(v))) }
+	case c.Type == "decimal":
+		return func(stored []byte, v any) []byte { return c.appendDecimal(stored, bytesOf(v)) }
+	case c.Type == "time":
+		return func(stored []byte, v any) []byte { return append(stored, v.(string)...) }
+	case kind == "DATE" || strings.HasPrefix(kind, "TIMESTAMP"):
+		return func(stored []byte, v any) []byte { return appendDate(stored, v.(string), kind) }
+	case c.Type == "enum" || c.Type == "set":
+		return c.appendMembers
+	case c.Type == "json" && !mariaDB:
+		return func(stored []byte, v any) []byte { return appendJSON(stored, bytesOf(v)) }
+	case c.Type == "binary":
+		return func(stored []byte, v any) []byte { return appendBlob(stored, bytesOf(v), c.Length) }
+	case kind == "BLOB":
+		return func(stored []byte, v any) []byte { return appendBlob(stored, bytesOf(v), 0) }
+	case c.Type == "uuid" || c.Type == "inet4" || c.Type == "inet6":
+		return c.appendAddress
+	}
+	return func(stored []byte, v any) []byte { return text.appendUTF8(stored, bytesOf(v)) }
+}
+
+func integerOf(value any) int64 {
+	switch n := value.(type) {
+	case int8:
+		return int64(n)
+	case int16:
+		return int64(n)
+	case int32:
+		return int64(n)
+	case int:
+		return int64(n)
+	}
+	return value.(int64)
+}
+
+func bytesOf(value any) []byte {
+	if text, ok := value.(string); ok {
+		return utils.StringToByteSlice(text)
+	}
+	return value.([]byte)
+}
+
+func (c columnType) appendFloat(stored []byte, n float64) []byte {
+	if c.Type == "float" {
+		return strconv.AppendFloat(stored, n, 'g', -1, 32)
+	}
+	return strconv.AppendFloat(stored, n, 'g', -1, 64)
+}
+
+func (c columnType) appendBits(stored []byte, bits uint64) []byte {
+	if c.Length == 1 {
+		return append(stored, "ft"[bits&1])
+	}
+	return strconv.AppendUint(stored, bits, 10)
+}
+
+// appendDecimal leaves out the zeros of ZEROFILL. From a type that is too wide for DuckDB, it also
+// leaves out those that end the fraction, since DECIMAL(65,30) would otherwise leave eight digits before the point.
+func (c columnType) appendDecimal(stored, number []byte) []byte {
+	for len(number) > 1 && number[0] == '0' && number[1] != '.' {
+		number = number[1:]
+	}
+	if c.Length > cdc.DecimalDigits && c.Scale > 0 {
+		number = bytes.TrimSuffix(bytes.TrimRight(number, "0"), []byte("."))
+	}
+	return append(stored, number...)
+}
+
+// appendBlob puts back the zeros at the end of a BINARY value, which the binlog leaves out.
+func appendBlob(stored, value []byte, length int) []byte {
+	return append(hex.AppendEncode(append(stored, `\x`...), value), strings.Repeat("00", max(0, length-len(value)))...)
+}
+
+// appendDate takes a date or a timestamp, in UTC if it has a zone.
+func appendDate[T string | []byte](stored []byte, text T, lakeType string) []byte {
+	const zero = "0000-00-00 00:00:00.000000"
+	if len(text) <= len(zero) && string(text) == zero[:len(text)] {
+		return append(stored, zeroDate...)
+	}
+	if stored = append(stored, text...); lakeType == "TIMESTAMPTZ" {
+		return append(stored, "+00"...)
+	}
+	return stored
+}
+
+// appendMembers takes the number of an ENUM's member, of which 0 is the empty text, or the bits of a SET's.
+func (c columnType) appendMembers(stored []byte, value any) []byte {
+	n := uint64(integerOf(value))
+	if c.Type == "enum" {
+		if n == 0 || n > uint64(len(c.Members)) {
+			return stored
+		}
+		return append(stored, c.Members[n-1]...)
+	}
+	start := len(stored)
+	for i, member := range c.Members {
+		if n>>i&1 == 0 {
+			continue
+		}
+		if len(stored) > start {
+			stored = append(stored, ',')
+		}
+		stored = append(stored, member...)
+	}
+	return stored
+}
+
+func (c columnType) appendAddress(stored []byte, value any) []byte {
+	var padded [16]byte
+	if copy(padded[:], bytesOf(value)); c.Type == "uuid" {
+		return append(stored, uuid.UUID(padded).String()...)
+	}
+	address, _ := netip.AddrFromSlice(padded[:c.Length])
+	return address.AppendTo(stored)
+}
+
+// appendJSON turns the library's compact JSON into the server's, which has spaces and escapes only what it must.
+func appendJSON(stored, compact []byte) []byte {
+	if len(compact) == 0 {
+		return append(stored, "null"...)
+	}
+	start, inString := len(stored), false
+	for i := 0; i < len(compact); i++ {
+		switch b := compact[i]; {
+		case b == '\\':
+			const escapeLength = len(`\u0000`)
+			if compact[i+1] == 'u' {
+				if code, _ := strconv.ParseUint(string(compact[i+2:i+escapeLength]), 16, 16); code >= ' ' {
+					stored, i = utf8.AppendRune(stored, rune(code)), i+escapeLength-1
+					continue
+				}
+			}
+			stored, i = append(stored, b, compact[i+1]), i+1
+		case !inString && (b == ',' || b == ':'):
+			stored = append(stored, b, ' ')
+		default:
+			stored, inString = append(stored, b), inString != (b == '"')
+		}
+	}
+	return appendValid(stored[:start], stored[start:])
+}
+
+// appendValid replaces what is not UTF-8, such as a lone surrogate, which the server allows.
+func appendValid(stored, text []byte) []byte {
+	if !utf8.Valid(text) {
+		text = bytes.ToValidUTF8(text, []byte(string(utf8.RuneError)))
+	}
+	return append(stored, text...)
+}
