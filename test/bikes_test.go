@@ -115,7 +115,7 @@ func (b *bikes) expectEveryTable() {
 
 func TestThreeDaysOfTheBikesExample(t *testing.T) {
 	t.Parallel()
-	b := &bikes{workspace: newWorkspace(t, nil), rides: map[string][]string{}, plans: map[string][]string{}}
+	b := &bikes{workspace: newWorkspace(t, nil).onTwoCores(), rides: map[string][]string{}, plans: map[string][]string{}}
 	noError(t, os.CopyFS(b.dir, os.DirFS("../examples/bikes")))
 	runDay := func(status int, day string, flags ...string) *process {
 		return b.exits(status, append([]string{"pipeline", "run", "bikes", "--json", "--partition", day}, flags...)...)

@@ -23,7 +23,7 @@ func TestAKafkaBacklogWhoseScriptFailsOnceLandsInAFewCommits(t *testing.T) {
 	c := kafkaChannel(t, 3).override(jsonMap{"batch": jsonMap{"max_records": 2500, "max_wait": "1s"}}, nil)
 	c.publish(numbered(0, 10_000)...)
 	w := newWorkspace(t, c.loaderFiles("events", eventColumns+", read_csv('s3:///needed.csv')"))
-	h := w.startDev()
+	h := w.onTwoCores().startDev()
 	held := h.awaitState("events", api.TriggerBlocked).BlockedBy
 	// The offsets are committed though no row has landed, because the batches are safe in the inbox.
 	h.until("the group has committed everything", c.drained)

@@ -97,6 +97,7 @@ func TestAHugeTransactionAndAFullInboxOutlastTheSendersTimeout(t *testing.T) {
 	c := newCapture(t, fmt.Sprintf("CREATE TABLE items (id int PRIMARY KEY, n int); INSERT INTO items SELECT i, 0 FROM generate_series(1, %d) i", rows),
 		mirrorOf("items").with("10ms}", "10ms, max_records: 100, inbox_bytes: 1KB}"),
 		captured("log", "items", "append", "-- data_test accepted_values n = 0, 1\nFROM trigger_events").with("10ms}", "10ms, max_records: 100, inbox_bytes: 1KB}"))
+	c.onTwoCores()
 	c.exec("ALTER SYSTEM SET wal_sender_timeout = '3s'", "SELECT pg_reload_conf()")
 	c.serveDev().awaitRows("SELECT count(*) FROM items", fmt.Sprint(rows))
 	c.exec("UPDATE items SET n = 1")

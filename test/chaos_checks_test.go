@@ -62,7 +62,7 @@ func (c *chaos) complaints() []string {
 	c.awaitLeader()
 	i := &inspection{lake: stockLake(c.t, c.ok("ducklake", "attach")), digests: c.digests, rewinds: c.resyncs}
 	defer i.lake.Close()
-	must(i.lake.Exec("SET threads = 1; SET parquet_metadata_cache = true; SET validate_external_file_cache = 'NO_VALIDATION'"))
+	must(i.lake.Exec("SET parquet_metadata_cache = true; SET validate_external_file_cache = 'NO_VALIDATION'"))
 
 	began, got := time.Now(), map[string]int64{}
 	for ; len(i.complaints) == 0 && !maps.Equal(got, want); time.Sleep(500 * time.Millisecond) {

@@ -183,7 +183,7 @@ func stockQuery(t *testing.T, attach, query string) (value string) {
 func stockLake(t *testing.T, attach string) *sql.DB {
 	t.Helper()
 	paths := must(extensions.FromEnvironment(nil).Ensure(t.Context(), extensions.DuckLake, extensions.SQLite, extensions.Postgres, extensions.HTTPFS))
-	db := must(sql.Open("duckdb", "?autoinstall_known_extensions=false&allow_unsigned_extensions=true"))
+	db := must(sql.Open("duckdb", "?autoinstall_known_extensions=false&allow_unsigned_extensions=true&threads=1"))
 	db.SetMaxOpenConns(1)
 	for _, path := range paths {
 		must(db.Exec("LOAD '" + path + "'"))

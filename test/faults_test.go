@@ -26,7 +26,7 @@ func TestKillsAtRandomMomentsLoseAndDoubleNothing(t *testing.T) {
 
 // killRepeatedly ties each kill to progress, so that on any machine some fall among the pages and some among the loads.
 func killRepeatedly(t *testing.T, random *rand.Rand) {
-	w := newWorkspace(t, ingestion(pagedExtractor))
+	w := newWorkspace(t, ingestion(pagedExtractor)).onTwoCores()
 	count := func(dir string) int {
 		entries, _ := os.ReadDir(w.path(".millrace/storage/" + dir))
 		return len(entries)

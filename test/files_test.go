@@ -142,7 +142,7 @@ func TestUploadsAsPeopleSaveThem(t *testing.T) {
 		"f/p/book.sql":    uploadNode("book", "", "FROM read_xlsx($file)"),
 		"f/p/refs.sql":    uploadNode("refs", "key=ref", "FROM read_xlsx($file)"),
 		"f/p/columns.sql": uploadNode("columns", "", "FROM read_parquet($file)"),
-	}).serve()
+	}).onTwoCores().serve()
 
 	legacy := inWindows1252(cleanSheet)
 	for _, c := range []struct{ script, name, content, log string }{

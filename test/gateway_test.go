@@ -23,7 +23,7 @@ func TestTheBundledS3ServerHoldsALake(t *testing.T) {
 	w.run()
 	w.ok("query", "--write", `CREATE TABLE parts (p TEXT); ALTER TABLE parts SET PARTITIONED BY (p); INSERT INTO parts VALUES ('a b/é''%?')`)
 	// This file goes up in several parts.
-	w.ok("query", "--write", "CREATE TABLE large AS SELECT range AS id, hash(range) AS h FROM range(10_000_000)")
+	w.onTwoCores().ok("query", "--write", "CREATE TABLE large AS SELECT range AS id, hash(range) AS h FROM range(10_000_000)")
 	w.ok("query", "--write", "DELETE FROM large WHERE id = 7")
 	w.ok("ducklake", "maintain")
 	w.ok("ducklake", "verify")

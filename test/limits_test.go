@@ -21,8 +21,7 @@ func cappedWorkspace(t *testing.T, content files) *workspace {
 	w := newWorkspace(t, content)
 	w.under = []string{"/bin/sh", "-c", `ulimit -d 2097152 && ulimit -t 60 && exec "$@"`, "sh"}
 	// Each thread's stack counts as memory.
-	w.env = []string{"GOMAXPROCS=2"}
-	return w
+	return w.onTwoCores()
 }
 
 func nested(open, inner, end string, depth int) string {

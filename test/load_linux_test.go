@@ -51,7 +51,7 @@ func TestLargeBodiesAtOnceKeepTheDispatcherUnderAGibibyte(t *testing.T) {
 			"delivery_type: push\nsubscription_mode: existing\ndelivery_config: {authenticate: false}",
 	})
 	f.config += fmt.Sprintf("email: {listen: %q}\n", mailbox)
-	f.programEnv = []string{"MILLRACE_SECRET_KEYS=" + strings.Repeat("A", 43) + "="}
+	f.programEnv = []string{"GOMAXPROCS=2", "MILLRACE_SECRET_KEYS=" + strings.Repeat("A", 43) + "="}
 	dispatcher := f.dispatcher()
 	f.ok("deploy")
 	s := f.site(strings.Fields(f.ok("tokens", "create", "shop", "--scope", "run"))[0])

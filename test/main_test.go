@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"testing"
 
 	"github.com/millrace/millrace/internal/faults"
@@ -44,7 +45,8 @@ func build() (err error) {
 			return err
 		}
 	}
-	return nil
+	// The programs give DuckDB as many threads as they have cores.
+	return os.Setenv("GOMAXPROCS", cmp.Or(os.Getenv("GOMAXPROCS"), strconv.Itoa(testenv.Threads())))
 }
 
 func noError(t *testing.T, errs ...error) {

@@ -110,7 +110,7 @@ func newSimulation(t *testing.T, seed uint64, derived int) *simulation {
 	s.lake = stockLake(t, strings.Replace(s.ok("ducklake", "attach"), ", READ_ONLY", "", 1))
 	t.Cleanup(func() { s.lake.Close() })
 	// Otherwise each scan of the catalog opens its file again, and parses its whole schema.
-	s.change("SET threads = 1; SET sqlite_disable_multithreaded_scans = true; SET parquet_metadata_cache = true")
+	s.change("SET sqlite_disable_multithreaded_scans = true; SET parquet_metadata_cache = true")
 	for _, fact := range s.given["facts"][:3] {
 		s.replace("payments", simulatedRow{id: fact.id, n: 1})
 		s.replace("labels", simulatedRow{id: fact.n, n: 1})

@@ -33,6 +33,12 @@ func newWorkspace(t *testing.T, content files) *workspace {
 	return w
 }
 
+// onTwoCores is for a test whose rows DuckDB could split among threads. Others get testenv.Threads.
+func (w *workspace) onTwoCores() *workspace {
+	w.env = append(w.env, "GOMAXPROCS=2")
+	return w
+}
+
 func (w *workspace) path(name string) string { return filepath.Join(w.dir, name) }
 
 func (w *workspace) read(name string) string { return readFile(w.path(name)) }

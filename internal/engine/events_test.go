@@ -64,7 +64,7 @@ func TestTriggerEventsTellsNoneFromEmptyAndTextFromBytes(t *testing.T) {
 
 func TestABacklogOfBatchesIsAppendedWholeOrNotAtAll(t *testing.T) {
 	t.Parallel()
-	f := setUp(t)
+	f := setUp(t, twoThreads)
 	backlog := func(columns string, payloads ...string) engine.Request {
 		load := managed("log", assets.Append, "SELECT "+columns+" FROM trigger_events WHERE payload <> '0'")
 		load.Events = &batches.Events{Batches: webhooksOf(t, payloads...)}

@@ -340,7 +340,7 @@ func TestAStatementThatWritesTextKeepsTheFilesText(t *testing.T) {
 
 func TestOddCSVKeepsItsValues(t *testing.T) {
 	t.Parallel()
-	f := setUp(t)
+	f := setUp(t, twoThreads)
 	for i, c := range [][3]string{
 		{"a, b\n1, \"  x\"\n", "length(b)", "v BIGINT: (3)"},
 		{"a,\" b\"\n1,  x\n", "length(b)", "v BIGINT: (3)"},
@@ -388,7 +388,7 @@ func TestAPartitionedTableWidens(t *testing.T) {
 // TestManySmallFilesKeepTheirRows has more files than DuckDB is given, so that they share copies.
 func TestManySmallFilesKeepTheirRows(t *testing.T) {
 	t.Parallel()
-	f := setUp(t)
+	f := setUp(t, twoThreads)
 	for n := range 510 {
 		f.putObject(fmt.Sprintf("many/half=%d/%03d.csv", n/505, n), fmt.Sprintf("n,v\r\n%d,\"a,b\"", n))
 		f.putObject(fmt.Sprintf("many/half=%d/%03d.json", n/505, n), fmt.Sprintf(`{"n":%d,"v":"a,b"}`, n))

@@ -44,6 +44,9 @@ func postgresCatalog(t testing.TB, config *pool.Config) {
 	changeLake(config, func(l *settings.Lake) { l.Catalog = testenv.Postgres(t) })
 }
 
+// twoThreads is for a test whose rows DuckDB could split among threads.
+func twoThreads(_ testing.TB, config *pool.Config) { config.Threads = 2 }
+
 var s3Storage = bucketStorage(testenv.S3, "tenant")
 
 func cloudStorage(newBucket func(testing.TB) settings.Storage) option {
@@ -76,6 +79,7 @@ func newConfig(t testing.TB, options ...option) pool.Config {
 		},
 		WorkDir: filepath.Join(dir, "work"),
 		Slots:   8,
+		Threads: testenv.Threads(),
 	}
 	for _, apply := range options {
 		apply(t, &config)
@@ -191,11 +195,13 @@ func withArgs(request engine.Request, args string) engine.Request {
 func stockDuckDB(t testing.TB) *sql.DB {
 	t.Helper()
 	paths := testenv.Must(extensions.FromEnvironment(nil).Ensure(t.Context(), extensions.DuckLake, extensions.SQLite, extensions.Postgres, extensions.HTTPFS))
-	db := testenv.Must(sql.Open("duckdb", "?autoinstall_known_extensions=false&allow_unsigned_extensions=true"))
+	db := testenv.Must(sql.Open("duckdb", "?autoinstall_known_extensions=false&allow_unsigned_extensions=true&threads=1"))
 	t.Cleanup(func() { db.Close() })
 	db.SetMaxOpenConns(1)
 	for _, path := range paths {
 		testenv.Must(db.Exec("LOAD " + sqltext.QuoteString(path)))
 	}
+	// Otherwise each scan of a catalog's table opens the file again, and parses its whole schema.
+	testenv.Must(db.Exec("SET GLOBAL sqlite_disable_multithreaded_scans = true"))
 	return db
 }

@@ -123,7 +123,7 @@ func TestWhatIsNotProvenIsRebuilt(t *testing.T) {
 
 func TestARefreshThatWouldNotPayIsARebuild(t *testing.T) {
 	t.Parallel()
-	f := setUp(t)
+	f := setUp(t, twoThreads)
 	f.run(script("CREATE TABLE ducklake.main.t AS SELECT i AS id, i % 7 AS n FROM range(800000) r(i); CREATE TABLE ducklake.main.small AS FROM range(100)"))
 	usual := func(name, query string) engine.Request {
 		request := refreshOf(name, query)

@@ -106,7 +106,7 @@ func TestCancelStopsARun(t *testing.T) {
 	for name, frozen := range map[string]bool{"busy": false, "deaf": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			f, g := setUp(t), newGate(t)
+			f, g := setUp(t, twoThreads), newGate(t)
 			g.open()
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()

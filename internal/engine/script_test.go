@@ -214,7 +214,7 @@ func TestResultsInBothDialects(t *testing.T) {
 
 func TestResultCollection(t *testing.T) {
 	t.Parallel()
-	f := newPool(t, newConfig(t))
+	f := newPool(t, newConfig(t, twoThreads))
 	request := script("SELECT 1 AS a WHERE false; SELECT range AS z, 'x' AS a FROM range(2) ORDER BY z DESC")
 	for mode, want := range map[string]string{
 		"":                                `[{"z":1,"a":"x"},{"z":0,"a":"x"}]`,

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -66,17 +67,31 @@ func Long() bool {
 	return os.Getenv("MILLRACE_TEST_LONG") == "1"
 }
 
+// Threads is how many a test gives DuckDB, unless it is about several. DuckDB's calling thread spins
+// while another works, and on a busy machine that costs as much as the work.
+func Threads() int {
+	if Long() {
+		return max(runtime.NumCPU(), 2)
+	}
+	return 1
+}
+
 // waitTimeout is long, because it only bounds a test that is already failing.
 const waitTimeout = 2 * time.Minute
 
 // Eventually waits until the condition holds, and fails the test if it never does.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline, pause := time.Now().Add(waitTimeout), time.Millisecond; !holds(); pause = min(2*pause, 100*time.Millisecond) {
+	for deadline, pause := time.Now().Add(waitTimeout), time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		began := time.Now()
+		if holds() {
+			return
+		}
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
-		time.Sleep(pause)
+		// A costly check, such as a command, is made less often, so that it leaves the cores to the work that it waits for.
+		time.Sleep(pause + min(2*time.Since(began), 500*time.Millisecond))
 	}
 }
 

@@ -83,9 +83,14 @@ func (s site) attach() *sql.DB {
 	}
 	paths, err := extensions.FromEnvironment(nil).Ensure(s.t.Context(), extensions.DuckLake, extension)
 	check(s.t, err)
-	db := open(s.t, "duckdb", "?autoinstall_known_extensions=false&allow_unsigned_extensions=true&threads=2")
-	_, err = db.Exec(fmt.Sprintf("LOAD %s; LOAD %s; SET GLOBAL TimeZone = 'UTC'; ATTACH %s AS lake (DATA_PATH %s)",
-		sqltext.QuoteString(paths[0]), sqltext.QuoteString(paths[1]), sqltext.QuoteString("ducklake:"+kind+":"+s.source), sqltext.QuoteString(s.data)))
+	db := open(s.t, "duckdb", fmt.Sprint("?autoinstall_known_extensions=false&allow_unsigned_extensions=true&threads=", testenv.Threads()))
+	settings := "SET GLOBAL TimeZone = 'UTC'"
+	if !s.postgres && !testenv.Long() {
+		// As in an engine. By DuckDB's default, each scan of a catalog's table opens the file again, and parses its whole schema.
+		settings += "; SET GLOBAL sqlite_disable_multithreaded_scans = true"
+	}
+	_, err = db.Exec(fmt.Sprintf("LOAD %s; LOAD %s; %s; ATTACH %s AS lake (DATA_PATH %s)",
+		sqltext.QuoteString(paths[0]), sqltext.QuoteString(paths[1]), settings, sqltext.QuoteString("ducklake:"+kind+":"+s.source), sqltext.QuoteString(s.data)))
 	check(s.t, err)
 	return db
 }

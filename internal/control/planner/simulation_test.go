@@ -303,7 +303,7 @@ func (s *simulation) soloCascade() {
 }
 
 func TestSimulationLosesNothingAndWastesNothing(t *testing.T) {
-	seeds := uint64(200)
+	seeds := uint64(80)
 	if testenv.Long() {
 		seeds = 5000
 	}

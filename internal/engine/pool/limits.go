@@ -31,7 +31,7 @@ func limitsFor(config Config, dir string) instance.Limits {
 	if l.Memory == 0 {
 		l.Memory = max(int64(float64(instance.MachineMemory())*memoryShare)/slots, minMemory)
 	}
-	l.Threads = max(min(runtime.GOMAXPROCS(0), int(l.Memory/instance.ThreadMemory)), 1)
+	l.Threads = max(min(cmp.Or(config.Threads, runtime.GOMAXPROCS(0)), int(l.Memory/instance.ThreadMemory)), 1)
 	var disk syscall.Statfs_t
 	if syscall.Statfs(dir, &disk) == nil {
 		l.Spill = int64(float64(disk.Bavail)*float64(disk.Bsize)*spillShare) / slots

@@ -34,6 +34,8 @@ type Config struct {
 	Slots int
 	// MemoryLimit is each engine's limit in bytes. Zero means its share of the machine.
 	MemoryLimit int64
+	// Threads is the most that each engine has. Zero means one for each core.
+	Threads int
 	// Reserved is memory that is kept for other uses. If it is set, Slots and MemoryLimit are lowered to fit in the rest.
 	Reserved int64
 	// CreateLakes has a lake created when a script first uses it. A fleet leaves that to its dispatcher.
