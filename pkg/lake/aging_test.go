@@ -174,7 +174,9 @@ func TestPruningChangesNeitherWhatATableHasLoadedNorWhatAReplaceDiscarded(t *tes
 		write(needless)
 		for n := 1; n <= 3; n++ {
 			replace := newLoad(assets.Replace, "days", fmt.Sprint("SELECT ", n, " AS n")).in("a")
-			replace.Aliases = []string{catalog.ReplaceMark}
+			if n == 1 {
+				replace.Aliases = []string{catalog.ReplaceMark}
+			}
 			write(replace)
 		}
 
