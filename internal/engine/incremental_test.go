@@ -63,7 +63,7 @@ func TestARefreshFollowsKeysOfEveryKind(t *testing.T) {
 		`SELECT strftime("at", '%Y-%m') AS month, year("at") AS y, quantile_cont(id, 0.3) AS n FROM ducklake.main.t GROUP BY ALL`,
 		"SELECT nested.a AS a, doc ->> 'n' AS n, regexp_replace(code, '[12]', 'x') AS c, list(id ORDER BY id) AS ids FROM ducklake.main.t GROUP BY ALL",
 		"SELECT id * 0.5e0 // 9 AS half, count(*) AS n FROM ducklake.main.t GROUP BY ALL",
-		"SELECT zero, span FROM ducklake.main.t",
+		"SELECT zero, CAST(span AS VARCHAR) AS span FROM ducklake.main.t",
 		"SELECT code, code FROM ducklake.main.t",
 		"-- $least (bigint) = 7\n-- $code (text) = 1\nSET VARIABLE unused = 1; SELECT id + $least AS id FROM ducklake.main.t WHERE code <> $code",
 	}
