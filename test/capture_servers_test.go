@@ -73,16 +73,17 @@ func TestTheStoredPartsOfAnAbandonedCopyAreDeleted(t *testing.T) {
 		CREATE TABLE last (id int PRIMARY KEY)`, mirrorOf("items"), mirrorOf("last"))
 	awaitGone := func(parts []string) {
 		t.Helper()
-		if len(parts) != 3 {
-			t.Fatalf("the copy has stored %q", parts)
-		}
 		testenv.Eventually(t, "the parts are deleted", func() bool {
 			return !slices.ContainsFunc(parts, func(name string) bool { _, err := os.Stat(name); return err == nil })
 		})
 	}
+	awaitItems := func() []string {
+		testenv.Eventually(t, "items has been stored", func() bool { return len(c.storedParts()) == 3 })
+		return c.storedParts()
+	}
 
 	release := c.stallCopy("last")
-	parts := c.storedParts()
+	parts := awaitItems()
 	c.exec("SELECT pg_terminate_backend(pid) FROM pg_locks WHERE NOT granted")
 	awaitGone(parts)
 	c.dev.kill()
@@ -90,7 +91,7 @@ func TestTheStoredPartsOfAnAbandonedCopyAreDeleted(t *testing.T) {
 	c.awaitSource("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'millrace'", "0")
 
 	release = c.stallCopy("last")
-	parts = c.storedParts()
+	parts = awaitItems()
 	c.dev.kill()
 	release()
 	c.serveDev()

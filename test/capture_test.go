@@ -189,7 +189,7 @@ func TestAPartitionedTableIsMirroredThroughItsRoot(t *testing.T) {
 	c.awaitSame(all)
 
 	c.exec("CREATE TABLE filled (LIKE rides INCLUDING ALL); INSERT INTO filled VALUES (31, 'old')", "ALTER TABLE rides ATTACH PARTITION filled FOR VALUES FROM (30) TO (40)")
-	c.awaitTrigger("rides", "running", "the partition filled may have had rows", "triggers resync")
+	c.awaitTrigger("rides", "needs_resync", "the partition filled may have had rows", "triggers resync")
 	c.exits(1, "pipeline", "status", "p").says("may have had rows", "millrace triggers resync f/p/rides")
 	c.ok("triggers", "resync", "rides")
 	c.awaitSame(all)

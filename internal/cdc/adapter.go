@@ -88,6 +88,8 @@ type Subscriber struct {
 	Broken bool
 	// Written holds the tables of the same database that Millrace's own scripts write, as [<schema>.]<table>. No pattern takes them.
 	Written []string
+	// Taken gives the other script that writes each lake table which EachTable may name.
+	Taken map[assets.Asset]string
 }
 
 // Script says how a trigger's script takes the changes.

@@ -229,3 +229,23 @@ func (m *Member[T]) changedTables() (changed map[string]*triggers.Table, err err
 	}
 	return changed, nil
 }
+
+// LogFaults is for a source that serves no member, and so hands nothing off. It logs only which mirrored tables are stopped by their
+// trigger's Fault, so that they are not taken for fresh while no source runs.
+func (s *Session[T]) LogFaults(ctx context.Context) error {
+	step := triggers.Step{Tables: map[string]map[string]*triggers.Table{}}
+	for _, m := range s.Members {
+		changed := map[string]*triggers.Table{}
+		for name, t := range s.logged.Tables[m.Path] {
+			if m.Mirror != nil && m.Fault != nil && t.Copied && Digest(t.Fault) != Digest(m.Fault) {
+				t.State, t.Fault, t.Detail = triggers.Stopped, m.Fault, nil
+				changed[name], step.Tables[m.Path] = &t, changed
+			}
+		}
+	}
+	if len(step.Tables) == 0 {
+		return nil
+	}
+	s.logged = s.logged.After(step, time.Now())
+	return s.sink.HandOff(ctx, step)
+}

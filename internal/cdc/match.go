@@ -34,6 +34,11 @@ func (t Trigger) Takes(schema, table string) bool {
 	return t.Matches(t.DefaultSchema, schema, table, t.Written)
 }
 
+// Reserves reports whether a table is one that no pattern takes.
+func (t Trigger) Reserves(schema, table string) bool {
+	return !Selection{Tables: []string{"*.*"}}.Matches(t.DefaultSchema, schema, table, t.Written)
+}
+
 // Selects reports whether the trigger would follow a table of this name, if there were one.
 func (t Trigger) Selects(schema, table string) bool {
 	named := func(entry string) bool { return matchesTable(entry, t.DefaultSchema, schema, table) }
@@ -125,7 +130,7 @@ func (m *Member[T]) matchTable(f Found) {
 	switch {
 	case m.Mirror == nil || t.From == 0:
 	case exclusions != t.Exclusions && !slices.Equal(f.Excluded, t.Excluded):
-		t.restart()
+		t.Restart()
 	case t.Key != nil && !slices.Equal(t.Key, f.Key):
 		m.Stop(t, "the key of "+t.String()+" has changed from "+strings.Join(t.Key, ",")+" to "+strings.Join(f.Key, ","))
 	}
@@ -148,6 +153,9 @@ func (m *Member[T]) refuseSharedTargets() {
 			own = append(own, own[0].CurrentView())
 		}
 		for _, target := range own {
+			if script := m.Taken[target]; script != "" {
+				t.Fault = cmp.Or(t.Fault, TablesFault("add it to exclude_tables, or change one of the two targets", "%s would be written to %s, which %s writes", t, target, script))
+			}
 			writers[target], targets = append(writers[target], t), append(targets, target)
 		}
 	}
@@ -166,7 +174,7 @@ func (m *Member[T]) noteMissedChanges(t *Followed[T]) {
 	switch {
 	case t.Fault == nil || t.From == 0 || t.Stopped != "":
 	case m.Mirror != nil:
-		t.restart()
+		t.Restart()
 	default:
 		t.Stopped = t.String() + " could not be followed for a time"
 	}

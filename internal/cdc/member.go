@@ -1,6 +1,7 @@
 package cdc
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -19,7 +20,7 @@ type Membership struct {
 	// From is the position from which it takes changes. It is 0 until the trigger has joined, and again during a resync.
 	From        uint64 `json:"from"`
 	PublishedIn string `json:"publication,omitempty"`
-	// Version is that of a mirror's query and source. Its tables are copied again when that changes.
+	// Version is that of a mirror's query and source, or of a target with {table}. Its tables are copied again when that changes.
 	Version string `json:"version,omitempty"`
 	// Resyncs counts the requests that have been taken up. Resyncing is set from then until the trigger has joined.
 	Resyncs   int  `json:"resyncs,omitempty"`
@@ -100,7 +101,8 @@ func (t *Followed[T]) NeedsCopy() bool {
 	return t.From == 0 && t.Stopped == "" && t.Fault == nil && !t.Gone
 }
 
-func (t *Followed[T]) restart() { t.From, t.Stopped, t.Rows, t.unsaved = 0, "", nil, true }
+// Restart has the table copied again.
+func (t *Followed[T]) Restart() { t.From, t.Stopped, t.Rows, t.unsaved = 0, "", nil, true }
 
 // SortedTables gives the tables in the order of their names.
 func (m *Member[T]) SortedTables() (tables []*Followed[T]) {
@@ -125,7 +127,7 @@ func (m *Member[T]) load(from triggers.Progress) error {
 			t.Rows = new(*stored.Rows)
 		}
 		if stored.ResyncRequested && (!m.PerMessage || t.Stopped != "") {
-			t.restart()
+			t.Restart()
 			m.resyncRequested = m.resyncRequested || m.hasOneTable()
 		}
 		m.Tables[name] = t
@@ -145,12 +147,14 @@ func (m *Member[T]) load(from triggers.Progress) error {
 
 // needsRestart is false for a resync of a script that is called for each change and has missed none, since it gets no copy.
 func (m *Member[T]) needsRestart() bool {
-	return m.Resyncing || m.Mirror != nil && m.version() != m.Version ||
+	return m.Resyncing || m.version() != "" && m.version() != m.Version ||
 		m.resyncRequested && (!m.PerMessage || m.Stopped != "" || m.PublishedIn != m.Publication)
 }
 
 func (m *Member[T]) version() string {
 	switch {
+	case m.Mirror == nil && m.HasEachTable():
+		return Digest(m.EachTable)
 	case m.Mirror == nil:
 		return ""
 	case m.HasEachTable():
@@ -165,7 +169,7 @@ func (m *Member[T]) hasOneTable() bool { return !m.HasEachTable() && (m.OneTable
 func (m *Member[T]) restart() {
 	m.From, m.Stopped, m.Unlisted, m.Resyncing = 0, "", false, m.Resyncing || m.resyncRequested
 	for _, t := range m.Tables {
-		t.restart()
+		t.Restart()
 	}
 }
 
@@ -184,7 +188,7 @@ func (m *Member[T]) join(from uint64) {
 }
 
 // Stop ends the following of a table until a resync. The cause is a clause, such as "a column of public.orders has been renamed".
-// In mid-stream it is logged with the next hand-off, after which the adapter calls Settle.
+// In mid-stream it is logged with the next hand-off, after which the adapter calls Settle: see TakeStopped.
 func (m *Member[T]) Stop(t *Followed[T], cause string) {
 	if t.Stopped != "" {
 		return
@@ -192,6 +196,7 @@ func (m *Member[T]) Stop(t *Followed[T], cause string) {
 	if t.Stopped, t.unsaved = cause, true; m.hasOneTable() {
 		m.writer.Discard() // It may hold half of a transaction.
 	}
+	m.session.stopped = true
 	m.session.dueWithin(0)
 }
 
@@ -220,7 +225,7 @@ func (m *Member[T]) resyncIfDue() {
 	}
 	for _, t := range m.tablesDueResync() {
 		m.session.Notice("%s is resynced, because %s", t, t.Stopped)
-		t.restart()
+		t.Restart()
 		t.ResyncedAt = now
 	}
 	if m.PerMessage && m.From != 0 {
@@ -260,6 +265,9 @@ func (m *Member[T]) tableFault(t *Followed[T]) *diagnostic.Diagnostic {
 			WithFixf("run %s to stop listing it", resync)
 	case t.Fault == nil && t.Stopped != "":
 		return m.needsResync(t.Stopped, t.ResyncedAt, resync)
+	}
+	if m.Mirror != nil && t.everCopied {
+		return cmp.Or(t.Fault, m.Fault)
 	}
 	return t.Fault
 }

@@ -54,8 +54,9 @@ type Session[T any] struct {
 	// holdUntil is the position before which nothing may be handed off, because a copy is ahead of its trigger's other tables.
 	holdUntil uint64
 	// due is when what has been gathered must be handed off, and zero if there is nothing.
-	due  time.Time
-	full bool
+	due     time.Time
+	full    bool
+	stopped bool
 
 	mu       sync.Mutex
 	status   triggers.Status
@@ -85,6 +86,17 @@ func NewSession[T any](dialect Dialect, subscribed []Trigger, from triggers.Prog
 		s.Members = append(s.Members, m)
 	}
 	return s, nil
+}
+
+// Joined gives the triggers that have read from a source.
+func Joined(progress triggers.Progress) (paths []string) {
+	for _, path := range slices.Sorted(maps.Keys(progress.Members)) {
+		var m Membership
+		if json.Unmarshal(progress.Members[path], &m) == nil && (m.From != 0 || len(progress.Tables[path]) > 0) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 // Served gives the members whose changes are read.
@@ -120,6 +132,12 @@ func (s *Session[T]) Settle() (changed bool) {
 	}
 	s.describe()
 	return changed || s.NeedsSnapshot()
+}
+
+// TakeStopped reports whether a table has been stopped since it was last called.
+func (s *Session[T]) TakeStopped() (stopped bool) {
+	stopped, s.stopped = s.stopped, false
+	return stopped
 }
 
 // ResyncDue reports whether Settle would start an automatic resync.

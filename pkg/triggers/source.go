@@ -73,8 +73,6 @@ type Status struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// Faults holds, by path, the triggers that a shared source has stopped while it serves the others.
 	Faults map[string]*diagnostic.Diagnostic `json:"faults,omitempty"`
-	// Gaps holds, by path, why a trigger that goes on lacks something until a resync, and the command for that.
-	Gaps map[string]string `json:"gaps,omitempty"`
 }
 
 // Limits say when a batch is cut: at a count, at a size, or some time after its first record.
@@ -111,7 +109,8 @@ func Keep(ctx context.Context, source Source, sink Sink, failed func(error)) {
 		if err != nil {
 			failed(err)
 		}
-		if time.Since(began) > 2*longestBackoff {
+		// A source that ends with no error has only asked to start again, as for a new table.
+		if lasted := time.Since(began); lasted > 2*longestBackoff || err == nil && lasted > time.Second {
 			backoff = firstBackoff
 		}
 		_ = smithytime.SleepWithContext(ctx, backoff/2+rand.N(backoff/2)) //nolint:gosec // Jitter needs no secrecy.

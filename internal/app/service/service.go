@@ -162,8 +162,11 @@ func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
 	config := dispatcher.Config{
 		JetStream: p.JetStream, Queue: queue.Config{Workspace: p.Settings.Workspace}, Installation: leader.Describe(p.Settings),
 		Folders: p.Storage.Folders, Storage: p.Storage, History: past, Retention: p.Settings.Retention.Runs, Lakes: p.Lakes, Engines: p.Engines,
-		Logger:  p.Logger.Named("dispatcher"),
-		Sources: sources.Config{Deployments: p.Deployments, Values: p.Values, Batches: p.Storage.Folders.Batches, Logger: p.Logger.Named("triggers")},
+		Logger: p.Logger.Named("dispatcher"),
+		Sources: sources.Config{
+			Deployments: p.Deployments, Values: p.Values, Batches: p.Storage.Folders.Batches, Logger: p.Logger.Named("triggers"),
+			DataTables: p.Settings.DataTables, Warehouses: p.Settings.Warehouses,
+		},
 	}
 	for _, alert := range p.Settings.Alerts {
 		config.Alerts = append(config.Alerts, alerts.Receiver{Alert: alert, Workspace: p.Settings.Workspace, Logger: p.Logger.Named("alerts")})

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
@@ -38,13 +39,13 @@ func (Adapter) Host(resource triggers.Spec) (string, error) {
 
 // Open implements cdc.Adapter.
 func (Adapter) Open(subscribers []cdc.Subscriber, resource triggers.Spec) (_ triggers.Source, err error) {
-	s := &source{}
+	s := &source{watchEvery: watchEvery}
 	for _, one := range subscribers {
 		t, err := Parse(one.File)
 		if err != nil {
 			return nil, err
 		}
-		s.slot, s.subscribers = t.Slot, append(s.subscribers, subscriber{one, t})
+		s.slot, s.subscribers = t.Slot, append(s.subscribers, newSubscriber(one, t))
 	}
 	s.config, err = configure(resource)
 	return s, err
@@ -67,7 +68,8 @@ func (Adapter) Slot(name string, progress triggers.Progress) (cdc.Slot, bool) {
 	s, err := readState(progress)
 	var stored struct{ Format int }
 	_ = json.Unmarshal(progress.State, &stored) // readState has given the error.
-	slot := cdc.Slot{Name: name, System: s.System, Position: uint64(s.Position), Triggers: slices.Sorted(maps.Keys(s.Members)), FirstFormat: stored.Format == 1}
+	slot := cdc.Slot{Name: name, System: s.System, Position: uint64(s.Position), FirstFormat: stored.Format == 1}
+	slot.Triggers = slices.Concat(slices.Sorted(maps.Keys(s.Members)), cdc.Joined(progress))
 	return slot, err == nil && (s.Made || s.Position != 0)
 }
 
@@ -185,15 +187,26 @@ func Parse(file triggers.Spec) (t Trigger, err error) {
 	return t, problems.Err()
 }
 
-// subscriber is a cdc.Subscriber with its file read.
+// subscriber is a trigger with its file read.
 type subscriber struct {
-	cdc.Subscriber
-	Trigger
+	cdc.Trigger
+	// only holds the entries of tables that had ONLY before them.
+	only []string
 }
 
-func (s subscriber) version() string {
-	if s.Mirror == nil {
-		return ""
+func newSubscriber(one cdc.Subscriber, file Trigger) subscriber {
+	s := subscriber{Trigger: cdc.Trigger{Subscriber: one, Selection: file.Selection, DefaultSchema: defaultSchema, Publication: file.Publication}}
+	s.Tables = slices.Clone(s.Tables)
+	for i, entry := range s.Tables {
+		if name, isOnly := strings.CutPrefix(entry, "ONLY "); isOnly {
+			s.Tables[i], s.only = name, append(s.only, name)
+		}
 	}
-	return cdc.Digest([]any{s.Mirror.Version, s.Publication, s.Tables})
+	return s
+}
+
+// wantsOnly reports whether the trigger asks for a table's own rows, without those of the tables that inherit from it.
+func (s subscriber) wantsOnly(table *relation) bool {
+	s.Tables = s.only
+	return len(s.only) > 0 && s.Selects(table.Schema, table.Name)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,7 +28,7 @@ const (
 var sessionSettings = map[string]string{
 	"application_name": "millrace", "client_encoding": "UTF8", "datestyle": "ISO", "intervalstyle": "postgres", "timezone": "UTC",
 	"extra_float_digits": "3", "bytea_output": "hex", "search_path": "public", "standard_conforming_strings": "on", "row_security": "off",
-	"statement_timeout": "0", "idle_in_transaction_session_timeout": "0",
+	"jit": "off", "statement_timeout": "0", "idle_in_transaction_session_timeout": "0",
 }
 
 func resourceFault(message, fix string) *diagnostic.Diagnostic {
@@ -81,6 +82,19 @@ const (
 	insufficientPrivilege = "42501"
 	objectInUse           = "55006"
 )
+
+// refusalIn gives an error of the server that has left the connection open, or nil.
+func refusalIn(err error) *pgconn.PgError {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Severity != "FATAL" {
+		return refusal
+	}
+	return nil
+}
+
+// wasAltered reports whether a query failed because its table, column or schema has just gone, or in a deadlock with DDL.
+func wasAltered(err error) bool {
+	return slices.ContainsFunc([]string{"42P01", "42703", "3F000", "40P01"}, func(code string) bool { return hasCode(err, code) })
+}
 
 func hasCode(err error, code string) bool {
 	refusal, ok := errors.AsType[*pgconn.PgError](err)

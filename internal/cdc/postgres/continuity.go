@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -69,14 +68,12 @@ func (s *session) divergence(ctx context.Context) (string, error) {
 	if e.Commit == nil || s.server.Slot.Confirmed > e.Commit.LSN {
 		return "", nil
 	}
-	s.report("checking that the source still has what was read from it")
+	s.SetActivity("checking that the source still has what was read from it")
 	found, err := s.findCommit(ctx, e.Commit)
 	if err != nil {
 		return "", err
 	}
-	// A connection streams only once.
-	disconnect(s.replication)
-	if err := cmp.Or(s.awaitSlot(ctx, catalogTimeout), s.connectForReplication(ctx)); err != nil || found {
+	if err := s.reconnect(ctx); err != nil || found {
 		return "", err
 	}
 	return fmt.Sprintf("the server no longer has the commit at %s, of %s%s", e.Commit.LSN, e.Commit.At.Format(time.RFC3339), afterRestore), nil

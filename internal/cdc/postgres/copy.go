@@ -1,222 +1,238 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/millrace/millrace/internal/cdc"
-	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/internal/sql/sqltext"
 )
 
 const (
 	// failoverSince is the first version in which a slot can follow to a standby.
 	failoverSince = 17
-	// reportEvery is the number of rows after which a copy says how far it is.
-	reportEvery = 50_000
+	// maxSnapshots bounds how long a table that is altered all the time keeps the others waiting.
+	maxSnapshots = 5
 )
 
-// join gives each new trigger its starting point, and its copy from that point. It makes the slot if there is none.
-// A crash before the hand-off leaves no trace of either, so an unfinished copy starts again.
+// join gives each new trigger its starting point, and copies each table that needs it. It makes the slot if there is none.
 func (s *session) join(ctx context.Context) error {
 	defer s.keepSlotInUse(ctx)()
-	fresh := s.state.Position == 0
-	if slot := s.server.Slot; fresh && slot != nil {
+	if s.NeedsSnapshot() {
+		s.state.Made = s.state.Made || s.server.Slot == nil
+		if _, err := s.handOff(ctx); err != nil {
+			return err
+		}
+	}
+	if slot := s.server.Slot; s.state.Position == 0 && slot != nil {
 		if s.state.Position = slot.Confirmed; slot.Confirmed == 0 {
 			return fmt.Errorf("the slot %s is still being made", s.slot)
 		}
-	}
-	var joining []*member
-	for _, m := range s.members {
-		switch inherits := fresh && s.server.Slot != nil && !slices.Contains(s.madePublications, m.Publication); {
-		case m.membership != nil:
-		case inherits && (m.PerMessage || m.Mirror == nil && !s.state.Made && !s.wantsResync(m.subscriber)):
-			// It carries on from whoever read the slot before.
-			s.register(m, s.state.Position)
-		default:
-			joining = append(joining, m)
+		for _, m := range s.Served() {
+			if m.From == 0 && !slices.Contains(s.madePublications, m.Publication) && (m.PerMessage || m.Mirror == nil && !s.state.Made && !m.Resyncing) {
+				// It carries on from whoever read the slot before.
+				m.Join(uint64(slot.Confirmed))
+			}
 		}
 	}
-	if len(joining) == 0 {
-		if s.state.Evidence == nil {
-			if err := s.recordEvidence(ctx, s.state.Position); err != nil {
+	for taken := 0; s.NeedsSnapshot() && taken < maxSnapshots; taken++ {
+		if err := s.copyInSnapshot(ctx); err != nil {
+			return err
+		}
+		if s.NeedsSnapshot() {
+			if _, err := s.review(ctx); err != nil {
 				return err
 			}
 		}
-		return s.handOff(ctx)
 	}
-	s.report("waiting for the open transactions of the source to end")
-	point, err := s.openSnapshot(ctx)
+	if s.state.Evidence == nil {
+		if err := s.recordEvidence(ctx, s.state.Position); err != nil {
+			return err
+		}
+	}
+	// What is left is tried again, and a table that has joined with no copy has not been noted yet.
+	s.postponed = s.postponed || s.NeedsSnapshot() || !s.state.Made
+	s.state.Position = max(s.state.Position, pglogrepl.LSN(s.Earliest()))
+	if s.Position = uint64(s.state.Position); s.Holding() {
+		s.SetActivity("reading the other tables' changes up to the copy")
+		return nil
+	}
+	_, err := s.handOff(ctx)
+	return err
+}
+
+func (s *session) copyInSnapshot(ctx context.Context) error {
+	s.SetActivity("waiting for the open transactions of the source to end")
+	at, name, err := s.openSnapshot(ctx)
 	if err != nil {
 		return err
 	}
-	if err := s.recordEvidence(ctx, point.lsn); err != nil {
+	if s.state.Position == 0 {
+		s.state.Position = pglogrepl.LSN(at.Position)
+	}
+	if err := s.recordEvidence(ctx, pglogrepl.LSN(at.Position)); err != nil {
 		return err
 	}
-	var batches []triggers.Batch
-	for _, m := range joining {
-		if s.register(m, point.lsn); m.PerMessage || len(m.tables) == 0 {
-			continue
-		}
-		batch, err := s.copyTables(ctx, m, point)
+	copiers := []cdc.Copier[known]{s.copier(s.replication)}
+	for len(copiers) < s.Copiers() {
+		conn, err := pgconn.ConnectConfig(ctx, &s.config.Config)
 		if err != nil {
+			break // The server or the role may allow no more, and one is enough.
+		}
+		defer disconnect(conn) //nolint:gocritic // Each is needed until all have ended.
+		if err := conn.Exec(ctx, beginSnapshot+"; SET TRANSACTION SNAPSHOT "+sqltext.QuoteString(name)).Close(); err != nil {
 			return err
 		}
-		batches = append(batches, batch)
+		copiers = append(copiers, s.copier(conn))
 	}
-	if err := s.replication.Exec(ctx, "COMMIT").Close(); err != nil {
+	if err := s.Copy(ctx, at, copiers...); err != nil {
 		return err
 	}
-	earliest := point.lsn
-	for _, m := range s.members {
-		earliest = min(earliest, m.From)
-	}
-	s.state.Position = max(s.state.Position, earliest)
-	return s.handOff(ctx, batches...)
+	return s.replication.Exec(ctx, "COMMIT").Close()
 }
 
-func (s *session) register(m *member, from pglogrepl.LSN) {
-	m.membership = &membership{From: from, PublishedIn: m.Publication, Version: m.version(), Resyncs: s.resyncs[m.Path], LastScript: m.Script}
-	s.state.Members[m.Path] = m.membership
-}
+const beginSnapshot = "BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ"
 
-// snapshot shows every commit before a position, and none from there on.
-type snapshot struct {
-	lsn pglogrepl.LSN
-	at  time.Time
-}
-
-// openSnapshot begins a transaction on the replication connection. Only a new slot gives a snapshot, so a later copy makes a temporary one.
-func (s *session) openSnapshot(ctx context.Context) (point snapshot, err error) {
+// openSnapshot begins a transaction on the replication connection, and gives the name by which others can share its snapshot.
+// Only a new slot gives a snapshot, so a later copy makes a temporary one.
+func (s *session) openSnapshot(ctx context.Context) (at cdc.Snapshot, shared string, err error) {
 	name, options := "millrace_copy_"+strings.ToLower(rand.Text()), "TEMPORARY LOGICAL pgoutput USE_SNAPSHOT"
 	if s.server.Slot == nil {
-		name, options, s.state.Made = s.slot, "LOGICAL pgoutput USE_SNAPSHOT", true
+		name, options = s.slot, "LOGICAL pgoutput USE_SNAPSHOT"
 		if s.server.Version >= failoverSince && !s.server.Standby {
 			options = "LOGICAL pgoutput (SNAPSHOT 'use', FAILOVER true)"
 		}
-		if err := s.handOff(ctx); err != nil {
-			return point, err
-		}
 	}
-	if err := s.replication.Exec(ctx, "BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ").Close(); err != nil {
-		return point, err
+	if err := s.replication.Exec(ctx, beginSnapshot).Close(); err != nil {
+		return at, "", err
 	}
 	made, err := pglogrepl.ParseCreateReplicationSlot(s.replication.Exec(ctx, "CREATE_REPLICATION_SLOT "+quoteName(name)+" "+options))
 	if err != nil {
-		return point, err
+		return at, "", err
 	}
-	if point.lsn, err = pglogrepl.ParseLSN(made.ConsistentPoint); err != nil {
-		return point, err
+	point, err := pglogrepl.ParseLSN(made.ConsistentPoint)
+	if err != nil {
+		return at, "", err
 	}
 	// The snapshot outlasts the slot, whose invalidation during a long copy would end the connection.
 	if name != s.slot {
 		if err := pglogrepl.DropReplicationSlot(ctx, s.replication, name, pglogrepl.DropReplicationSlotOptions{}); err != nil {
-			return point, err
+			return at, "", err
 		}
 	}
-	return point, s.querySnapshot(ctx, &point.at, "SELECT to_json(clock_timestamp())")
-}
-
-func (s *session) querySnapshot(ctx context.Context, into any, query string) error {
-	results, err := s.replication.Exec(ctx, query).ReadAll()
+	results, err := s.replication.Exec(ctx, "SELECT to_json(clock_timestamp()), pg_export_snapshot()").ReadAll()
 	if err != nil {
-		return err
+		return at, "", err
 	}
-	if len(results[0].Rows) == 0 {
-		return errChanged
-	}
-	return json.Unmarshal(results[0].Rows[0][0], into)
+	at.Position = uint64(point)
+	err = at.At.UnmarshalJSON(results[0].Rows[0][0])
+	return at, string(results[0].Rows[0][1]), err
 }
 
-func (s *session) copyTables(ctx context.Context, m *member, point snapshot) (triggers.Batch, error) {
-	w := m.newWriter(s.sink)
-	in := w.BeginCopy(uint64(point.lsn), point.at)
-	for _, table := range m.tables {
-		if err := s.copyTable(ctx, m, table, w, in); err != nil {
-			return triggers.Batch{}, err
-		}
-	}
-	return w.Finish(ctx)
-}
-
-// publishedRows describes what the publication sends of a table, and gives the SELECT list and the FROM clause that read it.
-func (s *session) publishedRows(ctx context.Context, m *member, source *relation) (table *cdc.Table, columns, from string, err error) {
-	var names []string
-	table, from = &cdc.Table{Schema: source.Schema, Name: source.Name}, source.sql()
-	for _, a := range m.publishedColumns(source) {
-		kind, err := s.catalog.typeOf(ctx, a.Type, a.Modifier, a.Dimensions)
-		if err != nil {
-			return nil, "", "", err
-		}
-		table.Columns, names = append(table.Columns, cdc.Column{Name: a.Name, Type: kind}), append(names, quoteName(a.Name))
-	}
-	if !source.partitioned() {
+// from gives the FROM clause that reads the rows which the publication sends.
+func (t *sourceTable) from() string {
+	from := t.sql()
+	if !t.partitioned() {
 		from = "ONLY " + from
 	}
-	if entry, _ := m.publication.find(source.OID); entry.Filter != "" {
-		from += " WHERE " + entry.Filter
+	if t.entry.Filter != "" {
+		from += " WHERE " + t.entry.Filter
 	}
-	return table, strings.Join(names, ", "), from, nil
+	return from
 }
 
-func (s *session) copyTable(ctx context.Context, m *member, source *relation, w *cdc.Writer, in *cdc.Transaction) error {
-	table, columns, from, err := s.publishedRows(ctx, m, source)
-	if err != nil {
-		return err
+// query reads the table as a trigger gets it, after some leading columns.
+func (t *sourceTable) query(leading ...string) string {
+	for _, a := range t.columns {
+		leading = append(leading, quoteName(a.Name))
 	}
-	w.Declare(table)
-	if err := s.copyRows(ctx, "SELECT "+columns+" FROM "+from, table, w, in); err != nil {
-		return err
+	return "SELECT " + strings.Join(leading, ", ") + " FROM " + t.from()
+}
+
+func (t *sourceTable) describe(types typeCatalog) *cdc.Table {
+	table := &cdc.Table{Schema: t.Schema, Name: t.Name}
+	for _, a := range t.columns {
+		table.Columns = append(table.Columns, types.column(a))
 	}
-	// A table that was rewritten after the snapshot looks empty in it. The copy's lock now keeps it still.
-	var then *relation
-	if err := s.querySnapshot(ctx, &then, fmt.Sprintf(relationQuery, strconv.FormatUint(uint64(source.OID), 10))); err != nil {
-		return err
-	}
-	now, err := s.catalog.relation(ctx, source.OID)
-	if err != nil {
-		return err
-	}
-	if now == nil || now.filesDigest() != then.filesDigest() || !slices.EqualFunc(then.Attributes, source.Attributes, sameColumn) {
-		return fmt.Errorf("%s was altered or truncated as its copy began, so the copy starts again", source)
-	}
-	if m.Mirror != nil {
-		m.Mirrored = &mirrored{
-			Table: *table, OID: source.OID, Numbers: map[string]int{}, Definitions: definitionsOf(then),
-			Files: then.filesDigest(), Entry: m.entry(source), Partitions: then.partitions(),
+	return table
+}
+
+// copier reads each table under a savepoint, so that its lock does not keep the application's DDL waiting for the other tables.
+func (s *session) copier(conn *pgconn.PgConn) cdc.Copier[known] {
+	return func(ctx context.Context, m *member, t *followed, to *cdc.CopyWriter) error {
+		source := s.tables[t]
+		err := conn.Exec(ctx, "SAVEPOINT copy; "+source.query()+" LIMIT 0").Close()
+		if wasAltered(err) {
+			err = cdc.ErrAltered
+		} else if err == nil {
+			err = s.checkUnaltered(ctx, source)
 		}
-		for _, a := range m.publishedColumns(source) {
-			m.Mirrored.Numbers[a.Name] = a.Number
+		if err == nil {
+			err = s.copyTable(ctx, conn, m, t, to)
 		}
+		if err != nil && !errors.Is(err, cdc.ErrAltered) {
+			return err
+		}
+		return cmp.Or(conn.Exec(ctx, "ROLLBACK TO copy; RELEASE copy").Close(), err)
 	}
-	return nil
+}
+
+// checkUnaltered comes once the table is locked. One that was rewritten after the snapshot looks empty in it.
+func (s *session) checkUnaltered(ctx context.Context, before *sourceTable) error {
+	found, err := s.catalog.relations(ctx, before.OID)
+	if now := found[before.OID]; err == nil &&
+		(now == nil || now.String() != before.String() || now.filesDigest() != before.filesDigest() || !slices.EqualFunc(now.Attributes, before.Attributes, sameColumn)) {
+		return cdc.ErrAltered
+	}
+	return err
 }
 
 func sameColumn(a, b attribute) bool {
 	return a.Name == b.Name && a.Number == b.Number && a.Type == b.Type && a.Modifier == b.Modifier
 }
 
-func (s *session) copyRows(ctx context.Context, query string, table *cdc.Table, w *cdc.Writer, in *cdc.Transaction) error {
+func (s *session) copyTable(ctx context.Context, conn *pgconn.PgConn, m *member, t *followed, to *cdc.CopyWriter) error {
+	source := s.tables[t]
+	table := source.describe(s.view.types)
+	if m.HasEachTable() {
+		table.Key = t.Key
+	}
+	to.Begin(table)
+	if err := readRows(ctx, conn, source.query(), func(row []cdc.Cell) error { return to.Row(ctx, row) }); err != nil {
+		return err
+	}
+	k := known{Added: t.Known.Added, Excluded: source.excluded}
+	if k.notePublication(source); m.Mirror != nil {
+		k.Table, k.Numbers, k.Spellings, k.Leaves = *table, map[string]int{}, s.view.types.spellings(source.columns), knownLeaves(source.relation)
+		if k.noteColumns(source); source.partitioned() && !source.publication.keepsRemoved() {
+			t.Rows = new(to.Rows())
+		}
+	}
+	t.Known = k
+	return nil
+}
+
+// readRows passes the same slice for each row.
+func readRows(ctx context.Context, conn *pgconn.PgConn, query string, visit func([]cdc.Cell) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	s.report("copying " + table.String())
-	results, row := s.replication.Exec(ctx, query), make([]cdc.Cell, len(table.Columns))
+	var row []cdc.Cell
+	results := conn.Exec(ctx, query)
 	for results.NextResult() {
 		for rows := results.ResultReader(); rows.NextRow(); {
-			for i, value := range rows.Values() {
-				row[i].Text = value
+			row = row[:0]
+			for _, value := range rows.Values() {
+				row = append(row, cdc.Cell{Text: value})
 			}
-			if in.Ordinal++; in.Ordinal%reportEvery == 0 {
-				s.report(fmt.Sprintf("copying %s: %d rows so far", table, in.Ordinal))
-			}
-			if err := w.Write(ctx, in, cdc.Copy, cdc.KeyedTable{Table: table}, row, nil); err != nil {
+			if err := visit(row); err != nil {
 				cancel()
 				_ = results.Close() // It can only say that it was cancelled.
 				return err

@@ -36,6 +36,8 @@ func (st *stream) receive(ctx context.Context, data []byte) error {
 		}
 		return err
 	}
+	before := st.justDescribed
+	st.justDescribed = nil
 	switch pglogrepl.MessageType(wal[0]) {
 	case pglogrepl.MessageTypeInsert:
 		return st.receiveRow(ctx, cdc.Insert, wal[1:])
@@ -50,16 +52,19 @@ func (st *stream) receive(ctx context.Context, data []byte) error {
 		if message.FinalLSN >= st.until {
 			st.advance(st.until)
 		} else {
-			st.open = &cdc.Transaction{LSN: uint64(message.FinalLSN), At: message.CommitTime}
+			st.open, st.xid = &cdc.Transaction{LSN: uint64(message.FinalLSN), At: message.CommitTime}, message.Xid
 		}
 	case *pglogrepl.CommitMessage:
 		if e := st.state.Evidence; st.open != nil {
 			e.Through, e.Commit = max(e.Through, message.TransactionEndLSN), &commit{LSN: pglogrepl.LSN(st.open.LSN), At: st.open.At.UTC(), Publications: st.publications}
 		}
 		st.open = nil
+		st.countTransaction(st.xid)
 		st.advance(message.TransactionEndLSN)
 	case *pglogrepl.RelationMessage:
-		st.relations[message.RelationID] = &streamedTable{RelationMessage: message}
+		st.receiveRelation(message, before)
+	case *pglogrepl.TypeMessage:
+		st.justDescribed = before
 	case *pglogrepl.TruncateMessage:
 		for _, oid := range message.RelationIDs {
 			if err := st.deliver(ctx, cdc.Truncate, oid, nil, nil); err != nil {
@@ -68,6 +73,20 @@ func (st *stream) receive(ctx context.Context, data []byte) error {
 		}
 	}
 	return err
+}
+
+// receiveRelation tells a partition by its place: the server describes it straight after the table under whose name its changes go.
+func (st *stream) receiveRelation(message *pglogrepl.RelationMessage, before *streamedTable) {
+	table := &streamedTable{RelationMessage: message}
+	st.relations[message.RelationID], st.justDescribed = table, table
+	if before == nil || before.RelationID == message.RelationID {
+		return
+	}
+	if parent := st.view.classes[before.RelationID]; parent != nil && parent.Kind == "p" {
+		if own := st.view.classes[message.RelationID]; own == nil || own.Parent != 0 {
+			before.partitions = append(before.partitions, message.RelationID)
+		}
+	}
 }
 
 // receiveRow reads the row where it lies, since pglogrepl would allocate for every value.
@@ -121,33 +140,31 @@ func readTuple(cells []cdc.Cell, data []byte) ([]cdc.Cell, []byte, error) {
 }
 
 // deliver gives a change to each trigger that follows its table, and whose copy does not hold it.
-func (st *stream) deliver(ctx context.Context, op string, oid uint32, row, old []cdc.Cell) error {
+func (st *stream) deliver(ctx context.Context, op string, oid uint32, row, old []cdc.Cell) (err error) {
 	source := st.relations[oid]
 	if st.open == nil || source == nil || op != cdc.Truncate && len(row) != len(source.Columns) || old != nil && len(old) != len(row) {
 		return errMalformed
 	}
 	st.open.Ordinal++
-	for _, m := range st.members {
-		if m.Stopped != "" || pglogrepl.LSN(st.open.LSN) < m.From {
-			continue
-		}
-		mapping := m.mappings[oid]
-		if mapping == nil || mapping.source != source {
-			var err error
-			if mapping, err = st.mapTable(ctx, m, source); err != nil {
-				return err
-			}
-			m.mappings[oid] = mapping
-		}
-		if mapping.Table == nil || op == cdc.Truncate && m.PerMessage {
-			continue
-		}
-		if m.writer.Empty() {
-			st.dueWithin(m.Limits.MaxWait)
-		}
-		if err := m.writer.Write(ctx, st.open, op, mapping.KeyedTable, row, old); err != nil {
+	if source.routes == nil {
+		if source.routes, err = st.routesOf(ctx, source); err != nil {
 			return err
 		}
 	}
+	for _, r := range source.routes {
+		if r.Table == nil && r.to.Takes(st.open.LSN) {
+			err = st.prepare(ctx, r, source)
+		}
+		if err == nil && r.enums != nil && row != nil && r.to.Takes(st.open.LSN) {
+			err = st.checkLabels(ctx, r, source, r.pick(&st.pickedRow, row))
+		}
+		if err == nil && r.to.Takes(st.open.LSN) {
+			err = r.member.Write(ctx, r.to, st.open, op, r.KeyedTable, r.pick(&st.pickedRow, row), r.pick(&st.pickedOld, old))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	source.partitions = nil
 	return nil
 }

@@ -2,8 +2,9 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -13,8 +14,8 @@ import (
 )
 
 const (
-	// A commit is in the log a moment before other sessions see it, so the catalog is asked a few times for a new column.
-	catalogTries = 5
+	// A commit is in the log a moment before other sessions see it, so the catalog may have to wait for it.
+	catalogTries = 20
 	catalogPause = 100 * time.Millisecond
 	// identityFlag marks a column that is sent with updates and deletes.
 	identityFlag = 1
@@ -23,54 +24,28 @@ const (
 // streamedTable is a table as it was at some point of the stream. The server says nothing else of DDL.
 type streamedTable struct {
 	*pglogrepl.RelationMessage
-	table *cdc.Table
-	// now is the table at the time of reading, which may be much later. It is empty if the table is gone.
-	now *relation
+	// partitions are those that the server has described along with it, until a change has been delivered.
+	partitions []uint32
+	// routes is nil until a change needs it.
+	routes []*route
 }
 
-func (t *streamedTable) describe(ctx context.Context, c *catalog) (err error) {
-	if t.table != nil {
-		return nil
-	}
-	unknown := func(column *pglogrepl.RelationMessageColumn) bool {
-		_, ok := t.now.attribute(column.Name)
-		return !ok
-	}
-	for try := 1; ; try++ {
-		if t.now, err = c.relation(ctx, t.RelationID); err != nil {
-			return err
-		}
-		if t.now == nil {
-			t.now = &relation{}
-			break
-		}
-		if try == catalogTries || !slices.ContainsFunc(t.Columns, unknown) {
-			break
-		}
-		time.Sleep(catalogPause)
-	}
-	table := &cdc.Table{Schema: t.Namespace, Name: t.RelationName}
-	for _, column := range t.Columns {
-		now, _ := t.now.attribute(column.Name)
-		kind, err := c.typeOf(ctx, column.DataType, column.TypeModifier, now.Dimensions)
-		if err != nil {
-			return err
-		}
-		table.Columns = append(table.Columns, cdc.Column{Name: column.Name, Type: kind})
-	}
-	t.table = table
-	return nil
+// route is how one trigger takes the changes of one table, until the server describes the table again or the catalog changes.
+type route struct {
+	member *member
+	to     *followed
+	// Table is nil until the trigger takes a change.
+	cdc.KeyedTable
+	// picks holds the place in the server's row of each of Table's columns. It is nil if those are all.
+	picks []int
+	// enums holds a mirror's columns that are of an enum.
+	enums []enumColumn
 }
 
-// identity names the columns by which a change log tells rows apart.
-func (t *streamedTable) identity() (names []string) {
-	if t.ReplicaIdentity == 'f' {
-		if len(t.now.Unique) == 0 {
-			return nil
-		}
-		return t.now.Unique[0]
-	}
-	return t.identityColumns()
+type enumColumn struct {
+	index   int
+	isArray bool
+	labels  map[string]bool
 }
 
 func (t *streamedTable) identityColumns() (names []string) {
@@ -82,96 +57,308 @@ func (t *streamedTable) identityColumns() (names []string) {
 	return names
 }
 
-// tableMapping is how a trigger takes the changes of one table, until the server describes the table again.
-type tableMapping struct {
-	source *streamedTable
-	// Table is nil if the trigger does not follow it.
-	cdc.KeyedTable
-}
-
-func (st *stream) mapTable(ctx context.Context, m *member, source *streamedTable) (*tableMapping, error) {
-	mapping := &tableMapping{source: source}
-	if follows, err := st.follows(ctx, m, source.RelationID); err != nil || !follows {
-		return mapping, err
+// routesOf gives a route for each served trigger that follows a table.
+func (st *stream) routesOf(ctx context.Context, source *streamedTable) (routes []*route, err error) {
+	routes = []*route{}
+	for _, r := range st.followers[source.RelationID] {
+		routes = append(routes, &r)
 	}
-	if err := source.describe(ctx, st.catalog); err != nil {
-		return nil, err
-	}
-	table, key := source.table, source.identity()
-	if m.Mirror != nil {
-		if m.Stopped = m.Mirrored.evolveSchema(source, m.key); m.Stopped != "" {
-			m.writer.Discard()
-			st.shared.setFault(m.Path, needsResync(m.Stopped))
-			st.report("")
-			return mapping, nil
-		}
-		table, key = new(m.Mirrored.Table), m.key
-	}
-	// The server describes a table again after every truncate and ANALYZE.
-	if before := m.mappings[source.RelationID]; before != nil && cdc.Digest(before.Table) == cdc.Digest(table) {
-		table = before.Table
-	}
-	mapping.Table = table
-	for _, name := range key {
-		if i := table.Index(name); i >= 0 {
-			mapping.Key = append(mapping.Key, i)
-		}
-	}
-	return mapping, nil
-}
-
-func (st *stream) follows(ctx context.Context, m *member, oid uint32) (bool, error) {
-	if len(m.Tables) > 0 || m.OneTable || m.Mirror != nil {
-		return slices.ContainsFunc(m.tables, func(t *relation) bool { return t.OID == oid }), nil
-	}
-	if _, known := m.publication.find(oid); known || !slices.ContainsFunc(st.members, func(other *member) bool { return other.Publication != m.Publication }) {
-		return true, nil
-	}
-	now, err := st.catalog.publication(ctx, m.Publication)
-	_, added := now.find(oid)
-	return added, err
-}
-
-// evolveSchema takes on the table's new columns, or else says what has happened to its rows that the stream does not show.
-func (m *mirrored) evolveSchema(source *streamedTable, key []string) (unexplained string) {
-	next, now, numbers := *source.table, source.now, maps.Clone(m.Numbers)
-	if !now.partitioned() && !isSubset(key, source.identityColumns()) {
-		return fmt.Sprintf("the replica identity of %s no longer holds the key", next)
-	}
-	rewritten := now.filesDigest() != m.Files
-	next.Columns = slices.Clone(next.Columns)
-	for i, column := range next.Columns {
-		current, exists := now.attribute(column.Name)
-		if known := m.Table.Index(column.Name); known >= 0 {
-			if was := m.Table.Columns[known]; was.Type != column.Type && was.Type != column.TextType() {
-				return fmt.Sprintf("the type of %s.%s has changed from %s to %s", next, column.Name, was.Type, column.Type)
-			}
-			if exists && current.Number != m.Numbers[column.Name] {
-				return fmt.Sprintf("%s.%s has been replaced by another column of that name", next, column.Name)
-			}
-			if exists && rewritten && !m.Definitions[column.Name].matches(current) {
-				return fmt.Sprintf("%s was rewritten and its column %s was altered, which may have changed values that were not sent", next, column.Name)
-			}
-			next.Columns[i] = m.Table.Columns[known]
+	for _, m := range st.untyped {
+		if slices.ContainsFunc(routes, func(r *route) bool { return r.member == m }) {
 			continue
 		}
-		switch {
-		case !exists || current.Number <= slices.Max(slices.Collect(maps.Values(m.Numbers))):
-			return fmt.Sprintf("a column of %s has been renamed, or newly published, as %s", next, column.Name)
-		case m.Numbers[column.Name] != 0:
-			return fmt.Sprintf("%s.%s has been dropped and added again", next, column.Name)
-		case current.Missing != nil:
-			if values, _ := splitArray(*current.Missing); len(values) == 1 && values[0] != nil {
-				next.Columns[i].Before = new(string(Adapter{}.Encode(column, []byte(*values[0]))))
-			}
-		case rewritten || current.Generated:
-			return fmt.Sprintf("%s was rewritten as it got the column %s, whose values in the older rows were not sent", next, column.Name)
+		if takes, err := st.takesUnlisted(ctx, m, source); err != nil {
+			return nil, err
+		} else if takes {
+			t := &followed{Schema: source.Namespace, Name: source.RelationName}
+			t.From, routes = m.From, append(routes, &route{member: m, to: t})
 		}
-		numbers[column.Name] = current.Number
 	}
-	if !slices.ContainsFunc(now.Attributes, func(a attribute) bool { return !a.Generated && numbers[a.Name] != a.Number }) {
-		m.Files = now.filesDigest()
+	return routes, nil
+}
+
+// takesUnlisted is for a script that has no lake table. It gets the changes of a table that has been dropped since, or that is newer than the catalog's view.
+func (st *stream) takesUnlisted(ctx context.Context, m *member, source *streamedTable) (bool, error) {
+	oid := source.RelationID
+	if !m.Selects(source.Namespace, source.RelationName) {
+		return false, nil
 	}
-	m.Table, m.Numbers, m.Definitions = next, numbers, definitionsOf(now)
+	if len(m.Selection.Tables) == 0 && len(st.needed) == 1 {
+		return true, nil
+	}
+	v, err := st.catalog.view(ctx, st.slot, st.server.Version, []subscriber{st.subscriberOf(m)})
+	if err != nil {
+		return false, err
+	}
+	_, isPublished := v.publications[m.Publication].find(oid)
+	return isPublished && !m.CopiesNewTables() && v.relations[oid] != nil || v.classes[oid] == nil && len(m.Selection.Tables) > 0, nil
+}
+
+// reread reads a table from the catalog once that shows the open transaction. It gives nil if the table is gone.
+func (st *stream) reread(ctx context.Context, r *route, source *streamedTable) (*sourceTable, error) {
+	for try := 1; ; try++ {
+		var now visibility
+		if _, err := st.catalog.query(ctx, &now, "SELECT to_json(pg_current_snapshot())"); err != nil {
+			return nil, err
+		}
+		if now.sees(st.xid) || try == catalogTries {
+			break
+		}
+		time.Sleep(catalogPause)
+	}
+	var types []uint32
+	for _, column := range source.Columns {
+		types = append(types, column.DataType)
+	}
+	found, err := st.catalog.relations(ctx, source.RelationID)
+	if err == nil {
+		err = st.view.types.load(ctx, st.catalog, found, types...)
+	}
+	if err != nil || found[source.RelationID] == nil {
+		return nil, err
+	}
+	now := st.view.inspect(st.subscriberOf(r.member)).describe(found[source.RelationID], r.to.Known.Excluded)
+	if st.tables[r.to] != nil {
+		st.tables[r.to] = now
+	}
+	return now, nil
+}
+
+// describes reports whether the catalog's view has the table as the stream does, so that it need not be read again.
+func (t *sourceTable) describes(source *streamedTable) bool {
+	if t == nil {
+		return false
+	}
+	sent := 0
+	for _, column := range source.Columns {
+		a, exists := t.attribute(column.Name)
+		if !exists || a.Type != column.DataType || a.Modifier != column.TypeModifier {
+			return false
+		} else if !t.excludes(a.Name) {
+			sent++
+		}
+	}
+	return sent == len(t.columns)
+}
+
+// prepare sets a route up for the table's columns, or stops the table.
+func (st *stream) prepare(ctx context.Context, r *route, source *streamedTable) (err error) {
+	m, t, now := r.member, r.to, st.tables[r.to]
+	if t.Gone && (t.Schema != source.Namespace || t.Name != source.RelationName) {
+		m.Stop(t, fmt.Sprintf("%s has been renamed", t))
+		return nil
+	}
+	if !now.describes(source) || st.postponed && m.Mirror != nil {
+		if now, err = st.reaudit(ctx, r, source); err != nil || !t.Following() {
+			return err
+		}
+	}
+	var key []string
+	var table *cdc.Table
+	if m.Mirror == nil {
+		table, key = st.logColumns(r, source, now)
+	} else if cause := st.evolve(r, source, now); cause != "" {
+		m.Stop(t, cause)
+		return nil
+	} else {
+		table, key = st.mirrorTable(m, t), t.Key
+	}
+	// The server describes a table again after every truncate and ANALYZE.
+	r.Table, r.Key, r.picks = st.intern(t, table), nil, nil
+	for _, name := range key {
+		if i := table.Index(name); i >= 0 {
+			r.Key = append(r.Key, i)
+		}
+	}
+	if len(table.Columns) != len(source.Columns) {
+		r.picks = []int{}
+		for _, c := range table.Columns {
+			r.picks = append(r.picks, slices.IndexFunc(source.Columns, func(sent *pglogrepl.RelationMessageColumn) bool { return sent.Name == c.Name }))
+		}
+	}
+	if m.Mirror != nil {
+		st.watchEnums(r)
+		for _, oid := range source.partitions {
+			st.notePartition(t, oid)
+		}
+	}
+	return nil
+}
+
+// reaudit cannot wait for the next check, since the change in hand depends on the outcome.
+func (st *stream) reaudit(ctx context.Context, r *route, source *streamedTable) (*sourceTable, error) {
+	for ; ; time.Sleep(catalogPause) {
+		now, err := st.reread(ctx, r, source)
+		if err == nil && now != nil && r.member.Mirror != nil {
+			err = st.audit(ctx, r.member, r.to, now)
+		}
+		if !errors.Is(err, errLocked) {
+			return now, err
+		}
+	}
+}
+
+// intern gives the same pointer for as long as a table is described alike.
+func (st *stream) intern(t *followed, table *cdc.Table) *cdc.Table {
+	if before := st.described[t]; before != nil && reflect.DeepEqual(before, table) {
+		return before
+	}
+	st.described[t] = table
+	return table
+}
+
+// logColumns describes a table for a change log, and names the columns by which that tells rows apart.
+func (st *stream) logColumns(r *route, source *streamedTable, now *sourceTable) (table *cdc.Table, key []string) {
+	m, t := r.member, r.to
+	if table = (&cdc.Table{Schema: source.Namespace, Name: source.RelationName}); m.HasEachTable() {
+		table.Schema, table.Name = t.Schema, t.Name
+	}
+	if now == nil {
+		now = &sourceTable{relation: &relation{}}
+	}
+	for _, column := range source.Columns {
+		a, exists := now.attribute(column.Name)
+		// A name that the table does not have may be one that an excluded column had for a time.
+		mayBeExcluded := !exists && len(t.Known.Excluded)+len(now.excluded) > 0
+		if !mayBeExcluded && !now.excludes(column.Name) && !m.ExcludesColumn(source.Namespace, source.RelationName, column.Name) {
+			table.Columns = append(table.Columns, st.view.types.column(attribute{Name: column.Name, Type: column.DataType, Modifier: column.TypeModifier, Dimensions: a.Dimensions}))
+		}
+	}
+	if source.ReplicaIdentity != 'f' {
+		return table, source.identityColumns()
+	} else if len(now.Unique) > 0 {
+		return table, now.Unique[0]
+	}
+	return table, nil
+}
+
+// evolve has a mirror take on the columns that the stream has, or else says what has happened that the stream does not show.
+// It leaves out a column that the audit does not know, which is excluded or has been dropped since.
+func (st *stream) evolve(r *route, source *streamedTable, now *sourceTable) (cause string) {
+	t, k := r.to, &r.to.Known
+	if _, holdsRows := k.leaf(k.OID); holdsRows && !isSubset(t.Key, source.identityColumns()) {
+		return fmt.Sprintf("the replica identity of %s no longer holds the key", t)
+	}
+	var names []string
+	for _, column := range source.Columns {
+		was, known := k.column(column.Name)
+		if !known {
+			continue
+		}
+		if slices.ContainsFunc(k.Pending, func(c pendingColumn) bool {
+			return c.Name == column.Name && c.NotBefore != 0 && precedes(st.xid, c.NotBefore)
+		}) {
+			return fmt.Sprintf("%s.%s may have been dropped and added again", t, column.Name)
+		}
+		if definition, defined := k.Definitions[column.Name]; defined && !definition.hasType(column.DataType, column.TypeModifier) && now != nil {
+			a, _ := now.attribute(column.Name)
+			if kind := st.view.types.typeOf(column.DataType, column.TypeModifier, a.Dimensions); kind != was.Type {
+				return fmt.Sprintf("the type of %s.%s has changed from %s to %s", t, column.Name, was.Type, kind)
+			}
+		}
+		names = append(names, column.Name)
+	}
+	for _, name := range k.columnNames() {
+		if _, defined := k.Definitions[name]; !slices.Contains(names, name) && (now != nil && defined || slices.Contains(t.Key, name)) {
+			return fmt.Sprintf("%s.%s has been renamed for a time", t, name)
+		}
+	}
+	takeColumns(t, names)
 	return ""
+}
+
+// takeColumns makes some known columns those of the mirror.
+func takeColumns(t *followed, names []string) {
+	k := &t.Known
+	if slices.Equal(names, k.columnNames()) {
+		return
+	}
+	var columns []cdc.Column
+	for _, name := range names {
+		column, _ := k.column(name)
+		columns = append(columns, column)
+	}
+	k.Table.Columns, k.Pending = columns, slices.DeleteFunc(slices.Clone(k.Pending), func(c pendingColumn) bool { return slices.Contains(names, c.Name) })
+	t.Save()
+}
+
+func (st *stream) mirrorTable(m *member, t *followed) *cdc.Table {
+	table := &cdc.Table{Schema: t.Schema, Name: t.Name, Columns: t.Known.Table.Columns}
+	if m.HasEachTable() {
+		table.Key = t.Key
+	}
+	return table
+}
+
+// declareColumns gives a mirror the columns that the catalog has, once the stream has passed the moment at which it had them.
+// A table whose rows are quiet would otherwise never get them. It must be called between transactions.
+func (st *stream) declareColumns(reached uint64) {
+	for t, position := range st.columnsDue {
+		if reached < position {
+			continue
+		}
+		delete(st.columnsDue, t)
+		for _, r := range st.followers[t.Known.OID] {
+			if r.to == t && t.Following() && !slices.Equal(t.Known.columnNames(), t.Known.definedNames()) {
+				takeColumns(t, t.Known.definedNames())
+				r.member.Declare(t, st.intern(t, st.mirrorTable(r.member, t)))
+				st.resetRoutes()
+			}
+		}
+	}
+}
+
+func (st *stream) watchEnums(r *route) {
+	r.enums = nil
+	for i, c := range r.Columns {
+		oid := r.to.Known.Definitions[c.Name].Type
+		if labels := st.view.types.labels(oid); labels != nil {
+			r.enums = append(r.enums, enumColumn{i, st.view.types.isArray(oid), labels})
+		}
+	}
+}
+
+// unknownLabel gives a value of an enum that the catalog does not have, if the row holds one.
+// The audit cannot see a value that was added, written and renamed between two of its looks.
+func (r *route) unknownLabel(row []cdc.Cell) (label string, found bool) {
+	for _, e := range r.enums {
+		switch value := row[e.index].Text; {
+		case value == nil:
+		case !e.isArray && !e.labels[string(value)]:
+			return string(value), true
+		case e.isArray:
+			elements, _ := splitArray(string(value))
+			if i := slices.IndexFunc(elements, func(label *string) bool { return label != nil && !e.labels[*label] }); i >= 0 {
+				return *elements[i], true
+			}
+		}
+	}
+	return "", false
+}
+
+// checkLabels stops a mirror that is about to get a value which has been renamed since.
+func (st *stream) checkLabels(ctx context.Context, r *route, source *streamedTable, row []cdc.Cell) error {
+	if _, found := r.unknownLabel(row); !found {
+		return nil
+	}
+	if _, err := st.reaudit(ctx, r, source); err != nil {
+		return err
+	}
+	st.watchEnums(r)
+	if label, found := r.unknownLabel(row); found {
+		r.member.Stop(r.to, fmt.Sprintf("the enum value %q in %s has been renamed", label, r.to))
+	}
+	return nil
+}
+
+// pick gives the cells of the route's columns, in a buffer.
+func (r *route) pick(buffer *[]cdc.Cell, row []cdc.Cell) []cdc.Cell {
+	if r.picks == nil || row == nil {
+		return row
+	}
+	*buffer = (*buffer)[:0]
+	for _, i := range r.picks {
+		*buffer = append(*buffer, row[i])
+	}
+	return *buffer
 }

@@ -6,9 +6,6 @@ import (
 	"slices"
 )
 
-// schemasSince is the first version in which a publication can have whole schemas.
-const schemasSince = 15
-
 // identity is the replica identity of a table or a partition, and all that Postgres checks it against.
 // The server accepts any combination when it is made, and then refuses each UPDATE and DELETE if they do not fit.
 type identity struct {
@@ -23,6 +20,8 @@ type identity struct {
 	// Publications are all that publish its updates or deletes, whoever they belong to.
 	Publications []publicationRules
 }
+
+func (id identity) isMissing() bool { return !id.Full && id.Columns == nil }
 
 // publicationRules are one publication's settings for a table.
 type publicationRules struct {
@@ -83,8 +82,8 @@ func (id identity) conflictWith(p publicationRules, version int) *conflict {
 		})
 	}
 	switch virtual, stored := held(id.Virtual), held(id.Stored); {
-	case !id.Full && id.Columns == nil:
-		return &conflict{cause: "it has no primary key or other replica identity", fix: "give it a primary key that is not deferrable"}
+	case id.isMissing():
+		return &conflict{cause: "it has no primary key or other replica identity", fix: addKey}
 	case id.Full && p.Listed != nil:
 		return &conflict{
 			cause: fmt.Sprintf("the publication %s has a column list for it, which Postgres does not allow with whole old rows", p.Name),
@@ -109,42 +108,34 @@ func (id identity) conflictWith(p publicationRules, version int) *conflict {
 }
 
 // warnOfConflicts reports what breaks the application already, whoever made it so.
-func (in *inspection) warnOfConflicts() {
-	for _, id := range in.identities {
+func (in *inspection) warnOfConflicts(table *sourceTable) {
+	for _, id := range in.identities[table.OID] {
 		for _, p := range id.Publications {
-			if c := id.conflictWith(p, in.serverVersion); c != nil {
+			if c := id.conflictWith(p, in.Version); c != nil {
 				in.warn("Postgres refuses the application's updates and deletes of %s, because %s; %s", id.Name, c.cause, c.fix)
 			}
 		}
 	}
 }
 
-func (in *inspection) identitiesOf(table *relation) []identity {
-	return slices.DeleteFunc(slices.Clone(in.identities), func(id identity) bool { return id.Table != table.OID })
-}
-
 // plannedRules is how the trigger's publication would have a table that it lacks. It is empty if that could bring no conflict.
-func (in *inspection) plannedRules(name string, id identity) []publicationRules {
+func (in *inspection) plannedRules(id identity) []publicationRules {
 	p := in.publication
 	if _, isPublished := p.find(id.Table); isPublished || p != nil && !p.Update && !p.Delete {
 		return nil
 	}
-	return []publicationRules{{Name: name, Generated: p == nil || p.Generated || p.mayGenerate()}}
-}
-
-// mayGenerate reports whether publish_generated_columns can be turned on without changing what is sent of any table.
-func (p *publication) mayGenerate() bool {
-	return !slices.ContainsFunc(p.Tables, func(t publishedTable) bool { return t.Stored })
+	// publish_generated_columns is turned on only if that changes nothing that is sent of any table.
+	return []publicationRules{{Name: in.Publication, Generated: p == nil || p.Generated || !p.hasStored}}
 }
 
 // adviseFullIdentity suggests REPLICA IDENTITY FULL beside another way, but only where the application's updates would go on working.
-func (in *inspection) adviseFullIdentity(otherWay, publication string, id identity) string {
+func (in *inspection) adviseFullIdentity(otherWay string, id identity) string {
 	id.Full = true
 	first := ""
-	for _, p := range slices.Concat(id.Publications, in.plannedRules(publication, id)) {
-		switch c := id.conflictWith(p, in.serverVersion); {
+	for _, p := range slices.Concat(id.Publications, in.plannedRules(id)) {
+		switch c := id.conflictWith(p, in.Version); {
 		case c == nil:
-		case c.onlyOption && p.Name == publication:
+		case c.onlyOption && p.Name == in.Publication:
 			first = c.fix + " and then "
 		default:
 			return fmt.Sprintf("%s; leave the table's replica identity as it is, because %s", otherWay, c.cause)

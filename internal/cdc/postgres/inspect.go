@@ -1,220 +1,279 @@
 package postgres
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
-// generatedSince is the first version whose publications list a generated column only if they send it.
+// generatedSince is the first version whose publications can send a generated column.
 const generatedSince = 18
 
-// inspection is what the catalog says of one trigger's tables.
+// sourceTable is a table as one trigger would get it now.
+type sourceTable struct {
+	*relation
+	publication *publication
+	entry       publishedTable
+	isPublished bool
+	// columns are those that the server sends, less the excluded. They are the one list, for the copy and the stream.
+	columns []attribute
+	// excluded gives, by number, the schema, table and column under whose names each was excluded.
+	excluded map[int][3]string
+}
+
+// inspection judges the tables of one trigger, and changes nothing.
 type inspection struct {
-	serverVersion int
-	publication   *publication
-	// tables is empty for a script that is called for whatever the publication has.
-	tables []*relation
-	// identities cover the tables, or with none all that the publication has.
-	identities []identity
-	// key is a mirror's, spelled as the catalog does.
-	key      []string
-	warnings []string
-	fault    *diagnostic.Diagnostic
-	// copyError is a fault only while a copy is needed.
-	copyError *diagnostic.Diagnostic
+	*view
+	subscriber
+	publication *publication
+	warnings    []string
 }
 
-// inspect reads the catalog, and changes nothing. It returns the connection's errors, and puts the trigger's own in the inspection.
-func (s *session) inspect(ctx context.Context, sub subscriber) (in inspection, err error) {
-	if sub.Broken {
-		return inspection{fault: diagnostic.TriggerError.New("the trigger's script has errors").WithFix("`millrace pipeline check` lists them")}, nil
-	}
-	in.serverVersion = s.server.Version
-	if in.publication, err = s.catalog.publication(ctx, sub.Publication); err != nil {
-		return in, err
-	}
-	if err = s.findTables(ctx, sub, &in); err == nil {
-		err = in.check(sub)
-	}
-	if errors.As(err, &in.fault) {
-		err = nil
-	}
-	return in, err
-}
-
-func tablesFault(fix, format string, args ...any) *diagnostic.Diagnostic {
-	return diagnostic.TriggerError.Errorf(format, args...).WithField("tables").WithFix(fix)
-}
-
-func (s *session) findTables(ctx context.Context, sub subscriber, in *inspection) error {
-	var oids []uint32
-	for _, name := range sub.Tables {
-		oid, err := s.catalog.findTable(ctx, name)
-		switch refusal, refused := errors.AsType[*pgconn.PgError](err); {
-		case refused && (strings.HasPrefix(refusal.Code, "42") || refusal.Code == "0A000"):
-			return tablesFault("write it as <schema>.<table>, in a schema that the user may use", "%s cannot be found: %s", name, refusal.Message)
-		case err != nil:
-			return err
-		case oid == 0:
-			return tablesFault("correct the name, or make the table", "the database %s has no table %s", s.server.Database, name)
-		case !slices.Contains(oids, oid):
-			oids = append(oids, oid)
-		}
-	}
-	switch {
-	case len(oids) > 0:
-	case in.publication == nil:
-		return diagnostic.TriggerError.Errorf("the database %s has no publication %s", s.server.Database, sub.Publication).WithField("publication_name").
-			WithFix("add tables: [public.<table>] to the trigger file, and it is made")
-	default:
-		for _, t := range in.publication.Tables {
-			oids = append(oids, t.OID)
-		}
-	}
-	if len(oids) != 1 && (sub.OneTable || sub.Mirror != nil) {
-		return tablesFault("name one, as in tables: [public.orders], and give each other table a trigger and a script of its own; they can share the slot",
-			"trigger_events is one table, but this trigger has %d", len(oids))
-	}
-	var err error
-	if in.identities, err = s.catalog.identities(ctx, in.serverVersion, oids); err != nil || sub.PerMessage && len(sub.Tables) == 0 {
-		return err
-	}
-	for _, oid := range oids {
-		table, err := s.catalog.relation(ctx, oid)
-		if err != nil {
-			return err
-		} else if table == nil {
-			return errChanged
-		}
-		in.tables = append(in.tables, table)
-	}
-	return nil
+func (v *view) inspect(sub subscriber) *inspection {
+	return &inspection{view: v, subscriber: sub, publication: v.publications[sub.Publication]}
 }
 
 func (in *inspection) warn(format string, args ...any) {
 	in.warnings = append(in.warnings, fmt.Sprintf(format, args...))
 }
 
-func (in *inspection) check(sub subscriber) error {
-	in.warnOfConflicts()
-	for _, table := range in.tables {
-		if _, isPublished := in.publication.find(table.OID); !isPublished {
-			if err := in.checkPublishable(sub, table); err != nil {
-				return err
-			}
-		}
-		sent := in.publishedColumns(table)
-		if !sub.PerMessage && slices.ContainsFunc(sent, func(a attribute) bool { return !a.Readable }) {
-			in.copyError = tablesFault(fmt.Sprintf("run GRANT SELECT ON %s TO <user>, and give the user BYPASSRLS if the table has row security", table.sql()),
-				"the resource's user cannot read all of %s, and so cannot copy it", table)
-		}
-		for _, a := range table.Attributes {
-			if a.Generated && !slices.Contains(sent, a) {
-				in.warn("%s.%s is left out, because the server does not send that generated column; compute it in the query", table, a.Name)
-			}
-		}
-	}
-	if sub.Mirror == nil {
-		return nil
-	}
-	if err := in.checkOperations(sub.Publication); err != nil {
-		return err
-	}
-	return in.checkMirror(sub, in.tables[0])
-}
+const publishFix = "the resource's user must own the tables and the publication, and have CREATE on the database to make one; or else their owner can make the publication"
 
-// publishedColumns is the one list of columns, for the copy and the stream.
-func (in *inspection) publishedColumns(table *relation) []attribute {
-	entry, isPublished := in.publication.find(table.OID)
-	return slices.DeleteFunc(slices.Clone(table.Attributes), func(a attribute) bool {
-		if !isPublished && in.serverVersion >= generatedSince {
-			return false // The table is inspected again once it is published.
-		}
-		return entry.Columns != nil && !slices.Contains(entry.Columns, a.Name) || a.Generated && (in.serverVersion < generatedSince || entry.Columns == nil)
-	})
-}
-
-// checkPublishable comes before a table is published, since the server then refuses updates of one whose identity does not fit.
-func (in *inspection) checkPublishable(sub subscriber, table *relation) error {
-	if table.Kind != "r" && !table.partitioned() {
-		return tablesFault("name the tables that hold its rows", "%s is not a table", table)
-	}
-	if table.partitioned() && in.publication != nil && !in.publication.ViaRoot {
-		return tablesFault(fmt.Sprintf("run ALTER PUBLICATION %s SET (publish_via_partition_root = true), or name another publication", quoteName(sub.Publication)),
-			"%s is partitioned, and the publication %s sends changes under the names of partitions", table, sub.Publication)
-	}
-	for _, id := range in.identitiesOf(table) {
-		for _, p := range in.plannedRules(sub.Publication, id) {
-			switch c := id.conflictWith(p, in.serverVersion); {
-			case c == nil:
-			case !id.Full && id.Columns == nil:
-				return tablesFault(in.adviseFullIdentity(c.fix, sub.Publication, id),
-					"%s has no primary key or other replica identity, so publishing it would make the application's updates and deletes fail", id.Name)
-			default:
-				if c.onlyOption {
-					c.fix = "name a publication that does not exist yet, and it is made to fit"
-				}
-				return tablesFault(c.fix, "publishing %s would make the application's updates and deletes fail, because %s", id.Name, c.cause)
-			}
-		}
-	}
-	return nil
-}
-
-func (in *inspection) checkOperations(name string) error {
+// checkPublication gives a fault of the whole trigger.
+func (in *inspection) checkPublication() *diagnostic.Diagnostic {
+	name := in.Publication
 	switch p := in.publication; {
-	case p == nil:
+	case p == nil && len(in.Tables) == 0:
+		return diagnostic.TriggerError.Errorf("the database %s has no publication %s", in.Database, name).WithField("publication_name").
+			WithFix("add tables: [public.<table>] to the trigger file, and it is made")
+	case p == nil && !in.mayCreate:
+		return cdc.TablesFault(publishFix, "the tables cannot be published, because the user may not make the publication %s", name)
+	case p == nil || in.Mirror == nil:
 	case !p.Insert || !p.Update:
 		// Publishing more in this one would break the updates of any of its tables whose identity does not fit.
 		return diagnostic.TriggerError.Errorf("the publication %s leaves out inserts or updates, which a key= table needs", name).WithField("publication_name").
 			WithFix("name a publication that does not exist yet, list the table under tables, and it is made")
-	case !p.Delete || !p.Truncate:
+	case p.keepsRemoved():
 		in.warn("the publication %s leaves out deletes or truncates, so the lake keeps the rows that those remove", name)
 	}
 	return nil
 }
 
-func (in *inspection) checkMirror(sub subscriber, table *relation) error {
-	m, sent := sub.Mirror, in.publishedColumns(table)
-	for _, name := range m.Key {
-		i := slices.IndexFunc(sent, func(a attribute) bool { return strings.EqualFold(a.Name, name) })
-		if i < 0 {
-			return tablesFault("correct key= on the script's materialize line", "the key column %q is not among those that the server sends of %s", name, table)
+// describe keeps out a column that was excluded before, under whatever name it or its table has now.
+func (in *inspection) describe(r *relation, before map[int][3]string) *sourceTable {
+	table := &sourceTable{relation: r, publication: in.publication, excluded: map[int][3]string{}}
+	table.entry, table.isPublished = in.publication.find(r.OID)
+	for _, a := range r.Attributes {
+		switch was, known := before[a.Number]; {
+		case in.ExcludesColumn(r.Schema, r.Name, a.Name):
+			table.excluded[a.Number] = [3]string{r.Schema, r.Name, a.Name}
+		case known && in.ExcludesColumn(was[0], was[1], was[2]):
+			table.excluded[a.Number] = was
+			in.warn("%s.%s is left out, because it was excluded as %s; put its new name in exclude_columns", r, a.Name, strings.Join(was[:], "."))
+		case in.sends(table, a):
+			table.columns = append(table.columns, a)
+		case a.Generated != "":
+			in.warn("%s.%s is left out, because the server does not send that generated column; compute it in the query", r, a.Name)
 		}
-		in.key = append(in.key, sent[i].Name)
 	}
-	key := strings.Join(in.key, ",")
-	if !slices.ContainsFunc(table.Unique, func(unique []string) bool { return isSubset(unique, in.key) }) {
+	return table
+}
+
+func (in *inspection) sends(table *sourceTable, a attribute) bool {
+	if table.entry.Columns != nil {
+		return slices.Contains(table.entry.Columns, a.Name)
+	}
+	// A table is inspected again once it is published.
+	return a.Generated == "" || a.Generated == "s" && in.Version >= generatedSince && (!table.isPublished || in.publication.Generated)
+}
+
+func (t *sourceTable) column(name string) (attribute, bool) {
+	i := slices.IndexFunc(t.columns, func(a attribute) bool { return a.Name == name })
+	if i < 0 {
+		return attribute{}, false
+	}
+	return t.columns[i], true
+}
+
+func (t *sourceTable) excludes(name string) bool {
+	a, exists := t.attribute(name)
+	_, excluded := t.excluded[a.Number]
+	return exists && excluded
+}
+
+// judge says whether the table can be followed, and by which key. key is the one that it has been followed by.
+func (in *inspection) judge(table *sourceTable, key []string, needsCopy bool) cdc.Found {
+	found := cdc.Found{Schema: table.Schema, Name: table.Name}
+	for _, a := range table.Attributes {
+		if found.Columns = append(found.Columns, a.Name); table.excludes(a.Name) {
+			found.Excluded = append(found.Excluded, a.Name)
+		}
+	}
+	in.warnOfConflicts(table)
+	if found.Fault = in.checkPublishable(table); found.Fault == nil {
+		found.Fault = in.checkInheritance(table)
+	}
+	if found.Fault == nil {
+		found.Key, found.Fault = in.findKey(table, key)
+	}
+	if found.Fault == nil && in.Mirror != nil {
+		found.Fault = in.checkMirror(table, found.Key)
+	}
+	if found.Fault == nil && needsCopy && slices.ContainsFunc(table.columns, func(a attribute) bool { return !a.Readable }) {
+		found.Fault = cdc.TablesFault(fmt.Sprintf("run GRANT SELECT ON %s TO <user>, and give the user BYPASSRLS if the table has row security", table.sql()),
+			"the resource's user cannot read all of %s, and so cannot copy it", table)
+	}
+	return found
+}
+
+// orExclude adds the other way out for a table that a pattern took.
+func (in *inspection) orExclude(table *sourceTable, fix string) string {
+	if in.Takes(table.Schema, table.Name) || in.HasEachTable() && len(in.Tables) == 0 {
+		return fmt.Sprintf("%s; or add %s to exclude_tables", fix, table)
+	}
+	return fix
+}
+
+const addKey = "give it a primary key that is not deferrable"
+
+// checkPublishable comes before a table is published, since the server then refuses updates of one whose identity does not fit.
+func (in *inspection) checkPublishable(table *sourceTable) *diagnostic.Diagnostic {
+	switch p, c := in.publication, in.classes[table.OID]; {
+	case table.isPublished:
+		return nil
+	case !c.isTable():
+		return cdc.TablesFault("name the tables that hold its rows", "%s is not a table", table)
+	case c.Unlogged:
+		return cdc.TablesFault(in.orExclude(table, fmt.Sprintf("run ALTER TABLE %s SET LOGGED", table.sql())), "%s is unlogged, so the server has no changes of it to send", table)
+	case p != nil && table.partitioned() && !p.ViaRoot:
+		return cdc.TablesFault(fmt.Sprintf("run ALTER PUBLICATION %s SET (publish_via_partition_root = true), or name another publication", quoteName(in.Publication)),
+			"%s is partitioned, and the publication %s sends changes under the names of partitions", table, in.Publication)
+	case p != nil && p.ancestorsRow(c, in.classes) != "":
+		return cdc.TablesFault("name the partitioned table instead", "the changes of %s are published under the name of its parent", table)
+	}
+	for _, id := range in.identities[table.OID] {
+		for _, p := range in.plannedRules(id) {
+			switch c := id.conflictWith(p, in.Version); {
+			case c == nil:
+			case id.isMissing():
+				// Whole old rows would let the table be published, but a mirror needs a key as well.
+				if in.Mirror == nil || !in.HasEachTable() || len(table.Unique) > 0 {
+					c.fix = in.adviseFullIdentity(c.fix, id)
+				}
+				return cdc.TablesFault(in.orExclude(table, c.fix),
+					"%s has no primary key or other replica identity, so publishing it would make the application's updates and deletes fail", id.Name)
+			default:
+				if c.onlyOption {
+					c.fix = "name a publication that does not exist yet, and it is made to fit"
+				}
+				return cdc.TablesFault(in.orExclude(table, c.fix), "publishing %s would make the application's updates and deletes fail, because %s", id.Name, c.cause)
+			}
+		}
+	}
+	if !table.Owned || in.publication != nil && !in.publication.Owned {
+		return cdc.TablesFault(publishFix, "%s cannot be published, because the user does not own both it and the publication %s", table, in.Publication)
+	}
+	return nil
+}
+
+// checkInheritance refuses to mirror a parent, since a query of it shows rows that no key covers and that are sent under other names.
+func (in *inspection) checkInheritance(table *sourceTable) *diagnostic.Diagnostic {
+	if len(table.Children) == 0 || in.wantsOnly(table.relation) {
+		return nil
+	}
+	fault := cdc.TablesFault(fmt.Sprintf("write ONLY %s in tables to take just its own rows, and follow each inheriting table by itself", table),
+		"%s inherits from %s, which shows its rows too, but the server does not send them as changes of that", table.Children[0], table)
+	if in.Mirror == nil {
+		in.warn("%s", diagnostic.OneLine(fault.Error()))
+		return nil
+	}
+	return fault
+}
+
+// findKey gives no key for a change log, but refuses one whose deletes would not say which row they are of.
+func (in *inspection) findKey(table *sourceTable, followedBy []string) (key []string, fault *diagnostic.Diagnostic) {
+	keyExcluded := func(key []string) *diagnostic.Diagnostic {
+		if i := slices.IndexFunc(key, table.excludes); i >= 0 {
+			return cdc.TablesFault(in.orExclude(table, "take it out of exclude_columns"), "exclude_columns leaves out %s.%s, which is part of its key", table, key[i]).WithField("exclude_columns")
+		}
+		return nil
+	}
+	switch {
+	case in.Mirror == nil:
+		for _, id := range in.identities[table.OID] {
+			if fault := keyExcluded(id.Columns); fault != nil {
+				return nil, fault
+			}
+		}
+		return nil, nil
+	case in.HasEachTable():
+		return in.ownKey(table, followedBy, keyExcluded)
+	}
+	for _, name := range in.Mirror.Key {
+		i := slices.IndexFunc(table.Attributes, func(a attribute) bool { return strings.EqualFold(a.Name, name) })
+		if i >= 0 {
+			name = table.Attributes[i].Name
+		}
+		if fault := keyExcluded([]string{name}); fault != nil {
+			return nil, fault
+		} else if _, sent := table.column(name); !sent {
+			return nil, cdc.TablesFault("correct key= on the script's materialize line", "the key column %q is not among those that the server sends of %s", name, table)
+		}
+		key = append(key, name)
+	}
+	if !slices.ContainsFunc(table.Unique, func(unique []string) bool { return isSubset(unique, key) }) {
 		fix := "give the table a primary key that is not deferrable, or keep the change log with append"
 		if len(table.Unique) > 0 {
 			fix = "use key=" + strings.Join(table.Unique[0], ",")
 		}
-		return tablesFault(fix, "no primary key or unique index on NOT NULL columns makes key=%s unique in %s", key, table)
+		return nil, cdc.TablesFault(fix, "no primary key or unique index on NOT NULL columns makes key=%s unique in %s", strings.Join(key, ","), table)
 	}
-	for _, id := range in.identitiesOf(table) {
+	return key, nil
+}
+
+// ownKey picks, of a table's unique keys, one that comes with its updates and deletes. The one that it has been followed by stays if it can.
+func (in *inspection) ownKey(table *sourceTable, followedBy []string, keyExcluded func([]string) *diagnostic.Diagnostic) ([]string, *diagnostic.Diagnostic) {
+	if len(table.Unique) == 0 {
+		return nil, cdc.TablesFault(in.orExclude(table, addKey), "%s has no primary key, nor a unique index on NOT NULL columns", table)
+	}
+	unsent := func(name string) bool { _, sent := table.column(name); return !sent }
+	usable := slices.DeleteFunc(slices.Clone(table.Unique), func(key []string) bool {
+		return slices.ContainsFunc(key, unsent) || slices.ContainsFunc(in.identities[table.OID], func(id identity) bool { return !id.Full && !isSubset(key, id.Columns) })
+	})
+	switch first := table.Unique[0]; {
+	case slices.ContainsFunc(usable, func(key []string) bool { return slices.Equal(key, followedBy) }):
+		return followedBy, nil
+	case len(usable) > 0:
+		return usable[0], nil
+	case slices.ContainsFunc(first, table.excludes):
+		return nil, keyExcluded(first)
+	default:
+		return nil, cdc.TablesFault(in.orExclude(table, "make its primary key its replica identity, and publish those columns"),
+			"the server does not send the key %s with the updates and deletes of %s", strings.Join(first, ","), table)
+	}
+}
+
+func (in *inspection) checkMirror(table *sourceTable, key []string) *diagnostic.Diagnostic {
+	m := in.Mirror
+	for _, id := range in.identities[table.OID] {
 		if id.Full {
 			continue
 		}
-		if !isSubset(in.key, id.Columns) {
-			return tablesFault(in.adviseFullIdentity("use its primary key", sub.Publication, id), "the server does not send key=%s with the updates and deletes of %s", key, id.Name)
+		if !isSubset(key, id.Columns) {
+			return cdc.TablesFault(in.adviseFullIdentity("use its primary key", id), "the server does not send key=%s with the updates and deletes of %s", strings.Join(key, ","), id.Name)
 		}
-		for _, a := range sent {
-			if a.Toastable && !slices.Contains(in.key, a.Name) && slices.ContainsFunc(m.Computed, func(name string) bool { return strings.EqualFold(name, a.Name) }) {
-				return tablesFault(in.adviseFullIdentity("compute it in a second node", sub.Publication, id),
+		for _, a := range table.columns {
+			if a.Toastable && !slices.Contains(key, a.Name) && slices.ContainsFunc(m.Computed, func(name string) bool { return strings.EqualFold(name, a.Name) }) {
+				return cdc.TablesFault(in.adviseFullIdentity("compute it in a second node", id),
 					"the query computes from %s.%s, which may be large, and the server leaves a TOAST value out of an update that does not change it", table, a.Name)
 			}
 		}
-		if m.Filtered && slices.ContainsFunc(sent, func(a attribute) bool { return a.Toastable }) {
+		if m.Filtered && slices.ContainsFunc(table.columns, func(a attribute) bool { return a.Toastable }) {
 			in.warn("a row that an update brings into the query's filter comes without its TOAST values, and would block the trigger; %s",
-				in.adviseFullIdentity("filter in a second node", sub.Publication, id))
+				in.adviseFullIdentity("filter in a second node", id))
 			break
 		}
 	}
@@ -223,35 +282,4 @@ func (in *inspection) checkMirror(sub subscriber, table *relation) error {
 
 func isSubset(some, all []string) bool {
 	return !slices.ContainsFunc(some, func(name string) bool { return !slices.Contains(all, name) })
-}
-
-// signature is equal for inspections from which a session would go on in the same way.
-func (in inspection) signature(sub subscriber) string {
-	facts := []any{in.fault, in.copyError, in.publication != nil}
-	for _, table := range in.tables {
-		if sub.Mirror != nil || sub.OneTable || len(sub.Tables) > 0 {
-			facts = append(facts, table.OID, in.entry(table))
-		}
-		if in.entry(table) == "" {
-			facts = append(facts, table.Rights, in.publication != nil && in.publication.Owned)
-		}
-		if sub.Mirror != nil {
-			facts = append(facts, table.partitions())
-		}
-	}
-	return cdc.Digest(facts)
-}
-
-func (in inspection) entry(table *relation) string {
-	entry, _ := in.publication.find(table.OID)
-	return entry.Entry
-}
-
-func (r *relation) partitions() (oids []uint32) {
-	for _, l := range r.Leaves {
-		if l.OID != r.OID {
-			oids = append(oids, l.OID)
-		}
-	}
-	return oids
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
@@ -22,26 +23,34 @@ type source struct {
 	config      *pgx.ConnConfig
 	slot        string
 	subscribers []subscriber
+	watchEvery  time.Duration
 }
 
 // session is one Run.
 type session struct {
 	*source
+	*cdc.Session[known]
 	sink        triggers.Sink
-	resyncs     map[string]int
 	catalog     *catalog
 	replication *pgconn.PgConn
 	server      server
 	timeline    int32
-	// members are the triggers that are served.
-	members []*member
-	shared  *sharedStatus
-	// madePublications are newer than the slot's position.
-	madePublications []string
 
-	state   state
-	logged  string
-	notices []string
+	// view is the catalog at the last review, and tables are the members' tables in it.
+	view   *view
+	tables map[*followed]*sourceTable
+	// watched is the view's, for the watcher.
+	watched atomic.Pointer[[]uint32]
+	// refusals say why the server did not publish a table. madePublications are newer than the slot's position.
+	refusals         map[string]*diagnostic.Diagnostic
+	madePublications []string
+	// postponed asks for a review at the next check, whatever that shows.
+	postponed bool
+	// recounts and columnsDue hold what an audit has left for when the stream reaches a position.
+	recounts   map[*followed]*recount
+	columnsDue map[*followed]uint64
+
+	state state
 	// durable is the position that the log holds, and the only one that the server is ever told.
 	durable atomic.Uint64
 }
@@ -51,19 +60,39 @@ var errChanged = errors.New("the source has changed")
 
 // Run implements triggers.Source. It returns nil if it only needs to be run again.
 func (s *source) Run(ctx context.Context, from triggers.Progress, to triggers.Sink) error {
-	shared := &sharedStatus{faults: map[string]*diagnostic.Diagnostic{}, warnings: map[string][]string{}, drift: map[string]string{}}
-	err := (&session{source: s, sink: to, resyncs: from.Resyncs, logged: string(from.State), shared: shared}).run(ctx, from)
+	one := &session{source: s, sink: to, recounts: map[*followed]*recount{}, columnsDue: map[*followed]uint64{}}
+	err := one.load(ctx, from)
+	if err == nil {
+		err = one.run(ctx)
+	}
 	if errors.Is(err, errChanged) {
 		return nil
 	}
 	return explain(err)
 }
 
-func (s *session) run(ctx context.Context, from triggers.Progress) (err error) {
+func (s *session) load(ctx context.Context, from triggers.Progress) (err error) {
 	if s.state, err = readState(from); err != nil {
 		return err
 	}
+	if from, err = upgrade(ctx, &s.state, from, s.sink); err != nil {
+		return err
+	}
 	s.durable.Store(uint64(s.state.Position))
+	var subscribed []cdc.Trigger
+	for _, sub := range s.subscribers {
+		subscribed = append(subscribed, sub.Trigger)
+	}
+	s.Session, err = cdc.NewSession[known](Adapter{}, subscribed, from, s.sink)
+	return err
+}
+
+// subscriberOf gives a member's trigger. Its script is the last valid one.
+func (s *session) subscriberOf(m *member) subscriber {
+	return subscriber{m.Trigger, s.subscribers[slices.Index(s.Members, m)].only}
+}
+
+func (s *session) run(ctx context.Context) error {
 	conn, err := pgx.ConnectConfig(ctx, s.config)
 	if err != nil {
 		return err
@@ -81,20 +110,15 @@ func (s *session) run(ctx context.Context, from triggers.Progress) (err error) {
 		return err
 	}
 	defer func() { disconnect(s.replication) }()
-	if err = s.checkSlot(ctx); err == nil {
-		err = s.selectMembers(ctx)
-	}
-	if fault, ok := diagnostic.As(err, diagnostic.NeedsResync); ok {
-		for _, subscriber := range s.subscribers {
-			s.shared.setFault(subscriber.Path, fault)
-		}
-	} else if err != nil {
+	if err := s.checkSlot(ctx); err != nil {
 		return err
 	}
-	if len(s.members) == 0 {
-		// The slot stays where it is, so that nothing is lost while the faults last. The log that it retains is still reported.
+	if _, err := s.review(ctx); err != nil {
+		return err
+	}
+	if len(s.Served()) == 0 {
 		disconnect(s.replication)
-		return s.watch(ctx)
+		return s.awaitMember(ctx)
 	}
 	if err := s.join(ctx); err != nil {
 		return err
@@ -102,7 +126,7 @@ func (s *session) run(ctx context.Context, from triggers.Progress) (err error) {
 	return s.stream(ctx)
 }
 
-// checkSlot refuses to go on over a gap, until someone asks for a resync.
+// checkSlot stops the triggers at a gap, until a resync.
 func (s *session) checkSlot(ctx context.Context) error {
 	if slot := s.server.Slot; slot != nil && (slot.Plugin != "pgoutput" || slot.Database != s.server.Database) {
 		return diagnostic.TriggerError.Errorf("the slot %s is not a pgoutput slot of the database %s", s.slot, s.server.Database).WithField("replication_slot_name").
@@ -132,17 +156,14 @@ func (s *session) checkSlot(ctx context.Context) error {
 		s.resume()
 		return nil
 	}
-	for _, m := range s.state.Members {
-		m.Stopped = gap
-	}
-	if !slices.ContainsFunc(s.subscribers, s.wantsResync) {
+	if !s.StopAll(gap) {
 		// Any other gap is found again for as long as it is there. This one would pass as the server's log grows.
 		if diverged && s.state.Evidence == nil {
-			err = s.handOff(ctx)
+			_, err = s.handOff(ctx)
 		}
-		return cmp.Or[error](err, needsResync(gap))
+		return err
 	}
-	s.state.Position, s.state.Made, s.state.Evidence = 0, true, nil
+	s.state.Position, s.state.Made, s.state.Evidence, s.state.Horizon = 0, true, nil, 0
 	if slot := s.server.Slot; slot == nil || !slot.Lost {
 		return nil
 	}
@@ -177,14 +198,8 @@ func (s *session) gap(now server) string {
 	return ""
 }
 
-func (s *session) wantsResync(sub subscriber) bool {
-	done := 0
-	if m := s.state.Members[sub.Path]; m != nil {
-		done = m.Resyncs
-	}
-	return s.resyncs[sub.Path] > done
-}
-
-func needsResync(cause string) *diagnostic.Diagnostic {
-	return diagnostic.NeedsResync.New(cause+", so changes are missing").WithFixf("run %s, which copies the table again", diagnostic.Resync.Action())
+// reconnect is for after a stream, since a connection streams only once.
+func (s *session) reconnect(ctx context.Context) error {
+	disconnect(s.replication)
+	return cmp.Or(s.awaitSlot(ctx, catalogTimeout), s.connectForReplication(ctx))
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/jackc/pglogrepl"
 
@@ -12,10 +14,10 @@ import (
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-// stateFormat 1 had no evidence. Such a state is taken as it stands, and gets some at its next connection.
+// stateFormat 1 had no evidence, and held the members itself. Such a state is taken as it stands.
 const stateFormat = 2
 
-// state is what the log keeps of a slot. It is only ever logged between transactions.
+// state is what the log keeps of a slot, apart from its triggers and their tables. It is only ever logged between transactions.
 type state struct {
 	Format int    `json:"format"`
 	System string `json:"system"`
@@ -25,65 +27,115 @@ type state struct {
 	Made bool `json:"made,omitempty"`
 	// Evidence is nil while Position is 0.
 	Evidence *evidence `json:"evidence,omitempty"`
-	// Members holds the triggers that have joined, by path. Joining and the copy are one hand-off.
-	Members map[string]*membership `json:"members"`
+	// Horizon is a transaction id. Every earlier one had ended when the tables were last seen to be as they are known.
+	Horizon uint64 `json:"horizon,omitempty"`
+	// Members is that of format 1, by path.
+	Members map[string]*firstMembership `json:"members,omitempty"`
 }
 
-type membership struct {
-	// From is the first position that the trigger's copy does not hold.
-	From        pglogrepl.LSN `json:"from"`
-	PublishedIn string        `json:"publication"`
-	Version     string        `json:"version,omitempty"`
-	Resyncs     int           `json:"resyncs,omitempty"`
-	// Stopped says why the trigger lacks changes that the slot can no longer give.
-	Stopped string `json:"stopped,omitempty"`
-	// LastScript is kept for a time when the script has errors.
-	LastScript cdc.Script `json:"wants"`
-	// Mirrored is set for a mirror.
-	Mirrored *mirrored `json:"mirrored,omitempty"`
-}
+type (
+	member   = cdc.Member[known]
+	followed = cdc.Followed[known]
+)
 
-// mirrored is the source table as a mirror last saw it.
-type mirrored struct {
-	Table cdc.Table `json:"table"`
-	OID   uint32    `json:"oid"`
-	// Numbers are the columns' in the catalog. They tell a column from a later one of the same name.
-	Numbers map[string]int `json:"numbers"`
+// known is a source table as a trigger last saw it. It holds nothing of an excluded column but its name.
+type known struct {
+	OID uint32 `json:"oid,omitempty"`
+	// Entry and Via are those of its publishedTable.
+	Entry   string  `json:"entry,omitempty"`
+	Via     string  `json:"via,omitempty"`
+	Options options `json:"options,omitzero"`
+	// Added says that Millrace has put it in the publication.
+	Added    bool              `json:"added,omitempty"`
+	Excluded map[int][3]string `json:"excluded,omitempty"`
+
+	// The rest is a mirror's. Table has the columns at the stream's position, and Pending those that the catalog has besides.
+	Table   cdc.Table       `json:"table,omitzero"`
+	Pending []pendingColumn `json:"pending,omitempty"`
+	// Numbers are the columns' in the catalog. They tell a column from a later one of the same name. Last is the highest of any column.
+	Numbers map[string]int `json:"numbers,omitempty"`
+	Last    int            `json:"last,omitempty"`
 	// Definitions change when a column is altered.
-	Definitions map[string]definition `json:"definitions"`
-	// Files is the table's filesDigest, from a time when it had these columns and no others.
-	Files string `json:"files"`
-	// Entry is the table's publishedTable.Entry.
-	Entry      string   `json:"entry"`
+	Definitions map[string]definition `json:"definitions,omitempty"`
+	Spellings   map[uint32]spelling   `json:"spellings,omitempty"`
+	Leaves      []knownLeaf           `json:"leaves,omitempty"`
+
+	// Files and Partitions are what format 1 had in the place of Leaves.
+	Files      string   `json:"files,omitempty"`
 	Partitions []uint32 `json:"partitions,omitempty"`
-	// Drift says that rows have come or gone with a partition.
-	Drift string `json:"drift,omitempty"`
+}
+
+// options are a publication's. A change of Rest explains one of Altered.
+type options struct {
+	Altered string `json:"altered"`
+	Publish string `json:"publish"`
+	Rest    string `json:"rest"`
+}
+
+type pendingColumn struct {
+	cdc.Column
+	// NotBefore is set if a dropped column may have had the same name. An earlier transaction may have written that one.
+	NotBefore uint32 `json:"not_before,omitempty"`
 }
 
 type definition struct {
 	Type     uint32 `json:"type"`
 	Modifier int32  `json:"modifier"`
-	// Altered is empty for a column with a stored default, since any rewrite alters that.
-	Altered string `json:"altered,omitempty"`
+	Altered  string `json:"altered,omitempty"`
 }
 
-func definitionsOf(table *relation) map[string]definition {
-	definitions := map[string]definition{}
-	for _, a := range table.Attributes {
-		if a.Missing != nil {
-			a.Altered = ""
-		}
-		definitions[a.Name] = definition{a.Type, a.Modifier, a.Altered}
+func (d definition) hasType(oid uint32, modifier int32) bool {
+	return d.Type == oid && d.Modifier == modifier
+}
+
+// knownLeaf has only an OID if it is a partition that the stream has shown and the catalog has not.
+type knownLeaf struct {
+	OID      uint32 `json:"oid"`
+	File     uint32 `json:"file,omitempty"`
+	Attached string `json:"attached,omitempty"`
+}
+
+func (k *known) leaf(oid uint32) (knownLeaf, bool) {
+	i := slices.IndexFunc(k.Leaves, func(l knownLeaf) bool { return l.OID == oid && l.File != 0 })
+	if i < 0 {
+		return knownLeaf{}, false
 	}
-	return definitions
+	return k.Leaves[i], true
 }
 
-func (d definition) matches(a attribute) bool {
-	return d.Type == a.Type && d.Modifier == a.Modifier && (d.Altered == "" || d.Altered == a.Altered)
+func (k *known) column(name string) (cdc.Column, bool) {
+	if i := k.Table.Index(name); i >= 0 {
+		return k.Table.Columns[i], true
+	}
+	i := slices.IndexFunc(k.Pending, func(c pendingColumn) bool { return c.Name == name })
+	if i < 0 {
+		return cdc.Column{}, false
+	}
+	return k.Pending[i].Column, true
+}
+
+func (k *known) columnNames() (names []string) {
+	for _, c := range k.Table.Columns {
+		names = append(names, c.Name)
+	}
+	return names
+}
+
+// definedNames gives the columns as the last audit saw them.
+func (k *known) definedNames() []string {
+	return slices.SortedFunc(maps.Keys(k.Definitions), func(a, b string) int { return k.Numbers[a] - k.Numbers[b] })
+}
+
+func (k *known) lastNumber() int {
+	last := k.Last
+	for _, number := range k.Numbers {
+		last = max(last, number)
+	}
+	return last
 }
 
 func readState(progress triggers.Progress) (state, error) {
-	s := state{Format: stateFormat, Members: map[string]*membership{}}
+	s := state{Format: stateFormat}
 	if len(progress.State) == 0 {
 		return s, nil
 	}
@@ -97,31 +149,10 @@ func readState(progress triggers.Progress) (state, error) {
 	return s, nil
 }
 
-// RenameTriggers implements cdc.Adapter. It leaves a state that it cannot read for the source to report.
-func (Adapter) RenameTriggers(stored []byte, rename func(string) string) []byte {
-	var s state
-	if json.Unmarshal(stored, &s) != nil || s.Format > stateFormat {
-		return stored
-	}
-	members := map[string]*membership{}
-	for name, m := range s.Members {
-		members[rename(name)] = m
-	}
-	s.Members = members
-	renamed, _ := json.Marshal(s) // It has just been JSON.
-	return renamed
-}
-
 // handOff logs the state with the batches, unless there is nothing new in either.
-func (s *session) handOff(ctx context.Context, batches ...triggers.Batch) error {
-	encoded, err := json.Marshal(s.state)
-	if err != nil || len(batches)+len(s.notices) == 0 && string(encoded) == s.logged {
-		return err
+func (s *session) handOff(ctx context.Context) (hadBatches bool, err error) {
+	if hadBatches, err = s.HandOff(ctx, s.state); err == nil {
+		s.durable.Store(uint64(s.state.Position))
 	}
-	if err := s.sink.HandOff(ctx, triggers.Step{State: encoded, Notices: s.notices}, batches...); err != nil {
-		return err
-	}
-	s.logged, s.notices = string(encoded), nil
-	s.durable.Store(uint64(s.state.Position))
-	return nil
+	return hadBatches, err
 }

@@ -1,17 +1,17 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"net"
 	"os"
-	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -21,18 +21,20 @@ import (
 	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/sql/sqltext"
-	"github.com/millrace/millrace/pkg/triggers"
+	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 const (
 	// statusEvery is how often the server is told the position, and asked for its own.
 	statusEvery = 500 * time.Millisecond
-	// advanceEvery is how often, at most, a position is logged that no batch comes with.
-	advanceEvery = time.Second
-	maxLSN       = pglogrepl.LSN(math.MaxUint64)
+	maxLSN      = pglogrepl.LSN(math.MaxUint64)
 )
 
-var errStreamEnded = errors.New("the server has ended the stream")
+var (
+	errStreamEnded = errors.New("the server has ended the stream")
+	// errNextPublication ends a stream at the position from which it must name one more publication.
+	errNextPublication = errors.New("another publication is needed")
+)
 
 // stream is a session that reads the slot.
 type stream struct {
@@ -40,34 +42,63 @@ type stream struct {
 	socket net.Conn
 	// writing orders the status messages, which are all that is written to the socket.
 	writing sync.Mutex
+	// checked holds the watcher's latest check, until the reader takes it.
+	checked *atomic.Pointer[server]
 
 	relations map[uint32]*streamedTable
-	// open is the transaction being received. Nothing is handed off meanwhile.
+	// justDescribed is set until the next message.
+	justDescribed *streamedTable
+	// followers are the served members' tables by oid, and untyped the served members that have no lake table.
+	followers map[uint32][]route
+	untyped   []*member
+	described map[*followed]*cdc.Table
+
+	// open is the transaction being received, and xid its id. Nothing is handed off meanwhile.
 	open *cdc.Transaction
+	xid  uint32
 	// reached is the position before which every commit has been gathered.
 	reached pglogrepl.LSN
-	// due is when what has been gathered must be handed off, and zero if there is nothing.
-	due time.Time
-	// until is where another publication is needed.
-	until pglogrepl.LSN
+	// needed gives the position from which each publication is, and until is the next of those.
+	needed map[string]pglogrepl.LSN
+	until  pglogrepl.LSN
 	// publications are those that the server was asked for.
 	publications string
-	row, old     []cdc.Cell
+
+	row, old, pickedRow, pickedOld []cdc.Cell
 }
 
 func (s *session) stream(ctx context.Context) error {
-	st := &stream{session: s, socket: s.replication.Conn(), relations: map[uint32]*streamedTable{}, reached: s.state.Position}
-	for _, m := range s.members {
-		m.writer, m.mappings = m.newWriter(s.sink), map[uint32]*tableMapping{}
-		// A key comes twice with no delete between if the publication leaves that out, or if a partition has been emptied.
-		m.writer.KeysRepeat = m.Mirror != nil && (!m.publication.Delete || !m.publication.Truncate || m.tables[0].partitioned())
-	}
-	if err := st.start(ctx); err != nil {
-		return err
+	if len(s.Served()) == 0 {
+		return errChanged
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
+	var checked atomic.Pointer[server]
+	var watcher sync.WaitGroup
+	watch := sync.OnceFunc(func() {
+		first := s.server
+		watcher.Go(func() { cancel(s.watch(ctx, first, func(check server) error { checked.Store(&check); return nil })) })
+	})
+	for ctx.Err() == nil {
+		st := &stream{session: s, socket: s.replication.Conn(), checked: &checked, relations: map[uint32]*streamedTable{}, described: map[*followed]*cdc.Table{}}
+		err := st.start(ctx)
+		if err == nil {
+			watch()
+			err = st.run(ctx)
+		}
+		if errors.Is(err, errNextPublication) {
+			err = s.reconnect(ctx)
+		}
+		if err != nil {
+			cancel(err)
+		}
+	}
+	watcher.Wait()
+	return context.Cause(ctx)
+}
+
+func (st *stream) run(ctx context.Context) error {
+	ctx, cancel := context.WithCancelCause(ctx)
 	var helpers sync.WaitGroup
-	helpers.Go(func() { cancel(s.watch(ctx)) })
 	helpers.Go(func() { cancel(st.keepAlive(ctx)) })
 	helpers.Go(func() {
 		<-ctx.Done()
@@ -78,17 +109,17 @@ func (s *session) stream(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-func (st *stream) start(ctx context.Context) (err error) {
+func (st *stream) start(ctx context.Context) error {
 	// The server fails on a change that is older than a publication, so each is named only from where it is needed.
-	needed := map[string]pglogrepl.LSN{}
-	for _, m := range st.members {
-		if from, ok := needed[m.Publication]; !ok || m.From < from {
-			needed[m.Publication] = m.From
+	st.needed = map[string]pglogrepl.LSN{}
+	for _, m := range st.Served() {
+		if from, ok := st.needed[m.Publication]; !ok || pglogrepl.LSN(m.From) < from {
+			st.needed[m.Publication] = pglogrepl.LSN(m.From)
 		}
 	}
-	st.reached, st.until = max(st.reached, slices.Min(slices.Collect(maps.Values(needed)))), maxLSN
+	st.reached, st.until = pglogrepl.LSN(st.Position), maxLSN
 	var names []string
-	for name, from := range needed {
+	for name, from := range st.needed {
 		if from <= st.reached {
 			names = append(names, quoteName(name))
 		} else {
@@ -100,13 +131,36 @@ func (st *stream) start(ctx context.Context) (err error) {
 		return err
 	}
 	// Only now can nothing else move the slot. The server would start from there, and report no error.
-	if st.server, err = st.catalog.server(ctx, st.slot); err != nil {
+	now, err := st.catalog.server(ctx, st.slot)
+	if err != nil {
 		return err
 	}
-	if gap := st.gap(st.server); gap != "" {
-		return needsResync(gap)
+	if gap := st.gap(now); gap != "" {
+		return cdc.NeedsResync(gap, diagnostic.Resync.Action())
 	}
+	st.server.End, st.server.Slot = now.End, now.Slot
+	st.resetRoutes()
 	return nil
+}
+
+// resetRoutes is for when the members' tables have changed.
+func (st *stream) resetRoutes() {
+	st.followers, st.untyped = map[uint32][]route{}, nil
+	for _, m := range st.Served() {
+		if m.Mirror == nil && !m.OneTable && !m.HasEachTable() {
+			st.untyped = append(st.untyped, m)
+		}
+		for _, t := range m.Tables {
+			oid := t.Known.OID
+			if now := st.tables[t]; now != nil && m.Mirror == nil {
+				oid = now.OID
+			}
+			st.followers[oid] = append(st.followers[oid], route{member: m, to: t})
+		}
+	}
+	for _, table := range st.relations {
+		table.routes = nil
+	}
 }
 
 func (s *session) startReplication(ctx context.Context, from pglogrepl.LSN, publications string) error {
@@ -149,15 +203,17 @@ func (st *stream) sendStatus() error {
 }
 
 func (st *stream) read(ctx context.Context) error {
-	if err := st.sink.AwaitRoom(ctx); err != nil {
-		return err
+	if !st.Holding() {
+		st.SetActivity("")
+		if err := st.awaitRoom(ctx); err != nil {
+			return err
+		}
 	}
-	st.advance(st.reached)
 	var deadline time.Time
 	for {
 		// Within a transaction there is nothing to wake for, but a deadline is left alone until it passes.
-		if st.open == nil && !deadline.Equal(st.due) {
-			deadline = st.due
+		if st.open == nil && !deadline.Equal(st.Deadline()) {
+			deadline = st.Deadline()
 			if err := st.socket.SetReadDeadline(deadline); err != nil {
 				return err
 			}
@@ -175,8 +231,8 @@ func (st *stream) read(ctx context.Context) error {
 				deadline, err = time.Time{}, st.socket.SetReadDeadline(time.Time{})
 			}
 		}
-		if err == nil && st.open == nil && st.flushDue() {
-			err = st.flush(ctx)
+		if err == nil && st.open == nil {
+			err = st.betweenTransactions(ctx)
 		}
 		if err != nil {
 			return err
@@ -186,50 +242,88 @@ func (st *stream) read(ctx context.Context) error {
 
 // advance notes a position between transactions. Even one that only passes other tables' changes is logged before
 // it is confirmed, so that a slot which is ahead of the log has surely been moved by something else.
-func (st *stream) advance(to pglogrepl.LSN) {
-	if st.reached = max(st.reached, min(to, st.until)); st.reached > st.state.Position {
-		st.dueWithin(advanceEvery)
-	}
-}
+func (st *stream) advance(to pglogrepl.LSN) { st.reached = max(st.reached, min(to, st.until)) }
 
-func (st *stream) dueWithin(wait time.Duration) {
-	if due := time.Now().Add(wait); st.due.IsZero() || due.Before(st.due) {
-		st.due = due
-	}
-}
-
-func (st *stream) flushDue() bool {
-	return st.reached == st.until || !st.due.IsZero() && !time.Now().Before(st.due) || slices.ContainsFunc(st.members, func(m *member) bool { return m.writer.Full() })
-}
-
-func (st *stream) flush(ctx context.Context) error {
-	var batches []triggers.Batch
-	for _, m := range st.members {
-		if !m.writer.Empty() {
-			batch, err := m.writer.Finish(ctx)
-			if err != nil {
-				return err
+func (st *stream) betweenTransactions(ctx context.Context) error {
+	st.finishRecounts(uint64(st.reached))
+	st.declareColumns(uint64(st.reached))
+	held := st.Holding()
+	due, err := st.Advance(ctx, uint64(st.reached))
+	if err == nil && !st.Holding() {
+		var review bool
+		if review, due = st.takeCheck(due || st.reached == st.until); due {
+			err = st.flush(ctx, review)
+			if held {
+				st.SetActivity("")
 			}
-			batches = append(batches, batch)
+			if err == nil {
+				err = st.awaitRoom(ctx)
+			}
 		}
 	}
-	st.state.Position, st.due = st.reached, time.Time{}
+	if err == nil && st.reached == st.until {
+		return errNextPublication
+	}
+	return err
+}
+
+// takeCheck looks at the watcher's latest check, if there is a new one, and says whether the catalog must be read and whether a hand-off is due.
+func (st *stream) takeCheck(alreadyDue bool) (review, due bool) {
+	if st.checked.Load() == nil {
+		return false, alreadyDue
+	}
+	check, before := st.checked.Swap(nil), st.state.Horizon
+	if st.needsReview(*check) {
+		return true, true
+	}
+	st.noteAudited(*check)
+	return false, alreadyDue || st.state.Horizon != before && st.Deadline().IsZero()
+}
+
+// flush hands off what has been gathered. A review comes after that, so that a session which it ends has nothing to read again.
+func (st *stream) flush(ctx context.Context, review bool) error {
+	st.state.Position = st.reached
 	// A crash before this line has the server send the same commits again. After it, the log says where to go on.
-	if err := st.handOff(ctx, batches...); err != nil {
+	hadBatches, err := st.handOff(ctx)
+	if err != nil {
 		return err
 	}
-	if len(batches) > 0 {
+	if hadBatches {
 		faults.Pass(faults.BeforeAck)
 	}
-	err := st.sendStatus()
-	if len(batches) > 0 {
+	err = st.sendStatus()
+	if hadBatches {
 		faults.Pass(faults.AfterAck)
 	}
 	if err != nil {
 		return err
 	}
-	if st.reached == st.until || !slices.ContainsFunc(st.members, func(m *member) bool { return m.Stopped == "" }) {
+	if st.TakeStopped() && st.Settle() {
 		return errChanged
+	} else if !review {
+		return nil
 	}
-	return st.sink.AwaitRoom(ctx)
+	if changed, err := st.review(ctx); err != nil || changed {
+		return cmp.Or(err, errChanged)
+	}
+	st.resetRoutes()
+	st.SetActivity("")
+	return st.flush(ctx, false)
+}
+
+// awaitRoom goes on looking for drift while an inbox is full.
+func (st *stream) awaitRoom(ctx context.Context) error {
+	for {
+		waiting, cancel := context.WithTimeout(ctx, st.watchEvery)
+		err := st.sink.AwaitRoom(waiting)
+		cancel()
+		if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+		if review, _ := st.takeCheck(false); review {
+			if err := st.flush(ctx, true); err != nil {
+				return err
+			}
+		}
+	}
 }

@@ -1,29 +1,29 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strconv"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
-const (
-	// walPage and walPageHeader are the size of a page of WAL, and the most that its header takes.
-	walPage       = 8192
-	walPageHeader = 40
-	// peekLimit bounds the changes that the server decodes to tell whether a table has any.
-	peekLimit = 10_000
-)
+// peekLimit bounds the changes that the server decodes to tell whether a table has any.
+const peekLimit = 10_000
 
-// withTable calls do in a session that has an ordinary connection alone, and the mirror's table as the catalog has it.
-func withTable(ctx context.Context, mirror cdc.Subscriber, resource triggers.Spec, do func(*session, *member) error) error {
-	t, err := Parse(mirror.File)
+// mirroredTable is a mirror's source table, with an ordinary connection to its database.
+type mirroredTable struct {
+	*sourceTable
+	*inspection
+	catalog *catalog
+	slot    string
+	key     []string
+}
+
+func withTable(ctx context.Context, mirror cdc.Subscriber, resource triggers.Spec, do func(mirroredTable) error) error {
+	file, err := Parse(mirror.File)
 	if err != nil {
 		return err
 	}
@@ -32,75 +32,62 @@ func withTable(ctx context.Context, mirror cdc.Subscriber, resource triggers.Spe
 		return err
 	}
 	defer disconnect(conn)
-	s, m := &session{source: &source{slot: t.Slot}, catalog: &catalog{conn: conn}}, &member{subscriber: subscriber{mirror, t}}
-	if s.server, err = s.catalog.server(ctx, t.Slot); err != nil {
+	c, sub := &catalog{conn: conn}, newSubscriber(mirror, file)
+	now, err := c.server(ctx, file.Slot)
+	if err != nil {
 		return err
 	}
-	if m.inspection, err = s.inspect(ctx, m.subscriber); err != nil {
+	v, err := c.view(ctx, file.Slot, now.Version, []subscriber{sub})
+	if err != nil {
 		return err
 	}
-	if fault := cmp.Or(m.fault, m.copyError); fault != nil {
+	in, tables := v.inspect(sub), v.selections[sub.Path].tables
+	if in.publication == nil {
+		return fmt.Errorf("the publication %s is gone", file.Publication)
+	} else if fault := in.checkPublication(); fault != nil {
 		return fault
-	} else if m.publication == nil {
-		return fmt.Errorf("the publication %s is gone", t.Publication)
+	} else if len(tables) != 1 {
+		return fmt.Errorf("the database %s has %d tables for the trigger, and a mirror has one", v.Database, len(tables))
 	}
-	return explain(do(s, m))
+	table := in.describe(v.relations[tables[0].OID], nil)
+	table.Children = nil // Whether the mirror may have only the table's own rows is for the stream to say.
+	found := in.judge(table, nil, true)
+	if found.Fault != nil {
+		return found.Fault
+	}
+	return explain(do(mirroredTable{table, in, c, file.Slot, found.Key}))
 }
 
 // CopyTable implements cdc.Adapter. A row's version is its xmin.
 func (Adapter) CopyTable(ctx context.Context, mirror cdc.Subscriber, resource triggers.Spec, store triggers.Store) (copied cdc.TableCopy, err error) {
-	err = withTable(ctx, mirror, resource, func(s *session, m *member) error {
-		table, columns, from, err := s.publishedRows(ctx, m, m.tables[0])
-		if err != nil {
+	err = withTable(ctx, mirror, resource, func(m mirroredTable) error {
+		table, in := cdc.KeyedTable{Table: m.sourceTable.describe(m.types)}, &cdc.Transaction{At: time.Now()}
+		w := &cdc.Writer{Adapter: Adapter{}, Store: store, Subscriber: mirror, Key: m.key}
+		w.Declare(table.Table)
+		if err := readRows(ctx, m.catalog.conn.PgConn(), m.query("xmin"), func(row []cdc.Cell) (err error) {
+			if in.LSN, err = strconv.ParseUint(string(row[0].Text), 10, 64); err != nil {
+				return err
+			}
+			return w.Write(ctx, in, cdc.Copy, table, row[1:], nil)
+		}); err != nil {
 			return err
 		}
-		w := m.newWriter(store)
-		w.Declare(table)
-		if err := copyVersions(ctx, s.catalog.conn.PgConn(), fmt.Sprintf("SELECT xmin, %s FROM %s", columns, from), table, w); err != nil {
+		if copied.Position, err = m.catalog.position(ctx, m.Standby); err != nil {
 			return err
-		}
-		// A commit can be seen before its WAL is written, so the point of insertion is the one that counts.
-		if _, err := s.catalog.query(ctx, &copied.Position, "SELECT to_json(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END - '0/0')"); err != nil {
-			return err
-		}
-		// A stream stands at the end of a record, and so never reaches the end of an empty page's header.
-		if offset := copied.Position % walPage; offset <= walPageHeader {
-			copied.Position -= offset
 		}
 		batch, err := w.Finish(ctx)
-		copied.Parts, copied.KeepsRemoved = batch.Parts, !m.publication.Delete || !m.publication.Truncate
+		copied.Parts, copied.KeepsRemoved = batch.Parts, m.sourceTable.publication.keepsRemoved()
 		return err
 	})
 	return copied, err
 }
 
-// copyVersions writes the rows of a query whose first column is their version.
-func copyVersions(ctx context.Context, conn *pgconn.PgConn, query string, table *cdc.Table, w *cdc.Writer) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	rows, row, in := conn.ExecParams(ctx, query, nil, nil, nil, nil), make([]cdc.Cell, len(table.Columns)), &cdc.Transaction{At: time.Now()}
-	var err error
-	for err == nil && rows.NextRow() {
-		for i, value := range rows.Values()[1:] {
-			row[i].Text = value
-		}
-		if in.LSN, err = strconv.ParseUint(string(rows.Values()[0]), 10, 64); err == nil {
-			err = w.Write(ctx, in, cdc.Copy, cdc.KeyedTable{Table: table}, row, nil)
-		}
-	}
-	if err != nil {
-		cancel()
-	}
-	_, closed := rows.Close()
-	return cmp.Or(err, closed)
-}
-
 // HasUnread implements cdc.Adapter. The server describes a table, in a message R, before its first change.
 func (Adapter) HasUnread(ctx context.Context, mirror cdc.Subscriber, resource triggers.Spec) (unread bool, err error) {
-	err = withTable(ctx, mirror, resource, func(s *session, m *member) error {
-		_, err := s.catalog.query(ctx, &unread, `SELECT count(*) >= $3::int OR coalesce(bool_or(substr(data, 1, 5) = 'R'::bytea || oidsend($4::oid)), false)
+	err = withTable(ctx, mirror, resource, func(m mirroredTable) error {
+		_, err := m.catalog.query(ctx, &unread, `SELECT count(*) >= $3::int OR coalesce(bool_or(substr(data, 1, 5) = 'R'::bytea || oidsend($4::oid)), false)
 			FROM pg_logical_slot_peek_binary_changes($1, NULL, $3::int, 'proto_version', '1', 'publication_names', $2::text)`,
-			s.slot, quoteName(m.Publication), peekLimit, m.tables[0].OID)
+			m.slot, quoteName(m.Publication), peekLimit, m.OID)
 		return err
 	})
 	return unread, err

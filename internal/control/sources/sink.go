@@ -121,6 +121,20 @@ type staging struct {
 
 // Store implements triggers.Sink.
 func (s *source) Store(ctx context.Context, part io.Reader) (string, error) {
+	prefix, err := s.stage(ctx)
+	if err != nil {
+		return "", err
+	}
+	name := prefix + rand.Text()[:8]
+	size, err := PartStore{s.set.Batches}.put(ctx, name, part)
+	s.storing.Lock()
+	defer s.storing.Unlock()
+	s.staging.bytes += size
+	return name, err
+}
+
+// stage gives the prefix of the next part. Several parts may be stored at once.
+func (s *source) stage(ctx context.Context) (prefix string, err error) {
 	s.storing.Lock()
 	defer s.storing.Unlock()
 	if s.staging.prefix == "" {
@@ -132,10 +146,7 @@ func (s *source) Store(ctx context.Context, part io.Reader) (string, error) {
 		}
 		s.staging.logged = true
 	}
-	name := s.staging.prefix + rand.Text()[:8]
-	size, err := PartStore{s.set.Batches}.put(ctx, name, part)
-	s.staging.bytes += size
-	return name, err
+	return s.staging.prefix, nil
 }
 
 // endStaging gives the prefix of the parts so far, and starts afresh.

@@ -166,8 +166,6 @@ func (s *source) logResyncsNeeded(status triggers.Status) {
 		switch {
 		case fault != nil && fault.Code == diagnostic.NeedsResync:
 			now.Detail = s.mask.Text(describeGap(t.Name, fault.Error()))
-		case status.Gaps[t.Name] != "":
-			now.Detail = s.mask.Text(describeGap(t.Name, status.Gaps[t.Name]))
 		case before.Detail == "", fault != nil, status.Activity != "":
 			// A copy that is under way has fixed nothing yet.
 			continue

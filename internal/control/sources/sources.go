@@ -19,6 +19,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploystore"
 	"github.com/millrace/millrace/internal/compile/kinds"
 	"github.com/millrace/millrace/internal/compile/values"
+	"github.com/millrace/millrace/internal/config/settings"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
@@ -45,6 +46,8 @@ type Config struct {
 	Values      values.Store
 	Batches     storage.Folder
 	Logger      *zap.Logger
+	// DataTables and Warehouses are those of the settings.
+	DataTables, Warehouses map[string]settings.Database
 }
 
 // Set keeps running the sources that the log and the mode ask for.
@@ -147,8 +150,13 @@ func (s *Set) wanted(ctx context.Context) (map[string]spec, error) {
 		if !t.Enabled || kinds.All[t.Kind].Open == nil {
 			continue
 		}
-		sp := specs[t.Source]
-		sp.Triggers, sp.Subscribers, sp.Resyncs = append(sp.Triggers, t), append(sp.Subscribers, subscriberOf(d, t, statuses[t.Name].FirstName)), append(sp.Resyncs, statuses[t.Name].Resyncs)
+		sp, subscriber := specs[t.Source], subscriberOf(d, t, statuses[t.Name].FirstName)
+		// Only a pattern minds them, and a change of them starts the source again.
+		var selection cdc.Selection
+		if kinds.All[t.Kind].CDC != nil && json.Unmarshal(t.Spec, &selection) == nil && (selection.HasPattern() || subscriber.HasEachTable()) {
+			subscriber.Written = s.writtenTables(ctx, d, t.Resource)
+		}
+		sp.Triggers, sp.Subscribers, sp.Resyncs = append(sp.Triggers, t), append(sp.Subscribers, subscriber), append(sp.Resyncs, statuses[t.Name].Resyncs)
 		sp.Remote, sp.deployment, sp.asOf, sp.Resource = mode.Remote, d, asOf, s.digest(ctx, d, t)
 		specs[t.Source] = sp
 		paused[t.Source] = paused[t.Source] || statuses[t.Name].Paused
@@ -172,6 +180,7 @@ func subscriberOf(d *deploy.Deployment, t deploy.Trigger, firstName string) cdc.
 		subscriber.PerMessage, subscriber.OneTable = !script.ReadsBatches(), script.ReadsBatches() && script.Language == deploy.DuckDB
 		if m := script.Managed(); m != nil && m.Target.IsForEachTable() {
 			subscriber.OneTable, subscriber.EachTable, subscriber.KeepsHistory = false, m.Target, m.Strategy.Properties().KeepsHistory
+			subscriber.Taken = d.TakenNames(script)
 		}
 		subscriber.Broken = len(script.Errors) > 0
 		subscriber.Mirror, _ = d.Mirror(script) // Its fault is among the script's errors.
