@@ -32,7 +32,9 @@ type SystemFolders struct {
 	Volumes              Folder
 	// Batches hold the records of triggers, and the requests of webhooks.
 	Batches Folder
-	Tokens  Folder
+	// MessageIDs holds the ids of the messages that a broker may send again.
+	MessageIDs Folder
+	Tokens     Folder
 	// Journal holds each run with its commits, for when a catalog loses them.
 	Journal Folder
 	// Inventory holds what the leader knows of objects, and Unconfirmed a marker for each version that a run has written and not yet reported.
@@ -47,7 +49,7 @@ func (s *Set) SystemFolders(ctx context.Context) (SystemFolders, error) {
 		Bodies: folder("bodies"), Checkpoints: folder("checkpoints"), Deployments: folder("deployments"), Logs: folder("logs"),
 		Uploads: folder("uploads"), Values: folder("values"), Versions: folder("versions"), UnreferencedVersions: folder("spares"), Partial: Folder{store, partialPrefix},
 		Volumes: folder("volumes"), Batches: folder("batches"), Tokens: folder("tokens"), Journal: folder("journal"),
-		Inventory: folder("inventory"), Unconfirmed: folder("unconfirmed"),
+		Inventory: folder("inventory"), Unconfirmed: folder("unconfirmed"), MessageIDs: folder("message-ids"),
 	}, err
 }
 

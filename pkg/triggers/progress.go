@@ -42,6 +42,10 @@ type Progress struct {
 	// The broker may send these again much later, so newer messages do not push them out.
 	Seen        []byte        `json:"seen,omitempty"`
 	Unconfirmed []Unconfirmed `json:"unconfirmed,omitempty"`
+	// SeenSpan is set if Seen must outlast newer messages too. Each time that it is full, it goes through Unarchived to the Segments.
+	SeenSpan   Span         `json:"seen_span,omitzero"`
+	Unarchived []Unarchived `json:"unarchived,omitempty"`
+	Segments   []Segment    `json:"segments,omitempty"`
 	// Notices are the latest gaps, and whatever else must outlast a restart to be seen.
 	Notices []Notice `json:"notices,omitempty"`
 }
@@ -51,6 +55,7 @@ type Unconfirmed struct {
 	Sequence uint64    `json:"sequence"`
 	At       time.Time `json:"at"`
 	IDs      []byte    `json:"ids"`
+	Span     Span      `json:"span,omitzero"`
 }
 
 // Notice is something that an operator should know.
@@ -66,6 +71,8 @@ type Step struct {
 	Last    map[string]Fingerprint `json:"last,omitempty"`
 	State   json.RawMessage        `json:"state,omitempty"`
 	IDs     []byte                 `json:"ids,omitempty"`
+	// Span is that of the IDs.
+	Span Span `json:"span,omitzero"`
 	// Members and Tables hold the entries that changed. A nil table is removed.
 	Members map[string]json.RawMessage   `json:"members,omitempty"`
 	Tables  map[string]map[string]*Table `json:"tables,omitempty"`
@@ -84,14 +91,14 @@ func (p Progress) After(step Step, at time.Time) Progress {
 	var unconfirmed []Unconfirmed
 	for _, u := range p.Unconfirmed {
 		if step.Confirms && u.Sequence == p.Sequence {
-			p = p.Remembering(u.IDs)
+			p = p.Keeping(u.IDs, u.Span)
 		} else if at.Sub(u.At) < unconfirmedFor {
 			unconfirmed = append(unconfirmed, u)
 		}
 	}
 	p.Sequence++
 	if p.Unconfirmed = unconfirmed; len(step.IDs) > 0 {
-		p.Unconfirmed = append(p.Unconfirmed, Unconfirmed{Sequence: p.Sequence, At: at, IDs: step.IDs})
+		p.Unconfirmed = append(p.Unconfirmed, Unconfirmed{Sequence: p.Sequence, At: at, IDs: step.IDs, Span: step.Span})
 	}
 	for _, text := range step.Notices {
 		p.Notices = append(slices.Clip(p.Notices[max(0, len(p.Notices)+1-noticeLimit):]), Notice{At: at, Text: text})
@@ -123,7 +130,7 @@ func (p Progress) Resynced(trigger string, fromStart bool) Progress {
 		p.Tables = withTables(p.Tables, map[string]map[string]*Table{trigger: requested})
 	}
 	if p.Offsets, p.Last, p.Notices, p.FromStart = nil, nil, nil, fromStart; fromStart {
-		p.Seen, p.Unconfirmed = nil, nil
+		p.Seen, p.Unconfirmed, p.SeenSpan, p.Unarchived, p.Segments = nil, nil, Span{}, nil, nil
 	}
 	return p
 }
@@ -135,11 +142,13 @@ func (p Progress) Remembering(ids []byte) Progress {
 	return p
 }
 
-// HasSeen reports whether the message with this digest is among those seen.
+// HasSeen reports whether the message with this digest is among those that the log holds.
 func (p Progress) HasSeen(digest []byte) bool {
-	for id := range slices.Chunk(p.Seen, digestSize) {
-		if bytes.Equal(id, digest) {
-			return true
+	for _, ids := range p.LoggedIDs() {
+		for id := range slices.Chunk(ids, digestSize) {
+			if bytes.Equal(id, digest) {
+				return true
+			}
 		}
 	}
 	return false
@@ -154,17 +163,15 @@ type deduplicator struct {
 	last    map[string]Fingerprint
 	// logged is never forgotten. recent takes the place of older when it is full.
 	logged, recent, older map[string]bool
+	// archived are the repeats that an Archive has found among the records at hand.
+	archived map[MessageDigest]bool
 }
 
 func newDeduplicator(p Progress) *deduplicator {
 	d := &deduplicator{offsets: map[string]int64{}, last: map[string]Fingerprint{}, logged: map[string]bool{}, recent: map[string]bool{}}
 	maps.Copy(d.last, p.Last)
 	maps.Copy(d.offsets, p.Offsets)
-	ids := slices.Clone(p.Seen)
-	for _, u := range p.Unconfirmed {
-		ids = append(ids, u.IDs...)
-	}
-	for id := range slices.Chunk(ids, digestSize) {
+	for id := range slices.Chunk(slices.Concat(p.LoggedIDs()...), digestSize) {
 		d.logged[string(id)] = true
 	}
 	return d
@@ -220,7 +227,7 @@ func (d *deduplicator) isNew(r *Record, step *Step) bool {
 		d.offsets[r.StreamPartition], step.Offsets[r.StreamPartition] = *r.Offset, *r.Offset
 	case r.ID != "":
 		id := string(r.Digest())
-		if d.logged[id] || d.recent[id] || d.older[id] {
+		if d.logged[id] || d.recent[id] || d.older[id] || d.archived[MessageDigest([]byte(id))] {
 			return false
 		}
 		if len(d.recent) == recentLimit {

@@ -168,7 +168,13 @@ func (r *Record) size() int64 {
 
 func (r *pumpRun) handOff(ctx context.Context, got Poll) error {
 	step := Step{Offsets: map[string]int64{}, Last: map[string]Fingerprint{}, Notices: got.Gaps, Confirms: r.handedOff}
+	if err := r.searchArchive(ctx, got.Records); err != nil {
+		return err
+	}
 	fresh := r.seen.newRecords(got.Records, &step)
+	if len(step.IDs) > 0 {
+		step.Span = SpanOf(got.Records...)
+	}
 	if len(fresh)+len(step.Offsets)+len(step.Notices) == 0 {
 		return nil
 	}
@@ -183,6 +189,19 @@ func (r *pumpRun) handOff(ctx context.Context, got Poll) error {
 	}
 	r.handedOff = true
 	return r.sink.HandOff(ctx, step, batches...)
+}
+
+func (r *pumpRun) searchArchive(ctx context.Context, records []Record) (err error) {
+	var messages []Message
+	for i := range records {
+		if record := &records[i]; record.RepeatsFor > 0 && record.ID != "" {
+			messages = append(messages, Message{Digest: MessageDigest(record.Digest()), Sent: record.Sent})
+		}
+	}
+	if archive, kept := r.sink.(Archive); kept && len(messages) > 0 {
+		r.seen.archived, err = archive.Repeats(ctx, messages)
+	}
+	return err
 }
 
 // fit is how many of the records make one batch. A record over the limit makes one alone.

@@ -31,6 +31,10 @@ type Record struct {
 	// StreamPartition names a sequence in which Offset only rises, and is never used for another.
 	// A record without one is recognised by its ID and payload, if it has an ID.
 	StreamPartition string
+	// RepeatsFor is how long the broker may send the message again once it is acknowledged. With none, only the latest 10,000 ids are kept.
+	RepeatsFor time.Duration
+	// Sent is the period, in Unix seconds, in which an earlier delivery of the message may have been sent. It ends with this one. SentAt sets both.
+	Sent Interval
 	// Filtered records are acknowledged, and reach no script.
 	Filtered bool
 	// Handle is whatever the adapter needs to acknowledge the record.

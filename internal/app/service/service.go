@@ -164,7 +164,7 @@ func (p *Parts) DispatcherConfig(past *history.History) dispatcher.Config {
 		Folders: p.Storage.Folders, Storage: p.Storage, History: past, Retention: p.Settings.Retention.Runs, Lakes: p.Lakes, Engines: p.Engines,
 		Logger: p.Logger.Named("dispatcher"),
 		Sources: sources.Config{
-			Deployments: p.Deployments, Values: p.Values, Batches: p.Storage.Folders.Batches, Logger: p.Logger.Named("triggers"),
+			Deployments: p.Deployments, Values: p.Values, Batches: p.Storage.Folders.Batches, MessageIDs: p.Storage.Folders.MessageIDs, Logger: p.Logger.Named("triggers"),
 			DataTables: p.Settings.DataTables, Warehouses: p.Settings.Warehouses,
 		},
 	}

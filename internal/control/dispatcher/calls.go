@@ -19,6 +19,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/internal/protocol/streams"
 	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 var errTermOver = errors.New("the dispatcher has stopped leading")
@@ -59,6 +60,8 @@ func (t *term) answer(ctx context.Context, call leader.Call) (reply leader.Reply
 	switch {
 	case call.Event != nil && call.Event.Called != nil:
 		return t.acceptWebhook(ctx, *call.Event)
+	case call.Event != nil && call.Event.Delivered != nil && call.Event.Delivered.Pushed != nil:
+		return t.acceptPushed(ctx, *call.Event)
 	case call.Event != nil && call.Event.Lost != nil && t.mayBeAlive(*call.Event.Lost):
 		return leader.Refuse(status.ErrTaken), nil
 	case call.Fleet:
@@ -236,6 +239,20 @@ func (t *term) acceptWebhook(ctx context.Context, event events.Event) (reply lea
 		return t.submit(ctx, event)
 	case err == nil && earlier.Script != event.Called.Script:
 		reply.Refusal = diagnostic.Refused.New("a run of another script has that id")
+	}
+	return reply, err
+}
+
+// acceptPushed logs a message that was sent to the API, unless it is a repeat. The planner remembers only the latest, and the storage the rest.
+func (t *term) acceptPushed(ctx context.Context, event events.Event) (leader.Reply, error) {
+	pushed := triggers.Message{Sent: event.Delivered.Sent}
+	copy(pushed.Digest[:], event.Delivered.Pushed)
+	if repeats, err := t.sources.Repeats(ctx, event.Delivered.Source, pushed); err != nil || len(repeats) > 0 {
+		return leader.Reply{}, err
+	}
+	reply, err := t.submit(ctx, event)
+	if err == nil && reply.Err() == nil {
+		t.sources.ArchiveIDs(ctx, event.Delivered.Source)
 	}
 	return reply, err
 }

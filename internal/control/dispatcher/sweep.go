@@ -101,13 +101,16 @@ type expiredObjects struct {
 func (t *term) oldObjects(ctx context.Context, now time.Time) (expiredObjects, error) {
 	s := t.Folders
 	old := expiredObjects{folders: s, keys: map[string]bool{}, runs: map[string][]jobs.Version{}}
-	for _, folder := range []storage.Folder{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Batches, s.UnreferencedVersions, s.Partial, s.Checkpoints, s.Journal, s.Inventory} {
+	for _, folder := range []storage.Folder{s.Bodies, s.Deployments, s.Logs, s.Uploads, s.Versions, s.Batches, s.UnreferencedVersions, s.Partial, s.Checkpoints, s.Journal, s.Inventory, s.MessageIDs} {
 		cutoff, prefixes := now.Add(-max(t.Retention, objectGrace)), []string{""}
 		switch folder.Prefix {
 		case s.UnreferencedVersions.Prefix, s.Partial.Prefix, s.Inventory.Prefix:
 			cutoff = now.Add(-objectGrace)
 		case s.Batches.Prefix:
 			prefixes = daysUpTo(cutoff)
+		case s.MessageIDs.Prefix:
+			// Each is named by the day on which it expires.
+			cutoff, prefixes = now, daysUpTo(now.Add(-2*objectGrace))
 		}
 		for _, prefix := range prefixes {
 			found, err := folder.List(ctx, prefix)

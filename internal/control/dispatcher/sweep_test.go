@@ -56,6 +56,9 @@ func TestASweepGoesByTheRetentionAndSparesTheVersionsOfABlockedInbox(t *testing.
 
 	fates := map[string]fate{s.Versions.Prefix + "held": {31, true}, s.Versions.Prefix + "waiting": {31, true}, s.UnreferencedVersions.Prefix + "old": {2, false}, s.UnreferencedVersions.Prefix + "new": {0, true}}
 	fates[s.Uploads.Prefix+"again"], fates[s.Uploads.Prefix+"again"+storage.ReuploadSuffix] = fate{31, true}, fate{0, true}
+	for days, f := range map[int]fate{-3: {17, false}, 0: {40, true}} {
+		fates[s.MessageIDs.Prefix+time.Now().UTC().AddDate(0, 0, days).Format(time.DateOnly)+"/segment"] = f
+	}
 	for _, folder := range []storage.Folder{s.Versions, s.Logs, s.Uploads, s.Bodies, s.Deployments} {
 		fates[folder.Prefix+"old"], fates[folder.Prefix+"new"] = fate{31, false}, fate{29, true}
 	}

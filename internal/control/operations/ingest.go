@@ -27,7 +27,9 @@ func (s *Service) SubmitRecord(ctx context.Context, t deploy.Trigger, record tri
 	if record.ID == "" {
 		record.ID = rand.Text()
 	}
-	return s.submitInput(ctx, events.Event{Delivered: &events.Delivered{Source: t.Source, Pushed: record.Digest(), Items: []events.Delivery{sources.DeliveryOf(t, batch)}}})
+	return s.submitInput(ctx, events.Event{Delivered: &events.Delivered{
+		Source: t.Source, Pushed: record.Digest(), Sent: record.Sent, Step: triggers.Step{Span: triggers.SpanOf(record)}, Items: []events.Delivery{sources.DeliveryOf(t, batch)},
+	}})
 }
 
 // SubmitWebhook returns once a webhook's request is stored and its run is in the log. trigger is empty unless an HTTP trigger took it.

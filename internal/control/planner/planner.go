@@ -122,6 +122,8 @@ func (p *Planner) dispatch(e events.Event) error {
 		p.resyncNeeded(e.ResyncNeeded)
 	case e.Staged != nil:
 		p.staged(e.Staged.Source, e.Staged.Prefix)
+	case e.IDsArchived != nil:
+		p.idsArchived(e.IDsArchived)
 	case e.SlotReleased != nil:
 		p.slotReleased(e.SlotReleased)
 	case e.CatalogCompared != nil:

@@ -36,7 +36,7 @@ func (p *Planner) delivered(e *events.Delivered) error {
 	case !p.HasRoom(e.Source):
 		return ErrBackpressure
 	default:
-		progress = progress.Remembering(e.Pushed)
+		progress = progress.Keeping(e.Pushed, e.Step.Span)
 	}
 	if p.Sources[e.Source] = progress; addsTables {
 		p.rebuildGraph()
@@ -50,6 +50,12 @@ func (p *Planner) delivered(e *events.Delivered) error {
 		p.keepBatch(item)
 	}
 	return nil
+}
+
+func (p *Planner) idsArchived(e *events.IDsArchived) {
+	if progress, known := p.Sources[e.Source]; known {
+		p.Sources[e.Source] = progress.Archived(e.Segment, e.Replaces, p.now)
+	}
 }
 
 func (p *Planner) applyTriggerAction(e *events.TriggerAction) error {

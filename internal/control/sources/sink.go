@@ -82,7 +82,9 @@ func (s *source) HandOff(ctx context.Context, step triggers.Step, batches ...tri
 	if len(batches) > 0 {
 		faults.Pass(faults.AfterHandOff)
 	}
-	s.sequence++
+	if s.sequence++; len(step.IDs) > 0 {
+		s.set.ArchiveIDs(ctx, s.name)
+	}
 	for _, notice := range step.Notices {
 		s.set.Logger.Warn(notice, zap.String("trigger", s.spec.Triggers[0].Name))
 	}

@@ -45,6 +45,7 @@ type Config struct {
 	Deployments *deploystore.Store
 	Values      values.Store
 	Batches     storage.Folder
+	MessageIDs  storage.Folder
 	Logger      *zap.Logger
 	// DataTables and Warehouses are those of the settings.
 	DataTables, Warehouses map[string]settings.Database
@@ -55,6 +56,8 @@ type Set struct {
 	Config
 	log  Log
 	wake chan struct{}
+	// archives holds an *archive for each source.
+	archives sync.Map
 
 	mu      sync.Mutex
 	running map[string]*source

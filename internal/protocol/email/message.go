@@ -158,10 +158,13 @@ func (m Mail) Record(recipient string, at time.Time) (triggers.Record, error) {
 	if m.raw == nil {
 		m.raw = []byte{} // A record's nil means a tombstone.
 	}
-	return triggers.Record{
-		Payload: m.raw, Headers: m.headers, Source: recipient, ID: m.id, Time: at, Extras: map[string]any{mailExtra: string(details)},
-	}, err
+	record := triggers.Record{Payload: m.raw, Headers: m.headers, Source: recipient, ID: m.id, Time: at, Extras: map[string]any{mailExtra: string(details)}}
+	record.SentAt(time.Time{}, resentFor)
+	return record, err
 }
+
+// resentFor is longer than mail servers keep trying, which is 4 to 5 days by RFC 5321.
+const resentFor = 14 * 24 * time.Hour
 
 // Args are the arguments of main for a mail's record.
 func Args(record triggers.Record) (map[string]any, error) {

@@ -42,6 +42,7 @@ type Event struct {
 	// What sources reported.
 	ResyncNeeded *ResyncNeeded `json:"gapped,omitempty"`
 	Staged       *Staged       `json:"staged,omitempty"`
+	IDsArchived  *IDsArchived  `json:"ids_archived,omitempty"`
 	SlotReleased *SlotReleased `json:"slot_released,omitempty"`
 
 	// What the leader found, and which alerts it sent.

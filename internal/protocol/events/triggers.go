@@ -33,8 +33,10 @@ type Delivered struct {
 	Step  triggers.Step `json:"step,omitzero"`
 	// Pushed is set in place of a step for a message that was sent to the API. It is
 	// the message's digest, and a repeat is ignored.
-	Pushed []byte     `json:"pushed,omitempty"`
-	Items  []Delivery `json:"items,omitempty"`
+	Pushed []byte `json:"pushed,omitempty"`
+	// Sent is that of the pushed message, whose span is the step's.
+	Sent  triggers.Interval `json:"sent,omitzero"`
+	Items []Delivery        `json:"items,omitempty"`
 }
 
 // Delivery is one batch for a script's inbox.
@@ -93,6 +95,14 @@ type Staged struct {
 	Source string `json:"source"`
 	// Prefix starts the names of the parts. It is empty once they have been deleted.
 	Prefix string `json:"prefix,omitempty"`
+}
+
+// IDsArchived says that a segment of a source's message ids has been stored.
+type IDsArchived struct {
+	Source  string           `json:"source"`
+	Segment triggers.Segment `json:"segment"`
+	// Replaces is that of the segment's draft.
+	Replaces string `json:"replaces"`
 }
 
 // SlotReleased says that a source's replication slot has been dropped, or left to another reader.

@@ -121,6 +121,14 @@ func (c *conn) declare() (err error) {
 	return nil
 }
 
+// A broker repeats an acknowledged message only if it crashed before it had stored that, and then as soon as it is read again.
+const (
+	// longestOutage is how long the messages before such a crash are kept.
+	longestOutage = 31 * 24 * time.Hour
+	// requeueWindow is how far back a redelivered message is looked for, beyond the latest messages.
+	requeueWindow = time.Hour
+)
+
 func (c *conn) record(d amqp091.Delivery) triggers.Record {
 	r := triggers.Record{
 		Payload: d.Body, Key: []byte(d.RoutingKey), Headers: map[string]string{}, Source: c.trigger.Queue, ID: d.MessageId, Time: d.Timestamp, Handle: d.DeliveryTag,
@@ -130,6 +138,10 @@ func (c *conn) record(d amqp091.Delivery) triggers.Record {
 	}
 	if r.Payload == nil {
 		r.Payload = []byte{}
+	}
+	// A message's own time is its sender's, and may be missing or anything.
+	if r.SentAt(time.Now(), longestOutage); d.Redelivered {
+		r.Sent.First -= int64(requeueWindow.Seconds())
 	}
 	for name, value := range d.Headers {
 		r.Headers[name] = asText(value)

@@ -148,6 +148,9 @@ func (b *Broker) Hosts() []string {
 	return []string{b.endpoint}
 }
 
+// longestRetention is the most that a topic or a subscription can be set to.
+const longestRetention = 31 * 24 * time.Hour
+
 func (b *Broker) record(m message) triggers.Record {
 	r := triggers.Record{
 		Payload: m.Data, Headers: m.Attributes, Source: b.subscription, ID: m.ID, Time: m.Published,
@@ -156,7 +159,7 @@ func (b *Broker) record(m message) triggers.Record {
 			"delivery_type": b.trigger.Delivery, "publish_time": m.Published.Format(time.RFC3339Nano),
 		},
 	}
-	if m.Data == nil {
+	if r.SentAt(m.Published, longestRetention); m.Data == nil {
 		r.Payload = []byte{}
 	}
 	if m.OrderingKey != "" {

@@ -31,6 +31,8 @@ const (
 	// groupIdle is the silence after which every group of a FIFO queue is taken to be locked.
 	groupIdle   = 50 * time.Millisecond
 	deleteTries = 5
+	// longestRetention is the most that a queue can be set to. Until then, a server that missed a delete may send its copy.
+	longestRetention = 14 * 24 * time.Hour
 	// lagEvery is long because each call is billed, and Amazon's count is slow to change.
 	lagEvery = 10 * time.Second
 )
@@ -115,6 +117,7 @@ func (c *conn) record(m types.Message) triggers.Record {
 	if sent, err := strconv.ParseInt(m.Attributes["SentTimestamp"], 10, 64); err == nil {
 		r.Time = time.UnixMilli(sent)
 	}
+	r.SentAt(r.Time, longestRetention)
 	return r
 }
 
