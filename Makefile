@@ -61,5 +61,5 @@ servers: downloads
 	@scripts/install-tools.sh curl lsof oldest-nats fake-gcs-server versitygw
 
 downloads:
-	@scripts/install-tools.sh ps postgres postgres18 pgbouncer mysql mariadb minio azurite duckdb-azure kafka elasticmq mosquitto rabbitmq chromium \
+	@scripts/install-tools.sh ps postgres postgres18 pgbouncer mysql mariadb minio azurite duckdb-azure kafka confluent elasticmq mosquitto rabbitmq chromium \
 		helm kubernetes crds prometheus compose actionlint

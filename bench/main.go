@@ -39,6 +39,7 @@ var benchmarks = []benchmark{
 	{name: "database", prepare: databaseBacklog},
 	{name: "mysql", prepare: mysqlBacklog},
 	{name: "kafka", prepare: kafkaBacklog},
+	{name: "avro", prepare: avroBacklog},
 	{name: "webhooks", measure: manyWebhooks},
 	{name: "incremental", measure: recentChanges},
 	{name: "rebuild", measure: largeChanges},

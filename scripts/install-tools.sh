@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Makes sure that each named tool is there, installing it under .tools/ if it can.
 # Usage: install-tools.sh [prerequisites] [ps] [postgres] [postgres18] [pgbouncer] [minio] [azurite] [fake-gcs-server] [duckdb-azure]
-#                         [kafka] [elasticmq] [mosquitto] [rabbitmq] [chromium] [helm] [kubernetes] [crds] [prometheus] [compose]
+#                         [kafka] [confluent] [elasticmq] [mosquitto] [rabbitmq] [chromium] [helm] [kubernetes] [crds] [prometheus] [compose]
 #                         [versitygw] [buildah] [actionlint] [golangci-lint] [curl] [lsof] [oldest-nats] [mysql] [mariadb] [mysqlbinlog]
 set -euo pipefail
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
@@ -13,6 +13,7 @@ versitygw_version=1.8.0
 azurite_version=3.35.0
 fake_gcs_version=1.56.1
 kafka_version=4.4.0
+confluent_version=2.16.2
 elasticmq_version=1.7.1
 oldest_nats_version=2.10.27
 mosquitto_version=2.0.20
@@ -192,6 +193,13 @@ for tool in "$@"; do
 	kafka)
 		from_maven kafka org.apache.kafka kafka_2.13 "$kafka_version" ||
 			lacks "Apache Kafka" "install Java 17 or later and Maven, and run this again"
+		;;
+	confluent)
+		# The folder gets its name last, so that an install that was cut short is made again.
+		[ -d "$tools/confluent/packages" ] || { rm -rf "$tools/confluent" &&
+			python3 -m pip install --quiet --no-compile --target "$tools/confluent/partial" "confluent-kafka[avro,json,protobuf]==$confluent_version" &&
+			mv "$tools/confluent/partial" "$tools/confluent/packages"; } ||
+			lacks "Confluent's Python client" "check that pip works, and run this again"
 		;;
 	elasticmq)
 		from_maven elasticmq org.elasticmq elasticmq-server_2.13 "$elasticmq_version" ||

@@ -55,8 +55,8 @@ func TestMaskedJSONStaysValid(t *testing.T) {
 
 func TestCredentialsOfAResource(t *testing.T) {
 	found := secrets.InResource([]byte(`{"user": "ann", "password": "a\"b", "auth": {"token": "t", "secretKey": "$var:f/a/b"},
-		"next_page_token": "p", "url": "postgres://ann:c%40d@db/app"}`))
-	if got := strings.Join(found, " "); got != `a"b t c@d` {
+		"next_page_token": "p", "awsSessionToken": "s", "client_secret": "c", "url": "postgres://ann:c%40d@db/app"}`))
+	if got := strings.Join(found, " "); got != `a"b t s c c@d` {
 		t.Errorf("got %s", got)
 	}
 }

@@ -16,7 +16,7 @@ const (
 var (
 	passwordField = regexp.MustCompile(`(?i)"` + passwordKey + fieldValue)
 	// A key that merely ends in token is often a page's cursor.
-	credentialField = regexp.MustCompile(`(?i)"(?:` + passwordKey + `|[^"]*secret|api_?key|(?:api|access|auth|refresh|session)?_?token)` + fieldValue)
+	credentialField = regexp.MustCompile(`(?i)"(?:` + passwordKey + `|[^"]*secret|api_?key|(?:api|access|auth|refresh|(?:aws_?)?session)?_?token)` + fieldValue)
 	urlWithUser     = regexp.MustCompile(`[a-z][a-z0-9+]*://[^"\s/]*@`)
 )
 

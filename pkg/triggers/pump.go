@@ -1,8 +1,10 @@
 package triggers
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
@@ -43,8 +45,10 @@ type Conn interface {
 // Poll is what a broker had ready.
 type Poll struct {
 	Records []Record
-	// Gaps describe records that are gone unread.
+	// Gaps describe records that are gone unread, or that could not be decoded.
 	Gaps []string
+	// State, if set, is what the next connection is to find in its progress.
+	State json.RawMessage
 	// Full says that the broker sends no more until it is acknowledged.
 	Full bool
 }
@@ -69,7 +73,7 @@ func (p Pump) Run(ctx context.Context, from Progress, to Sink) error {
 	watching, stopWatching := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() { reportStatus(watching, conn, to) })
-	flow := pumpRun{Pump: p, conn: conn, sink: to, seen: newDeduplicator(from)}
+	flow := pumpRun{Pump: p, conn: conn, sink: to, seen: newDeduplicator(from), loggedState: from.State}
 	for err == nil {
 		if err = to.AwaitRoom(ctx); err == nil {
 			err = flow.round(ctx)
@@ -104,6 +108,8 @@ type pumpRun struct {
 	handedOff bool
 	// buffer is the emptied list of the round before.
 	buffer []Record
+	// state is the latest of the polls, and loggedState that of the progress.
+	state, loggedState json.RawMessage
 }
 
 // round takes records from receipt to acknowledgement.
@@ -139,6 +145,9 @@ func (r *pumpRun) gather(ctx context.Context) (got Poll, err error) {
 	for margin := 1; len(got.Records)+margin <= r.Limits.MaxRecords && size < r.Limits.MaxBytes && !got.Full && len(got.Gaps) == 0; {
 		poll, err := r.conn.Receive(waiting)
 		got = Poll{Records: append(got.Records, poll.Records...), Gaps: poll.Gaps, Full: poll.Full}
+		if poll.State != nil {
+			r.state = poll.State
+		}
 		margin = max(margin, min(len(poll.Records), r.Limits.MaxRecords/10))
 		for i := range poll.Records {
 			size += poll.Records[i].size()
@@ -160,6 +169,9 @@ func (r *pumpRun) gather(ctx context.Context) (got Poll, err error) {
 
 func (r *Record) size() int64 {
 	size := len(r.Payload) + len(r.Key)
+	if r.Decoded != nil {
+		size += len(r.Decoded.JSON) + len(r.Decoded.Value)
+	}
 	for name, value := range r.Headers {
 		size += len(name) + len(value)
 	}
@@ -187,7 +199,9 @@ func (r *pumpRun) handOff(ctx context.Context, got Poll) error {
 		}
 		batches, fresh = append(batches, batch), fresh[count:]
 	}
-	r.handedOff = true
+	if r.handedOff = true; r.state != nil && !bytes.Equal(r.state, r.loggedState) {
+		step.State, r.loggedState = r.state, r.state
+	}
 	return r.sink.HandOff(ctx, step, batches...)
 }
 

@@ -26,6 +26,9 @@ type Record struct {
 	// Extras are the further fields of a preprocessor's event, by Windmill's names.
 	Extras map[string]any
 
+	// Decoded is set by an adapter that reads a schema registry's formats.
+	Decoded *Decoded
+
 	// The rest is not stored.
 
 	// StreamPartition names a sequence in which Offset only rises, and is never used for another.
@@ -39,6 +42,16 @@ type Record struct {
 	Filtered bool
 	// Handle is whatever the adapter needs to acknowledge the record.
 	Handle any
+}
+
+// Content is the payload as scripts and filters read it, which is its JSON if it is decoded. It is not readable if that has failed.
+func (r *Record) Content() (content []byte, readable bool) {
+	if r.Decoded == nil {
+		return r.Payload, true
+	} else if r.Decoded.JSON == nil {
+		return r.Payload, r.Decoded.Fault == ""
+	}
+	return r.Decoded.JSON, true
 }
 
 // Digest tells the message from all others. The payload is part of it, because a sender may reuse an id.

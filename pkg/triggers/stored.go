@@ -23,7 +23,7 @@ import (
 // recordFormat is the version of a stored batch of records, which is a Parquet file. It is also such a batch's Shape.
 const recordFormat = "records/2"
 
-// HoldsRecords reports whether a batch of that Shape can be read as records. The first format lacks only their history.
+// HoldsRecords reports whether a batch of that Shape can be read as records. The first format lacks only their history, and has no decoded ones.
 func HoldsRecords(shape string) bool { return shape == recordFormat || shape == "records/1" }
 
 // chunkRecords is how many records pass to or from the library at once.
@@ -81,12 +81,17 @@ func (e *encoder) encode(records []Record) (size int64, err error) {
 	e.writer.Reset(&e.file)
 	var extras map[string]any
 	var positions Ranges
+	// types holds each that some record has, and nil for one that is decoded without a registry.
+	var types []*ValueType
 	for chunk := range slices.Chunk(records, chunkRecords) {
 		for i := range chunk {
 			if err := e.rows[i].fill(&chunk[i], extras); err != nil {
 				return 0, fmt.Errorf("store the record %s: %w", chunk[i], err)
 			}
 			size, extras = size+e.rows[i].size(), chunk[i].Extras
+			if d := chunk[i].Decoded; d != nil && !slices.Contains(types, d.Type) {
+				types = append(types, d.Type)
+			}
 			if r := &e.rows[i]; r.History != "" && r.HasOffset {
 				positions.AddPosition(Position{History: r.History, Offset: r.Offset, Time: r.Time})
 			}
@@ -97,6 +102,7 @@ func (e *encoder) encode(records []Record) (size int64, err error) {
 	}
 	ranges, _ := json.Marshal(positions.List) // They are text and numbers.
 	e.writer.SetKeyValueMetadata(rangesKey, hex.EncodeToString(ranges))
+	e.writer.SetKeyValueMetadata(typeKey, encodeType(types))
 	if err := e.writer.Close(); err != nil {
 		return 0, err
 	}
@@ -119,6 +125,39 @@ func StoredRanges(part io.ReaderAt, size int64) (ranges []Range, err error) {
 	}
 	err = json.NewDecoder(hex.NewDecoder(strings.NewReader(encoded))).Decode(&ranges)
 	return ranges, err
+}
+
+// typeKey names the type of the records' values in a file's footer, in hexadecimal too. It is empty unless some are decoded.
+const typeKey = "millrace_value"
+
+func encodeType(types []*ValueType) string {
+	if len(types) == 0 {
+		return ""
+	}
+	var all *ValueType
+	for _, t := range types {
+		all = t.Widened(all)
+	}
+	encoded, _ := json.Marshal(all) // It is text and numbers.
+	return hex.EncodeToString(encoded)
+}
+
+func typeIn(file *parquet.File) (isDecoded bool, valueType *ValueType, err error) {
+	encoded, _ := file.Lookup(typeKey)
+	if encoded == "" {
+		return false, nil, nil
+	}
+	err = json.NewDecoder(hex.NewDecoder(strings.NewReader(encoded))).Decode(&valueType)
+	return true, valueType, err
+}
+
+// StoredType reports whether any of an intact part's records has a Decoded, and gives a type that holds all their values, without reading those.
+func StoredType(part io.ReaderAt, size int64) (isDecoded bool, valueType *ValueType, err error) {
+	file, err := parquet.OpenFile(part, size, parquet.SkipPageIndex(true))
+	if err != nil {
+		return false, nil, fmt.Errorf("read a stored batch: %w", err)
+	}
+	return typeIn(file)
 }
 
 // A file's footer has a checksum of all its other bytes, because a reader of a damaged one may crash, or give wrong values.
@@ -165,6 +204,7 @@ func decode(r io.Reader, yield func(Record) bool) error {
 	if err != nil {
 		return err
 	}
+	_, valueType, err := typeIn(file)
 	reader := parquet.NewGenericReader[row](file)
 	defer reader.Close()
 	rows := make([]row, min(chunkRecords, max(1, file.NumRows())))
@@ -173,7 +213,7 @@ func decode(r io.Reader, yield func(Record) bool) error {
 		var count int
 		count, err = reader.Read(rows)
 		for i := range count {
-			record, err := rows[i].record(extras)
+			record, err := rows[i].record(extras, valueType)
 			if err != nil {
 				return err
 			}

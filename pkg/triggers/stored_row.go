@@ -1,6 +1,7 @@
 package triggers
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"maps"
@@ -28,6 +29,9 @@ type row struct {
 	// Headers and Extras are JSON. They are empty if there are no headers, and if the extras are those of the row before.
 	Headers string `parquet:"headers"`
 	Extras  string `parquet:"extras"`
+	// Decoded is a decoded payload's JSON. Value is its value if that differs, or why it has none.
+	Decoded []byte `parquet:"decoded"`
+	Value   []byte `parquet:"value"`
 }
 
 // The forms of a payload or a key.
@@ -35,6 +39,10 @@ const (
 	absent int32 = iota
 	text
 	binary
+	// The rest are those of a payload in a schema registry's format.
+	decoded
+	decodedWithoutValue
+	undecodable
 )
 
 func formOf(content []byte) int32 {
@@ -52,8 +60,18 @@ var yearTenThousand = time.Date(10_000, 1, 1, 0, 0, 0, 0, time.UTC)
 // fill is given the extras of the record before. It shares the record's bytes.
 func (s *row) fill(r *Record, extras map[string]any) error {
 	*s = row{
-		Payload: r.Payload, PayloadForm: formOf(r.Payload), Key: r.Key, KeyForm: formOf(r.Key),
+		Payload: r.Payload, Key: r.Key, KeyForm: formOf(r.Key),
 		Source: strings.ToValidUTF8(r.Source, "\uFFFD"), ID: strings.ToValidUTF8(r.ID, "\uFFFD"), Time: r.Time.UnixMicro(), History: r.History,
+	}
+	switch d := r.Decoded; {
+	case d == nil || d.JSON == nil && d.Fault == "":
+		s.PayloadForm = formOf(r.Payload)
+	case d.Fault == "":
+		s.PayloadForm, s.Decoded, s.Value = decoded, d.JSON, d.Value
+	case d.JSON != nil:
+		s.PayloadForm, s.Decoded, s.Value = decodedWithoutValue, d.JSON, []byte(strings.ToValidUTF8(d.Fault, "\uFFFD"))
+	default:
+		s.PayloadForm, s.Value = undecodable, []byte(strings.ToValidUTF8(d.Fault, "\uFFFD"))
 	}
 	// Scripts get times as JSON, which has no other years, and a sender's clock must not stop the stream.
 	if r.Time.Before(time.Time{}) || !r.Time.Before(yearTenThousand) {
@@ -92,12 +110,29 @@ func asText(headers map[string]string) map[string]string {
 // size is the row's before compression.
 func (s *row) size() int64 {
 	const numbersAndLengths = 56
-	return int64(numbersAndLengths + len(s.Payload) + len(s.Key) + len(s.Source) + len(s.ID) + len(s.Headers) + len(s.Extras))
+	return int64(numbersAndLengths + len(s.Payload) + len(s.Key) + len(s.Source) + len(s.ID) + len(s.Headers) + len(s.Extras) + len(s.Decoded) + len(s.Value))
+}
+
+// decodedAs is given the type of the batch's values.
+func (s *row) decodedAs(valueType *ValueType) *Decoded {
+	if s.PayloadForm < decoded && valueType == nil {
+		return nil
+	}
+	d := &Decoded{Type: valueType}
+	if len(s.Decoded) > 0 {
+		d.JSON = bytes.Clone(s.Decoded)
+	}
+	if s.PayloadForm > decoded {
+		d.Fault = string(s.Value)
+	} else if len(s.Value) > 0 {
+		d.Value = bytes.Clone(s.Value)
+	}
+	return d
 }
 
 // record is given the extras of the record before, and may share them.
-func (s *row) record(extras map[string]any) (Record, error) {
-	r := Record{Source: s.Source, ID: s.ID, History: s.History, Time: time.UnixMicro(s.Time).UTC(), Extras: extras}
+func (s *row) record(extras map[string]any, valueType *ValueType) (Record, error) {
+	r := Record{Source: s.Source, ID: s.ID, History: s.History, Time: time.UnixMicro(s.Time).UTC(), Extras: extras, Decoded: s.decodedAs(valueType)}
 	if s.PayloadForm != absent {
 		r.Payload = append([]byte{}, s.Payload...)
 	}

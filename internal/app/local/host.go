@@ -55,7 +55,7 @@ func startHost(ctx context.Context, o Options) (_ *host, err error) {
 	}()
 	state := o.Settings.StateDir
 	h.Parts, err = service.Open(ctx, service.Options{
-		Settings: o.Settings, WorkDir: filepath.Join(state, "work"), KeyFile: filepath.Join(state, "secret.key"),
+		Settings: o.Settings, WorkDir: filepath.Join(state, "work"), KeyFile: o.Settings.KeyFile(),
 		CreateLakes: true, Slots: o.Slots, Logger: o.Logger, Progress: o.Progress,
 	})
 	if err != nil {

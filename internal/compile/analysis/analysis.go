@@ -31,7 +31,7 @@ func Some(ctx context.Context, d *deploy.Deployment, s *settings.Settings, chose
 	defer cancel()
 	stored, unread := catalogs.Schemas(reading, s)
 	written, _ := catalogs.LastWrites(reading, s) // What keeps them from being read is in unread.
-	bound, err := columns.Analyse(ctx, d, stored, chosen)
+	bound, err := columns.Analyse(ctx, d, stored, registeredTypes(ctx, d, s), chosen)
 	scripts := slices.DeleteFunc(d.NodesIn(""), func(script *deploy.Script) bool { return chosen != nil && !chosen(script) })
 	bound.Problems = slices.SortedFunc(slices.Values(slices.Concat(d.Problems, bound.Problems, d.Conflicts(scripts, written))), diagnostic.Compare)
 	if unread != nil {

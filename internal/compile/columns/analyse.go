@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/engine/sandbox"
 	"github.com/millrace/millrace/pkg/assets"
@@ -28,6 +29,9 @@ const (
 
 // Schemas holds the columns of tables. A type is empty where it is not known.
 type Schemas = map[assets.Asset][]lake.Column
+
+// RegisteredTypes holds, by script, what its triggers' schema registries say.
+type RegisteredTypes map[string]*values.RegisteredType
 
 // Analysis is what was found.
 type Analysis struct {
@@ -51,7 +55,8 @@ type analyser struct {
 	// unchecked are the scripts for which no time was left.
 	unchecked []*deploy.Script
 	// stored are the schemas that the lakes have now.
-	stored Schemas
+	stored     Schemas
+	registered RegisteredTypes
 	// predicted holds the tables whose schema some script has decided.
 	predicted map[assets.Asset]bool
 	done      map[string]bool
@@ -59,11 +64,11 @@ type analyser struct {
 }
 
 // Analyse goes through the chosen nodes, each after those whose tables it reads. A nil chosen means all.
-func Analyse(ctx context.Context, d *deploy.Deployment, stored Schemas, chosen func(*deploy.Script) bool) (Analysis, error) {
-	return analyseWithin(ctx, analysisSeconds*time.Second, d, stored, chosen)
+func Analyse(ctx context.Context, d *deploy.Deployment, stored Schemas, registered RegisteredTypes, chosen func(*deploy.Script) bool) (Analysis, error) {
+	return analyseWithin(ctx, analysisSeconds*time.Second, d, stored, registered, chosen)
 }
 
-func analyseWithin(ctx context.Context, limit time.Duration, d *deploy.Deployment, stored Schemas, chosen func(*deploy.Script) bool) (Analysis, error) {
+func analyseWithin(ctx context.Context, limit time.Duration, d *deploy.Deployment, stored Schemas, registered RegisteredTypes, chosen func(*deploy.Script) bool) (Analysis, error) {
 	duck, err := sandbox.Open(ctx)
 	if err != nil {
 		return Analysis{}, err
@@ -71,7 +76,7 @@ func analyseWithin(ctx context.Context, limit time.Duration, d *deploy.Deploymen
 	defer duck.Close()
 	a := &analyser{
 		Analysis:   Analysis{Schemas: Schemas{}, Lineage: map[string][]assets.Lineage{}, Unbound: map[string]string{}, refreshes: map[string]engine.Refresh{}},
-		Deployment: d, engine: duck, stored: stored,
+		Deployment: d, engine: duck, stored: stored, registered: registered,
 		predicted: map[assets.Asset]bool{}, done: map[string]bool{}, writers: map[assets.Asset][]*deploy.Script{},
 	}
 	maps.Copy(a.Schemas, stored)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
+	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/engine/batches"
 	"github.com/millrace/millrace/internal/sql/duckerr"
 	"github.com/millrace/millrace/internal/sql/sqltext"
@@ -23,6 +24,8 @@ type binder struct {
 	query func(ctx context.Context, sql string, args ...string) ([][]string, error)
 	// typed is false if some column's type was a guess, so that only errors about names are reliable.
 	typed bool
+	// registered is what is known of trigger_events' column value.
+	registered values.RegisteredType
 }
 
 // connect returns a binder that has the script's macros, and a function that ends it.
@@ -50,7 +53,10 @@ func (a *analyser) connect(ctx context.Context, s *script) (*binder, func(), err
 	}
 	setup := []string{"ATTACH ':memory:' AS " + scratch, "USE " + scratch, "CREATE TEMP MACRO wm_partition(t) AS t::VARCHAR"}
 	if s.readsRecords {
-		setup = append(setup, "CREATE TEMP TABLE trigger_events AS "+batches.NoRecords)
+		if registered := a.registered[s.Path]; registered != nil {
+			b.registered, b.typed = *registered, !registered.Guessed
+		}
+		setup = append(setup, "CREATE TEMP TABLE trigger_events AS "+batches.NoRecords(b.registered.Type))
 	}
 	for name, of := range s.lakes {
 		setup = append(setup, b.emptyTables(name, of, a.Schemas)...)
@@ -110,6 +116,8 @@ func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, comple
 		if last, err = b.try(ctx, statement); err != nil {
 			if s.callsLakeMacro && duckerr.WrongUse.In(err.Error()) {
 				a.Unbound[s.Path] = "it calls a macro that a lake stores"
+			} else if b.registered.Guessed && mayReadValue(s) {
+				a.Unbound[s.Path] = whyValueUnknown(b.registered, err)
 			} else if line, cause, fix := b.explain(statement, err); cause != "" {
 				a.report(s.Script, diagnostic.Error, line, cause, fix)
 			} else {
@@ -135,6 +143,17 @@ func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, comple
 		}
 	}
 	return written, true
+}
+
+func mayReadValue(s *script) bool {
+	return slices.ContainsFunc(s.statements, func(statement sqltext.Statement) bool {
+		return strings.Contains(strings.ToLower(statement.Text), "value")
+	})
+}
+
+func whyValueUnknown(registered values.RegisteredType, err error) string {
+	cause, _, _ := strings.Cut(cmp.Or(registered.Err, err).Error(), "\n")
+	return "the fields of value are not known for sure: " + cause
 }
 
 // whyUnbound names the input for which there is no stand-in, or else gives DuckDB's words.
@@ -213,8 +232,10 @@ func (b *binder) describe(ctx context.Context, query string) (columns []lake.Col
 // explain puts an error in the author's terms. The cause is empty unless a run would meet the error too.
 func (b *binder) explain(statement sqltext.Statement, err error) (line int, cause, fix string) {
 	message, within := duckerr.CutExcerpt(err.Error())
+	// A registry has all the fields of its records, while a table's struct may gain some with its next write.
+	wrongName := duckerr.WrongName.In(message) || b.registered.Type != nil && len(b.Reads) == 0 && duckerr.WrongField.In(message)
 	// A DuckLake table has virtual columns, which its stand-in lacks.
-	if duckerr.VirtualColumn.In(message) || !duckerr.WrongName.In(message) && (!b.typed || !duckerr.WrongUse.In(message)) {
+	if duckerr.VirtualColumn.In(message) || !wrongName && (!b.typed || !duckerr.WrongUse.In(message)) {
 		return 0, "", ""
 	}
 	line = statement.Line + min(max(within-1, 0), strings.Count(statement.Text, "\n"))
@@ -222,6 +243,9 @@ func (b *binder) explain(statement sqltext.Statement, err error) (line int, caus
 	fix = "correct the query; `millrace pipeline docs` lists the columns of each table"
 	if nearest := duckerr.Suggestion.Find(message); nearest != "" {
 		fix = "did you mean " + nearest + "? `millrace pipeline docs` lists the columns of each table"
+	}
+	if b.readsRecords && b.registered.Type == nil && strings.Contains(cause, ` "value" not found`) {
+		fix = "trigger_events has value only if its Kafka resource has a schema_registry; add that, or read payload"
 	}
 	return line, strings.TrimSuffix(cause, "!"), fix
 }

@@ -33,7 +33,7 @@ func analyse(t *testing.T, scripts map[string]string) columns.Analysis {
 	analysis, err := columns.Analyse(t.Context(), d, columns.Schemas{
 		table("sales"): {{Name: "id", Type: "BIGINT"}, {Name: "shop", Type: "BIGINT"}, {Name: "amount", Type: "DOUBLE"}, {Name: "tags", Type: "VARCHAR[]"}},
 		table("shops"): {{Name: "shop", Type: "BIGINT"}, {Name: "the city", Type: "VARCHAR"}},
-	}, nil)
+	}, nil, nil)
 	testenv.Check(t, err)
 	return analysis
 }

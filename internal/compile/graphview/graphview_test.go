@@ -101,7 +101,7 @@ ATTACH 'datatable' AS pg; FROM ducklake.main.t`})
 				{"trigger_kind": "webhook", ` + script + `},
 				{"trigger_kind": "asset", ` + script + `, "asset_kind": "s3object", "asset_path": "unknown/a.csv"}]}`,
 	} {
-		analysis := testenv.Must(columns.Analyse(t.Context(), d, nil, nil))
+		analysis := testenv.Must(columns.Analyse(t.Context(), d, nil, nil, nil))
 		got := testenv.Must(json.Marshal(graphview.JSON(d, folder, analysis.Lineage)))
 		if diff := cmp.Diff(decode(t, want), decode(t, string(got))); diff != "" {
 			t.Errorf("%s:\n%s", folder, diff)

@@ -32,7 +32,7 @@ const HTTP = "http"
 var All = map[string]Kind{
 	assets.OnAMQP:     brokerKind(amqp.ResourceField, amqp.Parse, amqp.New, ByteList, nil),
 	assets.OnGCP:      brokerKind(gcp.ResourceField, gcp.Parse, gcp.New, Base64, nil),
-	assets.OnKafka:    brokerKind(kafka.ResourceField, kafka.Parse, kafka.New, Base64OrText, func(kafka.Trigger) bool { return true }, "filters", "filter_logic"),
+	assets.OnKafka:    kafkaKind(),
 	assets.OnMQTT:     withSession(brokerKind(mqtt.ResourceField, mqtt.Parse, mqtt.New, ByteList, nil)),
 	assets.OnNATS:     brokerKind(nats.ResourceField, nats.Parse, nats.New, Base64OrText, func(t nats.Trigger) bool { return t.JetStream }),
 	assets.OnSQS:      brokerKind(sqs.ResourceField, sqs.Parse, sqs.New, Text, nil),
@@ -61,6 +61,8 @@ type Kind struct {
 	// CanReplay reports whether a broker can send again what has been acknowledged.
 	CanReplay func(file triggers.Spec) bool
 	Payload   PayloadForm
+	// ValueType is set for a kind that may have a schema registry, and asks that. It is kafka.Broker's.
+	ValueType func(ctx context.Context, file, resource triggers.Spec, messages []string) (_ *triggers.ValueType, guessed bool, _ error)
 	// CDC is set for a kind whose batches hold a database's changes instead of records.
 	CDC cdc.Adapter
 	// Slots is set too if that database has slots.
@@ -175,6 +177,22 @@ func brokerKind[T any, B hostedBroker](resourceField string, parse func(triggers
 			return Opened{}, err
 		}
 		return Opened{Source: triggers.Pump{Trigger: only.Path, Broker: faultBroker{broker}, Limits: only.Limits}, Hosts: broker.Hosts()}, nil
+	}
+	return kind
+}
+
+func kafkaKind() Kind {
+	kind := brokerKind(kafka.ResourceField, kafka.Parse, kafka.New, Base64OrText, func(kafka.Trigger) bool { return true }, "filters", "filter_logic")
+	kind.ValueType = func(ctx context.Context, file, resource triggers.Spec, messages []string) (*triggers.ValueType, bool, error) {
+		trigger, err := kafka.Parse(file)
+		if err != nil {
+			return nil, false, err
+		}
+		broker, err := kafka.New("", trigger, resource)
+		if err != nil {
+			return nil, false, err
+		}
+		return broker.ValueType(ctx, messages)
 	}
 	return kind
 }

@@ -87,3 +87,6 @@ func historyBeside(catalog string) string {
 func IsPostgres(url string) bool {
 	return strings.HasPrefix(url, "postgres://") || strings.HasPrefix(url, "postgresql://")
 }
+
+// KeyFile holds the keys that seal a local workspace's secrets, unless the environment has them.
+func (s *Settings) KeyFile() string { return filepath.Join(s.StateDir, "secret.key") }

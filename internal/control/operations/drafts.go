@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/compile/deploystore"
 	"github.com/millrace/millrace/internal/compile/graphview"
+	"github.com/millrace/millrace/internal/compile/values"
 	"github.com/millrace/millrace/internal/compile/workspace"
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/engine"
@@ -115,7 +116,7 @@ func (s *Service) PreviewDraft(ctx context.Context, draft api.Draft) (api.QueryR
 	}
 	request := engine.Request{File: draft.File, SQL: d.Source(script), Args: deploystore.WithDefaults(d, script.Path, draft.Args), ReadOnly: true}
 	if request.Prelude = d.Prelude(script, request.SQL); script.UsesTriggerEvents {
-		request.Events = &batches.Events{}
+		request.Events = &batches.Events{Value: values.View{Store: s.Values, Deployment: d}.RegisteredType(ctx, script.Path, nil).Type}
 	}
 	if p := script.Annotations.Partitioned; p != nil {
 		if draft.Partition == "" && !p.IsDynamic() {

@@ -15,6 +15,9 @@ type Events struct {
 	// Changes says that the batches hold CDC changes, and not records.
 	Changes bool
 	Batches []Batch
+	// Decoded says that some of the records were in a schema registry's format. Value is the type of the column value, if there is one.
+	Decoded bool
+	Value   *triggers.ValueType
 
 	destination *Destination
 }

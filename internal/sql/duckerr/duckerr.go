@@ -40,6 +40,8 @@ var (
 	EndOfInput      = pattern(`end of input`)
 	// WrongName is a column or an alias that is missing or ambiguous, whatever the columns' types.
 	WrongName = pattern(`^Binder Error: (Referenced column|(Table|Values list) .* does not have a column|Column .* (in \w+ list not found|does not exist on)|Ambiguous reference|Referenced update column|Referenced table .* not found)`)
+	// WrongField is a field that a struct lacks.
+	WrongField = pattern(`^Binder Error: Could not find key "[^\n]*" in struct`)
 	// WrongUse is a function, a macro or a grouping that does not fit.
 	WrongUse = pattern(`^(Binder Error: (No function matches|.* must appear in the GROUP BY|Macro .* does not support)|Catalog Error: (Scalar|Aggregate) Function with name \S+ does not exist)`)
 	// VirtualColumn names one of the columns that DuckLake gives every table.
@@ -47,7 +49,7 @@ var (
 	GroupedAggregate = pattern(`GROUP BY clause cannot contain aggregates`)
 	NotAggregated    = pattern(`must appear in the GROUP BY`)
 	// Suggestion captures the nearest name that DuckDB offers, with its quotes.
-	Suggestion = pattern(`(?m)^(?:Candidate bindings: ?:? ?|Did you mean )("[^"]+")`)
+	Suggestion = pattern(`(?m)^(?:Candidate (?:bindings|Entries): ?:? ?|Did you mean )("[^"]+")`)
 	// SystemSuggestion is the line that offers one of DuckDB's own views for a missing table.
 	SystemSuggestion = pattern(`\nDid you mean "(pg_|pragma_|duckdb_|sqlite_|information_schema\.|__ducklake_)[^\n]*`)
 )

@@ -67,6 +67,8 @@ func TestEachPatternMatchesWhatDuckDBSays(t *testing.T) {
 			"SELECT x FROM sales", "SELECT s.x FROM sales s", "SELECT v.x FROM (VALUES (1)) v", "SELECT * EXCLUDE (x) FROM sales", "FROM sales a JOIN sales b USING (x)",
 			"SELECT id FROM sales a, sales b", "UPDATE sales SET x = 1", "SELECT s.id FROM sales",
 		}},
+		{WrongField, "", []string{"SELECT v.x FROM (SELECT {'a': 1} AS v)"}},
+		{Suggestion, `"amount"`, []string{"SELECT v.amuont FROM (SELECT {'amount': 1} AS v)"}},
 		{WrongUse, "", []string{"SELECT abs(1, 2)", "SELECT id, sum(amount) FROM sales", "SELECT one(1, 2)", "SELECT nothing_like_it(1)"}},
 		{VirtualColumn, "", []string{"SELECT snapshot_id FROM sales"}},
 		{GroupedAggregate, "", []string{"SELECT sum(id) FROM sales GROUP BY 1"}},

@@ -60,6 +60,8 @@ type Executor struct {
 	subscriptions subscriptions
 	// checkedEdits holds, by script, the hash that checkEdits last passed.
 	checkedEdits sync.Map
+	// registeredTypes holds a registeredType by script.
+	registeredTypes sync.Map
 }
 
 // attempt is one script, running.

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -39,7 +40,10 @@ func (a *attempt) yieldRecords(kind string, part io.Reader, yield func(event, er
 		case kind == assets.OnEmail:
 			err = a.setEmailArgs(&e, record)
 		default:
-			a.setMessageArgs(&e, kind, record.Payload)
+			content, readable := record.Content()
+			if a.setMessageArgs(&e, kind, content); !readable {
+				e.fault = diagnostic.ScriptError.New(record.Decoded.Fault).WithFix("skip the run, which skips only this record").WithoutRetry()
+			}
 		}
 		if !yield(e, err) || err != nil {
 			return false
@@ -135,12 +139,25 @@ type recordRow struct {
 	Offset    *int64            `json:"offset"`
 	ID        *string           `json:"id"`
 	Time      time.Time         `json:"time"`
+	// Value is there only with a schema registry.
+	Value json.RawMessage `json:"value,omitempty"`
 }
 
 func rowOf(r triggers.Record) recordRow {
 	row := recordRow{Bytes: r.Payload, Headers: r.Headers, Source: r.Source, Partition: r.Partition, Offset: r.Offset, Time: r.Time}
-	if r.Payload != nil && utf8.Valid(r.Payload) {
-		row.Payload, row.Bytes = new(string(r.Payload)), nil
+	if content, readable := r.Content(); readable && content != nil && utf8.Valid(content) {
+		if row.Payload = new(string(content)); bytes.Equal(content, r.Payload) {
+			row.Bytes = nil
+		}
+	}
+	switch d := r.Decoded; {
+	case d == nil || d.Type == nil:
+	case d.JSON == nil || d.Fault != "":
+		row.Value = json.RawMessage("null")
+	case d.Value != nil:
+		row.Value = d.Value
+	default:
+		row.Value = d.JSON
 	}
 	if r.Key != nil {
 		row.Key = new(keyText(r.Key))

@@ -26,6 +26,9 @@ func (a *attempt) runSQL(ctx context.Context, args jobs.Args) (json.RawMessage, 
 		return a.runDeferredTests(ctx, args)
 	}
 	request := engine.Request{File: a.script.File, SQL: a.deployment.Source(a.script), Args: args, Partition: a.ownPartition(), Events: a.eventsTable()}
+	if err := a.typeEvents(ctx, request.Events); err != nil {
+		return nil, err
+	}
 	m := a.script.Annotations.Materialize
 	if m == nil || m.Manual {
 		result, err := a.runEngine(ctx, request)

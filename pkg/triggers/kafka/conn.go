@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/millrace/millrace/pkg/triggers"
 	"github.com/millrace/millrace/pkg/triggers/internal/adapter"
+	"github.com/millrace/millrace/pkg/triggers/internal/registry"
 )
 
 const (
@@ -44,6 +46,9 @@ type conn struct {
 	ids     map[string][16]byte
 	stop    context.CancelFunc
 	watcher sync.WaitGroup
+	// schemas is nil without a schema registry.
+	schemas *registry.Registry
+	decoder *registry.Decoder
 	// uncommitted is set from the receipt of a record to its commit. A rebalance waits for that, and sets rebalancing.
 	uncommitted bool
 	rebalancing atomic.Bool
@@ -63,6 +68,10 @@ type conn struct {
 func (b *Broker) Connect(ctx context.Context, from triggers.Progress) (_ triggers.Conn, err error) {
 	c := &conn{Broker: b, logged: map[string]int64{}, assigned: map[partition]streamPartition{}}
 	maps.Copy(c.logged, from.Offsets)
+	if c.schemas, err = b.openRegistry(); err != nil {
+		return nil, err
+	}
+	c.decoder = registry.NewDecoder(c.schemas, b.trigger.Topics, from)
 	c.common = slices.Clip(append([]kgo.Opt{
 		kgo.SeedBrokers(b.seeds...), kgo.ClientID("millrace"), kgo.DialTimeout(adapter.DialTimeout),
 		kgo.MetadataMinAge(250 * time.Millisecond), kgo.DisableClientMetrics(),
@@ -111,6 +120,7 @@ func (c *conn) Receive(ctx context.Context) (triggers.Poll, error) {
 		slice, cancel := context.WithTimeout(ctx, pollSlice)
 		poll, err := c.toPoll(c.member.PollRecords(slice, pollRecords))
 		cancel()
+		err = cmp.Or(c.decode(ctx, &poll), err)
 		c.uncommitted = c.uncommitted || len(poll.Records) > 0
 		if poll.Full = c.rebalancing.Swap(false) && c.uncommitted; err != nil || poll.Full || len(poll.Records)+len(poll.Gaps) > 0 {
 			return poll, err
@@ -168,8 +178,7 @@ func (c *conn) toPoll(fetched kgo.Fetches) (triggers.Poll, error) {
 func (c *conn) record(name, history string, partition *int64, k *kgo.Record) triggers.Record {
 	r := triggers.Record{
 		Payload: k.Value, Key: k.Key, Source: k.Topic, Partition: partition, Offset: &k.Offset, Time: k.Timestamp, StreamPartition: name, History: history, Handle: k,
-		Filtered: k.Attrs.IsControl() || c.trigger.wanted != nil && !c.trigger.wanted(decode(k.Value)),
-		Extras:   c.extras[k.Topic],
+		Filtered: k.Attrs.IsControl(), Extras: c.extras[k.Topic],
 	}
 	if len(k.Headers) > 0 {
 		r.Headers = make(map[string]string, len(k.Headers))
@@ -226,6 +235,9 @@ func (c *conn) Close() error {
 	c.stop()
 	c.watcher.Wait()
 	defer c.plain.Close()
+	if c.schemas != nil {
+		c.schemas.Close()
+	}
 	member, _ := c.member.GroupMetadata()
 	if c.member.CloseAllowingRebalance(); member == "" {
 		return nil

@@ -70,6 +70,7 @@ type Broker struct {
 	instance string
 	seeds    []string
 	security []kgo.Opt
+	registry *schemaRegistry
 	// extras are shared by the records of each topic.
 	extras map[string]map[string]any
 }
@@ -92,7 +93,7 @@ func New(name string, t Trigger, resource triggers.Spec) (*Broker, error) {
 		extras[topic] = map[string]any{"brokers": r.Brokers, "topic": topic, "group_id": t.Group}
 	}
 	sum := sha256.Sum256([]byte(name))
-	return &Broker{name: name, trigger: t, instance: fmt.Sprintf("millrace-%x", sum[:8]), seeds: r.Brokers, security: security, extras: extras}, nil
+	return &Broker{name: name, trigger: t, instance: fmt.Sprintf("millrace-%x", sum[:8]), seeds: r.Brokers, security: security, registry: r.Registry, extras: extras}, nil
 }
 
 // Hosts names the brokers that are asked first.

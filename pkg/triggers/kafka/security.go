@@ -8,10 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 	"github.com/youmark/pkcs8"
@@ -23,8 +25,9 @@ import (
 
 // cluster is a resource. Its security settings are nested, or lie beside the brokers under other names.
 type cluster struct {
-	Brokers  triggers.List `json:"brokers"`
-	Security security      `json:"security"`
+	Brokers  triggers.List   `json:"brokers"`
+	Security security        `json:"security"`
+	Registry *schemaRegistry `json:"schema_registry"`
 
 	security
 	Protocol     string `json:"security_protocol"`
@@ -34,10 +37,19 @@ type cluster struct {
 }
 
 type security struct {
-	Label       string `json:"label"`
-	Mechanism   string `json:"mechanism"`
-	User        string `json:"username"`
-	Password    string `json:"password"`
+	Label     string `json:"label"`
+	Mechanism string `json:"mechanism"`
+	User      string `json:"username"`
+	Password  string `json:"password"`
+	tlsFiles
+	oauthClient
+	adapter.AWSAccount
+	// AWSAuthType is credentials or oidc, as for SQS.
+	AWSAuthType string `json:"aws_auth_resource_type"`
+}
+
+// tlsFiles are in PEM.
+type tlsFiles struct {
 	Authority   string `json:"ca"`
 	Certificate string `json:"certificate"`
 	Key         string `json:"key"`
@@ -48,8 +60,17 @@ func (c cluster) options() (options []kgo.Opt, err error) {
 	flat := c.security
 	flat.Label, flat.Mechanism = c.Protocol, c.SASL
 	flat.User, flat.Password = cmp.Or(c.SASLUser, flat.User), cmp.Or(c.SASLPassword, flat.Password)
-	s := cmp.Or(c.Security, flat)
-	label := strings.ToUpper(s.Label)
+	s := c.Security
+	if reflect.ValueOf(s).IsZero() {
+		s = flat
+	}
+	// A label may end in its mechanism.
+	label, isOAuth := strings.CutSuffix(strings.ToUpper(s.Label), "_OAUTHBEARER")
+	if isOAuth {
+		s.Mechanism = "OAUTHBEARER"
+	} else if strings.HasSuffix(label, "GSSAPI") || strings.EqualFold(s.Mechanism, "GSSAPI") {
+		return nil, triggers.BadResource(ResourceField, "it asks for Kerberos, which Millrace does not have", useMechanism)
+	}
 	switch label {
 	case "PLAINTEXT", "SASL_PLAINTEXT":
 	case "SSL", "SASL_SSL":
@@ -59,28 +80,50 @@ func (c cluster) options() (options []kgo.Opt, err error) {
 		}
 		options = append(options, kgo.DialTLSConfig(config))
 	default:
-		if s != (security{}) {
+		if !reflect.ValueOf(s.signIn()).IsZero() {
 			return nil, triggers.BadResource(ResourceField, "its security.label is missing or unknown", "use PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")
 		}
 	}
 	if !strings.HasPrefix(label, "SASL") {
 		return options, nil
 	}
+	mechanism, err := s.mechanism(c.Brokers)
+	if err != nil {
+		return nil, err
+	}
+	return append(options, kgo.SASL(mechanism)), nil
+}
+
+// signIn leaves out the keys that a resource may have for other reasons than signing in.
+func (s security) signIn() security {
+	s.Region, s.ClientID = "", ""
+	return s
+}
+
+const useMechanism = "use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM"
+
+func (s security) mechanism(brokers []string) (mechanism sasl.Mechanism, err error) {
+	switch strings.ToUpper(cmp.Or(s.Mechanism, "PLAIN")) {
+	case "OAUTHBEARER":
+		return s.oauth()
+	case "AWS_MSK_IAM":
+		return s.iam(brokers)
+	case "PLAIN":
+		mechanism = plain.Auth{User: s.User, Pass: s.Password}.AsMechanism()
+	case "SCRAM-SHA-256":
+		mechanism = scram.Auth{User: s.User, Pass: s.Password}.AsSha256Mechanism()
+	case "SCRAM-SHA-512":
+		mechanism = scram.Auth{User: s.User, Pass: s.Password}.AsSha512Mechanism()
+	default:
+		return nil, triggers.BadResource(ResourceField, "its SASL mechanism is not supported", useMechanism)
+	}
 	if s.User == "" || s.Password == "" {
 		return nil, triggers.BadResource(ResourceField, "SASL has no username or no password", "give both")
 	}
-	switch strings.ToUpper(cmp.Or(s.Mechanism, "PLAIN")) {
-	case "PLAIN":
-		return append(options, kgo.SASL(plain.Auth{User: s.User, Pass: s.Password}.AsMechanism())), nil
-	case "SCRAM-SHA-256":
-		return append(options, kgo.SASL(scram.Auth{User: s.User, Pass: s.Password}.AsSha256Mechanism())), nil
-	case "SCRAM-SHA-512":
-		return append(options, kgo.SASL(scram.Auth{User: s.User, Pass: s.Password}.AsSha512Mechanism())), nil
-	}
-	return nil, triggers.BadResource(ResourceField, "its SASL mechanism is not supported", "use PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+	return mechanism, nil
 }
 
-func (s security) tls() (*tls.Config, error) {
+func (s tlsFiles) tls() (*tls.Config, error) {
 	config, err := adapter.TLS(ResourceField, s.Authority)
 	if err != nil || s.Certificate == "" && s.Key == "" {
 		return config, err
@@ -97,7 +140,7 @@ func (s security) tls() (*tls.Config, error) {
 	return config, nil
 }
 
-func (s security) openKey() ([]byte, error) {
+func (s tlsFiles) openKey() ([]byte, error) {
 	block, _ := pem.Decode([]byte(s.Key))
 	if block == nil || block.Type != "ENCRYPTED PRIVATE KEY" {
 		return []byte(s.Key), nil

@@ -5,17 +5,11 @@ import (
 	"cmp"
 	"context"
 	"net/url"
-	"os"
 	"regexp"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/credentials"
-	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
-	"github.com/aws/aws-sdk-go-v2/service/sts"
-	"github.com/aws/smithy-go/logging"
 
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
@@ -25,10 +19,7 @@ import (
 // ResourceField is the key of the trigger file that names the resource.
 const ResourceField = "aws_resource_path"
 
-const (
-	exampleURL  = "https://sqs.eu-west-1.amazonaws.com/123456789012/orders"
-	sessionName = "millrace"
-)
+const exampleURL = "https://sqs.eu-west-1.amazonaws.com/123456789012/orders"
 
 var (
 	amazonHost = regexp.MustCompile(`\.(amazonaws\.com(\.cn)?|api\.aws)$`)
@@ -68,21 +59,11 @@ func (t Trigger) queue() (*url.URL, error) {
 	return queue, nil
 }
 
-type account struct {
-	Region       string `json:"region"`
-	KeyID        string `json:"awsAccessKeyId"`
-	Secret       string `json:"awsSecretAccessKey"`
-	SessionToken string `json:"awsSessionToken"`
-	ShortKeyID   string `json:"accessKeyId"`
-	ShortSecret  string `json:"secretAccessKey"`
-	Role         string `json:"roleArn"`
-}
-
 // Broker is a queue.
 type Broker struct {
 	trigger Trigger
 	queue   *url.URL
-	account account
+	account adapter.AWSAccount
 }
 
 // New connects to nothing.
@@ -91,22 +72,17 @@ func New(_ string, t Trigger, resource triggers.Spec) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	var a account
+	var a adapter.AWSAccount
 	if err := triggers.DecodeResource(ResourceField, resource, &a); err != nil {
 		return nil, err
 	}
-	a.KeyID, a.Secret = cmp.Or(a.KeyID, a.ShortKeyID), cmp.Or(a.Secret, a.ShortSecret)
 	amazons := amazonHost.MatchString(queue.Hostname())
 	if named := hostRegion.FindStringSubmatch(queue.Hostname()); amazons && named != nil {
 		a.Region = named[1]
 	}
 	a.Region = cmp.Or(a.Region, "us-east-1")
-	switch {
-	case t.AuthType == "oidc" && a.Role == "":
-		return nil, triggers.BadResource(ResourceField, "it has no roleArn, which oidc needs", "add roleArn, or set aws_auth_resource_type to credentials")
-	// The machine's own credentials go to nobody but Amazon.
-	case (a.KeyID == "") != (a.Secret == ""), a.KeyID == "" && a.Role == "" && !amazons:
-		return nil, triggers.BadResource(ResourceField, "it lacks a key", "give it both awsAccessKeyId and awsSecretAccessKey")
+	if err := a.Check(ResourceField, t.AuthType == "oidc", amazons); err != nil {
+		return nil, err
 	}
 	return &Broker{trigger: t, queue: queue, account: a}, nil
 }
@@ -114,33 +90,12 @@ func New(_ string, t Trigger, resource triggers.Spec) (*Broker, error) {
 // Hosts names the queue's server.
 func (b *Broker) Hosts() []string { return []string{b.queue.Host} }
 
-// client signs in, so that a failure to do so is told from one of the queue.
 func (b *Broker) client(ctx context.Context) (*awssqs.Client, error) {
-	a := b.account
-	options := []func(*config.LoadOptions) error{config.WithRegion(a.Region), config.WithLogger(logging.Nop{})}
-	if a.KeyID != "" {
-		options = append(options, config.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(a.KeyID, a.Secret, a.SessionToken)))
-	}
-	settings, err := config.LoadDefaultConfig(ctx, options...)
-	if err == nil {
-		if a.Role != "" {
-			settings.Credentials = aws.NewCredentialsCache(b.role(sts.NewFromConfig(settings, keepSTSEndpoint)))
-		}
-		_, err = settings.Credentials.Retrieve(ctx)
-	}
+	settings, err := b.account.SignIn(ctx, ResourceField, b.trigger.AuthType == "oidc")
 	if err != nil {
-		return nil, diagnostic.TriggerError.New("cannot sign in to AWS: " + err.Error()).WithField(ResourceField).
-			WithFix("check the resource's keys; for a roleArn, check that the role trusts those keys, or the token in AWS_WEB_IDENTITY_TOKEN_FILE")
+		return nil, err
 	}
 	return awssqs.NewFromConfig(settings, b.chooseEndpoint), nil
-}
-
-func (b *Broker) role(client *sts.Client) aws.CredentialsProvider {
-	if file := os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE"); file != "" && b.trigger.AuthType == "oidc" {
-		return stscreds.NewWebIdentityRoleProvider(client, b.account.Role, stscreds.IdentityTokenFile(file),
-			func(o *stscreds.WebIdentityRoleOptions) { o.RoleSessionName = sessionName })
-	}
-	return stscreds.NewAssumeRoleProvider(client, b.account.Role, func(o *stscreds.AssumeRoleOptions) { o.RoleSessionName = sessionName })
 }
 
 // regionalHost is in the URL that Amazon gives a queue, whichever endpoint it is to be reached by.
@@ -155,13 +110,6 @@ func (b *Broker) chooseEndpoint(o *awssqs.Options) {
 	case !strings.Contains(b.queue.Host, "queue.amazonaws.com"): // The library knows the successors of these oldest names.
 		o.BaseEndpoint = aws.String(b.queue.Scheme + "://" + b.queue.Host)
 	}
-	if o.BaseEndpoint != nil {
-		o.EndpointOptions.UseFIPSEndpoint, o.EndpointOptions.UseDualStackEndpoint = aws.FIPSEndpointStateDisabled, aws.DualStackEndpointStateDisabled
-	}
-}
-
-// keepSTSEndpoint does the same for an STS that the environment names.
-func keepSTSEndpoint(o *sts.Options) {
 	if o.BaseEndpoint != nil {
 		o.EndpointOptions.UseFIPSEndpoint, o.EndpointOptions.UseDualStackEndpoint = aws.FIPSEndpointStateDisabled, aws.DualStackEndpointStateDisabled
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
+	"net/http"
 	"strconv"
 	"strings"
 	"time"
@@ -61,12 +62,28 @@ const DialTimeout = 10 * time.Second
 
 // TLS trusts the authority given in PEM, or the system's if that is empty. field names the resource.
 func TLS(field, authority string) (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if strings.TrimSpace(authority) != "" {
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM([]byte(authority)) {
-			return nil, triggers.BadResource(field, "its certificate authority is not in PEM", "paste the whole certificate, from its BEGIN line to its END line")
-		}
+	return trusting(field, authority, func() (*x509.CertPool, error) { return x509.NewCertPool(), nil })
+}
+
+// TLSWithSystemRoots trusts the system's authorities in any case.
+func TLSWithSystemRoots(field, authority string) (*tls.Config, error) {
+	return trusting(field, authority, x509.SystemCertPool)
+}
+
+func trusting(field, authority string, others func() (*x509.CertPool, error)) (config *tls.Config, err error) {
+	if config = (&tls.Config{MinVersion: tls.VersionTLS12}); strings.TrimSpace(authority) == "" {
+		return config, nil
+	}
+	if config.RootCAs, err = others(); err != nil {
+		return nil, err
+	}
+	if !config.RootCAs.AppendCertsFromPEM([]byte(authority)) {
+		return nil, triggers.BadResource(field, "its certificate authority is not in PEM", "paste the whole certificate, from its BEGIN line to its END line")
 	}
 	return config, nil
+}
+
+// WebClient gives up on a request after DialTimeout.
+func WebClient(config *tls.Config) *http.Client {
+	return &http.Client{Timeout: DialTimeout, Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: config, IdleConnTimeout: time.Minute}}
 }
