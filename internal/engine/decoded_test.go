@@ -54,7 +54,7 @@ func TestValueHasTheTypeOfAllItsBatchesAndFailsOnlyWhereItIsRead(t *testing.T) {
 	} {
 		load := managed("orders", assets.Append, "SELECT "+query)
 		load.Events = events
-		f.fails(load, cause, "orders offset")
+		f.fails(load, cause)
 	}
 
 	// The first release's batches have none of the columns that hold decoded records.

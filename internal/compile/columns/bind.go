@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/lake"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // binder is one script's connection, on which each table that it uses is an empty one.
@@ -125,6 +126,10 @@ func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, comple
 			}
 			return nil, false
 		}
+	}
+	// Any field can be read from a value of which nothing is known.
+	if t := b.registered.Type; t != nil && (t.Name == triggers.NullType || b.registered.Err != nil) && mayReadValue(s) {
+		a.Unbound[s.Path] = whyValueUnknown(b.registered, errors.New("the registry has no one schema for its topics"))
 	}
 	if s.managed != nil {
 		if s.managed.Strategy == assets.Replace && s.RefreshObstacle == "" {

@@ -14,7 +14,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, timestamp_pb2
 
 broker, url, account, avro_topic, protobuf_topic, json_topic = sys.argv[1:]
-registry = SchemaRegistryClient({"url": url, "basic.auth.user.info": account})
+registry, reader = (SchemaRegistryClient.new_client({"url": url, "basic.auth.user.info": account}) for _ in range(2))
 producer = Producer({"bootstrap.servers": broker, "enable.metrics.push": False})
 placed = datetime(2026, 3, 30, 12, 0, 0, 123456, timezone.utc)
 
@@ -30,9 +30,12 @@ def send(topic, keys, values, key, value):
 
 
 def send_all(topic, serializer, keys, key, paid, unpaid):
-    send(topic, keys, serializer({}), key, paid)
-    send(topic, keys, serializer({"schema.id.serializer": header_schema_id_serializer}), key, unpaid)
-    send(topic, keys, serializer({}), key, None)
+    prefixed = serializer(registry, {})
+    # srfake tells a schema's GUID only to a client that looks the schema up.
+    in_header = serializer(reader, {"schema.id.serializer": header_schema_id_serializer, "auto.register.schemas": False})
+    send(topic, keys, prefixed, key, paid)
+    send(topic, keys, in_header, key, unpaid)
+    send(topic, keys, prefixed, key, None)
 
 
 avro_schema = json.dumps({"type": "record", "name": "Order", "fields": [
@@ -45,7 +48,7 @@ avro_schema = json.dumps({"type": "record", "name": "Order", "fields": [
     {"name": "seal", "type": "bytes"},
 ]})
 order = {"id": 2**53 + 1, "state": "PAID", "note": "Zoë", "total": Decimal("12345678901234567890.123456789"), "placed": placed, "due": date(2026, 4, 1), "seal": b"\0\xff"}
-send_all(avro_topic, lambda conf: AvroSerializer(registry, avro_schema, conf=conf), AvroSerializer(registry, '"string"'), "k1",
+send_all(avro_topic, lambda client, conf: AvroSerializer(client, avro_schema, conf=conf), AvroSerializer(registry, '"string"'), "k1",
          order, {**order, "id": 2, "state": "NEW", "note": None})
 
 pool = descriptor_pool.Default()
@@ -59,13 +62,13 @@ for file in (
 ):
     pool.AddSerializedFile(text_format.Parse(file, descriptor_pb2.FileDescriptorProto()).SerializeToString())
 Key, Order = (message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in ("shop.Key", "shop.Events.Order"))
-send_all(protobuf_topic, lambda conf: ProtobufSerializer(Order, registry, conf), ProtobufSerializer(Key, registry), Key(shop_id=7),
+send_all(protobuf_topic, lambda client, conf: ProtobufSerializer(Order, client, conf), ProtobufSerializer(Key, registry), Key(shop_id=7),
          Order(id=2**53 + 1, state="PAID", ship_to={"city": "Oslo"}, placed=placed), Order(id=2, state="NEW"))
 
 json_schema = json.dumps({"title": "Order", "type": "object", "properties": {
     "id": {"type": "integer"}, "state": {"type": "string"}, "tags": {"type": "array", "items": {"type": "string"}},
 }})
-send_all(json_topic, lambda conf: JSONSerializer(json_schema, registry, conf=conf), JSONSerializer('{"title": "Key", "type": "string"}', registry), "k1",
+send_all(json_topic, lambda client, conf: JSONSerializer(json_schema, client, conf=conf), JSONSerializer('{"title": "Key", "type": "string"}', registry), "k1",
          {"id": 2**53 + 1, "state": "PAID", "tags": ["a"]}, {"id": 2, "state": "NEW"})
 
 sys.exit(producer.flush(60))

@@ -190,8 +190,8 @@ func (d *Decoder) passUndecodable(ctx context.Context, r *triggers.Record, id sc
 }
 
 func (d *Decoder) noteFault(r *triggers.Record, fault string) {
-	r.Decoded.Fault = "the record " + fault
-	d.report(r.Source+" fault", fmt.Sprintf("%s %s; it has no value, and later records may have none either", r, fault))
+	r.Decoded.Fault = r.String() + " " + fault
+	d.report(r.Source+" fault", r.Decoded.Fault+"; it has no value, and later records may have none either")
 }
 
 func (d *Decoder) wrongRegistry(r *triggers.Record, format string, args ...any) error {

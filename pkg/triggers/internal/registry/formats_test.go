@@ -89,7 +89,7 @@ func TestAvroAsRegistriesAndSerializersHaveIt(t *testing.T) {
 	f.expect(describe(d.Type), "{from {city VARCHAR}, to LIST<{city VARCHAR}>}")
 	f.expect(f.decode(framed(f.register("orders-value", sr.TypeAvro, `"bytes"`), 0, 0xff)).JSON, `"AP8="`)
 	d = f.decode(framed(f.register("orders-value", sr.TypeAvro, decimal(2, 1)), 4, 3, 0xe8))
-	f.expectIn(string(d.JSON)+d.Fault, "100.0the record does not fit", "100.0 is no DECIMAL(2,1)")
+	f.expectIn(string(d.JSON)+d.Fault, "100.0orders partition 0 offset 7 does not fit", "100.0 is no DECIMAL(2,1)")
 }
 
 func TestAvroIsReadAsTheLibraryReadsIt(t *testing.T) {
