@@ -283,20 +283,20 @@ export async function main(trigger_events: { _op: string; id: number }[]) {
 	}
 	c := newCapture(t, `
 		CREATE TABLE items (id int PRIMARY KEY, price numeric(6,2), tags text[]); ALTER TABLE items REPLICA IDENTITY FULL;
-		CREATE TABLE other (id int PRIMARY KEY); INSERT INTO items VALUES (0)`)
+		CREATE TABLE other (id bigint PRIMARY KEY); INSERT INTO items VALUES (0)`)
 	for file, text := range scripts {
 		name, _, _ := strings.Cut(file, ".")
 		c.write(files{"f/p/" + file: text, "f/p/" + name + ".postgres_trigger.yaml": captureTrigger(name, map[bool]string{true: "items", false: "items, other"}[name == "each"])})
 	}
 	c.serveDev().awaitTrigger("each", "running")
-	c.exec("INSERT INTO items VALUES (1, 2.5, '{a}'); INSERT INTO other VALUES (9)", "UPDATE items SET price = NULL WHERE id = 1; DELETE FROM items WHERE id = 1")
+	c.exec("INSERT INTO items VALUES (1, 2.5, '{a}'); INSERT INTO other VALUES (9007199254740993)", "UPDATE items SET price = NULL WHERE id = 1; DELETE FROM items WHERE id = 1")
 
 	const first, second = `{"id":1,"price":"2.50","tags":["a"]}`, `{"id":1,"price":null,"tags":["a"]}`
 	for script, want := range map[string]string{
 		"each":  `[["insert","public","items",` + first + `,null],["update","public","items",` + second + `,` + first + `],["delete","public","items",` + second + `,null]]`,
-		"early": `["postgresinsertitems1","postgresinsertother9","postgresupdateitems1","postgresdeleteitems1"]`,
-		"batch": `["copypublic.items0","insertpublic.items1","insertpublic.other9","updatepublic.items1","deletepublic.items1"]`,
-		"rows":  `["copy0","insert1","insert9","update1","delete1"]`,
+		"early": `["postgresinsertitems1","postgresinsertother9007199254740993","postgresupdateitems1","postgresdeleteitems1"]`,
+		"batch": `["copypublic.items0","insertpublic.items1","insertpublic.other9007199254740993","updatepublic.items1","deletepublic.items1"]`,
+		"rows":  `["copy0","insert1","insert9007199254740993","update1","delete1"]`,
 	} {
 		c.until(func() string {
 			return difference(script, strings.Join(strings.Fields(c.ok("state", "get", script)), ""), want)
