@@ -6,6 +6,8 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -116,6 +118,32 @@ func (c *Catalog) query(ctx context.Context, query string) (rows []Row, err erro
 		return err
 	})
 	return rows, err
+}
+
+// queriesAtOnce keeps a statement well below the cost from which Postgres would compile it.
+const queriesAtOnce = 20
+
+// queryEach runs queries that have the same columns in few statements, and gives the rows of each.
+func (c *Catalog) queryEach(ctx context.Context, queries []string) (results [][]Row, err error) {
+	if len(queries) == 1 {
+		rows, err := c.query(ctx, queries[0])
+		return [][]Row{rows}, err
+	}
+	numbered := make([]string, len(queries))
+	for i, query := range queries {
+		numbered[i] = fmt.Sprintf("SELECT %d AS query_number, q.* FROM (%s) AS q", i, query)
+	}
+	results = make([][]Row, len(queries))
+	for some := range slices.Chunk(numbered, queriesAtOnce) {
+		rows, err := c.query(ctx, strings.Join(some, " UNION ALL "))
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range rows {
+			results[r.Int(0)] = append(results[r.Int(0)], r[1:])
+		}
+	}
+	return results, nil
 }
 
 // ReadTogether gives read a catalog whose queries share one SQLite handle, which DuckDB would otherwise open for each.

@@ -113,8 +113,9 @@ type Load struct {
 	Shadow                     ShadowRecords
 	// Reloads says that another run's receipt for the input does not count.
 	Reloads bool
-	// Replaces asks for TableState.MinHash.
+	// Replaces asks for TableState.MinHash, and Key for its GreatestKey.
 	Replaces bool
+	Key      string
 	// MayHaveView says that the table may have a view of its current rows.
 	MayHaveView bool
 }
@@ -214,8 +215,33 @@ func objectDigests(objects []string) []string {
 // Unloaded gives those of the objects that a table, or its partition, has not taken.
 // It reports whether that has taken any object at all.
 func (c *Catalog) Unloaded(ctx context.Context, table Table, partition string, objects []string) (unloaded []string, begun bool, err error) {
-	digests, listed := objectDigests(objects), []string{"''"}
-	for _, digest := range digests {
+	rows, err := c.query(ctx, c.loadedQuery(table, partition, objects))
+	if err != nil {
+		return nil, false, fmt.Errorf("read the inputs of %s: %w", table, err)
+	}
+	return notAmong(rows, objects), len(rows) > 0, nil
+}
+
+// UnloadedOfEach gives, for each load, those of its objects that its table has not taken.
+func (c *Catalog) UnloadedOfEach(ctx context.Context, loads []Load) ([][]string, error) {
+	queries, unloaded := make([]string, len(loads)), make([][]string, len(loads))
+	for i, load := range loads {
+		queries[i] = c.loadedQuery(load.Table, load.Partition, load.Objects)
+	}
+	results, err := c.queryEach(ctx, queries)
+	if err != nil {
+		return nil, fmt.Errorf("read the inputs of %s: %w", loads[0].Table, err)
+	}
+	for i, rows := range results {
+		unloaded[i] = notAmong(rows, loads[i].Objects)
+	}
+	return unloaded, nil
+}
+
+// loadedQuery selects the digest of each of the objects that a table has taken, and of one more, if it has taken any.
+func (c *Catalog) loadedQuery(table Table, partition string, objects []string) string {
+	listed := []string{"''"}
+	for _, digest := range objectDigests(objects) {
 		listed = append(listed, Literal(digest))
 	}
 	ours, part := "table_id IN ("+c.tableIDQuery(Literal(table.Schema), Literal(table.Name))+")", indexable(partition)
@@ -223,11 +249,11 @@ func (c *Catalog) Unloaded(ctx context.Context, table Table, partition string, o
 	if part != "" {
 		taken += fmt.Sprintf(" AND snapshot_id >= %s AND versions <> %s", c.replacedAt(ours, part), Literal(objectDigests([]string{ReplaceMark})[0]))
 	}
-	rows, err := c.query(ctx, fmt.Sprintf("%[1]s AND versions IN (%[2]s) UNION ALL SELECT versions FROM (%[1]s LIMIT 1) AS one", taken, strings.Join(listed, ", ")))
-	if err != nil {
-		return nil, false, fmt.Errorf("read the inputs of %s: %w", table, err)
-	}
-	loaded := map[string]bool{}
+	return fmt.Sprintf("%[1]s AND versions IN (%[2]s) UNION ALL SELECT versions FROM (%[1]s LIMIT 1) AS one", taken, strings.Join(listed, ", "))
+}
+
+func notAmong(rows []Row, objects []string) (unloaded []string) {
+	digests, loaded := objectDigests(objects), map[string]bool{}
 	for _, found := range rows {
 		loaded[found[0]] = true
 	}
@@ -236,7 +262,7 @@ func (c *Catalog) Unloaded(ctx context.Context, table Table, partition string, o
 			unloaded = append(unloaded, object)
 		}
 	}
-	return unloaded, len(rows) > 0, nil
+	return unloaded
 }
 
 // WasDropped reports whether a table is missing, or whether a partition was written in an earlier table of its name.

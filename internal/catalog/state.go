@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"math/big"
 
 	"github.com/millrace/millrace/pkg/jobs"
 )
@@ -21,6 +22,8 @@ type TableState struct {
 	Size int64
 	// MinHash is that of the table's rows, if the commit that wrote them all recorded it.
 	MinHash string
+	// GreatestKey is a number that no value of Load.Key exceeds, or nil if none is known.
+	GreatestKey *big.Int
 	// CurrentView says what has the name of the table's view of current rows: "view", "table" or nothing.
 	CurrentView string
 	// Earlier is the receipt that makes this write needless, if there is one.
@@ -41,27 +44,62 @@ type EarlierWrite struct {
 // ReadState uses one statement, so that the sequence number and the search for
 // a receipt see the same commits.
 func (c *Catalog) ReadState(ctx context.Context, load Load) (TableState, error) {
+	states, err := c.ReadStates(ctx, []Load{load})
+	if err != nil {
+		return TableState{}, err
+	}
+	return states[0], nil
+}
+
+// ReadStates is ReadState for several tables.
+func (c *Catalog) ReadStates(ctx context.Context, loads []Load) ([]TableState, error) {
+	queries, states := make([]string, len(loads)), make([]TableState, len(loads))
+	for i, load := range loads {
+		queries[i] = c.stateQuery(load)
+	}
+	results, err := c.queryEach(ctx, queries)
+	if err != nil {
+		return nil, fmt.Errorf("read the receipts of %s: %w", Identifier(loads[0].Table.Schema, loads[0].Table.Name), err)
+	}
+	for i, rows := range results {
+		states[i] = stateOf(rows[0])
+	}
+	return states, nil
+}
+
+func (c *Catalog) stateQuery(load Load) string {
 	r := load.Receipt()
 	samePart := ""
 	if r.Part != "" {
 		samePart = "AND part <> '' AND part = " + Literal(r.Part) // The first condition is that of an index.
 	}
-	rows, err := c.query(ctx, fmt.Sprintf(`
+	return fmt.Sprintf(`
 		WITH live AS (%[1]s), earlier AS (%[2]s),
 		latest AS (SELECT snapshot_id, table_id FROM %[3]s WHERE target = %[4]s %[5]s AND snapshot_id IS NOT NULL ORDER BY sequence DESC LIMIT 1)
 		SELECT (SELECT table_id FROM live) AS table_id,
 			(SELECT max(sequence) FROM %[3]s WHERE target = %[4]s) AS last_sequence,
 			(SELECT snapshot_id FROM latest) AS last_change,
-			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted, %[6]s AS current_view, %[7]s, %[8]s AS last_record
+			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted, %[6]s AS current_view, %[7]s, %[9]s AS greatest_key, %[8]s AS last_record
 		FROM (SELECT 1) AS one LEFT JOIN earlier e ON true`,
 		c.tableIDQuery(Literal(r.Schema), Literal(r.Table)), c.earlierQuery(load, r), c.qualify("millrace_receipts"), Literal(r.Target), samePart,
-		c.currentViewKind(load), c.contentsOf(load), c.lastRecord("record", "(SELECT table_id FROM live)")))
-	if err != nil {
-		return TableState{}, fmt.Errorf("read the receipts of %s: %w", r.Target, err)
+		c.currentViewKind(load), c.contentsOf(load), c.lastRecord("record", "(SELECT table_id FROM live)"), c.greatestValue(load.Key))
+}
+
+// greatestValue is the SQL for the bound that the statistics of the table live give a column of whole numbers. DuckDB relies on the same.
+func (c *Catalog) greatestValue(column string) string {
+	if column == "" {
+		return "NULL"
 	}
-	got := rows[0]
+	const isLive = "table_id = (SELECT table_id FROM live)"
+	return fmt.Sprintf(`(SELECT max(max_value) FROM %s WHERE %s AND column_id = (SELECT column_id FROM %s WHERE %[2]s AND column_name = %[4]s
+		AND end_snapshot IS NULL AND parent_column IS NULL AND column_type IN ('int16', 'int32', 'int64', 'uint16', 'uint32', 'uint64')))`,
+		c.qualify("ducklake_table_column_stats"), isLive, c.qualify("ducklake_column"), Literal(column))
+}
+
+func stateOf(got Row) TableState {
 	state := TableState{TableID: got[0], Sequence: got.Int(1), LastChange: got.Int(2), CurrentView: got[9], Size: got.Int(10) - got.Int(11)}
 	state.lastRecord = got[len(got)-1]
+	state.GreatestKey, _ = new(big.Int).SetString(got[13], 10)
 	// With no file added and no column altered since that commit, any other change has left fewer rows.
 	var last Receipt
 	if json.Unmarshal([]byte(got[12]), &last) == nil && last.Inserted == state.Size {
@@ -75,7 +113,7 @@ func (c *Catalog) ReadState(ctx context.Context, load Load) (TableState, error) 
 			Rows:     jobs.Rows{Inserted: got.Int(6), Updated: got.Int(7), Deleted: got.Int(8)},
 		}
 	}
-	return state, nil
+	return state
 }
 
 // earlierQuery selects the receipt that makes a write needless. One counts if this

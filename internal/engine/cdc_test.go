@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	mathrand "math/rand/v2"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,6 +69,13 @@ func TestSeveralTablesShareOneCommit(t *testing.T) {
 		f.hasRows("FROM raw.lines", "")
 		f.run(tested(orphan, parent))
 		f.hasRows("FROM raw.orders UNION ALL FROM raw.lines", "1:2 1:sent 2:new")
+
+		// An insert that comes again in another batch, or whose key a row has by hand, is merged.
+		f.run(script("INSERT INTO ducklake.main.raw.orders VALUES (10, 'by hand')"))
+		f.run(eachTable("raw.{table}", assets.Merge, l.add(cdc.Insert, orders, 10, "new").add(cdc.Insert, orders, 11, "new").batch()))
+		f.run(eachTable("raw.{table}", assets.Merge, l.add(cdc.Insert, orders, 11, "new").batch()))
+		f.run(eachTable("raw.{table}", assets.Merge, l.add(cdc.Insert, orders, 100, "new").batch()))
+		f.hasRows("FROM raw.orders WHERE id > 2", "100:new 10:new 11:new")
 
 		// A write that changes no table leaves its receipts all the same.
 		same := l.add(cdc.Update, orders, 1, "sent").add(cdc.Update, lines, 1, 2).batch()
@@ -171,9 +177,9 @@ func (s *randomSource) nextBatch() batches.Batch {
 
 func TestTablesDoNotDependOnHowTheirChangesAreBatched(t *testing.T) {
 	t.Parallel()
-	seeds := uint64(1)
-	if os.Getenv("MILLRACE_TEST_LONG") != "" {
-		seeds = 8
+	seeds, count := uint64(1), 7
+	if testenv.Long() {
+		seeds, count = 8, 20
 	}
 	for seed := range seeds {
 		f, s := setUp(t), &randomSource{changeLog: newChangeLog(t), Rand: mathrand.New(mathrand.NewPCG(seed, 1))}
@@ -182,7 +188,7 @@ func TestTablesDoNotDependOnHowTheirChangesAreBatched(t *testing.T) {
 			s.copyTable(i)
 		}
 		all := []batches.Batch{s.batch()}
-		for range 11 {
+		for range count {
 			all = append(all, s.nextBatch())
 		}
 		for _, strategy := range []assets.Strategy{assets.Merge, assets.History, assets.Append} {

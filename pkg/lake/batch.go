@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"math/big"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +24,8 @@ type batch struct {
 	columns []batchColumn
 	// minHash is set for the replace of a whole table.
 	minHash string
+	// leastKey is set for a mirror whose key begins with a whole number.
+	leastKey *big.Int
 	// keys is set for Merge and History.
 	keys []key
 	// orderType is the staged type of the order_by column, if that has an enum, whose order its stored text lacks.
@@ -73,8 +76,17 @@ func inspectBatch(ctx context.Context, conn *sql.Conn, w Write) (batch, error) {
 	if w.Strategy.Properties().Replaces && w.Partition == "" && w.Slice == nil {
 		summary = minHash
 	}
+	if w.Mirror != nil && len(w.Keys) > 0 {
+		if key, _ := b.column(w.Keys[0]); sqltype.Parse(key.Type).IsInteger() {
+			summary = "min(" + catalog.Identifier(key.Name) + ")"
+		}
+	}
 	if b.size = uncounted; !w.Streams {
 		b.size, b.minHash, err = summariseRows(ctx, conn, "("+b.query()+")", summary)
+	}
+	if w.Mirror != nil {
+		b.leastKey, _ = new(big.Int).SetString(b.minHash, 10)
+		b.minHash = ""
 	}
 	if err != nil || b.isEmptyFile() && !w.hasSource() || w.shadow != nil {
 		return b, err

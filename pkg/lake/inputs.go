@@ -48,17 +48,37 @@ func (l *Lake) Unloaded(ctx context.Context, w Write) (objects []string, begun b
 	return l.catalog().Unloaded(ctx, w.Table, w.Partition, w.Objects)
 }
 
-// refuseLoadedObjects stops a write whose rows were staged before another run loaded some of them.
-func (l *Lake) refuseLoadedObjects(ctx context.Context, w Write) error {
-	if len(w.Objects) == 0 || w.Reloads() {
-		return nil
+// UnloadedOfEach gives, for each write, those of its Objects that it must load: all if it Reloads, and otherwise those that its table has not taken.
+func (l *Lake) UnloadedOfEach(ctx context.Context, writes []Write) ([][]string, error) {
+	var loads []catalog.Load
+	var asked []int
+	objects := make([][]string, len(writes))
+	for i, w := range writes {
+		if objects[i] = w.Objects; len(w.Objects) > 0 && !w.Reloads() {
+			loads, asked = append(loads, catalog.Load{Table: w.Table, Partition: w.Partition, Objects: w.Objects}), append(asked, i)
+		}
 	}
-	unloaded, _, err := l.Unloaded(ctx, w)
-	if err != nil || slices.Equal(unloaded, w.Objects) {
-		return err
+	unloaded, err := l.catalog().UnloadedOfEach(ctx, loads)
+	for i, some := range unloaded {
+		objects[asked[i]] = some
 	}
-	return diagnostic.InvalidData.Errorf("another run has meanwhile loaded some of these objects into %s", w.Table).
-		WithFix("retry this run, which then loads only the others")
+	return objects, err
+}
+
+// refuseLoadedObjects stops writes whose rows were staged before another run loaded some of them.
+func (l *Lake) refuseLoadedObjects(ctx context.Context, tables []*tableWrite) error {
+	writes := make([]Write, len(tables))
+	for i, table := range tables {
+		writes[i] = table.Write
+	}
+	unloaded, err := l.UnloadedOfEach(ctx, writes)
+	for i := 0; i < len(tables) && err == nil; i++ {
+		if !slices.Equal(unloaded[i], writes[i].Objects) {
+			err = diagnostic.InvalidData.Errorf("another run has meanwhile loaded some of these objects into %s", writes[i].Table).
+				WithFix("retry this run, which then loads only the others")
+		}
+	}
+	return err
 }
 
 // addedObjects gives the objects of a write's receipt, less the aliases that the table has. A replace names the same ones at every run.

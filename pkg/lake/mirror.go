@@ -165,7 +165,12 @@ func (t *target) mergeSteps(ctx context.Context, b batch) (done effect, err erro
 			return effect{}, err
 		}
 	}
-	if b.size > 0 {
+	switch {
+	case b.size == 0:
+	case b.leastKey != nil && t.greatestKey != nil && b.leastKey.Cmp(t.greatestKey) > 0 && !t.rewritten:
+		// Rising keys are the usual inserts, and to open even a small table costs more than to write them.
+		done.rows.Inserted, err = t.insert(ctx, b.query())
+	default:
 		done, err = mergeRows(ctx, t, b)
 	}
 	done.rows.Deleted += deleted

@@ -39,7 +39,8 @@ func (t *target) writeParts(ctx context.Context, state catalog.TableState, batch
 			return effect{}, err
 		}
 		all, drift = effect{rows: all.rows.Plus(done.rows), altered: all.altered || done.altered}, drift.plus(t.drift)
-		// The next part finds the table and its view.
+		// The next part finds the table, its view, and keys beyond the statistics.
+		t.greatestKey = nil
 		whole.Rebuild, state.CurrentView = false, cmp.Or(state.CurrentView, "view")
 	}
 	t.drift = drift

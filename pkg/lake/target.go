@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"math/big"
 	"slices"
 
 	"github.com/millrace/millrace/internal/catalog"
@@ -21,7 +22,9 @@ type target struct {
 	size int64
 	// minHash is that of the rows before the write, if it is known without reading them.
 	minHash string
-	drift   Drift
+	// greatestKey is as in catalog.TableState.
+	greatestKey *big.Int
+	drift       Drift
 	// rewritten is set when rows were deleted that the write's counts leave out.
 	rewritten bool
 	// open counts the keys that stay open for a bad row's sake.
@@ -33,7 +36,7 @@ type target struct {
 }
 
 func (l *Lake) target(conn *sql.Conn, w Write, state catalog.TableState) *target {
-	return &target{Table: w.Table, conn: conn, catalog: l.catalog(), alias: l.Alias, request: w, size: state.Size, minHash: state.MinHash}
+	return &target{Table: w.Table, conn: conn, catalog: l.catalog(), alias: l.Alias, request: w, size: state.Size, minHash: state.MinHash, greatestKey: state.GreatestKey}
 }
 
 func (t *target) sql() string { return catalog.Identifier(t.alias, t.Schema, t.Name) }

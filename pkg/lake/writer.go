@@ -84,21 +84,21 @@ func (w *writer) run(ctx context.Context) error {
 
 // readStates gives the tables that have no receipt for their write, and gives the others their outcomes.
 func (w *writer) readStates(ctx context.Context) (unwritten []*tableWrite, err error) {
-	err = w.lake.ReadTogether(ctx, func(l *Lake) (err error) {
-		unwritten = nil
-		for _, table := range w.tables {
-			*table.outcome = Outcome{}
-			if table.state, err = l.catalog().ReadState(ctx, table.load()); err != nil {
-				return err
-			}
-			if table.state.Earlier == nil {
-				unwritten = append(unwritten, table)
-			} else if *table.outcome, err = l.earlierOutcome(ctx, w.conn, table.Write, table.state); err != nil {
-				return err
-			}
+	loads := make([]catalog.Load, len(w.tables))
+	for i, table := range w.tables {
+		if loads[i] = table.load(); table.Mirror != nil && len(table.Keys) > 0 {
+			loads[i].Key = table.Keys[0]
 		}
-		return nil
-	})
+	}
+	states, err := w.lake.catalog().ReadStates(ctx, loads)
+	for i := 0; i < len(states) && err == nil; i++ {
+		table := w.tables[i]
+		if table.state, *table.outcome = states[i], (Outcome{}); table.state.Earlier == nil {
+			unwritten = append(unwritten, table)
+		} else {
+			*table.outcome, err = w.lake.earlierOutcome(ctx, w.conn, table.Write, table.state)
+		}
+	}
 	return unwritten, err
 }
 
@@ -119,7 +119,8 @@ func (w *writer) try(ctx context.Context) error {
 	if err != nil || len(tables) == 0 {
 		return err
 	}
-	err = w.lake.ReadTogether(ctx, func(l *Lake) (err error) {
+	err = w.lake.ReadTogether(ctx, func(l *Lake) error {
+		err := l.refuseLoadedObjects(ctx, tables)
 		for i := 0; i < len(tables) && err == nil; i++ {
 			err = tables[i].failure(tables[i].checkHistory(ctx, l, w.conn))
 		}
@@ -136,9 +137,6 @@ func (w *writer) try(ctx context.Context) error {
 
 // checkHistory holds the write against the table's earlier ones.
 func (w *tableWrite) checkHistory(ctx context.Context, l *Lake, conn *sql.Conn) error {
-	if err := l.refuseLoadedObjects(ctx, w.Write); err != nil {
-		return err
-	}
 	if err := l.refuseLoadedPositions(ctx, w.Write, w.state); err != nil {
 		return err
 	}

@@ -13,6 +13,8 @@ import (
 const (
 	maxGroupBatches = 100
 	maxGroupBytes   = 64 << 20
+	// eachTableFactor raises both for a script that writes each of its trigger's tables, since every run has a cost for each.
+	eachTableFactor = 4
 )
 
 func (w *work) batch() *jobs.Batch {
@@ -66,14 +68,17 @@ func (p *Planner) groupBatches(v *vertex, n *node, r *run) {
 	if first == nil || first.Shape == "" || head.Call != nil || !v.ReadsBatches || head.Ungrouped || r.Attempts > 0 || head.FullRefresh || first.From > 0 || first.Only {
 		return
 	}
-	size := first.Bytes
-	for _, w := range n.Inbox[1:min(len(n.Inbox), maxGroupBatches)] {
+	size, factor := first.Bytes, 1
+	if v.Target.IsForEachTable() {
+		factor = eachTableFactor
+	}
+	for _, w := range n.Inbox[1:min(len(n.Inbox), factor*maxGroupBatches)] {
 		b := w.batch()
 		if b == nil || b.Trigger != first.Trigger || b.Shape != first.Shape || b.Whole || b.From > 0 || b.Only ||
 			w.Ungrouped || w.Call != nil || w.Continues != nil || w.OrderingKey != head.OrderingKey || w.Force != head.Force || w.FullRefresh {
 			return
 		}
-		if size += b.Bytes; size > maxGroupBytes {
+		if size += b.Bytes; size > int64(factor)*maxGroupBytes {
 			return
 		}
 		r.With = append(r.With, *w.Version)

@@ -29,7 +29,7 @@ func PositionLoaded(ctx context.Context, target *lake.Lake, write *lake.Write, p
 // SkipLoaded removes the batches that the table has loaded, and notes the others in the write. It then leaves out of those the
 // records that the table has loaded in other batches, or that an earlier batch holds, and counts them. New parts go in dir.
 func (e *Events) SkipLoaded(ctx context.Context, target *lake.Lake, write *lake.Write, dir string) (skipped int, err error) {
-	if err := e.findLoaded(ctx, target, write); err != nil {
+	if err := findLoaded(ctx, target, []*Events{e}, []*lake.Write{write}); err != nil {
 		return 0, err
 	}
 	for i, b := range e.Batches {
@@ -46,23 +46,25 @@ func (e *Events) SkipLoaded(ctx context.Context, target *lake.Lake, write *lake.
 	return skipped, nil
 }
 
-// findLoaded is SkipLoaded, but only marks the batches that have records to leave out.
-func (e *Events) findLoaded(ctx context.Context, target *lake.Lake, write *lake.Write) (err error) {
-	asked := *write
-	asked.Objects = e.Identities()
-	if !write.Reloads() {
-		if asked.Objects, _, err = target.Unloaded(ctx, asked); err != nil {
-			return err
+// findLoaded is SkipLoaded for several writes, each with its batches, but only marks the batches that have records to leave out.
+func findLoaded(ctx context.Context, target *lake.Lake, events []*Events, writes []*lake.Write) error {
+	asked := make([]lake.Write, len(writes))
+	for i, write := range writes {
+		asked[i] = *write
+		asked[i].Objects = events[i].Identities()
+	}
+	unloaded, err := target.UnloadedOfEach(ctx, asked)
+	for i := 0; i < len(writes) && err == nil; i++ {
+		e, write := events[i], writes[i]
+		if len(unloaded[i]) < len(e.Batches) {
+			e.Batches = slices.DeleteFunc(e.Batches, func(b Batch) bool { return !slices.Contains(unloaded[i], b.Identity()) })
+		}
+		// A mirror ends up the same however often it is given a change.
+		if write.Objects = append(write.Objects, unloaded[i]...); len(e.Batches) > 0 && (!e.Changes || !write.Strategy.Properties().Upserts) {
+			err = e.findLoadedPositions(ctx, target, write)
 		}
 	}
-	if len(asked.Objects) < len(e.Batches) {
-		e.Batches = slices.DeleteFunc(e.Batches, func(b Batch) bool { return !slices.Contains(asked.Objects, b.Identity()) })
-	}
-	// A mirror ends up the same however often it is given a change.
-	if write.Objects = append(write.Objects, asked.Objects...); len(e.Batches) == 0 || e.Changes && write.Strategy.Properties().Upserts {
-		return nil
-	}
-	return e.findLoadedPositions(ctx, target, write)
+	return err
 }
 
 func (e *Events) findLoadedPositions(ctx context.Context, target *lake.Lake, write *lake.Write) (err error) {

@@ -74,12 +74,19 @@ func (e *Events) Sources(eachTable bool) (sources []*Source, err error) {
 	return sources, nil
 }
 
-// FindPending notes in the write the batches that its table lacks, and reports whether there are any.
-func (s *Source) FindPending(ctx context.Context, target *lake.Lake, write *lake.Write) (bool, error) {
-	e := Events{Changes: true, Batches: slices.Clone(s.all)}
-	err := e.findLoaded(ctx, target, write)
-	s.pending = e.Batches
-	return len(s.pending) > 0, err
+// FindPending notes in each source's write the batches that its table lacks.
+func FindPending(ctx context.Context, target *lake.Lake, sources []*Source, writes []*lake.Write) error {
+	return target.ReadTogether(ctx, func(target *lake.Lake) error {
+		events := make([]*Events, len(sources))
+		for i, s := range sources {
+			events[i], writes[i].Objects = &Events{Changes: true, Batches: slices.Clone(s.all)}, nil
+		}
+		err := findLoaded(ctx, target, events, writes)
+		for i, s := range sources {
+			s.pending = events[i].Batches
+		}
+		return err
+	})
 }
 
 // Split gives each source its pending changes in files of its own, in dir. It reads each part once at most, and counts the changes that tables have loaded.

@@ -19,6 +19,9 @@ import (
 	"github.com/millrace/millrace/pkg/lake"
 )
 
+// manyTables is the number from which a run is mostly small statements, on which a second thread only spins.
+const manyTables = 16
+
 // changedTable is a lake's table that takes the CDC changes of one source table.
 type changedTable struct {
 	source *batches.Source
@@ -89,6 +92,9 @@ func (s *session) writeChanges(ctx context.Context, target *instance.Lake, table
 	if tables, err = s.findPending(ctx, target.Writer(), tables); err != nil || len(tables) == 0 {
 		return nil, nil, err
 	}
+	if len(tables) >= manyTables {
+		defer s.useOneThread()()
+	}
 	// The setup runs once, and each table then gets a trigger_events of its own.
 	s.Events = nil
 	read, err := s.stage(ctx, body, func(context.Context, sqltext.Statement, map[string]int64) error { return nil })
@@ -127,34 +133,29 @@ func (s *session) writeChanges(ctx context.Context, target *instance.Lake, table
 // findPending gives the tables that lack some of their changes, and sorts those out. It gives the others their outcomes.
 func (s *session) findPending(ctx context.Context, target *lake.Lake, tables []*changedTable) (pending []*changedTable, err error) {
 	var sources []*batches.Source
-	err = target.ReadTogether(ctx, func(target *lake.Lake) (err error) {
-		pending, sources = nil, nil
-		for _, t := range tables {
-			if t.write.Objects = nil; s.Attempt > 1 {
-				if t.outcome, t.done, err = target.Written(ctx, s.conn, t.write); err != nil {
-					return err
-				} else if t.done {
-					continue
-				}
-			}
-			lacks, err := t.source.FindPending(ctx, target, &t.write)
-			if err == nil && !lacks {
-				err = s.leaveAsLoaded(ctx, target, t)
-			}
-			if err != nil {
-				return err
-			} else if lacks {
-				pending, sources = append(pending, t), append(sources, t.source)
+	var writes []*lake.Write
+	for _, t := range tables {
+		if s.Attempt > 1 {
+			if t.outcome, t.done, err = target.Written(ctx, s.conn, t.write); err != nil {
+				return nil, err
 			}
 		}
-		return nil
-	})
+		if !t.done {
+			pending, sources, writes = append(pending, t), append(sources, t.source), append(writes, &t.write)
+		}
+	}
+	err = batches.FindPending(ctx, target, sources, writes)
+	for i := 0; i < len(pending) && err == nil; i++ {
+		if len(writes[i].Objects) == 0 {
+			err = s.leaveAsLoaded(ctx, target, pending[i])
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
 	skipped, err := s.Events.Split(sources, s.Managed.Strategy, s.partsDir())
 	s.noteSkipped(skipped)
-	return pending, err
+	return slices.DeleteFunc(pending, func(t *changedTable) bool { return t.done }), err
 }
 
 func (s *session) leaveAsLoaded(ctx context.Context, target *lake.Lake, t *changedTable) (err error) {
@@ -207,12 +208,15 @@ func (s *session) stageTable(ctx context.Context, target *lake.Lake, t *changedT
 	t.write.Converts = nil
 	t.staged, err = t.source.Stage(ctx, s.conn, batches.NewDestination(target, &t.write, query), s.Managed.Keys, func(query sqltext.Statement) (string, error) {
 		table := stagingTable + "_" + rand.Text()
+		// In a transaction DuckDB binds the query only once.
 		return table, s.withRetry(ctx, func() error {
-			text, values, err := s.translateToRun(ctx, query)
-			if err == nil {
-				_, err = s.conn.ExecContext(ctx, "CREATE TEMP TABLE "+table+" AS "+text, values...)
-			}
-			return err
+			return s.inTransaction(ctx, "BEGIN", "COMMIT", func(ctx context.Context) error {
+				text, values, err := s.translateToRun(ctx, query)
+				if err == nil {
+					_, err = s.conn.ExecContext(ctx, "CREATE TEMP TABLE "+table+" AS "+text, values...)
+				}
+				return err
+			})
 		})
 	})
 	if err == nil && !t.staged {

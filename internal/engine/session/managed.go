@@ -305,7 +305,7 @@ func (s *session) versionsOf(ctx context.Context, tables []assets.Asset) (string
 	return strings.Join(versions, ","), nil
 }
 
-// manyChanges is the size of stored changes from which a write spills to disk. The batches of an ordinary run stay below twice that, headers and all.
+// manyChanges is the size of stored changes from which a write spills to disk. Several batches count from twice that, so that one table's backlog stays below.
 const manyChanges = 64 << 20
 
 func loadsManyChanges(r engine.Request) bool {

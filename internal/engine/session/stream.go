@@ -1,5 +1,7 @@
 package session
 
+import "fmt"
+
 // mayStream reports whether the query may be left for the write to evaluate. It must read nothing but a backlog of records.
 // If that fails, the batches come again one at a time, and staging then finds the record.
 func (s *session) mayStream() bool {
@@ -11,8 +13,15 @@ func (s *session) mayStream() bool {
 // spareCore has an engine of two threads stream a backlog with one. DuckDB's calling thread spins while the
 // other writes the last rows, which takes the core that the trigger needs to read on.
 func (s *session) spareCore() (restore func()) {
-	if !s.streams || s.Limits.Threads != 2 || s.Exec("SET threads = 1") != nil {
+	if !s.streams || s.Limits.Threads != 2 {
 		return func() {}
 	}
-	return func() { _ = s.DiscardOnError(s.Exec("SET threads = 2")) }
+	return s.useOneThread()
+}
+
+func (s *session) useOneThread() (restore func()) {
+	if s.Exec("SET threads = 1") != nil {
+		return func() {}
+	}
+	return func() { _ = s.DiscardOnError(s.Exec(fmt.Sprintf("SET threads = %d", s.Limits.Threads))) }
 }
