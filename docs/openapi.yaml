@@ -880,6 +880,26 @@ paths:
         default:
           $ref: '#/components/responses/Refusal'
       summary: Skip a failed run's input, so that the batches behind it load
+  /api/w/{workspace}/runs/skip:
+    post:
+      description: Needs the scope run.
+      parameters:
+        - $ref: '#/components/parameters/path.workspace'
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/SkipRequest'
+      responses:
+        2XX:
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Skipped'
+          description: Done.
+        default:
+          $ref: '#/components/responses/Refusal'
+      summary: Skip all the failed requests that a script's table lacks
   /api/w/{workspace}/secrets/reseal:
     post:
       description: Needs the scope admin.
@@ -1988,6 +2008,8 @@ components:
       type: object
     ReplayRequest:
       properties:
+        failed:
+          type: boolean
         files:
           additionalProperties:
             format: byte
@@ -2098,6 +2120,18 @@ components:
         script:
           type: string
         version:
+          type: string
+      type: object
+    SkipRequest:
+      properties:
+        script:
+          type: string
+      type: object
+    Skipped:
+      properties:
+        requests:
+          type: integer
+        script:
           type: string
       type: object
     SourceTable:
@@ -2764,6 +2798,8 @@ components:
           allOf:
             - $ref: '#/components/schemas/jobs.Trigger'
           nullable: true
+        unloaded:
+          type: boolean
         version:
           allOf:
             - $ref: '#/components/schemas/jobs.Version'

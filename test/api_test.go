@@ -142,6 +142,7 @@ func TestEveryRouteAnswersAsTheOpenAPIDocumentSays(t *testing.T) {
 		GET /runs/{id=FAILED}
 		GET /runs/{id=FAILED}/logs
 		POST /runs/{id=FAILED}/skip
+		POST /runs/skip {"script": "hook"}
 		POST /pipelines/replay {"script": "load", "since": "2026-01-01T00:00:00Z"}
 		POST /runs/{id=LATER}/cancel
 		POST /requests/{id=LATER}/cancel

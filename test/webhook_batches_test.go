@@ -93,6 +93,7 @@ func TestWebhooksThatWaitShareACommitAndEndAsTheyWouldOneAtATime(t *testing.T) {
 	s = serve()
 	s.awaitCell(tables, want)
 	testenv.Eventually(t, "nothing is left to load", func() bool { return len(w.history("--status", "queued").Runs) == 0 })
+	w.ok("runs", "skip", ids[bad])
 	w.ok("pipeline", "replay", "f/p/kept", "--since", "2020-01-01")
 	s.awaitCell(tables, want)
 }

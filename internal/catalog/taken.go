@@ -110,6 +110,29 @@ type Taken struct {
 	Inputs []Input
 	// Inserted counts the rows that its writes added.
 	Inserted int64
+	// snapshots has the first that names each input.
+	snapshots map[Input]int64
+}
+
+// Count says how many inputs some of those entries stand for. A commit names an object in several ways,
+// and beside its own input, so of one that has only objects it can only be told that it took at least one.
+func (t Taken) Count(entries []Input) (count int64, exact bool) {
+	named, objects := map[int64]int64{}, map[int64]int{}
+	for _, entry := range entries {
+		if entry.Input == objectInput {
+			objects[t.snapshots[entry]]++
+		} else {
+			named[t.snapshots[entry]]++
+			count++
+		}
+	}
+	exact = true
+	for snapshot, names := range objects {
+		if named[snapshot] == 0 {
+			count, exact = count+1, exact && names == 1
+		}
+	}
+	return count, exact
 }
 
 // Taken reads the receipts of a table that exists.
@@ -121,11 +144,16 @@ func (c *Catalog) Taken(ctx context.Context, table Table) (taken Taken, err erro
 		WITH kept AS (SELECT part, input, versions, snapshot_id FROM %[1]s WHERE %[2]s),
 		written AS (SELECT part, input, versions, snapshot_id FROM %[3]s WHERE %[2]s AND inserted + updated + deleted > 0),
 		made AS (SELECT min(snapshot_id) AS snapshot_id FROM %[3]s WHERE %[2]s)
-		SELECT DISTINCT part, input, versions FROM (SELECT * FROM kept UNION ALL SELECT * FROM written) AS taken
+		SELECT part, input, versions, min(snapshot_id) AS snapshot_id FROM (SELECT * FROM kept UNION ALL SELECT * FROM written) AS taken
 		WHERE input NOT LIKE 'run:%%' OR snapshot_id NOT IN (SELECT snapshot_id FROM kept WHERE input NOT LIKE 'run:%%'
-			UNION ALL SELECT snapshot_id FROM made WHERE snapshot_id > (SELECT min(snapshot_id) FROM kept))`, c.qualify("millrace_inputs"), ours, receipts))
+			UNION ALL SELECT snapshot_id FROM made WHERE snapshot_id > (SELECT min(snapshot_id) FROM kept))
+		GROUP BY part, input, versions`, c.qualify("millrace_inputs"), ours, receipts))
 	if err != nil {
 		return taken, fmt.Errorf("read the inputs of %s: %w", table, err)
+	}
+	taken.snapshots = map[Input]int64{}
+	for i, input := range inputsIn(rows) {
+		taken.snapshots[input] = rows[i].Int(3)
 	}
 	taken.Inputs = slices.DeleteFunc(inputsIn(rows), func(input Input) bool { return input.Input == RenameInput || input.Input == handInput })
 	// A renamed table has its receipts under each of its names.

@@ -51,14 +51,17 @@ func (a *app) replayCommand() *cobra.Command {
 	c := a.command("replay <script>", "Load the kept versions of a script's inputs again, and wait",
 		"millrace pipeline replay orders --since 2026-03-01", cobra.ExactArgs(1), func(args []string) (err error) {
 			request.Script = args[0]
-			if request.Since, err = parseSince(since, time.Now()); err != nil {
-				return err
+			if since != "" || !request.Failed {
+				if request.Since, err = parseSince(since, time.Now()); err != nil {
+					return err
+				}
 			}
 			return a.startOnScript(hostOptions{}, &request.ScriptRequest, func(t target) (api.Accepted, error) { return t.Replay(a.ctx, request) })
 		})
 	flags := c.Flags()
 	flags.StringVar(&since, "since", "", "a `time` such as 2026-03-01 or 2026-03-01T06:00:00Z (UTC unless it says), or an age such as 2d")
 	flags.BoolVar(&request.Force, "force", false, "let an append or a history load versions that it has loaded before")
+	flags.BoolVar(&request.Failed, "failed", false, "load the webhook requests that have failed, as if in their turn; needs no --since")
 	flags.BoolVar(&request.FullRefresh, "full-refresh", false, "rebuild the table from the first version")
 	return c
 }

@@ -25,7 +25,7 @@ func (a *app) runsCommand() *cobra.Command {
 		onRun("show", "Describe a run", a.showRun),
 		onRun("logs", "Print what a run's attempts printed", a.printLogs),
 		onRun("cancel", "Stop a run", a.cancelRun),
-		onRun("skip", "Give up on a failed run's input, so that the batches behind it load", a.skipRun),
+		a.runsSkipCommand(),
 		a.command("retry <id>", "Give a run another attempt on the current deployment, and wait", "millrace runs retry 3fa91c07",
 			cobra.ExactArgs(1), func(args []string) error {
 				return a.startAndFollow(hostOptions{}, func(t target) (api.Accepted, error) { return a.retryRun(t, args[0]) })
@@ -136,7 +136,25 @@ func (a *app) reportRun(r jobs.Run, err error) error {
 	return a.report(viewOf(r), "%s %s", shortID(r.ID), oneLine(eventLine(r)))
 }
 
-func (a *app) skipRun(t target, id string) error { return a.reportRun(t.Skip(a.ctx, id)) }
+func (a *app) runsSkipCommand() *cobra.Command {
+	var all bool
+	c := a.targetCommand("skip <id>", "Give up on a failed run's input, so that the batches behind it load", "millrace runs skip 3fa91c07", cobra.ExactArgs(1), hostOptions{},
+		func(t target, args []string) error {
+			if !all {
+				return a.reportRun(t.Skip(a.ctx, args[0]))
+			}
+			if _, err := a.deployWorkingTree(t); err != nil {
+				return err
+			}
+			skipped, err := t.SkipRequests(a.ctx, api.SkipRequest{Script: args[0]})
+			if err != nil {
+				return err
+			}
+			return a.report(skipped, "Failed requests of %s that were skipped: %d.", skipped.Script, skipped.Requests)
+		})
+	c.Flags().BoolVar(&all, "all", false, "take a script in place of an id, and skip all its failed requests")
+	return c
+}
 
 func (a *app) retryRun(t target, id string) (api.Accepted, error) {
 	if _, err := a.deployWorkingTree(t); err != nil {

@@ -151,6 +151,8 @@ func failureText(r jobs.Run) string {
 		text += fmt.Sprintf("\n  This run %s: %s.", r.Note, diagnostic.Retry.On(id))
 	} else if r.Blocking {
 		text += fmt.Sprintf("\n  This run %s: %s, %s.", r.Note, diagnostic.Retry.On(id), diagnostic.Skip.On(id))
+	} else if r.Unloaded {
+		text += fmt.Sprintf("\n  Its table lacks this request until it is loaded or skipped: %s, %s.", diagnostic.Replay.On(r.Script).With("--failed"), diagnostic.Skip.On(id))
 	}
 	return printable(text)
 }

@@ -57,6 +57,7 @@ var described = map[string]operation{
 	"GET /runs/{id}/logs":        {"Give what a run printed", "", nil, api.Logs{}},
 	"POST /runs/{id}/cancel":     {"Cancel a run", "", nil, jobs.Run{}},
 	"POST /runs/{id}/retry":      {"Try a run again, on the current deployment", "", api.RetryRequest{}, api.Accepted{}},
+	"POST /runs/skip":            {"Skip all the failed requests that a script's table lacks", "", api.SkipRequest{}, api.Skipped{}},
 	"POST /runs/{id}/skip":       {"Skip a failed run's input, so that the batches behind it load", "", nil, jobs.Run{}},
 
 	"GET /state/{script...}":   {"Give a script's cursor", "", nil, anything{}},

@@ -66,6 +66,7 @@ func (s *Server) endpoints() map[api.Scope]map[string]endpoint {
 			"POST /requests/{id}/cancel": withPath("id", s.CancelRequest),
 			"POST /runs/{id}/cancel":     withPath("id", s.CancelRun),
 			"POST /runs/{id}/retry":      withPathAndBody("id", s.RetryRun),
+			"POST /runs/skip":            withBody(s.SkipRequests),
 			"POST /runs/{id}/skip":       withPath("id", s.SkipRun),
 			"PUT /state/{script...}":     withPathAndBody("script", s.SetState),
 		},

@@ -46,6 +46,8 @@ type Run struct {
 	Note string `json:"note,omitempty"`
 	// Blocking is set while the run's failure keeps the rest of its script's inbox waiting.
 	Blocking bool `json:"holds,omitempty"`
+	// Unloaded is set while a table lacks the request of this failed run, which blocks no other.
+	Unloaded bool `json:"unloaded,omitempty"`
 	// NoSkip says that its input cannot be skipped, as a mirror's changes cannot.
 	NoSkip   bool   `json:"no_skip,omitempty"`
 	Attempts int    `json:"attempts"`

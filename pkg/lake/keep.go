@@ -48,8 +48,12 @@ func (t *target) inputsLacking(ctx context.Context, rows int64) (string, error) 
 	if slices.ContainsFunc(missing, catalog.Input.IsExpired) {
 		return "the rows of inputs that it has taken and that are past their retention", nil
 	}
-	if count := int64(len(missing)); count > 0 {
-		return "the rows of " + counted(count, "input") + " that it has taken and that the refresh does not load", nil
+	if count, exact := taken.Count(missing); count > 0 {
+		inputs := counted(count, "input")
+		if !exact {
+			inputs = "at least " + inputs
+		}
+		return "the rows of " + inputs + " that it has taken and that the refresh does not load", nil
 	}
 	// The count also shows an insert whose snapshot has expired.
 	if last, err := t.catalog.LastHandWrite(ctx, t.Table); err != nil || last == 0 && rows <= taken.Inserted {

@@ -112,6 +112,7 @@ export interface Run {
   note?: string;
   holds?: boolean;
   no_skip?: boolean;
+  unloaded?: boolean;
   attempts: number;
   worker?: string;
   args?: Record<string, unknown>;

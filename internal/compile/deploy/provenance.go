@@ -116,6 +116,12 @@ func (s *Script) ReadsOwnTable() bool {
 	return m != nil && slices.ContainsFunc(s.Reads, func(read assets.Asset) bool { return owntable.Substitutes(m.Target, m.Strategy)[read] != "" })
 }
 
+// LastInputWins reports whether an input overwrites the rows of those that were loaded before it, and may be loaded again to that end.
+func (s *Script) LastInputWins() bool {
+	m := s.Managed()
+	return m != nil && !m.Strategy.Properties().Appends && m.OrderBy == "" && !s.ReadsOwnTable()
+}
+
 // Recomputes reports whether each run makes the script's table, or its partition, from the present inputs alone.
 func (s *Script) Recomputes() bool {
 	return s.Managed() != nil && s.Managed().Strategy.Properties().Replaces && !s.ReadsOwnTable()

@@ -76,7 +76,7 @@ func node(d *deploy.Deployment, s *deploy.Script) events.Node {
 	}
 	if m := s.Managed(); m != nil {
 		n.Managed, n.Replaces, n.MirrorsSource = true, s.Recomputes(), d.IsMirror(s)
-		n.Merges, n.Mirrors = m.Strategy.Properties().Upserts, m.Strategy.Properties().Keyed
+		n.Merges, n.Mirrors, n.LastInputWins = m.Strategy.Properties().Upserts, m.Strategy.Properties().Keyed, s.LastInputWins()
 		if !n.Broken {
 			n.Likeness = d.Provenance(s, "", nil).Likeness()
 		}

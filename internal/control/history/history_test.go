@@ -102,3 +102,21 @@ func TestAnEarlierLoadersWebhooksComeWithTheRunThatTheirReceiptNames(t *testing.
 		expect(t, "z y x")(h.RunsWithVersions(t.Context(), "f/new", "z", "y"))
 	})
 }
+
+func TestAFailedRequestOutlastsTheRetentionWhichThenCountsFromItsRetry(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, h, _ *history.History) {
+		ctx, hook, lookalike := t.Context(), run("gh-0", "f/hook", jobs.StatusFailed, 0), run("ij-5", "f/other", jobs.StatusFailed, 5)
+		hook.Call, hook.Unloaded, lookalike.Args = &jobs.Batch{}, true, jobs.Args{"unloaded": []byte("true")}
+		testenv.Check(t, h.Write(ctx, []jobs.Run{hook, lookalike}, nil))
+		testenv.Check(t, h.Expire(ctx, epoch.AddDate(0, 0, 9), nil))
+		found, err := h.UnloadedRequests(ctx)
+		expect(t, "gh-0")(append(found["f/hook"], found["f/other"]...), err)
+
+		hook.Status, hook.Unloaded, hook.FinishedAt, hook.Position = jobs.StatusSucceeded, false, epoch.AddDate(0, 0, 10), 10
+		testenv.Check(t, h.Write(ctx, []jobs.Run{hook}, nil))
+		for i, want := range []string{"gh-0", ""} {
+			testenv.Check(t, h.Expire(ctx, epoch.AddDate(0, 0, 9+2*i), nil))
+			expect(t, want)(h.List(ctx, history.Filter{Status: jobs.StatusSucceeded}))
+		}
+	})
+}

@@ -39,7 +39,8 @@ func eachPartition(runs []jobs.Run) (each []jobs.Run) {
 
 func (h *History) writePartitions(ctx context.Context, tx *sql.Tx, runs []jobs.Run) error {
 	for _, r := range eachPartition(runs) {
-		if r.Partition == "" || r.Status != jobs.StatusSucceeded && r.Status != jobs.StatusFailed {
+		// A request that is not loaded has a status of its own, which a skip ends.
+		if r.Partition == "" || r.Unloaded || r.Status != jobs.StatusSucceeded && r.Status != jobs.StatusFailed {
 			continue
 		}
 		if r.FullRefresh && r.Status == jobs.StatusSucceeded {
@@ -135,8 +136,11 @@ func (h *History) RunsWithVersions(ctx context.Context, script string, others ..
 			return nil, err
 		}
 	}
-	slices.SortFunc(loads, func(a, b jobs.Run) int {
-		return cmp.Or(cmp.Compare(a.QueuedAt.UnixMicro(), b.QueuedAt.UnixMicro()), cmp.Compare(a.Cascade, b.Cascade), cmp.Compare(a.ID, b.ID))
-	})
+	slices.SortFunc(loads, CompareLoads)
 	return loads, nil
+}
+
+// CompareLoads orders runs as their inputs came.
+func CompareLoads(a, b jobs.Run) int {
+	return cmp.Or(cmp.Compare(a.QueuedAt.UnixMicro(), b.QueuedAt.UnixMicro()), cmp.Compare(a.Cascade, b.Cascade), cmp.Compare(a.ID, b.ID))
 }

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -79,16 +80,25 @@ const unresolved = `status = 'failed' AND (record LIKE '%"call":{%' OR NOT EXIST
 	SELECT 1 FROM millrace_runs later WHERE later.workspace = millrace_runs.workspace
 	AND later.script = millrace_runs.script AND later.queued_at > millrace_runs.queued_at AND later.status = 'succeeded'))`
 
-// Expire removes what was queued before the cut-off, except unresolved failures and the runs in keep.
+// Expire removes what ended before the cut-off, except unresolved failures and the runs in keep.
 func (h *History) Expire(ctx context.Context, cutoff time.Time, keep []string) error {
+	// An old run may have been retried since. The time of its end has no column, but positions rise with it.
+	recent := uint64(math.MaxInt64)
+	if err := h.EachBefore(ctx, cutoff, func(r jobs.Run) {
+		if r.FinishedAt.After(cutoff) {
+			recent = min(recent, r.Position)
+		}
+	}); err != nil {
+		return err
+	}
 	err := h.transact(ctx, func(tx *sql.Tx) error {
-		args := []any{h.workspace, cutoff.UnixNano()}
+		args := []any{h.workspace, cutoff.UnixNano(), int64(recent)}
 		kept := "''"
 		for _, id := range keep {
 			args = append(args, id)
 			kept += fmt.Sprintf(", $%d", len(args))
 		}
-		if _, err := tx.ExecContext(ctx, `DELETE FROM millrace_runs WHERE workspace = $1 AND queued_at < $2
+		if _, err := tx.ExecContext(ctx, `DELETE FROM millrace_runs WHERE workspace = $1 AND queued_at < $2 AND position < $3
 			AND id NOT IN (`+kept+`) AND NOT (`+unresolved+`)`, args...); err != nil {
 			return err
 		}

@@ -203,6 +203,12 @@ func (s *Service) editsOf(ctx context.Context, d *deploy.Deployment, facts stale
 			edits.Refresh = d.RefreshAction(script, script.Annotations.Partitioned != nil)
 		}
 	}
+	if edits.Streamed && !edits.Mirror && (facts.Planner.Behind != nil || edits.RepeatedKeys > 0 || slices.Contains(facts.Absent, script.Managed().Target)) {
+		loads, err := s.loadsOf(ctx, d, script)
+		if edits.NoneKept = len(loads) == 0; err != nil {
+			return edits, err
+		}
+	}
 	if edits.Discarded = last.Discarded; facts.Planner.Behind == nil {
 		return edits, nil
 	}

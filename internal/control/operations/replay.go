@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -27,6 +28,9 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 	p, err := s.planScript(ctx, request.ScriptRequest)
 	if err != nil {
 		return accepted, err
+	}
+	if request.Failed && request.FullRefresh {
+		return accepted, diagnostic.InvalidArgument.New("a full refresh needs more than the failed requests").WithFix("give --since in place of --failed, which loads those too")
 	}
 	script, replay := p.scripts[0], &events.Replay{}
 	p.event.FullRefresh, p.event.Nodes[0].Replay = request.FullRefresh, replay
@@ -53,28 +57,57 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 		if err == nil {
 			err = s.checkUndoneRefresh(ctx, p, loads)
 		}
-		mends := len(loads) > 0 && behind.IsMendedBy(request, loads[0].QueuedAt)
+		var facts staleness.Facts
 		if err == nil {
-			*replay, err = planReplay(script, p.sinceLastCopy(loads), request)
+			facts, err = s.requestFacts(ctx, script)
 		}
+		if err != nil {
+			return accepted, err
+		}
+		*replay, err = planReplayWithFailed(facts, p.sinceLastCopy(loads), request)
 		if errors.Is(err, diagnostic.Conflict) && len(replay.Inputs) == 0 && request.FullRefresh && request.Force && p.deployment.LoadsDeliveredKey(script) {
 			// The table has had no version but the one that was there first, so the node runs as a root, on the object as it is.
 			p.event.Nodes[0].Root, p.event.Nodes[0].Args = true, deploystore.WithDefaults(p.deployment, script.Path, nil)
+		} else if err != nil && len(loads) == 0 && !request.Failed {
+			return accepted, noneKeptError(p, facts)
 		} else if err != nil {
 			return accepted, err
+		} else if len(loads) == 0 {
+			p.event.FullRefresh = false // There are only failed requests, each of which is loaded by its own run.
 		}
 		replay.AsOf, p.accepted.Steps = overview.Position, len(replay.Inputs)
 		p.accepted.Notice = fmt.Sprintf("%s: %d kept versions since %s.", script.Path, p.accepted.Steps, request.Since.Format(time.RFC3339))
-		if request.FullRefresh && script.Managed() != nil {
-			p.accepted.Steps = 1 // One run loads them all.
+		if p.event.FullRefresh && script.Managed() != nil {
+			p.accepted.Steps = 1 + len(replay.AfterRefresh) // One run loads them all.
 		}
-		if accepted, err = s.submitPlan(ctx, request.ID, p); err == nil && mends {
+		if request.Failed {
+			p.accepted.Notice = fmt.Sprintf("%s: %d failed requests, and %d later inputs to load again.", script.Path, len(replay.Failed), len(replay.Inputs)-len(replay.Failed))
+			if !script.LastInputWins() {
+				// What has been loaded meanwhile makes no difference, so a busy script does not hold this up.
+				p.accepted.Notice, replay.AsOf = fmt.Sprintf("%s: %d failed requests.", script.Path, len(replay.Failed)), math.MaxInt64
+			}
+		}
+		if accepted, err = s.submitPlan(ctx, request.ID, p); err == nil && behind.IsMendedBy(request) {
 			err = s.submit(ctx, events.Event{LossAccepted: &events.LossAccepted{Table: behind.Planner.Behind.Table, Reloaded: true}})
 		}
 		if try == replayTries || !errors.Is(err, planner.ErrRanSince) {
 			return accepted, err
 		}
 	}
+}
+
+// noneKeptError names the way on for a script that no replay can help, whatever its time.
+func noneKeptError(p *plan, facts staleness.Facts) error {
+	node, fix := facts.Planner, "versions are kept as long as runs are, so send the inputs again"
+	switch {
+	case node.Behind != nil:
+		fix += fmt.Sprintf("; %s keeps the table as it is", diagnostic.AcceptLoss.On(node.Behind.Table.String()))
+	case node.Loss != "":
+		fix += fmt.Sprintf("; %s keeps the table as it is", diagnostic.AcceptLoss.On(node.Incomplete.String()))
+	case p.conflicts[facts.Script.Path] != nil:
+		fix = "versions are kept as long as runs are, so undo the edit, or drop the table and send its inputs again"
+	}
+	return diagnostic.Conflict.Errorf("%s has no kept version", facts.Script.Path).WithFix(fix)
 }
 
 // planReplay picks from a script's past loads the inputs since the request's time, each once, in the order in which they landed.

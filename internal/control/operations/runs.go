@@ -152,10 +152,10 @@ func (s *Service) Logs(ctx context.Context, id string) (api.Logs, error) {
 }
 
 // submitForRun submits an event about a run, and returns the run in its new state.
-func (s *Service) submitForRun(ctx context.Context, id string, event func(id string) events.Event) (jobs.Run, error) {
+func (s *Service) submitForRun(ctx context.Context, id string, event func(jobs.Run) events.Event) (jobs.Run, error) {
 	run, err := s.FindRun(ctx, id)
 	if err == nil {
-		err = s.submit(ctx, event(run.ID))
+		err = s.submit(ctx, event(run))
 	}
 	if err != nil {
 		return run, err
@@ -165,12 +165,18 @@ func (s *Service) submitForRun(ctx context.Context, id string, event func(id str
 
 // CancelRun stops a run.
 func (s *Service) CancelRun(ctx context.Context, id string) (jobs.Run, error) {
-	return s.submitForRun(ctx, id, func(id string) events.Event { return events.Event{Cancelled: &events.Cancelled{Run: id}} })
+	return s.submitForRun(ctx, id, func(run jobs.Run) events.Event { return events.Event{Cancelled: &events.Cancelled{Run: run.ID}} })
 }
 
-// SkipRun gives up on the input of a failed run, so that those behind it can load.
+// SkipRun gives up on the input of a failed run, so that those behind it can load, or its table is fresh without it.
 func (s *Service) SkipRun(ctx context.Context, id string) (jobs.Run, error) {
-	return s.submitForRun(ctx, id, func(id string) events.Event { return events.Event{InputSkipped: &events.InputSkipped{Run: id}} })
+	return s.submitForRun(ctx, id, func(run jobs.Run) events.Event {
+		skipped := &events.InputSkipped{Run: run.ID}
+		if run.Call != nil && run.Version == nil && run.Status == jobs.StatusFailed {
+			skipped.Requests = []jobs.Run{run}
+		}
+		return events.Event{InputSkipped: skipped}
+	})
 }
 
 // CancelRequest stops a request's runs.
@@ -191,12 +197,17 @@ func (s *Service) RetryRun(ctx context.Context, id string, request api.RetryRequ
 	if run.Status == jobs.StatusSucceeded && !repeated {
 		return api.Accepted{}, diagnostic.Conflict.Errorf("run %s succeeded", run.ID).WithFixf("to run the script again, use `millrace pipeline run` with --from %s", run.Script)
 	}
+	if !repeated {
+		if err := s.checkRetryOrder(ctx, run); err != nil {
+			return api.Accepted{}, err
+		}
+	}
 	return s.start(ctx, request.ID, acceptedFor(run.Script), func(request string, adopt bool) events.Event {
 		return events.Event{Retried: &events.Retried{Request: request, Run: run, Adopt: adopt}}
 	})
 }
 
-// AwaitRun returns the run once it has ended, and calls ping at intervals until it has.
+// AwaitRun returns the run, for its sender, once it has ended, and calls ping at intervals until it has.
 func (s *Service) AwaitRun(ctx context.Context, script, id string, pingEvery time.Duration, ping func()) (jobs.Run, error) {
 	for {
 		reply, err := s.call(ctx, leader.Call{Watch: &leader.Watch{Script: script, Run: id, Wait: pingEvery}})
@@ -204,7 +215,9 @@ func (s *Service) AwaitRun(ctx context.Context, script, id string, pingEvery tim
 			return jobs.Run{}, fmt.Errorf("the run %s was accepted, but its outcome is not known: %w", id, err)
 		}
 		if !reply.Overview.Open {
-			return s.History.Find(ctx, id)
+			run, err := s.History.Find(ctx, id)
+			s.noteRefused(ctx, run)
+			return run, err
 		}
 		ping()
 	}

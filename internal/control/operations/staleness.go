@@ -51,6 +51,10 @@ func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*d
 			return nil, err
 		}
 	}
+	failed, err := s.History.UnloadedRequests(ctx)
+	if err != nil {
+		return nil, err
+	}
 	call := leader.Call{StatusOf: deployedPaths(scripts, preview.Renames)}
 	reply, err := s.call(ctx, call)
 	all := make([]staleness.Facts, len(scripts))
@@ -61,6 +65,7 @@ func (s *Service) facts(ctx context.Context, d *deploy.Deployment, scripts ...*d
 			all[i].Unreadable = objects[script].unreadable
 		}
 		if m := script.Managed(); m != nil {
+			all[i].Requests = s.requestsOf(failed[call.StatusOf[i]])
 			all[i].Made, all[i].Present, all[i].Views = tables.MadeAs(m.Target), d.Present(script), tables.Views
 			all[i].Present.LastChange, all[i].Present.Objects, all[i].Filtered = tables.LastChange, objects[script].present, objects[script].filtered
 		}

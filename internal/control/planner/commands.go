@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -98,13 +99,17 @@ func (p *Planner) retried(e *events.Retried) error {
 		p.adopt(e.Request)
 	}
 	n.BlockedBy, n.Suspended = nil, false
-	old.Requests = nil
+	old.Requests, old.Unloaded = nil, false
 	retry := work{Since: p.Position, Root: p.Position, OrderingKey: v.orderingKey(old.Partition), Reason: "retried by hand", Inputs: old.Inputs, Continues: &old}
 	// The old trigger is not a new change.
 	retry.Trigger, retry.Parent = nil, ""
 	switch {
 	case isBlocking:
 		n.Inbox[0].Continues, n.Inbox[0].Args = &old, old.Args
+	case old.Call != nil && old.Version == nil && v.LastInputWins:
+		// The inbox goes ahead of the later requests that wait.
+		retry.Version, retry.Force, retry.Root = &jobs.Version{Stamp: old.ID, Batch: old.Call}, true, cmp.Or(old.Cascade, p.Position)
+		n.Inbox = append(n.Inbox, p.newWork(retry))
 	case old.Version != nil && (!v.Replaces || old.Version.Batch != nil):
 		n.Inbox = append(n.Inbox, p.newWork(retry))
 	default:
@@ -125,6 +130,9 @@ func (n *node) continues(id string) bool {
 }
 
 func (p *Planner) inputSkipped(e *events.InputSkipped) error {
+	if len(e.Requests) > 0 {
+		return p.requestsSkipped(e)
+	}
 	for script, n := range p.Nodes {
 		if n.BlockedBy == nil || n.BlockedBy.ID != e.Run {
 			continue

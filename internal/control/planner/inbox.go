@@ -175,22 +175,10 @@ func (p *Planner) replay(e *events.Requested, v *vertex, replay *events.Replay) 
 	p.unblock(n, handedOverNote)
 	at := p.firstWaiting(n)
 	if e.FullRefresh && v.Managed && len(replay.Inputs) > 0 {
-		p.replayAsRefresh(e, v, replay.Inputs, at)
+		p.replayAsRefresh(e, v, replay, at)
 		return
 	}
-	waiting := map[itemKey]bool{}
-	for _, w := range slices.Concat(n.Inbox[at:], n.AwaitingInputs) {
-		// A partly loaded batch is replayed whole.
-		if b := w.batch(); w.Version != nil && (b == nil || b.From == 0 && !b.Only) {
-			waiting[itemKey{w.Version.Stamp, w.Partition}] = true
-		}
-	}
-	var items []*work
-	for _, inputs := range replay.Inputs {
-		if inputs.Version != nil && !waiting[itemKey{inputs.Version.Stamp, inputs.Partition}] {
-			items = append(items, p.newWork(work{Since: p.Position, Root: p.Position, OrderingKey: v.orderingKey(inputs.Partition), Reason: "replayed", Inputs: inputs}))
-		}
-	}
+	items := p.replayItems(v, n, replay.Inputs, replay.Failed)
 	n.Inbox = slices.Insert(n.Inbox, at, items...)
 	if e.FullRefresh && len(items) > 0 {
 		p.setRefresh(v.Path, &refresh{Request: e.ID, Force: e.Force})
@@ -203,11 +191,11 @@ func (p *Planner) replay(e *events.Requested, v *vertex, replay *events.Replay) 
 }
 
 // replayAsRefresh puts the inputs in the inbox as one item, in the place of any earlier replay that has not rebuilt the table.
-func (p *Planner) replayAsRefresh(e *events.Requested, v *vertex, inputs []jobs.Inputs, at int) {
-	n, last := p.node(v.Path), inputs[len(inputs)-1]
+func (p *Planner) replayAsRefresh(e *events.Requested, v *vertex, replay *events.Replay, at int) {
+	n, last := p.node(v.Path), replay.Inputs[len(replay.Inputs)-1]
 	item := p.newWork(work{Since: p.Position, Root: p.Position, OrderingKey: v.orderingKey(last.Partition), Reason: "replayed", Inputs: last})
 	item.FullRefresh, item.Force, item.Refresh = true, e.Force, &jobs.Refresh{Keep: jobs.KeepInputs}
-	for _, input := range inputs {
+	for _, input := range replay.Inputs {
 		item.Refresh.Pages = append(item.Refresh.Pages, input.Page())
 		addPartitions(&item.Inputs, input.Partitions)
 	}
@@ -218,7 +206,7 @@ func (p *Planner) replayAsRefresh(e *events.Requested, v *vertex, inputs []jobs.
 		p.setRequests(&n.Inbox[at].Requests, nil)
 		n.Inbox = slices.Delete(n.Inbox, at, at+1)
 	}
-	n.Inbox = slices.Insert(n.Inbox, at, item)
+	n.Inbox = slices.Insert(n.Inbox, at, append([]*work{item}, p.replayItems(v, n, replay.AfterRefresh, replay.Failed)...)...)
 	p.awaitInbox(e, n)
 	p.markDirty(v.Path)
 }

@@ -184,6 +184,7 @@ func (p *Planner) runEnded(e *events.RunEnded) error {
 			n.Cursor = nil
 		}
 		p.endRefresh(r, n)
+		p.reloadOvertakers(r, n)
 		p.endGroup(r, n)
 		if r.Version != nil {
 			n.HasLoaded = true
@@ -242,6 +243,7 @@ func (p *Planner) keepInputs(r *run, n *node) {
 			}
 		}
 	}
+	p.leaveInbox(r, n)
 	switch {
 	case r.Call != nil && r.Version == nil && r.Interrupted:
 		p.requeueWebhook(r, n)
@@ -251,6 +253,8 @@ func (p *Planner) keepInputs(r *run, n *node) {
 		p.suspend(r, n)
 	case v.Managed && r.wasRefused():
 		p.refuseRefresh(r, n)
+	case r.Call != nil && r.Version == nil:
+		markUnloaded(v, r)
 	case r.Version == nil:
 	case r.Hash != v.Hash && r.Status == jobs.StatusFailed:
 		// A changed script was deployed meanwhile, and gets the item next.

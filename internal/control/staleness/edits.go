@@ -23,6 +23,8 @@ type Edits struct {
 	Discarded provenance.Span
 	// FirstLost is when the first run whose rows an intervention took was queued. It is zero if that run is not kept.
 	FirstLost time.Time
+	// NoneKept says that a replay, which would mend the table, has no input to load.
+	NoneKept bool
 	// RepeatedKeys counts the keys that the table has in several rows from before it had keys. Refresh is set if a merge has failed to rank those rows.
 	RepeatedKeys int64
 	Refresh      diagnostic.Action
@@ -35,6 +37,8 @@ func (f Facts) editBlocks() (causes []cause) {
 	}
 	switch behind := f.Planner.Behind; {
 	case behind == nil:
+	case f.Edits.NoneKept:
+		causes = append(causes, cause{fmt.Sprintf("%s, whose inputs are no longer kept", behind), diagnostic.AcceptLoss.On(behind.Table.String())})
 	case f.isBeyondReplay():
 		causes = append(causes, cause{
 			fmt.Sprintf("%s, whose first inputs are no longer kept; %s loads the others", behind, f.reload(*behind)), diagnostic.AcceptLoss.On(behind.Table.String()),
@@ -46,7 +50,7 @@ func (f Facts) editBlocks() (causes []cause) {
 }
 
 func (f Facts) isBeyondReplay() bool {
-	return !f.Edits.Mirror && f.Planner.Behind.RestoredTo == 0 && f.Edits.FirstLost.IsZero()
+	return !f.Edits.Mirror && f.Edits.FirstLost.IsZero()
 }
 
 // replayAfter says how a replay brings back the rows that an intervention took. It lacks the script.
@@ -87,17 +91,14 @@ func (f Facts) reload(e events.Intervention) diagnostic.Action {
 	return action
 }
 
-// IsMendedBy reports whether a replay gives a table that is behind its stream all that it lacks. firstKept is the time of its first kept input.
-func (f Facts) IsMendedBy(replay api.ReplayRequest, firstKept time.Time) bool {
-	if f.Planner.Behind == nil || f.Edits.Mirror || f.isBeyondReplay() {
+// IsMendedBy reports whether a replay gives a table that is behind its stream all that it lacks.
+func (f Facts) IsMendedBy(replay api.ReplayRequest) bool {
+	if f.Planner.Behind == nil || f.Edits.Mirror || f.isBeyondReplay() || replay.Failed {
 		return false
 	}
-	needed, since := f.replayAfter(*f.Planner.Behind), f.Edits.FirstLost
-	if since.IsZero() {
-		since = firstKept
-	}
+	needed := f.replayAfter(*f.Planner.Behind)
 	// A full refresh is known to have mended it only when it ends.
-	return !replay.Since.After(since) && !needed.FullRefresh && (replay.Force || !needed.Force)
+	return !replay.Since.After(f.Edits.FirstLost) && !needed.FullRefresh && (replay.Force || !needed.Force)
 }
 
 // discardedCauses names the partitions that a full refresh took from the table, and that have not been made again.
@@ -132,6 +133,8 @@ func (f Facts) repeatedKeyCauses() []cause {
 		return nil
 	case f.Edits.Refresh.Kind != "":
 		return []cause{{reason + "; nothing says which row is the latest, so add order_by=, fill in the keys that are NULL, or rebuild the table", f.Edits.Refresh}}
+	case f.Edits.NoneKept:
+		return []cause{{reason: reason + "; its next input merges them"}}
 	case f.Edits.Streamed:
 		return []cause{{reason, f.Script.ReplayAction()}}
 	case f.Script.NeedsEvent:

@@ -47,6 +47,7 @@ type Facts struct {
 	// RanSince is set if a run ended after those were read, so that they are out of date.
 	RanSince bool
 	Edits    Edits
+	Requests Requests
 	// DeferredTests is about the node that runs the script's deferred tests, if it has one.
 	DeferredTests *Facts
 }
@@ -77,6 +78,8 @@ func (f Facts) Status(now time.Time) api.AssetStatus {
 		entry.WaitingOn = append(entry.WaitingOn, "its first event or upload")
 	case node.RanHash == "":
 		stale = append(stale, cause{"it has never succeeded", f.run()})
+	case f.tableMissing() && script.NeedsEvent && f.Edits.NoneKept:
+		entry.WaitingOn = append(entry.WaitingOn, "its next event, since its table is missing and no input is kept")
 	case f.tableMissing() && script.NeedsEvent:
 		stale = append(stale, cause{"its table is missing", f.reload(events.Intervention{Dropped: true})})
 	case f.tableMissing():
@@ -95,6 +98,7 @@ func (f Facts) Status(now time.Time) api.AssetStatus {
 		entry.Partitions, entry.Notes = f.summary(now), append(entry.Notes, f.wholeInputNotes()...)
 		stale = slices.Concat(f.discardedCauses(), f.partitionCauses(entry.Partitions), stale)
 	}
+	stale = append(f.requestCauses(), stale...)
 	if tests := f.DeferredTests; tests != nil && tests.Planner.Failed {
 		stale = append(stale, cause{"its deferred tests failed in " + tests.Script.Path, cmp.Or(tests.Status(now).Action, tests.runFrom())})
 	}

@@ -2,12 +2,14 @@ package staleness
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/millrace/millrace/internal/catalog/provenance"
 	"github.com/millrace/millrace/internal/compile/deploy"
 	"github.com/millrace/millrace/internal/control/history"
+	"github.com/millrace/millrace/internal/protocol/api"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
@@ -43,6 +45,34 @@ func TestAScriptsStatus(t *testing.T) {
 		change(&f)
 		if got := f.Status(day1); fmt.Sprint(got.State, " ", got.Reasons) != want {
 			t.Errorf("got %+v, want %s", got, want)
+		}
+	}
+}
+
+func TestTheCommandForWhatAStreamedTableLacksIsOneThatMendsIt(t *testing.T) {
+	restored := &events.Intervention{Table: assets.NewTable(assets.Lake, "main", "main", "t"), RestoredTo: 3}
+	failed := Requests{Failed: []jobs.Run{{ID: "a", QueuedAt: day1}}, KeptSince: day1.Add(time.Hour)}
+	for _, c := range []struct {
+		options, want string
+		change        func(*Facts)
+	}{
+		{" append", "blocked pipeline replay f/p/t --since 1970-01-01", func(f *Facts) { f.Planner.Behind, f.Edits.FirstLost = restored, day1 }},
+		{" append", "blocked ducklake accept-loss ducklake://main/t", func(f *Facts) { f.Planner.Behind = restored }},
+		{" append", "blocked ducklake accept-loss ducklake://main/t", func(f *Facts) { f.Planner.Behind, f.Edits.NoneKept = restored, true }},
+		{" append", "waiting ", func(f *Facts) { dropTable(f); f.Edits.NoneKept = true }},
+		{" append", "stale pipeline replay f/p/t --failed", func(f *Facts) { f.Requests, f.Planner.Succeeded = failed, day1.Add(time.Minute) }},
+		{" key=id", "stale pipeline replay f/p/t --failed", func(f *Facts) { f.Requests = failed }},
+		{" key=id", "stale runs skip f/p/t --all", func(f *Facts) { f.Requests, f.Planner.Succeeded = failed, day1.Add(time.Minute) }},
+		{"", "fresh ", func(f *Facts) { f.Requests = failed }},
+	} {
+		f := freshFacts(c.options)
+		f.Script.NeedsEvent, f.Edits.Streamed = true, true
+		c.change(&f)
+		if got := f.Status(day1); got.State+" "+strings.TrimPrefix(got.Fix, "millrace ") != c.want {
+			t.Errorf("got %+v, want %s", got, c.want)
+		}
+		if mends := f.IsMendedBy(api.ReplayRequest{}); mends != strings.Contains(c.want, "--since") {
+			t.Errorf("where status gives %q, whether a replay unblocks the table: %t", c.want, mends)
 		}
 	}
 }

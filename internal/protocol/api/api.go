@@ -87,6 +87,17 @@ type Accepted struct {
 	Notice string `json:"notice,omitempty"`
 }
 
+// SkipRequest is `runs skip --all`.
+type SkipRequest struct {
+	Script string `json:"script"`
+}
+
+// Skipped counts the failed requests that were given up.
+type Skipped struct {
+	Script   string `json:"script"`
+	Requests int    `json:"requests"`
+}
+
 // RetryRequest is `runs retry`.
 type RetryRequest struct {
 	ID string `json:"id,omitempty"`

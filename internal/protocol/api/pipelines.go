@@ -63,6 +63,8 @@ type ReplayRequest struct {
 	ScriptRequest
 	Since       time.Time `json:"since"`
 	FullRefresh bool      `json:"full_refresh,omitempty"`
+	// Failed loads the requests that have failed, and no other input but those that they would overwrite.
+	Failed bool `json:"failed,omitempty"`
 }
 
 // StatusRequest is `pipeline status`.

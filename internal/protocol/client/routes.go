@@ -111,6 +111,11 @@ func (c *Client) Skip(ctx context.Context, id string) (jobs.Run, error) {
 	return call[jobs.Run](once(ctx), c, http.MethodPost, runRoute(id)+"/skip", nil)
 }
 
+// SkipRequests gives up on all of a script's failed requests.
+func (c *Client) SkipRequests(ctx context.Context, request api.SkipRequest) (api.Skipped, error) {
+	return call[api.Skipped](ctx, c, http.MethodPost, "/runs/skip", request)
+}
+
 // Retry gives an ended run a new attempt.
 func (c *Client) Retry(ctx context.Context, id string, request api.RetryRequest) (api.Accepted, error) {
 	return call[api.Accepted](ctx, c, http.MethodPost, runRoute(id)+"/retry", request)

@@ -125,6 +125,10 @@ type RequestedNode struct {
 // Replay puts earlier inputs back in a script's inbox.
 type Replay struct {
 	Inputs []jobs.Inputs `json:"inputs"`
+	// AfterRefresh are loaded one by one, once a full refresh has been made of Inputs.
+	AfterRefresh []jobs.Inputs `json:"after_refresh,omitempty"`
+	// Failed are the runs of the failed requests among both, each of which is loaded by its own run.
+	Failed []jobs.Run `json:"failed,omitempty"`
 	// AsOf is the log position up to which Inputs are complete.
 	AsOf uint64 `json:"as_of"`
 }
@@ -144,9 +148,12 @@ type Retried struct {
 	Adopt bool `json:"adopt,omitempty"`
 }
 
-// InputSkipped skips the inbox item on which a failed run is blocking.
+// InputSkipped skips the inbox item on which a failed run is blocking, or else some failed requests.
 type InputSkipped struct {
 	Run string `json:"run"`
+	// Requests are failed runs of one script's webhooks. Refused says that their senders were given the failures, so the runs stay failed.
+	Requests []jobs.Run `json:"requests,omitempty"`
+	Refused  bool       `json:"refused,omitempty"`
 }
 
 // StateSet replaces a script's cursor by hand. No value clears it.

@@ -83,6 +83,8 @@ type Node struct {
 	// Merges is set when the script upserts by key=. Mirrors is also set for SCD type 2: the table then follows its source, so a full copy supersedes earlier batches.
 	Merges  bool `json:"merges,omitempty"`
 	Mirrors bool `json:"mirrors,omitempty"`
+	// LastInputWins is set when an old input would overwrite the rows of a newer one, and loading that again mends them.
+	LastInputWins bool `json:"last_input_wins,omitempty"`
 	// MirrorsSource is set if the script Mirrors, and a CDC trigger feeds it.
 	MirrorsSource bool `json:"mirrors_source,omitempty"`
 	// RunsTests is set for a node of deferred tests, which any run of its inputs' scripts makes due.

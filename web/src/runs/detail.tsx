@@ -47,7 +47,7 @@ function Detail({ run, attempt }: { run: Run; attempt: number }): VNode {
         <div class="row wrap">
           {run.cascade !== undefined && <LinkButton icon="timeline" href={links.cascade(run.cascade)}>Timeline</LinkButton>}
           {!hasEnded(run) && <Button icon="ban" needs="run" disabled={action.busy} onClick={control("cancel")}>Cancel</Button>}
-          {run.holds && !run.no_skip && hasEnded(run) && <Button icon="skip" needs="run" hint="Set its input aside, so that those behind it load" disabled={action.busy} onClick={control("skip")}>Skip</Button>}
+          {(run.holds === true || run.unloaded) && !run.no_skip && hasEnded(run) && <Button icon="skip" needs="run" hint="Set its input aside, so that the table goes on without it" disabled={action.busy} onClick={control("skip")}>Skip</Button>}
           {(run.status === "failed" || run.status === "cancelled") && <Button primary icon="retry" needs="run" disabled={action.busy} onClick={control("retry")}>Retry</Button>}
         </div>
       </header>
