@@ -66,6 +66,8 @@ type load struct {
 	resource      string
 	broker, topic string
 	revision      int
+	// maxWait and cron say how often the triggers and the extractor start work.
+	maxWait, cron string
 	// rest ends the writers of the topic and the table.
 	rest func()
 	// loaded counts the commits of pages, so that the extractor does not run far ahead.
@@ -90,6 +92,12 @@ func newLoad(t *testing.T) *load {
 		resource: (&database{url: databaseAt(relay.Address, "source")}).resource(""),
 		broker:   kafka.Address, topic: kafka.NewTopic(t, 2),
 	}
+	// A full run keeps the fleet as busy as it can be. A short one shares the machine with other tests.
+	l.maxWait, l.cron = "3s", "*/3 * * * * *"
+	pause := 200 * time.Millisecond
+	if *chaosFaults > 0 || testenv.Long() {
+		l.maxWait, l.cron, pause = "700ms", "* * * * * *", 50*time.Millisecond
+	}
 	must(l.source.Exec(itemsSchema))
 	l.api = httptest.NewServer(http.HandlerFunc(l.servePage))
 
@@ -98,7 +106,7 @@ func newLoad(t *testing.T) *load {
 	l.rest = func() { stop(); writers.Wait() }
 	keep := func(write func()) {
 		writers.Go(func() {
-			for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+			for ; ctx.Err() == nil; time.Sleep(pause) {
 				write()
 			}
 		})
@@ -156,10 +164,10 @@ func (l *load) end() map[string]int64 {
 func (l *load) pipeline() files {
 	l.revision++
 	mark := fmt.Sprintf(" WHERE %d > 0", l.revision)
-	batch := fmt.Sprintf("batch: {max_wait: 700ms, max_records: %d}\n", 1000+l.revision)
+	batch := fmt.Sprintf("batch: {max_wait: %s, max_records: %d}\n", l.maxWait, 1000+l.revision)
 	return files{
 		"f/p/extract.py":            fmt.Sprintf(chaosExtractor, l.api.URL) + "# " + mark + "\n",
-		"f/p/extract.schedule.yaml": schedule("f/p/extract", "* * * * * *"),
+		"f/p/extract.schedule.yaml": schedule("f/p/extract", l.cron),
 		"f/p/events.sql":            table("events", "append", "SELECT id FROM read_json_auto('"+landed+"')"+mark, landed),
 		// Its test fails after each odd page.
 		"f/p/audited.sql": table("audited", "\n-- data_test not_null even",

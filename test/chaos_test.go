@@ -73,8 +73,11 @@ func TestChaos(t *testing.T) {
 	c.takeOver()
 	c.injectFaults(count, slices.Concat(c.everyFault(), c.operatorFaults()))
 	if *chaosFaults == 0 {
-		// A short run would seldom draw these.
-		c.injectFaults(len(c.operatorFaults()), c.operatorFaults())
+		// A short run would seldom draw these. Each is slow and has a test of its own, so one for each database stands for all.
+		chosen := slices.DeleteFunc(c.operatorFaults(), func(f fault) bool {
+			return !testenv.Long() && f.kind != "catalog failover" && f.kind != "source restore"
+		})
+		c.injectFaults(len(chosen), chosen)
 	}
 	t.Logf("the source went back %d times, and the trigger asked for %d resyncs", c.rewinds, c.resyncs)
 	t.Logf("seed %d: in %s, %v", *chaosSeed, time.Since(began).Round(time.Second), c.injected)
