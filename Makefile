@@ -29,7 +29,7 @@ image: ## Build the container image; IMAGE=<name:tag> names it
 # Results are not cached, because Go cannot see that the black-box tests depend on the programs.
 # Many of those wait for servers, so more run at once than there are cores, and they start first. `make lint` runs vet.
 test: prerequisites servers ## Run the tests, slow cases scaled down
-	go test -count=1 -vet=off -parallel 4 -timeout 27m ./test ./...
+	go test -count=1 -vet=off -parallel 5 -timeout 27m ./test ./...
 
 test-long: prerequisites servers ## Run the tests at full size, build and run the image, and run the services under the race detector
 	@scripts/install-tools.sh buildah

@@ -32,7 +32,10 @@ func TestRandomDaysOnRandomPipelinesLeaveNoWrongTableFresh(t *testing.T) {
 	}
 	for seed := *simulationSeed; seed < *simulationSeed+uint64(pipelines); seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			t.Parallel()
+			// A parallel subtest waits behind every other test, so a lone one would end the suite with a core idle.
+			if pipelines > 1 {
+				t.Parallel()
+			}
 			s := newSimulation(t, seed, derived)
 			if err := s.play(s.deal(steps)); err != nil {
 				t.Fatalf("%v\nafter:\n%s", err, strings.Join(s.log, "\n"))

@@ -54,10 +54,12 @@ func isolate() {
 func Stop() error {
 	mu.Lock()
 	defer mu.Unlock()
-	var errs []error
-	for _, s := range running {
-		errs = append(errs, s.Stop())
+	errs := make([]error, len(running))
+	var stopping sync.WaitGroup
+	for i, s := range running {
+		stopping.Go(func() { errs[i] = s.Stop() })
 	}
+	stopping.Wait()
 	running = nil
 	return errors.Join(errs...)
 }
