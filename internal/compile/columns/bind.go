@@ -152,7 +152,9 @@ func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, comple
 
 func mayReadValue(s *script) bool {
 	return slices.ContainsFunc(s.statements, func(statement sqltext.Statement) bool {
-		return strings.Contains(strings.ToLower(statement.Text), "value")
+
+		return statement.Tokens.Has("VALUE") || strings.Contains(strings.ToLower(statement.Text), `"value"`)
+
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -203,7 +204,7 @@ func (d *Decoder) wrongRegistry(r *triggers.Record, format string, args ...any) 
 func (d *Decoder) typeOf(ctx context.Context, f *format) (*triggers.ValueType, error) {
 	if !d.met[f] {
 		registered, _, err := d.registry.Type(ctx, d.topics, f.valueType.Filled(d.known).Messages)
-		if err != nil {
+		if err != nil && !errors.Is(err, errForbidden) {
 			return nil, err
 		}
 		d.met[f], d.known = true, registered.Filled(f.valueType).Filled(d.known)
@@ -245,7 +246,7 @@ func (d *Decoder) keySchema(ctx context.Context, r *triggers.Record, key frame, 
 	subject := r.Source + "-key"
 	versions, err := d.registry.versionsOf(ctx, subject)
 	switch hasSchemas := len(versions) > 0 || key.inHeader; {
-	case err != nil:
+	case err != nil && !errors.Is(err, errForbidden):
 		return nil, err
 	case s == nil && hasSchemas:
 		return nil, d.wrongRegistry(r, "has no schema %s, which the key of %s names", key.id, r)

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"cmp"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -14,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sr"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
 	"pgregory.net/rapid"
@@ -185,6 +187,13 @@ func TestProtobufIsReadByItsIndexesReferencesAndWellKnownTypes(t *testing.T) {
 		f.expect(string(d.JSON)+describe(d.Type), `{"sku":"a"}{sku VARCHAR}`)
 	}
 	f.expect(f.decode(framed(id, 0)).JSON, `{"other":0}`)
+	descriptor := protodesc.ToFileDescriptorProto(messages.Get(0).ParentFile())
+	for _, field := range descriptor.MessageType[1].Field {
+		field.JsonName = nil
+	}
+	serialized, _ := proto.Marshal(descriptor)
+	asDescriptor := f.register("shop.Order", sr.TypeProtobuf, base64.StdEncoding.EncodeToString(serialized), sr.SchemaReference{Name: "address.proto", Subject: "address", Version: 1})
+	f.expectIn(string(f.decode(framed(asDescriptor, 2, 2, 0x10, 9)).JSON), `{"notes":{},"order_id":9,`)
 	f.expectIn(f.decode(framed(id, 2, 8)).Fault, "message indexes")
 	if valueType, guessed, _ := f.registry.Type(t.Context(), []string{"orders"}, nil); !guessed || valueType.Name != triggers.NullType {
 		t.Errorf("without a record, the type is %s", describe(valueType))

@@ -81,6 +81,7 @@ func parseProtobuf(path, text string) (*descriptorpb.FileDescriptorProto, error)
 	file := new(descriptorpb.FileDescriptorProto)
 	if encoded, err := base64.StdEncoding.DecodeString(text); err == nil && proto.Unmarshal(encoded, file) == nil {
 		file.Name = &path
+		setJSONNames(file.MessageType)
 		return file, nil
 	}
 	problems := reporter.NewHandler(nil)
@@ -94,6 +95,16 @@ func parseProtobuf(path, text string) (*descriptorpb.FileDescriptorProto, error)
 	}
 	dropCustomOptions(parsed.FileDescriptorProto().ProtoReflect())
 	return parsed.FileDescriptorProto(), nil
+}
+
+// setJSONNames gives the compiler what it expects of each field, and generated code leaves out. No JSON is written by them.
+func setJSONNames(messages []*descriptorpb.DescriptorProto) {
+	for _, message := range messages {
+		for _, field := range message.Field {
+			field.JsonName = field.Name
+		}
+		setJSONNames(message.NestedType)
+	}
 }
 
 // dropCustomOptions drops what plays no part in reading a record. Registries hold schemas that do not import their options.

@@ -102,7 +102,7 @@ func isHidden(err error) bool {
 	return statusOf(err) == http.StatusNotFound || statusOf(err) == http.StatusForbidden
 }
 
-// explain wraps no cause, since a pump takes one that is a deadline for its own.
+// explain does not wrap the error, since a pump takes one that is a deadline for its own.
 func (r *Registry) explain(err error) error {
 	var cause, fix string
 	switch status := statusOf(err); status {
@@ -113,8 +113,15 @@ func (r *Registry) explain(err error) error {
 	default:
 		cause, fix = fmt.Sprintf("%s answered %d: %.200s", r.name, status, err), "check that the registry is healthy, and that schema_registry.url is right"
 	}
-	return diagnostic.TriggerError.New(cause).WithField(r.field).WithFix(fix)
+	fault := diagnostic.TriggerError.New(cause).WithField(r.field).WithFix(fix)
+	if statusOf(err) == http.StatusForbidden {
+		return fault.WithCause(errForbidden)
+	}
+	return fault
 }
+
+// errForbidden is wrapped by the fault of an account that may not read something. One that may read schemas by their ids can do without subjects.
+var errForbidden = errors.New("forbidden")
 
 // errUnusable is wrapped by the faults of a schema itself, which asking again does not mend.
 var errUnusable = errors.New("cannot be used")
@@ -209,7 +216,7 @@ func (r *Registry) fetch(ctx context.Context, subject string, versions ...int) (
 // versionsOf gives a subject's versions, the latest first.
 func (r *Registry) versionsOf(ctx context.Context, subject string) ([]int, error) {
 	versions, err := r.client.SubjectVersions(ctx, subject)
-	if err != nil && !isHidden(err) {
+	if err != nil && statusOf(err) != http.StatusNotFound {
 		return nil, r.explain(err)
 	}
 	slices.SortFunc(versions, func(a, b int) int { return b - a })
