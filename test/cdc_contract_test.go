@@ -62,13 +62,14 @@ func mirrorThroughKills(s *cdcSource, seed uint64, tables, kills int) {
 			continue
 		}
 		s.launchDev()
-		s.dev.awaitOutput(" succeeded")
+		s.dev.awaitOutput("f/p/raw succeeded")
 		time.Sleep(time.Duration(random.IntN(400)) * time.Millisecond)
 		s.dev.kill()
 	}
 	// This copy is ahead of the other tables, which have a backlog.
 	s.ok("triggers", "resync", "f/p/raw", "--table", s.schema+".t2")
-	s.serveDev().dev.awaitOutput(" succeeded")
+	s.launchDev()
+	s.until(func() string { return difference("the runs", fmt.Sprint(min(4, strings.Count(s.dev.stderr.String(), "f/p/raw succeeded"))), "4") })
 	stopWriting()
 	noError(s.t, writer.Wait())
 

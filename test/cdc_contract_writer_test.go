@@ -67,7 +67,8 @@ func (l *ledger) addTable() error {
 
 // writeUntil ends with a change to every table, since Postgres tells of new columns only with a row.
 func (l *ledger) writeUntil(ctx context.Context, mostTables int) (err error) {
-	for step := 0; err == nil && ctx.Err() == nil; step++ {
+	const everyKind = 80
+	for step := 0; err == nil && (ctx.Err() == nil || step < everyKind); step++ {
 		if time.Sleep(20 * time.Millisecond); step%10 == 9 {
 			err = l.define(step/10, mostTables)
 		} else {
