@@ -23,6 +23,8 @@ func (a alteration) movesRows() (cause string) {
 		switch {
 		case t.has("DROP", "PARTITION"), t.has("TRUNCATE", "PARTITION"), t.has("EXCHANGE", "PARTITION"), t.has("CONVERT", "PARTITION"), t.has("CONVERT", "TABLE"):
 			return fmt.Sprintf("a partition of %s has been dropped, truncated or exchanged", a.table)
+		case t.has("ENGINE") && (t.has("BLACKHOLE") || t.has("MEMORY")):
+			return fmt.Sprintf("%s has been given an engine that does not keep its rows", a.table)
 		case t.at(0).is("DISCARD", "IMPORT"):
 			return fmt.Sprintf("a tablespace of %s has been discarded or imported", a.table)
 		}

@@ -1,13 +1,13 @@
 package mysql
 
 import (
-	"strings"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -100,7 +100,6 @@ func dump(ctx context.Context, r *mysqlclient.Resource, request func(*conn) ([]b
 		b.parser.SetFlavor(mysql.MariaDBFlavor)
 	}
 	b.parser.SetVerifyChecksum(true)
-	b.parser.SetTimestampStringLocation(time.UTC)
 	b.parser.SetRenderJSONAsMySQLText(true)
 	b.parser.SetRowsEventDecodeFunc(func(e *replication.RowsEvent, data []byte) error {
 		start, err := e.DecodeHeader(data)

@@ -1,10 +1,10 @@
 package mysql
 
 import (
-	"reflect"
 	"cmp"
 	"fmt"
 	"path"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -230,6 +230,8 @@ func (s *session) judge(f *cdc.Found, d *definition, t *followed, unlogged bool)
 		f.Fault = cdc.TablesFault("take COMPRESSED off its columns"+orExclude, "%s has a compressed column, which cannot be read from the binlog", name)
 	case unknown >= 0:
 		f.Fault = cdc.TablesFault("add it to exclude_columns", "%s.%s has the type %s, which cannot be read", name, d.Columns[unknown].Name, d.Columns[unknown].Type)
+	case s.tooBusy[name] && len(d.Keys) == 0:
+		f.Fault = cdc.TablesFault("give it a primary key, by which its changes can be told from its copy"+orExclude, "%s changed each time that its copy began", name)
 	case s.trigger.Mirror != nil:
 		f.Key, f.Fault = s.keyOf(name, d, t)
 	}

@@ -1,9 +1,9 @@
 package mysql
 
 import (
-	"errors"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -36,6 +36,8 @@ func (s *session) copyTables(ctx context.Context) error {
 			return err
 		}
 	}
+	// The stream may have jumped over DDL.
+	s.catalog.stale = true
 	return s.report()
 }
 
@@ -50,7 +52,6 @@ func (s *session) uncopied() (tables []*followed) {
 
 // redescribe is for the tables that a snapshot could not show. It leaves the others alone, since their copies have yet to be handed off.
 func (s *session) redescribe(try int) error {
-	s.catalog.stale = true
 	for _, t := range s.uncopied() {
 		f := cdc.Found{Schema: t.Schema, Name: t.Name}
 		d, err := s.conn.describe(nameOf(t))
@@ -59,9 +60,10 @@ func (s *session) redescribe(try int) error {
 			return err
 		case d == nil:
 			f.Fault = cdc.TablesFault("correct its name, or "+s.grantFix(nameOf(t)), "there is no table %s that the resource's user may read", t)
-		case try >= snapshotTries:
-			f.Fault = cdc.TablesFault("give it a primary key, by which its changes can be told from its copy", "%s changed each time that its copy began", t)
+		case try >= snapshotTries && len(d.Keys) > 0:
+			return fmt.Errorf("%s was altered each time that its copy began", t)
 		default:
+			s.tooBusy[nameOf(t)] = try >= snapshotTries
 			d.Cascades = mergeCascades(t.Known.Cascades, d.Cascades)
 			s.judge(&f, d, t, false)
 			s.catalog.definitions[t.String()], t.Key, t.Excluded = d, f.Key, f.Excluded
@@ -192,12 +194,10 @@ func (c *conn) selectRows(name tableName, d *definition, visit func([]cdc.Cell) 
 	var row cells
 	var failure error
 	err := c.ExecuteSelectStreaming("SELECT "+strings.Join(selected, ", ")+" FROM "+name.sql(), &mysql.Result{}, func(values []mysql.FieldValue) error {
-		row.reset()
+		row.reset(len(values))
 		for i := range values {
-			if values[i].Type == mysql.FieldValueTypeNull {
-				row.addNull()
-			} else {
-				row.add(encoders[i](row.text, &values[i]))
+			if values[i].Type != mysql.FieldValueTypeNull {
+				row.set(i, encoders[i](row.text, &values[i]))
 			}
 		}
 		failure = visit(row.row)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"github.com/millrace/millrace/internal/cdc"
@@ -115,7 +116,9 @@ func (d *decoder) decodeQuery(ctx context.Context, id gtid, e event, query *repl
 		})
 	}
 	for _, name := range s.removed {
-		d.each(name, func(t *followed) { d.to.drift(t, fmt.Sprintf("%s has been dropped, renamed or replaced by another table", t)) })
+		d.each(name, func(t *followed) {
+			d.to.drift(t, fmt.Sprintf("%s has been dropped, renamed or replaced by another table", t))
+		})
 	}
 	for _, name := range s.truncated {
 		d.each(name, func(t *followed) {
@@ -183,40 +186,59 @@ func (d *decoder) decodeRows(ctx context.Context, e event, rows *replication.Row
 		return nil
 	}
 	m, err := d.mappingOf(t, rows.Table)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case m.fault != "":
-		d.to.lose(t, m.fault)
-		return nil
-	case op == "":
-		d.to.lose(t, fmt.Sprintf("a session with binlog_row_value_options has logged only part of a JSON value of %s", t))
-		return nil
-	case !m.isWhole(rows.ColumnBitmap1) || op == cdc.Update && !m.isWhole(rows.ColumnBitmap2):
-		d.to.lose(t, fmt.Sprintf("a session whose binlog_row_image is not FULL has logged only part of a row of %s", t))
-		return nil
 	}
-	if rows.Table = m.tableMap; rows.DecodeData(0, e.body) != nil {
-		d.to.lose(t, fmt.Sprintf("the binlog has a row of %s that cannot be read", t))
-		return nil
+	cause := m.fault
+	if cause == "" {
+		cause, err = d.writeRows(ctx, t, op, m, e)
+	}
+	if cause != "" {
+		d.to.lose(t, cause)
+	}
+	return err
+}
+
+// writeRows gives a cause if it cannot read them all.
+func (d *decoder) writeRows(ctx context.Context, t *followed, op string, m *mapping, e event) (cause string, err error) {
+	rows, data := e.Event.(*replication.RowsEvent), e.body
+	if op == "" {
+		return fmt.Sprintf("a session with binlog_row_value_options has logged only part of a JSON value of %s", t), nil
+	}
+	fields, whole := m.fieldsOf(rows.ColumnBitmap1)
+	oldFields := fields
+	if op == cdc.Update && whole {
+		fields, whole = m.fieldsOf(rows.ColumnBitmap2)
+	}
+	if !whole || len(fields) == 0 {
+		return fmt.Sprintf("a session whose binlog_row_image is not FULL has logged only part of a row of %s", t), nil
+	}
+	if kind := e.header.EventType; replication.MARIADB_WRITE_ROWS_COMPRESSED_EVENT_V1 <= kind && kind <= replication.MARIADB_DELETE_ROWS_COMPRESSED_EVENT_V1 {
+		if data, err = mysql.DecompressMariadbData(data); err != nil {
+			return "", err
+		}
 	}
 	d.touched[t] = true
-	for images := rows.Rows; len(images) > 0; images = images[1:] {
+	for ok := true; len(data) > 0 && err == nil; {
 		var old []cdc.Cell
 		if op == cdc.Update {
-			old, images = d.old.fill(m, images[0]), images[1:]
+			data, ok = d.old.read(rows, len(m.Columns), oldFields, data)
+			old = d.old.row
 		}
-		row := d.row.fill(m, images[0])
+		if ok {
+			data, ok = d.row.read(rows, len(m.Columns), fields, data)
+		}
+		if !ok {
+			return fmt.Sprintf("the binlog has a row of %s that cannot be read", t), nil
+		}
 		for _, set := range m.charsets {
 			if set.err != nil {
-				return set.err
+				return "", set.err
 			}
 		}
-		if err := d.to.write(ctx, t, op, m.KeyedTable, row, old); err != nil {
-			return err
-		}
+		err = d.to.write(ctx, t, op, m.KeyedTable, d.row.row, old)
 	}
-	return nil
+	return "", err
 }
 
 // mayUpdate reports whether an update changes any of some columns, or cannot be read.
@@ -234,8 +256,6 @@ func mayUpdate(rows replication.RowsEvent, body []byte, columns []string) bool {
 	}
 	return false
 }
-
-func hasBit(bitmap []byte, i int) bool { return bitmap[i/8]>>(i%8)&1 != 0 }
 
 // mappingOf reuses the last one unless the table map differs, since one comes with every statement.
 func (d *decoder) mappingOf(t *followed, tableMap *replication.TableMapEvent) (m *mapping, err error) {

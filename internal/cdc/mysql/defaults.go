@@ -53,7 +53,7 @@ func (c column) valueInOldRows(began time.Time) (value *string, known bool) {
 func (c column) implicitDefault() (*string, bool) {
 	literal := ""
 	switch kind := c.lakeType(); {
-	case c.Type == "enum":
+	case c.Type == "enum" && len(c.Members) > 0:
 		literal = c.Members[0]
 	case c.Type == "year":
 		literal = "0000"

@@ -45,6 +45,7 @@ var driftCases = []driftCase{
 	{statements: "ALTER TABLE @ PARTITION BY HASH (id) PARTITIONS 2; ALTER TABLE @ TRUNCATE PARTITION p0", stops: "a partition"},
 	{statements: "CREATE TABLE _@_gho LIKE @; INSERT INTO _@_gho (id) VALUES (1); RENAME TABLE @ TO _@_del, _@_gho TO @", stops: "replaced by another table"},
 	{statements: "DROP TABLE @; CREATE TABLE @ " + driftColumns, stops: "dropped"},
+	{statements: "ALTER TABLE @ DROP j; ALTER TABLE @ ENGINE = MEMORY; ALTER TABLE @ ENGINE = InnoDB", stops: "an engine"},
 	{statements: "ALTER TABLE @ RENAME TO @_renamed", stops: "renamed"},
 	{statements: "SET sql_log_bin = 0; ALTER TABLE @ ADD x int DEFAULT 1; SET sql_log_bin = 1", stops: "the binlog does not show"},
 	{statements: "SET binlog_row_image = MINIMAL; UPDATE @ SET n = 7", stops: "binlog_row_image"},

@@ -222,22 +222,15 @@ func (m *mirror) until(complaint func() string) {
 // catchUp returns once all that has been committed has been handed off.
 func (m *mirror) catchUp() {
 	m.t.Helper()
-	m.awaitRow("marks", strconv.FormatInt(time.Now().UnixNano(), 10))
+	id := strconv.FormatInt(time.Now().UnixNano(), 10)
+	m.exec("CREATE TABLE IF NOT EXISTS marks (id bigint PRIMARY KEY)", "INSERT INTO marks VALUES ("+id+")")
 	m.until(func() string {
 		for name, t := range m.progress.Tables[triggerName] {
 			if t.State == triggers.Copying {
 				return name + " is being copied"
 			}
 		}
-		return ""
-	})
-}
-
-func (m *mirror) awaitRow(table, id string) {
-	m.t.Helper()
-	m.exec("CREATE TABLE IF NOT EXISTS "+table+" (id bigint PRIMARY KEY)", "INSERT INTO "+table+" VALUES ("+id+")")
-	m.until(func() string {
-		if m.tables[table][id+"|"] == nil && m.tables[table][fmt.Sprint(row{"id": id})] == nil {
+		if marks := m.tables["marks"]; marks[id+"|"] == nil && marks[fmt.Sprint(row{"id": id})] == nil {
 			return "the last row has not come"
 		}
 		return ""

@@ -17,36 +17,31 @@ var hiddenColumn = regexp.MustCompile(`^(!hidden!|DB_ROW_HASH_\d+$)`)
 type mapping struct {
 	cdc.KeyedTable
 	// fault says why they cannot.
-	fault    string
-	body     []byte
-	tableMap *replication.TableMapEvent
-	// fields has one for each stored column.
+	fault string
+	// body is that of the table map.
+	body []byte
+	// fields has one for each column of the binlog.
 	fields   []field
 	charsets []*charset
 }
 
 type field struct {
-	// place is the column's among all that the binlog has.
+	packing
+	// place is the column's among those that are stored, or -1. encode is nil for MySQL's binary JSON.
 	place  int
-	encode encoder[any]
+	encode encoder[[]byte]
 }
 
 func (d *decoder) newMapping(t *followed, tableMap *replication.TableMapEvent) (*mapping, error) {
-	m, declared := &mapping{tableMap: new(*tableMap)}, d.declared(t)
-	// The library would otherwise work the signs out again for each row.
-	m.tableMap.SignednessBitmap = nil
+	m, declared := &mapping{}, d.declared(t)
 	if len(tableMap.ColumnName) == 0 {
 		m.fault = fmt.Sprintf("rows of %s were logged while the server's binlog_row_metadata was not FULL", t)
 		return m, nil
 	}
-	logged, fields := &definition{}, map[string]field{}
+	logged, places := &definition{}, map[string]int{}
 	unsigned, collations, memberCollations := tableMap.UnsignedMap(), tableMap.CollationMap(), tableMap.EnumSetCollationMap()
 	enums, sets := tableMap.EnumStrValueMap(), tableMap.SetStrValueMap()
 	for i, name := range tableMap.ColumnNameString() {
-		known := declared.column(name)
-		if known != nil && known.Virtual || known == nil && hiddenColumn.MatchString(name) || d.excludes(nameOf(t), name) {
-			continue
-		}
 		text := &charset{name: binaryCharset}
 		if collation := collations[i] + memberCollations[i]; collation != 0 {
 			var err error
@@ -55,12 +50,16 @@ func (d *decoder) newMapping(t *followed, tableMap *replication.TableMapEvent) (
 			}
 		}
 		c := column{Name: name, columnType: binlogType(tableMap.ColumnType[i], tableMap.ColumnMeta[i], unsigned[i], text.name == binaryCharset)}
-		if known != nil {
-			c.Name, c.columnType = known.Name, c.as(known.columnType)
-		}
 		if c.Type == "" {
 			m.fault = fmt.Sprintf("%s.%s is stored in an old format, which ALTER TABLE %s FORCE replaces", t, name, nameOf(t).sql())
 			return m, nil
+		}
+		m.fields = append(m.fields, field{packing: packingOf(c.columnType, tableMap.ColumnMeta[i]), place: -1})
+		known, isBinaryJSON := declared.column(name), c.Type == "json"
+		if known != nil && known.Virtual || known == nil && hiddenColumn.MatchString(name) || d.excludes(nameOf(t), name) {
+			continue
+		} else if known != nil {
+			c.Name, c.columnType = known.Name, c.as(known.columnType)
 		}
 		for _, member := range slices.Concat(enums[i], sets[i]) {
 			c.Members = append(c.Members, string(text.appendUTF8(nil, []byte(member))))
@@ -68,7 +67,9 @@ func (d *decoder) newMapping(t *followed, tableMap *replication.TableMapEvent) (
 		if !slices.Contains(m.charsets, text) && text.conn != nil {
 			m.charsets = append(m.charsets, text)
 		}
-		logged.Columns, fields[c.Name] = append(logged.Columns, c), field{i, c.binlogEncoder(text, d.conn.mariaDB)}
+		if logged.Columns, places[c.Name] = append(logged.Columns, c), i; !isBinaryJSON {
+			m.fields[i].encode = c.binlogEncoder(text)
+		}
 	}
 	if d.trigger.Mirror != nil || t.From == 0 {
 		// A mirror has followed each ALTER TABLE, and the rows of a copy must all have the same columns.
@@ -79,8 +80,8 @@ func (d *decoder) newMapping(t *followed, tableMap *replication.TableMapEvent) (
 		logged = declared
 	}
 	m.Table = d.tableOf(t, logged)
-	for _, c := range m.Columns {
-		m.fields = append(m.fields, fields[c.Name])
+	for i, c := range m.Columns {
+		m.fields[places[c.Name]].place = i
 	}
 	m.Key = keyPlaces(t, declared, m.Table)
 	return m, nil
@@ -100,10 +101,19 @@ func keyPlaces(t *followed, d *definition, table *cdc.Table) (places []int) {
 	return places
 }
 
-// isWhole reports whether a row image has all the stored columns.
-func (m *mapping) isWhole(bitmap []byte) bool {
-	return !slices.ContainsFunc(m.fields, func(f field) bool { return !hasBit(bitmap, f.place) })
+// fieldsOf gives those that an event's row images have, and reports whether all the stored columns are among them.
+func (m *mapping) fieldsOf(bitmap []byte) (fields []field, whole bool) {
+	for i, f := range m.fields {
+		if hasBit(bitmap, i) {
+			fields = append(fields, f)
+		} else if f.place >= 0 {
+			return nil, false
+		}
+	}
+	return fields, true
 }
+
+func hasBit(bitmap []byte, i int) bool { return bitmap[i/8]>>(i%8)&1 != 0 }
 
 // cells is the memory of one row, which is used again for the next.
 type cells struct {
@@ -111,28 +121,37 @@ type cells struct {
 	text []byte
 }
 
-func (c *cells) reset() {
+// reset makes a row of NULLs.
+func (c *cells) reset(columns int) {
 	const longestKept = 1 << 20
-	if c.row, c.text = c.row[:0], c.text[:0]; c.text == nil || cap(c.text) > longestKept {
+	if c.row, c.text = slices.Grow(c.row[:0], columns)[:columns], c.text[:0]; c.text == nil || cap(c.text) > longestKept {
 		c.text = make([]byte, 0, 1<<10)
 	}
+	clear(c.row)
 }
 
-// add takes the row's text with one more value at its end. Earlier cells keep the memory that they had, if it has moved.
-func (c *cells) add(text []byte) {
-	c.row, c.text = append(c.row, cdc.Cell{Text: text[len(c.text):]}), text
-}
+// set takes the row's text with one more value at its end. Earlier cells keep the memory that they had, if it has moved.
+func (c *cells) set(place int, text []byte) { c.row[place].Text, c.text = text[len(c.text):], text }
 
-func (c *cells) addNull() { c.row = append(c.row, cdc.Cell{}) }
-
-func (c *cells) fill(m *mapping, image []any) []cdc.Cell {
-	c.reset()
-	for _, f := range m.fields {
-		if value := image[f.place]; value == nil {
-			c.addNull()
-		} else {
-			c.add(f.encode(c.text, value))
+// read takes one row image from the front of an event's rows. It starts with a bit for each field that says whether it is NULL.
+func (c *cells) read(rows *replication.RowsEvent, columns int, fields []field, data []byte) (rest []byte, ok bool) {
+	nulls, data, ok := packing{size: (len(fields) + 7) / 8}.cut(data)
+	c.reset(columns)
+	for i := 0; ok && i < len(fields); i++ {
+		if hasBit(nulls, i) {
+			continue
+		}
+		var value []byte
+		f := &fields[i]
+		switch value, data, ok = f.cut(data); {
+		case !ok || f.place < 0:
+		case f.encode != nil:
+			c.set(f.place, f.encode(c.text, value))
+		default:
+			compact, err := unpackJSON(*rows, value)
+			c.set(f.place, appendJSON(c.text, compact))
+			ok = err == nil
 		}
 	}
-	return c.row
+	return data, ok
 }

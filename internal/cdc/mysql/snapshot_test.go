@@ -3,7 +3,10 @@ package mysql_test
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -44,5 +47,22 @@ func TestACopyOfBusyTablesEndsExactlyWhereTheStreamBegins(t *testing.T) {
 		testenv.Check(t, writers.Wait())
 		m.catchUp()
 		m.expectEqual(tables...)
+	})
+}
+
+func TestAChangeLogTakesATableWithNoKeyAndGoesOnThroughDDL(t *testing.T) {
+	eachFlavor(t, func(t *testing.T, flavor string) {
+		m := newMirror(t, testenv.SharedMySQL(t, flavor), "CREATE TABLE t (n int)", "INSERT INTO t VALUES (1)")
+		m.subscriber.Mirror = nil
+		m.start().catchUp()
+		m.exec("INSERT INTO t VALUES (2)", "ALTER TABLE t CHANGE n renamed bigint", "CREATE TABLE _t_new LIKE t", "RENAME TABLE t TO _t_old, _t_new TO t", "INSERT INTO t VALUES (3)")
+		m.catchUp()
+		m.stop()
+		if got := fmt.Sprint(slices.Sorted(maps.Keys(m.tables["t"])), m.columns["t"][0].Type); got != "[map[n:1] map[n:2] map[renamed:3]]BIGINT" {
+			t.Errorf("got %s", got)
+		}
+		if notices := fmt.Sprint(m.progress.Notices); !strings.Contains(notices, "replaced by another table") {
+			t.Errorf("got %s", notices)
+		}
 	})
 }

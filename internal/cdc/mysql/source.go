@@ -44,6 +44,8 @@ type session struct {
 	state    state
 	// ahead is the latest copy, until the stream has reached it.
 	ahead cdc.Snapshot
+	// tooBusy holds the tables that no snapshot could show. They are not tried again on this connection, unless they get a key.
+	tooBusy map[tableName]bool
 	// checked is when the settings were last looked at.
 	checked time.Time
 }
@@ -70,7 +72,7 @@ func (s *source) connect(ctx context.Context) (*session, error) {
 		c.close()
 		return nil, err
 	}
-	return &session{source: s, conn: c, server: server, charsets: charsets{}, checked: time.Now()}, nil
+	return &session{source: s, conn: c, server: server, charsets: charsets{}, tooBusy: map[tableName]bool{}, checked: time.Now()}, nil
 }
 
 // follow is given a gap if one has just been found.
@@ -122,6 +124,9 @@ func (s *session) serve(ctx context.Context) error {
 	}
 	if !served {
 		// The position stays where it is, so that nothing is lost while the fault lasts.
+		if err := s.LogFaults(ctx); err != nil {
+			return err
+		}
 		return smithytime.SleepWithContext(ctx, measureEvery)
 	}
 	if s.NeedsSnapshot() {

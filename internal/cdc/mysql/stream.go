@@ -12,9 +12,8 @@ type stream struct {
 	*session
 	// open is the transaction being received. Nothing is handed off meanwhile.
 	open *cdc.Transaction
-	// hasStopped is set from a table's stop until that has been settled.
-	hasStopped bool
-	noticed    map[string]bool
+	// noticed holds the causes that have been logged, so that each is logged once.
+	noticed map[string]bool
 }
 
 // stream returns nil once it has handed off, if a table must be copied or the trigger has a fault.
@@ -93,11 +92,11 @@ func (st *stream) betweenTransactions(ctx context.Context, ticked bool) (ends bo
 	if st.catalog.uncompared && st.position.covers(st.catalog.after) {
 		st.compareWithCatalog()
 	}
-	if st.hasStopped || rematch || ticked && st.ResyncDue() {
+	if st.TakeStopped() || rematch || ticked && st.ResyncDue() {
 		if err := st.handOff(ctx); err != nil {
 			return false, err
 		}
-		if st.hasStopped = false; st.Settle() {
+		if st.Settle() {
 			return true, nil
 		}
 		due = true
@@ -157,10 +156,7 @@ func (st *stream) alter(t *followed, change alteration) {
 	t.Save()
 }
 
-func (st *stream) lose(t *followed, cause string) {
-	st.member.Stop(t, cause)
-	st.hasStopped = true
-}
+func (st *stream) lose(t *followed, cause string) { st.member.Stop(t, cause) }
 
 // drift stops a mirror. Any other script is promised only the changes that the server sends.
 func (st *stream) drift(t *followed, cause string) {

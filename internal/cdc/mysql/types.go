@@ -116,6 +116,8 @@ func binlogType(code byte, meta uint16, unsigned, binary bool) columnType {
 		c.Length, c.Scale = high, low
 	case c.Type == "bit":
 		c.Length = 8*high + low
+	case wholeSeconds[c.Type] > 0:
+		c.Length = low
 	case c.Type == "char" && high == int(mysql.MYSQL_TYPE_ENUM):
 		c.Type = "enum"
 	case c.Type == "char" && high == int(mysql.MYSQL_TYPE_SET):

@@ -3,14 +3,12 @@ package mysql
 import (
 	"bytes"
 	"encoding/hex"
-	"math"
 	"net/netip"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
-	"github.com/go-mysql-org/go-mysql/utils"
 	"github.com/google/uuid"
 
 	"github.com/millrace/millrace/internal/cdc"
@@ -52,61 +50,6 @@ func (c column) copyEncoder() (selected string, encode encoder[*mysql.FieldValue
 		}
 	}
 	return name, func(stored []byte, v *mysql.FieldValue) []byte { return appendValid(stored, v.AsString()) }
-}
-
-// binlogEncoder is for the values that the library decodes, with every integer signed. Text is in the given character set.
-func (c columnType) binlogEncoder(text *charset, mariaDB bool) encoder[any] {
-	switch kind := c.lakeType(); {
-	case c.Unsigned:
-		mask := uint64(math.MaxUint64) >> (64 - map[string]int{"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}[c.Type])
-		return func(stored []byte, v any) []byte { return strconv.AppendUint(stored, uint64(integerOf(v))&mask, 10) }
-	case c.isInteger() || c.Type == "year":
-		return func(stored []byte, v any) []byte { return strconv.AppendInt(stored, integerOf(v), 10) }
-	case c.Type == "float":
-		return func(stored []byte, v any) []byte { return c.appendFloat(stored, float64(v.(float32))) }
-	case c.Type == "double":
-		return func(stored []byte, v any) []byte { return c.appendFloat(stored, v.(float64)) }
-	case c.Type == "bit":
-		return func(stored []byte, v any) []byte { return c.appendBits(stored, uint64(integerOf(v))) }
-	case c.Type == "decimal":
-		return func(stored []byte, v any) []byte { return c.appendDecimal(stored, bytesOf(v)) }
-	case c.Type == "time":
-		return func(stored []byte, v any) []byte { return append(stored, v.(string)...) }
-	case kind == "DATE" || strings.HasPrefix(kind, "TIMESTAMP"):
-		return func(stored []byte, v any) []byte { return appendDate(stored, v.(string), kind) }
-	case c.Type == "enum" || c.Type == "set":
-		return c.appendMembers
-	case c.Type == "json" && !mariaDB:
-		return func(stored []byte, v any) []byte { return appendJSON(stored, bytesOf(v)) }
-	case c.Type == "binary":
-		return func(stored []byte, v any) []byte { return appendBlob(stored, bytesOf(v), c.Length) }
-	case kind == "BLOB":
-		return func(stored []byte, v any) []byte { return appendBlob(stored, bytesOf(v), 0) }
-	case c.Type == "uuid" || c.Type == "inet4" || c.Type == "inet6":
-		return c.appendAddress
-	}
-	return func(stored []byte, v any) []byte { return text.appendUTF8(stored, bytesOf(v)) }
-}
-
-func integerOf(value any) int64 {
-	switch n := value.(type) {
-	case int8:
-		return int64(n)
-	case int16:
-		return int64(n)
-	case int32:
-		return int64(n)
-	case int:
-		return int64(n)
-	}
-	return value.(int64)
-}
-
-func bytesOf(value any) []byte {
-	if text, ok := value.(string); ok {
-		return utils.StringToByteSlice(text)
-	}
-	return value.([]byte)
 }
 
 func (c columnType) appendFloat(stored []byte, n float64) []byte {
@@ -153,8 +96,7 @@ func appendDate[T string | []byte](stored []byte, text T, lakeType string) []byt
 }
 
 // appendMembers takes the number of an ENUM's member, of which 0 is the empty text, or the bits of a SET's.
-func (c columnType) appendMembers(stored []byte, value any) []byte {
-	n := uint64(integerOf(value))
+func (c columnType) appendMembers(stored []byte, n uint64) []byte {
 	if c.Type == "enum" {
 		if n == 0 || n > uint64(len(c.Members)) {
 			return stored
@@ -174,9 +116,9 @@ func (c columnType) appendMembers(stored []byte, value any) []byte {
 	return stored
 }
 
-func (c columnType) appendAddress(stored []byte, value any) []byte {
+func (c columnType) appendAddress(stored, value []byte) []byte {
 	var padded [16]byte
-	if copy(padded[:], bytesOf(value)); c.Type == "uuid" {
+	if copy(padded[:], value); c.Type == "uuid" {
 		return append(stored, uuid.UUID(padded).String()...)
 	}
 	address, _ := netip.AddrFromSlice(padded[:c.Length])

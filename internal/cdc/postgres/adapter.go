@@ -22,7 +22,7 @@ import (
 // Adapter implements cdc.Adapter.
 type Adapter struct{}
 
-// SlotName implements cdc.Adapter.
+// SlotName implements cdc.Slots.
 func (Adapter) SlotName(file triggers.Spec) (resource, slot string) {
 	t, _ := Parse(file)
 	return t.Resource, t.Slot
@@ -54,16 +54,16 @@ func (Adapter) Open(subscribers []cdc.Subscriber, resource triggers.Spec) (_ tri
 // FormatLSN implements cdc.Adapter.
 func (Adapter) FormatLSN(lsn uint64) string { return pglogrepl.LSN(lsn).String() }
 
-// Retention implements cdc.Adapter.
+// Retention implements cdc.Slots.
 func (Adapter) Retention() string { return "Postgres keeps WAL" }
 
-// WhileStopped implements cdc.Adapter.
+// WhileStopped implements cdc.Slots.
 func (Adapter) WhileStopped(slot string) *diagnostic.Diagnostic {
 	return diagnostic.TriggerError.Errorf("Postgres keeps its log for the slot %s until that is read again, which can fill its disk", slot).
 		WithFixf("if nothing will read it, remove its triggers and run %s, or run SELECT pg_drop_replication_slot('%s')", diagnostic.DropSlot.On(slot), slot)
 }
 
-// Slot implements cdc.Adapter.
+// Slot implements cdc.Slots.
 func (Adapter) Slot(name string, progress triggers.Progress) (cdc.Slot, bool) {
 	s, err := readState(progress)
 	var stored struct{ Format int }
@@ -79,7 +79,7 @@ func (a Adapter) Position(progress triggers.Progress) uint64 {
 	return slot.Position
 }
 
-// Measure implements cdc.Adapter.
+// Measure implements cdc.Slots.
 func (Adapter) Measure(ctx context.Context, s cdc.Slot, resource triggers.Spec) (status triggers.Status, err error) {
 	err = withSlot(ctx, s, resource, func(_ *catalog, now server) error {
 		status = now.status(pglogrepl.LSN(s.Position))
@@ -88,7 +88,7 @@ func (Adapter) Measure(ctx context.Context, s cdc.Slot, resource triggers.Spec) 
 	return status, err
 }
 
-// Drop implements cdc.Adapter.
+// Drop implements cdc.Slots.
 func (Adapter) Drop(ctx context.Context, s cdc.Slot, resource triggers.Spec) error {
 	return withSlot(ctx, s, resource, func(c *catalog, now server) error {
 		const fix = "if it has another reader now, pass --forget, which leaves the slot and stops listing it"

@@ -69,7 +69,7 @@ func (s *session) upgradeLeaves(ctx context.Context, m *member, t *followed, k *
 	return nil
 }
 
-// RenameTriggers implements cdc.Adapter. It leaves a state that it cannot read for the source to report.
+// RenameTriggers implements cdc.Slots. It leaves a state that it cannot read for the source to report.
 func (Adapter) RenameTriggers(stored []byte, rename func(string) string) []byte {
 	var s state
 	if json.Unmarshal(stored, &s) != nil || s.Format > stateFormat || len(s.Members) == 0 {
