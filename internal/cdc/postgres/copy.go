@@ -48,7 +48,7 @@ func (s *session) join(ctx context.Context) error {
 			return err
 		}
 		if s.NeedsSnapshot() {
-			if _, err := s.review(ctx); err != nil {
+			if err := s.review(ctx); err != nil {
 				return err
 			}
 		}
@@ -58,7 +58,7 @@ func (s *session) join(ctx context.Context) error {
 			return err
 		}
 	}
-	// What is left is tried again, and a table that has joined with no copy has not been noted yet.
+	// The next review tries again what is left to copy, and notes the tables of a trigger that has joined another's slot with no copy.
 	s.postponed = s.postponed || s.NeedsSnapshot() || !s.state.Made
 	s.state.Position = max(s.state.Position, pglogrepl.LSN(s.Earliest()))
 	if s.Position = uint64(s.state.Position); s.Holding() {
@@ -87,7 +87,7 @@ func (s *session) copyInSnapshot(ctx context.Context) error {
 		if err != nil {
 			break // The server or the role may allow no more, and one is enough.
 		}
-		defer disconnect(conn) //nolint:gocritic // Each is needed until all have ended.
+		defer disconnect(conn)
 		if err := conn.Exec(ctx, beginSnapshot+"; SET TRANSACTION SNAPSHOT "+sqltext.QuoteString(name)).Close(); err != nil {
 			return err
 		}

@@ -10,8 +10,7 @@ import (
 )
 
 // review reads the catalog, brings the members' tables in line with it, looks for drift, and publishes what is missing.
-// It reports whether a stream that is under way must end.
-func (s *session) review(ctx context.Context) (changed bool, err error) {
+func (s *session) review(ctx context.Context) (err error) {
 	s.refusals = map[string]*diagnostic.Diagnostic{}
 	for again := true; again; {
 		var subscribers []subscriber
@@ -19,25 +18,25 @@ func (s *session) review(ctx context.Context) (changed bool, err error) {
 			subscribers = append(subscribers, s.subscriberOf(m))
 		}
 		if s.view, err = s.catalog.view(ctx, s.slot, s.server.Version, subscribers); err != nil {
-			return false, err
+			return err
 		}
 		s.server, s.tables, s.postponed = s.view.server, map[*followed]*sourceTable{}, false
 		for i, m := range s.Members {
 			if err := s.reviewMember(ctx, m, subscribers[i]); err != nil {
-				return false, err
+				return err
 			}
 		}
-		changed = s.Settle() || changed
+		s.Settle()
 		if again, err = s.withdraw(ctx, s.view); err == nil && !again {
 			again, err = s.publish(ctx, s.view)
 		}
 		if err != nil {
-			return false, err
+			return err
 		}
 	}
 	s.watched.Store(&s.view.watched)
 	s.noteAudited(s.server)
-	return changed, s.checkFilters(s.view)
+	return s.checkFilters(s.view)
 }
 
 // noteAudited moves the horizon on to a moment at which the catalog showed no drift, unless something is still to be judged.

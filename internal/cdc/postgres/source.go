@@ -113,7 +113,7 @@ func (s *session) run(ctx context.Context) error {
 	if err := s.checkSlot(ctx); err != nil {
 		return err
 	}
-	if _, err := s.review(ctx); err != nil {
+	if err := s.review(ctx); err != nil {
 		return err
 	}
 	if len(s.Served()) == 0 {

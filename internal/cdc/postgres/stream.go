@@ -9,6 +9,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -63,6 +64,8 @@ type stream struct {
 	until  pglogrepl.LSN
 	// publications are those that the server was asked for.
 	publications string
+	// copyAfter is set while a copy waits for the transactions before that id.
+	copyAfter uint64
 
 	row, old, pickedRow, pickedOld []cdc.Cell
 }
@@ -141,26 +144,6 @@ func (st *stream) start(ctx context.Context) error {
 	st.server.End, st.server.Slot = now.End, now.Slot
 	st.resetRoutes()
 	return nil
-}
-
-// resetRoutes is for when the members' tables have changed.
-func (st *stream) resetRoutes() {
-	st.followers, st.untyped = map[uint32][]route{}, nil
-	for _, m := range st.Served() {
-		if m.Mirror == nil && !m.OneTable && !m.HasEachTable() {
-			st.untyped = append(st.untyped, m)
-		}
-		for _, t := range m.Tables {
-			oid := t.Known.OID
-			if now := st.tables[t]; now != nil && m.Mirror == nil {
-				oid = now.OID
-			}
-			st.followers[oid] = append(st.followers[oid], route{member: m, to: t})
-		}
-	}
-	for _, table := range st.relations {
-		table.routes = nil
-	}
 }
 
 func (s *session) startReplication(ctx context.Context, from pglogrepl.LSN, publications string) error {
@@ -273,7 +256,7 @@ func (st *stream) takeCheck(alreadyDue bool) (review, due bool) {
 		return false, alreadyDue
 	}
 	check, before := st.checked.Swap(nil), st.state.Horizon
-	if st.needsReview(*check) {
+	if st.needsReview(*check) || st.copyAfter != 0 && check.Snapshot.oldest >= st.copyAfter {
 		return true, true
 	}
 	st.noteAudited(*check)
@@ -298,17 +281,29 @@ func (st *stream) flush(ctx context.Context, review bool) error {
 	if err != nil {
 		return err
 	}
-	if st.TakeStopped() && st.Settle() {
-		return errChanged
-	} else if !review {
+	if !st.TakeStopped() && !review {
 		return nil
 	}
-	if changed, err := st.review(ctx); err != nil || changed {
-		return cmp.Or(err, errChanged)
+	served := st.Served()
+	if err := st.review(ctx); err != nil {
+		return err
+	} else if !slices.Equal(served, st.Served()) || st.readyToCopy() {
+		return errChanged
 	}
 	st.resetRoutes()
 	st.SetActivity("")
 	return st.flush(ctx, false)
+}
+
+// readyToCopy reports whether the stream should end for a copy. A snapshot waits for the source's open transactions,
+// so the other tables go on streaming until those that were open at first have ended.
+func (st *stream) readyToCopy() bool {
+	if !st.NeedsSnapshot() {
+		st.copyAfter = 0
+		return false
+	}
+	st.copyAfter = cmp.Or(st.copyAfter, st.server.Snapshot.next)
+	return st.server.Snapshot.oldest >= st.copyAfter || st.Earliest() == 0
 }
 
 // awaitRoom goes on looking for drift while an inbox is full.

@@ -166,6 +166,21 @@ func TestALaterCopyIsOneBatchWithTheOtherTablesChanges(t *testing.T) {
 	}
 }
 
+func TestALongTransactionKeepsANewTableWaitingAndNoOther(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testenv.OwnPostgres(t), keyed("old"))
+	r.start(everything(""))
+	r.awaitRows("all/public.old", "TABLE old")
+	long := r.connect()
+	testenv.Must(long.Exec(t.Context(), "BEGIN; INSERT INTO old VALUES (2, 2)"))
+	r.exec(keyed("late"))
+	r.awaitTable("all/public.late", "copying")
+	r.exec("INSERT INTO old VALUES (3, 3); INSERT INTO late VALUES (3, 3)")
+	r.awaitRows("all/public.old", "TABLE old")
+	testenv.Must(long.Exec(t.Context(), "COMMIT"))
+	r.awaitRows("all/public.late", "TABLE late")
+}
+
 func TestTablesAreCopiedSideBySideAndOneThatIsTruncatedMeanwhileIsCopiedAgain(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testenv.OwnPostgres(t), keyed("a", "b", "c"), "CREATE PUBLICATION lake FOR TABLE a, b, c")

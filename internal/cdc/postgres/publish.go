@@ -1,0 +1,105 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/millrace/millrace/internal/cdc"
+)
+
+// publish adds the tables that served triggers lack. It names each, since a publication of a schema or of all tables would break
+// the updates of any that has no key. It reports whether it tried anything.
+func (s *session) publish(ctx context.Context, v *view) (tried bool, err error) {
+	made := map[string]bool{}
+	for _, m := range s.Served() {
+		p := v.publications[m.Publication]
+		if p == nil && !made[m.Publication] {
+			options := "publish_via_partition_root = true"
+			if v.Version >= generatedSince {
+				options += ", publish_generated_columns = stored"
+			}
+			if err := s.catalog.exec(ctx, nil, fmt.Sprintf("CREATE PUBLICATION %s WITH (%s)", quoteName(m.Publication), options)); err != nil {
+				return false, err
+			}
+			tried, made[m.Publication], s.madePublications = true, true, append(s.madePublications, m.Publication)
+		}
+		for _, t := range m.SortedTables() {
+			source := s.tables[t]
+			if source == nil || source.isPublished || t.Fault != nil || t.Stopped != "" {
+				continue
+			}
+			if t.From != 0 {
+				s.Notice("%s now follows %s, and has nothing of that from before", m.Path, t)
+			}
+			t.Known.Added, tried = true, true
+			if key := refusalKey(m.Publication, source.OID); !made[key] {
+				made[key] = true
+				if err := s.refuse(key, s.catalog.exec(ctx, nil, v.publishSQL(m.Publication, source))); err != nil {
+					return false, err
+				}
+			}
+		}
+	}
+	return tried, nil
+}
+
+// publishSQL adds a table to a publication, with its stored generated columns where the server can send those.
+func (v *view) publishSQL(name string, table *sourceTable) string {
+	p, add := v.publications[name], fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE ONLY %s", quoteName(name), table.sql())
+	if p != nil && v.Version >= generatedSince && !p.Generated && !p.hasStored && slices.ContainsFunc(v.identities[table.OID], func(id identity) bool { return id.Stored != nil }) {
+		return publishGenerated(name) + "; " + add
+	}
+	return add
+}
+
+func refusalKey(publication string, table uint32) string { return fmt.Sprint(publication, " ", table) }
+
+// refuse makes the server's refusal to publish a table into that table's fault, and passes any other error on.
+func (s *session) refuse(key string, err error) error {
+	refusal := refusalIn(err)
+	if refusal == nil {
+		return err
+	}
+	s.refusals[key] = cdc.TablesFault(fixes[refusal.Code], "the table cannot be published: %s", refusal.Message)
+	return nil
+}
+
+// withdraw takes a table that a pattern brought into the publication out of it again once it has lost its key,
+// since the server refuses the application's updates and deletes of it until then.
+func (s *session) withdraw(ctx context.Context, v *view) (tried bool, err error) {
+	for _, m := range s.Members {
+		for _, t := range m.SortedTables() {
+			source, p := s.tables[t], v.publications[m.Publication]
+			if source == nil || !t.Known.Added || !source.isPublished || !m.Takes(t.Schema, t.Name) || !p.Update && !p.Delete ||
+				!slices.ContainsFunc(v.identities[source.OID], identity.isMissing) {
+				continue
+			}
+			t.Known.Added, tried = false, true
+			if err := s.catalog.exec(ctx, nil, fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE ONLY %s", quoteName(m.Publication), source.sql())); err != nil && refusalIn(err) == nil {
+				return false, err
+			}
+		}
+	}
+	return tried, nil
+}
+
+// checkFilters refuses publications that disagree, since the server would send each trigger the rows of both.
+func (s *session) checkFilters(v *view) error {
+	served := map[string]*publication{}
+	for _, m := range s.Served() {
+		served[m.Publication] = v.publications[m.Publication]
+	}
+	for _, m := range s.Served() {
+		for _, t := range m.Tables {
+			for name, other := range served {
+				if own := s.tables[t]; own != nil && own.isPublished {
+					if theirs, ok := other.find(own.OID); ok && (own.entry.Filter != theirs.Filter || !slices.Equal(own.entry.Columns, theirs.Columns)) {
+						return cdc.TablesFault("give them a slot each", "the publications %s and %s share a slot, but send different rows or columns of %s", m.Publication, name, t)
+					}
+				}
+			}
+		}
+	}
+	return nil
+}
