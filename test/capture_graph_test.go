@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -84,7 +85,9 @@ func TestEachTableOfAMirroredDatabaseIsAnAsset(t *testing.T) {
 		})
 	})
 	contains(t, c.ok("pipeline", "show", "p"), "writes ducklake://main/raw.lines (merge by its own key)", "f/p/gaps")
-	contains(t, c.ok("pipeline", "verify", "p"), "raw.orders", "raw.users")
+	if verified := c.ok("pipeline", "verify", "p"); len(regexp.MustCompile(`raw\.\w+ .*\bequal`).FindAllString(verified, -1)) != 3 {
+		t.Errorf("not each table was compared:\n%s", verified)
+	}
 	c.exits(1, "pipeline", "replay", "raw", "--since", "1970-01-01").says("millrace triggers resync f/p/raw.postgres")
 	c.exits(1, "ducklake", "rename", "raw.users", "raw.people").says("would find no table there")
 
@@ -142,5 +145,53 @@ func TestCorrectingARowReleasesABlockedMirror(t *testing.T) {
 	c.ok("triggers", "resync", "versions")
 	c.awaitRows(all, "5.00,5.00,5.00,1")
 	c.expectRows("SELECT coalesce(amount, -1) FROM versions WHERE id = 1 ORDER BY valid_from", "-1.00 1.00")
+	c.awaitFresh()
+}
+
+func TestAMirroredDatabaseIsRenamedEditedAndGivenAnotherTarget(t *testing.T) {
+	t.Parallel()
+	node := func(name, target string) files {
+		return captured(name, "'public.*'", "history", "FROM trigger_events").with("main/"+name+" ", "main/"+target+".{table} ")
+	}
+	c := newCapture(t, "CREATE TABLE a (id int PRIMARY KEY, n int); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO a VALUES (1, 1)", node("raw", "raw"))
+	c.serveDev().awaitRows("SELECT n FROM raw.a_current", "1")
+	c.stop()
+	c.write(node("raw", "raw").with(" history", ""))
+	c.exits(1, "pipeline", "check", "p").says("ducklake://main/raw.a keeps history, and its script does not")
+
+	c.removeFiles("raw.sql", "raw.postgres_trigger.yaml")
+	c.write(node("shop", "raw"))
+	c.exec("UPDATE a SET n = 2")
+	c.serveDev().awaitRows("SELECT n FROM raw.a ORDER BY valid_from", "1 2")
+	c.awaitStates("raw.a fresh", "raw.a_current fresh", "raw.b fresh", "raw.b_current fresh")
+
+	// A table that is moved while the trigger is paused takes its history along.
+	c.ok("triggers", "pause", "shop")
+	c.stop()
+	c.write(node("shop", "next"))
+	c.ok("triggers", "list")
+	c.ok("ducklake", "rename", "raw.a", "next.a")
+	c.ok("triggers", "resume", "shop")
+	c.exec("UPDATE a SET n = 3")
+	c.serveDev().awaitRows("SELECT n FROM next.a ORDER BY valid_from", "1 2 3")
+	c.awaitStates("next.a fresh", "next.a_current fresh", "next.b fresh", "next.b_current fresh", "raw.b stale ducklake release ducklake://main/raw.b")
+	c.ok("ducklake", "release", "raw.{table}")
+
+	// The change of a dropped table holds the others, until that table alone is copied again.
+	c.mayFail = true
+	c.ok("query", "--write", "DROP VIEW next.b_current; DROP TABLE next.b")
+	c.exec("INSERT INTO b VALUES (1); UPDATE a SET n = 4")
+	const resync = " blocked triggers resync f/p/shop.postgres --table public.b"
+	c.awaitStates("next.a"+resync, "next.a_current"+resync, "next.b"+resync, "next.b_current"+resync)
+	c.ok("triggers", "resync", "shop", "--table", "next.b")
+	c.awaitRows("SELECT (SELECT n FROM next.a_current), count(*) FROM next.b_current", "4,1")
+
+	// A table that the run cannot write holds them too, until it is excluded.
+	c.ok("query", "--write", "CREATE TABLE next.c AS SELECT 'mine' AS owner")
+	c.exec("CREATE TABLE c (id int PRIMARY KEY)")
+	c.awaitTrigger("shop", "held", "exclude_tables")
+	c.exec("UPDATE a SET n = 5")
+	c.write(node("shop", "next").with("batch:", "exclude_tables: [c]\nbatch:"))
+	c.awaitRows("SELECT n, owner FROM next.a_current, next.c", "5,mine")
 	c.awaitFresh()
 }

@@ -148,7 +148,7 @@ func failureText(r jobs.Run) string {
 		text += "\n  last log lines:\n" + indent("| "+strings.Join(r.Failure.LogTail, "\n| "))
 	}
 	if id := shortID(r.ID); r.Blocking && r.NoSkip {
-		text += fmt.Sprintf("\n  This run %s: %s.", r.Note, diagnostic.Retry.On(id))
+		text += fmt.Sprintf("\n  This run %s.", r.Note)
 	} else if r.Blocking {
 		text += fmt.Sprintf("\n  This run %s: %s, %s.", r.Note, diagnostic.Retry.On(id), diagnostic.Skip.On(id))
 	} else if r.Unloaded {

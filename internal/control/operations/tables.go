@@ -38,17 +38,18 @@ func (s *Service) RenameTable(ctx context.Context, request api.RenameRequest) (a
 	if err != nil {
 		return api.Renamed{}, err
 	}
+	// The table's record must name its script, or that could start another under the old name.
+	written, err := s.storeLastWrites(ctx, d)
+	if err != nil {
+		return api.Renamed{}, err
+	}
 	sources, err := s.sourceTables(ctx, d)
 	if err != nil {
 		return api.Renamed{}, err
 	}
-	if source, follows := sourceOf(sources, from); follows {
+	if source, follows := sourceOf(sources, from); follows && written[from].Source == source.String() {
 		return api.Renamed{}, diagnostic.Conflict.Errorf("%s writes the changes of %s to %s, and would find no table there", source.Script, source, from).
 			WithFix("pause its trigger, deploy the script with its new target or with the table in exclude_tables, rename the table, and then resume")
-	}
-	// The table's record must name its script, or that could start another under the old name.
-	if _, err := s.storeLastWrites(ctx, d); err != nil {
-		return api.Renamed{}, err
 	}
 	rename := engine.Request{RunID: uuid.NewString(), Attempt: 1, Rename: &engine.Rename{From: from, To: to}}
 	result, err := s.writeManually(ctx, s.Engines, rename, nil, func() []jobs.Version { return nil })

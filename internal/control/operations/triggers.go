@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/jobs"
 )
 
 const (
@@ -67,7 +68,9 @@ func describeTrigger(d *deploy.Deployment, t deploy.Trigger, known *leader.Trigg
 	case api.TriggerNeedsResync:
 		described.Actions = []diagnostic.Action{diagnostic.Resync.On(t.Name)}
 	case api.TriggerBlocked:
-		if described.Actions = []diagnostic.Action{diagnostic.Retry.On(file.BlockedBy.ID), diagnostic.Skip.On(file.BlockedBy.ID)}; file.BlockedBy.NoSkip {
+		if described.Actions = []diagnostic.Action{diagnostic.Retry.On(file.BlockedBy.ID), diagnostic.Skip.On(file.BlockedBy.ID)}; awaitsCopy(file.BlockedBy) {
+			described.Actions = []diagnostic.Action{file.BlockedBy.Failure.Action}
+		} else if file.BlockedBy.NoSkip {
 			described.Actions = described.Actions[:1]
 		}
 	}
@@ -108,6 +111,8 @@ func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (ap
 		return api.TriggerNeedsResync, "run " + diagnostic.Resync.On(t.Path).String()
 	case file.Resync != nil && !file.Resync.Requested && !runs:
 		return api.TriggerNeedsResync, file.Resync.Detail
+	case awaitsCopy(file.BlockedBy):
+		return api.TriggerBlocked, "run " + file.BlockedBy.Failure.Action.String()
 	case file.BlockedBy != nil && file.BlockedBy.NoSkip:
 		return api.TriggerBlocked, fmt.Sprintf("correct the row in the source, fix the script, or run %s", diagnostic.Retry.On(fmt.Sprintf("%.8s", file.BlockedBy.ID)))
 	case file.BlockedBy != nil:
@@ -125,6 +130,11 @@ func stateOf(d *deploy.Deployment, t deploy.Trigger, known *leader.Triggers) (ap
 		return api.TriggerConnecting, ""
 	}
 	return api.TriggerRunning, source.Activity
+}
+
+// awaitsCopy reports whether a run, which may be nil, blocks a mirror with a failure that only a resync mends.
+func awaitsCopy(blocking *jobs.Run) bool {
+	return blocking != nil && blocking.NoSkip && blocking.Failure != nil && blocking.Failure.Action.Kind == diagnostic.Resync
 }
 
 func whileStopped(t deploy.Trigger) *diagnostic.Diagnostic {

@@ -60,7 +60,7 @@ func (p *Planner) dropBefore(n *node, file string) {
 // A retried run gets none, because its earlier receipt would make them look loaded.
 func (p *Planner) groupBatches(v *vertex, n *node, r *run) {
 	head := n.Inbox[0]
-	if head.Retry.Tried = 0; v.triesAllBatches(n) && r.Attempts == 0 {
+	if head.Retry.Tried, head.Retry.TableLeft = 0, false; v.triesAllBatches(n) && r.Attempts == 0 {
 		p.groupAllBatches(n, r)
 		return
 	}

@@ -2,6 +2,7 @@ package planner
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -32,6 +33,8 @@ type mirrorRetry struct {
 	// Failures counts the runs that have failed. NotBefore is the earliest time of the next, or zero if none starts by itself.
 	Failures  int       `json:"failures,omitempty"`
 	NotBefore time.Time `json:"not_before,omitzero"`
+	// TableLeft is set if the trigger has given up a table since the latest try began, which is as good a reason for another as a new batch.
+	TableLeft bool `json:"table_left,omitempty"`
 	// Failed is the last run that failed, while a try that nobody asked for is under way.
 	Failed *jobs.Run `json:"failed,omitempty"`
 }
@@ -87,13 +90,28 @@ func (p *Planner) noteMirrorFailure(v *vertex, n *node, r *run) {
 	r.Failure, r.Note = &failure, fmt.Sprintf("blocks the inbox of %s, and is tried again with the source's later changes", r.Script)
 }
 
-// nextMirrorTry is zero unless the script is a blocked mirror with a batch that no try has had.
+// nextMirrorTry is zero unless the script is a blocked mirror with something that no try has had.
 func (p *Planner) nextMirrorTry(v *vertex, mode status.Mode) time.Time {
 	n := p.Nodes[v.Path]
-	if !mode.Start || !mode.AllowsSchedules(v.Path) || !v.isMirrored(n) || n.BlockedBy == nil || len(n.Inbox) <= max(n.Inbox[0].Retry.Tried, 1) {
-		return time.Time{}
+	switch {
+	case !mode.Start || !mode.AllowsSchedules(v.Path) || !v.isMirrored(n) || n.BlockedBy == nil:
+	case n.Inbox[0].Retry.TableLeft && n.BlockedBy.Status == jobs.StatusFailed:
+		return longAgo
+	case len(n.Inbox) > max(n.Inbox[0].Retry.Tried, 1):
+		return n.Inbox[0].Retry.NotBefore
 	}
-	return n.Inbox[0].Retry.NotBefore
+	return time.Time{}
+}
+
+// noteTablesLeft has a mirror that has failed try again once its trigger has fewer tables, since one of those may have been the cause.
+func (p *Planner) noteTablesLeft(step triggers.Step) {
+	for name, tables := range step.Tables {
+		if file := p.graph.triggerFiles[name]; file != nil && slices.Contains(slices.Collect(maps.Values(tables)), nil) {
+			if n := p.Nodes[file.Script]; p.graph.vertices[file.Script].isMirrored(n) {
+				n.Inbox[0].Retry.TableLeft = true
+			}
+		}
+	}
 }
 
 const triedWithLaterNote = "its batches were tried again with later ones"

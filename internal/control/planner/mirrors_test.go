@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/jobs"
@@ -219,4 +220,21 @@ func TestAMirrorOfManyTablesTakesOverThatOfARemovedScript(t *testing.T) {
 		t.Fatalf("after the copy, %+v is kept", kept)
 	}
 	h.restart()
+}
+
+func TestABlockedMirrorIsTriedOnceMoreWithoutATableThatHasLeft(t *testing.T) {
+	h := withMirror(t, table(assets.TableToken))
+	h.change("copy", copies("good", "bad"))
+	conflict := jobs.NewFailure(diagnostic.TableConflict.New("the table is another program's").WithoutRetry())
+	h.finish(events.Finished{Attempt: h.start("load"), Failure: conflict})
+	h.change("leave", func(e *events.Delivered) {
+		e.Items, e.Step.Tables = nil, map[string]map[string]*triggers.Table{"feed": {"public.bad": nil}}
+	})
+	attempt := h.start("load")
+	if tables := testenv.Must(h.Assignment(attempt)).SourceTables; len(tables) != 1 || tables[0].Name != "good" {
+		t.Fatalf("the run is to write %v", tables)
+	}
+	h.finish(events.Finished{Attempt: attempt, Failure: conflict})
+	h.advance(time.Hour)
+	h.expect("load", "failed failed")
 }

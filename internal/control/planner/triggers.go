@@ -41,7 +41,7 @@ func (p *Planner) delivered(e *events.Delivered) error {
 	if p.Sources[e.Source] = progress; addsTables {
 		p.rebuildGraph()
 	}
-	if len(e.Items) > 0 {
+	if p.noteTablesLeft(e.Step); len(e.Items) > 0 {
 		p.staged(e.Source, "")
 	}
 	for _, item := range e.Items {

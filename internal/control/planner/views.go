@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/protocol/status"
 	"github.com/millrace/millrace/pkg/assets"
 	"github.com/millrace/millrace/pkg/jobs"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // Deployment is the id of the current deployment, or empty before the first.
@@ -73,6 +74,9 @@ func (p *Planner) Assignment(a jobs.Attempt) (events.Assignment, error) {
 	}
 	if v := p.graph.vertices[r.Script]; v != nil {
 		assignment.GivenSince, assignment.TablesChanged = maps.Clone(p.Nodes[r.Script].givenSince(v.Triggers)), p.tablesChanged(v)
+		if file := p.graph.triggerFiles[r.TriggerFile()]; file != nil && v.Target.IsForEachTable() {
+			assignment.SourceTables = mapped(p.sourceTables(*file), func(t triggers.Table) triggers.Table { return triggers.Table{Schema: t.Schema, Name: t.Name} })
+		}
 		for _, trigger := range v.Triggers {
 			if landing, followed := p.Landings[trigger]; followed {
 				ensureMap(&assignment.Landings)

@@ -15,6 +15,8 @@ type Events struct {
 	// Changes says that the batches hold CDC changes, and not records.
 	Changes bool
 	Batches []Batch
+	// Written, unless it is nil, holds the only source tables whose changes a script with {table} writes, by <schema>.<table>.
+	Written map[string]bool
 	// Decoded says that some of the records were in a schema registry's format. Value is the type of the column value, if there is one.
 	Decoded bool
 	Value   *triggers.ValueType

@@ -54,6 +54,9 @@ func (s *session) writeEachTable(ctx context.Context, target *instance.Lake, wri
 	if err != nil {
 		return engine.Result{}, err
 	}
+	sources = slices.DeleteFunc(sources, func(source *batches.Source) bool {
+		return s.Events.Written != nil && !s.Events.Written[source.String()]
+	})
 	tables, names := make([]*changedTable, len(sources)), map[assets.Asset]*batches.Source{}
 	for i, source := range sources {
 		tables[i] = &changedTable{source: source, asset: s.Managed.Target.ForTable(source.Schema, source.Name), write: write}

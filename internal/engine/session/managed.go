@@ -335,7 +335,7 @@ func runWithLowMemory(ctx context.Context, duck *instance.Instance, request engi
 			return engine.Result{}, err
 		}
 		try := request
-		try.Events = &batches.Events{Changes: true, Batches: slices.Clone(request.Events.Batches)}
+		try.Events = &batches.Events{Changes: true, Written: request.Events.Written, Batches: slices.Clone(request.Events.Batches)}
 		result, err := runSession(ctx, duck, try, announce)
 		if limit(duck.Limits.Memory, duck.Limits.Threads) != nil || err == nil || !duckerr.OutOfMemory.In(err.Error()) {
 			return result, err

@@ -133,6 +133,13 @@ func (a *attempt) eventsTable() *batches.Events {
 		return nil
 	}
 	events := &batches.Events{Changes: a.deployment.ReadsChanges(a.script)}
+	if len(a.SourceTables) > 0 && a.script.WritesEachTable() {
+		events.Written = map[string]bool{}
+		taken := a.deployment.TakenNames(a.script)
+		for _, table := range a.SourceTables {
+			events.Written[table.String()] = taken[a.script.Managed().Target.ForTable(table.Schema, table.Name)] == ""
+		}
+	}
 	for _, b := range a.batches {
 		events.Changes = b.adapter() != nil
 		events.Batches = append(events.Batches, batches.Batch{Stamp: b.stamp, Trigger: b.PositionsKey(), Files: b.files, From: b.From, Only: b.Only, Unlogged: a.Call != nil})
