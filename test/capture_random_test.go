@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/testenv"
 )
 
+// This has what only Postgres does, such as TOAST values and confirming a position. The suite for every kind of database has the rest.
 func TestMirrorsEndEqualToTheirSourceHoweverOftenCaptureIsKilled(t *testing.T) {
 	t.Parallel()
 	seeds, kills := uint64(1), 8
@@ -33,11 +34,10 @@ func killCaptureRepeatedly(t *testing.T, seed uint64, kills int) {
 		CREATE TABLE things (shop text, id int, n bigint, amount numeric(12,2), seen timestamp, tags int[], body text, raw bytea, PRIMARY KEY (shop, id));
 		ALTER TABLE things ALTER body SET STORAGE EXTERNAL, ALTER raw SET STORAGE EXTERNAL;
 		INSERT INTO things SELECT 'a', i, i, i / 4.0, NULL, ARRAY[i], repeat(md5(i::text), 100) FROM generate_series(0, 39) i;
-		CREATE TABLE entries (id serial PRIMARY KEY, n int); INSERT INTO entries (n) SELECT generate_series(1, 60000)`,
+		CREATE TABLE entries (id serial PRIMARY KEY, n int); INSERT INTO entries (n) SELECT generate_series(1, 2000)`,
 		captured("things", "things", "key=shop,id", "FROM trigger_events"),
 		captured("versions", "things", "key=shop,id history", "FROM trigger_events"),
-		captured("even", "entries", "key=id", "FROM trigger_events WHERE n % 2 = 0"),
-		captured("log", "entries", "append", "FROM trigger_events"))
+		captured("even", "entries", "key=id", "FROM trigger_events WHERE n % 2 = 0"))
 	writing, stopWriting := context.WithCancel(t.Context())
 	defer stopWriting()
 	var writers errgroup.Group
@@ -45,15 +45,6 @@ func killCaptureRepeatedly(t *testing.T, seed uint64, kills int) {
 		conn := c.connect()
 		writers.Go(func() error { return writeAtRandom(writing, conn, rand.New(rand.NewPCG(seed, i+1))) })
 	}
-
-	// The copy is killed before any of it is logged, once as it reads its last table and once when it has read them all.
-	c.launchDev(faults.Variable + "=" + faults.BeforeHandOff)
-	for !c.dev.hasExited() && c.sourceRows(`SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'walsender' AND query LIKE '%FROM ONLY%'`) == "0" {
-		time.Sleep(time.Millisecond)
-	}
-	c.stop()
-	c.launchDev(faults.Variable + "=" + faults.BeforeHandOff)
-	c.dev.expectExit(-1)
 
 	random := rand.New(rand.NewPCG(seed, 0))
 	points := []string{faults.BeforeHandOff, faults.AfterHandOff, faults.BeforeAck, faults.AfterAck}
@@ -78,8 +69,6 @@ func killCaptureRepeatedly(t *testing.T, seed uint64, kills int) {
 	c.awaitSame(fmt.Sprintf(values, "things"))
 	c.awaitRows(fmt.Sprintf(values, "versions_current"), c.sourceRows(fmt.Sprintf(values, "things")))
 	c.awaitRows(digest+"even", c.sourceRows(digest+"entries WHERE n % 2 = 0"))
-	c.awaitRows(digest+"(FROM log QUALIFY row_number() OVER (PARTITION BY id ORDER BY _lsn DESC, _ordinal DESC) = 1) WHERE _op <> 'delete'", c.sourceRows(digest+"entries"))
-	c.expectRows("SELECT count(*) - count(DISTINCT (_lsn, _ordinal)), count(*) FILTER (_op IN ('copy', 'insert')) - count(DISTINCT id), count(DISTINCT _op) FROM log", "0,0,4")
 	c.expectRows("SELECT count(*) FROM (FROM versions QUALIFY coalesce(valid_to, 'infinity') > lead(valid_from) OVER (PARTITION BY shop, id ORDER BY valid_from, valid_to))", "0")
 	c.db.expect(slotNames, "lake")
 }

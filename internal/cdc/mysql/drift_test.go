@@ -101,13 +101,20 @@ func TestWhateverChangesATableIsAppliedOrStopsThatTableAlone(t *testing.T) {
 		}
 		m.start().catchUp()
 		cases["plain"], cases["keyless"] = driftCase{stops: "ENGINE = InnoDB"}, driftCase{stops: "ADD PRIMARY KEY"}
+		logsCascades := len(testenv.Must(m.db.Rows("SHOW VARIABLES LIKE 'innodb_native_foreign_keys'"))) > 0
 		var resynced []string
 		for table, c := range cases {
-			if c.stops == "" {
+			if c.stops == "" || c.stops == "cascaded" && logsCascades {
 				m.expectEqual(table)
-			} else if fault := m.faultOf(table); !strings.Contains(fault, c.stops) {
-				t.Errorf("after %s, the fault of %s is %q, want %q", c.statements, table, fault, c.stops)
-			} else if c.statements != "" && !strings.Contains(c.statements, "RENAME TO") {
+				continue
+			}
+			m.until(func() string {
+				if fault := fmt.Sprint(m.progress.Tables[triggerName][m.db.Database+"."+table].Fault); !strings.Contains(fault, c.stops) {
+					return fmt.Sprintf("after %s, the fault of %s is %q, want %q", c.statements, table, fault, c.stops)
+				}
+				return ""
+			})
+			if c.statements != "" && !strings.Contains(c.statements, "RENAME TO") {
 				resynced = append(resynced, table)
 			}
 		}
