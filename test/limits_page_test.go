@@ -56,6 +56,8 @@ func TestTheLimitsPageHasTheCodesFigures(t *testing.T) {
 		"seconds' worth of requests that may come at once":                                              "internal/httpapi.burstSeconds",
 		"inputs that are [kept](renames.md#a-table-without-a-loader) for a table without a loader":      "internal/control/planner.maxKeptInputs",
 		"batches that a full inbox takes after each try of [a blocked mirror](cdc.md#a-blocked-mirror)": "internal/control/planner.batchesPerTry",
+		"the source tables that CDC copies at once":                                                     "internal/cdc.maxCopiers",
+		"seconds in which Postgres must read a table's rows, to tell a `VACUUM FULL` from drift":        "internal/cdc/postgres.probeSeconds",
 		"the batches and webhooks among those":                                                          "internal/control/planner.maxKeptBytes",
 		"webhooks that wait for one script":                                                             "internal/control/planner.maxWaitingWebhooks",
 		"the headers of a form's part, or the names of all its parts":                                   "internal/protocol/webhook.partHeaderLimit",

@@ -6,13 +6,16 @@ import (
 	"fmt"
 )
 
+// probeSeconds bounds how long the stream waits for a query of a table's rows.
+const probeSeconds = 20
+
 // errLocked says that a table cannot be read just now, as during a VACUUM FULL.
 var errLocked = errors.New("the table is locked")
 
 // probe runs a query of a table's rows, and never holds the stream up for long. It is not sure if it ran out of time or may not read them.
 func (s *session) probe(ctx context.Context, into any, query string) (sure bool, err error) {
 	const queryCanceled, lockNotAvailable = "57014", "55P03"
-	err = s.catalog.exec(ctx, into, "SET LOCAL lock_timeout = '200ms'; SET LOCAL statement_timeout = '20s'; "+query)
+	err = s.catalog.exec(ctx, into, fmt.Sprintf("SET LOCAL lock_timeout = '200ms'; SET LOCAL statement_timeout = '%ds'; %s", probeSeconds, query))
 	switch {
 	case ctx.Err() != nil:
 		return false, ctx.Err()

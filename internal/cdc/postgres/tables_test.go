@@ -237,7 +237,7 @@ func TestTheCostOfASlotFollowsItsChanges(t *testing.T) {
 			})
 		}
 		r.stop()
-		// A position with no batch is logged every two seconds at most, so this is 60 MB a day with the event's own fields.
+		// A position with no batch is logged every two seconds at most, so this is under 40 MB a day.
 		for _, step := range r.steps[steps:] {
 			if len(step) > 900 || strings.Contains(string(step), "columns") {
 				t.Errorf("a step has %d bytes: %.2000s", len(step), step)
