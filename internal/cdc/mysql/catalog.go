@@ -3,16 +3,13 @@ package mysql
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/millrace/millrace/internal/cdc"
-	"github.com/millrace/millrace/pkg/diagnostic"
 )
 
 // catalog is the server's tables as they were last looked at, which may be long after the stream's position.
@@ -31,37 +28,6 @@ type catalog struct {
 	cascades map[tableName][]child
 	// stored holds the latest columns of each table as they are stored, since a writer tells tables apart by their addresses.
 	stored map[*followed]*cdc.Table
-}
-
-var (
-	systemDatabases = []string{"information_schema", "mysql", "performance_schema", "sys"}
-	// shadowTable matches those that gh-ost and pt-online-schema-change fill and then swap in or drop.
-	shadowTable = regexp.MustCompile(`^_.+_(gho|ghc|ghk|del|new|old)$`)
-)
-
-// selects reports whether the trigger would follow a table of this name.
-func (s *source) selects(name tableName) bool {
-	if !slices.Contains(systemDatabases, name.Schema) && !shadowTable.MatchString(name.Name) {
-		return s.trigger.Selects(name.Schema, name.Name)
-	}
-	return slices.ContainsFunc(s.trigger.Names(), func(entry string) bool { return s.names(entry, name) })
-}
-
-// names reports whether one entry of the trigger's tables is this table.
-func (s *source) names(entry string, name tableName) bool {
-	only := s.trigger
-	only.Tables = []string{entry}
-	return only.Selects(name.Schema, name.Name)
-}
-
-// maySelectFrom errs towards true.
-func (s *source) maySelectFrom(database string) bool {
-	return slices.ContainsFunc(s.trigger.Tables, func(entry string) bool {
-		pattern, _, qualified := strings.Cut(strings.ToLower(strings.ReplaceAll(entry, `"`, "")), ".")
-		start, _, _ := strings.Cut(strings.ToLower(database), ".")
-		matches, _ := path.Match(pattern, start)
-		return qualified && (matches || pattern == start) || (!qualified || entry[0] == '"') && strings.EqualFold(database, s.trigger.DefaultSchema)
-	})
 }
 
 // digestCatalog gives an SQL list of the databases that may have selected tables, and a text that changes with their tables and columns.
@@ -179,108 +145,6 @@ func (s *session) listTables(known map[string]*followed) (names []tableName, err
 	}
 	slices.SortFunc(names, func(a, b tableName) int { return cmp.Compare(a.String(), b.String()) })
 	return slices.DeleteFunc(slices.Compact(names), func(name tableName) bool { return !s.selects(name) }), err
-}
-
-// missingTables gives an entry for each name in the trigger file that no table has.
-func (s *session) missingTables(found []cdc.Found) (missing []cdc.Found) {
-	for _, entry := range s.trigger.Selection.Tables {
-		name := tableName{s.trigger.DefaultSchema, entry}
-		if database, table, qualified := strings.Cut(entry, "."); qualified {
-			name = tableName{database, table}
-		}
-		name = tableName{strings.Trim(name.Schema, `"`), strings.Trim(name.Name, `"`)}
-		f := cdc.Found{Schema: name.Schema, Name: name.Name, Missing: true}
-		switch {
-		case name.Schema == "":
-			f.Fault = cdc.TablesFault("write it as <database>.<table>, or give the resource a database", "%s names no database", entry)
-		case cdc.IsPattern(entry), s.trigger.ExcludesTable(name.Schema, name.Name),
-			slices.ContainsFunc(found, func(f cdc.Found) bool { return s.names(entry, tableName{f.Schema, f.Name}) }):
-			continue
-		default:
-			f.Fault = cdc.TablesFault("correct its name, or "+s.grantFix(name), "there is no table %s that the resource's user may read", name)
-		}
-		missing = append(missing, f)
-	}
-	return missing
-}
-
-func (s *source) grantFix(name tableName) string {
-	return fmt.Sprintf("run GRANT SELECT ON %s TO %s", name.sql(), quoteString(s.resource.User))
-}
-
-// judge fills in what was found of a table, and takes the excluded columns out of its definition. t is nil if it is new.
-func (s *session) judge(f *cdc.Found, d *definition, t *followed, unlogged bool) {
-	name := tableName{f.Schema, f.Name}
-	for _, c := range d.Columns {
-		if f.Columns = append(f.Columns, c.Name); s.excludes(name, c.Name) {
-			f.Excluded = append(f.Excluded, c.Name)
-		}
-	}
-	hasCompressed := slices.ContainsFunc(d.Columns, func(c column) bool { return c.compressed })
-	s.leaveOutExcluded(name, d)
-	unknown := slices.IndexFunc(d.Columns, func(c column) bool { return !c.Virtual && c.lakeType() == "" })
-	switch {
-	case unlogged:
-		f.Fault = cdc.TablesFault("change the server's binlog_do_db or binlog_ignore_db, and restart it", "the server leaves the database of %s out of its binlog", name)
-	case !strings.EqualFold(d.engine, "InnoDB"):
-		f.Fault = cdc.TablesFault("run ALTER TABLE "+name.sql()+" ENGINE = InnoDB"+orExclude, "%s uses the engine %s, which gives no consistent snapshot", name, d.engine)
-	case d.versioned:
-		f.Fault = cdc.TablesFault("add it to exclude_tables", "%s is system-versioned, so the binlog mixes its past rows with its present ones", name)
-	case hasCompressed:
-		f.Fault = cdc.TablesFault("take COMPRESSED off its columns"+orExclude, "%s has a compressed column, which cannot be read from the binlog", name)
-	case unknown >= 0:
-		f.Fault = cdc.TablesFault("add it to exclude_columns", "%s.%s has the type %s, which cannot be read", name, d.Columns[unknown].Name, d.Columns[unknown].Type)
-	case s.tooBusy[name] && len(d.Keys) == 0:
-		f.Fault = cdc.TablesFault("give it a primary key, by which its changes can be told from its copy"+orExclude, "%s changed each time that its copy began", name)
-	case s.trigger.Mirror != nil:
-		f.Key, f.Fault = s.keyOf(name, d, t)
-	}
-}
-
-const orExclude = ", or add it to exclude_tables"
-
-func (s *source) excludes(table tableName, column string) bool {
-	return s.trigger.ExcludesColumn(table.Schema, table.Name, column)
-}
-
-func (s *source) leaveOutExcluded(name tableName, d *definition) {
-	excluded := func(column string) bool { return s.excludes(name, column) }
-	d.Columns = slices.DeleteFunc(d.Columns, func(c column) bool { return excluded(c.Name) })
-	d.Keys = slices.DeleteFunc(d.Keys, func(k uniqueKey) bool { return slices.ContainsFunc(k.Columns, excluded) })
-}
-
-// keyOf gives the columns by which a mirror tells a table's rows apart.
-func (s *source) keyOf(name tableName, d *definition, t *followed) (key []string, fault *diagnostic.Diagnostic) {
-	switch wanted := s.trigger.Mirror.Key; {
-	case t != nil && t.From != 0 && d.isUnique(t.Key):
-		return t.Key, nil
-	case len(wanted) == 0 && len(d.Keys) == 0:
-		return nil, cdc.TablesFault("run ALTER TABLE "+name.sql()+" ADD PRIMARY KEY (…)"+orExclude, "%s has no primary key, nor any unique index on columns that are NOT NULL and not excluded", name)
-	case len(wanted) == 0:
-		return d.Keys[0].Columns, nil
-	case !d.isUnique(wanted):
-		return nil, cdc.TablesFault("use the table's primary key in key=, or add a unique index on columns that are NOT NULL and not excluded", "the key %s is not unique in %s", strings.Join(wanted, ","), name)
-	}
-	for _, column := range s.trigger.Mirror.Key {
-		key = append(key, d.column(column).Name)
-	}
-	return key, nil
-}
-
-func (s *source) warningsFor(name tableName, d *definition) (warnings []string) {
-	for _, c := range d.Columns {
-		if c.Virtual {
-			warnings = append(warnings, fmt.Sprintf("%s.%s is a virtual column, so it is left out", name, c.Name))
-		}
-	}
-	if i := slices.IndexFunc(d.Cascades, func(c cascade) bool { return c.OnDelete != "" }); i >= 0 {
-		warning := fmt.Sprintf("a delete from %s cascades to %s, and the server leaves that out of its binlog", d.Cascades[i].Parent, name)
-		if s.trigger.Mirror != nil {
-			warning += ", so the table then needs a resync"
-		}
-		warnings = append(warnings, warning)
-	}
-	return warnings
 }
 
 // tableOf gives the columns of a table that are stored. It gives the same address for as long as they stay the same.

@@ -135,7 +135,9 @@ func (snap *snapshot) close() {
 	}
 }
 
-func (snap *snapshot) takes(t *followed) bool { return snap.overlays[t] != nil && !snap.overlays[t].unusable }
+func (snap *snapshot) takes(t *followed) bool {
+	return snap.overlays[t] != nil && !snap.overlays[t].unusable
+}
 
 func (snap *snapshot) write(_ context.Context, t *followed, op string, table cdc.KeyedTable, row, old []cdc.Cell) error {
 	o := snap.overlays[t]

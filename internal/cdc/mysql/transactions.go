@@ -1,9 +1,9 @@
 package mysql
 
 import (
-	"context"
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -60,7 +60,7 @@ type transactionReader struct {
 	inGroup, isXA bool
 	// isSplit is set once a piece of the open transaction has been given out.
 	isSplit bool
-	xid           string
+	xid     string
 	// savepoints has the number of the open piece's events at each.
 	savepoints map[string]int
 }

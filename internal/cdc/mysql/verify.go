@@ -58,4 +58,6 @@ func (Adapter) CopyTable(ctx context.Context, mirror cdc.Subscriber, resource tr
 }
 
 // HasUnread implements cdc.Adapter. It is asked only when the server has committed something since the trigger's position.
-func (Adapter) HasUnread(context.Context, cdc.Subscriber, triggers.Spec) (bool, error) { return true, nil }
+func (Adapter) HasUnread(context.Context, cdc.Subscriber, triggers.Spec) (bool, error) {
+	return true, nil
+}
