@@ -69,7 +69,9 @@ func mirrorThroughKills(s *cdcSource, seed uint64, tables, kills int) {
 	// This copy is ahead of the other tables, which have a backlog.
 	s.ok("triggers", "resync", "f/p/raw", "--table", s.schema+".t2")
 	s.launchDev()
-	s.until(func() string { return difference("the runs", fmt.Sprint(min(4, strings.Count(s.dev.stderr.String(), "f/p/raw succeeded"))), "4") })
+	s.until(func() string {
+		return difference("the runs", fmt.Sprint(min(4, strings.Count(s.dev.stderr.String(), "f/p/raw succeeded"))), "4")
+	})
 	stopWriting()
 	noError(s.t, writer.Wait())
 

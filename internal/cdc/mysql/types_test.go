@@ -2,6 +2,7 @@ package mysql_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -87,7 +88,7 @@ func TestEachTypeIsExactAndTheSameInTheCopyAndTheBinlog(t *testing.T) {
 		},
 	}
 	eachFlavor(t, func(t *testing.T, flavor string) {
-		all := append(kinds[:len(kinds):len(kinds)], own[flavor]...)
+		all := slices.Concat(kinds, own[flavor])
 		columns, names, rows := "id int PRIMARY KEY, virtual_one int AS (id + 1) VIRTUAL", "id", []string{"1", "2", "3"}
 		for i, k := range all {
 			columns, names = columns+fmt.Sprintf(", c%d %s", i, k.declared), names+fmt.Sprintf(", c%d", i)

@@ -65,14 +65,15 @@ func (s *Service) Replay(ctx context.Context, request api.ReplayRequest) (accept
 			return accepted, err
 		}
 		*replay, err = planReplayWithFailed(facts, p.sinceLastCopy(loads), request)
-		if errors.Is(err, diagnostic.Conflict) && len(replay.Inputs) == 0 && request.FullRefresh && request.Force && p.deployment.LoadsDeliveredKey(script) {
+		switch {
+		case errors.Is(err, diagnostic.Conflict) && len(replay.Inputs) == 0 && request.FullRefresh && request.Force && p.deployment.LoadsDeliveredKey(script):
 			// The table has had no version but the one that was there first, so the node runs as a root, on the object as it is.
 			p.event.Nodes[0].Root, p.event.Nodes[0].Args = true, deploystore.WithDefaults(p.deployment, script.Path, nil)
-		} else if err != nil && len(loads) == 0 && !request.Failed {
+		case err != nil && len(loads) == 0 && !request.Failed:
 			return accepted, noneKeptError(p, facts)
-		} else if err != nil {
+		case err != nil:
 			return accepted, err
-		} else if len(loads) == 0 {
+		case len(loads) == 0:
 			p.event.FullRefresh = false // There are only failed requests, each of which is loaded by its own run.
 		}
 		replay.AsOf, p.accepted.Steps = overview.Position, len(replay.Inputs)
