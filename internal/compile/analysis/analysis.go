@@ -25,13 +25,23 @@ func All(ctx context.Context, d *deploy.Deployment, s *settings.Settings) (colum
 	return bound, err
 }
 
+// Undeployed is All for files that have been sent to a server. It connects only through the triggers and resources that the trusted files have too.
+func Undeployed(ctx context.Context, d, trusted *deploy.Deployment, s *settings.Settings) (columns.Analysis, error) {
+	bound, _, err := bind(ctx, d, trusted, s, nil)
+	return bound, err
+}
+
 // Some binds the chosen nodes and their ancestors, or all if chosen is nil. It also gives the schemas of the tables that exist.
 func Some(ctx context.Context, d *deploy.Deployment, s *settings.Settings, chosen func(*deploy.Script) bool) (columns.Analysis, columns.Schemas, error) {
+	return bind(ctx, d, d, s, chosen)
+}
+
+func bind(ctx context.Context, d, trusted *deploy.Deployment, s *settings.Settings, chosen func(*deploy.Script) bool) (columns.Analysis, columns.Schemas, error) {
 	reading, cancel := context.WithTimeout(ctx, catalogTimeout)
 	defer cancel()
 	stored, unread := catalogs.Schemas(reading, s)
 	written, _ := catalogs.LastWrites(reading, s) // What keeps them from being read is in unread.
-	bound, err := columns.Analyse(ctx, d, stored, registeredTypes(ctx, d, s), chosen)
+	bound, err := columns.Analyse(ctx, d, stored, registeredTypes(ctx, d, trusted, s), chosen)
 	scripts := slices.DeleteFunc(d.NodesIn(""), func(script *deploy.Script) bool { return chosen != nil && !chosen(script) })
 	bound.Problems = slices.SortedFunc(slices.Values(slices.Concat(d.Problems, bound.Problems, d.Conflicts(scripts, written))), diagnostic.Compare)
 	if unread != nil {

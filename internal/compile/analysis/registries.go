@@ -13,7 +13,7 @@ import (
 )
 
 // registeredTypes asks all the schema registries at once. Where the stored values cannot be opened, they count as registries that do not answer.
-func registeredTypes(ctx context.Context, d *deploy.Deployment, s *settings.Settings) columns.RegisteredTypes {
+func registeredTypes(ctx context.Context, d, trusted *deploy.Deployment, s *settings.Settings) columns.RegisteredTypes {
 	open := sync.OnceValues(func() (values.Store, error) {
 		keys, err := secrets.Load(s.KeyFile())
 		if err != nil {
@@ -34,7 +34,7 @@ func registeredTypes(ctx context.Context, d *deploy.Deployment, s *settings.Sett
 			if store, err := open(); err != nil {
 				*found = values.RegisteredType{Guessed: true, Err: err}
 			} else {
-				*found = values.View{Store: store, Deployment: d}.RegisteredType(ctx, script.Path, nil)
+				*found = values.View{Store: store, Deployment: trusted}.RegisteredTypeIn(ctx, d, script.Path, nil)
 			}
 		})
 	}

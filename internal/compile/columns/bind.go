@@ -152,9 +152,7 @@ func (a *analyser) bind(ctx context.Context, s *script) (written Schemas, comple
 
 func mayReadValue(s *script) bool {
 	return slices.ContainsFunc(s.statements, func(statement sqltext.Statement) bool {
-
 		return statement.Tokens.Has("VALUE") || strings.Contains(strings.ToLower(statement.Text), `"value"`)
-
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/internal/compile/deploy"
@@ -34,17 +35,34 @@ func MayHaveRegistry(d *deploy.Deployment, script *deploy.Script) bool {
 	return false
 }
 
+// errNotDeployed is why a registry is not asked about files that are only checked.
+var errNotDeployed = errors.New("the fleet asks a schema registry only for a trigger and a resource that are deployed")
+
 // RegisteredType asks the registries of a script's triggers. messages are the Protobuf messages that its records are known to be.
-func (v View) RegisteredType(ctx context.Context, script string, messages []string) (all RegisteredType) {
+func (v View) RegisteredType(ctx context.Context, script string, messages []string) RegisteredType {
+	return v.RegisteredTypeIn(ctx, v.Deployment, script, messages)
+}
+
+// RegisteredTypeIn is RegisteredType for a script of other files, and asks only for the triggers that the view's deployment has too.
+// Anyone who may read can have files checked, and those could otherwise send any secret to any address as a registry's password.
+func (v View) RegisteredTypeIn(ctx context.Context, d *deploy.Deployment, script string, messages []string) (all RegisteredType) {
 	ctx, cancel := context.WithTimeout(ctx, registryTimeout)
 	defer cancel()
 	v.Mask = new(secrets.Mask)
-	for _, t := range v.Deployment.Triggers {
+	for _, t := range d.Triggers {
 		if t.Script != script || kinds.All[t.Kind].ValueType == nil {
 			continue
 		}
-		valueType, guessed, err := v.registeredType(ctx, t, messages)
-		if err != nil && valueType == nil && bytes.Contains(v.Deployment.Resources[t.Resource].Value, []byte(`"schema_registry"`)) {
+		resource, inFiles := d.Resources[t.Resource]
+		isDeployed := bytes.Equal(resource.Value, v.Deployment.Resources[t.Resource].Value) && slices.ContainsFunc(v.Deployment.Triggers, func(deployed deploy.Trigger) bool {
+			return deployed.Kind == t.Kind && deployed.Resource == t.Resource && bytes.Equal(deployed.Spec, t.Spec)
+		})
+		var valueType *triggers.ValueType
+		guessed, err := false, errNotDeployed
+		if isDeployed {
+			valueType, guessed, err = v.registeredType(ctx, t, messages)
+		}
+		if err != nil && valueType == nil && (bytes.Contains(resource.Value, []byte(`"schema_registry"`)) || !isDeployed && !inFiles) {
 			valueType, guessed = &triggers.ValueType{Name: triggers.NullType}, true
 		}
 		if all.Type, all.Guessed = all.Type.Widened(valueType), all.Guessed || guessed; err != nil && valueType != nil {

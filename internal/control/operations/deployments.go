@@ -51,7 +51,13 @@ func (s *Service) Deploy(ctx context.Context, request api.DeployRequest) (api.De
 	}
 	deployed := api.Deployed{ID: d.ID, Nodes: len(d.NodesIn("")), Problems: append([]diagnostic.Diagnostic{}, d.Problems...), Differences: []api.Difference{}}
 	if !request.Partial {
-		bound, err := analysis.All(ctx, d, s.Storage.Settings)
+		trusted := d
+		if request.CheckOnly {
+			if trusted, err = s.CurrentOrEmpty(ctx); err != nil {
+				return api.Deployed{}, err
+			}
+		}
+		bound, err := analysis.Undeployed(ctx, d, trusted, s.Storage.Settings)
 		if err != nil {
 			return api.Deployed{}, err
 		}
