@@ -38,8 +38,8 @@ type event struct {
 	skipPreprocessor        bool
 	// row is its entry of trigger_events.
 	row any
-	// fault is set if the script cannot be given args without loss.
-	fault error
+	// fault is set if the script cannot be given args without loss, and damage if a preprocessor cannot be given its event either.
+	fault, damage error
 }
 
 // eventsOf reads a batch from its start.
@@ -227,6 +227,8 @@ func (c *calls) callFor(e event) (call *runner.Call, err error) {
 	call = &runner.Call{}
 	given := map[string]any{}
 	switch {
+	case e.damage != nil:
+		err = e.damage
 	case c.script.HasPreprocessor && !e.skipPreprocessor:
 		call.Event, err = json.Marshal(c.preprocessorArguments(e))
 	case e.fault != nil:

@@ -261,7 +261,7 @@ func (a *attempt) runOnce(ctx context.Context, args jobs.Args, calls *calls) (js
 	return a.Runners.Run(ctx, runner.Request{
 		Deployment: a.deployment, Script: a.script, Args: args, Env: a.environment(), Log: a.log, Mask: &a.mask, Mounts: mounts,
 		FetchesCalls: calls != nil, HasRecords: len(a.batches) > 0 && triggers.HoldsRecords(a.batches[0].Shape),
-		HasChanges: len(a.batches) > 0 && a.batches[0].adapter() != nil,
+		ExactIntegers: a.script.Language == deploy.TypeScript && a.hasTypedEvents(),
 	})
 }
 

@@ -42,7 +42,7 @@ func (a *attempt) yieldRecords(kind string, part io.Reader, yield func(event, er
 		default:
 			content, readable := record.Content()
 			if a.setMessageArgs(&e, kind, content); !readable {
-				e.fault = diagnostic.ScriptError.New(record.Decoded.Fault).WithFix("skip the run, which skips only this record").WithoutRetry()
+				e.damage = diagnostic.ScriptError.New(record.Decoded.Fault).WithFix("skip the run, which skips only this record").WithoutRetry()
 			}
 		}
 		if !yield(e, err) || err != nil {
@@ -141,6 +141,8 @@ type recordRow struct {
 	Time      time.Time         `json:"time"`
 	// Value is there only with a schema registry.
 	Value json.RawMessage `json:"value,omitempty"`
+	// Fault is no column. The runner raises it where a script reads the value, or a payload that is null.
+	Fault string `json:"fault,omitempty"`
 }
 
 func rowOf(r triggers.Record) recordRow {
@@ -153,7 +155,7 @@ func rowOf(r triggers.Record) recordRow {
 	switch d := r.Decoded; {
 	case d == nil || d.Type == nil:
 	case d.JSON == nil || d.Fault != "":
-		row.Value = json.RawMessage("null")
+		row.Value, row.Fault = json.RawMessage("null"), d.Fault
 	case d.Value != nil:
 		row.Value = d.Value
 	default:

@@ -49,3 +49,13 @@ func (a *attempt) typeEvents(ctx context.Context, events *batches.Events) error 
 	events.Value = events.Value.Filled(last.valueType)
 	return nil
 }
+
+// hasTypedEvents reports whether the script gets CDC changes or the column value, whose integers may have 64 bits.
+func (a *attempt) hasTypedEvents() bool {
+	if len(a.batches) > 0 && a.batches[0].adapter() != nil {
+		return true
+	}
+	// A batch that cannot be read fails the run when its records are.
+	events := a.eventsTable()
+	return events != nil && events.ReadTypes() == nil && events.Value != nil
+}

@@ -163,3 +163,33 @@ export const main = () => createRequire(Bun.resolveSync("humanize-ms", import.me
 		}
 	})
 }
+
+func TestARecordThatWasNotDecodedFailsWhereItIsRead(t *testing.T) {
+	inBoth(t, func(t *testing.T, f *fixture) {
+		f.args = `{"trigger_events": [
+			{"payload": "{}", "payload_bytes": "AA==", "offset": 0, "value": {"id": 9007199254740993}},
+			{"payload": "[]", "payload_bytes": "AA==", "offset": 1, "value": null, "fault": "unfit"},
+			{"payload": null, "payload_bytes": "AA==", "offset": 2, "value": null, "fault": "damaged"}]}`
+		request := f.request(`
+def main(trigger_events: list):
+    def read(column, row):
+        try:
+            return str(column(row))
+        except ValueError as fault:
+            return str(fault)
+    columns = (lambda r: r["offset"], lambda r: r.get("payload"), lambda r: r["value"]["id"], lambda r: len(dict(r)))
+    return " ".join(read(column, row) for row in trigger_events for column in columns)`, `
+export function main(trigger_events: any[]) {
+  const columns = [(r) => r.offset, (r) => r.payload, (r) => r.value.id, (r) => Object.keys({ ...r }).length]
+  return trigger_events.flatMap((row) => columns.map((column) => {
+    try { return String(column(row)) } catch (fault) { return fault.message }
+  })).join(" ")
+}`)
+		request.HasRecords, request.ExactIntegers = true, true
+		result, err := f.Run(t.Context(), request)
+		if err != nil {
+			t.Fatal(err)
+		}
+		equal(t, string(result), `"0 {} 9007199254740993 4 1 [] unfit unfit 2 damaged damaged damaged"`)
+	})
+}

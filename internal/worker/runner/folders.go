@@ -81,7 +81,7 @@ type job struct {
 
 	FetchesCalls       bool           `json:"fetches_calls"`
 	HasRecords         bool           `json:"has_records"`
-	HasChanges         bool           `json:"has_changes"`
+	ExactIntegers      bool           `json:"exact_integers"`
 	PreprocessorParams []deploy.Param `json:"preprocessor_params"`
 }
 
@@ -91,7 +91,7 @@ func stage(folder runFolder, request Request) (job, error) {
 	j := job{
 		Root: folder.code(), File: script.File, Files: append(slices.Clip(script.Imports), script.File), Home: folder.home(),
 		Params: script.Params, Args: request.Args, Env: map[string]string{"HOME": folder.home()},
-		FetchesCalls: request.FetchesCalls, HasRecords: request.HasRecords, HasChanges: request.HasChanges, PreprocessorParams: script.PreprocessorParams,
+		FetchesCalls: request.FetchesCalls, HasRecords: request.HasRecords, ExactIntegers: request.ExactIntegers, PreprocessorParams: script.PreprocessorParams,
 	}
 	maps.Copy(j.Env, request.Env)
 	for _, file := range j.Files {

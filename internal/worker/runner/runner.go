@@ -48,8 +48,8 @@ type Request struct {
 	Mounts Mounts
 	// FetchesCalls has a Python or TypeScript process ask the script API for each Call, and ignore Args.
 	FetchesCalls bool
-	// HasRecords says that the argument trigger_events holds a broker's records, and HasChanges that the arguments hold CDC changes.
-	HasRecords, HasChanges bool
+	// HasRecords says that the argument trigger_events holds a broker's records, and ExactIntegers that TypeScript is to get a bigint for one beyond 2^53.
+	HasRecords, ExactIntegers bool
 }
 
 // Call is one call of main.

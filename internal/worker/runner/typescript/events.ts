@@ -11,6 +11,7 @@ export interface Call {
 interface Row {
   payload: string | null;
   payload_bytes: unknown;
+  fault?: string;
 }
 
 // A script may replace the global one.
@@ -46,13 +47,23 @@ export async function* calls(env: Record<string, string>, exact: boolean): Async
   }
 }
 
-/** Gives each row of trigger_events its payload as bytes, which JSON cannot carry. */
-export function restoreBytes(args: Args): void {
+/** Gives each row of trigger_events what JSON cannot carry: its bytes, and its fault. */
+export function restoreRows(args: Args): void {
   for (const row of (args.trigger_events ?? []) as Row[]) {
     if (typeof row.payload_bytes === "string") {
       row.payload_bytes = Buffer.from(row.payload_bytes, "base64");
     } else if (row.payload !== null) {
       row.payload_bytes = Buffer.from(row.payload);
+    }
+    const { fault } = row;
+    if (fault !== undefined) {
+      delete row.fault;
+      const get = () => {
+        throw new Error(fault);
+      };
+      for (const column of row.payload === null ? ["payload", "value"] : ["value"]) {
+        Object.defineProperty(row, column, { get });
+      }
     }
   }
 }

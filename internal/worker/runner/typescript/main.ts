@@ -5,7 +5,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
 import { call, encode, type Param } from "./calling.ts";
-import { type Call, calls, longInteger, parseExactly, restoreBytes } from "./events.ts";
+import { type Call, calls, longInteger, parseExactly, restoreRows } from "./events.ts";
 import { describe, type Failure, ScriptFault } from "./failure.ts";
 import { resolveImports } from "./imports.ts";
 import { unbufferStreams } from "./streams.ts";
@@ -22,7 +22,7 @@ interface Job {
   env: Record<string, string>;
   fetches_calls: boolean;
   has_records: boolean;
-  has_changes: boolean;
+  exact_integers: boolean;
   preprocessor_params: Param[] | null;
 }
 
@@ -51,9 +51,9 @@ async function execute(job: Job): Promise<string> {
     throw new ScriptFault("the script exports no function named main", "add `export async function main() {}`");
   }
   let returned: unknown;
-  for await (const next of job.fetches_calls ? calls(job.env, job.has_changes) : [{ args: job.args ?? {} }]) {
+  for await (const next of job.fetches_calls ? calls(job.env, job.exact_integers) : [{ args: job.args ?? {} }]) {
     if (job.has_records) {
-      restoreBytes(next.args);
+      restoreRows(next.args);
     }
     returned = await call(main as Callable, job.params ?? [], await preprocess(preprocessor as Callable, job, next));
   }
@@ -110,7 +110,7 @@ async function serve(): Promise<void> {
   // A process that is no longer needed gets an empty job.
   if (text !== "") {
     let job = JSON.parse(text) as Job;
-    if (job.has_changes && longInteger.test(text)) {
+    if (job.exact_integers && longInteger.test(text)) {
       job = parseExactly(text) as Job;
     }
     Object.assign(process.env, job.env);

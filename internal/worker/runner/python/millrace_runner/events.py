@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import os
+from collections import UserDict
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
@@ -34,10 +35,29 @@ def calls() -> Iterator[Call]:
         yield call
 
 
-def restore_bytes(args: dict[str, Any]) -> None:
-    """Give each row of trigger_events its payload as bytes, which JSON cannot carry."""
-    for row in args.get("trigger_events") or ():
+class DamagedRow(UserDict[str, Any]):
+    """Raises where a column is read that could not be decoded.
+
+    It is no dict, since libraries in C would read one without calling its methods.
+    """
+
+    def __getitem__(self, column: str) -> Any:
+        value = super().__getitem__(column)
+        if isinstance(value, ValueError):
+            raise value
+        return value
+
+
+def restore_rows(args: dict[str, Any]) -> None:
+    """Give each row of trigger_events what JSON cannot carry: its bytes, and its fault."""
+    rows = args.get("trigger_events") or []
+    for index, row in enumerate(rows):
         if row["payload_bytes"] is not None:
             row["payload_bytes"] = base64.b64decode(row["payload_bytes"])
         elif row["payload"] is not None:
             row["payload_bytes"] = row["payload"].encode()
+        if "fault" in row:
+            row["value"] = ValueError(row.pop("fault"))
+            if row["payload"] is None:
+                row["payload"] = row["value"]
+            rows[index] = DamagedRow(row)

@@ -89,7 +89,7 @@ def _execute(script: object, main: object, job: Job) -> str:
     returned = None
     for call in events.calls() if job["fetches_calls"] else [events.Call(args=job["args"] or {})]:
         if job["has_records"]:
-            events.restore_bytes(call["args"])
+            events.restore_rows(call["args"])
         returned = calling.call(main, _arguments(script, call))
     result = calling.encode(returned)
     # As at any exit, this stops thread pools and waits for threads that are not daemons.
