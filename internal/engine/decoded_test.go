@@ -40,6 +40,7 @@ func TestValueHasTheTypeOfAllItsBatchesAndFailsOnlyWhereItIsRead(t *testing.T) {
 		triggers.Record{Payload: []byte("\x00c"), Decoded: &triggers.Decoded{JSON: []byte(`{"id":"x"}`), Fault: "it does not fit", Type: second}},
 		triggers.Record{Payload: []byte("\x00d"), Decoded: &triggers.Decoded{Fault: "it is damaged", Type: second}},
 		triggers.Record{Payload: []byte("\x00\x00\x00\x00\x07e")},
+		triggers.Record{Payload: []byte("\x02f"), Headers: map[string]string{"__value_schema_id": "\x00\x00\x00\x00\x07"}},
 	)
 	ask := func(events *batches.Events, query string) engine.Request {
 		request := script(query)
@@ -51,6 +52,7 @@ func TestValueHasTheTypeOfAllItsBatchesAndFailsOnlyWhereItIsRead(t *testing.T) {
 	f.gives(ask(events, `SELECT count(payload_bytes) + count(payload) FROM trigger_events WHERE "offset" = 4`), "2")
 	for query, cause := range map[string]string{
 		`value.id FROM trigger_events`: "it does not fit", `payload FROM trigger_events`: "it is damaged", `value.id FROM trigger_events WHERE "offset" = 6`: "before its resource had a schema_registry",
+		`value.id FROM trigger_events WHERE "offset" = 7`: "before its resource had a schema_registry",
 	} {
 		load := managed("orders", assets.Append, "SELECT "+query)
 		load.Events = events

@@ -22,6 +22,12 @@ type Source interface {
 	Run(ctx context.Context, from Progress, to Sink) error
 }
 
+// RecordError ends a connection at a record that cannot be taken yet. The next one meets that record again, so to connect shows no recovery.
+type RecordError struct{ Err error }
+
+func (e RecordError) Error() string { return e.Err.Error() }
+func (e RecordError) Unwrap() error { return e.Err }
+
 // Store keeps the parts of batches.
 type Store interface {
 	// Store returns the part's name. It counts only once a hand-off names it.

@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/protocol/events"
 	"github.com/millrace/millrace/internal/storage"
+	"github.com/millrace/millrace/pkg/diagnostic"
 	"github.com/millrace/millrace/pkg/triggers"
 )
 
@@ -130,8 +131,12 @@ func (a *archive) read(ctx context.Context, name string) (*storedSegment, error)
 	if err != nil && !errors.Is(err, storage.ErrNotFound) {
 		return nil, fmt.Errorf("read the ids of earlier messages: %w", err)
 	}
+	var version struct{ Format int }
+	if msgpack.Unmarshal(data, &version) == nil && version.Format > segmentFormat {
+		return nil, diagnostic.TriggerError.Errorf("%s has the format %d, which this version does not read", a.folder.Prefix+name, version.Format).WithFix("upgrade Millrace")
+	}
 	// Nothing could bring the ids back, so to stop the trigger would not help.
-	if segment = new(storedSegment); err != nil || msgpack.Unmarshal(data, segment) != nil || segment.Format != segmentFormat {
+	if segment = new(storedSegment); version.Format != segmentFormat || msgpack.Unmarshal(data, segment) != nil {
 		a.logger.Warn(a.folder.Prefix + name + " is missing or damaged, so a message that it lists is loaded again if its broker repeats it")
 		segment = new(storedSegment)
 	}

@@ -4,9 +4,11 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/vmihailenco/msgpack/v5"
 	"go.uber.org/zap"
 
 	"github.com/millrace/millrace/internal/config/settings"
@@ -113,4 +115,14 @@ func TestIDsOfTheFirstReleaseAreArchivedWithLaterOnes(t *testing.T) {
 	// A restored storage may lack a segment.
 	testenv.Check(t, f.folder.Delete(t.Context(), f.progress.Segments[0].Name))
 	f.expect(f.open(), time.Hour, messageOf(60, 0), true)
+}
+
+func TestASegmentOfALaterFormatIsRefused(t *testing.T) {
+	f := newArchiveFixture(t)
+	f.take(0, 10_000)
+	f.take(1, 1)
+	testenv.Check(t, f.folder.Write(t.Context(), f.progress.Segments[0].Name, testenv.Must(msgpack.Marshal(map[string]any{"Format": segmentFormat + 1, "IDs": 1}))))
+	if _, err := f.open().repeats(t.Context(), f.progress, []triggers.Message{messageOf(0, 0)}, firstSent); err == nil || !strings.Contains(err.Error(), "upgrade Millrace") {
+		t.Errorf("the search gave %v", err)
+	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/control/planner"
 	"github.com/millrace/millrace/internal/faults"
 	"github.com/millrace/millrace/internal/protocol/events"
+	"github.com/millrace/millrace/internal/protocol/leader"
 	"github.com/millrace/millrace/internal/storage"
 	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/triggers"
@@ -82,6 +83,7 @@ func (s *source) HandOff(ctx context.Context, step triggers.Step, batches ...tri
 	if len(batches) > 0 {
 		faults.Pass(faults.AfterHandOff)
 	}
+	s.update(func(*leader.SourceState) { s.stoppedAtRecord = false })
 	if s.sequence++; len(step.IDs) > 0 {
 		s.set.ArchiveIDs(ctx, s.name)
 	}

@@ -2,6 +2,7 @@ package sources
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -38,6 +39,8 @@ type source struct {
 
 	mu    sync.Mutex
 	state leader.SourceState
+	// stoppedAtRecord is set from a triggers.RecordError until the next hand-off.
+	stoppedAtRecord bool
 }
 
 // Run reads the resource at each connection, so that a new password is taken up.
@@ -109,8 +112,12 @@ func (s *source) failed(err error) {
 			s.set.Logger.Warn(fmt.Sprintf("%s: %s", s.spec.Triggers[0].File, text))
 		}
 		state.Connected, state.Error, state.ErrorAt, state.NeedsResync = false, text, time.Now().UTC(), needsResync
+		_, s.stoppedAtRecord = errors.AsType[triggers.RecordError](err)
 	})
 }
+
+// recordGoneAfter is how long a connection must last before the record that ended the last one counts as gone, as when another consumer has its partition.
+const recordGoneAfter = time.Minute
 
 // Report implements triggers.Sink.
 func (s *source) Report(status triggers.Status) {
@@ -130,7 +137,7 @@ func (s *source) Report(status triggers.Status) {
 				state.ErrorAt = time.Now().UTC()
 			}
 		}
-		state.Connected, state.NeedsResync, state.Status = true, false, status
+		state.Connected, state.NeedsResync, state.Status = !s.stoppedAtRecord || time.Since(s.connectedAt) > recordGoneAfter, false, status
 	})
 }
 

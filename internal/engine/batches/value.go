@@ -43,7 +43,7 @@ func storedType(file string) (decoded bool, valueType *triggers.ValueType, err e
 // valueColumn is the SQL of the column value. To read it fails for a record that should have one and has none.
 func (e *Events) valueColumn() string {
 	parsed, text := "NULL::"+typeSQL(e.Value, triggers.BlobType), `decode(CASE WHEN octet_length("value") > 0 THEN "value" ELSE decoded END)`
-	undecoded := `WHEN octet_length(payload) > 4 AND hex(payload[1:5]) BETWEEN '0000000001' AND '0000FFFFFF'
+	undecoded := `WHEN octet_length(payload) > 4 AND hex(payload[1:5]) BETWEEN '0000000001' AND '0000FFFFFF' OR payload_form > 0 AND contains(headers, '"__value_schema_id":')
 		THEN error('the record was read before its resource had a schema_registry; skip this run, and resync the trigger with --from-start')`
 	if !e.Decoded {
 		return fmt.Sprintf("CASE %s ELSE %s END", undecoded, parsed)

@@ -55,7 +55,7 @@ func (c *conn) decode(ctx context.Context, poll *triggers.Poll) (err error) {
 			continue
 		}
 		if err = c.decoder.Decode(asking, r); err != nil {
-			poll.Records = poll.Records[:i]
+			poll.Records, err = poll.Records[:i], triggers.RecordError{Err: err}
 			break
 		}
 		if c.trigger.wanted != nil {

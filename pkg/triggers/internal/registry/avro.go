@@ -84,6 +84,14 @@ func fullName(name, namespace string) string {
 	return namespace + "." + name
 }
 
+// namespaceOf gives the one in which a record's fields name their types. A name with dots has its own.
+func namespaceOf(n *avro.SchemaNode) string {
+	if dot := strings.LastIndexByte(n.Name, '.'); dot >= 0 {
+		return n.Name[:dot]
+	}
+	return n.Namespace
+}
+
 func (s *avroSchema) define(n *avro.SchemaNode) {
 	switch n.Type {
 	case "record", "error", "enum", "fixed":
@@ -130,7 +138,7 @@ func (s *avroSchema) typeOf(n *avro.SchemaNode, namespace string) *triggers.Valu
 		return s.expand(fullName(n.Name, n.Namespace), func() *triggers.ValueType {
 			record := named(triggers.StructType)
 			for i, field := range n.Fields {
-				record.Fields = append(record.Fields, triggers.Field{Name: field.Name, Type: s.typeOf(&n.Fields[i].Type, n.Namespace)})
+				record.Fields = append(record.Fields, triggers.Field{Name: field.Name, Type: s.typeOf(&n.Fields[i].Type, namespaceOf(n))})
 			}
 			return record
 		})
@@ -209,7 +217,7 @@ func (s *avroSchema) recordStep(n *avro.SchemaNode) avroStep {
 	})
 	s.steps[name] = &step
 	for i, field := range n.Fields {
-		keys[i], fields[i] = quoted(field.Name)+":", s.step(&n.Fields[i].Type, n.Namespace)
+		keys[i], fields[i] = quoted(field.Name)+":", s.step(&n.Fields[i].Type, namespaceOf(n))
 	}
 	return step
 }

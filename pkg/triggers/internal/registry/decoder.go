@@ -2,6 +2,7 @@ package registry
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -34,6 +35,8 @@ type Decoder struct {
 	// keys holds the schemas of keys, and nil for those that only look framed. unframedKeys holds the topics that are known to have only such.
 	keys         map[keyKind]schema
 	unframedKeys map[string]bool
+	// plainTopics have had a record that names no schema.
+	plainTopics []string
 	// notices wait to be taken, and reported holds all so far.
 	notices  []string
 	reported map[string]bool
@@ -125,10 +128,16 @@ var nothingKnown = named(triggers.NullType)
 
 // passUnframed asks the registry nothing, so that a topic of plain records does not depend on it.
 func (d *Decoder) passUnframed(r *triggers.Record) {
-	if r.Decoded.Type = d.known; d.known == nil {
-		r.Decoded.Type = nothingKnown
-	} else if r.Payload != nil && !d.reported[r.Source] {
-		d.report(r.Source, fmt.Sprintf("the topic %q has records that name no schema: their payload is as it came, and their value is NULL", r.Source))
+	if r.Decoded.Type = cmp.Or(d.known, nothingKnown); r.Payload != nil && !slices.Contains(d.plainTopics, r.Source) {
+		d.plainTopics = append(d.plainTopics, r.Source)
+		d.reportPlainTopics()
+	}
+}
+
+// reportPlainTopics waits until some record has named a schema, since a resource with a registry also serves triggers that have none.
+func (d *Decoder) reportPlainTopics() {
+	for i := 0; i < len(d.plainTopics) && d.known != nil; i++ {
+		d.report(d.plainTopics[i], fmt.Sprintf("the topic %q has records that name no schema: their payload is as it came, and their value is NULL", d.plainTopics[i]))
 	}
 }
 
@@ -210,6 +219,7 @@ func (d *Decoder) typeOf(ctx context.Context, f *format) (*triggers.ValueType, e
 		d.met[f], d.known = true, registered.Filled(f.valueType).Filled(d.known)
 		d.state, _ = json.Marshal(d.known) // It is text and numbers.
 		clear(d.types)
+		d.reportPlainTopics()
 	}
 	d.types[f] = d.known.Widened(f.valueType)
 	return d.types[f], nil

@@ -187,6 +187,16 @@ func TestARegistrysFaultsHaveTheirFixes(t *testing.T) {
 	}
 }
 
+func TestPlainRecordsAreReportedOnceTheirTriggerHasMetASchema(t *testing.T) {
+	f := newFixture(t)
+	f.decode([]byte("plain"))
+	f.expect(f.TakeNotices(), "[]")
+	f.decode(f.avro("orders-value", `"int"`, 1))
+	f.expectIn(f.TakeNotices(), `"orders" has records that name no schema`)
+	f.decode([]byte("plain"))
+	f.expect(f.TakeNotices(), "[]")
+}
+
 func TestASchemasIDMayBeInAHeader(t *testing.T) {
 	f := newFixture(t)
 	whole := f.avro("orders-value", record(`id "long"`), avro.ArrayRecord{5})

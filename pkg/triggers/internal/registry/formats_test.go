@@ -49,7 +49,7 @@ func TestEachAvroTypeHasItsJSONAndItsType(t *testing.T) {
 		{`["int", "string"]`, "é\"\\\n", `"é\"\\\u000a"`, "", "VARCHAR"},
 		{`["boolean", {"type": "array", "items": "int"}]`, true, "true", "", "JSON"},
 		{`"float"`, float32(1.1), "1.1", "", "FLOAT"},
-		{`{"type": "array", "items": "double"}`, []float64{math.NaN(), math.Inf(-1), 1e300, 100}, `["NaN","-Infinity",1e+300,100]`, "", "LIST<DOUBLE>"},
+		{`{"type": "array", "items": "double"}`, []float64{math.NaN(), math.Inf(-1), 1e300, 1e17, 100}, `["NaN","-Infinity",1e+300,1e+17,100]`, "", "LIST<DOUBLE>"},
 		{`{"type": "map", "values": "bytes"}`, map[string][]byte{"k": {0, 0xff}}, `{"k":"AP8="}`, "", "MAP<BLOB>"},
 		{`{"type": "enum", "name": "State", "symbols": ["NEW", "PAID"]}`, "PAID", `"PAID"`, "", "VARCHAR"},
 		{decimal(38, 9), rational(wide), wide, `"` + wide + `"`, "DECIMAL(38,9)"},
@@ -92,6 +92,17 @@ func TestAvroAsRegistriesAndSerializersHaveIt(t *testing.T) {
 	f.expect(f.decode(framed(f.register("orders-value", sr.TypeAvro, `"bytes"`), 0, 0xff)).JSON, `"AP8="`)
 	d = f.decode(framed(f.register("orders-value", sr.TypeAvro, decimal(2, 1)), 4, 3, 0xe8))
 	f.expectIn(string(d.JSON)+d.Fault, "100.0orders partition 0 offset 7 does not fit", "100.0 is no DECIMAL(2,1)")
+}
+
+func TestAnAvroNameIsFoundInItsNamespace(t *testing.T) {
+	const schema = `{"type": "record", "name": "shop.Order", "fields": [
+		{"name": "a", "type": {"type": "record", "name": "Part", "fields": [{"name": "e", "type": {"type": "enum", "name": "E", "symbols": ["X"]}}, {"name": "f", "type": "E"}]}},
+		{"name": "b", "type": {"type": "record", "name": "Part", "namespace": "other", "fields": [
+			{"name": "e", "type": {"type": "enum", "name": "E", "symbols": ["Y"]}}, {"name": "f", "type": "E"}, {"name": "g", "type": "shop.E"}]}},
+		{"name": "c", "type": "Part"}, {"name": "d", "type": {"type": "array", "items": {"type": "other.E"}}}]}`
+	f := newFixture(t)
+	d := f.decode(framed(f.register("orders-value", sr.TypeAvro, schema), 0, 0, 0, 0, 0, 0, 0, 2, 0, 0))
+	f.expect(string(d.JSON)+d.Fault, `{"a":{"e":"X","f":"X"},"b":{"e":"Y","f":"Y","g":"X"},"c":{"e":"X","f":"X"},"d":["Y"]}`)
 }
 
 func TestAvroIsReadAsTheLibraryReadsIt(t *testing.T) {
@@ -215,6 +226,7 @@ func TestJSONSchemaGivesTheTypeAndARecordThatDoesNotFitHasNoValue(t *testing.T) 
 	for sent, fault := range map[string]string{
 		`{"id": 1.5}`: "$.id is no BIGINT", `{"id": 9223372036854775808}`: "$.id is no BIGINT", `{"tags": [1]}`: "$.tags[*] is no BOOLEAN",
 		`{"to": "Oslo"}`: "$.to is no STRUCT", `{"at": "soon"}`: "$.at is no TIMESTAMPTZ", `{"id": `: "it is not JSON",
+		`{"at": "2026-03-30T12:00:00,5Z"}`: "$.at is no TIMESTAMPTZ",
 	} {
 		f.expectIn(f.decode(framed(id, []byte(sent)...)).Fault, fault)
 	}

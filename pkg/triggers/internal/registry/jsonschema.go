@@ -194,8 +194,9 @@ func isBigint(number string) bool {
 	return err == nil && f == math.Trunc(f) && math.Abs(f) < 1<<53
 }
 
+// isTime takes no comma before a fraction, which Go reads and DuckDB does not.
 func isTime(value *jsonlite.Value, layouts ...string) bool {
-	return value.Kind() == jsonlite.String && slices.ContainsFunc(layouts, func(layout string) bool {
+	return value.Kind() == jsonlite.String && !strings.Contains(value.String(), ",") && slices.ContainsFunc(layouts, func(layout string) bool {
 		_, err := time.Parse(layout, value.String())
 		return err == nil
 	})

@@ -79,7 +79,7 @@ func (w *writer) close(bracket byte) {
 
 func (w *writer) integer(n int64) { w.text = strconv.AppendInt(w.text, n, 10) }
 
-// float writes as text what JSON has no number for.
+// float writes as text what JSON has no number for. A large one has an exponent, so that it is not taken for a long integer.
 func (w *writer) float(f float64, bits int) {
 	switch size := math.Abs(f); {
 	case math.IsNaN(f):
@@ -88,7 +88,7 @@ func (w *writer) float(f float64, bits int) {
 		w.raw(`"Infinity"`)
 	case math.IsInf(f, -1):
 		w.raw(`"-Infinity"`)
-	case size != 0 && (size < 1e-6 || size >= 1e21):
+	case size != 0 && (size < 1e-6 || size >= 1e15):
 		w.text = strconv.AppendFloat(w.text, f, 'e', -1, bits)
 	default:
 		w.text = strconv.AppendFloat(w.text, f, 'f', -1, bits)
