@@ -36,6 +36,7 @@ type TableState struct {
 // EarlierWrite is what a receipt says of the write that left it.
 type EarlierWrite struct {
 	Run      string
+	Attempt  int
 	Sequence int64
 	Snapshot int64
 	Rows     jobs.Rows
@@ -79,7 +80,7 @@ func (c *Catalog) stateQuery(load Load) string {
 		SELECT (SELECT table_id FROM live) AS table_id,
 			(SELECT max(sequence) FROM %[3]s WHERE target = %[4]s) AS last_sequence,
 			(SELECT snapshot_id FROM latest) AS last_change,
-			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted, %[6]s AS current_view, %[7]s, %[9]s AS greatest_key, %[8]s AS last_record
+			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted, %[6]s AS current_view, %[7]s, %[9]s AS greatest_key, e.attempt, %[8]s AS last_record
 		FROM (SELECT 1) AS one LEFT JOIN earlier e ON true`,
 		c.tableIDQuery(Literal(r.Schema), Literal(r.Table)), c.earlierQuery(load, r), c.qualify("millrace_receipts"), Literal(r.Target), samePart,
 		c.currentViewKind(load), c.contentsOf(load), c.lastRecord("record", "(SELECT table_id FROM live)"), c.greatestValue(load.Key))
@@ -108,6 +109,7 @@ func stateOf(got Row) TableState {
 	if got[3] != "" {
 		state.Earlier = &EarlierWrite{
 			Run:      got[4],
+			Attempt:  int(got.Int(14)),
 			Sequence: got.Int(3),
 			Snapshot: got.Int(5),
 			Rows:     jobs.Rows{Inserted: got.Int(6), Updated: got.Int(7), Deleted: got.Int(8)},
@@ -121,7 +123,7 @@ func stateOf(got Row) TableState {
 // So does one that names the input and the present table, or that a restore has copied to it.
 func (c *Catalog) earlierQuery(load Load, r Receipt) string {
 	const isLive = "table_id IN (SELECT table_id FROM live)"
-	receipts := fmt.Sprintf("SELECT sequence, run, snapshot_id, inserted, updated, deleted FROM %s WHERE target = %s AND part = %s",
+	receipts := fmt.Sprintf("SELECT sequence, run, attempt, snapshot_id, inserted, updated, deleted FROM %s WHERE target = %s AND part = %s",
 		c.qualify("millrace_receipts"), Literal(r.Target), Literal(r.Part))
 	query := fmt.Sprintf("%s AND run = %s AND (input = %s OR attempt > %d) AND EXISTS (SELECT 1 FROM live)", receipts, Literal(load.Origin.Run), Literal(r.Input), load.Origin.Attempt)
 	if load.Input != "" && !load.Reloads {
@@ -134,7 +136,7 @@ func (c *Catalog) earlierQuery(load Load, r Receipt) string {
 				replaced, c.qualify("millrace_receipts"), Literal(r.Target), Literal(r.Part))
 			copied += " AND snapshot_id >= " + replaced
 		}
-		query += fmt.Sprintf(" UNION ALL %s AND %s UNION ALL SELECT 0, '', NULL, 0, 0, 0 FROM %s WHERE part = %s AND %s",
+		query += fmt.Sprintf(" UNION ALL %s AND %s UNION ALL SELECT 0, '', 0, NULL, 0, 0, 0 FROM %s WHERE part = %s AND %s",
 			receipts, written, c.qualify("millrace_inputs"), Literal(r.Part), copied)
 	}
 	return fmt.Sprintf("SELECT * FROM (%s) AS found ORDER BY sequence DESC LIMIT 1", query)

@@ -85,6 +85,51 @@ func TestSeveralTablesShareOneCommit(t *testing.T) {
 	})
 }
 
+func TestAnAttemptThatWasGivenUpWritesNoneOfItsTables(t *testing.T) {
+	onBothCatalogs(t, func(t *testing.T, lake option) {
+		f, l := setUp(t, lake), newChangeLog(t)
+		orders, lines := sourceTable("public.orders"), sourceTable("public.lines")
+		f.run(eachTable("raw.{table}", assets.Merge, l.copy(orders).copy(lines).batch()))
+		first, both, other := l.add(cdc.Insert, orders, 1).batch(), l.add(cdc.Insert, orders, 2).add(cdc.Insert, lines, 2).batch(), l.add(cdc.Insert, lines, 3).batch()
+
+		// After a lost worker, the next attempt has the first batch alone.
+		request := eachTable("raw.{table}", assets.Merge, first)
+		request.Attempt = 3
+		f.run(request)
+		for request.Attempt = 1; request.Attempt < 3; request.Attempt++ {
+			for _, second := range []batches.Batch{both, other} {
+				request.Events = &batches.Events{Changes: true, Batches: []batches.Batch{first, second}}
+				if _, err := f.Run(t.Context(), request); err == nil || !strings.Contains(err.Error(), "attempt 3 of this run") {
+					t.Errorf("attempt %d gave %v", request.Attempt, err)
+				}
+			}
+		}
+		f.hasRows("FROM raw.orders UNION ALL FROM raw.lines", "1")
+	})
+}
+
+func TestEachTableTakesABatchOnceAfterALostReportASkipOrPruning(t *testing.T) {
+	t.Parallel()
+	f, l := setUp(t), newChangeLog(t)
+	orders, lines := sourceTable("public.orders"), sourceTable("public.lines")
+	all := []batches.Batch{l.copy(orders).copy(lines).batch()}
+	for id := range 4 {
+		all = append(all, l.add(cdc.Insert, orders, id).add(cdc.Insert, lines, id).batch())
+	}
+	lost := eachTable("log.{table}", assets.Append, all[:3]...)
+	f.run(lost)
+	lost.Attempt, lost.Events = 2, &batches.Events{Changes: true, Batches: all[:1]}
+	f.run(lost)
+	f.run(eachTable("log.{table}", assets.Append, all[1]))
+
+	expired := catalog.ExpiredRun{ID: lost.RunID, Batches: []string{all[0].Identity()}}
+	f.check(f.ReadCatalog(t.Context(), "main", func(c *catalog.Catalog) error { return c.PruneReceipts(t.Context(), []catalog.ExpiredRun{expired}) }))
+	for _, i := range []int{2, 4, 3, 3} {
+		f.run(eachTable("log.{table}", assets.Append, all[i]))
+	}
+	f.hasRows("SELECT id FROM log.orders UNION ALL SELECT id FROM log.lines", "0 0 1 1 2 2 3 3")
+}
+
 func TestATableIsNeverGivenAnothersRows(t *testing.T) {
 	t.Parallel()
 	f, l := setUp(t), newChangeLog(t)
@@ -100,6 +145,8 @@ func TestATableIsNeverGivenAnothersRows(t *testing.T) {
 	f.fails(eachTable("{table}", assets.Merge, l.copy(ours).batch()), "not from CDC", "exclude_tables")
 	f.fails(eachTable("{schema}.{table}", assets.Merge, l.add(cdc.Insert, ours, 3).add(cdc.Insert, theirs, 3).batch()), "--table us.Orders")
 	f.fails(following("eu.{table}", assets.Merge, "SELECT id + 1 AS n FROM trigger_events", []batches.Batch{l.copy(ours).batch()}), "eu.orders: the query does not pass on id")
+	// The batch was read before the script was edited to mirror one table.
+	f.run(following("eu.orders", assets.Merge, "FROM trigger_events", []batches.Batch{l.add(cdc.Insert, theirs, 4).batch()}, "id"))
 	f.hasRows("FROM orders UNION ALL FROM eu.orders", "1 5")
 }
 

@@ -266,6 +266,9 @@ func (l *Lake) Unchanged(ctx context.Context, conn *sql.Conn, w Write) (Outcome,
 	if err != nil || state.TableID == "" {
 		return Outcome{}, err
 	}
+	if err := w.refuseStaleAttempt(state); err != nil {
+		return Outcome{}, err
+	}
 	state.Earlier = &catalog.EarlierWrite{Run: w.Origin.Run}
 	return l.earlierOutcome(ctx, conn, w, state)
 }
@@ -281,8 +284,20 @@ func (l *Lake) Written(ctx context.Context, conn *sql.Conn, w Write) (Outcome, b
 	return outcome, err == nil, err
 }
 
+// refuseStaleAttempt stops an attempt that has several tables to write, once a later attempt has written one of them.
+// That one may have had fewer batches, so the other tables have no receipt to keep this one's old rows out.
+func (w Write) refuseStaleAttempt(state catalog.TableState) error {
+	if earlier := state.Earlier; w.hasSource() && earlier != nil && earlier.Run == w.Origin.Run && earlier.Attempt > w.Origin.Attempt {
+		return fmt.Errorf("attempt %d of this run has already written %s", earlier.Attempt, w.Table)
+	}
+	return nil
+}
+
 // earlierOutcome gives the outcome that an earlier receipt stands for.
 func (l *Lake) earlierOutcome(ctx context.Context, conn *sql.Conn, w Write, state catalog.TableState) (outcome Outcome, err error) {
+	if err := w.refuseStaleAttempt(state); err != nil {
+		return Outcome{}, err
+	}
 	outcome = Outcome{AlreadyLoaded: state.Earlier.Run != w.Origin.Run, LastChange: state.LastChange, HasCurrentView: state.CurrentView == "view"}
 	if !outcome.AlreadyLoaded {
 		outcome.Snapshot, outcome.Rows = state.Earlier.Snapshot, state.Earlier.Rows

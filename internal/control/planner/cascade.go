@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,7 +21,7 @@ func (p *Planner) noteOutput(r *run, output events.Output) {
 	repeated := output.Snapshot != 0 && output.Snapshot == p.Snapshots[output.Asset] && slices.Contains(r.Produced, output.Asset)
 	p.noteCommit(r, output)
 	if p.noteProduced(r, output.Asset); !repeated {
-		p.Maintenance.count(output, r.Rows)
+		p.Maintenance.count(output, cmp.Or(output.Rows, r.Rows))
 		p.notifySubscribers(r, output)
 	}
 }

@@ -207,6 +207,35 @@ func TestEachTableOfAMirrorHasItsOwnFollowersLossesAndAlerts(t *testing.T) {
 	}
 }
 
+func TestALostCommitOfManyTablesIsMadeAgainOnceAndBeforeLaterChanges(t *testing.T) {
+	h := withMirror(t, table(assets.TableToken))
+	write := func() {
+		outputs := []events.Output{{Asset: table("orders"), Snapshot: int64(h.Position)}, {Asset: table("lines"), Snapshot: int64(h.Position)}}
+		h.finish(events.Finished{Attempt: h.start("load"), Outputs: outputs})
+	}
+	h.change("copy", copies("orders", "lines"))
+	write()
+	h.change("a")
+	write()
+	h.change("b")
+	h.fail("load")
+	h.do(h.loseCommits())
+	h.restart()
+	for _, want := range []string{"[copy]", "[a]", "[b]"} {
+		h.expectBatches(want)
+		write()
+	}
+	if s := h.statusOf("load"); len(s.Blocked)+len(s.TableLosses) > 0 || h.Triggers()["feed"].Batches > 0 {
+		t.Fatalf("the status is %+v", s)
+	}
+
+	// A copy is compared with the table's rows, so it fails while those cannot be read.
+	h.do(events.Event{CatalogCompared: &events.CatalogCompared{Lake: "main", Through: h.Position, Damaged: map[assets.Asset]string{table("lines"): "a.parquet"}}})
+	if losses := h.statusOf("load").TableLosses; len(losses) != 1 || !strings.Contains(losses[table("lines")].Commits, "drop the table") {
+		t.Fatalf("the losses are %+v", losses)
+	}
+}
+
 func TestAMirrorOfManyTablesTakesOverThatOfARemovedScript(t *testing.T) {
 	h := withMirror(t, table("orders"))
 	plan := mirrorPlan(table(assets.TableToken))

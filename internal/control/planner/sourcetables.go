@@ -100,6 +100,10 @@ func (p *Planner) tableLosses(v *vertex) (losses map[assets.Asset]status.TableLo
 	}
 	for _, table := range v.Writes {
 		loss := status.TableLoss{Commits: p.Losses[table]}
+		if LacksFiles(loss.Commits) {
+			// A copy is compared with the table's rows, which cannot be read.
+			loss.Commits += ", so drop the table before the resync"
+		}
 		if e, behind := p.Behind[table]; behind {
 			loss.Behind = &e
 		}

@@ -108,8 +108,9 @@ func (e *Events) Split(sources []*Source, strategy assets.Strategy, dir string) 
 	}
 	for _, s := range sources {
 		s.segments = slices.DeleteFunc(s.segments, func(c *changes) bool {
-			// A batch from before an edit of the script has no key, and the edit brings a new copy.
-			return split.isAllLoaded(c) || strategy.Properties().Keyed && len(c.Key) == 0
+			// A batch from before an edit of the script may have no key, or the changes of several tables. The edit brings a new copy.
+			ofEachTable := s.Name == "" && c.table.Key != nil
+			return split.isAllLoaded(c) || strategy.Properties().Keyed && (len(c.Key) == 0 || ofEachTable)
 		})
 	}
 	return split.skipped, nil

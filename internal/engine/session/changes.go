@@ -60,7 +60,7 @@ func (s *session) writeEachTable(ctx context.Context, target *instance.Lake, wri
 	tables, names := make([]*changedTable, len(sources)), map[assets.Asset]*batches.Source{}
 	for i, source := range sources {
 		tables[i] = &changedTable{source: source, asset: s.Managed.Target.ForTable(source.Schema, source.Name), write: write}
-		tables[i].write.Table = tableOf(tables[i].asset)
+		tables[i].write.Table, tables[i].write.Provenance = tableOf(tables[i].asset), &provenance.Record{Source: source.String()}
 		taken := []assets.Asset{tables[i].asset}
 		if write.Strategy.Properties().KeepsHistory {
 			taken = append(taken, tables[i].asset.CurrentView())

@@ -77,12 +77,18 @@ func (a *attempt) fetchPart(ctx context.Context, b jobs.Batch, part, file string
 	if err == nil && kinds.All[b.Kind].CDC == nil {
 		err = checkIntact(file)
 	}
-	fix := fmt.Sprintf("restore %s%s in the default storage, or skip the run", a.Storage.Folders.Batches.Prefix, part)
+	lost := func(how string) error {
+		fault, restore := diagnostic.ScriptError.Errorf("the batch with %s %s", b.Range, how), "restore "+a.Storage.Folders.Batches.Prefix+part+" in the default storage"
+		if a.deployment.IsMirror(a.script) {
+			return fault.WithFixf("%s, or run %s", restore, diagnostic.Resync.Action())
+		}
+		return fault.WithFix(restore + ", or skip the run")
+	}
 	switch {
 	case errors.Is(err, storage.ErrNotFound):
-		return diagnostic.ScriptError.Errorf("the batch with %s is no longer stored", b.Range).WithFix(fix)
+		return lost("is no longer stored")
 	case errors.Is(err, errDamaged):
-		return diagnostic.ScriptError.Errorf("the batch with %s does not match its checksum", b.Range).WithFix(fix)
+		return lost("does not match its checksum")
 	case err != nil:
 		return fmt.Errorf("fetch the batch with %s: %w", b.Range, err)
 	}
