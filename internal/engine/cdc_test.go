@@ -27,6 +27,9 @@ func TestSeveralTablesShareOneCommit(t *testing.T) {
 			t.Fatalf("the copy made the commits %v", first.Commits)
 		}
 		f.hasRows(`FROM raw."../a ""b"""`, "7")
+		if !strings.Contains(string(first.Value), `"source":"public.orders","rows":1,"written":{"inserted":1`) {
+			t.Errorf("the result is %s", first.Value)
+		}
 
 		// A test sees every table, and its failure leaves all as they were.
 		tested := func(given ...batches.Batch) engine.Request {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/url"
 	"path"
 	"slices"
@@ -39,6 +40,9 @@ type describer struct {
 
 // written is the part of a managed run's result that describes its table.
 type written struct {
+	// Table and Rows are for a script that writes each of its source's tables.
+	Table  assets.Asset       `json:"materialized,omitzero"`
+	Rows   jobs.Rows          `json:"written,omitzero"`
 	Schema []lake.Column      `json:"output_schema"`
 	Tests  []lake.TestOutcome `json:"data_tests"`
 }
@@ -59,14 +63,14 @@ func (d describer) event(run jobs.Run) object {
 	for _, asset := range union(script.Reads, script.Triggers) {
 		inputs = append(inputs, d.input(script, run, asset))
 	}
-	writes := script.Writes
+	writes, tables := script.Writes, tablesOf(script, run)
 	if script.WritesEachTable() {
 		// A run writes only the tables that its changes touch.
-		writes = nil
+		writes = slices.Collect(maps.Keys(tables))
 	}
 	for _, asset := range union(writes, run.Produced) {
 		if !asset.IsPattern() || len(run.Produced) == 0 {
-			outputs = append(outputs, d.output(script, run, asset))
+			outputs = append(outputs, d.output(script, run, asset, tables[asset]))
 		}
 	}
 	return object{
@@ -118,20 +122,36 @@ func (d describer) input(script *deploy.Script, run jobs.Run, asset assets.Asset
 	return dataset
 }
 
-func (d describer) output(script *deploy.Script, run jobs.Run, asset assets.Asset) object {
-	dataset := d.dataset(asset)
+// tablesOf gives what a run's result says of each managed table.
+func tablesOf(script *deploy.Script, run jobs.Run) map[assets.Asset]*written {
 	var summary []written
-	if m := script.Annotations.Materialize; m == nil || m.Target.WithPartition(run.Partition) != asset || json.Unmarshal(run.Result, &summary) != nil || len(summary) != 1 {
+	m, tables := script.Annotations.Materialize, map[assets.Asset]*written{}
+	switch {
+	case m == nil || json.Unmarshal(run.Result, &summary) != nil:
+	case script.WritesEachTable():
+		for _, table := range summary {
+			tables[table.Table] = &table
+		}
+	case len(summary) == 1:
+		summary[0].Rows, tables[m.Target.WithPartition(run.Partition)] = run.Rows, &summary[0]
+	}
+	return tables
+}
+
+// output takes a nil table for an asset that the run's result does not describe.
+func (d describer) output(script *deploy.Script, run jobs.Run, asset assets.Asset, table *written) object {
+	dataset := d.dataset(asset)
+	if table == nil {
 		return dataset
 	}
 	facets := object{}
-	if dataset["facets"] = facets; len(summary[0].Tests) > 0 {
-		facets["dataQualityAssertions"] = assertionsFacet(script, summary[0].Tests)
+	if dataset["facets"] = facets; len(table.Tests) > 0 {
+		facets["dataQualityAssertions"] = assertionsFacet(script, table.Tests)
 	}
 	if run.Status != jobs.StatusSucceeded {
 		return dataset
 	}
-	facets["schema"] = facet("1-1-1", "SchemaDatasetFacet", object{"fields": append([]lake.Column{}, summary[0].Schema...)})
+	facets["schema"] = facet("1-1-1", "SchemaDatasetFacet", object{"fields": append([]lake.Column{}, table.Schema...)})
 	fields := object{}
 	for _, column := range d.analysis.Lineage[script.Path] {
 		sources := []object{}
@@ -145,7 +165,7 @@ func (d describer) output(script *deploy.Script, run jobs.Run, asset assets.Asse
 		facets["columnLineage"] = facet("1-2-0", "ColumnLineageDatasetFacet", object{"fields": fields})
 	}
 	dataset["outputFacets"] = object{
-		"outputStatistics": facet("1-0-2", "OutputStatisticsOutputDatasetFacet", object{"rowCount": run.Rows.Inserted + run.Rows.Updated}),
+		"outputStatistics": facet("1-0-2", "OutputStatisticsOutputDatasetFacet", object{"rowCount": table.Rows.Inserted + table.Rows.Updated}),
 	}
 	return dataset
 }

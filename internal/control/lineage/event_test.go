@@ -46,3 +46,23 @@ func TestDeferredTestsAreAssertionsAboutTheirOwnTable(t *testing.T) {
 		t.Errorf("got %v", inputs)
 	}
 }
+
+func TestEachMirroredTableHasItsOwnSchemaAndRows(t *testing.T) {
+	m := &assets.Materialize{Target: testenv.Must(assets.Parse("ducklake://main/raw.{table}")), Strategy: assets.Merge}
+	d := describer{settings: &settings.Settings{}, Deployment: &deploy.Deployment{Scripts: map[string]*deploy.Script{
+		"f/p/raw": {Language: deploy.DuckDB, Annotations: assets.Annotations{Materialize: m}},
+	}}}
+	outputs, _ := d.event(jobs.Run{Script: "f/p/raw", Status: jobs.StatusSucceeded, Rows: jobs.Rows{Inserted: 3, Updated: 2}, Result: []byte(`[
+		{"materialized": "ducklake://main/raw.orders", "written": {"inserted": 1, "updated": 2}, "output_schema": [{"name": "total"}]},
+		{"materialized": "ducklake://main/raw.lines", "written": {"inserted": 2}, "output_schema": [{"name": "item"}]}]`)})["outputs"].([]object)
+	if len(outputs) != 2 {
+		t.Fatalf("got %v", outputs)
+	}
+	for i, parts := range [][]string{{`"raw.lines"`, `"item"`, `"rowCount":2`}, {`"raw.orders"`, `"total"`, `"rowCount":3`}} {
+		for _, part := range parts {
+			if got := string(testenv.Must(json.Marshal(outputs[i]))); !strings.Contains(got, part) {
+				t.Errorf("%s lacks %s", got, part)
+			}
+		}
+	}
+}

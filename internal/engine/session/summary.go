@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/pkg/assets"
+	"github.com/millrace/millrace/pkg/jobs"
 	"github.com/millrace/millrace/pkg/lake"
 )
 
@@ -18,6 +19,7 @@ type summary struct {
 	Source       string             `json:"source,omitempty"`
 	Partition    string             `json:"partition,omitempty"`
 	Rows         int64              `json:"rows"`
+	Written      jobs.Rows          `json:"written,omitzero"`
 	Quarantined  int64              `json:"quarantined,omitempty"`
 	Refresh      *refreshSummary    `json:"refresh,omitempty"`
 	Snapshot     int64              `json:"snapshot_id"`
@@ -36,6 +38,8 @@ type refreshSummary struct {
 
 // rejection is the result of a run whose rows failed a test.
 type rejection struct {
+	// Table is set if the script writes several.
+	Table     string             `json:"materialized,omitempty"`
 	Partition string             `json:"partition,omitempty"`
 	Tests     []lake.TestOutcome `json:"data_tests"`
 	Inputs    map[string]int64   `json:"input_snapshots,omitempty"`
@@ -44,7 +48,11 @@ type rejection struct {
 // finishWrite announces what a write changed, and describes it.
 func (s *session) finishWrite(target assets.Asset, outcome lake.Outcome, inputs map[string]int64, failure error) (engine.Result, error) {
 	if failure != nil && outcome.Tests != nil {
-		value, err := json.Marshal([]rejection{{Partition: s.partitionKey(), Tests: outcome.Tests, Inputs: inputs}})
+		rejected := rejection{Partition: s.partitionKey(), Tests: outcome.Tests, Inputs: inputs}
+		if s.Managed != nil && s.Managed.Target.IsForEachTable() {
+			rejected.Table = target.String()
+		}
+		value, err := json.Marshal([]rejection{rejected})
 		return engine.Result{Value: value, Tests: outcome.Tests}, cmp.Or(err, failure)
 	}
 	if failure != nil {
@@ -107,7 +115,7 @@ func (s *session) finishEachTable(tables []*changedTable) (result engine.Result,
 		}
 		if written.Changed || len(written.Tests) > 0 {
 			summaries = append(summaries, summary{
-				Materialized: t.asset.String(), Source: written.Source, Rows: outcome.Size, Snapshot: cmp.Or(outcome.Snapshot, outcome.LastChange),
+				Materialized: t.asset.String(), Source: written.Source, Rows: outcome.Size, Written: outcome.Rows, Snapshot: cmp.Or(outcome.Snapshot, outcome.LastChange),
 				Schema: outcome.Columns, Drift: outcome.Drift, Tests: written.Tests,
 			})
 		}
