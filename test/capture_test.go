@@ -77,8 +77,8 @@ func TestChangesAreKeptAsAHistoryALogOrAnArchive(t *testing.T) {
 func TestValuesArriveExactlyByCopyAndByStream(t *testing.T) {
 	t.Parallel()
 	cases := []struct{ source, value, lake, want string }{
-		{"numeric", "1.2345600", "DECIMAL(38,5)", "'1.23456'"},
-		{"numeric[]", "'{-0.001,NULL,20}'", "DECIMAL(38,3)[]", "['-0.001', NULL, '20']"},
+		{"numeric", "1.2345600", "DECIMAL(25,5)", "'1.23456'"},
+		{"numeric[]", "'{-0.001,NULL,20}'", "DECIMAL(23,3)[]", "['-0.001', NULL, '20']"},
 		{"amount", "1e-30", "DECIMAL(38,30)", "'0.' || repeat('0', 29) || '1'"},
 		{"money", "'-92233720368547758.08'", "DECIMAL(19,2)", "'-92233720368547758.08'"},
 		{"money[]", "'{1234.5,0.07}'", "DECIMAL(19,2)[]", "['1234.50', '0.07']"},

@@ -1,6 +1,7 @@
 package cdc
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -11,8 +12,8 @@ import (
 // NestedMark starts the stored text of an array that has several dimensions, and so is no list.
 const NestedMark = "!"
 
-// AnyDecimal is the type of numbers that no one DECIMAL is sure to hold, as those of a bare numeric. They are read as a DECIMAL of
-// DecimalDigits digits, with the scale that their values need. Their stored text has no exponent.
+// AnyDecimal is the type of numbers that no one DECIMAL is sure to hold, as those of a bare numeric. They are read as a DECIMAL
+// with the digits that their values need. Their stored text has no exponent.
 const AnyDecimal = "DECIMAL"
 
 // DecimalDigits is the precision of DuckDB's widest DECIMAL.
@@ -34,8 +35,9 @@ type Column struct {
 	Type string `json:"type"`
 	// Before is the stored value that rows from before the column was added have in it, unless that is NULL.
 	Before *string `json:"before,omitempty"`
-	// Scale is that to which an AnyDecimal is cast.
-	Scale int `json:"-"`
+	// Precision and Scale are those to which an AnyDecimal is cast.
+	Precision int `json:"-"`
+	Scale     int `json:"-"`
 }
 
 // Element gives the type of a list's elements, and reports whether the column is a list.
@@ -75,8 +77,9 @@ func (c Column) castScalar(stored, to string) string {
 	case to == AnyDecimal:
 		// DuckDB would round the digits that the scale has no room for.
 		problem := fmt.Sprintf(", which does not fit a DECIMAL of %d digits beside its other values; correct the row, or leave the column out, or cast it in the query to VARCHAR or DOUBLE", DecimalDigits)
+		precision := cmp.Or(c.Precision, DecimalDigits)
 		return fmt.Sprintf(`CASE WHEN regexp_full_match(%[1]s, '-?0*\d{0,%[2]d}(\.\d{0,%[3]d}0*)?') THEN CAST(%[1]s AS DECIMAL(%[4]d,%[3]d)) WHEN %[1]s IS NOT NULL THEN error(%[5]s || left(%[1]s, 60) || '%[6]s') END`,
-			stored, DecimalDigits-c.Scale, c.Scale, DecimalDigits, sqltext.QuoteString(fmt.Sprintf("the column %q holds ", c.Name)), problem)
+			stored, precision-c.Scale, c.Scale, precision, sqltext.QuoteString(fmt.Sprintf("the column %q holds ", c.Name)), problem)
 	case strings.HasPrefix(to, moneyPrefix):
 		// Whatever the symbol and the separators, the digits count the smallest unit.
 		scale := strings.TrimSuffix(strings.TrimPrefix(to, moneyPrefix), ")")

@@ -332,6 +332,19 @@ func TestANumberOfNoDeclaredScaleIsNeverRounded(t *testing.T) {
 	f.run(insert("cast", cast, "NaN", "2.0"))
 	f.hasRows(`FROM "cast"`, "10:NaN 11:2.0:2 1:"+huge)
 
+	// Columns of different scales meet without rounding, in the mirror's query and in a reader's.
+	prices := sourceTable("public.t", "sale DECIMAL", "list DECIMAL")
+	price := func(b batches.Batch) {
+		f.run(following("prices", assets.Merge, "SELECT *, coalesce(sale, list, 0.5) AS price FROM trigger_events", []batches.Batch{b}, "id"))
+	}
+	price(l.copy(prices, []any{1, 2, 3}, []any{2}).batch())
+	price(l.add(cdc.Insert, prices, 3, nil, "1.25").batch())
+	f.hasRows("SELECT id, price, coalesce(sale, list) FROM prices", "1:2.00:2.00 2:0.50 3:1.25:1.25")
+	long := strings.Repeat("7", 30)
+	price(l.add(cdc.Update, prices, 1, nil, long).batch())
+	price(l.add(cdc.Update, prices, 2, nil, "0.125").batch())
+	f.hasRows("SELECT id, list, price = list FROM prices", "1:"+long+".000:true 2:0.125:true 3:1.250:true")
+
 	// A key may be such a number too.
 	numbers.Columns[0].Type = cdc.AnyDecimal
 	f.run(following("keyed", assets.Merge, "SELECT id FROM trigger_events", []batches.Batch{l.copy(numbers, []any{1}, []any{"2.5"}).batch()}, "id"))

@@ -65,7 +65,7 @@ func (t *target) conform(ctx context.Context, b batch) (fitted batch, altered bo
 		if err != nil {
 			return batch{}, false, err
 		}
-		if loss != "" && namesMatch && t.request.WidensDecimals && isWidestDecimal(column) && isWidestDecimal(staged.Column) {
+		if loss != "" && namesMatch && t.request.WidensDecimals && hasDecimal(column) && hasDecimal(staged.Column) {
 			return batch{}, false, tooManyDigitsError(column, loss)
 		}
 		// A column that would have widened is not what stops the batch.

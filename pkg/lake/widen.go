@@ -108,6 +108,8 @@ type widening struct {
 	conn *sql.Conn
 	// retypes lets a type widen, and adds lets a struct gain fields.
 	retypes, adds bool
+	// likeStaged has a DECIMAL take the staged type, and not the widest, if that holds the stored values.
+	likeStaged bool
 	// clauses alter the table without touching its rows. If rewrites is set, they are not enough.
 	clauses  []string
 	rewrites bool
@@ -210,6 +212,9 @@ func (w *widening) widenNumbers(ctx context.Context, stored, staged typedValues)
 	if scale = max(scale, storedScale, stored.Scale); err != nil || max(digits, storedDigits)+scale > decimalDigits {
 		return stored.Type, false, err
 	}
+	if w.likeStaged && staged.Name == "DECIMAL" && staged.Scale >= scale && staged.Precision-staged.Scale >= storedDigits {
+		return staged.Type, true, nil
+	}
 	return sqltype.Parse(fmt.Sprintf("DECIMAL(%d,%d)", decimalDigits, scale)), true, nil
 }
 
@@ -233,15 +238,15 @@ func printed(from, to sqltype.Type) sqltype.Type {
 	return withFields(from, fields)
 }
 
-func isWidestDecimal(c Column) bool {
-	return sqltype.Parse(c.Type).Contains(func(t sqltype.Type) bool { return t.Precision == decimalDigits })
+func hasDecimal(c Column) bool {
+	return sqltype.Parse(c.Type).Contains(func(t sqltype.Type) bool { return t.Name == "DECIMAL" })
 }
 
 // widening says what the write allows of a column.
 func (t *target) widening(column string) *widening {
 	inferred := slices.ContainsFunc(t.request.Inferred, func(name string) bool { return catalog.SameName(name, column) })
-	grows := t.request.WidensDecimals && slices.ContainsFunc(t.columns, func(c Column) bool { return catalog.SameName(c.Name, column) && isWidestDecimal(c) })
-	return &widening{conn: t.conn, retypes: inferred || grows, adds: t.request.OnSchemaChange == "add" || t.syncs()}
+	grows := t.request.WidensDecimals && slices.ContainsFunc(t.columns, func(c Column) bool { return catalog.SameName(c.Name, column) && hasDecimal(c) })
+	return &widening{conn: t.conn, retypes: inferred || grows, likeStaged: grows, adds: t.request.OnSchemaChange == "add" || t.syncs()}
 }
 
 // widen gives the table's columns the types and the nested fields that the batch needs, where that is allowed and loses nothing.

@@ -61,7 +61,7 @@ type Write struct {
 	Mirror *Mirror
 	// Leading are rows that are written before the staged ones, in order, and in the same commit.
 	Leading []Part
-	// WidensDecimals lets a DECIMAL of 38 digits gain scale, as it would if it were Inferred.
+	// WidensDecimals lets a DECIMAL gain digits, as it would if it were Inferred.
 	WidensDecimals bool
 	// Converts holds, for a text column that the staged rows give another type, the SQL that reads its stored values as that type.
 	Converts map[string]string

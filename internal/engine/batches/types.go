@@ -52,7 +52,7 @@ func castColumns(columns []cdc.Column, stored func(i int) string) string {
 	return strings.Join(values, ", ")
 }
 
-// typeColumns gives each AnyDecimal the scale that its values need in a relation, and leaves as text the numbers that must stay so.
+// typeColumns gives each AnyDecimal the digits that its values need in a relation, and leaves as text the numbers that must stay so.
 func (d *Destination) typeColumns(ctx context.Context, conn *sql.Conn, columns []cdc.Column, stored func(i int) string, relation string) ([]cdc.Column, error) {
 	columns = slices.Clone(columns)
 	for i, c := range columns {
@@ -80,7 +80,7 @@ func (d *Destination) typeColumns(ctx context.Context, conn *sql.Conn, columns [
 			for _, k := range texts {
 				values = append(values, fmt.Sprintf("SELECT %s FROM %s", asStored(k), sqltext.QuoteName(d.lake.Alias, d.write.Table.Schema, d.write.Table.Name)))
 			}
-			if columns[i].Scale, err = scaleOf(ctx, conn, c, strings.Join(values, " UNION ALL "), kept); err != nil {
+			if columns[i].Precision, columns[i].Scale, err = decimalFor(ctx, conn, c, strings.Join(values, " UNION ALL "), kept); err != nil {
 				return nil, err
 			}
 			if d.write != nil {
@@ -144,24 +144,33 @@ func (d *Destination) onlyCasts(column string) bool {
 	return true
 }
 
-// scaleOf gives the scale that a query's stored values need, or that of the table's columns if it is larger and leaves them room.
+// wholeDigits are those before the point of an AnyDecimal whose values need no more. A DECIMAL of all 38 digits has no room for
+// the scale of another, so DuckDB would round that one wherever the two meet in a coalesce, a CASE or a UNION.
+const wholeDigits = 20
+
+// decimalFor gives the DECIMAL that a query's stored values need, with the scale of the table's columns if that is larger and leaves them room.
 // A value that no DECIMAL holds does not count, and fails only if the script reads it.
-func scaleOf(ctx context.Context, conn *sql.Conn, c cdc.Column, values string, kept []lake.Column) (int, error) {
+func decimalFor(ctx context.Context, conn *sql.Conn, c cdc.Column, values string, kept []lake.Column) (precision, scale int, err error) {
 	values = "(" + values + ") AS stored(v)"
 	if _, isList := c.Element(); isList {
 		values = fmt.Sprintf("(SELECT unnest(CAST(CAST(v AS JSON) AS VARCHAR[])) AS v FROM %s WHERE NOT starts_with(v, '%s'))", values, cdc.NestedMark)
 	}
-	var digits, scale int
-	err := catalog.RetryOnBusy(ctx, func() error {
+	var digits int
+	err = catalog.RetryOnBusy(ctx, func() error {
 		return conn.QueryRowContext(ctx, fmt.Sprintf(`SELECT coalesce(max(digits), 0), coalesce(max(scale), 0) FROM (
 			SELECT length(ltrim(split_part(v, '.', 1), '-0')) AS digits, length(rtrim(split_part(v, '.', 2), '0')) AS scale FROM %s) WHERE digits + scale <= %d`,
 			values, cdc.DecimalDigits)).Scan(&digits, &scale)
 	})
 	if err != nil {
-		return 0, fmt.Errorf("read the trigger's batch: %w", err)
+		return 0, 0, fmt.Errorf("read the trigger's batch: %w", err)
 	}
+	isLong := digits > wholeDigits
 	for _, k := range kept {
-		scale = max(scale, sqltype.Parse(strings.TrimSuffix(k.Type, "[]")).Scale)
+		stored := sqltype.Parse(strings.TrimSuffix(k.Type, "[]"))
+		scale, isLong = max(scale, stored.Scale), isLong || stored.Precision-stored.Scale > wholeDigits
 	}
-	return min(scale, cdc.DecimalDigits-digits), nil
+	if scale = min(scale, cdc.DecimalDigits-digits); isLong {
+		return cdc.DecimalDigits, scale, nil
+	}
+	return min(wholeDigits+scale, cdc.DecimalDigits), scale, nil
 }
