@@ -208,7 +208,7 @@ func (m *Member[T]) changedTables() (changed map[string]*triggers.Table, err err
 		if !t.unsaved && (t.Rows == nil || before.Rows != nil && *before.Rows == *t.Rows) {
 			continue
 		}
-		now := triggers.Table{Schema: t.Schema, Name: t.Name, State: triggers.Following, Fault: m.tableFault(t), Key: t.Key, Copied: t.everCopied}
+		now := triggers.Table{Schema: t.Schema, Name: t.Name, State: triggers.Following, Fault: m.tableFault(t), Key: t.Key, Excluded: t.Excluded, Copied: t.everCopied}
 		if now.Fault != nil {
 			now.State = triggers.Stopped
 		} else if t.From == 0 {

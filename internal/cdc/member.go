@@ -67,6 +67,8 @@ type Followed[T any] struct {
 	KeysRepeat bool
 	// Gone says that the database has no such table now. Its earlier changes are still taken.
 	Gone bool
+	// Waits puts its copy off until the adapter unsets it. It is still listed as copying.
+	Waits bool
 
 	everCopied, unsaved bool
 }
@@ -98,7 +100,7 @@ func (t *Followed[T]) Save() { t.unsaved = true }
 
 // NeedsCopy reports whether the next snapshot is to copy the table.
 func (t *Followed[T]) NeedsCopy() bool {
-	return t.From == 0 && t.Stopped == "" && t.Fault == nil && !t.Gone
+	return t.From == 0 && t.Stopped == "" && t.Fault == nil && !t.Gone && !t.Waits
 }
 
 // Restart has the table copied again.

@@ -28,6 +28,8 @@ type Table struct {
 	Fault *diagnostic.Diagnostic `json:"fault,omitempty"`
 	// Key is that of a mirror's table.
 	Key []string `json:"key,omitempty"`
+	// Excluded names the columns that are left out, as they are called now.
+	Excluded []string `json:"excluded,omitempty"`
 	// Copied says that a copy has been handed off at some time, so that the lake has a table for it, or is about to.
 	Copied bool `json:"copied,omitempty"`
 	// ResyncRequested is set from a request until the source takes it up.

@@ -81,6 +81,8 @@ func disconnect(conn interface{ Close(context.Context) error }) {
 const (
 	insufficientPrivilege = "42501"
 	objectInUse           = "55006"
+	lockNotAvailable      = "55P03"
+	queryCanceled         = "57014"
 )
 
 // refusalIn gives an error of the server that has left the connection open, or nil.

@@ -209,7 +209,8 @@ func (s *session) copyTable(ctx context.Context, conn *pgconn.PgConn, m *member,
 	if err := readRows(ctx, conn, source.query(), func(row []cdc.Cell) error { return to.Row(ctx, row) }); err != nil {
 		return err
 	}
-	k := known{Added: t.Known.Added, Excluded: source.excluded}
+	k := known{Added: t.Known.Added}
+	k.noteExcluded(source)
 	if k.notePublication(source); m.Mirror != nil {
 		k.Table, k.Numbers, k.Spellings, k.Leaves = *table, map[string]int{}, s.view.types.spellings(source.columns), knownLeaves(source.relation)
 		if k.noteColumns(source); source.partitioned() && !source.publication.keepsRemoved() {

@@ -71,7 +71,9 @@ var drifts = []struct{ setup, change, cause string }{
 	{partitioned, "ALTER TABLE t DETACH PARTITION low; UPDATE low SET n = 0; ALTER TABLE t ATTACH PARTITION low FOR VALUES FROM (0) TO (10)", "detached or dropped"},
 	{partitioned, "CREATE TABLE p (LIKE t INCLUDING ALL); INSERT INTO p VALUES (31, 31); ALTER TABLE t ATTACH PARTITION p" + later, "may have had rows"},
 	{partitioned, "CREATE TABLE p PARTITION OF t" + later + "; INSERT INTO t VALUES (31, 31); DROP TABLE p", "detached or dropped"},
+	{partitioned, "CREATE UNLOGGED TABLE p PARTITION OF t" + later, "is unlogged"},
 	{partitioned, "VACUUM FULL t", ""},
+	{partitioned, "ANALYZE t\nCREATE INDEX ON t (n)\nGRANT SELECT, UPDATE (n) ON t TO PUBLIC\nALTER TABLE t ALTER n SET STATISTICS 9\nUPDATE t SET n = 4", ""},
 	{partitioned, "DELETE FROM low\nUPDATE high SET n = 0\nVACUUM FULL t", ""},
 	{partitioned, "TRUNCATE t\nINSERT INTO t VALUES (3, 3)", ""},
 	{partitioned, "DROP TABLE empty", ""},
@@ -114,7 +116,7 @@ func TestEachDriftIsAppliedOrStopsItsTableAlone(t *testing.T) {
 		r.progress = r.progress.Resynced("all", false)
 		r.start(everything(""))
 		for i, d := range drifts {
-			if table := fmt.Sprintf("stopped%d.t", i); !strings.Contains(d.setup, "pair[]") && !strings.Contains(d.change, "INHERITS") && !strings.Contains(d.change, "WHERE (") {
+			if table := fmt.Sprintf("stopped%d.t", i); !strings.Contains(d.setup, "pair[]") && !strings.Contains(d.change, "INHERITS") && !strings.Contains(d.change, "UNLOGGED") && !strings.Contains(d.change, "WHERE (") {
 				r.awaitTable("all/"+table, "following")
 				r.awaitRows("all/"+table, "TABLE "+table)
 			}

@@ -79,6 +79,12 @@ func (in *inspection) describe(r *relation, before map[int][3]string) *sourceTab
 			in.warn("%s.%s is left out, because the server does not send that generated column; compute it in the query", r, a.Name)
 		}
 	}
+	// The stream may still bring the values of a dropped column.
+	for _, number := range r.Dropped {
+		if was, known := before[number]; known && in.ExcludesColumn(was[0], was[1], was[2]) {
+			table.excluded[number] = was
+		}
+	}
 	return table
 }
 
@@ -114,7 +120,7 @@ func (in *inspection) judge(table *sourceTable, key []string, needsCopy bool) cd
 	}
 	in.warnOfConflicts(table)
 	if found.Fault = in.checkPublishable(table); found.Fault == nil {
-		found.Fault = in.checkInheritance(table)
+		found.Fault = in.checkUnsentRows(table)
 	}
 	if found.Fault == nil {
 		found.Key, found.Fault = in.findKey(table, key)
@@ -179,13 +185,18 @@ func (in *inspection) checkPublishable(table *sourceTable) *diagnostic.Diagnosti
 	return nil
 }
 
-// checkInheritance refuses to mirror a parent, since a query of it shows rows that no key covers and that are sent under other names.
-func (in *inspection) checkInheritance(table *sourceTable) *diagnostic.Diagnostic {
-	if len(table.Children) == 0 || in.wantsOnly(table.relation) {
+// checkUnsentRows refuses to mirror a table of which a query shows rows that the server does not send as its changes.
+func (in *inspection) checkUnsentRows(table *sourceTable) (fault *diagnostic.Diagnostic) {
+	switch i := slices.IndexFunc(table.Leaves, func(l leaf) bool { c := in.classes[l.OID]; return c != nil && c.Unlogged }); {
+	case i >= 0:
+		fault = cdc.TablesFault(in.orExclude(table, fmt.Sprintf("run ALTER TABLE %s SET LOGGED", table.Leaves[i].Name)),
+			"the partition %s of %s is unlogged, so the server has no changes of it to send", table.Leaves[i].Name, table)
+	case len(table.Children) > 0 && !in.wantsOnly(table.relation):
+		fault = cdc.TablesFault(fmt.Sprintf("write ONLY %s in tables to take just its own rows, and follow each inheriting table by itself", table),
+			"%s inherits from %s, which shows its rows too, but the server does not send them as changes of that", table.Children[0], table)
+	default:
 		return nil
 	}
-	fault := cdc.TablesFault(fmt.Sprintf("write ONLY %s in tables to take just its own rows, and follow each inheriting table by itself", table),
-		"%s inherits from %s, which shows its rows too, but the server does not send them as changes of that", table.Children[0], table)
 	if in.Mirror == nil {
 		in.warn("%s", diagnostic.OneLine(fault.Error()))
 		return nil

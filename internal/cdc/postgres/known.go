@@ -17,6 +17,10 @@ type known struct {
 	// Added says that Millrace has put it in the publication.
 	Added    bool              `json:"added,omitempty"`
 	Excluded map[int][3]string `json:"excluded,omitempty"`
+	// ExcludedIn are the partitions, if any column is excluded.
+	ExcludedIn []uint32 `json:"excluded_in,omitempty"`
+	// WasGone says that the catalog has lacked the table at some time since its copy.
+	WasGone bool `json:"was_gone,omitempty"`
 
 	// The rest is a mirror's. Table has the columns at the stream's position, and Pending those that the catalog has besides.
 	Table   cdc.Table       `json:"table,omitzero"`

@@ -9,13 +9,15 @@ import (
 // probeSeconds bounds how long the stream waits for a query of a table's rows.
 const probeSeconds = 20
 
+// shortLockTimeout comes before statements that must not keep the stream waiting for a lock.
+const shortLockTimeout = "SET LOCAL lock_timeout = '200ms'; "
+
 // errLocked says that a table cannot be read just now, as during a VACUUM FULL.
 var errLocked = errors.New("the table is locked")
 
 // probe runs a query of a table's rows, and never holds the stream up for long. It is not sure if it ran out of time or may not read them.
 func (s *session) probe(ctx context.Context, into any, query string) (sure bool, err error) {
-	const queryCanceled, lockNotAvailable = "57014", "55P03"
-	err = s.catalog.exec(ctx, into, fmt.Sprintf("SET LOCAL lock_timeout = '200ms'; SET LOCAL statement_timeout = '%ds'; %s", probeSeconds, query))
+	err = s.catalog.exec(ctx, into, fmt.Sprintf("%sSET LOCAL statement_timeout = '%ds'; %s", shortLockTimeout, probeSeconds, query))
 	switch {
 	case ctx.Err() != nil:
 		return false, ctx.Err()

@@ -29,15 +29,25 @@ func (s *session) publish(ctx context.Context, v *view) (tried bool, err error) 
 			if source == nil || source.isPublished || t.Fault != nil || t.Stopped != "" {
 				continue
 			}
+			key := refusalKey(m.Publication, source.OID)
+			if t.Waits = s.lockedOut[key]; t.Waits {
+				continue
+			}
 			if t.From != 0 {
 				s.Notice("%s now follows %s, and has nothing of that from before", m.Path, t)
 			}
 			t.Known.Added, tried = true, true
-			if key := refusalKey(m.Publication, source.OID); !made[key] {
-				made[key] = true
-				if err := s.refuse(key, s.catalog.exec(ctx, nil, v.publishSQL(m.Publication, source))); err != nil {
-					return false, err
-				}
+			if made[key] {
+				continue
+			}
+			made[key] = true
+			statements := v.publishSQL(m.Publication, source)
+			if m.From != 0 && t.From == 0 {
+				// A VACUUM or a CREATE INDEX may hold the lock for hours, and the other tables would wait with this one.
+				statements = shortLockTimeout + statements
+			}
+			if err := s.refuse(key, s.catalog.exec(ctx, nil, statements)); err != nil {
+				return false, err
 			}
 		}
 	}
@@ -55,11 +65,14 @@ func (v *view) publishSQL(name string, table *sourceTable) string {
 
 func refusalKey(publication string, table uint32) string { return fmt.Sprint(publication, " ", table) }
 
-// refuse makes the server's refusal to publish a table into that table's fault, and passes any other error on.
+// refuse makes the server's refusal to publish a table into that table's fault, unless a lock was the cause. It passes any other error on.
 func (s *session) refuse(key string, err error) error {
 	refusal := refusalIn(err)
 	if refusal == nil {
 		return err
+	} else if refusal.Code == lockNotAvailable || wasAltered(err) {
+		s.lockedOut[key] = true
+		return nil
 	}
 	s.refusals[key] = cdc.TablesFault(fixes[refusal.Code], "the table cannot be published: %s", refusal.Message)
 	return nil

@@ -11,7 +11,7 @@ import (
 
 // review reads the catalog, brings the members' tables in line with it, looks for drift, and publishes what is missing.
 func (s *session) review(ctx context.Context) (err error) {
-	s.refusals = map[string]*diagnostic.Diagnostic{}
+	s.refusals, s.lockedOut = map[string]*diagnostic.Diagnostic{}, map[string]bool{}
 	for again := true; again; {
 		var subscribers []subscriber
 		for _, m := range s.Members {
@@ -60,20 +60,29 @@ func (s *session) reviewMember(ctx context.Context, m *member, sub subscriber) e
 		return nil
 	}
 	found, tables := s.findTables(m, in)
+	added := map[uint32]bool{}
+	for _, t := range m.Tables {
+		added[t.Known.OID] = added[t.Known.OID] || t.Known.Added
+	}
 	m.Match(found)
 	if m.Warnings = append(m.Warnings, in.warnings...); m.Fault != nil {
 		return nil
 	}
 	for name, t := range m.Tables {
 		source := tables[name]
-		if source == nil {
+		if t.Waits = false; source == nil {
+			t.Known.WasGone = t.Known.WasGone || t.Gone
 			continue
 		}
 		if s.tables[t] = source; t.From == 0 || t.Known.OID == 0 {
 			t.Known.OID = source.OID
 		}
 		if t.Known.OID == source.OID {
-			t.Known.Excluded = source.excluded
+			t.Known.Added = added[source.OID] // It may have had another name.
+			t.Known.noteExcluded(source)
+			if t.Known.WasGone && t.Following() {
+				m.Stop(t, fmt.Sprintf("%s has been a partition, had another name, or been out of the publication for a time", t))
+			}
 		}
 		// A key comes twice with no delete between if the publication leaves that out, or if a partition has been emptied.
 		t.KeysRepeat = m.Mirror != nil && (in.publication.keepsRemoved() || source.partitioned())
@@ -88,12 +97,7 @@ func (s *session) reviewMember(ctx context.Context, m *member, sub subscriber) e
 
 // findTables also gives the tables that exist, by name.
 func (s *session) findTables(m *member, in *inspection) (found []cdc.Found, tables map[string]*sourceTable) {
-	excluded, selected := map[uint32]map[int][3]string{}, in.selections[m.Path]
-	for _, t := range m.Tables {
-		if len(t.Known.Excluded) > 0 {
-			excluded[t.Known.OID] = t.Known.Excluded
-		}
-	}
+	excluded, selected := excludedBefore(m, in.view), in.selections[m.Path]
 	tables = map[string]*sourceTable{}
 	for _, c := range selected.tables {
 		table := in.describe(in.relations[c.OID], excluded[c.OID])

@@ -44,6 +44,8 @@ type session struct {
 	// refusals say why the server did not publish a table. madePublications are newer than the slot's position.
 	refusals         map[string]*diagnostic.Diagnostic
 	madePublications []string
+	// lockedOut holds the tables that the last review could not publish because they were locked, keyed as refusals are.
+	lockedOut map[string]bool
 	// postponed asks for a review at the next check, whatever that shows.
 	postponed bool
 	// recounts and columnsDue hold what an audit has left for when the stream reaches a position.

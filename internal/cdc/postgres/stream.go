@@ -287,8 +287,12 @@ func (st *stream) flush(ctx context.Context, review bool) error {
 	served := st.Served()
 	if err := st.review(ctx); err != nil {
 		return err
-	} else if !slices.Equal(served, st.Served()) || st.readyToCopy() {
+	} else if !slices.Equal(served, st.Served()) {
 		return errChanged
+	} else if st.readyToCopy() {
+		// The next session could not tell which tables this review has published.
+		_, err := st.handOff(ctx)
+		return cmp.Or(err, errChanged)
 	}
 	st.resetRoutes()
 	st.SetActivity("")

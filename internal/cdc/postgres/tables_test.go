@@ -249,3 +249,78 @@ func TestTheCostOfASlotFollowsItsChanges(t *testing.T) {
 		}
 	}
 }
+
+func TestALockedNewTableKeepsNoOtherWaitingAndIsWithdrawnIfItLosesItsKey(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testenv.OwnPostgres(t), keyed("old"), "CREATE SCHEMA more", keyed("more.locked"))
+	r.start(subscriber("all", `"tables": ["public.*"]`, eachTable("{table}")))
+	r.catchUp()
+	r.exec(keyed("late"))
+	r.awaitRows("all/public.late", "TABLE late")
+	r.exec("ALTER TABLE late RENAME TO later")
+	r.awaitRows("all/public.later", "TABLE later")
+
+	// This is the lock of a VACUUM.
+	locker := r.connect()
+	testenv.Must(locker.Exec(t.Context(), "BEGIN; LOCK more.locked IN SHARE UPDATE EXCLUSIVE MODE"))
+	r.start(everything(""))
+	r.awaitTable("all/more.locked", "copying")
+	r.exec("UPDATE old SET n = 2; UPDATE more.locked SET n = 2")
+	r.awaitRows("all/public.old", "TABLE old")
+	testenv.Must(locker.Exec(t.Context(), "COMMIT"))
+	r.awaitTable("all/more.locked", "following")
+	r.exec("INSERT INTO more.locked VALUES (3, 3)")
+	r.awaitRows("all/more.locked", "TABLE more.locked")
+
+	r.exec("ALTER TABLE later DROP CONSTRAINT late_pkey; ALTER TABLE more.locked DROP CONSTRAINT locked_pkey")
+	r.awaitTable("all/public.later", "stopped", "no primary key")
+	r.exec("UPDATE later SET n = 5; UPDATE more.locked SET n = 5")
+}
+
+func TestATableThatWasAPartitionForATimeNeedsAResync(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testenv.OwnPostgres(t), partitioned, "CREATE TABLE staged (LIKE t INCLUDING ALL)")
+	r.start(everything(""))
+	r.catchUp()
+	r.exec("ALTER TABLE t ATTACH PARTITION staged" + later)
+	r.awaitTable("all/public.staged", "stopped")
+	r.exec("INSERT INTO t VALUES (31, 31)")
+	r.awaitRows("all/public.t", "TABLE t")
+	r.exec("ALTER TABLE t DETACH PARTITION staged")
+	r.awaitTable("all/public.staged", "stopped", "has been a partition")
+	r.resync("all", "public.staged")
+	r.start(everything(""))
+	r.awaitRows("all/public.staged", "TABLE staged")
+	r.catchUp()
+	r.awaitTable("all/public.staged", "following")
+}
+
+func TestAnExcludedColumnStaysOutThroughMigrationsAndTakesNoOtherWithIt(t *testing.T) {
+	t.Parallel()
+	const columns = " (id int PRIMARY KEY, ssn text, name text)"
+	r := newRig(t, testenv.OwnPostgres(t), "CREATE TABLE dropped"+columns, "CREATE TABLE slimmed"+columns, "CREATE TABLE people"+columns+" PARTITION BY RANGE (id)",
+		"CREATE TABLE early (name text, ssn text, id int PRIMARY KEY); ALTER TABLE people ATTACH PARTITION early DEFAULT; INSERT INTO people VALUES (1, 'hush1', 'a')",
+		"CREATE SCHEMA repack; ALTER EXTENSION plpgsql ADD SCHEMA repack; CREATE TABLE repack.table_1"+columns+"; INSERT INTO repack.table_1 TABLE people")
+	const keys = `"tables": ["*.*"], "exclude_columns": ["dropped.ssn", "slimmed.ssn", "people.ssn"]`
+	subscribers := []cdc.Subscriber{subscriber("all", keys, eachTable("{table}")), subscriber("log", keys, cdc.Script{EachTable: eachTable("log.{table}").EachTable})}
+	r.start(subscribers...)
+	r.catchUp()
+	r.stop()
+	r.exec("INSERT INTO dropped VALUES (1, 'hush2', 'b')", "DROP TABLE dropped", "ALTER TABLE people DETACH PARTITION early",
+		"ALTER TABLE slimmed RENAME ssn TO unused", "INSERT INTO slimmed VALUES (1, 'hush3', 'c')", "ALTER TABLE slimmed DROP unused")
+	r.start(subscribers...)
+	for _, trigger := range []string{"all", "log"} {
+		r.awaitRows(trigger+"/public.dropped", "SELECT 1 AS id, 'b' AS name")
+		r.awaitRows(trigger+"/public.slimmed", "TABLE slimmed")
+		r.awaitRows(trigger+"/public.early", "SELECT name, id FROM early")
+	}
+	r.stop()
+	for _, stored := range slices.Concat(r.parts, r.steps) {
+		if bytes.Contains(stored, []byte("hush")) {
+			t.Fatalf("an excluded value is stored: %s", stored)
+		}
+	}
+	if listed := r.progress.Tables["all"]["public.early"].Excluded; !slices.Equal(listed, []string{"ssn"}) {
+		t.Fatalf("the log lists %q as excluded", listed)
+	}
+}

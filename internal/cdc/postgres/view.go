@@ -33,8 +33,10 @@ type class struct {
 	Kind         string
 	// Parent is set for a partition.
 	Parent uint32
+	// OfExtension is also set in a schema of an extension, such as the one in which pg_repack keeps a copy of the table that it works on.
+	OfExtension bool
 	// Stored says that it has a stored generated column, on a server that can publish one.
-	Unlogged, OfExtension, Stored bool
+	Unlogged, Stored bool
 }
 
 func (c *class) isTable() bool     { return c.Kind == "r" || c.Kind == "p" }
@@ -52,7 +54,8 @@ const classesQuery = `
 	SELECT json_build_object('MayCreate', has_database_privilege(current_database(), 'CREATE'), 'Classes', json_object_agg(c.oid, json_build_object(
 		'OID', c.oid::bigint, 'Schema', nspname, 'Name', relname, 'Kind', relkind, 'Unlogged', relpersistence = 'u',
 		'Parent', (SELECT inhparent::bigint FROM pg_inherits WHERE relispartition AND inhrelid = c.oid),
-		'OfExtension', EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e'),
+		'OfExtension', EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+			OR EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_namespace'::regclass AND objid = n.oid AND deptype = 'e'),
 		'Stored', $1 AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 's' AND NOT attisdropped))))
 	FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't' AND c.oid >= 16384`
 

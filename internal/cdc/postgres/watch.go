@@ -34,7 +34,7 @@ func (s *session) watch(ctx context.Context, first server, checked func(server) 
 
 // needsReview reports whether a check shows anything to look at.
 func (s *session) needsReview(check server) bool {
-	return check.Digest != s.server.Digest || s.postponed || s.ResyncDue()
+	return check.Digest != s.server.Digest || s.postponed || len(s.lockedOut) > 0 || s.ResyncDue()
 }
 
 // awaitMember is for a slot that serves no trigger. It stays where it is, so that nothing is lost while the faults last.

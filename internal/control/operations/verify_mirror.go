@@ -72,6 +72,11 @@ func (v *verifier) checkMirror(ctx context.Context, script *deploy.Script, check
 		check.Action, request.Managed.Target, request.Managed.Keys = table.Resync(), table.Asset, table.Key
 		err = source.NarrowTo(table.Table)
 	}
+	for _, listed := range v.sources[script.Path] {
+		if err == nil && (table == nil || listed.Table.String() == table.Table.String()) {
+			err = source.LeaveOut(listed.Table)
+		}
+	}
 	if err != nil {
 		return err
 	}

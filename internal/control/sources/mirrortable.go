@@ -21,3 +21,18 @@ func (m *Mirror) NarrowTo(table triggers.Table) (err error) {
 	m.subscriber.File, err = json.Marshal(file)
 	return err
 }
+
+// LeaveOut has the mirror read none of the columns that its trigger leaves out of a table, even one that has been renamed since the file named it.
+func (m *Mirror) LeaveOut(table triggers.Table) (err error) {
+	var file map[string]any
+	if err := json.Unmarshal(m.subscriber.File, &file); err != nil {
+		return err
+	}
+	entries, _ := file["exclude_columns"].([]any)
+	for _, column := range table.Excluded {
+		entries = append(entries, sqltext.QuoteName(column))
+		file["exclude_columns"] = entries
+	}
+	m.subscriber.File, err = json.Marshal(file)
+	return err
+}

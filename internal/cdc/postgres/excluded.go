@@ -1,0 +1,69 @@
+package postgres
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/jackc/pglogrepl"
+)
+
+// noteExcluded remembers a table's excluded columns, and the partitions that have them too.
+func (k *known) noteExcluded(now *sourceTable) {
+	k.Excluded, k.ExcludedIn = now.excluded, nil
+	if len(now.excluded) > 0 && now.partitioned() {
+		for _, l := range now.Leaves {
+			k.ExcludedIn = append(k.ExcludedIn, l.OID)
+		}
+	}
+}
+
+// excludedBefore gives, by oid, the columns that a trigger has left out of each table, whatever that is called now.
+// A partition that has been detached has those of its former parent, under numbers of its own.
+func excludedBefore(m *member, v *view) map[uint32]map[int][3]string {
+	excluded := map[uint32]map[int][3]string{}
+	add := func(oid uint32, columns map[int][3]string) {
+		if excluded[oid] == nil {
+			excluded[oid] = map[int][3]string{}
+		}
+		maps.Copy(excluded[oid], columns)
+	}
+	for _, t := range m.SortedTables() {
+		add(t.Known.OID, t.Known.Excluded)
+		for _, oid := range t.Known.ExcludedIn {
+			detached := v.relations[oid]
+			if detached == nil || v.classes[oid].Parent != 0 {
+				continue
+			}
+			for number, was := range t.Known.Excluded {
+				for _, name := range v.relations[t.Known.OID].namesOfExcluded(number, was) {
+					if a, exists := detached.attribute(name); exists {
+						add(oid, map[int][3]string{a.Number: was})
+					}
+				}
+			}
+		}
+	}
+	return excluded
+}
+
+// namesOfExcluded gives the name under which a column was excluded, and the one that it has now. r may be nil.
+func (r *relation) namesOfExcluded(number int, was [3]string) []string {
+	names := []string{was[2]}
+	if r != nil {
+		if i := slices.IndexFunc(r.Attributes, func(a attribute) bool { return a.Number == number }); i >= 0 {
+			names = append(names, r.Attributes[i].Name)
+		}
+	}
+	return names
+}
+
+// mayHideExcluded reports whether the stream's table has an excluded column under none of its known names, so that any unknown name may be that one's.
+func (t *streamedTable) mayHideExcluded(excluded map[int][3]string, now *relation) bool {
+	for number, was := range excluded {
+		names := now.namesOfExcluded(number, was)
+		if !slices.ContainsFunc(t.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return slices.Contains(names, c.Name) }) {
+			return true
+		}
+	}
+	return false
+}
