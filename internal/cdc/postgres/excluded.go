@@ -57,13 +57,29 @@ func (r *relation) namesOfExcluded(number int, was [3]string) []string {
 	return names
 }
 
-// mayHideExcluded reports whether the stream's table has an excluded column under none of its known names, so that any unknown name may be that one's.
-func (t *streamedTable) mayHideExcluded(excluded map[int][3]string, now *relation) bool {
-	for number, was := range excluded {
-		names := now.namesOfExcluded(number, was)
-		if !slices.ContainsFunc(t.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return slices.Contains(names, c.Name) }) {
-			return true
+// excludedNames gives the columns of the stream's table that may be excluded ones. If the stream has an excluded column
+// under none of its known names, any name that the catalog lacks may be one that it had for a time.
+func excludedNames(t *followed, source *streamedTable, now *sourceTable) map[string]bool {
+	if now.describes(source) {
+		// The stream has passed the drop of these.
+		for _, number := range now.Dropped {
+			delete(t.Known.Excluded, number)
+			delete(now.excluded, number)
+			t.Save()
 		}
 	}
-	return false
+	formerNames, hidden := map[string]bool{}, false
+	for _, excluded := range []map[int][3]string{t.Known.Excluded, now.excluded} {
+		for number, was := range excluded {
+			names := now.namesOfExcluded(number, was)
+			formerNames[was[2]] = true
+			hidden = hidden || !slices.ContainsFunc(source.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return slices.Contains(names, c.Name) })
+		}
+	}
+	found := map[string]bool{}
+	for _, c := range source.Columns {
+		_, exists := now.attribute(c.Name)
+		found[c.Name] = now.excludes(c.Name) || !exists && (hidden || formerNames[c.Name])
+	}
+	return found
 }

@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 
@@ -141,17 +140,10 @@ func (st *stream) logColumns(r *route, source *streamedTable, now *sourceTable) 
 	if now == nil {
 		now = &sourceTable{relation: &relation{}}
 	}
-	excluded := map[int][3]string{}
-	maps.Copy(excluded, t.Known.Excluded)
-	maps.Copy(excluded, now.excluded)
-	hidden := source.mayHideExcluded(excluded, now.relation)
+	mayBeExcluded := excludedNames(t, source, now)
 	for _, column := range source.Columns {
-		a, exists := now.attribute(column.Name)
-		mayBeExcluded := !exists && hidden
-		for _, was := range excluded {
-			mayBeExcluded = mayBeExcluded || !exists && was[2] == column.Name
-		}
-		if !mayBeExcluded && !now.excludes(column.Name) && !m.ExcludesColumn(source.Namespace, source.RelationName, column.Name) {
+		a, _ := now.attribute(column.Name)
+		if !mayBeExcluded[column.Name] && !m.ExcludesColumn(source.Namespace, source.RelationName, column.Name) {
 			table.Columns = append(table.Columns, st.view.types.column(attribute{Name: column.Name, Type: column.DataType, Modifier: column.TypeModifier, Dimensions: a.Dimensions}))
 		}
 	}

@@ -314,6 +314,12 @@ func TestAnExcludedColumnStaysOutThroughMigrationsAndTakesNoOtherWithIt(t *testi
 		r.awaitRows(trigger+"/public.slimmed", "TABLE slimmed")
 		r.awaitRows(trigger+"/public.early", "SELECT name, id FROM early")
 	}
+	r.exec("UPDATE slimmed SET name = 'd'")
+	r.awaitRows("log/public.slimmed", "TABLE slimmed")
+	r.stop()
+	r.exec("UPDATE slimmed SET name = 'e'", "DROP TABLE slimmed")
+	r.start(subscribers...)
+	r.awaitRows("log/public.slimmed", "SELECT 1 AS id, 'e' AS name")
 	r.stop()
 	for _, stored := range slices.Concat(r.parts, r.steps) {
 		if bytes.Contains(stored, []byte("hush")) {
