@@ -32,6 +32,10 @@ func TestAMySQLResourceIsAttachedOverTLSAndItsPasswordNeverShows(t *testing.T) {
 	readOnly := with(nil, "INSERT INTO db.t VALUES (2)")
 	readOnly.ReadOnly = true
 	f.fails(readOnly, "--write")
+	readOnly = with(nil, "FROM mysql_query('db', 'INSERT INTO t VALUES (2) RETURNING n')")
+	readOnly.ReadOnly = true
+	f.fails(readOnly, "")
+	f.gives(with(nil, "SELECT count(*) AS rows FROM db.t"), `[{"rows":2}]`)
 
 	other := httptest.NewTLSServer(nil)
 	other.Close()

@@ -23,6 +23,9 @@ func (a alteration) movesRows() (cause string) {
 		switch {
 		case t.has("DROP", "PARTITION"), t.has("TRUNCATE", "PARTITION"), t.has("EXCHANGE", "PARTITION"), t.has("CONVERT", "PARTITION"), t.has("CONVERT", "TABLE"):
 			return fmt.Sprintf("a partition of %s has been dropped, truncated or exchanged", a.table)
+		case t.has("REORGANIZE", "PARTITION") && t.seek("INTO") && t.group().has("VALUES", "IN"):
+			// The server deletes the rows whose values no list has.
+			return fmt.Sprintf("a partition of %s has been given another list of values", a.table)
 		case t.has("ENGINE") && (t.has("BLACKHOLE") || t.has("MEMORY")):
 			return fmt.Sprintf("%s has been given an engine that does not keep its rows", a.table)
 		case t.at(0).is("DISCARD", "IMPORT"):
@@ -126,12 +129,22 @@ func (a alteration) add(d *definition, t tokens) (cause string) {
 		switch {
 		case d.column(c.Name) != nil || containsFold(d.Dropped, c.Name) && !c.Virtual:
 			return fmt.Sprintf("%s.%s has been dropped and added again", a.table, c.Name)
-		case !known || c.lakeType() == "" && !c.Virtual:
+		case !known || !c.Virtual && (c.lakeType() == "" || a.alters(c.Name)):
 			return fmt.Sprintf("%s has got the column %s, whose values in the older rows are not in the binlog", a.table, c.Name)
 		}
 		d.Columns = append(d.Columns, c)
 	}
 	return ""
+}
+
+// alters reports whether a clause changes a column or its default. MariaDB allows that for one which another clause adds.
+func (a alteration) alters(column string) bool {
+	return slices.ContainsFunc(a.clauses, func(t tokens) bool {
+		verb := t.next()
+		t.accept("COLUMN")
+		t.accept("IF", "EXISTS")
+		return verb.is("ALTER", "MODIFY", "CHANGE") && strings.EqualFold(t.at(0).text, column)
+	})
 }
 
 // addConstraint takes up a unique index or a foreign key of ALTER TABLE.
@@ -176,11 +189,13 @@ func (a alteration) modify(d *definition, name string, c column) (cause string) 
 	// Where a value does not fit, a strict session fails, and any other changes it. A NULL that becomes a number or a time is no failure.
 	fillsNulls := c.NotNull && !old.NotNull && (a.mode&strict == 0 || c.Type == "timestamp")
 	losesCharacters := a.mode&strict == 0 && c.lakeType() == "VARCHAR" && !c.attributes.has("utf8mb4")
+	losesSign := a.mode&strict == 0 && c.Unsigned && !old.Unsigned
+	addsSpaces := a.mode&padCharToFullLength != 0 && old.Type == "char" && c.Type != "char"
 	switch {
 	case old.Virtual && c.Virtual:
 	case c.lakeType() != old.lakeType():
 		return fmt.Sprintf("the type of %s.%s has changed from %s to %s", a.table, name, old.lakeType(), c.lakeType())
-	case !c.keepsValuesOf(old.columnType), fillsNulls, losesCharacters, c.Generated, old.Virtual, c.AutoIncrement && !old.AutoIncrement:
+	case !c.keepsValuesOf(old.columnType), fillsNulls, losesCharacters, losesSign, addsSpaces, c.Generated, old.Virtual, c.AutoIncrement && !old.AutoIncrement:
 		return fmt.Sprintf("%s.%s has been altered in a way that may have changed its values", a.table, name)
 	}
 	*old = c

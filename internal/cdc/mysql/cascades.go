@@ -27,18 +27,22 @@ type child struct {
 	cascade
 }
 
-// allCascades adds those of the tables further up, whose changes reach the table by way of its parents. parents caches their definitions.
-func (s *session) allCascades(d *definition, parents map[tableName]*definition) (all []cascade, err error) {
+// inheritCascades adds those of the tables further up, whose changes reach the table by way of its parents. parents caches their definitions.
+func (s *session) inheritCascades(d *definition, parents map[tableName]*definition) (err error) {
 	if s.server.logsCascades() {
-		return nil, nil
+		d.Cascades = nil
+		return nil
 	}
-	all = slices.Clone(d.Cascades)
+	all := slices.Clone(d.Cascades)
 	for i := 0; i < len(all); i++ {
 		below := all[i]
 		parent, described := parents[below.Parent]
 		if !described {
-			if parent, err = s.conn.describe(below.Parent); err != nil && !isDenied(err) {
-				return nil, err
+			if parent, err = s.conn.describe(below.Parent); isDenied(err) {
+				d.deniedParent, s.catalog.awaitsGrant = below.Parent, true
+				continue
+			} else if err != nil {
+				return err
 			}
 			parents[below.Parent] = parent
 		}
@@ -58,7 +62,8 @@ func (s *session) allCascades(d *definition, parents map[tableName]*definition) 
 			}
 		}
 	}
-	return all, nil
+	d.Cascades = all
+	return nil
 }
 
 // mergeCascades changes neither list.

@@ -21,6 +21,10 @@ type catalog struct {
 	before, after gtidSet
 	// stale is set when the tables may have changed since, and uncompared until the stream has caught up with it.
 	stale, uncompared bool
+	// awaitsGrant is set if a grant on a table of any database may mend a fault.
+	awaitsGrant bool
+	// unlogged says why changes of a table that has its copy are not reaching the binlog.
+	unlogged string
 
 	// tables are the trigger's, by their folded names.
 	tables map[tableName]*followed
@@ -58,6 +62,25 @@ func (c *conn) describe(name tableName) (*definition, error) {
 	return new(parseDefinition(row[1], name.Schema)), nil
 }
 
+// describeSelected also makes sure that a table which needs a copy may be read, since any grant on it shows its definition.
+func (s *session) describeSelected(name tableName, t *followed) (*definition, error) {
+	d, err := s.conn.describe(name)
+	if d == nil || t != nil && t.Following() {
+		return d, err
+	}
+	selected := "1"
+	for _, c := range d.stored() {
+		if !s.excludes(name, c.Name) {
+			selected += ", " + quoteName(c.Name)
+		}
+	}
+	// The copy meets any other failure again.
+	if err := s.conn.exec("SELECT " + selected + " FROM " + name.sql() + " LIMIT 0"); isDenied(err) {
+		return nil, err
+	}
+	return d, nil
+}
+
 func isDenied(err error) bool {
 	return hasCode(err, mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR, mysql.ER_DBACCESS_DENIED_ERROR)
 }
@@ -75,9 +98,15 @@ func (s *session) match() error {
 	s.member.Warnings = append(s.member.Warnings, warnings...)
 	for name, t := range s.member.Tables {
 		s.catalog.tables[s.server.fold(nameOf(t))] = t
+		now := s.catalog.definitions[name]
+		if now == nil {
+			continue
+		}
 		// A foreign key counts from when either the stream or the catalog has it, until both have dropped it.
-		if now := s.catalog.definitions[name]; now != nil {
-			t.Known.Cascades = mergeCascades(t.Known.Cascades, now.Cascades)
+		t.Known.Cascades = mergeCascades(t.Known.Cascades, now.Cascades)
+		if s.member.Mirror == nil {
+			// Only a mirror's columns follow the stream.
+			t.Known.Columns = now.Columns
 		}
 	}
 	return nil
@@ -102,7 +131,7 @@ func (s *session) inspect(known map[string]*followed) (found []cdc.Found, warnin
 	parents := map[tableName]*definition{}
 	for _, name := range names {
 		f, t := cdc.Found{Schema: name.Schema, Name: name.Name}, known[name.String()]
-		d, err := s.conn.describe(name)
+		d, err := s.describeSelected(name, t)
 		switch {
 		case isDenied(err) && t != nil && t.Following():
 			// The binlog needs no grant on the table, so nothing is missed.
@@ -115,8 +144,11 @@ func (s *session) inspect(known map[string]*followed) (found []cdc.Found, warnin
 		case d == nil:
 			continue
 		default:
-			if d.Cascades, err = s.allCascades(d, parents); err != nil {
+			if err := s.inheritCascades(d, parents); err != nil {
 				return nil, nil, err
+			}
+			if isUnlogged(name.Schema) && t != nil && t.Following() {
+				s.catalog.unlogged = "the server has left the database " + name.Schema + " out of its binlog"
 			}
 			s.judge(&f, d, t, isUnlogged(name.Schema))
 			s.catalog.definitions[name.String()], warnings = d, append(warnings, s.warningsFor(name, d)...)

@@ -1,9 +1,14 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
+
+	"github.com/millrace/millrace/pkg/diagnostic"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // gapError says why the binlog cannot give what follows the position. Only a resync gets past it.
@@ -11,11 +16,50 @@ type gapError string
 
 func (e gapError) Error() string { return string(e) }
 
+// unloggedError refuses a server that is making changes which its binlog will never have.
+type unloggedError struct {
+	fault  *diagnostic.Diagnostic
+	server server
+	gap    string
+}
+
+func (e unloggedError) Error() string { return e.fault.Error() }
+
+func (e unloggedError) Unwrap() error { return e.fault }
+
+// noteGap logs that the server which the trigger reads is leaving changes out, so that it needs a resync once that has been mended.
+func noteGap(ctx context.Context, to triggers.Sink, s *state, of server, cause string) error {
+	if cause == "" || s.Gap != "" || s.Server != of.id() {
+		return nil
+	}
+	s.Gap = cause
+	encoded, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	return to.HandOff(ctx, triggers.Step{State: encoded})
+}
+
+// note gives the fault, once the gap is in the log.
+func (e unloggedError) note(ctx context.Context, to triggers.Sink) error {
+	progress, err := to.Progress(ctx)
+	if err != nil {
+		return err
+	}
+	s, _, err := readState(progress)
+	if err == nil {
+		err = noteGap(ctx, to, &s, e.server, e.gap)
+	}
+	return cmp.Or[error](err, e.fault)
+}
+
 // checkContinuity gives a gapError unless the server's binlog carries on from what has been read.
 // A GTID set alone does not show that, since a server that was reset or restored gives out the same numbers again.
 func (s *session) checkContinuity(ctx context.Context) error {
 	if s.state.MariaDB != s.conn.mariaDB {
 		return gapError("the resource now leads to another kind of server")
+	} else if s.state.Gap != "" {
+		return gapError(s.state.Gap)
 	}
 	files, err := s.conn.binlogFiles()
 	if err != nil {
@@ -33,6 +77,9 @@ func (s *session) checkContinuity(ctx context.Context) error {
 		return gapError("the server lacks transactions that were read from it: its binlog was reset, it was restored or failed over to a replica that was behind, or it is another server")
 	case !s.position.covers(purged):
 		return gapError("the server has purged a part of its binlog that had not been read, as it does after binlog_expire_logs_seconds")
+	case s.state.Server != s.server.id() && s.position.count() == 0:
+		// Any server has all of no transactions.
+		return gapError("the resource leads to another server")
 	case s.state.Server != s.server.id():
 		return nil
 	}

@@ -54,7 +54,7 @@ func (s *session) uncopied() (tables []*followed) {
 func (s *session) redescribe(try int) error {
 	for _, t := range s.uncopied() {
 		f := cdc.Found{Schema: t.Schema, Name: t.Name}
-		d, err := s.conn.describe(nameOf(t))
+		d, err := s.describeSelected(nameOf(t), t)
 		switch {
 		case err != nil && !isDenied(err):
 			return err
@@ -106,7 +106,7 @@ func (s *session) copyAtSnapshot(ctx context.Context, connections int) error {
 	if s.Earliest() == s.ahead.Position {
 		// No table needs anything from before the snapshot.
 		s.position, s.Position = snap.position, s.ahead.Position
-		s.state.MariaDB, s.state.Server, s.state.Binlog = s.conn.mariaDB, s.server.id(), end
+		s.state.MariaDB, s.state.Server, s.state.Binlog, s.state.Gap = s.conn.mariaDB, s.server.id(), end, ""
 	}
 	s.reachCopy()
 	return nil

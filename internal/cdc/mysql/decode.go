@@ -102,10 +102,11 @@ func (d *decoder) decodeQuery(ctx context.Context, id gtid, e event, query *repl
 			return set.err
 		}
 	}
-	all := tokenize(string(text), mode)
+	all := tokenize(string(text), mode, d.conn.mariaDB)
 	s := parseStatement(all, database)
 	if s.definesTables && !d.catalog.stale && !d.catalog.before.has(id) {
-		d.catalog.stale = d.maySelectFrom(database) || slices.ContainsFunc(all, func(t token) bool { return t.kind != symbol && d.maySelectFrom(t.text) })
+		d.catalog.stale = d.catalog.awaitsGrant || d.maySelectFrom(database) ||
+			slices.ContainsFunc(all, func(t token) bool { return t.kind != symbol && d.maySelectFrom(t.text) })
 	}
 	for _, written := range s.written {
 		if written == "" {

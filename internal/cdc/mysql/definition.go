@@ -17,6 +17,8 @@ type definition struct {
 
 	engine    string
 	versioned bool
+	// deniedParent is a table whose changes cascade to this one, and whose own foreign keys the user may not see.
+	deniedParent tableName
 }
 
 type column struct {
@@ -50,7 +52,7 @@ func startsConstraint(t tokens) bool {
 
 // parseDefinition reads the result of SHOW CREATE TABLE.
 func parseDefinition(text, database string) (d definition) {
-	t := tokenize(text, 0)
+	t := tokenize(text, 0, true)
 	t.seek("TABLE")
 	t.tableName(database)
 	for _, item := range t.group().split() {

@@ -5,7 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/testenv"
+	"github.com/millrace/millrace/pkg/triggers"
 )
 
 // Each case has a table of its own, @, with two rows. It must end equal to its source, or be stopped for the given cause.
@@ -43,6 +45,17 @@ var driftCases = []driftCase{
 	{statements: "ALTER TABLE @ MODIFY e enum('A', 'b')", stops: "may have changed its values"},
 	{statements: "ALTER TABLE @ DROP PRIMARY KEY; ALTER TABLE @ ADD PRIMARY KEY (id)", stops: "no longer unique"},
 	{statements: "ALTER TABLE @ PARTITION BY HASH (id) PARTITIONS 2; ALTER TABLE @ TRUNCATE PARTITION p0", stops: "a partition"},
+	{setUp: "ALTER TABLE @ PARTITION BY LIST (id) (PARTITION p VALUES IN (1, 2))", statements: "ALTER TABLE @ REORGANIZE PARTITION p INTO (PARTITION p VALUES IN (1))", stops: "another list"},
+	{
+		setUp:      "ALTER TABLE @ PARTITION BY RANGE (id) (PARTITION p VALUES LESS THAN MAXVALUE)",
+		statements: "ALTER TABLE @ REORGANIZE PARTITION p INTO (PARTITION o VALUES LESS THAN (2), PARTITION p VALUES LESS THAN MAXVALUE)",
+	},
+	{setUp: "ALTER TABLE @ ADD d decimal(3,1) DEFAULT -1", statements: "SET sql_mode = ''; ALTER TABLE @ MODIFY d decimal(3,1) unsigned", stops: "may have changed its values"},
+	{setUp: "ALTER TABLE @ MODIFY s char(10)", statements: "SET sql_mode = 'STRICT_ALL_TABLES,PAD_CHAR_TO_FULL_LENGTH'; ALTER TABLE @ MODIFY s varchar(10)", stops: "may have changed its values"},
+	{flavor: "mariadb", statements: "ALTER TABLE @ ADD x int NOT NULL DEFAULT 3, ALTER COLUMN x DROP DEFAULT", stops: "values in the older rows"},
+	{flavor: "mariadb", statements: "ALTER TABLE @ ADD x int, MODIFY x int DEFAULT 6", stops: "values in the older rows"},
+	{statements: "ALTER TABLE @ ADD x int /*!99999 DEFAULT 1 */, ADD y int /*M!100000 DEFAULT 2 */, ADD z int /*!80000 DEFAULT 3 */, ADD w int /*M!999999 DEFAULT 4 */"},
+	{statements: "CREATE TABLE @_made (id int PRIMARY KEY) SELECT id FROM @; CREATE TABLE @_none SELECT id FROM @ LIMIT 0; UPDATE @ SET n = 6"},
 	{statements: "CREATE TABLE _@_gho LIKE @; INSERT INTO _@_gho (id) VALUES (1); RENAME TABLE @ TO _@_del, _@_gho TO @", stops: "replaced by another table"},
 	{statements: "DROP TABLE @; CREATE TABLE @ " + driftColumns, stops: "dropped"},
 	{statements: "ALTER TABLE @ DROP j; ALTER TABLE @ ENGINE = MEMORY; ALTER TABLE @ ENGINE = InnoDB", stops: "an engine"},
@@ -168,5 +181,69 @@ func TestAnXATransactionThatWasPreparedBeforeTheCopyIsFoundWhenItCommits(t *test
 		}
 		m.catchUp()
 		m.expectEqual("t")
+	})
+}
+
+func TestARenameDoesNotLetAnExcludedColumnThrough(t *testing.T) {
+	t.Parallel()
+	for kind, mirrors := range map[string]*cdc.Mirror{"mirror": {}, "change log": nil} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			m := newMirror(t, testenv.SharedMySQL(t, "mariadb"))
+			for _, table := range []string{"live", "later", "moved", "dropped"} {
+				m.execApart(table, "CREATE TABLE @ (id int PRIMARY KEY, ssn text); INSERT INTO @ VALUES (1, 'hunter2')")
+			}
+			excluded := []string{"live.ssn", "later.ssn", "moved.ssn", "dropped.ssn"}
+			m.subscriber.Mirror, m.file["exclude_columns"], m.file["resync"] = mirrors, excluded, "auto"
+			m.start().catchUp()
+			m.exec("ALTER TABLE live RENAME COLUMN ssn TO tax_id", "INSERT INTO live VALUES (2, 'hunter2')", "ALTER TABLE dropped ADD note text")
+			m.catchUp()
+			m.stop()
+			m.exec("ALTER TABLE later CHANGE ssn tax_id text", "RENAME TABLE moved TO archive", "ALTER TABLE dropped DROP ssn")
+			m.start().catchUp()
+			// The first takes the old name off the list.
+			for range 2 {
+				m.resync()
+				m.catchUp()
+			}
+			for _, table := range []string{"live", "later", "archive"} {
+				if fault := m.faultOf(table); !strings.Contains(fault, "may be the excluded") {
+					t.Errorf("the fault of %s is %q", table, fault)
+				}
+			}
+			m.expectEqual("dropped")
+			m.stop()
+			m.file["exclude_columns"] = append(excluded, "tax_id", "archive.ssn")
+			m.start().catchUp()
+			m.expectEqual("live", "later", "archive")
+			if m.stop(); strings.Contains(strings.Join(m.parts, ""), "hunter2") {
+				t.Error("an excluded column was stored")
+			}
+		})
+	}
+}
+
+func TestAMissingGrantStopsOnlyTheTableThatNeedsIt(t *testing.T) {
+	eachFlavor(t, func(t *testing.T, flavor string) {
+		other := testenv.SharedMySQL(t, flavor).Database
+		m := newMirror(t, testenv.SharedMySQL(t, flavor), "CREATE TABLE "+other+".written (id int PRIMARY KEY)", "CREATE DATABASE "+other+"_up",
+			"CREATE TABLE "+other+"_up.parent (id int PRIMARY KEY)", "CREATE TABLE child (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES "+other+"_up.parent (id) ON DELETE CASCADE)")
+		m.exec("GRANT INSERT ON " + other + ".written TO " + m.db.Database)
+		m.file["tables"] = []string{"*", other + ".*"}
+		m.start().catchUp()
+		for _, c := range []struct{ table, grantOn string }{{m.db.Database + ".child", "`" + other + "_up`.`parent`"}, {other + ".written", "`" + other + "`.`written`"}} {
+			m.locked(func() {
+				if fault := fmt.Sprint(m.progress.Tables[triggerName][c.table].Fault); !strings.Contains(fault, "GRANT SELECT ON "+c.grantOn) {
+					t.Errorf("the fault of %s is %q", c.table, fault)
+				}
+			})
+			m.execApart("", "USE mysql; GRANT SELECT ON "+c.grantOn+" TO "+m.db.Database)
+			m.until(func() string {
+				if table := m.progress.Tables[triggerName][c.table]; table.State != triggers.Following {
+					return fmt.Sprint(c.table, " is ", table.State)
+				}
+				return ""
+			})
+		}
 	})
 }

@@ -16,7 +16,7 @@ func FuzzStatements(f *testing.F) {
 	table := parseDefinition("CREATE TABLE b (id int NOT NULL, PRIMARY KEY (id))", "a")
 	f.Fuzz(func(_ *testing.T, text string) {
 		parseDefinition(text, "a")
-		change := alteration{statement: parseStatement(tokenize(text, 0), "a"), began: time.Unix(0, 0), excludes: func(string) bool { return false }}
+		change := alteration{statement: parseStatement(tokenize(text, 0, true), "a"), began: time.Unix(0, 0), excludes: func(string) bool { return false }}
 		change.apply(table, []string{"id"})
 	})
 }

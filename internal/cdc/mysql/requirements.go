@@ -24,7 +24,9 @@ func (s *session) judge(f *cdc.Found, d *definition, t *followed, unlogged bool)
 	hasCompressed := slices.ContainsFunc(d.Columns, func(c column) bool { return c.compressed })
 	s.leaveOutExcluded(name, d)
 	unknown := slices.IndexFunc(d.Columns, func(c column) bool { return !c.Virtual && c.lakeType() == "" })
-	switch {
+	switch renamed := s.renameFault(f, d, t); {
+	case renamed != nil:
+		f.Fault = renamed
 	case unlogged:
 		f.Fault = cdc.TablesFault("change the server's binlog_do_db or binlog_ignore_db, and restart it", "the server leaves the database of %s out of its binlog", name)
 	case !strings.EqualFold(d.engine, "InnoDB"):
@@ -37,22 +39,14 @@ func (s *session) judge(f *cdc.Found, d *definition, t *followed, unlogged bool)
 		f.Fault = cdc.TablesFault("add it to exclude_columns", "%s.%s has the type %s, which cannot be read", name, d.Columns[unknown].Name, d.Columns[unknown].Type)
 	case s.tooBusy[name] && len(d.Keys) == 0:
 		f.Fault = cdc.TablesFault("give it a primary key, by which its changes can be told from its copy"+orExclude, "%s changed each time that its copy began", name)
+	case s.trigger.Mirror != nil && d.deniedParent.Name != "":
+		f.Fault = cdc.TablesFault(s.grantFix(d.deniedParent), "changes of %s cascade to %s, and the resource's user may not see what cascades to that", d.deniedParent, name)
 	case s.trigger.Mirror != nil:
 		f.Key, f.Fault = s.keyOf(name, d, t)
 	}
 }
 
 const orExclude = ", or add it to exclude_tables"
-
-func (s *source) excludes(table tableName, column string) bool {
-	return s.trigger.ExcludesColumn(table.Schema, table.Name, column)
-}
-
-func (s *source) leaveOutExcluded(name tableName, d *definition) {
-	excluded := func(column string) bool { return s.excludes(name, column) }
-	d.Columns = slices.DeleteFunc(d.Columns, func(c column) bool { return excluded(c.Name) })
-	d.Keys = slices.DeleteFunc(d.Keys, func(k uniqueKey) bool { return slices.ContainsFunc(k.Columns, excluded) })
-}
 
 // keyOf gives the columns by which a mirror tells a table's rows apart.
 func (s *source) keyOf(name tableName, d *definition, t *followed) (key []string, fault *diagnostic.Diagnostic) {

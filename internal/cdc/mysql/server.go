@@ -46,10 +46,12 @@ func (c *conn) checkServer() (server, error) {
 	case s["binlog_row_metadata"] == "":
 		return nil, diagnostic.TriggerError.Errorf("the server's version is %s, whose binlog does not name columns", s["version"]).WithFix("upgrade to MySQL 8.0 or MariaDB 10.5, or later")
 	case s["log_bin"] != "ON":
-		return nil, diagnostic.TriggerError.New("the server keeps no binlog").WithFix("set log_bin in its configuration, or on RDS turn on automated backups; then restart the server")
+		fault := diagnostic.TriggerError.New("the server keeps no binlog").WithFix("set log_bin in its configuration, or on RDS turn on automated backups; then restart the server")
+		return nil, unloggedError{fault, s, "the server has run with no binlog"}
 	case cmp.Or(s["log_replica_updates"], s["log_slave_updates"]) != "ON" && c.isReplica():
-		return nil, diagnostic.TriggerError.New("the server is a replica, and leaves what it replicates out of its binlog").
+		fault := diagnostic.TriggerError.New("the server is a replica, and leaves what it replicates out of its binlog").
 			WithFix("set log_slave_updates in its configuration and restart it, or point the resource at the primary")
+		return nil, unloggedError{fault, s, "the server has left what it replicated out of its binlog"}
 	}
 	var causes, statements []string
 	set := "SET PERSIST"

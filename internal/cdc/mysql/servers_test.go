@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/internal/testenv"
 )
 
@@ -26,6 +27,32 @@ func TestAServerThatIsSetUpWronglyOrLosesItsBinlogIsNoticed(t *testing.T) {
 			m.expectEqual("t")
 		}
 	})
+}
+
+func TestChangesThatTheServerLeftOutOfItsBinlogNeedAResyncOnceThatIsMended(t *testing.T) {
+	t.Parallel()
+	const logsAll = "--log-bin=binlog"
+	options := []string{logsAll}
+	m := newMirror(t, testenv.OwnMySQL(t, "mariadb", options...), "CREATE TABLE t (id int PRIMARY KEY AUTO_INCREMENT)", "CREATE TABLE marks (id bigint PRIMARY KEY)")
+	restartWith := func(option string) {
+		m.stop()
+		options[0] = option
+		restartServer(m)
+		m.start()
+	}
+	// A script that names its tables gets all or none, so a fault of one keeps its position.
+	m.subscriber.Script, m.file["tables"] = cdc.Script{}, []string{"t", "marks"}
+	m.start().catchUp()
+	for option, fault := range map[string]string{"--skip-log-bin": "keeps no binlog", "--binlog-ignore-db=" + m.db.Database: "binlog_ignore_db"} {
+		restartWith(option)
+		m.awaitFault(fault)
+		m.exec("INSERT INTO t VALUES ()")
+		restartWith(logsAll)
+		m.awaitFault("the server has", "triggers resync")
+		m.resync()
+		m.catchUp()
+		m.expectEqual("t")
+	}
 }
 
 func startReplica(t *testing.T, primary *testenv.MySQL) *testenv.MySQL {

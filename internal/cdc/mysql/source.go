@@ -59,6 +59,9 @@ func (s *source) Run(ctx context.Context, from triggers.Progress, to triggers.Si
 			err = s.follow(ctx, from, to, string(gap))
 		}
 	}
+	if unlogged, ok := errors.AsType[unloggedError](err); ok {
+		return unlogged.note(ctx, to)
+	}
 	return explain(err)
 }
 
@@ -123,6 +126,9 @@ func (s *session) serve(ctx context.Context) error {
 		return err
 	}
 	if !served {
+		if err := noteGap(ctx, s.sink, &s.state, s.server, s.catalog.unlogged); err != nil {
+			return err
+		}
 		// The position stays where it is, so that nothing is lost while the fault lasts.
 		if err := s.LogFaults(ctx); err != nil {
 			return err

@@ -24,10 +24,14 @@ type state struct {
 	// Server is the one that they were last read from, and Binlog the place in its files. Server is empty until the trigger has joined.
 	Server string   `json:"server,omitempty"`
 	Binlog location `json:"binlog,omitzero"`
+	// Gap says why the binlog lacks changes, where the binlog itself will not show that.
+	Gap string `json:"gap,omitempty"`
+	// Renames are keyed by table. They are kept here because the table that had the excluded column may leave the trigger's list.
+	Renames map[string]possibleRename `json:"renames,omitempty"`
 }
 
 func readState(progress triggers.Progress) (s state, position gtidSet, err error) {
-	if s.Format = stateFormat; len(progress.State) > 0 {
+	if s.Format, s.Renames = stateFormat, map[string]possibleRename{}; len(progress.State) > 0 {
 		if err := json.Unmarshal(progress.State, &s); err != nil {
 			return s, position, fmt.Errorf("read the position in the binlog: %w", err)
 		}

@@ -26,20 +26,21 @@ type token struct {
 type sqlMode uint64
 
 const (
-	realAsFloat        sqlMode = 1 << 0
-	ansiQuotes         sqlMode = 1 << 2
-	noBackslashEscapes sqlMode = 1 << 20
-	strict             sqlMode = 1<<21 | 1<<22
+	realAsFloat         sqlMode = 1 << 0
+	ansiQuotes          sqlMode = 1 << 2
+	noBackslashEscapes  sqlMode = 1 << 20
+	strict              sqlMode = 1<<21 | 1<<22
+	padCharToFullLength sqlMode = 1 << 31
 )
 
 var (
-	// executableComment starts text that the server runs as if it were no comment.
+	// executableComment starts text that the server runs as if it were no comment. With an M, only MariaDB does.
 	executableComment = regexp.MustCompile(`^/\*M?!\d{0,6}`)
 	decimalNumber     = regexp.MustCompile(`^\d+\.\d*([eE][-+]?\d+)?|^\d+[eE][-+]\d+`)
 	escapes           = map[byte]string{'0': "\x00", 'b': "\b", 'n': "\n", 'r': "\r", 't': "\t", 'Z': "\x1a", '%': `\%`, '_': `\_`}
 )
 
-func tokenize(text string, mode sqlMode) (all tokens) {
+func tokenize(text string, mode sqlMode, mariaDB bool) (all tokens) {
 	for text != "" {
 		switch first := text[0]; {
 		case first <= ' ':
@@ -47,7 +48,7 @@ func tokenize(text string, mode sqlMode) (all tokens) {
 		case first == '#' || strings.HasPrefix(text, "--") && (len(text) == 2 || text[2] <= ' '):
 			_, text, _ = strings.Cut(text, "\n")
 		case strings.HasPrefix(text, "/*"):
-			if start := executableComment.FindString(text); start != "" {
+			if start := executableComment.FindString(text); start != "" && (mariaDB || start[2] != 'M') {
 				text = text[len(start):]
 			} else {
 				_, text, _ = strings.Cut(text[2:], "*/")

@@ -126,3 +126,19 @@ func TestEachTypeIsExactAndTheSameInTheCopyAndTheBinlog(t *testing.T) {
 		}
 	})
 }
+
+func TestMySQLsJSONIsSpelledTheSameInTheCopyAndTheBinlog(t *testing.T) {
+	t.Parallel()
+	m := newMirror(t, testenv.SharedMySQL(t, "mysql"), "CREATE TABLE t (id int PRIMARY KEY AUTO_INCREMENT, j json)").start()
+	m.catchUp()
+	for _, value := range []string{
+		`'[1.0, -0.0, 1e100, 1e-7, 0.00001, 1e14, 1e15, 1e16, 1e21, 123456789012345678901234567890, 1234567890123456.7, 1.5e-300]'`,
+		`'["\\b\\f\\r\\t\\u0000\\u001f\\u007f\\u2028\\ufffd😀/", {"": [], "b": {}, "aa": true}]'`, "'null'", `'""'`,
+		"JSON_ARRAY(DATE '2020-01-02', TIME '-100:02:03.5', TIME '00:00:00', TIMESTAMP '2020-01-02 03:04:05')",
+		"JSON_ARRAY(x'ff00', b'1', CAST(repeat('x', 114) AS BINARY), CAST(repeat('x', 115) AS BINARY), CAST(-0.05 AS DECIMAL(30,20)))",
+	} {
+		m.exec("INSERT INTO t (j) VALUES (" + value + ")")
+	}
+	m.catchUp()
+	m.expectEqual("t")
+}

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/hex"
 	"net/netip"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -125,10 +127,24 @@ func (c columnType) appendAddress(stored, value []byte) []byte {
 	return address.AppendTo(stored)
 }
 
+// binaryInJSON matches the string that stands for a binary value in a document.
+var binaryInJSON = regexp.MustCompile(`"base64:type\d+:[A-Za-z0-9+/=]+"`)
+
+// breakLines gives such a string the line breaks that the server puts in it, and the library does not.
+func breakLines(value []byte) []byte {
+	const lineLength = 76
+	start := bytes.LastIndexByte(value, ':') + 1
+	lines := slices.Collect(slices.Chunk(value[start:len(value)-1], lineLength))
+	return slices.Concat(value[:start], bytes.Join(lines, []byte(`\n`)), []byte(`"`))
+}
+
 // appendJSON turns the library's compact JSON into the server's, which has spaces and escapes only what it must.
 func appendJSON(stored, compact []byte) []byte {
 	if len(compact) == 0 {
 		return append(stored, "null"...)
+	}
+	if bytes.Contains(compact, []byte(`"base64:type`)) {
+		compact = binaryInJSON.ReplaceAllFunc(compact, breakLines)
 	}
 	start, inString := len(stored), false
 	for i := 0; i < len(compact); i++ {

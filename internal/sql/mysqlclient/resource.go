@@ -63,7 +63,12 @@ func (r *Resource) ConnectionString(rootFile string) string {
 	case rootFile != "":
 		mode = "verify_identity"
 	}
-	text := "host=" + Quote(r.Host) + " port=" + r.Port.String() + " user=" + Quote(r.User) + " password=" + Quote(r.Password) + " database=" + Quote(r.Database) + " ssl_mode=" + mode
+	host := r.Host
+	if host == "localhost" && rootFile == "" {
+		// MySQL's client library takes that name for its default Unix socket, whatever the port.
+		host = "127.0.0.1"
+	}
+	text := "host=" + Quote(host) + " port=" + r.Port.String() + " user=" + Quote(r.User) + " password=" + Quote(r.Password) + " database=" + Quote(r.Database) + " ssl_mode=" + mode
 	if rootFile != "" {
 		text += " ssl_ca=" + Quote(rootFile)
 	}
