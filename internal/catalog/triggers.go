@@ -127,8 +127,7 @@ func (c *Catalog) copyReceipt(field func(name string) string) string {
 
 // copyObjects is the statement by which a trigger notes the objects that a commit's info lists, which are the values of elements.
 func (c *Catalog) copyObjects(field func(name string) string, elements string) string {
-	// As a subquery the partition is read once. SQLite would otherwise go through the whole info for each object.
-	return fmt.Sprintf("INSERT INTO %s SELECT (%s), (SELECT %s), '%s', value, NEW.snapshot_id FROM %s",
+	return fmt.Sprintf("INSERT INTO %s SELECT (%s), %s, '%s', value, NEW.snapshot_id FROM %s",
 		c.qualify("millrace_inputs"), c.tableIDQuery(field("schema"), field("table")), field("part"), objectInput, elements)
 }
 
@@ -162,7 +161,8 @@ func sqliteProcedure(name string, statements ...string) schemaObject {
 }
 
 func (c *Catalog) sqliteObjects() []schemaObject {
-	field := func(name string) string { return "json_extract(NEW.commit_extra_info, '$." + name + "')" }
+	// As a subquery a field is read once. SQLite would otherwise go through the whole info for each row that it is compared with.
+	field := func(name string) string { return "(SELECT json_extract(NEW.commit_extra_info, '$." + name + "'))" }
 	trigger := func(name, when string, statements ...string) schemaObject {
 		return sqliteTrigger(name, "INSERT", "ducklake_snapshot_changes", when, statements...)
 	}
