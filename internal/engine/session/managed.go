@@ -305,8 +305,12 @@ func (s *session) versionsOf(ctx context.Context, tables []assets.Asset) (string
 	return strings.Join(versions, ","), nil
 }
 
-// manyChanges is the size of stored changes from which a write spills to disk. Several batches count from twice that, so that one table's backlog stays below.
-const manyChanges = 64 << 20
+const (
+	// manyChanges is the size of a batch of changes from which its write spills to disk. Only one transaction, or a copy, is ever larger.
+	manyChanges = 64 << 20
+	// largestBacklog is that for several batches. Only a blocked mirror is given more at once.
+	largestBacklog = 5 * manyChanges
+)
 
 func loadsManyChanges(r engine.Request) bool {
 	if r.Managed == nil || r.Events == nil || !r.Events.Changes {
@@ -321,7 +325,10 @@ func loadsManyChanges(r engine.Request) bool {
 			}
 		}
 	}
-	return size > manyChanges*int64(min(len(r.Events.Batches), 2))
+	if len(r.Events.Batches) > 1 {
+		return size > largestBacklog
+	}
+	return size > manyChanges
 }
 
 // runWithLowMemory keeps the engine's memory from growing with the source's transactions, by giving the write as little as one
