@@ -24,6 +24,8 @@ type TableState struct {
 	MinHash string
 	// GreatestKey is a number that no value of Load.Key exceeds, or nil if none is known.
 	GreatestKey *big.Int
+	// NoRows is set beside Load.Key if the table is sure to be empty. Size leaves out rows that are inlined in the catalog.
+	NoRows bool
 	// CurrentView says what has the name of the table's view of current rows: "view", "table" or nothing.
 	CurrentView string
 	// Earlier is the receipt that makes this write needless, if there is one.
@@ -80,27 +82,30 @@ func (c *Catalog) stateQuery(load Load) string {
 		SELECT (SELECT table_id FROM live) AS table_id,
 			(SELECT max(sequence) FROM %[3]s WHERE target = %[4]s) AS last_sequence,
 			(SELECT snapshot_id FROM latest) AS last_change,
-			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted, %[6]s AS current_view, %[7]s, %[9]s AS greatest_key, e.attempt, %[8]s AS last_record
+			e.sequence, e.run, e.snapshot_id, e.inserted, e.updated, e.deleted, %[6]s AS current_view, %[7]s, %[9]s, e.attempt, %[8]s AS last_record
 		FROM (SELECT 1) AS one LEFT JOIN earlier e ON true`,
 		c.tableIDQuery(Literal(r.Schema), Literal(r.Table)), c.earlierQuery(load, r), c.qualify("millrace_receipts"), Literal(r.Target), samePart,
-		c.currentViewKind(load), c.contentsOf(load), c.lastRecord("record", "(SELECT table_id FROM live)"), c.greatestValue(load.Key))
+		c.currentViewKind(load), c.contentsOf(load), c.lastRecord("record", "(SELECT table_id FROM live)"), c.keyBounds(load.Key))
 }
 
-// greatestValue is the SQL for the bound that the statistics of the table live give a column of whole numbers. DuckDB relies on the same.
-func (c *Catalog) greatestValue(column string) string {
+// keyBounds is the SQL for the bound that the statistics of the table live give a column of whole numbers, on which DuckDB relies too,
+// and for whether the table has no inlined rows.
+func (c *Catalog) keyBounds(column string) string {
 	if column == "" {
-		return "NULL"
+		return "NULL AS greatest_key, 0 AS none_inlined"
 	}
 	const isLive = "table_id = (SELECT table_id FROM live)"
 	return fmt.Sprintf(`(SELECT max(max_value) FROM %s WHERE %s AND column_id = (SELECT column_id FROM %s WHERE %[2]s AND column_name = %[4]s
-		AND end_snapshot IS NULL AND parent_column IS NULL AND column_type IN ('int16', 'int32', 'int64', 'uint16', 'uint32', 'uint64')))`,
-		c.qualify("ducklake_table_column_stats"), isLive, c.qualify("ducklake_column"), Literal(column))
+		AND end_snapshot IS NULL AND parent_column IS NULL AND column_type IN ('int16', 'int32', 'int64', 'uint16', 'uint32', 'uint64'))) AS greatest_key,
+		CASE WHEN EXISTS (SELECT 1 FROM %[5]s WHERE %[2]s) THEN 0 ELSE 1 END AS none_inlined`,
+		c.qualify("ducklake_table_column_stats"), isLive, c.qualify("ducklake_column"), Literal(column), c.qualify("ducklake_inlined_data_tables"))
 }
 
 func stateOf(got Row) TableState {
 	state := TableState{TableID: got[0], Sequence: got.Int(1), LastChange: got.Int(2), CurrentView: got[9], Size: got.Int(10) - got.Int(11)}
 	state.lastRecord = got[len(got)-1]
 	state.GreatestKey, _ = new(big.Int).SetString(got[13], 10)
+	state.NoRows = got.Int(10) == 0 && got.Int(14) == 1
 	// With no file added and no column altered since that commit, any other change has left fewer rows.
 	var last Receipt
 	if json.Unmarshal([]byte(got[12]), &last) == nil && last.Inserted == state.Size {
@@ -109,7 +114,7 @@ func stateOf(got Row) TableState {
 	if got[3] != "" {
 		state.Earlier = &EarlierWrite{
 			Run:      got[4],
-			Attempt:  int(got.Int(14)),
+			Attempt:  int(got.Int(15)),
 			Sequence: got.Int(3),
 			Snapshot: got.Int(5),
 			Rows:     jobs.Rows{Inserted: got.Int(6), Updated: got.Int(7), Deleted: got.Int(8)},

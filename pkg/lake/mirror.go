@@ -155,7 +155,7 @@ func (t *target) fillUnchanged(ctx context.Context, b batch) (batch, error) {
 // mergeSteps removes the keys that were deleted, changed or filtered out, and merges the rest.
 func (t *target) mergeSteps(ctx context.Context, b batch) (done effect, err error) {
 	var deleted int64
-	if m := t.request.Mirror; m.Steps != "" {
+	if m := t.request.Mirror; m.Steps != "" && !t.noRows {
 		gone := fmt.Sprintf("FROM %s ANTI JOIN %s AS b ON step = b.%s", m.steps(), b.table, StepColumn)
 		count, err := countRows(ctx, t.conn, "("+gone+")")
 		if err == nil && count > 0 {
@@ -167,8 +167,8 @@ func (t *target) mergeSteps(ctx context.Context, b batch) (done effect, err erro
 	}
 	switch {
 	case b.size == 0:
-	case b.leastKey != nil && t.greatestKey != nil && b.leastKey.Cmp(t.greatestKey) > 0 && !t.rewritten:
-		// Rising keys are the usual inserts, and to open even a small table costs more than to write them.
+	case t.noRows, b.leastKey != nil && t.greatestKey != nil && b.leastKey.Cmp(t.greatestKey) > 0 && !t.rewritten:
+		// Rising keys are the usual inserts, and to scan even an empty table costs more than to write them.
 		done.rows.Inserted, err = t.insert(ctx, b.query())
 	default:
 		done, err = mergeRows(ctx, t, b)

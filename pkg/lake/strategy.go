@@ -40,7 +40,7 @@ func (t *target) writeParts(ctx context.Context, state catalog.TableState, batch
 		}
 		all, drift = effect{rows: all.rows.Plus(done.rows), altered: all.altered || done.altered}, drift.plus(t.drift)
 		// The next part finds the table, its view, and keys beyond the statistics.
-		t.greatestKey = nil
+		t.greatestKey, t.noRows = nil, false
 		whole.Rebuild, state.CurrentView = false, cmp.Or(state.CurrentView, "view")
 	}
 	t.drift = drift

@@ -22,8 +22,9 @@ type target struct {
 	size int64
 	// minHash is that of the rows before the write, if it is known without reading them.
 	minHash string
-	// greatestKey is as in catalog.TableState.
+	// greatestKey and noRows are as in catalog.TableState.
 	greatestKey *big.Int
+	noRows      bool
 	drift       Drift
 	// rewritten is set when rows were deleted that the write's counts leave out.
 	rewritten bool
@@ -36,7 +37,7 @@ type target struct {
 }
 
 func (l *Lake) target(conn *sql.Conn, w Write, state catalog.TableState) *target {
-	return &target{Table: w.Table, conn: conn, catalog: l.catalog(), alias: l.Alias, request: w, size: state.Size, minHash: state.MinHash, greatestKey: state.GreatestKey}
+	return &target{Table: w.Table, conn: conn, catalog: l.catalog(), alias: l.Alias, request: w, size: state.Size, minHash: state.MinHash, greatestKey: state.GreatestKey, noRows: state.NoRows}
 }
 
 func (t *target) sql() string { return catalog.Identifier(t.alias, t.Schema, t.Name) }
