@@ -125,7 +125,7 @@ func (w workspace) catchUp(ctx context.Context, t *trial, rows int) error {
 	stop, lake := t.watch(d.cmd.Process.Pid), w.catalog()
 	defer lake.close()
 	for ; err == nil && lake.written(ctx) < rows; time.Sleep(catalogPoll) {
-		if time.Since(began) > catchUpTimeout {
+		if err = ctx.Err(); time.Since(began) > catchUpTimeout {
 			err = errors.New("the lake did not catch up")
 		}
 	}
