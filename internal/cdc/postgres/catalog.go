@@ -166,3 +166,9 @@ func (v visibility) sees(xid uint32) bool {
 
 // precedes compares transaction ids, which wrap around.
 func precedes(a, b uint32) bool { return a-b >= 1<<31 }
+
+// parseXID reads a transaction id that the catalog has given.
+func parseXID(text string) uint32 {
+	id, _ := strconv.ParseUint(text, 10, 32)
+	return uint32(id)
+}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 
 	"github.com/millrace/millrace/internal/cdc"
 )
@@ -176,11 +175,15 @@ func (s *session) auditAltered(ctx context.Context, now *sourceTable, altered []
 			if found, sure, err := s.hasRow(ctx, r.leaf, suspects); err != nil {
 				return "", err
 			} else if found || !sure {
-				return fmt.Sprintf("%s was rewritten and its column %s was altered, which may have changed values that were not sent", now, a.Name), nil
+				return alteredCause(now, a.Name), nil
 			}
 		}
 	}
 	return "", nil
+}
+
+func alteredCause(table fmt.Stringer, column string) string {
+	return fmt.Sprintf("%s was rewritten and its column %s was altered, which may have changed values that were not sent", table, column)
 }
 
 // auditAdded notes each new column with the value that the older rows have in it, which must be one for all.
@@ -202,9 +205,10 @@ func (s *session) auditAdded(ctx context.Context, k *known, now *sourceTable, ad
 		if len(values) == 1 && values[0] != nil {
 			column.Before = new(string(Adapter{}.Encode(column.Column, []byte(*values[0]))))
 		}
-		if slices.ContainsFunc(now.Dropped, func(number int) bool { return number > k.lastNumber() && number < a.Number }) {
-			id, _ := strconv.ParseUint(a.Altered, 10, 32)
-			column.NotBefore = uint32(id)
+		if cause, err := s.auditAltered(ctx, now, []attribute{a}, rewritten); err != nil {
+			return "", err
+		} else if cause != "" {
+			column.RewrittenBy = parseXID(a.Altered)
 		}
 		k.Pending = append(k.Pending, column)
 	}

@@ -20,6 +20,7 @@ const (
 	partitioned = `CREATE TABLE t (id int PRIMARY KEY, n int) PARTITION BY RANGE (id); CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
 		CREATE TABLE high PARTITION OF t FOR VALUES FROM (10) TO (20); CREATE TABLE empty PARTITION OF t FOR VALUES FROM (20) TO (30);
 		INSERT INTO t VALUES (1, 1), (2, 2), (11, 11)`
+	texts = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a'), (2, 'b')"
 	later = " FOR VALUES FROM (30) TO (40)"
 )
 
@@ -62,6 +63,23 @@ var drifts = []struct{ setup, change, cause string }{
 	{plain, "ALTER TABLE t ADD c int\nTRUNCATE t\nINSERT INTO t VALUES (5, 5, 5), (6, 6, 6)", ""},
 	{plain, "ALTER TABLE t RENAME TO u; UPDATE u SET n = 8; ALTER TABLE u RENAME TO t", ""},
 	{withValue("", "varchar(5)", "'a'"), "UPDATE t SET v = 'b'\nALTER TABLE t ALTER v TYPE varchar(9)", ""},
+
+	{texts, "ALTER TABLE t ADD x int; UPDATE t SET x = id * 10; ALTER TABLE t RENAME x TO y", "renamed"},
+	{texts, "ALTER TABLE t ADD x int\nUPDATE t SET x = id * 10\nALTER TABLE t RENAME x TO y", "renamed"},
+	{texts, "ALTER TABLE t ADD v_new text; UPDATE t SET v_new = upper(v); ALTER TABLE t DROP v; ALTER TABLE t RENAME v_new TO title", "renamed"},
+	{texts, "ALTER TABLE t DROP v, ADD x int; UPDATE t SET x = id; ALTER TABLE t RENAME x TO y", "renamed"},
+	{texts, "ALTER TABLE t ADD x text DEFAULT 'q'; UPDATE t SET x = '3' WHERE id = 1; ALTER TABLE t RENAME x TO y", "renamed"},
+	{texts, "ALTER TABLE t ADD x text; UPDATE t SET x = 'A'; ALTER TABLE t ALTER x TYPE text USING lower(x)", "its column x was altered"},
+	{texts, "ALTER TABLE t ADD x text\nUPDATE t SET x = 'A'\nALTER TABLE t ALTER x TYPE text USING lower(x)", "its column x was altered"},
+	{texts, "ALTER TABLE t ADD x text; UPDATE t SET x = '5'; ALTER TABLE t DROP x; ALTER TABLE t ADD x text", "dropped and added again"},
+	{texts, "ALTER TABLE t ADD x text, ADD y text; UPDATE t SET x = 'X', y = 'Y'; ALTER TABLE t RENAME x TO z; ALTER TABLE t RENAME y TO x; ALTER TABLE t RENAME z TO y", "renamed"},
+	{texts, "ALTER TABLE t ADD x text, ADD y text; UPDATE t SET x = 'X', y = 'Y'; ALTER TABLE t RENAME y TO z; ALTER TABLE t RENAME x TO y", "renamed"},
+	{texts, "ALTER TABLE t ADD x int; UPDATE t SET x = id; ALTER TABLE t ALTER x SET NOT NULL, ALTER x SET DEFAULT 0", ""},
+	{texts + "; ALTER TABLE t ADD old int; ALTER TABLE t DROP old", "ALTER TABLE t ADD x int\nUPDATE t SET x = id\nALTER TABLE t ALTER x SET NOT NULL", ""},
+	{texts, "UPDATE t SET v = 'c'; ALTER TABLE t ADD x int DEFAULT 7, DROP v; INSERT INTO t VALUES (3, 3)", ""},
+	{texts + "; CREATE DOMAIN positive AS int CHECK (VALUE > 0)", "ALTER TABLE t ADD x positive\nUPDATE t SET x = 1 WHERE id = 1", ""},
+	{texts, "ALTER TABLE t ADD x text; UPDATE t SET x = upper(v); ALTER TABLE t DROP v", ""},
+	{texts, "ALTER TABLE t ADD x int\nUPDATE t SET x = id\nALTER TABLE t DROP x\nALTER TABLE t ADD y int; UPDATE t SET y = 5", ""},
 
 	{partitioned, "TRUNCATE low", "low has been truncated"},
 	{partitioned, "TRUNCATE low; INSERT INTO t VALUES (3, 3), (4, 4)\nVACUUM FULL t", "has been truncated"},

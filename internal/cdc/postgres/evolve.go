@@ -53,14 +53,15 @@ func (t *sourceTable) describes(source *streamedTable) bool {
 	if t == nil {
 		return false
 	}
-	sent := 0
+	sent, previous := 0, 0
 	for _, column := range source.Columns {
 		a, exists := t.attribute(column.Name)
-		if !exists || a.Type != column.DataType || a.Modifier != column.TypeModifier {
+		if !exists || a.Number < previous || a.Type != column.DataType || a.Modifier != column.TypeModifier {
 			return false
 		} else if !t.excludes(a.Name) {
 			sent++
 		}
+		previous = a.Number
 	}
 	return sent == len(t.columns)
 }
@@ -85,6 +86,11 @@ func (st *stream) evolve(r *route, source *streamedTable, now *sourceTable) (cau
 	if _, holdsRows := k.leaf(k.OID); holdsRows && !isSubset(t.Key, source.identityColumns()) {
 		return fmt.Sprintf("the replica identity of %s no longer holds the key", t)
 	}
+	if now != nil {
+		if cause := k.checkPositions(source, now, st.xid); cause != "" {
+			return cause
+		}
+	}
 	var names []string
 	for _, column := range source.Columns {
 		was, known := k.column(column.Name)
@@ -92,9 +98,9 @@ func (st *stream) evolve(r *route, source *streamedTable, now *sourceTable) (cau
 			continue
 		}
 		if slices.ContainsFunc(k.Pending, func(c pendingColumn) bool {
-			return c.Name == column.Name && c.NotBefore != 0 && precedes(st.xid, c.NotBefore)
+			return c.Name == column.Name && c.RewrittenBy != 0 && !precedes(c.RewrittenBy, st.xid)
 		}) {
-			return fmt.Sprintf("%s.%s may have been dropped and added again", t, column.Name)
+			return alteredCause(t, column.Name)
 		}
 		if definition, defined := k.Definitions[column.Name]; defined && !definition.hasType(column.DataType, column.TypeModifier) && now != nil {
 			a, _ := now.attribute(column.Name)
@@ -105,7 +111,7 @@ func (st *stream) evolve(r *route, source *streamedTable, now *sourceTable) (cau
 		names = append(names, column.Name)
 	}
 	for _, name := range k.columnNames() {
-		if _, defined := k.Definitions[name]; !slices.Contains(names, name) && (now != nil && defined || slices.Contains(t.Key, name)) {
+		if !slices.Contains(names, name) && slices.Contains(t.Key, name) {
 			return fmt.Sprintf("%s.%s has been renamed for a time", t, name)
 		}
 	}

@@ -47,8 +47,8 @@ type options struct {
 
 type pendingColumn struct {
 	cdc.Column
-	// NotBefore is set if a dropped column may have had the same name. An earlier transaction may have written that one.
-	NotBefore uint32 `json:"not_before,omitempty"`
+	// RewrittenBy is set if an ALTER TABLE may have replaced its values. Only what a later transaction writes in it holds.
+	RewrittenBy uint32 `json:"rewritten_by,omitempty"`
 }
 
 type definition struct {

@@ -89,12 +89,73 @@ func (s *session) withdraw(ctx context.Context, v *view) (tried bool, err error)
 				continue
 			}
 			t.Known.Added, tried = false, true
-			if err := s.catalog.exec(ctx, nil, fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE ONLY %s", quoteName(m.Publication), source.sql())); err != nil && refusalIn(err) == nil {
+			if err := s.unpublish(ctx, m.Publication, source.relation); err != nil {
 				return false, err
 			}
 		}
 	}
-	return tried, nil
+	triedLeft, err := s.withdrawLeft(ctx, v)
+	return tried || triedLeft, err
+}
+
+// noteLeft remembers the tables that Millrace has published and that a trigger does not select.
+func (s *session) noteLeft(m *member, added map[uint32]bool) {
+	for oid, isAdded := range added {
+		if isAdded && !s.view.selections[m.Path].has(oid) && !slices.Contains(s.state.Left[m.Publication], oid) {
+			if s.state.Left == nil {
+				s.state.Left = map[string][]uint32{}
+			}
+			s.state.Left[m.Publication] = append(s.state.Left[m.Publication], oid)
+		}
+	}
+}
+
+// withdrawLeft withdraws each table that has left its trigger and has no key. One with a key stays, since another slot may read the publication.
+func (s *session) withdrawLeft(ctx context.Context, v *view) (again bool, err error) {
+	for name, oids := range s.state.Left {
+		var kept []uint32
+		for _, oid := range oids {
+			p := v.publications[name]
+			switch {
+			case p == nil || p.Entries[oid].Entry == "":
+			case s.noteReturned(name, oid):
+			case !slices.Contains(v.watched, oid):
+				again, kept = true, append(kept, oid) // The next view has its identity.
+			case (p.Update || p.Delete) && slices.ContainsFunc(v.identities[oid], identity.isMissing):
+				if err := s.unpublish(ctx, name, v.relations[oid]); err != nil {
+					return false, err
+				}
+				again = true
+			default:
+				kept = append(kept, oid)
+			}
+		}
+		if s.state.Left[name] = kept; kept == nil {
+			delete(s.state.Left, name)
+		}
+	}
+	return again, nil
+}
+
+// noteReturned reports whether a trigger of a publication follows a table, and notes there that Millrace has published it.
+func (s *session) noteReturned(publication string, oid uint32) (returned bool) {
+	for _, m := range s.Members {
+		for _, t := range m.Tables {
+			if source := s.tables[t]; m.Publication == publication && source != nil && source.OID == oid {
+				t.Known.Added, returned = true, true
+			}
+		}
+	}
+	return returned
+}
+
+// unpublish ignores the server's refusal.
+func (s *session) unpublish(ctx context.Context, publication string, table *relation) error {
+	err := s.catalog.exec(ctx, nil, fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE ONLY %s", quoteName(publication), table.sql()))
+	if refusalIn(err) != nil {
+		return nil
+	}
+	return err
 }
 
 // checkFilters refuses publications that disagree, since the server would send each trigger the rows of both.

@@ -17,6 +17,8 @@ type relation struct {
 	Attributes []attribute
 	// Dropped are the numbers of the columns that it has had.
 	Dropped []int
+	// DroppedBy gives the transaction that dropped each, unless its id is too old to compare.
+	DroppedBy map[int]uint32
 	// Leaves hold the rows: the table itself, or its partitions.
 	Leaves []leaf
 	// Children are the tables that inherit from it, and are no partitions.
@@ -89,6 +91,7 @@ const relationsQuery = `
 					'Reindexed', (SELECT x.xmin::text FROM pg_index JOIN pg_class x ON x.oid = indexrelid WHERE indrelid = l.oid ORDER BY age(x.xmin) DESC LIMIT 1)) ORDER BY l.oid)
 				FROM leaves l),
 			'Dropped', (SELECT json_agg(attnum) FROM pg_attribute WHERE attrelid = c.oid AND attisdropped),
+			'DroppedBy', (SELECT json_object_agg(attnum, xmin::text::bigint) FROM pg_attribute WHERE attrelid = c.oid AND attisdropped AND age(xmin) BETWEEN 0 AND 1 << 30),
 			'Attributes', (SELECT json_agg(json_build_object('Name', attname, 'Number', attnum, 'Type', atttypid::bigint, 'Modifier', atttypmod,
 					'Dimensions', attndims, 'Generated', attgenerated::text, 'Altered', a.xmin::text,
 					'Readable', has_column_privilege(attrelid, attnum, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE') AND NOT row_security_active(attrelid),

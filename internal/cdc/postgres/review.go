@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/millrace/millrace/internal/cdc"
 	"github.com/millrace/millrace/pkg/diagnostic"
@@ -17,7 +19,7 @@ func (s *session) review(ctx context.Context) (err error) {
 		for _, m := range s.Members {
 			subscribers = append(subscribers, s.subscriberOf(m))
 		}
-		if s.view, err = s.catalog.view(ctx, s.slot, s.server.Version, subscribers); err != nil {
+		if s.view, err = s.catalog.view(ctx, s.slot, s.server.Version, subscribers, slices.Concat(slices.Collect(maps.Values(s.state.Left))...)...); err != nil {
 			return err
 		}
 		s.server, s.tables, s.postponed = s.view.server, map[*followed]*sourceTable{}, false
@@ -68,6 +70,12 @@ func (s *session) reviewMember(ctx context.Context, m *member, sub subscriber) e
 	if m.Warnings = append(m.Warnings, in.warnings...); m.Fault != nil {
 		return nil
 	}
+	for _, t := range m.Tables {
+		if t.Gone && s.view.classes[t.Known.OID] != nil {
+			t.Known.Added = false // It has another name, and noteLeft takes it from here.
+		}
+	}
+	s.noteLeft(m, added)
 	for name, t := range m.Tables {
 		source := tables[name]
 		if t.Waits = false; source == nil {

@@ -27,6 +27,8 @@ type state struct {
 	Evidence *evidence `json:"evidence,omitempty"`
 	// Horizon is a transaction id. Every earlier one had ended when the tables were last seen to be as they are known.
 	Horizon uint64 `json:"horizon,omitempty"`
+	// Left holds, by publication, the tables that Millrace has published and that have left their trigger.
+	Left map[string][]uint32 `json:"left,omitempty"`
 	// Members is that of format 1, by path.
 	Members map[string]*firstMembership `json:"members,omitempty"`
 }

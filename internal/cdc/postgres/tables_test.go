@@ -277,6 +277,24 @@ func TestALockedNewTableKeepsNoOtherWaitingAndIsWithdrawnIfItLosesItsKey(t *test
 	r.exec("UPDATE later SET n = 5; UPDATE more.locked SET n = 5")
 }
 
+func TestATableThatHasLeftItsTriggerIsWithdrawnIfItHasNoKey(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testenv.OwnPostgres(t), keyed("early", "late", "kept", "theirs"), "CREATE PUBLICATION lake FOR TABLE theirs")
+	r.start(everything(""))
+	r.catchUp()
+	r.stop()
+	r.exec("ALTER TABLE early DROP CONSTRAINT early_pkey; ALTER TABLE theirs DROP CONSTRAINT theirs_pkey")
+	fewer := everything(`, "exclude_tables": ["early", "late", "theirs"]`)
+	r.start(fewer)
+	r.catchUp()
+	r.expect(published, "barrier1 barrier2 kept late theirs")
+	r.start(fewer)
+	r.catchUp()
+	r.exec("ALTER TABLE late DROP CONSTRAINT late_pkey")
+	testenv.Eventually(t, "late is withdrawn", func() bool { return !strings.Contains(r.value(published), "late") })
+	r.exec("UPDATE early SET n = 2; UPDATE late SET n = 2")
+}
+
 func TestATableThatWasAPartitionForATimeNeedsAResync(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testenv.OwnPostgres(t), partitioned, "CREATE TABLE staged (LIKE t INCLUDING ALL)")

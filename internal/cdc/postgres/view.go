@@ -49,6 +49,10 @@ type selection struct {
 	missing, written []string
 }
 
+func (s selection) has(oid uint32) bool {
+	return slices.ContainsFunc(s.tables, func(c *class) bool { return c.OID == oid })
+}
+
 // classesQuery leaves out the server's own tables, whose oids are below 16384.
 const classesQuery = `
 	SELECT json_build_object('MayCreate', has_database_privilege(current_database(), 'CREATE'), 'Classes', json_object_agg(c.oid, json_build_object(
@@ -59,8 +63,8 @@ const classesQuery = `
 		'Stored', $1 AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 's' AND NOT attisdropped))))
 	FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't' AND c.oid >= 16384`
 
-func (c *catalog) view(ctx context.Context, slotName string, version int, subscribers []subscriber) (*view, error) {
-	v := &view{byName: map[[2]string]*class{}, selections: map[string]selection{}, identities: map[uint32][]identity{}, types: typeCatalog{}}
+func (c *catalog) view(ctx context.Context, slotName string, version int, subscribers []subscriber, alsoWatched ...uint32) (*view, error) {
+	v := &view{watched: alsoWatched, byName: map[[2]string]*class{}, selections: map[string]selection{}, identities: map[uint32][]identity{}, types: typeCatalog{}}
 	return v, c.inOneSnapshot(ctx, func(c *catalog) (err error) {
 		var listed struct {
 			MayCreate bool
@@ -90,6 +94,9 @@ func (c *catalog) view(ctx context.Context, slotName string, version int, subscr
 
 func (v *view) readTables(ctx context.Context, c *catalog, version int, subscribers []subscriber) (err error) {
 	selected := map[uint32]bool{}
+	for _, oid := range v.watched {
+		selected[oid] = true
+	}
 	for _, sub := range subscribers {
 		v.selections[sub.Path] = v.selectTables(sub)
 		for _, table := range v.selections[sub.Path].tables {
